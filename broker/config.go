@@ -1,0 +1,31 @@
+package broker
+
+import "log/slog"
+
+// Config describes one node. The zero value is a single node on 127.0.0.1:7420
+// that keeps its data in ./millpond-data.
+type Config struct {
+	// ID names the node in its cluster. It is at least 1. When it is 0, the node
+	// takes the id recorded in Dir, or 1 in a new directory.
+	ID int
+	// Dir is the data directory. It is created if it does not exist.
+	Dir string
+	// Listen is the address for clients and other brokers. It defaults to this
+	// node's entry in Peers. Port 0 picks a free port.
+	Listen string
+	// Advertise is the address that others dial. It defaults to this node's
+	// entry in Peers, and then to the listener's address, which must not be a wildcard.
+	Advertise string
+	// Peers lists the founding nodes by id, this one included. A new cluster
+	// forms once all of them are running. The same list restarts a member.
+	Peers map[int]string
+	// Join is the address of any member of a running cluster. It excludes Peers.
+	Join string
+	// Routes overrides, by id, the address at which this node dials another,
+	// to put replication on a network of its own.
+	Routes map[int]string
+	// Rack names the node's failure domain. A partition's replicas are spread over racks.
+	Rack string
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
