@@ -1,0 +1,106 @@
+// Package console talks to the person who runs a command: notes, progress and
+// questions, all on standard error.
+package console
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/millpond-log/millpond/cmd/client/internal/input"
+)
+
+const (
+	redrawInterval = 250 * time.Millisecond
+	eraseLine      = "\r\x1b[K"
+	maxAnswerBytes = 100
+)
+
+// Console is a command's standard streams.
+type Console struct {
+	In       io.Reader
+	Out, Err io.Writer
+
+	InIsTerminal, OutIsTerminal, ErrIsTerminal bool
+
+	mu    sync.Mutex // orders writes to Err
+	drawn bool       // a progress line is on the screen
+}
+
+// System returns the streams of this process.
+func System() *Console {
+	isTerminal := func(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+	return &Console{
+		In: os.Stdin, InIsTerminal: isTerminal(os.Stdin),
+		Out: os.Stdout, OutIsTerminal: isTerminal(os.Stdout),
+		Err: os.Stderr, ErrIsTerminal: isTerminal(os.Stderr),
+	}
+}
+
+// Notef writes a line to standard error. It is safe for concurrent use.
+func (c *Console) Notef(format string, args ...any) {
+	c.write(fmt.Sprintf(format, args...)+"\n", false)
+}
+
+// write replaces the progress line, if there is one, with text.
+func (c *Console) write(text string, isProgress bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.drawn {
+		text = eraseLine + text
+	}
+	c.drawn = isProgress
+	_, _ = io.WriteString(c.Err, text) // there is nowhere left to report this
+}
+
+// Progress keeps a status line on a terminal until stop is called. Work that
+// ends quickly shows nothing. describe runs on another goroutine.
+func (c *Console) Progress(describe func(elapsed time.Duration) string) (stop func()) {
+	if !c.ErrIsTerminal {
+		return func() {}
+	}
+	began := time.Now()
+	stopped := make(chan struct{})
+	var drawing sync.WaitGroup
+	drawing.Go(func() {
+		ticker := time.NewTicker(redrawInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				c.write(describe(time.Since(began)), true)
+			case <-stopped:
+				c.write("", false)
+				return
+			}
+		}
+	})
+	return sync.OnceFunc(func() {
+		close(stopped)
+		drawing.Wait()
+	})
+}
+
+// Confirm asks whether to go on, and returns nil only for a yes. Without a
+// terminal it refuses at once: piped data is not consent, and nobody may be there.
+func (c *Console) Confirm(ctx context.Context) error {
+	if !c.InIsTerminal {
+		return errors.New("nothing was changed: standard input is not a terminal, so add --yes to confirm")
+	}
+	c.write("Continue? [y/N] ", false)
+	answer, err := input.NewLines(input.Interruptible(ctx, c.In), maxAnswerBytes).Next()
+	if err != nil {
+		c.write("\n", false)
+	}
+	if word := strings.ToLower(strings.TrimSpace(string(answer))); word != "y" && word != "yes" {
+		return errors.New("not confirmed; nothing was changed")
+	}
+	return nil
+}
