@@ -1,0 +1,194 @@
+package batch
+
+import (
+	"encoding/binary"
+	"iter"
+	"math"
+)
+
+// Record is one record of a batch. A nil key or value differs from an empty one.
+type Record struct {
+	OffsetDelta int32 // from the batch's base offset
+	TimeMs      int64 // event time
+	Key, Value  []byte
+	Headers     []RecordHeader
+}
+
+// RecordHeader is a named value attached to a record.
+type RecordHeader struct {
+	Key   string
+	Value []byte
+}
+
+// Validate checks that b is exactly one batch that a producer may send: intact,
+// within MaxDecompressedBytes, and holding one or more well-formed records with
+// consecutive offsets. The latest event time comes from the records, because
+// nothing forces the header to be right about it. An uncompressed batch costs no
+// allocation.
+func Validate(b []byte) (h Header, maxEventTimeMs int64, err error) {
+	h, err = verifiedHeader(b)
+	switch {
+	case err != nil:
+		return Header{}, 0, err
+	case h.Count < 1:
+		return Header{}, 0, corrupt("record count is %d", h.Count)
+	case h.LastOffsetDelta != h.Count-1:
+		return Header{}, 0, corrupt("last offset delta is %d with %d records", h.LastOffsetDelta, h.Count)
+	case h.Attributes&appendTimeBit != 0:
+		// Kafka's consumers would ignore the records' own times.
+		return Header{}, 0, corrupt("times are marked as append times, which a producer cannot set")
+	}
+
+	body := b[HeaderBytes:]
+	if h.Codec() != None {
+		s := acquireScratch()
+		defer s.release()
+		if body, err = decompress(h.Codec(), s.buf[:0], body); err != nil {
+			return Header{}, 0, err
+		}
+		s.buf = body
+	}
+	if maxEventTimeMs, err = validateRecords(h, body); err != nil {
+		return Header{}, 0, err
+	}
+	return h, maxEventTimeMs, nil
+}
+
+func validateRecords(h Header, body []byte) (maxTimeMs int64, err error) {
+	maxTimeMs = math.MinInt64
+	c := cursor{rest: body}
+	var r Record
+	for i := range h.Count {
+		if !c.record(&r, h.FirstTimeMs, false) {
+			return 0, malformedRecord(i, h)
+		}
+		if r.OffsetDelta != i {
+			return 0, corrupt("record %d has offset delta %d", i, r.OffsetDelta)
+		}
+		maxTimeMs = max(maxTimeMs, r.TimeMs)
+	}
+	return maxTimeMs, c.end()
+}
+
+// Records verifies the checksum of b and yields its records. An error is the
+// last thing yielded. Keys and values point into b or, when b is compressed,
+// into a new buffer that is never reused.
+func Records(b []byte) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		h, err := verifiedHeader(b)
+		if err != nil {
+			yield(Record{}, err)
+			return
+		}
+		body, err := decompress(h.Codec(), nil, b[HeaderBytes:])
+		if err != nil {
+			yield(Record{}, err)
+			return
+		}
+		c := cursor{rest: body}
+		var r Record
+		for i := range h.Count {
+			if !c.record(&r, h.FirstTimeMs, true) {
+				yield(Record{}, malformedRecord(i, h))
+				return
+			}
+			if !yield(r, nil) {
+				return
+			}
+		}
+		if err := c.end(); err != nil {
+			yield(Record{}, err)
+		}
+	}
+}
+
+func malformedRecord(i int32, h Header) error {
+	return corrupt("record %d of %d is malformed", i, h.Count)
+}
+
+// cursor reads the fields of records. After a bad field it holds no more bytes,
+// so callers can read on and check once.
+type cursor struct {
+	rest []byte
+	bad  bool
+}
+
+// record reads the next record into r. Every number is a zigzag varint, and a
+// length of -1 means nil:
+//
+//	length | attributes (1 byte) | time delta | offset delta |
+//	key length | key | value length | value |
+//	header count | { key length | key | value length | value }...
+func (c *cursor) record(r *Record, firstTimeMs int64, keepHeaders bool) bool {
+	f := cursor{rest: c.bytes()}
+	if len(f.rest) == 0 {
+		return false
+	}
+	f.rest = f.rest[1:]
+	r.TimeMs = firstTimeMs + f.int64(binary.MaxVarintLen64)
+	r.OffsetDelta = f.int32()
+	r.Key = f.bytes()
+	r.Value = f.bytes()
+	r.Headers = nil
+
+	// A header takes two bytes or more, which bounds what a false count can allocate.
+	count := int(f.int32())
+	if count < 0 || count > len(f.rest)/2 {
+		return false
+	}
+	if keepHeaders && count > 0 {
+		r.Headers = make([]RecordHeader, count)
+	}
+	for i := range count {
+		key, value := f.bytes(), f.bytes()
+		if key == nil {
+			return false
+		}
+		if keepHeaders {
+			r.Headers[i] = RecordHeader{Key: string(key), Value: value}
+		}
+	}
+	return !f.bad && len(f.rest) == 0
+}
+
+// int64 refuses a padded varint longer than maxBytes, as Kafka's consumers do.
+func (c *cursor) int64(maxBytes int) int64 {
+	v, n := binary.Varint(c.rest)
+	if n <= 0 || n > maxBytes {
+		*c = cursor{bad: true}
+		return 0
+	}
+	c.rest = c.rest[n:]
+	return v
+}
+
+func (c *cursor) int32() int32 {
+	v := c.int64(binary.MaxVarintLen32)
+	if v != int64(int32(v)) {
+		*c = cursor{bad: true}
+		return 0
+	}
+	return int32(v)
+}
+
+// bytes caps its result, so that appending to a key cannot overwrite the value.
+func (c *cursor) bytes() []byte {
+	n := int(c.int32())
+	if n == -1 {
+		return nil
+	}
+	if n < 0 || n > len(c.rest) {
+		*c = cursor{bad: true}
+		return nil
+	}
+	b := c.rest[:n:n]
+	c.rest = c.rest[n:]
+	return b
+}
+
+func (c *cursor) end() error {
+	if len(c.rest) > 0 {
+		return corrupt("%d bytes follow the last record", len(c.rest))
+	}
+	return nil
+}
