@@ -1,0 +1,71 @@
+// Package segment stores a Raft log in checksummed segment files. It knows
+// nothing of records or of the Raft library. docs/storage.md describes the
+// formats, recovery and what is assumed of the disk.
+package segment
+
+import (
+	"errors"
+	"fmt"
+)
+
+// MaxEntryBytes bounds an entry's Head and Body together.
+const MaxEntryBytes = 17 << 20
+
+// Entry is one Raft log entry. Its bytes are shared, not copied: they must not
+// change once passed in or returned.
+type Entry struct {
+	Index, Term uint64
+	Kind        uint8
+	// Head is a small command, and Body is bulk data.
+	Head, Body []byte
+}
+
+// Position names an entry.
+type Position struct{ Term, Index uint64 }
+
+// Less orders positions as Raft orders logs: by term, then by index.
+func (p Position) Less(other Position) bool {
+	if p.Term != other.Term {
+		return p.Term < other.Term
+	}
+	return p.Index < other.Index
+}
+
+// Checkpoint is what the caller derived from the log up to a committed entry.
+type Checkpoint struct {
+	Index, Term uint64
+	// State is the caller's state after Index.
+	State []byte
+	// Lookup is the caller's index of the segment that holds Index.
+	Lookup []byte
+}
+
+func (c Checkpoint) position() Position { return Position{Term: c.Term, Index: c.Index} }
+
+var (
+	// ErrDropped means that the entry or segment is at or below the base.
+	ErrDropped = errors.New("dropped from the log")
+	// ErrTruncated means that the entry is past the end of the log.
+	ErrTruncated = errors.New("past the end of the log")
+	// ErrNoCheckpoint means that a segment's sidecar is missing or damaged.
+	ErrNoCheckpoint = errors.New("no valid checkpoint")
+	// ErrUnrepairable means that the log cannot be mended in place and has to
+	// be copied anew from a peer.
+	ErrUnrepairable = errors.New("log cannot be repaired in place")
+	// ErrNewerFormat means that a later release wrote the log.
+	ErrNewerFormat = errors.New("log was written in a newer format; upgrade the broker")
+	// ErrClosed means that the log has been closed.
+	ErrClosed = errors.New("log is closed")
+)
+
+// DamageError reports that the entries First to Last, inclusive, are
+// unreadable. First is where a Repair has to begin, and can precede the entry
+// that was asked for. The range lies within one segment.
+type DamageError struct{ First, Last uint64 }
+
+func (e *DamageError) Error() string {
+	if e.First == e.Last {
+		return fmt.Sprintf("log entry %d is damaged", e.First)
+	}
+	return fmt.Sprintf("log entries %d to %d are damaged", e.First, e.Last)
+}

@@ -1,0 +1,137 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// OS is the real file system.
+var OS FS = osFS{}
+
+const (
+	filePermissions = 0o600
+	dirPermissions  = 0o700
+	// maxVectors is IOV_MAX on Linux and macOS.
+	maxVectors = 1024
+)
+
+type osFS struct{}
+
+func (osFS) Open(path string, mode Mode) (File, error) {
+	flags := os.O_RDONLY
+	switch mode {
+	case ReadOnly:
+	case ReadWrite:
+		flags = os.O_RDWR
+	case Create:
+		flags = os.O_RDWR | os.O_CREATE | os.O_TRUNC
+	}
+	file, err := os.OpenFile(path, flags, filePermissions)
+	if err != nil {
+		return nil, err
+	}
+	return osFile{file}, nil
+}
+
+func (osFS) Exists(path string) (bool, error) {
+	_, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (osFS) ReadDir(dir string) ([]string, error) {
+	file, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	names, err := file.Readdirnames(0)
+	slices.Sort(names)
+	return names, errors.Join(err, file.Close())
+}
+
+func (osFS) MkdirAll(dir string) error            { return os.MkdirAll(dir, dirPermissions) }
+func (osFS) Remove(path string) error             { return os.Remove(path) }
+func (osFS) RemoveAll(path string) error          { return os.RemoveAll(path) }
+func (osFS) Rename(oldPath, newPath string) error { return os.Rename(oldPath, newPath) }
+
+func (osFS) SyncDir(dir string) error {
+	file, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+func (osFS) FreeBytes(dir string) (int64, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
+		return 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	return int64(stat.Bavail * uint64(stat.Bsize)), nil
+}
+
+type osFile struct{ *os.File }
+
+func (f osFile) Size() (int64, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}
+
+func (f osFile) WriteAt(buffers [][]byte, offset int64) error {
+	// The copy is consumed as the write advances.
+	buffers = slices.DeleteFunc(slices.Clone(buffers), func(b []byte) bool { return len(b) == 0 })
+	return f.control("write", func(fd int) error {
+		for len(buffers) > 0 {
+			n, err := unix.Pwritev(fd, buffers[:min(len(buffers), maxVectors)], offset)
+			if err != nil {
+				return err
+			}
+			if n == 0 {
+				return io.ErrShortWrite
+			}
+			offset += int64(n)
+			buffers = consume(buffers, n)
+		}
+		return nil
+	})
+}
+
+// consume drops the first n bytes of buffers.
+func consume(buffers [][]byte, n int) [][]byte {
+	for len(buffers) > 0 && n >= len(buffers[0]) {
+		n -= len(buffers[0])
+		buffers = buffers[1:]
+	}
+	if n > 0 {
+		buffers[0] = buffers[0][n:]
+	}
+	return buffers
+}
+
+// control runs call with the descriptor held open, again if a signal interrupts it.
+func (f osFile) control(op string, call func(fd int) error) error {
+	conn, err := f.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var callErr error
+	err = conn.Control(func(fd uintptr) {
+		for callErr = call(int(fd)); errors.Is(callErr, unix.EINTR); {
+			callErr = call(int(fd))
+		}
+	})
+	if err = errors.Join(err, callErr); err != nil {
+		return &fs.PathError{Op: op, Path: f.Name(), Err: err}
+	}
+	return nil
+}
