@@ -1,0 +1,165 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+const (
+	maxRPCBytes = 32 << 20
+	// streamWindowBytes is also the most that a broker can send ahead of a reader.
+	streamWindowBytes = 16 << 20
+	socketBufferBytes = 512 << 10
+	// suspectFor is how long a broker that failed a call is asked last.
+	suspectFor = 5 * time.Second
+)
+
+func dial(address string) (*grpc.ClientConn, error) {
+	// With passthrough, every reconnection resolves the name anew.
+	return grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithNoProxy(),
+		grpc.WithDisableRetry(),
+		grpc.WithStaticStreamWindowSize(streamWindowBytes),
+		grpc.WithStaticConnWindowSize(4*streamWindowBytes),
+		grpc.WithReadBufferSize(socketBufferBytes),
+		grpc.WithWriteBufferSize(socketBufferBytes),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxRPCBytes), grpc.MaxCallSendMsgSize(maxRPCBytes)),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 200 * time.Millisecond},
+			MinConnectTimeout: 5 * time.Second,
+		}),
+		// Pings replace a connection that died silently while its broker stayed leader.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
+	)
+}
+
+// brokerPool holds a connection to each broker, and knows which to ask first.
+type brokerPool struct {
+	seeds []string
+
+	mu        sync.Mutex
+	conns     map[string]*grpc.ClientConn // nil once closed
+	members   []string                    // as the cluster last listed them
+	preferred string
+	failedAt  map[string]time.Time
+	turn      int
+}
+
+func newBrokerPool(seeds []string) *brokerPool {
+	return &brokerPool{seeds: slices.Clone(seeds), conns: map[string]*grpc.ClientConn{}, failedAt: map[string]time.Time{}}
+}
+
+func (p *brokerPool) get(address string) (pb.BrokerServiceClient, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.conns == nil {
+		return nil, errClientClosed
+	}
+	conn := p.conns[address]
+	if conn == nil {
+		var err error
+		if conn, err = dial(address); err != nil {
+			return nil, fmt.Errorf("dial %q: %w", address, err)
+		}
+		p.conns[address] = conn
+	}
+	return pb.NewBrokerServiceClient(conn), nil
+}
+
+// order lists every known address, in the order to ask them. It begins with the
+// broker that last answered, so that a caller sees its own changes, or with
+// rotate at a different one each time. Brokers that failed lately come last.
+func (p *brokerPool) order(rotate bool) []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var all []string
+	for _, address := range slices.Concat(p.seeds, p.members) {
+		if !slices.Contains(all, address) {
+			all = append(all, address)
+		}
+	}
+	first := max(slices.Index(all, p.preferred), 0)
+	if rotate {
+		p.turn = (p.turn + 1) % len(all)
+		first = p.turn
+	}
+	var trusted, suspects []string
+	for _, address := range slices.Concat(all[first:], all[:first]) {
+		if time.Since(p.failedAt[address]) < suspectFor {
+			suspects = append(suspects, address)
+		} else {
+			trusted = append(trusted, address)
+		}
+	}
+	return append(trusted, suspects...)
+}
+
+func (p *brokerPool) answered(address string, prefer bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.failedAt, address)
+	if prefer {
+		p.preferred = address
+	}
+}
+
+func (p *brokerPool) suspect(address string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.failedAt[address] = time.Now()
+}
+
+func (p *brokerPool) learn(brokers []*pb.Broker) {
+	var members []string
+	for _, b := range brokers {
+		if b.GetAddress() != "" {
+			members = append(members, b.GetAddress())
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(members) > 0 {
+		p.members = members
+	}
+}
+
+func (p *brokerPool) close() error {
+	p.mu.Lock()
+	conns := p.conns
+	p.conns = nil
+	p.mu.Unlock()
+	var errs []error
+	for _, conn := range conns {
+		errs = append(errs, conn.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// networkCause drops gRPC's wrapping from the text of a connection error.
+func networkCause(err error) string {
+	text := status.Convert(err).Message()
+	for _, marker := range []string{"connect: ", "Error while dialing: ", `desc = "`} {
+		if _, after, found := strings.Cut(text, marker); found {
+			return strings.TrimSuffix(after, `"`)
+		}
+	}
+	return text
+}
+
+// streamBroke describes the end of a stream to the broker at address.
+func streamBroke(address string, err error) error {
+	return failure(fmt.Sprintf("broker %s: %s", address, networkCause(err)), ErrUnavailable)
+}

@@ -1,0 +1,93 @@
+// Package client is Millpond's Go library: it writes, reads and administers the
+// topics of a cluster, and hides leader changes and retries while doing so.
+//
+// The zero value of every setting is the safe choice. Errors match the Err
+// variables with [errors.Is]. A failed write was not made, unless its error
+// matches [ErrOutcomeUnknown].
+package client
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"strconv"
+	"time"
+)
+
+const (
+	defaultBroker  = "127.0.0.1:7420"
+	defaultTimeout = 30 * time.Second
+)
+
+// Config says how to reach a cluster.
+type Config struct {
+	// Brokers holds the HOST:PORT of one or more brokers, from which the client
+	// learns of the rest. The default is 127.0.0.1:7420.
+	Brokers []string
+	// Timeout is how long the client keeps trying a call, or a read of a
+	// partition that it cannot reach. The default is 30 seconds.
+	Timeout time.Duration
+}
+
+// Client holds the connections to one cluster. It is safe for concurrent use.
+type Client struct {
+	timeout time.Duration
+	brokers *brokerPool
+	// life ends at Close, and every goroutine of the client with it.
+	life context.Context
+	end  context.CancelFunc
+}
+
+// New checks cfg and returns a client, which connects when it is first used.
+func New(cfg Config) (*Client, error) {
+	if cfg.Timeout < 0 {
+		return nil, invalid("timeout %v is negative", cfg.Timeout)
+	}
+	if len(cfg.Brokers) == 0 {
+		cfg.Brokers = []string{defaultBroker}
+	}
+	for _, address := range cfg.Brokers {
+		_, port, err := net.SplitHostPort(address)
+		if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 {
+			return nil, invalid("broker address %q is not HOST:PORT, such as %s", address, defaultBroker)
+		}
+	}
+	c := &Client{timeout: cmp.Or(cfg.Timeout, defaultTimeout), brokers: newBrokerPool(cfg.Brokers)}
+	c.life, c.end = context.WithCancel(context.Background())
+	return c, nil
+}
+
+// Close drops the connections. Calls, reads and unacknowledged records fail
+// with [ErrClosed], so close producers first.
+func (c *Client) Close() error {
+	c.end()
+	return c.brokers.close()
+}
+
+// bound limits ctx to the client's timeout and lifetime.
+func (c *Client) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	stop := context.AfterFunc(c.life, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// signal wakes the goroutine that waits on ch, which has a capacity of one.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

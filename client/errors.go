@@ -1,0 +1,172 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/status"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+var (
+	// ErrOutcomeUnknown means that a write may or may not have been made.
+	ErrOutcomeUnknown = errors.New("outcome unknown")
+	// ErrUnavailable means that the cluster could not serve the request in time:
+	// it was out of reach, or had no leader or no majority.
+	ErrUnavailable = errors.New("cluster unavailable")
+	// ErrNoBroker comes with ErrUnavailable when no broker answered at all.
+	ErrNoBroker = errors.New("no broker answered")
+	// ErrInvalid means that a request or a setting can never work as it is.
+	ErrInvalid = errors.New("invalid argument")
+	// ErrUnknownTopic means that a topic does not exist. A producer or a read
+	// also gets it once its topic is deleted, even if another takes the name.
+	ErrUnknownTopic = errors.New("unknown topic")
+	// ErrUnknownPartition means that a topic has no partition of that number.
+	ErrUnknownPartition = errors.New("unknown partition")
+	// ErrUnknownGroup means that a group does not exist.
+	ErrUnknownGroup = errors.New("unknown group")
+	// ErrTopicExists means that a topic's name is taken.
+	ErrTopicExists = errors.New("topic exists")
+	// ErrOutOfRange matches every [OutOfRangeError].
+	ErrOutOfRange = errors.New("offset out of range")
+	// ErrTooLarge means that a record or a request is over a size limit.
+	ErrTooLarge = errors.New("too large")
+	// ErrDamaged means that records fail their checksum or are malformed.
+	ErrDamaged = errors.New("damaged records")
+	// ErrDiskFull means that a broker has no room for the write.
+	ErrDiskFull = errors.New("disk full")
+	// ErrStopped means that a producer with StopOnFailure has had a failure.
+	ErrStopped = errors.New("producer stopped")
+	// ErrClosed means that the client or the producer was closed.
+	ErrClosed = errors.New("closed")
+)
+
+var sentinels = map[pb.ErrorCode]error{
+	pb.ErrorCode_ERROR_CODE_INVALID_ARGUMENT:           ErrInvalid,
+	pb.ErrorCode_ERROR_CODE_INVALID_CONFIG:             ErrInvalid,
+	pb.ErrorCode_ERROR_CODE_INVALID_REPLICATION_FACTOR: ErrInvalid,
+	pb.ErrorCode_ERROR_CODE_NOT_LEADER:                 ErrUnavailable,
+	pb.ErrorCode_ERROR_CODE_UNAVAILABLE:                ErrUnavailable,
+	pb.ErrorCode_ERROR_CODE_OUTCOME_UNKNOWN:            ErrOutcomeUnknown,
+	pb.ErrorCode_ERROR_CODE_UNKNOWN_TOPIC:              ErrUnknownTopic,
+	pb.ErrorCode_ERROR_CODE_UNKNOWN_PARTITION:          ErrUnknownPartition,
+	pb.ErrorCode_ERROR_CODE_UNKNOWN_GROUP:              ErrUnknownGroup,
+	pb.ErrorCode_ERROR_CODE_TOPIC_EXISTS:               ErrTopicExists,
+	pb.ErrorCode_ERROR_CODE_OFFSET_OUT_OF_RANGE:        ErrOutOfRange,
+	pb.ErrorCode_ERROR_CODE_TOO_LARGE:                  ErrTooLarge,
+	pb.ErrorCode_ERROR_CODE_CORRUPT_BATCH:              ErrDamaged,
+	pb.ErrorCode_ERROR_CODE_DATA_DAMAGED:               ErrDamaged,
+	pb.ErrorCode_ERROR_CODE_DISK_FULL:                  ErrDiskFull,
+}
+
+var errClientClosed = failure("the client is closed", ErrClosed)
+
+// OutOfRangeError reports an offset that a partition does not hold.
+type OutOfRangeError struct {
+	Topic     string
+	Partition int32
+	Offset    int64
+	// The partition holds the offsets from StartOffset up to, and not including, EndOffset.
+	StartOffset, EndOffset int64
+}
+
+// Lost returns how many records were removed between Offset and the start of
+// the partition. It is 0 when Offset is past the end.
+func (e *OutOfRangeError) Lost() int64 { return max(e.StartOffset-e.Offset, 0) }
+
+func (e *OutOfRangeError) Error() string {
+	where := fmt.Sprintf("offset %d of topic %q partition %d", e.Offset, e.Topic, e.Partition)
+	switch lost := e.Lost(); lost {
+	case 0:
+		return fmt.Sprintf("%s is past the end, which is %d", where, e.EndOffset)
+	case 1:
+		return fmt.Sprintf("%s is before the start, which is %d: 1 record is gone", where, e.StartOffset)
+	default:
+		return fmt.Sprintf("%s is before the start, which is %d: %d records are gone", where, e.StartOffset, lost)
+	}
+}
+
+func (e *OutOfRangeError) Unwrap() error { return ErrOutOfRange }
+
+// brokerError is a broker's own account of a failure, as opposed to the network's.
+type brokerError struct{ detail *pb.Error }
+
+func (e *brokerError) Error() string {
+	if e.detail.GetMessage() == "" {
+		return "the broker answered " + e.detail.GetCode().String()
+	}
+	return e.detail.GetMessage()
+}
+
+func (e *brokerError) Unwrap() error { return sentinels[e.detail.GetCode()] }
+
+// codeOf returns the broker's code for err, or the zero code if no broker reported it.
+func codeOf(err error) pb.ErrorCode {
+	if e, ok := errors.AsType[*brokerError](err); ok {
+		return e.detail.GetCode()
+	}
+	return pb.ErrorCode_ERROR_CODE_UNSPECIFIED
+}
+
+// fromStatus returns the brokerError in a gRPC error, or else err itself.
+func fromStatus(err error) error {
+	for _, detail := range status.Convert(err).Details() {
+		if e, ok := detail.(*pb.Error); ok {
+			return &brokerError{e}
+		}
+	}
+	return err
+}
+
+// transient reports whether a broker's error can pass by itself.
+func transient(err error) bool {
+	return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrOutcomeUnknown)
+}
+
+// notFound reports whether a broker did not know a topic or a partition. That
+// may only mean that it has yet to hear of it.
+func notFound(err error) bool {
+	return errors.Is(err, ErrUnknownTopic) || errors.Is(err, ErrUnknownPartition)
+}
+
+// kindedError matches errors without repeating their text.
+type kindedError struct {
+	message string
+	kinds   []error
+}
+
+func (e *kindedError) Error() string   { return e.message }
+func (e *kindedError) Unwrap() []error { return e.kinds }
+
+func failure(message string, kinds ...error) error { return &kindedError{message, kinds} }
+
+func invalid(format string, args ...any) error {
+	return failure(fmt.Sprintf(format, args...), ErrInvalid)
+}
+
+func unknownOutcome(cause error) error {
+	return failure("the write may or may not have been made: "+cause.Error(), ErrOutcomeUnknown, cause)
+}
+
+func topicDeleted(topic string) error {
+	return failure(fmt.Sprintf("topic %q was deleted while it was in use", topic), ErrUnknownTopic)
+}
+
+func noSuchPartition(topic string, partition int32, count int) error {
+	return failure(fmt.Sprintf("topic %q has no partition %d; its partitions are 0 to %d", topic, partition, count-1), ErrUnknownPartition)
+}
+
+func (tp topicPartition) wrap(err error) error {
+	return fmt.Errorf("topic %q partition %d: %w", tp.topic, tp.partition, err)
+}
+
+// asOutOfRange returns the range that a broker reported with err, or nil.
+func asOutOfRange(err error, tp topicPartition) *OutOfRangeError {
+	e, ok := errors.AsType[*brokerError](err)
+	if !ok || !errors.Is(e, ErrOutOfRange) || e.detail.GetRange() == nil {
+		return nil
+	}
+	r := e.detail.GetRange()
+	return &OutOfRangeError{tp.topic, tp.partition, r.GetRequested(), r.GetStartOffset(), r.GetEndOffset()}
+}

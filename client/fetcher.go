@@ -1,0 +1,274 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+const (
+	// fetcherRefresh is how soon a fetcher notices that the leader of a silent
+	// stream was replaced, or that a partition was added.
+	fetcherRefresh = time.Second
+	// readAheadBytes is the credit that the partitions of a fetcher share.
+	readAheadBytes   = 16 << 20
+	minCreditBytes   = 4 << 10
+	maxResponseBytes = 1 << 20
+)
+
+var errNoLeader = errors.New("it has no leader")
+
+// fetcher follows a changing set of partitions. One goroutine calls next; any
+// may assign and unassign.
+//
+// It buffers nothing itself: responses wait in the streams until next takes
+// them. Credit shares those streams fairly among partitions. It cannot bound
+// them, since each partition may overdraw by a batch, but the streams' windows do.
+type fetcher struct {
+	client    *Client
+	router    *router
+	isolation pb.Isolation
+
+	life       context.Context
+	end        context.CancelFunc
+	goroutines sync.WaitGroup
+	events     chan linkEvent // unbuffered, so that links take turns
+	changed    chan struct{}  // the routes or the assignment
+
+	mu      sync.Mutex
+	cursors map[topicPartition]*cursor
+	links   map[string]*fetchLink // by address
+	lastID  uint64
+	retry   *time.Timer // signals changed
+	retryOn bool
+	// waited is the time spent in next. Timeouts use it, so that a slow consumer
+	// is not mistaken for a slow broker.
+	waited time.Duration
+}
+
+// cursor is the position of a fetcher in one partition.
+type cursor struct {
+	topicPartition
+	offset int64
+
+	link        *fetchLink // nil while there is no subscription
+	id          uint64
+	creditBytes int64
+
+	// trouble is why the partition is not being served, and nil while it is.
+	trouble      error
+	troubleSince time.Duration // on the fetcher's waited clock
+}
+
+func newFetcher(c *Client, isolation Isolation) *fetcher {
+	f := &fetcher{
+		client: c, events: make(chan linkEvent), changed: make(chan struct{}, 1),
+		cursors: map[topicPartition]*cursor{}, links: map[string]*fetchLink{},
+	}
+	if isolation == ReadUncommitted {
+		f.isolation = pb.Isolation_ISOLATION_UNCOMMITTED
+	}
+	f.life, f.end = context.WithCancel(c.life)
+	f.router = newRouter(c, f.interrupt)
+	f.retry = time.AfterFunc(0, f.interrupt)
+	f.goroutines.Go(func() { f.router.run(f.life, fetcherRefresh) })
+	return f
+}
+
+// close must not run at the same time as next.
+func (f *fetcher) close() {
+	f.end()
+	f.retry.Stop()
+	f.goroutines.Wait()
+}
+
+// interrupt makes next look at the routes and return.
+func (f *fetcher) interrupt() { signal(f.changed) }
+
+// assign starts on a partition that the router knows, or moves to another offset
+// in it. What was fetched from the old offset is dropped.
+func (f *fetcher) assign(tp topicPartition, offset int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.unsubscribe(f.cursors[tp])
+	f.cursors[tp] = &cursor{topicPartition: tp, offset: offset}
+	f.interrupt()
+}
+
+// unassign stops on a partition. No call of next that begins later returns its records.
+func (f *fetcher) unassign(tp topicPartition) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.unsubscribe(f.cursors[tp])
+	delete(f.cursors, tp)
+}
+
+// next returns the next span of any partition, or nil when the routes may have
+// changed. After an error about a partition, an *OutOfRangeError for one, that
+// partition is unassigned and the others go on.
+func (f *fetcher) next(ctx context.Context) (*span, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		began := time.Now()
+		select {
+		case <-ctx.Done():
+		case <-f.life.Done():
+			return nil, errClientClosed
+		case <-f.changed:
+			return nil, f.reconcile(time.Since(began))
+		case e := <-f.events:
+			if s, err := f.handle(e, time.Since(began)); s != nil || err != nil {
+				return s, err
+			}
+		}
+	}
+}
+
+// reconcile subscribes each partition at its leader.
+func (f *fetcher) reconcile(waited time.Duration) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.waited += waited
+	f.retryOn = false
+	if err := f.router.unreachable(); err != nil {
+		return err
+	}
+	for _, c := range f.cursors {
+		route := f.router.route(c.topic)
+		if route.gone != nil {
+			return f.giveUp(c, route.gone)
+		}
+		if c.trouble != nil && f.waited-c.troubleSince >= f.client.timeout {
+			return f.giveUp(c, c.wrap(failure(fmt.Sprintf("out of reach for %v: %v", f.client.timeout, c.trouble), ErrUnavailable)))
+		}
+		switch address := route.leaderOf(c.partition); {
+		case address == "":
+			f.setBack(c, errNoLeader)
+		case c.link == nil || c.link.address != address:
+			f.unsubscribe(c)
+			f.subscribe(c, route, f.link(address))
+		case c.trouble != nil && f.waited-c.troubleSince >= stallAfter:
+			f.router.refreshSoon()
+		}
+		if c.trouble != nil {
+			f.retrySoon()
+		}
+	}
+	return nil
+}
+
+func (f *fetcher) handle(e linkEvent, waited time.Duration) (*span, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.waited += waited
+	if e.broke != nil {
+		for _, c := range e.link.cursors {
+			f.setBack(c, streamBroke(e.link.address, e.broke))
+		}
+		return nil, nil
+	}
+	c := e.link.cursors[e.response.GetId()]
+	if c == nil {
+		return nil, nil // cancelled
+	}
+	result := e.response.GetResult()
+	if result == nil {
+		return nil, f.subscriptionFailed(c, &brokerError{e.response.GetError()})
+	}
+
+	c.trouble = nil
+	c.creditBytes -= e.response.GetCostBytes()
+	// Topping up at half spares a message for each small response.
+	if share := f.share(); c.creditBytes <= share/2 {
+		c.link.post(&pb.FetchStreamRequest{Credit: []*pb.Credit{{Id: c.id, Bytes: share - c.creditBytes}}})
+		c.creditBytes = share
+	}
+	if result.GetNextOffset() <= c.offset {
+		return nil, nil
+	}
+	s := &span{
+		topicPartition: c.topicPartition, topicID: f.router.route(c.topic).id, batches: result.GetBatches(),
+		from: c.offset, to: result.GetNextOffset(), endOffset: result.GetEndOffset(),
+	}
+	c.offset = s.to
+	return s, nil
+}
+
+func (f *fetcher) subscriptionFailed(c *cursor, err error) error {
+	if transient(err) || notFound(err) {
+		f.setBack(c, err)
+		return nil
+	}
+	if e := asOutOfRange(err, c.topicPartition); e != nil {
+		return f.giveUp(c, e)
+	}
+	return f.giveUp(c, c.wrap(err))
+}
+
+func (f *fetcher) giveUp(c *cursor, err error) error {
+	f.unsubscribe(c)
+	delete(f.cursors, c.topicPartition)
+	f.interrupt() // reconcile may have been cut short
+	return err
+}
+
+// setBack ends a subscription that is to be tried again.
+func (f *fetcher) setBack(c *cursor, cause error) {
+	f.unsubscribe(c)
+	if c.trouble == nil {
+		c.troubleSince = f.waited
+	}
+	c.trouble = cause
+	f.router.refreshSoon()
+	f.retrySoon()
+}
+
+func (f *fetcher) retrySoon() {
+	if !f.retryOn {
+		f.retryOn = true
+		f.retry.Reset(2 * retryPause)
+	}
+}
+
+// share is the credit of one partition.
+func (f *fetcher) share() int64 {
+	return max(readAheadBytes/int64(len(f.cursors)), minCreditBytes)
+}
+
+func (f *fetcher) subscribe(c *cursor, route *route, l *fetchLink) {
+	f.lastID++
+	c.link, c.id, c.creditBytes = l, f.lastID, f.share()
+	l.cursors[c.id] = c
+	if c.trouble == nil {
+		c.trouble, c.troubleSince = l.silence, f.waited
+	}
+	l.post(&pb.FetchStreamRequest{Subscribe: []*pb.Subscription{{
+		Id: c.id, CreditBytes: c.creditBytes,
+		Fetch: &pb.FetchRequest{
+			Topic: c.topic, TopicId: route.id, Partition: c.partition, Offset: c.offset,
+			MaxBytes: int32(min(c.creditBytes, maxResponseBytes)), Isolation: f.isolation, Encoding: pb.Encoding_ENCODING_BATCHES,
+		},
+	}}})
+}
+
+// unsubscribe ends the subscription of c, if there is one, and its link with the last.
+func (f *fetcher) unsubscribe(c *cursor) {
+	if c == nil || c.link == nil {
+		return
+	}
+	l := c.link
+	c.link = nil
+	delete(l.cursors, c.id)
+	if len(l.cursors) > 0 {
+		l.post(&pb.FetchStreamRequest{Cancel: []uint64{c.id}})
+		return
+	}
+	l.stop()
+	delete(f.links, l.address)
+}

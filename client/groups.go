@@ -1,0 +1,125 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// GroupOffset is the next offset that a group will read in a partition.
+type GroupOffset struct {
+	Topic string
+	// TopicID is optional. It keeps an offset from being applied to a later
+	// topic of the same name.
+	TopicID   string
+	Partition int32
+	Offset    int64
+}
+
+// GroupDescription is the progress of a group.
+type GroupDescription struct {
+	Group string
+	// Coordinator is the id of the broker that keeps the group's offsets.
+	Coordinator int32
+	Partitions  []GroupPartition
+}
+
+// GroupPartition is the progress of a group in one partition.
+type GroupPartition struct {
+	Topic     string
+	Partition int32
+	// Committed is -1 when the group has no offset.
+	Committed int64
+	// These are -1 when the partition has no leader.
+	StartOffset, EndOffset, Lag int64
+}
+
+// CommitOffsets durably records a group's progress. It never moves a group
+// back: an offset below the committed one is ignored.
+func (c *Client) CommitOffsets(ctx context.Context, group string, offsets ...GroupOffset) error {
+	if len(offsets) == 0 {
+		return nil
+	}
+	wire, subjects := offsetsToWire(offsets)
+	_, err := callAbout(ctx, c, writing, pb.BrokerServiceClient.CommitOffsets, &pb.CommitOffsetsRequest{Group: group, Offsets: wire}, subjects...)
+	return err
+}
+
+// FetchOffsets returns a group's committed offsets in the given topics, or in
+// all if none is given. A group that does not exist has none.
+func (c *Client) FetchOffsets(ctx context.Context, group string, topics ...string) ([]GroupOffset, error) {
+	var subjects []subject
+	for _, topic := range topics {
+		subjects = append(subjects, subject{topic: topic})
+	}
+	resp, err := callAbout(ctx, c, reading, pb.BrokerServiceClient.FetchOffsets, &pb.FetchOffsetsRequest{Group: group, Topics: topics}, subjects...)
+	if err != nil {
+		return nil, err
+	}
+	var offsets []GroupOffset
+	for _, o := range resp.GetOffsets() {
+		offsets = append(offsets, GroupOffset{o.GetTopic(), o.GetTopicId(), o.GetPartition(), o.GetOffset()})
+	}
+	return offsets, nil
+}
+
+// SeekGroup sets a group's offsets, backwards too, and returns those that it
+// had in the same partitions just before.
+func (c *Client) SeekGroup(ctx context.Context, group string, offsets ...GroupOffset) (previous []GroupOffset, err error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	// The response lists previous offsets too, but after a retry they may be this seek's own.
+	if previous, err = c.FetchOffsets(ctx, group); err != nil {
+		return nil, err
+	}
+	wire, subjects := offsetsToWire(offsets)
+	if _, err := callAbout(ctx, c, writing, pb.BrokerServiceClient.SeekGroup, &pb.SeekGroupRequest{Group: group, Offsets: wire}, subjects...); err != nil {
+		return nil, err
+	}
+	moved := map[topicPartition]bool{}
+	for _, o := range offsets {
+		moved[topicPartition{o.Topic, o.Partition}] = true
+	}
+	return slices.DeleteFunc(previous, func(o GroupOffset) bool { return !moved[topicPartition{o.Topic, o.Partition}] }), nil
+}
+
+// ListGroups returns the name of every group, sorted.
+func (c *Client) ListGroups(ctx context.Context) ([]string, error) {
+	resp, err := call(ctx, c, reading, pb.BrokerServiceClient.ListGroups, &pb.ListGroupsRequest{})
+	return slices.Sorted(slices.Values(resp.GetGroups())), err
+}
+
+// DescribeGroup returns a group's offsets and lag.
+func (c *Client) DescribeGroup(ctx context.Context, group string) (GroupDescription, error) {
+	resp, err := call(ctx, c, reading, pb.BrokerServiceClient.DescribeGroup, &pb.DescribeGroupRequest{Group: group})
+	if err != nil {
+		return GroupDescription{}, err
+	}
+	d := GroupDescription{Group: resp.GetGroup(), Coordinator: resp.GetCoordinator()}
+	for _, p := range resp.GetPartitions() {
+		d.Partitions = append(d.Partitions, GroupPartition{
+			Topic: p.GetTopic(), Partition: p.GetPartition(), Committed: p.GetCommitted(),
+			StartOffset: p.GetStartOffset(), EndOffset: p.GetEndOffset(), Lag: p.GetLag(),
+		})
+	}
+	return d, nil
+}
+
+// DeleteGroup deletes a group and its offsets.
+func (c *Client) DeleteGroup(ctx context.Context, group string) error {
+	_, err := call(ctx, c, writing, pb.BrokerServiceClient.DeleteGroup, &pb.DeleteGroupRequest{Group: group})
+	if errors.Is(err, ErrUnknownGroup) && errors.Is(err, ErrOutcomeUnknown) {
+		return nil // an attempt went unanswered, and now the group is gone
+	}
+	return err
+}
+
+func offsetsToWire(offsets []GroupOffset) (wire []*pb.GroupOffset, subjects []subject) {
+	for _, o := range offsets {
+		wire = append(wire, &pb.GroupOffset{Topic: o.Topic, TopicId: o.TopicID, Partition: o.Partition, Offset: o.Offset})
+		subjects = append(subjects, subject{o.Topic, o.TopicID, o.Partition})
+	}
+	return wire, subjects
+}

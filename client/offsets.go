@@ -1,0 +1,80 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// OffsetQuery asks for the offsets of a topic.
+type OffsetQuery struct {
+	Topic string
+	// Partitions defaults to all of them.
+	Partitions []int32
+	// Time, unless it is zero, also looks up the first record at or after it on Clock.
+	Time  time.Time
+	Clock Clock
+}
+
+// PartitionOffsets answers an [OffsetQuery] for one partition.
+type PartitionOffsets struct {
+	Partition int32
+	// Start is the earliest offset, and End the one that the next record gets.
+	Start, End int64
+	// Stable is the first offset of the oldest open transaction, or else End.
+	Stable int64
+	// AtTime is the offset of the first record at or after the query's Time, and
+	// Time is that record's time. When there is none, they are End and zero.
+	AtTime int64
+	Time   time.Time
+}
+
+// ListOffsets returns offsets in partition order. It waits for every partition
+// that it was asked about to have a leader.
+func (c *Client) ListOffsets(ctx context.Context, q OffsetQuery) ([]PartitionOffsets, error) {
+	req := &pb.ListOffsetsRequest{Topic: q.Topic, Partitions: q.Partitions}
+	if !q.Time.IsZero() {
+		// Records have whole milliseconds, so round up.
+		req.TimeMs = new(q.Time.Add(time.Millisecond - 1).UnixMilli())
+	}
+	if q.Clock == EventClock {
+		req.Clock = pb.Clock_CLOCK_EVENT
+	}
+	subjects := []subject{{topic: q.Topic}}
+	for _, p := range q.Partitions {
+		subjects = append(subjects, subject{topic: q.Topic, partition: p})
+	}
+	resp, err := callAbout(ctx, c, reading, listEveryOffset, req, subjects...)
+	if err != nil {
+		return nil, err
+	}
+	var offsets []PartitionOffsets
+	for _, p := range resp.GetPartitions() {
+		o := PartitionOffsets{
+			Partition: p.GetPartition(), Start: p.GetStartOffset(), End: p.GetEndOffset(),
+			Stable: p.GetStableOffset(), AtTime: p.GetEndOffset(),
+		}
+		if p.TimeOffset != nil {
+			o.AtTime, o.Time = p.GetTimeOffset(), time.UnixMilli(p.GetTimeMs())
+		}
+		offsets = append(offsets, o)
+	}
+	slices.SortFunc(offsets, func(a, b PartitionOffsets) int { return cmp.Compare(a.Partition, b.Partition) })
+	return offsets, nil
+}
+
+// listEveryOffset is the ListOffsets method, except that it fails if any partition does.
+func listEveryOffset(broker pb.BrokerServiceClient, ctx context.Context, req *pb.ListOffsetsRequest, opts ...grpc.CallOption) (*pb.ListOffsetsResponse, error) { //nolint:revive // the order of a method expression
+	resp, err := broker.ListOffsets(ctx, req, opts...)
+	for _, p := range resp.GetPartitions() {
+		if p.GetError() != nil {
+			return nil, topicPartition{req.GetTopic(), p.GetPartition()}.wrap(&brokerError{p.GetError()})
+		}
+	}
+	return resp, err
+}

@@ -1,0 +1,111 @@
+package client
+
+import (
+	"encoding/binary"
+	"math/rand/v2"
+	"sync/atomic"
+
+	"github.com/millpond-log/millpond/internal/batch"
+)
+
+// Partitioner returns a record's partition, from 0 to partitions-1, or
+// [AnyPartition]. It is called by the goroutines that enqueue.
+type Partitioner func(r Record, partitions int) int32
+
+// AnyPartition leaves the choice to the producer. A record with a key goes to
+// [PartitionForKey]. Records without one fill a batch for each partition in turn.
+const AnyPartition int32 = -1
+
+// ExplicitPartition is the [Partitioner] that sends a record to its own Partition.
+func ExplicitPartition(r Record, _ int) int32 { return r.Partition }
+
+// PartitionForKey returns the partition that Kafka's Java client picks for key.
+func PartitionForKey(key []byte, partitions int) int32 {
+	return int32(murmur2(key) & 0x7fffffff % uint32(partitions))
+}
+
+// murmur2 is the 32-bit MurmurHash2 with Kafka's seed.
+func murmur2(data []byte) uint32 {
+	const seed, mix = 0x9747b28c, 0x5bd1e995
+	h := seed ^ uint32(len(data))
+	for ; len(data) >= 4; data = data[4:] {
+		k := binary.LittleEndian.Uint32(data) * mix
+		h = h*mix ^ (k^k>>24)*mix
+	}
+	if len(data) > 0 {
+		for i, b := range data {
+			h ^= uint32(b) << (8 * i)
+		}
+		h *= mix
+	}
+	h = (h ^ h>>13) * mix
+	return h ^ h>>15
+}
+
+// topicQueues spreads a topic's records over the queues of its partitions.
+type topicQueues struct {
+	producer *Producer
+	name     string
+	route    atomic.Pointer[route] // stored under the producer's lock, and loaded without it
+	queues   []*sendQueue          // by partition; nil until used
+
+	// Records without a key go to sticky until it seals another batch.
+	sticky      *sendQueue
+	stickySeals uint64
+}
+
+func newTopicQueues(p *Producer, route *route) *topicQueues {
+	t := &topicQueues{producer: p, name: route.topic}
+	t.route.Store(route)
+	// Short-lived producers must not all favour partition 0.
+	t.sticky = t.queue(rand.Int32N(int32(len(route.leaders))))
+	return t
+}
+
+// batchFor returns the queue for r, its open batch if r fits there, and the size
+// of that batch, or of a new one, with r in it.
+func (t *topicQueues) batchFor(partition int32, r batch.Record) (q *sendQueue, open *pendingBatch, size int) {
+	// A quarter of the buffer at most, so that one batch can fill while others travel.
+	limit := min(t.route.Load().maxMessageBytes, t.producer.cfg.BufferBytes/4)
+	for {
+		q = t.queue(partition)
+		if open = q.open(); open == nil {
+			var empty batch.Builder
+			return q, nil, empty.SizeWith(r)
+		}
+		if size = open.builder.SizeWith(r); size <= limit {
+			return q, open, size
+		}
+		q.seal()
+		q.advance()
+	}
+}
+
+func (t *topicQueues) queue(partition int32) *sendQueue {
+	if partition == AnyPartition {
+		return t.stickyQueue()
+	}
+	if missing := int(partition) + 1 - len(t.queues); missing > 0 {
+		t.queues = append(t.queues, make([]*sendQueue, missing)...)
+	}
+	if t.queues[partition] == nil {
+		t.queues[partition] = newSendQueue(t, partition)
+	}
+	return t.queues[partition]
+}
+
+// stickyQueue passes over partitions that are in trouble, unless all are.
+func (t *topicQueues) stickyQueue() *sendQueue {
+	if t.sticky.seals == t.stickySeals {
+		return t.sticky
+	}
+	count := int32(len(t.route.Load().leaders))
+	for range count {
+		t.sticky = t.queue((t.sticky.partition + 1) % count)
+		if t.sticky.leader() != "" && (t.sticky.trouble == nil || len(t.sticky.batches) == 0) {
+			break
+		}
+	}
+	t.stickySeals = t.sticky.seals
+	return t.sticky
+}

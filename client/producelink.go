@@ -1,0 +1,157 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/batch"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+type produceStream = pb.BrokerService_ProduceStreamClient
+
+// produceLink is one ProduceStream. It pulls batches from the queues only as
+// fast as the stream takes them, so they go on filling until the last moment.
+// A link that breaks is replaced by the next queue that needs one.
+type produceLink struct {
+	producer *Producer
+	address  string
+	wake     chan struct{}
+
+	ready    []*sendQueue // served in turn, one batch each
+	inFlight map[uint64]*pendingBatch
+	lastID   uint64
+}
+
+// link returns the link to a broker, and starts it if need be.
+func (p *Producer) link(address string) *produceLink {
+	l := p.links[address]
+	if l == nil {
+		l = &produceLink{producer: p, address: address, wake: make(chan struct{}, 1), inFlight: map[uint64]*pendingBatch{}}
+		p.links[address] = l
+		p.goroutines.Go(func() { l.broke(l.run()) })
+	}
+	return l
+}
+
+// offer tells the link that q has a batch for it.
+func (l *produceLink) offer(q *sendQueue) {
+	if q.offeredTo != l {
+		q.offeredTo = l
+		l.ready = append(l.ready, q)
+		signal(l.wake)
+	}
+}
+
+func (l *produceLink) run() error {
+	ctx, cancel := context.WithCancel(l.producer.life)
+	defer cancel()
+	broker, err := l.producer.client.brokers.get(l.address)
+	if err != nil {
+		return err
+	}
+	stream, err := broker.ProduceStream(ctx)
+	if err != nil {
+		return err
+	}
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		l.send(ctx, stream)
+	}()
+	err = l.receive(stream)
+	cancel()
+	<-stopped
+	return err
+}
+
+// send ends when the stream does, and leaves it to receive to say why.
+func (l *produceLink) send(ctx context.Context, stream produceStream) {
+	for ctx.Err() == nil {
+		b, identity, req := l.next()
+		if b == nil {
+			select {
+			case <-l.wake:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		req.Produce.Batch = b.encoded(l.producer.codec, identity)
+		if stream.Send(req) != nil {
+			return
+		}
+	}
+}
+
+func (l *produceLink) next() (*pendingBatch, batch.Producer, *pb.ProduceStreamRequest) {
+	l.producer.mu.Lock()
+	defer l.producer.mu.Unlock()
+	for len(l.ready) > 0 {
+		q := l.ready[0]
+		l.ready = l.ready[1:]
+		if q.offeredTo != l {
+			continue
+		}
+		q.offeredTo = nil
+		l.lastID++
+		if b, req := q.take(l, l.lastID); b != nil {
+			l.inFlight[l.lastID] = b
+			identity := b.identity
+			q.advance()
+			return b, identity, &pb.ProduceStreamRequest{Id: l.lastID, Produce: req}
+		}
+	}
+	return nil, batch.Producer{}, nil
+}
+
+func (l *produceLink) receive(stream produceStream) error {
+	for {
+		resp, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		l.answered(resp)
+	}
+}
+
+func (l *produceLink) answered(resp *pb.ProduceStreamResponse) {
+	l.producer.mu.Lock()
+	defer l.producer.mu.Unlock()
+	b := l.inFlight[resp.GetId()]
+	if b == nil {
+		return // abandoned
+	}
+	if result := resp.GetResult(); result != nil {
+		b.queue.acknowledged(b, result)
+	} else {
+		err := &brokerError{resp.GetError()}
+		b.queue.attemptFailed(b, err, errors.Is(err, ErrOutcomeUnknown) || codeOf(err) == pb.ErrorCode_ERROR_CODE_UNSPECIFIED)
+	}
+	b.queue.advance()
+}
+
+// broke hands the link's work back to the queues.
+func (l *produceLink) broke(err error) {
+	p, cause := l.producer, streamBroke(l.address, err)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life.Err() != nil {
+		cause = errProducerClosed
+		p.halt(cause)
+	}
+	delete(p.links, l.address)
+	for q := range p.busyQueues() {
+		carried := q.inFlight > 0 && q.link == l
+		if carried {
+			q.abandon(cause)
+		}
+		if q.offeredTo == l {
+			q.offeredTo = nil
+			q.backOff(time.Now(), cause)
+		} else if !carried {
+			continue
+		}
+		q.advance()
+	}
+}

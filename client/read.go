@@ -1,0 +1,213 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"time"
+)
+
+// Start says where to begin reading each partition. The zero value is [Earliest].
+type Start struct {
+	kind startKind
+	n    int64
+	time time.Time
+}
+
+type startKind int
+
+const (
+	fromEarliest startKind = iota
+	fromLatest
+	fromOffset
+	fromLast
+	fromTime
+)
+
+var (
+	// Earliest begins at the oldest record that is still kept.
+	Earliest = Start{kind: fromEarliest}
+	// Latest begins with the next record to be written.
+	Latest = Start{kind: fromLatest}
+)
+
+// AtOffset begins at an offset.
+func AtOffset(offset int64) Start { return Start{kind: fromOffset, n: offset} }
+
+// Last begins n offsets before the end of each partition, or at its start if that is later.
+func Last(n int64) Start { return Start{kind: fromLast, n: n} }
+
+// AtTime leaves out the records from before t on the read's Clock.
+func AtTime(t time.Time) Start { return Start{kind: fromTime, time: t} }
+
+// Isolation says how a read treats transactions.
+type Isolation int
+
+const (
+	// ReadCommitted leaves out aborted transactions, and waits at open ones.
+	ReadCommitted Isolation = iota
+	// ReadUncommitted returns every record.
+	ReadUncommitted
+)
+
+// Reset says what a read does at an offset that a partition does not hold.
+type Reset int
+
+const (
+	// ResetNever ends the read with an [OutOfRangeError].
+	ResetNever Reset = iota
+	// ResetEarliest goes on from the oldest record that is still kept.
+	ResetEarliest
+	// ResetLatest goes on from the end.
+	ResetLatest
+)
+
+// DataLoss reports a reset.
+type DataLoss struct {
+	Topic     string
+	Partition int32
+	// From is the offset that was due, and To the one at which the read goes on.
+	From, To int64
+	// Lost is how many records the read will not see.
+	Lost int64
+}
+
+// ReadConfig says what to read.
+type ReadConfig struct {
+	// Topic and Topics together name the topics.
+	Topic  string
+	Topics []string
+	// Partitions narrows each topic to these. By default all are read, and those
+	// that are added later are read from their start.
+	Partitions []int32
+
+	From Start
+	// Group makes the read begin at the group's committed offsets, and at From
+	// only where it has none. The read commits nothing: see [Batch.Next].
+	Group string
+
+	// StopAtEnd ends the read at the end of the partitions as it was when the
+	// read began. Otherwise the read waits for new records.
+	StopAtEnd bool
+	// Until, unless it is zero, leaves out the records at or after it on Clock.
+	// The read ends once that time has come and the earlier records are read.
+	Until time.Time
+	// Clock applies to Until and [AtTime].
+	Clock Clock
+
+	Isolation Isolation
+
+	// Reset needs OnDataLoss, unless it is ResetNever. OnDataLoss is called by
+	// the reading goroutine, before the records that follow the reset.
+	Reset      Reset
+	OnDataLoss func(DataLoss)
+}
+
+func (cfg *ReadConfig) topics() []string {
+	topics := slices.Clone(cfg.Topics)
+	if cfg.Topic != "" {
+		topics = append(topics, cfg.Topic)
+	}
+	slices.Sort(topics)
+	return slices.Compact(topics)
+}
+
+func (cfg *ReadConfig) check() error {
+	switch {
+	case len(cfg.topics()) == 0:
+		return invalid("a read needs a topic")
+	case cfg.From.n < 0:
+		return invalid("a read cannot start from the negative offset or count %d", cfg.From.n)
+	case cfg.Reset < ResetNever || cfg.Reset > ResetLatest:
+		return invalid("reset %d is not one of ResetNever, ResetEarliest and ResetLatest", cfg.Reset)
+	case cfg.Reset != ResetNever && cfg.OnDataLoss == nil:
+		return invalid("a read that resets needs OnDataLoss, to be told what it missed")
+	case cfg.Group != "" && cfg.Clock == EventClock && !cfg.Until.IsZero():
+		return invalid("a group cannot read until an event time: event times are not in order, " +
+			"so its offsets would pass records that it left out; use the append clock")
+	}
+	return nil
+}
+
+// Read yields records, each partition's in order, taking the partitions in turn.
+// It follows leader changes. An error is the last thing that it yields: that of
+// ctx, or [ErrUnavailable] if a partition stays out of reach for the client's
+// Timeout. Breaking out of the loop releases everything.
+func (c *Client) Read(ctx context.Context, cfg ReadConfig) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		err := c.read(ctx, cfg, func(s *span) error {
+			return s.each(func(r *Record) bool { return yield(*r, nil) })
+		})
+		if err != nil && !errors.Is(err, errLoopEnded) {
+			yield(Record{}, err)
+		}
+	}
+}
+
+// errLoopEnded unwinds a read whose caller has broken out of its loop.
+var errLoopEnded = errors.New("loop ended")
+
+// Batch is one or more consecutive records of a partition.
+type Batch struct {
+	Topic     string
+	Partition int32
+	Records   []Record
+	// Next is the offset to commit once the records are processed.
+	Next GroupOffset
+	// EndOffset is where the partition ended when the batch was fetched.
+	EndOffset int64
+}
+
+// These cut a batch short, because compressed records can expand a long way.
+const (
+	maxBatchRecords = 8192
+	maxBatchBytes   = 4 << 20
+)
+
+// ReadBatches is [Client.Read] for callers that flush or commit once for many
+// records. It never waits to fill a batch.
+func (c *Client) ReadBatches(ctx context.Context, cfg ReadConfig) iter.Seq2[Batch, error] {
+	return func(yield func(Batch, error) bool) {
+		err := c.read(ctx, cfg, func(s *span) error { return yieldBatches(s, yield) })
+		if err != nil && !errors.Is(err, errLoopEnded) {
+			yield(Batch{}, err)
+		}
+	}
+}
+
+func yieldBatches(s *span, yield func(Batch, error) bool) error {
+	var records []Record
+	var payloadBytes int
+	flush := func(next int64) bool {
+		b := Batch{
+			Topic: s.topic, Partition: s.partition, Records: records, EndOffset: s.endOffset,
+			Next: GroupOffset{Topic: s.topic, TopicID: s.topicID, Partition: s.partition, Offset: next},
+		}
+		records, payloadBytes = nil, 0
+		return yield(b, nil)
+	}
+	err := s.each(func(r *Record) bool {
+		if (len(records) == maxBatchRecords || payloadBytes >= maxBatchBytes) && !flush(r.Offset) {
+			return false
+		}
+		if records == nil {
+			records = make([]Record, 0, min(max(s.to-r.Offset, 1), maxBatchRecords))
+		}
+		records = append(records, *r)
+		payloadBytes += r.payloadBytes()
+		return true
+	})
+	if len(records) == 0 {
+		return err
+	}
+	// The records before a damaged batch are good, but the rest of the span was not read.
+	next := s.to
+	if err != nil {
+		next = records[len(records)-1].Offset + 1
+	}
+	if !flush(next) {
+		return errLoopEnded
+	}
+	return err
+}

@@ -1,0 +1,246 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"time"
+)
+
+// reader carries out one ReadConfig: it decides where each partition begins and
+// ends, and leaves the fetching to a fetcher.
+type reader struct {
+	client  *Client
+	cfg     ReadConfig
+	fetcher *fetcher
+	active  map[topicPartition]*progress
+	started map[string]int // how many partitions of each topic have been dealt with
+	bounded bool           // every partition has its stop, and no more are picked up
+}
+
+// progress is how far the read of one partition has come.
+type progress struct {
+	next   int64
+	stop   int64
+	window window
+	// floating means that the caller asked for whatever is kept, and nothing has
+	// been read yet. If the start moves on meanwhile, nothing is lost.
+	floating bool
+}
+
+// read passes spans to consume until the read is complete or either fails.
+func (c *Client) read(ctx context.Context, cfg ReadConfig, consume func(*span) error) error {
+	if err := cfg.check(); err != nil {
+		return err
+	}
+	cfg.Partitions = slices.Compact(slices.Sorted(slices.Values(cfg.Partitions)))
+	r := &reader{
+		client: c, cfg: cfg, fetcher: newFetcher(c, cfg.Isolation), active: map[topicPartition]*progress{}, started: map[string]int{},
+		bounded: cfg.StopAtEnd || (!cfg.Until.IsZero() && !time.Now().Before(cfg.Until)),
+	}
+	defer r.fetcher.close()
+	for _, topic := range cfg.topics() {
+		route, err := r.fetcher.router.lookup(ctx, topic)
+		if err != nil {
+			return err
+		}
+		if err := r.begin(ctx, route, cfg.Partitions, cfg.From); err != nil {
+			return err
+		}
+	}
+
+	if !r.bounded && !cfg.Until.IsZero() {
+		if err := r.followUntil(ctx, consume); err != nil {
+			return err
+		}
+	}
+	for !r.bounded || len(r.active) > 0 {
+		if err := r.step(ctx, consume); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// followUntil reads until the time Until comes, and then sets the stops.
+func (r *reader) followUntil(ctx context.Context, consume func(*span) error) error {
+	alarm := time.AfterFunc(time.Until(r.cfg.Until), r.fetcher.interrupt)
+	defer alarm.Stop()
+	for time.Now().Before(r.cfg.Until) {
+		if err := r.step(ctx, consume); err != nil {
+			return err
+		}
+	}
+	if err := r.pickUpPartitions(ctx); err != nil {
+		return err
+	}
+	r.bounded = true
+	for topic := range r.started {
+		offsets, err := r.client.ListOffsets(ctx, OffsetQuery{Topic: topic, Partitions: r.cfg.Partitions})
+		if err != nil {
+			return err
+		}
+		for _, o := range offsets {
+			tp := topicPartition{topic, o.Partition}
+			if p := r.active[tp]; p != nil {
+				if p.stop = r.end(o); p.next >= p.stop {
+					r.drop(tp)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (r *reader) step(ctx context.Context, consume func(*span) error) error {
+	s, err := r.fetcher.next(ctx)
+	if e, ok := errors.AsType[*OutOfRangeError](err); ok {
+		return r.reset(e)
+	}
+	if err != nil {
+		return err
+	}
+	if s == nil {
+		return r.pickUpPartitions(ctx)
+	}
+	p := r.active[s.topicPartition]
+	s.to, s.window = min(s.to, p.stop), p.window
+	if err := consume(s); err != nil {
+		return err
+	}
+	p.next, p.floating = s.to, false
+	if s.passedUntil || p.next >= p.stop {
+		r.drop(s.topicPartition)
+	}
+	return nil
+}
+
+// begin starts on some partitions of a topic, or on all.
+func (r *reader) begin(ctx context.Context, route *route, partitions []int32, from Start) error {
+	if len(partitions) == 0 {
+		for p := r.started[route.topic]; p < len(route.leaders); p++ {
+			partitions = append(partitions, int32(p))
+		}
+	}
+	for _, p := range partitions {
+		if p < 0 || int(p) >= len(route.leaders) {
+			return noSuchPartition(route.topic, p, len(route.leaders))
+		}
+	}
+	r.started[route.topic] = len(route.leaders)
+
+	// Committed offsets come first, or one could be past the end listed below.
+	committed, err := r.committed(ctx, route.topic)
+	if err != nil {
+		return err
+	}
+	offsets, err := r.client.ListOffsets(ctx, OffsetQuery{Topic: route.topic, Partitions: partitions, Time: from.time, Clock: r.cfg.Clock})
+	if err != nil {
+		return err
+	}
+	for _, o := range offsets {
+		p := &progress{stop: math.MaxInt64, window: window{clock: r.cfg.Clock, until: r.cfg.Until}}
+		if r.bounded {
+			p.stop = r.end(o)
+		}
+		var resumed bool
+		if p.next, resumed = committed[o.Partition]; !resumed {
+			p.next, p.window.from = r.startOffset(from, o), from.time
+			p.floating = from.kind != fromOffset && from.kind != fromLatest
+		}
+		tp := topicPartition{route.topic, o.Partition}
+		r.active[tp] = p
+		if p.next >= o.Start && p.next <= o.End {
+			r.seek(tp, p.next)
+		} else if err := r.reset(&OutOfRangeError{tp.topic, tp.partition, p.next, o.Start, o.End}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) committed(ctx context.Context, topic string) (map[int32]int64, error) {
+	committed := map[int32]int64{}
+	if r.cfg.Group == "" {
+		return committed, nil
+	}
+	offsets, err := r.client.FetchOffsets(ctx, r.cfg.Group, topic)
+	for _, o := range offsets {
+		committed[o.Partition] = o.Offset
+	}
+	return committed, err
+}
+
+func (r *reader) startOffset(from Start, o PartitionOffsets) int64 {
+	switch from.kind {
+	case fromLatest:
+		return r.end(o)
+	case fromOffset:
+		return from.n
+	case fromLast:
+		return max(r.end(o)-from.n, o.Start)
+	case fromTime:
+		if !from.time.IsZero() {
+			return o.AtTime
+		}
+	}
+	return o.Start
+}
+
+// end returns the end of a partition as far as this read can see.
+func (r *reader) end(o PartitionOffsets) int64 {
+	if r.cfg.Isolation == ReadUncommitted {
+		return o.End
+	}
+	return o.Stable
+}
+
+// pickUpPartitions starts on partitions that were added after the read began.
+// All that they hold is new, whatever From says.
+func (r *reader) pickUpPartitions(ctx context.Context) error {
+	if r.bounded || len(r.cfg.Partitions) > 0 {
+		return nil
+	}
+	for topic, count := range r.started {
+		if route := r.fetcher.router.route(topic); len(route.leaders) > count {
+			if err := r.begin(ctx, route, nil, AtTime(r.cfg.From.time)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// reset applies the read's policy to an offset that is out of range.
+func (r *reader) reset(e *OutOfRangeError) error {
+	tp := topicPartition{e.Topic, e.Partition}
+	if r.active[tp].floating && e.Lost() > 0 {
+		r.seek(tp, e.StartOffset)
+		return nil
+	}
+	to := e.StartOffset
+	switch r.cfg.Reset {
+	case ResetNever:
+		return e
+	case ResetLatest:
+		to = e.EndOffset
+	}
+	r.cfg.OnDataLoss(DataLoss{Topic: e.Topic, Partition: e.Partition, From: e.Offset, To: to, Lost: max(to-e.Offset, 0)})
+	r.seek(tp, to)
+	return nil
+}
+
+func (r *reader) seek(tp topicPartition, offset int64) {
+	p := r.active[tp]
+	if p.next = offset; offset >= p.stop {
+		r.drop(tp)
+	} else {
+		r.fetcher.assign(tp, offset)
+	}
+}
+
+func (r *reader) drop(tp topicPartition) {
+	delete(r.active, tp)
+	r.fetcher.unassign(tp)
+}

@@ -1,0 +1,60 @@
+package client
+
+import "time"
+
+// Record is one entry of a partition.
+type Record struct {
+	Topic string
+	// Partition is set by reads. A producer ignores it, unless its Partitioner
+	// is [ExplicitPartition].
+	Partition int32
+	// Offset is set by reads.
+	Offset int64
+	// A nil Key or Value differs from an empty one. In a record that was read,
+	// they are the caller's to keep, but share memory with neighbouring records:
+	// copy what will be kept for long.
+	Key, Value []byte
+	Headers    []Header
+	// EventTime is kept to the millisecond. A producer replaces the zero value
+	// with the present.
+	EventTime time.Time
+	// AppendTime is when the broker stored the record. It is set by reads, and
+	// never goes backwards within a partition.
+	AppendTime time.Time
+}
+
+// Header is a named value attached to a record. Names may repeat.
+type Header struct {
+	Key   string
+	Value []byte
+}
+
+// payloadBytes is the size that a topic's max.message.bytes limits.
+func (r *Record) payloadBytes() int {
+	n := len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		n += len(h.Key) + len(h.Value)
+	}
+	return n
+}
+
+// Clock chooses one of a record's two times.
+type Clock int
+
+// The clocks.
+const (
+	AppendClock Clock = iota
+	EventClock
+)
+
+func (c Clock) timeOf(r *Record) time.Time {
+	if c == EventClock {
+		return r.EventTime
+	}
+	return r.AppendTime
+}
+
+type topicPartition struct {
+	topic     string
+	partition int32
+}

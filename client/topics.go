@@ -1,0 +1,187 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/google/uuid"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// Topic describes a topic.
+type Topic struct {
+	Name string
+	// ID is a UUID. A topic that is deleted and created again gets a new one.
+	ID string
+	// Config holds the keys that were set. The rest have their defaults.
+	Config map[string]string
+	// MaxMessageBytes limits the key, value and headers of a record together.
+	MaxMessageBytes int
+	// RetentionMs and RetentionBytes are -1 where they set no limit.
+	RetentionMs, RetentionBytes int64
+	Partitions                  []Partition
+}
+
+// Partition describes a partition. Brokers are given by id.
+type Partition struct {
+	Partition int32
+	// Leader is 0 while there is none.
+	Leader   int32
+	Replicas []int32
+	InSync   []int32
+	// StartOffset and EndOffset are filled in only by [Client.DescribeTopic],
+	// for a partition whose leader answers. Otherwise they are -1.
+	StartOffset, EndOffset int64
+}
+
+// TopicSpec describes a topic to create.
+type TopicSpec struct {
+	Name string
+	// Partitions defaults to 1.
+	Partitions int32
+	// ReplicationFactor defaults to 3, or to 1 with fewer than three brokers.
+	ReplicationFactor int32
+	// Config takes keys such as "retention.ms" and "max.message.bytes".
+	Config map[string]string
+}
+
+// TopicChange describes a change to a topic. What is zero stays as it is.
+type TopicChange struct {
+	Name string
+	// Partitions can only grow. Keys then map to different partitions.
+	Partitions        int32
+	ReplicationFactor int32
+	// Config sets keys. An empty value returns a key to its default.
+	Config map[string]string
+	// DryRun checks the change and reports its effect, but does not make it.
+	DryRun bool
+}
+
+// AlterResult is the effect of a [TopicChange].
+type AlterResult struct {
+	Topic Topic
+	// RecordsExpiring is, after a dry run, how many records the new retention would remove now.
+	RecordsExpiring int64
+}
+
+// CreateTopic creates a topic, and returns once its partitions have leaders.
+func (c *Client) CreateTopic(ctx context.Context, spec TopicSpec) (Topic, error) {
+	resp, err := call(ctx, c, writing, pb.BrokerServiceClient.CreateTopic, &pb.CreateTopicRequest{
+		Name: spec.Name, Partitions: spec.Partitions, ReplicationFactor: spec.ReplicationFactor, Config: spec.Config,
+		Id: uuid.NewString(), // by which a retry recognises its own topic
+	})
+	if err != nil {
+		return Topic{}, err
+	}
+	return topicFrom(resp.GetTopic()), nil
+}
+
+// ListTopics returns every topic, sorted by name.
+func (c *Client) ListTopics(ctx context.Context) ([]Topic, error) {
+	resp, err := c.metadata(ctx, reading, &pb.MetadataRequest{AllTopics: true})
+	if err != nil {
+		return nil, err
+	}
+	var topics []Topic
+	for _, t := range resp.GetTopics() {
+		topics = append(topics, topicFrom(t))
+	}
+	slices.SortFunc(topics, func(a, b Topic) int { return cmp.Compare(a.Name, b.Name) })
+	return topics, nil
+}
+
+// DescribeTopic returns a topic with its offsets. It does not wait for a
+// partition that has no leader.
+func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	t, _, err := c.topicMetadata(ctx, name)
+	if err != nil {
+		return Topic{}, err
+	}
+	topic := topicFrom(t)
+	req := &pb.ListOffsetsRequest{Topic: name}
+	led := map[int32]*Partition{}
+	for i, p := range topic.Partitions {
+		if p.Leader != 0 {
+			req.Partitions = append(req.Partitions, p.Partition)
+			led[p.Partition] = &topic.Partitions[i]
+		}
+	}
+	if len(led) == 0 {
+		return topic, nil
+	}
+	resp, err := callAbout(ctx, c, reading, pb.BrokerServiceClient.ListOffsets, req, subject{topic: name})
+	if err != nil {
+		return Topic{}, err
+	}
+	for _, o := range resp.GetPartitions() {
+		if p := led[o.GetPartition()]; p != nil && o.GetError() == nil {
+			p.StartOffset, p.EndOffset = o.GetStartOffset(), o.GetEndOffset()
+		}
+	}
+	return topic, nil
+}
+
+// AlterTopic changes a topic.
+func (c *Client) AlterTopic(ctx context.Context, change TopicChange) (AlterResult, error) {
+	kind := writing
+	if change.DryRun {
+		kind = reading
+	}
+	resp, err := callAbout(ctx, c, kind, pb.BrokerServiceClient.AlterTopic, &pb.AlterTopicRequest{
+		Name: change.Name, Partitions: change.Partitions, ReplicationFactor: change.ReplicationFactor,
+		Config: change.Config, DryRun: change.DryRun,
+	}, subject{topic: change.Name})
+	if err != nil {
+		return AlterResult{}, err
+	}
+	return AlterResult{topicFrom(resp.GetTopic()), resp.GetRecordsExpiring()}, nil
+}
+
+// DeleteTopic deletes a topic and its records.
+func (c *Client) DeleteTopic(ctx context.Context, name string) error {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	// With the id, a late retry cannot delete the next topic of this name.
+	t, _, err := c.topicMetadata(ctx, name)
+	if err != nil {
+		return err
+	}
+	_, err = call(ctx, c, writing, pb.BrokerServiceClient.DeleteTopic, &pb.DeleteTopicRequest{Name: name, Id: t.GetId()})
+	return err
+}
+
+// TrimPartition deletes the records before an offset, and returns the new start
+// offset, which stops short at an open transaction.
+func (c *Client) TrimPartition(ctx context.Context, topic string, partition int32, before int64) (start int64, err error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	t, _, err := c.topicMetadata(ctx, topic)
+	if err != nil {
+		return 0, err
+	}
+	resp, err := callAbout(ctx, c, writing, pb.BrokerServiceClient.TrimPartition, &pb.TrimPartitionRequest{
+		Topic: topic, TopicId: t.GetId(), Partition: partition, BeforeOffset: before,
+	}, subject{topic, t.GetId(), partition})
+	if e := asOutOfRange(err, topicPartition{topic, partition}); e != nil {
+		return 0, e
+	}
+	return resp.GetStartOffset(), err
+}
+
+func topicFrom(t *pb.Topic) Topic {
+	topic := Topic{
+		Name: t.GetName(), ID: t.GetId(), Config: t.GetConfig(), MaxMessageBytes: int(t.GetMaxMessageBytes()),
+		RetentionMs: t.GetRetentionMs(), RetentionBytes: t.GetRetentionBytes(),
+	}
+	for _, p := range t.GetPartitions() {
+		topic.Partitions = append(topic.Partitions, Partition{
+			Partition: p.GetPartition(), Leader: p.GetLeader(), Replicas: p.GetReplicas(), InSync: p.GetInSync(),
+			StartOffset: -1, EndOffset: -1,
+		})
+	}
+	return topic
+}
