@@ -22,8 +22,9 @@ const (
 	// streamWindowBytes is also the most that a broker can send ahead of a reader.
 	streamWindowBytes = 16 << 20
 	socketBufferBytes = 512 << 10
-	// suspectFor is how long a broker that failed a call is asked last.
-	suspectFor = 5 * time.Second
+	// suspectFor is how long a broker that failed a call is asked last. It is
+	// short, because the others may be the ones that are out of date.
+	suspectFor = time.Second
 )
 
 func dial(address string) (*grpc.ClientConn, error) {

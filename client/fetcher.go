@@ -108,8 +108,9 @@ func (f *fetcher) unassign(tp topicPartition) {
 }
 
 // next returns the next span of any partition, or nil when the routes may have
-// changed. After an error about a partition, an *OutOfRangeError for one, that
-// partition is unassigned and the others go on.
+// changed. The first span from a leader may be empty. After an error about a
+// partition, such as an *OutOfRangeError, that partition is unassigned and the
+// others go on.
 func (f *fetcher) next(ctx context.Context) (*span, error) {
 	for {
 		if err := ctx.Err(); err != nil {
@@ -182,6 +183,7 @@ func (f *fetcher) handle(e linkEvent, waited time.Duration) (*span, error) {
 		return nil, f.subscriptionFailed(c, &brokerError{e.response.GetError()})
 	}
 
+	first := c.trouble != nil
 	c.trouble = nil
 	c.creditBytes -= e.response.GetCostBytes()
 	// Topping up at half spares a message for each small response.
@@ -189,12 +191,12 @@ func (f *fetcher) handle(e linkEvent, waited time.Duration) (*span, error) {
 		c.link.post(&pb.FetchStreamRequest{Credit: []*pb.Credit{{Id: c.id, Bytes: share - c.creditBytes}}})
 		c.creditBytes = share
 	}
-	if result.GetNextOffset() <= c.offset {
+	if !first && result.GetNextOffset() <= c.offset {
 		return nil, nil
 	}
 	s := &span{
 		topicPartition: c.topicPartition, topicID: f.router.route(c.topic).id, batches: result.GetBatches(),
-		from: c.offset, to: result.GetNextOffset(), endOffset: result.GetEndOffset(),
+		from: c.offset, to: max(result.GetNextOffset(), c.offset), endOffset: result.GetEndOffset(),
 	}
 	c.offset = s.to
 	return s, nil

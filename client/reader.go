@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -24,8 +25,8 @@ type progress struct {
 	next   int64
 	stop   int64
 	window window
-	// floating means that the caller asked for whatever is kept, and nothing has
-	// been read yet. If the start moves on meanwhile, nothing is lost.
+	// floating means that the caller asked for whatever is kept, and the leader
+	// has yet to answer. If the start moves on meanwhile, nothing is lost.
 	floating bool
 }
 
@@ -65,9 +66,13 @@ func (c *Client) read(ctx context.Context, cfg ReadConfig, consume func(*span) e
 
 // followUntil reads until the time Until comes, and then sets the stops.
 func (r *reader) followUntil(ctx context.Context, consume func(*span) error) error {
-	alarm := time.AfterFunc(time.Until(r.cfg.Until), r.fetcher.interrupt)
+	var due atomic.Bool
+	alarm := time.AfterFunc(time.Until(r.cfg.Until), func() {
+		due.Store(true)
+		r.fetcher.interrupt()
+	})
 	defer alarm.Stop()
-	for time.Now().Before(r.cfg.Until) {
+	for !due.Load() {
 		if err := r.step(ctx, consume); err != nil {
 			return err
 		}
@@ -197,14 +202,18 @@ func (r *reader) end(o PartitionOffsets) int64 {
 }
 
 // pickUpPartitions starts on partitions that were added after the read began.
-// All that they hold is new, whatever From says.
+// All that they hold is new, so none of it may be skipped.
 func (r *reader) pickUpPartitions(ctx context.Context) error {
 	if r.bounded || len(r.cfg.Partitions) > 0 {
 		return nil
 	}
+	from := AtOffset(0)
+	if r.cfg.From.kind == fromTime {
+		from = r.cfg.From
+	}
 	for topic, count := range r.started {
 		if route := r.fetcher.router.route(topic); len(route.leaders) > count {
-			if err := r.begin(ctx, route, nil, AtTime(r.cfg.From.time)); err != nil {
+			if err := r.begin(ctx, route, nil, from); err != nil {
 				return err
 			}
 		}

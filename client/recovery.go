@@ -63,7 +63,7 @@ func (q *sendQueue) recover(now time.Time) {
 	code := codeOf(verdict)
 	outOfStep := code == pb.ErrorCode_ERROR_CODE_OUT_OF_ORDER_SEQUENCE || code == pb.ErrorCode_ERROR_CODE_UNKNOWN_PRODUCER
 	switch {
-	case verdict == nil:
+	case verdict == nil, q.producer.halted != nil: // nothing to act on, or expire will
 	case head.doubt && !q.idempotent():
 		q.fail(head, verdict)
 	case transient(verdict), notFound(verdict), outOfStep && !head.sentFirst, head.doubt && errors.Is(verdict, ErrDiskFull):

@@ -1,0 +1,127 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+func TestBadSettingsAreRefused(t *testing.T) {
+	for _, address := range []string{"", "localhost", "localhost:", "localhost:0", "localhost:70000", "http://localhost:7420"} {
+		if _, err := New(Config{Brokers: []string{address}}); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), `"`+address+`"`) {
+			t.Errorf("address %q: %v", address, err)
+		}
+	}
+	c := newFakeCluster(t, 1, 1).client(t, 0)
+	for _, cfg := range []ProducerConfig{{Acks: 9}, {Compression: "zip"}, {Linger: -1}, {BufferBytes: -1}} {
+		if _, err := c.NewProducer(cfg); !errors.Is(err, ErrInvalid) {
+			t.Errorf("%+v: %v", cfg, err)
+		}
+	}
+	for _, cfg := range []ReadConfig{
+		{}, {Topic: "t", From: AtOffset(-1)}, {Topic: "t", From: Last(-1)}, {Topic: "t", Reset: ResetLatest},
+		{Topic: "t", Group: "g", Clock: EventClock, Until: time.Now()},
+	} {
+		if _, err := readValues(t, c, cfg); !errors.Is(err, ErrInvalid) {
+			t.Errorf("%+v: %v", cfg, err)
+		}
+	}
+}
+
+// silentAddress accepts connections and never speaks, like a paused process.
+func silentAddress(t *testing.T) (string, net.Listener) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { listener.Close() })
+	return listener.Addr().String(), listener
+}
+
+func TestNoReachableBrokerIsAnErrorThatNamesEachAddress(t *testing.T) {
+	silent, _ := silentAddress(t)
+	closed, listener := silentAddress(t)
+	listener.Close()
+	c, err := New(Config{Brokers: []string{closed, silent}, Timeout: 500 * time.Millisecond})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	_, err = c.CreateTopic(testContext(t), TopicSpec{Name: "t"})
+	if !errors.Is(err, ErrNoBroker) || !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrOutcomeUnknown) ||
+		!strings.Contains(err.Error(), closed+" (connection refused)") || !strings.Contains(err.Error(), silent+" (no answer)") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestACallPassesOverASilentBroker(t *testing.T) {
+	f := newFakeCluster(t, 1, 1)
+	silent, _ := silentAddress(t)
+	c, err := New(Config{Brokers: []string{silent, f.addresses[0]}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	if _, err := c.ListTopics(testContext(t)); err != nil {
+		t.Fatal(err)
+	}
+	if order := c.brokers.order(false); order[0] != f.addresses[0] {
+		t.Errorf("the next call would ask %v", order)
+	}
+}
+
+func failOnce[Req any](f *fakeCluster, code pb.ErrorCode) {
+	f.do(func() {
+		f.unaryFault = func(req any) *pb.Error {
+			if _, ok := req.(Req); !ok {
+				return nil
+			}
+			f.unaryFault = nil
+			return &pb.Error{Code: code}
+		}
+	})
+}
+
+func TestARetriedCreateFindsItsOwnTopic(t *testing.T) {
+	f := newFakeCluster(t, 1, 1)
+	c := f.client(t, 0)
+	failOnce[*pb.CreateTopicRequest](f, outcomeUnknown)
+	if _, err := c.CreateTopic(testContext(t), TopicSpec{Name: "new"}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := c.CreateTopic(testContext(t), TopicSpec{Name: "new"}); !errors.Is(err, ErrTopicExists) {
+		t.Fatalf("a second create: %v", err)
+	}
+}
+
+func TestAWriteThatWasSentAndNotAnsweredHasAnUnknownOutcome(t *testing.T) {
+	f := newFakeCluster(t, 1, 1)
+	c := f.client(t, 0)
+	if _, err := c.ListTopics(testContext(t)); err != nil {
+		t.Fatal(err)
+	}
+	f.do(func() { f.paused[1] = true })
+	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	if _, err := c.CreateTopic(ctx, TopicSpec{Name: "new"}); !errors.Is(err, ErrOutcomeUnknown) || !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestOnlyTheMetadataCanSayThatATopicIsUnknown(t *testing.T) {
+	f := newFakeCluster(t, 1, 1)
+	c := f.client(t, 0)
+	failOnce[*pb.ListOffsetsRequest](f, unknownTopic)
+	if _, err := c.ListOffsets(testContext(t), OffsetQuery{Topic: "t"}); err != nil {
+		t.Fatal(err)
+	}
+	failOnce[*pb.ListOffsetsRequest](f, unknownTopic)
+	if _, err := c.ListOffsets(testContext(t), OffsetQuery{Topic: "other"}); !errors.Is(err, ErrUnknownTopic) {
+		t.Fatalf("got %v", err)
+	}
+}
