@@ -1,0 +1,84 @@
+// Package brokercmd is the command line of the broker program.
+package brokercmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millpond-log/millpond/broker"
+)
+
+// softMemoryLimitBytes makes the collector work harder before a busy node grows
+// large. The node's queues are bounded well below it.
+const softMemoryLimitBytes = 200 << 20
+
+// Node is the part of *broker.Node that the commands use.
+type Node interface {
+	Done() <-chan struct{}
+	Err() error
+	Close() error
+}
+
+// StartFunc starts a node. It calls broker.Start, unless a test binary wants a
+// node with faults built in.
+type StartFunc func(broker.Config) (Node, error)
+
+// Main runs the process's command line and returns its exit code: 0 on
+// success, 1 on failure, 2 on misuse.
+func Main(start StartFunc) int {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(softMemoryLimitBytes)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// The first signal stops in good order; the second has its default effect.
+	context.AfterFunc(ctx, stop)
+	return run(ctx, start, os.Args[1:], os.Stdout, os.Stderr)
+}
+
+func run(ctx context.Context, start StartFunc, args []string, stdout, stderr io.Writer) int {
+	root := &cobra.Command{
+		Use:               "broker",
+		Short:             "Run Millpond, a partitioned, replicated log",
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		RunE: func(*cobra.Command, []string) error {
+			return errors.New("name a command: 'local' runs a cluster on this machine, 'serve' runs one node")
+		},
+	}
+	root.AddCommand(newLocalCommand(), newServeCommand(start))
+	root.SetArgs(append([]string{}, args...)) // Given nil, cobra reads os.Args.
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintf(stderr, "broker: %v\n", err)
+	if _, ok := errors.AsType[failure](err); ok {
+		return 1
+	}
+	fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+	return 2
+}
+
+// A failure happened while carrying out a valid command line. Any other error,
+// cobra's included, is misuse.
+type failure struct{ error }
+
+func failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure{err}
+}

@@ -1,0 +1,162 @@
+package brokercmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/millpond-log/millpond/broker"
+)
+
+const (
+	defaultDir = "./millpond-data"
+
+	// exitWithStdinFlag ties a node to the process that holds the other end of
+	// its standard input. The kernel closes that end however the holder dies.
+	exitWithStdinFlag = "exit-with-stdin"
+)
+
+const serveHelp = `Run one node until SIGTERM or Ctrl-C, which hand its leaderships over first.
+
+With no flags it is a cluster of one on 127.0.0.1:7420. Nodes started with the
+same --peers found a cluster once all of them are up, and the same command line
+restarts a member.
+
+Each setting comes from the first of: its flag, its variable (--log-level is
+MILLPOND_LOG_LEVEL), and the --config file, which holds lines such as
+
+  # A comment.
+  log-level = debug`
+
+const serveExample = `  broker serve
+  broker serve --id 1 --dir /var/lib/millpond --peers 1=host1:7420,2=host2:7420,3=host3:7420`
+
+type serveCommand struct {
+	start         StartFunc
+	node          broker.Config
+	configFile    string
+	level         slog.Level
+	pprofListen   string
+	exitWithStdin bool
+}
+
+func newServeCommand(start StartFunc) *cobra.Command {
+	s := &serveCommand{start: start}
+	cmd := &cobra.Command{
+		Use:     "serve",
+		Short:   "Run one node",
+		Long:    serveHelp,
+		Example: serveExample,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := s.resolve(cmd.Flags()); err != nil {
+				return err
+			}
+			return failed(s.run(cmd.Context(), cmd.ErrOrStderr()))
+		},
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.Var((*nodeID)(&s.node.ID), "id", "this node's id (default: the one in --dir, or 1)")
+	f.StringVar(&s.node.Dir, "dir", defaultDir, "keep the data in `DIR`")
+	f.Var((*address)(&s.node.Listen), "listen", "where to serve clients and brokers (default: this node's entry in --peers, or 127.0.0.1:7420)")
+	f.Var((*address)(&s.node.Advertise), "advertise", "the address that others dial (default: this node's entry in --peers, or --listen)")
+	f.Var((*addressesByID)(&s.node.Peers), "peers", "the nodes that found the cluster, this one included")
+	f.Var((*address)(&s.node.Join), "join", "join the running cluster that this member belongs to")
+	f.StringVar(&s.node.Rack, "rack", "", "the `NAME` of this node's failure domain")
+	f.Var((*addressesByID)(&s.node.Routes), "route", "dial these nodes here, not where they advertise")
+	f.StringVar(&s.configFile, "config", "", "read settings from `FILE`")
+	f.Var((*logLevel)(&s.level), "log-level", "debug, info, warn or error")
+	f.Var((*address)(&s.pprofListen), "pprof-listen", "serve Go profiles here, without authentication (default: off)")
+	f.BoolVar(&s.exitWithStdin, exitWithStdinFlag, false, "stop when standard input closes")
+	f.Lookup(exitWithStdinFlag).Hidden = true
+	return cmd
+}
+
+// resolve fills in what the command line left out, and refuses settings that contradict each other.
+func (s *serveCommand) resolve(flags *pflag.FlagSet) error {
+	if err := applyEnv(flags); err != nil {
+		return err
+	}
+	if s.configFile != "" {
+		if err := applyFile(flags, s.configFile); err != nil {
+			return err
+		}
+	}
+	_, listed := s.node.Peers[s.node.ID]
+	switch {
+	case s.node.Dir == "":
+		return errors.New("--dir is empty; name a directory")
+	case len(s.node.Peers) > 0 && s.node.Join != "":
+		return errors.New("--peers founds a cluster and --join enters a running one; give only one of them")
+	case len(s.node.Peers) > 0 && s.node.ID != 0 && !listed:
+		return fmt.Errorf("--peers does not list this node, %d; add it, or correct --id", s.node.ID)
+	}
+	return nil
+}
+
+func (s *serveCommand) run(ctx context.Context, logTo io.Writer) error {
+	logger := slog.New(slog.NewTextHandler(logTo, &slog.HandlerOptions{Level: s.level}))
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if s.exitWithStdin {
+		// A read of stdin cannot be interrupted, so this goroutine ends with the process.
+		go func() {
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			cancel()
+		}()
+	}
+	if s.pprofListen != "" {
+		server, err := serveProfiles(s.pprofListen, logger)
+		if err != nil {
+			return err
+		}
+		defer server.Close()
+	}
+
+	s.node.Logger = logger
+	node, err := s.start(s.node)
+	if err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		logger.Info("stopping")
+		return node.Close()
+	case <-node.Done():
+		cause := node.Err()
+		if err := node.Close(); err != nil && !errors.Is(err, cause) {
+			logger.Error("closing the failed node", "error", err)
+		}
+		return cause
+	}
+}
+
+func serveProfiles(addr string, logger *slog.Logger) (*http.Server, error) {
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return nil, fmt.Errorf("--pprof-listen: %w", err)
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			logger.Error("the profile server stopped", "error", err)
+		}
+	}()
+	logger.Info("serving profiles", "url", fmt.Sprintf("http://%s/debug/pprof/", listener.Addr()))
+	return server, nil
+}

@@ -1,0 +1,98 @@
+package brokercmd
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/millpond-log/millpond/internal/spelling"
+)
+
+const envPrefix = "MILLPOND_"
+
+// settable lists the flags that the environment or a file may set.
+func settable(flags *pflag.FlagSet) []string {
+	var names []string
+	flags.VisitAll(func(f *pflag.Flag) {
+		if !f.Hidden && f.Name != "help" {
+			names = append(names, f.Name)
+		}
+	})
+	return names
+}
+
+// applyEnv sets each flag that is not on the command line from its variable:
+// --log-level from MILLPOND_LOG_LEVEL. An empty variable counts as unset.
+func applyEnv(flags *pflag.FlagSet) error {
+	for _, name := range settable(flags) {
+		variable := envPrefix + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		value := os.Getenv(variable)
+		if value == "" || flags.Changed(name) {
+			continue
+		}
+		if err := flags.Set(name, value); err != nil {
+			return fmt.Errorf("%s: %w", variable, err)
+		}
+	}
+	return nil
+}
+
+// applyFile sets each flag that is still unset from a file of "key = value" lines.
+func applyFile(flags *pflag.FlagSet, path string) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return fmt.Errorf("read the config file: %w", err)
+	}
+	text := strings.TrimPrefix(string(data), "\ufeff")
+	if strings.ContainsRune(text, 0) {
+		return fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
+	}
+	known := slices.DeleteFunc(settable(flags), func(name string) bool { return name == "config" })
+	seen := make(map[string]bool)
+	for i, line := range strings.Split(text, "\n") {
+		line = strings.TrimSpace(line)
+		if line == "" || strings.HasPrefix(line, "#") {
+			continue
+		}
+		key, value, err := parseSetting(line)
+		switch {
+		case err != nil:
+		case !slices.Contains(known, key):
+			err = fmt.Errorf("unknown key %q; the nearest is %q", key, spelling.Nearest(key, known))
+		case seen[key]:
+			err = fmt.Errorf("%q is set twice", key)
+		case !flags.Changed(key):
+			err = flags.Set(key, value)
+		}
+		if err != nil {
+			return fmt.Errorf("%s:%d: %w", path, i+1, err)
+		}
+		seen[key] = true
+	}
+	return nil
+}
+
+func parseSetting(line string) (key, value string, err error) {
+	key, value, ok := strings.Cut(line, "=")
+	if !ok {
+		return "", "", fmt.Errorf("want 'key = value', got %q", line)
+	}
+	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+	if strings.HasPrefix(value, `"`) {
+		unquoted, err := strconv.Unquote(value)
+		if err != nil {
+			return "", "", fmt.Errorf("the value of %q is not one quoted string: %s", key, value)
+		}
+		return key, unquoted, nil
+	}
+	// Guessing wrong here could put the data in a directory named after a comment.
+	if strings.Contains(value, "#") {
+		return "", "", errors.New("a comment needs a line of its own, and a value with '#' needs double quotes")
+	}
+	return key, value, nil
+}
