@@ -94,7 +94,7 @@ func TestAFailedWriteDoesNotCutOffASyncInFlight(t *testing.T) {
 		runtime.Gosched()
 	}
 	close(release)
-	<-synced
+	wantError(t, <-synced, syscall.EIO)
 	if wantError(t, <-appended, syscall.EIO); f.Synced() != 3 {
 		t.Errorf("Synced = %d", f.Synced())
 	}

@@ -58,7 +58,7 @@ func (m *model) activeBytes() (size int64) {
 }
 
 // world applies each operation to a log and to its model. An operation returns
-// an error only if the power was cut; then recover checks what is left.
+// an error only after a power cut or a kill; then recover checks what is left.
 type world struct {
 	t            failer
 	path         string
@@ -88,7 +88,7 @@ func (w *world) step(expect func(*model), do func() error) error {
 	err := do()
 	if err == nil {
 		w.before = w.after.clone()
-	} else if !w.disk.IsCut() {
+	} else if !w.disk.IsCut() && !errors.Is(err, errKilled) {
 		w.t.Fatalf("%v", err)
 	}
 	return err
@@ -212,18 +212,50 @@ func (w *world) restart() error {
 // abandon closes the log's descriptors without any other I/O.
 func (l *Log) abandon() {
 	l.mu.Lock()
+	l.failLocked(errKilled)
 	l.releaseUnsyncedLocked()
 	l.mu.Unlock()
 	l.forgetFiles(l.id)
 }
 
-// recover cuts the power if it is still on, boots, and checks that everything
-// synced has survived and that nothing was invented.
+var errKilled = errors.New("the process was killed")
+
+// killAtCall stops all I/O from the nth call on, and loses nothing. It lets a
+// sync pass, because failing one would lose data.
+func (w *world) killAtCall(n int) {
+	w.disk.FailWhen(func(op faultfs.Op, _ string) error {
+		if n--; n > 0 || op == faultfs.OpSync {
+			return nil
+		}
+		return errKilled
+	})
+}
+
+func (w *world) recoverFromKill() {
+	w.t.Helper()
+	if w.log != nil {
+		w.log.abandon()
+		w.log = nil
+	}
+	w.disk.FailWhen(nil)
+	w.pool = NewPool(w.config)
+	if w.reopen(); w.lossPending {
+		w.t.Fatalf("a kill was reported as a loss")
+	}
+}
+
+// recover cuts the power if it is still on, and boots.
 func (w *world) recover(seed uint64) {
 	w.t.Helper()
 	must(w.t, w.disk.PowerCut())
 	w.close()
 	w.boot(seed)
+	w.reopen()
+}
+
+// reopen checks that everything synced has survived and nothing was invented.
+func (w *world) reopen() {
+	w.t.Helper()
 	w.term++
 	report, inspectErr := Inspect(vfs.OS, w.path)
 	l, recovery, err := w.pool.Open(w.path)

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/millpond-log/millpond/internal/vfs/faultfs"
 )
 
 // On a failure rapid prints its seed, and the shortest history that shows it.
@@ -99,7 +101,7 @@ func (l labelled) Fatalf(format string, args ...any) {
 	l.T.Fatalf(l.label+": "+format, args...)
 }
 
-func TestPowerCutAtEveryStepKeepsWhatWasSynced(t *testing.T) {
+func TestAPowerCutOrKillAtEveryStepKeepsWhatWasSynced(t *testing.T) {
 	// Each operation starts from entries 11 to 20 in the segments 11, 14, 17
 	// and 20, with the first two checkpointed and entry 20 not synced.
 	prepare := func(w *world) {
@@ -125,14 +127,21 @@ func TestPowerCutAtEveryStepKeepsWhatWasSynced(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "logs", "log")
 			for call, finished := 1, false; !finished; call++ {
-				for i := range 6 {
+				for i := range 12 {
 					seed := uint64(100*call + i)
 					w := &world{t: labelled{t, fmt.Sprintf("call %d, seed %d", call, seed)}, path: path, segmentBytes: 2500}
 					w.boot(seed)
 					prepare(w)
-					w.disk.PowerCutAtCall(call)
-					finished = operation(w) == nil
-					w.recoverAndGoOn(seed)
+					if i%3 == 0 {
+						w.killAtCall(call)
+						_ = operation(w)
+						w.recoverFromKill()
+					} else {
+						w.disk.PowerCutAtCall(call)
+						finished = operation(w) == nil
+						w.recover(seed)
+					}
+					w.goOn(seed)
 					must(t, os.RemoveAll(filepath.Dir(path)))
 				}
 			}
@@ -140,12 +149,31 @@ func TestPowerCutAtEveryStepKeepsWhatWasSynced(t *testing.T) {
 	}
 }
 
-// recoverAndGoOn also checks that what was recovered takes writes and keeps them.
-func (w *world) recoverAndGoOn(seed uint64) {
-	if w.recover(seed); w.log == nil {
+// goOn checks that what was recovered takes writes and keeps them.
+func (w *world) goOn(seed uint64) {
+	if w.log == nil {
 		must(w.t, w.create(5))
 	}
 	must(w.t, w.append(100), w.sync(maxIndex))
 	w.recover(seed)
 	w.close()
+}
+
+func TestAnInterruptedRemoveNeverLeavesAShorterLog(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "log")
+	for seed := range uint64(150) {
+		w := &world{t: labelled{t, fmt.Sprint("seed ", seed)}, path: path, segmentBytes: 1}
+		w.boot(seed)
+		must(w.t, w.create(0), w.append(1, 1, 1), w.sync(3))
+		// All is removed by then, and the least of it is durable.
+		w.disk.FailWhen(func(op faultfs.Op, synced string) error {
+			if op == faultfs.OpSyncDir && synced == filepath.Dir(path) {
+				return w.disk.PowerCut()
+			}
+			return nil
+		})
+		wantError(w.t, w.remove(), faultfs.ErrPowerCut)
+		w.recover(seed)
+		w.close()
+	}
 }

@@ -1,7 +1,6 @@
 package faultfs
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -264,7 +263,7 @@ func TestOnlyChosenCallsFail(t *testing.T) {
 		t.Errorf("write = %v", err)
 	}
 	b.ok(bad.Sync(), write(good, 0, "123"))
-	if data, _ := os.ReadFile(b.path("bad")); !bytes.HasPrefix([]byte("123"), data) {
+	if data, _ := os.ReadFile(b.path("bad")); !slices.Contains([]string{"", "1", "12", "123"}, string(data)) {
 		t.Errorf("the failed write left %q", data)
 	}
 }
