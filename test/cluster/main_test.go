@@ -1,0 +1,190 @@
+package cluster_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/test/cluster"
+)
+
+// patience bounds every wait. It is long because no test here judges speed.
+const patience = time.Minute
+
+// roles are the child processes that tests start by running this binary again.
+var roles = map[string]func(ctx context.Context, args []string) error{
+	"doomed-parent":   runDoomedParent,
+	"doomed-consumer": runDoomedConsumer,
+}
+
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && roles[os.Args[1]] != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		err := roles[os.Args[1]](ctx, os.Args[2:])
+		cancel()
+		fmt.Fprintln(os.Stderr, "ended before it was killed:", err)
+		os.Exit(1)
+	}
+	m.Run()
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// eventually calls attempt until it succeeds.
+func eventually(t *testing.T, what string, attempt func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+		err := attempt()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s: %v", what, err)
+		}
+	}
+}
+
+func program(t *testing.T, pkg string) string {
+	t.Helper()
+	path, err := cluster.Build(pkg)
+	check(t, err)
+	return path
+}
+
+func tempDir(t *testing.T) string {
+	t.Helper()
+	dir, err := cluster.TempDir()
+	check(t, err)
+	return dir
+}
+
+func reservePorts(t *testing.T, n int) *cluster.Ports {
+	t.Helper()
+	ports, err := cluster.ReservePorts(n)
+	check(t, err)
+	t.Cleanup(ports.Release)
+	return ports
+}
+
+// A child is a process whose output can be read while it runs.
+type child struct {
+	*cluster.Process
+	cmd            *exec.Cmd
+	stdout, stderr transcript
+}
+
+func spawn(t *testing.T, cmd *exec.Cmd) *child {
+	t.Helper()
+	c := &child{cmd: cmd}
+	cmd.Stdout, cmd.Stderr = &c.stdout, &c.stderr
+	var err error
+	c.Process, err = cluster.StartProcess(cmd)
+	check(t, err)
+	c.stdout.done, c.stderr.done = c.Done(), c.Done()
+	t.Cleanup(func() {
+		c.Kill()
+		if text := c.stderr.String(); t.Failed() && text != "" {
+			t.Logf("stderr of %q:\n%s", cmd.Args[1:], text)
+		}
+	})
+	return c
+}
+
+func (c *child) wantExit(t *testing.T, code int) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	if err := c.Wait(ctx); c.cmd.ProcessState.ExitCode() != code {
+		t.Fatalf("%q ended with %v, want exit code %d", c.cmd.Args[1:], err, code)
+	}
+}
+
+// terminate sends SIGTERM and expects a clean exit.
+func (c *child) terminate(t *testing.T) {
+	t.Helper()
+	check(t, c.cmd.Process.Signal(syscall.SIGTERM))
+	c.wantExit(t, 0)
+}
+
+type transcript struct {
+	done <-chan struct{}
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (tr *transcript) Write(p []byte) (int, error) {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	return tr.text.Write(p)
+}
+
+func (tr *transcript) String() string {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	return tr.text.String()
+}
+
+// await waits for output that matches pattern, and returns the submatches.
+func (tr *transcript) await(t *testing.T, pattern string) []string {
+	t.Helper()
+	re := regexp.MustCompile(pattern)
+	var match []string
+	eventually(t, "output that matches "+pattern, func() error {
+		ended := false
+		select {
+		case <-tr.done:
+			ended = true
+		default:
+		}
+		if match = re.FindStringSubmatch(tr.String()); match != nil || ended {
+			return nil
+		}
+		return fmt.Errorf("got %q", tr)
+	})
+	if match == nil {
+		t.Fatalf("the process ended, and nothing in %q matches %s", tr, pattern)
+	}
+	return match[1:]
+}
+
+func atois(t *testing.T, words []string) []int {
+	t.Helper()
+	numbers := make([]int, len(words))
+	for i, word := range words {
+		var err error
+		numbers[i], err = strconv.Atoi(word)
+		check(t, err)
+	}
+	return numbers
+}
+
+func awaitGone(t *testing.T, pids ...int) {
+	t.Helper()
+	eventually(t, "processes to end", func() error {
+		if i := slices.IndexFunc(pids, alive); i >= 0 {
+			return fmt.Errorf("process %d is still there", pids[i])
+		}
+		return nil
+	})
+}
+
+// alive does not count zombies: in a container, nobody may ever reap an orphan.
+func alive(pid int) bool {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return syscall.Kill(pid, 0) == nil && !strings.Contains(string(stat), ") Z ")
+}
