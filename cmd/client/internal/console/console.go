@@ -29,6 +29,7 @@ type Console struct {
 	Out, Err io.Writer
 
 	InIsTerminal, OutIsTerminal, ErrIsTerminal bool
+	OutIsFile                                  bool
 
 	mu    sync.Mutex // orders writes to Err
 	drawn bool       // a progress line is on the screen
@@ -37,9 +38,10 @@ type Console struct {
 // System returns the streams of this process.
 func System() *Console {
 	isTerminal := func(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+	out, err := os.Stdout.Stat()
 	return &Console{
 		In: os.Stdin, InIsTerminal: isTerminal(os.Stdin),
-		Out: os.Stdout, OutIsTerminal: isTerminal(os.Stdout),
+		Out: os.Stdout, OutIsTerminal: isTerminal(os.Stdout), OutIsFile: err == nil && out.Mode().IsRegular(),
 		Err: os.Stderr, ErrIsTerminal: isTerminal(os.Stderr),
 	}
 }

@@ -26,11 +26,11 @@ var (
 func ParseTime(text string, now time.Time) (time.Time, error) {
 	trimmed := strings.TrimSpace(text)
 	if yearLastDate.MatchString(trimmed) {
-		return time.Time{}, fmt.Errorf("%q is ambiguous: the day or the month could come first; write %s", text, timeForms)
+		return time.Time{}, fmt.Errorf("%.80q is ambiguous: the day or the month could come first; write %s", text, timeForms)
 	}
 	t, ok := parseTime(trimmed, now)
 	if !ok {
-		return time.Time{}, fmt.Errorf("%q is not a time; write %s", text, timeForms)
+		return time.Time{}, fmt.Errorf("%.80q is not a time; write %s", text, timeForms)
 	}
 	return t.Add(time.Millisecond - 1).Truncate(time.Millisecond).UTC(), nil
 }

@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+)
+
+type clusterStatus struct{ noFlags }
+
+func (clusterStatus) run(ctx context.Context, e *env, _ []string) error {
+	stop := e.waiting()
+	status, err := e.client.ClusterStatus(ctx)
+	stop()
+	if err != nil {
+		return err
+	}
+	r := clusterDetail{
+		ClusterID: status.ClusterID, Healthy: status.Healthy, MetadataLeader: status.MetadataLeader, Brokers: []brokerDetail{},
+		Problems: append([]string{}, status.Problems...), Warnings: append([]string{}, status.Warnings...),
+	}
+	for _, b := range status.Brokers {
+		r.Brokers = append(r.Brokers, brokerDetail(b))
+	}
+	err = e.print(r)
+	for _, warning := range r.Warnings {
+		e.Notef("warning: %s", warning)
+	}
+	return err
+}
+
+type clusterDetail struct {
+	ClusterID      string         `json:"cluster_id"`
+	Healthy        bool           `json:"healthy"`
+	MetadataLeader int32          `json:"metadata_leader"`
+	Brokers        []brokerDetail `json:"brokers"`
+	Problems       []string       `json:"problems"`
+	Warnings       []string       `json:"warnings"`
+}
+
+type brokerDetail struct {
+	ID      int32  `json:"id"`
+	Address string `json:"address"`
+	Rack    string `json:"rack"`
+	Alive   bool   `json:"alive"`
+}
+
+func (r clusterDetail) writeText(w io.Writer) {
+	if r.Healthy {
+		fmt.Fprintf(w, "Cluster %s is healthy.\n", r.ClusterID)
+	} else {
+		fmt.Fprintf(w, "Cluster %s is not healthy:\n", r.ClusterID)
+	}
+	for _, problem := range r.Problems {
+		fmt.Fprintf(w, "  %s\n", problem)
+	}
+	fmt.Fprintln(w, "\nBROKER\tADDRESS\tRACK\tSTATE")
+	for _, b := range r.Brokers {
+		state := "down"
+		if b.Alive {
+			state = "alive"
+		}
+		if b.ID == r.MetadataLeader {
+			state += ", leads the metadata"
+		}
+		fmt.Fprintf(w, "%d\t%s\t%s\t%s\n", b.ID, b.Address, printable(cmp.Or(b.Rack, "-")), state)
+	}
+}

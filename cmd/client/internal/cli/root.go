@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// command is a struct that holds its own flags.
+type command interface {
+	bind(*pflag.FlagSet)
+	run(ctx context.Context, e *env, args []string) error
+}
+
+// noFlags is embedded by the commands that have none.
+type noFlags struct{}
+
+func (noFlags) bind(*pflag.FlagSet) {}
+
+func newRoot(e *env, defaultBrokers string) *cobra.Command {
+	root := parent("client", "Write, read and administer the topics of a Millpond cluster",
+		parent("topic", "Manage topics",
+			e.leaf("create NAME", "Create a topic", &topicCreate{}),
+			e.leaf("list", "List the topics", topicList{}),
+			e.leaf("describe NAME", "Show a topic's settings, replicas and offsets", topicDescribe{}),
+			e.leaf("alter NAME", "Change a topic", &topicAlter{}),
+			e.leaf("delete NAME", "Delete a topic and its records", &topicDelete{}),
+			e.leaf("trim NAME", "Delete a topic's oldest records", &topicTrim{}),
+		),
+		e.leaf("produce TOPIC [FILE...]", "Send each line of the files, or of standard input, as a record", &produce{}),
+		e.leaf("consume TOPIC...", "Print records, one value on each line", &consume{}),
+		parent("group", "Manage consumer groups",
+			e.leaf("list", "List the groups", groupList{}),
+			e.leaf("describe NAME", "Show a group's offsets and lag", groupDescribe{}),
+			e.leaf("seek NAME", "Move a group's offsets in a topic", &groupSeek{}),
+			e.leaf("delete NAME", "Delete a group and its offsets", &groupDelete{}),
+		),
+		parent("cluster", "Inspect the cluster",
+			e.leaf("status", "Show the brokers and the health of the replicas", clusterStatus{}),
+		),
+		parent("bench", "Measure throughput and latency",
+			e.leaf("produce TOPIC", "Write random records as fast as possible", &benchWrite{}),
+			e.leaf("consume TOPIC", "Read a topic from its start as fast as possible", &benchRead{}),
+			e.leaf("latency TOPIC", "Time acknowledgements, one record at a time or at a fixed rate", &benchWrite{oneAtATime: true}),
+		),
+	)
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetOut(e.Out)
+	root.SetErr(e.Err)
+	flags := root.PersistentFlags()
+	flags.StringVarP(&e.brokers, "brokers", "b", cmp.Or(defaultBrokers, "127.0.0.1:7420"), "`HOST:PORT,...` of one or more brokers; also MILLPOND_BROKERS")
+	flags.BoolVar(&e.json, "json", false, "print JSON")
+	flags.DurationVar(&e.timeout, "timeout", 30*time.Second, "how long to keep trying each request")
+	return root
+}
+
+// parent groups commands. Cobra would answer a mistyped one with help and exit code 0.
+func parent(name, summary string, children ...*cobra.Command) *cobra.Command {
+	var names []string
+	for _, child := range children {
+		names = append(names, child.Name())
+	}
+	cmd := &cobra.Command{
+		Use: name, Short: summary, Args: cobra.ArbitraryArgs, DisableFlagsInUseLine: true,
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true}, // the command is the likelier mistake
+		RunE: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return misuse("name a command: %s", strings.Join(names, ", "))
+			}
+			return misuse("unknown command %q; the commands are %s", args[0], strings.Join(names, ", "))
+		},
+	}
+	cmd.AddCommand(children...)
+	return cmd
+}
+
+func (e *env) leaf(use, summary string, c command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: use, Short: summary, Args: argumentsOf(use),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := e.connect(); err != nil {
+				return err
+			}
+			defer e.client.Close()
+			return c.run(cmd.Context(), e, args)
+		},
+	}
+	cmd.Flags().SortFlags = false
+	c.bind(cmd.Flags())
+	return cmd
+}
+
+// argumentsOf checks arguments against a usage line such as "produce TOPIC [FILE...]".
+func argumentsOf(use string) cobra.PositionalArgs {
+	names := strings.Fields(use)[1:]
+	return func(_ *cobra.Command, args []string) error {
+		for i, name := range names {
+			if !strings.HasPrefix(name, "[") && (i >= len(args) || args[i] == "") {
+				return fmt.Errorf("%s is missing", strings.TrimSuffix(name, "..."))
+			}
+		}
+		if len(args) > len(names) && !strings.Contains(use, "...") {
+			return fmt.Errorf("unexpected argument %q", args[len(names)])
+		}
+		return nil
+	}
+}

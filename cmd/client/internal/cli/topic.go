@@ -1,0 +1,194 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/millpond-log/millpond/client"
+)
+
+// topicShape holds the flags that create and alter share.
+type topicShape struct {
+	partitions, replicas option[int32]
+	settings             pairs
+}
+
+func (s *topicShape) bind(flags *pflag.FlagSet) {
+	s.partitions.bind(flags, "partitions", "p", "`N` partitions; a new topic has 1", positiveCount)
+	s.replicas.bind(flags, "replicas", "r", "`N` copies of each; a new topic has 3, or 1 with fewer than three brokers", positiveCount)
+	flags.VarP(&s.settings, "config", "c", "a setting, such as retention.ms=86400000; repeatable")
+}
+
+func (s *topicShape) given() bool {
+	return s.partitions.given || s.replicas.given || len(s.settings) > 0
+}
+
+func (s *topicShape) config() map[string]string {
+	config := map[string]string{}
+	for _, setting := range s.settings {
+		config[setting.key] = setting.value
+	}
+	return config
+}
+
+func (s *topicShape) spec(name string) client.TopicSpec {
+	return client.TopicSpec{Name: name, Partitions: s.partitions.value, ReplicationFactor: s.replicas.value, Config: s.config()}
+}
+
+type topicCreate struct{ topicShape }
+
+func (c *topicCreate) run(ctx context.Context, e *env, args []string) error {
+	topic, err := await(ctx, e, e.client.CreateTopic, c.spec(args[0]))
+	if err != nil {
+		return err
+	}
+	return e.print(createdTopic{summarize(topic)})
+}
+
+type createdTopic struct{ topicSummary }
+
+func (r createdTopic) writeText(w io.Writer) {
+	fmt.Fprintf(w, "Created topic %q with %s.\n", r.Name, r.shape())
+	r.writePromises(w)
+}
+
+// topicSummary is a topic without its partitions.
+type topicSummary struct {
+	Name              string            `json:"name"`
+	ID                string            `json:"id"`
+	Config            map[string]string `json:"config"`
+	PartitionCount    int               `json:"partition_count"`
+	ReplicationFactor int               `json:"replication_factor"`
+	ToleratedFailures int               `json:"tolerated_failures"`
+	RetentionMs       int64             `json:"retention_ms"`
+	RetentionBytes    int64             `json:"retention_bytes"`
+}
+
+func summarize(t client.Topic) topicSummary {
+	s := topicSummary{
+		Name: t.Name, ID: t.ID, Config: map[string]string{}, PartitionCount: len(t.Partitions),
+		RetentionMs: t.RetentionMs, RetentionBytes: t.RetentionBytes,
+	}
+	maps.Copy(s.Config, t.Config)
+	for i, p := range t.Partitions {
+		if i == 0 || len(p.Replicas) < s.ReplicationFactor {
+			s.ReplicationFactor = len(p.Replicas)
+		}
+	}
+	s.ToleratedFailures = (s.ReplicationFactor - 1) / 2
+	return s
+}
+
+func (s topicSummary) shape() string {
+	return plural(s.PartitionCount, "partition") + " and " + plural(s.ReplicationFactor, "replica")
+}
+
+func (s topicSummary) writePromises(w io.Writer) {
+	fmt.Fprintf(w, "Its retention is %s.\n", s.retention())
+	fmt.Fprintf(w, "It tolerates %s.\n", plural(s.ToleratedFailures, "broker failure"))
+}
+
+func (s topicSummary) retention() string {
+	var limits []string
+	if s.RetentionMs >= 0 {
+		limits = append(limits, spellMilliseconds(s.RetentionMs))
+	}
+	if s.RetentionBytes >= 0 {
+		limits = append(limits, plural(s.RetentionBytes, "byte")+" per partition")
+	}
+	if len(limits) == 0 {
+		return "unlimited"
+	}
+	return strings.Join(limits, " or ")
+}
+
+// spellMilliseconds uses the largest unit that is exact, which shows up a value meant as seconds.
+func spellMilliseconds(ms int64) string {
+	for _, unit := range []choice[time.Duration]{{"day", 24 * time.Hour}, {"hour", time.Hour}, {"minute", time.Minute}, {"second", time.Second}} {
+		if size := unit.value.Milliseconds(); ms > 0 && ms%size == 0 {
+			return plural(ms/size, unit.name)
+		}
+	}
+	return plural(ms, "millisecond")
+}
+
+type topicList struct{ noFlags }
+
+func (topicList) run(ctx context.Context, e *env, _ []string) error {
+	stop := e.waiting()
+	topics, err := e.client.ListTopics(ctx)
+	stop()
+	if err != nil {
+		return err
+	}
+	list := topicSummaries{}
+	for _, t := range topics {
+		list = append(list, summarize(t))
+	}
+	return e.print(list)
+}
+
+type topicSummaries []topicSummary
+
+func (r topicSummaries) writeText(w io.Writer) {
+	fmt.Fprintln(w, "NAME\tPARTITIONS\tREPLICAS\tRETENTION")
+	for _, t := range r {
+		fmt.Fprintf(w, "%s\t%d\t%d\t%s\n", t.Name, t.PartitionCount, t.ReplicationFactor, t.retention())
+	}
+}
+
+type topicDescribe struct{ noFlags }
+
+func (topicDescribe) run(ctx context.Context, e *env, args []string) error {
+	topic, err := await(ctx, e, e.client.DescribeTopic, args[0])
+	if err != nil {
+		return err
+	}
+	r := topicDetail{topicSummary: summarize(topic)}
+	for _, p := range topic.Partitions {
+		p.InSync = append([]int32{}, p.InSync...) // [], never null
+		r.Partitions = append(r.Partitions, partitionDetail(p))
+	}
+	return e.print(r)
+}
+
+type topicDetail struct {
+	topicSummary
+	Partitions []partitionDetail `json:"partitions"`
+}
+
+type partitionDetail struct {
+	Partition   int32   `json:"partition"`
+	Leader      int32   `json:"leader"`
+	Replicas    []int32 `json:"replicas"`
+	InSync      []int32 `json:"in_sync"`
+	StartOffset int64   `json:"start_offset"`
+	EndOffset   int64   `json:"end_offset"`
+}
+
+func (r topicDetail) writeText(w io.Writer) {
+	fmt.Fprintf(w, "Topic %q (%s) has %s.\n", r.Name, r.ID, r.shape())
+	r.writePromises(w)
+	for _, key := range slices.Sorted(maps.Keys(r.Config)) {
+		fmt.Fprintf(w, "  %s=%s\n", key, printable(r.Config[key]))
+	}
+	fmt.Fprintln(w, "\nPARTITION\tLEADER\tREPLICAS\tIN SYNC\tSTART\tEND")
+	for _, p := range r.Partitions {
+		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\n", p.Partition, orDash(p.Leader, 0), joinIDs(p.Replicas), joinIDs(p.InSync),
+			orDash(p.StartOffset, -1), orDash(p.EndOffset, -1))
+	}
+}
+
+func joinIDs(ids []int32) string {
+	if len(ids) == 0 {
+		return "-"
+	}
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ",")
+}

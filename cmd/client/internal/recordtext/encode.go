@@ -1,0 +1,88 @@
+// Package recordtext converts records to and from the text that consume prints
+// and produce reads.
+package recordtext
+
+import (
+	"encoding/base64"
+	"fmt"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/millpond-log/millpond/client"
+)
+
+// Encoder appends the text of a record to dst.
+type Encoder func(dst []byte, r *client.Record) []byte
+
+// AppendValue writes the value and a newline.
+func AppendValue(dst []byte, r *client.Record) []byte {
+	return append(append(dst, r.Value...), '\n')
+}
+
+// AppendJSON writes one line from which ParseJSON recovers the record.
+func AppendJSON(dst []byte, r *client.Record) []byte {
+	dst = appendString(append(dst, `{"topic":`...), []byte(r.Topic))
+	dst = strconv.AppendInt(append(dst, `,"partition":`...), int64(r.Partition), 10)
+	dst = strconv.AppendInt(append(dst, `,"offset":`...), r.Offset, 10)
+	dst = appendPair(append(dst, ','), r.Key, r.Value)
+	dst = append(dst, `,"headers":[`...)
+	for i, h := range r.Headers {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = append(appendPair(append(dst, '{'), []byte(h.Key), h.Value), '}')
+	}
+	dst = appendTime(append(dst, `],"event_time":"`...), r.EventTime)
+	dst = appendTime(append(dst, `","append_time":"`...), r.AppendTime)
+	return append(dst, "\"}\n"...)
+}
+
+func appendPair(dst, key, value []byte) []byte {
+	return appendField(append(appendField(dst, "key", key), ','), "value", value)
+}
+
+func appendField(dst []byte, name string, data []byte) []byte {
+	dst = append(append(dst, '"'), name...)
+	switch {
+	case data == nil:
+		return append(dst, `":null`...)
+	case utf8.Valid(data):
+		return appendString(append(dst, `":`...), data)
+	default:
+		return append(base64.StdEncoding.AppendEncode(append(dst, `_base64":"`...), data), '"')
+	}
+}
+
+// appendString quotes valid UTF-8. It also escapes the three characters beyond
+// ASCII at which some tools split lines.
+func appendString(dst, text []byte) []byte {
+	dst = append(dst, '"')
+	plain := 0 // text[plain:i] needs no escape and has yet to be copied
+	for i, c := range string(text) {
+		if c >= ' ' && c != '"' && c != '\\' && c != '\u0085' && c != '\u2028' && c != '\u2029' {
+			continue
+		}
+		dst = append(dst, text[plain:i]...)
+		plain = i + utf8.RuneLen(c)
+		switch c {
+		case '"', '\\':
+			dst = append(dst, '\\', byte(c))
+		case '\n':
+			dst = append(dst, `\n`...)
+		case '\t':
+			dst = append(dst, `\t`...)
+		default:
+			dst = fmt.Appendf(dst, `\u%04x`, c)
+		}
+	}
+	return append(append(dst, text[plain:]...), '"')
+}
+
+// appendTime falls back on epoch milliseconds for a year that RFC 3339 cannot hold.
+func appendTime(dst []byte, t time.Time) []byte {
+	if t = t.UTC(); t.Year() < 0 || t.Year() > 9999 {
+		return strconv.AppendInt(append(dst, '@'), t.UnixMilli(), 10)
+	}
+	return t.AppendFormat(dst, "2006-01-02T15:04:05.000Z")
+}
