@@ -1,0 +1,75 @@
+// Package grpcapi is the gRPC front end: it turns calls and streams into calls on the service.
+package grpcapi
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/service"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// Source returns the node's service, or why there is none yet.
+type Source func() (*service.Service, error)
+
+type server struct {
+	api.UnimplementedBrokerServiceServer
+	source Source
+}
+
+// Register adds the client API to a gRPC server.
+func Register(registrar grpc.ServiceRegistrar, source Source) {
+	api.RegisterBrokerServiceServer(registrar, &server{source: source})
+}
+
+var statusCodes = map[fault.Code]codes.Code{
+	fault.Invalid:            codes.InvalidArgument,
+	fault.NotLeader:          codes.Unavailable,
+	fault.Unavailable:        codes.Unavailable,
+	fault.UnknownTopic:       codes.NotFound,
+	fault.UnknownPartition:   codes.NotFound,
+	fault.TopicExists:        codes.AlreadyExists,
+	fault.OutOfRange:         codes.OutOfRange,
+	fault.CorruptBatch:       codes.InvalidArgument,
+	fault.TooLarge:           codes.InvalidArgument,
+	fault.OutOfOrderSequence: codes.FailedPrecondition,
+	fault.UnknownProducer:    codes.FailedPrecondition,
+	fault.ProducerFenced:     codes.FailedPrecondition,
+	fault.UnknownGroup:       codes.NotFound,
+	fault.DiskFull:           codes.ResourceExhausted,
+	fault.DataDamaged:        codes.DataLoss,
+	fault.InvalidConfig:      codes.InvalidArgument,
+	fault.InvalidReplication: codes.InvalidArgument,
+}
+
+// toStatus gives err the nearest gRPC code, and puts the exact one in the details.
+func toStatus(err error) error {
+	wire := fault.ToProto(err)
+	code, ok := statusCodes[wire.GetCode()]
+	if !ok {
+		code = codes.Unknown
+	}
+	plain := status.New(code, wire.GetMessage())
+	if detailed, err := plain.WithDetails(wire); err == nil {
+		return detailed.Err()
+	}
+	return plain.Err()
+}
+
+func unary[Request, Response any](ctx context.Context, s *server, request *Request,
+	method func(*service.Service, context.Context, *Request) (*Response, error),
+) (*Response, error) {
+	svc, err := s.source()
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	response, err := method(svc, ctx, request)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	return response, nil
+}

@@ -1,0 +1,68 @@
+package grpcapi
+
+import (
+	"context"
+
+	"github.com/millpond-log/millpond/internal/service"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+func (s *server) Produce(ctx context.Context, r *api.ProduceRequest) (*api.ProduceResponse, error) {
+	return unary(ctx, s, r, (*service.Service).Produce)
+}
+
+func (s *server) Fetch(ctx context.Context, r *api.FetchRequest) (*api.FetchResponse, error) {
+	return unary(ctx, s, r, (*service.Service).Fetch)
+}
+
+func (s *server) ListOffsets(ctx context.Context, r *api.ListOffsetsRequest) (*api.ListOffsetsResponse, error) {
+	return unary(ctx, s, r, (*service.Service).ListOffsets)
+}
+
+func (s *server) Metadata(ctx context.Context, r *api.MetadataRequest) (*api.MetadataResponse, error) {
+	return unary(ctx, s, r, (*service.Service).Describe)
+}
+
+func (s *server) CreateTopic(ctx context.Context, r *api.CreateTopicRequest) (*api.CreateTopicResponse, error) {
+	return unary(ctx, s, r, (*service.Service).CreateTopic)
+}
+
+func (s *server) AlterTopic(ctx context.Context, r *api.AlterTopicRequest) (*api.AlterTopicResponse, error) {
+	return unary(ctx, s, r, (*service.Service).AlterTopic)
+}
+
+func (s *server) DeleteTopic(ctx context.Context, r *api.DeleteTopicRequest) (*api.DeleteTopicResponse, error) {
+	return unary(ctx, s, r, (*service.Service).DeleteTopic)
+}
+
+func (s *server) TrimPartition(ctx context.Context, r *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {
+	return unary(ctx, s, r, (*service.Service).TrimPartition)
+}
+
+func (s *server) ClusterStatus(ctx context.Context, r *api.ClusterStatusRequest) (*api.ClusterStatusResponse, error) {
+	return unary(ctx, s, r, (*service.Service).ClusterStatus)
+}
+
+func (s *server) CommitOffsets(ctx context.Context, r *api.CommitOffsetsRequest) (*api.CommitOffsetsResponse, error) {
+	return unary(ctx, s, r, (*service.Service).CommitOffsets)
+}
+
+func (s *server) FetchOffsets(ctx context.Context, r *api.FetchOffsetsRequest) (*api.FetchOffsetsResponse, error) {
+	return unary(ctx, s, r, (*service.Service).FetchOffsets)
+}
+
+func (s *server) SeekGroup(ctx context.Context, r *api.SeekGroupRequest) (*api.SeekGroupResponse, error) {
+	return unary(ctx, s, r, (*service.Service).SeekGroup)
+}
+
+func (s *server) ListGroups(ctx context.Context, r *api.ListGroupsRequest) (*api.ListGroupsResponse, error) {
+	return unary(ctx, s, r, (*service.Service).ListGroups)
+}
+
+func (s *server) DescribeGroup(ctx context.Context, r *api.DescribeGroupRequest) (*api.DescribeGroupResponse, error) {
+	return unary(ctx, s, r, (*service.Service).DescribeGroup)
+}
+
+func (s *server) DeleteGroup(ctx context.Context, r *api.DeleteGroupRequest) (*api.DeleteGroupResponse, error) {
+	return unary(ctx, s, r, (*service.Service).DeleteGroup)
+}

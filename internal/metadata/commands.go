@@ -1,0 +1,195 @@
+package metadata
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const (
+	maxPartitions        = 10_000
+	maxClusterPartitions = 100_000
+	maxReplicas          = 7
+	maxNameLength        = 249
+	// A broker that sleeps through more deletes than this keeps the oldest ones' data.
+	maxDeletedTopics = 10_000
+)
+
+// edit is a state being changed. Its slices are its own, but their elements are
+// shared with older views until they are cloned.
+type edit struct {
+	*statepb.MetadataState
+	before *View
+}
+
+// With returns the view after a command at the given index, or why it is refused.
+func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, error) {
+	e := edit{before: v, MetadataState: &statepb.MetadataState{
+		Version: stateVersion, Index: index, Coordinators: v.state.GetCoordinators(),
+		Brokers: slices.Clone(v.state.GetBrokers()), Topics: slices.Clone(v.state.GetTopics()),
+		DeletedTopics: slices.Clone(v.state.GetDeletedTopics()),
+	}}
+	var err error
+	switch kind := command.GetKind().(type) {
+	case *statepb.MetadataCommand_Register:
+		e.register(kind.Register)
+	case *statepb.MetadataCommand_CreateTopic:
+		err = e.createTopic(kind.CreateTopic)
+	case *statepb.MetadataCommand_AlterTopic:
+		err = e.alterTopic(kind.AlterTopic)
+	case *statepb.MetadataCommand_DeleteTopic:
+		e.deleteTopic(kind.DeleteTopic.GetId())
+	case *statepb.MetadataCommand_FinishMoves:
+		e.finishMoves(kind.FinishMoves.GetMoves())
+	default:
+		err = fmt.Errorf("a metadata command is %w", replication.ErrUnreadable)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return newView(e.MetadataState), nil
+}
+
+// topic returns a copy of a topic, in the original's place, or nil.
+func (e edit) topic(id string) *statepb.Topic {
+	slot := &e.Coordinators
+	if id != CoordinatorsID {
+		i := slices.IndexFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == id })
+		if i < 0 {
+			return nil
+		}
+		slot = &e.Topics[i]
+	}
+	if original := e.before.TopicByID(id); *slot == e.before.state.GetCoordinators() || (original != nil && *slot == original.Topic) {
+		*slot = proto.CloneOf(*slot)
+	}
+	return *slot
+}
+
+func (e edit) register(broker *statepb.Broker) {
+	if i := slices.IndexFunc(e.Brokers, func(b *statepb.Broker) bool { return b.GetId() == broker.GetId() }); i >= 0 {
+		e.Brokers[i] = broker
+		return
+	}
+	e.Brokers = append(e.Brokers, broker)
+	if want := min(len(e.Brokers), DefaultReplicas); len(e.Coordinators.GetPartitions()[0].GetReplicas()) < want {
+		newPlanner(e.MetadataState).resize(e.topic(CoordinatorsID), want, e.Index)
+	}
+}
+
+// CheckName returns why a topic name is not allowed, or nil.
+func CheckName(name string) error {
+	valid := name != "" && len(name) <= maxNameLength && name != "." && name != ".."
+	for _, c := range name {
+		valid = valid && (c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '.' || c == '_' || c == '-')
+	}
+	if !valid {
+		return fault.New(fault.Invalid, `topic name %.300q is not valid: use 1 to %d of A-Z a-z 0-9 . _ - (but not "." or "..")`, name, maxNameLength)
+	}
+	return nil
+}
+
+func (e edit) createTopic(c *statepb.CreateTopic) error {
+	if existing := e.before.Topic(c.GetName()); existing != nil {
+		if existing.GetId() == c.GetId() {
+			return nil // a retry
+		}
+		return fault.New(fault.TopicExists, "topic %q already exists", c.GetName())
+	}
+	if e.before.TopicByID(c.GetId()) != nil || e.before.Deleted(c.GetId()) {
+		return fault.New(fault.Invalid, "topic id %s has been used before", c.GetId())
+	}
+	partitions, replicas := c.GetPartitions(), c.GetReplicationFactor()
+	if partitions == 0 {
+		partitions = 1
+	}
+	if replicas == 0 {
+		if replicas = 1; len(e.Brokers) >= DefaultReplicas {
+			replicas = DefaultReplicas
+		}
+	}
+	if err := e.checkShape(0, partitions, replicas); err != nil {
+		return err
+	}
+	planner := newPlanner(e.MetadataState)
+	planner.avoid(c.GetDown(), int(replicas))
+	placements := planner.place(int(partitions), int(replicas), e.Index)
+	e.Topics = append(e.Topics, &statepb.Topic{Name: c.GetName(), Id: c.GetId(), Config: c.GetConfig(), Partitions: placements})
+	return nil
+}
+
+func (e edit) checkShape(had int, partitions, replicas int32) error {
+	if partitions < 1 || partitions > maxPartitions {
+		return fault.New(fault.Invalid, "a topic has 1 to %d partitions, not %d", maxPartitions, partitions)
+	}
+	if int(partitions) < had {
+		return fault.New(fault.Invalid, "the topic has %d partitions, and their number can only grow", had)
+	}
+	total := int(partitions) - had
+	for _, topic := range e.Topics {
+		total += len(topic.GetPartitions())
+	}
+	if total > maxClusterPartitions {
+		return fault.New(fault.Invalid, "a cluster has at most %d partitions, and this would make %d", maxClusterPartitions, total)
+	}
+	if replicas < 1 || replicas > maxReplicas {
+		return fault.New(fault.InvalidReplication, "the replication factor is 1 to %d, not %d", maxReplicas, replicas)
+	}
+	if int(replicas) > len(e.Brokers) {
+		return fault.New(fault.InvalidReplication, "replication factor %d needs %d brokers, and the cluster has %d", replicas, replicas, len(e.Brokers))
+	}
+	return nil
+}
+
+func (e edit) alterTopic(a *statepb.AlterTopic) error {
+	if e.before.TopicByID(a.GetId()) == nil {
+		return fault.New(fault.UnknownTopic, "the topic has been deleted")
+	}
+	topic := e.topic(a.GetId())
+	had := len(topic.GetPartitions())
+	partitions, replicas := a.GetPartitions(), a.GetReplicationFactor()
+	if partitions == 0 {
+		partitions = int32(had)
+	}
+	if replicas == 0 {
+		replicas = int32(len(topic.GetPartitions()[0].GetReplicas()))
+	}
+	if err := e.checkShape(had, partitions, replicas); err != nil {
+		return err
+	}
+	planner := newPlanner(e.MetadataState)
+	planner.resize(topic, int(replicas), e.Index)
+	planner.focus(topic.GetPartitions())
+	topic.Partitions = append(topic.Partitions, planner.place(int(partitions)-had, int(replicas), e.Index)...)
+	if topic.Config == nil {
+		topic.Config = map[string]string{}
+	}
+	maps.Copy(topic.Config, a.GetConfig())
+	maps.DeleteFunc(topic.Config, func(_, value string) bool { return value == "" })
+	return nil
+}
+
+func (e edit) deleteTopic(id string) {
+	if e.before.TopicByID(id) == nil {
+		return // a retry
+	}
+	e.Topics = slices.DeleteFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == id })
+	e.DeletedTopics = append(e.DeletedTopics, id)
+	e.DeletedTopics = e.DeletedTopics[max(0, len(e.DeletedTopics)-maxDeletedTopics):]
+}
+
+// finishMoves lets former replicas delete their data, unless the partition has been moved again since.
+func (e edit) finishMoves(moves []*statepb.FinishedMove) {
+	for _, move := range moves {
+		partitions := e.topic(move.GetTopicId()).GetPartitions()
+		if i := int(move.GetPartition()); i >= 0 && i < len(partitions) && partitions[i].GetEpoch() == move.GetEpoch() {
+			partitions[i].Leaving, partitions[i].Moving = nil, false
+		}
+	}
+}

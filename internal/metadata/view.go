@@ -1,0 +1,120 @@
+package metadata
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/topicconfig"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const (
+	// GroupID names the metadata group.
+	GroupID = "metadata"
+	// CoordinatorsID is the id of the pseudo-topic whose partitions are the coordinator groups.
+	CoordinatorsID = "coordinator"
+	// CoordinatorCount is fixed when a cluster is founded.
+	CoordinatorCount = 8
+	// DefaultReplicas applies once the cluster has that many brokers.
+	DefaultReplicas = 3
+	// MaxVoters bounds the brokers that vote in the metadata group. The rest only follow it.
+	MaxVoters = 5
+)
+
+// View is the metadata as of one command. Nothing reachable from it may be changed.
+type View struct {
+	state   *statepb.MetadataState
+	byName  map[string]*Topic
+	byID    map[string]*Topic
+	topics  []*Topic
+	deleted map[string]bool
+}
+
+// Topic is a stored topic with its settings parsed.
+type Topic struct {
+	*statepb.Topic
+	Settings topicconfig.Config
+}
+
+// GroupID names the Raft group of one partition.
+func (t *Topic) GroupID(partition int32) string {
+	return t.GetId() + "-" + strconv.Itoa(int(partition))
+}
+
+func newView(state *statepb.MetadataState) *View {
+	v := &View{state: state, byName: map[string]*Topic{}, byID: map[string]*Topic{}, deleted: map[string]bool{}}
+	for _, stored := range state.GetTopics() {
+		settings, _ := topicconfig.Parse(stored.GetConfig()) // checked before it was proposed
+		topic := &Topic{stored, settings}
+		v.topics = append(v.topics, topic)
+		v.byName[stored.GetName()], v.byID[stored.GetId()] = topic, topic
+	}
+	slices.SortFunc(v.topics, func(a, b *Topic) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	for _, id := range state.GetDeletedTopics() {
+		v.deleted[id] = true
+	}
+	return v
+}
+
+// Index is that of the last command that changed the view; 0 before a node has any metadata.
+func (v *View) Index() uint64 { return v.state.GetIndex() }
+
+// Brokers returns the brokers, in the order in which they joined.
+func (v *View) Brokers() []*statepb.Broker { return v.state.GetBrokers() }
+
+// Broker returns a broker, or nil.
+func (v *View) Broker(id int32) *statepb.Broker {
+	for _, broker := range v.Brokers() {
+		if broker.GetId() == id {
+			return broker
+		}
+	}
+	return nil
+}
+
+// Topics returns the topics, by name.
+func (v *View) Topics() []*Topic { return v.topics }
+
+// Topic returns a topic, or nil.
+func (v *View) Topic(name string) *Topic { return v.byName[name] }
+
+// TopicByID returns a topic, or nil.
+func (v *View) TopicByID(id string) *Topic { return v.byID[id] }
+
+// Deleted reports whether a topic's deletion was committed.
+func (v *View) Deleted(id string) bool { return v.deleted[id] }
+
+// Coordinators returns the coordinator groups as a topic.
+func (v *View) Coordinators() *Topic { return &Topic{Topic: v.state.GetCoordinators()} }
+
+// Placed returns the coordinators and the topics: everything that has partitions.
+func (v *View) Placed() []*Topic { return append([]*Topic{v.Coordinators()}, v.topics...) }
+
+// Member returns a broker as a member of groups.
+func Member(broker *statepb.Broker) replication.Member {
+	return replication.Member{Node: broker.GetId(), Disk: broker.GetDisk()}
+}
+
+// Placement returns where a partition's group should run.
+func (v *View) Placement(partition *statepb.Placement) replication.Placement {
+	placement := replication.Placement{Epoch: v.Index()}
+	for _, id := range partition.GetReplicas() {
+		placement.Voters = append(placement.Voters, Member(v.Broker(id)))
+	}
+	return placement
+}
+
+// OwnPlacement returns where the metadata group should run.
+func (v *View) OwnPlacement() replication.Placement {
+	placement := replication.Placement{Epoch: v.Index()}
+	for i, broker := range v.Brokers() {
+		if i < MaxVoters {
+			placement.Voters = append(placement.Voters, Member(broker))
+		} else {
+			placement.Learners = append(placement.Learners, Member(broker))
+		}
+	}
+	return placement
+}

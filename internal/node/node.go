@@ -1,0 +1,202 @@
+// Package node wires one broker together: its directory, listener, Raft groups and service.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/millpond-log/millpond/internal/datadir"
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/grpcapi"
+	"github.com/millpond-log/millpond/internal/pb/peerpb"
+	"github.com/millpond-log/millpond/internal/peer"
+	"github.com/millpond-log/millpond/internal/service"
+	"github.com/millpond-log/millpond/internal/votes"
+)
+
+const resignTimeout = 10 * time.Second
+
+// Node is a running broker.
+type Node struct {
+	options  Options
+	logger   *slog.Logger
+	dir      *datadir.Dir
+	votes    *votes.Store
+	listener net.Listener
+	server   *grpc.Server
+	health   *health.Server
+
+	identity atomic.Pointer[datadir.Identity]
+	// member is nil until the node belongs to a cluster, and waiting says why.
+	member  atomic.Pointer[member]
+	waiting atomic.Pointer[string]
+	ready   chan struct{}
+
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	tasks    sync.WaitGroup
+	closing  sync.Once
+	closeErr error
+}
+
+var errClosed = errors.New("the broker was closed")
+
+// Start opens the directory and listens. Forming or joining a cluster goes on in the background.
+func Start(options Options) (_ *Node, err error) {
+	n := &Node{options: options.withDefaults(), ready: make(chan struct{}), health: health.NewServer()}
+	n.ctx, n.cancel = context.WithCancelCause(context.Background())
+	n.waiting.Store(new("it is starting"))
+	defer func() {
+		if err != nil {
+			_ = n.Close()
+		}
+	}()
+	if err := n.options.check(); err != nil {
+		return nil, err
+	}
+	if err := n.openDirectory(); err != nil {
+		return nil, err
+	}
+	if err := n.listen(); err != nil {
+		return nil, err
+	}
+	if err := n.checkCluster(n.ctx, startupProbeTimeout); err != nil {
+		return nil, err
+	}
+	n.serve()
+	n.tasks.Go(func() { n.cancel(n.run()) })
+	return n, nil
+}
+
+func (n *Node) listen() error {
+	o := &n.options
+	own := o.Peers[int(n.identity.Load().Node)]
+	address := cmp.Or(o.Listen, own, defaultAddress)
+	listener, err := new(net.ListenConfig).Listen(n.ctx, "tcp", address)
+	if err != nil {
+		return fmt.Errorf("cannot listen on %s: %w; free the port, or choose another with --listen", address, err)
+	}
+	n.listener = listener
+	o.Advertise = cmp.Or(o.Advertise, own, listener.Addr().String())
+	return checkDialable("the advertised address", o.Advertise)
+}
+
+func (n *Node) serve() {
+	n.server = grpc.NewServer(
+		grpc.MaxRecvMsgSize(peer.MaxMessageBytes),
+		grpc.StaticStreamWindowSize(peer.WindowBytes),
+		grpc.StaticConnWindowSize(peer.WindowBytes),
+		grpc.ReadBufferSize(peer.BufferBytes),
+		grpc.WriteBufferSize(peer.BufferBytes),
+		grpc.MaxConcurrentStreams(1024),
+		grpc.WaitForHandlers(true),
+		// Streams of a client or peer that has vanished end within a minute.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+	)
+	grpcapi.Register(n.server, n.service)
+	peerpb.RegisterPeerServiceServer(n.server, &peerServer{node: n})
+	n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	grpc_health_v1.RegisterHealthServer(n.server, n.health)
+	reflection.Register(n.server)
+	n.tasks.Go(func() {
+		if err := n.server.Serve(n.listener); err != nil {
+			n.cancel(fmt.Errorf("accept connections: %w", err))
+		}
+	})
+}
+
+func (n *Node) service() (*service.Service, error) {
+	if m := n.member.Load(); m != nil {
+		return m.service, nil
+	}
+	return nil, fault.New(fault.Unavailable, "broker %d is not in a cluster yet: %s", n.identity.Load().Node, *n.waiting.Load())
+}
+
+// run returns when the node is closed, or with the reason that it cannot go on.
+func (n *Node) run() error {
+	addresses, err := n.findCluster()
+	if err != nil {
+		return err
+	}
+	m, err := n.newMember(addresses)
+	if err != nil {
+		return err
+	}
+	n.member.Store(m)
+	n.tasks.Go(func() { m.replicas.follow(n.ctx) })
+	n.tasks.Go(func() { m.service.Run(n.ctx) })
+	n.tasks.Go(func() { n.watchDisk(m.host) })
+	return n.stayRegistered(m)
+}
+
+// Addr returns the address that the node listens on.
+func (n *Node) Addr() string { return n.listener.Addr().String() }
+
+// Ready waits until the node is a registered member of its cluster.
+func (n *Node) Ready(ctx context.Context) error {
+	select {
+	case <-n.ready:
+		return nil
+	case <-n.ctx.Done():
+		return context.Cause(n.ctx)
+	case <-ctx.Done():
+		return fmt.Errorf("the broker is not ready: %s: %w", *n.waiting.Load(), ctx.Err())
+	}
+}
+
+// Done is closed when the node is closed or cannot go on.
+func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
+
+// Err returns why the node cannot go on, or nil.
+func (n *Node) Err() error {
+	if err := context.Cause(n.ctx); !errors.Is(err, errClosed) {
+		return err
+	}
+	return nil
+}
+
+// Close hands over what the node leads, and stops it.
+func (n *Node) Close() error {
+	n.closing.Do(func() { n.closeErr = n.close() })
+	return n.closeErr
+}
+
+func (n *Node) close() (err error) {
+	n.health.Shutdown()
+	if m := n.member.Load(); m != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), resignTimeout)
+		m.host.Resign(ctx)
+		cancel()
+	}
+	n.cancel(errClosed)
+	if n.server != nil {
+		n.server.Stop()
+	} else if n.listener != nil {
+		err = n.listener.Close()
+	}
+	n.tasks.Wait()
+	if m := n.member.Load(); m != nil {
+		m.close()
+	}
+	if n.votes != nil {
+		err = errors.Join(err, n.votes.Close())
+	}
+	if n.dir != nil {
+		err = errors.Join(err, n.dir.Close())
+	}
+	return err
+}

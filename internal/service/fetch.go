@@ -1,0 +1,183 @@
+package service
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/partition"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const (
+	defaultFetchBytes = 1 << 20
+	maxFetchBytes     = 4 << 20
+	maxFetchWait      = 30 * time.Second
+	// plainRecordBytes is charged for each plain record on top of its payload.
+	plainRecordBytes = 64
+)
+
+var errTermOver = fault.New(fault.NotLeader, "this broker no longer leads the partition")
+
+// Fetch reads from a partition, through its leader, waiting for records if asked to.
+func (s *Service) Fetch(ctx context.Context, request *api.FetchRequest) (*api.FetchResponse, error) {
+	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
+	if err != nil {
+		return nil, err
+	}
+	return s.fetch(ctx, topic.GroupID(request.GetPartition()), request)
+}
+
+func (s *Service) fetchHere(ctx context.Context, leader *replication.Leader, request *api.FetchRequest) (*api.FetchResponse, error) {
+	cursor, err := s.cursorOn(ctx, leader, request)
+	if err != nil {
+		return nil, err
+	}
+	wait := min(time.Duration(request.GetMaxWaitMs())*time.Millisecond, maxFetchWait)
+	if wait > 0 {
+		waitCtx, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+		if err := cursor.Wait(waitCtx); err != nil && waitCtx.Err() == nil {
+			return nil, err
+		}
+	}
+	return cursor.Read(ctx)
+}
+
+// Cursor follows a partition for one term of this node's leadership.
+type Cursor struct {
+	service   *Service
+	leader    *replication.Leader
+	partition *partition.Partition
+	next      partition.ReadRequest
+	plain     bool
+}
+
+// Follow returns a cursor on a partition that this node leads.
+func (s *Service) Follow(ctx context.Context, request *api.FetchRequest) (*Cursor, error) {
+	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
+	if err != nil {
+		return nil, err
+	}
+	leader, err := s.Router.Leader(ctx, topic.GroupID(request.GetPartition()))
+	if err != nil {
+		return nil, err
+	}
+	return s.cursorOn(ctx, leader, request)
+}
+
+// cursorOn confirms the leadership once. Offsets only grow, so nothing that the
+// cursor reports later is older than what was acknowledged before it was opened.
+func (s *Service) cursorOn(ctx context.Context, leader *replication.Leader, request *api.FetchRequest) (*Cursor, error) {
+	if request.GetOffset() < 0 || request.GetMaxBytes() < 0 || request.GetMaxWaitMs() < 0 {
+		return nil, fault.New(fault.Invalid, "a fetch's offset, max_bytes and max_wait_ms are not negative")
+	}
+	if err := leader.Confirm(ctx); err != nil {
+		return nil, err
+	}
+	maxBytes := min(int(request.GetMaxBytes()), maxFetchBytes)
+	if maxBytes == 0 {
+		maxBytes = defaultFetchBytes
+	}
+	return &Cursor{
+		service: s, leader: leader, partition: partitionOf(leader), plain: request.GetEncoding() != api.Encoding_ENCODING_BATCHES,
+		next: partition.ReadRequest{
+			Offset: request.GetOffset(), MaxBytes: maxBytes, Committed: request.GetIsolation() != api.Isolation_ISOLATION_UNCOMMITTED,
+		},
+	}, nil
+}
+
+// Wait returns when Read has something to report.
+func (c *Cursor) Wait(ctx context.Context) error {
+	for {
+		changed, offsets := c.partition.Changed(), c.partition.Offsets()
+		limit := offsets.End
+		if c.next.Committed {
+			limit = offsets.Stable
+		}
+		if c.next.Offset < limit || c.next.Offset > offsets.End {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-c.leader.Done():
+			return errTermOver
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Read returns what is there, without waiting, and moves the cursor past it.
+func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
+	result, err := c.partition.Read(ctx, c.leader.History(), c.next)
+	if err := afterRead(c.leader, err); err != nil {
+		return nil, err
+	}
+	response := &api.FetchResponse{NextOffset: result.Next, StartOffset: result.Start, EndOffset: result.End, StableOffset: result.Stable}
+	if c.plain {
+		if err := c.addRecords(ctx, response, result); err != nil {
+			return nil, err
+		}
+	} else {
+		for _, b := range result.Batches {
+			if result.Visible(b) {
+				response.Batches = append(response.Batches, &api.Batch{Data: b.Data, BaseOffset: b.Offset, AppendTimeMs: b.AppendTimeMs})
+			}
+		}
+	}
+	c.next.Offset, c.next.Resume = response.GetNextOffset(), result.Resume
+	return response, nil
+}
+
+// afterRead voids a read that outlasted its term: the replica may have been replaced under it.
+func afterRead(leader *replication.Leader, err error) error {
+	select {
+	case <-leader.Done():
+		return errTermOver
+	default:
+	}
+	if fault.CodeOf(err) == fault.OutcomeUnknown {
+		return fault.New(fault.Unavailable, "read the log: %v", err)
+	}
+	return err
+}
+
+// addRecords decodes batches. It stops at the byte limit, which a compressed batch can far exceed.
+func (c *Cursor) addRecords(ctx context.Context, response *api.FetchResponse, result partition.ReadResult) error {
+	if c.service.inflating.Acquire(ctx, 1) != nil {
+		return fault.New(fault.Unavailable, "the broker was too busy to decode the records in time")
+	}
+	defer c.service.inflating.Release(1)
+	bytes := 0
+	for _, b := range result.Batches {
+		if !result.Visible(b) {
+			continue
+		}
+		for record, err := range batch.Records(b.Data) {
+			if err != nil {
+				return fault.New(fault.DataDamaged, "offsets %d to %d cannot be decoded: %v", b.Offset, b.End()-1, err)
+			}
+			offset := b.Offset + int64(record.OffsetDelta)
+			if offset < c.next.Offset {
+				continue
+			}
+			plain := &api.Record{Key: record.Key, Value: record.Value, EventTimeMs: new(record.TimeMs), Offset: offset, AppendTimeMs: b.AppendTimeMs}
+			bytes += plainRecordBytes + len(record.Key) + len(record.Value)
+			for _, header := range record.Headers {
+				// A protobuf string must be UTF-8, or the whole response fails.
+				plain.Headers = append(plain.Headers, &api.Header{Key: strings.ToValidUTF8(header.Key, "\uFFFD"), Value: header.Value})
+				bytes += len(header.Key) + len(header.Value)
+			}
+			if len(response.Records) > 0 && bytes > c.next.MaxBytes {
+				response.NextOffset = offset
+				return nil
+			}
+			response.Records = append(response.Records, plain)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package service
+
+import (
+	"context"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const (
+	syncTimeout = 5 * time.Second
+	// quickSyncTimeout bounds the wait of a call that can do with a view that is behind.
+	quickSyncTimeout = 300 * time.Millisecond
+)
+
+// Sync returns a view that holds every metadata change acknowledged before the call.
+func (s *Service) Sync(ctx context.Context) (*metadata.View, error) {
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	result, err := s.metadataIndex(ctx, metadata.GroupID, &statepb.MetadataSync{})
+	if err != nil {
+		return nil, err
+	}
+	view, err := s.Metadata.WaitFor(ctx, result.GetIndex())
+	if err != nil {
+		return nil, fault.New(fault.Unavailable, "broker %d has not caught up with the cluster's metadata", s.Self.Node)
+	}
+	return view, nil
+}
+
+// recentView is Sync where that is quick, and otherwise this node's own view.
+// Partitions keep serving while the metadata group has no leader.
+func (s *Service) recentView(ctx context.Context) (*metadata.View, error) {
+	if _, led := s.Host.Claim(metadata.GroupID); led {
+		ctx, cancel := context.WithTimeout(ctx, quickSyncTimeout)
+		defer cancel()
+		if view, err := s.Sync(ctx); err == nil {
+			return view, nil
+		}
+	}
+	if view := s.Metadata.View(); view.Index() > 0 {
+		return view, nil
+	}
+	return nil, fault.New(fault.Unavailable, "broker %d has not yet received the cluster's metadata", s.Self.Node)
+}
+
+func (s *Service) confirmMetadata(ctx context.Context, leader *replication.Leader, _ *statepb.MetadataSync) (*statepb.MetadataResult, error) {
+	if err := leader.Confirm(ctx); err != nil {
+		return nil, err
+	}
+	return &statepb.MetadataResult{Index: s.Metadata.View().Index()}, nil
+}
+
+func (s *Service) commitMetadata(ctx context.Context, leader *replication.Leader, command *statepb.MetadataCommand) (*statepb.MetadataResult, error) {
+	if joining := command.GetRegister(); joining != nil {
+		known := s.Metadata.View().Broker(joining.GetId())
+		if known != nil && known.GetDisk() != joining.GetDisk() && s.Host.Alive(metadata.Member(known)) {
+			return nil, fault.New(fault.Invalid, "broker id %d is taken by the running broker at %s: choose another id", known.GetId(), known.GetAddress())
+		}
+	}
+	return replication.Commit[*statepb.MetadataResult](ctx, leader, command, nil)
+}
+
+// change commits a metadata command and returns a view that holds it.
+func (s *Service) change(ctx context.Context, command *statepb.MetadataCommand) (*metadata.View, error) {
+	result, err := s.changeMetadata(ctx, metadata.GroupID, command)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	return s.Metadata.WaitFor(ctx, result.GetIndex())
+}
+
+// Register records a broker's disk and address in the metadata.
+func (s *Service) Register(ctx context.Context, broker *statepb.Broker) error {
+	_, err := s.changeMetadata(ctx, metadata.GroupID, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_Register{Register: broker}})
+	return err
+}
+
+// Describe returns the brokers, and the leaders of the topics asked for.
+func (s *Service) Describe(ctx context.Context, request *api.MetadataRequest) (*api.MetadataResponse, error) {
+	view, err := s.recentView(ctx)
+	if err != nil {
+		return nil, err
+	}
+	response := &api.MetadataResponse{ClusterId: s.ClusterID, Brokers: s.describeBrokers(view)}
+	if request.GetAllTopics() {
+		for _, topic := range view.Topics() {
+			response.Topics = append(response.Topics, s.describeTopic(topic))
+		}
+		return response, nil
+	}
+	seen := map[string]bool{}
+	for _, name := range request.GetTopics() {
+		topic, err := s.topic(ctx, name, "", 0)
+		if err != nil {
+			return nil, err
+		}
+		if !seen[name] {
+			seen[name], response.Topics = true, append(response.Topics, s.describeTopic(topic))
+		}
+	}
+	return response, nil
+}
+
+func (s *Service) describeBrokers(view *metadata.View) []*api.Broker {
+	var brokers []*api.Broker
+	for _, b := range view.Brokers() {
+		brokers = append(brokers, &api.Broker{Id: b.GetId(), Address: b.GetAddress(), Rack: b.GetRack(), Alive: s.Host.Alive(metadata.Member(b))})
+	}
+	return brokers
+}
+
+func (s *Service) describeTopic(topic *metadata.Topic) *api.Topic {
+	described := &api.Topic{
+		Name: topic.GetName(), Id: topic.GetId(), Config: topic.GetConfig(), MaxMessageBytes: int32(topic.Settings.MaxMessageBytes),
+		RetentionMs: topic.Settings.RetentionMs, RetentionBytes: topic.Settings.RetentionBytes,
+	}
+	for i, placement := range topic.GetPartitions() {
+		claim, _ := s.Host.Claim(topic.GroupID(int32(i)))
+		described.Partitions = append(described.Partitions, &api.Partition{
+			Partition: int32(i), Leader: claim.Leader.Node, LeaderEpoch: claim.Term, Replicas: placement.GetReplicas(), InSync: claim.InSync,
+		})
+	}
+	return described
+}

@@ -1,0 +1,132 @@
+package service
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/partition"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const (
+	maxFanOut = 128
+	// fanOutTimeout bounds a call that asks many leaders, some of which may be missing.
+	fanOutTimeout = 8 * time.Second
+)
+
+// inParallel runs work for 0 to count-1, and starts no more after an error.
+func inParallel(count int, work func(i int) error) error {
+	var workers errgroup.Group
+	var failed atomic.Bool
+	workers.SetLimit(maxFanOut)
+	for i := 0; i < count && !failed.Load(); i++ {
+		workers.Go(func() error {
+			err := work(i)
+			failed.CompareAndSwap(false, err != nil)
+			return err
+		})
+	}
+	return workers.Wait()
+}
+
+// ListOffsets asks each partition's leader for its bounds, and for a record by time.
+func (s *Service) ListOffsets(ctx context.Context, request *api.ListOffsetsRequest) (*api.ListOffsetsResponse, error) {
+	partitions := request.GetPartitions()
+	if len(partitions) == 0 {
+		// "Every partition" includes those that were just added.
+		if _, err := s.recentView(ctx); err != nil {
+			return nil, err
+		}
+	}
+	topic, err := s.topic(ctx, request.GetTopic(), "", 0)
+	for i := 0; err == nil && i < len(partitions); i++ {
+		topic, err = s.topic(ctx, request.GetTopic(), topic.GetId(), partitions[i])
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(partitions) > len(topic.GetPartitions()) {
+		return nil, fault.New(fault.Invalid, "the request names a partition twice")
+	}
+	if len(partitions) == 0 {
+		for i := range topic.GetPartitions() {
+			partitions = append(partitions, int32(i))
+		}
+	}
+	query := &api.ListOffsetsRequest{TimeMs: request.TimeMs, Clock: request.GetClock()}
+	return &api.ListOffsetsResponse{Partitions: s.offsetsOf(ctx, len(partitions), query, func(i int) (*metadata.Topic, int32) {
+		return topic, partitions[i]
+	})}, nil
+}
+
+// offsetsOf asks count partitions. One that cannot answer gets an error of its own.
+func (s *Service) offsetsOf(ctx context.Context, count int, query *api.ListOffsetsRequest, which func(i int) (*metadata.Topic, int32)) []*api.PartitionOffsets {
+	ctx, cancel := context.WithTimeout(ctx, fanOutTimeout)
+	defer cancel()
+	answers := make([]*api.PartitionOffsets, count)
+	_ = inParallel(count, func(i int) error {
+		topic, number := which(i)
+		answer, err := s.offsets(ctx, topic.GroupID(number), query)
+		if err != nil {
+			answer = &api.PartitionOffsets{Error: fault.ToProto(err)}
+		}
+		answer.Partition, answers[i] = number, answer
+		return nil
+	})
+	return answers
+}
+
+func offsetsHere(ctx context.Context, leader *replication.Leader, request *api.ListOffsetsRequest) (*api.PartitionOffsets, error) {
+	if err := leader.Confirm(ctx); err != nil {
+		return nil, err
+	}
+	p, answer := partitionOf(leader), new(api.PartitionOffsets)
+	// The bounds come first: with no hit, no record before the end reported is at or after the time.
+	offsets := p.Offsets()
+	var err error
+	if request.TimeMs != nil {
+		clock := partition.AppendTime
+		if request.GetClock() == api.Clock_CLOCK_EVENT {
+			clock = partition.EventTime
+		}
+		var hit partition.Hit
+		if hit, err = p.Seek(ctx, leader.History(), clock, request.GetTimeMs()); hit.Found {
+			answer.TimeOffset, answer.TimeMs, offsets = new(hit.Offset), hit.TimeMs, p.Offsets()
+		}
+	}
+	answer.StartOffset, answer.StableOffset, answer.EndOffset = offsets.Start, offsets.Stable, offsets.End
+	return answer, afterRead(leader, err)
+}
+
+// TrimPartition moves a partition's log start forward.
+func (s *Service) TrimPartition(ctx context.Context, request *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {
+	if request.GetBeforeOffset() < 0 {
+		return nil, fault.New(fault.Invalid, "cannot trim before offset %d", request.GetBeforeOffset())
+	}
+	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
+	if err != nil {
+		return nil, err
+	}
+	return s.trim(ctx, topic.GroupID(request.GetPartition()), request)
+}
+
+func trimHere(ctx context.Context, leader *replication.Leader, request *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {
+	result, err := replication.Commit[*statepb.PartitionResult](ctx, leader, &statepb.PartitionCommand{
+		Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: request.GetBeforeOffset()}},
+	}, nil)
+	return &api.TrimPartitionResponse{StartOffset: result.GetOffset()}, err
+}
+
+func expiringHere(ctx context.Context, leader *replication.Leader, query *statepb.RetentionQuery) (*statepb.RetentionResult, error) {
+	p := partitionOf(leader)
+	start := p.Offsets().Start
+	before, err := p.Expired(ctx, leader.History(), partition.Policy{MaxAgeMs: query.GetMaxAgeMs(), MaxBytes: query.GetMaxBytes()}, leader.Now().UnixMilli())
+	return &statepb.RetentionResult{BeforeOffset: before, Records: before - start}, afterRead(leader, err)
+}

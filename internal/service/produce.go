@@ -1,0 +1,205 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const (
+	maxUnwrittenBytes = 32 << 20
+	// proposalBytes is charged for each batch on top of its size.
+	proposalBytes = 1 << 10
+)
+
+// Produce appends a batch, through its partition's leader.
+func (s *Service) Produce(ctx context.Context, request *api.ProduceRequest) (*api.ProduceResponse, error) {
+	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
+	if err != nil {
+		return nil, err
+	}
+	request.TopicId = topic.GetId()
+	return s.produce(ctx, topic.GroupID(request.GetPartition()), request)
+}
+
+func (s *Service) produceHere(ctx context.Context, _ *replication.Leader, request *api.ProduceRequest) (*api.ProduceResponse, error) {
+	type outcome struct {
+		response *api.ProduceResponse
+		err      error
+	}
+	done := make(chan outcome, 1)
+	s.Append(ctx, request, func(response *api.ProduceResponse, err error) { done <- outcome{response, err} })
+	select {
+	case out := <-done:
+		return out.response, out.err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("the write was not committed in time, so its outcome is unknown: %w", ctx.Err())
+	}
+}
+
+// Append queues a batch for a partition that this node leads, and calls reply
+// exactly once, from any goroutine. Batches are appended in the order of the
+// calls. It blocks while the node has too much that is not yet committed.
+func (s *Service) Append(ctx context.Context, request *api.ProduceRequest, reply func(*api.ProduceResponse, error)) {
+	leader, proposal, err := s.prepare(ctx, request)
+	if err != nil {
+		reply(nil, err)
+		return
+	}
+	cost := int64(len(proposal.Body) + proposalBytes)
+	if s.unwritten.Acquire(ctx, cost) != nil {
+		reply(nil, fault.New(fault.Unavailable, "the broker had no room for the batch in time"))
+		return
+	}
+	// The weaker modes reply early, but hold their share of memory until the end.
+	var once sync.Once
+	early := func() { once.Do(func() { reply(&api.ProduceResponse{}, nil) }) }
+	proposal.Done = func(message proto.Message, err error) {
+		s.unwritten.Release(cost)
+		if err == nil && !idempotent(request.GetAcks()) {
+			early()
+			return
+		}
+		once.Do(func() { reply(produced(message), err) })
+	}
+	if request.GetAcks() == api.Acks_ACKS_LEADER {
+		proposal.Synced = early
+	}
+	leader.Propose(proposal)
+	if request.GetAcks() == api.Acks_ACKS_NONE {
+		early()
+	}
+}
+
+func idempotent(acks api.Acks) bool {
+	return acks == api.Acks_ACKS_UNSPECIFIED || acks == api.Acks_ACKS_ALL
+}
+
+func produced(message proto.Message) *api.ProduceResponse {
+	result, _ := message.(*statepb.PartitionResult)
+	return &api.ProduceResponse{Offset: new(result.GetOffset()), AppendTimeMs: result.GetAppendTimeMs(), Duplicate: result.GetDuplicate()}
+}
+
+func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest) (*replication.Leader, replication.Proposal, error) {
+	var none replication.Proposal
+	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
+	if err != nil {
+		return nil, none, err
+	}
+	leader, err := s.Router.Leader(ctx, topic.GroupID(request.GetPartition()))
+	if err != nil {
+		return nil, none, err
+	}
+	if !leader.HasRoom() {
+		return nil, none, fault.New(fault.DiskFull,
+			"the disks that hold partition %d of %q are full: trim or delete a topic, or add space", request.GetPartition(), topic.GetName())
+	}
+	data, err := s.encode(topic, request)
+	if err != nil {
+		return nil, none, err
+	}
+	header, maxEventTimeMs, err := s.validate(ctx, topic, data)
+	if err == nil {
+		err = checkProducer(header, request)
+	}
+	if err != nil {
+		return nil, none, err
+	}
+	head, err := proto.Marshal(&statepb.PartitionCommand{
+		TimeMs: leader.Now().UnixMilli(),
+		Kind:   &statepb.PartitionCommand_Append{Append: &statepb.AppendBatch{MaxEventTimeMs: maxEventTimeMs, RetryAgeMs: request.GetRetryAgeMs()}},
+	})
+	return leader, replication.Proposal{Head: head, Body: data}, err
+}
+
+// encode returns the request's batch, or makes one of its plain records.
+func (s *Service) encode(topic *metadata.Topic, request *api.ProduceRequest) ([]byte, error) {
+	if (len(request.GetBatch()) > 0) == (len(request.GetRecords()) > 0) {
+		return nil, fault.New(fault.Invalid, "a produce request holds either a batch or at least one record")
+	}
+	sequence := request.GetSequence()
+	if len(request.GetBatch()) > 0 {
+		if sequence != nil {
+			return nil, fault.New(fault.Invalid, "a batch holds its own sequence; the sequence field is for plain records")
+		}
+		return request.GetBatch(), nil
+	}
+	producer := batch.NoProducer
+	if sequence != nil {
+		if sequence.GetProducerId() < 0 || sequence.GetEpoch() < 0 || sequence.GetEpoch() > math.MaxInt16 {
+			return nil, fault.New(fault.Invalid, "a producer id is not negative, and an epoch is 0 to %d", math.MaxInt16)
+		}
+		producer = batch.Producer{ID: sequence.GetProducerId(), Epoch: int16(sequence.GetEpoch()), Sequence: sequence.GetFirst()}
+	}
+	var builder batch.Builder
+	nowMs, payloadBytes := s.Now().UnixMilli(), 0
+	for _, plain := range request.GetRecords() {
+		record := batch.Record{TimeMs: nowMs, Key: plain.Key, Value: plain.Value}
+		if plain.EventTimeMs != nil {
+			record.TimeMs = plain.GetEventTimeMs()
+		}
+		payloadBytes += len(record.Key) + len(record.Value)
+		for _, header := range plain.GetHeaders() {
+			record.Headers = append(record.Headers, batch.RecordHeader{Key: header.GetKey(), Value: header.Value})
+			payloadBytes += len(header.GetKey()) + len(header.Value)
+		}
+		if int64(payloadBytes) > topic.Settings.MaxMessageBytes {
+			return nil, tooLarge(topic, "the records take more than the limit")
+		}
+		builder.Add(record)
+	}
+	return builder.Finish(batch.Options{Producer: producer}), nil
+}
+
+func tooLarge(topic *metadata.Topic, what string) error {
+	return fault.New(fault.TooLarge, "%s: topic %q has max.message.bytes=%d", what, topic.GetName(), topic.Settings.MaxMessageBytes)
+}
+
+func (s *Service) validate(ctx context.Context, topic *metadata.Topic, data []byte) (batch.Header, int64, error) {
+	if int64(len(data)) > topic.Settings.MaxMessageBytes+batch.FramingBytes {
+		return batch.Header{}, 0, tooLarge(topic, fmt.Sprintf("the batch takes %d bytes", len(data)))
+	}
+	if header, err := batch.ParseHeader(data); err == nil && header.Codec() != batch.None {
+		if s.inflating.Acquire(ctx, 1) != nil {
+			return header, 0, fault.New(fault.Unavailable, "the broker was too busy to check the batch in time")
+		}
+		defer s.inflating.Release(1)
+	}
+	header, maxEventTimeMs, err := batch.Validate(data)
+	if errors.Is(err, batch.ErrTooLarge) {
+		return header, 0, fault.New(fault.TooLarge, "%v", err)
+	} else if err != nil {
+		return header, 0, fault.New(fault.CorruptBatch, "%v", err)
+	}
+	return header, maxEventTimeMs, nil
+}
+
+func checkProducer(header batch.Header, request *api.ProduceRequest) error {
+	_, knownAcks := api.Acks_name[int32(request.GetAcks())]
+	switch {
+	case !knownAcks:
+		return fault.New(fault.Invalid, "unknown acks value %d", request.GetAcks())
+	case request.GetRetryAgeMs() < 0:
+		return fault.New(fault.Invalid, "retry_age_ms is negative")
+	case header.Control() || header.Transactional():
+		return fault.New(fault.Invalid, "a producer cannot write control or transactional batches")
+	case header.ProducerID < 0:
+		return nil
+	case header.ProducerEpoch < 0 || header.BaseSequence < 0:
+		return fault.New(fault.Invalid, "producer %d has a negative epoch or sequence", header.ProducerID)
+	case !idempotent(request.GetAcks()):
+		return fault.New(fault.Invalid, "only acks=all is idempotent: send no producer id with %s", request.GetAcks())
+	}
+	return nil
+}

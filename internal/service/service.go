@@ -1,0 +1,103 @@
+// Package service is what a node does for its clients, whatever protocol they
+// speak. Requests and responses are the API's messages, and errors are faults.
+package service
+
+import (
+	"context"
+	"log/slog"
+	"runtime"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/forward"
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/partition"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
+)
+
+// Config is the parts of a node that the service uses.
+type Config struct {
+	ClusterID string
+	Self      replication.Member
+	Host      *replication.Host
+	Router    *forward.Router
+	Metadata  *metadata.Machine
+	Now       func() time.Time
+	Logger    *slog.Logger
+}
+
+// Service answers clients.
+type Service struct {
+	Config
+	// unwritten bounds the batches that are accepted and not yet committed.
+	unwritten *semaphore.Weighted
+	// inflating bounds the batches that are held decompressed at one time.
+	inflating *semaphore.Weighted
+
+	changeMetadata    forward.Method[*statepb.MetadataCommand, *statepb.MetadataResult]
+	metadataIndex     forward.Method[*statepb.MetadataSync, *statepb.MetadataResult]
+	produce           forward.Method[*api.ProduceRequest, *api.ProduceResponse]
+	fetch             forward.Method[*api.FetchRequest, *api.FetchResponse]
+	offsets           forward.Method[*api.ListOffsetsRequest, *api.PartitionOffsets]
+	trim              forward.Method[*api.TrimPartitionRequest, *api.TrimPartitionResponse]
+	expiring          forward.Method[*statepb.RetentionQuery, *statepb.RetentionResult]
+	changeCoordinator forward.Method[*statepb.CoordinatorCommand, *statepb.CoordinatorResult]
+	queryCoordinator  forward.Method[*statepb.CoordinatorQuery, *statepb.CoordinatorResult]
+}
+
+// New returns a service, and registers with the router what leaders do for it.
+func New(config Config) *Service {
+	s := &Service{
+		Config:    config,
+		unwritten: semaphore.NewWeighted(maxUnwrittenBytes),
+		inflating: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
+	}
+	r := config.Router
+	s.changeMetadata = forward.Register(r, forward.Repeatable, s.commitMetadata)
+	s.metadataIndex = forward.Register(r, forward.Reads, s.confirmMetadata)
+	s.produce = forward.Register(r, forward.Once, s.produceHere)
+	s.fetch = forward.Register(r, forward.Reads, s.fetchHere)
+	s.offsets = forward.Register(r, forward.Reads, offsetsHere)
+	s.trim = forward.Register(r, forward.Repeatable, trimHere)
+	s.expiring = forward.Register(r, forward.Reads, expiringHere)
+	s.changeCoordinator = forward.Register(r, forward.Once, commitCoordinator)
+	s.queryCoordinator = forward.Register(r, forward.Reads, queryCoordinator)
+	return s
+}
+
+func partitionOf(leader *replication.Leader) *partition.Partition {
+	return leader.Machine().(*partition.Partition)
+}
+
+// topic finds a topic by name and, if one is given, id. It asks the metadata
+// leader before it calls one unknown, since this node's view may be behind.
+func (s *Service) topic(ctx context.Context, name, id string, partition int32) (*metadata.Topic, error) {
+	if topic, err := findTopic(s.Metadata.View(), name, id, partition); err == nil {
+		return topic, nil
+	}
+	if err := metadata.CheckName(name); err != nil {
+		return nil, err
+	}
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return findTopic(view, name, id, partition)
+}
+
+func findTopic(view *metadata.View, name, id string, partition int32) (*metadata.Topic, error) {
+	topic := view.Topic(name)
+	switch {
+	case topic == nil:
+		return nil, fault.New(fault.UnknownTopic, "there is no topic %.300q", name)
+	case id != "" && id != topic.GetId():
+		return nil, fault.New(fault.UnknownTopic, "topic %q with id %.40q has been deleted; the name now belongs to another topic", name, id)
+	case partition < 0 || int(partition) >= len(topic.GetPartitions()):
+		return nil, fault.New(fault.UnknownPartition, "topic %q has partitions 0 to %d, not %d", name, len(topic.GetPartitions())-1, partition)
+	}
+	return topic, nil
+}

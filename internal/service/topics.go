@@ -1,0 +1,147 @@
+package service
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/topicconfig"
+	"github.com/millpond-log/millpond/internal/wake"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// leadersTimeout bounds the wait for a new topic's leaders.
+const leadersTimeout = 25 * time.Second
+
+// CreateTopic returns once the topic's partitions can be written to.
+func (s *Service) CreateTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.CreateTopicResponse, error) {
+	if err := metadata.CheckName(request.GetName()); err != nil {
+		return nil, err
+	}
+	if _, err := topicconfig.Parse(request.GetConfig()); err != nil {
+		return nil, err
+	}
+	id := uuid.New()
+	if request.GetId() != "" {
+		var err error
+		if id, err = uuid.Parse(request.GetId()); err != nil {
+			return nil, fault.New(fault.Invalid, "topic id %.100q is not a UUID", request.GetId())
+		}
+	}
+	create := &statepb.CreateTopic{
+		Name: request.GetName(), Id: id.String(), Config: request.GetConfig(),
+		Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(),
+	}
+	for _, broker := range s.Metadata.View().Brokers() {
+		if !s.Host.Alive(metadata.Member(broker)) {
+			create.Down = append(create.Down, broker.GetId())
+		}
+	}
+	view, err := s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: create}})
+	if err != nil {
+		return nil, err
+	}
+	topic, err := s.whenLed(ctx, view, request.GetName(), id.String())
+	return &api.CreateTopicResponse{Topic: topic}, err
+}
+
+// whenLed describes a topic once each partition that can have a leader has one.
+// The topic exists either way, so running out of time is not an error.
+func (s *Service) whenLed(ctx context.Context, view *metadata.View, name, id string) (*api.Topic, error) {
+	topic, err := findTopic(view, name, id, 0)
+	if err != nil {
+		return nil, err
+	}
+	limit := leadersTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)*3/4)
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for i := 0; i < len(topic.GetPartitions()); {
+		changed := s.Host.ClaimsChanged()
+		claim, _ := s.Host.Claim(topic.GroupID(int32(i)))
+		if len(claim.InSync) > 0 || !s.hasMajority(view, topic.GetPartitions()[i]) {
+			i++
+		} else if !wake.Wait(ctx, changed, time.Second) {
+			break
+		}
+	}
+	return s.describeTopic(topic), nil
+}
+
+func (s *Service) hasMajority(view *metadata.View, placement *statepb.Placement) bool {
+	alive := 0
+	for _, voter := range view.Placement(placement).Voters {
+		if s.Host.Alive(voter) {
+			alive++
+		}
+	}
+	return alive > len(placement.GetReplicas())/2
+}
+
+// AlterTopic changes a topic's partitions, replicas or settings. Replicas move in the background.
+func (s *Service) AlterTopic(ctx context.Context, request *api.AlterTopicRequest) (*api.AlterTopicResponse, error) {
+	if err := topicconfig.CheckChange(request.GetConfig()); err != nil {
+		return nil, err
+	}
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	topic, err := findTopic(view, request.GetName(), "", 0)
+	if err != nil {
+		return nil, err
+	}
+	command := &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_AlterTopic{AlterTopic: &statepb.AlterTopic{
+		Id: topic.GetId(), Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(), Config: request.GetConfig(),
+	}}}
+	if request.GetDryRun() {
+		return s.previewAlter(ctx, view, topic, command)
+	}
+	if view, err = s.change(ctx, command); err != nil {
+		return nil, err
+	}
+	described, err := s.whenLed(ctx, view, topic.GetName(), topic.GetId())
+	return &api.AlterTopicResponse{Topic: described}, err
+}
+
+func (s *Service) previewAlter(ctx context.Context, view *metadata.View, topic *metadata.Topic, command *statepb.MetadataCommand) (*api.AlterTopicResponse, error) {
+	view, err := view.With(command, view.Index()+1)
+	if err != nil {
+		return nil, err
+	}
+	altered := view.TopicByID(topic.GetId())
+	query := &statepb.RetentionQuery{MaxAgeMs: altered.Settings.RetentionMs, MaxBytes: altered.Settings.RetentionBytes}
+	var records atomic.Int64
+	if query.GetMaxAgeMs() >= 0 || query.GetMaxBytes() >= 0 {
+		err = inParallel(len(topic.GetPartitions()), func(i int) error {
+			result, err := s.expiring(ctx, topic.GroupID(int32(i)), query)
+			records.Add(result.GetRecords())
+			return err
+		})
+	}
+	return &api.AlterTopicResponse{Topic: s.describeTopic(altered), RecordsExpiring: records.Load()}, err
+}
+
+// DeleteTopic commits a topic's deletion. Each broker then removes its replicas.
+func (s *Service) DeleteTopic(ctx context.Context, request *api.DeleteTopicRequest) (*api.DeleteTopicResponse, error) {
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if view.Deleted(request.GetId()) {
+		return &api.DeleteTopicResponse{}, nil
+	}
+	topic, err := findTopic(view, request.GetName(), request.GetId(), 0)
+	if err != nil {
+		return nil, err
+	}
+	_, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_DeleteTopic{DeleteTopic: &statepb.DeleteTopic{Id: topic.GetId()}}})
+	return &api.DeleteTopicResponse{}, err
+}

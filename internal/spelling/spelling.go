@@ -1,0 +1,31 @@
+// Package spelling finds what a user most likely meant to type.
+package spelling
+
+import "slices"
+
+// maxLength bounds the work on a long input.
+const maxLength = 100
+
+// Nearest returns the candidate that the fewest single-byte edits turn word into.
+func Nearest(word string, candidates []string) string {
+	word = word[:min(len(word), maxLength)]
+	return slices.MinFunc(candidates, func(a, b string) int { return edits(word, a) - edits(word, b) })
+}
+
+func edits(from, to string) int {
+	row := make([]int, len(to)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(from) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(to) {
+			if from[i] != to[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(to)]
+}

@@ -1,0 +1,73 @@
+// Package wake lets goroutines wait for a change, or for a time, without outliving their context.
+package wake
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// Signal wakes every waiter at once. The zero value is ready to use.
+type Signal struct {
+	mu   sync.Mutex
+	next chan struct{}
+}
+
+// Next returns a channel that the next Broadcast closes. Take it before
+// checking the condition, or a change in between is missed.
+func (s *Signal) Next() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next == nil {
+		s.next = make(chan struct{})
+	}
+	return s.next
+}
+
+// Broadcast wakes the waiters.
+func (s *Signal) Broadcast() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next != nil {
+		close(s.next)
+		s.next = nil
+	}
+}
+
+// Until waits for done to hold, checking it after each Broadcast.
+func (s *Signal) Until(ctx context.Context, done func() bool) error {
+	for {
+		next := s.Next()
+		if done() {
+			return nil
+		}
+		select {
+		case <-next:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Poke leaves a token in a channel of capacity one, unless one is already there.
+func Poke(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
+
+// Wait returns once ch is ready, limit has passed or ctx has ended, and reports whether ctx is still live.
+func Wait(ctx context.Context, ch <-chan struct{}, limit time.Duration) bool {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case <-ch:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// Sleep waits for d and reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool { return Wait(ctx, nil, d) }

@@ -1,0 +1,196 @@
+// Package partition is the state of one partition: offsets, producer sequences,
+// transaction visibility and retention. It is a deterministic function of the
+// partition's log, and knows nothing of the network or the clock. It is a part
+// of the broker, not an API for programs.
+package partition
+
+import (
+	"fmt"
+	"math"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/segment"
+	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const stateVersion = 1
+
+// Partition is a replication.Machine. Offsets are assigned as entries are
+// applied, so a leader promises nothing in advance, and an entry that is refused
+// stays in the log but takes no offset.
+type Partition struct {
+	cache   *Cache
+	changed wake.Signal
+
+	mu             sync.RWMutex
+	start          int64
+	maxEventTimeMs int64
+	producers      producers
+	// active indexes the current segment. Its end is the partition's end.
+	active       span
+	sealed       *sealedSpans
+	segmentAgeMs int64
+	oldest       oldestBatch
+}
+
+// New returns an empty partition that keeps its segments' indexes in cache.
+func New(cache *Cache) *Partition {
+	p := &Partition{cache: cache, segmentAgeMs: math.MaxInt64}
+	p.load(&statepb.PartitionState{MaxEventTimeMs: noTime})
+	return p
+}
+
+// Offsets are the bounds of a partition.
+type Offsets struct {
+	Start int64
+	// Stable is the first offset of the oldest open transaction, or End.
+	Stable int64
+	End    int64
+}
+
+// Offsets returns the partition's bounds.
+func (p *Partition) Offsets() Offsets {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.offsets()
+}
+
+func (p *Partition) offsets() Offsets {
+	end := p.active.end.offset
+	return Offsets{Start: p.start, Stable: p.producers.firstOpen(end), End: end}
+}
+
+// Changed returns a channel that is closed when the offsets next move.
+func (p *Partition) Changed() <-chan struct{} { return p.changed.Next() }
+
+// Apply implements replication.Machine. The result is a *statepb.PartitionResult.
+func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
+	command, header, err := decode(entry)
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.changed.Broadcast()
+	defer p.mu.Unlock()
+	nowMs := max(command.GetTimeMs(), p.active.end.appendTimeMs)
+	var result *statepb.PartitionResult
+	store, maxEventTimeMs := false, int64(noTime)
+	switch kind := command.GetKind().(type) {
+	case *statepb.PartitionCommand_Trim:
+		return p.trim(kind.Trim.GetBeforeOffset())
+	case *statepb.PartitionCommand_Append:
+		result, err = p.producers.admit(header, kind.Append, p.active.end.offset, nowMs)
+		store, maxEventTimeMs = err == nil && !result.GetDuplicate(), kind.Append.GetMaxEventTimeMs()
+	case *statepb.PartitionCommand_Marker:
+		result = &statepb.PartitionResult{Offset: p.active.end.offset, AppendTimeMs: nowMs}
+		var first int64
+		if first, store = p.producers.endTransaction(kind.Marker, nowMs); store && !kind.Marker.GetCommit() {
+			p.active.aborted = append(p.active.aborted, Aborted{kind.Marker.GetProducerId(), first, p.active.end.offset})
+		}
+	default:
+		return nil, fmt.Errorf("a partition command is %w", replication.ErrUnreadable)
+	}
+	if store {
+		p.active.add(entry, header, nowMs, maxEventTimeMs)
+		p.maxEventTimeMs = max(p.maxEventTimeMs, maxEventTimeMs)
+	} else {
+		p.active.refused = append(p.active.refused, entry.Index)
+	}
+	return result, err
+}
+
+func decode(entry segment.Entry) (*statepb.PartitionCommand, batch.Header, error) {
+	command := new(statepb.PartitionCommand)
+	var header batch.Header
+	err := proto.Unmarshal(entry.Head, command)
+	if err == nil && command.GetTrim() == nil {
+		header, err = batch.ParseHeader(entry.Body)
+	}
+	if err != nil {
+		return nil, header, fmt.Errorf("entry %d is %w: %w", entry.Index, replication.ErrUnreadable, err)
+	}
+	return command, header, nil
+}
+
+// trim stops at an open transaction, so that the stable offset is always in the log.
+func (p *Partition) trim(before int64) (proto.Message, error) {
+	offsets := p.offsets()
+	if before > offsets.End {
+		return nil, fault.OffsetOutOfRange(before, offsets.Start, offsets.End)
+	}
+	p.start = max(p.start, min(before, offsets.Stable))
+	return &statepb.PartitionResult{Offset: p.start}, nil
+}
+
+// StartSegment implements replication.Machine.
+func (p *Partition) StartSegment(first uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	start := p.active.end
+	start.index, start.maxEventTimeMs = first, noTime
+	p.active = span{summary: summary{first: start, end: start}, marks: []Mark{start}}
+}
+
+// activeSpan returns a copy that later entries do not change: the slices only grow.
+func (p *Partition) activeSpan() span {
+	s := p.active
+	s.stableOffset, s.maxEventTimeEverMs = p.offsets().Stable, p.maxEventTimeMs
+	return s
+}
+
+// Checkpoint implements replication.Machine.
+func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	end := p.active.end
+	state, err = proto.Marshal(&statepb.PartitionState{
+		Version: stateVersion, StartOffset: p.start, EndOffset: end.offset, AppendTimeMs: end.appendTimeMs,
+		TotalBytes: end.totalBytes, MaxEventTimeMs: p.maxEventTimeMs,
+		Producers: p.producers.toProto(), ForgottenThroughMs: p.producers.forgottenThroughMs,
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	lookup, err = p.activeSpan().encode()
+	return state, lookup, err
+}
+
+// Restore implements replication.Machine.
+func (p *Partition) Restore(state, lookup []byte) error {
+	stored := &statepb.PartitionState{MaxEventTimeMs: noTime}
+	if len(state) > 0 {
+		if err := proto.Unmarshal(state, stored); err != nil || stored.GetVersion() != stateVersion {
+			return fmt.Errorf("the partition's state is %w", replication.ErrUnreadable)
+		}
+	}
+	var active span
+	if len(lookup) > 0 {
+		var err error
+		if active, err = decodeSpan(lookup); err != nil {
+			return err
+		}
+	}
+	p.mu.Lock()
+	defer p.changed.Broadcast()
+	defer p.mu.Unlock()
+	p.load(stored)
+	if len(lookup) > 0 {
+		p.active = active
+	}
+	return nil
+}
+
+func (p *Partition) load(s *statepb.PartitionState) {
+	p.start, p.maxEventTimeMs = s.GetStartOffset(), s.GetMaxEventTimeMs()
+	p.producers.load(s.GetProducers(), s.GetForgottenThroughMs())
+	end := Mark{offset: s.GetEndOffset(), appendTimeMs: s.GetAppendTimeMs(), totalBytes: s.GetTotalBytes(), maxEventTimeMs: noTime}
+	p.active = span{summary: summary{first: end, end: end}, marks: []Mark{end}}
+	p.sealed = &sealedSpans{cache: p.cache, summaries: map[uint64]summary{}}
+	p.oldest = oldestBatch{}
+}

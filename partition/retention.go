@@ -1,0 +1,88 @@
+package partition
+
+import (
+	"context"
+
+	"github.com/millpond-log/millpond/replication"
+)
+
+// Policy says how much to keep. A negative limit is none.
+type Policy struct {
+	MaxAgeMs int64
+	MaxBytes int64
+}
+
+// oldestBatch remembers the first retained batch, so that a partition with
+// nothing to expire is checked without I/O.
+type oldestBatch struct {
+	start int64 // the log start at which it was found
+	after Mark  // zero until then
+}
+
+// Expired returns the offset before which the policy keeps nothing at nowMs. A
+// batch goes when it is older than MaxAgeMs, or when MaxBytes were written after it.
+// The leader acts on this with a trim, so that every replica cuts at the same place.
+func (p *Partition) Expired(ctx context.Context, history replication.History, policy Policy, nowMs int64) (before int64, err error) {
+	p.mu.RLock()
+	oldest := p.oldest
+	p.mu.RUnlock()
+	err = p.inspect(ctx, history, func(v *view) error {
+		kept := func(after Mark) bool {
+			return (policy.MaxAgeMs < 0 || nowMs-after.appendTimeMs <= policy.MaxAgeMs) &&
+				(policy.MaxBytes < 0 || v.active.end.totalBytes-after.totalBytes < policy.MaxBytes)
+		}
+		if before = v.Start; oldest.after.index != 0 && oldest.start == v.Start && kept(oldest.after) {
+			return nil
+		}
+		b, found, err := v.firstBatch(kept)
+		if before = v.Stable; found {
+			before = min(max(b.Offset, v.Start), v.Stable)
+			oldest = oldestBatch{max(b.Offset, v.Start), b.after}
+		}
+		return err
+	})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.oldest = oldest
+	return before, err
+}
+
+// SetSegmentAge sets how much append time the active segment may cover while it
+// holds trimmed records. Only whole segments leave the disk.
+func (p *Partition) SetSegmentAge(ms int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.segmentAgeMs = ms
+}
+
+// Retain implements replication.Machine.
+func (p *Partition) Retain(ctx context.Context, history replication.History) (retention replication.Retention, err error) {
+	p.mu.RLock()
+	segmentAgeMs := p.segmentAgeMs
+	p.mu.RUnlock()
+	err = p.inspect(ctx, history, func(v *view) error {
+		retention = replication.Retention{}
+		if v.Start == 0 {
+			return nil
+		}
+		number, err := v.search(func(s summary) bool { return s.end.offset > v.Start })
+		if err != nil {
+			return err
+		}
+		if retention.FromSegment = v.active.first.index; number < len(v.segments) {
+			retention.FromSegment = v.segments[number]
+		}
+		v.sealed.forgetBefore(retention.FromSegment)
+		if v.Start <= v.active.first.offset {
+			return nil
+		}
+		if retention.Roll = v.Start == v.End; retention.Roll {
+			return nil
+		}
+		return v.scan(v.active, v.active.first, 1, func(first Batch) bool {
+			retention.Roll = v.active.end.appendTimeMs-first.AppendTimeMs >= segmentAgeMs
+			return false
+		})
+	})
+	return retention, err
+}

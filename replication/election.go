@@ -1,0 +1,214 @@
+package replication
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/millpond-log/millpond/internal/pb/peerpb"
+	"github.com/millpond-log/millpond/internal/peer"
+	"github.com/millpond-log/millpond/internal/segment"
+	"github.com/millpond-log/millpond/internal/wake"
+)
+
+const (
+	// contactGrace covers the time from a vote or an append to the arrival of the leader's claim.
+	contactGrace = 500 * time.Millisecond
+	probeTimeout = time.Second
+	// A replica defers to a better candidate for this long, times its place in the line.
+	patience = time.Second
+	// A campaign that has got nowhere in this long is given up. It doubles with each failure.
+	firstCampaignTimeout = 500 * time.Millisecond
+	maxCampaignTimeout   = 8 * time.Second
+)
+
+// seesLeader reports whether this replica has reason to think that the group is led.
+func (in *instance) seesLeader() bool {
+	g := in.group
+	if in.leading() != nil || g.ledElsewhere() {
+		return true
+	}
+	g.mu.Lock()
+	contact, at := g.contact, g.contactAt
+	g.mu.Unlock()
+	return time.Since(at) < contactGrace && g.host.detector.alive(contact)
+}
+
+func (in *instance) standing() *peerpb.ReplicaState {
+	last, floor, members := in.log.Last(), in.group.ballot.get().floor, in.members()
+	return &peerpb.ReplicaState{
+		Last: positionToProto(last), Floor: floor.toProto(), Voters: membersToProto(members.voters),
+		SeesLeader:  in.seesLeader(),
+		MayCampaign: members.votes(in.group.host.self) && !last.Less(floor.position) && !in.group.host.leaving.Load(),
+	}
+}
+
+// elect tries to get the group a leader, until it has one. A term is spent only
+// when a majority sees no leader and would vote for this replica.
+func (g *Group) elect() {
+	began, timeout := time.Now(), firstCampaignTimeout
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		in := g.running()
+		if in == nil || in.seesLeader() {
+			return
+		}
+		members := in.members()
+		if !members.votes(g.host.self) || g.host.detector.countAlive(members.voters) < members.quorum() {
+			return
+		}
+		poll := in.poll(members)
+		if limit, ok := poll.floorLimit(); ok {
+			g.logger.Info("the peers show that nothing committed after this was lost", "entry", limit.Index)
+			g.ballot.lowerFloor(limit, in.log.Last())
+			continue
+		}
+		if !poll.wouldWin() {
+			began = time.Now()
+		} else if time.Since(began) >= time.Duration(poll.rivals())*patience && g.campaign(poll.term) == nil {
+			g.awaitCampaign(timeout + rand.N(timeout))
+			timeout = min(2*timeout, maxCampaignTimeout)
+			continue
+		}
+		if !wake.Sleep(g.ctx, pause/2+rand.N(pause/2)) {
+			return
+		}
+	}
+}
+
+// campaign starts an election, unless the replica has left term or must not lead.
+func (g *Group) campaign(term uint64) error {
+	g.life.Lock()
+	defer g.life.Unlock()
+	// Raft does not restart a campaign that is under way, and only renewal ends one.
+	if in := g.running(); in != nil && in.raft.State() == raft.Candidate {
+		if err := g.renew(nil); err != nil {
+			return err
+		}
+	}
+	in := g.running()
+	if in == nil || in.leading() != nil || g.ballot.get().term != term || !in.standing().GetMayCampaign() {
+		return errors.New("the replica cannot campaign now")
+	}
+	_, err := deliver[raft.TimeoutNowResponse](in, &raft.TimeoutNowRequest{RPCHeader: headerFrom(g.host.self)})
+	return err
+}
+
+func (g *Group) awaitCampaign(timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(g.ctx, timeout)
+	defer cancel()
+	for pause := time.Millisecond; wake.Sleep(ctx, pause); pause = min(2*pause, 50*time.Millisecond) {
+		in := g.running()
+		if in == nil || in.raft.State() != raft.Candidate {
+			return
+		}
+		if claim, ok := g.host.Claim(g.spec.ID); ok && claim.Term >= g.ballot.get().term {
+			return
+		}
+	}
+}
+
+// poll is what the voters said to one pre-vote.
+type poll struct {
+	self    Member
+	term    uint64
+	members membership
+	// preferred orders candidates whose logs are equal.
+	preferred []Member
+	// states has no entry for a voter that did not answer.
+	states map[Member]*peerpb.ReplicaState
+	// starting are the live nodes that have no replica running yet.
+	starting []Member
+}
+
+func (in *instance) poll(members membership) poll {
+	g := in.group
+	p := poll{
+		self: g.host.self, term: g.ballot.get().term, members: members,
+		preferred: slices.Concat(g.placement.Load().Voters, members.voters),
+		states:    map[Member]*peerpb.ReplicaState{},
+	}
+	ctx, cancel := context.WithTimeout(in.ctx, probeTimeout)
+	defer cancel()
+	var mu sync.Mutex
+	var probes sync.WaitGroup
+	for _, voter := range members.voters {
+		if voter == p.self || !g.host.detector.alive(voter) {
+			continue
+		}
+		probes.Go(func() {
+			reply, err := g.call(ctx, voter, peer.Control, &peerpb.Call{Body: &peerpb.Call_Probe{Probe: &peerpb.Probe{}}})
+			mu.Lock()
+			defer mu.Unlock()
+			if err == nil {
+				p.states[voter] = reply.GetReplica()
+			} else if reply != nil {
+				p.starting = append(p.starting, voter)
+			}
+		})
+	}
+	probes.Wait()
+	p.states[p.self] = in.standing()
+	return p
+}
+
+func (p poll) last(voter Member) segment.Position {
+	return positionFromProto(p.states[voter].GetLast())
+}
+
+func (p poll) floor(voter Member) floor { return floorFromProto(p.states[voter].GetFloor()) }
+
+func (p poll) wouldWin() bool {
+	if own := p.states[p.self]; !own.GetMayCampaign() || own.GetSeesLeader() {
+		return false
+	}
+	votes := 0
+	for voter, state := range p.states {
+		if !state.GetSeesLeader() && !p.last(p.self).Less(later(p.last(voter), p.floor(voter).position)) {
+			votes++
+		}
+	}
+	return votes >= p.members.quorum()
+}
+
+// rivals counts the replicas that should campaign before this one.
+func (p poll) rivals() int {
+	own, rank := p.last(p.self), slices.Index(p.preferred, p.self)
+	count := 0
+	for voter, state := range p.states {
+		ahead := own.Less(p.last(voter)) || (own == p.last(voter) && slices.Index(p.preferred, voter) < rank)
+		if ahead && state.GetMayCampaign() && !state.GetSeesLeader() {
+			count++
+		}
+	}
+	// A new group waits for its preferred leader to create its replica.
+	if own.Index == 1 && slices.Contains(p.starting, p.preferred[0]) {
+		count++
+	}
+	return count
+}
+
+// floorLimit lowers this replica's floor with no leader. If it lost a committed
+// entry then some other voter has it, unless a majority is damaged. So once all
+// have answered, nothing past the longest log was committed.
+func (p poll) floorLimit() (limit segment.Position, lower bool) {
+	if len(p.states) < len(p.members.voters) || !p.last(p.self).Less(p.floor(p.self).position) {
+		return limit, false
+	}
+	damaged := 0
+	for voter, state := range p.states {
+		// A lost change of membership would make these the wrong voters to ask.
+		if voters := membersFromProto(state.GetVoters()); len(voters) > 0 && !sameMembers(voters, p.members.voters) {
+			return limit, false
+		}
+		if f := p.floor(voter); len(state.GetVoters()) == 0 || (f.proven && p.last(voter).Less(f.position)) {
+			damaged++
+		}
+		limit = later(limit, p.last(voter))
+	}
+	return limit, damaged < p.members.quorum() && limit.Less(p.floor(p.self).position)
+}

@@ -1,0 +1,58 @@
+package replication
+
+import (
+	"sync"
+
+	"github.com/millpond-log/millpond/internal/segment"
+)
+
+// SegmentStorage keeps a log in a directory of segment files.
+type SegmentStorage struct {
+	pool *segment.Pool
+	dir  string
+
+	mu           sync.Mutex
+	segmentBytes int64
+	log          *segment.Log
+}
+
+// NewSegmentStorage returns the storage in dir.
+func NewSegmentStorage(pool *segment.Pool, dir string) *SegmentStorage {
+	return &SegmentStorage{pool: pool, dir: dir}
+}
+
+// SetSegmentBytes sets the size at which segments are sealed.
+func (s *SegmentStorage) SetSegmentBytes(bytes int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.segmentBytes = bytes; s.log != nil {
+		s.log.SetSegmentBytes(bytes)
+	}
+}
+
+func (s *SegmentStorage) adopt(log *segment.Log, err error) (Log, error) {
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.log = log; s.segmentBytes > 0 {
+		log.SetSegmentBytes(s.segmentBytes)
+	}
+	return log, nil
+}
+
+// Open implements Storage.
+func (s *SegmentStorage) Open() (Log, segment.Recovery, error) {
+	opened, recovery, err := s.pool.Open(s.dir)
+	log, err := s.adopt(opened, err)
+	return log, recovery, err
+}
+
+// Create implements Storage.
+func (s *SegmentStorage) Create(base segment.Checkpoint) (Log, error) {
+	return s.adopt(s.pool.Create(s.dir, base))
+}
+
+// Remove implements Storage.
+func (s *SegmentStorage) Remove() error { return s.pool.Remove(s.dir) }
