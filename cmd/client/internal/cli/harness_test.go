@@ -1,0 +1,195 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/cmd/client/internal/console"
+)
+
+const patience = 30 * time.Second
+
+// shell runs commands in this process against a broker of its own.
+type shell struct {
+	t          *testing.T
+	address    string
+	stopBroker func()
+}
+
+func newShell(t *testing.T) *shell {
+	t.Helper()
+	t.Parallel()
+	node, err := broker.Start(broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := &shell{t: t, address: node.Addr(), stopBroker: sync.OnceFunc(func() {
+		if err := node.Close(); err != nil {
+			t.Error(err)
+		}
+	})}
+	t.Cleanup(s.stopBroker)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	if err := node.Ready(ctx); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// screen is an output that a test can read while a command writes to it.
+type screen struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (s *screen) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.text.Write(p)
+}
+
+func (s *screen) String() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.text.String()
+}
+
+type job struct {
+	t              *testing.T
+	line           string
+	stdout, stderr screen
+	interrupt      chan struct{}
+	done           chan struct{}
+	code           int
+}
+
+// start runs a command line, split at spaces. It fills in the streams that c lacks.
+func (s *shell) start(c *console.Console, line string, more ...string) *job {
+	j := &job{t: s.t, line: line, interrupt: make(chan struct{}), done: make(chan struct{})}
+	if c.In == nil {
+		c.In = strings.NewReader("")
+	}
+	if c.Out == nil {
+		c.Out = &j.stdout
+	}
+	c.Err = &j.stderr
+	go func() {
+		defer close(j.done)
+		j.code = Program{Console: c, Brokers: s.address, Interrupt: j.interrupt}.Run(s.t.Context(), append(strings.Fields(line), more...))
+	}()
+	s.t.Cleanup(func() { <-j.done })
+	return j
+}
+
+func (s *shell) run(line string, more ...string) *job {
+	return s.start(&console.Console{}, line, more...)
+}
+
+func (s *shell) pipe(stdin, line string, more ...string) *job {
+	return s.start(&console.Console{In: strings.NewReader(stdin)}, line, more...)
+}
+
+func (s *shell) answer(typed, line string) *job {
+	return s.start(&console.Console{In: strings.NewReader(typed), InIsTerminal: true}, line)
+}
+
+// openInput returns a standard input that stays open, and a way to write to it.
+func (s *shell) openInput() (io.Reader, func(string)) {
+	r, w := io.Pipe()
+	s.t.Cleanup(func() { _ = w.Close() })
+	return r, func(text string) { _, _ = io.WriteString(w, text) }
+}
+
+func (s *shell) file(name, content string) string {
+	s.t.Helper()
+	path := filepath.Join(s.t.TempDir(), name)
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		s.t.Fatal(err)
+	}
+	return path
+}
+
+// fill creates a topic of one partition that holds the values 0 to count-1.
+func (s *shell) fill(topic string, count int) {
+	s.t.Helper()
+	s.run("topic create " + topic).succeeds()
+	s.pipe(numbers(0, count), "produce "+topic).succeeds()
+}
+
+func numbers(from, to int) string {
+	var text strings.Builder
+	for i := from; i < to; i++ {
+		text.WriteString(strconv.Itoa(i) + "\n")
+	}
+	return text.String()
+}
+
+// exits waits for the command, and checks its code and its standard error.
+func (j *job) exits(code int, notes ...string) *job {
+	j.t.Helper()
+	select {
+	case <-j.done:
+	case <-time.After(patience):
+		j.t.Fatalf("%s: still running; stderr: %s", j.line, &j.stderr)
+	}
+	if j.code != code {
+		j.t.Fatalf("%s: exit code %d, want %d; stderr: %s", j.line, j.code, code, &j.stderr)
+	}
+	j.holds("stderr", j.stderr.String(), notes)
+	return j
+}
+
+func (j *job) holds(stream, text string, parts []string) {
+	j.t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			j.t.Fatalf("%s: %s lacks %q:\n%s", j.line, stream, part, text)
+		}
+	}
+}
+
+func (j *job) succeeds() string {
+	j.t.Helper()
+	return j.exits(ExitSuccess).stdout.String()
+}
+
+func (j *job) prints(want string) {
+	j.t.Helper()
+	if got := j.succeeds(); got != want {
+		j.t.Fatalf("%s: printed %.300q, want %.300q", j.line, got, want)
+	}
+}
+
+// reports checks standard output, with the padding of tables taken out.
+func (j *job) reports(parts ...string) {
+	j.t.Helper()
+	j.holds("stdout", strings.Join(strings.Fields(j.succeeds()), " "), parts)
+}
+
+func decoded[T any](j *job) (v T) {
+	j.t.Helper()
+	if err := json.Unmarshal([]byte(j.succeeds()), &v); err != nil {
+		j.t.Fatalf("%s: %v in %s", j.line, err, &j.stdout)
+	}
+	return v
+}
+
+func eventually(t *testing.T, what string, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting for %s", what)
+		}
+	}
+}

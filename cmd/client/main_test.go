@@ -1,0 +1,173 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/broker"
+)
+
+// asProgram makes the test binary run main, so that signals and pipes are real.
+const asProgram = "MILLPOND_TEST_RUN_CLIENT"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asProgram) != "" {
+		main()
+	}
+	os.Exit(m.Run())
+}
+
+type fixture struct {
+	t          *testing.T
+	ctx        context.Context
+	address    string
+	stopBroker func() error
+}
+
+// newFixture starts a broker with the empty topic t.
+func newFixture(t *testing.T) *fixture {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	node, err := broker.Start(broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)})
+	check(t, err)
+	f := &fixture{t, ctx, node.Addr(), sync.OnceValue(node.Close)}
+	t.Cleanup(func() { check(t, f.stopBroker()) })
+	check(t, node.Ready(ctx))
+	f.run("", "topic create t")
+	return f
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+type process struct {
+	*exec.Cmd
+	t      *testing.T
+	stdin  io.WriteCloser
+	stdout io.ReadCloser
+	stderr strings.Builder
+}
+
+func (f *fixture) start(line string) *process {
+	f.t.Helper()
+	p := &process{Cmd: exec.CommandContext(f.ctx, os.Args[0], strings.Fields(line)...), t: f.t}
+	p.Env = append(os.Environ(), asProgram+"=1", "MILLPOND_BROKERS="+f.address, "GORACE=atexit_sleep_ms=0")
+	p.Stderr = &p.stderr
+	var inErr, outErr error
+	p.stdin, inErr = p.StdinPipe()
+	p.stdout, outErr = p.StdoutPipe()
+	check(f.t, errors.Join(inErr, outErr, p.Start()))
+	return p
+}
+
+func (f *fixture) run(stdin, line string) string {
+	f.t.Helper()
+	p := f.start(line)
+	p.write(stdin)
+	check(f.t, p.stdin.Close())
+	out, err := io.ReadAll(p.stdout)
+	check(f.t, err)
+	p.exits(0, "")
+	return string(out)
+}
+
+func (p *process) write(text string) {
+	p.t.Helper()
+	_, err := io.WriteString(p.stdin, text)
+	check(p.t, err)
+}
+
+func (p *process) exits(code int, note string) {
+	p.t.Helper()
+	if err := p.Wait(); p.ProcessState.ExitCode() != code || !strings.Contains(p.stderr.String(), note) {
+		p.t.Fatalf("%v: %v; want exit code %d and %q in: %s", p.Args[1:], err, code, note, &p.stderr)
+	}
+}
+
+// manyLines is far more than a pipe holds.
+func manyLines() string {
+	var text strings.Builder
+	for i := range 100000 {
+		text.WriteString(strconv.Itoa(i) + "\n")
+	}
+	return text.String()
+}
+
+func TestAnInterruptedConsumerCommitsExactlyWhatItPrinted(t *testing.T) {
+	f := newFixture(t)
+	f.run(manyLines(), "produce t")
+	for group, signal := range map[string]os.Signal{"int": os.Interrupt, "term": syscall.SIGTERM} {
+		p := f.start("consume t -g " + group)
+		out := bufio.NewReader(p.stdout)
+		_, err := out.Peek(1)
+		check(t, err)
+		check(t, p.Process.Signal(signal))
+		first, err := io.ReadAll(out)
+		check(t, err)
+		p.exits(0, "")
+		if rest := f.run("", "consume t -e -g "+group); string(first)+rest != manyLines() {
+			t.Errorf("%v: printed %d bytes and then %d, of %d", signal, len(first), len(rest), len(manyLines()))
+		}
+	}
+}
+
+func TestAClosedPipeEndsTheConsumerAfterACommit(t *testing.T) {
+	f := newFixture(t)
+	f.run(manyLines(), "produce t")
+	p := f.start("consume t -g g")
+	_, err := bufio.NewReader(p.stdout).ReadString('\n')
+	check(t, errors.Join(err, p.stdout.Close()))
+	p.exits(0, "")
+	if rest := f.run("", "consume t -e -g g"); rest == "" || rest == manyLines() || !strings.HasSuffix(manyLines(), "\n"+rest) {
+		t.Fatalf("the group went on with %.20q", rest)
+	}
+}
+
+func TestAnInterruptedIdleProducerHasFlushed(t *testing.T) {
+	f := newFixture(t)
+	p := f.start("produce t")
+	p.write("a\nb\n")
+	f.run("", "consume t -n 2")
+	check(t, p.Process.Signal(os.Interrupt))
+	p.exits(0, "up to line 2 of")
+}
+
+func TestTheSecondSignalGivesUpOnTheFlush(t *testing.T) {
+	f := newFixture(t)
+	p := f.start("produce t --timeout 1h")
+	p.write("a\n")
+	f.run("", "consume t -n 1")
+	check(t, f.stopBroker())
+	// Once this is written, the producer has read some of it. The signals differ so that they cannot merge.
+	p.write(strings.Repeat(strings.Repeat("x", 999)+"\n", 1000))
+	check(t, errors.Join(p.Process.Signal(os.Interrupt), p.Process.Signal(syscall.SIGTERM)))
+	p.exits(1, "acknowledged")
+}
+
+func TestTheSecondSignalEndsAConsumerWhoseOutputIsStuck(t *testing.T) {
+	f := newFixture(t)
+	f.run(strings.Repeat("x", 1<<20), "produce t")
+	p := f.start("consume t -g g")
+	_, err := p.stdout.Read(make([]byte, 1))
+	check(t, errors.Join(err, p.Process.Signal(os.Interrupt), p.Process.Signal(syscall.SIGTERM)))
+	p.exits(1, "")
+	if rest := f.run("", "consume t -e -g g"); len(rest) != 1<<20+1 {
+		t.Fatalf("the half-printed record was committed: %d bytes are left", len(rest))
+	}
+}
