@@ -208,8 +208,8 @@ func (l *Leader) handOver(ctx context.Context) {
 
 // transfer refuses new proposals, lets the accepted ones finish, so that none
 // has an unknown outcome, and then has the successor campaign.
-func (l *Leader) transfer(ctx context.Context, to Member) error {
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+func (l *Leader) transfer(parent context.Context, to Member) error {
+	ctx, cancel := context.WithTimeout(parent, transferTimeout)
 	defer cancel()
 	defer context.AfterFunc(l.ctx, cancel)()
 	successor := l.follower(to)
@@ -231,10 +231,22 @@ func (l *Leader) transfer(ctx context.Context, to Member) error {
 		wake.Wait(ctx, l.ctx.Done(), transferTimeout)
 	}
 	if l.ctx.Err() != nil {
+		l.awaitSuccessor(parent)
 		return nil
 	}
 	l.setDraining(false)
 	return errors.Join(errors.New("the successor did not take over"), err)
+}
+
+// awaitSuccessor keeps a node that is stopping there for the successor, which may need its vote and its copy.
+func (l *Leader) awaitSuccessor(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	defer cancel()
+	host := l.group.host
+	_ = host.board.merged.Until(ctx, func() bool { // if it fails, the others elect
+		claim, _ := host.Claim(l.group.spec.ID)
+		return claim.Term > l.term && len(claim.InSync) > 0
+	})
 }
 
 // setDraining reports whether it changed anything.
