@@ -165,9 +165,13 @@ func (r *race[Resp]) note(a attempt[Resp]) {
 		return
 	}
 	r.doubt = r.doubt || a.sent
-	if status.Code(a.err) == codes.Unavailable {
+	switch {
+	case status.Code(a.err) == codes.Unavailable:
 		r.causes[a.address] = networkCause(a.err)
-	} else if r.causes[a.address] == "" {
+	case r.causes[a.address] != "": // the deadline says less than an earlier failure
+	case a.sent:
+		r.causes[a.address] = "connected, but no answer: it may be waiting for a leader or a majority"
+	default:
 		r.causes[a.address] = "no answer"
 	}
 }

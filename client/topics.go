@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/google/uuid"
@@ -113,8 +114,11 @@ func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) 
 	if len(led) == 0 {
 		return topic, nil
 	}
-	resp, err := callAbout(ctx, c, reading, pb.BrokerServiceClient.ListOffsets, req, subject{topic: name})
-	if err != nil {
+	// A description matters most when leaders are in trouble, so it does without their offsets.
+	brief, cancelBrief := context.WithTimeout(ctx, c.timeout/2)
+	defer cancelBrief()
+	resp, err := callAbout(brief, c, reading, pb.BrokerServiceClient.ListOffsets, req, subject{topic: name})
+	if err != nil && !errors.Is(err, ErrUnavailable) {
 		return Topic{}, err
 	}
 	for _, o := range resp.GetPartitions() {

@@ -1,0 +1,380 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/client"
+)
+
+// cluster is real brokers in this process, and a client of them.
+type cluster struct {
+	*client.Client
+	t     *testing.T
+	ctx   context.Context
+	nodes map[int32]*broker.Node
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func startCluster(t *testing.T, size int) *cluster {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	peers := map[int]string{}
+	var listeners []net.Listener
+	for id := 1; id <= size; id++ {
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		check(t, err)
+		peers[id], listeners = l.Addr().String(), append(listeners, l)
+	}
+	c := &cluster{t: t, ctx: ctx, nodes: map[int32]*broker.Node{}}
+	for i, l := range listeners {
+		dir := t.TempDir()
+		l.Close()
+		node, err := broker.Start(broker.Config{ID: i + 1, Dir: dir, Peers: peers, Logger: slog.New(slog.DiscardHandler)})
+		check(t, err)
+		c.nodes[int32(i+1)] = node
+		t.Cleanup(func() { c.stop(int32(i + 1)) })
+	}
+	for _, node := range c.nodes {
+		check(t, node.Ready(ctx))
+	}
+	var err error
+	c.Client, err = client.New(client.Config{Brokers: []string{peers[1]}})
+	check(t, err)
+	t.Cleanup(func() { check(t, c.Close()) })
+	return c
+}
+
+func (c *cluster) stop(id int32) {
+	if node := c.nodes[id]; node != nil {
+		delete(c.nodes, id)
+		check(c.t, node.Close())
+	}
+}
+
+func (c *cluster) create(name string, partitions int32) client.Topic {
+	c.t.Helper()
+	topic, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: name, Partitions: partitions})
+	check(c.t, err)
+	return topic
+}
+
+// send writes each record in a batch of its own, to its own Partition.
+func (c *cluster) send(records ...client.Record) (positions []client.Position) {
+	c.t.Helper()
+	p, err := c.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
+	check(c.t, err)
+	for _, r := range records {
+		pos, err := p.Send(c.ctx, r)
+		check(c.t, err)
+		positions = append(positions, pos)
+	}
+	check(c.t, p.Close(c.ctx))
+	return positions
+}
+
+// letters makes a record of each character.
+func letters(topic string, partition int32, text string) (records []client.Record) {
+	for _, letter := range text {
+		records = append(records, client.Record{Topic: topic, Partition: partition, Value: []byte{byte(letter)}})
+	}
+	return records
+}
+
+// read returns the values of a read, sorted and joined.
+func (c *cluster) read(cfg client.ReadConfig) (string, error) {
+	var values []string
+	for r, err := range c.Read(c.ctx, cfg) {
+		if err != nil {
+			return "", err
+		}
+		values = append(values, string(r.Value))
+	}
+	slices.Sort(values)
+	return strings.Join(values, ""), nil
+}
+
+func (c *cluster) wantRead(cfg client.ReadConfig, want string) {
+	c.t.Helper()
+	if got, err := c.read(cfg); err != nil || got != want {
+		c.t.Errorf("%+v read %q, %v; want %q", cfg, got, err, want)
+	}
+}
+
+func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
+	c := startCluster(t, 1)
+	topic := c.create("t", 1)
+	at := time.UnixMilli(1_700_000_000_123)
+	records := []client.Record{
+		{},
+		{Key: []byte{}, Value: []byte{}},
+		{Key: []byte("k"), Value: []byte(strings.Repeat("v\x00\xff", 500)), Headers: []client.Header{{"h", nil}, {"h", []byte{}}, {"", []byte("x")}}},
+		{Value: make([]byte, topic.MaxMessageBytes)},
+	}
+	var want []client.Record
+	for _, compression := range []client.Compression{client.NoCompression, client.Gzip, client.Snappy, client.LZ4, client.Zstd} {
+		p, err := c.NewProducer(client.ProducerConfig{Compression: compression})
+		check(t, err)
+		for _, r := range records {
+			r.Topic, r.EventTime = "t", at
+			pos, err := p.Send(c.ctx, r)
+			check(t, err)
+			r.Offset, r.AppendTime = pos.Offset, pos.AppendTime
+			want = append(want, r)
+		}
+		check(t, p.Close(c.ctx))
+	}
+	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t", StopAtEnd: true}) {
+		check(t, err)
+		if !reflect.DeepEqual(r, want[0]) {
+			t.Fatalf("offset %d, appended at %v, differs from offset %d at %v", r.Offset, r.AppendTime, want[0].Offset, want[0].AppendTime)
+		}
+		want = want[1:]
+	}
+	if len(want) > 0 {
+		t.Errorf("%d records are missing", len(want))
+	}
+}
+
+func TestWeakAcksDeliverInOrderWithoutOffsets(t *testing.T) {
+	c := startCluster(t, 1)
+	c.create("t", 1)
+	for acks, text := range []string{client.AcksLeader: "abc", client.AcksNone: "def"} {
+		p, err := c.NewProducer(client.ProducerConfig{Acks: client.Acks(acks)})
+		check(t, err)
+		for _, r := range letters("t", 0, text) {
+			if pos, err := p.Send(c.ctx, r); err != nil || pos.Offset != -1 {
+				t.Fatalf("got %+v, %v", pos, err)
+			}
+		}
+		check(t, p.Close(c.ctx))
+	}
+	var got []byte
+	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t"}) {
+		check(t, err)
+		if got = append(got, r.Value...); len(got) == 6 {
+			break
+		}
+	}
+	if string(got) != "abcdef" {
+		t.Errorf("read %q", got)
+	}
+}
+
+func TestAReadBeginsAndEndsWhereItIsTold(t *testing.T) {
+	c := startCluster(t, 1)
+	c.create("t", 2)
+	c.create("u", 1)
+	records := slices.Concat(letters("t", 0, "abcd"), letters("t", 1, "ef"), letters("u", 0, "g"))
+	for i, seconds := range []int64{10, 30, 15, 40, 20, 25, 1} {
+		records[i].EventTime = time.Unix(seconds, 0)
+	}
+	positions := c.send(records...)
+	first := []int32{0}
+
+	c.wantRead(client.ReadConfig{Topics: []string{"t", "u"}, StopAtEnd: true}, "abcdefg")
+	c.wantRead(client.ReadConfig{Topic: "t", From: client.Latest, StopAtEnd: true}, "")
+	c.wantRead(client.ReadConfig{Topic: "t", From: client.Last(3), StopAtEnd: true}, "bcdef")
+	c.wantRead(client.ReadConfig{Topic: "t", Partitions: first, From: client.AtOffset(2), StopAtEnd: true}, "cd")
+	c.wantRead(client.ReadConfig{Topic: "t", Clock: client.EventClock, From: client.AtTime(time.Unix(20, 0)), Until: time.Unix(40, 0)}, "bef")
+	c.wantRead(client.ReadConfig{Topic: "t", Clock: client.EventClock, Until: time.Unix(20, 0)}, "ac")
+	c.wantRead(client.ReadConfig{Topic: "t", Until: time.Now().Add(100 * time.Millisecond)}, "abcdef")
+
+	cut, before, after := positions[2].AppendTime, "", ""
+	for i, pos := range positions[:4] {
+		if pos.AppendTime.Before(cut) {
+			before += string(records[i].Value)
+		} else {
+			after += string(records[i].Value)
+		}
+	}
+	c.wantRead(client.ReadConfig{Topic: "t", Partitions: first, Until: cut}, before)
+	c.wantRead(client.ReadConfig{Topic: "t", Partitions: first, From: client.AtTime(cut), StopAtEnd: true}, after)
+
+	for want, cfg := range map[error]client.ReadConfig{
+		client.ErrUnknownTopic:     {Topic: "missing"},
+		client.ErrUnknownPartition: {Topic: "t", Partitions: []int32{2}},
+		client.ErrOutOfRange:       {Topic: "t", From: client.AtOffset(5), StopAtEnd: true},
+	} {
+		if _, err := c.read(cfg); !errors.Is(err, want) {
+			t.Errorf("%+v: %v", cfg, err)
+		}
+	}
+}
+
+func TestStopAtEndIgnoresLaterRecordsAndATailFindsNewPartitions(t *testing.T) {
+	c := startCluster(t, 1)
+	c.create("t", 1)
+	c.send(letters("t", 0, "a")...)
+	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t", StopAtEnd: true}) {
+		if err != nil || r.Offset > 0 {
+			t.Fatalf("read offset %d, %v", r.Offset, err)
+		}
+		c.send(letters("t", 0, "b")...)
+	}
+	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t", From: client.Last(1)}) {
+		check(t, err)
+		if r.Partition == 1 {
+			if string(r.Value) != "c" {
+				t.Errorf("the new partition began at %q", r.Value)
+			}
+			break
+		}
+		_, err = c.AlterTopic(c.ctx, client.TopicChange{Name: "t", Partitions: 2})
+		check(t, err)
+		c.send(letters("t", 1, "cd")...)
+	}
+}
+
+func TestAGroupResumesFromItsCommitAndIsToldWhatWasTrimmed(t *testing.T) {
+	c := startCluster(t, 1)
+	c.create("t", 2)
+	c.send(letters("t", 0, "ab")...)
+	cfg := client.ReadConfig{Topic: "t", Group: "g", StopAtEnd: true}
+	for batch, err := range c.ReadBatches(c.ctx, cfg) {
+		check(t, err)
+		check(t, c.CommitOffsets(c.ctx, "g", batch.Next))
+	}
+	c.send(slices.Concat(letters("t", 0, "cde"), letters("t", 1, "f"))...)
+	c.wantRead(cfg, "cdef")
+	d, err := c.DescribeGroup(c.ctx, "g")
+	if err != nil || !slices.Contains(d.Partitions, client.GroupPartition{Topic: "t", Committed: 2, EndOffset: 5, Lag: 3}) {
+		t.Errorf("described %+v, %v", d, err)
+	}
+
+	previous, err := c.SeekGroup(c.ctx, "g", client.GroupOffset{Topic: "t", Offset: 1})
+	if err != nil || len(previous) != 1 || previous[0].Offset != 2 {
+		t.Errorf("the seek left %+v, %v", previous, err)
+	}
+	if start, err := c.TrimPartition(c.ctx, "t", 0, 4); err != nil || start != 4 {
+		t.Fatalf("trimmed to %d, %v", start, err)
+	}
+	if _, err := c.read(cfg); !errors.Is(err, client.ErrOutOfRange) || !strings.Contains(err.Error(), "3 records are gone") {
+		t.Errorf("got %v", err)
+	}
+	var lost []int64
+	cfg.OnDataLoss = func(l client.DataLoss) { lost = append(lost, l.Lost) }
+	cfg.Reset = client.ResetEarliest
+	c.wantRead(cfg, "ef")
+	cfg.Reset = client.ResetLatest
+	c.wantRead(cfg, "f")
+	if !slices.Equal(lost, []int64{3, 4}) {
+		t.Errorf("losses of %v were reported", lost)
+	}
+
+	if groups, err := c.ListGroups(c.ctx); err != nil || !slices.Equal(groups, []string{"g"}) {
+		t.Errorf("listed %q, %v", groups, err)
+	}
+	if err := c.CommitOffsets(c.ctx, "g", client.GroupOffset{Topic: "t", Partition: 9}); !errors.Is(err, client.ErrUnknownPartition) {
+		t.Errorf("a commit to a missing partition: %v", err)
+	}
+	check(t, c.DeleteGroup(c.ctx, "g"))
+	if _, err := c.DescribeGroup(c.ctx, "g"); !errors.Is(err, client.ErrUnknownGroup) {
+		t.Errorf("after the delete: %v", err)
+	}
+}
+
+func TestTopicsAreAdministered(t *testing.T) {
+	c := startCluster(t, 1)
+	created := c.create("t", 2)
+	c.send(letters("t", 1, "abc")...)
+	for spec, want := range map[*client.TopicSpec]error{
+		{Name: "t"}:                       client.ErrTopicExists,
+		{Name: "a b"}:                     client.ErrInvalid,
+		{Name: "u", ReplicationFactor: 3}: client.ErrInvalid,
+		{Name: "u", Config: map[string]string{"retention.ms": "soon"}}: client.ErrInvalid,
+	} {
+		if _, err := c.CreateTopic(c.ctx, *spec); !errors.Is(err, want) {
+			t.Errorf("%+v: %v", spec, err)
+		}
+	}
+
+	change := client.TopicChange{Name: "t", Config: map[string]string{"retention.ms": "3600000"}}
+	for _, dryRun := range []bool{true, false} {
+		change.DryRun = dryRun
+		result, err := c.AlterTopic(c.ctx, change)
+		check(t, err)
+		topic, err := c.DescribeTopic(c.ctx, "t")
+		check(t, err)
+		if p := topic.Partitions[1]; result.Topic.RetentionMs != 3600000 || (topic.RetentionMs == -1) != dryRun ||
+			topic.ID != created.ID || p.Leader != 1 || p.StartOffset != 0 || p.EndOffset != 3 {
+			t.Errorf("dry run %v gave %+v, then %+v", dryRun, result, topic)
+		}
+	}
+	if _, err := c.TrimPartition(c.ctx, "t", 1, 4); err == nil || errors.Is(err, client.ErrOutcomeUnknown) {
+		t.Errorf("a trim past the end: %v", err)
+	}
+	if status, err := c.ClusterStatus(c.ctx); err != nil || len(status.Brokers) != 1 || !status.Brokers[0].Alive {
+		t.Errorf("status is %+v, %v", status, err)
+	}
+
+	p, err := c.NewProducer(client.ProducerConfig{})
+	check(t, err)
+	_, err = p.Send(c.ctx, client.Record{Topic: "t"})
+	check(t, err)
+	defer p.Close(c.ctx)
+	check(t, c.DeleteTopic(c.ctx, "t"))
+	if topics, err := c.ListTopics(c.ctx); err != nil || len(topics) != 0 {
+		t.Errorf("listed %+v, %v", topics, err)
+	}
+	c.create("t", 2)
+	if _, err := p.Send(c.ctx, client.Record{Topic: "t"}); !errors.Is(err, client.ErrUnknownTopic) {
+		t.Errorf("a send to the topic's successor: %v", err)
+	}
+}
+
+func TestWritesAndReadsOutliveTheOnlyBrokerTheClientWasGiven(t *testing.T) {
+	const partitions, records = 6, 30000
+	c := startCluster(t, 3)
+	c.create("t", partitions)
+	p, err := c.NewProducer(client.ProducerConfig{BufferBytes: 64 << 10})
+	check(t, err)
+	produced := make(chan error, 1)
+	go func() {
+		var err error
+		for i := 0; i < records && err == nil; i++ {
+			_, err = p.Enqueue(c.ctx, client.Record{Topic: "t", Key: fmt.Append(nil, i), Value: make([]byte, 100)})
+		}
+		produced <- errors.Join(err, p.Close(c.ctx))
+	}()
+
+	last, count := slices.Repeat([]int{-1}, partitions), 0
+	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t"}) {
+		check(t, err)
+		i, _ := strconv.Atoi(string(r.Key))
+		if i <= last[r.Partition] || client.PartitionForKey(r.Key, partitions) != r.Partition {
+			t.Fatalf("partition %d has %d after %d", r.Partition, i, last[r.Partition])
+		}
+		last[r.Partition] = i
+		if count++; count == records/10 {
+			c.stop(1)
+		} else if count == records {
+			break
+		}
+	}
+	check(t, <-produced)
+	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: "t"})
+	check(t, err)
+	for _, o := range offsets {
+		count -= int(o.End)
+	}
+	if count != 0 {
+		t.Errorf("the topic holds %d records too many", -count)
+	}
+}
