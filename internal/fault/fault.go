@@ -32,6 +32,12 @@ const (
 	DataDamaged        = api.ErrorCode_ERROR_CODE_DATA_DAMAGED
 	InvalidConfig      = api.ErrorCode_ERROR_CODE_INVALID_CONFIG
 	InvalidReplication = api.ErrorCode_ERROR_CODE_INVALID_REPLICATION_FACTOR
+	UnknownMember      = api.ErrorCode_ERROR_CODE_UNKNOWN_MEMBER
+	MemberFenced       = api.ErrorCode_ERROR_CODE_MEMBER_FENCED
+	NotOwner           = api.ErrorCode_ERROR_CODE_NOT_OWNER
+	GroupInUse         = api.ErrorCode_ERROR_CODE_GROUP_IN_USE
+	UnknownTransaction = api.ErrorCode_ERROR_CODE_UNKNOWN_TRANSACTION
+	TransactionEnded   = api.ErrorCode_ERROR_CODE_TRANSACTION_ENDED
 )
 
 type codedError struct{ wire *api.Error }

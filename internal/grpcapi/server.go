@@ -44,6 +44,12 @@ var statusCodes = map[fault.Code]codes.Code{
 	fault.DataDamaged:        codes.DataLoss,
 	fault.InvalidConfig:      codes.InvalidArgument,
 	fault.InvalidReplication: codes.InvalidArgument,
+	fault.UnknownMember:      codes.NotFound,
+	fault.MemberFenced:       codes.FailedPrecondition,
+	fault.NotOwner:           codes.FailedPrecondition,
+	fault.GroupInUse:         codes.FailedPrecondition,
+	fault.UnknownTransaction: codes.NotFound,
+	fault.TransactionEnded:   codes.FailedPrecondition,
 }
 
 // toStatus gives err the nearest gRPC code, and puts the exact one in the details.

@@ -19,23 +19,30 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	BrokerService_Produce_FullMethodName       = "/millpond.v1.BrokerService/Produce"
-	BrokerService_ProduceStream_FullMethodName = "/millpond.v1.BrokerService/ProduceStream"
-	BrokerService_Fetch_FullMethodName         = "/millpond.v1.BrokerService/Fetch"
-	BrokerService_FetchStream_FullMethodName   = "/millpond.v1.BrokerService/FetchStream"
-	BrokerService_ListOffsets_FullMethodName   = "/millpond.v1.BrokerService/ListOffsets"
-	BrokerService_Metadata_FullMethodName      = "/millpond.v1.BrokerService/Metadata"
-	BrokerService_CreateTopic_FullMethodName   = "/millpond.v1.BrokerService/CreateTopic"
-	BrokerService_AlterTopic_FullMethodName    = "/millpond.v1.BrokerService/AlterTopic"
-	BrokerService_DeleteTopic_FullMethodName   = "/millpond.v1.BrokerService/DeleteTopic"
-	BrokerService_TrimPartition_FullMethodName = "/millpond.v1.BrokerService/TrimPartition"
-	BrokerService_ClusterStatus_FullMethodName = "/millpond.v1.BrokerService/ClusterStatus"
-	BrokerService_CommitOffsets_FullMethodName = "/millpond.v1.BrokerService/CommitOffsets"
-	BrokerService_FetchOffsets_FullMethodName  = "/millpond.v1.BrokerService/FetchOffsets"
-	BrokerService_SeekGroup_FullMethodName     = "/millpond.v1.BrokerService/SeekGroup"
-	BrokerService_ListGroups_FullMethodName    = "/millpond.v1.BrokerService/ListGroups"
-	BrokerService_DescribeGroup_FullMethodName = "/millpond.v1.BrokerService/DescribeGroup"
-	BrokerService_DeleteGroup_FullMethodName   = "/millpond.v1.BrokerService/DeleteGroup"
+	BrokerService_Produce_FullMethodName          = "/millpond.v1.BrokerService/Produce"
+	BrokerService_ProduceStream_FullMethodName    = "/millpond.v1.BrokerService/ProduceStream"
+	BrokerService_Fetch_FullMethodName            = "/millpond.v1.BrokerService/Fetch"
+	BrokerService_FetchStream_FullMethodName      = "/millpond.v1.BrokerService/FetchStream"
+	BrokerService_ListOffsets_FullMethodName      = "/millpond.v1.BrokerService/ListOffsets"
+	BrokerService_Metadata_FullMethodName         = "/millpond.v1.BrokerService/Metadata"
+	BrokerService_CreateTopic_FullMethodName      = "/millpond.v1.BrokerService/CreateTopic"
+	BrokerService_AlterTopic_FullMethodName       = "/millpond.v1.BrokerService/AlterTopic"
+	BrokerService_DeleteTopic_FullMethodName      = "/millpond.v1.BrokerService/DeleteTopic"
+	BrokerService_TrimPartition_FullMethodName    = "/millpond.v1.BrokerService/TrimPartition"
+	BrokerService_ClusterStatus_FullMethodName    = "/millpond.v1.BrokerService/ClusterStatus"
+	BrokerService_CommitOffsets_FullMethodName    = "/millpond.v1.BrokerService/CommitOffsets"
+	BrokerService_FetchOffsets_FullMethodName     = "/millpond.v1.BrokerService/FetchOffsets"
+	BrokerService_SeekGroup_FullMethodName        = "/millpond.v1.BrokerService/SeekGroup"
+	BrokerService_ListGroups_FullMethodName       = "/millpond.v1.BrokerService/ListGroups"
+	BrokerService_DescribeGroup_FullMethodName    = "/millpond.v1.BrokerService/DescribeGroup"
+	BrokerService_DeleteGroup_FullMethodName      = "/millpond.v1.BrokerService/DeleteGroup"
+	BrokerService_Heartbeat_FullMethodName        = "/millpond.v1.BrokerService/Heartbeat"
+	BrokerService_LeaveGroup_FullMethodName       = "/millpond.v1.BrokerService/LeaveGroup"
+	BrokerService_InitTransactions_FullMethodName = "/millpond.v1.BrokerService/InitTransactions"
+	BrokerService_AddPartitions_FullMethodName    = "/millpond.v1.BrokerService/AddPartitions"
+	BrokerService_EndTransaction_FullMethodName   = "/millpond.v1.BrokerService/EndTransaction"
+	BrokerService_ListTransactions_FullMethodName = "/millpond.v1.BrokerService/ListTransactions"
+	BrokerService_AbortTransaction_FullMethodName = "/millpond.v1.BrokerService/AbortTransaction"
 )
 
 // BrokerServiceClient is the client API for BrokerService service.
@@ -65,6 +72,13 @@ type BrokerServiceClient interface {
 	ListGroups(ctx context.Context, in *ListGroupsRequest, opts ...grpc.CallOption) (*ListGroupsResponse, error)
 	DescribeGroup(ctx context.Context, in *DescribeGroupRequest, opts ...grpc.CallOption) (*DescribeGroupResponse, error)
 	DeleteGroup(ctx context.Context, in *DeleteGroupRequest, opts ...grpc.CallOption) (*DeleteGroupResponse, error)
+	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatResponse, error)
+	LeaveGroup(ctx context.Context, in *LeaveGroupRequest, opts ...grpc.CallOption) (*LeaveGroupResponse, error)
+	InitTransactions(ctx context.Context, in *InitTransactionsRequest, opts ...grpc.CallOption) (*InitTransactionsResponse, error)
+	AddPartitions(ctx context.Context, in *AddPartitionsRequest, opts ...grpc.CallOption) (*AddPartitionsResponse, error)
+	EndTransaction(ctx context.Context, in *EndTransactionRequest, opts ...grpc.CallOption) (*EndTransactionResponse, error)
+	ListTransactions(ctx context.Context, in *ListTransactionsRequest, opts ...grpc.CallOption) (*ListTransactionsResponse, error)
+	AbortTransaction(ctx context.Context, in *AbortTransactionRequest, opts ...grpc.CallOption) (*AbortTransactionResponse, error)
 }
 
 type brokerServiceClient struct {
@@ -251,6 +265,76 @@ func (c *brokerServiceClient) DeleteGroup(ctx context.Context, in *DeleteGroupRe
 	return out, nil
 }
 
+func (c *brokerServiceClient) Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HeartbeatResponse)
+	err := c.cc.Invoke(ctx, BrokerService_Heartbeat_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) LeaveGroup(ctx context.Context, in *LeaveGroupRequest, opts ...grpc.CallOption) (*LeaveGroupResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LeaveGroupResponse)
+	err := c.cc.Invoke(ctx, BrokerService_LeaveGroup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) InitTransactions(ctx context.Context, in *InitTransactionsRequest, opts ...grpc.CallOption) (*InitTransactionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InitTransactionsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_InitTransactions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) AddPartitions(ctx context.Context, in *AddPartitionsRequest, opts ...grpc.CallOption) (*AddPartitionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AddPartitionsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_AddPartitions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) EndTransaction(ctx context.Context, in *EndTransactionRequest, opts ...grpc.CallOption) (*EndTransactionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EndTransactionResponse)
+	err := c.cc.Invoke(ctx, BrokerService_EndTransaction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ListTransactions(ctx context.Context, in *ListTransactionsRequest, opts ...grpc.CallOption) (*ListTransactionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListTransactionsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ListTransactions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) AbortTransaction(ctx context.Context, in *AbortTransactionRequest, opts ...grpc.CallOption) (*AbortTransactionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AbortTransactionResponse)
+	err := c.cc.Invoke(ctx, BrokerService_AbortTransaction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // BrokerServiceServer is the server API for BrokerService service.
 // All implementations must embed UnimplementedBrokerServiceServer
 // for forward compatibility.
@@ -278,6 +362,13 @@ type BrokerServiceServer interface {
 	ListGroups(context.Context, *ListGroupsRequest) (*ListGroupsResponse, error)
 	DescribeGroup(context.Context, *DescribeGroupRequest) (*DescribeGroupResponse, error)
 	DeleteGroup(context.Context, *DeleteGroupRequest) (*DeleteGroupResponse, error)
+	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error)
+	LeaveGroup(context.Context, *LeaveGroupRequest) (*LeaveGroupResponse, error)
+	InitTransactions(context.Context, *InitTransactionsRequest) (*InitTransactionsResponse, error)
+	AddPartitions(context.Context, *AddPartitionsRequest) (*AddPartitionsResponse, error)
+	EndTransaction(context.Context, *EndTransactionRequest) (*EndTransactionResponse, error)
+	ListTransactions(context.Context, *ListTransactionsRequest) (*ListTransactionsResponse, error)
+	AbortTransaction(context.Context, *AbortTransactionRequest) (*AbortTransactionResponse, error)
 	mustEmbedUnimplementedBrokerServiceServer()
 }
 
@@ -338,6 +429,27 @@ func (UnimplementedBrokerServiceServer) DescribeGroup(context.Context, *Describe
 }
 func (UnimplementedBrokerServiceServer) DeleteGroup(context.Context, *DeleteGroupRequest) (*DeleteGroupResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteGroup not implemented")
+}
+func (UnimplementedBrokerServiceServer) Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Heartbeat not implemented")
+}
+func (UnimplementedBrokerServiceServer) LeaveGroup(context.Context, *LeaveGroupRequest) (*LeaveGroupResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method LeaveGroup not implemented")
+}
+func (UnimplementedBrokerServiceServer) InitTransactions(context.Context, *InitTransactionsRequest) (*InitTransactionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method InitTransactions not implemented")
+}
+func (UnimplementedBrokerServiceServer) AddPartitions(context.Context, *AddPartitionsRequest) (*AddPartitionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddPartitions not implemented")
+}
+func (UnimplementedBrokerServiceServer) EndTransaction(context.Context, *EndTransactionRequest) (*EndTransactionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndTransaction not implemented")
+}
+func (UnimplementedBrokerServiceServer) ListTransactions(context.Context, *ListTransactionsRequest) (*ListTransactionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListTransactions not implemented")
+}
+func (UnimplementedBrokerServiceServer) AbortTransaction(context.Context, *AbortTransactionRequest) (*AbortTransactionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AbortTransaction not implemented")
 }
 func (UnimplementedBrokerServiceServer) mustEmbedUnimplementedBrokerServiceServer() {}
 func (UnimplementedBrokerServiceServer) testEmbeddedByValue()                       {}
@@ -644,6 +756,132 @@ func _BrokerService_DeleteGroup_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BrokerService_Heartbeat_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HeartbeatRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).Heartbeat(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_Heartbeat_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).Heartbeat(ctx, req.(*HeartbeatRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_LeaveGroup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LeaveGroupRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).LeaveGroup(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_LeaveGroup_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).LeaveGroup(ctx, req.(*LeaveGroupRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_InitTransactions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InitTransactionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).InitTransactions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_InitTransactions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).InitTransactions(ctx, req.(*InitTransactionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_AddPartitions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddPartitionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).AddPartitions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_AddPartitions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).AddPartitions(ctx, req.(*AddPartitionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_EndTransaction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndTransactionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).EndTransaction(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_EndTransaction_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).EndTransaction(ctx, req.(*EndTransactionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ListTransactions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListTransactionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ListTransactions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ListTransactions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ListTransactions(ctx, req.(*ListTransactionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_AbortTransaction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AbortTransactionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).AbortTransaction(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_AbortTransaction_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).AbortTransaction(ctx, req.(*AbortTransactionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // BrokerService_ServiceDesc is the grpc.ServiceDesc for BrokerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -710,6 +948,34 @@ var BrokerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteGroup",
 			Handler:    _BrokerService_DeleteGroup_Handler,
+		},
+		{
+			MethodName: "Heartbeat",
+			Handler:    _BrokerService_Heartbeat_Handler,
+		},
+		{
+			MethodName: "LeaveGroup",
+			Handler:    _BrokerService_LeaveGroup_Handler,
+		},
+		{
+			MethodName: "InitTransactions",
+			Handler:    _BrokerService_InitTransactions_Handler,
+		},
+		{
+			MethodName: "AddPartitions",
+			Handler:    _BrokerService_AddPartitions_Handler,
+		},
+		{
+			MethodName: "EndTransaction",
+			Handler:    _BrokerService_EndTransaction_Handler,
+		},
+		{
+			MethodName: "ListTransactions",
+			Handler:    _BrokerService_ListTransactions_Handler,
+		},
+		{
+			MethodName: "AbortTransaction",
+			Handler:    _BrokerService_AbortTransaction_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

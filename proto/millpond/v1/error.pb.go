@@ -52,6 +52,17 @@ const (
 	ErrorCode_ERROR_CODE_DATA_DAMAGED               ErrorCode = 16
 	ErrorCode_ERROR_CODE_INVALID_CONFIG             ErrorCode = 17
 	ErrorCode_ERROR_CODE_INVALID_REPLICATION_FACTOR ErrorCode = 18
+	// The member has left or was evicted. It owns nothing, and may join again under a new id.
+	ErrorCode_ERROR_CODE_UNKNOWN_MEMBER ErrorCode = 19
+	// Another process has taken the member's static id.
+	ErrorCode_ERROR_CODE_MEMBER_FENCED ErrorCode = 20
+	// The committer does not own one of the partitions. Nothing was committed.
+	ErrorCode_ERROR_CODE_NOT_OWNER ErrorCode = 21
+	// The group has members, or offsets in an open transaction.
+	ErrorCode_ERROR_CODE_GROUP_IN_USE        ErrorCode = 22
+	ErrorCode_ERROR_CODE_UNKNOWN_TRANSACTION ErrorCode = 23
+	// The transaction is over and takes no more writes. EndTransaction tells how it ended.
+	ErrorCode_ERROR_CODE_TRANSACTION_ENDED ErrorCode = 24
 )
 
 // Enum value maps for ErrorCode.
@@ -76,6 +87,12 @@ var (
 		16: "ERROR_CODE_DATA_DAMAGED",
 		17: "ERROR_CODE_INVALID_CONFIG",
 		18: "ERROR_CODE_INVALID_REPLICATION_FACTOR",
+		19: "ERROR_CODE_UNKNOWN_MEMBER",
+		20: "ERROR_CODE_MEMBER_FENCED",
+		21: "ERROR_CODE_NOT_OWNER",
+		22: "ERROR_CODE_GROUP_IN_USE",
+		23: "ERROR_CODE_UNKNOWN_TRANSACTION",
+		24: "ERROR_CODE_TRANSACTION_ENDED",
 	}
 	ErrorCode_value = map[string]int32{
 		"ERROR_CODE_UNSPECIFIED":                0,
@@ -97,6 +114,12 @@ var (
 		"ERROR_CODE_DATA_DAMAGED":               16,
 		"ERROR_CODE_INVALID_CONFIG":             17,
 		"ERROR_CODE_INVALID_REPLICATION_FACTOR": 18,
+		"ERROR_CODE_UNKNOWN_MEMBER":             19,
+		"ERROR_CODE_MEMBER_FENCED":              20,
+		"ERROR_CODE_NOT_OWNER":                  21,
+		"ERROR_CODE_GROUP_IN_USE":               22,
+		"ERROR_CODE_UNKNOWN_TRANSACTION":        23,
+		"ERROR_CODE_TRANSACTION_ENDED":          24,
 	}
 )
 
@@ -268,7 +291,7 @@ const file_millpond_v1_error_proto_rawDesc = "" +
 	"\trequested\x18\x01 \x01(\x03R\trequested\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
 	"\n" +
-	"end_offset\x18\x03 \x01(\x03R\tendOffset*\xde\x04\n" +
+	"end_offset\x18\x03 \x01(\x03R\tendOffset*\x98\x06\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bERROR_CODE_INVALID_ARGUMENT\x10\x01\x12\x19\n" +
@@ -289,7 +312,13 @@ const file_millpond_v1_error_proto_rawDesc = "" +
 	"\x14ERROR_CODE_DISK_FULL\x10\x0f\x12\x1b\n" +
 	"\x17ERROR_CODE_DATA_DAMAGED\x10\x10\x12\x1d\n" +
 	"\x19ERROR_CODE_INVALID_CONFIG\x10\x11\x12)\n" +
-	"%ERROR_CODE_INVALID_REPLICATION_FACTOR\x10\x12B?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
+	"%ERROR_CODE_INVALID_REPLICATION_FACTOR\x10\x12\x12\x1d\n" +
+	"\x19ERROR_CODE_UNKNOWN_MEMBER\x10\x13\x12\x1c\n" +
+	"\x18ERROR_CODE_MEMBER_FENCED\x10\x14\x12\x18\n" +
+	"\x14ERROR_CODE_NOT_OWNER\x10\x15\x12\x1b\n" +
+	"\x17ERROR_CODE_GROUP_IN_USE\x10\x16\x12\"\n" +
+	"\x1eERROR_CODE_UNKNOWN_TRANSACTION\x10\x17\x12 \n" +
+	"\x1cERROR_CODE_TRANSACTION_ENDED\x10\x18B?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var (
 	file_millpond_v1_error_proto_rawDescOnce sync.Once

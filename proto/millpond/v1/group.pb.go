@@ -26,9 +26,12 @@ type GroupOffset struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// Optional in requests, as in ProduceRequest.
-	TopicId       string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	Partition     int32  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
-	Offset        int64  `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	TopicId   string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Partition int32  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	Offset    int64  `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	// In a member's commit, the grant of its Assignment. Without one, the
+	// partition must have no owner.
+	Grant         uint64 `protobuf:"varint,5,opt,name=grant,proto3" json:"grant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -91,11 +94,23 @@ func (x *GroupOffset) GetOffset() int64 {
 	return 0
 }
 
+func (x *GroupOffset) GetGrant() uint64 {
+	if x != nil {
+		return x.Grant
+	}
+	return 0
+}
+
 // An offset below the committed one is ignored, so a late retry cannot move a group back.
 type CommitOffsetsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Offsets       []*GroupOffset         `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Offsets []*GroupOffset         `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	// Optional. The offsets take effect if and when this transaction commits.
+	// Until it ends, their partitions get no new owner.
+	Transaction *Transaction `protobuf:"bytes,3,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// Lets the offsets move back, for a reset from past the end of the log. Not in a transaction.
+	Rewind        bool `protobuf:"varint,4,opt,name=rewind,proto3" json:"rewind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -144,6 +159,20 @@ func (x *CommitOffsetsRequest) GetOffsets() []*GroupOffset {
 	return nil
 }
 
+func (x *CommitOffsetsRequest) GetTransaction() *Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *CommitOffsetsRequest) GetRewind() bool {
+	if x != nil {
+		return x.Rewind
+	}
+	return false
+}
+
 type CommitOffsetsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -184,7 +213,9 @@ type FetchOffsetsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// Every topic when empty.
-	Topics        []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	// Fail with ERROR_CODE_UNAVAILABLE while a transaction holds offsets for these topics.
+	Stable        bool `protobuf:"varint,3,opt,name=stable,proto3" json:"stable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -231,6 +262,13 @@ func (x *FetchOffsetsRequest) GetTopics() []string {
 		return x.Topics
 	}
 	return nil
+}
+
+func (x *FetchOffsetsRequest) GetStable() bool {
+	if x != nil {
+		return x.Stable
+	}
+	return false
 }
 
 // An unknown group has no offsets.
@@ -505,6 +543,7 @@ type DescribeGroupResponse struct {
 	// The broker that leads the group's coordinator.
 	Coordinator   int32             `protobuf:"varint,2,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
 	Partitions    []*GroupPartition `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	Members       []*GroupMember    `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -560,6 +599,81 @@ func (x *DescribeGroupResponse) GetPartitions() []*GroupPartition {
 	return nil
 }
 
+func (x *DescribeGroupResponse) GetMembers() []*GroupMember {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+type GroupMember struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	StaticId      string                 `protobuf:"bytes,2,opt,name=static_id,json=staticId,proto3" json:"static_id,omitempty"`
+	ClientName    string                 `protobuf:"bytes,3,opt,name=client_name,json=clientName,proto3" json:"client_name,omitempty"`
+	Topics        []string               `protobuf:"bytes,4,rep,name=topics,proto3" json:"topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupMember) Reset() {
+	*x = GroupMember{}
+	mi := &file_millpond_v1_group_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupMember) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupMember) ProtoMessage() {}
+
+func (x *GroupMember) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_group_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
+func (*GroupMember) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *GroupMember) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *GroupMember) GetStaticId() string {
+	if x != nil {
+		return x.StaticId
+	}
+	return ""
+}
+
+func (x *GroupMember) GetClientName() string {
+	if x != nil {
+		return x.ClientName
+	}
+	return ""
+}
+
+func (x *GroupMember) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
 type GroupPartition struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -567,16 +681,18 @@ type GroupPartition struct {
 	// -1 when the group has none.
 	Committed int64 `protobuf:"varint,3,opt,name=committed,proto3" json:"committed,omitempty"`
 	// These three are -1 when the partition has no leader.
-	StartOffset   int64 `protobuf:"varint,4,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
-	EndOffset     int64 `protobuf:"varint,5,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
-	Lag           int64 `protobuf:"varint,6,opt,name=lag,proto3" json:"lag,omitempty"`
+	StartOffset int64 `protobuf:"varint,4,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
+	EndOffset   int64 `protobuf:"varint,5,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	Lag         int64 `protobuf:"varint,6,opt,name=lag,proto3" json:"lag,omitempty"`
+	// The id of the member that owns the partition, if any.
+	Owner         string `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupPartition) Reset() {
 	*x = GroupPartition{}
-	mi := &file_millpond_v1_group_proto_msgTypes[11]
+	mi := &file_millpond_v1_group_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +704,7 @@ func (x *GroupPartition) String() string {
 func (*GroupPartition) ProtoMessage() {}
 
 func (x *GroupPartition) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[11]
+	mi := &file_millpond_v1_group_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +717,7 @@ func (x *GroupPartition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPartition.ProtoReflect.Descriptor instead.
 func (*GroupPartition) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{11}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GroupPartition) GetTopic() string {
@@ -646,6 +762,13 @@ func (x *GroupPartition) GetLag() int64 {
 	return 0
 }
 
+func (x *GroupPartition) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
 type DeleteGroupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -655,7 +778,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	mi := &file_millpond_v1_group_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -667,7 +790,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	mi := &file_millpond_v1_group_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -680,7 +803,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{12}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DeleteGroupRequest) GetGroup() string {
@@ -698,7 +821,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[13]
+	mi := &file_millpond_v1_group_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +833,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[13]
+	mi := &file_millpond_v1_group_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,26 +846,446 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{13}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{14}
+}
+
+// HeartbeatRequest joins a group, keeps a member in it, and returns what the
+// member owns. Send the next as soon as one returns; to release partitions
+// sooner, cancel the one that is waiting. Every request can be repeated safely.
+//
+// A member may act on its partitions until session_timeout_ms after it sent the
+// last request that succeeded.
+type HeartbeatRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// Random, chosen by the client, and new for each join.
+	MemberId string `protobuf:"bytes,2,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
+	// Set until the first response.
+	Join *Join `protobuf:"bytes,3,opt,name=join,proto3" json:"join,omitempty"`
+	// In every request of a static member.
+	StaticId string `protobuf:"bytes,4,opt,name=static_id,json=staticId,proto3" json:"static_id,omitempty"`
+	// Revoked assignments that the member has stopped working on, after its last
+	// commit. Repeat them until a response no longer lists them.
+	Release []*Assignment `protobuf:"bytes,5,rep,name=release,proto3" json:"release,omitempty"`
+	// The call waits while the group's version is this one, for at most
+	// max_wait_ms and a quarter of the session timeout.
+	SeenVersion   uint64 `protobuf:"varint,6,opt,name=seen_version,json=seenVersion,proto3" json:"seen_version,omitempty"`
+	MaxWaitMs     int32  `protobuf:"varint,7,opt,name=max_wait_ms,json=maxWaitMs,proto3" json:"max_wait_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HeartbeatRequest) Reset() {
+	*x = HeartbeatRequest{}
+	mi := &file_millpond_v1_group_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HeartbeatRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HeartbeatRequest) ProtoMessage() {}
+
+func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_group_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
+func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *HeartbeatRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *HeartbeatRequest) GetMemberId() string {
+	if x != nil {
+		return x.MemberId
+	}
+	return ""
+}
+
+func (x *HeartbeatRequest) GetJoin() *Join {
+	if x != nil {
+		return x.Join
+	}
+	return nil
+}
+
+func (x *HeartbeatRequest) GetStaticId() string {
+	if x != nil {
+		return x.StaticId
+	}
+	return ""
+}
+
+func (x *HeartbeatRequest) GetRelease() []*Assignment {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
+func (x *HeartbeatRequest) GetSeenVersion() uint64 {
+	if x != nil {
+		return x.SeenVersion
+	}
+	return 0
+}
+
+func (x *HeartbeatRequest) GetMaxWaitMs() int32 {
+	if x != nil {
+		return x.MaxWaitMs
+	}
+	return 0
+}
+
+type Join struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Topics []string               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	// A member that is silent for this long is evicted. 10 seconds when 0; from 500 ms to 1 hour.
+	SessionTimeoutMs int64 `protobuf:"varint,2,opt,name=session_timeout_ms,json=sessionTimeoutMs,proto3" json:"session_timeout_ms,omitempty"`
+	// A member that keeps a revoked partition for this long is evicted. 5 minutes when 0.
+	ReleaseTimeoutMs int64 `protobuf:"varint,3,opt,name=release_timeout_ms,json=releaseTimeoutMs,proto3" json:"release_timeout_ms,omitempty"`
+	// For people, such as a host name and process id.
+	ClientName string `protobuf:"bytes,4,opt,name=client_name,json=clientName,proto3" json:"client_name,omitempty"`
+	// When positive, the group and its offsets are deleted once it has had no
+	// members and no commits for this long. The last member to join decides.
+	OffsetRetentionMs int64 `protobuf:"varint,5,opt,name=offset_retention_ms,json=offsetRetentionMs,proto3" json:"offset_retention_ms,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *Join) Reset() {
+	*x = Join{}
+	mi := &file_millpond_v1_group_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Join) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Join) ProtoMessage() {}
+
+func (x *Join) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_group_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Join.ProtoReflect.Descriptor instead.
+func (*Join) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Join) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+func (x *Join) GetSessionTimeoutMs() int64 {
+	if x != nil {
+		return x.SessionTimeoutMs
+	}
+	return 0
+}
+
+func (x *Join) GetReleaseTimeoutMs() int64 {
+	if x != nil {
+		return x.ReleaseTimeoutMs
+	}
+	return 0
+}
+
+func (x *Join) GetClientName() string {
+	if x != nil {
+		return x.ClientName
+	}
+	return ""
+}
+
+func (x *Join) GetOffsetRetentionMs() int64 {
+	if x != nil {
+		return x.OffsetRetentionMs
+	}
+	return 0
+}
+
+type HeartbeatResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// Everything that the member owns.
+	Assignments   []*Assignment `protobuf:"bytes,2,rep,name=assignments,proto3" json:"assignments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HeartbeatResponse) Reset() {
+	*x = HeartbeatResponse{}
+	mi := &file_millpond_v1_group_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HeartbeatResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HeartbeatResponse) ProtoMessage() {}
+
+func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_group_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
+func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *HeartbeatResponse) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *HeartbeatResponse) GetAssignments() []*Assignment {
+	if x != nil {
+		return x.Assignments
+	}
+	return nil
+}
+
+// Assignment is a member's ownership of one partition.
+type Assignment struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	TopicId   string                 `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Partition int32                  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	// New each time that the partition is given to a member.
+	Grant uint64 `protobuf:"varint,4,opt,name=grant,proto3" json:"grant,omitempty"`
+	// The group's offset, or -1. When a grant is new, no transaction can still change it.
+	Committed int64 `protobuf:"varint,5,opt,name=committed,proto3" json:"committed,omitempty"`
+	// The partition is wanted elsewhere. The member may still commit, and then releases it.
+	Revoked       bool `protobuf:"varint,6,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Assignment) Reset() {
+	*x = Assignment{}
+	mi := &file_millpond_v1_group_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Assignment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Assignment) ProtoMessage() {}
+
+func (x *Assignment) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_group_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
+func (*Assignment) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Assignment) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Assignment) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *Assignment) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *Assignment) GetGrant() uint64 {
+	if x != nil {
+		return x.Grant
+	}
+	return 0
+}
+
+func (x *Assignment) GetCommitted() int64 {
+	if x != nil {
+		return x.Committed
+	}
+	return 0
+}
+
+func (x *Assignment) GetRevoked() bool {
+	if x != nil {
+		return x.Revoked
+	}
+	return false
+}
+
+// LeaveGroupRequest gives up a member's partitions at once. An unknown member is no error.
+type LeaveGroupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	MemberId      string                 `protobuf:"bytes,2,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaveGroupRequest) Reset() {
+	*x = LeaveGroupRequest{}
+	mi := &file_millpond_v1_group_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaveGroupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaveGroupRequest) ProtoMessage() {}
+
+func (x *LeaveGroupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_group_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaveGroupRequest.ProtoReflect.Descriptor instead.
+func (*LeaveGroupRequest) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *LeaveGroupRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *LeaveGroupRequest) GetMemberId() string {
+	if x != nil {
+		return x.MemberId
+	}
+	return ""
+}
+
+type LeaveGroupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaveGroupResponse) Reset() {
+	*x = LeaveGroupResponse{}
+	mi := &file_millpond_v1_group_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaveGroupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaveGroupResponse) ProtoMessage() {}
+
+func (x *LeaveGroupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_group_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaveGroupResponse.ProtoReflect.Descriptor instead.
+func (*LeaveGroupResponse) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{20}
 }
 
 var File_millpond_v1_group_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x17millpond/v1/group.proto\x12\vmillpond.v1\"t\n" +
+	"\x17millpond/v1/group.proto\x12\vmillpond.v1\x1a\x1dmillpond/v1/transaction.proto\"\x8a\x01\n" +
 	"\vGroupOffset\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12\x16\n" +
-	"\x06offset\x18\x04 \x01(\x03R\x06offset\"`\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x14\n" +
+	"\x05grant\x18\x05 \x01(\x04R\x05grant\"\xb4\x01\n" +
 	"\x14CommitOffsetsRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x122\n" +
-	"\aoffsets\x18\x02 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\"\x17\n" +
-	"\x15CommitOffsetsResponse\"C\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\x12:\n" +
+	"\vtransaction\x18\x03 \x01(\v2\x18.millpond.v1.TransactionR\vtransaction\x12\x16\n" +
+	"\x06rewind\x18\x04 \x01(\bR\x06rewind\"\x17\n" +
+	"\x15CommitOffsetsResponse\"[\n" +
 	"\x13FetchOffsetsRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
-	"\x06topics\x18\x02 \x03(\tR\x06topics\"J\n" +
+	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x16\n" +
+	"\x06stable\x18\x03 \x01(\bR\x06stable\"J\n" +
 	"\x14FetchOffsetsResponse\x122\n" +
 	"\aoffsets\x18\x01 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\"\\\n" +
 	"\x10SeekGroupRequest\x12\x14\n" +
@@ -754,13 +1297,20 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\x12ListGroupsResponse\x12\x16\n" +
 	"\x06groups\x18\x01 \x03(\tR\x06groups\",\n" +
 	"\x14DescribeGroupRequest\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\"\x8c\x01\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"\xc0\x01\n" +
 	"\x15DescribeGroupResponse\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12 \n" +
 	"\vcoordinator\x18\x02 \x01(\x05R\vcoordinator\x12;\n" +
 	"\n" +
 	"partitions\x18\x03 \x03(\v2\x1b.millpond.v1.GroupPartitionR\n" +
-	"partitions\"\xb6\x01\n" +
+	"partitions\x122\n" +
+	"\amembers\x18\x04 \x03(\v2\x18.millpond.v1.GroupMemberR\amembers\"s\n" +
+	"\vGroupMember\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
+	"\tstatic_id\x18\x02 \x01(\tR\bstaticId\x12\x1f\n" +
+	"\vclient_name\x18\x03 \x01(\tR\n" +
+	"clientName\x12\x16\n" +
+	"\x06topics\x18\x04 \x03(\tR\x06topics\"\xcc\x01\n" +
 	"\x0eGroupPartition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x1c\n" +
@@ -768,10 +1318,41 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\fstart_offset\x18\x04 \x01(\x03R\vstartOffset\x12\x1d\n" +
 	"\n" +
 	"end_offset\x18\x05 \x01(\x03R\tendOffset\x12\x10\n" +
-	"\x03lag\x18\x06 \x01(\x03R\x03lag\"*\n" +
+	"\x03lag\x18\x06 \x01(\x03R\x03lag\x12\x14\n" +
+	"\x05owner\x18\a \x01(\tR\x05owner\"*\n" +
 	"\x12DeleteGroupRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\"\x15\n" +
-	"\x13DeleteGroupResponseB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
+	"\x13DeleteGroupResponse\"\xff\x01\n" +
+	"\x10HeartbeatRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
+	"\tmember_id\x18\x02 \x01(\tR\bmemberId\x12%\n" +
+	"\x04join\x18\x03 \x01(\v2\x11.millpond.v1.JoinR\x04join\x12\x1b\n" +
+	"\tstatic_id\x18\x04 \x01(\tR\bstaticId\x121\n" +
+	"\arelease\x18\x05 \x03(\v2\x17.millpond.v1.AssignmentR\arelease\x12!\n" +
+	"\fseen_version\x18\x06 \x01(\x04R\vseenVersion\x12\x1e\n" +
+	"\vmax_wait_ms\x18\a \x01(\x05R\tmaxWaitMs\"\xcb\x01\n" +
+	"\x04Join\x12\x16\n" +
+	"\x06topics\x18\x01 \x03(\tR\x06topics\x12,\n" +
+	"\x12session_timeout_ms\x18\x02 \x01(\x03R\x10sessionTimeoutMs\x12,\n" +
+	"\x12release_timeout_ms\x18\x03 \x01(\x03R\x10releaseTimeoutMs\x12\x1f\n" +
+	"\vclient_name\x18\x04 \x01(\tR\n" +
+	"clientName\x12.\n" +
+	"\x13offset_retention_ms\x18\x05 \x01(\x03R\x11offsetRetentionMs\"h\n" +
+	"\x11HeartbeatResponse\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x129\n" +
+	"\vassignments\x18\x02 \x03(\v2\x17.millpond.v1.AssignmentR\vassignments\"\xa9\x01\n" +
+	"\n" +
+	"Assignment\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1c\n" +
+	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12\x14\n" +
+	"\x05grant\x18\x04 \x01(\x04R\x05grant\x12\x1c\n" +
+	"\tcommitted\x18\x05 \x01(\x03R\tcommitted\x12\x18\n" +
+	"\arevoked\x18\x06 \x01(\bR\arevoked\"F\n" +
+	"\x11LeaveGroupRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
+	"\tmember_id\x18\x02 \x01(\tR\bmemberId\"\x14\n" +
+	"\x12LeaveGroupResponseB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var (
 	file_millpond_v1_group_proto_rawDescOnce sync.Once
@@ -785,7 +1366,7 @@ func file_millpond_v1_group_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_group_proto_rawDescData
 }
 
-var file_millpond_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_millpond_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_millpond_v1_group_proto_goTypes = []any{
 	(*GroupOffset)(nil),           // 0: millpond.v1.GroupOffset
 	(*CommitOffsetsRequest)(nil),  // 1: millpond.v1.CommitOffsetsRequest
@@ -798,21 +1379,34 @@ var file_millpond_v1_group_proto_goTypes = []any{
 	(*ListGroupsResponse)(nil),    // 8: millpond.v1.ListGroupsResponse
 	(*DescribeGroupRequest)(nil),  // 9: millpond.v1.DescribeGroupRequest
 	(*DescribeGroupResponse)(nil), // 10: millpond.v1.DescribeGroupResponse
-	(*GroupPartition)(nil),        // 11: millpond.v1.GroupPartition
-	(*DeleteGroupRequest)(nil),    // 12: millpond.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),   // 13: millpond.v1.DeleteGroupResponse
+	(*GroupMember)(nil),           // 11: millpond.v1.GroupMember
+	(*GroupPartition)(nil),        // 12: millpond.v1.GroupPartition
+	(*DeleteGroupRequest)(nil),    // 13: millpond.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),   // 14: millpond.v1.DeleteGroupResponse
+	(*HeartbeatRequest)(nil),      // 15: millpond.v1.HeartbeatRequest
+	(*Join)(nil),                  // 16: millpond.v1.Join
+	(*HeartbeatResponse)(nil),     // 17: millpond.v1.HeartbeatResponse
+	(*Assignment)(nil),            // 18: millpond.v1.Assignment
+	(*LeaveGroupRequest)(nil),     // 19: millpond.v1.LeaveGroupRequest
+	(*LeaveGroupResponse)(nil),    // 20: millpond.v1.LeaveGroupResponse
+	(*Transaction)(nil),           // 21: millpond.v1.Transaction
 }
 var file_millpond_v1_group_proto_depIdxs = []int32{
 	0,  // 0: millpond.v1.CommitOffsetsRequest.offsets:type_name -> millpond.v1.GroupOffset
-	0,  // 1: millpond.v1.FetchOffsetsResponse.offsets:type_name -> millpond.v1.GroupOffset
-	0,  // 2: millpond.v1.SeekGroupRequest.offsets:type_name -> millpond.v1.GroupOffset
-	0,  // 3: millpond.v1.SeekGroupResponse.previous:type_name -> millpond.v1.GroupOffset
-	11, // 4: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
-	5,  // [5:5] is the sub-list for method output_type
-	5,  // [5:5] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	21, // 1: millpond.v1.CommitOffsetsRequest.transaction:type_name -> millpond.v1.Transaction
+	0,  // 2: millpond.v1.FetchOffsetsResponse.offsets:type_name -> millpond.v1.GroupOffset
+	0,  // 3: millpond.v1.SeekGroupRequest.offsets:type_name -> millpond.v1.GroupOffset
+	0,  // 4: millpond.v1.SeekGroupResponse.previous:type_name -> millpond.v1.GroupOffset
+	12, // 5: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
+	11, // 6: millpond.v1.DescribeGroupResponse.members:type_name -> millpond.v1.GroupMember
+	16, // 7: millpond.v1.HeartbeatRequest.join:type_name -> millpond.v1.Join
+	18, // 8: millpond.v1.HeartbeatRequest.release:type_name -> millpond.v1.Assignment
+	18, // 9: millpond.v1.HeartbeatResponse.assignments:type_name -> millpond.v1.Assignment
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_group_proto_init() }
@@ -820,13 +1414,14 @@ func file_millpond_v1_group_proto_init() {
 	if File_millpond_v1_group_proto != nil {
 		return
 	}
+	file_millpond_v1_transaction_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_group_proto_rawDesc), len(file_millpond_v1_group_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -448,9 +448,12 @@ type ProduceRequest struct {
 	// On a retry after an unknown outcome: the time since the first attempt, at
 	// least 1. It lets a partition that has forgotten producers in that time
 	// refuse the batch rather than store it twice.
-	RetryAgeMs    int64 `protobuf:"varint,8,opt,name=retry_age_ms,json=retryAgeMs,proto3" json:"retry_age_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RetryAgeMs int64 `protobuf:"varint,8,opt,name=retry_age_ms,json=retryAgeMs,proto3" json:"retry_age_ms,omitempty"`
+	// Makes the records part of that transactional id's transaction with the same
+	// producer id and epoch. A batch must then have its transactional flag set.
+	TransactionalId string `protobuf:"bytes,9,opt,name=transactional_id,json=transactionalId,proto3" json:"transactional_id,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ProduceRequest) Reset() {
@@ -537,6 +540,13 @@ func (x *ProduceRequest) GetRetryAgeMs() int64 {
 		return x.RetryAgeMs
 	}
 	return 0
+}
+
+func (x *ProduceRequest) GetTransactionalId() string {
+	if x != nil {
+		return x.TransactionalId
+	}
+	return ""
 }
 
 type ProduceResponse struct {
@@ -1509,7 +1519,7 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\x12\x14\n" +
-	"\x05first\x18\x03 \x01(\x05R\x05first\"\xa0\x02\n" +
+	"\x05first\x18\x03 \x01(\x05R\x05first\"\xcb\x02\n" +
 	"\x0eProduceRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1c\n" +
@@ -1519,7 +1529,8 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\arecords\x18\x06 \x03(\v2\x13.millpond.v1.RecordR\arecords\x121\n" +
 	"\bsequence\x18\a \x01(\v2\x15.millpond.v1.SequenceR\bsequence\x12 \n" +
 	"\fretry_age_ms\x18\b \x01(\x03R\n" +
-	"retryAgeMs\"}\n" +
+	"retryAgeMs\x12)\n" +
+	"\x10transactional_id\x18\t \x01(\tR\x0ftransactionalId\"}\n" +
 	"\x0fProduceResponse\x12\x1b\n" +
 	"\x06offset\x18\x01 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12$\n" +
 	"\x0eappend_time_ms\x18\x02 \x01(\x03R\fappendTimeMs\x12\x1c\n" +
