@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -112,6 +113,9 @@ func (f *feed) sendLines(at place, lines *input.Lines) (place, error) {
 		}
 		if err != nil {
 			return at, err
+		}
+		if at.line == 1 && bytes.Contains(line, []byte("\r")) {
+			f.env.Notef("warning: %v line 1 holds a CR, which does not end a line; if it should, pass the input through tr '\\r' '\\n'", f.sources[at.source])
 		}
 		f.readBytes.Add(int64(len(line)) + 1)
 		record, err := f.parse(line)

@@ -19,6 +19,13 @@ func TestEachFileIsDecodedOnItsOwn(t *testing.T) {
 	s.run("consume t -e").prints("a\nb\nc\n d\xe9 \ne\n")
 }
 
+func TestALoneCRIsKeptWithAWarning(t *testing.T) {
+	s := newShell(t)
+	s.run("topic create t").succeeds()
+	s.pipe("a\rb\r", "produce t").exits(ExitSuccess, "warning", "CR", "1 record")
+	s.run("consume t -e").prints("a\rb\n")
+}
+
 func TestFlagsShapeTheRecords(t *testing.T) {
 	s := newShell(t)
 	s.run("topic create t -p 4").succeeds()

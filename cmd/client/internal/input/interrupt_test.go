@@ -40,7 +40,7 @@ func TestAnInterruptTellsAnIdleSourceFromOneWithMoreToGive(t *testing.T) {
 			}
 			interrupt()
 			if c.closed {
-				w.Close()
+				_ = w.Close()
 			}
 			if line, err := lines.Next(); !errors.Is(err, c.want) {
 				t.Fatalf("got %q, %v; want %v", line, err, c.want)

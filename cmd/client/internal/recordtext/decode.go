@@ -6,11 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/cmd/client/internal/position"
@@ -21,11 +19,12 @@ import (
 func MaxJSONBytes(payloadBytes int) int { return 12*payloadBytes + 64<<10 }
 
 // ParseJSON reads a record from one JSON object. Its Partition is
-// client.AnyPartition unless the object names one.
+// client.AnyPartition unless the object names one. It may share memory with line.
 //
 // Whatever encoding/json would drop or repair in silence is an error here:
 // unknown and repeated fields, and text that is not Unicode.
 func ParseJSON(line []byte) (client.Record, error) {
+	line = bytes.TrimSpace(line)
 	if err := checkSyntax(line); err != nil {
 		return client.Record{}, err
 	}
@@ -53,48 +52,6 @@ func ParseJSON(line []byte) (client.Record, error) {
 	}
 	r.Key, r.Value = body.key, body.value
 	return r, err
-}
-
-func checkSyntax(line []byte) error {
-	const advice = "each line must be one whole JSON object, as jq -c writes them"
-	if !utf8.Valid(line) {
-		return errors.New("bad JSON: it is not UTF-8; save the file as UTF-8, and put binary data in value_base64")
-	}
-	if !json.Valid(line) {
-		return fmt.Errorf("bad JSON: %w; %s", json.Unmarshal(line, new(json.RawMessage)), advice)
-	}
-	if bytes.TrimSpace(line)[0] != '{' {
-		return errors.New("the JSON is not an object; " + advice)
-	}
-	return nil
-}
-
-// eachField visits the fields of a valid object in order, and refuses a repeated one.
-func eachField(object []byte, visit func(name string, raw json.RawMessage) error) error {
-	d := json.NewDecoder(bytes.NewReader(object))
-	if open, _ := d.Token(); open != json.Delim('{') {
-		return errors.New("not a JSON object")
-	}
-	seen := map[string]bool{}
-	for d.More() {
-		token, err := d.Token()
-		if err != nil {
-			return err
-		}
-		name, _ := token.(string)
-		if seen[name] {
-			return fmt.Errorf("field %.80q appears twice", name)
-		}
-		seen[name] = true
-		var raw json.RawMessage
-		if err = d.Decode(&raw); err == nil {
-			err = visit(name, raw)
-		}
-		if err != nil {
-			return fmt.Errorf("field %.80q: %w", name, err)
-		}
-	}
-	return nil
 }
 
 var errUnknownField = errors.New("unknown field")
@@ -126,33 +83,6 @@ func (p *pair) set(name string, raw json.RawMessage) error {
 	return err
 }
 
-// escapes matches every escape in a JSON string, and captures half a surrogate pair.
-var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.`)
-
-// parseBytes returns nil for null, the text of a string, and any other JSON as it was written.
-func parseBytes(raw json.RawMessage) ([]byte, error) {
-	switch {
-	case string(raw) == "null":
-		return nil, nil
-	case raw[0] != '"':
-		return raw, nil
-	case !bytes.Contains(raw, []byte(`\`)):
-		return raw[1 : len(raw)-1], nil
-	}
-	var text string
-	if err := json.Unmarshal(raw, &text); err != nil {
-		return nil, err
-	}
-	if strings.ContainsRune(text, utf8.RuneError) {
-		for _, m := range escapes.FindAllSubmatch(raw, -1) {
-			if m[1] != nil {
-				return nil, fmt.Errorf("%s is half of a character; put binary data in a _base64 field", m[1])
-			}
-		}
-	}
-	return []byte(text), nil
-}
-
 // parseHeaders reads the list that AppendJSON writes, or an object of names and values.
 func parseHeaders(raw json.RawMessage) (headers []client.Header, err error) {
 	if raw[0] == '{' {
@@ -162,6 +92,9 @@ func parseHeaders(raw json.RawMessage) (headers []client.Header, err error) {
 			return err
 		})
 		return headers, err
+	}
+	if string(raw) == "[]" {
+		return nil, nil
 	}
 	const advice = `write [{"key":"name","value":"text"}] or {"name":"text"}`
 	var list []json.RawMessage
@@ -185,13 +118,16 @@ func parseEventTime(raw json.RawMessage) (time.Time, error) {
 	if string(raw) == "null" {
 		return time.Time{}, nil
 	}
-	var text string
-	if json.Unmarshal(raw, &text) != nil {
+	if raw[0] != '"' {
 		return time.Time{}, fmt.Errorf(`%.40s has no unit; write a string: RFC 3339, or "@" and epoch milliseconds`, raw)
 	}
-	t, err := time.Parse(time.RFC3339, text)
+	text, err := parseBytes(raw)
 	if err != nil {
-		t, err = position.ParseTime(text, time.Now())
+		return time.Time{}, err
+	}
+	t, err := time.Parse(time.RFC3339, string(text))
+	if err != nil {
+		t, err = position.ParseTime(string(text), time.Now())
 	}
 	if t.IsZero() {
 		t = t.Add(time.Nanosecond) // the same millisecond, but not taken for "now"

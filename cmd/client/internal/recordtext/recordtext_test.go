@@ -60,9 +60,9 @@ func TestAnyRecordSurvivesJSON(t *testing.T) {
 }
 
 func TestHandWrittenJSONIsRead(t *testing.T) {
-	got, err := ParseJSON([]byte(` {"key": 10000000000000000001, "value": {"a": [1.50]}, "headers": {"z": "\ud83e\udd86", "a": null}, "event_time": "2026-12-25 10:00"} `))
+	got, err := ParseJSON([]byte(` {"key": 10000000000000000001, "value": {"a": [1.50, "},\"\\"]}, "headers": {"z": "\ud83e\udd86", "a": null}, "event_time": "2026-12-25 10:00"} `))
 	want := client.Record{
-		Partition: client.AnyPartition, Key: []byte("10000000000000000001"), Value: []byte(`{"a": [1.50]}`),
+		Partition: client.AnyPartition, Key: []byte("10000000000000000001"), Value: []byte(`{"a": [1.50, "},\"\\"]}`),
 		Headers:   []client.Header{{Key: "z", Value: []byte("🦆")}, {Key: "a"}},
 		EventTime: time.Date(2026, 12, 25, 10, 0, 0, 0, time.UTC),
 	}
@@ -78,6 +78,9 @@ func TestJSONThatWouldLoseDataIsRefusedWithItsCause(t *testing.T) {
 		`[{"value":"a"}]`:                         "not an object",
 		"{\"value\":\"caf\xe9\"}":                 "not UTF-8",
 		`{"value":"\ud800"}`:                      "half of a character",
+		"{\"value\":1}\r{\"value\":2}":            "CR alone",
+		"// exported":                             "not an object",
+		`{ }`:                                     `no "value"`,
 		`{"id":1,"value":"a"}`:                    `"id": unknown field`,
 		`{"key":"a"}`:                             `no "value"`,
 		`{"value":"a","value":"b"}`:               "twice",
