@@ -1,5 +1,6 @@
-// Package coordinator is the state machine of a coordinator group, which holds
-// the consumer groups whose names hash to it.
+// Package coordinator is the state machine of a coordinator group. It holds the
+// consumer groups and the transactional ids whose names hash to it. Time comes
+// from the commands, and who is alive is for the leader to say.
 package coordinator
 
 import (
@@ -12,7 +13,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/replication"
@@ -29,13 +29,25 @@ func Of(name string, count int) int32 {
 
 // Machine is a replication.Machine.
 type Machine struct {
-	mu     sync.RWMutex
-	timeMs int64
-	groups map[string]*group
+	mu           sync.RWMutex
+	timeMs       int64
+	groups       groups
+	transactions transactions
 }
 
-// NewMachine returns a coordinator with no groups.
-func NewMachine() *Machine { return &Machine{groups: map[string]*group{}} }
+// step is the entry being applied.
+type step struct {
+	index   uint64
+	timeMs  int64
+	spareID int64
+}
+
+// NewMachine returns a coordinator that holds nothing.
+func NewMachine() *Machine {
+	m := new(Machine)
+	m.load(&statepb.CoordinatorState{})
+	return m
+}
 
 // Apply implements replication.Machine. The result is a *statepb.CoordinatorResult.
 func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
@@ -45,71 +57,90 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.timeMs = max(m.timeMs, command.GetTimeMs())
+	m.timeMs = max(m.timeMs, command.GetTimeMs(), 1)
+	at := step{entry.Index, m.timeMs, command.GetSpareProducerId()}
 	result := new(statepb.CoordinatorResult)
+	var err error
 	switch kind := command.GetKind().(type) {
 	case *statepb.CoordinatorCommand_Commit:
-		m.group(kind.Commit.GetGroup()).offsets.advance(kind.Commit.GetOffsets())
+		err = m.groups.commit(at, kind.Commit)
 	case *statepb.CoordinatorCommand_Seek:
-		g := m.group(kind.Seek.GetGroup())
-		result.Group = g.toProto()
-		g.offsets.set(kind.Seek.GetOffsets())
+		result.Group, err = m.groups.seek(at, kind.Seek)
 	case *statepb.CoordinatorCommand_DeleteGroup:
-		if m.groups[kind.DeleteGroup] == nil {
-			return nil, fault.New(fault.UnknownGroup, "there is no group %q", kind.DeleteGroup)
-		}
-		delete(m.groups, kind.DeleteGroup)
-	case *statepb.CoordinatorCommand_ForgetTopics:
-		for _, g := range m.groups {
-			g.offsets.forget(kind.ForgetTopics.GetTopicIds())
-		}
+		err = m.groups.delete(kind.DeleteGroup)
+	case *statepb.CoordinatorCommand_UpdateTopics:
+		m.groups.updateTopics(at, kind.UpdateTopics)
+	case *statepb.CoordinatorCommand_Join:
+		err = m.groups.join(at, kind.Join)
+	case *statepb.CoordinatorCommand_Leave:
+		m.groups.leave(at, kind.Leave)
+	case *statepb.CoordinatorCommand_Release:
+		m.groups.release(at, kind.Release)
+	case *statepb.CoordinatorCommand_Mark:
+		m.groups.mark(at, kind.Mark)
+	case *statepb.CoordinatorCommand_Init:
+		result.Transactions, err = m.transactions.init(at, kind.Init)
+	case *statepb.CoordinatorCommand_Add:
+		err = m.transactions.add(at, kind.Add)
+	case *statepb.CoordinatorCommand_End:
+		result.Transactions, err = m.transactions.end(at, kind.End)
+	case *statepb.CoordinatorCommand_Completed:
+		m.transactions.complete(kind.Completed)
+	case *statepb.CoordinatorCommand_Expire:
+		m.groups.expire(at.timeMs)
+		m.transactions.expire(at.timeMs)
 	}
-	return result, nil
-}
-
-func (m *Machine) group(name string) *group {
-	if m.groups[name] == nil {
-		m.groups[name] = &group{name: name, offsets: offsets{}}
-	}
-	return m.groups[name]
+	return result, err
 }
 
 // Query reads the state.
 func (m *Machine) Query(query *statepb.CoordinatorQuery) *statepb.CoordinatorResult {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	if query.GetListGroups() {
-		return &statepb.CoordinatorResult{Groups: slices.Sorted(maps.Keys(m.groups))}
-	}
-	if g := m.groups[query.GetGroup()]; g != nil {
-		return &statepb.CoordinatorResult{Group: g.toProto()}
-	}
-	return &statepb.CoordinatorResult{}
-}
-
-// Topics returns the ids of the topics for which a group has an offset.
-func (m *Machine) Topics() []string {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	ids := map[string]bool{}
-	for _, g := range m.groups {
-		for key := range g.offsets {
-			ids[key.topicID] = true
+	result := new(statepb.CoordinatorResult)
+	switch {
+	case query.GetListGroups():
+		result.Groups = slices.Sorted(maps.Keys(m.groups.byName))
+	case query.GetListTransactions():
+		for _, state := range m.transactions.busy {
+			result.Transactions = append(result.Transactions, proto.CloneOf(state))
+		}
+	default:
+		if g := m.groups.byName[query.GetGroup()]; g != nil {
+			result.Group = g.toProto()
 		}
 	}
-	return slices.Sorted(maps.Keys(ids))
+	return result
+}
+
+// HasExpired reports whether an Expire command at nowMs would drop anything.
+func (m *Machine) HasExpired(nowMs int64) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.groups.hasExpired(nowMs) || m.transactions.hasExpired(nowMs)
 }
 
 // Checkpoint implements replication.Machine.
 func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	stored := &statepb.CoordinatorState{Version: stateVersion, TimeMs: m.timeMs}
-	for _, name := range slices.Sorted(maps.Keys(m.groups)) {
-		stored.Groups = append(stored.Groups, m.groups[name].toProto())
+	stored := &statepb.CoordinatorState{
+		Version: stateVersion, TimeMs: m.timeMs,
+		Fences: sortedValues(m.groups.fences), Transactions: sortedValues(m.transactions.byID),
+	}
+	for _, g := range sortedValues(m.groups.byName) {
+		stored.Groups = append(stored.Groups, g.toProto())
 	}
 	state, err = proto.Marshal(stored)
 	return state, nil, err
+}
+
+func sortedValues[K string | int64, V any](m map[K]V) []V {
+	values := make([]V, 0, len(m))
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		values = append(values, m[key])
+	}
+	return values
 }
 
 // Restore implements replication.Machine.
@@ -120,11 +151,14 @@ func (m *Machine) Restore(state, _ []byte) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.timeMs, m.groups = stored.GetTimeMs(), map[string]*group{}
-	for _, g := range stored.GetGroups() {
-		m.group(g.GetName()).offsets.set(g.GetOffsets())
-	}
+	m.load(&stored)
 	return nil
+}
+
+func (m *Machine) load(stored *statepb.CoordinatorState) {
+	m.timeMs = stored.GetTimeMs()
+	m.groups = loadGroups(stored.GetGroups(), stored.GetFences())
+	m.transactions = loadTransactions(stored.GetTransactions())
 }
 
 // StartSegment implements replication.Machine.
@@ -135,13 +169,4 @@ func (m *Machine) StartSegment(uint64) {}
 func (m *Machine) Retain(_ context.Context, history replication.History) (replication.Retention, error) {
 	segments := history.Segments()
 	return replication.Retention{FromSegment: segments[max(0, len(segments)-2)]}, nil
-}
-
-type group struct {
-	name    string
-	offsets offsets
-}
-
-func (g *group) toProto() *statepb.GroupState {
-	return &statepb.GroupState{Name: g.name, Offsets: g.offsets.toProto()}
 }

@@ -8,8 +8,6 @@ import (
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 )
 
-// partitionKey names a partition by its topic's id, so that a topic created
-// again under the same name starts afresh.
 type partitionKey struct {
 	topicID   string
 	partition int32
@@ -17,6 +15,14 @@ type partitionKey struct {
 
 func (k partitionKey) compare(other partitionKey) int {
 	return cmp.Or(cmp.Compare(k.topicID, other.topicID), cmp.Compare(k.partition, other.partition))
+}
+
+func refKey(ref *statepb.PartitionRef) partitionKey {
+	return partitionKey{ref.GetTopicId(), ref.GetPartition()}
+}
+
+func (k partitionKey) ref() *statepb.PartitionRef {
+	return &statepb.PartitionRef{TopicId: k.topicID, Partition: k.partition}
 }
 
 // offsets holds the next offset to read in each partition.

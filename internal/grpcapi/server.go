@@ -3,6 +3,7 @@ package grpcapi
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -12,6 +13,8 @@ import (
 	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
+
+const maxAnswerMargin = 250 * time.Millisecond
 
 // Source returns the node's service, or why there is none yet.
 type Source func() (*service.Service, error)
@@ -72,6 +75,12 @@ func unary[Request, Response any](ctx context.Context, s *server, request *Reque
 	svc, err := s.source()
 	if err != nil {
 		return nil, toStatus(err)
+	}
+	// Giving up a little early gets the reason to the caller, in place of a bare deadline.
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/8, maxAnswerMargin)))
+		defer cancel()
 	}
 	response, err := method(svc, ctx, request)
 	if err != nil {

@@ -66,3 +66,31 @@ func (s *server) DescribeGroup(ctx context.Context, r *api.DescribeGroupRequest)
 func (s *server) DeleteGroup(ctx context.Context, r *api.DeleteGroupRequest) (*api.DeleteGroupResponse, error) {
 	return unary(ctx, s, r, (*service.Service).DeleteGroup)
 }
+
+func (s *server) Heartbeat(ctx context.Context, r *api.HeartbeatRequest) (*api.HeartbeatResponse, error) {
+	return unary(ctx, s, r, (*service.Service).Heartbeat)
+}
+
+func (s *server) LeaveGroup(ctx context.Context, r *api.LeaveGroupRequest) (*api.LeaveGroupResponse, error) {
+	return unary(ctx, s, r, (*service.Service).LeaveGroup)
+}
+
+func (s *server) InitTransactions(ctx context.Context, r *api.InitTransactionsRequest) (*api.InitTransactionsResponse, error) {
+	return unary(ctx, s, r, (*service.Service).InitTransactions)
+}
+
+func (s *server) AddPartitions(ctx context.Context, r *api.AddPartitionsRequest) (*api.AddPartitionsResponse, error) {
+	return unary(ctx, s, r, (*service.Service).AddPartitions)
+}
+
+func (s *server) EndTransaction(ctx context.Context, r *api.EndTransactionRequest) (*api.EndTransactionResponse, error) {
+	return unary(ctx, s, r, (*service.Service).EndTransaction)
+}
+
+func (s *server) ListTransactions(ctx context.Context, r *api.ListTransactionsRequest) (*api.ListTransactionsResponse, error) {
+	return unary(ctx, s, r, (*service.Service).ListTransactions)
+}
+
+func (s *server) AbortTransaction(ctx context.Context, r *api.AbortTransactionRequest) (*api.AbortTransactionResponse, error) {
+	return unary(ctx, s, r, (*service.Service).AbortTransaction)
+}

@@ -39,8 +39,11 @@ type Topic struct {
 }
 
 // GroupID names the Raft group of one partition.
-func (t *Topic) GroupID(partition int32) string {
-	return t.GetId() + "-" + strconv.Itoa(int(partition))
+func (t *Topic) GroupID(partition int32) string { return PartitionGroup(t.GetId(), partition) }
+
+// PartitionGroup names the Raft group of one partition of a topic.
+func PartitionGroup(topicID string, partition int32) string {
+	return topicID + "-" + strconv.Itoa(int(partition))
 }
 
 func newView(state *statepb.MetadataState) *View {

@@ -80,6 +80,7 @@ func (n *Node) openMetadata(m *member) error {
 }
 
 func (m *member) close() {
+	m.service.Close()
 	m.host.Close()
 	m.network.Close()
 }

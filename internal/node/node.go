@@ -138,7 +138,6 @@ func (n *Node) run() error {
 	}
 	n.member.Store(m)
 	n.tasks.Go(func() { m.replicas.follow(n.ctx) })
-	n.tasks.Go(func() { m.service.Run(n.ctx) })
 	n.tasks.Go(func() { n.watchDisk(m.host) })
 	return n.stayRegistered(m)
 }

@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/metadata"
@@ -17,19 +16,14 @@ const (
 	choreTimeout  = 10 * time.Second
 )
 
-// Run does the work that falls to leaders without a client asking, until ctx ends.
-// Each chore is worked out afresh from the state, so a failure only delays it.
-func (s *Service) Run(ctx context.Context) {
-	var forgottenAt uint64
+// doChores does the work that falls to leaders without a client asking. Each
+// chore is worked out afresh from the state, so a failure only delays it.
+func (s *Service) doChores(ctx context.Context) {
 	for wake.Sleep(ctx, choreInterval) {
 		ctx, cancel := context.WithTimeout(ctx, choreTimeout)
 		view := s.Metadata.View()
 		s.applyRetention(ctx, view)
 		s.finishMoves(ctx, view)
-		if view.Index() != forgottenAt {
-			s.forgetDeletedTopics(ctx, view)
-			forgottenAt = view.Index()
-		}
 		cancel()
 	}
 }
@@ -96,22 +90,5 @@ func (s *Service) finishMoves(ctx context.Context, view *metadata.View) {
 	}
 	if len(finished.Moves) > 0 {
 		_, _ = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_FinishMoves{FinishMoves: finished}})
-	}
-}
-
-// forgetDeletedTopics frees memory. Offsets of deleted topics are never shown in any case.
-func (s *Service) forgetDeletedTopics(ctx context.Context, view *metadata.View) {
-	coordinators := view.Coordinators()
-	for i := range coordinators.GetPartitions() {
-		leader := s.leading(coordinators, i)
-		if leader == nil {
-			continue
-		}
-		deleted := slices.DeleteFunc(coordinatorOf(leader).Topics(), func(id string) bool { return !view.Deleted(id) })
-		if len(deleted) > 0 {
-			_, _ = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{
-				Kind: &statepb.CoordinatorCommand_ForgetTopics{ForgetTopics: &statepb.ForgetTopics{TopicIds: deleted}},
-			})
-		}
 	}
 }

@@ -2,13 +2,15 @@ package service
 
 import (
 	"context"
+	"slices"
 
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// DescribeGroup returns a group's lag in every partition of the topics that it reads.
+// DescribeGroup returns a group's members, and its lag in every partition of the topics that it reads.
 func (s *Service) DescribeGroup(ctx context.Context, request *api.DescribeGroupRequest) (*api.DescribeGroupResponse, error) {
 	state, coordinatorID, err := s.queryGroup(ctx, request.GetGroup())
 	if err != nil {
@@ -17,22 +19,31 @@ func (s *Service) DescribeGroup(ctx context.Context, request *api.DescribeGroupR
 	if state == nil {
 		return nil, fault.New(fault.UnknownGroup, "there is no group %q", request.GetGroup())
 	}
-	committed, view, err := s.namedOffsets(ctx, state.GetOffsets())
+	// An owned partition is listed even before it has an offset.
+	known := slices.Clone(state.GetOffsets())
+	owners := map[partitionID]string{}
+	for _, o := range state.GetOwnerships() {
+		ref := o.GetPartition()
+		owners[partitionID{ref.GetTopicId(), ref.GetPartition()}] = o.GetOwner()
+		known = append(known, &statepb.Offset{TopicId: ref.GetTopicId(), Partition: ref.GetPartition(), Offset: -1})
+	}
+	named, view, err := s.namedOffsets(ctx, known)
 	if err != nil {
 		return nil, err
 	}
 	claim, _ := s.Host.Claim(coordinatorID)
-	response := &api.DescribeGroupResponse{Group: request.GetGroup(), Coordinator: claim.Leader.Node}
-	first := map[string]int{} // where each topic's partitions begin in the response
-	for _, o := range committed {
-		if _, listed := first[o.GetTopic()]; !listed {
-			first[o.GetTopic()] = len(response.Partitions)
-			for i := range view.Topic(o.GetTopic()).GetPartitions() {
-				response.Partitions = append(response.Partitions, &api.GroupPartition{Topic: o.GetTopic(), Partition: int32(i), Committed: -1})
+	response := &api.DescribeGroupResponse{Group: request.GetGroup(), Coordinator: claim.Leader.Node, Members: describeMembers(view, state)}
+	byTopic := map[string][]*api.GroupPartition{}
+	for _, o := range named {
+		if byTopic[o.GetTopic()] == nil {
+			for i := range int32(len(view.Topic(o.GetTopic()).GetPartitions())) {
+				byTopic[o.GetTopic()] = append(byTopic[o.GetTopic()],
+					&api.GroupPartition{Topic: o.GetTopic(), Partition: i, Committed: -1, Owner: owners[partitionID{o.GetTopicId(), i}]})
 			}
+			response.Partitions = append(response.Partitions, byTopic[o.GetTopic()]...)
 		}
-		if int(o.GetPartition()) < len(view.Topic(o.GetTopic()).GetPartitions()) {
-			response.Partitions[first[o.GetTopic()]+int(o.GetPartition())].Committed = o.GetOffset()
+		if partitions := byTopic[o.GetTopic()]; int(o.GetPartition()) < len(partitions) && o.GetOffset() >= 0 {
+			partitions[o.GetPartition()].Committed = o.GetOffset()
 		}
 	}
 	s.addLag(ctx, view, response.Partitions)
@@ -55,4 +66,22 @@ func (s *Service) addLag(ctx context.Context, view *metadata.View, partitions []
 		}
 		p.Lag = max(p.GetEndOffset()-position, 0)
 	}
+}
+
+type partitionID struct {
+	topicID   string
+	partition int32
+}
+
+func describeMembers(view *metadata.View, state *statepb.GroupState) (members []*api.GroupMember) {
+	for _, m := range state.GetMembers() {
+		member := &api.GroupMember{Id: m.GetId(), StaticId: m.GetStaticId(), ClientName: m.GetClientName()}
+		for _, id := range m.GetTopicIds() {
+			if topic := view.TopicByID(id); topic != nil {
+				member.Topics = append(member.Topics, topic.GetName())
+			}
+		}
+		members = append(members, member)
+	}
+	return members
 }

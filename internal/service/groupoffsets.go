@@ -4,65 +4,28 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 
-	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
-	"github.com/millpond-log/millpond/replication"
 )
 
-const maxIDBytes = 255
-
-func coordinatorOf(leader *replication.Leader) *coordinator.Machine {
-	return leader.Machine().(*coordinator.Machine)
-}
-
-func commitCoordinator(ctx context.Context, leader *replication.Leader, command *statepb.CoordinatorCommand) (*statepb.CoordinatorResult, error) {
-	command.TimeMs = leader.Now().UnixMilli()
-	return replication.Commit[*statepb.CoordinatorResult](ctx, leader, command, nil)
-}
-
-func queryCoordinator(ctx context.Context, leader *replication.Leader, query *statepb.CoordinatorQuery) (*statepb.CoordinatorResult, error) {
-	if err := leader.Confirm(ctx); err != nil {
-		return nil, err
-	}
-	result := coordinatorOf(leader).Query(query)
-	return result, afterRead(leader, nil)
-}
-
-// coordinatorFor returns the Raft group that holds a consumer group.
-func (s *Service) coordinatorFor(ctx context.Context, what, name string) (string, error) {
-	if name == "" || len(name) > maxIDBytes {
-		return "", fault.New(fault.Invalid, "a %s has 1 to %d bytes, not %d", what, maxIDBytes, len(name))
-	}
-	view := s.Metadata.View()
-	if view.Index() == 0 {
-		var err error
-		if view, err = s.Sync(ctx); err != nil {
-			return "", err
-		}
-	}
-	coordinators := view.Coordinators()
-	return coordinators.GroupID(coordinator.Of(name, len(coordinators.GetPartitions()))), nil
-}
-
 func (s *Service) changeGroup(ctx context.Context, group string, command *statepb.CoordinatorCommand) (*statepb.CoordinatorResult, error) {
-	id, err := s.coordinatorFor(ctx, "group name", group)
+	at, err := s.coordinatorFor(ctx, "group name", group)
 	if err != nil {
 		return nil, err
 	}
-	return s.changeCoordinator(ctx, id, command)
+	return s.changeCoordinator(ctx, at.group, command)
 }
 
 func (s *Service) queryGroup(ctx context.Context, group string) (state *statepb.GroupState, coordinatorID string, err error) {
-	if coordinatorID, err = s.coordinatorFor(ctx, "group name", group); err != nil {
+	at, err := s.coordinatorFor(ctx, "group name", group)
+	if err != nil {
 		return nil, "", err
 	}
-	result, err := s.queryCoordinator(ctx, coordinatorID, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: group}})
-	return result.GetGroup(), coordinatorID, err
+	result, err := s.queryCoordinator(ctx, at.group, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: group}})
+	return result.GetGroup(), at.group, err
 }
 
 // storedOffsets checks offsets and names their topics by id.
@@ -79,7 +42,7 @@ func (s *Service) storedOffsets(ctx context.Context, offsets []*api.GroupOffset)
 		if o.GetOffset() < 0 {
 			return nil, fault.New(fault.Invalid, "offset %d of partition %d of %q is negative", o.GetOffset(), o.GetPartition(), o.GetTopic())
 		}
-		stored[i] = &statepb.Offset{TopicId: topic.GetId(), Partition: o.GetPartition(), Offset: o.GetOffset()}
+		stored[i] = &statepb.Offset{TopicId: topic.GetId(), Partition: o.GetPartition(), Offset: o.GetOffset(), Grant: o.GetGrant()}
 	}
 	return stored, nil
 }
@@ -99,7 +62,7 @@ func (s *Service) namedOffsets(ctx context.Context, stored []*statepb.Offset) ([
 	var named []*api.GroupOffset
 	for _, o := range stored {
 		if topic := view.TopicByID(o.GetTopicId()); topic != nil {
-			named = append(named, &api.GroupOffset{Topic: topic.GetName(), TopicId: topic.GetId(), Partition: o.GetPartition(), Offset: o.GetOffset()})
+			named = append(named, &api.GroupOffset{Topic: topic.GetName(), TopicId: topic.GetId(), Partition: o.GetPartition(), Offset: o.GetOffset(), Grant: o.GetGrant()})
 		}
 	}
 	slices.SortStableFunc(named, func(a, b *api.GroupOffset) int { return cmp.Compare(a.GetTopic(), b.GetTopic()) })
@@ -112,10 +75,30 @@ func (s *Service) CommitOffsets(ctx context.Context, request *api.CommitOffsetsR
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.changeGroup(ctx, request.GetGroup(), &statepb.CoordinatorCommand{
-		Kind: &statepb.CoordinatorCommand_Commit{Commit: &statepb.SetOffsets{Group: request.GetGroup(), Offsets: offsets}},
-	})
+	commit := &statepb.CommitOffsets{Group: request.GetGroup(), Offsets: offsets, Rewind: request.GetRewind()}
+	if request.GetTransaction() != nil {
+		if commit.Transaction, err = s.enlistOffsets(ctx, request); err != nil {
+			return nil, err
+		}
+	}
+	_, err = s.changeGroup(ctx, request.GetGroup(), &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}})
 	return &api.CommitOffsetsResponse{}, err
+}
+
+// enlistOffsets makes a group's coordinator a participant of the request's transaction.
+func (s *Service) enlistOffsets(ctx context.Context, request *api.CommitOffsetsRequest) (*statepb.TransactionRef, error) {
+	if request.GetRewind() {
+		return nil, fault.New(fault.Invalid, "a transaction cannot rewind offsets")
+	}
+	ref, err := transactionRef(request.GetTransaction())
+	if err != nil {
+		return nil, err
+	}
+	at, err := s.coordinatorFor(ctx, "group name", request.GetGroup())
+	if err != nil {
+		return nil, err
+	}
+	return ref, s.enlist(ctx, ref, &statepb.PartitionRef{TopicId: metadata.CoordinatorsID, Partition: at.number})
 }
 
 // SeekGroup sets a group's offsets, and returns what they were.
@@ -125,7 +108,7 @@ func (s *Service) SeekGroup(ctx context.Context, request *api.SeekGroupRequest) 
 		return nil, err
 	}
 	result, err := s.changeGroup(ctx, request.GetGroup(), &statepb.CoordinatorCommand{
-		Kind: &statepb.CoordinatorCommand_Seek{Seek: &statepb.SetOffsets{Group: request.GetGroup(), Offsets: offsets}},
+		Kind: &statepb.CoordinatorCommand_Seek{Seek: &statepb.CommitOffsets{Group: request.GetGroup(), Offsets: offsets}},
 	})
 	if err != nil {
 		return nil, err
@@ -145,10 +128,18 @@ func (s *Service) FetchOffsets(ctx context.Context, request *api.FetchOffsetsReq
 	if err != nil {
 		return nil, err
 	}
-	offsets, _, err := s.namedOffsets(ctx, state.GetOffsets())
-	if topics := request.GetTopics(); len(topics) > 0 {
-		offsets = slices.DeleteFunc(offsets, func(o *api.GroupOffset) bool { return !slices.Contains(topics, o.GetTopic()) })
+	wanted := func(stored []*statepb.Offset) ([]*api.GroupOffset, error) {
+		offsets, _, err := s.namedOffsets(ctx, stored)
+		return slices.DeleteFunc(offsets, func(o *api.GroupOffset) bool {
+			return len(request.GetTopics()) > 0 && !slices.Contains(request.GetTopics(), o.GetTopic())
+		}), err
 	}
+	for _, staged := range state.GetStaged() {
+		if unstable, err := wanted(staged.GetOffsets()); request.GetStable() && (err != nil || len(unstable) > 0) {
+			return nil, fault.New(fault.Unavailable, "an open transaction holds offsets of group %q", request.GetGroup())
+		}
+	}
+	offsets, err := wanted(state.GetOffsets())
 	return &api.FetchOffsetsResponse{Offsets: offsets}, err
 }
 
@@ -160,28 +151,11 @@ func (s *Service) DeleteGroup(ctx context.Context, request *api.DeleteGroupReque
 	return &api.DeleteGroupResponse{}, err
 }
 
-// queryAll puts a query to every coordinator. Collect is called for one result at a time.
-func (s *Service) queryAll(ctx context.Context, query *statepb.CoordinatorQuery, collect func(*statepb.CoordinatorResult)) error {
-	view, err := s.recentView(ctx)
-	if err != nil {
-		return err
-	}
-	var mu sync.Mutex
-	coordinators := view.Coordinators()
-	return inParallel(len(coordinators.GetPartitions()), func(i int) error {
-		result, err := s.queryCoordinator(ctx, coordinators.GroupID(int32(i)), query)
-		mu.Lock()
-		defer mu.Unlock()
-		collect(result)
-		return err
-	})
-}
-
 // ListGroups returns the name of every group.
 func (s *Service) ListGroups(ctx context.Context, _ *api.ListGroupsRequest) (*api.ListGroupsResponse, error) {
 	var groups []string
 	err := s.queryAll(ctx, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_ListGroups{ListGroups: true}},
-		func(result *statepb.CoordinatorResult) { groups = append(groups, result.GetGroups()...) })
+		func(_ int32, result *statepb.CoordinatorResult) { groups = append(groups, result.GetGroups()...) })
 	slices.Sort(groups)
 	return &api.ListGroupsResponse{Groups: groups}, err
 }

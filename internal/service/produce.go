@@ -113,6 +113,9 @@ func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest) (*re
 	if err == nil {
 		err = checkProducer(header, request)
 	}
+	if err == nil && header.Transactional() {
+		err = s.enlistWrite(ctx, request.GetTransactionalId(), topic.GetId(), request.GetPartition(), header)
+	}
 	if err != nil {
 		return nil, none, err
 	}
@@ -159,7 +162,7 @@ func (s *Service) encode(topic *metadata.Topic, request *api.ProduceRequest) ([]
 		}
 		builder.Add(record)
 	}
-	return builder.Finish(batch.Options{Producer: producer}), nil
+	return builder.Finish(batch.Options{Producer: producer, Transactional: request.GetTransactionalId() != ""}), nil
 }
 
 func tooLarge(topic *metadata.Topic, what string) error {
@@ -192,8 +195,10 @@ func checkProducer(header batch.Header, request *api.ProduceRequest) error {
 		return fault.New(fault.Invalid, "unknown acks value %d", request.GetAcks())
 	case request.GetRetryAgeMs() < 0:
 		return fault.New(fault.Invalid, "retry_age_ms is negative")
-	case header.Control() || header.Transactional():
-		return fault.New(fault.Invalid, "a producer cannot write control or transactional batches")
+	case header.Control():
+		return fault.New(fault.Invalid, "a producer cannot write control batches")
+	case header.Transactional() != (request.GetTransactionalId() != "") || (header.Transactional() && header.ProducerID < 0):
+		return fault.New(fault.Invalid, "a write in a transaction has a transactional id, a producer id and a transactional batch")
 	case header.ProducerID < 0:
 		return nil
 	case header.ProducerEpoch < 0 || header.BaseSequence < 0:

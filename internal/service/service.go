@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"runtime"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -37,6 +38,13 @@ type Service struct {
 	unwritten *semaphore.Weighted
 	// inflating bounds the batches that are held decompressed at one time.
 	inflating *semaphore.Weighted
+	enlisted  enlisted
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+	mu     sync.Mutex
+	reigns map[*replication.Leader]*reign
 
 	changeMetadata    forward.Method[*statepb.MetadataCommand, *statepb.MetadataResult]
 	metadataIndex     forward.Method[*statepb.MetadataSync, *statepb.MetadataResult]
@@ -47,15 +55,22 @@ type Service struct {
 	expiring          forward.Method[*statepb.RetentionQuery, *statepb.RetentionResult]
 	changeCoordinator forward.Method[*statepb.CoordinatorCommand, *statepb.CoordinatorResult]
 	queryCoordinator  forward.Method[*statepb.CoordinatorQuery, *statepb.CoordinatorResult]
+	heartbeat         forward.Method[*statepb.Heartbeat, *statepb.Assignments]
+	initTransactions  forward.Method[*statepb.InitTransactions, *statepb.TransactionState]
+	addParticipants   forward.Method[*statepb.AddParticipants, *statepb.CoordinatorResult]
+	endTransaction    forward.Method[*statepb.EndTransaction, *statepb.TransactionState]
+	mark              forward.Method[*statepb.Marker, *statepb.PartitionResult]
 }
 
-// New returns a service, and registers with the router what leaders do for it.
+// New starts a service, and registers with the router what leaders do for it.
 func New(config Config) *Service {
 	s := &Service{
 		Config:    config,
 		unwritten: semaphore.NewWeighted(maxUnwrittenBytes),
 		inflating: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
+		reigns:    map[*replication.Leader]*reign{},
 	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
 	r := config.Router
 	s.changeMetadata = forward.Register(r, forward.Repeatable, s.commitMetadata)
 	s.metadataIndex = forward.Register(r, forward.Reads, s.confirmMetadata)
@@ -66,7 +81,34 @@ func New(config Config) *Service {
 	s.expiring = forward.Register(r, forward.Reads, expiringHere)
 	s.changeCoordinator = forward.Register(r, forward.Once, commitCoordinator)
 	s.queryCoordinator = forward.Register(r, forward.Reads, queryCoordinator)
+	s.heartbeat = forward.Register(r, forward.Repeatable, s.heartbeatHere)
+	s.initTransactions = forward.Register(r, forward.Repeatable, s.initHere)
+	s.addParticipants = forward.Register(r, forward.Repeatable, addParticipantsHere)
+	s.endTransaction = forward.Register(r, forward.Once, s.endHere)
+	s.mark = forward.Register(r, forward.Repeatable, markHere)
+	s.spawn(s.doChores)
+	s.spawn(s.claimReigns)
 	return s
+}
+
+func (s *Service) spawn(task func(context.Context)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.spawnLocked(task)
+}
+
+func (s *Service) spawnLocked(task func(context.Context)) {
+	if s.ctx.Err() == nil {
+		s.tasks.Go(func() { task(s.ctx) })
+	}
+}
+
+// Close stops the service's background work.
+func (s *Service) Close() {
+	s.mu.Lock()
+	s.cancel()
+	s.mu.Unlock()
+	s.tasks.Wait()
 }
 
 func partitionOf(leader *replication.Leader) *partition.Partition {

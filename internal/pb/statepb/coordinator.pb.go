@@ -26,6 +26,8 @@ type CoordinatorState struct {
 	Version       uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	TimeMs        int64                  `protobuf:"varint,2,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
 	Groups        []*GroupState          `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	Transactions  []*TransactionState    `protobuf:"bytes,4,rep,name=transactions,proto3" json:"transactions,omitempty"`
+	Fences        []*Fence               `protobuf:"bytes,5,rep,name=fences,proto3" json:"fences,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -81,10 +83,32 @@ func (x *CoordinatorState) GetGroups() []*GroupState {
 	return nil
 }
 
+func (x *CoordinatorState) GetTransactions() []*TransactionState {
+	if x != nil {
+		return x.Transactions
+	}
+	return nil
+}
+
+func (x *CoordinatorState) GetFences() []*Fence {
+	if x != nil {
+		return x.Fences
+	}
+	return nil
+}
+
 type GroupState struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Offsets       []*Offset              `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Name       string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Offsets    []*Offset              `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	Members    []*GroupMember         `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	Ownerships []*Ownership           `protobuf:"bytes,4,rep,name=ownerships,proto3" json:"ownerships,omitempty"`
+	Staged     []*StagedOffsets       `protobuf:"bytes,5,rep,name=staged,proto3" json:"staged,omitempty"`
+	// The index of the last entry that changed members or ownerships.
+	Version uint64 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
+	// When the group last had a member or a commit.
+	ActiveMs      int64 `protobuf:"varint,7,opt,name=active_ms,json=activeMs,proto3" json:"active_ms,omitempty"`
+	RetentionMs   int64 `protobuf:"varint,8,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,18 +157,116 @@ func (x *GroupState) GetOffsets() []*Offset {
 	return nil
 }
 
-type Offset struct {
+func (x *GroupState) GetMembers() []*GroupMember {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *GroupState) GetOwnerships() []*Ownership {
+	if x != nil {
+		return x.Ownerships
+	}
+	return nil
+}
+
+func (x *GroupState) GetStaged() []*StagedOffsets {
+	if x != nil {
+		return x.Staged
+	}
+	return nil
+}
+
+func (x *GroupState) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *GroupState) GetActiveMs() int64 {
+	if x != nil {
+		return x.ActiveMs
+	}
+	return 0
+}
+
+func (x *GroupState) GetRetentionMs() int64 {
+	if x != nil {
+		return x.RetentionMs
+	}
+	return 0
+}
+
+// PartitionRef names a partition by its topic's id, so that a topic created
+// again under the same name starts afresh.
+type PartitionRef struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	TopicId       string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	Offset        int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PartitionRef) Reset() {
+	*x = PartitionRef{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionRef) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionRef) ProtoMessage() {}
+
+func (x *PartitionRef) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionRef.ProtoReflect.Descriptor instead.
+func (*PartitionRef) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PartitionRef) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *PartitionRef) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+type Offset struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	TopicId   string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	Offset    int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Only in commands.
+	Grant         uint64 `protobuf:"varint,4,opt,name=grant,proto3" json:"grant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Offset) Reset() {
 	*x = Offset{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -156,7 +278,7 @@ func (x *Offset) String() string {
 func (*Offset) ProtoMessage() {}
 
 func (x *Offset) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -169,7 +291,7 @@ func (x *Offset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offset.ProtoReflect.Descriptor instead.
 func (*Offset) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{2}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Offset) GetTopicId() string {
@@ -193,16 +315,570 @@ func (x *Offset) GetOffset() int64 {
 	return 0
 }
 
+func (x *Offset) GetGrant() uint64 {
+	if x != nil {
+		return x.Grant
+	}
+	return 0
+}
+
+type GroupMember struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	Id               string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	StaticId         string                 `protobuf:"bytes,2,opt,name=static_id,json=staticId,proto3" json:"static_id,omitempty"`
+	ClientName       string                 `protobuf:"bytes,3,opt,name=client_name,json=clientName,proto3" json:"client_name,omitempty"`
+	TopicIds         []string               `protobuf:"bytes,4,rep,name=topic_ids,json=topicIds,proto3" json:"topic_ids,omitempty"`
+	SessionTimeoutMs int64                  `protobuf:"varint,5,opt,name=session_timeout_ms,json=sessionTimeoutMs,proto3" json:"session_timeout_ms,omitempty"`
+	ReleaseTimeoutMs int64                  `protobuf:"varint,6,opt,name=release_timeout_ms,json=releaseTimeoutMs,proto3" json:"release_timeout_ms,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *GroupMember) Reset() {
+	*x = GroupMember{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupMember) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupMember) ProtoMessage() {}
+
+func (x *GroupMember) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
+func (*GroupMember) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GroupMember) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *GroupMember) GetStaticId() string {
+	if x != nil {
+		return x.StaticId
+	}
+	return ""
+}
+
+func (x *GroupMember) GetClientName() string {
+	if x != nil {
+		return x.ClientName
+	}
+	return ""
+}
+
+func (x *GroupMember) GetTopicIds() []string {
+	if x != nil {
+		return x.TopicIds
+	}
+	return nil
+}
+
+func (x *GroupMember) GetSessionTimeoutMs() int64 {
+	if x != nil {
+		return x.SessionTimeoutMs
+	}
+	return 0
+}
+
+func (x *GroupMember) GetReleaseTimeoutMs() int64 {
+	if x != nil {
+		return x.ReleaseTimeoutMs
+	}
+	return 0
+}
+
+type Ownership struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition *PartitionRef          `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// The member that may commit, or none.
+	Owner string `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The index of the entry that made it the owner.
+	Grant uint64 `protobuf:"varint,3,opt,name=grant,proto3" json:"grant,omitempty"`
+	// The member that should be the owner.
+	Target string `protobuf:"bytes,4,opt,name=target,proto3" json:"target,omitempty"`
+	// When the owner was asked to release the partition, or 0. The request is never withdrawn.
+	RevokedMs     int64 `protobuf:"varint,5,opt,name=revoked_ms,json=revokedMs,proto3" json:"revoked_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ownership) Reset() {
+	*x = Ownership{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ownership) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ownership) ProtoMessage() {}
+
+func (x *Ownership) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ownership.ProtoReflect.Descriptor instead.
+func (*Ownership) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Ownership) GetPartition() *PartitionRef {
+	if x != nil {
+		return x.Partition
+	}
+	return nil
+}
+
+func (x *Ownership) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Ownership) GetGrant() uint64 {
+	if x != nil {
+		return x.Grant
+	}
+	return 0
+}
+
+func (x *Ownership) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Ownership) GetRevokedMs() int64 {
+	if x != nil {
+		return x.RevokedMs
+	}
+	return 0
+}
+
+// StagedOffsets wait for a transaction's marker.
+type StagedOffsets struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ProducerId    int64                  `protobuf:"varint,1,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
+	Offsets       []*Offset              `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StagedOffsets) Reset() {
+	*x = StagedOffsets{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StagedOffsets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StagedOffsets) ProtoMessage() {}
+
+func (x *StagedOffsets) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StagedOffsets.ProtoReflect.Descriptor instead.
+func (*StagedOffsets) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *StagedOffsets) GetProducerId() int64 {
+	if x != nil {
+		return x.ProducerId
+	}
+	return 0
+}
+
+func (x *StagedOffsets) GetOffsets() []*Offset {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+// Fence refuses offsets that arrive after their transaction's marker.
+type Fence struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ProducerId    int64                  `protobuf:"varint,1,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
+	NextEpoch     int32                  `protobuf:"varint,2,opt,name=next_epoch,json=nextEpoch,proto3" json:"next_epoch,omitempty"`
+	Serial        uint64                 `protobuf:"varint,3,opt,name=serial,proto3" json:"serial,omitempty"`
+	TimeMs        int64                  `protobuf:"varint,4,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fence) Reset() {
+	*x = Fence{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fence) ProtoMessage() {}
+
+func (x *Fence) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fence.ProtoReflect.Descriptor instead.
+func (*Fence) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Fence) GetProducerId() int64 {
+	if x != nil {
+		return x.ProducerId
+	}
+	return 0
+}
+
+func (x *Fence) GetNextEpoch() int32 {
+	if x != nil {
+		return x.NextEpoch
+	}
+	return 0
+}
+
+func (x *Fence) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Fence) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+type TransactionRef struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	ProducerId    int64                  `protobuf:"varint,2,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
+	Epoch         int32                  `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransactionRef) Reset() {
+	*x = TransactionRef{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransactionRef) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransactionRef) ProtoMessage() {}
+
+func (x *TransactionRef) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransactionRef.ProtoReflect.Descriptor instead.
+func (*TransactionRef) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TransactionRef) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *TransactionRef) GetProducerId() int64 {
+	if x != nil {
+		return x.ProducerId
+	}
+	return 0
+}
+
+func (x *TransactionRef) GetEpoch() int32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+// TransactionState is all that is known of a transactional id.
+type TransactionState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The open transaction, or else the next.
+	Current   *TransactionRef `protobuf:"bytes,1,opt,name=current,proto3" json:"current,omitempty"`
+	Holder    uint64          `protobuf:"fixed64,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	TimeoutMs int64           `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	ActiveMs  int64           `protobuf:"varint,4,opt,name=active_ms,json=activeMs,proto3" json:"active_ms,omitempty"`
+	// The current transaction is open once it has one. A coordinator that holds offsets counts as one.
+	Participants  []*PartitionRef `protobuf:"bytes,5,rep,name=participants,proto3" json:"participants,omitempty"`
+	StartedMs     int64           `protobuf:"varint,6,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
+	Last          *Decision       `protobuf:"bytes,7,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransactionState) Reset() {
+	*x = TransactionState{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransactionState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransactionState) ProtoMessage() {}
+
+func (x *TransactionState) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransactionState.ProtoReflect.Descriptor instead.
+func (*TransactionState) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *TransactionState) GetCurrent() *TransactionRef {
+	if x != nil {
+		return x.Current
+	}
+	return nil
+}
+
+func (x *TransactionState) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+func (x *TransactionState) GetTimeoutMs() int64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *TransactionState) GetActiveMs() int64 {
+	if x != nil {
+		return x.ActiveMs
+	}
+	return 0
+}
+
+func (x *TransactionState) GetParticipants() []*PartitionRef {
+	if x != nil {
+		return x.Participants
+	}
+	return nil
+}
+
+func (x *TransactionState) GetStartedMs() int64 {
+	if x != nil {
+		return x.StartedMs
+	}
+	return 0
+}
+
+func (x *TransactionState) GetLast() *Decision {
+	if x != nil {
+		return x.Last
+	}
+	return nil
+}
+
+// Decision is how a transaction ended.
+type Decision struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Transaction *TransactionRef        `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Committed   bool                   `protobuf:"varint,2,opt,name=committed,proto3" json:"committed,omitempty"`
+	AbortReason string                 `protobuf:"bytes,3,opt,name=abort_reason,json=abortReason,proto3" json:"abort_reason,omitempty"`
+	Holder      uint64                 `protobuf:"fixed64,4,opt,name=holder,proto3" json:"holder,omitempty"`
+	// The index of the deciding entry.
+	Serial    uint64 `protobuf:"varint,5,opt,name=serial,proto3" json:"serial,omitempty"`
+	StartedMs int64  `protobuf:"varint,6,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
+	// Those that must get a marker. Emptied when all have; until then no other transaction opens.
+	Unmarked      []*PartitionRef `protobuf:"bytes,7,rep,name=unmarked,proto3" json:"unmarked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Decision) Reset() {
+	*x = Decision{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Decision) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Decision) ProtoMessage() {}
+
+func (x *Decision) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Decision.ProtoReflect.Descriptor instead.
+func (*Decision) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Decision) GetTransaction() *TransactionRef {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *Decision) GetCommitted() bool {
+	if x != nil {
+		return x.Committed
+	}
+	return false
+}
+
+func (x *Decision) GetAbortReason() string {
+	if x != nil {
+		return x.AbortReason
+	}
+	return ""
+}
+
+func (x *Decision) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+func (x *Decision) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Decision) GetStartedMs() int64 {
+	if x != nil {
+		return x.StartedMs
+	}
+	return 0
+}
+
+func (x *Decision) GetUnmarked() []*PartitionRef {
+	if x != nil {
+		return x.Unmarked
+	}
+	return nil
+}
+
 type CoordinatorCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The leader's clock.
 	TimeMs int64 `protobuf:"varint,1,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// A random producer id, for a command that turns out to need one.
+	SpareProducerId int64 `protobuf:"varint,2,opt,name=spare_producer_id,json=spareProducerId,proto3" json:"spare_producer_id,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*CoordinatorCommand_Commit
 	//	*CoordinatorCommand_Seek
 	//	*CoordinatorCommand_DeleteGroup
-	//	*CoordinatorCommand_ForgetTopics
+	//	*CoordinatorCommand_UpdateTopics
+	//	*CoordinatorCommand_Join
+	//	*CoordinatorCommand_Leave
+	//	*CoordinatorCommand_Release
+	//	*CoordinatorCommand_Mark
+	//	*CoordinatorCommand_Init
+	//	*CoordinatorCommand_Add
+	//	*CoordinatorCommand_End
+	//	*CoordinatorCommand_Completed
+	//	*CoordinatorCommand_Expire
 	Kind          isCoordinatorCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -210,7 +886,7 @@ type CoordinatorCommand struct {
 
 func (x *CoordinatorCommand) Reset() {
 	*x = CoordinatorCommand{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -222,7 +898,7 @@ func (x *CoordinatorCommand) String() string {
 func (*CoordinatorCommand) ProtoMessage() {}
 
 func (x *CoordinatorCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -235,12 +911,19 @@ func (x *CoordinatorCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorCommand.ProtoReflect.Descriptor instead.
 func (*CoordinatorCommand) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{3}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CoordinatorCommand) GetTimeMs() int64 {
 	if x != nil {
 		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *CoordinatorCommand) GetSpareProducerId() int64 {
+	if x != nil {
+		return x.SpareProducerId
 	}
 	return 0
 }
@@ -252,7 +935,7 @@ func (x *CoordinatorCommand) GetKind() isCoordinatorCommand_Kind {
 	return nil
 }
 
-func (x *CoordinatorCommand) GetCommit() *SetOffsets {
+func (x *CoordinatorCommand) GetCommit() *CommitOffsets {
 	if x != nil {
 		if x, ok := x.Kind.(*CoordinatorCommand_Commit); ok {
 			return x.Commit
@@ -261,7 +944,7 @@ func (x *CoordinatorCommand) GetCommit() *SetOffsets {
 	return nil
 }
 
-func (x *CoordinatorCommand) GetSeek() *SetOffsets {
+func (x *CoordinatorCommand) GetSeek() *CommitOffsets {
 	if x != nil {
 		if x, ok := x.Kind.(*CoordinatorCommand_Seek); ok {
 			return x.Seek
@@ -279,10 +962,91 @@ func (x *CoordinatorCommand) GetDeleteGroup() string {
 	return ""
 }
 
-func (x *CoordinatorCommand) GetForgetTopics() *ForgetTopics {
+func (x *CoordinatorCommand) GetUpdateTopics() *UpdateTopics {
 	if x != nil {
-		if x, ok := x.Kind.(*CoordinatorCommand_ForgetTopics); ok {
-			return x.ForgetTopics
+		if x, ok := x.Kind.(*CoordinatorCommand_UpdateTopics); ok {
+			return x.UpdateTopics
+		}
+	}
+	return nil
+}
+
+func (x *CoordinatorCommand) GetJoin() *JoinGroup {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Join); ok {
+			return x.Join
+		}
+	}
+	return nil
+}
+
+func (x *CoordinatorCommand) GetLeave() *MemberRef {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Leave); ok {
+			return x.Leave
+		}
+	}
+	return nil
+}
+
+func (x *CoordinatorCommand) GetRelease() *Release {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Release); ok {
+			return x.Release
+		}
+	}
+	return nil
+}
+
+func (x *CoordinatorCommand) GetMark() *MarkOffsets {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Mark); ok {
+			return x.Mark
+		}
+	}
+	return nil
+}
+
+func (x *CoordinatorCommand) GetInit() *InitTransactions {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Init); ok {
+			return x.Init
+		}
+	}
+	return nil
+}
+
+func (x *CoordinatorCommand) GetAdd() *AddParticipants {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Add); ok {
+			return x.Add
+		}
+	}
+	return nil
+}
+
+func (x *CoordinatorCommand) GetEnd() *EndTransaction {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_End); ok {
+			return x.End
+		}
+	}
+	return nil
+}
+
+func (x *CoordinatorCommand) GetCompleted() *Completed {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Completed); ok {
+			return x.Completed
+		}
+	}
+	return nil
+}
+
+func (x *CoordinatorCommand) GetExpire() *Expire {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Expire); ok {
+			return x.Expire
 		}
 	}
 	return nil
@@ -293,19 +1057,55 @@ type isCoordinatorCommand_Kind interface {
 }
 
 type CoordinatorCommand_Commit struct {
-	Commit *SetOffsets `protobuf:"bytes,2,opt,name=commit,proto3,oneof"`
+	Commit *CommitOffsets `protobuf:"bytes,3,opt,name=commit,proto3,oneof"`
 }
 
 type CoordinatorCommand_Seek struct {
-	Seek *SetOffsets `protobuf:"bytes,3,opt,name=seek,proto3,oneof"`
+	Seek *CommitOffsets `protobuf:"bytes,4,opt,name=seek,proto3,oneof"`
 }
 
 type CoordinatorCommand_DeleteGroup struct {
-	DeleteGroup string `protobuf:"bytes,4,opt,name=delete_group,json=deleteGroup,proto3,oneof"`
+	DeleteGroup string `protobuf:"bytes,5,opt,name=delete_group,json=deleteGroup,proto3,oneof"`
 }
 
-type CoordinatorCommand_ForgetTopics struct {
-	ForgetTopics *ForgetTopics `protobuf:"bytes,5,opt,name=forget_topics,json=forgetTopics,proto3,oneof"`
+type CoordinatorCommand_UpdateTopics struct {
+	UpdateTopics *UpdateTopics `protobuf:"bytes,6,opt,name=update_topics,json=updateTopics,proto3,oneof"`
+}
+
+type CoordinatorCommand_Join struct {
+	Join *JoinGroup `protobuf:"bytes,7,opt,name=join,proto3,oneof"`
+}
+
+type CoordinatorCommand_Leave struct {
+	Leave *MemberRef `protobuf:"bytes,8,opt,name=leave,proto3,oneof"`
+}
+
+type CoordinatorCommand_Release struct {
+	Release *Release `protobuf:"bytes,9,opt,name=release,proto3,oneof"`
+}
+
+type CoordinatorCommand_Mark struct {
+	Mark *MarkOffsets `protobuf:"bytes,10,opt,name=mark,proto3,oneof"`
+}
+
+type CoordinatorCommand_Init struct {
+	Init *InitTransactions `protobuf:"bytes,11,opt,name=init,proto3,oneof"`
+}
+
+type CoordinatorCommand_Add struct {
+	Add *AddParticipants `protobuf:"bytes,12,opt,name=add,proto3,oneof"`
+}
+
+type CoordinatorCommand_End struct {
+	End *EndTransaction `protobuf:"bytes,13,opt,name=end,proto3,oneof"`
+}
+
+type CoordinatorCommand_Completed struct {
+	Completed *Completed `protobuf:"bytes,14,opt,name=completed,proto3,oneof"`
+}
+
+type CoordinatorCommand_Expire struct {
+	Expire *Expire `protobuf:"bytes,15,opt,name=expire,proto3,oneof"`
 }
 
 func (*CoordinatorCommand_Commit) isCoordinatorCommand_Kind() {}
@@ -314,31 +1114,52 @@ func (*CoordinatorCommand_Seek) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_DeleteGroup) isCoordinatorCommand_Kind() {}
 
-func (*CoordinatorCommand_ForgetTopics) isCoordinatorCommand_Kind() {}
+func (*CoordinatorCommand_UpdateTopics) isCoordinatorCommand_Kind() {}
 
-type SetOffsets struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Offsets       []*Offset              `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+func (*CoordinatorCommand_Join) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_Leave) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_Release) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_Mark) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_Init) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_Add) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_End) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_Completed) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_Expire) isCoordinatorCommand_Kind() {}
+
+type CommitOffsets struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Offsets []*Offset              `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	Rewind  bool                   `protobuf:"varint,3,opt,name=rewind,proto3" json:"rewind,omitempty"`
+	// Stages the offsets.
+	Transaction   *TransactionRef `protobuf:"bytes,4,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *SetOffsets) Reset() {
-	*x = SetOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+func (x *CommitOffsets) Reset() {
+	*x = CommitOffsets{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *SetOffsets) String() string {
+func (x *CommitOffsets) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*SetOffsets) ProtoMessage() {}
+func (*CommitOffsets) ProtoMessage() {}
 
-func (x *SetOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+func (x *CommitOffsets) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,48 +1170,62 @@ func (x *SetOffsets) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use SetOffsets.ProtoReflect.Descriptor instead.
-func (*SetOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{4}
+// Deprecated: Use CommitOffsets.ProtoReflect.Descriptor instead.
+func (*CommitOffsets) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{12}
 }
 
-func (x *SetOffsets) GetGroup() string {
+func (x *CommitOffsets) GetGroup() string {
 	if x != nil {
 		return x.Group
 	}
 	return ""
 }
 
-func (x *SetOffsets) GetOffsets() []*Offset {
+func (x *CommitOffsets) GetOffsets() []*Offset {
 	if x != nil {
 		return x.Offsets
 	}
 	return nil
 }
 
-// ForgetTopics drops the offsets of deleted topics.
-type ForgetTopics struct {
+func (x *CommitOffsets) GetRewind() bool {
+	if x != nil {
+		return x.Rewind
+	}
+	return false
+}
+
+func (x *CommitOffsets) GetTransaction() *TransactionRef {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+type TopicSize struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	TopicIds      []string               `protobuf:"bytes,1,rep,name=topic_ids,json=topicIds,proto3" json:"topic_ids,omitempty"`
+	TopicId       string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Partitions    int32                  `protobuf:"varint,2,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *ForgetTopics) Reset() {
-	*x = ForgetTopics{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+func (x *TopicSize) Reset() {
+	*x = TopicSize{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *ForgetTopics) String() string {
+func (x *TopicSize) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*ForgetTopics) ProtoMessage() {}
+func (*TopicSize) ProtoMessage() {}
 
-func (x *ForgetTopics) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+func (x *TopicSize) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -401,16 +1236,581 @@ func (x *ForgetTopics) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use ForgetTopics.ProtoReflect.Descriptor instead.
-func (*ForgetTopics) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{5}
+// Deprecated: Use TopicSize.ProtoReflect.Descriptor instead.
+func (*TopicSize) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{13}
 }
 
-func (x *ForgetTopics) GetTopicIds() []string {
+func (x *TopicSize) GetTopicId() string {
 	if x != nil {
-		return x.TopicIds
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *TopicSize) GetPartitions() int32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
+// UpdateTopics tells the groups what has changed in the metadata.
+type UpdateTopics struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Deleted       []string               `protobuf:"bytes,1,rep,name=deleted,proto3" json:"deleted,omitempty"`
+	Grown         []*TopicSize           `protobuf:"bytes,2,rep,name=grown,proto3" json:"grown,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateTopics) Reset() {
+	*x = UpdateTopics{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateTopics) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateTopics) ProtoMessage() {}
+
+func (x *UpdateTopics) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateTopics.ProtoReflect.Descriptor instead.
+func (*UpdateTopics) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *UpdateTopics) GetDeleted() []string {
+	if x != nil {
+		return x.Deleted
 	}
 	return nil
+}
+
+func (x *UpdateTopics) GetGrown() []*TopicSize {
+	if x != nil {
+		return x.Grown
+	}
+	return nil
+}
+
+type JoinGroup struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Member        *GroupMember           `protobuf:"bytes,2,opt,name=member,proto3" json:"member,omitempty"`
+	Topics        []*TopicSize           `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
+	RetentionMs   int64                  `protobuf:"varint,4,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JoinGroup) Reset() {
+	*x = JoinGroup{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JoinGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JoinGroup) ProtoMessage() {}
+
+func (x *JoinGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JoinGroup.ProtoReflect.Descriptor instead.
+func (*JoinGroup) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *JoinGroup) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *JoinGroup) GetMember() *GroupMember {
+	if x != nil {
+		return x.Member
+	}
+	return nil
+}
+
+func (x *JoinGroup) GetTopics() []*TopicSize {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+func (x *JoinGroup) GetRetentionMs() int64 {
+	if x != nil {
+		return x.RetentionMs
+	}
+	return 0
+}
+
+type MemberRef struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	MemberId      string                 `protobuf:"bytes,2,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberRef) Reset() {
+	*x = MemberRef{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberRef) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberRef) ProtoMessage() {}
+
+func (x *MemberRef) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberRef.ProtoReflect.Descriptor instead.
+func (*MemberRef) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *MemberRef) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *MemberRef) GetMemberId() string {
+	if x != nil {
+		return x.MemberId
+	}
+	return ""
+}
+
+type Release struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Member *MemberRef             `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
+	// With their grants.
+	Partitions    []*Offset `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Release) Reset() {
+	*x = Release{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Release) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Release) ProtoMessage() {}
+
+func (x *Release) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Release.ProtoReflect.Descriptor instead.
+func (*Release) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Release) GetMember() *MemberRef {
+	if x != nil {
+		return x.Member
+	}
+	return nil
+}
+
+func (x *Release) GetPartitions() []*Offset {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+// MarkOffsets is a transaction's marker for the offsets that it staged.
+type MarkOffsets struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ProducerId    int64                  `protobuf:"varint,1,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
+	NextEpoch     int32                  `protobuf:"varint,2,opt,name=next_epoch,json=nextEpoch,proto3" json:"next_epoch,omitempty"`
+	Commit        bool                   `protobuf:"varint,3,opt,name=commit,proto3" json:"commit,omitempty"`
+	Serial        uint64                 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MarkOffsets) Reset() {
+	*x = MarkOffsets{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MarkOffsets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MarkOffsets) ProtoMessage() {}
+
+func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MarkOffsets.ProtoReflect.Descriptor instead.
+func (*MarkOffsets) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *MarkOffsets) GetProducerId() int64 {
+	if x != nil {
+		return x.ProducerId
+	}
+	return 0
+}
+
+func (x *MarkOffsets) GetNextEpoch() int32 {
+	if x != nil {
+		return x.NextEpoch
+	}
+	return 0
+}
+
+func (x *MarkOffsets) GetCommit() bool {
+	if x != nil {
+		return x.Commit
+	}
+	return false
+}
+
+func (x *MarkOffsets) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+type InitTransactions struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Holder        uint64                 `protobuf:"fixed64,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	TimeoutMs     int64                  `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InitTransactions) Reset() {
+	*x = InitTransactions{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InitTransactions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InitTransactions) ProtoMessage() {}
+
+func (x *InitTransactions) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InitTransactions.ProtoReflect.Descriptor instead.
+func (*InitTransactions) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *InitTransactions) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *InitTransactions) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+func (x *InitTransactions) GetTimeoutMs() int64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+type AddParticipants struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Transaction   *TransactionRef        `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Participants  []*PartitionRef        `protobuf:"bytes,2,rep,name=participants,proto3" json:"participants,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddParticipants) Reset() {
+	*x = AddParticipants{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddParticipants) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddParticipants) ProtoMessage() {}
+
+func (x *AddParticipants) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddParticipants.ProtoReflect.Descriptor instead.
+func (*AddParticipants) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *AddParticipants) GetTransaction() *TransactionRef {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *AddParticipants) GetParticipants() []*PartitionRef {
+	if x != nil {
+		return x.Participants
+	}
+	return nil
+}
+
+type EndTransaction struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Transaction *TransactionRef        `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Commit      bool                   `protobuf:"varint,2,opt,name=commit,proto3" json:"commit,omitempty"`
+	// Set when someone other than the producer aborts.
+	AbortReason   string `protobuf:"bytes,3,opt,name=abort_reason,json=abortReason,proto3" json:"abort_reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndTransaction) Reset() {
+	*x = EndTransaction{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndTransaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndTransaction) ProtoMessage() {}
+
+func (x *EndTransaction) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
+func (*EndTransaction) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *EndTransaction) GetTransaction() *TransactionRef {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *EndTransaction) GetCommit() bool {
+	if x != nil {
+		return x.Commit
+	}
+	return false
+}
+
+func (x *EndTransaction) GetAbortReason() string {
+	if x != nil {
+		return x.AbortReason
+	}
+	return ""
+}
+
+// Completed says that every participant of a decision has its marker.
+type Completed struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Serial        uint64                 `protobuf:"varint,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Completed) Reset() {
+	*x = Completed{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Completed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Completed) ProtoMessage() {}
+
+func (x *Completed) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Completed.ProtoReflect.Descriptor instead.
+func (*Completed) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Completed) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Completed) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+// Expire drops idle groups, transactional ids and fences.
+type Expire struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Expire) Reset() {
+	*x = Expire{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Expire) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Expire) ProtoMessage() {}
+
+func (x *Expire) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Expire.ProtoReflect.Descriptor instead.
+func (*Expire) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{23}
 }
 
 type CoordinatorQuery struct {
@@ -419,6 +1819,7 @@ type CoordinatorQuery struct {
 	//
 	//	*CoordinatorQuery_Group
 	//	*CoordinatorQuery_ListGroups
+	//	*CoordinatorQuery_ListTransactions
 	Kind          isCoordinatorQuery_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -426,7 +1827,7 @@ type CoordinatorQuery struct {
 
 func (x *CoordinatorQuery) Reset() {
 	*x = CoordinatorQuery{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +1839,7 @@ func (x *CoordinatorQuery) String() string {
 func (*CoordinatorQuery) ProtoMessage() {}
 
 func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +1852,7 @@ func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorQuery.ProtoReflect.Descriptor instead.
 func (*CoordinatorQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CoordinatorQuery) GetKind() isCoordinatorQuery_Kind {
@@ -479,6 +1880,15 @@ func (x *CoordinatorQuery) GetListGroups() bool {
 	return false
 }
 
+func (x *CoordinatorQuery) GetListTransactions() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorQuery_ListTransactions); ok {
+			return x.ListTransactions
+		}
+	}
+	return false
+}
+
 type isCoordinatorQuery_Kind interface {
 	isCoordinatorQuery_Kind()
 }
@@ -491,22 +1901,29 @@ type CoordinatorQuery_ListGroups struct {
 	ListGroups bool `protobuf:"varint,2,opt,name=list_groups,json=listGroups,proto3,oneof"`
 }
 
+type CoordinatorQuery_ListTransactions struct {
+	ListTransactions bool `protobuf:"varint,3,opt,name=list_transactions,json=listTransactions,proto3,oneof"`
+}
+
 func (*CoordinatorQuery_Group) isCoordinatorQuery_Kind() {}
 
 func (*CoordinatorQuery_ListGroups) isCoordinatorQuery_Kind() {}
 
+func (*CoordinatorQuery_ListTransactions) isCoordinatorQuery_Kind() {}
+
 type CoordinatorResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent when the group is unknown.
-	Group         *GroupState `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Groups        []string    `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	Group         *GroupState         `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Groups        []string            `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	Transactions  []*TransactionState `protobuf:"bytes,3,rep,name=transactions,proto3" json:"transactions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CoordinatorResult) Reset() {
 	*x = CoordinatorResult{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -518,7 +1935,7 @@ func (x *CoordinatorResult) String() string {
 func (*CoordinatorResult) ProtoMessage() {}
 
 func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -531,7 +1948,7 @@ func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorResult.ProtoReflect.Descriptor instead.
 func (*CoordinatorResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CoordinatorResult) GetGroup() *GroupState {
@@ -548,44 +1965,328 @@ func (x *CoordinatorResult) GetGroups() []string {
 	return nil
 }
 
+func (x *CoordinatorResult) GetTransactions() []*TransactionState {
+	if x != nil {
+		return x.Transactions
+	}
+	return nil
+}
+
+// Heartbeat is a member's heartbeat on its way to the coordinator.
+type Heartbeat struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Member        *MemberRef             `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
+	StaticId      string                 `protobuf:"bytes,2,opt,name=static_id,json=staticId,proto3" json:"static_id,omitempty"`
+	Join          *JoinGroup             `protobuf:"bytes,3,opt,name=join,proto3" json:"join,omitempty"`
+	Release       []*Offset              `protobuf:"bytes,4,rep,name=release,proto3" json:"release,omitempty"`
+	SeenVersion   uint64                 `protobuf:"varint,5,opt,name=seen_version,json=seenVersion,proto3" json:"seen_version,omitempty"`
+	MaxWaitMs     int64                  `protobuf:"varint,6,opt,name=max_wait_ms,json=maxWaitMs,proto3" json:"max_wait_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Heartbeat) Reset() {
+	*x = Heartbeat{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Heartbeat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Heartbeat) ProtoMessage() {}
+
+func (x *Heartbeat) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
+func (*Heartbeat) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Heartbeat) GetMember() *MemberRef {
+	if x != nil {
+		return x.Member
+	}
+	return nil
+}
+
+func (x *Heartbeat) GetStaticId() string {
+	if x != nil {
+		return x.StaticId
+	}
+	return ""
+}
+
+func (x *Heartbeat) GetJoin() *JoinGroup {
+	if x != nil {
+		return x.Join
+	}
+	return nil
+}
+
+func (x *Heartbeat) GetRelease() []*Offset {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
+func (x *Heartbeat) GetSeenVersion() uint64 {
+	if x != nil {
+		return x.SeenVersion
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetMaxWaitMs() int64 {
+	if x != nil {
+		return x.MaxWaitMs
+	}
+	return 0
+}
+
+type Assignments struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// With their grants, and -1 for no offset.
+	Kept          []*Offset `protobuf:"bytes,2,rep,name=kept,proto3" json:"kept,omitempty"`
+	Revoked       []*Offset `protobuf:"bytes,3,rep,name=revoked,proto3" json:"revoked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Assignments) Reset() {
+	*x = Assignments{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Assignments) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Assignments) ProtoMessage() {}
+
+func (x *Assignments) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
+func (*Assignments) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *Assignments) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Assignments) GetKept() []*Offset {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+func (x *Assignments) GetRevoked() []*Offset {
+	if x != nil {
+		return x.Revoked
+	}
+	return nil
+}
+
 var File_millpond_state_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\"|\n" +
+	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\"\xf7\x01\n" +
 	"\x10CoordinatorState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x17\n" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x125\n" +
-	"\x06groups\x18\x03 \x03(\v2\x1d.millpond.state.v1.GroupStateR\x06groups\"U\n" +
+	"\x06groups\x18\x03 \x03(\v2\x1d.millpond.state.v1.GroupStateR\x06groups\x12G\n" +
+	"\ftransactions\x18\x04 \x03(\v2#.millpond.state.v1.TransactionStateR\ftransactions\x120\n" +
+	"\x06fences\x18\x05 \x03(\v2\x18.millpond.state.v1.FenceR\x06fences\"\xe1\x02\n" +
 	"\n" +
 	"GroupState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
-	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\"Y\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\x128\n" +
+	"\amembers\x18\x03 \x03(\v2\x1e.millpond.state.v1.GroupMemberR\amembers\x12<\n" +
+	"\n" +
+	"ownerships\x18\x04 \x03(\v2\x1c.millpond.state.v1.OwnershipR\n" +
+	"ownerships\x128\n" +
+	"\x06staged\x18\x05 \x03(\v2 .millpond.state.v1.StagedOffsetsR\x06staged\x12\x18\n" +
+	"\aversion\x18\x06 \x01(\x04R\aversion\x12\x1b\n" +
+	"\tactive_ms\x18\a \x01(\x03R\bactiveMs\x12!\n" +
+	"\fretention_ms\x18\b \x01(\x03R\vretentionMs\"G\n" +
+	"\fPartitionRef\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\"o\n" +
 	"\x06Offset\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x03R\x06offset\"\x90\x02\n" +
-	"\x12CoordinatorCommand\x12\x17\n" +
-	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x127\n" +
-	"\x06commit\x18\x02 \x01(\v2\x1d.millpond.state.v1.SetOffsetsH\x00R\x06commit\x123\n" +
-	"\x04seek\x18\x03 \x01(\v2\x1d.millpond.state.v1.SetOffsetsH\x00R\x04seek\x12#\n" +
-	"\fdelete_group\x18\x04 \x01(\tH\x00R\vdeleteGroup\x12F\n" +
-	"\rforget_topics\x18\x05 \x01(\v2\x1f.millpond.state.v1.ForgetTopicsH\x00R\fforgetTopicsB\x06\n" +
-	"\x04kind\"W\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x14\n" +
+	"\x05grant\x18\x04 \x01(\x04R\x05grant\"\xd4\x01\n" +
+	"\vGroupMember\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
+	"\tstatic_id\x18\x02 \x01(\tR\bstaticId\x12\x1f\n" +
+	"\vclient_name\x18\x03 \x01(\tR\n" +
+	"clientName\x12\x1b\n" +
+	"\ttopic_ids\x18\x04 \x03(\tR\btopicIds\x12,\n" +
+	"\x12session_timeout_ms\x18\x05 \x01(\x03R\x10sessionTimeoutMs\x12,\n" +
+	"\x12release_timeout_ms\x18\x06 \x01(\x03R\x10releaseTimeoutMs\"\xad\x01\n" +
+	"\tOwnership\x12=\n" +
+	"\tpartition\x18\x01 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\tpartition\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x14\n" +
+	"\x05grant\x18\x03 \x01(\x04R\x05grant\x12\x16\n" +
+	"\x06target\x18\x04 \x01(\tR\x06target\x12\x1d\n" +
 	"\n" +
-	"SetOffsets\x12\x14\n" +
+	"revoked_ms\x18\x05 \x01(\x03R\trevokedMs\"e\n" +
+	"\rStagedOffsets\x12\x1f\n" +
+	"\vproducer_id\x18\x01 \x01(\x03R\n" +
+	"producerId\x123\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\"x\n" +
+	"\x05Fence\x12\x1f\n" +
+	"\vproducer_id\x18\x01 \x01(\x03R\n" +
+	"producerId\x12\x1d\n" +
+	"\n" +
+	"next_epoch\x18\x02 \x01(\x05R\tnextEpoch\x12\x16\n" +
+	"\x06serial\x18\x03 \x01(\x04R\x06serial\x12\x17\n" +
+	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\"W\n" +
+	"\x0eTransactionRef\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
+	"\vproducer_id\x18\x02 \x01(\x03R\n" +
+	"producerId\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\x05R\x05epoch\"\xb8\x02\n" +
+	"\x10TransactionState\x12;\n" +
+	"\acurrent\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\acurrent\x12\x16\n" +
+	"\x06holder\x18\x02 \x01(\x06R\x06holder\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x03 \x01(\x03R\ttimeoutMs\x12\x1b\n" +
+	"\tactive_ms\x18\x04 \x01(\x03R\bactiveMs\x12C\n" +
+	"\fparticipants\x18\x05 \x03(\v2\x1f.millpond.state.v1.PartitionRefR\fparticipants\x12\x1d\n" +
+	"\n" +
+	"started_ms\x18\x06 \x01(\x03R\tstartedMs\x12/\n" +
+	"\x04last\x18\a \x01(\v2\x1b.millpond.state.v1.DecisionR\x04last\"\x9c\x02\n" +
+	"\bDecision\x12C\n" +
+	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12\x1c\n" +
+	"\tcommitted\x18\x02 \x01(\bR\tcommitted\x12!\n" +
+	"\fabort_reason\x18\x03 \x01(\tR\vabortReason\x12\x16\n" +
+	"\x06holder\x18\x04 \x01(\x06R\x06holder\x12\x16\n" +
+	"\x06serial\x18\x05 \x01(\x04R\x06serial\x12\x1d\n" +
+	"\n" +
+	"started_ms\x18\x06 \x01(\x03R\tstartedMs\x12;\n" +
+	"\bunmarked\x18\a \x03(\v2\x1f.millpond.state.v1.PartitionRefR\bunmarked\"\xb7\x06\n" +
+	"\x12CoordinatorCommand\x12\x17\n" +
+	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12*\n" +
+	"\x11spare_producer_id\x18\x02 \x01(\x03R\x0fspareProducerId\x12:\n" +
+	"\x06commit\x18\x03 \x01(\v2 .millpond.state.v1.CommitOffsetsH\x00R\x06commit\x126\n" +
+	"\x04seek\x18\x04 \x01(\v2 .millpond.state.v1.CommitOffsetsH\x00R\x04seek\x12#\n" +
+	"\fdelete_group\x18\x05 \x01(\tH\x00R\vdeleteGroup\x12F\n" +
+	"\rupdate_topics\x18\x06 \x01(\v2\x1f.millpond.state.v1.UpdateTopicsH\x00R\fupdateTopics\x122\n" +
+	"\x04join\x18\a \x01(\v2\x1c.millpond.state.v1.JoinGroupH\x00R\x04join\x124\n" +
+	"\x05leave\x18\b \x01(\v2\x1c.millpond.state.v1.MemberRefH\x00R\x05leave\x126\n" +
+	"\arelease\x18\t \x01(\v2\x1a.millpond.state.v1.ReleaseH\x00R\arelease\x124\n" +
+	"\x04mark\x18\n" +
+	" \x01(\v2\x1e.millpond.state.v1.MarkOffsetsH\x00R\x04mark\x129\n" +
+	"\x04init\x18\v \x01(\v2#.millpond.state.v1.InitTransactionsH\x00R\x04init\x126\n" +
+	"\x03add\x18\f \x01(\v2\".millpond.state.v1.AddParticipantsH\x00R\x03add\x125\n" +
+	"\x03end\x18\r \x01(\v2!.millpond.state.v1.EndTransactionH\x00R\x03end\x12<\n" +
+	"\tcompleted\x18\x0e \x01(\v2\x1c.millpond.state.v1.CompletedH\x00R\tcompleted\x123\n" +
+	"\x06expire\x18\x0f \x01(\v2\x19.millpond.state.v1.ExpireH\x00R\x06expireB\x06\n" +
+	"\x04kind\"\xb7\x01\n" +
+	"\rCommitOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x123\n" +
-	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\"+\n" +
-	"\fForgetTopics\x12\x1b\n" +
-	"\ttopic_ids\x18\x01 \x03(\tR\btopicIds\"U\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\x12\x16\n" +
+	"\x06rewind\x18\x03 \x01(\bR\x06rewind\x12C\n" +
+	"\vtransaction\x18\x04 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\"F\n" +
+	"\tTopicSize\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x02 \x01(\x05R\n" +
+	"partitions\"\\\n" +
+	"\fUpdateTopics\x12\x18\n" +
+	"\adeleted\x18\x01 \x03(\tR\adeleted\x122\n" +
+	"\x05grown\x18\x02 \x03(\v2\x1c.millpond.state.v1.TopicSizeR\x05grown\"\xb2\x01\n" +
+	"\tJoinGroup\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x126\n" +
+	"\x06member\x18\x02 \x01(\v2\x1e.millpond.state.v1.GroupMemberR\x06member\x124\n" +
+	"\x06topics\x18\x03 \x03(\v2\x1c.millpond.state.v1.TopicSizeR\x06topics\x12!\n" +
+	"\fretention_ms\x18\x04 \x01(\x03R\vretentionMs\">\n" +
+	"\tMemberRef\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
+	"\tmember_id\x18\x02 \x01(\tR\bmemberId\"z\n" +
+	"\aRelease\x124\n" +
+	"\x06member\x18\x01 \x01(\v2\x1c.millpond.state.v1.MemberRefR\x06member\x129\n" +
+	"\n" +
+	"partitions\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\n" +
+	"partitions\"}\n" +
+	"\vMarkOffsets\x12\x1f\n" +
+	"\vproducer_id\x18\x01 \x01(\x03R\n" +
+	"producerId\x12\x1d\n" +
+	"\n" +
+	"next_epoch\x18\x02 \x01(\x05R\tnextEpoch\x12\x16\n" +
+	"\x06commit\x18\x03 \x01(\bR\x06commit\x12\x16\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"Y\n" +
+	"\x10InitTransactions\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06holder\x18\x02 \x01(\x06R\x06holder\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x03 \x01(\x03R\ttimeoutMs\"\x9b\x01\n" +
+	"\x0fAddParticipants\x12C\n" +
+	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12C\n" +
+	"\fparticipants\x18\x02 \x03(\v2\x1f.millpond.state.v1.PartitionRefR\fparticipants\"\x90\x01\n" +
+	"\x0eEndTransaction\x12C\n" +
+	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12\x16\n" +
+	"\x06commit\x18\x02 \x01(\bR\x06commit\x12!\n" +
+	"\fabort_reason\x18\x03 \x01(\tR\vabortReason\"3\n" +
+	"\tCompleted\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06serial\x18\x02 \x01(\x04R\x06serial\"\b\n" +
+	"\x06Expire\"\x84\x01\n" +
 	"\x10CoordinatorQuery\x12\x16\n" +
 	"\x05group\x18\x01 \x01(\tH\x00R\x05group\x12!\n" +
 	"\vlist_groups\x18\x02 \x01(\bH\x00R\n" +
-	"listGroupsB\x06\n" +
-	"\x04kind\"`\n" +
+	"listGroups\x12-\n" +
+	"\x11list_transactions\x18\x03 \x01(\bH\x00R\x10listTransactionsB\x06\n" +
+	"\x04kind\"\xa9\x01\n" +
 	"\x11CoordinatorResult\x123\n" +
 	"\x05group\x18\x01 \x01(\v2\x1d.millpond.state.v1.GroupStateR\x05group\x12\x16\n" +
-	"\x06groups\x18\x02 \x03(\tR\x06groupsB6Z4github.com/millpond-log/millpond/internal/pb/statepbb\x06proto3"
+	"\x06groups\x18\x02 \x03(\tR\x06groups\x12G\n" +
+	"\ftransactions\x18\x03 \x03(\v2#.millpond.state.v1.TransactionStateR\ftransactions\"\x88\x02\n" +
+	"\tHeartbeat\x124\n" +
+	"\x06member\x18\x01 \x01(\v2\x1c.millpond.state.v1.MemberRefR\x06member\x12\x1b\n" +
+	"\tstatic_id\x18\x02 \x01(\tR\bstaticId\x120\n" +
+	"\x04join\x18\x03 \x01(\v2\x1c.millpond.state.v1.JoinGroupR\x04join\x123\n" +
+	"\arelease\x18\x04 \x03(\v2\x19.millpond.state.v1.OffsetR\arelease\x12!\n" +
+	"\fseen_version\x18\x05 \x01(\x04R\vseenVersion\x12\x1e\n" +
+	"\vmax_wait_ms\x18\x06 \x01(\x03R\tmaxWaitMs\"\x8b\x01\n" +
+	"\vAssignments\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12-\n" +
+	"\x04kept\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\x04kept\x123\n" +
+	"\arevoked\x18\x03 \x03(\v2\x19.millpond.state.v1.OffsetR\arevokedB6Z4github.com/millpond-log/millpond/internal/pb/statepbb\x06proto3"
 
 var (
 	file_millpond_state_v1_coordinator_proto_rawDescOnce sync.Once
@@ -599,30 +2300,86 @@ func file_millpond_state_v1_coordinator_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_coordinator_proto_rawDescData
 }
 
-var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_millpond_state_v1_coordinator_proto_goTypes = []any{
 	(*CoordinatorState)(nil),   // 0: millpond.state.v1.CoordinatorState
 	(*GroupState)(nil),         // 1: millpond.state.v1.GroupState
-	(*Offset)(nil),             // 2: millpond.state.v1.Offset
-	(*CoordinatorCommand)(nil), // 3: millpond.state.v1.CoordinatorCommand
-	(*SetOffsets)(nil),         // 4: millpond.state.v1.SetOffsets
-	(*ForgetTopics)(nil),       // 5: millpond.state.v1.ForgetTopics
-	(*CoordinatorQuery)(nil),   // 6: millpond.state.v1.CoordinatorQuery
-	(*CoordinatorResult)(nil),  // 7: millpond.state.v1.CoordinatorResult
+	(*PartitionRef)(nil),       // 2: millpond.state.v1.PartitionRef
+	(*Offset)(nil),             // 3: millpond.state.v1.Offset
+	(*GroupMember)(nil),        // 4: millpond.state.v1.GroupMember
+	(*Ownership)(nil),          // 5: millpond.state.v1.Ownership
+	(*StagedOffsets)(nil),      // 6: millpond.state.v1.StagedOffsets
+	(*Fence)(nil),              // 7: millpond.state.v1.Fence
+	(*TransactionRef)(nil),     // 8: millpond.state.v1.TransactionRef
+	(*TransactionState)(nil),   // 9: millpond.state.v1.TransactionState
+	(*Decision)(nil),           // 10: millpond.state.v1.Decision
+	(*CoordinatorCommand)(nil), // 11: millpond.state.v1.CoordinatorCommand
+	(*CommitOffsets)(nil),      // 12: millpond.state.v1.CommitOffsets
+	(*TopicSize)(nil),          // 13: millpond.state.v1.TopicSize
+	(*UpdateTopics)(nil),       // 14: millpond.state.v1.UpdateTopics
+	(*JoinGroup)(nil),          // 15: millpond.state.v1.JoinGroup
+	(*MemberRef)(nil),          // 16: millpond.state.v1.MemberRef
+	(*Release)(nil),            // 17: millpond.state.v1.Release
+	(*MarkOffsets)(nil),        // 18: millpond.state.v1.MarkOffsets
+	(*InitTransactions)(nil),   // 19: millpond.state.v1.InitTransactions
+	(*AddParticipants)(nil),    // 20: millpond.state.v1.AddParticipants
+	(*EndTransaction)(nil),     // 21: millpond.state.v1.EndTransaction
+	(*Completed)(nil),          // 22: millpond.state.v1.Completed
+	(*Expire)(nil),             // 23: millpond.state.v1.Expire
+	(*CoordinatorQuery)(nil),   // 24: millpond.state.v1.CoordinatorQuery
+	(*CoordinatorResult)(nil),  // 25: millpond.state.v1.CoordinatorResult
+	(*Heartbeat)(nil),          // 26: millpond.state.v1.Heartbeat
+	(*Assignments)(nil),        // 27: millpond.state.v1.Assignments
 }
 var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
-	1, // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
-	2, // 1: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
-	4, // 2: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.SetOffsets
-	4, // 3: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.SetOffsets
-	5, // 4: millpond.state.v1.CoordinatorCommand.forget_topics:type_name -> millpond.state.v1.ForgetTopics
-	2, // 5: millpond.state.v1.SetOffsets.offsets:type_name -> millpond.state.v1.Offset
-	1, // 6: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	1,  // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
+	9,  // 1: millpond.state.v1.CoordinatorState.transactions:type_name -> millpond.state.v1.TransactionState
+	7,  // 2: millpond.state.v1.CoordinatorState.fences:type_name -> millpond.state.v1.Fence
+	3,  // 3: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
+	4,  // 4: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
+	5,  // 5: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
+	6,  // 6: millpond.state.v1.GroupState.staged:type_name -> millpond.state.v1.StagedOffsets
+	2,  // 7: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
+	3,  // 8: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
+	8,  // 9: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
+	2,  // 10: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
+	10, // 11: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
+	8,  // 12: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
+	2,  // 13: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
+	12, // 14: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
+	12, // 15: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
+	14, // 16: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
+	15, // 17: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
+	16, // 18: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
+	17, // 19: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
+	18, // 20: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
+	19, // 21: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
+	20, // 22: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
+	21, // 23: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
+	22, // 24: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
+	23, // 25: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
+	3,  // 26: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
+	8,  // 27: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
+	13, // 28: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
+	4,  // 29: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
+	13, // 30: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
+	16, // 31: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
+	3,  // 32: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
+	8,  // 33: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
+	2,  // 34: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
+	8,  // 35: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
+	1,  // 36: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
+	9,  // 37: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
+	16, // 38: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
+	15, // 39: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
+	3,  // 40: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
+	3,  // 41: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
+	3,  // 42: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_coordinator_proto_init() }
@@ -630,15 +2387,25 @@ func file_millpond_state_v1_coordinator_proto_init() {
 	if File_millpond_state_v1_coordinator_proto != nil {
 		return
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[3].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[11].OneofWrappers = []any{
 		(*CoordinatorCommand_Commit)(nil),
 		(*CoordinatorCommand_Seek)(nil),
 		(*CoordinatorCommand_DeleteGroup)(nil),
-		(*CoordinatorCommand_ForgetTopics)(nil),
+		(*CoordinatorCommand_UpdateTopics)(nil),
+		(*CoordinatorCommand_Join)(nil),
+		(*CoordinatorCommand_Leave)(nil),
+		(*CoordinatorCommand_Release)(nil),
+		(*CoordinatorCommand_Mark)(nil),
+		(*CoordinatorCommand_Init)(nil),
+		(*CoordinatorCommand_Add)(nil),
+		(*CoordinatorCommand_End)(nil),
+		(*CoordinatorCommand_Completed)(nil),
+		(*CoordinatorCommand_Expire)(nil),
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[6].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[24].OneofWrappers = []any{
 		(*CoordinatorQuery_Group)(nil),
 		(*CoordinatorQuery_ListGroups)(nil),
+		(*CoordinatorQuery_ListTransactions)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -646,7 +2413,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_coordinator_proto_rawDesc), len(file_millpond_state_v1_coordinator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,231 @@
+package coordinator
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+)
+
+const (
+	maxGroups  = 100_000
+	maxMembers = 1000
+	// A fence outlasts any request that was on its way when the marker was written.
+	fenceLifeMs = int64(time.Hour / time.Millisecond)
+)
+
+type groups struct {
+	byName map[string]*group
+	// staging has the groups in which each producer has staged offsets.
+	staging map[int64][]*group
+	// fences are never changed once stored.
+	fences map[int64]*statepb.Fence
+}
+
+func loadGroups(states []*statepb.GroupState, fences []*statepb.Fence) groups {
+	gs := groups{byName: map[string]*group{}, staging: map[int64][]*group{}, fences: map[int64]*statepb.Fence{}}
+	for _, state := range states {
+		g := loadGroup(state)
+		gs.byName[g.name] = g
+		for id := range g.staged {
+			gs.staging[id] = append(gs.staging[id], g)
+		}
+	}
+	for _, fence := range fences {
+		gs.fences[fence.GetProducerId()] = fence
+	}
+	return gs
+}
+
+// open returns a group, or a new one that is kept only if it is passed to keep.
+func (gs groups) open(name string) (*group, error) {
+	if g := gs.byName[name]; g != nil {
+		return g, nil
+	}
+	if len(gs.byName) >= maxGroups {
+		return nil, fault.New(fault.Invalid, "a coordinator holds at most %d groups: delete some", maxGroups)
+	}
+	return loadGroup(&statepb.GroupState{Name: name}), nil
+}
+
+// keep stores a group, or drops it if it holds nothing.
+func (gs groups) keep(g *group) {
+	if gs.byName[g.name] = g; !g.inUse() && len(g.offsets) == 0 {
+		delete(gs.byName, g.name)
+	}
+}
+
+func (gs groups) commit(at step, c *statepb.CommitOffsets) error {
+	g, err := gs.open(c.GetGroup())
+	if err != nil {
+		return err
+	}
+	transaction := c.GetTransaction()
+	if transaction != nil && transaction.GetEpoch() < gs.fences[transaction.GetProducerId()].GetNextEpoch() {
+		return errEnded(transaction)
+	}
+	for _, offset := range c.GetOffsets() {
+		// A partition between owners has grant 0, but is not anyone's to commit.
+		o := g.partitions[offsetKey(offset)]
+		if (o == nil && offset.GetGrant() != 0) || (o != nil && (o.owner == "" || o.grant != offset.GetGrant())) {
+			return fault.New(fault.NotOwner, "the committer does not own partition %d in group %q: the group has given it to another member, or will", offset.GetPartition(), g.name)
+		}
+	}
+	switch id := transaction.GetProducerId(); {
+	case transaction != nil:
+		if g.staged[id] == nil {
+			gs.staging[id] = append(gs.staging[id], g)
+		}
+		g.stage(id, c.GetOffsets())
+	case c.GetRewind():
+		g.offsets.set(c.GetOffsets())
+	default:
+		g.offsets.advance(c.GetOffsets())
+	}
+	g.activeMs = at.timeMs
+	gs.keep(g)
+	return nil
+}
+
+func (gs groups) mark(at step, m *statepb.MarkOffsets) {
+	id := m.GetProducerId()
+	if m.GetSerial() <= gs.fences[id].GetSerial() {
+		return
+	}
+	gs.fences[id] = &statepb.Fence{ProducerId: id, NextEpoch: m.GetNextEpoch(), Serial: m.GetSerial(), TimeMs: at.timeMs}
+	for _, g := range gs.staging[id] {
+		if m.GetCommit() {
+			g.offsets.advance(g.staged[id].toProto())
+		}
+		delete(g.staged, id)
+		if g.settle(at) {
+			g.touch(at)
+		}
+		gs.keep(g)
+	}
+	delete(gs.staging, id)
+}
+
+func errInUse(g *group) error {
+	if len(g.members) == 0 {
+		return fault.New(fault.GroupInUse, "an open transaction holds offsets of group %q: wait for it, or abort it", g.name)
+	}
+	return fault.New(fault.GroupInUse, "group %q has %d live members: stop them first", g.name, len(g.members))
+}
+
+func (gs groups) seek(at step, c *statepb.CommitOffsets) (before *statepb.GroupState, err error) {
+	g, err := gs.open(c.GetGroup())
+	if err != nil {
+		return nil, err
+	}
+	if g.inUse() {
+		return nil, errInUse(g)
+	}
+	before = g.toProto()
+	g.offsets.set(c.GetOffsets())
+	g.activeMs = at.timeMs
+	gs.keep(g)
+	return before, nil
+}
+
+func (gs groups) delete(name string) error {
+	g := gs.byName[name]
+	if g == nil {
+		return fault.New(fault.UnknownGroup, "there is no group %q", name)
+	}
+	if g.inUse() {
+		return errInUse(g)
+	}
+	delete(gs.byName, name)
+	return nil
+}
+
+func (gs groups) join(at step, j *statepb.JoinGroup) error {
+	g, err := gs.open(j.GetGroup())
+	member := j.GetMember()
+	if err != nil || g.members[member.GetId()] != nil {
+		return err
+	}
+	if earlier := g.staticMember(member.GetStaticId()); earlier != nil {
+		g.remove(earlier.GetId(), member.GetId())
+	} else if len(g.members) >= maxMembers {
+		return fault.New(fault.Invalid, "a group has at most %d members", maxMembers)
+	}
+	g.members[member.GetId()], g.retentionMs = member, j.GetRetentionMs()
+	for _, topic := range j.GetTopics() {
+		g.grow(topic.GetTopicId(), topic.GetPartitions())
+	}
+	g.rebalance(at)
+	gs.keep(g)
+	return nil
+}
+
+func (gs groups) leave(at step, ref *statepb.MemberRef) {
+	if g := gs.byName[ref.GetGroup()]; g != nil && g.members[ref.GetMemberId()] != nil {
+		g.remove(ref.GetMemberId(), "")
+		g.rebalance(at)
+		gs.keep(g)
+	}
+}
+
+func (gs groups) release(at step, r *statepb.Release) {
+	g := gs.byName[r.GetMember().GetGroup()]
+	if g == nil {
+		return
+	}
+	for _, released := range r.GetPartitions() {
+		if o := g.partitions[offsetKey(released)]; o != nil && o.owner == r.GetMember().GetMemberId() && o.grant == released.GetGrant() {
+			*o = ownership{target: o.target}
+		}
+	}
+	g.settle(at)
+	g.touch(at)
+}
+
+func (gs groups) updateTopics(at step, u *statepb.UpdateTopics) {
+	for _, g := range gs.byName {
+		g.offsets.forget(u.GetDeleted())
+		count := len(g.partitions)
+		maps.DeleteFunc(g.partitions, func(key partitionKey, _ *ownership) bool { return slices.Contains(u.GetDeleted(), key.topicID) })
+		changed := len(g.partitions) != count
+		for _, topic := range u.GetGrown() {
+			if id := topic.GetTopicId(); g.partitions[partitionKey{id, 0}] != nil {
+				g.grow(id, topic.GetPartitions())
+				changed = true
+			}
+		}
+		if changed {
+			g.rebalance(at)
+		}
+		gs.keep(g)
+	}
+}
+
+func (g *group) expired(nowMs int64) bool {
+	return g.retentionMs > 0 && !g.inUse() && nowMs-g.activeMs > g.retentionMs
+}
+
+func fenceExpired(fence *statepb.Fence, nowMs int64) bool {
+	return nowMs-fence.GetTimeMs() > fenceLifeMs
+}
+
+func (gs groups) expire(nowMs int64) {
+	maps.DeleteFunc(gs.byName, func(_ string, g *group) bool { return g.expired(nowMs) })
+	maps.DeleteFunc(gs.fences, func(id int64, fence *statepb.Fence) bool { return gs.staging[id] == nil && fenceExpired(fence, nowMs) })
+}
+
+func (gs groups) hasExpired(nowMs int64) bool {
+	for _, g := range gs.byName {
+		if g.expired(nowMs) {
+			return true
+		}
+	}
+	for id, fence := range gs.fences {
+		if gs.staging[id] == nil && fenceExpired(fence, nowMs) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,170 @@
+package service
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"sync"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/coordinator"
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const (
+	maxIDBytes = 255
+	// tendInterval is how often a coordinator's leader looks for silent members and overdue transactions.
+	tendInterval = 200 * time.Millisecond
+	// sweepInterval is how often it looks for what has expired, and for changed topics.
+	sweepInterval = time.Second
+)
+
+func coordinatorOf(leader *replication.Leader) *coordinator.Machine {
+	return leader.Machine().(*coordinator.Machine)
+}
+
+func commitCoordinator(ctx context.Context, leader *replication.Leader, command *statepb.CoordinatorCommand) (*statepb.CoordinatorResult, error) {
+	command.TimeMs = leader.Now().UnixMilli()
+	if command.GetInit() != nil || command.GetEnd() != nil {
+		var random [8]byte
+		_, _ = rand.Read(random[:]) // never fails
+		command.SpareProducerId = int64(binary.BigEndian.Uint64(random[:]) >> 1)
+	}
+	return replication.Commit[*statepb.CoordinatorResult](ctx, leader, command, nil)
+}
+
+func queryCoordinator(ctx context.Context, leader *replication.Leader, query *statepb.CoordinatorQuery) (*statepb.CoordinatorResult, error) {
+	if err := leader.Confirm(ctx); err != nil {
+		return nil, err
+	}
+	result := coordinatorOf(leader).Query(query)
+	return result, afterRead(leader, nil)
+}
+
+// coordinatorRef names one coordinator.
+type coordinatorRef struct {
+	number int32
+	group  string
+}
+
+// coordinatorFor returns the coordinator that holds a consumer group or a transactional id.
+func (s *Service) coordinatorFor(ctx context.Context, what, name string) (coordinatorRef, error) {
+	if err := checkID(what, name); err != nil {
+		return coordinatorRef{}, err
+	}
+	view := s.Metadata.View()
+	if view.Index() == 0 {
+		var err error
+		if view, err = s.Sync(ctx); err != nil {
+			return coordinatorRef{}, err
+		}
+	}
+	coordinators := view.Coordinators()
+	number := coordinator.Of(name, len(coordinators.GetPartitions()))
+	return coordinatorRef{number, coordinators.GroupID(number)}, nil
+}
+
+func checkID(what, id string) error {
+	if id == "" || len(id) > maxIDBytes {
+		return fault.New(fault.Invalid, "a %s has 1 to %d bytes, not %d", what, maxIDBytes, len(id))
+	}
+	return nil
+}
+
+// queryAll puts a query to every coordinator. Collect is called for one result at a time.
+func (s *Service) queryAll(ctx context.Context, query *statepb.CoordinatorQuery, collect func(leader int32, result *statepb.CoordinatorResult)) error {
+	view, err := s.recentView(ctx)
+	if err != nil {
+		return err
+	}
+	var mu sync.Mutex
+	coordinators := view.Coordinators()
+	return inParallel(len(coordinators.GetPartitions()), func(i int) error {
+		group := coordinators.GroupID(int32(i))
+		result, err := s.queryCoordinator(ctx, group, query)
+		claim, _ := s.Host.Claim(group)
+		mu.Lock()
+		defer mu.Unlock()
+		collect(claim.Leader.Node, result)
+		return err
+	})
+}
+
+// reign is what a coordinator's leader keeps in memory for one term. A new
+// leader starts with none of it, and so gives every member a whole session.
+type reign struct {
+	leader *replication.Leader
+
+	mu       sync.Mutex
+	sessions map[memberKey]*session
+	// marking has the decisions whose markers are being written, by serial.
+	marking map[uint64]chan struct{}
+}
+
+// reignOf returns the leader's reign, and starts to tend it if it is new.
+func (s *Service) reignOf(leader *replication.Leader) *reign {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.reigns[leader]
+	if r == nil {
+		r = &reign{leader: leader, sessions: map[memberKey]*session{}, marking: map[uint64]chan struct{}{}}
+		s.reigns[leader] = r
+		s.spawnLocked(func(ctx context.Context) { s.tend(ctx, r) })
+	}
+	return r
+}
+
+// claimReigns picks up the coordinators that this node has come to lead.
+func (s *Service) claimReigns(ctx context.Context) {
+	for ctx.Err() == nil {
+		changed := s.Host.ClaimsChanged()
+		coordinators := s.Metadata.View().Coordinators()
+		for i := range coordinators.GetPartitions() {
+			if leader := s.leading(coordinators, i); leader != nil {
+				s.reignOf(leader)
+			}
+		}
+		wake.Wait(ctx, changed, choreInterval)
+	}
+}
+
+// tend does a coordinator's own work until its term ends.
+func (s *Service) tend(ctx context.Context, r *reign) {
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.reigns, r.leader)
+	}()
+	for swept := time.Now(); ctx.Err() == nil && afterRead(r.leader, nil) == nil; {
+		s.evictSilent(ctx, r)
+		s.tendTransactions(ctx, r)
+		if time.Since(swept) >= sweepInterval {
+			s.sweep(ctx, r.leader, s.Metadata.View())
+			swept = time.Now()
+		}
+		wake.Wait(ctx, r.leader.Done(), tendInterval)
+	}
+}
+
+// sweep's failures need no handling: the next sweep finds the same work.
+func (s *Service) sweep(ctx context.Context, leader *replication.Leader, view *metadata.View) {
+	machine, update := coordinatorOf(leader), new(statepb.UpdateTopics)
+	for _, known := range machine.Topics() {
+		id := known.GetTopicId()
+		if view.Deleted(id) {
+			update.Deleted = append(update.Deleted, id)
+		} else if topic := view.TopicByID(id); topic != nil && known.GetPartitions() > 0 && int(known.GetPartitions()) < len(topic.GetPartitions()) {
+			update.Grown = append(update.Grown, &statepb.TopicSize{TopicId: id, Partitions: int32(len(topic.GetPartitions()))})
+		}
+	}
+	if len(update.Deleted)+len(update.Grown) > 0 {
+		_, _ = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_UpdateTopics{UpdateTopics: update}})
+	}
+	if machine.HasExpired(leader.Now().UnixMilli()) {
+		_, _ = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Expire{Expire: &statepb.Expire{}}})
+	}
+}

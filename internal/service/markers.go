@@ -1,0 +1,140 @@
+package service
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/coordinator"
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/replication"
+)
+
+// markerWait is how long a producer's answer waits for the markers. The outcome does not depend on them.
+const markerWait = 3 * time.Second
+
+func addParticipantsHere(ctx context.Context, leader *replication.Leader, add *statepb.AddParticipants) (*statepb.CoordinatorResult, error) {
+	if coordinatorOf(leader).Includes(add) {
+		return &statepb.CoordinatorResult{}, nil
+	}
+	return commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Add{Add: add}})
+}
+
+func (s *Service) initHere(ctx context.Context, leader *replication.Leader, init *statepb.InitTransactions) (*statepb.TransactionState, error) {
+	return s.decide(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Init{Init: init}})
+}
+
+func (s *Service) endHere(ctx context.Context, leader *replication.Leader, end *statepb.EndTransaction) (*statepb.TransactionState, error) {
+	return s.decide(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_End{End: end}})
+}
+
+// decide commits a command that may end a transaction, and waits a while for its markers.
+func (s *Service) decide(ctx context.Context, leader *replication.Leader, command *statepb.CoordinatorCommand) (*statepb.TransactionState, error) {
+	result, err := commitCoordinator(ctx, leader, command)
+	if err != nil {
+		return nil, err
+	}
+	state := result.GetTransactions()[0]
+	if decision := state.GetLast(); len(decision.GetUnmarked()) > 0 {
+		limit := markerWait
+		if deadline, ok := ctx.Deadline(); ok {
+			limit = min(limit, time.Until(deadline)/2)
+		}
+		wake.Wait(ctx, s.finish(s.reignOf(leader), decision), limit)
+	}
+	return state, nil
+}
+
+// tendTransactions aborts what is overdue, and finishes what an earlier leader or attempt left undone.
+func (s *Service) tendTransactions(ctx context.Context, r *reign) {
+	busy := coordinatorOf(r.leader).Query(&statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_ListTransactions{ListTransactions: true}})
+	for _, state := range busy.GetTransactions() {
+		if coordinator.Overdue(state, r.leader.Now().UnixMilli()) {
+			s.Logger.Info("aborting a transaction that ran past its timeout", "transactional_id", state.GetCurrent().GetId())
+			result, err := commitCoordinator(ctx, r.leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_End{
+				End: &statepb.EndTransaction{Transaction: state.GetCurrent(), AbortReason: coordinator.TimeoutReason(state)},
+			}})
+			if err != nil {
+				continue
+			}
+			state = result.GetTransactions()[0]
+		}
+		if len(state.GetLast().GetUnmarked()) > 0 {
+			s.finish(r, state.GetLast())
+		}
+	}
+}
+
+// finish starts writing a decision's markers, unless that is under way. The
+// channel is closed once the next transaction can open, or the term is over.
+func (s *Service) finish(r *reign, decision *statepb.Decision) <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if done := r.marking[decision.GetSerial()]; done != nil {
+		return done
+	}
+	done := make(chan struct{})
+	r.marking[decision.GetSerial()] = done
+	s.spawn(func(ctx context.Context) {
+		defer close(done)
+		if !s.writeMarkers(ctx, r.leader, decision) {
+			return
+		}
+		// Nobody waits for this entry: the producer's next request follows it in the log.
+		head, _ := proto.Marshal(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Completed{ // its id was marshalled before
+			Completed: &statepb.Completed{Id: decision.GetTransaction().GetId(), Serial: decision.GetSerial()},
+		}})
+		r.leader.Propose(replication.Proposal{Head: head, Done: func(proto.Message, error) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			delete(r.marking, decision.GetSerial())
+		}})
+	})
+	return done
+}
+
+// writeMarkers tries until every participant has its marker, and reports false if the term ends first.
+func (s *Service) writeMarkers(ctx context.Context, leader *replication.Leader, decision *statepb.Decision) bool {
+	participants := decision.GetUnmarked()
+	marked := make([]bool, len(participants))
+	for afterRead(leader, nil) == nil && ctx.Err() == nil {
+		_ = inParallel(len(participants), func(i int) error { // one failure must not hold up the others
+			marked[i] = marked[i] || s.writeMarker(ctx, participants[i], decision) == nil
+			return nil
+		})
+		if !slices.Contains(marked, false) {
+			return true
+		}
+		wake.Wait(ctx, leader.Done(), tendInterval)
+	}
+	return false
+}
+
+func (s *Service) writeMarker(ctx context.Context, to *statepb.PartitionRef, decision *statepb.Decision) (err error) {
+	if s.Metadata.View().Deleted(to.GetTopicId()) {
+		return nil
+	}
+	group, ref := metadata.PartitionGroup(to.GetTopicId(), to.GetPartition()), decision.GetTransaction()
+	if to.GetTopicId() == metadata.CoordinatorsID {
+		_, err = s.changeCoordinator(ctx, group, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Mark{Mark: &statepb.MarkOffsets{
+			ProducerId: ref.GetProducerId(), NextEpoch: ref.GetEpoch() + 1, Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
+		}}})
+		return err
+	}
+	_, err = s.mark(ctx, group, &statepb.Marker{
+		ProducerId: ref.GetProducerId(), NextEpoch: ref.GetEpoch() + 1, Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
+	})
+	return err
+}
+
+func markHere(ctx context.Context, leader *replication.Leader, marker *statepb.Marker) (*statepb.PartitionResult, error) {
+	nowMs := leader.Now().UnixMilli()
+	return replication.Commit[*statepb.PartitionResult](ctx, leader,
+		&statepb.PartitionCommand{TimeMs: nowMs, Kind: &statepb.PartitionCommand_Marker{Marker: marker}},
+		batch.Marker(marker.GetProducerId(), int16(marker.GetNextEpoch()), marker.GetCommit(), nowMs))
+}
