@@ -30,6 +30,7 @@ type ballotState struct {
 	voteTerm uint64
 	votedFor string
 	floor    floor
+	ledTerm  uint64
 }
 
 // ballot is a replica's raft.StableStore. Writes only change memory, because
@@ -49,7 +50,7 @@ type ballot struct {
 
 func loadBallot(store *votes.Store, group string) (*ballot, error) {
 	stored, err := store.Get(group)
-	state := ballotState{stored.GetTerm(), stored.GetVoteTerm(), stored.GetVotedFor(), floorFromProto(stored.GetFloor())}
+	state := ballotState{stored.GetTerm(), stored.GetVoteTerm(), stored.GetVotedFor(), floorFromProto(stored.GetFloor()), stored.GetLedTerm()}
 	return &ballot{store: store, group: group, now: state, saved: state, stored: stored != nil}, err
 }
 
@@ -81,7 +82,7 @@ func (b *ballot) flush() error {
 		return nil
 	}
 	err := b.store.Put(b.group, &statepb.Ballot{
-		Term: state.term, VoteTerm: state.voteTerm, VotedFor: state.votedFor, Floor: state.floor.toProto(),
+		Term: state.term, VoteTerm: state.voteTerm, VotedFor: state.votedFor, Floor: state.floor.toProto(), LedTerm: state.ledTerm,
 	})
 	if err != nil {
 		return err

@@ -142,6 +142,17 @@ func (d *detector) alive(member Member) bool {
 	return view != nil && view.alive && view.disk == member.Disk
 }
 
+// replaced reports whether a member's node is running with another disk.
+func (d *detector) replaced(member Member) bool {
+	if member.Node == d.self.Node {
+		return member != d.self
+	}
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	view := d.nodes[member.Node]
+	return view != nil && view.alive && view.disk != member.Disk
+}
+
 func (d *detector) waitAlive(ctx context.Context, member Member) error {
 	if d.alive(member) {
 		return nil

@@ -40,9 +40,10 @@ func (in *instance) seesLeader() bool {
 }
 
 func (in *instance) standing() *peerpb.ReplicaState {
-	last, floor, members := in.log.Last(), in.group.ballot.get().floor, in.members()
+	last, ballot, members := in.log.Last(), in.group.ballot.get(), in.members()
+	floor := ballot.floor
 	return &peerpb.ReplicaState{
-		Last: positionToProto(last), Floor: floor.toProto(), Voters: membersToProto(members.voters),
+		Last: positionToProto(last), Floor: floor.toProto(), Voters: membersToProto(members.voters), LedTerm: ballot.ledTerm,
 		SeesLeader:  in.seesLeader(),
 		MayCampaign: members.votes(in.group.host.self) && !last.Less(floor.position) && !in.group.host.leaving.Load(),
 	}
@@ -58,6 +59,9 @@ func (g *Group) elect() {
 			return
 		}
 		members := in.members()
+		if len(members.voters) == 0 && g.ballot.get().floor.proven {
+			members.voters = g.placement.Load().Voters // it lost the membership with its log
+		}
 		if !members.votes(g.host.self) || g.host.detector.countAlive(members.voters) < members.quorum() {
 			return
 		}
@@ -123,6 +127,8 @@ type poll struct {
 	states map[Member]*peerpb.ReplicaState
 	// starting are the live nodes that have no replica running yet.
 	starting []Member
+	// wiped counts the voters whose nodes now have another disk.
+	wiped int
 }
 
 func (in *instance) poll(members membership) poll {
@@ -137,11 +143,14 @@ func (in *instance) poll(members membership) poll {
 	var mu sync.Mutex
 	var probes sync.WaitGroup
 	for _, voter := range members.voters {
+		if g.host.detector.replaced(voter) {
+			p.wiped++
+		}
 		if voter == p.self || !g.host.detector.alive(voter) {
 			continue
 		}
 		probes.Go(func() {
-			reply, err := g.call(ctx, voter, peer.Control, &peerpb.Call{Body: &peerpb.Call_Probe{Probe: &peerpb.Probe{}}})
+			reply, err := g.probe(ctx, voter)
 			mu.Lock()
 			defer mu.Unlock()
 			if err == nil {
@@ -192,23 +201,53 @@ func (p poll) rivals() int {
 	return count
 }
 
-// floorLimit lowers this replica's floor with no leader. If it lost a committed
-// entry then some other voter has it, unless a majority is damaged. So once all
-// have answered, nothing past the longest log was committed.
+// floorLimit lowers this replica's floor with no leader, to a position past which
+// it cannot have helped to commit anything.
 func (p poll) floorLimit() (limit segment.Position, lower bool) {
-	if len(p.states) < len(p.members.voters) || !p.last(p.self).Less(p.floor(p.self).position) {
+	own := p.floor(p.self).position
+	if !p.last(p.self).Less(own) {
 		return limit, false
 	}
-	damaged := 0
+	// A leader syncs what it commits, so the leader of the floor's term has it all.
+	for voter, state := range p.states {
+		last := p.last(voter)
+		if state.GetLedTerm() == own.Term && last.Term >= own.Term && !last.Less(p.floor(voter).position) && last.Less(own) {
+			return last, true
+		}
+	}
+	// Otherwise some other voter has each committed entry, unless a majority is
+	// damaged. So once all have answered, nothing past the longest log was committed.
+	if len(p.states)+p.wiped < len(p.members.voters) {
+		return limit, false
+	}
+	damaged := p.wiped
 	for voter, state := range p.states {
 		// A lost change of membership would make these the wrong voters to ask.
-		if voters := membersFromProto(state.GetVoters()); len(voters) > 0 && !sameMembers(voters, p.members.voters) {
+		voters := membersFromProto(state.GetVoters())
+		if len(voters) > 0 && !sameMembers(voters, p.members.voters) && !p.last(voter).Less(p.last(p.self)) {
 			return limit, false
 		}
-		if f := p.floor(voter); len(state.GetVoters()) == 0 || (f.proven && p.last(voter).Less(f.position)) {
+		if f := p.floor(voter); len(voters) == 0 || (f.proven && p.last(voter).Less(f.position)) {
 			damaged++
 		}
 		limit = later(limit, p.last(voter))
 	}
-	return limit, damaged < p.members.quorum() && limit.Less(p.floor(p.self).position)
+	return limit, damaged < p.members.quorum() && limit.Less(own)
+}
+
+// othersIntact reports whether the group has other voters, and all of them are fit to lead.
+func (g *Group) othersIntact() bool {
+	ctx, cancel := context.WithTimeout(g.ctx, probeTimeout)
+	defer cancel()
+	others := slices.DeleteFunc(slices.Clone(g.placement.Load().Voters), func(m Member) bool { return m == g.host.self })
+	return len(others) > 0 && !slices.ContainsFunc(others, func(m Member) bool { return !g.mayCampaign(ctx, m) })
+}
+
+func (g *Group) probe(ctx context.Context, member Member) (*peerpb.Reply, error) {
+	return g.call(ctx, member, peer.Control, &peerpb.Call{Body: &peerpb.Call_Probe{Probe: &peerpb.Probe{}}})
+}
+
+func (g *Group) mayCampaign(ctx context.Context, member Member) bool {
+	reply, err := g.probe(ctx, member)
+	return err == nil && reply.GetReplica().GetMayCampaign()
 }

@@ -33,6 +33,8 @@ type follower struct {
 	ctx    context.Context // ends with the term, or when the member is removed
 	cancel context.CancelFunc
 	news   chan struct{}
+	// backoff belongs to the one goroutine that Raft runs for the follower.
+	backoff time.Duration
 
 	mu        sync.Mutex
 	agreed    bool // the last exchange succeeded, and the follower has not asked for another
@@ -58,12 +60,16 @@ func newFollower(l *Leader, member Member) *follower {
 // and retries failures, so that an idle or dead follower costs Raft nothing.
 func (f *follower) advance(previous uint64) (answer, error) {
 	host := f.leader.group.host
-	for backoff := 10 * time.Millisecond; f.park(previous); backoff = min(2*backoff, 2*time.Second) {
+	for f.park(previous) {
 		if host.detector.waitAlive(f.ctx, f.member) != nil {
 			break
 		}
 		a, err := f.send(previous)
 		if err == nil {
+			// An empty append may succeed every time where one with entries fails.
+			if a.success && (a.index > previous || f.holds(f.leader.in.log.Last().Index)) {
+				f.backoff = 0
+			}
 			return a, nil
 		}
 		f.disagree()
@@ -71,7 +77,8 @@ func (f *follower) advance(previous uint64) (answer, error) {
 			f.leader.group.logger.Debug("append failed", "broker", f.member.Node, "error", err)
 		}
 		// New entries must not hurry a retry, or a broken follower would be sent each many times.
-		wake.Wait(f.ctx, f.leader.nudged.Next(), backoff)
+		f.backoff = min(max(2*f.backoff, 10*time.Millisecond), 2*time.Second)
+		wake.Wait(f.ctx, f.leader.nudged.Next(), f.backoff)
 	}
 	return answer{}, errTermOver
 }
@@ -107,7 +114,7 @@ func (f *follower) send(previous uint64) (answer, error) {
 	defer cancel()
 	commit, last := f.leader.in.replica.applied.Load(), log.Last()
 	request := &peerpb.Append{
-		Term: f.leader.term, Commit: commit, LeaderLast: positionToProto(last),
+		Term: f.leader.term, Commit: commit, LeaderLast: positionToProto(last), LeaderBase: log.BasePosition().Index,
 		Previous: positionToProto(segment.Position{Term: term, Index: previous}),
 	}
 	lane := peer.Control

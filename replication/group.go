@@ -196,17 +196,17 @@ func (g *Group) reopen() {
 	if g.ctx.Err() != nil || retired {
 		return
 	}
-	err := g.openReplica(errors.Is(cause, segment.ErrUnrepairable) && g.ledElsewhere())
+	err := g.openReplica(errors.Is(cause, segment.ErrUnrepairable) && (g.ledElsewhere() || g.othersIntact()))
 	if err == nil {
+		// Cleared first: the new instance may fail as soon as it runs.
+		g.mu.Lock()
+		g.failure = nil
+		g.mu.Unlock()
 		err = g.startRaft()
 	}
 	if err != nil {
 		g.fail(err)
-		return
 	}
-	g.mu.Lock()
-	g.failure = nil
-	g.mu.Unlock()
 	g.host.wakeSupervisor()
 }
 

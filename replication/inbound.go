@@ -58,6 +58,9 @@ func (in *instance) handleAppend(from Member, request *peerpb.Append) (*peerpb.R
 		return nil, err
 	}
 	if in.group.host.refusesData(entries) {
+		if base := request.GetLeaderBase(); in.replica.leaderBase.Swap(base) != base {
+			in.replica.untidy.Store(true)
+		}
 		return nil, fault.New(fault.DiskFull, "the disk of broker %d is full", in.group.host.self.Node)
 	}
 	through := previous
@@ -159,8 +162,12 @@ func (in *instance) handleVote(from Member, request *peerpb.Vote) (*peerpb.Reply
 	if ballot := in.group.ballot.get(); last.Less(ballot.floor.position) {
 		return &peerpb.Reply{Term: ballot.term}, nil
 	}
+	// Given an id, Raft refuses a candidate that its own membership lacks, though
+	// that may be out of date. The pre-vote is what keeps removed members quiet.
+	header := headerFrom(from)
+	header.ID = nil
 	response, err := deliver[raft.RequestVoteResponse](in, &raft.RequestVoteRequest{
-		RPCHeader: headerFrom(from), Term: request.GetTerm(), LastLogTerm: last.Term, LastLogIndex: last.Index,
+		RPCHeader: header, Term: request.GetTerm(), LastLogTerm: last.Term, LastLogIndex: last.Index,
 		// With no timer, Raft never forgets a leader, and would otherwise refuse for ever.
 		LeadershipTransfer: true,
 	})

@@ -106,11 +106,12 @@ func (in *instance) membershipsAfter(applied uint64) (map[uint64]membership, err
 }
 
 func (in *instance) stateChanged(state raft.RaftState) {
-	switch {
-	case state == raft.Shutdown:
+	switch state {
+	case raft.Shutdown:
 		// Reported on the goroutine of stop, which has already ended the leader's context.
-	case state == raft.Leader:
+	case raft.Leader:
 		leader := newLeader(in, in.raft.CurrentTerm())
+		in.group.ballot.update(func(s *ballotState) { s.ledTerm = leader.term })
 		in.leader.Store(leader)
 		in.tasks.Go(leader.run)
 	default:

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/internal/wake"
 )
 
@@ -130,6 +131,10 @@ func (l *Leader) end() {
 // Propose appends a command. Commands are written in the order of the calls. It
 // blocks only while Raft is busy writing earlier ones.
 func (l *Leader) Propose(p Proposal) {
+	if bytes := len(p.Head) + len(p.Body); bytes > segment.MaxEntryBytes {
+		p.Done(nil, fault.New(fault.TooLarge, "the request takes %d bytes in the log, and the limit is %d", bytes, segment.MaxEntryBytes))
+		return
+	}
 	l.mu.Lock()
 	if l.ended || l.draining {
 		l.mu.Unlock()

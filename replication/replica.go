@@ -24,6 +24,8 @@ type replica struct {
 	applied atomic.Uint64
 	// committedMembers is the cursor's membership, for readers that must not wait for mu.
 	committedMembers atomic.Pointer[membership]
+	// leaderBase lets a follower with a full disk drop what was trimmed by entries that it has no room for.
+	leaderBase atomic.Uint64
 	// untidy is set when there may be something to checkpoint or drop.
 	untidy atomic.Bool
 
@@ -222,7 +224,7 @@ func (r *replica) tidy(ctx context.Context) error {
 	// The new base is the final checkpoint of the last segment dropped.
 	segments := r.log.Segments()
 	for i := len(segments) - 1; i > 0; i-- {
-		if segments[i] <= min(retention.FromSegment, current) {
+		if segments[i] <= min(max(retention.FromSegment, r.leaderBase.Load()+1), current) {
 			if _, err := r.sealedCheckpoint(ctx, segments[i-1]); err != nil {
 				return err
 			}

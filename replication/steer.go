@@ -217,11 +217,10 @@ func (l *Leader) transfer(parent context.Context, to Member) error {
 		return errTermOver
 	}
 	// Asking first spares writers the pause when the successor would refuse.
-	reply, err := l.group.call(ctx, to, peer.Control, &peerpb.Call{Body: &peerpb.Call_Probe{Probe: &peerpb.Probe{}}})
-	if err != nil || !reply.GetReplica().GetMayCampaign() || !l.setDraining(true) {
+	if !l.group.mayCampaign(ctx, to) || !l.setDraining(true) {
 		return errors.New("the successor cannot lead now")
 	}
-	err = l.progress.Until(ctx, func() bool {
+	err := l.progress.Until(ctx, func() bool {
 		return l.idle() && successor.holds(l.in.log.Last().Index)
 	})
 	if err == nil {

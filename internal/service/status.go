@@ -69,7 +69,7 @@ func (s *Service) checkGroup(problems *findings, name, id string, replicas []int
 	behind := slices.DeleteFunc(slices.Clone(replicas), func(node int32) bool { return slices.Contains(claim.InSync, node) })
 	switch {
 	case len(claim.InSync) == 0:
-		problems.add("%s has no leader", name)
+		problems.add("%s has no leader that is ready", name)
 	case len(behind) > 0:
 		problems.add("%s is not in sync on brokers %v", name, behind)
 	case claim.SettledEpoch < epoch:

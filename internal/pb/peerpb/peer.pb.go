@@ -1025,12 +1025,14 @@ func (x *Entries) GetEntries() []*Entry {
 }
 
 type Append struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
-	Previous      *statepb.Position      `protobuf:"bytes,2,opt,name=previous,proto3" json:"previous,omitempty"`
-	Entries       []*Entry               `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
-	Commit        uint64                 `protobuf:"varint,4,opt,name=commit,proto3" json:"commit,omitempty"`
-	LeaderLast    *statepb.Position      `protobuf:"bytes,5,opt,name=leader_last,json=leaderLast,proto3" json:"leader_last,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Term       uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	Previous   *statepb.Position      `protobuf:"bytes,2,opt,name=previous,proto3" json:"previous,omitempty"`
+	Entries    []*Entry               `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
+	Commit     uint64                 `protobuf:"varint,4,opt,name=commit,proto3" json:"commit,omitempty"`
+	LeaderLast *statepb.Position      `protobuf:"bytes,5,opt,name=leader_last,json=leaderLast,proto3" json:"leader_last,omitempty"`
+	// Nobody needs the entries up to here any more.
+	LeaderBase    uint64 `protobuf:"varint,6,opt,name=leader_base,json=leaderBase,proto3" json:"leader_base,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1098,6 +1100,13 @@ func (x *Append) GetLeaderLast() *statepb.Position {
 		return x.LeaderLast
 	}
 	return nil
+}
+
+func (x *Append) GetLeaderBase() uint64 {
+	if x != nil {
+		return x.LeaderBase
+	}
+	return 0
 }
 
 type Appended struct {
@@ -1335,6 +1344,7 @@ type ReplicaState struct {
 	SeesLeader    bool                   `protobuf:"varint,3,opt,name=sees_leader,json=seesLeader,proto3" json:"sees_leader,omitempty"`
 	MayCampaign   bool                   `protobuf:"varint,4,opt,name=may_campaign,json=mayCampaign,proto3" json:"may_campaign,omitempty"`
 	Voters        []*statepb.Member      `protobuf:"bytes,5,rep,name=voters,proto3" json:"voters,omitempty"`
+	LedTerm       uint64                 `protobuf:"varint,6,opt,name=led_term,json=ledTerm,proto3" json:"led_term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1402,6 +1412,13 @@ func (x *ReplicaState) GetVoters() []*statepb.Member {
 		return x.Voters
 	}
 	return nil
+}
+
+func (x *ReplicaState) GetLedTerm() uint64 {
+	if x != nil {
+		return x.LedTerm
+	}
+	return 0
 }
 
 type ReadTerm struct {
@@ -1712,14 +1729,16 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x04body\x18\x04 \x01(\fR\x04body\x12\x1a\n" +
 	"\bchecksum\x18\x05 \x01(\aR\bchecksum\"<\n" +
 	"\aEntries\x121\n" +
-	"\aentries\x18\x01 \x03(\v2\x17.millpond.peer.v1.EntryR\aentries\"\xde\x01\n" +
+	"\aentries\x18\x01 \x03(\v2\x17.millpond.peer.v1.EntryR\aentries\"\xff\x01\n" +
 	"\x06Append\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x127\n" +
 	"\bprevious\x18\x02 \x01(\v2\x1b.millpond.state.v1.PositionR\bprevious\x121\n" +
 	"\aentries\x18\x03 \x03(\v2\x17.millpond.peer.v1.EntryR\aentries\x12\x16\n" +
 	"\x06commit\x18\x04 \x01(\x04R\x06commit\x12<\n" +
 	"\vleader_last\x18\x05 \x01(\v2\x1b.millpond.state.v1.PositionR\n" +
-	"leaderLast\"8\n" +
+	"leaderLast\x12\x1f\n" +
+	"\vleader_base\x18\x06 \x01(\x04R\n" +
+	"leaderBase\"8\n" +
 	"\bAppended\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12\x12\n" +
 	"\x04hint\x18\x02 \x01(\x04R\x04hint\"\xb7\x01\n" +
@@ -1734,14 +1753,15 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x04Vote\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12/\n" +
 	"\x04last\x18\x02 \x01(\v2\x1b.millpond.state.v1.PositionR\x04last\"\a\n" +
-	"\x05Probe\"\xe6\x01\n" +
+	"\x05Probe\"\x81\x02\n" +
 	"\fReplicaState\x12/\n" +
 	"\x04last\x18\x01 \x01(\v2\x1b.millpond.state.v1.PositionR\x04last\x12.\n" +
 	"\x05floor\x18\x02 \x01(\v2\x18.millpond.state.v1.FloorR\x05floor\x12\x1f\n" +
 	"\vsees_leader\x18\x03 \x01(\bR\n" +
 	"seesLeader\x12!\n" +
 	"\fmay_campaign\x18\x04 \x01(\bR\vmayCampaign\x121\n" +
-	"\x06voters\x18\x05 \x03(\v2\x19.millpond.state.v1.MemberR\x06voters\"\n" +
+	"\x06voters\x18\x05 \x03(\v2\x19.millpond.state.v1.MemberR\x06voters\x12\x19\n" +
+	"\bled_term\x18\x06 \x01(\x04R\aledTerm\"\n" +
 	"\n" +
 	"\bReadTerm\"\x1e\n" +
 	"\bCampaign\x12\x12\n" +

@@ -305,11 +305,13 @@ func (x *Floor) GetProven() bool {
 
 // Ballot is what a replica must remember even if it loses its log.
 type Ballot struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
-	VoteTerm      uint64                 `protobuf:"varint,2,opt,name=vote_term,json=voteTerm,proto3" json:"vote_term,omitempty"`
-	VotedFor      string                 `protobuf:"bytes,3,opt,name=voted_for,json=votedFor,proto3" json:"voted_for,omitempty"`
-	Floor         *Floor                 `protobuf:"bytes,4,opt,name=floor,proto3" json:"floor,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Term     uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	VoteTerm uint64                 `protobuf:"varint,2,opt,name=vote_term,json=voteTerm,proto3" json:"vote_term,omitempty"`
+	VotedFor string                 `protobuf:"bytes,3,opt,name=voted_for,json=votedFor,proto3" json:"voted_for,omitempty"`
+	Floor    *Floor                 `protobuf:"bytes,4,opt,name=floor,proto3" json:"floor,omitempty"`
+	// The last term that the replica led.
+	LedTerm       uint64 `protobuf:"varint,5,opt,name=led_term,json=ledTerm,proto3" json:"led_term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -372,6 +374,13 @@ func (x *Ballot) GetFloor() *Floor {
 	return nil
 }
 
+func (x *Ballot) GetLedTerm() uint64 {
+	if x != nil {
+		return x.LedTerm
+	}
+	return 0
+}
+
 var File_millpond_state_v1_replica_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_replica_proto_rawDesc = "" +
@@ -396,12 +405,13 @@ const file_millpond_state_v1_replica_proto_rawDesc = "" +
 	"\amachine\x18\x03 \x01(\fR\amachine\"X\n" +
 	"\x05Floor\x127\n" +
 	"\bposition\x18\x01 \x01(\v2\x1b.millpond.state.v1.PositionR\bposition\x12\x16\n" +
-	"\x06proven\x18\x02 \x01(\bR\x06proven\"\x86\x01\n" +
+	"\x06proven\x18\x02 \x01(\bR\x06proven\"\xa1\x01\n" +
 	"\x06Ballot\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x1b\n" +
 	"\tvote_term\x18\x02 \x01(\x04R\bvoteTerm\x12\x1b\n" +
 	"\tvoted_for\x18\x03 \x01(\tR\bvotedFor\x12.\n" +
-	"\x05floor\x18\x04 \x01(\v2\x18.millpond.state.v1.FloorR\x05floorB6Z4github.com/millpond-log/millpond/internal/pb/statepbb\x06proto3"
+	"\x05floor\x18\x04 \x01(\v2\x18.millpond.state.v1.FloorR\x05floor\x12\x19\n" +
+	"\bled_term\x18\x05 \x01(\x04R\aledTermB6Z4github.com/millpond-log/millpond/internal/pb/statepbb\x06proto3"
 
 var (
 	file_millpond_state_v1_replica_proto_rawDescOnce sync.Once
