@@ -12,6 +12,9 @@ import (
 	"github.com/millpond-log/millpond/internal/node"
 )
 
+// ErrDecommissioned is the Err of a node that has been removed from its cluster.
+var ErrDecommissioned = node.ErrDecommissioned
+
 // Node is a running broker.
 type Node struct{ node *node.Node }
 

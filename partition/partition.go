@@ -194,3 +194,14 @@ func (p *Partition) load(s *statepb.PartitionState) {
 	p.sealed = &sealedSpans{cache: p.cache, summaries: map[uint64]summary{}}
 	p.oldest = oldestBatch{}
 }
+
+// OpenTransactions returns the epoch of each open transaction, by producer id.
+func (p *Partition) OpenTransactions() map[int64]int32 {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	open := map[int64]int32{}
+	for id := range p.producers.open {
+		open[id] = p.producers.byID[id].epoch
+	}
+	return open
+}

@@ -256,3 +256,21 @@ func (l *Leader) setDraining(draining bool) bool {
 	l.draining = draining
 	return changed
 }
+
+// Copied returns how much of the log a node holds, from 0 to 1, counted in entries.
+func (l *Leader) Copied(node int32) (share float64) {
+	if node == l.group.host.self.Node {
+		return 1
+	}
+	base, commit := l.in.log.BasePosition().Index, l.in.replica.applied.Load()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for member, f := range l.followers {
+		if member.Node == node && l.group.host.detector.alive(member) {
+			f.mu.Lock()
+			share = float64(max(f.match+1, base)-base) / float64(max(commit, base)+1-base)
+			f.mu.Unlock()
+		}
+	}
+	return min(share, 1)
+}

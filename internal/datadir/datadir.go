@@ -29,6 +29,8 @@ type Identity struct {
 	// Cluster is empty until the node has founded or joined one.
 	Cluster  string    `json:"cluster"`
 	Founders []Founder `json:"founders"`
+	// Recovering is set while `broker recover` rewrites the directory.
+	Recovering bool `json:"recovering,omitempty"`
 	// Checksum is the CRC-32 of the JSON with this field at 0.
 	Checksum uint32 `json:"checksum"`
 }

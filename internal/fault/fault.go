@@ -38,6 +38,7 @@ const (
 	GroupInUse         = api.ErrorCode_ERROR_CODE_GROUP_IN_USE
 	UnknownTransaction = api.ErrorCode_ERROR_CODE_UNKNOWN_TRANSACTION
 	TransactionEnded   = api.ErrorCode_ERROR_CODE_TRANSACTION_ENDED
+	UnknownBroker      = api.ErrorCode_ERROR_CODE_UNKNOWN_BROKER
 )
 
 type codedError struct{ wire *api.Error }

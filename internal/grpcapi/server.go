@@ -43,6 +43,7 @@ var statusCodes = map[fault.Code]codes.Code{
 	fault.UnknownProducer:    codes.FailedPrecondition,
 	fault.ProducerFenced:     codes.FailedPrecondition,
 	fault.UnknownGroup:       codes.NotFound,
+	fault.UnknownBroker:      codes.NotFound,
 	fault.DiskFull:           codes.ResourceExhausted,
 	fault.DataDamaged:        codes.DataLoss,
 	fault.InvalidConfig:      codes.InvalidArgument,

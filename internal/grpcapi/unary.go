@@ -94,3 +94,15 @@ func (s *server) ListTransactions(ctx context.Context, r *api.ListTransactionsRe
 func (s *server) AbortTransaction(ctx context.Context, r *api.AbortTransactionRequest) (*api.AbortTransactionResponse, error) {
 	return unary(ctx, s, r, (*service.Service).AbortTransaction)
 }
+
+func (s *server) DecommissionBroker(ctx context.Context, r *api.DecommissionBrokerRequest) (*api.DecommissionBrokerResponse, error) {
+	return unary(ctx, s, r, (*service.Service).DecommissionBroker)
+}
+
+func (s *server) Rebalance(ctx context.Context, r *api.RebalanceRequest) (*api.RebalanceResponse, error) {
+	return unary(ctx, s, r, (*service.Service).Rebalance)
+}
+
+func (s *server) ListMoves(ctx context.Context, r *api.ListMovesRequest) (*api.ListMovesResponse, error) {
+	return unary(ctx, s, r, (*service.Service).ListMoves)
+}

@@ -34,11 +34,18 @@ func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, erro
 		Version: stateVersion, Index: index, Coordinators: v.state.GetCoordinators(),
 		Brokers: slices.Clone(v.state.GetBrokers()), Topics: slices.Clone(v.state.GetTopics()),
 		DeletedTopics: slices.Clone(v.state.GetDeletedTopics()),
+		Draining:      slices.Clone(v.state.GetDraining()), Removed: slices.Clone(v.state.GetRemoved()),
 	}}
 	var err error
 	switch kind := command.GetKind().(type) {
 	case *statepb.MetadataCommand_Register:
-		e.register(kind.Register)
+		err = e.register(kind.Register)
+	case *statepb.MetadataCommand_Decommission:
+		err = e.decommission(kind.Decommission)
+	case *statepb.MetadataCommand_RemoveBroker:
+		e.removeBroker(kind.RemoveBroker)
+	case *statepb.MetadataCommand_Rebalance:
+		e.rebalance()
 	case *statepb.MetadataCommand_CreateTopic:
 		err = e.createTopic(kind.CreateTopic)
 	case *statepb.MetadataCommand_AlterTopic:
@@ -72,17 +79,6 @@ func (e edit) topic(id string) *statepb.Topic {
 	return *slot
 }
 
-func (e edit) register(broker *statepb.Broker) {
-	if i := slices.IndexFunc(e.Brokers, func(b *statepb.Broker) bool { return b.GetId() == broker.GetId() }); i >= 0 {
-		e.Brokers[i] = broker
-		return
-	}
-	e.Brokers = append(e.Brokers, broker)
-	if want := min(len(e.Brokers), DefaultReplicas); len(e.Coordinators.GetPartitions()[0].GetReplicas()) < want {
-		newPlanner(e.MetadataState).resize(e.topic(CoordinatorsID), want, e.Index)
-	}
-}
-
 // CheckName returns why a topic name is not allowed, or nil.
 func CheckName(name string) error {
 	valid := name != "" && len(name) <= maxNameLength && name != "." && name != ".."
@@ -110,7 +106,7 @@ func (e edit) createTopic(c *statepb.CreateTopic) error {
 		partitions = 1
 	}
 	if replicas == 0 {
-		if replicas = 1; len(e.Brokers) >= DefaultReplicas {
+		if replicas = 1; e.active() >= DefaultReplicas {
 			replicas = DefaultReplicas
 		}
 	}
@@ -141,8 +137,8 @@ func (e edit) checkShape(had int, partitions, replicas int32) error {
 	if replicas < 1 || replicas > maxReplicas {
 		return fault.New(fault.InvalidReplication, "the replication factor is 1 to %d, not %d", maxReplicas, replicas)
 	}
-	if int(replicas) > len(e.Brokers) {
-		return fault.New(fault.InvalidReplication, "replication factor %d needs %d brokers, and the cluster has %d", replicas, replicas, len(e.Brokers))
+	if int(replicas) > e.active() {
+		return fault.New(fault.InvalidReplication, "replication factor %d needs %d brokers, and the cluster has %d", replicas, replicas, e.active())
 	}
 	return nil
 }

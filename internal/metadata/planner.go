@@ -12,6 +12,8 @@ type load struct{ replicas, leaders int }
 // planner chooses brokers for replicas. It is part of the state machine, so its
 // choices depend only on the state: never on who is alive.
 type planner struct {
+	all []*statepb.Broker
+	// brokers are those that can be given replicas.
 	brokers []*statepb.Broker
 	total   map[int32]load
 	// topic is the load from the topic being planned, which is evened out first.
@@ -22,13 +24,14 @@ type planner struct {
 }
 
 func newPlanner(state *statepb.MetadataState) *planner {
-	p := &planner{brokers: state.GetBrokers(), total: map[int32]load{}, topic: map[int32]load{}, seconds: map[[2]int32]int{}}
+	p := &planner{all: state.GetBrokers(), brokers: state.GetBrokers(), total: map[int32]load{}, topic: map[int32]load{}, seconds: map[[2]int32]int{}}
 	for _, topic := range state.GetTopics() {
 		for _, partition := range topic.GetPartitions() {
 			p.count(partition.GetReplicas(), 1)
 		}
 	}
 	p.focus(nil)
+	p.avoid(state.GetDraining(), 1)
 	return p
 }
 
@@ -67,8 +70,8 @@ func (p *planner) count(replicas []int32, sign int) {
 }
 
 func (p *planner) broker(id int32) *statepb.Broker {
-	if i := slices.IndexFunc(p.brokers, func(b *statepb.Broker) bool { return b.GetId() == id }); i >= 0 {
-		return p.brokers[i]
+	if i := slices.IndexFunc(p.all, func(b *statepb.Broker) bool { return b.GetId() == id }); i >= 0 {
+		return p.all[i]
 	}
 	return nil
 }
@@ -138,33 +141,4 @@ func (p *planner) place(partitions, replicaCount int, epoch uint64) []*statepb.P
 		}
 	}
 	return placements
-}
-
-// resize gives each of a topic's partitions replicaCount replicas, moving as little as it can.
-func (p *planner) resize(topic *statepb.Topic, replicaCount int, epoch uint64) {
-	p.focus(topic.GetPartitions())
-	for _, partition := range topic.GetPartitions() {
-		replicas := slices.Clone(partition.GetReplicas())
-		if len(replicas) == replicaCount {
-			continue
-		}
-		p.count(replicas, -1)
-		for len(replicas) > replicaCount {
-			surplus := lowest(replicas[1:], func(id int32) []int {
-				return []int{-p.sameRack(id, replicas), -p.topic[id].replicas, -p.total[id].replicas}
-			})
-			replicas = slices.DeleteFunc(replicas, func(id int32) bool { return id == surplus })
-		}
-		replicas = p.fill(replicas, replicaCount)
-		p.order(replicas)
-		p.count(replicas, 1)
-		move(partition, replicas, epoch)
-	}
-}
-
-// move sets a partition's replicas. Those that it loses keep their data until the move is finished.
-func move(partition *statepb.Placement, replicas []int32, epoch uint64) {
-	partition.Leaving = slices.DeleteFunc(slices.Concat(partition.GetLeaving(), partition.GetReplicas()),
-		func(id int32) bool { return slices.Contains(replicas, id) })
-	partition.Replicas, partition.Epoch, partition.Moving = replicas, epoch, true
 }

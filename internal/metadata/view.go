@@ -77,6 +77,24 @@ func (v *View) Broker(id int32) *statepb.Broker {
 	return nil
 }
 
+// Draining reports whether a broker is being decommissioned.
+func (v *View) Draining(id int32) bool { return slices.Contains(v.state.GetDraining(), id) }
+
+// Removed returns the brokers that have been decommissioned.
+func (v *View) Removed() []*statepb.Member { return v.state.GetRemoved() }
+
+// Hosts reports whether a broker holds, or is to hold, any partition or coordinator.
+func (v *View) Hosts(id int32) bool {
+	return slices.ContainsFunc(v.Placed(), func(t *Topic) bool {
+		return slices.ContainsFunc(t.GetPartitions(), func(p *statepb.Placement) bool { return Hosts(p, id) })
+	})
+}
+
+// Hosts reports whether a broker must run a replica of a partition.
+func Hosts(partition *statepb.Placement, id int32) bool {
+	return slices.Contains(partition.GetReplicas(), id) || slices.Contains(partition.GetLeaving(), id)
+}
+
 // Topics returns the topics, by name.
 func (v *View) Topics() []*Topic { return v.topics }
 
@@ -112,8 +130,8 @@ func (v *View) Placement(partition *statepb.Placement) replication.Placement {
 // OwnPlacement returns where the metadata group should run.
 func (v *View) OwnPlacement() replication.Placement {
 	placement := replication.Placement{Epoch: v.Index()}
-	for i, broker := range v.Brokers() {
-		if i < MaxVoters {
+	for _, broker := range v.Brokers() {
+		if len(placement.Voters) < MaxVoters && !v.Draining(broker.GetId()) {
 			placement.Voters = append(placement.Voters, Member(broker))
 		} else {
 			placement.Learners = append(placement.Learners, Member(broker))

@@ -27,6 +27,8 @@ func (n *Node) openDirectory() (err error) {
 	}
 	isNew := identity.Format == 0
 	switch {
+	case identity.Recovering:
+		return fmt.Errorf("`broker recover` was interrupted in data directory %q: run it again", o.Dir)
 	case isNew && o.ID == 0 && (o.Join != "" || len(o.Peers) > 1):
 		return errors.New("a new member of a cluster needs an id: give --id")
 	case isNew:

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -21,6 +22,9 @@ import (
 	"github.com/millpond-log/millpond/internal/wake"
 	"github.com/millpond-log/millpond/replication"
 )
+
+// ErrDecommissioned ends a node that the cluster has removed.
+var ErrDecommissioned = errors.New("this broker has been decommissioned; its directory can be deleted")
 
 // member is the parts of a node that exist once it is in a cluster.
 type member struct {
@@ -95,6 +99,10 @@ func (n *Node) stayRegistered(m *member) error {
 		var err error
 		if !proto.Equal(m.metadata.View().Broker(self.GetId()), self) {
 			err, wait = m.service.Register(n.ctx, self), time.Second
+		} else if m.metadata.View().Draining(self.GetId()) && ready {
+			// It may be dropped from the metadata group before it hears that it was removed.
+			err, wait = m.service.Register(n.ctx, self), time.Second
+			changed = nil
 		} else if !ready {
 			if _, err = m.service.Sync(n.ctx); err == nil {
 				ready = true
@@ -103,7 +111,9 @@ func (n *Node) stayRegistered(m *member) error {
 				close(n.ready)
 			}
 		}
-		if fault.CodeOf(err) == fault.Invalid {
+		if fault.CodeOf(err) == fault.UnknownBroker {
+			return ErrDecommissioned
+		} else if fault.CodeOf(err) == fault.Invalid {
 			return fmt.Errorf("the cluster refuses this broker: %w", err)
 		} else if err != nil {
 			if err := n.checkCluster(n.ctx, probeTimeout); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -44,6 +43,8 @@ type replicas struct {
 	// stored has every replica on disk, running or not.
 	stored    map[string]*replication.SegmentStorage
 	addresses map[int32]string
+	// forgotten has the disks of removed brokers. A newcomer with the same id must not be forgotten in their place.
+	forgotten map[string]bool
 }
 
 func newReplicas(self replication.Member, fs vfs.FS, dir string, m *member, logger *slog.Logger) (*replicas, error) {
@@ -51,7 +52,7 @@ func newReplicas(self replication.Member, fs vfs.FS, dir string, m *member, logg
 		self: self, dir: dir, member: m, logger: logger,
 		pool:    segment.NewPool(segment.PoolConfig{FS: fs, MaxOpenFiles: fileBudget(), TailCacheBytes: tailCacheBytes}),
 		indexes: partition.NewCache(indexCacheBytes),
-		stored:  map[string]*replication.SegmentStorage{}, addresses: map[int32]string{},
+		stored:  map[string]*replication.SegmentStorage{}, addresses: map[int32]string{}, forgotten: map[string]bool{},
 	}
 	names, err := fs.ReadDir(dir)
 	for _, name := range names {
@@ -97,11 +98,14 @@ func (r *replicas) updateBrokers(view *metadata.View) {
 			r.member.network.SetAddress(broker.GetId(), broker.GetAddress())
 		}
 	}
+	for _, removed := range view.Removed() {
+		if id := removed.GetNode(); view.Broker(id) == nil && !r.forgotten[removed.GetDisk()] {
+			r.forgotten[removed.GetDisk()] = true
+			delete(r.addresses, id)
+			r.member.network.Forget(id)
+		}
+	}
 	r.member.host.Group(metadata.GroupID).Place(view.OwnPlacement())
-}
-
-func (r *replicas) hosts(placement *statepb.Placement) bool {
-	return slices.Contains(placement.GetReplicas(), r.self.Node) || slices.Contains(placement.GetLeaving(), r.self.Node)
 }
 
 func (r *replicas) open(ctx context.Context, view *metadata.View) {
@@ -109,7 +113,7 @@ func (r *replicas) open(ctx context.Context, view *metadata.View) {
 	opens.SetLimit(parallelOpens)
 	for _, topic := range view.Placed() {
 		for i, placement := range topic.GetPartitions() {
-			if !r.hosts(placement) || ctx.Err() != nil {
+			if !metadata.Hosts(placement, r.self.Node) || ctx.Err() != nil {
 				continue
 			}
 			id := topic.GroupID(int32(i))
@@ -178,7 +182,7 @@ func (r *replicas) fateOf(view *metadata.View, group string) fate {
 	case topic == nil:
 		return kept
 	}
-	if partitions := topic.GetPartitions(); number < len(partitions) && !r.hosts(partitions[number]) {
+	if partitions := topic.GetPartitions(); number < len(partitions) && !metadata.Hosts(partitions[number], r.self.Node) {
 		return movedAway
 	}
 	return kept

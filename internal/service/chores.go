@@ -23,7 +23,10 @@ func (s *Service) doChores(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, choreTimeout)
 		view := s.Metadata.View()
 		s.applyRetention(ctx, view)
-		s.finishMoves(ctx, view)
+		if claim, _ := s.Host.Claim(metadata.GroupID); claim.Leader == s.Self {
+			s.finishMoves(ctx, view)
+			s.removeDrained(ctx, s.Metadata.View())
+		}
 		cancel()
 	}
 }
@@ -70,25 +73,4 @@ func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
 		}
 		return nil
 	})
-}
-
-// finishMoves records the moves whose groups report the membership that was asked for.
-func (s *Service) finishMoves(ctx context.Context, view *metadata.View) {
-	if claim, _ := s.Host.Claim(metadata.GroupID); claim.Leader != s.Self {
-		return
-	}
-	finished := new(statepb.FinishMoves)
-	for _, topic := range view.Placed() {
-		for i, placement := range topic.GetPartitions() {
-			if !placement.GetMoving() {
-				continue
-			}
-			if claim, _ := s.Host.Claim(topic.GroupID(int32(i))); claim.SettledEpoch >= placement.GetEpoch() {
-				finished.Moves = append(finished.Moves, &statepb.FinishedMove{TopicId: topic.GetId(), Partition: int32(i), Epoch: placement.GetEpoch()})
-			}
-		}
-	}
-	if len(finished.Moves) > 0 {
-		_, _ = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_FinishMoves{FinishMoves: finished}})
-	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
@@ -58,6 +60,9 @@ func (s *Service) confirmMetadata(ctx context.Context, leader *replication.Leade
 func (s *Service) commitMetadata(ctx context.Context, leader *replication.Leader, command *statepb.MetadataCommand) (*statepb.MetadataResult, error) {
 	if joining := command.GetRegister(); joining != nil {
 		known := s.Metadata.View().Broker(joining.GetId())
+		if proto.Equal(known, joining) {
+			return s.confirmMetadata(ctx, leader, nil)
+		}
 		if known != nil && known.GetDisk() != joining.GetDisk() && s.Host.Alive(metadata.Member(known)) {
 			return nil, fault.New(fault.Invalid, "broker id %d is taken by the running broker at %s: choose another id", known.GetId(), known.GetAddress())
 		}
@@ -111,7 +116,9 @@ func (s *Service) Describe(ctx context.Context, request *api.MetadataRequest) (*
 func (s *Service) describeBrokers(view *metadata.View) []*api.Broker {
 	var brokers []*api.Broker
 	for _, b := range view.Brokers() {
-		brokers = append(brokers, &api.Broker{Id: b.GetId(), Address: b.GetAddress(), Rack: b.GetRack(), Alive: s.Host.Alive(metadata.Member(b))})
+		brokers = append(brokers, &api.Broker{
+			Id: b.GetId(), Address: b.GetAddress(), Rack: b.GetRack(), Alive: s.Host.Alive(metadata.Member(b)), Draining: view.Draining(b.GetId()),
+		})
 	}
 	return brokers
 }

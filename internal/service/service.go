@@ -53,6 +53,7 @@ type Service struct {
 	offsets           forward.Method[*api.ListOffsetsRequest, *api.PartitionOffsets]
 	trim              forward.Method[*api.TrimPartitionRequest, *api.TrimPartitionResponse]
 	expiring          forward.Method[*statepb.RetentionQuery, *statepb.RetentionResult]
+	copied            forward.Method[*statepb.CopyQuery, *statepb.CopyResult]
 	changeCoordinator forward.Method[*statepb.CoordinatorCommand, *statepb.CoordinatorResult]
 	queryCoordinator  forward.Method[*statepb.CoordinatorQuery, *statepb.CoordinatorResult]
 	heartbeat         forward.Method[*statepb.Heartbeat, *statepb.Assignments]
@@ -79,6 +80,7 @@ func New(config Config) *Service {
 	s.offsets = forward.Register(r, forward.Reads, offsetsHere)
 	s.trim = forward.Register(r, forward.Repeatable, trimHere)
 	s.expiring = forward.Register(r, forward.Reads, expiringHere)
+	s.copied = forward.Register(r, forward.Reads, copiedHere)
 	s.changeCoordinator = forward.Register(r, forward.Once, commitCoordinator)
 	s.queryCoordinator = forward.Register(r, forward.Reads, queryCoordinator)
 	s.heartbeat = forward.Register(r, forward.Repeatable, s.heartbeatHere)

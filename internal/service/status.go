@@ -32,6 +32,8 @@ func (s *Service) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest
 	for _, broker := range brokers {
 		if ids = append(ids, broker.GetId()); !broker.GetAlive() {
 			problems.add("broker %d is down", broker.GetId())
+		} else if broker.GetDraining() {
+			problems.add("broker %d is being decommissioned", broker.GetId())
 		}
 	}
 	if len(brokers) < metadata.DefaultReplicas {
@@ -40,11 +42,7 @@ func (s *Service) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest
 	s.checkGroup(&problems, "the metadata", metadata.GroupID, ids, 1)
 	for _, topic := range view.Placed() {
 		for i, placement := range topic.GetPartitions() {
-			name := fmt.Sprintf("partition %d of %q", i, topic.GetName())
-			if topic.GetId() == metadata.CoordinatorsID {
-				name = fmt.Sprintf("coordinator %d", i)
-			}
-			s.checkGroup(&problems, name, topic.GroupID(int32(i)), placement.GetReplicas(), placement.GetEpoch())
+			s.checkGroup(&problems, partitionName(topic, i), topic.GroupID(int32(i)), placement.GetReplicas(), placement.GetEpoch())
 		}
 	}
 	for _, topic := range view.Topics() {

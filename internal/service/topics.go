@@ -34,13 +34,8 @@ func (s *Service) CreateTopic(ctx context.Context, request *api.CreateTopicReque
 		}
 	}
 	create := &statepb.CreateTopic{
-		Name: request.GetName(), Id: id.String(), Config: request.GetConfig(),
+		Name: request.GetName(), Id: id.String(), Config: request.GetConfig(), Down: s.down(s.Metadata.View()),
 		Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(),
-	}
-	for _, broker := range s.Metadata.View().Brokers() {
-		if !s.Host.Alive(metadata.Member(broker)) {
-			create.Down = append(create.Down, broker.GetId())
-		}
 	}
 	view, err := s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: create}})
 	if err != nil {

@@ -31,7 +31,11 @@ type MetadataState struct {
 	// Ids, oldest first. A broker deletes a topic's data only if it is here.
 	DeletedTopics []string `protobuf:"bytes,5,rep,name=deleted_topics,json=deletedTopics,proto3" json:"deleted_topics,omitempty"`
 	// The coordinator groups are placed like the partitions of a topic.
-	Coordinators  *Topic `protobuf:"bytes,6,opt,name=coordinators,proto3" json:"coordinators,omitempty"`
+	Coordinators *Topic `protobuf:"bytes,6,opt,name=coordinators,proto3" json:"coordinators,omitempty"`
+	// The brokers that are being decommissioned.
+	Draining []int32 `protobuf:"varint,7,rep,packed,name=draining,proto3" json:"draining,omitempty"`
+	// Those that have been. Their ids can be used again, their disks cannot.
+	Removed       []*Member `protobuf:"bytes,8,rep,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -104,6 +108,20 @@ func (x *MetadataState) GetDeletedTopics() []string {
 func (x *MetadataState) GetCoordinators() *Topic {
 	if x != nil {
 		return x.Coordinators
+	}
+	return nil
+}
+
+func (x *MetadataState) GetDraining() []int32 {
+	if x != nil {
+		return x.Draining
+	}
+	return nil
+}
+
+func (x *MetadataState) GetRemoved() []*Member {
+	if x != nil {
+		return x.Removed
 	}
 	return nil
 }
@@ -344,6 +362,9 @@ type MetadataCommand struct {
 	//	*MetadataCommand_AlterTopic
 	//	*MetadataCommand_DeleteTopic
 	//	*MetadataCommand_FinishMoves
+	//	*MetadataCommand_Decommission
+	//	*MetadataCommand_RemoveBroker
+	//	*MetadataCommand_Rebalance
 	Kind          isMetadataCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -431,6 +452,33 @@ func (x *MetadataCommand) GetFinishMoves() *FinishMoves {
 	return nil
 }
 
+func (x *MetadataCommand) GetDecommission() *Decommission {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_Decommission); ok {
+			return x.Decommission
+		}
+	}
+	return nil
+}
+
+func (x *MetadataCommand) GetRemoveBroker() int32 {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_RemoveBroker); ok {
+			return x.RemoveBroker
+		}
+	}
+	return 0
+}
+
+func (x *MetadataCommand) GetRebalance() *Rebalance {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_Rebalance); ok {
+			return x.Rebalance
+		}
+	}
+	return nil
+}
+
 type isMetadataCommand_Kind interface {
 	isMetadataCommand_Kind()
 }
@@ -455,6 +503,18 @@ type MetadataCommand_FinishMoves struct {
 	FinishMoves *FinishMoves `protobuf:"bytes,5,opt,name=finish_moves,json=finishMoves,proto3,oneof"`
 }
 
+type MetadataCommand_Decommission struct {
+	Decommission *Decommission `protobuf:"bytes,6,opt,name=decommission,proto3,oneof"`
+}
+
+type MetadataCommand_RemoveBroker struct {
+	RemoveBroker int32 `protobuf:"varint,7,opt,name=remove_broker,json=removeBroker,proto3,oneof"`
+}
+
+type MetadataCommand_Rebalance struct {
+	Rebalance *Rebalance `protobuf:"bytes,8,opt,name=rebalance,proto3,oneof"`
+}
+
 func (*MetadataCommand_Register) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_CreateTopic) isMetadataCommand_Kind() {}
@@ -464,6 +524,12 @@ func (*MetadataCommand_AlterTopic) isMetadataCommand_Kind() {}
 func (*MetadataCommand_DeleteTopic) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_FinishMoves) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_Decommission) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_RemoveBroker) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_Rebalance) isMetadataCommand_Kind() {}
 
 type CreateTopic struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
@@ -766,6 +832,184 @@ func (x *FinishedMove) GetEpoch() uint64 {
 	return 0
 }
 
+type Decommission struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Brokers that were down. They get no replicas if the others suffice.
+	Down          []int32 `protobuf:"varint,2,rep,packed,name=down,proto3" json:"down,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Decommission) Reset() {
+	*x = Decommission{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Decommission) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Decommission) ProtoMessage() {}
+
+func (x *Decommission) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Decommission.ProtoReflect.Descriptor instead.
+func (*Decommission) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Decommission) GetId() int32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Decommission) GetDown() []int32 {
+	if x != nil {
+		return x.Down
+	}
+	return nil
+}
+
+type Rebalance struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rebalance) Reset() {
+	*x = Rebalance{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rebalance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rebalance) ProtoMessage() {}
+
+func (x *Rebalance) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rebalance.ProtoReflect.Descriptor instead.
+func (*Rebalance) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
+}
+
+// CopyQuery asks a leader how much of its log the slowest of these brokers has.
+type CopyQuery struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Brokers       []int32                `protobuf:"varint,1,rep,packed,name=brokers,proto3" json:"brokers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopyQuery) Reset() {
+	*x = CopyQuery{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopyQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopyQuery) ProtoMessage() {}
+
+func (x *CopyQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopyQuery.ProtoReflect.Descriptor instead.
+func (*CopyQuery) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *CopyQuery) GetBrokers() []int32 {
+	if x != nil {
+		return x.Brokers
+	}
+	return nil
+}
+
+type CopyResult struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Copied        float64                `protobuf:"fixed64,1,opt,name=copied,proto3" json:"copied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopyResult) Reset() {
+	*x = CopyResult{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopyResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopyResult) ProtoMessage() {}
+
+func (x *CopyResult) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopyResult.ProtoReflect.Descriptor instead.
+func (*CopyResult) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *CopyResult) GetCopied() float64 {
+	if x != nil {
+		return x.Copied
+	}
+	return 0
+}
+
 // MetadataSync asks the leader how far the metadata has got.
 type MetadataSync struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -775,7 +1019,7 @@ type MetadataSync struct {
 
 func (x *MetadataSync) Reset() {
 	*x = MetadataSync{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -787,7 +1031,7 @@ func (x *MetadataSync) String() string {
 func (*MetadataSync) ProtoMessage() {}
 
 func (x *MetadataSync) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -800,7 +1044,7 @@ func (x *MetadataSync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataSync.ProtoReflect.Descriptor instead.
 func (*MetadataSync) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
 }
 
 type MetadataResult struct {
@@ -812,7 +1056,7 @@ type MetadataResult struct {
 
 func (x *MetadataResult) Reset() {
 	*x = MetadataResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -824,7 +1068,7 @@ func (x *MetadataResult) String() string {
 func (*MetadataResult) ProtoMessage() {}
 
 func (x *MetadataResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -837,7 +1081,7 @@ func (x *MetadataResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataResult.ProtoReflect.Descriptor instead.
 func (*MetadataResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MetadataResult) GetIndex() uint64 {
@@ -851,14 +1095,16 @@ var File_millpond_state_v1_metadata_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\"\x8b\x02\n" +
+	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\"\xdc\x02\n" +
 	"\rMetadataState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x123\n" +
 	"\abrokers\x18\x03 \x03(\v2\x19.millpond.state.v1.BrokerR\abrokers\x120\n" +
 	"\x06topics\x18\x04 \x03(\v2\x18.millpond.state.v1.TopicR\x06topics\x12%\n" +
 	"\x0edeleted_topics\x18\x05 \x03(\tR\rdeletedTopics\x12<\n" +
-	"\fcoordinators\x18\x06 \x01(\v2\x18.millpond.state.v1.TopicR\fcoordinators\"\x7f\n" +
+	"\fcoordinators\x18\x06 \x01(\v2\x18.millpond.state.v1.TopicR\fcoordinators\x12\x1a\n" +
+	"\bdraining\x18\a \x03(\x05R\bdraining\x123\n" +
+	"\aremoved\x18\b \x03(\v2\x19.millpond.state.v1.MemberR\aremoved\"\x7f\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\tR\x04disk\x12\x18\n" +
@@ -880,14 +1126,17 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\bfounders\x18\x02 \x03(\v2\x19.millpond.state.v1.MemberR\bfounders\x12\x18\n" +
 	"\aleaving\x18\x03 \x03(\x05R\aleaving\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
-	"\x06moving\x18\x05 \x01(\bR\x06moving\"\xe3\x02\n" +
+	"\x06moving\x18\x05 \x01(\bR\x06moving\"\x8f\x04\n" +
 	"\x0fMetadataCommand\x127\n" +
 	"\bregister\x18\x01 \x01(\v2\x19.millpond.state.v1.BrokerH\x00R\bregister\x12C\n" +
 	"\fcreate_topic\x18\x02 \x01(\v2\x1e.millpond.state.v1.CreateTopicH\x00R\vcreateTopic\x12@\n" +
 	"\valter_topic\x18\x03 \x01(\v2\x1d.millpond.state.v1.AlterTopicH\x00R\n" +
 	"alterTopic\x12C\n" +
 	"\fdelete_topic\x18\x04 \x01(\v2\x1e.millpond.state.v1.DeleteTopicH\x00R\vdeleteTopic\x12C\n" +
-	"\ffinish_moves\x18\x05 \x01(\v2\x1e.millpond.state.v1.FinishMovesH\x00R\vfinishMovesB\x06\n" +
+	"\ffinish_moves\x18\x05 \x01(\v2\x1e.millpond.state.v1.FinishMovesH\x00R\vfinishMoves\x12E\n" +
+	"\fdecommission\x18\x06 \x01(\v2\x1f.millpond.state.v1.DecommissionH\x00R\fdecommission\x12%\n" +
+	"\rremove_broker\x18\a \x01(\x05H\x00R\fremoveBroker\x12<\n" +
+	"\trebalance\x18\b \x01(\v2\x1c.millpond.state.v1.RebalanceH\x00R\trebalanceB\x06\n" +
 	"\x04kind\"\x93\x02\n" +
 	"\vCreateTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
@@ -919,7 +1168,16 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\fFinishedMove\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x14\n" +
-	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\"\x0e\n" +
+	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\"2\n" +
+	"\fDecommission\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
+	"\x04down\x18\x02 \x03(\x05R\x04down\"\v\n" +
+	"\tRebalance\"%\n" +
+	"\tCopyQuery\x12\x18\n" +
+	"\abrokers\x18\x01 \x03(\x05R\abrokers\"$\n" +
+	"\n" +
+	"CopyResult\x12\x16\n" +
+	"\x06copied\x18\x01 \x01(\x01R\x06copied\"\x0e\n" +
 	"\fMetadataSync\"&\n" +
 	"\x0eMetadataResult\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05indexB6Z4github.com/millpond-log/millpond/internal/pb/statepbb\x06proto3"
@@ -936,7 +1194,7 @@ func file_millpond_state_v1_metadata_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_metadata_proto_rawDescData
 }
 
-var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*MetadataState)(nil),   // 0: millpond.state.v1.MetadataState
 	(*Broker)(nil),          // 1: millpond.state.v1.Broker
@@ -948,33 +1206,40 @@ var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*DeleteTopic)(nil),     // 7: millpond.state.v1.DeleteTopic
 	(*FinishMoves)(nil),     // 8: millpond.state.v1.FinishMoves
 	(*FinishedMove)(nil),    // 9: millpond.state.v1.FinishedMove
-	(*MetadataSync)(nil),    // 10: millpond.state.v1.MetadataSync
-	(*MetadataResult)(nil),  // 11: millpond.state.v1.MetadataResult
-	nil,                     // 12: millpond.state.v1.Topic.ConfigEntry
-	nil,                     // 13: millpond.state.v1.CreateTopic.ConfigEntry
-	nil,                     // 14: millpond.state.v1.AlterTopic.ConfigEntry
-	(*Member)(nil),          // 15: millpond.state.v1.Member
+	(*Decommission)(nil),    // 10: millpond.state.v1.Decommission
+	(*Rebalance)(nil),       // 11: millpond.state.v1.Rebalance
+	(*CopyQuery)(nil),       // 12: millpond.state.v1.CopyQuery
+	(*CopyResult)(nil),      // 13: millpond.state.v1.CopyResult
+	(*MetadataSync)(nil),    // 14: millpond.state.v1.MetadataSync
+	(*MetadataResult)(nil),  // 15: millpond.state.v1.MetadataResult
+	nil,                     // 16: millpond.state.v1.Topic.ConfigEntry
+	nil,                     // 17: millpond.state.v1.CreateTopic.ConfigEntry
+	nil,                     // 18: millpond.state.v1.AlterTopic.ConfigEntry
+	(*Member)(nil),          // 19: millpond.state.v1.Member
 }
 var file_millpond_state_v1_metadata_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.MetadataState.brokers:type_name -> millpond.state.v1.Broker
 	2,  // 1: millpond.state.v1.MetadataState.topics:type_name -> millpond.state.v1.Topic
 	2,  // 2: millpond.state.v1.MetadataState.coordinators:type_name -> millpond.state.v1.Topic
-	12, // 3: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
-	3,  // 4: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
-	15, // 5: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
-	1,  // 6: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
-	5,  // 7: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
-	6,  // 8: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
-	7,  // 9: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
-	8,  // 10: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
-	13, // 11: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
-	14, // 12: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
-	9,  // 13: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	19, // 3: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
+	16, // 4: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
+	3,  // 5: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
+	19, // 6: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
+	1,  // 7: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
+	5,  // 8: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
+	6,  // 9: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
+	7,  // 10: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
+	8,  // 11: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
+	10, // 12: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
+	11, // 13: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
+	17, // 14: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
+	18, // 15: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
+	9,  // 16: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_metadata_proto_init() }
@@ -989,6 +1254,9 @@ func file_millpond_state_v1_metadata_proto_init() {
 		(*MetadataCommand_AlterTopic)(nil),
 		(*MetadataCommand_DeleteTopic)(nil),
 		(*MetadataCommand_FinishMoves)(nil),
+		(*MetadataCommand_Decommission)(nil),
+		(*MetadataCommand_RemoveBroker)(nil),
+		(*MetadataCommand_Rebalance)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -996,7 +1264,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_metadata_proto_rawDesc), len(file_millpond_state_v1_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

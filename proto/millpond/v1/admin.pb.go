@@ -140,8 +140,10 @@ type Broker struct {
 	Id      int32  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
 	// As the answering broker sees it.
-	Alive         bool   `protobuf:"varint,3,opt,name=alive,proto3" json:"alive,omitempty"`
-	Rack          string `protobuf:"bytes,4,opt,name=rack,proto3" json:"rack,omitempty"`
+	Alive bool   `protobuf:"varint,3,opt,name=alive,proto3" json:"alive,omitempty"`
+	Rack  string `protobuf:"bytes,4,opt,name=rack,proto3" json:"rack,omitempty"`
+	// It is being decommissioned.
+	Draining      bool `protobuf:"varint,5,opt,name=draining,proto3" json:"draining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,6 +204,13 @@ func (x *Broker) GetRack() string {
 		return x.Rack
 	}
 	return ""
+}
+
+func (x *Broker) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
 }
 
 type Topic struct {
@@ -961,6 +970,391 @@ func (x *ClusterStatusResponse) GetMetadataLeader() int32 {
 	return 0
 }
 
+// DecommissionBrokerRequest moves every replica off a broker, live or dead, and
+// then removes it from the cluster. The call returns once the moves have begun.
+type DecommissionBrokerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	DryRun        bool                   `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecommissionBrokerRequest) Reset() {
+	*x = DecommissionBrokerRequest{}
+	mi := &file_millpond_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecommissionBrokerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecommissionBrokerRequest) ProtoMessage() {}
+
+func (x *DecommissionBrokerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecommissionBrokerRequest.ProtoReflect.Descriptor instead.
+func (*DecommissionBrokerRequest) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *DecommissionBrokerRequest) GetId() int32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *DecommissionBrokerRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type DecommissionBrokerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partitions that get another replica, internal ones included.
+	PartitionsMoving int32 `protobuf:"varint,1,opt,name=partitions_moving,json=partitionsMoving,proto3" json:"partitions_moving,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *DecommissionBrokerResponse) Reset() {
+	*x = DecommissionBrokerResponse{}
+	mi := &file_millpond_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecommissionBrokerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecommissionBrokerResponse) ProtoMessage() {}
+
+func (x *DecommissionBrokerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecommissionBrokerResponse.ProtoReflect.Descriptor instead.
+func (*DecommissionBrokerResponse) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *DecommissionBrokerResponse) GetPartitionsMoving() int32 {
+	if x != nil {
+		return x.PartitionsMoving
+	}
+	return 0
+}
+
+// RebalanceRequest evens out replicas and leaders over the brokers and racks.
+// The call returns once the moves have begun.
+type RebalanceRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	DryRun        bool                   `protobuf:"varint,1,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RebalanceRequest) Reset() {
+	*x = RebalanceRequest{}
+	mi := &file_millpond_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebalanceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebalanceRequest) ProtoMessage() {}
+
+func (x *RebalanceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebalanceRequest.ProtoReflect.Descriptor instead.
+func (*RebalanceRequest) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *RebalanceRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type RebalanceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partitions that get another replica, and those that only get another leader.
+	PartitionsMoving int32 `protobuf:"varint,1,opt,name=partitions_moving,json=partitionsMoving,proto3" json:"partitions_moving,omitempty"`
+	LeadersMoving    int32 `protobuf:"varint,2,opt,name=leaders_moving,json=leadersMoving,proto3" json:"leaders_moving,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *RebalanceResponse) Reset() {
+	*x = RebalanceResponse{}
+	mi := &file_millpond_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebalanceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebalanceResponse) ProtoMessage() {}
+
+func (x *RebalanceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebalanceResponse.ProtoReflect.Descriptor instead.
+func (*RebalanceResponse) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *RebalanceResponse) GetPartitionsMoving() int32 {
+	if x != nil {
+		return x.PartitionsMoving
+	}
+	return 0
+}
+
+func (x *RebalanceResponse) GetLeadersMoving() int32 {
+	if x != nil {
+		return x.LeadersMoving
+	}
+	return 0
+}
+
+type ListMovesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListMovesRequest) Reset() {
+	*x = ListMovesRequest{}
+	mi := &file_millpond_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListMovesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListMovesRequest) ProtoMessage() {}
+
+func (x *ListMovesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListMovesRequest.ProtoReflect.Descriptor instead.
+func (*ListMovesRequest) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+type ListMovesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many partitions are moving.
+	Total int32 `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
+	// At most 1,000 of them.
+	Moves []*Move `protobuf:"bytes,2,rep,name=moves,proto3" json:"moves,omitempty"`
+	// The brokers that are being decommissioned.
+	Draining      []int32 `protobuf:"varint,3,rep,packed,name=draining,proto3" json:"draining,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListMovesResponse) Reset() {
+	*x = ListMovesResponse{}
+	mi := &file_millpond_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListMovesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListMovesResponse) ProtoMessage() {}
+
+func (x *ListMovesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListMovesResponse.ProtoReflect.Descriptor instead.
+func (*ListMovesResponse) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ListMovesResponse) GetTotal() int32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *ListMovesResponse) GetMoves() []*Move {
+	if x != nil {
+		return x.Moves
+	}
+	return nil
+}
+
+func (x *ListMovesResponse) GetDraining() []int32 {
+	if x != nil {
+		return x.Draining
+	}
+	return nil
+}
+
+// Move is a partition whose replicas are changing.
+type Move struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for a coordinator.
+	Topic     string  `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Partition int32   `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	Replicas  []int32 `protobuf:"varint,3,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
+	Leaving   []int32 `protobuf:"varint,4,rep,packed,name=leaving,proto3" json:"leaving,omitempty"`
+	// How much of the log the slowest of the replicas has, from 0 to 1.
+	Copied float64 `protobuf:"fixed64,5,opt,name=copied,proto3" json:"copied,omitempty"`
+	// The partition has no leader, so the move cannot go on.
+	Stalled       bool `protobuf:"varint,6,opt,name=stalled,proto3" json:"stalled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Move) Reset() {
+	*x = Move{}
+	mi := &file_millpond_v1_admin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Move) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Move) ProtoMessage() {}
+
+func (x *Move) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_admin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Move.ProtoReflect.Descriptor instead.
+func (*Move) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Move) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Move) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *Move) GetReplicas() []int32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return nil
+}
+
+func (x *Move) GetLeaving() []int32 {
+	if x != nil {
+		return x.Leaving
+	}
+	return nil
+}
+
+func (x *Move) GetCopied() float64 {
+	if x != nil {
+		return x.Copied
+	}
+	return 0
+}
+
+func (x *Move) GetStalled() bool {
+	if x != nil {
+		return x.Stalled
+	}
+	return false
+}
+
 var File_millpond_v1_admin_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_admin_proto_rawDesc = "" +
@@ -974,12 +1368,13 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12-\n" +
 	"\abrokers\x18\x02 \x03(\v2\x13.millpond.v1.BrokerR\abrokers\x12*\n" +
-	"\x06topics\x18\x03 \x03(\v2\x12.millpond.v1.TopicR\x06topics\"\\\n" +
+	"\x06topics\x18\x03 \x03(\v2\x12.millpond.v1.TopicR\x06topics\"x\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05alive\x18\x03 \x01(\bR\x05alive\x12\x12\n" +
-	"\x04rack\x18\x04 \x01(\tR\x04rack\"\xce\x02\n" +
+	"\x04rack\x18\x04 \x01(\tR\x04rack\x12\x1a\n" +
+	"\bdraining\x18\x05 \x01(\bR\bdraining\"\xce\x02\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x126\n" +
@@ -1045,7 +1440,29 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\abrokers\x18\x03 \x03(\v2\x13.millpond.v1.BrokerR\abrokers\x12\x1a\n" +
 	"\bproblems\x18\x04 \x03(\tR\bproblems\x12\x1a\n" +
 	"\bwarnings\x18\x05 \x03(\tR\bwarnings\x12'\n" +
-	"\x0fmetadata_leader\x18\x06 \x01(\x05R\x0emetadataLeaderB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
+	"\x0fmetadata_leader\x18\x06 \x01(\x05R\x0emetadataLeader\"D\n" +
+	"\x19DecommissionBrokerRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"I\n" +
+	"\x1aDecommissionBrokerResponse\x12+\n" +
+	"\x11partitions_moving\x18\x01 \x01(\x05R\x10partitionsMoving\"+\n" +
+	"\x10RebalanceRequest\x12\x17\n" +
+	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"g\n" +
+	"\x11RebalanceResponse\x12+\n" +
+	"\x11partitions_moving\x18\x01 \x01(\x05R\x10partitionsMoving\x12%\n" +
+	"\x0eleaders_moving\x18\x02 \x01(\x05R\rleadersMoving\"\x12\n" +
+	"\x10ListMovesRequest\"n\n" +
+	"\x11ListMovesResponse\x12\x14\n" +
+	"\x05total\x18\x01 \x01(\x05R\x05total\x12'\n" +
+	"\x05moves\x18\x02 \x03(\v2\x11.millpond.v1.MoveR\x05moves\x12\x1a\n" +
+	"\bdraining\x18\x03 \x03(\x05R\bdraining\"\xa2\x01\n" +
+	"\x04Move\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x1a\n" +
+	"\breplicas\x18\x03 \x03(\x05R\breplicas\x12\x18\n" +
+	"\aleaving\x18\x04 \x03(\x05R\aleaving\x12\x16\n" +
+	"\x06copied\x18\x05 \x01(\x01R\x06copied\x12\x18\n" +
+	"\astalled\x18\x06 \x01(\bR\astalledB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var (
 	file_millpond_v1_admin_proto_rawDescOnce sync.Once
@@ -1059,42 +1476,50 @@ func file_millpond_v1_admin_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_admin_proto_rawDescData
 }
 
-var file_millpond_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_millpond_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_millpond_v1_admin_proto_goTypes = []any{
-	(*MetadataRequest)(nil),       // 0: millpond.v1.MetadataRequest
-	(*MetadataResponse)(nil),      // 1: millpond.v1.MetadataResponse
-	(*Broker)(nil),                // 2: millpond.v1.Broker
-	(*Topic)(nil),                 // 3: millpond.v1.Topic
-	(*Partition)(nil),             // 4: millpond.v1.Partition
-	(*CreateTopicRequest)(nil),    // 5: millpond.v1.CreateTopicRequest
-	(*CreateTopicResponse)(nil),   // 6: millpond.v1.CreateTopicResponse
-	(*AlterTopicRequest)(nil),     // 7: millpond.v1.AlterTopicRequest
-	(*AlterTopicResponse)(nil),    // 8: millpond.v1.AlterTopicResponse
-	(*DeleteTopicRequest)(nil),    // 9: millpond.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),   // 10: millpond.v1.DeleteTopicResponse
-	(*TrimPartitionRequest)(nil),  // 11: millpond.v1.TrimPartitionRequest
-	(*TrimPartitionResponse)(nil), // 12: millpond.v1.TrimPartitionResponse
-	(*ClusterStatusRequest)(nil),  // 13: millpond.v1.ClusterStatusRequest
-	(*ClusterStatusResponse)(nil), // 14: millpond.v1.ClusterStatusResponse
-	nil,                           // 15: millpond.v1.Topic.ConfigEntry
-	nil,                           // 16: millpond.v1.CreateTopicRequest.ConfigEntry
-	nil,                           // 17: millpond.v1.AlterTopicRequest.ConfigEntry
+	(*MetadataRequest)(nil),            // 0: millpond.v1.MetadataRequest
+	(*MetadataResponse)(nil),           // 1: millpond.v1.MetadataResponse
+	(*Broker)(nil),                     // 2: millpond.v1.Broker
+	(*Topic)(nil),                      // 3: millpond.v1.Topic
+	(*Partition)(nil),                  // 4: millpond.v1.Partition
+	(*CreateTopicRequest)(nil),         // 5: millpond.v1.CreateTopicRequest
+	(*CreateTopicResponse)(nil),        // 6: millpond.v1.CreateTopicResponse
+	(*AlterTopicRequest)(nil),          // 7: millpond.v1.AlterTopicRequest
+	(*AlterTopicResponse)(nil),         // 8: millpond.v1.AlterTopicResponse
+	(*DeleteTopicRequest)(nil),         // 9: millpond.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),        // 10: millpond.v1.DeleteTopicResponse
+	(*TrimPartitionRequest)(nil),       // 11: millpond.v1.TrimPartitionRequest
+	(*TrimPartitionResponse)(nil),      // 12: millpond.v1.TrimPartitionResponse
+	(*ClusterStatusRequest)(nil),       // 13: millpond.v1.ClusterStatusRequest
+	(*ClusterStatusResponse)(nil),      // 14: millpond.v1.ClusterStatusResponse
+	(*DecommissionBrokerRequest)(nil),  // 15: millpond.v1.DecommissionBrokerRequest
+	(*DecommissionBrokerResponse)(nil), // 16: millpond.v1.DecommissionBrokerResponse
+	(*RebalanceRequest)(nil),           // 17: millpond.v1.RebalanceRequest
+	(*RebalanceResponse)(nil),          // 18: millpond.v1.RebalanceResponse
+	(*ListMovesRequest)(nil),           // 19: millpond.v1.ListMovesRequest
+	(*ListMovesResponse)(nil),          // 20: millpond.v1.ListMovesResponse
+	(*Move)(nil),                       // 21: millpond.v1.Move
+	nil,                                // 22: millpond.v1.Topic.ConfigEntry
+	nil,                                // 23: millpond.v1.CreateTopicRequest.ConfigEntry
+	nil,                                // 24: millpond.v1.AlterTopicRequest.ConfigEntry
 }
 var file_millpond_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: millpond.v1.MetadataResponse.brokers:type_name -> millpond.v1.Broker
 	3,  // 1: millpond.v1.MetadataResponse.topics:type_name -> millpond.v1.Topic
-	15, // 2: millpond.v1.Topic.config:type_name -> millpond.v1.Topic.ConfigEntry
+	22, // 2: millpond.v1.Topic.config:type_name -> millpond.v1.Topic.ConfigEntry
 	4,  // 3: millpond.v1.Topic.partitions:type_name -> millpond.v1.Partition
-	16, // 4: millpond.v1.CreateTopicRequest.config:type_name -> millpond.v1.CreateTopicRequest.ConfigEntry
+	23, // 4: millpond.v1.CreateTopicRequest.config:type_name -> millpond.v1.CreateTopicRequest.ConfigEntry
 	3,  // 5: millpond.v1.CreateTopicResponse.topic:type_name -> millpond.v1.Topic
-	17, // 6: millpond.v1.AlterTopicRequest.config:type_name -> millpond.v1.AlterTopicRequest.ConfigEntry
+	24, // 6: millpond.v1.AlterTopicRequest.config:type_name -> millpond.v1.AlterTopicRequest.ConfigEntry
 	3,  // 7: millpond.v1.AlterTopicResponse.topic:type_name -> millpond.v1.Topic
 	2,  // 8: millpond.v1.ClusterStatusResponse.brokers:type_name -> millpond.v1.Broker
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	21, // 9: millpond.v1.ListMovesResponse.moves:type_name -> millpond.v1.Move
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_admin_proto_init() }
@@ -1108,7 +1533,7 @@ func file_millpond_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_admin_proto_rawDesc), len(file_millpond_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

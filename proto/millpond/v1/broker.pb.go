@@ -24,7 +24,7 @@ var File_millpond_v1_broker_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_broker_proto_rawDesc = "" +
 	"\n" +
-	"\x18millpond/v1/broker.proto\x12\vmillpond.v1\x1a\x17millpond/v1/admin.proto\x1a\x17millpond/v1/group.proto\x1a\x15millpond/v1/log.proto\x1a\x1dmillpond/v1/transaction.proto2\xe8\x0f\n" +
+	"\x18millpond/v1/broker.proto\x12\vmillpond.v1\x1a\x17millpond/v1/admin.proto\x1a\x17millpond/v1/group.proto\x1a\x15millpond/v1/log.proto\x1a\x1dmillpond/v1/transaction.proto2\xe7\x11\n" +
 	"\rBrokerService\x12D\n" +
 	"\aProduce\x12\x1b.millpond.v1.ProduceRequest\x1a\x1c.millpond.v1.ProduceResponse\x12Z\n" +
 	"\rProduceStream\x12!.millpond.v1.ProduceStreamRequest\x1a\".millpond.v1.ProduceStreamResponse(\x010\x01\x12>\n" +
@@ -37,7 +37,10 @@ const file_millpond_v1_broker_proto_rawDesc = "" +
 	"AlterTopic\x12\x1e.millpond.v1.AlterTopicRequest\x1a\x1f.millpond.v1.AlterTopicResponse\x12P\n" +
 	"\vDeleteTopic\x12\x1f.millpond.v1.DeleteTopicRequest\x1a .millpond.v1.DeleteTopicResponse\x12V\n" +
 	"\rTrimPartition\x12!.millpond.v1.TrimPartitionRequest\x1a\".millpond.v1.TrimPartitionResponse\x12V\n" +
-	"\rClusterStatus\x12!.millpond.v1.ClusterStatusRequest\x1a\".millpond.v1.ClusterStatusResponse\x12V\n" +
+	"\rClusterStatus\x12!.millpond.v1.ClusterStatusRequest\x1a\".millpond.v1.ClusterStatusResponse\x12e\n" +
+	"\x12DecommissionBroker\x12&.millpond.v1.DecommissionBrokerRequest\x1a'.millpond.v1.DecommissionBrokerResponse\x12J\n" +
+	"\tRebalance\x12\x1d.millpond.v1.RebalanceRequest\x1a\x1e.millpond.v1.RebalanceResponse\x12J\n" +
+	"\tListMoves\x12\x1d.millpond.v1.ListMovesRequest\x1a\x1e.millpond.v1.ListMovesResponse\x12V\n" +
 	"\rCommitOffsets\x12!.millpond.v1.CommitOffsetsRequest\x1a\".millpond.v1.CommitOffsetsResponse\x12S\n" +
 	"\fFetchOffsets\x12 .millpond.v1.FetchOffsetsRequest\x1a!.millpond.v1.FetchOffsetsResponse\x12J\n" +
 	"\tSeekGroup\x12\x1d.millpond.v1.SeekGroupRequest\x1a\x1e.millpond.v1.SeekGroupResponse\x12M\n" +
@@ -55,54 +58,60 @@ const file_millpond_v1_broker_proto_rawDesc = "" +
 	"\x10AbortTransaction\x12$.millpond.v1.AbortTransactionRequest\x1a%.millpond.v1.AbortTransactionResponseB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var file_millpond_v1_broker_proto_goTypes = []any{
-	(*ProduceRequest)(nil),           // 0: millpond.v1.ProduceRequest
-	(*ProduceStreamRequest)(nil),     // 1: millpond.v1.ProduceStreamRequest
-	(*FetchRequest)(nil),             // 2: millpond.v1.FetchRequest
-	(*FetchStreamRequest)(nil),       // 3: millpond.v1.FetchStreamRequest
-	(*ListOffsetsRequest)(nil),       // 4: millpond.v1.ListOffsetsRequest
-	(*MetadataRequest)(nil),          // 5: millpond.v1.MetadataRequest
-	(*CreateTopicRequest)(nil),       // 6: millpond.v1.CreateTopicRequest
-	(*AlterTopicRequest)(nil),        // 7: millpond.v1.AlterTopicRequest
-	(*DeleteTopicRequest)(nil),       // 8: millpond.v1.DeleteTopicRequest
-	(*TrimPartitionRequest)(nil),     // 9: millpond.v1.TrimPartitionRequest
-	(*ClusterStatusRequest)(nil),     // 10: millpond.v1.ClusterStatusRequest
-	(*CommitOffsetsRequest)(nil),     // 11: millpond.v1.CommitOffsetsRequest
-	(*FetchOffsetsRequest)(nil),      // 12: millpond.v1.FetchOffsetsRequest
-	(*SeekGroupRequest)(nil),         // 13: millpond.v1.SeekGroupRequest
-	(*ListGroupsRequest)(nil),        // 14: millpond.v1.ListGroupsRequest
-	(*DescribeGroupRequest)(nil),     // 15: millpond.v1.DescribeGroupRequest
-	(*DeleteGroupRequest)(nil),       // 16: millpond.v1.DeleteGroupRequest
-	(*HeartbeatRequest)(nil),         // 17: millpond.v1.HeartbeatRequest
-	(*LeaveGroupRequest)(nil),        // 18: millpond.v1.LeaveGroupRequest
-	(*InitTransactionsRequest)(nil),  // 19: millpond.v1.InitTransactionsRequest
-	(*AddPartitionsRequest)(nil),     // 20: millpond.v1.AddPartitionsRequest
-	(*EndTransactionRequest)(nil),    // 21: millpond.v1.EndTransactionRequest
-	(*ListTransactionsRequest)(nil),  // 22: millpond.v1.ListTransactionsRequest
-	(*AbortTransactionRequest)(nil),  // 23: millpond.v1.AbortTransactionRequest
-	(*ProduceResponse)(nil),          // 24: millpond.v1.ProduceResponse
-	(*ProduceStreamResponse)(nil),    // 25: millpond.v1.ProduceStreamResponse
-	(*FetchResponse)(nil),            // 26: millpond.v1.FetchResponse
-	(*FetchStreamResponse)(nil),      // 27: millpond.v1.FetchStreamResponse
-	(*ListOffsetsResponse)(nil),      // 28: millpond.v1.ListOffsetsResponse
-	(*MetadataResponse)(nil),         // 29: millpond.v1.MetadataResponse
-	(*CreateTopicResponse)(nil),      // 30: millpond.v1.CreateTopicResponse
-	(*AlterTopicResponse)(nil),       // 31: millpond.v1.AlterTopicResponse
-	(*DeleteTopicResponse)(nil),      // 32: millpond.v1.DeleteTopicResponse
-	(*TrimPartitionResponse)(nil),    // 33: millpond.v1.TrimPartitionResponse
-	(*ClusterStatusResponse)(nil),    // 34: millpond.v1.ClusterStatusResponse
-	(*CommitOffsetsResponse)(nil),    // 35: millpond.v1.CommitOffsetsResponse
-	(*FetchOffsetsResponse)(nil),     // 36: millpond.v1.FetchOffsetsResponse
-	(*SeekGroupResponse)(nil),        // 37: millpond.v1.SeekGroupResponse
-	(*ListGroupsResponse)(nil),       // 38: millpond.v1.ListGroupsResponse
-	(*DescribeGroupResponse)(nil),    // 39: millpond.v1.DescribeGroupResponse
-	(*DeleteGroupResponse)(nil),      // 40: millpond.v1.DeleteGroupResponse
-	(*HeartbeatResponse)(nil),        // 41: millpond.v1.HeartbeatResponse
-	(*LeaveGroupResponse)(nil),       // 42: millpond.v1.LeaveGroupResponse
-	(*InitTransactionsResponse)(nil), // 43: millpond.v1.InitTransactionsResponse
-	(*AddPartitionsResponse)(nil),    // 44: millpond.v1.AddPartitionsResponse
-	(*EndTransactionResponse)(nil),   // 45: millpond.v1.EndTransactionResponse
-	(*ListTransactionsResponse)(nil), // 46: millpond.v1.ListTransactionsResponse
-	(*AbortTransactionResponse)(nil), // 47: millpond.v1.AbortTransactionResponse
+	(*ProduceRequest)(nil),             // 0: millpond.v1.ProduceRequest
+	(*ProduceStreamRequest)(nil),       // 1: millpond.v1.ProduceStreamRequest
+	(*FetchRequest)(nil),               // 2: millpond.v1.FetchRequest
+	(*FetchStreamRequest)(nil),         // 3: millpond.v1.FetchStreamRequest
+	(*ListOffsetsRequest)(nil),         // 4: millpond.v1.ListOffsetsRequest
+	(*MetadataRequest)(nil),            // 5: millpond.v1.MetadataRequest
+	(*CreateTopicRequest)(nil),         // 6: millpond.v1.CreateTopicRequest
+	(*AlterTopicRequest)(nil),          // 7: millpond.v1.AlterTopicRequest
+	(*DeleteTopicRequest)(nil),         // 8: millpond.v1.DeleteTopicRequest
+	(*TrimPartitionRequest)(nil),       // 9: millpond.v1.TrimPartitionRequest
+	(*ClusterStatusRequest)(nil),       // 10: millpond.v1.ClusterStatusRequest
+	(*DecommissionBrokerRequest)(nil),  // 11: millpond.v1.DecommissionBrokerRequest
+	(*RebalanceRequest)(nil),           // 12: millpond.v1.RebalanceRequest
+	(*ListMovesRequest)(nil),           // 13: millpond.v1.ListMovesRequest
+	(*CommitOffsetsRequest)(nil),       // 14: millpond.v1.CommitOffsetsRequest
+	(*FetchOffsetsRequest)(nil),        // 15: millpond.v1.FetchOffsetsRequest
+	(*SeekGroupRequest)(nil),           // 16: millpond.v1.SeekGroupRequest
+	(*ListGroupsRequest)(nil),          // 17: millpond.v1.ListGroupsRequest
+	(*DescribeGroupRequest)(nil),       // 18: millpond.v1.DescribeGroupRequest
+	(*DeleteGroupRequest)(nil),         // 19: millpond.v1.DeleteGroupRequest
+	(*HeartbeatRequest)(nil),           // 20: millpond.v1.HeartbeatRequest
+	(*LeaveGroupRequest)(nil),          // 21: millpond.v1.LeaveGroupRequest
+	(*InitTransactionsRequest)(nil),    // 22: millpond.v1.InitTransactionsRequest
+	(*AddPartitionsRequest)(nil),       // 23: millpond.v1.AddPartitionsRequest
+	(*EndTransactionRequest)(nil),      // 24: millpond.v1.EndTransactionRequest
+	(*ListTransactionsRequest)(nil),    // 25: millpond.v1.ListTransactionsRequest
+	(*AbortTransactionRequest)(nil),    // 26: millpond.v1.AbortTransactionRequest
+	(*ProduceResponse)(nil),            // 27: millpond.v1.ProduceResponse
+	(*ProduceStreamResponse)(nil),      // 28: millpond.v1.ProduceStreamResponse
+	(*FetchResponse)(nil),              // 29: millpond.v1.FetchResponse
+	(*FetchStreamResponse)(nil),        // 30: millpond.v1.FetchStreamResponse
+	(*ListOffsetsResponse)(nil),        // 31: millpond.v1.ListOffsetsResponse
+	(*MetadataResponse)(nil),           // 32: millpond.v1.MetadataResponse
+	(*CreateTopicResponse)(nil),        // 33: millpond.v1.CreateTopicResponse
+	(*AlterTopicResponse)(nil),         // 34: millpond.v1.AlterTopicResponse
+	(*DeleteTopicResponse)(nil),        // 35: millpond.v1.DeleteTopicResponse
+	(*TrimPartitionResponse)(nil),      // 36: millpond.v1.TrimPartitionResponse
+	(*ClusterStatusResponse)(nil),      // 37: millpond.v1.ClusterStatusResponse
+	(*DecommissionBrokerResponse)(nil), // 38: millpond.v1.DecommissionBrokerResponse
+	(*RebalanceResponse)(nil),          // 39: millpond.v1.RebalanceResponse
+	(*ListMovesResponse)(nil),          // 40: millpond.v1.ListMovesResponse
+	(*CommitOffsetsResponse)(nil),      // 41: millpond.v1.CommitOffsetsResponse
+	(*FetchOffsetsResponse)(nil),       // 42: millpond.v1.FetchOffsetsResponse
+	(*SeekGroupResponse)(nil),          // 43: millpond.v1.SeekGroupResponse
+	(*ListGroupsResponse)(nil),         // 44: millpond.v1.ListGroupsResponse
+	(*DescribeGroupResponse)(nil),      // 45: millpond.v1.DescribeGroupResponse
+	(*DeleteGroupResponse)(nil),        // 46: millpond.v1.DeleteGroupResponse
+	(*HeartbeatResponse)(nil),          // 47: millpond.v1.HeartbeatResponse
+	(*LeaveGroupResponse)(nil),         // 48: millpond.v1.LeaveGroupResponse
+	(*InitTransactionsResponse)(nil),   // 49: millpond.v1.InitTransactionsResponse
+	(*AddPartitionsResponse)(nil),      // 50: millpond.v1.AddPartitionsResponse
+	(*EndTransactionResponse)(nil),     // 51: millpond.v1.EndTransactionResponse
+	(*ListTransactionsResponse)(nil),   // 52: millpond.v1.ListTransactionsResponse
+	(*AbortTransactionResponse)(nil),   // 53: millpond.v1.AbortTransactionResponse
 }
 var file_millpond_v1_broker_proto_depIdxs = []int32{
 	0,  // 0: millpond.v1.BrokerService.Produce:input_type -> millpond.v1.ProduceRequest
@@ -116,45 +125,51 @@ var file_millpond_v1_broker_proto_depIdxs = []int32{
 	8,  // 8: millpond.v1.BrokerService.DeleteTopic:input_type -> millpond.v1.DeleteTopicRequest
 	9,  // 9: millpond.v1.BrokerService.TrimPartition:input_type -> millpond.v1.TrimPartitionRequest
 	10, // 10: millpond.v1.BrokerService.ClusterStatus:input_type -> millpond.v1.ClusterStatusRequest
-	11, // 11: millpond.v1.BrokerService.CommitOffsets:input_type -> millpond.v1.CommitOffsetsRequest
-	12, // 12: millpond.v1.BrokerService.FetchOffsets:input_type -> millpond.v1.FetchOffsetsRequest
-	13, // 13: millpond.v1.BrokerService.SeekGroup:input_type -> millpond.v1.SeekGroupRequest
-	14, // 14: millpond.v1.BrokerService.ListGroups:input_type -> millpond.v1.ListGroupsRequest
-	15, // 15: millpond.v1.BrokerService.DescribeGroup:input_type -> millpond.v1.DescribeGroupRequest
-	16, // 16: millpond.v1.BrokerService.DeleteGroup:input_type -> millpond.v1.DeleteGroupRequest
-	17, // 17: millpond.v1.BrokerService.Heartbeat:input_type -> millpond.v1.HeartbeatRequest
-	18, // 18: millpond.v1.BrokerService.LeaveGroup:input_type -> millpond.v1.LeaveGroupRequest
-	19, // 19: millpond.v1.BrokerService.InitTransactions:input_type -> millpond.v1.InitTransactionsRequest
-	20, // 20: millpond.v1.BrokerService.AddPartitions:input_type -> millpond.v1.AddPartitionsRequest
-	21, // 21: millpond.v1.BrokerService.EndTransaction:input_type -> millpond.v1.EndTransactionRequest
-	22, // 22: millpond.v1.BrokerService.ListTransactions:input_type -> millpond.v1.ListTransactionsRequest
-	23, // 23: millpond.v1.BrokerService.AbortTransaction:input_type -> millpond.v1.AbortTransactionRequest
-	24, // 24: millpond.v1.BrokerService.Produce:output_type -> millpond.v1.ProduceResponse
-	25, // 25: millpond.v1.BrokerService.ProduceStream:output_type -> millpond.v1.ProduceStreamResponse
-	26, // 26: millpond.v1.BrokerService.Fetch:output_type -> millpond.v1.FetchResponse
-	27, // 27: millpond.v1.BrokerService.FetchStream:output_type -> millpond.v1.FetchStreamResponse
-	28, // 28: millpond.v1.BrokerService.ListOffsets:output_type -> millpond.v1.ListOffsetsResponse
-	29, // 29: millpond.v1.BrokerService.Metadata:output_type -> millpond.v1.MetadataResponse
-	30, // 30: millpond.v1.BrokerService.CreateTopic:output_type -> millpond.v1.CreateTopicResponse
-	31, // 31: millpond.v1.BrokerService.AlterTopic:output_type -> millpond.v1.AlterTopicResponse
-	32, // 32: millpond.v1.BrokerService.DeleteTopic:output_type -> millpond.v1.DeleteTopicResponse
-	33, // 33: millpond.v1.BrokerService.TrimPartition:output_type -> millpond.v1.TrimPartitionResponse
-	34, // 34: millpond.v1.BrokerService.ClusterStatus:output_type -> millpond.v1.ClusterStatusResponse
-	35, // 35: millpond.v1.BrokerService.CommitOffsets:output_type -> millpond.v1.CommitOffsetsResponse
-	36, // 36: millpond.v1.BrokerService.FetchOffsets:output_type -> millpond.v1.FetchOffsetsResponse
-	37, // 37: millpond.v1.BrokerService.SeekGroup:output_type -> millpond.v1.SeekGroupResponse
-	38, // 38: millpond.v1.BrokerService.ListGroups:output_type -> millpond.v1.ListGroupsResponse
-	39, // 39: millpond.v1.BrokerService.DescribeGroup:output_type -> millpond.v1.DescribeGroupResponse
-	40, // 40: millpond.v1.BrokerService.DeleteGroup:output_type -> millpond.v1.DeleteGroupResponse
-	41, // 41: millpond.v1.BrokerService.Heartbeat:output_type -> millpond.v1.HeartbeatResponse
-	42, // 42: millpond.v1.BrokerService.LeaveGroup:output_type -> millpond.v1.LeaveGroupResponse
-	43, // 43: millpond.v1.BrokerService.InitTransactions:output_type -> millpond.v1.InitTransactionsResponse
-	44, // 44: millpond.v1.BrokerService.AddPartitions:output_type -> millpond.v1.AddPartitionsResponse
-	45, // 45: millpond.v1.BrokerService.EndTransaction:output_type -> millpond.v1.EndTransactionResponse
-	46, // 46: millpond.v1.BrokerService.ListTransactions:output_type -> millpond.v1.ListTransactionsResponse
-	47, // 47: millpond.v1.BrokerService.AbortTransaction:output_type -> millpond.v1.AbortTransactionResponse
-	24, // [24:48] is the sub-list for method output_type
-	0,  // [0:24] is the sub-list for method input_type
+	11, // 11: millpond.v1.BrokerService.DecommissionBroker:input_type -> millpond.v1.DecommissionBrokerRequest
+	12, // 12: millpond.v1.BrokerService.Rebalance:input_type -> millpond.v1.RebalanceRequest
+	13, // 13: millpond.v1.BrokerService.ListMoves:input_type -> millpond.v1.ListMovesRequest
+	14, // 14: millpond.v1.BrokerService.CommitOffsets:input_type -> millpond.v1.CommitOffsetsRequest
+	15, // 15: millpond.v1.BrokerService.FetchOffsets:input_type -> millpond.v1.FetchOffsetsRequest
+	16, // 16: millpond.v1.BrokerService.SeekGroup:input_type -> millpond.v1.SeekGroupRequest
+	17, // 17: millpond.v1.BrokerService.ListGroups:input_type -> millpond.v1.ListGroupsRequest
+	18, // 18: millpond.v1.BrokerService.DescribeGroup:input_type -> millpond.v1.DescribeGroupRequest
+	19, // 19: millpond.v1.BrokerService.DeleteGroup:input_type -> millpond.v1.DeleteGroupRequest
+	20, // 20: millpond.v1.BrokerService.Heartbeat:input_type -> millpond.v1.HeartbeatRequest
+	21, // 21: millpond.v1.BrokerService.LeaveGroup:input_type -> millpond.v1.LeaveGroupRequest
+	22, // 22: millpond.v1.BrokerService.InitTransactions:input_type -> millpond.v1.InitTransactionsRequest
+	23, // 23: millpond.v1.BrokerService.AddPartitions:input_type -> millpond.v1.AddPartitionsRequest
+	24, // 24: millpond.v1.BrokerService.EndTransaction:input_type -> millpond.v1.EndTransactionRequest
+	25, // 25: millpond.v1.BrokerService.ListTransactions:input_type -> millpond.v1.ListTransactionsRequest
+	26, // 26: millpond.v1.BrokerService.AbortTransaction:input_type -> millpond.v1.AbortTransactionRequest
+	27, // 27: millpond.v1.BrokerService.Produce:output_type -> millpond.v1.ProduceResponse
+	28, // 28: millpond.v1.BrokerService.ProduceStream:output_type -> millpond.v1.ProduceStreamResponse
+	29, // 29: millpond.v1.BrokerService.Fetch:output_type -> millpond.v1.FetchResponse
+	30, // 30: millpond.v1.BrokerService.FetchStream:output_type -> millpond.v1.FetchStreamResponse
+	31, // 31: millpond.v1.BrokerService.ListOffsets:output_type -> millpond.v1.ListOffsetsResponse
+	32, // 32: millpond.v1.BrokerService.Metadata:output_type -> millpond.v1.MetadataResponse
+	33, // 33: millpond.v1.BrokerService.CreateTopic:output_type -> millpond.v1.CreateTopicResponse
+	34, // 34: millpond.v1.BrokerService.AlterTopic:output_type -> millpond.v1.AlterTopicResponse
+	35, // 35: millpond.v1.BrokerService.DeleteTopic:output_type -> millpond.v1.DeleteTopicResponse
+	36, // 36: millpond.v1.BrokerService.TrimPartition:output_type -> millpond.v1.TrimPartitionResponse
+	37, // 37: millpond.v1.BrokerService.ClusterStatus:output_type -> millpond.v1.ClusterStatusResponse
+	38, // 38: millpond.v1.BrokerService.DecommissionBroker:output_type -> millpond.v1.DecommissionBrokerResponse
+	39, // 39: millpond.v1.BrokerService.Rebalance:output_type -> millpond.v1.RebalanceResponse
+	40, // 40: millpond.v1.BrokerService.ListMoves:output_type -> millpond.v1.ListMovesResponse
+	41, // 41: millpond.v1.BrokerService.CommitOffsets:output_type -> millpond.v1.CommitOffsetsResponse
+	42, // 42: millpond.v1.BrokerService.FetchOffsets:output_type -> millpond.v1.FetchOffsetsResponse
+	43, // 43: millpond.v1.BrokerService.SeekGroup:output_type -> millpond.v1.SeekGroupResponse
+	44, // 44: millpond.v1.BrokerService.ListGroups:output_type -> millpond.v1.ListGroupsResponse
+	45, // 45: millpond.v1.BrokerService.DescribeGroup:output_type -> millpond.v1.DescribeGroupResponse
+	46, // 46: millpond.v1.BrokerService.DeleteGroup:output_type -> millpond.v1.DeleteGroupResponse
+	47, // 47: millpond.v1.BrokerService.Heartbeat:output_type -> millpond.v1.HeartbeatResponse
+	48, // 48: millpond.v1.BrokerService.LeaveGroup:output_type -> millpond.v1.LeaveGroupResponse
+	49, // 49: millpond.v1.BrokerService.InitTransactions:output_type -> millpond.v1.InitTransactionsResponse
+	50, // 50: millpond.v1.BrokerService.AddPartitions:output_type -> millpond.v1.AddPartitionsResponse
+	51, // 51: millpond.v1.BrokerService.EndTransaction:output_type -> millpond.v1.EndTransactionResponse
+	52, // 52: millpond.v1.BrokerService.ListTransactions:output_type -> millpond.v1.ListTransactionsResponse
+	53, // 53: millpond.v1.BrokerService.AbortTransaction:output_type -> millpond.v1.AbortTransactionResponse
+	27, // [27:54] is the sub-list for method output_type
+	0,  // [0:27] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

@@ -19,30 +19,33 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	BrokerService_Produce_FullMethodName          = "/millpond.v1.BrokerService/Produce"
-	BrokerService_ProduceStream_FullMethodName    = "/millpond.v1.BrokerService/ProduceStream"
-	BrokerService_Fetch_FullMethodName            = "/millpond.v1.BrokerService/Fetch"
-	BrokerService_FetchStream_FullMethodName      = "/millpond.v1.BrokerService/FetchStream"
-	BrokerService_ListOffsets_FullMethodName      = "/millpond.v1.BrokerService/ListOffsets"
-	BrokerService_Metadata_FullMethodName         = "/millpond.v1.BrokerService/Metadata"
-	BrokerService_CreateTopic_FullMethodName      = "/millpond.v1.BrokerService/CreateTopic"
-	BrokerService_AlterTopic_FullMethodName       = "/millpond.v1.BrokerService/AlterTopic"
-	BrokerService_DeleteTopic_FullMethodName      = "/millpond.v1.BrokerService/DeleteTopic"
-	BrokerService_TrimPartition_FullMethodName    = "/millpond.v1.BrokerService/TrimPartition"
-	BrokerService_ClusterStatus_FullMethodName    = "/millpond.v1.BrokerService/ClusterStatus"
-	BrokerService_CommitOffsets_FullMethodName    = "/millpond.v1.BrokerService/CommitOffsets"
-	BrokerService_FetchOffsets_FullMethodName     = "/millpond.v1.BrokerService/FetchOffsets"
-	BrokerService_SeekGroup_FullMethodName        = "/millpond.v1.BrokerService/SeekGroup"
-	BrokerService_ListGroups_FullMethodName       = "/millpond.v1.BrokerService/ListGroups"
-	BrokerService_DescribeGroup_FullMethodName    = "/millpond.v1.BrokerService/DescribeGroup"
-	BrokerService_DeleteGroup_FullMethodName      = "/millpond.v1.BrokerService/DeleteGroup"
-	BrokerService_Heartbeat_FullMethodName        = "/millpond.v1.BrokerService/Heartbeat"
-	BrokerService_LeaveGroup_FullMethodName       = "/millpond.v1.BrokerService/LeaveGroup"
-	BrokerService_InitTransactions_FullMethodName = "/millpond.v1.BrokerService/InitTransactions"
-	BrokerService_AddPartitions_FullMethodName    = "/millpond.v1.BrokerService/AddPartitions"
-	BrokerService_EndTransaction_FullMethodName   = "/millpond.v1.BrokerService/EndTransaction"
-	BrokerService_ListTransactions_FullMethodName = "/millpond.v1.BrokerService/ListTransactions"
-	BrokerService_AbortTransaction_FullMethodName = "/millpond.v1.BrokerService/AbortTransaction"
+	BrokerService_Produce_FullMethodName            = "/millpond.v1.BrokerService/Produce"
+	BrokerService_ProduceStream_FullMethodName      = "/millpond.v1.BrokerService/ProduceStream"
+	BrokerService_Fetch_FullMethodName              = "/millpond.v1.BrokerService/Fetch"
+	BrokerService_FetchStream_FullMethodName        = "/millpond.v1.BrokerService/FetchStream"
+	BrokerService_ListOffsets_FullMethodName        = "/millpond.v1.BrokerService/ListOffsets"
+	BrokerService_Metadata_FullMethodName           = "/millpond.v1.BrokerService/Metadata"
+	BrokerService_CreateTopic_FullMethodName        = "/millpond.v1.BrokerService/CreateTopic"
+	BrokerService_AlterTopic_FullMethodName         = "/millpond.v1.BrokerService/AlterTopic"
+	BrokerService_DeleteTopic_FullMethodName        = "/millpond.v1.BrokerService/DeleteTopic"
+	BrokerService_TrimPartition_FullMethodName      = "/millpond.v1.BrokerService/TrimPartition"
+	BrokerService_ClusterStatus_FullMethodName      = "/millpond.v1.BrokerService/ClusterStatus"
+	BrokerService_DecommissionBroker_FullMethodName = "/millpond.v1.BrokerService/DecommissionBroker"
+	BrokerService_Rebalance_FullMethodName          = "/millpond.v1.BrokerService/Rebalance"
+	BrokerService_ListMoves_FullMethodName          = "/millpond.v1.BrokerService/ListMoves"
+	BrokerService_CommitOffsets_FullMethodName      = "/millpond.v1.BrokerService/CommitOffsets"
+	BrokerService_FetchOffsets_FullMethodName       = "/millpond.v1.BrokerService/FetchOffsets"
+	BrokerService_SeekGroup_FullMethodName          = "/millpond.v1.BrokerService/SeekGroup"
+	BrokerService_ListGroups_FullMethodName         = "/millpond.v1.BrokerService/ListGroups"
+	BrokerService_DescribeGroup_FullMethodName      = "/millpond.v1.BrokerService/DescribeGroup"
+	BrokerService_DeleteGroup_FullMethodName        = "/millpond.v1.BrokerService/DeleteGroup"
+	BrokerService_Heartbeat_FullMethodName          = "/millpond.v1.BrokerService/Heartbeat"
+	BrokerService_LeaveGroup_FullMethodName         = "/millpond.v1.BrokerService/LeaveGroup"
+	BrokerService_InitTransactions_FullMethodName   = "/millpond.v1.BrokerService/InitTransactions"
+	BrokerService_AddPartitions_FullMethodName      = "/millpond.v1.BrokerService/AddPartitions"
+	BrokerService_EndTransaction_FullMethodName     = "/millpond.v1.BrokerService/EndTransaction"
+	BrokerService_ListTransactions_FullMethodName   = "/millpond.v1.BrokerService/ListTransactions"
+	BrokerService_AbortTransaction_FullMethodName   = "/millpond.v1.BrokerService/AbortTransaction"
 )
 
 // BrokerServiceClient is the client API for BrokerService service.
@@ -66,6 +69,9 @@ type BrokerServiceClient interface {
 	DeleteTopic(ctx context.Context, in *DeleteTopicRequest, opts ...grpc.CallOption) (*DeleteTopicResponse, error)
 	TrimPartition(ctx context.Context, in *TrimPartitionRequest, opts ...grpc.CallOption) (*TrimPartitionResponse, error)
 	ClusterStatus(ctx context.Context, in *ClusterStatusRequest, opts ...grpc.CallOption) (*ClusterStatusResponse, error)
+	DecommissionBroker(ctx context.Context, in *DecommissionBrokerRequest, opts ...grpc.CallOption) (*DecommissionBrokerResponse, error)
+	Rebalance(ctx context.Context, in *RebalanceRequest, opts ...grpc.CallOption) (*RebalanceResponse, error)
+	ListMoves(ctx context.Context, in *ListMovesRequest, opts ...grpc.CallOption) (*ListMovesResponse, error)
 	CommitOffsets(ctx context.Context, in *CommitOffsetsRequest, opts ...grpc.CallOption) (*CommitOffsetsResponse, error)
 	FetchOffsets(ctx context.Context, in *FetchOffsetsRequest, opts ...grpc.CallOption) (*FetchOffsetsResponse, error)
 	SeekGroup(ctx context.Context, in *SeekGroupRequest, opts ...grpc.CallOption) (*SeekGroupResponse, error)
@@ -199,6 +205,36 @@ func (c *brokerServiceClient) ClusterStatus(ctx context.Context, in *ClusterStat
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ClusterStatusResponse)
 	err := c.cc.Invoke(ctx, BrokerService_ClusterStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) DecommissionBroker(ctx context.Context, in *DecommissionBrokerRequest, opts ...grpc.CallOption) (*DecommissionBrokerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DecommissionBrokerResponse)
+	err := c.cc.Invoke(ctx, BrokerService_DecommissionBroker_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) Rebalance(ctx context.Context, in *RebalanceRequest, opts ...grpc.CallOption) (*RebalanceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RebalanceResponse)
+	err := c.cc.Invoke(ctx, BrokerService_Rebalance_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ListMoves(ctx context.Context, in *ListMovesRequest, opts ...grpc.CallOption) (*ListMovesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListMovesResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ListMoves_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -356,6 +392,9 @@ type BrokerServiceServer interface {
 	DeleteTopic(context.Context, *DeleteTopicRequest) (*DeleteTopicResponse, error)
 	TrimPartition(context.Context, *TrimPartitionRequest) (*TrimPartitionResponse, error)
 	ClusterStatus(context.Context, *ClusterStatusRequest) (*ClusterStatusResponse, error)
+	DecommissionBroker(context.Context, *DecommissionBrokerRequest) (*DecommissionBrokerResponse, error)
+	Rebalance(context.Context, *RebalanceRequest) (*RebalanceResponse, error)
+	ListMoves(context.Context, *ListMovesRequest) (*ListMovesResponse, error)
 	CommitOffsets(context.Context, *CommitOffsetsRequest) (*CommitOffsetsResponse, error)
 	FetchOffsets(context.Context, *FetchOffsetsRequest) (*FetchOffsetsResponse, error)
 	SeekGroup(context.Context, *SeekGroupRequest) (*SeekGroupResponse, error)
@@ -411,6 +450,15 @@ func (UnimplementedBrokerServiceServer) TrimPartition(context.Context, *TrimPart
 }
 func (UnimplementedBrokerServiceServer) ClusterStatus(context.Context, *ClusterStatusRequest) (*ClusterStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ClusterStatus not implemented")
+}
+func (UnimplementedBrokerServiceServer) DecommissionBroker(context.Context, *DecommissionBrokerRequest) (*DecommissionBrokerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DecommissionBroker not implemented")
+}
+func (UnimplementedBrokerServiceServer) Rebalance(context.Context, *RebalanceRequest) (*RebalanceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rebalance not implemented")
+}
+func (UnimplementedBrokerServiceServer) ListMoves(context.Context, *ListMovesRequest) (*ListMovesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListMoves not implemented")
 }
 func (UnimplementedBrokerServiceServer) CommitOffsets(context.Context, *CommitOffsetsRequest) (*CommitOffsetsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CommitOffsets not implemented")
@@ -644,6 +692,60 @@ func _BrokerService_ClusterStatus_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(BrokerServiceServer).ClusterStatus(ctx, req.(*ClusterStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_DecommissionBroker_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DecommissionBrokerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).DecommissionBroker(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_DecommissionBroker_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).DecommissionBroker(ctx, req.(*DecommissionBrokerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_Rebalance_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RebalanceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).Rebalance(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_Rebalance_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).Rebalance(ctx, req.(*RebalanceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ListMoves_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListMovesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ListMoves(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ListMoves_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ListMoves(ctx, req.(*ListMovesRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -924,6 +1026,18 @@ var BrokerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ClusterStatus",
 			Handler:    _BrokerService_ClusterStatus_Handler,
+		},
+		{
+			MethodName: "DecommissionBroker",
+			Handler:    _BrokerService_DecommissionBroker_Handler,
+		},
+		{
+			MethodName: "Rebalance",
+			Handler:    _BrokerService_Rebalance_Handler,
+		},
+		{
+			MethodName: "ListMoves",
+			Handler:    _BrokerService_ListMoves_Handler,
 		},
 		{
 			MethodName: "CommitOffsets",

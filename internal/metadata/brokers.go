@@ -1,0 +1,92 @@
+package metadata
+
+import (
+	"slices"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+)
+
+// active counts the brokers that can be given replicas.
+func (e edit) active() int { return len(e.Brokers) - len(e.Draining) }
+
+// placed returns a changeable copy of the coordinators and of each topic.
+func (e edit) placed() []*statepb.Topic {
+	var topics []*statepb.Topic
+	for _, topic := range e.before.Placed() {
+		topics = append(topics, e.topic(topic.GetId()))
+	}
+	return topics
+}
+
+func (e edit) register(broker *statepb.Broker) error {
+	if slices.ContainsFunc(e.Removed, func(m *statepb.Member) bool { return m.GetDisk() == broker.GetDisk() }) {
+		return fault.New(fault.UnknownBroker, "broker %d has been decommissioned", broker.GetId())
+	}
+	if i := slices.IndexFunc(e.Brokers, func(b *statepb.Broker) bool { return b.GetId() == broker.GetId() }); i >= 0 {
+		e.Brokers[i] = broker
+		return nil
+	}
+	e.Brokers = append(e.Brokers, broker)
+	if want := min(e.active(), DefaultReplicas); len(e.Coordinators.GetPartitions()[0].GetReplicas()) < want {
+		newPlanner(e.MetadataState).resize(e.topic(CoordinatorsID), want, e.Index)
+	}
+	return nil
+}
+
+// decommission never lowers a topic's replication factor by itself.
+func (e edit) decommission(d *statepb.Decommission) error {
+	id := d.GetId()
+	switch {
+	case e.before.Broker(id) == nil:
+		return fault.New(fault.UnknownBroker, "the cluster has no broker %d", id)
+	case e.before.Draining(id):
+		return nil
+	case e.active() == 1:
+		return fault.New(fault.Invalid, "broker %d is the last one", id)
+	}
+	e.Draining = append(e.Draining, id)
+	for _, topic := range e.placed() {
+		replicas := len(topic.GetPartitions()[0].GetReplicas())
+		if replicas > e.active() && topic.GetId() != CoordinatorsID {
+			return fault.New(fault.InvalidReplication, "topic %q has %d replicas, and %d brokers would remain: add a broker, or lower its replication factor",
+				topic.GetName(), replicas, e.active())
+		}
+		replicas = min(replicas, e.active())
+		planner := newPlanner(e.MetadataState)
+		planner.avoid(d.GetDown(), replicas)
+		planner.evacuate(topic, id, replicas, e.Index)
+	}
+	return nil
+}
+
+// removeBroker drops a draining broker once it holds nothing.
+func (e edit) removeBroker(id int32) {
+	if !e.before.Draining(id) || e.before.Hosts(id) {
+		return
+	}
+	e.Removed = append(e.Removed, &statepb.Member{Node: id, Disk: e.before.Broker(id).GetDisk()})
+	e.Brokers = slices.DeleteFunc(e.Brokers, func(b *statepb.Broker) bool { return b.GetId() == id })
+	e.Draining = slices.DeleteFunc(e.Draining, func(other int32) bool { return other == id })
+}
+
+func (e edit) rebalance() {
+	// Each change lowers a cost, so the passes end by themselves; the bound caps their time.
+	const maxPasses = 20
+	topics := e.placed()
+	for changed, pass := true, 0; changed && pass < maxPasses; pass++ {
+		// The coordinators are not in the totals, so they are planned apart.
+		changed = newPlanner(&statepb.MetadataState{Brokers: e.Brokers, Draining: e.Draining, Topics: topics[:1]}).even(topics[0], e.Index)
+		planner := newPlanner(e.MetadataState)
+		for _, topic := range topics[1:] {
+			changed = planner.even(topic, e.Index) || changed
+		}
+	}
+	// A broker that a partition only passed through during the planning never had its data.
+	for i, topic := range e.before.Placed() {
+		for j, was := range topic.GetPartitions() {
+			partition := topics[i].GetPartitions()[j]
+			partition.Leaving = slices.DeleteFunc(partition.Leaving, func(id int32) bool { return !Hosts(was, id) })
+		}
+	}
+}

@@ -1,0 +1,78 @@
+package metadata
+
+import (
+	"slices"
+
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+)
+
+// replan gives each partition of a topic the replicas that choose returns, and
+// reports whether any changed. The loads that choose sees leave that partition out.
+func (p *planner) replan(topic *statepb.Topic, epoch uint64, choose func(replicas []int32) []int32) (changed bool) {
+	p.focus(topic.GetPartitions())
+	for _, partition := range topic.GetPartitions() {
+		p.count(partition.GetReplicas(), -1)
+		replicas := choose(slices.Clone(partition.GetReplicas()))
+		p.count(replicas, 1)
+		if slices.Equal(replicas, partition.GetReplicas()) {
+			continue
+		}
+		// The replicas that it loses keep their data until the move is finished.
+		partition.Leaving = slices.DeleteFunc(slices.Concat(partition.GetLeaving(), partition.GetReplicas()),
+			func(id int32) bool { return slices.Contains(replicas, id) })
+		partition.Replicas, partition.Epoch, partition.Moving, changed = replicas, epoch, true, true
+	}
+	return changed
+}
+
+// resize gives each of a topic's partitions count replicas, moving as little as it can.
+func (p *planner) resize(topic *statepb.Topic, count int, epoch uint64) {
+	p.replan(topic, epoch, func(replicas []int32) []int32 {
+		if len(replicas) == count {
+			return replicas
+		}
+		for len(replicas) > count {
+			surplus := lowest(replicas[1:], func(id int32) []int {
+				return []int{-p.sameRack(id, replicas), -p.topic[id].replicas, -p.total[id].replicas}
+			})
+			replicas = without(replicas, surplus)
+		}
+		replicas = p.fill(replicas, count)
+		p.order(replicas)
+		return replicas
+	})
+}
+
+// evacuate replaces a broker in each of a topic's partitions, up to count replicas.
+func (p *planner) evacuate(topic *statepb.Topic, id int32, count int, epoch uint64) {
+	p.replan(topic, epoch, func(replicas []int32) []int32 {
+		if !slices.Contains(replicas, id) {
+			return replicas
+		}
+		led := replicas[0] == id
+		if replicas = p.fill(without(replicas, id), count); led {
+			p.order(replicas)
+		}
+		return replicas
+	})
+}
+
+// even moves a replica or a leadership wherever that is strictly better, so a balanced topic stays as it is.
+func (p *planner) even(topic *statepb.Topic, epoch uint64) bool {
+	return p.replan(topic, epoch, func(replicas []int32) []int32 {
+		for i, id := range replicas {
+			others := without(replicas, id)
+			// The broker in place is listed first, and so wins a tie.
+			replicas[i] = lowest(append([]int32{id}, p.outside(replicas)...), func(id int32) []int {
+				return []int{p.sameRack(id, others), p.topic[id].replicas, p.total[id].replicas}
+			})
+		}
+		leader := slices.Index(replicas, lowest(replicas, func(id int32) []int { return []int{p.topic[id].leaders, p.total[id].leaders} }))
+		replicas[0], replicas[leader] = replicas[leader], replicas[0]
+		return replicas
+	})
+}
+
+func without(ids []int32, id int32) []int32 {
+	return slices.DeleteFunc(slices.Clone(ids), func(other int32) bool { return other == id })
+}
