@@ -13,6 +13,8 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/millpond-log/millpond/test/cluster/internal/machine"
 )
 
 type brokerState int
@@ -37,6 +39,8 @@ type broker struct {
 	mu      sync.Mutex
 	process *Process
 	state   brokerState
+	role    role
+	machine machine.State
 	crashes []error
 }
 
@@ -104,6 +108,11 @@ func (c *Cluster) Restart(ctx context.Context, ids ...int) error {
 	c.Kill(ids...)
 	for _, id := range ids {
 		b := c.broker(id)
+		if c.config.Machine != nil {
+			if err := b.powerOn(); err != nil {
+				return fmt.Errorf("start broker %d: %w", id, err)
+			}
+		}
 		if err := b.start(c.command(b)); err != nil {
 			return fmt.Errorf("start broker %d: %w", id, err)
 		}
@@ -125,7 +134,7 @@ func (c *Cluster) Restart(ctx context.Context, ids ...int) error {
 func (c *Cluster) Running() []int {
 	var ids []int
 	for _, b := range c.brokers {
-		if state, _ := b.check(); state == running {
+		if state, _ := b.check(); state == running && b.currentRole() == member {
 			ids = append(ids, b.id)
 		}
 	}
@@ -160,6 +169,9 @@ func (b *broker) start(cmd *exec.Cmd) error {
 		return err
 	}
 	b.process, b.state = p, running
+	if b.role == spare {
+		b.role = member
+	}
 	return nil
 }
 
@@ -196,6 +208,10 @@ func (b *broker) noticeCrash() {
 	}
 	select {
 	case <-b.process.Done():
+		if code := b.process.cmd.ProcessState.ExitCode(); b.role == forgotten && (code == 0 || code == 1) {
+			b.state = down
+			return
+		}
 		b.state = crashed
 		b.crashes = append(b.crashes, fmt.Errorf("broker %d exited by itself: %v", b.id, b.process.cmd.ProcessState))
 	default:

@@ -17,12 +17,21 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+
+	"github.com/millpond-log/millpond/test/cluster/internal/machine"
 )
 
 // Config describes a cluster. The zero value is three brokers whose links can be cut.
 type Config struct {
 	// Brokers is how many to start; 3 when 0.
 	Brokers int
+	// Spares is how many more brokers can [Cluster.Join]. Their ids follow the others'.
+	Spares int
+	// Racks gives brokers their --rack, by id.
+	Racks map[int]string
+	// Machine, if set, runs each broker on a simulated machine. The methods that
+	// cut power, skew clocks and fail disks panic without it.
+	Machine *Machine
 	// Binary is the broker program. By default it is built from source with [Build].
 	Binary string
 	// NoProxies connects everything directly, as a benchmark wants it. The
@@ -45,8 +54,8 @@ type Cluster struct {
 // Start starts a cluster and waits until it is healthy. The context bounds only
 // that wait. The caller must Close the cluster.
 func Start(ctx context.Context, config Config) (*Cluster, error) {
-	if config.Brokers < 0 {
-		return nil, fmt.Errorf("a cluster cannot have %d brokers", config.Brokers)
+	if config.Brokers < 0 || config.Spares < 0 {
+		return nil, fmt.Errorf("a cluster cannot have %d brokers and %d spares", config.Brokers, config.Spares)
 	}
 	config.Brokers = cmp.Or(config.Brokers, 3)
 	c := &Cluster{config: config}
@@ -65,25 +74,42 @@ func Start(ctx context.Context, config Config) (*Cluster, error) {
 	return c, nil
 }
 
+// Program returns the path of the broker program, which it builds if need be.
+// Call it before [Start] to keep the build out of a deadline.
+func (config Config) Program() (string, error) {
+	switch {
+	case config.Binary != "":
+		return config.Binary, nil
+	case config.Machine != nil:
+		return Build("./test/cluster/internal/simbroker")
+	}
+	return Build("./cmd/broker")
+}
+
 // allocate sets up everything but the processes.
 func (c *Cluster) allocate() (err error) {
-	if c.config.Binary == "" {
-		if c.config.Binary, err = Build("./cmd/broker"); err != nil {
-			return err
-		}
+	if c.config.Binary, err = c.config.Program(); err != nil {
+		return err
 	}
 	if c.dir, err = TempDir(); err != nil {
 		return err
 	}
-	if c.ports, err = ReservePorts(c.config.Brokers); err != nil {
+	count := c.config.Brokers + c.config.Spares
+	if c.ports, err = ReservePorts(count); err != nil {
 		return err
 	}
 	listeners := make(map[int]string)
-	for id := 1; id <= c.config.Brokers; id++ {
+	for id := 1; id <= count; id++ {
 		listeners[id] = c.ports.Addr(id - 1)
 		b, err := newBroker(id, listeners[id], c.dir)
 		if err != nil {
 			return err
+		}
+		if id > c.config.Brokers {
+			b.role = spare
+		}
+		if c.config.Machine != nil {
+			b.machine = c.config.Machine.state()
 		}
 		c.brokers = append(c.brokers, b)
 	}
@@ -96,7 +122,7 @@ func (c *Cluster) allocate() (err error) {
 // Close kills the brokers and deletes their data and logs. It reports every
 // broker that had exited without being told to.
 func (c *Cluster) Close() error {
-	c.Kill(c.IDs()...)
+	c.Kill(c.allIDs()...)
 	err := errors.Join(c.crashes()...)
 	for _, b := range c.brokers {
 		b.conn.Close()
@@ -110,11 +136,11 @@ func (c *Cluster) Close() error {
 	return errors.Join(err, os.RemoveAll(c.dir))
 }
 
-// IDs lists the brokers, running or not, apart from the given ones.
+// IDs lists the brokers, running or not, apart from the given ones and spares that have yet to join.
 func (c *Cluster) IDs(except ...int) []int {
 	var ids []int
 	for _, b := range c.brokers {
-		if !slices.Contains(except, b.id) {
+		if b.currentRole() == member && !slices.Contains(except, b.id) {
 			ids = append(ids, b.id)
 		}
 	}
@@ -139,7 +165,7 @@ func (c *Cluster) Addrs() []string {
 	return addrs
 }
 
-// Dir returns a broker's data directory. Change it only while the broker is down.
+// Dir returns a broker's data directory. Change it only while the broker is down, or with [Cluster.FlipBit].
 func (c *Cluster) Dir(id int) string {
 	return c.broker(id).dir
 }
@@ -158,21 +184,32 @@ func (c *Cluster) broker(id int) *broker {
 
 // command returns the command that starts a broker, the first time and every later one.
 func (c *Cluster) command(b *broker) *exec.Cmd {
-	var peers, routes []string
-	for _, id := range c.IDs() {
-		peers = append(peers, fmt.Sprintf("%d=%s", id, c.Addr(id)))
+	args := []string{"serve", "--id", fmt.Sprint(b.id), "--dir", b.dir, "--listen", b.listen, "--advertise", c.Addr(b.id)}
+	if b.id <= c.config.Brokers {
+		var peers []string
+		for id := 1; id <= c.config.Brokers; id++ {
+			peers = append(peers, fmt.Sprintf("%d=%s", id, c.Addr(id)))
+		}
+		args = append(args, "--peers", strings.Join(peers, ","))
+	} else {
+		args = append(args, "--join", c.joinAddr(b.id))
+	}
+	for _, id := range c.allIDs() {
 		if c.network != nil && id != b.id {
-			routes = append(routes, fmt.Sprintf("--route=%d=%s", id, c.network.link(b.id, id).addr()))
+			args = append(args, fmt.Sprintf("--route=%d=%s", id, c.network.link(b.id, id).addr()))
 		}
 	}
-	cmd := exec.Command(c.config.Binary, append([]string{
-		"serve", "--id", fmt.Sprint(b.id), "--dir", b.dir, "--listen", b.listen,
-		"--advertise", c.Addr(b.id), "--peers", strings.Join(peers, ","),
-	}, routes...)...)
+	if rack := c.config.Racks[b.id]; rack != "" {
+		args = append(args, "--rack", rack)
+	}
+	cmd := exec.Command(c.config.Binary, args...)
 	// The caller's own settings are meant for some other broker.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "MILLPOND_") && !strings.HasPrefix(v, "MILLPOND_LOG_LEVEL=")
 	})
+	if c.config.Machine != nil {
+		cmd.Env = append(cmd.Env, machine.PathVariable+"="+b.machinePath())
+	}
 	if c.config.Prepare != nil {
 		c.config.Prepare(b.id, cmd)
 	}

@@ -19,6 +19,9 @@ const (
 func (c *Cluster) LogTails() string {
 	var text strings.Builder
 	for _, b := range c.brokers {
+		if b.currentRole() == spare {
+			continue
+		}
 		tail, err := readTail(b.logPath)
 		if err != nil {
 			tail = err.Error()
@@ -31,6 +34,9 @@ func (c *Cluster) LogTails() string {
 // SaveLogs copies each broker's whole log into dir, which must exist.
 func (c *Cluster) SaveLogs(dir string) error {
 	for _, b := range c.brokers {
+		if b.currentRole() == spare {
+			continue
+		}
 		data, err := os.ReadFile(b.logPath)
 		if err != nil {
 			return err

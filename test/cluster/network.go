@@ -1,6 +1,9 @@
 package cluster
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Clients stands for all clients, where a method that cuts links takes a broker's id.
 const Clients = 0
@@ -68,8 +71,10 @@ func (c *Cluster) CutCalls(from, to int) {
 // each other, and clients still reach them.
 func (c *Cluster) Isolate(ids ...int) {
 	for _, id := range ids {
-		for _, other := range c.IDs(ids...) {
-			c.Cut(id, other)
+		for _, other := range c.allIDs() {
+			if !slices.Contains(ids, other) {
+				c.Cut(id, other)
+			}
 		}
 	}
 }
@@ -93,7 +98,7 @@ func (c *Cluster) Heal(a, b int) {
 
 // HealAll undoes every fault on every link.
 func (c *Cluster) HealAll() {
-	for _, id := range c.IDs() {
+	for _, id := range c.allIDs() {
 		for other := Clients; other < id; other++ {
 			c.Heal(other, id)
 		}

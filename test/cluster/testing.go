@@ -13,11 +13,8 @@ import (
 // and under "go test -artifacts" it keeps the whole logs.
 func New(t testing.TB, config Config) *Cluster {
 	t.Helper()
-	if config.Binary == "" {
-		var err error
-		if config.Binary, err = Build("./cmd/broker"); err != nil {
-			t.Fatal(err)
-		}
+	if _, err := config.Program(); err != nil {
+		t.Fatal(err)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
@@ -26,7 +23,7 @@ func New(t testing.TB, config Config) *Cluster {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		c.Kill(c.IDs()...)
+		c.Kill(c.allIDs()...)
 		if t.Failed() || len(c.crashes()) > 0 {
 			t.Logf("the ends of the brokers' logs:\n%s", c.LogTails())
 			c.saveArtifacts(t)

@@ -1,0 +1,58 @@
+package cluster_test
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"testing"
+
+	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/test/cluster"
+)
+
+func TestEachFaultOfTheMachineReachesTheBroker(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, cluster.Config{
+		Spares: 1, Racks: map[int]string{4: "annex"},
+		Machine: &cluster.Machine{ScrubBytesPerSecond: cluster.FastScrub},
+	}, nil)
+	f.append(20)
+
+	flips, err := f.FlipText(2, cluster.Segment, value(7))
+	check(t, err)
+	eventually(t, "the scrub to repair the record", func() error {
+		if !flips[0].Repaired() {
+			return errors.New("the bit is still flipped")
+		}
+		return nil
+	})
+
+	f.FailSyncs(3, "logs")
+	f.append(1)
+	eventually(t, "the failed sync to show", func() error {
+		status, err := f.API(3).ClusterStatus(f.ctx, &millpondv1.ClusterStatusRequest{})
+		if err == nil && status.GetHealthy() {
+			err = errors.New("the cluster is healthy")
+		}
+		return err
+	})
+	f.HealDisk(3)
+
+	f.Pause(1)
+	check(t, f.PowerCut(f.IDs()...))
+	f.restart(f.IDs()...)
+
+	check(t, f.Wipe(2))
+	if _, err := os.Stat(f.Dir(2)); !errors.Is(err, os.ErrNotExist) {
+		t.Fatalf("after a wipe, the directory gives %v", err)
+	}
+	f.restart(2)
+
+	check(t, f.Join(f.ctx, 4))
+	status, err := f.API(4).ClusterStatus(f.ctx, &millpondv1.ClusterStatusRequest{})
+	check(t, err)
+	if brokers := status.GetBrokers(); !slices.Equal(f.IDs(), []int{1, 2, 3, 4}) || len(brokers) != 4 || brokers[3].GetRack() != "annex" {
+		t.Fatalf("after the join the ids are %v and the brokers %v", f.IDs(), brokers)
+	}
+	f.wantLog()
+}
