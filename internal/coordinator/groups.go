@@ -98,6 +98,7 @@ func (gs groups) mark(at step, m *statepb.MarkOffsets) {
 	for _, g := range gs.staging[id] {
 		if m.GetCommit() {
 			g.offsets.advance(g.staged[id].toProto())
+			g.activeMs = at.timeMs
 		}
 		delete(g.staged, id)
 		if g.settle(at) {
