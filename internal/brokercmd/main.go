@@ -55,7 +55,7 @@ func run(ctx context.Context, start StartFunc, args []string, stdout, stderr io.
 			return errors.New("name a command: 'local' runs a cluster on this machine, 'serve' runs one node")
 		},
 	}
-	root.AddCommand(newLocalCommand(), newServeCommand(start))
+	root.AddCommand(newLocalCommand(), newServeCommand(start), newVerifyCommand(), newRecoverCommand())
 	root.SetArgs(append([]string{}, args...)) // Given nil, cobra reads os.Args.
 	root.SetOut(stdout)
 	root.SetErr(stderr)

@@ -138,6 +138,10 @@ func (s *serveCommand) run(ctx context.Context, logTo io.Writer) error {
 		if err := node.Close(); err != nil && !errors.Is(err, cause) {
 			logger.Error("closing the failed node", "error", err)
 		}
+		if errors.Is(cause, broker.ErrDecommissioned) {
+			logger.Info(cause.Error())
+			return nil
+		}
 		return cause
 	}
 }

@@ -25,7 +25,8 @@ func (n *Node) openDirectory() (err error) {
 	if err != nil {
 		return err
 	}
-	isNew := identity.Format == 0
+	// A start that failed before it found a cluster has not tied the directory to its id.
+	isNew := identity.Format == 0 || (identity.Cluster == "" && o.ID != 0 && o.ID != int(identity.Node))
 	switch {
 	case identity.Recovering:
 		return fmt.Errorf("`broker recover` was interrupted in data directory %q: run it again", o.Dir)
