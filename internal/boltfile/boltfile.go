@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"hash/fnv"
-	"io"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -60,17 +59,15 @@ func checksum(key, value []byte) uint32 {
 	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
 }
 
-// CheckHeaders verifies both of a file's meta pages.
+// CheckHeaders verifies both of a file's meta pages, and the structure under them.
 func CheckHeaders(path string) error {
 	const pageHeaderBytes, metaBytes = 16, 56
-	file, err := os.Open(path)
+	pages, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }()
-	pages := make([]byte, 2*pageBytes)
-	if _, err := io.ReadFull(file, pages); err != nil {
-		return fmt.Errorf("%w: read the headers of %s: %w", ErrDamaged, path, err)
+	if len(pages) < 2*pageBytes {
+		return fmt.Errorf("%w: %s is too short for its headers", ErrDamaged, path)
 	}
 	for page := range 2 {
 		meta := pages[page*pageBytes+pageHeaderBytes:]
@@ -80,7 +77,10 @@ func CheckHeaders(path string) error {
 			return fmt.Errorf("%w: header %d of %s fails its checksum", ErrDamaged, page, path)
 		}
 	}
-	return nil
+	return Guard(func() error {
+		checkTree(pages)
+		return nil
+	})
 }
 
 // Renew replaces a file with a fresh copy of its keys and values. Damage that a

@@ -134,7 +134,7 @@ func (l *log) Read(from, to uint64, maxBytes int) ([]segment.Entry, error) {
 func (l *log) VerifyBase() error {
 	return l.write(func() error {
 		stored := new(log)
-		if boltfile.Guard(func() error { return stored.readFrom(l.store) }) == nil && stored.Last() == l.Last() {
+		if boltfile.CheckHeaders(string(l.storage)) == nil && boltfile.Guard(func() error { return stored.readFrom(l.store) }) == nil && stored.Last() == l.Last() {
 			return nil
 		}
 		return l.replace(l.base, l.entries)
