@@ -125,7 +125,7 @@ func (p *planner) order(replicas []int32) {
 }
 
 func (p *planner) leaderCost(id int32) []int {
-	return []int{p.topic[id].leaders, p.topic[id].replicas, p.total[id].leaders, p.total[id].replicas}
+	return []int{p.topic[id].leaders, p.total[id].leaders, p.topic[id].replicas, p.total[id].replicas}
 }
 
 // place returns new partitions.
