@@ -1,0 +1,139 @@
+package replication
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/pb/peerpb"
+)
+
+func TestAProposalNeverCrossesTerms(t *testing.T) {
+	c := newCluster(t, 3, 0).start()
+	var tickets []*ticket
+	var leaders []*Leader
+	for round := range 4 {
+		l, leading, _ := c.settle()
+		leaders = append(leaders, l)
+		ended := make(chan struct{})
+		go func() {
+			defer close(ended)
+			if round%2 == 0 {
+				leading.group.stepDown(l.in, "the test says so")
+			} else {
+				l.handOver(t.Context())
+			}
+		}()
+		// Every leader so far gets proposals, through the end of one term and into the next.
+		eventually(t, "the next term has begun", func() bool {
+			for _, old := range slices.Repeat(leaders, 5) {
+				tickets = append(tickets, propose(old, fmt.Sprint(old.Term(), "/", len(tickets)), 0))
+			}
+			return slices.ContainsFunc(c.nodes, func(n *node) bool {
+				next := n.group.Leading()
+				return next != nil && next != l
+			})
+		})
+		<-ended
+	}
+	_, leading, _ := c.settle()
+	copies := map[string]int{}
+	for _, entry := range leading.entries() {
+		if copies[string(entry.Head)]++; IsCommand(entry) && !strings.HasPrefix(string(entry.Head), fmt.Sprint(entry.Term, "/")) {
+			t.Errorf("%s was written in term %d", entry.Head, entry.Term)
+		}
+	}
+	for _, k := range tickets {
+		err, count := k.wait(t), copies[k.head]
+		if k.dones.Load() != 1 || count > 1 || (err == nil && count == 0) || (fault.CodeOf(err) == fault.NotLeader && count > 0) {
+			t.Errorf("%s was resolved %d times, with %v, and is in the log %d times", k.head, k.dones.Load(), err, count)
+		}
+	}
+}
+
+func TestAStuckElectionIsRetried(t *testing.T) {
+	c := newCluster(t, 3, 0)
+	// Only node 1 can pass a pre-vote, and the requests of its first campaign are lost.
+	c.intercept(func(e exchange) (*peerpb.Reply, error) {
+		if (e.GetProbe() != nil && e.from != 1) || e.GetVote().GetTerm() == 2 {
+			return nil, errCut
+		}
+		return e.handle()
+	})
+	if l, leading, _ := c.start().leaderAfter(0); l.Term() < 3 || leading.self.Node != 1 {
+		t.Errorf("node %d leads term %d", leading.self.Node, l.Term())
+	}
+}
+
+func TestADeposedLeaderFailsConfirm(t *testing.T) {
+	c := newCluster(t, 3, 0).start()
+	old, deposed, _ := c.settle()
+	must(t, old.Confirm(t.Context()))
+	// The others cannot reach the leader. It reaches them, but hears of no new term unless it asks.
+	c.intercept(func(e exchange) (*peerpb.Reply, error) {
+		if e.to == deposed.self.Node || (e.from == deposed.self.Node && e.GetAppend() != nil) {
+			return nil, errCut
+		}
+		reply, err := e.handle()
+		if state := reply.GetNode(); state != nil && e.from == deposed.self.Node {
+			state.Claims = nil
+		}
+		return reply, err
+	})
+	successor, _, _ := c.leaderAfter(old.Term())
+	must(t, propose(successor, "x", 0).wait(t))
+	if deposed.group.Leading() != old {
+		t.Fatal("the old leader has noticed, so this shows nothing")
+	}
+	if err := old.Confirm(t.Context()); fault.CodeOf(err) != fault.NotLeader {
+		t.Errorf("Confirm gave %v", err)
+	}
+}
+
+func TestALearnerCatchesUpButCountsForNothing(t *testing.T) {
+	c := newCluster(t, 2, 1).start()
+	learner := c.nodes[2]
+	l, _, _ := c.settle()
+	heads := fill(t, l, "a", 3)
+	c.settle()
+	learner.expectJournal(heads...)
+	c.intercept(func(e exchange) (*peerpb.Reply, error) {
+		if e.to != learner.self.Node && e.GetWatch() == nil {
+			return nil, errCut
+		}
+		return e.handle()
+	})
+	if err := l.Confirm(t.Context()); fault.CodeOf(err) != fault.NotLeader {
+		t.Errorf("Confirm gave %v", err)
+	}
+	index := learner.applied() + 1
+	k := propose(l, "x", 0)
+	eventually(t, "the learner has the entry", func() bool { return l.follower(learner.self).holds(index) })
+	notFor(t, 100*time.Millisecond, "a learner's copy made a majority", k.done)
+}
+
+func TestAnIdleGroupSendsNothing(t *testing.T) {
+	c := newCluster(t, 3, 0)
+	// With no preferred leader, leadership has no reason to move.
+	for _, n := range c.start().nodes {
+		n.group.Place(Placement{})
+	}
+	l, _, _ := c.settle()
+	fill(t, l, "a", 3)
+	_, _, others := c.settle() // the followers learn the commit index with no further write
+	others[0].expectJournal("a0", "a1", "a2")
+
+	var calls atomic.Int32
+	c.intercept(func(e exchange) (*peerpb.Reply, error) {
+		if e.GetWatch() == nil {
+			t.Logf("node %d got %v", e.to, e.Call)
+			calls.Add(1)
+		}
+		return e.handle()
+	})
+	notFor(t, 3*nudgeInterval, "an idle group made calls", func() bool { return calls.Load() > 0 })
+}
