@@ -1,0 +1,224 @@
+package broker_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/fault"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// Each case gets a topic with three replicas, its leader, and a broker that does not lead it.
+func TestAClusterOfThree(t *testing.T) {
+	t.Parallel()
+	nodes := []*node{start(t, broker.Config{})}
+	for id := 2; id <= 3; id++ {
+		nodes = append(nodes, start(t, broker.Config{ID: id, Join: nodes[0].Addr()}))
+	}
+	for _, test := range []struct {
+		name string
+		run  func(t *testing.T, topic string, leader, other *node)
+	}{
+		{"plain records pass through a broker that does not lead", plainRecords},
+		{"a compressed batch is returned whole or decoded", compressedBatch},
+		{"a long poll ends with a record or its time", longPoll},
+		{"only acks=all returns an offset", ackModes},
+		{"a produce stream keeps order and answers everything", produceStream},
+		{"a subscription sends only while it has credit", streamCredit},
+		{"streams refuse what the broker does not lead", streamsNeedTheLeader},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			topic := nodes[0].create(t, strings.NewReplacer(" ", "-", "=", "-").Replace(test.name))
+			var p *api.Partition
+			eventually(t, "the preferred replica leads", func() bool {
+				response, err := nodes[0].Metadata(bounded(t), &api.MetadataRequest{Topics: []string{topic.GetName()}})
+				must(t, err)
+				p = response.GetTopics()[0].GetPartitions()[0]
+				return p.GetLeader() == p.GetReplicas()[0] && len(p.GetInSync()) == 3
+			})
+			test.run(t, topic.GetName(), nodes[p.GetLeader()-1], nodes[p.GetReplicas()[1]-1])
+		})
+	}
+}
+
+func plainRecords(t *testing.T, topic string, _, other *node) {
+	sent := []*api.Record{
+		{Key: []byte("k"), Value: []byte("\xff\x00"), Headers: []*api.Header{{Key: "h", Value: []byte{}}, {Key: "h"}}, EventTimeMs: new(int64(0))},
+		{Key: []byte{}, EventTimeMs: new(int64(7))},
+		{Value: []byte{}, EventTimeMs: new(int64(3))},
+	}
+	before := time.Now().UnixMilli()
+	other.write(t, topic, "unstamped")
+	produced := other.produce(t, &api.ProduceRequest{Topic: topic, Records: sent})
+	got := other.fetch(t, &api.FetchRequest{Topic: topic}).GetRecords()
+	if len(got) != 4 || produced.GetOffset() != 1 {
+		t.Fatalf("produced %v, and fetched %v", produced, got)
+	}
+	for _, timeMs := range []int64{got[0].GetEventTimeMs(), produced.GetAppendTimeMs()} {
+		if timeMs < before || timeMs > time.Now().UnixMilli() {
+			t.Errorf("the broker stamped %d, and the test began at %d", timeMs, before)
+		}
+	}
+	for i, want := range sent {
+		if want.Offset, want.AppendTimeMs = int64(i+1), produced.GetAppendTimeMs(); !proto.Equal(got[i+1], want) {
+			t.Errorf("got %v, want %v", got[i+1], want)
+		}
+	}
+}
+
+func encode(options batch.Options, values ...string) []byte {
+	var builder batch.Builder
+	for i, value := range values {
+		builder.Add(batch.Record{TimeMs: int64(100 * i), Value: []byte(value)})
+	}
+	return builder.Finish(options)
+}
+
+func compressedBatch(t *testing.T, topic string, _, other *node) {
+	values := []string{strings.Repeat("a", 500), strings.Repeat("b", 500), strings.Repeat("c", 500)}
+	data := encode(batch.Options{Codec: batch.Zstd, Producer: batch.NoProducer}, values...)
+	other.produce(t, &api.ProduceRequest{Topic: topic, Batch: data})
+	other.expectLog(t, topic, 1, values[1:]...)
+	whole := other.fetch(t, &api.FetchRequest{Topic: topic, Offset: 1, MaxBytes: 1, Encoding: api.Encoding_ENCODING_BATCHES})
+	if b := whole.GetBatches(); len(b) != 1 || !slices.Equal(b[0].GetData(), data) || b[0].GetBaseOffset() != 0 || whole.GetNextOffset() != 3 {
+		t.Errorf("as batches, got %v", whole)
+	}
+	if one := other.fetch(t, &api.FetchRequest{Topic: topic, Offset: 1, MaxBytes: 1}); len(one.GetRecords()) != 1 || one.GetNextOffset() != 2 {
+		t.Errorf("with room for one record, got %d and next offset %d", len(one.GetRecords()), one.GetNextOffset())
+	}
+	found, err := other.ListOffsets(bounded(t), &api.ListOffsetsRequest{Topic: topic, Clock: api.Clock_CLOCK_EVENT, TimeMs: new(int64(101))})
+	if must(t, err); found.GetPartitions()[0].GetTimeOffset() != 2 {
+		t.Errorf("by event time, got %v", found)
+	}
+}
+
+func longPoll(t *testing.T, topic string, leader, other *node) {
+	ctx, woken := bounded(t), make(chan []string, 1)
+	go func() {
+		response, _ := other.Fetch(ctx, &api.FetchRequest{Topic: topic, MaxWaitMs: 30_000})
+		woken <- valuesOf(response)
+	}()
+	began := time.Now()
+	if empty := other.fetch(t, &api.FetchRequest{Topic: topic, MaxWaitMs: 200}); len(empty.GetRecords()) > 0 || time.Since(began) < 200*time.Millisecond {
+		t.Errorf("got %v after %v", empty, time.Since(began))
+	}
+	leader.write(t, topic, "news")
+	if got := <-woken; !slices.Equal(got, []string{"news"}) {
+		t.Errorf("the waiting fetch got %q", got)
+	}
+}
+
+func ackModes(t *testing.T, topic string, _, other *node) {
+	var want []string
+	for i, acks := range []api.Acks{api.Acks_ACKS_NONE, api.Acks_ACKS_LEADER, api.Acks_ACKS_ALL, api.Acks_ACKS_UNSPECIFIED} {
+		want = append(want, acks.String())
+		got := other.produce(t, &api.ProduceRequest{Topic: topic, Acks: acks, Records: records(acks.String())})
+		if all := i >= 2; (got.Offset != nil) != all || (all && got.GetOffset() != int64(i)) {
+			t.Errorf("%v got %v", acks, got)
+		}
+	}
+	other.expectLog(t, topic, 0, want...)
+}
+
+func produceStream(t *testing.T, topic string, leader, _ *node) {
+	const count = 100
+	stream, err := leader.ProduceStream(bounded(t))
+	must(t, err)
+	// Request i has sequence i. After them come a retry and a gap.
+	var want []string
+	for id := range int32(count + 2) {
+		first := id
+		if id < count {
+			want = append(want, fmt.Sprint(id))
+		} else if id == count {
+			first = count - 5
+		}
+		must(t, stream.Send(&api.ProduceStreamRequest{Id: uint64(id), Produce: &api.ProduceRequest{
+			Topic: topic, Records: records(fmt.Sprint(first)), Sequence: &api.Sequence{ProducerId: 7, First: first},
+		}}))
+	}
+	must(t, stream.CloseSend())
+	responses := make([]*api.ProduceStreamResponse, count+2)
+	for range responses {
+		response, err := stream.Recv()
+		must(t, err)
+		responses[response.GetId()] = response
+	}
+	for i, response := range responses[:count] {
+		if result := response.GetResult(); result == nil || result.GetOffset() != int64(i) || result.GetDuplicate() {
+			t.Errorf("request %d got %v", i, response)
+		}
+	}
+	if retry, gap := responses[count].GetResult(), responses[count+1].GetError(); !retry.GetDuplicate() || retry.GetOffset() != count-5 || gap.GetCode() != fault.OutOfOrderSequence {
+		t.Errorf("the retry got %v, and the gap %v", retry, gap)
+	}
+	leader.expectLog(t, topic, 0, want...)
+}
+
+func streamCredit(t *testing.T, topic string, leader, _ *node) {
+	const starved, funded = 1, 2
+	for _, value := range []string{"a", "b", "c"} {
+		leader.write(t, topic, value)
+	}
+	stream, err := leader.FetchStream(bounded(t))
+	must(t, err)
+	expect := func(id uint64, values ...string) int64 {
+		t.Helper()
+		got, err := stream.Recv()
+		if must(t, err); got.GetId() != id || !slices.Equal(valuesOf(got.GetResult()), values) || got.GetCostBytes() <= 0 {
+			t.Fatalf("got %v, want %q for subscription %d", got, values, id)
+		}
+		return got.GetCostBytes()
+	}
+	// An answer to the funded subscription shows that the starved one has had time to send, and did not.
+	fence := func(value string) {
+		t.Helper()
+		leader.write(t, topic, value)
+		expect(funded, value)
+	}
+	credit := func(bytes int64) {
+		must(t, stream.Send(&api.FetchStreamRequest{Credit: []*api.Credit{{Id: starved, Bytes: bytes}}}))
+	}
+	subscribe := func(id uint64, offset, creditBytes int64) {
+		must(t, stream.Send(&api.FetchStreamRequest{Subscribe: []*api.Subscription{
+			{Id: id, CreditBytes: creditBytes, Fetch: &api.FetchRequest{Topic: topic, Offset: offset, MaxBytes: 1}},
+		}}))
+	}
+	subscribe(funded, 3, 1<<20)
+	expect(funded)
+	subscribe(starved, 0, 1)
+	cost := expect(starved, "a")
+	fence("d")
+	credit(cost - 1) // back to zero
+	fence("e")
+	credit(1)
+	expect(starved, "b")
+	fence("f")
+	must(t, stream.Send(&api.FetchStreamRequest{Cancel: []uint64{starved}}))
+	fence("g")
+	credit(1 << 20)
+	fence("h")
+}
+
+func streamsNeedTheLeader(t *testing.T, topic string, _, other *node) {
+	produces, err := other.ProduceStream(bounded(t))
+	must(t, err)
+	must(t, produces.Send(&api.ProduceStreamRequest{Produce: &api.ProduceRequest{Topic: topic, Records: records("x")}}))
+	if got, err := produces.Recv(); got.GetError().GetCode() != fault.NotLeader {
+		t.Errorf("the produce got %v (%v)", got, err)
+	}
+	fetches, err := other.FetchStream(bounded(t))
+	must(t, err)
+	must(t, fetches.Send(&api.FetchStreamRequest{Subscribe: []*api.Subscription{{Fetch: &api.FetchRequest{Topic: topic}}}}))
+	if got, err := fetches.Recv(); got.GetError().GetCode() != fault.NotLeader {
+		t.Errorf("the subscription got %v (%v)", got, err)
+	}
+	other.expectLog(t, topic, 0)
+}

@@ -1,0 +1,187 @@
+package broker_test
+
+import (
+	"cmp"
+	"io/fs"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/fault"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+func TestABadProduceIsRefusedAndStoresNothing(t *testing.T) {
+	t.Parallel()
+	n := start(t, broker.Config{})
+	n.create(t, "t", "max.message.bytes=8KiB")
+	n.create(t, "roomy")
+	sequenced := func(epoch, first int32) *api.Sequence {
+		return &api.Sequence{ProducerId: 7, Epoch: epoch, First: first}
+	}
+	atLimit, plain, x := strings.Repeat("x", 8<<10), batch.Options{Producer: batch.NoProducer}, records("x")
+	n.produce(t, &api.ProduceRequest{Topic: "t", Records: records(atLimit), Sequence: sequenced(1, 0)})
+
+	good := encode(plain, "value")
+	flipped := slices.Clone(good)
+	flipped[len(flipped)-2] ^= 1
+	bomb := encode(batch.Options{Codec: batch.Zstd, Producer: batch.NoProducer}, slices.Repeat([]string{strings.Repeat("x", 1<<20)}, 65)...)
+	type request = api.ProduceRequest
+	for _, tc := range []struct {
+		request *request
+		code    fault.Code
+		says    string
+	}{
+		{&request{Topic: "t", Batch: flipped}, fault.CorruptBatch, "checksum"},
+		{&request{Topic: "t", Batch: good[:len(good)-1]}, fault.CorruptBatch, "header states"},
+		{&request{Topic: "t", Batch: []byte("not a batch")}, fault.CorruptBatch, "less than a header"},
+		{&request{Topic: "t", Batch: encode(plain, atLimit, atLimit)}, fault.TooLarge, "max.message.bytes=8192"},
+		{&request{Topic: "t", Records: records(atLimit, "x")}, fault.TooLarge, "max.message.bytes=8192"},
+		{&request{Topic: "roomy", Batch: bomb}, fault.TooLarge, "decompress"},
+		{&request{Topic: "t", Batch: batch.Marker(7, 1, true, 0)}, fault.Invalid, "control"},
+		{&request{Topic: "t"}, fault.Invalid, "either a batch or"},
+		{&request{Topic: "t", Batch: good, Records: x}, fault.Invalid, "either a batch or"},
+		{&request{Topic: "t", Records: x, Sequence: sequenced(1, 2)}, fault.OutOfOrderSequence, "the next is 1"},
+		{&request{Topic: "t", Records: x, Sequence: sequenced(0, 1)}, fault.ProducerFenced, "has epoch 1"},
+		{&request{Topic: "t", Records: x, Sequence: sequenced(1, -1)}, fault.Invalid, "negative"},
+		{&request{Topic: "t", Records: x, Sequence: sequenced(1<<16+1, 1)}, fault.Invalid, "0 to 32767"},
+		{&request{Topic: "t", Records: x, Sequence: &api.Sequence{ProducerId: 8, First: 1}}, fault.UnknownProducer, "producer 8"},
+		{&request{Topic: "t", Records: x, Sequence: sequenced(1, 1), Acks: api.Acks_ACKS_LEADER}, fault.Invalid, "only acks=all"},
+		{&request{Topic: "t", Records: x, Acks: 9}, fault.Invalid, "unknown acks"},
+		{&request{Topic: "t", Records: x, Partition: 1}, fault.UnknownPartition, "0 to 0"},
+		{&request{Topic: "t", Records: x, Partition: -1}, fault.UnknownPartition, "0 to 0"},
+		{&request{Topic: "t", Records: x, TopicId: "former"}, fault.UnknownTopic, "deleted"},
+		{&request{Topic: "missing", Records: x}, fault.UnknownTopic, `"missing"`},
+	} {
+		_, err := n.Produce(bounded(t), tc.request)
+		expectRefusal(t, err, tc.code, tc.says)
+	}
+	n.produce(t, &api.ProduceRequest{Topic: "t", Records: records("next"), Sequence: sequenced(1, 1)})
+	n.expectLog(t, "t", 0, atLimit, "next")
+	n.expectLog(t, "roomy", 0)
+}
+
+func TestABadTopicRequestIsRefusedAndChangesNothing(t *testing.T) {
+	t.Parallel()
+	n, ctx := start(t, broker.Config{}), bounded(t)
+	n.create(t, "t")
+	n.write(t, "t", "a")
+	describe := func() *api.MetadataResponse {
+		response, err := n.Metadata(ctx, &api.MetadataRequest{AllTopics: true})
+		must(t, err)
+		return response
+	}
+	before := describe()
+	for _, tc := range []struct {
+		partitions, replicas int32
+		config               map[string]string
+		code                 fault.Code
+		says                 string
+	}{
+		{2, 2, nil, fault.InvalidReplication, "needs 2 brokers, and the cluster has 1"},
+		{10_001, 0, nil, fault.Invalid, "1 to 10000"},
+		{2, 0, map[string]string{"retension.ms": "1"}, fault.InvalidConfig, `"retention.ms"`},
+		{2, 0, map[string]string{"retention.bytes": "1", "retention.ms": "soon"}, fault.InvalidConfig, `retention.ms="soon"`},
+	} {
+		_, err := n.CreateTopic(ctx, &api.CreateTopicRequest{Name: "u", Partitions: tc.partitions, ReplicationFactor: tc.replicas, Config: tc.config})
+		expectRefusal(t, err, tc.code, tc.says)
+		_, err = n.AlterTopic(ctx, &api.AlterTopicRequest{Name: "t", Partitions: tc.partitions, ReplicationFactor: tc.replicas, Config: tc.config})
+		expectRefusal(t, err, tc.code, tc.says)
+	}
+	for _, name := range []string{"", "..", "a/b", strings.Repeat("x", 250)} {
+		_, err := n.CreateTopic(ctx, &api.CreateTopicRequest{Name: name})
+		expectRefusal(t, err, fault.Invalid, "1 to 249 of")
+	}
+	_, err := n.CreateTopic(ctx, &api.CreateTopicRequest{Name: "t"})
+	expectRefusal(t, err, fault.TopicExists, `"t"`)
+	_, err = n.CreateTopic(ctx, &api.CreateTopicRequest{Name: "u", Id: "coordinator"})
+	expectRefusal(t, err, fault.Invalid, "not a UUID")
+	_, err = n.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: "t", Id: "former"})
+	expectRefusal(t, err, fault.UnknownTopic, "another topic")
+	_, err = n.TrimPartition(ctx, &api.TrimPartitionRequest{Topic: "t", BeforeOffset: 2})
+	expectRefusal(t, err, fault.OutOfRange, "past the end")
+	_, err = n.Fetch(ctx, &api.FetchRequest{Topic: "t", Offset: 2, MaxWaitMs: 30_000})
+	expectRefusal(t, err, fault.OutOfRange, "past the end")
+
+	if after := describe(); !proto.Equal(before, after) {
+		t.Errorf("the metadata went from %v to %v", before, after)
+	}
+	n.expectLog(t, "t", 0, "a")
+}
+
+func expectNoStart(t *testing.T, config broker.Config, says string) {
+	t.Helper()
+	config.Listen, config.Logger = cmp.Or(config.Listen, anyPort), logger(t)
+	started, err := broker.Start(config)
+	if err == nil {
+		// A cluster that is slow to answer is recognised after the start.
+		err = started.Ready(bounded(t))
+		must(t, started.Close())
+	}
+	if err == nil || !strings.Contains(err.Error(), says) {
+		t.Errorf("got %v, want an error that says %q", err, says)
+	}
+}
+
+// contents returns every file under dir.
+func contents(t *testing.T, dir string) map[string]string {
+	files := map[string]string{}
+	must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		data, err := os.ReadFile(path)
+		files[path] = string(data)
+		return err
+	}))
+	return files
+}
+
+func TestABadStartIsRefusedAndTheDataIsKept(t *testing.T) {
+	t.Parallel()
+	n, stranger := start(t, broker.Config{}), start(t, broker.Config{ID: 2})
+	n.create(t, "t")
+	n.write(t, "t", "a")
+	expectNoStart(t, broker.Config{Dir: n.dir}, "locked by another broker")
+	expectNoStart(t, broker.Config{Dir: t.TempDir(), ID: 1, Join: n.Addr()}, "broker id 1 is taken")
+	n.write(t, "t", "b")
+	must(t, n.Close())
+
+	taken, err := net.Listen("tcp", anyPort)
+	must(t, err)
+	defer taken.Close()
+	for says, config := range map[string]broker.Config{
+		"cannot listen on " + taken.Addr().String(): {Listen: taken.Addr().String()},
+		"belongs to another cluster":                {Join: stranger.Addr()},
+		"belongs to broker 1, not broker 3":         {ID: 3},
+		"does not list this broker":                 {Peers: map[int]string{2: stranger.Addr()}},
+		"give only one of them":                     {Peers: map[int]string{2: stranger.Addr()}, Join: stranger.Addr()},
+		"is a wildcard":                             {Advertise: strings.Replace(taken.Addr().String(), "127.0.0.1", "0.0.0.0", 1)},
+	} {
+		config.Dir = n.dir
+		expectNoStart(t, config, says)
+	}
+
+	identity := filepath.Join(n.dir, "node.json")
+	original := contents(t, n.dir)[identity]
+	must(t, os.WriteFile(identity, []byte(strings.Replace(original, `"format": 1`, `"format": 2`, 1)), 0o600))
+	before := contents(t, n.dir)
+	expectNoStart(t, broker.Config{Dir: n.dir}, "format 2, which is newer")
+	if !maps.Equal(before, contents(t, n.dir)) {
+		t.Error("a directory of a newer format was changed")
+	}
+	must(t, os.WriteFile(identity, []byte(original), 0o600))
+
+	start(t, broker.Config{Dir: n.dir}).expectLog(t, "t", 0, "a", "b")
+	if theirs, err := stranger.Metadata(bounded(t), &api.MetadataRequest{AllTopics: true}); len(theirs.GetBrokers()) != 1 || len(theirs.GetTopics()) != 0 {
+		t.Errorf("the other cluster now has %v (%v)", theirs, err)
+	}
+}
