@@ -1,5 +1,6 @@
 // Package client is Millpond's Go library: it writes, reads and administers the
 // topics of a cluster, and hides leader changes and retries while doing so.
+// [Client.JoinGroup] shares reading among processes under a chosen [Guarantee].
 //
 // The zero value of every setting is the safe choice. Errors match the Err
 // variables with [errors.Is]. A failed write was not made, unless its error
@@ -17,6 +18,7 @@ import (
 const (
 	defaultBroker  = "127.0.0.1:7420"
 	defaultTimeout = 30 * time.Second
+	windDown       = 2 * time.Second
 )
 
 // Config says how to reach a cluster.
@@ -33,6 +35,7 @@ type Config struct {
 type Client struct {
 	timeout time.Duration
 	brokers *brokerPool
+	groups  groupSet
 	// life ends at Close, and every goroutine of the client with it.
 	life context.Context
 	end  context.CancelFunc
@@ -58,7 +61,7 @@ func New(cfg Config) (*Client, error) {
 }
 
 // Close drops the connections. Calls, reads and unacknowledged records fail
-// with [ErrClosed], so close producers first.
+// with [ErrClosed], so close producers and groups first.
 func (c *Client) Close() error {
 	c.end()
 	return c.brokers.close()
@@ -69,6 +72,30 @@ func (c *Client) bound(ctx context.Context) (context.Context, context.CancelFunc
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	stop := context.AfterFunc(c.life, cancel)
 	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// either returns a context that also ends with other, and then for other's cause.
+func either(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+// outlast returns a context that ends windDown after ctx does. It is for
+// recording work that is already done, which would otherwise be done again.
+func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		sleep(longer, windDown)
+		cancel()
+	})
+	return longer, func() {
 		stop()
 		cancel()
 	}

@@ -15,6 +15,11 @@ const recheckTimeout = time.Second
 // background. It blocks while the buffer is full, and to look up a topic for its
 // first record. After an error, the record was not enqueued.
 func (p *Producer) Enqueue(ctx context.Context, r Record) (Ack, error) {
+	return p.enqueue(ctx, r, nil)
+}
+
+// enqueue adds r to tx, which is nil unless the producer is transactional.
+func (p *Producer) enqueue(ctx context.Context, r Record, tx *Txn) (Ack, error) {
 	if err := ctx.Err(); err != nil {
 		return Ack{}, err
 	}
@@ -34,7 +39,7 @@ func (p *Producer) Enqueue(ctx context.Context, r Record) (Ack, error) {
 		r.EventTime = time.Now()
 	}
 	for {
-		ack, room, err := p.tryAppend(t, partition, &r)
+		ack, room, err := p.tryAppend(t, partition, &r, tx)
 		if room == nil {
 			return ack, err
 		}
@@ -150,9 +155,12 @@ func toBatchRecord(r *Record, scratch []batch.RecordHeader) batch.Record {
 
 // tryAppend adds r to a batch or, if the buffer is full, returns a channel that
 // is closed when it is worth trying again.
-func (p *Producer) tryAppend(t *topicQueues, partition int32, r *Record) (ack Ack, room <-chan struct{}, err error) {
+func (p *Producer) tryAppend(t *topicQueues, partition int32, r *Record, tx *Txn) (ack Ack, room <-chan struct{}, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if tx != nil && tx.over {
+		return Ack{}, nil, errTxnOver
+	}
 	if err := p.refusal(); err != nil {
 		return Ack{}, nil, err
 	}
@@ -176,6 +184,9 @@ func (p *Producer) tryAppend(t *topicQueues, partition int32, r *Record) (ack Ac
 	ack = Ack{b.outcome, b.count}
 	b.count++
 	if isNew {
+		if tx != nil {
+			tx.writesTo(q)
+		}
 		q.advance()
 	}
 	return ack, nil, nil

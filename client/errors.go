@@ -38,8 +38,22 @@ var (
 	ErrDiskFull = errors.New("disk full")
 	// ErrStopped means that a producer with StopOnFailure has had a failure.
 	ErrStopped = errors.New("producer stopped")
-	// ErrClosed means that the client or the producer was closed.
+	// ErrClosed means that the client, the producer or the group was closed.
 	ErrClosed = errors.New("closed")
+	// ErrNotOwner means that a partition is not, or is no longer, the caller's in
+	// its group. The owner reads on from the last commit.
+	ErrNotOwner = errors.New("partition not owned")
+	// ErrGroupInUse means that a group has members, or offsets in an open transaction.
+	ErrGroupInUse = errors.New("group in use")
+	// ErrFenced means that another process has taken a transactional id or a
+	// static id. It is final for the producer or the member that gets it.
+	ErrFenced = errors.New("fenced")
+	// ErrAborted means that no part of a transaction took effect, or ever will.
+	ErrAborted = errors.New("transaction aborted")
+	// ErrTransactionEnded means that a request came after the end of its transaction.
+	ErrTransactionEnded = errors.New("transaction ended")
+	// ErrUnknownTransaction means that a transactional id has no such open transaction.
+	ErrUnknownTransaction = errors.New("unknown transaction")
 )
 
 var sentinels = map[pb.ErrorCode]error{
@@ -58,6 +72,13 @@ var sentinels = map[pb.ErrorCode]error{
 	pb.ErrorCode_ERROR_CODE_CORRUPT_BATCH:              ErrDamaged,
 	pb.ErrorCode_ERROR_CODE_DATA_DAMAGED:               ErrDamaged,
 	pb.ErrorCode_ERROR_CODE_DISK_FULL:                  ErrDiskFull,
+	pb.ErrorCode_ERROR_CODE_NOT_OWNER:                  ErrNotOwner,
+	pb.ErrorCode_ERROR_CODE_GROUP_IN_USE:               ErrGroupInUse,
+	pb.ErrorCode_ERROR_CODE_MEMBER_FENCED:              ErrFenced,
+	pb.ErrorCode_ERROR_CODE_UNKNOWN_TRANSACTION:        ErrUnknownTransaction,
+	pb.ErrorCode_ERROR_CODE_TRANSACTION_ENDED:          ErrTransactionEnded,
+	// A timeout fences an epoch too. Only EndTransaction can tell that the id is lost.
+	pb.ErrorCode_ERROR_CODE_PRODUCER_FENCED: ErrTransactionEnded,
 }
 
 var errClientClosed = failure("the client is closed", ErrClosed)
@@ -148,6 +169,18 @@ func invalid(format string, args ...any) error {
 func unknownOutcome(cause error) error {
 	return failure("the write may or may not have been made: "+cause.Error(), ErrOutcomeUnknown, cause)
 }
+
+// abortedError matches ErrAborted and its cause, except for ErrOutcomeUnknown:
+// an abort settles every write that was in doubt.
+type abortedError struct{ cause error }
+
+func (e *abortedError) Error() string { return "the transaction was aborted: " + e.cause.Error() }
+
+func (e *abortedError) Is(target error) bool {
+	return target == ErrAborted || (target != ErrOutcomeUnknown && errors.Is(e.cause, target))
+}
+
+func (e *abortedError) As(target any) bool { return errors.As(e.cause, target) }
 
 func topicDeleted(topic string) error {
 	return failure(fmt.Sprintf("topic %q was deleted while it was in use", topic), ErrUnknownTopic)

@@ -107,6 +107,13 @@ func (f *fetcher) unassign(tp topicPartition) {
 	delete(f.cursors, tp)
 }
 
+// follows reports whether a partition is assigned, and has not been given up on.
+func (f *fetcher) follows(tp topicPartition) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.cursors[tp] != nil
+}
+
 // next returns the next span of any partition, or nil when the routes may have
 // changed. The first span from a leader may be empty. After an error about a
 // partition, such as an *OutOfRangeError, that partition is unassigned and the

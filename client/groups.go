@@ -23,7 +23,14 @@ type GroupDescription struct {
 	Group string
 	// Coordinator is the id of the broker that keeps the group's offsets.
 	Coordinator int32
+	Members     []GroupMember
 	Partitions  []GroupPartition
+}
+
+// GroupMember is one live member of a group.
+type GroupMember struct {
+	ID, StaticID, ClientName string
+	Topics                   []string
 }
 
 // GroupPartition is the progress of a group in one partition.
@@ -34,10 +41,13 @@ type GroupPartition struct {
 	Committed int64
 	// These are -1 when the partition has no leader.
 	StartOffset, EndOffset, Lag int64
+	// Owner is the ID of the member that has the partition, if any does.
+	Owner string
 }
 
 // CommitOffsets durably records a group's progress. It never moves a group
-// back: an offset below the committed one is ignored.
+// back: an offset below the committed one is ignored. A partition that is shared
+// among members fails with [ErrNotOwner]: they use [Group.Commit].
 func (c *Client) CommitOffsets(ctx context.Context, group string, offsets ...GroupOffset) error {
 	if len(offsets) == 0 {
 		return nil
@@ -66,7 +76,8 @@ func (c *Client) FetchOffsets(ctx context.Context, group string, topics ...strin
 }
 
 // SeekGroup sets a group's offsets, backwards too, and returns those that it
-// had in the same partitions just before.
+// had in the same partitions just before. It fails with [ErrGroupInUse] while the
+// group has members.
 func (c *Client) SeekGroup(ctx context.Context, group string, offsets ...GroupOffset) (previous []GroupOffset, err error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
@@ -91,23 +102,26 @@ func (c *Client) ListGroups(ctx context.Context) ([]string, error) {
 	return slices.Sorted(slices.Values(resp.GetGroups())), err
 }
 
-// DescribeGroup returns a group's offsets and lag.
+// DescribeGroup returns a group's members, offsets and lag.
 func (c *Client) DescribeGroup(ctx context.Context, group string) (GroupDescription, error) {
 	resp, err := call(ctx, c, reading, pb.BrokerServiceClient.DescribeGroup, &pb.DescribeGroupRequest{Group: group})
 	if err != nil {
 		return GroupDescription{}, err
 	}
 	d := GroupDescription{Group: resp.GetGroup(), Coordinator: resp.GetCoordinator()}
+	for _, m := range resp.GetMembers() {
+		d.Members = append(d.Members, GroupMember{ID: m.GetId(), StaticID: m.GetStaticId(), ClientName: m.GetClientName(), Topics: m.GetTopics()})
+	}
 	for _, p := range resp.GetPartitions() {
 		d.Partitions = append(d.Partitions, GroupPartition{
 			Topic: p.GetTopic(), Partition: p.GetPartition(), Committed: p.GetCommitted(),
-			StartOffset: p.GetStartOffset(), EndOffset: p.GetEndOffset(), Lag: p.GetLag(),
+			StartOffset: p.GetStartOffset(), EndOffset: p.GetEndOffset(), Lag: p.GetLag(), Owner: p.GetOwner(),
 		})
 	}
 	return d, nil
 }
 
-// DeleteGroup deletes a group and its offsets.
+// DeleteGroup deletes a group and its offsets, or fails with [ErrGroupInUse].
 func (c *Client) DeleteGroup(ctx context.Context, group string) error {
 	_, err := call(ctx, c, writing, pb.BrokerServiceClient.DeleteGroup, &pb.DeleteGroupRequest{Group: group})
 	if errors.Is(err, ErrUnknownGroup) && errors.Is(err, ErrOutcomeUnknown) {

@@ -41,8 +41,10 @@ type pendingBatch struct {
 }
 
 // encoded returns the batch as it is sent under the given identity.
-func (b *pendingBatch) encoded(codec batch.Codec, identity batch.Producer) []byte {
-	b.encode.Do(func() { b.data = b.builder.Finish(batch.Options{Codec: codec, Producer: identity}) })
+func (b *pendingBatch) encoded(p *Producer, identity batch.Producer) []byte {
+	b.encode.Do(func() {
+		b.data = b.builder.Finish(batch.Options{Codec: p.codec, Producer: identity, Transactional: p.transactional})
+	})
 	if h, err := batch.ParseHeader(b.data); err == nil &&
 		identity == (batch.Producer{ID: h.ProducerID, Epoch: h.ProducerEpoch, Sequence: h.BaseSequence}) {
 		return b.data

@@ -77,7 +77,7 @@ func (l *produceLink) send(ctx context.Context, stream produceStream) {
 			}
 			continue
 		}
-		req.Produce.Batch = b.encoded(l.producer.codec, identity)
+		req.Produce.Batch = b.encoded(l.producer, identity)
 		if stream.Send(req) != nil {
 			return
 		}

@@ -51,6 +51,10 @@ var errProducerClosed = failure("the producer is closed", ErrClosed)
 // ProducerConfig holds a producer's settings.
 type ProducerConfig struct {
 	Acks Acks
+	// Guarantee, if it is [AtMostOnce], fails a record whose acknowledgement is
+	// lost with [ErrOutcomeUnknown] rather than send it again. The others are
+	// alike here: with AcksAll a retry is never stored twice.
+	Guarantee Guarantee
 	// Compression defaults to none.
 	Compression Compression
 	// Partitioner replaces the default choice of partition.
@@ -73,10 +77,11 @@ type ProducerConfig struct {
 // Producer writes records to any topic. A partition stores them in the order in
 // which they were enqueued, and never twice. It is safe for concurrent use.
 type Producer struct {
-	client *Client
-	cfg    ProducerConfig
-	codec  batch.Codec
-	router *router
+	client        *Client
+	cfg           ProducerConfig
+	codec         batch.Codec
+	router        *router
+	transactional bool
 
 	life       context.Context
 	end        context.CancelFunc
@@ -94,10 +99,15 @@ type Producer struct {
 	failures  failureLog
 	closing   bool  // no more records are taken
 	halted    error // why no more are sent
+	txn       *Txn  // the latest, if the producer is transactional
 }
 
 // NewProducer returns a producer, which must be closed.
 func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
+	return c.newProducer(cfg, false)
+}
+
+func (c *Client) newProducer(cfg ProducerConfig, transactional bool) (*Producer, error) {
 	codec, knownCodec := batch.ParseCodec(string(cmp.Or(cfg.Compression, NoCompression)))
 	_, knownAcks := wireAcks[cfg.Acks]
 	switch {
@@ -107,6 +117,10 @@ func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
 		return nil, invalid("compression %q is not one of none, gzip, snappy, lz4 and zstd", cfg.Compression)
 	case !knownAcks:
 		return nil, invalid("acks %d is not one of AcksAll, AcksLeader and AcksNone", cfg.Acks)
+	case cfg.Guarantee.check() != nil:
+		return nil, cfg.Guarantee.check()
+	case cfg.Guarantee == ExactlyOnce && cfg.Acks != AcksAll:
+		return nil, invalid("exactly once needs AcksAll: a failover can lose what the weaker modes acknowledge")
 	case cfg.Linger < 0 || cfg.BufferBytes < 0 || cfg.DeliveryTimeout < 0:
 		return nil, invalid("Linger, BufferBytes and DeliveryTimeout cannot be negative")
 	}
@@ -114,14 +128,14 @@ func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
 	cfg.DeliveryTimeout = cmp.Or(cfg.DeliveryTimeout, c.timeout)
 
 	p := &Producer{
-		client: c, cfg: cfg, codec: codec, lookups: make(chan struct{}, 1),
+		client: c, cfg: cfg, codec: codec, transactional: transactional, lookups: make(chan struct{}, 1),
 		topics: map[string]*topicQueues{}, links: map[string]*produceLink{},
 	}
 	p.life, p.end = context.WithCancel(c.life)
 	p.router = newRouter(c, p.reroute)
 	p.goroutines.Go(func() {
 		p.router.run(p.life, producerRefresh)
-		p.abort()
+		p.abort(errProducerClosed)
 	})
 	return p, nil
 }
@@ -185,12 +199,12 @@ func (p *Producer) Close(ctx context.Context) error {
 }
 
 // abort fails every record that is left.
-func (p *Producer) abort() {
+func (p *Producer) abort(cause error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.halt(errProducerClosed)
+	p.halt(cause)
 	for q := range p.busyQueues() {
-		q.abandon(errProducerClosed)
+		q.abandon(cause)
 		q.advance()
 	}
 }

@@ -148,17 +148,6 @@ func (c *Client) Read(ctx context.Context, cfg ReadConfig) iter.Seq2[Record, err
 // errLoopEnded unwinds a read whose caller has broken out of its loop.
 var errLoopEnded = errors.New("loop ended")
 
-// Batch is one or more consecutive records of a partition.
-type Batch struct {
-	Topic     string
-	Partition int32
-	Records   []Record
-	// Next is the offset to commit once the records are processed.
-	Next GroupOffset
-	// EndOffset is where the partition ended when the batch was fetched.
-	EndOffset int64
-}
-
 // These cut a batch short, because compressed records can expand a long way.
 const (
 	maxBatchRecords = 8192

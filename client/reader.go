@@ -89,7 +89,7 @@ func (r *reader) followUntil(ctx context.Context, consume func(*span) error) err
 		for _, o := range offsets {
 			tp := topicPartition{topic, o.Partition}
 			if p := r.active[tp]; p != nil {
-				if p.stop = r.end(o); p.next >= p.stop {
+				if p.stop = r.cfg.Isolation.end(o); p.next >= p.stop {
 					r.drop(tp)
 				}
 			}
@@ -147,11 +147,11 @@ func (r *reader) begin(ctx context.Context, route *route, partitions []int32, fr
 	for _, o := range offsets {
 		p := &progress{stop: math.MaxInt64, window: window{clock: r.cfg.Clock, until: r.cfg.Until}}
 		if r.bounded {
-			p.stop = r.end(o)
+			p.stop = r.cfg.Isolation.end(o)
 		}
 		var resumed bool
 		if p.next, resumed = committed[o.Partition]; !resumed {
-			p.next, p.window.from = r.startOffset(from, o), from.time
+			p.next, p.window.from = from.offset(o, r.cfg.Isolation), from.time
 			p.floating = from.kind != fromOffset && from.kind != fromLatest
 		}
 		tp := topicPartition{route.topic, o.Partition}
@@ -177,14 +177,14 @@ func (r *reader) committed(ctx context.Context, topic string) (map[int32]int64, 
 	return committed, err
 }
 
-func (r *reader) startOffset(from Start, o PartitionOffsets) int64 {
+func (from Start) offset(o PartitionOffsets, isolation Isolation) int64 {
 	switch from.kind {
 	case fromLatest:
-		return r.end(o)
+		return isolation.end(o)
 	case fromOffset:
 		return from.n
 	case fromLast:
-		return max(r.end(o)-from.n, o.Start)
+		return max(isolation.end(o)-from.n, o.Start)
 	case fromTime:
 		if !from.time.IsZero() {
 			return o.AtTime
@@ -193,9 +193,9 @@ func (r *reader) startOffset(from Start, o PartitionOffsets) int64 {
 	return o.Start
 }
 
-// end returns the end of a partition as far as this read can see.
-func (r *reader) end(o PartitionOffsets) int64 {
-	if r.cfg.Isolation == ReadUncommitted {
+// end returns the end of a partition as far as a read can see.
+func (i Isolation) end(o PartitionOffsets) int64 {
+	if i == ReadUncommitted {
 		return o.End
 	}
 	return o.Stable
@@ -228,16 +228,22 @@ func (r *reader) reset(e *OutOfRangeError) error {
 		r.seek(tp, e.StartOffset)
 		return nil
 	}
-	to := e.StartOffset
-	switch r.cfg.Reset {
-	case ResetNever:
+	if r.cfg.Reset == ResetNever {
 		return e
-	case ResetLatest:
+	}
+	loss := r.cfg.Reset.after(e)
+	r.cfg.OnDataLoss(loss)
+	r.seek(tp, loss.To)
+	return nil
+}
+
+// after returns what a policy other than ResetNever makes of e.
+func (r Reset) after(e *OutOfRangeError) DataLoss {
+	to := e.StartOffset
+	if r == ResetLatest {
 		to = e.EndOffset
 	}
-	r.cfg.OnDataLoss(DataLoss{Topic: e.Topic, Partition: e.Partition, From: e.Offset, To: to, Lost: max(to-e.Offset, 0)})
-	r.seek(tp, to)
-	return nil
+	return DataLoss{Topic: e.Topic, Partition: e.Partition, From: e.Offset, To: to, Lost: max(to-e.Offset, 0)}
 }
 
 func (r *reader) seek(tp topicPartition, offset int64) {

@@ -16,6 +16,8 @@ import (
 //
 //  1. A batch in doubt is resent under its own identity or not at all.
 //  2. The identity changes only while nothing is in flight.
+//
+// In a transaction it does not change at all: the first failure halts the producer.
 
 func newIdentity() batch.Producer {
 	return batch.Producer{ID: 1 + rand.Int64N(math.MaxInt64)}
@@ -56,7 +58,11 @@ func (q *sendQueue) recover(now time.Time) {
 	q.recovering = false
 	head := q.batches[0]
 	verdict := head.verdict
+	var doubt error
 	for _, b := range q.batches[:min(maxInFlight, len(q.batches))] {
+		if b.doubt && doubt == nil {
+			doubt = b.verdict
+		}
 		b.verdict = nil
 	}
 
@@ -66,9 +72,12 @@ func (q *sendQueue) recover(now time.Time) {
 	case verdict == nil, q.producer.halted != nil: // nothing to act on, or expire will
 	case head.doubt && !q.idempotent():
 		q.fail(head, verdict)
+	case doubt != nil && q.producer.cfg.Guarantee == AtMostOnce:
+		q.renewIdentity(doubt)
+		q.backOff(now, doubt)
 	case transient(verdict), notFound(verdict), outOfStep && !head.sentFirst, head.doubt && errors.Is(verdict, ErrDiskFull):
 		q.backOff(now, verdict)
-	case code == pb.ErrorCode_ERROR_CODE_UNKNOWN_PRODUCER:
+	case code == pb.ErrorCode_ERROR_CODE_UNKNOWN_PRODUCER && !q.producer.transactional:
 		q.renewIdentity(verdict)
 		q.backOff(now, verdict)
 	default:
@@ -153,6 +162,9 @@ func (q *sendQueue) fail(b *pendingBatch, cause error) {
 	o, p := b.outcome, q.producer
 	o.err, o.seen, o.unseen = q.wrap(cause), make([]bool, b.count), int(b.count)
 	p.failures.add(o)
+	if p.txn != nil && p.txn.doom == nil {
+		p.txn.doom = o.err
+	}
 	if p.cfg.StopOnFailure && p.halted == nil {
 		p.halt(failure("the producer stopped at an earlier failure: "+o.err.Error(), ErrStopped))
 	}

@@ -155,7 +155,7 @@ func (q *sendQueue) nextAlarm(now time.Time) time.Time {
 func (q *sendQueue) sendable(now time.Time) *pendingBatch {
 	address := q.leader()
 	if q.producer.halted != nil || q.recovering || now.Before(q.retryAt) || address == "" ||
-		(q.inFlight > 0 && q.link.address != address) {
+		(q.inFlight > 0 && q.link.address != address) || (q.producer.txn != nil && q.producer.txn.enlisting) {
 		return nil
 	}
 	window := maxInFlight
@@ -196,6 +196,9 @@ func (q *sendQueue) take(l *produceLink, requestID uint64) (*pendingBatch, *pb.P
 	q.link = l
 
 	req := &pb.ProduceRequest{Topic: q.topic, TopicId: q.parent.route.Load().id, Partition: q.partition, Acks: wireAcks[q.producer.cfg.Acks]}
+	if tx := q.producer.txn; tx != nil {
+		req.TransactionalId = tx.ref.GetTransactionalId()
+	}
 	if b.doubt {
 		req.RetryAgeMs = b.retryAge(now).Milliseconds()
 	}

@@ -1,0 +1,123 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// skipInterval spaces out the commits that only pass markers and aborted records.
+const skipInterval = 100 * time.Millisecond
+
+// positions holds an offset for each of some claims of one member.
+type positions map[*claim]int64
+
+// Commit durably records that the batches, and all before them in their
+// partitions, are processed. Use [Batch.Split] to commit part of one. If a
+// partition is no longer the member's, the error matches [ErrNotOwner]; the
+// member carries on, and what it could not commit goes to the new owner.
+func (g *Group) Commit(ctx context.Context, batches ...Batch) error {
+	batches, err := committable(batches)
+	if err != nil {
+		return err
+	}
+	for _, b := range batches {
+		if b.claim.group != g {
+			return invalid("the batch of topic %q came from another member; commit it there", b.Topic)
+		}
+	}
+	if err := g.failure(); err != nil {
+		return err
+	}
+	reached := positions{}
+	var lost error
+	g.mu.Lock()
+	for _, b := range batches {
+		if c := b.claim; c.gone != nil {
+			lost = c.gone
+		} else {
+			reached[c] = max(reached[c], c.stretch(b.Next.Offset))
+		}
+	}
+	g.mu.Unlock()
+	return cmp.Or(g.commit(ctx, reached), lost)
+}
+
+// stretch moves the end of the latest batch past whatever follows that is not for processing.
+func (c *claim) stretch(offset int64) int64 {
+	if offset == c.delivered {
+		return c.scanned
+	}
+	return offset
+}
+
+func (g *Group) commit(ctx context.Context, reached positions) error {
+	err := g.sendOffsets(ctx, reached, &pb.CommitOffsetsRequest{})
+	if err == nil {
+		g.noteCommitted(reached)
+	}
+	return err
+}
+
+// sendOffsets fills in the group and the offsets of req, and sends it.
+func (g *Group) sendOffsets(ctx context.Context, reached positions, req *pb.CommitOffsetsRequest) error {
+	if len(reached) == 0 {
+		return nil
+	}
+	req.Group = g.cfg.Group
+	var subjects []subject
+	for c, offset := range reached {
+		req.Offsets = append(req.Offsets, &pb.GroupOffset{Topic: c.topic, TopicId: c.topicID, Partition: c.partition, Offset: offset, Grant: c.grant})
+		subjects = append(subjects, subject{c.topic, c.topicID, c.partition})
+	}
+	_, err := callAbout(ctx, g.client, writing, pb.BrokerServiceClient.CommitOffsets, req, subjects...)
+	if errors.Is(err, ErrNotOwner) {
+		g.doubtLease()
+	}
+	return err
+}
+
+func (g *Group) noteCommitted(reached positions) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for c, offset := range reached {
+		c.committed = max(c.committed, offset)
+		if c.scanned > c.committed {
+			signal(g.skipped)
+		}
+		c.releaseIfFree()
+	}
+}
+
+// commitSkipped moves the group past markers and aborted records that follow its
+// last commit, so that its lag reaches 0. Nothing depends on it, so it may fail.
+func (g *Group) commitSkipped(ctx context.Context) {
+	reached := positions{}
+	g.mu.Lock()
+	for _, c := range g.claims {
+		if c.active() && c.delivered <= c.committed && c.committed < c.scanned && c.since.Before(time.Now()) {
+			reached[c] = c.scanned
+		}
+	}
+	g.mu.Unlock()
+	if g.commit(ctx, reached) != nil {
+		signal(g.skipped)
+	}
+}
+
+func (g *Group) commitSkippedOften() {
+	for {
+		select {
+		case <-g.life.Done():
+			return
+		case <-g.skipped:
+		}
+		// In a busy partition, the next batch's commit makes this one needless.
+		if sleep(g.life, skipInterval) {
+			g.commitSkipped(g.life)
+		}
+	}
+}

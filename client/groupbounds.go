@@ -1,0 +1,120 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// This file is where a member's reading begins and ends.
+
+// sharePoll is how often a member that has finished its partitions asks whether more are coming.
+const sharePoll = 100 * time.Millisecond
+
+// survey finds the topics and, if the settings need them, each partition's start and stop.
+func (r *groupReader) survey(ctx context.Context) (err error) {
+	cfg := &r.group.cfg
+	for _, topic := range cfg.Topics {
+		if _, err := r.fetcher.router.lookup(ctx, topic); err != nil {
+			return err
+		}
+	}
+	if cfg.From.kind != fromEarliest {
+		r.starts, err = r.locate(ctx, cfg.From)
+	}
+	if err == nil && cfg.StopAtEnd {
+		r.stops, err = r.locate(ctx, Latest)
+	}
+	return err
+}
+
+func (r *groupReader) locate(ctx context.Context, at Start) (map[topicPartition]int64, error) {
+	cfg, located := &r.group.cfg, map[topicPartition]int64{}
+	for _, topic := range cfg.Topics {
+		offsets, err := r.group.client.ListOffsets(ctx, OffsetQuery{Topic: topic, Time: at.time, Clock: cfg.Clock})
+		if err != nil {
+			return nil, err
+		}
+		for _, o := range offsets {
+			located[topicPartition{topic, o.Partition}] = at.offset(o, cfg.Isolation)
+		}
+	}
+	return located, nil
+}
+
+// atStop needs the leader's answer, or an offset past the end would pass for finished.
+func (r *groupReader) atStop(c *claim) bool {
+	return r.stops != nil && c.answered && c.scanned >= r.stops[c.topicPartition]
+}
+
+// checkEnd returns errEndReached, or how soon to check again if nothing happens: 0 for never.
+func (r *groupReader) checkEnd(ctx context.Context) (patience time.Duration, err error) {
+	g := r.group
+	if r.stops == nil {
+		if g.cfg.Until.IsZero() {
+			return 0, nil
+		}
+		if left := time.Until(g.cfg.Until); left > 0 {
+			return left, nil
+		}
+		if r.stops, err = r.locate(ctx, Latest); err != nil {
+			return 0, err
+		}
+	}
+	finished, owned := r.finished()
+	if !finished {
+		return 0, nil
+	}
+	if len(owned) < len(r.stops) {
+		d, err := g.client.DescribeGroup(ctx, g.cfg.Group)
+		if err != nil && !errors.Is(err, ErrUnknownGroup) { // which means that the member must join again
+			return 0, err
+		}
+		if err != nil || r.expectsMore(d, owned) {
+			return sharePoll, nil
+		}
+	}
+	g.commitSkipped(ctx)
+	return 0, errEndReached
+}
+
+// finished reports whether every claim has been read to its stop, and if so which they are.
+func (r *groupReader) finished() (bool, map[topicPartition]bool) {
+	g := r.group
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.unprepared || !g.leased() {
+		return false, nil
+	}
+	for _, c := range g.claims {
+		if c.active() && !c.done && !r.atStop(c) {
+			return false, nil
+		}
+	}
+	owned := map[topicPartition]bool{}
+	for tp := range g.claims {
+		if _, bounded := r.stops[tp]; bounded {
+			owned[tp] = true
+		}
+	}
+	return true, owned
+}
+
+// expectsMore reports whether a partition with records to read may yet come to
+// this member: it is on its way, has no owner, or has one with more than its share.
+func (r *groupReader) expectsMore(d GroupDescription, owned map[topicPartition]bool) bool {
+	me := r.group.MemberID()
+	described, shares := map[topicPartition]GroupPartition{}, map[string]int{}
+	for _, p := range d.Partitions {
+		described[topicPartition{p.Topic, p.Partition}] = p
+		shares[p.Owner]++
+	}
+	for tp, stop := range r.stops {
+		p := described[tp]
+		unread := !owned[tp] && max(p.Committed, p.StartOffset, 0) < stop
+		if unread && (p.Owner == "" || p.Owner == me || shares[p.Owner] > shares[me]+1) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,134 @@
+package client
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+)
+
+// Guarantee says what a crash or a lost message may cost.
+type Guarantee int
+
+const (
+	// AtLeastOnce processes, then commits. A record may be processed again.
+	AtLeastOnce Guarantee = iota
+	// AtMostOnce commits, then processes. A record may never be processed.
+	AtMostOnce
+	// ExactlyOnce commits the offsets in one transaction with the records that the
+	// handler writes to [Batch.Txn]. Its other effects may still happen again.
+	ExactlyOnce
+)
+
+func (g Guarantee) check() error {
+	if g < AtLeastOnce || g > ExactlyOnce {
+		return invalid("guarantee %d is not one of AtLeastOnce, AtMostOnce and ExactlyOnce", g)
+	}
+	return nil
+}
+
+// GroupConfig holds the settings of one member of a group. Only Group and Topics are needed.
+type GroupConfig struct {
+	Group  string
+	Topics []string
+	// Guarantee decides when [Group.Run] commits. With [Group.Batches], the caller does.
+	Guarantee Guarantee
+
+	// StaticID names a member across restarts. One that comes back within
+	// SessionTimeout gets its partitions back, and no other member notices. A
+	// second process with the same id fences the first.
+	StaticID string
+	// ClientName is shown by DescribeGroup. The default is the host name and process id.
+	ClientName string
+	// SessionTimeout is how long a member that has died keeps its partitions:
+	// from 500 ms to an hour, and 10 seconds by default.
+	SessionTimeout time.Duration
+	// ProcessingTimeout is how long one batch may take. After it the member leaves
+	// the group, and joins again when the batch is over. The default is 5 minutes.
+	ProcessingTimeout time.Duration
+	// RevokeGrace is how long a batch may go on once its partition is wanted
+	// elsewhere, before its context is cancelled. The default is 5 seconds.
+	RevokeGrace time.Duration
+	// OffsetRetention, unless it is zero, deletes the group's offsets once it has
+	// had no members and no commits for this long. The last member to join decides.
+	OffsetRetention time.Duration
+
+	// From applies where the group has no offset, to the partitions as they were
+	// when the member joined. A start from [Latest] or [Last] is committed, so
+	// that the partition's next owner skips nothing.
+	From Start
+	// StopAtEnd ends the reading once the member has read its share of the
+	// partitions to their ends as they were when it joined.
+	StopAtEnd bool
+	// These are as in [ReadConfig]. A reset is committed.
+	Until      time.Time
+	Clock      Clock
+	Isolation  Isolation
+	Reset      Reset
+	OnDataLoss func(DataLoss)
+
+	// Retries is how many more times Run tries a record that fails. To find which
+	// record it is, Run hands over a failed batch again in halves, so handlers
+	// must not change the records. Neither this nor DeadLetterTopic goes with AtMostOnce.
+	Retries int
+	// RetryBackoff is the pause before the first retry, 100 ms by default. It
+	// doubles with each, up to 30 seconds.
+	RetryBackoff time.Duration
+	// DeadLetterTopic takes a record that is out of retries, in one transaction
+	// with the commit that passes it. Without one, the record's error ends Run.
+	DeadLetterTopic string
+	// Transactions sets up Run's producer, for ExactlyOnce and dead letters. Its ID
+	// must differ between members, and defaults to Group/StaticID, or else to a new
+	// one. Only a stable ID lets a restart abort what a crash left open; otherwise
+	// that holds up readers until its Timeout.
+	Transactions TransactionConfig
+
+	// Logger is warned when the member loses its place in the group, and of each
+	// dead letter. The default is [slog.Default].
+	Logger *slog.Logger
+}
+
+// complete checks cfg and fills in its defaults.
+func (cfg *GroupConfig) complete() error {
+	read := ReadConfig{
+		Topics: cfg.Topics, Group: cfg.Group, From: cfg.From, Until: cfg.Until, Clock: cfg.Clock, Reset: cfg.Reset, OnDataLoss: cfg.OnDataLoss,
+	}
+	switch {
+	case cfg.Group == "":
+		return invalid("a member needs the name of its group")
+	case min(cfg.SessionTimeout, cfg.ProcessingTimeout, cfg.RevokeGrace, cfg.OffsetRetention, cfg.RetryBackoff) < 0 || cfg.Retries < 0:
+		return invalid("SessionTimeout, ProcessingTimeout, RevokeGrace, OffsetRetention, Retries and RetryBackoff cannot be negative")
+	case cfg.Guarantee == AtMostOnce && cfg.isolatesFailures():
+		return invalid("Retries and DeadLetterTopic hand a failed record over again, which AtMostOnce rules out; drop them or use AtLeastOnce")
+	case cfg.Guarantee == ExactlyOnce && cfg.Isolation == ReadUncommitted:
+		return invalid("ExactlyOnce needs ReadCommitted, or it would process the records of aborted transactions")
+	case cfg.DeadLetterTopic != "" && slices.Contains(cfg.Topics, cfg.DeadLetterTopic):
+		return invalid("the group reads its own dead-letter topic %q, so a bad record would come round for ever", cfg.DeadLetterTopic)
+	}
+	if err := cmp.Or(cfg.Guarantee.check(), read.check()); err != nil {
+		return err
+	}
+	cfg.Topics = read.topics()
+	cfg.SessionTimeout = cmp.Or(cfg.SessionTimeout, 10*time.Second)
+	cfg.ProcessingTimeout = cmp.Or(cfg.ProcessingTimeout, 5*time.Minute)
+	cfg.RevokeGrace = cmp.Or(cfg.RevokeGrace, 5*time.Second)
+	cfg.RetryBackoff = cmp.Or(cfg.RetryBackoff, 100*time.Millisecond)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Group)
+	if cfg.ClientName == "" {
+		host, _ := os.Hostname() // the process id alone will do
+		cfg.ClientName = fmt.Sprintf("%s:%d", host, os.Getpid())
+	}
+	return nil
+}
+
+func (cfg *GroupConfig) isolatesFailures() bool { return cfg.Retries > 0 || cfg.DeadLetterTopic != "" }
+
+// millisUp rounds up, because a broker takes 0 to mean the default.
+func millisUp(d time.Duration) int64 {
+	if d%time.Millisecond > 0 {
+		return d.Milliseconds() + 1
+	}
+	return d.Milliseconds()
+}

@@ -1,0 +1,203 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+const (
+	// One commit covers the batches that are ready, up to these limits.
+	roundTime  = 100 * time.Millisecond
+	roundBytes = 32 << 20
+	// maxSetbacks is how many commits in a row may fail before Run gives up.
+	maxSetbacks = 5
+)
+
+// Handler processes a batch. Only nil lets it count as processed. ctx ends with
+// that of [Group.Run], and when the batch's partition is taken away.
+type Handler func(ctx context.Context, batch Batch) error
+
+// Run hands the member's batches to handler, one at a time and each partition's
+// in order, and commits them as the member's [Guarantee] says. Batches that are
+// ready together share a commit, for up to 100 ms. Run rides out rebalances,
+// evictions and aborts by reading again from the last commit.
+//
+// It returns nil at the end that StopAtEnd or Until sets, and ctx's error once it
+// has committed the work that was finished. A handler's error ends it too, unless
+// Retries or DeadLetterTopic deal with it.
+func (g *Group) Run(ctx context.Context, handler Handler) error {
+	if handler == nil {
+		return invalid("Run needs a handler")
+	}
+	if err := g.beginLoop(runLoop); err != nil {
+		return err
+	}
+	defer g.endLoop()
+	g.rewind() // what an earlier loop left uncommitted was not processed
+	defer g.rewind()
+
+	finishing, cancel := outlast(ctx)
+	defer cancel()
+	r := &runner{group: g, cfg: &g.cfg, handler: handler, finishing: finishing}
+	defer r.closeProducer()
+	// Before the first batch, which may be waiting for this to abort a predecessor's transaction.
+	if err := r.openProducer(ctx); err != nil {
+		return err
+	}
+	for {
+		b, err := g.reader.next(ctx)
+		if errors.Is(err, errEndReached) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := r.process(ctx, b, true); err == nil {
+			r.setbacks = 0
+		} else if err := r.recover(ctx, err); err != nil {
+			return err
+		}
+	}
+}
+
+// runner is the state of one Run.
+type runner struct {
+	group     *Group
+	cfg       *GroupConfig
+	handler   Handler
+	finishing context.Context // for commits
+	producer  *TransactionalProducer
+	setbacks  int
+}
+
+func (r *runner) openProducer(ctx context.Context) (err error) {
+	if r.cfg.Guarantee != ExactlyOnce && r.cfg.DeadLetterTopic == "" {
+		return nil
+	}
+	cfg := r.cfg.Transactions
+	if cfg.ID == "" {
+		cfg.ID = r.cfg.Group + "/" + cmp.Or(r.cfg.StaticID, r.group.MemberID())
+	}
+	if err := r.group.failure(); err != nil {
+		return err // a member that was fenced must not take the id from its successor
+	}
+	if r.producer, err = r.group.client.NewTransactionalProducer(ctx, cfg); err == nil {
+		r.producer.ownedBy = r.group
+	}
+	return err
+}
+
+func (r *runner) closeProducer() {
+	if r.producer != nil {
+		r.producer.Close()
+	}
+}
+
+// recover returns nil if Run can go on from the last commit after err.
+func (r *runner) recover(ctx context.Context, err error) error {
+	r.group.rewind()
+	if stop := cmp.Or(r.group.failure(), ctx.Err()); stop != nil {
+		return stop
+	}
+	if final, ok := errors.AsType[*finalError](err); ok {
+		return final.error
+	}
+	switch {
+	case errors.Is(err, ErrFenced) && r.cfg.StaticID == "" && r.cfg.Transactions.ID == "":
+		// Nobody else has this id, so it has expired.
+		r.closeProducer()
+		if err := r.openProducer(ctx); err != nil {
+			return err
+		}
+	case errors.Is(err, ErrFenced), errors.Is(err, ErrInvalid), errors.Is(err, ErrTooLarge), notFound(err):
+		return err
+	case errors.Is(err, ErrNotOwner):
+		return nil
+	}
+	if r.setbacks++; r.setbacks == maxSetbacks {
+		return fmt.Errorf("%d commits in a row failed: %w", maxSetbacks, err)
+	}
+	return nil
+}
+
+// attempt handles and commits b and, with gather, the batches that are ready
+// after it. If the handler fails, the error is a *handlerError.
+func (r *runner) attempt(ctx context.Context, b Batch, gather bool) error {
+	switch r.cfg.Guarantee {
+	case AtMostOnce:
+		if err := r.group.Commit(r.finishing, b); err != nil {
+			return err
+		}
+		return r.handle(ctx, b, nil)
+	case AtLeastOnce:
+		handled, err := r.handleRound(ctx, b, nil, gather)
+		return cmp.Or(r.group.Commit(r.finishing, handled...), err)
+	}
+	var failed *handlerError
+	err := r.producer.Transact(r.finishing, func(tx *Txn) error {
+		handled, err := r.handleRound(ctx, b, tx, gather)
+		if err == nil {
+			return tx.CommitOffsets(r.finishing, handled...)
+		}
+		if errors.As(err, &failed) {
+			failed.undone = handled
+		}
+		return err
+	})
+	if failed != nil {
+		return failed
+	}
+	return err
+}
+
+func (r *runner) handleRound(ctx context.Context, b Batch, tx *Txn, gather bool) (handled []Batch, err error) {
+	began, heldBytes := time.Now(), 0
+	for more := true; more; b, more = r.group.reader.ready(ctx) {
+		if err := r.handle(ctx, b, tx); err != nil {
+			return handled, err
+		}
+		handled = append(handled, b)
+		for i := range b.Records {
+			heldBytes += b.Records[i].payloadBytes() + recordOverheadBytes
+		}
+		if !gather || heldBytes >= roundBytes || time.Since(began) >= roundTime {
+			break
+		}
+	}
+	return handled, nil
+}
+
+// recordOverheadBytes is about the size of a Record.
+const recordOverheadBytes = 160
+
+// handle calls the handler, and blames the batch only for a failure that can be its own.
+func (r *runner) handle(ctx context.Context, b Batch, tx *Txn) error {
+	if err := context.Cause(b.owned); err != nil {
+		return err
+	}
+	r.group.mu.Lock()
+	r.group.startClock()
+	r.group.mu.Unlock()
+	ctx, cancel := either(ctx, b.owned)
+	defer cancel()
+	b.txn = tx
+	err := r.handler(ctx, b)
+
+	var doom error
+	if tx != nil {
+		doom = tx.doomed()
+	}
+	switch {
+	case err == nil && doom == nil:
+		return nil
+	case b.owned.Err() != nil:
+		return context.Cause(b.owned)
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case doom != nil && !errors.Is(doom, ErrTooLarge):
+		return doom
+	}
+	return &handlerError{batch: b, cause: cmp.Or(err, doom)}
+}

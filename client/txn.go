@@ -1,0 +1,219 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/batch"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// enlistTimeout bounds the attempt to add partitions in one call. After it, each leader adds its own.
+const enlistTimeout = time.Second
+
+var (
+	errTxnOver = failure("the transaction is over: a Txn is good only until its function returns", ErrTransactionEnded)
+	errNoTxn   = invalid("there is no transaction: Batch.Txn needs Group.Run with the guarantee ExactlyOnce")
+)
+
+// Txn is one transaction. A failure of any of its methods, or of any record,
+// aborts it, whether or not the caller passes the error on. It is safe for
+// concurrent use until the function that it was given to returns.
+type Txn struct {
+	owner *TransactionalProducer
+	ref   *pb.Transaction
+	usual []*pb.TransactionPartition
+
+	// The producer's lock guards these.
+	written   map[*sendQueue]bool
+	enlisting bool // nothing is sent meanwhile
+	over      bool
+	doom      error
+
+	staging sync.Mutex // held for the whole of CommitOffsets, so that the end cannot overtake it
+	staged  map[*Group]positions
+}
+
+// Enqueue is like [Producer.Enqueue]. The commit waits for the acknowledgement.
+func (tx *Txn) Enqueue(ctx context.Context, r Record) (Ack, error) {
+	if tx == nil {
+		return Ack{}, errNoTxn
+	}
+	ack, err := tx.owner.producer.enqueue(ctx, r, tx)
+	return ack, tx.fail(err)
+}
+
+// Send enqueues a record and waits for its position. Committed reads see it only after the commit.
+func (tx *Txn) Send(ctx context.Context, r Record) (Position, error) {
+	ack, err := tx.Enqueue(ctx, r)
+	if err != nil {
+		return Position{}, err
+	}
+	position, err := ack.Wait(ctx)
+	return position, tx.fail(err)
+}
+
+// CommitOffsets makes the batches count as processed if, and only if, the
+// transaction commits. They come from a [Group] of the same client. Pass every
+// batch, in order, in one call or several: so that no record is skipped or
+// processed twice, each must begin where its partition's last commit or batch ended.
+func (tx *Txn) CommitOffsets(ctx context.Context, batches ...Batch) error {
+	if tx == nil {
+		return errNoTxn
+	}
+	tx.staging.Lock()
+	defer tx.staging.Unlock()
+	p := tx.owner.producer
+	p.mu.Lock()
+	over, doom := tx.over, tx.doom
+	p.mu.Unlock()
+	if over {
+		return errTxnOver
+	}
+	batches, err := committable(batches)
+	if err = cmp.Or(doom, err); err != nil {
+		return tx.fail(err)
+	}
+	added := map[*Group]positions{}
+	for _, b := range batches {
+		if err := tx.stage(b, added); err != nil {
+			return tx.fail(err)
+		}
+	}
+	for g, reached := range added {
+		if err := g.sendOffsets(ctx, reached, &pb.CommitOffsetsRequest{Transaction: tx.ref}); err != nil {
+			return tx.fail(err)
+		}
+	}
+	return nil
+}
+
+// stage checks that b follows on exactly, and notes its end in tx.staged and in added.
+func (tx *Txn) stage(b Batch, added map[*Group]positions) error {
+	c, g := b.claim, b.claim.group
+	if g.client != tx.owner.producer.client {
+		return invalid("the batch of topic %q came through another Client; join the group and make the producer with the same one", b.Topic)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.partner = tx.owner
+	switch reached := max(c.committed, tx.staged[g][c]); {
+	case c.gone != nil:
+		return c.gone
+	case c.unsure:
+		return c.wrap(fmt.Errorf("the batch at offset %d may have been committed by a transaction whose outcome is unknown; go on to the next batch", b.first))
+	case reached < b.after:
+		return c.wrap(fmt.Errorf("committing the batch at offset %d would skip those from %d; pass every batch to CommitOffsets", b.first, reached))
+	case reached > b.first:
+		return c.wrap(fmt.Errorf("the batch at offset %d would be processed twice: the records before %d are accounted for", b.first, reached))
+	}
+	for _, byGroup := range []map[*Group]positions{tx.staged, added} {
+		if byGroup[g] == nil {
+			byGroup[g] = positions{}
+		}
+		byGroup[g][c] = c.stretch(b.Next.Offset)
+	}
+	return nil
+}
+
+// fail dooms the transaction unless err is nil, and returns err.
+func (tx *Txn) fail(err error) error {
+	if err != nil {
+		p := tx.owner.producer
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		tx.doom = cmp.Or(tx.doom, err)
+	}
+	return err
+}
+
+func (tx *Txn) doomed() error {
+	p := tx.owner.producer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return tx.doom
+}
+
+// seal takes no more writes, and leaves none outstanding. It returns cause, or
+// else why the transaction cannot commit, or nil once everything is acknowledged.
+func (tx *Txn) seal(ctx context.Context, cause error) error {
+	p := tx.owner.producer
+	tx.staging.Lock()
+	p.mu.Lock()
+	tx.over = true
+	p.wakeEnqueuers()
+	cause = cmp.Or(cause, tx.doom, ctx.Err())
+	p.mu.Unlock()
+	tx.staging.Unlock()
+	if cause == nil {
+		err := p.Flush(ctx)
+		cause = cmp.Or(tx.doomed(), err)
+	}
+	if cause != nil {
+		p.abort(failure("the transaction was aborted", ErrAborted))
+	}
+	return cause
+}
+
+// markUnsure keeps the members from going on until they have learned where they stand.
+func (tx *Txn) markUnsure() {
+	for g, reached := range tx.staged {
+		g.mu.Lock()
+		for c := range reached {
+			c.unsure = true
+		}
+		g.unprepared = true
+		g.mu.Unlock()
+	}
+}
+
+// writesTo is told of each new batch, under the producer's lock.
+func (tx *Txn) writesTo(q *sendQueue) {
+	if tx.written[q] {
+		return
+	}
+	tx.written[q] = true
+	q.next = batch.Producer{ID: tx.ref.GetProducerId(), Epoch: int16(tx.ref.GetEpoch())}
+	if len(tx.written) == 1 && slices.ContainsFunc(tx.usual, func(p *pb.TransactionPartition) bool { return p.GetTopic() == q.topic }) {
+		tx.enlisting = true
+		q.producer.goroutines.Go(tx.enlistUsual)
+	}
+}
+
+// enlistUsual adds partitions in one round through the coordinator, where their
+// leaders would take one each. Batches fill meanwhile.
+func (tx *Txn) enlistUsual() {
+	p := tx.owner.producer
+	ctx, cancel := context.WithTimeout(p.life, enlistTimeout)
+	defer cancel()
+	// Whatever is wrong, the writes will find it too.
+	_, _ = call(ctx, p.client, writing, pb.BrokerServiceClient.AddPartitions, &pb.AddPartitionsRequest{Transaction: tx.ref, Partitions: tx.usual})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	tx.enlisting = false
+	for q := range p.busyQueues() {
+		q.advance()
+	}
+}
+
+// broadPartitions returns the partitions written to, in the topics where that was
+// most of them. A guess from fewer would mostly buy needless markers.
+func (tx *Txn) broadPartitions() (partitions []*pb.TransactionPartition) {
+	counts := map[*topicQueues]int{}
+	for q := range tx.written {
+		counts[q.parent]++
+	}
+	for q := range tx.written {
+		if route := q.parent.route.Load(); route.gone == nil && 2*counts[q.parent] > len(route.leaders) {
+			partitions = append(partitions, &pb.TransactionPartition{Topic: q.topic, Partition: q.partition})
+		}
+	}
+	if len(partitions) < 2 {
+		return nil
+	}
+	return partitions
+}
