@@ -26,6 +26,13 @@ type Config struct {
 	Routes map[int]string
 	// Rack names the node's failure domain. A partition's replicas are spread over racks.
 	Rack string
+	// KafkaListen is the address for Kafka clients. There is no such listener when it is empty.
+	KafkaListen string
+	// KafkaAdvertise is the address that Kafka clients are told to dial. It defaults
+	// to the Kafka listener's, with the host of Advertise in place of a wildcard.
+	KafkaAdvertise string
+	// AutoCreateTopics lets a Kafka client create a topic by asking for its metadata.
+	AutoCreateTopics bool
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }

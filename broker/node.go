@@ -31,6 +31,9 @@ func Start(config Config) (*Node, error) {
 // Addr returns the address that the node listens on.
 func (n *Node) Addr() string { return n.node.Addr() }
 
+// KafkaAddr returns the address of the Kafka listener, or "" if there is none.
+func (n *Node) KafkaAddr() string { return n.node.KafkaAddr() }
+
 // Ready waits until the node is a registered member of a cluster that has a majority.
 func (n *Node) Ready(ctx context.Context) error { return n.node.Ready(ctx) }
 

@@ -19,7 +19,7 @@ type child struct {
 }
 
 // startChild runs a node that stops when lifeline, the read end of a pipe, reports its end.
-func startChild(id int, l layout, dir string, lifeline *os.File) (*child, error) {
+func startChild(id int, l layout, dir string, flags []string, lifeline *os.File) (*child, error) {
 	program, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -27,7 +27,7 @@ func startChild(id int, l layout, dir string, lifeline *os.File) (*child, error)
 	nodeDir := filepath.Join(dir, fmt.Sprintf("node-%d", id))
 	c := &child{
 		id:      id,
-		command: []string{program, "serve", "--id", fmt.Sprint(id), "--dir", nodeDir, "--peers", l.peers()},
+		command: append([]string{program, "serve", "--id", fmt.Sprint(id), "--dir", nodeDir, "--peers", l.peers()}, flags...),
 		logPath: nodeDir + ".log",
 	}
 	log, err := os.OpenFile(c.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o640)

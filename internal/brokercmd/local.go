@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	maxLocalNodes = 15
+	maxLocalNodes    = 15
+	defaultLocalPort = 7420
 	// stopTimeout is how long nodes get to stop by themselves before they are killed.
 	stopTimeout = 15 * time.Second
 )
@@ -28,6 +29,7 @@ a failover: the others keep running. Each flag has a variable, such as MILLPOND_
 type localCommand struct {
 	dir    string
 	layout layout
+	kafka  localKafka
 
 	running map[int]*child
 	exited  chan *child
@@ -54,7 +56,9 @@ func newLocalCommand() *cobra.Command {
 	f.SortFlags = false
 	f.IntVar(&l.layout.Nodes, "nodes", 3, "run `N` nodes")
 	f.StringVar(&l.dir, "dir", defaultDir, "keep the nodes' data and logs in `DIR`")
-	f.IntVar(&l.layout.Port, "port", 7420, "the first node's `PORT`; the others take the next ones")
+	f.IntVar(&l.layout.Port, "port", defaultLocalPort, "the first node's `PORT`; the others take the next ones")
+	f.IntVar(&l.kafka.port, "kafka-port", 0, "the first node's `PORT` for Kafka clients (default: 9092, shifted as --port is, or any free one)")
+	f.BoolVar(&l.kafka.autoCreateTopics, "auto-create-topics", false, "create a topic when a Kafka client asks for one that does not exist")
 	return cmd
 }
 
@@ -70,6 +74,8 @@ func (l *localCommand) resolve(flags *pflag.FlagSet) error {
 		return fmt.Errorf("--nodes is %d; it must be from 1 to %d", nodes, maxLocalNodes)
 	case port < 1 || port > 65536-nodes:
 		return fmt.Errorf("--port is %d; with %d nodes it must be from 1 to %d", port, nodes, 65536-nodes)
+	case l.kafka.port < 0 || l.kafka.port > 65536-nodes:
+		return fmt.Errorf("--kafka-port is %d; with %d nodes it must be from 1 to %d", l.kafka.port, nodes, 65536-nodes)
 	}
 	return nil
 }
@@ -100,6 +106,9 @@ func (l *localCommand) prepareDir(flags *pflag.FlagSet) (err error) {
 }
 
 func (l *localCommand) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
+	if err := l.kafka.choosePorts(l.layout); err != nil {
+		return err
+	}
 	// Nothing is written to this pipe. The children stop when it closes, which
 	// it does even if we are killed.
 	lifeline, held, err := os.Pipe()
@@ -112,7 +121,7 @@ func (l *localCommand) run(ctx context.Context, stdout, stderr io.Writer) (err e
 	defer func() { err = errors.Join(err, held.Close(), l.awaitChildren()) }()
 
 	for id := 1; id <= l.layout.Nodes; id++ {
-		c, err := startChild(id, l.layout, l.dir, lifeline)
+		c, err := startChild(id, l.layout, l.dir, l.kafka.flags(id), lifeline)
 		if err != nil {
 			return err
 		}

@@ -75,6 +75,8 @@ func (l *localCommand) printWelcome(w io.Writer) {
 	}
 	_ = table.Flush() // A closed stdout is no reason to stop the cluster.
 
+	fmt.Fprintf(w, "\nKafka clients connect with bootstrap.servers=%s\n", strings.Join(l.kafka.addrs, ","))
+
 	client := clientCommand()
 	fmt.Fprintf(w, "\nTry this in another terminal:\n\n")
 	fmt.Fprintf(w, "  export MILLPOND_BROKERS=%s\n", strings.Join(addrs, ","))

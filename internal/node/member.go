@@ -92,7 +92,10 @@ func (m *member) close() {
 // stayRegistered keeps the node's entry in the metadata true, until the node is closed or refused.
 func (n *Node) stayRegistered(m *member) error {
 	identity := n.identity.Load()
-	self := &statepb.Broker{Id: identity.Node, Disk: identity.Disk, Address: n.options.Advertise, Rack: n.options.Rack, FeatureLevel: metadata.FeatureLevel}
+	self := &statepb.Broker{
+		Id: identity.Node, Disk: identity.Disk, Address: n.options.Advertise, KafkaAddress: n.options.KafkaAdvertise,
+		Rack: n.options.Rack, FeatureLevel: metadata.FeatureLevel,
+	}
 	n.waiting.Store(new("it cannot reach a majority of the cluster"))
 	for ready := false; n.ctx.Err() == nil; {
 		changed, wait := m.metadata.Changed(), time.Hour

@@ -38,6 +38,8 @@ type Node struct {
 	listener net.Listener
 	server   *grpc.Server
 	health   *health.Server
+	// kafkaListener is nil unless one was asked for.
+	kafkaListener net.Listener
 
 	identity atomic.Pointer[datadir.Identity]
 	// member is nil until the node belongs to a cluster, and waiting says why.
@@ -73,10 +75,14 @@ func Start(options Options) (_ *Node, err error) {
 	if err := n.listen(); err != nil {
 		return nil, err
 	}
+	if err := n.listenForKafka(); err != nil {
+		return nil, err
+	}
 	if err := n.checkCluster(n.ctx, startupProbeTimeout); err != nil {
 		return nil, err
 	}
 	n.serve()
+	n.serveKafka()
 	n.tasks.Go(func() { n.cancel(n.run()) })
 	return n, nil
 }
@@ -186,6 +192,9 @@ func (n *Node) close() (err error) {
 		n.server.Stop()
 	} else if n.listener != nil {
 		err = n.listener.Close()
+	}
+	if n.kafkaListener != nil {
+		n.kafkaListener.Close()
 	}
 	n.tasks.Wait()
 	if m := n.member.Load(); m != nil {

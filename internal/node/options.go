@@ -23,15 +23,18 @@ type Options struct {
 
 // Config has the fields of broker.Config, which documents them.
 type Config struct {
-	ID        int
-	Dir       string
-	Listen    string
-	Advertise string
-	Peers     map[int]string
-	Join      string
-	Routes    map[int]string
-	Rack      string
-	Logger    *slog.Logger
+	ID               int
+	Dir              string
+	Listen           string
+	Advertise        string
+	Peers            map[int]string
+	Join             string
+	Routes           map[int]string
+	Rack             string
+	KafkaListen      string
+	KafkaAdvertise   string
+	AutoCreateTopics bool
+	Logger           *slog.Logger
 }
 
 // Environment is the machine as a node sees it. The zero value is the real one.
@@ -67,6 +70,14 @@ func (o Options) check() error {
 			return errors.New("--peers founds a cluster and --join joins one: give only one of them")
 		}
 		if err := checkDialable("--join", o.Join); err != nil {
+			return err
+		}
+	}
+	if o.KafkaListen == "" && (o.KafkaAdvertise != "" || o.AutoCreateTopics) {
+		return errors.New("--kafka-advertise and --auto-create-topics are for the Kafka listener: turn it on with --kafka-listen")
+	}
+	if o.KafkaAdvertise != "" {
+		if err := checkDialable("--kafka-advertise", o.KafkaAdvertise); err != nil {
 			return err
 		}
 	}

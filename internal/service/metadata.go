@@ -118,6 +118,7 @@ func (s *Service) describeBrokers(view *metadata.View) []*api.Broker {
 	for _, b := range view.Brokers() {
 		brokers = append(brokers, &api.Broker{
 			Id: b.GetId(), Address: b.GetAddress(), Rack: b.GetRack(), Alive: s.Host.Alive(metadata.Member(b)), Draining: view.Draining(b.GetId()),
+			KafkaAddress: b.GetKafkaAddress(),
 		})
 	}
 	return brokers

@@ -134,7 +134,9 @@ type Broker struct {
 	Rack    string                 `protobuf:"bytes,4,opt,name=rack,proto3" json:"rack,omitempty"`
 	// The newest feature level that the broker can apply. A new kind of entry may
 	// be written only once every broker has reached the level that brought it.
-	FeatureLevel  uint32 `protobuf:"varint,5,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	FeatureLevel uint32 `protobuf:"varint,5,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	// Empty if the broker has no Kafka listener.
+	KafkaAddress  string `protobuf:"bytes,6,opt,name=kafka_address,json=kafkaAddress,proto3" json:"kafka_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,6 +204,13 @@ func (x *Broker) GetFeatureLevel() uint32 {
 		return x.FeatureLevel
 	}
 	return 0
+}
+
+func (x *Broker) GetKafkaAddress() string {
+	if x != nil {
+		return x.KafkaAddress
+	}
+	return ""
 }
 
 type Topic struct {
@@ -1104,13 +1113,14 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x0edeleted_topics\x18\x05 \x03(\tR\rdeletedTopics\x12<\n" +
 	"\fcoordinators\x18\x06 \x01(\v2\x18.millpond.state.v1.TopicR\fcoordinators\x12\x1a\n" +
 	"\bdraining\x18\a \x03(\x05R\bdraining\x123\n" +
-	"\aremoved\x18\b \x03(\v2\x19.millpond.state.v1.MemberR\aremoved\"\x7f\n" +
+	"\aremoved\x18\b \x03(\v2\x19.millpond.state.v1.MemberR\aremoved\"\xa4\x01\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\tR\x04disk\x12\x18\n" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04rack\x18\x04 \x01(\tR\x04rack\x12#\n" +
-	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"\xe2\x01\n" +
+	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\x12#\n" +
+	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xe2\x01\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12<\n" +

@@ -143,7 +143,9 @@ type Broker struct {
 	Alive bool   `protobuf:"varint,3,opt,name=alive,proto3" json:"alive,omitempty"`
 	Rack  string `protobuf:"bytes,4,opt,name=rack,proto3" json:"rack,omitempty"`
 	// It is being decommissioned.
-	Draining      bool `protobuf:"varint,5,opt,name=draining,proto3" json:"draining,omitempty"`
+	Draining bool `protobuf:"varint,5,opt,name=draining,proto3" json:"draining,omitempty"`
+	// Where Kafka clients reach it. Empty if it has no Kafka listener.
+	KafkaAddress  string `protobuf:"bytes,6,opt,name=kafka_address,json=kafkaAddress,proto3" json:"kafka_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -211,6 +213,13 @@ func (x *Broker) GetDraining() bool {
 		return x.Draining
 	}
 	return false
+}
+
+func (x *Broker) GetKafkaAddress() string {
+	if x != nil {
+		return x.KafkaAddress
+	}
+	return ""
 }
 
 type Topic struct {
@@ -1368,13 +1377,14 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12-\n" +
 	"\abrokers\x18\x02 \x03(\v2\x13.millpond.v1.BrokerR\abrokers\x12*\n" +
-	"\x06topics\x18\x03 \x03(\v2\x12.millpond.v1.TopicR\x06topics\"x\n" +
+	"\x06topics\x18\x03 \x03(\v2\x12.millpond.v1.TopicR\x06topics\"\x9d\x01\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05alive\x18\x03 \x01(\bR\x05alive\x12\x12\n" +
 	"\x04rack\x18\x04 \x01(\tR\x04rack\x12\x1a\n" +
-	"\bdraining\x18\x05 \x01(\bR\bdraining\"\xce\x02\n" +
+	"\bdraining\x18\x05 \x01(\bR\bdraining\x12#\n" +
+	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xce\x02\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x126\n" +

@@ -1,0 +1,4 @@
+package kafka
+
+// coordinatorAPIs are those of groups, committed offsets and transactions.
+var coordinatorAPIs = []handler{}
