@@ -115,7 +115,9 @@ func (r *replica) tidy() {
 	for again := true; again; {
 		retention, err := r.Retain(ctx, r)
 		must(r.t, err)
-		r.segments = slices.DeleteFunc(slices.Clone(r.segments), func(first uint64) bool { return first < retention.FromSegment })
+		for len(r.segments) > 1 && r.segments[1] <= retention.From {
+			r.segments = r.segments[1:]
+		}
 		if again = retention.Roll; again {
 			r.roll()
 		}

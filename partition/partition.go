@@ -32,11 +32,14 @@ type Partition struct {
 	start          int64
 	maxEventTimeMs int64
 	producers      producers
+	epochs         epochs
+	compacted      compacted
 	// active indexes the current segment. Its end is the partition's end.
 	active       span
 	sealed       *sealedSpans
 	segmentAgeMs int64
 	oldest       oldestBatch
+	dirty        Mark // see oldestDirty
 }
 
 // New returns an empty partition that keeps its segments' indexes in cache.
@@ -84,6 +87,11 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 	switch kind := command.GetKind().(type) {
 	case *statepb.PartitionCommand_Trim:
 		return p.trim(kind.Trim.GetBeforeOffset())
+	case *statepb.PartitionCommand_Chunk:
+		p.active.chunkBytes += len(entry.Body)
+		return nil, p.compacted.addChunk(entry.Index, kind.Chunk, len(entry.Body))
+	case *statepb.PartitionCommand_FinishCompaction:
+		return nil, p.compacted.finish(kind.FinishCompaction)
 	case *statepb.PartitionCommand_Append:
 		result, err = p.producers.admit(header, kind.Append, p.active.end.offset, nowMs)
 		store, maxEventTimeMs = err == nil && !result.GetDuplicate(), kind.Append.GetMaxEventTimeMs()
@@ -97,6 +105,7 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 		return nil, fmt.Errorf("a partition command is %w", replication.ErrUnreadable)
 	}
 	if store {
+		p.epochs = p.epochs.with(entry.Term, p.active.end.offset)
 		p.active.add(entry, header, nowMs, maxEventTimeMs)
 		p.maxEventTimeMs = max(p.maxEventTimeMs, maxEventTimeMs)
 	} else {
@@ -109,7 +118,7 @@ func decode(entry segment.Entry) (*statepb.PartitionCommand, batch.Header, error
 	command := new(statepb.PartitionCommand)
 	var header batch.Header
 	err := proto.Unmarshal(entry.Head, command)
-	if err == nil && command.GetTrim() == nil {
+	if err == nil && (command.GetAppend() != nil || command.GetMarker() != nil) {
 		header, err = batch.ParseHeader(entry.Body)
 	}
 	if err != nil {
@@ -153,6 +162,7 @@ func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 		Version: stateVersion, StartOffset: p.start, EndOffset: end.offset, AppendTimeMs: end.appendTimeMs,
 		TotalBytes: end.totalBytes, MaxEventTimeMs: p.maxEventTimeMs,
 		Producers: p.producers.toProto(), ForgottenThroughMs: p.producers.forgottenThroughMs,
+		Epochs: p.epochs.toProto(), Compacted: p.compacted.current, Compacting: p.compacted.pending,
 	})
 	if err != nil {
 		return nil, nil, err
@@ -192,7 +202,8 @@ func (p *Partition) load(s *statepb.PartitionState) {
 	end := Mark{offset: s.GetEndOffset(), appendTimeMs: s.GetAppendTimeMs(), totalBytes: s.GetTotalBytes(), maxEventTimeMs: noTime}
 	p.active = span{summary: summary{first: end, end: end}, marks: []Mark{end}}
 	p.sealed = &sealedSpans{cache: p.cache, summaries: map[uint64]summary{}}
-	p.oldest = oldestBatch{}
+	p.epochs, p.compacted = loadEpochs(s.GetEpochs()), compacted{s.GetCompacted(), s.GetCompacting()}
+	p.oldest, p.dirty = oldestBatch{}, Mark{}
 }
 
 // OpenTransactions returns the epoch of each open transaction, by producer id.

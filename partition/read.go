@@ -19,7 +19,8 @@ type ReadRequest struct {
 	Resume Mark
 }
 
-// ReadResult holds whole batches. The first may begin before the offset asked for.
+// ReadResult holds whole batches. The first may begin before the offset asked for,
+// or after it in a compacted partition.
 type ReadResult struct {
 	Offsets
 	Batches []Batch
@@ -51,15 +52,8 @@ func (v *view) read(request ReadRequest) (ReadResult, error) {
 	if request.Offset >= limit {
 		return result, nil
 	}
-	number, s, mark, err := v.locate(func(m Mark) bool { return m.offset > request.Offset })
-	if err != nil {
-		return result, err
-	}
-	if request.Resume.offset <= request.Offset && request.Resume.index > mark.index {
-		mark = request.Resume
-	}
 	bytes := 0
-	err = v.scan(s, mark, max(request.MaxBytes, markBytes), func(b Batch) bool {
+	collect := func(b Batch) bool {
 		if b.End() <= request.Offset {
 			return true
 		}
@@ -69,7 +63,20 @@ func (v *view) read(request ReadRequest) (ReadResult, error) {
 		result.Batches, result.Next, result.Resume = append(result.Batches, b), b.End(), b.after
 		// Going on would load another batch from disk that is unlikely to fit.
 		return b.End() < limit && bytes+len(b.Data) <= request.MaxBytes
-	})
+	}
+	beyond := func(m Mark) bool { return m.offset > request.Offset }
+	if request.Offset < v.plainStart() {
+		err := v.scanChunk(v.findChunk(beyond), collect)
+		return result, err
+	}
+	number, s, mark, err := v.locate(beyond)
+	if err != nil {
+		return result, err
+	}
+	if request.Resume.offset <= request.Offset && request.Resume.index > mark.index {
+		mark = request.Resume
+	}
+	err = v.scan(s, mark, max(request.MaxBytes, markBytes), collect)
 	// What came before a failure is served first. The next read meets the failure.
 	if len(result.Batches) == 0 {
 		return result, err
@@ -105,10 +112,10 @@ func (v *view) aborted(number int, from, to int64) ([]Aborted, error) {
 	return found, nil
 }
 
-// Visible reports whether a consumer should see a batch of this result: it is
-// neither a transaction marker nor part of a transaction listed as aborted.
+// Visible reports whether a consumer should see a batch of this result: it has
+// records, and is neither a transaction marker nor part of a transaction listed as aborted.
 func (r ReadResult) Visible(b Batch) bool {
-	if b.Header.Control() {
+	if b.Header.Control() || b.Header.Count == 0 {
 		return false
 	}
 	return !b.Header.Transactional() || !slices.ContainsFunc(r.Aborted, func(a Aborted) bool {

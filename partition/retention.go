@@ -15,8 +15,11 @@ type Policy struct {
 // oldestBatch remembers the first retained batch, so that a partition with
 // nothing to expire is checked without I/O.
 type oldestBatch struct {
-	start int64 // the log start at which it was found
-	after Mark  // zero until then
+	known bool
+	// The log start and the compaction run under which it was found.
+	start int64
+	run   uint64
+	after Mark
 }
 
 // Expired returns the offset before which the policy keeps nothing at nowMs. A
@@ -31,13 +34,13 @@ func (p *Partition) Expired(ctx context.Context, history replication.History, po
 			return (policy.MaxAgeMs < 0 || nowMs-after.appendTimeMs <= policy.MaxAgeMs) &&
 				(policy.MaxBytes < 0 || v.active.end.totalBytes-after.totalBytes < policy.MaxBytes)
 		}
-		if before = v.Start; oldest.after.index != 0 && oldest.start == v.Start && kept(oldest.after) {
+		if before = v.Start; oldest.known && oldest.start == v.Start && oldest.run == v.compacted.GetRun() && kept(oldest.after) {
 			return nil
 		}
 		b, found, err := v.firstBatch(kept)
 		if before = v.Stable; found {
 			before = min(max(b.Offset, v.Start), v.Stable)
-			oldest = oldestBatch{max(b.Offset, v.Start), b.after}
+			oldest = oldestBatch{true, max(b.Offset, v.Start), v.compacted.GetRun(), b.after}
 		}
 		return err
 	})
@@ -48,7 +51,7 @@ func (p *Partition) Expired(ctx context.Context, history replication.History, po
 }
 
 // SetSegmentAge sets how much append time the active segment may cover while it
-// holds trimmed records. Only whole segments leave the disk.
+// holds trimmed or compacted records. Only whole segments leave the disk.
 func (p *Partition) SetSegmentAge(ms int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -62,21 +65,28 @@ func (p *Partition) Retain(ctx context.Context, history replication.History) (re
 	p.mu.RUnlock()
 	err = p.inspect(ctx, history, func(v *view) error {
 		retention = replication.Retention{}
-		if v.Start == 0 {
+		from := v.plainStart()
+		if from == 0 {
 			return nil
 		}
-		number, err := v.search(func(s summary) bool { return s.end.offset > v.Start })
+		number, err := v.search(func(s summary) bool { return s.end.offset > from })
 		if err != nil {
 			return err
 		}
-		if retention.FromSegment = v.active.first.index; number < len(v.segments) {
-			retention.FromSegment = v.segments[number]
+		if retention.From = v.active.first.index; number < len(v.segments) {
+			retention.From = v.segments[number]
 		}
-		v.sealed.forgetBefore(retention.FromSegment)
-		if v.Start <= v.active.first.offset {
+		if i := v.findChunk(func(m Mark) bool { return m.offset > v.Start }); i < len(v.compacted.GetChunks()) {
+			retention.From = min(retention.From, v.compacted.GetChunks()[i].GetIndex())
+		}
+		if pending := v.compacting.GetChunks(); len(pending) > 0 {
+			retention.From = min(retention.From, pending[0].GetIndex())
+		}
+		v.sealed.forgetBefore(retention.From)
+		if from <= v.active.first.offset {
 			return nil
 		}
-		if retention.Roll = v.Start == v.End; retention.Roll {
+		if retention.Roll = from == v.End; retention.Roll {
 			return nil
 		}
 		return v.scan(v.active, v.active.first, 1, func(first Batch) bool {

@@ -62,14 +62,16 @@ type span struct {
 	marks   []Mark    // ascending; the first is summary.first
 	refused []uint64  // ascending indexes of entries whose batch took no offsets
 	aborted []Aborted // those whose marker is in the segment, in marker order
+	// chunkBytes of compacted data follow the last mark. A lookup should not have to read through them.
+	chunkBytes int
 }
 
 func (s *span) add(entry segment.Entry, header batch.Header, timeMs, maxEventTimeMs int64) {
 	last := s.marks[len(s.marks)-1]
-	if s.end.totalBytes-last.totalBytes >= markBytes || entry.Index-last.index >= markEntries {
+	if s.end.totalBytes-last.totalBytes+int64(s.chunkBytes) >= markBytes || entry.Index-last.index >= markEntries {
 		mark := s.end
 		mark.index = entry.Index
-		s.marks = append(s.marks, mark)
+		s.marks, s.chunkBytes = append(s.marks, mark), 0
 	}
 	s.end = s.end.after(entry, header, timeMs, maxEventTimeMs)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/replication"
 )
@@ -19,6 +20,8 @@ type view struct {
 	history replication.History
 	active  span
 	sealed  *sealedSpans
+	// compacted and compacting are nil until a run has written something.
+	compacted, compacting *statepb.Compacted
 	// segments has the first index of each sealed segment. The active one is number len(segments).
 	segments []uint64
 }
@@ -30,6 +33,7 @@ func (p *Partition) inspect(ctx context.Context, history replication.History, re
 		// The segments are listed second, so that they include every one before the active span.
 		p.mu.RLock()
 		v := &view{Offsets: p.offsets(), ctx: ctx, history: history, active: p.activeSpan(), sealed: p.sealed}
+		v.compacted, v.compacting = p.compacted.current, p.compacted.pending
 		segments := history.Segments()
 		p.mu.RUnlock()
 		count, _ := slices.BinarySearch(segments, v.active.first.index)
@@ -96,6 +100,7 @@ type Batch struct {
 	Term uint64
 
 	maxEventTimeMs int64
+	compactedMs    int64 // when it was first compacted, or 0
 	before, after  Mark
 }
 
@@ -120,6 +125,9 @@ func (v *view) scan(s span, at Mark, readBytes int, visit func(Batch) bool) erro
 			if err != nil {
 				return err
 			}
+			if command.GetChunk() != nil {
+				continue
+			}
 			b := Batch{Data: entry.Body, Header: header, Offset: at.offset, Term: entry.Term, maxEventTimeMs: noTime, before: at}
 			if appended := command.GetAppend(); appended != nil {
 				b.maxEventTimeMs = appended.GetMaxEventTimeMs()
@@ -139,7 +147,11 @@ func (s span) damaged(at Mark, damage *segment.DamageError) error {
 	if i := sort.Search(len(s.marks), func(i int) bool { return s.marks[i].index > damage.Last }); i < len(s.marks) {
 		resume = s.marks[i].offset
 	}
+	return errDamaged(at.offset, resume)
+}
+
+func errDamaged(from, resume int64) error {
 	return fault.New(fault.DataDamaged,
 		"offsets %d to %d cannot be read: the data is damaged and no replica has supplied a good copy; reading can resume at %d",
-		at.offset, resume-1, resume)
+		from, resume-1, resume)
 }

@@ -88,7 +88,7 @@ func (j *journal) Checkpoint() (state, lookup []byte, err error) {
 func (j *journal) StartSegment(uint64) {}
 
 func (j *journal) Retain(context.Context, History) (Retention, error) {
-	return Retention{FromSegment: j.keepFrom.Load()}, nil
+	return Retention{From: j.keepFrom.Load()}, nil
 }
 
 func (j *journal) all() []string {

@@ -224,7 +224,7 @@ func (r *replica) tidy(ctx context.Context) error {
 	// The new base is the final checkpoint of the last segment dropped.
 	segments := r.log.Segments()
 	for i := len(segments) - 1; i > 0; i-- {
-		if segments[i] <= min(max(retention.FromSegment, r.leaderBase.Load()+1), current) {
+		if segments[i] <= min(max(retention.From, r.leaderBase.Load()+1), current) {
 			if _, err := r.sealedCheckpoint(ctx, segments[i-1]); err != nil {
 				return err
 			}

@@ -50,8 +50,8 @@ var ErrUnreadable = errors.New("written by a newer version, or damaged")
 
 // Retention is the part of the log that a machine needs.
 type Retention struct {
-	// FromSegment is the first index of the oldest segment needed.
-	FromSegment uint64
+	// From is the oldest entry needed. The segments before its own can go.
+	From uint64
 	// Roll asks for the active segment to be sealed, so that it can go too.
 	Roll bool
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/topicconfig"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -113,6 +114,9 @@ func (e edit) createTopic(c *statepb.CreateTopic) error {
 	if err := e.checkShape(0, partitions, replicas); err != nil {
 		return err
 	}
+	if err := checkSettings(c.GetConfig(), replicas); err != nil {
+		return err
+	}
 	planner := newPlanner(e.MetadataState)
 	planner.avoid(c.GetDown(), int(replicas))
 	placements := planner.place(int(partitions), int(replicas), e.Index)
@@ -168,7 +172,12 @@ func (e edit) alterTopic(a *statepb.AlterTopic) error {
 	}
 	maps.Copy(topic.Config, a.GetConfig())
 	maps.DeleteFunc(topic.Config, func(_, value string) bool { return value == "" })
-	return nil
+	return checkSettings(topic.GetConfig(), replicas)
+}
+
+func checkSettings(config map[string]string, replicas int32) error {
+	settings, _ := topicconfig.Parse(config) // each value was checked before it was proposed
+	return settings.CheckReplicas(int(replicas))
 }
 
 func (e edit) deleteTopic(id string) {

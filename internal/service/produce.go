@@ -52,7 +52,16 @@ func (s *Service) produceHere(ctx context.Context, _ *replication.Leader, reques
 // exactly once, from any goroutine. Batches are appended in the order of the
 // calls. It blocks while the node has too much that is not yet committed.
 func (s *Service) Append(ctx context.Context, request *api.ProduceRequest, reply func(*api.ProduceResponse, error)) {
-	leader, proposal, err := s.prepare(ctx, request)
+	s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, reply)
+}
+
+// AppendKafka is Append under the rules that Kafka's producers expect.
+func (s *Service) AppendKafka(ctx context.Context, request *api.ProduceRequest, reply func(*api.ProduceResponse, error)) {
+	s.append(ctx, request, &statepb.AppendBatch{Kafka: true}, reply)
+}
+
+func (s *Service) append(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch, reply func(*api.ProduceResponse, error)) {
+	leader, proposal, err := s.prepare(ctx, request, command)
 	if err != nil {
 		reply(nil, err)
 		return
@@ -91,7 +100,7 @@ func produced(message proto.Message) *api.ProduceResponse {
 	return &api.ProduceResponse{Offset: new(result.GetOffset()), AppendTimeMs: result.GetAppendTimeMs(), Duplicate: result.GetDuplicate()}
 }
 
-func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest) (*replication.Leader, replication.Proposal, error) {
+func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch) (*replication.Leader, replication.Proposal, error) {
 	var none replication.Proposal
 	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
 	if err != nil {
@@ -114,15 +123,13 @@ func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest) (*re
 		err = checkProducer(header, request)
 	}
 	if err == nil && header.Transactional() {
-		err = s.enlistWrite(ctx, request.GetTransactionalId(), topic.GetId(), request.GetPartition(), header)
+		err = s.enlistWrite(ctx, request.GetTransactionalId(), topic.GetId(), request.GetPartition(), header, partitionOf(leader), command)
 	}
 	if err != nil {
 		return nil, none, err
 	}
-	head, err := proto.Marshal(&statepb.PartitionCommand{
-		TimeMs: leader.Now().UnixMilli(),
-		Kind:   &statepb.PartitionCommand_Append{Append: &statepb.AppendBatch{MaxEventTimeMs: maxEventTimeMs, RetryAgeMs: request.GetRetryAgeMs()}},
-	})
+	command.MaxEventTimeMs = maxEventTimeMs
+	head, err := proto.Marshal(&statepb.PartitionCommand{TimeMs: leader.Now().UnixMilli(), Kind: &statepb.PartitionCommand_Append{Append: command}})
 	return leader, replication.Proposal{Head: head, Body: data}, err
 }
 
@@ -185,7 +192,10 @@ func (s *Service) validate(ctx context.Context, topic *metadata.Topic, data []by
 	} else if err != nil {
 		return header, 0, fault.New(fault.CorruptBatch, "%v", err)
 	}
-	return header, maxEventTimeMs, nil
+	if topic.Settings.Compact {
+		err = checkKeys(topic, data)
+	}
+	return header, maxEventTimeMs, err
 }
 
 func checkProducer(header batch.Header, request *api.ProduceRequest) error {

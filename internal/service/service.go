@@ -89,6 +89,7 @@ func New(config Config) *Service {
 	s.endTransaction = forward.Register(r, forward.Once, s.endHere)
 	s.mark = forward.Register(r, forward.Repeatable, markHere)
 	s.spawn(s.doChores)
+	s.spawn(s.compactTopics)
 	s.spawn(s.claimReigns)
 	return s
 }

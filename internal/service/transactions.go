@@ -11,6 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -115,13 +116,13 @@ func (e *enlisted) add(key enlistment) {
 }
 
 // enlistWrite is enlist for a batch that is about to be appended.
-func (s *Service) enlistWrite(ctx context.Context, transactionalID, topicID string, partition int32, header batch.Header) error {
-	key := enlistment{topicID, partition, header.ProducerID, header.ProducerEpoch}
+func (s *Service) enlistWrite(ctx context.Context, transactionalID, topicID string, number int32, header batch.Header, _ *partition.Partition, _ *statepb.AppendBatch) error {
+	key := enlistment{topicID, number, header.ProducerID, header.ProducerEpoch}
 	if s.enlisted.has(key) {
 		return nil
 	}
 	err := s.enlist(ctx, &statepb.TransactionRef{Id: transactionalID, ProducerId: header.ProducerID, Epoch: int32(header.ProducerEpoch)},
-		&statepb.PartitionRef{TopicId: topicID, Partition: partition})
+		&statepb.PartitionRef{TopicId: topicID, Partition: number})
 	if err == nil {
 		s.enlisted.add(key)
 	}

@@ -2,13 +2,10 @@
 package topicconfig
 
 import (
-	"fmt"
 	"maps"
 	"math"
 	"slices"
 	"strconv"
-	"strings"
-	"time"
 
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/spelling"
@@ -19,33 +16,50 @@ const MaxMessageBytesLimit = 16 << 20
 
 // Config is a topic's settings, defaults included.
 type Config struct {
-	// A negative retention keeps everything.
+	// A negative retention keeps everything, as does a policy without "delete".
 	RetentionMs     int64
 	RetentionBytes  int64
 	SegmentBytes    int64
 	SegmentMs       int64
 	MaxMessageBytes int64
+
+	Compact, Delete    bool
+	DeleteRetentionMs  int64
+	MinCompactionLagMs int64
+	MaxCompactionLagMs int64
+	MinDirtyRatio      float64
+
+	// LogAppendTime shows Kafka's clients the append time in place of the event time.
+	LogAppendTime     bool
+	MinInSyncReplicas int64
 }
 
-type setting struct {
-	field    func(*Config) *int64
-	min, max int64
-	units    map[string]int64
-	fallback int64
+const day = "86400000"
+
+var settings = map[string]setting{
+	"retention.ms":      duration("-1", -1, func(c *Config) *int64 { return &c.RetentionMs }),
+	"retention.bytes":   size("-1", -1, math.MaxInt64, func(c *Config) *int64 { return &c.RetentionBytes }),
+	"segment.bytes":     size("67108864", 4<<10, 1<<30, func(c *Config) *int64 { return &c.SegmentBytes }),
+	"segment.ms":        duration(day, 1, func(c *Config) *int64 { return &c.SegmentMs }),
+	"max.message.bytes": size("1048576", 1, MaxMessageBytesLimit, func(c *Config) *int64 { return &c.MaxMessageBytes }),
+
+	"cleanup.policy":            {"delete", "give delete, compact or compact,delete", setPolicy},
+	"delete.retention.ms":       duration(day, 0, func(c *Config) *int64 { return &c.DeleteRetentionMs }),
+	"min.compaction.lag.ms":     duration("0", 0, func(c *Config) *int64 { return &c.MinCompactionLagMs }),
+	"max.compaction.lag.ms":     duration(strconv.Itoa(math.MaxInt64), 1, func(c *Config) *int64 { return &c.MaxCompactionLagMs }),
+	"min.cleanable.dirty.ratio": {"0.5", "give a number from 0 to 1", setDirtyRatio},
+
+	"message.timestamp.type": {"CreateTime", "give CreateTime or LogAppendTime", func(c *Config, text string) bool {
+		c.LogAppendTime = text == "LogAppendTime"
+		return c.LogAppendTime || text == "CreateTime"
+	}},
+	"min.insync.replicas": number("1", 1, 4, nil, func(c *Config) *int64 { return &c.MinInSyncReplicas }),
+
+	// Tools set these, and each is accepted at the value that describes what Millpond does.
+	"compression.type":               fixed("producer", "batches are stored as their producer compressed them"),
+	"unclean.leader.election.enable": fixed("false", "a replica that lacks committed records never leads"),
+	"flush.messages":                 fixed("1", "every write is synced"),
 }
-
-var (
-	timeUnits = map[string]int64{"": 1, "ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
-	sizeUnits = map[string]int64{"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
-
-	settings = map[string]setting{
-		"retention.ms":      {func(c *Config) *int64 { return &c.RetentionMs }, -1, math.MaxInt64, timeUnits, -1},
-		"retention.bytes":   {func(c *Config) *int64 { return &c.RetentionBytes }, -1, math.MaxInt64, sizeUnits, -1},
-		"segment.bytes":     {func(c *Config) *int64 { return &c.SegmentBytes }, 4 << 10, 1 << 30, sizeUnits, 64 << 20},
-		"segment.ms":        {func(c *Config) *int64 { return &c.SegmentMs }, 1, math.MaxInt64, timeUnits, 24 * time.Hour.Milliseconds()},
-		"max.message.bytes": {func(c *Config) *int64 { return &c.MaxMessageBytes }, 1, MaxMessageBytesLimit, sizeUnits, 1 << 20},
-	}
-)
 
 // Parse returns the settings, or a fault.InvalidConfig that names the first bad
 // one. Even then the good ones are applied, so a stored key that only a later
@@ -53,13 +67,16 @@ var (
 func Parse(values map[string]string) (Config, error) {
 	var config Config
 	for _, s := range settings {
-		*s.field(&config) = s.fallback
+		s.set(&config, s.fallback)
 	}
 	var first error
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		if err := set(&config, key, values[key]); err != nil && first == nil {
 			first = err
 		}
+	}
+	if !config.Delete {
+		config.RetentionMs, config.RetentionBytes = -1, -1
 	}
 	return config, first
 }
@@ -77,30 +94,46 @@ func CheckChange(values map[string]string) error {
 	return nil
 }
 
+// CheckReplicas refuses settings that promise more than a majority of the replicas does.
+func (c Config) CheckReplicas(replicas int) error {
+	if majority := int64(replicas/2 + 1); c.MinInSyncReplicas > majority {
+		return fault.New(fault.InvalidConfig, "min.insync.replicas=%d is not supported: a write waits for a majority, which is %d of %d replicas",
+			c.MinInSyncReplicas, majority, replicas)
+	}
+	return nil
+}
+
 func set(config *Config, key, text string) error {
 	s, known := settings[key]
 	if !known {
 		return fault.New(fault.InvalidConfig, "unknown config key %.100q; the nearest known one is %q",
 			key, spelling.Nearest(key, slices.Sorted(maps.Keys(settings))))
 	}
-	digits := strings.TrimRightFunc(text, func(r rune) bool { return r < '0' || r > '9' })
-	unit, knownUnit := s.units[text[len(digits):]]
-	number, err := strconv.ParseInt(digits, 10, 64)
-	if err != nil || !knownUnit || number > s.max/unit || number < -1 || number*unit < s.min {
-		return fault.New(fault.InvalidConfig, "%s=%.100q is not valid: %s", key, text, s.describe())
+	changed := *config
+	if !s.set(&changed, text) {
+		return fault.New(fault.InvalidConfig, "%s=%.100q is not valid: %s", key, text, s.allowed)
 	}
-	*s.field(config) = number * unit
+	*config = changed
 	return nil
 }
 
-func (s setting) describe() string {
-	limits := fmt.Sprintf("from %d to %d", s.min, s.max)
-	if s.min < 0 {
-		limits = "or -1 for no limit"
-	} else if s.max == math.MaxInt64 {
-		limits = fmt.Sprintf("at least %d", s.min)
+// Entry is one setting of a topic.
+type Entry struct {
+	Key string
+	// Value has no unit, so that Kafka's tools can parse it.
+	Value   string
+	Default bool
+}
+
+// Describe returns every setting, by key.
+func Describe(values map[string]string) []Entry {
+	var entries []Entry
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		value, isSet := values[key]
+		if !isSet {
+			value = settings[key].fallback
+		}
+		entries = append(entries, Entry{key, withoutUnit(value), !isSet})
 	}
-	units := slices.SortedFunc(maps.Keys(s.units), func(a, b string) int { return int(s.units[a] - s.units[b]) })
-	units = slices.DeleteFunc(units, func(unit string) bool { return unit == "" })
-	return fmt.Sprintf("give a whole number, %s, with an optional unit (%s)", limits, strings.Join(units, ", "))
+	return entries
 }

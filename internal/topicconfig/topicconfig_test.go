@@ -8,13 +8,13 @@ import (
 )
 
 func TestDefaultsKeepEverythingAndUnitsAreApplied(t *testing.T) {
-	if got, err := Parse(nil); err != nil || got != (Config{-1, -1, 64 << 20, 86_400_000, 1 << 20}) {
+	if got, err := Parse(nil); err != nil || sizes(got) != [5]int64{-1, -1, 64 << 20, 86_400_000, 1 << 20} || got.Compact {
 		t.Errorf("the defaults are %+v (%v)", got, err)
 	}
 	got, err := Parse(map[string]string{
 		"retention.ms": "7d", "retention.bytes": "-1", "segment.bytes": "4KiB", "segment.ms": "90m", "max.message.bytes": "16MiB",
 	})
-	if err != nil || got != (Config{7 * 86_400_000, -1, 4096, 5_400_000, 16 << 20}) {
+	if err != nil || sizes(got) != [5]int64{7 * 86_400_000, -1, 4096, 5_400_000, 16 << 20} {
 		t.Errorf("got %+v (%v)", got, err)
 	}
 }
@@ -31,6 +31,9 @@ func TestABadSettingIsRefusedWithWhatIsAllowed(t *testing.T) {
 		"retention.ms=9223372036854775808": "whole number",
 		"retention.bytes=16777216TiB":      "KiB, MiB, GiB, TiB",
 		"segment.bytes=4095":               "from 4096 to",
+		"cleanup.policy=compacted":         "compact,delete",
+		"min.cleanable.dirty.ratio=NaN":    "from 0 to 1",
+		"compression.type=gzip":            "only producer is supported",
 		"segment.ms=0":                     "at least 1",
 		"max.message.bytes=16777217":       "from 1 to 16777216",
 	} {
@@ -55,5 +58,24 @@ func TestAnEmptyValueIsOnlyAChange(t *testing.T) {
 func TestAKeyFromALaterVersionDoesNotHideTheOthers(t *testing.T) {
 	if got, err := Parse(map[string]string{"a.later.key": "x", "retention.ms": "5"}); err == nil || got.RetentionMs != 5 {
 		t.Errorf("got %+v (%v)", got, err)
+	}
+}
+
+func sizes(c Config) [5]int64 {
+	return [5]int64{c.RetentionMs, c.RetentionBytes, c.SegmentBytes, c.SegmentMs, c.MaxMessageBytes}
+}
+
+func TestRetentionAppliesOnlyUnderTheDeletePolicy(t *testing.T) {
+	for policy, want := range map[string]int64{"delete": 5, "compact": -1, "compact, delete": 5} {
+		if got, err := Parse(map[string]string{"cleanup.policy": policy, "retention.ms": "5"}); err != nil || got.RetentionMs != want {
+			t.Errorf("%s keeps records for %d ms (%v), want %d", policy, got.RetentionMs, err, want)
+		}
+	}
+}
+
+func TestMinInSyncReplicasIsAcceptedUpToTheMajority(t *testing.T) {
+	config, err := Parse(map[string]string{"min.insync.replicas": "2"})
+	if err != nil || config.CheckReplicas(3) != nil || config.CheckReplicas(1) == nil {
+		t.Errorf("got %v; with 3 replicas %v; with 1, %v", err, config.CheckReplicas(3), config.CheckReplicas(1))
 	}
 }

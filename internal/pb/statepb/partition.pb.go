@@ -31,6 +31,8 @@ type PartitionCommand struct {
 	//	*PartitionCommand_Append
 	//	*PartitionCommand_Trim
 	//	*PartitionCommand_Marker
+	//	*PartitionCommand_Chunk
+	//	*PartitionCommand_FinishCompaction
 	Kind          isPartitionCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -107,6 +109,24 @@ func (x *PartitionCommand) GetMarker() *Marker {
 	return nil
 }
 
+func (x *PartitionCommand) GetChunk() *Chunk {
+	if x != nil {
+		if x, ok := x.Kind.(*PartitionCommand_Chunk); ok {
+			return x.Chunk
+		}
+	}
+	return nil
+}
+
+func (x *PartitionCommand) GetFinishCompaction() *FinishCompaction {
+	if x != nil {
+		if x, ok := x.Kind.(*PartitionCommand_FinishCompaction); ok {
+			return x.FinishCompaction
+		}
+	}
+	return nil
+}
+
 type isPartitionCommand_Kind interface {
 	isPartitionCommand_Kind()
 }
@@ -123,19 +143,33 @@ type PartitionCommand_Marker struct {
 	Marker *Marker `protobuf:"bytes,4,opt,name=marker,proto3,oneof"`
 }
 
+type PartitionCommand_Chunk struct {
+	Chunk *Chunk `protobuf:"bytes,5,opt,name=chunk,proto3,oneof"`
+}
+
+type PartitionCommand_FinishCompaction struct {
+	FinishCompaction *FinishCompaction `protobuf:"bytes,6,opt,name=finish_compaction,json=finishCompaction,proto3,oneof"`
+}
+
 func (*PartitionCommand_Append) isPartitionCommand_Kind() {}
 
 func (*PartitionCommand_Trim) isPartitionCommand_Kind() {}
 
 func (*PartitionCommand_Marker) isPartitionCommand_Kind() {}
 
+func (*PartitionCommand_Chunk) isPartitionCommand_Kind() {}
+
+func (*PartitionCommand_FinishCompaction) isPartitionCommand_Kind() {}
+
 // AppendBatch's body is a record batch.
 type AppendBatch struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	MaxEventTimeMs int64                  `protobuf:"varint,1,opt,name=max_event_time_ms,json=maxEventTimeMs,proto3" json:"max_event_time_ms,omitempty"`
 	RetryAgeMs     int64                  `protobuf:"varint,2,opt,name=retry_age_ms,json=retryAgeMs,proto3" json:"retry_age_ms,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Kafka's rules apply: a producer that the partition does not know may start at any sequence.
+	Kafka         bool `protobuf:"varint,3,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AppendBatch) Reset() {
@@ -180,6 +214,13 @@ func (x *AppendBatch) GetRetryAgeMs() int64 {
 		return x.RetryAgeMs
 	}
 	return 0
+}
+
+func (x *AppendBatch) GetKafka() bool {
+	if x != nil {
+		return x.Kafka
+	}
+	return false
 }
 
 type Trim struct {
@@ -370,7 +411,10 @@ type PartitionState struct {
 	// Least recently active first.
 	Producers []*ProducerState `protobuf:"bytes,7,rep,name=producers,proto3" json:"producers,omitempty"`
 	// When the last forgotten producer was last active.
-	ForgottenThroughMs int64 `protobuf:"varint,8,opt,name=forgotten_through_ms,json=forgottenThroughMs,proto3" json:"forgotten_through_ms,omitempty"`
+	ForgottenThroughMs int64      `protobuf:"varint,8,opt,name=forgotten_through_ms,json=forgottenThroughMs,proto3" json:"forgotten_through_ms,omitempty"`
+	Epochs             []*Epoch   `protobuf:"bytes,9,rep,name=epochs,proto3" json:"epochs,omitempty"`
+	Compacted          *Compacted `protobuf:"bytes,10,opt,name=compacted,proto3" json:"compacted,omitempty"`
+	Compacting         *Compacted `protobuf:"bytes,11,opt,name=compacting,proto3" json:"compacting,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -461,6 +505,383 @@ func (x *PartitionState) GetForgottenThroughMs() int64 {
 	return 0
 }
 
+func (x *PartitionState) GetEpochs() []*Epoch {
+	if x != nil {
+		return x.Epochs
+	}
+	return nil
+}
+
+func (x *PartitionState) GetCompacted() *Compacted {
+	if x != nil {
+		return x.Compacted
+	}
+	return nil
+}
+
+func (x *PartitionState) GetCompacting() *Compacted {
+	if x != nil {
+		return x.Compacting
+	}
+	return nil
+}
+
+// Epoch is a term, and the first offset written in it.
+type Epoch struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Epoch) Reset() {
+	*x = Epoch{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Epoch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Epoch) ProtoMessage() {}
+
+func (x *Epoch) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
+func (*Epoch) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Epoch) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Epoch) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+// Chunk's body is batches that survived a compaction. They keep their offsets.
+type Chunk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Run   uint64                 `protobuf:"fixed64,1,opt,name=run,proto3" json:"run,omitempty"`
+	// From 0 in each run.
+	Number uint32 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	// Of the last batch.
+	EndOffset      int64 `protobuf:"varint,3,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	AppendTimeMs   int64 `protobuf:"varint,4,opt,name=append_time_ms,json=appendTimeMs,proto3" json:"append_time_ms,omitempty"`
+	MaxEventTimeMs int64 `protobuf:"varint,5,opt,name=max_event_time_ms,json=maxEventTimeMs,proto3" json:"max_event_time_ms,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Chunk) Reset() {
+	*x = Chunk{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Chunk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Chunk) ProtoMessage() {}
+
+func (x *Chunk) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
+func (*Chunk) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Chunk) GetRun() uint64 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+func (x *Chunk) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Chunk) GetEndOffset() int64 {
+	if x != nil {
+		return x.EndOffset
+	}
+	return 0
+}
+
+func (x *Chunk) GetAppendTimeMs() int64 {
+	if x != nil {
+		return x.AppendTimeMs
+	}
+	return 0
+}
+
+func (x *Chunk) GetMaxEventTimeMs() int64 {
+	if x != nil {
+		return x.MaxEventTimeMs
+	}
+	return 0
+}
+
+// FinishCompaction has readers use a run's chunks. With none, it drops the run.
+type FinishCompaction struct {
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	Run               uint64                 `protobuf:"fixed64,1,opt,name=run,proto3" json:"run,omitempty"`
+	Chunks            uint32                 `protobuf:"varint,2,opt,name=chunks,proto3" json:"chunks,omitempty"`
+	ThroughBytes      int64                  `protobuf:"varint,3,opt,name=through_bytes,json=throughBytes,proto3" json:"through_bytes,omitempty"`
+	OldestTombstoneMs int64                  `protobuf:"varint,4,opt,name=oldest_tombstone_ms,json=oldestTombstoneMs,proto3" json:"oldest_tombstone_ms,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *FinishCompaction) Reset() {
+	*x = FinishCompaction{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishCompaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishCompaction) ProtoMessage() {}
+
+func (x *FinishCompaction) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishCompaction.ProtoReflect.Descriptor instead.
+func (*FinishCompaction) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *FinishCompaction) GetRun() uint64 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+func (x *FinishCompaction) GetChunks() uint32 {
+	if x != nil {
+		return x.Chunks
+	}
+	return 0
+}
+
+func (x *FinishCompaction) GetThroughBytes() int64 {
+	if x != nil {
+		return x.ThroughBytes
+	}
+	return 0
+}
+
+func (x *FinishCompaction) GetOldestTombstoneMs() int64 {
+	if x != nil {
+		return x.OldestTombstoneMs
+	}
+	return 0
+}
+
+type Compacted struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Run           uint64                 `protobuf:"fixed64,1,opt,name=run,proto3" json:"run,omitempty"`
+	Chunks        []*ChunkRef            `protobuf:"bytes,2,rep,name=chunks,proto3" json:"chunks,omitempty"`
+	ThroughOffset int64                  `protobuf:"varint,3,opt,name=through_offset,json=throughOffset,proto3" json:"through_offset,omitempty"`
+	// The partition's total_bytes at through_offset.
+	ThroughBytes int64 `protobuf:"varint,4,opt,name=through_bytes,json=throughBytes,proto3" json:"through_bytes,omitempty"`
+	// When the oldest tombstone in the chunks was first compacted; the greatest value if there is none.
+	OldestTombstoneMs int64 `protobuf:"varint,5,opt,name=oldest_tombstone_ms,json=oldestTombstoneMs,proto3" json:"oldest_tombstone_ms,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *Compacted) Reset() {
+	*x = Compacted{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Compacted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Compacted) ProtoMessage() {}
+
+func (x *Compacted) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Compacted.ProtoReflect.Descriptor instead.
+func (*Compacted) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Compacted) GetRun() uint64 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+func (x *Compacted) GetChunks() []*ChunkRef {
+	if x != nil {
+		return x.Chunks
+	}
+	return nil
+}
+
+func (x *Compacted) GetThroughOffset() int64 {
+	if x != nil {
+		return x.ThroughOffset
+	}
+	return 0
+}
+
+func (x *Compacted) GetThroughBytes() int64 {
+	if x != nil {
+		return x.ThroughBytes
+	}
+	return 0
+}
+
+func (x *Compacted) GetOldestTombstoneMs() int64 {
+	if x != nil {
+		return x.OldestTombstoneMs
+	}
+	return 0
+}
+
+type ChunkRef struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Index          uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	EndOffset      int64                  `protobuf:"varint,2,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	AppendTimeMs   int64                  `protobuf:"varint,3,opt,name=append_time_ms,json=appendTimeMs,proto3" json:"append_time_ms,omitempty"`
+	MaxEventTimeMs int64                  `protobuf:"varint,4,opt,name=max_event_time_ms,json=maxEventTimeMs,proto3" json:"max_event_time_ms,omitempty"`
+	// Of this chunk and those before it.
+	TotalBytes    int64 `protobuf:"varint,5,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChunkRef) Reset() {
+	*x = ChunkRef{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChunkRef) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChunkRef) ProtoMessage() {}
+
+func (x *ChunkRef) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChunkRef.ProtoReflect.Descriptor instead.
+func (*ChunkRef) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ChunkRef) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *ChunkRef) GetEndOffset() int64 {
+	if x != nil {
+		return x.EndOffset
+	}
+	return 0
+}
+
+func (x *ChunkRef) GetAppendTimeMs() int64 {
+	if x != nil {
+		return x.AppendTimeMs
+	}
+	return 0
+}
+
+func (x *ChunkRef) GetMaxEventTimeMs() int64 {
+	if x != nil {
+		return x.MaxEventTimeMs
+	}
+	return 0
+}
+
+func (x *ChunkRef) GetTotalBytes() int64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
+}
+
 type ProducerState struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Id       int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -476,7 +897,7 @@ type ProducerState struct {
 
 func (x *ProducerState) Reset() {
 	*x = ProducerState{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +909,7 @@ func (x *ProducerState) String() string {
 func (*ProducerState) ProtoMessage() {}
 
 func (x *ProducerState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +922,7 @@ func (x *ProducerState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerState.ProtoReflect.Descriptor instead.
 func (*ProducerState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ProducerState) GetId() int64 {
@@ -558,7 +979,7 @@ type RecentBatch struct {
 
 func (x *RecentBatch) Reset() {
 	*x = RecentBatch{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -570,7 +991,7 @@ func (x *RecentBatch) String() string {
 func (*RecentBatch) ProtoMessage() {}
 
 func (x *RecentBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -583,7 +1004,7 @@ func (x *RecentBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecentBatch.ProtoReflect.Descriptor instead.
 func (*RecentBatch) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RecentBatch) GetSequence() int32 {
@@ -631,7 +1052,7 @@ type SegmentIndex struct {
 
 func (x *SegmentIndex) Reset() {
 	*x = SegmentIndex{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +1064,7 @@ func (x *SegmentIndex) String() string {
 func (*SegmentIndex) ProtoMessage() {}
 
 func (x *SegmentIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +1077,7 @@ func (x *SegmentIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SegmentIndex.ProtoReflect.Descriptor instead.
 func (*SegmentIndex) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SegmentIndex) GetVersion() uint32 {
@@ -723,7 +1144,7 @@ type Mark struct {
 
 func (x *Mark) Reset() {
 	*x = Mark{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -735,7 +1156,7 @@ func (x *Mark) String() string {
 func (*Mark) ProtoMessage() {}
 
 func (x *Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -748,7 +1169,7 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mark.ProtoReflect.Descriptor instead.
 func (*Mark) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{9}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Mark) GetIndex() uint64 {
@@ -797,7 +1218,7 @@ type AbortedRange struct {
 
 func (x *AbortedRange) Reset() {
 	*x = AbortedRange{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -809,7 +1230,7 @@ func (x *AbortedRange) String() string {
 func (*AbortedRange) ProtoMessage() {}
 
 func (x *AbortedRange) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -822,7 +1243,7 @@ func (x *AbortedRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortedRange.ProtoReflect.Descriptor instead.
 func (*AbortedRange) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AbortedRange) GetProducerId() int64 {
@@ -857,7 +1278,7 @@ type RetentionQuery struct {
 
 func (x *RetentionQuery) Reset() {
 	*x = RetentionQuery{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +1290,7 @@ func (x *RetentionQuery) String() string {
 func (*RetentionQuery) ProtoMessage() {}
 
 func (x *RetentionQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +1303,7 @@ func (x *RetentionQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetentionQuery.ProtoReflect.Descriptor instead.
 func (*RetentionQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RetentionQuery) GetMaxAgeMs() int64 {
@@ -909,7 +1330,7 @@ type RetentionResult struct {
 
 func (x *RetentionResult) Reset() {
 	*x = RetentionResult{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -921,7 +1342,7 @@ func (x *RetentionResult) String() string {
 func (*RetentionResult) ProtoMessage() {}
 
 func (x *RetentionResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -934,7 +1355,7 @@ func (x *RetentionResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetentionResult.ProtoReflect.Descriptor instead.
 func (*RetentionResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RetentionResult) GetBeforeOffset() int64 {
@@ -955,17 +1376,20 @@ var File_millpond_state_v1_partition_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\n" +
-	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\"\xd1\x01\n" +
+	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\"\xd7\x02\n" +
 	"\x10PartitionCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x128\n" +
 	"\x06append\x18\x02 \x01(\v2\x1e.millpond.state.v1.AppendBatchH\x00R\x06append\x12-\n" +
 	"\x04trim\x18\x03 \x01(\v2\x17.millpond.state.v1.TrimH\x00R\x04trim\x123\n" +
-	"\x06marker\x18\x04 \x01(\v2\x19.millpond.state.v1.MarkerH\x00R\x06markerB\x06\n" +
-	"\x04kind\"Z\n" +
+	"\x06marker\x18\x04 \x01(\v2\x19.millpond.state.v1.MarkerH\x00R\x06marker\x120\n" +
+	"\x05chunk\x18\x05 \x01(\v2\x18.millpond.state.v1.ChunkH\x00R\x05chunk\x12R\n" +
+	"\x11finish_compaction\x18\x06 \x01(\v2#.millpond.state.v1.FinishCompactionH\x00R\x10finishCompactionB\x06\n" +
+	"\x04kind\"p\n" +
 	"\vAppendBatch\x12)\n" +
 	"\x11max_event_time_ms\x18\x01 \x01(\x03R\x0emaxEventTimeMs\x12 \n" +
 	"\fretry_age_ms\x18\x02 \x01(\x03R\n" +
-	"retryAgeMs\"+\n" +
+	"retryAgeMs\x12\x14\n" +
+	"\x05kafka\x18\x03 \x01(\bR\x05kafka\"+\n" +
 	"\x04Trim\x12#\n" +
 	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\"x\n" +
 	"\x06Marker\x12\x1f\n" +
@@ -978,7 +1402,7 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x0fPartitionResult\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12$\n" +
 	"\x0eappend_time_ms\x18\x02 \x01(\x03R\fappendTimeMs\x12\x1c\n" +
-	"\tduplicate\x18\x03 \x01(\bR\tduplicate\"\xd0\x02\n" +
+	"\tduplicate\x18\x03 \x01(\bR\tduplicate\"\xfc\x03\n" +
 	"\x0ePartitionState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
@@ -989,7 +1413,42 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"totalBytes\x12)\n" +
 	"\x11max_event_time_ms\x18\x06 \x01(\x03R\x0emaxEventTimeMs\x12>\n" +
 	"\tproducers\x18\a \x03(\v2 .millpond.state.v1.ProducerStateR\tproducers\x120\n" +
-	"\x14forgotten_through_ms\x18\b \x01(\x03R\x12forgottenThroughMs\"\xe5\x01\n" +
+	"\x14forgotten_through_ms\x18\b \x01(\x03R\x12forgottenThroughMs\x120\n" +
+	"\x06epochs\x18\t \x03(\v2\x18.millpond.state.v1.EpochR\x06epochs\x12:\n" +
+	"\tcompacted\x18\n" +
+	" \x01(\v2\x1c.millpond.state.v1.CompactedR\tcompacted\x12<\n" +
+	"\n" +
+	"compacting\x18\v \x01(\v2\x1c.millpond.state.v1.CompactedR\n" +
+	"compacting\"3\n" +
+	"\x05Epoch\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xa1\x01\n" +
+	"\x05Chunk\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\x06R\x03run\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\rR\x06number\x12\x1d\n" +
+	"\n" +
+	"end_offset\x18\x03 \x01(\x03R\tendOffset\x12$\n" +
+	"\x0eappend_time_ms\x18\x04 \x01(\x03R\fappendTimeMs\x12)\n" +
+	"\x11max_event_time_ms\x18\x05 \x01(\x03R\x0emaxEventTimeMs\"\x91\x01\n" +
+	"\x10FinishCompaction\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\x06R\x03run\x12\x16\n" +
+	"\x06chunks\x18\x02 \x01(\rR\x06chunks\x12#\n" +
+	"\rthrough_bytes\x18\x03 \x01(\x03R\fthroughBytes\x12.\n" +
+	"\x13oldest_tombstone_ms\x18\x04 \x01(\x03R\x11oldestTombstoneMs\"\xce\x01\n" +
+	"\tCompacted\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\x06R\x03run\x123\n" +
+	"\x06chunks\x18\x02 \x03(\v2\x1b.millpond.state.v1.ChunkRefR\x06chunks\x12%\n" +
+	"\x0ethrough_offset\x18\x03 \x01(\x03R\rthroughOffset\x12#\n" +
+	"\rthrough_bytes\x18\x04 \x01(\x03R\fthroughBytes\x12.\n" +
+	"\x13oldest_tombstone_ms\x18\x05 \x01(\x03R\x11oldestTombstoneMs\"\xb1\x01\n" +
+	"\bChunkRef\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x1d\n" +
+	"\n" +
+	"end_offset\x18\x02 \x01(\x03R\tendOffset\x12$\n" +
+	"\x0eappend_time_ms\x18\x03 \x01(\x03R\fappendTimeMs\x12)\n" +
+	"\x11max_event_time_ms\x18\x04 \x01(\x03R\x0emaxEventTimeMs\x12\x1f\n" +
+	"\vtotal_bytes\x18\x05 \x01(\x03R\n" +
+	"totalBytes\"\xe5\x01\n" +
 	"\rProducerState\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\x12\x1b\n" +
@@ -1044,7 +1503,7 @@ func file_millpond_state_v1_partition_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_partition_proto_rawDescData
 }
 
-var file_millpond_state_v1_partition_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_millpond_state_v1_partition_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_millpond_state_v1_partition_proto_goTypes = []any{
 	(*PartitionCommand)(nil), // 0: millpond.state.v1.PartitionCommand
 	(*AppendBatch)(nil),      // 1: millpond.state.v1.AppendBatch
@@ -1052,28 +1511,39 @@ var file_millpond_state_v1_partition_proto_goTypes = []any{
 	(*Marker)(nil),           // 3: millpond.state.v1.Marker
 	(*PartitionResult)(nil),  // 4: millpond.state.v1.PartitionResult
 	(*PartitionState)(nil),   // 5: millpond.state.v1.PartitionState
-	(*ProducerState)(nil),    // 6: millpond.state.v1.ProducerState
-	(*RecentBatch)(nil),      // 7: millpond.state.v1.RecentBatch
-	(*SegmentIndex)(nil),     // 8: millpond.state.v1.SegmentIndex
-	(*Mark)(nil),             // 9: millpond.state.v1.Mark
-	(*AbortedRange)(nil),     // 10: millpond.state.v1.AbortedRange
-	(*RetentionQuery)(nil),   // 11: millpond.state.v1.RetentionQuery
-	(*RetentionResult)(nil),  // 12: millpond.state.v1.RetentionResult
+	(*Epoch)(nil),            // 6: millpond.state.v1.Epoch
+	(*Chunk)(nil),            // 7: millpond.state.v1.Chunk
+	(*FinishCompaction)(nil), // 8: millpond.state.v1.FinishCompaction
+	(*Compacted)(nil),        // 9: millpond.state.v1.Compacted
+	(*ChunkRef)(nil),         // 10: millpond.state.v1.ChunkRef
+	(*ProducerState)(nil),    // 11: millpond.state.v1.ProducerState
+	(*RecentBatch)(nil),      // 12: millpond.state.v1.RecentBatch
+	(*SegmentIndex)(nil),     // 13: millpond.state.v1.SegmentIndex
+	(*Mark)(nil),             // 14: millpond.state.v1.Mark
+	(*AbortedRange)(nil),     // 15: millpond.state.v1.AbortedRange
+	(*RetentionQuery)(nil),   // 16: millpond.state.v1.RetentionQuery
+	(*RetentionResult)(nil),  // 17: millpond.state.v1.RetentionResult
 }
 var file_millpond_state_v1_partition_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.PartitionCommand.append:type_name -> millpond.state.v1.AppendBatch
 	2,  // 1: millpond.state.v1.PartitionCommand.trim:type_name -> millpond.state.v1.Trim
 	3,  // 2: millpond.state.v1.PartitionCommand.marker:type_name -> millpond.state.v1.Marker
-	6,  // 3: millpond.state.v1.PartitionState.producers:type_name -> millpond.state.v1.ProducerState
-	7,  // 4: millpond.state.v1.ProducerState.recent:type_name -> millpond.state.v1.RecentBatch
-	9,  // 5: millpond.state.v1.SegmentIndex.marks:type_name -> millpond.state.v1.Mark
-	9,  // 6: millpond.state.v1.SegmentIndex.end:type_name -> millpond.state.v1.Mark
-	10, // 7: millpond.state.v1.SegmentIndex.aborted:type_name -> millpond.state.v1.AbortedRange
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	7,  // 3: millpond.state.v1.PartitionCommand.chunk:type_name -> millpond.state.v1.Chunk
+	8,  // 4: millpond.state.v1.PartitionCommand.finish_compaction:type_name -> millpond.state.v1.FinishCompaction
+	11, // 5: millpond.state.v1.PartitionState.producers:type_name -> millpond.state.v1.ProducerState
+	6,  // 6: millpond.state.v1.PartitionState.epochs:type_name -> millpond.state.v1.Epoch
+	9,  // 7: millpond.state.v1.PartitionState.compacted:type_name -> millpond.state.v1.Compacted
+	9,  // 8: millpond.state.v1.PartitionState.compacting:type_name -> millpond.state.v1.Compacted
+	10, // 9: millpond.state.v1.Compacted.chunks:type_name -> millpond.state.v1.ChunkRef
+	12, // 10: millpond.state.v1.ProducerState.recent:type_name -> millpond.state.v1.RecentBatch
+	14, // 11: millpond.state.v1.SegmentIndex.marks:type_name -> millpond.state.v1.Mark
+	14, // 12: millpond.state.v1.SegmentIndex.end:type_name -> millpond.state.v1.Mark
+	15, // 13: millpond.state.v1.SegmentIndex.aborted:type_name -> millpond.state.v1.AbortedRange
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_partition_proto_init() }
@@ -1085,15 +1555,17 @@ func file_millpond_state_v1_partition_proto_init() {
 		(*PartitionCommand_Append)(nil),
 		(*PartitionCommand_Trim)(nil),
 		(*PartitionCommand_Marker)(nil),
+		(*PartitionCommand_Chunk)(nil),
+		(*PartitionCommand_FinishCompaction)(nil),
 	}
-	file_millpond_state_v1_partition_proto_msgTypes[6].OneofWrappers = []any{}
+	file_millpond_state_v1_partition_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_partition_proto_rawDesc), len(file_millpond_state_v1_partition_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
