@@ -20,19 +20,19 @@ import (
 // cluster is real brokers in this process, and a client of them.
 type cluster struct {
 	*client.Client
-	t     *testing.T
+	t     testing.TB
 	ctx   context.Context
 	nodes map[int32]*broker.Node
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func startCluster(t *testing.T, size int) *cluster {
+func startCluster(t testing.TB, size int) *cluster {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
 	peers := map[int]string{}

@@ -284,3 +284,13 @@ func (b *fakeBroker) ListOffsets(_ context.Context, req *pb.ListOffsetsRequest) 
 	}
 	return resp, nil
 }
+
+func (b *fakeBroker) InitTransactions(_ context.Context, req *pb.InitTransactionsRequest) (*pb.InitTransactionsResponse, error) {
+	return &pb.InitTransactionsResponse{Next: &pb.Transaction{TransactionalId: req.TransactionalId, ProducerId: 1}}, nil
+}
+
+// EndTransaction changes the producer id each time, as a real broker does when epochs run out.
+func (b *fakeBroker) EndTransaction(_ context.Context, req *pb.EndTransactionRequest) (*pb.EndTransactionResponse, error) {
+	next := &pb.Transaction{TransactionalId: req.Transaction.TransactionalId, ProducerId: req.Transaction.ProducerId + 1}
+	return &pb.EndTransactionResponse{Committed: req.Commit, Next: next}, nil
+}

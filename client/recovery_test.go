@@ -260,3 +260,55 @@ func TestEveryOutcomeIsTrueUnderRandomFaults(t *testing.T) {
 		t.Errorf("%d records failed, and Close returned %v", failed, closeErr)
 	}
 }
+
+func TestAtMostOnceResendsOnlyWhatWasRefused(t *testing.T) {
+	for name, tc := range map[string]struct {
+		fault fault
+		want  error
+		log   []string
+	}{
+		"unknown but stored": {fault{disguise: outcomeUnknown}, ErrOutcomeUnknown, []string{"a", "b", "c", "d"}},
+		"unknown and lost":   {fault{refuse: outcomeUnknown}, ErrOutcomeUnknown, []string{"a", "c", "d"}},
+		"refused":            {fault{refuse: notLeader}, nil, []string{"a", "b", "c", "d"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFakeCluster(t, 1, 1)
+			f.faultInRound(tc.fault, 2)
+			p := f.producer(t, ProducerConfig{Guarantee: AtMostOnce})
+			wantOffsets(t, enqueue(t, p, "a"), 0)
+			acks := enqueueBatches(t, p, "b", "c")
+			f.waitForRequests(t, 3)
+			f.release()
+			if _, err := acks[0].Wait(testContext(t)); !errors.Is(err, tc.want) {
+				t.Errorf("got %v, want %v", err, tc.want)
+			}
+			wantOffsets(t, enqueue(t, p, "d"), int64(len(tc.log)-1))
+			f.wantLog(t, tc.log...)
+		})
+	}
+}
+
+func TestATransactionIsAbortedRatherThanResequenced(t *testing.T) {
+	f := newFakeCluster(t, 1, 1)
+	f.faults(map[int]fault{1: {hangUp: true}, 4: {forget: true}})
+	ctx := testContext(t)
+	tp, err := f.client(t, 0).NewTransactionalProducer(ctx, TransactionConfig{ID: "x"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for epoch, want := range []error{nil, ErrAborted, nil} {
+		err := tp.Transact(ctx, func(tx *Txn) error {
+			for i := range 2 {
+				_, _ = tx.Send(ctx, Record{Topic: "t", Value: fmt.Append(nil, epoch, i)})
+			}
+			return nil
+		})
+		if !errors.Is(err, want) {
+			t.Fatalf("transaction %d: got %v, want %v", epoch, err, want)
+		}
+	}
+	f.wantLog(t, "0 0", "0 1", "1 0", "2 0", "2 1")
+	if req, h := f.request(t, 5); req.TransactionalId != "x" || !h.Transactional() || h.ProducerID != 3 || h.BaseSequence != 0 {
+		t.Errorf("the last transaction began with %+v", h)
+	}
+}

@@ -1,0 +1,198 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+)
+
+// copier returns a handler that copies records to topic "out": in the batch's
+// transaction if it has one, and otherwise directly. It calls after for each.
+func (c *cluster) copier(after func(client.Record) error) client.Handler {
+	p, err := c.NewProducer(client.ProducerConfig{})
+	check(c.t, err)
+	return func(ctx context.Context, b client.Batch) error {
+		send := p.Send
+		if b.Txn() != nil {
+			send = b.Txn().Send
+		}
+		for _, r := range b.Records {
+			if _, err := send(ctx, client.Record{Topic: "out", Value: r.Value}); err != nil {
+				return err
+			}
+			if err := after(r); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func never(client.Record) error { return nil }
+
+func TestTheGuaranteesDifferOnAFault(t *testing.T) {
+	for _, tc := range []struct {
+		guarantee     client.Guarantee
+		before, after string // the output, if the fault comes before or after the write of 2
+	}{
+		{client.AtMostOnce, "13", "123"},
+		{client.AtLeastOnce, "123", "1223"},
+		{client.ExactlyOnce, "123", "123"},
+	} {
+		fail := func(client.Record) error { return errBoom }
+		for when, want := range map[string]string{"before": tc.before, "after": tc.after} {
+			t.Run(fmt.Sprint(tc.guarantee, when), func(t *testing.T) {
+				c := pipeline(t, "")
+				faulty := c.copier(fail)
+				if when == "before" {
+					faulty = func(context.Context, client.Batch) error { return errBoom }
+				}
+				for i, handler := range []client.Handler{c.copier(never), faulty, c.copier(never)} {
+					c.send(letters("in", 0, fmt.Sprint(i+1))...)
+					g := c.join(client.GroupConfig{Guarantee: tc.guarantee, StopAtEnd: true})
+					if err := g.Run(c.ctx, handler); (i == 1) != errors.Is(err, errBoom) || (i != 1 && err != nil) {
+						t.Fatalf("run %d: %v", i, err)
+					}
+					check(t, g.Close(c.ctx))
+				}
+				c.wantOut(want)
+			})
+		}
+	}
+}
+
+func TestOnlyTheFailingRecordBecomesADeadLetter(t *testing.T) {
+	for _, guarantee := range []client.Guarantee{client.AtLeastOnce, client.ExactlyOnce} {
+		t.Run(fmt.Sprint(guarantee), func(t *testing.T) {
+			c := pipeline(t, "abcd")
+			c.create("dead", 1)
+			bad := client.Record{Topic: "in", Key: []byte("k"), Value: []byte("!"), Headers: []client.Header{{"own", []byte("h")}}}
+			c.send(slices.Concat([]client.Record{bad}, letters("in", 0, "e?f"))...)
+			g := c.join(client.GroupConfig{Guarantee: guarantee, StopAtEnd: true, Retries: 2, RetryBackoff: time.Millisecond, DeadLetterTopic: "dead"})
+			alone, flukes := 0, 3
+			copyOut := c.copier(func(r client.Record) error {
+				if string(r.Value) == "?" && flukes > 0 {
+					flukes--
+					return errors.New("a passing failure")
+				} else if string(r.Value) == "!" {
+					return errBoom
+				}
+				return nil
+			})
+			check(t, g.Run(c.ctx, func(ctx context.Context, b client.Batch) error {
+				if text(b) == "!" {
+					alone++
+				}
+				return copyOut(ctx, b)
+			}))
+			if guarantee == client.ExactlyOnce {
+				c.wantOut("?abcdef")
+			}
+			c.awaitNoLag()
+			c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "!")
+			for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "dead", StopAtEnd: true}) {
+				check(t, err)
+				want := append(bad.Headers, []client.Header{
+					{client.HeaderOriginTopic, []byte("in")}, {client.HeaderOriginPartition, []byte("0")}, {client.HeaderOriginOffset, []byte("4")},
+					{client.HeaderOriginGroup, []byte("g")}, {client.HeaderError, []byte("boom")}, {client.HeaderAttempts, []byte("3")},
+				}...)
+				if alone != 3 || string(r.Key) != "k" || !reflect.DeepEqual(r.Headers, want) {
+					t.Errorf("after %d attempts, the dead letter has key %q and headers %q", alone, r.Key, r.Headers)
+				}
+			}
+		})
+	}
+}
+
+func TestWithoutADeadLetterTopicRunStopsAtTheFailingRecord(t *testing.T) {
+	c := pipeline(t, "ab!c")
+	g := c.join(client.GroupConfig{Guarantee: client.ExactlyOnce, Retries: 1, RetryBackoff: time.Millisecond})
+	err := g.Run(c.ctx, c.copier(func(r client.Record) error {
+		if r.Offset == 2 {
+			return client.ErrNotOwner // a handler's error is its own, whatever it matches
+		}
+		return nil
+	}))
+	if !errors.Is(err, client.ErrNotOwner) || !strings.Contains(err.Error(), "offset 2 ") || c.describe().Partitions[0].Committed != 2 {
+		t.Errorf("Run returned %v at %+v", err, c.describe())
+	}
+	c.wantOut("ab")
+}
+
+func TestAnAbortByTheClusterIsNotBlamedOnTheRecord(t *testing.T) {
+	c := pipeline(t, "ab")
+	c.create("dead", 1)
+	g := c.join(client.GroupConfig{Guarantee: client.ExactlyOnce, StopAtEnd: true, DeadLetterTopic: "dead"})
+	aborts := 2
+	check(t, g.Run(c.ctx, c.copier(func(client.Record) error {
+		if aborts--; aborts >= 0 {
+			list, err := c.ListTransactions(c.ctx)
+			check(t, err)
+			check(t, c.AbortTransaction(c.ctx, list[0]))
+		}
+		return nil
+	})))
+	c.wantOut("ab")
+	c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "")
+}
+
+func TestRunCommitsFinishedWorkWhenItIsCancelled(t *testing.T) {
+	c := pipeline(t, "a")
+	ctx, cancel := context.WithCancel(c.ctx)
+	wantError(t, c.join(client.GroupConfig{}).Run(ctx, func(_ context.Context, b client.Batch) error {
+		_, err := b.Txn().Enqueue(ctx, client.Record{})
+		wantError(t, err, client.ErrInvalid)
+		cancel()
+		return nil
+	}), context.Canceled)
+	if p := c.describe().Partitions[0]; p.Committed != 1 {
+		t.Errorf("the group stands at %+v", p)
+	}
+}
+
+func TestExactlyOnceHoldsThroughRebalancesAndTheCoordinatorsEnd(t *testing.T) {
+	c := startCluster(t, 3)
+	c.create("in", 6)
+	c.create("out", 3)
+	p, err := c.NewProducer(client.ProducerConfig{})
+	check(t, err)
+	var sent []string
+	member := func() (leave func()) {
+		g := c.join(client.GroupConfig{Guarantee: client.ExactlyOnce})
+		stop := c.run(g, c.copier(never))
+		return func() {
+			stop()
+			check(t, g.Close(c.ctx))
+		}
+	}
+	leave := member()
+	for round := range 8 {
+		next := member()
+		for range 100 {
+			sent = append(sent, fmt.Sprintf("%04d,", len(sent)))
+			value := []byte(sent[len(sent)-1])
+			_, err := p.Enqueue(c.ctx, client.Record{Topic: "in", Key: value, Value: value})
+			check(t, err)
+		}
+		check(t, p.Flush(c.ctx))
+		if round == 4 {
+			c.stop(c.describe().Coordinator)
+		}
+		leave()
+		leave = next
+	}
+	c.awaitNoLag()
+	leave()
+	c.eventually("the last markers", func() bool {
+		list, err := c.ListTransactions(c.ctx)
+		return err == nil && len(list) == 0
+	})
+	c.wantOut(strings.Join(sent, ""))
+}

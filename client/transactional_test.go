@@ -1,0 +1,259 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+)
+
+var errBoom = errors.New("boom")
+
+func TestTransactionsCommitOrAbortWholeAndAddPartitionsInOneCall(t *testing.T) {
+	t.Parallel()
+	c, w := startCluster(t, 1).another(0)
+	c.create("out", 2)
+	both := func(text string) []client.Record {
+		return slices.Concat(letters("out", 0, text), letters("out", 1, text))
+	}
+	tp := c.transactional(client.TransactionConfig{})
+	check(t, tp.Transact(c.ctx, c.write(both("ab"), nil)))
+	wantError(t, tp.Transact(c.ctx, c.write(both("x"), errBoom)), client.ErrAborted, errBoom)
+	var ended *client.Txn
+	check(t, tp.Transact(c.ctx, func(tx *client.Txn) error {
+		ended = tx
+		return c.write(both("c"), nil)(tx)
+	}))
+	check(t, tp.Transact(c.ctx, func(*client.Txn) error {
+		wantError(t, c.write(both("y"), nil)(ended), client.ErrTransactionEnded)
+		return nil
+	}))
+	c.wantOut("aabbcc")
+	if n := w.count("AddPartitions"); n != 2 {
+		t.Errorf("%d calls of AddPartitions, want one for each transaction that followed a broad one", n)
+	}
+}
+
+func TestAnAbortWithRecordsInFlightLeavesTheNextTransactionWhole(t *testing.T) {
+	c := pipeline(t, "")
+	tp := c.transactional(client.TransactionConfig{})
+	for i := range 40 {
+		value, result := "a", error(nil)
+		if i%2 == 0 {
+			value, result = "x", errBoom
+		}
+		err := tp.Transact(c.ctx, func(tx *client.Txn) error {
+			for _, r := range letters("out", 0, strings.Repeat(value, 300)) {
+				if _, err := tx.Enqueue(c.ctx, r); err != nil {
+					return err
+				}
+			}
+			return result
+		})
+		if !errors.Is(err, result) {
+			t.Fatalf("transaction %d: %v", i, err)
+		}
+	}
+	c.wantOut(strings.Repeat("a", 20*300))
+}
+
+func TestAFailedWriteAbortsEvenIfItIsIgnored(t *testing.T) {
+	c := pipeline(t, "")
+	err := c.transactional(client.TransactionConfig{}).Transact(c.ctx, func(tx *client.Txn) error {
+		_ = c.write(letters("out", 0, "a"), nil)(tx)
+		_, _ = tx.Enqueue(c.ctx, client.Record{Topic: "out", Value: make([]byte, 2<<20)})
+		return nil
+	})
+	wantError(t, err, client.ErrAborted, client.ErrTooLarge)
+	c.wantOut("")
+}
+
+func TestAnAbortRewindsTheConsumerBeforeAnyOffsetsWereNamed(t *testing.T) {
+	c := pipeline(t, "ab")
+	tp, next := c.transactional(client.TransactionConfig{}), c.batches(c.join(client.GroupConfig{}))
+	next()
+	wantError(t, tp.Transact(c.ctx, func(*client.Txn) error { return errBoom }), client.ErrAborted)
+	b := wantText(t, next(), "ab")
+	func() {
+		defer func() {
+			if recover() == nil {
+				t.Error("the panic was swallowed")
+			}
+		}()
+		_ = tp.Transact(c.ctx, func(tx *client.Txn) error { panic(c.forward(b)(tx) == nil) })
+	}()
+	check(t, tp.Transact(c.ctx, c.forward(wantText(t, next(), "ab"))))
+	c.wantOut("ab")
+	c.awaitNoLag()
+}
+
+func TestATransactionTakesNoGapAndNoOverlap(t *testing.T) {
+	c := pipeline(t, "ab")
+	tp, next := c.transactional(client.TransactionConfig{}), c.batches(c.join(client.GroupConfig{}))
+	a, b := wantText(t, next(), "ab").Split(1)
+	wantError(t, tp.Transact(c.ctx, c.forward(b)), client.ErrAborted)
+	check(t, tp.Transact(c.ctx, c.forward(a)))
+	wantError(t, tp.Transact(c.ctx, c.forward(a)), client.ErrAborted)
+	check(t, tp.Transact(c.ctx, c.forward(wantText(t, next(), "b"))))
+	c.wantOut("ab")
+}
+
+func TestAProducerGoesOnAfterATimeoutOrAnOperatorsAbort(t *testing.T) {
+	c := pipeline(t, "")
+	open := func() []client.TransactionStatus {
+		list, err := c.ListTransactions(c.ctx)
+		check(t, err)
+		return list
+	}
+	for reason, timeout := range map[string]time.Duration{"timeout": 500 * time.Millisecond, "operator": 0} {
+		tp := c.transactional(client.TransactionConfig{Timeout: timeout})
+		for _, more := range []string{"", "y"} {
+			err := tp.Transact(c.ctx, func(tx *client.Txn) error {
+				check(t, c.write(letters("out", 0, "x"), nil)(tx))
+				if timeout == 0 {
+					list := open()
+					if len(list) != 1 || list[0].State != client.TransactionOpen || !slices.Equal(list[0].Partitions, []client.TopicPartition{{Topic: "out"}}) {
+						t.Fatalf("listed %+v", list)
+					}
+					check(t, c.AbortTransaction(c.ctx, list[0]))
+				}
+				c.eventually("the abort", func() bool { return len(open()) == 0 })
+				return c.write(letters("out", 0, more), nil)(tx)
+			})
+			if wantError(t, err, client.ErrAborted); !strings.Contains(err.Error(), reason) {
+				t.Errorf("%q does not mention the %s", err, reason)
+			}
+		}
+		check(t, tp.Transact(c.ctx, c.write(letters("out", 0, "a"), nil)))
+	}
+	c.wantOut("aa")
+}
+
+func TestANewHolderFencesTheOldForGood(t *testing.T) {
+	c := pipeline(t, "")
+	old := c.transactional(client.TransactionConfig{})
+	var successor *client.TransactionalProducer
+	wantError(t, old.Transact(c.ctx, func(tx *client.Txn) error {
+		err := c.write(letters("out", 0, "x"), nil)(tx)
+		successor = c.transactional(client.TransactionConfig{})
+		return err
+	}), client.ErrAborted, client.ErrFenced)
+	wantError(t, old.Transact(c.ctx, c.write(letters("out", 0, "y"), nil)), client.ErrAborted, client.ErrFenced)
+	check(t, successor.Transact(c.ctx, c.write(letters("out", 0, "a"), nil)))
+
+	c.transactional(client.TransactionConfig{})
+	wantError(t, successor.Transact(c.ctx, c.write(letters("out", 0, "z"), nil)), client.ErrAborted, client.ErrFenced)
+	c.wantOut("a")
+}
+
+// whileAnswersAreLost commits "a", and calls meanwhile between the commit and the first answer that arrives.
+func whileAnswersAreLost(c *cluster, meanwhile func()) error {
+	lossy, w := c.another(0)
+	tp := lossy.transactional(client.TransactionConfig{})
+	w.set("EndTransaction", loseAnswer)
+	result := make(chan error, 1)
+	go func() { result <- tp.Transact(c.ctx, c.write(letters("out", 0, "a"), nil)) }()
+	c.eventually("the commit", func() bool { return w.count("EndTransaction") > 0 })
+	meanwhile()
+	w.set("EndTransaction", loseNothing)
+	return receive(c, result)
+}
+
+func TestALostAnswerToACommitIsResolvedByAskingAgain(t *testing.T) {
+	c := pipeline(t, "")
+	check(t, whileAnswersAreLost(c, func() {}))
+	c.wantOut("a")
+}
+
+func TestACommitWhoseOutcomeWasForgottenIsNotCalledAnAbort(t *testing.T) {
+	c := pipeline(t, "")
+	wantError(t, whileAnswersAreLost(c, func() {
+		check(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, c.write(letters("out", 0, "b"), nil)))
+	}), client.ErrOutcomeUnknown, client.ErrFenced)
+	c.wantOut("ab")
+}
+
+func TestAfterAnUnknownOutcomeTheConsumerGoesOnFromWhatHappened(t *testing.T) {
+	for name, tc := range map[string]struct {
+		lose    loss
+		aborted bool
+		then    string
+	}{
+		"it committed":         {loseAnswer, false, "b"},
+		"it commits later":     {loseRequest, false, "b"},
+		"it is aborted, later": {loseRequest, true, "ab"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, w := pipeline(t, "a").another(time.Second)
+			tp, next := c.transactional(client.TransactionConfig{}), c.batches(c.join(client.GroupConfig{}))
+			a := next()
+			w.set("EndTransaction", tc.lose)
+			wantError(t, tp.Transact(c.ctx, c.forward(a)), client.ErrOutcomeUnknown)
+			if tc.aborted {
+				list, err := c.ListTransactions(c.ctx)
+				check(t, err)
+				check(t, c.AbortTransaction(c.ctx, list[0]))
+			}
+			c.send(letters("in", 0, "b")...)
+			w.set("EndTransaction", loseNothing)
+			wantError(t, tp.Transact(c.ctx, c.forward(a)), client.ErrAborted)
+			check(t, tp.Transact(c.ctx, c.forward(wantText(t, next(), tc.then))))
+			c.wantOut("ab")
+		})
+	}
+}
+
+func TestACancelledTransactionIsAbortedAtOnce(t *testing.T) {
+	c := pipeline(t, "")
+	ctx, cancel := context.WithCancel(c.ctx)
+	wantError(t, c.transactional(client.TransactionConfig{}).Transact(ctx, func(tx *client.Txn) error {
+		defer cancel()
+		return c.write(letters("out", 0, "x"), nil)(tx)
+	}), client.ErrAborted, context.Canceled)
+	c.send(letters("out", 0, "a")...)
+	c.wantOut("a")
+}
+
+// BenchmarkTransactions compares plain idempotent writes of 1 KiB records with
+// transactions that are committed every 100 ms.
+func BenchmarkTransactions(b *testing.B) {
+	record := client.Record{Topic: "out", Value: make([]byte, 1<<10)}
+	start := func(b *testing.B) *cluster {
+		c := startCluster(b, 3)
+		c.create("out", 6)
+		b.SetBytes(int64(len(record.Value)))
+		return c
+	}
+	b.Run("plain", func(b *testing.B) {
+		c := start(b)
+		p, err := c.NewProducer(client.ProducerConfig{})
+		check(b, err)
+		b.ResetTimer()
+		for range b.N {
+			if _, err := p.Enqueue(c.ctx, record); err != nil {
+				b.Fatal(err)
+			}
+		}
+		check(b, p.Close(c.ctx))
+		b.StopTimer()
+	})
+	b.Run("every 100 ms", func(b *testing.B) {
+		c := start(b)
+		tp, err := c.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "x"})
+		check(b, err)
+		b.ResetTimer()
+		for left := b.N; left > 0; {
+			check(b, tp.Transact(c.ctx, func(tx *client.Txn) (err error) {
+				for began := time.Now(); err == nil && left > 0 && time.Since(began) < 100*time.Millisecond; left-- {
+					_, err = tx.Enqueue(c.ctx, record)
+				}
+				return err
+			}))
+		}
+		b.StopTimer()
+	})
+}
