@@ -76,6 +76,10 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 		m.groups.leave(at, kind.Leave)
 	case *statepb.CoordinatorCommand_Release:
 		m.groups.release(at, kind.Release)
+	case *statepb.CoordinatorCommand_RecordClassic:
+		err = m.groups.recordClassic(at, kind.RecordClassic)
+	case *statepb.CoordinatorCommand_DeleteOffsets:
+		err = m.groups.deleteOffsets(kind.DeleteOffsets)
 	case *statepb.CoordinatorCommand_Mark:
 		m.groups.mark(at, kind.Mark)
 	case *statepb.CoordinatorCommand_Init:
@@ -168,5 +172,5 @@ func (m *Machine) StartSegment(uint64) {}
 // sealed segment is kept so that a follower just behind is not sent the whole state.
 func (m *Machine) Retain(_ context.Context, history replication.History) (replication.Retention, error) {
 	segments := history.Segments()
-	return replication.Retention{FromSegment: segments[max(0, len(segments)-2)]}, nil
+	return replication.Retention{From: segments[max(0, len(segments)-2)]}, nil
 }

@@ -18,12 +18,14 @@ type ownership struct {
 }
 
 type group struct {
-	name    string
-	offsets offsets
+	name string
+	ledger
 	// staged holds the offsets of open transactions, by producer id.
-	staged map[int64]offsets
+	staged map[int64]staged
 	// members are never changed once stored.
 	members map[string]*statepb.GroupMember
+	// classic is never changed once stored. It is nil while there are members of the other protocol.
+	classic *statepb.ClassicGroup
 	// partitions has every partition of the topics that the members read.
 	partitions  map[partitionKey]*ownership
 	version     uint64
@@ -35,11 +37,12 @@ type group struct {
 func loadGroup(state *statepb.GroupState) *group {
 	g := &group{
 		name: state.GetName(), version: state.GetVersion(), activeMs: state.GetActiveMs(), retentionMs: state.GetRetentionMs(),
-		offsets: offsets{}, staged: map[int64]offsets{}, members: map[string]*statepb.GroupMember{}, partitions: map[partitionKey]*ownership{},
+		ledger: newLedger(), staged: map[int64]staged{}, classic: state.GetClassic(),
+		members: map[string]*statepb.GroupMember{}, partitions: map[partitionKey]*ownership{},
 	}
-	g.offsets.set(state.GetOffsets())
-	for _, staged := range state.GetStaged() {
-		g.stage(staged.GetProducerId(), staged.GetOffsets())
+	g.set(state.GetOffsets())
+	for _, s := range state.GetStaged() {
+		g.stage(s.GetProducerId(), s.GetAfterSerial(), s.GetOffsets())
 	}
 	for _, member := range state.GetMembers() {
 		g.members[member.GetId()] = member
@@ -53,10 +56,10 @@ func loadGroup(state *statepb.GroupState) *group {
 func (g *group) toProto() *statepb.GroupState {
 	state := &statepb.GroupState{
 		Name: g.name, Version: g.version, ActiveMs: g.activeMs, RetentionMs: g.retentionMs,
-		Offsets: g.offsets.toProto(), Members: sortedValues(g.members),
+		Offsets: g.list(), Members: sortedValues(g.members), Classic: g.classic,
 	}
 	for _, id := range slices.Sorted(maps.Keys(g.staged)) {
-		state.Staged = append(state.Staged, &statepb.StagedOffsets{ProducerId: id, Offsets: g.staged[id].toProto()})
+		state.Staged = append(state.Staged, &statepb.StagedOffsets{ProducerId: id, Offsets: g.staged[id].list(), AfterSerial: g.staged[id].afterSerial})
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(g.partitions), partitionKey.compare) {
 		o := g.partitions[key]
@@ -66,23 +69,25 @@ func (g *group) toProto() *statepb.GroupState {
 	return state
 }
 
-func (g *group) stage(producerID int64, values []*statepb.Offset) {
-	if g.staged[producerID] == nil {
-		g.staged[producerID] = offsets{}
+func (g *group) stage(producerID int64, afterSerial uint64, values []*statepb.Offset) {
+	if _, ok := g.staged[producerID]; !ok {
+		g.staged[producerID] = staged{newLedger(), afterSerial}
 	}
 	g.staged[producerID].advance(values)
 }
 
 func (g *group) isStaged(key partitionKey) bool {
-	for _, staged := range g.staged {
-		if _, ok := staged[key]; ok {
+	for _, s := range g.staged {
+		if _, ok := s.offsets[key]; ok {
 			return true
 		}
 	}
 	return false
 }
 
-func (g *group) inUse() bool { return len(g.members) > 0 || len(g.staged) > 0 }
+func (g *group) memberCount() int { return len(g.members) + len(g.classic.GetMembers()) }
+
+func (g *group) inUse() bool { return g.memberCount() > 0 || len(g.staged) > 0 }
 
 func (g *group) staticMember(staticID string) *statepb.GroupMember {
 	for _, member := range g.members {

@@ -52,19 +52,22 @@ func (gs groups) open(name string) (*group, error) {
 
 // keep stores a group, or drops it if it holds nothing.
 func (gs groups) keep(g *group) {
-	if gs.byName[g.name] = g; !g.inUse() && len(g.offsets) == 0 {
+	if gs.byName[g.name] = g; !g.inUse() && len(g.offsets) == 0 && g.classic == nil {
 		delete(gs.byName, g.name)
 	}
 }
 
-func (gs groups) commit(at step, c *statepb.CommitOffsets) error {
-	g, err := gs.open(c.GetGroup())
-	if err != nil {
-		return err
+// admit fences a commit.
+func (gs groups) admit(g *group, c *statepb.CommitOffsets) error {
+	if c.GetCaller() != nil {
+		return gs.admitClassic(g, c)
 	}
 	transaction := c.GetTransaction()
 	if transaction != nil && transaction.GetEpoch() < gs.fences[transaction.GetProducerId()].GetNextEpoch() {
 		return errEnded(transaction)
+	}
+	if len(g.classic.GetMembers()) > 0 {
+		return fault.New(fault.NotOwner, "the partitions of group %q belong to Kafka clients", g.name)
 	}
 	for _, offset := range c.GetOffsets() {
 		// A partition between owners has grant 0, but is not anyone's to commit.
@@ -73,16 +76,27 @@ func (gs groups) commit(at step, c *statepb.CommitOffsets) error {
 			return fault.New(fault.NotOwner, "the committer does not own partition %d in group %q: the group has given it to another member, or will", offset.GetPartition(), g.name)
 		}
 	}
-	switch id := transaction.GetProducerId(); {
-	case transaction != nil:
-		if g.staged[id] == nil {
+	return nil
+}
+
+func (gs groups) commit(at step, c *statepb.CommitOffsets) error {
+	g, err := gs.open(c.GetGroup())
+	if err != nil {
+		return err
+	}
+	if err := gs.admit(g, c); err != nil {
+		return err
+	}
+	switch id := c.GetTransaction().GetProducerId(); {
+	case c.GetTransaction() != nil:
+		if _, ok := g.staged[id]; !ok {
 			gs.staging[id] = append(gs.staging[id], g)
 		}
-		g.stage(id, c.GetOffsets())
+		g.stage(id, c.GetAfterSerial(), c.GetOffsets())
 	case c.GetRewind():
-		g.offsets.set(c.GetOffsets())
+		g.set(c.GetOffsets())
 	default:
-		g.offsets.advance(c.GetOffsets())
+		g.commit(c.GetOffsets())
 	}
 	g.activeMs = at.timeMs
 	gs.keep(g)
@@ -97,7 +111,7 @@ func (gs groups) mark(at step, m *statepb.MarkOffsets) {
 	gs.fences[id] = &statepb.Fence{ProducerId: id, NextEpoch: m.GetNextEpoch(), Serial: m.GetSerial(), TimeMs: at.timeMs}
 	for _, g := range gs.staging[id] {
 		if m.GetCommit() {
-			g.offsets.advance(g.staged[id].toProto())
+			g.commit(g.staged[id].list())
 			g.activeMs = at.timeMs
 		}
 		delete(g.staged, id)
@@ -110,10 +124,10 @@ func (gs groups) mark(at step, m *statepb.MarkOffsets) {
 }
 
 func errInUse(g *group) error {
-	if len(g.members) == 0 {
+	if g.memberCount() == 0 {
 		return fault.New(fault.GroupInUse, "an open transaction holds offsets of group %q: wait for it, or abort it", g.name)
 	}
-	return fault.New(fault.GroupInUse, "group %q has %d live members: stop them first", g.name, len(g.members))
+	return fault.New(fault.GroupInUse, "group %q has %d live members: stop them first", g.name, g.memberCount())
 }
 
 func (gs groups) seek(at step, c *statepb.CommitOffsets) (before *statepb.GroupState, err error) {
@@ -125,7 +139,7 @@ func (gs groups) seek(at step, c *statepb.CommitOffsets) (before *statepb.GroupS
 		return nil, errInUse(g)
 	}
 	before = g.toProto()
-	g.offsets.set(c.GetOffsets())
+	g.set(c.GetOffsets())
 	g.activeMs = at.timeMs
 	gs.keep(g)
 	return before, nil
@@ -149,12 +163,15 @@ func (gs groups) join(at step, j *statepb.JoinGroup) error {
 	if err != nil || g.members[member.GetId()] != nil {
 		return err
 	}
+	if len(g.classic.GetMembers()) > 0 {
+		return fault.New(fault.GroupInUse, "the members of group %q are Kafka clients: stop them first, or use another group", g.name)
+	}
 	if earlier := g.staticMember(member.GetStaticId()); earlier != nil {
 		g.remove(earlier.GetId(), member.GetId())
 	} else if len(g.members) >= maxMembers {
 		return fault.New(fault.Invalid, "a group has at most %d members", maxMembers)
 	}
-	g.members[member.GetId()], g.retentionMs = member, j.GetRetentionMs()
+	g.members[member.GetId()], g.retentionMs, g.classic = member, j.GetRetentionMs(), nil
 	for _, topic := range j.GetTopics() {
 		g.grow(topic.GetTopicId(), topic.GetPartitions())
 	}
@@ -187,7 +204,7 @@ func (gs groups) release(at step, r *statepb.Release) {
 
 func (gs groups) updateTopics(at step, u *statepb.UpdateTopics) {
 	for _, g := range gs.byName {
-		g.offsets.forget(u.GetDeleted())
+		g.forget(u.GetDeleted())
 		count := len(g.partitions)
 		maps.DeleteFunc(g.partitions, func(key partitionKey, _ *ownership) bool { return slices.Contains(u.GetDeleted(), key.topicID) })
 		changed := len(g.partitions) != count
@@ -205,7 +222,8 @@ func (gs groups) updateTopics(at step, u *statepb.UpdateTopics) {
 }
 
 func (g *group) expired(nowMs int64) bool {
-	return g.retentionMs > 0 && !g.inUse() && nowMs-g.activeMs > g.retentionMs
+	idleMs := nowMs - g.activeMs
+	return !g.inUse() && ((g.retentionMs > 0 && idleMs > g.retentionMs) || (len(g.offsets) == 0 && idleMs > vacantLifeMs))
 }
 
 func fenceExpired(fence *statepb.Fence, nowMs int64) bool {

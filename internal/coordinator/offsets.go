@@ -2,8 +2,6 @@ package coordinator
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 )
@@ -30,27 +28,8 @@ type offsets map[partitionKey]int64
 
 func offsetKey(o *statepb.Offset) partitionKey { return partitionKey{o.GetTopicId(), o.GetPartition()} }
 
-// advance never moves an offset back, so a commit that arrives late or twice does no harm.
-func (o offsets) advance(committed []*statepb.Offset) {
-	for _, c := range committed {
-		o[offsetKey(c)] = max(o[offsetKey(c)], c.GetOffset())
-	}
-}
-
 func (o offsets) set(values []*statepb.Offset) {
 	for _, v := range values {
 		o[offsetKey(v)] = v.GetOffset()
 	}
-}
-
-func (o offsets) forget(topicIDs []string) {
-	maps.DeleteFunc(o, func(key partitionKey, _ int64) bool { return slices.Contains(topicIDs, key.topicID) })
-}
-
-func (o offsets) toProto() []*statepb.Offset {
-	list := make([]*statepb.Offset, 0, len(o))
-	for _, key := range slices.SortedFunc(maps.Keys(o), partitionKey.compare) {
-		list = append(list, &statepb.Offset{TopicId: key.topicID, Partition: key.partition, Offset: o[key]})
-	}
-	return list
 }

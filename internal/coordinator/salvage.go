@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 )
@@ -22,19 +23,18 @@ func (m *Machine) Commits() map[int64]*statepb.Decision {
 // Salvage keeps only the groups' offsets, among them the staged ones of the
 // producers that committed. Members and producers have to start afresh: this
 // state may be older than what the partitions have seen of them.
-func (m *Machine) Salvage(committed func(producerID int64) bool) {
+func (m *Machine) Salvage(committed func(producerID int64, afterSerial uint64) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	kept := &statepb.CoordinatorState{TimeMs: m.timeMs}
 	for _, g := range sortedValues(m.groups.byName) {
-		offsets := maps.Clone(g.offsets)
-		for id, staged := range g.staged {
-			if committed(id) {
-				offsets.advance(staged.toProto())
+		for _, id := range slices.Sorted(maps.Keys(g.staged)) {
+			if committed(id, g.staged[id].afterSerial) {
+				g.commit(g.staged[id].list())
 			}
 		}
-		if len(offsets) > 0 {
-			kept.Groups = append(kept.Groups, &statepb.GroupState{Name: g.name, Offsets: offsets.toProto(), ActiveMs: m.timeMs})
+		if len(g.offsets) > 0 {
+			kept.Groups = append(kept.Groups, &statepb.GroupState{Name: g.name, Offsets: g.list(), ActiveMs: m.timeMs})
 		}
 	}
 	m.load(kept)

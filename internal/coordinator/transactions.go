@@ -75,17 +75,26 @@ func advance(at step, t *statepb.TransactionState) {
 	if next.GetEpoch() >= lastEpoch {
 		next.ProducerId, next.Epoch = at.spareID, 0
 	}
-	t.Current, t.ActiveMs = next, at.timeMs
+	t.Current, t.Superseded, t.ActiveMs = next, nil, at.timeMs
 }
 
-// decide ends the current transaction. From this entry on, the outcome is fixed.
+// decide ends the current transaction, and its epoch.
 func decide(at step, t *statepb.TransactionState, commit bool, abortReason string) {
+	conclude(at, t, commit, abortReason)
+	advance(at, t)
+}
+
+// conclude ends the current transaction. From this entry on, the outcome is fixed.
+func conclude(at step, t *statepb.TransactionState, commit bool, abortReason string) {
+	var afterSerial uint64
+	if t.GetKafka() {
+		afterSerial = t.GetLast().GetSerial()
+	}
 	t.Last = &statepb.Decision{
 		Transaction: t.GetCurrent(), Committed: commit, AbortReason: abortReason, Holder: t.GetHolder(),
-		Serial: at.index, StartedMs: t.GetStartedMs(), Unmarked: t.GetParticipants(),
+		Serial: at.index, StartedMs: t.GetStartedMs(), Unmarked: t.GetParticipants(), AfterSerial: afterSerial,
 	}
 	t.Participants, t.StartedMs = nil, 0
-	advance(at, t)
 }
 
 func (ts transactions) result(t *statepb.TransactionState) []*statepb.TransactionState {
@@ -101,13 +110,17 @@ func (ts transactions) init(at step, c *statepb.InitTransactions) ([]*statepb.Tr
 			return nil, fault.New(fault.Unavailable, "a coordinator has at most %d open transactions", maxTransactionalIDs)
 		}
 		t = &statepb.TransactionState{Current: &statepb.TransactionRef{Id: c.GetId(), ProducerId: at.spareID}, ActiveMs: at.timeMs}
+	case c.GetKafka():
+		if err := initKafka(at, t, c.GetHeld()); err != nil {
+			return nil, err
+		}
 	case t.GetHolder() == c.GetHolder(): // a retry
 	case isOpen(t):
 		decide(at, t, false, "another producer took its transactional id")
 	default:
 		advance(at, t)
 	}
-	t.Holder, t.TimeoutMs = c.GetHolder(), c.GetTimeoutMs()
+	t.Holder, t.Kafka, t.TimeoutMs = c.GetHolder(), c.GetKafka(), c.GetTimeoutMs()
 	return ts.result(t), nil
 }
 
@@ -131,6 +144,7 @@ func (ts transactions) makeRoom() bool {
 func (ts transactions) current(ref *statepb.TransactionRef) (*statepb.TransactionState, error) {
 	t := ts.byID[ref.GetId()]
 	switch {
+	case t.GetKafka():
 	case same(t.GetCurrent(), ref):
 		if isEnding(t) {
 			return nil, fault.New(fault.Unavailable, "the previous transaction of %q is still ending: one of its partitions may have no leader", ref.GetId())
@@ -145,7 +159,11 @@ func (ts transactions) current(ref *statepb.TransactionRef) (*statepb.Transactio
 func comparePartitions(a, b *statepb.PartitionRef) int { return refKey(a).compare(refKey(b)) }
 
 func (ts transactions) add(at step, c *statepb.AddParticipants) error {
-	t, err := ts.current(c.GetTransaction())
+	current := ts.current
+	if c.GetKafka() {
+		current = ts.currentKafka
+	}
+	t, err := current(c.GetTransaction())
 	if err != nil {
 		return err
 	}
@@ -160,7 +178,9 @@ func (ts transactions) add(at step, c *statepb.AddParticipants) error {
 
 func (ts transactions) end(at step, c *statepb.EndTransaction) ([]*statepb.TransactionState, error) {
 	ref := c.GetTransaction()
-	if t := ts.byID[ref.GetId()]; same(t.GetLast().GetTransaction(), ref) {
+	if t := ts.byID[ref.GetId()]; c.GetKafka() || (t.GetKafka() && same(t.GetCurrent(), ref) && c.GetAbortReason() != "") {
+		return ts.endKafka(at, c)
+	} else if same(t.GetLast().GetTransaction(), ref) {
 		return ts.result(t), nil
 	}
 	t, err := ts.current(ref)

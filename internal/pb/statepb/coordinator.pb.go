@@ -21,6 +21,61 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ClassicPhase int32
+
+const (
+	// The group has no members.
+	ClassicPhase_CLASSIC_PHASE_UNSPECIFIED ClassicPhase = 0
+	// The members must join again. The generation is still the old one.
+	ClassicPhase_CLASSIC_PHASE_JOINING ClassicPhase = 1
+	// A generation has formed, and waits for its leader's assignments.
+	ClassicPhase_CLASSIC_PHASE_SYNCING ClassicPhase = 2
+	ClassicPhase_CLASSIC_PHASE_STABLE  ClassicPhase = 3
+)
+
+// Enum value maps for ClassicPhase.
+var (
+	ClassicPhase_name = map[int32]string{
+		0: "CLASSIC_PHASE_UNSPECIFIED",
+		1: "CLASSIC_PHASE_JOINING",
+		2: "CLASSIC_PHASE_SYNCING",
+		3: "CLASSIC_PHASE_STABLE",
+	}
+	ClassicPhase_value = map[string]int32{
+		"CLASSIC_PHASE_UNSPECIFIED": 0,
+		"CLASSIC_PHASE_JOINING":     1,
+		"CLASSIC_PHASE_SYNCING":     2,
+		"CLASSIC_PHASE_STABLE":      3,
+	}
+)
+
+func (x ClassicPhase) Enum() *ClassicPhase {
+	p := new(ClassicPhase)
+	*p = x
+	return p
+}
+
+func (x ClassicPhase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ClassicPhase) Descriptor() protoreflect.EnumDescriptor {
+	return file_millpond_state_v1_coordinator_proto_enumTypes[0].Descriptor()
+}
+
+func (ClassicPhase) Type() protoreflect.EnumType {
+	return &file_millpond_state_v1_coordinator_proto_enumTypes[0]
+}
+
+func (x ClassicPhase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ClassicPhase.Descriptor instead.
+func (ClassicPhase) EnumDescriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{0}
+}
+
 type CoordinatorState struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Version       uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -107,8 +162,10 @@ type GroupState struct {
 	// The index of the last entry that changed members or ownerships.
 	Version uint64 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
 	// When the group last had a member or a commit.
-	ActiveMs      int64 `protobuf:"varint,7,opt,name=active_ms,json=activeMs,proto3" json:"active_ms,omitempty"`
-	RetentionMs   int64 `protobuf:"varint,8,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
+	ActiveMs    int64 `protobuf:"varint,7,opt,name=active_ms,json=activeMs,proto3" json:"active_ms,omitempty"`
+	RetentionMs int64 `protobuf:"varint,8,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
+	// Set if Kafka's clients were the last to be members.
+	Classic       *ClassicGroup `protobuf:"bytes,9,opt,name=classic,proto3" json:"classic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,6 +256,315 @@ func (x *GroupState) GetRetentionMs() int64 {
 	return 0
 }
 
+func (x *GroupState) GetClassic() *ClassicGroup {
+	if x != nil {
+		return x.Classic
+	}
+	return nil
+}
+
+// ClassicGroup is the membership of a group under Kafka's classic protocol.
+type ClassicGroup struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Phase        ClassicPhase           `protobuf:"varint,1,opt,name=phase,proto3,enum=millpond.state.v1.ClassicPhase" json:"phase,omitempty"`
+	Generation   int32                  `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	ProtocolType string                 `protobuf:"bytes,3,opt,name=protocol_type,json=protocolType,proto3" json:"protocol_type,omitempty"`
+	// The one chosen for this generation.
+	Protocol string `protobuf:"bytes,4,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// The member that assigns.
+	Leader string `protobuf:"bytes,5,opt,name=leader,proto3" json:"leader,omitempty"`
+	// Oldest first.
+	Members       []*ClassicMember `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClassicGroup) Reset() {
+	*x = ClassicGroup{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClassicGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClassicGroup) ProtoMessage() {}
+
+func (x *ClassicGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClassicGroup.ProtoReflect.Descriptor instead.
+func (*ClassicGroup) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ClassicGroup) GetPhase() ClassicPhase {
+	if x != nil {
+		return x.Phase
+	}
+	return ClassicPhase_CLASSIC_PHASE_UNSPECIFIED
+}
+
+func (x *ClassicGroup) GetGeneration() int32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *ClassicGroup) GetProtocolType() string {
+	if x != nil {
+		return x.ProtocolType
+	}
+	return ""
+}
+
+func (x *ClassicGroup) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *ClassicGroup) GetLeader() string {
+	if x != nil {
+		return x.Leader
+	}
+	return ""
+}
+
+func (x *ClassicGroup) GetMembers() []*ClassicMember {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+type ClassicMember struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	Id                 string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	StaticId           string                 `protobuf:"bytes,2,opt,name=static_id,json=staticId,proto3" json:"static_id,omitempty"`
+	ClientId           string                 `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	ClientHost         string                 `protobuf:"bytes,4,opt,name=client_host,json=clientHost,proto3" json:"client_host,omitempty"`
+	SessionTimeoutMs   int32                  `protobuf:"varint,5,opt,name=session_timeout_ms,json=sessionTimeoutMs,proto3" json:"session_timeout_ms,omitempty"`
+	RebalanceTimeoutMs int32                  `protobuf:"varint,6,opt,name=rebalance_timeout_ms,json=rebalanceTimeoutMs,proto3" json:"rebalance_timeout_ms,omitempty"`
+	// Most wanted first.
+	Protocols     []*ClassicProtocol `protobuf:"bytes,7,rep,name=protocols,proto3" json:"protocols,omitempty"`
+	Assignment    []byte             `protobuf:"bytes,8,opt,name=assignment,proto3" json:"assignment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClassicMember) Reset() {
+	*x = ClassicMember{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClassicMember) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClassicMember) ProtoMessage() {}
+
+func (x *ClassicMember) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClassicMember.ProtoReflect.Descriptor instead.
+func (*ClassicMember) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ClassicMember) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ClassicMember) GetStaticId() string {
+	if x != nil {
+		return x.StaticId
+	}
+	return ""
+}
+
+func (x *ClassicMember) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *ClassicMember) GetClientHost() string {
+	if x != nil {
+		return x.ClientHost
+	}
+	return ""
+}
+
+func (x *ClassicMember) GetSessionTimeoutMs() int32 {
+	if x != nil {
+		return x.SessionTimeoutMs
+	}
+	return 0
+}
+
+func (x *ClassicMember) GetRebalanceTimeoutMs() int32 {
+	if x != nil {
+		return x.RebalanceTimeoutMs
+	}
+	return 0
+}
+
+func (x *ClassicMember) GetProtocols() []*ClassicProtocol {
+	if x != nil {
+		return x.Protocols
+	}
+	return nil
+}
+
+func (x *ClassicMember) GetAssignment() []byte {
+	if x != nil {
+		return x.Assignment
+	}
+	return nil
+}
+
+type ClassicProtocol struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Metadata      []byte                 `protobuf:"bytes,2,opt,name=metadata,proto3" json:"metadata,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClassicProtocol) Reset() {
+	*x = ClassicProtocol{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClassicProtocol) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClassicProtocol) ProtoMessage() {}
+
+func (x *ClassicProtocol) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClassicProtocol.ProtoReflect.Descriptor instead.
+func (*ClassicProtocol) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ClassicProtocol) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ClassicProtocol) GetMetadata() []byte {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
+// ClassicCaller is who a request says that it comes from.
+type ClassicCaller struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MemberId      string                 `protobuf:"bytes,1,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
+	StaticId      string                 `protobuf:"bytes,2,opt,name=static_id,json=staticId,proto3" json:"static_id,omitempty"`
+	Generation    int32                  `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClassicCaller) Reset() {
+	*x = ClassicCaller{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClassicCaller) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClassicCaller) ProtoMessage() {}
+
+func (x *ClassicCaller) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClassicCaller.ProtoReflect.Descriptor instead.
+func (*ClassicCaller) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ClassicCaller) GetMemberId() string {
+	if x != nil {
+		return x.MemberId
+	}
+	return ""
+}
+
+func (x *ClassicCaller) GetStaticId() string {
+	if x != nil {
+		return x.StaticId
+	}
+	return ""
+}
+
+func (x *ClassicCaller) GetGeneration() int32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 // PartitionRef names a partition by its topic's id, so that a topic created
 // again under the same name starts afresh.
 type PartitionRef struct {
@@ -211,7 +577,7 @@ type PartitionRef struct {
 
 func (x *PartitionRef) Reset() {
 	*x = PartitionRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -223,7 +589,7 @@ func (x *PartitionRef) String() string {
 func (*PartitionRef) ProtoMessage() {}
 
 func (x *PartitionRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -236,7 +602,7 @@ func (x *PartitionRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionRef.ProtoReflect.Descriptor instead.
 func (*PartitionRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{2}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PartitionRef) GetTopicId() string {
@@ -259,14 +625,16 @@ type Offset struct {
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	Offset    int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Only in commands.
-	Grant         uint64 `protobuf:"varint,4,opt,name=grant,proto3" json:"grant,omitempty"`
+	Grant uint64 `protobuf:"varint,4,opt,name=grant,proto3" json:"grant,omitempty"`
+	// Set by Kafka's commits, which may also move an offset back.
+	Note          *OffsetNote `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Offset) Reset() {
 	*x = Offset{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -278,7 +646,7 @@ func (x *Offset) String() string {
 func (*Offset) ProtoMessage() {}
 
 func (x *Offset) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -291,7 +659,7 @@ func (x *Offset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offset.ProtoReflect.Descriptor instead.
 func (*Offset) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{3}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Offset) GetTopicId() string {
@@ -322,6 +690,66 @@ func (x *Offset) GetGrant() uint64 {
 	return 0
 }
 
+func (x *Offset) GetNote() *OffsetNote {
+	if x != nil {
+		return x.Note
+	}
+	return nil
+}
+
+// OffsetNote is what a Kafka client keeps with an offset.
+type OffsetNote struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Metadata      []byte                 `protobuf:"bytes,1,opt,name=metadata,proto3" json:"metadata,omitempty"`
+	LeaderEpoch   int32                  `protobuf:"varint,2,opt,name=leader_epoch,json=leaderEpoch,proto3" json:"leader_epoch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OffsetNote) Reset() {
+	*x = OffsetNote{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OffsetNote) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OffsetNote) ProtoMessage() {}
+
+func (x *OffsetNote) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OffsetNote.ProtoReflect.Descriptor instead.
+func (*OffsetNote) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *OffsetNote) GetMetadata() []byte {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
+func (x *OffsetNote) GetLeaderEpoch() int32 {
+	if x != nil {
+		return x.LeaderEpoch
+	}
+	return 0
+}
+
 type GroupMember struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	Id               string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -336,7 +764,7 @@ type GroupMember struct {
 
 func (x *GroupMember) Reset() {
 	*x = GroupMember{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +776,7 @@ func (x *GroupMember) String() string {
 func (*GroupMember) ProtoMessage() {}
 
 func (x *GroupMember) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +789,7 @@ func (x *GroupMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
 func (*GroupMember) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{4}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GroupMember) GetId() string {
@@ -423,7 +851,7 @@ type Ownership struct {
 
 func (x *Ownership) Reset() {
 	*x = Ownership{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +863,7 @@ func (x *Ownership) String() string {
 func (*Ownership) ProtoMessage() {}
 
 func (x *Ownership) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +876,7 @@ func (x *Ownership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ownership.ProtoReflect.Descriptor instead.
 func (*Ownership) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{5}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Ownership) GetPartition() *PartitionRef {
@@ -488,16 +916,18 @@ func (x *Ownership) GetRevokedMs() int64 {
 
 // StagedOffsets wait for a transaction's marker.
 type StagedOffsets struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ProducerId    int64                  `protobuf:"varint,1,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
-	Offsets       []*Offset              `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	ProducerId int64                  `protobuf:"varint,1,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
+	Offsets    []*Offset              `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	// As in Decision.
+	AfterSerial   uint64 `protobuf:"varint,3,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StagedOffsets) Reset() {
 	*x = StagedOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +939,7 @@ func (x *StagedOffsets) String() string {
 func (*StagedOffsets) ProtoMessage() {}
 
 func (x *StagedOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +952,7 @@ func (x *StagedOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StagedOffsets.ProtoReflect.Descriptor instead.
 func (*StagedOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StagedOffsets) GetProducerId() int64 {
@@ -539,6 +969,13 @@ func (x *StagedOffsets) GetOffsets() []*Offset {
 	return nil
 }
 
+func (x *StagedOffsets) GetAfterSerial() uint64 {
+	if x != nil {
+		return x.AfterSerial
+	}
+	return 0
+}
+
 // Fence refuses offsets that arrive after their transaction's marker.
 type Fence struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -552,7 +989,7 @@ type Fence struct {
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -564,7 +1001,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -577,7 +1014,7 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Fence) GetProducerId() int64 {
@@ -619,7 +1056,7 @@ type TransactionRef struct {
 
 func (x *TransactionRef) Reset() {
 	*x = TransactionRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +1068,7 @@ func (x *TransactionRef) String() string {
 func (*TransactionRef) ProtoMessage() {}
 
 func (x *TransactionRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +1081,7 @@ func (x *TransactionRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionRef.ProtoReflect.Descriptor instead.
 func (*TransactionRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TransactionRef) GetId() string {
@@ -677,16 +1114,20 @@ type TransactionState struct {
 	TimeoutMs int64           `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
 	ActiveMs  int64           `protobuf:"varint,4,opt,name=active_ms,json=activeMs,proto3" json:"active_ms,omitempty"`
 	// The current transaction is open once it has one. A coordinator that holds offsets counts as one.
-	Participants  []*PartitionRef `protobuf:"bytes,5,rep,name=participants,proto3" json:"participants,omitempty"`
-	StartedMs     int64           `protobuf:"varint,6,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
-	Last          *Decision       `protobuf:"bytes,7,opt,name=last,proto3" json:"last,omitempty"`
+	Participants []*PartitionRef `protobuf:"bytes,5,rep,name=participants,proto3" json:"participants,omitempty"`
+	StartedMs    int64           `protobuf:"varint,6,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
+	Last         *Decision       `protobuf:"bytes,7,opt,name=last,proto3" json:"last,omitempty"`
+	// The holder speaks Kafka's protocol, and keeps its epoch from one transaction to the next.
+	Kafka bool `protobuf:"varint,8,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	// The epoch that such a holder had before this one, if it may not have heard of the change.
+	Superseded    *TransactionRef `protobuf:"bytes,9,opt,name=superseded,proto3" json:"superseded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TransactionState) Reset() {
 	*x = TransactionState{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +1139,7 @@ func (x *TransactionState) String() string {
 func (*TransactionState) ProtoMessage() {}
 
 func (x *TransactionState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +1152,7 @@ func (x *TransactionState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionState.ProtoReflect.Descriptor instead.
 func (*TransactionState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{9}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TransactionState) GetCurrent() *TransactionRef {
@@ -763,6 +1204,20 @@ func (x *TransactionState) GetLast() *Decision {
 	return nil
 }
 
+func (x *TransactionState) GetKafka() bool {
+	if x != nil {
+		return x.Kafka
+	}
+	return false
+}
+
+func (x *TransactionState) GetSuperseded() *TransactionRef {
+	if x != nil {
+		return x.Superseded
+	}
+	return nil
+}
+
 // Decision is how a transaction ended.
 type Decision struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -774,14 +1229,19 @@ type Decision struct {
 	Serial    uint64 `protobuf:"varint,5,opt,name=serial,proto3" json:"serial,omitempty"`
 	StartedMs int64  `protobuf:"varint,6,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
 	// Those that must get a marker. Emptied when all have; until then no other transaction opens.
-	Unmarked      []*PartitionRef `protobuf:"bytes,7,rep,name=unmarked,proto3" json:"unmarked,omitempty"`
+	Unmarked []*PartitionRef `protobuf:"bytes,7,rep,name=unmarked,proto3" json:"unmarked,omitempty"`
+	// The producer's next transaction has the same epoch.
+	KeepsEpoch bool `protobuf:"varint,8,opt,name=keeps_epoch,json=keepsEpoch,proto3" json:"keeps_epoch,omitempty"`
+	// The serial of the decision before this one. It tells apart the transactions
+	// of a Kafka producer, and is 0 for others.
+	AfterSerial   uint64 `protobuf:"varint,9,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +1253,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +1266,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Decision) GetTransaction() *TransactionRef {
@@ -858,6 +1318,20 @@ func (x *Decision) GetUnmarked() []*PartitionRef {
 	return nil
 }
 
+func (x *Decision) GetKeepsEpoch() bool {
+	if x != nil {
+		return x.KeepsEpoch
+	}
+	return false
+}
+
+func (x *Decision) GetAfterSerial() uint64 {
+	if x != nil {
+		return x.AfterSerial
+	}
+	return 0
+}
+
 type CoordinatorCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The leader's clock.
@@ -879,6 +1353,8 @@ type CoordinatorCommand struct {
 	//	*CoordinatorCommand_End
 	//	*CoordinatorCommand_Completed
 	//	*CoordinatorCommand_Expire
+	//	*CoordinatorCommand_RecordClassic
+	//	*CoordinatorCommand_DeleteOffsets
 	Kind          isCoordinatorCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -886,7 +1362,7 @@ type CoordinatorCommand struct {
 
 func (x *CoordinatorCommand) Reset() {
 	*x = CoordinatorCommand{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +1374,7 @@ func (x *CoordinatorCommand) String() string {
 func (*CoordinatorCommand) ProtoMessage() {}
 
 func (x *CoordinatorCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +1387,7 @@ func (x *CoordinatorCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorCommand.ProtoReflect.Descriptor instead.
 func (*CoordinatorCommand) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CoordinatorCommand) GetTimeMs() int64 {
@@ -1052,6 +1528,24 @@ func (x *CoordinatorCommand) GetExpire() *Expire {
 	return nil
 }
 
+func (x *CoordinatorCommand) GetRecordClassic() *RecordClassic {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_RecordClassic); ok {
+			return x.RecordClassic
+		}
+	}
+	return nil
+}
+
+func (x *CoordinatorCommand) GetDeleteOffsets() *DeleteOffsets {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_DeleteOffsets); ok {
+			return x.DeleteOffsets
+		}
+	}
+	return nil
+}
+
 type isCoordinatorCommand_Kind interface {
 	isCoordinatorCommand_Kind()
 }
@@ -1108,6 +1602,14 @@ type CoordinatorCommand_Expire struct {
 	Expire *Expire `protobuf:"bytes,15,opt,name=expire,proto3,oneof"`
 }
 
+type CoordinatorCommand_RecordClassic struct {
+	RecordClassic *RecordClassic `protobuf:"bytes,16,opt,name=record_classic,json=recordClassic,proto3,oneof"`
+}
+
+type CoordinatorCommand_DeleteOffsets struct {
+	DeleteOffsets *DeleteOffsets `protobuf:"bytes,17,opt,name=delete_offsets,json=deleteOffsets,proto3,oneof"`
+}
+
 func (*CoordinatorCommand_Commit) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_Seek) isCoordinatorCommand_Kind() {}
@@ -1134,20 +1636,28 @@ func (*CoordinatorCommand_Completed) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_Expire) isCoordinatorCommand_Kind() {}
 
+func (*CoordinatorCommand_RecordClassic) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_DeleteOffsets) isCoordinatorCommand_Kind() {}
+
 type CommitOffsets struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	Offsets []*Offset              `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
 	Rewind  bool                   `protobuf:"varint,3,opt,name=rewind,proto3" json:"rewind,omitempty"`
 	// Stages the offsets.
-	Transaction   *TransactionRef `protobuf:"bytes,4,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Transaction *TransactionRef `protobuf:"bytes,4,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// Set by Kafka's commits, which are fenced by generation and not by grant.
+	Caller *ClassicCaller `protobuf:"bytes,5,opt,name=caller,proto3" json:"caller,omitempty"`
+	// With caller and transaction: as in Decision.
+	AfterSerial   uint64 `protobuf:"varint,6,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CommitOffsets) Reset() {
 	*x = CommitOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1159,7 +1669,7 @@ func (x *CommitOffsets) String() string {
 func (*CommitOffsets) ProtoMessage() {}
 
 func (x *CommitOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1172,7 +1682,7 @@ func (x *CommitOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitOffsets.ProtoReflect.Descriptor instead.
 func (*CommitOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CommitOffsets) GetGroup() string {
@@ -1203,6 +1713,133 @@ func (x *CommitOffsets) GetTransaction() *TransactionRef {
 	return nil
 }
 
+func (x *CommitOffsets) GetCaller() *ClassicCaller {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
+func (x *CommitOffsets) GetAfterSerial() uint64 {
+	if x != nil {
+		return x.AfterSerial
+	}
+	return 0
+}
+
+type RecordClassic struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Classic       *ClassicGroup          `protobuf:"bytes,2,opt,name=classic,proto3" json:"classic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordClassic) Reset() {
+	*x = RecordClassic{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordClassic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordClassic) ProtoMessage() {}
+
+func (x *RecordClassic) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordClassic.ProtoReflect.Descriptor instead.
+func (*RecordClassic) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *RecordClassic) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *RecordClassic) GetClassic() *ClassicGroup {
+	if x != nil {
+		return x.Classic
+	}
+	return nil
+}
+
+type DeleteOffsets struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Group      string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Partitions []*PartitionRef        `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	// The version of the group in which no member was seen to read them.
+	Version       uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteOffsets) Reset() {
+	*x = DeleteOffsets{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteOffsets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteOffsets) ProtoMessage() {}
+
+func (x *DeleteOffsets) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteOffsets.ProtoReflect.Descriptor instead.
+func (*DeleteOffsets) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DeleteOffsets) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *DeleteOffsets) GetPartitions() []*PartitionRef {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+func (x *DeleteOffsets) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 type TopicSize struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	TopicId       string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
@@ -1213,7 +1850,7 @@ type TopicSize struct {
 
 func (x *TopicSize) Reset() {
 	*x = TopicSize{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1225,7 +1862,7 @@ func (x *TopicSize) String() string {
 func (*TopicSize) ProtoMessage() {}
 
 func (x *TopicSize) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1238,7 +1875,7 @@ func (x *TopicSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicSize.ProtoReflect.Descriptor instead.
 func (*TopicSize) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{13}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TopicSize) GetTopicId() string {
@@ -1266,7 +1903,7 @@ type UpdateTopics struct {
 
 func (x *UpdateTopics) Reset() {
 	*x = UpdateTopics{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1278,7 +1915,7 @@ func (x *UpdateTopics) String() string {
 func (*UpdateTopics) ProtoMessage() {}
 
 func (x *UpdateTopics) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1291,7 +1928,7 @@ func (x *UpdateTopics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopics.ProtoReflect.Descriptor instead.
 func (*UpdateTopics) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *UpdateTopics) GetDeleted() []string {
@@ -1320,7 +1957,7 @@ type JoinGroup struct {
 
 func (x *JoinGroup) Reset() {
 	*x = JoinGroup{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1332,7 +1969,7 @@ func (x *JoinGroup) String() string {
 func (*JoinGroup) ProtoMessage() {}
 
 func (x *JoinGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1345,7 +1982,7 @@ func (x *JoinGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinGroup.ProtoReflect.Descriptor instead.
 func (*JoinGroup) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *JoinGroup) GetGroup() string {
@@ -1386,7 +2023,7 @@ type MemberRef struct {
 
 func (x *MemberRef) Reset() {
 	*x = MemberRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1398,7 +2035,7 @@ func (x *MemberRef) String() string {
 func (*MemberRef) ProtoMessage() {}
 
 func (x *MemberRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1411,7 +2048,7 @@ func (x *MemberRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberRef.ProtoReflect.Descriptor instead.
 func (*MemberRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{16}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MemberRef) GetGroup() string {
@@ -1439,7 +2076,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1451,7 +2088,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1464,7 +2101,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{17}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Release) GetMember() *MemberRef {
@@ -1494,7 +2131,7 @@ type MarkOffsets struct {
 
 func (x *MarkOffsets) Reset() {
 	*x = MarkOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1506,7 +2143,7 @@ func (x *MarkOffsets) String() string {
 func (*MarkOffsets) ProtoMessage() {}
 
 func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1519,7 +2156,7 @@ func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkOffsets.ProtoReflect.Descriptor instead.
 func (*MarkOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{18}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MarkOffsets) GetProducerId() int64 {
@@ -1551,17 +2188,21 @@ func (x *MarkOffsets) GetSerial() uint64 {
 }
 
 type InitTransactions struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Holder        uint64                 `protobuf:"fixed64,2,opt,name=holder,proto3" json:"holder,omitempty"`
-	TimeoutMs     int64                  `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Holder    uint64                 `protobuf:"fixed64,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	TimeoutMs int64                  `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// In place of a holder.
+	Kafka bool `protobuf:"varint,4,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	// What a Kafka producer holds now, if it only wants a new epoch.
+	Held          *TransactionRef `protobuf:"bytes,5,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InitTransactions) Reset() {
 	*x = InitTransactions{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +2214,7 @@ func (x *InitTransactions) String() string {
 func (*InitTransactions) ProtoMessage() {}
 
 func (x *InitTransactions) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +2227,7 @@ func (x *InitTransactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitTransactions.ProtoReflect.Descriptor instead.
 func (*InitTransactions) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{19}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *InitTransactions) GetId() string {
@@ -1610,17 +2251,32 @@ func (x *InitTransactions) GetTimeoutMs() int64 {
 	return 0
 }
 
+func (x *InitTransactions) GetKafka() bool {
+	if x != nil {
+		return x.Kafka
+	}
+	return false
+}
+
+func (x *InitTransactions) GetHeld() *TransactionRef {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
 type AddParticipants struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Transaction   *TransactionRef        `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	Participants  []*PartitionRef        `protobuf:"bytes,2,rep,name=participants,proto3" json:"participants,omitempty"`
+	Kafka         bool                   `protobuf:"varint,3,opt,name=kafka,proto3" json:"kafka,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AddParticipants) Reset() {
 	*x = AddParticipants{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1632,7 +2288,7 @@ func (x *AddParticipants) String() string {
 func (*AddParticipants) ProtoMessage() {}
 
 func (x *AddParticipants) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1645,7 +2301,7 @@ func (x *AddParticipants) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddParticipants.ProtoReflect.Descriptor instead.
 func (*AddParticipants) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{20}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AddParticipants) GetTransaction() *TransactionRef {
@@ -1662,19 +2318,128 @@ func (x *AddParticipants) GetParticipants() []*PartitionRef {
 	return nil
 }
 
+func (x *AddParticipants) GetKafka() bool {
+	if x != nil {
+		return x.Kafka
+	}
+	return false
+}
+
+// VerifyParticipant asks whether a Kafka producer has added a participant to an open transaction.
+type VerifyParticipant struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Transaction   *TransactionRef        `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Participant   *PartitionRef          `protobuf:"bytes,2,opt,name=participant,proto3" json:"participant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VerifyParticipant) Reset() {
+	*x = VerifyParticipant{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VerifyParticipant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VerifyParticipant) ProtoMessage() {}
+
+func (x *VerifyParticipant) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VerifyParticipant.ProtoReflect.Descriptor instead.
+func (*VerifyParticipant) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *VerifyParticipant) GetTransaction() *TransactionRef {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *VerifyParticipant) GetParticipant() *PartitionRef {
+	if x != nil {
+		return x.Participant
+	}
+	return nil
+}
+
+type Verified struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Decision.
+	AfterSerial   uint64 `protobuf:"varint,1,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Verified) Reset() {
+	*x = Verified{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Verified) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Verified) ProtoMessage() {}
+
+func (x *Verified) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Verified.ProtoReflect.Descriptor instead.
+func (*Verified) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Verified) GetAfterSerial() uint64 {
+	if x != nil {
+		return x.AfterSerial
+	}
+	return 0
+}
+
 type EndTransaction struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Transaction *TransactionRef        `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	Commit      bool                   `protobuf:"varint,2,opt,name=commit,proto3" json:"commit,omitempty"`
 	// Set when someone other than the producer aborts.
-	AbortReason   string `protobuf:"bytes,3,opt,name=abort_reason,json=abortReason,proto3" json:"abort_reason,omitempty"`
+	AbortReason string `protobuf:"bytes,3,opt,name=abort_reason,json=abortReason,proto3" json:"abort_reason,omitempty"`
+	// The producer asks, in Kafka's protocol.
+	Kafka bool `protobuf:"varint,4,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	// Spares a later transaction of the same epoch. As in Decision.
+	AfterSerial   *uint64 `protobuf:"varint,5,opt,name=after_serial,json=afterSerial,proto3,oneof" json:"after_serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1686,7 +2451,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1699,7 +2464,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{21}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *EndTransaction) GetTransaction() *TransactionRef {
@@ -1723,6 +2488,20 @@ func (x *EndTransaction) GetAbortReason() string {
 	return ""
 }
 
+func (x *EndTransaction) GetKafka() bool {
+	if x != nil {
+		return x.Kafka
+	}
+	return false
+}
+
+func (x *EndTransaction) GetAfterSerial() uint64 {
+	if x != nil && x.AfterSerial != nil {
+		return *x.AfterSerial
+	}
+	return 0
+}
+
 // Completed says that every participant of a decision has its marker.
 type Completed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1734,7 +2513,7 @@ type Completed struct {
 
 func (x *Completed) Reset() {
 	*x = Completed{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1746,7 +2525,7 @@ func (x *Completed) String() string {
 func (*Completed) ProtoMessage() {}
 
 func (x *Completed) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1759,7 +2538,7 @@ func (x *Completed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Completed.ProtoReflect.Descriptor instead.
 func (*Completed) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{22}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Completed) GetId() string {
@@ -1785,7 +2564,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1797,7 +2576,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1810,7 +2589,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{23}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{32}
 }
 
 type CoordinatorQuery struct {
@@ -1827,7 +2606,7 @@ type CoordinatorQuery struct {
 
 func (x *CoordinatorQuery) Reset() {
 	*x = CoordinatorQuery{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1839,7 +2618,7 @@ func (x *CoordinatorQuery) String() string {
 func (*CoordinatorQuery) ProtoMessage() {}
 
 func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1852,7 +2631,7 @@ func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorQuery.ProtoReflect.Descriptor instead.
 func (*CoordinatorQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{24}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *CoordinatorQuery) GetKind() isCoordinatorQuery_Kind {
@@ -1923,7 +2702,7 @@ type CoordinatorResult struct {
 
 func (x *CoordinatorResult) Reset() {
 	*x = CoordinatorResult{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1935,7 +2714,7 @@ func (x *CoordinatorResult) String() string {
 func (*CoordinatorResult) ProtoMessage() {}
 
 func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1948,7 +2727,7 @@ func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorResult.ProtoReflect.Descriptor instead.
 func (*CoordinatorResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{25}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CoordinatorResult) GetGroup() *GroupState {
@@ -1987,7 +2766,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1999,7 +2778,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2012,7 +2791,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{26}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Heartbeat) GetMember() *MemberRef {
@@ -2069,7 +2848,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2081,7 +2860,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +2873,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{27}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Assignments) GetVersion() uint64 {
@@ -2128,7 +2907,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x125\n" +
 	"\x06groups\x18\x03 \x03(\v2\x1d.millpond.state.v1.GroupStateR\x06groups\x12G\n" +
 	"\ftransactions\x18\x04 \x03(\v2#.millpond.state.v1.TransactionStateR\ftransactions\x120\n" +
-	"\x06fences\x18\x05 \x03(\v2\x18.millpond.state.v1.FenceR\x06fences\"\xe1\x02\n" +
+	"\x06fences\x18\x05 \x03(\v2\x18.millpond.state.v1.FenceR\x06fences\"\x9c\x03\n" +
 	"\n" +
 	"GroupState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
@@ -2140,15 +2919,51 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x06staged\x18\x05 \x03(\v2 .millpond.state.v1.StagedOffsetsR\x06staged\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\x04R\aversion\x12\x1b\n" +
 	"\tactive_ms\x18\a \x01(\x03R\bactiveMs\x12!\n" +
-	"\fretention_ms\x18\b \x01(\x03R\vretentionMs\"G\n" +
+	"\fretention_ms\x18\b \x01(\x03R\vretentionMs\x129\n" +
+	"\aclassic\x18\t \x01(\v2\x1f.millpond.state.v1.ClassicGroupR\aclassic\"\xfa\x01\n" +
+	"\fClassicGroup\x125\n" +
+	"\x05phase\x18\x01 \x01(\x0e2\x1f.millpond.state.v1.ClassicPhaseR\x05phase\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x05R\n" +
+	"generation\x12#\n" +
+	"\rprotocol_type\x18\x03 \x01(\tR\fprotocolType\x12\x1a\n" +
+	"\bprotocol\x18\x04 \x01(\tR\bprotocol\x12\x16\n" +
+	"\x06leader\x18\x05 \x01(\tR\x06leader\x12:\n" +
+	"\amembers\x18\x06 \x03(\v2 .millpond.state.v1.ClassicMemberR\amembers\"\xbc\x02\n" +
+	"\rClassicMember\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
+	"\tstatic_id\x18\x02 \x01(\tR\bstaticId\x12\x1b\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x1f\n" +
+	"\vclient_host\x18\x04 \x01(\tR\n" +
+	"clientHost\x12,\n" +
+	"\x12session_timeout_ms\x18\x05 \x01(\x05R\x10sessionTimeoutMs\x120\n" +
+	"\x14rebalance_timeout_ms\x18\x06 \x01(\x05R\x12rebalanceTimeoutMs\x12@\n" +
+	"\tprotocols\x18\a \x03(\v2\".millpond.state.v1.ClassicProtocolR\tprotocols\x12\x1e\n" +
+	"\n" +
+	"assignment\x18\b \x01(\fR\n" +
+	"assignment\"A\n" +
+	"\x0fClassicProtocol\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bmetadata\x18\x02 \x01(\fR\bmetadata\"i\n" +
+	"\rClassicCaller\x12\x1b\n" +
+	"\tmember_id\x18\x01 \x01(\tR\bmemberId\x12\x1b\n" +
+	"\tstatic_id\x18\x02 \x01(\tR\bstaticId\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x03 \x01(\x05R\n" +
+	"generation\"G\n" +
 	"\fPartitionRef\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
-	"\tpartition\x18\x02 \x01(\x05R\tpartition\"o\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\"\xa2\x01\n" +
 	"\x06Offset\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x14\n" +
-	"\x05grant\x18\x04 \x01(\x04R\x05grant\"\xd4\x01\n" +
+	"\x05grant\x18\x04 \x01(\x04R\x05grant\x121\n" +
+	"\x04note\x18\x05 \x01(\v2\x1d.millpond.state.v1.OffsetNoteR\x04note\"K\n" +
+	"\n" +
+	"OffsetNote\x12\x1a\n" +
+	"\bmetadata\x18\x01 \x01(\fR\bmetadata\x12!\n" +
+	"\fleader_epoch\x18\x02 \x01(\x05R\vleaderEpoch\"\xd4\x01\n" +
 	"\vGroupMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\tstatic_id\x18\x02 \x01(\tR\bstaticId\x12\x1f\n" +
@@ -2163,11 +2978,12 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x05grant\x18\x03 \x01(\x04R\x05grant\x12\x16\n" +
 	"\x06target\x18\x04 \x01(\tR\x06target\x12\x1d\n" +
 	"\n" +
-	"revoked_ms\x18\x05 \x01(\x03R\trevokedMs\"e\n" +
+	"revoked_ms\x18\x05 \x01(\x03R\trevokedMs\"\x88\x01\n" +
 	"\rStagedOffsets\x12\x1f\n" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x123\n" +
-	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\"x\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\x12!\n" +
+	"\fafter_serial\x18\x03 \x01(\x04R\vafterSerial\"x\n" +
 	"\x05Fence\x12\x1f\n" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12\x1d\n" +
@@ -2179,7 +2995,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vproducer_id\x18\x02 \x01(\x03R\n" +
 	"producerId\x12\x14\n" +
-	"\x05epoch\x18\x03 \x01(\x05R\x05epoch\"\xb8\x02\n" +
+	"\x05epoch\x18\x03 \x01(\x05R\x05epoch\"\x91\x03\n" +
 	"\x10TransactionState\x12;\n" +
 	"\acurrent\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\acurrent\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\x06R\x06holder\x12\x1d\n" +
@@ -2189,7 +3005,11 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\fparticipants\x18\x05 \x03(\v2\x1f.millpond.state.v1.PartitionRefR\fparticipants\x12\x1d\n" +
 	"\n" +
 	"started_ms\x18\x06 \x01(\x03R\tstartedMs\x12/\n" +
-	"\x04last\x18\a \x01(\v2\x1b.millpond.state.v1.DecisionR\x04last\"\x9c\x02\n" +
+	"\x04last\x18\a \x01(\v2\x1b.millpond.state.v1.DecisionR\x04last\x12\x14\n" +
+	"\x05kafka\x18\b \x01(\bR\x05kafka\x12A\n" +
+	"\n" +
+	"superseded\x18\t \x01(\v2!.millpond.state.v1.TransactionRefR\n" +
+	"superseded\"\xe0\x02\n" +
 	"\bDecision\x12C\n" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12\x1c\n" +
 	"\tcommitted\x18\x02 \x01(\bR\tcommitted\x12!\n" +
@@ -2198,7 +3018,10 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x06serial\x18\x05 \x01(\x04R\x06serial\x12\x1d\n" +
 	"\n" +
 	"started_ms\x18\x06 \x01(\x03R\tstartedMs\x12;\n" +
-	"\bunmarked\x18\a \x03(\v2\x1f.millpond.state.v1.PartitionRefR\bunmarked\"\xb7\x06\n" +
+	"\bunmarked\x18\a \x03(\v2\x1f.millpond.state.v1.PartitionRefR\bunmarked\x12\x1f\n" +
+	"\vkeeps_epoch\x18\b \x01(\bR\n" +
+	"keepsEpoch\x12!\n" +
+	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\"\xcd\a\n" +
 	"\x12CoordinatorCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12*\n" +
 	"\x11spare_producer_id\x18\x02 \x01(\x03R\x0fspareProducerId\x12:\n" +
@@ -2215,13 +3038,26 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x03add\x18\f \x01(\v2\".millpond.state.v1.AddParticipantsH\x00R\x03add\x125\n" +
 	"\x03end\x18\r \x01(\v2!.millpond.state.v1.EndTransactionH\x00R\x03end\x12<\n" +
 	"\tcompleted\x18\x0e \x01(\v2\x1c.millpond.state.v1.CompletedH\x00R\tcompleted\x123\n" +
-	"\x06expire\x18\x0f \x01(\v2\x19.millpond.state.v1.ExpireH\x00R\x06expireB\x06\n" +
-	"\x04kind\"\xb7\x01\n" +
+	"\x06expire\x18\x0f \x01(\v2\x19.millpond.state.v1.ExpireH\x00R\x06expire\x12I\n" +
+	"\x0erecord_classic\x18\x10 \x01(\v2 .millpond.state.v1.RecordClassicH\x00R\rrecordClassic\x12I\n" +
+	"\x0edelete_offsets\x18\x11 \x01(\v2 .millpond.state.v1.DeleteOffsetsH\x00R\rdeleteOffsetsB\x06\n" +
+	"\x04kind\"\x94\x02\n" +
 	"\rCommitOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x123\n" +
 	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\x12\x16\n" +
 	"\x06rewind\x18\x03 \x01(\bR\x06rewind\x12C\n" +
-	"\vtransaction\x18\x04 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\"F\n" +
+	"\vtransaction\x18\x04 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x128\n" +
+	"\x06caller\x18\x05 \x01(\v2 .millpond.state.v1.ClassicCallerR\x06caller\x12!\n" +
+	"\fafter_serial\x18\x06 \x01(\x04R\vafterSerial\"`\n" +
+	"\rRecordClassic\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x129\n" +
+	"\aclassic\x18\x02 \x01(\v2\x1f.millpond.state.v1.ClassicGroupR\aclassic\"\x80\x01\n" +
+	"\rDeleteOffsets\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12?\n" +
+	"\n" +
+	"partitions\x18\x02 \x03(\v2\x1f.millpond.state.v1.PartitionRefR\n" +
+	"partitions\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\"F\n" +
 	"\tTopicSize\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1e\n" +
 	"\n" +
@@ -2249,19 +3085,30 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"next_epoch\x18\x02 \x01(\x05R\tnextEpoch\x12\x16\n" +
 	"\x06commit\x18\x03 \x01(\bR\x06commit\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"Y\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xa6\x01\n" +
 	"\x10InitTransactions\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\x06R\x06holder\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x03 \x01(\x03R\ttimeoutMs\"\x9b\x01\n" +
+	"timeout_ms\x18\x03 \x01(\x03R\ttimeoutMs\x12\x14\n" +
+	"\x05kafka\x18\x04 \x01(\bR\x05kafka\x125\n" +
+	"\x04held\x18\x05 \x01(\v2!.millpond.state.v1.TransactionRefR\x04held\"\xb1\x01\n" +
 	"\x0fAddParticipants\x12C\n" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12C\n" +
-	"\fparticipants\x18\x02 \x03(\v2\x1f.millpond.state.v1.PartitionRefR\fparticipants\"\x90\x01\n" +
+	"\fparticipants\x18\x02 \x03(\v2\x1f.millpond.state.v1.PartitionRefR\fparticipants\x12\x14\n" +
+	"\x05kafka\x18\x03 \x01(\bR\x05kafka\"\x9b\x01\n" +
+	"\x11VerifyParticipant\x12C\n" +
+	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12A\n" +
+	"\vparticipant\x18\x02 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\vparticipant\"-\n" +
+	"\bVerified\x12!\n" +
+	"\fafter_serial\x18\x01 \x01(\x04R\vafterSerial\"\xdf\x01\n" +
 	"\x0eEndTransaction\x12C\n" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12\x16\n" +
 	"\x06commit\x18\x02 \x01(\bR\x06commit\x12!\n" +
-	"\fabort_reason\x18\x03 \x01(\tR\vabortReason\"3\n" +
+	"\fabort_reason\x18\x03 \x01(\tR\vabortReason\x12\x14\n" +
+	"\x05kafka\x18\x04 \x01(\bR\x05kafka\x12&\n" +
+	"\fafter_serial\x18\x05 \x01(\x04H\x00R\vafterSerial\x88\x01\x01B\x0f\n" +
+	"\r_after_serial\"3\n" +
 	"\tCompleted\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\"\b\n" +
@@ -2286,7 +3133,12 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\vAssignments\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12-\n" +
 	"\x04kept\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\x04kept\x123\n" +
-	"\arevoked\x18\x03 \x03(\v2\x19.millpond.state.v1.OffsetR\arevokedB6Z4github.com/millpond-log/millpond/internal/pb/statepbb\x06proto3"
+	"\arevoked\x18\x03 \x03(\v2\x19.millpond.state.v1.OffsetR\arevoked*}\n" +
+	"\fClassicPhase\x12\x1d\n" +
+	"\x19CLASSIC_PHASE_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15CLASSIC_PHASE_JOINING\x10\x01\x12\x19\n" +
+	"\x15CLASSIC_PHASE_SYNCING\x10\x02\x12\x18\n" +
+	"\x14CLASSIC_PHASE_STABLE\x10\x03B6Z4github.com/millpond-log/millpond/internal/pb/statepbb\x06proto3"
 
 var (
 	file_millpond_state_v1_coordinator_proto_rawDescOnce sync.Once
@@ -2300,86 +3152,111 @@ func file_millpond_state_v1_coordinator_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_coordinator_proto_rawDescData
 }
 
-var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_millpond_state_v1_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_millpond_state_v1_coordinator_proto_goTypes = []any{
-	(*CoordinatorState)(nil),   // 0: millpond.state.v1.CoordinatorState
-	(*GroupState)(nil),         // 1: millpond.state.v1.GroupState
-	(*PartitionRef)(nil),       // 2: millpond.state.v1.PartitionRef
-	(*Offset)(nil),             // 3: millpond.state.v1.Offset
-	(*GroupMember)(nil),        // 4: millpond.state.v1.GroupMember
-	(*Ownership)(nil),          // 5: millpond.state.v1.Ownership
-	(*StagedOffsets)(nil),      // 6: millpond.state.v1.StagedOffsets
-	(*Fence)(nil),              // 7: millpond.state.v1.Fence
-	(*TransactionRef)(nil),     // 8: millpond.state.v1.TransactionRef
-	(*TransactionState)(nil),   // 9: millpond.state.v1.TransactionState
-	(*Decision)(nil),           // 10: millpond.state.v1.Decision
-	(*CoordinatorCommand)(nil), // 11: millpond.state.v1.CoordinatorCommand
-	(*CommitOffsets)(nil),      // 12: millpond.state.v1.CommitOffsets
-	(*TopicSize)(nil),          // 13: millpond.state.v1.TopicSize
-	(*UpdateTopics)(nil),       // 14: millpond.state.v1.UpdateTopics
-	(*JoinGroup)(nil),          // 15: millpond.state.v1.JoinGroup
-	(*MemberRef)(nil),          // 16: millpond.state.v1.MemberRef
-	(*Release)(nil),            // 17: millpond.state.v1.Release
-	(*MarkOffsets)(nil),        // 18: millpond.state.v1.MarkOffsets
-	(*InitTransactions)(nil),   // 19: millpond.state.v1.InitTransactions
-	(*AddParticipants)(nil),    // 20: millpond.state.v1.AddParticipants
-	(*EndTransaction)(nil),     // 21: millpond.state.v1.EndTransaction
-	(*Completed)(nil),          // 22: millpond.state.v1.Completed
-	(*Expire)(nil),             // 23: millpond.state.v1.Expire
-	(*CoordinatorQuery)(nil),   // 24: millpond.state.v1.CoordinatorQuery
-	(*CoordinatorResult)(nil),  // 25: millpond.state.v1.CoordinatorResult
-	(*Heartbeat)(nil),          // 26: millpond.state.v1.Heartbeat
-	(*Assignments)(nil),        // 27: millpond.state.v1.Assignments
+	(ClassicPhase)(0),          // 0: millpond.state.v1.ClassicPhase
+	(*CoordinatorState)(nil),   // 1: millpond.state.v1.CoordinatorState
+	(*GroupState)(nil),         // 2: millpond.state.v1.GroupState
+	(*ClassicGroup)(nil),       // 3: millpond.state.v1.ClassicGroup
+	(*ClassicMember)(nil),      // 4: millpond.state.v1.ClassicMember
+	(*ClassicProtocol)(nil),    // 5: millpond.state.v1.ClassicProtocol
+	(*ClassicCaller)(nil),      // 6: millpond.state.v1.ClassicCaller
+	(*PartitionRef)(nil),       // 7: millpond.state.v1.PartitionRef
+	(*Offset)(nil),             // 8: millpond.state.v1.Offset
+	(*OffsetNote)(nil),         // 9: millpond.state.v1.OffsetNote
+	(*GroupMember)(nil),        // 10: millpond.state.v1.GroupMember
+	(*Ownership)(nil),          // 11: millpond.state.v1.Ownership
+	(*StagedOffsets)(nil),      // 12: millpond.state.v1.StagedOffsets
+	(*Fence)(nil),              // 13: millpond.state.v1.Fence
+	(*TransactionRef)(nil),     // 14: millpond.state.v1.TransactionRef
+	(*TransactionState)(nil),   // 15: millpond.state.v1.TransactionState
+	(*Decision)(nil),           // 16: millpond.state.v1.Decision
+	(*CoordinatorCommand)(nil), // 17: millpond.state.v1.CoordinatorCommand
+	(*CommitOffsets)(nil),      // 18: millpond.state.v1.CommitOffsets
+	(*RecordClassic)(nil),      // 19: millpond.state.v1.RecordClassic
+	(*DeleteOffsets)(nil),      // 20: millpond.state.v1.DeleteOffsets
+	(*TopicSize)(nil),          // 21: millpond.state.v1.TopicSize
+	(*UpdateTopics)(nil),       // 22: millpond.state.v1.UpdateTopics
+	(*JoinGroup)(nil),          // 23: millpond.state.v1.JoinGroup
+	(*MemberRef)(nil),          // 24: millpond.state.v1.MemberRef
+	(*Release)(nil),            // 25: millpond.state.v1.Release
+	(*MarkOffsets)(nil),        // 26: millpond.state.v1.MarkOffsets
+	(*InitTransactions)(nil),   // 27: millpond.state.v1.InitTransactions
+	(*AddParticipants)(nil),    // 28: millpond.state.v1.AddParticipants
+	(*VerifyParticipant)(nil),  // 29: millpond.state.v1.VerifyParticipant
+	(*Verified)(nil),           // 30: millpond.state.v1.Verified
+	(*EndTransaction)(nil),     // 31: millpond.state.v1.EndTransaction
+	(*Completed)(nil),          // 32: millpond.state.v1.Completed
+	(*Expire)(nil),             // 33: millpond.state.v1.Expire
+	(*CoordinatorQuery)(nil),   // 34: millpond.state.v1.CoordinatorQuery
+	(*CoordinatorResult)(nil),  // 35: millpond.state.v1.CoordinatorResult
+	(*Heartbeat)(nil),          // 36: millpond.state.v1.Heartbeat
+	(*Assignments)(nil),        // 37: millpond.state.v1.Assignments
 }
 var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
-	1,  // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
-	9,  // 1: millpond.state.v1.CoordinatorState.transactions:type_name -> millpond.state.v1.TransactionState
-	7,  // 2: millpond.state.v1.CoordinatorState.fences:type_name -> millpond.state.v1.Fence
-	3,  // 3: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
-	4,  // 4: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
-	5,  // 5: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
-	6,  // 6: millpond.state.v1.GroupState.staged:type_name -> millpond.state.v1.StagedOffsets
-	2,  // 7: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
-	3,  // 8: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
-	8,  // 9: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
-	2,  // 10: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
-	10, // 11: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
-	8,  // 12: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
-	2,  // 13: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
-	12, // 14: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
-	12, // 15: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
-	14, // 16: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
-	15, // 17: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
-	16, // 18: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
-	17, // 19: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
-	18, // 20: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
-	19, // 21: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
-	20, // 22: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
-	21, // 23: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
-	22, // 24: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
-	23, // 25: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
-	3,  // 26: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
-	8,  // 27: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
-	13, // 28: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
-	4,  // 29: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
-	13, // 30: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
-	16, // 31: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
-	3,  // 32: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
-	8,  // 33: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
-	2,  // 34: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
-	8,  // 35: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
-	1,  // 36: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
-	9,  // 37: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
-	16, // 38: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
-	15, // 39: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
-	3,  // 40: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
-	3,  // 41: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
-	3,  // 42: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	2,  // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
+	15, // 1: millpond.state.v1.CoordinatorState.transactions:type_name -> millpond.state.v1.TransactionState
+	13, // 2: millpond.state.v1.CoordinatorState.fences:type_name -> millpond.state.v1.Fence
+	8,  // 3: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
+	10, // 4: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
+	11, // 5: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
+	12, // 6: millpond.state.v1.GroupState.staged:type_name -> millpond.state.v1.StagedOffsets
+	3,  // 7: millpond.state.v1.GroupState.classic:type_name -> millpond.state.v1.ClassicGroup
+	0,  // 8: millpond.state.v1.ClassicGroup.phase:type_name -> millpond.state.v1.ClassicPhase
+	4,  // 9: millpond.state.v1.ClassicGroup.members:type_name -> millpond.state.v1.ClassicMember
+	5,  // 10: millpond.state.v1.ClassicMember.protocols:type_name -> millpond.state.v1.ClassicProtocol
+	9,  // 11: millpond.state.v1.Offset.note:type_name -> millpond.state.v1.OffsetNote
+	7,  // 12: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
+	8,  // 13: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
+	14, // 14: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
+	7,  // 15: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
+	16, // 16: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
+	14, // 17: millpond.state.v1.TransactionState.superseded:type_name -> millpond.state.v1.TransactionRef
+	14, // 18: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
+	7,  // 19: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
+	18, // 20: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
+	18, // 21: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
+	22, // 22: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
+	23, // 23: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
+	24, // 24: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
+	25, // 25: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
+	26, // 26: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
+	27, // 27: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
+	28, // 28: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
+	31, // 29: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
+	32, // 30: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
+	33, // 31: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
+	19, // 32: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
+	20, // 33: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
+	8,  // 34: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
+	14, // 35: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
+	6,  // 36: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
+	3,  // 37: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
+	7,  // 38: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
+	21, // 39: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
+	10, // 40: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
+	21, // 41: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
+	24, // 42: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
+	8,  // 43: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
+	14, // 44: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
+	14, // 45: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
+	7,  // 46: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
+	14, // 47: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
+	7,  // 48: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
+	14, // 49: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
+	2,  // 50: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
+	15, // 51: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
+	24, // 52: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
+	23, // 53: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
+	8,  // 54: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
+	8,  // 55: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
+	8,  // 56: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_coordinator_proto_init() }
@@ -2387,7 +3264,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 	if File_millpond_state_v1_coordinator_proto != nil {
 		return
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[11].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[16].OneofWrappers = []any{
 		(*CoordinatorCommand_Commit)(nil),
 		(*CoordinatorCommand_Seek)(nil),
 		(*CoordinatorCommand_DeleteGroup)(nil),
@@ -2401,8 +3278,11 @@ func file_millpond_state_v1_coordinator_proto_init() {
 		(*CoordinatorCommand_End)(nil),
 		(*CoordinatorCommand_Completed)(nil),
 		(*CoordinatorCommand_Expire)(nil),
+		(*CoordinatorCommand_RecordClassic)(nil),
+		(*CoordinatorCommand_DeleteOffsets)(nil),
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[24].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[30].OneofWrappers = []any{}
+	file_millpond_state_v1_coordinator_proto_msgTypes[33].OneofWrappers = []any{
 		(*CoordinatorQuery_Group)(nil),
 		(*CoordinatorQuery_ListGroups)(nil),
 		(*CoordinatorQuery_ListTransactions)(nil),
@@ -2412,13 +3292,14 @@ func file_millpond_state_v1_coordinator_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_coordinator_proto_rawDesc), len(file_millpond_state_v1_coordinator_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   28,
+			NumEnums:      1,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_millpond_state_v1_coordinator_proto_goTypes,
 		DependencyIndexes: file_millpond_state_v1_coordinator_proto_depIdxs,
+		EnumInfos:         file_millpond_state_v1_coordinator_proto_enumTypes,
 		MessageInfos:      file_millpond_state_v1_coordinator_proto_msgTypes,
 	}.Build()
 	File_millpond_state_v1_coordinator_proto = out.File
