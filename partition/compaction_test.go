@@ -23,7 +23,7 @@ type keyed struct {
 var errCrash = errors.New("the leader died")
 
 func eager() CompactionPolicy {
-	return CompactionPolicy{MaxLagMs: math.MaxInt64, TombstoneMs: 1000, MaxKeys: 1000}
+	return CompactionPolicy{MaxLagMs: math.MaxInt64, TombstoneMs: 1000, MaxKeys: 1000, ChunkBytes: 400}
 }
 
 // compact lets steps commands through, and calls between before each.
@@ -110,7 +110,7 @@ func (m *compactionModel) draw(t *rapid.T) (records []keyed) {
 	for range rapid.IntRange(1, 5).Draw(t, "records") {
 		record := keyed{key: fmt.Sprint("k", rapid.IntRange(0, 9).Draw(t, "key")), eventMs: rapid.Int64Range(0, 50).Draw(t, "time")}
 		// The wide values fill several chunks.
-		if width := rapid.SampledFrom([]int{0, 1, 1, 400_000}).Draw(t, "width"); width > 0 {
+		if width := rapid.SampledFrom([]int{0, 1, 1, 150}).Draw(t, "width"); width > 0 {
 			record.value = fmt.Sprintf("%*d", width, m.next())
 		}
 		records = append(records, record)

@@ -10,8 +10,6 @@ import (
 	"github.com/millpond-log/millpond/replication"
 )
 
-const chunkBytes = 1 << 20
-
 // CompactionPolicy says when to compact, and how much memory to use.
 type CompactionPolicy struct {
 	// A run starts when at least MinDirtyRatio of the partition is not yet compacted,
@@ -26,6 +24,8 @@ type CompactionPolicy struct {
 	TombstoneMs int64
 	// A run takes in at most MaxKeys new keys, at 30 bytes each.
 	MaxKeys int
+	// ChunkBytes is how much is read, and written, at a time.
+	ChunkBytes int
 }
 
 // Compaction is one run, on a partition's leader.
@@ -137,7 +137,7 @@ func (p *Partition) oldestDirty(v *view) (Mark, bool, error) {
 
 // each visits the batches from one offset to another, which ends a batch.
 func (c *compactor) each(from, to int64, visit func(b Batch, visible bool) (more bool, err error)) error {
-	request := ReadRequest{Offset: from, MaxBytes: chunkBytes, Committed: true}
+	request := ReadRequest{Offset: from, MaxBytes: c.Policy.ChunkBytes, Committed: true}
 	for request.Offset < to {
 		if err := c.ctx.Err(); err != nil {
 			return err
@@ -167,7 +167,7 @@ func (c *compactor) each(from, to int64, visit func(b Batch, visible bool) (more
 func (c *compactor) collectKeys() error {
 	c.keys = newKeyTable(int(min(int64(c.Policy.MaxKeys), max(c.limit-c.dirtyFrom, 0))))
 	return c.each(c.dirtyFrom, c.limit, func(b Batch, visible bool) (bool, error) {
-		if c.NowMs-b.AppendTimeMs < c.Policy.MinLagMs || (visible && c.keys.used > 0 && c.keys.room() < int(b.Header.Count)) {
+		if c.NowMs-b.AppendTimeMs < c.Policy.MinLagMs || (visible && c.keys.used > 0 && c.keys.room() < c.dirtyRecords(b)) {
 			return false, nil
 		}
 		if visible {
@@ -180,17 +180,19 @@ func (c *compactor) collectKeys() error {
 	})
 }
 
+func (c *compactor) dirtyRecords(b Batch) int { return int(b.End() - max(b.Offset, c.dirtyFrom)) }
+
 func (c *compactor) collect(b Batch) error {
 	// A batch is taken whole. One with more records than the table has room for gets a table of its own.
-	if c.keys.room() < int(b.Header.Count) {
-		c.keys = newKeyTable(int(b.Header.Count))
+	if c.keys.room() < c.dirtyRecords(b) {
+		c.keys = newKeyTable(c.dirtyRecords(b))
 	}
 	for record, err := range batch.Records(b.Data) {
 		if err != nil {
 			return err
 		}
-		if record.Key != nil {
-			c.keys.put(record.Key, b.Offset+int64(record.OffsetDelta))
+		if offset := b.Offset + int64(record.OffsetDelta); record.Key != nil && offset >= c.dirtyFrom {
+			c.keys.put(record.Key, offset)
 		}
 	}
 	return nil
@@ -247,7 +249,7 @@ func (c *compactor) keep(b Batch) (err error) {
 }
 
 func (c *compactor) write(b Batch, end, maxEventTimeMs int64) error {
-	if len(c.body) > 0 && len(c.body)+len(b.Data) > chunkBytes {
+	if len(c.body) > 0 && len(c.body)+len(b.Data) > c.Policy.ChunkBytes {
 		if err := c.flush(); err != nil {
 			return err
 		}

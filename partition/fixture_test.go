@@ -2,7 +2,6 @@ package partition
 
 import (
 	"context"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 

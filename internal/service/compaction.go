@@ -53,7 +53,7 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *re
 		Policy: partition.CompactionPolicy{
 			MinDirtyRatio: settings.MinDirtyRatio, MinDirtyBytes: settings.SegmentBytes, MinDirtyAgeMs: settings.SegmentMs,
 			MinLagMs: settings.MinCompactionLagMs, MaxLagMs: settings.MaxCompactionLagMs, TombstoneMs: settings.DeleteRetentionMs,
-			MaxKeys: maxCompactionKeys,
+			MaxKeys: maxCompactionKeys, ChunkBytes: 1 << 20,
 		},
 		Commit: func(command *statepb.PartitionCommand, body []byte) error {
 			if !leader.HasRoom() {
