@@ -71,22 +71,8 @@ func (e edit) removeBroker(id int32) {
 }
 
 func (e edit) rebalance() {
-	// Each change lowers a cost, so the passes end by themselves; the bound caps their time.
-	const maxPasses = 20
 	topics := e.placed()
-	for changed, pass := true, 0; changed && pass < maxPasses; pass++ {
-		// The coordinators are not in the totals, so they are planned apart.
-		changed = newPlanner(&statepb.MetadataState{Brokers: e.Brokers, Draining: e.Draining, Topics: topics[:1]}).even(topics[0], e.Index)
-		planner := newPlanner(e.MetadataState)
-		for _, topic := range topics[1:] {
-			changed = planner.even(topic, e.Index) || changed
-		}
-	}
-	// A broker that a partition only passed through during the planning never had its data.
-	for i, topic := range e.before.Placed() {
-		for j, was := range topic.GetPartitions() {
-			partition := topics[i].GetPartitions()[j]
-			partition.Leaving = slices.DeleteFunc(partition.Leaving, func(id int32) bool { return !Hosts(was, id) })
-		}
-	}
+	// The coordinators are not in the totals, so they are planned apart.
+	newPlanner(&statepb.MetadataState{Brokers: e.Brokers, Draining: e.Draining, Topics: topics[:1]}).rebalance(topics[:1], e.Index)
+	newPlanner(e.MetadataState).rebalance(topics[1:], e.Index)
 }

@@ -6,9 +6,9 @@ import (
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 )
 
-// replan gives each partition of a topic the replicas that choose returns, and
-// reports whether any changed. The loads that choose sees leave that partition out.
-func (p *planner) replan(topic *statepb.Topic, epoch uint64, choose func(replicas []int32) []int32) (changed bool) {
+// replan gives each partition of a topic the replicas that choose returns.
+// The loads that choose sees leave that partition out.
+func (p *planner) replan(topic *statepb.Topic, epoch uint64, choose func(replicas []int32) []int32) {
 	p.focus(topic.GetPartitions())
 	for _, partition := range topic.GetPartitions() {
 		p.count(partition.GetReplicas(), -1)
@@ -20,9 +20,8 @@ func (p *planner) replan(topic *statepb.Topic, epoch uint64, choose func(replica
 		// The replicas that it loses keep their data until the move is finished.
 		partition.Leaving = slices.DeleteFunc(slices.Concat(partition.GetLeaving(), partition.GetReplicas()),
 			func(id int32) bool { return slices.Contains(replicas, id) })
-		partition.Replicas, partition.Epoch, partition.Moving, changed = replicas, epoch, true, true
+		partition.Replicas, partition.Epoch, partition.Moving = replicas, epoch, true
 	}
-	return changed
 }
 
 // resize gives each of a topic's partitions count replicas, moving as little as it can.
@@ -53,22 +52,6 @@ func (p *planner) evacuate(topic *statepb.Topic, id int32, count int, epoch uint
 		if replicas = p.fill(without(replicas, id), count); led {
 			p.order(replicas)
 		}
-		return replicas
-	})
-}
-
-// even moves a replica or a leadership wherever that is strictly better, so a balanced topic stays as it is.
-func (p *planner) even(topic *statepb.Topic, epoch uint64) bool {
-	return p.replan(topic, epoch, func(replicas []int32) []int32 {
-		for i, id := range replicas {
-			others := without(replicas, id)
-			// The broker in place is listed first, and so wins a tie.
-			replicas[i] = lowest(append([]int32{id}, p.outside(replicas)...), func(id int32) []int {
-				return []int{p.sameRack(id, others), p.topic[id].replicas, p.total[id].replicas}
-			})
-		}
-		leader := slices.Index(replicas, lowest(replicas, func(id int32) []int { return []int{p.topic[id].leaders, p.total[id].leaders} }))
-		replicas[0], replicas[leader] = replicas[leader], replicas[0]
 		return replicas
 	})
 }
