@@ -1,4 +1,4 @@
-.PHONY: build test lint proto bench ci
+.PHONY: build test soak lint proto interop bench ci
 
 # bin/broker and bin/client.
 build:
@@ -7,6 +7,12 @@ build:
 test:
 	go test ./...
 
+# Traffic under random faults, checked: make soak DURATION=1h, or COUNT=200 SEED=1 PARALLEL=4.
+# Without SEED it starts from the time, so that each run tries new schedules.
+soak:
+	go test -C test/cluster -run '^TestSoak$$' -timeout 0 -soak.seed $(or $(SEED),$(shell date +%s)) -soak.count $(or $(COUNT),20) \
+		-soak.duration $(or $(DURATION),0) -soak.parallel $(or $(PARALLEL),4) -soak.length $(or $(LENGTH),5s) $(ARGS)
+
 # go vet and golangci-lint, which is installed into bin/ on first use.
 lint:
 	.ci/run lint
@@ -14,6 +20,11 @@ lint:
 # Format the .proto files and regenerate their Go code.
 proto:
 	.ci/run generate
+
+# Kafka's clients and Spark against a cluster. Pass flags in ARGS: make interop ARGS="-run Kcat -v".
+interop:
+	test/interop/setup
+	go test -count=1 -tags interop ./test/interop $(ARGS)
 
 # Pass flags in ARGS: make bench ARGS="-rounds 5".
 bench:

@@ -141,8 +141,8 @@ func (c *Cluster) Running() []int {
 	return ids
 }
 
-// crashes reports every exit so far that the caller did not ask for.
-func (c *Cluster) crashes() []error {
+// Crashes reports every exit so far that the caller did not ask for.
+func (c *Cluster) Crashes() []error {
 	var all []error
 	for _, b := range c.brokers {
 		_, crashes := b.check()

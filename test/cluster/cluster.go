@@ -123,7 +123,7 @@ func (c *Cluster) allocate() (err error) {
 // broker that had exited without being told to.
 func (c *Cluster) Close() error {
 	c.Kill(c.allIDs()...)
-	err := errors.Join(c.crashes()...)
+	err := errors.Join(c.Crashes()...)
 	for _, b := range c.brokers {
 		b.conn.Close()
 	}

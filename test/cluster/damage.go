@@ -60,9 +60,12 @@ func (c *Cluster) ReplicaDir(ctx context.Context, id int, topic string, partitio
 type Flip struct {
 	Path   string
 	Offset int64
-	// Damaged is the byte after the change.
-	Damaged byte
+	// damaged is the byte after the change, behind some of those before it: other
+	// data that is later written here is unlikely to match them all.
+	damaged []byte
 }
+
+const flipContextBytes = 32
 
 // Repaired reports whether the damaged byte has been overwritten or removed.
 func (f Flip) Repaired() bool {
@@ -71,9 +74,9 @@ func (f Flip) Repaired() bool {
 		return errors.Is(err, fs.ErrNotExist)
 	}
 	defer file.Close()
-	var now [1]byte
-	_, err = file.ReadAt(now[:], f.Offset)
-	return errors.Is(err, io.EOF) || err == nil && now[0] != f.Damaged
+	now := make([]byte, len(f.damaged))
+	_, err = file.ReadAt(now, f.Offset+1-int64(len(now)))
+	return errors.Is(err, io.EOF) || err == nil && !bytes.Equal(now, f.damaged)
 }
 
 // FlipBit changes one bit, 0 to 7, of the byte at offset in a file of a broker,
@@ -90,14 +93,15 @@ func (c *Cluster) FlipBit(id int, path string, offset int64, bit int) (Flip, err
 			return Flip{}, err
 		}
 	}
-	var b [1]byte
-	if _, err := file.ReadAt(b[:], offset); err != nil {
+	before := min(offset, flipContextBytes)
+	data := make([]byte, before+1)
+	if _, err := file.ReadAt(data, offset-before); err != nil {
 		return Flip{}, fmt.Errorf("read byte %d of %s: %w", offset, path, err)
 	}
-	b[0] ^= 1 << bit
+	data[before] ^= 1 << bit
 	c.note(fmt.Sprintf("flip bit %d of byte %d of %s", bit, offset, path), id)
-	_, err = file.WriteAt(b[:], offset)
-	return Flip{Path: path, Offset: offset, Damaged: b[0]}, err
+	_, err = file.WriteAt(data[before:], offset)
+	return Flip{Path: path, Offset: offset, damaged: data}, err
 }
 
 // FlipText flips a bit in every copy of text in a broker's files of a kind:

@@ -31,17 +31,22 @@ func (c *Cluster) WaitHealthy(ctx context.Context) error {
 		if len(ids) == 0 {
 			return errors.New("no broker is running")
 		}
-		for _, id := range ids {
-			status, err := c.API(id).ClusterStatus(ctx, &millpondv1.ClusterStatusRequest{})
-			if err != nil {
-				return fmt.Errorf("broker %d: %w", id, err)
-			}
-			if !status.GetHealthy() {
-				return fmt.Errorf("broker %d reports: %s", id, strings.Join(status.GetProblems(), "; "))
-			}
-		}
-		return nil
+		return c.CheckHealth(ctx, ids...)
 	})
+}
+
+// CheckHealth asks each of the brokers once, and returns the first problem that one reports.
+func (c *Cluster) CheckHealth(ctx context.Context, ids ...int) error {
+	for _, id := range ids {
+		status, err := c.API(id).ClusterStatus(ctx, &millpondv1.ClusterStatusRequest{})
+		if err != nil {
+			return fmt.Errorf("broker %d: %w", id, err)
+		}
+		if !status.GetHealthy() {
+			return fmt.Errorf("broker %d reports: %s", id, strings.Join(status.GetProblems(), "; "))
+		}
+	}
+	return nil
 }
 
 // Leader waits until a running broker leads the partition, and returns its id.

@@ -24,7 +24,7 @@ func New(t testing.TB, config Config) *Cluster {
 	}
 	t.Cleanup(func() {
 		c.Kill(c.allIDs()...)
-		if t.Failed() || len(c.crashes()) > 0 {
+		if t.Failed() || len(c.Crashes()) > 0 {
 			t.Logf("the ends of the brokers' logs:\n%s", c.LogTails())
 			c.saveArtifacts(t)
 		}

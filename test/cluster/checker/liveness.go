@@ -1,0 +1,95 @@
+package checker
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/millpond-log/millpond/test/cluster/history"
+)
+
+// minWritesUnderFaults is a small fraction of what even a slow machine manages.
+const minWritesUnderFaults = 30
+
+// Counts says how much a history put to the test.
+type Counts struct {
+	// Acknowledged counts writes, and UnderFaults those of them that were sent while the faults lasted.
+	Acknowledged, UnderFaults int
+	Unknown, Refused          int
+	Committed, Aborted        int
+	Polled, GroupPolled       int
+	Copies                    int
+	OffsetOps, EndReads       int
+	Logs                      int
+}
+
+func (n Counts) String() string {
+	return fmt.Sprintf("writes %d acked, %d unknown, %d refused; txns %d committed, %d aborted; polled %d, in groups %d; copies %d; offset ops %d; ends %d; logs %d",
+		n.Acknowledged, n.Unknown, n.Refused, n.Committed, n.Aborted, n.Polled, n.GroupPolled, n.Copies, n.OffsetOps, n.EndReads, n.Logs)
+}
+
+// Count adds up a history.
+func Count(h *history.History) Counts {
+	n := Counts{EndReads: len(h.EndReads), Logs: len(h.Logs)}
+	add := func(counter *int, condition bool) {
+		if condition {
+			*counter++
+		}
+	}
+	for _, t := range h.Transactions {
+		add(&n.Committed, t.Outcome == history.Done)
+		add(&n.Aborted, t.Outcome == history.Refused)
+	}
+	for _, w := range h.Writes {
+		add(&n.Acknowledged, w.Outcome == history.Done)
+		add(&n.UnderFaults, w.Outcome == history.Done && w.Start >= h.Faults.Start && w.Start < h.Faults.End)
+		add(&n.Unknown, w.Outcome == history.Unknown)
+		add(&n.Refused, w.Outcome == history.Refused)
+		add(&n.Copies, w.CopyOf != "" && w.Outcome == history.Done)
+	}
+	for _, poll := range h.Polls {
+		if poll.Group == "" {
+			n.Polled += len(poll.Records)
+		} else {
+			n.GroupPolled += len(poll.Records)
+		}
+	}
+	for _, op := range h.OffsetOps {
+		add(&n.OffsetOps, op.Outcome == history.Done)
+	}
+	return n
+}
+
+// checkRecovery requires each partition to take a write and to be read back, both ways, after the faults.
+func (c *check) checkRecovery() {
+	for _, surprise := range c.Surprises {
+		c.report(Surprise, "%s", surprise)
+	}
+	for _, stall := range c.Stalls {
+		c.report(NoRecovery, "%s", stall)
+	}
+	for _, p := range c.Partitions {
+		if !slices.ContainsFunc(c.Writes, func(w history.Write) bool {
+			return w.Partition == p && w.Outcome == history.Done && w.Start >= c.Faults.End
+		}) {
+			c.report(NoRecovery, "%v took no write after the faults", p)
+		}
+		for _, uncommitted := range []bool{false, true} {
+			if !slices.ContainsFunc(c.Logs, func(log history.Log) bool {
+				return log.Partition == p && log.Uncommitted == uncommitted && log.Start >= c.Faults.End
+			}) {
+				c.report(NoRecovery, "%v was not read back after the faults", p)
+			}
+		}
+	}
+}
+
+// checkSubstance keeps a run from passing because it did next to nothing.
+func (c *check) checkSubstance() {
+	n := Count(c.History)
+	if n.UnderFaults < minWritesUnderFaults {
+		c.report(Vacuous, "only %d writes that were sent during the faults were acknowledged", n.UnderFaults)
+	}
+	if min(n.Committed, n.Aborted, n.Polled, n.GroupPolled, n.Copies, n.OffsetOps, n.EndReads, n.Logs) == 0 {
+		c.report(Vacuous, "some kind of traffic never succeeded: %v", n)
+	}
+}

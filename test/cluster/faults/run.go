@@ -1,0 +1,148 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/test/cluster"
+)
+
+const (
+	retryPause     = 50 * time.Millisecond
+	attemptTimeout = 2 * time.Second
+)
+
+var actions = map[Kind]func(*turn) error{
+	Kill: (*turn).kill, Term: (*turn).term, Pause: (*turn).pause, PowerOne: (*turn).powerOne, PowerAll: (*turn).powerAll,
+
+	Isolate: (*turn).isolate, Cut: (*turn).cut, CutOneWay: (*turn).cutOneWay, CutCalls: (*turn).cutCalls,
+	CutClients: (*turn).cutClients, DropReplies: (*turn).dropReplies, Skew: (*turn).skew,
+
+	FlipSegment: flipIn(cluster.Segment), FlipSidecar: flipIn(cluster.Sidecar), FlipBase: flipIn(cluster.Base),
+	FlipMetadata: flipIn(cluster.MetadataDB), FlipVotes: flipIn(cluster.VotesDB),
+	Wipe: (*turn).wipe, FailWrites: (*turn).failWrites, FailSyncs: (*turn).failSyncs, FillDisk: (*turn).fillDisk,
+
+	Shrink: (*turn).shrink, Grow: (*turn).grow, ReplaceDead: (*turn).replaceDead,
+	Rebalance: (*turn).rebalance, Widen: (*turn).widen, ReplaceLive: (*turn).replaceLive,
+}
+
+// An Event is a step that was taken.
+type Event struct {
+	Kind Kind
+	// Victims are brokers, or [cluster.Clients].
+	Victims    []int
+	Start, End time.Time
+}
+
+// Run inflicts a schedule on a cluster that has the given topics. It returns once
+// every step is undone, or with an error once one cannot be, as when ctx ends
+// before a damaged broker is repaired.
+func Run(ctx context.Context, c *cluster.Cluster, s Schedule, topics []string) ([]Event, error) {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	r := &run{Cluster: c, ctx: ctx, schedule: s, topics: topics, began: time.Now(), busy: make([]sync.Mutex, 1+s.Brokers+s.Spares)}
+	var lanes sync.WaitGroup
+	for _, lane := range s.Lanes {
+		lanes.Go(func() {
+			if err := r.follow(lane); err != nil {
+				fail(err)
+			}
+		})
+	}
+	wake.Sleep(ctx, s.Length)
+	lanes.Wait()
+	slices.SortFunc(r.events, func(a, b Event) int { return a.Start.Compare(b.Start) })
+	return r.events, r.failure
+}
+
+type run struct {
+	*cluster.Cluster
+	ctx      context.Context
+	schedule Schedule
+	topics   []string
+	began    time.Time
+	// busy has a lock for each broker, held by the step that stops and starts its process.
+	busy []sync.Mutex
+
+	mu      sync.Mutex
+	events  []Event
+	failure error // the first
+}
+
+func (r *run) follow(lane []Step) error {
+	for _, step := range lane {
+		if !wake.Sleep(r.ctx, step.At-time.Since(r.began)) || time.Since(r.began) > r.schedule.Length {
+			break
+		}
+		t, start := &turn{run: r, step: step, random: rand.New(rand.NewPCG(step.Seed, 0))}, time.Now()
+		err := actions[step.Kind](t)
+		r.mu.Lock()
+		if len(t.victims) > 0 {
+			r.events = append(r.events, Event{step.Kind, t.victims, start, time.Now()})
+		}
+		if err != nil && r.failure == nil {
+			r.failure = fmt.Errorf("%s of %v: %w", step.Kind, t.victims, err)
+		}
+		r.mu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A turn is a step being taken. One that names no victim did nothing.
+type turn struct {
+	*run
+	step    Step
+	random  *rand.Rand
+	victims []int
+}
+
+// victim picks a member of the cluster.
+func (t *turn) victim(except ...int) int {
+	t.victims = append(t.victims, pick(t.random, t.IDs(except...)))
+	return t.victims[len(t.victims)-1]
+}
+
+// linger lets the harm last.
+func (t *turn) linger() { wake.Sleep(t.ctx, t.step.For) }
+
+// holding runs action while no other step stops or starts the broker, unless it has left the cluster.
+func (t *turn) holding(id int, action func() error) error {
+	t.busy[id].Lock()
+	defer t.busy[id].Unlock()
+	if !slices.Contains(t.IDs(), id) {
+		return nil
+	}
+	return action()
+}
+
+// retry calls attempt until it succeeds. Other lanes may keep it from that for a while.
+func (t *turn) retry(what string, attempt func(context.Context) error) error {
+	var problem error
+	for {
+		ctx, cancel := context.WithTimeout(t.ctx, attemptTimeout)
+		err := attempt(ctx)
+		cancel()
+		if err == nil {
+			return nil
+		}
+		if problem == nil || t.ctx.Err() == nil {
+			problem = err
+		}
+		if !wake.Sleep(t.ctx, retryPause) {
+			return fmt.Errorf("gave up waiting for %s: %w", what, problem)
+		}
+	}
+}
+
+// awaitHealth returns once every member, none being down or paused, finds the cluster healthy.
+func (t *turn) awaitHealth() error {
+	return t.retry("a healthy cluster", func(ctx context.Context) error { return t.CheckHealth(ctx, t.IDs()...) })
+}

@@ -1,0 +1,135 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/millpond-log/millpond/test/cluster"
+)
+
+// maxFlips is how many files of one broker a step damages.
+const maxFlips = 3
+
+// flipIn damages files of a kind, on a broker that is running or one that is down.
+func flipIn(kind cluster.FileKind) func(*turn) error {
+	return func(t *turn) error {
+		var flips []cluster.Flip
+		id, whileDown := t.victim(), t.random.IntN(2) == 0
+		isBolt := kind == cluster.MetadataDB || kind == cluster.VotesDB
+		err := t.holding(id, func() (err error) {
+			if whileDown {
+				t.Kill(id)
+			}
+			// A Bolt file is checked, and written afresh, only at start.
+			if flips, err = t.flipSome(id, kind); err == nil && (whileDown || isBolt) {
+				t.linger()
+				err = t.Restart(t.ctx, id)
+			}
+			return err
+		})
+		if err == nil && !isBolt {
+			err = t.awaitRepair(flips)
+		}
+		if err != nil {
+			return err
+		}
+		return t.awaitHealth()
+	}
+}
+
+func (t *turn) flipSome(id int, kind cluster.FileKind) (flips []cluster.Flip, err error) {
+	paths := cluster.Files(t.Dir(id), kind)
+	t.random.Shuffle(len(paths), func(i, j int) { paths[i], paths[j] = paths[j], paths[i] })
+	for _, path := range paths[:min(len(paths), 1+t.random.IntN(maxFlips))] {
+		// Damage near the end of a log is the hardest to tell from a torn write.
+		if siblings := cluster.Files(filepath.Dir(path), kind); len(siblings) > 0 && t.random.IntN(2) == 0 {
+			path = siblings[len(siblings)-1]
+		}
+		if slices.ContainsFunc(flips, func(f cluster.Flip) bool { return f.Path == path }) {
+			continue
+		}
+		flip, err := t.FlipRandomBit(id, path, t.random)
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
+			continue // It is empty, or was trimmed away just now.
+		} else if err != nil {
+			return nil, err
+		}
+		flips = append(flips, flip)
+	}
+	return flips, nil
+}
+
+func (t *turn) awaitRepair(flips []cluster.Flip) error {
+	return t.retry("a repair", func(context.Context) error {
+		for _, flip := range flips {
+			if !flip.Repaired() && !isOpenSidecar(flip.Path) && t.isInUse(flip.Path) {
+				return fmt.Errorf("byte %d of %s is still damaged", flip.Offset, flip.Path)
+			}
+		}
+		return nil
+	})
+}
+
+// isOpenSidecar reports whether a file is the sidecar of a log's last segment. That
+// holds nothing that the segment does not, and is replaced only by the next checkpoint.
+func isOpenSidecar(path string) bool {
+	name, isSidecar := strings.CutSuffix(path, ".ckpt")
+	segments := cluster.Files(filepath.Dir(path), cluster.Segment)
+	return isSidecar && len(segments) > 0 && segments[len(segments)-1] == name+".log"
+}
+
+// isInUse reports whether a file belongs to a broker that is still a member.
+func (t *turn) isInUse(path string) bool {
+	return slices.ContainsFunc(t.IDs(), func(id int) bool { return strings.HasPrefix(path, t.Dir(id)+string(os.PathSeparator)) })
+}
+
+func (t *turn) wipe() error {
+	var spared []int
+	if t.schedule.Brokers == 1 {
+		// Its command line names no other broker, so with an empty disk it founds a cluster.
+		spared = []int{1}
+	}
+	id := t.victim(spared...)
+	if err := t.bounce(id, func() error { return t.Wipe(id) }); err != nil {
+		return err
+	}
+	return t.awaitHealth()
+}
+
+// breakDisk lets a disk misbehave for the step's time. The power is then cut,
+// which shows whether the broker took for durable what the disk had lost.
+func (t *turn) breakDisk(harm func(id int)) error {
+	id := t.victim()
+	harm(id)
+	t.linger()
+	t.HealDisk(id)
+	t.step.For = 0
+	if err := t.bounce(id, func() error { return t.PowerCut(id) }); err != nil {
+		return err
+	}
+	return t.awaitHealth()
+}
+
+func (t *turn) failWrites() error {
+	return t.breakDisk(func(id int) { t.FailWrites(id, pick(t.random, []string{"", ".log", ".ckpt"})) })
+}
+
+func (t *turn) failSyncs() error {
+	return t.breakDisk(func(id int) { t.FailSyncs(id, pick(t.random, []string{"", ".log", ".ckpt"})) })
+}
+
+// fillDisk ends with no restart: a broker is to carry on by itself once there is room.
+func (t *turn) fillDisk() error {
+	id := t.victim()
+	t.SetFreeBytes(id, t.random.Int64N(8<<10))
+	t.linger()
+	t.HealDisk(id)
+	return t.awaitHealth()
+}

@@ -1,0 +1,165 @@
+package traffic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/test/cluster/history"
+)
+
+// The methods in this file are for one goroutine at a time.
+
+// await calls attempt until it succeeds or the actor's context ends.
+func (a *actor) await(what string, attempt func() error) error {
+	var problem error
+	for {
+		err := attempt()
+		if err == nil {
+			return nil
+		}
+		if problem == nil || a.ctx.Err() == nil {
+			problem = err
+		}
+		if !wake.Sleep(a.ctx, retryPause) {
+			return fmt.Errorf("gave up waiting for %s: %w", what, problem)
+		}
+	}
+}
+
+// WarmUp waits until both groups have committed, so that faults meet traffic of every kind.
+func (w *Workload) WarmUp(ctx context.Context) error {
+	return w.newActor(ctx, "warm-up", w.patient).awaitGroups(map[history.Partition]int64{events[0]: 0, events[1]: 0})
+}
+
+func (a *actor) awaitGroups(past map[history.Partition]int64) error {
+	for _, group := range []string{billingGroup, copyGroup} {
+		err := a.await(fmt.Sprintf("group %q to catch up", group), func() error {
+			offsets, err := a.fetchProgress(group)
+			for _, p := range events {
+				if err == nil && offsets[p.Number] <= past[p] {
+					err = fmt.Errorf("it is at %d in %v, which holds %d", offsets[p.Number], p, past[p])
+				}
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Touch gets a new record acknowledged in each partition, and returns their offsets.
+func (w *Workload) Touch(ctx context.Context) (map[history.Partition]int64, error) {
+	w.touches++
+	a := w.newActor(ctx, fmt.Sprint("latecomer", w.touches), w.patient)
+	producer, err := a.client.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition, DeliveryTimeout: 5 * time.Second})
+	if err != nil {
+		return nil, err
+	}
+	defer producer.Close(ctx)
+	offsets := map[history.Partition]int64{}
+	for _, p := range partitions {
+		err := a.await(fmt.Sprintf("%v to take a write", p), func() (err error) {
+			offsets[p], err = a.send(ctx, producer, history.Write{Partition: p})()
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return offsets, nil
+}
+
+// Drain ends the traffic in good order, on a cluster that has been healed. It
+// fails unless every partition takes a new record, every reader and group that
+// lived through the faults gets that far, and every transaction ends.
+func (w *Workload) Drain(ctx context.Context) error {
+	defer context.AfterFunc(ctx, w.Close)()
+	a := w.newActor(ctx, "drain", w.patient)
+	w.writers.stop()
+	fresh, err := w.Touch(ctx)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(a.awaitGroups(fresh), a.awaitReaders(fresh)); err != nil {
+		return err
+	}
+	w.members.stop()
+	w.readers.stop()
+	return a.await("the transactions to end", func() error {
+		open, err := a.client.ListTransactions(ctx)
+		if len(open) > 0 {
+			return fmt.Errorf("%+v", open)
+		}
+		return err
+	})
+}
+
+func (a *actor) awaitReaders(past map[history.Partition]int64) error {
+	return a.await("the readers to catch up", func() error {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		for c, next := range a.positions {
+			if next <= past[c.partition] {
+				return fmt.Errorf("the reader %+v is at %d, and the partition holds %d", c, next, past[c.partition])
+			}
+		}
+		return nil
+	})
+}
+
+// ReadBack records, after Drain, every group's offsets and every partition's whole log from its present leader.
+func (w *Workload) ReadBack(ctx context.Context) error {
+	a := w.newActor(ctx, "read-back", w.patient)
+	var errs []error
+	for _, group := range storeGroups {
+		errs = append(errs, a.await(fmt.Sprintf("the offsets of %q", group), func() error { return a.fetchStored(group) }))
+	}
+	for _, group := range []string{billingGroup, copyGroup} {
+		errs = append(errs, a.await(fmt.Sprintf("the offsets of %q", group), func() error {
+			_, err := a.fetchProgress(group)
+			return err
+		}))
+	}
+	for _, p := range partitions {
+		for _, uncommitted := range []bool{false, true} {
+			errs = append(errs, a.await(fmt.Sprintf("the whole of %v", p), func() error { return a.readLog(cursor{p, uncommitted}) }))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (a *actor) readLog(c cursor) error {
+	start := a.Recorder.Now()
+	offsets, err := a.readEnd(c.partition)
+	if err != nil {
+		return err
+	}
+	if offsets.GetStableOffset() != offsets.GetEndOffset() {
+		return fmt.Errorf("a transaction is still open at offset %d", offsets.GetStableOffset())
+	}
+	var records []history.Record
+	config := c.config(client.Earliest)
+	config.StopAtEnd = true
+	for batch, err := range a.client.ReadBatches(a.ctx, config) {
+		if err != nil {
+			return err
+		}
+		records = append(records, recordsOf(batch)...)
+	}
+	topic, err := a.client.DescribeTopic(a.ctx, c.partition.Topic)
+	if err != nil {
+		return err
+	}
+	log := history.Log{
+		Span: a.Recorder.Since(start), Partition: c.partition, Uncommitted: c.uncommitted, Records: records,
+		Reader: fmt.Sprint("the log on broker ", topic.Partitions[c.partition.Number].Leader),
+	}
+	a.Recorder.With(func(h *history.History) { h.Logs = append(h.Logs, log) })
+	return nil
+}

@@ -1,0 +1,150 @@
+package traffic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/test/cluster/history"
+)
+
+const (
+	billingGroup, copyGroup = "billing", "copying"
+	// sessionTimeout is short enough for some faults to evict a member.
+	sessionTimeout = time.Second
+	maxTenure      = 6 * time.Second
+)
+
+// A cursor is a plain reader of one partition.
+type cursor struct {
+	partition   history.Partition
+	uncommitted bool
+}
+
+func (c cursor) config(from client.Start) client.ReadConfig {
+	config := client.ReadConfig{Topic: c.partition.Topic, Partitions: []int32{c.partition.Number}, From: from}
+	if c.uncommitted {
+		config.Isolation = client.ReadUncommitted
+	}
+	return config
+}
+
+func recordsOf(batch client.Batch) []history.Record {
+	records := make([]history.Record, len(batch.Records))
+	for i, r := range batch.Records {
+		records[i] = history.Record{Offset: r.Offset, Value: strings.TrimRight(string(r.Value), padding), AppendMs: r.AppendTime.UnixMilli()}
+	}
+	return records
+}
+
+// record completes a poll with a batch, and adds it to the history.
+func (a *actor) record(poll history.Poll, batch client.Batch) history.Poll {
+	poll.End, poll.Reader, poll.Records = a.Recorder.Now(), a.name, recordsOf(batch)
+	poll.Partition = history.Partition{Topic: batch.Topic, Number: batch.Partition}
+	a.Recorder.With(func(h *history.History) { h.Polls = append(h.Polls, poll) })
+	return poll
+}
+
+func (w *Workload) hireReader(c cursor, through *client.Client) {
+	name := "reader"
+	if c.uncommitted {
+		name = "uncommitted-reader"
+	}
+	w.mu.Lock()
+	w.positions[c] = 0
+	w.mu.Unlock()
+	w.hire(&w.readers, name, through, func(a *actor) { a.read(c) })
+}
+
+// read follows a partition from its beginning, and after an error goes on where it was.
+func (a *actor) read(c cursor) {
+	for next := int64(0); a.pace(retryPause); {
+		start := a.Recorder.Now()
+		for batch, err := range a.client.ReadBatches(a.ctx, c.config(client.AtOffset(next))) {
+			if gone, ok := errors.AsType[*client.OutOfRangeError](err); ok && gone.Lost() > 0 && c.partition == trimmed {
+				next = gone.StartOffset // The checker knows how much may have been trimmed.
+				break
+			} else if err != nil {
+				a.note(err)
+				break
+			}
+			start, next = a.record(history.Poll{Span: history.Span{Start: start}, Uncommitted: c.uncommitted}, batch).End, batch.Next.Offset
+			a.mu.Lock()
+			a.positions[c] = next
+			a.mu.Unlock()
+		}
+	}
+}
+
+// serve joins a group again and again, each time for a while, so that partitions keep changing hands.
+func (a *actor) serve(config client.GroupConfig, handle func(context.Context, client.Batch, history.Poll) error) {
+	config.Topics, config.SessionTimeout, config.Logger = []string{eventsTopic}, sessionTimeout, slog.New(slog.DiscardHandler)
+	for a.pace(retryPause) {
+		start := a.Recorder.Now()
+		member, err := a.client.JoinGroup(a.ctx, config)
+		if err != nil {
+			a.note(err)
+			continue
+		}
+		tenure, cancel := context.WithTimeout(a.ctx, time.Duration(a.random.Int64N(int64(maxTenure))))
+		a.note(member.Run(tenure, func(ctx context.Context, batch client.Batch) error {
+			poll := a.record(history.Poll{Span: history.Span{Start: start}, Group: config.Group}, batch)
+			start = poll.End
+			return handle(ctx, batch, poll)
+		}))
+		cancel()
+		parting, cancel := context.WithTimeout(context.Background(), sessionTimeout)
+		a.note(member.Close(parting))
+		cancel()
+	}
+}
+
+// gather holds up a member now and then, so that several batches share each commit.
+func (a *actor) gather(last *time.Time) {
+	if time.Since(*last) > 100*time.Millisecond {
+		a.pace(40 * time.Millisecond)
+		*last = time.Now()
+	}
+}
+
+// bill reads at least once.
+func (a *actor) bill() {
+	var rested time.Time
+	a.serve(client.GroupConfig{Group: billingGroup}, func(context.Context, client.Batch, history.Poll) error {
+		a.gather(&rested)
+		return nil
+	})
+}
+
+// copyEvents copies exactly once. Run does not say how its transactions end, so only the log can.
+func (a *actor) copyEvents() {
+	var settling sync.WaitGroup
+	defer settling.Wait()
+	var current *client.Txn
+	var name string
+	config := client.GroupConfig{Group: copyGroup, Guarantee: client.ExactlyOnce, Transactions: client.TransactionConfig{
+		Timeout: transactionTimeout, Partitioner: client.ExplicitPartition,
+	}}
+	a.serve(config, func(ctx context.Context, batch client.Batch, poll history.Poll) error {
+		if batch.Txn() != current {
+			current, name = batch.Txn(), a.unique()
+			a.Recorder.With(func(h *history.History) {
+				h.Transactions = append(h.Transactions, history.Transaction{Span: poll.Span, Name: name, Outcome: history.Unknown})
+			})
+			a.pace(40 * time.Millisecond)
+		}
+		for _, r := range poll.Records {
+			settle := a.send(ctx, current, history.Write{Partition: copies, Transaction: name, CopyOf: r.Value})
+			settling.Go(func() { _, _ = settle() }) // A failure aborts the transaction, and is in the history.
+		}
+		if a.random.IntN(200) == 0 {
+			return fmt.Errorf("%s: %w", name, errOnPurpose)
+		}
+		return nil
+	})
+}

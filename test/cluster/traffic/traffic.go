@@ -1,0 +1,210 @@
+// Package traffic runs a seeded workload against a cluster and records its history.
+// It judges nothing, and knows nothing of faults.
+//
+// The seed fixes what each client does, but not how the clients interleave.
+package traffic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/test/cluster/history"
+)
+
+const (
+	// The patient client outlasts any fault. The hasty one gives up within some,
+	// which leaves writes and transactions of unknown outcome.
+	patientTimeout = time.Minute
+	hastyTimeout   = time.Second
+	retryPause     = 25 * time.Millisecond
+
+	eventsTopic, trimmedTopic, copiesTopic = "events", "trimmed", "copies"
+)
+
+var (
+	events     = []history.Partition{{Topic: eventsTopic}, {Topic: eventsTopic, Number: 1}}
+	trimmed    = history.Partition{Topic: trimmedTopic}
+	copies     = history.Partition{Topic: copiesTopic}
+	sources    = []history.Partition{events[0], events[1], trimmed}
+	partitions = []history.Partition{events[0], events[1], trimmed, copies}
+)
+
+// Topics lists the topics that a workload creates.
+func Topics() []string { return []string{eventsTopic, trimmedTopic, copiesTopic} }
+
+// Config describes a workload.
+type Config struct {
+	Seed uint64
+	// Brokers returns the addresses of the cluster's members at the moment.
+	Brokers  func() []string
+	Recorder *history.Recorder
+}
+
+// A Workload is the clients of one run.
+type Workload struct {
+	Config
+	patient, hasty *client.Client
+	direct         directory
+	seeds          *rand.Rand
+
+	// The crews stop in this order.
+	writers, members, readers crew
+
+	mu sync.Mutex
+	// acknowledged has the highest offset that a write was given in each partition.
+	acknowledged map[history.Partition]int64
+	// positions has the next offset that each plain reader is due.
+	positions map[cursor]int64
+	touches   int
+}
+
+// A crew is goroutines that are stopped together.
+type crew struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+func (c *crew) stop() {
+	c.cancel()
+	c.running.Wait()
+}
+
+// Start creates the topics and starts the clients. ctx bounds only that. The caller must Close the workload.
+func Start(ctx context.Context, config Config) (_ *Workload, err error) {
+	w := &Workload{
+		Config: config, seeds: rand.New(rand.NewPCG(config.Seed, 2)),
+		acknowledged: map[history.Partition]int64{}, positions: map[cursor]int64{},
+	}
+	for _, c := range []*crew{&w.writers, &w.members, &w.readers} {
+		c.ctx, c.cancel = context.WithCancel(context.Background())
+	}
+	if w.patient, err = client.New(client.Config{Brokers: config.Brokers(), Timeout: patientTimeout}); err != nil {
+		return nil, err
+	}
+	if w.hasty, err = client.New(client.Config{Brokers: config.Brokers(), Timeout: hastyTimeout}); err != nil {
+		return nil, errors.Join(err, w.patient.Close())
+	}
+	if err := w.createTopics(ctx); err != nil {
+		w.Close()
+		return nil, err
+	}
+	w.Recorder.With(func(h *history.History) { h.Partitions, h.CopyGroup = partitions, copyGroup })
+	w.hireAll()
+	return w, nil
+}
+
+// createTopics makes the segments so small that they roll several times a second.
+func (w *Workload) createTopics(ctx context.Context) error {
+	for _, spec := range []client.TopicSpec{
+		{Name: eventsTopic, Partitions: int32(len(events)), Config: map[string]string{"segment.bytes": fmt.Sprint(4096 << w.seeds.IntN(4))}},
+		{Name: trimmedTopic, Config: map[string]string{"segment.bytes": "4KiB"}},
+		{Name: copiesTopic, Config: map[string]string{"segment.bytes": "16KiB"}},
+	} {
+		if _, err := w.patient.CreateTopic(ctx, spec); err != nil {
+			return fmt.Errorf("create topic %q: %w", spec.Name, err)
+		}
+	}
+	return nil
+}
+
+func (w *Workload) hireAll() {
+	for name, c := range []*client.Client{w.patient, w.hasty} {
+		w.hire(&w.writers, fmt.Sprint("producer", name), c, (*actor).produce)
+		w.hire(&w.writers, fmt.Sprint("transactor", name), c, (*actor).transact)
+		w.hire(&w.writers, fmt.Sprint("committer", name), nil, (*actor).useOffsetStore)
+		w.hire(&w.members, fmt.Sprint("biller", name), w.patient, (*actor).bill)
+		w.hire(&w.members, fmt.Sprint("copier", name), c, (*actor).copyEvents)
+		w.hire(&w.readers, fmt.Sprint("watcher", name), nil, (*actor).watch)
+	}
+	w.hire(&w.writers, "trimmer", w.hasty, (*actor).trim)
+	for _, p := range partitions {
+		w.hireReader(cursor{p, false}, w.patient)
+		if p != copies {
+			w.hireReader(cursor{p, true}, w.hasty)
+		}
+	}
+}
+
+// Close stops the clients, after which the history is complete.
+func (w *Workload) Close() {
+	for _, c := range []*crew{&w.writers, &w.members, &w.readers} {
+		c.cancel()
+	}
+	// This ends the waits that outlast a context. What it fails is in the history.
+	_, _ = w.patient.Close(), w.hasty.Close()
+	for _, c := range []*crew{&w.writers, &w.members, &w.readers} {
+		c.stop()
+	}
+	w.direct.close()
+}
+
+// An actor is one client's goroutine.
+type actor struct {
+	*Workload
+	ctx    context.Context
+	name   string
+	client *client.Client
+	random *rand.Rand
+	serial int
+}
+
+func (w *Workload) newActor(ctx context.Context, name string, c *client.Client) *actor {
+	return &actor{Workload: w, ctx: ctx, name: name, client: c, random: rand.New(rand.NewPCG(w.seeds.Uint64(), 0))}
+}
+
+func (w *Workload) hire(into *crew, name string, c *client.Client, work func(*actor)) {
+	a := w.newActor(into.ctx, name, c)
+	into.running.Go(func() { work(a) })
+}
+
+// pace waits for the mean time on average, and reports whether to go on.
+func (a *actor) pace(mean time.Duration) bool {
+	return wake.Sleep(a.ctx, time.Duration(a.random.Int64N(int64(2*mean))))
+}
+
+// unique returns a name that no other call in the run returns.
+func (a *actor) unique() string {
+	a.serial++
+	return fmt.Sprintf("%s-%d", a.name, a.serial)
+}
+
+func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
+
+// excused are the errors that a fault, or the end of the run, can cause.
+var excused = []error{
+	context.Canceled, context.DeadlineExceeded, client.ErrClosed, errOnPurpose,
+	client.ErrUnavailable, client.ErrOutcomeUnknown, client.ErrDiskFull,
+	client.ErrDamaged, // while the peers that could repair it are out of reach
+	client.ErrAborted, client.ErrTransactionEnded, client.ErrStopped, client.ErrNotOwner,
+}
+
+var errOnPurpose = errors.New("the workload chose to fail")
+
+// note records an error unless a fault can cause it.
+func (a *actor) note(err error) {
+	for _, excuse := range excused {
+		if err == nil || errors.Is(err, excuse) {
+			return
+		}
+	}
+	a.Recorder.With(func(h *history.History) {
+		h.Surprises = append(h.Surprises, fmt.Sprintf("%s at %v: %v", a.name, a.Recorder.Now(), err))
+	})
+}
+
+func outcomeOf(err error) (outcome history.Outcome, reason string) {
+	switch {
+	case err == nil:
+		return history.Done, ""
+	case errors.Is(err, client.ErrOutcomeUnknown):
+		return history.Unknown, err.Error()
+	}
+	return history.Refused, err.Error()
+}

@@ -1,0 +1,154 @@
+package traffic
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/test/cluster/history"
+)
+
+const (
+	// A value is a unique name and then padding, which the history leaves out.
+	padding         = "."
+	maxPaddingBytes = 400
+	// maxUnsettled is more than a producer sends during the longest outage.
+	maxUnsettled = 1000
+	// An abandoned transaction holds up readers for this long.
+	transactionTimeout = 1500 * time.Millisecond
+	// keptRecords is few enough that a replica that was down for a moment needs a base.
+	keptRecords = 10
+)
+
+// A sink is a producer or a transaction.
+type sink interface {
+	Enqueue(context.Context, client.Record) (client.Ack, error)
+}
+
+// send records a write, enqueues it, and returns a function that waits for its outcome and records that.
+func (a *actor) send(ctx context.Context, to sink, write history.Write) (settle func() (offset int64, err error)) {
+	write.Producer, write.Value, write.Outcome, write.Start = a.name, a.unique(), history.Unknown, a.Recorder.Now()
+	var index int
+	a.Recorder.With(func(h *history.History) { index, h.Writes = len(h.Writes), append(h.Writes, write) })
+	ack, err := to.Enqueue(ctx, client.Record{
+		Topic: write.Partition.Topic, Partition: write.Partition.Number,
+		Value: []byte(write.Value + strings.Repeat(padding, a.random.IntN(maxPaddingBytes))),
+	})
+	return func() (int64, error) {
+		var position client.Position
+		if err == nil {
+			// The delivery timeout bounds this, and so does closing the producer.
+			position, err = ack.Wait(context.Background())
+		}
+		write.End, write.Offset = a.Recorder.Now(), position.Offset
+		write.Outcome, write.Error = outcomeOf(err)
+		a.Recorder.With(func(h *history.History) { h.Writes[index] = write })
+		a.note(err)
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.acknowledged[write.Partition] = max(a.acknowledged[write.Partition], position.Offset)
+		return position.Offset, err
+	}
+}
+
+// produce sends small bursts, and does not wait for one before it sends the next.
+func (a *actor) produce() {
+	producer, err := a.client.NewProducer(client.ProducerConfig{
+		Partitioner: client.ExplicitPartition, Compression: pick(a.random, client.NoCompression, client.NoCompression, client.Snappy),
+	})
+	if err != nil {
+		a.note(err)
+		return
+	}
+	var settling sync.WaitGroup
+	room := make(chan struct{}, maxUnsettled)
+	for a.pace(30 * time.Millisecond) {
+		partition := pick(a.random, sources...)
+		for range 1 + a.random.IntN(4) {
+			room <- struct{}{}
+			settle := a.send(a.ctx, producer, history.Write{Partition: partition})
+			settling.Go(func() {
+				_, _ = settle() // It is in the history.
+				<-room
+			})
+		}
+	}
+	settling.Wait()
+	a.note(producer.Close(a.ctx))
+}
+
+// transact commits, aborts and abandons transactions. After abandoning one it either
+// takes the id over, as a restarted service does, or leaves it to time out.
+func (a *actor) transact() {
+	for id := a.unique(); a.pace(retryPause); id = pick(a.random, id, id, a.unique()) {
+		producer, err := a.client.NewTransactionalProducer(a.ctx, client.TransactionConfig{
+			ID: id, Timeout: transactionTimeout, Partitioner: client.ExplicitPartition,
+		})
+		if err != nil {
+			a.note(err)
+			continue
+		}
+		for alive := true; alive && a.pace(150*time.Millisecond); {
+			alive = a.transactOnce(producer)
+		}
+		producer.Close()
+	}
+}
+
+func (a *actor) transactOnce(producer *client.TransactionalProducer) (alive bool) {
+	t := history.Transaction{Name: a.unique()}
+	// The first ones abort and commit, so that even a short run has both.
+	abort, abandon := a.random.IntN(5) == 0 || a.serial == 2, a.random.IntN(25) == 0
+	var unsettled []func() (int64, error)
+	// A context that ended at the stop would leave the last transaction to time out.
+	ctx := context.WithoutCancel(a.ctx)
+	err := producer.Transact(ctx, func(tx *client.Txn) error {
+		// One record goes where it is never trimmed, so that an unknown outcome can be read off the log.
+		for i := range 2 + a.random.IntN(3) {
+			partition := pick(a.random, sources...)
+			if i == 0 {
+				partition = pick(a.random, events...)
+			}
+			unsettled = append(unsettled, a.send(ctx, tx, history.Write{Partition: partition, Transaction: t.Name}))
+		}
+		// The rest may still be on their way when the end is asked for.
+		_, err := unsettled[0]()
+		unsettled = unsettled[1:]
+		a.pace(10 * time.Millisecond)
+		if abandon {
+			producer.Close()
+		}
+		if t.Start = a.Recorder.Now(); abort || abandon {
+			return errOnPurpose
+		}
+		return err
+	})
+	t.End = a.Recorder.Now()
+	t.Outcome, t.Error = outcomeOf(err)
+	a.Recorder.With(func(h *history.History) { h.Transactions = append(h.Transactions, t) })
+	a.note(err)
+	for _, settle := range unsettled {
+		_, _ = settle() // It is in the history.
+	}
+	// An attempt to take the id that timed out can arrive late, and fence its successor.
+	return !abandon && !errors.Is(err, client.ErrFenced)
+}
+
+func (a *actor) trim() {
+	for a.pace(250 * time.Millisecond) {
+		a.mu.Lock()
+		before := a.acknowledged[trimmed] - keptRecords
+		a.mu.Unlock()
+		if before <= 0 {
+			continue
+		}
+		a.Recorder.With(func(h *history.History) {
+			h.Trims = append(h.Trims, history.Trim{Start: a.Recorder.Now(), Partition: trimmed, Before: before})
+		})
+		_, err := a.client.TrimPartition(a.ctx, trimmed.Topic, trimmed.Number, before)
+		a.note(err)
+	}
+}
