@@ -116,14 +116,19 @@ func runSchedule(ctx context.Context, seed uint64) (report string, ok bool) {
 }
 
 // exercise runs traffic through the faults and reads everything back. Its error is what did not happen in time.
-func (r *soakRun) exercise(parent context.Context) error {
+func (r *soakRun) exercise(parent context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(parent, soakRecovery)
 	defer cancel()
 	workload, err := traffic.Start(ctx, traffic.Config{Seed: r.schedule.Seed, Brokers: r.Addrs, Recorder: r.recorder})
 	if err != nil {
 		return err
 	}
-	defer workload.Close()
+	defer func() {
+		if err != nil {
+			workload.Salvage()
+		}
+		workload.Close()
+	}()
 	if err := errors.Join(r.WaitHealthy(ctx), workload.WarmUp(ctx)); err != nil {
 		return err
 	}

@@ -60,6 +60,7 @@ func (d *directory) close() {
 	for _, conn := range d.conns {
 		conn.Close()
 	}
+	d.conns = nil
 }
 
 // once makes one attempt at a call, and returns when it ran and what the API promises of its effect.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
@@ -12,6 +13,8 @@ import (
 )
 
 // The methods in this file are for one goroutine at a time.
+
+const salvageTimeout = 2 * time.Second
 
 // await calls attempt until it succeeds or the actor's context ends.
 func (a *actor) await(what string, attempt func() error) error {
@@ -30,9 +33,22 @@ func (a *actor) await(what string, attempt func() error) error {
 	}
 }
 
-// WarmUp waits until both groups have committed, so that faults meet traffic of every kind.
+// WarmUp waits until traffic of every kind is under way, for the faults to meet.
 func (w *Workload) WarmUp(ctx context.Context) error {
-	return w.newActor(ctx, "warm-up", w.patient).awaitGroups(map[history.Partition]int64{events[0]: 0, events[1]: 0})
+	a := w.newActor(ctx, "warm-up", w.patient)
+	if err := a.awaitGroups(map[history.Partition]int64{events[0]: 0, events[1]: 0}); err != nil {
+		return err
+	}
+	return a.await("the first transactions", func() (err error) {
+		a.Recorder.With(func(h *history.History) {
+			for _, outcome := range []history.Outcome{history.Done, history.Refused} {
+				if !slices.ContainsFunc(h.Transactions, func(t history.Transaction) bool { return t.Outcome == outcome }) {
+					err = fmt.Errorf("none has the outcome %q", outcome)
+				}
+			}
+		})
+		return err
+	})
 }
 
 func (a *actor) awaitGroups(past map[history.Partition]int64) error {
@@ -134,13 +150,31 @@ func (w *Workload) ReadBack(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
+// Salvage closes the workload and records the logs that can still be read. After
+// a failure to recover, they show whether the cause is that records were lost.
+func (w *Workload) Salvage() {
+	w.Close()
+	defer w.direct.close()
+	c, err := client.New(client.Config{Brokers: w.Brokers()})
+	if err != nil {
+		return
+	}
+	defer c.Close()
+	for _, p := range partitions {
+		ctx, cancel := context.WithTimeout(context.Background(), salvageTimeout)
+		a := w.newActor(ctx, "salvage", c)
+		_ = a.await("a log", func() error { return a.readLog(cursor{p, true}) }) // The checker misses what is not there.
+		cancel()
+	}
+}
+
 func (a *actor) readLog(c cursor) error {
 	start := a.Recorder.Now()
 	offsets, err := a.readEnd(c.partition)
 	if err != nil {
 		return err
 	}
-	if offsets.GetStableOffset() != offsets.GetEndOffset() {
+	if !c.uncommitted && offsets.GetStableOffset() != offsets.GetEndOffset() {
 		return fmt.Errorf("a transaction is still open at offset %d", offsets.GetStableOffset())
 	}
 	var records []history.Record

@@ -83,6 +83,7 @@ func (a *actor) produce() {
 // transact commits, aborts and abandons transactions. After abandoning one it either
 // takes the id over, as a restarted service does, or leaves it to time out.
 func (a *actor) transact() {
+	first := true
 	for id := a.unique(); a.pace(retryPause); id = pick(a.random, id, id, a.unique()) {
 		producer, err := a.client.NewTransactionalProducer(a.ctx, client.TransactionConfig{
 			ID: id, Timeout: transactionTimeout, Partitioner: client.ExplicitPartition,
@@ -91,17 +92,17 @@ func (a *actor) transact() {
 			a.note(err)
 			continue
 		}
-		for alive := true; alive && a.pace(150*time.Millisecond); {
-			alive = a.transactOnce(producer)
+		// A run's first transaction aborts, so that even a short one has both outcomes.
+		for alive := true; alive && a.pace(100*time.Millisecond); first = false {
+			alive = a.transactOnce(producer, first || a.random.IntN(5) == 0)
 		}
 		producer.Close()
 	}
 }
 
-func (a *actor) transactOnce(producer *client.TransactionalProducer) (alive bool) {
+func (a *actor) transactOnce(producer *client.TransactionalProducer, abort bool) (alive bool) {
 	t := history.Transaction{Name: a.unique()}
-	// The first ones abort and commit, so that even a short run has both.
-	abort, abandon := a.random.IntN(5) == 0 || a.serial == 2, a.random.IntN(25) == 0
+	abandon := a.random.IntN(30) == 0
 	var unsettled []func() (int64, error)
 	// A context that ended at the stop would leave the last transaction to time out.
 	ctx := context.WithoutCancel(a.ctx)
