@@ -163,11 +163,37 @@ func TestTheSecondSignalGivesUpOnTheFlush(t *testing.T) {
 func TestTheSecondSignalEndsAConsumerWhoseOutputIsStuck(t *testing.T) {
 	f := newFixture(t)
 	f.run(strings.Repeat("x", 1<<20), "produce t")
-	p := f.start("consume t -g g")
+	// It has no time to leave the group. With a static id, its successor need not wait out the session.
+	p := f.start("consume t -g g --static-id only")
 	_, err := p.stdout.Read(make([]byte, 1))
 	check(t, errors.Join(err, p.Process.Signal(os.Interrupt), p.Process.Signal(syscall.SIGTERM)))
 	p.exits(1, "")
-	if rest := f.run("", "consume t -e -g g"); len(rest) != 1<<20+1 {
+	if rest := f.run("", "consume t -e -g g --static-id only"); len(rest) != 1<<20+1 {
 		t.Fatalf("the half-printed record was committed: %d bytes are left", len(rest))
+	}
+}
+
+func TestAKilledMembersPartitionMovesWhenItsSessionTimesOut(t *testing.T) {
+	f := newFixture(t)
+	f.run(manyLines(), "produce t")
+	p := f.start("consume t -g g --session-timeout 500ms")
+	_, err := p.stdout.Read(make([]byte, 1))
+	check(t, errors.Join(err, p.Process.Kill()))
+	p.exits(-1, "")
+	if next := f.run("", "consume t -g g -n 1"); !strings.Contains("\n"+manyLines()[:128<<10], "\n"+next) {
+		t.Fatalf("the group went on with %q, which is past what a pipe could have held", next)
+	}
+}
+
+func TestASignalAbortsATransactionEvenIfItEndsTheInputToo(t *testing.T) {
+	f := newFixture(t)
+	p := f.start("produce t --txn-id import")
+	p.write("a\nb\n")
+	f.run("", "consume t -n 2 --isolation uncommitted")
+	check(t, errors.Join(p.Process.Signal(os.Interrupt), p.stdin.Close()))
+	p.exits(1, "No line was committed")
+	f.run("c\n", "produce t")
+	if got := f.run("", "consume t -e"); got != "c\n" {
+		t.Fatalf("the topic holds %q", got)
 	}
 }

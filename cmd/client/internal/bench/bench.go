@@ -15,6 +15,7 @@ import (
 // read while it goes on, and the rest once it has ended.
 type Meter struct {
 	Records, PayloadBytes atomic.Int64
+	Transactions          int64
 	Elapsed               time.Duration
 	Latency               histogram.Histogram
 }

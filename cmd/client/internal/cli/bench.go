@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -21,35 +22,42 @@ const (
 )
 
 func bindDuration(o *option[time.Duration], flags *pflag.FlagSet) {
-	o.bind(flags, "duration", "", "run for this `DURATION` (default 10s)", func(text string) (time.Duration, error) {
-		if d, err := time.ParseDuration(text); err == nil && d > 0 {
-			return d, nil
-		}
-		return 0, errors.New("it must be a positive duration, such as 10s")
-	})
+	o.bind(flags, "duration", "", "run for this `DURATION` (default 10s)", positiveDuration)
 }
 
 // benchWrite is bench produce, and with oneAtATime, bench latency.
 type benchWrite struct {
-	oneAtATime bool
-	sizeBytes  option[int32]
-	duration   option[time.Duration]
-	rate       option[int64]
-	producer   producerFlags
-	create     bool
-	shape      topicShape
+	oneAtATime  bool
+	sizeBytes   option[int32]
+	duration    option[time.Duration]
+	rate        option[int64]
+	txnInterval option[time.Duration]
+	producer    producerFlags
+	create      bool
+	shape       topicShape
 }
 
 func (c *benchWrite) bind(flags *pflag.FlagSet) {
 	c.sizeBytes.bind(flags, "size", "", "`BYTES` in each record (default 1024)", positiveCount)
 	bindDuration(&c.duration, flags)
 	c.rate.bind(flags, "rate", "", "send `N` records a second, and time each from when it was due", between[int64](1, 1e9))
+	if !c.oneAtATime {
+		c.txnInterval.bind(flags, "txn-interval", "", "write in transactions, and commit one every `DURATION`, such as 100ms",
+			durationBetween(time.Millisecond, time.Hour))
+	}
 	c.producer.bind(flags)
 	flags.BoolVar(&c.create, "create", false, "create the topic, with -p, -r and -c, unless it exists")
 	c.shape.bind(flags)
 }
 
 func (c *benchWrite) run(ctx context.Context, e *env, args []string) error {
+	write := c.writePlainly
+	if c.txnInterval.given {
+		if err := c.producer.checkTransactional("--txn-interval"); err != nil {
+			return err
+		}
+		write = c.writeInTransactions
+	}
 	topic, err := c.topic(ctx, e, args[0])
 	if err != nil {
 		return err
@@ -61,22 +69,38 @@ func (c *benchWrite) run(ctx context.Context, e *env, args []string) error {
 	if load.SizeBytes > topic.MaxMessageBytes {
 		return fmt.Errorf("--size %d is %w: topic %q takes %d bytes", load.SizeBytes, client.ErrTooLarge, topic.Name, topic.MaxMessageBytes)
 	}
-	producer, err := e.client.NewProducer(c.producer.config())
+	r, err := write(e, load)
 	if err != nil {
 		return err
+	}
+	if due := float64(c.rate.value) * load.Duration.Seconds(); ctx.Err() == nil && float64(r.Records) < math.Floor(0.99*due) {
+		e.Notef("warning: only %d of the %.0f records that were due could be sent, so the latency at this rate is worse than shown", r.Records, due)
+	}
+	return e.print(r)
+}
+
+func (c *benchWrite) writePlainly(e *env, load bench.Load) (measurement, error) {
+	producer, err := e.client.NewProducer(c.producer.config())
+	if err != nil {
+		return measurement{}, err
 	}
 	send := load.Pipelined
 	if c.oneAtATime && !c.rate.given {
 		send = load.OneAtATime
 	}
 	r, err := measure(e, func(m *bench.Meter) error { return send(e.windDown, producer, m) })
-	if closeErr := producer.Close(e.windDown); err != nil || closeErr != nil {
-		return cmp.Or(err, closeErr)
+	return r, cmp.Or(err, producer.Close(e.windDown))
+}
+
+func (c *benchWrite) writeInTransactions(e *env, load bench.Load) (measurement, error) {
+	producer, err := await(e.windDown, e, e.client.NewTransactionalProducer, client.TransactionConfig{
+		ID: "bench-" + rand.Text(), Timeout: 2*c.txnInterval.value + time.Minute, Compression: c.producer.compression.value,
+	})
+	if err != nil {
+		return measurement{}, err
 	}
-	if due := float64(c.rate.value) * load.Duration.Seconds(); ctx.Err() == nil && float64(r.Records) < math.Floor(0.99*due) {
-		e.Notef("warning: only %d of the %.0f records that were due could be sent, so the latency at this rate is worse than shown", r.Records, due)
-	}
-	return e.print(r)
+	defer producer.Close()
+	return measure(e, func(m *bench.Meter) error { return load.Transactional(e.windDown, producer, c.txnInterval.value, m) })
 }
 
 func (c *benchWrite) topic(ctx context.Context, e *env, name string) (client.Topic, error) {
@@ -141,21 +165,25 @@ func measure(e *env, run func(*bench.Meter) error) (measurement, error) {
 	return measurement{
 		Records: m.Records.Load(), Seconds: seconds,
 		RecordsPerS: float64(m.Records.Load()) / seconds, MBPerS: float64(m.PayloadBytes.Load()) / 1e6 / seconds,
-		P50Ms: milliseconds(0.5), P99Ms: milliseconds(0.99), MaxMs: milliseconds(1),
+		P50Ms: milliseconds(0.5), P99Ms: milliseconds(0.99), MaxMs: milliseconds(1), Transactions: m.Transactions,
 	}, nil
 }
 
 type measurement struct {
-	Records     int64   `json:"records"`
-	Seconds     float64 `json:"seconds"`
-	RecordsPerS float64 `json:"records_per_s"`
-	MBPerS      float64 `json:"mb_per_s"`
-	P50Ms       float64 `json:"p50_ms"`
-	P99Ms       float64 `json:"p99_ms"`
-	MaxMs       float64 `json:"max_ms"`
+	Records      int64   `json:"records"`
+	Seconds      float64 `json:"seconds"`
+	RecordsPerS  float64 `json:"records_per_s"`
+	MBPerS       float64 `json:"mb_per_s"`
+	P50Ms        float64 `json:"p50_ms"`
+	P99Ms        float64 `json:"p99_ms"`
+	MaxMs        float64 `json:"max_ms"`
+	Transactions int64   `json:"transactions,omitempty"`
 }
 
 func (r measurement) writeText(w io.Writer) {
 	fmt.Fprintf(w, "%s in %.2f s: %.0f records/s, %.2f MB/s\n", plural(r.Records, "record"), r.Seconds, r.RecordsPerS, r.MBPerS)
 	fmt.Fprintf(w, "latency: p50 %.2f ms, p99 %.2f ms, max %.2f ms\n", r.P50Ms, r.P99Ms, r.MaxMs)
+	if r.Transactions > 0 {
+		fmt.Fprintf(w, "%s, one every %.0f ms\n", plural(r.Transactions, "transaction"), 1000*r.Seconds/float64(r.Transactions))
+	}
 }

@@ -36,3 +36,15 @@ func TestAnInterruptedBenchmarkReportsWhatItMeasured(t *testing.T) {
 	close(j.interrupt)
 	j.reports("records/s", "p99")
 }
+
+func TestATransactionalBenchmarkCountsWhatWasCommitted(t *testing.T) {
+	s := newShell(t)
+	full := decoded[measurement](s.run("bench produce t --create -p 2 --txn-interval 20ms --duration 200ms --json"))
+	paced := decoded[measurement](s.run("bench produce t --txn-interval 50ms --rate 100 --duration 300ms --json"))
+	if full.Transactions == 0 || paced.Transactions != (paced.Records+4)/5 {
+		t.Errorf("at full speed: %+v; at 5 records in each interval: %+v", full, paced)
+	}
+	if read := decoded[measurement](s.run("bench consume t --duration 1m --json")); read.Records != full.Records+paced.Records {
+		t.Errorf("committed %d records and read %d", full.Records+paced.Records, read.Records)
+	}
+}

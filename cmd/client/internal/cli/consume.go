@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"iter"
 	"math"
 	"time"
 
@@ -23,11 +24,14 @@ type consume struct {
 	format     option[recordtext.Encoder]
 	clock      option[client.Clock]
 	onDataLoss option[client.Reset]
+	isolation  option[client.Isolation]
+	delivery   option[client.Guarantee]
+	member     memberFlags
 }
 
 func (c *consume) bind(flags *pflag.FlagSet) {
-	c.group.bind(flags, "group", "g", "resume from this `GROUP`'s offsets, and commit what is printed", nonEmpty)
-	c.partition.bind(flags, "read only partition `N`")
+	c.group.bind(flags, "group", "g", "join `GROUP`: share the partitions with its other members, resume from its offsets, and commit what is printed", nonEmpty)
+	c.partition.bind(flags, "read only partition `N`; with -g, use the group's offset without joining it")
 	c.from.bind(flags, "from", "", "start at `POSITION`: earliest (the default), latest, an offset, -N for the last N, or a time", parsePosition)
 	c.until.bind(flags, "until", "", "stop before `TIME`, such as 2026-12-25, '2026-12-25 10:00' or -15m", parseTime)
 	c.count.bind(flags, "count", "n", "stop after `COUNT` records", between[int64](0, math.MaxInt64))
@@ -37,6 +41,18 @@ func (c *consume) bind(flags *pflag.FlagSet) {
 		oneOf([]choice[client.Clock]{{"append", client.AppendClock}, {"event", client.EventClock}}...))
 	c.onDataLoss.bind(flags, "on-data-loss", "", "`POLICY` when the next record is gone: fail (the default), earliest or latest",
 		oneOf([]choice[client.Reset]{{"fail", client.ResetNever}, {"earliest", client.ResetEarliest}, {"latest", client.ResetLatest}}...))
+	c.isolation.bind(flags, "isolation", "", "`LEVEL`: committed (the default), or uncommitted to print open and aborted transactions too",
+		oneOf([]choice[client.Isolation]{{"committed", client.ReadCommitted}, {"uncommitted", client.ReadUncommitted}}...))
+	c.delivery.bind(flags, "delivery", "", "with -g, the `GUARANTEE`: at-least-once (print, then commit; the default) or at-most-once (commit, then print)",
+		parseDelivery)
+	c.member.bind(flags)
+}
+
+func parseDelivery(text string) (client.Guarantee, error) {
+	if text == "exactly-once" {
+		return 0, errors.New("printing cannot be part of a transaction; use at-least-once or at-most-once, or the Go library")
+	}
+	return oneOf([]choice[client.Guarantee]{{"at-least-once", client.AtLeastOnce}, {"at-most-once", client.AtMostOnce}}...)(text)
 }
 
 func (c *consume) check(e *env) error {
@@ -49,6 +65,10 @@ func (c *consume) check(e *env) error {
 		return misuse("--from %s is after --until %s", c.from.text, c.until.text)
 	case c.until.given && c.group.given && c.clock.value == client.EventClock:
 		return misuse("event times are not in order, so -g would commit past records that --until left out; drop -g or use --clock append")
+	case c.delivery.given && !c.group.given:
+		return misuse("--delivery says when a group commits; add -g")
+	case c.member.given() && (!c.group.given || c.partition.given):
+		return misuse("--static-id, --session-timeout and --processing-timeout describe a member of a group, so they need -g and cannot go with -p")
 	}
 	return nil
 }
@@ -60,7 +80,10 @@ func (c *consume) run(ctx context.Context, e *env, topics []string) error {
 	if err := c.checkStart(ctx, e, topics); err != nil {
 		return err
 	}
-	p := &printer{out: e.Out, encode: c.format.or(recordtext.AppendValue), remaining: c.count.or(math.MaxInt64)}
+	p := &printer{
+		out: e.Out, encode: c.format.or(recordtext.AppendValue), remaining: c.count.or(math.MaxInt64),
+		commit: func(client.Batch) error { return nil }, commitFirst: c.delivery.value == client.AtMostOnce,
+	}
 	if e.json {
 		p.encode = recordtext.AppendJSON
 	}
@@ -70,16 +93,15 @@ func (c *consume) run(ctx context.Context, e *env, topics []string) error {
 			return "printed " + throughput(p.records.Load(), p.outputBytes.Load(), elapsed)
 		})()
 	}
-	if !c.group.given {
-		p.printed = func(client.GroupOffset) {}
-		return c.read(ctx, e, topics, p)
+	switch {
+	case p.finished():
+		return nil
+	case !c.group.given:
+		return printAll(ctx, e.client.ReadBatches(ctx, c.readConfig(e, topics)), p)
+	case c.partition.given:
+		return c.readWithoutJoining(ctx, e, topics, p)
 	}
-	ctx, stopReading := context.WithCancel(ctx)
-	defer stopReading()
-	commits := startCommitter(e.windDown, e.client, c.group.value, stopReading)
-	p.printed = commits.note
-	err := c.read(ctx, e, topics, p)
-	return errors.Join(err, commits.finish())
+	return c.readAsMember(ctx, e, topics, p)
 }
 
 // checkStart catches a --from that does not mean what it seems to.
@@ -104,21 +126,20 @@ func (c *consume) checkStart(ctx context.Context, e *env, topics []string) error
 	return err
 }
 
-func (c *consume) read(ctx context.Context, e *env, topics []string, p *printer) error {
-	if p.remaining == 0 {
-		return nil
-	}
-	cfg := client.ReadConfig{
+func (c *consume) readConfig(e *env, topics []string) client.ReadConfig {
+	return client.ReadConfig{
 		Topics: topics, Partitions: c.partition.list(), From: startOf(c.from.value), Group: c.group.value,
-		StopAtEnd: c.stopAtEnd, Until: c.until.value, Clock: c.clock.value, Reset: c.onDataLoss.value,
+		StopAtEnd: c.stopAtEnd, Until: c.until.value, Clock: c.clock.value, Isolation: c.isolation.value, Reset: c.onDataLoss.value,
 		OnDataLoss: func(loss client.DataLoss) {
 			e.Notef("warning: topic %q partition %d does not hold offset %d; going on from %d, which misses %s",
 				loss.Topic, loss.Partition, loss.From, loss.To, plural(loss.Lost, "record"))
-			// Or the next run would reset again, and with latest, skip what has come since.
-			p.printed(client.GroupOffset{Topic: loss.Topic, Partition: loss.Partition, Offset: loss.To})
 		},
 	}
-	for batch, err := range e.client.ReadBatches(ctx, cfg) {
+}
+
+// printAll returns at the end of the batches, of the count, of the output or of ctx.
+func printAll(ctx context.Context, batches iter.Seq2[client.Batch, error], p *printer) error {
+	for batch, err := range batches {
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -128,11 +149,14 @@ func (c *consume) read(ctx context.Context, e *env, topics []string, p *printer)
 		if err != nil {
 			return err
 		}
-		if err := p.print(ctx, batch); err != nil || p.remaining == 0 {
-			return outputError(err)
+		if err := p.print(ctx, batch); !errors.Is(err, errPartitionLost) && err != nil {
+			return errors.Join(outputError(p.writeErr), err)
+		}
+		if p.finished() {
+			break
 		}
 	}
-	return nil
+	return outputError(p.writeErr)
 }
 
 func startOf(p position.Position) client.Start {

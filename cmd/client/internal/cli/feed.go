@@ -20,12 +20,12 @@ const maxUnacknowledgedLines = 1 << 16
 // acknowledgements in line order, so a failure shows even while the input is idle.
 type feed struct {
 	env          *env
-	producer     *client.Producer
 	topic        client.Topic
 	sources      []source
 	maxLineBytes int
 	parse        func(line []byte) (client.Record, error)
 
+	enqueue                          func(context.Context, client.Record) (client.Ack, error)
 	sent                             chan sentLine
 	records, payloadBytes, readBytes atomic.Int64
 	skippedLines                     int64
@@ -43,10 +43,35 @@ type sentLine struct {
 	payloadBytes int
 }
 
-func (f *feed) run(ctx context.Context) error {
+// halt is the first line that was not acknowledged, and why.
+type halt struct {
+	place
+	cause error
+	// sent means that the line was enqueued, and so may later ones have been.
+	sent bool
+}
+
+// run sends the lines through producer, closes it, and says where to resume if it could not send them all.
+func (f *feed) run(ctx context.Context, producer *client.Producer) error {
+	f.enqueue = producer.Enqueue
+	h := f.send(ctx)
+	_ = producer.Close(f.env.windDown) // it can only repeat what Wait has returned, or name a later line
+	switch {
+	case h.sent:
+		return f.stoppedAt(h, "The rest may be stored in part.")
+	case errors.Is(h.cause, input.ErrIdle):
+		f.env.Notef("Interrupted while waiting for input. %s", f.acknowledgedBefore(h.place))
+	case h.cause != nil:
+		return f.stoppedAt(h, "Nothing else was sent.")
+	}
+	return nil
+}
+
+// send returns the zero halt once every line is acknowledged.
+func (f *feed) send(ctx context.Context) halt {
 	ctx, stopReading := context.WithCancel(ctx)
 	defer stopReading()
-	stopProgress := f.showProgress()
+	defer f.showProgress()()
 	f.sent = make(chan sentLine, maxUnacknowledgedLines)
 	var unread place
 	var readErr error
@@ -69,18 +94,10 @@ func (f *feed) run(ctx context.Context) error {
 		f.records.Add(1)
 		f.payloadBytes.Add(int64(line.payloadBytes))
 	}
-	_ = f.producer.Close(f.env.windDown) // it can only repeat what Wait has returned, or name a later line
-	stopProgress()
-
-	switch {
-	case sendErr != nil:
-		return f.stoppedAt(failed, sendErr, "The rest may be stored in part.")
-	case errors.Is(readErr, input.ErrIdle):
-		f.env.Notef("Interrupted while waiting for input. %s", f.acknowledgedBefore(unread))
-	case readErr != nil:
-		return f.stoppedAt(unread, readErr, "Nothing else was sent.")
+	if sendErr != nil {
+		return halt{place: failed, cause: sendErr, sent: true}
 	}
-	return nil
+	return halt{place: unread, cause: readErr}
 }
 
 // sendAll returns, with an error, the first line that it did not enqueue.
@@ -126,7 +143,7 @@ func (f *feed) sendLines(at place, lines *input.Lines) (place, error) {
 		if err != nil {
 			return at, err
 		}
-		ack, err := f.producer.Enqueue(f.env.windDown, record)
+		ack, err := f.enqueue(f.env.windDown, record)
 		if err != nil {
 			return at, err
 		}
@@ -134,8 +151,12 @@ func (f *feed) sendLines(at place, lines *input.Lines) (place, error) {
 	}
 }
 
-func (f *feed) stoppedAt(at place, cause error, rest string) error {
-	return fmt.Errorf("%v line %d: %w\n%s %s", f.sources[at.source], at.line, cause, f.acknowledgedBefore(at), rest)
+func (f *feed) explain(h halt) error {
+	return fmt.Errorf("%v line %d: %w", f.sources[h.source], h.line, h.cause)
+}
+
+func (f *feed) stoppedAt(h halt, rest string) error {
+	return fmt.Errorf("%w\n%s %s", f.explain(h), f.acknowledgedBefore(h.place), rest)
 }
 
 func (f *feed) acknowledgedBefore(at place) string {

@@ -82,6 +82,23 @@ func oneOf[T any](choices ...choice[T]) func(string) (T, error) {
 	}
 }
 
+func positiveDuration(text string) (time.Duration, error) {
+	if d, err := time.ParseDuration(text); err == nil && d > 0 {
+		return d, nil
+	}
+	return 0, errors.New("it must be a positive duration, such as 10s")
+}
+
+func durationBetween(least, most time.Duration) func(string) (time.Duration, error) {
+	return func(text string) (time.Duration, error) {
+		d, err := positiveDuration(text)
+		if err == nil && (d < least || d > most) {
+			err = fmt.Errorf("it must be from %v to %v", least, most)
+		}
+		return d, err
+	}
+}
+
 // nonEmpty catches an unset shell variable.
 func nonEmpty(text string) (string, error) {
 	if text == "" {
@@ -126,6 +143,14 @@ func (f *producerFlags) bind(flags *pflag.FlagSet) {
 
 func (f *producerFlags) config() client.ProducerConfig {
 	return client.ProducerConfig{Acks: f.acks.value, Compression: f.compression.value, StopOnFailure: true}
+}
+
+// checkTransactional refuses what cannot go with the flag that asks for transactions.
+func (f *producerFlags) checkTransactional(flag string) error {
+	if f.acks.value != client.AcksAll {
+		return misuse("a transaction needs every record on a majority, so %s cannot go with --acks %s", flag, f.acks.text)
+	}
+	return nil
 }
 
 // partitionFlag is -p where it picks a partition.

@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"strings"
+
+	"github.com/millpond-log/millpond/client"
 )
 
 type groupList struct{ noFlags }
@@ -46,19 +50,50 @@ func (groupDescribe) run(ctx context.Context, e *env, args []string) error {
 
 func describeGroup(ctx context.Context, e *env, name string) (groupDetail, error) {
 	group, err := await(ctx, e, e.client.DescribeGroup, name)
-	r := groupDetail{Group: group.Group, Coordinator: group.Coordinator, Members: []string{}, Partitions: []groupPartition{}}
+	r := groupDetail{Group: group.Group, Coordinator: group.Coordinator, Members: []groupMember{}, Partitions: []groupPartition{}}
+	owned := map[string][]groupPartition{}
 	for _, p := range group.Partitions {
 		r.Partitions = append(r.Partitions, groupPartition(p))
+		owned[p.Owner] = append(owned[p.Owner], groupPartition(p))
+	}
+	for _, m := range group.Members {
+		member := groupMember{ID: m.ID, StaticID: m.StaticID, ClientName: m.ClientName, Topics: m.Topics, Assignment: []topicPartition{}}
+		for _, p := range owned[m.ID] {
+			member.Assignment = append(member.Assignment, topicPartition{p.Topic, p.Partition})
+			member.Lag = addKnown(member.Lag, p.Lag)
+		}
+		r.Members = append(r.Members, member)
 	}
 	return r, err
 }
 
+// addKnown adds counts in which -1 means unknown.
+func addKnown(a, b int64) int64 {
+	if a < 0 || b < 0 {
+		return -1
+	}
+	return a + b
+}
+
 type groupDetail struct {
-	Group       string `json:"group"`
-	Coordinator int32  `json:"coordinator"`
-	// Members is empty: a group is only its offsets.
-	Members    []string         `json:"members"`
-	Partitions []groupPartition `json:"partitions"`
+	Group       string           `json:"group"`
+	Coordinator int32            `json:"coordinator"`
+	Members     []groupMember    `json:"members"`
+	Partitions  []groupPartition `json:"partitions"`
+}
+
+type groupMember struct {
+	ID         string           `json:"id"`
+	StaticID   string           `json:"static_id"`
+	ClientName string           `json:"client_name"`
+	Topics     []string         `json:"topics"`
+	Assignment []topicPartition `json:"assignment"`
+	Lag        int64            `json:"lag"`
+}
+
+type topicPartition struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
 }
 
 type groupPartition struct {
@@ -68,12 +103,47 @@ type groupPartition struct {
 	StartOffset int64  `json:"start_offset"`
 	EndOffset   int64  `json:"end_offset"`
 	Lag         int64  `json:"lag"`
+	Owner       string `json:"owner"`
+}
+
+// refuseMembers spares the user a question whose answer the broker would refuse.
+func (r groupDetail) refuseMembers() error {
+	if len(r.Members) == 0 {
+		return nil
+	}
+	const maxNamed = 3
+	var names []string
+	for _, m := range r.Members[:min(len(r.Members), maxNamed)] {
+		names = append(names, printable(cmp.Or(m.ClientName, m.ID)))
+	}
+	if len(r.Members) > maxNamed {
+		names = append(names, "...")
+	}
+	return advisedError{
+		fmt.Errorf("%w: %q has %s (%s); nothing was changed", client.ErrGroupInUse, r.Group, plural(len(r.Members), "live member"), strings.Join(names, ", ")),
+		"Stop its consumers first. One that was killed, or has a static id, counts until its session times out.",
+	}
 }
 
 func (r groupDetail) writeText(w io.Writer) {
-	fmt.Fprintln(w, "TOPIC\tPARTITION\tCOMMITTED\tEND\tLAG")
+	if len(r.Members) == 0 {
+		fmt.Fprintf(w, "Group %q has no members.\n\n", r.Group)
+	} else {
+		fmt.Fprintln(w, "MEMBER\tSTATIC ID\tCLIENT\tTOPICS\tPARTITIONS\tLAG")
+		for _, m := range r.Members {
+			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%d\t%s\n", printable(m.ID), cmp.Or(printable(m.StaticID), "-"), cmp.Or(printable(m.ClientName), "-"),
+				strings.Join(m.Topics, ","), len(m.Assignment), orDash(m.Lag, -1))
+		}
+		fmt.Fprintln(w)
+	}
+	r.writePartitions(w)
+}
+
+func (r groupDetail) writePartitions(w io.Writer) {
+	fmt.Fprintln(w, "TOPIC\tPARTITION\tCOMMITTED\tEND\tLAG\tMEMBER")
 	for _, p := range r.Partitions {
-		fmt.Fprintf(w, "%s\t%d\t%s\t%s\t%s", p.Topic, p.Partition, orDash(p.Committed, -1), orDash(p.EndOffset, -1), orDash(p.Lag, -1))
+		fmt.Fprintf(w, "%s\t%d\t%s\t%s\t%s\t%s", p.Topic, p.Partition,
+			orDash(p.Committed, -1), orDash(p.EndOffset, -1), orDash(p.Lag, -1), cmp.Or(printable(p.Owner), "-"))
 		if p.Committed >= 0 && p.Committed < p.StartOffset {
 			fmt.Fprintf(w, " (%s deleted unread)", plural(p.StartOffset-p.Committed, "record"))
 		}
@@ -86,6 +156,9 @@ type groupDelete struct{ guard }
 func (c *groupDelete) run(ctx context.Context, e *env, args []string) error {
 	group, err := describeGroup(ctx, e, args[0])
 	if err != nil {
+		return err
+	}
+	if err := group.refuseMembers(); err != nil {
 		return err
 	}
 	r := deletedGroup{group, planned}
@@ -115,5 +188,5 @@ func (r deletedGroup) writeText(w io.Writer) {
 		}
 	}
 	fmt.Fprintf(w, "%s group %q and its %s.\n", r.verb("delete", "Deleted"), r.Group, plural(offsets, "committed offset"))
-	r.groupDetail.writeText(w)
+	r.writePartitions(w)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -22,6 +23,8 @@ type produce struct {
 	keepEmpty      bool
 	keepPartition  bool
 	producer       producerFlags
+	txnID          option[string]
+	txnTimeout     option[time.Duration]
 }
 
 func (c *produce) bind(flags *pflag.FlagSet) {
@@ -38,6 +41,9 @@ func (c *produce) bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&c.keepEmpty, "keep-empty", false, "send empty lines as empty values, instead of skipping them")
 	flags.BoolVar(&c.keepPartition, "keep-partition", false, "with --input json, send each record to the partition that it names")
 	c.producer.bind(flags)
+	c.txnID.bind(flags, "txn-id", "", "send the whole input as one transaction under this `ID`, which fences any earlier producer with it", nonEmpty)
+	c.txnTimeout.bind(flags, "txn-timeout", "", "abort the transaction if it is still open this `DURATION` after its first record (default 1m)",
+		durationBetween(time.Millisecond, 24*time.Hour))
 }
 
 func (c *produce) check() error {
@@ -48,6 +54,10 @@ func (c *produce) check() error {
 		return misuse("-K and --keep-empty apply to plain lines, not to --input json")
 	case c.keepPartition && (!c.jsonInput.value || c.partition.given):
 		return misuse("--keep-partition needs --input json, and cannot go with -p")
+	case c.txnTimeout.given && !c.txnID.given:
+		return misuse("--txn-timeout applies to a transaction; add --txn-id")
+	case c.txnID.given:
+		return c.producer.checkTransactional("--txn-id")
 	}
 	return nil
 }
@@ -67,29 +77,37 @@ func (c *produce) run(ctx context.Context, e *env, args []string) error {
 	if err != nil {
 		return fmt.Errorf("nothing was sent: %w", err)
 	}
-	cfg := c.producer.config()
-	cfg.Partitioner = client.ExplicitPartition
-	producer, err := e.client.NewProducer(cfg)
-	if err != nil {
-		return err
-	}
-
 	f := &feed{
-		env: e, producer: producer, sources: sources, topic: topic, maxLineBytes: topic.MaxMessageBytes + len(c.separator.value),
+		env: e, sources: sources, topic: topic, maxLineBytes: topic.MaxMessageBytes + len(c.separator.value),
 		parse: func(line []byte) (client.Record, error) { return c.record(&topic, line) },
 	}
 	if c.jsonInput.value {
 		f.maxLineBytes = recordtext.MaxJSONBytes(topic.MaxMessageBytes)
 	}
-	if err := f.run(ctx); err != nil {
+	if err := c.send(ctx, f); err != nil {
 		return err
 	}
-	r := produced{Topic: topic.Name, Records: f.records.Load(), SkippedLines: f.skippedLines}
+	r := produced{Topic: topic.Name, Records: f.records.Load(), SkippedLines: f.skippedLines, TxnID: c.txnID.value}
 	if e.json {
 		return e.print(r)
 	}
 	e.Notef("%s", bytes.TrimSpace(render(r)))
 	return nil
+}
+
+func (c *produce) send(ctx context.Context, f *feed) error {
+	if c.txnID.given {
+		return f.transact(ctx, client.TransactionConfig{
+			ID: c.txnID.value, Timeout: c.txnTimeout.or(time.Minute), Compression: c.producer.compression.value, Partitioner: client.ExplicitPartition,
+		})
+	}
+	cfg := c.producer.config()
+	cfg.Partitioner = client.ExplicitPartition
+	producer, err := f.env.client.NewProducer(cfg)
+	if err != nil {
+		return err
+	}
+	return f.run(ctx, producer)
 }
 
 // errBlank marks a line that holds no record.
@@ -148,10 +166,14 @@ type produced struct {
 	Topic        string `json:"topic"`
 	Records      int64  `json:"records"`
 	SkippedLines int64  `json:"skipped_lines"`
+	TxnID        string `json:"txn_id,omitempty"`
 }
 
 func (r produced) writeText(w io.Writer) {
 	fmt.Fprintf(w, "Produced %s to %q", plural(r.Records, "record"), r.Topic)
+	if r.TxnID != "" {
+		fmt.Fprintf(w, " in committed transaction %q", r.TxnID)
+	}
 	if r.SkippedLines > 0 {
 		fmt.Fprintf(w, " and skipped %s", plural(r.SkippedLines, "blank line"))
 	}

@@ -137,7 +137,13 @@ func nextStep(err error) string {
 	case errors.Is(err, client.ErrUnknownPartition), errors.Is(err, client.ErrOutOfRange):
 		return "See the partitions and their offsets with 'client topic describe NAME'."
 	case errors.Is(err, client.ErrUnknownGroup):
-		return "See the groups with 'client group list'. A group exists once it has committed an offset."
+		return "See the groups with 'client group list'. A group exists while it has members or offsets."
+	case errors.Is(err, client.ErrGroupInUse):
+		return "See its members with 'client group describe NAME', and open transactions with 'client txn list'."
+	case errors.Is(err, client.ErrFenced):
+		return "Give each process an id of its own."
+	case errors.Is(err, client.ErrUnknownTransaction):
+		return "See the open transactions with 'client txn list'."
 	case errors.Is(err, client.ErrTooLarge):
 		return "Send smaller records, or raise the limit with 'client topic alter NAME -c max.message.bytes=BYTES'."
 	case errors.Is(err, client.ErrDiskFull):

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -30,6 +31,13 @@ func (c *groupSeek) run(ctx context.Context, e *env, args []string) error {
 		return misuse("give both --topic and --to")
 	}
 	group := args[0]
+	live, err := describeGroup(ctx, e, group)
+	if err != nil && !errors.Is(err, client.ErrUnknownGroup) {
+		return err
+	}
+	if err := live.refuseMembers(); err != nil {
+		return err
+	}
 	topic, targets, err := locate(ctx, e, c.topic.value, &c.partition, c.to.value)
 	if err != nil {
 		return err
