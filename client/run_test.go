@@ -99,10 +99,10 @@ func TestOnlyTheFailingRecordBecomesADeadLetter(t *testing.T) {
 			c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "!")
 			for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "dead", StopAtEnd: true}) {
 				check(t, err)
-				want := append(bad.Headers, []client.Header{
+				want := slices.Concat(bad.Headers, []client.Header{
 					{client.HeaderOriginTopic, []byte("in")}, {client.HeaderOriginPartition, []byte("0")}, {client.HeaderOriginOffset, []byte("4")},
 					{client.HeaderOriginGroup, []byte("g")}, {client.HeaderError, []byte("boom")}, {client.HeaderAttempts, []byte("3")},
-				}...)
+				})
 				if alone != 3 || string(r.Key) != "k" || !reflect.DeepEqual(r.Headers, want) {
 					t.Errorf("after %d attempts, the dead letter has key %q and headers %q", alone, r.Key, r.Headers)
 				}
