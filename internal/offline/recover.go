@@ -209,8 +209,9 @@ func (r *recovery) refoundCoordinator(group string, number int32) error {
 	machine := coordinator.NewMachine()
 	_, err := r.withLog(group, machine, func(log replication.Log) error {
 		// Staged offsets belong to a decision only while that still owes this coordinator its marker.
-		machine.Salvage(func(producerID int64) bool {
-			return slices.ContainsFunc(r.commits[producerID].GetUnmarked(), func(p *statepb.PartitionRef) bool {
+		machine.Salvage(func(producerID int64, afterSerial uint64) bool {
+			decision := r.commits[producerID]
+			return decision.GetAfterSerial() == afterSerial && slices.ContainsFunc(decision.GetUnmarked(), func(p *statepb.PartitionRef) bool {
 				return p.GetTopicId() == metadata.CoordinatorsID && p.GetPartition() == number
 			})
 		})
