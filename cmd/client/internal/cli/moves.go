@@ -1,0 +1,190 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/pflag"
+
+	"github.com/millpond-log/millpond/client"
+)
+
+type clusterDecommission struct {
+	guard guard
+	wait  moveWait
+}
+
+func (c *clusterDecommission) bind(flags *pflag.FlagSet) {
+	c.guard.bind(flags)
+	c.wait.bind(flags)
+}
+
+func (c *clusterDecommission) run(ctx context.Context, e *env, args []string) error {
+	id, err := strconv.ParseInt(args[0], 10, 32)
+	if err != nil || id < 1 {
+		return misuse("%q is not a broker id; 'client cluster status' lists them", args[0])
+	}
+	request := client.Decommission{Broker: int32(id), DryRun: true}
+	plan, err := await(ctx, e, e.client.DecommissionBroker, request)
+	if errors.Is(err, client.ErrUnknownBroker) {
+		return advisedError{err, "See the brokers with 'client cluster status'."}
+	} else if err != nil {
+		return err
+	}
+	r := decommissioned{Broker: request.Broker, PartitionsMoving: plan.Partitions, stage: planned}
+	if approved, err := c.guard.approve(ctx, e, r); !approved {
+		return err
+	}
+	request.DryRun = false
+	if _, err := await(ctx, e, e.client.DecommissionBroker, request); err != nil {
+		return err
+	}
+	err = c.wait.until(ctx, e, func(m client.Moves) bool { return !slices.Contains(m.Draining, request.Broker) })
+	if err != nil {
+		return err
+	}
+	r.DryRun, r.Finished = false, !c.wait.skip
+	return e.print(r)
+}
+
+type decommissioned struct {
+	Broker           int32 `json:"broker"`
+	PartitionsMoving int   `json:"partitions_moving"`
+	Finished         bool  `json:"finished"`
+	stage
+}
+
+func (r decommissioned) writeText(w io.Writer) {
+	moving := plural(r.PartitionsMoving, "partition")
+	switch {
+	case r.DryRun:
+		fmt.Fprintf(w, "This would move %s off broker %d, and then remove it from the cluster for good.\n", moving, r.Broker)
+	case r.Finished:
+		fmt.Fprintf(w, "Moved %s off broker %d, and removed it from the cluster. Its directory can be deleted.\n", moving, r.Broker)
+	default:
+		fmt.Fprintf(w, "Moving %s off broker %d, which will then be removed. %s\n", moving, r.Broker, followMoves)
+	}
+}
+
+type clusterRebalance struct {
+	dryRun bool
+	wait   moveWait
+}
+
+func (c *clusterRebalance) bind(flags *pflag.FlagSet) {
+	flags.BoolVar(&c.dryRun, "dry-run", false, "say what would move, and move nothing")
+	c.wait.bind(flags)
+}
+
+func (c *clusterRebalance) run(ctx context.Context, e *env, _ []string) error {
+	plan, err := await(ctx, e, e.client.Rebalance, client.Rebalance{DryRun: c.dryRun})
+	if err != nil {
+		return err
+	}
+	r := rebalanced{PartitionsMoving: plan.Partitions, LeadersMoving: plan.Leaders, stage: stage{c.dryRun}}
+	if !c.dryRun {
+		if err := c.wait.until(ctx, e, func(m client.Moves) bool { return m.Total == 0 }); err != nil {
+			return err
+		}
+		r.Finished = !c.wait.skip
+	}
+	return e.print(r)
+}
+
+type rebalanced struct {
+	PartitionsMoving int  `json:"partitions_moving"`
+	LeadersMoving    int  `json:"leaders_moving"`
+	Finished         bool `json:"finished"`
+	stage
+}
+
+func (r rebalanced) writeText(w io.Writer) {
+	moving := fmt.Sprintf("the replicas of %s, and only the leader of %d", plural(r.PartitionsMoving, "partition"), r.LeadersMoving)
+	switch {
+	case r.PartitionsMoving+r.LeadersMoving == 0:
+		fmt.Fprintln(w, "The cluster is balanced: nothing more needs to move.")
+	case r.DryRun || r.Finished:
+		fmt.Fprintf(w, "%s %s.\n", r.verb("move", "Moved"), moving)
+	default:
+		fmt.Fprintf(w, "Moving %s. %s\n", moving, followMoves)
+	}
+}
+
+// topicAlterAndWait follows the moves that a new replication factor starts.
+type topicAlterAndWait struct {
+	alter topicAlter
+	wait  moveWait
+}
+
+func (c *topicAlterAndWait) bind(flags *pflag.FlagSet) {
+	c.alter.bind(flags)
+	c.wait.bind(flags)
+}
+
+func (c *topicAlterAndWait) run(ctx context.Context, e *env, args []string) error {
+	if err := c.alter.run(ctx, e, args); err != nil || c.alter.guard.dryRun || c.alter.shape.replicas.value == 0 {
+		return err
+	}
+	return c.wait.until(ctx, e, func(m client.Moves) bool {
+		// A list that is cut short may have left the topic out.
+		return m.Total == len(m.Partitions) && !slices.ContainsFunc(m.Partitions, func(p client.Move) bool { return p.Topic == args[0] })
+	})
+}
+
+type clusterMoves struct{ noFlags }
+
+func (clusterMoves) run(ctx context.Context, e *env, _ []string) error {
+	stop := e.waiting()
+	moves, err := e.client.ListMoves(ctx)
+	stop()
+	if err != nil {
+		return err
+	}
+	r := moveList{Total: moves.Total, Moves: []moveDetail{}, Draining: append([]int32{}, moves.Draining...)}
+	for _, move := range moves.Partitions {
+		move.Leaving = append([]int32{}, move.Leaving...)
+		r.Moves = append(r.Moves, moveDetail(move))
+	}
+	return e.print(r)
+}
+
+type moveList struct {
+	Total    int          `json:"total"`
+	Moves    []moveDetail `json:"moves"`
+	Draining []int32      `json:"draining"`
+}
+
+type moveDetail struct {
+	Topic     string  `json:"topic"`
+	Partition int32   `json:"partition"`
+	Replicas  []int32 `json:"replicas"`
+	Leaving   []int32 `json:"leaving"`
+	Copied    float64 `json:"copied"`
+	Stalled   bool    `json:"stalled"`
+}
+
+func (r moveList) writeText(w io.Writer) {
+	for _, id := range r.Draining {
+		fmt.Fprintf(w, "Broker %d is being decommissioned.\n", id)
+	}
+	if r.Total == 0 {
+		fmt.Fprintln(w, "No partition is moving.")
+		return
+	}
+	fmt.Fprintln(w, "TOPIC\tPARTITION\tREPLICAS\tLEAVING\tCOPIED")
+	for _, m := range r.Moves {
+		copied := percent(m.Copied)
+		if m.Stalled {
+			copied = "no leader"
+		}
+		fmt.Fprintf(w, "%s\t%d\t%s\t%s\t%s\n", cmp.Or(m.Topic, "(coordinator)"), m.Partition, joinIDs(m.Replicas), joinIDs(m.Leaving), copied)
+	}
+	if more := r.Total - len(r.Moves); more > 0 {
+		fmt.Fprintf(w, "And %d more.\n", more)
+	}
+}
