@@ -4,10 +4,9 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -24,86 +23,71 @@ type clientBench struct {
 	partitions  int32
 	recordBytes int
 	flags       []string // Added to the command line.
+	weakAcks    bool     // The flags let a record count before a majority has it.
 }
 
-func (b clientBench) run(ctx context.Context, duration time.Duration) (_ []figure, err error) {
+func (b clientBench) run(ctx context.Context, duration time.Duration) ([]figure, error) {
 	cli, err := cluster.Build("./cmd/client")
 	if err != nil {
 		return nil, err
 	}
-	if _, err := cluster.Build("./cmd/broker"); err != nil { // Before the clock below starts.
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, duration+2*time.Minute)
-	defer cancel()
-	var brokers []*exec.Cmd
-	c, err := cluster.Start(ctx, cluster.Config{
-		Brokers:   replicas,
-		NoProxies: true,
-		Prepare:   func(_ int, cmd *exec.Cmd) { brokers = append(brokers, cmd) },
-	})
-	if err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil && ctx.Err() == nil {
-			fmt.Fprint(os.Stderr, c.LogTails())
+	return onNewCluster(ctx, duration, b.partitions, []string{topic}, func(ctx context.Context, c testbed) ([]figure, error) {
+		client := exec.Command(cli, append([]string{
+			"-b", strings.Join(c.Addrs(), ","), "--json", "bench", b.command, topic,
+			"--size", fmt.Sprint(b.recordBytes), "--duration", duration.String(),
+		}, b.flags...)...)
+		r, err := runClient(ctx, client)
+		if err != nil {
+			return nil, err
 		}
-		err = errors.Join(err, c.Close())
-	}()
-
-	create := &millpondv1.CreateTopicRequest{Name: topic, Partitions: b.partitions, ReplicationFactor: replicas}
-	if _, err := c.API(1).CreateTopic(ctx, create); err != nil {
-		return nil, err
-	}
-	if err := c.WaitHealthy(ctx); err != nil {
-		return nil, err
-	}
-	client := exec.Command(cli, append([]string{
-		"-b", strings.Join(c.Addrs(), ","), "--json", "bench", b.command, topic,
-		"--size", fmt.Sprint(b.recordBytes), "--duration", duration.String(),
-	}, b.flags...)...)
-	figures, err := runClient(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	records, err := countRecords(ctx, c)
-	if err != nil {
-		return nil, err
-	}
-	c.Kill(c.IDs()...) // The kernel reports what a process used once it has ended.
-	return append(figures, usage(client, brokers, float64(records)*float64(b.recordBytes)/1e9)...), nil
+		latency := []figure{{medianLatency, r.P50Millis}, {"p99 ms", r.P99Millis}}
+		if b.command == "latency" {
+			return append(latency, figure{recordRate, r.RecordsPerSecond}), nil
+		}
+		stored, err := countOffsets(ctx, c.Cluster)
+		if err != nil {
+			return nil, err
+		}
+		c.Kill(c.IDs()...) // The kernel reports what a process used once it has ended.
+		rates := []figure{{throughput, r.MBPerSecond}, {recordRate, r.RecordsPerSecond}}
+		if r.Transactions > 0 {
+			rates = append(rates, figure{"ms between commits", 1000 * r.Seconds / float64(r.Transactions)})
+		}
+		if b.weakAcks {
+			rates = append(rates, figure{"% of them on a majority when the client ended", 100 * float64(stored) / float64(r.Records)})
+		}
+		return slices.Concat(rates, latency, usage(client, c.brokers, float64(stored)*float64(b.recordBytes)/1e9)), nil
+	})
 }
 
-func runClient(ctx context.Context, cmd *exec.Cmd) ([]figure, error) {
+type clientResult struct {
+	Records          int64   `json:"records"`
+	Transactions     int64   `json:"transactions"`
+	Seconds          float64 `json:"seconds"`
+	RecordsPerSecond float64 `json:"records_per_s"`
+	MBPerSecond      float64 `json:"mb_per_s"`
+	P50Millis        float64 `json:"p50_ms"`
+	P99Millis        float64 `json:"p99_ms"`
+}
+
+func runClient(ctx context.Context, cmd *exec.Cmd) (r clientResult, err error) {
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	p, err := cluster.StartProcess(cmd)
 	if err != nil {
-		return nil, err
+		return r, err
 	}
 	if err := p.Wait(ctx); err != nil {
-		return nil, fmt.Errorf("client bench: %w\n%s", err, stderr.String())
+		return r, fmt.Errorf("client bench: %w\n%s", err, stderr.String())
 	}
-	var result struct {
-		RecordsPerSecond float64 `json:"records_per_s"`
-		MBPerSecond      float64 `json:"mb_per_s"`
-		P50Millis        float64 `json:"p50_ms"`
-		P99Millis        float64 `json:"p99_ms"`
+	if err := json.Unmarshal(stdout.Bytes(), &r); err != nil {
+		return r, fmt.Errorf("client bench printed %q: %w", stdout.String(), err)
 	}
-	if err := json.Unmarshal(stdout.Bytes(), &result); err != nil {
-		return nil, fmt.Errorf("client bench printed %q: %w", stdout.String(), err)
-	}
-	return []figure{
-		{throughput, result.MBPerSecond},
-		{"records/s", result.RecordsPerSecond},
-		{"p50 ms", result.P50Millis},
-		{"p99 ms", result.P99Millis},
-	}, nil
+	return r, nil
 }
 
-// countRecords asks the log, because the client's rates need not cover all that it sent.
-func countRecords(ctx context.Context, c *cluster.Cluster) (int64, error) {
+// countOffsets asks the log, because the client's rates need not cover all that it sent.
+func countOffsets(ctx context.Context, c *cluster.Cluster) (int64, error) {
 	offsets, err := c.API(1).ListOffsets(ctx, &millpondv1.ListOffsetsRequest{Topic: topic})
 	if err != nil {
 		return 0, err

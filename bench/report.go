@@ -7,8 +7,12 @@ import (
 	"text/tabwriter"
 )
 
-// throughput names the figure that a ratio compares. A MB is 10^6 bytes of payload.
-const throughput = "MB/s"
+// The figures that several scenarios report. A MB is 10^6 bytes of payload.
+const (
+	throughput    = "MB/s"
+	recordRate    = "records/s"
+	medianLatency = "p50 ms"
+)
 
 // A figure is one number from one run. A run returns at least one, the headline first.
 type figure struct {
@@ -35,9 +39,17 @@ func median(sorted []float64) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
+// number keeps the digits of a latency of about a millisecond.
+func number(value float64) string {
+	if value < 10 {
+		return fmt.Sprintf("%.2f", value)
+	}
+	return fmt.Sprintf("%.1f", value)
+}
+
 func (r results) print(w io.Writer, scenarios []scenario) error {
 	for _, s := range scenarios {
-		fmt.Fprintf(w, "\n%s: %s\n", s.name, s.about)
+		fmt.Fprintf(w, "\n%s: %s; runs of %v\n", s.name, s.about, s.duration)
 		table := tabwriter.NewWriter(w, 10, 0, 2, ' ', tabwriter.AlignRight)
 		fmt.Fprintln(table, "median\tmin\tmax\t")
 		printed := make(map[string]bool)
@@ -45,12 +57,16 @@ func (r results) print(w io.Writer, scenarios []scenario) error {
 			if !printed[f.name] {
 				printed[f.name] = true
 				values := r.sorted(s.name, f.name)
-				fmt.Fprintf(table, "%.1f\t%.1f\t%.1f\t  %s\n", median(values), values[0], values[len(values)-1], f.name)
+				fmt.Fprintf(table, "%s\t%s\t%s\t  %s\n", number(median(values)), number(values[0]), number(values[len(values)-1]), f.name)
 			}
 		}
 		if s.baseline != "" {
-			ratio := median(r.sorted(s.name, throughput)) / median(r.sorted(s.baseline, throughput))
-			fmt.Fprintf(table, "%.2f\t\t\t  of the %s of %s\n", ratio, throughput, s.baseline)
+			headline := r[s.name][0].name
+			ratio := median(r.sorted(s.name, headline)) / median(r.sorted(s.baseline, headline))
+			fmt.Fprintf(table, "%.2f\t\t\t  of the %s of %s\n", ratio, headline, s.baseline)
+		}
+		if s.target != "" {
+			fmt.Fprintf(table, "\t\t\t  target: %s\n", s.target)
 		}
 		if err := table.Flush(); err != nil {
 			return err

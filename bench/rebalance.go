@@ -1,0 +1,163 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+)
+
+const (
+	rebalancePartitions = 12
+	// trickleInterval is how often each partition gets a record, and so about the error of the measurement.
+	trickleInterval = 10 * time.Millisecond
+)
+
+// A groupRun is a group whose members come and go while records flow.
+type groupRun struct {
+	brokers []string
+	fail    context.CancelCauseFunc
+	members []*member
+	// lastReader is the member that last handled a record of each partition.
+	lastReader [rebalancePartitions]atomic.Pointer[member]
+}
+
+type member struct {
+	client *client.Client
+	group  *client.Group
+	stop   context.CancelFunc
+	loop   sync.WaitGroup
+}
+
+func measureRebalance(ctx context.Context, duration time.Duration) ([]figure, error) {
+	return onNewCluster(ctx, duration, rebalancePartitions, []string{topic}, func(ctx context.Context, bed testbed) ([]figure, error) {
+		ctx, fail := context.WithCancelCause(ctx)
+		var producer sync.WaitGroup
+		defer producer.Wait()
+		defer fail(nil)
+		producer.Go(func() { fail(trickle(ctx, bed.Addrs())) })
+
+		r := &groupRun{brokers: bed.Addrs(), fail: fail}
+		defer func() {
+			for len(r.members) > 0 {
+				_ = r.leave(ctx) // The cluster is about to go.
+			}
+		}()
+		return r.measure(ctx, duration)
+	})
+}
+
+func (r *groupRun) measure(ctx context.Context, duration time.Duration) ([]figure, error) {
+	for range 2 {
+		if _, err := r.settle(ctx, r.join); err != nil {
+			return nil, err
+		}
+	}
+	var joins, leaves []float64
+	for began := time.Now(); len(joins) == 0 || time.Since(began) < duration; {
+		join, err := r.settle(ctx, r.join)
+		if err != nil {
+			return nil, err
+		}
+		leave, err := r.settle(ctx, r.leave)
+		if err != nil {
+			return nil, err
+		}
+		joins, leaves = append(joins, join), append(leaves, leave)
+	}
+	slices.Sort(joins)
+	slices.Sort(leaves)
+	return []figure{
+		{"ms for a join to settle", median(joins)}, {"ms for the slowest join", slices.Max(joins)},
+		{"ms for a leave to settle", median(leaves)}, {"ms for the slowest leave", slices.Max(leaves)},
+	}, nil
+}
+
+// settle returns the milliseconds from the start of a change until the shares are
+// even and every partition's owner has handled a record of it.
+func (r *groupRun) settle(ctx context.Context, change func(context.Context) error) (float64, error) {
+	began := time.Now()
+	if err := change(ctx); err != nil {
+		return 0, err
+	}
+	for !r.settled() {
+		select {
+		case <-ctx.Done():
+			return 0, fmt.Errorf("a group of %d did not settle: %w", len(r.members), context.Cause(ctx))
+		case <-time.After(time.Millisecond):
+		}
+	}
+	return time.Since(began).Seconds() * 1000, nil
+}
+
+func (r *groupRun) settled() bool {
+	for _, m := range r.members {
+		owned := m.group.Assignment()
+		waiting := slices.ContainsFunc(owned, func(p client.TopicPartition) bool { return r.lastReader[p.Partition].Load() != m })
+		if waiting || len(owned) != rebalancePartitions/len(r.members) {
+			return false
+		}
+	}
+	return true
+}
+
+// join adds a member with connections of its own, as a new process would have.
+func (r *groupRun) join(ctx context.Context) (err error) {
+	m := new(member)
+	if m.client, err = client.New(client.Config{Brokers: r.brokers}); err != nil {
+		return err
+	}
+	if m.group, err = m.client.JoinGroup(ctx, client.GroupConfig{Group: "bench", Topics: []string{topic}}); err != nil {
+		_ = m.client.Close() // It has done nothing.
+		return err
+	}
+	ctx, m.stop = context.WithCancel(ctx)
+	m.loop.Go(func() {
+		err := m.group.Run(ctx, func(_ context.Context, batch client.Batch) error {
+			r.lastReader[batch.Partition].Store(m)
+			return nil
+		})
+		if !errors.Is(err, context.Canceled) {
+			r.fail(err)
+		}
+	})
+	r.members = append(r.members, m)
+	return nil
+}
+
+// leave stops the oldest member cleanly.
+func (r *groupRun) leave(ctx context.Context) error {
+	m := r.members[0]
+	r.members = r.members[1:]
+	defer m.client.Close()
+	m.stop()
+	m.loop.Wait()
+	return m.group.Close(ctx)
+}
+
+// trickle keeps records coming to every partition, until it fails or ctx ends.
+func trickle(ctx context.Context, brokers []string) error {
+	c, err := client.New(client.Config{Brokers: brokers})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	p, err := c.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition, StopOnFailure: true})
+	if err != nil {
+		return err
+	}
+	defer p.Close(ctx)
+	for tick := time.Tick(trickleInterval); ctx.Err() == nil; <-tick {
+		for partition := range int32(rebalancePartitions) {
+			if _, err := p.Enqueue(ctx, client.Record{Topic: topic, Partition: partition, Value: []byte("tick")}); err != nil {
+				return err
+			}
+		}
+	}
+	return ctx.Err()
+}
