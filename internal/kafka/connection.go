@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/partition"
 )
 
 const (
@@ -32,6 +34,7 @@ type connection struct {
 	reader     *bufio.Reader
 	host       string
 	unanswered atomic.Int32
+	resume     map[partitionKey]partition.Mark
 }
 
 // exchange is a request that has been read and not yet answered.
@@ -49,7 +52,7 @@ func (e *exchange) release() {
 }
 
 func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
-	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, smallFrameBytes)}
+	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[partitionKey]partition.Mark{}}
 	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 	ctx, cancel := context.WithCancelCause(ctx)
 	context.AfterFunc(ctx, func() { socket.Close() })
@@ -96,7 +99,7 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 	}
 	// A connection can always have one small request, so that heartbeats pass while the budgets are spent.
 	if p.frameBytes > smallFrameBytes || c.unanswered.Load() > 0 {
-		if e.frame, err = acquire(ctx, s.frameBytes, p.frameBytes); err != nil {
+		if e.frame, err = acquire(ctx, s.budgetFor(p.frameBytes), p.frameBytes); err != nil {
 			return err
 		}
 	}
@@ -109,7 +112,7 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 			return err
 		}
 	}
-	e.server, e.clientHost, e.correlationID = s, c.host, p.correlationID
+	e.call, e.correlationID = call{server: s, clientHost: c.host, resume: c.resume}, p.correlationID
 	if p.version > h.maxVersion {
 		e.finish = func() (kmsg.Response, error) { return unsupportedAPIVersions(h), nil }
 		return nil

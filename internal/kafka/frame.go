@@ -16,8 +16,8 @@ const (
 	sizeBytes     = 4
 	preambleBytes = 12
 
-	// maxProduceBytes has room for the largest batch that a topic can allow.
-	maxProduceBytes = 32 << 20
+	// maxProduceBytes is Kafka's own limit, up to which some producers fill a request.
+	maxProduceBytes = 100<<20 + sizeBytes
 	// maxRequestBytes bounds the requests that hold no records.
 	maxRequestBytes = 1 << 20
 )
@@ -38,7 +38,7 @@ type preamble struct {
 
 func checkSize(start []byte) error {
 	if size := binary.BigEndian.Uint32(start); size < preambleBytes-sizeBytes || size > maxProduceBytes-sizeBytes {
-		return badFrame("its size is given as %d bytes, and the limit is %d; the client may be using TLS or another protocol", size, maxProduceBytes)
+		return badFrame("its size is given as %d bytes, and the limit is %d; the client may be using TLS or another protocol", size, maxProduceBytes-sizeBytes)
 	}
 	return nil
 }

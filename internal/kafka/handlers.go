@@ -7,14 +7,28 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/service"
+	"github.com/millpond-log/millpond/partition"
 )
 
 // These lists, with coordinatorAPIs, are all that is served and all that is advertised.
 var (
 	dataAPIs = []handler{
 		serve(0, 4, apiVersions),
+		pipeline(0, 12, describeMetadata),
+		pipeline(0, 11, produce),
+		serve(4, 12, fetch),
+		serve(1, 7, listOffsets),
+		serve(2, 4, offsetForLeaderEpoch),
 	}
-	adminAPIs = []handler{}
+	adminAPIs = []handler{
+		serve(2, 7, createTopics),
+		serve(1, 6, deleteTopics),
+		serve(0, 2, deleteRecords),
+		serve(0, 3, createPartitions),
+		serve(1, 4, describeConfigs),
+		serve(0, 1, incrementalAlterConfigs),
+		serve(0, 2, describeCluster),
+	}
 )
 
 func handlersByKey() map[int16]handler {
@@ -33,6 +47,8 @@ type call struct {
 	clientID, clientHost string
 	// records is held until the response has been written.
 	records lease
+	// resume has where the connection's last fetch stopped, which saves the next one a search.
+	resume map[partitionKey]partition.Mark
 }
 
 // handler serves a range of versions of one API.

@@ -27,8 +27,9 @@ type Config struct {
 // limits bound what clients can make a node hold, and for how long.
 type limits struct {
 	connections int
-	// frameBytes and elements are shared by the requests that have not been answered.
-	frameBytes, elements int64
+	// These are shared by the requests that have not been answered. Large frames have
+	// a budget apart, since one or two from slow senders could hold all of it.
+	frameBytes, largeFrameBytes, elements int64
 	// fetchBytes is shared by the records that have not been written to their clients.
 	fetchBytes int64
 	// idle closes a connection that has no request in progress.
@@ -38,7 +39,7 @@ type limits struct {
 }
 
 var defaultLimits = limits{
-	connections: 4096, frameBytes: 128 << 20, elements: 8 * maxElements, fetchBytes: 128 << 20,
+	connections: 4096, frameBytes: 64 << 20, largeFrameBytes: 128 << 20, elements: 8 * maxElements, fetchBytes: 128 << 20,
 	idle: 10 * time.Minute, stall: 15 * time.Second,
 }
 
@@ -48,9 +49,9 @@ type Server struct {
 	limits   limits
 	handlers map[int16]handler
 
-	// A request takes from frameBytes, then from elements, and a fetch then from
+	// A request takes frame bytes, then elements, and a fetch then takes
 	// fetchBytes. None waits for an earlier one of the three, so they cannot deadlock.
-	connections, frameBytes, elements, fetchBytes *semaphore.Weighted
+	connections, frameBytes, largeFrameBytes, elements, fetchBytes *semaphore.Weighted
 }
 
 // NewServer returns a server that has started nothing.
@@ -59,10 +60,11 @@ func NewServer(config Config) *Server { return newServer(config, defaultLimits) 
 func newServer(config Config, l limits) *Server {
 	return &Server{
 		config: config, limits: l, handlers: handlersByKey(),
-		connections: semaphore.NewWeighted(int64(l.connections)),
-		frameBytes:  semaphore.NewWeighted(l.frameBytes),
-		elements:    semaphore.NewWeighted(l.elements),
-		fetchBytes:  semaphore.NewWeighted(l.fetchBytes),
+		connections:     semaphore.NewWeighted(int64(l.connections)),
+		frameBytes:      semaphore.NewWeighted(l.frameBytes),
+		largeFrameBytes: semaphore.NewWeighted(l.largeFrameBytes),
+		elements:        semaphore.NewWeighted(l.elements),
+		fetchBytes:      semaphore.NewWeighted(l.fetchBytes),
 	}
 }
 
@@ -96,6 +98,14 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 			warned = time.Now()
 		}
 	}
+}
+
+func (s *Server) budgetFor(frameBytes int) *semaphore.Weighted {
+	const largeFrameBytes = 2 << 20
+	if frameBytes > largeFrameBytes {
+		return s.largeFrameBytes
+	}
+	return s.frameBytes
 }
 
 // lease is a share of one of the server's budgets. The zero value holds nothing.

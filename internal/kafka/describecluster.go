@@ -1,0 +1,75 @@
+package kafka
+
+import (
+	"context"
+	"net"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/service"
+)
+
+const (
+	noBroker = -1
+	// brokerEndpoints is the endpoint type that does not ask for Kafka's controllers.
+	brokerEndpoints = 1
+)
+
+// listedBroker is a broker that has a Kafka listener.
+type listedBroker struct {
+	id, port int32
+	host     string
+	rack     *string
+	alive    bool
+}
+
+type brokerList []listedBroker
+
+func listBrokers(catalog *service.Catalog) (brokers brokerList) {
+	for _, b := range catalog.Brokers() {
+		host, portText, err := net.SplitHostPort(b.GetKafkaAddress())
+		port, portErr := strconv.ParseUint(portText, 10, 16)
+		if err != nil || portErr != nil {
+			continue
+		}
+		listed := listedBroker{id: b.GetId(), host: host, port: int32(port), alive: b.GetAlive()}
+		if b.GetRack() != "" {
+			listed.rack = new(b.GetRack())
+		}
+		brokers = append(brokers, listed)
+	}
+	return brokers
+}
+
+func (l brokerList) reachable(id int32) bool {
+	return slices.ContainsFunc(l, func(b listedBroker) bool { return b.id == id && b.alive })
+}
+
+// controller says where to send administration. Any broker passes it on, and this one is known to be up.
+func (l brokerList) controller(c *call) int32 {
+	if self := c.service.Self.Node; l.reachable(self) {
+		return self
+	}
+	return noBroker
+}
+
+func describeCluster(ctx context.Context, c *call, request *kmsg.DescribeClusterRequest, response *kmsg.DescribeClusterResponse) {
+	catalog, err := c.service.RecentCatalog(ctx)
+	if request.EndpointType != brokerEndpoints {
+		err = refuse(kerr.MismatchedEndpointType, "Millpond has brokers only: connect with bootstrap.servers")
+	}
+	if response.ErrorCode, response.ErrorMessage = adminError(err); err != nil {
+		return
+	}
+	brokers := listBrokers(catalog)
+	response.ClusterID, response.ControllerID = c.service.ClusterID, brokers.controller(c)
+	for _, b := range brokers {
+		if b.alive || request.IncludeFencedBrokers {
+			response.Brokers = append(response.Brokers,
+				kmsg.DescribeClusterResponseBroker{NodeID: b.id, Host: b.host, Port: b.port, Rack: b.rack, IsFenced: !b.alive})
+		}
+	}
+}

@@ -1,0 +1,141 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/metadata"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+const (
+	// Earlier versions carry older formats. They are advertised only because
+	// librdkafka takes them as the sign that a broker accepts compression.
+	firstBatchProduceVersion = 3
+	firstZstdProduceVersion  = 7
+)
+
+// write is one partition's part of a Produce request.
+type write struct {
+	topic   *metadata.Topic
+	data    []byte
+	outcome chan written
+}
+
+type written struct {
+	*api.ProduceResponse
+	err error
+}
+
+// produce queues every batch before the connection's next request is read, which keeps a producer's batches in order.
+func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finisher {
+	deadline := time.Now().Add(requestTimeout(request.TimeoutMillis))
+	queueCtx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	catalog := c.service.Catalog()
+	var writes []write
+	for _, t := range request.Topics {
+		for _, p := range t.Partitions {
+			w := write{data: p.Records, outcome: make(chan written, 1)}
+			reply := func(response *api.ProduceResponse, err error) { w.outcome <- written{response, err} }
+			var transactionalID string
+			var err error
+			if w.topic, err = catalog.Find(queueCtx, t.Topic, p.Partition); err == nil {
+				transactionalID, err = w.check(request)
+			}
+			if writes = append(writes, w); err != nil {
+				reply(nil, err)
+				continue
+			}
+			// Kafka's acks=1 returns an offset, which a batch has only once it is committed. So all wait for that.
+			c.service.AppendKafka(queueCtx, &api.ProduceRequest{
+				Topic: t.Topic, TopicId: w.topic.GetId(), Partition: p.Partition, Batch: p.Records,
+				Acks: api.Acks_ACKS_ALL, TransactionalId: transactionalID,
+			}, reply)
+		}
+	}
+	return func() (kmsg.Response, error) {
+		ctx, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		return finishProduce(ctx, c, request, writes)
+	}
+}
+
+// check applies the rules that only Kafka has, and returns the batch's transactional id, if it has one.
+func (w write) check(request *kmsg.ProduceRequest) (transactionalID string, err error) {
+	header, err := batch.ParseHeader(w.data)
+	_, limited := w.topic.GetConfig()["max.message.bytes"]
+	switch {
+	case request.Acks < -1 || request.Acks > 1:
+		return "", refuse(kerr.InvalidRequiredAcks, "acks is -1, 0 or 1, not %d", request.Acks)
+	case request.Version < firstBatchProduceVersion:
+		return "", refuse(kerr.UnsupportedVersion, "Produce is served from version %d", firstBatchProduceVersion)
+	case err != nil:
+		return "", refuse(kerr.InvalidRecord, "a partition takes exactly one batch of format 2: %v", err)
+	case header.Codec() == batch.Zstd && request.Version < firstZstdProduceVersion:
+		return "", refuse(kerr.UnsupportedCompressionType, "zstd needs Produce version %d", firstZstdProduceVersion)
+	// Whoever sets the limit for Kafka's clients expects Kafka's meaning, which leaves nothing for framing.
+	case limited && int64(len(w.data)) > w.topic.Settings.MaxMessageBytes:
+		return "", fault.New(fault.TooLarge, "the batch takes %d bytes: topic %q has max.message.bytes=%d",
+			len(w.data), w.topic.GetName(), w.topic.Settings.MaxMessageBytes)
+	case header.Transactional() && request.TransactionID != nil:
+		return *request.TransactionID, nil
+	}
+	return "", nil
+}
+
+func finishProduce(ctx context.Context, c *call, request *kmsg.ProduceRequest, writes []write) (kmsg.Response, error) {
+	response := request.ResponseKind().(*kmsg.ProduceResponse)
+	for _, t := range request.Topics {
+		topic := kmsg.ProduceResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			w := writes[0]
+			writes = writes[1:]
+			result := w.await(ctx)
+			if result.err != nil && request.Acks == 0 {
+				// Losing the connection is the only way for this producer to learn that it needs new metadata.
+				return nil, fmt.Errorf("a write with acks=0 failed: %w", result.err)
+			}
+			answer := kmsg.NewProduceResponseTopicPartition()
+			answer.Partition, answer.BaseOffset = p.Partition, -1
+			answer.ErrorCode, answer.ErrorMessage = errorCode(result.err), errorMessage(result.err)
+			if w.topic != nil {
+				answer.LogStartOffset = c.service.KnownStart(w.topic, p.Partition)
+			}
+			if result.err == nil {
+				if answer.BaseOffset = result.GetOffset(); w.topic.Settings.LogAppendTime {
+					answer.LogAppendTime = result.GetAppendTimeMs()
+				}
+			}
+			topic.Partitions = append(topic.Partitions, answer)
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+	if request.Acks == 0 {
+		return nil, nil
+	}
+	return response, nil
+}
+
+func (w write) await(ctx context.Context) (result written) {
+	select {
+	case result = <-w.outcome:
+	case <-ctx.Done():
+		if len(w.outcome) == 0 {
+			return written{err: fault.New(fault.OutcomeUnknown, "the batch was not committed in time, and may still be")}
+		}
+		result = <-w.outcome
+	}
+	// Clients resend a corrupt batch, which is no use if it arrived as it was made.
+	if fault.CodeOf(result.err) == fault.CorruptBatch && intact(w.data) {
+		result.err = recode(result.err, kerr.InvalidRecord, fault.CorruptBatch)
+	}
+	result.err = recode(result.err, kerr.InvalidRecord, fault.Invalid)
+	return result
+}

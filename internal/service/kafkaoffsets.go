@@ -1,0 +1,189 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/millpond-log/millpond/internal/classic"
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/replication"
+)
+
+// maxNoteBytes is Kafka's default for offset.metadata.max.bytes.
+const maxNoteBytes = 4096
+
+// ErrSubscribed refuses to delete the offset of a topic that a member reads.
+var ErrSubscribed = fault.New(fault.GroupInUse, "a member of the group reads the topic")
+
+// NamedPartition is a partition as Kafka's clients name it.
+type NamedPartition struct {
+	Topic     string
+	Partition int32
+}
+
+// KafkaOffset is a group's offset in one partition.
+type KafkaOffset struct {
+	NamedPartition
+	// Offset is -1 for none.
+	Offset int64
+	// Note is nil for an offset that was not committed by a Kafka client.
+	Note *statepb.OffsetNote
+	// Unstable says that an open transaction may change the offset.
+	Unstable bool
+}
+
+// partitionRefs returns a reference or an error for each partition. It asks the metadata leader at most once.
+func (s *Service) partitionRefs(ctx context.Context, partitions []NamedPartition) ([]*statepb.PartitionRef, []error) {
+	refs, errs := make([]*statepb.PartitionRef, len(partitions)), make([]error, len(partitions))
+	view, synced := s.Metadata.View(), false
+	var syncErr error
+	for i, p := range partitions {
+		topic, err := findTopic(view, p.Topic, "", p.Partition)
+		if err != nil && !synced {
+			var latest *metadata.View
+			if latest, syncErr = s.Sync(ctx); syncErr == nil {
+				view = latest
+				topic, err = findTopic(view, p.Topic, "", p.Partition)
+			}
+			synced = true
+		}
+		switch {
+		case err == nil:
+			refs[i] = &statepb.PartitionRef{TopicId: topic.GetId(), Partition: p.Partition}
+		case syncErr != nil:
+			errs[i] = syncErr
+		default:
+			errs[i] = err
+		}
+	}
+	return refs, errs
+}
+
+// CommitKafkaOffsets stores offsets, or stages them if it is given a transaction. It returns an error for each.
+func (s *Service) CommitKafkaOffsets(ctx context.Context, group string, caller *statepb.ClassicCaller, transaction *statepb.TransactionRef, offsets []KafkaOffset) []error {
+	partitions := make([]NamedPartition, len(offsets))
+	for i, o := range offsets {
+		partitions[i] = o.NamedPartition
+	}
+	refs, errs := s.partitionRefs(ctx, partitions)
+	commit := &statepb.CommitOffsets{Group: group, Caller: caller, Transaction: transaction}
+	for i, o := range offsets {
+		if errs[i] == nil && len(o.Note.GetMetadata()) > maxNoteBytes {
+			errs[i] = fault.New(fault.TooLarge, "an offset's metadata has at most %d bytes", maxNoteBytes)
+		} else if errs[i] == nil {
+			commit.Offsets = append(commit.Offsets, &statepb.Offset{TopicId: refs[i].GetTopicId(), Partition: o.Partition, Offset: o.Offset, Note: o.Note})
+		}
+	}
+	if len(commit.Offsets) == 0 {
+		return errs
+	}
+	err := s.commitKafka(ctx, commit)
+	for i := range errs {
+		if errs[i] == nil {
+			errs[i] = err
+		}
+	}
+	return errs
+}
+
+func (s *Service) commitKafka(ctx context.Context, commit *statepb.CommitOffsets) error {
+	at, err := s.kafkaCoordinatorFor(ctx, "group name", commit.GetGroup())
+	if err != nil {
+		return err
+	}
+	leader, err := s.Router.Leader(ctx, at.group)
+	if err != nil {
+		return err
+	}
+	if commit.GetTransaction() != nil {
+		self := &statepb.PartitionRef{TopicId: metadata.CoordinatorsID, Partition: at.number}
+		if commit.AfterSerial, err = s.verify(ctx, commit.GetTransaction(), self); err != nil {
+			return err
+		}
+	}
+	if err := s.hearCommitter(leader, commit.GetGroup(), commit.GetCaller()); err != nil {
+		return err
+	}
+	_, err = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}})
+	return err
+}
+
+// hearCommitter counts a commit as a heartbeat. It also knows of those that left during a rebalance, which the log does not yet.
+func (s *Service) hearCommitter(leader *replication.Leader, group string, caller *statepb.ClassicCaller) error {
+	// No member has such an id, and the log could not hold it.
+	caller.MemberId, caller.StaticId = strings.ToValidUTF8(caller.GetMemberId(), "?"), strings.ToValidUTF8(caller.GetStaticId(), "?")
+	if caller.GetGeneration() < 0 || len(coordinatorOf(leader).Classic(group).GetMembers()) == 0 {
+		return nil
+	}
+	if err := s.hearClassic(s.reignOf(leader), group, caller); !errors.Is(err, classic.ErrRebalancing) {
+		return err
+	}
+	return nil
+}
+
+// KafkaOffsets returns a group's committed offsets, and those that only an open transaction has.
+func (s *Service) KafkaOffsets(ctx context.Context, group string) (map[NamedPartition]KafkaOffset, error) {
+	_, state, err := s.localGroup(ctx, group)
+	if err != nil {
+		return nil, err
+	}
+	all := slices.Clone(state.GetOffsets())
+	for _, staged := range state.GetStaged() {
+		all = append(all, staged.GetOffsets()...)
+	}
+	_, view, err := s.namedOffsets(ctx, all)
+	if err != nil {
+		return nil, err
+	}
+	offsets := map[NamedPartition]KafkaOffset{}
+	for i, o := range all {
+		topic := view.TopicByID(o.GetTopicId())
+		if topic == nil {
+			continue
+		}
+		key := NamedPartition{topic.GetName(), o.GetPartition()}
+		offset, committed := offsets[key]
+		if i < len(state.GetOffsets()) {
+			offset = KafkaOffset{NamedPartition: key, Offset: o.GetOffset(), Note: o.GetNote()}
+		} else if offset.Unstable = true; !committed {
+			offset.NamedPartition, offset.Offset = key, -1
+		}
+		offsets[key] = offset
+	}
+	return offsets, nil
+}
+
+// DeleteKafkaOffsets forgets offsets in topics that no member reads. It returns an error for each, or one for all.
+func (s *Service) DeleteKafkaOffsets(ctx context.Context, group string, partitions []NamedPartition) ([]error, error) {
+	leader, state, err := s.localGroup(ctx, group)
+	if err != nil {
+		return nil, err
+	} else if state == nil {
+		return nil, fault.New(fault.UnknownGroup, "there is no group %q", group)
+	}
+	record, read := s.asClassic(state), map[string]bool{}
+	for _, m := range record.GetMembers() {
+		topics, known := classic.Topics(record, m)
+		if !known {
+			return nil, fault.New(fault.GroupInUse, "group %q has members that are not consumers", group)
+		}
+		for _, topic := range topics {
+			read[topic] = true
+		}
+	}
+	refs, errs := s.partitionRefs(ctx, partitions)
+	command := &statepb.DeleteOffsets{Group: group, Version: state.GetVersion()}
+	for i, p := range partitions {
+		if errs[i] == nil && read[p.Topic] {
+			errs[i] = ErrSubscribed
+		} else if errs[i] == nil {
+			command.Partitions = append(command.Partitions, refs[i])
+		}
+	}
+	_, err = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_DeleteOffsets{DeleteOffsets: command}})
+	return errs, err
+}
