@@ -33,8 +33,12 @@ type producer struct {
 	activeMs     int64
 	recent       []recentBatch // oldest first, all of the current epoch
 	markerSerial uint64
-	element      *list.Element
+	// afterSerial tells the open transaction from others of the same epoch.
+	afterSerial uint64
+	element     *list.Element
 }
+
+func (p *producer) transaction() Transaction { return Transaction{p.epoch, p.afterSerial} }
 
 // producers is what a partition remembers of those that write to it.
 type producers struct {
@@ -68,6 +72,9 @@ func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, offset,
 		}
 	} else if original, err := ps.check(p, h); original != nil || err != nil {
 		return original, err
+	} else if command.GetKafka() && h.Transactional() && p.markerSerial > command.GetAfterSerial() {
+		// No marker would ever follow this batch, and its epoch is still good.
+		return nil, fault.New(fault.TransactionEnded, "the transaction of producer %d ended before the batch arrived", p.id)
 	}
 
 	p = ps.touch(h.ProducerID, int32(h.ProducerEpoch), nowMs)
@@ -76,7 +83,7 @@ func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, offset,
 	}
 	p.recent = append(p.recent, recentBatch{h.BaseSequence, h.Count, offset, nowMs})
 	if _, open := ps.open[p.id]; h.Transactional() && !open {
-		ps.open[p.id] = offset
+		ps.open[p.id], p.afterSerial = offset, command.GetAfterSerial()
 	}
 	ps.forget(nowMs)
 	return result, nil
@@ -138,8 +145,8 @@ func (ps *producers) forget(nowMs int64) {
 	}
 }
 
-// endTransaction applies a marker. It fences the transaction's epoch even where
-// nothing was written, since a write of that epoch may still be on its way.
+// endTransaction applies a marker. It fences the transaction, by epoch or by
+// serial, even where nothing was written, since a write may still be on its way.
 func (ps *producers) endTransaction(marker *statepb.Marker, nowMs int64) (firstOffset int64, wasOpen bool) {
 	id := marker.GetProducerId()
 	if p := ps.byID[id]; p != nil && marker.GetSerial() <= p.markerSerial {
@@ -165,7 +172,7 @@ func (ps *producers) toProto() []*statepb.ProducerState {
 		p := element.Value.(*producer)
 		state := &statepb.ProducerState{Id: p.id, Epoch: p.epoch, ActiveMs: p.activeMs, MarkerSerial: p.markerSerial}
 		if offset, open := ps.open[p.id]; open {
-			state.OpenOffset = &offset
+			state.OpenOffset, state.AfterSerial = &offset, p.afterSerial
 		}
 		for _, b := range p.recent {
 			state.Recent = append(state.Recent,
@@ -183,7 +190,7 @@ func (ps *producers) load(states []*statepb.ProducerState, forgottenThroughMs in
 		p := ps.touch(state.GetId(), state.GetEpoch(), state.GetActiveMs())
 		p.markerSerial = state.GetMarkerSerial()
 		if state.OpenOffset != nil {
-			ps.open[p.id] = state.GetOpenOffset()
+			ps.open[p.id], p.afterSerial = state.GetOpenOffset(), state.GetAfterSerial()
 		}
 		for _, b := range state.GetRecent() {
 			p.recent = append(p.recent, recentBatch{b.GetSequence(), b.GetCount(), b.GetOffset(), b.GetAppendTimeMs()})

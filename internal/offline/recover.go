@@ -184,7 +184,7 @@ func (r *recovery) seizePartition(topic *metadata.Topic, number int32) (err erro
 		open := p.OpenTransactions()
 		for _, id := range slices.Sorted(maps.Keys(open)) {
 			decision := r.commits[id]
-			commit := decision != nil && decision.GetTransaction().GetEpoch() == open[id]
+			commit := decision != nil && open[id] == partition.Transaction{Epoch: decision.GetTransaction().GetEpoch(), AfterSerial: decision.GetAfterSerial()}
 			if commit {
 				kept.Committed++
 			} else {
@@ -209,11 +209,12 @@ func (r *recovery) refoundCoordinator(group string, number int32) error {
 	machine := coordinator.NewMachine()
 	_, err := r.withLog(group, machine, func(log replication.Log) error {
 		// Staged offsets belong to a decision only while that still owes this coordinator its marker.
+		// Those of a Kafka producer say whose they are.
 		machine.Salvage(func(producerID int64, afterSerial uint64) bool {
 			decision := r.commits[producerID]
-			return decision.GetAfterSerial() == afterSerial && slices.ContainsFunc(decision.GetUnmarked(), func(p *statepb.PartitionRef) bool {
+			return decision.GetAfterSerial() == afterSerial && (decision.GetKeepsEpoch() || slices.ContainsFunc(decision.GetUnmarked(), func(p *statepb.PartitionRef) bool {
 				return p.GetTopicId() == metadata.CoordinatorsID && p.GetPartition() == number
-			})
+			}))
 		})
 		r.Groups += len(machine.Query(&statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_ListGroups{ListGroups: true}}).GetGroups())
 		state, _, err := machine.Checkpoint()

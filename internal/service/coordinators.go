@@ -101,6 +101,8 @@ type reign struct {
 
 	mu       sync.Mutex
 	sessions map[memberKey]*session
+	// classic has the classic groups that have members, or are about to.
+	classic map[string]*classicGroup
 	// marking has the decisions whose markers are being written, by serial.
 	marking map[uint64]chan struct{}
 }
@@ -111,7 +113,7 @@ func (s *Service) reignOf(leader *replication.Leader) *reign {
 	defer s.mu.Unlock()
 	r := s.reigns[leader]
 	if r == nil {
-		r = &reign{leader: leader, sessions: map[memberKey]*session{}, marking: map[uint64]chan struct{}{}}
+		r = &reign{leader: leader, sessions: map[memberKey]*session{}, classic: map[string]*classicGroup{}, marking: map[uint64]chan struct{}{}}
 		s.reigns[leader] = r
 		s.spawnLocked(func(ctx context.Context) { s.tend(ctx, r) })
 	}
@@ -139,8 +141,10 @@ func (s *Service) tend(ctx context.Context, r *reign) {
 		defer s.mu.Unlock()
 		delete(s.reigns, r.leader)
 	}()
+	s.adoptClassic(r)
 	for swept := time.Now(); ctx.Err() == nil && afterRead(r.leader, nil) == nil; {
 		s.evictSilent(ctx, r)
+		s.tendClassic(r)
 		s.tendTransactions(ctx, r)
 		if time.Since(swept) >= sweepInterval {
 			s.sweep(ctx, r.leader, s.Metadata.View())

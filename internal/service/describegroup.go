@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/millpond-log/millpond/internal/classic"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
@@ -26,6 +27,17 @@ func (s *Service) DescribeGroup(ctx context.Context, request *api.DescribeGroupR
 		ref := o.GetPartition()
 		owners[partitionID{ref.GetTopicId(), ref.GetPartition()}] = o.GetOwner()
 		known = append(known, &statepb.Offset{TopicId: ref.GetTopicId(), Partition: ref.GetPartition(), Offset: -1})
+	}
+	record := state.GetClassic()
+	for _, m := range record.GetMembers() {
+		for name, partitions := range classic.Owned(record, m) {
+			if topic := s.Metadata.View().Topic(name); topic != nil {
+				known = append(known, &statepb.Offset{TopicId: topic.GetId(), Offset: -1})
+				for _, partition := range partitions {
+					owners[partitionID{topic.GetId(), partition}] = m.GetId()
+				}
+			}
+		}
 	}
 	named, view, err := s.namedOffsets(ctx, known)
 	if err != nil {
@@ -82,6 +94,11 @@ func describeMembers(view *metadata.View, state *statepb.GroupState) (members []
 			}
 		}
 		members = append(members, member)
+	}
+	for _, m := range state.GetClassic().GetMembers() {
+		topics, _ := classic.Topics(state.GetClassic(), m)
+		topics = slices.DeleteFunc(topics, func(name string) bool { return view.Topic(name) == nil })
+		members = append(members, &api.GroupMember{Id: m.GetId(), StaticId: m.GetStaticId(), ClientName: m.GetClientId(), Topics: topics})
 	}
 	return members
 }

@@ -57,7 +57,7 @@ func (s *Service) tendTransactions(ctx context.Context, r *reign) {
 		if coordinator.Overdue(state, r.leader.Now().UnixMilli()) {
 			s.Logger.Info("aborting a transaction that ran past its timeout", "transactional_id", state.GetCurrent().GetId())
 			result, err := commitCoordinator(ctx, r.leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_End{
-				End: &statepb.EndTransaction{Transaction: state.GetCurrent(), AbortReason: coordinator.TimeoutReason(state)},
+				End: &statepb.EndTransaction{Transaction: state.GetCurrent(), AbortReason: coordinator.TimeoutReason(state), AfterSerial: new(state.GetLast().GetSerial())},
 			}})
 			if err != nil {
 				continue
@@ -122,12 +122,12 @@ func (s *Service) writeMarker(ctx context.Context, to *statepb.PartitionRef, dec
 	group, ref := metadata.PartitionGroup(to.GetTopicId(), to.GetPartition()), decision.GetTransaction()
 	if to.GetTopicId() == metadata.CoordinatorsID {
 		_, err = s.changeCoordinator(ctx, group, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Mark{Mark: &statepb.MarkOffsets{
-			ProducerId: ref.GetProducerId(), NextEpoch: ref.GetEpoch() + 1, Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
+			ProducerId: ref.GetProducerId(), NextEpoch: coordinator.NextEpoch(decision), Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
 		}}})
 		return err
 	}
 	_, err = s.mark(ctx, group, &statepb.Marker{
-		ProducerId: ref.GetProducerId(), NextEpoch: ref.GetEpoch() + 1, Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
+		ProducerId: ref.GetProducerId(), NextEpoch: coordinator.NextEpoch(decision), Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
 	})
 	return err
 }

@@ -60,6 +60,7 @@ type Service struct {
 	initTransactions  forward.Method[*statepb.InitTransactions, *statepb.TransactionState]
 	addParticipants   forward.Method[*statepb.AddParticipants, *statepb.CoordinatorResult]
 	endTransaction    forward.Method[*statepb.EndTransaction, *statepb.TransactionState]
+	verifyParticipant forward.Method[*statepb.VerifyParticipant, *statepb.Verified]
 	mark              forward.Method[*statepb.Marker, *statepb.PartitionResult]
 }
 
@@ -88,6 +89,7 @@ func New(config Config) *Service {
 	s.addParticipants = forward.Register(r, forward.Repeatable, addParticipantsHere)
 	s.endTransaction = forward.Register(r, forward.Once, s.endHere)
 	s.mark = forward.Register(r, forward.Repeatable, markHere)
+	s.registerKafka()
 	s.spawn(s.doChores)
 	s.spawn(s.compactTopics)
 	s.spawn(s.claimReigns)

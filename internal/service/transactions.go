@@ -115,14 +115,18 @@ func (e *enlisted) add(key enlistment) {
 	e.known[key] = true
 }
 
-// enlistWrite is enlist for a batch that is about to be appended.
-func (s *Service) enlistWrite(ctx context.Context, transactionalID, topicID string, number int32, header batch.Header, _ *partition.Partition, _ *statepb.AppendBatch) error {
+// enlistWrite is enlist for a batch that is about to be appended. A Kafka producer must have done that itself.
+func (s *Service) enlistWrite(ctx context.Context, transactionalID, topicID string, number int32, header batch.Header, p *partition.Partition, command *statepb.AppendBatch) (err error) {
+	participant := &statepb.PartitionRef{TopicId: topicID, Partition: number}
+	if command.GetKafka() {
+		command.AfterSerial, err = s.verifyWrite(ctx, transactionalID, participant, header, p)
+		return err
+	}
 	key := enlistment{topicID, number, header.ProducerID, header.ProducerEpoch}
 	if s.enlisted.has(key) {
 		return nil
 	}
-	err := s.enlist(ctx, &statepb.TransactionRef{Id: transactionalID, ProducerId: header.ProducerID, Epoch: int32(header.ProducerEpoch)},
-		&statepb.PartitionRef{TopicId: topicID, Partition: number})
+	err = s.enlist(ctx, &statepb.TransactionRef{Id: transactionalID, ProducerId: header.ProducerID, Epoch: int32(header.ProducerEpoch)}, participant)
 	if err == nil {
 		s.enlisted.add(key)
 	}

@@ -167,7 +167,10 @@ type AppendBatch struct {
 	MaxEventTimeMs int64                  `protobuf:"varint,1,opt,name=max_event_time_ms,json=maxEventTimeMs,proto3" json:"max_event_time_ms,omitempty"`
 	RetryAgeMs     int64                  `protobuf:"varint,2,opt,name=retry_age_ms,json=retryAgeMs,proto3" json:"retry_age_ms,omitempty"`
 	// Kafka's rules apply: a producer that the partition does not know may start at any sequence.
-	Kafka         bool `protobuf:"varint,3,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	Kafka bool `protobuf:"varint,3,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	// For a Kafka transaction's batch: the serial of the decision before that
+	// transaction. The batch is refused after a marker with a later one.
+	AfterSerial   uint64 `protobuf:"varint,4,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,6 +224,13 @@ func (x *AppendBatch) GetKafka() bool {
 		return x.Kafka
 	}
 	return false
+}
+
+func (x *AppendBatch) GetAfterSerial() uint64 {
+	if x != nil {
+		return x.AfterSerial
+	}
+	return 0
 }
 
 type Trim struct {
@@ -889,8 +899,10 @@ type ProducerState struct {
 	ActiveMs int64                  `protobuf:"varint,3,opt,name=active_ms,json=activeMs,proto3" json:"active_ms,omitempty"`
 	Recent   []*RecentBatch         `protobuf:"bytes,4,rep,name=recent,proto3" json:"recent,omitempty"`
 	// The first offset of its open transaction.
-	OpenOffset    *int64 `protobuf:"varint,5,opt,name=open_offset,json=openOffset,proto3,oneof" json:"open_offset,omitempty"`
-	MarkerSerial  uint64 `protobuf:"varint,6,opt,name=marker_serial,json=markerSerial,proto3" json:"marker_serial,omitempty"`
+	OpenOffset   *int64 `protobuf:"varint,5,opt,name=open_offset,json=openOffset,proto3,oneof" json:"open_offset,omitempty"`
+	MarkerSerial uint64 `protobuf:"varint,6,opt,name=marker_serial,json=markerSerial,proto3" json:"marker_serial,omitempty"`
+	// Of its open transaction, as in AppendBatch.
+	AfterSerial   uint64 `protobuf:"varint,7,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -963,6 +975,13 @@ func (x *ProducerState) GetOpenOffset() int64 {
 func (x *ProducerState) GetMarkerSerial() uint64 {
 	if x != nil {
 		return x.MarkerSerial
+	}
+	return 0
+}
+
+func (x *ProducerState) GetAfterSerial() uint64 {
+	if x != nil {
+		return x.AfterSerial
 	}
 	return 0
 }
@@ -1384,12 +1403,13 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x06marker\x18\x04 \x01(\v2\x19.millpond.state.v1.MarkerH\x00R\x06marker\x120\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x18.millpond.state.v1.ChunkH\x00R\x05chunk\x12R\n" +
 	"\x11finish_compaction\x18\x06 \x01(\v2#.millpond.state.v1.FinishCompactionH\x00R\x10finishCompactionB\x06\n" +
-	"\x04kind\"p\n" +
+	"\x04kind\"\x93\x01\n" +
 	"\vAppendBatch\x12)\n" +
 	"\x11max_event_time_ms\x18\x01 \x01(\x03R\x0emaxEventTimeMs\x12 \n" +
 	"\fretry_age_ms\x18\x02 \x01(\x03R\n" +
 	"retryAgeMs\x12\x14\n" +
-	"\x05kafka\x18\x03 \x01(\bR\x05kafka\"+\n" +
+	"\x05kafka\x18\x03 \x01(\bR\x05kafka\x12!\n" +
+	"\fafter_serial\x18\x04 \x01(\x04R\vafterSerial\"+\n" +
 	"\x04Trim\x12#\n" +
 	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\"x\n" +
 	"\x06Marker\x12\x1f\n" +
@@ -1448,7 +1468,7 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x0eappend_time_ms\x18\x03 \x01(\x03R\fappendTimeMs\x12)\n" +
 	"\x11max_event_time_ms\x18\x04 \x01(\x03R\x0emaxEventTimeMs\x12\x1f\n" +
 	"\vtotal_bytes\x18\x05 \x01(\x03R\n" +
-	"totalBytes\"\xe5\x01\n" +
+	"totalBytes\"\x88\x02\n" +
 	"\rProducerState\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\x12\x1b\n" +
@@ -1456,7 +1476,8 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x06recent\x18\x04 \x03(\v2\x1e.millpond.state.v1.RecentBatchR\x06recent\x12$\n" +
 	"\vopen_offset\x18\x05 \x01(\x03H\x00R\n" +
 	"openOffset\x88\x01\x01\x12#\n" +
-	"\rmarker_serial\x18\x06 \x01(\x04R\fmarkerSerialB\x0e\n" +
+	"\rmarker_serial\x18\x06 \x01(\x04R\fmarkerSerial\x12!\n" +
+	"\fafter_serial\x18\a \x01(\x04R\vafterSerialB\x0e\n" +
 	"\f_open_offset\"}\n" +
 	"\vRecentBatch\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x05R\bsequence\x12\x14\n" +

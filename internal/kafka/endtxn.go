@@ -1,0 +1,12 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func endTxn(ctx context.Context, c *call, request *kmsg.EndTxnRequest, response *kmsg.EndTxnResponse) {
+	err := c.service.EndKafkaTransaction(ctx, transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), request.Commit)
+	response.ErrorCode = transactionCode(err, request.Version >= 2)
+}

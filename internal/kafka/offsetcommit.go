@@ -1,0 +1,42 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/service"
+)
+
+func offsetCommit(ctx context.Context, c *call, request *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse) {
+	var offsets []service.KafkaOffset
+	for _, topic := range request.Topics {
+		for _, p := range topic.Partitions {
+			offsets = append(offsets, offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata))
+		}
+	}
+	errs := c.service.CommitKafkaOffsets(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation), nil, offsets)
+	for _, topic := range request.Topics {
+		answer := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: commitCode(errs[0])})
+			errs = errs[1:]
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+}
+
+func offsetToCommit(topic string, partition int32, offset int64, leaderEpoch int32, metadata *string) service.KafkaOffset {
+	return service.KafkaOffset{
+		NamedPartition: service.NamedPartition{Topic: topic, Partition: partition},
+		Offset:         offset,
+		Note:           &statepb.OffsetNote{Metadata: []byte(orEmpty(metadata)), LeaderEpoch: leaderEpoch},
+	}
+}
+
+func commitCode(err error) int16 {
+	return groupCode(recode(err, kerr.OffsetMetadataTooLarge, fault.TooLarge))
+}

@@ -1,0 +1,23 @@
+package kafka
+
+import (
+	"bytes"
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/classic"
+)
+
+func syncGroup(ctx context.Context, c *call, request *kmsg.SyncGroupRequest, response *kmsg.SyncGroupResponse) {
+	assignments := make(map[string][]byte, len(request.GroupAssignment))
+	for _, a := range request.GroupAssignment {
+		assignments[a.MemberID] = bytes.Clone(a.MemberAssignment)
+	}
+	answer := c.service.SyncClassic(ctx, request.Group, classic.Sync{
+		Caller:       callerOf(request.MemberID, request.InstanceID, request.Generation),
+		ProtocolType: request.ProtocolType, Protocol: request.Protocol, Assignments: assignments,
+	})
+	response.ErrorCode, response.MemberAssignment = groupCode(answer.Err), answer.Assignment
+	response.ProtocolType, response.Protocol = orNull(answer.ProtocolType), orNull(answer.Protocol)
+}
