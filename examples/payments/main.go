@@ -58,6 +58,9 @@ func main() {
 	} else {
 		err = run(ctx, *rounds, *seed)
 	}
+	if err != nil && ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "payments:", err)
