@@ -23,6 +23,7 @@ const (
 	maxPipelined = 64
 	// smallFrameBytes is the size of a connection's read buffer.
 	smallFrameBytes = 8 << 10
+	smallElements   = 128
 	progressBytes   = 1 << 20
 )
 
@@ -98,7 +99,8 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 		return err
 	}
 	// A connection can always have one small request, so that heartbeats pass while the budgets are spent.
-	if p.frameBytes > smallFrameBytes || c.unanswered.Load() > 0 {
+	small := p.frameBytes <= smallFrameBytes && c.unanswered.Load() == 0
+	if !small {
 		if e.frame, err = acquire(ctx, s.budgetFor(p.frameBytes), p.frameBytes); err != nil {
 			return err
 		}
@@ -107,27 +109,26 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 	if err := c.inSteps(frame, c.socket.SetReadDeadline, func(b []byte) (int, error) { return io.ReadFull(c.reader, b) }); err != nil {
 		return fmt.Errorf("read a request: %w", err)
 	}
-	if e.frame.held > 0 {
-		if e.elements, err = acquire(ctx, s.elements, min(p.frameBytes, maxElements)); err != nil {
-			return err
-		}
-	}
-	e.call, e.correlationID = call{server: s, clientHost: c.host, resume: c.resume}, p.correlationID
-	if p.version > h.maxVersion {
+	if e.correlationID = p.correlationID; p.version > h.maxVersion {
 		e.finish = func() (kmsg.Response, error) { return unsupportedAPIVersions(h), nil }
 		return nil
 	}
-	d, err := decode(p, frame)
+	m, err := measure(p, frame)
+	if err == nil && (!small || m.elements > smallElements) {
+		e.elements, err = acquire(ctx, s.elements, m.elements)
+	}
+	if err == nil {
+		err = m.decode()
+	}
 	if err != nil {
 		return err
 	}
-	e.elements.keep(d.elements)
-	e.clientID = d.clientID
+	e.call = call{server: s, clientID: m.clientID, clientHost: c.host, resume: c.resume}
 	// Most responses have no place for this error. A closed connection sends the client to another broker.
 	if e.service, err = s.config.Service(); err != nil {
 		return err
 	}
-	e.finish = h.begin(ctx, &e.call, d.request)
+	e.finish = h.begin(ctx, &e.call, m.request)
 	return nil
 }
 

@@ -63,36 +63,41 @@ func (s *Server) handlerFor(p preamble) (handler, error) {
 	return h, nil
 }
 
-type decoded struct {
+// measured is a request that is well formed and within the limits, and not yet decoded.
+type measured struct {
 	clientID string
-	// request's byte slices point into the frame.
 	request  kmsg.Request
+	body     []byte
 	elements int
 }
 
-func decode(p preamble, frame []byte) (decoded, error) {
-	d := decoded{request: kmsg.RequestForKey(p.key)}
-	d.request.SetVersion(p.version)
-	w := walker{rest: frame[preambleBytes:]}
-	d.clientID = string(w.take(w.length(2)))
-	w.flexible = d.request.IsFlexible()
+func measure(p preamble, frame []byte) (measured, error) {
+	m := measured{request: kmsg.RequestForKey(p.key)}
+	m.request.SetVersion(p.version)
+	w := walker{rest: frame[preambleBytes:], version: p.version}
+	m.clientID = string(w.take(w.length(2)))
+	w.flexible = m.request.IsFlexible()
 	w.tags()
-	body := w.rest
-	if p.key == kmsg.Produce.Int16() {
-		w.produce(p.version)
-	}
-	if !w.bad && w.elements <= maxElements {
-		w.bad = d.request.ReadFrom(body) != nil
-		if !w.bad && p.key != kmsg.Produce.Int16() {
-			w.elements = countElements(d.request)
-		}
-	}
-	if d.elements = w.elements; d.elements > maxElements {
-		return d, badFrame("%s lists more than %d items", kmsg.NameForKey(p.key), maxElements)
+	m.body = w.rest
+	w.structure(layouts[kmsg.Key(p.key)])
+	if m.elements = w.elements; m.elements > maxElements {
+		return m, badFrame("%s lists more than %d items", kmsg.NameForKey(p.key), maxElements)
 	} else if w.bad {
-		return d, badFrame("%s version %d is malformed", kmsg.NameForKey(p.key), p.version)
+		return m, m.malformed()
 	}
-	return d, nil
+	return m, nil
+}
+
+// decode fills in the request, whose byte slices then point into the frame.
+func (m measured) decode() error {
+	if m.request.ReadFrom(m.body) != nil {
+		return m.malformed()
+	}
+	return nil
+}
+
+func (m measured) malformed() error {
+	return badFrame("%s version %d is malformed", kmsg.NameForKey(m.request.Key()), m.request.GetVersion())
 }
 
 func encode(correlationID int32, response kmsg.Response, recordBytes int) []byte {

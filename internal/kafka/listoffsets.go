@@ -44,7 +44,7 @@ func findOffset(ctx context.Context, l *service.Log, timestamp int64, committed 
 	var hit partition.Hit
 	switch {
 	case timestamp >= 0:
-		hit, err = l.Seek(ctx, timestamp)
+		hit, err = l.SeekTime(ctx, timestamp)
 	case timestamp == latestTime:
 		hit, err = l.SeekLatest(ctx)
 	case timestamp < latestTime:
