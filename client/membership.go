@@ -197,6 +197,10 @@ func (g *Group) checkLease() {
 	}
 	for _, c := range g.claims {
 		c.disown(c.lost("no heartbeat succeeded within SessionTimeout"))
+		// The caller may drop the batch in hand on that warning, and a later commit must not pass it.
+		if c.committed < c.delivered {
+			c.rewindDue, g.unprepared = true, true
+		}
 	}
 }
 

@@ -98,8 +98,15 @@ func (r *runner) closeProducer() {
 // recover returns nil if Run can go on from the last commit after err.
 func (r *runner) recover(ctx context.Context, err error) error {
 	r.group.rewind()
-	if stop := cmp.Or(r.group.failure(), ctx.Err()); stop != nil {
-		return stop
+	if failure := r.group.failure(); failure != nil {
+		return failure
+	}
+	if ctx.Err() != nil {
+		if errors.Is(err, ctx.Err()) && r.finishing.Err() == nil {
+			return ctx.Err()
+		}
+		// It must not match ctx's error, which says that the finished work was committed.
+		return fmt.Errorf("the last work before Run stopped may not be committed: %v", err) //nolint:errorlint // see above
 	}
 	if final, ok := errors.AsType[*finalError](err); ok {
 		return final.error

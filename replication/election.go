@@ -127,7 +127,7 @@ type poll struct {
 	states map[Member]*peerpb.ReplicaState
 	// starting are the live nodes that have no replica running yet.
 	starting []Member
-	// wiped counts the voters whose nodes now have another disk.
+	// wiped counts the voters whose nodes now have another disk, or have been abandoned.
 	wiped int
 }
 
@@ -143,10 +143,11 @@ func (in *instance) poll(members membership) poll {
 	var mu sync.Mutex
 	var probes sync.WaitGroup
 	for _, voter := range members.voters {
-		if g.host.detector.replaced(voter) {
+		alive := g.host.detector.alive(voter)
+		if !alive && (g.host.detector.replaced(voter) || slices.Contains(g.placement.Load().Abandoned, voter.Node)) {
 			p.wiped++
 		}
-		if voter == p.self || !g.host.detector.alive(voter) {
+		if voter == p.self || !alive {
 			continue
 		}
 		probes.Go(func() {

@@ -107,6 +107,8 @@ type Placement struct {
 	// Voters are in order of preference for leadership.
 	Voters   []Member
 	Learners []Member
+	// Abandoned are dead nodes that an operator has given up. Nobody waits to hear what they held.
+	Abandoned []int32
 	// Epoch orders placements, so that a node with an old one never undoes a newer.
 	Epoch uint64
 }

@@ -40,10 +40,14 @@ func (e edit) decommission(d *statepb.Decommission) error {
 	switch {
 	case e.before.Broker(id) == nil:
 		return fault.New(fault.UnknownBroker, "the cluster has no broker %d", id)
-	case e.before.Draining(id):
-		return nil
-	case e.active() == 1:
+	case e.active() == 1 && !e.before.Draining(id):
 		return fault.New(fault.Invalid, "broker %d is the last one", id)
+	}
+	if slices.Contains(d.GetDown(), id) {
+		e.Abandoned = append(without(e.Abandoned, id), id)
+	}
+	if e.before.Draining(id) {
+		return nil
 	}
 	e.Draining = append(e.Draining, id)
 	for _, topic := range e.placed() {
@@ -67,7 +71,7 @@ func (e edit) removeBroker(id int32) {
 	}
 	e.Removed = append(e.Removed, &statepb.Member{Node: id, Disk: e.before.Broker(id).GetDisk()})
 	e.Brokers = slices.DeleteFunc(e.Brokers, func(b *statepb.Broker) bool { return b.GetId() == id })
-	e.Draining = slices.DeleteFunc(e.Draining, func(other int32) bool { return other == id })
+	e.Draining, e.Abandoned = without(e.Draining, id), without(e.Abandoned, id)
 }
 
 func (e edit) rebalance() {

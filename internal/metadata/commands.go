@@ -35,7 +35,7 @@ func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, erro
 		Version: stateVersion, Index: index, Coordinators: v.state.GetCoordinators(),
 		Brokers: slices.Clone(v.state.GetBrokers()), Topics: slices.Clone(v.state.GetTopics()),
 		DeletedTopics: slices.Clone(v.state.GetDeletedTopics()),
-		Draining:      slices.Clone(v.state.GetDraining()), Removed: slices.Clone(v.state.GetRemoved()),
+		Draining:      slices.Clone(v.state.GetDraining()), Removed: slices.Clone(v.state.GetRemoved()), Abandoned: slices.Clone(v.state.GetAbandoned()),
 	}}
 	var err error
 	switch kind := command.GetKind().(type) {
@@ -164,6 +164,7 @@ func (e edit) alterTopic(a *statepb.AlterTopic) error {
 		return err
 	}
 	planner := newPlanner(e.MetadataState)
+	planner.avoid(a.GetDown(), int(replicas))
 	planner.resize(topic, int(replicas), e.Index)
 	planner.focus(topic.GetPartitions())
 	topic.Partitions = append(topic.Partitions, planner.place(int(partitions)-had, int(replicas), e.Index)...)

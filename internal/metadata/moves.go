@@ -31,8 +31,15 @@ func (p *planner) resize(topic *statepb.Topic, count int, epoch uint64) {
 			return replicas
 		}
 		for len(replicas) > count {
-			surplus := lowest(replicas[1:], func(id int32) []int {
-				return []int{-p.sameRack(id, replicas), -p.topic[id].replicas, -p.total[id].replicas}
+			surplus := lowest(replicas, func(id int32) []int {
+				// A broker that is avoided goes first, and otherwise the leader last.
+				standing := 1
+				if !slices.Contains(p.outside(nil), id) {
+					standing = 0
+				} else if id == replicas[0] {
+					standing = 2
+				}
+				return []int{standing, -p.sameRack(id, replicas), -p.topic[id].replicas, -p.total[id].replicas}
 			})
 			replicas = without(replicas, surplus)
 		}

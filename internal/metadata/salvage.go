@@ -10,6 +10,7 @@ import (
 func (v *View) Salvaged(survivor *statepb.Broker, index uint64) ([]byte, error) {
 	state := proto.CloneOf(v.state)
 	state.Index, state.Brokers, state.Draining, state.Removed = index, []*statepb.Broker{survivor}, nil, nil
+	state.Abandoned = nil
 	for _, topic := range append([]*statepb.Topic{state.GetCoordinators()}, state.GetTopics()...) {
 		for i := range topic.GetPartitions() {
 			topic.Partitions[i] = &statepb.Placement{

@@ -120,7 +120,7 @@ func Member(broker *statepb.Broker) replication.Member {
 
 // Placement returns where a partition's group should run.
 func (v *View) Placement(partition *statepb.Placement) replication.Placement {
-	placement := replication.Placement{Epoch: v.Index()}
+	placement := replication.Placement{Epoch: v.Index(), Abandoned: v.state.GetAbandoned()}
 	for _, id := range partition.GetReplicas() {
 		placement.Voters = append(placement.Voters, Member(v.Broker(id)))
 	}
@@ -129,7 +129,7 @@ func (v *View) Placement(partition *statepb.Placement) replication.Placement {
 
 // OwnPlacement returns where the metadata group should run.
 func (v *View) OwnPlacement() replication.Placement {
-	placement := replication.Placement{Epoch: v.Index()}
+	placement := replication.Placement{Epoch: v.Index(), Abandoned: v.state.GetAbandoned()}
 	for _, broker := range v.Brokers() {
 		if len(placement.Voters) < MaxVoters && !v.Draining(broker.GetId()) {
 			placement.Voters = append(placement.Voters, Member(broker))

@@ -95,6 +95,7 @@ func (s *Service) AlterTopic(ctx context.Context, request *api.AlterTopicRequest
 	}
 	command := &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_AlterTopic{AlterTopic: &statepb.AlterTopic{
 		Id: topic.GetId(), Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(), Config: request.GetConfig(),
+		Down: s.down(view),
 	}}}
 	if request.GetDryRun() {
 		return s.previewAlter(ctx, view, topic, command)

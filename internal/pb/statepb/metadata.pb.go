@@ -35,7 +35,9 @@ type MetadataState struct {
 	// The brokers that are being decommissioned.
 	Draining []int32 `protobuf:"varint,7,rep,packed,name=draining,proto3" json:"draining,omitempty"`
 	// Those that have been. Their ids can be used again, their disks cannot.
-	Removed       []*Member `protobuf:"bytes,8,rep,name=removed,proto3" json:"removed,omitempty"`
+	Removed []*Member `protobuf:"bytes,8,rep,name=removed,proto3" json:"removed,omitempty"`
+	// The draining brokers that were down when they were given up.
+	Abandoned     []int32 `protobuf:"varint,9,rep,packed,name=abandoned,proto3" json:"abandoned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -122,6 +124,13 @@ func (x *MetadataState) GetDraining() []int32 {
 func (x *MetadataState) GetRemoved() []*Member {
 	if x != nil {
 		return x.Removed
+	}
+	return nil
+}
+
+func (x *MetadataState) GetAbandoned() []int32 {
+	if x != nil {
+		return x.Abandoned
 	}
 	return nil
 }
@@ -631,8 +640,10 @@ type AlterTopic struct {
 	Partitions        int32                  `protobuf:"varint,2,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	ReplicationFactor int32                  `protobuf:"varint,3,opt,name=replication_factor,json=replicationFactor,proto3" json:"replication_factor,omitempty"`
 	Config            map[string]string      `protobuf:"bytes,4,rep,name=config,proto3" json:"config,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Brokers that were down. They lose replicas first, and gain them last.
+	Down          []int32 `protobuf:"varint,5,rep,packed,name=down,proto3" json:"down,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AlterTopic) Reset() {
@@ -689,6 +700,13 @@ func (x *AlterTopic) GetReplicationFactor() int32 {
 func (x *AlterTopic) GetConfig() map[string]string {
 	if x != nil {
 		return x.Config
+	}
+	return nil
+}
+
+func (x *AlterTopic) GetDown() []int32 {
+	if x != nil {
+		return x.Down
 	}
 	return nil
 }
@@ -1104,7 +1122,7 @@ var File_millpond_state_v1_metadata_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\"\xdc\x02\n" +
+	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\"\xfa\x02\n" +
 	"\rMetadataState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x123\n" +
@@ -1113,7 +1131,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x0edeleted_topics\x18\x05 \x03(\tR\rdeletedTopics\x12<\n" +
 	"\fcoordinators\x18\x06 \x01(\v2\x18.millpond.state.v1.TopicR\fcoordinators\x12\x1a\n" +
 	"\bdraining\x18\a \x03(\x05R\bdraining\x123\n" +
-	"\aremoved\x18\b \x03(\v2\x19.millpond.state.v1.MemberR\aremoved\"\xa4\x01\n" +
+	"\aremoved\x18\b \x03(\v2\x19.millpond.state.v1.MemberR\aremoved\x12\x1c\n" +
+	"\tabandoned\x18\t \x03(\x05R\tabandoned\"\xa4\x01\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\tR\x04disk\x12\x18\n" +
@@ -1159,7 +1178,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x04down\x18\x06 \x03(\x05R\x04down\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe9\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x01\n" +
 	"\n" +
 	"AlterTopic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
@@ -1167,7 +1186,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"partitions\x18\x02 \x01(\x05R\n" +
 	"partitions\x12-\n" +
 	"\x12replication_factor\x18\x03 \x01(\x05R\x11replicationFactor\x12A\n" +
-	"\x06config\x18\x04 \x03(\v2).millpond.state.v1.AlterTopic.ConfigEntryR\x06config\x1a9\n" +
+	"\x06config\x18\x04 \x03(\v2).millpond.state.v1.AlterTopic.ConfigEntryR\x06config\x12\x12\n" +
+	"\x04down\x18\x05 \x03(\x05R\x04down\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x1d\n" +
