@@ -181,6 +181,8 @@ func (l *Leader) changeMembership(step change, epoch uint64) {
 		l.in.raft.AddNonvoter(id, raft.ServerAddress(id), 0, changeTimeout)
 	case promote:
 		l.in.raft.AddVoter(id, raft.ServerAddress(id), 0, changeTimeout)
+		// Raft forgets an acknowledgement that comes before it has made the learner a voter. This entry earns another.
+		l.in.raft.Barrier(changeTimeout)
 	case demote:
 		l.in.raft.DemoteVoter(id, 0, changeTimeout)
 	case remove:
