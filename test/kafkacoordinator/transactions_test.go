@@ -1,0 +1,126 @@
+package kafkacoordinator_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/offline"
+)
+
+func (c *cluster) transact(cl *kgo.Client, value string, end kgo.TransactionEndTry) {
+	c.t.Helper()
+	must(c.t, cl.BeginTransaction())
+	c.produce(cl, value)
+	must(c.t, cl.EndTransaction(c.ctx, end))
+}
+
+func TestBothProtocolsSeeTheSameCommitsAndAborts(t *testing.T) {
+	c := start(t, 3)
+	kafka := c.client(kgo.TransactionalID(transactionalID))
+	native, err := c.grpc.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "native"})
+	must(t, err)
+	defer native.Close()
+	var want []string
+	for i, commit := range []bool{true, false, false, true, false, true} {
+		value := fmt.Sprint("Kafka ", i)
+		c.transact(kafka, value, kgo.TransactionEndTry(commit))
+		err := native.Transact(c.ctx, func(tx *client.Txn) error {
+			if _, err := tx.Send(c.ctx, client.Record{Topic: topic, Key: keyOfPartition0(), Value: []byte("gRPC")}); err != nil || commit {
+				return err
+			}
+			return context.Canceled
+		})
+		if commit {
+			must(t, err)
+			want = append(want, value, "gRPC")
+		}
+	}
+	c.expectCommitted(want...)
+}
+
+func keyOfPartition0() []byte {
+	key := []byte{0}
+	for client.PartitionForKey(key, partitions) != 0 {
+		key[0]++
+	}
+	return key
+}
+
+func TestATransactionOutlivesItsCoordinator(t *testing.T) {
+	c := start(t, 3)
+	cl := c.client(kgo.TransactionalID(transactionalID))
+	c.transact(cl, "before", kgo.TryCommit)
+	must(t, cl.BeginTransaction())
+	c.produce(cl, "during")
+	c.stopCoordinator(transactionalID)
+	c.produce(cl, "still during")
+	must(t, cl.EndTransaction(c.ctx, kgo.TryCommit))
+	c.transact(cl, "after", kgo.TryCommit)
+	c.expectCommitted("before", "during", "still during", "after")
+}
+
+func TestATransactionThatTimesOutIsAbortedAndItsProducerCanRecover(t *testing.T) {
+	c := start(t, 1)
+	slow, _ := c.tryInit(noEpoch, 1000)
+	c.expect(c.add(slow, 0), nil)
+	c.write(slow, 0, "too slow")
+	c.produce(c.kafka, "behind it")
+	c.eventually("the transaction is over", func() bool {
+		open, err := c.grpc.ListTransactions(c.ctx)
+		return err == nil && len(open) == 0
+	})
+	c.expect(c.end(slow, true), kerr.ProducerFenced)
+	next := c.init(slow)
+	c.expect(c.add(next, 0), nil)
+	c.expect(c.write(next, 0, "in time"), nil)
+	c.expect(c.end(next, true), nil)
+	c.expectCommitted("behind it", "in time")
+}
+
+func TestAnOperatorCanAbortAKafkaTransaction(t *testing.T) {
+	c := start(t, 1)
+	e := c.init(noEpoch)
+	for i, value := range []string{"committed", "stuck"} {
+		c.expect(c.add(e, 0), nil)
+		if c.expect(c.write(e, int32(i), value), nil); i == 0 {
+			c.expect(c.end(e, true), nil)
+		}
+	}
+	open, err := c.grpc.ListTransactions(c.ctx)
+	must(t, err)
+	must(t, c.grpc.AbortTransaction(c.ctx, open[0]))
+	c.expect(c.end(e, true), kerr.ProducerFenced)
+	c.produce(c.kafka, "later")
+	c.expectCommitted("committed", "later")
+}
+
+func TestRecoveryDoesNotTakeAnOpenTransactionForTheCommittedOneOfItsEpoch(t *testing.T) {
+	t.Parallel()
+	config := broker.Config{ID: 1, Dir: t.TempDir(), Listen: anyPort}
+	c := launch(t, config)
+	_, err := c.grpc.CreateTopic(c.ctx, client.TopicSpec{Name: topic, Partitions: partitions})
+	must(t, err)
+	e := c.init(noEpoch)
+	for i, value := range []string{"committed", "open"} {
+		c.expect(c.add(e, 0), nil)
+		c.expect(c.addOffsets(e), nil)
+		c.expect(c.stage(e, outsider, int64(10+i)), nil)
+		if c.expect(c.write(e, int32(i), value), nil); i == 0 {
+			c.expect(c.end(e, true), nil)
+		}
+	}
+	must(t, c.nodes[1].Close())
+	_, err = offline.Recover(config.Dir)
+	must(t, err)
+
+	c = launch(t, config)
+	c.produce(c.kafka, "later")
+	c.expectCommitted("committed", "later")
+	c.expectOffset(10)
+}
