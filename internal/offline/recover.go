@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -201,6 +202,10 @@ func (r *recovery) seizePartition(topic *metadata.Topic, number int32) (err erro
 		kept.Start, kept.End = p.Offsets().Start, p.Offsets().End+int64(len(markers))
 		return replication.Seize(log, r.self, markers)
 	})
+	// The replay began at the last checkpoint, and no peer is left to repair what is older.
+	if report, _ := segment.Inspect(vfs.OS, filepath.Join(r.dir.Logs(), topic.GroupID(number))); len(report.Damaged) > 0 {
+		kept.Loss = strings.TrimPrefix(kept.Loss+"; some records are damaged, and reading them fails", "; ")
+	}
 	r.Partitions = append(r.Partitions, kept)
 	return err
 }

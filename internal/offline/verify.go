@@ -11,6 +11,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/boltlog"
 	"github.com/millpond-log/millpond/internal/datadir"
+	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/internal/vfs"
 	"github.com/millpond-log/millpond/internal/votes"
@@ -46,6 +47,7 @@ func Verify(path string) (f Findings, err error) {
 	if err := boltlog.Storage(dir.Metadata()).Verify(); identity.Cluster != "" || !errors.Is(err, fs.ErrNotExist) {
 		f.note("the metadata", err)
 	}
+	knowsReplicas := len(f.Problems) == 0 && identity.Cluster != ""
 	groups, err := vfs.OS.ReadDir(dir.Logs())
 	if errors.Is(err, fs.ErrNotExist) && identity.Cluster == "" {
 		return f, nil
@@ -55,7 +57,57 @@ func Verify(path string) (f Findings, err error) {
 	for _, group := range groups {
 		f.inspect(filepath.Join(dir.Logs(), group))
 	}
-	return f, nil
+	if !knowsReplicas {
+		return f, nil
+	}
+	expected, err := expectedReplicas(dir, identity.Node)
+	for _, group := range expected {
+		if _, found := slices.BinarySearch(groups, group); !found {
+			f.note(fmt.Sprintf("replica %q", group), errors.New("its directory is missing"))
+		}
+	}
+	return f, err
+}
+
+// expectedReplicas returns the groups that the node has taken part in, and that the metadata still places on it.
+func expectedReplicas(dir *datadir.Dir, node int32) (groups []string, err error) {
+	// Opening a Bolt file writes to it, so these are read from copies.
+	scratch, err := os.MkdirTemp("", "millpond-verify-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
+	votesCopy, metadataCopy := filepath.Join(scratch, "votes"), filepath.Join(scratch, "metadata")
+	if err := errors.Join(copyFile(votesCopy, dir.Votes()), copyFile(metadataCopy, dir.Metadata())); err != nil {
+		return nil, err
+	}
+	store, err := votes.Open(votesCopy)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	machine := metadata.NewMachine()
+	log, _, err := replay(boltlog.Storage(metadataCopy), machine)
+	if err != nil {
+		return nil, err
+	}
+	for _, topic := range machine.View().Placed() {
+		for i, p := range topic.GetPartitions() {
+			group := topic.GroupID(int32(i))
+			if ballot, _ := store.Get(group); ballot != nil && !p.GetMoving() && metadata.Hosts(p, node) {
+				groups = append(groups, group)
+			}
+		}
+	}
+	return groups, log.Close()
+}
+
+func copyFile(to, from string) error {
+	data, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(to, data, 0o600)
 }
 
 func (f *Findings) note(what string, err error) {
