@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/cmd/client/internal/console"
+)
+
+// join adds a broker to the shell's cluster.
+func (s *shell) join(id int) (stop func()) {
+	s.t.Helper()
+	node, err := broker.Start(broker.Config{ID: id, Dir: s.t.TempDir(), Listen: "127.0.0.1:0", Join: s.address, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	stop = sync.OnceFunc(func() { _ = node.Close() }) // a decommissioned one has an error to report
+	s.t.Cleanup(stop)
+	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	defer cancel()
+	if err := node.Ready(ctx); err != nil {
+		s.t.Fatal(err)
+	}
+	return stop
+}
+
+func TestRebalanceAndDecommissionSayWhatMovesAndWaitForIt(t *testing.T) {
+	s := newShell(t)
+	s.run("topic create t -p 4").succeeds()
+	s.pipe("a\n", "produce t -p 0").succeeds()
+	s.run("cluster decommission 1 --yes").exits(ExitFailure, "broker 1 is the last one")
+	s.run("cluster decommission 7 --yes").exits(ExitFailure, "no broker 7", "client cluster status")
+	s.run("cluster decommission one").exits(ExitMisuse, `"one" is not a broker id`)
+	s.join(2)
+
+	for range 2 {
+		s.run("cluster rebalance --dry-run").reports("This would move the replicas of 2 partitions")
+	}
+	s.run("cluster rebalance").reports("Moved the replicas of 2 partitions")
+	s.run("cluster moves --json").prints(`{"total":0,"moves":[],"draining":[]}` + "\n")
+	s.run("cluster rebalance").reports("is balanced")
+
+	const plan = "This would move 10 partitions off broker 1"
+	s.run("cluster decommission 1 --dry-run").reports(plan)
+	s.run("cluster decommission 1").exits(ExitFailure, plan, "--yes")
+	s.answer("n\n", "cluster decommission 1").exits(ExitFailure, plan, "nothing was changed")
+	s.run("cluster moves").prints("No partition is moving.\n")
+
+	// The one broker that the command is told of is the one that goes.
+	remaining := decoded[clusterDetail](s.run("cluster status --json")).Brokers[1].Address
+	s.answer("y\n", "cluster decommission 1").reports("Moved 10 partitions off broker 1, and removed it")
+	s.address = remaining
+	if brokers := decoded[clusterDetail](s.run("cluster status --json")).Brokers; len(brokers) != 1 || brokers[0].ID != 2 {
+		t.Errorf("the brokers are %+v", brokers)
+	}
+	s.run("consume t -e").prints("a\n")
+}
+
+func TestAMoveThatIsStuckShowsAndOutlivesAnInterrupt(t *testing.T) {
+	s := newShell(t)
+	s.fill("t", 10)
+	s.join(2)
+	stop := s.join(3)
+	s.run("topic alter t -r 2").succeeds()
+	if p := decoded[topicDetail](s.run("topic describe t --json")).Partitions[0]; len(p.InSync) != 2 {
+		t.Fatalf("the command returned with the partition at %+v", p)
+	}
+	eventually(t, "health", func() bool { return decoded[clusterDetail](s.run("cluster status --json")).Healthy })
+
+	stop()
+	j := s.start(&console.Console{ErrIsTerminal: true}, "topic alter t -r 3 --timeout 2s")
+	eventually(t, "a warning", func() bool { return strings.Contains(j.stderr.String(), "warning: no progress in 2s") })
+	close(j.interrupt)
+	j.exits(ExitFailure, "\r\x1b[K1 partition left to move, 0% copied", "interrupted", "The moves go on", "client cluster moves")
+	s.run("cluster moves").reports("TOPIC PARTITION REPLICAS LEAVING COPIED t 0 ", "3 - 0%")
+	s.run("topic alter t -r 3 --no-wait").succeeds()
+	s.run("cluster rebalance").exits(ExitFailure, "brokers [3] are down")
+
+	s.run("topic alter t -r 2").succeeds()
+	s.run("cluster decommission 3 --yes --no-wait").reports("off broker 3, which will then be removed", "client cluster moves")
+	eventually(t, "the dead broker to go", func() bool { return len(decoded[clusterDetail](s.run("cluster status --json")).Brokers) == 2 })
+	s.run("consume t -e").prints(numbers(0, 10))
+}
