@@ -28,7 +28,7 @@ type Machine struct {
 	ScrubBytesPerSecond int
 }
 
-// FastScrub, as [Machine.ScrubBytesPerSecond], checks every small replica about twice a second.
+// FastScrub is a [Machine.ScrubBytesPerSecond] that checks every small replica about twice a second.
 const FastScrub = 256 << 20
 
 func (m Machine) state() machine.State {
