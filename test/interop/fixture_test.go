@@ -4,6 +4,7 @@ package interop
 
 import (
 	"context"
+	"fmt"
 	"os/exec"
 	"strings"
 	"testing"
@@ -117,4 +118,18 @@ func (f *fixture) committed(group, topic string) (sum int64) {
 		sum += o.Offset
 	}
 	return sum
+}
+
+// kafkaAddr returns one broker's Kafka listener.
+func (f *fixture) kafkaAddr(id int) string { return strings.Split(f.bootstrap, ",")[id-1] }
+
+// awaitCommitted waits until a child has brought a group's offsets in a topic to a sum of at least want.
+func (f *fixture) awaitCommitted(c *child, group, topic string, want int) {
+	f.t.Helper()
+	c.await(f.t, fmt.Sprintf("group %s to commit %d records", group, want), func() error {
+		if got := f.committed(group, topic); got < int64(want) {
+			return fmt.Errorf("it has committed %d", got)
+		}
+		return nil
+	})
 }

@@ -5,11 +5,13 @@ package interop
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/millpond-log/millpond/test/cluster"
@@ -29,7 +31,7 @@ func java(t *testing.T, class string, args ...string) *exec.Cmd {
 // python runs a script with the packages of requirements.txt and the generated gRPC client.
 func python(t *testing.T, script string, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(installed(t, "venv/bin/python"), append([]string{"-u", "-B", script}, args...)...)
+	cmd := exec.Command(installed(t, "venv/bin/python"), append([]string{"-u", script}, args...)...)
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+installed(t, "generated"))
 	return cmd
 }
@@ -97,6 +99,24 @@ func (c *child) await(t *testing.T, what string, attempt func() error) {
 			return attempt()
 		}
 	})
+}
+
+// awaitOutput waits until the child's stdout contains text.
+func (c *child) awaitOutput(t *testing.T, text string) {
+	t.Helper()
+	c.await(t, fmt.Sprintf("the output %q", text), func() error {
+		if got := c.stdout.String(); !strings.Contains(got, text) {
+			return fmt.Errorf("got %q", got)
+		}
+		return nil
+	})
+}
+
+// stop sends SIGTERM and waits for exit code 0.
+func (c *child) stop(t *testing.T) {
+	t.Helper()
+	check(t, syscall.Kill(c.Pid(), syscall.SIGTERM))
+	c.finish(t)
 }
 
 type transcript struct {
