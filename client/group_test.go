@@ -123,8 +123,9 @@ func TestALeaseThatRunsOutWithoutAnEvictionIsRenewed(t *testing.T) {
 	receive(c, b.Context().Done())
 	w.set("Heartbeat", loseNothing)
 	c.send(letters("in", 0, "b")...)
-	if b = wantText(t, next(), "b"); b.Context().Err() != nil || g.MemberID() != id {
-		t.Error("the member did not simply go on")
+	// The warning allowed the caller to drop "a", so it comes again.
+	if b = wantText(t, next(), "ab"); b.Context().Err() != nil || g.MemberID() != id {
+		t.Error("the member did not go on under its id")
 	}
 }
 

@@ -102,7 +102,7 @@ func (r *runner) recover(ctx context.Context, err error) error {
 		return failure
 	}
 	if ctx.Err() != nil {
-		if errors.Is(err, ctx.Err()) && r.finishing.Err() == nil {
+		if (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) && r.finishing.Err() == nil {
 			return ctx.Err()
 		}
 		// It must not match ctx's error, which says that the finished work was committed.

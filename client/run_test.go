@@ -157,6 +157,28 @@ func TestRunCommitsFinishedWorkWhenItIsCancelled(t *testing.T) {
 	}
 }
 
+func TestRunSaysSoWhenItsLastCommitFails(t *testing.T) {
+	c, w := pipeline(t, "a").another(0)
+	ctx, cancel := context.WithCancel(c.ctx)
+	err := c.join(client.GroupConfig{}).Run(ctx, func(context.Context, client.Batch) error {
+		w.set("CommitOffsets", loseRequest)
+		cancel()
+		return nil
+	})
+	if err == nil || errors.Is(err, context.Canceled) {
+		t.Errorf("Run returned %v", err)
+	}
+}
+
+func TestRunStopsCleanlyBetweenRetriesWhateverTheCause(t *testing.T) {
+	c := pipeline(t, "a")
+	ctx, cancel := context.WithCancelCause(c.ctx)
+	wantError(t, c.join(client.GroupConfig{Retries: 1, RetryBackoff: time.Hour}).Run(ctx, func(context.Context, client.Batch) error {
+		time.AfterFunc(50*time.Millisecond, func() { cancel(errors.New("a signal")) })
+		return errBoom
+	}), context.Canceled)
+}
+
 func TestExactlyOnceHoldsThroughRebalancesAndTheCoordinatorsEnd(t *testing.T) {
 	c := startCluster(t, 3)
 	c.create("in", 6)
