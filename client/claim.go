@@ -26,6 +26,8 @@ type claim struct {
 	delivered int64
 	// scanned is where reading goes on. From delivered up to it there is nothing to hand out.
 	scanned int64
+	// stagedBy is the open transaction that may move committed. No other may meanwhile.
+	stagedBy *Txn
 
 	inHand     bool
 	finishedAt time.Time // when it was last in hand

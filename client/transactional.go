@@ -182,6 +182,7 @@ func (tp *TransactionalProducer) finish(ctx context.Context, tx *Txn, cause erro
 	case commit:
 		outcome = &abortedError{errors.New("the coordinator gave no reason")}
 	}
+	tx.unstage()
 	if answered {
 		<-tp.turn
 	} else {

@@ -102,6 +102,24 @@ func TestATransactionTakesNoGapAndNoOverlap(t *testing.T) {
 	c.wantOut("ab")
 }
 
+func TestTwoProducersCannotBothCommitOneBatch(t *testing.T) {
+	c := pipeline(t, "a")
+	first, next := c.transactional(client.TransactionConfig{}), c.batches(c.join(client.GroupConfig{}))
+	second, err := c.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "y"})
+	check(t, err)
+	defer second.Close()
+	a := next()
+	check(t, first.Transact(c.ctx, func(tx *client.Txn) error {
+		check(t, c.forward(a)(tx))
+		wantError(t, second.Transact(c.ctx, c.forward(a)), client.ErrAborted)
+		wantError(t, second.Transact(c.ctx, c.forward(wantText(t, next(), "a"))), client.ErrAborted)
+		return nil
+	}))
+	c.send(letters("in", 0, "b")...)
+	check(t, second.Transact(c.ctx, c.forward(wantText(t, next(), "b"))))
+	c.wantOut("ab")
+}
+
 func TestAProducerGoesOnAfterATimeoutOrAnOperatorsAbort(t *testing.T) {
 	c := pipeline(t, "")
 	open := func() []client.TransactionStatus {

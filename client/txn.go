@@ -104,6 +104,8 @@ func (tx *Txn) stage(b Batch, added map[*Group]positions) error {
 	switch reached := max(c.committed, tx.staged[g][c]); {
 	case c.gone != nil:
 		return c.gone
+	case c.stagedBy != nil && c.stagedBy != tx:
+		return c.wrap(fmt.Errorf("the open transaction of %q holds its offset; commit a partition's batches in one transaction at a time", c.stagedBy.owner.id))
 	case c.unsure:
 		return c.wrap(fmt.Errorf("the batch at offset %d may have been committed by a transaction whose outcome is unknown; go on to the next batch", b.first))
 	case reached < b.after:
@@ -111,6 +113,7 @@ func (tx *Txn) stage(b Batch, added map[*Group]positions) error {
 	case reached > b.first:
 		return c.wrap(fmt.Errorf("the batch at offset %d would be processed twice: the records before %d are accounted for", b.first, reached))
 	}
+	c.stagedBy = tx
 	for _, byGroup := range []map[*Group]positions{tx.staged, added} {
 		if byGroup[g] == nil {
 			byGroup[g] = positions{}
@@ -167,6 +170,17 @@ func (tx *Txn) markUnsure() {
 			c.unsure = true
 		}
 		g.unprepared = true
+		g.mu.Unlock()
+	}
+}
+
+// unstage lets other transactions have the claims, which must already reflect this one's outcome.
+func (tx *Txn) unstage() {
+	for g, reached := range tx.staged {
+		g.mu.Lock()
+		for c := range reached {
+			c.stagedBy = nil
+		}
 		g.mu.Unlock()
 	}
 }
