@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -136,13 +137,30 @@ func (c *claim) handOut(b Batch) Batch {
 	return b
 }
 
+func (c *claim) putDown() {
+	c.inHand, c.finishedAt = false, time.Now()
+	c.releaseIfFree()
+}
+
+// putDownCommitted frees the partitions of a round that have no work left, so
+// that one record's retries keep no other partition from moving.
+func (g *Group) putDownCommitted() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, c := range g.hand {
+		if c.committed >= c.delivered {
+			c.putDown()
+		}
+	}
+	g.hand = slices.DeleteFunc(g.hand, func(c *claim) bool { return !c.inHand })
+}
+
 // putDown notes that the caller has finished with the batches that it was handed.
 func (g *Group) putDown() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, c := range g.hand {
-		c.inHand, c.finishedAt = false, time.Now()
-		c.releaseIfFree()
+		c.putDown()
 	}
 	g.hand, g.busySince = nil, time.Time{}
 	g.watchdog.Stop()

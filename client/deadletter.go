@@ -112,6 +112,7 @@ func (r *runner) pause(ctx context.Context, b Batch, d time.Duration) error {
 
 // bury moves the one record of b to the dead-letter topic.
 func (r *runner) bury(b Batch, cause error) error {
+	defer r.group.putDownCommitted()
 	letter, text := b.Records[0], cause.Error()
 	if len(text) > maxErrorBytes {
 		text = strings.ToValidUTF8(text[:maxErrorBytes], "")

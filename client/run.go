@@ -132,6 +132,7 @@ func (r *runner) recover(ctx context.Context, err error) error {
 // attempt handles and commits b and, with gather, the batches that are ready
 // after it. If the handler fails, the error is a *handlerError.
 func (r *runner) attempt(ctx context.Context, b Batch, gather bool) error {
+	defer r.group.putDownCommitted()
 	switch r.cfg.Guarantee {
 	case AtMostOnce:
 		if err := r.group.Commit(r.finishing, b); err != nil {

@@ -126,6 +126,30 @@ func TestWithoutADeadLetterTopicRunStopsAtTheFailingRecord(t *testing.T) {
 	c.wantOut("ab")
 }
 
+func TestARecordThatIsRetriedHoldsOnlyItsOwnPartition(t *testing.T) {
+	for _, guarantee := range []client.Guarantee{client.AtLeastOnce, client.ExactlyOnce} {
+		t.Run(fmt.Sprint(guarantee), func(t *testing.T) {
+			c := pipeline(t, "a")
+			c.create("more", 1)
+			c.send(letters("more", 0, "a")...)
+			g := c.join(client.GroupConfig{Topics: []string{"in", "more"}, Guarantee: guarantee, Retries: 1, RetryBackoff: time.Hour})
+			finished, failing := "", make(chan string, 1)
+			c.run(g, func(_ context.Context, b client.Batch) error {
+				if finished == "" {
+					finished = b.Topic
+					time.Sleep(30 * time.Millisecond) // for the other batch to arrive, and join this round
+				}
+				if b.Topic == finished {
+					return nil
+				}
+				failing <- finished
+				return errBoom
+			})
+			c.awaitShare(c.join(client.GroupConfig{Topics: []string{receive(c, failing)}}), 1)
+		})
+	}
+}
+
 func TestAnAbortByTheClusterIsNotBlamedOnTheRecord(t *testing.T) {
 	c := pipeline(t, "ab")
 	c.create("dead", 1)
