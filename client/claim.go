@@ -59,6 +59,9 @@ func (g *Group) newClaim(a *pb.Assignment) *claim {
 		c.floating = !known || from.kind == fromTime
 	}
 	c.delivered, c.scanned = c.committed, c.committed
+	if g.emptyHanded() && !g.busySince.IsZero() {
+		g.startClock() // until now, the caller kept nobody waiting
+	}
 	g.claims[c.topicPartition], g.unprepared = c, true
 	return c
 }
@@ -162,8 +165,8 @@ func (g *Group) putDown() {
 	for _, c := range g.hand {
 		c.putDown()
 	}
-	g.hand, g.busySince = nil, time.Time{}
-	g.watchdog.Stop()
+	g.hand = nil
+	g.startClock()
 	if g.stuck {
 		g.stuck = false
 		signal(g.returned)

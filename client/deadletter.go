@@ -101,9 +101,8 @@ func (r *runner) retry(ctx context.Context, failed *handlerError) error {
 
 // pause waits without counting towards ProcessingTimeout.
 func (r *runner) pause(ctx context.Context, b Batch, d time.Duration) error {
-	r.group.mu.Lock()
-	r.group.busySince = time.Time{}
-	r.group.mu.Unlock()
+	r.group.stopClock()
+	defer r.group.resumeClock()
 	ctx, cancel := either(ctx, b.owned)
 	defer cancel()
 	sleep(ctx, d)

@@ -28,7 +28,7 @@ type Group struct {
 	end        context.CancelCauseFunc
 	goroutines sync.WaitGroup
 	news       chan struct{} // wakes the reader
-	returned   chan struct{} // a batch that was stuck is over
+	returned   chan struct{} // a caller that was stuck is back
 	skipped    chan struct{} // there may be a stretch without records to commit
 
 	// mu also guards every claim.
@@ -40,7 +40,8 @@ type Group struct {
 	loop       loopKind
 	partner    *TransactionalProducer // the last to commit for this member
 
-	hand      []*claim // have a batch that the caller is working on
+	hand []*claim // have a batch that the caller is working on
+	// busySince is zero while the caller waits, for a batch or for a retry.
 	busySince time.Time
 	watchdog  *time.Timer
 }
@@ -66,7 +67,7 @@ func (c *Client) JoinGroup(ctx context.Context, cfg GroupConfig) (*Group, error)
 		}
 	}
 	g := &Group{
-		client: c, cfg: cfg, claims: map[topicPartition]*claim{}, membership: membership{id: rand.Text()},
+		client: c, cfg: cfg, claims: map[topicPartition]*claim{}, membership: membership{id: rand.Text()}, busySince: time.Now(),
 		news: make(chan struct{}, 1), returned: make(chan struct{}, 1), skipped: make(chan struct{}, 1),
 	}
 	var err error

@@ -96,6 +96,40 @@ func TestAStuckMemberLeavesAndComesBack(t *testing.T) {
 	}
 }
 
+func TestAMemberThatIsNotReadLeavesUntilItIs(t *testing.T) {
+	c := pipeline(t, "a")
+	g := c.join(client.GroupConfig{ProcessingTimeout: 300 * time.Millisecond})
+	left := func() bool { return len(c.describe().Members) == 0 }
+	c.eventually("a member that was never read to leave", left)
+	wantError(t, g.Run(c.ctx, func(context.Context, client.Batch) error { return errBoom }), errBoom)
+	c.eventually("the member to leave after Run", left)
+	wantText(t, c.batches(g)(), "a")
+}
+
+func TestAMemberWhoseCallbackBlocksLeaves(t *testing.T) {
+	c := pipeline(t, "a")
+	_, err := c.SeekGroup(c.ctx, "g", client.GroupOffset{Topic: "in", Offset: 9})
+	check(t, err)
+	g := c.join(client.GroupConfig{ProcessingTimeout: 300 * time.Millisecond, Reset: client.ResetEarliest, OnDataLoss: func(client.DataLoss) {
+		c.eventually("the member to leave", func() bool { return len(c.describe().Members) == 0 })
+	}})
+	wantText(t, c.batches(g)(), "a")
+}
+
+func TestAMemberThatWaitsForRecordsOrOwnsNothingStays(t *testing.T) {
+	c, w := pipeline(t, "").another(0)
+	cfg := client.GroupConfig{ProcessingTimeout: 500 * time.Millisecond, SessionTimeout: 2 * time.Second}
+	waiting := c.join(cfg)
+	c.run(waiting, func(context.Context, client.Batch) error { return nil })
+	spare := c.join(cfg)
+	ids := []string{waiting.MemberID(), spare.MemberID()}
+	c.eventually("more than twice the timeout", func() bool { return w.count("Heartbeat") > 10 })
+	members := c.describe().Members
+	if len(members) != 2 || !slices.Contains(ids, members[0].ID) || !slices.Contains(ids, members[1].ID) {
+		t.Errorf("the members were %q, and are %+v", ids, members)
+	}
+}
+
 func TestAMemberThatIsCutOffStopsCannotCommitAndRejoins(t *testing.T) {
 	c := pipeline(t, "a")
 	cut, w := c.another(0)

@@ -45,8 +45,9 @@ type GroupConfig struct {
 	// SessionTimeout is how long a member that has died keeps its partitions:
 	// from 500 ms to an hour, and 10 seconds by default.
 	SessionTimeout time.Duration
-	// ProcessingTimeout is how long one batch may take. After it the member leaves
-	// the group, and joins again when the batch is over. The default is 5 minutes.
+	// ProcessingTimeout is how long one batch may take, and how long a member may own
+	// partitions while nobody waits for a batch. After it the member leaves the group,
+	// and joins again when the batch is over or the next is asked for. The default is 5 minutes.
 	ProcessingTimeout time.Duration
 	// RevokeGrace is how long a batch may go on once its partition is wanted
 	// elsewhere, before its context is cancelled. The default is 5 seconds.

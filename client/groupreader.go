@@ -58,6 +58,8 @@ func (r *groupReader) close() {
 func (r *groupReader) next(caller context.Context) (Batch, error) {
 	g := r.group
 	g.putDown()
+	g.stopClock()
+	defer g.resumeClock()
 	ctx, cancel := either(caller, g.life)
 	defer cancel()
 	for {

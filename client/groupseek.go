@@ -141,7 +141,10 @@ func (r *groupReader) reportLosses() {
 	r.losses = nil
 	r.mu.Unlock()
 	for _, loss := range losses {
+		r.group.resumeClock()
 		r.group.cfg.OnDataLoss(loss)
+		r.group.putDown() // in case it was stuck
+		r.group.stopClock()
 	}
 }
 

@@ -28,7 +28,7 @@ type membership struct {
 	leaseUntil time.Time
 	leaseTimer *time.Timer
 
-	stuck   bool // a batch is past ProcessingTimeout
+	stuck   bool // the caller has not asked for a batch within ProcessingTimeout
 	leaving bool // for that reason, and the coordinator has yet to be told
 }
 
@@ -55,7 +55,7 @@ func (g *Group) keepAlive() {
 	}
 }
 
-// sitOutIfStuck leaves the group until the batch that is stuck is over. The next
+// sitOutIfStuck leaves the group until the caller that is stuck comes back. The next
 // heartbeat still uses the old id: that way a static member learns if it has been
 // replaced meanwhile, rather than fence its successor.
 func (g *Group) sitOutIfStuck() error {
@@ -65,7 +65,7 @@ func (g *Group) sitOutIfStuck() error {
 	if !leaving {
 		return nil
 	}
-	g.cfg.Logger.Warn("leaving the group until a batch that is past ProcessingTimeout is over", "processing_timeout", g.cfg.ProcessingTimeout)
+	g.cfg.Logger.Warn("leaving the group until it is read again: no batch was asked for within ProcessingTimeout", "processing_timeout", g.cfg.ProcessingTimeout)
 	if err := g.leave(g.life); err != nil {
 		return err
 	}
@@ -212,17 +212,33 @@ func (g *Group) doubtLease() {
 	g.interrupt()
 }
 
-// startClock gives the work in hand a whole ProcessingTimeout.
+// startClock gives the caller a whole ProcessingTimeout to ask for the next batch.
 func (g *Group) startClock() {
-	g.busySince = time.Now()
-	g.watchdog.Reset(g.cfg.ProcessingTimeout)
+	if g.busySince = time.Now(); g.life.Err() == nil {
+		g.watchdog.Reset(g.cfg.ProcessingTimeout)
+	}
 }
 
+// stopClock notes that the caller is waiting, and resumeClock that it no longer is.
+func (g *Group) stopClock() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.busySince = time.Time{}
+}
+
+func (g *Group) resumeClock() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.startClock()
+}
+
+func (g *Group) emptyHanded() bool { return len(g.claims) == 0 && len(g.hand) == 0 }
+
 func (g *Group) checkStuck() {
-	if g.busySince.IsZero() || time.Since(g.busySince) < g.cfg.ProcessingTimeout {
+	if g.emptyHanded() || g.busySince.IsZero() || time.Since(g.busySince) < g.cfg.ProcessingTimeout {
 		return
 	}
 	g.stuck, g.leaving = true, true
-	g.dropAll(fmt.Sprintf("the member left, because a batch took longer than its ProcessingTimeout of %v", g.cfg.ProcessingTimeout))
+	g.dropAll(fmt.Sprintf("the member left, because no batch was asked for within its ProcessingTimeout of %v", g.cfg.ProcessingTimeout))
 	g.interrupt()
 }

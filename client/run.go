@@ -185,9 +185,7 @@ func (r *runner) handle(ctx context.Context, b Batch, tx *Txn) error {
 	if err := context.Cause(b.owned); err != nil {
 		return err
 	}
-	r.group.mu.Lock()
-	r.group.startClock()
-	r.group.mu.Unlock()
+	r.group.resumeClock()
 	ctx, cancel := either(ctx, b.owned)
 	defer cancel()
 	b.txn = tx
