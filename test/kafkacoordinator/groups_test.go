@@ -95,7 +95,7 @@ func TestStaticMembersRestartWithoutARebalance(t *testing.T) {
 	names := []string{"host-1", "host-2"}
 	members := []*consumer{c.consumer(kgo.InstanceID(names[0])), c.consumer(kgo.InstanceID(names[1]))}
 	c.awaitEvenShares(members...)
-	generation := members[0].generation()
+	generation := max(members[0].generation(), members[1].generation())
 	for i, name := range names {
 		members[i].Close()
 		members[i] = c.consumer(kgo.InstanceID(name))
