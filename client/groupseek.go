@@ -3,8 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -48,14 +46,14 @@ var errStillOpen = errors.New("a transaction still holds the group's offsets")
 // learnOffsets asks where the group stands after a commit with an unknown outcome.
 func (r *groupReader) learnOffsets(ctx context.Context) error {
 	g := r.group
-	unsure, topics := map[topicPartition]*claim{}, map[string]bool{}
+	unsure, req := map[topicPartition]*claim{}, &pb.FetchOffsetsRequest{Group: g.cfg.Group, Stable: true}
 	for _, c := range g.activeClaims(func(c *claim) bool { return c.unsure }) {
-		unsure[c.topicPartition], topics[c.topic] = c, true
+		unsure[c.topicPartition] = c
+		req.Partitions = append(req.Partitions, &pb.TopicPartition{Topic: c.topic, Partition: c.partition})
 	}
 	if len(unsure) == 0 {
 		return nil
 	}
-	req := &pb.FetchOffsetsRequest{Group: g.cfg.Group, Topics: slices.Collect(maps.Keys(topics)), Stable: true}
 	resp, err := call(ctx, g.client, reading, pb.BrokerServiceClient.FetchOffsets, req)
 	if errors.Is(err, ErrUnavailable) {
 		return errStillOpen // or the coordinator is down, which the heartbeats will report

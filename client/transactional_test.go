@@ -225,6 +225,30 @@ func TestAfterAnUnknownOutcomeTheConsumerGoesOnFromWhatHappened(t *testing.T) {
 	}
 }
 
+func TestAnUnknownOutcomeIsLearnedDespiteOtherMembersTransactions(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1)
+	c.create("in", 2)
+	c.create("out", 1)
+	lossy, w := c.another(time.Second)
+	g, neighbour := lossy.join(client.GroupConfig{}), c.join(client.GroupConfig{})
+	c.awaitShare(neighbour, 1)
+	c.send(slices.Concat(letters("in", 0, "a"), letters("in", 1, "a"))...)
+	tp, next := lossy.transactional(client.TransactionConfig{}), c.batches(g)
+	slow, err := c.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "y", Timeout: time.Hour})
+	check(t, err)
+	defer slow.Close()
+	check(t, slow.Transact(c.ctx, func(tx *client.Txn) error {
+		check(t, tx.CommitOffsets(c.ctx, c.batches(neighbour)()))
+		a := next()
+		w.set("EndTransaction", loseAnswer)
+		wantError(t, tp.Transact(c.ctx, c.forward(a)), client.ErrOutcomeUnknown)
+		c.send(letters("in", a.Partition, "b")...)
+		wantText(t, next(), "b")
+		return nil
+	}))
+}
+
 func TestACancelledTransactionIsAbortedAtOnce(t *testing.T) {
 	c := pipeline(t, "")
 	ctx, cancel := context.WithCancel(c.ctx)

@@ -128,10 +128,19 @@ func (s *Service) FetchOffsets(ctx context.Context, request *api.FetchOffsetsReq
 	if err != nil {
 		return nil, err
 	}
+	type name struct {
+		topic     string
+		partition int32
+	}
+	named := map[name]bool{}
+	for _, p := range request.GetPartitions() {
+		named[name{p.GetTopic(), p.GetPartition()}] = true
+	}
 	wanted := func(stored []*statepb.Offset) ([]*api.GroupOffset, error) {
 		offsets, _, err := s.namedOffsets(ctx, stored)
 		return slices.DeleteFunc(offsets, func(o *api.GroupOffset) bool {
-			return len(request.GetTopics()) > 0 && !slices.Contains(request.GetTopics(), o.GetTopic())
+			return (len(request.GetTopics()) > 0 && !slices.Contains(request.GetTopics(), o.GetTopic())) ||
+				(len(named) > 0 && !named[name{o.GetTopic(), o.GetPartition()}])
 		}), err
 	}
 	for _, staged := range state.GetStaged() {

@@ -214,8 +214,10 @@ type FetchOffsetsRequest struct {
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// Every topic when empty.
 	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
-	// Fail with ERROR_CODE_UNAVAILABLE while a transaction holds offsets for these topics.
-	Stable        bool `protobuf:"varint,3,opt,name=stable,proto3" json:"stable,omitempty"`
+	// Fail with ERROR_CODE_UNAVAILABLE while a transaction holds an offset that is asked for.
+	Stable bool `protobuf:"varint,3,opt,name=stable,proto3" json:"stable,omitempty"`
+	// When not empty, narrows the request to these.
+	Partitions    []*TopicPartition `protobuf:"bytes,4,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -271,6 +273,65 @@ func (x *FetchOffsetsRequest) GetStable() bool {
 	return false
 }
 
+func (x *FetchOffsetsRequest) GetPartitions() []*TopicPartition {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+type TopicPartition struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopicPartition) Reset() {
+	*x = TopicPartition{}
+	mi := &file_millpond_v1_group_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopicPartition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopicPartition) ProtoMessage() {}
+
+func (x *TopicPartition) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_group_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopicPartition.ProtoReflect.Descriptor instead.
+func (*TopicPartition) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *TopicPartition) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *TopicPartition) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
 // An unknown group has no offsets.
 type FetchOffsetsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -281,7 +342,7 @@ type FetchOffsetsResponse struct {
 
 func (x *FetchOffsetsResponse) Reset() {
 	*x = FetchOffsetsResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[4]
+	mi := &file_millpond_v1_group_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -293,7 +354,7 @@ func (x *FetchOffsetsResponse) String() string {
 func (*FetchOffsetsResponse) ProtoMessage() {}
 
 func (x *FetchOffsetsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[4]
+	mi := &file_millpond_v1_group_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -306,7 +367,7 @@ func (x *FetchOffsetsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchOffsetsResponse.ProtoReflect.Descriptor instead.
 func (*FetchOffsetsResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{4}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *FetchOffsetsResponse) GetOffsets() []*GroupOffset {
@@ -327,7 +388,7 @@ type SeekGroupRequest struct {
 
 func (x *SeekGroupRequest) Reset() {
 	*x = SeekGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[5]
+	mi := &file_millpond_v1_group_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -339,7 +400,7 @@ func (x *SeekGroupRequest) String() string {
 func (*SeekGroupRequest) ProtoMessage() {}
 
 func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[5]
+	mi := &file_millpond_v1_group_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -352,7 +413,7 @@ func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupRequest.ProtoReflect.Descriptor instead.
 func (*SeekGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{5}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SeekGroupRequest) GetGroup() string {
@@ -378,7 +439,7 @@ type SeekGroupResponse struct {
 
 func (x *SeekGroupResponse) Reset() {
 	*x = SeekGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[6]
+	mi := &file_millpond_v1_group_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -390,7 +451,7 @@ func (x *SeekGroupResponse) String() string {
 func (*SeekGroupResponse) ProtoMessage() {}
 
 func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[6]
+	mi := &file_millpond_v1_group_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -403,7 +464,7 @@ func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupResponse.ProtoReflect.Descriptor instead.
 func (*SeekGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{6}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SeekGroupResponse) GetPrevious() []*GroupOffset {
@@ -421,7 +482,7 @@ type ListGroupsRequest struct {
 
 func (x *ListGroupsRequest) Reset() {
 	*x = ListGroupsRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[7]
+	mi := &file_millpond_v1_group_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +494,7 @@ func (x *ListGroupsRequest) String() string {
 func (*ListGroupsRequest) ProtoMessage() {}
 
 func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[7]
+	mi := &file_millpond_v1_group_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +507,7 @@ func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsRequest.ProtoReflect.Descriptor instead.
 func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{7}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{8}
 }
 
 type ListGroupsResponse struct {
@@ -458,7 +519,7 @@ type ListGroupsResponse struct {
 
 func (x *ListGroupsResponse) Reset() {
 	*x = ListGroupsResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[8]
+	mi := &file_millpond_v1_group_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -470,7 +531,7 @@ func (x *ListGroupsResponse) String() string {
 func (*ListGroupsResponse) ProtoMessage() {}
 
 func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[8]
+	mi := &file_millpond_v1_group_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -483,7 +544,7 @@ func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsResponse.ProtoReflect.Descriptor instead.
 func (*ListGroupsResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{8}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListGroupsResponse) GetGroups() []string {
@@ -502,7 +563,7 @@ type DescribeGroupRequest struct {
 
 func (x *DescribeGroupRequest) Reset() {
 	*x = DescribeGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[9]
+	mi := &file_millpond_v1_group_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -514,7 +575,7 @@ func (x *DescribeGroupRequest) String() string {
 func (*DescribeGroupRequest) ProtoMessage() {}
 
 func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[9]
+	mi := &file_millpond_v1_group_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -527,7 +588,7 @@ func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupRequest.ProtoReflect.Descriptor instead.
 func (*DescribeGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{9}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DescribeGroupRequest) GetGroup() string {
@@ -550,7 +611,7 @@ type DescribeGroupResponse struct {
 
 func (x *DescribeGroupResponse) Reset() {
 	*x = DescribeGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[10]
+	mi := &file_millpond_v1_group_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -562,7 +623,7 @@ func (x *DescribeGroupResponse) String() string {
 func (*DescribeGroupResponse) ProtoMessage() {}
 
 func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[10]
+	mi := &file_millpond_v1_group_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -575,7 +636,7 @@ func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupResponse.ProtoReflect.Descriptor instead.
 func (*DescribeGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{10}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DescribeGroupResponse) GetGroup() string {
@@ -618,7 +679,7 @@ type GroupMember struct {
 
 func (x *GroupMember) Reset() {
 	*x = GroupMember{}
-	mi := &file_millpond_v1_group_proto_msgTypes[11]
+	mi := &file_millpond_v1_group_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +691,7 @@ func (x *GroupMember) String() string {
 func (*GroupMember) ProtoMessage() {}
 
 func (x *GroupMember) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[11]
+	mi := &file_millpond_v1_group_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +704,7 @@ func (x *GroupMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
 func (*GroupMember) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{11}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GroupMember) GetId() string {
@@ -692,7 +753,7 @@ type GroupPartition struct {
 
 func (x *GroupPartition) Reset() {
 	*x = GroupPartition{}
-	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	mi := &file_millpond_v1_group_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -704,7 +765,7 @@ func (x *GroupPartition) String() string {
 func (*GroupPartition) ProtoMessage() {}
 
 func (x *GroupPartition) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	mi := &file_millpond_v1_group_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -717,7 +778,7 @@ func (x *GroupPartition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPartition.ProtoReflect.Descriptor instead.
 func (*GroupPartition) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{12}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GroupPartition) GetTopic() string {
@@ -778,7 +839,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[13]
+	mi := &file_millpond_v1_group_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -790,7 +851,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[13]
+	mi := &file_millpond_v1_group_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -803,7 +864,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{13}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteGroupRequest) GetGroup() string {
@@ -821,7 +882,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[14]
+	mi := &file_millpond_v1_group_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +894,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[14]
+	mi := &file_millpond_v1_group_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +907,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{14}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{15}
 }
 
 // HeartbeatRequest joins a group, keeps a member in it, and returns what the
@@ -877,7 +938,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[15]
+	mi := &file_millpond_v1_group_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +950,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[15]
+	mi := &file_millpond_v1_group_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +963,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{15}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *HeartbeatRequest) GetGroup() string {
@@ -972,7 +1033,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_millpond_v1_group_proto_msgTypes[16]
+	mi := &file_millpond_v1_group_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1045,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[16]
+	mi := &file_millpond_v1_group_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1058,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{16}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Join) GetTopics() []string {
@@ -1046,7 +1107,7 @@ type HeartbeatResponse struct {
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[17]
+	mi := &file_millpond_v1_group_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1119,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[17]
+	mi := &file_millpond_v1_group_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1132,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{17}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HeartbeatResponse) GetVersion() uint64 {
@@ -1106,7 +1167,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_millpond_v1_group_proto_msgTypes[18]
+	mi := &file_millpond_v1_group_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1118,7 +1179,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[18]
+	mi := &file_millpond_v1_group_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1131,7 +1192,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{18}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Assignment) GetTopic() string {
@@ -1187,7 +1248,7 @@ type LeaveGroupRequest struct {
 
 func (x *LeaveGroupRequest) Reset() {
 	*x = LeaveGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[19]
+	mi := &file_millpond_v1_group_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1199,7 +1260,7 @@ func (x *LeaveGroupRequest) String() string {
 func (*LeaveGroupRequest) ProtoMessage() {}
 
 func (x *LeaveGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[19]
+	mi := &file_millpond_v1_group_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1212,7 +1273,7 @@ func (x *LeaveGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveGroupRequest.ProtoReflect.Descriptor instead.
 func (*LeaveGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{19}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LeaveGroupRequest) GetGroup() string {
@@ -1237,7 +1298,7 @@ type LeaveGroupResponse struct {
 
 func (x *LeaveGroupResponse) Reset() {
 	*x = LeaveGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[20]
+	mi := &file_millpond_v1_group_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1310,7 @@ func (x *LeaveGroupResponse) String() string {
 func (*LeaveGroupResponse) ProtoMessage() {}
 
 func (x *LeaveGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[20]
+	mi := &file_millpond_v1_group_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1323,7 @@ func (x *LeaveGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveGroupResponse.ProtoReflect.Descriptor instead.
 func (*LeaveGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{20}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{21}
 }
 
 var File_millpond_v1_group_proto protoreflect.FileDescriptor
@@ -1281,11 +1342,17 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\aoffsets\x18\x02 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\x12:\n" +
 	"\vtransaction\x18\x03 \x01(\v2\x18.millpond.v1.TransactionR\vtransaction\x12\x16\n" +
 	"\x06rewind\x18\x04 \x01(\bR\x06rewind\"\x17\n" +
-	"\x15CommitOffsetsResponse\"[\n" +
+	"\x15CommitOffsetsResponse\"\x98\x01\n" +
 	"\x13FetchOffsetsRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x16\n" +
-	"\x06stable\x18\x03 \x01(\bR\x06stable\"J\n" +
+	"\x06stable\x18\x03 \x01(\bR\x06stable\x12;\n" +
+	"\n" +
+	"partitions\x18\x04 \x03(\v2\x1b.millpond.v1.TopicPartitionR\n" +
+	"partitions\"D\n" +
+	"\x0eTopicPartition\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\"J\n" +
 	"\x14FetchOffsetsResponse\x122\n" +
 	"\aoffsets\x18\x01 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\"\\\n" +
 	"\x10SeekGroupRequest\x12\x14\n" +
@@ -1366,47 +1433,49 @@ func file_millpond_v1_group_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_group_proto_rawDescData
 }
 
-var file_millpond_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_millpond_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_millpond_v1_group_proto_goTypes = []any{
 	(*GroupOffset)(nil),           // 0: millpond.v1.GroupOffset
 	(*CommitOffsetsRequest)(nil),  // 1: millpond.v1.CommitOffsetsRequest
 	(*CommitOffsetsResponse)(nil), // 2: millpond.v1.CommitOffsetsResponse
 	(*FetchOffsetsRequest)(nil),   // 3: millpond.v1.FetchOffsetsRequest
-	(*FetchOffsetsResponse)(nil),  // 4: millpond.v1.FetchOffsetsResponse
-	(*SeekGroupRequest)(nil),      // 5: millpond.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),     // 6: millpond.v1.SeekGroupResponse
-	(*ListGroupsRequest)(nil),     // 7: millpond.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),    // 8: millpond.v1.ListGroupsResponse
-	(*DescribeGroupRequest)(nil),  // 9: millpond.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil), // 10: millpond.v1.DescribeGroupResponse
-	(*GroupMember)(nil),           // 11: millpond.v1.GroupMember
-	(*GroupPartition)(nil),        // 12: millpond.v1.GroupPartition
-	(*DeleteGroupRequest)(nil),    // 13: millpond.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),   // 14: millpond.v1.DeleteGroupResponse
-	(*HeartbeatRequest)(nil),      // 15: millpond.v1.HeartbeatRequest
-	(*Join)(nil),                  // 16: millpond.v1.Join
-	(*HeartbeatResponse)(nil),     // 17: millpond.v1.HeartbeatResponse
-	(*Assignment)(nil),            // 18: millpond.v1.Assignment
-	(*LeaveGroupRequest)(nil),     // 19: millpond.v1.LeaveGroupRequest
-	(*LeaveGroupResponse)(nil),    // 20: millpond.v1.LeaveGroupResponse
-	(*Transaction)(nil),           // 21: millpond.v1.Transaction
+	(*TopicPartition)(nil),        // 4: millpond.v1.TopicPartition
+	(*FetchOffsetsResponse)(nil),  // 5: millpond.v1.FetchOffsetsResponse
+	(*SeekGroupRequest)(nil),      // 6: millpond.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),     // 7: millpond.v1.SeekGroupResponse
+	(*ListGroupsRequest)(nil),     // 8: millpond.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),    // 9: millpond.v1.ListGroupsResponse
+	(*DescribeGroupRequest)(nil),  // 10: millpond.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil), // 11: millpond.v1.DescribeGroupResponse
+	(*GroupMember)(nil),           // 12: millpond.v1.GroupMember
+	(*GroupPartition)(nil),        // 13: millpond.v1.GroupPartition
+	(*DeleteGroupRequest)(nil),    // 14: millpond.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),   // 15: millpond.v1.DeleteGroupResponse
+	(*HeartbeatRequest)(nil),      // 16: millpond.v1.HeartbeatRequest
+	(*Join)(nil),                  // 17: millpond.v1.Join
+	(*HeartbeatResponse)(nil),     // 18: millpond.v1.HeartbeatResponse
+	(*Assignment)(nil),            // 19: millpond.v1.Assignment
+	(*LeaveGroupRequest)(nil),     // 20: millpond.v1.LeaveGroupRequest
+	(*LeaveGroupResponse)(nil),    // 21: millpond.v1.LeaveGroupResponse
+	(*Transaction)(nil),           // 22: millpond.v1.Transaction
 }
 var file_millpond_v1_group_proto_depIdxs = []int32{
 	0,  // 0: millpond.v1.CommitOffsetsRequest.offsets:type_name -> millpond.v1.GroupOffset
-	21, // 1: millpond.v1.CommitOffsetsRequest.transaction:type_name -> millpond.v1.Transaction
-	0,  // 2: millpond.v1.FetchOffsetsResponse.offsets:type_name -> millpond.v1.GroupOffset
-	0,  // 3: millpond.v1.SeekGroupRequest.offsets:type_name -> millpond.v1.GroupOffset
-	0,  // 4: millpond.v1.SeekGroupResponse.previous:type_name -> millpond.v1.GroupOffset
-	12, // 5: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
-	11, // 6: millpond.v1.DescribeGroupResponse.members:type_name -> millpond.v1.GroupMember
-	16, // 7: millpond.v1.HeartbeatRequest.join:type_name -> millpond.v1.Join
-	18, // 8: millpond.v1.HeartbeatRequest.release:type_name -> millpond.v1.Assignment
-	18, // 9: millpond.v1.HeartbeatResponse.assignments:type_name -> millpond.v1.Assignment
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	22, // 1: millpond.v1.CommitOffsetsRequest.transaction:type_name -> millpond.v1.Transaction
+	4,  // 2: millpond.v1.FetchOffsetsRequest.partitions:type_name -> millpond.v1.TopicPartition
+	0,  // 3: millpond.v1.FetchOffsetsResponse.offsets:type_name -> millpond.v1.GroupOffset
+	0,  // 4: millpond.v1.SeekGroupRequest.offsets:type_name -> millpond.v1.GroupOffset
+	0,  // 5: millpond.v1.SeekGroupResponse.previous:type_name -> millpond.v1.GroupOffset
+	13, // 6: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
+	12, // 7: millpond.v1.DescribeGroupResponse.members:type_name -> millpond.v1.GroupMember
+	17, // 8: millpond.v1.HeartbeatRequest.join:type_name -> millpond.v1.Join
+	19, // 9: millpond.v1.HeartbeatRequest.release:type_name -> millpond.v1.Assignment
+	19, // 10: millpond.v1.HeartbeatResponse.assignments:type_name -> millpond.v1.Assignment
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_group_proto_init() }
@@ -1421,7 +1490,7 @@ func file_millpond_v1_group_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_group_proto_rawDesc), len(file_millpond_v1_group_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
