@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // reader carries out one ReadConfig: it decides where each partition begins and
@@ -136,7 +138,7 @@ func (r *reader) begin(ctx context.Context, route *route, partitions []int32, fr
 	r.started[route.topic] = len(route.leaders)
 
 	// Committed offsets come first, or one could be past the end listed below.
-	committed, err := r.committed(ctx, route.topic)
+	committed, err := r.committed(ctx, route.topic, partitions)
 	if err != nil {
 		return err
 	}
@@ -165,14 +167,19 @@ func (r *reader) begin(ctx context.Context, route *route, partitions []int32, fr
 	return nil
 }
 
-func (r *reader) committed(ctx context.Context, topic string) (map[int32]int64, error) {
+// committed waits for stable offsets: a transaction that has committed may still lack its marker.
+func (r *reader) committed(ctx context.Context, topic string, partitions []int32) (map[int32]int64, error) {
 	committed := map[int32]int64{}
 	if r.cfg.Group == "" {
 		return committed, nil
 	}
-	offsets, err := r.client.FetchOffsets(ctx, r.cfg.Group, topic)
-	for _, o := range offsets {
-		committed[o.Partition] = o.Offset
+	req := &pb.FetchOffsetsRequest{Group: r.cfg.Group, Topics: []string{topic}, Stable: true}
+	for _, p := range partitions {
+		req.Partitions = append(req.Partitions, &pb.TopicPartition{Topic: topic, Partition: p})
+	}
+	resp, err := callAbout(ctx, r.client, reading, pb.BrokerServiceClient.FetchOffsets, req, subject{topic: topic})
+	for _, o := range resp.GetOffsets() {
+		committed[o.GetPartition()] = o.GetOffset()
 	}
 	return committed, err
 }

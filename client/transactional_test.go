@@ -249,6 +249,28 @@ func TestAnUnknownOutcomeIsLearnedDespiteOtherMembersTransactions(t *testing.T) 
 	}))
 }
 
+func TestAReadFromAGroupsOffsetsWaitsForTheTransactionThatHoldsThem(t *testing.T) {
+	c := pipeline(t, "ab")
+	reader, w := c.another(0)
+	a, _ := wantText(t, c.batches(c.join(client.GroupConfig{}))(), "ab").Split(1)
+	read := make(chan string, 1)
+	check(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, func(tx *client.Txn) error {
+		check(t, tx.CommitOffsets(c.ctx, a))
+		go func() {
+			values, err := reader.read(client.ReadConfig{Topic: "in", Group: "g", StopAtEnd: true})
+			if err != nil {
+				values = err.Error()
+			}
+			read <- values
+		}()
+		c.eventually("the read to ask for the offsets", func() bool { return w.count("FetchOffsets") > 0 })
+		return nil
+	}))
+	if got := receive(c, read); got != "b" {
+		t.Errorf("read %q", got)
+	}
+}
+
 func TestACancelledTransactionIsAbortedAtOnce(t *testing.T) {
 	c := pipeline(t, "")
 	ctx, cancel := context.WithCancel(c.ctx)
