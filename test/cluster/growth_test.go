@@ -56,7 +56,7 @@ func (f *fixture) awaitDirectories(name string) {
 			check(f.t, err)
 			eventually(f.t, dir, func() error {
 				if _, err := os.Stat(dir); (err == nil) != slices.Contains(p.Replicas, int32(id)) {
-					return fmt.Errorf("the replicas are %v, and the directory gives %v", p.Replicas, err)
+					return errors.Join(fmt.Errorf("the replicas are %v", p.Replicas), err)
 				}
 				return nil
 			})
