@@ -26,6 +26,8 @@ type Broker struct {
 	Address string
 	Rack    string
 	Alive   bool
+	// Draining means that it is being decommissioned.
+	Draining bool
 }
 
 // ClusterStatus reports on the brokers and the health of the replicas.
@@ -40,7 +42,7 @@ func (c *Client) ClusterStatus(ctx context.Context) (ClusterStatus, error) {
 		Problems: resp.GetProblems(), Warnings: resp.GetWarnings(),
 	}
 	for _, b := range resp.GetBrokers() {
-		status.Brokers = append(status.Brokers, Broker{b.GetId(), b.GetAddress(), b.GetRack(), b.GetAlive()})
+		status.Brokers = append(status.Brokers, Broker{b.GetId(), b.GetAddress(), b.GetRack(), b.GetAlive(), b.GetDraining()})
 	}
 	return status, nil
 }

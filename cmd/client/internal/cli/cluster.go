@@ -40,10 +40,11 @@ type clusterDetail struct {
 }
 
 type brokerDetail struct {
-	ID      int32  `json:"id"`
-	Address string `json:"address"`
-	Rack    string `json:"rack"`
-	Alive   bool   `json:"alive"`
+	ID       int32  `json:"id"`
+	Address  string `json:"address"`
+	Rack     string `json:"rack"`
+	Alive    bool   `json:"alive"`
+	Draining bool   `json:"draining"`
 }
 
 func (r clusterDetail) writeText(w io.Writer) {
@@ -60,6 +61,9 @@ func (r clusterDetail) writeText(w io.Writer) {
 		state := "down"
 		if b.Alive {
 			state = "alive"
+		}
+		if b.Draining {
+			state += ", being decommissioned"
 		}
 		if b.ID == r.MetadataLeader {
 			state += ", leads the metadata"

@@ -85,3 +85,19 @@ func TestAMoveThatIsStuckShowsAndOutlivesAnInterrupt(t *testing.T) {
 	eventually(t, "the dead broker to go", func() bool { return len(decoded[clusterDetail](s.run("cluster status --json")).Brokers) == 2 })
 	s.run("consume t -e").prints(numbers(0, 10))
 }
+
+func TestStatusShowsABrokerThatIsDraining(t *testing.T) {
+	s := newShell(t)
+	s.join(2)
+	stop := s.join(3)
+	status := func() clusterDetail { return decoded[clusterDetail](s.run("cluster status --json")) }
+	eventually(t, "health", func() bool { return status().Healthy })
+	// The coordinators cannot shrink onto a broker that is down, so the decommission stays under way.
+	stop()
+	s.run("cluster decommission 2 --yes --no-wait").succeeds()
+	s.run("cluster status").reports("alive, being decommissioned")
+	s.run("cluster moves").reports("Broker 2 is being decommissioned.", "(coordinator)")
+	if brokers := status().Brokers; brokers[0].Draining || !brokers[1].Draining {
+		t.Errorf("the brokers are %+v", brokers)
+	}
+}
