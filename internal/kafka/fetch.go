@@ -16,8 +16,8 @@ import (
 const (
 	maxFetchBytes = 4 << 20
 	maxFetchWait  = 30 * time.Second
-	// maxRereads bounds how often a fetch reads its partitions again while it has less than min_bytes.
-	maxRereads = 10
+	// rereadPause keeps a fetch that has less than min_bytes from reading it all again for each new batch.
+	rereadPause = 50 * time.Millisecond
 	// readCommitted is an isolation level.
 	readCommitted = 1
 )
@@ -59,7 +59,7 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 			break
 		}
 		f.discard(c)
-		wake.Sleep(polling, wait/maxRereads)
+		wake.Sleep(polling, rereadPause)
 	}
 
 	clear(c.resume)

@@ -1,0 +1,71 @@
+package kafka_test
+
+import (
+	"strconv"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func TestClientsCarryOnWhenTheLeaderStops(t *testing.T) {
+	nodes, ctx := startThree(t), bounded(t)
+	nodes[1].create("t", 1)
+	nodes[1].awaitHealth()
+	before := nodes[1].dial().describe("t").Partitions[0]
+	follower := nodes[before.Leader%3+1]
+	w := follower.dial()
+	expectCode(t, "a write to a follower", produced(w.ask(produceRequest("t", 0, plain("v")))).ErrorCode, kerr.NotLeaderForPartition)
+	expectCode(t, "a read from a follower", fetched(w.ask(fetchRequest("t", 0)))[0].ErrorCode, kerr.NotLeaderForPartition)
+
+	const count = 3000
+	producer := follower.client(kgo.DefaultProduceTopic("t"), kgo.ProducerBatchMaxBytes(512), kgo.ProducerLinger(0))
+	consumer := follower.client(kgo.ConsumeTopics("t"))
+	promise := kgo.AbortingFirstErrPromise(producer)
+	send := func(from, to int) {
+		for i := from; i < to; i++ {
+			producer.Produce(ctx, kgo.StringRecord(strconv.Itoa(i)), promise.Promise())
+		}
+	}
+	send(0, count-100)
+	records := poll(t, consumer, 1)
+	must(t, nodes[before.Leader].Close())
+	send(count-100, count)
+	must(t, promise.Err())
+	records = append(records, poll(t, consumer, count-len(records))...)
+	var firstEpochEnd int64
+	for i, r := range records {
+		if r.Offset != int64(i) || string(r.Value) != strconv.Itoa(i) {
+			t.Fatalf("record %d is %q at offset %d", i, r.Value, r.Offset)
+		}
+		if r.LeaderEpoch == before.LeaderEpoch {
+			firstEpochEnd = r.Offset + 1
+		}
+	}
+
+	var metadata *kmsg.MetadataResponse
+	eventually(t, "the stopped broker is not listed", func() bool {
+		metadata = w.ask(metadataRequest("t")).(*kmsg.MetadataResponse)
+		return len(metadata.Brokers) == 2 && metadata.Topics[0].Partitions[0].ErrorCode == 0
+	})
+	after := metadata.Topics[0].Partitions[0]
+	if after.LeaderEpoch <= before.LeaderEpoch || len(after.OfflineReplicas) != 1 || after.OfflineReplicas[0] != before.Leader {
+		t.Errorf("the partition was %+v and is %+v", before, after)
+	}
+	leader := nodes[after.Leader].dial()
+	for epoch, want := range map[int32]int64{before.LeaderEpoch: firstEpochEnd, after.LeaderEpoch: count, after.LeaderEpoch + 1: -1} {
+		if answer := epochEnd(leader.ask(epochRequest("t", epoch))); answer.ErrorCode != 0 || answer.EndOffset != want {
+			t.Errorf("epoch %d: got %+v, want it to end at %d", epoch, answer, want)
+		}
+	}
+
+	// Alone, the leader can know neither the end of the log nor the fate of a write.
+	must(t, nodes[6-before.Leader-after.Leader].Close())
+	write := produceRequest("t", 0, plain("v"))
+	write.TimeoutMillis = 1000
+	if code := produced(leader.ask(write)).ErrorCode; code != kerr.RequestTimedOut.Code {
+		expectCode(t, "a write without a majority", code, kerr.NotLeaderForPartition)
+	}
+	expectCode(t, "the end without a majority", listed(leader.ask(offsetsRequest("t", -1))).ErrorCode, kerr.NotLeaderForPartition)
+}
