@@ -30,7 +30,7 @@ var (
 	soakKeep      = flag.String("soak.keep", "../../_artifacts", "the directory in which to keep what a failed schedule leaves")
 )
 
-// soakRecovery bounds the start, the way back to health after the faults, and the reading back.
+// soakRecovery bounds each of: the start, the last repair or move, the catching up, and the reading back.
 const soakRecovery = 40 * time.Second
 
 func TestSoak(t *testing.T) {
@@ -141,6 +141,9 @@ func (r *soakRun) exercise(parent context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+
+	ctx, cancel = context.WithTimeout(parent, soakRecovery)
+	defer cancel()
 	if err := r.WaitHealthy(ctx); err != nil {
 		return err
 	}

@@ -92,11 +92,15 @@ func (a *actor) serve(config client.GroupConfig, handle func(context.Context, cl
 			continue
 		}
 		tenure, cancel := context.WithTimeout(a.ctx, time.Duration(a.random.Int64N(int64(maxTenure))))
-		a.note(member.Run(tenure, func(ctx context.Context, batch client.Batch) error {
+		err = member.Run(tenure, func(ctx context.Context, batch client.Batch) error {
 			poll := a.record(history.Poll{Span: history.Span{Start: start}, Group: config.Group}, batch)
 			start = poll.End
 			return handle(ctx, batch, poll)
-		}))
+		})
+		// A fault can fail the last commit of a member that is leaving. Its successor does that work again.
+		if tenure.Err() == nil {
+			a.note(err)
+		}
 		cancel()
 		parting, cancel := context.WithTimeout(context.Background(), sessionTimeout)
 		a.note(member.Close(parting))
