@@ -21,7 +21,7 @@ type scenario struct {
 	run      func(ctx context.Context, duration time.Duration) ([]figure, error)
 }
 
-// These keep three rounds of everything under four minutes.
+// These keep three rounds of everything to about six minutes.
 const (
 	bulkRun    = 5 * time.Second
 	processRun = 2 * time.Second
@@ -53,6 +53,10 @@ var scenarios = []scenario{
 	processing("at-least-once", "", atLeastOnce),
 	processing("at-most-once", "process-at-least-once", atMostOnce),
 	processing("exactly-once", "process-at-least-once", exactlyOnce),
+	{
+		name: "many", about: "1,000 partitions with 3 replicas, under ulimit -n 1024", duration: 10 * time.Second, run: measureMany,
+		target: "created in 20 s; idle under 3% and 300 MB; writes resume in 1 s after SIGKILL, 3 s after a pause or a cut",
+	},
 }
 
 func weakProduce(acks string) scenario {

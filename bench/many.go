@@ -1,0 +1,143 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/test/cluster"
+)
+
+const manyPartitions = 1000
+
+// crowd is three brokers with many partitions and few file descriptors.
+type crowd struct {
+	*cluster.Cluster
+	client   *client.Client
+	producer *client.Producer
+}
+
+// measureMany creates the partitions, leaves them idle for duration, and then fails one broker in each of three ways.
+func measureMany(ctx context.Context, duration time.Duration) (_ []figure, err error) {
+	if _, err := cluster.Build("./cmd/broker"); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, duration+5*time.Minute)
+	defer cancel()
+	var c crowd
+	c.Cluster, err = cluster.Start(ctx, cluster.Config{Prepare: func(_ int, cmd *exec.Cmd) {
+		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `ulimit -n 1024 && exec "$@"`, "sh"}, cmd.Args...)
+	}})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, c.Close()) }()
+	if c.client, err = client.New(client.Config{Brokers: c.Addrs(), Timeout: time.Minute}); err != nil {
+		return nil, err
+	}
+	defer c.client.Close()
+	if c.producer, err = c.client.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition}); err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, c.producer.Close(ctx)) }()
+
+	began := time.Now()
+	if _, err := c.client.CreateTopic(ctx, client.TopicSpec{Name: topic, Partitions: manyPartitions}); err != nil {
+		return nil, err
+	}
+	if err := c.WaitHealthy(ctx); err != nil {
+		return nil, err
+	}
+	created := figure{"s to create, until all are in sync", time.Since(began).Seconds()}
+	idle, err := c.idle(ctx, duration)
+	if err != nil {
+		return nil, err
+	}
+	faults, err := c.faults(ctx)
+	return slices.Concat([]figure{created}, idle, faults), err
+}
+
+// idle reports the worst broker.
+func (c crowd) idle(ctx context.Context, duration time.Duration) ([]figure, error) {
+	before := map[int]time.Duration{}
+	for _, id := range c.IDs() {
+		cpu, _, err := processUsage(c.Pid(id))
+		if err != nil {
+			return nil, err
+		}
+		before[id] = cpu
+	}
+	select {
+	case <-time.After(duration):
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	var percent, megabytes float64
+	for _, id := range c.IDs() {
+		cpu, residentBytes, err := processUsage(c.Pid(id))
+		if err != nil {
+			return nil, err
+		}
+		percent = max(percent, 100*float64(cpu-before[id])/float64(duration))
+		megabytes = max(megabytes, float64(residentBytes)/1e6)
+	}
+	return []figure{{"% of a core per broker, idle", percent}, {"MB resident per broker, idle", megabytes}}, nil
+}
+
+// faults times a write to every partition: with no fault, and from the moment of each.
+func (c crowd) faults(ctx context.Context) (figures []figure, err error) {
+	for _, fault := range []struct {
+		name    string
+		inflict func()
+		heal    func() error
+	}{
+		{"no fault", func() {}, func() error { return nil }},
+		{"SIGKILL", func() { c.Kill(1) }, func() error { return c.Restart(ctx, 1) }},
+		{"a pause", func() { c.Pause(2) }, func() error { c.Resume(2); return nil }},
+		{"a cut", func() { c.Isolate(3) }, func() error { c.HealAll(); return nil }},
+	} {
+		if err := c.awaitBalance(ctx); err != nil {
+			return nil, err
+		}
+		began := time.Now()
+		fault.inflict()
+		if err := c.writeToAll(ctx); err != nil {
+			return nil, fmt.Errorf("after %s: %w", fault.name, err)
+		}
+		figures = append(figures, figure{"ms to write to every partition, " + fault.name, float64(time.Since(began).Milliseconds())})
+		if err := fault.heal(); err != nil {
+			return nil, err
+		}
+	}
+	return figures, nil
+}
+
+// awaitBalance makes sure that the next victim leads its share, and that the producer knows it.
+func (c crowd) awaitBalance(ctx context.Context) error {
+	for {
+		if err := c.WaitHealthy(ctx); err != nil {
+			return err
+		}
+		topics, err := c.client.ListTopics(ctx)
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(topics[0].Partitions, func(p client.Partition) bool { return p.Leader != p.Replicas[0] }) {
+			return c.writeToAll(ctx)
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+}
+
+func (c crowd) writeToAll(ctx context.Context) error {
+	for partition := range int32(manyPartitions) {
+		if _, err := c.producer.Enqueue(ctx, client.Record{Topic: topic, Partition: partition, Value: []byte("x")}); err != nil {
+			return err
+		}
+	}
+	return c.producer.Flush(ctx)
+}
