@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -77,6 +78,9 @@ func call[Req, Resp any](ctx context.Context, c *Client, kind callKind, m method
 	}
 	return none, err
 }
+
+// newRequestID lets a coordinator know the copies of a request, of which one may arrive late.
+func newRequestID() uint64 { return rand.Uint64() | 1 }
 
 // attempt is the result of asking one broker.
 type attempt[Resp any] struct {

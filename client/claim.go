@@ -40,6 +40,7 @@ type claim struct {
 	unsure     bool // a transaction with an unknown outcome may have moved the group's offset
 	unpinned   bool // where it began depends on when, and has yet to be committed
 	outOfRange *OutOfRangeError
+	resetID    uint64 // the same in every attempt to commit the reset
 
 	since    time.Time // records from before it are left out
 	floating bool      // as in progress

@@ -280,6 +280,23 @@ func TestAGroupOutsideTheLogFailsOrResets(t *testing.T) {
 	}
 }
 
+func TestLateCopiesOfRequestsLeaveLaterCommitsAlone(t *testing.T) {
+	c, w := pipeline(t, "ab").another(0)
+	wantError(t, c.DeleteGroup(c.ctx, "g"), client.ErrUnknownGroup)
+	_, err := c.SeekGroup(c.ctx, "g", client.GroupOffset{Topic: "in", Offset: 9})
+	check(t, err)
+	// The first commit is the reset's rewind.
+	g := c.join(client.GroupConfig{Reset: client.ResetEarliest, OnDataLoss: func(client.DataLoss) {}})
+	check(t, g.Commit(c.ctx, wantText(t, c.batches(g)(), "ab")))
+	check(t, w.repeatFirst("CommitOffsets"))
+	check(t, g.Close(c.ctx))
+	check(t, w.repeatFirst("SeekGroup"))
+	check(t, w.repeatFirst("DeleteGroup"))
+	if offsets, err := c.FetchOffsets(c.ctx, "g"); err != nil || len(offsets) != 1 || offsets[0].Offset != 2 {
+		t.Errorf("the group stands at %+v (%v)", offsets, err)
+	}
+}
+
 func TestAMemberFollowsNewPartitionsAndReportsADeletedTopic(t *testing.T) {
 	c := pipeline(t, "")
 	g := c.join(client.GroupConfig{From: client.Latest})

@@ -161,7 +161,7 @@ func (r *groupReader) fetchFailed(err error) {
 	if e, ok := errors.AsType[*OutOfRangeError](err); !ok {
 		r.problem = err
 	} else if c := g.claims[topicPartition{e.Topic, e.Partition}]; c != nil && c.fetching {
-		c.outOfRange = e
+		c.outOfRange, c.resetID = e, newRequestID()
 	}
 	for _, c := range g.claims {
 		c.fetching = c.fetching && r.fetcher.follows(c.topicPartition)

@@ -83,12 +83,13 @@ func (c *Client) FetchOffsets(ctx context.Context, group string, topics ...strin
 func (c *Client) SeekGroup(ctx context.Context, group string, offsets ...GroupOffset) (previous []GroupOffset, err error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	// The response lists previous offsets too, but after a retry they may be this seek's own.
+	// The response lists previous offsets too, but not if it answers a retry.
 	if previous, err = c.FetchOffsets(ctx, group); err != nil {
 		return nil, err
 	}
 	wire, subjects := offsetsToWire(offsets)
-	if _, err := callAbout(ctx, c, writing, pb.BrokerServiceClient.SeekGroup, &pb.SeekGroupRequest{Group: group, Offsets: wire}, subjects...); err != nil {
+	req := &pb.SeekGroupRequest{Group: group, Offsets: wire, RequestId: newRequestID()}
+	if _, err := callAbout(ctx, c, writing, pb.BrokerServiceClient.SeekGroup, req, subjects...); err != nil {
 		return nil, err
 	}
 	moved := map[topicPartition]bool{}
@@ -125,7 +126,7 @@ func (c *Client) DescribeGroup(ctx context.Context, group string) (GroupDescript
 
 // DeleteGroup deletes a group and its offsets, or fails with [ErrGroupInUse].
 func (c *Client) DeleteGroup(ctx context.Context, group string) error {
-	_, err := call(ctx, c, writing, pb.BrokerServiceClient.DeleteGroup, &pb.DeleteGroupRequest{Group: group})
+	_, err := call(ctx, c, writing, pb.BrokerServiceClient.DeleteGroup, &pb.DeleteGroupRequest{Group: group, RequestId: newRequestID()})
 	if errors.Is(err, ErrUnknownGroup) && errors.Is(err, ErrOutcomeUnknown) {
 		return nil // an attempt went unanswered, and now the group is gone
 	}

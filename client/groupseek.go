@@ -121,7 +121,7 @@ func (r *groupReader) applyResets(ctx context.Context) error {
 			}
 			loss := g.cfg.Reset.after(e)
 			to = loss.To
-			if err := g.sendOffsets(ctx, positions{c: to}, &pb.CommitOffsetsRequest{Rewind: to < e.Offset}); err != nil {
+			if err := g.sendOffsets(ctx, positions{c: to}, &pb.CommitOffsetsRequest{Rewind: to < e.Offset, RequestId: c.resetID}); err != nil {
 				return err
 			}
 			r.losses = append(r.losses, loss)

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/millpond-log/millpond/client"
 )
@@ -33,6 +34,8 @@ type wire struct {
 	mu     sync.Mutex
 	losses map[string]loss // by method
 	calls  map[string]int
+	// repeats sends the first request of each method again.
+	repeats map[string]func() error
 }
 
 func (w *wire) set(method string, l loss) {
@@ -47,6 +50,13 @@ func (w *wire) count(method string) int {
 	return w.calls[method]
 }
 
+func (w *wire) repeatFirst(method string) error {
+	w.mu.Lock()
+	repeat := w.repeats[method]
+	w.mu.Unlock()
+	return repeat()
+}
+
 func (w *wire) intercept(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	w.mu.Lock()
 	l := w.losses[path.Base(method)]
@@ -57,7 +67,9 @@ func (w *wire) intercept(ctx context.Context, method string, req, reply any, con
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.calls[path.Base(method)]++
+	if w.calls[path.Base(method)]++; w.calls[path.Base(method)] == 1 {
+		w.repeats[path.Base(method)] = func() error { return invoke(context.WithoutCancel(ctx), method, req, &emptypb.Empty{}, conn) }
+	}
 	if l != loseNothing {
 		return status.Error(codes.Unavailable, "lost on the way")
 	}
@@ -67,7 +79,7 @@ func (w *wire) intercept(ctx context.Context, method string, req, reply any, con
 // another returns the cluster as a second client sees it, over a wire that can lose things.
 func (c *cluster) another(timeout time.Duration) (*cluster, *wire) {
 	c.t.Helper()
-	other, w := *c, &wire{losses: map[string]loss{}, calls: map[string]int{}}
+	other, w := *c, &wire{losses: map[string]loss{}, calls: map[string]int{}, repeats: map[string]func() error{}}
 	cs, err := c.ClusterStatus(c.ctx)
 	check(c.t, err)
 	cfg := client.Config{Timeout: timeout}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -58,8 +57,11 @@ func (c *Client) NewTransactionalProducer(ctx context.Context, cfg TransactionCo
 		return nil, err
 	}
 	tp := &TransactionalProducer{producer: p, id: cfg.ID, turn: make(chan struct{}, 1)}
-	req := &pb.InitTransactionsRequest{TransactionalId: cfg.ID, TimeoutMs: millisUp(cfg.Timeout), Holder: rand.Uint64() | 1}
+	req := &pb.InitTransactionsRequest{TransactionalId: cfg.ID, TimeoutMs: millisUp(cfg.Timeout), Holder: newRequestID()}
 	resp, err := call(ctx, c, writing, pb.BrokerServiceClient.InitTransactions, req)
+	if codeOf(err) == pb.ErrorCode_ERROR_CODE_PRODUCER_FENCED {
+		err = tp.fenced()
+	}
 	if err != nil {
 		tp.Close()
 		return nil, fmt.Errorf("take over transactional id %q: %w", cfg.ID, err)

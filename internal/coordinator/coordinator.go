@@ -33,6 +33,7 @@ type Machine struct {
 	timeMs       int64
 	groups       groups
 	transactions transactions
+	recent       recent
 }
 
 // step is the entry being applied.
@@ -63,15 +64,18 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	var err error
 	switch kind := command.GetKind().(type) {
 	case *statepb.CoordinatorCommand_Commit:
-		err = m.groups.commit(at, kind.Commit)
+		err = m.recent.once("rewind", kind.Commit.GetGroup(), command.GetRequestId(), func() error { return m.groups.commit(at, kind.Commit) })
 	case *statepb.CoordinatorCommand_Seek:
-		result.Group, err = m.groups.seek(at, kind.Seek)
+		err = m.recent.once("seek", kind.Seek.GetGroup(), command.GetRequestId(), func() (err error) {
+			result.Group, err = m.groups.seek(at, kind.Seek)
+			return err
+		})
 	case *statepb.CoordinatorCommand_DeleteGroup:
-		err = m.groups.delete(kind.DeleteGroup)
+		err = m.recent.once("delete", kind.DeleteGroup, command.GetRequestId(), func() error { return m.groups.delete(kind.DeleteGroup) })
 	case *statepb.CoordinatorCommand_UpdateTopics:
 		m.groups.updateTopics(at, kind.UpdateTopics)
 	case *statepb.CoordinatorCommand_Join:
-		err = m.groups.join(at, kind.Join)
+		err = m.join(at, kind.Join)
 	case *statepb.CoordinatorCommand_Leave:
 		m.groups.leave(at, kind.Leave)
 	case *statepb.CoordinatorCommand_Release:
@@ -129,7 +133,7 @@ func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	stored := &statepb.CoordinatorState{
-		Version: stateVersion, TimeMs: m.timeMs,
+		Version: stateVersion, TimeMs: m.timeMs, RecentRequests: m.recent,
 		Fences: sortedValues(m.groups.fences), Transactions: sortedValues(m.transactions.byID),
 	}
 	for _, g := range sortedValues(m.groups.byName) {
@@ -160,7 +164,7 @@ func (m *Machine) Restore(state, _ []byte) error {
 }
 
 func (m *Machine) load(stored *statepb.CoordinatorState) {
-	m.timeMs = stored.GetTimeMs()
+	m.timeMs, m.recent = stored.GetTimeMs(), stored.GetRecentRequests()
 	m.groups = loadGroups(stored.GetGroups(), stored.GetFences())
 	m.transactions = loadTransactions(stored.GetTransactions())
 }

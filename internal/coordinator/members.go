@@ -17,6 +17,10 @@ type Standing struct {
 	Changed <-chan struct{}
 }
 
+func errReplaced(g *group, staticID string) error {
+	return fault.New(fault.MemberFenced, "another process has joined group %q with the static id %q", g.name, staticID)
+}
+
 // Standing returns what a member owns, or why it is not one.
 func (m *Machine) Standing(ref *statepb.MemberRef, staticID string) (Standing, error) {
 	m.mu.RLock()
@@ -24,7 +28,7 @@ func (m *Machine) Standing(ref *statepb.MemberRef, staticID string) (Standing, e
 	g, id := m.groups.byName[ref.GetGroup()], ref.GetMemberId()
 	if g == nil || g.members[id] == nil {
 		if g != nil && g.staticMember(staticID) != nil {
-			return Standing{}, fault.New(fault.MemberFenced, "another process has joined group %q with the static id %q", g.name, staticID)
+			return Standing{}, errReplaced(g, staticID)
 		}
 		return Standing{}, fault.New(fault.UnknownMember, "group %q has no member %q: it left or was evicted", ref.GetGroup(), id)
 	}

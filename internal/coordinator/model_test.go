@@ -35,6 +35,8 @@ type model struct {
 	sizes     map[string]int32
 	reads     map[string][]string
 	staticIDs map[string]string
+	wasStatic map[string]bool
+	holders   map[string]uint64
 	held      map[partitionKey]holding
 	grants    []grant
 	offsets   map[partitionKey]int64
@@ -59,7 +61,13 @@ func (m *model) memberJoins(t *rapid.T) {
 	for _, name := range names {
 		topics = append(topics, sized(name, m.sizes[name]))
 	}
-	m.must(joining(id, staticID, 0, topics...))
+	_, err := m.apply(joining(id, staticID, 0, topics...))
+	if m.wasStatic[id] && m.reads[id] == nil && m.staticIDs[staticID] != "" {
+		m.want(fault.MemberFenced, err) // a late copy
+		return
+	}
+	m.want(ok, err)
+	m.wasStatic[id] = m.wasStatic[id] || staticID != ""
 	if m.reads[id] != nil {
 		return // a retry
 	}
@@ -158,7 +166,8 @@ func (m *model) learn(state *statepb.TransactionState) {
 func (m *model) producerStarts(t *rapid.T) {
 	id := rapid.SampledFrom([]string{"x", "y"}).Draw(t, "id")
 	earlier := m.current[id]
-	if m.learn(m.init(id, rapid.Uint64Range(1, 2).Draw(t, "holder"))); earlier.decision.GetCommitted() {
+	m.holders[id] += rapid.Uint64Range(0, 1).Draw(t, "new holder")
+	if m.learn(m.init(id, m.holders[id])); earlier.decision.GetCommitted() {
 		t.Fatalf("taking over %q committed its transaction", id)
 	}
 }
@@ -276,7 +285,7 @@ func (m *model) check(t *rapid.T) {
 // wantRest ends every transaction and releases what is revoked. All must then be shared out evenly.
 func (m *model) wantRest() {
 	for _, id := range []string{"x", "y"} {
-		m.learn(m.init(id, 3))
+		m.learn(m.init(id, m.holders[id]+1))
 	}
 	for _, x := range m.txns {
 		if x.startedMs != 0 {
@@ -303,6 +312,7 @@ func TestCoordinatorKeepsItsPromisesInAnyOrderOfRequests(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{
 			rig: newRig(t), sizes: map[string]int32{"a": 4, "b": 2}, reads: map[string][]string{}, staticIDs: map[string]string{},
+			wasStatic: map[string]bool{}, holders: map[string]uint64{"x": 1, "y": 1},
 			offsets: map[partitionKey]int64{}, current: map[string]*txn{},
 		}
 		m.learn(m.init("x", 1))

@@ -20,6 +20,8 @@ const (
 	maxTransactionalIDs   = 20_000
 	// The last epoch is never used, so that a marker can fence the one before it.
 	lastEpoch = math.MaxInt16
+	// An id remembers this many earlier holders, whose late requests must not take it back.
+	maxReplacedHolders = 8
 )
 
 type transactions struct {
@@ -115,10 +117,15 @@ func (ts transactions) init(at step, c *statepb.InitTransactions) ([]*statepb.Tr
 			return nil, err
 		}
 	case t.GetHolder() == c.GetHolder(): // a retry
+	case slices.Contains(t.GetReplacedHolders(), c.GetHolder()):
+		return nil, fault.New(fault.ProducerFenced, "another producer has taken transactional id %q from this holder", c.GetId())
 	case isOpen(t):
 		decide(at, t, false, "another producer took its transactional id")
 	default:
 		advance(at, t)
+	}
+	if old := t.GetHolder(); old != 0 && old != c.GetHolder() {
+		t.ReplacedHolders = appendBounded(t.GetReplacedHolders(), old, maxReplacedHolders)
 	}
 	t.Holder, t.Kafka, t.TimeoutMs = c.GetHolder(), c.GetKafka(), c.GetTimeoutMs()
 	return ts.result(t), nil

@@ -81,7 +81,11 @@ func (s *Service) CommitOffsets(ctx context.Context, request *api.CommitOffsetsR
 			return nil, err
 		}
 	}
-	_, err = s.changeGroup(ctx, request.GetGroup(), &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}})
+	command := &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}}
+	if request.GetRewind() {
+		command.RequestId = request.GetRequestId()
+	}
+	_, err = s.changeGroup(ctx, request.GetGroup(), command)
 	return &api.CommitOffsetsResponse{}, err
 }
 
@@ -108,7 +112,8 @@ func (s *Service) SeekGroup(ctx context.Context, request *api.SeekGroupRequest) 
 		return nil, err
 	}
 	result, err := s.changeGroup(ctx, request.GetGroup(), &statepb.CoordinatorCommand{
-		Kind: &statepb.CoordinatorCommand_Seek{Seek: &statepb.CommitOffsets{Group: request.GetGroup(), Offsets: offsets}},
+		RequestId: request.GetRequestId(),
+		Kind:      &statepb.CoordinatorCommand_Seek{Seek: &statepb.CommitOffsets{Group: request.GetGroup(), Offsets: offsets}},
 	})
 	if err != nil {
 		return nil, err
@@ -155,7 +160,8 @@ func (s *Service) FetchOffsets(ctx context.Context, request *api.FetchOffsetsReq
 // DeleteGroup forgets a group's offsets.
 func (s *Service) DeleteGroup(ctx context.Context, request *api.DeleteGroupRequest) (*api.DeleteGroupResponse, error) {
 	_, err := s.changeGroup(ctx, request.GetGroup(), &statepb.CoordinatorCommand{
-		Kind: &statepb.CoordinatorCommand_DeleteGroup{DeleteGroup: request.GetGroup()},
+		RequestId: request.GetRequestId(),
+		Kind:      &statepb.CoordinatorCommand_DeleteGroup{DeleteGroup: request.GetGroup()},
 	})
 	return &api.DeleteGroupResponse{}, err
 }

@@ -77,14 +77,16 @@ func (ClassicPhase) EnumDescriptor() ([]byte, []int) {
 }
 
 type CoordinatorState struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	TimeMs        int64                  `protobuf:"varint,2,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
-	Groups        []*GroupState          `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
-	Transactions  []*TransactionState    `protobuf:"bytes,4,rep,name=transactions,proto3" json:"transactions,omitempty"`
-	Fences        []*Fence               `protobuf:"bytes,5,rep,name=fences,proto3" json:"fences,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Version      uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	TimeMs       int64                  `protobuf:"varint,2,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	Groups       []*GroupState          `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	Transactions []*TransactionState    `protobuf:"bytes,4,rep,name=transactions,proto3" json:"transactions,omitempty"`
+	Fences       []*Fence               `protobuf:"bytes,5,rep,name=fences,proto3" json:"fences,omitempty"`
+	// Digests of the latest requests that must not take effect twice, oldest first.
+	RecentRequests []uint64 `protobuf:"fixed64,6,rep,packed,name=recent_requests,json=recentRequests,proto3" json:"recent_requests,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *CoordinatorState) Reset() {
@@ -148,6 +150,13 @@ func (x *CoordinatorState) GetTransactions() []*TransactionState {
 func (x *CoordinatorState) GetFences() []*Fence {
 	if x != nil {
 		return x.Fences
+	}
+	return nil
+}
+
+func (x *CoordinatorState) GetRecentRequests() []uint64 {
+	if x != nil {
+		return x.RecentRequests
 	}
 	return nil
 }
@@ -1120,9 +1129,11 @@ type TransactionState struct {
 	// The holder speaks Kafka's protocol, and keeps its epoch from one transaction to the next.
 	Kafka bool `protobuf:"varint,8,opt,name=kafka,proto3" json:"kafka,omitempty"`
 	// The epoch that such a holder had before this one, if it may not have heard of the change.
-	Superseded    *TransactionRef `protobuf:"bytes,9,opt,name=superseded,proto3" json:"superseded,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Superseded *TransactionRef `protobuf:"bytes,9,opt,name=superseded,proto3" json:"superseded,omitempty"`
+	// The last few holders before this one, oldest first.
+	ReplacedHolders []uint64 `protobuf:"fixed64,10,rep,packed,name=replaced_holders,json=replacedHolders,proto3" json:"replaced_holders,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *TransactionState) Reset() {
@@ -1214,6 +1225,13 @@ func (x *TransactionState) GetKafka() bool {
 func (x *TransactionState) GetSuperseded() *TransactionRef {
 	if x != nil {
 		return x.Superseded
+	}
+	return nil
+}
+
+func (x *TransactionState) GetReplacedHolders() []uint64 {
+	if x != nil {
+		return x.ReplacedHolders
 	}
 	return nil
 }
@@ -1338,6 +1356,8 @@ type CoordinatorCommand struct {
 	TimeMs int64 `protobuf:"varint,1,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
 	// A random producer id, for a command that turns out to need one.
 	SpareProducerId int64 `protobuf:"varint,2,opt,name=spare_producer_id,json=spareProducerId,proto3" json:"spare_producer_id,omitempty"`
+	// The client's id for a seek, a rewind or a group's deletion, or 0.
+	RequestId uint64 `protobuf:"fixed64,18,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*CoordinatorCommand_Commit
@@ -1400,6 +1420,13 @@ func (x *CoordinatorCommand) GetTimeMs() int64 {
 func (x *CoordinatorCommand) GetSpareProducerId() int64 {
 	if x != nil {
 		return x.SpareProducerId
+	}
+	return 0
+}
+
+func (x *CoordinatorCommand) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
 	}
 	return 0
 }
@@ -2901,13 +2928,14 @@ var File_millpond_state_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\"\xf7\x01\n" +
+	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\"\xa0\x02\n" +
 	"\x10CoordinatorState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x17\n" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x125\n" +
 	"\x06groups\x18\x03 \x03(\v2\x1d.millpond.state.v1.GroupStateR\x06groups\x12G\n" +
 	"\ftransactions\x18\x04 \x03(\v2#.millpond.state.v1.TransactionStateR\ftransactions\x120\n" +
-	"\x06fences\x18\x05 \x03(\v2\x18.millpond.state.v1.FenceR\x06fences\"\x9c\x03\n" +
+	"\x06fences\x18\x05 \x03(\v2\x18.millpond.state.v1.FenceR\x06fences\x12'\n" +
+	"\x0frecent_requests\x18\x06 \x03(\x06R\x0erecentRequests\"\x9c\x03\n" +
 	"\n" +
 	"GroupState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
@@ -2995,7 +3023,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vproducer_id\x18\x02 \x01(\x03R\n" +
 	"producerId\x12\x14\n" +
-	"\x05epoch\x18\x03 \x01(\x05R\x05epoch\"\x91\x03\n" +
+	"\x05epoch\x18\x03 \x01(\x05R\x05epoch\"\xbc\x03\n" +
 	"\x10TransactionState\x12;\n" +
 	"\acurrent\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\acurrent\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\x06R\x06holder\x12\x1d\n" +
@@ -3009,7 +3037,9 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x05kafka\x18\b \x01(\bR\x05kafka\x12A\n" +
 	"\n" +
 	"superseded\x18\t \x01(\v2!.millpond.state.v1.TransactionRefR\n" +
-	"superseded\"\xe0\x02\n" +
+	"superseded\x12)\n" +
+	"\x10replaced_holders\x18\n" +
+	" \x03(\x06R\x0freplacedHolders\"\xe0\x02\n" +
 	"\bDecision\x12C\n" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12\x1c\n" +
 	"\tcommitted\x18\x02 \x01(\bR\tcommitted\x12!\n" +
@@ -3021,10 +3051,12 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\bunmarked\x18\a \x03(\v2\x1f.millpond.state.v1.PartitionRefR\bunmarked\x12\x1f\n" +
 	"\vkeeps_epoch\x18\b \x01(\bR\n" +
 	"keepsEpoch\x12!\n" +
-	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\"\xcd\a\n" +
+	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\"\xec\a\n" +
 	"\x12CoordinatorCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12*\n" +
-	"\x11spare_producer_id\x18\x02 \x01(\x03R\x0fspareProducerId\x12:\n" +
+	"\x11spare_producer_id\x18\x02 \x01(\x03R\x0fspareProducerId\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x12 \x01(\x06R\trequestId\x12:\n" +
 	"\x06commit\x18\x03 \x01(\v2 .millpond.state.v1.CommitOffsetsH\x00R\x06commit\x126\n" +
 	"\x04seek\x18\x04 \x01(\v2 .millpond.state.v1.CommitOffsetsH\x00R\x04seek\x12#\n" +
 	"\fdelete_group\x18\x05 \x01(\tH\x00R\vdeleteGroup\x12F\n" +

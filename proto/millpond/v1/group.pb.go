@@ -110,7 +110,9 @@ type CommitOffsetsRequest struct {
 	// Until it ends, their partitions get no new owner.
 	Transaction *Transaction `protobuf:"bytes,3,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	// Lets the offsets move back, for a reset from past the end of the log. Not in a transaction.
-	Rewind        bool `protobuf:"varint,4,opt,name=rewind,proto3" json:"rewind,omitempty"`
+	Rewind bool `protobuf:"varint,4,opt,name=rewind,proto3" json:"rewind,omitempty"`
+	// With rewind: as in SeekGroupRequest.
+	RequestId     uint64 `protobuf:"fixed64,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,6 +173,13 @@ func (x *CommitOffsetsRequest) GetRewind() bool {
 		return x.Rewind
 	}
 	return false
+}
+
+func (x *CommitOffsetsRequest) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
+	}
+	return 0
 }
 
 type CommitOffsetsResponse struct {
@@ -379,9 +388,12 @@ func (x *FetchOffsetsResponse) GetOffsets() []*GroupOffset {
 
 // SeekGroupRequest sets offsets, backwards too.
 type SeekGroupRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Offsets       []*GroupOffset         `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Offsets []*GroupOffset         `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	// Random, and the same in every copy of the request. A copy of a recent one that
+	// took effect succeeds and changes nothing. When 0, a late copy undoes later commits.
+	RequestId     uint64 `protobuf:"fixed64,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -430,9 +442,17 @@ func (x *SeekGroupRequest) GetOffsets() []*GroupOffset {
 	return nil
 }
 
+func (x *SeekGroupRequest) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
+	}
+	return 0
+}
+
 type SeekGroupResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Previous      []*GroupOffset         `protobuf:"bytes,1,rep,name=previous,proto3" json:"previous,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty in the answer to a copy.
+	Previous      []*GroupOffset `protobuf:"bytes,1,rep,name=previous,proto3" json:"previous,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -831,8 +851,10 @@ func (x *GroupPartition) GetOwner() string {
 }
 
 type DeleteGroupRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// As in SeekGroupRequest. Finding no group counts as taking effect.
+	RequestId     uint64 `protobuf:"fixed64,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -872,6 +894,13 @@ func (x *DeleteGroupRequest) GetGroup() string {
 		return x.Group
 	}
 	return ""
+}
+
+func (x *DeleteGroupRequest) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
+	}
+	return 0
 }
 
 type DeleteGroupResponse struct {
@@ -919,7 +948,8 @@ func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
 type HeartbeatRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// Random, chosen by the client, and new for each join.
+	// Random, chosen by the client, and new for each join. A static member that
+	// has been replaced cannot join again under its old one.
 	MemberId string `protobuf:"bytes,2,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
 	// Set until the first response.
 	Join *Join `protobuf:"bytes,3,opt,name=join,proto3" json:"join,omitempty"`
@@ -1336,12 +1366,14 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x14\n" +
-	"\x05grant\x18\x05 \x01(\x04R\x05grant\"\xb4\x01\n" +
+	"\x05grant\x18\x05 \x01(\x04R\x05grant\"\xd3\x01\n" +
 	"\x14CommitOffsetsRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x122\n" +
 	"\aoffsets\x18\x02 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\x12:\n" +
 	"\vtransaction\x18\x03 \x01(\v2\x18.millpond.v1.TransactionR\vtransaction\x12\x16\n" +
-	"\x06rewind\x18\x04 \x01(\bR\x06rewind\"\x17\n" +
+	"\x06rewind\x18\x04 \x01(\bR\x06rewind\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\x06R\trequestId\"\x17\n" +
 	"\x15CommitOffsetsResponse\"\x98\x01\n" +
 	"\x13FetchOffsetsRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
@@ -1354,10 +1386,12 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\"J\n" +
 	"\x14FetchOffsetsResponse\x122\n" +
-	"\aoffsets\x18\x01 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\"\\\n" +
+	"\aoffsets\x18\x01 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\"{\n" +
 	"\x10SeekGroupRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x122\n" +
-	"\aoffsets\x18\x02 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\"I\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\x06R\trequestId\"I\n" +
 	"\x11SeekGroupResponse\x124\n" +
 	"\bprevious\x18\x01 \x03(\v2\x18.millpond.v1.GroupOffsetR\bprevious\"\x13\n" +
 	"\x11ListGroupsRequest\",\n" +
@@ -1386,9 +1420,11 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\n" +
 	"end_offset\x18\x05 \x01(\x03R\tendOffset\x12\x10\n" +
 	"\x03lag\x18\x06 \x01(\x03R\x03lag\x12\x14\n" +
-	"\x05owner\x18\a \x01(\tR\x05owner\"*\n" +
+	"\x05owner\x18\a \x01(\tR\x05owner\"I\n" +
 	"\x12DeleteGroupRequest\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\"\x15\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\x06R\trequestId\"\x15\n" +
 	"\x13DeleteGroupResponse\"\xff\x01\n" +
 	"\x10HeartbeatRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +

@@ -143,7 +143,8 @@ type InitTransactionsRequest struct {
 	TransactionalId string                 `protobuf:"bytes,1,opt,name=transactional_id,json=transactionalId,proto3" json:"transactional_id,omitempty"`
 	// 1 minute when 0; at most 24 hours.
 	TimeoutMs int64 `protobuf:"varint,2,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
-	// Random and not 0. A retry with the same holder changes nothing.
+	// Random and not 0. A retry with the same holder changes nothing, and
+	// fails with ERROR_CODE_PRODUCER_FENCED once another has taken the id.
 	Holder        uint64 `protobuf:"fixed64,3,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
