@@ -105,6 +105,8 @@ type reign struct {
 	classic map[string]*classicGroup
 	// marking has the decisions whose markers are being written, by serial.
 	marking map[uint64]chan struct{}
+	// openSince has when this leader first saw each open transaction, on the monotonic clock.
+	openSince map[transactionKey]time.Time
 }
 
 // reignOf returns the leader's reign, and starts to tend it if it is new.

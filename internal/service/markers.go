@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -53,8 +54,9 @@ func (s *Service) decide(ctx context.Context, leader *replication.Leader, comman
 // tendTransactions aborts what is overdue, and finishes what an earlier leader or attempt left undone.
 func (s *Service) tendTransactions(ctx context.Context, r *reign) {
 	busy := coordinatorOf(r.leader).Query(&statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_ListTransactions{ListTransactions: true}})
-	for _, state := range busy.GetTransactions() {
-		if coordinator.Overdue(state, r.leader.Now().UnixMilli()) {
+	outstayed := r.outstayed(busy.GetTransactions(), time.Now())
+	for i, state := range busy.GetTransactions() {
+		if outstayed[i] || coordinator.Overdue(state, r.leader.Now().UnixMilli()) {
 			s.Logger.Info("aborting a transaction that ran past its timeout", "transactional_id", state.GetCurrent().GetId())
 			result, err := commitCoordinator(ctx, r.leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_End{
 				End: &statepb.EndTransaction{Transaction: state.GetCurrent(), AbortReason: coordinator.TimeoutReason(state), AfterSerial: new(state.GetLast().GetSerial())},
@@ -68,6 +70,31 @@ func (s *Service) tendTransactions(ctx context.Context, r *reign) {
 			s.finish(r, state.GetLast())
 		}
 	}
+}
+
+// transactionKey names one transaction. Those of a Kafka producer differ only in the decision that they follow.
+type transactionKey struct {
+	producerID  int64
+	epoch       int32
+	afterSerial uint64
+}
+
+// outstayed reports which transactions this leader has itself seen open for longer
+// than their timeouts. A wall clock that is behind the log's time finds none overdue.
+func (r *reign) outstayed(busy []*statepb.TransactionState, now time.Time) []bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	outstayed, open := make([]bool, len(busy)), map[transactionKey]time.Time{}
+	for i, state := range busy {
+		if len(state.GetParticipants()) == 0 {
+			continue
+		}
+		key := transactionKey{state.GetCurrent().GetProducerId(), state.GetCurrent().GetEpoch(), state.GetLast().GetSerial()}
+		open[key] = cmp.Or(r.openSince[key], now)
+		outstayed[i] = now.Sub(open[key]).Milliseconds() > state.GetTimeoutMs()
+	}
+	r.openSince = open
+	return outstayed
 }
 
 // finish starts writing a decision's markers, unless that is under way. The
