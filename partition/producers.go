@@ -66,6 +66,9 @@ func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, offset,
 		// The first batch of a forgotten producer looks like the first batch of a new one.
 		mayBeStored := command.GetRetryAgeMs() > 0 && ps.forgottenThroughMs > 0 &&
 			nowMs-command.GetRetryAgeMs()-retrySlackMs <= ps.forgottenThroughMs
+		if h.BaseSequence != 0 && command.GetFollows() {
+			return nil, fault.New(fault.OutOfOrderSequence, "producer %d sent sequence %d before an earlier one was stored", h.ProducerID, h.BaseSequence)
+		}
 		if (h.BaseSequence != 0 && !command.GetKafka()) || mayBeStored {
 			return nil, fault.New(fault.UnknownProducer,
 				"the partition has no record of producer %d, so it cannot accept sequence %d", h.ProducerID, h.BaseSequence)

@@ -30,12 +30,13 @@ const (
 // connection has two goroutines. One reads requests and begins them, and the
 // other finishes and answers them in the same order.
 type connection struct {
-	server     *Server
-	socket     net.Conn
-	reader     *bufio.Reader
-	host       string
-	unanswered atomic.Int32
-	resume     map[partitionKey]partition.Mark
+	server         *Server
+	socket         net.Conn
+	reader         *bufio.Reader
+	host           string
+	unanswered     atomic.Int32
+	resume         map[partitionKey]partition.Mark
+	unacknowledged unacknowledged
 }
 
 // exchange is a request that has been read and not yet answered.
@@ -123,7 +124,7 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 	if err != nil {
 		return err
 	}
-	e.call = call{server: s, clientID: m.clientID, clientHost: c.host, resume: c.resume}
+	e.call = call{server: s, clientID: m.clientID, clientHost: c.host, resume: c.resume, unacknowledged: &c.unacknowledged}
 	// Most responses have no place for this error. A closed connection sends the client to another broker.
 	if e.service, err = s.config.Service(); err != nil {
 		return err

@@ -48,7 +48,8 @@ type call struct {
 	// records is held until the response has been written.
 	records lease
 	// resume has where the connection's last fetch stopped, which saves the next one a search.
-	resume map[partitionKey]partition.Mark
+	resume         map[partitionKey]partition.Mark
+	unacknowledged *unacknowledged
 }
 
 // handler serves a range of versions of one API.

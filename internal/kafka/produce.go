@@ -43,21 +43,16 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
 			w := write{data: p.Records, outcome: make(chan written, 1)}
-			reply := func(response *api.ProduceResponse, err error) { w.outcome <- written{response, err} }
 			var transactionalID string
 			var err error
 			if w.topic, err = catalog.Find(queueCtx, t.Topic, p.Partition); err == nil {
 				transactionalID, err = w.check(request)
 			}
 			if writes = append(writes, w); err != nil {
-				reply(nil, err)
+				w.outcome <- written{err: err}
 				continue
 			}
-			// Kafka's acks=1 returns an offset, which a batch has only once it is committed. So all wait for that.
-			c.service.AppendKafka(queueCtx, &api.ProduceRequest{
-				Topic: t.Topic, TopicId: w.topic.GetId(), Partition: p.Partition, Batch: p.Records,
-				Acks: api.Acks_ACKS_ALL, TransactionalId: transactionalID,
-			}, reply)
+			w.queue(queueCtx, c, p.Partition, transactionalID)
 		}
 	}
 	return func() (kmsg.Response, error) {
@@ -65,6 +60,21 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 		defer cancel()
 		return finishProduce(ctx, c, request, writes)
 	}
+}
+
+func (w write) queue(ctx context.Context, c *call, number int32, transactionalID string) {
+	header, _ := batch.ParseHeader(w.data) // checked before
+	follows, stored := c.unacknowledged.enter(partitionKey{w.topic.GetId(), number}, header)
+	// Kafka's acks=1 returns an offset, which a batch has only once it is committed. So all wait for that.
+	c.service.AppendKafka(ctx, &api.ProduceRequest{
+		Topic: w.topic.GetName(), TopicId: w.topic.GetId(), Partition: number, Batch: w.data,
+		Acks: api.Acks_ACKS_ALL, TransactionalId: transactionalID,
+	}, follows, func(response *api.ProduceResponse, err error) {
+		if err == nil {
+			stored()
+		}
+		w.outcome <- written{response, err}
+	})
 }
 
 // check applies the rules that only Kafka has, and returns the batch's transactional id, if it has one.

@@ -55,9 +55,10 @@ func (s *Service) Append(ctx context.Context, request *api.ProduceRequest, reply
 	s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, reply)
 }
 
-// AppendKafka is Append under the rules that Kafka's producers expect.
-func (s *Service) AppendKafka(ctx context.Context, request *api.ProduceRequest, reply func(*api.ProduceResponse, error)) {
-	s.append(ctx, request, &statepb.AppendBatch{Kafka: true}, reply)
+// AppendKafka is Append under the rules that Kafka's producers expect. Follows
+// says that an earlier batch of the producer is not known to be stored.
+func (s *Service) AppendKafka(ctx context.Context, request *api.ProduceRequest, follows bool, reply func(*api.ProduceResponse, error)) {
+	s.append(ctx, request, &statepb.AppendBatch{Kafka: true, Follows: follows}, reply)
 }
 
 func (s *Service) append(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch, reply func(*api.ProduceResponse, error)) {

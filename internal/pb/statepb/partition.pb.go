@@ -170,7 +170,9 @@ type AppendBatch struct {
 	Kafka bool `protobuf:"varint,3,opt,name=kafka,proto3" json:"kafka,omitempty"`
 	// For a Kafka transaction's batch: the serial of the decision before that
 	// transaction. The batch is refused after a marker with a later one.
-	AfterSerial   uint64 `protobuf:"varint,4,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
+	AfterSerial uint64 `protobuf:"varint,4,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
+	// For a Kafka batch: it was sent behind one that may not be stored, so it cannot be a producer's first.
+	Follows       bool `protobuf:"varint,5,opt,name=follows,proto3" json:"follows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -231,6 +233,13 @@ func (x *AppendBatch) GetAfterSerial() uint64 {
 		return x.AfterSerial
 	}
 	return 0
+}
+
+func (x *AppendBatch) GetFollows() bool {
+	if x != nil {
+		return x.Follows
+	}
+	return false
 }
 
 type Trim struct {
@@ -1403,13 +1412,14 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x06marker\x18\x04 \x01(\v2\x19.millpond.state.v1.MarkerH\x00R\x06marker\x120\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x18.millpond.state.v1.ChunkH\x00R\x05chunk\x12R\n" +
 	"\x11finish_compaction\x18\x06 \x01(\v2#.millpond.state.v1.FinishCompactionH\x00R\x10finishCompactionB\x06\n" +
-	"\x04kind\"\x93\x01\n" +
+	"\x04kind\"\xad\x01\n" +
 	"\vAppendBatch\x12)\n" +
 	"\x11max_event_time_ms\x18\x01 \x01(\x03R\x0emaxEventTimeMs\x12 \n" +
 	"\fretry_age_ms\x18\x02 \x01(\x03R\n" +
 	"retryAgeMs\x12\x14\n" +
 	"\x05kafka\x18\x03 \x01(\bR\x05kafka\x12!\n" +
-	"\fafter_serial\x18\x04 \x01(\x04R\vafterSerial\"+\n" +
+	"\fafter_serial\x18\x04 \x01(\x04R\vafterSerial\x12\x18\n" +
+	"\afollows\x18\x05 \x01(\bR\afollows\"+\n" +
 	"\x04Trim\x12#\n" +
 	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\"x\n" +
 	"\x06Marker\x12\x1f\n" +
