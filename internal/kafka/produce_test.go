@@ -221,13 +221,13 @@ func TestANewProducersSecondBatchCannotOvertakeItsRefusedFirst(t *testing.T) {
 	// Damage in transit is one refusal that clients retry; a leader that is not ready is another.
 	damaged := sequenced(0, 0)
 	damaged[len(damaged)-1] ^= 1
-	expectCode(t, "the first batch", w.write("t", 0, damaged).ErrorCode, kerr.CorruptMessage)
+	expectCode(t, "the first batch", produced(w.ask(produceRequest("t", 0, damaged))).ErrorCode, kerr.CorruptMessage)
 	header, err := batch.ParseHeader(damaged)
 	must(t, err)
-	expectCode(t, "the second batch", w.write("t", 0, sequenced(0, header.Count)).ErrorCode, kerr.OutOfOrderSequenceNumber)
+	expectCode(t, "the second batch", produced(w.ask(produceRequest("t", 0, sequenced(0, header.Count)))).ErrorCode, kerr.OutOfOrderSequenceNumber)
 	for _, sequence := range []int32{0, header.Count} {
-		if got := w.write("t", 0, sequenced(0, sequence)); got.ErrorCode != 0 || got.BaseOffset != int64(sequence) {
-			t.Errorf("the retry of sequence %d got code %d at offset %d", sequence, got.ErrorCode, got.BaseOffset)
+		if got := w.write("t", 0, sequenced(0, sequence)); got.BaseOffset != int64(sequence) {
+			t.Errorf("the retry of sequence %d got offset %d", sequence, got.BaseOffset)
 		}
 	}
 }
