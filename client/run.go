@@ -26,7 +26,8 @@ type Handler func(ctx context.Context, batch Batch) error
 // evictions and aborts by reading again from the last commit.
 //
 // It returns nil at the end that StopAtEnd or Until sets, and ctx's error once it
-// has committed the work that was finished. A handler's error ends it too, unless
+// has committed the work that was finished, or ErrOutcomeUnknown if it could not.
+// A handler's error ends it too, unless
 // Retries or DeadLetterTopic deal with it.
 func (g *Group) Run(ctx context.Context, handler Handler) error {
 	if handler == nil {
@@ -98,15 +99,15 @@ func (r *runner) closeProducer() {
 // recover returns nil if Run can go on from the last commit after err.
 func (r *runner) recover(ctx context.Context, err error) error {
 	r.group.rewind()
-	if failure := r.group.failure(); failure != nil {
-		return failure
+	if fatal := r.group.failure(); fatal != nil {
+		return fatal
 	}
 	if ctx.Err() != nil {
 		if (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) && r.finishing.Err() == nil {
 			return ctx.Err()
 		}
 		// It must not match ctx's error, which says that the finished work was committed.
-		return fmt.Errorf("the last work before Run stopped may not be committed: %v", err) //nolint:errorlint // see above
+		return failure("the last work before Run stopped may not be committed: "+err.Error(), ErrOutcomeUnknown)
 	}
 	if final, ok := errors.AsType[*finalError](err); ok {
 		return final.error

@@ -97,10 +97,7 @@ func (a *actor) serve(config client.GroupConfig, handle func(context.Context, cl
 			start = poll.End
 			return handle(ctx, batch, poll)
 		})
-		// A fault can fail the last commit of a member that is leaving. Its successor does that work again.
-		if tenure.Err() == nil {
-			a.note(err)
-		}
+		a.note(err)
 		cancel()
 		parting, cancel := context.WithTimeout(context.Background(), sessionTimeout)
 		a.note(member.Close(parting))
