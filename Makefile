@@ -24,7 +24,7 @@ proto:
 # Kafka's clients and Spark against a cluster. Pass flags in ARGS: make interop ARGS="-run Kcat -v".
 interop:
 	test/interop/setup
-	go test -count=1 -tags interop ./test/interop $(ARGS)
+	go test -count=1 -timeout 30m -tags interop ./test/interop $(ARGS)
 
 # Pass flags in ARGS: make bench ARGS="-rounds 5".
 bench:

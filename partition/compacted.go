@@ -45,7 +45,7 @@ func (c *compacted) addChunk(index uint64, command *statepb.Chunk, bytes int) er
 }
 
 // finish puts a run in force, or drops whatever is pending.
-func (c *compacted) finish(command *statepb.FinishCompaction) error {
+func (c *compacted) finish(command *statepb.FinishCompaction, nowMs int64) error {
 	pending := c.pending
 	c.pending = nil
 	if command.GetChunks() == 0 {
@@ -58,9 +58,19 @@ func (c *compacted) finish(command *statepb.FinishCompaction) error {
 	}
 	c.current = &statepb.Compacted{
 		Run: command.GetRun(), Chunks: chunks, ThroughOffset: chunks[len(chunks)-1].GetEndOffset(),
-		ThroughBytes: command.GetThroughBytes(), OldestTombstoneMs: command.GetOldestTombstoneMs(),
+		ThroughBytes: command.GetThroughBytes(), StartedMs: command.GetStartedMs(), FinishedMs: max(nowMs, command.GetStartedMs()),
 	}
+	c.current.OldestTombstoneMs = inForceSince(c.current, command.GetOldestTombstoneMs())
 	return nil
+}
+
+// inForceSince turns the time at which a batch was first compacted into that at
+// which readers stopped seeing what it superseded.
+func inForceSince(run *statepb.Compacted, compactedMs int64) int64 {
+	if compactedMs == run.GetStartedMs() {
+		return run.GetFinishedMs()
+	}
+	return compactedMs
 }
 
 // A chunk's body is its batches back to back, each behind this header:
@@ -126,6 +136,7 @@ func (v *view) scanChunk(number int, visit func(Batch) bool) error {
 		if b, body, err = nextInChunk(body); err != nil {
 			return err
 		}
+		b.compactedMs = inForceSince(v.compacted, b.compactedMs)
 		b.maxEventTimeMs = end.maxEventTimeMs // an upper bound
 		b.after = Mark{offset: b.Offset + int64(b.Header.LastOffsetDelta) + 1, appendTimeMs: b.AppendTimeMs, totalBytes: end.totalBytes - int64(len(body))}
 		if !visit(b) {

@@ -28,7 +28,7 @@ func eager() CompactionPolicy {
 
 // compact lets steps commands through, and calls between before each.
 func (r *replica) compact(policy CompactionPolicy, nowMs int64, steps int, between func()) bool {
-	done, err := r.Compact(ctx, Compaction{Policy: policy, History: r, NowMs: nowMs, Run: r.next(),
+	done, err := r.Compact(ctx, Compaction{Policy: policy, History: r, NowMs: nowMs, Run: r.next(), Admit: func(int64) error { return nil },
 		Commit: func(command *statepb.PartitionCommand, body []byte) error {
 			if steps--; steps < 0 {
 				return errCrash
@@ -265,5 +265,43 @@ func TestLeaderEpochsEndWhereTheNextBegins(t *testing.T) {
 	}
 	if r.EpochAt(1) != 2 || r.EpochAt(2) != 5 {
 		t.Errorf("offsets 1 and 2 are in epochs %d and %d", r.EpochAt(1), r.EpochAt(2))
+	}
+}
+
+func TestARunThatIsNotAdmittedWritesNothing(t *testing.T) {
+	r := newReplica(t, nil)
+	r.write(batch.Options{Producer: batch.NoProducer}, epochMs, []keyed{{key: "a", value: "1"}, {key: "a", value: "2"}})
+	var asked int64
+	_, err := r.Compact(ctx, Compaction{Policy: eager(), History: r, NowMs: epochMs, Admit: func(bytes int64) error {
+		asked = bytes
+		return errCrash
+	}})
+	if !errors.Is(err, errCrash) || len(r.entries) != 1 {
+		t.Fatalf("got %v and %d entries", err, len(r.entries))
+	}
+	if r.compact(eager(), epochMs, math.MaxInt, func() {}); int64(len(r.entries[1].Body)) != asked {
+		t.Errorf("the run asked for %d bytes and wrote %d", asked, len(r.entries[1].Body))
+	}
+}
+
+func TestATombstonesRetentionCountsFromTheEndOfALongRun(t *testing.T) {
+	r, plain := newReplica(t, nil), batch.Options{Producer: batch.NoProducer}
+	r.write(plain, epochMs, []keyed{{key: "a", value: "1"}, {key: "a"}})
+	r.compact(eager(), epochMs, math.MaxInt, func() { r.write(plain, epochMs+5000, []keyed{{key: "b", value: "1"}}) })
+	r.compact(eager(), epochMs+5001, math.MaxInt, func() {})
+	if got := r.readKeyed(0, 1); len(got) != 2 || got[0].key != "a" {
+		t.Errorf("read %v, want the tombstone and one value", got)
+	}
+}
+
+func TestAReplicaKnowsWhatItsBaseHasCostIt(t *testing.T) {
+	r := newReplica(t, nil)
+	r.write(batch.Options{Producer: batch.NoProducer}, epochMs, []keyed{{key: "a", value: "1"}, {key: "b", value: "1"}})
+	if got := r.HeldFrom(1, 2); got != 2 {
+		t.Errorf("without its only batch, it holds from %d", got)
+	}
+	r.compact(eager(), epochMs, math.MaxInt, func() {})
+	if with, without := r.HeldFrom(1, 2), r.HeldFrom(2, 2); with != 0 || without != 2 {
+		t.Errorf("it holds from %d with its chunk, and from %d without", with, without)
 	}
 }

@@ -35,6 +35,8 @@ type Compaction struct {
 	NowMs   int64
 	// Run differs from that of any other run that could be in the log beside it.
 	Run uint64
+	// Admit is told how much the run will write, before it writes anything.
+	Admit func(bytes int64) error
 	// Commit returns once a command has been applied.
 	Commit func(command *statepb.PartitionCommand, body []byte) error
 }
@@ -54,6 +56,20 @@ func (p *Partition) Compact(ctx context.Context, c Compaction) (done bool, err e
 	}
 	if run.through.offset <= run.start || (run.through.offset <= run.dirtyFrom && !run.tombstonesDue) {
 		return false, nil
+	}
+	// What a failed run has written stays on disk until a later one succeeds. So a
+	// rehearsal first finds any damage, and how much room is needed.
+	var bytes int64
+	rehearsal := *run
+	rehearsal.Commit = func(_ *statepb.PartitionCommand, body []byte) error {
+		bytes += int64(len(body))
+		return nil
+	}
+	if err := rehearsal.rewrite(); err != nil {
+		return false, err
+	}
+	if err := c.Admit(bytes); err != nil {
+		return false, err
 	}
 	return true, run.rewrite()
 }
@@ -218,7 +234,7 @@ func (c *compactor) rewrite() error {
 		return err
 	}
 	return c.Commit(&statepb.PartitionCommand{Kind: &statepb.PartitionCommand_FinishCompaction{FinishCompaction: &statepb.FinishCompaction{
-		Run: c.Run, Chunks: c.chunks, ThroughBytes: c.through.totalBytes, OldestTombstoneMs: c.oldestTombstoneMs,
+		Run: c.Run, Chunks: c.chunks, ThroughBytes: c.through.totalBytes, OldestTombstoneMs: c.oldestTombstoneMs, StartedMs: c.NowMs,
 	}}}, nil)
 }
 

@@ -91,7 +91,7 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 		p.active.chunkBytes += len(entry.Body)
 		return nil, p.compacted.addChunk(entry.Index, kind.Chunk, len(entry.Body))
 	case *statepb.PartitionCommand_FinishCompaction:
-		return nil, p.compacted.finish(kind.FinishCompaction)
+		return nil, p.compacted.finish(kind.FinishCompaction, nowMs)
 	case *statepb.PartitionCommand_Append:
 		result, err = p.producers.admit(header, kind.Append, p.active.end.offset, nowMs)
 		store, maxEventTimeMs = err == nil && !result.GetDuplicate(), kind.Append.GetMaxEventTimeMs()

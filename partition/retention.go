@@ -96,3 +96,21 @@ func (p *Partition) Retain(ctx context.Context, history replication.History) (re
 	})
 	return retention, err
 }
+
+// HeldFrom returns the offset from which a log has all records, given its base and
+// the partition's end there. That is past the log start only on a replica that has
+// yet to receive the trim or compaction that let its leader drop the rest.
+func (p *Partition) HeldFrom(baseIndex uint64, baseEnd int64) int64 {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if max(p.start, p.compacted.current.GetThroughOffset()) < baseEnd {
+		return baseEnd
+	}
+	from := p.start
+	for _, chunk := range p.compacted.current.GetChunks() {
+		if chunk.GetIndex() <= baseIndex {
+			from = max(from, chunk.GetEndOffset())
+		}
+	}
+	return from
+}

@@ -89,6 +89,7 @@ func TestAFloorIsLoweredOnlyWhenThePeersProveItTooHigh(t *testing.T) {
 		"a power cut tore every tail":        {answers{1: torn, 2: torn, 3: torn}, short.last},
 		"a majority lost synced entries":     {answers{1: damaged, 2: damaged, 3: short}, stays},
 		"the other copy was on a wiped disk": {answers{1: {voters: []Member{}}, 2: damaged, 3: short}, stays},
+		"the lost entry changed the voters":  {answers{1: short, 2: torn, 3: {last: at(2, 7), voters: members(1, 3)}}, at(2, 7)},
 		"one knows of other voters":          {answers{1: short, 2: torn, 3: {last: at(2, 7), voters: members(1, 2, 3, 4)}}, stays},
 	} {
 		if limit, lower := pollOf(tc.answers).floorLimit(); lower != (tc.want != stays) || (lower && limit != tc.want) {

@@ -58,19 +58,17 @@ func (g *Group) elect() {
 		if in == nil || in.seesLeader() {
 			return
 		}
-		members := in.members()
-		if len(members.voters) == 0 && g.ballot.get().floor.proven {
-			members.voters = g.placement.Load().Voters // it lost the membership with its log
+		if in.log.Last().Less(g.ballot.get().floor.position) {
+			if !in.settleFloor() {
+				return // the supervisor comes back
+			}
+			continue
 		}
+		members := in.members()
 		if !members.votes(g.host.self) || g.host.detector.countAlive(members.voters) < members.quorum() {
 			return
 		}
 		poll := in.poll(members)
-		if limit, ok := poll.floorLimit(); ok {
-			g.logger.Info("the peers show that nothing committed after this was lost", "entry", limit.Index)
-			g.ballot.lowerFloor(limit, in.log.Last())
-			continue
-		}
 		if !poll.wouldWin() {
 			began = time.Now()
 		} else if time.Since(began) >= time.Duration(poll.rivals())*patience && g.campaign(poll.term) == nil {
@@ -82,6 +80,27 @@ func (g *Group) elect() {
 			return
 		}
 	}
+}
+
+// settleFloor asks the peers what this replica can have lost, and reports whether
+// that lowered its floor. A change of membership may be among the lost entries, so
+// it asks the voters that later logs name too, and does so even as a learner.
+func (in *instance) settleFloor() bool {
+	g := in.group
+	voters := in.members().voters
+	if len(voters) == 0 {
+		voters = g.placement.Load().Voters
+	}
+	p := in.poll(membership{voters: union(voters, []Member{g.host.self})})
+	if wider := p.laterVoters(); len(wider) > len(p.members.voters) {
+		p = in.poll(membership{voters: wider})
+	}
+	limit, ok := p.floorLimit()
+	if ok {
+		g.logger.Info("the peers show that nothing committed after this was lost", "entry", limit.Index)
+		g.ballot.lowerFloor(limit, in.log.Last())
+	}
+	return ok
 }
 
 // campaign starts an election, unless the replica has left term or must not lead.
@@ -202,6 +221,17 @@ func (p poll) rivals() int {
 	return count
 }
 
+// laterVoters adds to the voters that were asked those named by any log that is not behind this replica's.
+func (p poll) laterVoters() []Member {
+	voters := p.members.voters
+	for voter, state := range p.states {
+		if !p.last(voter).Less(p.last(p.self)) {
+			voters = union(voters, membersFromProto(state.GetVoters()))
+		}
+	}
+	return voters
+}
+
 // floorLimit lowers this replica's floor with no leader, to a position past which
 // it cannot have helped to commit anything.
 func (p poll) floorLimit() (limit segment.Position, lower bool) {
@@ -218,22 +248,21 @@ func (p poll) floorLimit() (limit segment.Position, lower bool) {
 	}
 	// Otherwise some other voter has each committed entry, unless a majority is
 	// damaged. So once all have answered, nothing past the longest log was committed.
-	if len(p.states)+p.wiped < len(p.members.voters) {
+	if len(p.states)+p.wiped < len(p.laterVoters()) {
 		return limit, false
 	}
-	damaged := p.wiped
+	damaged, quorum := p.wiped, p.members.quorum()
 	for voter, state := range p.states {
-		// A lost change of membership would make these the wrong voters to ask.
-		voters := membersFromProto(state.GetVoters())
-		if len(voters) > 0 && !sameMembers(voters, p.members.voters) && !p.last(voter).Less(p.last(p.self)) {
-			return limit, false
+		voters := state.GetVoters()
+		if len(voters) > 0 && !p.last(voter).Less(p.last(p.self)) {
+			quorum = min(quorum, len(voters)/2+1)
 		}
 		if f := p.floor(voter); len(voters) == 0 || (f.proven && p.last(voter).Less(f.position)) {
 			damaged++
 		}
 		limit = later(limit, p.last(voter))
 	}
-	return limit, damaged < p.members.quorum() && limit.Less(own)
+	return limit, damaged < quorum && limit.Less(own)
 }
 
 // othersIntact reports whether the group has other voters, and all of them are fit to lead.

@@ -47,7 +47,8 @@ func entriesFromWire(first uint64, wire []*peerpb.Entry) ([]segment.Entry, error
 			return nil, fault.New(fault.Invalid, "entry %d was damaged in transit", index)
 		}
 		kind := e.GetKind()
-		if kind < uint32(kindCommand) || kind > uint32(kindMembership) || (kind == uint32(kindNoop)) != (len(e.GetHead()) == 0) {
+		known := kind >= uint32(kindCommand) && kind <= uint32(kindMembership)
+		if !known || (kind == uint32(kindNoop)) != (len(e.GetHead()) == 0) || (kind != uint32(kindCommand) && len(e.GetBody()) > 0) {
 			return nil, fault.New(fault.Invalid, "entry %d, of kind %d, is malformed", index, kind)
 		}
 		entries[i] = segment.Entry{Index: index, Term: e.GetTerm(), Kind: uint8(kind), Head: e.GetHead(), Body: e.GetBody()}

@@ -126,11 +126,7 @@ func (g *Group) others() []Member {
 	placement := g.placement.Load()
 	members := slices.Concat(placement.Voters, placement.Learners)
 	if in := g.instance.Load(); in != nil {
-		for _, member := range in.members().all() {
-			if !slices.Contains(members, member) {
-				members = append(members, member)
-			}
-		}
+		members = union(members, in.members().all())
 	}
 	return slices.DeleteFunc(members, func(m Member) bool { return m == g.host.self })
 }

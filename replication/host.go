@@ -142,9 +142,8 @@ func (h *Host) allGroups() []*Group {
 	return slices.AppendSeq(make([]*Group, 0, len(h.groups)), maps.Values(h.groups))
 }
 
-// Remove stops a replica, if it is running, and deletes its log. Its votes are
-// kept unless forever is set, since the group may return to this node.
-func (h *Host) Remove(id string, storage Storage, forever bool) error {
+// Stop closes a replica, if it is running.
+func (h *Host) Stop(id string) {
 	h.mu.Lock()
 	g := h.groups[id]
 	delete(h.groups, id)
@@ -152,6 +151,12 @@ func (h *Host) Remove(id string, storage Storage, forever bool) error {
 	if g != nil {
 		g.close()
 	}
+}
+
+// Remove stops a replica and deletes its log. Its votes are kept unless forever
+// is set, since the group may return to this node.
+func (h *Host) Remove(id string, storage Storage, forever bool) error {
+	h.Stop(id)
 	if err := storage.Remove(); err != nil || !forever {
 		return err
 	}

@@ -108,3 +108,7 @@ func membersFromProto(members []*statepb.Member) []Member {
 func sameMembers(a, b []Member) bool {
 	return len(a) == len(b) && !slices.ContainsFunc(a, func(m Member) bool { return !slices.Contains(b, m) })
 }
+
+func union(a, b []Member) []Member {
+	return slices.Concat(a, slices.DeleteFunc(slices.Clone(b), func(m Member) bool { return slices.Contains(a, m) }))
+}

@@ -29,6 +29,12 @@ func Replay(log Log, from segment.Checkpoint, machine Machine) error {
 	return nil
 }
 
+// RestoreBase brings a machine to the state before a log's first entry.
+func RestoreBase(log Log, machine Machine) error {
+	base := log.Base()
+	return (&cursor{machine: machine}).restore(base, base.Index+1)
+}
+
 // Seize makes self a group's only member, and appends commands, of which only head and body count.
 func Seize(log Log, self Member, commands []segment.Entry) error {
 	head, err := proto.Marshal(membership{voters: []Member{self}}.toProto())

@@ -111,4 +111,6 @@ type Placement struct {
 	Abandoned []int32
 	// Epoch orders placements, so that a node with an old one never undoes a newer.
 	Epoch uint64
+	// MovedAt is the epoch at which an unfinished move began, or 0.
+	MovedAt uint64
 }

@@ -142,6 +142,13 @@ func (l *Leader) steer(members membership, h health) (settledEpoch uint64) {
 		}
 		return 0
 	}
+	// A move that was undone before its first step has left no epoch in the log to fence the older placement.
+	if committed.epoch < want.MovedAt {
+		if idle {
+			l.startChange(func() { l.changeMembership(change{promote, g.host.self}, want.Epoch) })
+		}
+		return 0
+	}
 	preferred := want.Voters[0]
 	if since, ok := h.of(preferred); ok && idle && since >= balanceAfter && g.host.transfers.TryAcquire(1) {
 		l.startChange(func() {

@@ -1,6 +1,9 @@
 package replication
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
 	"sync"
 
 	"github.com/millpond-log/millpond/internal/segment"
@@ -45,6 +48,10 @@ func (s *SegmentStorage) adopt(log *segment.Log, err error) (Log, error) {
 // Open implements Storage.
 func (s *SegmentStorage) Open() (Log, segment.Recovery, error) {
 	opened, recovery, err := s.pool.Open(s.dir)
+	// Only a leader elsewhere can tell a lost base from a removal that was interrupted.
+	if errors.Is(err, fs.ErrNotExist) && s.pool.HoldsEntries(s.dir) {
+		err = fmt.Errorf("%w: %q has segments and no base", segment.ErrUnrepairable, s.dir)
+	}
 	log, err := s.adopt(opened, err)
 	return log, recovery, err
 }

@@ -24,7 +24,7 @@ func (e edit) register(broker *statepb.Broker) error {
 		return fault.New(fault.UnknownBroker, "broker %d has been decommissioned", broker.GetId())
 	}
 	if i := slices.IndexFunc(e.Brokers, func(b *statepb.Broker) bool { return b.GetId() == broker.GetId() }); i >= 0 {
-		e.Brokers[i] = broker
+		e.Brokers[i], e.Abandoned = broker, without(e.Abandoned, broker.GetId())
 		return nil
 	}
 	e.Brokers = append(e.Brokers, broker)

@@ -30,6 +30,8 @@ type View struct {
 	byID    map[string]*Topic
 	topics  []*Topic
 	deleted map[string]bool
+	// abandoned has the brokers that were given up for dead or have been removed.
+	abandoned []int32
 }
 
 // Topic is a stored topic with its settings parsed.
@@ -58,6 +60,12 @@ func newView(state *statepb.MetadataState) *View {
 	for _, id := range state.GetDeletedTopics() {
 		v.deleted[id] = true
 	}
+	v.abandoned = slices.Clone(state.GetAbandoned())
+	for _, removed := range state.GetRemoved() {
+		if v.Broker(removed.GetNode()) == nil {
+			v.abandoned = append(v.abandoned, removed.GetNode())
+		}
+	}
 	return v
 }
 
@@ -79,6 +87,9 @@ func (v *View) Broker(id int32) *statepb.Broker {
 
 // Draining reports whether a broker is being decommissioned.
 func (v *View) Draining(id int32) bool { return slices.Contains(v.state.GetDraining(), id) }
+
+// Abandoned reports whether a broker has been given up for dead.
+func (v *View) Abandoned(id int32) bool { return slices.Contains(v.abandoned, id) }
 
 // Removed returns the brokers that have been decommissioned.
 func (v *View) Removed() []*statepb.Member { return v.state.GetRemoved() }
@@ -120,7 +131,10 @@ func Member(broker *statepb.Broker) replication.Member {
 
 // Placement returns where a partition's group should run.
 func (v *View) Placement(partition *statepb.Placement) replication.Placement {
-	placement := replication.Placement{Epoch: v.Index(), Abandoned: v.state.GetAbandoned()}
+	placement := replication.Placement{Epoch: v.Index(), Abandoned: v.abandoned}
+	if partition.GetMoving() {
+		placement.MovedAt = partition.GetEpoch()
+	}
 	for _, id := range partition.GetReplicas() {
 		placement.Voters = append(placement.Voters, Member(v.Broker(id)))
 	}
@@ -129,7 +143,7 @@ func (v *View) Placement(partition *statepb.Placement) replication.Placement {
 
 // OwnPlacement returns where the metadata group should run.
 func (v *View) OwnPlacement() replication.Placement {
-	placement := replication.Placement{Epoch: v.Index(), Abandoned: v.state.GetAbandoned()}
+	placement := replication.Placement{Epoch: v.Index(), Abandoned: v.abandoned}
 	for _, broker := range v.Brokers() {
 		if len(placement.Voters) < MaxVoters && !v.Draining(broker.GetId()) {
 			placement.Voters = append(placement.Voters, Member(broker))

@@ -87,3 +87,12 @@ func (n *Node) watchDisk(host *replication.Host) {
 		}
 	}
 }
+
+// spareBytes counts a disk that cannot be measured as having none.
+func (n *Node) spareBytes() int64 {
+	free, err := n.options.FS.FreeBytes(n.dir.Path())
+	if err != nil {
+		return 0
+	}
+	return free - n.options.ReserveBytes
+}

@@ -49,6 +49,7 @@ func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 	m.router = forward.NewRouter(self, m.host, m.network)
 	m.service = service.New(service.Config{
 		ClusterID: identity.Cluster, Self: self, Host: m.host, Router: m.router, Metadata: m.metadata, Now: o.Now, Logger: n.logger,
+		SpareBytes: n.spareBytes,
 	})
 	err := n.openMetadata(m)
 	if err == nil {

@@ -190,17 +190,25 @@ func (r *replicas) fateOf(view *metadata.View, group string) fate {
 
 // removeUnwanted reports whether it is done.
 func (r *replicas) removeUnwanted(ctx context.Context, view *metadata.View) bool {
-	done, current := true, false
-	for group, storage := range r.stored {
-		// A view that is behind may predate a move to this node.
-		if r.fateOf(view, group) == movedAway && !current {
-			synced, err := r.member.service.Sync(ctx)
-			if err != nil {
-				return false
-			}
-			view, current = synced, true
+	var stopped []string
+	mustSync := false
+	for group := range r.stored {
+		if fate := r.fateOf(view, group); fate != kept {
+			r.member.host.Stop(group)
+			stopped, mustSync = append(stopped, group), mustSync || fate == movedAway
 		}
-		fate := r.fateOf(view, group)
+	}
+	// This view may predate a move back to this node. The replicas are stopped
+	// first, so that they cannot take part in a move that comes after the new one.
+	if mustSync {
+		var err error
+		if view, err = r.member.service.Sync(ctx); err != nil {
+			return false
+		}
+	}
+	done := true
+	for _, group := range stopped {
+		fate, storage := r.fateOf(view, group), r.stored[group]
 		if fate == kept || ctx.Err() != nil {
 			continue
 		}

@@ -178,7 +178,7 @@ func (r *recovery) withLog(group string, machine replication.Machine, use func(r
 
 func (r *recovery) seizePartition(topic *metadata.Topic, number int32) (err error) {
 	kept := Kept{Topic: topic.GetName(), Partition: number, Replicas: len(topic.GetPartitions()[number].GetReplicas())}
-	p := partition.New(partition.NewCache(0))
+	p, behind := partition.New(partition.NewCache(0)), false
 	kept.Loss, err = r.withLog(topic.GroupID(number), p, func(log replication.Log) error {
 		// An open transaction would block readers for ever, since its id is forgotten.
 		var markers []segment.Entry
@@ -200,8 +200,22 @@ func (r *recovery) seizePartition(topic *metadata.Topic, number int32) (err erro
 			markers = append(markers, segment.Entry{Head: head, Body: batch.Marker(id, math.MaxInt16, commit, 0)})
 		}
 		kept.Start, kept.End = p.Offsets().Start, p.Offsets().End+int64(len(markers))
+		atBase := partition.New(partition.NewCache(0))
+		if err := replication.RestoreBase(log, atBase); err != nil {
+			return err
+		}
+		if from := p.HeldFrom(log.BasePosition().Index, atBase.Offsets().End); from > kept.Start {
+			head, err := proto.Marshal(&statepb.PartitionCommand{Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: from}}})
+			if err != nil {
+				return err
+			}
+			markers, kept.Start, behind = append(markers, segment.Entry{Head: head}), from, true
+		}
 		return replication.Seize(log, r.self, markers)
 	})
+	if behind {
+		kept.Loss = strings.TrimPrefix(kept.Loss+"; the replica was still catching up, and lacks what came before START", "; ")
+	}
 	// The replay began at the last checkpoint, and no peer is left to repair what is older.
 	if report, _ := segment.Inspect(vfs.OS, filepath.Join(r.dir.Logs(), topic.GroupID(number))); len(report.Damaged) > 0 {
 		kept.Loss = strings.TrimPrefix(kept.Loss+"; some records are damaged, and reading them fails", "; ")

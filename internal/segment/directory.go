@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -138,4 +139,21 @@ func (d directory) readSidecar(first uint64, salt uint32) (*sidecar, error) {
 		return nil, fmt.Errorf("segment %d: %w: %s", first, ErrNoCheckpoint, err.Error())
 	}
 	return s, err
+}
+
+// HoldsEntries reports whether dir has a segment file that is not known to be empty.
+func (p *Pool) HoldsEntries(dir string) bool {
+	names, _ := p.fs.ReadDir(dir)
+	return slices.ContainsFunc(names, func(name string) bool {
+		if _, ok := parseName(name); !ok || filepath.Ext(name) != segmentSuffix {
+			return false
+		}
+		file, err := p.fs.Open(filepath.Join(dir, name), vfs.ReadOnly)
+		if err != nil {
+			return true
+		}
+		defer func() { _ = file.Close() }()
+		size, err := file.Size()
+		return err != nil || size > 0
+	})
 }

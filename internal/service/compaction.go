@@ -2,7 +2,9 @@ package service
 
 import (
 	"context"
+	"maps"
 	"math/rand/v2"
+	"time"
 
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
@@ -16,25 +18,34 @@ import (
 // maxCompactionKeys makes a table of 24 MiB. A node compacts one partition at a time.
 const maxCompactionKeys = 800_000
 
+// A failed run is tried again after this long, doubling up to maxCompactionPause.
+const (
+	firstCompactionPause = 5 * time.Second
+	maxCompactionPause   = time.Hour
+)
+
+type compactionPause struct {
+	until  time.Time
+	length time.Duration
+}
+
 // compactTopics compacts the partitions that this node leads, as they fall due.
 func (s *Service) compactTopics(ctx context.Context) {
+	pauses := map[*replication.Leader]compactionPause{}
 	for wake.Sleep(ctx, choreInterval) {
+		maps.DeleteFunc(pauses, func(leader *replication.Leader, _ compactionPause) bool { return afterRead(leader, nil) != nil })
 		for _, topic := range s.Metadata.View().Topics() {
 			for i := range topic.GetPartitions() {
 				leader := s.leading(topic, i)
-				if leader == nil {
+				if leader == nil || time.Now().Before(pauses[leader].until) {
 					continue
 				}
-				if topic.Settings.Compact && leader.HasRoom() {
-					if err := s.compact(ctx, topic, leader); fault.CodeOf(err) == fault.DataDamaged {
-						s.Logger.Debug("cannot compact", "topic", topic.GetName(), "partition", i, "error", err)
-					}
-				}
-				if partitionOf(leader).CompactionPending() {
-					// What a failed run, or an earlier leader, left behind. A failure is retried in the next round.
-					_ = commitPartition(ctx, leader, &statepb.PartitionCommand{
-						Kind: &statepb.PartitionCommand_FinishCompaction{FinishCompaction: &statepb.FinishCompaction{}},
-					}, nil)
+				if err := s.compact(ctx, topic, leader); err == nil {
+					delete(pauses, leader)
+				} else if ctx.Err() == nil && afterRead(leader, nil) == nil {
+					length := min(max(2*pauses[leader].length, firstCompactionPause), maxCompactionPause)
+					pauses[leader] = compactionPause{time.Now().Add(length), length}
+					s.Logger.Warn("cannot compact", "topic", topic.GetName(), "partition", i, "error", err, "retry_in", length)
 				}
 			}
 		}
@@ -47,7 +58,16 @@ func commitPartition(ctx context.Context, leader *replication.Leader, command *s
 }
 
 func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *replication.Leader) error {
+	if partitionOf(leader).CompactionPending() {
+		drop := &statepb.PartitionCommand{Kind: &statepb.PartitionCommand_FinishCompaction{FinishCompaction: &statepb.FinishCompaction{}}}
+		if err := commitPartition(ctx, leader, drop, nil); err != nil {
+			return err
+		}
+	}
 	settings := topic.Settings
+	if !settings.Compact {
+		return nil
+	}
 	_, err := partitionOf(leader).Compact(ctx, partition.Compaction{
 		History: leader.History(), NowMs: leader.Now().UnixMilli(), Run: rand.Uint64(),
 		Policy: partition.CompactionPolicy{
@@ -55,24 +75,37 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *re
 			MinLagMs: settings.MinCompactionLagMs, MaxLagMs: settings.MaxCompactionLagMs, TombstoneMs: settings.DeleteRetentionMs,
 			MaxKeys: maxCompactionKeys, ChunkBytes: 1 << 20,
 		},
-		Commit: func(command *statepb.PartitionCommand, body []byte) error {
-			if !leader.HasRoom() {
-				return fault.New(fault.DiskFull, "there is no room to compact")
+		Admit: func(bytes int64) error {
+			if spare := s.SpareBytes(); spare < bytes || !leader.HasRoom() {
+				return fault.New(fault.DiskFull, "the run needs %d bytes of disk on each replica, and this broker has %d to spare", bytes, max(spare, 0))
 			}
-			// A node that has missed a change of the settings must not act on the old ones.
+			return s.checkUnchanged(ctx, topic)
+		},
+		Commit: func(command *statepb.PartitionCommand, body []byte) error {
 			if command.GetFinishCompaction() != nil {
-				view, err := s.Sync(ctx)
-				if err != nil {
+				if err := s.checkUnchanged(ctx, topic); err != nil {
 					return err
 				}
-				if current := view.TopicByID(topic.GetId()); current == nil || current.Settings != settings {
-					return fault.New(fault.Unavailable, "the topic's settings have changed")
-				}
+			} else if !leader.HasRoom() {
+				return fault.New(fault.DiskFull, "the disks filled up during the run")
 			}
+			command.TimeMs = leader.Now().UnixMilli()
 			return commitPartition(ctx, leader, command, body)
 		},
 	})
 	return err
+}
+
+// checkUnchanged keeps a node that has missed a change of a topic's settings from acting on the old ones.
+func (s *Service) checkUnchanged(ctx context.Context, topic *metadata.Topic) error {
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return err
+	}
+	if current := view.TopicByID(topic.GetId()); current == nil || current.Settings != topic.Settings {
+		return fault.New(fault.Unavailable, "the topic's settings have changed")
+	}
+	return nil
 }
 
 // checkKeys refuses a record that compaction could never remove.

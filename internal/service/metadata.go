@@ -60,7 +60,7 @@ func (s *Service) confirmMetadata(ctx context.Context, leader *replication.Leade
 func (s *Service) commitMetadata(ctx context.Context, leader *replication.Leader, command *statepb.MetadataCommand) (*statepb.MetadataResult, error) {
 	if joining := command.GetRegister(); joining != nil {
 		known := s.Metadata.View().Broker(joining.GetId())
-		if proto.Equal(known, joining) {
+		if proto.Equal(known, joining) && !s.Metadata.View().Abandoned(joining.GetId()) {
 			return s.confirmMetadata(ctx, leader, nil)
 		}
 		if known != nil && known.GetDisk() != joining.GetDisk() && s.Host.Alive(metadata.Member(known)) {

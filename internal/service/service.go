@@ -29,6 +29,8 @@ type Config struct {
 	Metadata  *metadata.Machine
 	Now       func() time.Time
 	Logger    *slog.Logger
+	// SpareBytes returns the free disk beyond the reserve.
+	SpareBytes func() int64
 }
 
 // Service answers clients.

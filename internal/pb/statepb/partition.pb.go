@@ -684,6 +684,7 @@ type FinishCompaction struct {
 	Chunks            uint32                 `protobuf:"varint,2,opt,name=chunks,proto3" json:"chunks,omitempty"`
 	ThroughBytes      int64                  `protobuf:"varint,3,opt,name=through_bytes,json=throughBytes,proto3" json:"through_bytes,omitempty"`
 	OldestTombstoneMs int64                  `protobuf:"varint,4,opt,name=oldest_tombstone_ms,json=oldestTombstoneMs,proto3" json:"oldest_tombstone_ms,omitempty"`
+	StartedMs         int64                  `protobuf:"varint,5,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -746,6 +747,13 @@ func (x *FinishCompaction) GetOldestTombstoneMs() int64 {
 	return 0
 }
 
+func (x *FinishCompaction) GetStartedMs() int64 {
+	if x != nil {
+		return x.StartedMs
+	}
+	return 0
+}
+
 type Compacted struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Run           uint64                 `protobuf:"fixed64,1,opt,name=run,proto3" json:"run,omitempty"`
@@ -755,8 +763,11 @@ type Compacted struct {
 	ThroughBytes int64 `protobuf:"varint,4,opt,name=through_bytes,json=throughBytes,proto3" json:"through_bytes,omitempty"`
 	// When the oldest tombstone in the chunks was first compacted; the greatest value if there is none.
 	OldestTombstoneMs int64 `protobuf:"varint,5,opt,name=oldest_tombstone_ms,json=oldestTombstoneMs,proto3" json:"oldest_tombstone_ms,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The batches that this run saw first are stamped with its start, and count from its finish.
+	StartedMs     int64 `protobuf:"varint,6,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
+	FinishedMs    int64 `protobuf:"varint,7,opt,name=finished_ms,json=finishedMs,proto3" json:"finished_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Compacted) Reset() {
@@ -820,6 +831,20 @@ func (x *Compacted) GetThroughBytes() int64 {
 func (x *Compacted) GetOldestTombstoneMs() int64 {
 	if x != nil {
 		return x.OldestTombstoneMs
+	}
+	return 0
+}
+
+func (x *Compacted) GetStartedMs() int64 {
+	if x != nil {
+		return x.StartedMs
+	}
+	return 0
+}
+
+func (x *Compacted) GetFinishedMs() int64 {
+	if x != nil {
+		return x.FinishedMs
 	}
 	return 0
 }
@@ -1459,18 +1484,24 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\n" +
 	"end_offset\x18\x03 \x01(\x03R\tendOffset\x12$\n" +
 	"\x0eappend_time_ms\x18\x04 \x01(\x03R\fappendTimeMs\x12)\n" +
-	"\x11max_event_time_ms\x18\x05 \x01(\x03R\x0emaxEventTimeMs\"\x91\x01\n" +
+	"\x11max_event_time_ms\x18\x05 \x01(\x03R\x0emaxEventTimeMs\"\xb0\x01\n" +
 	"\x10FinishCompaction\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x06R\x03run\x12\x16\n" +
 	"\x06chunks\x18\x02 \x01(\rR\x06chunks\x12#\n" +
 	"\rthrough_bytes\x18\x03 \x01(\x03R\fthroughBytes\x12.\n" +
-	"\x13oldest_tombstone_ms\x18\x04 \x01(\x03R\x11oldestTombstoneMs\"\xce\x01\n" +
+	"\x13oldest_tombstone_ms\x18\x04 \x01(\x03R\x11oldestTombstoneMs\x12\x1d\n" +
+	"\n" +
+	"started_ms\x18\x05 \x01(\x03R\tstartedMs\"\x8e\x02\n" +
 	"\tCompacted\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x06R\x03run\x123\n" +
 	"\x06chunks\x18\x02 \x03(\v2\x1b.millpond.state.v1.ChunkRefR\x06chunks\x12%\n" +
 	"\x0ethrough_offset\x18\x03 \x01(\x03R\rthroughOffset\x12#\n" +
 	"\rthrough_bytes\x18\x04 \x01(\x03R\fthroughBytes\x12.\n" +
-	"\x13oldest_tombstone_ms\x18\x05 \x01(\x03R\x11oldestTombstoneMs\"\xb1\x01\n" +
+	"\x13oldest_tombstone_ms\x18\x05 \x01(\x03R\x11oldestTombstoneMs\x12\x1d\n" +
+	"\n" +
+	"started_ms\x18\x06 \x01(\x03R\tstartedMs\x12\x1f\n" +
+	"\vfinished_ms\x18\a \x01(\x03R\n" +
+	"finishedMs\"\xb1\x01\n" +
 	"\bChunkRef\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x1d\n" +
 	"\n" +
