@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/millpond-log/millpond/partition"
 )
@@ -25,6 +26,8 @@ const (
 	smallFrameBytes = 8 << 10
 	smallElements   = 128
 	progressBytes   = 1 << 20
+	// shareBytes is as much of the server's budget as one connection can hold, except with a single larger frame.
+	shareBytes = 8 << 20
 )
 
 // connection has two goroutines. One reads requests and begins them, and the
@@ -37,24 +40,30 @@ type connection struct {
 	unanswered     atomic.Int32
 	resume         map[partitionKey]partition.Mark
 	unacknowledged unacknowledged
+	// The shares keep requests that wait behind a slow one, such as a join, from starving other connections.
+	frameShare, elementShare *semaphore.Weighted
 }
 
 // exchange is a request that has been read and not yet answered.
 type exchange struct {
 	call
-	correlationID   int32
-	finish          finisher
-	frame, elements lease
+	correlationID            int32
+	finish                   finisher
+	frame, elements          lease
+	frameShare, elementShare lease
 }
 
 func (e *exchange) release() {
 	e.frame.release()
 	e.elements.release()
 	e.records.release()
+	e.frameShare.release()
+	e.elementShare.release()
 }
 
 func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
 	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[partitionKey]partition.Mark{}}
+	c.frameShare, c.elementShare = semaphore.NewWeighted(shareBytes), semaphore.NewWeighted(maxElements)
 	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 	ctx, cancel := context.WithCancelCause(ctx)
 	context.AfterFunc(ctx, func() { socket.Close() })
@@ -101,6 +110,9 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 	}
 	// A connection can always have one small request, so that heartbeats pass while the budgets are spent.
 	small := p.frameBytes <= smallFrameBytes && c.unanswered.Load() == 0
+	if e.frameShare, err = acquire(ctx, c.frameShare, min(p.frameBytes, shareBytes)); err != nil {
+		return err
+	}
 	if !small {
 		if e.frame, err = acquire(ctx, s.budgetFor(p.frameBytes), p.frameBytes); err != nil {
 			return err
@@ -115,6 +127,9 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 		return nil
 	}
 	m, err := measure(p, frame)
+	if err == nil {
+		e.elementShare, err = acquire(ctx, c.elementShare, m.elements)
+	}
 	if err == nil && (!small || m.elements > smallElements) {
 		e.elements, err = acquire(ctx, s.elements, m.elements)
 	}

@@ -26,6 +26,8 @@ type write struct {
 	topic   *metadata.Topic
 	data    []byte
 	outcome chan written
+	follows bool
+	stored  func()
 }
 
 type written struct {
@@ -43,6 +45,8 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
 			w := write{data: p.Records, outcome: make(chan written, 1)}
+			// Entered before any refusal, which the batches behind it must not overtake.
+			w.follows, w.stored = c.unacknowledged.enter(t.Topic, p.Partition, p.Records)
 			var transactionalID string
 			var err error
 			if w.topic, err = catalog.Find(queueCtx, t.Topic, p.Partition); err == nil {
@@ -63,15 +67,13 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 }
 
 func (w write) queue(ctx context.Context, c *call, number int32, transactionalID string) {
-	header, _ := batch.ParseHeader(w.data) // checked before
-	follows, stored := c.unacknowledged.enter(partitionKey{w.topic.GetId(), number}, header)
 	// Kafka's acks=1 returns an offset, which a batch has only once it is committed. So all wait for that.
 	c.service.AppendKafka(ctx, &api.ProduceRequest{
 		Topic: w.topic.GetName(), TopicId: w.topic.GetId(), Partition: number, Batch: w.data,
 		Acks: api.Acks_ACKS_ALL, TransactionalId: transactionalID,
-	}, follows, func(response *api.ProduceResponse, err error) {
+	}, w.follows, func(response *api.ProduceResponse, err error) {
 		if err == nil {
-			stored()
+			w.stored()
 		}
 		w.outcome <- written{response, err}
 	})

@@ -1,9 +1,11 @@
 package kafka
 
 import (
+	"strings"
 	"sync"
 
 	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/metadata"
 )
 
 const maxUnacknowledged = 10_000
@@ -17,17 +19,19 @@ type unacknowledged struct {
 }
 
 type producerKey struct {
-	partitionKey
-	id    int64
-	epoch int16
+	topic     string
+	partition int32
+	id        int64
+	epoch     int16
 }
 
 // enter reports whether an earlier batch must be stored before this one. Call stored if this one is.
-func (u *unacknowledged) enter(at partitionKey, header batch.Header) (follows bool, stored func()) {
-	if header.ProducerID < 0 {
+func (u *unacknowledged) enter(topic string, partition int32, data []byte) (follows bool, stored func()) {
+	header, err := batch.ParseHeader(data)
+	if err != nil || header.ProducerID < 0 || metadata.CheckName(topic) != nil {
 		return false, func() {}
 	}
-	key := producerKey{at, header.ProducerID, header.ProducerEpoch}
+	key := producerKey{strings.Clone(topic), partition, header.ProducerID, header.ProducerEpoch}
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	first, waiting := u.first[key]

@@ -131,6 +131,10 @@ func (s *Service) KafkaOffsets(ctx context.Context, group string) (map[NamedPart
 	if err != nil {
 		return nil, err
 	}
+	// An old view could give a topic the offsets of a deleted one with its name.
+	if _, err := s.recentView(ctx); err != nil {
+		return nil, err
+	}
 	all := slices.Clone(state.GetOffsets())
 	for _, staged := range state.GetStaged() {
 		all = append(all, staged.GetOffsets()...)
