@@ -34,6 +34,9 @@ type Config struct {
 	Machine *Machine
 	// Binary is the broker program. By default it is built from source with [Build].
 	Binary string
+	// Kafka gives each broker a Kafka listener, at [Cluster.KafkaAddrs]. What is
+	// done to the links of [Clients] is done to Kafka's clients too.
+	Kafka bool
 	// NoProxies connects everything directly, as a benchmark wants it. The
 	// methods that cut links then panic.
 	NoProxies bool
@@ -95,7 +98,7 @@ func (c *Cluster) allocate() (err error) {
 		return err
 	}
 	count := c.config.Brokers + c.config.Spares
-	if c.ports, err = ReservePorts(count); err != nil {
+	if c.ports, err = ReservePorts(c.config.portCount()); err != nil {
 		return err
 	}
 	listeners := make(map[int]string)
@@ -114,7 +117,9 @@ func (c *Cluster) allocate() (err error) {
 		c.brokers = append(c.brokers, b)
 	}
 	if !c.config.NoProxies {
-		c.network, err = newNetwork(listeners)
+		if c.network, err = newNetwork(listeners); err == nil && c.config.Kafka {
+			err = c.linkKafka()
+		}
 	}
 	return err
 }
@@ -198,6 +203,9 @@ func (c *Cluster) command(b *broker) *exec.Cmd {
 		if c.network != nil && id != b.id {
 			args = append(args, fmt.Sprintf("--route=%d=%s", id, c.network.link(b.id, id).addr()))
 		}
+	}
+	if c.config.Kafka {
+		args = append(args, "--kafka-listen", c.kafkaListen(b.id), "--kafka-advertise", c.kafkaAddr(b.id))
 	}
 	if rack := c.config.Racks[b.id]; rack != "" {
 		args = append(args, "--rack", rack)

@@ -12,12 +12,14 @@ const Clients = 0
 // A broker advertises its link from the clients, and reaches its peers by --route.
 type network struct {
 	links map[route]*link
+	// kafka has the links from the clients to the Kafka listeners, by broker.
+	kafka map[int]*link
 }
 
 type route struct{ dialer, broker int }
 
 func newNetwork(listeners map[int]string) (*network, error) {
-	n := &network{links: make(map[route]*link)}
+	n := &network{links: make(map[route]*link), kafka: make(map[int]*link)}
 	for id, target := range listeners {
 		for dialer := Clients; dialer <= len(listeners); dialer++ {
 			if dialer == id {
@@ -40,6 +42,9 @@ func (n *network) link(dialer, broker int) *link {
 
 func (n *network) close() {
 	for _, l := range n.links {
+		l.close()
+	}
+	for _, l := range n.kafka {
 		l.close()
 	}
 }
@@ -113,6 +118,9 @@ func (c *Cluster) setFlow(dialer, broker int, d direction, f flow) {
 		panic(fmt.Sprintf("cluster: there is no link from %s to itself", party(dialer)))
 	case broker != Clients: // Nobody dials a client.
 		c.network.link(dialer, broker).set(d, f)
+		if l := c.network.kafka[broker]; l != nil && dialer == Clients {
+			l.set(d, f)
+		}
 	}
 }
 

@@ -100,7 +100,7 @@ func runSchedule(ctx context.Context, seed uint64) (report string, ok bool) {
 	for _, e := range r.events {
 		did = append(did, fmt.Sprint(e.Kind, e.Victims))
 	}
-	line := fmt.Sprintf("seed %d (%.1fs): %s | %v\n", seed, r.recorder.Now().Seconds(), strings.Join(did, " "), checker.Count(h))
+	line := fmt.Sprintf("seed %d (%.1fs): %s | %v | %v\n", seed, r.recorder.Now().Seconds(), strings.Join(did, " "), checker.Count(h), checker.CountKafka(h))
 	if len(anomalies) == 0 {
 		return "ok   " + line, true
 	}
@@ -119,7 +119,7 @@ func runSchedule(ctx context.Context, seed uint64) (report string, ok bool) {
 func (r *soakRun) exercise(parent context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(parent, soakRecovery)
 	defer cancel()
-	workload, err := traffic.Start(ctx, traffic.Config{Seed: r.schedule.Seed, Brokers: r.Addrs, Recorder: r.recorder})
+	workload, err := traffic.Start(ctx, traffic.Config{Seed: r.schedule.Seed, Brokers: r.Addrs, KafkaBrokers: r.KafkaAddrs, Recorder: r.recorder})
 	if err != nil {
 		return err
 	}

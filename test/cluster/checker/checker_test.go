@@ -13,13 +13,15 @@ import (
 var (
 	input  = history.Partition{Topic: "input"}
 	output = history.Partition{Topic: "output"}
+	aside  = history.Partition{Topic: "aside"}
 )
 
 // A story is a correct history that a test then spoils. Its calls take turns.
 //
 // The input holds v0 to v39 at offsets 0 to 39, then transactions: kept-a and
 // kept-b at 40 and 41, dropped at 43, and doubtful, which did commit, at 45. The
-// group "copier" copies the first three records to the output.
+// group "copier" copies the first three records to the output. Kafka's clients
+// have a partition to themselves.
 type story struct {
 	history.History
 	clock time.Duration
@@ -61,9 +63,27 @@ func (s *story) call(call history.OffsetCall, offset int64, outcome history.Outc
 	s.OffsetOps = append(s.OffsetOps, history.OffsetOp{Span: s.next(), Call: call, Group: "raw", Partition: input, Offset: offset, Outcome: outcome})
 }
 
+func (s *story) useKafka() {
+	writes, transactions := len(s.Writes), len(s.Transactions)
+	for i := range 30 {
+		s.send(aside, fmt.Sprint("k", i), "", "")
+	}
+	s.send(aside, "k-kept", "k-kept", "")
+	s.end(aside, "k-kept", history.Done)
+	s.end(aside, "k-dropped", history.Refused)
+	s.Polls = append(s.Polls, s.poll("k-reader", "", aside, false, 0, 99))
+	s.Polls[len(s.Polls)-1].Kafka = true
+	for i := writes; i < len(s.Writes); i++ {
+		s.Writes[i].Kafka = true
+	}
+	for i := transactions; i < len(s.Transactions); i++ {
+		s.Transactions[i].Kafka = true
+	}
+}
+
 func newStory() *story {
 	s := &story{logs: map[history.Partition][]history.Record{}, ends: map[history.Partition]int64{}}
-	s.Began, s.Partitions, s.CopyGroup = time.Unix(1e9, 0), []history.Partition{input, output}, "copier"
+	s.Began, s.Partitions, s.CopyGroup = time.Unix(1e9, 0), []history.Partition{input, output, aside}, "copier"
 	for i := range 40 {
 		s.send(input, fmt.Sprint("v", i), "", "")
 	}
@@ -87,6 +107,7 @@ func newStory() *story {
 	s.progress("copier", 3)
 	s.call(history.Fetch, history.NoOffset, history.Done)
 	s.call(history.Commit, 10, history.Done)
+	s.useKafka()
 
 	s.Faults.End = s.next().End
 	for _, p := range s.Partitions {
@@ -265,6 +286,11 @@ var spoilers = []struct {
 	{"a partition takes no write after healing", checker.NoRecovery, func(s *story) { s.write("fresh-output").Outcome = history.Unknown }},
 	{"a partition is not read back", checker.NoRecovery, func(s *story) { s.Logs = s.Logs[1:] }},
 	{"few writes meet the faults", checker.Vacuous, func(s *story) { s.Faults.Start = s.write("v35").Start }},
+	{"few of Kafka's writes meet the faults", checker.Vacuous, func(s *story) { s.Faults.End = s.write("k5").Start }},
+	{"Kafka's client never commits", checker.Vacuous, func(s *story) { s.Transactions[4].Outcome = history.Unknown }},
+	{"Kafka's client never aborts", checker.Vacuous, func(s *story) { s.Transactions[5].Outcome = history.Unknown }},
+	{"Kafka's client reads little", checker.Vacuous, func(s *story) { s.Polls[6].Records = s.Polls[6].Records[:5] }},
+	{"only Kafka's client aborts", checker.Vacuous, func(s *story) { s.Transactions[1].Kafka = true }},
 	{"the offset store never answers", checker.Vacuous, func(s *story) { s.OffsetOps = nil }},
 }
 

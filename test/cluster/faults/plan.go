@@ -112,7 +112,7 @@ func Plan(seed uint64, length time.Duration) Schedule {
 // Cluster returns the cluster that the schedule is for.
 func (s Schedule) Cluster() cluster.Config {
 	return cluster.Config{
-		Brokers: s.Brokers, Spares: s.Spares,
+		Brokers: s.Brokers, Spares: s.Spares, Kafka: true,
 		Machine: &cluster.Machine{Seed: s.Seed, SyncTime: time.Duration(1+s.Seed%4*2) * time.Millisecond, ScrubBytesPerSecond: scrubBytesPerSecond},
 	}
 }

@@ -71,6 +71,8 @@ type Write struct {
 	// CopyOf is the value of the record that the copying group made this one from.
 	CopyOf string `json:",omitempty"`
 	Error  string `json:",omitempty"`
+	// Kafka says that the client spoke Kafka's protocol.
+	Kafka bool `json:",omitempty"`
 }
 
 // A Transaction is the end of one. Its span starts when the commit or abort was
@@ -80,6 +82,8 @@ type Transaction struct {
 	Name    string
 	Outcome Outcome
 	Error   string `json:",omitempty"`
+	// Kafka says that the client spoke Kafka's protocol.
+	Kafka bool `json:",omitempty"`
 }
 
 // A Trim is a request, whatever its outcome, to delete the records before an offset.
@@ -106,6 +110,8 @@ type Poll struct {
 	// Uncommitted says that the reader asked for aborted and open transactions too.
 	Uncommitted bool `json:",omitempty"`
 	Records     []Record
+	// Kafka says that the client spoke Kafka's protocol.
+	Kafka bool `json:",omitempty"`
 }
 
 // A Log is a poll of all that a partition held when the poll began. Its Reader

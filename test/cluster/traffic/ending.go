@@ -42,8 +42,10 @@ func (w *Workload) WarmUp(ctx context.Context) error {
 	return a.await("the first transactions", func() (err error) {
 		a.Recorder.With(func(h *history.History) {
 			for _, outcome := range []history.Outcome{history.Done, history.Refused} {
-				if !slices.ContainsFunc(h.Transactions, func(t history.Transaction) bool { return t.Outcome == outcome }) {
-					err = fmt.Errorf("none has the outcome %q", outcome)
+				for protocol, kafka := range map[string]bool{"gRPC": false, "Kafka": true} {
+					if !slices.ContainsFunc(h.Transactions, func(t history.Transaction) bool { return t.Outcome == outcome && t.Kafka == kafka }) {
+						err = fmt.Errorf("none over %s has the outcome %q", protocol, outcome)
+					}
 				}
 			}
 		})
@@ -144,7 +146,7 @@ func (w *Workload) ReadBack(ctx context.Context) error {
 	}
 	for _, p := range partitions {
 		for _, uncommitted := range []bool{false, true} {
-			errs = append(errs, a.await(fmt.Sprintf("the whole of %v", p), func() error { return a.readLog(cursor{p, uncommitted}) }))
+			errs = append(errs, a.await(fmt.Sprintf("the whole of %v", p), func() error { return a.readLog(cursor{partition: p, uncommitted: uncommitted}) }))
 		}
 	}
 	return errors.Join(errs...)
@@ -163,7 +165,7 @@ func (w *Workload) Salvage() {
 	for _, p := range partitions {
 		ctx, cancel := context.WithTimeout(context.Background(), salvageTimeout)
 		a := w.newActor(ctx, "salvage", c)
-		_ = a.await("a log", func() error { return a.readLog(cursor{p, true}) }) // The checker misses what is not there.
+		_ = a.await("a log", func() error { return a.readLog(cursor{partition: p, uncommitted: true}) }) // The checker misses what is not there.
 		cancel()
 	}
 }

@@ -24,6 +24,7 @@ const (
 type cursor struct {
 	partition   history.Partition
 	uncommitted bool
+	kafka       bool
 }
 
 func (c cursor) config(from client.Start) client.ReadConfig {

@@ -42,8 +42,10 @@ func Topics() []string { return []string{eventsTopic, trimmedTopic, copiesTopic}
 type Config struct {
 	Seed uint64
 	// Brokers returns the addresses of the cluster's members at the moment.
-	Brokers  func() []string
-	Recorder *history.Recorder
+	Brokers func() []string
+	// KafkaBrokers does the same for their Kafka listeners.
+	KafkaBrokers func() []string
+	Recorder     *history.Recorder
 }
 
 // A Workload is the clients of one run.
@@ -107,6 +109,7 @@ func (w *Workload) createTopics(ctx context.Context) error {
 		{Name: trimmedTopic, Config: map[string]string{"segment.bytes": "4KiB"}},
 		{Name: copiesTopic, Config: map[string]string{"segment.bytes": "16KiB"}},
 	} {
+		spec.Config["message.timestamp.type"] = "LogAppendTime" // Or Kafka's readers would not see append times.
 		if _, err := w.patient.CreateTopic(ctx, spec); err != nil {
 			return fmt.Errorf("create topic %q: %w", spec.Name, err)
 		}
@@ -125,11 +128,12 @@ func (w *Workload) hireAll() {
 	}
 	w.hire(&w.writers, "trimmer", w.hasty, (*actor).trim)
 	for _, p := range partitions {
-		w.hireReader(cursor{p, false}, w.patient)
+		w.hireReader(cursor{partition: p}, w.patient)
 		if p != copies {
-			w.hireReader(cursor{p, true}, w.hasty)
+			w.hireReader(cursor{partition: p, uncommitted: true}, w.hasty)
 		}
 	}
+	w.hireKafka()
 }
 
 // Close stops the clients, after which the history is complete.
@@ -194,6 +198,10 @@ func (a *actor) note(err error) {
 			return
 		}
 	}
+	a.surprise(err)
+}
+
+func (a *actor) surprise(err error) {
 	a.Recorder.With(func(h *history.History) {
 		h.Surprises = append(h.Surprises, fmt.Sprintf("%s at %v: %v", a.name, a.Recorder.Now(), err))
 	})

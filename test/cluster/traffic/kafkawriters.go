@@ -1,0 +1,145 @@
+package traffic
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millpond-log/millpond/test/cluster/history"
+)
+
+// transactionLost is what a producer hears once its transaction has timed out, or a late request has taken its id.
+var transactionLost = []error{kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.ConcurrentTransactions, kerr.OperationNotAttempted}
+
+// sendKafka records a write and enqueues it. Once its outcome is recorded too, it calls settled.
+//
+// No error means "not written". franz-go reports how the last attempt ended, and
+// an earlier one may have been stored and lost its reply.
+func (a *actor) sendKafka(k *kafkaClient, write history.Write, settled func(error)) {
+	write.Producer, write.Value, write.Outcome, write.Start, write.Kafka = a.name, a.unique(), history.Unknown, a.Recorder.Now(), true
+	var index int
+	a.Recorder.With(func(h *history.History) { index, h.Writes = len(h.Writes), append(h.Writes, write) })
+	record := &kgo.Record{
+		Topic: write.Partition.Topic, Partition: write.Partition.Number,
+		Value: []byte(write.Value + strings.Repeat(padding, a.random.IntN(maxPaddingBytes))),
+	}
+	k.Produce(context.Background(), record, func(r *kgo.Record, err error) {
+		if write.End = a.Recorder.Now(); err == nil {
+			write.Outcome, write.Offset = history.Done, r.Offset
+		} else {
+			write.Error = err.Error()
+		}
+		a.Recorder.With(func(h *history.History) { h.Writes[index] = write })
+		settled(err)
+	})
+}
+
+// produceKafka sends small bursts and retries for ever, so only closing the client may fail a record.
+func (a *actor) produceKafka() {
+	// By default franz-go would hide a broken sequence, by taking a new epoch.
+	k, err := a.dialKafka(kgo.StopProducerOnDataLossDetected(), kgo.MaxBufferedRecords(maxUnsettled))
+	if err != nil {
+		a.surprise(err)
+		return
+	}
+	defer k.close()
+	var settling sync.WaitGroup
+	defer settling.Wait()
+	for a.pace(40 * time.Millisecond) {
+		partition := pick(a.random, sources...)
+		for range 1 + a.random.IntN(4) {
+			settling.Add(1)
+			a.sendKafka(k, history.Write{Partition: partition}, func(err error) {
+				defer settling.Done()
+				if err != nil && a.readers.ctx.Err() == nil {
+					a.surprise(err)
+				}
+			})
+		}
+	}
+}
+
+// transactKafka commits, aborts and abandons transactions, as transact does.
+//
+// In Kafka's protocol a delayed request can join or end the next transaction of the
+// same epoch. So a client that has lost a connection makes way for one with a new epoch.
+func (a *actor) transactKafka() {
+	first := true
+	for id := a.unique(); a.pace(retryPause); id = pick(a.random, id, id, a.unique()) {
+		k, err := a.dialKafka(kgo.TransactionalID(id), kgo.TransactionTimeout(transactionTimeout))
+		if err != nil {
+			a.surprise(err)
+			return
+		}
+		for alive := true; alive && a.pace(100*time.Millisecond); first = false {
+			if err := k.BeginTransaction(); err != nil {
+				a.noteKafka(err, transactionLost...)
+				break
+			}
+			alive = a.transactKafkaOnce(k, first || a.random.IntN(5) == 0) && !k.disconnected.Load()
+		}
+		k.close()
+	}
+}
+
+func (a *actor) transactKafkaOnce(k *kafkaClient, abort bool) (alive bool) {
+	// It stays refused unless a commit is sent.
+	t := history.Transaction{Name: a.unique(), Outcome: history.Refused, Kafka: true}
+	err := a.fillKafka(k, t.Name)
+	a.pace(10 * time.Millisecond)
+	// A context that ended at the stop would leave the last transaction to time out.
+	ctx := a.readers.ctx
+	t.Start = a.Recorder.Now()
+	switch abandon := a.random.IntN(30) == 0; {
+	case abandon:
+		t.Error = errOnPurpose.Error()
+	case abort || err != nil:
+		t.Error = errors.Join(errOnPurpose, err).Error()
+		ended := k.EndTransaction(ctx, kgo.TryAbort)
+		a.noteKafka(ended, transactionLost...)
+		alive = err == nil && ended == nil
+	default:
+		err = k.EndTransaction(ctx, kgo.TryCommit)
+		a.noteKafka(err, transactionLost...)
+		t.Outcome, t.Error = commitOutcome(err)
+		alive = err == nil
+	}
+	t.End = a.Recorder.Now()
+	a.Recorder.With(func(h *history.History) { h.Transactions = append(h.Transactions, t) })
+	return alive
+}
+
+// fillKafka writes a transaction's records and waits for them all, as franz-go requires before the end.
+func (a *actor) fillKafka(k *kafkaClient, transaction string) (err error) {
+	count := 2 + a.random.IntN(3)
+	results := make(chan error, count)
+	// One record goes where it is never trimmed, so that an unknown outcome can be read off the log.
+	partition := pick(a.random, events...)
+	for range count {
+		a.sendKafka(k, history.Write{Partition: partition, Transaction: transaction}, func(err error) { results <- err })
+		partition = pick(a.random, sources...)
+	}
+	for range count {
+		result := <-results
+		a.noteKafka(result, transactionLost...)
+		err = errors.Join(err, result)
+	}
+	return err
+}
+
+// commitOutcome trusts only the error by which franz-go says that it sent nothing.
+// Even a fencing may be the answer to the retry of a commit that took effect.
+func commitOutcome(err error) (outcome history.Outcome, reason string) {
+	switch {
+	case err == nil:
+		return history.Done, ""
+	case errors.Is(err, kerr.OperationNotAttempted):
+		return history.Refused, err.Error()
+	}
+	return history.Unknown, err.Error()
+}
