@@ -72,6 +72,12 @@ func (s *Service) commitMetadata(ctx context.Context, leader *replication.Leader
 
 // change commits a metadata command and returns a view that holds it.
 func (s *Service) change(ctx context.Context, command *statepb.MetadataCommand) (*metadata.View, error) {
+	// This node could commit the change, but would never see it.
+	if g := s.Host.Group(metadata.GroupID); g != nil {
+		if err := g.Trouble(); err != nil {
+			return nil, fault.New(fault.Unavailable, "broker %d cannot store metadata, so try another: %v", s.Self.Node, err)
+		}
+	}
 	result, err := s.changeMetadata(ctx, metadata.GroupID, command)
 	if err != nil {
 		return nil, err
