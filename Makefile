@@ -26,9 +26,10 @@ interop:
 	test/interop/setup
 	go test -count=1 -timeout 30m -tags interop ./test/interop $(ARGS)
 
-# Pass flags in ARGS: make bench ARGS="-rounds 5".
+# Millpond against Kafka, JetStream and the disk. Pass flags in ARGS: make bench ARGS="-rounds 5".
 bench:
-	go -C bench run . $(ARGS)
+	go -C bench build -o ../bin/bench .
+	bin/bench $(ARGS)
 
 # Everything that a change must pass.
 ci:

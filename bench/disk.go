@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -13,21 +12,17 @@ import (
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
-const (
-	replicas    = 3
-	appendBytes = 1 << 20
-)
+const appendBytes = 1 << 20
 
 // measureDisk finds the most payload that three replicas could store on one
 // disk, if they did nothing but append and sync.
-func measureDisk(ctx context.Context, duration time.Duration) ([]figure, error) {
+func measureDisk(ctx context.Context, duration time.Duration, _ options) ([]figure, error) {
 	dir, err := cluster.TempDir()
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	block := make([]byte, appendBytes)
-	rand.Read(block)
+	block := noise[:appendBytes]
 
 	runCtx, cancel := context.WithTimeout(ctx, duration)
 	defer cancel()

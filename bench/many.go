@@ -12,7 +12,15 @@ import (
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
-const manyPartitions = 1000
+const (
+	manyTopic      = "many"
+	manyPartitions = 1000
+
+	createTime   = "s to create, until all are in sync"
+	idleCPU      = "% of a core per broker, idle"
+	idleMemory   = "MB resident per broker, idle"
+	writeAllTime = "ms to write to every partition, "
+)
 
 // crowd is three brokers with many partitions and few file descriptors.
 type crowd struct {
@@ -22,10 +30,7 @@ type crowd struct {
 }
 
 // measureMany creates the partitions, leaves them idle for duration, and then fails one broker in each of three ways.
-func measureMany(ctx context.Context, duration time.Duration) (_ []figure, err error) {
-	if _, err := cluster.Build("./cmd/broker"); err != nil {
-		return nil, err
-	}
+func measureMany(ctx context.Context, duration time.Duration, _ options) (_ []figure, err error) {
 	ctx, cancel := context.WithTimeout(ctx, duration+5*time.Minute)
 	defer cancel()
 	var c crowd
@@ -46,13 +51,13 @@ func measureMany(ctx context.Context, duration time.Duration) (_ []figure, err e
 	defer func() { err = errors.Join(err, c.producer.Close(ctx)) }()
 
 	began := time.Now()
-	if _, err := c.client.CreateTopic(ctx, client.TopicSpec{Name: topic, Partitions: manyPartitions}); err != nil {
+	if _, err := c.client.CreateTopic(ctx, client.TopicSpec{Name: manyTopic, Partitions: manyPartitions}); err != nil {
 		return nil, err
 	}
 	if err := c.WaitHealthy(ctx); err != nil {
 		return nil, err
 	}
-	created := figure{"s to create, until all are in sync", time.Since(began).Seconds()}
+	created := figure{createTime, time.Since(began).Seconds()}
 	idle, err := c.idle(ctx, duration)
 	if err != nil {
 		return nil, err
@@ -65,11 +70,11 @@ func measureMany(ctx context.Context, duration time.Duration) (_ []figure, err e
 func (c crowd) idle(ctx context.Context, duration time.Duration) ([]figure, error) {
 	before := map[int]time.Duration{}
 	for _, id := range c.IDs() {
-		cpu, _, err := processUsage(c.Pid(id))
+		used, err := processUsage(c.Pid(id))
 		if err != nil {
 			return nil, err
 		}
-		before[id] = cpu
+		before[id] = used.cpu
 	}
 	select {
 	case <-time.After(duration):
@@ -78,14 +83,14 @@ func (c crowd) idle(ctx context.Context, duration time.Duration) ([]figure, erro
 	}
 	var percent, megabytes float64
 	for _, id := range c.IDs() {
-		cpu, residentBytes, err := processUsage(c.Pid(id))
+		used, err := processUsage(c.Pid(id))
 		if err != nil {
 			return nil, err
 		}
-		percent = max(percent, 100*float64(cpu-before[id])/float64(duration))
-		megabytes = max(megabytes, float64(residentBytes)/1e6)
+		percent = max(percent, 100*float64(used.cpu-before[id])/float64(duration))
+		megabytes = max(megabytes, float64(used.residentBytes)/1e6)
 	}
-	return []figure{{"% of a core per broker, idle", percent}, {"MB resident per broker, idle", megabytes}}, nil
+	return []figure{{idleCPU, percent}, {idleMemory, megabytes}}, nil
 }
 
 // faults times a write to every partition: with no fault, and from the moment of each.
@@ -108,7 +113,7 @@ func (c crowd) faults(ctx context.Context) (figures []figure, err error) {
 		if err := c.writeToAll(ctx); err != nil {
 			return nil, fmt.Errorf("after %s: %w", fault.name, err)
 		}
-		figures = append(figures, figure{"ms to write to every partition, " + fault.name, float64(time.Since(began).Milliseconds())})
+		figures = append(figures, figure{writeAllTime + fault.name, float64(time.Since(began).Milliseconds())})
 		if err := fault.heal(); err != nil {
 			return nil, err
 		}
@@ -135,7 +140,7 @@ func (c crowd) awaitBalance(ctx context.Context) error {
 
 func (c crowd) writeToAll(ctx context.Context) error {
 	for partition := range int32(manyPartitions) {
-		if _, err := c.producer.Enqueue(ctx, client.Record{Topic: topic, Partition: partition, Value: []byte("x")}); err != nil {
+		if _, err := c.producer.Enqueue(ctx, client.Record{Topic: manyTopic, Partition: partition, Value: []byte("x")}); err != nil {
 			return err
 		}
 	}

@@ -6,24 +6,38 @@ import (
 	"os/exec"
 	"syscall"
 	"time"
-)
 
-// maxRSSUnitBytes is the unit of Rusage.Maxrss.
-const maxRSSUnitBytes = 1
+	"golang.org/x/sys/unix"
+)
 
 // syncData uses F_FULLFSYNC, the only call here that reaches the medium.
 func syncData(f *os.File) error { return f.Sync() }
 
-// flushDisks keeps the last run's writes and deletes from slowing the next.
+// flushDisks may return before the writes are done, which flatters a system that does not sync.
 func flushDisks() { _ = syscall.Sync() }
 
-// processUsage returns the CPU time that a running process has used, and its resident memory.
-func processUsage(pid int) (cpu time.Duration, residentBytes int64, err error) {
+// evict does nothing: only root can empty the cache here.
+func evict(*os.File) error { return nil }
+
+func nap(d time.Duration) { time.Sleep(d) }
+
+// processUsage gives the present memory as the peak, which ps does not know.
+func processUsage(pid int) (usage, error) {
 	out, err := exec.Command("ps", "-o", "time=,rss=", "-p", fmt.Sprint(pid)).Output()
 	if err != nil {
-		return 0, 0, err
+		return usage{}, err
 	}
 	var minutes, seconds float64
-	_, err = fmt.Sscanf(string(out), "%f:%f %d", &minutes, &seconds, &residentBytes)
-	return time.Duration((60*minutes + seconds) * float64(time.Second)), residentBytes * 1024, err
+	var residentKiB int64
+	_, err = fmt.Sscanf(string(out), "%f:%f %d", &minutes, &seconds, &residentKiB)
+	return usage{time.Duration((60*minutes + seconds) * float64(time.Second)), residentKiB << 10, residentKiB << 10, 0}, err
+}
+
+func resetPeak(int) error { return nil }
+
+// hardware returns zero values for what it cannot find out.
+func hardware() (cpu string, memoryBytes int64) {
+	cpu, _ = unix.Sysctl("machdep.cpu.brand_string")
+	memory, _ := unix.SysctlUint64("hw.memsize")
+	return cpu, int64(memory)
 }

@@ -16,11 +16,15 @@ const (
 	rebalancePartitions = 12
 	// trickleInterval is how often each partition gets a record, and so about the error of the measurement.
 	trickleInterval = 10 * time.Millisecond
+
+	joinTime  = "ms for a join to settle"
+	leaveTime = "ms for a leave to settle"
 )
 
 // A groupRun is a group whose members come and go while records flow.
 type groupRun struct {
 	brokers []string
+	topic   string // Also the name of the group.
 	fail    context.CancelCauseFunc
 	members []*member
 	// lastReader is the member that last handled a record of each partition.
@@ -34,22 +38,24 @@ type member struct {
 	loop   sync.WaitGroup
 }
 
-func measureRebalance(ctx context.Context, duration time.Duration) ([]figure, error) {
-	return onNewCluster(ctx, duration, rebalancePartitions, []string{topic}, func(ctx context.Context, bed testbed) ([]figure, error) {
-		ctx, fail := context.WithCancelCause(ctx)
-		var producer sync.WaitGroup
-		defer producer.Wait()
-		defer fail(nil)
-		producer.Go(func() { fail(trickle(ctx, bed.Addrs())) })
+func measureRebalance(ctx context.Context, bed *testbed, duration time.Duration) ([]figure, error) {
+	t, err := bed.newTopic(ctx, rebalancePartitions, usualRecordBytes)
+	if err != nil {
+		return nil, err
+	}
+	ctx, fail := context.WithCancelCause(ctx)
+	var producer sync.WaitGroup
+	defer producer.Wait()
+	defer fail(nil)
+	producer.Go(func() { fail(trickle(ctx, bed.brokers.Addrs(), t.name)) })
 
-		r := &groupRun{brokers: bed.Addrs(), fail: fail}
-		defer func() {
-			for len(r.members) > 0 {
-				_ = r.leave(ctx) // The cluster is about to go.
-			}
-		}()
-		return r.measure(ctx, duration)
-	})
+	r := &groupRun{brokers: bed.brokers.Addrs(), topic: t.name, fail: fail}
+	defer func() {
+		for len(r.members) > 0 {
+			_ = r.leave(ctx) // The topic is about to go.
+		}
+	}()
+	return r.measure(ctx, duration)
 }
 
 func (r *groupRun) measure(ctx context.Context, duration time.Duration) ([]figure, error) {
@@ -70,11 +76,9 @@ func (r *groupRun) measure(ctx context.Context, duration time.Duration) ([]figur
 		}
 		joins, leaves = append(joins, join), append(leaves, leave)
 	}
-	slices.Sort(joins)
-	slices.Sort(leaves)
 	return []figure{
-		{"ms for a join to settle", median(joins)}, {"ms for the slowest join", slices.Max(joins)},
-		{"ms for a leave to settle", median(leaves)}, {"ms for the slowest leave", slices.Max(leaves)},
+		{joinTime, median(joins)}, {"ms for the slowest join", slices.Max(joins)},
+		{leaveTime, median(leaves)}, {"ms for the slowest leave", slices.Max(leaves)},
 	}, nil
 }
 
@@ -112,7 +116,7 @@ func (r *groupRun) join(ctx context.Context) (err error) {
 	if m.client, err = client.New(client.Config{Brokers: r.brokers}); err != nil {
 		return err
 	}
-	if m.group, err = m.client.JoinGroup(ctx, client.GroupConfig{Group: "bench", Topics: []string{topic}}); err != nil {
+	if m.group, err = m.client.JoinGroup(ctx, client.GroupConfig{Group: r.topic, Topics: []string{r.topic}}); err != nil {
 		_ = m.client.Close() // It has done nothing.
 		return err
 	}
@@ -141,7 +145,7 @@ func (r *groupRun) leave(ctx context.Context) error {
 }
 
 // trickle keeps records coming to every partition, until it fails or ctx ends.
-func trickle(ctx context.Context, brokers []string) error {
+func trickle(ctx context.Context, brokers []string, topic string) error {
 	c, err := client.New(client.Config{Brokers: brokers})
 	if err != nil {
 		return err

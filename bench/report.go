@@ -1,76 +1,188 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
-	"io"
+	"os"
+	"runtime"
+	"runtime/debug"
 	"slices"
-	"text/tabwriter"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// The figures that several scenarios report. A MB is 10^6 bytes of payload.
+const reportFormat = 1
+
+// The figures that targets, the chart or several workloads name. A MB is 10^6 bytes, of payload if it is moved.
 const (
-	throughput    = "MB/s"
-	recordRate    = "records/s"
-	medianLatency = "p50 ms"
+	throughput       = "MB/s"
+	acknowledgedRate = "MB/s acknowledged"
+	readRate         = "read MB/s"
+	recordRate       = "records/s"
+	medianLatency    = "p50 ms"
+	tailLatency      = "p99 ms"
+	brokersCPU       = "CPU s/GB, all brokers"
+	clientCPU        = "CPU s/GB, client"
+	peakMemory       = "MB peak RSS, largest broker"
+	resumeTime       = "ms until writes resume"
 )
 
-// A figure is one number from one run. A run returns at least one, the headline first.
+// A figure is one number from one run.
 type figure struct {
 	name  string
 	value float64
 }
 
-// results holds every round's figures, by scenario.
-type results map[string][]figure
+// A report is all that a run found, and the form of the JSON file.
+type report struct {
+	Format      int               `json:"format"`
+	Date        string            `json:"date"`
+	Machine     machine           `json:"machine"`
+	Versions    map[string]string `json:"versions"`
+	Rounds      int               `json:"rounds"`
+	WarmSeconds float64           `json:"warm_seconds"`
+	Workloads   []*result         `json:"workloads"`
+	Targets     []verdict         `json:"targets"`
+}
 
-// sorted returns one figure's values over the rounds.
-func (r results) sorted(scenario, name string) []float64 {
-	var values []float64
-	for _, f := range r[scenario] {
-		if f.name == name {
-			values = append(values, f.value)
-		}
+type machine struct {
+	OS       string  `json:"os"`
+	Kernel   string  `json:"kernel"`
+	Arch     string  `json:"arch"`
+	CPU      string  `json:"cpu"`
+	Cores    int     `json:"cores"`
+	MemoryGB float64 `json:"memory_gb"`
+}
+
+// A result holds one workload's figures, for every system.
+type result struct {
+	Name    string    `json:"name"`
+	About   string    `json:"about"`
+	Seconds float64   `json:"seconds,omitempty"`
+	Figures []*series `json:"figures"`
+}
+
+// A series is one figure of one system, over the rounds.
+type series struct {
+	System string    `json:"system"`
+	Name   string    `json:"name"`
+	Median float64   `json:"median"`
+	Min    float64   `json:"min"`
+	Max    float64   `json:"max"`
+	Values []float64 `json:"values"`
+}
+
+func newReport(p plan) *report {
+	r := &report{
+		Format: reportFormat, Date: time.Now().UTC().Format(time.DateOnly), Machine: thisMachine(),
+		Versions: clientVersions(), Rounds: p.rounds, WarmSeconds: p.warm.Seconds(),
 	}
-	slices.Sort(values)
-	return values
-}
-
-func median(sorted []float64) float64 {
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-// number keeps the digits of a latency of about a millisecond.
-func number(value float64) string {
-	if value < 10 {
-		return fmt.Sprintf("%.2f", value)
+	for _, w := range p.workloads {
+		r.Workloads = append(r.Workloads, &result{Name: w.name, About: w.about, Seconds: w.duration.Seconds()})
 	}
-	return fmt.Sprintf("%.1f", value)
+	return r
 }
 
-func (r results) print(w io.Writer, scenarios []scenario) error {
-	for _, s := range scenarios {
-		fmt.Fprintf(w, "\n%s: %s; runs of %v\n", s.name, s.about, s.duration)
-		table := tabwriter.NewWriter(w, 10, 0, 2, ' ', tabwriter.AlignRight)
-		fmt.Fprintln(table, "median\tmin\tmax\t")
-		printed := make(map[string]bool)
-		for _, f := range r[s.name] {
-			if !printed[f.name] {
-				printed[f.name] = true
-				values := r.sorted(s.name, f.name)
-				fmt.Fprintf(table, "%s\t%s\t%s\t  %s\n", number(median(values)), number(values[0]), number(values[len(values)-1]), f.name)
+func thisMachine() machine {
+	var names unix.Utsname
+	_ = unix.Uname(&names) // The kernel is then left blank.
+	// What follows the numbers can name the host's owner.
+	kernel, _, _ := strings.Cut(unix.ByteSliceToString(names.Release[:]), "-")
+	cpu, memoryBytes := hardware()
+	return machine{runtime.GOOS, kernel, runtime.GOARCH, cpu, runtime.NumCPU(), float64(memoryBytes/1e8) / 10}
+}
+
+func clientVersions() map[string]string {
+	versions := map[string]string{"go": runtime.Version()}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range build.Deps {
+			for _, name := range []string{"franz-go", "nats.go", "jetstreamext"} {
+				if strings.HasSuffix(module.Path, "/"+name) {
+					versions[name] = module.Version
+				}
 			}
 		}
-		if s.baseline != "" {
-			headline := r[s.name][0].name
-			ratio := median(r.sorted(s.name, headline)) / median(r.sorted(s.baseline, headline))
-			fmt.Fprintf(table, "%.2f\t\t\t  of the %s of %s\n", ratio, headline, s.baseline)
+	}
+	return versions
+}
+
+func (m machine) String() string {
+	return fmt.Sprintf("%d cores (%s), %.0f GB, %s %s %s", m.Cores, m.CPU, m.MemoryGB, m.OS, m.Kernel, m.Arch)
+}
+
+// add takes the figures of one run of a workload of the plan.
+func (r *report) add(workload, system string, figures []figure) {
+	w := r.result(workload)
+	for _, f := range figures {
+		s := r.series(workload, system, f.name)
+		if s == nil {
+			s = &series{System: system, Name: f.name}
+			w.Figures = append(w.Figures, s)
 		}
-		if s.target != "" {
-			fmt.Fprintf(table, "\t\t\t  target: %s\n", s.target)
-		}
-		if err := table.Flush(); err != nil {
-			return err
+		s.Values = append(s.Values, f.value)
+		s.Median, s.Min, s.Max = median(s.Values), slices.Min(s.Values), slices.Max(s.Values)
+	}
+}
+
+func (r *report) result(workload string) *result {
+	for _, w := range r.Workloads {
+		if w.Name == workload {
+			return w
 		}
 	}
 	return nil
+}
+
+// worstWorkload stands for whichever workload of the compare suite has the highest median.
+const worstWorkload = "worst"
+
+// series returns nil for what was not measured.
+func (r *report) series(workload, system, name string) (found *series) {
+	if workload == worstWorkload {
+		for _, w := range workloads {
+			if s := r.series(w.name, system, name); w.suite == compareSuite && s != nil && (found == nil || s.Median > found.Median) {
+				found = s
+			}
+		}
+	} else if w := r.result(workload); w != nil {
+		for _, s := range w.Figures {
+			if s.System == system && s.Name == name {
+				found = s
+			}
+		}
+	}
+	return found
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+func (r *report) save(path string) error {
+	text, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, append(text, '\n'), 0o644)
+}
+
+func loadReport(path string) (*report, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	r := new(report)
+	if err := json.Unmarshal(text, r); err != nil {
+		return nil, fmt.Errorf("%s is not a report: %w", path, err)
+	}
+	if r.Format != reportFormat {
+		return nil, fmt.Errorf("%s has format %d, and this program reads reports of format %d", path, r.Format, reportFormat)
+	}
+	if slices.ContainsFunc(r.Workloads, func(w *result) bool { return w == nil || slices.Contains(w.Figures, nil) }) {
+		return nil, fmt.Errorf("%s is not a report: it has null for a workload or a figure", path)
+	}
+	return r, nil
 }

@@ -2,55 +2,121 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"os/exec"
+	"io/fs"
+	"path/filepath"
+	"syscall"
 	"time"
 
-	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
-// A testbed is three broker processes that serve one run.
+const (
+	// patience bounds whatever should take moments.
+	patience     = 2 * time.Minute
+	pollInterval = 10 * time.Millisecond
+	// leftoverBytes is what a cluster without topics may hold.
+	leftoverBytes = 128 << 20
+)
+
+// A testbed is a running system.
 type testbed struct {
-	*cluster.Cluster
-	brokers []*exec.Cmd
+	servers
+	driver
+	brokers  *cluster.Cluster // Set only for Millpond, as is profiler.
+	profiler *profiler
+
+	topics  []topic
+	created int
 }
 
-// onNewCluster calls measure once the topics are made and every replica is ready.
-func onNewCluster(ctx context.Context, duration time.Duration, partitions int32, topics []string,
-	measure func(context.Context, testbed) ([]figure, error),
-) (_ []figure, err error) {
-	if _, err := cluster.Build("./cmd/broker"); err != nil { // Before the clock below starts.
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, 3*duration+2*time.Minute)
+// run runs one workload on a cluster that is rid of the last one's data, and adds the peak memory to its figures.
+func (bed *testbed) run(ctx context.Context, run runFunc, duration time.Duration) ([]figure, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*duration+patience)
 	defer cancel()
-	var c testbed
-	c.Cluster, err = cluster.Start(ctx, cluster.Config{
-		Brokers:   replicas,
-		NoProxies: true,
-		Prepare:   func(_ int, cmd *exec.Cmd) { c.brokers = append(c.brokers, cmd) },
-	})
-	if err != nil {
+	if err := bed.clear(ctx); err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil && ctx.Err() == nil {
-			fmt.Fprint(os.Stderr, c.LogTails())
-		}
-		err = errors.Join(err, c.Close())
-	}()
-
-	for _, name := range topics {
-		create := &millpondv1.CreateTopicRequest{Name: name, Partitions: partitions, ReplicationFactor: replicas}
-		if _, err := c.API(1).CreateTopic(ctx, create); err != nil {
+	for _, id := range bed.Running() {
+		if err := resetPeak(bed.Pid(id)); err != nil {
 			return nil, err
 		}
 	}
-	if err := c.WaitHealthy(ctx); err != nil {
+	figures, err := run(ctx, bed, duration)
+	if err != nil {
 		return nil, err
 	}
-	return measure(ctx, c)
+	used, err := usageOf(bed.servers)
+	return append(figures, figure{peakMemory, float64(used.peakBytes) / 1e6}), err
+}
+
+// newTopic returns once every replica is ready. The topic lasts until the next workload.
+func (bed *testbed) newTopic(ctx context.Context, partitions, recordBytes int) (topic, error) {
+	bed.created++
+	t := topic{fmt.Sprintf("bench-%d", bed.created), partitions, recordBytes}
+	if err := bed.createTopic(ctx, t); err != nil {
+		return t, fmt.Errorf("create a topic: %w", err)
+	}
+	bed.topics = append(bed.topics, t)
+	return t, bed.awaitSync(ctx, t)
+}
+
+func (bed *testbed) awaitSync(ctx context.Context, t topic) error {
+	return await(ctx, "the replicas to be in sync", func() error { return bed.inSync(ctx, t) })
+}
+
+// clear waits for the files to go too, or deleting them would slow the next workload.
+func (bed *testbed) clear(ctx context.Context) error {
+	for _, t := range bed.topics {
+		if err := bed.deleteTopic(ctx, t); err != nil {
+			return fmt.Errorf("delete a topic: %w", err)
+		}
+	}
+	bed.topics = nil
+	defer flushDisks()
+	return await(ctx, "deleted topics to leave the disk", func() error {
+		var bytes int64
+		eachFile(bed.servers, func(_ string, info fs.FileInfo) { bytes += info.Sys().(*syscall.Stat_t).Blocks * 512 })
+		if bytes > leftoverBytes {
+			return fmt.Errorf("%d bytes remain", bytes)
+		}
+		return nil
+	})
+}
+
+func (bed *testbed) close() error {
+	bed.disconnect()
+	bed.profiler.close()
+	return bed.Close()
+}
+
+// eachFile visits the servers' data files, but for any that go meanwhile.
+func eachFile(s servers, visit func(path string, info fs.FileInfo)) {
+	for id := 1; id <= replicas; id++ {
+		_ = filepath.Walk(s.Dir(id), func(path string, info fs.FileInfo, err error) error {
+			if err == nil && info.Mode().IsRegular() {
+				visit(path, info)
+			}
+			return nil
+		})
+	}
+}
+
+// await repeats attempt until it succeeds or ctx ends.
+func await(ctx context.Context, what string, attempt func() error) error {
+	var problem error
+	for {
+		err := attempt()
+		if err == nil {
+			return nil
+		}
+		if problem == nil || ctx.Err() == nil { // An attempt that ctx cut short says little.
+			problem = err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for %s: %w: %w", what, context.Cause(ctx), problem)
+		case <-time.After(pollInterval):
+		}
+	}
 }

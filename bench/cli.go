@@ -1,0 +1,75 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millpond-log/millpond/test/cluster"
+)
+
+// A cliBench runs one of the CLI's bench commands, with one flag added.
+type cliBench struct {
+	command     string
+	partitions  int
+	flag, value string
+}
+
+type cliResult struct {
+	Records          int64   `json:"records"`
+	Transactions     int64   `json:"transactions"`
+	Seconds          float64 `json:"seconds"`
+	RecordsPerSecond float64 `json:"records_per_s"`
+	MBPerSecond      float64 `json:"mb_per_s"`
+	P50Millis        float64 `json:"p50_ms"`
+	P99Millis        float64 `json:"p99_ms"`
+}
+
+func (b cliBench) run(ctx context.Context, bed *testbed, duration time.Duration) ([]figure, error) {
+	cli, err := cluster.Build("./cmd/client")
+	if err != nil {
+		return nil, err
+	}
+	t, err := bed.newTopic(ctx, b.partitions, usualRecordBytes)
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(cli, "-b", strings.Join(bed.brokers.Addrs(), ","), "--json", "bench", b.command, t.name,
+		"--size", fmt.Sprint(t.recordBytes), "--duration", duration.String(), b.flag, b.value)
+	var printed string
+	spent, err := bed.meter("write", func() (err error) {
+		printed, err = output(ctx, cmd)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	spent.clientCPU = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	var r cliResult
+	if err := json.Unmarshal([]byte(printed), &r); err != nil {
+		return nil, fmt.Errorf("client bench printed %q: %w", printed, err)
+	}
+	latency := []figure{{medianLatency, r.P50Millis}, {tailLatency, r.P99Millis}}
+	if b.command == "latency" {
+		return append(latency, figure{recordRate, r.RecordsPerSecond}), nil
+	}
+
+	stored, err := bed.count(ctx, t) // The client's rates need not cover all that it sent.
+	if err != nil {
+		return nil, err
+	}
+	rates := []figure{{throughput, r.MBPerSecond}, {recordRate, r.RecordsPerSecond}}
+	if r.Transactions > 0 {
+		rates = append(rates, figure{"ms between commits", 1000 * r.Seconds / float64(r.Transactions)})
+	}
+	if b.flag == "--acks" && b.value != "all" {
+		rates = append(rates, figure{"% of them on a majority when the client ended", 100 * float64(stored) / float64(r.Records)})
+	} else if stored < r.Records {
+		return nil, fmt.Errorf("%d records were acknowledged, but %d are stored", r.Records, stored)
+	}
+	return slices.Concat(rates, latency, spent.perGB("", t.megabytes(stored))), nil
+}

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/millpond-log/millpond/test/cluster"
+)
+
+const installTimeout = 15 * time.Minute
+
+// tool returns the folder bench/.tools/name. Unless that was last filled from the
+// same pins, it first runs the command that fill returns.
+func tool(ctx context.Context, name, pins string, fill func(dir, pinsFile string) *exec.Cmd) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, installTimeout)
+	defer cancel()
+	root, err := output(ctx, exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/millpond-log/millpond"))
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(root, "bench", ".tools", name)
+	pending, done := filepath.Join(dir, "pins.pending"), filepath.Join(dir, "pins")
+	if last, err := os.ReadFile(done); err == nil && string(last) == pins {
+		return dir, nil
+	}
+	fmt.Fprintln(os.Stderr, "installing", name)
+	if err := os.RemoveAll(dir); err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	if err := os.WriteFile(pending, []byte(pins), 0o644); err != nil {
+		return "", err
+	}
+	if _, err := output(ctx, fill(dir, pending)); err != nil {
+		return "", err
+	}
+	return dir, os.Rename(pending, done)
+}
+
+// output runs a command to its end, and returns what it printed.
+func output(ctx context.Context, cmd *exec.Cmd) (string, error) {
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	p, err := cluster.StartProcess(cmd)
+	if err == nil {
+		err = p.Wait(ctx)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s%s", filepath.Base(cmd.Path), err, &stdout, &stderr)
+	}
+	return strings.TrimSpace(stdout.String()), nil
+}
