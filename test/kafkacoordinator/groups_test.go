@@ -93,12 +93,17 @@ func TestMembersSharePartitionsAndResumeFromEachOthersCommits(t *testing.T) {
 func TestStaticMembersRestartWithoutARebalance(t *testing.T) {
 	c := start(t, 1)
 	names := []string{"host-1", "host-2"}
-	members := []*consumer{c.consumer(kgo.InstanceID(names[0])), c.consumer(kgo.InstanceID(names[1]))}
+	// A restarted franz-go leader asks for a rebalance itself unless its balancer
+	// arrives at the old plan, which a sticky one that has lost its memory may not.
+	static := func(name string) *consumer {
+		return c.consumer(kgo.InstanceID(name), kgo.Balancers(kgo.RangeBalancer()))
+	}
+	members := []*consumer{static(names[0]), static(names[1])}
 	c.awaitEvenShares(members...)
 	generation := max(members[0].generation(), members[1].generation())
 	for i, name := range names {
 		members[i].Close()
-		members[i] = c.consumer(kgo.InstanceID(name))
+		members[i] = static(name)
 		c.awaitEvenShares(members...)
 		c.produce(c.kafka, name)
 		for _, m := range members {
