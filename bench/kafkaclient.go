@@ -49,8 +49,9 @@ func (d *kafkaDriver) connect(options ...kgo.Opt) (*kgo.Client, error) {
 
 func (d *kafkaDriver) disconnect() { d.client.Close() }
 
+// formed asks a broker, not the client's cache.
 func (d *kafkaDriver) formed(ctx context.Context) error {
-	metadata, err := d.admin.BrokerMetadata(ctx)
+	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, d.client)
 	if err == nil && len(metadata.Brokers) != replicas {
 		err = fmt.Errorf("%d have joined", len(metadata.Brokers))
 	}
@@ -67,7 +68,6 @@ func (d *kafkaDriver) deleteTopic(ctx context.Context, t topic) error {
 	return err
 }
 
-// partitions asks a broker, not the client's cache.
 func (d *kafkaDriver) partitions(ctx context.Context, t topic) ([]kmsg.MetadataResponseTopicPartition, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &t.name}}
