@@ -30,7 +30,8 @@ func processUsage(pid int) (usage, error) {
 	var minutes, seconds float64
 	var residentKiB int64
 	_, err = fmt.Sscanf(string(out), "%f:%f %d", &minutes, &seconds, &residentKiB)
-	return usage{time.Duration((60*minutes + seconds) * float64(time.Second)), residentKiB << 10, residentKiB << 10, 0}, err
+	cpu := time.Duration((60*minutes + seconds) * float64(time.Second))
+	return usage{cpu: cpu, residentBytes: residentKiB << 10, peakBytes: residentKiB << 10}, err
 }
 
 func resetPeak(int) error { return nil }

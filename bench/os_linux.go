@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -26,17 +27,40 @@ func nap(d time.Duration) {
 }
 
 func processUsage(pid int) (u usage, err error) {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil {
+	dir := fmt.Sprint("/proc/", pid)
+	var name string
+	if name, u.cpu, err = readStat(dir + "/stat"); err != nil {
 		return u, err
 	}
-	// After the name come the fields from 3 on: utime is 14, stime 15 and rss 24. A tick is 10 ms.
-	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-	peak := procField(fmt.Sprintf("/proc/%d/status", pid), "VmHWM")
-	var user, system, pages, peakKiB int64
-	_, err = fmt.Sscanf(fmt.Sprintf("%s %s %s %s", fields[11], fields[12], fields[21], peak), "%d %d %d %d", &user, &system, &pages, &peakKiB)
-	_, _ = fmt.Sscan(procField(fmt.Sprintf("/proc/%d/io", pid), "write_bytes"), &u.writtenBytes) // Not every kernel counts them.
-	return usage{time.Duration(user+system) * 10 * time.Millisecond, pages * int64(os.Getpagesize()), peakKiB << 10, u.writtenBytes}, err
+	if name == "java" {
+		threads, _ := filepath.Glob(dir + "/task/*/stat") // The pattern is well formed.
+		for _, thread := range threads {
+			if name, cpu, err := readStat(thread); err == nil && strings.Contains(name, "Compiler") { // Threads come and go.
+				u.compilerCPU += cpu
+			}
+		}
+	}
+	_, _ = fmt.Sscan(procField(dir+"/io", "write_bytes"), &u.writtenBytes) // Not every kernel counts them.
+	memory := procField(dir+"/status", "VmRSS") + " " + procField(dir+"/status", "VmHWM")
+	if _, err := fmt.Sscanf(memory, "%d kB %d kB", &u.residentBytes, &u.peakBytes); err != nil {
+		return u, fmt.Errorf("read the memory of process %d: %w", pid, err)
+	}
+	u.residentBytes, u.peakBytes = u.residentBytes<<10, u.peakBytes<<10
+	return u, nil
+}
+
+// readStat reads the stat file of a process or a thread.
+func readStat(path string) (name string, cpu time.Duration, err error) {
+	stat, err := os.ReadFile(path)
+	if err != nil {
+		return "", 0, err
+	}
+	// After the name come the fields from 3 on: utime is 14 and stime 15. A tick is 10 ms.
+	nameEnd := bytes.LastIndexByte(stat, ')')
+	fields := bytes.Fields(stat[nameEnd+1:])
+	var user, system int64
+	_, err = fmt.Sscanf(fmt.Sprintf("%s %s", fields[11], fields[12]), "%d %d", &user, &system)
+	return string(stat[bytes.IndexByte(stat, '(')+1 : nameEnd]), time.Duration(user+system) * 10 * time.Millisecond, err
 }
 
 // resetPeak lowers a process's peak memory to what it has now.

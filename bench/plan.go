@@ -72,7 +72,7 @@ func (p plan) order(round int) []system {
 // workloadsOn returns the workloads that run on the cluster that a round starts for s.
 func (p plan) workloadsOn(s system) []workload {
 	return slices.DeleteFunc(slices.Clone(p.workloads), func(w workload) bool {
-		return w.run == nil || (w.suite != compareSuite && s.name != millpond)
+		return w.run == nil || ((w.millpondOnly || w.suite != compareSuite) && s.name != millpond)
 	})
 }
 

@@ -42,7 +42,7 @@ type report struct {
 	Machine     machine           `json:"machine"`
 	Versions    map[string]string `json:"versions"`
 	Rounds      int               `json:"rounds"`
-	WarmSeconds float64           `json:"warm_seconds"`
+	WarmSeconds float64           `json:"warm_limit_seconds"`
 	Workloads   []*result         `json:"workloads"`
 	Targets     []verdict         `json:"targets"`
 }

@@ -86,28 +86,6 @@ func onNewCluster(ctx context.Context, s system, o options, use func(*testbed) e
 	return errors.Join(err, bed.close())
 }
 
-// warmUp takes the paths that the workloads will. A JVM compiles a method after
-// some thousands of calls, so most of the time goes to small requests.
-func warmUp(ctx context.Context, bed *testbed, duration time.Duration) error {
-	if duration == 0 {
-		return nil
-	}
-	for _, step := range []struct {
-		run    runFunc
-		sixths time.Duration
-	}{
-		{bulk(usualPartitions, smallRecordBytes), 1},
-		{measureEndToEnd, 3},
-		{measureOneAtATime, 1},
-		{bulk(usualPartitions, usualRecordBytes), 1},
-	} {
-		if _, err := bed.run(ctx, step.run, duration*step.sixths/6); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func note(r *report, round int, w workload, system string, figures []figure) {
 	fmt.Fprintf(os.Stderr, "%s round %d: %s: %s: %s %s\n",
 		time.Now().Format(time.TimeOnly), round+1, system, w.name, number(figures[0].value), figures[0].name)

@@ -28,7 +28,7 @@ func TestTargetsAreJudgedFromTheMedians(t *testing.T) {
 			ours("failover", resumeTime): {5}, {"failover", kafkaSync, resumeTime}: {9}, {"failover", kafkaDefault, resumeTime}: {9},
 			{"failover", jetSync, resumeTime}: {9}, {"failover", jetDefault, resumeTime}: {5},
 		}, 1, missed},
-		{"memory is that of the worst workload that all systems run", "peak memory per broker, MB", values{
+		{"memory is that of the worst workload of the comparison", "peak memory per broker, MB", values{
 			ours("produce", peakMemory): {100}, ours("produce-100p", peakMemory): {300}, ours("latency", peakMemory): {90}, ours("txn", peakMemory): {400},
 		}, 300, missed},
 		{"growth is large over small", "ten times the data, growth of " + restartTime, values{

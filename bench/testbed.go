@@ -30,7 +30,8 @@ type testbed struct {
 	created int
 }
 
-// run runs one workload on a cluster that is rid of the last one's data, and adds the peak memory to its figures.
+// run runs one workload on a cluster that is rid of the last one's data, and adds
+// the peak memory to its figures, and for a JVM how far it was from warm.
 func (bed *testbed) run(ctx context.Context, run runFunc, duration time.Duration) ([]figure, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*duration+patience)
 	defer cancel()
@@ -42,12 +43,19 @@ func (bed *testbed) run(ctx context.Context, run runFunc, duration time.Duration
 			return nil, err
 		}
 	}
+	before, err := usageOf(bed.servers)
+	if err != nil {
+		return nil, err
+	}
 	figures, err := run(ctx, bed, duration)
 	if err != nil {
 		return nil, err
 	}
-	used, err := usageOf(bed.servers)
-	return append(figures, figure{peakMemory, float64(used.peakBytes) / 1e6}), err
+	after, err := usageOf(bed.servers)
+	if after.compilerCPU > 0 && after.cpu > before.cpu { // The sum falls when a server is killed.
+		figures = append(figures, figure{"% of the brokers' CPU spent compiling", compilingPercent(before, after)})
+	}
+	return append(figures, figure{peakMemory, float64(after.peakBytes) / 1e6}), err
 }
 
 // newTopic returns once every replica is ready. The topic lasts until the next workload.

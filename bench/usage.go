@@ -9,7 +9,9 @@ import (
 type usage struct {
 	cpu                      time.Duration
 	residentBytes, peakBytes int64
-	writtenBytes             int64 // To files; 0 where the kernel does not say.
+	// These are 0 where the kernel does not tell.
+	compilerCPU  time.Duration // The part of cpu that went to a JVM's compilers.
+	writtenBytes int64         // To files.
 }
 
 // usageOf adds up the CPU time and writes of the servers that run, and takes the memory of the largest.
@@ -19,10 +21,10 @@ func usageOf(s servers) (all usage, err error) {
 		if err != nil {
 			return all, err
 		}
-		all = usage{
-			all.cpu + one.cpu, max(all.residentBytes, one.residentBytes), max(all.peakBytes, one.peakBytes),
-			all.writtenBytes + one.writtenBytes,
-		}
+		all.cpu += one.cpu
+		all.compilerCPU += one.compilerCPU
+		all.writtenBytes += one.writtenBytes
+		all.residentBytes, all.peakBytes = max(all.residentBytes, one.residentBytes), max(all.peakBytes, one.peakBytes)
 	}
 	return all, nil
 }

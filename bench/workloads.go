@@ -15,6 +15,8 @@ type workload struct {
 	// Either run uses the cluster that a round starts for each system, or alone starts what it needs.
 	run   runFunc
 	alone func(context.Context, time.Duration, options) ([]figure, error)
+	// millpondOnly spares the other systems a workload of the compare suite that has no target for them.
+	millpondOnly bool
 	// once keeps a long workload, which repeats its own measurements, to the last round.
 	once bool
 }
@@ -47,11 +49,11 @@ var workloads = []workload{
 	},
 	{
 		name: "produce-1p", suite: compareSuite, about: "as produce, with 1 partition", baseline: "produce",
-		duration: bulkRun, run: bulk(1, usualRecordBytes),
+		duration: bulkRun, run: bulk(1, usualRecordBytes), millpondOnly: true,
 	},
 	{
 		name: "produce-100p", suite: compareSuite, about: "as produce, with 100 partitions", baseline: "produce",
-		duration: bulkRun, run: bulk(100, usualRecordBytes),
+		duration: bulkRun, run: bulk(100, usualRecordBytes), millpondOnly: true,
 	},
 	{
 		name: "latency", suite: compareSuite, about: "one 1 KiB record at a time, over 6 partitions, to the acknowledgement",
