@@ -61,6 +61,8 @@ func (r *result) print(table io.Writer) {
 // number keeps about three digits.
 func number(value float64) string {
 	switch {
+	case value < 0.1:
+		return fmt.Sprintf("%.3f", value)
 	case value < 10:
 		return fmt.Sprintf("%.2f", value)
 	case value < 100:
