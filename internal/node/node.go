@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -23,6 +24,7 @@ import (
 	"github.com/millpond-log/millpond/internal/grpcapi"
 	"github.com/millpond-log/millpond/internal/pb/peerpb"
 	"github.com/millpond-log/millpond/internal/peer"
+	"github.com/millpond-log/millpond/internal/rpccodec"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/votes"
 )
@@ -102,6 +104,8 @@ func (n *Node) listen() error {
 
 func (n *Node) serve() {
 	n.server = grpc.NewServer(
+		grpc.ForceServerCodecV2(rpccodec.Codec{}),
+		experimental.BufferPool(rpccodec.FramePool{}),
 		grpc.MaxRecvMsgSize(peer.MaxMessageBytes),
 		grpc.StaticStreamWindowSize(peer.WindowBytes),
 		grpc.StaticConnWindowSize(peer.WindowBytes),

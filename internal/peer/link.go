@@ -10,9 +10,11 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/pb/peerpb"
+	"github.com/millpond-log/millpond/internal/rpccodec"
 )
 
 const (
@@ -55,11 +57,12 @@ func dial(address string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+address,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithNoProxy(),
+		experimental.WithBufferPool(rpccodec.FramePool{}),
 		grpc.WithStaticStreamWindowSize(WindowBytes),
 		grpc.WithStaticConnWindowSize(WindowBytes),
 		grpc.WithWriteBufferSize(BufferBytes),
 		grpc.WithReadBufferSize(BufferBytes),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(MaxMessageBytes)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(MaxMessageBytes), grpc.ForceCodecV2(rpccodec.Codec{})),
 	)
 }
 
