@@ -26,14 +26,12 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // IsCommand reports whether an entry is one that a machine applies.
 func IsCommand(entry segment.Entry) bool { return entry.Kind == kindCommand }
 
-func checksum(head, body []byte) uint32 {
-	return crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, body)
-}
+func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
 func entriesToWire(entries []segment.Entry) (wire []*peerpb.Entry, bytes int) {
 	wire = make([]*peerpb.Entry, len(entries))
 	for i, e := range entries {
-		wire[i] = &peerpb.Entry{Term: e.Term, Kind: uint32(e.Kind), Head: e.Head, Body: e.Body, Checksum: checksum(e.Head, e.Body)}
+		wire[i] = &peerpb.Entry{Term: e.Term, Kind: uint32(e.Kind), Head: e.Head, Body: e.Body, Checksum: e.Sum()}
 		bytes += len(e.Head) + len(e.Body)
 	}
 	return wire, bytes
@@ -43,7 +41,8 @@ func entriesFromWire(first uint64, wire []*peerpb.Entry) ([]segment.Entry, error
 	entries := make([]segment.Entry, len(wire))
 	for i, e := range wire {
 		index := first + uint64(i)
-		if e.GetChecksum() != checksum(e.GetHead(), e.GetBody()) {
+		entry := segment.Entry{Index: index, Term: e.GetTerm(), Kind: uint8(e.GetKind()), Head: e.GetHead(), Body: e.GetBody()}
+		if entry.Checksum = entry.Sum(); entry.Checksum != e.GetChecksum() {
 			return nil, fault.New(fault.Invalid, "entry %d was damaged in transit", index)
 		}
 		kind := e.GetKind()
@@ -51,7 +50,7 @@ func entriesFromWire(first uint64, wire []*peerpb.Entry) ([]segment.Entry, error
 		if !known || (kind == uint32(kindNoop)) != (len(e.GetHead()) == 0) || (kind != uint32(kindCommand) && len(e.GetBody()) > 0) {
 			return nil, fault.New(fault.Invalid, "entry %d, of kind %d, is malformed", index, kind)
 		}
-		entries[i] = segment.Entry{Index: index, Term: e.GetTerm(), Kind: uint8(kind), Head: e.GetHead(), Body: e.GetBody()}
+		entries[i] = entry
 	}
 	return entries, nil
 }

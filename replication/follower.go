@@ -168,7 +168,7 @@ func (f *follower) load(ctx context.Context, request *peerpb.Append, behind bool
 // sendBase restarts a follower that is behind the log at the log's base.
 func (f *follower) sendBase() (answer, error) {
 	base := f.leader.in.log.Base()
-	sum := checksum(nil, base.State)
+	sum := checksum(base.State)
 	for offset := 0; ; {
 		piece := base.State[offset:min(offset+appendBytes, len(base.State))]
 		if err := f.ctx.Err(); err != nil {

@@ -20,7 +20,7 @@ func FuzzTransport(f *testing.F) {
 	})
 	for _, call := range []*peerpb.Call{
 		{Body: &peerpb.Call_Append{Append: &peerpb.Append{Term: 2, Entries: entries}}},
-		{Body: &peerpb.Call_Install{Install: &peerpb.Install{Term: 2, Data: state, TotalBytes: uint64(len(state)), Checksum: checksum(nil, state)}}},
+		{Body: &peerpb.Call_Install{Install: &peerpb.Install{Term: 2, Data: state, TotalBytes: uint64(len(state)), Checksum: checksum(state)}}},
 	} {
 		seed, _ := proto.Marshal(call)
 		f.Add(seed, false)
@@ -33,17 +33,17 @@ func FuzzTransport(f *testing.F) {
 		}
 		if piece := call.GetInstall(); piece != nil {
 			if fixChecksums {
-				piece.Checksum = checksum(nil, piece.GetData())
+				piece.Checksum = checksum(piece.GetData())
 			}
 			state, complete, err := new(Group).collectBase(piece)
-			if err == nil && complete && checksum(nil, state) != piece.GetChecksum() {
+			if err == nil && complete && checksum(state) != piece.GetChecksum() {
 				t.Fatal("a base that fails its checksum was accepted")
 			}
 		}
 		wire := call.GetAppend().GetEntries()
 		for _, entry := range wire {
 			if fixChecksums {
-				entry.Checksum = checksum(entry.GetHead(), entry.GetBody())
+				entry.Checksum = segment.Entry{Head: entry.GetHead(), Body: entry.GetBody()}.Sum()
 			}
 		}
 		entries, err := entriesFromWire(1, wire)

@@ -150,7 +150,7 @@ func (g *Group) collectBase(piece *peerpb.Install) (state []byte, complete bool,
 		g.incoming = state
 		return nil, false, nil
 	}
-	if checksum(nil, state) != piece.GetChecksum() {
+	if checksum(state) != piece.GetChecksum() {
 		return nil, false, errors.New("the base was damaged in transit")
 	}
 	_, _, err = decodeSnapshot(state)

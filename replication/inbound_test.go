@@ -57,7 +57,7 @@ func (n *node) install(term uint64, base segment.Position, heads string) {
 	state, err := encodeSnapshot(membership{voters: n.cluster.placement.Voters}, []byte(heads))
 	must(n.cluster.t, err)
 	n.handle(2, &peerpb.Call{Body: &peerpb.Call_Install{Install: &peerpb.Install{
-		Term: term, Base: positionToProto(base), Data: state, TotalBytes: uint64(len(state)), Checksum: checksum(nil, state),
+		Term: term, Base: positionToProto(base), Data: state, TotalBytes: uint64(len(state)), Checksum: checksum(state),
 	}}})
 }
 

@@ -144,6 +144,8 @@ func (in *instance) committed(index uint64) {
 	_ = in.check(in.replica.applyThrough(in.ctx, index, func(index uint64, out outcome) {
 		if leader := in.leader.Load(); leader != nil {
 			leader.resolve(index, out)
+		} else {
+			in.log.Uncache(index)
 		}
 	}))
 }

@@ -13,8 +13,12 @@ import (
 	"github.com/millpond-log/millpond/internal/segment"
 )
 
-// applyBytes bounds the entries that one replica holds in memory to apply them.
-const applyBytes = 1 << 20
+const (
+	// applyBytes bounds the entries that one replica holds in memory to apply them.
+	applyBytes = 1 << 20
+	// checkpointBytes bounds what a restart has to read again, give or take one round of tidying.
+	checkpointBytes = 8 << 20
+)
 
 // replica is an open log and the machine that is derived from it.
 type replica struct {
@@ -33,6 +37,7 @@ type replica struct {
 	cursor
 	checkpointed uint64
 	dirtySince   time.Time // when applied passed checkpointed
+	dirtyBytes   int
 
 	rebuilding sync.Mutex
 }
@@ -161,8 +166,9 @@ func (r *replica) apply(entry segment.Entry) (outcome, error) {
 	defer r.mu.Unlock()
 	r.sealIfDue()
 	if r.at.Index == r.checkpointed {
-		r.dirtySince = time.Now()
+		r.dirtySince, r.dirtyBytes = time.Now(), 0
 	}
+	r.dirtyBytes += len(entry.Head) + len(entry.Body)
 	out, err := r.step(entry)
 	r.applied.Store(r.at.Index)
 	if entry.Kind == kindMembership {
@@ -194,7 +200,7 @@ func (r *replica) saveCheckpoint() {
 	}
 	if err != nil {
 		r.group.logger.Warn("cannot save a checkpoint", "error", err)
-		r.dirtySince = time.Now()
+		r.dirtySince, r.dirtyBytes = time.Now(), 0
 		return
 	}
 	r.checkpointed = r.at.Index
@@ -239,7 +245,7 @@ func (r *replica) checkpointIfDue() uint64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.sealIfDue()
-	if time.Since(r.dirtySince) >= r.group.spec.CheckpointAfter {
+	if time.Since(r.dirtySince) >= r.group.spec.CheckpointAfter || r.dirtyBytes >= checkpointBytes {
 		r.saveCheckpoint()
 	}
 	if r.at.Index != r.checkpointed {

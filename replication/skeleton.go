@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"encoding/binary"
 	"errors"
 	"io"
 
@@ -90,9 +91,10 @@ func entryOf(log *raft.Log, leader *Leader) (entry segment.Entry, err error) {
 		}
 		return entry, err
 	case entry.Head != nil:
-		entry.Body = log.Data
+		entry.Checksum, entry.Head, entry.Body = binary.LittleEndian.Uint32(entry.Head), entry.Head[4:], log.Data
 	case log.Type == raft.LogCommand && leader != nil:
 		entry.Head, entry.Body = leader.take(log.Index)
+		entry.Checksum = entry.Sum()
 	}
 	if entry.Kind = kindCommand; len(entry.Head) == 0 {
 		entry.Kind = kindNoop
@@ -105,7 +107,8 @@ func logOf(entry segment.Entry) (*raft.Log, error) {
 	log := &raft.Log{Index: entry.Index, Term: entry.Term, Type: raft.LogNoop}
 	switch entry.Kind {
 	case kindCommand:
-		log.Type, log.Extensions, log.Data = raft.LogCommand, entry.Head, entry.Body
+		log.Type, log.Data = raft.LogCommand, entry.Body
+		log.Extensions = append(binary.LittleEndian.AppendUint32(nil, entry.Sum()), entry.Head...)
 	case kindMembership:
 		members, err := decodeMembership(entry.Head)
 		if err != nil {

@@ -163,6 +163,15 @@ func (c *cursor) int64(maxBytes int) int64 {
 }
 
 func (c *cursor) int32() int32 {
+	// Nearly all take one or two bytes.
+	if r := c.rest; len(r) > 1 && r[0]&r[1] < 0x80 {
+		zigzag, n := int32(r[0]), 1
+		if zigzag >= 0x80 {
+			zigzag, n = zigzag&0x7f|int32(r[1])<<7, 2
+		}
+		c.rest = r[n:]
+		return zigzag>>1 ^ -(zigzag & 1)
+	}
 	v := c.int64(binary.MaxVarintLen32)
 	if v != int64(int32(v)) {
 		*c = cursor{bad: true}

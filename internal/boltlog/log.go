@@ -152,6 +152,7 @@ func (l *log) Roll() error               { return nil }
 func (l *log) Segments() []uint64        { return []uint64{l.Base().Index + 1} }
 func (l *log) StartsSegment(uint64) bool { return false }
 func (l *log) DropBefore(uint64) error   { return segment.ErrNoCheckpoint }
+func (l *log) Uncache(uint64)            {}
 func (l *log) Reopenable() bool          { return true }
 
 func (l *log) LoadCheckpoint(uint64) (segment.Checkpoint, error) {

@@ -36,7 +36,7 @@ func headerOf(e Entry, synced uint64) header {
 	return header{
 		index: e.Index, term: e.Term, synced: synced, kind: e.Kind,
 		headBytes: uint32(len(e.Head)), bodyBytes: uint32(len(e.Body)),
-		payloadCRC: crc32.Update(crc32.Checksum(e.Head, castagnoli), castagnoli, e.Body),
+		payloadCRC: e.Sum(),
 	}
 }
 
@@ -90,7 +90,7 @@ func decodePayload(h header, payload []byte) (Entry, bool) {
 		return Entry{}, false
 	}
 	return Entry{
-		Index: h.index, Term: h.term, Kind: h.kind,
+		Index: h.index, Term: h.term, Kind: h.kind, Checksum: h.payloadCRC,
 		Head: clipped(payload[:h.headBytes]), Body: clipped(payload[h.headBytes:]),
 	}, true
 }

@@ -53,6 +53,8 @@ type Log struct {
 	// generation changes whenever bytes that a reader may be reading change.
 	generation uint64
 	cursors    cursors
+	// uncached is how far Uncache last went.
+	uncached mark
 
 	// synced follows the last durable entry. It lies in the active segment.
 	synced    mark

@@ -6,6 +6,7 @@ package segment
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 )
 
 // MaxEntryBytes bounds an entry's Head and Body together.
@@ -18,6 +19,17 @@ type Entry struct {
 	Kind        uint8
 	// Head is a small command, and Body is bulk data.
 	Head, Body []byte
+	// Checksum is 0 until it is known. It is computed once, on the leader, and
+	// goes with the entry to every disk, so it also covers the time in memory.
+	Checksum uint32
+}
+
+// Sum returns the CRC32C of Head and Body.
+func (e Entry) Sum() uint32 {
+	if e.Checksum != 0 {
+		return e.Checksum
+	}
+	return crc32.Update(crc32.Checksum(e.Head, castagnoli), castagnoli, e.Body)
 }
 
 // Position names an entry.

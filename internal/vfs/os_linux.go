@@ -5,3 +5,8 @@ import "golang.org/x/sys/unix"
 // Sync leaves out timestamps. Other systems use os.File.Sync, which on macOS
 // is F_FULLFSYNC and so also flushes the drive's cache.
 func (f osFile) Sync() error { return f.control("sync", unix.Fdatasync) }
+
+func (f osFile) Uncache(size int64) {
+	// It is only advice.
+	_ = f.control("advise", func(fd int) error { return unix.Fadvise(fd, 0, size, unix.FADV_DONTNEED) })
+}

@@ -47,4 +47,6 @@ type File interface {
 	// later one may succeed although the data never reached the disk.
 	Sync() error
 	Size() (int64, error)
+	// Uncache advises the system that the first size bytes will not be read soon.
+	Uncache(size int64)
 }

@@ -37,6 +37,8 @@ type file struct {
 
 func (h *file) Close() error { return h.real.Close() }
 
+func (h *file) Uncache(size int64) { h.real.Uncache(size) }
+
 func (h *file) Size() (size int64, err error) {
 	err = h.fs.do(OpStat, h.path, func() (err error) {
 		size, err = h.real.Size()
