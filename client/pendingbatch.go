@@ -22,6 +22,7 @@ type pendingBatch struct {
 	deadline  time.Time
 	sealed    bool // it takes no more records
 	finished  bool
+	turn      turn
 
 	// Once the batch is sealed, links use these without the producer's lock.
 	// After a change of leader two may do so at once, so data never changes.

@@ -94,6 +94,7 @@ type Producer struct {
 	topics    map[string]*topicQueues
 	links     map[string]*produceLink // by address
 	heldBytes int
+	pacer     pacer
 	room      chan struct{} // closed to wake Enqueue; nil while it is not waiting
 	headers   []batch.RecordHeader
 	failures  failureLog
@@ -131,6 +132,11 @@ func (c *Client) newProducer(cfg ProducerConfig, transactional bool) (*Producer,
 		client: c, cfg: cfg, codec: codec, transactional: transactional, lookups: make(chan struct{}, 1),
 		topics: map[string]*topicQueues{}, links: map[string]*produceLink{},
 	}
+	p.pacer = pacer{charged: map[*pendingBatch]int{}, impatience: time.AfterFunc(earlyPatience, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.pacer.forgive()
+	})}
 	p.life, p.end = context.WithCancel(c.life)
 	p.router = newRouter(c, p.reroute)
 	p.goroutines.Go(func() {

@@ -124,6 +124,22 @@ func TestAtMostFiveBatchesFollowTheOldestUnansweredOne(t *testing.T) {
 	f.wantLog(t, "a", "b", "c", "d", "e", "f", "g")
 }
 
+func TestStuckPartitionsDoNotHoldUpTheRest(t *testing.T) {
+	f := newFakeCluster(t, 1, 4)
+	f.faults(map[int]fault{0: {withhold: true}, 1: {withhold: true}, 2: {withhold: true}})
+	p := f.producer(t, ProducerConfig{Partitioner: ExplicitPartition})
+	for partition := range int32(3) {
+		if _, err := p.Enqueue(testContext(t), Record{Topic: "t", Partition: partition, Value: make([]byte, earlyBytes*2/5)}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	f.waitForRequests(t, 3)
+	if _, err := p.Send(testContext(t), Record{Topic: "t", Partition: 3, Value: []byte("passes")}); err != nil {
+		t.Fatal(err)
+	}
+	f.release()
+}
+
 func TestLingerEndsByItselfAndAtFlush(t *testing.T) {
 	f := newFakeCluster(t, 1, 1)
 	wantOffsets(t, enqueue(t, f.producer(t, ProducerConfig{Linger: 10 * time.Millisecond}), "a"), 0)

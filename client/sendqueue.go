@@ -166,7 +166,7 @@ func (q *sendQueue) sendable(now time.Time) *pendingBatch {
 		if b.finished || b.requestID != 0 {
 			continue
 		}
-		if b.sealed || (q.inFlight == 0 && !now.Before(b.readyAt)) {
+		if b.sealed || (q.inFlight == 0 && !now.Before(b.readyAt) && q.producer.pacer.admits(b)) {
 			return b
 		}
 	}
@@ -183,6 +183,7 @@ func (q *sendQueue) take(l *produceLink, requestID uint64) (*pendingBatch, *pb.P
 	}
 	if !b.sealed {
 		q.seal()
+		q.lastBatchBytes = 0 // room that may not be needed would be kept from other partitions
 	}
 	if b.identity == (batch.Producer{}) {
 		b.identity, b.firstSent = q.next, now
@@ -224,11 +225,13 @@ func (q *sendQueue) land(b *pendingBatch) {
 	delete(q.link.inFlight, b.requestID)
 	b.requestID = 0
 	q.inFlight--
+	q.producer.pacer.release(b)
 }
 
 func (q *sendQueue) finish(b *pendingBatch) {
 	b.finished = true
 	close(b.outcome.done)
+	q.producer.pacer.release(b)
 	q.producer.heldBytes -= b.heldBytes
 	q.producer.wakeEnqueuers()
 }
