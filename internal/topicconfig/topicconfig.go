@@ -32,6 +32,9 @@ type Config struct {
 	// LogAppendTime shows Kafka's clients the append time in place of the event time.
 	LogAppendTime     bool
 	MinInSyncReplicas int64
+
+	// WatermarkToleranceMs is how far an event time may be ahead of its append time and still advance the watermark.
+	WatermarkToleranceMs int64
 }
 
 const day = "86400000"
@@ -54,6 +57,8 @@ var settings = map[string]setting{
 		return c.LogAppendTime || text == "CreateTime"
 	}},
 	"min.insync.replicas": number("1", 1, 4, nil, func(c *Config) *int64 { return &c.MinInSyncReplicas }),
+
+	"watermark.tolerance.ms": duration("300000", 0, func(c *Config) *int64 { return &c.WatermarkToleranceMs }),
 
 	// Tools set these, and each is accepted at the value that describes what Millpond does.
 	"compression.type":               fixed("producer", "batches are stored as their producer compressed them"),
