@@ -5,21 +5,26 @@ import "time"
 // A batch costs each replica a sync, whatever its size. Over many partitions,
 // sending each batch as soon as it has a record would keep all of them small. So
 // only earlyBytes of batches that could have grown are in flight, and the others
-// fill while they wait their turn. After earlyPatience without a turn, those in
-// flight stop counting, so that stuck partitions cannot hold up the rest.
+// fill while they wait their turn. A batch stops counting after
+// earlyPatience, so that stuck partitions cannot hold up the rest.
 const (
 	earlyBytes    = 2 << 20
-	earlyPatience = 100 * time.Millisecond
+	earlyPatience = 200 * time.Millisecond
 )
 
 // pacer gives batches that are not full their turn, oldest first. The producer's lock guards it.
 type pacer struct {
 	waiting []*pendingBatch
-	// charged has the sizes, at their turn, of those that count towards earlyBytes.
-	charged map[*pendingBatch]int
+	// charged has those that count towards earlyBytes.
+	charged map[*pendingBatch]charge
 	bytes   int
 	// impatience calls forgive. It runs while any batch waits.
 	impatience *time.Timer
+}
+
+type charge struct {
+	bytes int
+	at    time.Time
 }
 
 // admits reports whether a batch has had its turn, and otherwise puts it in line.
@@ -30,28 +35,33 @@ func (p *pacer) admits(b *pendingBatch) bool {
 		p.charge(b)
 	default:
 		if b.turn, p.waiting = inLine, append(p.waiting, b); len(p.waiting) == 1 {
-			p.impatience.Reset(earlyPatience)
+			p.impatience.Reset(earlyPatience / 4)
 		}
 	}
 	return b.turn == granted
 }
 
 func (p *pacer) charge(b *pendingBatch) {
-	b.turn, p.charged[b] = granted, b.builder.Size()
+	b.turn, p.charged[b] = granted, charge{b.builder.Size(), time.Now()}
 	p.bytes += b.builder.Size()
 }
 
 // release passes on the turn of a batch that has been answered or given up.
 func (p *pacer) release(b *pendingBatch) {
-	p.bytes -= p.charged[b]
+	p.bytes -= p.charged[b].bytes
 	delete(p.charged, b)
 	p.admitWaiting()
 }
 
 func (p *pacer) forgive() {
-	clear(p.charged)
-	p.bytes = 0
-	p.admitWaiting()
+	for b, c := range p.charged {
+		if time.Since(c.at) >= earlyPatience {
+			p.release(b)
+		}
+	}
+	if len(p.waiting) > 0 {
+		p.impatience.Reset(earlyPatience / 4)
+	}
 }
 
 func (p *pacer) admitWaiting() {
@@ -60,7 +70,6 @@ func (p *pacer) admitWaiting() {
 		p.waiting[0], p.waiting = nil, p.waiting[1:]
 		if !b.sealed && !b.finished {
 			p.charge(b)
-			p.impatience.Reset(earlyPatience)
 			b.queue.timer.Reset(0) // not advance, which may be the caller
 		}
 	}

@@ -132,7 +132,7 @@ func (c *Client) newProducer(cfg ProducerConfig, transactional bool) (*Producer,
 		client: c, cfg: cfg, codec: codec, transactional: transactional, lookups: make(chan struct{}, 1),
 		topics: map[string]*topicQueues{}, links: map[string]*produceLink{},
 	}
-	p.pacer = pacer{charged: map[*pendingBatch]int{}, impatience: time.AfterFunc(earlyPatience, func() {
+	p.pacer = pacer{charged: map[*pendingBatch]charge{}, impatience: time.AfterFunc(earlyPatience, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.pacer.forgive()

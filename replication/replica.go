@@ -39,6 +39,8 @@ type replica struct {
 	dirtySince   time.Time // when applied passed checkpointed
 	dirtyBytes   int
 
+	// saving keeps checkpoints in order. It is taken under mu, and may outlast it.
+	saving     sync.Mutex
 	rebuilding sync.Mutex
 }
 
@@ -189,21 +191,31 @@ func (r *replica) sealIfDue() {
 	r.segment = next
 }
 
-// saveCheckpoint may fail without harm: a checkpoint is rebuilt from the log when it is needed.
 func (r *replica) saveCheckpoint() {
+	r.checkpointed = max(r.checkpointed, r.beginCheckpoint()())
+}
+
+// beginCheckpoint takes the state, under mu. The function that it returns must be
+// called, with or without mu: it writes the state, and returns its index or 0.
+// That may fail without harm: a checkpoint is rebuilt from the log when it is needed.
+func (r *replica) beginCheckpoint() func() uint64 {
 	if r.at.Index == r.checkpointed || r.segment > r.at.Index {
-		return
+		return func() uint64 { return 0 }
 	}
 	checkpoint, err := r.checkpoint()
-	if err == nil {
-		err = r.log.SaveCheckpoint(checkpoint)
+	r.dirtySince, r.dirtyBytes = time.Now(), 0
+	r.saving.Lock()
+	return func() uint64 {
+		defer r.saving.Unlock()
+		if err == nil {
+			err = r.log.SaveCheckpoint(checkpoint)
+		}
+		if err != nil {
+			r.group.logger.Warn("cannot save a checkpoint", "error", err)
+			return 0
+		}
+		return checkpoint.Index
 	}
-	if err != nil {
-		r.group.logger.Warn("cannot save a checkpoint", "error", err)
-		r.dirtySince, r.dirtyBytes = time.Now(), 0
-		return
-	}
-	r.checkpointed = r.at.Index
 }
 
 func (r *replica) close() error {
@@ -246,7 +258,11 @@ func (r *replica) checkpointIfDue() uint64 {
 	defer r.mu.Unlock()
 	r.sealIfDue()
 	if time.Since(r.dirtySince) >= r.group.spec.CheckpointAfter || r.dirtyBytes >= checkpointBytes {
-		r.saveCheckpoint()
+		save := r.beginCheckpoint()
+		r.mu.Unlock() // Acknowledgements must not wait for the disk.
+		saved := save()
+		r.mu.Lock()
+		r.checkpointed = max(r.checkpointed, saved)
 	}
 	if r.at.Index != r.checkpointed {
 		r.untidy.Store(true)

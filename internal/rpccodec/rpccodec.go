@@ -111,10 +111,34 @@ func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 		return err
 	}
 	// Those who keep a field count only its bytes, so it must not hold on to many more.
-	if d.sharedBytes > 0 && d.sharedBytes < len(whole)/2 {
+	if d.shared && keptBytes(m) < len(whole)/2 {
 		return proto.Unmarshal(whole, m)
 	}
 	return nil
+}
+
+// keptBytes sums the large bytes fields of m. One that a later occurrence replaced is not among them.
+func keptBytes(m proto.Message) (total int) {
+	count := func(field protoreflect.FieldDescriptor, value protoreflect.Value) {
+		if field.Kind() == protoreflect.MessageKind {
+			total += keptBytes(value.Message().Interface())
+		} else if size := len(value.Bytes()); size >= bulkBytes/2 {
+			total += size
+		}
+	}
+	m.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case !canHoldBulk(field):
+		case field.IsList():
+			for i := range value.List().Len() {
+				count(field, value.List().Get(i))
+			}
+		default:
+			count(field, value)
+		}
+		return true
+	})
+	return total
 }
 
 // maxDepth is deeper than any batch lies. Below it, the library and its own limit take over.
@@ -122,7 +146,7 @@ const maxDepth = 8
 
 var merging = proto.UnmarshalOptions{Merge: true}
 
-type decoder struct{ sharedBytes int }
+type decoder struct{ shared bool }
 
 // message takes the large fields itself. It leaves the stretches between them,
 // and whatever is malformed, to the library.
@@ -160,6 +184,6 @@ func (d *decoder) field(value []byte, m protoreflect.Message, field protoreflect
 	default:
 		m.Set(field, protoreflect.ValueOfBytes(value))
 	}
-	d.sharedBytes += len(value)
+	d.shared = true
 	return nil
 }

@@ -2,6 +2,7 @@ package rpccodec
 
 import (
 	"bytes"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -82,4 +83,23 @@ func TestABatchIsSentByReference(t *testing.T) {
 	if err != nil || !slices.ContainsFunc(pieces, func(p mem.Buffer) bool { return p.Len() > 0 && &p.ReadOnlyData()[0] == &batch[0] }) {
 		t.Fatalf("no piece is the batch itself; error: %v", err)
 	}
+}
+
+func TestASmallBatchDoesNotHoldOnToALargeMessage(t *testing.T) {
+	wire, _ := proto.Marshal(&api.ProduceRequest{Batch: make([]byte, 16<<20)})
+	wire, _ = proto.MarshalOptions{}.MarshalAppend(wire, &api.ProduceRequest{Batch: make([]byte, bulkBytes)})
+	liveBytes := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	before, request := liveBytes(), new(api.ProduceRequest)
+	if err := (Codec{}).Unmarshal(inFrames(wire), request); err != nil {
+		t.Fatal(err)
+	}
+	if held := liveBytes() - before; held > 1<<20 || len(request.GetBatch()) != bulkBytes {
+		t.Errorf("a batch of %d bytes holds %d, from a message of %d", len(request.GetBatch()), held, len(wire))
+	}
+	runtime.KeepAlive(wire)
 }
