@@ -17,11 +17,13 @@ var kafkaPOM string
 var kafkaJVMFlags = []string{
 	"-Xmx1G", "-Xms1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
 	"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15", "-Djava.awt.headless=true",
+	"-XX:-UseDynamicNumberOfCompilerThreads", // so that their time can be counted
 	"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 }
 
 // kafkaConfig departs from the defaults to help Kafka: the kernel sizes the socket
-// buffers, and a deleted topic goes at once, not in the middle of a later workload.
+// buffers, followers fetch many batches at a time, and a deleted topic goes at
+// once, not in the middle of a later workload.
 const kafkaConfig = `
 node.id=%[1]d
 process.roles=broker,controller
@@ -35,6 +37,8 @@ min.insync.replicas=2
 socket.send.buffer.bytes=-1
 socket.receive.buffer.bytes=-1
 replica.socket.receive.buffer.bytes=-1
+replica.fetch.max.bytes=8388608
+replica.fetch.response.max.bytes=33554432
 log.segment.delete.delay.ms=200
 log.initial.task.delay.ms=200
 `

@@ -32,7 +32,7 @@ func main() {
 	flag.StringVar(&o.workloads, "run", compareSuite+",scale", "the workloads to run, by name, suite or pattern, separated by commas: "+workloadNames())
 	flag.IntVar(&o.rounds, "rounds", 3, "how often to run each workload")
 	flag.DurationVar(&o.duration, "duration", 0, "how long each run lasts (default: each workload's own, a few seconds)")
-	flag.DurationVar(&o.warm, "warm", time.Minute, "the longest that a new cluster is loaded before it is measured; only a JVM needs that long")
+	flag.DurationVar(&o.warm, "warm", 100*time.Second, "the longest that a new cluster is loaded before it is measured; only a JVM needs that long")
 	flag.Float64Var(&o.storedGB, "stored", 10, "the GB that the scale workload ends with; it needs three times as much disk")
 	flag.StringVar(&o.dir, "dir", os.TempDir(), "a directory on the disk to measure")
 	flag.StringVar(&o.profileDir, "profile", "", "write CPU and allocation profiles of Millpond's brokers and of the load to this directory")

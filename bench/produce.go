@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -66,12 +67,13 @@ func (s *stream) flood(ctx context.Context, duration time.Duration) error {
 	return s.flush(ctx)
 }
 
-// bulk floods a topic, and then reads it from its start, out of the page cache.
+// bulk floods a topic, and reads it from its start: out of the page cache and
+// then, in the usual shape, from the disk.
 //
 // A system that does not sync can acknowledge at the speed of memory for as long
-// as the kernel lets dirty pages pile up, which is gigabytes. So the headline rate
-// runs on until every follower has caught up and sync(2) has returned: it is what
-// a run of any length would sustain. The acknowledged rate is reported beside it.
+// as the kernel lets dirty pages pile up. What it could sustain lies between the
+// acknowledged rate and the headline one, which runs on until every follower has
+// caught up and sync(2) has returned. Targets take the higher for such a system.
 func bulk(partitions, recordBytes int) runFunc {
 	return func(ctx context.Context, bed *testbed, duration time.Duration) ([]figure, error) {
 		s, err := bed.newStream(ctx, partitions, recordBytes, forThroughput)
@@ -96,13 +98,20 @@ func bulk(partitions, recordBytes int) runFunc {
 			return nil, err
 		}
 
-		consume, err := bed.newConsumer(ctx, s.topic)
+		read, err := bed.catchUp(ctx, "read", s)
 		if err != nil {
 			return nil, err
 		}
-		read, err := bed.meter("read", func() error { return readAll(ctx, consume, s.topic, s.written, nil) })
-		if err != nil {
-			return nil, err
+		reads := []figure{{readRate, s.megabytes(s.written) / read.elapsed.Seconds()}}
+		if partitions == usualPartitions && recordBytes == usualRecordBytes {
+			if err := emptyCache(bed.servers); err != nil {
+				return nil, err
+			}
+			cold, err := bed.catchUp(ctx, "cold-read", s)
+			if err != nil {
+				return nil, err
+			}
+			reads = append(reads, figure{coldReadRate, s.megabytes(s.written) / cold.elapsed.Seconds()})
 		}
 		records := s.written - before
 		return slices.Concat(
@@ -112,10 +121,30 @@ func bulk(partitions, recordBytes int) runFunc {
 				{recordRate, float64(records) / stored.Seconds()},
 			},
 			write.perGB("", s.megabytes(records)),
-			[]figure{{readRate, s.megabytes(s.written) / read.elapsed.Seconds()}},
+			reads,
 			read.perGB("read ", s.megabytes(s.written)),
 		), checkCount(ctx, bed, s.topic, s.written)
 	}
+}
+
+// catchUp reads all of a stream. The clock stops at the last record, not when the consumer has closed.
+func (bed *testbed) catchUp(ctx context.Context, phase string, s *stream) (cost, error) {
+	consume, err := bed.newConsumer(ctx, s.topic)
+	if err != nil {
+		return cost{}, err
+	}
+	var elapsed time.Duration
+	var arrived atomic.Int64
+	spent, err := bed.meter(phase, func() error {
+		began := time.Now()
+		return readAll(ctx, consume, s.topic, s.written, func(int64) {
+			if arrived.Add(1) == s.written {
+				elapsed = time.Since(began)
+			}
+		})
+	})
+	spent.elapsed = elapsed
+	return spent, err
 }
 
 // settle returns the time at which all three replicas were on disk. A majority

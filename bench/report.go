@@ -20,6 +20,8 @@ const (
 	throughput       = "MB/s"
 	acknowledgedRate = "MB/s acknowledged"
 	readRate         = "read MB/s"
+	coldReadRate     = "read MB/s, cache emptied"
+	wideThroughput   = "MB/s, 18 files, cache emptied"
 	recordRate       = "records/s"
 	medianLatency    = "p50 ms"
 	tailLatency      = "p99 ms"
@@ -135,14 +137,14 @@ func (r *report) result(workload string) *result {
 	return nil
 }
 
-// worstWorkload stands for whichever workload of the compare suite has the highest median.
+// worstWorkload stands for whichever workload outside the features suite has the highest median.
 const worstWorkload = "worst"
 
 // series returns nil for what was not measured.
 func (r *report) series(workload, system, name string) (found *series) {
 	if workload == worstWorkload {
 		for _, w := range workloads {
-			if s := r.series(w.name, system, name); w.suite == compareSuite && s != nil && (found == nil || s.Median > found.Median) {
+			if s := r.series(w.name, system, name); w.suite != featureSuite && s != nil && (found == nil || s.Median > found.Median) {
 				found = s
 			}
 		}

@@ -22,7 +22,10 @@ const (
 	restartTime      = "ms to restart"
 	offsetSeekTime   = "ms to seek by offset"
 	timeSeekTime     = "ms to seek by time"
-	restartMemory    = "MB peak RSS"
+	restartMemory    = "MB peak RSS after a restart"
+	loadMemory       = "MB peak RSS while writing"
+	// burstMegabytes are written before each kill, so that there is a tail to recover.
+	burstMegabytes = 40
 )
 
 // An archive is a topic that grows, and is restarted and searched at each size.
@@ -49,14 +52,23 @@ func measureScale(ctx context.Context, _ time.Duration, o options) (figures []fi
 		}
 		defer s.close()
 		a := archive{testbed: bed, stream: s, random: rand.New(rand.NewPCG(1, 1))}
+		var peakBytes int64
 		for _, size := range []struct {
 			suffix    string
 			megabytes float64
 		}{{atSmall, 100 * o.storedGB}, {atLarge, 1000 * o.storedGB}} {
-			if err := a.grow(ctx, size.megabytes); err != nil {
-				return err
-			}
-			for range scaleRestarts {
+			for left := scaleRestarts - 1; left >= 0; left-- {
+				if err := a.grow(ctx, size.megabytes-float64(left)*min(burstMegabytes, size.megabytes/10)); err != nil {
+					return err
+				}
+				used, err := usageOf(a.servers)
+				if err != nil {
+					return err
+				}
+				if left == scaleRestarts-1 {
+					figures = append(figures, figure{loadMemory + size.suffix, float64(used.peakBytes) / 1e6})
+				}
+				peakBytes = max(peakBytes, used.peakBytes)
 				measured, err := a.restartAndSeek(ctx)
 				if err != nil {
 					return err
@@ -67,7 +79,12 @@ func measureScale(ctx context.Context, _ time.Duration, o options) (figures []fi
 			}
 			figures = append(figures, figure{"GB" + size.suffix, s.megabytes(s.written) / 1000})
 		}
-		return readBack(ctx, bed, s.topic, s.written)
+		if err := readBack(ctx, bed, s.topic, s.written); err != nil {
+			return err
+		}
+		used, err := usageOf(a.servers)
+		figures = append(figures, figure{peakMemory, float64(max(peakBytes, used.peakBytes)) / 1e6})
+		return err
 	})
 	return figures, err
 }
@@ -90,9 +107,7 @@ func (a *archive) grow(ctx context.Context, megabytes float64) error {
 func (a *archive) restartAndSeek(ctx context.Context) (figures []figure, err error) {
 	ids := a.brokers.IDs()
 	a.Kill(ids...)
-	flushDisks()
-	eachFile(a.servers, func(path string, _ fs.FileInfo) { err = errors.Join(err, evictFile(path)) })
-	if err != nil {
+	if err := emptyCache(a.servers); err != nil {
 		return nil, err
 	}
 	began := time.Now()
@@ -147,6 +162,16 @@ func (a *archive) seek(ctx context.Context, c *client.Client, byTime bool) (floa
 		return millis, t.check(r.Offset*partitions+int64(r.Partition), r.Value)
 	}
 	return 0, errors.New("a seek found nothing")
+}
+
+func emptyCache(s servers) (err error) {
+	flushDisks()
+	eachFile(s, func(path string, _ fs.FileInfo) {
+		if failure := evictFile(path); !errors.Is(failure, fs.ErrNotExist) { // A running server deletes files.
+			err = errors.Join(err, failure)
+		}
+	})
+	return err
 }
 
 func evictFile(path string) error {

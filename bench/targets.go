@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// nearDiskLimit is the share of the disk's limit at which no produce ratio can be asked to improve.
+// nearDiskLimit is the share of the disk's best at which no produce ratio can be asked to improve.
 const nearDiskLimit = 0.9
 
 // A target bounds the median of one of Millpond's figures, or its ratio to the best of some others.
@@ -46,6 +46,7 @@ const (
 
 var (
 	diskLimit = source{diskWorkload, diskSystem, throughput}
+	wideLimit = source{diskWorkload, diskSystem, wideThroughput}
 
 	kafkas       = []string{kafkaSync, kafkaDefault}
 	jetStreams   = []string{jetSync, jetDefault}
@@ -54,13 +55,13 @@ var (
 
 var targets = []target{
 	{"produce, 1 KiB / disk limit", ours("produce", throughput), []source{diskLimit}, bound{atLeast, 0.8}},
+	{"produce, 1 KiB / the disk at its best", ours("produce", throughput), []source{diskLimit, wideLimit}, bound{}},
 	versus("produce, 1 KiB / syncing Kafka", "produce", throughput, bound{atLeast, 1.3}, kafkaSync),
 	versus("produce, 1 KiB / syncing JetStream", "produce", throughput, bound{atLeast, 5}, jetSync),
-	versus("produce, 1 KiB / default JetStream", "produce", throughput, bound{atLeast, 1.5}, jetDefault),
-	versus("produce, 1 KiB / default Kafka", "produce", throughput, bound{}, kafkaDefault),
-	versus("produce, 1 KiB / default Kafka, as acknowledged", "produce", acknowledgedRate, bound{}, kafkaDefault),
+	versus("produce, 1 KiB / default JetStream", "produce", acknowledgedRate, bound{atLeast, 1.5}, jetDefault),
+	versus("produce, 1 KiB / default Kafka", "produce", acknowledgedRate, bound{}, kafkaDefault),
 	versus("produce, 100 B / syncing Kafka", "produce-100b", throughput, bound{atLeast, 1.3}, kafkaSync),
-	versus("produce, 100 B / default JetStream", "produce-100b", throughput, bound{atLeast, 10}, jetDefault),
+	versus("produce, 100 B / default JetStream", "produce-100b", acknowledgedRate, bound{atLeast, 10}, jetDefault),
 	relative("produce-1p", "produce", throughput, bound{atLeast, 0.7}),
 	relative("produce-100p", "produce", throughput, bound{atLeast, 0.6}),
 	{
@@ -72,11 +73,14 @@ var targets = []target{
 	versus("producer to consumer, p99 / best syncing peer", "end-to-end", tailLatency, bound{atMost, 0.7}, syncingPeers...),
 	versus("catch-up read / best Kafka", "produce", readRate, bound{atLeast, 1}, kafkas...),
 	versus("catch-up read / best JetStream", "produce", readRate, bound{atLeast, 4}, jetStreams...),
+	versus("catch-up read from disk / best Kafka", "produce", coldReadRate, bound{atLeast, 1}, kafkas...),
+	versus("catch-up read from disk / best JetStream", "produce", coldReadRate, bound{atLeast, 4}, jetStreams...),
+	{"peak memory per broker with Kafka's client, MB", source{worstWorkload, millpondKafka, peakMemory}, nil, bound{atMost, 256}},
 	versus("peak memory per broker, MB", worstWorkload, peakMemory, bound{atMost, 256}),
 	versus("peak memory per broker / best Kafka", worstWorkload, peakMemory, bound{atMost, 0.25}, kafkas...),
 	versus("writes resume after SIGKILL, ms", "failover", resumeTime, bound{atMost, 1000}),
 	versus("writes resume after SIGKILL / best peer", "failover", resumeTime, bound{below, 1}, slices.Concat(kafkas, jetStreams)...),
-	growth(restartTime), growth(offsetSeekTime), growth(timeSeekTime), growth(restartMemory),
+	growth(restartTime), growth(offsetSeekTime), growth(timeSeekTime), growth(restartMemory), growth(loadMemory),
 
 	relative("txn", "produce-acks-all", throughput, bound{atLeast, 0.85}),
 	relative("produce-acks-leader", "produce-acks-all", throughput, bound{}),
@@ -124,7 +128,7 @@ func evaluate(r *report) (verdicts []verdict) {
 
 func (t target) judge(r *report, own float64, others []float64) verdict {
 	v := verdict{Name: t.name, Value: own}
-	if len(others) > 0 && t.bound.relation == atLeast {
+	if len(others) > 0 && (t.bound.relation == atLeast || t.of.isProduceRate()) {
 		v.Value /= slices.Max(others)
 	} else if len(others) > 0 {
 		v.Value /= slices.Min(others)
@@ -135,7 +139,7 @@ func (t target) judge(r *report, own float64, others []float64) verdict {
 	v.Target, v.Outcome = fmt.Sprintf("%s %g", t.bound.relation, t.bound.limit), missed
 	if t.bound.holds(v.Value) {
 		v.Outcome = met
-	} else if disk, ok := r.medians(diskLimit); ok && t.of.isProduceRate() && own >= nearDiskLimit*disk[0] {
+	} else if disk, ok := r.medians(diskLimit, wideLimit); ok && t.of.isProduceRate() && own >= nearDiskLimit*slices.Max(disk) {
 		v.Outcome = metAtDiskLimit
 	}
 	return v
@@ -152,7 +156,7 @@ func (b bound) holds(value float64) bool {
 }
 
 func (s source) isProduceRate() bool {
-	return s.figure == throughput && slices.ContainsFunc(workloads, func(w workload) bool { return w.name == s.workload && w.suite == compareSuite })
+	return (s.figure == throughput || s.figure == acknowledgedRate) && slices.ContainsFunc(workloads, func(w workload) bool { return w.name == s.workload && w.suite == compareSuite })
 }
 
 func (r *report) medians(sources ...source) (medians []float64, ok bool) {

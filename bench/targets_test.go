@@ -5,7 +5,7 @@ import "testing"
 func TestTargetsAreJudgedFromTheMedians(t *testing.T) {
 	type values = map[source][]float64
 	produce := func(disk float64) values {
-		return values{diskLimit: {disk}, ours("produce", throughput): {90}, {"produce", kafkaSync, throughput}: {90}}
+		return values{diskLimit: {90}, wideLimit: {disk}, ours("produce", throughput): {90}, {"produce", kafkaSync, throughput}: {90}}
 	}
 	for _, c := range []struct {
 		why, target string

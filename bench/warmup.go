@@ -38,6 +38,5 @@ func warmUp(ctx context.Context, bed *testbed, limit time.Duration) error {
 }
 
 func compilingPercent(before, after usage) float64 {
-	// A compiler thread that ends takes its time with it.
-	return 100 * float64(max(after.compilerCPU-before.compilerCPU, 0)) / float64(max(after.cpu-before.cpu, 1))
+	return 100 * float64(after.compilerCPU-before.compilerCPU) / float64(max(after.cpu-before.cpu, 1))
 }

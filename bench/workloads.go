@@ -30,9 +30,10 @@ const (
 	diskWorkload = "disk"     // Runs in every round.
 )
 
-// These keep three rounds of the default workloads to about twenty minutes.
+// These keep three rounds of the default workloads to about half an hour.
 const (
 	bulkRun    = 4 * time.Second
+	longRun    = 10 * time.Second
 	latencyRun = 3 * time.Second
 	featureRun = 2 * time.Second
 )
@@ -41,7 +42,7 @@ var workloads = []workload{
 	{name: diskWorkload, about: "three files, 1 MiB append + fdatasync, total / 3", duration: bulkRun, alone: measureDisk},
 	{
 		name: "produce", suite: compareSuite, about: "1 KiB records to 6 partitions, then a catch-up read of them",
-		duration: bulkRun, run: bulk(usualPartitions, usualRecordBytes),
+		duration: longRun, run: bulk(usualPartitions, usualRecordBytes),
 	},
 	{
 		name: "produce-100b", suite: compareSuite, about: "as produce, with 100 B records",
@@ -49,11 +50,11 @@ var workloads = []workload{
 	},
 	{
 		name: "produce-1p", suite: compareSuite, about: "as produce, with 1 partition", baseline: "produce",
-		duration: bulkRun, run: bulk(1, usualRecordBytes), millpondOnly: true,
+		duration: longRun, run: bulk(1, usualRecordBytes), millpondOnly: true,
 	},
 	{
 		name: "produce-100p", suite: compareSuite, about: "as produce, with 100 partitions", baseline: "produce",
-		duration: bulkRun, run: bulk(100, usualRecordBytes), millpondOnly: true,
+		duration: longRun, run: bulk(100, usualRecordBytes), millpondOnly: true,
 	},
 	{
 		name: "latency", suite: compareSuite, about: "one 1 KiB record at a time, over 6 partitions, to the acknowledgement",
@@ -61,7 +62,7 @@ var workloads = []workload{
 	},
 	{
 		name: "end-to-end", suite: compareSuite, about: "10,000 records of 1 KiB a second, 6 partitions, from the intended send time to the consumer",
-		duration: latencyRun, run: measureEndToEnd,
+		duration: 2 * latencyRun, run: measureEndToEnd,
 	},
 
 	cliProduce("produce-acks-all", "", "--acks", "all"),
