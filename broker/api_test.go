@@ -67,6 +67,7 @@ func plainRecords(t *testing.T, topic string, _, other *node) {
 		}
 	}
 	for i, want := range sent {
+		want.WatermarkMs = got[0].EventTimeMs
 		if want.Offset, want.AppendTimeMs = int64(i+1), produced.GetAppendTimeMs(); !proto.Equal(got[i+1], want) {
 			t.Errorf("got %v, want %v", got[i+1], want)
 		}

@@ -1,6 +1,9 @@
 package client
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Batch is one or more consecutive records of a partition.
 type Batch struct {
@@ -11,6 +14,9 @@ type Batch struct {
 	Next GroupOffset
 	// EndOffset is where the partition ended when the batch was fetched.
 	EndOffset int64
+	// Watermark is the reader's as of Next. It can be later than the last record's:
+	// a transaction may have committed since, or the partition may have gone idle.
+	Watermark time.Time
 
 	// The rest is set in the batches of a Group.
 	claim *claim
@@ -33,7 +39,7 @@ func (b Batch) Split(n int) (head, rest Batch) {
 	}
 	at := b.Records[n].Offset
 	head, rest = b, b
-	head.Records, head.Next.Offset = b.Records[:n:n], at
+	head.Records, head.Next.Offset, head.Watermark = b.Records[:n:n], at, b.Records[n-1].Watermark
 	rest.Records, rest.after, rest.first = b.Records[n:], at, at
 	return head, rest
 }

@@ -135,7 +135,7 @@ func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
 			r.Topic, r.EventTime = "t", at
 			pos, err := p.Send(c.ctx, r)
 			check(t, err)
-			r.Offset, r.AppendTime = pos.Offset, pos.AppendTime
+			r.Offset, r.AppendTime, r.Watermark = pos.Offset, pos.AppendTime, at
 			want = append(want, r)
 		}
 		check(t, p.Close(c.ctx))

@@ -79,6 +79,7 @@ func (c *claim) drop(why string) {
 	c.disown(c.gone)
 	c.stopFetching()
 	delete(c.group.claims, c.topicPartition)
+	*c.group.reader.standings.of(c.topicPartition) = absentPartition
 }
 
 func (g *Group) dropAll(why string) {

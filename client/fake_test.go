@@ -180,7 +180,7 @@ func testContext(t testing.TB) context.Context {
 }
 
 func (p *fakePartition) store(req *pb.ProduceRequest) (*pb.ProduceResponse, pb.ErrorCode) {
-	h, _, err := batch.Validate(req.Batch)
+	h, _, err := batch.Validate(req.Batch, math.MaxInt64)
 	if err != nil {
 		return nil, pb.ErrorCode_ERROR_CODE_CORRUPT_BATCH
 	}

@@ -1,12 +1,14 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/watermark"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -32,6 +34,7 @@ type fetcher struct {
 	client    *Client
 	router    *router
 	isolation pb.Isolation
+	idleAfter time.Duration
 
 	life       context.Context
 	end        context.CancelFunc
@@ -54,6 +57,7 @@ type fetcher struct {
 type cursor struct {
 	topicPartition
 	offset int64
+	idle   bool // in the last span
 
 	link        *fetchLink // nil while there is no subscription
 	id          uint64
@@ -64,10 +68,11 @@ type cursor struct {
 	troubleSince time.Duration // on the fetcher's waited clock
 }
 
-func newFetcher(c *Client, isolation Isolation) *fetcher {
+func newFetcher(c *Client, isolation Isolation, idleAfter time.Duration) *fetcher {
 	f := &fetcher{
 		client: c, events: make(chan linkEvent), changed: make(chan struct{}, 1),
 		cursors: map[topicPartition]*cursor{}, links: map[string]*fetchLink{},
+		idleAfter: cmp.Or(idleAfter, watermark.DefaultIdleAfter),
 	}
 	if isolation == ReadUncommitted {
 		f.isolation = pb.Isolation_ISOLATION_UNCOMMITTED
@@ -115,9 +120,9 @@ func (f *fetcher) follows(tp topicPartition) bool {
 }
 
 // next returns the next span of any partition, or nil when the routes may have
-// changed. The first span from a leader may be empty. After an error about a
-// partition, such as an *OutOfRangeError, that partition is unassigned and the
-// others go on.
+// changed. A span may be empty if it is the first from a leader, or if the partition
+// has fallen idle or woken. After an error about a partition, such as an
+// *OutOfRangeError, that partition is unassigned and the others go on.
 func (f *fetcher) next(ctx context.Context) (*span, error) {
 	for {
 		if err := ctx.Err(); err != nil {
@@ -198,14 +203,15 @@ func (f *fetcher) handle(e linkEvent, waited time.Duration) (*span, error) {
 		c.link.post(&pb.FetchStreamRequest{Credit: []*pb.Credit{{Id: c.id, Bytes: share - c.creditBytes}}})
 		c.creditBytes = share
 	}
-	if !first && result.GetNextOffset() <= c.offset {
+	if !first && result.GetIdle() == c.idle && result.GetNextOffset() <= c.offset {
 		return nil, nil
 	}
 	s := &span{
 		topicPartition: c.topicPartition, topicID: f.router.route(c.topic).id, batches: result.GetBatches(),
 		from: c.offset, to: max(result.GetNextOffset(), c.offset), endOffset: result.GetEndOffset(),
+		fetched: watermark.Partition{Ms: watermark.FromOptional(result.WatermarkMs), Idle: result.GetIdle()},
 	}
-	c.offset = s.to
+	c.offset, c.idle = s.to, result.GetIdle()
 	return s, nil
 }
 
@@ -262,6 +268,7 @@ func (f *fetcher) subscribe(c *cursor, route *route, l *fetchLink) {
 		Fetch: &pb.FetchRequest{
 			Topic: c.topic, TopicId: route.id, Partition: c.partition, Offset: c.offset,
 			MaxBytes: int32(min(c.creditBytes, maxResponseBytes)), Isolation: f.isolation, Encoding: pb.Encoding_ENCODING_BATCHES,
+			IdleAfterMs: millisUp(f.idleAfter),
 		},
 	}}})
 }

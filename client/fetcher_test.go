@@ -215,7 +215,7 @@ func TestBatchesAreCutAtOffsetsThatCanBeCommitted(t *testing.T) {
 func TestAFetcherDropsWhatItFetchedBeforeASeekOrARemoval(t *testing.T) {
 	cluster := newFakeCluster(t, 1, 2)
 	cluster.append(0, encode("a"), encode("b"), encode("c"))
-	f := newFetcher(cluster.client(t, 0), ReadCommitted)
+	f := newFetcher(cluster.client(t, 0), ReadCommitted, 0)
 	defer f.close()
 	ctx := testContext(t)
 	if _, err := f.router.lookup(ctx, "t"); err != nil {

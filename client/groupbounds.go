@@ -47,6 +47,13 @@ func (r *groupReader) atStop(c *claim) bool {
 	return r.stops != nil && c.answered && c.scanned >= r.stops[c.topicPartition]
 }
 
+// idleIfStopped keeps a claim with nothing left to read from holding the watermark back. It needs the group's lock.
+func (r *groupReader) idleIfStopped(c *claim) {
+	if r.stops != nil && c.scanned >= r.stops[c.topicPartition] {
+		r.standings.of(c.topicPartition).Idle = true
+	}
+}
+
 // checkEnd returns errEndReached, or how soon to check again if nothing happens: 0 for never.
 func (r *groupReader) checkEnd(ctx context.Context) (patience time.Duration, err error) {
 	g := r.group
@@ -60,6 +67,11 @@ func (r *groupReader) checkEnd(ctx context.Context) (patience time.Duration, err
 		if r.stops, err = r.locate(ctx, Latest); err != nil {
 			return 0, err
 		}
+		g.mu.Lock()
+		for _, c := range g.claims {
+			r.idleIfStopped(c)
+		}
+		g.mu.Unlock()
 	}
 	finished, owned := r.finished()
 	if !finished {

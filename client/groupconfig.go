@@ -63,10 +63,12 @@ type GroupConfig struct {
 	// StopAtEnd ends the reading once the member has read its share of the
 	// partitions to their ends as they were when it joined.
 	StopAtEnd bool
-	// These are as in [ReadConfig]. A reset is committed.
+	// These are as in [ReadConfig]. A reset is committed, and the watermark covers the member's own partitions.
 	Until      time.Time
 	Clock      Clock
 	Isolation  Isolation
+	Lateness   time.Duration
+	IdleAfter  time.Duration
 	Reset      Reset
 	OnDataLoss func(DataLoss)
 
@@ -95,6 +97,7 @@ type GroupConfig struct {
 func (cfg *GroupConfig) complete() error {
 	read := ReadConfig{
 		Topics: cfg.Topics, Group: cfg.Group, From: cfg.From, Until: cfg.Until, Clock: cfg.Clock, Reset: cfg.Reset, OnDataLoss: cfg.OnDataLoss,
+		Lateness: cfg.Lateness, IdleAfter: cfg.IdleAfter,
 	}
 	switch {
 	case cfg.Group == "":

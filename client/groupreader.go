@@ -28,6 +28,9 @@ type groupReader struct {
 	open    *openSpan
 	problem error      // for next to return
 	losses  []DataLoss // for next to report, with no lock held
+
+	watermark *readerWatermark
+	standings standings // guarded by the group's lock
 }
 
 // openSpan is a span that is being handed out.
@@ -39,7 +42,7 @@ type openSpan struct {
 }
 
 func newGroupReader(ctx context.Context, g *Group) (*groupReader, error) {
-	r := &groupReader{group: g, fetcher: newFetcher(g.client, g.cfg.Isolation)}
+	r := &groupReader{group: g, fetcher: newFetcher(g.client, g.cfg.Isolation, g.cfg.IdleAfter), watermark: newReaderWatermark(g.cfg.Lateness)}
 	if err := r.survey(ctx); err != nil {
 		r.fetcher.close()
 		return nil, err
@@ -176,8 +179,9 @@ func (r *groupReader) openSpan(s *span) {
 	c.answered, c.floating = true, false
 	s.window = window{clock: cfg.Clock, from: c.since, until: cfg.Until}
 	if r.stops != nil {
-		s.to = max(min(s.to, r.stops[s.topicPartition]), s.from)
+		s.stopAt(r.stops[s.topicPartition])
 	}
+	s.countIn(r.watermark, &r.standings)
 	r.open = &openSpan{span: s, claim: c}
 	r.open.pull, r.open.stop = iter.Pull2(func(yield func(Batch, error) bool) {
 		if err := yieldBatches(s, yield); err != nil && !errors.Is(err, errLoopEnded) {
@@ -200,6 +204,7 @@ func (r *groupReader) take() Batch {
 	case more:
 		return c.handOut(b)
 	default:
+		*r.standings.of(c.topicPartition) = s.own
 		if c.scanned = s.to; c.scanned > c.committed && c.committed >= c.delivered {
 			signal(g.skipped)
 		}

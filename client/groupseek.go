@@ -121,7 +121,7 @@ func (r *groupReader) applyResets(ctx context.Context) error {
 			}
 			loss := g.cfg.Reset.after(e)
 			to = loss.To
-			if err := g.sendOffsets(ctx, positions{c: to}, &pb.CommitOffsetsRequest{Rewind: to < e.Offset, RequestId: c.resetID}); err != nil {
+			if err := g.sendOffsets(ctx, positions{c: to}, &pb.CommitOffsetsRequest{Rewind: to < e.Offset, Skip: true, RequestId: c.resetID}); err != nil {
 				return err
 			}
 			r.losses = append(r.losses, loss)
@@ -155,6 +155,8 @@ func (r *groupReader) startFetching(ctx context.Context) error {
 		g.mu.Lock()
 		if c.active() {
 			c.fetching = true
+			*r.standings.of(c.topicPartition) = unreadPartition
+			r.idleIfStopped(c)
 			r.fetcher.assign(c.topicPartition, c.scanned)
 		}
 		g.mu.Unlock()

@@ -3,11 +3,13 @@ package client
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"time"
 
 	"google.golang.org/grpc"
 
+	"github.com/millpond-log/millpond/internal/watermark"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -32,6 +34,11 @@ type PartitionOffsets struct {
 	// Time is that record's time. When there is none, they are End and zero.
 	AtTime int64
 	Time   time.Time
+	// Watermark is the partition's as of Stable, or zero while it has none.
+	Watermark time.Time
+	// IdleFor is the time since the last append, by the leader's clock. It is the
+	// greatest Duration if there has been none.
+	IdleFor time.Duration
 }
 
 // ListOffsets returns offsets in partition order. It waits for every partition
@@ -58,6 +65,10 @@ func (c *Client) ListOffsets(ctx context.Context, q OffsetQuery) ([]PartitionOff
 		o := PartitionOffsets{
 			Partition: p.GetPartition(), Start: p.GetStartOffset(), End: p.GetEndOffset(),
 			Stable: p.GetStableOffset(), AtTime: p.GetEndOffset(),
+			Watermark: watermark.Time(watermark.FromOptional(p.WatermarkMs)), IdleFor: math.MaxInt64,
+		}
+		if p.IdleMs != nil {
+			o.IdleFor = time.Duration(p.GetIdleMs()) * time.Millisecond
 		}
 		if p.TimeOffset != nil {
 			o.AtTime, o.Time = p.GetTimeOffset(), time.UnixMilli(p.GetTimeMs())

@@ -98,6 +98,12 @@ type ReadConfig struct {
 
 	Isolation Isolation
 
+	// Lateness holds the records' Watermark back by this much.
+	Lateness time.Duration
+	// IdleAfter is how long a partition that has been read to its end goes without an
+	// append before it stops holding the Watermark back. The default is a minute.
+	IdleAfter time.Duration
+
 	// Reset needs OnDataLoss, unless it is ResetNever. OnDataLoss is called by
 	// the reading goroutine, before the records that follow the reset.
 	Reset      Reset
@@ -119,6 +125,8 @@ func (cfg *ReadConfig) check() error {
 		return invalid("a read needs a topic")
 	case cfg.From.n < 0:
 		return invalid("a read cannot start from the negative offset or count %d", cfg.From.n)
+	case cfg.Lateness < 0 || cfg.IdleAfter < 0:
+		return invalid("Lateness and IdleAfter cannot be negative")
 	case cfg.Reset < ResetNever || cfg.Reset > ResetLatest:
 		return invalid("reset %d is not one of ResetNever, ResetEarliest and ResetLatest", cfg.Reset)
 	case cfg.Reset != ResetNever && cfg.OnDataLoss == nil:
@@ -168,16 +176,16 @@ func (c *Client) ReadBatches(ctx context.Context, cfg ReadConfig) iter.Seq2[Batc
 func yieldBatches(s *span, yield func(Batch, error) bool) error {
 	var records []Record
 	var payloadBytes int
-	flush := func(next int64) bool {
+	flush := func(next int64, watermark time.Time) bool {
 		b := Batch{
-			Topic: s.topic, Partition: s.partition, Records: records, EndOffset: s.endOffset,
+			Topic: s.topic, Partition: s.partition, Records: records, EndOffset: s.endOffset, Watermark: watermark,
 			Next: GroupOffset{Topic: s.topic, TopicID: s.topicID, Partition: s.partition, Offset: next},
 		}
 		records, payloadBytes = nil, 0
 		return yield(b, nil)
 	}
 	err := s.each(func(r *Record) bool {
-		if (len(records) == maxBatchRecords || payloadBytes >= maxBatchBytes) && !flush(r.Offset) {
+		if (len(records) == maxBatchRecords || payloadBytes >= maxBatchBytes) && !flush(r.Offset, records[len(records)-1].Watermark) {
 			return false
 		}
 		if records == nil {
@@ -191,11 +199,11 @@ func yieldBatches(s *span, yield func(Batch, error) bool) error {
 		return err
 	}
 	// The records before a damaged batch are good, but the rest of the span was not read.
-	next := s.to
-	if err != nil {
-		next = records[len(records)-1].Offset + 1
+	next, watermark := s.to, s.watermark.time
+	if last := &records[len(records)-1]; err != nil {
+		next, watermark = last.Offset+1, last.Watermark
 	}
-	if !flush(next) {
+	if !flush(next, watermark) {
 		return errLoopEnded
 	}
 	return err

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/watermark"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -20,6 +21,9 @@ type reader struct {
 	active  map[topicPartition]*progress
 	started map[string]int // how many partitions of each topic have been dealt with
 	bounded bool           // every partition has its stop, and no more are picked up
+
+	standings standings
+	watermark *readerWatermark
 }
 
 // progress is how far the read of one partition has come.
@@ -39,7 +43,8 @@ func (c *Client) read(ctx context.Context, cfg ReadConfig, consume func(*span) e
 	}
 	cfg.Partitions = slices.Compact(slices.Sorted(slices.Values(cfg.Partitions)))
 	r := &reader{
-		client: c, cfg: cfg, fetcher: newFetcher(c, cfg.Isolation), active: map[topicPartition]*progress{}, started: map[string]int{},
+		client: c, cfg: cfg, fetcher: newFetcher(c, cfg.Isolation, cfg.IdleAfter), watermark: newReaderWatermark(cfg.Lateness),
+		active: map[topicPartition]*progress{}, started: map[string]int{},
 		bounded: cfg.StopAtEnd || (!cfg.Until.IsZero() && !time.Now().Before(cfg.Until)),
 	}
 	defer r.fetcher.close()
@@ -112,11 +117,14 @@ func (r *reader) step(ctx context.Context, consume func(*span) error) error {
 		return r.pickUpPartitions(ctx)
 	}
 	p := r.active[s.topicPartition]
-	s.to, s.window = min(s.to, p.stop), p.window
+	s.window = p.window
+	s.stopAt(p.stop)
+	s.countIn(r.watermark, &r.standings)
 	if err := consume(s); err != nil {
 		return err
 	}
 	p.next, p.floating = s.to, false
+	*r.standings.of(s.topicPartition) = s.own
 	if s.passedUntil || p.next >= p.stop {
 		r.drop(s.topicPartition)
 	}
@@ -157,7 +165,10 @@ func (r *reader) begin(ctx context.Context, route *route, partitions []int32, fr
 			p.floating = from.kind != fromOffset && from.kind != fromLatest
 		}
 		tp := topicPartition{route.topic, o.Partition}
-		r.active[tp] = p
+		r.active[tp], *r.standings.of(tp) = p, unreadPartition
+		if p.next >= o.Stable {
+			*r.standings.of(tp) = watermark.Partition{Ms: watermark.Millis(o.Watermark), Idle: p.next == o.End && o.IdleFor >= r.fetcher.idleAfter}
+		}
 		if p.next >= o.Start && p.next <= o.End {
 			r.seek(tp, p.next)
 		} else if err := r.reset(&OutOfRangeError{tp.topic, tp.partition, p.next, o.Start, o.End}); err != nil {
@@ -231,6 +242,7 @@ func (r *reader) pickUpPartitions(ctx context.Context) error {
 // reset applies the read's policy to an offset that is out of range.
 func (r *reader) reset(e *OutOfRangeError) error {
 	tp := topicPartition{e.Topic, e.Partition}
+	*r.standings.of(tp) = unreadPartition
 	if r.active[tp].floating && e.Lost() > 0 {
 		r.seek(tp, e.StartOffset)
 		return nil
@@ -264,5 +276,6 @@ func (r *reader) seek(tp topicPartition, offset int64) {
 
 func (r *reader) drop(tp topicPartition) {
 	delete(r.active, tp)
+	r.standings.of(tp).Idle = true
 	r.fetcher.unassign(tp)
 }

@@ -21,6 +21,10 @@ type Record struct {
 	// AppendTime is when the broker stored the record. It is set by reads, and
 	// never goes backwards within a partition.
 	AppendTime time.Time
+	// Watermark is how far event time has come for the reader, with this record
+	// counted: the least watermark of its partitions that are not idle, less its
+	// Lateness. It is set by reads, is zero while there is none, and never goes back.
+	Watermark time.Time
 }
 
 // Header is a named value attached to a record. Names may repeat.

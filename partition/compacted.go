@@ -75,25 +75,27 @@ func inForceSince(run *statepb.Compacted, compactedMs int64) int64 {
 
 // A chunk's body is its batches back to back, each behind this header:
 //
-//	offset (8) | append time (8) | term (8) | first compacted at (8) | length (4)
-const chunkHeaderBytes = 36
+//	offset (8) | append time (8) | term (8) | first compacted at (8) |
+//	watermark before (8) | watermark after (8) | length (4)
+const chunkHeaderBytes = 52
 
 func appendToChunk(body []byte, b Batch) []byte {
-	for _, field := range []uint64{uint64(b.Offset), uint64(b.AppendTimeMs), b.Term, uint64(b.compactedMs)} {
-		body = binary.LittleEndian.AppendUint64(body, field)
+	for _, field := range []int64{b.Offset, b.AppendTimeMs, int64(b.Term), b.compactedMs, b.before.watermarkMs, b.after.watermarkMs} {
+		body = binary.LittleEndian.AppendUint64(body, uint64(field))
 	}
 	return append(binary.LittleEndian.AppendUint32(body, uint32(len(b.Data))), b.Data...)
 }
 
 func nextInChunk(body []byte) (b Batch, rest []byte, err error) {
 	le := binary.LittleEndian
-	if len(body) < chunkHeaderBytes || uint64(le.Uint32(body[32:])) > uint64(len(body)-chunkHeaderBytes) {
+	if len(body) < chunkHeaderBytes || uint64(le.Uint32(body[48:])) > uint64(len(body)-chunkHeaderBytes) {
 		return b, nil, fmt.Errorf("a compacted chunk is %w", replication.ErrUnreadable)
 	}
-	end := chunkHeaderBytes + int(le.Uint32(body[32:]))
+	end := chunkHeaderBytes + int(le.Uint32(body[48:]))
 	b = Batch{
 		Offset: int64(le.Uint64(body)), AppendTimeMs: int64(le.Uint64(body[8:])), Term: le.Uint64(body[16:]),
 		compactedMs: int64(le.Uint64(body[24:])), Data: body[chunkHeaderBytes:end:end],
+		before: Mark{watermarkMs: int64(le.Uint64(body[32:]))}, after: Mark{watermarkMs: int64(le.Uint64(body[40:]))},
 	}
 	b.Header, err = batch.ParseHeader(b.Data)
 	return b, body[end:], err
@@ -138,7 +140,8 @@ func (v *view) scanChunk(number int, visit func(Batch) bool) error {
 		}
 		b.compactedMs = inForceSince(v.compacted, b.compactedMs)
 		b.maxEventTimeMs = end.maxEventTimeMs // an upper bound
-		b.after = Mark{offset: b.Offset + int64(b.Header.LastOffsetDelta) + 1, appendTimeMs: b.AppendTimeMs, totalBytes: end.totalBytes - int64(len(body))}
+		b.after.offset, b.after.appendTimeMs = b.Offset+int64(b.Header.LastOffsetDelta)+1, b.AppendTimeMs
+		b.after.totalBytes = end.totalBytes - int64(len(body))
 		if !visit(b) {
 			break
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/watermark"
 )
 
 // keyed is a record as a reader sees it. An empty value stands for a tombstone.
@@ -104,6 +105,8 @@ type compactionModel struct {
 	committed []keyed
 	open      []keyed
 	epoch     int16
+	// watermarks has each batch's, by offset, from when it was first read. That is before it is compacted.
+	watermarks map[int64][2]int64
 }
 
 func (m *compactionModel) draw(t *rapid.T) (records []keyed) {
@@ -125,7 +128,7 @@ func (m *compactionModel) append(t *rapid.T) {
 
 func (m *compactionModel) endTransaction(commit bool) {
 	m.commit(&statepb.PartitionCommand{TimeMs: m.nowMs, Kind: &statepb.PartitionCommand_Marker{
-		Marker: &statepb.Marker{ProducerId: 1, NextEpoch: int32(m.epoch) + 1, Commit: commit, Serial: m.next()},
+		Marker: &statepb.Marker{ProducerId: 1, NextEpoch: int32(m.epoch) + 1, Commit: commit, Serial: m.next(), WatermarkMs: watermark.Optional(m.CommitWatermark(1))},
 	}}, batch.Marker(1, m.epoch+1, commit, m.nowMs))
 	if commit {
 		m.committed = append(m.committed, m.open...)
@@ -139,7 +142,27 @@ func (m *compactionModel) retained() []keyed {
 	return slices.DeleteFunc(slices.Clone(m.committed), func(r keyed) bool { return r.offset < offsets.Start || r.offset >= offsets.Stable })
 }
 
+func (m *compactionModel) checkWatermarks(t *rapid.T) {
+	status := m.Status()
+	for offset := status.Start; offset < status.Stable; {
+		result, err := m.Partition.Read(ctx, m, ReadRequest{Offset: offset, MaxBytes: 1 << 20, Committed: true})
+		must(t, err)
+		for _, b := range result.Batches {
+			before, after := b.Watermarks()
+			if first, seen := m.watermarks[b.Offset]; !seen {
+				m.watermarks[b.Offset] = [2]int64{before, after}
+			} else if result.Visible(b) && first != [2]int64{before, after} {
+				t.Fatalf("offset %d has watermarks %d and %d, and had %d", b.Offset, before, after, first)
+			}
+		}
+		if offset = result.Next; offset == status.Stable && result.WatermarkMs != status.StableWatermarkMs {
+			t.Fatalf("a read ends with the watermark %d, want %d", result.WatermarkMs, status.StableWatermarkMs)
+		}
+	}
+}
+
 func (m *compactionModel) check(t *rapid.T) {
+	m.checkWatermarks(t)
 	offsets, want := m.Offsets(), m.retained()
 	got := m.readKeyed(offsets.Start, rapid.SampledFrom([]int{1, 1 << 20}).Draw(t, "bytes"))
 	for i, record := range got {
@@ -168,7 +191,7 @@ func (m *compactionModel) check(t *rapid.T) {
 
 func TestCompactionKeepsTheLatestValueOfEveryKey(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &compactionModel{replica: newReplica(t, nil), nowMs: epochMs}
+		m := &compactionModel{replica: newReplica(t, nil), nowMs: epochMs, watermarks: map[int64][2]int64{}}
 		transactional := rapid.Bool().Draw(t, "transactional")
 		t.Repeat(map[string]func(*rapid.T){
 			"append": m.append,

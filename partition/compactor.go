@@ -217,7 +217,7 @@ func (c *compactor) collect(b Batch) error {
 // rewrite appends the survivors and puts them in force. Markers and aborted records are not among them.
 func (c *compactor) rewrite() error {
 	err := c.each(c.start, c.through.offset, func(b Batch, visible bool) (bool, error) {
-		if c.throughTerm = b.Term; !visible {
+		if c.throughTerm, c.through.watermarkMs = b.Term, b.after.watermarkMs; !visible {
 			return true, nil
 		}
 		return true, c.keep(b)
@@ -225,6 +225,7 @@ func (c *compactor) rewrite() error {
 	// A Kafka consumer's position reaches the end only by way of a batch.
 	if err == nil && c.writtenThrough < c.through.offset {
 		last := Batch{Data: batch.Empty(c.through.appendTimeMs), Offset: c.through.offset - 1, AppendTimeMs: c.through.appendTimeMs, Term: c.throughTerm}
+		last.before, last.after = c.through, c.through
 		err = c.write(last, c.through.offset, noTime)
 	}
 	if err == nil {

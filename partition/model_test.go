@@ -12,6 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/watermark"
 )
 
 // stored is a batch in the model, which keeps everything and searches linearly.
@@ -22,6 +23,10 @@ type stored struct {
 	eventTimesMs    []int64 // none for a marker
 	sequence        int64
 	marker, aborted bool
+	// limitMs is the latest event time that the tolerance allowed when the batch was sent.
+	limitMs int64
+	// counts has the batches whose records count from this one on: itself, or those that it commits.
+	counts []*stored
 }
 
 type modelProducer struct {
@@ -53,7 +58,7 @@ type model struct {
 // newModel starts with producer 0 a few records before its sequence wraps.
 func newModel(t *rapid.T) *model {
 	const nearWrap = math.MaxInt32 - 4
-	genesis, err := proto.Marshal(&statepb.PartitionState{Version: stateVersion, MaxEventTimeMs: noTime, Producers: []*statepb.ProducerState{
+	genesis, err := proto.Marshal(&statepb.PartitionState{Version: stateVersion, MaxEventTimeMs: noTime, WatermarkMs: watermark.None, Producers: []*statepb.ProducerState{
 		{ActiveMs: epochMs, Recent: []*statepb.RecentBatch{{Sequence: nearWrap, Count: 1, Offset: -1}}},
 	}})
 	must(t, err)
@@ -76,6 +81,24 @@ func (m *model) offsets() Offsets {
 	return o
 }
 
+// watermarkAt goes through every record that had been committed before an offset.
+func (m *model) watermarkAt(offset int64) int64 {
+	ms := watermark.None
+	for _, b := range m.batches {
+		if b.end > offset {
+			break
+		}
+		for _, counted := range b.counts {
+			for _, eventMs := range counted.eventTimesMs {
+				if eventMs <= counted.limitMs {
+					ms = max(ms, eventMs)
+				}
+			}
+		}
+	}
+	return ms
+}
+
 // tick moves the leader's clock, which may go back.
 func (m *model) tick(t *rapid.T) int64 {
 	m.clockMs += rapid.Int64Range(-20, 60).Draw(t, "tick")
@@ -94,8 +117,16 @@ func (m *model) store(b *stored) {
 func (m *model) send(t *rapid.T, options batch.Options, count int) (*stored, *statepb.PartitionResult, fault.Code) {
 	options.Codec = rapid.SampledFrom([]batch.Codec{batch.None, batch.None, batch.Snappy, batch.Zstd}).Draw(t, "codec")
 	b := &stored{sequence: int64(options.Producer.Sequence), eventTimesMs: rapid.SliceOfN(rapid.Int64Range(-50, 500), count, count).Draw(t, "events")}
+	// The limit rises as the log grows, or the watermark would stop after a few batches.
+	if b.limitMs = rapid.Int64Range(-60, 10*int64(len(m.batches))).Draw(t, "limit"); !options.Transactional {
+		b.counts = []*stored{b}
+	}
 	b.data = encode(options, rapid.SampledFrom([]int{200, markBytes / 3}).Draw(t, "size"), b.eventTimesMs...)
-	result, code := m.replica.commit(appendCommand(m.tick(t), slices.Max(b.eventTimesMs), 0), b.data)
+	_, times, err := batch.Validate(b.data, b.limitMs)
+	must(t, err)
+	command := appendCommand(m.tick(t), 0, 0)
+	SetEventTimes(command.GetAppend(), times)
+	result, code := m.replica.commit(command, b.data)
 	return b, result, code
 }
 
@@ -175,17 +206,21 @@ func (m *model) endTransaction(t *rapid.T) {
 	}
 	data := batch.Marker(int64(id), p.epoch, commit, m.tick(t))
 	marker := &statepb.Marker{ProducerId: int64(id), NextEpoch: int32(nextEpoch), Commit: commit, Serial: p.serial}
+	marker.WatermarkMs = watermark.Optional(m.replica.CommitWatermark(int64(id)))
 	if _, code := m.replica.commit(&statepb.PartitionCommand{TimeMs: m.clockMs, Kind: &statepb.PartitionCommand_Marker{Marker: marker}}, data); code != accepted {
 		t.Fatalf("the marker got %v", code)
 	}
 	if repeated {
 		return
 	}
+	end := &stored{data: data, marker: true}
 	if len(p.open) > 0 {
-		m.store(&stored{data: data, marker: true})
+		m.store(end)
 	}
 	for _, b := range p.open {
-		b.aborted = !commit
+		if b.aborted = !commit; commit {
+			end.counts = append(end.counts, b)
+		}
 	}
 	if p.known, p.open = true, nil; nextEpoch > p.epoch {
 		p.epoch, p.sent = nextEpoch, nil
@@ -230,6 +265,7 @@ func (m *model) read(t *rapid.T) {
 		if len(result.Batches) > len(want) || (len(result.Batches) == 0 && len(want) > 0) || result.Offsets != o {
 			t.Fatalf("offset %d gave %d batches of the %d left, and %+v for %+v", request.Offset, len(result.Batches), len(want), result.Offsets, o)
 		}
+		m.checkWatermarks(t, request, result)
 		if len(want) == 0 {
 			return
 		}
@@ -238,6 +274,22 @@ func (m *model) read(t *rapid.T) {
 		if rapid.Bool().Draw(t, "keep the mark") {
 			m.resume = result.Resume
 		}
+	}
+}
+
+func (m *model) checkWatermarks(t *rapid.T, request ReadRequest, result ReadResult) {
+	for _, b := range result.Batches {
+		if before, after := b.Watermarks(); before != m.watermarkAt(b.Offset) || after != m.watermarkAt(b.End()) {
+			t.Fatalf("offset %d has watermarks %d and %d, want %d and %d", b.Offset, before, after, m.watermarkAt(b.Offset), m.watermarkAt(b.End()))
+		}
+	}
+	next := result.Next
+	if request.Committed {
+		next = min(next, result.Stable)
+	}
+	if result.WatermarkMs != m.watermarkAt(next) || result.StableWatermarkMs != m.watermarkAt(result.Stable) {
+		t.Fatalf("the watermark is %d at offset %d and %d at offset %d, want %d and %d",
+			result.WatermarkMs, next, result.StableWatermarkMs, result.Stable, m.watermarkAt(next), m.watermarkAt(result.Stable))
 	}
 }
 

@@ -16,10 +16,11 @@ import (
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/watermark"
 	"github.com/millpond-log/millpond/replication"
 )
 
-const stateVersion = 1
+const stateVersion = 2
 
 // Partition is a replication.Machine. Offsets are assigned as entries are
 // applied, so a leader promises nothing in advance, and an entry that is refused
@@ -45,8 +46,12 @@ type Partition struct {
 // New returns an empty partition that keeps its segments' indexes in cache.
 func New(cache *Cache) *Partition {
 	p := &Partition{cache: cache, segmentAgeMs: math.MaxInt64}
-	p.load(&statepb.PartitionState{MaxEventTimeMs: noTime})
+	p.load(emptyState())
 	return p
+}
+
+func emptyState() *statepb.PartitionState {
+	return &statepb.PartitionState{Version: stateVersion, MaxEventTimeMs: noTime, WatermarkMs: watermark.None}
 }
 
 // Offsets are the bounds of a partition.
@@ -83,7 +88,7 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 	defer p.mu.Unlock()
 	nowMs := max(command.GetTimeMs(), p.active.end.appendTimeMs)
 	var result *statepb.PartitionResult
-	store, maxEventTimeMs := false, int64(noTime)
+	var store bool
 	switch kind := command.GetKind().(type) {
 	case *statepb.PartitionCommand_Trim:
 		return p.trim(kind.Trim.GetBeforeOffset())
@@ -93,8 +98,8 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 	case *statepb.PartitionCommand_FinishCompaction:
 		return nil, p.compacted.finish(kind.FinishCompaction, nowMs)
 	case *statepb.PartitionCommand_Append:
-		result, err = p.producers.admit(header, kind.Append, p.active.end.offset, nowMs)
-		store, maxEventTimeMs = err == nil && !result.GetDuplicate(), kind.Append.GetMaxEventTimeMs()
+		result, err = p.producers.admit(header, kind.Append, p.active.end, nowMs)
+		store = err == nil && !result.GetDuplicate()
 	case *statepb.PartitionCommand_Marker:
 		result = &statepb.PartitionResult{Offset: p.active.end.offset, AppendTimeMs: nowMs}
 		var first int64
@@ -106,8 +111,9 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 	}
 	if store {
 		p.epochs = p.epochs.with(entry.Term, p.active.end.offset)
-		p.active.add(entry, header, nowMs, maxEventTimeMs)
-		p.maxEventTimeMs = max(p.maxEventTimeMs, maxEventTimeMs)
+		times := eventTimesOf(command, header)
+		p.active.add(entry, header, nowMs, times)
+		p.maxEventTimeMs = max(p.maxEventTimeMs, times.maxMs)
 	} else {
 		p.active.refused = append(p.active.refused, entry.Index)
 	}
@@ -160,7 +166,7 @@ func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 	end := p.active.end
 	state, err = proto.Marshal(&statepb.PartitionState{
 		Version: stateVersion, StartOffset: p.start, EndOffset: end.offset, AppendTimeMs: end.appendTimeMs,
-		TotalBytes: end.totalBytes, MaxEventTimeMs: p.maxEventTimeMs,
+		TotalBytes: end.totalBytes, MaxEventTimeMs: p.maxEventTimeMs, WatermarkMs: end.watermarkMs,
 		Producers: p.producers.toProto(), ForgottenThroughMs: p.producers.forgottenThroughMs,
 		Epochs: p.epochs.toProto(), Compacted: p.compacted.current, Compacting: p.compacted.pending,
 	})
@@ -173,7 +179,7 @@ func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 
 // Restore implements replication.Machine.
 func (p *Partition) Restore(state, lookup []byte) error {
-	stored := &statepb.PartitionState{MaxEventTimeMs: noTime}
+	stored := emptyState()
 	if len(state) > 0 {
 		if err := proto.Unmarshal(state, stored); err != nil || stored.GetVersion() != stateVersion {
 			return fmt.Errorf("the partition's state is %w", replication.ErrUnreadable)
@@ -199,7 +205,10 @@ func (p *Partition) Restore(state, lookup []byte) error {
 func (p *Partition) load(s *statepb.PartitionState) {
 	p.start, p.maxEventTimeMs = s.GetStartOffset(), s.GetMaxEventTimeMs()
 	p.producers.load(s.GetProducers(), s.GetForgottenThroughMs())
-	end := Mark{offset: s.GetEndOffset(), appendTimeMs: s.GetAppendTimeMs(), totalBytes: s.GetTotalBytes(), maxEventTimeMs: noTime}
+	end := Mark{
+		offset: s.GetEndOffset(), appendTimeMs: s.GetAppendTimeMs(), totalBytes: s.GetTotalBytes(),
+		maxEventTimeMs: noTime, watermarkMs: s.GetWatermarkMs(),
+	}
 	p.active = span{summary: summary{first: end, end: end}, marks: []Mark{end}}
 	p.sealed = &sealedSpans{cache: p.cache, summaries: map[uint64]summary{}}
 	p.epochs, p.compacted = loadEpochs(s.GetEpochs()), compacted{s.GetCompacted(), s.GetCompacting()}

@@ -8,6 +8,7 @@ import (
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/watermark"
 )
 
 // These decide which entries count, so changing one needs a new feature level.
@@ -35,7 +36,9 @@ type producer struct {
 	markerSerial uint64
 	// afterSerial tells the open transaction from others of the same epoch.
 	afterSerial uint64
-	element     *list.Element
+	// The partition's watermark where the open transaction began, and what its commit would raise that to.
+	openWatermarkMs, commitWatermarkMs int64
+	element                            *list.Element
 }
 
 func (p *producer) transaction() Transaction { return Transaction{p.epoch, p.afterSerial} }
@@ -55,9 +58,9 @@ func nextSequence(sequence, count int32) int32 {
 	return int32((int64(sequence) + int64(count)) % (math.MaxInt32 + 1))
 }
 
-// admit decides on a batch that would start at offset, and remembers it if it is new.
-func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, offset, nowMs int64) (*statepb.PartitionResult, error) {
-	result := &statepb.PartitionResult{Offset: offset, AppendTimeMs: nowMs}
+// admit decides on a batch that would start at a mark, and remembers it if it is new.
+func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, at Mark, nowMs int64) (*statepb.PartitionResult, error) {
+	result := &statepb.PartitionResult{Offset: at.offset, AppendTimeMs: nowMs}
 	if h.ProducerID < 0 {
 		return result, nil
 	}
@@ -84,9 +87,13 @@ func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, offset,
 	if len(p.recent) == recentBatches {
 		p.recent = append(p.recent[:0], p.recent[1:]...)
 	}
-	p.recent = append(p.recent, recentBatch{h.BaseSequence, h.Count, offset, nowMs})
-	if _, open := ps.open[p.id]; h.Transactional() && !open {
-		ps.open[p.id], p.afterSerial = offset, command.GetAfterSerial()
+	p.recent = append(p.recent, recentBatch{h.BaseSequence, h.Count, at.offset, nowMs})
+	if h.Transactional() {
+		if _, open := ps.open[p.id]; !open {
+			ps.open[p.id], p.afterSerial = at.offset, command.GetAfterSerial()
+			p.openWatermarkMs, p.commitWatermarkMs = at.watermarkMs, watermark.None
+		}
+		p.commitWatermarkMs = max(p.commitWatermarkMs, withinTolerance(command))
 	}
 	ps.forget(nowMs)
 	return result, nil
@@ -176,6 +183,7 @@ func (ps *producers) toProto() []*statepb.ProducerState {
 		state := &statepb.ProducerState{Id: p.id, Epoch: p.epoch, ActiveMs: p.activeMs, MarkerSerial: p.markerSerial}
 		if offset, open := ps.open[p.id]; open {
 			state.OpenOffset, state.AfterSerial = &offset, p.afterSerial
+			state.OpenWatermarkMs, state.CommitWatermarkMs = p.openWatermarkMs, p.commitWatermarkMs
 		}
 		for _, b := range p.recent {
 			state.Recent = append(state.Recent,
@@ -194,6 +202,7 @@ func (ps *producers) load(states []*statepb.ProducerState, forgottenThroughMs in
 		p.markerSerial = state.GetMarkerSerial()
 		if state.OpenOffset != nil {
 			ps.open[p.id], p.afterSerial = state.GetOpenOffset(), state.GetAfterSerial()
+			p.openWatermarkMs, p.commitWatermarkMs = state.GetOpenWatermarkMs(), state.GetCommitWatermarkMs()
 		}
 		for _, b := range state.GetRecent() {
 			p.recent = append(p.recent, recentBatch{b.GetSequence(), b.GetCount(), b.GetOffset(), b.GetAppendTimeMs()})

@@ -116,8 +116,8 @@ func TestCheckingRetentionAgainReadsNothing(t *testing.T) {
 func TestWhatALaterVersionWroteStopsTheReplica(t *testing.T) {
 	p := New(NewCache(0))
 	_, command := p.Apply(segment.Entry{Index: 1, Head: []byte{15<<3 | 2, 0}, Body: encode(batch.Options{}, 1, 0)})
-	version2 := []byte{1 << 3, 2}
-	for name, err := range map[string]error{"command": command, "state": p.Restore(version2, nil), "index": p.Restore(nil, version2)} {
+	later := []byte{1 << 3, max(stateVersion, indexVersion) + 1}
+	for name, err := range map[string]error{"command": command, "state": p.Restore(later, nil), "index": p.Restore(nil, later)} {
 		if !errors.Is(err, replication.ErrUnreadable) {
 			t.Errorf("an unknown %s gave %v", name, err)
 		}

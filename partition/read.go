@@ -22,13 +22,15 @@ type ReadRequest struct {
 // ReadResult holds whole batches. The first may begin before the offset asked for,
 // or after it in a compacted partition.
 type ReadResult struct {
-	Offsets
+	Status
 	Batches []Batch
 	// Aborted has the aborted transactions that overlap the batches, by first offset.
 	Aborted []Aborted
 	// Next is the offset after the batches.
-	Next   int64
-	Resume Mark
+	Next int64
+	// WatermarkMs is as of Next, or of Stable for a read that waits behind an open transaction.
+	WatermarkMs int64
+	Resume      Mark
 }
 
 // Read returns at least one batch, whatever its size, if there is one to read.
@@ -41,13 +43,13 @@ func (p *Partition) Read(ctx context.Context, history replication.History, reque
 }
 
 func (v *view) read(request ReadRequest) (ReadResult, error) {
-	result := ReadResult{Offsets: v.Offsets, Next: request.Offset, Resume: request.Resume}
+	result := ReadResult{Status: v.Status, Next: request.Offset, WatermarkMs: v.active.end.watermarkMs, Resume: request.Resume}
 	if request.Offset < v.Start || request.Offset > v.End {
 		return result, fault.OffsetOutOfRange(request.Offset, v.Start, v.End)
 	}
 	limit := v.End
 	if request.Committed {
-		limit = v.Stable
+		limit, result.WatermarkMs = v.Stable, v.StableWatermarkMs
 	}
 	if request.Offset >= limit {
 		return result, nil
@@ -61,6 +63,7 @@ func (v *view) read(request ReadRequest) (ReadResult, error) {
 			return false
 		}
 		result.Batches, result.Next, result.Resume = append(result.Batches, b), b.End(), b.after
+		result.WatermarkMs = b.after.watermarkMs
 		// Going on would load another batch from disk that is unlikely to fit.
 		return b.End() < limit && bytes+len(b.Data) <= request.MaxBytes
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	indexVersion = 1
+	indexVersion = 2
 	noTime       = math.MinInt64
 	// A lookup reads at most this much before it reaches the batch that it wants.
 	markBytes   = 64 << 10
@@ -21,7 +21,7 @@ const (
 )
 
 // Mark is a partition's state just before one entry of its log. Reading on from
-// a mark gives every later batch its offset and append time.
+// a mark gives every later batch its offset, append time and watermarks.
 type Mark struct {
 	index        uint64
 	offset       int64
@@ -29,16 +29,18 @@ type Mark struct {
 	totalBytes   int64
 	// maxEventTimeMs covers the segment's batches before the mark.
 	maxEventTimeMs int64
+	watermarkMs    int64
 }
 
 // after returns the mark that follows a stored batch.
-func (m Mark) after(entry segment.Entry, header batch.Header, timeMs, maxEventTimeMs int64) Mark {
+func (m Mark) after(entry segment.Entry, header batch.Header, timeMs int64, times eventTimes) Mark {
 	return Mark{
 		index:          entry.Index + 1,
 		offset:         m.offset + int64(header.LastOffsetDelta) + 1,
 		appendTimeMs:   max(m.appendTimeMs, timeMs),
 		totalBytes:     m.totalBytes + int64(len(entry.Body)),
-		maxEventTimeMs: max(m.maxEventTimeMs, maxEventTimeMs),
+		maxEventTimeMs: max(m.maxEventTimeMs, times.maxMs),
+		watermarkMs:    max(m.watermarkMs, times.watermarkMs),
 	}
 }
 
@@ -66,24 +68,27 @@ type span struct {
 	chunkBytes int
 }
 
-func (s *span) add(entry segment.Entry, header batch.Header, timeMs, maxEventTimeMs int64) {
+func (s *span) add(entry segment.Entry, header batch.Header, timeMs int64, times eventTimes) {
 	last := s.marks[len(s.marks)-1]
 	if s.end.totalBytes-last.totalBytes+int64(s.chunkBytes) >= markBytes || entry.Index-last.index >= markEntries {
 		mark := s.end
 		mark.index = entry.Index
 		s.marks, s.chunkBytes = append(s.marks, mark), 0
 	}
-	s.end = s.end.after(entry, header, timeMs, maxEventTimeMs)
+	s.end = s.end.after(entry, header, timeMs, times)
 }
 
-func (s span) memoryBytes() int { return 200 + 40*len(s.marks) + 8*len(s.refused) + 24*len(s.aborted) }
+func (s span) memoryBytes() int { return 220 + 48*len(s.marks) + 8*len(s.refused) + 24*len(s.aborted) }
 
 func (m Mark) toProto() *statepb.Mark {
-	return &statepb.Mark{Index: m.index, Offset: m.offset, AppendTimeMs: m.appendTimeMs, TotalBytes: m.totalBytes, MaxEventTimeMs: m.maxEventTimeMs}
+	return &statepb.Mark{
+		Index: m.index, Offset: m.offset, AppendTimeMs: m.appendTimeMs, TotalBytes: m.totalBytes,
+		MaxEventTimeMs: m.maxEventTimeMs, WatermarkMs: m.watermarkMs,
+	}
 }
 
 func markFromProto(m *statepb.Mark) Mark {
-	return Mark{m.GetIndex(), m.GetOffset(), m.GetAppendTimeMs(), m.GetTotalBytes(), m.GetMaxEventTimeMs()}
+	return Mark{m.GetIndex(), m.GetOffset(), m.GetAppendTimeMs(), m.GetTotalBytes(), m.GetMaxEventTimeMs(), m.GetWatermarkMs()}
 }
 
 func (s span) encode() ([]byte, error) {

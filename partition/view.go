@@ -15,7 +15,7 @@ import (
 
 // view is a partition at one moment. Its methods do I/O and take no lock.
 type view struct {
-	Offsets
+	Status
 	ctx     context.Context
 	history replication.History
 	active  span
@@ -32,7 +32,7 @@ func (p *Partition) inspect(ctx context.Context, history replication.History, re
 	for range attempts {
 		// The segments are listed second, so that they include every one before the active span.
 		p.mu.RLock()
-		v := &view{Offsets: p.offsets(), ctx: ctx, history: history, active: p.activeSpan(), sealed: p.sealed}
+		v := &view{Status: p.status(), ctx: ctx, history: history, active: p.activeSpan(), sealed: p.sealed}
 		v.compacted, v.compacting = p.compacted.current, p.compacted.pending
 		segments := history.Segments()
 		p.mu.RUnlock()
@@ -128,11 +128,9 @@ func (v *view) scan(s span, at Mark, readBytes int, visit func(Batch) bool) erro
 			if command.GetChunk() != nil {
 				continue
 			}
-			b := Batch{Data: entry.Body, Header: header, Offset: at.offset, Term: entry.Term, maxEventTimeMs: noTime, before: at}
-			if appended := command.GetAppend(); appended != nil {
-				b.maxEventTimeMs = appended.GetMaxEventTimeMs()
-			}
-			at = at.after(entry, header, command.GetTimeMs(), b.maxEventTimeMs)
+			times := eventTimesOf(command, header)
+			b := Batch{Data: entry.Body, Header: header, Offset: at.offset, Term: entry.Term, maxEventTimeMs: times.maxMs, before: at}
+			at = at.after(entry, header, command.GetTimeMs(), times)
 			if b.after, b.AppendTimeMs = at, at.appendTimeMs; !visit(b) {
 				return nil
 			}

@@ -3,6 +3,7 @@ package batch
 import (
 	"bytes"
 	"hash/crc32"
+	"math"
 	"reflect"
 	"slices"
 	"testing"
@@ -80,10 +81,10 @@ func TestRecordsSurviveARoundTrip(t *testing.T) {
 			t.Fatalf("encoded %d bytes from %d, leaving %d records", len(data), size, b.Len())
 		}
 
-		h, maxMs, err := Validate(data)
-		if err != nil || maxMs != wantMaxMs || h.MaxTimeMs != wantMaxMs || h.Control() || h.Transactional() != o.Transactional ||
+		h, times, err := Validate(data, 0)
+		if err != nil || times.MaxMs != wantMaxMs || h.MaxTimeMs != wantMaxMs || h.Control() || h.Transactional() != o.Transactional ||
 			(Producer{h.ProducerID, h.ProducerEpoch, h.BaseSequence}) != o.Producer {
-			t.Fatalf("Validate = %+v, %d, %v", h, maxMs, err)
+			t.Fatalf("Validate = %+v, %d, %v", h, times, err)
 		}
 		if got, err := collect(data); err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("decoded %v, %v; want %v", got, err, want)
@@ -161,8 +162,8 @@ func TestWeReadAKafkaClientsBatches(t *testing.T) {
 		data := kafkaBatch(kmsg.RecordBatch{
 			Attributes: int16(tc.codec), LastOffsetDelta: 1, NumRecords: 2, FirstTimestamp: 50, MaxTimestamp: 9999, Records: tc.body,
 		})
-		if _, maxMs, err := Validate(data); err != nil || maxMs != 70 {
-			t.Errorf("%s: Validate = %d, %v; want the records' latest time, not the header's", name, maxMs, err)
+		if _, times, err := Validate(data, 0); err != nil || times.MaxMs != 70 {
+			t.Errorf("%s: Validate = %d, %v; want the records' latest time, not the header's", name, times.MaxMs, err)
 		}
 		if got, err := collect(data); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: records differ (%v)", name, err)
@@ -184,12 +185,21 @@ func TestCompressionIsUsedOnlyWhereItHelps(t *testing.T) {
 	}
 }
 
+func TestATimeAboveTheLimitHidesNoOther(t *testing.T) {
+	data := build(Options{Producer: NoProducer}, Record{TimeMs: 30}, Record{TimeMs: 9000}, Record{TimeMs: 50}, Record{TimeMs: 40})
+	for limitMs, want := range map[int64]int64{29: math.MinInt64, 49: 40, 50: 50, 8999: 50, 9000: 9000} {
+		if _, times, err := Validate(data, limitMs); err != nil || times != (EventTimes{9000, want}) {
+			t.Errorf("with a limit of %d, Validate = %+v, %v; want %d", limitMs, times, err, want)
+		}
+	}
+}
+
 func TestMarkerIsAKafkaControlBatch(t *testing.T) {
 	for commit, want := range map[bool]kmsg.ControlRecordKeyType{false: kmsg.ControlRecordKeyTypeAbort, true: kmsg.ControlRecordKeyTypeCommit} {
 		data := Marker(7, 3, commit, 1234)
-		h, timeMs, err := Validate(data)
-		if err != nil || !h.Control() || !h.Transactional() || h.ProducerID != 7 || h.ProducerEpoch != 3 || h.Count != 1 || timeMs != 1234 {
-			t.Fatalf("Validate = %+v, %d, %v", h, timeMs, err)
+		h, times, err := Validate(data, 0)
+		if err != nil || !h.Control() || !h.Transactional() || h.ProducerID != 7 || h.ProducerEpoch != 3 || h.Count != 1 || times.MaxMs != 1234 {
+			t.Fatalf("Validate = %+v, %d, %v", h, times, err)
 		}
 		var (
 			r     kmsg.Record
@@ -205,7 +215,7 @@ func TestMarkerIsAKafkaControlBatch(t *testing.T) {
 func TestValidateDoesNotAllocateWithoutCompression(t *testing.T) {
 	data := build(Options{}, Record{Key: []byte("k"), Headers: []RecordHeader{{"name", []byte("value")}}})
 	allocs := testing.AllocsPerRun(10, func() {
-		if _, _, err := Validate(data); err != nil {
+		if _, _, err := Validate(data, 0); err != nil {
 			t.Fatal(err)
 		}
 	})
@@ -218,7 +228,7 @@ func BenchmarkValidate(b *testing.B) {
 	data := build(Options{}, slices.Repeat([]Record{{Value: make([]byte, 100)}}, 5000)...)
 	b.SetBytes(int64(len(data)))
 	for b.Loop() {
-		if _, _, err := Validate(data); err != nil {
+		if _, _, err := Validate(data, 0); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -19,7 +19,7 @@ func sample(c Codec) []byte {
 func TestEveryFlippedBitAndTruncationIsCaught(t *testing.T) {
 	data := sample(None)
 	for i := range data {
-		if _, _, err := Validate(data[:i]); !errors.Is(err, ErrCorrupt) {
+		if _, _, err := Validate(data[:i], 0); !errors.Is(err, ErrCorrupt) {
 			t.Fatalf("cut to %d bytes: %v", i, err)
 		}
 		if stamped := i < lengthAt || (i >= leaderEpochAt && i < magicAt); stamped {
@@ -28,7 +28,7 @@ func TestEveryFlippedBitAndTruncationIsCaught(t *testing.T) {
 		for bit := range 8 {
 			damaged := slices.Clone(data)
 			damaged[i] ^= 1 << bit
-			_, _, err := Validate(damaged)
+			_, _, err := Validate(damaged, 0)
 			records, readErr := collect(damaged)
 			if !errors.Is(err, ErrCorrupt) || !errors.Is(readErr, ErrCorrupt) || len(records) > 0 {
 				t.Fatalf("bit %d of byte %d: Validate: %v; Records: %d, %v", bit, i, err, len(records), readErr)
@@ -42,7 +42,7 @@ func TestMalformedBatchWithAGoodChecksumIsRefused(t *testing.T) {
 	single := func(attributes int16, body ...byte) []byte {
 		return kafkaBatch(kmsg.RecordBatch{Attributes: attributes, NumRecords: 1, Records: body})
 	}
-	if _, _, err := Validate(single(0, one...)); err != nil {
+	if _, _, err := Validate(single(0, one...), 0); err != nil {
 		t.Fatalf("the batch that the cases vary is refused: %v", err)
 	}
 	for name, data := range map[string][]byte{
@@ -66,7 +66,7 @@ func TestMalformedBatchWithAGoodChecksumIsRefused(t *testing.T) {
 		"slack in the record":  single(0, 14, 0, 0, 0, 1, 1, 0, 0),
 		"overlong offset code": single(0, 22, 0, 0, 0x80, 0x80, 0x80, 0x80, 0x80, 0, 1, 1, 0),
 	} {
-		if _, _, err := Validate(data); !errors.Is(err, ErrCorrupt) {
+		if _, _, err := Validate(data, 0); !errors.Is(err, ErrCorrupt) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -76,7 +76,7 @@ func TestDecompressionStopsAtTheLimit(t *testing.T) {
 	zeros := make([]byte, MaxDecompressedBytes+1)
 	check := func(name string, c Codec, body []byte) {
 		data := kafkaBatch(kmsg.RecordBatch{Attributes: int16(c), NumRecords: 1, Records: body})
-		if _, _, err := Validate(data); !errors.Is(err, ErrTooLarge) {
+		if _, _, err := Validate(data, 0); !errors.Is(err, ErrTooLarge) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -98,7 +98,7 @@ func FuzzValidateAgreesWithRecords(f *testing.F) {
 			be.PutUint32(data[crcAt:], checksum(data))
 		}
 		records, readErr := collect(data)
-		h, _, err := Validate(data)
+		h, _, err := Validate(data, 0)
 		if err != nil {
 			if !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrTooLarge) {
 				t.Fatalf("error of no known kind: %v", err)

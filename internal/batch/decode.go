@@ -20,23 +20,28 @@ type RecordHeader struct {
 	Value []byte
 }
 
+// EventTimes come from a batch's records, because nothing forces its header to be right about them.
+type EventTimes struct {
+	MaxMs int64
+	// MaxWithinMs is the greatest that is not above the limit, or math.MinInt64.
+	MaxWithinMs int64
+}
+
 // Validate checks that b is exactly one batch that a producer may send: intact,
 // within MaxDecompressedBytes, and holding one or more well-formed records with
-// consecutive offsets. The latest event time comes from the records, because
-// nothing forces the header to be right about it. An uncompressed batch costs no
-// allocation.
-func Validate(b []byte) (h Header, maxEventTimeMs int64, err error) {
+// consecutive offsets. An uncompressed batch costs no allocation.
+func Validate(b []byte, limitMs int64) (h Header, times EventTimes, err error) {
 	h, err = verifiedHeader(b)
 	switch {
 	case err != nil:
-		return Header{}, 0, err
+		return Header{}, times, err
 	case h.Count < 1:
-		return Header{}, 0, corrupt("record count is %d", h.Count)
+		return Header{}, times, corrupt("record count is %d", h.Count)
 	case h.LastOffsetDelta != h.Count-1:
-		return Header{}, 0, corrupt("last offset delta is %d with %d records", h.LastOffsetDelta, h.Count)
+		return Header{}, times, corrupt("last offset delta is %d with %d records", h.LastOffsetDelta, h.Count)
 	case h.Attributes&appendTimeBit != 0:
 		// Kafka's consumers would ignore the records' own times.
-		return Header{}, 0, corrupt("times are marked as append times, which a producer cannot set")
+		return Header{}, times, corrupt("times are marked as append times, which a producer cannot set")
 	}
 
 	body := b[HeaderBytes:]
@@ -44,30 +49,32 @@ func Validate(b []byte) (h Header, maxEventTimeMs int64, err error) {
 		s := acquireScratch()
 		defer s.release()
 		if body, err = decompress(h.Codec(), s.buf[:0], body); err != nil {
-			return Header{}, 0, err
+			return Header{}, times, err
 		}
 		s.buf = body
 	}
-	if maxEventTimeMs, err = validateRecords(h, body); err != nil {
-		return Header{}, 0, err
+	if times, err = validateRecords(h, body, limitMs); err != nil {
+		return Header{}, times, err
 	}
-	return h, maxEventTimeMs, nil
+	return h, times, nil
 }
 
-func validateRecords(h Header, body []byte) (maxTimeMs int64, err error) {
-	maxTimeMs = math.MinInt64
+func validateRecords(h Header, body []byte, limitMs int64) (EventTimes, error) {
+	times := EventTimes{math.MinInt64, math.MinInt64}
 	c := cursor{rest: body}
 	var r Record
 	for i := range h.Count {
 		if !c.record(&r, h.FirstTimeMs, false) {
-			return 0, malformedRecord(i, h)
+			return times, malformedRecord(i, h)
 		}
 		if r.OffsetDelta != i {
-			return 0, corrupt("record %d has offset delta %d", i, r.OffsetDelta)
+			return times, corrupt("record %d has offset delta %d", i, r.OffsetDelta)
 		}
-		maxTimeMs = max(maxTimeMs, r.TimeMs)
+		if times.MaxMs = max(times.MaxMs, r.TimeMs); r.TimeMs <= limitMs {
+			times.MaxWithinMs = max(times.MaxWithinMs, r.TimeMs)
+		}
 	}
-	return maxTimeMs, c.end()
+	return times, c.end()
 }
 
 // Records verifies the checksum of b and yields its records. An error is the

@@ -7,6 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/watermark"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
@@ -18,6 +19,8 @@ const (
 	maxFetchWait      = 30 * time.Second
 	// plainRecordBytes is charged for each plain record on top of its payload.
 	plainRecordBytes = 64
+	// maxIdleWaitMs keeps a wait within a time.Duration.
+	maxIdleWaitMs = 24 * 60 * 60 * 1000
 )
 
 var errTermOver = fault.New(fault.NotLeader, "this broker no longer leads the partition")
@@ -54,6 +57,11 @@ type Cursor struct {
 	partition *partition.Partition
 	next      partition.ReadRequest
 	plain     bool
+
+	idleAfterMs int64
+	// idle is what the last Read reported. If that reached the end too early, idleAt is when it will be so.
+	idle   bool
+	idleAt time.Time
 }
 
 // Follow returns a cursor on a partition that this node leads.
@@ -72,8 +80,8 @@ func (s *Service) Follow(ctx context.Context, request *api.FetchRequest) (*Curso
 // cursorOn confirms the leadership once. Offsets only grow, so nothing that the
 // cursor reports later is older than what was acknowledged before it was opened.
 func (s *Service) cursorOn(ctx context.Context, leader *replication.Leader, request *api.FetchRequest) (*Cursor, error) {
-	if request.GetOffset() < 0 || request.GetMaxBytes() < 0 || request.GetMaxWaitMs() < 0 {
-		return nil, fault.New(fault.Invalid, "a fetch's offset, max_bytes and max_wait_ms are not negative")
+	if request.GetOffset() < 0 || request.GetMaxBytes() < 0 || request.GetMaxWaitMs() < 0 || request.GetIdleAfterMs() < 0 {
+		return nil, fault.New(fault.Invalid, "a fetch's offset, max_bytes, max_wait_ms and idle_after_ms are not negative")
 	}
 	if err := leader.Confirm(ctx); err != nil {
 		return nil, err
@@ -84,6 +92,7 @@ func (s *Service) cursorOn(ctx context.Context, leader *replication.Leader, requ
 	}
 	return &Cursor{
 		service: s, leader: leader, partition: partitionOf(leader), plain: request.GetEncoding() != api.Encoding_ENCODING_BATCHES,
+		idleAfterMs: request.GetIdleAfterMs(),
 		next: partition.ReadRequest{
 			Offset: request.GetOffset(), MaxBytes: maxBytes, Committed: request.GetIsolation() != api.Isolation_ISOLATION_UNCOMMITTED,
 		},
@@ -92,10 +101,17 @@ func (s *Service) cursorOn(ctx context.Context, leader *replication.Leader, requ
 
 // Wait returns when Read has something to report.
 func (c *Cursor) Wait(ctx context.Context) error {
+	var idle <-chan time.Time
+	if !c.idleAt.IsZero() {
+		timer := time.NewTimer(time.Until(c.idleAt))
+		defer timer.Stop()
+		idle = timer.C
+	}
 	for {
 		changed, offsets := c.partition.Changed(), c.partition.Offsets()
 		limit := offsets.End
-		if c.next.Committed {
+		// A transaction that opens gives nothing to read, but it does end idleness.
+		if c.next.Committed && !c.idle {
 			limit = offsets.Stable
 		}
 		if c.next.Offset < limit || c.next.Offset > offsets.End {
@@ -103,6 +119,8 @@ func (c *Cursor) Wait(ctx context.Context) error {
 		}
 		select {
 		case <-changed:
+		case <-idle:
+			return nil
 		case <-c.leader.Done():
 			return errTermOver
 		case <-ctx.Done():
@@ -117,7 +135,10 @@ func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
 	if err := afterRead(c.leader, err); err != nil {
 		return nil, err
 	}
-	response := &api.FetchResponse{NextOffset: result.Next, StartOffset: result.Start, EndOffset: result.End, StableOffset: result.Stable}
+	response := &api.FetchResponse{
+		NextOffset: result.Next, StartOffset: result.Start, EndOffset: result.End, StableOffset: result.Stable,
+		WatermarkMs: watermark.Optional(result.WatermarkMs),
+	}
 	if c.plain {
 		if err := c.addRecords(ctx, response, result); err != nil {
 			return nil, err
@@ -125,12 +146,31 @@ func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
 	} else {
 		for _, b := range result.Batches {
 			if result.Visible(b) {
-				response.Batches = append(response.Batches, &api.Batch{Data: b.Data, BaseOffset: b.Offset, AppendTimeMs: b.AppendTimeMs})
+				beforeMs, afterMs := b.Watermarks()
+				response.Batches = append(response.Batches, &api.Batch{
+					Data: b.Data, BaseOffset: b.Offset, AppendTimeMs: b.AppendTimeMs,
+					WatermarkBeforeMs: watermark.Optional(beforeMs), WatermarkAfterMs: watermark.Optional(afterMs),
+				})
 			}
 		}
 	}
 	c.next.Offset, c.next.Resume = response.GetNextOffset(), result.Resume
+	c.idle, c.idleAt = c.idleness(result.Status)
+	response.Idle = c.idle
 	return response, nil
+}
+
+// idleness reports whether the cursor is at the end of an idle partition, or else when it may be.
+// The leader decides this, because a slow reader cannot tell silence from responses that it has yet to take.
+func (c *Cursor) idleness(status partition.Status) (idle bool, at time.Time) {
+	if status.End == 0 || c.next.Offset < status.End || c.idleAfterMs == 0 {
+		return status.End == 0, time.Time{}
+	}
+	leftMs := c.idleAfterMs - idleMs(c.leader, status)
+	if leftMs <= 0 {
+		return true, time.Time{}
+	}
+	return false, time.Now().Add(time.Duration(min(leftMs, maxIdleWaitMs)) * time.Millisecond)
 }
 
 // afterRead voids a read that outlasted its term: the replica may have been replaced under it.
@@ -157,15 +197,19 @@ func (c *Cursor) addRecords(ctx context.Context, response *api.FetchResponse, re
 		if !result.Visible(b) {
 			continue
 		}
+		watermarkMs, afterMs := b.Watermarks()
 		for record, err := range batch.Records(b.Data) {
 			if err != nil {
 				return fault.New(fault.DataDamaged, "offsets %d to %d cannot be decoded: %v", b.Offset, b.End()-1, err)
 			}
-			offset := b.Offset + int64(record.OffsetDelta)
-			if offset < c.next.Offset {
+			offset, beforeMs := b.Offset+int64(record.OffsetDelta), watermarkMs
+			if watermarkMs = watermark.Count(beforeMs, record.TimeMs, afterMs); offset < c.next.Offset {
 				continue
 			}
-			plain := &api.Record{Key: record.Key, Value: record.Value, EventTimeMs: new(record.TimeMs), Offset: offset, AppendTimeMs: b.AppendTimeMs}
+			plain := &api.Record{
+				Key: record.Key, Value: record.Value, EventTimeMs: new(record.TimeMs),
+				Offset: offset, AppendTimeMs: b.AppendTimeMs, WatermarkMs: watermark.Optional(watermarkMs),
+			}
 			bytes += plainRecordBytes + len(record.Key) + len(record.Value)
 			for _, header := range record.Headers {
 				// A protobuf string must be UTF-8, or the whole response fails.
@@ -173,7 +217,7 @@ func (c *Cursor) addRecords(ctx context.Context, response *api.FetchResponse, re
 				bytes += len(header.Key) + len(header.Value)
 			}
 			if len(response.Records) > 0 && bytes > c.next.MaxBytes {
-				response.NextOffset = offset
+				response.NextOffset, response.WatermarkMs = offset, watermark.Optional(beforeMs)
 				return nil
 			}
 			response.Records = append(response.Records, plain)

@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/watermark"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -160,6 +161,9 @@ func (s *Service) writeMarker(ctx context.Context, to *statepb.PartitionRef, dec
 }
 
 func markHere(ctx context.Context, leader *replication.Leader, marker *statepb.Marker) (*statepb.PartitionResult, error) {
+	if marker.GetCommit() {
+		marker.WatermarkMs = watermark.Optional(partitionOf(leader).CommitWatermark(marker.GetProducerId()))
+	}
 	nowMs := leader.Now().UnixMilli()
 	return replication.Commit[*statepb.PartitionResult](ctx, leader,
 		&statepb.PartitionCommand{TimeMs: nowMs, Kind: &statepb.PartitionCommand_Marker{Marker: marker}},

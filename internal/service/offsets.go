@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/watermark"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
@@ -89,7 +90,7 @@ func offsetsHere(ctx context.Context, leader *replication.Leader, request *api.L
 	}
 	p, answer := partitionOf(leader), new(api.PartitionOffsets)
 	// The bounds come first: with no hit, no record before the end reported is at or after the time.
-	offsets := p.Offsets()
+	status := p.Status()
 	var err error
 	if request.TimeMs != nil {
 		clock := partition.AppendTime
@@ -98,11 +99,19 @@ func offsetsHere(ctx context.Context, leader *replication.Leader, request *api.L
 		}
 		var hit partition.Hit
 		if hit, err = p.Seek(ctx, leader.History(), clock, request.GetTimeMs()); hit.Found {
-			answer.TimeOffset, answer.TimeMs, offsets = new(hit.Offset), hit.TimeMs, p.Offsets()
+			answer.TimeOffset, answer.TimeMs, status = new(hit.Offset), hit.TimeMs, p.Status()
 		}
 	}
-	answer.StartOffset, answer.StableOffset, answer.EndOffset = offsets.Start, offsets.Stable, offsets.End
+	answer.StartOffset, answer.StableOffset, answer.EndOffset = status.Start, status.Stable, status.End
+	if answer.WatermarkMs = watermark.Optional(status.StableWatermarkMs); status.End > 0 {
+		answer.IdleMs = new(idleMs(leader, status))
+	}
 	return answer, afterRead(leader, err)
+}
+
+// idleMs is the time since a partition's last append, which an earlier leader may have stamped ahead of this one's clock.
+func idleMs(leader *replication.Leader, status partition.Status) int64 {
+	return max(leader.Now().UnixMilli()-status.LastAppendMs, 0)
 }
 
 // TrimPartition moves a partition's log start forward.

@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
 )
@@ -119,7 +120,8 @@ func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest, comm
 	if err != nil {
 		return nil, none, err
 	}
-	header, maxEventTimeMs, err := s.validate(ctx, topic, data)
+	checkedMs := leader.Now().UnixMilli()
+	header, times, err := s.validate(ctx, topic, data, checkedMs)
 	if err == nil {
 		err = checkProducer(header, request)
 	}
@@ -129,8 +131,9 @@ func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest, comm
 	if err != nil {
 		return nil, none, err
 	}
-	command.MaxEventTimeMs = maxEventTimeMs
-	head, err := proto.Marshal(&statepb.PartitionCommand{TimeMs: leader.Now().UnixMilli(), Kind: &statepb.PartitionCommand_Append{Append: command}})
+	partition.SetEventTimes(command, times)
+	nowMs := max(leader.Now().UnixMilli(), checkedMs) // the checks may have waited
+	head, err := proto.Marshal(&statepb.PartitionCommand{TimeMs: nowMs, Kind: &statepb.PartitionCommand_Append{Append: command}})
 	return leader, replication.Proposal{Head: head, Body: data}, err
 }
 
@@ -177,26 +180,26 @@ func tooLarge(topic *metadata.Topic, what string) error {
 	return fault.New(fault.TooLarge, "%s: topic %q has max.message.bytes=%d", what, topic.GetName(), topic.Settings.MaxMessageBytes)
 }
 
-func (s *Service) validate(ctx context.Context, topic *metadata.Topic, data []byte) (batch.Header, int64, error) {
+func (s *Service) validate(ctx context.Context, topic *metadata.Topic, data []byte, nowMs int64) (header batch.Header, times batch.EventTimes, err error) {
 	if int64(len(data)) > topic.Settings.MaxMessageBytes+batch.FramingBytes {
-		return batch.Header{}, 0, tooLarge(topic, fmt.Sprintf("the batch takes %d bytes", len(data)))
+		return header, times, tooLarge(topic, fmt.Sprintf("the batch takes %d bytes", len(data)))
 	}
 	if header, err := batch.ParseHeader(data); err == nil && header.Codec() != batch.None {
 		if s.inflating.Acquire(ctx, 1) != nil {
-			return header, 0, fault.New(fault.Unavailable, "the broker was too busy to check the batch in time")
+			return header, times, fault.New(fault.Unavailable, "the broker was too busy to check the batch in time")
 		}
 		defer s.inflating.Release(1)
 	}
-	header, maxEventTimeMs, err := batch.Validate(data)
+	header, times, err = batch.Validate(data, nowMs+min(topic.Settings.WatermarkToleranceMs, math.MaxInt64-nowMs))
 	if errors.Is(err, batch.ErrTooLarge) {
-		return header, 0, fault.New(fault.TooLarge, "%v", err)
+		return header, times, fault.New(fault.TooLarge, "%v", err)
 	} else if err != nil {
-		return header, 0, fault.New(fault.CorruptBatch, "%v", err)
+		return header, times, fault.New(fault.CorruptBatch, "%v", err)
 	}
 	if topic.Settings.Compact {
 		err = checkKeys(topic, data)
 	}
-	return header, maxEventTimeMs, err
+	return header, times, err
 }
 
 func checkProducer(header batch.Header, request *api.ProduceRequest) error {

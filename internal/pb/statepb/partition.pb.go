@@ -172,9 +172,12 @@ type AppendBatch struct {
 	// transaction. The batch is refused after a marker with a later one.
 	AfterSerial uint64 `protobuf:"varint,4,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
 	// For a Kafka batch: it was sent behind one that may not be stored, so it cannot be a producer's first.
-	Follows       bool `protobuf:"varint,5,opt,name=follows,proto3" json:"follows,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Follows bool `protobuf:"varint,5,opt,name=follows,proto3" json:"follows,omitempty"`
+	// max_event_time_ms less this, wrapping, is the greatest event time within the
+	// topic's tolerance, or the least int64 if there is none. It is nearly always 0.
+	BeyondWatermarkMs int64 `protobuf:"varint,6,opt,name=beyond_watermark_ms,json=beyondWatermarkMs,proto3" json:"beyond_watermark_ms,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *AppendBatch) Reset() {
@@ -242,6 +245,13 @@ func (x *AppendBatch) GetFollows() bool {
 	return false
 }
 
+func (x *AppendBatch) GetBeyondWatermarkMs() int64 {
+	if x != nil {
+		return x.BeyondWatermarkMs
+	}
+	return 0
+}
+
 type Trim struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	BeforeOffset  int64                  `protobuf:"varint,1,opt,name=before_offset,json=beforeOffset,proto3" json:"before_offset,omitempty"`
@@ -294,7 +304,9 @@ type Marker struct {
 	NextEpoch int32 `protobuf:"varint,2,opt,name=next_epoch,json=nextEpoch,proto3" json:"next_epoch,omitempty"`
 	Commit    bool  `protobuf:"varint,3,opt,name=commit,proto3" json:"commit,omitempty"`
 	// Rises with each transaction of a producer, so that a repeated marker cannot end a later one.
-	Serial        uint64 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
+	Serial uint64 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
+	// In a commit: what the transaction's records raise the watermark to.
+	WatermarkMs   *int64 `protobuf:"varint,5,opt,name=watermark_ms,json=watermarkMs,proto3,oneof" json:"watermark_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -353,6 +365,13 @@ func (x *Marker) GetCommit() bool {
 func (x *Marker) GetSerial() uint64 {
 	if x != nil {
 		return x.Serial
+	}
+	return 0
+}
+
+func (x *Marker) GetWatermarkMs() int64 {
+	if x != nil && x.WatermarkMs != nil {
+		return *x.WatermarkMs
 	}
 	return 0
 }
@@ -434,8 +453,10 @@ type PartitionState struct {
 	Epochs             []*Epoch   `protobuf:"bytes,9,rep,name=epochs,proto3" json:"epochs,omitempty"`
 	Compacted          *Compacted `protobuf:"bytes,10,opt,name=compacted,proto3" json:"compacted,omitempty"`
 	Compacting         *Compacted `protobuf:"bytes,11,opt,name=compacting,proto3" json:"compacting,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// In this file, the least int64 stands for no watermark.
+	WatermarkMs   int64 `protobuf:"varint,12,opt,name=watermark_ms,json=watermarkMs,proto3" json:"watermark_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PartitionState) Reset() {
@@ -543,6 +564,13 @@ func (x *PartitionState) GetCompacting() *Compacted {
 		return x.Compacting
 	}
 	return nil
+}
+
+func (x *PartitionState) GetWatermarkMs() int64 {
+	if x != nil {
+		return x.WatermarkMs
+	}
+	return 0
 }
 
 // Epoch is a term, and the first offset written in it.
@@ -936,9 +964,12 @@ type ProducerState struct {
 	OpenOffset   *int64 `protobuf:"varint,5,opt,name=open_offset,json=openOffset,proto3,oneof" json:"open_offset,omitempty"`
 	MarkerSerial uint64 `protobuf:"varint,6,opt,name=marker_serial,json=markerSerial,proto3" json:"marker_serial,omitempty"`
 	// Of its open transaction, as in AppendBatch.
-	AfterSerial   uint64 `protobuf:"varint,7,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	AfterSerial uint64 `protobuf:"varint,7,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
+	// The partition's watermark at open_offset, and what a commit would raise it to.
+	OpenWatermarkMs   int64 `protobuf:"varint,8,opt,name=open_watermark_ms,json=openWatermarkMs,proto3" json:"open_watermark_ms,omitempty"`
+	CommitWatermarkMs int64 `protobuf:"varint,9,opt,name=commit_watermark_ms,json=commitWatermarkMs,proto3" json:"commit_watermark_ms,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ProducerState) Reset() {
@@ -1016,6 +1047,20 @@ func (x *ProducerState) GetMarkerSerial() uint64 {
 func (x *ProducerState) GetAfterSerial() uint64 {
 	if x != nil {
 		return x.AfterSerial
+	}
+	return 0
+}
+
+func (x *ProducerState) GetOpenWatermarkMs() int64 {
+	if x != nil {
+		return x.OpenWatermarkMs
+	}
+	return 0
+}
+
+func (x *ProducerState) GetCommitWatermarkMs() int64 {
+	if x != nil {
+		return x.CommitWatermarkMs
 	}
 	return 0
 }
@@ -1191,6 +1236,7 @@ type Mark struct {
 	TotalBytes   int64                  `protobuf:"varint,4,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
 	// Within the segment.
 	MaxEventTimeMs int64 `protobuf:"varint,5,opt,name=max_event_time_ms,json=maxEventTimeMs,proto3" json:"max_event_time_ms,omitempty"`
+	WatermarkMs    int64 `protobuf:"varint,6,opt,name=watermark_ms,json=watermarkMs,proto3" json:"watermark_ms,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -1256,6 +1302,13 @@ func (x *Mark) GetTotalBytes() int64 {
 func (x *Mark) GetMaxEventTimeMs() int64 {
 	if x != nil {
 		return x.MaxEventTimeMs
+	}
+	return 0
+}
+
+func (x *Mark) GetWatermarkMs() int64 {
+	if x != nil {
+		return x.WatermarkMs
 	}
 	return 0
 }
@@ -1437,27 +1490,30 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x06marker\x18\x04 \x01(\v2\x19.millpond.state.v1.MarkerH\x00R\x06marker\x120\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x18.millpond.state.v1.ChunkH\x00R\x05chunk\x12R\n" +
 	"\x11finish_compaction\x18\x06 \x01(\v2#.millpond.state.v1.FinishCompactionH\x00R\x10finishCompactionB\x06\n" +
-	"\x04kind\"\xad\x01\n" +
+	"\x04kind\"\xdd\x01\n" +
 	"\vAppendBatch\x12)\n" +
 	"\x11max_event_time_ms\x18\x01 \x01(\x03R\x0emaxEventTimeMs\x12 \n" +
 	"\fretry_age_ms\x18\x02 \x01(\x03R\n" +
 	"retryAgeMs\x12\x14\n" +
 	"\x05kafka\x18\x03 \x01(\bR\x05kafka\x12!\n" +
 	"\fafter_serial\x18\x04 \x01(\x04R\vafterSerial\x12\x18\n" +
-	"\afollows\x18\x05 \x01(\bR\afollows\"+\n" +
+	"\afollows\x18\x05 \x01(\bR\afollows\x12.\n" +
+	"\x13beyond_watermark_ms\x18\x06 \x01(\x03R\x11beyondWatermarkMs\"+\n" +
 	"\x04Trim\x12#\n" +
-	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\"x\n" +
+	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\"\xb1\x01\n" +
 	"\x06Marker\x12\x1f\n" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12\x1d\n" +
 	"\n" +
 	"next_epoch\x18\x02 \x01(\x05R\tnextEpoch\x12\x16\n" +
 	"\x06commit\x18\x03 \x01(\bR\x06commit\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"m\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\x12&\n" +
+	"\fwatermark_ms\x18\x05 \x01(\x03H\x00R\vwatermarkMs\x88\x01\x01B\x0f\n" +
+	"\r_watermark_ms\"m\n" +
 	"\x0fPartitionResult\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12$\n" +
 	"\x0eappend_time_ms\x18\x02 \x01(\x03R\fappendTimeMs\x12\x1c\n" +
-	"\tduplicate\x18\x03 \x01(\bR\tduplicate\"\xfc\x03\n" +
+	"\tduplicate\x18\x03 \x01(\bR\tduplicate\"\x9f\x04\n" +
 	"\x0ePartitionState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
@@ -1474,7 +1530,8 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	" \x01(\v2\x1c.millpond.state.v1.CompactedR\tcompacted\x12<\n" +
 	"\n" +
 	"compacting\x18\v \x01(\v2\x1c.millpond.state.v1.CompactedR\n" +
-	"compacting\"3\n" +
+	"compacting\x12!\n" +
+	"\fwatermark_ms\x18\f \x01(\x03R\vwatermarkMs\"3\n" +
 	"\x05Epoch\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xa1\x01\n" +
@@ -1509,7 +1566,7 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x0eappend_time_ms\x18\x03 \x01(\x03R\fappendTimeMs\x12)\n" +
 	"\x11max_event_time_ms\x18\x04 \x01(\x03R\x0emaxEventTimeMs\x12\x1f\n" +
 	"\vtotal_bytes\x18\x05 \x01(\x03R\n" +
-	"totalBytes\"\x88\x02\n" +
+	"totalBytes\"\xe4\x02\n" +
 	"\rProducerState\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\x12\x1b\n" +
@@ -1518,7 +1575,9 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\vopen_offset\x18\x05 \x01(\x03H\x00R\n" +
 	"openOffset\x88\x01\x01\x12#\n" +
 	"\rmarker_serial\x18\x06 \x01(\x04R\fmarkerSerial\x12!\n" +
-	"\fafter_serial\x18\a \x01(\x04R\vafterSerialB\x0e\n" +
+	"\fafter_serial\x18\a \x01(\x04R\vafterSerial\x12*\n" +
+	"\x11open_watermark_ms\x18\b \x01(\x03R\x0fopenWatermarkMs\x12.\n" +
+	"\x13commit_watermark_ms\x18\t \x01(\x03R\x11commitWatermarkMsB\x0e\n" +
 	"\f_open_offset\"}\n" +
 	"\vRecentBatch\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x05R\bsequence\x12\x14\n" +
@@ -1532,14 +1591,15 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\rstable_offset\x18\x04 \x01(\x03R\fstableOffset\x122\n" +
 	"\x16max_event_time_ever_ms\x18\x05 \x01(\x03R\x12maxEventTimeEverMs\x12\x18\n" +
 	"\arefused\x18\x06 \x03(\x04R\arefused\x129\n" +
-	"\aaborted\x18\a \x03(\v2\x1f.millpond.state.v1.AbortedRangeR\aaborted\"\xa6\x01\n" +
+	"\aaborted\x18\a \x03(\v2\x1f.millpond.state.v1.AbortedRangeR\aaborted\"\xc9\x01\n" +
 	"\x04Mark\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12$\n" +
 	"\x0eappend_time_ms\x18\x03 \x01(\x03R\fappendTimeMs\x12\x1f\n" +
 	"\vtotal_bytes\x18\x04 \x01(\x03R\n" +
 	"totalBytes\x12)\n" +
-	"\x11max_event_time_ms\x18\x05 \x01(\x03R\x0emaxEventTimeMs\"w\n" +
+	"\x11max_event_time_ms\x18\x05 \x01(\x03R\x0emaxEventTimeMs\x12!\n" +
+	"\fwatermark_ms\x18\x06 \x01(\x03R\vwatermarkMs\"w\n" +
 	"\fAbortedRange\x12\x1f\n" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12!\n" +
@@ -1620,6 +1680,7 @@ func file_millpond_state_v1_partition_proto_init() {
 		(*PartitionCommand_Chunk)(nil),
 		(*PartitionCommand_FinishCompaction)(nil),
 	}
+	file_millpond_state_v1_partition_proto_msgTypes[3].OneofWrappers = []any{}
 	file_millpond_state_v1_partition_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -112,7 +112,9 @@ type CommitOffsetsRequest struct {
 	// Lets the offsets move back, for a reset from past the end of the log. Not in a transaction.
 	Rewind bool `protobuf:"varint,4,opt,name=rewind,proto3" json:"rewind,omitempty"`
 	// With rewind: as in SeekGroupRequest.
-	RequestId     uint64 `protobuf:"fixed64,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId uint64 `protobuf:"fixed64,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The records passed over were not processed, so they do not count towards the group's rate.
+	Skip          bool `protobuf:"varint,6,opt,name=skip,proto3" json:"skip,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -180,6 +182,13 @@ func (x *CommitOffsetsRequest) GetRequestId() uint64 {
 		return x.RequestId
 	}
 	return 0
+}
+
+func (x *CommitOffsetsRequest) GetSkip() bool {
+	if x != nil {
+		return x.Skip
+	}
+	return false
 }
 
 type CommitOffsetsResponse struct {
@@ -622,9 +631,12 @@ type DescribeGroupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// The broker that leads the group's coordinator.
-	Coordinator   int32             `protobuf:"varint,2,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
-	Partitions    []*GroupPartition `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
-	Members       []*GroupMember    `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
+	Coordinator int32             `protobuf:"varint,2,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
+	Partitions  []*GroupPartition `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	Members     []*GroupMember    `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
+	Pace        *GroupPace        `protobuf:"bytes,5,opt,name=pace,proto3" json:"pace,omitempty"`
+	// The topics that name the group in protect.groups.
+	ProtectedBy   []string `protobuf:"bytes,6,rep,name=protected_by,json=protectedBy,proto3" json:"protected_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -687,6 +699,100 @@ func (x *DescribeGroupResponse) GetMembers() []*GroupMember {
 	return nil
 }
 
+func (x *DescribeGroupResponse) GetPace() *GroupPace {
+	if x != nil {
+		return x.Pace
+	}
+	return nil
+}
+
+func (x *DescribeGroupResponse) GetProtectedBy() []string {
+	if x != nil {
+		return x.ProtectedBy
+	}
+	return nil
+}
+
+// GroupPace compares a group with its producers, over the partitions that have a leader.
+type GroupPace struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In records per second, over at most the last window_ms.
+	IngestRate  float64 `protobuf:"fixed64,1,opt,name=ingest_rate,json=ingestRate,proto3" json:"ingest_rate,omitempty"`
+	ProcessRate float64 `protobuf:"fixed64,2,opt,name=process_rate,json=processRate,proto3" json:"process_rate,omitempty"`
+	WindowMs    int64   `protobuf:"varint,3,opt,name=window_ms,json=windowMs,proto3" json:"window_ms,omitempty"`
+	// When the lag reaches 0 at these rates. Absent if it never does, or a partition has no leader.
+	CatchUpSeconds *float64 `protobuf:"fixed64,4,opt,name=catch_up_seconds,json=catchUpSeconds,proto3,oneof" json:"catch_up_seconds,omitempty"`
+	// When retention first removes a record that the group has not read. Absent if it never does.
+	OvertakenSeconds *float64 `protobuf:"fixed64,5,opt,name=overtaken_seconds,json=overtakenSeconds,proto3,oneof" json:"overtaken_seconds,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *GroupPace) Reset() {
+	*x = GroupPace{}
+	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupPace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupPace) ProtoMessage() {}
+
+func (x *GroupPace) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupPace.ProtoReflect.Descriptor instead.
+func (*GroupPace) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *GroupPace) GetIngestRate() float64 {
+	if x != nil {
+		return x.IngestRate
+	}
+	return 0
+}
+
+func (x *GroupPace) GetProcessRate() float64 {
+	if x != nil {
+		return x.ProcessRate
+	}
+	return 0
+}
+
+func (x *GroupPace) GetWindowMs() int64 {
+	if x != nil {
+		return x.WindowMs
+	}
+	return 0
+}
+
+func (x *GroupPace) GetCatchUpSeconds() float64 {
+	if x != nil && x.CatchUpSeconds != nil {
+		return *x.CatchUpSeconds
+	}
+	return 0
+}
+
+func (x *GroupPace) GetOvertakenSeconds() float64 {
+	if x != nil && x.OvertakenSeconds != nil {
+		return *x.OvertakenSeconds
+	}
+	return 0
+}
+
 type GroupMember struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -699,7 +805,7 @@ type GroupMember struct {
 
 func (x *GroupMember) Reset() {
 	*x = GroupMember{}
-	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	mi := &file_millpond_v1_group_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +817,7 @@ func (x *GroupMember) String() string {
 func (*GroupMember) ProtoMessage() {}
 
 func (x *GroupMember) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	mi := &file_millpond_v1_group_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +830,7 @@ func (x *GroupMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
 func (*GroupMember) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{12}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GroupMember) GetId() string {
@@ -773,7 +879,7 @@ type GroupPartition struct {
 
 func (x *GroupPartition) Reset() {
 	*x = GroupPartition{}
-	mi := &file_millpond_v1_group_proto_msgTypes[13]
+	mi := &file_millpond_v1_group_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -785,7 +891,7 @@ func (x *GroupPartition) String() string {
 func (*GroupPartition) ProtoMessage() {}
 
 func (x *GroupPartition) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[13]
+	mi := &file_millpond_v1_group_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -798,7 +904,7 @@ func (x *GroupPartition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPartition.ProtoReflect.Descriptor instead.
 func (*GroupPartition) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{13}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GroupPartition) GetTopic() string {
@@ -861,7 +967,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[14]
+	mi := &file_millpond_v1_group_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +979,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[14]
+	mi := &file_millpond_v1_group_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +992,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{14}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeleteGroupRequest) GetGroup() string {
@@ -911,7 +1017,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[15]
+	mi := &file_millpond_v1_group_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +1029,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[15]
+	mi := &file_millpond_v1_group_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +1042,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{15}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{16}
 }
 
 // HeartbeatRequest joins a group, keeps a member in it, and returns what the
@@ -968,7 +1074,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[16]
+	mi := &file_millpond_v1_group_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -980,7 +1086,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[16]
+	mi := &file_millpond_v1_group_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -993,7 +1099,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{16}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *HeartbeatRequest) GetGroup() string {
@@ -1063,7 +1169,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_millpond_v1_group_proto_msgTypes[17]
+	mi := &file_millpond_v1_group_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1181,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[17]
+	mi := &file_millpond_v1_group_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1194,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{17}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Join) GetTopics() []string {
@@ -1137,7 +1243,7 @@ type HeartbeatResponse struct {
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[18]
+	mi := &file_millpond_v1_group_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1255,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[18]
+	mi := &file_millpond_v1_group_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1162,7 +1268,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{18}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *HeartbeatResponse) GetVersion() uint64 {
@@ -1197,7 +1303,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_millpond_v1_group_proto_msgTypes[19]
+	mi := &file_millpond_v1_group_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1315,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[19]
+	mi := &file_millpond_v1_group_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1328,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{19}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Assignment) GetTopic() string {
@@ -1278,7 +1384,7 @@ type LeaveGroupRequest struct {
 
 func (x *LeaveGroupRequest) Reset() {
 	*x = LeaveGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[20]
+	mi := &file_millpond_v1_group_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1396,7 @@ func (x *LeaveGroupRequest) String() string {
 func (*LeaveGroupRequest) ProtoMessage() {}
 
 func (x *LeaveGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[20]
+	mi := &file_millpond_v1_group_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1409,7 @@ func (x *LeaveGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveGroupRequest.ProtoReflect.Descriptor instead.
 func (*LeaveGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{20}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LeaveGroupRequest) GetGroup() string {
@@ -1328,7 +1434,7 @@ type LeaveGroupResponse struct {
 
 func (x *LeaveGroupResponse) Reset() {
 	*x = LeaveGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[21]
+	mi := &file_millpond_v1_group_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1446,7 @@ func (x *LeaveGroupResponse) String() string {
 func (*LeaveGroupResponse) ProtoMessage() {}
 
 func (x *LeaveGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[21]
+	mi := &file_millpond_v1_group_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1459,7 @@ func (x *LeaveGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveGroupResponse.ProtoReflect.Descriptor instead.
 func (*LeaveGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{21}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{22}
 }
 
 var File_millpond_v1_group_proto protoreflect.FileDescriptor
@@ -1366,14 +1472,15 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x14\n" +
-	"\x05grant\x18\x05 \x01(\x04R\x05grant\"\xd3\x01\n" +
+	"\x05grant\x18\x05 \x01(\x04R\x05grant\"\xe7\x01\n" +
 	"\x14CommitOffsetsRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x122\n" +
 	"\aoffsets\x18\x02 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\x12:\n" +
 	"\vtransaction\x18\x03 \x01(\v2\x18.millpond.v1.TransactionR\vtransaction\x12\x16\n" +
 	"\x06rewind\x18\x04 \x01(\bR\x06rewind\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x05 \x01(\x06R\trequestId\"\x17\n" +
+	"request_id\x18\x05 \x01(\x06R\trequestId\x12\x12\n" +
+	"\x04skip\x18\x06 \x01(\bR\x04skip\"\x17\n" +
 	"\x15CommitOffsetsResponse\"\x98\x01\n" +
 	"\x13FetchOffsetsRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
@@ -1398,14 +1505,25 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\x12ListGroupsResponse\x12\x16\n" +
 	"\x06groups\x18\x01 \x03(\tR\x06groups\",\n" +
 	"\x14DescribeGroupRequest\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\"\xc0\x01\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"\x8f\x02\n" +
 	"\x15DescribeGroupResponse\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12 \n" +
 	"\vcoordinator\x18\x02 \x01(\x05R\vcoordinator\x12;\n" +
 	"\n" +
 	"partitions\x18\x03 \x03(\v2\x1b.millpond.v1.GroupPartitionR\n" +
 	"partitions\x122\n" +
-	"\amembers\x18\x04 \x03(\v2\x18.millpond.v1.GroupMemberR\amembers\"s\n" +
+	"\amembers\x18\x04 \x03(\v2\x18.millpond.v1.GroupMemberR\amembers\x12*\n" +
+	"\x04pace\x18\x05 \x01(\v2\x16.millpond.v1.GroupPaceR\x04pace\x12!\n" +
+	"\fprotected_by\x18\x06 \x03(\tR\vprotectedBy\"\xf8\x01\n" +
+	"\tGroupPace\x12\x1f\n" +
+	"\vingest_rate\x18\x01 \x01(\x01R\n" +
+	"ingestRate\x12!\n" +
+	"\fprocess_rate\x18\x02 \x01(\x01R\vprocessRate\x12\x1b\n" +
+	"\twindow_ms\x18\x03 \x01(\x03R\bwindowMs\x12-\n" +
+	"\x10catch_up_seconds\x18\x04 \x01(\x01H\x00R\x0ecatchUpSeconds\x88\x01\x01\x120\n" +
+	"\x11overtaken_seconds\x18\x05 \x01(\x01H\x01R\x10overtakenSeconds\x88\x01\x01B\x13\n" +
+	"\x11_catch_up_secondsB\x14\n" +
+	"\x12_overtaken_seconds\"s\n" +
 	"\vGroupMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\tstatic_id\x18\x02 \x01(\tR\bstaticId\x12\x1f\n" +
@@ -1469,7 +1587,7 @@ func file_millpond_v1_group_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_group_proto_rawDescData
 }
 
-var file_millpond_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_millpond_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_millpond_v1_group_proto_goTypes = []any{
 	(*GroupOffset)(nil),           // 0: millpond.v1.GroupOffset
 	(*CommitOffsetsRequest)(nil),  // 1: millpond.v1.CommitOffsetsRequest
@@ -1483,35 +1601,37 @@ var file_millpond_v1_group_proto_goTypes = []any{
 	(*ListGroupsResponse)(nil),    // 9: millpond.v1.ListGroupsResponse
 	(*DescribeGroupRequest)(nil),  // 10: millpond.v1.DescribeGroupRequest
 	(*DescribeGroupResponse)(nil), // 11: millpond.v1.DescribeGroupResponse
-	(*GroupMember)(nil),           // 12: millpond.v1.GroupMember
-	(*GroupPartition)(nil),        // 13: millpond.v1.GroupPartition
-	(*DeleteGroupRequest)(nil),    // 14: millpond.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),   // 15: millpond.v1.DeleteGroupResponse
-	(*HeartbeatRequest)(nil),      // 16: millpond.v1.HeartbeatRequest
-	(*Join)(nil),                  // 17: millpond.v1.Join
-	(*HeartbeatResponse)(nil),     // 18: millpond.v1.HeartbeatResponse
-	(*Assignment)(nil),            // 19: millpond.v1.Assignment
-	(*LeaveGroupRequest)(nil),     // 20: millpond.v1.LeaveGroupRequest
-	(*LeaveGroupResponse)(nil),    // 21: millpond.v1.LeaveGroupResponse
-	(*Transaction)(nil),           // 22: millpond.v1.Transaction
+	(*GroupPace)(nil),             // 12: millpond.v1.GroupPace
+	(*GroupMember)(nil),           // 13: millpond.v1.GroupMember
+	(*GroupPartition)(nil),        // 14: millpond.v1.GroupPartition
+	(*DeleteGroupRequest)(nil),    // 15: millpond.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),   // 16: millpond.v1.DeleteGroupResponse
+	(*HeartbeatRequest)(nil),      // 17: millpond.v1.HeartbeatRequest
+	(*Join)(nil),                  // 18: millpond.v1.Join
+	(*HeartbeatResponse)(nil),     // 19: millpond.v1.HeartbeatResponse
+	(*Assignment)(nil),            // 20: millpond.v1.Assignment
+	(*LeaveGroupRequest)(nil),     // 21: millpond.v1.LeaveGroupRequest
+	(*LeaveGroupResponse)(nil),    // 22: millpond.v1.LeaveGroupResponse
+	(*Transaction)(nil),           // 23: millpond.v1.Transaction
 }
 var file_millpond_v1_group_proto_depIdxs = []int32{
 	0,  // 0: millpond.v1.CommitOffsetsRequest.offsets:type_name -> millpond.v1.GroupOffset
-	22, // 1: millpond.v1.CommitOffsetsRequest.transaction:type_name -> millpond.v1.Transaction
+	23, // 1: millpond.v1.CommitOffsetsRequest.transaction:type_name -> millpond.v1.Transaction
 	4,  // 2: millpond.v1.FetchOffsetsRequest.partitions:type_name -> millpond.v1.TopicPartition
 	0,  // 3: millpond.v1.FetchOffsetsResponse.offsets:type_name -> millpond.v1.GroupOffset
 	0,  // 4: millpond.v1.SeekGroupRequest.offsets:type_name -> millpond.v1.GroupOffset
 	0,  // 5: millpond.v1.SeekGroupResponse.previous:type_name -> millpond.v1.GroupOffset
-	13, // 6: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
-	12, // 7: millpond.v1.DescribeGroupResponse.members:type_name -> millpond.v1.GroupMember
-	17, // 8: millpond.v1.HeartbeatRequest.join:type_name -> millpond.v1.Join
-	19, // 9: millpond.v1.HeartbeatRequest.release:type_name -> millpond.v1.Assignment
-	19, // 10: millpond.v1.HeartbeatResponse.assignments:type_name -> millpond.v1.Assignment
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	14, // 6: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
+	13, // 7: millpond.v1.DescribeGroupResponse.members:type_name -> millpond.v1.GroupMember
+	12, // 8: millpond.v1.DescribeGroupResponse.pace:type_name -> millpond.v1.GroupPace
+	18, // 9: millpond.v1.HeartbeatRequest.join:type_name -> millpond.v1.Join
+	20, // 10: millpond.v1.HeartbeatRequest.release:type_name -> millpond.v1.Assignment
+	20, // 11: millpond.v1.HeartbeatResponse.assignments:type_name -> millpond.v1.Assignment
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_group_proto_init() }
@@ -1520,13 +1640,14 @@ func file_millpond_v1_group_proto_init() {
 		return
 	}
 	file_millpond_v1_transaction_proto_init()
+	file_millpond_v1_group_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_group_proto_rawDesc), len(file_millpond_v1_group_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

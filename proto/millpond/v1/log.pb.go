@@ -238,8 +238,11 @@ type Record struct {
 	// When absent in a produce, the broker's clock.
 	EventTimeMs *int64 `protobuf:"varint,4,opt,name=event_time_ms,json=eventTimeMs,proto3,oneof" json:"event_time_ms,omitempty"`
 	// Set in fetches, ignored in produces.
-	Offset        int64 `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
-	AppendTimeMs  int64 `protobuf:"varint,6,opt,name=append_time_ms,json=appendTimeMs,proto3" json:"append_time_ms,omitempty"`
+	Offset       int64 `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
+	AppendTimeMs int64 `protobuf:"varint,6,opt,name=append_time_ms,json=appendTimeMs,proto3" json:"append_time_ms,omitempty"`
+	// The partition's watermark with this record counted: the greatest committed
+	// event time that was within the topic's tolerance. Absent while there is none.
+	WatermarkMs   *int64 `protobuf:"varint,7,opt,name=watermark_ms,json=watermarkMs,proto3,oneof" json:"watermark_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -312,6 +315,13 @@ func (x *Record) GetOffset() int64 {
 func (x *Record) GetAppendTimeMs() int64 {
 	if x != nil {
 		return x.AppendTimeMs
+	}
+	return 0
+}
+
+func (x *Record) GetWatermarkMs() int64 {
+	if x != nil && x.WatermarkMs != nil {
+		return *x.WatermarkMs
 	}
 	return 0
 }
@@ -757,12 +767,16 @@ func (*ProduceStreamResponse_Error) isProduceStreamResponse_Outcome() {}
 // Batch is a Kafka RecordBatch v2 as its producer encoded it. The base offset
 // and leader epoch inside data mean nothing.
 type Batch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	BaseOffset    int64                  `protobuf:"varint,2,opt,name=base_offset,json=baseOffset,proto3" json:"base_offset,omitempty"`
-	AppendTimeMs  int64                  `protobuf:"varint,3,opt,name=append_time_ms,json=appendTimeMs,proto3" json:"append_time_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Data         []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	BaseOffset   int64                  `protobuf:"varint,2,opt,name=base_offset,json=baseOffset,proto3" json:"base_offset,omitempty"`
+	AppendTimeMs int64                  `protobuf:"varint,3,opt,name=append_time_ms,json=appendTimeMs,proto3" json:"append_time_ms,omitempty"`
+	// The partition's watermark on either side of the batch. Going through the records
+	// in order, an event time raises it unless it is above watermark_after_ms.
+	WatermarkBeforeMs *int64 `protobuf:"varint,4,opt,name=watermark_before_ms,json=watermarkBeforeMs,proto3,oneof" json:"watermark_before_ms,omitempty"`
+	WatermarkAfterMs  *int64 `protobuf:"varint,5,opt,name=watermark_after_ms,json=watermarkAfterMs,proto3,oneof" json:"watermark_after_ms,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Batch) Reset() {
@@ -816,6 +830,20 @@ func (x *Batch) GetAppendTimeMs() int64 {
 	return 0
 }
 
+func (x *Batch) GetWatermarkBeforeMs() int64 {
+	if x != nil && x.WatermarkBeforeMs != nil {
+		return *x.WatermarkBeforeMs
+	}
+	return 0
+}
+
+func (x *Batch) GetWatermarkAfterMs() int64 {
+	if x != nil && x.WatermarkAfterMs != nil {
+		return *x.WatermarkAfterMs
+	}
+	return 0
+}
+
 type FetchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -826,9 +854,12 @@ type FetchRequest struct {
 	// 1 MiB when 0, and at most 4 MiB. One batch is returned whatever its size.
 	MaxBytes int32 `protobuf:"varint,5,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	// How long to wait when there is nothing to return. At most 30 seconds.
-	MaxWaitMs     int32     `protobuf:"varint,6,opt,name=max_wait_ms,json=maxWaitMs,proto3" json:"max_wait_ms,omitempty"`
-	Isolation     Isolation `protobuf:"varint,7,opt,name=isolation,proto3,enum=millpond.v1.Isolation" json:"isolation,omitempty"`
-	Encoding      Encoding  `protobuf:"varint,8,opt,name=encoding,proto3,enum=millpond.v1.Encoding" json:"encoding,omitempty"`
+	MaxWaitMs int32     `protobuf:"varint,6,opt,name=max_wait_ms,json=maxWaitMs,proto3" json:"max_wait_ms,omitempty"`
+	Isolation Isolation `protobuf:"varint,7,opt,name=isolation,proto3,enum=millpond.v1.Isolation" json:"isolation,omitempty"`
+	Encoding  Encoding  `protobuf:"varint,8,opt,name=encoding,proto3,enum=millpond.v1.Encoding" json:"encoding,omitempty"`
+	// How long a partition goes without an append before it is idle. When 0, only
+	// one that was never written to is. A subscription gets a response whenever idle changes.
+	IdleAfterMs   int64 `protobuf:"varint,9,opt,name=idle_after_ms,json=idleAfterMs,proto3" json:"idle_after_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -919,6 +950,13 @@ func (x *FetchRequest) GetEncoding() Encoding {
 	return Encoding_ENCODING_UNSPECIFIED
 }
 
+func (x *FetchRequest) GetIdleAfterMs() int64 {
+	if x != nil {
+		return x.IdleAfterMs
+	}
+	return 0
+}
+
 type FetchResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Records []*Record              `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
@@ -930,7 +968,12 @@ type FetchResponse struct {
 	StartOffset int64 `protobuf:"varint,4,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	EndOffset   int64 `protobuf:"varint,5,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
 	// The first offset of the oldest open transaction, or end_offset.
-	StableOffset  int64 `protobuf:"varint,6,opt,name=stable_offset,json=stableOffset,proto3" json:"stable_offset,omitempty"`
+	StableOffset int64 `protobuf:"varint,6,opt,name=stable_offset,json=stableOffset,proto3" json:"stable_offset,omitempty"`
+	// The partition's watermark as of next_offset; as of stable_offset for a fetch
+	// that waits behind an open transaction. Absent while there is none.
+	WatermarkMs *int64 `protobuf:"varint,7,opt,name=watermark_ms,json=watermarkMs,proto3,oneof" json:"watermark_ms,omitempty"`
+	// next_offset is the end of a partition that is idle.
+	Idle          bool `protobuf:"varint,8,opt,name=idle,proto3" json:"idle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1005,6 +1048,20 @@ func (x *FetchResponse) GetStableOffset() int64 {
 		return x.StableOffset
 	}
 	return 0
+}
+
+func (x *FetchResponse) GetWatermarkMs() int64 {
+	if x != nil && x.WatermarkMs != nil {
+		return *x.WatermarkMs
+	}
+	return 0
+}
+
+func (x *FetchResponse) GetIdle() bool {
+	if x != nil {
+		return x.Idle
+	}
+	return false
 }
 
 type FetchStreamRequest struct {
@@ -1412,7 +1469,11 @@ type PartitionOffsets struct {
 	TimeOffset *int64 `protobuf:"varint,5,opt,name=time_offset,json=timeOffset,proto3,oneof" json:"time_offset,omitempty"`
 	TimeMs     int64  `protobuf:"varint,6,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
 	// Set, in place of the rest, when this partition could not answer.
-	Error         *Error `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
+	Error *Error `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
+	// The watermark as of stable_offset. Absent while there is none.
+	WatermarkMs *int64 `protobuf:"varint,8,opt,name=watermark_ms,json=watermarkMs,proto3,oneof" json:"watermark_ms,omitempty"`
+	// The time since the last append, by the leader's clock. Absent if there has been none.
+	IdleMs        *int64 `protobuf:"varint,9,opt,name=idle_ms,json=idleMs,proto3,oneof" json:"idle_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1496,21 +1557,37 @@ func (x *PartitionOffsets) GetError() *Error {
 	return nil
 }
 
+func (x *PartitionOffsets) GetWatermarkMs() int64 {
+	if x != nil && x.WatermarkMs != nil {
+		return *x.WatermarkMs
+	}
+	return 0
+}
+
+func (x *PartitionOffsets) GetIdleMs() int64 {
+	if x != nil && x.IdleMs != nil {
+		return *x.IdleMs
+	}
+	return 0
+}
+
 var File_millpond_v1_log_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_log_proto_rawDesc = "" +
 	"\n" +
-	"\x15millpond/v1/log.proto\x12\vmillpond.v1\x1a\x17millpond/v1/error.proto\"\xf4\x01\n" +
+	"\x15millpond/v1/log.proto\x12\vmillpond.v1\x1a\x17millpond/v1/error.proto\"\xad\x02\n" +
 	"\x06Record\x12\x15\n" +
 	"\x03key\x18\x01 \x01(\fH\x00R\x03key\x88\x01\x01\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\fH\x01R\x05value\x88\x01\x01\x12-\n" +
 	"\aheaders\x18\x03 \x03(\v2\x13.millpond.v1.HeaderR\aheaders\x12'\n" +
 	"\revent_time_ms\x18\x04 \x01(\x03H\x02R\veventTimeMs\x88\x01\x01\x12\x16\n" +
 	"\x06offset\x18\x05 \x01(\x03R\x06offset\x12$\n" +
-	"\x0eappend_time_ms\x18\x06 \x01(\x03R\fappendTimeMsB\x06\n" +
+	"\x0eappend_time_ms\x18\x06 \x01(\x03R\fappendTimeMs\x12&\n" +
+	"\fwatermark_ms\x18\a \x01(\x03H\x03R\vwatermarkMs\x88\x01\x01B\x06\n" +
 	"\x04_keyB\b\n" +
 	"\x06_valueB\x10\n" +
-	"\x0e_event_time_ms\"?\n" +
+	"\x0e_event_time_msB\x0f\n" +
+	"\r_watermark_ms\"?\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
@@ -1543,12 +1620,16 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x126\n" +
 	"\x06result\x18\x02 \x01(\v2\x1c.millpond.v1.ProduceResponseH\x00R\x06result\x12*\n" +
 	"\x05error\x18\x03 \x01(\v2\x12.millpond.v1.ErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome\"b\n" +
+	"\aoutcome\"\xf9\x01\n" +
 	"\x05Batch\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1f\n" +
 	"\vbase_offset\x18\x02 \x01(\x03R\n" +
 	"baseOffset\x12$\n" +
-	"\x0eappend_time_ms\x18\x03 \x01(\x03R\fappendTimeMs\"\x9b\x02\n" +
+	"\x0eappend_time_ms\x18\x03 \x01(\x03R\fappendTimeMs\x123\n" +
+	"\x13watermark_before_ms\x18\x04 \x01(\x03H\x00R\x11watermarkBeforeMs\x88\x01\x01\x121\n" +
+	"\x12watermark_after_ms\x18\x05 \x01(\x03H\x01R\x10watermarkAfterMs\x88\x01\x01B\x16\n" +
+	"\x14_watermark_before_msB\x15\n" +
+	"\x13_watermark_after_ms\"\xbf\x02\n" +
 	"\fFetchRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1c\n" +
@@ -1557,7 +1638,8 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\tmax_bytes\x18\x05 \x01(\x05R\bmaxBytes\x12\x1e\n" +
 	"\vmax_wait_ms\x18\x06 \x01(\x05R\tmaxWaitMs\x124\n" +
 	"\tisolation\x18\a \x01(\x0e2\x16.millpond.v1.IsolationR\tisolation\x121\n" +
-	"\bencoding\x18\b \x01(\x0e2\x15.millpond.v1.EncodingR\bencoding\"\xf4\x01\n" +
+	"\bencoding\x18\b \x01(\x0e2\x15.millpond.v1.EncodingR\bencoding\x12\"\n" +
+	"\ridle_after_ms\x18\t \x01(\x03R\vidleAfterMs\"\xc1\x02\n" +
 	"\rFetchResponse\x12-\n" +
 	"\arecords\x18\x01 \x03(\v2\x13.millpond.v1.RecordR\arecords\x12,\n" +
 	"\abatches\x18\x02 \x03(\v2\x12.millpond.v1.BatchR\abatches\x12\x1f\n" +
@@ -1566,7 +1648,10 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\fstart_offset\x18\x04 \x01(\x03R\vstartOffset\x12\x1d\n" +
 	"\n" +
 	"end_offset\x18\x05 \x01(\x03R\tendOffset\x12#\n" +
-	"\rstable_offset\x18\x06 \x01(\x03R\fstableOffset\"\x92\x01\n" +
+	"\rstable_offset\x18\x06 \x01(\x03R\fstableOffset\x12&\n" +
+	"\fwatermark_ms\x18\a \x01(\x03H\x00R\vwatermarkMs\x88\x01\x01\x12\x12\n" +
+	"\x04idle\x18\b \x01(\bR\x04idleB\x0f\n" +
+	"\r_watermark_ms\"\x92\x01\n" +
 	"\x12FetchStreamRequest\x127\n" +
 	"\tsubscribe\x18\x01 \x03(\v2\x19.millpond.v1.SubscriptionR\tsubscribe\x12\x16\n" +
 	"\x06cancel\x18\x02 \x03(\x04R\x06cancel\x12+\n" +
@@ -1597,7 +1682,7 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\x13ListOffsetsResponse\x12=\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2\x1d.millpond.v1.PartitionOffsetsR\n" +
-	"partitions\"\x90\x02\n" +
+	"partitions\"\xf3\x02\n" +
 	"\x10PartitionOffsets\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
@@ -1607,8 +1692,13 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\vtime_offset\x18\x05 \x01(\x03H\x00R\n" +
 	"timeOffset\x88\x01\x01\x12\x17\n" +
 	"\atime_ms\x18\x06 \x01(\x03R\x06timeMs\x12(\n" +
-	"\x05error\x18\a \x01(\v2\x12.millpond.v1.ErrorR\x05errorB\x0e\n" +
-	"\f_time_offset*J\n" +
+	"\x05error\x18\a \x01(\v2\x12.millpond.v1.ErrorR\x05error\x12&\n" +
+	"\fwatermark_ms\x18\b \x01(\x03H\x01R\vwatermarkMs\x88\x01\x01\x12\x1c\n" +
+	"\aidle_ms\x18\t \x01(\x03H\x02R\x06idleMs\x88\x01\x01B\x0e\n" +
+	"\f_time_offsetB\x0f\n" +
+	"\r_watermark_msB\n" +
+	"\n" +
+	"\b_idle_ms*J\n" +
 	"\x04Acks\x12\x14\n" +
 	"\x10ACKS_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bACKS_ALL\x10\x01\x12\x0f\n" +
@@ -1705,6 +1795,8 @@ func file_millpond_v1_log_proto_init() {
 		(*ProduceStreamResponse_Result)(nil),
 		(*ProduceStreamResponse_Error)(nil),
 	}
+	file_millpond_v1_log_proto_msgTypes[7].OneofWrappers = []any{}
+	file_millpond_v1_log_proto_msgTypes[9].OneofWrappers = []any{}
 	file_millpond_v1_log_proto_msgTypes[13].OneofWrappers = []any{
 		(*FetchStreamResponse_Result)(nil),
 		(*FetchStreamResponse_Error)(nil),

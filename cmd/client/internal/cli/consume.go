@@ -27,6 +27,7 @@ type consume struct {
 	isolation  option[client.Isolation]
 	delivery   option[client.Guarantee]
 	member     memberFlags
+	watermark  watermarkFlags
 }
 
 func (c *consume) bind(flags *pflag.FlagSet) {
@@ -46,6 +47,7 @@ func (c *consume) bind(flags *pflag.FlagSet) {
 	c.delivery.bind(flags, "delivery", "", "with -g, the `GUARANTEE`: at-least-once (print, then commit; the default) or at-most-once (commit, then print)",
 		parseDelivery)
 	c.member.bind(flags)
+	c.watermark.bind(flags)
 }
 
 func parseDelivery(text string) (client.Guarantee, error) {
@@ -70,7 +72,22 @@ func (c *consume) check(e *env) error {
 	case c.member.given() && (!c.group.given || c.partition.given):
 		return misuse("--static-id, --session-timeout and --processing-timeout describe a member of a group, so they need -g and cannot go with -p")
 	}
-	return nil
+	return c.watermark.check()
+}
+
+func (c *consume) encoder(e *env) recordtext.Encoder {
+	text, json := recordtext.AppendValue, recordtext.AppendJSON
+	if c.watermark.window.given {
+		text, json = recordtext.AppendWatermarkedValue, recordtext.AppendWatermarkedJSON
+	}
+	encode := c.format.or(text)
+	if e.json {
+		encode = json
+	}
+	if c.watermark.window.given {
+		return recordtext.InWindows(encode, c.watermark.window.value)
+	}
+	return encode
 }
 
 func (c *consume) run(ctx context.Context, e *env, topics []string) error {
@@ -81,11 +98,8 @@ func (c *consume) run(ctx context.Context, e *env, topics []string) error {
 		return err
 	}
 	p := &printer{
-		out: e.Out, encode: c.format.or(recordtext.AppendValue), remaining: c.count.or(math.MaxInt64),
+		out: e.Out, encode: c.encoder(e), remaining: c.count.or(math.MaxInt64),
 		commit: func(client.Batch) error { return nil }, commitFirst: c.delivery.value == client.AtMostOnce,
-	}
-	if e.json {
-		p.encode = recordtext.AppendJSON
 	}
 	// An endless read may well feed another program that writes to the terminal.
 	if !e.OutIsTerminal && (c.stopAtEnd || c.until.given || c.count.given || e.OutIsFile) {
@@ -130,6 +144,7 @@ func (c *consume) readConfig(e *env, topics []string) client.ReadConfig {
 	return client.ReadConfig{
 		Topics: topics, Partitions: c.partition.list(), From: startOf(c.from.value), Group: c.group.value,
 		StopAtEnd: c.stopAtEnd, Until: c.until.value, Clock: c.clock.value, Isolation: c.isolation.value, Reset: c.onDataLoss.value,
+		Lateness: c.watermark.lateness.value, IdleAfter: c.watermark.idleAfter.value,
 		OnDataLoss: func(loss client.DataLoss) {
 			e.Notef("warning: topic %q partition %d does not hold offset %d; going on from %d, which misses %s",
 				loss.Topic, loss.Partition, loss.From, loss.To, plural(loss.Lost, "record"))

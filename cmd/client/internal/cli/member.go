@@ -39,7 +39,8 @@ func (c *consume) readAsMember(ctx context.Context, e *env, topics []string, p *
 	read := c.readConfig(e, topics)
 	g, err := await(ctx, e, e.client.JoinGroup, client.GroupConfig{
 		Group: read.Group, Topics: topics, From: read.From, StopAtEnd: read.StopAtEnd, Until: read.Until, Clock: read.Clock,
-		Isolation: read.Isolation, Reset: read.Reset, OnDataLoss: read.OnDataLoss, Logger: slog.New(warnings{e}),
+		Isolation: read.Isolation, Lateness: read.Lateness, IdleAfter: read.IdleAfter,
+		Reset: read.Reset, OnDataLoss: read.OnDataLoss, Logger: slog.New(warnings{e}),
 		StaticID: c.member.staticID.value, SessionTimeout: c.member.sessionTimeout.value, ProcessingTimeout: c.member.processingTimeout.value,
 	})
 	if err != nil {

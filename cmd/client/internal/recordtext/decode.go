@@ -38,7 +38,7 @@ func ParseJSON(line []byte) (client.Record, error) {
 			r.EventTime, err = parseEventTime(raw)
 		case "partition":
 			r.Partition, err = parsePartition(raw)
-		case "topic", "offset", "append_time": // where the record was, not what it is
+		case "topic", "offset", "append_time", "watermark", "late": // where the record was, not what it is
 		default:
 			err = body.set(name, raw)
 		}

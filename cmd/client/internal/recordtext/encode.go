@@ -22,6 +22,11 @@ func AppendValue(dst []byte, r *client.Record) []byte {
 
 // AppendJSON writes one line from which ParseJSON recovers the record.
 func AppendJSON(dst []byte, r *client.Record) []byte {
+	return append(appendOpenJSON(dst, r), "}\n"...)
+}
+
+// appendOpenJSON leaves the object open for more fields.
+func appendOpenJSON(dst []byte, r *client.Record) []byte {
 	dst = appendString(append(dst, `{"topic":`...), []byte(r.Topic))
 	dst = strconv.AppendInt(append(dst, `,"partition":`...), int64(r.Partition), 10)
 	dst = strconv.AppendInt(append(dst, `,"offset":`...), r.Offset, 10)
@@ -35,7 +40,7 @@ func AppendJSON(dst []byte, r *client.Record) []byte {
 	}
 	dst = appendTime(append(dst, `],"event_time":"`...), r.EventTime)
 	dst = appendTime(append(dst, `","append_time":"`...), r.AppendTime)
-	return append(dst, "\"}\n"...)
+	return append(dst, '"')
 }
 
 func appendPair(dst, key, value []byte) []byte {

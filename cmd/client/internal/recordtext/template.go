@@ -12,7 +12,7 @@ import (
 
 // Verbs lists what a template can hold.
 const Verbs = `%v or %s value, %k key, %h headers, %t topic, %p partition, %o offset, ` +
-	`%e event time, %T the same in epoch milliseconds, %a append time, %% a percent sign`
+	`%e event time, %T the same in epoch milliseconds, %a append time, %w watermark, %l whether it is late, %% a percent sign`
 
 var verbs = map[rune]Encoder{
 	'v': func(dst []byte, r *client.Record) []byte { return append(dst, r.Value...) },
@@ -25,6 +25,8 @@ var verbs = map[rune]Encoder{
 	'e': func(dst []byte, r *client.Record) []byte { return appendTime(dst, r.EventTime) },
 	'T': func(dst []byte, r *client.Record) []byte { return strconv.AppendInt(dst, r.EventTime.UnixMilli(), 10) },
 	'a': func(dst []byte, r *client.Record) []byte { return appendTime(dst, r.AppendTime) },
+	'w': appendWatermark,
+	'l': appendLate,
 	'%': literal("%"),
 }
 
