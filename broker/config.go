@@ -33,6 +33,8 @@ type Config struct {
 	KafkaAdvertise string
 	// AutoCreateTopics lets a Kafka client create a topic by asking for its metadata.
 	AutoCreateTopics bool
+	// HTTPListen is the address that serves /metrics, without authentication. There is no such listener when it is empty.
+	HTTPListen string
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }

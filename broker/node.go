@@ -34,6 +34,9 @@ func (n *Node) Addr() string { return n.node.Addr() }
 // KafkaAddr returns the address of the Kafka listener, or "" if there is none.
 func (n *Node) KafkaAddr() string { return n.node.KafkaAddr() }
 
+// HTTPAddr returns the address of the HTTP listener, or "" if there is none.
+func (n *Node) HTTPAddr() string { return n.node.HTTPAddr() }
+
 // Ready waits until the node is a registered member of a cluster that has a majority.
 func (n *Node) Ready(ctx context.Context) error { return n.node.Ready(ctx) }
 

@@ -34,7 +34,7 @@ func (a Ack) Done() <-chan struct{} { return a.outcome.done }
 func (a Ack) Wait(ctx context.Context) (Position, error) {
 	o := a.outcome
 	if err := o.wait(ctx); err != nil {
-		return Position{}, err
+		return Position{}, o.queue.producer.blameGroup(err, o.queue)
 	}
 	if o.err != nil {
 		o.markSeen(a.index)
@@ -49,7 +49,8 @@ func (a Ack) Wait(ctx context.Context) (Position, error) {
 
 // outcome is what became of a batch. Its records share it.
 type outcome struct {
-	done chan struct{}
+	queue *sendQueue
+	done  chan struct{}
 	// These are set before done is closed.
 	first Position
 	err   error

@@ -46,7 +46,7 @@ func (p *Producer) enqueue(ctx context.Context, r Record, tx *Txn) (Ack, error) 
 		select {
 		case <-room:
 		case <-ctx.Done():
-			return Ack{}, fmt.Errorf("wait for room in the producer's buffer: %w", ctx.Err())
+			return Ack{}, p.blameGroup(fmt.Errorf("wait for room in the producer's buffer: %w", ctx.Err()), nil)
 		}
 	}
 }

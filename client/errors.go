@@ -36,6 +36,11 @@ var (
 	ErrDamaged = errors.New("damaged records")
 	// ErrDiskFull means that a broker has no room for the write.
 	ErrDiskFull = errors.New("disk full")
+	// ErrGroupBehind means that a write was held back, for a group that is protect.max.lag
+	// behind, until the producer or its caller gave up. The text names the group.
+	ErrGroupBehind = errors.New("a protected group is behind")
+	// ErrGroupProtected means that a topic names the group in protect.groups. The text names the topic.
+	ErrGroupProtected = errors.New("group protected")
 	// ErrStopped means that a producer with StopOnFailure has had a failure.
 	ErrStopped = errors.New("producer stopped")
 	// ErrClosed means that the client, the producer or the group was closed.
@@ -74,6 +79,8 @@ var sentinels = map[pb.ErrorCode]error{
 	pb.ErrorCode_ERROR_CODE_DISK_FULL:                  ErrDiskFull,
 	pb.ErrorCode_ERROR_CODE_NOT_OWNER:                  ErrNotOwner,
 	pb.ErrorCode_ERROR_CODE_GROUP_IN_USE:               ErrGroupInUse,
+	pb.ErrorCode_ERROR_CODE_GROUP_BEHIND:               ErrGroupBehind,
+	pb.ErrorCode_ERROR_CODE_GROUP_PROTECTED:            ErrGroupProtected,
 	pb.ErrorCode_ERROR_CODE_MEMBER_FENCED:              ErrFenced,
 	pb.ErrorCode_ERROR_CODE_UNKNOWN_TRANSACTION:        ErrUnknownTransaction,
 	pb.ErrorCode_ERROR_CODE_TRANSACTION_ENDED:          ErrTransactionEnded,

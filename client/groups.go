@@ -1,9 +1,12 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
+	"time"
 
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -25,6 +28,27 @@ type GroupDescription struct {
 	Coordinator int32
 	Members     []GroupMember
 	Partitions  []GroupPartition
+	// ProtectedBy has the topics that name the group in protect.groups.
+	ProtectedBy []string
+
+	// IngestRate and ProcessRate are the records per second that were appended to the
+	// partitions and committed by the group, over at most the last RateWindow.
+	// Both leave out partitions that have no leader.
+	IngestRate, ProcessRate float64
+	RateWindow              time.Duration
+	// CatchUp is when the lag will be 0 at these rates, and Overtaken when retention will
+	// remove a record that the group has not read. Either can be [Never].
+	CatchUp, Overtaken time.Duration
+}
+
+// Never is the time until something that is not foreseen.
+const Never time.Duration = math.MaxInt64
+
+func forecast(seconds *float64) time.Duration {
+	if seconds == nil || *seconds >= float64(Never/time.Second) {
+		return Never
+	}
+	return time.Duration(*seconds * float64(time.Second))
 }
 
 // GroupMember is one live member of a group.
@@ -105,13 +129,18 @@ func (c *Client) ListGroups(ctx context.Context) ([]string, error) {
 	return slices.Sorted(slices.Values(resp.GetGroups())), err
 }
 
-// DescribeGroup returns a group's members, offsets and lag.
+// DescribeGroup returns a group's members, offsets, lag and pace.
 func (c *Client) DescribeGroup(ctx context.Context, group string) (GroupDescription, error) {
 	resp, err := call(ctx, c, reading, pb.BrokerServiceClient.DescribeGroup, &pb.DescribeGroupRequest{Group: group})
 	if err != nil {
 		return GroupDescription{}, err
 	}
-	d := GroupDescription{Group: resp.GetGroup(), Coordinator: resp.GetCoordinator()}
+	pace := cmp.Or(resp.GetPace(), &pb.GroupPace{})
+	d := GroupDescription{
+		Group: resp.GetGroup(), Coordinator: resp.GetCoordinator(), ProtectedBy: resp.GetProtectedBy(),
+		IngestRate: pace.GetIngestRate(), ProcessRate: pace.GetProcessRate(), RateWindow: time.Duration(pace.GetWindowMs()) * time.Millisecond,
+		CatchUp: forecast(pace.CatchUpSeconds), Overtaken: forecast(pace.OvertakenSeconds),
+	}
 	for _, m := range resp.GetMembers() {
 		d.Members = append(d.Members, GroupMember{ID: m.GetId(), StaticID: m.GetStaticId(), ClientName: m.GetClientName(), Topics: m.GetTopics()})
 	}
@@ -124,7 +153,7 @@ func (c *Client) DescribeGroup(ctx context.Context, group string) (GroupDescript
 	return d, nil
 }
 
-// DeleteGroup deletes a group and its offsets, or fails with [ErrGroupInUse].
+// DeleteGroup deletes a group and its offsets, or fails with [ErrGroupInUse] or [ErrGroupProtected].
 func (c *Client) DeleteGroup(ctx context.Context, group string) error {
 	_, err := call(ctx, c, writing, pb.BrokerServiceClient.DeleteGroup, &pb.DeleteGroupRequest{Group: group, RequestId: newRequestID()})
 	if errors.Is(err, ErrUnknownGroup) && errors.Is(err, ErrOutcomeUnknown) {

@@ -66,14 +66,15 @@ func newTopicQueues(p *Producer, route *route) *topicQueues {
 // of that batch, or of a new one, with r in it.
 func (t *topicQueues) batchFor(partition int32, r batch.Record) (q *sendQueue, open *pendingBatch, size int) {
 	// A quarter of the buffer at most, so that one batch can fill while others travel.
-	limit := min(t.route.Load().maxMessageBytes, t.producer.cfg.BufferBytes/4)
+	route := t.route.Load()
+	limit := min(route.maxMessageBytes, t.producer.cfg.BufferBytes/4)
 	for {
 		q = t.queue(partition)
 		if open = q.open(); open == nil {
 			var empty batch.Builder
 			return q, nil, empty.SizeWith(r)
 		}
-		if size = open.builder.SizeWith(r); size <= limit {
+		if size = open.builder.SizeWith(r); size <= limit && open.count < route.batchRecordLimit {
 			return q, open, size
 		}
 		q.seal()

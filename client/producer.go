@@ -67,6 +67,7 @@ type ProducerConfig struct {
 	BufferBytes int
 	// DeliveryTimeout is how long the producer keeps trying a batch after its
 	// first record was enqueued and Linger has passed. The default is the client's Timeout.
+	// While a protected group slows a partition, it starts again with each batch that gets in.
 	DeliveryTimeout time.Duration
 	// StopOnFailure makes the first failure to deliver final: nothing more is
 	// sent, so no partition holds a record from after one that it lacks. The
@@ -172,7 +173,7 @@ func (p *Producer) Flush(ctx context.Context) error {
 
 	for _, o := range outstanding {
 		if err := o.wait(ctx); err != nil {
-			return err
+			return p.blameGroup(err, nil)
 		}
 	}
 	p.mu.Lock()

@@ -43,7 +43,11 @@ func (q *sendQueue) abandon(cause error) {
 // abandonIfHopeless gives a deposed leader a moment to answer, because a
 // definite answer is worth more than a quick retry.
 func (q *sendQueue) abandonIfHopeless(now time.Time) {
-	if !now.Before(q.batches[0].deadline) || (q.stalled(now) && q.leader() != q.link.address) {
+	deadline := q.deadline()
+	if q.pressure.cause(now) != nil {
+		deadline = deadline.Add(stallAfter) // this leader answers, most likely with another refusal
+	}
+	if !now.Before(deadline) || (q.stalled(now) && q.leader() != q.link.address) {
 		q.abandon(failure(fmt.Sprintf("broker %s did not answer", q.link.address), ErrUnavailable))
 	}
 }
@@ -75,6 +79,8 @@ func (q *sendQueue) recover(now time.Time) {
 	case doubt != nil && q.producer.cfg.Guarantee == AtMostOnce:
 		q.renewIdentity(doubt)
 		q.backOff(now, doubt)
+	case errors.Is(verdict, ErrGroupBehind):
+		q.holdBack(now, verdict)
 	case transient(verdict), notFound(verdict), outOfStep && !head.sentFirst, head.doubt && errors.Is(verdict, ErrDiskFull):
 		q.backOff(now, verdict)
 	case code == pb.ErrorCode_ERROR_CODE_UNKNOWN_PRODUCER && !q.producer.transactional:
@@ -102,8 +108,8 @@ func (q *sendQueue) expire(now time.Time) {
 		if gone := q.parent.route.Load().gone; cause == nil && gone != nil {
 			cause = gone
 		}
-		if cause == nil && !now.Before(head.deadline) {
-			cause = q.timedOut()
+		if cause == nil && !now.Before(q.deadline()) {
+			cause = q.timedOut(now)
 		}
 		if cause == nil {
 			return
@@ -117,9 +123,11 @@ func (q *sendQueue) expire(now time.Time) {
 }
 
 // timedOut quotes the last trouble without wrapping it, since its kind may not apply to this batch.
-func (q *sendQueue) timedOut() error {
-	var why string
-	switch {
+func (q *sendQueue) timedOut(now time.Time) error {
+	why, kind := "", ErrUnavailable
+	switch refusal := q.pressure.cause(now); {
+	case refusal != nil:
+		why, kind = refusal.Error(), ErrGroupBehind
 	case q.trouble != nil:
 		why = q.trouble.Error()
 	case q.leader() == "":
@@ -127,7 +135,7 @@ func (q *sendQueue) timedOut() error {
 	default:
 		why = fmt.Sprintf("broker %s did not answer", q.leader())
 	}
-	return failure(fmt.Sprintf("not acknowledged within %v: %s", q.producer.cfg.DeliveryTimeout, why), ErrUnavailable)
+	return failure(fmt.Sprintf("not acknowledged within %v: %s", q.producer.cfg.DeliveryTimeout, why), kind)
 }
 
 // renewIdentity starts the sequence again, after a gap in it or because the
@@ -166,7 +174,11 @@ func (q *sendQueue) fail(b *pendingBatch, cause error) {
 		p.txn.doom = o.err
 	}
 	if p.cfg.StopOnFailure && p.halted == nil {
-		p.halt(failure("the producer stopped at an earlier failure: "+o.err.Error(), ErrStopped))
+		kinds := []error{ErrStopped}
+		if errors.Is(o.err, ErrGroupBehind) {
+			kinds = append(kinds, ErrGroupBehind)
+		}
+		p.halt(failure("the producer stopped at an earlier failure: "+o.err.Error(), kinds...))
 	}
 	q.finish(b)
 }

@@ -18,11 +18,12 @@ const mismatchesToBelieve = 3
 
 // route is what is known of one topic. It is replaced, never changed.
 type route struct {
-	topic           string
-	id              string
-	maxMessageBytes int
-	leaders         []leader // by partition
-	gone            error    // set for good once the topic is deleted
+	topic            string
+	id               string
+	maxMessageBytes  int
+	batchRecordLimit int32
+	leaders          []leader // by partition
+	gone             error    // set for good once the topic is deleted
 }
 
 type leader struct {
@@ -53,7 +54,7 @@ func (r route) with(t *pb.Topic, brokers []*pb.Broker) *route {
 			leaders[i] = leader{address, p.GetLeaderEpoch()}
 		}
 	}
-	r.leaders, r.maxMessageBytes = leaders, int(t.GetMaxMessageBytes())
+	r.leaders, r.maxMessageBytes, r.batchRecordLimit = leaders, int(t.GetMaxMessageBytes()), batchRecordLimit(t.GetMaxLag())
 	return &r
 }
 
@@ -175,7 +176,7 @@ func (r *router) merge(t *pb.Topic, brokers []*pb.Broker) (changed bool) {
 	delete(r.mismatches, topic)
 	fresh := old.with(t, brokers)
 	r.routes[topic] = fresh
-	return fresh.maxMessageBytes != old.maxMessageBytes || !slices.Equal(fresh.leaders, old.leaders)
+	return fresh.maxMessageBytes != old.maxMessageBytes || fresh.batchRecordLimit != old.batchRecordLimit || !slices.Equal(fresh.leaders, old.leaders)
 }
 
 func (r *router) markGone(topic string) {

@@ -38,6 +38,7 @@ type sendQueue struct {
 	recovering bool
 	retryAt    time.Time
 	trouble    error // the last thing to go wrong since the last success
+	pressure   pressure
 }
 
 func newSendQueue(t *topicQueues, partition int32) *sendQueue {
@@ -69,7 +70,7 @@ func (q *sendQueue) open() *pendingBatch {
 func (q *sendQueue) begin() *pendingBatch {
 	readyAt := time.Now().Add(q.producer.cfg.Linger)
 	b := &pendingBatch{
-		queue: q, outcome: &outcome{done: make(chan struct{})},
+		queue: q, outcome: &outcome{queue: q, done: make(chan struct{})},
 		readyAt: readyAt, deadline: readyAt.Add(q.producer.cfg.DeliveryTimeout),
 	}
 	if len(q.batches) == 0 {
@@ -117,6 +118,7 @@ func (q *sendQueue) advance() {
 	}
 	if len(q.batches) == 0 {
 		q.timer.Stop()
+		q.pressure = pressure{}
 		return
 	}
 	if address := q.leader(); address == "" || q.stalled(now) {
@@ -143,7 +145,7 @@ func (q *sendQueue) nextAlarm(now time.Time) time.Time {
 	if q.stalled(now) || q.leader() == "" {
 		alarm = now.Add(stallCheck)
 	}
-	for _, t := range []time.Time{q.batches[0].deadline, q.batches[len(q.batches)-1].readyAt, q.retryAt} {
+	for _, t := range []time.Time{q.deadline(), q.batches[len(q.batches)-1].readyAt, q.retryAt} {
 		if t.After(now) && t.Before(alarm) {
 			alarm = t
 		}
@@ -161,6 +163,8 @@ func (q *sendQueue) sendable(now time.Time) *pendingBatch {
 	window := maxInFlight
 	if !q.idempotent() {
 		window = 1 // nothing else keeps a batch from overtaking one that was refused
+	} else if q.pressure.pause > 0 {
+		window = 1 // the others would only be refused too
 	}
 	for _, b := range q.batches[:min(window, len(q.batches))] {
 		if b.finished || b.requestID != 0 {
@@ -210,6 +214,7 @@ func (q *sendQueue) take(l *produceLink, requestID uint64) (*pendingBatch, *pb.P
 func (q *sendQueue) acknowledged(b *pendingBatch, resp *pb.ProduceResponse) {
 	q.land(b)
 	q.progressAt, q.trouble = time.Now(), nil
+	q.pressure.acknowledged(q.progressAt)
 	b.outcome.first = Position{Topic: q.topic, Partition: q.partition, Offset: -1}
 	if resp.Offset != nil {
 		b.outcome.first.Offset, b.outcome.first.AppendTime = resp.GetOffset(), time.UnixMilli(resp.GetAppendTimeMs())

@@ -156,7 +156,7 @@ func (tp *TransactionalProducer) finish(ctx context.Context, tx *Txn, cause erro
 	cause = tx.seal(ctx, cause)
 	commit := cause == nil
 	outcome := outcomeOf(cause)
-	if len(tx.written) == 0 && len(tx.staged) == 0 { // the cluster has not heard of it
+	if len(tx.written) == 0 && len(tx.staged) == 0 && !tx.stagedLone { // the cluster has not heard of it
 		<-tp.turn
 		return outcome
 	}
@@ -202,7 +202,11 @@ func outcomeOf(cause error) error {
 
 // abortedBy puts the cluster's reason first, since the caller's error usually follows from it.
 func abortedBy(reason, cause error) error {
-	return &abortedError{failure(reason.Error(), reason, cmp.Or(cause, reason))}
+	message := reason.Error()
+	if errors.Is(cause, ErrGroupBehind) { // here it is the other way round
+		message += ": " + cause.Error()
+	}
+	return &abortedError{failure(message, reason, cmp.Or(cause, reason))}
 }
 
 func (tp *TransactionalProducer) end(ctx context.Context, ref *pb.Transaction, commit bool) (*pb.EndTransactionResponse, error) {

@@ -27,16 +27,16 @@ The data stays in --dir, and the next run carries on with it. Kill a node to see
 a failover: the others keep running. Each flag has a variable, such as MILLPOND_NODES.`
 
 type localCommand struct {
-	dir    string
-	layout layout
-	kafka  localKafka
+	dir       string
+	layout    layout
+	listeners localListeners
 
 	running map[int]*child
 	exited  chan *child
 }
 
 func newLocalCommand() *cobra.Command {
-	l := &localCommand{layout: layout{Format: layoutFormat}}
+	l := &localCommand{layout: layout{Format: layoutFormat}, listeners: newLocalListeners()}
 	cmd := &cobra.Command{
 		Use:   "local",
 		Short: "Run a cluster on this machine",
@@ -57,8 +57,9 @@ func newLocalCommand() *cobra.Command {
 	f.IntVar(&l.layout.Nodes, "nodes", 3, "run `N` nodes")
 	f.StringVar(&l.dir, "dir", defaultDir, "keep the nodes' data and logs in `DIR`")
 	f.IntVar(&l.layout.Port, "port", defaultLocalPort, "the first node's `PORT`; the others take the next ones")
-	f.IntVar(&l.kafka.port, "kafka-port", 0, "the first node's `PORT` for Kafka clients (default: 9092, shifted as --port is, or any free one)")
-	f.BoolVar(&l.kafka.autoCreateTopics, "auto-create-topics", false, "create a topic when a Kafka client asks for one that does not exist")
+	f.IntVar(&l.listeners.kafka.first, "kafka-port", 0, "the first node's `PORT` for Kafka clients (default: 9092, shifted as --port is, or any free one)")
+	f.IntVar(&l.listeners.http.first, "http-port", 0, "the first node's `PORT` for metrics (default: 8420, shifted as --port is, or any free one)")
+	f.BoolVar(&l.listeners.autoCreateTopics, "auto-create-topics", false, "create a topic when a Kafka client asks for one that does not exist")
 	return cmd
 }
 
@@ -74,10 +75,8 @@ func (l *localCommand) resolve(flags *pflag.FlagSet) error {
 		return fmt.Errorf("--nodes is %d; it must be from 1 to %d", nodes, maxLocalNodes)
 	case port < 1 || port > 65536-nodes:
 		return fmt.Errorf("--port is %d; with %d nodes it must be from 1 to %d", port, nodes, 65536-nodes)
-	case l.kafka.port < 0 || l.kafka.port > 65536-nodes:
-		return fmt.Errorf("--kafka-port is %d; with %d nodes it must be from 1 to %d", l.kafka.port, nodes, 65536-nodes)
 	}
-	return nil
+	return l.listeners.check(nodes)
 }
 
 // prepareDir adopts the layout of the cluster in the directory, or records a new one.
@@ -106,7 +105,7 @@ func (l *localCommand) prepareDir(flags *pflag.FlagSet) (err error) {
 }
 
 func (l *localCommand) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
-	if err := l.kafka.choosePorts(l.layout); err != nil {
+	if err := l.listeners.choosePorts(l.layout); err != nil {
 		return err
 	}
 	// Nothing is written to this pipe. The children stop when it closes, which
@@ -121,7 +120,7 @@ func (l *localCommand) run(ctx context.Context, stdout, stderr io.Writer) (err e
 	defer func() { err = errors.Join(err, held.Close(), l.awaitChildren()) }()
 
 	for id := 1; id <= l.layout.Nodes; id++ {
-		c, err := startChild(id, l.layout, l.dir, l.kafka.flags(id), lifeline)
+		c, err := startChild(id, l.layout, l.dir, l.listeners.flags(id), lifeline)
 		if err != nil {
 			return err
 		}

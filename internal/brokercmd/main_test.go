@@ -48,7 +48,7 @@ func TestFlagsWinOverVariablesAndVariablesOverTheFile(t *testing.T) {
 	t.Setenv("MILLPOND_LOG_LEVEL", "debug")
 	t.Setenv("MILLPOND_JOIN", "")
 
-	got, _, stderr := runUntilStart(t, "serve", "--id", "3", "--listen", ":1", "--advertise", "c:3", "--route", "1=x:1", "--route", "2=y:2")
+	got, _, stderr := runUntilStart(t, "serve", "--id", "3", "--listen", ":1", "--advertise", "c:3", "--route", "1=x:1", "--route", "2=y:2", "--http-listen", ":4")
 	if got == nil {
 		t.Fatalf("no node was started: %s", stderr)
 	}
@@ -56,7 +56,7 @@ func TestFlagsWinOverVariablesAndVariablesOverTheFile(t *testing.T) {
 		t.Error("the logger drops debug messages")
 	}
 	want := &broker.Config{
-		ID: 3, Dir: "my data #2", Listen: ":1", Advertise: "c:3", Rack: "variable", Logger: got.Logger,
+		ID: 3, Dir: "my data #2", Listen: ":1", Advertise: "c:3", HTTPListen: ":4", Rack: "variable", Logger: got.Logger,
 		Peers:  map[int]string{1: "a:1", 2: "b:2", 3: "[::1]:3"},
 		Routes: map[int]string{1: "x:1", 2: "y:2"},
 	}

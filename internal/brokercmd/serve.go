@@ -76,6 +76,7 @@ func newServeCommand(start StartFunc) *cobra.Command {
 	f.Var((*address)(&s.node.KafkaListen), "kafka-listen", "where to serve Kafka clients (default: off)")
 	f.Var((*address)(&s.node.KafkaAdvertise), "kafka-advertise", "the address that Kafka clients dial (default: --kafka-listen, with the advertised host for a wildcard)")
 	f.BoolVar(&s.node.AutoCreateTopics, "auto-create-topics", false, "create a topic when a Kafka client asks for one that does not exist")
+	f.Var((*address)(&s.node.HTTPListen), "http-listen", "where to serve /metrics, without authentication (default: off)")
 	f.StringVar(&s.node.Rack, "rack", "", "the `NAME` of this node's failure domain")
 	f.Var((*addressesByID)(&s.node.Routes), "route", "dial these nodes here, not where they advertise")
 	f.StringVar(&s.configFile, "config", "", "read settings from `FILE`")

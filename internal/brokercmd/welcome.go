@@ -75,7 +75,8 @@ func (l *localCommand) printWelcome(w io.Writer) {
 	}
 	_ = table.Flush() // A closed stdout is no reason to stop the cluster.
 
-	fmt.Fprintf(w, "\nKafka clients connect with bootstrap.servers=%s\n", strings.Join(l.kafka.addrs, ","))
+	fmt.Fprintf(w, "\nKafka clients connect with bootstrap.servers=%s\n", strings.Join(l.listeners.kafka.addrs, ","))
+	fmt.Fprintf(w, "Metrics are at http://%s/metrics\n", strings.Join(l.listeners.http.addrs, "/metrics http://"))
 
 	client := clientCommand()
 	fmt.Fprintf(w, "\nTry this in another terminal:\n\n")

@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/replication"
@@ -34,7 +35,11 @@ type Machine struct {
 	groups       groups
 	transactions transactions
 	recent       recent
+	// protectedIndex is the oldest metadata on whose word offsets may still be dropped.
+	protectedIndex uint64
 }
+
+var errProtectionChanged = fault.New(fault.Unavailable, "a topic's protect.groups has just changed")
 
 // step is the entry being applied.
 type step struct {
@@ -62,6 +67,8 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	at := step{entry.Index, m.timeMs, command.GetSpareProducerId()}
 	result := new(statepb.CoordinatorResult)
 	var err error
+	// Which groups are protected is in another log. The leader looks there before it proposes to drop offsets.
+	outdated := command.GetMetadataIndex() < m.protectedIndex
 	switch kind := command.GetKind().(type) {
 	case *statepb.CoordinatorCommand_Commit:
 		err = m.recent.once("rewind", kind.Commit.GetGroup(), command.GetRequestId(), func() error { return m.groups.commit(at, kind.Commit) })
@@ -71,7 +78,14 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 			return err
 		})
 	case *statepb.CoordinatorCommand_DeleteGroup:
-		err = m.recent.once("delete", kind.DeleteGroup, command.GetRequestId(), func() error { return m.groups.delete(kind.DeleteGroup) })
+		err = m.recent.once("delete", kind.DeleteGroup, command.GetRequestId(), func() error {
+			if outdated {
+				return errProtectionChanged
+			}
+			return m.groups.delete(kind.DeleteGroup)
+		})
+	case *statepb.CoordinatorCommand_Protect:
+		m.protectedIndex = max(m.protectedIndex, command.GetMetadataIndex())
 	case *statepb.CoordinatorCommand_UpdateTopics:
 		m.groups.updateTopics(at, kind.UpdateTopics)
 	case *statepb.CoordinatorCommand_Join:
@@ -83,7 +97,9 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	case *statepb.CoordinatorCommand_RecordClassic:
 		err = m.groups.recordClassic(at, kind.RecordClassic)
 	case *statepb.CoordinatorCommand_DeleteOffsets:
-		err = m.groups.deleteOffsets(kind.DeleteOffsets)
+		if err = errProtectionChanged; !outdated {
+			err = m.groups.deleteOffsets(kind.DeleteOffsets)
+		}
 	case *statepb.CoordinatorCommand_Mark:
 		m.groups.mark(at, kind.Mark)
 	case *statepb.CoordinatorCommand_Init:
@@ -95,7 +111,10 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	case *statepb.CoordinatorCommand_Completed:
 		m.transactions.complete(kind.Completed)
 	case *statepb.CoordinatorCommand_Expire:
-		m.groups.expire(at.timeMs)
+		if !outdated {
+			m.groups.expire(kind.Expire.GetGroups(), at.timeMs)
+		}
+		m.groups.expireFences(at.timeMs)
 		m.transactions.expire(at.timeMs)
 	}
 	return result, err
@@ -113,6 +132,10 @@ func (m *Machine) Query(query *statepb.CoordinatorQuery) *statepb.CoordinatorRes
 		for _, state := range m.transactions.busy {
 			result.Transactions = append(result.Transactions, proto.CloneOf(state))
 		}
+	case query.GetOffsetsOf() != "":
+		if g := m.groups.byName[query.GetOffsetsOf()]; g != nil {
+			result.Group = &statepb.GroupState{Name: g.name, Offsets: g.list()}
+		}
 	default:
 		if g := m.groups.byName[query.GetGroup()]; g != nil {
 			result.Group = g.toProto()
@@ -121,11 +144,29 @@ func (m *Machine) Query(query *statepb.CoordinatorQuery) *statepb.CoordinatorRes
 	return result
 }
 
-// HasExpired reports whether an Expire command at nowMs would drop anything.
-func (m *Machine) HasExpired(nowMs int64) bool {
+// Expired returns the groups that an Expire command at nowMs could drop, in no
+// order, and whether it would drop anything else.
+func (m *Machine) Expired(nowMs int64) (groups []string, others bool) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.groups.hasExpired(nowMs) || m.transactions.hasExpired(nowMs)
+	for name, g := range m.groups.byName {
+		if g.expired(nowMs) {
+			groups = append(groups, name)
+		}
+	}
+	return groups, m.groups.hasExpiredFence(nowMs) || m.transactions.hasExpired(nowMs)
+}
+
+// Committed returns a group's offset in a partition, or -1.
+func (m *Machine) Committed(group, topicID string, partition int32) int64 {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if g := m.groups.byName[group]; g != nil {
+		if offset, ok := g.offsets[partitionKey{topicID, partition}]; ok {
+			return offset
+		}
+	}
+	return -1
 }
 
 // Checkpoint implements replication.Machine.
@@ -133,7 +174,7 @@ func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	stored := &statepb.CoordinatorState{
-		Version: stateVersion, TimeMs: m.timeMs, RecentRequests: m.recent,
+		Version: stateVersion, TimeMs: m.timeMs, RecentRequests: m.recent, ProtectedIndex: m.protectedIndex,
 		Fences: sortedValues(m.groups.fences), Transactions: sortedValues(m.transactions.byID),
 	}
 	for _, g := range sortedValues(m.groups.byName) {
@@ -164,7 +205,7 @@ func (m *Machine) Restore(state, _ []byte) error {
 }
 
 func (m *Machine) load(stored *statepb.CoordinatorState) {
-	m.timeMs, m.recent = stored.GetTimeMs(), stored.GetRecentRequests()
+	m.timeMs, m.recent, m.protectedIndex = stored.GetTimeMs(), stored.GetRecentRequests(), stored.GetProtectedIndex()
 	m.groups = loadGroups(stored.GetGroups(), stored.GetFences())
 	m.transactions = loadTransactions(stored.GetTransactions())
 }

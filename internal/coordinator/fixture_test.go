@@ -76,17 +76,19 @@ func (r *rig) want(code fault.Code, err error) {
 	}
 }
 
-// pass lets time go by and then expires, checking that HasExpired foresaw the effect.
+// pass lets time go by and then expires, checking that Expired foresaw the effect.
 func (r *rig) pass(d time.Duration) {
 	r.t.Helper()
 	r.nowMs += d.Milliseconds()
 	size := func() int {
 		return len(r.machine.groups.byName) + len(r.machine.groups.fences) + len(r.machine.transactions.byID)
 	}
-	foreseen, before := r.machine.HasExpired(r.nowMs), size()
-	r.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Expire{Expire: &statepb.Expire{}}})
+	groups, others := r.machine.Expired(r.nowMs)
+	foreseen, before := others || len(groups) > 0, size()
+	// A group that is named, but not idle, must stay.
+	r.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Expire{Expire: &statepb.Expire{Groups: append(groups, testGroup)}}})
 	if dropped := before - size(); foreseen != (dropped > 0) {
-		r.t.Fatalf("HasExpired said %v, and Expire dropped %d things", foreseen, dropped)
+		r.t.Fatalf("Expired said %v, and Expire dropped %d things", foreseen, dropped)
 	}
 }
 

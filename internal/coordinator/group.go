@@ -41,6 +41,7 @@ func loadGroup(state *statepb.GroupState) *group {
 		members: map[string]*statepb.GroupMember{}, partitions: map[partitionKey]*ownership{},
 	}
 	g.set(state.GetOffsets())
+	g.loadPaces(state.GetPaces())
 	for _, s := range state.GetStaged() {
 		g.stage(s.GetProducerId(), s.GetAfterSerial(), s.GetOffsets())
 	}
@@ -56,7 +57,7 @@ func loadGroup(state *statepb.GroupState) *group {
 func (g *group) toProto() *statepb.GroupState {
 	state := &statepb.GroupState{
 		Name: g.name, Version: g.version, ActiveMs: g.activeMs, RetentionMs: g.retentionMs,
-		Offsets: g.list(), Members: sortedValues(g.members), Classic: g.classic,
+		Offsets: g.list(), Paces: g.listPaces(), Members: sortedValues(g.members), Classic: g.classic,
 	}
 	for _, id := range slices.Sorted(maps.Keys(g.staged)) {
 		state.Staged = append(state.Staged, &statepb.StagedOffsets{ProducerId: id, Offsets: g.staged[id].list(), AfterSerial: g.staged[id].afterSerial})

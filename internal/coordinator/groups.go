@@ -87,18 +87,16 @@ func (gs groups) commit(at step, c *statepb.CommitOffsets) error {
 	if err := gs.admit(g, c); err != nil {
 		return err
 	}
-	switch id := c.GetTransaction().GetProducerId(); {
-	case c.GetTransaction() != nil:
+	if c.GetTransaction() == nil {
+		g.move(at, moveOf(c), c.GetOffsets())
+	} else {
+		id := c.GetTransaction().GetProducerId()
 		if _, ok := g.staged[id]; !ok {
 			gs.staging[id] = append(gs.staging[id], g)
 		}
 		g.stage(id, c.GetAfterSerial(), c.GetOffsets())
-	case c.GetRewind():
-		g.set(c.GetOffsets())
-	default:
-		g.commit(c.GetOffsets())
+		g.activeMs = at.timeMs
 	}
-	g.activeMs = at.timeMs
 	gs.keep(g)
 	return nil
 }
@@ -111,8 +109,7 @@ func (gs groups) mark(at step, m *statepb.MarkOffsets) {
 	gs.fences[id] = &statepb.Fence{ProducerId: id, NextEpoch: m.GetNextEpoch(), Serial: m.GetSerial(), TimeMs: at.timeMs}
 	for _, g := range gs.staging[id] {
 		if m.GetCommit() {
-			g.commit(g.staged[id].list())
-			g.activeMs = at.timeMs
+			g.move(at, processed, g.staged[id].list())
 		}
 		delete(g.staged, id)
 		if g.settle(at) {
@@ -139,8 +136,7 @@ func (gs groups) seek(at step, c *statepb.CommitOffsets) (before *statepb.GroupS
 		return nil, errInUse(g)
 	}
 	before = g.toProto()
-	g.set(c.GetOffsets())
-	g.activeMs = at.timeMs
+	g.move(at, sought, c.GetOffsets())
 	gs.keep(g)
 	return before, nil
 }
@@ -230,17 +226,19 @@ func fenceExpired(fence *statepb.Fence, nowMs int64) bool {
 	return nowMs-fence.GetTimeMs() > fenceLifeMs
 }
 
-func (gs groups) expire(nowMs int64) {
-	maps.DeleteFunc(gs.byName, func(_ string, g *group) bool { return g.expired(nowMs) })
+func (gs groups) expire(names []string, nowMs int64) {
+	for _, name := range names {
+		if g := gs.byName[name]; g != nil && g.expired(nowMs) {
+			delete(gs.byName, name)
+		}
+	}
+}
+
+func (gs groups) expireFences(nowMs int64) {
 	maps.DeleteFunc(gs.fences, func(id int64, fence *statepb.Fence) bool { return gs.staging[id] == nil && fenceExpired(fence, nowMs) })
 }
 
-func (gs groups) hasExpired(nowMs int64) bool {
-	for _, g := range gs.byName {
-		if g.expired(nowMs) {
-			return true
-		}
-	}
+func (gs groups) hasExpiredFence(nowMs int64) bool {
 	for id, fence := range gs.fences {
 		if gs.staging[id] == nil && fenceExpired(fence, nowMs) {
 			return true

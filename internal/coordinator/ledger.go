@@ -12,9 +12,13 @@ type ledger struct {
 	offsets offsets
 	// notes has an entry for each offset that such a client committed. They are never changed once stored.
 	notes map[partitionKey]*statepb.OffsetNote
+	// paces is used only in a group's own ledger.
+	paces map[partitionKey]*pace
 }
 
-func newLedger() ledger { return ledger{offsets{}, map[partitionKey]*statepb.OffsetNote{}} }
+func newLedger() ledger {
+	return ledger{offsets{}, map[partitionKey]*statepb.OffsetNote{}, map[partitionKey]*pace{}}
+}
 
 // advance moves an offset back only for a Kafka client, so that otherwise a commit that arrives late or twice does no harm.
 func (l ledger) advance(committed []*statepb.Offset) {
@@ -47,6 +51,7 @@ func (l ledger) commit(committed []*statepb.Offset) {
 func (l ledger) drop(key partitionKey) {
 	delete(l.offsets, key)
 	delete(l.notes, key)
+	delete(l.paces, key)
 }
 
 func (l ledger) forget(topicIDs []string) {

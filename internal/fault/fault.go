@@ -39,6 +39,8 @@ const (
 	UnknownTransaction = api.ErrorCode_ERROR_CODE_UNKNOWN_TRANSACTION
 	TransactionEnded   = api.ErrorCode_ERROR_CODE_TRANSACTION_ENDED
 	UnknownBroker      = api.ErrorCode_ERROR_CODE_UNKNOWN_BROKER
+	GroupBehind        = api.ErrorCode_ERROR_CODE_GROUP_BEHIND
+	GroupProtected     = api.ErrorCode_ERROR_CODE_GROUP_PROTECTED
 )
 
 type codedError struct{ wire *api.Error }

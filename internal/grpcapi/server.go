@@ -54,6 +54,8 @@ var statusCodes = map[fault.Code]codes.Code{
 	fault.GroupInUse:         codes.FailedPrecondition,
 	fault.UnknownTransaction: codes.NotFound,
 	fault.TransactionEnded:   codes.FailedPrecondition,
+	fault.GroupBehind:        codes.ResourceExhausted,
+	fault.GroupProtected:     codes.FailedPrecondition,
 }
 
 // toStatus gives err the nearest gRPC code, and puts the exact one in the details.

@@ -9,10 +9,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/topicconfig"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// policyKey is the only config that is a list.
 const policyKey = "cleanup.policy"
 
 func errNoValue(key string) error {
@@ -73,26 +73,31 @@ func changedValue(topic *metadata.Topic, change kmsg.IncrementalAlterConfigsRequ
 		return *change.Value, nil
 	case change.Op != kmsg.IncrementalAlterConfigOpAppend && change.Op != kmsg.IncrementalAlterConfigOpSubtract:
 		return "", refuse(kerr.InvalidRequest, "operation %d is unknown", change.Op)
-	case change.Name != policyKey:
+	}
+	var items []string
+	switch change.Name {
+	case topicconfig.ProtectGroupsKey:
+		items = slices.Clone(topic.Protected)
+	case policyKey:
+		if topic.Settings.Compact {
+			items = append(items, "compact")
+		}
+		if topic.Settings.Delete {
+			items = append(items, "delete")
+		}
+	default:
 		return "", refuse(kerr.InvalidConfig, "config %.100q is not a list", change.Name)
-	}
-	var policies []string
-	if topic.Settings.Compact {
-		policies = append(policies, "compact")
-	}
-	if topic.Settings.Delete {
-		policies = append(policies, "delete")
 	}
 	for word := range strings.SplitSeq(*change.Value, ",") {
 		word = strings.TrimSpace(word)
-		policies = slices.DeleteFunc(policies, func(policy string) bool { return policy == word })
+		items = slices.DeleteFunc(items, func(item string) bool { return item == word })
 		if change.Op == kmsg.IncrementalAlterConfigOpAppend {
-			policies = append(policies, word)
+			items = append(items, word)
 		}
 	}
-	if len(policies) == 0 {
+	if len(items) == 0 && change.Name == policyKey {
 		// The default, which it would otherwise return to, deletes records.
 		return "", refuse(kerr.InvalidConfig, "%s cannot be empty", policyKey)
 	}
-	return strings.Join(policies, ","), nil
+	return strings.Join(items, ","), nil
 }

@@ -40,6 +40,7 @@ type connection struct {
 	unanswered     atomic.Int32
 	resume         map[partitionKey]partition.Mark
 	unacknowledged unacknowledged
+	echoes         echoes
 	// The shares keep requests that wait behind a slow one, such as a join, from starving other connections.
 	frameShare, elementShare *semaphore.Weighted
 }
@@ -139,7 +140,7 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 	if err != nil {
 		return err
 	}
-	e.call = call{server: s, clientID: m.clientID, clientHost: c.host, resume: c.resume, unacknowledged: &c.unacknowledged}
+	e.call = call{server: s, clientID: m.clientID, clientHost: c.host, resume: c.resume, unacknowledged: &c.unacknowledged, echoes: &c.echoes}
 	// Most responses have no place for this error. A closed connection sends the client to another broker.
 	if e.service, err = s.config.Service(); err != nil {
 		return err

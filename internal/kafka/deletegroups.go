@@ -4,10 +4,16 @@ import (
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/fault"
 )
 
 func deleteGroups(ctx context.Context, c *call, request *kmsg.DeleteGroupsRequest, response *kmsg.DeleteGroupsResponse) {
 	for _, name := range request.Groups {
-		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: groupCode(c.service.DeleteLocalGroup(ctx, name))})
+		err := c.service.DeleteLocalGroup(ctx, name)
+		if fault.CodeOf(err) == fault.GroupProtected { // the response has no room to say by which topic
+			c.server.config.Logger.Info("refused a Kafka client's deletion of a group", "client", c.clientHost, "reason", err)
+		}
+		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: groupCode(err)})
 	}
 }

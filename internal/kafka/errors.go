@@ -17,6 +17,8 @@ const maxMessageBytes = 1000
 var faultCodes = map[fault.Code]*kerr.Error{
 	// Clients retry this one, and take it that the write may have been made.
 	fault.OutcomeUnknown: kerr.RequestTimedOut,
+	// They retry this one too, and know that it was not. THROTTLING_QUOTA_EXCEEDED is final for librdkafka's producer.
+	fault.GroupBehind: kerr.NotEnoughReplicas,
 
 	fault.Invalid:            kerr.InvalidRequest,
 	fault.NotLeader:          kerr.NotLeaderForPartition,
@@ -41,6 +43,7 @@ var faultCodes = map[fault.Code]*kerr.Error{
 	fault.GroupInUse:         kerr.NonEmptyGroup,
 	fault.UnknownTransaction: kerr.InvalidProducerIDMapping,
 	fault.TransactionEnded:   kerr.InvalidTxnState,
+	fault.GroupProtected:     kerr.PolicyViolation,
 	fault.UnknownBroker:      kerr.BrokerNotAvailable,
 }
 

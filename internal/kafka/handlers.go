@@ -50,6 +50,7 @@ type call struct {
 	// resume has where the connection's last fetch stopped, which saves the next one a search.
 	resume         map[partitionKey]partition.Mark
 	unacknowledged *unacknowledged
+	echoes         *echoes
 }
 
 // handler serves a range of versions of one API.

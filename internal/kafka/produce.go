@@ -56,7 +56,11 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 				w.outcome <- written{err: err}
 				continue
 			}
-			w.queue(queueCtx, c, p.Partition, transactionalID)
+			if request.Acks == 0 {
+				w.queueOrWait(queueCtx, c, p.Partition, transactionalID)
+			} else {
+				w.queueOrRefuse(queueCtx, c, p.Partition, transactionalID)
+			}
 		}
 	}
 	return func() (kmsg.Response, error) {

@@ -2,6 +2,8 @@ package metadata
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -30,6 +32,8 @@ type View struct {
 	byID    map[string]*Topic
 	topics  []*Topic
 	deleted map[string]bool
+	// protecting has, for each group that is named in protect.groups, the topics that name it.
+	protecting map[string][]*Topic
 	// abandoned has the brokers that were given up for dead or have been removed.
 	abandoned []int32
 }
@@ -38,6 +42,16 @@ type View struct {
 type Topic struct {
 	*statepb.Topic
 	Settings topicconfig.Config
+	// Protected has the groups whose unread records retention keeps.
+	Protected []string
+}
+
+// MaxLag returns the lag at which a partition holds producers back, or 0 if none does.
+func (t *Topic) MaxLag() int64 {
+	if len(t.Protected) == 0 {
+		return 0
+	}
+	return max(t.Settings.ProtectMaxLag, 0)
 }
 
 // GroupID names the Raft group of one partition.
@@ -52,11 +66,17 @@ func newView(state *statepb.MetadataState) *View {
 	v := &View{state: state, byName: map[string]*Topic{}, byID: map[string]*Topic{}, deleted: map[string]bool{}}
 	for _, stored := range state.GetTopics() {
 		settings, _ := topicconfig.Parse(stored.GetConfig()) // checked before it was proposed
-		topic := &Topic{stored, settings}
+		topic := &Topic{stored, settings, settings.ProtectedGroups()}
 		v.topics = append(v.topics, topic)
 		v.byName[stored.GetName()], v.byID[stored.GetId()] = topic, topic
 	}
 	slices.SortFunc(v.topics, func(a, b *Topic) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	v.protecting = map[string][]*Topic{}
+	for _, topic := range v.topics {
+		for _, group := range topic.Protected {
+			v.protecting[group] = append(v.protecting[group], topic)
+		}
+	}
 	for _, id := range state.GetDeletedTopics() {
 		v.deleted[id] = true
 	}
@@ -114,6 +134,12 @@ func (v *View) Topic(name string) *Topic { return v.byName[name] }
 
 // TopicByID returns a topic, or nil.
 func (v *View) TopicByID(id string) *Topic { return v.byID[id] }
+
+// Protecting returns the topics that protect a group, by name.
+func (v *View) Protecting(group string) []*Topic { return v.protecting[group] }
+
+// ProtectedGroups returns the groups that any topic protects, in no order.
+func (v *View) ProtectedGroups() iter.Seq[string] { return maps.Keys(v.protecting) }
 
 // Deleted reports whether a topic's deletion was committed.
 func (v *View) Deleted(id string) bool { return v.deleted[id] }

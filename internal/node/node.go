@@ -40,8 +40,8 @@ type Node struct {
 	listener net.Listener
 	server   *grpc.Server
 	health   *health.Server
-	// kafkaListener is nil unless one was asked for.
-	kafkaListener net.Listener
+	// These are nil unless they were asked for.
+	kafkaListener, httpListener net.Listener
 
 	identity atomic.Pointer[datadir.Identity]
 	// member is nil until the node belongs to a cluster, and waiting says why.
@@ -80,11 +80,15 @@ func Start(options Options) (_ *Node, err error) {
 	if err := n.listenForKafka(); err != nil {
 		return nil, err
 	}
+	if err := n.listenForHTTP(); err != nil {
+		return nil, err
+	}
 	if err := n.checkCluster(n.ctx, startupProbeTimeout); err != nil {
 		return nil, err
 	}
 	n.serve()
 	n.serveKafka()
+	n.serveHTTP()
 	n.tasks.Go(func() { n.cancel(n.run()) })
 	return n, nil
 }
@@ -201,6 +205,9 @@ func (n *Node) close() (err error) {
 		n.kafkaListener.Close()
 	}
 	n.tasks.Wait()
+	if n.httpListener != nil {
+		n.httpListener.Close() // in case it was never served
+	}
 	if m := n.member.Load(); m != nil {
 		m.close()
 	}

@@ -34,6 +34,7 @@ type Config struct {
 	KafkaListen      string
 	KafkaAdvertise   string
 	AutoCreateTopics bool
+	HTTPListen       string
 	Logger           *slog.Logger
 }
 

@@ -2,12 +2,12 @@ package service
 
 import (
 	"context"
+	"maps"
+	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/wake"
-	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -22,6 +22,9 @@ func (s *Service) doChores(ctx context.Context) {
 	for wake.Sleep(ctx, choreInterval) {
 		ctx, cancel := context.WithTimeout(ctx, choreTimeout)
 		view := s.Metadata.View()
+		s.gates.prune()
+		s.ends.prune()
+		s.sightings.prune(view)
 		s.applyRetention(ctx, view)
 		if claim, _ := s.Host.Claim(metadata.GroupID); claim.Leader == s.Self {
 			s.finishMoves(ctx, view)
@@ -38,39 +41,27 @@ func (s *Service) leading(topic *metadata.Topic, partition int) *replication.Lea
 	return nil
 }
 
-func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
-	type expiry struct {
-		topic  *metadata.Topic
-		leader *replication.Leader
-		before int64
+// perTerm keeps a value for each term of leadership that has needed one. Its zero value is ready to use.
+type perTerm[V any] struct {
+	mu       sync.Mutex
+	byLeader map[*replication.Leader]*V
+}
+
+func (t *perTerm[V]) of(leader *replication.Leader) *V {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byLeader == nil {
+		t.byLeader = map[*replication.Leader]*V{}
 	}
-	var due []expiry
-	for _, topic := range view.Topics() {
-		if topic.Settings.RetentionMs < 0 && topic.Settings.RetentionBytes < 0 {
-			continue
-		}
-		query := &statepb.RetentionQuery{MaxAgeMs: topic.Settings.RetentionMs, MaxBytes: topic.Settings.RetentionBytes}
-		for i := range topic.GetPartitions() {
-			if leader := s.leading(topic, i); leader != nil {
-				if result, err := expiringHere(ctx, leader, query); err == nil && result.GetRecords() > 0 {
-					due = append(due, expiry{topic, leader, result.GetBeforeOffset()})
-				}
-			}
-		}
+	if t.byLeader[leader] == nil {
+		t.byLeader[leader] = new(V)
 	}
-	if len(due) == 0 {
-		return
-	}
-	// A node that has missed a longer retention must not act on the shorter one.
-	current, err := s.Sync(ctx)
-	if err != nil {
-		return
-	}
-	_ = inParallel(len(due), func(i int) error {
-		e := due[i]
-		if topic := current.TopicByID(e.topic.GetId()); topic != nil && topic.Settings == e.topic.Settings {
-			_, _ = trimHere(ctx, e.leader, &api.TrimPartitionRequest{BeforeOffset: e.before})
-		}
-		return nil
-	})
+	return t.byLeader[leader]
+}
+
+// prune forgets the terms that are over.
+func (t *perTerm[V]) prune() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.byLeader, func(leader *replication.Leader, _ *V) bool { return afterRead(leader, nil) != nil })
 }

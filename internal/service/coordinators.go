@@ -42,6 +42,7 @@ func queryCoordinator(ctx context.Context, leader *replication.Leader, query *st
 		return nil, err
 	}
 	result := coordinatorOf(leader).Query(query)
+	result.TimeMs = leader.Now().UnixMilli()
 	return result, afterRead(leader, nil)
 }
 
@@ -170,7 +171,5 @@ func (s *Service) sweep(ctx context.Context, leader *replication.Leader, view *m
 	if len(update.Deleted)+len(update.Grown) > 0 {
 		_, _ = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_UpdateTopics{UpdateTopics: update}})
 	}
-	if machine.HasExpired(leader.Now().UnixMilli()) {
-		_, _ = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Expire{Expire: &statepb.Expire{}}})
-	}
+	s.expire(ctx, leader)
 }

@@ -5,21 +5,42 @@ import (
 	"slices"
 
 	"github.com/millpond-log/millpond/internal/classic"
+	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// DescribeGroup returns a group's members, and its lag in every partition of the topics that it reads.
+// DescribeGroup returns a group's members, its pace, and its lag in every partition of the topics
+// that it reads or that protect it. A protected group is described even before it has joined.
 func (s *Service) DescribeGroup(ctx context.Context, request *api.DescribeGroupRequest) (*api.DescribeGroupResponse, error) {
-	state, coordinatorID, err := s.queryGroup(ctx, request.GetGroup())
+	group := request.GetGroup()
+	result, coordinatorID, err := s.queryGroup(ctx, group)
 	if err != nil {
 		return nil, err
 	}
-	if state == nil {
-		return nil, fault.New(fault.UnknownGroup, "there is no group %q", request.GetGroup())
+	view, err := s.recentView(ctx)
+	if err != nil {
+		return nil, err
 	}
+	if result.GetGroup() == nil && len(view.Protecting(group)) == 0 {
+		return nil, fault.New(fault.UnknownGroup, "there is no group %q", group)
+	}
+	survey, err := s.beginSurvey(ctx, group, result.GetGroup(), result.GetTimeMs())
+	if err != nil {
+		return nil, err
+	}
+	claim, _ := s.Host.Claim(coordinatorID)
+	survey.response.Coordinator = claim.Leader.Node
+	ctx, cancel := context.WithTimeout(ctx, fanOutTimeout)
+	defer cancel()
+	s.measure(ctx, survey.partitions)
+	return survey.finish(), nil
+}
+
+// beginSurvey describes a group as far as its coordinator can, at nowMs on that one's clock. The state may be nil.
+func (s *Service) beginSurvey(ctx context.Context, group string, state *statepb.GroupState, nowMs int64) (*survey, error) {
 	// An owned partition is listed even before it has an offset.
 	known := slices.Clone(state.GetOffsets())
 	owners := map[partitionID]string{}
@@ -39,18 +60,29 @@ func (s *Service) DescribeGroup(ctx context.Context, request *api.DescribeGroupR
 			}
 		}
 	}
+	response := &api.DescribeGroupResponse{Group: group}
+	for _, topic := range s.Metadata.View().Protecting(group) {
+		known = append(known, &statepb.Offset{TopicId: topic.GetId(), Offset: -1})
+		response.ProtectedBy = append(response.ProtectedBy, topic.GetName())
+	}
 	named, view, err := s.namedOffsets(ctx, known)
 	if err != nil {
 		return nil, err
 	}
-	claim, _ := s.Host.Claim(coordinatorID)
-	response := &api.DescribeGroupResponse{Group: request.GetGroup(), Coordinator: claim.Leader.Node, Members: describeMembers(view, state)}
-	byTopic := map[string][]*api.GroupPartition{}
+	response.Members = describeMembers(view, state)
+	rates := map[partitionID]float64{}
+	for _, pace := range state.GetPaces() {
+		rates[partitionID{pace.GetPartition().GetTopicId(), pace.GetPartition().GetPartition()}] = coordinator.Rate(pace, nowMs)
+	}
+	v, byTopic := &survey{response: response}, map[string][]*api.GroupPartition{}
 	for _, o := range named {
-		if byTopic[o.GetTopic()] == nil {
-			for i := range int32(len(view.Topic(o.GetTopic()).GetPartitions())) {
-				byTopic[o.GetTopic()] = append(byTopic[o.GetTopic()],
-					&api.GroupPartition{Topic: o.GetTopic(), Partition: i, Committed: -1, Owner: owners[partitionID{o.GetTopicId(), i}]})
+		if topic := view.Topic(o.GetTopic()); byTopic[o.GetTopic()] == nil {
+			exposed := hasRetention(topic) && !slices.Contains(topic.Protected, group)
+			for i := range int32(len(topic.GetPartitions())) {
+				id := partitionID{topic.GetId(), i}
+				p := &api.GroupPartition{Topic: o.GetTopic(), Partition: i, Committed: -1, Owner: owners[id]}
+				byTopic[o.GetTopic()] = append(byTopic[o.GetTopic()], p)
+				v.partitions = append(v.partitions, &surveyed{row: p, topic: topic, exposed: exposed, processRate: rates[id]})
 			}
 			response.Partitions = append(response.Partitions, byTopic[o.GetTopic()]...)
 		}
@@ -58,26 +90,7 @@ func (s *Service) DescribeGroup(ctx context.Context, request *api.DescribeGroupR
 			partitions[o.GetPartition()].Committed = o.GetOffset()
 		}
 	}
-	s.addLag(ctx, view, response.Partitions)
-	return response, nil
-}
-
-func (s *Service) addLag(ctx context.Context, view *metadata.View, partitions []*api.GroupPartition) {
-	answers := s.offsetsOf(ctx, len(partitions), &api.ListOffsetsRequest{}, func(i int) (*metadata.Topic, int32) {
-		return view.Topic(partitions[i].GetTopic()), partitions[i].GetPartition()
-	})
-	for i, p := range partitions {
-		if answers[i].GetError() != nil {
-			p.StartOffset, p.EndOffset, p.Lag = -1, -1, -1
-			continue
-		}
-		p.StartOffset, p.EndOffset = answers[i].GetStartOffset(), answers[i].GetEndOffset()
-		position := p.GetCommitted()
-		if position < 0 {
-			position = p.GetStartOffset()
-		}
-		p.Lag = max(p.GetEndOffset()-position, 0)
-	}
+	return v, nil
 }
 
 type partitionID struct {

@@ -19,13 +19,14 @@ func (s *Service) changeGroup(ctx context.Context, group string, command *statep
 	return s.changeCoordinator(ctx, at.group, command)
 }
 
-func (s *Service) queryGroup(ctx context.Context, group string) (state *statepb.GroupState, coordinatorID string, err error) {
+// queryGroup's result has no group if there is none of that name.
+func (s *Service) queryGroup(ctx context.Context, group string) (result *statepb.CoordinatorResult, coordinatorID string, err error) {
 	at, err := s.coordinatorFor(ctx, "group name", group)
 	if err != nil {
 		return nil, "", err
 	}
-	result, err := s.queryCoordinator(ctx, at.group, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: group}})
-	return result.GetGroup(), at.group, err
+	result, err = s.queryCoordinator(ctx, at.group, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: group}})
+	return result, at.group, err
 }
 
 // storedOffsets checks offsets and names their topics by id.
@@ -75,7 +76,7 @@ func (s *Service) CommitOffsets(ctx context.Context, request *api.CommitOffsetsR
 	if err != nil {
 		return nil, err
 	}
-	commit := &statepb.CommitOffsets{Group: request.GetGroup(), Offsets: offsets, Rewind: request.GetRewind()}
+	commit := &statepb.CommitOffsets{Group: request.GetGroup(), Offsets: offsets, Rewind: request.GetRewind(), Skip: request.GetSkip()}
 	if request.GetTransaction() != nil {
 		if commit.Transaction, err = s.enlistOffsets(ctx, request); err != nil {
 			return nil, err
@@ -85,7 +86,9 @@ func (s *Service) CommitOffsets(ctx context.Context, request *api.CommitOffsetsR
 	if request.GetRewind() {
 		command.RequestId = request.GetRequestId()
 	}
-	_, err = s.changeGroup(ctx, request.GetGroup(), command)
+	if _, err = s.changeGroup(ctx, request.GetGroup(), command); err == nil && request.GetRewind() {
+		s.settleMoved(ctx, request.GetGroup(), offsets)
+	}
 	return &api.CommitOffsetsResponse{}, err
 }
 
@@ -118,6 +121,7 @@ func (s *Service) SeekGroup(ctx context.Context, request *api.SeekGroupRequest) 
 	if err != nil {
 		return nil, err
 	}
+	s.settleMoved(ctx, request.GetGroup(), offsets)
 	previous := slices.DeleteFunc(result.GetGroup().GetOffsets(), func(old *statepb.Offset) bool {
 		return !slices.ContainsFunc(offsets, func(o *statepb.Offset) bool {
 			return o.GetTopicId() == old.GetTopicId() && o.GetPartition() == old.GetPartition()
@@ -129,10 +133,11 @@ func (s *Service) SeekGroup(ctx context.Context, request *api.SeekGroupRequest) 
 
 // FetchOffsets returns a group's committed offsets.
 func (s *Service) FetchOffsets(ctx context.Context, request *api.FetchOffsetsRequest) (*api.FetchOffsetsResponse, error) {
-	state, _, err := s.queryGroup(ctx, request.GetGroup())
+	result, _, err := s.queryGroup(ctx, request.GetGroup())
 	if err != nil {
 		return nil, err
 	}
+	state := result.GetGroup()
 	type name struct {
 		topic     string
 		partition int32
@@ -157,12 +162,14 @@ func (s *Service) FetchOffsets(ctx context.Context, request *api.FetchOffsetsReq
 	return &api.FetchOffsetsResponse{Offsets: offsets}, err
 }
 
-// DeleteGroup forgets a group's offsets.
+// DeleteGroup forgets a group's offsets, unless a topic protects it.
 func (s *Service) DeleteGroup(ctx context.Context, request *api.DeleteGroupRequest) (*api.DeleteGroupResponse, error) {
-	_, err := s.changeGroup(ctx, request.GetGroup(), &statepb.CoordinatorCommand{
-		RequestId: request.GetRequestId(),
-		Kind:      &statepb.CoordinatorCommand_DeleteGroup{DeleteGroup: request.GetGroup()},
-	})
+	command, err := s.deletion(ctx, request.GetGroup())
+	if err != nil {
+		return nil, err
+	}
+	command.RequestId = request.GetRequestId()
+	_, err = s.changeGroup(ctx, request.GetGroup(), command)
 	return &api.DeleteGroupResponse{}, err
 }
 

@@ -133,8 +133,12 @@ func (s *Service) asClassic(state *statepb.GroupState) *statepb.ClassicGroup {
 // DeleteLocalGroup is DeleteGroup on the coordinator's leader.
 func (s *Service) DeleteLocalGroup(ctx context.Context, group string) error {
 	leader, err := s.leadFor(ctx, "group name", group)
+	if err != nil {
+		return err
+	}
+	command, err := s.deletion(ctx, group)
 	if err == nil {
-		_, err = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_DeleteGroup{DeleteGroup: group}})
+		_, err = commitCoordinator(ctx, leader, command)
 	}
 	return err
 }

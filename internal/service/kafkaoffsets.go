@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/millpond-log/millpond/internal/classic"
 	"github.com/millpond-log/millpond/internal/fault"
@@ -71,7 +72,14 @@ func (s *Service) CommitKafkaOffsets(ctx context.Context, group string, caller *
 	}
 	refs, errs := s.partitionRefs(ctx, partitions)
 	commit := &statepb.CommitOffsets{Group: group, Caller: caller, Transaction: transaction}
+	currentView := sync.OnceValues(func() (*metadata.View, error) { return s.Sync(ctx) })
 	for i, o := range offsets {
+		if errs[i] == nil && o.Offset < 0 { // which removes the stored offset
+			var view *metadata.View
+			if view, errs[i] = currentView(); errs[i] == nil {
+				errs[i] = checkDroppable(view, group, refs[i].GetTopicId())
+			}
+		}
 		if errs[i] == nil && len(o.Note.GetMetadata()) > maxNoteBytes {
 			errs[i] = fault.New(fault.TooLarge, "an offset's metadata has at most %d bytes", maxNoteBytes)
 		} else if errs[i] == nil {
@@ -108,7 +116,16 @@ func (s *Service) commitKafka(ctx context.Context, commit *statepb.CommitOffsets
 	if err := s.hearCommitter(leader, commit.GetGroup(), commit.GetCaller()); err != nil {
 		return err
 	}
-	_, err = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}})
+	// Kafka has no other seek than a commit that moves back.
+	var back []*statepb.Offset
+	if len(s.Metadata.View().Protecting(commit.GetGroup())) > 0 {
+		back = slices.DeleteFunc(slices.Clone(commit.GetOffsets()), func(o *statepb.Offset) bool {
+			return o.GetOffset() >= coordinatorOf(leader).Committed(commit.GetGroup(), o.GetTopicId(), o.GetPartition())
+		})
+	}
+	if _, err = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}}); err == nil {
+		s.settleMoved(ctx, commit.GetGroup(), back)
+	}
 	return err
 }
 
@@ -161,7 +178,7 @@ func (s *Service) KafkaOffsets(ctx context.Context, group string) (map[NamedPart
 	return offsets, nil
 }
 
-// DeleteKafkaOffsets forgets offsets in topics that no member reads. It returns an error for each, or one for all.
+// DeleteKafkaOffsets forgets offsets in topics that no member reads, and that do not protect the group. It returns an error for each, or one for all.
 func (s *Service) DeleteKafkaOffsets(ctx context.Context, group string, partitions []NamedPartition) ([]error, error) {
 	leader, state, err := s.localGroup(ctx, group)
 	if err != nil {
@@ -179,15 +196,24 @@ func (s *Service) DeleteKafkaOffsets(ctx context.Context, group string, partitio
 			read[topic] = true
 		}
 	}
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
 	refs, errs := s.partitionRefs(ctx, partitions)
 	command := &statepb.DeleteOffsets{Group: group, Version: state.GetVersion()}
 	for i, p := range partitions {
+		if errs[i] == nil {
+			errs[i] = checkDroppable(view, group, refs[i].GetTopicId())
+		}
 		if errs[i] == nil && read[p.Topic] {
 			errs[i] = ErrSubscribed
 		} else if errs[i] == nil {
 			command.Partitions = append(command.Partitions, refs[i])
 		}
 	}
-	_, err = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_DeleteOffsets{DeleteOffsets: command}})
+	_, err = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{
+		MetadataIndex: view.Index(), Kind: &statepb.CoordinatorCommand_DeleteOffsets{DeleteOffsets: command},
+	})
 	return errs, err
 }

@@ -34,15 +34,22 @@ func (s *Service) Sync(ctx context.Context) (*metadata.View, error) {
 	return view, nil
 }
 
+// quickSync is Sync for a caller that cannot wait for an election.
+func (s *Service) quickSync(ctx context.Context) (*metadata.View, bool) {
+	if _, led := s.Host.Claim(metadata.GroupID); !led {
+		return nil, false
+	}
+	ctx, cancel := context.WithTimeout(ctx, quickSyncTimeout)
+	defer cancel()
+	view, err := s.Sync(ctx)
+	return view, err == nil
+}
+
 // recentView is Sync where that is quick, and otherwise this node's own view.
 // Partitions keep serving while the metadata group has no leader.
 func (s *Service) recentView(ctx context.Context) (*metadata.View, error) {
-	if _, led := s.Host.Claim(metadata.GroupID); led {
-		ctx, cancel := context.WithTimeout(ctx, quickSyncTimeout)
-		defer cancel()
-		if view, err := s.Sync(ctx); err == nil {
-			return view, nil
-		}
+	if view, ok := s.quickSync(ctx); ok {
+		return view, nil
 	}
 	if view := s.Metadata.View(); view.Index() > 0 {
 		return view, nil
@@ -133,7 +140,7 @@ func (s *Service) describeBrokers(view *metadata.View) []*api.Broker {
 func (s *Service) describeTopic(topic *metadata.Topic) *api.Topic {
 	described := &api.Topic{
 		Name: topic.GetName(), Id: topic.GetId(), Config: topic.GetConfig(), MaxMessageBytes: int32(topic.Settings.MaxMessageBytes),
-		RetentionMs: topic.Settings.RetentionMs, RetentionBytes: topic.Settings.RetentionBytes,
+		RetentionMs: topic.Settings.RetentionMs, RetentionBytes: topic.Settings.RetentionBytes, MaxLag: topic.MaxLag(),
 	}
 	for i, placement := range topic.GetPartitions() {
 		claim, _ := s.Host.Claim(topic.GroupID(int32(i)))

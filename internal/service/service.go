@@ -42,6 +42,11 @@ type Service struct {
 	inflating *semaphore.Weighted
 	enlisted  enlisted
 
+	round     retentionRound
+	sightings sightings
+	gates     perTerm[gate]
+	ends      perTerm[pastEnds]
+
 	ctx    context.Context
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
@@ -55,6 +60,8 @@ type Service struct {
 	offsets           forward.Method[*api.ListOffsetsRequest, *api.PartitionOffsets]
 	trim              forward.Method[*api.TrimPartitionRequest, *api.TrimPartitionResponse]
 	expiring          forward.Method[*statepb.RetentionQuery, *statepb.RetentionResult]
+	settle            forward.Method[*statepb.Settle, *api.TrimPartitionResponse]
+	flow              forward.Method[*statepb.FlowQuery, *statepb.Flow]
 	copied            forward.Method[*statepb.CopyQuery, *statepb.CopyResult]
 	changeCoordinator forward.Method[*statepb.CoordinatorCommand, *statepb.CoordinatorResult]
 	queryCoordinator  forward.Method[*statepb.CoordinatorQuery, *statepb.CoordinatorResult]
@@ -83,6 +90,8 @@ func New(config Config) *Service {
 	s.offsets = forward.Register(r, forward.Reads, offsetsHere)
 	s.trim = forward.Register(r, forward.Repeatable, trimHere)
 	s.expiring = forward.Register(r, forward.Reads, expiringHere)
+	s.settle = forward.Register(r, forward.Repeatable, s.settleHere)
+	s.flow = forward.Register(r, forward.Reads, s.flowHere)
 	s.copied = forward.Register(r, forward.Reads, copiedHere)
 	s.changeCoordinator = forward.Register(r, forward.Once, commitCoordinator)
 	s.queryCoordinator = forward.Register(r, forward.Reads, queryCoordinator)

@@ -41,6 +41,9 @@ func (s *Service) CreateTopic(ctx context.Context, request *api.CreateTopicReque
 	if err != nil {
 		return nil, err
 	}
+	if created := view.TopicByID(id.String()); created != nil {
+		s.settleCoordinators(ctx, view, created)
+	}
 	topic, err := s.whenLed(ctx, view, request.GetName(), id.String())
 	return &api.CreateTopicResponse{Topic: topic}, err
 }
@@ -103,6 +106,11 @@ func (s *Service) AlterTopic(ctx context.Context, request *api.AlterTopicRequest
 	if view, err = s.change(ctx, command); err != nil {
 		return nil, err
 	}
+	protects := request.GetConfig()[topicconfig.ProtectGroupsKey] != "" || request.GetConfig()[topicconfig.ProtectMaxLagKey] != ""
+	if altered := view.TopicByID(topic.GetId()); altered != nil && protects {
+		s.settleCoordinators(ctx, view, altered)
+		s.settlePartitions(ctx, view, len(topic.GetPartitions()), func(i int) partitionID { return partitionID{topic.GetId(), int32(i)} })
+	}
 	described, err := s.whenLed(ctx, view, topic.GetName(), topic.GetId())
 	return &api.AlterTopicResponse{Topic: described}, err
 }
@@ -113,12 +121,17 @@ func (s *Service) previewAlter(ctx context.Context, view *metadata.View, topic *
 		return nil, err
 	}
 	altered := view.TopicByID(topic.GetId())
-	query := &statepb.RetentionQuery{MaxAgeMs: altered.Settings.RetentionMs, MaxBytes: altered.Settings.RetentionBytes}
+	query, holds := retentionOf(altered), s.newHolds(ctx)
 	var records atomic.Int64
-	if query.GetMaxAgeMs() >= 0 || query.GetMaxBytes() >= 0 {
+	if hasRetention(altered) {
 		err = inParallel(len(topic.GetPartitions()), func(i int) error {
 			result, err := s.expiring(ctx, topic.GroupID(int32(i)), query)
-			records.Add(result.GetRecords())
+			if err != nil || result.GetRecords() == 0 {
+				return err
+			}
+			held, err := holds.from(altered, int32(i))
+			start := result.GetBeforeOffset() - result.GetRecords()
+			records.Add(max(min(result.GetBeforeOffset(), held)-start, 0))
 			return err
 		})
 	}

@@ -35,6 +35,11 @@ type Config struct {
 
 	// WatermarkToleranceMs is how far an event time may be ahead of its append time and still advance the watermark.
 	WatermarkToleranceMs int64
+
+	// protectGroups is text so that a Config can be compared. See ProtectedGroups.
+	protectGroups string
+	// ProtectMaxLag is negative for no limit.
+	ProtectMaxLag int64
 }
 
 const day = "86400000"
@@ -59,6 +64,9 @@ var settings = map[string]setting{
 	"min.insync.replicas": number("1", 1, 4, nil, func(c *Config) *int64 { return &c.MinInSyncReplicas }),
 
 	"watermark.tolerance.ms": duration("300000", 0, func(c *Config) *int64 { return &c.WatermarkToleranceMs }),
+
+	ProtectGroupsKey: {"", allowedGroups, setProtectGroups},
+	ProtectMaxLagKey: {"-1", "give a number of records, at least 1, or -1 for no limit", setProtectMaxLag},
 
 	// Tools set these, and each is accepted at the value that describes what Millpond does.
 	"compression.type":               fixed("producer", "batches are stored as their producer compressed them"),
@@ -138,7 +146,10 @@ func Describe(values map[string]string) []Entry {
 		if !isSet {
 			value = settings[key].fallback
 		}
-		entries = append(entries, Entry{key, withoutUnit(value), !isSet})
+		if key != ProtectGroupsKey { // a group can be called 5m
+			value = withoutUnit(value)
+		}
+		entries = append(entries, Entry{key, value, !isSet})
 	}
 	return entries
 }

@@ -1,6 +1,7 @@
 package topicconfig
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -34,6 +35,9 @@ func TestABadSettingIsRefusedWithWhatIsAllowed(t *testing.T) {
 		"cleanup.policy=compacted":         "compact,delete",
 		"min.cleanable.dirty.ratio=NaN":    "from 0 to 1",
 		"compression.type=gzip":            "only producer is supported",
+		"protect.groups=a,,b":              "group names of 1 to 255 bytes",
+		"protect.groups=\xff":              "group names",
+		"protect.max.lag=0":                "at least 1, or -1",
 		"segment.ms=0":                     "at least 1",
 		"max.message.bytes=16777217":       "from 1 to 16777216",
 	} {
@@ -77,5 +81,18 @@ func TestMinInSyncReplicasIsAcceptedUpToTheMajority(t *testing.T) {
 	config, err := Parse(map[string]string{"min.insync.replicas": "2"})
 	if err != nil || config.CheckReplicas(3) != nil || config.CheckReplicas(1) == nil {
 		t.Errorf("got %v; with 3 replicas %v; with 1, %v", err, config.CheckReplicas(3), config.CheckReplicas(1))
+	}
+}
+
+func TestProtectedGroupsAreASetOfNames(t *testing.T) {
+	got, err := Parse(map[string]string{ProtectGroupsKey: "b, a ,b"})
+	if err != nil || !slices.Equal(got.ProtectedGroups(), []string{"a", "b"}) {
+		t.Errorf("got %q (%v)", got.ProtectedGroups(), err)
+	}
+	if err := CheckChange(map[string]string{ProtectGroupsKey: strings.Repeat("g,", maxProtectedGroups) + "g"}); err == nil {
+		t.Error("too many groups were accepted")
+	}
+	if entries := Describe(map[string]string{ProtectGroupsKey: "5m"}); !slices.Contains(entries, Entry{Key: ProtectGroupsKey, Value: "5m"}) {
+		t.Errorf("a name was taken for a duration: %v", entries)
 	}
 }

@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -34,6 +35,11 @@ func TestLocalOutlivesAKilledNodeAndKeepsItsData(t *testing.T) {
 	}
 	runCLI(t, brokers, "", "topic", "create", "greetings")
 	runCLI(t, brokers, "one\n", "produce", "greetings")
+	metrics, err := http.Get(local.stdout.await(t, `Metrics are at (\S+)`)[0])
+	check(t, err)
+	if check(t, metrics.Body.Close()); metrics.StatusCode != http.StatusOK {
+		t.Errorf("the metrics got %s", metrics.Status)
+	}
 
 	check(t, syscall.Kill(pids[0], syscall.SIGKILL))
 	advice := local.stderr.await(t, `(?s)node 1 .*killed.*To restart it.*?\n(.*?)\n`)[0]

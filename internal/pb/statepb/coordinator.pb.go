@@ -85,6 +85,8 @@ type CoordinatorState struct {
 	Fences       []*Fence               `protobuf:"bytes,5,rep,name=fences,proto3" json:"fences,omitempty"`
 	// Digests of the latest requests that must not take effect twice, oldest first.
 	RecentRequests []uint64 `protobuf:"fixed64,6,rep,packed,name=recent_requests,json=recentRequests,proto3" json:"recent_requests,omitempty"`
+	// The latest metadata_index of a Protect.
+	ProtectedIndex uint64 `protobuf:"varint,7,opt,name=protected_index,json=protectedIndex,proto3" json:"protected_index,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -161,6 +163,13 @@ func (x *CoordinatorState) GetRecentRequests() []uint64 {
 	return nil
 }
 
+func (x *CoordinatorState) GetProtectedIndex() uint64 {
+	if x != nil {
+		return x.ProtectedIndex
+	}
+	return 0
+}
+
 type GroupState struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Name       string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -175,6 +184,7 @@ type GroupState struct {
 	RetentionMs int64 `protobuf:"varint,8,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
 	// Set if Kafka's clients were the last to be members.
 	Classic       *ClassicGroup `protobuf:"bytes,9,opt,name=classic,proto3" json:"classic,omitempty"`
+	Paces         []*Pace       `protobuf:"bytes,10,rep,name=paces,proto3" json:"paces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -272,6 +282,93 @@ func (x *GroupState) GetClassic() *ClassicGroup {
 	return nil
 }
 
+func (x *GroupState) GetPaces() []*Pace {
+	if x != nil {
+		return x.Paces
+	}
+	return nil
+}
+
+// Pace is how many records a group has lately committed in a partition.
+type Pace struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition *PartitionRef          `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// When the group first had an offset there.
+	SinceMs int64 `protobuf:"varint,2,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
+	// The latest interval, counted from the epoch, and the records of it and of those before, latest first.
+	Interval int64   `protobuf:"varint,3,opt,name=interval,proto3" json:"interval,omitempty"`
+	Records  []int64 `protobuf:"varint,4,rep,packed,name=records,proto3" json:"records,omitempty"`
+	// The last commit came from a Kafka client that was no member.
+	Outsider      bool `protobuf:"varint,5,opt,name=outsider,proto3" json:"outsider,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pace) Reset() {
+	*x = Pace{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pace) ProtoMessage() {}
+
+func (x *Pace) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pace.ProtoReflect.Descriptor instead.
+func (*Pace) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Pace) GetPartition() *PartitionRef {
+	if x != nil {
+		return x.Partition
+	}
+	return nil
+}
+
+func (x *Pace) GetSinceMs() int64 {
+	if x != nil {
+		return x.SinceMs
+	}
+	return 0
+}
+
+func (x *Pace) GetInterval() int64 {
+	if x != nil {
+		return x.Interval
+	}
+	return 0
+}
+
+func (x *Pace) GetRecords() []int64 {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+func (x *Pace) GetOutsider() bool {
+	if x != nil {
+		return x.Outsider
+	}
+	return false
+}
+
 // ClassicGroup is the membership of a group under Kafka's classic protocol.
 type ClassicGroup struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
@@ -290,7 +387,7 @@ type ClassicGroup struct {
 
 func (x *ClassicGroup) Reset() {
 	*x = ClassicGroup{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -302,7 +399,7 @@ func (x *ClassicGroup) String() string {
 func (*ClassicGroup) ProtoMessage() {}
 
 func (x *ClassicGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -315,7 +412,7 @@ func (x *ClassicGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicGroup.ProtoReflect.Descriptor instead.
 func (*ClassicGroup) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{2}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ClassicGroup) GetPhase() ClassicPhase {
@@ -377,7 +474,7 @@ type ClassicMember struct {
 
 func (x *ClassicMember) Reset() {
 	*x = ClassicMember{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -389,7 +486,7 @@ func (x *ClassicMember) String() string {
 func (*ClassicMember) ProtoMessage() {}
 
 func (x *ClassicMember) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -402,7 +499,7 @@ func (x *ClassicMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicMember.ProtoReflect.Descriptor instead.
 func (*ClassicMember) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{3}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ClassicMember) GetId() string {
@@ -471,7 +568,7 @@ type ClassicProtocol struct {
 
 func (x *ClassicProtocol) Reset() {
 	*x = ClassicProtocol{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -483,7 +580,7 @@ func (x *ClassicProtocol) String() string {
 func (*ClassicProtocol) ProtoMessage() {}
 
 func (x *ClassicProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -496,7 +593,7 @@ func (x *ClassicProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicProtocol.ProtoReflect.Descriptor instead.
 func (*ClassicProtocol) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{4}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ClassicProtocol) GetName() string {
@@ -525,7 +622,7 @@ type ClassicCaller struct {
 
 func (x *ClassicCaller) Reset() {
 	*x = ClassicCaller{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +634,7 @@ func (x *ClassicCaller) String() string {
 func (*ClassicCaller) ProtoMessage() {}
 
 func (x *ClassicCaller) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +647,7 @@ func (x *ClassicCaller) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicCaller.ProtoReflect.Descriptor instead.
 func (*ClassicCaller) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{5}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ClassicCaller) GetMemberId() string {
@@ -586,7 +683,7 @@ type PartitionRef struct {
 
 func (x *PartitionRef) Reset() {
 	*x = PartitionRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -598,7 +695,7 @@ func (x *PartitionRef) String() string {
 func (*PartitionRef) ProtoMessage() {}
 
 func (x *PartitionRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -611,7 +708,7 @@ func (x *PartitionRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionRef.ProtoReflect.Descriptor instead.
 func (*PartitionRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PartitionRef) GetTopicId() string {
@@ -643,7 +740,7 @@ type Offset struct {
 
 func (x *Offset) Reset() {
 	*x = Offset{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +752,7 @@ func (x *Offset) String() string {
 func (*Offset) ProtoMessage() {}
 
 func (x *Offset) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +765,7 @@ func (x *Offset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offset.ProtoReflect.Descriptor instead.
 func (*Offset) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Offset) GetTopicId() string {
@@ -717,7 +814,7 @@ type OffsetNote struct {
 
 func (x *OffsetNote) Reset() {
 	*x = OffsetNote{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -729,7 +826,7 @@ func (x *OffsetNote) String() string {
 func (*OffsetNote) ProtoMessage() {}
 
 func (x *OffsetNote) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -742,7 +839,7 @@ func (x *OffsetNote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffsetNote.ProtoReflect.Descriptor instead.
 func (*OffsetNote) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *OffsetNote) GetMetadata() []byte {
@@ -773,7 +870,7 @@ type GroupMember struct {
 
 func (x *GroupMember) Reset() {
 	*x = GroupMember{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -785,7 +882,7 @@ func (x *GroupMember) String() string {
 func (*GroupMember) ProtoMessage() {}
 
 func (x *GroupMember) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -798,7 +895,7 @@ func (x *GroupMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
 func (*GroupMember) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{9}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GroupMember) GetId() string {
@@ -860,7 +957,7 @@ type Ownership struct {
 
 func (x *Ownership) Reset() {
 	*x = Ownership{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -872,7 +969,7 @@ func (x *Ownership) String() string {
 func (*Ownership) ProtoMessage() {}
 
 func (x *Ownership) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -885,7 +982,7 @@ func (x *Ownership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ownership.ProtoReflect.Descriptor instead.
 func (*Ownership) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Ownership) GetPartition() *PartitionRef {
@@ -936,7 +1033,7 @@ type StagedOffsets struct {
 
 func (x *StagedOffsets) Reset() {
 	*x = StagedOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1045,7 @@ func (x *StagedOffsets) String() string {
 func (*StagedOffsets) ProtoMessage() {}
 
 func (x *StagedOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1058,7 @@ func (x *StagedOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StagedOffsets.ProtoReflect.Descriptor instead.
 func (*StagedOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StagedOffsets) GetProducerId() int64 {
@@ -998,7 +1095,7 @@ type Fence struct {
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +1107,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +1120,7 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Fence) GetProducerId() int64 {
@@ -1065,7 +1162,7 @@ type TransactionRef struct {
 
 func (x *TransactionRef) Reset() {
 	*x = TransactionRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1174,7 @@ func (x *TransactionRef) String() string {
 func (*TransactionRef) ProtoMessage() {}
 
 func (x *TransactionRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1187,7 @@ func (x *TransactionRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionRef.ProtoReflect.Descriptor instead.
 func (*TransactionRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{13}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TransactionRef) GetId() string {
@@ -1138,7 +1235,7 @@ type TransactionState struct {
 
 func (x *TransactionState) Reset() {
 	*x = TransactionState{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1247,7 @@ func (x *TransactionState) String() string {
 func (*TransactionState) ProtoMessage() {}
 
 func (x *TransactionState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1260,7 @@ func (x *TransactionState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionState.ProtoReflect.Descriptor instead.
 func (*TransactionState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TransactionState) GetCurrent() *TransactionRef {
@@ -1259,7 +1356,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1368,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1381,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Decision) GetTransaction() *TransactionRef {
@@ -1358,6 +1455,9 @@ type CoordinatorCommand struct {
 	SpareProducerId int64 `protobuf:"varint,2,opt,name=spare_producer_id,json=spareProducerId,proto3" json:"spare_producer_id,omitempty"`
 	// The client's id for a seek, a rewind or a group's deletion, or 0.
 	RequestId uint64 `protobuf:"fixed64,18,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// For a command that drops offsets: the metadata in which no topic protected them.
+	// For a Protect: the metadata in which one does.
+	MetadataIndex uint64 `protobuf:"varint,20,opt,name=metadata_index,json=metadataIndex,proto3" json:"metadata_index,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*CoordinatorCommand_Commit
@@ -1375,6 +1475,7 @@ type CoordinatorCommand struct {
 	//	*CoordinatorCommand_Expire
 	//	*CoordinatorCommand_RecordClassic
 	//	*CoordinatorCommand_DeleteOffsets
+	//	*CoordinatorCommand_Protect
 	Kind          isCoordinatorCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1382,7 +1483,7 @@ type CoordinatorCommand struct {
 
 func (x *CoordinatorCommand) Reset() {
 	*x = CoordinatorCommand{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1394,7 +1495,7 @@ func (x *CoordinatorCommand) String() string {
 func (*CoordinatorCommand) ProtoMessage() {}
 
 func (x *CoordinatorCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1407,7 +1508,7 @@ func (x *CoordinatorCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorCommand.ProtoReflect.Descriptor instead.
 func (*CoordinatorCommand) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{16}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CoordinatorCommand) GetTimeMs() int64 {
@@ -1427,6 +1528,13 @@ func (x *CoordinatorCommand) GetSpareProducerId() int64 {
 func (x *CoordinatorCommand) GetRequestId() uint64 {
 	if x != nil {
 		return x.RequestId
+	}
+	return 0
+}
+
+func (x *CoordinatorCommand) GetMetadataIndex() uint64 {
+	if x != nil {
+		return x.MetadataIndex
 	}
 	return 0
 }
@@ -1573,6 +1681,15 @@ func (x *CoordinatorCommand) GetDeleteOffsets() *DeleteOffsets {
 	return nil
 }
 
+func (x *CoordinatorCommand) GetProtect() *Protect {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Protect); ok {
+			return x.Protect
+		}
+	}
+	return nil
+}
+
 type isCoordinatorCommand_Kind interface {
 	isCoordinatorCommand_Kind()
 }
@@ -1637,6 +1754,10 @@ type CoordinatorCommand_DeleteOffsets struct {
 	DeleteOffsets *DeleteOffsets `protobuf:"bytes,17,opt,name=delete_offsets,json=deleteOffsets,proto3,oneof"`
 }
 
+type CoordinatorCommand_Protect struct {
+	Protect *Protect `protobuf:"bytes,19,opt,name=protect,proto3,oneof"`
+}
+
 func (*CoordinatorCommand_Commit) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_Seek) isCoordinatorCommand_Kind() {}
@@ -1667,6 +1788,8 @@ func (*CoordinatorCommand_RecordClassic) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_DeleteOffsets) isCoordinatorCommand_Kind() {}
 
+func (*CoordinatorCommand_Protect) isCoordinatorCommand_Kind() {}
+
 type CommitOffsets struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -1677,14 +1800,16 @@ type CommitOffsets struct {
 	// Set by Kafka's commits, which are fenced by generation and not by grant.
 	Caller *ClassicCaller `protobuf:"bytes,5,opt,name=caller,proto3" json:"caller,omitempty"`
 	// With caller and transaction: as in Decision.
-	AfterSerial   uint64 `protobuf:"varint,6,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
+	AfterSerial uint64 `protobuf:"varint,6,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
+	// The records passed over were not processed.
+	Skip          bool `protobuf:"varint,7,opt,name=skip,proto3" json:"skip,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CommitOffsets) Reset() {
 	*x = CommitOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1696,7 +1821,7 @@ func (x *CommitOffsets) String() string {
 func (*CommitOffsets) ProtoMessage() {}
 
 func (x *CommitOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1709,7 +1834,7 @@ func (x *CommitOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitOffsets.ProtoReflect.Descriptor instead.
 func (*CommitOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{17}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CommitOffsets) GetGroup() string {
@@ -1754,6 +1879,13 @@ func (x *CommitOffsets) GetAfterSerial() uint64 {
 	return 0
 }
 
+func (x *CommitOffsets) GetSkip() bool {
+	if x != nil {
+		return x.Skip
+	}
+	return false
+}
+
 type RecordClassic struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -1764,7 +1896,7 @@ type RecordClassic struct {
 
 func (x *RecordClassic) Reset() {
 	*x = RecordClassic{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1776,7 +1908,7 @@ func (x *RecordClassic) String() string {
 func (*RecordClassic) ProtoMessage() {}
 
 func (x *RecordClassic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1789,7 +1921,7 @@ func (x *RecordClassic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordClassic.ProtoReflect.Descriptor instead.
 func (*RecordClassic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{18}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RecordClassic) GetGroup() string {
@@ -1818,7 +1950,7 @@ type DeleteOffsets struct {
 
 func (x *DeleteOffsets) Reset() {
 	*x = DeleteOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1830,7 +1962,7 @@ func (x *DeleteOffsets) String() string {
 func (*DeleteOffsets) ProtoMessage() {}
 
 func (x *DeleteOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1843,7 +1975,7 @@ func (x *DeleteOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteOffsets.ProtoReflect.Descriptor instead.
 func (*DeleteOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{19}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DeleteOffsets) GetGroup() string {
@@ -1877,7 +2009,7 @@ type TopicSize struct {
 
 func (x *TopicSize) Reset() {
 	*x = TopicSize{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1889,7 +2021,7 @@ func (x *TopicSize) String() string {
 func (*TopicSize) ProtoMessage() {}
 
 func (x *TopicSize) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1902,7 +2034,7 @@ func (x *TopicSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicSize.ProtoReflect.Descriptor instead.
 func (*TopicSize) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{20}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TopicSize) GetTopicId() string {
@@ -1930,7 +2062,7 @@ type UpdateTopics struct {
 
 func (x *UpdateTopics) Reset() {
 	*x = UpdateTopics{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1942,7 +2074,7 @@ func (x *UpdateTopics) String() string {
 func (*UpdateTopics) ProtoMessage() {}
 
 func (x *UpdateTopics) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1955,7 +2087,7 @@ func (x *UpdateTopics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopics.ProtoReflect.Descriptor instead.
 func (*UpdateTopics) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{21}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *UpdateTopics) GetDeleted() []string {
@@ -1984,7 +2116,7 @@ type JoinGroup struct {
 
 func (x *JoinGroup) Reset() {
 	*x = JoinGroup{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1996,7 +2128,7 @@ func (x *JoinGroup) String() string {
 func (*JoinGroup) ProtoMessage() {}
 
 func (x *JoinGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2009,7 +2141,7 @@ func (x *JoinGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinGroup.ProtoReflect.Descriptor instead.
 func (*JoinGroup) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{22}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *JoinGroup) GetGroup() string {
@@ -2050,7 +2182,7 @@ type MemberRef struct {
 
 func (x *MemberRef) Reset() {
 	*x = MemberRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2062,7 +2194,7 @@ func (x *MemberRef) String() string {
 func (*MemberRef) ProtoMessage() {}
 
 func (x *MemberRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2075,7 +2207,7 @@ func (x *MemberRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberRef.ProtoReflect.Descriptor instead.
 func (*MemberRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{23}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MemberRef) GetGroup() string {
@@ -2103,7 +2235,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2115,7 +2247,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2128,7 +2260,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{24}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Release) GetMember() *MemberRef {
@@ -2158,7 +2290,7 @@ type MarkOffsets struct {
 
 func (x *MarkOffsets) Reset() {
 	*x = MarkOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2170,7 +2302,7 @@ func (x *MarkOffsets) String() string {
 func (*MarkOffsets) ProtoMessage() {}
 
 func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2183,7 +2315,7 @@ func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkOffsets.ProtoReflect.Descriptor instead.
 func (*MarkOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{25}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MarkOffsets) GetProducerId() int64 {
@@ -2229,7 +2361,7 @@ type InitTransactions struct {
 
 func (x *InitTransactions) Reset() {
 	*x = InitTransactions{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2241,7 +2373,7 @@ func (x *InitTransactions) String() string {
 func (*InitTransactions) ProtoMessage() {}
 
 func (x *InitTransactions) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2254,7 +2386,7 @@ func (x *InitTransactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitTransactions.ProtoReflect.Descriptor instead.
 func (*InitTransactions) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{26}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *InitTransactions) GetId() string {
@@ -2303,7 +2435,7 @@ type AddParticipants struct {
 
 func (x *AddParticipants) Reset() {
 	*x = AddParticipants{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2315,7 +2447,7 @@ func (x *AddParticipants) String() string {
 func (*AddParticipants) ProtoMessage() {}
 
 func (x *AddParticipants) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2328,7 +2460,7 @@ func (x *AddParticipants) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddParticipants.ProtoReflect.Descriptor instead.
 func (*AddParticipants) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{27}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *AddParticipants) GetTransaction() *TransactionRef {
@@ -2363,7 +2495,7 @@ type VerifyParticipant struct {
 
 func (x *VerifyParticipant) Reset() {
 	*x = VerifyParticipant{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2375,7 +2507,7 @@ func (x *VerifyParticipant) String() string {
 func (*VerifyParticipant) ProtoMessage() {}
 
 func (x *VerifyParticipant) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2388,7 +2520,7 @@ func (x *VerifyParticipant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyParticipant.ProtoReflect.Descriptor instead.
 func (*VerifyParticipant) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{28}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *VerifyParticipant) GetTransaction() *TransactionRef {
@@ -2415,7 +2547,7 @@ type Verified struct {
 
 func (x *Verified) Reset() {
 	*x = Verified{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2427,7 +2559,7 @@ func (x *Verified) String() string {
 func (*Verified) ProtoMessage() {}
 
 func (x *Verified) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2440,7 +2572,7 @@ func (x *Verified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verified.ProtoReflect.Descriptor instead.
 func (*Verified) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{29}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Verified) GetAfterSerial() uint64 {
@@ -2466,7 +2598,7 @@ type EndTransaction struct {
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2478,7 +2610,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2491,7 +2623,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{30}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *EndTransaction) GetTransaction() *TransactionRef {
@@ -2540,7 +2672,7 @@ type Completed struct {
 
 func (x *Completed) Reset() {
 	*x = Completed{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2552,7 +2684,7 @@ func (x *Completed) String() string {
 func (*Completed) ProtoMessage() {}
 
 func (x *Completed) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2565,7 +2697,7 @@ func (x *Completed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Completed.ProtoReflect.Descriptor instead.
 func (*Completed) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{31}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Completed) GetId() string {
@@ -2582,16 +2714,17 @@ func (x *Completed) GetSerial() uint64 {
 	return 0
 }
 
-// Expire drops idle groups, transactional ids and fences.
+// Expire drops idle transactional ids and fences, and those of the groups named that are still idle.
 type Expire struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Groups        []string               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2603,7 +2736,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2616,7 +2749,52 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{32}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Expire) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+// Protect says that a topic has come to name groups. From then on, no offsets
+// are dropped on the word of older metadata.
+type Protect struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Protect) Reset() {
+	*x = Protect{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Protect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Protect) ProtoMessage() {}
+
+func (x *Protect) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Protect.ProtoReflect.Descriptor instead.
+func (*Protect) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{34}
 }
 
 type CoordinatorQuery struct {
@@ -2626,6 +2804,7 @@ type CoordinatorQuery struct {
 	//	*CoordinatorQuery_Group
 	//	*CoordinatorQuery_ListGroups
 	//	*CoordinatorQuery_ListTransactions
+	//	*CoordinatorQuery_OffsetsOf
 	Kind          isCoordinatorQuery_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2633,7 +2812,7 @@ type CoordinatorQuery struct {
 
 func (x *CoordinatorQuery) Reset() {
 	*x = CoordinatorQuery{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2645,7 +2824,7 @@ func (x *CoordinatorQuery) String() string {
 func (*CoordinatorQuery) ProtoMessage() {}
 
 func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2658,7 +2837,7 @@ func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorQuery.ProtoReflect.Descriptor instead.
 func (*CoordinatorQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{33}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CoordinatorQuery) GetKind() isCoordinatorQuery_Kind {
@@ -2695,6 +2874,15 @@ func (x *CoordinatorQuery) GetListTransactions() bool {
 	return false
 }
 
+func (x *CoordinatorQuery) GetOffsetsOf() string {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorQuery_OffsetsOf); ok {
+			return x.OffsetsOf
+		}
+	}
+	return ""
+}
+
 type isCoordinatorQuery_Kind interface {
 	isCoordinatorQuery_Kind()
 }
@@ -2711,25 +2899,34 @@ type CoordinatorQuery_ListTransactions struct {
 	ListTransactions bool `protobuf:"varint,3,opt,name=list_transactions,json=listTransactions,proto3,oneof"`
 }
 
+type CoordinatorQuery_OffsetsOf struct {
+	// Like group, but only for the committed offsets.
+	OffsetsOf string `protobuf:"bytes,4,opt,name=offsets_of,json=offsetsOf,proto3,oneof"`
+}
+
 func (*CoordinatorQuery_Group) isCoordinatorQuery_Kind() {}
 
 func (*CoordinatorQuery_ListGroups) isCoordinatorQuery_Kind() {}
 
 func (*CoordinatorQuery_ListTransactions) isCoordinatorQuery_Kind() {}
 
+func (*CoordinatorQuery_OffsetsOf) isCoordinatorQuery_Kind() {}
+
 type CoordinatorResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent when the group is unknown.
-	Group         *GroupState         `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Groups        []string            `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
-	Transactions  []*TransactionState `protobuf:"bytes,3,rep,name=transactions,proto3" json:"transactions,omitempty"`
+	Group        *GroupState         `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Groups       []string            `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	Transactions []*TransactionState `protobuf:"bytes,3,rep,name=transactions,proto3" json:"transactions,omitempty"`
+	// In the answer to a query: the leader's clock.
+	TimeMs        int64 `protobuf:"varint,4,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CoordinatorResult) Reset() {
 	*x = CoordinatorResult{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2741,7 +2938,7 @@ func (x *CoordinatorResult) String() string {
 func (*CoordinatorResult) ProtoMessage() {}
 
 func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2754,7 +2951,7 @@ func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorResult.ProtoReflect.Descriptor instead.
 func (*CoordinatorResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{34}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CoordinatorResult) GetGroup() *GroupState {
@@ -2778,6 +2975,13 @@ func (x *CoordinatorResult) GetTransactions() []*TransactionState {
 	return nil
 }
 
+func (x *CoordinatorResult) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
 // Heartbeat is a member's heartbeat on its way to the coordinator.
 type Heartbeat struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2793,7 +2997,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2805,7 +3009,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2818,7 +3022,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{35}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Heartbeat) GetMember() *MemberRef {
@@ -2875,7 +3079,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2887,7 +3091,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2900,7 +3104,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{36}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Assignments) GetVersion() uint64 {
@@ -2928,14 +3132,15 @@ var File_millpond_state_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\"\xa0\x02\n" +
+	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\"\xc9\x02\n" +
 	"\x10CoordinatorState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x17\n" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x125\n" +
 	"\x06groups\x18\x03 \x03(\v2\x1d.millpond.state.v1.GroupStateR\x06groups\x12G\n" +
 	"\ftransactions\x18\x04 \x03(\v2#.millpond.state.v1.TransactionStateR\ftransactions\x120\n" +
 	"\x06fences\x18\x05 \x03(\v2\x18.millpond.state.v1.FenceR\x06fences\x12'\n" +
-	"\x0frecent_requests\x18\x06 \x03(\x06R\x0erecentRequests\"\x9c\x03\n" +
+	"\x0frecent_requests\x18\x06 \x03(\x06R\x0erecentRequests\x12'\n" +
+	"\x0fprotected_index\x18\a \x01(\x04R\x0eprotectedIndex\"\xcb\x03\n" +
 	"\n" +
 	"GroupState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
@@ -2948,7 +3153,15 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\aversion\x18\x06 \x01(\x04R\aversion\x12\x1b\n" +
 	"\tactive_ms\x18\a \x01(\x03R\bactiveMs\x12!\n" +
 	"\fretention_ms\x18\b \x01(\x03R\vretentionMs\x129\n" +
-	"\aclassic\x18\t \x01(\v2\x1f.millpond.state.v1.ClassicGroupR\aclassic\"\xfa\x01\n" +
+	"\aclassic\x18\t \x01(\v2\x1f.millpond.state.v1.ClassicGroupR\aclassic\x12-\n" +
+	"\x05paces\x18\n" +
+	" \x03(\v2\x17.millpond.state.v1.PaceR\x05paces\"\xb2\x01\n" +
+	"\x04Pace\x12=\n" +
+	"\tpartition\x18\x01 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\tpartition\x12\x19\n" +
+	"\bsince_ms\x18\x02 \x01(\x03R\asinceMs\x12\x1a\n" +
+	"\binterval\x18\x03 \x01(\x03R\binterval\x12\x18\n" +
+	"\arecords\x18\x04 \x03(\x03R\arecords\x12\x1a\n" +
+	"\boutsider\x18\x05 \x01(\bR\boutsider\"\xfa\x01\n" +
 	"\fClassicGroup\x125\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1f.millpond.state.v1.ClassicPhaseR\x05phase\x12\x1e\n" +
 	"\n" +
@@ -3051,12 +3264,13 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\bunmarked\x18\a \x03(\v2\x1f.millpond.state.v1.PartitionRefR\bunmarked\x12\x1f\n" +
 	"\vkeeps_epoch\x18\b \x01(\bR\n" +
 	"keepsEpoch\x12!\n" +
-	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\"\xec\a\n" +
+	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\"\xcb\b\n" +
 	"\x12CoordinatorCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12*\n" +
 	"\x11spare_producer_id\x18\x02 \x01(\x03R\x0fspareProducerId\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x12 \x01(\x06R\trequestId\x12:\n" +
+	"request_id\x18\x12 \x01(\x06R\trequestId\x12%\n" +
+	"\x0emetadata_index\x18\x14 \x01(\x04R\rmetadataIndex\x12:\n" +
 	"\x06commit\x18\x03 \x01(\v2 .millpond.state.v1.CommitOffsetsH\x00R\x06commit\x126\n" +
 	"\x04seek\x18\x04 \x01(\v2 .millpond.state.v1.CommitOffsetsH\x00R\x04seek\x12#\n" +
 	"\fdelete_group\x18\x05 \x01(\tH\x00R\vdeleteGroup\x12F\n" +
@@ -3072,15 +3286,17 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\tcompleted\x18\x0e \x01(\v2\x1c.millpond.state.v1.CompletedH\x00R\tcompleted\x123\n" +
 	"\x06expire\x18\x0f \x01(\v2\x19.millpond.state.v1.ExpireH\x00R\x06expire\x12I\n" +
 	"\x0erecord_classic\x18\x10 \x01(\v2 .millpond.state.v1.RecordClassicH\x00R\rrecordClassic\x12I\n" +
-	"\x0edelete_offsets\x18\x11 \x01(\v2 .millpond.state.v1.DeleteOffsetsH\x00R\rdeleteOffsetsB\x06\n" +
-	"\x04kind\"\x94\x02\n" +
+	"\x0edelete_offsets\x18\x11 \x01(\v2 .millpond.state.v1.DeleteOffsetsH\x00R\rdeleteOffsets\x126\n" +
+	"\aprotect\x18\x13 \x01(\v2\x1a.millpond.state.v1.ProtectH\x00R\aprotectB\x06\n" +
+	"\x04kind\"\xa8\x02\n" +
 	"\rCommitOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x123\n" +
 	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\x12\x16\n" +
 	"\x06rewind\x18\x03 \x01(\bR\x06rewind\x12C\n" +
 	"\vtransaction\x18\x04 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x128\n" +
 	"\x06caller\x18\x05 \x01(\v2 .millpond.state.v1.ClassicCallerR\x06caller\x12!\n" +
-	"\fafter_serial\x18\x06 \x01(\x04R\vafterSerial\"`\n" +
+	"\fafter_serial\x18\x06 \x01(\x04R\vafterSerial\x12\x12\n" +
+	"\x04skip\x18\a \x01(\bR\x04skip\"`\n" +
 	"\rRecordClassic\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x129\n" +
 	"\aclassic\x18\x02 \x01(\v2\x1f.millpond.state.v1.ClassicGroupR\aclassic\"\x80\x01\n" +
@@ -3143,18 +3359,23 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\r_after_serial\"3\n" +
 	"\tCompleted\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06serial\x18\x02 \x01(\x04R\x06serial\"\b\n" +
-	"\x06Expire\"\x84\x01\n" +
+	"\x06serial\x18\x02 \x01(\x04R\x06serial\" \n" +
+	"\x06Expire\x12\x16\n" +
+	"\x06groups\x18\x01 \x03(\tR\x06groups\"\t\n" +
+	"\aProtect\"\xa5\x01\n" +
 	"\x10CoordinatorQuery\x12\x16\n" +
 	"\x05group\x18\x01 \x01(\tH\x00R\x05group\x12!\n" +
 	"\vlist_groups\x18\x02 \x01(\bH\x00R\n" +
 	"listGroups\x12-\n" +
-	"\x11list_transactions\x18\x03 \x01(\bH\x00R\x10listTransactionsB\x06\n" +
-	"\x04kind\"\xa9\x01\n" +
+	"\x11list_transactions\x18\x03 \x01(\bH\x00R\x10listTransactions\x12\x1f\n" +
+	"\n" +
+	"offsets_of\x18\x04 \x01(\tH\x00R\toffsetsOfB\x06\n" +
+	"\x04kind\"\xc2\x01\n" +
 	"\x11CoordinatorResult\x123\n" +
 	"\x05group\x18\x01 \x01(\v2\x1d.millpond.state.v1.GroupStateR\x05group\x12\x16\n" +
 	"\x06groups\x18\x02 \x03(\tR\x06groups\x12G\n" +
-	"\ftransactions\x18\x03 \x03(\v2#.millpond.state.v1.TransactionStateR\ftransactions\"\x88\x02\n" +
+	"\ftransactions\x18\x03 \x03(\v2#.millpond.state.v1.TransactionStateR\ftransactions\x12\x17\n" +
+	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\"\x88\x02\n" +
 	"\tHeartbeat\x124\n" +
 	"\x06member\x18\x01 \x01(\v2\x1c.millpond.state.v1.MemberRefR\x06member\x12\x1b\n" +
 	"\tstatic_id\x18\x02 \x01(\tR\bstaticId\x120\n" +
@@ -3185,110 +3406,115 @@ func file_millpond_state_v1_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_state_v1_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_millpond_state_v1_coordinator_proto_goTypes = []any{
 	(ClassicPhase)(0),          // 0: millpond.state.v1.ClassicPhase
 	(*CoordinatorState)(nil),   // 1: millpond.state.v1.CoordinatorState
 	(*GroupState)(nil),         // 2: millpond.state.v1.GroupState
-	(*ClassicGroup)(nil),       // 3: millpond.state.v1.ClassicGroup
-	(*ClassicMember)(nil),      // 4: millpond.state.v1.ClassicMember
-	(*ClassicProtocol)(nil),    // 5: millpond.state.v1.ClassicProtocol
-	(*ClassicCaller)(nil),      // 6: millpond.state.v1.ClassicCaller
-	(*PartitionRef)(nil),       // 7: millpond.state.v1.PartitionRef
-	(*Offset)(nil),             // 8: millpond.state.v1.Offset
-	(*OffsetNote)(nil),         // 9: millpond.state.v1.OffsetNote
-	(*GroupMember)(nil),        // 10: millpond.state.v1.GroupMember
-	(*Ownership)(nil),          // 11: millpond.state.v1.Ownership
-	(*StagedOffsets)(nil),      // 12: millpond.state.v1.StagedOffsets
-	(*Fence)(nil),              // 13: millpond.state.v1.Fence
-	(*TransactionRef)(nil),     // 14: millpond.state.v1.TransactionRef
-	(*TransactionState)(nil),   // 15: millpond.state.v1.TransactionState
-	(*Decision)(nil),           // 16: millpond.state.v1.Decision
-	(*CoordinatorCommand)(nil), // 17: millpond.state.v1.CoordinatorCommand
-	(*CommitOffsets)(nil),      // 18: millpond.state.v1.CommitOffsets
-	(*RecordClassic)(nil),      // 19: millpond.state.v1.RecordClassic
-	(*DeleteOffsets)(nil),      // 20: millpond.state.v1.DeleteOffsets
-	(*TopicSize)(nil),          // 21: millpond.state.v1.TopicSize
-	(*UpdateTopics)(nil),       // 22: millpond.state.v1.UpdateTopics
-	(*JoinGroup)(nil),          // 23: millpond.state.v1.JoinGroup
-	(*MemberRef)(nil),          // 24: millpond.state.v1.MemberRef
-	(*Release)(nil),            // 25: millpond.state.v1.Release
-	(*MarkOffsets)(nil),        // 26: millpond.state.v1.MarkOffsets
-	(*InitTransactions)(nil),   // 27: millpond.state.v1.InitTransactions
-	(*AddParticipants)(nil),    // 28: millpond.state.v1.AddParticipants
-	(*VerifyParticipant)(nil),  // 29: millpond.state.v1.VerifyParticipant
-	(*Verified)(nil),           // 30: millpond.state.v1.Verified
-	(*EndTransaction)(nil),     // 31: millpond.state.v1.EndTransaction
-	(*Completed)(nil),          // 32: millpond.state.v1.Completed
-	(*Expire)(nil),             // 33: millpond.state.v1.Expire
-	(*CoordinatorQuery)(nil),   // 34: millpond.state.v1.CoordinatorQuery
-	(*CoordinatorResult)(nil),  // 35: millpond.state.v1.CoordinatorResult
-	(*Heartbeat)(nil),          // 36: millpond.state.v1.Heartbeat
-	(*Assignments)(nil),        // 37: millpond.state.v1.Assignments
+	(*Pace)(nil),               // 3: millpond.state.v1.Pace
+	(*ClassicGroup)(nil),       // 4: millpond.state.v1.ClassicGroup
+	(*ClassicMember)(nil),      // 5: millpond.state.v1.ClassicMember
+	(*ClassicProtocol)(nil),    // 6: millpond.state.v1.ClassicProtocol
+	(*ClassicCaller)(nil),      // 7: millpond.state.v1.ClassicCaller
+	(*PartitionRef)(nil),       // 8: millpond.state.v1.PartitionRef
+	(*Offset)(nil),             // 9: millpond.state.v1.Offset
+	(*OffsetNote)(nil),         // 10: millpond.state.v1.OffsetNote
+	(*GroupMember)(nil),        // 11: millpond.state.v1.GroupMember
+	(*Ownership)(nil),          // 12: millpond.state.v1.Ownership
+	(*StagedOffsets)(nil),      // 13: millpond.state.v1.StagedOffsets
+	(*Fence)(nil),              // 14: millpond.state.v1.Fence
+	(*TransactionRef)(nil),     // 15: millpond.state.v1.TransactionRef
+	(*TransactionState)(nil),   // 16: millpond.state.v1.TransactionState
+	(*Decision)(nil),           // 17: millpond.state.v1.Decision
+	(*CoordinatorCommand)(nil), // 18: millpond.state.v1.CoordinatorCommand
+	(*CommitOffsets)(nil),      // 19: millpond.state.v1.CommitOffsets
+	(*RecordClassic)(nil),      // 20: millpond.state.v1.RecordClassic
+	(*DeleteOffsets)(nil),      // 21: millpond.state.v1.DeleteOffsets
+	(*TopicSize)(nil),          // 22: millpond.state.v1.TopicSize
+	(*UpdateTopics)(nil),       // 23: millpond.state.v1.UpdateTopics
+	(*JoinGroup)(nil),          // 24: millpond.state.v1.JoinGroup
+	(*MemberRef)(nil),          // 25: millpond.state.v1.MemberRef
+	(*Release)(nil),            // 26: millpond.state.v1.Release
+	(*MarkOffsets)(nil),        // 27: millpond.state.v1.MarkOffsets
+	(*InitTransactions)(nil),   // 28: millpond.state.v1.InitTransactions
+	(*AddParticipants)(nil),    // 29: millpond.state.v1.AddParticipants
+	(*VerifyParticipant)(nil),  // 30: millpond.state.v1.VerifyParticipant
+	(*Verified)(nil),           // 31: millpond.state.v1.Verified
+	(*EndTransaction)(nil),     // 32: millpond.state.v1.EndTransaction
+	(*Completed)(nil),          // 33: millpond.state.v1.Completed
+	(*Expire)(nil),             // 34: millpond.state.v1.Expire
+	(*Protect)(nil),            // 35: millpond.state.v1.Protect
+	(*CoordinatorQuery)(nil),   // 36: millpond.state.v1.CoordinatorQuery
+	(*CoordinatorResult)(nil),  // 37: millpond.state.v1.CoordinatorResult
+	(*Heartbeat)(nil),          // 38: millpond.state.v1.Heartbeat
+	(*Assignments)(nil),        // 39: millpond.state.v1.Assignments
 }
 var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	2,  // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
-	15, // 1: millpond.state.v1.CoordinatorState.transactions:type_name -> millpond.state.v1.TransactionState
-	13, // 2: millpond.state.v1.CoordinatorState.fences:type_name -> millpond.state.v1.Fence
-	8,  // 3: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
-	10, // 4: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
-	11, // 5: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
-	12, // 6: millpond.state.v1.GroupState.staged:type_name -> millpond.state.v1.StagedOffsets
-	3,  // 7: millpond.state.v1.GroupState.classic:type_name -> millpond.state.v1.ClassicGroup
-	0,  // 8: millpond.state.v1.ClassicGroup.phase:type_name -> millpond.state.v1.ClassicPhase
-	4,  // 9: millpond.state.v1.ClassicGroup.members:type_name -> millpond.state.v1.ClassicMember
-	5,  // 10: millpond.state.v1.ClassicMember.protocols:type_name -> millpond.state.v1.ClassicProtocol
-	9,  // 11: millpond.state.v1.Offset.note:type_name -> millpond.state.v1.OffsetNote
-	7,  // 12: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
-	8,  // 13: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
-	14, // 14: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
-	7,  // 15: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
-	16, // 16: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
-	14, // 17: millpond.state.v1.TransactionState.superseded:type_name -> millpond.state.v1.TransactionRef
-	14, // 18: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
-	7,  // 19: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
-	18, // 20: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
-	18, // 21: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
-	22, // 22: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
-	23, // 23: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
-	24, // 24: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
-	25, // 25: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
-	26, // 26: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
-	27, // 27: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
-	28, // 28: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
-	31, // 29: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
-	32, // 30: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
-	33, // 31: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
-	19, // 32: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
-	20, // 33: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
-	8,  // 34: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
-	14, // 35: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
-	6,  // 36: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
-	3,  // 37: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
-	7,  // 38: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
-	21, // 39: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
-	10, // 40: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
-	21, // 41: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
-	24, // 42: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
-	8,  // 43: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
-	14, // 44: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
-	14, // 45: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
-	7,  // 46: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
-	14, // 47: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
-	7,  // 48: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
-	14, // 49: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
-	2,  // 50: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
-	15, // 51: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
-	24, // 52: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
-	23, // 53: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
-	8,  // 54: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
-	8,  // 55: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
-	8,  // 56: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	16, // 1: millpond.state.v1.CoordinatorState.transactions:type_name -> millpond.state.v1.TransactionState
+	14, // 2: millpond.state.v1.CoordinatorState.fences:type_name -> millpond.state.v1.Fence
+	9,  // 3: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
+	11, // 4: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
+	12, // 5: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
+	13, // 6: millpond.state.v1.GroupState.staged:type_name -> millpond.state.v1.StagedOffsets
+	4,  // 7: millpond.state.v1.GroupState.classic:type_name -> millpond.state.v1.ClassicGroup
+	3,  // 8: millpond.state.v1.GroupState.paces:type_name -> millpond.state.v1.Pace
+	8,  // 9: millpond.state.v1.Pace.partition:type_name -> millpond.state.v1.PartitionRef
+	0,  // 10: millpond.state.v1.ClassicGroup.phase:type_name -> millpond.state.v1.ClassicPhase
+	5,  // 11: millpond.state.v1.ClassicGroup.members:type_name -> millpond.state.v1.ClassicMember
+	6,  // 12: millpond.state.v1.ClassicMember.protocols:type_name -> millpond.state.v1.ClassicProtocol
+	10, // 13: millpond.state.v1.Offset.note:type_name -> millpond.state.v1.OffsetNote
+	8,  // 14: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
+	9,  // 15: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
+	15, // 16: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
+	8,  // 17: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
+	17, // 18: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
+	15, // 19: millpond.state.v1.TransactionState.superseded:type_name -> millpond.state.v1.TransactionRef
+	15, // 20: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
+	8,  // 21: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
+	19, // 22: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
+	19, // 23: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
+	23, // 24: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
+	24, // 25: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
+	25, // 26: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
+	26, // 27: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
+	27, // 28: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
+	28, // 29: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
+	29, // 30: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
+	32, // 31: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
+	33, // 32: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
+	34, // 33: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
+	20, // 34: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
+	21, // 35: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
+	35, // 36: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
+	9,  // 37: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
+	15, // 38: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
+	7,  // 39: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
+	4,  // 40: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
+	8,  // 41: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
+	22, // 42: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
+	11, // 43: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
+	22, // 44: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
+	25, // 45: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
+	9,  // 46: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
+	15, // 47: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
+	15, // 48: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
+	8,  // 49: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
+	15, // 50: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
+	8,  // 51: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
+	15, // 52: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
+	2,  // 53: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
+	16, // 54: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
+	25, // 55: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
+	24, // 56: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
+	9,  // 57: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
+	9,  // 58: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
+	9,  // 59: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_coordinator_proto_init() }
@@ -3296,7 +3522,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 	if File_millpond_state_v1_coordinator_proto != nil {
 		return
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[16].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[17].OneofWrappers = []any{
 		(*CoordinatorCommand_Commit)(nil),
 		(*CoordinatorCommand_Seek)(nil),
 		(*CoordinatorCommand_DeleteGroup)(nil),
@@ -3312,12 +3538,14 @@ func file_millpond_state_v1_coordinator_proto_init() {
 		(*CoordinatorCommand_Expire)(nil),
 		(*CoordinatorCommand_RecordClassic)(nil),
 		(*CoordinatorCommand_DeleteOffsets)(nil),
+		(*CoordinatorCommand_Protect)(nil),
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[30].OneofWrappers = []any{}
-	file_millpond_state_v1_coordinator_proto_msgTypes[33].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[31].OneofWrappers = []any{}
+	file_millpond_state_v1_coordinator_proto_msgTypes[35].OneofWrappers = []any{
 		(*CoordinatorQuery_Group)(nil),
 		(*CoordinatorQuery_ListGroups)(nil),
 		(*CoordinatorQuery_ListTransactions)(nil),
+		(*CoordinatorQuery_OffsetsOf)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3325,7 +3553,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_coordinator_proto_rawDesc), len(file_millpond_state_v1_coordinator_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   37,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

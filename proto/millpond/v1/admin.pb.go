@@ -235,8 +235,10 @@ type Topic struct {
 	// The retention in force; -1 keeps everything.
 	RetentionMs    int64 `protobuf:"varint,6,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
 	RetentionBytes int64 `protobuf:"varint,7,opt,name=retention_bytes,json=retentionBytes,proto3" json:"retention_bytes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The lag at which a partition holds producers back, or 0 if none does.
+	MaxLag        int64 `protobuf:"varint,8,opt,name=max_lag,json=maxLag,proto3" json:"max_lag,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Topic) Reset() {
@@ -314,6 +316,13 @@ func (x *Topic) GetRetentionMs() int64 {
 func (x *Topic) GetRetentionBytes() int64 {
 	if x != nil {
 		return x.RetentionBytes
+	}
+	return 0
+}
+
+func (x *Topic) GetMaxLag() int64 {
+	if x != nil {
+		return x.MaxLag
 	}
 	return 0
 }
@@ -1384,7 +1393,7 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\x05alive\x18\x03 \x01(\bR\x05alive\x12\x12\n" +
 	"\x04rack\x18\x04 \x01(\tR\x04rack\x12\x1a\n" +
 	"\bdraining\x18\x05 \x01(\bR\bdraining\x12#\n" +
-	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xce\x02\n" +
+	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xe7\x02\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x126\n" +
@@ -1394,7 +1403,8 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"partitions\x12*\n" +
 	"\x11max_message_bytes\x18\x05 \x01(\x05R\x0fmaxMessageBytes\x12!\n" +
 	"\fretention_ms\x18\x06 \x01(\x03R\vretentionMs\x12'\n" +
-	"\x0fretention_bytes\x18\a \x01(\x03R\x0eretentionBytes\x1a9\n" +
+	"\x0fretention_bytes\x18\a \x01(\x03R\x0eretentionBytes\x12\x17\n" +
+	"\amax_lag\x18\b \x01(\x03R\x06maxLag\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x01\n" +

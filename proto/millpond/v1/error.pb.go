@@ -65,6 +65,10 @@ const (
 	ErrorCode_ERROR_CODE_TRANSACTION_ENDED ErrorCode = 24
 	// The broker is not, or is no longer, a member of the cluster.
 	ErrorCode_ERROR_CODE_UNKNOWN_BROKER ErrorCode = 25
+	// A group that the topic protects is protect.max.lag behind. The message names it. Retry after a pause.
+	ErrorCode_ERROR_CODE_GROUP_BEHIND ErrorCode = 26
+	// A topic names the group in protect.groups. The message names the topic.
+	ErrorCode_ERROR_CODE_GROUP_PROTECTED ErrorCode = 27
 )
 
 // Enum value maps for ErrorCode.
@@ -96,6 +100,8 @@ var (
 		23: "ERROR_CODE_UNKNOWN_TRANSACTION",
 		24: "ERROR_CODE_TRANSACTION_ENDED",
 		25: "ERROR_CODE_UNKNOWN_BROKER",
+		26: "ERROR_CODE_GROUP_BEHIND",
+		27: "ERROR_CODE_GROUP_PROTECTED",
 	}
 	ErrorCode_value = map[string]int32{
 		"ERROR_CODE_UNSPECIFIED":                0,
@@ -124,6 +130,8 @@ var (
 		"ERROR_CODE_UNKNOWN_TRANSACTION":        23,
 		"ERROR_CODE_TRANSACTION_ENDED":          24,
 		"ERROR_CODE_UNKNOWN_BROKER":             25,
+		"ERROR_CODE_GROUP_BEHIND":               26,
+		"ERROR_CODE_GROUP_PROTECTED":            27,
 	}
 )
 
@@ -295,7 +303,7 @@ const file_millpond_v1_error_proto_rawDesc = "" +
 	"\trequested\x18\x01 \x01(\x03R\trequested\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
 	"\n" +
-	"end_offset\x18\x03 \x01(\x03R\tendOffset*\xb7\x06\n" +
+	"end_offset\x18\x03 \x01(\x03R\tendOffset*\xf4\x06\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bERROR_CODE_INVALID_ARGUMENT\x10\x01\x12\x19\n" +
@@ -323,7 +331,9 @@ const file_millpond_v1_error_proto_rawDesc = "" +
 	"\x17ERROR_CODE_GROUP_IN_USE\x10\x16\x12\"\n" +
 	"\x1eERROR_CODE_UNKNOWN_TRANSACTION\x10\x17\x12 \n" +
 	"\x1cERROR_CODE_TRANSACTION_ENDED\x10\x18\x12\x1d\n" +
-	"\x19ERROR_CODE_UNKNOWN_BROKER\x10\x19B?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
+	"\x19ERROR_CODE_UNKNOWN_BROKER\x10\x19\x12\x1b\n" +
+	"\x17ERROR_CODE_GROUP_BEHIND\x10\x1a\x12\x1e\n" +
+	"\x1aERROR_CODE_GROUP_PROTECTED\x10\x1bB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var (
 	file_millpond_v1_error_proto_rawDescOnce sync.Once

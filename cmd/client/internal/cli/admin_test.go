@@ -39,7 +39,8 @@ func TestNothingIsDestroyedWithoutConsent(t *testing.T) {
 	s.fill("t", 10)
 	s.run("consume t -g g -n 3").succeeds()
 	state := func() string {
-		return s.run("topic describe t --json").succeeds() + s.run("group describe g --json").succeeds()
+		group, _, _ := strings.Cut(s.run("group describe g --json").succeeds(), `"ingest_rate"`) // the rates change by themselves
+		return s.run("topic describe t --json").succeeds() + group
 	}
 	before := state()
 	for line, amount := range map[string]string{

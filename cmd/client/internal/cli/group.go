@@ -50,7 +50,10 @@ func (groupDescribe) run(ctx context.Context, e *env, args []string) error {
 
 func describeGroup(ctx context.Context, e *env, name string) (groupDetail, error) {
 	group, err := await(ctx, e, e.client.DescribeGroup, name)
-	r := groupDetail{Group: group.Group, Coordinator: group.Coordinator, Members: []groupMember{}, Partitions: []groupPartition{}}
+	r := groupDetail{
+		Group: group.Group, Coordinator: group.Coordinator, Members: []groupMember{}, Partitions: []groupPartition{},
+		ProtectedBy: append([]string{}, group.ProtectedBy...), groupPace: paceOf(group),
+	}
 	owned := map[string][]groupPartition{}
 	for _, p := range group.Partitions {
 		r.Partitions = append(r.Partitions, groupPartition(p))
@@ -80,6 +83,8 @@ type groupDetail struct {
 	Coordinator int32            `json:"coordinator"`
 	Members     []groupMember    `json:"members"`
 	Partitions  []groupPartition `json:"partitions"`
+	ProtectedBy []string         `json:"protected_by"`
+	groupPace
 }
 
 type groupMember struct {
@@ -137,6 +142,25 @@ func (r groupDetail) writeText(w io.Writer) {
 		fmt.Fprintln(w)
 	}
 	r.writePartitions(w)
+	fmt.Fprintln(w)
+	leaderless := 0
+	for _, p := range r.Partitions {
+		if p.Lag < 0 {
+			leaderless++
+		}
+	}
+	r.write(w, leaderless)
+	if len(r.ProtectedBy) > 0 {
+		fmt.Fprintf(w, "It is protected by %s.\n", r.protectors())
+	}
+}
+
+func (r groupDetail) protectors() string {
+	quoted := `"` + strings.Join(r.ProtectedBy, `", "`) + `"` // a topic's name needs no escapes
+	if len(r.ProtectedBy) == 1 {
+		return "topic " + quoted
+	}
+	return "topics " + quoted
 }
 
 func (r groupDetail) writePartitions(w io.Writer) {
@@ -157,6 +181,9 @@ func (c *groupDelete) run(ctx context.Context, e *env, args []string) error {
 	group, err := describeGroup(ctx, e, args[0])
 	if err != nil {
 		return err
+	}
+	if len(group.ProtectedBy) > 0 {
+		return fmt.Errorf("%w: %q is in protect.groups of %s; nothing was changed", client.ErrGroupProtected, group.Group, group.protectors())
 	}
 	if err := group.refuseMembers(); err != nil {
 		return err

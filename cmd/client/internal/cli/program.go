@@ -126,6 +126,10 @@ func nextStep(err error) string {
 		return advised.step
 	}
 	switch {
+	case errors.Is(err, client.ErrGroupBehind):
+		return "See the group with 'client group describe NAME'. Start its consumers, wait longer with --timeout, or raise the topic's protect.max.lag."
+	case errors.Is(err, client.ErrGroupProtected):
+		return "Name only the other groups, or none, with 'client topic alter NAME -c protect.groups=GROUPS'."
 	case errors.Is(err, client.ErrNoBroker):
 		return "Start a cluster with 'broker local', or name a running one with -b or MILLPOND_BROKERS."
 	case errors.Is(err, client.ErrUnavailable):

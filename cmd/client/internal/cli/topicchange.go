@@ -10,6 +10,8 @@ import (
 	"github.com/millpond-log/millpond/client"
 )
 
+const protectGroupsKey = "protect.groups"
+
 type topicAlter struct {
 	shape topicShape
 	guard guard
@@ -41,7 +43,9 @@ func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
 		before:  summarize(before),
 		shorter: tighter(before.RetentionMs, trial.Topic.RetentionMs) || tighter(before.RetentionBytes, trial.Topic.RetentionBytes),
 	}
-	if r.shorter || c.guard.dryRun {
+	was := before.Config[protectGroupsKey]
+	r.exposed = was != "" && was != trial.Topic.Config[protectGroupsKey] && trial.RecordsExpiring > 0
+	if r.shorter || r.exposed || c.guard.dryRun {
 		if approved, err := c.guard.approveFor(ctx, e, before, r); !approved {
 			return err
 		}
@@ -65,6 +69,8 @@ type alteredTopic struct {
 
 	before  topicSummary
 	shorter bool
+	// exposed means that records go which a protected group may have been keeping.
+	exposed bool
 }
 
 func (r alteredTopic) writeText(w io.Writer) {
@@ -76,6 +82,8 @@ func (r alteredTopic) writeText(w io.Writer) {
 	if r.shorter {
 		fmt.Fprintf(w, "The retention was %s. The new one deletes %s now, and others as they pass it.\n",
 			r.before.retention(), plural(r.RecordsExpiring, "record"))
+	} else if r.exposed {
+		fmt.Fprintf(w, "With this change to %s, retention deletes %s now.\n", protectGroupsKey, plural(r.RecordsExpiring, "record"))
 	}
 }
 

@@ -45,6 +45,9 @@ func (c *topicTrim) run(ctx context.Context, e *env, args []string) error {
 		r.DryRun = c.guard.dryRun
 		return e.print(r)
 	}
+	if groups := topic.Config[protectGroupsKey]; groups != "" {
+		e.Notef("warning: a trim also deletes what the protected groups (%s) have not read", printable(groups))
+	}
 	if approved, err := c.guard.approveFor(ctx, e, topic, r); !approved {
 		return err
 	}

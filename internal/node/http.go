@@ -1,0 +1,42 @@
+package node
+
+import (
+	"fmt"
+	"net"
+
+	"github.com/millpond-log/millpond/internal/httpapi"
+	"github.com/millpond-log/millpond/internal/metrics"
+)
+
+func (n *Node) listenForHTTP() (err error) {
+	address := n.options.HTTPListen
+	if address == "" {
+		return nil
+	}
+	if n.httpListener, err = new(net.ListenConfig).Listen(n.ctx, "tcp", address); err != nil {
+		return fmt.Errorf("cannot listen on %s: %w; free the port, or choose another with --http-listen", address, err)
+	}
+	return nil
+}
+
+func (n *Node) serveHTTP() {
+	if n.httpListener == nil {
+		return
+	}
+	config := httpapi.Config{Metrics: metrics.Handler(n.ctx, n.service, n.logger), Logger: n.logger}
+	n.logger.Info("serving metrics", "url", fmt.Sprintf("http://%s/metrics", n.HTTPAddr()))
+	n.tasks.Go(func() {
+		// Records do not depend on it, so the node goes on.
+		if err := httpapi.Serve(n.ctx, n.httpListener, config); err != nil {
+			n.logger.Error("the HTTP listener has stopped", "error", err)
+		}
+	})
+}
+
+// HTTPAddr returns the address of the HTTP listener, or "" if there is none.
+func (n *Node) HTTPAddr() string {
+	if n.httpListener == nil {
+		return ""
+	}
+	return n.httpListener.Addr().String()
+}

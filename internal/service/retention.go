@@ -1,0 +1,144 @@
+package service
+
+import (
+	"context"
+	"math"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/wake"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
+)
+
+// retentionRound is the node's one round of retention that is under way.
+type retentionRound struct {
+	// mu is held from the look at overruled until the trim has its place in the log.
+	mu sync.RWMutex
+	// overruled has the ids of the topics whose protection has changed since the round began.
+	overruled map[string]bool
+}
+
+func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
+	type expiry struct {
+		topic     *metadata.Topic
+		partition int32
+		leader    *replication.Leader
+		before    int64
+	}
+	s.round.mu.Lock()
+	s.round.overruled = map[string]bool{}
+	s.round.mu.Unlock()
+
+	var due []expiry
+	for _, topic := range view.Topics() {
+		if !hasRetention(topic) {
+			continue
+		}
+		query := retentionOf(topic)
+		for i := range topic.GetPartitions() {
+			if leader := s.leading(topic, i); leader != nil {
+				if result, err := expiringHere(ctx, leader, query); err == nil && result.GetRecords() > 0 {
+					due = append(due, expiry{topic, int32(i), leader, result.GetBeforeOffset()})
+				}
+			}
+		}
+	}
+	if len(due) == 0 {
+		return
+	}
+	// A node that has missed a longer retention, or a protection, must not act on the settings before it.
+	current, err := s.Sync(ctx)
+	if err != nil {
+		return
+	}
+	holds := s.newHolds(ctx)
+	_ = inParallel(len(due), func(i int) error {
+		e := due[i]
+		if topic := current.TopicByID(e.topic.GetId()); topic == nil || topic.Settings != e.topic.Settings {
+			return nil
+		}
+		if held, err := holds.from(e.topic, e.partition); err == nil {
+			s.remove(ctx, e.topic, e.leader, min(e.before, held))
+		}
+		return nil
+	})
+}
+
+func hasRetention(topic *metadata.Topic) bool {
+	return topic.Settings.RetentionMs >= 0 || topic.Settings.RetentionBytes >= 0
+}
+
+func retentionOf(topic *metadata.Topic) *statepb.RetentionQuery {
+	return &statepb.RetentionQuery{MaxAgeMs: topic.Settings.RetentionMs, MaxBytes: topic.Settings.RetentionBytes}
+}
+
+// remove trims a partition, unless the round has been overruled.
+func (s *Service) remove(ctx context.Context, topic *metadata.Topic, leader *replication.Leader, before int64) {
+	offsets := partitionOf(leader).Offsets()
+	head, err := proto.Marshal(&statepb.PartitionCommand{Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: before}}})
+	if before <= offsets.Start || err != nil {
+		return
+	}
+	s.ends.of(leader).note(leader.Now().UnixMilli(), offsets.End)
+	done := make(chan struct{})
+	s.round.mu.RLock()
+	if s.round.overruled[topic.GetId()] {
+		close(done)
+	} else {
+		leader.Propose(replication.Proposal{Head: head, Done: func(proto.Message, error) { close(done) }})
+	}
+	s.round.mu.RUnlock()
+	wake.Wait(ctx, done, choreTimeout)
+}
+
+// settleHere returns once every trim that was planned before it has been applied or dropped.
+func (s *Service) settleHere(ctx context.Context, leader *replication.Leader, settle *statepb.Settle) (*api.TrimPartitionResponse, error) {
+	s.round.mu.Lock()
+	if s.round.overruled != nil {
+		s.round.overruled[settle.GetTopicId()] = true
+	}
+	s.round.mu.Unlock()
+	if _, err := s.Metadata.WaitFor(ctx, settle.GetMetadataIndex()); err != nil {
+		return nil, err
+	}
+	// This trim removes nothing, and follows the others in the log.
+	return trimHere(ctx, leader, &api.TrimPartitionRequest{})
+}
+
+// holds tells what protected groups have not read. It asks for each group's offsets once, and after it was made.
+type holds struct {
+	ask func(group string) (groupOffsets, error)
+
+	mu      sync.Mutex
+	byGroup map[string]func() (groupOffsets, error)
+}
+
+func (s *Service) newHolds(ctx context.Context) *holds {
+	return &holds{
+		ask:     func(group string) (groupOffsets, error) { return s.askOffsets(ctx, group) },
+		byGroup: map[string]func() (groupOffsets, error){},
+	}
+}
+
+// from returns the first offset that retention must keep. A group with no offset keeps everything.
+func (h *holds) from(topic *metadata.Topic, partition int32) (int64, error) {
+	held := int64(math.MaxInt64)
+	for _, group := range topic.Protected {
+		h.mu.Lock()
+		if h.byGroup[group] == nil {
+			h.byGroup[group] = sync.OnceValues(func() (groupOffsets, error) { return h.ask(group) })
+		}
+		ask := h.byGroup[group]
+		h.mu.Unlock()
+		offsets, err := ask()
+		if err != nil {
+			return 0, err
+		}
+		held = min(held, offsets[partitionID{topic.GetId(), partition}])
+	}
+	return held, nil
+}

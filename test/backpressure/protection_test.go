@@ -1,0 +1,105 @@
+package backpressure_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/millpond-log/millpond/client"
+)
+
+func (c *cluster) expectExpiring(want int64, settings ...string) {
+	c.t.Helper()
+	result, err := c.AlterTopic(c.ctx, client.TopicChange{Name: topic, Config: configOf(settings), DryRun: true})
+	if err != nil || result.RecordsExpiring != want {
+		c.t.Fatalf("with %q, %d records would expire (%v), want %d", settings, result.RecordsExpiring, err, want)
+	}
+}
+
+func TestRetentionKeepsWhatAnyProtectedGroupHasNotCommitted(t *testing.T) {
+	c := start(t, 1, "protect.groups=audit,billing")
+	c.write(0, 100)
+	c.commit(group, 80)
+	c.alter("retention.ms=0")
+	c.expectStart(0) // audit has no offset
+	c.expectExpiring(0, "retention.ms=0")
+	c.expectExpiring(80, protected)
+	c.expectExpiring(100, "protect.groups=")
+
+	c.commit("audit", 30)
+	_, err := c.SeekGroup(c.ctx, group, client.GroupOffset{Topic: topic, Offset: 40})
+	must(t, err)
+	c.commit("audit", 100)
+	c.expectStart(40)
+
+	if start, err := c.TrimPartition(c.ctx, topic, 0, 50); err != nil || start != 50 {
+		t.Fatalf("a trim reached %d (%v)", start, err)
+	}
+	c.alter("protect.groups=")
+	c.eventually("retention takes the rest", func() bool { return c.offsets(topic).Start == 100 })
+}
+
+func TestAProtectedGroupCannotBeDeletedThroughEitherProtocol(t *testing.T) {
+	c := start(t, 1)
+	c.create("other")
+	admin := kadm.NewClient(c.kafka())
+	change := func(op kadm.IncrementalOp) {
+		responses, err := admin.AlterTopicConfigs(c.ctx, []kadm.AlterConfig{{Op: op, Name: "protect.groups", Value: new(group)}}, topic)
+		must(t, errors.Join(err, responses[0].Err))
+	}
+	change(kadm.AppendConfig)
+	must(t, c.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: topic, Offset: 0}, client.GroupOffset{Topic: "other", Offset: 0}))
+
+	if err := c.DeleteGroup(c.ctx, group); !errors.Is(err, client.ErrGroupProtected) || !strings.Contains(err.Error(), `topic "orders"`) {
+		t.Errorf("the deletion got %v", err)
+	}
+	if _, err := admin.DeleteGroup(c.ctx, group); !errors.Is(err, kerr.PolicyViolation) {
+		t.Errorf("Kafka's deletion got %v", err)
+	}
+	dropped, err := admin.DeleteOffsets(c.ctx, group, kadm.TopicsSet{topic: {0: {}}, "other": {0: {}}})
+	if err != nil || !errors.Is(dropped[topic][0], kerr.PolicyViolation) || dropped["other"][0] != nil {
+		t.Errorf("the deletion of offsets got %v, %v", dropped, err)
+	}
+	committed, err := admin.CommitOffsets(c.ctx, group, kadm.Offsets{topic: {0: {Topic: topic, At: -1}}})
+	if err != nil || !errors.Is(committed.Error(), kerr.PolicyViolation) {
+		t.Errorf("a negative commit got %v, %v", committed, err)
+	}
+	if offsets, err := c.FetchOffsets(c.ctx, group); err != nil || len(offsets) != 1 || offsets[0].Topic != topic {
+		t.Errorf("the group has %v (%v)", offsets, err)
+	}
+
+	change(kadm.SubtractConfig)
+	must(t, c.DeleteGroup(c.ctx, group))
+}
+
+func TestAProtectedGroupExpiresOnlyOnceItIsNoLongerNamed(t *testing.T) {
+	c := start(t, 1, protected)
+	c.write(0, 1)
+	exists := func(name string) bool {
+		names, err := c.ListGroups(c.ctx)
+		must(t, err)
+		return slices.Contains(names, name)
+	}
+	visit := func(name string) {
+		g, err := c.JoinGroup(c.ctx, client.GroupConfig{Group: name, Topics: []string{topic}, OffsetRetention: time.Millisecond, StopAtEnd: true})
+		must(t, err)
+		must(t, g.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
+		must(t, g.Close(c.ctx))
+	}
+	visit(group)
+	for range 2 { // so that the other's coordinator has swept too
+		visit("unnamed")
+		c.eventually("the unprotected group expires", func() bool { return !exists("unnamed") })
+	}
+	if !exists(group) {
+		t.Fatal("the protected group has expired")
+	}
+	c.alter("protect.groups=")
+	c.eventually("the group expires", func() bool { return !exists(group) })
+}
