@@ -87,7 +87,7 @@ func (s *Service) append(ctx context.Context, request *api.ProduceRequest, comma
 	if request.GetAcks() == api.Acks_ACKS_LEADER {
 		proposal.Synced = early
 	}
-	leader.Propose(proposal)
+	s.propose(ctx, request, leader, proposal)
 	if request.GetAcks() == api.Acks_ACKS_NONE {
 		early()
 	}
