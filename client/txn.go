@@ -36,6 +36,8 @@ type Txn struct {
 
 	staging sync.Mutex // held for the whole of CommitOffsets, so that the end cannot overtake it
 	staged  map[*Group]positions
+	// stagedLone means that CommitGroupOffsets may have reached the cluster.
+	stagedLone bool
 }
 
 // Enqueue is like [Producer.Enqueue]. The commit waits for the acknowledgement.
@@ -67,15 +69,11 @@ func (tx *Txn) CommitOffsets(ctx context.Context, batches ...Batch) error {
 	}
 	tx.staging.Lock()
 	defer tx.staging.Unlock()
-	p := tx.owner.producer
-	p.mu.Lock()
-	over, doom := tx.over, tx.doom
-	p.mu.Unlock()
-	if over {
-		return errTxnOver
+	if err := tx.refusal(); err != nil {
+		return err
 	}
 	batches, err := committable(batches)
-	if err = cmp.Or(doom, err); err != nil {
+	if err != nil {
 		return tx.fail(err)
 	}
 	added := map[*Group]positions{}
@@ -90,6 +88,36 @@ func (tx *Txn) CommitOffsets(ctx context.Context, batches ...Batch) error {
 		}
 	}
 	return nil
+}
+
+// CommitGroupOffsets is [Client.CommitOffsets] that takes effect if, and only if,
+// the transaction commits. It is for a reader that is not a member of the group. Nothing
+// checks that the offsets follow on, and only the transactional id fences a second reader.
+func (tx *Txn) CommitGroupOffsets(ctx context.Context, group string, offsets ...GroupOffset) error {
+	if tx == nil {
+		return errNoTxn
+	}
+	tx.staging.Lock()
+	defer tx.staging.Unlock()
+	if err := tx.refusal(); err != nil || len(offsets) == 0 {
+		return err
+	}
+	tx.stagedLone = true
+	wire, subjects := offsetsToWire(offsets)
+	req := &pb.CommitOffsetsRequest{Group: group, Offsets: wire, Transaction: tx.ref}
+	_, err := callAbout(ctx, tx.owner.producer.client, writing, pb.BrokerServiceClient.CommitOffsets, req, subjects...)
+	return tx.fail(err)
+}
+
+// refusal returns why the transaction takes no more offsets, or nil.
+func (tx *Txn) refusal() error {
+	p := tx.owner.producer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if tx.over {
+		return errTxnOver
+	}
+	return tx.doom
 }
 
 // stage checks that b follows on exactly, and notes its end in tx.staged and in added.
