@@ -1,0 +1,94 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/watermark"
+)
+
+// move works out where a reset begins in one source, and notes what it needs that is gone.
+func (r *rewind) move(ctx context.Context, old *statepb.PipelineSource) error {
+	topic, err := r.client.DescribeTopic(ctx, old.GetTopic())
+	if errors.Is(err, client.ErrUnknownTopic) {
+		r.gone = append(r.gone, fmt.Sprintf("topic %q was deleted", old.GetTopic()))
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if restored := r.last.GetTopicId() != r.topicID; topic.ID != old.GetTopicId() && !restored {
+		if recomputed, err := r.recomputed(ctx, topic.Name); err != nil {
+			return err
+		} else if !recomputed {
+			r.gone = append(r.gone, fmt.Sprintf("topic %q was deleted and created again, so all that it held is gone", topic.Name))
+		}
+		old = nil
+	}
+	if strings.Contains(topic.Config["cleanup.policy"], "compact") {
+		r.result.Warnings = append(r.result.Warnings, fmt.Sprintf("topic %q is compacted, so it may hold only the latest record of each key", topic.Name))
+	}
+	offsets, err := r.client.ListOffsets(ctx, client.OffsetQuery{Topic: topic.Name, Time: r.cfg.To, Clock: client.EventClock})
+	if err != nil {
+		return err
+	}
+	source := &statepb.PipelineSource{Topic: topic.Name, TopicId: topic.ID}
+	for i, o := range offsets {
+		var origin, from int64
+		if i < len(old.GetNext()) {
+			origin, from = old.GetOrigin()[i], old.GetNext()[i]
+		}
+		if o.Start > origin {
+			if err := r.checkReach(ctx, topic.Name, o, origin); err != nil {
+				return err
+			}
+		}
+		to := firstSince(o, r.cfg.To)
+		if r.cfg.To.IsZero() {
+			origin = to
+		}
+		source.Next, source.Origin = append(source.Next, to), append(source.Origin, origin)
+		r.result.Moves = append(r.result.Moves, Range{topic.Name, o.Partition, from, to})
+	}
+	r.next.Sources = append(r.next.Sources, source)
+	return nil
+}
+
+// recomputed reports whether a topic is the output of a pipeline with a later
+// generation than this one's. Such a pipeline can write again what the topic lost.
+func (r *rewind) recomputed(ctx context.Context, topic string) (bool, error) {
+	pipelines, err := List(ctx, r.client)
+	return slices.ContainsFunc(pipelines, func(p Status) bool {
+		return slices.Contains(p.Writes, topic) && p.Checkpoint.Generation > r.last.GetGeneration()
+	}), err
+}
+
+// checkReach looks at a partition that has lost the offsets from origin to its start.
+func (r *rewind) checkReach(ctx context.Context, topic string, o client.PartitionOffsets, origin int64) error {
+	loss := fmt.Sprintf("topic %q partition %d has lost offsets %d to %d", topic, o.Partition, origin, o.Start-1)
+	if r.cfg.To.IsZero() {
+		r.gone = append(r.gone, loss)
+		return nil
+	}
+	// The watermark at the oldest record bounds the event times of those before it. It
+	// leaves out that record's own transaction, for which its own time has to stand.
+	bound := o.Watermark
+	for first, err := range r.client.Read(ctx, client.ReadConfig{Topic: topic, Partitions: []int32{o.Partition}, StopAtEnd: true}) {
+		if err != nil {
+			return err
+		}
+		if bound = first.Watermark; first.EventTime.After(bound) {
+			bound = first.EventTime
+		}
+		break
+	}
+	if !bound.Before(r.cfg.To) {
+		r.gone = append(r.gone, fmt.Sprintf("%s, and is known to be whole only from event time %s", loss, formatMs(watermark.Millis(bound.Add(time.Millisecond)))))
+	}
+	return nil
+}

@@ -1,0 +1,304 @@
+package stream_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/stream"
+)
+
+func TestAnUnfinishedBatchRunsAgainExactlyAsPlanned(t *testing.T) {
+	r := newRig(t, 2)
+	r.send(0, "a1 c3 a6 a4 a12")
+	r.send(1, "b2 d2 b7 b11")
+	var d diary
+	r.fails(r.run(counter(once, d.write, crash)), errCrash, "/1: step 6 (sink)")
+	r.holds("out", "")
+
+	// None of this may show in the rerun.
+	r.send(0, "a13 a30")
+	_, err := r.AlterTopic(r.ctx, client.TopicChange{Name: "in", Partitions: 3})
+	r.check(err)
+	r.send(2, "e14 e30")
+	r.send(1, "b30")
+	r.check(r.run(counter(stream.Config{StopAtEnd: true, Lateness: 4 * time.Second, LateTopic: "late"}, d.write)))
+
+	if got := d.all(); len(got) != 3 || !reflect.DeepEqual(got[0], got[1]) || got[2].ID.Compare(got[1].ID) <= 0 {
+		t.Errorf("the sink got %v, want a batch twice and then another", got)
+	}
+	r.holds("out", "a@0=1 b@0=1 c@0=1 d@0=1 a@5=1 b@5=1 a@10=2 b@10=1 e@10=1")
+	r.holds("late", "a4")
+	if batches := r.status().Batches; len(batches) != 2 || !batches[0].Rerun || batches[1].Rerun || batches[0].Late != 1 {
+		t.Errorf("the batches are %+v", batches)
+	}
+}
+
+func TestCrashesAtRandomChangeNothing(t *testing.T) {
+	r := newRig(t, 3)
+	seed := rand.Uint64()
+	t.Log("seed", seed)
+	random := rand.New(rand.NewPCG(seed, 0))
+	for partition := range int32(3) {
+		var text strings.Builder
+		for second := range 100 {
+			fmt.Fprintf(&text, "%c%d ", 'a'+random.IntN(4), max(second-random.IntN(3)*random.IntN(5), 0))
+		}
+		r.send(partition, text.String()+"z200")
+	}
+	// The aggregate shows the order of its values.
+	run := func(name string, batchBytes int, sink func(context.Context, stream.Batch[string]) error) error {
+		p, in := begin(stream.Config{Name: name, StopAtEnd: true, MaxBatchBytes: batchBytes, Lateness: time.Second, LateTopic: name})
+		joined := stream.Aggregate(in.Sample(0.9).Distinct(5*time.Second, strings.ToUpper), 10*time.Second, letter, func(all, s string) string { return all + s })
+		text := stream.Map(joined, windowText)
+		text.To(name+"-out", encodeText)
+		text.Sink(sink)
+		return p.Run(r.ctx, r.Client)
+	}
+	for _, topic := range []string{"calm", "calm-out", "stormy", "stormy-out"} {
+		r.create(topic, 1)
+	}
+	r.check(run("calm", 0, new(diary).write))
+
+	seen := map[stream.BatchID]string{}
+	for err := errCrash; err != nil; {
+		err = run("stormy", 2000+random.IntN(8000), func(_ context.Context, b stream.Batch[string]) error {
+			first, again := seen[b.ID]
+			if seen[b.ID] = fmt.Sprint(b); again && first != seen[b.ID] {
+				t.Errorf("batch %v was %s, and then %s", b.ID, first, seen[b.ID])
+			}
+			if !again || random.IntN(4) == 0 {
+				return errCrash
+			}
+			return nil
+		})
+		if !errors.Is(err, errCrash) {
+			r.check(err)
+		}
+	}
+	if len(seen) < 5 || r.values("calm") == "" {
+		t.Fatalf("only %d batches crashed, or no record was late", len(seen))
+	}
+	r.holds("stormy-out", r.values("calm-out"))
+	r.holds("stormy", r.values("calm"))
+}
+
+func TestRangesMayEndInMarkersAndAbortedRecords(t *testing.T) {
+	r := newRig(t, 1)
+	producer, err := r.NewTransactionalProducer(r.ctx, client.TransactionConfig{ID: "source"})
+	r.check(err)
+	defer producer.Close()
+	transact := func(text string, then func() error) error {
+		return producer.Transact(r.ctx, func(tx *client.Txn) error {
+			for _, record := range ticks(0, text) {
+				_, err := tx.Send(r.ctx, record)
+				r.check(err)
+			}
+			return then()
+		})
+	}
+	r.check(transact("a1 a6", func() error { return nil }))
+	r.fails(transact("a2 a99", func() error { return errCrash }), errCrash)
+	r.fails(transact("a7", func() error {
+		r.send(0, "a8 a11") // behind the open transaction
+		r.fails(r.run(counter(once, crash)), errCrash)
+		r.check(r.run(counter(once)))
+		r.holds("out", "a@0=1")
+		return errCrash
+	}), errCrash)
+	r.check(r.run(counter(once)))
+	r.fails(transact("a12", func() error { return errCrash }), errCrash)
+	r.check(r.run(counter(once)))
+
+	r.holds("out", "a@0=1 a@5=2")
+	if group, err := r.DescribeGroup(r.ctx, "p"); err != nil || len(group.Partitions) != 1 || group.Partitions[0].Committed != 12 || group.Partitions[0].Lag != 0 {
+		t.Errorf("the pipeline's group is %+v, %v", group, err)
+	}
+}
+
+func TestAStandbyTakesOverAndAnIdlePipelineWritesNothing(t *testing.T) {
+	r := newRig(t, 1)
+	var first, second diary
+	r.send(0, "a1 a6")
+	// Resting for longer than BatchTimeout is no stall.
+	cfg := stream.Config{BatchTimeout: 2 * time.Second}
+	stop := r.start(counter(cfg, first.write))
+	r.comesToHold("out", "a@0=1")
+	written, idleSince := len(r.records("__pipeline.p")), time.Now()
+	r.start(counter(cfg, second.write))
+	r.await("a standby", func() bool {
+		return len(r.status().Processes) == 2 && time.Since(idleSince) > cfg.BatchTimeout+time.Second/2
+	})
+	if now := len(r.records("__pipeline.p")); now != written {
+		t.Errorf("the idle pipeline and its standby wrote %d records", now-written)
+	}
+
+	r.send(0, "a7 a11")
+	r.comesToHold("out", "a@0=1 a@5=2")
+	stop()
+	r.send(0, "a12 a16")
+	r.comesToHold("out", "a@0=1 a@5=2 a@10=2")
+	if len(first.all()) != 2 || len(second.all()) != 1 {
+		t.Errorf("the first process got %v, and the second %v", first.all(), second.all())
+	}
+}
+
+func TestAStalledProcessIsReplacedAndCommitsNothing(t *testing.T) {
+	r := newRig(t, 1)
+	r.send(0, "a1 a6")
+	stalled, wake := make(chan context.Context, 1), make(chan struct{})
+	release := sync.OnceFunc(func() { close(wake) })
+	defer release()
+	var d diary
+	r.start(counter(stream.Config{BatchTimeout: time.Second}, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
+		stalled <- ctx
+		<-wake
+		return nil
+	}))
+	batchCtx := <-stalled
+	r.start(counter(stream.Config{}, d.write))
+	r.comesToHold("out", "a@0=1")
+	<-batchCtx.Done()
+	release()
+	r.await("the old process to stand by", func() bool { return len(r.status().Processes) == 2 })
+	r.holds("out", "a@0=1")
+	if got := d.all(); len(got) != 2 || !reflect.DeepEqual(got[0], got[1]) {
+		t.Errorf("the sink got %v, want the same batch from both", got)
+	}
+}
+
+// The election is no guard here: the first process still believes that it is the only one.
+func TestAProcessThatWasFencedCannotCommit(t *testing.T) {
+	r := newRig(t, 1)
+	r.send(0, "a1 a6")
+	var d diary
+	r.check(r.run(counter(once, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
+		if len(d.all()) > 1 {
+			r.holds("out", "")
+			return nil
+		}
+		successor, err := r.NewTransactionalProducer(ctx, client.TransactionConfig{ID: "__pipeline.p"})
+		r.check(err)
+		successor.Close()
+		return nil
+	})))
+	r.holds("out", "a@0=1")
+	if len(d.all()) != 2 {
+		t.Errorf("the sink got %v, want the batch again after the refused commit", d.all())
+	}
+}
+
+func TestAnOutageAtTheCheckpointIsRiddenOut(t *testing.T) {
+	r := newRig(t, 1)
+	r.send(0, "a1 a6")
+	address := r.node.Addr()
+	hasty := r.connect(time.Second)
+	var d diary
+	down, done := make(chan struct{}), make(chan error, 1)
+	go func() {
+		done <- counter(stream.Config{StopAtEnd: true, SessionTimeout: time.Second}, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
+			if len(d.all()) > 1 {
+				return nil
+			}
+			context.AfterFunc(ctx, func() { close(down) })
+			return r.node.Close()
+		}).Run(r.ctx, hasty)
+	}()
+	<-down
+	r.startBroker(address)
+	r.check(<-done)
+	r.holds("out", "a@0=1")
+	if got := d.all(); len(got) < 2 || !reflect.DeepEqual(got[0], got[1]) {
+		t.Errorf("the sink got %v, want the same batch again", got)
+	}
+}
+
+func TestNoTransactionIsOpenDuringASink(t *testing.T) {
+	r := newRig(t, 1)
+	r.send(0, "a1 a6")
+	r.fails(r.run(counter(once, func(ctx context.Context, _ stream.Batch[string]) error {
+		all, err := r.ListTransactions(ctx)
+		for _, txn := range all {
+			if txn.State == client.TransactionOpen {
+				t.Errorf("%+v is open", txn)
+			}
+		}
+		return errors.Join(err, errCrash)
+	})), errCrash)
+}
+
+func TestAProtectedOutputHoldsThePipelineBackForAsLongAsItTakes(t *testing.T) {
+	r := newRig(t, 1)
+	r.send(0, "a1 b1 a6")
+	r.check(r.run(counter(once)))
+	r.check(r.CommitOffsets(r.ctx, "slow", client.GroupOffset{Topic: "out"}))
+	r.configure("out", map[string]string{"protect.groups": "slow", "protect.max.lag": "1"})
+	r.send(0, "a11")
+	var d diary
+	hasty, done := r.connect(time.Second), make(chan error, 1)
+	go func() { done <- counter(once, d.write).Run(r.ctx, hasty) }()
+	r.await("the sink", func() bool { return len(d.all()) > 0 })
+	markers := len(r.records("__pipeline.p"))
+	select {
+	case err := <-done:
+		t.Fatalf("Run returned %v while the group was behind", err)
+	case <-time.After(2500 * time.Millisecond): // two deliveries time out
+	}
+	r.holds("out", "a@0=1 b@0=1")
+	if len(r.records("__pipeline.p")) != markers {
+		t.Error("the pipeline went on, or started again")
+	}
+	r.check(r.CommitOffsets(r.ctx, "slow", client.GroupOffset{Topic: "out", Offset: 3}))
+	r.check(<-done)
+	r.holds("out", "a@0=1 b@0=1 a@5=1")
+	if len(d.all()) != 1 {
+		t.Errorf("the sink got %v, want one batch", d.all())
+	}
+}
+
+func TestStateAndCheckpointSurviveCompaction(t *testing.T) {
+	r := newRig(t, 1)
+	r.send(0, strings.Repeat("a1 ", 30)+"b6 b7")
+	r.check(r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 1})))
+	r.configure("__pipeline.p", map[string]string{"min.compaction.lag.ms": "0", "max.compaction.lag.ms": "1"})
+	// The definition, checkpoint, plan and 20 batches; an entry and a tombstone.
+	r.await("compaction", func() bool { return len(r.records("__pipeline.p")) <= 25 })
+	r.send(0, "b8 b10")
+	r.check(r.run(counter(once)))
+	r.holds("out", "a@0=30 b@5=3")
+	if batches := r.status().Batches; len(batches) != 20 || batches[0].ID.Number != 14 || batches[19].ID.Number != 33 {
+		t.Errorf("the recent batches are %+v", batches)
+	}
+}
+
+func TestARestoredPipelineGoesOnUnderANewGeneration(t *testing.T) {
+	r := newRig(t, 1)
+	var d diary
+	r.send(0, "a1 a6")
+	r.check(r.run(counter(once, d.write)))
+	r.send(0, "a7 a11")
+	r.fails(r.run(counter(once, d.write, crash)), errCrash)
+
+	restored := anotherRig(t, 1)
+	_, err := restored.CreateTopic(r.ctx, client.TopicSpec{Name: "__pipeline.p", Partitions: 2, Config: map[string]string{"cleanup.policy": "compact"}})
+	r.check(err)
+	for _, topic := range []string{"in", "out", "__pipeline.p"} {
+		restored.produce(r.records(topic))
+	}
+	restored.check(restored.run(counter(once, d.write)))
+	restored.send(0, "a16")
+	restored.check(restored.run(counter(once, d.write)))
+
+	restored.holds("out", "a@0=1 a@5=2 a@10=1")
+	got := d.all()
+	if len(got) != 4 || got[2].ID.Generation <= got[1].ID.Generation || got[2].ID.Number != 2 || got[3].ID.Generation != got[2].ID.Generation {
+		t.Errorf("the sink got %v, want one new generation from the second batch on", got)
+	}
+}

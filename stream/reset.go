@@ -1,0 +1,157 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/pipelinelog"
+	"github.com/millpond-log/millpond/internal/watermark"
+)
+
+// ResetConfig says which pipeline to reset, and how far back.
+type ResetConfig struct {
+	Name string
+	// To, unless it is zero, begins each partition at its first record with this event time
+	// or a later one. [Aggregate] then leaves out the windows that begin before it, which
+	// would be incomplete. By default the pipeline goes back to where it first began.
+	To time.Time
+	// AcceptDataLoss goes on from what is left of a source that does not reach back that far.
+	AcceptDataLoss bool
+	// DryRun checks the reset and reports its effect, but does not make it.
+	DryRun bool
+}
+
+// ResetResult is the effect of a reset.
+type ResetResult struct {
+	// Generation is that of the batches to come, or 0 after a dry run.
+	Generation int64
+	// StateEntries is how many entries of state are dropped.
+	StateEntries int64
+	// Moves has each source partition's next offset before the reset as From, and after it as To.
+	Moves []Range
+	// Warnings says where the sources may not give what they gave before.
+	Warnings []string
+}
+
+// Reset drops a pipeline's state and moves it back, under a new generation, so that
+// its next run computes its output again. That run may have other sources and steps.
+// Output that was already written stays where it is.
+//
+// It fails with [ErrRunning] while the pipeline has a process, and with [ErrSourceGone]
+// if a source no longer holds all the records that the run would need.
+func Reset(ctx context.Context, c *client.Client, cfg ResetConfig) (ResetResult, error) {
+	result, err := reset(ctx, c, cfg)
+	if err != nil {
+		return ResetResult{}, fmt.Errorf("reset pipeline %q: %w", cfg.Name, err)
+	}
+	return result, nil
+}
+
+var errNeverRan = failure(ErrUnknownPipeline, "no pipeline of that name has run")
+
+func reset(ctx context.Context, c *client.Client, cfg ResetConfig) (none ResetResult, _ error) {
+	if !validName.MatchString(cfg.Name) {
+		return none, errNeverRan
+	}
+	topic, err := c.DescribeTopic(ctx, pipelinelog.Topic(cfg.Name))
+	if errors.Is(err, client.ErrUnknownTopic) {
+		return none, errNeverRan
+	} else if err != nil {
+		return none, err
+	}
+	s := storeOf(c, topic)
+	if processes, err := s.processes(ctx); err != nil {
+		return none, err
+	} else if len(processes) > 0 {
+		return none, failure(ErrRunning, "it is running in %q; stop it first. A process that was killed counts until its SessionTimeout has passed", strings.Join(processes, ", "))
+	}
+	if cfg.DryRun {
+		r, err := s.planReset(ctx, cfg)
+		return r.result, err
+	}
+
+	// A process that starts from here on either fences this, or finds it done.
+	w, err := s.takeOver(ctx)
+	if err != nil {
+		return none, err
+	}
+	defer w.producer.Close()
+	r, err := s.planReset(ctx, cfg)
+	if err != nil {
+		return none, err
+	}
+	tombstones, err := s.tombstones(ctx)
+	if err != nil {
+		return none, err
+	}
+	if err := w.commit(ctx, change{Update: pipelinelog.Update{Checkpoint: r.next}, state: tombstones}); err != nil {
+		return none, err
+	}
+	r.result.Generation = r.next.GetGeneration()
+	if err := w.seekGroup(ctx, r.next); err != nil {
+		r.result.Warnings = append(r.result.Warnings, fmt.Sprintf("the group shows the old offsets until the pipeline starts: %v", err))
+	}
+	return r.result, nil
+}
+
+// tombstones deletes the state without decoding it, since it may be the reason for the reset.
+func (s store) tombstones(ctx context.Context) (records []pipelinelog.Record, _ error) {
+	live := map[string]bool{}
+	err := s.read(ctx, pipelinelog.StatePartition, func(key, value []byte) error {
+		if live[string(key)] = true; value == nil {
+			delete(live, string(key))
+		}
+		return nil
+	})
+	for key := range live {
+		records = append(records, pipelinelog.Record{Partition: pipelinelog.StatePartition, Key: []byte(key)})
+	}
+	return records, err
+}
+
+// rewind is a reset being worked out.
+type rewind struct {
+	store
+	cfg        ResetConfig
+	last, next *statepb.PipelineCheckpoint
+	result     ResetResult
+	gone       []string
+}
+
+func (s store) planReset(ctx context.Context, cfg ResetConfig) (*rewind, error) {
+	r := &rewind{store: s, cfg: cfg}
+	control, err := s.readControl(ctx)
+	if err != nil {
+		return r, err
+	}
+	if r.last = control.Checkpoint; r.last == nil {
+		return r, errNeverRan
+	}
+	if !cfg.To.IsZero() {
+		r.cfg.To = time.UnixMilli(cfg.To.Add(time.Millisecond - 1).UnixMilli())
+	}
+	r.result.StateEntries = r.last.GetStateEntries()
+	r.next = &statepb.PipelineCheckpoint{
+		TopicId: s.topicID, Generation: nextGeneration(r.last.GetGeneration()), Batches: r.last.GetBatches(),
+		WatermarkMs: watermark.None, SinceMs: watermark.Millis(r.cfg.To), Floating: cfg.AcceptDataLoss,
+	}
+	for _, source := range r.last.GetSources() {
+		if err := r.move(ctx, source); err != nil {
+			return r, err
+		}
+	}
+	const shown = 5
+	if len(r.gone) > shown {
+		r.gone = append(r.gone[:shown], fmt.Sprintf("and %d more partitions fall short", len(r.gone)-shown))
+	}
+	if len(r.gone) > 0 && !cfg.AcceptDataLoss {
+		return r, failure(ErrSourceGone, "its sources no longer reach back far enough: %s", strings.Join(r.gone, "; "))
+	}
+	r.result.Warnings = append(r.result.Warnings, r.gone...)
+	return r, nil
+}

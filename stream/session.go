@@ -1,0 +1,163 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/pipelinelog"
+)
+
+// session is a process's turn at a pipeline.
+type session struct {
+	*Pipeline
+	candidate  *candidate
+	writer     *writer
+	checkpoint *statepb.PipelineCheckpoint
+	state      *state
+	feed       *feed
+
+	planned    bool // a plan of this generation may be stored
+	progressed bool // it did its job for a while, so a failure is not one of a series
+}
+
+func (s *session) serve(ctx context.Context) error {
+	unfinished, err := s.resume(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.feed.survey(ctx); err != nil {
+		return err
+	}
+	goal := map[*cursor]int64{}
+	for _, c := range s.feed.cursors() {
+		goal[c] = c.Stable
+	}
+	if unfinished != nil {
+		if err := s.rerun(ctx, unfinished); err != nil {
+			return fmt.Errorf("batch %v: %w", idOf(unfinished), err)
+		}
+	}
+	for {
+		if err := s.candidate.showProgress(ctx); err != nil {
+			return err
+		}
+		more, err := s.advance(ctx)
+		if err != nil {
+			return err
+		}
+		s.progressed = true
+		if s.cfg.StopAtEnd && reached(goal) {
+			return nil
+		}
+		if !more {
+			if err := s.candidate.rest(ctx, s.cfg.Interval); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func reached(goal map[*cursor]int64) bool {
+	for c, end := range goal {
+		if c.next < end {
+			return false
+		}
+	}
+	return true
+}
+
+// advance plans and runs one batch, if there is anything to do, and reports whether another is waiting.
+func (s *session) advance(ctx context.Context) (more bool, err error) {
+	began := time.Now()
+	if err := s.feed.survey(ctx); err != nil {
+		return false, err
+	}
+	crowded := s.state.bytes > s.cfg.MaxStateBytes/2
+	records, more, err := s.feed.take(ctx, s.cfg.MaxBatchBytes, s.cfg.IdleAfter, crowded)
+	if err != nil {
+		return false, err
+	}
+	plan := s.feed.plan(&s.cfg, s.checkpoint, records)
+	if len(plan.GetInputs()) == 0 && !s.state.anyCloses(plan.GetWatermarkMs()) {
+		return false, nil
+	}
+	if err := s.feed.confirm(ctx); err != nil {
+		return false, err
+	}
+	s.planned = true
+	if err = s.writer.commit(ctx, change{Update: pipelinelog.Update{Plan: plan}}); err == nil {
+		err = s.process(ctx, &statepb.PipelineBatch{Plan: plan}, records, began)
+	}
+	if err != nil {
+		return false, fmt.Errorf("batch %v: %w", idOf(plan), err)
+	}
+	return more, nil
+}
+
+func (s *session) rerun(ctx context.Context, plan *statepb.PipelinePlan) error {
+	began := time.Now()
+	s.cfg.Logger.Info("running an unfinished batch again", "batch", idOf(plan).String())
+	records, err := s.feed.replay(ctx, plan)
+	if err != nil {
+		return err
+	}
+	return s.process(ctx, &statepb.PipelineBatch{Plan: plan, Rerun: true}, records, began)
+}
+
+// process runs a batch whose plan is stored, and checkpoints it. The transaction
+// opens only after the sinks, so a slow one neither times it out nor holds up readers.
+func (s *session) process(ctx context.Context, report *statepb.PipelineBatch, records []client.Record, began time.Time) error {
+	plan := report.GetPlan()
+	w, err := s.compute(s.checkpoint, s.state, plan, records)
+	if err != nil {
+		return err
+	}
+	changes, err := s.state.takeChanges()
+	if err != nil {
+		return err
+	}
+	for _, sink := range w.sinks {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := sink(ctx); err != nil {
+			return err
+		}
+	}
+
+	next := proto.CloneOf(s.checkpoint)
+	next.Number, next.WatermarkMs, next.Sources, next.Floating = plan.GetNumber(), plan.GetWatermarkMs(), s.feed.positions(), false
+	next.StateEntries, next.StateBytes = s.state.entries, s.state.bytes
+	next.LateRecords += w.late
+	next.Batches++
+	report.LateRecords, report.Outputs = w.late, w.outputs
+	report.FinishedMs, report.DurationMs = time.Now().UnixMilli(), time.Since(began).Milliseconds()
+	err = s.commitPatiently(ctx, change{
+		Update: pipelinelog.Update{Checkpoint: next, Batch: report}, state: changes, outputs: w.records, offsets: groupOffsets(next),
+	})
+	if err == nil {
+		s.checkpoint, s.progressed = next, true
+	}
+	return err
+}
+
+// commitPatiently waits as long as an output topic holds writes back for a group
+// that it protects. The pipeline's own lag then passes the pressure upstream.
+func (s *session) commitPatiently(ctx context.Context, c change) error {
+	for {
+		err := s.writer.commit(ctx, c)
+		if !errors.Is(err, client.ErrGroupBehind) || !errors.Is(err, client.ErrAborted) || errors.Is(err, client.ErrFenced) {
+			return err
+		}
+		s.cfg.Logger.Warn("waiting to write its output", "error", err)
+		if err := s.candidate.showProgress(ctx); err != nil {
+			return err
+		}
+	}
+}

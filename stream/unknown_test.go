@@ -1,0 +1,107 @@
+package stream_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"path"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/stream"
+)
+
+// relay stands between a client and its broker. While it is deaf, the end of a
+// transaction is not answered. A takeover of a transactional id cures it.
+type relay struct {
+	broker  *grpc.ClientConn
+	deaf    atomic.Bool
+	deliver bool // the request still reaches the broker
+}
+
+// An empty message keeps whatever it is given as unknown fields.
+func (r *relay) forward(_ any, in grpc.ServerStream) error {
+	method, _ := grpc.MethodFromServerStream(in)
+	if path.Base(method) == "InitTransactions" {
+		r.deaf.Store(false)
+	}
+	lose, lost := path.Base(method) == "EndTransaction" && r.deaf.Load(), status.Error(codes.Unavailable, "lost")
+	if lose && !r.deliver {
+		return lost
+	}
+	out, err := r.broker.NewStream(in.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
+	if err != nil {
+		return err
+	}
+	go func() { // ends with the call
+		for m := new(emptypb.Empty); in.RecvMsg(m) == nil && out.SendMsg(m) == nil; {
+			m = new(emptypb.Empty)
+		}
+		_ = out.CloseSend()
+	}()
+	for {
+		m := new(emptypb.Empty)
+		switch err := out.RecvMsg(m); {
+		case lose:
+			return lost
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		}
+		if err := in.SendMsg(m); err != nil {
+			return err
+		}
+	}
+}
+
+func TestACheckpointWhoseOutcomeIsUnknownCountsOnce(t *testing.T) {
+	for name, committed := range map[string]bool{"it committed": true, "it did not": false} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 1)
+			r.send(0, "a1 a6 a7")
+
+			listener, err := net.Listen("tcp", "127.0.0.1:0")
+			r.check(err)
+			address := r.node.Addr()
+			r.check(r.node.Close())
+			r.advertise = listener.Addr().String()
+			r.startBroker(address)
+			relay := &relay{deliver: committed}
+			relay.broker, err = grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+			r.check(err)
+			defer relay.broker.Close()
+			server := grpc.NewServer(grpc.UnknownServiceHandler(relay.forward))
+			go func() { _ = server.Serve(listener) }()
+			defer server.Stop()
+			c, err := client.New(client.Config{Brokers: []string{r.advertise}, Timeout: 2 * time.Second})
+			r.check(err)
+			defer c.Close()
+			r.await("the new address", func() bool {
+				cluster, err := c.ClusterStatus(r.ctx)
+				return err == nil && cluster.Healthy && cluster.Brokers[0].Address == r.advertise
+			})
+
+			var d diary
+			r.check(counter(once, d.write, func(context.Context, stream.Batch[string]) error {
+				relay.deaf.Store(len(d.all()) == 1)
+				return nil
+			}).Run(r.ctx, c))
+			if want := map[bool]int{true: 1, false: 2}[committed]; len(d.all()) != want || relay.deaf.Load() {
+				t.Errorf("the sink got %v, want %d calls and a takeover", d.all(), want)
+			}
+			r.send(0, "a11")
+			r.check(r.run(counter(once)))
+			r.holds("out", "a@0=1 a@5=2")
+		})
+	}
+}
