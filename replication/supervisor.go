@@ -16,6 +16,9 @@ import (
 const (
 	// The supervisor looks at every group this often, and at once when something happens.
 	reviewInterval = 250 * time.Millisecond
+	// When nothing has happened for calmAfter, a node with many groups looks less often.
+	calmAfter    = 4 * time.Second
+	calmInterval = time.Second
 	// reviewGap lets a burst of events share one pass over the groups.
 	reviewGap     = 5 * time.Millisecond
 	nudgeInterval = 500 * time.Millisecond
@@ -26,6 +29,7 @@ const (
 // supervise does for all groups what Raft's timers would do for each.
 func (h *Host) supervise() {
 	var published map[string]Claim
+	stirredAt := time.Now()
 	for h.ctx.Err() == nil {
 		h.detector.track(h.ctx, h.spawn)
 		now := time.Now()
@@ -39,8 +43,17 @@ func (h *Host) supervise() {
 			h.publish(claims)
 			published = claims
 		}
-		wake.Sleep(h.ctx, max(reviewGap, 4*time.Since(now)))
-		wake.Wait(h.ctx, h.review, reviewInterval)
+		took, interval := time.Since(now), reviewInterval
+		if now.Sub(stirredAt) >= calmAfter {
+			interval = min(max(interval, 500*took), calmInterval)
+		}
+		wake.Sleep(h.ctx, max(reviewGap, 4*took))
+		select {
+		case <-h.review:
+			stirredAt = time.Now()
+		case <-time.After(interval):
+		case <-h.ctx.Done():
+		}
 	}
 }
 
