@@ -23,8 +23,8 @@ func Example() {
 	p := stream.New(stream.Config{Name: "revenue", Lateness: 5 * time.Second, LateTopic: "orders-late"})
 	orders := stream.From(p, stream.DecodeJSON[order], "orders").
 		Filter(func(o order) bool { return o.Cents > 0 }).
-		Distinct(time.Minute, func(o order) string { return o.ID })
-	revenue := stream.Aggregate(orders, time.Minute,
+		Distinct("orders", time.Minute, func(o order) string { return o.ID })
+	revenue := stream.Aggregate(orders, "revenue", time.Minute,
 		func(o order) string { return o.Shop },
 		func(cents int, o order) int { return cents + o.Cents })
 	revenue.To("revenue", stream.EncodeJSON)

@@ -223,7 +223,7 @@ func windowText[A any](w stream.Window[A]) (string, error) {
 // counter counts each key of "in" in windows of 5 seconds, into "out" and any sinks.
 func counter(cfg stream.Config, sinks ...func(context.Context, stream.Batch[string]) error) *stream.Pipeline {
 	p, in := begin(cfg)
-	counts := stream.Map(stream.Aggregate(in, 5*time.Second, letter, count), windowText)
+	counts := stream.Map(stream.Aggregate(in, "count", 5*time.Second, letter, count), windowText)
 	counts.To("out", encodeText)
 	for _, sink := range sinks {
 		counts.Sink(sink)

@@ -38,7 +38,10 @@ type Config struct {
 	// IdleAfter is how long a partition that has been read to its end goes without an
 	// append before it stops holding the watermark back. The default is a minute.
 	IdleAfter time.Duration
-	// LateTopic, if set, gets a copy of each source record that came after its window had closed.
+	// MaxAhead is how far a record's event time may be ahead of its append time. One beyond
+	// that counts as late, since its window could stay open for ever. The default is an hour.
+	MaxAhead time.Duration
+	// LateTopic, if set, gets a copy of each late source record.
 	LateTopic string
 
 	// Interval is the pause before looking for more records, once there are none left. The default is 250 ms.
@@ -67,6 +70,7 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,200}$`)
 
 func (cfg *Config) complete() error {
 	cfg.IdleAfter = cmp.Or(cfg.IdleAfter, watermark.DefaultIdleAfter)
+	cfg.MaxAhead = cmp.Or(cfg.MaxAhead, time.Hour)
 	cfg.Interval = cmp.Or(cfg.Interval, 250*time.Millisecond)
 	cfg.MaxBatchBytes = cmp.Or(cfg.MaxBatchBytes, 8<<20)
 	cfg.MaxStateBytes = cmp.Or(cfg.MaxStateBytes, 64<<20)
@@ -76,7 +80,7 @@ func (cfg *Config) complete() error {
 	switch {
 	case !validName.MatchString(cfg.Name):
 		return invalid("a pipeline's name is 1 to 200 of A-Z a-z 0-9 . _ -")
-	case min(cfg.Lateness, cfg.IdleAfter, cfg.Interval, cfg.SessionTimeout, cfg.BatchTimeout) < 0 || cfg.MaxBatchBytes < 0 || cfg.MaxStateBytes < 0:
+	case min(cfg.Lateness, cfg.MaxAhead, cfg.IdleAfter, cfg.Interval, cfg.SessionTimeout, cfg.BatchTimeout) < 0 || cfg.MaxBatchBytes < 0 || cfg.MaxStateBytes < 0:
 		return invalid("no duration or size in its Config can be negative")
 	case cfg.BatchTimeout > 24*time.Hour:
 		return invalid("BatchTimeout is at most 24 hours, not %v", cfg.BatchTimeout)
@@ -145,6 +149,8 @@ var (
 	ErrChanged = errors.New("pipeline changed")
 	// ErrUnknownPipeline means that no pipeline of that name has run.
 	ErrUnknownPipeline = errors.New("unknown pipeline")
+	// ErrResetAhead means that a reset would pass over work that the pipeline has not done.
+	ErrResetAhead = errors.New("reset ahead of the pipeline")
 	// ErrRunning means that a pipeline cannot be reset, because it has a process.
 	ErrRunning = errors.New("pipeline running")
 )

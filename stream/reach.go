@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/pipelinelog"
 	"github.com/millpond-log/millpond/internal/watermark"
 )
 
@@ -23,10 +24,10 @@ func (r *rewind) move(ctx context.Context, old *statepb.PipelineSource) error {
 		return err
 	}
 	if restored := r.last.GetTopicId() != r.topicID; topic.ID != old.GetTopicId() && !restored {
-		if recomputed, err := r.recomputed(ctx, topic.Name); err != nil {
+		if recomputed, err := r.recomputed(ctx, topic); err != nil {
 			return err
 		} else if !recomputed {
-			r.gone = append(r.gone, fmt.Sprintf("topic %q was deleted and created again, so all that it held is gone", topic.Name))
+			r.gone = append(r.gone, fmt.Sprintf("topic %q was deleted and created again, and no reset upstream brings back all that it held", topic.Name))
 		}
 		old = nil
 	}
@@ -51,6 +52,8 @@ func (r *rewind) move(ctx context.Context, old *statepb.PipelineSource) error {
 		to := firstSince(o, r.cfg.To)
 		if r.cfg.To.IsZero() {
 			origin = to
+		} else if old != nil && to > from {
+			r.ahead = append(r.ahead, fmt.Sprintf("offsets %d to %d of topic %q partition %d are unread, and would stay so", from, to-1, topic.Name, o.Partition))
 		}
 		source.Next, source.Origin = append(source.Next, to), append(source.Origin, origin)
 		r.result.Moves = append(r.result.Moves, Range{topic.Name, o.Partition, from, to})
@@ -59,13 +62,26 @@ func (r *rewind) move(ctx context.Context, old *statepb.PipelineSource) error {
 	return nil
 }
 
-// recomputed reports whether a topic is the output of a pipeline with a later
-// generation than this one's. Such a pipeline can write again what the topic lost.
-func (r *rewind) recomputed(ctx context.Context, topic string) (bool, error) {
+// recomputed reports whether a topic that was created again gets back all that this reset
+// needs: its writer was reset since this pipeline was, as far back, without loss, and into the new topic.
+func (r *rewind) recomputed(ctx context.Context, topic client.Topic) (bool, error) {
 	pipelines, err := List(ctx, r.client)
-	return slices.ContainsFunc(pipelines, func(p Status) bool {
-		return slices.Contains(p.Writes, topic) && p.Checkpoint.Generation > r.last.GetGeneration()
-	}), err
+	if err != nil {
+		return false, err
+	}
+	writers := slices.DeleteFunc(pipelines, func(p Status) bool { return !slices.Contains(p.Writes, topic.Name) })
+	for _, p := range writers {
+		control, err := store{client: r.client, topic: pipelinelog.Topic(p.Name)}.readControl(ctx)
+		if err != nil {
+			return false, err
+		}
+		theirs, ours := control.Checkpoint, r.last.GetGeneration()
+		if theirs.GetResetGeneration() <= ours || theirs.GetLossGeneration() > ours || theirs.GetSinceMs() > r.next.GetSinceMs() ||
+			(control.Begun() && !slices.Contains(theirs.GetOutputIds(), topic.ID)) {
+			return false, nil
+		}
+	}
+	return len(writers) > 0, nil
 }
 
 // checkReach looks at a partition that has lost the offsets from origin to its start.
@@ -75,17 +91,20 @@ func (r *rewind) checkReach(ctx context.Context, topic string, o client.Partitio
 		r.gone = append(r.gone, loss)
 		return nil
 	}
-	// The watermark at the oldest record bounds the event times of those before it. It
-	// leaves out that record's own transaction, for which its own time has to stand.
+	// The watermark at the oldest record bounds the event times before it, except those of a transaction
+	// that the loss cut through. They count only at its marker, so the bound is the watermark's next value.
 	bound := o.Watermark
-	for first, err := range r.client.Read(ctx, client.ReadConfig{Topic: topic, Partitions: []int32{o.Partition}, StopAtEnd: true}) {
+	var oldest *time.Time
+	for record, err := range r.client.Read(ctx, client.ReadConfig{Topic: topic, Partitions: []int32{o.Partition}, StopAtEnd: true}) {
 		if err != nil {
 			return err
 		}
-		if bound = first.Watermark; first.EventTime.After(bound) {
-			bound = first.EventTime
+		if oldest == nil {
+			oldest = &record.Watermark
+		} else if record.Watermark.After(*oldest) {
+			bound = record.Watermark
+			break
 		}
-		break
 	}
 	if !bound.Before(r.cfg.To) {
 		r.gone = append(r.gone, fmt.Sprintf("%s, and is known to be whole only from event time %s", loss, formatMs(watermark.Millis(bound.Add(time.Millisecond)))))

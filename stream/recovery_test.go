@@ -56,7 +56,7 @@ func TestCrashesAtRandomChangeNothing(t *testing.T) {
 	// The aggregate shows the order of its values.
 	run := func(name string, batchBytes int, sink func(context.Context, stream.Batch[string]) error) error {
 		p, in := begin(stream.Config{Name: name, StopAtEnd: true, MaxBatchBytes: batchBytes, Lateness: time.Second, LateTopic: name})
-		joined := stream.Aggregate(in.Sample(0.9).Distinct(5*time.Second, strings.ToUpper), 10*time.Second, letter, func(all, s string) string { return all + s })
+		joined := stream.Aggregate(in.Sample(0.9).Distinct("first", 5*time.Second, strings.ToUpper), "joined", 10*time.Second, letter, func(all, s string) string { return all + s })
 		text := stream.Map(joined, windowText)
 		text.To(name+"-out", encodeText)
 		text.Sink(sink)
@@ -246,6 +246,10 @@ func TestAProtectedOutputHoldsThePipelineBackForAsLongAsItTakes(t *testing.T) {
 	go func() { done <- counter(once, d.write).Run(r.ctx, hasty) }()
 	r.await("the sink", func() bool { return len(d.all()) > 0 })
 	markers := len(r.records("__pipeline.p"))
+	r.await("a transaction that may take as long as a batch", func() bool {
+		open, err := r.ListTransactions(r.ctx)
+		return err == nil && len(open) == 1 && open[0].Timeout == 5*time.Minute
+	})
 	select {
 	case err := <-done:
 		t.Fatalf("Run returned %v while the group was behind", err)

@@ -38,7 +38,7 @@ func TestTheStateLimitLosesNothing(t *testing.T) {
 	r.holds("out", "a@0=1 b@5=1 c@5=1 d@5=1")
 
 	p, in := begin(stream.Config{Name: "q", StopAtEnd: true})
-	stream.Aggregate(in, time.Second, letter, func(string, string) string { return strings.Repeat("x", 1<<20) }).To("out", stream.EncodeJSON)
+	stream.Aggregate(in, "count", time.Second, letter, func(string, string) string { return strings.Repeat("x", 1<<20) }).To("out", stream.EncodeJSON)
 	r.fails(r.run(p), stream.ErrStateTooLarge, "for one")
 }
 
@@ -47,16 +47,16 @@ func TestCodeThatDoesNotFitTheStateIsRefused(t *testing.T) {
 	type old struct{ N int }
 	type renamed struct{ Count int }
 	p, in := begin(once)
-	stream.Map(stream.Aggregate(in, 5*time.Second, letter, func(o old, _ string) old { return old{o.N + 1} }), windowText).To("out", encodeText)
+	stream.Map(stream.Aggregate(in, "count", 5*time.Second, letter, func(o old, _ string) old { return old{o.N + 1} }), windowText).To("out", encodeText)
 	r.send(0, "a1")
 	r.check(r.run(p))
 	r.send(0, "a2 a20")
 
 	wider, in := begin(once)
-	stream.Map(stream.Aggregate(in, 10*time.Second, letter, count), windowText).To("out", encodeText)
-	r.fails(r.run(wider), stream.ErrChanged, "aggregate 5s", "aggregate 10s")
+	stream.Map(stream.Aggregate(in, "count", 10*time.Second, letter, count), windowText).To("out", encodeText)
+	r.fails(r.run(wider), stream.ErrChanged, "aggregate count 5s", "aggregate count 10s")
 	retyped, in := begin(once)
-	stream.Aggregate(in, 5*time.Second, letter, func(o renamed, _ string) renamed { return o }).To("out", stream.EncodeJSON)
+	stream.Aggregate(in, "count", 5*time.Second, letter, func(o renamed, _ string) renamed { return o }).To("out", stream.EncodeJSON)
 	r.fails(r.run(retyped), stream.ErrChanged, `unknown field "N"`)
 
 	r.check(r.run(p))
@@ -121,4 +121,18 @@ func TestStateThatWasTrimmedIsNotTakenForEmpty(t *testing.T) {
 	r.check(err)
 	r.check(r.run(counter(once)))
 	r.holds("out", "a@0=2")
+}
+
+func TestStepsThatChangePlacesDoNotTakeEachOthersState(t *testing.T) {
+	r := newRig(t, 1)
+	build := func(names ...string) *stream.Pipeline {
+		p, in := begin(once)
+		for _, name := range names {
+			stream.Aggregate(in, name, time.Second, letter, count).To("out", stream.EncodeJSON)
+		}
+		return p
+	}
+	r.send(0, "a1")
+	r.check(r.run(build("least", "most")))
+	r.fails(r.run(build("most", "least")), stream.ErrChanged, "aggregate most 1s; aggregate least 1s")
 }

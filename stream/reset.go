@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/big"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,10 +19,11 @@ import (
 type ResetConfig struct {
 	Name string
 	// To, unless it is zero, begins each partition at its first record with this event time
-	// or a later one. [Aggregate] then leaves out the windows that begin before it, which
-	// would be incomplete. By default the pipeline goes back to where it first began.
+	// or a later one. It is first rounded down to a boundary of all the pipeline's windows,
+	// so that each is whole. By default the pipeline goes back to where it first began.
 	To time.Time
-	// AcceptDataLoss goes on from what is left of a source that does not reach back that far.
+	// AcceptDataLoss goes on from what is left of a source that does not reach back that far,
+	// and lets To pass over records that are unread and windows that are open.
 	AcceptDataLoss bool
 	// DryRun checks the reset and reports its effect, but does not make it.
 	DryRun bool
@@ -40,10 +43,12 @@ type ResetResult struct {
 
 // Reset drops a pipeline's state and moves it back, under a new generation, so that
 // its next run computes its output again. That run may have other sources and steps.
-// Output that was already written stays where it is.
+// Output that was already written stays where it is, and so does its topic's watermark, by which
+// windows downstream would find the new output late. To replace it, create the topic again.
 //
-// It fails with [ErrRunning] while the pipeline has a process, and with [ErrSourceGone]
-// if a source no longer holds all the records that the run would need.
+// It fails with [ErrRunning] while the pipeline has a process, with [ErrSourceGone]
+// if a source no longer holds all the records that the run would need, and with
+// [ErrResetAhead] if the pipeline has not come as far as To.
 func Reset(ctx context.Context, c *client.Client, cfg ResetConfig) (ResetResult, error) {
 	result, err := reset(ctx, c, cfg)
 	if err != nil {
@@ -76,7 +81,7 @@ func reset(ctx context.Context, c *client.Client, cfg ResetConfig) (none ResetRe
 	}
 
 	// A process that starts from here on either fences this, or finds it done.
-	w, err := s.takeOver(ctx)
+	w, err := s.takeOver(ctx, 0)
 	if err != nil {
 		return none, err
 	}
@@ -120,7 +125,8 @@ type rewind struct {
 	cfg        ResetConfig
 	last, next *statepb.PipelineCheckpoint
 	result     ResetResult
-	gone       []string
+	// gone is what the sources have lost, and ahead what the reset would pass over.
+	gone, ahead []string
 }
 
 func (s store) planReset(ctx context.Context, cfg ResetConfig) (*rewind, error) {
@@ -133,25 +139,66 @@ func (s store) planReset(ctx context.Context, cfg ResetConfig) (*rewind, error) 
 		return r, errNeverRan
 	}
 	if !cfg.To.IsZero() {
-		r.cfg.To = time.UnixMilli(cfg.To.Add(time.Millisecond - 1).UnixMilli())
+		r.align(control.Definition)
 	}
 	r.result.StateEntries = r.last.GetStateEntries()
 	r.next = &statepb.PipelineCheckpoint{
 		TopicId: s.topicID, Generation: nextGeneration(r.last.GetGeneration()), Batches: r.last.GetBatches(),
-		WatermarkMs: watermark.None, SinceMs: watermark.Millis(r.cfg.To), Floating: cfg.AcceptDataLoss,
+		WatermarkMs: watermark.None, SinceMs: watermark.Millis(r.cfg.To), Floating: cfg.AcceptDataLoss, LossGeneration: r.last.GetLossGeneration(),
+	}
+	if r.next.ResetGeneration = r.next.GetGeneration(); cfg.AcceptDataLoss {
+		r.next.LossGeneration = r.next.GetGeneration()
 	}
 	for _, source := range r.last.GetSources() {
 		if err := r.move(ctx, source); err != nil {
 			return r, err
 		}
 	}
-	const shown = 5
-	if len(r.gone) > shown {
-		r.gone = append(r.gone[:shown], fmt.Sprintf("and %d more partitions fall short", len(r.gone)-shown))
-	}
+	r.gone, r.ahead = abridge(r.gone), abridge(r.ahead)
 	if len(r.gone) > 0 && !cfg.AcceptDataLoss {
 		return r, failure(ErrSourceGone, "its sources no longer reach back far enough: %s", strings.Join(r.gone, "; "))
 	}
-	r.result.Warnings = append(r.result.Warnings, r.gone...)
+	if len(r.ahead) > 0 && !cfg.AcceptDataLoss {
+		return r, failure(ErrResetAhead, "it has not come that far: %s", strings.Join(r.ahead, "; "))
+	}
+	r.result.Warnings = slices.Concat(r.result.Warnings, r.gone, r.ahead)
 	return r, nil
+}
+
+func abridge(losses []string) []string {
+	const shown = 5
+	if len(losses) > shown {
+		return append(losses[:shown], fmt.Sprintf("and %d more partitions fall short", len(losses)-shown))
+	}
+	return losses
+}
+
+// align moves To back to where no window is cut, and notes if windows before that are still open.
+func (r *rewind) align(d *statepb.PipelineDefinition) {
+	askedMs := r.cfg.To.UnixMilli()
+	toMs := boundary(askedMs, d)
+	if r.cfg.To = time.UnixMilli(toMs); toMs != askedMs {
+		r.result.Warnings = append(r.result.Warnings, fmt.Sprintf("it begins at %s, the last boundary of all its windows", formatMs(toMs)))
+	}
+	windowed := slices.ContainsFunc(d.GetSteps(), func(s *statepb.PipelineStep) bool { return s.GetWindowMs() > 0 })
+	if windowed && toMs > max(r.last.GetWatermarkMs(), r.last.GetSinceMs()) {
+		r.ahead = append(r.ahead, fmt.Sprintf("windows before %s have not closed, and never would", formatMs(toMs)))
+	}
+}
+
+// boundary returns the last time, at or before ms, at which every window of the definitions begins.
+func boundary(ms int64, definitions ...*statepb.PipelineDefinition) int64 {
+	period := big.NewInt(1) // their least common multiple, which need not fit 64 bits
+	for _, d := range definitions {
+		for _, step := range d.GetSteps() {
+			if size := big.NewInt(step.GetWindowMs()); size.Sign() > 0 {
+				period.Mul(period, size.Div(size, new(big.Int).GCD(nil, nil, period, size)))
+			}
+		}
+	}
+	at := big.NewInt(ms)
+	if at.Sub(at, new(big.Int).Mod(at, period)); !at.IsInt64() {
+		return watermark.None
+	}
+	return at.Int64()
 }

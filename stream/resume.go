@@ -27,7 +27,7 @@ func (s *session) resume(ctx context.Context) (*statepb.PipelinePlan, error) {
 	if err := s.feed.confirm(ctx); err != nil {
 		return nil, err
 	}
-	if s.state, err = w.readState(ctx, s.checkpoint, s.windows); errors.Is(err, client.ErrDamaged) {
+	if s.state, err = w.readState(ctx, s.checkpoint, s.windows, s.candidate.showProgress); errors.Is(err, client.ErrDamaged) {
 		// A successor's checkpoint between the two reads looks like damage. A commit tells which it is.
 		return nil, cmp.Or(w.commit(ctx, change{Update: pipelinelog.Update{Definition: control.Definition}}), err)
 	} else if err != nil {
@@ -65,6 +65,11 @@ func (s *session) adapt(ctx context.Context, control *pipelinelog.Control) error
 	if was, is := pipelinelog.Shape(control.Definition), pipelinelog.Shape(s.definition); control.Begun() && was != is {
 		return failure(ErrChanged, "its checkpoint is of a pipeline %q, and this code is one %q; change the code back, give it another name, or reset the pipeline", was, is)
 	}
+	if !control.Begun() {
+		if err := s.prepare(ctx, control); err != nil {
+			return err
+		}
+	}
 
 	var sources []*statepb.PipelineSource
 	for _, topic := range pipelinelog.Reads(s.definition) {
@@ -87,6 +92,24 @@ func (s *session) adapt(ctx context.Context, control *pipelinelog.Control) error
 		sources = append(sources, source)
 	}
 	checkpoint.Sources = sources
+	return nil
+}
+
+// prepare is for a pipeline that has no plan yet, whose code may be other than that which was reset.
+func (s *session) prepare(ctx context.Context, control *pipelinelog.Control) error {
+	checkpoint := control.Checkpoint
+	if sinceMs := checkpoint.GetSinceMs(); boundary(sinceMs, s.definition) != sinceMs {
+		return failure(ErrChanged, "it was reset to %s, which is inside a window of this code; reset it to %s, or to where it first began",
+			formatMs(sinceMs), formatMs(boundary(sinceMs, s.definition, control.Definition)))
+	}
+	checkpoint.OutputIds = nil
+	for _, name := range pipelinelog.Writes(s.definition) {
+		topic, err := s.writer.client.DescribeTopic(ctx, name)
+		if err != nil {
+			return err
+		}
+		checkpoint.OutputIds = append(checkpoint.OutputIds, topic.ID)
+	}
 	return nil
 }
 

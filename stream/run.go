@@ -84,7 +84,7 @@ func (s *session) run(ctx context.Context, store store) (err error) {
 	defer end(nil)
 	watcher.Go(func() { s.candidate.watch(turn, end) })
 
-	if s.writer, err = store.takeOver(turn); err == nil {
+	if s.writer, err = store.takeOver(turn, s.cfg.BatchTimeout); err == nil {
 		defer s.writer.producer.Close()
 		err = s.serve(turn)
 	}

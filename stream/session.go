@@ -103,6 +103,9 @@ func (s *session) advance(ctx context.Context) (more bool, err error) {
 func (s *session) rerun(ctx context.Context, plan *statepb.PipelinePlan) error {
 	began := time.Now()
 	s.cfg.Logger.Info("running an unfinished batch again", "batch", idOf(plan).String())
+	if err := s.candidate.showProgress(ctx); err != nil {
+		return err
+	}
 	records, err := s.feed.replay(ctx, plan)
 	if err != nil {
 		return err
@@ -135,6 +138,7 @@ func (s *session) process(ctx context.Context, report *statepb.PipelineBatch, re
 	next.Number, next.WatermarkMs, next.Sources, next.Floating = plan.GetNumber(), plan.GetWatermarkMs(), s.feed.positions(), false
 	next.StateEntries, next.StateBytes = s.state.entries, s.state.bytes
 	next.LateRecords += w.late
+	next.Skipped += w.skipped
 	next.Batches++
 	report.LateRecords, report.Outputs = w.late, w.outputs
 	report.FinishedMs, report.DurationMs = time.Now().UnixMilli(), time.Since(began).Milliseconds()

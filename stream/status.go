@@ -30,15 +30,15 @@ type Status struct {
 	Checkpoint               BatchID
 	Watermark                time.Time
 	StateEntries, StateBytes int64
-	// Late counts the late records since the pipeline was created or reset.
-	Late int64
+	// Late counts the late records since the pipeline was created or reset, and Skipped each [ErrSkip].
+	Late, Skipped int64
 	// Batches holds the last 20 that finished, oldest first, and then any that is only planned.
 	Batches []BatchStatus
 }
 
 // Step is one step of a pipeline.
 type Step struct {
-	// Label is for people, such as "aggregate 10s".
+	// Label is for people, such as "aggregate revenue 10s".
 	Label string
 	// Input is the index of the step whose values it takes, or -1.
 	Input int
@@ -117,7 +117,7 @@ func (s store) status(ctx context.Context) (*statepb.PipelineDefinition, Status)
 		Name: s.pipeline, Processes: processes,
 		Reads: pipelinelog.Reads(definition), Writes: pipelinelog.Writes(definition), LateTopic: definition.GetLateTopic(),
 		Checkpoint: BatchID{checkpoint.GetGeneration(), checkpoint.GetNumber()}, Watermark: utc(checkpoint.GetWatermarkMs()),
-		StateEntries: checkpoint.GetStateEntries(), StateBytes: checkpoint.GetStateBytes(), Late: checkpoint.GetLateRecords(),
+		StateEntries: checkpoint.GetStateEntries(), StateBytes: checkpoint.GetStateBytes(), Late: checkpoint.GetLateRecords(), Skipped: checkpoint.GetSkipped(),
 	}
 	for _, step := range definition.GetSteps() {
 		status.Steps = append(status.Steps, Step{pipelinelog.Label(step), int(step.GetInput())})

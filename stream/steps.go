@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -32,6 +33,7 @@ type provenance struct {
 	timeMs int64
 	// watermarkMs is the pipeline's when the value arrived.
 	watermarkMs int64
+	tooEarly    bool // beyond MaxAhead
 	late        bool
 }
 
@@ -43,6 +45,10 @@ func (p *provenance) String() string {
 }
 
 func formatMs(ms int64) string { return time.UnixMilli(ms).UTC().Format(time.RFC3339Nano) }
+
+// ErrSkip is for the function of a [From] or a [Map] to return or wrap. It drops
+// the value and counts it, where any other error ends Run.
+var ErrSkip = errors.New("skip this value")
 
 // stepError is a failure in a step, which trying again would only repeat.
 type stepError struct{ error }
@@ -73,8 +79,8 @@ func derive[T, U any](in Stream[T], step *statepb.PipelineStep, apply func(*work
 // they hold when the pipeline first runs. Each partition comes in order, and the
 // partitions are merged by watermark.
 //
-// An error from decode, as from any step, ends Run and names the record. Nothing is
-// skipped: the batch runs again when the pipeline next starts.
+// An error from decode, as from any step, ends Run and names the record, unless
+// it is [ErrSkip]. The batch runs again when the pipeline next starts.
 func From[T any](p *Pipeline, decode func(client.Record) (T, error), topics ...string) Stream[T] {
 	p.require(decode != nil && len(topics) > 0, "From needs a function and a topic")
 	reads := map[string]bool{}
@@ -86,7 +92,10 @@ func From[T any](p *Pipeline, decode func(client.Record) (T, error), topics ...s
 		for i := range w.inputs {
 			if from := &w.inputs[i]; reads[from.record.Topic] {
 				value, err := decode(*from.record)
-				if err != nil {
+				if errors.Is(err, ErrSkip) {
+					w.skipped++
+					continue
+				} else if err != nil {
 					return nil, fmt.Errorf("decode %v: %w", from, err)
 				}
 				out = append(out, event[T]{value, from})
@@ -96,8 +105,11 @@ func From[T any](p *Pipeline, decode func(client.Record) (T, error), topics ...s
 	})
 }
 
-// DecodeJSON is a function for [From] that unmarshals a record's value.
+// DecodeJSON is a function for [From] that unmarshals a record's value. It skips tombstones.
 func DecodeJSON[T any](r client.Record) (value T, err error) {
+	if r.Value == nil {
+		return value, ErrSkip
+	}
 	err = json.Unmarshal(r.Value, &value)
 	return value, err
 }
@@ -105,14 +117,17 @@ func DecodeJSON[T any](r client.Record) (value T, err error) {
 // Map turns each value into another.
 func Map[T, U any](s Stream[T], f func(T) (U, error)) Stream[U] {
 	s.pipeline.require(f != nil, "Map needs a function")
-	return derive(s, &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_MAP}, func(_ *work, in []event[T]) ([]event[U], error) {
-		out := make([]event[U], len(in))
-		for i, e := range in {
+	return derive(s, &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_MAP}, func(w *work, in []event[T]) ([]event[U], error) {
+		out := make([]event[U], 0, len(in))
+		for _, e := range in {
 			value, err := f(e.value)
-			if err != nil {
+			if errors.Is(err, ErrSkip) {
+				w.skipped++
+				continue
+			} else if err != nil {
 				return nil, fmt.Errorf("%v: %w", e.provenance, err)
 			}
-			out[i] = event[U]{value, e.provenance}
+			out = append(out, event[U]{value, e.provenance})
 		}
 		return out, nil
 	})

@@ -2,6 +2,7 @@ package stream_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -86,7 +87,7 @@ func TestAFullStateWaitsForASilentPartitionRatherThanOverflow(t *testing.T) {
 func TestDistinctRemembersKeysAcrossRunsAndForgetsClosedWindows(t *testing.T) {
 	r := newRig(t, 1)
 	p, in := begin(stream.Config{StopAtEnd: true, LateTopic: "late"})
-	in.Filter(func(s string) bool { return s[0] != 'x' }).Distinct(10*time.Second, letter).To("out", encodeText)
+	in.Filter(func(s string) bool { return s[0] != 'x' }).Distinct("first", 10*time.Second, letter).To("out", encodeText)
 	r.send(0, "a1 b2 x2 a3")
 	r.check(r.run(p))
 	r.send(0, "b4 c5 a11 d6 a12")
@@ -101,8 +102,8 @@ func TestDistinctRemembersKeysAcrossRunsAndForgetsClosedWindows(t *testing.T) {
 func TestWindowsOfWindowsLoseNothing(t *testing.T) {
 	r := newRig(t, 1)
 	p, in := begin(stream.Config{StopAtEnd: true, MaxBatchBytes: 1})
-	perKey := stream.Aggregate(in, 5*time.Second, letter, count)
-	totals := stream.Aggregate(perKey, 10*time.Second, func(stream.Window[int]) string { return "all" }, func(n int, w stream.Window[int]) int { return n + w.Value })
+	perKey := stream.Aggregate(in, "count", 5*time.Second, letter, count)
+	totals := stream.Aggregate(perKey, "total", 10*time.Second, func(stream.Window[int]) string { return "all" }, func(n int, w stream.Window[int]) int { return n + w.Value })
 	stream.Map(totals, windowText).To("out", encodeText)
 	r.send(0, "a1 b2 a7 b9 a12 a31")
 	r.check(r.run(p))
@@ -149,15 +150,24 @@ func TestOnlyStateThatChangedIsWritten(t *testing.T) {
 func TestAMistakeInThePipelineIsRefusedAndLeavesNothingBehind(t *testing.T) {
 	r := newRig(t, 1)
 	type hidden struct{ n int }
+	type stamped struct {
+		time.Time
+		N int
+	}
 	for want, build := range map[string]func(in stream.Stream[string]){
 		"no output":           func(stream.Stream[string]) {},
 		"come round for ever": func(in stream.Stream[string]) { in.To("in", encodeText) },
 		"own records":         func(in stream.Stream[string]) { in.To("__pipeline.q", encodeText) },
 		"needs a function":    func(in stream.Stream[string]) { in.Sink(nil) },
 		"from 0 to 1":         func(in stream.Stream[string]) { in.Sample(10).Sink(crash) },
-		"milliseconds, not 5": func(in stream.Stream[string]) { in.Distinct(5, letter).Sink(crash) },
+		"milliseconds, not 5": func(in stream.Stream[string]) { in.Distinct("first", 5, letter).Sink(crash) },
+		"a step's name":       func(in stream.Stream[string]) { in.Distinct("", time.Second, letter) },
+		"two steps have":      func(in stream.Stream[string]) { in.Distinct("d", time.Second, letter).Distinct("d", time.Hour, letter) },
+		"beside the embedded Time": func(in stream.Stream[string]) {
+			stream.Aggregate(in, "count", time.Second, letter, func(s stamped, _ string) stamped { return s })
+		},
 		"would lose field n": func(in stream.Stream[string]) {
-			stream.Aggregate(in, time.Second, letter, func(h []hidden, _ string) []hidden { return append(h, hidden{n: 1}) })
+			stream.Aggregate(in, "count", time.Second, letter, func(h []hidden, _ string) []hidden { return append(h, hidden{n: 1}) })
 		},
 	} {
 		p, in := begin(once)
@@ -174,4 +184,48 @@ func TestAMistakeInThePipelineIsRefusedAndLeavesNothingBehind(t *testing.T) {
 	r.send(0, "a1")
 	r.check(r.CommitOffsets(r.ctx, "p", client.GroupOffset{Topic: "in", Offset: 1}))
 	r.fails(r.run(counter(once)), client.ErrInvalid, `group "p" has members or progress already`)
+}
+
+func TestSkippedValuesAreCounted(t *testing.T) {
+	r := newRig(t, 1)
+	r.produce([]client.Record{{Topic: "in", Value: []byte("1")}, {Topic: "in", Key: []byte("gone")}, {Topic: "in", Value: []byte("0")}, {Topic: "in", Value: []byte("2")}})
+	p := stream.New(stream.Config{Name: "p", StopAtEnd: true, Logger: quiet})
+	stream.Map(stream.From(p, stream.DecodeJSON[int], "in"), func(n int) (int, error) {
+		if n == 0 {
+			return 0, fmt.Errorf("zero: %w", stream.ErrSkip)
+		}
+		return 6 / n, nil
+	}).To("out", stream.EncodeJSON)
+	r.check(r.run(p))
+	r.holds("out", "6 3")
+	if skipped := r.status().Skipped; skipped != 2 {
+		t.Errorf("%d values were skipped, want 2", skipped)
+	}
+}
+
+func TestARecordFarAheadOpensNoWindowEvenInARerun(t *testing.T) {
+	r := newRig(t, 1)
+	records := ticks(0, "a1 b2 a6")
+	records[1].EventTime = time.Now().Add(2 * time.Hour)
+	r.produce(records)
+	r.fails(r.run(counter(once, crash)), errCrash)
+	r.check(r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", MaxAhead: 3 * time.Hour})))
+	r.holds("late", "b2")
+	if s := r.status(); s.StateEntries != 1 || s.Late != 1 {
+		t.Errorf("the status is %+v, want one entry and one late record", s)
+	}
+}
+
+func TestAClosedWindowStaysClosedWithoutItsTombstone(t *testing.T) {
+	r := newRig(t, 1)
+	r.send(0, "a1")
+	r.check(r.run(counter(once)))
+	records := r.records("__pipeline.p")
+	entry := records[slices.IndexFunc(records, func(r client.Record) bool { return r.Partition == 1 })]
+	r.send(0, "a6")
+	r.check(r.run(counter(once)))
+	r.produce(slices.Repeat([]client.Record{entry}, 2000)) // enough for the load to show progress
+	r.send(0, "a11")
+	r.check(r.run(counter(once)))
+	r.holds("out", "a@0=1 a@5=1")
 }

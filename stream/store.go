@@ -11,12 +11,15 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/pipelinelog"
+	"github.com/millpond-log/millpond/internal/watermark"
 )
 
 const (
 	pollInterval = 20 * time.Millisecond
 	// settleTimeout bounds the wait for the markers of the last writer's transaction.
 	settleTimeout = 30 * time.Second
+	// progressRecords is how many records of state are loaded between signs of life.
+	progressRecords = 1024
 )
 
 // store is a pipeline's topic. Its name is also that of the transactional id that
@@ -44,6 +47,8 @@ func openStore(ctx context.Context, c *client.Client, pipeline string) (store, e
 			"segment.bytes": strconv.Itoa(1 << 20),
 			// A reader must not find a record gone for one that is past the end of its read.
 			"min.compaction.lag.ms": "10000",
+			// Every closed window leaves tombstones, and every start reads them.
+			"delete.retention.ms": "600000",
 		}})
 	}
 	if errors.Is(err, client.ErrTopicExists) {
@@ -84,14 +89,21 @@ func (s store) readControl(ctx context.Context) (*pipelinelog.Control, error) {
 	return control, s.read(ctx, pipelinelog.ControlPartition, control.Apply)
 }
 
-func (s store) readState(ctx context.Context, checkpoint *statepb.PipelineCheckpoint, windows []time.Duration) (*state, error) {
-	loaded := newState(windows)
+// readState calls progress now and then. It leaves out the windows that the checkpoint
+// has closed, so it does not matter if their tombstones expired before they were read or copied.
+func (s store) readState(ctx context.Context, checkpoint *statepb.PipelineCheckpoint, windows []time.Duration, progress func(context.Context) error) (*state, error) {
+	loaded, records := newState(windows), 0
 	err := s.read(ctx, pipelinelog.StatePartition, func(key, value []byte) error {
 		k, entry, present, err := pipelinelog.DecodeEntry(key, value)
-		if err == nil {
-			loaded.set(k, entry, present)
+		if err != nil {
+			return err
 		}
-		return err
+		closed := int(k.Table) < len(windows) && watermark.Late(k.StartMs, checkpoint.GetWatermarkMs(), windows[k.Table])
+		loaded.set(k, entry, present && !closed)
+		if records++; records%progressRecords == 0 {
+			return progress(ctx)
+		}
+		return nil
 	})
 	if err == nil && (loaded.entries != checkpoint.GetStateEntries() || loaded.bytes != checkpoint.GetStateBytes()) {
 		err = failure(client.ErrDamaged, "topic %q holds %d entries of state in %d bytes, where the checkpoint has %d in %d: it was trimmed or written to; reset the pipeline",
@@ -107,8 +119,10 @@ type writer struct {
 }
 
 // takeOver fences the last writer, and returns once all that it committed can be read.
-func (s store) takeOver(ctx context.Context) (*writer, error) {
-	producer, err := s.client.NewTransactionalProducer(ctx, client.TransactionConfig{ID: s.topic, Partitioner: func(r client.Record, _ int) int32 {
+// A commit may take as long as a batch, since a stored plan cannot be made smaller.
+func (s store) takeOver(ctx context.Context, batchTimeout time.Duration) (*writer, error) {
+	timeout := max(batchTimeout, time.Minute)
+	producer, err := s.client.NewTransactionalProducer(ctx, client.TransactionConfig{ID: s.topic, Timeout: timeout, Partitioner: func(r client.Record, _ int) int32 {
 		if r.Topic == s.topic {
 			return r.Partition
 		}

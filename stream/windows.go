@@ -2,10 +2,10 @@ package stream
 
 import (
 	"bytes"
-	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/pb/statepb"
@@ -14,7 +14,10 @@ import (
 )
 
 // addTable makes room for the state of a step.
-func (p *Pipeline) addTable(window time.Duration) uint32 {
+func (p *Pipeline) addTable(name string, window time.Duration) uint32 {
+	p.require(validName.MatchString(name), "a step's name is 1 to 200 of A-Z a-z 0-9 . _ -, not %.200q", name)
+	taken := slices.ContainsFunc(p.definition.GetSteps(), func(s *statepb.PipelineStep) bool { return s.GetName() == name })
+	p.require(!taken, "two steps have the name %q", name)
 	p.require(window > 0 && window%time.Millisecond == 0, "a window is a positive whole number of milliseconds, not %v", window)
 	p.windows = append(p.windows, window)
 	return uint32(len(p.windows) - 1)
@@ -23,13 +26,14 @@ func (p *Pipeline) addTable(window time.Duration) uint32 {
 // Distinct passes the first value of each key in each tumbling window of event
 // time, at once. Windows align to the Unix epoch, so two values on either side of a
 // boundary both pass. A value whose window has closed is late, and does not.
-func (s Stream[T]) Distinct(window time.Duration, key func(T) string) Stream[T] {
+// The name, unique in the pipeline, keeps changed code from taking another step's state.
+func (s Stream[T]) Distinct(name string, window time.Duration, key func(T) string) Stream[T] {
 	s.pipeline.require(key != nil, "Distinct needs a function")
-	table := s.pipeline.addTable(window)
-	step := &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_DISTINCT, WindowMs: window.Milliseconds()}
+	table := s.pipeline.addTable(name, window)
+	step := &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_DISTINCT, Name: name, WindowMs: window.Milliseconds()}
 	return derive(s, step, func(w *work, in []event[T]) (out []event[T], _ error) {
 		for _, e := range in {
-			if e.missed(window) {
+			if e.missed(window) || e.timeMs < w.sinceMs {
 				continue
 			}
 			k := pipelinelog.EntryKey{Table: table, StartMs: watermark.Floor(e.timeMs, window), Key: key(e.value)}
@@ -43,9 +47,9 @@ func (s Stream[T]) Distinct(window time.Duration, key func(T) string) Stream[T] 
 	})
 }
 
-// missed reports, and notes, that the value's window had closed when it arrived.
+// missed reports, and notes, that the value's window had closed when it arrived, or is too far off to open.
 func (p *provenance) missed(window time.Duration) bool {
-	late := watermark.Late(p.timeMs, p.watermarkMs, window)
+	late := p.tooEarly || watermark.Late(p.timeMs, p.watermarkMs, window)
 	p.late = p.late || late
 	return late
 }
@@ -62,15 +66,16 @@ type Window[A any] struct {
 // beginning with the zero A. Windows align to the Unix epoch. Each is passed on
 // once, when the watermark reaches its end, in order of time and then of key, and
 // with its last millisecond as its event time. A value that comes after that is late.
+// The name is as in [Stream.Distinct].
 //
 // Between batches an A is kept as JSON, of up to 1 MiB. So its fields must be
 // exported, and cannot be interfaces.
-func Aggregate[T, A any](s Stream[T], window time.Duration, key func(T) string, add func(A, T) A) Stream[Window[A]] {
+func Aggregate[T, A any](s Stream[T], name string, window time.Duration, key func(T) string, add func(A, T) A) Stream[Window[A]] {
 	s.pipeline.require(key != nil && add != nil, "Aggregate needs both of its functions")
 	lost := lostInJSON(reflect.TypeFor[A](), map[reflect.Type]bool{})
 	s.pipeline.require(lost == "", "an aggregate is kept as JSON, which would lose %s", lost)
-	a := aggregator[T, A]{s.pipeline.addTable(window), window, key, add}
-	step := &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_AGGREGATE, WindowMs: window.Milliseconds()}
+	a := aggregator[T, A]{s.pipeline.addTable(name, window), window, key, add}
+	step := &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_AGGREGATE, Name: name, WindowMs: window.Milliseconds()}
 	return derive(s, step, func(w *work, in []event[T]) ([]event[Window[A]], error) {
 		if err := a.fold(w, in); err != nil {
 			return nil, err
@@ -147,29 +152,3 @@ func describeEntry(k pipelinelog.EntryKey) string {
 }
 
 func utc(ms int64) time.Time { return watermark.Time(ms).UTC() }
-
-// lostInJSON names a part of t that would not come back from JSON as it was, or returns "".
-func lostInJSON(t reflect.Type, seen map[reflect.Type]bool) string {
-	pointer := reflect.PointerTo(t)
-	if seen[t] || pointer.Implements(reflect.TypeFor[json.Unmarshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
-		return ""
-	}
-	seen[t] = true
-	switch t.Kind() {
-	case reflect.Interface, reflect.Func, reflect.Chan, reflect.Complex64, reflect.Complex128:
-		return "a value of type " + t.String()
-	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
-		return lostInJSON(t.Elem(), seen)
-	case reflect.Struct:
-		for field := range t.Fields() {
-			promoted := field.Anonymous && field.Type.Kind() == reflect.Struct
-			if (!field.IsExported() && !promoted) || field.Tag.Get("json") == "-" {
-				return fmt.Sprintf("field %s of %v", field.Name, t)
-			}
-			if lost := lostInJSON(field.Type, seen); lost != "" {
-				return lost
-			}
-		}
-	}
-	return ""
-}

@@ -24,6 +24,7 @@ type work struct {
 	sinks   []func(context.Context) error
 	outputs int64
 	late    int64
+	skipped int64
 }
 
 // compute runs the steps, which change the state.
@@ -37,6 +38,7 @@ func (p *Pipeline) compute(last *statepb.PipelineCheckpoint, s *state, plan *sta
 		// is late does not depend on where one batch ends and the next begins.
 		reached := min(watermark.Less(watermark.Millis(r.Watermark), lateness), plan.GetWatermarkMs())
 		w.inputs[i] = provenance{record: r, key: r.Key, timeMs: r.EventTime.UnixMilli(), watermarkMs: max(reached, last.GetWatermarkMs())}
+		w.inputs[i].tooEarly = r.EventTime.UnixMilli() > r.AppendTime.UnixMilli()+plan.GetMaxAheadMs()
 	}
 	for _, step := range p.steps {
 		if err := step(w); err != nil {

@@ -46,7 +46,7 @@ func runPipeline(ctx context.Context, c *client.Client, name string, t *table) e
 			t.trap.pass(afterPlan)
 			return !r.Faulty
 		}).
-		Distinct(windowSize, func(r reading) string { return fmt.Sprint(r.Sensor, "/", r.Sequence) })
-	stream.Aggregate(readings, windowSize, func(r reading) string { return r.Sensor }, summary.add).Sink(t.write)
+		Distinct("readings", windowSize, func(r reading) string { return fmt.Sprint(r.Sensor, "/", r.Sequence) })
+	stream.Aggregate(readings, "summaries", windowSize, func(r reading) string { return r.Sensor }, summary.add).Sink(t.write)
 	return p.Run(ctx, c)
 }

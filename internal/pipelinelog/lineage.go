@@ -33,14 +33,14 @@ func topicsOf(d *statepb.PipelineDefinition, kind statepb.PipelineStepKind, topi
 	return slices.Compact(topics)
 }
 
-// Label describes a step for people, such as "aggregate 10s".
+// Label describes a step for people, such as "aggregate revenue 10s".
 func Label(step *statepb.PipelineStep) string {
 	label := strings.ToLower(strings.TrimPrefix(step.GetKind().String(), "PIPELINE_STEP_KIND_"))
 	switch {
 	case len(step.GetTopics()) > 0:
 		return label + " " + strings.Join(step.GetTopics(), ", ")
 	case step.GetWindowMs() > 0:
-		return fmt.Sprint(label, " ", time.Duration(step.GetWindowMs())*time.Millisecond)
+		return fmt.Sprint(label, " ", step.GetName(), " ", time.Duration(step.GetWindowMs())*time.Millisecond)
 	case step.GetKind() == statepb.PipelineStepKind_PIPELINE_STEP_KIND_SAMPLE:
 		return fmt.Sprint(label, " ", step.GetFraction())
 	}

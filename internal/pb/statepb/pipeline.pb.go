@@ -291,8 +291,10 @@ type PipelineStep struct {
 	// What a FROM reads, or a TO writes.
 	Topics []string `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
 	// Positive in the steps that keep state.
-	WindowMs      int64   `protobuf:"varint,4,opt,name=window_ms,json=windowMs,proto3" json:"window_ms,omitempty"`
-	Fraction      float64 `protobuf:"fixed64,5,opt,name=fraction,proto3" json:"fraction,omitempty"`
+	WindowMs int64   `protobuf:"varint,4,opt,name=window_ms,json=windowMs,proto3" json:"window_ms,omitempty"`
+	Fraction float64 `protobuf:"fixed64,5,opt,name=fraction,proto3" json:"fraction,omitempty"`
+	// Tells apart the steps that keep state.
+	Name          string `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -362,6 +364,13 @@ func (x *PipelineStep) GetFraction() float64 {
 	return 0
 }
 
+func (x *PipelineStep) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // PipelineCheckpoint commits together with a batch's state and output.
 type PipelineCheckpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -373,7 +382,7 @@ type PipelineCheckpoint struct {
 	WatermarkMs int64 `protobuf:"varint,4,opt,name=watermark_ms,json=watermarkMs,proto3" json:"watermark_ms,omitempty"`
 	// In order of name.
 	Sources []*PipelineSource `protobuf:"bytes,5,rep,name=sources,proto3" json:"sources,omitempty"`
-	// The time of a reset to a time. A window that begins before it would be incomplete.
+	// The time of a reset to a time: a boundary of every window. Those before it are left out.
 	SinceMs int64 `protobuf:"varint,6,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
 	// Until the first plan, the sources begin at whatever they still hold.
 	Floating     bool  `protobuf:"varint,7,opt,name=floating,proto3" json:"floating,omitempty"`
@@ -382,7 +391,14 @@ type PipelineCheckpoint struct {
 	// Since the last reset.
 	LateRecords int64 `protobuf:"varint,10,opt,name=late_records,json=lateRecords,proto3" json:"late_records,omitempty"`
 	// Batches finished in all generations.
-	Batches       int64 `protobuf:"varint,11,opt,name=batches,proto3" json:"batches,omitempty"`
+	Batches int64 `protobuf:"varint,11,opt,name=batches,proto3" json:"batches,omitempty"`
+	// Values that a step skipped since the last reset.
+	Skipped int64 `protobuf:"varint,12,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	// The generations of the last reset, and of the last that accepted loss, or 0.
+	ResetGeneration int64 `protobuf:"varint,13,opt,name=reset_generation,json=resetGeneration,proto3" json:"reset_generation,omitempty"`
+	LossGeneration  int64 `protobuf:"varint,14,opt,name=loss_generation,json=lossGeneration,proto3" json:"loss_generation,omitempty"`
+	// The ids that the output topics had before the first plan since a creation or a reset.
+	OutputIds     []string `protobuf:"bytes,15,rep,name=output_ids,json=outputIds,proto3" json:"output_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -494,6 +510,34 @@ func (x *PipelineCheckpoint) GetBatches() int64 {
 	return 0
 }
 
+func (x *PipelineCheckpoint) GetSkipped() int64 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
+func (x *PipelineCheckpoint) GetResetGeneration() int64 {
+	if x != nil {
+		return x.ResetGeneration
+	}
+	return 0
+}
+
+func (x *PipelineCheckpoint) GetLossGeneration() int64 {
+	if x != nil {
+		return x.LossGeneration
+	}
+	return 0
+}
+
+func (x *PipelineCheckpoint) GetOutputIds() []string {
+	if x != nil {
+		return x.OutputIds
+	}
+	return nil
+}
+
 // PipelineSource's lists are indexed by partition.
 type PipelineSource struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -576,7 +620,9 @@ type PipelinePlan struct {
 	Inputs      []*PipelineInput `protobuf:"bytes,5,rep,name=inputs,proto3" json:"inputs,omitempty"`
 	Records     int64            `protobuf:"varint,6,opt,name=records,proto3" json:"records,omitempty"`
 	// Of the records' positions and watermarks, in order. It shows if a second read differs.
-	Fingerprint   uint64 `protobuf:"fixed64,7,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	Fingerprint uint64 `protobuf:"fixed64,7,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// A record further ahead of its append time than this opens no window.
+	MaxAheadMs    int64 `protobuf:"varint,8,opt,name=max_ahead_ms,json=maxAheadMs,proto3" json:"max_ahead_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -656,6 +702,13 @@ func (x *PipelinePlan) GetRecords() int64 {
 func (x *PipelinePlan) GetFingerprint() uint64 {
 	if x != nil {
 		return x.Fingerprint
+	}
+	return 0
+}
+
+func (x *PipelinePlan) GetMaxAheadMs() int64 {
+	if x != nil {
+		return x.MaxAheadMs
 	}
 	return 0
 }
@@ -888,13 +941,14 @@ const file_millpond_state_v1_pipeline_proto_rawDesc = "" +
 	"\x12PipelineDefinition\x125\n" +
 	"\x05steps\x18\x01 \x03(\v2\x1f.millpond.state.v1.PipelineStepR\x05steps\x12\x1d\n" +
 	"\n" +
-	"late_topic\x18\x02 \x01(\tR\tlateTopic\"\xae\x01\n" +
+	"late_topic\x18\x02 \x01(\tR\tlateTopic\"\xc2\x01\n" +
 	"\fPipelineStep\x127\n" +
 	"\x04kind\x18\x01 \x01(\x0e2#.millpond.state.v1.PipelineStepKindR\x04kind\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\x05R\x05input\x12\x16\n" +
 	"\x06topics\x18\x03 \x03(\tR\x06topics\x12\x1b\n" +
 	"\twindow_ms\x18\x04 \x01(\x03R\bwindowMs\x12\x1a\n" +
-	"\bfraction\x18\x05 \x01(\x01R\bfraction\"\x81\x03\n" +
+	"\bfraction\x18\x05 \x01(\x01R\bfraction\x12\x12\n" +
+	"\x04name\x18\x06 \x01(\tR\x04name\"\x8e\x04\n" +
 	"\x12PipelineCheckpoint\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1e\n" +
 	"\n" +
@@ -910,12 +964,17 @@ const file_millpond_state_v1_pipeline_proto_rawDesc = "" +
 	"stateBytes\x12!\n" +
 	"\flate_records\x18\n" +
 	" \x01(\x03R\vlateRecords\x12\x18\n" +
-	"\abatches\x18\v \x01(\x03R\abatches\"m\n" +
+	"\abatches\x18\v \x01(\x03R\abatches\x12\x18\n" +
+	"\askipped\x18\f \x01(\x03R\askipped\x12)\n" +
+	"\x10reset_generation\x18\r \x01(\x03R\x0fresetGeneration\x12'\n" +
+	"\x0floss_generation\x18\x0e \x01(\x03R\x0elossGeneration\x12\x1d\n" +
+	"\n" +
+	"output_ids\x18\x0f \x03(\tR\toutputIds\"m\n" +
 	"\x0ePipelineSource\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x12\n" +
 	"\x04next\x18\x03 \x03(\x03R\x04next\x12\x16\n" +
-	"\x06origin\x18\x04 \x03(\x03R\x06origin\"\x80\x02\n" +
+	"\x06origin\x18\x04 \x03(\x03R\x06origin\"\xa2\x02\n" +
 	"\fPipelinePlan\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x03R\n" +
@@ -926,7 +985,9 @@ const file_millpond_state_v1_pipeline_proto_rawDesc = "" +
 	"latenessMs\x128\n" +
 	"\x06inputs\x18\x05 \x03(\v2 .millpond.state.v1.PipelineInputR\x06inputs\x12\x18\n" +
 	"\arecords\x18\x06 \x01(\x03R\arecords\x12 \n" +
-	"\vfingerprint\x18\a \x01(\x06R\vfingerprint\"z\n" +
+	"\vfingerprint\x18\a \x01(\x06R\vfingerprint\x12 \n" +
+	"\fmax_ahead_ms\x18\b \x01(\x03R\n" +
+	"maxAheadMs\"z\n" +
 	"\rPipelineInput\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x128\n" +

@@ -22,7 +22,7 @@ func (s *shell) countInto(name, from, to string, during func()) {
 	defer c.Close()
 	p := stream.New(stream.Config{Name: name, StopAtEnd: true, Logger: slog.New(slog.DiscardHandler)})
 	values := stream.From(p, func(r client.Record) (string, error) { return string(r.Value), nil }, from)
-	counts := stream.Aggregate(values, 5*time.Second, func(string) string { return "all" }, func(n int, _ string) int { return n + 1 })
+	counts := stream.Aggregate(values, "ticks", 5*time.Second, func(string) string { return "all" }, func(n int, _ string) int { return n + 1 })
 	counts.To(to, stream.EncodeJSON)
 	counts.Sink(func(context.Context, stream.Batch[stream.Window[int]]) error {
 		during()
@@ -58,8 +58,8 @@ func TestPipelineListAndDescribeShowLineageAndBatches(t *testing.T) {
 
 	s.run("pipeline list").reports("count stopped 1 2025-01-01T10:00:16.000Z 1 ticks counts", "total stopped 1")
 	s.run("pipeline describe count").reports(
-		"Lag: 0", "Late: 1 record", "this ticks -> count -> counts downstream counts -> total -> totals",
-		"1 from ticks 2 aggregate 5s 3 to counts 4 sink", "/1 10 1 6 2025-01-01T10:00:16.000Z",
+		"Lag: 0", "Late: 1 record", "Skipped: 0 values", "this ticks -> count -> counts downstream counts -> total -> totals",
+		"1 from ticks 2 aggregate ticks 5s 3 to counts 4 sink", "/1 10 1 6 2025-01-01T10:00:16.000Z",
 	)
 	described := decoded[struct {
 		Upstream []struct{ Name string }
@@ -87,7 +87,7 @@ func TestPipelineResetAsksAndRecomputesALostTopic(t *testing.T) {
 	s.run("pipeline reset count --to latest").exits(ExitMisuse, "or write earliest")
 	s.run("pipeline reset count --to earliest --dry-run").reports(
 		`This would reset pipeline "count", to read 10 records again and skip 0 records, without the 1 key`,
-		`Topic "counts" keeps up to 4 records`, "are not reset with it: total",
+		`Topic "counts" keeps up to 4 records`, "drop the new ones as late", "are not reset with it: total",
 	)
 	s.run("pipeline reset count --to earliest").exits(ExitFailure, "--yes")
 	s.answer("n\n", "pipeline reset count --to earliest").exits(ExitFailure)
@@ -102,6 +102,7 @@ func TestPipelineResetAsksAndRecomputesALostTopic(t *testing.T) {
 
 	s.run("topic trim ticks --before 3 --yes").succeeds()
 	s.run("pipeline reset count --to earliest --yes").exits(ExitFailure, `topic "ticks" partition 0 has lost offsets 0 to 2`, "--accept-data-loss")
+	s.run("pipeline reset count --yes --to", "2025-01-02 10:00:00").exits(ExitFailure, "have not closed", "Choose an earlier time")
 	done := decoded[rewoundPipeline](s.run("pipeline reset count --yes --json --to", "2025-01-01 10:00:10"))
 	if done.Repeated != 5 || done.DryRun || done.Generation == 0 {
 		t.Errorf("the reset to a time reports %+v", done)

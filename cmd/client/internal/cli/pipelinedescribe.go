@@ -22,7 +22,7 @@ func (pipelineDescribe) run(ctx context.Context, e *env, args []string) error {
 	}
 	r := describedPipeline{
 		pipelineSummary: summarizePipeline(s), Processes: append([]string{}, s.Processes...), LateTopic: s.LateTopic,
-		StateEntries: s.StateEntries, StateBytes: s.StateBytes,
+		StateEntries: s.StateEntries, StateBytes: s.StateBytes, Skipped: s.Skipped,
 		Upstream: edgesOf(all, s.Upstream), Downstream: edgesOf(all, s.Downstream), Batches: []pipelineBatch{},
 	}
 	if r.Lag, err = pipelineLag(ctx, e, s); err != nil {
@@ -78,6 +78,7 @@ type describedPipeline struct {
 	Processes    []string        `json:"processes"`
 	Lag          int64           `json:"lag"`
 	LateTopic    string          `json:"late_topic"`
+	Skipped      int64           `json:"skipped"`
 	StateEntries int64           `json:"state_entries"`
 	StateBytes   int64           `json:"state_bytes"`
 	Steps        []pipelineStep  `json:"steps"`
@@ -124,6 +125,7 @@ func (r describedPipeline) writeText(w io.Writer) {
 	if r.LateTopic != "" {
 		fmt.Fprintf(w, ", copied to %s", printable(r.LateTopic))
 	}
+	fmt.Fprintf(w, "\nSkipped:\t%s", plural(r.Skipped, "value"))
 
 	fmt.Fprintln(w, "\n\nLINEAGE\tREADS\t\tPIPELINE\t\tWRITES")
 	for i, edges := range [][]pipelineEdge{r.Upstream, {r.pipelineEdge}, r.Downstream} {

@@ -31,7 +31,7 @@ func (c *pipelineReset) bind(flags *pflag.FlagSet) {
 		}
 		return t, nil
 	})
-	flags.BoolVar(&c.acceptLoss, "accept-data-loss", false, "go on from what is left of a source that does not reach back that far")
+	flags.BoolVar(&c.acceptLoss, "accept-data-loss", false, "go on from what is left of a source that does not reach back that far, or pass over work that is not done")
 	c.guard.bind(flags)
 }
 
@@ -79,6 +79,8 @@ func resetPipeline(ctx context.Context, e *env, s stream.Status, cfg stream.Rese
 	switch {
 	case errors.Is(err, stream.ErrSourceGone):
 		return r, advisedError{err, "Nothing was changed. Choose a later time with --to, or compute from what is left with --accept-data-loss."}
+	case errors.Is(err, stream.ErrResetAhead):
+		return r, advisedError{err, "Nothing was changed. Choose an earlier time with --to, or pass over that work with --accept-data-loss."}
 	case errors.Is(err, client.ErrFenced):
 		return r, advisedError{err, "The pipeline was started, or reset, meanwhile. Look with 'client pipeline describe NAME'."}
 	case err != nil:
@@ -126,7 +128,7 @@ func (r rewoundPipeline) writeText(w io.Writer) {
 		if !o.Exists {
 			fmt.Fprintf(w, "Topic %q does not exist. Create it before you start the pipeline.\n", o.Topic)
 		} else if o.Records > 0 {
-			fmt.Fprintf(w, "Topic %q keeps up to %s, which the new ones will follow. If the old ones are wrong, delete the topic and create it again before you start the pipeline.\n",
+			fmt.Fprintf(w, "Topic %q keeps up to %s, which the new ones will follow. If the old ones are wrong, delete the topic and create it again before you start the pipeline: windows downstream would drop the new ones as late, even after a trim.\n",
 				o.Topic, plural(o.Records, "record"))
 		}
 	}
