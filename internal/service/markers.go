@@ -126,6 +126,36 @@ func (s *Service) finish(r *reign, decision *statepb.Decision) <-chan struct{} {
 	return done
 }
 
+// queryHere leaves out a transaction that has all its markers. Its producer may have
+// been told so, though the entry that completes it is still on its way.
+func (s *Service) queryHere(ctx context.Context, leader *replication.Leader, query *statepb.CoordinatorQuery) (*statepb.CoordinatorResult, error) {
+	if !query.GetListTransactions() {
+		return queryCoordinator(ctx, leader, query)
+	}
+	marked := s.reignOf(leader).marked()
+	result, err := queryCoordinator(ctx, leader, query)
+	if err == nil {
+		result.Transactions = slices.DeleteFunc(result.Transactions, func(t *statepb.TransactionState) bool {
+			return len(t.GetParticipants()) == 0 && marked[t.GetLast().GetSerial()]
+		})
+	}
+	return result, err
+}
+
+func (r *reign) marked() map[uint64]bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	serials := map[uint64]bool{}
+	for serial, done := range r.marking {
+		select {
+		case <-done:
+			serials[serial] = true
+		default:
+		}
+	}
+	return serials
+}
+
 // writeMarkers tries until every participant has its marker, and reports false if the term ends first.
 func (s *Service) writeMarkers(ctx context.Context, leader *replication.Leader, decision *statepb.Decision) bool {
 	participants := decision.GetUnmarked()

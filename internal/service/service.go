@@ -94,7 +94,7 @@ func New(config Config) *Service {
 	s.flow = forward.Register(r, forward.Reads, s.flowHere)
 	s.copied = forward.Register(r, forward.Reads, copiedHere)
 	s.changeCoordinator = forward.Register(r, forward.Once, commitCoordinator)
-	s.queryCoordinator = forward.Register(r, forward.Reads, queryCoordinator)
+	s.queryCoordinator = forward.Register(r, forward.Reads, s.queryHere)
 	s.heartbeat = forward.Register(r, forward.Repeatable, s.heartbeatHere)
 	s.initTransactions = forward.Register(r, forward.Repeatable, s.initHere)
 	s.addParticipants = forward.Register(r, forward.Repeatable, addParticipantsHere)
