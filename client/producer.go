@@ -133,11 +133,13 @@ func (c *Client) newProducer(cfg ProducerConfig, transactional bool) (*Producer,
 		client: c, cfg: cfg, codec: codec, transactional: transactional, lookups: make(chan struct{}, 1),
 		topics: map[string]*topicQueues{}, links: map[string]*produceLink{},
 	}
+	p.mu.Lock() // the timer may fire before it is stored
 	p.pacer = pacer{charged: map[*pendingBatch]charge{}, impatience: time.AfterFunc(earlyPatience, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.pacer.forgive()
 	})}
+	p.mu.Unlock()
 	p.life, p.end = context.WithCancel(c.life)
 	p.router = newRouter(c, p.reroute)
 	p.goroutines.Go(func() {
