@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -83,19 +84,19 @@ func (p *brokerPool) get(address string) (pb.BrokerServiceClient, error) {
 	return pb.NewBrokerServiceClient(conn), nil
 }
 
-// order lists every known address, in the order to ask them. It begins with the
-// broker that last answered, so that a caller sees its own changes, or with
-// rotate at a different one each time. Brokers that failed lately come last.
-func (p *brokerPool) order(rotate bool) []string {
+// order lists every known address, in the order to ask them. It begins with the one
+// wanted, or else the broker that last answered, so that a caller sees its own changes,
+// or with rotate at a different one each time. Brokers that failed lately come last.
+func (p *brokerPool) order(wanted string, rotate bool) []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var all []string
-	for _, address := range slices.Concat(p.seeds, p.members) {
-		if !slices.Contains(all, address) {
+	for _, address := range slices.Concat(p.seeds, p.members, []string{wanted}) {
+		if address != "" && !slices.Contains(all, address) {
 			all = append(all, address)
 		}
 	}
-	first := max(slices.Index(all, p.preferred), 0)
+	first := max(slices.Index(all, cmp.Or(wanted, p.preferred)), 0)
 	if rotate {
 		p.turn = (p.turn + 1) % len(all)
 		first = p.turn

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -29,7 +30,8 @@ type method[Req, Resp any] func(pb.BrokerServiceClient, context.Context, Req, ..
 type callKind struct {
 	patience time.Duration // with one broker, before also asking the next
 	writes   bool
-	rotates  bool // so that a broker that is cut off cannot be the only source
+	rotates  bool   // so that a broker that is cut off cannot be the only source
+	first    string // the broker to ask first, unless it has just failed
 }
 
 var (
@@ -51,7 +53,7 @@ func call[Req, Resp any](ctx context.Context, c *Client, kind callKind, m method
 	r := race[Resp]{
 		brokers:   c.brokers,
 		kind:      kind,
-		addresses: c.brokers.order(kind.rotates),
+		addresses: c.brokers.order(kind.first, kind.rotates),
 		waiting:   map[string]bool{},
 		causes:    map[string]string{},
 		results:   make(chan attempt[Resp]),
@@ -77,6 +79,15 @@ func call[Req, Resp any](ctx context.Context, c *Client, kind callKind, m method
 		err = unknownOutcome(err)
 	}
 	return none, err
+}
+
+// Call makes a unary call of the gRPC API for which the client has no method, such as
+// pb.BrokerServiceClient.Survey, with the client's connections, retries and errors. The
+// request must be safe to repeat. It goes first to the broker at address, unless that is empty.
+func Call[Req, Resp proto.Message](ctx context.Context, c *Client, address string,
+	method func(pb.BrokerServiceClient, context.Context, Req, ...grpc.CallOption) (Resp, error), req Req,
+) (Resp, error) {
+	return call(ctx, c, callKind{patience: 4 * time.Second, first: address}, method, req)
 }
 
 // newRequestID lets a coordinator know the copies of a request, of which one may arrive late.

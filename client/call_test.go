@@ -70,7 +70,7 @@ func TestACallPassesOverASilentBroker(t *testing.T) {
 	if _, err := c.ListTopics(testContext(t)); err != nil {
 		t.Fatal(err)
 	}
-	if order := c.brokers.order(false); order[0] != f.addresses[0] {
+	if order := c.brokers.order("", false); order[0] != f.addresses[0] {
 		t.Errorf("the next call would ask %v", order)
 	}
 }

@@ -41,6 +41,10 @@ var (
 	ErrGroupBehind = errors.New("a protected group is behind")
 	// ErrGroupProtected means that a topic names the group in protect.groups. The text names the topic.
 	ErrGroupProtected = errors.New("group protected")
+	// ErrHeld means that a hold keeps a topic's records. The text names the hold.
+	ErrHeld = errors.New("topic held")
+	// ErrUnknownHold means that no hold of a name is in force.
+	ErrUnknownHold = errors.New("unknown hold")
 	// ErrStopped means that a producer with StopOnFailure has had a failure.
 	ErrStopped = errors.New("producer stopped")
 	// ErrClosed means that the client, the producer or the group was closed.
@@ -81,6 +85,8 @@ var sentinels = map[pb.ErrorCode]error{
 	pb.ErrorCode_ERROR_CODE_GROUP_IN_USE:               ErrGroupInUse,
 	pb.ErrorCode_ERROR_CODE_GROUP_BEHIND:               ErrGroupBehind,
 	pb.ErrorCode_ERROR_CODE_GROUP_PROTECTED:            ErrGroupProtected,
+	pb.ErrorCode_ERROR_CODE_HELD:                       ErrHeld,
+	pb.ErrorCode_ERROR_CODE_UNKNOWN_HOLD:               ErrUnknownHold,
 	pb.ErrorCode_ERROR_CODE_MEMBER_FENCED:              ErrFenced,
 	pb.ErrorCode_ERROR_CODE_UNKNOWN_TRANSACTION:        ErrUnknownTransaction,
 	pb.ErrorCode_ERROR_CODE_TRANSACTION_ENDED:          ErrTransactionEnded,

@@ -29,12 +29,14 @@ type Partition struct {
 	cache   *Cache
 	changed wake.Signal
 
-	mu             sync.RWMutex
-	start          int64
-	maxEventTimeMs int64
-	producers      producers
-	epochs         epochs
-	compacted      compacted
+	mu               sync.RWMutex
+	start, trimmedMs int64
+	holds            *statepb.Holds // never changed once stored
+	imported         bool
+	maxEventTimeMs   int64
+	producers        producers
+	epochs           epochs
+	compacted        compacted
 	// active indexes the current segment. Its end is the partition's end.
 	active       span
 	sealed       *sealedSpans
@@ -91,11 +93,22 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 	var store bool
 	switch kind := command.GetKind().(type) {
 	case *statepb.PartitionCommand_Trim:
-		return p.trim(kind.Trim.GetBeforeOffset())
+		return p.trim(kind.Trim.GetBeforeOffset(), command.GetTimeMs())
+	case *statepb.PartitionCommand_Holds:
+		p.setHolds(kind.Holds)
+		return nil, nil
+	case *statepb.PartitionCommand_FinishImport:
+		return nil, p.finishImport(kind.FinishImport)
+	case *statepb.PartitionCommand_ImportBatch:
+		store, err = p.admitImport(kind.ImportBatch, header)
 	case *statepb.PartitionCommand_Chunk:
 		p.active.chunkBytes += len(entry.Body)
 		return nil, p.compacted.addChunk(entry.Index, kind.Chunk, len(entry.Body))
 	case *statepb.PartitionCommand_FinishCompaction:
+		if err := p.checkNotHeld(command.GetTimeMs()); err != nil && kind.FinishCompaction.GetChunks() > 0 {
+			p.compacted.pending = nil
+			return nil, err
+		}
 		return nil, p.compacted.finish(kind.FinishCompaction, nowMs)
 	case *statepb.PartitionCommand_Append:
 		result, err = p.producers.admit(header, kind.Append, p.active.end, nowMs)
@@ -112,7 +125,7 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 	if store {
 		p.epochs = p.epochs.with(entry.Term, p.active.end.offset)
 		times := eventTimesOf(command, header)
-		p.active.add(entry, header, nowMs, times)
+		p.active.add(entry, p.active.end.offsetOf(command), header, nowMs, times)
 		p.maxEventTimeMs = max(p.maxEventTimeMs, times.maxMs)
 	} else {
 		p.active.refused = append(p.active.refused, entry.Index)
@@ -124,7 +137,7 @@ func decode(entry segment.Entry) (*statepb.PartitionCommand, batch.Header, error
 	command := new(statepb.PartitionCommand)
 	var header batch.Header
 	err := proto.Unmarshal(entry.Head, command)
-	if err == nil && (command.GetAppend() != nil || command.GetMarker() != nil) {
+	if err == nil && (command.GetAppend() != nil || command.GetMarker() != nil || command.GetImportBatch() != nil) {
 		header, err = batch.ParseHeader(entry.Body)
 	}
 	if err != nil {
@@ -134,12 +147,19 @@ func decode(entry segment.Entry) (*statepb.PartitionCommand, batch.Header, error
 }
 
 // trim stops at an open transaction, so that the stable offset is always in the log.
-func (p *Partition) trim(before int64) (proto.Message, error) {
+func (p *Partition) trim(before, timeMs int64) (proto.Message, error) {
 	offsets := p.offsets()
 	if before > offsets.End {
 		return nil, fault.OffsetOutOfRange(before, offsets.Start, offsets.End)
 	}
-	p.start = max(p.start, min(before, offsets.Stable))
+	if before > p.start {
+		if err := p.checkNotHeld(timeMs); err != nil {
+			return nil, err
+		}
+	}
+	if start := min(before, offsets.Stable); start > p.start {
+		p.start, p.trimmedMs = start, max(p.trimmedMs, timeMs, p.active.end.appendTimeMs)
+	}
 	return &statepb.PartitionResult{Offset: p.start}, nil
 }
 
@@ -169,6 +189,7 @@ func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 		TotalBytes: end.totalBytes, MaxEventTimeMs: p.maxEventTimeMs, WatermarkMs: end.watermarkMs,
 		Producers: p.producers.toProto(), ForgottenThroughMs: p.producers.forgottenThroughMs,
 		Epochs: p.epochs.toProto(), Compacted: p.compacted.current, Compacting: p.compacted.pending,
+		Holds: p.holds, TrimmedMs: p.trimmedMs, Imported: p.imported,
 	})
 	if err != nil {
 		return nil, nil, err
@@ -204,6 +225,7 @@ func (p *Partition) Restore(state, lookup []byte) error {
 
 func (p *Partition) load(s *statepb.PartitionState) {
 	p.start, p.maxEventTimeMs = s.GetStartOffset(), s.GetMaxEventTimeMs()
+	p.holds, p.trimmedMs, p.imported = s.GetHolds(), s.GetTrimmedMs(), s.GetImported()
 	p.producers.load(s.GetProducers(), s.GetForgottenThroughMs())
 	end := Mark{
 		offset: s.GetEndOffset(), appendTimeMs: s.GetAppendTimeMs(), totalBytes: s.GetTotalBytes(),

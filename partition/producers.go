@@ -148,11 +148,16 @@ func (ps *producers) forget(nowMs int64) {
 		}
 		element = element.Next()
 		if _, open := ps.open[p.id]; !open {
-			ps.byActivity.Remove(p.element)
-			delete(ps.byID, p.id)
+			ps.drop(p.id)
 			ps.forgottenThroughMs = max(ps.forgottenThroughMs, p.activeMs, 1)
 		}
 	}
+}
+
+func (ps *producers) drop(id int64) {
+	ps.byActivity.Remove(ps.byID[id].element)
+	delete(ps.byID, id)
+	delete(ps.open, id)
 }
 
 // endTransaction applies a marker. It fences the transaction, by epoch or by

@@ -32,11 +32,11 @@ type Mark struct {
 	watermarkMs    int64
 }
 
-// after returns the mark that follows a stored batch.
-func (m Mark) after(entry segment.Entry, header batch.Header, timeMs int64, times eventTimes) Mark {
+// after returns the mark that follows a batch that is stored at an offset.
+func (m Mark) after(entry segment.Entry, offset int64, header batch.Header, timeMs int64, times eventTimes) Mark {
 	return Mark{
 		index:          entry.Index + 1,
-		offset:         m.offset + int64(header.LastOffsetDelta) + 1,
+		offset:         offset + int64(header.LastOffsetDelta) + 1,
 		appendTimeMs:   max(m.appendTimeMs, timeMs),
 		totalBytes:     m.totalBytes + int64(len(entry.Body)),
 		maxEventTimeMs: max(m.maxEventTimeMs, times.maxMs),
@@ -68,14 +68,14 @@ type span struct {
 	chunkBytes int
 }
 
-func (s *span) add(entry segment.Entry, header batch.Header, timeMs int64, times eventTimes) {
+func (s *span) add(entry segment.Entry, offset int64, header batch.Header, timeMs int64, times eventTimes) {
 	last := s.marks[len(s.marks)-1]
 	if s.end.totalBytes-last.totalBytes+int64(s.chunkBytes) >= markBytes || entry.Index-last.index >= markEntries {
 		mark := s.end
 		mark.index = entry.Index
 		s.marks, s.chunkBytes = append(s.marks, mark), 0
 	}
-	s.end = s.end.after(entry, header, timeMs, times)
+	s.end = s.end.after(entry, offset, header, timeMs, times)
 }
 
 func (s span) memoryBytes() int { return 220 + 48*len(s.marks) + 8*len(s.refused) + 24*len(s.aborted) }

@@ -16,10 +16,11 @@ import (
 // view is a partition at one moment. Its methods do I/O and take no lock.
 type view struct {
 	Status
-	ctx     context.Context
-	history replication.History
-	active  span
-	sealed  *sealedSpans
+	trimmedMs int64
+	ctx       context.Context
+	history   replication.History
+	active    span
+	sealed    *sealedSpans
 	// compacted and compacting are nil until a run has written something.
 	compacted, compacting *statepb.Compacted
 	// segments has the first index of each sealed segment. The active one is number len(segments).
@@ -32,7 +33,7 @@ func (p *Partition) inspect(ctx context.Context, history replication.History, re
 	for range attempts {
 		// The segments are listed second, so that they include every one before the active span.
 		p.mu.RLock()
-		v := &view{Status: p.status(), ctx: ctx, history: history, active: p.activeSpan(), sealed: p.sealed}
+		v := &view{Status: p.status(), trimmedMs: p.trimmedMs, ctx: ctx, history: history, active: p.activeSpan(), sealed: p.sealed}
 		v.compacted, v.compacting = p.compacted.current, p.compacted.pending
 		segments := history.Segments()
 		p.mu.RUnlock()
@@ -102,6 +103,7 @@ type Batch struct {
 	maxEventTimeMs int64
 	compactedMs    int64 // when it was first compacted, or 0
 	before, after  Mark
+	command        *statepb.PartitionCommand // nil once compacted
 }
 
 // End returns the offset after the batch.
@@ -129,8 +131,8 @@ func (v *view) scan(s span, at Mark, readBytes int, visit func(Batch) bool) erro
 				continue
 			}
 			times := eventTimesOf(command, header)
-			b := Batch{Data: entry.Body, Header: header, Offset: at.offset, Term: entry.Term, maxEventTimeMs: times.maxMs, before: at}
-			at = at.after(entry, header, command.GetTimeMs(), times)
+			b := Batch{Data: entry.Body, Header: header, Offset: at.offsetOf(command), Term: entry.Term, maxEventTimeMs: times.maxMs, before: at, command: command}
+			at = at.after(entry, b.Offset, header, command.GetTimeMs(), times)
 			if b.after, b.AppendTimeMs = at, at.appendTimeMs; !visit(b) {
 				return nil
 			}

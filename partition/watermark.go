@@ -21,6 +21,8 @@ func eventTimesOf(command *statepb.PartitionCommand, header batch.Header) eventT
 		}
 	} else if marker := command.GetMarker(); marker.GetCommit() {
 		times.watermarkMs = watermark.FromOptional(marker.WatermarkMs)
+	} else if imported := command.GetImportBatch(); imported != nil {
+		times = eventTimes{imported.GetMaxEventTimeMs(), watermark.FromOptional(imported.WatermarkMs)}
 	}
 	return times
 }

@@ -31,7 +31,7 @@ type EventTimes struct {
 // within MaxDecompressedBytes, and holding one or more well-formed records with
 // consecutive offsets. An uncompressed batch costs no allocation.
 func Validate(b []byte, limitMs int64) (h Header, times EventTimes, err error) {
-	h, err = verifiedHeader(b)
+	h, err = VerifiedHeader(b)
 	switch {
 	case err != nil:
 		return Header{}, times, err
@@ -82,7 +82,7 @@ func validateRecords(h Header, body []byte, limitMs int64) (EventTimes, error) {
 // into a new buffer that is never reused.
 func Records(b []byte) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		h, err := verifiedHeader(b)
+		h, err := VerifiedHeader(b)
 		if err != nil {
 			yield(Record{}, err)
 			return

@@ -6,7 +6,7 @@ import "slices"
 // are none. The batch still spans the same offsets, and its records keep theirs.
 // The result is no longer part of a transaction. It is a new buffer.
 func Filter(b []byte, keep func(Record) bool) ([]byte, error) {
-	h, err := verifiedHeader(b)
+	h, err := VerifiedHeader(b)
 	if err != nil {
 		return nil, err
 	}

@@ -133,8 +133,8 @@ func SetProducer(b []byte, p Producer) {
 
 func checksum(b []byte) uint32 { return crc32.Checksum(b[attributesAt:], castagnoli) }
 
-// verifiedHeader is ParseHeader with the checksum.
-func verifiedHeader(b []byte) (Header, error) {
+// VerifiedHeader is ParseHeader with the checksum.
+func VerifiedHeader(b []byte) (Header, error) {
 	h, err := ParseHeader(b)
 	if err != nil {
 		return Header{}, err

@@ -4,6 +4,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/fnv"
@@ -19,7 +20,12 @@ import (
 	"github.com/millpond-log/millpond/replication"
 )
 
-const stateVersion = 1
+const (
+	stateVersion = 1
+	// A cluster that has been backed up within backupLifeMs keeps backupSegments of history for the next backup.
+	backupSegments = 16
+	backupLifeMs   = 31 * 24 * 3_600_000
+)
 
 // Of returns which of count coordinators holds a name.
 func Of(name string, count int) int32 {
@@ -37,6 +43,9 @@ type Machine struct {
 	recent       recent
 	// protectedIndex is the oldest metadata on whose word offsets may still be dropped.
 	protectedIndex uint64
+	commitFloorMs  int64
+	backup         *statepb.BackupState
+	journal        journal
 }
 
 var errProtectionChanged = fault.New(fault.Unavailable, "a topic's protect.groups has just changed")
@@ -46,6 +55,8 @@ type step struct {
 	index   uint64
 	timeMs  int64
 	spareID int64
+	// commitMs is the commit time of a transaction that the entry decides.
+	commitMs int64
 }
 
 // NewMachine returns a coordinator that holds nothing.
@@ -64,7 +75,9 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.timeMs = max(m.timeMs, command.GetTimeMs(), 1)
-	at := step{entry.Index, m.timeMs, command.GetSpareProducerId()}
+	m.commitFloorMs = max(m.commitFloorMs, command.GetEnd().GetAtLeastMs(), command.GetMark().GetCommitTimeMs())
+	at := step{entry.Index, m.timeMs, command.GetSpareProducerId(), m.clock()}
+	m.journal.begin(entry.Index, cmp.Or(command.GetMark().GetCommitTimeMs(), m.clock()))
 	result := new(statepb.CoordinatorResult)
 	var err error
 	// Which groups are protected is in another log. The leader looks there before it proposes to drop offsets.
@@ -86,6 +99,10 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 		})
 	case *statepb.CoordinatorCommand_Protect:
 		m.protectedIndex = max(m.protectedIndex, command.GetMetadataIndex())
+	case *statepb.CoordinatorCommand_Tick:
+		result.TimeMs, result.SettledMs = m.tick(kind.Tick)
+	case *statepb.CoordinatorCommand_ReportBackup:
+		m.reportBackup(kind.ReportBackup)
 	case *statepb.CoordinatorCommand_UpdateTopics:
 		m.groups.updateTopics(at, kind.UpdateTopics)
 	case *statepb.CoordinatorCommand_Join:
@@ -126,6 +143,8 @@ func (m *Machine) Query(query *statepb.CoordinatorQuery) *statepb.CoordinatorRes
 	defer m.mu.RUnlock()
 	result := new(statepb.CoordinatorResult)
 	switch {
+	case query.GetBackup():
+		result.Backup = proto.CloneOf(m.backup)
 	case query.GetListGroups():
 		result.Groups = slices.Sorted(maps.Keys(m.groups.byName))
 	case query.GetListTransactions():
@@ -175,13 +194,17 @@ func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
 	defer m.mu.RUnlock()
 	stored := &statepb.CoordinatorState{
 		Version: stateVersion, TimeMs: m.timeMs, RecentRequests: m.recent, ProtectedIndex: m.protectedIndex,
+		CommitFloorMs: m.commitFloorMs, Backup: m.backup,
 		Fences: sortedValues(m.groups.fences), Transactions: sortedValues(m.transactions.byID),
 	}
 	for _, g := range sortedValues(m.groups.byName) {
 		stored.Groups = append(stored.Groups, g.toProto())
 	}
-	state, err = proto.Marshal(stored)
-	return state, nil, err
+	if state, err = proto.Marshal(stored); err != nil {
+		return nil, nil, err
+	}
+	lookup, err = proto.Marshal(m.journal.toProto())
+	return state, lookup, err
 }
 
 func sortedValues[K string | int64, V any](m map[K]V) []V {
@@ -193,29 +216,40 @@ func sortedValues[K string | int64, V any](m map[K]V) []V {
 }
 
 // Restore implements replication.Machine.
-func (m *Machine) Restore(state, _ []byte) error {
+func (m *Machine) Restore(state, lookup []byte) error {
 	var stored statepb.CoordinatorState
 	if err := proto.Unmarshal(state, &stored); err != nil || stored.GetVersion() > stateVersion {
 		return fmt.Errorf("the coordinator's state is %w", replication.ErrUnreadable)
 	}
+	var journal *statepb.OffsetJournal
+	if len(lookup) > 0 {
+		var err error
+		if journal, err = decodeJournal(lookup); err != nil {
+			return err
+		}
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.load(&stored)
+	m.journal.load(journal)
 	return nil
 }
 
 func (m *Machine) load(stored *statepb.CoordinatorState) {
 	m.timeMs, m.recent, m.protectedIndex = stored.GetTimeMs(), stored.GetRecentRequests(), stored.GetProtectedIndex()
-	m.groups = loadGroups(stored.GetGroups(), stored.GetFences())
+	m.commitFloorMs, m.backup = stored.GetCommitFloorMs(), cmp.Or(stored.GetBackup(), new(statepb.BackupState))
+	m.groups = loadGroups(stored.GetGroups(), stored.GetFences(), &m.journal)
 	m.transactions = loadTransactions(stored.GetTransactions())
 }
-
-// StartSegment implements replication.Machine.
-func (m *Machine) StartSegment(uint64) {}
 
 // Retain implements replication.Machine. The state needs no old entry, but one
 // sealed segment is kept so that a follower just behind is not sent the whole state.
 func (m *Machine) Retain(_ context.Context, history replication.History) (replication.Retention, error) {
-	segments := history.Segments()
-	return replication.Retention{From: segments[max(0, len(segments)-2)]}, nil
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	segments, keep := history.Segments(), 2
+	if tickedMs := m.backup.GetTickedMs(); tickedMs > 0 && m.timeMs-tickedMs < backupLifeMs {
+		keep = backupSegments
+	}
+	return replication.Retention{From: segments[max(0, len(segments)-keep)]}, nil
 }

@@ -34,13 +34,14 @@ type group struct {
 	changed     wake.Signal
 }
 
-func loadGroup(state *statepb.GroupState) *group {
+func loadGroup(state *statepb.GroupState, j *journal) *group {
 	g := &group{
 		name: state.GetName(), version: state.GetVersion(), activeMs: state.GetActiveMs(), retentionMs: state.GetRetentionMs(),
 		ledger: newLedger(), staged: map[int64]staged{}, classic: state.GetClassic(),
 		members: map[string]*statepb.GroupMember{}, partitions: map[partitionKey]*ownership{},
 	}
 	g.set(state.GetOffsets())
+	g.journal, g.owner = j, g.name
 	g.loadPaces(state.GetPaces())
 	for _, s := range state.GetStaged() {
 		g.stage(s.GetProducerId(), s.GetAfterSerial(), s.GetOffsets())

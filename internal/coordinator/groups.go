@@ -21,13 +21,14 @@ type groups struct {
 	// staging has the groups in which each producer has staged offsets.
 	staging map[int64][]*group
 	// fences are never changed once stored.
-	fences map[int64]*statepb.Fence
+	fences  map[int64]*statepb.Fence
+	journal *journal
 }
 
-func loadGroups(states []*statepb.GroupState, fences []*statepb.Fence) groups {
-	gs := groups{byName: map[string]*group{}, staging: map[int64][]*group{}, fences: map[int64]*statepb.Fence{}}
+func loadGroups(states []*statepb.GroupState, fences []*statepb.Fence, j *journal) groups {
+	gs := groups{byName: map[string]*group{}, staging: map[int64][]*group{}, fences: map[int64]*statepb.Fence{}, journal: j}
 	for _, state := range states {
-		g := loadGroup(state)
+		g := loadGroup(state, j)
 		gs.byName[g.name] = g
 		for id := range g.staged {
 			gs.staging[id] = append(gs.staging[id], g)
@@ -47,7 +48,7 @@ func (gs groups) open(name string) (*group, error) {
 	if len(gs.byName) >= maxGroups {
 		return nil, fault.New(fault.Invalid, "a coordinator holds at most %d groups: delete some", maxGroups)
 	}
-	return loadGroup(&statepb.GroupState{Name: name}), nil
+	return loadGroup(&statepb.GroupState{Name: name}, gs.journal), nil
 }
 
 // keep stores a group, or drops it if it holds nothing.
@@ -149,8 +150,15 @@ func (gs groups) delete(name string) error {
 	if g.inUse() {
 		return errInUse(g)
 	}
-	delete(gs.byName, name)
+	gs.remove(g)
 	return nil
+}
+
+func (gs groups) remove(g *group) {
+	for _, o := range g.list() {
+		g.drop(offsetKey(o))
+	}
+	delete(gs.byName, g.name)
 }
 
 func (gs groups) join(at step, j *statepb.JoinGroup) error {
@@ -229,7 +237,7 @@ func fenceExpired(fence *statepb.Fence, nowMs int64) bool {
 func (gs groups) expire(names []string, nowMs int64) {
 	for _, name := range names {
 		if g := gs.byName[name]; g != nil && g.expired(nowMs) {
-			delete(gs.byName, name)
+			gs.remove(g)
 		}
 	}
 }

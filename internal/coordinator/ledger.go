@@ -12,12 +12,14 @@ type ledger struct {
 	offsets offsets
 	// notes has an entry for each offset that such a client committed. They are never changed once stored.
 	notes map[partitionKey]*statepb.OffsetNote
-	// paces is used only in a group's own ledger.
-	paces map[partitionKey]*pace
+	// These are used only in a group's own ledger.
+	paces   map[partitionKey]*pace
+	journal *journal
+	owner   string
 }
 
 func newLedger() ledger {
-	return ledger{offsets{}, map[partitionKey]*statepb.OffsetNote{}, map[partitionKey]*pace{}}
+	return ledger{offsets: offsets{}, notes: map[partitionKey]*statepb.OffsetNote{}, paces: map[partitionKey]*pace{}}
 }
 
 // advance moves an offset back only for a Kafka client, so that otherwise a commit that arrives late or twice does no harm.
@@ -32,6 +34,7 @@ func (l ledger) advance(committed []*statepb.Offset) {
 func (l ledger) set(values []*statepb.Offset) {
 	l.offsets.set(values)
 	for _, v := range values {
+		l.journal.record(l.owner, offsetKey(v), v.GetOffset(), v.GetNote())
 		if l.notes[offsetKey(v)] = v.GetNote(); v.GetNote() == nil {
 			delete(l.notes, offsetKey(v))
 		}
@@ -49,6 +52,9 @@ func (l ledger) commit(committed []*statepb.Offset) {
 }
 
 func (l ledger) drop(key partitionKey) {
+	if _, ok := l.offsets[key]; ok {
+		l.journal.record(l.owner, key, -1, nil)
+	}
 	delete(l.offsets, key)
 	delete(l.notes, key)
 	delete(l.paces, key)

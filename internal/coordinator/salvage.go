@@ -26,7 +26,7 @@ func (m *Machine) Commits() map[int64]*statepb.Decision {
 func (m *Machine) Salvage(committed func(producerID int64, afterSerial uint64) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	kept := &statepb.CoordinatorState{TimeMs: m.timeMs}
+	kept := &statepb.CoordinatorState{TimeMs: m.timeMs, CommitFloorMs: m.commitFloorMs}
 	for _, g := range sortedValues(m.groups.byName) {
 		for _, id := range slices.Sorted(maps.Keys(g.staged)) {
 			if committed(id, g.staged[id].afterSerial) {

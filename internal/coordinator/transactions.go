@@ -96,6 +96,9 @@ func conclude(at step, t *statepb.TransactionState, commit bool, abortReason str
 		Transaction: t.GetCurrent(), Committed: commit, AbortReason: abortReason, Holder: t.GetHolder(),
 		Serial: at.index, StartedMs: t.GetStartedMs(), Unmarked: t.GetParticipants(), AfterSerial: afterSerial,
 	}
+	if commit {
+		t.Last.CommitTimeMs = at.commitMs
+	}
 	t.Participants, t.StartedMs = nil, 0
 }
 

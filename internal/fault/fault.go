@@ -5,6 +5,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -41,6 +42,8 @@ const (
 	UnknownBroker      = api.ErrorCode_ERROR_CODE_UNKNOWN_BROKER
 	GroupBehind        = api.ErrorCode_ERROR_CODE_GROUP_BEHIND
 	GroupProtected     = api.ErrorCode_ERROR_CODE_GROUP_PROTECTED
+	Held               = api.ErrorCode_ERROR_CODE_HELD
+	UnknownHold        = api.ErrorCode_ERROR_CODE_UNKNOWN_HOLD
 )
 
 type codedError struct{ wire *api.Error }
@@ -63,6 +66,18 @@ func OffsetOutOfRange(requested, start, end int64) error {
 		Message: message,
 		Range:   &api.OffsetRange{Requested: requested, StartOffset: start, EndOffset: end},
 	}}
+}
+
+// HeldBy refuses a removal. The topic may be empty, and untilMs is 0 for a hold with no end.
+func HeldBy(topic, hold string, untilMs int64) error {
+	subject, until := "the topic", "it is released"
+	if topic != "" {
+		subject = fmt.Sprintf("topic %q", topic)
+	}
+	if untilMs != 0 {
+		until = time.UnixMilli(untilMs).UTC().Format(time.RFC3339)
+	}
+	return New(Held, "%s is under hold %q: nothing can be removed until %s", subject, hold, until)
 }
 
 // CodeOf returns err's code. An error without one promises nothing, so its outcome is unknown.

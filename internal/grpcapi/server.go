@@ -55,6 +55,8 @@ var statusCodes = map[fault.Code]codes.Code{
 	fault.UnknownTransaction: codes.NotFound,
 	fault.TransactionEnded:   codes.FailedPrecondition,
 	fault.GroupBehind:        codes.ResourceExhausted,
+	fault.Held:               codes.FailedPrecondition,
+	fault.UnknownHold:        codes.NotFound,
 	fault.GroupProtected:     codes.FailedPrecondition,
 }
 

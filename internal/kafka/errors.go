@@ -43,6 +43,8 @@ var faultCodes = map[fault.Code]*kerr.Error{
 	fault.GroupInUse:         kerr.NonEmptyGroup,
 	fault.UnknownTransaction: kerr.InvalidProducerIDMapping,
 	fault.TransactionEnded:   kerr.InvalidTxnState,
+	fault.Held:               kerr.PolicyViolation,
+	fault.UnknownHold:        kerr.InvalidRequest,
 	fault.GroupProtected:     kerr.PolicyViolation,
 	fault.UnknownBroker:      kerr.BrokerNotAvailable,
 }

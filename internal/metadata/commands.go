@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/topicconfig"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -27,15 +28,18 @@ const (
 type edit struct {
 	*statepb.MetadataState
 	before *View
+	// nowMs is the leader's clock. Holds run out by it and not by TimeMs, which never
+	// goes back, so that a clock that was once far ahead does not end them for good.
+	nowMs int64
 }
 
 // With returns the view after a command at the given index, or why it is refused.
 func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, error) {
-	e := edit{before: v, MetadataState: &statepb.MetadataState{
-		Version: stateVersion, Index: index, Coordinators: v.state.GetCoordinators(),
+	e := edit{before: v, nowMs: command.GetTimeMs(), MetadataState: &statepb.MetadataState{
+		Version: stateVersion, Index: index, TimeMs: max(v.TimeMs(), command.GetTimeMs()), Coordinators: v.state.GetCoordinators(),
 		Brokers: slices.Clone(v.state.GetBrokers()), Topics: slices.Clone(v.state.GetTopics()),
-		DeletedTopics: slices.Clone(v.state.GetDeletedTopics()),
-		Draining:      slices.Clone(v.state.GetDraining()), Removed: slices.Clone(v.state.GetRemoved()), Abandoned: slices.Clone(v.state.GetAbandoned()),
+		Deletions: slices.Clone(v.state.GetDeletions()), Holds: slices.Clone(v.state.GetHolds()),
+		Draining: slices.Clone(v.state.GetDraining()), Removed: slices.Clone(v.state.GetRemoved()), Abandoned: slices.Clone(v.state.GetAbandoned()),
 	}}
 	var err error
 	switch kind := command.GetKind().(type) {
@@ -52,7 +56,17 @@ func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, erro
 	case *statepb.MetadataCommand_AlterTopic:
 		err = e.alterTopic(kind.AlterTopic)
 	case *statepb.MetadataCommand_DeleteTopic:
-		e.deleteTopic(kind.DeleteTopic.GetId())
+		err = e.deleteTopic(kind.DeleteTopic)
+	case *statepb.MetadataCommand_AddHold:
+		err = e.addHold(kind.AddHold)
+	case *statepb.MetadataCommand_ReleaseHold:
+		err = e.releaseHold(kind.ReleaseHold)
+	case *statepb.MetadataCommand_BeginRestore:
+		err = e.beginRestore(kind.BeginRestore)
+	case *statepb.MetadataCommand_FinishRestore:
+		err = e.finishRestore(kind.FinishRestore)
+	case *statepb.MetadataCommand_AbandonRestore:
+		e.abandonRestore(kind.AbandonRestore)
 	case *statepb.MetadataCommand_FinishMoves:
 		e.finishMoves(kind.FinishMoves.GetMoves())
 	default:
@@ -102,6 +116,11 @@ func (e edit) createTopic(c *statepb.CreateTopic) error {
 	if e.before.TopicByID(c.GetId()) != nil || e.before.Deleted(c.GetId()) {
 		return fault.New(fault.Invalid, "topic id %s has been used before", c.GetId())
 	}
+	_, err := e.addTopic(c)
+	return err
+}
+
+func (e edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
 	partitions, replicas := c.GetPartitions(), c.GetReplicationFactor()
 	if partitions == 0 {
 		partitions = 1
@@ -112,16 +131,24 @@ func (e edit) createTopic(c *statepb.CreateTopic) error {
 		}
 	}
 	if err := e.checkShape(0, partitions, replicas); err != nil {
-		return err
+		return nil, err
 	}
 	if err := checkSettings(c.GetConfig(), replicas); err != nil {
-		return err
+		return nil, err
 	}
 	planner := newPlanner(e.MetadataState)
 	planner.avoid(c.GetDown(), int(replicas))
-	placements := planner.place(int(partitions), int(replicas), e.Index)
-	e.Topics = append(e.Topics, &statepb.Topic{Name: c.GetName(), Id: c.GetId(), Config: c.GetConfig(), Partitions: placements})
-	return nil
+	placements := e.born(planner.place(int(partitions), int(replicas), e.Index))
+	topic := &statepb.Topic{Name: c.GetName(), Id: c.GetId(), Config: c.GetConfig(), ConfiguredMs: e.TimeMs, Partitions: placements}
+	e.Topics = append(e.Topics, topic)
+	return topic, nil
+}
+
+func (e edit) born(partitions []*statepb.Placement) []*statepb.Placement {
+	for _, p := range partitions {
+		p.CreatedMs = e.TimeMs
+	}
+	return partitions
 }
 
 func (e edit) checkShape(had int, partitions, replicas int32) error {
@@ -167,9 +194,12 @@ func (e edit) alterTopic(a *statepb.AlterTopic) error {
 	planner.avoid(a.GetDown(), int(replicas))
 	planner.resize(topic, int(replicas), e.Index)
 	planner.focus(topic.GetPartitions())
-	topic.Partitions = append(topic.Partitions, planner.place(int(partitions)-had, int(replicas), e.Index)...)
+	topic.Partitions = append(topic.Partitions, e.born(planner.place(int(partitions)-had, int(replicas), e.Index))...)
 	if topic.Config == nil {
 		topic.Config = map[string]string{}
+	}
+	if len(a.GetConfig()) > 0 {
+		topic.ConfiguredMs = e.TimeMs
 	}
 	maps.Copy(topic.Config, a.GetConfig())
 	maps.DeleteFunc(topic.Config, func(_, value string) bool { return value == "" })
@@ -181,13 +211,24 @@ func checkSettings(config map[string]string, replicas int32) error {
 	return settings.CheckReplicas(int(replicas))
 }
 
-func (e edit) deleteTopic(id string) {
-	if e.before.TopicByID(id) == nil {
-		return // a retry
+func (e edit) deleteTopic(d *statepb.DeleteTopic) error {
+	topic := e.before.TopicByID(d.GetId())
+	if topic == nil {
+		return nil // a retry
 	}
-	e.Topics = slices.DeleteFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == id })
-	e.DeletedTopics = append(e.DeletedTopics, id)
-	e.DeletedTopics = e.DeletedTopics[max(0, len(e.DeletedTopics)-maxDeletedTopics):]
+	if err := topic.CheckNotHeld(e.nowMs); err != nil {
+		return err
+	}
+	e.Topics = slices.DeleteFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == d.GetId() })
+	// The next topic of this name must not seem to be there at the same time.
+	e.TimeMs = max(e.TimeMs, d.GetTimeMs())
+	e.recordDeletion(&api.Deletion{TopicId: d.GetId(), Topic: topic.GetName(), TimeMs: d.GetTimeMs(), WrittenMs: d.GetWrittenMs()})
+	return nil
+}
+
+func (e edit) recordDeletion(d *api.Deletion) {
+	d.MetadataIndex = e.Index
+	e.Deletions = append(e.Deletions[max(0, len(e.Deletions)+1-maxDeletedTopics):], d)
 }
 
 // finishMoves lets former replicas delete their data, unless the partition has been moved again since.

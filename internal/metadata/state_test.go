@@ -2,7 +2,6 @@ package metadata
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -170,7 +169,7 @@ func TestARetriedCreateOrDeleteSucceedsAndDoesNothing(t *testing.T) {
 	}
 	r.accept(remove("t"))
 	r.accept(remove("never made"))
-	if view := r.accept(remove("t")); view.Topic("t") != nil || !slices.Equal(view.state.GetDeletedTopics(), []string{"t"}) {
+	if view := r.accept(remove("t")); view.Topic("t") != nil || len(view.Deletions()) != 1 || !view.Deleted("t") {
 		t.Errorf("the deletes left %v", view.state)
 	}
 }

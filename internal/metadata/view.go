@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/topicconfig"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -27,10 +28,12 @@ const (
 
 // View is the metadata as of one command. Nothing reachable from it may be changed.
 type View struct {
-	state   *statepb.MetadataState
-	byName  map[string]*Topic
-	byID    map[string]*Topic
-	topics  []*Topic
+	state  *statepb.MetadataState
+	byName map[string]*Topic
+	byID   map[string]*Topic
+	topics []*Topic
+	// staged has the topics of unfinished restores. They are in byID, and not in byName or topics.
+	staged  []*Topic
 	deleted map[string]bool
 	// protecting has, for each group that is named in protect.groups, the topics that name it.
 	protecting map[string][]*Topic
@@ -44,6 +47,8 @@ type Topic struct {
 	Settings topicconfig.Config
 	// Protected has the groups whose unread records retention keeps.
 	Protected []string
+	// holds has those that have not been released. They may have run out.
+	holds []*api.Hold
 }
 
 // MaxLag returns the lag at which a partition holds producers back, or 0 if none does.
@@ -66,9 +71,17 @@ func newView(state *statepb.MetadataState) *View {
 	v := &View{state: state, byName: map[string]*Topic{}, byID: map[string]*Topic{}, deleted: map[string]bool{}}
 	for _, stored := range state.GetTopics() {
 		settings, _ := topicconfig.Parse(stored.GetConfig()) // checked before it was proposed
-		topic := &Topic{stored, settings, settings.ProtectedGroups()}
-		v.topics = append(v.topics, topic)
-		v.byName[stored.GetName()], v.byID[stored.GetId()] = topic, topic
+		topic := &Topic{Topic: stored, Settings: settings, Protected: settings.ProtectedGroups()}
+		if v.byID[stored.GetId()] = topic; topic.Staged() {
+			v.staged = append(v.staged, topic)
+		} else {
+			v.topics, v.byName[stored.GetName()] = append(v.topics, topic), topic
+		}
+	}
+	for _, h := range state.GetHolds() {
+		if topic := v.byID[h.GetTopicId()]; topic != nil && h.GetReleasedMs() == 0 {
+			topic.holds = append(topic.holds, h)
+		}
 	}
 	slices.SortFunc(v.topics, func(a, b *Topic) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	v.protecting = map[string][]*Topic{}
@@ -77,8 +90,8 @@ func newView(state *statepb.MetadataState) *View {
 			v.protecting[group] = append(v.protecting[group], topic)
 		}
 	}
-	for _, id := range state.GetDeletedTopics() {
-		v.deleted[id] = true
+	for _, d := range state.GetDeletions() {
+		v.deleted[d.GetTopicId()] = true
 	}
 	v.abandoned = slices.Clone(state.GetAbandoned())
 	for _, removed := range state.GetRemoved() {
@@ -147,8 +160,32 @@ func (v *View) Deleted(id string) bool { return v.deleted[id] }
 // Coordinators returns the coordinator groups as a topic.
 func (v *View) Coordinators() *Topic { return &Topic{Topic: v.state.GetCoordinators()} }
 
-// Placed returns the coordinators and the topics: everything that has partitions.
-func (v *View) Placed() []*Topic { return append([]*Topic{v.Coordinators()}, v.topics...) }
+// Placed returns everything that has partitions: the coordinators, the topics, and those that are being restored.
+func (v *View) Placed() []*Topic {
+	return slices.Concat([]*Topic{v.Coordinators()}, v.topics, v.staged)
+}
+
+// Deletions returns the latest deletions, oldest first.
+func (v *View) Deletions() []*api.Deletion { return v.state.GetDeletions() }
+
+// TimeMs is the latest time that anything in the view bears.
+func (v *View) TimeMs() int64 { return v.state.GetTimeMs() }
+
+// Catalog returns what a backup keeps of the view.
+func (v *View) Catalog() *api.Catalog {
+	catalog := &api.Catalog{Holds: v.Holds()}
+	for _, t := range v.topics {
+		topic := &api.CatalogTopic{
+			Name: t.GetName(), Id: t.GetId(), Config: t.GetConfig(), ConfiguredMs: t.GetConfiguredMs(),
+			ReplicationFactor: int32(len(t.GetPartitions()[0].GetReplicas())),
+		}
+		for _, p := range t.GetPartitions() {
+			topic.PartitionsMs = append(topic.PartitionsMs, p.GetCreatedMs())
+		}
+		catalog.Topics = append(catalog.Topics, topic)
+	}
+	return catalog
+}
 
 // Member returns a broker as a member of groups.
 func Member(broker *statepb.Broker) replication.Member {

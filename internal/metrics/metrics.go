@@ -22,7 +22,7 @@ type Source func() (*service.Service, error)
 // Handler serves the node's metrics. Scrapes are cut short when ctx ends.
 func Handler(ctx context.Context, source Source, logger *slog.Logger) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(groups{ctx, source})
+	registry.MustRegister(groups{ctx, source}, backup{ctx, source})
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		MaxRequestsInFlight: maxScrapes, ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 	})

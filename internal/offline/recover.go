@@ -200,6 +200,14 @@ func (r *recovery) seizePartition(topic *metadata.Topic, number int32) (err erro
 			markers = append(markers, segment.Entry{Head: head, Body: batch.Marker(id, math.MaxInt16, commit, 0)})
 		}
 		kept.Start, kept.End = p.Offsets().Start, p.Offsets().End+int64(len(markers))
+		if p.HoldsIndex() > 0 {
+			// They may be from metadata that is lost, and could then never be released. The leader sets them again.
+			head, err := proto.Marshal(&statepb.PartitionCommand{Kind: &statepb.PartitionCommand_Holds{Holds: &statepb.Holds{}}})
+			if err != nil {
+				return err
+			}
+			markers = append(markers, segment.Entry{Head: head})
+		}
 		atBase := partition.New(partition.NewCache(0))
 		if err := replication.RestoreBase(log, atBase); err != nil {
 			return err

@@ -24,9 +24,12 @@ func (s *Service) doChores(ctx context.Context) {
 		view := s.Metadata.View()
 		s.gates.prune()
 		s.ends.prune()
+		s.followers.prune()
 		s.sightings.prune(view)
+		s.refreshHolds(ctx, view)
 		s.applyRetention(ctx, view)
 		if claim, _ := s.Host.Claim(metadata.GroupID); claim.Leader == s.Self {
+			s.abandonSilentRestore(ctx, view)
 			s.finishMoves(ctx, view)
 			s.removeDrained(ctx, s.Metadata.View())
 		}

@@ -64,15 +64,16 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *re
 			return err
 		}
 	}
-	settings := topic.Settings
-	if !settings.Compact {
+	settings, nowMs := topic.Settings, leader.Now().UnixMilli()
+	if !settings.Compact || topic.CheckNotHeld(nowMs) != nil {
 		return nil
 	}
 	_, err := partitionOf(leader).Compact(ctx, partition.Compaction{
-		History: leader.History(), NowMs: leader.Now().UnixMilli(), Run: rand.Uint64(),
+		History: leader.History(), NowMs: nowMs, Run: rand.Uint64(),
 		Policy: partition.CompactionPolicy{
 			MinDirtyRatio: settings.MinDirtyRatio, MinDirtyBytes: settings.SegmentBytes, MinDirtyAgeMs: settings.SegmentMs,
-			MinLagMs: settings.MinCompactionLagMs, MaxLagMs: settings.MaxCompactionLagMs, TombstoneMs: settings.DeleteRetentionMs,
+			MinLagMs: max(settings.MinCompactionLagMs, s.uncopiedMs(leader, nowMs)),
+			MaxLagMs: settings.MaxCompactionLagMs, TombstoneMs: settings.DeleteRetentionMs,
 			MaxKeys: maxCompactionKeys, ChunkBytes: 1 << 20,
 		},
 		Admit: func(bytes int64) error {

@@ -32,6 +32,9 @@ func (s *Service) initHere(ctx context.Context, leader *replication.Leader, init
 }
 
 func (s *Service) endHere(ctx context.Context, leader *replication.Leader, end *statepb.EndTransaction) (*statepb.TransactionState, error) {
+	if end.GetCommit() {
+		end.AtLeastMs, _ = s.latestClock(ctx, end.GetTransaction().GetProducerId(), coordinatorOf(leader).Participants(end.GetTransaction()))
+	}
 	return s.decide(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_End{End: end}})
 }
 
@@ -181,11 +184,13 @@ func (s *Service) writeMarker(ctx context.Context, to *statepb.PartitionRef, dec
 	if to.GetTopicId() == metadata.CoordinatorsID {
 		_, err = s.changeCoordinator(ctx, group, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Mark{Mark: &statepb.MarkOffsets{
 			ProducerId: ref.GetProducerId(), NextEpoch: coordinator.NextEpoch(decision), Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
+			CommitTimeMs: decision.GetCommitTimeMs(),
 		}}})
 		return err
 	}
 	_, err = s.mark(ctx, group, &statepb.Marker{
 		ProducerId: ref.GetProducerId(), NextEpoch: coordinator.NextEpoch(decision), Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
+		CommitTimeMs: decision.GetCommitTimeMs(),
 	})
 	return err
 }
@@ -193,8 +198,11 @@ func (s *Service) writeMarker(ctx context.Context, to *statepb.PartitionRef, dec
 func markHere(ctx context.Context, leader *replication.Leader, marker *statepb.Marker) (*statepb.PartitionResult, error) {
 	if marker.GetCommit() {
 		marker.WatermarkMs = watermark.Optional(partitionOf(leader).CommitWatermark(marker.GetProducerId()))
+		if writtenMs := partitionOf(leader).LastWriteMs(marker.GetProducerId()); writtenMs > marker.GetCommitTimeMs() {
+			marker.OverrunMs = writtenMs
+		}
 	}
-	nowMs := leader.Now().UnixMilli()
+	nowMs := max(leader.Now().UnixMilli(), marker.GetCommitTimeMs())
 	return replication.Commit[*statepb.PartitionResult](ctx, leader,
 		&statepb.PartitionCommand{TimeMs: nowMs, Kind: &statepb.PartitionCommand_Marker{Marker: marker}},
 		batch.Marker(marker.GetProducerId(), int16(marker.GetNextEpoch()), marker.GetCommit(), nowMs))

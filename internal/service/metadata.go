@@ -74,6 +74,7 @@ func (s *Service) commitMetadata(ctx context.Context, leader *replication.Leader
 			return nil, fault.New(fault.Invalid, "broker id %d is taken by the running broker at %s: choose another id", known.GetId(), known.GetAddress())
 		}
 	}
+	command.TimeMs = leader.Now().UnixMilli()
 	return replication.Commit[*statepb.MetadataResult](ctx, leader, command, nil)
 }
 

@@ -123,12 +123,29 @@ func (s *Service) TrimPartition(ctx context.Context, request *api.TrimPartitionR
 	if err != nil {
 		return nil, err
 	}
+	request.TopicId = topic.GetId()
+	if topic.CheckNotHeld(s.Now().UnixMilli()) == nil {
+		s.awaitFollower(ctx, []partitionID{{topic.GetId(), request.GetPartition()}})
+	}
 	return s.trim(ctx, topic.GroupID(request.GetPartition()), request)
 }
 
-func trimHere(ctx context.Context, leader *replication.Leader, request *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {
+func (s *Service) trimHere(ctx context.Context, leader *replication.Leader, request *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {
+	// A new partition may not have its topic's holds yet. This view may in turn lack a release.
+	if topic := s.Metadata.View().TopicByID(request.GetTopicId()); topic != nil && topic.CheckNotHeld(leader.Now().UnixMilli()) != nil {
+		view, err := s.recentView(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if topic = view.TopicByID(topic.GetId()); topic != nil {
+			if err := topic.CheckNotHeld(leader.Now().UnixMilli()); err != nil {
+				return nil, err
+			}
+		}
+	}
 	result, err := replication.Commit[*statepb.PartitionResult](ctx, leader, &statepb.PartitionCommand{
-		Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: request.GetBeforeOffset()}},
+		TimeMs: leader.Now().UnixMilli(),
+		Kind:   &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: request.GetBeforeOffset()}},
 	}, nil)
 	return &api.TrimPartitionResponse{StartOffset: result.GetOffset()}, err
 }

@@ -133,6 +133,7 @@ func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest, comm
 	}
 	partition.SetEventTimes(command, times)
 	nowMs := max(leader.Now().UnixMilli(), checkedMs) // the checks may have waited
+	nowMs = max(nowMs, topic.GetPartitions()[request.GetPartition()].GetCreatedMs())
 	head, err := proto.Marshal(&statepb.PartitionCommand{TimeMs: nowMs, Kind: &statepb.PartitionCommand_Append{Append: command}})
 	return leader, replication.Proposal{Head: head, Body: data}, err
 }

@@ -35,10 +35,10 @@ func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
 
 	var due []expiry
 	for _, topic := range view.Topics() {
-		if !hasRetention(topic) {
+		if !s.hasRetention(topic) {
 			continue
 		}
-		query := retentionOf(topic)
+		query := s.retentionOf(topic)
 		for i := range topic.GetPartitions() {
 			if leader := s.leading(topic, i); leader != nil {
 				if result, err := expiringHere(ctx, leader, query); err == nil && result.GetRecords() > 0 {
@@ -55,31 +55,39 @@ func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
 	if err != nil {
 		return
 	}
-	holds := s.newHolds(ctx)
+	unread := s.newUnread(ctx)
 	_ = inParallel(len(due), func(i int) error {
 		e := due[i]
-		if topic := current.TopicByID(e.topic.GetId()); topic == nil || topic.Settings != e.topic.Settings {
+		if topic := current.TopicByID(e.topic.GetId()); topic == nil || topic.Settings != e.topic.Settings || !s.hasRetention(topic) {
 			return nil
 		}
-		if held, err := holds.from(e.topic, e.partition); err == nil {
+		if held, err := unread.from(e.topic, e.partition); err == nil {
 			s.remove(ctx, e.topic, e.leader, min(e.before, held))
 		}
 		return nil
 	})
 }
 
-func hasRetention(topic *metadata.Topic) bool {
-	return topic.Settings.RetentionMs >= 0 || topic.Settings.RetentionBytes >= 0
+// hasRetention is false while the topic is held.
+func (s *Service) hasRetention(topic *metadata.Topic) bool {
+	return (topic.Settings.RetentionMs >= 0 || topic.Settings.RetentionBytes >= 0) && topic.CheckNotHeld(s.Now().UnixMilli()) == nil
 }
 
-func retentionOf(topic *metadata.Topic) *statepb.RetentionQuery {
-	return &statepb.RetentionQuery{MaxAgeMs: topic.Settings.RetentionMs, MaxBytes: topic.Settings.RetentionBytes}
+func (s *Service) retentionOf(topic *metadata.Topic) *statepb.RetentionQuery {
+	query := &statepb.RetentionQuery{MaxAgeMs: topic.Settings.RetentionMs, MaxBytes: topic.Settings.RetentionBytes}
+	// Restored records do not age in the backup. Otherwise a restore to last month would be emptied at once.
+	if r := topic.GetRestoration(); r != nil && query.GetMaxAgeMs() >= 0 && s.Now().UnixMilli()-r.GetActiveMs() < query.GetMaxAgeMs() {
+		query.MaxAgeMs += min(r.GetActiveMs()-r.GetAsOfMs(), math.MaxInt64-query.GetMaxAgeMs())
+	}
+	return query
 }
 
 // remove trims a partition, unless the round has been overruled.
 func (s *Service) remove(ctx context.Context, topic *metadata.Topic, leader *replication.Leader, before int64) {
 	offsets := partitionOf(leader).Offsets()
-	head, err := proto.Marshal(&statepb.PartitionCommand{Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: before}}})
+	head, err := proto.Marshal(&statepb.PartitionCommand{
+		TimeMs: leader.Now().UnixMilli(), Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: before}},
+	})
 	if before <= offsets.Start || err != nil {
 		return
 	}
@@ -106,34 +114,34 @@ func (s *Service) settleHere(ctx context.Context, leader *replication.Leader, se
 		return nil, err
 	}
 	// This trim removes nothing, and follows the others in the log.
-	return trimHere(ctx, leader, &api.TrimPartitionRequest{})
+	return s.trimHere(ctx, leader, &api.TrimPartitionRequest{})
 }
 
-// holds tells what protected groups have not read. It asks for each group's offsets once, and after it was made.
-type holds struct {
+// unread tells what protected groups have not read. It asks for each group's offsets once, and after it was made.
+type unread struct {
 	ask func(group string) (groupOffsets, error)
 
 	mu      sync.Mutex
 	byGroup map[string]func() (groupOffsets, error)
 }
 
-func (s *Service) newHolds(ctx context.Context) *holds {
-	return &holds{
+func (s *Service) newUnread(ctx context.Context) *unread {
+	return &unread{
 		ask:     func(group string) (groupOffsets, error) { return s.askOffsets(ctx, group) },
 		byGroup: map[string]func() (groupOffsets, error){},
 	}
 }
 
 // from returns the first offset that retention must keep. A group with no offset keeps everything.
-func (h *holds) from(topic *metadata.Topic, partition int32) (int64, error) {
+func (u *unread) from(topic *metadata.Topic, partition int32) (int64, error) {
 	held := int64(math.MaxInt64)
 	for _, group := range topic.Protected {
-		h.mu.Lock()
-		if h.byGroup[group] == nil {
-			h.byGroup[group] = sync.OnceValues(func() (groupOffsets, error) { return h.ask(group) })
+		u.mu.Lock()
+		if u.byGroup[group] == nil {
+			u.byGroup[group] = sync.OnceValues(func() (groupOffsets, error) { return u.ask(group) })
 		}
-		ask := h.byGroup[group]
-		h.mu.Unlock()
+		ask := u.byGroup[group]
+		u.mu.Unlock()
 		offsets, err := ask()
 		if err != nil {
 			return 0, err

@@ -46,6 +46,7 @@ type Service struct {
 	sightings sightings
 	gates     perTerm[gate]
 	ends      perTerm[pastEnds]
+	followers perTerm[follower]
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -71,6 +72,13 @@ type Service struct {
 	endTransaction    forward.Method[*statepb.EndTransaction, *statepb.TransactionState]
 	verifyParticipant forward.Method[*statepb.VerifyParticipant, *statepb.Verified]
 	mark              forward.Method[*statepb.Marker, *statepb.PartitionResult]
+	clock             forward.Method[*statepb.ClockQuery, *statepb.ClockResult]
+	hold              forward.Method[*statepb.Holds, *statepb.PartitionResult]
+	tick              forward.Method[*statepb.Tick, *statepb.CoordinatorResult]
+	bounds            forward.Method[*statepb.BoundsQuery, *api.PartitionBounds]
+	export            forward.Method[*api.ExportPartitionRequest, *api.ExportPartitionResponse]
+	exportOffsets     forward.Method[*api.ExportOffsetsRequest, *api.ExportOffsetsResponse]
+	importBatches     forward.Method[*api.ImportPartitionRequest, *api.ImportPartitionResponse]
 }
 
 // New starts a service, and registers with the router what leaders do for it.
@@ -88,7 +96,7 @@ func New(config Config) *Service {
 	s.produce = forward.Register(r, forward.Once, s.produceHere)
 	s.fetch = forward.Register(r, forward.Reads, s.fetchHere)
 	s.offsets = forward.Register(r, forward.Reads, offsetsHere)
-	s.trim = forward.Register(r, forward.Repeatable, trimHere)
+	s.trim = forward.Register(r, forward.Repeatable, s.trimHere)
 	s.expiring = forward.Register(r, forward.Reads, expiringHere)
 	s.settle = forward.Register(r, forward.Repeatable, s.settleHere)
 	s.flow = forward.Register(r, forward.Reads, s.flowHere)
@@ -100,6 +108,13 @@ func New(config Config) *Service {
 	s.addParticipants = forward.Register(r, forward.Repeatable, addParticipantsHere)
 	s.endTransaction = forward.Register(r, forward.Once, s.endHere)
 	s.mark = forward.Register(r, forward.Repeatable, markHere)
+	s.clock = forward.Register(r, forward.Reads, s.clockHere)
+	s.hold = forward.Register(r, forward.Repeatable, holdHere)
+	s.tick = forward.Register(r, forward.Repeatable, tickHere)
+	s.bounds = forward.Register(r, forward.Reads, s.boundsHere)
+	s.export = forward.Register(r, forward.Reads, s.exportHere)
+	s.exportOffsets = forward.Register(r, forward.Reads, exportOffsetsHere)
+	s.importBatches = forward.Register(r, forward.Repeatable, s.importHere)
 	s.registerKafka()
 	s.spawn(s.doChores)
 	s.spawn(s.compactTopics)

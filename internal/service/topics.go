@@ -121,15 +121,15 @@ func (s *Service) previewAlter(ctx context.Context, view *metadata.View, topic *
 		return nil, err
 	}
 	altered := view.TopicByID(topic.GetId())
-	query, holds := retentionOf(altered), s.newHolds(ctx)
+	query, unread := s.retentionOf(altered), s.newUnread(ctx)
 	var records atomic.Int64
-	if hasRetention(altered) {
+	if s.hasRetention(altered) {
 		err = inParallel(len(topic.GetPartitions()), func(i int) error {
 			result, err := s.expiring(ctx, topic.GroupID(int32(i)), query)
 			if err != nil || result.GetRecords() == 0 {
 				return err
 			}
-			held, err := holds.from(altered, int32(i))
+			held, err := unread.from(altered, int32(i))
 			start := result.GetBeforeOffset() - result.GetRecords()
 			records.Add(max(min(result.GetBeforeOffset(), held)-start, 0))
 			return err
@@ -151,6 +151,14 @@ func (s *Service) DeleteTopic(ctx context.Context, request *api.DeleteTopicReque
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_DeleteTopic{DeleteTopic: &statepb.DeleteTopic{Id: topic.GetId()}}})
+	// The metadata decides whether the topic is held. Looking here only spares a refusal the waits.
+	deletion := &statepb.DeleteTopic{Id: topic.GetId(), TimeMs: s.Now().UnixMilli()}
+	if deletion.WrittenMs = deletion.GetTimeMs(); topic.CheckNotHeld(deletion.GetTimeMs()) == nil {
+		s.awaitFollower(ctx, partitionsOf(topic))
+		nowMs := s.Now().UnixMilli()
+		deletion.WrittenMs = s.lastWritten(ctx, partitionsOf(topic), nowMs)
+		deletion.TimeMs = max(nowMs, deletion.GetWrittenMs()) + 1
+	}
+	_, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_DeleteTopic{DeleteTopic: deletion}})
 	return &api.DeleteTopicResponse{}, err
 }

@@ -21,7 +21,8 @@ type setting struct {
 type units map[string]int64
 
 var (
-	timeUnits = units{"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+	// Months and years are the longest of their kind, so that nothing goes before the calendar says.
+	timeUnits = units{"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "mo": 31 * 86_400_000, "y": 366 * 86_400_000}
 	sizeUnits = units{"KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
 )
 

@@ -7,6 +7,7 @@
 package statepb
 
 import (
+	v1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -87,8 +88,11 @@ type CoordinatorState struct {
 	RecentRequests []uint64 `protobuf:"fixed64,6,rep,packed,name=recent_requests,json=recentRequests,proto3" json:"recent_requests,omitempty"`
 	// The latest metadata_index of a Protect.
 	ProtectedIndex uint64 `protobuf:"varint,7,opt,name=protected_index,json=protectedIndex,proto3" json:"protected_index,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// No later commit gets an earlier time. Unlike time_ms, it follows the times of other logs.
+	CommitFloorMs int64        `protobuf:"varint,8,opt,name=commit_floor_ms,json=commitFloorMs,proto3" json:"commit_floor_ms,omitempty"`
+	Backup        *BackupState `protobuf:"bytes,9,opt,name=backup,proto3" json:"backup,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CoordinatorState) Reset() {
@@ -170,6 +174,410 @@ func (x *CoordinatorState) GetProtectedIndex() uint64 {
 	return 0
 }
 
+func (x *CoordinatorState) GetCommitFloorMs() int64 {
+	if x != nil {
+		return x.CommitFloorMs
+	}
+	return 0
+}
+
+func (x *CoordinatorState) GetBackup() *BackupState {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
+type BackupState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When a backup last began a round.
+	TickedMs int64 `protobuf:"varint,1,opt,name=ticked_ms,json=tickedMs,proto3" json:"ticked_ms,omitempty"`
+	// The latest that any has reported.
+	RestorableMs int64 `protobuf:"varint,2,opt,name=restorable_ms,json=restorableMs,proto3" json:"restorable_ms,omitempty"`
+	// When the last report came, if it was from one that follows.
+	FollowedMs    int64 `protobuf:"varint,3,opt,name=followed_ms,json=followedMs,proto3" json:"followed_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupState) Reset() {
+	*x = BackupState{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupState) ProtoMessage() {}
+
+func (x *BackupState) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupState.ProtoReflect.Descriptor instead.
+func (*BackupState) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *BackupState) GetTickedMs() int64 {
+	if x != nil {
+		return x.TickedMs
+	}
+	return 0
+}
+
+func (x *BackupState) GetRestorableMs() int64 {
+	if x != nil {
+		return x.RestorableMs
+	}
+	return 0
+}
+
+func (x *BackupState) GetFollowedMs() int64 {
+	if x != nil {
+		return x.FollowedMs
+	}
+	return 0
+}
+
+// OffsetJournal is what a coordinator derives from one segment: the history of its groups' offsets.
+type OffsetJournal struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// Of the segment's first entry, and of the last that was applied.
+	FirstIndex uint64 `protobuf:"varint,2,opt,name=first_index,json=firstIndex,proto3" json:"first_index,omitempty"`
+	LastIndex  uint64 `protobuf:"varint,3,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
+	// The offsets before the segment, and the coordinator's time then.
+	Opening       *JournalPage   `protobuf:"bytes,4,opt,name=opening,proto3" json:"opening,omitempty"`
+	OpeningMs     int64          `protobuf:"varint,5,opt,name=opening_ms,json=openingMs,proto3" json:"opening_ms,omitempty"`
+	Pages         []*JournalPage `protobuf:"bytes,6,rep,name=pages,proto3" json:"pages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OffsetJournal) Reset() {
+	*x = OffsetJournal{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OffsetJournal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OffsetJournal) ProtoMessage() {}
+
+func (x *OffsetJournal) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OffsetJournal.ProtoReflect.Descriptor instead.
+func (*OffsetJournal) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *OffsetJournal) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *OffsetJournal) GetFirstIndex() uint64 {
+	if x != nil {
+		return x.FirstIndex
+	}
+	return 0
+}
+
+func (x *OffsetJournal) GetLastIndex() uint64 {
+	if x != nil {
+		return x.LastIndex
+	}
+	return 0
+}
+
+func (x *OffsetJournal) GetOpening() *JournalPage {
+	if x != nil {
+		return x.Opening
+	}
+	return nil
+}
+
+func (x *OffsetJournal) GetOpeningMs() int64 {
+	if x != nil {
+		return x.OpeningMs
+	}
+	return 0
+}
+
+func (x *OffsetJournal) GetPages() []*JournalPage {
+	if x != nil {
+		return x.Pages
+	}
+	return nil
+}
+
+type JournalPage struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	LastIndex uint64                 `protobuf:"varint,1,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
+	// JournalLines, each behind its length. A group or topic id that is empty is that of the line before.
+	Lines         []byte `protobuf:"bytes,2,opt,name=lines,proto3" json:"lines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JournalPage) Reset() {
+	*x = JournalPage{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JournalPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JournalPage) ProtoMessage() {}
+
+func (x *JournalPage) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JournalPage.ProtoReflect.Descriptor instead.
+func (*JournalPage) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *JournalPage) GetLastIndex() uint64 {
+	if x != nil {
+		return x.LastIndex
+	}
+	return 0
+}
+
+func (x *JournalPage) GetLines() []byte {
+	if x != nil {
+		return x.Lines
+	}
+	return nil
+}
+
+type JournalLine struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Index         uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	Change        *v1.OffsetChange       `protobuf:"bytes,2,opt,name=change,proto3" json:"change,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JournalLine) Reset() {
+	*x = JournalLine{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JournalLine) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JournalLine) ProtoMessage() {}
+
+func (x *JournalLine) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JournalLine.ProtoReflect.Descriptor instead.
+func (*JournalLine) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *JournalLine) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *JournalLine) GetChange() *v1.OffsetChange {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+// Tick has all later commits get later times.
+type Tick struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AtLeastMs     int64                  `protobuf:"varint,1,opt,name=at_least_ms,json=atLeastMs,proto3" json:"at_least_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tick) Reset() {
+	*x = Tick{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tick) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tick) ProtoMessage() {}
+
+func (x *Tick) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tick.ProtoReflect.Descriptor instead.
+func (*Tick) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Tick) GetAtLeastMs() int64 {
+	if x != nil {
+		return x.AtLeastMs
+	}
+	return 0
+}
+
+// ClockQuery asks a transaction's participant for a time that is no earlier than
+// anything that the producer has written there, or has read to stage offsets there.
+type ClockQuery struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ProducerId    int64                  `protobuf:"varint,1,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClockQuery) Reset() {
+	*x = ClockQuery{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClockQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClockQuery) ProtoMessage() {}
+
+func (x *ClockQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClockQuery.ProtoReflect.Descriptor instead.
+func (*ClockQuery) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ClockQuery) GetProducerId() int64 {
+	if x != nil {
+		return x.ProducerId
+	}
+	return 0
+}
+
+type ClockResult struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TimeMs        int64                  `protobuf:"varint,1,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClockResult) Reset() {
+	*x = ClockResult{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClockResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClockResult) ProtoMessage() {}
+
+func (x *ClockResult) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClockResult.ProtoReflect.Descriptor instead.
+func (*ClockResult) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ClockResult) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
 type GroupState struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Name       string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -191,7 +599,7 @@ type GroupState struct {
 
 func (x *GroupState) Reset() {
 	*x = GroupState{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[1]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -203,7 +611,7 @@ func (x *GroupState) String() string {
 func (*GroupState) ProtoMessage() {}
 
 func (x *GroupState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[1]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -216,7 +624,7 @@ func (x *GroupState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupState.ProtoReflect.Descriptor instead.
 func (*GroupState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{1}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GroupState) GetName() string {
@@ -306,7 +714,7 @@ type Pace struct {
 
 func (x *Pace) Reset() {
 	*x = Pace{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -318,7 +726,7 @@ func (x *Pace) String() string {
 func (*Pace) ProtoMessage() {}
 
 func (x *Pace) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -331,7 +739,7 @@ func (x *Pace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pace.ProtoReflect.Descriptor instead.
 func (*Pace) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{2}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Pace) GetPartition() *PartitionRef {
@@ -387,7 +795,7 @@ type ClassicGroup struct {
 
 func (x *ClassicGroup) Reset() {
 	*x = ClassicGroup{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -399,7 +807,7 @@ func (x *ClassicGroup) String() string {
 func (*ClassicGroup) ProtoMessage() {}
 
 func (x *ClassicGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -412,7 +820,7 @@ func (x *ClassicGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicGroup.ProtoReflect.Descriptor instead.
 func (*ClassicGroup) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{3}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ClassicGroup) GetPhase() ClassicPhase {
@@ -474,7 +882,7 @@ type ClassicMember struct {
 
 func (x *ClassicMember) Reset() {
 	*x = ClassicMember{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -486,7 +894,7 @@ func (x *ClassicMember) String() string {
 func (*ClassicMember) ProtoMessage() {}
 
 func (x *ClassicMember) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -499,7 +907,7 @@ func (x *ClassicMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicMember.ProtoReflect.Descriptor instead.
 func (*ClassicMember) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{4}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ClassicMember) GetId() string {
@@ -568,7 +976,7 @@ type ClassicProtocol struct {
 
 func (x *ClassicProtocol) Reset() {
 	*x = ClassicProtocol{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -580,7 +988,7 @@ func (x *ClassicProtocol) String() string {
 func (*ClassicProtocol) ProtoMessage() {}
 
 func (x *ClassicProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -593,7 +1001,7 @@ func (x *ClassicProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicProtocol.ProtoReflect.Descriptor instead.
 func (*ClassicProtocol) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{5}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ClassicProtocol) GetName() string {
@@ -622,7 +1030,7 @@ type ClassicCaller struct {
 
 func (x *ClassicCaller) Reset() {
 	*x = ClassicCaller{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +1042,7 @@ func (x *ClassicCaller) String() string {
 func (*ClassicCaller) ProtoMessage() {}
 
 func (x *ClassicCaller) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,7 +1055,7 @@ func (x *ClassicCaller) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicCaller.ProtoReflect.Descriptor instead.
 func (*ClassicCaller) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ClassicCaller) GetMemberId() string {
@@ -683,7 +1091,7 @@ type PartitionRef struct {
 
 func (x *PartitionRef) Reset() {
 	*x = PartitionRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -695,7 +1103,7 @@ func (x *PartitionRef) String() string {
 func (*PartitionRef) ProtoMessage() {}
 
 func (x *PartitionRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -708,7 +1116,7 @@ func (x *PartitionRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionRef.ProtoReflect.Descriptor instead.
 func (*PartitionRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PartitionRef) GetTopicId() string {
@@ -740,7 +1148,7 @@ type Offset struct {
 
 func (x *Offset) Reset() {
 	*x = Offset{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -752,7 +1160,7 @@ func (x *Offset) String() string {
 func (*Offset) ProtoMessage() {}
 
 func (x *Offset) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -765,7 +1173,7 @@ func (x *Offset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offset.ProtoReflect.Descriptor instead.
 func (*Offset) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Offset) GetTopicId() string {
@@ -814,7 +1222,7 @@ type OffsetNote struct {
 
 func (x *OffsetNote) Reset() {
 	*x = OffsetNote{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +1234,7 @@ func (x *OffsetNote) String() string {
 func (*OffsetNote) ProtoMessage() {}
 
 func (x *OffsetNote) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +1247,7 @@ func (x *OffsetNote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffsetNote.ProtoReflect.Descriptor instead.
 func (*OffsetNote) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{9}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *OffsetNote) GetMetadata() []byte {
@@ -870,7 +1278,7 @@ type GroupMember struct {
 
 func (x *GroupMember) Reset() {
 	*x = GroupMember{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -882,7 +1290,7 @@ func (x *GroupMember) String() string {
 func (*GroupMember) ProtoMessage() {}
 
 func (x *GroupMember) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -895,7 +1303,7 @@ func (x *GroupMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
 func (*GroupMember) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GroupMember) GetId() string {
@@ -957,7 +1365,7 @@ type Ownership struct {
 
 func (x *Ownership) Reset() {
 	*x = Ownership{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -969,7 +1377,7 @@ func (x *Ownership) String() string {
 func (*Ownership) ProtoMessage() {}
 
 func (x *Ownership) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -982,7 +1390,7 @@ func (x *Ownership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ownership.ProtoReflect.Descriptor instead.
 func (*Ownership) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Ownership) GetPartition() *PartitionRef {
@@ -1033,7 +1441,7 @@ type StagedOffsets struct {
 
 func (x *StagedOffsets) Reset() {
 	*x = StagedOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1045,7 +1453,7 @@ func (x *StagedOffsets) String() string {
 func (*StagedOffsets) ProtoMessage() {}
 
 func (x *StagedOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1058,7 +1466,7 @@ func (x *StagedOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StagedOffsets.ProtoReflect.Descriptor instead.
 func (*StagedOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StagedOffsets) GetProducerId() int64 {
@@ -1095,7 +1503,7 @@ type Fence struct {
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1515,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1528,7 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{13}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Fence) GetProducerId() int64 {
@@ -1162,7 +1570,7 @@ type TransactionRef struct {
 
 func (x *TransactionRef) Reset() {
 	*x = TransactionRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1582,7 @@ func (x *TransactionRef) String() string {
 func (*TransactionRef) ProtoMessage() {}
 
 func (x *TransactionRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1595,7 @@ func (x *TransactionRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionRef.ProtoReflect.Descriptor instead.
 func (*TransactionRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TransactionRef) GetId() string {
@@ -1235,7 +1643,7 @@ type TransactionState struct {
 
 func (x *TransactionState) Reset() {
 	*x = TransactionState{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1247,7 +1655,7 @@ func (x *TransactionState) String() string {
 func (*TransactionState) ProtoMessage() {}
 
 func (x *TransactionState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1260,7 +1668,7 @@ func (x *TransactionState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionState.ProtoReflect.Descriptor instead.
 func (*TransactionState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TransactionState) GetCurrent() *TransactionRef {
@@ -1350,13 +1758,14 @@ type Decision struct {
 	// The serial of the decision before this one. It tells apart the transactions
 	// of a Kafka producer, and is 0 for others.
 	AfterSerial   uint64 `protobuf:"varint,9,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
+	CommitTimeMs  int64  `protobuf:"varint,10,opt,name=commit_time_ms,json=commitTimeMs,proto3" json:"commit_time_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1777,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1790,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{16}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Decision) GetTransaction() *TransactionRef {
@@ -1447,6 +1856,13 @@ func (x *Decision) GetAfterSerial() uint64 {
 	return 0
 }
 
+func (x *Decision) GetCommitTimeMs() int64 {
+	if x != nil {
+		return x.CommitTimeMs
+	}
+	return 0
+}
+
 type CoordinatorCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The leader's clock.
@@ -1476,6 +1892,8 @@ type CoordinatorCommand struct {
 	//	*CoordinatorCommand_RecordClassic
 	//	*CoordinatorCommand_DeleteOffsets
 	//	*CoordinatorCommand_Protect
+	//	*CoordinatorCommand_Tick
+	//	*CoordinatorCommand_ReportBackup
 	Kind          isCoordinatorCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1483,7 +1901,7 @@ type CoordinatorCommand struct {
 
 func (x *CoordinatorCommand) Reset() {
 	*x = CoordinatorCommand{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1495,7 +1913,7 @@ func (x *CoordinatorCommand) String() string {
 func (*CoordinatorCommand) ProtoMessage() {}
 
 func (x *CoordinatorCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1508,7 +1926,7 @@ func (x *CoordinatorCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorCommand.ProtoReflect.Descriptor instead.
 func (*CoordinatorCommand) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{17}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CoordinatorCommand) GetTimeMs() int64 {
@@ -1690,6 +2108,24 @@ func (x *CoordinatorCommand) GetProtect() *Protect {
 	return nil
 }
 
+func (x *CoordinatorCommand) GetTick() *Tick {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Tick); ok {
+			return x.Tick
+		}
+	}
+	return nil
+}
+
+func (x *CoordinatorCommand) GetReportBackup() *v1.ReportBackupRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_ReportBackup); ok {
+			return x.ReportBackup
+		}
+	}
+	return nil
+}
+
 type isCoordinatorCommand_Kind interface {
 	isCoordinatorCommand_Kind()
 }
@@ -1758,6 +2194,14 @@ type CoordinatorCommand_Protect struct {
 	Protect *Protect `protobuf:"bytes,19,opt,name=protect,proto3,oneof"`
 }
 
+type CoordinatorCommand_Tick struct {
+	Tick *Tick `protobuf:"bytes,21,opt,name=tick,proto3,oneof"`
+}
+
+type CoordinatorCommand_ReportBackup struct {
+	ReportBackup *v1.ReportBackupRequest `protobuf:"bytes,22,opt,name=report_backup,json=reportBackup,proto3,oneof"`
+}
+
 func (*CoordinatorCommand_Commit) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_Seek) isCoordinatorCommand_Kind() {}
@@ -1790,6 +2234,10 @@ func (*CoordinatorCommand_DeleteOffsets) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_Protect) isCoordinatorCommand_Kind() {}
 
+func (*CoordinatorCommand_Tick) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_ReportBackup) isCoordinatorCommand_Kind() {}
+
 type CommitOffsets struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -1809,7 +2257,7 @@ type CommitOffsets struct {
 
 func (x *CommitOffsets) Reset() {
 	*x = CommitOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1821,7 +2269,7 @@ func (x *CommitOffsets) String() string {
 func (*CommitOffsets) ProtoMessage() {}
 
 func (x *CommitOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1834,7 +2282,7 @@ func (x *CommitOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitOffsets.ProtoReflect.Descriptor instead.
 func (*CommitOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{18}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CommitOffsets) GetGroup() string {
@@ -1896,7 +2344,7 @@ type RecordClassic struct {
 
 func (x *RecordClassic) Reset() {
 	*x = RecordClassic{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1908,7 +2356,7 @@ func (x *RecordClassic) String() string {
 func (*RecordClassic) ProtoMessage() {}
 
 func (x *RecordClassic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1921,7 +2369,7 @@ func (x *RecordClassic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordClassic.ProtoReflect.Descriptor instead.
 func (*RecordClassic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{19}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RecordClassic) GetGroup() string {
@@ -1950,7 +2398,7 @@ type DeleteOffsets struct {
 
 func (x *DeleteOffsets) Reset() {
 	*x = DeleteOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1962,7 +2410,7 @@ func (x *DeleteOffsets) String() string {
 func (*DeleteOffsets) ProtoMessage() {}
 
 func (x *DeleteOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1975,7 +2423,7 @@ func (x *DeleteOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteOffsets.ProtoReflect.Descriptor instead.
 func (*DeleteOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{20}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DeleteOffsets) GetGroup() string {
@@ -2009,7 +2457,7 @@ type TopicSize struct {
 
 func (x *TopicSize) Reset() {
 	*x = TopicSize{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2469,7 @@ func (x *TopicSize) String() string {
 func (*TopicSize) ProtoMessage() {}
 
 func (x *TopicSize) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2482,7 @@ func (x *TopicSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicSize.ProtoReflect.Descriptor instead.
 func (*TopicSize) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{21}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TopicSize) GetTopicId() string {
@@ -2062,7 +2510,7 @@ type UpdateTopics struct {
 
 func (x *UpdateTopics) Reset() {
 	*x = UpdateTopics{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2074,7 +2522,7 @@ func (x *UpdateTopics) String() string {
 func (*UpdateTopics) ProtoMessage() {}
 
 func (x *UpdateTopics) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2087,7 +2535,7 @@ func (x *UpdateTopics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopics.ProtoReflect.Descriptor instead.
 func (*UpdateTopics) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{22}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UpdateTopics) GetDeleted() []string {
@@ -2116,7 +2564,7 @@ type JoinGroup struct {
 
 func (x *JoinGroup) Reset() {
 	*x = JoinGroup{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2128,7 +2576,7 @@ func (x *JoinGroup) String() string {
 func (*JoinGroup) ProtoMessage() {}
 
 func (x *JoinGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2141,7 +2589,7 @@ func (x *JoinGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinGroup.ProtoReflect.Descriptor instead.
 func (*JoinGroup) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{23}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *JoinGroup) GetGroup() string {
@@ -2182,7 +2630,7 @@ type MemberRef struct {
 
 func (x *MemberRef) Reset() {
 	*x = MemberRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2194,7 +2642,7 @@ func (x *MemberRef) String() string {
 func (*MemberRef) ProtoMessage() {}
 
 func (x *MemberRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2207,7 +2655,7 @@ func (x *MemberRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberRef.ProtoReflect.Descriptor instead.
 func (*MemberRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{24}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *MemberRef) GetGroup() string {
@@ -2235,7 +2683,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2247,7 +2695,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2260,7 +2708,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{25}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Release) GetMember() *MemberRef {
@@ -2284,13 +2732,14 @@ type MarkOffsets struct {
 	NextEpoch     int32                  `protobuf:"varint,2,opt,name=next_epoch,json=nextEpoch,proto3" json:"next_epoch,omitempty"`
 	Commit        bool                   `protobuf:"varint,3,opt,name=commit,proto3" json:"commit,omitempty"`
 	Serial        uint64                 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
+	CommitTimeMs  int64                  `protobuf:"varint,5,opt,name=commit_time_ms,json=commitTimeMs,proto3" json:"commit_time_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MarkOffsets) Reset() {
 	*x = MarkOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2302,7 +2751,7 @@ func (x *MarkOffsets) String() string {
 func (*MarkOffsets) ProtoMessage() {}
 
 func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2315,7 +2764,7 @@ func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkOffsets.ProtoReflect.Descriptor instead.
 func (*MarkOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{26}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *MarkOffsets) GetProducerId() int64 {
@@ -2346,6 +2795,13 @@ func (x *MarkOffsets) GetSerial() uint64 {
 	return 0
 }
 
+func (x *MarkOffsets) GetCommitTimeMs() int64 {
+	if x != nil {
+		return x.CommitTimeMs
+	}
+	return 0
+}
+
 type InitTransactions struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -2361,7 +2817,7 @@ type InitTransactions struct {
 
 func (x *InitTransactions) Reset() {
 	*x = InitTransactions{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2373,7 +2829,7 @@ func (x *InitTransactions) String() string {
 func (*InitTransactions) ProtoMessage() {}
 
 func (x *InitTransactions) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2386,7 +2842,7 @@ func (x *InitTransactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitTransactions.ProtoReflect.Descriptor instead.
 func (*InitTransactions) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{27}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *InitTransactions) GetId() string {
@@ -2435,7 +2891,7 @@ type AddParticipants struct {
 
 func (x *AddParticipants) Reset() {
 	*x = AddParticipants{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2447,7 +2903,7 @@ func (x *AddParticipants) String() string {
 func (*AddParticipants) ProtoMessage() {}
 
 func (x *AddParticipants) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2460,7 +2916,7 @@ func (x *AddParticipants) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddParticipants.ProtoReflect.Descriptor instead.
 func (*AddParticipants) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{28}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *AddParticipants) GetTransaction() *TransactionRef {
@@ -2495,7 +2951,7 @@ type VerifyParticipant struct {
 
 func (x *VerifyParticipant) Reset() {
 	*x = VerifyParticipant{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2507,7 +2963,7 @@ func (x *VerifyParticipant) String() string {
 func (*VerifyParticipant) ProtoMessage() {}
 
 func (x *VerifyParticipant) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2520,7 +2976,7 @@ func (x *VerifyParticipant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyParticipant.ProtoReflect.Descriptor instead.
 func (*VerifyParticipant) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{29}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *VerifyParticipant) GetTransaction() *TransactionRef {
@@ -2547,7 +3003,7 @@ type Verified struct {
 
 func (x *Verified) Reset() {
 	*x = Verified{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2559,7 +3015,7 @@ func (x *Verified) String() string {
 func (*Verified) ProtoMessage() {}
 
 func (x *Verified) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2572,7 +3028,7 @@ func (x *Verified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verified.ProtoReflect.Descriptor instead.
 func (*Verified) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{30}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Verified) GetAfterSerial() uint64 {
@@ -2591,14 +3047,16 @@ type EndTransaction struct {
 	// The producer asks, in Kafka's protocol.
 	Kafka bool `protobuf:"varint,4,opt,name=kafka,proto3" json:"kafka,omitempty"`
 	// Spares a later transaction of the same epoch. As in Decision.
-	AfterSerial   *uint64 `protobuf:"varint,5,opt,name=after_serial,json=afterSerial,proto3,oneof" json:"after_serial,omitempty"`
+	AfterSerial *uint64 `protobuf:"varint,5,opt,name=after_serial,json=afterSerial,proto3,oneof" json:"after_serial,omitempty"`
+	// The latest of the participants' clocks.
+	AtLeastMs     int64 `protobuf:"varint,6,opt,name=at_least_ms,json=atLeastMs,proto3" json:"at_least_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2610,7 +3068,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2623,7 +3081,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{31}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *EndTransaction) GetTransaction() *TransactionRef {
@@ -2661,6 +3119,13 @@ func (x *EndTransaction) GetAfterSerial() uint64 {
 	return 0
 }
 
+func (x *EndTransaction) GetAtLeastMs() int64 {
+	if x != nil {
+		return x.AtLeastMs
+	}
+	return 0
+}
+
 // Completed says that every participant of a decision has its marker.
 type Completed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2672,7 +3137,7 @@ type Completed struct {
 
 func (x *Completed) Reset() {
 	*x = Completed{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2684,7 +3149,7 @@ func (x *Completed) String() string {
 func (*Completed) ProtoMessage() {}
 
 func (x *Completed) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2697,7 +3162,7 @@ func (x *Completed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Completed.ProtoReflect.Descriptor instead.
 func (*Completed) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{32}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Completed) GetId() string {
@@ -2724,7 +3189,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2736,7 +3201,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2749,7 +3214,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{33}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Expire) GetGroups() []string {
@@ -2769,7 +3234,7 @@ type Protect struct {
 
 func (x *Protect) Reset() {
 	*x = Protect{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2781,7 +3246,7 @@ func (x *Protect) String() string {
 func (*Protect) ProtoMessage() {}
 
 func (x *Protect) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2794,7 +3259,7 @@ func (x *Protect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protect.ProtoReflect.Descriptor instead.
 func (*Protect) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{34}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{41}
 }
 
 type CoordinatorQuery struct {
@@ -2805,6 +3270,7 @@ type CoordinatorQuery struct {
 	//	*CoordinatorQuery_ListGroups
 	//	*CoordinatorQuery_ListTransactions
 	//	*CoordinatorQuery_OffsetsOf
+	//	*CoordinatorQuery_Backup
 	Kind          isCoordinatorQuery_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2812,7 +3278,7 @@ type CoordinatorQuery struct {
 
 func (x *CoordinatorQuery) Reset() {
 	*x = CoordinatorQuery{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2824,7 +3290,7 @@ func (x *CoordinatorQuery) String() string {
 func (*CoordinatorQuery) ProtoMessage() {}
 
 func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2837,7 +3303,7 @@ func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorQuery.ProtoReflect.Descriptor instead.
 func (*CoordinatorQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{35}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CoordinatorQuery) GetKind() isCoordinatorQuery_Kind {
@@ -2883,6 +3349,15 @@ func (x *CoordinatorQuery) GetOffsetsOf() string {
 	return ""
 }
 
+func (x *CoordinatorQuery) GetBackup() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorQuery_Backup); ok {
+			return x.Backup
+		}
+	}
+	return false
+}
+
 type isCoordinatorQuery_Kind interface {
 	isCoordinatorQuery_Kind()
 }
@@ -2904,6 +3379,10 @@ type CoordinatorQuery_OffsetsOf struct {
 	OffsetsOf string `protobuf:"bytes,4,opt,name=offsets_of,json=offsetsOf,proto3,oneof"`
 }
 
+type CoordinatorQuery_Backup struct {
+	Backup bool `protobuf:"varint,5,opt,name=backup,proto3,oneof"`
+}
+
 func (*CoordinatorQuery_Group) isCoordinatorQuery_Kind() {}
 
 func (*CoordinatorQuery_ListGroups) isCoordinatorQuery_Kind() {}
@@ -2912,6 +3391,8 @@ func (*CoordinatorQuery_ListTransactions) isCoordinatorQuery_Kind() {}
 
 func (*CoordinatorQuery_OffsetsOf) isCoordinatorQuery_Kind() {}
 
+func (*CoordinatorQuery_Backup) isCoordinatorQuery_Kind() {}
+
 type CoordinatorResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent when the group is unknown.
@@ -2919,14 +3400,17 @@ type CoordinatorResult struct {
 	Groups       []string            `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
 	Transactions []*TransactionState `protobuf:"bytes,3,rep,name=transactions,proto3" json:"transactions,omitempty"`
 	// In the answer to a query: the leader's clock.
-	TimeMs        int64 `protobuf:"varint,4,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	TimeMs int64 `protobuf:"varint,4,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// In the answer to a Tick, whose own time is in time_ms: as in millpond.v1.SurveyResponse.
+	SettledMs     int64        `protobuf:"varint,5,opt,name=settled_ms,json=settledMs,proto3" json:"settled_ms,omitempty"`
+	Backup        *BackupState `protobuf:"bytes,6,opt,name=backup,proto3" json:"backup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CoordinatorResult) Reset() {
 	*x = CoordinatorResult{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2938,7 +3422,7 @@ func (x *CoordinatorResult) String() string {
 func (*CoordinatorResult) ProtoMessage() {}
 
 func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2951,7 +3435,7 @@ func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorResult.ProtoReflect.Descriptor instead.
 func (*CoordinatorResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{36}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CoordinatorResult) GetGroup() *GroupState {
@@ -2982,6 +3466,20 @@ func (x *CoordinatorResult) GetTimeMs() int64 {
 	return 0
 }
 
+func (x *CoordinatorResult) GetSettledMs() int64 {
+	if x != nil {
+		return x.SettledMs
+	}
+	return 0
+}
+
+func (x *CoordinatorResult) GetBackup() *BackupState {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
 // Heartbeat is a member's heartbeat on its way to the coordinator.
 type Heartbeat struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2997,7 +3495,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3009,7 +3507,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3022,7 +3520,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{37}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Heartbeat) GetMember() *MemberRef {
@@ -3079,7 +3577,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3091,7 +3589,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3104,7 +3602,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{38}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Assignments) GetVersion() uint64 {
@@ -3132,7 +3630,7 @@ var File_millpond_state_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\"\xc9\x02\n" +
+	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\xa9\x03\n" +
 	"\x10CoordinatorState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x17\n" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x125\n" +
@@ -3140,7 +3638,39 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\ftransactions\x18\x04 \x03(\v2#.millpond.state.v1.TransactionStateR\ftransactions\x120\n" +
 	"\x06fences\x18\x05 \x03(\v2\x18.millpond.state.v1.FenceR\x06fences\x12'\n" +
 	"\x0frecent_requests\x18\x06 \x03(\x06R\x0erecentRequests\x12'\n" +
-	"\x0fprotected_index\x18\a \x01(\x04R\x0eprotectedIndex\"\xcb\x03\n" +
+	"\x0fprotected_index\x18\a \x01(\x04R\x0eprotectedIndex\x12&\n" +
+	"\x0fcommit_floor_ms\x18\b \x01(\x03R\rcommitFloorMs\x126\n" +
+	"\x06backup\x18\t \x01(\v2\x1e.millpond.state.v1.BackupStateR\x06backup\"p\n" +
+	"\vBackupState\x12\x1b\n" +
+	"\tticked_ms\x18\x01 \x01(\x03R\btickedMs\x12#\n" +
+	"\rrestorable_ms\x18\x02 \x01(\x03R\frestorableMs\x12\x1f\n" +
+	"\vfollowed_ms\x18\x03 \x01(\x03R\n" +
+	"followedMs\"\xf8\x01\n" +
+	"\rOffsetJournal\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1f\n" +
+	"\vfirst_index\x18\x02 \x01(\x04R\n" +
+	"firstIndex\x12\x1d\n" +
+	"\n" +
+	"last_index\x18\x03 \x01(\x04R\tlastIndex\x128\n" +
+	"\aopening\x18\x04 \x01(\v2\x1e.millpond.state.v1.JournalPageR\aopening\x12\x1d\n" +
+	"\n" +
+	"opening_ms\x18\x05 \x01(\x03R\topeningMs\x124\n" +
+	"\x05pages\x18\x06 \x03(\v2\x1e.millpond.state.v1.JournalPageR\x05pages\"B\n" +
+	"\vJournalPage\x12\x1d\n" +
+	"\n" +
+	"last_index\x18\x01 \x01(\x04R\tlastIndex\x12\x14\n" +
+	"\x05lines\x18\x02 \x01(\fR\x05lines\"V\n" +
+	"\vJournalLine\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x04R\x05index\x121\n" +
+	"\x06change\x18\x02 \x01(\v2\x19.millpond.v1.OffsetChangeR\x06change\"&\n" +
+	"\x04Tick\x12\x1e\n" +
+	"\vat_least_ms\x18\x01 \x01(\x03R\tatLeastMs\"-\n" +
+	"\n" +
+	"ClockQuery\x12\x1f\n" +
+	"\vproducer_id\x18\x01 \x01(\x03R\n" +
+	"producerId\"&\n" +
+	"\vClockResult\x12\x17\n" +
+	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\"\xcb\x03\n" +
 	"\n" +
 	"GroupState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
@@ -3252,7 +3782,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"superseded\x18\t \x01(\v2!.millpond.state.v1.TransactionRefR\n" +
 	"superseded\x12)\n" +
 	"\x10replaced_holders\x18\n" +
-	" \x03(\x06R\x0freplacedHolders\"\xe0\x02\n" +
+	" \x03(\x06R\x0freplacedHolders\"\x86\x03\n" +
 	"\bDecision\x12C\n" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12\x1c\n" +
 	"\tcommitted\x18\x02 \x01(\bR\tcommitted\x12!\n" +
@@ -3264,7 +3794,9 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\bunmarked\x18\a \x03(\v2\x1f.millpond.state.v1.PartitionRefR\bunmarked\x12\x1f\n" +
 	"\vkeeps_epoch\x18\b \x01(\bR\n" +
 	"keepsEpoch\x12!\n" +
-	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\"\xcb\b\n" +
+	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\x12$\n" +
+	"\x0ecommit_time_ms\x18\n" +
+	" \x01(\x03R\fcommitTimeMs\"\xc3\t\n" +
 	"\x12CoordinatorCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12*\n" +
 	"\x11spare_producer_id\x18\x02 \x01(\x03R\x0fspareProducerId\x12\x1d\n" +
@@ -3287,7 +3819,9 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x06expire\x18\x0f \x01(\v2\x19.millpond.state.v1.ExpireH\x00R\x06expire\x12I\n" +
 	"\x0erecord_classic\x18\x10 \x01(\v2 .millpond.state.v1.RecordClassicH\x00R\rrecordClassic\x12I\n" +
 	"\x0edelete_offsets\x18\x11 \x01(\v2 .millpond.state.v1.DeleteOffsetsH\x00R\rdeleteOffsets\x126\n" +
-	"\aprotect\x18\x13 \x01(\v2\x1a.millpond.state.v1.ProtectH\x00R\aprotectB\x06\n" +
+	"\aprotect\x18\x13 \x01(\v2\x1a.millpond.state.v1.ProtectH\x00R\aprotect\x12-\n" +
+	"\x04tick\x18\x15 \x01(\v2\x17.millpond.state.v1.TickH\x00R\x04tick\x12G\n" +
+	"\rreport_backup\x18\x16 \x01(\v2 .millpond.v1.ReportBackupRequestH\x00R\freportBackupB\x06\n" +
 	"\x04kind\"\xa8\x02\n" +
 	"\rCommitOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x123\n" +
@@ -3326,14 +3860,15 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x06member\x18\x01 \x01(\v2\x1c.millpond.state.v1.MemberRefR\x06member\x129\n" +
 	"\n" +
 	"partitions\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\n" +
-	"partitions\"}\n" +
+	"partitions\"\xa3\x01\n" +
 	"\vMarkOffsets\x12\x1f\n" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12\x1d\n" +
 	"\n" +
 	"next_epoch\x18\x02 \x01(\x05R\tnextEpoch\x12\x16\n" +
 	"\x06commit\x18\x03 \x01(\bR\x06commit\x12\x16\n" +
-	"\x06serial\x18\x04 \x01(\x04R\x06serial\"\xa6\x01\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\x12$\n" +
+	"\x0ecommit_time_ms\x18\x05 \x01(\x03R\fcommitTimeMs\"\xa6\x01\n" +
 	"\x10InitTransactions\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\x06R\x06holder\x12\x1d\n" +
@@ -3349,33 +3884,38 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12A\n" +
 	"\vparticipant\x18\x02 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\vparticipant\"-\n" +
 	"\bVerified\x12!\n" +
-	"\fafter_serial\x18\x01 \x01(\x04R\vafterSerial\"\xdf\x01\n" +
+	"\fafter_serial\x18\x01 \x01(\x04R\vafterSerial\"\xff\x01\n" +
 	"\x0eEndTransaction\x12C\n" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12\x16\n" +
 	"\x06commit\x18\x02 \x01(\bR\x06commit\x12!\n" +
 	"\fabort_reason\x18\x03 \x01(\tR\vabortReason\x12\x14\n" +
 	"\x05kafka\x18\x04 \x01(\bR\x05kafka\x12&\n" +
-	"\fafter_serial\x18\x05 \x01(\x04H\x00R\vafterSerial\x88\x01\x01B\x0f\n" +
+	"\fafter_serial\x18\x05 \x01(\x04H\x00R\vafterSerial\x88\x01\x01\x12\x1e\n" +
+	"\vat_least_ms\x18\x06 \x01(\x03R\tatLeastMsB\x0f\n" +
 	"\r_after_serial\"3\n" +
 	"\tCompleted\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\" \n" +
 	"\x06Expire\x12\x16\n" +
 	"\x06groups\x18\x01 \x03(\tR\x06groups\"\t\n" +
-	"\aProtect\"\xa5\x01\n" +
+	"\aProtect\"\xbf\x01\n" +
 	"\x10CoordinatorQuery\x12\x16\n" +
 	"\x05group\x18\x01 \x01(\tH\x00R\x05group\x12!\n" +
 	"\vlist_groups\x18\x02 \x01(\bH\x00R\n" +
 	"listGroups\x12-\n" +
 	"\x11list_transactions\x18\x03 \x01(\bH\x00R\x10listTransactions\x12\x1f\n" +
 	"\n" +
-	"offsets_of\x18\x04 \x01(\tH\x00R\toffsetsOfB\x06\n" +
-	"\x04kind\"\xc2\x01\n" +
+	"offsets_of\x18\x04 \x01(\tH\x00R\toffsetsOf\x12\x18\n" +
+	"\x06backup\x18\x05 \x01(\bH\x00R\x06backupB\x06\n" +
+	"\x04kind\"\x99\x02\n" +
 	"\x11CoordinatorResult\x123\n" +
 	"\x05group\x18\x01 \x01(\v2\x1d.millpond.state.v1.GroupStateR\x05group\x12\x16\n" +
 	"\x06groups\x18\x02 \x03(\tR\x06groups\x12G\n" +
 	"\ftransactions\x18\x03 \x03(\v2#.millpond.state.v1.TransactionStateR\ftransactions\x12\x17\n" +
-	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\"\x88\x02\n" +
+	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\x12\x1d\n" +
+	"\n" +
+	"settled_ms\x18\x05 \x01(\x03R\tsettledMs\x126\n" +
+	"\x06backup\x18\x06 \x01(\v2\x1e.millpond.state.v1.BackupStateR\x06backup\"\x88\x02\n" +
 	"\tHeartbeat\x124\n" +
 	"\x06member\x18\x01 \x01(\v2\x1c.millpond.state.v1.MemberRefR\x06member\x12\x1b\n" +
 	"\tstatic_id\x18\x02 \x01(\tR\bstaticId\x120\n" +
@@ -3406,115 +3946,131 @@ func file_millpond_state_v1_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_state_v1_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_millpond_state_v1_coordinator_proto_goTypes = []any{
-	(ClassicPhase)(0),          // 0: millpond.state.v1.ClassicPhase
-	(*CoordinatorState)(nil),   // 1: millpond.state.v1.CoordinatorState
-	(*GroupState)(nil),         // 2: millpond.state.v1.GroupState
-	(*Pace)(nil),               // 3: millpond.state.v1.Pace
-	(*ClassicGroup)(nil),       // 4: millpond.state.v1.ClassicGroup
-	(*ClassicMember)(nil),      // 5: millpond.state.v1.ClassicMember
-	(*ClassicProtocol)(nil),    // 6: millpond.state.v1.ClassicProtocol
-	(*ClassicCaller)(nil),      // 7: millpond.state.v1.ClassicCaller
-	(*PartitionRef)(nil),       // 8: millpond.state.v1.PartitionRef
-	(*Offset)(nil),             // 9: millpond.state.v1.Offset
-	(*OffsetNote)(nil),         // 10: millpond.state.v1.OffsetNote
-	(*GroupMember)(nil),        // 11: millpond.state.v1.GroupMember
-	(*Ownership)(nil),          // 12: millpond.state.v1.Ownership
-	(*StagedOffsets)(nil),      // 13: millpond.state.v1.StagedOffsets
-	(*Fence)(nil),              // 14: millpond.state.v1.Fence
-	(*TransactionRef)(nil),     // 15: millpond.state.v1.TransactionRef
-	(*TransactionState)(nil),   // 16: millpond.state.v1.TransactionState
-	(*Decision)(nil),           // 17: millpond.state.v1.Decision
-	(*CoordinatorCommand)(nil), // 18: millpond.state.v1.CoordinatorCommand
-	(*CommitOffsets)(nil),      // 19: millpond.state.v1.CommitOffsets
-	(*RecordClassic)(nil),      // 20: millpond.state.v1.RecordClassic
-	(*DeleteOffsets)(nil),      // 21: millpond.state.v1.DeleteOffsets
-	(*TopicSize)(nil),          // 22: millpond.state.v1.TopicSize
-	(*UpdateTopics)(nil),       // 23: millpond.state.v1.UpdateTopics
-	(*JoinGroup)(nil),          // 24: millpond.state.v1.JoinGroup
-	(*MemberRef)(nil),          // 25: millpond.state.v1.MemberRef
-	(*Release)(nil),            // 26: millpond.state.v1.Release
-	(*MarkOffsets)(nil),        // 27: millpond.state.v1.MarkOffsets
-	(*InitTransactions)(nil),   // 28: millpond.state.v1.InitTransactions
-	(*AddParticipants)(nil),    // 29: millpond.state.v1.AddParticipants
-	(*VerifyParticipant)(nil),  // 30: millpond.state.v1.VerifyParticipant
-	(*Verified)(nil),           // 31: millpond.state.v1.Verified
-	(*EndTransaction)(nil),     // 32: millpond.state.v1.EndTransaction
-	(*Completed)(nil),          // 33: millpond.state.v1.Completed
-	(*Expire)(nil),             // 34: millpond.state.v1.Expire
-	(*Protect)(nil),            // 35: millpond.state.v1.Protect
-	(*CoordinatorQuery)(nil),   // 36: millpond.state.v1.CoordinatorQuery
-	(*CoordinatorResult)(nil),  // 37: millpond.state.v1.CoordinatorResult
-	(*Heartbeat)(nil),          // 38: millpond.state.v1.Heartbeat
-	(*Assignments)(nil),        // 39: millpond.state.v1.Assignments
+	(ClassicPhase)(0),              // 0: millpond.state.v1.ClassicPhase
+	(*CoordinatorState)(nil),       // 1: millpond.state.v1.CoordinatorState
+	(*BackupState)(nil),            // 2: millpond.state.v1.BackupState
+	(*OffsetJournal)(nil),          // 3: millpond.state.v1.OffsetJournal
+	(*JournalPage)(nil),            // 4: millpond.state.v1.JournalPage
+	(*JournalLine)(nil),            // 5: millpond.state.v1.JournalLine
+	(*Tick)(nil),                   // 6: millpond.state.v1.Tick
+	(*ClockQuery)(nil),             // 7: millpond.state.v1.ClockQuery
+	(*ClockResult)(nil),            // 8: millpond.state.v1.ClockResult
+	(*GroupState)(nil),             // 9: millpond.state.v1.GroupState
+	(*Pace)(nil),                   // 10: millpond.state.v1.Pace
+	(*ClassicGroup)(nil),           // 11: millpond.state.v1.ClassicGroup
+	(*ClassicMember)(nil),          // 12: millpond.state.v1.ClassicMember
+	(*ClassicProtocol)(nil),        // 13: millpond.state.v1.ClassicProtocol
+	(*ClassicCaller)(nil),          // 14: millpond.state.v1.ClassicCaller
+	(*PartitionRef)(nil),           // 15: millpond.state.v1.PartitionRef
+	(*Offset)(nil),                 // 16: millpond.state.v1.Offset
+	(*OffsetNote)(nil),             // 17: millpond.state.v1.OffsetNote
+	(*GroupMember)(nil),            // 18: millpond.state.v1.GroupMember
+	(*Ownership)(nil),              // 19: millpond.state.v1.Ownership
+	(*StagedOffsets)(nil),          // 20: millpond.state.v1.StagedOffsets
+	(*Fence)(nil),                  // 21: millpond.state.v1.Fence
+	(*TransactionRef)(nil),         // 22: millpond.state.v1.TransactionRef
+	(*TransactionState)(nil),       // 23: millpond.state.v1.TransactionState
+	(*Decision)(nil),               // 24: millpond.state.v1.Decision
+	(*CoordinatorCommand)(nil),     // 25: millpond.state.v1.CoordinatorCommand
+	(*CommitOffsets)(nil),          // 26: millpond.state.v1.CommitOffsets
+	(*RecordClassic)(nil),          // 27: millpond.state.v1.RecordClassic
+	(*DeleteOffsets)(nil),          // 28: millpond.state.v1.DeleteOffsets
+	(*TopicSize)(nil),              // 29: millpond.state.v1.TopicSize
+	(*UpdateTopics)(nil),           // 30: millpond.state.v1.UpdateTopics
+	(*JoinGroup)(nil),              // 31: millpond.state.v1.JoinGroup
+	(*MemberRef)(nil),              // 32: millpond.state.v1.MemberRef
+	(*Release)(nil),                // 33: millpond.state.v1.Release
+	(*MarkOffsets)(nil),            // 34: millpond.state.v1.MarkOffsets
+	(*InitTransactions)(nil),       // 35: millpond.state.v1.InitTransactions
+	(*AddParticipants)(nil),        // 36: millpond.state.v1.AddParticipants
+	(*VerifyParticipant)(nil),      // 37: millpond.state.v1.VerifyParticipant
+	(*Verified)(nil),               // 38: millpond.state.v1.Verified
+	(*EndTransaction)(nil),         // 39: millpond.state.v1.EndTransaction
+	(*Completed)(nil),              // 40: millpond.state.v1.Completed
+	(*Expire)(nil),                 // 41: millpond.state.v1.Expire
+	(*Protect)(nil),                // 42: millpond.state.v1.Protect
+	(*CoordinatorQuery)(nil),       // 43: millpond.state.v1.CoordinatorQuery
+	(*CoordinatorResult)(nil),      // 44: millpond.state.v1.CoordinatorResult
+	(*Heartbeat)(nil),              // 45: millpond.state.v1.Heartbeat
+	(*Assignments)(nil),            // 46: millpond.state.v1.Assignments
+	(*v1.OffsetChange)(nil),        // 47: millpond.v1.OffsetChange
+	(*v1.ReportBackupRequest)(nil), // 48: millpond.v1.ReportBackupRequest
 }
 var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
-	2,  // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
-	16, // 1: millpond.state.v1.CoordinatorState.transactions:type_name -> millpond.state.v1.TransactionState
-	14, // 2: millpond.state.v1.CoordinatorState.fences:type_name -> millpond.state.v1.Fence
-	9,  // 3: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
-	11, // 4: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
-	12, // 5: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
-	13, // 6: millpond.state.v1.GroupState.staged:type_name -> millpond.state.v1.StagedOffsets
-	4,  // 7: millpond.state.v1.GroupState.classic:type_name -> millpond.state.v1.ClassicGroup
-	3,  // 8: millpond.state.v1.GroupState.paces:type_name -> millpond.state.v1.Pace
-	8,  // 9: millpond.state.v1.Pace.partition:type_name -> millpond.state.v1.PartitionRef
-	0,  // 10: millpond.state.v1.ClassicGroup.phase:type_name -> millpond.state.v1.ClassicPhase
-	5,  // 11: millpond.state.v1.ClassicGroup.members:type_name -> millpond.state.v1.ClassicMember
-	6,  // 12: millpond.state.v1.ClassicMember.protocols:type_name -> millpond.state.v1.ClassicProtocol
-	10, // 13: millpond.state.v1.Offset.note:type_name -> millpond.state.v1.OffsetNote
-	8,  // 14: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
-	9,  // 15: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
-	15, // 16: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
-	8,  // 17: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
-	17, // 18: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
-	15, // 19: millpond.state.v1.TransactionState.superseded:type_name -> millpond.state.v1.TransactionRef
-	15, // 20: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
-	8,  // 21: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
-	19, // 22: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
-	19, // 23: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
-	23, // 24: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
-	24, // 25: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
-	25, // 26: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
-	26, // 27: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
-	27, // 28: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
-	28, // 29: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
-	29, // 30: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
-	32, // 31: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
-	33, // 32: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
-	34, // 33: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
-	20, // 34: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
-	21, // 35: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
-	35, // 36: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
-	9,  // 37: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
-	15, // 38: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
-	7,  // 39: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
-	4,  // 40: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
-	8,  // 41: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
-	22, // 42: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
-	11, // 43: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
-	22, // 44: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
-	25, // 45: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
-	9,  // 46: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
-	15, // 47: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
-	15, // 48: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
-	8,  // 49: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
-	15, // 50: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
-	8,  // 51: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
-	15, // 52: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
-	2,  // 53: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
-	16, // 54: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
-	25, // 55: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
-	24, // 56: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
-	9,  // 57: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
-	9,  // 58: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
-	9,  // 59: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
-	60, // [60:60] is the sub-list for method output_type
-	60, // [60:60] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	9,  // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
+	23, // 1: millpond.state.v1.CoordinatorState.transactions:type_name -> millpond.state.v1.TransactionState
+	21, // 2: millpond.state.v1.CoordinatorState.fences:type_name -> millpond.state.v1.Fence
+	2,  // 3: millpond.state.v1.CoordinatorState.backup:type_name -> millpond.state.v1.BackupState
+	4,  // 4: millpond.state.v1.OffsetJournal.opening:type_name -> millpond.state.v1.JournalPage
+	4,  // 5: millpond.state.v1.OffsetJournal.pages:type_name -> millpond.state.v1.JournalPage
+	47, // 6: millpond.state.v1.JournalLine.change:type_name -> millpond.v1.OffsetChange
+	16, // 7: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
+	18, // 8: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
+	19, // 9: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
+	20, // 10: millpond.state.v1.GroupState.staged:type_name -> millpond.state.v1.StagedOffsets
+	11, // 11: millpond.state.v1.GroupState.classic:type_name -> millpond.state.v1.ClassicGroup
+	10, // 12: millpond.state.v1.GroupState.paces:type_name -> millpond.state.v1.Pace
+	15, // 13: millpond.state.v1.Pace.partition:type_name -> millpond.state.v1.PartitionRef
+	0,  // 14: millpond.state.v1.ClassicGroup.phase:type_name -> millpond.state.v1.ClassicPhase
+	12, // 15: millpond.state.v1.ClassicGroup.members:type_name -> millpond.state.v1.ClassicMember
+	13, // 16: millpond.state.v1.ClassicMember.protocols:type_name -> millpond.state.v1.ClassicProtocol
+	17, // 17: millpond.state.v1.Offset.note:type_name -> millpond.state.v1.OffsetNote
+	15, // 18: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
+	16, // 19: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
+	22, // 20: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
+	15, // 21: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
+	24, // 22: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
+	22, // 23: millpond.state.v1.TransactionState.superseded:type_name -> millpond.state.v1.TransactionRef
+	22, // 24: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
+	15, // 25: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
+	26, // 26: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
+	26, // 27: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
+	30, // 28: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
+	31, // 29: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
+	32, // 30: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
+	33, // 31: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
+	34, // 32: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
+	35, // 33: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
+	36, // 34: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
+	39, // 35: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
+	40, // 36: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
+	41, // 37: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
+	27, // 38: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
+	28, // 39: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
+	42, // 40: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
+	6,  // 41: millpond.state.v1.CoordinatorCommand.tick:type_name -> millpond.state.v1.Tick
+	48, // 42: millpond.state.v1.CoordinatorCommand.report_backup:type_name -> millpond.v1.ReportBackupRequest
+	16, // 43: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
+	22, // 44: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
+	14, // 45: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
+	11, // 46: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
+	15, // 47: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
+	29, // 48: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
+	18, // 49: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
+	29, // 50: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
+	32, // 51: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
+	16, // 52: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
+	22, // 53: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
+	22, // 54: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
+	15, // 55: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
+	22, // 56: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
+	15, // 57: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
+	22, // 58: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
+	9,  // 59: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
+	23, // 60: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
+	2,  // 61: millpond.state.v1.CoordinatorResult.backup:type_name -> millpond.state.v1.BackupState
+	32, // 62: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
+	31, // 63: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
+	16, // 64: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
+	16, // 65: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
+	16, // 66: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
+	67, // [67:67] is the sub-list for method output_type
+	67, // [67:67] is the sub-list for method input_type
+	67, // [67:67] is the sub-list for extension type_name
+	67, // [67:67] is the sub-list for extension extendee
+	0,  // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_coordinator_proto_init() }
@@ -3522,7 +4078,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 	if File_millpond_state_v1_coordinator_proto != nil {
 		return
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[17].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[24].OneofWrappers = []any{
 		(*CoordinatorCommand_Commit)(nil),
 		(*CoordinatorCommand_Seek)(nil),
 		(*CoordinatorCommand_DeleteGroup)(nil),
@@ -3539,13 +4095,16 @@ func file_millpond_state_v1_coordinator_proto_init() {
 		(*CoordinatorCommand_RecordClassic)(nil),
 		(*CoordinatorCommand_DeleteOffsets)(nil),
 		(*CoordinatorCommand_Protect)(nil),
+		(*CoordinatorCommand_Tick)(nil),
+		(*CoordinatorCommand_ReportBackup)(nil),
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[31].OneofWrappers = []any{}
-	file_millpond_state_v1_coordinator_proto_msgTypes[35].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[38].OneofWrappers = []any{}
+	file_millpond_state_v1_coordinator_proto_msgTypes[42].OneofWrappers = []any{
 		(*CoordinatorQuery_Group)(nil),
 		(*CoordinatorQuery_ListGroups)(nil),
 		(*CoordinatorQuery_ListTransactions)(nil),
 		(*CoordinatorQuery_OffsetsOf)(nil),
+		(*CoordinatorQuery_Backup)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3553,7 +4112,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_coordinator_proto_rawDesc), len(file_millpond_state_v1_coordinator_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   39,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,6 +7,7 @@
 package statepb
 
 import (
+	v1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -28,8 +29,8 @@ type MetadataState struct {
 	Index   uint64    `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
 	Brokers []*Broker `protobuf:"bytes,3,rep,name=brokers,proto3" json:"brokers,omitempty"`
 	Topics  []*Topic  `protobuf:"bytes,4,rep,name=topics,proto3" json:"topics,omitempty"`
-	// Ids, oldest first. A broker deletes a topic's data only if it is here.
-	DeletedTopics []string `protobuf:"bytes,5,rep,name=deleted_topics,json=deletedTopics,proto3" json:"deleted_topics,omitempty"`
+	// Oldest first. A broker deletes a topic's data only if it is here.
+	Deletions []*v1.Deletion `protobuf:"bytes,5,rep,name=deletions,proto3" json:"deletions,omitempty"`
 	// The coordinator groups are placed like the partitions of a topic.
 	Coordinators *Topic `protobuf:"bytes,6,opt,name=coordinators,proto3" json:"coordinators,omitempty"`
 	// The brokers that are being decommissioned.
@@ -37,7 +38,11 @@ type MetadataState struct {
 	// Those that have been. Their ids can be used again, their disks cannot.
 	Removed []*Member `protobuf:"bytes,8,rep,name=removed,proto3" json:"removed,omitempty"`
 	// The draining brokers that were down when they were given up.
-	Abandoned     []int32 `protobuf:"varint,9,rep,packed,name=abandoned,proto3" json:"abandoned,omitempty"`
+	Abandoned []int32 `protobuf:"varint,9,rep,packed,name=abandoned,proto3" json:"abandoned,omitempty"`
+	// Every hold that was ever placed, oldest first.
+	Holds []*v1.Hold `protobuf:"bytes,10,rep,name=holds,proto3" json:"holds,omitempty"`
+	// The latest time of any command.
+	TimeMs        int64 `protobuf:"varint,11,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -100,9 +105,9 @@ func (x *MetadataState) GetTopics() []*Topic {
 	return nil
 }
 
-func (x *MetadataState) GetDeletedTopics() []string {
+func (x *MetadataState) GetDeletions() []*v1.Deletion {
 	if x != nil {
-		return x.DeletedTopics
+		return x.Deletions
 	}
 	return nil
 }
@@ -133,6 +138,20 @@ func (x *MetadataState) GetAbandoned() []int32 {
 		return x.Abandoned
 	}
 	return nil
+}
+
+func (x *MetadataState) GetHolds() []*v1.Hold {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
+}
+
+func (x *MetadataState) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
 }
 
 type Broker struct {
@@ -223,11 +242,16 @@ func (x *Broker) GetKafkaAddress() string {
 }
 
 type Topic struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	Config        map[string]string      `protobuf:"bytes,3,rep,name=config,proto3" json:"config,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Partitions    []*Placement           `protobuf:"bytes,4,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Name         string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Id           string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Config       map[string]string      `protobuf:"bytes,3,rep,name=config,proto3" json:"config,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Partitions   []*Placement           `protobuf:"bytes,4,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	ConfiguredMs int64                  `protobuf:"varint,5,opt,name=configured_ms,json=configuredMs,proto3" json:"configured_ms,omitempty"`
+	// The index of the command that last placed or released a hold on it.
+	HoldsIndex uint64 `protobuf:"varint,6,opt,name=holds_index,json=holdsIndex,proto3" json:"holds_index,omitempty"`
+	// Set if it came from a backup.
+	Restoration   *Restoration `protobuf:"bytes,7,opt,name=restoration,proto3" json:"restoration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -290,6 +314,97 @@ func (x *Topic) GetPartitions() []*Placement {
 	return nil
 }
 
+func (x *Topic) GetConfiguredMs() int64 {
+	if x != nil {
+		return x.ConfiguredMs
+	}
+	return 0
+}
+
+func (x *Topic) GetHoldsIndex() uint64 {
+	if x != nil {
+		return x.HoldsIndex
+	}
+	return 0
+}
+
+func (x *Topic) GetRestoration() *Restoration {
+	if x != nil {
+		return x.Restoration
+	}
+	return nil
+}
+
+type Restoration struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	AsOfMs int64                  `protobuf:"varint,2,opt,name=as_of_ms,json=asOfMs,proto3" json:"as_of_ms,omitempty"`
+	// When the restore was last heard from.
+	ActiveMs int64 `protobuf:"varint,3,opt,name=active_ms,json=activeMs,proto3" json:"active_ms,omitempty"`
+	// Until then, clients do not see the topic.
+	Finished      bool `protobuf:"varint,4,opt,name=finished,proto3" json:"finished,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Restoration) Reset() {
+	*x = Restoration{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Restoration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Restoration) ProtoMessage() {}
+
+func (x *Restoration) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Restoration.ProtoReflect.Descriptor instead.
+func (*Restoration) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Restoration) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Restoration) GetAsOfMs() int64 {
+	if x != nil {
+		return x.AsOfMs
+	}
+	return 0
+}
+
+func (x *Restoration) GetActiveMs() int64 {
+	if x != nil {
+		return x.ActiveMs
+	}
+	return 0
+}
+
+func (x *Restoration) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
+}
+
 type Placement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Broker ids; the first is the preferred leader.
@@ -301,14 +416,15 @@ type Placement struct {
 	// The index of the command that last changed replicas.
 	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The group's membership has not yet been seen to match replicas.
-	Moving        bool `protobuf:"varint,5,opt,name=moving,proto3" json:"moving,omitempty"`
+	Moving        bool  `protobuf:"varint,5,opt,name=moving,proto3" json:"moving,omitempty"`
+	CreatedMs     int64 `protobuf:"varint,6,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -320,7 +436,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -333,7 +449,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{3}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Placement) GetReplicas() []int32 {
@@ -371,8 +487,17 @@ func (x *Placement) GetMoving() bool {
 	return false
 }
 
+func (x *Placement) GetCreatedMs() int64 {
+	if x != nil {
+		return x.CreatedMs
+	}
+	return 0
+}
+
 type MetadataCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
+	// The leader's clock.
+	TimeMs int64 `protobuf:"varint,9,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*MetadataCommand_Register
@@ -383,6 +508,11 @@ type MetadataCommand struct {
 	//	*MetadataCommand_Decommission
 	//	*MetadataCommand_RemoveBroker
 	//	*MetadataCommand_Rebalance
+	//	*MetadataCommand_AddHold
+	//	*MetadataCommand_ReleaseHold
+	//	*MetadataCommand_BeginRestore
+	//	*MetadataCommand_FinishRestore
+	//	*MetadataCommand_AbandonRestore
 	Kind          isMetadataCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -390,7 +520,7 @@ type MetadataCommand struct {
 
 func (x *MetadataCommand) Reset() {
 	*x = MetadataCommand{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +532,7 @@ func (x *MetadataCommand) String() string {
 func (*MetadataCommand) ProtoMessage() {}
 
 func (x *MetadataCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +545,14 @@ func (x *MetadataCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataCommand.ProtoReflect.Descriptor instead.
 func (*MetadataCommand) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{4}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *MetadataCommand) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
 }
 
 func (x *MetadataCommand) GetKind() isMetadataCommand_Kind {
@@ -497,6 +634,51 @@ func (x *MetadataCommand) GetRebalance() *Rebalance {
 	return nil
 }
 
+func (x *MetadataCommand) GetAddHold() *v1.Hold {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_AddHold); ok {
+			return x.AddHold
+		}
+	}
+	return nil
+}
+
+func (x *MetadataCommand) GetReleaseHold() *v1.ReleaseHoldRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_ReleaseHold); ok {
+			return x.ReleaseHold
+		}
+	}
+	return nil
+}
+
+func (x *MetadataCommand) GetBeginRestore() *BeginRestore {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_BeginRestore); ok {
+			return x.BeginRestore
+		}
+	}
+	return nil
+}
+
+func (x *MetadataCommand) GetFinishRestore() *v1.FinishRestoreRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_FinishRestore); ok {
+			return x.FinishRestore
+		}
+	}
+	return nil
+}
+
+func (x *MetadataCommand) GetAbandonRestore() uint64 {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_AbandonRestore); ok {
+			return x.AbandonRestore
+		}
+	}
+	return 0
+}
+
 type isMetadataCommand_Kind interface {
 	isMetadataCommand_Kind()
 }
@@ -533,6 +715,26 @@ type MetadataCommand_Rebalance struct {
 	Rebalance *Rebalance `protobuf:"bytes,8,opt,name=rebalance,proto3,oneof"`
 }
 
+type MetadataCommand_AddHold struct {
+	AddHold *v1.Hold `protobuf:"bytes,10,opt,name=add_hold,json=addHold,proto3,oneof"`
+}
+
+type MetadataCommand_ReleaseHold struct {
+	ReleaseHold *v1.ReleaseHoldRequest `protobuf:"bytes,11,opt,name=release_hold,json=releaseHold,proto3,oneof"`
+}
+
+type MetadataCommand_BeginRestore struct {
+	BeginRestore *BeginRestore `protobuf:"bytes,12,opt,name=begin_restore,json=beginRestore,proto3,oneof"`
+}
+
+type MetadataCommand_FinishRestore struct {
+	FinishRestore *v1.FinishRestoreRequest `protobuf:"bytes,13,opt,name=finish_restore,json=finishRestore,proto3,oneof"`
+}
+
+type MetadataCommand_AbandonRestore struct {
+	AbandonRestore uint64 `protobuf:"fixed64,14,opt,name=abandon_restore,json=abandonRestore,proto3,oneof"`
+}
+
 func (*MetadataCommand_Register) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_CreateTopic) isMetadataCommand_Kind() {}
@@ -549,6 +751,16 @@ func (*MetadataCommand_RemoveBroker) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_Rebalance) isMetadataCommand_Kind() {}
 
+func (*MetadataCommand_AddHold) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_ReleaseHold) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_BeginRestore) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_FinishRestore) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_AbandonRestore) isMetadataCommand_Kind() {}
+
 type CreateTopic struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Name              string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -564,7 +776,7 @@ type CreateTopic struct {
 
 func (x *CreateTopic) Reset() {
 	*x = CreateTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -576,7 +788,7 @@ func (x *CreateTopic) String() string {
 func (*CreateTopic) ProtoMessage() {}
 
 func (x *CreateTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -589,7 +801,7 @@ func (x *CreateTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopic.ProtoReflect.Descriptor instead.
 func (*CreateTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{5}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CreateTopic) GetName() string {
@@ -648,7 +860,7 @@ type AlterTopic struct {
 
 func (x *AlterTopic) Reset() {
 	*x = AlterTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +872,7 @@ func (x *AlterTopic) String() string {
 func (*AlterTopic) ProtoMessage() {}
 
 func (x *AlterTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +885,7 @@ func (x *AlterTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterTopic.ProtoReflect.Descriptor instead.
 func (*AlterTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AlterTopic) GetId() string {
@@ -712,15 +924,18 @@ func (x *AlterTopic) GetDown() []int32 {
 }
 
 type DeleteTopic struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As in millpond.v1.Deletion.
+	TimeMs        int64 `protobuf:"varint,2,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	WrittenMs     int64 `protobuf:"varint,3,opt,name=written_ms,json=writtenMs,proto3" json:"written_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeleteTopic) Reset() {
 	*x = DeleteTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +947,7 @@ func (x *DeleteTopic) String() string {
 func (*DeleteTopic) ProtoMessage() {}
 
 func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +960,7 @@ func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopic.ProtoReflect.Descriptor instead.
 func (*DeleteTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DeleteTopic) GetId() string {
@@ -753,6 +968,73 @@ func (x *DeleteTopic) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *DeleteTopic) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *DeleteTopic) GetWrittenMs() int64 {
+	if x != nil {
+		return x.WrittenMs
+	}
+	return 0
+}
+
+type BeginRestore struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Restore *v1.Restore            `protobuf:"bytes,1,opt,name=restore,proto3" json:"restore,omitempty"`
+	// As in CreateTopic.
+	Down          []int32 `protobuf:"varint,2,rep,packed,name=down,proto3" json:"down,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BeginRestore) Reset() {
+	*x = BeginRestore{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BeginRestore) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BeginRestore) ProtoMessage() {}
+
+func (x *BeginRestore) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BeginRestore.ProtoReflect.Descriptor instead.
+func (*BeginRestore) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *BeginRestore) GetRestore() *v1.Restore {
+	if x != nil {
+		return x.Restore
+	}
+	return nil
+}
+
+func (x *BeginRestore) GetDown() []int32 {
+	if x != nil {
+		return x.Down
+	}
+	return nil
 }
 
 type FinishMoves struct {
@@ -764,7 +1046,7 @@ type FinishMoves struct {
 
 func (x *FinishMoves) Reset() {
 	*x = FinishMoves{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +1058,7 @@ func (x *FinishMoves) String() string {
 func (*FinishMoves) ProtoMessage() {}
 
 func (x *FinishMoves) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +1071,7 @@ func (x *FinishMoves) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoves.ProtoReflect.Descriptor instead.
 func (*FinishMoves) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FinishMoves) GetMoves() []*FinishedMove {
@@ -810,7 +1092,7 @@ type FinishedMove struct {
 
 func (x *FinishedMove) Reset() {
 	*x = FinishedMove{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +1104,7 @@ func (x *FinishedMove) String() string {
 func (*FinishedMove) ProtoMessage() {}
 
 func (x *FinishedMove) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +1117,7 @@ func (x *FinishedMove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishedMove.ProtoReflect.Descriptor instead.
 func (*FinishedMove) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{9}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FinishedMove) GetTopicId() string {
@@ -870,7 +1152,7 @@ type Decommission struct {
 
 func (x *Decommission) Reset() {
 	*x = Decommission{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -882,7 +1164,7 @@ func (x *Decommission) String() string {
 func (*Decommission) ProtoMessage() {}
 
 func (x *Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -895,7 +1177,7 @@ func (x *Decommission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decommission.ProtoReflect.Descriptor instead.
 func (*Decommission) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Decommission) GetId() int32 {
@@ -920,7 +1202,7 @@ type Rebalance struct {
 
 func (x *Rebalance) Reset() {
 	*x = Rebalance{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1214,7 @@ func (x *Rebalance) String() string {
 func (*Rebalance) ProtoMessage() {}
 
 func (x *Rebalance) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1227,7 @@ func (x *Rebalance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rebalance.ProtoReflect.Descriptor instead.
 func (*Rebalance) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{13}
 }
 
 // CopyQuery asks a leader how much of its log the slowest of these brokers has.
@@ -958,7 +1240,7 @@ type CopyQuery struct {
 
 func (x *CopyQuery) Reset() {
 	*x = CopyQuery{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -970,7 +1252,7 @@ func (x *CopyQuery) String() string {
 func (*CopyQuery) ProtoMessage() {}
 
 func (x *CopyQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1265,7 @@ func (x *CopyQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyQuery.ProtoReflect.Descriptor instead.
 func (*CopyQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CopyQuery) GetBrokers() []int32 {
@@ -1002,7 +1284,7 @@ type CopyResult struct {
 
 func (x *CopyResult) Reset() {
 	*x = CopyResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1296,7 @@ func (x *CopyResult) String() string {
 func (*CopyResult) ProtoMessage() {}
 
 func (x *CopyResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1309,7 @@ func (x *CopyResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyResult.ProtoReflect.Descriptor instead.
 func (*CopyResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{13}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CopyResult) GetCopied() float64 {
@@ -1046,7 +1328,7 @@ type MetadataSync struct {
 
 func (x *MetadataSync) Reset() {
 	*x = MetadataSync{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1340,7 @@ func (x *MetadataSync) String() string {
 func (*MetadataSync) ProtoMessage() {}
 
 func (x *MetadataSync) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1353,7 @@ func (x *MetadataSync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataSync.ProtoReflect.Descriptor instead.
 func (*MetadataSync) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{16}
 }
 
 type MetadataResult struct {
@@ -1083,7 +1365,7 @@ type MetadataResult struct {
 
 func (x *MetadataResult) Reset() {
 	*x = MetadataResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1377,7 @@ func (x *MetadataResult) String() string {
 func (*MetadataResult) ProtoMessage() {}
 
 func (x *MetadataResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1390,7 @@ func (x *MetadataResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataResult.ProtoReflect.Descriptor instead.
 func (*MetadataResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *MetadataResult) GetIndex() uint64 {
@@ -1122,41 +1404,56 @@ var File_millpond_state_v1_metadata_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\"\xfa\x02\n" +
+	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xca\x03\n" +
 	"\rMetadataState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x123\n" +
 	"\abrokers\x18\x03 \x03(\v2\x19.millpond.state.v1.BrokerR\abrokers\x120\n" +
-	"\x06topics\x18\x04 \x03(\v2\x18.millpond.state.v1.TopicR\x06topics\x12%\n" +
-	"\x0edeleted_topics\x18\x05 \x03(\tR\rdeletedTopics\x12<\n" +
+	"\x06topics\x18\x04 \x03(\v2\x18.millpond.state.v1.TopicR\x06topics\x123\n" +
+	"\tdeletions\x18\x05 \x03(\v2\x15.millpond.v1.DeletionR\tdeletions\x12<\n" +
 	"\fcoordinators\x18\x06 \x01(\v2\x18.millpond.state.v1.TopicR\fcoordinators\x12\x1a\n" +
 	"\bdraining\x18\a \x03(\x05R\bdraining\x123\n" +
 	"\aremoved\x18\b \x03(\v2\x19.millpond.state.v1.MemberR\aremoved\x12\x1c\n" +
-	"\tabandoned\x18\t \x03(\x05R\tabandoned\"\xa4\x01\n" +
+	"\tabandoned\x18\t \x03(\x05R\tabandoned\x12'\n" +
+	"\x05holds\x18\n" +
+	" \x03(\v2\x11.millpond.v1.HoldR\x05holds\x12\x17\n" +
+	"\atime_ms\x18\v \x01(\x03R\x06timeMs\"\xa4\x01\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\tR\x04disk\x12\x18\n" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04rack\x18\x04 \x01(\tR\x04rack\x12#\n" +
 	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\x12#\n" +
-	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xe2\x01\n" +
+	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xea\x02\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12<\n" +
 	"\x06config\x18\x03 \x03(\v2$.millpond.state.v1.Topic.ConfigEntryR\x06config\x12<\n" +
 	"\n" +
 	"partitions\x18\x04 \x03(\v2\x1c.millpond.state.v1.PlacementR\n" +
-	"partitions\x1a9\n" +
+	"partitions\x12#\n" +
+	"\rconfigured_ms\x18\x05 \x01(\x03R\fconfiguredMs\x12\x1f\n" +
+	"\vholds_index\x18\x06 \x01(\x04R\n" +
+	"holdsIndex\x12@\n" +
+	"\vrestoration\x18\a \x01(\v2\x1e.millpond.state.v1.RestorationR\vrestoration\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa6\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
+	"\vRestoration\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x18\n" +
+	"\bas_of_ms\x18\x02 \x01(\x03R\x06asOfMs\x12\x1b\n" +
+	"\tactive_ms\x18\x03 \x01(\x03R\bactiveMs\x12\x1a\n" +
+	"\bfinished\x18\x04 \x01(\bR\bfinished\"\xc5\x01\n" +
 	"\tPlacement\x12\x1a\n" +
 	"\breplicas\x18\x01 \x03(\x05R\breplicas\x125\n" +
 	"\bfounders\x18\x02 \x03(\v2\x19.millpond.state.v1.MemberR\bfounders\x12\x18\n" +
 	"\aleaving\x18\x03 \x03(\x05R\aleaving\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
-	"\x06moving\x18\x05 \x01(\bR\x06moving\"\x8f\x04\n" +
-	"\x0fMetadataCommand\x127\n" +
+	"\x06moving\x18\x05 \x01(\bR\x06moving\x12\x1d\n" +
+	"\n" +
+	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\"\xdd\x06\n" +
+	"\x0fMetadataCommand\x12\x17\n" +
+	"\atime_ms\x18\t \x01(\x03R\x06timeMs\x127\n" +
 	"\bregister\x18\x01 \x01(\v2\x19.millpond.state.v1.BrokerH\x00R\bregister\x12C\n" +
 	"\fcreate_topic\x18\x02 \x01(\v2\x1e.millpond.state.v1.CreateTopicH\x00R\vcreateTopic\x12@\n" +
 	"\valter_topic\x18\x03 \x01(\v2\x1d.millpond.state.v1.AlterTopicH\x00R\n" +
@@ -1165,7 +1462,13 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\ffinish_moves\x18\x05 \x01(\v2\x1e.millpond.state.v1.FinishMovesH\x00R\vfinishMoves\x12E\n" +
 	"\fdecommission\x18\x06 \x01(\v2\x1f.millpond.state.v1.DecommissionH\x00R\fdecommission\x12%\n" +
 	"\rremove_broker\x18\a \x01(\x05H\x00R\fremoveBroker\x12<\n" +
-	"\trebalance\x18\b \x01(\v2\x1c.millpond.state.v1.RebalanceH\x00R\trebalanceB\x06\n" +
+	"\trebalance\x18\b \x01(\v2\x1c.millpond.state.v1.RebalanceH\x00R\trebalance\x12.\n" +
+	"\badd_hold\x18\n" +
+	" \x01(\v2\x11.millpond.v1.HoldH\x00R\aaddHold\x12D\n" +
+	"\frelease_hold\x18\v \x01(\v2\x1f.millpond.v1.ReleaseHoldRequestH\x00R\vreleaseHold\x12F\n" +
+	"\rbegin_restore\x18\f \x01(\v2\x1f.millpond.state.v1.BeginRestoreH\x00R\fbeginRestore\x12J\n" +
+	"\x0efinish_restore\x18\r \x01(\v2!.millpond.v1.FinishRestoreRequestH\x00R\rfinishRestore\x12)\n" +
+	"\x0fabandon_restore\x18\x0e \x01(\x06H\x00R\x0eabandonRestoreB\x06\n" +
 	"\x04kind\"\x93\x02\n" +
 	"\vCreateTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
@@ -1190,9 +1493,15 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x04down\x18\x05 \x03(\x05R\x04down\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x1d\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +
 	"\vDeleteTopic\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"D\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
+	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x12\x1d\n" +
+	"\n" +
+	"written_ms\x18\x03 \x01(\x03R\twrittenMs\"R\n" +
+	"\fBeginRestore\x12.\n" +
+	"\arestore\x18\x01 \x01(\v2\x14.millpond.v1.RestoreR\arestore\x12\x12\n" +
+	"\x04down\x18\x02 \x03(\x05R\x04down\"D\n" +
 	"\vFinishMoves\x125\n" +
 	"\x05moves\x18\x01 \x03(\v2\x1f.millpond.state.v1.FinishedMoveR\x05moves\"]\n" +
 	"\fFinishedMove\x12\x19\n" +
@@ -1224,52 +1533,67 @@ func file_millpond_state_v1_metadata_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_metadata_proto_rawDescData
 }
 
-var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_millpond_state_v1_metadata_proto_goTypes = []any{
-	(*MetadataState)(nil),   // 0: millpond.state.v1.MetadataState
-	(*Broker)(nil),          // 1: millpond.state.v1.Broker
-	(*Topic)(nil),           // 2: millpond.state.v1.Topic
-	(*Placement)(nil),       // 3: millpond.state.v1.Placement
-	(*MetadataCommand)(nil), // 4: millpond.state.v1.MetadataCommand
-	(*CreateTopic)(nil),     // 5: millpond.state.v1.CreateTopic
-	(*AlterTopic)(nil),      // 6: millpond.state.v1.AlterTopic
-	(*DeleteTopic)(nil),     // 7: millpond.state.v1.DeleteTopic
-	(*FinishMoves)(nil),     // 8: millpond.state.v1.FinishMoves
-	(*FinishedMove)(nil),    // 9: millpond.state.v1.FinishedMove
-	(*Decommission)(nil),    // 10: millpond.state.v1.Decommission
-	(*Rebalance)(nil),       // 11: millpond.state.v1.Rebalance
-	(*CopyQuery)(nil),       // 12: millpond.state.v1.CopyQuery
-	(*CopyResult)(nil),      // 13: millpond.state.v1.CopyResult
-	(*MetadataSync)(nil),    // 14: millpond.state.v1.MetadataSync
-	(*MetadataResult)(nil),  // 15: millpond.state.v1.MetadataResult
-	nil,                     // 16: millpond.state.v1.Topic.ConfigEntry
-	nil,                     // 17: millpond.state.v1.CreateTopic.ConfigEntry
-	nil,                     // 18: millpond.state.v1.AlterTopic.ConfigEntry
-	(*Member)(nil),          // 19: millpond.state.v1.Member
+	(*MetadataState)(nil),           // 0: millpond.state.v1.MetadataState
+	(*Broker)(nil),                  // 1: millpond.state.v1.Broker
+	(*Topic)(nil),                   // 2: millpond.state.v1.Topic
+	(*Restoration)(nil),             // 3: millpond.state.v1.Restoration
+	(*Placement)(nil),               // 4: millpond.state.v1.Placement
+	(*MetadataCommand)(nil),         // 5: millpond.state.v1.MetadataCommand
+	(*CreateTopic)(nil),             // 6: millpond.state.v1.CreateTopic
+	(*AlterTopic)(nil),              // 7: millpond.state.v1.AlterTopic
+	(*DeleteTopic)(nil),             // 8: millpond.state.v1.DeleteTopic
+	(*BeginRestore)(nil),            // 9: millpond.state.v1.BeginRestore
+	(*FinishMoves)(nil),             // 10: millpond.state.v1.FinishMoves
+	(*FinishedMove)(nil),            // 11: millpond.state.v1.FinishedMove
+	(*Decommission)(nil),            // 12: millpond.state.v1.Decommission
+	(*Rebalance)(nil),               // 13: millpond.state.v1.Rebalance
+	(*CopyQuery)(nil),               // 14: millpond.state.v1.CopyQuery
+	(*CopyResult)(nil),              // 15: millpond.state.v1.CopyResult
+	(*MetadataSync)(nil),            // 16: millpond.state.v1.MetadataSync
+	(*MetadataResult)(nil),          // 17: millpond.state.v1.MetadataResult
+	nil,                             // 18: millpond.state.v1.Topic.ConfigEntry
+	nil,                             // 19: millpond.state.v1.CreateTopic.ConfigEntry
+	nil,                             // 20: millpond.state.v1.AlterTopic.ConfigEntry
+	(*v1.Deletion)(nil),             // 21: millpond.v1.Deletion
+	(*Member)(nil),                  // 22: millpond.state.v1.Member
+	(*v1.Hold)(nil),                 // 23: millpond.v1.Hold
+	(*v1.ReleaseHoldRequest)(nil),   // 24: millpond.v1.ReleaseHoldRequest
+	(*v1.FinishRestoreRequest)(nil), // 25: millpond.v1.FinishRestoreRequest
+	(*v1.Restore)(nil),              // 26: millpond.v1.Restore
 }
 var file_millpond_state_v1_metadata_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.MetadataState.brokers:type_name -> millpond.state.v1.Broker
 	2,  // 1: millpond.state.v1.MetadataState.topics:type_name -> millpond.state.v1.Topic
-	2,  // 2: millpond.state.v1.MetadataState.coordinators:type_name -> millpond.state.v1.Topic
-	19, // 3: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
-	16, // 4: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
-	3,  // 5: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
-	19, // 6: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
-	1,  // 7: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
-	5,  // 8: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
-	6,  // 9: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
-	7,  // 10: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
-	8,  // 11: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
-	10, // 12: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
-	11, // 13: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
-	17, // 14: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
-	18, // 15: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
-	9,  // 16: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	21, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
+	2,  // 3: millpond.state.v1.MetadataState.coordinators:type_name -> millpond.state.v1.Topic
+	22, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
+	23, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
+	18, // 6: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
+	4,  // 7: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
+	3,  // 8: millpond.state.v1.Topic.restoration:type_name -> millpond.state.v1.Restoration
+	22, // 9: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
+	1,  // 10: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
+	6,  // 11: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
+	7,  // 12: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
+	8,  // 13: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
+	10, // 14: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
+	12, // 15: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
+	13, // 16: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
+	23, // 17: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
+	24, // 18: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
+	9,  // 19: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
+	25, // 20: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
+	19, // 21: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
+	20, // 22: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
+	26, // 23: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
+	11, // 24: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_metadata_proto_init() }
@@ -1278,7 +1602,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 		return
 	}
 	file_millpond_state_v1_replica_proto_init()
-	file_millpond_state_v1_metadata_proto_msgTypes[4].OneofWrappers = []any{
+	file_millpond_state_v1_metadata_proto_msgTypes[5].OneofWrappers = []any{
 		(*MetadataCommand_Register)(nil),
 		(*MetadataCommand_CreateTopic)(nil),
 		(*MetadataCommand_AlterTopic)(nil),
@@ -1287,6 +1611,11 @@ func file_millpond_state_v1_metadata_proto_init() {
 		(*MetadataCommand_Decommission)(nil),
 		(*MetadataCommand_RemoveBroker)(nil),
 		(*MetadataCommand_Rebalance)(nil),
+		(*MetadataCommand_AddHold)(nil),
+		(*MetadataCommand_ReleaseHold)(nil),
+		(*MetadataCommand_BeginRestore)(nil),
+		(*MetadataCommand_FinishRestore)(nil),
+		(*MetadataCommand_AbandonRestore)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1294,7 +1623,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_metadata_proto_rawDesc), len(file_millpond_state_v1_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,6 +7,7 @@
 package statepb
 
 import (
+	v1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -33,6 +34,9 @@ type PartitionCommand struct {
 	//	*PartitionCommand_Marker
 	//	*PartitionCommand_Chunk
 	//	*PartitionCommand_FinishCompaction
+	//	*PartitionCommand_Holds
+	//	*PartitionCommand_ImportBatch
+	//	*PartitionCommand_FinishImport
 	Kind          isPartitionCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -127,6 +131,33 @@ func (x *PartitionCommand) GetFinishCompaction() *FinishCompaction {
 	return nil
 }
 
+func (x *PartitionCommand) GetHolds() *Holds {
+	if x != nil {
+		if x, ok := x.Kind.(*PartitionCommand_Holds); ok {
+			return x.Holds
+		}
+	}
+	return nil
+}
+
+func (x *PartitionCommand) GetImportBatch() *ImportBatch {
+	if x != nil {
+		if x, ok := x.Kind.(*PartitionCommand_ImportBatch); ok {
+			return x.ImportBatch
+		}
+	}
+	return nil
+}
+
+func (x *PartitionCommand) GetFinishImport() *FinishImport {
+	if x != nil {
+		if x, ok := x.Kind.(*PartitionCommand_FinishImport); ok {
+			return x.FinishImport
+		}
+	}
+	return nil
+}
+
 type isPartitionCommand_Kind interface {
 	isPartitionCommand_Kind()
 }
@@ -151,6 +182,18 @@ type PartitionCommand_FinishCompaction struct {
 	FinishCompaction *FinishCompaction `protobuf:"bytes,6,opt,name=finish_compaction,json=finishCompaction,proto3,oneof"`
 }
 
+type PartitionCommand_Holds struct {
+	Holds *Holds `protobuf:"bytes,7,opt,name=holds,proto3,oneof"`
+}
+
+type PartitionCommand_ImportBatch struct {
+	ImportBatch *ImportBatch `protobuf:"bytes,8,opt,name=import_batch,json=importBatch,proto3,oneof"`
+}
+
+type PartitionCommand_FinishImport struct {
+	FinishImport *FinishImport `protobuf:"bytes,9,opt,name=finish_import,json=finishImport,proto3,oneof"`
+}
+
 func (*PartitionCommand_Append) isPartitionCommand_Kind() {}
 
 func (*PartitionCommand_Trim) isPartitionCommand_Kind() {}
@@ -160,6 +203,12 @@ func (*PartitionCommand_Marker) isPartitionCommand_Kind() {}
 func (*PartitionCommand_Chunk) isPartitionCommand_Kind() {}
 
 func (*PartitionCommand_FinishCompaction) isPartitionCommand_Kind() {}
+
+func (*PartitionCommand_Holds) isPartitionCommand_Kind() {}
+
+func (*PartitionCommand_ImportBatch) isPartitionCommand_Kind() {}
+
+func (*PartitionCommand_FinishImport) isPartitionCommand_Kind() {}
 
 // AppendBatch's body is a record batch.
 type AppendBatch struct {
@@ -306,7 +355,10 @@ type Marker struct {
 	// Rises with each transaction of a producer, so that a repeated marker cannot end a later one.
 	Serial uint64 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
 	// In a commit: what the transaction's records raise the watermark to.
-	WatermarkMs   *int64 `protobuf:"varint,5,opt,name=watermark_ms,json=watermarkMs,proto3,oneof" json:"watermark_ms,omitempty"`
+	WatermarkMs *int64 `protobuf:"varint,5,opt,name=watermark_ms,json=watermarkMs,proto3,oneof" json:"watermark_ms,omitempty"`
+	// In a commit: as in millpond.v1.Outcome.
+	CommitTimeMs  int64 `protobuf:"varint,6,opt,name=commit_time_ms,json=commitTimeMs,proto3" json:"commit_time_ms,omitempty"`
+	OverrunMs     int64 `protobuf:"varint,7,opt,name=overrun_ms,json=overrunMs,proto3" json:"overrun_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -376,6 +428,257 @@ func (x *Marker) GetWatermarkMs() int64 {
 	return 0
 }
 
+func (x *Marker) GetCommitTimeMs() int64 {
+	if x != nil {
+		return x.CommitTimeMs
+	}
+	return 0
+}
+
+func (x *Marker) GetOverrunMs() int64 {
+	if x != nil {
+		return x.OverrunMs
+	}
+	return 0
+}
+
+// Holds replaces a partition's holds, unless it has those of later metadata.
+type Holds struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MetadataIndex uint64                 `protobuf:"varint,1,opt,name=metadata_index,json=metadataIndex,proto3" json:"metadata_index,omitempty"`
+	Holds         []*PartitionHold       `protobuf:"bytes,2,rep,name=holds,proto3" json:"holds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Holds) Reset() {
+	*x = Holds{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Holds) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Holds) ProtoMessage() {}
+
+func (x *Holds) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Holds.ProtoReflect.Descriptor instead.
+func (*Holds) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Holds) GetMetadataIndex() uint64 {
+	if x != nil {
+		return x.MetadataIndex
+	}
+	return 0
+}
+
+func (x *Holds) GetHolds() []*PartitionHold {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
+}
+
+type PartitionHold struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// 0 for no end.
+	UntilMs       int64 `protobuf:"varint,2,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PartitionHold) Reset() {
+	*x = PartitionHold{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionHold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionHold) ProtoMessage() {}
+
+func (x *PartitionHold) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionHold.ProtoReflect.Descriptor instead.
+func (*PartitionHold) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *PartitionHold) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PartitionHold) GetUntilMs() int64 {
+	if x != nil {
+		return x.UntilMs
+	}
+	return 0
+}
+
+// ImportBatch's body is a batch from a backup. The command's time is its append time.
+type ImportBatch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The batch counts only if this is the partition's end.
+	EndOffset      int64       `protobuf:"varint,1,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	Offset         int64       `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	MaxEventTimeMs int64       `protobuf:"varint,3,opt,name=max_event_time_ms,json=maxEventTimeMs,proto3" json:"max_event_time_ms,omitempty"`
+	WatermarkMs    *int64      `protobuf:"varint,4,opt,name=watermark_ms,json=watermarkMs,proto3,oneof" json:"watermark_ms,omitempty"`
+	Outcome        *v1.Outcome `protobuf:"bytes,5,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ImportBatch) Reset() {
+	*x = ImportBatch{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImportBatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImportBatch) ProtoMessage() {}
+
+func (x *ImportBatch) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImportBatch.ProtoReflect.Descriptor instead.
+func (*ImportBatch) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ImportBatch) GetEndOffset() int64 {
+	if x != nil {
+		return x.EndOffset
+	}
+	return 0
+}
+
+func (x *ImportBatch) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *ImportBatch) GetMaxEventTimeMs() int64 {
+	if x != nil {
+		return x.MaxEventTimeMs
+	}
+	return 0
+}
+
+func (x *ImportBatch) GetWatermarkMs() int64 {
+	if x != nil && x.WatermarkMs != nil {
+		return *x.WatermarkMs
+	}
+	return 0
+}
+
+func (x *ImportBatch) GetOutcome() *v1.Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return nil
+}
+
+// FinishImport aborts the transactions that the imported batches leave open, and sets the log start.
+type FinishImport struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	StartOffset   int64                  `protobuf:"varint,1,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
+	EndOffset     int64                  `protobuf:"varint,2,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinishImport) Reset() {
+	*x = FinishImport{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishImport) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishImport) ProtoMessage() {}
+
+func (x *FinishImport) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishImport.ProtoReflect.Descriptor instead.
+func (*FinishImport) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *FinishImport) GetStartOffset() int64 {
+	if x != nil {
+		return x.StartOffset
+	}
+	return 0
+}
+
+func (x *FinishImport) GetEndOffset() int64 {
+	if x != nil {
+		return x.EndOffset
+	}
+	return 0
+}
+
 type PartitionResult struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Offset        int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
@@ -387,7 +690,7 @@ type PartitionResult struct {
 
 func (x *PartitionResult) Reset() {
 	*x = PartitionResult{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -399,7 +702,7 @@ func (x *PartitionResult) String() string {
 func (*PartitionResult) ProtoMessage() {}
 
 func (x *PartitionResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -412,7 +715,7 @@ func (x *PartitionResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionResult.ProtoReflect.Descriptor instead.
 func (*PartitionResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{4}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PartitionResult) GetOffset() int64 {
@@ -454,14 +757,19 @@ type PartitionState struct {
 	Compacted          *Compacted `protobuf:"bytes,10,opt,name=compacted,proto3" json:"compacted,omitempty"`
 	Compacting         *Compacted `protobuf:"bytes,11,opt,name=compacting,proto3" json:"compacting,omitempty"`
 	// In this file, the least int64 stands for no watermark.
-	WatermarkMs   int64 `protobuf:"varint,12,opt,name=watermark_ms,json=watermarkMs,proto3" json:"watermark_ms,omitempty"`
+	WatermarkMs int64  `protobuf:"varint,12,opt,name=watermark_ms,json=watermarkMs,proto3" json:"watermark_ms,omitempty"`
+	Holds       *Holds `protobuf:"bytes,13,opt,name=holds,proto3" json:"holds,omitempty"`
+	// When start_offset last moved.
+	TrimmedMs int64 `protobuf:"varint,14,opt,name=trimmed_ms,json=trimmedMs,proto3" json:"trimmed_ms,omitempty"`
+	// A FinishImport has been applied.
+	Imported      bool `protobuf:"varint,15,opt,name=imported,proto3" json:"imported,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PartitionState) Reset() {
 	*x = PartitionState{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -473,7 +781,7 @@ func (x *PartitionState) String() string {
 func (*PartitionState) ProtoMessage() {}
 
 func (x *PartitionState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -486,7 +794,7 @@ func (x *PartitionState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionState.ProtoReflect.Descriptor instead.
 func (*PartitionState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{5}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PartitionState) GetVersion() uint32 {
@@ -573,6 +881,27 @@ func (x *PartitionState) GetWatermarkMs() int64 {
 	return 0
 }
 
+func (x *PartitionState) GetHolds() *Holds {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
+}
+
+func (x *PartitionState) GetTrimmedMs() int64 {
+	if x != nil {
+		return x.TrimmedMs
+	}
+	return 0
+}
+
+func (x *PartitionState) GetImported() bool {
+	if x != nil {
+		return x.Imported
+	}
+	return false
+}
+
 // Epoch is a term, and the first offset written in it.
 type Epoch struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -584,7 +913,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -596,7 +925,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -609,7 +938,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Epoch) GetTerm() uint64 {
@@ -642,7 +971,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -654,7 +983,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -667,7 +996,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Chunk) GetRun() uint64 {
@@ -719,7 +1048,7 @@ type FinishCompaction struct {
 
 func (x *FinishCompaction) Reset() {
 	*x = FinishCompaction{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -731,7 +1060,7 @@ func (x *FinishCompaction) String() string {
 func (*FinishCompaction) ProtoMessage() {}
 
 func (x *FinishCompaction) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -744,7 +1073,7 @@ func (x *FinishCompaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishCompaction.ProtoReflect.Descriptor instead.
 func (*FinishCompaction) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FinishCompaction) GetRun() uint64 {
@@ -800,7 +1129,7 @@ type Compacted struct {
 
 func (x *Compacted) Reset() {
 	*x = Compacted{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +1141,7 @@ func (x *Compacted) String() string {
 func (*Compacted) ProtoMessage() {}
 
 func (x *Compacted) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +1154,7 @@ func (x *Compacted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacted.ProtoReflect.Descriptor instead.
 func (*Compacted) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{9}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Compacted) GetRun() uint64 {
@@ -891,7 +1220,7 @@ type ChunkRef struct {
 
 func (x *ChunkRef) Reset() {
 	*x = ChunkRef{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -903,7 +1232,7 @@ func (x *ChunkRef) String() string {
 func (*ChunkRef) ProtoMessage() {}
 
 func (x *ChunkRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -916,7 +1245,7 @@ func (x *ChunkRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRef.ProtoReflect.Descriptor instead.
 func (*ChunkRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ChunkRef) GetIndex() uint64 {
@@ -974,7 +1303,7 @@ type ProducerState struct {
 
 func (x *ProducerState) Reset() {
 	*x = ProducerState{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1315,7 @@ func (x *ProducerState) String() string {
 func (*ProducerState) ProtoMessage() {}
 
 func (x *ProducerState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1328,7 @@ func (x *ProducerState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerState.ProtoReflect.Descriptor instead.
 func (*ProducerState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ProducerState) GetId() int64 {
@@ -1077,7 +1406,7 @@ type RecentBatch struct {
 
 func (x *RecentBatch) Reset() {
 	*x = RecentBatch{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1418,7 @@ func (x *RecentBatch) String() string {
 func (*RecentBatch) ProtoMessage() {}
 
 func (x *RecentBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1431,7 @@ func (x *RecentBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecentBatch.ProtoReflect.Descriptor instead.
 func (*RecentBatch) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RecentBatch) GetSequence() int32 {
@@ -1150,7 +1479,7 @@ type SegmentIndex struct {
 
 func (x *SegmentIndex) Reset() {
 	*x = SegmentIndex{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1491,7 @@ func (x *SegmentIndex) String() string {
 func (*SegmentIndex) ProtoMessage() {}
 
 func (x *SegmentIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1504,7 @@ func (x *SegmentIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SegmentIndex.ProtoReflect.Descriptor instead.
 func (*SegmentIndex) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{13}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SegmentIndex) GetVersion() uint32 {
@@ -1243,7 +1572,7 @@ type Mark struct {
 
 func (x *Mark) Reset() {
 	*x = Mark{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1584,7 @@ func (x *Mark) String() string {
 func (*Mark) ProtoMessage() {}
 
 func (x *Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1597,7 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mark.ProtoReflect.Descriptor instead.
 func (*Mark) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Mark) GetIndex() uint64 {
@@ -1324,7 +1653,7 @@ type AbortedRange struct {
 
 func (x *AbortedRange) Reset() {
 	*x = AbortedRange{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1665,7 @@ func (x *AbortedRange) String() string {
 func (*AbortedRange) ProtoMessage() {}
 
 func (x *AbortedRange) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1678,7 @@ func (x *AbortedRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortedRange.ProtoReflect.Descriptor instead.
 func (*AbortedRange) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AbortedRange) GetProducerId() int64 {
@@ -1384,7 +1713,7 @@ type RetentionQuery struct {
 
 func (x *RetentionQuery) Reset() {
 	*x = RetentionQuery{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1725,7 @@ func (x *RetentionQuery) String() string {
 func (*RetentionQuery) ProtoMessage() {}
 
 func (x *RetentionQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1738,7 @@ func (x *RetentionQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetentionQuery.ProtoReflect.Descriptor instead.
 func (*RetentionQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{16}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RetentionQuery) GetMaxAgeMs() int64 {
@@ -1436,7 +1765,7 @@ type RetentionResult struct {
 
 func (x *RetentionResult) Reset() {
 	*x = RetentionResult{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1448,7 +1777,7 @@ func (x *RetentionResult) String() string {
 func (*RetentionResult) ProtoMessage() {}
 
 func (x *RetentionResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1461,7 +1790,7 @@ func (x *RetentionResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetentionResult.ProtoReflect.Descriptor instead.
 func (*RetentionResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{17}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RetentionResult) GetBeforeOffset() int64 {
@@ -1478,18 +1807,67 @@ func (x *RetentionResult) GetRecords() int64 {
 	return 0
 }
 
+// BoundsQuery asks a leader for a millpond.v1.PartitionBounds.
+type BoundsQuery struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in millpond.v1.SurveyRequest.
+	FollowedMs    int64 `protobuf:"varint,1,opt,name=followed_ms,json=followedMs,proto3" json:"followed_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BoundsQuery) Reset() {
+	*x = BoundsQuery{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BoundsQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BoundsQuery) ProtoMessage() {}
+
+func (x *BoundsQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BoundsQuery.ProtoReflect.Descriptor instead.
+func (*BoundsQuery) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *BoundsQuery) GetFollowedMs() int64 {
+	if x != nil {
+		return x.FollowedMs
+	}
+	return 0
+}
+
 var File_millpond_state_v1_partition_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\n" +
-	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\"\xd7\x02\n" +
+	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\x96\x04\n" +
 	"\x10PartitionCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x128\n" +
 	"\x06append\x18\x02 \x01(\v2\x1e.millpond.state.v1.AppendBatchH\x00R\x06append\x12-\n" +
 	"\x04trim\x18\x03 \x01(\v2\x17.millpond.state.v1.TrimH\x00R\x04trim\x123\n" +
 	"\x06marker\x18\x04 \x01(\v2\x19.millpond.state.v1.MarkerH\x00R\x06marker\x120\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x18.millpond.state.v1.ChunkH\x00R\x05chunk\x12R\n" +
-	"\x11finish_compaction\x18\x06 \x01(\v2#.millpond.state.v1.FinishCompactionH\x00R\x10finishCompactionB\x06\n" +
+	"\x11finish_compaction\x18\x06 \x01(\v2#.millpond.state.v1.FinishCompactionH\x00R\x10finishCompaction\x120\n" +
+	"\x05holds\x18\a \x01(\v2\x18.millpond.state.v1.HoldsH\x00R\x05holds\x12C\n" +
+	"\fimport_batch\x18\b \x01(\v2\x1e.millpond.state.v1.ImportBatchH\x00R\vimportBatch\x12F\n" +
+	"\rfinish_import\x18\t \x01(\v2\x1f.millpond.state.v1.FinishImportH\x00R\ffinishImportB\x06\n" +
 	"\x04kind\"\xdd\x01\n" +
 	"\vAppendBatch\x12)\n" +
 	"\x11max_event_time_ms\x18\x01 \x01(\x03R\x0emaxEventTimeMs\x12 \n" +
@@ -1500,7 +1878,7 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\afollows\x18\x05 \x01(\bR\afollows\x12.\n" +
 	"\x13beyond_watermark_ms\x18\x06 \x01(\x03R\x11beyondWatermarkMs\"+\n" +
 	"\x04Trim\x12#\n" +
-	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\"\xb1\x01\n" +
+	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\"\xf6\x01\n" +
 	"\x06Marker\x12\x1f\n" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12\x1d\n" +
@@ -1508,12 +1886,33 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"next_epoch\x18\x02 \x01(\x05R\tnextEpoch\x12\x16\n" +
 	"\x06commit\x18\x03 \x01(\bR\x06commit\x12\x16\n" +
 	"\x06serial\x18\x04 \x01(\x04R\x06serial\x12&\n" +
-	"\fwatermark_ms\x18\x05 \x01(\x03H\x00R\vwatermarkMs\x88\x01\x01B\x0f\n" +
-	"\r_watermark_ms\"m\n" +
+	"\fwatermark_ms\x18\x05 \x01(\x03H\x00R\vwatermarkMs\x88\x01\x01\x12$\n" +
+	"\x0ecommit_time_ms\x18\x06 \x01(\x03R\fcommitTimeMs\x12\x1d\n" +
+	"\n" +
+	"overrun_ms\x18\a \x01(\x03R\toverrunMsB\x0f\n" +
+	"\r_watermark_ms\"f\n" +
+	"\x05Holds\x12%\n" +
+	"\x0emetadata_index\x18\x01 \x01(\x04R\rmetadataIndex\x126\n" +
+	"\x05holds\x18\x02 \x03(\v2 .millpond.state.v1.PartitionHoldR\x05holds\">\n" +
+	"\rPartitionHold\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\buntil_ms\x18\x02 \x01(\x03R\auntilMs\"\xd8\x01\n" +
+	"\vImportBatch\x12\x1d\n" +
+	"\n" +
+	"end_offset\x18\x01 \x01(\x03R\tendOffset\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12)\n" +
+	"\x11max_event_time_ms\x18\x03 \x01(\x03R\x0emaxEventTimeMs\x12&\n" +
+	"\fwatermark_ms\x18\x04 \x01(\x03H\x00R\vwatermarkMs\x88\x01\x01\x12.\n" +
+	"\aoutcome\x18\x05 \x01(\v2\x14.millpond.v1.OutcomeR\aoutcomeB\x0f\n" +
+	"\r_watermark_ms\"P\n" +
+	"\fFinishImport\x12!\n" +
+	"\fstart_offset\x18\x01 \x01(\x03R\vstartOffset\x12\x1d\n" +
+	"\n" +
+	"end_offset\x18\x02 \x01(\x03R\tendOffset\"m\n" +
 	"\x0fPartitionResult\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12$\n" +
 	"\x0eappend_time_ms\x18\x02 \x01(\x03R\fappendTimeMs\x12\x1c\n" +
-	"\tduplicate\x18\x03 \x01(\bR\tduplicate\"\x9f\x04\n" +
+	"\tduplicate\x18\x03 \x01(\bR\tduplicate\"\x8a\x05\n" +
 	"\x0ePartitionState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
@@ -1531,7 +1930,11 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\n" +
 	"compacting\x18\v \x01(\v2\x1c.millpond.state.v1.CompactedR\n" +
 	"compacting\x12!\n" +
-	"\fwatermark_ms\x18\f \x01(\x03R\vwatermarkMs\"3\n" +
+	"\fwatermark_ms\x18\f \x01(\x03R\vwatermarkMs\x12.\n" +
+	"\x05holds\x18\r \x01(\v2\x18.millpond.state.v1.HoldsR\x05holds\x12\x1d\n" +
+	"\n" +
+	"trimmed_ms\x18\x0e \x01(\x03R\ttrimmedMs\x12\x1a\n" +
+	"\bimported\x18\x0f \x01(\bR\bimported\"3\n" +
 	"\x05Epoch\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xa1\x01\n" +
@@ -1611,7 +2014,10 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\tmax_bytes\x18\x02 \x01(\x03R\bmaxBytes\"P\n" +
 	"\x0fRetentionResult\x12#\n" +
 	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\x12\x18\n" +
-	"\arecords\x18\x02 \x01(\x03R\arecordsB6Z4github.com/millpond-log/millpond/internal/pb/statepbb\x06proto3"
+	"\arecords\x18\x02 \x01(\x03R\arecords\".\n" +
+	"\vBoundsQuery\x12\x1f\n" +
+	"\vfollowed_ms\x18\x01 \x01(\x03R\n" +
+	"followedMsB6Z4github.com/millpond-log/millpond/internal/pb/statepbb\x06proto3"
 
 var (
 	file_millpond_state_v1_partition_proto_rawDescOnce sync.Once
@@ -1625,47 +2031,59 @@ func file_millpond_state_v1_partition_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_partition_proto_rawDescData
 }
 
-var file_millpond_state_v1_partition_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_millpond_state_v1_partition_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_millpond_state_v1_partition_proto_goTypes = []any{
 	(*PartitionCommand)(nil), // 0: millpond.state.v1.PartitionCommand
 	(*AppendBatch)(nil),      // 1: millpond.state.v1.AppendBatch
 	(*Trim)(nil),             // 2: millpond.state.v1.Trim
 	(*Marker)(nil),           // 3: millpond.state.v1.Marker
-	(*PartitionResult)(nil),  // 4: millpond.state.v1.PartitionResult
-	(*PartitionState)(nil),   // 5: millpond.state.v1.PartitionState
-	(*Epoch)(nil),            // 6: millpond.state.v1.Epoch
-	(*Chunk)(nil),            // 7: millpond.state.v1.Chunk
-	(*FinishCompaction)(nil), // 8: millpond.state.v1.FinishCompaction
-	(*Compacted)(nil),        // 9: millpond.state.v1.Compacted
-	(*ChunkRef)(nil),         // 10: millpond.state.v1.ChunkRef
-	(*ProducerState)(nil),    // 11: millpond.state.v1.ProducerState
-	(*RecentBatch)(nil),      // 12: millpond.state.v1.RecentBatch
-	(*SegmentIndex)(nil),     // 13: millpond.state.v1.SegmentIndex
-	(*Mark)(nil),             // 14: millpond.state.v1.Mark
-	(*AbortedRange)(nil),     // 15: millpond.state.v1.AbortedRange
-	(*RetentionQuery)(nil),   // 16: millpond.state.v1.RetentionQuery
-	(*RetentionResult)(nil),  // 17: millpond.state.v1.RetentionResult
+	(*Holds)(nil),            // 4: millpond.state.v1.Holds
+	(*PartitionHold)(nil),    // 5: millpond.state.v1.PartitionHold
+	(*ImportBatch)(nil),      // 6: millpond.state.v1.ImportBatch
+	(*FinishImport)(nil),     // 7: millpond.state.v1.FinishImport
+	(*PartitionResult)(nil),  // 8: millpond.state.v1.PartitionResult
+	(*PartitionState)(nil),   // 9: millpond.state.v1.PartitionState
+	(*Epoch)(nil),            // 10: millpond.state.v1.Epoch
+	(*Chunk)(nil),            // 11: millpond.state.v1.Chunk
+	(*FinishCompaction)(nil), // 12: millpond.state.v1.FinishCompaction
+	(*Compacted)(nil),        // 13: millpond.state.v1.Compacted
+	(*ChunkRef)(nil),         // 14: millpond.state.v1.ChunkRef
+	(*ProducerState)(nil),    // 15: millpond.state.v1.ProducerState
+	(*RecentBatch)(nil),      // 16: millpond.state.v1.RecentBatch
+	(*SegmentIndex)(nil),     // 17: millpond.state.v1.SegmentIndex
+	(*Mark)(nil),             // 18: millpond.state.v1.Mark
+	(*AbortedRange)(nil),     // 19: millpond.state.v1.AbortedRange
+	(*RetentionQuery)(nil),   // 20: millpond.state.v1.RetentionQuery
+	(*RetentionResult)(nil),  // 21: millpond.state.v1.RetentionResult
+	(*BoundsQuery)(nil),      // 22: millpond.state.v1.BoundsQuery
+	(*v1.Outcome)(nil),       // 23: millpond.v1.Outcome
 }
 var file_millpond_state_v1_partition_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.PartitionCommand.append:type_name -> millpond.state.v1.AppendBatch
 	2,  // 1: millpond.state.v1.PartitionCommand.trim:type_name -> millpond.state.v1.Trim
 	3,  // 2: millpond.state.v1.PartitionCommand.marker:type_name -> millpond.state.v1.Marker
-	7,  // 3: millpond.state.v1.PartitionCommand.chunk:type_name -> millpond.state.v1.Chunk
-	8,  // 4: millpond.state.v1.PartitionCommand.finish_compaction:type_name -> millpond.state.v1.FinishCompaction
-	11, // 5: millpond.state.v1.PartitionState.producers:type_name -> millpond.state.v1.ProducerState
-	6,  // 6: millpond.state.v1.PartitionState.epochs:type_name -> millpond.state.v1.Epoch
-	9,  // 7: millpond.state.v1.PartitionState.compacted:type_name -> millpond.state.v1.Compacted
-	9,  // 8: millpond.state.v1.PartitionState.compacting:type_name -> millpond.state.v1.Compacted
-	10, // 9: millpond.state.v1.Compacted.chunks:type_name -> millpond.state.v1.ChunkRef
-	12, // 10: millpond.state.v1.ProducerState.recent:type_name -> millpond.state.v1.RecentBatch
-	14, // 11: millpond.state.v1.SegmentIndex.marks:type_name -> millpond.state.v1.Mark
-	14, // 12: millpond.state.v1.SegmentIndex.end:type_name -> millpond.state.v1.Mark
-	15, // 13: millpond.state.v1.SegmentIndex.aborted:type_name -> millpond.state.v1.AbortedRange
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	11, // 3: millpond.state.v1.PartitionCommand.chunk:type_name -> millpond.state.v1.Chunk
+	12, // 4: millpond.state.v1.PartitionCommand.finish_compaction:type_name -> millpond.state.v1.FinishCompaction
+	4,  // 5: millpond.state.v1.PartitionCommand.holds:type_name -> millpond.state.v1.Holds
+	6,  // 6: millpond.state.v1.PartitionCommand.import_batch:type_name -> millpond.state.v1.ImportBatch
+	7,  // 7: millpond.state.v1.PartitionCommand.finish_import:type_name -> millpond.state.v1.FinishImport
+	5,  // 8: millpond.state.v1.Holds.holds:type_name -> millpond.state.v1.PartitionHold
+	23, // 9: millpond.state.v1.ImportBatch.outcome:type_name -> millpond.v1.Outcome
+	15, // 10: millpond.state.v1.PartitionState.producers:type_name -> millpond.state.v1.ProducerState
+	10, // 11: millpond.state.v1.PartitionState.epochs:type_name -> millpond.state.v1.Epoch
+	13, // 12: millpond.state.v1.PartitionState.compacted:type_name -> millpond.state.v1.Compacted
+	13, // 13: millpond.state.v1.PartitionState.compacting:type_name -> millpond.state.v1.Compacted
+	4,  // 14: millpond.state.v1.PartitionState.holds:type_name -> millpond.state.v1.Holds
+	14, // 15: millpond.state.v1.Compacted.chunks:type_name -> millpond.state.v1.ChunkRef
+	16, // 16: millpond.state.v1.ProducerState.recent:type_name -> millpond.state.v1.RecentBatch
+	18, // 17: millpond.state.v1.SegmentIndex.marks:type_name -> millpond.state.v1.Mark
+	18, // 18: millpond.state.v1.SegmentIndex.end:type_name -> millpond.state.v1.Mark
+	19, // 19: millpond.state.v1.SegmentIndex.aborted:type_name -> millpond.state.v1.AbortedRange
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_partition_proto_init() }
@@ -1679,16 +2097,20 @@ func file_millpond_state_v1_partition_proto_init() {
 		(*PartitionCommand_Marker)(nil),
 		(*PartitionCommand_Chunk)(nil),
 		(*PartitionCommand_FinishCompaction)(nil),
+		(*PartitionCommand_Holds)(nil),
+		(*PartitionCommand_ImportBatch)(nil),
+		(*PartitionCommand_FinishImport)(nil),
 	}
 	file_millpond_state_v1_partition_proto_msgTypes[3].OneofWrappers = []any{}
-	file_millpond_state_v1_partition_proto_msgTypes[11].OneofWrappers = []any{}
+	file_millpond_state_v1_partition_proto_msgTypes[6].OneofWrappers = []any{}
+	file_millpond_state_v1_partition_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_partition_proto_rawDesc), len(file_millpond_state_v1_partition_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

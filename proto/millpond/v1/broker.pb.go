@@ -24,7 +24,7 @@ var File_millpond_v1_broker_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_broker_proto_rawDesc = "" +
 	"\n" +
-	"\x18millpond/v1/broker.proto\x12\vmillpond.v1\x1a\x17millpond/v1/admin.proto\x1a\x17millpond/v1/group.proto\x1a\x15millpond/v1/log.proto\x1a\x1dmillpond/v1/transaction.proto2\xe7\x11\n" +
+	"\x18millpond/v1/broker.proto\x12\vmillpond.v1\x1a\x17millpond/v1/admin.proto\x1a\x18millpond/v1/backup.proto\x1a\x17millpond/v1/group.proto\x1a\x16millpond/v1/hold.proto\x1a\x15millpond/v1/log.proto\x1a\x1dmillpond/v1/transaction.proto2\xd7\x19\n" +
 	"\rBrokerService\x12D\n" +
 	"\aProduce\x12\x1b.millpond.v1.ProduceRequest\x1a\x1c.millpond.v1.ProduceResponse\x12Z\n" +
 	"\rProduceStream\x12!.millpond.v1.ProduceStreamRequest\x1a\".millpond.v1.ProduceStreamResponse(\x010\x01\x12>\n" +
@@ -55,7 +55,19 @@ const file_millpond_v1_broker_proto_rawDesc = "" +
 	"\rAddPartitions\x12!.millpond.v1.AddPartitionsRequest\x1a\".millpond.v1.AddPartitionsResponse\x12Y\n" +
 	"\x0eEndTransaction\x12\".millpond.v1.EndTransactionRequest\x1a#.millpond.v1.EndTransactionResponse\x12_\n" +
 	"\x10ListTransactions\x12$.millpond.v1.ListTransactionsRequest\x1a%.millpond.v1.ListTransactionsResponse\x12_\n" +
-	"\x10AbortTransaction\x12$.millpond.v1.AbortTransactionRequest\x1a%.millpond.v1.AbortTransactionResponseB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
+	"\x10AbortTransaction\x12$.millpond.v1.AbortTransactionRequest\x1a%.millpond.v1.AbortTransactionResponse\x12D\n" +
+	"\aAddHold\x12\x1b.millpond.v1.AddHoldRequest\x1a\x1c.millpond.v1.AddHoldResponse\x12P\n" +
+	"\vReleaseHold\x12\x1f.millpond.v1.ReleaseHoldRequest\x1a .millpond.v1.ReleaseHoldResponse\x12J\n" +
+	"\tListHolds\x12\x1d.millpond.v1.ListHoldsRequest\x1a\x1e.millpond.v1.ListHoldsResponse\x12A\n" +
+	"\x06Survey\x12\x1a.millpond.v1.SurveyRequest\x1a\x1b.millpond.v1.SurveyResponse\x12\\\n" +
+	"\x0fExportPartition\x12#.millpond.v1.ExportPartitionRequest\x1a$.millpond.v1.ExportPartitionResponse\x12V\n" +
+	"\rExportOffsets\x12!.millpond.v1.ExportOffsetsRequest\x1a\".millpond.v1.ExportOffsetsResponse\x12S\n" +
+	"\fReportBackup\x12 .millpond.v1.ReportBackupRequest\x1a!.millpond.v1.ReportBackupResponse\x12S\n" +
+	"\fBeginRestore\x12 .millpond.v1.BeginRestoreRequest\x1a!.millpond.v1.BeginRestoreResponse\x12\\\n" +
+	"\x0fImportPartition\x12#.millpond.v1.ImportPartitionRequest\x1a$.millpond.v1.ImportPartitionResponse\x12V\n" +
+	"\rImportOffsets\x12!.millpond.v1.ImportOffsetsRequest\x1a\".millpond.v1.ImportOffsetsResponse\x12V\n" +
+	"\rFinishRestore\x12!.millpond.v1.FinishRestoreRequest\x1a\".millpond.v1.FinishRestoreResponse\x12Y\n" +
+	"\x0eAbandonRestore\x12\".millpond.v1.AbandonRestoreRequest\x1a#.millpond.v1.AbandonRestoreResponseB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var file_millpond_v1_broker_proto_goTypes = []any{
 	(*ProduceRequest)(nil),             // 0: millpond.v1.ProduceRequest
@@ -85,33 +97,57 @@ var file_millpond_v1_broker_proto_goTypes = []any{
 	(*EndTransactionRequest)(nil),      // 24: millpond.v1.EndTransactionRequest
 	(*ListTransactionsRequest)(nil),    // 25: millpond.v1.ListTransactionsRequest
 	(*AbortTransactionRequest)(nil),    // 26: millpond.v1.AbortTransactionRequest
-	(*ProduceResponse)(nil),            // 27: millpond.v1.ProduceResponse
-	(*ProduceStreamResponse)(nil),      // 28: millpond.v1.ProduceStreamResponse
-	(*FetchResponse)(nil),              // 29: millpond.v1.FetchResponse
-	(*FetchStreamResponse)(nil),        // 30: millpond.v1.FetchStreamResponse
-	(*ListOffsetsResponse)(nil),        // 31: millpond.v1.ListOffsetsResponse
-	(*MetadataResponse)(nil),           // 32: millpond.v1.MetadataResponse
-	(*CreateTopicResponse)(nil),        // 33: millpond.v1.CreateTopicResponse
-	(*AlterTopicResponse)(nil),         // 34: millpond.v1.AlterTopicResponse
-	(*DeleteTopicResponse)(nil),        // 35: millpond.v1.DeleteTopicResponse
-	(*TrimPartitionResponse)(nil),      // 36: millpond.v1.TrimPartitionResponse
-	(*ClusterStatusResponse)(nil),      // 37: millpond.v1.ClusterStatusResponse
-	(*DecommissionBrokerResponse)(nil), // 38: millpond.v1.DecommissionBrokerResponse
-	(*RebalanceResponse)(nil),          // 39: millpond.v1.RebalanceResponse
-	(*ListMovesResponse)(nil),          // 40: millpond.v1.ListMovesResponse
-	(*CommitOffsetsResponse)(nil),      // 41: millpond.v1.CommitOffsetsResponse
-	(*FetchOffsetsResponse)(nil),       // 42: millpond.v1.FetchOffsetsResponse
-	(*SeekGroupResponse)(nil),          // 43: millpond.v1.SeekGroupResponse
-	(*ListGroupsResponse)(nil),         // 44: millpond.v1.ListGroupsResponse
-	(*DescribeGroupResponse)(nil),      // 45: millpond.v1.DescribeGroupResponse
-	(*DeleteGroupResponse)(nil),        // 46: millpond.v1.DeleteGroupResponse
-	(*HeartbeatResponse)(nil),          // 47: millpond.v1.HeartbeatResponse
-	(*LeaveGroupResponse)(nil),         // 48: millpond.v1.LeaveGroupResponse
-	(*InitTransactionsResponse)(nil),   // 49: millpond.v1.InitTransactionsResponse
-	(*AddPartitionsResponse)(nil),      // 50: millpond.v1.AddPartitionsResponse
-	(*EndTransactionResponse)(nil),     // 51: millpond.v1.EndTransactionResponse
-	(*ListTransactionsResponse)(nil),   // 52: millpond.v1.ListTransactionsResponse
-	(*AbortTransactionResponse)(nil),   // 53: millpond.v1.AbortTransactionResponse
+	(*AddHoldRequest)(nil),             // 27: millpond.v1.AddHoldRequest
+	(*ReleaseHoldRequest)(nil),         // 28: millpond.v1.ReleaseHoldRequest
+	(*ListHoldsRequest)(nil),           // 29: millpond.v1.ListHoldsRequest
+	(*SurveyRequest)(nil),              // 30: millpond.v1.SurveyRequest
+	(*ExportPartitionRequest)(nil),     // 31: millpond.v1.ExportPartitionRequest
+	(*ExportOffsetsRequest)(nil),       // 32: millpond.v1.ExportOffsetsRequest
+	(*ReportBackupRequest)(nil),        // 33: millpond.v1.ReportBackupRequest
+	(*BeginRestoreRequest)(nil),        // 34: millpond.v1.BeginRestoreRequest
+	(*ImportPartitionRequest)(nil),     // 35: millpond.v1.ImportPartitionRequest
+	(*ImportOffsetsRequest)(nil),       // 36: millpond.v1.ImportOffsetsRequest
+	(*FinishRestoreRequest)(nil),       // 37: millpond.v1.FinishRestoreRequest
+	(*AbandonRestoreRequest)(nil),      // 38: millpond.v1.AbandonRestoreRequest
+	(*ProduceResponse)(nil),            // 39: millpond.v1.ProduceResponse
+	(*ProduceStreamResponse)(nil),      // 40: millpond.v1.ProduceStreamResponse
+	(*FetchResponse)(nil),              // 41: millpond.v1.FetchResponse
+	(*FetchStreamResponse)(nil),        // 42: millpond.v1.FetchStreamResponse
+	(*ListOffsetsResponse)(nil),        // 43: millpond.v1.ListOffsetsResponse
+	(*MetadataResponse)(nil),           // 44: millpond.v1.MetadataResponse
+	(*CreateTopicResponse)(nil),        // 45: millpond.v1.CreateTopicResponse
+	(*AlterTopicResponse)(nil),         // 46: millpond.v1.AlterTopicResponse
+	(*DeleteTopicResponse)(nil),        // 47: millpond.v1.DeleteTopicResponse
+	(*TrimPartitionResponse)(nil),      // 48: millpond.v1.TrimPartitionResponse
+	(*ClusterStatusResponse)(nil),      // 49: millpond.v1.ClusterStatusResponse
+	(*DecommissionBrokerResponse)(nil), // 50: millpond.v1.DecommissionBrokerResponse
+	(*RebalanceResponse)(nil),          // 51: millpond.v1.RebalanceResponse
+	(*ListMovesResponse)(nil),          // 52: millpond.v1.ListMovesResponse
+	(*CommitOffsetsResponse)(nil),      // 53: millpond.v1.CommitOffsetsResponse
+	(*FetchOffsetsResponse)(nil),       // 54: millpond.v1.FetchOffsetsResponse
+	(*SeekGroupResponse)(nil),          // 55: millpond.v1.SeekGroupResponse
+	(*ListGroupsResponse)(nil),         // 56: millpond.v1.ListGroupsResponse
+	(*DescribeGroupResponse)(nil),      // 57: millpond.v1.DescribeGroupResponse
+	(*DeleteGroupResponse)(nil),        // 58: millpond.v1.DeleteGroupResponse
+	(*HeartbeatResponse)(nil),          // 59: millpond.v1.HeartbeatResponse
+	(*LeaveGroupResponse)(nil),         // 60: millpond.v1.LeaveGroupResponse
+	(*InitTransactionsResponse)(nil),   // 61: millpond.v1.InitTransactionsResponse
+	(*AddPartitionsResponse)(nil),      // 62: millpond.v1.AddPartitionsResponse
+	(*EndTransactionResponse)(nil),     // 63: millpond.v1.EndTransactionResponse
+	(*ListTransactionsResponse)(nil),   // 64: millpond.v1.ListTransactionsResponse
+	(*AbortTransactionResponse)(nil),   // 65: millpond.v1.AbortTransactionResponse
+	(*AddHoldResponse)(nil),            // 66: millpond.v1.AddHoldResponse
+	(*ReleaseHoldResponse)(nil),        // 67: millpond.v1.ReleaseHoldResponse
+	(*ListHoldsResponse)(nil),          // 68: millpond.v1.ListHoldsResponse
+	(*SurveyResponse)(nil),             // 69: millpond.v1.SurveyResponse
+	(*ExportPartitionResponse)(nil),    // 70: millpond.v1.ExportPartitionResponse
+	(*ExportOffsetsResponse)(nil),      // 71: millpond.v1.ExportOffsetsResponse
+	(*ReportBackupResponse)(nil),       // 72: millpond.v1.ReportBackupResponse
+	(*BeginRestoreResponse)(nil),       // 73: millpond.v1.BeginRestoreResponse
+	(*ImportPartitionResponse)(nil),    // 74: millpond.v1.ImportPartitionResponse
+	(*ImportOffsetsResponse)(nil),      // 75: millpond.v1.ImportOffsetsResponse
+	(*FinishRestoreResponse)(nil),      // 76: millpond.v1.FinishRestoreResponse
+	(*AbandonRestoreResponse)(nil),     // 77: millpond.v1.AbandonRestoreResponse
 }
 var file_millpond_v1_broker_proto_depIdxs = []int32{
 	0,  // 0: millpond.v1.BrokerService.Produce:input_type -> millpond.v1.ProduceRequest
@@ -141,35 +177,59 @@ var file_millpond_v1_broker_proto_depIdxs = []int32{
 	24, // 24: millpond.v1.BrokerService.EndTransaction:input_type -> millpond.v1.EndTransactionRequest
 	25, // 25: millpond.v1.BrokerService.ListTransactions:input_type -> millpond.v1.ListTransactionsRequest
 	26, // 26: millpond.v1.BrokerService.AbortTransaction:input_type -> millpond.v1.AbortTransactionRequest
-	27, // 27: millpond.v1.BrokerService.Produce:output_type -> millpond.v1.ProduceResponse
-	28, // 28: millpond.v1.BrokerService.ProduceStream:output_type -> millpond.v1.ProduceStreamResponse
-	29, // 29: millpond.v1.BrokerService.Fetch:output_type -> millpond.v1.FetchResponse
-	30, // 30: millpond.v1.BrokerService.FetchStream:output_type -> millpond.v1.FetchStreamResponse
-	31, // 31: millpond.v1.BrokerService.ListOffsets:output_type -> millpond.v1.ListOffsetsResponse
-	32, // 32: millpond.v1.BrokerService.Metadata:output_type -> millpond.v1.MetadataResponse
-	33, // 33: millpond.v1.BrokerService.CreateTopic:output_type -> millpond.v1.CreateTopicResponse
-	34, // 34: millpond.v1.BrokerService.AlterTopic:output_type -> millpond.v1.AlterTopicResponse
-	35, // 35: millpond.v1.BrokerService.DeleteTopic:output_type -> millpond.v1.DeleteTopicResponse
-	36, // 36: millpond.v1.BrokerService.TrimPartition:output_type -> millpond.v1.TrimPartitionResponse
-	37, // 37: millpond.v1.BrokerService.ClusterStatus:output_type -> millpond.v1.ClusterStatusResponse
-	38, // 38: millpond.v1.BrokerService.DecommissionBroker:output_type -> millpond.v1.DecommissionBrokerResponse
-	39, // 39: millpond.v1.BrokerService.Rebalance:output_type -> millpond.v1.RebalanceResponse
-	40, // 40: millpond.v1.BrokerService.ListMoves:output_type -> millpond.v1.ListMovesResponse
-	41, // 41: millpond.v1.BrokerService.CommitOffsets:output_type -> millpond.v1.CommitOffsetsResponse
-	42, // 42: millpond.v1.BrokerService.FetchOffsets:output_type -> millpond.v1.FetchOffsetsResponse
-	43, // 43: millpond.v1.BrokerService.SeekGroup:output_type -> millpond.v1.SeekGroupResponse
-	44, // 44: millpond.v1.BrokerService.ListGroups:output_type -> millpond.v1.ListGroupsResponse
-	45, // 45: millpond.v1.BrokerService.DescribeGroup:output_type -> millpond.v1.DescribeGroupResponse
-	46, // 46: millpond.v1.BrokerService.DeleteGroup:output_type -> millpond.v1.DeleteGroupResponse
-	47, // 47: millpond.v1.BrokerService.Heartbeat:output_type -> millpond.v1.HeartbeatResponse
-	48, // 48: millpond.v1.BrokerService.LeaveGroup:output_type -> millpond.v1.LeaveGroupResponse
-	49, // 49: millpond.v1.BrokerService.InitTransactions:output_type -> millpond.v1.InitTransactionsResponse
-	50, // 50: millpond.v1.BrokerService.AddPartitions:output_type -> millpond.v1.AddPartitionsResponse
-	51, // 51: millpond.v1.BrokerService.EndTransaction:output_type -> millpond.v1.EndTransactionResponse
-	52, // 52: millpond.v1.BrokerService.ListTransactions:output_type -> millpond.v1.ListTransactionsResponse
-	53, // 53: millpond.v1.BrokerService.AbortTransaction:output_type -> millpond.v1.AbortTransactionResponse
-	27, // [27:54] is the sub-list for method output_type
-	0,  // [0:27] is the sub-list for method input_type
+	27, // 27: millpond.v1.BrokerService.AddHold:input_type -> millpond.v1.AddHoldRequest
+	28, // 28: millpond.v1.BrokerService.ReleaseHold:input_type -> millpond.v1.ReleaseHoldRequest
+	29, // 29: millpond.v1.BrokerService.ListHolds:input_type -> millpond.v1.ListHoldsRequest
+	30, // 30: millpond.v1.BrokerService.Survey:input_type -> millpond.v1.SurveyRequest
+	31, // 31: millpond.v1.BrokerService.ExportPartition:input_type -> millpond.v1.ExportPartitionRequest
+	32, // 32: millpond.v1.BrokerService.ExportOffsets:input_type -> millpond.v1.ExportOffsetsRequest
+	33, // 33: millpond.v1.BrokerService.ReportBackup:input_type -> millpond.v1.ReportBackupRequest
+	34, // 34: millpond.v1.BrokerService.BeginRestore:input_type -> millpond.v1.BeginRestoreRequest
+	35, // 35: millpond.v1.BrokerService.ImportPartition:input_type -> millpond.v1.ImportPartitionRequest
+	36, // 36: millpond.v1.BrokerService.ImportOffsets:input_type -> millpond.v1.ImportOffsetsRequest
+	37, // 37: millpond.v1.BrokerService.FinishRestore:input_type -> millpond.v1.FinishRestoreRequest
+	38, // 38: millpond.v1.BrokerService.AbandonRestore:input_type -> millpond.v1.AbandonRestoreRequest
+	39, // 39: millpond.v1.BrokerService.Produce:output_type -> millpond.v1.ProduceResponse
+	40, // 40: millpond.v1.BrokerService.ProduceStream:output_type -> millpond.v1.ProduceStreamResponse
+	41, // 41: millpond.v1.BrokerService.Fetch:output_type -> millpond.v1.FetchResponse
+	42, // 42: millpond.v1.BrokerService.FetchStream:output_type -> millpond.v1.FetchStreamResponse
+	43, // 43: millpond.v1.BrokerService.ListOffsets:output_type -> millpond.v1.ListOffsetsResponse
+	44, // 44: millpond.v1.BrokerService.Metadata:output_type -> millpond.v1.MetadataResponse
+	45, // 45: millpond.v1.BrokerService.CreateTopic:output_type -> millpond.v1.CreateTopicResponse
+	46, // 46: millpond.v1.BrokerService.AlterTopic:output_type -> millpond.v1.AlterTopicResponse
+	47, // 47: millpond.v1.BrokerService.DeleteTopic:output_type -> millpond.v1.DeleteTopicResponse
+	48, // 48: millpond.v1.BrokerService.TrimPartition:output_type -> millpond.v1.TrimPartitionResponse
+	49, // 49: millpond.v1.BrokerService.ClusterStatus:output_type -> millpond.v1.ClusterStatusResponse
+	50, // 50: millpond.v1.BrokerService.DecommissionBroker:output_type -> millpond.v1.DecommissionBrokerResponse
+	51, // 51: millpond.v1.BrokerService.Rebalance:output_type -> millpond.v1.RebalanceResponse
+	52, // 52: millpond.v1.BrokerService.ListMoves:output_type -> millpond.v1.ListMovesResponse
+	53, // 53: millpond.v1.BrokerService.CommitOffsets:output_type -> millpond.v1.CommitOffsetsResponse
+	54, // 54: millpond.v1.BrokerService.FetchOffsets:output_type -> millpond.v1.FetchOffsetsResponse
+	55, // 55: millpond.v1.BrokerService.SeekGroup:output_type -> millpond.v1.SeekGroupResponse
+	56, // 56: millpond.v1.BrokerService.ListGroups:output_type -> millpond.v1.ListGroupsResponse
+	57, // 57: millpond.v1.BrokerService.DescribeGroup:output_type -> millpond.v1.DescribeGroupResponse
+	58, // 58: millpond.v1.BrokerService.DeleteGroup:output_type -> millpond.v1.DeleteGroupResponse
+	59, // 59: millpond.v1.BrokerService.Heartbeat:output_type -> millpond.v1.HeartbeatResponse
+	60, // 60: millpond.v1.BrokerService.LeaveGroup:output_type -> millpond.v1.LeaveGroupResponse
+	61, // 61: millpond.v1.BrokerService.InitTransactions:output_type -> millpond.v1.InitTransactionsResponse
+	62, // 62: millpond.v1.BrokerService.AddPartitions:output_type -> millpond.v1.AddPartitionsResponse
+	63, // 63: millpond.v1.BrokerService.EndTransaction:output_type -> millpond.v1.EndTransactionResponse
+	64, // 64: millpond.v1.BrokerService.ListTransactions:output_type -> millpond.v1.ListTransactionsResponse
+	65, // 65: millpond.v1.BrokerService.AbortTransaction:output_type -> millpond.v1.AbortTransactionResponse
+	66, // 66: millpond.v1.BrokerService.AddHold:output_type -> millpond.v1.AddHoldResponse
+	67, // 67: millpond.v1.BrokerService.ReleaseHold:output_type -> millpond.v1.ReleaseHoldResponse
+	68, // 68: millpond.v1.BrokerService.ListHolds:output_type -> millpond.v1.ListHoldsResponse
+	69, // 69: millpond.v1.BrokerService.Survey:output_type -> millpond.v1.SurveyResponse
+	70, // 70: millpond.v1.BrokerService.ExportPartition:output_type -> millpond.v1.ExportPartitionResponse
+	71, // 71: millpond.v1.BrokerService.ExportOffsets:output_type -> millpond.v1.ExportOffsetsResponse
+	72, // 72: millpond.v1.BrokerService.ReportBackup:output_type -> millpond.v1.ReportBackupResponse
+	73, // 73: millpond.v1.BrokerService.BeginRestore:output_type -> millpond.v1.BeginRestoreResponse
+	74, // 74: millpond.v1.BrokerService.ImportPartition:output_type -> millpond.v1.ImportPartitionResponse
+	75, // 75: millpond.v1.BrokerService.ImportOffsets:output_type -> millpond.v1.ImportOffsetsResponse
+	76, // 76: millpond.v1.BrokerService.FinishRestore:output_type -> millpond.v1.FinishRestoreResponse
+	77, // 77: millpond.v1.BrokerService.AbandonRestore:output_type -> millpond.v1.AbandonRestoreResponse
+	39, // [39:78] is the sub-list for method output_type
+	0,  // [0:39] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -181,7 +241,9 @@ func file_millpond_v1_broker_proto_init() {
 		return
 	}
 	file_millpond_v1_admin_proto_init()
+	file_millpond_v1_backup_proto_init()
 	file_millpond_v1_group_proto_init()
+	file_millpond_v1_hold_proto_init()
 	file_millpond_v1_log_proto_init()
 	file_millpond_v1_transaction_proto_init()
 	type x struct{}

@@ -46,6 +46,18 @@ const (
 	BrokerService_EndTransaction_FullMethodName     = "/millpond.v1.BrokerService/EndTransaction"
 	BrokerService_ListTransactions_FullMethodName   = "/millpond.v1.BrokerService/ListTransactions"
 	BrokerService_AbortTransaction_FullMethodName   = "/millpond.v1.BrokerService/AbortTransaction"
+	BrokerService_AddHold_FullMethodName            = "/millpond.v1.BrokerService/AddHold"
+	BrokerService_ReleaseHold_FullMethodName        = "/millpond.v1.BrokerService/ReleaseHold"
+	BrokerService_ListHolds_FullMethodName          = "/millpond.v1.BrokerService/ListHolds"
+	BrokerService_Survey_FullMethodName             = "/millpond.v1.BrokerService/Survey"
+	BrokerService_ExportPartition_FullMethodName    = "/millpond.v1.BrokerService/ExportPartition"
+	BrokerService_ExportOffsets_FullMethodName      = "/millpond.v1.BrokerService/ExportOffsets"
+	BrokerService_ReportBackup_FullMethodName       = "/millpond.v1.BrokerService/ReportBackup"
+	BrokerService_BeginRestore_FullMethodName       = "/millpond.v1.BrokerService/BeginRestore"
+	BrokerService_ImportPartition_FullMethodName    = "/millpond.v1.BrokerService/ImportPartition"
+	BrokerService_ImportOffsets_FullMethodName      = "/millpond.v1.BrokerService/ImportOffsets"
+	BrokerService_FinishRestore_FullMethodName      = "/millpond.v1.BrokerService/FinishRestore"
+	BrokerService_AbandonRestore_FullMethodName     = "/millpond.v1.BrokerService/AbandonRestore"
 )
 
 // BrokerServiceClient is the client API for BrokerService service.
@@ -85,6 +97,18 @@ type BrokerServiceClient interface {
 	EndTransaction(ctx context.Context, in *EndTransactionRequest, opts ...grpc.CallOption) (*EndTransactionResponse, error)
 	ListTransactions(ctx context.Context, in *ListTransactionsRequest, opts ...grpc.CallOption) (*ListTransactionsResponse, error)
 	AbortTransaction(ctx context.Context, in *AbortTransactionRequest, opts ...grpc.CallOption) (*AbortTransactionResponse, error)
+	AddHold(ctx context.Context, in *AddHoldRequest, opts ...grpc.CallOption) (*AddHoldResponse, error)
+	ReleaseHold(ctx context.Context, in *ReleaseHoldRequest, opts ...grpc.CallOption) (*ReleaseHoldResponse, error)
+	ListHolds(ctx context.Context, in *ListHoldsRequest, opts ...grpc.CallOption) (*ListHoldsResponse, error)
+	Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (*SurveyResponse, error)
+	ExportPartition(ctx context.Context, in *ExportPartitionRequest, opts ...grpc.CallOption) (*ExportPartitionResponse, error)
+	ExportOffsets(ctx context.Context, in *ExportOffsetsRequest, opts ...grpc.CallOption) (*ExportOffsetsResponse, error)
+	ReportBackup(ctx context.Context, in *ReportBackupRequest, opts ...grpc.CallOption) (*ReportBackupResponse, error)
+	BeginRestore(ctx context.Context, in *BeginRestoreRequest, opts ...grpc.CallOption) (*BeginRestoreResponse, error)
+	ImportPartition(ctx context.Context, in *ImportPartitionRequest, opts ...grpc.CallOption) (*ImportPartitionResponse, error)
+	ImportOffsets(ctx context.Context, in *ImportOffsetsRequest, opts ...grpc.CallOption) (*ImportOffsetsResponse, error)
+	FinishRestore(ctx context.Context, in *FinishRestoreRequest, opts ...grpc.CallOption) (*FinishRestoreResponse, error)
+	AbandonRestore(ctx context.Context, in *AbandonRestoreRequest, opts ...grpc.CallOption) (*AbandonRestoreResponse, error)
 }
 
 type brokerServiceClient struct {
@@ -371,6 +395,126 @@ func (c *brokerServiceClient) AbortTransaction(ctx context.Context, in *AbortTra
 	return out, nil
 }
 
+func (c *brokerServiceClient) AddHold(ctx context.Context, in *AddHoldRequest, opts ...grpc.CallOption) (*AddHoldResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AddHoldResponse)
+	err := c.cc.Invoke(ctx, BrokerService_AddHold_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ReleaseHold(ctx context.Context, in *ReleaseHoldRequest, opts ...grpc.CallOption) (*ReleaseHoldResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseHoldResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ReleaseHold_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ListHolds(ctx context.Context, in *ListHoldsRequest, opts ...grpc.CallOption) (*ListHoldsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListHoldsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ListHolds_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (*SurveyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SurveyResponse)
+	err := c.cc.Invoke(ctx, BrokerService_Survey_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ExportPartition(ctx context.Context, in *ExportPartitionRequest, opts ...grpc.CallOption) (*ExportPartitionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExportPartitionResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ExportPartition_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ExportOffsets(ctx context.Context, in *ExportOffsetsRequest, opts ...grpc.CallOption) (*ExportOffsetsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExportOffsetsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ExportOffsets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ReportBackup(ctx context.Context, in *ReportBackupRequest, opts ...grpc.CallOption) (*ReportBackupResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportBackupResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ReportBackup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) BeginRestore(ctx context.Context, in *BeginRestoreRequest, opts ...grpc.CallOption) (*BeginRestoreResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BeginRestoreResponse)
+	err := c.cc.Invoke(ctx, BrokerService_BeginRestore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ImportPartition(ctx context.Context, in *ImportPartitionRequest, opts ...grpc.CallOption) (*ImportPartitionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ImportPartitionResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ImportPartition_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ImportOffsets(ctx context.Context, in *ImportOffsetsRequest, opts ...grpc.CallOption) (*ImportOffsetsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ImportOffsetsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ImportOffsets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) FinishRestore(ctx context.Context, in *FinishRestoreRequest, opts ...grpc.CallOption) (*FinishRestoreResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FinishRestoreResponse)
+	err := c.cc.Invoke(ctx, BrokerService_FinishRestore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) AbandonRestore(ctx context.Context, in *AbandonRestoreRequest, opts ...grpc.CallOption) (*AbandonRestoreResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AbandonRestoreResponse)
+	err := c.cc.Invoke(ctx, BrokerService_AbandonRestore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // BrokerServiceServer is the server API for BrokerService service.
 // All implementations must embed UnimplementedBrokerServiceServer
 // for forward compatibility.
@@ -408,6 +552,18 @@ type BrokerServiceServer interface {
 	EndTransaction(context.Context, *EndTransactionRequest) (*EndTransactionResponse, error)
 	ListTransactions(context.Context, *ListTransactionsRequest) (*ListTransactionsResponse, error)
 	AbortTransaction(context.Context, *AbortTransactionRequest) (*AbortTransactionResponse, error)
+	AddHold(context.Context, *AddHoldRequest) (*AddHoldResponse, error)
+	ReleaseHold(context.Context, *ReleaseHoldRequest) (*ReleaseHoldResponse, error)
+	ListHolds(context.Context, *ListHoldsRequest) (*ListHoldsResponse, error)
+	Survey(context.Context, *SurveyRequest) (*SurveyResponse, error)
+	ExportPartition(context.Context, *ExportPartitionRequest) (*ExportPartitionResponse, error)
+	ExportOffsets(context.Context, *ExportOffsetsRequest) (*ExportOffsetsResponse, error)
+	ReportBackup(context.Context, *ReportBackupRequest) (*ReportBackupResponse, error)
+	BeginRestore(context.Context, *BeginRestoreRequest) (*BeginRestoreResponse, error)
+	ImportPartition(context.Context, *ImportPartitionRequest) (*ImportPartitionResponse, error)
+	ImportOffsets(context.Context, *ImportOffsetsRequest) (*ImportOffsetsResponse, error)
+	FinishRestore(context.Context, *FinishRestoreRequest) (*FinishRestoreResponse, error)
+	AbandonRestore(context.Context, *AbandonRestoreRequest) (*AbandonRestoreResponse, error)
 	mustEmbedUnimplementedBrokerServiceServer()
 }
 
@@ -498,6 +654,42 @@ func (UnimplementedBrokerServiceServer) ListTransactions(context.Context, *ListT
 }
 func (UnimplementedBrokerServiceServer) AbortTransaction(context.Context, *AbortTransactionRequest) (*AbortTransactionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AbortTransaction not implemented")
+}
+func (UnimplementedBrokerServiceServer) AddHold(context.Context, *AddHoldRequest) (*AddHoldResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddHold not implemented")
+}
+func (UnimplementedBrokerServiceServer) ReleaseHold(context.Context, *ReleaseHoldRequest) (*ReleaseHoldResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReleaseHold not implemented")
+}
+func (UnimplementedBrokerServiceServer) ListHolds(context.Context, *ListHoldsRequest) (*ListHoldsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListHolds not implemented")
+}
+func (UnimplementedBrokerServiceServer) Survey(context.Context, *SurveyRequest) (*SurveyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Survey not implemented")
+}
+func (UnimplementedBrokerServiceServer) ExportPartition(context.Context, *ExportPartitionRequest) (*ExportPartitionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ExportPartition not implemented")
+}
+func (UnimplementedBrokerServiceServer) ExportOffsets(context.Context, *ExportOffsetsRequest) (*ExportOffsetsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ExportOffsets not implemented")
+}
+func (UnimplementedBrokerServiceServer) ReportBackup(context.Context, *ReportBackupRequest) (*ReportBackupResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportBackup not implemented")
+}
+func (UnimplementedBrokerServiceServer) BeginRestore(context.Context, *BeginRestoreRequest) (*BeginRestoreResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BeginRestore not implemented")
+}
+func (UnimplementedBrokerServiceServer) ImportPartition(context.Context, *ImportPartitionRequest) (*ImportPartitionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ImportPartition not implemented")
+}
+func (UnimplementedBrokerServiceServer) ImportOffsets(context.Context, *ImportOffsetsRequest) (*ImportOffsetsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ImportOffsets not implemented")
+}
+func (UnimplementedBrokerServiceServer) FinishRestore(context.Context, *FinishRestoreRequest) (*FinishRestoreResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FinishRestore not implemented")
+}
+func (UnimplementedBrokerServiceServer) AbandonRestore(context.Context, *AbandonRestoreRequest) (*AbandonRestoreResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AbandonRestore not implemented")
 }
 func (UnimplementedBrokerServiceServer) mustEmbedUnimplementedBrokerServiceServer() {}
 func (UnimplementedBrokerServiceServer) testEmbeddedByValue()                       {}
@@ -984,6 +1176,222 @@ func _BrokerService_AbortTransaction_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BrokerService_AddHold_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddHoldRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).AddHold(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_AddHold_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).AddHold(ctx, req.(*AddHoldRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ReleaseHold_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseHoldRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ReleaseHold(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ReleaseHold_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ReleaseHold(ctx, req.(*ReleaseHoldRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ListHolds_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListHoldsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ListHolds(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ListHolds_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ListHolds(ctx, req.(*ListHoldsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_Survey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SurveyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).Survey(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_Survey_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).Survey(ctx, req.(*SurveyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ExportPartition_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExportPartitionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ExportPartition(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ExportPartition_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ExportPartition(ctx, req.(*ExportPartitionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ExportOffsets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExportOffsetsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ExportOffsets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ExportOffsets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ExportOffsets(ctx, req.(*ExportOffsetsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ReportBackup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportBackupRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ReportBackup(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ReportBackup_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ReportBackup(ctx, req.(*ReportBackupRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_BeginRestore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BeginRestoreRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).BeginRestore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_BeginRestore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).BeginRestore(ctx, req.(*BeginRestoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ImportPartition_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ImportPartitionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ImportPartition(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ImportPartition_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ImportPartition(ctx, req.(*ImportPartitionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ImportOffsets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ImportOffsetsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ImportOffsets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ImportOffsets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ImportOffsets(ctx, req.(*ImportOffsetsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_FinishRestore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FinishRestoreRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).FinishRestore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_FinishRestore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).FinishRestore(ctx, req.(*FinishRestoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_AbandonRestore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AbandonRestoreRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).AbandonRestore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_AbandonRestore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).AbandonRestore(ctx, req.(*AbandonRestoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // BrokerService_ServiceDesc is the grpc.ServiceDesc for BrokerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -1090,6 +1498,54 @@ var BrokerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AbortTransaction",
 			Handler:    _BrokerService_AbortTransaction_Handler,
+		},
+		{
+			MethodName: "AddHold",
+			Handler:    _BrokerService_AddHold_Handler,
+		},
+		{
+			MethodName: "ReleaseHold",
+			Handler:    _BrokerService_ReleaseHold_Handler,
+		},
+		{
+			MethodName: "ListHolds",
+			Handler:    _BrokerService_ListHolds_Handler,
+		},
+		{
+			MethodName: "Survey",
+			Handler:    _BrokerService_Survey_Handler,
+		},
+		{
+			MethodName: "ExportPartition",
+			Handler:    _BrokerService_ExportPartition_Handler,
+		},
+		{
+			MethodName: "ExportOffsets",
+			Handler:    _BrokerService_ExportOffsets_Handler,
+		},
+		{
+			MethodName: "ReportBackup",
+			Handler:    _BrokerService_ReportBackup_Handler,
+		},
+		{
+			MethodName: "BeginRestore",
+			Handler:    _BrokerService_BeginRestore_Handler,
+		},
+		{
+			MethodName: "ImportPartition",
+			Handler:    _BrokerService_ImportPartition_Handler,
+		},
+		{
+			MethodName: "ImportOffsets",
+			Handler:    _BrokerService_ImportOffsets_Handler,
+		},
+		{
+			MethodName: "FinishRestore",
+			Handler:    _BrokerService_FinishRestore_Handler,
+		},
+		{
+			MethodName: "AbandonRestore",
+			Handler:    _BrokerService_AbandonRestore_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

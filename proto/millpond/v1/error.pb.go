@@ -69,6 +69,10 @@ const (
 	ErrorCode_ERROR_CODE_GROUP_BEHIND ErrorCode = 26
 	// A topic names the group in protect.groups. The message names the topic.
 	ErrorCode_ERROR_CODE_GROUP_PROTECTED ErrorCode = 27
+	// A hold keeps the topic's records. The message names it.
+	ErrorCode_ERROR_CODE_HELD ErrorCode = 28
+	// No hold of that name is in force.
+	ErrorCode_ERROR_CODE_UNKNOWN_HOLD ErrorCode = 29
 )
 
 // Enum value maps for ErrorCode.
@@ -102,6 +106,8 @@ var (
 		25: "ERROR_CODE_UNKNOWN_BROKER",
 		26: "ERROR_CODE_GROUP_BEHIND",
 		27: "ERROR_CODE_GROUP_PROTECTED",
+		28: "ERROR_CODE_HELD",
+		29: "ERROR_CODE_UNKNOWN_HOLD",
 	}
 	ErrorCode_value = map[string]int32{
 		"ERROR_CODE_UNSPECIFIED":                0,
@@ -132,6 +138,8 @@ var (
 		"ERROR_CODE_UNKNOWN_BROKER":             25,
 		"ERROR_CODE_GROUP_BEHIND":               26,
 		"ERROR_CODE_GROUP_PROTECTED":            27,
+		"ERROR_CODE_HELD":                       28,
+		"ERROR_CODE_UNKNOWN_HOLD":               29,
 	}
 )
 
@@ -303,7 +311,7 @@ const file_millpond_v1_error_proto_rawDesc = "" +
 	"\trequested\x18\x01 \x01(\x03R\trequested\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
 	"\n" +
-	"end_offset\x18\x03 \x01(\x03R\tendOffset*\xf4\x06\n" +
+	"end_offset\x18\x03 \x01(\x03R\tendOffset*\xa6\a\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bERROR_CODE_INVALID_ARGUMENT\x10\x01\x12\x19\n" +
@@ -333,7 +341,9 @@ const file_millpond_v1_error_proto_rawDesc = "" +
 	"\x1cERROR_CODE_TRANSACTION_ENDED\x10\x18\x12\x1d\n" +
 	"\x19ERROR_CODE_UNKNOWN_BROKER\x10\x19\x12\x1b\n" +
 	"\x17ERROR_CODE_GROUP_BEHIND\x10\x1a\x12\x1e\n" +
-	"\x1aERROR_CODE_GROUP_PROTECTED\x10\x1bB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
+	"\x1aERROR_CODE_GROUP_PROTECTED\x10\x1b\x12\x13\n" +
+	"\x0fERROR_CODE_HELD\x10\x1c\x12\x1b\n" +
+	"\x17ERROR_CODE_UNKNOWN_HOLD\x10\x1dB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var (
 	file_millpond_v1_error_proto_rawDescOnce sync.Once

@@ -1,0 +1,99 @@
+package metadata
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+const (
+	// The record of a hold is never dropped, so this bounds those of all time.
+	maxHolds = 20_000
+	// Each partition keeps the holds of its topic.
+	maxTopicHolds = 100
+)
+
+// InForce reports whether a hold keeps its topic at a time.
+func InForce(h *api.Hold, nowMs int64) bool {
+	return h.GetReleasedMs() == 0 && (h.GetUntilMs() == 0 || nowMs < h.GetUntilMs())
+}
+
+// Holds returns every hold that was ever placed, oldest first.
+func (v *View) Holds() []*api.Hold { return v.state.GetHolds() }
+
+// CheckNotHeld returns a fault.Held if a hold keeps the topic at a time.
+func (t *Topic) CheckNotHeld(nowMs int64) error {
+	for _, h := range t.holds {
+		if InForce(h, nowMs) {
+			return fault.HeldBy(t.GetName(), h.GetName(), h.GetUntilMs())
+		}
+	}
+	return nil
+}
+
+// PartitionHolds returns the holds as the topic's partitions keep them.
+func (t *Topic) PartitionHolds() *statepb.Holds {
+	holds := &statepb.Holds{MetadataIndex: t.GetHoldsIndex()}
+	for _, h := range t.holds {
+		holds.Holds = append(holds.Holds, &statepb.PartitionHold{Name: h.GetName(), UntilMs: h.GetUntilMs()})
+	}
+	return holds
+}
+
+func (e edit) addHold(h *api.Hold) error {
+	topic := e.before.TopicByID(h.GetTopicId())
+	if topic == nil {
+		return fault.New(fault.UnknownTopic, "topic %q has been deleted", h.GetTopic())
+	}
+	if slices.ContainsFunc(e.Holds, func(old *api.Hold) bool { return old.GetPlaceId() == h.GetPlaceId() }) {
+		return nil // a retry
+	}
+	if h.GetUntilMs() != 0 && h.GetUntilMs() <= e.nowMs {
+		return fault.New(fault.Invalid, "the hold would end at %s, which has passed", time.UnixMilli(h.GetUntilMs()).UTC().Format(time.RFC3339))
+	}
+	inForce := slices.DeleteFunc(slices.Clone(topic.holds), func(old *api.Hold) bool { return !InForce(old, e.nowMs) })
+	switch i := slices.IndexFunc(inForce, func(old *api.Hold) bool { return old.GetName() == h.GetName() }); {
+	case i >= 0 && inForce[i].GetUntilMs() == h.GetUntilMs():
+		return nil // the request before it may not have reached every partition
+	case i >= 0:
+		return fault.New(fault.Invalid, "topic %q already has hold %q, with another end: place the new one under another name, then release the old", topic.GetName(), h.GetName())
+	case len(inForce) >= maxTopicHolds:
+		return fault.New(fault.Invalid, "a topic has at most %d holds in force", maxTopicHolds)
+	case len(e.Holds) >= maxHolds:
+		return fault.New(fault.Invalid, "a cluster keeps the record of at most %d holds", maxHolds)
+	}
+	h.PlacedMs = e.TimeMs
+	e.Holds = append(e.Holds, h)
+	e.topic(topic.GetId()).HoldsIndex = e.Index
+	return nil
+}
+
+func (e edit) releaseHold(r *api.ReleaseHoldRequest) error {
+	if slices.ContainsFunc(e.Holds, func(h *api.Hold) bool { return h.GetReleaseId() == r.GetRequestId() }) {
+		return nil // a retry
+	}
+	found := false
+	for i, h := range e.Holds {
+		if h.GetName() != r.GetName() || (r.GetTopic() != "" && h.GetTopic() != r.GetTopic()) || !InForce(h, e.nowMs) {
+			continue
+		}
+		h = proto.CloneOf(h)
+		h.ReleasedBy, h.ReleasedMs, h.ReleaseId = r.GetBy(), max(e.TimeMs, 1), r.GetRequestId()
+		e.Holds[i], found = h, true
+		if topic := e.topic(h.GetTopicId()); topic != nil {
+			topic.HoldsIndex = e.Index
+		}
+	}
+	switch {
+	case found:
+		return nil
+	case r.GetTopic() != "":
+		return fault.New(fault.UnknownHold, "no hold %q is in force on topic %q", r.GetName(), r.GetTopic())
+	}
+	return fault.New(fault.UnknownHold, "no hold %q is in force", r.GetName())
+}

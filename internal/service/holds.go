@@ -1,0 +1,134 @@
+package service
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const maxByBytes = 400
+
+func checkHold(name, by string) error {
+	if err := checkID("hold's name", name); err != nil {
+		return err
+	}
+	if strings.ContainsFunc(name+by, unicode.IsControl) || len(by) > maxByBytes {
+		return fault.New(fault.Invalid, "a hold's name and who acts on it have no control characters, and the latter at most %d bytes", maxByBytes)
+	}
+	return nil
+}
+
+func orRandom(requestID uint64) uint64 {
+	if requestID == 0 {
+		return rand.Uint64() | 1
+	}
+	return requestID
+}
+
+// AddHold returns once every partition of the topic has committed the hold.
+func (s *Service) AddHold(ctx context.Context, request *api.AddHoldRequest) (*api.AddHoldResponse, error) {
+	if err := checkHold(request.GetName(), request.GetBy()); err != nil {
+		return nil, err
+	}
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	topic, err := findTopic(view, request.GetTopic(), "", 0)
+	if err != nil {
+		return nil, err
+	}
+	hold := &api.Hold{
+		Name: request.GetName(), Topic: topic.GetName(), TopicId: topic.GetId(), UntilMs: request.GetUntilMs(),
+		PlacedBy: request.GetBy(), PlaceId: orRandom(request.GetRequestId()),
+	}
+	if view, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_AddHold{AddHold: hold}}); err != nil {
+		return nil, err
+	}
+	for _, placed := range slices.Backward(view.Holds()) {
+		if placed.GetName() == hold.GetName() && placed.GetTopicId() == hold.GetTopicId() {
+			hold = placed
+			break
+		}
+	}
+	if err := s.spreadHolds(ctx, view, hold); err != nil {
+		return nil, fault.New(fault.OutcomeUnknown, "hold %q is recorded, but has not reached every partition, so add it again: %v", hold.GetName(), err)
+	}
+	return &api.AddHoldResponse{Hold: hold}, nil
+}
+
+// ReleaseHold ends the holds of a name.
+func (s *Service) ReleaseHold(ctx context.Context, request *api.ReleaseHoldRequest) (*api.ReleaseHoldResponse, error) {
+	if err := checkHold(request.GetName(), request.GetBy()); err != nil {
+		return nil, err
+	}
+	request.RequestId = orRandom(request.GetRequestId())
+	view, err := s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_ReleaseHold{ReleaseHold: request}})
+	if err != nil {
+		return nil, err
+	}
+	released := slices.DeleteFunc(slices.Clone(view.Holds()), func(h *api.Hold) bool { return h.GetReleaseId() != request.GetRequestId() })
+	_ = s.spreadHolds(ctx, view, released...) // a partition that is missed keeps too much, until refreshHolds
+	return &api.ReleaseHoldResponse{Holds: released}, nil
+}
+
+// ListHolds returns every hold that was ever placed.
+func (s *Service) ListHolds(ctx context.Context, _ *api.ListHoldsRequest) (*api.ListHoldsResponse, error) {
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &api.ListHoldsResponse{Holds: view.Holds(), TimeMs: s.Now().UnixMilli()}, nil
+}
+
+// spreadHolds brings the partitions of the holds' topics up to date with a view.
+func (s *Service) spreadHolds(ctx context.Context, view *metadata.View, changed ...*api.Hold) error {
+	ctx, cancel := context.WithTimeout(ctx, fanOutTimeout)
+	defer cancel()
+	done := map[string]bool{}
+	for _, hold := range changed {
+		topic := view.TopicByID(hold.GetTopicId())
+		if topic == nil || done[topic.GetId()] {
+			continue
+		}
+		done[topic.GetId()] = true
+		if err := inParallel(len(topic.GetPartitions()), func(i int) error {
+			_, err := s.hold(ctx, topic.GroupID(int32(i)), topic.PartitionHolds())
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func holdHere(ctx context.Context, leader *replication.Leader, holds *statepb.Holds) (*statepb.PartitionResult, error) {
+	if partitionOf(leader).HoldsIndex() >= holds.GetMetadataIndex() {
+		return &statepb.PartitionResult{}, nil
+	}
+	return &statepb.PartitionResult{}, commitPartition(ctx, leader, &statepb.PartitionCommand{Kind: &statepb.PartitionCommand_Holds{Holds: holds}}, nil)
+}
+
+// refreshHolds is for the partitions that are new, or were out of reach. Until then a new one is
+// kept by its leader's view, which cannot have the partition without the holds that came before it.
+func (s *Service) refreshHolds(ctx context.Context, view *metadata.View) {
+	for _, topic := range view.Topics() {
+		if topic.GetHoldsIndex() == 0 {
+			continue
+		}
+		holds := topic.PartitionHolds()
+		for i := range topic.GetPartitions() {
+			if leader := s.leading(topic, i); leader != nil {
+				_, _ = holdHere(ctx, leader, holds)
+			}
+		}
+	}
+}
