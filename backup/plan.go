@@ -1,0 +1,178 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// plan is a cluster as of one time, without its records. Its size does not depend on theirs.
+type plan struct {
+	timeMs     int64
+	topics     map[string]*pb.CatalogTopic
+	holds      []*pb.Hold
+	partitions map[partitionKey]*partitionPlan
+	// offsets are by coordinator.
+	offsets map[int32]map[offsetKey]*pb.OffsetChange
+	// blindSpots are those that cover the time.
+	blindSpots []*statepb.BlindSpot
+	gaps       []*statepb.BackupGap
+}
+
+type offsetKey struct {
+	group string
+	partitionKey
+}
+
+// place is where a section is in a chain.
+type place struct {
+	entry   uint64
+	section int
+}
+
+func (p place) before(other place) bool {
+	return cmp.Or(cmp.Compare(p.entry, other.entry), cmp.Compare(p.section, other.section)) < 0
+}
+
+type partitionPlan struct {
+	// fresh is where its copy begins.
+	fresh       place
+	start, next int64
+	bytes       int64
+	// commits are of the transactions that committed by the plan's time, and whose markers are past the cut.
+	commits []*statepb.BackupCommit
+}
+
+// readPlan reads the entries, and none of their data. An empty topic stands for the whole cluster.
+func readPlan(ctx context.Context, c *chain, timeMs int64, topic string) (*plan, error) {
+	h := c.head
+	if h.GetRestorableMs() == 0 {
+		return nil, failure(ErrNoBackup, "the backup at %s is incomplete: its first run did not finish; run it again", c.objects)
+	}
+	outside := failure(ErrOutOfRange, "%s is outside the range of the backup at %s, which is %s to %s",
+		formatMs(timeMs), c.objects, formatMs(h.GetOldestMs()), formatMs(h.GetRestorableMs()))
+	// One topic may reach further back than the rest.
+	if timeMs > h.GetRestorableMs() || (timeMs < h.GetOldestMs() && topic == "") {
+		return nil, outside
+	}
+	p := &plan{
+		timeMs: timeMs, topics: map[string]*pb.CatalogTopic{},
+		partitions: map[partitionKey]*partitionPlan{}, offsets: map[int32]map[offsetKey]*pb.OffsetChange{},
+	}
+	for entry, err := range c.upTo(ctx, timeMs) {
+		if err != nil {
+			return nil, err
+		}
+		if !p.apply(entry) {
+			return nil, errDamaged(c.objects, entryName(entry.GetRun(), entry.GetNumber()), "does not follow the entries before it")
+		}
+	}
+	maps.DeleteFunc(p.topics, func(_ string, t *pb.CatalogTopic) bool {
+		t.PartitionsMs = slices.DeleteFunc(t.GetPartitionsMs(), func(ms int64) bool { return ms > timeMs })
+		return len(t.GetPartitionsMs()) == 0 || (topic != "" && t.GetName() != topic)
+	})
+	blind := p.checkBlindSpots(topic == "")
+	switch {
+	case timeMs < h.GetOldestMs() && (blind != nil || len(p.topics) == 0):
+		return nil, outside
+	case topic != "" && len(p.topics) == 0:
+		return nil, failure(client.ErrUnknownTopic, "the backup at %s has no topic %q as of %s; if it was deleted, choose an earlier time", c.objects, topic, formatMs(timeMs))
+	}
+	return p, blind
+}
+
+func (p *plan) checkBlindSpots(wholeCluster bool) error {
+	var afterMs, untilMs int64
+	var reason string
+	for _, b := range p.blindSpots {
+		if p.topics[b.GetTopicId()] != nil || (wholeCluster && b.GetTopicId() == "") {
+			afterMs, untilMs, reason = min(cmp.Or(afterMs, b.GetAfterMs()), b.GetAfterMs()), max(untilMs, b.GetUntilMs()), cmp.Or(reason, b.GetReason())
+		}
+	}
+	if reason == "" {
+		return nil
+	}
+	return failure(ErrOutOfRange, "the backup cannot be restored as of %s, because %s; choose %s or earlier, or %s or later",
+		formatMs(p.timeMs), reason, formatMs(afterMs), formatMs(untilMs))
+}
+
+// apply reports whether the entry's sections continue their partitions.
+func (p *plan) apply(entry *statepb.BackupEntry) bool {
+	if catalog := entry.GetCatalog(); catalog != nil {
+		p.holds = catalog.GetHolds()
+		for _, topic := range catalog.GetTopics() {
+			if known := p.topics[topic.GetId()]; known != nil && topic.GetConfiguredMs() > p.timeMs {
+				topic.Config = known.GetConfig()
+			}
+			p.topics[topic.GetId()] = topic
+		}
+	}
+	for _, d := range entry.GetDeletions() {
+		if d.GetTimeMs() <= p.timeMs {
+			delete(p.topics, d.GetTopicId())
+			maps.DeleteFunc(p.partitions, func(key partitionKey, _ *partitionPlan) bool { return key.topicID == d.GetTopicId() })
+		}
+	}
+	for _, b := range entry.GetBlindSpots() {
+		if b.GetAfterMs() < p.timeMs && p.timeMs < b.GetUntilMs() {
+			p.blindSpots = append(p.blindSpots, b)
+		}
+	}
+	for _, gap := range entry.GetGaps() {
+		p.gaps = appendListed(p.gaps, gap)
+	}
+	for _, offsets := range entry.GetOffsets() {
+		p.applyOffsets(offsets)
+	}
+	for i, section := range entry.GetSections() {
+		if !p.applySection(place{entry.GetNumber(), i}, section) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *plan) applyOffsets(stored *statepb.BackupOffsets) {
+	offsets := p.offsets[stored.GetCoordinator()]
+	if offsets == nil || stored.GetFresh() {
+		offsets = map[offsetKey]*pb.OffsetChange{}
+		p.offsets[stored.GetCoordinator()] = offsets
+	}
+	for _, c := range stored.GetChanges() {
+		switch key := (offsetKey{c.GetGroup(), partitionKey{c.GetTopicId(), c.GetPartition()}}); {
+		case c.GetTimeMs() > p.timeMs:
+		case c.GetOffset() < 0:
+			delete(offsets, key)
+		default:
+			offsets[key] = c
+		}
+	}
+}
+
+func (p *plan) applySection(at place, s *statepb.BackupSection) bool {
+	key := partitionKey{s.GetTopicId(), s.GetPartition()}
+	if s.GetFresh() {
+		p.partitions[key] = &partitionPlan{fresh: at, start: s.GetStartOffset(), next: s.GetFromOffset()}
+	}
+	part := p.partitions[key]
+	if part == nil || part.next != s.GetFromOffset() {
+		return false
+	}
+	if part.next = s.GetNextOffset(); s.GetTrimmedMs() <= p.timeMs {
+		part.start = max(part.start, s.GetStartOffset())
+	}
+	if s.GetFirstMs() <= p.timeMs {
+		part.bytes += int64(s.GetLength())
+	}
+	for _, commit := range s.GetCommits() {
+		if commit.GetCommitTimeMs() <= p.timeMs && p.timeMs < commit.GetAppendTimeMs() {
+			part.commits = append(part.commits, commit)
+		}
+	}
+	return true
+}

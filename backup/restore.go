@@ -1,0 +1,248 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/wake"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+const (
+	// heartbeatInterval is well within the ten minutes after which the cluster gives a restore up.
+	heartbeatInterval = time.Minute
+	abandonTimeout    = 10 * time.Second
+	maxImportOffsets  = 2000
+)
+
+// RestoreConfig says what to restore.
+type RestoreConfig struct {
+	// From is the backup's URL.
+	From string
+	// ToTime is the time as of which to restore, inclusive. The default is the newest that the backup has.
+	ToTime time.Time
+	// Topic restores only that topic, without its holds and groups, into a cluster that
+	// may have others. It gets the name As, if that is set.
+	Topic, As string
+	// Progress, if set, is called one call at a time, and must be quick.
+	Progress func(Progress)
+}
+
+// Restored is what a restore has made.
+type Restored struct {
+	Time time.Time
+	// Cuts are by topic and partition.
+	Cuts []Cut
+	// Groups is how many got offsets.
+	Groups int
+	// Gaps are the latest 100 that the restored topics had by then.
+	Gaps []Gap
+	// Notes say where the result differs from the original, other than by the cut.
+	Notes []string
+}
+
+// Cut is the extent of a restored partition. The offsets from End on will be used again.
+type Cut struct {
+	Topic      string
+	Partition  int32
+	Start, End int64
+}
+
+// Restore fills a cluster that has no topics, or adds one topic to any cluster. The topics
+// get new ids, and all appear at once when it succeeds. A cluster that is not empty, or a name
+// that is taken, is refused with [client.ErrTopicExists].
+func Restore(ctx context.Context, c *client.Client, cfg RestoreConfig) (Restored, error) {
+	if cfg.As != "" && cfg.Topic == "" {
+		return Restored{}, failure(client.ErrInvalid, "a new name needs a topic to restore")
+	}
+	objects, err := openStore(cfg.From)
+	if err != nil {
+		return Restored{}, err
+	}
+	defer objects.Close()
+	chain, err := openChain(ctx, objects)
+	if err != nil {
+		return Restored{}, err
+	}
+	timeMs := chain.head.GetRestorableMs()
+	if !cfg.ToTime.IsZero() {
+		timeMs = cfg.ToTime.UnixMilli()
+	}
+	plan, err := readPlan(ctx, chain, timeMs, cfg.Topic)
+	if err != nil {
+		return Restored{}, err
+	}
+	r := &restore{client: c, cfg: cfg, chain: chain, plan: plan, targets: map[partitionKey]*target{}, newIDs: map[string]string{}}
+	if err := r.layOut(ctx); err != nil {
+		return Restored{}, err
+	}
+	if err := r.run(ctx); err != nil {
+		// If this fails too, the topics stay out of sight until the cluster gives them up.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
+		defer cancel()
+		_, _ = client.Call(ctx, c, "", pb.BrokerServiceClient.AbandonRestore, &pb.AbandonRestoreRequest{Id: r.request.GetId()})
+		return Restored{}, err
+	}
+	return r.result(), nil
+}
+
+type restore struct {
+	client  *client.Client
+	cfg     RestoreConfig
+	chain   *chain
+	plan    *plan
+	request *pb.Restore
+	// These are by the ids in the backup.
+	targets map[partitionKey]*target
+	newIDs  map[string]string
+	groups  int
+	notes   []string
+}
+
+func (r *restore) note(format string, args ...any) {
+	r.notes = append(r.notes, fmt.Sprintf(format, args...))
+}
+
+// layOut fits the plan's topics to the cluster.
+func (r *restore) layOut(ctx context.Context) error {
+	cluster, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.Metadata, &pb.MetadataRequest{})
+	if err != nil {
+		return err
+	}
+	brokers := int32(len(slices.DeleteFunc(cluster.GetBrokers(), (*pb.Broker).GetDraining)))
+	r.request = &pb.Restore{Id: rand.Uint64() | 1, WholeCluster: r.cfg.Topic == "", AsOfMs: r.plan.timeMs}
+	var fewer int
+	for _, was := range slices.SortedFunc(maps.Values(r.plan.topics), func(a, b *pb.CatalogTopic) int { return cmp.Compare(a.GetName(), b.GetName()) }) {
+		topic := &pb.CatalogTopic{
+			Name: cmp.Or(r.cfg.As, was.GetName()), Id: uuid.NewString(), Config: maps.Clone(was.GetConfig()),
+			ReplicationFactor: min(was.GetReplicationFactor(), brokers), PartitionsMs: was.GetPartitionsMs(),
+		}
+		if topic.GetReplicationFactor() < was.GetReplicationFactor() {
+			fewer++
+			r.dropConfig(topic, "min.insync.replicas", "it has fewer replicas")
+		}
+		if r.cfg.Topic != "" {
+			r.dropConfig(topic, "protect.", "its groups are not restored")
+		}
+		r.request.Topics, r.newIDs[was.GetId()] = append(r.request.Topics, topic), topic.GetId()
+		for partition := range int32(len(topic.GetPartitionsMs())) {
+			key := partitionKey{was.GetId(), partition}
+			r.targets[key] = &target{partitionPlan: cmp.Or(r.plan.partitions[key], new(partitionPlan)), topic: topic, partition: partition}
+		}
+	}
+	if fewer > 0 {
+		r.note("the cluster has too few brokers for the replication factor of %d of the topics, which is now %d", fewer, brokers)
+	}
+	return nil
+}
+
+func (r *restore) dropConfig(topic *pb.CatalogTopic, prefix, because string) {
+	for _, key := range slices.Sorted(maps.Keys(topic.GetConfig())) {
+		if strings.HasPrefix(key, prefix) {
+			r.note("topic %q does without %s=%s, because %s", topic.GetName(), key, topic.GetConfig()[key], because)
+			delete(topic.Config, key)
+		}
+	}
+}
+
+func (r *restore) run(ctx context.Context) error {
+	begin := func(ctx context.Context) error {
+		_, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: r.request})
+		return err
+	}
+	if err := begin(ctx); err != nil {
+		return err
+	}
+	var heartbeat errgroup.Group
+	beating, stop := context.WithCancel(ctx)
+	heartbeat.Go(func() error {
+		for wake.Sleep(beating, heartbeatInterval) {
+			_ = begin(beating) // the imports find out if the restore is gone
+		}
+		return nil
+	})
+	err := r.importRecords(ctx)
+	if err == nil && r.cfg.Topic == "" {
+		err = r.importOffsets(ctx)
+	}
+	stop()
+	if err := cmp.Or(err, heartbeat.Wait()); err != nil {
+		return err
+	}
+	if _, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: r.request, Holds: r.holds()}); err != nil {
+		return fmt.Errorf("finish the restore (its topics are either all there or all absent): %w", err)
+	}
+	return nil
+}
+
+func (r *restore) importOffsets(ctx context.Context) error {
+	byGroup := map[string][]*pb.OffsetChange{}
+	for _, offsets := range r.plan.offsets {
+		for key, o := range offsets {
+			if t := r.targets[key.partitionKey]; t != nil {
+				// Only a commit outside a transaction can be past the cut, by a clock that was behind.
+				o.Group, o.TopicId, o.Offset = "", t.topic.GetId(), min(o.GetOffset(), t.end)
+				byGroup[key.group] = append(byGroup[key.group], o)
+			}
+		}
+	}
+	calls, ctx := errgroup.WithContext(ctx)
+	calls.SetLimit(maxImports)
+	for group, offsets := range byGroup {
+		for some := range slices.Chunk(offsets, maxImportOffsets) {
+			calls.Go(func() error {
+				_, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.ImportOffsets, &pb.ImportOffsetsRequest{Group: group, Offsets: some, RequestId: rand.Uint64() | 1})
+				return err
+			})
+		}
+	}
+	r.groups = len(byGroup)
+	return calls.Wait()
+}
+
+// holds returns the record of holds as it was at the time.
+func (r *restore) holds() (holds []*pb.Hold) {
+	if r.cfg.Topic != "" {
+		return nil
+	}
+	for _, h := range r.chain.head.GetCatalog().GetHolds() {
+		if h.GetPlacedMs() > r.plan.timeMs && h.GetReleasedMs() == 0 && r.newIDs[h.GetTopicId()] != "" {
+			r.note("hold %q on topic %q was placed later, at %s, and is not restored: add it again if it still applies", h.GetName(), h.GetTopic(), formatMs(h.GetPlacedMs()))
+		}
+	}
+	for _, h := range r.plan.holds {
+		if h.GetReleasedMs() > r.plan.timeMs {
+			h.ReleasedBy, h.ReleasedMs, h.ReleaseId = "", 0, 0
+		}
+		if h.TopicId = r.newIDs[h.GetTopicId()]; h.GetPlacedMs() <= r.plan.timeMs {
+			holds = append(holds, h)
+		}
+	}
+	return holds
+}
+
+func (r *restore) result() Restored {
+	result := Restored{Time: timeOf(r.plan.timeMs), Groups: r.groups, Notes: r.notes}
+	for _, t := range r.targets {
+		result.Cuts = append(result.Cuts, Cut{t.topic.GetName(), t.partition, t.start, t.end})
+	}
+	slices.SortFunc(result.Cuts, func(a, b Cut) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	for _, gap := range r.plan.gaps {
+		if r.cfg.Topic == "" || gap.GetTopic() == r.cfg.Topic {
+			result.Gaps = append(result.Gaps, gapOf(gap))
+		}
+	}
+	return result
+}

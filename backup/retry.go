@@ -1,0 +1,35 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"time"
+
+	"github.com/millpond-log/millpond/backup/internal/store"
+	"github.com/millpond-log/millpond/internal/wake"
+)
+
+const (
+	readPatience = 30 * time.Second
+	firstPause   = 100 * time.Millisecond
+	maxPause     = 5 * time.Second
+)
+
+// retry repeats a call of a store until it succeeds, cannot succeed, or has failed for longer than patience.
+func retry(ctx context.Context, patience time.Duration, failed func(error), call func() error) error {
+	for began, pause := time.Now(), firstPause; ; pause = min(2*pause, maxPause) {
+		err := call()
+		final := store.Permanent(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, store.ErrTooLarge)
+		if err == nil || final || ctx.Err() != nil || time.Since(began) > patience {
+			return err
+		}
+		if failed != nil {
+			failed(err)
+		}
+		if !wake.Sleep(ctx, pause) {
+			return err
+		}
+	}
+}

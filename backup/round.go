@@ -1,0 +1,189 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+const maxReaders = 8
+
+type partitionKey struct {
+	topicID   string
+	partition int32
+}
+
+// run is one process's work on a backup. The writer's lock guards it during a round.
+type run struct {
+	*writer
+	client  *client.Client
+	cfg     RunConfig
+	cursors map[partitionKey]*cursor
+	// stored is as of the last head that a round stored.
+	stored Status
+	// These count offsets in the current round, and bytes in all.
+	copied, toCopy, bytes int64
+}
+
+func newRun(c *client.Client, cfg RunConfig, w *writer) *run {
+	r := &run{writer: w, client: c, cfg: cfg, cursors: map[partitionKey]*cursor{}}
+	for _, stored := range w.head.GetCursors() {
+		r.cursors[partitionKey{stored.GetTopicId(), stored.GetPartition()}] = &cursor{BackupCursor: stored}
+	}
+	return r
+}
+
+// round copies the cluster as far as a survey finds it, and returns the latest time in the cluster.
+// What it has read is stored even if it fails or ctx ends, for as long as working lasts.
+func (r *run) round(ctx, working context.Context, catchUp, following bool) (latestMs int64, _ error) {
+	request := &pb.SurveyRequest{CatchUp: catchUp, MetadataIndex: r.head.GetMetadataIndex()}
+	if following {
+		request.FollowedMs = r.head.GetSettledMs()
+	}
+	survey, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.Survey, request)
+	if err != nil {
+		return 0, err
+	}
+	if err := r.checkCluster(survey.GetClusterId()); err != nil {
+		return 0, err
+	}
+	if err := r.update(working, func() { r.noteCatalog(survey) }); err != nil {
+		return 0, err
+	}
+	copyErr := r.copyAll(ctx, working, survey)
+	if err := r.commit(working, func() {
+		if copyErr == nil {
+			r.settle(survey.GetSettledMs())
+		}
+	}); err != nil {
+		return 0, err
+	}
+	r.stored = statusOf(r.head)
+	r.showProgress()
+	if copyErr == nil {
+		// The backup is whole without the report, and the next round makes another.
+		_, _ = client.Call(ctx, r.client, "", pb.BrokerServiceClient.ReportBackup, &pb.ReportBackupRequest{RestorableMs: r.head.GetRestorableMs(), Following: following})
+	}
+	return survey.GetLatestMs(), copyErr
+}
+
+func (r *run) showProgress() {
+	if r.cfg.Progress == nil {
+		return
+	}
+	progress := Progress{Bytes: r.bytes, Fraction: 1, Newest: r.stored.Newest}
+	if r.copied < r.toCopy {
+		progress.Fraction = float64(r.copied) / float64(r.toCopy)
+	}
+	r.cfg.Progress(progress)
+}
+
+func (r *run) settle(settledMs int64) {
+	h := r.head
+	if h.SettledMs = max(h.GetSettledMs(), settledMs); h.GetBlindUntilMs() > h.GetSettledMs() {
+		return
+	}
+	if h.RestorableMs = h.GetSettledMs(); h.GetOldestMs() == 0 {
+		firstMs := h.GetSettledMs()
+		for _, topic := range h.GetCatalog().GetTopics() {
+			firstMs = min(firstMs, topic.GetPartitionsMs()[0])
+		}
+		h.OldestMs = max(firstMs, h.GetBlindUntilMs())
+	}
+}
+
+// noteCatalog records the topics and holds if they have changed, and what became of topics that are gone.
+func (r *run) noteCatalog(survey *pb.SurveyResponse) {
+	h := r.head
+	gone := map[string]*pb.Deletion{}
+	for _, topic := range h.GetCatalog().GetTopics() {
+		// The cluster remembers only so many deletions.
+		gone[topic.GetId()] = &pb.Deletion{TopicId: topic.GetId(), Topic: topic.GetName(), TimeMs: survey.GetSettledMs(), WrittenMs: survey.GetSettledMs()}
+	}
+	for _, topic := range survey.GetCatalog().GetTopics() {
+		delete(gone, topic.GetId())
+	}
+	for _, d := range survey.GetDeletions() {
+		if gone[d.GetTopicId()] != nil || h.GetMetadataIndex() > 0 {
+			gone[d.GetTopicId()] = d
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(gone)) {
+		d := gone[id]
+		if r.entry.Deletions = append(r.entry.Deletions, d); d.GetWrittenMs() <= h.GetSettledMs() {
+			continue
+		}
+		gap := &statepb.BackupGap{Topic: d.GetTopic(), Partition: -1, RemovedMs: d.GetTimeMs()}
+		r.addGap(gap)
+		r.addBlindSpot(&statepb.BlindSpot{UntilMs: d.GetTimeMs(), TopicId: id, Reason: gapOf(gap).String()})
+	}
+	h.Cursors = slices.DeleteFunc(h.Cursors, func(c *statepb.BackupCursor) bool { return gone[c.GetTopicId()] != nil })
+	maps.DeleteFunc(r.cursors, func(key partitionKey, _ *cursor) bool { return gone[key.topicID] != nil })
+	if h.MetadataIndex = survey.GetMetadataIndex(); !proto.Equal(h.GetCatalog(), survey.GetCatalog()) {
+		h.Catalog, r.entry.Catalog = survey.GetCatalog(), survey.GetCatalog()
+	}
+	h.Positions = append(h.Positions, make([]uint64, max(0, int(survey.GetCoordinators())-len(h.GetPositions())))...)
+}
+
+// copyAll goes on past a partition that fails, so that the others' records are safe meanwhile.
+func (r *run) copyAll(ctx, working context.Context, survey *pb.SurveyResponse) error {
+	var tasks []func() error
+	for coordinator := range survey.GetCoordinators() {
+		tasks = append(tasks, func() error { return r.copyOffsets(ctx, working, coordinator) })
+	}
+	r.copied, r.toCopy = 0, 0
+	all := survey.GetPartitions()
+	for _, topic := range survey.GetCatalog().GetTopics() {
+		for partition := range int32(len(topic.GetPartitionsMs())) {
+			key, bounds := partitionKey{topic.GetId(), partition}, all[0]
+			if all = all[1:]; r.cursors[key] == nil {
+				r.cursors[key] = &cursor{}
+			}
+			c := r.cursors[key]
+			r.toCopy += max(0, bounds.GetEndOffset()-max(c.GetNextOffset(), bounds.GetStartOffset()))
+			tasks = append(tasks, func() error {
+				if err := (&copier{r, c, key, topic.GetName()}).copy(ctx, working, bounds); err != nil {
+					return fmt.Errorf("topic %q partition %d: %w", topic.GetName(), partition, err)
+				}
+				return nil
+			})
+		}
+	}
+	var readers errgroup.Group
+	readers.SetLimit(maxReaders)
+	for _, task := range tasks {
+		readers.Go(task)
+	}
+	return readers.Wait()
+}
+
+func (r *run) copyOffsets(ctx, working context.Context, coordinator int32) error {
+	for more := true; more; {
+		request := &pb.ExportOffsetsRequest{Coordinator: coordinator, Position: r.head.GetPositions()[coordinator]}
+		page, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.ExportOffsets, request)
+		if err != nil {
+			return fmt.Errorf("group offsets: %w", err)
+		}
+		if err := r.update(working, func() {
+			offsets := &statepb.BackupOffsets{Coordinator: coordinator, Fresh: page.SinceMs != nil, Changes: page.GetChanges()}
+			if offsets.GetFresh() {
+				r.addBlindSpot(&statepb.BlindSpot{UntilMs: page.GetSinceMs(), Reason: "the history of group offsets was dropped before it was copied"})
+			}
+			if r.head.Positions[coordinator] = page.GetPosition(); offsets.GetFresh() || len(offsets.GetChanges()) > 0 {
+				r.entry.Offsets, r.indexBytes = append(r.entry.Offsets, offsets), r.indexBytes+proto.Size(offsets)
+			}
+		}); err != nil {
+			return err
+		}
+		more = page.GetMore()
+	}
+	return nil
+}

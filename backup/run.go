@@ -1,0 +1,159 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/wake"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+const (
+	defaultInterval = time.Second
+	// runPatience is how long a run that does not follow puts up with failures.
+	runPatience = 30 * time.Second
+	// windDown is how long a run goes on after it was told to stop, to save its work.
+	windDown   = 3 * time.Second
+	roundPause = 50 * time.Millisecond
+)
+
+// RunConfig says where and how to back up.
+type RunConfig struct {
+	// To is the backup's URL. It holds one cluster, and a run goes on from what it has.
+	To string
+	// Follow keeps copying until the context ends, through outages of the cluster and of the store.
+	Follow bool
+	// Interval is the time between the rounds of a run that follows. The default is a second.
+	Interval time.Duration
+	// Progress, if set, is called one call at a time, and must be quick.
+	Progress func(Progress)
+	// Logger gets gaps and failures that are retried. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+// Run copies what the backup lacks, and returns once everything that was acknowledged
+// before the call can be restored. With Follow it returns, without an error, when ctx
+// ends. A later run takes over from one that is still going, which gets [ErrTakenOver].
+func Run(ctx context.Context, c *client.Client, cfg RunConfig) (Status, error) {
+	if cfg.Interval < 0 {
+		return Status{}, failure(client.ErrInvalid, "interval %v is negative", cfg.Interval)
+	}
+	cfg.Interval, cfg.Logger = cmp.Or(cfg.Interval, defaultInterval), cmp.Or(cfg.Logger, slog.Default())
+	objects, err := openStore(cfg.To)
+	if err != nil {
+		return Status{}, err
+	}
+	defer objects.Close()
+	head, err := readHead(ctx, objects)
+	if errors.Is(err, ErrNoBackup) {
+		head, err = new(statepb.BackupHead), nil
+	}
+	if err != nil {
+		return Status{}, err
+	}
+	r := newRun(c, cfg, &writer{objects: objects, patience: runPatience, logger: cfg.Logger, head: head})
+	if err := r.start(ctx); err != nil {
+		return Status{}, err
+	}
+
+	working, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer func() {
+		stop()
+		_ = r.wait() // a failed upload has failed the run, or was cut short with it
+	}()
+	defer context.AfterFunc(ctx, func() {
+		wake.Sleep(working, windDown)
+		stop()
+	})()
+	if cfg.Follow {
+		r.patience = math.MaxInt64
+		err = r.follow(ctx, working)
+	} else {
+		err = r.catchUp(ctx, working)
+	}
+	return r.stored, err
+}
+
+// start checks that the cluster is the backup's before it writes anything.
+func (r *run) start(ctx context.Context) error {
+	cluster, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.Metadata, &pb.MetadataRequest{})
+	if err != nil {
+		return err
+	}
+	r.head.ClusterId = cmp.Or(r.head.GetClusterId(), cluster.GetClusterId())
+	if err := r.checkCluster(cluster.GetClusterId()); err != nil {
+		return err
+	}
+	r.stored = statusOf(r.head)
+	return r.begin(ctx, r.head)
+}
+
+func (r *run) checkCluster(id string) error {
+	if id != r.head.GetClusterId() {
+		return fmt.Errorf("%w: %s holds cluster %s, and this is cluster %s; back it up to a new place", ErrOtherCluster, r.objects, r.head.GetClusterId(), id)
+	}
+	return nil
+}
+
+// hopeless reports whether another round cannot help.
+func (r *run) hopeless(err error) bool {
+	return r.err != nil || errors.Is(err, ErrOtherCluster) || errors.Is(err, client.ErrClosed)
+}
+
+// catchUp does rounds until the backup has all that the first of them saw.
+func (r *run) catchUp(ctx, working context.Context) error {
+	var targetMs int64
+	var deadline time.Time
+	for {
+		latestMs, err := r.round(ctx, working, targetMs > 0, false)
+		if targetMs = cmp.Or(targetMs, latestMs); err == nil && r.head.GetRestorableMs() >= targetMs {
+			return nil
+		}
+		if deadline.IsZero() {
+			deadline = time.Now().Add(runPatience)
+		}
+		// The client has been patient with what is unavailable. Only a delete is worth another round.
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case r.hopeless(err) || (err != nil && !errors.Is(err, client.ErrUnknownTopic)):
+			return err
+		case time.Now().After(deadline):
+			return cmp.Or(err, failure(client.ErrUnavailable, "the backup cannot get past %s: a transaction does not finish, or records are removed faster than they are copied",
+				formatMs(r.head.GetRestorableMs())))
+		}
+		wake.Sleep(ctx, roundPause)
+	}
+}
+
+func (r *run) follow(ctx, working context.Context) error {
+	var lastMs int64
+	var behind, failing bool
+	for ctx.Err() == nil {
+		began := time.Now()
+		latestMs, err := r.round(ctx, working, behind, true)
+		// What was there a round ago and is still not covered bears the time of a clock that is ahead.
+		behind, lastMs = r.head.GetRestorableMs() < lastMs, latestMs
+		switch {
+		case ctx.Err() != nil:
+		case r.hopeless(err):
+			return err
+		case err == nil && failing:
+			r.logger.Info("the backup is following again")
+			failing = false
+		case err != nil && !failing && !errors.Is(err, client.ErrUnknownTopic):
+			r.logger.Warn("the backup is falling behind; trying again", "error", err)
+			failing = true
+		}
+		wake.Sleep(ctx, max(r.cfg.Interval-time.Since(began), roundPause))
+	}
+	_, _ = r.round(working, working, true, false) // if there is time for it
+	return nil
+}

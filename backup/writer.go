@@ -1,0 +1,196 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/backup/internal/store"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+)
+
+const (
+	entryBytes = 8 << 20
+	maxUploads = 3
+	// A long copy saves its place this often.
+	commitInterval = 2 * time.Second
+	// A run goes on under a new name after this many entries. That bounds a folder, and what a lost head takes with it.
+	runEntries = 10_000
+	// maxListed is how many gaps and blind spots a head lists.
+	maxListed = 100
+)
+
+// writer adds entries to a backup. Its head is ahead of the stored one by the entry
+// that is being filled and those that are being uploaded. After a failure it only fails.
+type writer struct {
+	objects  store.Store
+	patience time.Duration
+	logger   *slog.Logger
+
+	mu          sync.Mutex
+	head        *statepb.BackupHead
+	entry       *statepb.BackupEntry
+	data        [][]byte
+	dataBytes   int64
+	indexBytes  int // roughly
+	uploads     *errgroup.Group
+	uploading   context.Context
+	committedAt time.Time
+	err         error
+}
+
+// begin takes over the chain that ends in head.
+func (w *writer) begin(ctx context.Context, head *statepb.BackupHead) error {
+	if head.GetEntries() > head.GetInherited() {
+		head.Parent, head.Inherited = head.GetRun(), head.GetEntries()
+	}
+	head.Run = runAfter(head.GetRun())
+	w.head, w.entry = head, new(statepb.BackupEntry)
+	return w.putHead(ctx)
+}
+
+func (w *writer) put(ctx context.Context, name string, parts ...[]byte) error {
+	return retry(ctx, w.patience, w.complain, func() error { return w.objects.Put(ctx, name, parts...) })
+}
+
+func (w *writer) complain(err error) {
+	w.logger.Warn("cannot write to the backup; trying again", "error", err)
+}
+
+func (w *writer) putHead(ctx context.Context) error {
+	var later string
+	name := runsPrefix + w.head.GetRun()
+	if err := retry(ctx, w.patience, w.complain, func() (err error) {
+		later, err = lastRun(ctx, w.objects, runsPrefix, name, headName)
+		return err
+	}); err != nil {
+		return err
+	} else if later != "" {
+		return fmt.Errorf("%w at %s", ErrTakenOver, w.objects)
+	}
+	framed, err := frame(w.head)
+	if err != nil {
+		return err
+	}
+	w.committedAt = time.Now()
+	return w.put(ctx, name, framed)
+}
+
+// update changes the head and the entry together, so that any stored head matches its entries.
+func (w *writer) update(ctx context.Context, change func()) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err != nil {
+		return w.err
+	}
+	if change(); w.dataBytes+int64(w.indexBytes) < entryBytes {
+		return nil
+	}
+	if w.err = w.seal(ctx); w.err == nil && (time.Since(w.committedAt) >= commitInterval || w.uploading.Err() != nil) {
+		w.err = w.flush(ctx)
+	}
+	return w.err
+}
+
+// addSection is for a change. Batches is an encoded BackupBatches, or nil.
+func (w *writer) addSection(section *statepb.BackupSection, batches []byte) {
+	if len(batches) > 0 {
+		section.At, section.Length = w.dataBytes, int32(len(batches))
+		w.data, w.dataBytes = append(w.data, batches), w.dataBytes+int64(len(batches))
+	}
+	w.entry.Sections, w.indexBytes = append(w.entry.Sections, section), w.indexBytes+proto.Size(section)
+}
+
+func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
+
+// addGap is for a change.
+func (w *writer) addGap(gap *statepb.BackupGap) {
+	w.entry.Gaps = append(w.entry.Gaps, gap)
+	w.head.Gaps, w.head.GapCount = appendListed(w.head.GetGaps(), gap), w.head.GetGapCount()+1
+	w.logger.Warn("gap: " + gapOf(gap).String())
+}
+
+// addBlindSpot is for a change. Times that are already settled stay restorable.
+func (w *writer) addBlindSpot(spot *statepb.BlindSpot) {
+	if spot.AfterMs = max(spot.GetAfterMs(), w.head.GetSettledMs()); spot.GetUntilMs() <= spot.GetAfterMs()+1 {
+		return
+	}
+	w.entry.BlindSpots = append(w.entry.BlindSpots, spot)
+	w.head.BlindUntilMs = max(w.head.GetBlindUntilMs(), spot.GetUntilMs())
+	if w.head.GetRestorableMs() > 0 { // before that, it only decides where the range begins
+		w.head.BlindSpots, w.head.BlindSpotCount = appendListed(w.head.GetBlindSpots(), spot), w.head.GetBlindSpotCount()+1
+	}
+}
+
+func appendListed[T *statepb.BackupGap | *statepb.BlindSpot](list []T, item T) []T {
+	return append(slices.Delete(list, 0, max(0, len(list)+1-maxListed)), item)
+}
+
+// seal starts the upload of the entry, unless it is empty.
+func (w *writer) seal(ctx context.Context) error {
+	if proto.Size(w.entry) == 0 {
+		return nil
+	}
+	h, entry, data := w.head, w.entry, w.data
+	entry.Run, entry.Number, entry.Parent, entry.Inherited, entry.AfterMs = h.GetRun(), h.GetEntries(), h.GetParent(), h.GetInherited(), h.GetSettledMs()
+	framed, err := frame(entry)
+	if err != nil {
+		return err
+	}
+	h.Entries, h.Bytes = h.GetEntries()+1, h.GetBytes()+w.dataBytes+int64(len(framed))
+	w.entry, w.data, w.dataBytes, w.indexBytes = new(statepb.BackupEntry), nil, 0, 0
+	if w.uploads == nil {
+		w.uploads, w.uploading = errgroup.WithContext(ctx)
+		w.uploads.SetLimit(maxUploads)
+	}
+	uploading := w.uploading
+	w.uploads.Go(func() error {
+		if len(data) > 0 {
+			if err := w.put(uploading, dataName(entry.GetRun(), entry.GetNumber()), data...); err != nil {
+				return err
+			}
+		}
+		return w.put(uploading, entryName(entry.GetRun(), entry.GetNumber()), framed)
+	})
+	return nil
+}
+
+// wait returns once no upload is under way.
+func (w *writer) wait() (err error) {
+	if w.uploads != nil {
+		err, w.uploads = w.uploads.Wait(), nil
+	}
+	return err
+}
+
+// flush stores the head, after all that it counts. The entry must be empty.
+func (w *writer) flush(ctx context.Context) error {
+	if err := w.wait(); err != nil {
+		return err
+	}
+	if err := w.putHead(ctx); err != nil || w.head.GetEntries()-w.head.GetInherited() < runEntries {
+		return err
+	}
+	return w.begin(ctx, w.head)
+}
+
+// commit stores everything so far, with a last change to the head.
+func (w *writer) commit(ctx context.Context, change func()) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err == nil {
+		w.err = w.seal(ctx)
+	}
+	if w.err == nil {
+		change()
+		w.err = w.flush(ctx)
+	}
+	return w.err
+}
