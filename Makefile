@@ -21,10 +21,11 @@ lint:
 proto:
 	.ci/run generate
 
-# Kafka's clients and Spark against a cluster. Pass flags in ARGS: make interop ARGS="-run Kcat -v".
+# Kafka's clients and Spark against a cluster, and backups against SeaweedFS.
+# Pass flags in ARGS: make interop ARGS="-run Kcat -v".
 interop:
 	test/interop/setup
-	go test -count=1 -timeout 30m -tags interop ./test/interop $(ARGS)
+	go test -count=1 -timeout 30m -tags interop ./test/interop ./backup/internal/store $(ARGS)
 
 # Millpond against Kafka, JetStream and the disk. Pass flags in ARGS: make bench ARGS="-rounds 5".
 bench:

@@ -153,7 +153,7 @@ func (b *bucket) List(ctx context.Context, prefix, after string) iter.Seq2[strin
 		}
 		options := minio.ListObjectsOptions{Prefix: b.config.prefix + prefix, Recursive: true, FetchOwner: new(false)}
 		if after > prefix {
-			options.StartAfter = b.config.prefix + after
+			options.StartAfter = b.config.prefix + startBefore(after)
 		}
 		previous := ""
 		for object := range b.client.ListObjectsIter(ctx, b.config.bucket, options) {
@@ -175,4 +175,13 @@ func (b *bucket) List(ctx context.Context, prefix, after string) iter.Seq2[strin
 		// The library ends a cancelled listing as if it were complete.
 		return ctx.Err()
 	})
+}
+
+// startBefore returns a position at or just before after. SeaweedFS, asked to
+// start after "a", skips "a/b" too, so the server never gets a folder's bare name.
+func startBefore(after string) string {
+	if strings.HasSuffix(after, "/") {
+		return after
+	}
+	return after[:len(after)-1]
 }
