@@ -1,6 +1,8 @@
 package metadata
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -14,8 +16,10 @@ import (
 const (
 	// The record of a hold is never dropped, so this bounds those of all time.
 	maxHolds = 20_000
-	// Each partition keeps the holds of its topic.
+	// maxTopicHolds bounds those in force on one topic.
 	maxTopicHolds = 100
+	// maxUntilMs is the last time that RFC 3339 can spell.
+	maxUntilMs = 253_402_300_799_999
 )
 
 // InForce reports whether a hold keeps its topic at a time.
@@ -26,21 +30,30 @@ func InForce(h *api.Hold, nowMs int64) bool {
 // Holds returns every hold that was ever placed, oldest first.
 func (v *View) Holds() []*api.Hold { return v.state.GetHolds() }
 
+// endMs is when a hold runs out.
+func endMs(h *api.Hold) int64 { return cmp.Or(h.GetUntilMs(), math.MaxInt64) }
+
+// longestHold returns the unreleased hold that ends last, or nil. The topic is held exactly while that one is in force.
+func (t *Topic) longestHold() *api.Hold {
+	if len(t.holds) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(t.holds, func(a, b *api.Hold) int { return cmp.Compare(endMs(a), endMs(b)) })
+}
+
 // CheckNotHeld returns a fault.Held if a hold keeps the topic at a time.
 func (t *Topic) CheckNotHeld(nowMs int64) error {
-	for _, h := range t.holds {
-		if InForce(h, nowMs) {
-			return fault.HeldBy(t.GetName(), h.GetName(), h.GetUntilMs())
-		}
+	if h := t.longestHold(); h != nil && InForce(h, nowMs) {
+		return fault.HeldBy(t.GetName(), h.GetName(), h.GetUntilMs())
 	}
 	return nil
 }
 
-// PartitionHolds returns the holds as the topic's partitions keep them.
+// PartitionHolds returns what the topic's partitions keep of its holds: the longest, however many have run out.
 func (t *Topic) PartitionHolds() *statepb.Holds {
 	holds := &statepb.Holds{MetadataIndex: t.GetHoldsIndex()}
-	for _, h := range t.holds {
-		holds.Holds = append(holds.Holds, &statepb.PartitionHold{Name: h.GetName(), UntilMs: h.GetUntilMs()})
+	if h := t.longestHold(); h != nil {
+		holds.Holds = []*statepb.PartitionHold{{Name: h.GetName(), UntilMs: h.GetUntilMs()}}
 	}
 	return holds
 }
@@ -57,11 +70,20 @@ func (e edit) addHold(h *api.Hold) error {
 		return fault.New(fault.Invalid, "the hold would end at %s, which has passed", time.UnixMilli(h.GetUntilMs()).UTC().Format(time.RFC3339))
 	}
 	inForce := slices.DeleteFunc(slices.Clone(topic.holds), func(old *api.Hold) bool { return !InForce(old, e.nowMs) })
-	switch i := slices.IndexFunc(inForce, func(old *api.Hold) bool { return old.GetName() == h.GetName() }); {
-	case i >= 0 && inForce[i].GetUntilMs() == h.GetUntilMs():
+	var namesakeEndMs int64
+	for _, old := range inForce {
+		if old.GetName() == h.GetName() {
+			namesakeEndMs = max(namesakeEndMs, endMs(old))
+		}
+	}
+	// A later end gets a record of its own. So "ten years from now" can be asked for again after a failure.
+	switch {
+	case h.GetUntilMs() > maxUntilMs:
+		return fault.New(fault.Invalid, "a hold ends by the year 9999: give it no end instead")
+	case namesakeEndMs == endMs(h):
 		return nil // the request before it may not have reached every partition
-	case i >= 0:
-		return fault.New(fault.Invalid, "topic %q already has hold %q, with another end: place the new one under another name, then release the old", topic.GetName(), h.GetName())
+	case namesakeEndMs > endMs(h):
+		return fault.New(fault.Invalid, "topic %q already has hold %q, which ends later: to shorten it, place one under another name, then release the old", topic.GetName(), h.GetName())
 	case len(inForce) >= maxTopicHolds:
 		return fault.New(fault.Invalid, "a topic has at most %d holds in force", maxTopicHolds)
 	case len(e.Holds) >= maxHolds:

@@ -221,6 +221,9 @@ func (r *recovery) seizePartition(topic *metadata.Topic, number int32) (err erro
 		}
 		return replication.Seize(log, r.self, markers)
 	})
+	if p.HoldsIndex() > topic.GetHoldsIndex() {
+		kept.Loss = strings.TrimPrefix(kept.Loss+"; the latest change to the topic's holds is lost: check them before retention runs", "; ")
+	}
 	if behind {
 		kept.Loss = strings.TrimPrefix(kept.Loss+"; the replica was still catching up, and lacks what came before START", "; ")
 	}

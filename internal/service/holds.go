@@ -53,16 +53,26 @@ func (s *Service) AddHold(ctx context.Context, request *api.AddHoldRequest) (*ap
 	if view, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_AddHold{AddHold: hold}}); err != nil {
 		return nil, err
 	}
-	for _, placed := range slices.Backward(view.Holds()) {
-		if placed.GetName() == hold.GetName() && placed.GetTopicId() == hold.GetTopicId() {
-			hold = placed
-			break
-		}
+	if hold = recordOf(view, hold); hold == nil || hold.GetReleasedMs() != 0 {
+		return nil, fault.New(fault.Invalid, "hold %q was placed, and has ended since: add it again if it still applies", request.GetName())
 	}
 	if err := s.spreadHolds(ctx, view, hold); err != nil {
 		return nil, fault.New(fault.OutcomeUnknown, "hold %q is recorded, but has not reached every partition, so add it again: %v", hold.GetName(), err)
 	}
 	return &api.AddHoldResponse{Hold: hold}, nil
+}
+
+// recordOf returns the hold that a request placed or found in place, or nil if that was on an earlier topic of the name.
+func recordOf(view *metadata.View, asked *api.Hold) (record *api.Hold) {
+	for _, h := range view.Holds() {
+		if h.GetName() != asked.GetName() || h.GetTopicId() != asked.GetTopicId() || h.GetUntilMs() != asked.GetUntilMs() {
+			continue
+		}
+		if record = h; h.GetPlaceId() == asked.GetPlaceId() {
+			break
+		}
+	}
+	return record
 }
 
 // ReleaseHold ends the holds of a name.
@@ -120,15 +130,20 @@ func holdHere(ctx context.Context, leader *replication.Leader, holds *statepb.Ho
 // refreshHolds is for the partitions that are new, or were out of reach. Until then a new one is
 // kept by its leader's view, which cannot have the partition without the holds that came before it.
 func (s *Service) refreshHolds(ctx context.Context, view *metadata.View) {
+	var topics []*metadata.Topic
+	var leaders []*replication.Leader
 	for _, topic := range view.Topics() {
 		if topic.GetHoldsIndex() == 0 {
 			continue
 		}
-		holds := topic.PartitionHolds()
 		for i := range topic.GetPartitions() {
-			if leader := s.leading(topic, i); leader != nil {
-				_, _ = holdHere(ctx, leader, holds)
+			if leader := s.leading(topic, i); leader != nil && partitionOf(leader).HoldsIndex() < topic.GetHoldsIndex() {
+				topics, leaders = append(topics, topic), append(leaders, leader)
 			}
 		}
 	}
+	_ = inParallel(len(leaders), func(i int) error {
+		_, _ = holdHere(ctx, leaders[i], topics[i].PartitionHolds()) // the next round tries again
+		return nil
+	})
 }

@@ -127,7 +127,12 @@ func (s *Service) TrimPartition(ctx context.Context, request *api.TrimPartitionR
 	if topic.CheckNotHeld(s.Now().UnixMilli()) == nil {
 		s.awaitFollower(ctx, []partitionID{{topic.GetId(), request.GetPartition()}})
 	}
-	return s.trim(ctx, topic.GroupID(request.GetPartition()), request)
+	response, err := s.trim(ctx, topic.GroupID(request.GetPartition()), request)
+	if fault.CodeOf(err) == fault.Held {
+		// Kafka's DeleteRecords has no room for a message, so this is where its user finds the hold's name.
+		s.Logger.Warn("refused a trim", "topic", topic.GetName(), "partition", request.GetPartition(), "error", err)
+	}
+	return response, err
 }
 
 func (s *Service) trimHere(ctx context.Context, leader *replication.Leader, request *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {

@@ -37,6 +37,12 @@ func (u units) parse(text string) (int64, bool) {
 	return count * unit, err == nil && unit != 0 && count >= -1 && count <= math.MaxInt64/unit
 }
 
+// ParseSpan reads a positive time with its unit, such as 30d, as milliseconds.
+func ParseSpan(text string) (ms int64, ok bool) {
+	ms, ok = timeUnits.parse(text)
+	return ms, ok && ms > 0 && strings.TrimRight(text, "0123456789") == text
+}
+
 func withoutUnit(text string) string {
 	for _, u := range []units{timeUnits, sizeUnits} {
 		if value, ok := u.parse(text); ok {
