@@ -130,6 +130,10 @@ func nextStep(err error) string {
 		return "See the group with 'client group describe NAME'. Start its consumers, wait longer with --timeout, or raise the topic's protect.max.lag."
 	case errors.Is(err, client.ErrGroupProtected):
 		return "Name only the other groups, or none, with 'client topic alter NAME -c protect.groups=GROUPS'."
+	case errors.Is(err, client.ErrHeld):
+		return "See who placed the hold with 'client hold list'. It ends with 'client hold release NAME'."
+	case errors.Is(err, client.ErrUnknownHold):
+		return "See the holds with 'client hold list'."
 	case errors.Is(err, client.ErrNoBroker):
 		return "Start a cluster with 'broker local', or name a running one with -b or MILLPOND_BROKERS."
 	case errors.Is(err, client.ErrUnavailable):

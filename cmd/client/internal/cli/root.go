@@ -49,6 +49,8 @@ func newRoot(e *env, defaultBrokers string) *cobra.Command {
 			e.leaf("describe NAME", "Show a pipeline's graph, checkpoint and recent batches", pipelineDescribe{}),
 			e.leaf("reset NAME", "Drop a pipeline's state, so that it computes its output again", &pipelineReset{}),
 		),
+		e.backupCommands(),
+		holdCommands(e),
 		parent("cluster", "Inspect the cluster, and move replicas",
 			e.leaf("status", "Show the brokers and the health of the replicas", clusterStatus{}),
 			e.leaf("moves", "Show the replicas that are moving", clusterMoves{}),

@@ -110,8 +110,10 @@ func (s topicSummary) retention() string {
 }
 
 // spellMilliseconds uses the largest unit that is exact, which shows up a value meant as seconds.
+// Years and months are those of the units y and mo.
 func spellMilliseconds(ms int64) string {
-	for _, unit := range []choice[time.Duration]{{"day", 24 * time.Hour}, {"hour", time.Hour}, {"minute", time.Minute}, {"second", time.Second}} {
+	const day = 24 * time.Hour
+	for _, unit := range []choice[time.Duration]{{"year", 366 * day}, {"month", 31 * day}, {"day", day}, {"hour", time.Hour}, {"minute", time.Minute}, {"second", time.Second}} {
 		if size := unit.value.Milliseconds(); ms > 0 && ms%size == 0 {
 			return plural(ms/size, unit.name)
 		}
@@ -151,7 +153,7 @@ func (topicDescribe) run(ctx context.Context, e *env, args []string) error {
 	if err != nil {
 		return err
 	}
-	r := topicDetail{topicSummary: summarize(topic)}
+	r := topicDetail{topicSummary: summarize(topic), Holds: holdsOn(ctx, e, topic)}
 	for _, p := range topic.Partitions {
 		p.InSync = append([]int32{}, p.InSync...) // [], never null
 		r.Partitions = append(r.Partitions, partitionDetail(p))
@@ -161,6 +163,8 @@ func (topicDescribe) run(ctx context.Context, e *env, args []string) error {
 
 type topicDetail struct {
 	topicSummary
+	// Holds has those in force. It is null if the cluster could not say.
+	Holds      holdRecords       `json:"holds"`
 	Partitions []partitionDetail `json:"partitions"`
 }
 
@@ -176,6 +180,9 @@ type partitionDetail struct {
 func (r topicDetail) writeText(w io.Writer) {
 	fmt.Fprintf(w, "Topic %q (%s) has %s.\n", r.Name, r.ID, r.shape())
 	r.writePromises(w)
+	for _, h := range r.Holds {
+		fmt.Fprintf(w, "It is under hold %q until %s, placed by %s.\n", h.Name, h.end(), printable(h.PlacedBy))
+	}
 	for _, key := range slices.Sorted(maps.Keys(r.Config)) {
 		fmt.Fprintf(w, "  %s=%s\n", key, printable(r.Config[key]))
 	}

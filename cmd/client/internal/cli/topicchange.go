@@ -45,6 +45,11 @@ func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
 	}
 	was := before.Config[protectGroupsKey]
 	r.exposed = was != "" && was != trial.Topic.Config[protectGroupsKey] && trial.RecordsExpiring > 0
+	if r.shorter {
+		if holds := holdsOn(ctx, e, before); len(holds) > 0 {
+			e.Notef("warning: the topic is under %s; the shorter retention deletes records as soon as it is not", holds)
+		}
+	}
 	if r.shorter || r.exposed || c.guard.dryRun {
 		if approved, err := c.guard.approveFor(ctx, e, before, r); !approved {
 			return err
@@ -105,6 +110,9 @@ type topicDelete struct{ guard }
 func (c *topicDelete) run(ctx context.Context, e *env, args []string) error {
 	topic, err := await(ctx, e, e.client.DescribeTopic, args[0])
 	if err != nil {
+		return err
+	}
+	if err := checkNotHeld(ctx, e, topic); err != nil {
 		return err
 	}
 	r := deletedTopic{stage: planned, Name: topic.Name, PartitionCount: len(topic.Partitions)}

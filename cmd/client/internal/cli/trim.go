@@ -34,6 +34,9 @@ func (c *topicTrim) run(ctx context.Context, e *env, args []string) error {
 	if err != nil {
 		return err
 	}
+	if err := checkNotHeld(ctx, e, topic); err != nil {
+		return err
+	}
 	r := trimmedTopic{stage: planned, Name: topic.Name}
 	for _, t := range targets {
 		if t.offset > t.End {
