@@ -1,0 +1,193 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/millpond-log/millpond/backup"
+	"github.com/millpond-log/millpond/client"
+)
+
+const backupURLForms = "file:///path or s3://bucket/prefix"
+
+func (e *env) backupCommands() *cobra.Command {
+	return parent("backup", "Copy a cluster to a directory or a bucket, and restore it",
+		e.leaf("run", "Copy what the backup lacks, once or continuously", &backupRun{}),
+		e.leaf("status", "Show the times as of which a backup can be restored; needs no broker", &backupStatus{}),
+		e.leaf("restore", "Fill an empty cluster, or add one topic, as of a time", &backupRestore{}),
+	)
+}
+
+// backupFlag is --to or --from.
+type backupFlag struct {
+	option[string]
+	name string
+}
+
+func (f *backupFlag) bind(flags *pflag.FlagSet, name string) {
+	f.name = name
+	f.option.bind(flags, name, "", "the backup's `URL`: "+backupURLForms, nonEmpty)
+}
+
+// read is the first step of each command, so that a wrong URL is told from a refusal by the cluster.
+func (f *backupFlag) read(ctx context.Context, e *env) (backup.Status, error) {
+	if !f.given {
+		return backup.Status{}, misuse("--%s is missing; give the backup's URL: %s", f.name, backupURLForms)
+	}
+	defer e.Progress(func(elapsed time.Duration) string {
+		return fmt.Sprintf("reading the backup: %v", elapsed.Truncate(time.Second))
+	})()
+	status, err := backup.ReadStatus(ctx, f.value)
+	if errors.Is(err, client.ErrInvalid) {
+		return status, misuse("--%s: %v", f.name, err)
+	}
+	return status, err
+}
+
+// adviseOnSource adds the next step to an error in reading a backup.
+func adviseOnSource(err error) error {
+	switch {
+	case errors.Is(err, backup.ErrNoBackup):
+		return advisedError{err, "Check the URL, or make a backup there with 'client backup run --to URL'."}
+	case errors.Is(err, backup.ErrDamaged):
+		return advisedError{err, "Put that file back from a copy, or use another backup."}
+	}
+	return err
+}
+
+type backupStatus struct{ from backupFlag }
+
+func (c *backupStatus) bind(flags *pflag.FlagSet) { c.from.bind(flags, "from") }
+
+func (c *backupStatus) run(ctx context.Context, e *env, _ []string) error {
+	status, err := c.from.read(ctx, e)
+	if err != nil {
+		return adviseOnSource(err)
+	}
+	return e.print(describeBackup(status, time.Now()))
+}
+
+type describedBackup struct {
+	ClusterID string    `json:"cluster_id"`
+	Oldest    eventTime `json:"oldest_time"`
+	Newest    eventTime `json:"newest_time"`
+	// RecoveryPointSeconds is nil until something can be restored.
+	RecoveryPointSeconds *float64    `json:"recovery_point_seconds"`
+	Bytes                int64       `json:"bytes"`
+	Topics               []string    `json:"topics"`
+	GapCount             int64       `json:"gap_count"`
+	Gaps                 backupGaps  `json:"gaps"`
+	BlindSpotCount       int64       `json:"blind_spot_count"`
+	BlindSpots           []blindSpot `json:"blind_spots"`
+}
+
+type blindSpot struct {
+	After  eventTime `json:"after"`
+	Until  eventTime `json:"until"`
+	Reason string    `json:"reason"`
+}
+
+func describeBackup(s backup.Status, now time.Time) describedBackup {
+	r := describedBackup{
+		ClusterID: s.ClusterID, Oldest: eventTime(s.Oldest), Newest: eventTime(s.Newest), Bytes: s.Bytes, Topics: append([]string{}, s.Topics...),
+		GapCount: s.GapCount, Gaps: gapsOf(s.Gaps), BlindSpotCount: s.BlindSpotCount, BlindSpots: []blindSpot{},
+	}
+	if !s.Newest.IsZero() {
+		r.RecoveryPointSeconds = new(recoveryPoint(s.Newest, now).Seconds())
+	}
+	for _, b := range s.BlindSpots {
+		r.BlindSpots = append(r.BlindSpots, blindSpot{eventTime(b.After), eventTime(b.Until), b.Reason})
+	}
+	return r
+}
+
+// recoveryPoint allows for brokers whose clocks are ahead of this machine's.
+func recoveryPoint(newest, now time.Time) time.Duration {
+	return max(0, now.Sub(newest)).Round(time.Millisecond)
+}
+
+func (r describedBackup) writeText(w io.Writer) {
+	fmt.Fprintf(w, "Cluster:\t%s\n", r.ClusterID)
+	if r.RecoveryPointSeconds == nil {
+		fmt.Fprintln(w, "Restorable:\tnothing yet, because no run has finished its first copy")
+	} else {
+		ago := time.Duration(*r.RecoveryPointSeconds * float64(time.Second))
+		fmt.Fprintf(w, "Oldest restorable:\t%v\nNewest restorable:\t%v\nRecovery point:\t%v ago\n", r.Oldest, r.Newest, roughly(ago))
+	}
+	fmt.Fprintf(w, "Size:\t%s\nTopics:\t%s\n", byteSize(r.Bytes), nameList(r.Topics))
+	fmt.Fprintf(w, "Gaps:\t%s\nBlind spots:\t%s\n", listedOf(len(r.Gaps), r.GapCount), listedOf(len(r.BlindSpots), r.BlindSpotCount))
+	r.Gaps.writeText(w)
+	if len(r.BlindSpots) > 0 {
+		fmt.Fprintln(w, "\nNOT RESTORABLE AFTER\tAND BEFORE\tBECAUSE")
+	}
+	for _, b := range r.BlindSpots {
+		fmt.Fprintf(w, "%v\t%v\t%s\n", b.After, b.Until, b.Reason)
+	}
+}
+
+func listedOf(listed int, all int64) string {
+	switch {
+	case all == 0:
+		return "none"
+	case int64(listed) < all:
+		return fmt.Sprintf("%d, of which the latest %d follow", all, listed)
+	}
+	return fmt.Sprint(all)
+}
+
+// backupGap has a partition and offsets of -1 for a topic that was deleted.
+type backupGap struct {
+	Topic      string    `json:"topic"`
+	Partition  int32     `json:"partition"`
+	FromOffset int64     `json:"from_offset"`
+	ToOffset   int64     `json:"to_offset"`
+	Removed    eventTime `json:"removed"`
+
+	sentence string
+}
+
+type backupGaps []backupGap
+
+func gapsOf(gaps []backup.Gap) backupGaps {
+	all := backupGaps{}
+	for _, g := range gaps {
+		if g.Partition < 0 {
+			g.From, g.To = -1, -1
+		}
+		all = append(all, backupGap{g.Topic, g.Partition, g.From, g.To, eventTime(g.Removed), g.String()})
+	}
+	return all
+}
+
+func (gaps backupGaps) writeText(w io.Writer) {
+	if len(gaps) > 0 {
+		fmt.Fprintln(w)
+	}
+	for _, g := range gaps {
+		fmt.Fprintf(w, "Gap: %s.\n", g.sentence)
+	}
+}
+
+func roughly(d time.Duration) time.Duration {
+	if d < time.Minute {
+		return d.Round(100 * time.Millisecond)
+	}
+	return d.Round(time.Second)
+}
+
+func byteSize(n int64) string {
+	if n < 1000 {
+		return plural(n, "byte")
+	}
+	size, units := float64(n)/1000, "kMGTPE"
+	for ; size >= 999.95; units = units[1:] {
+		size /= 1000
+	}
+	return fmt.Sprintf("%.1f %cB", size, units[0])
+}

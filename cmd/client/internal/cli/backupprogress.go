@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millpond-log/millpond/backup"
+	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/wake"
+)
+
+// The pause between plain lines doubles, so that a backup that follows for months does not fill its log.
+const (
+	firstLinePause = 5 * time.Second
+	maxLinePause   = 5 * time.Minute
+)
+
+// longWork shows progress on a terminal, and elsewhere writes a line now and then.
+func (e *env) longWork(describe func(elapsed time.Duration) string) (stop func()) {
+	if e.ErrIsTerminal {
+		return e.Progress(describe)
+	}
+	began := time.Now()
+	ctx, cancel := context.WithCancel(context.Background())
+	var writing sync.WaitGroup
+	writing.Go(func() {
+		for pause := firstLinePause; wake.Sleep(ctx, pause); pause = min(2*pause, maxLinePause) {
+			e.Notef("%s", describe(time.Since(began)))
+		}
+	})
+	return func() {
+		cancel()
+		writing.Wait()
+	}
+}
+
+// backupMeter holds the latest progress of a run or a restore.
+type backupMeter struct {
+	latest atomic.Pointer[backup.Progress]
+}
+
+func (m *backupMeter) set(p backup.Progress) { m.latest.Store(&p) }
+
+func (m *backupMeter) describe(doing string, elapsed time.Duration) string {
+	p := m.latest.Load()
+	if p == nil {
+		return fmt.Sprintf("preparing: %v", elapsed.Truncate(time.Second))
+	}
+	rate := int64(float64(p.Bytes) / elapsed.Seconds())
+	return fmt.Sprintf("%s: %s, %s, %s/s, %v", doing, percent(p.Fraction), byteSize(p.Bytes), byteSize(rate), elapsed.Truncate(time.Second))
+}
+
+func (m *backupMeter) describeCopy(elapsed time.Duration) string {
+	return m.describe("copying", elapsed)
+}
+
+func (m *backupMeter) describeRestore(elapsed time.Duration) string {
+	return m.describe("restoring", elapsed)
+}
+
+func (m *backupMeter) describeFollowing(elapsed time.Duration) string {
+	p := m.latest.Load()
+	if p == nil || p.Newest.IsZero() {
+		return m.describeCopy(elapsed)
+	}
+	return fmt.Sprintf("following: recovery point %v ago, %s copied, round at %s", roughly(recoveryPoint(p.Newest, time.Now())), byteSize(p.Bytes), percent(p.Fraction))
+}
+
+// noteHandler writes what a library logs as this program's own notes: the message, and then each value.
+type noteHandler struct {
+	console *console.Console
+	attrs   []slog.Attr
+}
+
+func (noteHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
+
+func (h noteHandler) Handle(_ context.Context, record slog.Record) error {
+	line := record.Message
+	if record.Level >= slog.LevelWarn {
+		line = "warning: " + line
+	}
+	record.AddAttrs(h.attrs...)
+	for attr := range record.Attrs {
+		line += ": " + attr.Value.Resolve().String()
+	}
+	h.console.Notef("%s", line)
+	return nil
+}
+
+func (h noteHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return noteHandler{h.console, slices.Concat(h.attrs, attrs)}
+}
+
+// WithGroup has nothing to do, since keys are not shown.
+func (h noteHandler) WithGroup(string) slog.Handler { return h }

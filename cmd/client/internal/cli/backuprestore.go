@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/millpond-log/millpond/backup"
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/cmd/client/internal/position"
+)
+
+type backupRestore struct {
+	from      backupFlag
+	toTime    option[time.Time]
+	topic, as option[string]
+}
+
+func (c *backupRestore) bind(flags *pflag.FlagSet) {
+	c.from.bind(flags, "from")
+	c.toTime.bind(flags, "to-time", "", "restore what was there at this `TIME`; the newest restorable one by default", parseRestoreTime)
+	c.topic.bind(flags, "topic", "", "restore only the topic `NAME`, into a cluster that may have others", nonEmpty)
+	c.as.bind(flags, "as", "", "with --topic: give it this `NAME`", nonEmpty)
+}
+
+var finerThanMilliseconds = regexp.MustCompile(`([.,]\d{3})\d+`)
+
+// parseRestoreTime rounds down, unlike other times: a restore includes its
+// millisecond, and the next one may hold the mistake that it is to undo.
+func parseRestoreTime(text string) (time.Time, error) {
+	t, err := position.ParseTime(finerThanMilliseconds.ReplaceAllString(text, "$1"), time.Now().Truncate(time.Millisecond))
+	if err == nil && t.UnixMilli() <= 0 {
+		// The library takes the zero time to mean the newest.
+		err = errors.New("it must be after 1970-01-01")
+	}
+	return t, err
+}
+
+func (c *backupRestore) run(ctx context.Context, e *env, _ []string) error {
+	if c.as.given && !c.topic.given {
+		return misuse("--as renames one topic; add --topic to say which")
+	}
+	if _, err := c.from.read(ctx, e); err != nil {
+		return c.advise(err)
+	}
+	var meter backupMeter
+	stop := e.longWork(meter.describeRestore)
+	result, err := backup.Restore(ctx, e.client, backup.RestoreConfig{
+		From: c.from.value, ToTime: c.toTime.value, Topic: c.topic.value, As: c.as.value, Progress: meter.set,
+	})
+	if stop(); err != nil {
+		return c.advise(err)
+	}
+	r := restoredBackup{
+		Time: eventTime(result.Time), Partitions: []restoredPartition{}, Groups: result.Groups,
+		Gaps: gapsOf(result.Gaps), Notes: append([]string{}, result.Notes...),
+	}
+	for _, cut := range result.Cuts {
+		r.Partitions = append(r.Partitions, restoredPartition{cut.Topic, cut.Partition, cut.Start, cut.End})
+	}
+	return e.print(r)
+}
+
+func (c *backupRestore) advise(err error) error {
+	var step string
+	switch {
+	case errors.Is(err, context.Canceled):
+		step = "Nothing is half restored: the topics appear all at once, at the very end. If 'client topic list' lacks them, run the command again, and it starts over."
+	case errors.Is(err, backup.ErrDamaged):
+		step = "Nothing was restored. Put that file back from a copy, try an earlier --to-time, or use another backup."
+	case errors.Is(err, backup.ErrOutOfRange):
+		step = "Nothing was restored. See the restorable times with 'client backup status --from URL', or leave out --to-time for the newest."
+	case errors.Is(err, client.ErrTopicExists) && c.topic.given:
+		step = "Nothing was restored. Give it a name that is free with --as NAME."
+	case errors.Is(err, client.ErrTopicExists):
+		step = "Nothing was restored. Name an empty cluster with -b, or restore one topic with --topic NAME --as NAME."
+	case errors.Is(err, client.ErrUnknownTopic) && c.topic.given:
+		step = "Nothing was restored. See the backup's topics and times with 'client backup status --from URL'."
+	default:
+		return adviseOnSource(err)
+	}
+	return advisedError{err, step}
+}
+
+type restoredBackup struct {
+	Time       eventTime           `json:"time"`
+	Partitions []restoredPartition `json:"partitions"`
+	Groups     int                 `json:"groups"`
+	Gaps       backupGaps          `json:"gaps"`
+	Notes      []string            `json:"notes"`
+}
+
+type restoredPartition struct {
+	Topic       string `json:"topic"`
+	Partition   int32  `json:"partition"`
+	StartOffset int64  `json:"start_offset"`
+	EndOffset   int64  `json:"end_offset"`
+}
+
+func (r restoredBackup) writeText(w io.Writer) {
+	topics := map[string]bool{}
+	for _, p := range r.Partitions {
+		topics[p.Topic] = true
+	}
+	fmt.Fprintf(w, "Restored %s and the offsets of %s as of %v.\n", plural(len(topics), "topic"), plural(r.Groups, "group"), r.Time)
+	if len(r.Partitions) > 0 {
+		fmt.Fprintln(w, "\nTOPIC\tPARTITION\tSTART\tEND")
+		for _, p := range r.Partitions {
+			fmt.Fprintf(w, "%s\t%d\t%d\t%d\n", p.Topic, p.Partition, p.StartOffset, p.EndOffset)
+		}
+		fmt.Fprintln(w, "\nOffsets from END on will be used again, for other records. Move any checkpoint that is kept outside the cluster, and is past END, back to it.")
+	}
+	r.Gaps.writeText(w)
+	if len(r.Notes) > 0 {
+		fmt.Fprintln(w)
+	}
+	for _, note := range r.Notes {
+		fmt.Fprintf(w, "Note: %s.\n", note)
+	}
+}

@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/millpond-log/millpond/backup"
+)
+
+type backupRun struct {
+	to       backupFlag
+	follow   bool
+	interval option[time.Duration]
+}
+
+func (c *backupRun) bind(flags *pflag.FlagSet) {
+	c.to.bind(flags, "to")
+	flags.BoolVar(&c.follow, "follow", false, "keep copying until interrupted")
+	c.interval.bind(flags, "interval", "", "with --follow: copy what is new every `DURATION`; 1s by default", positiveDuration)
+}
+
+func (c *backupRun) run(ctx context.Context, e *env, _ []string) error {
+	if c.interval.given && !c.follow {
+		return misuse("--interval is the time between the rounds of --follow; add that, or leave it out")
+	}
+	status, err := c.to.read(ctx, e)
+	if err == nil || errors.Is(err, backup.ErrNoBackup) {
+		status, err = c.copy(ctx, e, status)
+	}
+	interrupted := ctx.Err() != nil && errors.Is(err, context.Canceled)
+	switch {
+	case err == nil, interrupted && c.follow && status.ClusterID != "":
+		return e.print(describeBackup(status, time.Now()))
+	case interrupted && c.follow:
+		e.Notef("Stopped before anything was copied.")
+		return nil
+	case interrupted:
+		return advisedError{context.Canceled, resumeAdvice(status)}
+	case errors.Is(err, backup.ErrOtherCluster):
+		return advisedError{err, "Check -b, or give --to a new URL. A restored cluster is a new cluster, and needs a backup of its own."}
+	case errors.Is(err, backup.ErrTakenOver):
+		return advisedError{err, "Keep one 'client backup run' for each URL. The backup is whole, and the later run carries it on."}
+	case errors.Is(err, backup.ErrDamaged):
+		return advisedError{err, "Put that file back from a copy, or start a new backup with another --to."}
+	}
+	return err
+}
+
+// copy returns the status from before if the run ends before it has one.
+func (c *backupRun) copy(ctx context.Context, e *env, before backup.Status) (backup.Status, error) {
+	var meter backupMeter
+	describe := meter.describeCopy
+	if c.follow {
+		describe = meter.describeFollowing
+	}
+	defer e.longWork(describe)()
+	status, err := backup.Run(ctx, e.client, backup.RunConfig{
+		To: c.to.value, Follow: c.follow, Interval: c.interval.value, Progress: meter.set, Logger: slog.New(noteHandler{console: e.Console}),
+	})
+	if status.ClusterID == "" {
+		status = before
+	}
+	return status, err
+}
+
+func resumeAdvice(status backup.Status) string {
+	state := "Nothing can be restored until a run finishes."
+	if !status.Newest.IsZero() {
+		state = fmt.Sprintf("The backup can be restored as of %v or earlier.", eventTime(status.Newest))
+	}
+	return state + " What was copied is kept: run the command again to go on from there."
+}
