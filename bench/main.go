@@ -21,7 +21,7 @@ type options struct {
 	systems, workloads string
 	rounds             int
 	duration, warm     time.Duration
-	storedGB           float64
+	storedGB, backupGB float64
 	dir, profileDir    string
 	from, json, chart  string
 }
@@ -34,6 +34,7 @@ func main() {
 	flag.DurationVar(&o.duration, "duration", 0, "how long each run lasts (default: each workload's own, a few seconds)")
 	flag.DurationVar(&o.warm, "warm", 100*time.Second, "the longest that a new cluster is loaded before it is measured; only a JVM needs that long")
 	flag.Float64Var(&o.storedGB, "stored", 10, "the GB that the scale workload ends with; it needs three times as much disk")
+	flag.Float64Var(&o.backupGB, "backed-up", 1, "the GB that the backup-restore workload copies; it needs four times as much disk")
 	flag.StringVar(&o.dir, "dir", os.TempDir(), "a directory on the disk to measure")
 	flag.StringVar(&o.profileDir, "profile", "", "write CPU and allocation profiles of Millpond's brokers and of the load to this directory")
 	flag.StringVar(&o.json, "json", "", "write the report to this file, as JSON")

@@ -20,6 +20,9 @@ func newPlan(o options) (p plan, err error) {
 	if o.rounds < 1 || o.duration < 0 || o.warm < 0 || !(o.storedGB >= 0.1) {
 		return p, errors.New("-rounds must be at least 1 and -stored at least 0.1, and -duration and -warm cannot be negative")
 	}
+	if !(o.backupGB >= 0.001) {
+		return p, errors.New("-backed-up must be at least 0.001")
+	}
 	p.options = o
 	wanted, err := match(o.systems, systems, func(s system) []string { return []string{s.name} })
 	if err != nil {
@@ -89,5 +92,5 @@ func workloadNames() string {
 	for _, w := range workloads {
 		names = append(names, w.name)
 	}
-	return fmt.Sprintf("%s, and the suites %s and %s", strings.Join(names, ", "), compareSuite, featureSuite)
+	return fmt.Sprintf("%s, and the suites %s, %s and %s", strings.Join(names, ", "), compareSuite, featureSuite, backupSuite)
 }

@@ -8,7 +8,7 @@ import (
 
 func testPlan(t *testing.T, systems, workloads string) plan {
 	t.Helper()
-	p, err := newPlan(options{systems: systems, workloads: workloads, rounds: 3, storedGB: 10})
+	p, err := newPlan(options{systems: systems, workloads: workloads, rounds: 3, storedGB: 10, backupGB: 1})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,10 +28,11 @@ func TestChoosingAWorkloadBringsItsBaselineAndTheDisk(t *testing.T) {
 
 func TestAnUnknownNameIsRefusedWithTheKnownOnes(t *testing.T) {
 	for want, o := range map[string]options{
-		"rebalance": {systems: "*", workloads: "txn,nothing", rounds: 1, storedGB: 1},
-		"failover":  {systems: "*", workloads: "", rounds: 1, storedGB: 1},
-		kafkaSync:   {systems: "kafka", workloads: "*", rounds: 1, storedGB: 1},
-		"-rounds":   {systems: "*", workloads: "*", storedGB: 1},
+		"rebalance":  {systems: "*", workloads: "txn,nothing", rounds: 1, storedGB: 1, backupGB: 1},
+		"failover":   {systems: "*", workloads: "", rounds: 1, storedGB: 1, backupGB: 1},
+		kafkaSync:    {systems: "kafka", workloads: "*", rounds: 1, storedGB: 1, backupGB: 1},
+		"-rounds":    {systems: "*", workloads: "*", storedGB: 1, backupGB: 1},
+		"-backed-up": {systems: "*", workloads: "*", rounds: 1, storedGB: 1},
 	} {
 		if _, err := newPlan(o); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v gave %v, which lacks %q", o, err, want)

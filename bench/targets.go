@@ -92,6 +92,12 @@ var targets = []target{
 	ceiling("rebalance", joinTime, 1000), ceiling("rebalance", leaveTime, 1000),
 	ceiling("many", createTime, 20), ceiling("many", idleCPU, 3), ceiling("many", idleMemory, 300),
 	ceiling("many", writeAllTime+"SIGKILL", 1000), ceiling("many", writeAllTime+"a pause", 3000), ceiling("many", writeAllTime+"a cut", 3000),
+
+	ceiling("backup-follow", worstLag, 5),
+	// The lag says nothing unless the load was the third that was offered.
+	{"backup-follow, load / peak", ours("backup-follow", loadRate), []source{ours("backup-follow", peakRate)}, bound{atLeast, 0.32}},
+	{"restore / disk limit", ours("backup-restore", restoreRate+atFull), []source{diskLimit}, bound{atLeast, 0.5}},
+	backupGrowth(backupMemory), backupGrowth(restoreMemory), backupGrowth(importMemory),
 }
 
 func ours(workload, figure string) source { return source{workload, millpond, figure} }
@@ -110,6 +116,13 @@ func relative(workload, baseline, figure string, b bound) target {
 
 func growth(figure string) target {
 	return target{"ten times the data, growth of " + figure, ours("scale", figure+atLarge), []source{ours("scale", figure+atSmall)}, bound{atMost, 1.5}}
+}
+
+func backupGrowth(figure string) target {
+	return target{
+		"four times the data, growth of " + figure,
+		ours("backup-restore", figure+atFull), []source{ours("backup-restore", figure+atQuarter)}, bound{atMost, 1.5},
+	}
 }
 
 func ceiling(workload, figure string, limit float64) target {

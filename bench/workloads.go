@@ -27,6 +27,7 @@ type runFunc func(ctx context.Context, bed *testbed, duration time.Duration) ([]
 const (
 	compareSuite = "compare"  // Runs on every system.
 	featureSuite = "features" // Runs on Millpond.
+	backupSuite  = "backup"   // Runs on Millpond.
 	diskWorkload = "disk"     // Runs in every round.
 )
 
@@ -88,6 +89,15 @@ var workloads = []workload{
 	{
 		name: "scale", about: "five restarts of all brokers after SIGKILL, each with a cold page cache and followed by seeks, at two sizes",
 		alone: measureScale, once: true,
+	},
+
+	{
+		name: "backup-follow", suite: backupSuite, about: "client backup run --follow, to a directory, at a third of the peak load of 1 KiB records, 6 partitions",
+		duration: 2 * longRun, alone: measureFollow,
+	},
+	{
+		name: "backup-restore", suite: backupSuite, about: "client backup run, then client backup restore into a new cluster with a cold page cache, at two sizes",
+		alone: measureRestore,
 	},
 }
 
