@@ -15,9 +15,10 @@ const (
 	maxBytesAhead = 24 << 20
 )
 
-// chain is the entries that a head vouches for.
+// chain is the entries that a restore may need.
 type chain struct {
 	objects store.Store
+	// head is the latest.
 	head    *statepb.BackupHead
 	// stretches are oldest first.
 	stretches []stretch
@@ -29,13 +30,18 @@ type stretch struct {
 	first, end uint64
 }
 
-// openChain follows the runs back by their entries, so that only the latest head is needed.
-func openChain(ctx context.Context, objects store.Store) (*chain, error) {
-	head, err := readHead(ctx, objects)
-	if err != nil {
-		return nil, err
+// openChain ends the chain with the earliest run that reached a time, so that damage to later ones does
+// not matter. From there it follows the runs back by their entries, so that no earlier head is needed.
+func openChain(ctx context.Context, objects store.Store, head *statepb.BackupHead, timeMs int64) (*chain, error) {
+	c := &chain{objects: objects, head: head}
+	for head.GetParent() != "" {
+		parent, err := readHeadOf(ctx, objects, head.GetParent())
+		if err != nil || parent.GetRestorableMs() < timeMs || parent.GetEntries() != head.GetInherited() {
+			break
+		}
+		head = parent
 	}
-	c := &chain{objects, head, []stretch{{head.GetRun(), head.GetInherited(), head.GetEntries()}}}
+	c.stretches = []stretch{{head.GetRun(), head.GetInherited(), head.GetEntries()}}
 	for run, end := head.GetParent(), head.GetInherited(); end > 0; {
 		last, err := c.read(ctx, stretch{run, end - 1, end})
 		if err != nil {

@@ -133,6 +133,10 @@ func readHead(ctx context.Context, objects store.Store) (*statepb.BackupHead, er
 	if run = max(run, later); run == "" {
 		return nil, failure(ErrNoBackup, "there is no backup at %s", objects)
 	}
+	return readHeadOf(ctx, objects, run)
+}
+
+func readHeadOf(ctx context.Context, objects store.Store, run string) (*statepb.BackupHead, error) {
 	head := new(statepb.BackupHead)
 	if err := readFrame(ctx, objects, runsPrefix+run, head); err != nil {
 		return nil, err

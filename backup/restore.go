@@ -70,13 +70,17 @@ func Restore(ctx context.Context, c *client.Client, cfg RestoreConfig) (Restored
 		return Restored{}, err
 	}
 	defer objects.Close()
-	chain, err := openChain(ctx, objects)
+	head, err := readHead(ctx, objects)
 	if err != nil {
 		return Restored{}, err
 	}
-	timeMs := chain.head.GetRestorableMs()
+	timeMs := head.GetRestorableMs()
 	if !cfg.ToTime.IsZero() {
 		timeMs = cfg.ToTime.UnixMilli()
+	}
+	chain, err := openChain(ctx, objects, head, timeMs)
+	if err != nil {
+		return Restored{}, err
 	}
 	plan, err := readPlan(ctx, chain, timeMs, cfg.Topic)
 	if err != nil {

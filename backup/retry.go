@@ -2,9 +2,6 @@ package backup
 
 import (
 	"context"
-	"errors"
-	"io"
-	"io/fs"
 	"time"
 
 	"github.com/millpond-log/millpond/backup/internal/store"
@@ -21,8 +18,7 @@ const (
 func retry(ctx context.Context, patience time.Duration, failed func(error), call func() error) error {
 	for began, pause := time.Now(), firstPause; ; pause = min(2*pause, maxPause) {
 		err := call()
-		final := store.Permanent(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, store.ErrTooLarge)
-		if err == nil || final || ctx.Err() != nil || time.Since(began) > patience {
+		if err == nil || store.Permanent(err) || ctx.Err() != nil || time.Since(began) > patience {
 			return err
 		}
 		if failed != nil {

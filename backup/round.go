@@ -46,7 +46,7 @@ func newRun(c *client.Client, cfg RunConfig, w *writer) *run {
 func (r *run) round(ctx, working context.Context, catchUp, following bool) (latestMs int64, _ error) {
 	request := &pb.SurveyRequest{CatchUp: catchUp, MetadataIndex: r.head.GetMetadataIndex()}
 	if following {
-		request.FollowedMs = r.head.GetSettledMs()
+		request.FollowedMs = max(r.head.GetSettledMs(), 1)
 	}
 	survey, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.Survey, request)
 	if err != nil {

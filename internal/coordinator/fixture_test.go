@@ -28,10 +28,14 @@ type rig struct {
 	twin    *Machine
 	index   uint64
 	nowMs   int64
+	mirror  mirror
 }
 
 func newRig(t rapid.TB) *rig {
-	return &rig{t: t, machine: NewMachine(), twin: NewMachine(), nowMs: 1_700_000_000_000}
+	r := &rig{t: t, machine: NewMachine(), twin: NewMachine(), nowMs: 1_700_000_000_000}
+	r.mirror = mirror{lookups: map[uint64][]byte{}, offsets: map[string]string{}}
+	r.roll()
+	return r
 }
 
 func (r *rig) checkpoint(m *Machine) []byte {
@@ -58,6 +62,7 @@ func (r *rig) apply(command *statepb.CoordinatorCommand) (*statepb.CoordinatorRe
 			r.t.Fatalf("after {%v}, a restored machine has another checkpoint", command)
 		}
 		r.want(ok, r.twin.Restore(state, nil))
+		r.followJournal()
 	}
 	return result.(*statepb.CoordinatorResult), err
 }

@@ -24,7 +24,6 @@ func (s *Service) doChores(ctx context.Context) {
 		view := s.Metadata.View()
 		s.gates.prune()
 		s.ends.prune()
-		s.followers.prune()
 		s.sightings.prune(view)
 		s.refreshHolds(ctx, view)
 		s.applyRetention(ctx, view)

@@ -72,7 +72,7 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *re
 		History: leader.History(), NowMs: nowMs, Run: rand.Uint64(),
 		Policy: partition.CompactionPolicy{
 			MinDirtyRatio: settings.MinDirtyRatio, MinDirtyBytes: settings.SegmentBytes, MinDirtyAgeMs: settings.SegmentMs,
-			MinLagMs: max(settings.MinCompactionLagMs, s.uncopiedMs(leader, nowMs)),
+			MinLagMs: max(settings.MinCompactionLagMs, s.follower.uncopiedMs(nowMs)),
 			MaxLagMs: settings.MaxCompactionLagMs, TombstoneMs: settings.DeleteRetentionMs,
 			MaxKeys: maxCompactionKeys, ChunkBytes: 1 << 20,
 		},

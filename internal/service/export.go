@@ -106,7 +106,7 @@ func (s *Service) boundsOf(ctx context.Context, limit time.Duration, query *stat
 	return all
 }
 
-// follower is what a partition's leader has last heard from a backup that follows.
+// follower is what the node has last heard from a backup that follows.
 type follower struct{ heardAt, followedMs atomic.Int64 }
 
 func (s *Service) boundsHere(ctx context.Context, leader *replication.Leader, query *statepb.BoundsQuery) (*api.PartitionBounds, error) {
@@ -114,17 +114,15 @@ func (s *Service) boundsHere(ctx context.Context, leader *replication.Leader, qu
 		return nil, err
 	}
 	if query.GetFollowedMs() > 0 {
-		f := s.followers.of(leader)
-		f.followedMs.Store(query.GetFollowedMs())
-		f.heardAt.Store(time.Now().UnixMilli())
+		s.follower.followedMs.Store(query.GetFollowedMs())
+		s.follower.heardAt.Store(time.Now().UnixMilli())
 	}
 	return partitionOf(leader).Bounds(), afterRead(leader, nil)
 }
 
 // uncopiedMs returns for how long a following backup may lack a partition's records, or 0 if there is none.
 // Were they compacted first, it would have to copy the partition anew.
-func (s *Service) uncopiedMs(leader *replication.Leader, nowMs int64) int64 {
-	f := s.followers.of(leader)
+func (f *follower) uncopiedMs(nowMs int64) int64 {
 	if time.Since(time.UnixMilli(f.heardAt.Load())) > followerLife {
 		return 0
 	}

@@ -46,7 +46,7 @@ type Service struct {
 	sightings sightings
 	gates     perTerm[gate]
 	ends      perTerm[pastEnds]
-	followers perTerm[follower]
+	follower  follower
 
 	ctx    context.Context
 	cancel context.CancelFunc

@@ -1,0 +1,309 @@
+package backup_test
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millpond-log/millpond/backup"
+	"github.com/millpond-log/millpond/client"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+func TestARestoreKeepsOffsetsTimesAndSettings(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("orders", 3, "retention.ms", "10y", "max.message.bytes", "16MiB")
+	s.create("empty", 1)
+	for i := range 30 {
+		s.send(client.Record{
+			Topic: "orders", Partition: int32(i % 2), Key: fmt.Append(nil, "key", i), Value: fmt.Append(nil, "value", i),
+			Headers: []client.Header{{Key: "h", Value: []byte{0xff}}}, EventTime: time.UnixMilli(int64(1000 + i*7%30)),
+		})
+	}
+	s.send(client.Record{Topic: "orders", Value: make([]byte, 15<<20), EventTime: time.UnixMilli(5)})
+	s.commit("billing", "orders", 7)
+	s.backUp()
+
+	r, result := s.restored(time.Time{})
+	describe := func(s *site) (lines []string) {
+		for _, r := range s.records("orders", client.ReadCommitted) {
+			lines = append(lines, fmt.Sprintf("%d %d %s %.20q %d %v %v %v", r.Partition, r.Offset, r.Key, r.Value, len(r.Value), r.Headers, r.EventTime, r.AppendTime))
+		}
+		for _, clock := range []client.Clock{client.EventClock, client.AppendClock} {
+			offsets, err := s.ListOffsets(s.ctx, client.OffsetQuery{Topic: "orders", Time: time.UnixMilli(1025), Clock: clock})
+			check(t, err)
+			for _, o := range offsets {
+				lines = append(lines, fmt.Sprint(o.Start, o.End, o.AtTime, o.Time, o.Watermark))
+			}
+		}
+		topic, err := s.DescribeTopic(s.ctx, "orders")
+		check(t, err)
+		return append(lines, fmt.Sprint(topic.Config))
+	}
+	wantEqual(t, "orders", describe(r), describe(s)...)
+	wantEqual(t, "the cuts", result.Cuts, backup.Cut{Topic: "empty"},
+		backup.Cut{Topic: "orders", End: 16}, backup.Cut{Topic: "orders", Partition: 1, End: 15}, backup.Cut{Topic: "orders", Partition: 2})
+	r.wantOffsets("billing", 7)
+	r.write("empty", "new")
+	r.want("empty", "0:new")
+}
+
+func TestOneLaterRunRestoresEveryEarlierMoment(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1)
+	s.write("a", "one", "two")
+	s.commit("g", "a", 1)
+	first := moment(t)
+	s.write("a", "three")
+	s.commit("g", "a", 3)
+	s.create("b", 1)
+	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "a", Partitions: 2})
+	check(t, err)
+	second := moment(t)
+	check(t, s.DeleteGroup(s.ctx, "g"))
+	s.backUp()
+
+	r, result := s.restored(first)
+	r.wantTopics("a")
+	r.want("a", "0:one", "1:two")
+	r.wantOffsets("g", 1)
+	wantEqual(t, "the cuts", result.Cuts, backup.Cut{Topic: "a", End: 2})
+	r.write("a", "other")
+	r.want("a", "0:one", "1:two", "2:other")
+
+	r, _ = s.restored(second)
+	r.wantTopics("a", "b")
+	r.wantOffsets("g", 3)
+	r, _ = s.restored(time.Time{})
+	r.wantOffsets("g")
+}
+
+func TestMistakesAreUndoneByRestoringToJustBefore(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1, "retention.ms", "1y")
+	s.create("b", 1)
+	s.follow(200 * time.Millisecond)
+	s.write("a", "one", "two", "three")
+	beforeTrim := moment(t)
+	s.trim("a", 2)
+	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "a", Config: map[string]string{"retention.ms": "1d"}})
+	check(t, err)
+	s.write("b", "last")
+	beforeDelete := moment(t)
+	check(t, s.DeleteTopic(s.ctx, "b"))
+	s.create("b", 1)
+	s.write("b", "another")
+	s.awaitBackup(moment(t))
+
+	wantRetention := func(r *site, want string) {
+		topic, err := r.DescribeTopic(r.ctx, "a")
+		check(t, err)
+		wantEqual(t, "retention.ms", []string{topic.Config["retention.ms"]}, want)
+	}
+	r, _ := s.restored(beforeTrim)
+	r.want("a", "0:one", "1:two", "2:three")
+	wantRetention(r, "1y")
+	r, _ = s.restored(beforeDelete)
+	r.want("a", "2:three")
+	r.want("b", "0:last")
+	wantRetention(r, "1d")
+	r, result := s.restored(time.Time{})
+	r.want("b", "0:another")
+	wantEqual(t, "the gaps", result.Gaps)
+
+	_, err = backup.Restore(s.ctx, s.Client, backup.RestoreConfig{From: s.url(), ToTime: beforeDelete, Topic: "b", As: "old-b"})
+	check(t, err)
+	s.want("old-b", "0:last")
+	s.want("b", "0:another")
+}
+
+func TestATransactionIsWholeOrAbsent(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1)
+	s.create("b", 1)
+	tp, err := s.NewTransactionalProducer(s.ctx, client.TransactionConfig{ID: "t"})
+	check(t, err)
+	defer tp.Close()
+	transact := func(value string, offset int64, last func() error) error {
+		return tp.Transact(s.ctx, func(tx *client.Txn) error {
+			for _, topic := range []string{"a", "b"} {
+				_, err := tx.Send(s.ctx, record(topic, value))
+				check(t, err)
+			}
+			check(t, tx.CommitGroupOffsets(s.ctx, "g", client.GroupOffset{Topic: "a", Offset: offset}))
+			return last()
+		})
+	}
+	check(t, transact("first", 0, func() error { return nil }))
+	wantError(t, transact("aborted", 1, func() error { return errors.New("no") }), client.ErrAborted)
+	var during time.Time
+	check(t, transact("second", 2, func() error {
+		s.write("a", "plain")
+		during = moment(t)
+		s.backUp() // an open transaction does not hold it up
+		return nil
+	}))
+	s.backUp()
+
+	r, _ := s.restored(during)
+	r.want("a", "0:first", "5:plain")
+	r.want("b", "0:first")
+	r.wantOffsets("g", 0)
+	r.write("b", "new")
+	r.want("b", "0:first", "5:new")
+	wantEqual(t, "what a Kafka consumer reads", r.readKafka("b", "new"), "first", "new")
+	r.backUp()
+	again, _ := r.restored(time.Time{})
+	again.want("b", "0:first", "5:new")
+
+	r, _ = s.restored(time.Time{})
+	r.want("a", "0:first", "4:second", "5:plain")
+	r.want("b", "0:first", "4:second")
+	r.wantOffsets("g", 2)
+	if got := r.records("b", client.ReadUncommitted); len(got) != 3 {
+		t.Fatalf("an uncommitted read got %d records, want the aborted one too", len(got))
+	}
+}
+
+func (s *site) readKafka(topic, last string) (values []string) {
+	consumer, err := kgo.NewClient(kgo.SeedBrokers(s.node.KafkaAddr()), kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	check(s.t, err)
+	defer consumer.Close()
+	for !slices.Contains(values, last) {
+		fetches := consumer.PollFetches(s.ctx)
+		check(s.t, fetches.Err())
+		fetches.EachRecord(func(r *kgo.Record) { values = append(values, string(r.Value)) })
+	}
+	return values
+}
+
+var compactAtOnce = []string{"cleanup.policy", "compact", "segment.ms", "1", "min.cleanable.dirty.ratio", "0", "delete.retention.ms", "0"}
+
+func TestACompactionThatOvertakesTheBackupMakesItCopyAnew(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("state", 1, "cleanup.policy", "compact")
+	s.create("other", 1)
+	s.write("state", "a=1", "b=1")
+	first := s.backUp()
+	s.write("state", "a=2")
+	blind := moment(t)
+	s.write("state", "b=", "c=1", "a=3")
+	config := map[string]string{}
+	for pair := range slices.Chunk(compactAtOnce, 2) {
+		config[pair[0]] = pair[1]
+	}
+	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "state", Config: config})
+	check(t, err)
+	eventually(t, "the tombstone to go", func() bool { return slices.Equal(s.read("state"), []string{"4:c=1", "5:a=3"}) })
+	if status := s.backUp(); len(status.BlindSpots) != 1 || len(status.Gaps) != 0 {
+		t.Fatalf("got %+v, want one blind spot and no gap", status)
+	}
+
+	r, _ := s.restored(time.Time{})
+	r.want("state", "4:c=1", "5:a=3")
+	wantEqual(t, "what a Kafka consumer reads", r.readKafka("state", "3"), "1", "3")
+	r.write("state", "c=2")
+	eventually(t, "a compaction of the restored topic", func() bool { return slices.Equal(r.read("state"), []string{"5:a=3", "6:c=2"}) })
+	r, _ = s.restored(first.Newest)
+	r.want("state", "0:a=1", "1:b=1")
+
+	r = newSite(t)
+	_, err = backup.Restore(s.ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind})
+	wantError(t, err, backup.ErrOutOfRange, `"state" partition 0 was compacted`, first.Newest.Format("15:04:05.000"))
+	_, err = backup.Restore(s.ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind, Topic: "other"})
+	check(t, err)
+}
+
+func TestCompactionWaitsForABackupThatFollows(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("state", 1, compactAtOnce...)
+	s.follow(1500 * time.Millisecond) // longer than compaction would otherwise take
+	s.write("state", "a=1")
+	between := moment(t)
+	s.write("state", "a=2")
+	eventually(t, "a compaction", func() bool { return slices.Equal(s.read("state"), []string{"1:a=2"}) })
+	s.awaitBackup(between)
+	r, _ := s.restored(between)
+	r.want("state", "0:a=1")
+}
+
+func TestRestoredRecordsHaveTheRetentionLeftThatTheyHadThen(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1, "retention.ms", "3s")
+	s.write("a", "one")
+	then := s.backUp().Newest
+	eventually(t, "the original to expire", func() bool { return len(s.read("a")) == 0 })
+	written := time.Now()
+	r, _ := s.restored(then)
+	eventually(t, "the copy to expire", func() bool {
+		offsets, err := r.ListOffsets(r.ctx, client.OffsetQuery{Topic: "a"})
+		check(t, err)
+		return offsets[0].Start == 1
+	})
+	// It had nearly three seconds left, less the time of the backup.
+	if lived, left := time.Since(written), 3*time.Second-then.Sub(s.oldest()); lived < left {
+		t.Fatalf("the restored record lived for %v, and had %v left", lived, left)
+	}
+}
+
+// oldest returns the oldest time of the backup, which is no later than its first record.
+func (s *site) oldest() time.Time {
+	status, err := backup.ReadStatus(s.ctx, s.url())
+	check(s.t, err)
+	return status.Oldest
+}
+
+func TestHoldsAreRestoredAsTheyWere(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1, "protect.groups", "g")
+	s.write("a", "one")
+	add := func(name string) {
+		_, err := client.Call(s.ctx, s.Client, "", pb.BrokerServiceClient.AddHold, &pb.AddHoldRequest{Name: name, Topic: "a", By: "ann"})
+		check(t, err)
+	}
+	add("audit")
+	held := moment(t)
+	_, err := client.Call(s.ctx, s.Client, "", pb.BrokerServiceClient.ReleaseHold, &pb.ReleaseHoldRequest{Name: "audit", By: "bob"})
+	check(t, err)
+	add("lawsuit")
+	s.backUp()
+
+	holds := func(r *site) (lines []string) {
+		response, err := client.Call(r.ctx, r.Client, "", pb.BrokerServiceClient.ListHolds, &pb.ListHoldsRequest{})
+		check(t, err)
+		for _, h := range response.GetHolds() {
+			lines = append(lines, fmt.Sprintf("%s|%s|%d|%s|%d", h.GetName(), h.GetPlacedBy(), h.GetPlacedMs(), h.GetReleasedBy(), h.GetReleasedMs()))
+		}
+		return lines
+	}
+	r, result := s.restored(held)
+	wantError(t, r.DeleteTopic(r.ctx, "a"), client.ErrHeld, "audit")
+	_, err = r.TrimPartition(r.ctx, "a", 0, 1)
+	wantError(t, err, client.ErrHeld, "audit")
+	if len(holds(r)) != 1 || len(result.Notes) != 1 || !strings.Contains(result.Notes[0], "lawsuit") {
+		t.Fatalf("got holds %q and notes %q, want the first hold and a note of the second", holds(r), result.Notes)
+	}
+	r, _ = s.restored(time.Time{})
+	wantEqual(t, "the holds", holds(r), holds(s)...)
+
+	_, err = backup.Restore(s.ctx, s.Client, backup.RestoreConfig{From: s.url(), Topic: "a", As: "copy"})
+	check(t, err)
+	topic, err := s.DescribeTopic(s.ctx, "copy")
+	check(t, err)
+	wantEqual(t, "the copy's settings", slices.Collect(maps.Keys(topic.Config)))
+	check(t, s.DeleteTopic(s.ctx, "copy"))
+}

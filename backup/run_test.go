@@ -1,0 +1,163 @@
+package backup_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/backup"
+	"github.com/millpond-log/millpond/client"
+)
+
+func (s *site) writeMegabytes(topic string, count int) {
+	s.send(slices.Repeat([]client.Record{{Topic: topic, Value: make([]byte, 1e6)}}, count)...)
+}
+
+func TestAnInterruptedRunResumesAndSpoilsNothing(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1)
+	s.write("a", "one")
+	first := s.backUp()
+	earlier := s.contents()
+	const megabytes = 24
+	s.writeMegabytes("a", megabytes)
+
+	ctx, cancel := context.WithCancel(s.ctx)
+	var copied int64
+	_, err := backup.Run(ctx, s.Client, backup.RunConfig{To: s.url(), Progress: func(p backup.Progress) {
+		if copied = p.Bytes; p.Fraction > 0.5 {
+			cancel()
+		}
+	}})
+	wantError(t, err, context.Canceled)
+	r, result := s.restored(time.Time{})
+	if r.want("a", "0:one"); !result.Time.Equal(first.Newest) {
+		t.Fatalf("the newest time moved from %v to %v", first.Newest, result.Time)
+	}
+
+	var rest int64
+	_, err = backup.Run(s.ctx, s.Client, backup.RunConfig{To: s.url(), Progress: func(p backup.Progress) { rest = p.Bytes }})
+	if check(t, err); rest == 0 || (copied+rest)/1e6 != megabytes {
+		t.Fatalf("the runs copied %d and %d bytes of %d MB", copied, rest, megabytes)
+	}
+	for path, was := range earlier {
+		if is, err := os.ReadFile(path); err != nil || string(is) != was {
+			t.Fatalf("%s of the first run has changed (%v)", path, err)
+		}
+	}
+	if r, _ = s.restored(time.Time{}); len(r.records("a", client.ReadCommitted)) != 1+megabytes {
+		t.Fatal("records are missing after the resumed run")
+	}
+}
+
+func TestABackupWhoseFirstRunDidNotFinishIsRefused(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1)
+	s.writeMegabytes("a", 4)
+	ctx, cancel := context.WithCancel(s.ctx)
+	_, err := backup.Run(ctx, s.Client, backup.RunConfig{To: s.url(), Progress: func(backup.Progress) { cancel() }})
+	wantError(t, err, context.Canceled)
+	wantError(t, s.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "b"}), backup.ErrNoBackup, "incomplete")
+}
+
+func TestWhatIsRemovedBeforeItIsCopiedIsAGap(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1)
+	s.create("doomed", 1)
+	s.create("quiet", 1)
+	s.write("a", "zero", "one")
+	first := s.backUp()
+	s.write("a", "two", "three", "four")
+	s.write("doomed", "lost")
+	blind := moment(t)
+	s.trim("a", 4)
+	check(t, s.DeleteTopic(s.ctx, "doomed"))
+	check(t, s.DeleteTopic(s.ctx, "quiet"))
+	status := s.backUp()
+	var gaps []string
+	for _, gap := range status.Gaps {
+		gaps = append(gaps, fmt.Sprint(gap.Topic, " ", gap.Partition, " ", gap.From, " ", gap.To))
+	}
+	wantEqual(t, "the gaps", gaps, "doomed -1 0 0", "a 0 2 4")
+
+	r, result := s.restored(time.Time{})
+	r.want("a", "4:four")
+	wantEqual(t, "the gaps of the restore", result.Gaps, status.Gaps...)
+	r, _ = s.restored(first.Newest)
+	r.want("a", "0:zero", "1:one")
+	wantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "a", As: "b"}), backup.ErrOutOfRange, "lost records")
+	wantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "doomed"}), backup.ErrOutOfRange, "was deleted")
+	check(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "quiet"}))
+
+	s.write("a", "five")
+	s.trim("a", 6)
+	s.backUp()
+	r, result = s.restored(time.Time{})
+	wantEqual(t, "the cut of an emptied partition", result.Cuts[:1], backup.Cut{Topic: "a", Start: 6, End: 6})
+	r.write("a", "six")
+	r.want("a", "6:six")
+}
+
+func TestALaterRunTakesOver(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1)
+	s.write("a", "one")
+	ended := make(chan error, 1)
+	go func() {
+		_, err := backup.Run(s.ctx, s.Client, backup.RunConfig{To: s.url(), Follow: true, Interval: time.Millisecond, Logger: quiet})
+		ended <- err
+	}()
+	s.awaitBackup(moment(t))
+	s.write("a", "two")
+	s.backUp()
+	wantError(t, <-ended, backup.ErrTakenOver)
+	r, _ := s.restored(time.Time{})
+	r.want("a", "0:one", "1:two")
+}
+
+func TestAFollowerCopiesTheLastRecordsWhenItIsStopped(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1)
+	stop := s.follow(time.Hour)
+	s.write("a", "last")
+	check(t, stop())
+	r, _ := s.restored(time.Time{})
+	r.want("a", "0:last")
+}
+
+func TestBrokersShowTheNewestRestorableTime(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	metric := func() (value string) {
+		request, err := http.NewRequestWithContext(s.ctx, http.MethodGet, "http://"+s.node.HTTPAddr()+"/metrics", nil)
+		check(t, err)
+		response, err := http.DefaultClient.Do(request)
+		check(t, err)
+		defer func() { check(t, response.Body.Close()) }()
+		page, err := io.ReadAll(response.Body)
+		check(t, err)
+		_, value, _ = strings.Cut(string(page), "\nmillpond_backup_restorable_timestamp_seconds ")
+		value, _, _ = strings.Cut(value, "\n")
+		return value
+	}
+	if value := metric(); value != "" {
+		t.Fatalf("the metric is %s before any backup", value)
+	}
+	want := float64(s.backUp().Newest.UnixMilli()) / 1000
+	eventually(t, "the metric", func() bool {
+		got, _ := strconv.ParseFloat(metric(), 64)
+		return got == want
+	})
+}

@@ -1,0 +1,183 @@
+package cluster_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-log/millpond/backup"
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/test/cluster"
+)
+
+// A stage copies one topic to others, exactly once, as the group of its input's name.
+type stage struct {
+	from string
+	to   []string
+}
+
+var stages = []stage{{"in", []string{"left", "right"}}, {"left", []string{"out"}}}
+
+func (s stage) run(ctx context.Context, c *client.Client, copied *atomic.Int64) error {
+	tp, err := c.NewTransactionalProducer(ctx, client.TransactionConfig{ID: s.from})
+	if err != nil {
+		return err
+	}
+	defer tp.Close()
+	for b, err := range c.ReadBatches(ctx, client.ReadConfig{Topic: s.from}) {
+		for again := err == nil; again; again = errors.Is(err, client.ErrAborted) && ctx.Err() == nil {
+			err = tp.Transact(ctx, func(tx *client.Txn) error {
+				for _, r := range b.Records {
+					for _, topic := range s.to {
+						if _, err := tx.Enqueue(ctx, client.Record{Topic: topic, Key: r.Value, Value: r.Value}); err != nil {
+							return err
+						}
+					}
+				}
+				return tx.CommitGroupOffsets(ctx, s.from, b.Next)
+			})
+		}
+		if err != nil {
+			return err
+		}
+		copied.Add(int64(len(b.Records)))
+	}
+	return nil
+}
+
+func readWhole(ctx context.Context, t *testing.T, c *client.Client, topic string) (records []client.Record) {
+	t.Helper()
+	for r, err := range c.Read(ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
+		check(t, err)
+		records = append(records, r)
+	}
+	return records
+}
+
+func sortedTexts(records []client.Record, text func(client.Record) (string, bool)) (texts []string) {
+	for _, r := range records {
+		if s, ok := text(r); ok {
+			texts = append(texts, s)
+		}
+	}
+	slices.Sort(texts)
+	return texts
+}
+
+// wantConsistent checks that a stage's outputs are exactly what its offsets say that it has read.
+func (s stage) wantConsistent(ctx context.Context, t *testing.T, c *client.Client, cuts []backup.Cut) (count int) {
+	t.Helper()
+	offsets, err := c.FetchOffsets(ctx, s.from)
+	check(t, err)
+	next := map[int32]int64{}
+	for _, o := range offsets {
+		next[o.Partition] = o.Offset
+	}
+	for _, cut := range cuts {
+		if cut.Topic == s.from && next[cut.Partition] > cut.End {
+			t.Fatalf("group %s is at %d, past %+v", s.from, next[cut.Partition], cut)
+		}
+	}
+	read := sortedTexts(readWhole(ctx, t, c, s.from), func(r client.Record) (string, bool) { return string(r.Value), r.Offset < next[r.Partition] })
+	for _, topic := range s.to {
+		wantEqual(t, topic, sortedTexts(readWhole(ctx, t, c, topic), func(r client.Record) (string, bool) { return string(r.Value), true }), read)
+	}
+	return len(read)
+}
+
+func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
+	t.Parallel()
+	seed := rand.Uint64()
+	t.Log("seed", seed)
+	random := rand.New(rand.NewPCG(seed, 0))
+	f := newFixture(t, cluster.Config{Machine: &cluster.Machine{Seed: seed}}, nil)
+	f.SkewClock(1, -400*time.Millisecond)
+	f.SkewClock(3, 400*time.Millisecond)
+	for _, name := range []string{"in", "left", "right", "out"} {
+		_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: name, Partitions: 3})
+		check(t, err)
+	}
+	url, quiet := "file://"+t.TempDir(), slog.New(slog.DiscardHandler)
+
+	ctx, stop := context.WithCancel(f.ctx)
+	defer stop()
+	var work errgroup.Group
+	var copied [2]atomic.Int64
+	for i, s := range stages {
+		work.Go(func() error {
+			if err := s.run(ctx, f.client, &copied[i]); ctx.Err() == nil {
+				return err
+			}
+			return nil
+		})
+	}
+	work.Go(func() error {
+		_, err := backup.Run(ctx, f.client, backup.RunConfig{To: url, Follow: true, Interval: 300 * time.Millisecond, Logger: quiet})
+		return err
+	})
+	const records = 300
+	victim := 1 + random.IntN(3)
+	for i := range records {
+		_, err := f.producer.Send(f.ctx, client.Record{Topic: "in", Key: fmt.Append(nil, i), Value: fmt.Append(nil, i)})
+		check(t, err)
+		if i == records/3 {
+			f.Kill(victim)
+		} else if i == 2*records/3 {
+			check(t, f.Restart(f.ctx, victim))
+		}
+	}
+	eventually(t, "the stages", func() error {
+		if n := copied[1].Load(); n < records {
+			return fmt.Errorf("%d records are through", n)
+		}
+		return nil
+	})
+	stop()
+	check(t, work.Wait())
+	status, err := backup.Run(f.ctx, f.client, backup.RunConfig{To: url, Logger: quiet})
+	if check(t, err); status.BlindSpotCount > 0 {
+		t.Fatalf("the backup has blind spots: %+v", status.BlindSpots)
+	}
+
+	node, err := broker.Start(broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: quiet})
+	check(t, err)
+	defer func() { check(t, node.Close()) }()
+	target, err := client.New(client.Config{Brokers: []string{node.Addr()}})
+	check(t, err)
+	defer func() { check(t, target.Close()) }()
+	input := readWhole(f.ctx, t, f.client, "in")
+	// The cuts that can go wrong are those within a few milliseconds of a commit.
+	times, written := []time.Time{status.Newest}, slices.Concat(readWhole(f.ctx, t, f.client, "left"), readWhole(f.ctx, t, f.client, "out"))
+	for range 10 {
+		at := written[random.IntN(len(written))].AppendTime.Add(time.Duration(random.IntN(8)) * time.Millisecond)
+		times = append(times, slices.MinFunc([]time.Time{at, status.Newest}, time.Time.Compare))
+	}
+	for _, at := range times {
+		result, err := backup.Restore(f.ctx, target, backup.RestoreConfig{From: url, ToTime: at})
+		check(t, err)
+		placed := func(r client.Record) string {
+			return fmt.Sprint(r.Partition, r.Offset, string(r.Value), r.AppendTime, r.EventTime)
+		}
+		wantEqual(t, "in", sortedTexts(readWhole(f.ctx, t, target, "in"), func(r client.Record) (string, bool) { return placed(r), true }),
+			sortedTexts(input, func(r client.Record) (string, bool) { return placed(r), !r.AppendTime.After(at) }))
+		first, second := stages[0].wantConsistent(f.ctx, t, target, result.Cuts), stages[1].wantConsistent(f.ctx, t, target, result.Cuts)
+		if t.Logf("as of %s, the stages had done %d and %d", at.Format(time.StampMilli), first, second); at.Equal(status.Newest) && cmp.Or(first-records, second-records) != 0 {
+			t.Fatal("the newest time lacks acknowledged work")
+		}
+		for _, cut := range result.Cuts {
+			if cut.Partition == 0 {
+				check(t, target.DeleteTopic(f.ctx, cut.Topic))
+			}
+		}
+	}
+}
