@@ -1,0 +1,171 @@
+package holds_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/offline"
+)
+
+func TestAHoldSurvivesALeaderChangeAndAFullRestart(t *testing.T) {
+	c := start(t, 3)
+	leader := c.create(topic, 1, "retention.ms=0").Partitions[0].Leader
+	c.hold(topic)
+	c.fill(topic)
+	c.stop(leader)
+	c.expectRefusals(topic)
+
+	for id := range c.configs {
+		c.stop(id)
+	}
+	for id := range c.configs {
+		c.run(id)
+	}
+	c.expectRefusals(topic)
+	c.awaitRetention()
+	c.expectWhole(topic)
+	c.release()
+	c.awaitEmpty(topic)
+}
+
+func TestAHoldSurvivesRecoveryAndCanBeReleased(t *testing.T) {
+	c := start(t, 1)
+	c.create(topic, 1, "retention.ms=0")
+	c.hold(topic)
+	c.fill(topic)
+	c.stop(1)
+	_, err := offline.Recover(c.configs[1].Dir)
+	must(t, err)
+	c.run(1)
+	c.Client = c.connect(0)
+	c.expectRefusals(topic)
+	c.awaitRetention()
+	c.expectWhole(topic)
+	c.release()
+	c.awaitEmpty(topic)
+}
+
+func TestRecoverySaysWhenItLosesAHold(t *testing.T) {
+	c := start(t, 1)
+	c.create(topic, 1)
+	c.stop(1)
+	path := filepath.Join(c.configs[1].Dir, "metadata.db")
+	lagging, err := os.ReadFile(path)
+	must(t, err)
+	c.run(1)
+	c.hold(topic)
+	c.fill(topic)
+	c.stop(1)
+	must(t, os.WriteFile(path, lagging, 0o600))
+
+	salvage, err := offline.Recover(c.configs[1].Dir)
+	if must(t, err); !strings.Contains(salvage.Partitions[0].Loss, "holds is lost") {
+		t.Fatalf("recovery reported %+v", salvage)
+	}
+	// A hold that nobody can list or release must not stay in the partition.
+	c.run(1)
+	_, err = c.TrimPartition(c.ctx, topic, 0, 1)
+	must(t, err)
+}
+
+func TestAddHoldWaitsForAPartitionThatHasNoMajority(t *testing.T) {
+	c := start(t, 3)
+	created, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: topic, Partitions: 3, ReplicationFactor: 1})
+	must(t, err)
+	c.fill(topic)
+	down := created.Partitions[2].Replicas[0]
+	c.stop(down)
+
+	var returned atomic.Bool
+	patient := make(chan error, 1)
+	go func() {
+		_, err := c.AddHold(c.ctx, client.HoldSpec{Name: hold, Topic: topic})
+		returned.Store(true)
+		patient <- err
+	}()
+	// This outlasts a broker's own wait for a leader, so the patient call has been refused once too.
+	_, err = c.connect(4*time.Second).AddHold(c.ctx, client.HoldSpec{Name: hold, Topic: topic})
+	if !errors.Is(err, client.ErrOutcomeUnknown) || returned.Load() {
+		t.Fatalf("with a partition down, one call got %v, and the other has returned: %v", err, returned.Load())
+	}
+	c.run(down)
+	must(t, <-patient)
+	c.expectRefusals(topic)
+	if holds, err := c.ListHolds(c.ctx); err != nil || len(holds) != 1 {
+		t.Fatalf("the retries left %+v (%v)", holds, err)
+	}
+}
+
+func TestNoLogStartMovesOnceAddHoldHasReturned(t *testing.T) {
+	c := start(t, 3)
+	racing, stop := context.WithCancel(c.ctx)
+	defer stop()
+	var racers errgroup.Group
+	defer func() {
+		stop()
+		must(t, racers.Wait())
+	}()
+	// Retention comes once a second, so trims, which take the same path through the log, add to the chances.
+	var rounds [3]atomic.Int64
+	for i := range rounds {
+		name, p := fmt.Sprint("raced-", i), c.producer()
+		c.create(name, 1, "retention.ms=0")
+		racers.Go(func() error {
+			for ; racing.Err() == nil; rounds[i].Add(1) {
+				if err := c.raceOnce(p, name, i > 0); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	c.awaitRetention()
+	c.eventually("every racer has run", func() bool { return min(rounds[0].Load(), rounds[1].Load(), rounds[2].Load()) > 0 })
+	t.Log("rounds:", rounds[0].Load(), rounds[1].Load(), rounds[2].Load())
+}
+
+// raceOnce holds a topic that has something to remove, and fails if the log start moves before the release.
+func (c *cluster) raceOnce(p *client.Producer, name string, trims bool) error {
+	at, err := p.Send(c.ctx, client.Record{Topic: name})
+	if err != nil {
+		return err
+	}
+	var trim errgroup.Group
+	trim.Go(func() error {
+		for trims {
+			_, err := c.TrimPartition(c.ctx, name, 0, at.Offset+1)
+			if errors.Is(err, client.ErrHeld) && strings.Contains(err.Error(), name) {
+				break
+			} else if err != nil {
+				return err
+			}
+			if at, err = p.Send(c.ctx, client.Record{Topic: name}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	_, holdErr := c.AddHold(c.ctx, client.HoldSpec{Name: name, Topic: name})
+	before, beforeErr := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: name})
+	trimErr := trim.Wait()
+	_, sendErr := p.Send(c.ctx, client.Record{Topic: name}) // follows in the log whatever was under way
+	after, afterErr := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: name})
+	if err := errors.Join(holdErr, beforeErr, trimErr, sendErr, afterErr); err != nil {
+		return err
+	}
+	if after[0].Start != before[0].Start {
+		return fmt.Errorf("the start of %s moved from %d to %d under a hold", name, before[0].Start, after[0].Start)
+	}
+	_, err = c.ReleaseHold(c.ctx, client.HoldRelease{Name: name})
+	return err
+}

@@ -1,0 +1,248 @@
+// Package holds_test tests holds over both protocols, against embedded brokers.
+package holds_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/node"
+)
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so more can run at once than there are cores. The command line still overrides this.
+	if err := flag.Set("test.parallel", "12"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
+
+const (
+	anyPort = "127.0.0.1:0"
+	topic   = "orders"
+	hold    = "case-17"
+	records = 10
+)
+
+// eagerCompaction compacts whatever has been written, in the next round.
+var eagerCompaction = []string{"cleanup.policy=compact", "max.compaction.lag.ms=1"}
+
+type cluster struct {
+	*client.Client
+	t       *testing.T
+	ctx     context.Context
+	configs map[int32]node.Config
+	nodes   map[int32]*node.Node
+	// ahead is added to every broker's clock.
+	ahead atomic.Int64
+	log   brokerLog
+}
+
+type brokerLog struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *brokerLog) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *brokerLog) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+func start(t *testing.T, size int32) *cluster {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	c := &cluster{t: t, ctx: ctx, configs: map[int32]node.Config{}, nodes: map[int32]*node.Node{}}
+	logger := slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), &c.log), nil))
+	for id := int32(1); id <= size; id++ {
+		config := node.Config{ID: int(id), Dir: t.TempDir(), Listen: anyPort, KafkaListen: anyPort, Join: c.configs[1].Listen, Logger: logger}
+		c.configs[id] = config
+		t.Cleanup(func() { c.stop(id) })
+		c.run(id)
+		must(t, c.nodes[id].Ready(ctx))
+		config.Listen = c.nodes[id].Addr()
+		c.configs[id] = config
+	}
+	c.Client = c.connect(0)
+	return c
+}
+
+// run waits out a stranger's brief use of the port.
+func (c *cluster) run(id int32) {
+	c.t.Helper()
+	now := func() time.Time { return time.Now().Add(time.Duration(c.ahead.Load())) }
+	c.eventually("the broker has started", func() bool {
+		started, err := node.Start(node.Options{Config: c.configs[id], Environment: node.Environment{Now: now}})
+		if err != nil && !strings.Contains(err.Error(), "in use") {
+			c.t.Fatal(err)
+		}
+		c.nodes[id] = started
+		return err == nil
+	})
+}
+
+func (c *cluster) stop(id int32) {
+	if n := c.nodes[id]; n != nil {
+		delete(c.nodes, id)
+		must(c.t, n.Close())
+	}
+}
+
+func (c *cluster) connect(timeout time.Duration) *client.Client {
+	config := client.Config{Timeout: timeout}
+	for _, n := range c.nodes {
+		config.Brokers = append(config.Brokers, n.Addr())
+	}
+	connected, err := client.New(config)
+	must(c.t, err)
+	c.t.Cleanup(func() { _ = connected.Close() })
+	return connected
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (c *cluster) eventually(what string, done func() bool) {
+	c.t.Helper()
+	for ; !done(); time.Sleep(10 * time.Millisecond) {
+		if c.ctx.Err() != nil {
+			c.t.Fatalf("timed out waiting until %s", what)
+		}
+	}
+}
+
+func configOf(settings []string) map[string]string {
+	config := map[string]string{}
+	for _, setting := range settings {
+		key, value, _ := strings.Cut(setting, "=")
+		config[key] = value
+	}
+	return config
+}
+
+// create takes settings as key=value.
+func (c *cluster) create(name string, partitions int32, settings ...string) client.Topic {
+	c.t.Helper()
+	created, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: name, Partitions: partitions, Config: configOf(settings)})
+	must(c.t, err)
+	return created
+}
+
+func (c *cluster) hold(name string) {
+	c.t.Helper()
+	_, err := c.AddHold(c.ctx, client.HoldSpec{Name: hold, Topic: name})
+	must(c.t, err)
+}
+
+func (c *cluster) release() {
+	c.t.Helper()
+	_, err := c.ReleaseHold(c.ctx, client.HoldRelease{Name: hold})
+	must(c.t, err)
+}
+
+func (c *cluster) producer() *client.Producer {
+	p, err := c.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
+	must(c.t, err)
+	c.t.Cleanup(func() { _ = p.Close(c.t.Context()) }) // that has ended, so this does not wait
+	return p
+}
+
+// fill writes records to each partition, a batch each and all with one key.
+func (c *cluster) fill(name string) {
+	c.t.Helper()
+	p := c.producer()
+	for _, o := range c.offsets(name) {
+		for i := range records {
+			_, err := p.Send(c.ctx, client.Record{Topic: name, Partition: o.Partition, Key: []byte("key"), Value: fmt.Append(nil, i)})
+			must(c.t, err)
+		}
+	}
+}
+
+func (c *cluster) offsets(name string) []client.PartitionOffsets {
+	c.t.Helper()
+	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: name})
+	must(c.t, err)
+	return offsets
+}
+
+func (c *cluster) count(name string) (count int) {
+	c.t.Helper()
+	for _, err := range c.Read(c.ctx, client.ReadConfig{Topic: name, StopAtEnd: true}) {
+		must(c.t, err)
+		count++
+	}
+	return count
+}
+
+// awaitRetention returns once a round of retention has begun and ended on every broker. The
+// sign is a topic without a hold that is emptied twice, so by two different rounds.
+func (c *cluster) awaitRetention() {
+	c.t.Helper()
+	const witness = "witness"
+	_, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: witness, Partitions: int32(len(c.nodes)), Config: configOf([]string{"retention.ms=0"})})
+	if !errors.Is(err, client.ErrTopicExists) {
+		must(c.t, err)
+	}
+	p := c.producer()
+	for range 2 {
+		for i := range len(c.nodes) {
+			_, err := p.Send(c.ctx, client.Record{Topic: witness, Partition: int32(i)})
+			must(c.t, err)
+		}
+		c.awaitEmpty(witness)
+	}
+}
+
+func (c *cluster) awaitEmpty(name string) {
+	c.t.Helper()
+	c.eventually("retention has emptied "+name, func() bool {
+		return !slices.ContainsFunc(c.offsets(name), func(o client.PartitionOffsets) bool { return o.Start < o.End })
+	})
+}
+
+// expectWhole checks that what fill wrote is all there.
+func (c *cluster) expectWhole(name string) {
+	c.t.Helper()
+	if got, want := c.count(name), records*len(c.offsets(name)); got != want {
+		c.t.Fatalf("topic %q has %d records, want %d", name, got, want)
+	}
+}
+
+// expectRefusals tries to trim each partition, and to delete the topic.
+func (c *cluster) expectRefusals(name string) {
+	c.t.Helper()
+	var refusals []error
+	for _, o := range c.offsets(name) {
+		_, err := c.TrimPartition(c.ctx, name, o.Partition, o.End)
+		refusals = append(refusals, err)
+	}
+	for _, err := range append(refusals, c.DeleteTopic(c.ctx, name)) {
+		if !errors.Is(err, client.ErrHeld) || !strings.Contains(err.Error(), `hold "`+hold+`"`) {
+			c.t.Fatalf("got %v, want a refusal that names the hold", err)
+		}
+	}
+}
