@@ -28,6 +28,15 @@ type bank struct {
 	workers map[string]*cluster.Process // Those that should be alive.
 }
 
+func (b *bank) createTopics(ctx context.Context) error {
+	for _, name := range []string{transfersTopic, creditsTopic, ledgerTopic} {
+		if _, err := b.client.CreateTopic(ctx, client.TopicSpec{Name: name, Partitions: partitions, ReplicationFactor: 3}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // startWorkers starts those that are not running, as this program with -worker,
 // and waits until each has its share of the partitions.
 func (b *bank) startWorkers(ctx context.Context) error {

@@ -81,14 +81,12 @@ func run(ctx context.Context, rounds int, seed uint64) (err error) {
 		return err
 	}
 	defer c.Close()
-	for _, name := range []string{transfersTopic, creditsTopic, ledgerTopic} {
-		if _, err := c.CreateTopic(ctx, client.TopicSpec{Name: name, Partitions: partitions, ReplicationFactor: 3}); err != nil {
-			return err
-		}
-	}
 
 	b := &bank{brokers: brokers, client: c, workers: map[string]*cluster.Process{}}
 	defer b.stopWorkers()
+	if err := b.createTopics(ctx); err != nil {
+		return err
+	}
 	if err := b.startWorkers(ctx); err != nil {
 		return err
 	}
