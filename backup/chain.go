@@ -19,7 +19,9 @@ const (
 type chain struct {
 	objects store.Store
 	// head is the latest.
-	head    *statepb.BackupHead
+	head *statepb.BackupHead
+	// reachMs is the time that is restored, and what batches have been late by.
+	reachMs int64
 	// stretches are oldest first.
 	stretches []stretch
 }
@@ -33,10 +35,10 @@ type stretch struct {
 // openChain ends the chain with the earliest run that reached a time, so that damage to later ones does
 // not matter. From there it follows the runs back by their entries, so that no earlier head is needed.
 func openChain(ctx context.Context, objects store.Store, head *statepb.BackupHead, timeMs int64) (*chain, error) {
-	c := &chain{objects: objects, head: head}
+	c := &chain{objects: objects, head: head, reachMs: timeMs + head.GetLateMs()}
 	for head.GetParent() != "" {
 		parent, err := readHeadOf(ctx, objects, head.GetParent())
-		if err != nil || parent.GetRestorableMs() < timeMs || parent.GetEntries() != head.GetInherited() {
+		if err != nil || parent.GetRestorableMs() < c.reachMs || parent.GetEntries() != head.GetInherited() {
 			break
 		}
 		head = parent
@@ -66,8 +68,8 @@ func (c *chain) read(ctx context.Context, s stretch) (*statepb.BackupEntry, erro
 	return entry, nil
 }
 
-// upTo yields the entries that make up the cluster as of a time.
-func (c *chain) upTo(ctx context.Context, timeMs int64) iter.Seq2[*statepb.BackupEntry, error] {
+// entries yields them in order.
+func (c *chain) entries(ctx context.Context) iter.Seq2[*statepb.BackupEntry, error] {
 	places := func(yield func(stretch, error) bool) {
 		for _, s := range c.stretches {
 			for ; s.first < s.end; s.first++ {
@@ -79,7 +81,7 @@ func (c *chain) upTo(ctx context.Context, timeMs int64) iter.Seq2[*statepb.Backu
 	}
 	return func(yield func(*statepb.BackupEntry, error) bool) {
 		for entry, err := range readAhead(ctx, places, func(stretch) int64 { return 0 }, c.read) {
-			if (err == nil && entry.GetAfterMs() >= timeMs) || !yield(entry, err) || err != nil {
+			if (err == nil && entry.GetAfterMs() >= c.reachMs) || !yield(entry, err) || err != nil {
 				return
 			}
 		}

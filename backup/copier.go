@@ -29,6 +29,8 @@ type copier struct {
 	*cursor
 	key   partitionKey
 	topic string
+	// restarted is set once the copy has begun anew in this round.
+	restarted bool
 }
 
 func (c *copier) copy(ctx, working context.Context, bounds *pb.PartitionBounds) error {
@@ -115,6 +117,7 @@ func (c *copier) restart(bounds *pb.PartitionBounds) {
 		c.run.head.Cursors = append(c.run.head.Cursors, c.BackupCursor)
 	}
 	c.StartOffset, c.NextOffset, c.Compaction = bounds.GetStartOffset(), bounds.GetStartOffset(), 0
+	c.restarted = true
 	section := c.section()
 	section.Fresh, section.StartOffset, section.TrimmedMs = true, bounds.GetStartOffset(), bounds.GetTrimmedMs()
 	c.run.addSection(section, nil)
@@ -149,6 +152,9 @@ func (c *copier) store(working context.Context, batches []*pb.StoredBatch) error
 	section.Checksum = checksum(encoded)
 	return c.run.update(working, func() {
 		c.run.addSection(section, encoded)
+		if h := c.run.head; !c.restarted && h.GetSettledMs() > 0 {
+			h.LateMs = max(h.GetLateMs(), h.GetSettledMs()-section.GetFirstMs()+1)
+		}
 		for _, o := range overruns {
 			c.blind(o.GetCommitTimeMs()-1, o.GetOverrunMs(), "has a transaction's records at a later time than its commit")
 		}

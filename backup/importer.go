@@ -105,11 +105,11 @@ func (m *importer) inParallel(ctx context.Context, start func(context.Context) e
 
 func (m *importer) loads(ctx context.Context) iter.Seq2[*load, error] {
 	return func(yield func(*load, error) bool) {
-		for entry, err := range m.chain.upTo(ctx, m.plan.timeMs) {
+		for entry, err := range m.chain.entries(ctx) {
 			l := &load{entry: entry}
 			for i, s := range entry.GetSections() {
 				switch t := m.targets[partitionKey{s.GetTopicId(), s.GetPartition()}]; {
-				case t == nil || s.GetLength() == 0 || s.GetFirstMs() > m.plan.timeMs || (place{entry.GetNumber(), i}).before(t.fresh):
+				case t == nil || s.GetLength() == 0 || s.GetFirstMs() > m.plan.timeMs || !t.has(place{entry.GetNumber(), i}):
 				case s.GetNextOffset() <= t.start:
 					l.skipped += int64(s.GetLength())
 				default:

@@ -40,12 +40,17 @@ func (p place) before(other place) bool {
 }
 
 type partitionPlan struct {
-	// fresh is where its copy begins.
+	// Its copy begins at fresh. If the next copy begins within the chain, that is at replaced.
 	fresh       place
+	replaced    *place
 	start, next int64
 	bytes       int64
 	// commits are of the transactions that committed by the plan's time, and whose markers are past the cut.
 	commits []*statepb.BackupCommit
+}
+
+func (p *partitionPlan) has(at place) bool {
+	return !at.before(p.fresh) && (p.replaced == nil || at.before(*p.replaced))
 }
 
 // readPlan reads the entries, and none of their data. An empty topic stands for the whole cluster.
@@ -64,11 +69,13 @@ func readPlan(ctx context.Context, c *chain, timeMs int64, topic string) (*plan,
 		timeMs: timeMs, topics: map[string]*pb.CatalogTopic{},
 		partitions: map[partitionKey]*partitionPlan{}, offsets: map[int32]map[offsetKey]*pb.OffsetChange{},
 	}
-	for entry, err := range c.upTo(ctx, timeMs) {
+	for entry, err := range c.entries(ctx) {
 		if err != nil {
 			return nil, err
 		}
-		if !p.apply(entry) {
+		if entry.GetAfterMs() >= timeMs {
+			p.applyLate(entry)
+		} else if !p.apply(entry) {
 			return nil, errDamaged(c.objects, entryName(entry.GetRun(), entry.GetNumber()), "does not follow the entries before it")
 		}
 	}
@@ -135,6 +142,19 @@ func (p *plan) apply(entry *statepb.BackupEntry) bool {
 		}
 	}
 	return true
+}
+
+// applyLate takes only batches from an entry that is past the plan's time. None of them is of a transaction that had committed by then.
+func (p *plan) applyLate(entry *statepb.BackupEntry) {
+	for i, s := range entry.GetSections() {
+		switch part := p.partitions[partitionKey{s.GetTopicId(), s.GetPartition()}]; {
+		case part == nil || part.replaced != nil:
+		case s.GetFresh():
+			part.replaced = &place{entry.GetNumber(), i}
+		case s.GetFirstMs() <= p.timeMs:
+			part.bytes += int64(s.GetLength())
+		}
+	}
 }
 
 func (p *plan) applyOffsets(stored *statepb.BackupOffsets) {

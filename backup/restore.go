@@ -141,7 +141,7 @@ func (r *restore) layOut(ctx context.Context) error {
 		r.request.Topics, r.newIDs[was.GetId()] = append(r.request.Topics, topic), topic.GetId()
 		for partition := range int32(len(topic.GetPartitionsMs())) {
 			key := partitionKey{was.GetId(), partition}
-			r.targets[key] = &target{partitionPlan: cmp.Or(r.plan.partitions[key], new(partitionPlan)), topic: topic, partition: partition}
+			r.targets[key] = &target{partitionPlan: cmp.Or(r.plan.partitions[key], &partitionPlan{replaced: new(place)}), topic: topic, partition: partition}
 		}
 	}
 	if fewer > 0 {

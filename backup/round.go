@@ -150,7 +150,7 @@ func (r *run) copyAll(ctx, working context.Context, survey *pb.SurveyResponse) e
 			c := r.cursors[key]
 			r.toCopy += max(0, bounds.GetEndOffset()-max(c.GetNextOffset(), bounds.GetStartOffset()))
 			tasks = append(tasks, func() error {
-				if err := (&copier{r, c, key, topic.GetName()}).copy(ctx, working, bounds); err != nil {
+				if err := (&copier{run: r, cursor: c, key: key, topic: topic.GetName()}).copy(ctx, working, bounds); err != nil {
 					return fmt.Errorf("topic %q partition %d: %w", topic.GetName(), partition, err)
 				}
 				return nil

@@ -165,13 +165,14 @@ func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
 	for _, at := range times {
 		result, err := backup.Restore(f.ctx, target, backup.RestoreConfig{From: url, ToTime: at})
 		check(t, err)
+		t.Log("restored as of", at.Format(time.StampMilli))
 		placed := func(r client.Record) string {
 			return fmt.Sprint(r.Partition, r.Offset, string(r.Value), r.AppendTime, r.EventTime)
 		}
 		wantEqual(t, "in", sortedTexts(readWhole(f.ctx, t, target, "in"), func(r client.Record) (string, bool) { return placed(r), true }),
 			sortedTexts(input, func(r client.Record) (string, bool) { return placed(r), !r.AppendTime.After(at) }))
 		first, second := stages[0].wantConsistent(f.ctx, t, target, result.Cuts), stages[1].wantConsistent(f.ctx, t, target, result.Cuts)
-		if t.Logf("as of %s, the stages had done %d and %d", at.Format(time.StampMilli), first, second); at.Equal(status.Newest) && cmp.Or(first-records, second-records) != 0 {
+		if t.Logf("the stages had done %d and %d", first, second); at.Equal(status.Newest) && cmp.Or(first-records, second-records) != 0 {
 			t.Fatal("the newest time lacks acknowledged work")
 		}
 		for _, cut := range result.Cuts {

@@ -49,7 +49,10 @@ type BackupHead struct {
 	BlindSpots     []*BlindSpot `protobuf:"bytes,16,rep,name=blind_spots,json=blindSpots,proto3" json:"blind_spots,omitempty"`
 	BlindSpotCount int64        `protobuf:"varint,17,opt,name=blind_spot_count,json=blindSpotCount,proto3" json:"blind_spot_count,omitempty"`
 	// The end of the blind spot that ends last.
-	BlindUntilMs  int64 `protobuf:"varint,18,opt,name=blind_until_ms,json=blindUntilMs,proto3" json:"blind_until_ms,omitempty"`
+	BlindUntilMs int64 `protobuf:"varint,18,opt,name=blind_until_ms,json=blindUntilMs,proto3" json:"blind_until_ms,omitempty"`
+	// A batch that was under way, or stamped by a slow clock, is copied after its time is settled.
+	// Every batch is in an entry whose after_ms is less than its append time plus this.
+	LateMs        int64 `protobuf:"varint,19,opt,name=late_ms,json=lateMs,proto3" json:"late_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -210,6 +213,13 @@ func (x *BackupHead) GetBlindUntilMs() int64 {
 	return 0
 }
 
+func (x *BackupHead) GetLateMs() int64 {
+	if x != nil {
+		return x.LateMs
+	}
+	return 0
+}
+
 // BackupCursor is how far a partition has been copied.
 type BackupCursor struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -293,7 +303,7 @@ type BackupEntry struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Run    string                 `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
 	Number uint64                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
-	// The entries before this one hold the cluster up to this time, so only later times need it.
+	// The entries before this one hold the cluster up to this time, but for late batches.
 	AfterMs int64 `protobuf:"varint,3,opt,name=after_ms,json=afterMs,proto3" json:"after_ms,omitempty"`
 	// Set when it has changed.
 	Catalog    *v1.Catalog      `protobuf:"bytes,4,opt,name=catalog,proto3" json:"catalog,omitempty"`
@@ -880,7 +890,7 @@ var File_millpond_state_v1_backup_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_backup_proto_rawDesc = "" +
 	"\n" +
-	"\x1emillpond/state/v1/backup.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\x92\x05\n" +
+	"\x1emillpond/state/v1/backup.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\xab\x05\n" +
 	"\n" +
 	"BackupHead\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x16\n" +
@@ -904,7 +914,8 @@ const file_millpond_state_v1_backup_proto_rawDesc = "" +
 	"\vblind_spots\x18\x10 \x03(\v2\x1c.millpond.state.v1.BlindSpotR\n" +
 	"blindSpots\x12(\n" +
 	"\x10blind_spot_count\x18\x11 \x01(\x03R\x0eblindSpotCount\x12$\n" +
-	"\x0eblind_until_ms\x18\x12 \x01(\x03R\fblindUntilMs\"\xab\x01\n" +
+	"\x0eblind_until_ms\x18\x12 \x01(\x03R\fblindUntilMs\x12\x17\n" +
+	"\alate_ms\x18\x13 \x01(\x03R\x06lateMs\"\xab\x01\n" +
 	"\fBackupCursor\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12!\n" +
