@@ -103,16 +103,19 @@ func readFrame(ctx context.Context, objects store.Store, name string, into proto
 }
 
 // lastRun returns the latest run that has an object of a kind, beyond a name. It passes over other people's files.
-func lastRun(ctx context.Context, objects store.Store, prefix, after string, kind *regexp.Regexp) (run string, _ error) {
-	for name, err := range objects.List(ctx, prefix, after) {
-		if err != nil {
-			return "", err
+func lastRun(ctx context.Context, objects store.Store, prefix, after string, kind *regexp.Regexp) (run string, err error) {
+	err = retry(ctx, listPatience, nil, func() error {
+		for name, err := range objects.List(ctx, prefix, after) {
+			if err != nil {
+				return err
+			}
+			if match := kind.FindStringSubmatch(name); match != nil {
+				run = match[1]
+			}
 		}
-		if match := kind.FindStringSubmatch(name); match != nil {
-			run = match[1]
-		}
-	}
-	return run, nil
+		return nil
+	})
+	return run, err
 }
 
 // readHead returns the head of the latest run.

@@ -10,6 +10,8 @@ import (
 
 const (
 	readPatience = 30 * time.Second
+	// listPatience is short, since a wrong address first shows in a listing.
+	listPatience = 2 * time.Second
 	firstPause   = 100 * time.Millisecond
 	maxPause     = 5 * time.Second
 )

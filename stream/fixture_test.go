@@ -41,15 +41,20 @@ func newRig(t *testing.T, partitions int32) *rig {
 }
 
 func anotherRig(t *testing.T, partitions int32) *rig {
+	r := emptyRig(t)
+	r.create("in", partitions)
+	r.create("out", 1)
+	r.create("late", 1)
+	return r
+}
+
+func emptyRig(t *testing.T) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
 	t.Cleanup(cancel)
 	r := &rig{t: t, ctx: ctx, dir: t.TempDir()}
 	r.startBroker("127.0.0.1:0")
 	t.Cleanup(func() { _ = r.node.Close() })
 	r.Client = r.connect(0)
-	r.create("in", partitions)
-	r.create("out", 1)
-	r.create("late", 1)
 	return r
 }
 

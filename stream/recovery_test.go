@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/stream"
 )
@@ -290,12 +291,18 @@ func TestARestoredPipelineGoesOnUnderANewGeneration(t *testing.T) {
 	r.send(0, "a7 a11")
 	r.fails(r.run(counter(once, d.write, crash)), errCrash)
 
-	restored := anotherRig(t, 1)
-	_, err := restored.CreateTopic(r.ctx, client.TopicSpec{Name: "__pipeline.p", Partitions: 2, Config: map[string]string{"cleanup.policy": "compact"}})
+	url := "file://" + t.TempDir()
+	then, err := backup.Run(r.ctx, r.Client, backup.RunConfig{To: url})
 	r.check(err)
-	for _, topic := range []string{"in", "out", "__pipeline.p"} {
-		restored.produce(r.records(topic))
-	}
+	// The original goes on, and the backup with it.
+	r.send(0, "a12")
+	r.check(r.run(counter(once)))
+	_, err = backup.Run(r.ctx, r.Client, backup.RunConfig{To: url})
+	r.check(err)
+
+	restored := emptyRig(t)
+	_, err = backup.Restore(r.ctx, restored.Client, backup.RestoreConfig{From: url, ToTime: then.Newest})
+	r.check(err)
 	restored.check(restored.run(counter(once, d.write)))
 	restored.send(0, "a16")
 	restored.check(restored.run(counter(once, d.write)))
