@@ -181,6 +181,9 @@ func (m *importer) enqueue(ctx context.Context, t *target, batches []*pb.StoredB
 		}
 		if q := (queued{b, endOf(b, header)}); q.end > t.start && b.GetAppendTimeMs() <= m.plan.timeMs {
 			taken, cost = append(taken, q), cost+q.cost()
+			if header.Transactional() {
+				batch.SetProducer(b.GetData(), batch.Producer{ID: m.retired(header.ProducerID), Epoch: header.ProducerEpoch, Sequence: header.BaseSequence})
+			}
 		}
 	}
 	if len(taken) == 0 {
@@ -201,6 +204,10 @@ func (m *importer) enqueue(ctx context.Context, t *target, batches []*pb.StoredB
 	}
 	return nil
 }
+
+// retired returns the id that a producer's restored transactions get. One that is open at the cut gets
+// no marker, so readers would take it to go on if the producer, still alive, wrote under the same id.
+func (m *importer) retired(producerID int64) int64 { return producerID ^ int64(m.request.GetId()>>1) }
 
 func (m *importer) drain(ctx context.Context, t *target) error {
 	for {
@@ -249,7 +256,7 @@ func (m *importer) finish(ctx context.Context, t *target) error {
 	}
 	for _, c := range t.commits {
 		add(&pb.StoredBatch{
-			Data: batch.Marker(c.GetProducerId(), int16(c.GetEpoch()), true, timeMs), Outcome: &pb.Outcome{Committed: true, CommitTimeMs: c.GetCommitTimeMs()},
+			Data: batch.Marker(m.retired(c.GetProducerId()), int16(c.GetEpoch()), true, timeMs), Outcome: &pb.Outcome{Committed: true, CommitTimeMs: c.GetCommitTimeMs()},
 		})
 	}
 	request.StartOffset = &t.start

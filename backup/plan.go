@@ -114,7 +114,7 @@ func (p *plan) apply(entry *statepb.BackupEntry) bool {
 		p.holds = catalog.GetHolds()
 		for _, topic := range catalog.GetTopics() {
 			if known := p.topics[topic.GetId()]; known != nil && topic.GetConfiguredMs() > p.timeMs {
-				topic.Config = known.GetConfig()
+				topic.Config, topic.ConfiguredMs = known.GetConfig(), known.GetConfiguredMs()
 			}
 			p.topics[topic.GetId()] = topic
 		}

@@ -131,6 +131,9 @@ func (r *restore) layOut(ctx context.Context) error {
 			Name: cmp.Or(r.cfg.As, was.GetName()), Id: uuid.NewString(), Config: maps.Clone(was.GetConfig()),
 			ReplicationFactor: min(was.GetReplicationFactor(), brokers), PartitionsMs: was.GetPartitionsMs(),
 		}
+		if was.GetConfiguredMs() > r.plan.timeMs {
+			r.note("topic %q has its settings of %s, because the backup has none from before: check its retention and cleanup.policy", topic.GetName(), formatMs(was.GetConfiguredMs()))
+		}
 		if topic.GetReplicationFactor() < was.GetReplicationFactor() {
 			fewer++
 			r.dropConfig(topic, "min.insync.replicas", "it has fewer replicas")

@@ -307,3 +307,42 @@ func TestHoldsAreRestoredAsTheyWere(t *testing.T) {
 	wantEqual(t, "the copy's settings", slices.Collect(maps.Keys(topic.Config)))
 	check(t, s.DeleteTopic(s.ctx, "copy"))
 }
+
+func TestAProducerThatWasCutOffCanWriteToTheCopy(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1)
+	tp, err := s.NewTransactionalProducer(s.ctx, client.TransactionConfig{ID: "t"})
+	check(t, err)
+	defer tp.Close()
+	var during time.Time
+	transact := func(topic, value string) {
+		check(t, tp.Transact(s.ctx, func(tx *client.Txn) error {
+			_, err := tx.Send(s.ctx, record(topic, value))
+			during = moment(t)
+			return err
+		}))
+	}
+	transact("a", "open at the cut")
+	s.backUp()
+	check(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: during, Topic: "a", As: "b"}))
+	transact("b", "committed")
+	s.write("b", "last")
+	wantEqual(t, "what a Kafka consumer reads", s.readKafka("b", "last"), "committed", "last")
+	s.backUp()
+	r, _ := s.restored(time.Time{})
+	r.want("b", "1:committed", "3:last")
+}
+
+func TestSettingsFromAfterTheTimeAreNoted(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("a", 1)
+	before := moment(t)
+	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "a", Config: map[string]string{"retention.ms": "1h"}})
+	check(t, err)
+	s.backUp()
+	if _, result := s.restored(before); len(result.Notes) != 1 || !strings.Contains(result.Notes[0], `topic "a" has its settings of`) {
+		t.Fatalf("got notes %q", result.Notes)
+	}
+}

@@ -112,18 +112,10 @@ func (r *run) noteCatalog(survey *pb.SurveyResponse) {
 		delete(gone, topic.GetId())
 	}
 	for _, d := range survey.GetDeletions() {
-		if gone[d.GetTopicId()] != nil || h.GetMetadataIndex() > 0 {
-			gone[d.GetTopicId()] = d
-		}
+		gone[d.GetTopicId()] = d
 	}
 	for _, id := range slices.Sorted(maps.Keys(gone)) {
-		d := gone[id]
-		if r.entry.Deletions = append(r.entry.Deletions, d); d.GetWrittenMs() <= h.GetSettledMs() {
-			continue
-		}
-		gap := &statepb.BackupGap{Topic: d.GetTopic(), Partition: -1, RemovedMs: d.GetTimeMs()}
-		r.addGap(gap)
-		r.addBlindSpot(&statepb.BlindSpot{UntilMs: d.GetTimeMs(), TopicId: id, Reason: gapOf(gap).String()})
+		r.noteDeletion(gone[id])
 	}
 	h.Cursors = slices.DeleteFunc(h.Cursors, func(c *statepb.BackupCursor) bool { return gone[c.GetTopicId()] != nil })
 	maps.DeleteFunc(r.cursors, func(key partitionKey, _ *cursor) bool { return gone[key.topicID] != nil })
@@ -131,6 +123,28 @@ func (r *run) noteCatalog(survey *pb.SurveyResponse) {
 		h.Catalog, r.entry.Catalog = survey.GetCatalog(), survey.GetCatalog()
 	}
 	h.Positions = append(h.Positions, make([]uint64, max(0, int(survey.GetCoordinators())-len(h.GetPositions())))...)
+}
+
+func (r *run) noteDeletion(d *pb.Deletion) {
+	h := r.head
+	gap := &statepb.BackupGap{Topic: d.GetTopic(), Partition: -1, RemovedMs: d.GetTimeMs()}
+	spot := &statepb.BlindSpot{AfterMs: d.GetCreatedMs() - 1, UntilMs: d.GetTimeMs(), Reason: gapOf(gap).String()}
+	var copied int64
+	// Of a topic that was never seen, only the whole cluster can miss anything.
+	if i := slices.IndexFunc(h.GetCatalog().GetTopics(), func(t *pb.CatalogTopic) bool { return t.GetId() == d.GetTopicId() }); i >= 0 {
+		r.entry.Deletions, spot.TopicId = append(r.entry.Deletions, d), d.GetTopicId()
+		for partition := range int32(len(h.GetCatalog().GetTopics()[i].GetPartitionsMs())) {
+			if c := r.cursors[partitionKey{d.GetTopicId(), partition}]; c != nil {
+				copied += c.GetNextOffset()
+			}
+		}
+	}
+	if d.GetWrittenMs() <= h.GetSettledMs() && d.GetEndTotal() <= copied {
+		return
+	}
+	if r.addBlindSpot(spot); h.GetMetadataIndex() > 0 { // what went before the first run is not missed
+		r.addGap(gap)
+	}
 }
 
 // copyAll goes on past a partition that fails, so that the others' records are safe meanwhile.

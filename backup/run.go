@@ -92,7 +92,7 @@ func (r *run) start(ctx context.Context) error {
 		return err
 	}
 	r.stored = statusOf(r.head)
-	return r.begin(ctx, r.head)
+	return r.begin(ctx)
 }
 
 func (r *run) checkCluster(id string) error {

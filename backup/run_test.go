@@ -161,3 +161,36 @@ func TestBrokersShowTheNewestRestorableTime(t *testing.T) {
 		return got == want
 	})
 }
+
+func TestTheLifeOfATopicThatWasNeverCopiedCannotBeRestored(t *testing.T) {
+	t.Parallel()
+	for name, fill := range map[string]func(*site){
+		"before the first run": func(s *site) {
+			s.create("b", 1)
+			s.write("b", "one")
+		},
+		"between two runs": func(s *site) {
+			s.backUp()
+			s.create("b", 1)
+			s.write("b", "one")
+		},
+		"with restored records, which are older": func(s *site) {
+			s.backUp()
+			check(s.t, s.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "b"}))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s, target := newSite(t), newSite(t)
+			s.create("a", 1)
+			s.write("a", "one")
+			fill(s)
+			alive := moment(t)
+			check(t, s.DeleteTopic(s.ctx, "b"))
+			s.backUp()
+			wantError(t, target.restoreFrom(s, backup.RestoreConfig{ToTime: alive}), backup.ErrOutOfRange)
+			check(t, target.restoreFrom(s, backup.RestoreConfig{ToTime: alive, Topic: "a"}))
+			target.want("a", "0:one")
+		})
+	}
+}

@@ -46,13 +46,14 @@ type writer struct {
 	err         error
 }
 
-// begin takes over the chain that ends in head.
-func (w *writer) begin(ctx context.Context, head *statepb.BackupHead) error {
+// begin goes on from the head under a new name.
+func (w *writer) begin(ctx context.Context) error {
+	head := w.head
 	if head.GetEntries() > head.GetInherited() {
 		head.Parent, head.Inherited = head.GetRun(), head.GetEntries()
 	}
 	head.Run = runAfter(head.GetRun())
-	w.head, w.entry = head, new(statepb.BackupEntry)
+	w.entry = new(statepb.BackupEntry)
 	return w.putHead(ctx)
 }
 
@@ -178,7 +179,7 @@ func (w *writer) flush(ctx context.Context) error {
 	if err := w.putHead(ctx); err != nil || w.head.GetEntries()-w.head.GetInherited() < runEntries {
 		return err
 	}
-	return w.begin(ctx, w.head)
+	return w.begin(ctx)
 }
 
 // commit stores everything so far, with a last change to the head.

@@ -37,10 +37,6 @@ type rig struct {
 
 func newRig(t *testing.T, partitions int32) *rig {
 	t.Parallel()
-	return anotherRig(t, partitions)
-}
-
-func anotherRig(t *testing.T, partitions int32) *rig {
 	r := emptyRig(t)
 	r.create("in", partitions)
 	r.create("out", 1)

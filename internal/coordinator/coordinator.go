@@ -75,7 +75,7 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.timeMs = max(m.timeMs, command.GetTimeMs(), 1)
-	m.commitFloorMs = max(m.commitFloorMs, command.GetEnd().GetAtLeastMs(), command.GetMark().GetCommitTimeMs())
+	m.commitFloorMs = max(m.commitFloorMs, command.GetEnd().GetAtLeastMs(), command.GetMark().GetCommitTimeMs(), command.GetUpdateTopics().GetDeletedMs())
 	at := step{entry.Index, m.timeMs, command.GetSpareProducerId(), m.clock()}
 	m.journal.begin(entry.Index, cmp.Or(command.GetMark().GetCommitTimeMs(), m.clock()))
 	result := new(statepb.CoordinatorResult)

@@ -51,7 +51,7 @@ func (r *rig) export() (pages []*api.ExportOffsetsResponse) {
 		}
 		for _, c := range page.GetChanges() {
 			key := fmt.Sprint(c.GetGroup(), "/", c.GetTopicId(), "/", c.GetPartition())
-			if m.offsets[key] = fmt.Sprint(c.GetOffset(), c.Metadata != nil, c.GetMetadata(), c.GetLeaderEpoch()); c.GetOffset() < 0 {
+			if m.offsets[key] = fmt.Sprint(c.GetOffset(), c.Metadata != nil, string(c.GetMetadata()), c.GetLeaderEpoch()); c.GetOffset() < 0 {
 				delete(m.offsets, key)
 			}
 		}
@@ -66,7 +66,7 @@ func (r *rig) wantMirrored() {
 	for name, g := range r.machine.groups.byName {
 		for _, o := range g.list() {
 			note := o.GetNote()
-			want[fmt.Sprint(name, "/", o.GetTopicId(), "/", o.GetPartition())] = fmt.Sprint(o.GetOffset(), note != nil, note.GetMetadata(), note.GetLeaderEpoch())
+			want[fmt.Sprint(name, "/", o.GetTopicId(), "/", o.GetPartition())] = fmt.Sprint(o.GetOffset(), note != nil, string(note.GetMetadata()), note.GetLeaderEpoch())
 		}
 	}
 	if !maps.Equal(r.mirror.offsets, want) {

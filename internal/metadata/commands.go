@@ -222,7 +222,10 @@ func (e edit) deleteTopic(d *statepb.DeleteTopic) error {
 	e.Topics = slices.DeleteFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == d.GetId() })
 	// The next topic of this name must not seem to be there at the same time.
 	e.TimeMs = max(e.TimeMs, d.GetTimeMs())
-	e.recordDeletion(&api.Deletion{TopicId: d.GetId(), Topic: topic.GetName(), TimeMs: d.GetTimeMs(), WrittenMs: d.GetWrittenMs()})
+	e.recordDeletion(&api.Deletion{
+		TopicId: d.GetId(), Topic: topic.GetName(), CreatedMs: topic.GetPartitions()[0].GetCreatedMs(),
+		TimeMs: d.GetTimeMs(), WrittenMs: d.GetWrittenMs(), EndTotal: d.GetEndTotal(),
+	})
 	return nil
 }
 

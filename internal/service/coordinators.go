@@ -163,7 +163,7 @@ func (s *Service) sweep(ctx context.Context, leader *replication.Leader, view *m
 	for _, known := range machine.Topics() {
 		id := known.GetTopicId()
 		if view.Deleted(id) {
-			update.Deleted = append(update.Deleted, id)
+			update.Deleted, update.DeletedMs = append(update.Deleted, id), view.TimeMs()
 		} else if topic := view.TopicByID(id); topic != nil && known.GetPartitions() > 0 && int(known.GetPartitions()) < len(topic.GetPartitions()) {
 			update.Grown = append(update.Grown, &statepb.TopicSize{TopicId: id, Partitions: int32(len(topic.GetPartitions()))})
 		}

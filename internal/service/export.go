@@ -213,7 +213,7 @@ func (s *Service) Backup(ctx context.Context) (Backup, error) {
 
 // awaitFollower gives a following backup a moment to copy what is about to be removed from
 // these partitions, so that the time just before a mistake is one that can be restored.
-func (s *Service) awaitFollower(ctx context.Context, partitions []partitionID) {
+func (s *Service) awaitFollower(ctx context.Context, topic *metadata.Topic, partitions []partitionID) {
 	limit := followerWait
 	if deadline, ok := ctx.Deadline(); ok {
 		limit = min(limit, time.Until(deadline)/2)
@@ -224,7 +224,7 @@ func (s *Service) awaitFollower(ctx context.Context, partitions []partitionID) {
 	if !backup.Following {
 		return
 	}
-	writtenMs := s.lastWritten(ctx, partitions, backup.NowMs)
+	writtenMs, _ := s.lastWritten(ctx, topic, partitions, backup.NowMs)
 	if writtenMs <= backup.RestorableMs {
 		return
 	}
@@ -233,12 +233,17 @@ func (s *Service) awaitFollower(ctx context.Context, partitions []partitionID) {
 	}
 }
 
-// lastWritten returns the time of the last append to any of the partitions. It is at least nowMs if more may be under way.
-func (s *Service) lastWritten(ctx context.Context, partitions []partitionID, nowMs int64) (writtenMs int64) {
-	for _, b := range s.boundsOf(ctx, clockWait, &statepb.BoundsQuery{}, partitions) {
-		if writtenMs = max(writtenMs, b.GetAppendTimeMs()); b.GetError() != nil || b.GetTransactionOpen() {
+// lastWritten returns the time of the last append to some partitions of a topic, which is at
+// least nowMs if more may be under way, and the sum of their ends.
+func (s *Service) lastWritten(ctx context.Context, topic *metadata.Topic, partitions []partitionID, nowMs int64) (writtenMs, endTotal int64) {
+	for i, b := range s.boundsOf(ctx, clockWait, &statepb.BoundsQuery{}, partitions) {
+		if endTotal += b.GetEndOffset(); b.GetEndOffset() > 0 {
+			// Restored records are older than their partition.
+			writtenMs = max(writtenMs, b.GetAppendTimeMs(), topic.GetPartitions()[partitions[i].partition].GetCreatedMs())
+		}
+		if b.GetError() != nil || b.GetTransactionOpen() {
 			writtenMs = max(writtenMs, nowMs)
 		}
 	}
-	return writtenMs
+	return writtenMs, endTotal
 }

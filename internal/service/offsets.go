@@ -125,7 +125,7 @@ func (s *Service) TrimPartition(ctx context.Context, request *api.TrimPartitionR
 	}
 	request.TopicId = topic.GetId()
 	if topic.CheckNotHeld(s.Now().UnixMilli()) == nil {
-		s.awaitFollower(ctx, []partitionID{{topic.GetId(), request.GetPartition()}})
+		s.awaitFollower(ctx, topic, []partitionID{{topic.GetId(), request.GetPartition()}})
 	}
 	response, err := s.trim(ctx, topic.GroupID(request.GetPartition()), request)
 	if fault.CodeOf(err) == fault.Held {

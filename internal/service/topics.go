@@ -154,9 +154,9 @@ func (s *Service) DeleteTopic(ctx context.Context, request *api.DeleteTopicReque
 	// The metadata decides whether the topic is held. Looking here only spares a refusal the waits.
 	deletion := &statepb.DeleteTopic{Id: topic.GetId(), TimeMs: s.Now().UnixMilli()}
 	if deletion.WrittenMs = deletion.GetTimeMs(); topic.CheckNotHeld(deletion.GetTimeMs()) == nil {
-		s.awaitFollower(ctx, partitionsOf(topic))
+		s.awaitFollower(ctx, topic, partitionsOf(topic))
 		nowMs := s.Now().UnixMilli()
-		deletion.WrittenMs = s.lastWritten(ctx, partitionsOf(topic), nowMs)
+		deletion.WrittenMs, deletion.EndTotal = s.lastWritten(ctx, topic, partitionsOf(topic), nowMs)
 		deletion.TimeMs = max(nowMs, deletion.GetWrittenMs()) + 1
 	}
 	_, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_DeleteTopic{DeleteTopic: deletion}})

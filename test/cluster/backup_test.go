@@ -7,16 +7,20 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -130,9 +134,10 @@ func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
 	for i := range records {
 		_, err := f.producer.Send(f.ctx, client.Record{Topic: "in", Key: fmt.Append(nil, i), Value: fmt.Append(nil, i)})
 		check(t, err)
-		if i == records/3 {
+		switch i {
+		case records / 3:
 			f.Kill(victim)
-		} else if i == 2*records/3 {
+		case 2 * records / 3:
 			check(t, f.Restart(f.ctx, victim))
 		}
 	}
@@ -181,4 +186,24 @@ func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestTheDiskOfARestoreThatDiedIsFreed(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, cluster.Config{Brokers: 1, Machine: &cluster.Machine{}}, nil)
+	id := uuid.NewString()
+	restore := &millpondv1.Restore{Id: 1, Topics: []*millpondv1.CatalogTopic{{Name: "copy", Id: id, PartitionsMs: []int64{0}}}}
+	_, err := f.API(1).BeginRestore(f.ctx, &millpondv1.BeginRestoreRequest{Restore: restore})
+	check(t, err)
+	awaitReplica := func(want bool) {
+		eventually(t, "the replica to come or go", func() error {
+			if _, err := os.Stat(filepath.Join(f.Dir(1), "logs", id+"-0")); (err == nil) != want {
+				return fmt.Errorf("the replica exists: %t", !want)
+			}
+			return nil
+		})
+	}
+	awaitReplica(true)
+	f.SkewClock(1, 11*time.Minute)
+	awaitReplica(false)
 }

@@ -2501,9 +2501,11 @@ func (x *TopicSize) GetPartitions() int32 {
 
 // UpdateTopics tells the groups what has changed in the metadata.
 type UpdateTopics struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Deleted       []string               `protobuf:"bytes,1,rep,name=deleted,proto3" json:"deleted,omitempty"`
-	Grown         []*TopicSize           `protobuf:"bytes,2,rep,name=grown,proto3" json:"grown,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Deleted []string               `protobuf:"bytes,1,rep,name=deleted,proto3" json:"deleted,omitempty"`
+	Grown   []*TopicSize           `protobuf:"bytes,2,rep,name=grown,proto3" json:"grown,omitempty"`
+	// No earlier than the deletions, so that no topic is ever seen without its offsets.
+	DeletedMs     int64 `protobuf:"varint,3,opt,name=deleted_ms,json=deletedMs,proto3" json:"deleted_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2550,6 +2552,13 @@ func (x *UpdateTopics) GetGrown() []*TopicSize {
 		return x.Grown
 	}
 	return nil
+}
+
+func (x *UpdateTopics) GetDeletedMs() int64 {
+	if x != nil {
+		return x.DeletedMs
+	}
+	return 0
 }
 
 type JoinGroup struct {
@@ -3844,10 +3853,12 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x02 \x01(\x05R\n" +
-	"partitions\"\\\n" +
+	"partitions\"{\n" +
 	"\fUpdateTopics\x12\x18\n" +
 	"\adeleted\x18\x01 \x03(\tR\adeleted\x122\n" +
-	"\x05grown\x18\x02 \x03(\v2\x1c.millpond.state.v1.TopicSizeR\x05grown\"\xb2\x01\n" +
+	"\x05grown\x18\x02 \x03(\v2\x1c.millpond.state.v1.TopicSizeR\x05grown\x12\x1d\n" +
+	"\n" +
+	"deleted_ms\x18\x03 \x01(\x03R\tdeletedMs\"\xb2\x01\n" +
 	"\tJoinGroup\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x126\n" +
 	"\x06member\x18\x02 \x01(\v2\x1e.millpond.state.v1.GroupMemberR\x06member\x124\n" +

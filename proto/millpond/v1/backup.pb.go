@@ -339,6 +339,9 @@ type Deletion struct {
 	// Nothing was written between this time and time_ms.
 	WrittenMs     int64  `protobuf:"varint,4,opt,name=written_ms,json=writtenMs,proto3" json:"written_ms,omitempty"`
 	MetadataIndex uint64 `protobuf:"varint,5,opt,name=metadata_index,json=metadataIndex,proto3" json:"metadata_index,omitempty"`
+	CreatedMs     int64  `protobuf:"varint,6,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	// The sum of its partitions' end offsets.
+	EndTotal      int64 `protobuf:"varint,7,opt,name=end_total,json=endTotal,proto3" json:"end_total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -404,6 +407,20 @@ func (x *Deletion) GetWrittenMs() int64 {
 func (x *Deletion) GetMetadataIndex() uint64 {
 	if x != nil {
 		return x.MetadataIndex
+	}
+	return 0
+}
+
+func (x *Deletion) GetCreatedMs() int64 {
+	if x != nil {
+		return x.CreatedMs
+	}
+	return 0
+}
+
+func (x *Deletion) GetEndTotal() int64 {
+	if x != nil {
+		return x.EndTotal
 	}
 	return 0
 }
@@ -1257,7 +1274,7 @@ type ImportPartitionRequest struct {
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	// The partition's end before these batches.
 	EndOffset int64 `protobuf:"varint,3,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
-	// In order. Their offsets may leave gaps.
+	// In order. Their offsets may leave gaps. Their transactions must have producer ids that will not write again.
 	Batches []*StoredBatch `protobuf:"bytes,4,rep,name=batches,proto3" json:"batches,omitempty"`
 	// Set in the last request: the log start. Transactions that are still open are aborted.
 	StartOffset   *int64 `protobuf:"varint,5,opt,name=start_offset,json=startOffset,proto3,oneof" json:"start_offset,omitempty"`
@@ -1678,14 +1695,17 @@ const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\rconfigured_ms\x18\x06 \x01(\x03R\fconfiguredMs\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9a\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd6\x01\n" +
 	"\bDeletion\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x17\n" +
 	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\x12\x1d\n" +
 	"\n" +
 	"written_ms\x18\x04 \x01(\x03R\twrittenMs\x12%\n" +
-	"\x0emetadata_index\x18\x05 \x01(\x04R\rmetadataIndex\"\x90\x02\n" +
+	"\x0emetadata_index\x18\x05 \x01(\x04R\rmetadataIndex\x12\x1d\n" +
+	"\n" +
+	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\x12\x1b\n" +
+	"\tend_total\x18\a \x01(\x03R\bendTotal\"\x90\x02\n" +
 	"\x0fPartitionBounds\x12!\n" +
 	"\fstart_offset\x18\x01 \x01(\x03R\vstartOffset\x12\x1d\n" +
 	"\n" +
