@@ -44,9 +44,9 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 		return errors.Join(err, server.Close())
 	case <-ctx.Done():
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 	defer cancel()
-	if server.Shutdown(ctx) != nil {
+	if server.Shutdown(stopping) != nil {
 		_ = server.Close() // it can only fail to close the listener again
 	}
 	<-served
