@@ -37,7 +37,11 @@ func (s *Service) doChores(ctx context.Context) {
 }
 
 func (s *Service) leading(topic *metadata.Topic, partition int) *replication.Leader {
-	if g := s.Host.Group(topic.GroupID(int32(partition))); g != nil {
+	return s.leadingGroup(topic.GroupID(int32(partition)))
+}
+
+func (s *Service) leadingGroup(id string) *replication.Leader {
+	if g := s.Host.Group(id); g != nil {
 		return g.Leading()
 	}
 	return nil

@@ -77,7 +77,7 @@ func (s *Service) beginSurvey(ctx context.Context, group string, state *statepb.
 	v, byTopic := &survey{response: response}, map[string][]*api.GroupPartition{}
 	for _, o := range named {
 		if topic := view.Topic(o.GetTopic()); byTopic[o.GetTopic()] == nil {
-			exposed := s.hasRetention(topic) && !slices.Contains(topic.Protected, group)
+			exposed := hasRetention(topic, s.Now().UnixMilli()) && !slices.Contains(topic.Protected, group)
 			for i := range int32(len(topic.GetPartitions())) {
 				id := partitionID{topic.GetId(), i}
 				p := &api.GroupPartition{Topic: o.GetTopic(), Partition: i, Committed: -1, Owner: owners[id]}

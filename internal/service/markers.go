@@ -33,7 +33,8 @@ func (s *Service) initHere(ctx context.Context, leader *replication.Leader, init
 
 func (s *Service) endHere(ctx context.Context, leader *replication.Leader, end *statepb.EndTransaction) (*statepb.TransactionState, error) {
 	if end.GetCommit() {
-		end.AtLeastMs, _ = s.latestClock(ctx, end.GetTransaction().GetProducerId(), coordinatorOf(leader).Participants(end.GetTransaction()))
+		// The commit is proposed even if its caller has gone, so that must not cut this short.
+		end.AtLeastMs, _ = s.latestClock(context.WithoutCancel(ctx), end.GetTransaction().GetProducerId(), coordinatorOf(leader).Participants(end.GetTransaction()))
 	}
 	return s.decide(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_End{End: end}})
 }

@@ -137,15 +137,13 @@ func (s *Service) TrimPartition(ctx context.Context, request *api.TrimPartitionR
 
 func (s *Service) trimHere(ctx context.Context, leader *replication.Leader, request *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {
 	// A new partition may not have its topic's holds yet. This view may in turn lack a release.
-	if topic := s.Metadata.View().TopicByID(request.GetTopicId()); topic != nil && topic.CheckNotHeld(leader.Now().UnixMilli()) != nil {
+	if checkTrimmable(s.Metadata.View().TopicByID(request.GetTopicId()), leader) != nil {
 		view, err := s.recentView(ctx)
 		if err != nil {
 			return nil, err
 		}
-		if topic = view.TopicByID(topic.GetId()); topic != nil {
-			if err := topic.CheckNotHeld(leader.Now().UnixMilli()); err != nil {
-				return nil, err
-			}
+		if err := checkTrimmable(view.TopicByID(request.GetTopicId()), leader); err != nil {
+			return nil, err
 		}
 	}
 	result, err := replication.Commit[*statepb.PartitionResult](ctx, leader, &statepb.PartitionCommand{
@@ -153,6 +151,17 @@ func (s *Service) trimHere(ctx context.Context, leader *replication.Leader, requ
 		Kind:   &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: request.GetBeforeOffset()}},
 	}, nil)
 	return &api.TrimPartitionResponse{StartOffset: result.GetOffset()}, err
+}
+
+func checkTrimmable(topic *metadata.Topic, leader *replication.Leader) error {
+	switch {
+	case topic == nil:
+		return nil
+	case topic.Staged():
+		// Its holds come with the end of the restore, which this view may have missed.
+		return fault.New(fault.Unavailable, "the partition's leader has yet to learn that the restore of topic %q has finished", topic.GetName())
+	}
+	return topic.CheckNotHeld(leader.Now().UnixMilli())
 }
 
 func expiringHere(ctx context.Context, leader *replication.Leader, query *statepb.RetentionQuery) (*statepb.RetentionResult, error) {

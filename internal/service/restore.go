@@ -162,7 +162,7 @@ func (s *Service) FinishRestore(ctx context.Context, request *api.FinishRestoreR
 			return nil, err
 		}
 	}
-	// The holds need not be spread first: no view has one of these topics without them.
+	// The holds need not be spread first: a view has these topics staged or with their holds, and a trim respects both.
 	_, err := s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_FinishRestore{FinishRestore: request}})
 	return &api.FinishRestoreResponse{}, err
 }
@@ -175,8 +175,12 @@ func (s *Service) AbandonRestore(ctx context.Context, request *api.AbandonRestor
 
 // abandonSilentRestore frees the disk that a restore took before it died.
 func (s *Service) abandonSilentRestore(ctx context.Context, view *metadata.View) {
+	leader := s.leadingGroup(metadata.GroupID)
+	if leader == nil {
+		return
+	}
 	for _, topic := range view.Placed() {
-		if r := topic.GetRestoration(); topic.Staged() && s.Now().Sub(time.UnixMilli(r.GetActiveMs())) > restoreLife {
+		if r := topic.GetRestoration(); topic.Staged() && leader.Now().Sub(time.UnixMilli(r.GetActiveMs())) > restoreLife {
 			if _, err := s.AbandonRestore(ctx, &api.AbandonRestoreRequest{Id: r.GetId()}); err == nil {
 				s.Logger.Warn("gave up a restore that has fallen silent", "topic", topic.GetName())
 			}

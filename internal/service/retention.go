@@ -35,13 +35,13 @@ func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
 
 	var due []expiry
 	for _, topic := range view.Topics() {
-		if !s.hasRetention(topic) {
-			continue
-		}
-		query := s.retentionOf(topic)
 		for i := range topic.GetPartitions() {
-			if leader := s.leading(topic, i); leader != nil {
-				if result, err := expiringHere(ctx, leader, query); err == nil && result.GetRecords() > 0 {
+			leader := s.leading(topic, i)
+			if leader == nil {
+				continue
+			}
+			if nowMs := leader.Now().UnixMilli(); hasRetention(topic, nowMs) {
+				if result, err := expiringHere(ctx, leader, retentionOf(topic, nowMs)); err == nil && result.GetRecords() > 0 {
 					due = append(due, expiry{topic, int32(i), leader, result.GetBeforeOffset()})
 				}
 			}
@@ -58,7 +58,7 @@ func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
 	unread := s.newUnread(ctx)
 	_ = inParallel(len(due), func(i int) error {
 		e := due[i]
-		if topic := current.TopicByID(e.topic.GetId()); topic == nil || topic.Settings != e.topic.Settings || !s.hasRetention(topic) {
+		if topic := current.TopicByID(e.topic.GetId()); topic == nil || topic.Settings != e.topic.Settings || !hasRetention(topic, e.leader.Now().UnixMilli()) {
 			return nil
 		}
 		if held, err := unread.from(e.topic, e.partition); err == nil {
@@ -69,14 +69,14 @@ func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
 }
 
 // hasRetention is false while the topic is held.
-func (s *Service) hasRetention(topic *metadata.Topic) bool {
-	return (topic.Settings.RetentionMs >= 0 || topic.Settings.RetentionBytes >= 0) && topic.CheckNotHeld(s.Now().UnixMilli()) == nil
+func hasRetention(topic *metadata.Topic, nowMs int64) bool {
+	return (topic.Settings.RetentionMs >= 0 || topic.Settings.RetentionBytes >= 0) && topic.CheckNotHeld(nowMs) == nil
 }
 
-func (s *Service) retentionOf(topic *metadata.Topic) *statepb.RetentionQuery {
+func retentionOf(topic *metadata.Topic, nowMs int64) *statepb.RetentionQuery {
 	query := &statepb.RetentionQuery{MaxAgeMs: topic.Settings.RetentionMs, MaxBytes: topic.Settings.RetentionBytes}
 	// Restored records do not age in the backup. Otherwise a restore to last month would be emptied at once.
-	if r := topic.GetRestoration(); r != nil && query.GetMaxAgeMs() >= 0 && s.Now().UnixMilli()-r.GetActiveMs() < query.GetMaxAgeMs() {
+	if r := topic.GetRestoration(); r != nil && query.GetMaxAgeMs() >= 0 && nowMs-r.GetActiveMs() < query.GetMaxAgeMs() {
 		query.MaxAgeMs += min(r.GetActiveMs()-r.GetAsOfMs(), math.MaxInt64-query.GetMaxAgeMs())
 	}
 	return query

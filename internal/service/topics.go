@@ -121,9 +121,10 @@ func (s *Service) previewAlter(ctx context.Context, view *metadata.View, topic *
 		return nil, err
 	}
 	altered := view.TopicByID(topic.GetId())
-	query, unread := s.retentionOf(altered), s.newUnread(ctx)
+	nowMs := s.Now().UnixMilli()
+	query, unread := retentionOf(altered, nowMs), s.newUnread(ctx)
 	var records atomic.Int64
-	if s.hasRetention(altered) {
+	if hasRetention(altered, nowMs) {
 		err = inParallel(len(topic.GetPartitions()), func(i int) error {
 			result, err := s.expiring(ctx, topic.GroupID(int32(i)), query)
 			if err != nil || result.GetRecords() == 0 {
@@ -152,12 +153,10 @@ func (s *Service) DeleteTopic(ctx context.Context, request *api.DeleteTopicReque
 		return nil, err
 	}
 	// The metadata decides whether the topic is held. Looking here only spares a refusal the waits.
-	deletion := &statepb.DeleteTopic{Id: topic.GetId(), TimeMs: s.Now().UnixMilli()}
-	if deletion.WrittenMs = deletion.GetTimeMs(); topic.CheckNotHeld(deletion.GetTimeMs()) == nil {
+	deletion := &statepb.DeleteTopic{Id: topic.GetId(), Unsettled: true}
+	if topic.CheckNotHeld(s.Now().UnixMilli()) == nil {
 		s.awaitFollower(ctx, topic, partitionsOf(topic))
-		nowMs := s.Now().UnixMilli()
-		deletion.WrittenMs, deletion.EndTotal = s.lastWritten(ctx, topic, partitionsOf(topic), nowMs)
-		deletion.TimeMs = max(nowMs, deletion.GetWrittenMs()) + 1
+		deletion.WrittenMs, deletion.EndTotal, deletion.Unsettled = s.lastWritten(ctx, topic, partitionsOf(topic))
 	}
 	_, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_DeleteTopic{DeleteTopic: deletion}})
 	return &api.DeleteTopicResponse{}, err

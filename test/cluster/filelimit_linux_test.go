@@ -101,18 +101,6 @@ func (f *fixture) boltFiles(id int) (contents []string) {
 	return contents
 }
 
-func (f *fixture) metadataLeader(ask int) (leader int) {
-	f.t.Helper()
-	eventually(f.t, "a metadata leader", func() error {
-		status, err := f.API(ask).ClusterStatus(f.ctx, &millpondv1.ClusterStatusRequest{})
-		if leader = int(status.GetMetadataLeader()); err == nil && leader == 0 {
-			return errors.New("there is none")
-		}
-		return err
-	})
-	return leader
-}
-
 // createThrough creates a topic with a client that lists one broker first. It needs the
 // others too: a broker that cannot store a change passes it on, but cannot confirm it.
 func (f *fixture) createThrough(id int, name string) {

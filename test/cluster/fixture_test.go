@@ -270,3 +270,15 @@ func wantEqual(t *testing.T, what string, got, want []string) {
 		t.Fatalf("%s: %d items, want %d", what, len(got), len(want))
 	}
 }
+
+func (f *fixture) metadataLeader(ask int) (leader int) {
+	f.t.Helper()
+	eventually(f.t, "a metadata leader", func() error {
+		status, err := f.API(ask).ClusterStatus(f.ctx, &millpondv1.ClusterStatusRequest{})
+		if leader = int(status.GetMetadataLeader()); err == nil && leader == 0 {
+			return errors.New("there is none")
+		}
+		return err
+	})
+	return leader
+}

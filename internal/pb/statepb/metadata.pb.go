@@ -926,10 +926,11 @@ func (x *AlterTopic) GetDown() []int32 {
 type DeleteTopic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// As in millpond.v1.Deletion.
-	TimeMs        int64 `protobuf:"varint,2,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
-	WrittenMs     int64 `protobuf:"varint,3,opt,name=written_ms,json=writtenMs,proto3" json:"written_ms,omitempty"`
-	EndTotal      int64 `protobuf:"varint,4,opt,name=end_total,json=endTotal,proto3" json:"end_total,omitempty"`
+	// As in millpond.v1.Deletion. The time is one that a partition stamped, never the asking broker's own.
+	WrittenMs int64 `protobuf:"varint,2,opt,name=written_ms,json=writtenMs,proto3" json:"written_ms,omitempty"`
+	EndTotal  int64 `protobuf:"varint,3,opt,name=end_total,json=endTotal,proto3" json:"end_total,omitempty"`
+	// Whether more may have been written up to the command's time.
+	Unsettled     bool `protobuf:"varint,4,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -971,13 +972,6 @@ func (x *DeleteTopic) GetId() string {
 	return ""
 }
 
-func (x *DeleteTopic) GetTimeMs() int64 {
-	if x != nil {
-		return x.TimeMs
-	}
-	return 0
-}
-
 func (x *DeleteTopic) GetWrittenMs() int64 {
 	if x != nil {
 		return x.WrittenMs
@@ -990,6 +984,13 @@ func (x *DeleteTopic) GetEndTotal() int64 {
 		return x.EndTotal
 	}
 	return 0
+}
+
+func (x *DeleteTopic) GetUnsettled() bool {
+	if x != nil {
+		return x.Unsettled
+	}
+	return false
 }
 
 type BeginRestore struct {
@@ -1501,13 +1502,13 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x04down\x18\x05 \x03(\x05R\x04down\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"r\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"w\n" +
 	"\vDeleteTopic\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
-	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x12\x1d\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
-	"written_ms\x18\x03 \x01(\x03R\twrittenMs\x12\x1b\n" +
-	"\tend_total\x18\x04 \x01(\x03R\bendTotal\"R\n" +
+	"written_ms\x18\x02 \x01(\x03R\twrittenMs\x12\x1b\n" +
+	"\tend_total\x18\x03 \x01(\x03R\bendTotal\x12\x1c\n" +
+	"\tunsettled\x18\x04 \x01(\bR\tunsettled\"R\n" +
 	"\fBeginRestore\x12.\n" +
 	"\arestore\x18\x01 \x01(\v2\x14.millpond.v1.RestoreR\arestore\x12\x12\n" +
 	"\x04down\x18\x02 \x03(\x05R\x04down\"D\n" +
