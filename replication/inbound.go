@@ -29,6 +29,12 @@ func (h *Host) Handle(ctx context.Context, from Member, call *peerpb.Call) (*pee
 	}
 	in := g.running()
 	if in == nil {
+		// This replica is discarded only once its peers can elect a leader, and one
+		// with a torn tail cannot until all have answered. So it answers as an empty one.
+		if call.GetProbe() != nil && errors.Is(g.Trouble(), segment.ErrUnrepairable) {
+			lost := &peerpb.ReplicaState{Floor: floor{everything, true}.toProto()}
+			return &peerpb.Reply{Term: g.ballot.get().term, Body: &peerpb.Reply_Replica{Replica: lost}}, nil
+		}
 		return nil, errReplicaStopped
 	}
 	switch body := call.GetBody().(type) {

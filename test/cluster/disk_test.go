@@ -64,6 +64,42 @@ func TestTornLastWriteIsDroppedAndOnlyThat(t *testing.T) {
 	e.wantAll()
 }
 
+func TestTornTailsAndAReplicaThatCannotBeOpenedDoNotWaitForEachOther(t *testing.T) {
+	e := newEstate(t, cluster.Config{}, nil)
+	e.writeAll()
+	e.awaitHealth()
+	unopenable, torn := e.IDs(e.leader())[0], e.leader()
+	e.Kill(e.IDs()...)
+	for _, path := range cluster.Files(e.Dir(unopenable), cluster.Base) {
+		_, err := e.FlipBit(unopenable, path, 12, 0)
+		check(t, err)
+	}
+	e.tearTails(torn, make([]byte, 4096))
+	e.restart(e.IDs()...)
+	e.writeAll()
+	e.wantAllOn(unopenable)
+}
+
+func TestATornTailAndTwoReplicasThatCannotBeOpenedElectNobodyAndDiscardNothing(t *testing.T) {
+	e := newEstate(t, cluster.Config{}, nil)
+	e.append(1)
+	dirs := []string{e.replicaDir(1), e.replicaDir(2)}
+	for _, id := range e.IDs() {
+		e.awaitOnDisk(id, value(0), true)
+	}
+	e.Kill(e.IDs()...)
+	for i, dir := range dirs {
+		_, err := e.FlipBit(i+1, cluster.Files(dir, cluster.Base)[0], 12, 0)
+		check(t, err)
+	}
+	e.tearTails(3, make([]byte, 4096))
+	check(t, e.Restart(e.ctx, e.IDs()...))
+	e.awaitChores()
+	e.awaitProblem(3, `partition 0 of "log" on broker 3: entries after`)
+	e.awaitOnDisk(1, value(0), true)
+	e.awaitOnDisk(2, value(0), true)
+}
+
 func TestTornTailOnAFollowerDoesNotKeepTwoOfThreeFromServing(t *testing.T) {
 	e := newEstate(t, cluster.Config{}, nil)
 	e.append(3)
