@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/topicconfig"
 	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -137,6 +138,14 @@ func (r *restore) layOut(ctx context.Context) error {
 		if topic.GetReplicationFactor() < was.GetReplicationFactor() {
 			fewer++
 			r.dropConfig(topic, "min.insync.replicas", "it has fewer replicas")
+		}
+		settings, _ := topicconfig.Parse(was.GetConfig()) // the cluster refuses what does not parse
+		if settings.Compact && settings.RetentionBytes >= 0 {
+			r.dropConfig(topic, "retention.bytes", "its records come back uncompacted, and live keys would go: set it again after a compaction")
+		}
+		// Records of an earlier restore that had not expired by then are younger than their times.
+		if r.plan.timeMs-was.GetRestoredMs() < settings.RetentionMs {
+			topic.DormantMs = was.GetDormantMs()
 		}
 		if r.cfg.Topic != "" {
 			r.dropConfig(topic, "protect.", "its groups are not restored")

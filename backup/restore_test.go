@@ -346,3 +346,17 @@ func TestSettingsFromAfterTheTimeAreNoted(t *testing.T) {
 		t.Fatalf("got notes %q", result.Notes)
 	}
 }
+
+func TestACompactedTopicComesBackWithoutItsSizeLimit(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create("events", 1, "retention.bytes", "1000000")
+	s.create("state", 1, "retention.bytes", "1000000", "cleanup.policy", "compact,delete")
+	r, result := s.restored(s.backUp().Newest)
+	if len(result.Notes) != 1 || !strings.Contains(result.Notes[0], `topic "state" does without retention.bytes=1000000`) {
+		t.Fatalf("got notes %q", result.Notes)
+	}
+	topics, err := r.ListTopics(r.ctx)
+	check(t, err)
+	wantEqual(t, "the limits", []string{topics[0].Config["retention.bytes"], topics[1].Config["retention.bytes"]}, "1000000", "")
+}

@@ -220,16 +220,11 @@ func (e edit) deleteTopic(d *statepb.DeleteTopic) error {
 		return err
 	}
 	e.Topics = slices.DeleteFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == d.GetId() })
-	writtenMs := d.GetWrittenMs()
-	if d.GetUnsettled() {
-		writtenMs = max(writtenMs, e.nowMs)
-	}
-	timeMs := max(e.nowMs, writtenMs) + 1
 	// The next topic of this name must not seem to be there at the same time.
-	e.TimeMs = max(e.TimeMs, timeMs)
+	e.TimeMs = max(e.TimeMs, d.GetTimeMs())
 	e.recordDeletion(&api.Deletion{
 		TopicId: d.GetId(), Topic: topic.GetName(), CreatedMs: topic.GetPartitions()[0].GetCreatedMs(),
-		TimeMs: timeMs, WrittenMs: writtenMs, EndTotal: d.GetEndTotal(),
+		TimeMs: d.GetTimeMs(), WrittenMs: d.GetWrittenMs(), EndTotal: d.GetEndTotal(),
 	})
 	return nil
 }

@@ -76,7 +76,7 @@ func (e edit) beginRestore(b *statepb.BeginRestore) error {
 		if err != nil {
 			return fault.New(fault.CodeOf(err), "topic %q: %v", t.GetName(), err)
 		}
-		topic.Restoration = &statepb.Restoration{Id: r.GetId(), AsOfMs: r.GetAsOfMs(), ActiveMs: e.nowMs}
+		topic.Restoration = &statepb.Restoration{Id: r.GetId(), AsOfMs: r.GetAsOfMs() - t.GetDormantMs(), ActiveMs: e.nowMs}
 	}
 	return nil
 }

@@ -179,6 +179,8 @@ func (v *View) Catalog() *api.Catalog {
 			Name: t.GetName(), Id: t.GetId(), Config: t.GetConfig(), ConfiguredMs: t.GetConfiguredMs(),
 			ReplicationFactor: int32(len(t.GetPartitions()[0].GetReplicas())),
 		}
+		r := t.GetRestoration()
+		topic.RestoredMs, topic.DormantMs = r.GetActiveMs(), r.GetActiveMs()-r.GetAsOfMs()
 		for _, p := range t.GetPartitions() {
 			topic.PartitionsMs = append(topic.PartitionsMs, p.GetCreatedMs())
 		}

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -224,8 +225,8 @@ func (s *Service) awaitFollower(ctx context.Context, topic *metadata.Topic, part
 	if !backup.Following {
 		return
 	}
-	writtenMs, _, unsettled := s.lastWritten(ctx, topic, partitions)
-	if writtenMs <= backup.RestorableMs && !unsettled {
+	writtenMs, _ := s.lastWritten(ctx, topic, partitions, backup.NowMs)
+	if writtenMs <= backup.RestorableMs {
 		return
 	}
 	for targetMs := max(writtenMs, backup.NowMs); backup.RestorableMs < targetMs && wake.Sleep(ctx, 50*time.Millisecond); {
@@ -233,15 +234,21 @@ func (s *Service) awaitFollower(ctx context.Context, topic *metadata.Topic, part
 	}
 }
 
-// lastWritten returns the time of the last append to some partitions of a topic, the sum
-// of their ends, and whether more may be under way.
-func (s *Service) lastWritten(ctx context.Context, topic *metadata.Topic, partitions []partitionID) (writtenMs, endTotal int64, unsettled bool) {
+// lastWritten returns the time of the last append to some partitions of a topic, which is at
+// least nowMs if more may be under way, and the sum of their ends, which is the greatest if one is silent.
+func (s *Service) lastWritten(ctx context.Context, topic *metadata.Topic, partitions []partitionID, nowMs int64) (writtenMs, endTotal int64) {
+	silent := false
 	for i, b := range s.boundsOf(ctx, clockWait, &statepb.BoundsQuery{}, partitions) {
 		if endTotal += b.GetEndOffset(); b.GetEndOffset() > 0 {
 			// Restored records are older than their partition.
 			writtenMs = max(writtenMs, b.GetAppendTimeMs(), topic.GetPartitions()[partitions[i].partition].GetCreatedMs())
 		}
-		unsettled = unsettled || b.GetError() != nil || b.GetTransactionOpen()
+		if silent = silent || b.GetError() != nil; silent || b.GetTransactionOpen() {
+			writtenMs = max(writtenMs, nowMs)
+		}
 	}
-	return writtenMs, endTotal, unsettled
+	if silent {
+		endTotal = math.MaxInt64
+	}
+	return writtenMs, endTotal
 }

@@ -34,6 +34,14 @@ func (s *Service) Sync(ctx context.Context) (*metadata.View, error) {
 	return view, nil
 }
 
+// clusterNowMs is for a time that will be stored. Unlike this node's clock, it is bounded by a majority's.
+func (s *Service) clusterNowMs(ctx context.Context) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	result, err := s.metadataIndex(ctx, metadata.GroupID, &statepb.MetadataSync{})
+	return result.GetTimeMs(), err
+}
+
 // quickSync is Sync for a caller that cannot wait for an election.
 func (s *Service) quickSync(ctx context.Context) (*metadata.View, bool) {
 	if _, led := s.Host.Claim(metadata.GroupID); !led {
@@ -61,7 +69,7 @@ func (s *Service) confirmMetadata(ctx context.Context, leader *replication.Leade
 	if err := leader.Confirm(ctx); err != nil {
 		return nil, err
 	}
-	return &statepb.MetadataResult{Index: s.Metadata.View().Index()}, nil
+	return &statepb.MetadataResult{Index: s.Metadata.View().Index(), TimeMs: leader.Now().UnixMilli()}, nil
 }
 
 func (s *Service) commitMetadata(ctx context.Context, leader *replication.Leader, command *statepb.MetadataCommand) (*statepb.MetadataResult, error) {

@@ -33,6 +33,9 @@ func checkRestore(r *api.Restore) error {
 		if _, err := topicconfig.Parse(t.GetConfig()); err != nil {
 			return fault.New(fault.InvalidConfig, "topic %q: %v", t.GetName(), err)
 		}
+		if t.GetDormantMs() < 0 || t.GetDormantMs() > r.GetAsOfMs() {
+			return fault.New(fault.Invalid, "topic %q cannot have been dormant for %d ms as of %d", t.GetName(), t.GetDormantMs(), r.GetAsOfMs())
+		}
 		if id, err := uuid.Parse(t.GetId()); err != nil || id.String() != t.GetId() || seen["id "+t.GetId()] || seen[t.GetName()] || len(t.GetPartitionsMs()) == 0 {
 			return fault.New(fault.Invalid, "topic %q needs partitions, and a name and a UUID of its own", t.GetName())
 		}

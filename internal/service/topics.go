@@ -152,12 +152,19 @@ func (s *Service) DeleteTopic(ctx context.Context, request *api.DeleteTopicReque
 	if err != nil {
 		return nil, err
 	}
-	// The metadata decides whether the topic is held. Looking here only spares a refusal the waits.
-	deletion := &statepb.DeleteTopic{Id: topic.GetId(), Unsettled: true}
+	// The metadata decides whether the topic is held. Looking here only spares a refusal the wait.
 	if topic.CheckNotHeld(s.Now().UnixMilli()) == nil {
 		s.awaitFollower(ctx, topic, partitionsOf(topic))
-		deletion.WrittenMs, deletion.EndTotal, deletion.Unsettled = s.lastWritten(ctx, topic, partitionsOf(topic))
 	}
+	// The time is taken before the look at the partitions, so that what is written
+	// while the command is on its way counts as written after the deletion.
+	nowMs, err := s.clusterNowMs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	deletion := &statepb.DeleteTopic{Id: topic.GetId()}
+	deletion.WrittenMs, deletion.EndTotal = s.lastWritten(ctx, topic, partitionsOf(topic), nowMs)
+	deletion.TimeMs = max(nowMs, deletion.GetWrittenMs()) + 1
 	_, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_DeleteTopic{DeleteTopic: deletion}})
 	return &api.DeleteTopicResponse{}, err
 }

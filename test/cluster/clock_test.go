@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"testing"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
@@ -46,7 +48,9 @@ func (f *fixture) beginRestore(id uint64, name string, asOf time.Time) *millpond
 func (f *fixture) awaitChores() {
 	f.t.Helper()
 	_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: "canary", Partitions: 3, Config: map[string]string{"retention.ms": "0"}})
-	check(f.t, err)
+	if !errors.Is(err, client.ErrTopicExists) {
+		check(f.t, err)
+	}
 	for range 2 {
 		for partition := range int32(3) {
 			f.produceTo("canary", partition, "short-lived")
@@ -94,6 +98,15 @@ func TestAClockThatIsAheadNeitherEmptiesARestoredTopicNorGivesUpARestore(t *test
 	}
 	_, err = f.API(1).BeginRestore(f.ctx, &millpondv1.BeginRestoreRequest{Restore: running})
 	check(t, err)
+
+	// The records are no older for being restored again.
+	url := "file://" + t.TempDir()
+	_, err = backup.Run(f.ctx, f.client, backup.RunConfig{To: url, Logger: slog.New(slog.DiscardHandler)})
+	check(t, err)
+	_, err = backup.Restore(f.ctx, f.client, backup.RestoreConfig{From: url, Topic: "finished", As: "again"})
+	check(t, err)
+	f.awaitChores()
+	f.wantValues("again", 0, "old")
 }
 
 func TestACommitWhoseCallerHasGoneStillWaitsOutASilentPartitionsClock(t *testing.T) {

@@ -336,9 +336,10 @@ func (x *Topic) GetRestoration() *Restoration {
 }
 
 type Restoration struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Id     uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
-	AsOfMs int64                  `protobuf:"varint,2,opt,name=as_of_ms,json=asOfMs,proto3" json:"as_of_ms,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The time at which its records had the age that they have at active_ms.
+	AsOfMs int64 `protobuf:"varint,2,opt,name=as_of_ms,json=asOfMs,proto3" json:"as_of_ms,omitempty"`
 	// When the restore was last heard from.
 	ActiveMs int64 `protobuf:"varint,3,opt,name=active_ms,json=activeMs,proto3" json:"active_ms,omitempty"`
 	// Until then, clients do not see the topic.
@@ -926,11 +927,10 @@ func (x *AlterTopic) GetDown() []int32 {
 type DeleteTopic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// As in millpond.v1.Deletion. The time is one that a partition stamped, never the asking broker's own.
-	WrittenMs int64 `protobuf:"varint,2,opt,name=written_ms,json=writtenMs,proto3" json:"written_ms,omitempty"`
-	EndTotal  int64 `protobuf:"varint,3,opt,name=end_total,json=endTotal,proto3" json:"end_total,omitempty"`
-	// Whether more may have been written up to the command's time.
-	Unsettled     bool `protobuf:"varint,4,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
+	// As in millpond.v1.Deletion.
+	TimeMs        int64 `protobuf:"varint,2,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	WrittenMs     int64 `protobuf:"varint,3,opt,name=written_ms,json=writtenMs,proto3" json:"written_ms,omitempty"`
+	EndTotal      int64 `protobuf:"varint,4,opt,name=end_total,json=endTotal,proto3" json:"end_total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -972,6 +972,13 @@ func (x *DeleteTopic) GetId() string {
 	return ""
 }
 
+func (x *DeleteTopic) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
 func (x *DeleteTopic) GetWrittenMs() int64 {
 	if x != nil {
 		return x.WrittenMs
@@ -984,13 +991,6 @@ func (x *DeleteTopic) GetEndTotal() int64 {
 		return x.EndTotal
 	}
 	return 0
-}
-
-func (x *DeleteTopic) GetUnsettled() bool {
-	if x != nil {
-		return x.Unsettled
-	}
-	return false
 }
 
 type BeginRestore struct {
@@ -1366,8 +1366,10 @@ func (*MetadataSync) Descriptor() ([]byte, []int) {
 }
 
 type MetadataResult struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Index         uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Index uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// The leader's clock, in the answer to a MetadataSync.
+	TimeMs        int64 `protobuf:"varint,2,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1405,6 +1407,13 @@ func (*MetadataResult) Descriptor() ([]byte, []int) {
 func (x *MetadataResult) GetIndex() uint64 {
 	if x != nil {
 		return x.Index
+	}
+	return 0
+}
+
+func (x *MetadataResult) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
 	}
 	return 0
 }
@@ -1502,13 +1511,13 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x04down\x18\x05 \x03(\x05R\x04down\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"w\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"r\n" +
 	"\vDeleteTopic\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
+	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x12\x1d\n" +
 	"\n" +
-	"written_ms\x18\x02 \x01(\x03R\twrittenMs\x12\x1b\n" +
-	"\tend_total\x18\x03 \x01(\x03R\bendTotal\x12\x1c\n" +
-	"\tunsettled\x18\x04 \x01(\bR\tunsettled\"R\n" +
+	"written_ms\x18\x03 \x01(\x03R\twrittenMs\x12\x1b\n" +
+	"\tend_total\x18\x04 \x01(\x03R\bendTotal\"R\n" +
 	"\fBeginRestore\x12.\n" +
 	"\arestore\x18\x01 \x01(\v2\x14.millpond.v1.RestoreR\arestore\x12\x12\n" +
 	"\x04down\x18\x02 \x03(\x05R\x04down\"D\n" +
@@ -1527,9 +1536,10 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
 	"CopyResult\x12\x16\n" +
 	"\x06copied\x18\x01 \x01(\x01R\x06copied\"\x0e\n" +
-	"\fMetadataSync\"&\n" +
+	"\fMetadataSync\"?\n" +
 	"\x0eMetadataResult\x12\x14\n" +
-	"\x05index\x18\x01 \x01(\x04R\x05indexB6Z4github.com/millpond-log/millpond/internal/pb/statepbb\x06proto3"
+	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x17\n" +
+	"\atime_ms\x18\x02 \x01(\x03R\x06timeMsB6Z4github.com/millpond-log/millpond/internal/pb/statepbb\x06proto3"
 
 var (
 	file_millpond_state_v1_metadata_proto_rawDescOnce sync.Once

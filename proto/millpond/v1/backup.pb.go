@@ -252,7 +252,10 @@ type CatalogTopic struct {
 	// When each partition came to be. Nothing is appended to it at an earlier time.
 	PartitionsMs []int64 `protobuf:"varint,5,rep,packed,name=partitions_ms,json=partitionsMs,proto3" json:"partitions_ms,omitempty"`
 	// When the config was last set.
-	ConfiguredMs  int64 `protobuf:"varint,6,opt,name=configured_ms,json=configuredMs,proto3" json:"configured_ms,omitempty"`
+	ConfiguredMs int64 `protobuf:"varint,6,opt,name=configured_ms,json=configuredMs,proto3" json:"configured_ms,omitempty"`
+	// If the topic was itself restored: when, and how long its records had then gone without ageing.
+	RestoredMs    int64 `protobuf:"varint,7,opt,name=restored_ms,json=restoredMs,proto3" json:"restored_ms,omitempty"`
+	DormantMs     int64 `protobuf:"varint,8,opt,name=dormant_ms,json=dormantMs,proto3" json:"dormant_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -329,6 +332,20 @@ func (x *CatalogTopic) GetConfiguredMs() int64 {
 	return 0
 }
 
+func (x *CatalogTopic) GetRestoredMs() int64 {
+	if x != nil {
+		return x.RestoredMs
+	}
+	return 0
+}
+
+func (x *CatalogTopic) GetDormantMs() int64 {
+	if x != nil {
+		return x.DormantMs
+	}
+	return 0
+}
+
 // Deletion is the end of a topic.
 type Deletion struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -340,7 +357,7 @@ type Deletion struct {
 	WrittenMs     int64  `protobuf:"varint,4,opt,name=written_ms,json=writtenMs,proto3" json:"written_ms,omitempty"`
 	MetadataIndex uint64 `protobuf:"varint,5,opt,name=metadata_index,json=metadataIndex,proto3" json:"metadata_index,omitempty"`
 	CreatedMs     int64  `protobuf:"varint,6,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
-	// The sum of its partitions' end offsets.
+	// The sum of its partitions' end offsets, or the greatest value if that is not known.
 	EndTotal      int64 `protobuf:"varint,7,opt,name=end_total,json=endTotal,proto3" json:"end_total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1685,14 +1702,18 @@ const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\fcoordinators\x18\b \x01(\x05R\fcoordinators\"e\n" +
 	"\aCatalog\x121\n" +
 	"\x06topics\x18\x01 \x03(\v2\x19.millpond.v1.CatalogTopicR\x06topics\x12'\n" +
-	"\x05holds\x18\x02 \x03(\v2\x11.millpond.v1.HoldR\x05holds\"\xa5\x02\n" +
+	"\x05holds\x18\x02 \x03(\v2\x11.millpond.v1.HoldR\x05holds\"\xe5\x02\n" +
 	"\fCatalogTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12=\n" +
 	"\x06config\x18\x03 \x03(\v2%.millpond.v1.CatalogTopic.ConfigEntryR\x06config\x12-\n" +
 	"\x12replication_factor\x18\x04 \x01(\x05R\x11replicationFactor\x12#\n" +
 	"\rpartitions_ms\x18\x05 \x03(\x03R\fpartitionsMs\x12#\n" +
-	"\rconfigured_ms\x18\x06 \x01(\x03R\fconfiguredMs\x1a9\n" +
+	"\rconfigured_ms\x18\x06 \x01(\x03R\fconfiguredMs\x12\x1f\n" +
+	"\vrestored_ms\x18\a \x01(\x03R\n" +
+	"restoredMs\x12\x1d\n" +
+	"\n" +
+	"dormant_ms\x18\b \x01(\x03R\tdormantMs\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd6\x01\n" +
