@@ -121,8 +121,9 @@ func (t *turn) failWrites() error {
 	return t.breakDisk(func(id int) { t.FailWrites(id, pick(t.random, []string{"", ".log", ".ckpt"})) })
 }
 
+// failSyncs spares the data directory itself: another lane may start the broker, which refuses unless it can sync that.
 func (t *turn) failSyncs() error {
-	return t.breakDisk(func(id int) { t.FailSyncs(id, pick(t.random, []string{"", ".log", ".ckpt"})) })
+	return t.breakDisk(func(id int) { t.FailSyncs(id, pick(t.random, []string{"/logs", ".log", ".ckpt"})) })
 }
 
 // fillDisk ends with no restart: a broker is to carry on by itself once there is room.
