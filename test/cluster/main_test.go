@@ -3,10 +3,12 @@ package cluster_test
 import (
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,6 +36,10 @@ func TestMain(m *testing.M) {
 		cancel()
 		fmt.Fprintln(os.Stderr, "ended before it was killed:", err)
 		os.Exit(1)
+	}
+	// Half of these tests' time is waiting. The command line still overrides this.
+	if err := flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0))); err != nil {
+		panic(err)
 	}
 	m.Run()
 }
