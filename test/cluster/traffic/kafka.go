@@ -69,6 +69,10 @@ func (a *actor) noteKafka(err error, expected ...error) {
 	if err == nil || network || hungUp || kerr.IsRetriable(err) || kgo.IsRetryableBrokerErr(err) {
 		return
 	}
+	// franz-go does not export this one. A broker that it knew has died, and the metadata no longer lists it.
+	if err.Error() == "unknown broker" {
+		return
+	}
 	expected = append(expected, context.Canceled, io.EOF, io.ErrUnexpectedEOF, kgo.ErrClientClosed)
 	if !slices.ContainsFunc(expected, func(excuse error) bool { return errors.Is(err, excuse) }) {
 		a.surprise(err)
