@@ -27,8 +27,8 @@ func (s *Service) doChores(ctx context.Context) {
 		s.sightings.prune(view)
 		s.refreshHolds(ctx, view)
 		s.applyRetention(ctx, view)
-		if claim, _ := s.Host.Claim(metadata.GroupID); claim.Leader == s.Self {
-			s.abandonSilentRestore(ctx, view)
+		if leader := s.leadingGroup(metadata.GroupID); leader != nil {
+			s.abandonSilentRestore(ctx, view, leader.Now())
 			s.finishMoves(ctx, view)
 			s.removeDrained(ctx, s.Metadata.View())
 		}

@@ -21,25 +21,23 @@ const (
 
 // Sync returns a view that holds every metadata change acknowledged before the call.
 func (s *Service) Sync(ctx context.Context) (*metadata.View, error) {
+	view, _, err := s.syncWithTime(ctx)
+	return view, err
+}
+
+// syncWithTime also returns a time that may be stored: unlike this node's clock, it is bounded by a majority's.
+func (s *Service) syncWithTime(ctx context.Context) (_ *metadata.View, nowMs int64, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	result, err := s.metadataIndex(ctx, metadata.GroupID, &statepb.MetadataSync{})
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	view, err := s.Metadata.WaitFor(ctx, result.GetIndex())
 	if err != nil {
-		return nil, fault.New(fault.Unavailable, "broker %d has not caught up with the cluster's metadata", s.Self.Node)
+		return nil, 0, fault.New(fault.Unavailable, "broker %d has not caught up with the cluster's metadata", s.Self.Node)
 	}
-	return view, nil
-}
-
-// clusterNowMs is for a time that will be stored. Unlike this node's clock, it is bounded by a majority's.
-func (s *Service) clusterNowMs(ctx context.Context) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
-	defer cancel()
-	result, err := s.metadataIndex(ctx, metadata.GroupID, &statepb.MetadataSync{})
-	return result.GetTimeMs(), err
+	return view, result.GetTimeMs(), nil
 }
 
 // quickSync is Sync for a caller that cannot wait for an election.

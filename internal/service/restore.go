@@ -177,13 +177,9 @@ func (s *Service) AbandonRestore(ctx context.Context, request *api.AbandonRestor
 }
 
 // abandonSilentRestore frees the disk that a restore took before it died.
-func (s *Service) abandonSilentRestore(ctx context.Context, view *metadata.View) {
-	leader := s.leadingGroup(metadata.GroupID)
-	if leader == nil {
-		return
-	}
+func (s *Service) abandonSilentRestore(ctx context.Context, view *metadata.View, now time.Time) {
 	for _, topic := range view.Placed() {
-		if r := topic.GetRestoration(); topic.Staged() && leader.Now().Sub(time.UnixMilli(r.GetActiveMs())) > restoreLife {
+		if r := topic.GetRestoration(); topic.Staged() && now.Sub(time.UnixMilli(r.GetActiveMs())) > restoreLife {
 			if _, err := s.AbandonRestore(ctx, &api.AbandonRestoreRequest{Id: r.GetId()}); err == nil {
 				s.Logger.Warn("gave up a restore that has fallen silent", "topic", topic.GetName())
 			}

@@ -35,6 +35,9 @@ func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
 
 	var due []expiry
 	for _, topic := range view.Topics() {
+		if !hasLimits(topic) {
+			continue
+		}
 		for i := range topic.GetPartitions() {
 			leader := s.leading(topic, i)
 			if leader == nil {
@@ -68,9 +71,13 @@ func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
 	})
 }
 
+func hasLimits(topic *metadata.Topic) bool {
+	return topic.Settings.RetentionMs >= 0 || topic.Settings.RetentionBytes >= 0
+}
+
 // hasRetention is false while the topic is held.
 func hasRetention(topic *metadata.Topic, nowMs int64) bool {
-	return (topic.Settings.RetentionMs >= 0 || topic.Settings.RetentionBytes >= 0) && topic.CheckNotHeld(nowMs) == nil
+	return hasLimits(topic) && topic.CheckNotHeld(nowMs) == nil
 }
 
 func retentionOf(topic *metadata.Topic, nowMs int64) *statepb.RetentionQuery {

@@ -158,7 +158,7 @@ func (s *Service) DeleteTopic(ctx context.Context, request *api.DeleteTopicReque
 	}
 	// The time is taken before the look at the partitions, so that what is written
 	// while the command is on its way counts as written after the deletion.
-	nowMs, err := s.clusterNowMs(ctx)
+	_, nowMs, err := s.syncWithTime(ctx)
 	if err != nil {
 		return nil, err
 	}
