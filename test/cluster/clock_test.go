@@ -33,6 +33,32 @@ func TestADeleteThroughABrokerWhoseClockIsAheadLeavesTheClustersTimeAlone(t *tes
 	}
 }
 
+func TestDeletingATopicWithASilentPartitionIsAGapThoughTheClockIsBehind(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, seededMachine(t), nil)
+	_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: "lone", Partitions: 3, ReplicationFactor: 1})
+	check(t, err)
+	run := backup.RunConfig{To: "file://" + t.TempDir(), Logger: slog.New(slog.DiscardHandler)}
+	_, err = backup.Run(f.ctx, f.client, run)
+	check(t, err)
+
+	f.produceTo("lone", 0, "never copied")
+	holder, err := f.Leader(f.ctx, "lone", 0)
+	check(t, err)
+	f.Kill(holder)
+	for _, id := range f.Running() {
+		f.SkewClock(id, -time.Hour)
+	}
+	check(t, f.client.DeleteTopic(f.ctx, "lone"))
+	for _, id := range f.Running() {
+		f.SkewClock(id, 0)
+	}
+	status, err := backup.Run(f.ctx, f.client, run)
+	if check(t, err); len(status.Gaps) != 1 || status.Gaps[0].Topic != "lone" {
+		t.Fatalf("got the gaps %+v", status.Gaps)
+	}
+}
+
 // beginRestore stages a topic of three partitions that keeps records for an hour.
 func (f *fixture) beginRestore(id uint64, name string, asOf time.Time) *millpondv1.Restore {
 	f.t.Helper()
