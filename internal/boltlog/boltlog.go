@@ -14,9 +14,9 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
 	"github.com/millpond-log/millpond/internal/boltfile"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/internal/vfs"
-	"github.com/millpond-log/millpond/replication"
 )
 
 var (

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/segment"
-	"github.com/millpond-log/millpond/replication"
 )
 
 func must(t *testing.T, err error) {

@@ -12,8 +12,8 @@ import (
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/peerpb"
 	"github.com/millpond-log/millpond/internal/peer"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/wake"
-	"github.com/millpond-log/millpond/replication"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/internal/partition"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/service"
-	"github.com/millpond-log/millpond/partition"
 )
 
 // These lists, with coordinatorAPIs, are all that is served and all that is advertised.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/service"
-	"github.com/millpond-log/millpond/partition"
 )
 
 const noEpoch = -1

@@ -5,7 +5,7 @@ import (
 	"hash/crc32"
 
 	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/internal/partition"
 )
 
 // Where a batch has the fields that only Kafka's clients need changed. The checksum covers the attributes and all after them.

@@ -10,9 +10,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/internal/wake"
-	"github.com/millpond-log/millpond/replication"
 )
 
 const (

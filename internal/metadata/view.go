@@ -8,9 +8,9 @@ import (
 	"strconv"
 
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/topicconfig"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
-	"github.com/millpond-log/millpond/replication"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 
 	"github.com/millpond-log/millpond/internal/boltfile"
 	"github.com/millpond-log/millpond/internal/datadir"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/vfs"
 	"github.com/millpond-log/millpond/internal/votes"
 	"github.com/millpond-log/millpond/internal/wake"
-	"github.com/millpond-log/millpond/replication"
 )
 
 const diskCheckInterval = 250 * time.Millisecond

@@ -18,9 +18,9 @@ import (
 	"github.com/millpond-log/millpond/internal/pb/peerpb"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/peer"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/wake"
-	"github.com/millpond-log/millpond/replication"
 )
 
 // ErrDecommissioned ends a node that the cluster has removed.

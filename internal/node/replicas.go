@@ -13,12 +13,12 @@ import (
 
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/internal/vfs"
 	"github.com/millpond-log/millpond/internal/wake"
-	"github.com/millpond-log/millpond/partition"
-	"github.com/millpond-log/millpond/replication"
 )
 
 const (

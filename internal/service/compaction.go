@@ -9,10 +9,10 @@ import (
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/wake"
-	"github.com/millpond-log/millpond/partition"
-	"github.com/millpond-log/millpond/replication"
 )
 
 // maxCompactionKeys makes a table of 24 MiB. A node compacts one partition at a time.

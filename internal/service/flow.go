@@ -7,7 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/internal/replication"
 )
 
 // flowHere takes a partition's rate from its index of append times. Damage that

@@ -10,7 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/internal/replication"
 )
 
 // Kafka's clients find a coordinator's leader themselves, so their requests are not forwarded.

@@ -5,8 +5,8 @@ import (
 	"reflect"
 
 	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/partition"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/internal/partition"
+	"github.com/millpond-log/millpond/internal/replication"
 )
 
 // maxWatchedLogs keeps AwaitAny within the cases that a select can have.

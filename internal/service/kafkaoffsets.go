@@ -11,7 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/internal/replication"
 )
 
 // maxNoteBytes is Kafka's default for offset.metadata.max.bytes.

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/internal/partition"
 )
 
 // SeekTime returns the first record at or after a time, on the topic's own clock.

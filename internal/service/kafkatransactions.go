@@ -12,10 +12,10 @@ import (
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/forward"
 	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/wake"
-	"github.com/millpond-log/millpond/partition"
-	"github.com/millpond-log/millpond/replication"
 )
 
 // endingWait is how long a producer's next transaction waits for the markers of its last.

@@ -12,9 +12,9 @@ import (
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/wake"
 	"github.com/millpond-log/millpond/internal/watermark"
-	"github.com/millpond-log/millpond/replication"
 )
 
 // markerWait is how long a producer's answer waits for the markers. The outcome does not depend on them.

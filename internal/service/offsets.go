@@ -9,11 +9,11 @@ import (
 
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/watermark"
-	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
-	"github.com/millpond-log/millpond/replication"
 )
 
 const (

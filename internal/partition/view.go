@@ -9,8 +9,8 @@ import (
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/segment"
-	"github.com/millpond-log/millpond/replication"
 )
 
 // view is a partition at one moment. Its methods do I/O and take no lock.

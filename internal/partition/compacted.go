@@ -9,8 +9,8 @@ import (
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/segment"
-	"github.com/millpond-log/millpond/replication"
 )
 
 // Compaction goes through the log like any other write. The leader appends what

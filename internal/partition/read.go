@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/internal/replication"
 )
 
 // ReadRequest asks for the batches from an offset on.

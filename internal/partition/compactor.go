@@ -7,7 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/internal/replication"
 )
 
 // CompactionPolicy says when to compact, and how much memory to use.

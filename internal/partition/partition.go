@@ -14,10 +14,10 @@ import (
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/internal/wake"
 	"github.com/millpond-log/millpond/internal/watermark"
-	"github.com/millpond-log/millpond/replication"
 )
 
 const stateVersion = 2

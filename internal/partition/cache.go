@@ -6,7 +6,7 @@ import (
 	"maps"
 	"sync"
 
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/internal/replication"
 )
 
 // Cache holds the indexes of recently read segments, for all partitions of a node.

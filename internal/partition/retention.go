@@ -3,7 +3,7 @@ package partition
 import (
 	"context"
 
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/internal/replication"
 )
 
 // Policy says how much to keep. A negative limit is none.

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/internal/replication"
 )
 
 // Tail is what a partition holds from some batch to its end.
