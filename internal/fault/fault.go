@@ -44,6 +44,11 @@ const (
 	GroupProtected     = api.ErrorCode_ERROR_CODE_GROUP_PROTECTED
 	Held               = api.ErrorCode_ERROR_CODE_HELD
 	UnknownHold        = api.ErrorCode_ERROR_CODE_UNKNOWN_HOLD
+	Unauthenticated    = api.ErrorCode_ERROR_CODE_UNAUTHENTICATED
+	Denied             = api.ErrorCode_ERROR_CODE_PERMISSION_DENIED
+	UnknownUser        = api.ErrorCode_ERROR_CODE_UNKNOWN_USER
+	UserExists         = api.ErrorCode_ERROR_CODE_USER_EXISTS
+	UnknownACL         = api.ErrorCode_ERROR_CODE_UNKNOWN_ACL
 )
 
 type codedError struct{ wire *api.Error }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -40,6 +41,7 @@ func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, erro
 		Brokers: slices.Clone(v.state.GetBrokers()), Topics: slices.Clone(v.state.GetTopics()),
 		Deletions: slices.Clone(v.state.GetDeletions()), Holds: slices.Clone(v.state.GetHolds()),
 		Draining: slices.Clone(v.state.GetDraining()), Removed: slices.Clone(v.state.GetRemoved()), Abandoned: slices.Clone(v.state.GetAbandoned()),
+		Users: slices.Clone(v.Users()), UsersIndex: v.UsersIndex(), UsersMs: v.state.GetUsersMs(),
 	}}
 	var err error
 	switch kind := command.GetKind().(type) {
@@ -67,6 +69,8 @@ func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, erro
 		err = e.finishRestore(kind.FinishRestore)
 	case *statepb.MetadataCommand_AbandonRestore:
 		e.abandonRestore(kind.AbandonRestore)
+	case *statepb.MetadataCommand_PutUser:
+		err = e.putUser(kind.PutUser)
 	case *statepb.MetadataCommand_FinishMoves:
 		e.finishMoves(kind.FinishMoves.GetMoves())
 	default:
@@ -96,14 +100,14 @@ func (e edit) topic(id string) *statepb.Topic {
 
 // CheckName returns why a topic name is not allowed, or nil.
 func CheckName(name string) error {
-	valid := name != "" && len(name) <= maxNameLength && name != "." && name != ".."
-	for _, c := range name {
-		valid = valid && (c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '.' || c == '_' || c == '-')
-	}
-	if !valid {
+	if name == "" || len(name) > maxNameLength || name == "." || name == ".." || strings.ContainsFunc(name, func(c rune) bool { return !nameRune(c) }) {
 		return fault.New(fault.Invalid, `topic name %.300q is not valid: use 1 to %d of A-Z a-z 0-9 . _ - (but not "." or "..")`, name, maxNameLength)
 	}
 	return nil
+}
+
+func nameRune(c rune) bool {
+	return c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '.' || c == '_' || c == '-'
 }
 
 func (e edit) createTopic(c *statepb.CreateTopic) error {

@@ -125,7 +125,7 @@ func (e edit) finishRestore(f *api.FinishRestoreRequest) error {
 	if len(e.Holds) > maxHolds {
 		return fault.New(fault.Invalid, "a cluster keeps the record of at most %d holds", maxHolds)
 	}
-	return nil
+	return e.addUsers(f.GetUsers()...)
 }
 
 func (e edit) abandonRestore(id uint64) {

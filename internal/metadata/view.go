@@ -173,7 +173,7 @@ func (v *View) TimeMs() int64 { return v.state.GetTimeMs() }
 
 // Catalog returns what a backup keeps of the view.
 func (v *View) Catalog() *api.Catalog {
-	catalog := &api.Catalog{Holds: v.Holds()}
+	catalog := &api.Catalog{Holds: v.Holds(), Users: v.Users(), UsersMs: v.state.GetUsersMs()}
 	for _, t := range v.topics {
 		topic := &api.CatalogTopic{
 			Name: t.GetName(), Id: t.GetId(), Config: t.GetConfig(), ConfiguredMs: t.GetConfiguredMs(),

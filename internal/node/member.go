@@ -49,7 +49,7 @@ func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 	m.router = forward.NewRouter(self, m.host, m.network)
 	m.service = service.New(service.Config{
 		ClusterID: identity.Cluster, Self: self, Host: m.host, Router: m.router, Metadata: m.metadata, Now: o.Now, Logger: n.logger,
-		SpareBytes: n.spareBytes,
+		Network: m.network, SpareBytes: n.spareBytes,
 	})
 	err := n.openMetadata(m)
 	if err == nil {
@@ -155,8 +155,11 @@ func (s *peerServer) Exchange(stream peer.Stream) error {
 		return status.Error(codes.Unavailable, "the broker is not in a cluster yet")
 	}
 	return m.network.Serve(stream, func(ctx context.Context, from *peerpb.Hello, call *peerpb.Call) (*peerpb.Reply, error) {
-		if request := call.GetForward(); request != nil {
-			return m.router.Handle(ctx, call.GetGroup(), request)
+		switch body := call.GetBody().(type) {
+		case *peerpb.Call_Forward:
+			return m.router.Handle(ctx, call.GetGroup(), body.Forward)
+		case *peerpb.Call_AwaitMetadata:
+			return new(peerpb.Reply), m.service.AwaitMetadata(ctx, body.AwaitMetadata)
 		}
 		return m.host.Handle(ctx, replication.MemberFrom(from.GetMember()), call)
 	})

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/datadir"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/grpcapi"
@@ -40,6 +41,7 @@ type Node struct {
 	listener net.Listener
 	server   *grpc.Server
 	health   *health.Server
+	guard    *access.Guard
 	// These are nil unless they were asked for.
 	kafkaListener, httpListener net.Listener
 
@@ -60,7 +62,7 @@ var errClosed = errors.New("the broker was closed")
 
 // Start opens the directory and listens. Forming or joining a cluster goes on in the background.
 func Start(options Options) (_ *Node, err error) {
-	n := &Node{options: options.withDefaults(), ready: make(chan struct{}), health: health.NewServer()}
+	n := &Node{options: options.withDefaults(), ready: make(chan struct{}), health: health.NewServer(), guard: access.Open()}
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
 	n.waiting.Store(new("it is starting"))
 	defer func() {

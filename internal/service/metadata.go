@@ -8,13 +8,16 @@ import (
 
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/peerpb"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/peer"
 	"github.com/millpond-log/millpond/internal/replication"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 const (
-	syncTimeout = 5 * time.Second
+	syncTimeout   = 5 * time.Second
+	spreadTimeout = 2 * time.Second
 	// quickSyncTimeout bounds the wait of a call that can do with a view that is behind.
 	quickSyncTimeout = 300 * time.Millisecond
 )
@@ -99,6 +102,28 @@ func (s *Service) change(ctx context.Context, command *statepb.MetadataCommand) 
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	return s.Metadata.WaitFor(ctx, result.GetIndex())
+}
+
+// spreadMetadata waits until the other brokers have a view. One that does not answer in time
+// is cut off or stuck, and nothing that this node does can reach it.
+func (s *Service) spreadMetadata(ctx context.Context, view *metadata.View) {
+	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
+	defer cancel()
+	brokers := view.Brokers()
+	_ = inParallel(len(brokers), func(i int) error {
+		if to := metadata.Member(brokers[i]); to != s.Self && s.Host.Alive(to) {
+			_, _ = s.Network.Call(ctx, to.Node, peer.Forward, &peerpb.Call{Disk: to.Disk, Body: &peerpb.Call_AwaitMetadata{AwaitMetadata: view.Index()}})
+		}
+		return nil
+	})
+}
+
+// AwaitMetadata answers another broker's spreadMetadata.
+func (s *Service) AwaitMetadata(ctx context.Context, index uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
+	defer cancel()
+	_, err := s.Metadata.WaitFor(ctx, index)
+	return err
 }
 
 // Register records a broker's disk and address in the metadata.

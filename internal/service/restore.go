@@ -165,8 +165,16 @@ func (s *Service) FinishRestore(ctx context.Context, request *api.FinishRestoreR
 			return nil, err
 		}
 	}
+	for _, user := range request.GetUsers() {
+		if err := checkUser(user); err != nil {
+			return nil, err
+		}
+	}
 	// The holds need not be spread first: a view has these topics staged or with their holds, and a trim respects both.
-	_, err := s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_FinishRestore{FinishRestore: request}})
+	view, err := s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_FinishRestore{FinishRestore: request}})
+	if err == nil && len(request.GetUsers()) > 0 {
+		s.spreadMetadata(ctx, view)
+	}
 	return &api.FinishRestoreResponse{}, err
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/peer"
 	"github.com/millpond-log/millpond/internal/replication"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -26,6 +27,7 @@ type Config struct {
 	Self      replication.Member
 	Host      *replication.Host
 	Router    *forward.Router
+	Network   *peer.Network
 	Metadata  *metadata.Machine
 	Now       func() time.Time
 	Logger    *slog.Logger

@@ -331,6 +331,7 @@ type Call struct {
 	//	*Call_Nudge
 	//	*Call_ReadEntries
 	//	*Call_Forward
+	//	*Call_AwaitMetadata
 	Body          isCall_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -484,6 +485,15 @@ func (x *Call) GetForward() *Forward {
 	return nil
 }
 
+func (x *Call) GetAwaitMetadata() uint64 {
+	if x != nil {
+		if x, ok := x.Body.(*Call_AwaitMetadata); ok {
+			return x.AwaitMetadata
+		}
+	}
+	return 0
+}
+
 type isCall_Body interface {
 	isCall_Body()
 }
@@ -528,6 +538,11 @@ type Call_Forward struct {
 	Forward *Forward `protobuf:"bytes,13,opt,name=forward,proto3,oneof"`
 }
 
+type Call_AwaitMetadata struct {
+	// Returns once the recipient has applied the metadata up to this index.
+	AwaitMetadata uint64 `protobuf:"varint,14,opt,name=await_metadata,json=awaitMetadata,proto3,oneof"`
+}
+
 func (*Call_Watch) isCall_Body() {}
 
 func (*Call_Append) isCall_Body() {}
@@ -547,6 +562,8 @@ func (*Call_Nudge) isCall_Body() {}
 func (*Call_ReadEntries) isCall_Body() {}
 
 func (*Call_Forward) isCall_Body() {}
+
+func (*Call_AwaitMetadata) isCall_Body() {}
 
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1682,7 +1699,7 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x05calls\x18\x02 \x03(\v2\x16.millpond.peer.v1.CallR\x05calls\"t\n" +
 	"\x10ExchangeResponse\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.millpond.peer.v1.HelloR\x05hello\x121\n" +
-	"\areplies\x18\x02 \x03(\v2\x17.millpond.peer.v1.ReplyR\areplies\"\xe4\x04\n" +
+	"\areplies\x18\x02 \x03(\v2\x17.millpond.peer.v1.ReplyR\areplies\"\x8d\x05\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
@@ -1697,7 +1714,8 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	" \x01(\v2\x1a.millpond.peer.v1.CampaignH\x00R\bcampaign\x12/\n" +
 	"\x05nudge\x18\v \x01(\v2\x17.millpond.peer.v1.NudgeH\x00R\x05nudge\x12B\n" +
 	"\fread_entries\x18\f \x01(\v2\x1d.millpond.peer.v1.ReadEntriesH\x00R\vreadEntries\x125\n" +
-	"\aforward\x18\r \x01(\v2\x19.millpond.peer.v1.ForwardH\x00R\aforwardB\x06\n" +
+	"\aforward\x18\r \x01(\v2\x19.millpond.peer.v1.ForwardH\x00R\aforward\x12'\n" +
+	"\x0eawait_metadata\x18\x0e \x01(\x04H\x00R\rawaitMetadataB\x06\n" +
 	"\x04body\"\xf9\x02\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
@@ -1883,6 +1901,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Call_Nudge)(nil),
 		(*Call_ReadEntries)(nil),
 		(*Call_Forward)(nil),
+		(*Call_AwaitMetadata)(nil),
 	}
 	file_millpond_peer_v1_peer_proto_msgTypes[6].OneofWrappers = []any{
 		(*Reply_Node)(nil),

@@ -42,7 +42,12 @@ type MetadataState struct {
 	// Every hold that was ever placed, oldest first.
 	Holds []*v1.Hold `protobuf:"bytes,10,rep,name=holds,proto3" json:"holds,omitempty"`
 	// The latest time of any command.
-	TimeMs        int64 `protobuf:"varint,11,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	TimeMs int64 `protobuf:"varint,11,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// By name.
+	Users []*v1.User `protobuf:"bytes,12,rep,name=users,proto3" json:"users,omitempty"`
+	// Of the last command that changed them.
+	UsersIndex    uint64 `protobuf:"varint,13,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
+	UsersMs       int64  `protobuf:"varint,14,opt,name=users_ms,json=usersMs,proto3" json:"users_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -150,6 +155,27 @@ func (x *MetadataState) GetHolds() []*v1.Hold {
 func (x *MetadataState) GetTimeMs() int64 {
 	if x != nil {
 		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *MetadataState) GetUsers() []*v1.User {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+func (x *MetadataState) GetUsersIndex() uint64 {
+	if x != nil {
+		return x.UsersIndex
+	}
+	return 0
+}
+
+func (x *MetadataState) GetUsersMs() int64 {
+	if x != nil {
+		return x.UsersMs
 	}
 	return 0
 }
@@ -514,6 +540,7 @@ type MetadataCommand struct {
 	//	*MetadataCommand_BeginRestore
 	//	*MetadataCommand_FinishRestore
 	//	*MetadataCommand_AbandonRestore
+	//	*MetadataCommand_PutUser
 	Kind          isMetadataCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -680,6 +707,15 @@ func (x *MetadataCommand) GetAbandonRestore() uint64 {
 	return 0
 }
 
+func (x *MetadataCommand) GetPutUser() *PutUser {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_PutUser); ok {
+			return x.PutUser
+		}
+	}
+	return nil
+}
+
 type isMetadataCommand_Kind interface {
 	isMetadataCommand_Kind()
 }
@@ -736,6 +772,10 @@ type MetadataCommand_AbandonRestore struct {
 	AbandonRestore uint64 `protobuf:"fixed64,14,opt,name=abandon_restore,json=abandonRestore,proto3,oneof"`
 }
 
+type MetadataCommand_PutUser struct {
+	PutUser *PutUser `protobuf:"bytes,15,opt,name=put_user,json=putUser,proto3,oneof"`
+}
+
 func (*MetadataCommand_Register) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_CreateTopic) isMetadataCommand_Kind() {}
@@ -762,6 +802,70 @@ func (*MetadataCommand_FinishRestore) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_AbandonRestore) isMetadataCommand_Kind() {}
 
+func (*MetadataCommand_PutUser) isMetadataCommand_Kind() {}
+
+type PutUser struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Absent to delete it.
+	User *v1.User `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	// The command is refused unless the state still has this one.
+	UsersIndex    uint64 `protobuf:"varint,3,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutUser) Reset() {
+	*x = PutUser{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutUser) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutUser) ProtoMessage() {}
+
+func (x *PutUser) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutUser.ProtoReflect.Descriptor instead.
+func (*PutUser) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PutUser) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PutUser) GetUser() *v1.User {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+func (x *PutUser) GetUsersIndex() uint64 {
+	if x != nil {
+		return x.UsersIndex
+	}
+	return 0
+}
+
 type CreateTopic struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Name              string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -777,7 +881,7 @@ type CreateTopic struct {
 
 func (x *CreateTopic) Reset() {
 	*x = CreateTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -789,7 +893,7 @@ func (x *CreateTopic) String() string {
 func (*CreateTopic) ProtoMessage() {}
 
 func (x *CreateTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -802,7 +906,7 @@ func (x *CreateTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopic.ProtoReflect.Descriptor instead.
 func (*CreateTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CreateTopic) GetName() string {
@@ -861,7 +965,7 @@ type AlterTopic struct {
 
 func (x *AlterTopic) Reset() {
 	*x = AlterTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +977,7 @@ func (x *AlterTopic) String() string {
 func (*AlterTopic) ProtoMessage() {}
 
 func (x *AlterTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +990,7 @@ func (x *AlterTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterTopic.ProtoReflect.Descriptor instead.
 func (*AlterTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AlterTopic) GetId() string {
@@ -937,7 +1041,7 @@ type DeleteTopic struct {
 
 func (x *DeleteTopic) Reset() {
 	*x = DeleteTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -949,7 +1053,7 @@ func (x *DeleteTopic) String() string {
 func (*DeleteTopic) ProtoMessage() {}
 
 func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -962,7 +1066,7 @@ func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopic.ProtoReflect.Descriptor instead.
 func (*DeleteTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DeleteTopic) GetId() string {
@@ -1004,7 +1108,7 @@ type BeginRestore struct {
 
 func (x *BeginRestore) Reset() {
 	*x = BeginRestore{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1120,7 @@ func (x *BeginRestore) String() string {
 func (*BeginRestore) ProtoMessage() {}
 
 func (x *BeginRestore) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1133,7 @@ func (x *BeginRestore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRestore.ProtoReflect.Descriptor instead.
 func (*BeginRestore) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{9}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *BeginRestore) GetRestore() *v1.Restore {
@@ -1055,7 +1159,7 @@ type FinishMoves struct {
 
 func (x *FinishMoves) Reset() {
 	*x = FinishMoves{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1171,7 @@ func (x *FinishMoves) String() string {
 func (*FinishMoves) ProtoMessage() {}
 
 func (x *FinishMoves) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1184,7 @@ func (x *FinishMoves) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoves.ProtoReflect.Descriptor instead.
 func (*FinishMoves) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FinishMoves) GetMoves() []*FinishedMove {
@@ -1101,7 +1205,7 @@ type FinishedMove struct {
 
 func (x *FinishedMove) Reset() {
 	*x = FinishedMove{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1217,7 @@ func (x *FinishedMove) String() string {
 func (*FinishedMove) ProtoMessage() {}
 
 func (x *FinishedMove) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1230,7 @@ func (x *FinishedMove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishedMove.ProtoReflect.Descriptor instead.
 func (*FinishedMove) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FinishedMove) GetTopicId() string {
@@ -1161,7 +1265,7 @@ type Decommission struct {
 
 func (x *Decommission) Reset() {
 	*x = Decommission{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1173,7 +1277,7 @@ func (x *Decommission) String() string {
 func (*Decommission) ProtoMessage() {}
 
 func (x *Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1186,7 +1290,7 @@ func (x *Decommission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decommission.ProtoReflect.Descriptor instead.
 func (*Decommission) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Decommission) GetId() int32 {
@@ -1211,7 +1315,7 @@ type Rebalance struct {
 
 func (x *Rebalance) Reset() {
 	*x = Rebalance{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1327,7 @@ func (x *Rebalance) String() string {
 func (*Rebalance) ProtoMessage() {}
 
 func (x *Rebalance) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1340,7 @@ func (x *Rebalance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rebalance.ProtoReflect.Descriptor instead.
 func (*Rebalance) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{13}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
 }
 
 // CopyQuery asks a leader how much of its log the slowest of these brokers has.
@@ -1249,7 +1353,7 @@ type CopyQuery struct {
 
 func (x *CopyQuery) Reset() {
 	*x = CopyQuery{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1261,7 +1365,7 @@ func (x *CopyQuery) String() string {
 func (*CopyQuery) ProtoMessage() {}
 
 func (x *CopyQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1274,7 +1378,7 @@ func (x *CopyQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyQuery.ProtoReflect.Descriptor instead.
 func (*CopyQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CopyQuery) GetBrokers() []int32 {
@@ -1293,7 +1397,7 @@ type CopyResult struct {
 
 func (x *CopyResult) Reset() {
 	*x = CopyResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1305,7 +1409,7 @@ func (x *CopyResult) String() string {
 func (*CopyResult) ProtoMessage() {}
 
 func (x *CopyResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1318,7 +1422,7 @@ func (x *CopyResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyResult.ProtoReflect.Descriptor instead.
 func (*CopyResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CopyResult) GetCopied() float64 {
@@ -1337,7 +1441,7 @@ type MetadataSync struct {
 
 func (x *MetadataSync) Reset() {
 	*x = MetadataSync{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1349,7 +1453,7 @@ func (x *MetadataSync) String() string {
 func (*MetadataSync) ProtoMessage() {}
 
 func (x *MetadataSync) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1362,7 +1466,7 @@ func (x *MetadataSync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataSync.ProtoReflect.Descriptor instead.
 func (*MetadataSync) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{16}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
 }
 
 type MetadataResult struct {
@@ -1376,7 +1480,7 @@ type MetadataResult struct {
 
 func (x *MetadataResult) Reset() {
 	*x = MetadataResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1492,7 @@ func (x *MetadataResult) String() string {
 func (*MetadataResult) ProtoMessage() {}
 
 func (x *MetadataResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1505,7 @@ func (x *MetadataResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataResult.ProtoReflect.Descriptor instead.
 func (*MetadataResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *MetadataResult) GetIndex() uint64 {
@@ -1422,7 +1526,7 @@ var File_millpond_state_v1_metadata_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xca\x03\n" +
+	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xaf\x04\n" +
 	"\rMetadataState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x123\n" +
@@ -1435,7 +1539,11 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\tabandoned\x18\t \x03(\x05R\tabandoned\x12'\n" +
 	"\x05holds\x18\n" +
 	" \x03(\v2\x11.millpond.v1.HoldR\x05holds\x12\x17\n" +
-	"\atime_ms\x18\v \x01(\x03R\x06timeMs\"\xa4\x01\n" +
+	"\atime_ms\x18\v \x01(\x03R\x06timeMs\x12'\n" +
+	"\x05users\x18\f \x03(\v2\x11.millpond.v1.UserR\x05users\x12\x1f\n" +
+	"\vusers_index\x18\r \x01(\x04R\n" +
+	"usersIndex\x12\x19\n" +
+	"\busers_ms\x18\x0e \x01(\x03R\ausersMs\"\xa4\x01\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\tR\x04disk\x12\x18\n" +
@@ -1469,7 +1577,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06moving\x18\x05 \x01(\bR\x06moving\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\"\xdd\x06\n" +
+	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\"\x96\a\n" +
 	"\x0fMetadataCommand\x12\x17\n" +
 	"\atime_ms\x18\t \x01(\x03R\x06timeMs\x127\n" +
 	"\bregister\x18\x01 \x01(\v2\x19.millpond.state.v1.BrokerH\x00R\bregister\x12C\n" +
@@ -1486,8 +1594,14 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\frelease_hold\x18\v \x01(\v2\x1f.millpond.v1.ReleaseHoldRequestH\x00R\vreleaseHold\x12F\n" +
 	"\rbegin_restore\x18\f \x01(\v2\x1f.millpond.state.v1.BeginRestoreH\x00R\fbeginRestore\x12J\n" +
 	"\x0efinish_restore\x18\r \x01(\v2!.millpond.v1.FinishRestoreRequestH\x00R\rfinishRestore\x12)\n" +
-	"\x0fabandon_restore\x18\x0e \x01(\x06H\x00R\x0eabandonRestoreB\x06\n" +
-	"\x04kind\"\x93\x02\n" +
+	"\x0fabandon_restore\x18\x0e \x01(\x06H\x00R\x0eabandonRestore\x127\n" +
+	"\bput_user\x18\x0f \x01(\v2\x1a.millpond.state.v1.PutUserH\x00R\aputUserB\x06\n" +
+	"\x04kind\"e\n" +
+	"\aPutUser\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
+	"\x04user\x18\x02 \x01(\v2\x11.millpond.v1.UserR\x04user\x12\x1f\n" +
+	"\vusers_index\x18\x03 \x01(\x04R\n" +
+	"usersIndex\"\x93\x02\n" +
 	"\vCreateTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
@@ -1553,7 +1667,7 @@ func file_millpond_state_v1_metadata_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_metadata_proto_rawDescData
 }
 
-var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*MetadataState)(nil),           // 0: millpond.state.v1.MetadataState
 	(*Broker)(nil),                  // 1: millpond.state.v1.Broker
@@ -1561,59 +1675,64 @@ var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*Restoration)(nil),             // 3: millpond.state.v1.Restoration
 	(*Placement)(nil),               // 4: millpond.state.v1.Placement
 	(*MetadataCommand)(nil),         // 5: millpond.state.v1.MetadataCommand
-	(*CreateTopic)(nil),             // 6: millpond.state.v1.CreateTopic
-	(*AlterTopic)(nil),              // 7: millpond.state.v1.AlterTopic
-	(*DeleteTopic)(nil),             // 8: millpond.state.v1.DeleteTopic
-	(*BeginRestore)(nil),            // 9: millpond.state.v1.BeginRestore
-	(*FinishMoves)(nil),             // 10: millpond.state.v1.FinishMoves
-	(*FinishedMove)(nil),            // 11: millpond.state.v1.FinishedMove
-	(*Decommission)(nil),            // 12: millpond.state.v1.Decommission
-	(*Rebalance)(nil),               // 13: millpond.state.v1.Rebalance
-	(*CopyQuery)(nil),               // 14: millpond.state.v1.CopyQuery
-	(*CopyResult)(nil),              // 15: millpond.state.v1.CopyResult
-	(*MetadataSync)(nil),            // 16: millpond.state.v1.MetadataSync
-	(*MetadataResult)(nil),          // 17: millpond.state.v1.MetadataResult
-	nil,                             // 18: millpond.state.v1.Topic.ConfigEntry
-	nil,                             // 19: millpond.state.v1.CreateTopic.ConfigEntry
-	nil,                             // 20: millpond.state.v1.AlterTopic.ConfigEntry
-	(*v1.Deletion)(nil),             // 21: millpond.v1.Deletion
-	(*Member)(nil),                  // 22: millpond.state.v1.Member
-	(*v1.Hold)(nil),                 // 23: millpond.v1.Hold
-	(*v1.ReleaseHoldRequest)(nil),   // 24: millpond.v1.ReleaseHoldRequest
-	(*v1.FinishRestoreRequest)(nil), // 25: millpond.v1.FinishRestoreRequest
-	(*v1.Restore)(nil),              // 26: millpond.v1.Restore
+	(*PutUser)(nil),                 // 6: millpond.state.v1.PutUser
+	(*CreateTopic)(nil),             // 7: millpond.state.v1.CreateTopic
+	(*AlterTopic)(nil),              // 8: millpond.state.v1.AlterTopic
+	(*DeleteTopic)(nil),             // 9: millpond.state.v1.DeleteTopic
+	(*BeginRestore)(nil),            // 10: millpond.state.v1.BeginRestore
+	(*FinishMoves)(nil),             // 11: millpond.state.v1.FinishMoves
+	(*FinishedMove)(nil),            // 12: millpond.state.v1.FinishedMove
+	(*Decommission)(nil),            // 13: millpond.state.v1.Decommission
+	(*Rebalance)(nil),               // 14: millpond.state.v1.Rebalance
+	(*CopyQuery)(nil),               // 15: millpond.state.v1.CopyQuery
+	(*CopyResult)(nil),              // 16: millpond.state.v1.CopyResult
+	(*MetadataSync)(nil),            // 17: millpond.state.v1.MetadataSync
+	(*MetadataResult)(nil),          // 18: millpond.state.v1.MetadataResult
+	nil,                             // 19: millpond.state.v1.Topic.ConfigEntry
+	nil,                             // 20: millpond.state.v1.CreateTopic.ConfigEntry
+	nil,                             // 21: millpond.state.v1.AlterTopic.ConfigEntry
+	(*v1.Deletion)(nil),             // 22: millpond.v1.Deletion
+	(*Member)(nil),                  // 23: millpond.state.v1.Member
+	(*v1.Hold)(nil),                 // 24: millpond.v1.Hold
+	(*v1.User)(nil),                 // 25: millpond.v1.User
+	(*v1.ReleaseHoldRequest)(nil),   // 26: millpond.v1.ReleaseHoldRequest
+	(*v1.FinishRestoreRequest)(nil), // 27: millpond.v1.FinishRestoreRequest
+	(*v1.Restore)(nil),              // 28: millpond.v1.Restore
 }
 var file_millpond_state_v1_metadata_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.MetadataState.brokers:type_name -> millpond.state.v1.Broker
 	2,  // 1: millpond.state.v1.MetadataState.topics:type_name -> millpond.state.v1.Topic
-	21, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
+	22, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
 	2,  // 3: millpond.state.v1.MetadataState.coordinators:type_name -> millpond.state.v1.Topic
-	22, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
-	23, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
-	18, // 6: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
-	4,  // 7: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
-	3,  // 8: millpond.state.v1.Topic.restoration:type_name -> millpond.state.v1.Restoration
-	22, // 9: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
-	1,  // 10: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
-	6,  // 11: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
-	7,  // 12: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
-	8,  // 13: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
-	10, // 14: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
-	12, // 15: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
-	13, // 16: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
-	23, // 17: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
-	24, // 18: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
-	9,  // 19: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
-	25, // 20: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
-	19, // 21: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
-	20, // 22: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
-	26, // 23: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
-	11, // 24: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	23, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
+	24, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
+	25, // 6: millpond.state.v1.MetadataState.users:type_name -> millpond.v1.User
+	19, // 7: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
+	4,  // 8: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
+	3,  // 9: millpond.state.v1.Topic.restoration:type_name -> millpond.state.v1.Restoration
+	23, // 10: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
+	1,  // 11: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
+	7,  // 12: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
+	8,  // 13: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
+	9,  // 14: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
+	11, // 15: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
+	13, // 16: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
+	14, // 17: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
+	24, // 18: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
+	26, // 19: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
+	10, // 20: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
+	27, // 21: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
+	6,  // 22: millpond.state.v1.MetadataCommand.put_user:type_name -> millpond.state.v1.PutUser
+	25, // 23: millpond.state.v1.PutUser.user:type_name -> millpond.v1.User
+	20, // 24: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
+	21, // 25: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
+	28, // 26: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
+	12, // 27: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_metadata_proto_init() }
@@ -1636,6 +1755,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 		(*MetadataCommand_BeginRestore)(nil),
 		(*MetadataCommand_FinishRestore)(nil),
 		(*MetadataCommand_AbandonRestore)(nil),
+		(*MetadataCommand_PutUser)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1643,7 +1763,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_metadata_proto_rawDesc), len(file_millpond_state_v1_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

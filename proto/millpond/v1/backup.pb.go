@@ -192,9 +192,12 @@ func (x *SurveyResponse) GetCoordinators() int32 {
 
 // Catalog is a cluster apart from its records and offsets.
 type Catalog struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Topics        []*CatalogTopic        `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
-	Holds         []*Hold                `protobuf:"bytes,2,rep,name=holds,proto3" json:"holds,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Topics []*CatalogTopic        `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	Holds  []*Hold                `protobuf:"bytes,2,rep,name=holds,proto3" json:"holds,omitempty"`
+	Users  []*User                `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty"`
+	// When the users were last changed.
+	UsersMs       int64 `protobuf:"varint,4,opt,name=users_ms,json=usersMs,proto3" json:"users_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -241,6 +244,20 @@ func (x *Catalog) GetHolds() []*Hold {
 		return x.Holds
 	}
 	return nil
+}
+
+func (x *Catalog) GetUsers() []*User {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+func (x *Catalog) GetUsersMs() int64 {
+	if x != nil {
+		return x.UsersMs
+	}
+	return 0
 }
 
 type CatalogTopic struct {
@@ -1509,9 +1526,11 @@ func (*ImportOffsetsResponse) Descriptor() ([]byte, []int) {
 
 // FinishRestoreRequest shows all the topics of a restore at once. It can be repeated.
 type FinishRestoreRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Restore       *Restore               `protobuf:"bytes,1,opt,name=restore,proto3" json:"restore,omitempty"`
-	Holds         []*Hold                `protobuf:"bytes,2,rep,name=holds,proto3" json:"holds,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Restore *Restore               `protobuf:"bytes,1,opt,name=restore,proto3" json:"restore,omitempty"`
+	Holds   []*Hold                `protobuf:"bytes,2,rep,name=holds,proto3" json:"holds,omitempty"`
+	// One whose name is taken is left out.
+	Users         []*User `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1556,6 +1575,13 @@ func (x *FinishRestoreRequest) GetRestore() *Restore {
 func (x *FinishRestoreRequest) GetHolds() []*Hold {
 	if x != nil {
 		return x.Holds
+	}
+	return nil
+}
+
+func (x *FinishRestoreRequest) GetUsers() []*User {
+	if x != nil {
+		return x.Users
 	}
 	return nil
 }
@@ -1681,7 +1707,7 @@ var File_millpond_v1_backup_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\n" +
-	"\x18millpond/v1/backup.proto\x12\vmillpond.v1\x1a\x17millpond/v1/error.proto\x1a\x16millpond/v1/hold.proto\"r\n" +
+	"\x18millpond/v1/backup.proto\x12\vmillpond.v1\x1a\x18millpond/v1/access.proto\x1a\x17millpond/v1/error.proto\x1a\x16millpond/v1/hold.proto\"r\n" +
 	"\rSurveyRequest\x12\x19\n" +
 	"\bcatch_up\x18\x01 \x01(\bR\acatchUp\x12\x1f\n" +
 	"\vfollowed_ms\x18\x02 \x01(\x03R\n" +
@@ -1699,10 +1725,12 @@ const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\n" +
 	"partitions\x18\a \x03(\v2\x1c.millpond.v1.PartitionBoundsR\n" +
 	"partitions\x12\"\n" +
-	"\fcoordinators\x18\b \x01(\x05R\fcoordinators\"e\n" +
+	"\fcoordinators\x18\b \x01(\x05R\fcoordinators\"\xa9\x01\n" +
 	"\aCatalog\x121\n" +
 	"\x06topics\x18\x01 \x03(\v2\x19.millpond.v1.CatalogTopicR\x06topics\x12'\n" +
-	"\x05holds\x18\x02 \x03(\v2\x11.millpond.v1.HoldR\x05holds\"\xe5\x02\n" +
+	"\x05holds\x18\x02 \x03(\v2\x11.millpond.v1.HoldR\x05holds\x12'\n" +
+	"\x05users\x18\x03 \x03(\v2\x11.millpond.v1.UserR\x05users\x12\x19\n" +
+	"\busers_ms\x18\x04 \x01(\x03R\ausersMs\"\xe5\x02\n" +
 	"\fCatalogTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12=\n" +
@@ -1806,10 +1834,11 @@ const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.v1.OffsetChangeR\aoffsets\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\x06R\trequestId\"\x17\n" +
-	"\x15ImportOffsetsResponse\"o\n" +
+	"\x15ImportOffsetsResponse\"\x98\x01\n" +
 	"\x14FinishRestoreRequest\x12.\n" +
 	"\arestore\x18\x01 \x01(\v2\x14.millpond.v1.RestoreR\arestore\x12'\n" +
-	"\x05holds\x18\x02 \x03(\v2\x11.millpond.v1.HoldR\x05holds\"\x17\n" +
+	"\x05holds\x18\x02 \x03(\v2\x11.millpond.v1.HoldR\x05holds\x12'\n" +
+	"\x05users\x18\x03 \x03(\v2\x11.millpond.v1.UserR\x05users\"\x17\n" +
 	"\x15FinishRestoreResponse\"'\n" +
 	"\x15AbandonRestoreRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\"\x18\n" +
@@ -1857,7 +1886,8 @@ var file_millpond_v1_backup_proto_goTypes = []any{
 	(*AbandonRestoreResponse)(nil),  // 25: millpond.v1.AbandonRestoreResponse
 	nil,                             // 26: millpond.v1.CatalogTopic.ConfigEntry
 	(*Hold)(nil),                    // 27: millpond.v1.Hold
-	(*Error)(nil),                   // 28: millpond.v1.Error
+	(*User)(nil),                    // 28: millpond.v1.User
+	(*Error)(nil),                   // 29: millpond.v1.Error
 }
 var file_millpond_v1_backup_proto_depIdxs = []int32{
 	2,  // 0: millpond.v1.SurveyResponse.catalog:type_name -> millpond.v1.Catalog
@@ -1865,23 +1895,25 @@ var file_millpond_v1_backup_proto_depIdxs = []int32{
 	5,  // 2: millpond.v1.SurveyResponse.partitions:type_name -> millpond.v1.PartitionBounds
 	3,  // 3: millpond.v1.Catalog.topics:type_name -> millpond.v1.CatalogTopic
 	27, // 4: millpond.v1.Catalog.holds:type_name -> millpond.v1.Hold
-	26, // 5: millpond.v1.CatalogTopic.config:type_name -> millpond.v1.CatalogTopic.ConfigEntry
-	28, // 6: millpond.v1.PartitionBounds.error:type_name -> millpond.v1.Error
-	7,  // 7: millpond.v1.StoredBatch.outcome:type_name -> millpond.v1.Outcome
-	6,  // 8: millpond.v1.ExportPartitionResponse.batches:type_name -> millpond.v1.StoredBatch
-	5,  // 9: millpond.v1.ExportPartitionResponse.bounds:type_name -> millpond.v1.PartitionBounds
-	10, // 10: millpond.v1.ExportOffsetsResponse.changes:type_name -> millpond.v1.OffsetChange
-	16, // 11: millpond.v1.BeginRestoreRequest.restore:type_name -> millpond.v1.Restore
-	3,  // 12: millpond.v1.Restore.topics:type_name -> millpond.v1.CatalogTopic
-	6,  // 13: millpond.v1.ImportPartitionRequest.batches:type_name -> millpond.v1.StoredBatch
-	10, // 14: millpond.v1.ImportOffsetsRequest.offsets:type_name -> millpond.v1.OffsetChange
-	16, // 15: millpond.v1.FinishRestoreRequest.restore:type_name -> millpond.v1.Restore
-	27, // 16: millpond.v1.FinishRestoreRequest.holds:type_name -> millpond.v1.Hold
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	28, // 5: millpond.v1.Catalog.users:type_name -> millpond.v1.User
+	26, // 6: millpond.v1.CatalogTopic.config:type_name -> millpond.v1.CatalogTopic.ConfigEntry
+	29, // 7: millpond.v1.PartitionBounds.error:type_name -> millpond.v1.Error
+	7,  // 8: millpond.v1.StoredBatch.outcome:type_name -> millpond.v1.Outcome
+	6,  // 9: millpond.v1.ExportPartitionResponse.batches:type_name -> millpond.v1.StoredBatch
+	5,  // 10: millpond.v1.ExportPartitionResponse.bounds:type_name -> millpond.v1.PartitionBounds
+	10, // 11: millpond.v1.ExportOffsetsResponse.changes:type_name -> millpond.v1.OffsetChange
+	16, // 12: millpond.v1.BeginRestoreRequest.restore:type_name -> millpond.v1.Restore
+	3,  // 13: millpond.v1.Restore.topics:type_name -> millpond.v1.CatalogTopic
+	6,  // 14: millpond.v1.ImportPartitionRequest.batches:type_name -> millpond.v1.StoredBatch
+	10, // 15: millpond.v1.ImportOffsetsRequest.offsets:type_name -> millpond.v1.OffsetChange
+	16, // 16: millpond.v1.FinishRestoreRequest.restore:type_name -> millpond.v1.Restore
+	27, // 17: millpond.v1.FinishRestoreRequest.holds:type_name -> millpond.v1.Hold
+	28, // 18: millpond.v1.FinishRestoreRequest.users:type_name -> millpond.v1.User
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_backup_proto_init() }
@@ -1889,6 +1921,7 @@ func file_millpond_v1_backup_proto_init() {
 	if File_millpond_v1_backup_proto != nil {
 		return
 	}
+	file_millpond_v1_access_proto_init()
 	file_millpond_v1_error_proto_init()
 	file_millpond_v1_hold_proto_init()
 	file_millpond_v1_backup_proto_msgTypes[6].OneofWrappers = []any{}

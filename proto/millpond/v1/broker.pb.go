@@ -24,7 +24,7 @@ var File_millpond_v1_broker_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_broker_proto_rawDesc = "" +
 	"\n" +
-	"\x18millpond/v1/broker.proto\x12\vmillpond.v1\x1a\x17millpond/v1/admin.proto\x1a\x18millpond/v1/backup.proto\x1a\x17millpond/v1/group.proto\x1a\x16millpond/v1/hold.proto\x1a\x15millpond/v1/log.proto\x1a\x1dmillpond/v1/transaction.proto2\xd7\x19\n" +
+	"\x18millpond/v1/broker.proto\x12\vmillpond.v1\x1a\x18millpond/v1/access.proto\x1a\x17millpond/v1/admin.proto\x1a\x18millpond/v1/backup.proto\x1a\x17millpond/v1/group.proto\x1a\x16millpond/v1/hold.proto\x1a\x15millpond/v1/log.proto\x1a\x1dmillpond/v1/transaction.proto2\xae\x1d\n" +
 	"\rBrokerService\x12D\n" +
 	"\aProduce\x12\x1b.millpond.v1.ProduceRequest\x1a\x1c.millpond.v1.ProduceResponse\x12Z\n" +
 	"\rProduceStream\x12!.millpond.v1.ProduceStreamRequest\x1a\".millpond.v1.ProduceStreamResponse(\x010\x01\x12>\n" +
@@ -58,7 +58,16 @@ const file_millpond_v1_broker_proto_rawDesc = "" +
 	"\x10AbortTransaction\x12$.millpond.v1.AbortTransactionRequest\x1a%.millpond.v1.AbortTransactionResponse\x12D\n" +
 	"\aAddHold\x12\x1b.millpond.v1.AddHoldRequest\x1a\x1c.millpond.v1.AddHoldResponse\x12P\n" +
 	"\vReleaseHold\x12\x1f.millpond.v1.ReleaseHoldRequest\x1a .millpond.v1.ReleaseHoldResponse\x12J\n" +
-	"\tListHolds\x12\x1d.millpond.v1.ListHoldsRequest\x1a\x1e.millpond.v1.ListHoldsResponse\x12A\n" +
+	"\tListHolds\x12\x1d.millpond.v1.ListHoldsRequest\x1a\x1e.millpond.v1.ListHoldsResponse\x12M\n" +
+	"\n" +
+	"CreateUser\x12\x1e.millpond.v1.CreateUserRequest\x1a\x1f.millpond.v1.CreateUserResponse\x12P\n" +
+	"\vSetPassword\x12\x1f.millpond.v1.SetPasswordRequest\x1a .millpond.v1.SetPasswordResponse\x12M\n" +
+	"\n" +
+	"DeleteUser\x12\x1e.millpond.v1.DeleteUserRequest\x1a\x1f.millpond.v1.DeleteUserResponse\x12J\n" +
+	"\tListUsers\x12\x1d.millpond.v1.ListUsersRequest\x1a\x1e.millpond.v1.ListUsersResponse\x12J\n" +
+	"\tGrantAcls\x12\x1d.millpond.v1.GrantAclsRequest\x1a\x1e.millpond.v1.GrantAclsResponse\x12M\n" +
+	"\n" +
+	"RevokeAcls\x12\x1e.millpond.v1.RevokeAclsRequest\x1a\x1f.millpond.v1.RevokeAclsResponse\x12A\n" +
 	"\x06Survey\x12\x1a.millpond.v1.SurveyRequest\x1a\x1b.millpond.v1.SurveyResponse\x12\\\n" +
 	"\x0fExportPartition\x12#.millpond.v1.ExportPartitionRequest\x1a$.millpond.v1.ExportPartitionResponse\x12V\n" +
 	"\rExportOffsets\x12!.millpond.v1.ExportOffsetsRequest\x1a\".millpond.v1.ExportOffsetsResponse\x12S\n" +
@@ -100,54 +109,66 @@ var file_millpond_v1_broker_proto_goTypes = []any{
 	(*AddHoldRequest)(nil),             // 27: millpond.v1.AddHoldRequest
 	(*ReleaseHoldRequest)(nil),         // 28: millpond.v1.ReleaseHoldRequest
 	(*ListHoldsRequest)(nil),           // 29: millpond.v1.ListHoldsRequest
-	(*SurveyRequest)(nil),              // 30: millpond.v1.SurveyRequest
-	(*ExportPartitionRequest)(nil),     // 31: millpond.v1.ExportPartitionRequest
-	(*ExportOffsetsRequest)(nil),       // 32: millpond.v1.ExportOffsetsRequest
-	(*ReportBackupRequest)(nil),        // 33: millpond.v1.ReportBackupRequest
-	(*BeginRestoreRequest)(nil),        // 34: millpond.v1.BeginRestoreRequest
-	(*ImportPartitionRequest)(nil),     // 35: millpond.v1.ImportPartitionRequest
-	(*ImportOffsetsRequest)(nil),       // 36: millpond.v1.ImportOffsetsRequest
-	(*FinishRestoreRequest)(nil),       // 37: millpond.v1.FinishRestoreRequest
-	(*AbandonRestoreRequest)(nil),      // 38: millpond.v1.AbandonRestoreRequest
-	(*ProduceResponse)(nil),            // 39: millpond.v1.ProduceResponse
-	(*ProduceStreamResponse)(nil),      // 40: millpond.v1.ProduceStreamResponse
-	(*FetchResponse)(nil),              // 41: millpond.v1.FetchResponse
-	(*FetchStreamResponse)(nil),        // 42: millpond.v1.FetchStreamResponse
-	(*ListOffsetsResponse)(nil),        // 43: millpond.v1.ListOffsetsResponse
-	(*MetadataResponse)(nil),           // 44: millpond.v1.MetadataResponse
-	(*CreateTopicResponse)(nil),        // 45: millpond.v1.CreateTopicResponse
-	(*AlterTopicResponse)(nil),         // 46: millpond.v1.AlterTopicResponse
-	(*DeleteTopicResponse)(nil),        // 47: millpond.v1.DeleteTopicResponse
-	(*TrimPartitionResponse)(nil),      // 48: millpond.v1.TrimPartitionResponse
-	(*ClusterStatusResponse)(nil),      // 49: millpond.v1.ClusterStatusResponse
-	(*DecommissionBrokerResponse)(nil), // 50: millpond.v1.DecommissionBrokerResponse
-	(*RebalanceResponse)(nil),          // 51: millpond.v1.RebalanceResponse
-	(*ListMovesResponse)(nil),          // 52: millpond.v1.ListMovesResponse
-	(*CommitOffsetsResponse)(nil),      // 53: millpond.v1.CommitOffsetsResponse
-	(*FetchOffsetsResponse)(nil),       // 54: millpond.v1.FetchOffsetsResponse
-	(*SeekGroupResponse)(nil),          // 55: millpond.v1.SeekGroupResponse
-	(*ListGroupsResponse)(nil),         // 56: millpond.v1.ListGroupsResponse
-	(*DescribeGroupResponse)(nil),      // 57: millpond.v1.DescribeGroupResponse
-	(*DeleteGroupResponse)(nil),        // 58: millpond.v1.DeleteGroupResponse
-	(*HeartbeatResponse)(nil),          // 59: millpond.v1.HeartbeatResponse
-	(*LeaveGroupResponse)(nil),         // 60: millpond.v1.LeaveGroupResponse
-	(*InitTransactionsResponse)(nil),   // 61: millpond.v1.InitTransactionsResponse
-	(*AddPartitionsResponse)(nil),      // 62: millpond.v1.AddPartitionsResponse
-	(*EndTransactionResponse)(nil),     // 63: millpond.v1.EndTransactionResponse
-	(*ListTransactionsResponse)(nil),   // 64: millpond.v1.ListTransactionsResponse
-	(*AbortTransactionResponse)(nil),   // 65: millpond.v1.AbortTransactionResponse
-	(*AddHoldResponse)(nil),            // 66: millpond.v1.AddHoldResponse
-	(*ReleaseHoldResponse)(nil),        // 67: millpond.v1.ReleaseHoldResponse
-	(*ListHoldsResponse)(nil),          // 68: millpond.v1.ListHoldsResponse
-	(*SurveyResponse)(nil),             // 69: millpond.v1.SurveyResponse
-	(*ExportPartitionResponse)(nil),    // 70: millpond.v1.ExportPartitionResponse
-	(*ExportOffsetsResponse)(nil),      // 71: millpond.v1.ExportOffsetsResponse
-	(*ReportBackupResponse)(nil),       // 72: millpond.v1.ReportBackupResponse
-	(*BeginRestoreResponse)(nil),       // 73: millpond.v1.BeginRestoreResponse
-	(*ImportPartitionResponse)(nil),    // 74: millpond.v1.ImportPartitionResponse
-	(*ImportOffsetsResponse)(nil),      // 75: millpond.v1.ImportOffsetsResponse
-	(*FinishRestoreResponse)(nil),      // 76: millpond.v1.FinishRestoreResponse
-	(*AbandonRestoreResponse)(nil),     // 77: millpond.v1.AbandonRestoreResponse
+	(*CreateUserRequest)(nil),          // 30: millpond.v1.CreateUserRequest
+	(*SetPasswordRequest)(nil),         // 31: millpond.v1.SetPasswordRequest
+	(*DeleteUserRequest)(nil),          // 32: millpond.v1.DeleteUserRequest
+	(*ListUsersRequest)(nil),           // 33: millpond.v1.ListUsersRequest
+	(*GrantAclsRequest)(nil),           // 34: millpond.v1.GrantAclsRequest
+	(*RevokeAclsRequest)(nil),          // 35: millpond.v1.RevokeAclsRequest
+	(*SurveyRequest)(nil),              // 36: millpond.v1.SurveyRequest
+	(*ExportPartitionRequest)(nil),     // 37: millpond.v1.ExportPartitionRequest
+	(*ExportOffsetsRequest)(nil),       // 38: millpond.v1.ExportOffsetsRequest
+	(*ReportBackupRequest)(nil),        // 39: millpond.v1.ReportBackupRequest
+	(*BeginRestoreRequest)(nil),        // 40: millpond.v1.BeginRestoreRequest
+	(*ImportPartitionRequest)(nil),     // 41: millpond.v1.ImportPartitionRequest
+	(*ImportOffsetsRequest)(nil),       // 42: millpond.v1.ImportOffsetsRequest
+	(*FinishRestoreRequest)(nil),       // 43: millpond.v1.FinishRestoreRequest
+	(*AbandonRestoreRequest)(nil),      // 44: millpond.v1.AbandonRestoreRequest
+	(*ProduceResponse)(nil),            // 45: millpond.v1.ProduceResponse
+	(*ProduceStreamResponse)(nil),      // 46: millpond.v1.ProduceStreamResponse
+	(*FetchResponse)(nil),              // 47: millpond.v1.FetchResponse
+	(*FetchStreamResponse)(nil),        // 48: millpond.v1.FetchStreamResponse
+	(*ListOffsetsResponse)(nil),        // 49: millpond.v1.ListOffsetsResponse
+	(*MetadataResponse)(nil),           // 50: millpond.v1.MetadataResponse
+	(*CreateTopicResponse)(nil),        // 51: millpond.v1.CreateTopicResponse
+	(*AlterTopicResponse)(nil),         // 52: millpond.v1.AlterTopicResponse
+	(*DeleteTopicResponse)(nil),        // 53: millpond.v1.DeleteTopicResponse
+	(*TrimPartitionResponse)(nil),      // 54: millpond.v1.TrimPartitionResponse
+	(*ClusterStatusResponse)(nil),      // 55: millpond.v1.ClusterStatusResponse
+	(*DecommissionBrokerResponse)(nil), // 56: millpond.v1.DecommissionBrokerResponse
+	(*RebalanceResponse)(nil),          // 57: millpond.v1.RebalanceResponse
+	(*ListMovesResponse)(nil),          // 58: millpond.v1.ListMovesResponse
+	(*CommitOffsetsResponse)(nil),      // 59: millpond.v1.CommitOffsetsResponse
+	(*FetchOffsetsResponse)(nil),       // 60: millpond.v1.FetchOffsetsResponse
+	(*SeekGroupResponse)(nil),          // 61: millpond.v1.SeekGroupResponse
+	(*ListGroupsResponse)(nil),         // 62: millpond.v1.ListGroupsResponse
+	(*DescribeGroupResponse)(nil),      // 63: millpond.v1.DescribeGroupResponse
+	(*DeleteGroupResponse)(nil),        // 64: millpond.v1.DeleteGroupResponse
+	(*HeartbeatResponse)(nil),          // 65: millpond.v1.HeartbeatResponse
+	(*LeaveGroupResponse)(nil),         // 66: millpond.v1.LeaveGroupResponse
+	(*InitTransactionsResponse)(nil),   // 67: millpond.v1.InitTransactionsResponse
+	(*AddPartitionsResponse)(nil),      // 68: millpond.v1.AddPartitionsResponse
+	(*EndTransactionResponse)(nil),     // 69: millpond.v1.EndTransactionResponse
+	(*ListTransactionsResponse)(nil),   // 70: millpond.v1.ListTransactionsResponse
+	(*AbortTransactionResponse)(nil),   // 71: millpond.v1.AbortTransactionResponse
+	(*AddHoldResponse)(nil),            // 72: millpond.v1.AddHoldResponse
+	(*ReleaseHoldResponse)(nil),        // 73: millpond.v1.ReleaseHoldResponse
+	(*ListHoldsResponse)(nil),          // 74: millpond.v1.ListHoldsResponse
+	(*CreateUserResponse)(nil),         // 75: millpond.v1.CreateUserResponse
+	(*SetPasswordResponse)(nil),        // 76: millpond.v1.SetPasswordResponse
+	(*DeleteUserResponse)(nil),         // 77: millpond.v1.DeleteUserResponse
+	(*ListUsersResponse)(nil),          // 78: millpond.v1.ListUsersResponse
+	(*GrantAclsResponse)(nil),          // 79: millpond.v1.GrantAclsResponse
+	(*RevokeAclsResponse)(nil),         // 80: millpond.v1.RevokeAclsResponse
+	(*SurveyResponse)(nil),             // 81: millpond.v1.SurveyResponse
+	(*ExportPartitionResponse)(nil),    // 82: millpond.v1.ExportPartitionResponse
+	(*ExportOffsetsResponse)(nil),      // 83: millpond.v1.ExportOffsetsResponse
+	(*ReportBackupResponse)(nil),       // 84: millpond.v1.ReportBackupResponse
+	(*BeginRestoreResponse)(nil),       // 85: millpond.v1.BeginRestoreResponse
+	(*ImportPartitionResponse)(nil),    // 86: millpond.v1.ImportPartitionResponse
+	(*ImportOffsetsResponse)(nil),      // 87: millpond.v1.ImportOffsetsResponse
+	(*FinishRestoreResponse)(nil),      // 88: millpond.v1.FinishRestoreResponse
+	(*AbandonRestoreResponse)(nil),     // 89: millpond.v1.AbandonRestoreResponse
 }
 var file_millpond_v1_broker_proto_depIdxs = []int32{
 	0,  // 0: millpond.v1.BrokerService.Produce:input_type -> millpond.v1.ProduceRequest
@@ -180,56 +201,68 @@ var file_millpond_v1_broker_proto_depIdxs = []int32{
 	27, // 27: millpond.v1.BrokerService.AddHold:input_type -> millpond.v1.AddHoldRequest
 	28, // 28: millpond.v1.BrokerService.ReleaseHold:input_type -> millpond.v1.ReleaseHoldRequest
 	29, // 29: millpond.v1.BrokerService.ListHolds:input_type -> millpond.v1.ListHoldsRequest
-	30, // 30: millpond.v1.BrokerService.Survey:input_type -> millpond.v1.SurveyRequest
-	31, // 31: millpond.v1.BrokerService.ExportPartition:input_type -> millpond.v1.ExportPartitionRequest
-	32, // 32: millpond.v1.BrokerService.ExportOffsets:input_type -> millpond.v1.ExportOffsetsRequest
-	33, // 33: millpond.v1.BrokerService.ReportBackup:input_type -> millpond.v1.ReportBackupRequest
-	34, // 34: millpond.v1.BrokerService.BeginRestore:input_type -> millpond.v1.BeginRestoreRequest
-	35, // 35: millpond.v1.BrokerService.ImportPartition:input_type -> millpond.v1.ImportPartitionRequest
-	36, // 36: millpond.v1.BrokerService.ImportOffsets:input_type -> millpond.v1.ImportOffsetsRequest
-	37, // 37: millpond.v1.BrokerService.FinishRestore:input_type -> millpond.v1.FinishRestoreRequest
-	38, // 38: millpond.v1.BrokerService.AbandonRestore:input_type -> millpond.v1.AbandonRestoreRequest
-	39, // 39: millpond.v1.BrokerService.Produce:output_type -> millpond.v1.ProduceResponse
-	40, // 40: millpond.v1.BrokerService.ProduceStream:output_type -> millpond.v1.ProduceStreamResponse
-	41, // 41: millpond.v1.BrokerService.Fetch:output_type -> millpond.v1.FetchResponse
-	42, // 42: millpond.v1.BrokerService.FetchStream:output_type -> millpond.v1.FetchStreamResponse
-	43, // 43: millpond.v1.BrokerService.ListOffsets:output_type -> millpond.v1.ListOffsetsResponse
-	44, // 44: millpond.v1.BrokerService.Metadata:output_type -> millpond.v1.MetadataResponse
-	45, // 45: millpond.v1.BrokerService.CreateTopic:output_type -> millpond.v1.CreateTopicResponse
-	46, // 46: millpond.v1.BrokerService.AlterTopic:output_type -> millpond.v1.AlterTopicResponse
-	47, // 47: millpond.v1.BrokerService.DeleteTopic:output_type -> millpond.v1.DeleteTopicResponse
-	48, // 48: millpond.v1.BrokerService.TrimPartition:output_type -> millpond.v1.TrimPartitionResponse
-	49, // 49: millpond.v1.BrokerService.ClusterStatus:output_type -> millpond.v1.ClusterStatusResponse
-	50, // 50: millpond.v1.BrokerService.DecommissionBroker:output_type -> millpond.v1.DecommissionBrokerResponse
-	51, // 51: millpond.v1.BrokerService.Rebalance:output_type -> millpond.v1.RebalanceResponse
-	52, // 52: millpond.v1.BrokerService.ListMoves:output_type -> millpond.v1.ListMovesResponse
-	53, // 53: millpond.v1.BrokerService.CommitOffsets:output_type -> millpond.v1.CommitOffsetsResponse
-	54, // 54: millpond.v1.BrokerService.FetchOffsets:output_type -> millpond.v1.FetchOffsetsResponse
-	55, // 55: millpond.v1.BrokerService.SeekGroup:output_type -> millpond.v1.SeekGroupResponse
-	56, // 56: millpond.v1.BrokerService.ListGroups:output_type -> millpond.v1.ListGroupsResponse
-	57, // 57: millpond.v1.BrokerService.DescribeGroup:output_type -> millpond.v1.DescribeGroupResponse
-	58, // 58: millpond.v1.BrokerService.DeleteGroup:output_type -> millpond.v1.DeleteGroupResponse
-	59, // 59: millpond.v1.BrokerService.Heartbeat:output_type -> millpond.v1.HeartbeatResponse
-	60, // 60: millpond.v1.BrokerService.LeaveGroup:output_type -> millpond.v1.LeaveGroupResponse
-	61, // 61: millpond.v1.BrokerService.InitTransactions:output_type -> millpond.v1.InitTransactionsResponse
-	62, // 62: millpond.v1.BrokerService.AddPartitions:output_type -> millpond.v1.AddPartitionsResponse
-	63, // 63: millpond.v1.BrokerService.EndTransaction:output_type -> millpond.v1.EndTransactionResponse
-	64, // 64: millpond.v1.BrokerService.ListTransactions:output_type -> millpond.v1.ListTransactionsResponse
-	65, // 65: millpond.v1.BrokerService.AbortTransaction:output_type -> millpond.v1.AbortTransactionResponse
-	66, // 66: millpond.v1.BrokerService.AddHold:output_type -> millpond.v1.AddHoldResponse
-	67, // 67: millpond.v1.BrokerService.ReleaseHold:output_type -> millpond.v1.ReleaseHoldResponse
-	68, // 68: millpond.v1.BrokerService.ListHolds:output_type -> millpond.v1.ListHoldsResponse
-	69, // 69: millpond.v1.BrokerService.Survey:output_type -> millpond.v1.SurveyResponse
-	70, // 70: millpond.v1.BrokerService.ExportPartition:output_type -> millpond.v1.ExportPartitionResponse
-	71, // 71: millpond.v1.BrokerService.ExportOffsets:output_type -> millpond.v1.ExportOffsetsResponse
-	72, // 72: millpond.v1.BrokerService.ReportBackup:output_type -> millpond.v1.ReportBackupResponse
-	73, // 73: millpond.v1.BrokerService.BeginRestore:output_type -> millpond.v1.BeginRestoreResponse
-	74, // 74: millpond.v1.BrokerService.ImportPartition:output_type -> millpond.v1.ImportPartitionResponse
-	75, // 75: millpond.v1.BrokerService.ImportOffsets:output_type -> millpond.v1.ImportOffsetsResponse
-	76, // 76: millpond.v1.BrokerService.FinishRestore:output_type -> millpond.v1.FinishRestoreResponse
-	77, // 77: millpond.v1.BrokerService.AbandonRestore:output_type -> millpond.v1.AbandonRestoreResponse
-	39, // [39:78] is the sub-list for method output_type
-	0,  // [0:39] is the sub-list for method input_type
+	30, // 30: millpond.v1.BrokerService.CreateUser:input_type -> millpond.v1.CreateUserRequest
+	31, // 31: millpond.v1.BrokerService.SetPassword:input_type -> millpond.v1.SetPasswordRequest
+	32, // 32: millpond.v1.BrokerService.DeleteUser:input_type -> millpond.v1.DeleteUserRequest
+	33, // 33: millpond.v1.BrokerService.ListUsers:input_type -> millpond.v1.ListUsersRequest
+	34, // 34: millpond.v1.BrokerService.GrantAcls:input_type -> millpond.v1.GrantAclsRequest
+	35, // 35: millpond.v1.BrokerService.RevokeAcls:input_type -> millpond.v1.RevokeAclsRequest
+	36, // 36: millpond.v1.BrokerService.Survey:input_type -> millpond.v1.SurveyRequest
+	37, // 37: millpond.v1.BrokerService.ExportPartition:input_type -> millpond.v1.ExportPartitionRequest
+	38, // 38: millpond.v1.BrokerService.ExportOffsets:input_type -> millpond.v1.ExportOffsetsRequest
+	39, // 39: millpond.v1.BrokerService.ReportBackup:input_type -> millpond.v1.ReportBackupRequest
+	40, // 40: millpond.v1.BrokerService.BeginRestore:input_type -> millpond.v1.BeginRestoreRequest
+	41, // 41: millpond.v1.BrokerService.ImportPartition:input_type -> millpond.v1.ImportPartitionRequest
+	42, // 42: millpond.v1.BrokerService.ImportOffsets:input_type -> millpond.v1.ImportOffsetsRequest
+	43, // 43: millpond.v1.BrokerService.FinishRestore:input_type -> millpond.v1.FinishRestoreRequest
+	44, // 44: millpond.v1.BrokerService.AbandonRestore:input_type -> millpond.v1.AbandonRestoreRequest
+	45, // 45: millpond.v1.BrokerService.Produce:output_type -> millpond.v1.ProduceResponse
+	46, // 46: millpond.v1.BrokerService.ProduceStream:output_type -> millpond.v1.ProduceStreamResponse
+	47, // 47: millpond.v1.BrokerService.Fetch:output_type -> millpond.v1.FetchResponse
+	48, // 48: millpond.v1.BrokerService.FetchStream:output_type -> millpond.v1.FetchStreamResponse
+	49, // 49: millpond.v1.BrokerService.ListOffsets:output_type -> millpond.v1.ListOffsetsResponse
+	50, // 50: millpond.v1.BrokerService.Metadata:output_type -> millpond.v1.MetadataResponse
+	51, // 51: millpond.v1.BrokerService.CreateTopic:output_type -> millpond.v1.CreateTopicResponse
+	52, // 52: millpond.v1.BrokerService.AlterTopic:output_type -> millpond.v1.AlterTopicResponse
+	53, // 53: millpond.v1.BrokerService.DeleteTopic:output_type -> millpond.v1.DeleteTopicResponse
+	54, // 54: millpond.v1.BrokerService.TrimPartition:output_type -> millpond.v1.TrimPartitionResponse
+	55, // 55: millpond.v1.BrokerService.ClusterStatus:output_type -> millpond.v1.ClusterStatusResponse
+	56, // 56: millpond.v1.BrokerService.DecommissionBroker:output_type -> millpond.v1.DecommissionBrokerResponse
+	57, // 57: millpond.v1.BrokerService.Rebalance:output_type -> millpond.v1.RebalanceResponse
+	58, // 58: millpond.v1.BrokerService.ListMoves:output_type -> millpond.v1.ListMovesResponse
+	59, // 59: millpond.v1.BrokerService.CommitOffsets:output_type -> millpond.v1.CommitOffsetsResponse
+	60, // 60: millpond.v1.BrokerService.FetchOffsets:output_type -> millpond.v1.FetchOffsetsResponse
+	61, // 61: millpond.v1.BrokerService.SeekGroup:output_type -> millpond.v1.SeekGroupResponse
+	62, // 62: millpond.v1.BrokerService.ListGroups:output_type -> millpond.v1.ListGroupsResponse
+	63, // 63: millpond.v1.BrokerService.DescribeGroup:output_type -> millpond.v1.DescribeGroupResponse
+	64, // 64: millpond.v1.BrokerService.DeleteGroup:output_type -> millpond.v1.DeleteGroupResponse
+	65, // 65: millpond.v1.BrokerService.Heartbeat:output_type -> millpond.v1.HeartbeatResponse
+	66, // 66: millpond.v1.BrokerService.LeaveGroup:output_type -> millpond.v1.LeaveGroupResponse
+	67, // 67: millpond.v1.BrokerService.InitTransactions:output_type -> millpond.v1.InitTransactionsResponse
+	68, // 68: millpond.v1.BrokerService.AddPartitions:output_type -> millpond.v1.AddPartitionsResponse
+	69, // 69: millpond.v1.BrokerService.EndTransaction:output_type -> millpond.v1.EndTransactionResponse
+	70, // 70: millpond.v1.BrokerService.ListTransactions:output_type -> millpond.v1.ListTransactionsResponse
+	71, // 71: millpond.v1.BrokerService.AbortTransaction:output_type -> millpond.v1.AbortTransactionResponse
+	72, // 72: millpond.v1.BrokerService.AddHold:output_type -> millpond.v1.AddHoldResponse
+	73, // 73: millpond.v1.BrokerService.ReleaseHold:output_type -> millpond.v1.ReleaseHoldResponse
+	74, // 74: millpond.v1.BrokerService.ListHolds:output_type -> millpond.v1.ListHoldsResponse
+	75, // 75: millpond.v1.BrokerService.CreateUser:output_type -> millpond.v1.CreateUserResponse
+	76, // 76: millpond.v1.BrokerService.SetPassword:output_type -> millpond.v1.SetPasswordResponse
+	77, // 77: millpond.v1.BrokerService.DeleteUser:output_type -> millpond.v1.DeleteUserResponse
+	78, // 78: millpond.v1.BrokerService.ListUsers:output_type -> millpond.v1.ListUsersResponse
+	79, // 79: millpond.v1.BrokerService.GrantAcls:output_type -> millpond.v1.GrantAclsResponse
+	80, // 80: millpond.v1.BrokerService.RevokeAcls:output_type -> millpond.v1.RevokeAclsResponse
+	81, // 81: millpond.v1.BrokerService.Survey:output_type -> millpond.v1.SurveyResponse
+	82, // 82: millpond.v1.BrokerService.ExportPartition:output_type -> millpond.v1.ExportPartitionResponse
+	83, // 83: millpond.v1.BrokerService.ExportOffsets:output_type -> millpond.v1.ExportOffsetsResponse
+	84, // 84: millpond.v1.BrokerService.ReportBackup:output_type -> millpond.v1.ReportBackupResponse
+	85, // 85: millpond.v1.BrokerService.BeginRestore:output_type -> millpond.v1.BeginRestoreResponse
+	86, // 86: millpond.v1.BrokerService.ImportPartition:output_type -> millpond.v1.ImportPartitionResponse
+	87, // 87: millpond.v1.BrokerService.ImportOffsets:output_type -> millpond.v1.ImportOffsetsResponse
+	88, // 88: millpond.v1.BrokerService.FinishRestore:output_type -> millpond.v1.FinishRestoreResponse
+	89, // 89: millpond.v1.BrokerService.AbandonRestore:output_type -> millpond.v1.AbandonRestoreResponse
+	45, // [45:90] is the sub-list for method output_type
+	0,  // [0:45] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -240,6 +273,7 @@ func file_millpond_v1_broker_proto_init() {
 	if File_millpond_v1_broker_proto != nil {
 		return
 	}
+	file_millpond_v1_access_proto_init()
 	file_millpond_v1_admin_proto_init()
 	file_millpond_v1_backup_proto_init()
 	file_millpond_v1_group_proto_init()

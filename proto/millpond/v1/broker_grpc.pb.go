@@ -49,6 +49,12 @@ const (
 	BrokerService_AddHold_FullMethodName            = "/millpond.v1.BrokerService/AddHold"
 	BrokerService_ReleaseHold_FullMethodName        = "/millpond.v1.BrokerService/ReleaseHold"
 	BrokerService_ListHolds_FullMethodName          = "/millpond.v1.BrokerService/ListHolds"
+	BrokerService_CreateUser_FullMethodName         = "/millpond.v1.BrokerService/CreateUser"
+	BrokerService_SetPassword_FullMethodName        = "/millpond.v1.BrokerService/SetPassword"
+	BrokerService_DeleteUser_FullMethodName         = "/millpond.v1.BrokerService/DeleteUser"
+	BrokerService_ListUsers_FullMethodName          = "/millpond.v1.BrokerService/ListUsers"
+	BrokerService_GrantAcls_FullMethodName          = "/millpond.v1.BrokerService/GrantAcls"
+	BrokerService_RevokeAcls_FullMethodName         = "/millpond.v1.BrokerService/RevokeAcls"
 	BrokerService_Survey_FullMethodName             = "/millpond.v1.BrokerService/Survey"
 	BrokerService_ExportPartition_FullMethodName    = "/millpond.v1.BrokerService/ExportPartition"
 	BrokerService_ExportOffsets_FullMethodName      = "/millpond.v1.BrokerService/ExportOffsets"
@@ -67,6 +73,9 @@ const (
 // BrokerService is Millpond's client API. Any broker answers any unary call,
 // passing it to the leader where needed. The streams serve only the partitions
 // that the broker leads.
+//
+// A cluster with TLS wants the metadata "authorization: Basic ..." (RFC 7617) on
+// every call, or an admin certificate on the connection.
 type BrokerServiceClient interface {
 	Produce(ctx context.Context, in *ProduceRequest, opts ...grpc.CallOption) (*ProduceResponse, error)
 	// Requests to one partition are appended in the order sent. Every request gets
@@ -100,6 +109,12 @@ type BrokerServiceClient interface {
 	AddHold(ctx context.Context, in *AddHoldRequest, opts ...grpc.CallOption) (*AddHoldResponse, error)
 	ReleaseHold(ctx context.Context, in *ReleaseHoldRequest, opts ...grpc.CallOption) (*ReleaseHoldResponse, error)
 	ListHolds(ctx context.Context, in *ListHoldsRequest, opts ...grpc.CallOption) (*ListHoldsResponse, error)
+	CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*CreateUserResponse, error)
+	SetPassword(ctx context.Context, in *SetPasswordRequest, opts ...grpc.CallOption) (*SetPasswordResponse, error)
+	DeleteUser(ctx context.Context, in *DeleteUserRequest, opts ...grpc.CallOption) (*DeleteUserResponse, error)
+	ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error)
+	GrantAcls(ctx context.Context, in *GrantAclsRequest, opts ...grpc.CallOption) (*GrantAclsResponse, error)
+	RevokeAcls(ctx context.Context, in *RevokeAclsRequest, opts ...grpc.CallOption) (*RevokeAclsResponse, error)
 	Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (*SurveyResponse, error)
 	ExportPartition(ctx context.Context, in *ExportPartitionRequest, opts ...grpc.CallOption) (*ExportPartitionResponse, error)
 	ExportOffsets(ctx context.Context, in *ExportOffsetsRequest, opts ...grpc.CallOption) (*ExportOffsetsResponse, error)
@@ -425,6 +440,66 @@ func (c *brokerServiceClient) ListHolds(ctx context.Context, in *ListHoldsReques
 	return out, nil
 }
 
+func (c *brokerServiceClient) CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*CreateUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateUserResponse)
+	err := c.cc.Invoke(ctx, BrokerService_CreateUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) SetPassword(ctx context.Context, in *SetPasswordRequest, opts ...grpc.CallOption) (*SetPasswordResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetPasswordResponse)
+	err := c.cc.Invoke(ctx, BrokerService_SetPassword_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) DeleteUser(ctx context.Context, in *DeleteUserRequest, opts ...grpc.CallOption) (*DeleteUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteUserResponse)
+	err := c.cc.Invoke(ctx, BrokerService_DeleteUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListUsersResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ListUsers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) GrantAcls(ctx context.Context, in *GrantAclsRequest, opts ...grpc.CallOption) (*GrantAclsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GrantAclsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_GrantAcls_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) RevokeAcls(ctx context.Context, in *RevokeAclsRequest, opts ...grpc.CallOption) (*RevokeAclsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevokeAclsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_RevokeAcls_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *brokerServiceClient) Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (*SurveyResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SurveyResponse)
@@ -522,6 +597,9 @@ func (c *brokerServiceClient) AbandonRestore(ctx context.Context, in *AbandonRes
 // BrokerService is Millpond's client API. Any broker answers any unary call,
 // passing it to the leader where needed. The streams serve only the partitions
 // that the broker leads.
+//
+// A cluster with TLS wants the metadata "authorization: Basic ..." (RFC 7617) on
+// every call, or an admin certificate on the connection.
 type BrokerServiceServer interface {
 	Produce(context.Context, *ProduceRequest) (*ProduceResponse, error)
 	// Requests to one partition are appended in the order sent. Every request gets
@@ -555,6 +633,12 @@ type BrokerServiceServer interface {
 	AddHold(context.Context, *AddHoldRequest) (*AddHoldResponse, error)
 	ReleaseHold(context.Context, *ReleaseHoldRequest) (*ReleaseHoldResponse, error)
 	ListHolds(context.Context, *ListHoldsRequest) (*ListHoldsResponse, error)
+	CreateUser(context.Context, *CreateUserRequest) (*CreateUserResponse, error)
+	SetPassword(context.Context, *SetPasswordRequest) (*SetPasswordResponse, error)
+	DeleteUser(context.Context, *DeleteUserRequest) (*DeleteUserResponse, error)
+	ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error)
+	GrantAcls(context.Context, *GrantAclsRequest) (*GrantAclsResponse, error)
+	RevokeAcls(context.Context, *RevokeAclsRequest) (*RevokeAclsResponse, error)
 	Survey(context.Context, *SurveyRequest) (*SurveyResponse, error)
 	ExportPartition(context.Context, *ExportPartitionRequest) (*ExportPartitionResponse, error)
 	ExportOffsets(context.Context, *ExportOffsetsRequest) (*ExportOffsetsResponse, error)
@@ -663,6 +747,24 @@ func (UnimplementedBrokerServiceServer) ReleaseHold(context.Context, *ReleaseHol
 }
 func (UnimplementedBrokerServiceServer) ListHolds(context.Context, *ListHoldsRequest) (*ListHoldsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListHolds not implemented")
+}
+func (UnimplementedBrokerServiceServer) CreateUser(context.Context, *CreateUserRequest) (*CreateUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateUser not implemented")
+}
+func (UnimplementedBrokerServiceServer) SetPassword(context.Context, *SetPasswordRequest) (*SetPasswordResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetPassword not implemented")
+}
+func (UnimplementedBrokerServiceServer) DeleteUser(context.Context, *DeleteUserRequest) (*DeleteUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteUser not implemented")
+}
+func (UnimplementedBrokerServiceServer) ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListUsers not implemented")
+}
+func (UnimplementedBrokerServiceServer) GrantAcls(context.Context, *GrantAclsRequest) (*GrantAclsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GrantAcls not implemented")
+}
+func (UnimplementedBrokerServiceServer) RevokeAcls(context.Context, *RevokeAclsRequest) (*RevokeAclsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RevokeAcls not implemented")
 }
 func (UnimplementedBrokerServiceServer) Survey(context.Context, *SurveyRequest) (*SurveyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Survey not implemented")
@@ -1230,6 +1332,114 @@ func _BrokerService_ListHolds_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BrokerService_CreateUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).CreateUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_CreateUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).CreateUser(ctx, req.(*CreateUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_SetPassword_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetPasswordRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).SetPassword(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_SetPassword_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).SetPassword(ctx, req.(*SetPasswordRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_DeleteUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).DeleteUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_DeleteUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).DeleteUser(ctx, req.(*DeleteUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ListUsers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListUsersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ListUsers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ListUsers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ListUsers(ctx, req.(*ListUsersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_GrantAcls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GrantAclsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).GrantAcls(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_GrantAcls_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).GrantAcls(ctx, req.(*GrantAclsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_RevokeAcls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeAclsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).RevokeAcls(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_RevokeAcls_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).RevokeAcls(ctx, req.(*RevokeAclsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _BrokerService_Survey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SurveyRequest)
 	if err := dec(in); err != nil {
@@ -1510,6 +1720,30 @@ var BrokerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListHolds",
 			Handler:    _BrokerService_ListHolds_Handler,
+		},
+		{
+			MethodName: "CreateUser",
+			Handler:    _BrokerService_CreateUser_Handler,
+		},
+		{
+			MethodName: "SetPassword",
+			Handler:    _BrokerService_SetPassword_Handler,
+		},
+		{
+			MethodName: "DeleteUser",
+			Handler:    _BrokerService_DeleteUser_Handler,
+		},
+		{
+			MethodName: "ListUsers",
+			Handler:    _BrokerService_ListUsers_Handler,
+		},
+		{
+			MethodName: "GrantAcls",
+			Handler:    _BrokerService_GrantAcls_Handler,
+		},
+		{
+			MethodName: "RevokeAcls",
+			Handler:    _BrokerService_RevokeAcls_Handler,
 		},
 		{
 			MethodName: "Survey",

@@ -73,6 +73,13 @@ const (
 	ErrorCode_ERROR_CODE_HELD ErrorCode = 28
 	// No hold of that name is in force.
 	ErrorCode_ERROR_CODE_UNKNOWN_HOLD ErrorCode = 29
+	// The call had no credentials, or wrong ones.
+	ErrorCode_ERROR_CODE_UNAUTHENTICATED ErrorCode = 30
+	// No ACL allows it. The message names what is missing.
+	ErrorCode_ERROR_CODE_PERMISSION_DENIED ErrorCode = 31
+	ErrorCode_ERROR_CODE_UNKNOWN_USER      ErrorCode = 32
+	ErrorCode_ERROR_CODE_USER_EXISTS       ErrorCode = 33
+	ErrorCode_ERROR_CODE_UNKNOWN_ACL       ErrorCode = 34
 )
 
 // Enum value maps for ErrorCode.
@@ -108,6 +115,11 @@ var (
 		27: "ERROR_CODE_GROUP_PROTECTED",
 		28: "ERROR_CODE_HELD",
 		29: "ERROR_CODE_UNKNOWN_HOLD",
+		30: "ERROR_CODE_UNAUTHENTICATED",
+		31: "ERROR_CODE_PERMISSION_DENIED",
+		32: "ERROR_CODE_UNKNOWN_USER",
+		33: "ERROR_CODE_USER_EXISTS",
+		34: "ERROR_CODE_UNKNOWN_ACL",
 	}
 	ErrorCode_value = map[string]int32{
 		"ERROR_CODE_UNSPECIFIED":                0,
@@ -140,6 +152,11 @@ var (
 		"ERROR_CODE_GROUP_PROTECTED":            27,
 		"ERROR_CODE_HELD":                       28,
 		"ERROR_CODE_UNKNOWN_HOLD":               29,
+		"ERROR_CODE_UNAUTHENTICATED":            30,
+		"ERROR_CODE_PERMISSION_DENIED":          31,
+		"ERROR_CODE_UNKNOWN_USER":               32,
+		"ERROR_CODE_USER_EXISTS":                33,
+		"ERROR_CODE_UNKNOWN_ACL":                34,
 	}
 )
 
@@ -311,7 +328,7 @@ const file_millpond_v1_error_proto_rawDesc = "" +
 	"\trequested\x18\x01 \x01(\x03R\trequested\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
 	"\n" +
-	"end_offset\x18\x03 \x01(\x03R\tendOffset*\xa6\a\n" +
+	"end_offset\x18\x03 \x01(\x03R\tendOffset*\xbd\b\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bERROR_CODE_INVALID_ARGUMENT\x10\x01\x12\x19\n" +
@@ -343,7 +360,12 @@ const file_millpond_v1_error_proto_rawDesc = "" +
 	"\x17ERROR_CODE_GROUP_BEHIND\x10\x1a\x12\x1e\n" +
 	"\x1aERROR_CODE_GROUP_PROTECTED\x10\x1b\x12\x13\n" +
 	"\x0fERROR_CODE_HELD\x10\x1c\x12\x1b\n" +
-	"\x17ERROR_CODE_UNKNOWN_HOLD\x10\x1dB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
+	"\x17ERROR_CODE_UNKNOWN_HOLD\x10\x1d\x12\x1e\n" +
+	"\x1aERROR_CODE_UNAUTHENTICATED\x10\x1e\x12 \n" +
+	"\x1cERROR_CODE_PERMISSION_DENIED\x10\x1f\x12\x1b\n" +
+	"\x17ERROR_CODE_UNKNOWN_USER\x10 \x12\x1a\n" +
+	"\x16ERROR_CODE_USER_EXISTS\x10!\x12\x1a\n" +
+	"\x16ERROR_CODE_UNKNOWN_ACL\x10\"B?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var (
 	file_millpond_v1_error_proto_rawDescOnce sync.Once

@@ -1,0 +1,27 @@
+package node
+
+import (
+	"github.com/millpond-log/millpond/internal/metadata"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// users is the node as an access.Users.
+type users struct{ node *Node }
+
+func (u users) User(name string) *api.User {
+	if m := u.node.member.Load(); m != nil {
+		return m.metadata.View().User(name)
+	}
+	return nil
+}
+
+// Current is true once the node has caught up with the metadata, and while it knows of a leader that keeps it so.
+func (u users) Current() bool {
+	select {
+	case <-u.node.ready:
+		_, led := u.node.member.Load().host.Claim(metadata.GroupID)
+		return led
+	default:
+		return false
+	}
+}

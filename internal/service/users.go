@@ -1,0 +1,165 @@
+package service
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/credential"
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// maxUserAttempts bounds how often a change is planned again because another came first.
+const maxUserAttempts = 16
+
+// CreateUser adds a user who may do nothing yet.
+func (s *Service) CreateUser(ctx context.Context, request *api.CreateUserRequest) (*api.CreateUserResponse, error) {
+	verifiers, err := credential.New(request.GetPassword())
+	if err != nil {
+		return nil, err
+	}
+	return &api.CreateUserResponse{}, s.changeUser(ctx, request.GetName(), func(user *api.User) (*api.User, error) {
+		if user == nil {
+			return &api.User{Name: request.GetName(), Verifiers: verifiers}, nil
+		} else if !hasPassword(user, request.GetPassword()) {
+			return nil, fault.New(fault.UserExists, "user %q already exists", user.GetName())
+		}
+		return user, nil
+	})
+}
+
+func hasPassword(user *api.User, password string) bool {
+	return credential.Matches(credential.Of(user, credential.SHA256), password)
+}
+
+// SetPassword replaces a user's password.
+func (s *Service) SetPassword(ctx context.Context, request *api.SetPasswordRequest) (*api.SetPasswordResponse, error) {
+	verifiers, err := credential.New(request.GetPassword())
+	if err != nil {
+		return nil, err
+	}
+	return &api.SetPasswordResponse{}, s.changeKnownUser(ctx, request.GetUser(), func(user *api.User) (*api.User, error) {
+		if !hasPassword(user, request.GetPassword()) {
+			user.Verifiers = verifiers
+		}
+		return user, nil
+	})
+}
+
+// DeleteUser removes a user and its ACLs.
+func (s *Service) DeleteUser(ctx context.Context, request *api.DeleteUserRequest) (*api.DeleteUserResponse, error) {
+	return &api.DeleteUserResponse{}, s.changeKnownUser(ctx, request.GetName(), func(*api.User) (*api.User, error) { return nil, nil })
+}
+
+// ListUsers returns the users without their verifiers.
+func (s *Service) ListUsers(ctx context.Context, _ *api.ListUsersRequest) (*api.ListUsersResponse, error) {
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	response := new(api.ListUsersResponse)
+	for _, user := range view.Users() {
+		response.Users = append(response.Users, &api.User{Name: user.GetName(), Acls: user.GetAcls()})
+	}
+	return response, nil
+}
+
+// GrantAcls gives a user the ACLs that it lacks.
+func (s *Service) GrantAcls(ctx context.Context, request *api.GrantAclsRequest) (*api.GrantAclsResponse, error) {
+	if err := checkACLs(request.GetAcls()); err != nil {
+		return nil, err
+	}
+	return &api.GrantAclsResponse{}, s.changeKnownUser(ctx, request.GetUser(), func(user *api.User) (*api.User, error) {
+		for _, acl := range request.GetAcls() {
+			if !hasACL(user.GetAcls(), acl) {
+				user.Acls = append(user.Acls, acl)
+			}
+		}
+		return user, nil
+	})
+}
+
+// RevokeAcls takes ACLs from a user. It fails for one that the user lacks: the caller would believe that access is gone.
+func (s *Service) RevokeAcls(ctx context.Context, request *api.RevokeAclsRequest) (*api.RevokeAclsResponse, error) {
+	if err := checkACLs(request.GetAcls()); err != nil {
+		return nil, err
+	}
+	return &api.RevokeAclsResponse{}, s.changeKnownUser(ctx, request.GetUser(), func(user *api.User) (*api.User, error) {
+		for _, acl := range request.GetAcls() {
+			if !hasACL(user.GetAcls(), acl) {
+				return nil, fault.New(fault.UnknownACL, "user %q has no ACL of exactly that permission and name (%q), so none was revoked", user.GetName(), acl.GetName())
+			}
+		}
+		user.Acls = slices.DeleteFunc(user.Acls, func(acl *api.Acl) bool { return hasACL(request.GetAcls(), acl) })
+		return user, nil
+	})
+}
+
+func hasACL(acls []*api.Acl, wanted *api.Acl) bool {
+	return slices.ContainsFunc(acls, func(acl *api.Acl) bool { return proto.Equal(acl, wanted) })
+}
+
+func checkACLs(acls []*api.Acl) error {
+	if len(acls) > metadata.MaxUserACLs {
+		return metadata.ErrTooManyACLs
+	}
+	for _, acl := range acls {
+		if err := metadata.CheckACL(acl); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkUser is for one that comes whole, from a backup.
+func checkUser(user *api.User) error {
+	if err := metadata.CheckUserName(user.GetName()); err != nil {
+		return err
+	} else if !credential.Complete(user) {
+		return fault.New(fault.Invalid, "user %q lacks the verifiers of a password", user.GetName())
+	}
+	return checkACLs(user.GetAcls())
+}
+
+// userPlan takes a copy of a user, and returns what it should become. Nil is no user.
+type userPlan func(*api.User) (*api.User, error)
+
+func (s *Service) changeKnownUser(ctx context.Context, name string, plan userPlan) error {
+	return s.changeUser(ctx, name, func(user *api.User) (*api.User, error) {
+		if user == nil {
+			return nil, fault.New(fault.UnknownUser, "there is no user %q", name)
+		}
+		return plan(user)
+	})
+}
+
+// changeUser returns once every broker that can be reached has the change.
+func (s *Service) changeUser(ctx context.Context, name string, plan userPlan) (err error) {
+	if err := metadata.CheckUserName(name); err != nil {
+		return err
+	}
+	view, err := s.Sync(ctx)
+	for attempt := 1; err == nil; attempt++ {
+		put := &statepb.PutUser{Name: name, UsersIndex: view.UsersIndex()}
+		if put.User, err = plan(proto.CloneOf(view.User(name))); err != nil || proto.Equal(put.GetUser(), view.User(name)) {
+			break
+		}
+		var changed *metadata.View
+		if changed, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_PutUser{PutUser: put}}); err == nil {
+			view = changed
+			break
+		} else if fault.CodeOf(err) != fault.Unavailable || attempt == maxUserAttempts {
+			break
+		}
+		view, err = s.Sync(ctx)
+	}
+	// A retry that finds its work done is told so by an error, and waits like the first attempt.
+	if code := fault.CodeOf(err); err == nil || code == fault.UnknownUser || code == fault.UnknownACL {
+		s.spreadMetadata(ctx, view)
+	}
+	return err
+}
