@@ -11,7 +11,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
@@ -30,10 +29,9 @@ const (
 	suspectFor = time.Second
 )
 
-func dial(address string) (*grpc.ClientConn, error) {
+func dial(address string, security []grpc.DialOption) (*grpc.ClientConn, error) {
 	// With passthrough, every reconnection resolves the name anew.
-	return grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+	return grpc.NewClient("passthrough:///"+address, append(slices.Clone(security),
 		grpc.WithNoProxy(),
 		experimental.WithBufferPool(rpccodec.FramePool{}),
 		grpc.WithDisableRetry(),
@@ -48,12 +46,13 @@ func dial(address string) (*grpc.ClientConn, error) {
 		}),
 		// Pings replace a connection that died silently while its broker stayed leader.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
-	)
+	)...)
 }
 
 // brokerPool holds a connection to each broker, and knows which to ask first.
 type brokerPool struct {
-	seeds []string
+	seeds    []string
+	security []grpc.DialOption
 
 	mu        sync.Mutex
 	conns     map[string]*grpc.ClientConn // nil once closed
@@ -63,8 +62,8 @@ type brokerPool struct {
 	turn      int
 }
 
-func newBrokerPool(seeds []string) *brokerPool {
-	return &brokerPool{seeds: slices.Clone(seeds), conns: map[string]*grpc.ClientConn{}, failedAt: map[string]time.Time{}}
+func newBrokerPool(seeds []string, security []grpc.DialOption) *brokerPool {
+	return &brokerPool{seeds: slices.Clone(seeds), security: security, conns: map[string]*grpc.ClientConn{}, failedAt: map[string]time.Time{}}
 }
 
 func (p *brokerPool) get(address string) (pb.BrokerServiceClient, error) {
@@ -76,7 +75,7 @@ func (p *brokerPool) get(address string) (pb.BrokerServiceClient, error) {
 	conn := p.conns[address]
 	if conn == nil {
 		var err error
-		if conn, err = dial(address); err != nil {
+		if conn, err = dial(address, p.security); err != nil {
 			return nil, fmt.Errorf("dial %q: %w", address, err)
 		}
 		p.conns[address] = conn
@@ -166,5 +165,8 @@ func networkCause(err error) string {
 
 // streamBroke describes the end of a stream to the broker at address.
 func streamBroke(address string, err error) error {
+	if refusal := fromStatus(err); errors.Is(refusal, ErrUnauthenticated) {
+		return refusal
+	}
 	return failure(fmt.Sprintf("broker %s: %s", address, networkCause(err)), ErrUnavailable)
 }

@@ -10,6 +10,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"net"
 	"strconv"
 	"time"
@@ -29,6 +30,11 @@ type Config struct {
 	// Timeout is how long the client keeps trying a call, or a read of a
 	// partition that it cannot reach. The default is 30 seconds.
 	Timeout time.Duration
+	// TLS is for a cluster whose brokers have certificates. Its RootCAs hold the cluster's CA.
+	// With the admin certificate among its Certificates, no user is needed.
+	TLS *tls.Config
+	// User and Password log in. They need TLS.
+	User, Password string
 }
 
 // Client holds the connections to one cluster. It is safe for concurrent use.
@@ -55,7 +61,11 @@ func New(cfg Config) (*Client, error) {
 			return nil, invalid("broker address %q is not HOST:PORT, such as %s", address, defaultBroker)
 		}
 	}
-	c := &Client{timeout: cmp.Or(cfg.Timeout, defaultTimeout), brokers: newBrokerPool(cfg.Brokers)}
+	security, err := securityOptions(cfg)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{timeout: cmp.Or(cfg.Timeout, defaultTimeout), brokers: newBrokerPool(cfg.Brokers, security)}
 	c.life, c.end = context.WithCancel(context.Background())
 	return c, nil
 }

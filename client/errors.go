@@ -45,6 +45,16 @@ var (
 	ErrHeld = errors.New("topic held")
 	// ErrUnknownHold means that no hold of a name is in force.
 	ErrUnknownHold = errors.New("unknown hold")
+	// ErrUnauthenticated means that the cluster wants a login, and there was none or a wrong one.
+	ErrUnauthenticated = errors.New("not logged in")
+	// ErrDenied means that no ACL allows the request. The text names what is missing.
+	ErrDenied = errors.New("permission denied")
+	// ErrUnknownUser means that a user does not exist.
+	ErrUnknownUser = errors.New("unknown user")
+	// ErrUserExists means that a user's name is taken.
+	ErrUserExists = errors.New("user exists")
+	// ErrUnknownACL means that a user lacks an ACL that was to be revoked.
+	ErrUnknownACL = errors.New("unknown ACL")
 	// ErrStopped means that a producer with StopOnFailure has had a failure.
 	ErrStopped = errors.New("producer stopped")
 	// ErrClosed means that the client, the producer or the group was closed.
@@ -90,6 +100,11 @@ var sentinels = map[pb.ErrorCode]error{
 	pb.ErrorCode_ERROR_CODE_MEMBER_FENCED:              ErrFenced,
 	pb.ErrorCode_ERROR_CODE_UNKNOWN_TRANSACTION:        ErrUnknownTransaction,
 	pb.ErrorCode_ERROR_CODE_TRANSACTION_ENDED:          ErrTransactionEnded,
+	pb.ErrorCode_ERROR_CODE_UNAUTHENTICATED:            ErrUnauthenticated,
+	pb.ErrorCode_ERROR_CODE_PERMISSION_DENIED:          ErrDenied,
+	pb.ErrorCode_ERROR_CODE_UNKNOWN_USER:               ErrUnknownUser,
+	pb.ErrorCode_ERROR_CODE_USER_EXISTS:                ErrUserExists,
+	pb.ErrorCode_ERROR_CODE_UNKNOWN_ACL:                ErrUnknownACL,
 	// A timeout fences an epoch too. Only EndTransaction can tell that the id is lost.
 	pb.ErrorCode_ERROR_CODE_PRODUCER_FENCED: ErrTransactionEnded,
 }

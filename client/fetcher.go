@@ -181,8 +181,12 @@ func (f *fetcher) handle(e linkEvent, waited time.Duration) (*span, error) {
 	defer f.mu.Unlock()
 	f.waited += waited
 	if e.broke != nil {
+		cause := streamBroke(e.link.address, e.broke)
 		for _, c := range e.link.cursors {
-			f.setBack(c, streamBroke(e.link.address, e.broke))
+			f.setBack(c, cause)
+		}
+		if errors.Is(cause, ErrUnauthenticated) {
+			return nil, cause
 		}
 		return nil, nil
 	}

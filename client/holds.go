@@ -28,7 +28,7 @@ type Hold struct {
 	State HoldState
 	// Until is zero for a hold that lasts until it is released.
 	Until time.Time
-	// PlacedBy is what the caller said of itself, and the address that it called from.
+	// PlacedBy is who had logged in, if anyone; what the caller said of itself; and the address that it called from.
 	PlacedBy string
 	Placed   time.Time
 	// ReleasedBy and Released are zero unless the hold was released.

@@ -139,6 +139,8 @@ func (l *produceLink) broke(err error) {
 	if p.life.Err() != nil {
 		cause = errProducerClosed
 		p.halt(cause)
+	} else if errors.Is(cause, ErrUnauthenticated) {
+		p.halt(cause) // its password cannot change
 	}
 	delete(p.links, l.address)
 	for q := range p.busyQueues() {

@@ -132,7 +132,7 @@ func (r *router) liveTopics() (topics []string) {
 
 func (r *router) refresh(ctx context.Context, topics []string) (changed bool) {
 	resp, err := r.client.metadata(ctx, refreshing, &pb.MetadataRequest{Topics: topics})
-	if errors.Is(err, ErrUnknownTopic) && len(topics) > 1 {
+	if (errors.Is(err, ErrUnknownTopic) || errors.Is(err, ErrDenied)) && len(topics) > 1 {
 		// The error does not say which topic it was.
 		for _, topic := range topics {
 			changed = r.refresh(ctx, []string{topic}) || changed

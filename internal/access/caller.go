@@ -20,6 +20,18 @@ type Caller struct {
 	salt []byte
 	// expires is set for the holder of an admin certificate.
 	expires time.Time
+	// frozen, if set, stands in for the node's record of the user.
+	frozen *api.User
+}
+
+// Frozen returns the caller with the ACLs that it has now, for the span of one short request.
+func (c *Caller) Frozen() *Caller {
+	if c == nil || c.salt == nil {
+		return c
+	}
+	frozen := *c
+	frozen.frozen = c.guard.users.User(c.name)
+	return &frozen
 }
 
 // Name is for the record. It is empty on an open node.
@@ -60,7 +72,10 @@ func (c *Caller) rights() (acls []*api.Acl, all bool, _ error) {
 		}
 		return nil, true, nil
 	}
-	user := c.guard.users.User(c.name)
+	user := c.frozen
+	if user == nil {
+		user = c.guard.users.User(c.name)
+	}
 	if user == nil || !bytes.Equal(saltOf(user), c.salt) {
 		return nil, false, fault.New(fault.Unauthenticated, "user %q has been deleted or has a new password", c.name)
 	}

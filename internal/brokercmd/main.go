@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/version"
 )
 
 // softMemoryLimitBytes makes the collector work harder before a busy node grows
@@ -46,11 +47,11 @@ func Main(start StartFunc) int {
 
 func run(ctx context.Context, start StartFunc, args []string, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
-		Use:               "broker",
-		Short:             "Run Millpond, a partitioned, replicated log",
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		Use:           "broker",
+		Short:         "Run Millpond, a partitioned, replicated log",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		Version:       version.String(),
 		RunE: func(*cobra.Command, []string) error {
 			return errors.New("name a command: 'local' runs a cluster on this machine, 'serve' runs one node")
 		},

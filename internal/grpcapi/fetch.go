@@ -117,9 +117,12 @@ func (f *fetchStream) serve(ctx context.Context, wanted *api.Subscription, sub *
 }
 
 func (f *fetchStream) follow(ctx context.Context, wanted *api.Subscription, sub *subscription) error {
+	if err := authorize(callerOf(ctx), wanted.GetFetch()); err != nil {
+		return err
+	}
 	cursor, err := f.service.Follow(ctx, wanted.GetFetch())
 	for err == nil {
-		if err = f.sendNext(ctx, wanted.GetId(), cursor, sub); err != nil {
+		if err = f.sendNext(ctx, wanted, cursor, sub); err != nil {
 			break
 		}
 		for sub.credit.Load() <= 0 {
@@ -137,18 +140,22 @@ func (f *fetchStream) follow(ctx context.Context, wanted *api.Subscription, sub 
 	return err
 }
 
-func (f *fetchStream) sendNext(ctx context.Context, id uint64, cursor *service.Cursor, sub *subscription) error {
+func (f *fetchStream) sendNext(ctx context.Context, wanted *api.Subscription, cursor *service.Cursor, sub *subscription) error {
 	if !takeSlot(ctx, f.turns) {
 		return ctx.Err()
 	}
 	defer func() { <-f.turns }()
 	result, err := cursor.Read(ctx)
+	if err == nil {
+		// After the read, so that nothing written after a revocation is sent.
+		err = authorize(callerOf(ctx), wanted.GetFetch())
+	}
 	if err != nil {
 		return err
 	}
 	cost := int64(proto.Size(result))
 	sub.credit.Add(-cost)
-	return f.send(&api.FetchStreamResponse{Id: id, Outcome: &api.FetchStreamResponse_Result{Result: result}, CostBytes: cost})
+	return f.send(&api.FetchStreamResponse{Id: wanted.GetId(), Outcome: &api.FetchStreamResponse_Result{Result: result}, CostBytes: cost})
 }
 
 func (f *fetchStream) send(response *api.FetchStreamResponse) error {

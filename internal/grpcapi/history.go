@@ -3,6 +3,7 @@ package grpcapi
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net"
 
 	"google.golang.org/grpc/peer"
@@ -11,9 +12,12 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// caller adds what the broker knows of a caller to what it says of itself.
-func caller(ctx context.Context, claimed string) string {
+// signature adds what the broker knows of a caller to what it says of itself.
+func signature(ctx context.Context, claimed string) string {
 	claimed = cmp.Or(claimed, "unknown")
+	if name := callerOf(ctx).Name(); name != "" {
+		claimed = fmt.Sprintf("%s (%s)", name, claimed)
+	}
 	if p, ok := peer.FromContext(ctx); ok {
 		if host, _, err := net.SplitHostPort(p.Addr.String()); err == nil {
 			return claimed + " from " + host
@@ -23,12 +27,12 @@ func caller(ctx context.Context, claimed string) string {
 }
 
 func (s *server) AddHold(ctx context.Context, r *api.AddHoldRequest) (*api.AddHoldResponse, error) {
-	r.By = caller(ctx, r.GetBy())
+	r.By = signature(ctx, r.GetBy())
 	return unary(ctx, s, r, (*service.Service).AddHold)
 }
 
 func (s *server) ReleaseHold(ctx context.Context, r *api.ReleaseHoldRequest) (*api.ReleaseHoldResponse, error) {
-	r.By = caller(ctx, r.GetBy())
+	r.By = signature(ctx, r.GetBy())
 	return unary(ctx, s, r, (*service.Service).ReleaseHold)
 }
 

@@ -56,12 +56,17 @@ func (s *server) ProduceStream(stream grpc.BidiStreamingServer[api.ProduceStream
 			return err
 		}
 		response := &api.ProduceStreamResponse{Id: request.GetId()}
-		svc.Append(ctx, request.GetProduce(), func(result *api.ProduceResponse, err error) {
+		reply := func(result *api.ProduceResponse, err error) {
 			if response.Outcome = (&api.ProduceStreamResponse_Result{Result: result}); err != nil {
 				response.Outcome = &api.ProduceStreamResponse_Error{Error: fault.ToProto(err)}
 			}
 			responses <- response
-		})
+		}
+		if err := authorize(callerOf(ctx), request.GetProduce()); err != nil {
+			reply(nil, err)
+		} else {
+			svc.Append(ctx, request.GetProduce(), reply)
+		}
 	}
 	return ctx.Err()
 }

@@ -3,12 +3,15 @@ package grpcapi
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -22,11 +25,63 @@ type Source func() (*service.Service, error)
 type server struct {
 	api.UnimplementedBrokerServiceServer
 	source Source
+	guard  *access.Guard
 }
 
-// Register adds the client API to a gRPC server.
-func Register(registrar grpc.ServiceRegistrar, source Source) {
-	api.RegisterBrokerServiceServer(registrar, &server{source: source})
+// Register adds the client API to a gRPC server. Every method, unary or not, gets a
+// stream handler, so that a caller is logged in before any of its messages is read.
+func Register(registrar grpc.ServiceRegistrar, source Source, guard *access.Guard) {
+	s, desc := &server{source: source, guard: guard}, api.BrokerService_ServiceDesc
+	streams := slices.Clone(desc.Streams)
+	for _, method := range desc.Methods {
+		streams = append(streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: answerOnce(method.Handler)})
+	}
+	for i := range streams {
+		streams[i].Handler = s.admit(streams[i].Handler)
+	}
+	desc.Methods, desc.Streams = nil, streams
+	registrar.RegisterService(&desc, s)
+}
+
+// admitted is the stream of a caller who has logged in.
+type admitted struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (a *admitted) Context() context.Context { return a.ctx }
+
+func (s *server) admit(handle grpc.StreamHandler) grpc.StreamHandler {
+	return func(srv any, stream grpc.ServerStream) error {
+		ctx, err := s.login(stream.Context())
+		if err != nil {
+			return toStatus(err)
+		}
+		return handle(srv, &admitted{stream, ctx})
+	}
+}
+
+// answerOnce serves a unary method, within what the caller is entitled to.
+func answerOnce(handle grpc.MethodHandler) grpc.StreamHandler {
+	return func(srv any, stream grpc.ServerStream) error {
+		var caller *access.Caller
+		response, err := handle(srv, stream.Context(), func(request any) error {
+			if err := stream.RecvMsg(request); err != nil {
+				return err
+			}
+			// Otherwise a revocation during the call could pass for an answer, such as that a group has no offsets.
+			caller = callerOf(stream.Context()).Frozen()
+			if err := authorize(caller, request.(proto.Message)); err != nil {
+				return toStatus(err)
+			}
+			return nil
+		}, nil)
+		if err != nil {
+			return err
+		}
+		redact(caller, response.(proto.Message))
+		return stream.SendMsg(response)
+	}
 }
 
 var statusCodes = map[fault.Code]codes.Code{
@@ -58,6 +113,11 @@ var statusCodes = map[fault.Code]codes.Code{
 	fault.Held:               codes.FailedPrecondition,
 	fault.UnknownHold:        codes.NotFound,
 	fault.GroupProtected:     codes.FailedPrecondition,
+	fault.Unauthenticated:    codes.Unauthenticated,
+	fault.Denied:             codes.PermissionDenied,
+	fault.UnknownUser:        codes.NotFound,
+	fault.UserExists:         codes.AlreadyExists,
+	fault.UnknownACL:         codes.NotFound,
 }
 
 // toStatus gives err the nearest gRPC code, and puts the exact one in the details.

@@ -12,7 +12,12 @@ func (s *server) Produce(ctx context.Context, r *api.ProduceRequest) (*api.Produ
 }
 
 func (s *server) Fetch(ctx context.Context, r *api.FetchRequest) (*api.FetchResponse, error) {
-	return unary(ctx, s, r, (*service.Service).Fetch)
+	response, err := unary(ctx, s, r, (*service.Service).Fetch)
+	// A long poll may have outlasted the permission.
+	if denied := authorize(callerOf(ctx), r); denied != nil {
+		return nil, toStatus(denied)
+	}
+	return response, err
 }
 
 func (s *server) ListOffsets(ctx context.Context, r *api.ListOffsetsRequest) (*api.ListOffsetsResponse, error) {

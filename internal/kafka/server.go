@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/wake"
 )
@@ -20,6 +21,7 @@ import (
 type Config struct {
 	// Service fails until the node is in a cluster.
 	Service          func() (*service.Service, error)
+	Guard            *access.Guard
 	AutoCreateTopics bool
 	Logger           *slog.Logger
 }

@@ -5,7 +5,6 @@ import (
 	"net"
 
 	"github.com/millpond-log/millpond/internal/httpapi"
-	"github.com/millpond-log/millpond/internal/metrics"
 )
 
 func (n *Node) listenForHTTP() (err error) {
@@ -23,7 +22,7 @@ func (n *Node) serveHTTP() {
 	if n.httpListener == nil {
 		return
 	}
-	config := httpapi.Config{Metrics: metrics.Handler(n.ctx, n.service, n.logger), Logger: n.logger}
+	config := httpapi.Config{Metrics: n.metricsHandler(), Logger: n.logger}
 	n.logger.Info("serving metrics", "url", fmt.Sprintf("http://%s/metrics", n.HTTPAddr()))
 	n.tasks.Go(func() {
 		// Records do not depend on it, so the node goes on.

@@ -32,7 +32,7 @@ func (n *Node) serveKafka() {
 	if n.kafkaListener == nil {
 		return
 	}
-	server := kafka.NewServer(kafka.Config{Service: n.service, AutoCreateTopics: n.options.AutoCreateTopics, Logger: n.logger})
+	server := kafka.NewServer(kafka.Config{Service: n.service, Guard: n.guard, AutoCreateTopics: n.options.AutoCreateTopics, Logger: n.logger})
 	n.logger.Info("serving Kafka clients", "address", n.options.KafkaAdvertise)
 	n.tasks.Go(func() { server.Serve(n.ctx, n.kafkaListener) })
 }

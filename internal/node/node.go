@@ -123,7 +123,7 @@ func (n *Node) serve() {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	)
-	grpcapi.Register(n.server, n.service)
+	grpcapi.Register(n.server, n.service, n.guard)
 	peerpb.RegisterPeerServiceServer(n.server, &peerServer{node: n})
 	n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 	grpc_health_v1.RegisterHealthServer(n.server, n.health)

@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/millpond-log/millpond/internal/version"
 )
 
 // command is a struct that holds its own flags.
@@ -63,7 +65,7 @@ func newRoot(e *env, defaultBrokers string) *cobra.Command {
 			e.leaf("latency TOPIC", "Time acknowledgements, one record at a time or at a fixed rate", &benchWrite{oneAtATime: true}),
 		),
 	)
-	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SilenceErrors, root.SilenceUsage, root.Version = true, true, version.String()
 	root.SetOut(e.Out)
 	root.SetErr(e.Err)
 	flags := root.PersistentFlags()

@@ -1,0 +1,40 @@
+package client
+
+import (
+	"context"
+	"encoding/base64"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// securityOptions returns how connections are encrypted and calls signed.
+func securityOptions(cfg Config) ([]grpc.DialOption, error) {
+	switch {
+	case (cfg.User == "") != (cfg.Password == ""):
+		return nil, invalid("a user and a password go together")
+	case strings.Contains(cfg.User, ":"):
+		return nil, invalid("a user's name has no colon")
+	case cfg.TLS == nil && cfg.User != "":
+		return nil, invalid("a password is sent only over TLS, which is not configured")
+	case cfg.TLS == nil:
+		return []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}, nil
+	}
+	options := []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLS(cfg.TLS))}
+	if cfg.User != "" {
+		header := "Basic " + base64.StdEncoding.EncodeToString([]byte(cfg.User+":"+cfg.Password))
+		options = append(options, grpc.WithPerRPCCredentials(basicLogin{"authorization": header}))
+	}
+	return options, nil
+}
+
+// basicLogin is the metadata of every call.
+type basicLogin map[string]string
+
+func (l basicLogin) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return l, nil
+}
+
+func (basicLogin) RequireTransportSecurity() bool { return true }
