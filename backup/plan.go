@@ -13,9 +13,11 @@ import (
 
 // plan is a cluster as of one time, without its records. Its size does not depend on theirs.
 type plan struct {
-	timeMs     int64
-	topics     map[string]*pb.CatalogTopic
-	holds      []*pb.Hold
+	timeMs int64
+	topics map[string]*pb.CatalogTopic
+	holds  []*pb.Hold
+	// users is the latest catalog whose users are of the time, or else the first.
+	users      *pb.Catalog
 	partitions map[partitionKey]*partitionPlan
 	// offsets are by coordinator.
 	offsets map[int32]map[offsetKey]*pb.OffsetChange
@@ -111,7 +113,9 @@ func (p *plan) checkBlindSpots(wholeCluster bool) error {
 // apply reports whether the entry's sections continue their partitions.
 func (p *plan) apply(entry *statepb.BackupEntry) bool {
 	if catalog := entry.GetCatalog(); catalog != nil {
-		p.holds = catalog.GetHolds()
+		if p.holds = catalog.GetHolds(); p.users == nil || catalog.GetUsersMs() <= p.timeMs {
+			p.users = catalog
+		}
 		for _, topic := range catalog.GetTopics() {
 			if known := p.topics[topic.GetId()]; known != nil && topic.GetConfiguredMs() > p.timeMs {
 				topic.Config, topic.ConfiguredMs = known.GetConfig(), known.GetConfiguredMs()

@@ -32,7 +32,7 @@ type RestoreConfig struct {
 	From string
 	// ToTime is the time as of which to restore, inclusive. The default is the newest that the backup has.
 	ToTime time.Time
-	// Topic restores only that topic, without its holds and groups, into a cluster that
+	// Topic restores only that topic, without holds, groups or users, into a cluster that
 	// may have others. It gets the name As, if that is set.
 	Topic, As string
 	// Progress, if set, is called one call at a time, and must be quick.
@@ -195,7 +195,11 @@ func (r *restore) run(ctx context.Context) error {
 	if err := cmp.Or(err, heartbeat.Wait()); err != nil {
 		return err
 	}
-	if _, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: r.request, Holds: r.holds()}); err != nil {
+	finish := &pb.FinishRestoreRequest{Restore: r.request, Holds: r.holds()}
+	if finish.Users, err = r.users(ctx); err != nil {
+		return err
+	}
+	if _, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.FinishRestore, finish); err != nil {
 		return fmt.Errorf("finish the restore (its topics are either all there or all absent): %w", err)
 	}
 	return nil

@@ -100,7 +100,7 @@ func (r *run) settle(settledMs int64) {
 	}
 }
 
-// noteCatalog records the topics and holds if they have changed, and what became of topics that are gone.
+// noteCatalog records the topics, holds and users if they have changed, and what became of topics that are gone.
 func (r *run) noteCatalog(survey *pb.SurveyResponse) {
 	h := r.head
 	gone := map[string]*pb.Deletion{}

@@ -38,8 +38,6 @@ var (
 	reading    = callKind{patience: 500 * time.Millisecond}
 	writing    = callKind{patience: time.Second, writes: true}
 	refreshing = callKind{patience: 100 * time.Millisecond, rotates: true}
-	// changingUsers outwaits a broker that waits for the others to have the change.
-	changingUsers = callKind{patience: 4 * time.Second, writes: true}
 )
 
 // call makes a request that is safe to repeat, until some broker gives a final

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -58,26 +57,23 @@ type User struct {
 }
 
 // CreateUser adds a user who may do nothing yet. A password has 12 to 256 printable ASCII
-// characters. The error is [ErrUserExists] if the user exists with another password.
+// characters. The error is [ErrUserExists] if the name is taken.
 //
 // Like every change of users and ACLs, it is in force on all reachable brokers when it returns.
 func (c *Client) CreateUser(ctx context.Context, name, password string) error {
-	_, err := call(ctx, c, changingUsers, pb.BrokerServiceClient.CreateUser, &pb.CreateUserRequest{Name: name, Password: password})
+	_, err := call(ctx, c, writing, pb.BrokerServiceClient.CreateUser, &pb.CreateUserRequest{Name: name, Password: password, RequestId: newRequestID()})
 	return err
 }
 
 // SetPassword replaces a user's password. Clients that logged in with the old one are refused from then on.
 func (c *Client) SetPassword(ctx context.Context, user, password string) error {
-	_, err := call(ctx, c, changingUsers, pb.BrokerServiceClient.SetPassword, &pb.SetPasswordRequest{User: user, Password: password})
+	_, err := call(ctx, c, writing, pb.BrokerServiceClient.SetPassword, &pb.SetPasswordRequest{User: user, Password: password, RequestId: newRequestID()})
 	return err
 }
 
 // DeleteUser removes a user and its ACLs.
 func (c *Client) DeleteUser(ctx context.Context, name string) error {
-	_, err := call(ctx, c, changingUsers, pb.BrokerServiceClient.DeleteUser, &pb.DeleteUserRequest{Name: name})
-	if errors.Is(err, ErrOutcomeUnknown) && errors.Is(err, ErrUnknownUser) {
-		return nil // an earlier attempt did it
-	}
+	_, err := call(ctx, c, writing, pb.BrokerServiceClient.DeleteUser, &pb.DeleteUserRequest{Name: name, RequestId: newRequestID()})
 	return err
 }
 
@@ -97,14 +93,14 @@ func (c *Client) ListUsers(ctx context.Context) ([]User, error) {
 
 // Grant gives a user the ACLs that it lacks.
 func (c *Client) Grant(ctx context.Context, user string, acls ...ACL) error {
-	_, err := call(ctx, c, changingUsers, pb.BrokerServiceClient.GrantAcls, &pb.GrantAclsRequest{User: user, Acls: aclsTo(acls)})
+	_, err := call(ctx, c, writing, pb.BrokerServiceClient.GrantAcls, &pb.GrantAclsRequest{User: user, Acls: aclsTo(acls), RequestId: newRequestID()})
 	return err
 }
 
 // Revoke takes ACLs from a user, with effect on what it has open too. If any of those
 // given is not exactly one of the user's, the error is [ErrUnknownACL] and none is taken.
 func (c *Client) Revoke(ctx context.Context, user string, acls ...ACL) error {
-	_, err := call(ctx, c, changingUsers, pb.BrokerServiceClient.RevokeAcls, &pb.RevokeAclsRequest{User: user, Acls: aclsTo(acls)})
+	_, err := call(ctx, c, writing, pb.BrokerServiceClient.RevokeAcls, &pb.RevokeAclsRequest{User: user, Acls: aclsTo(acls), RequestId: newRequestID()})
 	return err
 }
 

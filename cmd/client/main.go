@@ -31,6 +31,6 @@ func main() {
 		time.Sleep(lastWordsTime)
 		os.Exit(cli.ExitFailure)
 	}()
-	program := cli.Program{Console: console.System(), Brokers: os.Getenv("MILLPOND_BROKERS"), Interrupt: interrupt}
+	program := cli.Program{Console: console.System(), Getenv: os.Getenv, Interrupt: interrupt}
 	os.Exit(program.Run(ctx, os.Args[1:]))
 }

@@ -59,9 +59,9 @@ func authorize(c *access.Caller, request proto.Message) error {
 	case *api.AbortTransactionRequest:
 		return c.Check(access.Admin, idOf(r.GetTransaction()))
 
-	case *api.ListGroupsRequest, *api.ListTransactionsRequest, *api.ListHoldsRequest:
+	case *api.ListGroupsRequest, *api.ListTransactionsRequest, *api.ListHoldsRequest, *api.ListMovesRequest:
 		return nil // redact filters them
-	case *api.ClusterStatusRequest, *api.ListMovesRequest:
+	case *api.ClusterStatusRequest:
 		return c.Check(access.Read, access.Cluster)
 	default:
 		// Users, holds, backups, brokers, and whatever is added without a case.
@@ -77,6 +77,9 @@ func redact(c *access.Caller, response proto.Message) {
 		r.Topics = without(r.GetTopics(), func(t *api.Topic) bool { return hidden(t.GetName()) })
 	case *api.ListHoldsResponse:
 		r.Holds = visible(c, r.GetHolds())
+	case *api.ListMovesResponse:
+		moves := visible(c, r.GetMoves())
+		r.Moves, r.Total = moves, r.GetTotal()-int32(len(r.GetMoves())-len(moves))
 	case *api.FetchOffsetsResponse:
 		r.Offsets = visible(c, r.GetOffsets())
 	case *api.ListGroupsResponse:

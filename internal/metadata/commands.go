@@ -41,7 +41,7 @@ func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, erro
 		Brokers: slices.Clone(v.state.GetBrokers()), Topics: slices.Clone(v.state.GetTopics()),
 		Deletions: slices.Clone(v.state.GetDeletions()), Holds: slices.Clone(v.state.GetHolds()),
 		Draining: slices.Clone(v.state.GetDraining()), Removed: slices.Clone(v.state.GetRemoved()), Abandoned: slices.Clone(v.state.GetAbandoned()),
-		Users: slices.Clone(v.Users()), UsersIndex: v.UsersIndex(), UsersMs: v.state.GetUsersMs(),
+		Users: slices.Clone(v.Users()), UsersIndex: v.UsersIndex(), UsersMs: v.state.GetUsersMs(), UserRequests: slices.Clone(v.state.GetUserRequests()),
 	}}
 	var err error
 	switch kind := command.GetKind().(type) {

@@ -16,6 +16,8 @@ const (
 	maxClusterACLs = 10_000
 	maxUserName    = 64
 	maxACLName     = 255
+	// maxUserRequests is how many changes can overtake a copy of a request before it is taken for a new one.
+	maxUserRequests = 4096
 )
 
 var ErrTooManyACLs = fault.New(fault.Invalid, "a user has at most %d ACLs; a prefix covers many names", MaxUserACLs)
@@ -38,11 +40,17 @@ func findUser(users []*api.User, name string) (int, bool) {
 	return slices.BinarySearchFunc(users, name, func(u *api.User, name string) int { return cmp.Compare(u.GetName(), name) })
 }
 
-// putUser applies only to the users that it was planned on, so a late copy cannot undo a revocation.
+// UserRequestDone reports whether a recent change of a user had this id.
+func (v *View) UserRequestDone(id uint64) bool { return slices.Contains(v.state.GetUserRequests(), id) }
+
+// putUser applies only to the users that it was planned on, so neither a concurrent change nor a late copy can undo a revocation.
 func (e edit) putUser(p *statepb.PutUser) error {
-	if p.GetUsersIndex() != e.UsersIndex {
+	if e.before.UserRequestDone(p.GetRequestId()) {
+		return nil
+	} else if p.GetUsersIndex() != e.UsersIndex {
 		return fault.New(fault.Unavailable, "the users were changed meanwhile")
 	}
+	e.UserRequests = append(e.UserRequests[max(len(e.UserRequests)+1-maxUserRequests, 0):], p.GetRequestId())
 	if i, found := findUser(e.Users, p.GetName()); found {
 		e.Users = slices.Delete(e.Users, i, i+1)
 	}

@@ -22,18 +22,12 @@ func (s *Service) CreateUser(ctx context.Context, request *api.CreateUserRequest
 	if err != nil {
 		return nil, err
 	}
-	return &api.CreateUserResponse{}, s.changeUser(ctx, request.GetName(), func(user *api.User) (*api.User, error) {
-		if user == nil {
-			return &api.User{Name: request.GetName(), Verifiers: verifiers}, nil
-		} else if !hasPassword(user, request.GetPassword()) {
+	return &api.CreateUserResponse{}, s.changeUser(ctx, request.GetRequestId(), request.GetName(), func(user *api.User) (*api.User, error) {
+		if user != nil {
 			return nil, fault.New(fault.UserExists, "user %q already exists", user.GetName())
 		}
-		return user, nil
+		return &api.User{Name: request.GetName(), Verifiers: verifiers}, nil
 	})
-}
-
-func hasPassword(user *api.User, password string) bool {
-	return credential.Matches(credential.Of(user, credential.SHA256), password)
 }
 
 // SetPassword replaces a user's password.
@@ -42,8 +36,9 @@ func (s *Service) SetPassword(ctx context.Context, request *api.SetPasswordReque
 	if err != nil {
 		return nil, err
 	}
-	return &api.SetPasswordResponse{}, s.changeKnownUser(ctx, request.GetUser(), func(user *api.User) (*api.User, error) {
-		if !hasPassword(user, request.GetPassword()) {
+	return &api.SetPasswordResponse{}, s.changeKnownUser(ctx, request.GetRequestId(), request.GetUser(), func(user *api.User) (*api.User, error) {
+		// A new salt would log out the clients of a password that is only set again.
+		if !credential.Matches(credential.Of(user, credential.SHA256), request.GetPassword()) {
 			user.Verifiers = verifiers
 		}
 		return user, nil
@@ -52,7 +47,7 @@ func (s *Service) SetPassword(ctx context.Context, request *api.SetPasswordReque
 
 // DeleteUser removes a user and its ACLs.
 func (s *Service) DeleteUser(ctx context.Context, request *api.DeleteUserRequest) (*api.DeleteUserResponse, error) {
-	return &api.DeleteUserResponse{}, s.changeKnownUser(ctx, request.GetName(), func(*api.User) (*api.User, error) { return nil, nil })
+	return &api.DeleteUserResponse{}, s.changeKnownUser(ctx, request.GetRequestId(), request.GetName(), func(*api.User) (*api.User, error) { return nil, nil })
 }
 
 // ListUsers returns the users without their verifiers.
@@ -73,7 +68,7 @@ func (s *Service) GrantAcls(ctx context.Context, request *api.GrantAclsRequest) 
 	if err := checkACLs(request.GetAcls()); err != nil {
 		return nil, err
 	}
-	return &api.GrantAclsResponse{}, s.changeKnownUser(ctx, request.GetUser(), func(user *api.User) (*api.User, error) {
+	return &api.GrantAclsResponse{}, s.changeKnownUser(ctx, request.GetRequestId(), request.GetUser(), func(user *api.User) (*api.User, error) {
 		for _, acl := range request.GetAcls() {
 			if !hasACL(user.GetAcls(), acl) {
 				user.Acls = append(user.Acls, acl)
@@ -88,7 +83,7 @@ func (s *Service) RevokeAcls(ctx context.Context, request *api.RevokeAclsRequest
 	if err := checkACLs(request.GetAcls()); err != nil {
 		return nil, err
 	}
-	return &api.RevokeAclsResponse{}, s.changeKnownUser(ctx, request.GetUser(), func(user *api.User) (*api.User, error) {
+	return &api.RevokeAclsResponse{}, s.changeKnownUser(ctx, request.GetRequestId(), request.GetUser(), func(user *api.User) (*api.User, error) {
 		for _, acl := range request.GetAcls() {
 			if !hasACL(user.GetAcls(), acl) {
 				return nil, fault.New(fault.UnknownACL, "user %q has no ACL of exactly that permission and name (%q), so none was revoked", user.GetName(), acl.GetName())
@@ -128,8 +123,8 @@ func checkUser(user *api.User) error {
 // userPlan takes a copy of a user, and returns what it should become. Nil is no user.
 type userPlan func(*api.User) (*api.User, error)
 
-func (s *Service) changeKnownUser(ctx context.Context, name string, plan userPlan) error {
-	return s.changeUser(ctx, name, func(user *api.User) (*api.User, error) {
+func (s *Service) changeKnownUser(ctx context.Context, requestID uint64, name string, plan userPlan) error {
+	return s.changeUser(ctx, requestID, name, func(user *api.User) (*api.User, error) {
 		if user == nil {
 			return nil, fault.New(fault.UnknownUser, "there is no user %q", name)
 		}
@@ -138,28 +133,28 @@ func (s *Service) changeKnownUser(ctx context.Context, name string, plan userPla
 }
 
 // changeUser returns once every broker that can be reached has the change.
-func (s *Service) changeUser(ctx context.Context, name string, plan userPlan) (err error) {
+func (s *Service) changeUser(ctx context.Context, requestID uint64, name string, plan userPlan) error {
 	if err := metadata.CheckUserName(name); err != nil {
 		return err
 	}
-	view, err := s.Sync(ctx)
-	for attempt := 1; err == nil; attempt++ {
-		put := &statepb.PutUser{Name: name, UsersIndex: view.UsersIndex()}
-		if put.User, err = plan(proto.CloneOf(view.User(name))); err != nil || proto.Equal(put.GetUser(), view.User(name)) {
-			break
+	requestID = orRandom(requestID)
+	for attempt := 1; ; attempt++ {
+		view, err := s.Sync(ctx)
+		if err != nil {
+			return err
 		}
-		var changed *metadata.View
-		if changed, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_PutUser{PutUser: put}}); err == nil {
-			view = changed
-			break
-		} else if fault.CodeOf(err) != fault.Unavailable || attempt == maxUserAttempts {
-			break
+		if !view.UserRequestDone(requestID) {
+			put := &statepb.PutUser{Name: name, UsersIndex: view.UsersIndex(), RequestId: requestID}
+			if put.User, err = plan(proto.CloneOf(view.User(name))); err != nil {
+				return err
+			}
+			view, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_PutUser{PutUser: put}})
 		}
-		view, err = s.Sync(ctx)
+		if err == nil {
+			s.spreadMetadata(ctx, view)
+		}
+		if fault.CodeOf(err) != fault.Unavailable || attempt == maxUserAttempts {
+			return err
+		}
 	}
-	// A retry that finds its work done is told so by an error, and waits like the first attempt.
-	if code := fault.CodeOf(err); err == nil || code == fault.UnknownUser || code == fault.UnknownACL {
-		s.spreadMetadata(ctx, view)
-	}
-	return err
 }

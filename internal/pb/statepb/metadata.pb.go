@@ -46,8 +46,10 @@ type MetadataState struct {
 	// By name.
 	Users []*v1.User `protobuf:"bytes,12,rep,name=users,proto3" json:"users,omitempty"`
 	// Of the last command that changed them.
-	UsersIndex    uint64 `protobuf:"varint,13,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
-	UsersMs       int64  `protobuf:"varint,14,opt,name=users_ms,json=usersMs,proto3" json:"users_ms,omitempty"`
+	UsersIndex uint64 `protobuf:"varint,13,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
+	UsersMs    int64  `protobuf:"varint,14,opt,name=users_ms,json=usersMs,proto3" json:"users_ms,omitempty"`
+	// The ids of the latest PutUser commands, oldest first.
+	UserRequests  []uint64 `protobuf:"fixed64,15,rep,packed,name=user_requests,json=userRequests,proto3" json:"user_requests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -178,6 +180,13 @@ func (x *MetadataState) GetUsersMs() int64 {
 		return x.UsersMs
 	}
 	return 0
+}
+
+func (x *MetadataState) GetUserRequests() []uint64 {
+	if x != nil {
+		return x.UserRequests
+	}
+	return nil
 }
 
 type Broker struct {
@@ -811,6 +820,7 @@ type PutUser struct {
 	User *v1.User `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
 	// The command is refused unless the state still has this one.
 	UsersIndex    uint64 `protobuf:"varint,3,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
+	RequestId     uint64 `protobuf:"fixed64,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -862,6 +872,13 @@ func (x *PutUser) GetUser() *v1.User {
 func (x *PutUser) GetUsersIndex() uint64 {
 	if x != nil {
 		return x.UsersIndex
+	}
+	return 0
+}
+
+func (x *PutUser) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
 	}
 	return 0
 }
@@ -1526,7 +1543,7 @@ var File_millpond_state_v1_metadata_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xaf\x04\n" +
+	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xd4\x04\n" +
 	"\rMetadataState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x123\n" +
@@ -1543,7 +1560,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x05users\x18\f \x03(\v2\x11.millpond.v1.UserR\x05users\x12\x1f\n" +
 	"\vusers_index\x18\r \x01(\x04R\n" +
 	"usersIndex\x12\x19\n" +
-	"\busers_ms\x18\x0e \x01(\x03R\ausersMs\"\xa4\x01\n" +
+	"\busers_ms\x18\x0e \x01(\x03R\ausersMs\x12#\n" +
+	"\ruser_requests\x18\x0f \x03(\x06R\fuserRequests\"\xa4\x01\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\tR\x04disk\x12\x18\n" +
@@ -1596,12 +1614,14 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x0efinish_restore\x18\r \x01(\v2!.millpond.v1.FinishRestoreRequestH\x00R\rfinishRestore\x12)\n" +
 	"\x0fabandon_restore\x18\x0e \x01(\x06H\x00R\x0eabandonRestore\x127\n" +
 	"\bput_user\x18\x0f \x01(\v2\x1a.millpond.state.v1.PutUserH\x00R\aputUserB\x06\n" +
-	"\x04kind\"e\n" +
+	"\x04kind\"\x84\x01\n" +
 	"\aPutUser\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04user\x18\x02 \x01(\v2\x11.millpond.v1.UserR\x04user\x12\x1f\n" +
 	"\vusers_index\x18\x03 \x01(\x04R\n" +
-	"usersIndex\"\x93\x02\n" +
+	"usersIndex\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\x06R\trequestId\"\x93\x02\n" +
 	"\vCreateTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +

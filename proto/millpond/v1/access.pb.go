@@ -344,13 +344,16 @@ func (x *Verifier) GetServerKey() []byte {
 	return nil
 }
 
-// CreateUserRequest can be repeated: it succeeds if the user exists with this password.
-// Like every change of users and ACLs, it is in force on all reachable brokers when it returns.
+// CreateUserRequest, like every change of users and ACLs, is in force on all
+// reachable brokers when it returns.
 type CreateUserRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// 12 to 256 printable ASCII characters.
-	Password      string `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
+	Password string `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
+	// Random, and the same in every copy of the request. A copy of a recent one that took
+	// effect succeeds and changes nothing. When 0, a late copy can undo a revocation.
+	RequestId     uint64 `protobuf:"fixed64,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -399,6 +402,13 @@ func (x *CreateUserRequest) GetPassword() string {
 	return ""
 }
 
+func (x *CreateUserRequest) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
+	}
+	return 0
+}
+
 type CreateUserResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -437,9 +447,11 @@ func (*CreateUserResponse) Descriptor() ([]byte, []int) {
 
 // SetPasswordRequest also ends what was opened with the old password.
 type SetPasswordRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	User          string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
-	Password      string                 `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	User     string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Password string                 `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
+	// As in CreateUserRequest.
+	RequestId     uint64 `protobuf:"fixed64,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -488,6 +500,13 @@ func (x *SetPasswordRequest) GetPassword() string {
 	return ""
 }
 
+func (x *SetPasswordRequest) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
+	}
+	return 0
+}
+
 type SetPasswordResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -525,8 +544,10 @@ func (*SetPasswordResponse) Descriptor() ([]byte, []int) {
 }
 
 type DeleteUserRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As in CreateUserRequest.
+	RequestId     uint64 `protobuf:"fixed64,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -566,6 +587,13 @@ func (x *DeleteUserRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *DeleteUserRequest) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
+	}
+	return 0
 }
 
 type DeleteUserResponse struct {
@@ -687,9 +715,11 @@ func (x *ListUsersResponse) GetUsers() []*User {
 
 // GrantAclsRequest adds those of the ACLs that the user lacks.
 type GrantAclsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	User          string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
-	Acls          []*Acl                 `protobuf:"bytes,2,rep,name=acls,proto3" json:"acls,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	User  string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Acls  []*Acl                 `protobuf:"bytes,2,rep,name=acls,proto3" json:"acls,omitempty"`
+	// As in CreateUserRequest.
+	RequestId     uint64 `protobuf:"fixed64,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -738,6 +768,13 @@ func (x *GrantAclsRequest) GetAcls() []*Acl {
 	return nil
 }
 
+func (x *GrantAclsRequest) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
+	}
+	return 0
+}
+
 type GrantAclsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -777,9 +814,11 @@ func (*GrantAclsResponse) Descriptor() ([]byte, []int) {
 // RevokeAclsRequest removes ACLs that are equal to these. If the user lacks one of
 // them, it fails with ERROR_CODE_UNKNOWN_ACL and removes none.
 type RevokeAclsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	User          string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
-	Acls          []*Acl                 `protobuf:"bytes,2,rep,name=acls,proto3" json:"acls,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	User  string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Acls  []*Acl                 `protobuf:"bytes,2,rep,name=acls,proto3" json:"acls,omitempty"`
+	// As in CreateUserRequest.
+	RequestId     uint64 `protobuf:"fixed64,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -826,6 +865,13 @@ func (x *RevokeAclsRequest) GetAcls() []*Acl {
 		return x.Acls
 	}
 	return nil
+}
+
+func (x *RevokeAclsRequest) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
+	}
+	return 0
 }
 
 type RevokeAclsResponse struct {
@@ -889,28 +935,38 @@ const file_millpond_v1_access_proto_rawDesc = "" +
 	"\n" +
 	"stored_key\x18\x04 \x01(\fR\tstoredKey\x12\x1d\n" +
 	"\n" +
-	"server_key\x18\x05 \x01(\fR\tserverKey\"H\n" +
+	"server_key\x18\x05 \x01(\fR\tserverKey\"g\n" +
 	"\x11CreateUserRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
-	"\bpassword\x18\x02 \x01(\tB\x03\x80\x01\x01R\bpassword\"\x14\n" +
-	"\x12CreateUserResponse\"I\n" +
+	"\bpassword\x18\x02 \x01(\tB\x03\x80\x01\x01R\bpassword\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\x06R\trequestId\"\x14\n" +
+	"\x12CreateUserResponse\"h\n" +
 	"\x12SetPasswordRequest\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x1f\n" +
-	"\bpassword\x18\x02 \x01(\tB\x03\x80\x01\x01R\bpassword\"\x15\n" +
-	"\x13SetPasswordResponse\"'\n" +
+	"\bpassword\x18\x02 \x01(\tB\x03\x80\x01\x01R\bpassword\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\x06R\trequestId\"\x15\n" +
+	"\x13SetPasswordResponse\"F\n" +
 	"\x11DeleteUserRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\x06R\trequestId\"\x14\n" +
 	"\x12DeleteUserResponse\"\x12\n" +
 	"\x10ListUsersRequest\"<\n" +
 	"\x11ListUsersResponse\x12'\n" +
-	"\x05users\x18\x01 \x03(\v2\x11.millpond.v1.UserR\x05users\"L\n" +
+	"\x05users\x18\x01 \x03(\v2\x11.millpond.v1.UserR\x05users\"k\n" +
 	"\x10GrantAclsRequest\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12$\n" +
-	"\x04acls\x18\x02 \x03(\v2\x10.millpond.v1.AclR\x04acls\"\x13\n" +
-	"\x11GrantAclsResponse\"M\n" +
+	"\x04acls\x18\x02 \x03(\v2\x10.millpond.v1.AclR\x04acls\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\x06R\trequestId\"\x13\n" +
+	"\x11GrantAclsResponse\"l\n" +
 	"\x11RevokeAclsRequest\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12$\n" +
-	"\x04acls\x18\x02 \x03(\v2\x10.millpond.v1.AclR\x04acls\"\x14\n" +
+	"\x04acls\x18\x02 \x03(\v2\x10.millpond.v1.AclR\x04acls\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\x06R\trequestId\"\x14\n" +
 	"\x12RevokeAclsResponse*i\n" +
 	"\n" +
 	"Permission\x12\x1a\n" +

@@ -24,12 +24,26 @@ type shell struct {
 	t          *testing.T
 	address    string
 	stopBroker func()
+	variables  map[string]string
+}
+
+func (s *shell) getenv(name string) string {
+	if name == "MILLPOND_BROKERS" {
+		return s.address
+	}
+	return s.variables[name]
 }
 
 func newShell(t *testing.T) *shell {
 	t.Helper()
 	t.Parallel()
-	node, err := broker.Start(broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)})
+	return startShell(t, broker.Config{})
+}
+
+func startShell(t *testing.T, config broker.Config) *shell {
+	t.Helper()
+	config.Dir, config.Listen, config.Logger = t.TempDir(), "127.0.0.1:0", slog.New(slog.DiscardHandler)
+	node, err := broker.Start(config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -86,7 +100,7 @@ func (s *shell) start(c *console.Console, line string, more ...string) *job {
 	c.Err = &j.stderr
 	go func() {
 		defer close(j.done)
-		j.code = Program{Console: c, Brokers: s.address, Interrupt: j.interrupt}.Run(s.t.Context(), append(strings.Fields(line), more...))
+		j.code = Program{Console: c, Getenv: s.getenv, Interrupt: j.interrupt}.Run(s.t.Context(), append(strings.Fields(line), more...))
 	}()
 	s.t.Cleanup(func() { <-j.done })
 	return j

@@ -24,8 +24,7 @@ const (
 // Program is what the commands need of the process that they run in.
 type Program struct {
 	Console *console.Console
-	// Brokers is the default for -b.
-	Brokers string
+	Getenv  func(string) string
 	// Interrupt is closed to ask the command to finish what it has begun, and stop.
 	Interrupt <-chan struct{}
 }
@@ -33,7 +32,7 @@ type Program struct {
 // Run carries out a command line and returns its exit code. When ctx ends, the
 // command stops without waiting for the cluster.
 func (p Program) Run(ctx context.Context, args []string) int {
-	e := &env{Console: p.Console, windDown: ctx}
+	e := &env{Console: p.Console, getenv: p.Getenv, windDown: ctx}
 	ctx, interrupt := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
@@ -49,7 +48,7 @@ func (p Program) Run(ctx context.Context, args []string) int {
 		}
 	})
 
-	root := newRoot(e, p.Brokers)
+	root := newRoot(e)
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -74,6 +73,7 @@ func (p Program) Run(ctx context.Context, args []string) int {
 // env is what every command runs with.
 type env struct {
 	*console.Console
+	getenv func(string) string
 	client *client.Client
 	// windDown outlives the command's context, which ends at the first
 	// interrupt. Flushes and commits use it.
@@ -82,6 +82,7 @@ type env struct {
 	brokers string
 	timeout time.Duration
 	json    bool
+	login   login
 }
 
 func (e *env) connect() (err error) {
@@ -92,7 +93,11 @@ func (e *env) connect() (err error) {
 	if len(addresses) == 0 {
 		return misuse("-b names no broker; give HOST:PORT")
 	}
-	e.client, err = client.New(client.Config{Brokers: addresses, Timeout: e.timeout})
+	cfg := client.Config{Brokers: addresses, Timeout: e.timeout}
+	if err := e.login.configure(&cfg, e.getenv); err != nil {
+		return err
+	}
+	e.client, err = client.New(cfg)
 	return err
 }
 
@@ -134,6 +139,16 @@ func nextStep(err error) string {
 		return "See who placed the hold with 'client hold list'. It ends with 'client hold release NAME'."
 	case errors.Is(err, client.ErrUnknownHold):
 		return "See the holds with 'client hold list'."
+	case errors.Is(err, client.ErrUnauthenticated):
+		return "Log in with --user and MILLPOND_PASSWORD, or with the admin certificate in --tls-cert and --tls-key."
+	case errors.Is(err, client.ErrDenied):
+		return "An admin of the cluster can allow it with 'client acl grant'."
+	case errors.Is(err, client.ErrUnknownUser):
+		return "See the users with 'client user list', or make one with 'client user create NAME'."
+	case errors.Is(err, client.ErrUserExists):
+		return "Give it a new password with 'client user password NAME'."
+	case errors.Is(err, client.ErrUnknownACL):
+		return "See what was granted with 'client acl list USER'."
 	case errors.Is(err, client.ErrNoBroker):
 		return "Start a cluster with 'broker local', or name a running one with -b or MILLPOND_BROKERS."
 	case errors.Is(err, client.ErrUnavailable):

@@ -24,7 +24,7 @@ type noFlags struct{}
 
 func (noFlags) bind(*pflag.FlagSet) {}
 
-func newRoot(e *env, defaultBrokers string) *cobra.Command {
+func newRoot(e *env) *cobra.Command {
 	root := parent("client", "Write, read and administer the topics of a Millpond cluster",
 		parent("topic", "Manage topics",
 			e.leaf("create NAME", "Create a topic", &topicCreate{}),
@@ -59,6 +59,8 @@ func newRoot(e *env, defaultBrokers string) *cobra.Command {
 			e.leaf("rebalance", "Even out replicas and leaders over the brokers", &clusterRebalance{}),
 			e.leaf("decommission ID", "Move everything off a broker, live or dead, and remove it", &clusterDecommission{}),
 		),
+		userCommands(e),
+		aclCommands(e),
 		parent("bench", "Measure throughput and latency",
 			e.leaf("produce TOPIC", "Write random records as fast as possible", &benchWrite{}),
 			e.leaf("consume TOPIC", "Read a topic from its start as fast as possible", &benchRead{}),
@@ -69,9 +71,10 @@ func newRoot(e *env, defaultBrokers string) *cobra.Command {
 	root.SetOut(e.Out)
 	root.SetErr(e.Err)
 	flags := root.PersistentFlags()
-	flags.StringVarP(&e.brokers, "brokers", "b", cmp.Or(defaultBrokers, "127.0.0.1:7420"), "`HOST:PORT,...` of one or more brokers; also MILLPOND_BROKERS")
+	flags.StringVarP(&e.brokers, "brokers", "b", cmp.Or(e.getenv("MILLPOND_BROKERS"), "127.0.0.1:7420"), "`HOST:PORT,...` of one or more brokers; also MILLPOND_BROKERS")
 	flags.BoolVar(&e.json, "json", false, "print JSON")
 	flags.DurationVar(&e.timeout, "timeout", 30*time.Second, "how long to keep trying each request")
+	e.login.bind(flags)
 	return root
 }
 
