@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/millpond-log/millpond/internal/service"
 )
 
 var (
@@ -11,23 +13,9 @@ var (
 	backupAge  = describe("backup_age_seconds", "How long ago that was: what a restore would lose now.")
 )
 
-// backup reports nothing until some backup has.
-type backup struct {
-	ctx    context.Context
-	source Source
-}
-
-func (backup) Describe(out chan<- *prometheus.Desc) {
-	out <- restorable
-	out <- backupAge
-}
-
-func (b backup) Collect(out chan<- prometheus.Metric) {
-	service, err := b.source()
-	if err != nil {
-		return
-	}
-	if state, err := service.Backup(b.ctx); err == nil && state.RestorableMs > 0 {
+// collectBackup reports nothing until some backup has.
+func collectBackup(ctx context.Context, s *service.Service, out chan<- prometheus.Metric) {
+	if state, err := s.Backup(ctx); err == nil && state.RestorableMs > 0 {
 		out <- gauge(restorable, float64(state.RestorableMs)/1000)
 		out <- gauge(backupAge, float64(max(state.NowMs-state.RestorableMs, 0))/1000)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -24,32 +25,19 @@ var (
 	rateRatio   = describe("group_rate_ratio", "The ingestion rate over the processing rate. Above 1 the group falls behind.", "group")
 	catchUp     = describe("group_catch_up_seconds", "Time until the group has no lag, at these rates.", "group")
 	overtaken   = describe("group_overtaken_seconds", "Time until retention removes a record that the group has not read, at these rates.", "group")
+	lost        = describe("group_lost_records", "Records after the group's offsets that retention or a trim has removed.", "group")
 	unreported  = describe("groups_unreported", "Groups of this broker that the scrape lacks in whole or in part.")
 )
 
-// groups reports the groups that the node coordinates.
-type groups struct {
-	ctx    context.Context
-	source Source
-}
-
-func (groups) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{lag, ingestRate, processRate, rateRatio, catchUp, overtaken, unreported} {
-		out <- desc
-	}
-}
-
-func (g groups) Collect(out chan<- prometheus.Metric) {
-	service, err := g.source()
-	if err != nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(g.ctx, groupsTimeout)
+// collectGroups reports the groups that the node coordinates.
+func collectGroups(ctx context.Context, s *service.Service, out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(ctx, groupsTimeout)
 	defer cancel()
-	described, missing := service.DescribeCoordinated(ctx, maxGroupPartitions)
+	described, missing := s.DescribeCoordinated(ctx, maxGroupPartitions)
 	for _, group := range described {
 		if collectLag(out, group) {
 			collectPace(out, group.GetGroup(), group.GetPace())
+			out <- gauge(lost, float64(lostBy(group)), group.GetGroup())
 		} else {
 			missing++ // a sum over some partitions would look like a change of pace
 		}
@@ -67,6 +55,15 @@ func collectLag(out chan<- prometheus.Metric, group *api.DescribeGroupResponse) 
 		out <- gauge(lag, float64(p.GetLag()), group.GetGroup(), p.GetTopic(), strconv.Itoa(int(p.GetPartition())))
 	}
 	return complete
+}
+
+func lostBy(group *api.DescribeGroupResponse) (records int64) {
+	for _, p := range group.GetPartitions() {
+		if p.GetCommitted() >= 0 {
+			records += max(p.GetStartOffset()-p.GetCommitted(), 0)
+		}
+	}
+	return records
 }
 
 func collectPace(out chan<- prometheus.Metric, group string, pace *api.GroupPace) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/boltfile"
 	"github.com/millpond-log/millpond/internal/datadir"
+	"github.com/millpond-log/millpond/internal/logbrake"
 	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/vfs"
 	"github.com/millpond-log/millpond/internal/votes"
@@ -40,7 +41,7 @@ func (n *Node) openDirectory() (err error) {
 	if _, listed := o.Peers[int(identity.Node)]; len(o.Peers) > 0 && !listed {
 		return fmt.Errorf("--peers does not list this broker, %d: add it there, or use --join", identity.Node)
 	}
-	n.logger = o.Logger.With("node", identity.Node)
+	n.logger = logbrake.New(o.Logger).With("node", identity.Node)
 	if err := n.openVotes(&identity, isNew); err != nil {
 		return err
 	}
@@ -78,6 +79,8 @@ func (n *Node) watchDisk(host *replication.Host) {
 			}
 			if was == replication.Ample && space != was {
 				n.logger.Warn("the disk is nearly full: writes are refused until there is room", "free_bytes", free)
+			} else if space == replication.Ample && space != was {
+				n.logger.Info("the disk has room again", "free_bytes", free)
 			}
 			host.SetSpace(space)
 			was = space

@@ -2,8 +2,14 @@ package node
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/millpond-log/millpond/internal/metrics"
 )
 
-func (n *Node) metricsHandler() http.Handler { return metrics.Handler(n.ctx, n.service, n.logger) }
+func (n *Node) metricsHandler() http.Handler {
+	return metrics.Handler(n.ctx, metrics.Config{
+		Service: n.service, Guard: n.guard, CertificateExpiry: func() (time.Time, bool) { return time.Time{}, false }, Logger: n.logger,
+		Dir: n.dir, ReserveBytes: n.options.ReserveBytes, FreeBytes: func() (int64, error) { return n.options.FS.FreeBytes(n.dir.Path()) },
+	})
+}

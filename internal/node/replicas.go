@@ -50,7 +50,9 @@ type replicas struct {
 func newReplicas(self replication.Member, fs vfs.FS, dir string, m *member, logger *slog.Logger) (*replicas, error) {
 	r := &replicas{
 		self: self, dir: dir, member: m, logger: logger,
-		pool:    segment.NewPool(segment.PoolConfig{FS: fs, MaxOpenFiles: fileBudget(), TailCacheBytes: tailCacheBytes}),
+		pool: segment.NewPool(segment.PoolConfig{
+			FS: fs, MaxOpenFiles: fileBudget(), TailCacheBytes: tailCacheBytes, Syncs: &m.host.Tally().Sync,
+		}),
 		indexes: partition.NewCache(indexCacheBytes),
 		stored:  map[string]*replication.SegmentStorage{}, addresses: map[int32]string{}, forgotten: map[string]bool{},
 	}
@@ -140,6 +142,8 @@ func (r *replicas) spec(id string, topic *metadata.Topic, placement *statepb.Pla
 	spec := replication.Spec{ID: id, Storage: r.storage(id), CheckpointAfter: checkpointAfter}
 	if spec.NewMachine = func() replication.Machine { return partition.New(r.indexes) }; topic.GetId() == metadata.CoordinatorsID {
 		spec.NewMachine = func() replication.Machine { return coordinator.NewMachine() }
+	} else {
+		spec.Tally = r.member.host.Tally().Topics.Of(topic.GetId())
 	}
 	spec.Machine = spec.NewMachine()
 	for _, founder := range placement.GetFounders() {
@@ -213,7 +217,7 @@ func (r *replicas) removeUnwanted(ctx context.Context, view *metadata.View) bool
 			continue
 		}
 		if err := r.member.host.Remove(group, storage, fate == deleted); err != nil {
-			r.logger.Error("cannot remove a replica", "group", group, "error", err)
+			r.logger.Error("cannot remove a replica", "replica", group, "error", err)
 			done = false
 			continue
 		}

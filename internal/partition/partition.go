@@ -42,7 +42,8 @@ type Partition struct {
 	sealed       *sealedSpans
 	segmentAgeMs int64
 	oldest       oldestBatch
-	dirty        Mark // see oldestDirty
+	dirty        Mark  // see oldestDirty
+	lastTrimmed  int64 // not a part of the replicated state
 }
 
 // New returns an empty partition that keeps its segments' indexes in cache.
@@ -160,7 +161,15 @@ func (p *Partition) trim(before, timeMs int64) (proto.Message, error) {
 	if start := min(before, offsets.Stable); start > p.start {
 		p.start, p.trimmedMs = start, max(p.trimmedMs, timeMs, p.active.end.appendTimeMs)
 	}
+	p.lastTrimmed = p.start - offsets.Start
 	return &statepb.PartitionResult{Offset: p.start}, nil
+}
+
+// LastTrimmed returns how many offsets the last trim that succeeded removed.
+func (p *Partition) LastTrimmed() int64 {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.lastTrimmed
 }
 
 // StartSegment implements replication.Machine.

@@ -20,6 +20,8 @@ const (
 	watchHold    = 250 * time.Millisecond
 	watchTimeout = 1500 * time.Millisecond
 	redialDelay  = 50 * time.Millisecond
+	// A node that is down for less than this may only be restarting, which is no cause for a warning.
+	restartGrace = 30 * time.Second
 )
 
 // detector watches every other node, on behalf of all groups. A node is alive
@@ -46,6 +48,9 @@ type nodeView struct {
 	clock    time.Time // its clock at heardAt
 	heardAt  time.Time
 	stop     context.CancelFunc
+	// warnAt is when to warn that the node is still down. It is zero while the node is up.
+	warnAt time.Time
+	warned bool
 }
 
 // track starts and stops watchers to match the nodes that the network knows.
@@ -104,7 +109,8 @@ func (d *detector) ask(ctx context.Context, node int32, seen uint64) (*peerpb.No
 
 func (d *detector) heard(node int32, view *nodeView, disk string, state *peerpb.NodeState, newClaims bool) {
 	d.mu.Lock()
-	returned := !view.alive && !view.heardAt.IsZero()
+	returned := !view.alive && (view.warned || !view.heardAt.IsZero())
+	view.warnAt, view.warned = time.Time{}, false
 	view.alive, view.disk, view.diskFull = true, disk, state.GetDiskFull()
 	view.clock, view.heardAt = time.UnixMilli(state.GetClockMs()), time.Now()
 	if newClaims {
@@ -124,10 +130,18 @@ func (d *detector) lost(node int32, view *nodeView, cause error) {
 	d.mu.Lock()
 	wasAlive := view.alive
 	view.alive, view.claims = false, nil
+	if view.warnAt.IsZero() {
+		view.warnAt = time.Now().Add(restartGrace)
+	}
+	warn := !view.warned && time.Now().After(view.warnAt)
+	view.warned = view.warned || warn
 	d.mu.Unlock()
 	d.network.Reset(node)
+	if warn {
+		d.logger.Warn("a broker is still unreachable", "broker", node, "error", cause)
+	}
 	if wasAlive {
-		d.logger.Warn("a broker is unreachable", "broker", node, "error", cause)
+		d.logger.Info("a broker is unreachable", "broker", node, "error", cause)
 		d.onChange()
 	}
 }

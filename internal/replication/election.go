@@ -72,6 +72,11 @@ func (g *Group) elect() {
 		if !poll.wouldWin() {
 			began = time.Now()
 		} else if time.Since(began) >= time.Duration(poll.rivals())*patience && g.campaign(poll.term) == nil {
+			if poll.term <= 1 { // the term of a group's founding
+				g.host.tally.FirstElections.Add(1)
+			} else {
+				g.host.tally.Failovers.Add(1)
+			}
 			g.awaitCampaign(timeout + rand.N(timeout))
 			timeout = min(2*timeout, maxCampaignTimeout)
 			continue
@@ -97,7 +102,7 @@ func (in *instance) settleFloor() bool {
 	}
 	limit, ok := p.floorLimit()
 	if ok {
-		g.logger.Info("the peers show that nothing committed after this was lost", "entry", limit.Index)
+		g.logger.Warn("the peers show that nothing committed after this was lost", "entry", limit.Index)
 		g.ballot.lowerFloor(limit, in.log.Last())
 	}
 	return ok

@@ -20,7 +20,7 @@ import (
 
 const (
 	readyTimeout      = 2 * time.Second
-	complaintInterval = 30 * time.Second
+	complaintInterval = time.Hour
 )
 
 var everything = segment.Position{Term: math.MaxUint64, Index: math.MaxUint64}
@@ -51,8 +51,8 @@ type Group struct {
 	contact      Member // the last leader or candidate that this replica accepted
 	contactAt    time.Time
 	nudgedAt     time.Time
-	complainedAt time.Time
-	incoming     []byte // a base being received
+	complainedAt map[string]time.Time // by message
+	incoming     []byte               // a base being received
 }
 
 // Machine returns the group's machine. On a follower it may be behind.
@@ -140,9 +140,12 @@ func (g *Group) heardFrom(member Member) {
 // complain logs a lasting problem now and then.
 func (g *Group) complain(message string, err error) {
 	g.mu.Lock()
-	due := time.Since(g.complainedAt) > complaintInterval
+	due := time.Since(g.complainedAt[message]) > complaintInterval
 	if due {
-		g.complainedAt = time.Now()
+		if g.complainedAt == nil {
+			g.complainedAt = map[string]time.Time{}
+		}
+		g.complainedAt[message] = time.Now()
 	}
 	g.mu.Unlock()
 	if due {
@@ -152,6 +155,7 @@ func (g *Group) complain(message string, err error) {
 
 // fail records why the replica stopped, and when to try it again.
 func (g *Group) fail(err error) {
+	g.host.tally.ReplicaFailures.Add(1)
 	g.complain("the replica has stopped", err)
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -213,6 +217,7 @@ func (g *Group) openReplica(discard bool) error {
 	}
 	g.ballot.update(func(s *ballotState) { s.term = max(s.term, log.Last().Term) })
 	if loss := recovery.Loss; loss != nil {
+		g.host.tally.DamagedTails.Add(1)
 		g.logger.Warn("the log's tail is damaged or torn; the peers decide which", "last_good_entry", log.Last().Index)
 		g.ballot.raiseFloor(loss.Through, loss.Synced)
 	}
@@ -230,6 +235,7 @@ func (g *Group) openReplica(discard bool) error {
 
 func (g *Group) openLog(discard bool) (Log, segment.Recovery, error) {
 	if discard {
+		g.host.tally.DamagedReplicas.Add(1)
 		g.logger.Warn("discarding a damaged replica, to copy it again from the leader")
 	} else if log, recovery, err := g.spec.Storage.Open(); !errors.Is(err, fs.ErrNotExist) {
 		return log, recovery, err

@@ -15,6 +15,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/peer"
 	"github.com/millpond-log/millpond/internal/segment"
+	"github.com/millpond-log/millpond/internal/tally"
 	"github.com/millpond-log/millpond/internal/votes"
 	"github.com/millpond-log/millpond/internal/wake"
 )
@@ -59,6 +60,7 @@ type Host struct {
 	logger   *slog.Logger
 	detector *detector
 	board    board
+	tally    tally.Broker
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -118,7 +120,7 @@ func (h *Host) Open(spec Spec, placement Placement) (*Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Group{host: h, spec: spec, ballot: ballot, logger: h.logger.With("group", spec.ID)}
+	g := &Group{host: h, spec: spec, ballot: ballot, logger: h.logger.With("replica", spec.ID)}
 	g.ctx, g.cancel = context.WithCancel(h.ctx)
 	g.Place(placement)
 	g.reopen()
@@ -169,6 +171,9 @@ func (g *Group) close() {
 	defer g.life.Unlock()
 	g.closeReplica()
 }
+
+// Tally returns the node's counts.
+func (h *Host) Tally() *tally.Broker { return &h.tally }
 
 // Alive reports whether a member answers this node's calls.
 func (h *Host) Alive(member Member) bool { return h.detector.alive(member) }

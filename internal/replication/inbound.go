@@ -47,7 +47,11 @@ func (h *Host) Handle(ctx context.Context, from Member, call *peerpb.Call) (*pee
 	case *peerpb.Call_Probe:
 		return &peerpb.Reply{Term: g.ballot.get().term, Body: &peerpb.Reply_Replica{Replica: in.standing()}}, nil
 	case *peerpb.Call_Campaign:
-		return &peerpb.Reply{}, g.campaign(body.Campaign.GetTerm())
+		err := g.campaign(body.Campaign.GetTerm())
+		if err == nil {
+			h.tally.Handovers.Add(1)
+		}
+		return &peerpb.Reply{}, err
 	case *peerpb.Call_Nudge:
 		in.handleNudge(from)
 		return &peerpb.Reply{}, nil

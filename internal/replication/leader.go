@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/segment"
+	"github.com/millpond-log/millpond/internal/tally"
 	"github.com/millpond-log/millpond/internal/wake"
 )
 
@@ -90,6 +91,12 @@ func (l *Leader) Machine() Machine { return l.group.spec.Machine }
 
 // History returns the group's log.
 func (l *Leader) History() History { return l.in.replica }
+
+// Tally returns the node's counts.
+func (l *Leader) Tally() *tally.Broker { return &l.group.host.tally }
+
+// TopicTally returns Spec.Tally.
+func (l *Leader) TopicTally() *tally.Topic { return l.group.spec.Tally }
 
 // run syncs the leader's log while the followers sync theirs, until the term ends.
 func (l *Leader) run() {

@@ -211,7 +211,7 @@ func (r *replica) beginCheckpoint() func() uint64 {
 			err = r.log.SaveCheckpoint(checkpoint)
 		}
 		if err != nil {
-			r.group.logger.Warn("cannot save a checkpoint", "error", err)
+			r.group.complain("cannot save a checkpoint", err)
 			return 0
 		}
 		return checkpoint.Index

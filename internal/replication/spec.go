@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/segment"
+	"github.com/millpond-log/millpond/internal/tally"
 )
 
 // Spec describes a node's replica of one group.
@@ -25,6 +26,8 @@ type Spec struct {
 	NewMachine func() Machine
 	// CheckpointAfter bounds how long applied entries go without a checkpoint.
 	CheckpointAfter time.Duration
+	// Tally is for a partition's leader to count its topic's traffic in.
+	Tally *tally.Topic
 }
 
 // Machine is a deterministic function of a group's committed commands. Its

@@ -24,6 +24,7 @@ const (
 	nudgeInterval = 500 * time.Millisecond
 	// A leader that commits nothing for this long fails its proposals and steps down.
 	stallLimit = 15 * time.Second
+	stalled    = "nothing is being committed"
 )
 
 // supervise does for all groups what Raft's timers would do for each.
@@ -127,7 +128,9 @@ func (g *Group) stepDown(in *instance, reason string) {
 	if g.running() != in {
 		return
 	}
-	if reason != "" {
+	if reason == stalled { // the other reasons follow from a broker's absence, which has a line of its own
+		g.logger.Warn("stepping down", "reason", reason)
+	} else if reason != "" {
 		g.logger.Debug("stepping down", "reason", reason)
 	}
 	_ = g.renew(nil) // a failure is recorded in the group
@@ -162,7 +165,7 @@ func (l *Leader) unfit(now time.Time, members membership) string {
 		return "a majority is unreachable"
 	}
 	if l.stalledFor(now) > stallLimit {
-		return "nothing is being committed"
+		return stalled
 	}
 	return ""
 }

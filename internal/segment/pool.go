@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/millpond-log/millpond/internal/tally"
 	"github.com/millpond-log/millpond/internal/vfs"
 )
 
@@ -22,6 +23,8 @@ type PoolConfig struct {
 	MaxOpenFiles int
 	// TailCacheBytes bounds the cache of recent entries. Zero turns it off.
 	TailCacheBytes int64
+	// Syncs, if set, counts how long the syncs of appended entries take.
+	Syncs *tally.Histogram
 }
 
 // Pool opens logs and holds their shared caches. It starts no goroutine.
@@ -31,6 +34,7 @@ type Pool struct {
 	files     *fileCache
 	tail      tailCache
 	layouts   layoutCache
+	syncs     *tally.Histogram
 	lastLogID atomic.Uint64
 	// suspects holds the directories where the page cache may show bytes that
 	// a failed sync left off the disk.
@@ -49,6 +53,7 @@ func NewPool(config PoolConfig) *Pool {
 	return &Pool{
 		fs:      slottedFS{FS: config.FS, files: files},
 		files:   files,
+		syncs:   config.Syncs,
 		tail:    tailCache{maxBytes: max(config.TailCacheBytes, 0)},
 		layouts: layoutCache{byKey: map[segmentKey]*list.Element{}},
 	}

@@ -3,6 +3,7 @@ package segment
 import (
 	"fmt"
 	"math"
+	"time"
 )
 
 // SyncTo returns once the entries up to index, or all if there are fewer, are
@@ -50,7 +51,9 @@ func (l *Log) syncLocked() {
 	file, end := l.unsynced, l.active.end
 	l.syncing = true
 	l.mu.Unlock()
+	began := time.Now()
 	err := file.Sync()
+	l.pool.syncs.Since(began)
 	l.mu.Lock()
 	l.syncing = false
 	l.syncEnded.Broadcast()

@@ -24,6 +24,8 @@ func (s *Service) doChores(ctx context.Context) {
 		view := s.Metadata.View()
 		s.gates.prune()
 		s.ends.prune()
+		s.losses.prune()
+		s.Host.Tally().Topics.Prune(view.Deleted)
 		s.sightings.prune(view)
 		s.refreshHolds(ctx, view)
 		s.applyRetention(ctx, view)

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"time"
@@ -45,11 +46,19 @@ func (s *Service) compactTopics(ctx context.Context) {
 				} else if ctx.Err() == nil && afterRead(leader, nil) == nil {
 					length := min(max(2*pauses[leader].length, firstCompactionPause), maxCompactionPause)
 					pauses[leader] = compactionPause{time.Now().Add(length), length}
-					s.Logger.Warn("cannot compact", "topic", topic.GetName(), "partition", i, "error", err, "retry_in", length)
+					s.Logger.Log(ctx, compactionLevel(err), "cannot compact", "topic", topic.GetName(), "partition", i, "error", err, "retry_in", length)
 				}
 			}
 		}
 	}
+}
+
+// compactionLevel keeps quiet about a run that a handover, a hold or new settings cut short.
+func compactionLevel(err error) slog.Level {
+	if code := fault.CodeOf(err); code == fault.NotLeader || code == fault.Unavailable || code == fault.Held {
+		return slog.LevelDebug
+	}
+	return slog.LevelWarn
 }
 
 func commitPartition(ctx context.Context, leader *replication.Leader, command *statepb.PartitionCommand, body []byte) error {

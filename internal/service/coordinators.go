@@ -34,7 +34,10 @@ func commitCoordinator(ctx context.Context, leader *replication.Leader, command 
 		_, _ = rand.Read(random[:]) // never fails
 		command.SpareProducerId = int64(binary.BigEndian.Uint64(random[:]) >> 1)
 	}
-	return replication.Commit[*statepb.CoordinatorResult](ctx, leader, command, nil)
+	count := countCommand(leader, command)
+	result, err := replication.Commit[*statepb.CoordinatorResult](ctx, leader, command, nil)
+	count(err)
+	return result, err
 }
 
 func queryCoordinator(ctx context.Context, leader *replication.Leader, query *statepb.CoordinatorQuery) (*statepb.CoordinatorResult, error) {

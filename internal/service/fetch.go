@@ -9,6 +9,7 @@ import (
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/tally"
 	"github.com/millpond-log/millpond/internal/watermark"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -27,11 +28,13 @@ var errTermOver = fault.New(fault.NotLeader, "this broker no longer leads the pa
 
 // Fetch reads from a partition, through its leader, waiting for records if asked to.
 func (s *Service) Fetch(ctx context.Context, request *api.FetchRequest) (*api.FetchResponse, error) {
+	failures := &s.Host.Tally().FetchErrors
 	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
 	if err != nil {
-		return nil, err
+		return nil, countFailure(ctx, failures, err)
 	}
-	return s.fetch(ctx, topic.GroupID(request.GetPartition()), request)
+	response, err := s.fetch(ctx, topic.GroupID(request.GetPartition()), request)
+	return response, countFailure(ctx, failures, err)
 }
 
 func (s *Service) fetchHere(ctx context.Context, leader *replication.Leader, request *api.FetchRequest) (*api.FetchResponse, error) {
@@ -57,6 +60,8 @@ type Cursor struct {
 	partition *partition.Partition
 	next      partition.ReadRequest
 	plain     bool
+	// failures is nil for a forwarded fetch, since the broker that the client asked counts those.
+	failures *tally.Errors
 
 	idleAfterMs int64
 	// idle is what the last Read reported. If that reached the end too early, idleAt is when it will be so.
@@ -66,6 +71,16 @@ type Cursor struct {
 
 // Follow returns a cursor on a partition that this node leads.
 func (s *Service) Follow(ctx context.Context, request *api.FetchRequest) (*Cursor, error) {
+	failures := &s.Host.Tally().FetchErrors
+	cursor, err := s.follow(ctx, request)
+	if err != nil {
+		return nil, countFailure(ctx, failures, err)
+	}
+	cursor.failures = failures
+	return cursor, nil
+}
+
+func (s *Service) follow(ctx context.Context, request *api.FetchRequest) (*Cursor, error) {
 	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
 	if err != nil {
 		return nil, err
@@ -122,7 +137,7 @@ func (c *Cursor) Wait(ctx context.Context) error {
 		case <-idle:
 			return nil
 		case <-c.leader.Done():
-			return errTermOver
+			return c.failures.Count(errTermOver)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -131,9 +146,9 @@ func (c *Cursor) Wait(ctx context.Context) error {
 
 // Read returns what is there, without waiting, and moves the cursor past it.
 func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
-	result, err := c.partition.Read(ctx, c.leader.History(), c.next)
-	if err := afterRead(c.leader, err); err != nil {
-		return nil, err
+	result, err := c.service.readCounted(ctx, c.leader, c.next)
+	if err != nil {
+		return nil, countFailure(ctx, c.failures, err)
 	}
 	response := &api.FetchResponse{
 		NextOffset: result.Next, StartOffset: result.Start, EndOffset: result.End, StableOffset: result.Stable,
@@ -141,7 +156,7 @@ func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
 	}
 	if c.plain {
 		if err := c.addRecords(ctx, response, result); err != nil {
-			return nil, err
+			return nil, countFailure(ctx, c.failures, err)
 		}
 	} else {
 		for _, b := range result.Batches {
@@ -154,6 +169,7 @@ func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
 			}
 		}
 	}
+	c.leader.TopicTally().Fetched.Add(trafficOf(result, c.next.Offset, response.GetNextOffset()))
 	c.next.Offset, c.next.Resume = response.GetNextOffset(), result.Resume
 	c.idle, c.idleAt = c.idleness(result.Status)
 	response.Idle = c.idle

@@ -121,6 +121,7 @@ func (s *Service) SeekGroup(ctx context.Context, request *api.SeekGroupRequest) 
 	if err != nil {
 		return nil, err
 	}
+	s.Logger.Info("set a group's offsets", "group", request.GetGroup(), "partitions", len(offsets))
 	s.settleMoved(ctx, request.GetGroup(), offsets)
 	previous := slices.DeleteFunc(result.GetGroup().GetOffsets(), func(old *statepb.Offset) bool {
 		return !slices.ContainsFunc(offsets, func(o *statepb.Offset) bool {
@@ -169,7 +170,9 @@ func (s *Service) DeleteGroup(ctx context.Context, request *api.DeleteGroupReque
 		return nil, err
 	}
 	command.RequestId = request.GetRequestId()
-	_, err = s.changeGroup(ctx, request.GetGroup(), command)
+	if _, err = s.changeGroup(ctx, request.GetGroup(), command); err == nil {
+		s.Logger.Info("deleted a group", "group", request.GetGroup())
+	}
 	return &api.DeleteGroupResponse{}, err
 }
 

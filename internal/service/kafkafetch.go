@@ -19,9 +19,10 @@ type Log struct {
 	Partition int32
 
 	// OpenLogs sets Err, or else the rest.
-	Err    error
-	Topic  *metadata.Topic
-	leader *replication.Leader
+	Err     error
+	Topic   *metadata.Topic
+	leader  *replication.Leader
+	service *Service
 }
 
 // OpenLogs confirms the leaderships, all at once so that their rounds share messages.
@@ -32,6 +33,7 @@ func (s *Service) OpenLogs(ctx context.Context, logs []*Log) {
 	catalog := s.Catalog()
 	var found []*Log
 	for _, l := range logs {
+		l.service = s
 		if l.Topic, l.Err = catalog.Find(ctx, l.TopicName, l.Partition); l.Err == nil {
 			found = append(found, l)
 		}
@@ -43,6 +45,9 @@ func (s *Service) OpenLogs(ctx context.Context, logs []*Log) {
 		}
 		return nil
 	})
+	for _, l := range logs {
+		_ = countFailure(ctx, &s.Host.Tally().FetchErrors, l.Err)
+	}
 }
 
 // Term is the log's leader epoch.
@@ -56,8 +61,13 @@ func (l *Log) Offsets() (partition.Offsets, error) {
 
 // Read returns stored batches, transaction markers and aborted ones included.
 func (l *Log) Read(ctx context.Context, request partition.ReadRequest) (partition.ReadResult, error) {
-	result, err := partitionOf(l.leader).Read(ctx, l.leader.History(), request)
-	return result, afterRead(l.leader, err)
+	result, err := l.service.readCounted(ctx, l.leader, request)
+	return result, countFailure(ctx, &l.leader.Tally().FetchErrors, err)
+}
+
+// CountSent counts a read from an offset as fetched. Read does not, since its caller may drop the result.
+func (l *Log) CountSent(from int64, result partition.ReadResult) {
+	l.leader.TopicTally().Fetched.Add(trafficOf(result, from, result.Next))
 }
 
 // AwaitAny returns once ready holds or ctx has ended. It checks again whenever

@@ -41,9 +41,13 @@ func (s *Service) endHere(ctx context.Context, leader *replication.Leader, end *
 
 // decide commits a command that may end a transaction, and waits a while for its markers.
 func (s *Service) decide(ctx context.Context, leader *replication.Leader, command *statepb.CoordinatorCommand) (*statepb.TransactionState, error) {
+	began := time.Now()
 	result, err := commitCoordinator(ctx, leader, command)
 	if err != nil {
 		return nil, err
+	}
+	if command.GetEnd() != nil {
+		defer leader.Tally().EndTransaction.Since(began)
 	}
 	state := result.GetTransactions()[0]
 	if decision := state.GetLast(); len(decision.GetUnmarked()) > 0 {
@@ -62,13 +66,14 @@ func (s *Service) tendTransactions(ctx context.Context, r *reign) {
 	outstayed := r.outstayed(busy.GetTransactions(), time.Now())
 	for i, state := range busy.GetTransactions() {
 		if outstayed[i] || coordinator.Overdue(state, r.leader.Now().UnixMilli()) {
-			s.Logger.Info("aborting a transaction that ran past its timeout", "transactional_id", state.GetCurrent().GetId())
 			result, err := commitCoordinator(ctx, r.leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_End{
 				End: &statepb.EndTransaction{Transaction: state.GetCurrent(), AbortReason: coordinator.TimeoutReason(state), AfterSerial: new(state.GetLast().GetSerial())},
 			}})
 			if err != nil {
 				continue
 			}
+			r.leader.Tally().TimedOutTransactions.Add(1)
+			s.Logger.Info("aborted a transaction that ran past its timeout", "transactional_id", state.GetCurrent().GetId())
 			state = result.GetTransactions()[0]
 		}
 		if len(state.GetLast().GetUnmarked()) > 0 {

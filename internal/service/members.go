@@ -169,8 +169,10 @@ func (s *Service) heartbeatHere(ctx context.Context, leader *replication.Leader,
 func (s *Service) evictSilent(ctx context.Context, r *reign) {
 	overdue := r.overdue(coordinatorOf(r.leader).Members(), time.Now())
 	_ = inParallel(len(overdue), func(i int) error {
-		s.Logger.Info("evicting a member that is silent or stuck", "consumer_group", overdue[i].group, "member", overdue[i].id)
 		_, err := commitCoordinator(ctx, r.leader, leaveCommand(overdue[i].group, overdue[i].id))
+		if err == nil {
+			s.Logger.Info("evicted a member that was silent or stuck", "group", overdue[i].group, "member", overdue[i].id)
+		}
 		return err // the next round tries again
 	})
 }

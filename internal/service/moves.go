@@ -47,6 +47,9 @@ func (s *Service) DecommissionBroker(ctx context.Context, request *api.Decommiss
 	moving, _, err := s.replan(ctx, view, request.GetDryRun(), &statepb.MetadataCommand{
 		Kind: &statepb.MetadataCommand_Decommission{Decommission: &statepb.Decommission{Id: request.GetId(), Down: s.down(view)}},
 	})
+	if err == nil && !request.GetDryRun() {
+		s.Logger.Info("decommissioning a broker", "broker", request.GetId(), "partitions", moving)
+	}
 	return &api.DecommissionBrokerResponse{PartitionsMoving: moving}, err
 }
 
@@ -61,6 +64,9 @@ func (s *Service) Rebalance(ctx context.Context, request *api.RebalanceRequest) 
 	}
 	moving, leaders, err := s.replan(ctx, view, request.GetDryRun(),
 		&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_Rebalance{Rebalance: &statepb.Rebalance{}}})
+	if err == nil && !request.GetDryRun() {
+		s.Logger.Info("rebalancing", "partitions", moving, "leaders", leaders)
+	}
 	return &api.RebalanceResponse{PartitionsMoving: moving, LeadersMoving: leaders}, err
 }
 

@@ -2,10 +2,12 @@ package service
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
@@ -130,7 +132,7 @@ func (s *Service) TrimPartition(ctx context.Context, request *api.TrimPartitionR
 	response, err := s.trim(ctx, topic.GroupID(request.GetPartition()), request)
 	if fault.CodeOf(err) == fault.Held {
 		// Kafka's DeleteRecords has no room for a message, so this is where its user finds the hold's name.
-		s.Logger.Warn("refused a trim", "topic", topic.GetName(), "partition", request.GetPartition(), "error", err)
+		s.Logger.Info("refused a trim", "topic", topic.GetName(), "partition", request.GetPartition(), "error", err)
 	}
 	return response, err
 }
@@ -146,11 +148,35 @@ func (s *Service) trimHere(ctx context.Context, leader *replication.Leader, requ
 			return nil, err
 		}
 	}
-	result, err := replication.Commit[*statepb.PartitionResult](ctx, leader, &statepb.PartitionCommand{
-		TimeMs: leader.Now().UnixMilli(),
-		Kind:   &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: request.GetBeforeOffset()}},
-	}, nil)
-	return &api.TrimPartitionResponse{StartOffset: result.GetOffset()}, err
+	response, done := new(api.TrimPartitionResponse), make(chan error, 1)
+	proposeTrim(leader, request.GetBeforeOffset(), &leader.TopicTally().Trimmed, func(start int64, err error) {
+		response.StartOffset = start
+		done <- err
+	})
+	select {
+	case err := <-done:
+		return response, err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("the write was not committed in time, so its outcome is unknown: %w", ctx.Err())
+	}
+}
+
+// proposeTrim adds what the trim removes to removed, and calls done once with the new log start.
+func proposeTrim(leader *replication.Leader, before int64, removed *atomic.Uint64, done func(start int64, err error)) {
+	head, err := proto.Marshal(&statepb.PartitionCommand{
+		TimeMs: leader.Now().UnixMilli(), Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: before}},
+	})
+	if err != nil {
+		done(0, fault.New(fault.Invalid, "encode the command: %v", err))
+		return
+	}
+	leader.Propose(replication.Proposal{Head: head, Done: func(message proto.Message, err error) {
+		if err == nil { // no later entry has been applied yet
+			removed.Add(uint64(partitionOf(leader).LastTrimmed()))
+		}
+		result, _ := message.(*statepb.PartitionResult)
+		done(result.GetOffset(), err)
+	}})
 }
 
 func checkTrimmable(topic *metadata.Topic, leader *replication.Leader) error {

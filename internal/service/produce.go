@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/tally"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -26,12 +28,14 @@ const (
 
 // Produce appends a batch, through its partition's leader.
 func (s *Service) Produce(ctx context.Context, request *api.ProduceRequest) (*api.ProduceResponse, error) {
+	failures := &s.Host.Tally().ProduceErrors
 	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
 	if err != nil {
-		return nil, err
+		return nil, countFailure(ctx, failures, err)
 	}
 	request.TopicId = topic.GetId()
-	return s.produce(ctx, topic.GroupID(request.GetPartition()), request)
+	response, err := s.produce(ctx, topic.GroupID(request.GetPartition()), request)
+	return response, countFailure(ctx, failures, err)
 }
 
 func (s *Service) produceHere(ctx context.Context, _ *replication.Leader, request *api.ProduceRequest) (*api.ProduceResponse, error) {
@@ -40,7 +44,9 @@ func (s *Service) produceHere(ctx context.Context, _ *replication.Leader, reques
 		err      error
 	}
 	done := make(chan outcome, 1)
-	s.Append(ctx, request, func(response *api.ProduceResponse, err error) { done <- outcome{response, err} })
+	// The broker that the client asked counts a failure.
+	s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, nil,
+		func(response *api.ProduceResponse, err error) { done <- outcome{response, err} })
 	select {
 	case out := <-done:
 		return out.response, out.err
@@ -53,31 +59,38 @@ func (s *Service) produceHere(ctx context.Context, _ *replication.Leader, reques
 // exactly once, from any goroutine. Batches are appended in the order of the
 // calls. It blocks while the node has too much that is not yet committed.
 func (s *Service) Append(ctx context.Context, request *api.ProduceRequest, reply func(*api.ProduceResponse, error)) {
-	s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, reply)
+	s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, &s.Host.Tally().ProduceErrors, reply)
 }
 
 // AppendKafka is Append under the rules that Kafka's producers expect. Follows
 // says that an earlier batch of the producer is not known to be stored.
 func (s *Service) AppendKafka(ctx context.Context, request *api.ProduceRequest, follows bool, reply func(*api.ProduceResponse, error)) {
-	s.append(ctx, request, &statepb.AppendBatch{Kafka: true, Follows: follows}, reply)
+	s.append(ctx, request, &statepb.AppendBatch{Kafka: true, Follows: follows}, &s.Host.Tally().ProduceErrors, reply)
 }
 
-func (s *Service) append(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch, reply func(*api.ProduceResponse, error)) {
+func (s *Service) append(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch, failures *tally.Errors, reply func(*api.ProduceResponse, error)) {
+	began := time.Now()
 	leader, proposal, err := s.prepare(ctx, request, command)
 	if err != nil {
-		reply(nil, err)
+		reply(nil, countFailure(ctx, failures, err))
 		return
 	}
 	cost := int64(len(proposal.Body) + proposalBytes)
 	if s.unwritten.Acquire(ctx, cost) != nil {
-		reply(nil, fault.New(fault.Unavailable, "the broker had no room for the batch in time"))
+		reply(nil, countFailure(ctx, failures, fault.New(fault.Unavailable, "the broker had no room for the batch in time")))
 		return
 	}
+	header, _ := batch.ParseHeader(proposal.Body) // it has been validated
+	records, bytes := int(header.Count), len(proposal.Body)
 	// The weaker modes reply early, but hold their share of memory until the end.
 	var once sync.Once
 	early := func() { once.Do(func() { reply(&api.ProduceResponse{}, nil) }) }
 	proposal.Done = func(message proto.Message, err error) {
 		s.unwritten.Release(cost)
+		if result, _ := message.(*statepb.PartitionResult); failures.Count(err) == nil && !result.GetDuplicate() {
+			leader.TopicTally().Produced.Add(records, bytes)
+			leader.Tally().Produce.Since(began)
+		}
 		if err == nil && !idempotent(request.GetAcks()) {
 			early()
 			return

@@ -5,8 +5,6 @@ import (
 	"math"
 	"sync"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/replication"
@@ -92,10 +90,7 @@ func retentionOf(topic *metadata.Topic, nowMs int64) *statepb.RetentionQuery {
 // remove trims a partition, unless the round has been overruled.
 func (s *Service) remove(ctx context.Context, topic *metadata.Topic, leader *replication.Leader, before int64) {
 	offsets := partitionOf(leader).Offsets()
-	head, err := proto.Marshal(&statepb.PartitionCommand{
-		TimeMs: leader.Now().UnixMilli(), Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: before}},
-	})
-	if before <= offsets.Start || err != nil {
+	if before <= offsets.Start {
 		return
 	}
 	s.ends.of(leader).note(leader.Now().UnixMilli(), offsets.End)
@@ -104,7 +99,7 @@ func (s *Service) remove(ctx context.Context, topic *metadata.Topic, leader *rep
 	if s.round.overruled[topic.GetId()] {
 		close(done)
 	} else {
-		leader.Propose(replication.Proposal{Head: head, Done: func(proto.Message, error) { close(done) }})
+		proposeTrim(leader, before, &leader.TopicTally().Expired, func(int64, error) { close(done) })
 	}
 	s.round.mu.RUnlock()
 	wake.Wait(ctx, done, choreTimeout)

@@ -48,6 +48,7 @@ type Service struct {
 	sightings sightings
 	gates     perTerm[gate]
 	ends      perTerm[pastEnds]
+	losses    perTerm[losses]
 	follower  follower
 
 	ctx    context.Context

@@ -42,10 +42,17 @@ func (s *Service) CreateTopic(ctx context.Context, request *api.CreateTopicReque
 		return nil, err
 	}
 	if created := view.TopicByID(id.String()); created != nil {
+		s.logTopic("created a topic", created)
 		s.settleCoordinators(ctx, view, created)
 	}
 	topic, err := s.whenLed(ctx, view, request.GetName(), id.String())
 	return &api.CreateTopicResponse{Topic: topic}, err
+}
+
+func (s *Service) logTopic(message string, topic *metadata.Topic) {
+	partitions := topic.GetPartitions()
+	s.Logger.Info(message, "topic", topic.GetName(), "topic_id", topic.GetId(),
+		"partitions", len(partitions), "replicas", len(partitions[0].GetReplicas()), "config", topic.GetConfig())
 }
 
 // whenLed describes a topic once each partition that can have a leader has one.
@@ -105,6 +112,9 @@ func (s *Service) AlterTopic(ctx context.Context, request *api.AlterTopicRequest
 	}
 	if view, err = s.change(ctx, command); err != nil {
 		return nil, err
+	}
+	if altered := view.TopicByID(topic.GetId()); altered != nil {
+		s.logTopic("altered a topic", altered)
 	}
 	protects := request.GetConfig()[topicconfig.ProtectGroupsKey] != "" || request.GetConfig()[topicconfig.ProtectMaxLagKey] != ""
 	if altered := view.TopicByID(topic.GetId()); altered != nil && protects {
@@ -166,5 +176,8 @@ func (s *Service) DeleteTopic(ctx context.Context, request *api.DeleteTopicReque
 	deletion.WrittenMs, deletion.EndTotal = s.lastWritten(ctx, topic, partitionsOf(topic), nowMs)
 	deletion.TimeMs = max(nowMs, deletion.GetWrittenMs()) + 1
 	_, err = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_DeleteTopic{DeleteTopic: deletion}})
+	if err == nil {
+		s.Logger.Info("deleted a topic", "topic", topic.GetName(), "topic_id", topic.GetId())
+	}
 	return &api.DeleteTopicResponse{}, err
 }

@@ -167,6 +167,8 @@ func (s *Service) AbortTransaction(ctx context.Context, request *api.AbortTransa
 		return nil, fault.New(fault.UnknownTransaction, "%q has no such open transaction", id)
 	} else if err == nil && state.GetLast().GetCommitted() {
 		return nil, fault.New(fault.TransactionEnded, "the transaction of %q has already committed", id)
+	} else if err == nil {
+		s.Logger.Info("aborted a transaction on request", "transactional_id", id)
 	}
 	return &api.AbortTransactionResponse{}, err
 }
