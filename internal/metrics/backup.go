@@ -15,6 +15,9 @@ var (
 
 // collectBackup reports nothing until some backup has.
 func collectBackup(ctx context.Context, s *service.Service, out chan<- prometheus.Metric) {
+	if !s.BackupKnown() {
+		return
+	}
 	if state, err := s.Backup(ctx); err == nil && state.RestorableMs > 0 {
 		out <- gauge(restorable, float64(state.RestorableMs)/1000)
 		out <- gauge(backupAge, float64(max(state.NowMs-state.RestorableMs, 0))/1000)

@@ -203,6 +203,12 @@ type Backup struct {
 	Following           bool
 }
 
+// BackupKnown reports whether Backup has a leader to ask.
+func (s *Service) BackupKnown() bool {
+	_, led := s.Host.Claim(backupGroup)
+	return led
+}
+
 // Backup fails quickly if the coordinator does not answer.
 func (s *Service) Backup(ctx context.Context) (Backup, error) {
 	ctx, cancel := context.WithTimeout(ctx, quickSyncTimeout)
