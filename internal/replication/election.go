@@ -68,15 +68,12 @@ func (g *Group) elect() {
 		if !members.votes(g.host.self) || g.host.detector.countAlive(members.voters) < members.quorum() {
 			return
 		}
+		again := in.raft.State() == raft.Candidate
 		poll := in.poll(members)
 		if !poll.wouldWin() {
 			began = time.Now()
 		} else if time.Since(began) >= time.Duration(poll.rivals())*patience && g.campaign(poll.term) == nil {
-			if poll.term <= 1 { // the term of a group's founding
-				g.host.tally.FirstElections.Add(1)
-			} else {
-				g.host.tally.Failovers.Add(1)
-			}
+			g.countElection(poll.term, again)
 			g.awaitCampaign(timeout + rand.N(timeout))
 			timeout = min(2*timeout, maxCampaignTimeout)
 			continue
@@ -84,6 +81,17 @@ func (g *Group) elect() {
 		if !wake.Sleep(g.ctx, pause/2+rand.N(pause/2)) {
 			return
 		}
+	}
+}
+
+// countElection leaves out a second try, which would make a slow handover look like a failure.
+func (g *Group) countElection(fromTerm uint64, again bool) {
+	switch {
+	case again:
+	case fromTerm <= 1: // the term of a group's founding
+		g.host.tally.FirstElections.Add(1)
+	default:
+		g.host.tally.Failovers.Add(1)
 	}
 }
 
