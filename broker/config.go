@@ -33,8 +33,18 @@ type Config struct {
 	KafkaAdvertise string
 	// AutoCreateTopics lets a Kafka client create a topic by asking for its metadata.
 	AutoCreateTopics bool
-	// HTTPListen is the address that serves /metrics, without authentication. There is no such listener when it is empty.
+	// HTTPListen is the address of the web console, /metrics, /healthz and /readyz.
+	// There is no such listener when it is empty.
 	HTTPListen string
+	// TLSCert, TLSKey and TLSCA are the paths of PEM files: this node's certificate, its key, and
+	// the CAs that sign the certificates of brokers and admins. Give all or none. With them every
+	// listener speaks TLS, and callers must log in. The files are read again when they change.
+	TLSCert string
+	TLSKey  string
+	TLSCA   string
+	// Insecure lets a node without TLS listen on other addresses than loopback,
+	// where anyone who can connect may do anything.
+	Insecure bool
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }

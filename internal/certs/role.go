@@ -3,6 +3,7 @@ package certs
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"slices"
 )
 
@@ -17,5 +18,9 @@ const (
 
 // Holds reports whether the other end has proved that it has a certificate with the role.
 func Holds(state *tls.ConnectionState, role Role) bool {
-	return state != nil && len(state.VerifiedChains) > 0 && slices.Contains(state.VerifiedChains[0][0].Subject.OrganizationalUnit, string(role))
+	return state != nil && len(state.VerifiedChains) > 0 && role.isOf(state.VerifiedChains[0][0])
+}
+
+func (r Role) isOf(certificate *x509.Certificate) bool {
+	return slices.Contains(certificate.Subject.OrganizationalUnit, string(r))
 }

@@ -56,7 +56,7 @@ func (n *Node) identifySeeds(ctx context.Context, timeout time.Duration) map[int
 	answers := map[int32]*peerpb.IdentifyResponse{}
 	for id, address := range n.seeds() {
 		calls.Go(func() {
-			answer, err := peer.Identify(ctx, address)
+			answer, err := peer.Identify(ctx, n.dialPeer, address)
 			if err == nil && (id == joinSeed || id == answer.GetHello().GetMember().GetNode()) {
 				mu.Lock()
 				defer mu.Unlock()
@@ -107,7 +107,7 @@ func (n *Node) findCluster() (map[int32]string, error) {
 			}
 			break
 		}
-		n.waiting.Store(new(n.describeWait(answers)))
+		n.setWaiting(n.describeWait(answers))
 		if !reported && time.Since(began) > 2*time.Second {
 			n.logger.Warn("not in a cluster yet", "reason", *n.waiting.Load())
 			reported = true

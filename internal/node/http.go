@@ -2,21 +2,9 @@ package node
 
 import (
 	"fmt"
-	"net"
 
 	"github.com/millpond-log/millpond/internal/httpapi"
 )
-
-func (n *Node) listenForHTTP() (err error) {
-	address := n.options.HTTPListen
-	if address == "" {
-		return nil
-	}
-	if n.httpListener, err = new(net.ListenConfig).Listen(n.ctx, "tcp", address); err != nil {
-		return fmt.Errorf("cannot listen on %s: %w; free the port, or choose another with --http-listen", address, err)
-	}
-	return nil
-}
 
 func (n *Node) serveHTTP() {
 	if n.httpListener == nil {

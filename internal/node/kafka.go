@@ -1,31 +1,19 @@
 package node
 
 import (
-	"cmp"
 	"fmt"
 	"net"
 
 	"github.com/millpond-log/millpond/internal/kafka"
 )
 
-func (n *Node) listenForKafka() error {
-	o := &n.options
-	if o.KafkaListen == "" {
-		return nil
-	}
-	listener, err := new(net.ListenConfig).Listen(n.ctx, "tcp", o.KafkaListen)
-	if err != nil {
-		return fmt.Errorf("cannot listen on %s: %w; free the port, or choose another with --kafka-listen", o.KafkaListen, err)
-	}
-	n.kafkaListener = listener
-	// A wildcard listener is reachable wherever the gRPC listener is advertised.
-	bound := listener.Addr().(*net.TCPAddr)
+// kafkaAddress takes a wildcard listener to be reachable wherever the gRPC listener is advertised.
+func kafkaAddress(bound *net.TCPAddr, advertised string) string {
 	host := bound.IP.String()
 	if bound.IP.IsUnspecified() {
-		host, _, _ = net.SplitHostPort(o.Advertise)
+		host, _, _ = net.SplitHostPort(advertised)
 	}
-	o.KafkaAdvertise = cmp.Or(o.KafkaAdvertise, net.JoinHostPort(host, fmt.Sprint(bound.Port)))
-	return nil
+	return net.JoinHostPort(host, fmt.Sprint(bound.Port))
 }
 
 func (n *Node) serveKafka() {

@@ -40,6 +40,7 @@ func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 	o, identity := n.options, n.identity.Load()
 	self := replication.Member{Node: identity.Node, Disk: identity.Disk}
 	m := &member{network: peer.NewNetwork(n.hello(), byNode(o.Routes)), metadata: metadata.NewMachine()}
+	m.network.Dial = n.dialPeer
 	for id, address := range addresses {
 		m.network.SetAddress(id, address)
 	}
@@ -97,8 +98,8 @@ func (n *Node) stayRegistered(m *member) error {
 		Id: identity.Node, Disk: identity.Disk, Address: n.options.Advertise, KafkaAddress: n.options.KafkaAdvertise,
 		Rack: n.options.Rack, FeatureLevel: metadata.FeatureLevel,
 	}
-	n.waiting.Store(new("it cannot reach a majority of the cluster"))
 	for ready := false; n.ctx.Err() == nil; {
+		n.setWaiting("it cannot reach a majority of the cluster")
 		changed, wait := m.metadata.Changed(), time.Hour
 		var err error
 		if !proto.Equal(m.metadata.View().Broker(self.GetId()), self) {

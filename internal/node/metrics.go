@@ -2,14 +2,13 @@ package node
 
 import (
 	"net/http"
-	"time"
 
 	"github.com/millpond-log/millpond/internal/metrics"
 )
 
 func (n *Node) metricsHandler() http.Handler {
 	return metrics.Handler(n.ctx, metrics.Config{
-		Service: n.service, Guard: n.guard, CertificateExpiry: func() (time.Time, bool) { return time.Time{}, false }, Logger: n.logger,
+		Service: n.service, Guard: n.guard, CertificateExpiry: n.certificateExpiry, Logger: n.logger,
 		Dir: n.dir, ReserveBytes: n.options.ReserveBytes, FreeBytes: func() (int64, error) { return n.options.FS.FreeBytes(n.dir.Path()) },
 	})
 }

@@ -2,7 +2,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,19 +12,13 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/health"
-	"google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/reflection"
 
 	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/certs"
 	"github.com/millpond-log/millpond/internal/datadir"
 	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/grpcapi"
-	"github.com/millpond-log/millpond/internal/pb/peerpb"
-	"github.com/millpond-log/millpond/internal/peer"
-	"github.com/millpond-log/millpond/internal/rpccodec"
+	"github.com/millpond-log/millpond/internal/listen"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/votes"
 )
@@ -38,18 +31,21 @@ type Node struct {
 	logger   *slog.Logger
 	dir      *datadir.Dir
 	votes    *votes.Store
-	listener net.Listener
-	server   *grpc.Server
+	listener *listen.Port
+	server   *grpc.Server // for clients
+	peers    *grpc.Server
 	health   *health.Server
 	guard    *access.Guard
+	certs    *certs.Store // nil on an open node
 	// These are nil unless they were asked for.
 	kafkaListener, httpListener net.Listener
 
 	identity atomic.Pointer[datadir.Identity]
 	// member is nil until the node belongs to a cluster, and waiting says why.
-	member  atomic.Pointer[member]
-	waiting atomic.Pointer[string]
-	ready   chan struct{}
+	member     atomic.Pointer[member]
+	waiting    atomic.Pointer[string]
+	ready      chan struct{}
+	mismatches mismatches
 
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
@@ -79,60 +75,16 @@ func Start(options Options) (_ *Node, err error) {
 	if err := n.listen(); err != nil {
 		return nil, err
 	}
-	if err := n.listenForKafka(); err != nil {
-		return nil, err
-	}
-	if err := n.listenForHTTP(); err != nil {
-		return nil, err
-	}
 	if err := n.checkCluster(n.ctx, startupProbeTimeout); err != nil {
 		return nil, err
 	}
+	n.warnIfExposed()
 	n.serve()
+	n.servePeers()
 	n.serveKafka()
 	n.serveHTTP()
 	n.tasks.Go(func() { n.cancel(n.run()) })
 	return n, nil
-}
-
-func (n *Node) listen() error {
-	o := &n.options
-	own := o.Peers[int(n.identity.Load().Node)]
-	address := cmp.Or(o.Listen, own, defaultAddress)
-	listener, err := new(net.ListenConfig).Listen(n.ctx, "tcp", address)
-	if err != nil {
-		return fmt.Errorf("cannot listen on %s: %w; free the port, or choose another with --listen", address, err)
-	}
-	n.listener = listener
-	o.Advertise = cmp.Or(o.Advertise, own, listener.Addr().String())
-	return checkDialable("the advertised address", o.Advertise)
-}
-
-func (n *Node) serve() {
-	n.server = grpc.NewServer(
-		grpc.ForceServerCodecV2(rpccodec.Codec{}),
-		experimental.BufferPool(rpccodec.FramePool{}),
-		grpc.MaxRecvMsgSize(peer.MaxMessageBytes),
-		grpc.StaticStreamWindowSize(peer.WindowBytes),
-		grpc.StaticConnWindowSize(peer.WindowBytes),
-		grpc.ReadBufferSize(peer.BufferBytes),
-		grpc.WriteBufferSize(peer.BufferBytes),
-		grpc.MaxConcurrentStreams(1024),
-		grpc.WaitForHandlers(true),
-		// Streams of a client or peer that has vanished end within a minute.
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
-	)
-	grpcapi.Register(n.server, n.service, n.guard)
-	peerpb.RegisterPeerServiceServer(n.server, &peerServer{node: n})
-	n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
-	grpc_health_v1.RegisterHealthServer(n.server, n.health)
-	reflection.Register(n.server)
-	n.tasks.Go(func() {
-		if err := n.server.Serve(n.listener); err != nil {
-			n.cancel(fmt.Errorf("accept connections: %w", err))
-		}
-	})
 }
 
 func (n *Node) service() (*service.Service, error) {
@@ -199,9 +151,11 @@ func (n *Node) close() (err error) {
 	}
 	n.cancel(errClosed)
 	if n.server != nil {
+		n.peers.Stop()
 		n.server.Stop()
-	} else if n.listener != nil {
-		err = n.listener.Close()
+	}
+	if n.listener != nil {
+		n.listener.Close() // in case it was never served
 	}
 	if n.kafkaListener != nil {
 		n.kafkaListener.Close()

@@ -35,6 +35,10 @@ type Config struct {
 	KafkaAdvertise   string
 	AutoCreateTopics bool
 	HTTPListen       string
+	TLSCert          string
+	TLSKey           string
+	TLSCA            string
+	Insecure         bool
 	Logger           *slog.Logger
 }
 
@@ -60,6 +64,18 @@ func (o Options) withDefaults() Options {
 		o.Now = time.Now
 	}
 	return o
+}
+
+func (o Options) secured() bool { return o.TLSCert != "" || o.TLSKey != "" || o.TLSCA != "" }
+
+func (o Options) checkSecurity() error {
+	switch {
+	case o.secured() && o.Insecure:
+		return errors.New("--insecure is for a broker without TLS: give either it, or --tls-cert, --tls-key and --tls-ca")
+	case o.secured() && (o.TLSCert == "" || o.TLSKey == "" || o.TLSCA == ""):
+		return errors.New("TLS needs all three of --tls-cert, --tls-key and --tls-ca; `broker certs` makes the files")
+	}
+	return nil
 }
 
 func (o Options) check() error {
@@ -100,7 +116,7 @@ func (o Options) check() error {
 			return err
 		}
 	}
-	return nil
+	return o.checkSecurity()
 }
 
 func byNode(addresses map[int]string) map[int32]string {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,8 +54,12 @@ func newLink(parent context.Context) *link {
 	}
 }
 
-func dial(address string) (*grpc.ClientConn, error) {
+// Dialer opens a connection to a peer server, with whatever security it needs. Nil dials bare TCP.
+type Dialer func(ctx context.Context, address string) (net.Conn, error)
+
+func (d Dialer) connect(address string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+address,
+		grpc.WithContextDialer(d),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithNoProxy(),
 		experimental.WithBufferPool(rpccodec.FramePool{}),
@@ -67,8 +72,8 @@ func dial(address string) (*grpc.ClientConn, error) {
 }
 
 // Identify asks whoever listens at address who it is.
-func Identify(ctx context.Context, address string) (*peerpb.IdentifyResponse, error) {
-	conn, err := dial(address)
+func Identify(ctx context.Context, dial Dialer, address string) (*peerpb.IdentifyResponse, error) {
+	conn, err := dial.connect(address)
 	if err != nil {
 		return nil, err
 	}
@@ -79,8 +84,8 @@ func Identify(ctx context.Context, address string) (*peerpb.IdentifyResponse, er
 }
 
 // run connects and carries calls until the link fails, and returns why.
-func (l *link) run(self *peerpb.Hello, node int32, address string) error {
-	conn, err := dial(address)
+func (l *link) run(dial Dialer, self *peerpb.Hello, node int32, address string) error {
+	conn, err := dial.connect(address)
 	if err != nil {
 		return err
 	}

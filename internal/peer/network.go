@@ -34,6 +34,9 @@ var ErrNotSent = errors.New("not sent")
 
 // Network is one node's connections to the others.
 type Network struct {
+	// Dial may be set before the first call.
+	Dial Dialer
+
 	self   *peerpb.Hello
 	routes map[int32]string
 
@@ -140,7 +143,7 @@ func (n *Network) link(node int32, lane Lane) (*link, error) {
 	}
 	l := newLink(n.ctx)
 	n.links[key] = l
-	n.tasks.Go(func() { l.cancel(l.run(n.self, node, address)) })
+	n.tasks.Go(func() { l.cancel(l.run(n.Dial, n.self, node, address)) })
 	return l, nil
 }
 

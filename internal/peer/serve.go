@@ -3,13 +3,17 @@ package peer
 import (
 	"context"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/experimental"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/peerpb"
+	"github.com/millpond-log/millpond/internal/rpccodec"
 )
 
 // maxCallsPerStream is above the number of calls that the groups of one node
@@ -21,6 +25,24 @@ type Handler func(ctx context.Context, from *peerpb.Hello, call *peerpb.Call) (*
 
 // Stream is the receiving end of a link.
 type Stream = grpc.BidiStreamingServer[peerpb.ExchangeRequest, peerpb.ExchangeResponse]
+
+// NewServer returns a gRPC server that is sized for links. It trusts every connection that its listener gives it.
+func NewServer() *grpc.Server {
+	return grpc.NewServer(
+		grpc.ForceServerCodecV2(rpccodec.Codec{}),
+		experimental.BufferPool(rpccodec.FramePool{}),
+		grpc.MaxRecvMsgSize(MaxMessageBytes),
+		grpc.StaticStreamWindowSize(WindowBytes),
+		grpc.StaticConnWindowSize(WindowBytes),
+		grpc.ReadBufferSize(BufferBytes),
+		grpc.WriteBufferSize(BufferBytes),
+		grpc.ConnectionTimeout(10*time.Second),
+		grpc.MaxConcurrentStreams(16), // A link uses one.
+		grpc.WaitForHandlers(true),
+		// The streams of a peer that has vanished end within a minute.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
+	)
+}
 
 // Serve answers the calls on an incoming stream until it ends.
 func (n *Network) Serve(stream Stream, handle Handler) error {

@@ -1,0 +1,105 @@
+package listen
+
+import (
+	"container/list"
+	"context"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/wake"
+)
+
+const (
+	maxClients = 4096
+	maxWaiting = 1024
+	// maxPeers is far above the few connections that each other broker opens.
+	maxPeers = 1024
+
+	// grace is how long a connection may wait before a newer one can take its place.
+	// It makes a burst of sound clients queue, where they would push each other out.
+	grace = 100 * time.Millisecond
+)
+
+// Limits bound the connections of one port.
+type Limits struct {
+	// Clients have been handed to the server. Waiting ones have yet to finish their handshake.
+	Clients, Waiting int
+}
+
+// Within returns the limits of a port that may use so many descriptors.
+func Within(descriptors int) Limits {
+	waiting := min(max(descriptors/5, 1), maxWaiting)
+	return Limits{Clients: min(max(descriptors-waiting, 1), maxClients), Waiting: waiting}
+}
+
+// quota bounds a set of open connections. It asks them whether they have been closed, since a
+// wrapper that saw Close would hide the concrete type by which gRPC and net/http choose their paths.
+type quota struct {
+	limit int
+
+	mu      sync.Mutex
+	sockets []*net.TCPConn
+}
+
+func (q *quota) admit(socket *net.TCPConn) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.sockets) >= q.limit {
+		if q.sockets = slices.DeleteFunc(q.sockets, isClosed); len(q.sockets) >= q.limit {
+			return false
+		}
+	}
+	q.sockets = append(q.sockets, socket)
+	return true
+}
+
+func isClosed(socket *net.TCPConn) bool {
+	raw, err := socket.SyscallConn()
+	return err != nil || raw.Control(func(uintptr) {}) != nil
+}
+
+// lobby holds the connections that have not said what they are. When it is
+// full the oldest is closed, so stalled ones cannot keep a new one out.
+type lobby struct {
+	limit int
+
+	mu      sync.Mutex
+	waiters list.List // of waiter, oldest first
+}
+
+type waiter struct {
+	socket *net.TCPConn
+	since  time.Time
+}
+
+// enter returns the function that takes the socket out again. Only one goroutine may call it.
+func (l *lobby) enter(ctx context.Context, socket *net.TCPConn) (leave func()) {
+	for !l.makeRoom() && wake.Sleep(ctx, grace/50) {
+		continue
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	place := l.waiters.PushBack(waiter{socket, time.Now()})
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.waiters.Remove(place)
+	}
+}
+
+func (l *lobby) makeRoom() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.waiters.Len() < l.limit {
+		return true
+	}
+	oldest := l.waiters.Front().Value.(waiter)
+	if time.Since(oldest.since) < grace {
+		return false
+	}
+	l.waiters.Remove(l.waiters.Front())
+	oldest.socket.Close()
+	return true
+}

@@ -1,0 +1,46 @@
+package node
+
+import (
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/experimental"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/millpond-log/millpond/internal/grpcapi"
+	"github.com/millpond-log/millpond/internal/listen"
+	"github.com/millpond-log/millpond/internal/peer"
+	"github.com/millpond-log/millpond/internal/rpccodec"
+)
+
+// serve starts the gRPC server of the clients.
+func (n *Node) serve() {
+	n.server = grpc.NewServer(
+		grpc.Creds(listen.Credentials()),
+		grpc.ConnectionTimeout(10*time.Second),
+		grpc.ForceServerCodecV2(rpccodec.Codec{}),
+		experimental.BufferPool(rpccodec.FramePool{}),
+		grpc.MaxRecvMsgSize(peer.MaxMessageBytes),
+		grpc.StaticStreamWindowSize(peer.WindowBytes),
+		grpc.StaticConnWindowSize(peer.WindowBytes),
+		grpc.ReadBufferSize(peer.BufferBytes),
+		grpc.WriteBufferSize(peer.BufferBytes),
+		grpc.MaxConcurrentStreams(1024),
+		grpc.WaitForHandlers(true),
+		// Streams of a client that has vanished end within a minute.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+	)
+	grpcapi.Register(n.server, n.service, n.guard)
+	n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	grpc_health_v1.RegisterHealthServer(n.server, n.health)
+	reflection.Register(n.server)
+	n.tasks.Go(func() {
+		if err := n.server.Serve(n.listener); err != nil {
+			n.cancel(fmt.Errorf("accept connections: %w", err))
+		}
+	})
+}
