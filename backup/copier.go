@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/rawcall"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -75,7 +76,7 @@ func (c *copier) copy(ctx, working context.Context, bounds *pb.PartitionBounds) 
 }
 
 func (c *copier) export(ctx context.Context) (*pb.ExportPartitionResponse, error) {
-	response, err := client.Call(ctx, c.run.client, c.leader, pb.BrokerServiceClient.ExportPartition,
+	response, err := rawcall.Do(ctx, c.run.client, c.leader, pb.BrokerServiceClient.ExportPartition,
 		&pb.ExportPartitionRequest{TopicId: c.key.topicID, Partition: c.key.partition, Offset: c.GetNextOffset()})
 	c.leader = response.GetLeaderAddress()
 	return response, err

@@ -229,7 +229,7 @@ func (s *site) awaitBackup(at time.Time) {
 }
 
 // restored returns a new site with this one's backup as of a time.
-func (s *site) restored(at time.Time) (*site, backup.Restored) {
+func (s *site) restored(at time.Time) (*site, backup.RestoreResult) {
 	s.t.Helper()
 	fresh := newSite(s.t)
 	result, err := backup.Restore(s.ctx, fresh.Client, backup.RestoreConfig{From: s.url(), ToTime: at})

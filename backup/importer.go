@@ -11,9 +11,9 @@ import (
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/rawcall"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -236,7 +236,7 @@ func (t *target) request() *pb.ImportPartitionRequest {
 }
 
 func (m *importer) send(ctx context.Context, t *target, request *pb.ImportPartitionRequest) error {
-	response, err := client.Call(ctx, m.client, t.leader, pb.BrokerServiceClient.ImportPartition, request)
+	response, err := rawcall.Do(ctx, m.client, t.leader, pb.BrokerServiceClient.ImportPartition, request)
 	if t.leader = response.GetLeaderAddress(); err != nil {
 		return fmt.Errorf("restore topic %q partition %d: %w", t.topic.GetName(), t.partition, err)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/rawcall"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -132,14 +133,14 @@ func TestAnUnfinishedRestoreIsNeverSeen(t *testing.T) {
 
 	// This one dies without cleaning up.
 	dead := &pb.Restore{Id: 1, Topics: []*pb.CatalogTopic{{Name: "a", Id: uuid.NewString(), PartitionsMs: []int64{0}}}}
-	_, err = client.Call(s.ctx, target.Client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: dead})
+	_, err = rawcall.Do(s.ctx, target.Client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: dead})
 	check(t, err)
 	target.wantTopics()
 	_, err = target.DescribeTopic(s.ctx, "a")
 	wantError(t, err, client.ErrUnknownTopic)
 
 	check(t, target.restoreFrom(s, backup.RestoreConfig{}))
-	_, err = client.Call(s.ctx, target.Client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: dead})
+	_, err = rawcall.Do(s.ctx, target.Client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: dead})
 	wantError(t, err, client.ErrInvalid, "given up")
 	target.want("a", "0:one")
 }
@@ -148,7 +149,7 @@ func TestAnImportTakesEachBatchOnceAndOnlyInARestore(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	restore := &pb.Restore{Id: 1, Topics: []*pb.CatalogTopic{{Name: "a", Id: uuid.NewString(), PartitionsMs: []int64{0}}}}
-	_, err := client.Call(s.ctx, s.Client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: restore})
+	_, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: restore})
 	check(t, err)
 	stored := func(offset int64, value string) *pb.StoredBatch {
 		var b batch.Builder
@@ -156,7 +157,7 @@ func TestAnImportTakesEachBatchOnceAndOnlyInARestore(t *testing.T) {
 		return &pb.StoredBatch{Data: b.Finish(batch.Options{Producer: batch.NoProducer}), Offset: offset, AppendTimeMs: 1}
 	}
 	send := func(end int64, start *int64, batches ...*pb.StoredBatch) error {
-		_, err := client.Call(s.ctx, s.Client, "", pb.BrokerServiceClient.ImportPartition,
+		_, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.ImportPartition,
 			&pb.ImportPartitionRequest{TopicId: restore.GetTopics()[0].GetId(), EndOffset: end, Batches: batches, StartOffset: start})
 		return err
 	}
@@ -170,7 +171,7 @@ func TestAnImportTakesEachBatchOnceAndOnlyInARestore(t *testing.T) {
 	corrupt.Data[len(corrupt.GetData())-1] ^= 1
 	wantError(t, send(8, nil, corrupt), client.ErrDamaged)
 	check(t, send(8, new(int64(2))))
-	_, err = client.Call(s.ctx, s.Client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: restore})
+	_, err = rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: restore})
 	check(t, err)
 	wantError(t, send(8, nil, stored(8, "eight")), client.ErrInvalid, "not being restored")
 	s.want("a", "3:three", "7:seven")

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/rawcall"
 	"github.com/millpond-log/millpond/internal/topicconfig"
 	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -39,8 +40,8 @@ type RestoreConfig struct {
 	Progress func(Progress)
 }
 
-// Restored is what a restore has made.
-type Restored struct {
+// RestoreResult is what a restore has made.
+type RestoreResult struct {
 	Time time.Time
 	// Cuts are by topic and partition.
 	Cuts []Cut
@@ -52,28 +53,28 @@ type Restored struct {
 	Notes []string
 }
 
-// Cut is the extent of a restored partition. The offsets from End on will be used again.
+// Cut is the extent of a restored partition. The offsets from EndOffset on will be used again.
 type Cut struct {
-	Topic      string
-	Partition  int32
-	Start, End int64
+	Topic                  string
+	Partition              int32
+	StartOffset, EndOffset int64
 }
 
 // Restore fills a cluster that has no topics, or adds one topic to any cluster. The topics
 // get new ids, and all appear at once when it succeeds. A cluster that is not empty, or a name
 // that is taken, is refused with [client.ErrTopicExists].
-func Restore(ctx context.Context, c *client.Client, cfg RestoreConfig) (Restored, error) {
+func Restore(ctx context.Context, c *client.Client, cfg RestoreConfig) (RestoreResult, error) {
 	if cfg.As != "" && cfg.Topic == "" {
-		return Restored{}, failure(client.ErrInvalid, "a new name needs a topic to restore")
+		return RestoreResult{}, failure(client.ErrInvalid, "a new name needs a topic to restore")
 	}
 	objects, err := openStore(cfg.From)
 	if err != nil {
-		return Restored{}, err
+		return RestoreResult{}, err
 	}
 	defer objects.Close()
 	head, err := readHead(ctx, objects)
 	if err != nil {
-		return Restored{}, err
+		return RestoreResult{}, err
 	}
 	timeMs := head.GetRestorableMs()
 	if !cfg.ToTime.IsZero() {
@@ -81,22 +82,22 @@ func Restore(ctx context.Context, c *client.Client, cfg RestoreConfig) (Restored
 	}
 	chain, err := openChain(ctx, objects, head, timeMs)
 	if err != nil {
-		return Restored{}, err
+		return RestoreResult{}, err
 	}
 	plan, err := readPlan(ctx, chain, timeMs, cfg.Topic)
 	if err != nil {
-		return Restored{}, err
+		return RestoreResult{}, err
 	}
 	r := &restore{client: c, cfg: cfg, chain: chain, plan: plan, targets: map[partitionKey]*target{}, newIDs: map[string]string{}}
 	if err := r.layOut(ctx); err != nil {
-		return Restored{}, err
+		return RestoreResult{}, err
 	}
 	if err := r.run(ctx); err != nil {
 		// If this fails too, the topics stay out of sight until the cluster gives them up.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
 		defer cancel()
-		_, _ = client.Call(ctx, c, "", pb.BrokerServiceClient.AbandonRestore, &pb.AbandonRestoreRequest{Id: r.request.GetId()})
-		return Restored{}, err
+		_, _ = rawcall.Do(ctx, c, "", pb.BrokerServiceClient.AbandonRestore, &pb.AbandonRestoreRequest{Id: r.request.GetId()})
+		return RestoreResult{}, err
 	}
 	return r.result(), nil
 }
@@ -120,7 +121,7 @@ func (r *restore) note(format string, args ...any) {
 
 // layOut fits the plan's topics to the cluster.
 func (r *restore) layOut(ctx context.Context) error {
-	cluster, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.Metadata, &pb.MetadataRequest{})
+	cluster, err := rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.Metadata, &pb.MetadataRequest{})
 	if err != nil {
 		return err
 	}
@@ -173,7 +174,7 @@ func (r *restore) dropConfig(topic *pb.CatalogTopic, prefix, because string) {
 
 func (r *restore) run(ctx context.Context) error {
 	begin := func(ctx context.Context) error {
-		_, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: r.request})
+		_, err := rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: r.request})
 		return err
 	}
 	if err := begin(ctx); err != nil {
@@ -199,7 +200,7 @@ func (r *restore) run(ctx context.Context) error {
 	if finish.Users, err = r.users(ctx); err != nil {
 		return err
 	}
-	if _, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.FinishRestore, finish); err != nil {
+	if _, err := rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.FinishRestore, finish); err != nil {
 		return fmt.Errorf("finish the restore (its topics are either all there or all absent): %w", err)
 	}
 	return nil
@@ -221,7 +222,7 @@ func (r *restore) importOffsets(ctx context.Context) error {
 	for group, offsets := range byGroup {
 		for some := range slices.Chunk(offsets, maxImportOffsets) {
 			calls.Go(func() error {
-				_, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.ImportOffsets, &pb.ImportOffsetsRequest{Group: group, Offsets: some, RequestId: rand.Uint64() | 1})
+				_, err := rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.ImportOffsets, &pb.ImportOffsetsRequest{Group: group, Offsets: some, RequestId: rand.Uint64() | 1})
 				return err
 			})
 		}
@@ -251,8 +252,8 @@ func (r *restore) holds() (holds []*pb.Hold) {
 	return holds
 }
 
-func (r *restore) result() Restored {
-	result := Restored{Time: timeOf(r.plan.timeMs), Groups: r.groups, Notes: r.notes}
+func (r *restore) result() RestoreResult {
+	result := RestoreResult{Time: timeOf(r.plan.timeMs), Groups: r.groups, Notes: r.notes}
 	for _, t := range r.targets {
 		result.Cuts = append(result.Cuts, Cut{t.topic.GetName(), t.partition, t.start, t.end})
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/rawcall"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -40,7 +41,7 @@ func TestARestoreKeepsOffsetsTimesAndSettings(t *testing.T) {
 			offsets, err := s.ListOffsets(s.ctx, client.OffsetQuery{Topic: "orders", Time: time.UnixMilli(1025), Clock: clock})
 			check(t, err)
 			for _, o := range offsets {
-				lines = append(lines, fmt.Sprint(o.Start, o.End, o.AtTime, o.Time, o.Watermark))
+				lines = append(lines, fmt.Sprint(o.StartOffset, o.EndOffset, o.AtTime, o.Time, o.Watermark))
 			}
 		}
 		topic, err := s.DescribeTopic(s.ctx, "orders")
@@ -49,7 +50,7 @@ func TestARestoreKeepsOffsetsTimesAndSettings(t *testing.T) {
 	}
 	wantEqual(t, "orders", describe(r), describe(s)...)
 	wantEqual(t, "the cuts", result.Cuts, backup.Cut{Topic: "empty"},
-		backup.Cut{Topic: "orders", End: 16}, backup.Cut{Topic: "orders", Partition: 1, End: 15}, backup.Cut{Topic: "orders", Partition: 2})
+		backup.Cut{Topic: "orders", EndOffset: 16}, backup.Cut{Topic: "orders", Partition: 1, EndOffset: 15}, backup.Cut{Topic: "orders", Partition: 2})
 	r.wantOffsets("billing", 7)
 	r.write("empty", "new")
 	r.want("empty", "0:new")
@@ -75,7 +76,7 @@ func TestOneLaterRunRestoresEveryEarlierMoment(t *testing.T) {
 	r.wantTopics("a")
 	r.want("a", "0:one", "1:two")
 	r.wantOffsets("g", 1)
-	wantEqual(t, "the cuts", result.Cuts, backup.Cut{Topic: "a", End: 2})
+	wantEqual(t, "the cuts", result.Cuts, backup.Cut{Topic: "a", EndOffset: 2})
 	r.write("a", "other")
 	r.want("a", "0:one", "1:two", "2:other")
 
@@ -251,7 +252,7 @@ func TestRestoredRecordsHaveTheRetentionLeftThatTheyHadThen(t *testing.T) {
 	eventually(t, "the copy to expire", func() bool {
 		offsets, err := r.ListOffsets(r.ctx, client.OffsetQuery{Topic: "a"})
 		check(t, err)
-		return offsets[0].Start == 1
+		return offsets[0].StartOffset == 1
 	})
 	// It had nearly three seconds left, less the time of the backup.
 	if lived, left := time.Since(written), 3*time.Second-then.Sub(s.oldest()); lived < left {
@@ -272,18 +273,18 @@ func TestHoldsAreRestoredAsTheyWere(t *testing.T) {
 	s.create("a", 1, "protect.groups", "g")
 	s.write("a", "one")
 	add := func(name string) {
-		_, err := client.Call(s.ctx, s.Client, "", pb.BrokerServiceClient.AddHold, &pb.AddHoldRequest{Name: name, Topic: "a", By: "ann"})
+		_, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.AddHold, &pb.AddHoldRequest{Name: name, Topic: "a", By: "ann"})
 		check(t, err)
 	}
 	add("audit")
 	held := moment(t)
-	_, err := client.Call(s.ctx, s.Client, "", pb.BrokerServiceClient.ReleaseHold, &pb.ReleaseHoldRequest{Name: "audit", By: "bob"})
+	_, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.ReleaseHold, &pb.ReleaseHoldRequest{Name: "audit", By: "bob"})
 	check(t, err)
 	add("lawsuit")
 	s.backUp()
 
 	holds := func(r *site) (lines []string) {
-		response, err := client.Call(r.ctx, r.Client, "", pb.BrokerServiceClient.ListHolds, &pb.ListHoldsRequest{})
+		response, err := rawcall.Do(r.ctx, r.Client, "", pb.BrokerServiceClient.ListHolds, &pb.ListHoldsRequest{})
 		check(t, err)
 		for _, h := range response.GetHolds() {
 			lines = append(lines, fmt.Sprintf("%s|%s|%d|%s|%d", h.GetName(), h.GetPlacedBy(), h.GetPlacedMs(), h.GetReleasedBy(), h.GetReleasedMs()))

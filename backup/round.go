@@ -11,6 +11,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/rawcall"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -48,7 +49,7 @@ func (r *run) round(ctx, working context.Context, catchUp, following bool) (late
 	if following {
 		request.FollowedMs = max(r.head.GetSettledMs(), 1)
 	}
-	survey, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.Survey, request)
+	survey, err := rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.Survey, request)
 	if err != nil {
 		return 0, err
 	}
@@ -70,7 +71,7 @@ func (r *run) round(ctx, working context.Context, catchUp, following bool) (late
 	r.showProgress()
 	if copyErr == nil {
 		// The backup is whole without the report, and the next round makes another.
-		_, _ = client.Call(ctx, r.client, "", pb.BrokerServiceClient.ReportBackup, &pb.ReportBackupRequest{RestorableMs: r.head.GetRestorableMs(), Following: following})
+		_, _ = rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.ReportBackup, &pb.ReportBackupRequest{RestorableMs: r.head.GetRestorableMs(), Following: following})
 	}
 	return survey.GetLatestMs(), copyErr
 }
@@ -182,7 +183,7 @@ func (r *run) copyAll(ctx, working context.Context, survey *pb.SurveyResponse) e
 func (r *run) copyOffsets(ctx, working context.Context, coordinator int32) error {
 	for more := true; more; {
 		request := &pb.ExportOffsetsRequest{Coordinator: coordinator, Position: r.head.GetPositions()[coordinator]}
-		page, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.ExportOffsets, request)
+		page, err := rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.ExportOffsets, request)
 		if err != nil {
 			return fmt.Errorf("group offsets: %w", err)
 		}

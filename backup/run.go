@@ -11,6 +11,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/rawcall"
 	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -83,7 +84,7 @@ func Run(ctx context.Context, c *client.Client, cfg RunConfig) (Status, error) {
 
 // start checks that the cluster is the backup's before it writes anything.
 func (r *run) start(ctx context.Context) error {
-	cluster, err := client.Call(ctx, r.client, "", pb.BrokerServiceClient.Metadata, &pb.MetadataRequest{})
+	cluster, err := rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.Metadata, &pb.MetadataRequest{})
 	if err != nil {
 		return err
 	}

@@ -103,7 +103,7 @@ func TestWhatIsRemovedBeforeItIsCopiedIsAGap(t *testing.T) {
 	s.trim("a", 6)
 	s.backUp()
 	r, result = s.restored(time.Time{})
-	wantEqual(t, "the cut of an emptied partition", result.Cuts[:1], backup.Cut{Topic: "a", Start: 6, End: 6})
+	wantEqual(t, "the cut of an emptied partition", result.Cuts[:1], backup.Cut{Topic: "a", StartOffset: 6, EndOffset: 6})
 	r.write("a", "six")
 	r.want("a", "6:six")
 }

@@ -96,7 +96,7 @@ func (d millpondDriver) leader(ctx context.Context, t topic) (int, error) {
 func (d millpondDriver) count(ctx context.Context, t topic) (records int64, err error) {
 	offsets, err := d.client.ListOffsets(ctx, client.OffsetQuery{Topic: t.name})
 	for _, p := range offsets {
-		records += p.End
+		records += p.EndOffset
 	}
 	return records, err
 }

@@ -372,7 +372,7 @@ func TestWritesAndReadsOutliveTheOnlyBrokerTheClientWasGiven(t *testing.T) {
 	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: "t"})
 	check(t, err)
 	for _, o := range offsets {
-		count -= int(o.End)
+		count -= int(o.EndOffset)
 	}
 	if count != 0 {
 		t.Errorf("the topic holds %d records too many", -count)

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/rawcall"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -81,13 +82,12 @@ func call[Req, Resp any](ctx context.Context, c *Client, kind callKind, m method
 	return none, err
 }
 
-// Call makes a unary call of the gRPC API for which the client has no method, such as
-// pb.BrokerServiceClient.Survey, with the client's connections, retries and errors. The
-// request must be safe to repeat. It goes first to the broker at address, unless that is empty.
-func Call[Req, Resp proto.Message](ctx context.Context, c *Client, address string,
-	method func(pb.BrokerServiceClient, context.Context, Req, ...grpc.CallOption) (Resp, error), req Req,
-) (Resp, error) {
-	return call(ctx, c, callKind{patience: 4 * time.Second, first: address}, method, req)
+// callRaw is the client's [rawcall.Retrier].
+func (c *Client) callRaw(ctx context.Context, first string, send rawcall.Send) (proto.Message, error) {
+	attempt := func(broker pb.BrokerServiceClient, ctx context.Context, _ struct{}, options ...grpc.CallOption) (proto.Message, error) {
+		return send(ctx, broker, options...)
+	}
+	return call(ctx, c, callKind{patience: 4 * time.Second, first: first}, attempt, struct{}{})
 }
 
 // newRequestID lets a coordinator know the copies of a request, of which one may arrive late.

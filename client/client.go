@@ -14,6 +14,8 @@ import (
 	"net"
 	"strconv"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/rawcall"
 )
 
 const (
@@ -39,6 +41,7 @@ type Config struct {
 
 // Client holds the connections to one cluster. It is safe for concurrent use.
 type Client struct {
+	rawCalls
 	timeout time.Duration
 	brokers *brokerPool
 	groups  groupSet
@@ -46,6 +49,9 @@ type Client struct {
 	life context.Context
 	end  context.CancelFunc
 }
+
+// rawCalls is an alias so that the embedded field is not exported.
+type rawCalls = rawcall.Retrier
 
 // New checks cfg and returns a client, which connects when it is first used.
 func New(cfg Config) (*Client, error) {
@@ -66,6 +72,7 @@ func New(cfg Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{timeout: cmp.Or(cfg.Timeout, defaultTimeout), brokers: newBrokerPool(cfg.Brokers, security)}
+	c.rawCalls = c.callRaw
 	c.life, c.end = context.WithCancel(context.Background())
 	return c, nil
 }

@@ -26,6 +26,8 @@ var (
 	ErrUnknownPartition = errors.New("unknown partition")
 	// ErrUnknownGroup means that a group does not exist.
 	ErrUnknownGroup = errors.New("unknown group")
+	// ErrUnknownBroker means that the cluster has no broker with that id.
+	ErrUnknownBroker = errors.New("unknown broker")
 	// ErrTopicExists means that a topic's name is taken.
 	ErrTopicExists = errors.New("topic exists")
 	// ErrOutOfRange matches every [OutOfRangeError].
@@ -84,6 +86,7 @@ var sentinels = map[pb.ErrorCode]error{
 	pb.ErrorCode_ERROR_CODE_OUTCOME_UNKNOWN:            ErrOutcomeUnknown,
 	pb.ErrorCode_ERROR_CODE_UNKNOWN_TOPIC:              ErrUnknownTopic,
 	pb.ErrorCode_ERROR_CODE_UNKNOWN_PARTITION:          ErrUnknownPartition,
+	pb.ErrorCode_ERROR_CODE_UNKNOWN_BROKER:             ErrUnknownBroker,
 	pb.ErrorCode_ERROR_CODE_UNKNOWN_GROUP:              ErrUnknownGroup,
 	pb.ErrorCode_ERROR_CODE_TOPIC_EXISTS:               ErrTopicExists,
 	pb.ErrorCode_ERROR_CODE_OFFSET_OUT_OF_RANGE:        ErrOutOfRange,

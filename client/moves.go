@@ -2,13 +2,9 @@ package client
 
 import (
 	"context"
-	"errors"
 
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
-
-// ErrUnknownBroker means that the cluster has no broker with that id.
-var ErrUnknownBroker = errors.New("unknown broker")
 
 // Decommission names a broker, live or dead, to take out of the cluster.
 type Decommission struct {
@@ -63,9 +59,6 @@ func (c *Client) DecommissionBroker(ctx context.Context, d Decommission) (MovePl
 	}
 	resp, err := call(ctx, c, writingUnless(d.DryRun), pb.BrokerServiceClient.DecommissionBroker,
 		&pb.DecommissionBrokerRequest{Id: d.Broker, DryRun: d.DryRun})
-	if codeOf(err) == pb.ErrorCode_ERROR_CODE_UNKNOWN_BROKER {
-		err = failure(err.Error(), ErrUnknownBroker, err)
-	}
 	return MovePlan{Partitions: int(resp.GetPartitionsMoving())}, err
 }
 

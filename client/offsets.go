@@ -26,15 +26,15 @@ type OffsetQuery struct {
 // PartitionOffsets answers an [OffsetQuery] for one partition.
 type PartitionOffsets struct {
 	Partition int32
-	// Start is the earliest offset, and End the one that the next record gets.
-	Start, End int64
-	// Stable is the first offset of the oldest open transaction, or else End.
-	Stable int64
+	// StartOffset is the earliest offset, and EndOffset the one that the next record gets.
+	StartOffset, EndOffset int64
+	// StableOffset is the first offset of the oldest open transaction, or else EndOffset.
+	StableOffset int64
 	// AtTime is the offset of the first record at or after the query's Time, and
-	// Time is that record's time. When there is none, they are End and zero.
+	// Time is that record's time. When there is none, they are EndOffset and zero.
 	AtTime int64
 	Time   time.Time
-	// Watermark is the partition's as of Stable, or zero while it has none.
+	// Watermark is the partition's as of StableOffset, or zero while it has none.
 	Watermark time.Time
 	// IdleFor is the time since the last append, by the leader's clock. It is the
 	// greatest Duration if there has been none.
@@ -63,8 +63,8 @@ func (c *Client) ListOffsets(ctx context.Context, q OffsetQuery) ([]PartitionOff
 	var offsets []PartitionOffsets
 	for _, p := range resp.GetPartitions() {
 		o := PartitionOffsets{
-			Partition: p.GetPartition(), Start: p.GetStartOffset(), End: p.GetEndOffset(),
-			Stable: p.GetStableOffset(), AtTime: p.GetEndOffset(),
+			Partition: p.GetPartition(), StartOffset: p.GetStartOffset(), EndOffset: p.GetEndOffset(),
+			StableOffset: p.GetStableOffset(), AtTime: p.GetEndOffset(),
 			Watermark: watermark.Time(watermark.FromOptional(p.WatermarkMs)), IdleFor: math.MaxInt64,
 		}
 		if p.IdleMs != nil {

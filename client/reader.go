@@ -166,12 +166,12 @@ func (r *reader) begin(ctx context.Context, route *route, partitions []int32, fr
 		}
 		tp := topicPartition{route.topic, o.Partition}
 		r.active[tp], *r.standings.of(tp) = p, unreadPartition
-		if p.next >= o.Stable {
-			*r.standings.of(tp) = watermark.Partition{Ms: watermark.Millis(o.Watermark), Idle: p.next == o.End && o.IdleFor >= r.fetcher.idleAfter}
+		if p.next >= o.StableOffset {
+			*r.standings.of(tp) = watermark.Partition{Ms: watermark.Millis(o.Watermark), Idle: p.next == o.EndOffset && o.IdleFor >= r.fetcher.idleAfter}
 		}
-		if p.next >= o.Start && p.next <= o.End {
+		if p.next >= o.StartOffset && p.next <= o.EndOffset {
 			r.seek(tp, p.next)
-		} else if err := r.reset(&OutOfRangeError{tp.topic, tp.partition, p.next, o.Start, o.End}); err != nil {
+		} else if err := r.reset(&OutOfRangeError{tp.topic, tp.partition, p.next, o.StartOffset, o.EndOffset}); err != nil {
 			return err
 		}
 	}
@@ -202,21 +202,21 @@ func (from Start) offset(o PartitionOffsets, isolation Isolation) int64 {
 	case fromOffset:
 		return from.n
 	case fromLast:
-		return max(isolation.end(o)-from.n, o.Start)
+		return max(isolation.end(o)-from.n, o.StartOffset)
 	case fromTime:
 		if !from.time.IsZero() {
 			return o.AtTime
 		}
 	}
-	return o.Start
+	return o.StartOffset
 }
 
 // end returns the end of a partition as far as a read can see.
 func (i Isolation) end(o PartitionOffsets) int64 {
 	if i == ReadUncommitted {
-		return o.End
+		return o.EndOffset
 	}
-	return o.Stable
+	return o.StableOffset
 }
 
 // pickUpPartitions starts on partitions that were added after the read began.

@@ -38,7 +38,7 @@ type TransactionalProducer struct {
 	turn chan struct{}
 	next *pb.Transaction // nil once fenced
 	// usual holds the partitions that the next transaction is likely to write to.
-	usual []*pb.TransactionPartition
+	usual []*pb.TopicPartition
 }
 
 // NewTransactionalProducer takes over a transactional id, and returns a producer that must be closed.

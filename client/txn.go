@@ -26,7 +26,7 @@ var (
 type Txn struct {
 	owner *TransactionalProducer
 	ref   *pb.Transaction
-	usual []*pb.TransactionPartition
+	usual []*pb.TopicPartition
 
 	// The producer's lock guards these.
 	written   map[*sendQueue]bool
@@ -220,7 +220,7 @@ func (tx *Txn) writesTo(q *sendQueue) {
 	}
 	tx.written[q] = true
 	q.next = batch.Producer{ID: tx.ref.GetProducerId(), Epoch: int16(tx.ref.GetEpoch())}
-	if len(tx.written) == 1 && slices.ContainsFunc(tx.usual, func(p *pb.TransactionPartition) bool { return p.GetTopic() == q.topic }) {
+	if len(tx.written) == 1 && slices.ContainsFunc(tx.usual, func(p *pb.TopicPartition) bool { return p.GetTopic() == q.topic }) {
 		tx.enlisting = true
 		q.producer.goroutines.Go(tx.enlistUsual)
 	}
@@ -244,14 +244,14 @@ func (tx *Txn) enlistUsual() {
 
 // broadPartitions returns the partitions written to, in the topics where that was
 // most of them. A guess from fewer would mostly buy needless markers.
-func (tx *Txn) broadPartitions() (partitions []*pb.TransactionPartition) {
+func (tx *Txn) broadPartitions() (partitions []*pb.TopicPartition) {
 	counts := map[*topicQueues]int{}
 	for q := range tx.written {
 		counts[q.parent]++
 	}
 	for q := range tx.written {
 		if route := q.parent.route.Load(); route.gone == nil && 2*counts[q.parent] > len(route.leaders) {
-			partitions = append(partitions, &pb.TransactionPartition{Topic: q.topic, Partition: q.partition})
+			partitions = append(partitions, &pb.TopicPartition{Topic: q.topic, Partition: q.partition})
 		}
 	}
 	if len(partitions) < 2 {

@@ -81,11 +81,11 @@ func (f *feed) survey(ctx context.Context) error {
 				s.cursors = append(s.cursors, &cursor{source: s})
 			}
 			c := s.cursors[i]
-			if c.PartitionOffsets = o; c.next < o.Start || c.next > o.End {
+			if c.PartitionOffsets = o; c.next < o.StartOffset || c.next > o.EndOffset {
 				if err := f.confirm(ctx); err != nil {
 					return err
 				}
-				return s.explain(&client.OutOfRangeError{Topic: s.topic, Partition: o.Partition, Offset: c.next, StartOffset: o.Start, EndOffset: o.End})
+				return s.explain(&client.OutOfRangeError{Topic: s.topic, Partition: o.Partition, Offset: c.next, StartOffset: o.StartOffset, EndOffset: o.EndOffset})
 			}
 		}
 		if len(offsets) < len(s.cursors) {

@@ -35,14 +35,14 @@ func inOrder(a, b *client.Record) int {
 // is not idle, since that holds windows open.
 func (f *feed) take(ctx context.Context, maxBytes int, idleAfter time.Duration, aligned bool) (records []client.Record, full bool, err error) {
 	cursors := f.cursors()
-	backlog := slices.DeleteFunc(slices.Clone(cursors), func(c *cursor) bool { return len(c.ahead) == 0 && c.scanned >= c.Stable })
+	backlog := slices.DeleteFunc(slices.Clone(cursors), func(c *cursor) bool { return len(c.ahead) == 0 && c.scanned >= c.StableOffset })
 	share := max(maxBytes/max(len(backlog), 1), minFillBytes)
 	refill := func(ctx context.Context, c *cursor) error {
-		if len(c.ahead) > 0 || c.scanned >= c.Stable {
+		if len(c.ahead) > 0 || c.scanned >= c.StableOffset {
 			return nil
 		}
 		c.ahead = nil
-		return c.fill(ctx, f.client, c.Stable, share)
+		return c.fill(ctx, f.client, c.StableOffset, share)
 	}
 	if err := inParallel(ctx, backlog, refill); err != nil {
 		return nil, false, err
@@ -82,7 +82,7 @@ func (c *cursor) standing(idleAfter time.Duration) watermark.Partition {
 		// The next record will be judged by this watermark in any case.
 		return watermark.Partition{Ms: watermark.Millis(c.ahead[0].Watermark)}
 	}
-	return watermark.Partition{Ms: watermark.Millis(c.Watermark), Idle: c.Stable == c.End && c.IdleFor >= idleAfter}
+	return watermark.Partition{Ms: watermark.Millis(c.Watermark), Idle: c.StableOffset == c.EndOffset && c.IdleFor >= idleAfter}
 }
 
 // plan moves the feed past the records that were just taken, and describes them as the successor of last.

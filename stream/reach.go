@@ -44,7 +44,7 @@ func (r *rewind) move(ctx context.Context, old *statepb.PipelineSource) error {
 		if i < len(old.GetNext()) {
 			origin, from = old.GetOrigin()[i], old.GetNext()[i]
 		}
-		if o.Start > origin {
+		if o.StartOffset > origin {
 			if err := r.checkReach(ctx, topic.Name, o, origin); err != nil {
 				return err
 			}
@@ -86,7 +86,7 @@ func (r *rewind) recomputed(ctx context.Context, topic client.Topic) (bool, erro
 
 // checkReach looks at a partition that has lost the offsets from origin to its start.
 func (r *rewind) checkReach(ctx context.Context, topic string, o client.PartitionOffsets, origin int64) error {
-	loss := fmt.Sprintf("topic %q partition %d has lost offsets %d to %d", topic, o.Partition, origin, o.Start-1)
+	loss := fmt.Sprintf("topic %q partition %d has lost offsets %d to %d", topic, o.Partition, origin, o.StartOffset-1)
 	if r.cfg.To.IsZero() {
 		r.gone = append(r.gone, loss)
 		return nil

@@ -118,9 +118,9 @@ func pinStart(ctx context.Context, c *client.Client, source *statepb.PipelineSou
 	offsets, err := c.ListOffsets(ctx, client.OffsetQuery{Topic: source.GetTopic(), Time: since, Clock: client.EventClock})
 	for i, o := range offsets {
 		if i == len(source.GetNext()) {
-			source.Next, source.Origin = append(source.Next, firstSince(o, since)), append(source.Origin, o.Start)
+			source.Next, source.Origin = append(source.Next, firstSince(o, since)), append(source.Origin, o.StartOffset)
 		}
-		if source.Next[i] = max(source.Next[i], o.Start); since.IsZero() {
+		if source.Next[i] = max(source.Next[i], o.StartOffset); since.IsZero() {
 			source.Origin[i] = source.Next[i]
 		}
 	}
@@ -131,9 +131,9 @@ func pinStart(ctx context.Context, c *client.Client, source *statepb.PipelineSou
 // an open transaction, of whose records the search by time may know nothing.
 func firstSince(o client.PartitionOffsets, since time.Time) int64 {
 	if since.IsZero() {
-		return o.Start
+		return o.StartOffset
 	}
-	return max(min(o.AtTime, o.Stable), o.Start)
+	return max(min(o.AtTime, o.StableOffset), o.StartOffset)
 }
 
 // checkGroupIsFree keeps a new pipeline from overwriting the progress of consumers that have its name.

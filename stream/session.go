@@ -36,7 +36,7 @@ func (s *session) serve(ctx context.Context) error {
 	}
 	goal := map[*cursor]int64{}
 	for _, c := range s.feed.cursors() {
-		goal[c] = c.Stable
+		goal[c] = c.StableOffset
 	}
 	if unfinished != nil {
 		if err := s.rerun(ctx, unfinished); err != nil {

@@ -145,7 +145,7 @@ func (s store) takeOver(ctx context.Context, batchTimeout time.Duration) (*write
 func (s store) awaitMarkers(ctx context.Context) error {
 	for deadline := time.Now().Add(settleTimeout); time.Now().Before(deadline); {
 		offsets, err := s.client.ListOffsets(ctx, client.OffsetQuery{Topic: s.topic})
-		if err != nil || !slices.ContainsFunc(offsets, func(o client.PartitionOffsets) bool { return o.Stable < o.End }) {
+		if err != nil || !slices.ContainsFunc(offsets, func(o client.PartitionOffsets) bool { return o.StableOffset < o.EndOffset }) {
 			return err
 		}
 		if err := sleep(ctx, pollInterval); err != nil {

@@ -203,7 +203,7 @@ func (s *Service) describeTransaction(state *statepb.TransactionState, leader in
 	view := s.Metadata.View()
 	for _, p := range participants {
 		if topic := view.TopicByID(p.GetTopicId()); topic != nil {
-			status.Partitions = append(status.Partitions, &api.TransactionPartition{Topic: topic.GetName(), Partition: p.GetPartition()})
+			status.Partitions = append(status.Partitions, &api.TopicPartition{Topic: topic.GetName(), Partition: p.GetPartition()})
 		}
 	}
 	return status

@@ -171,10 +171,10 @@ func (c *cluster) expectStart(want int64) {
 	for range 2 {
 		at, err := p.Send(c.ctx, client.Record{Topic: witness})
 		must(c.t, err)
-		c.eventually("retention has run", func() bool { return c.offsets(witness).Start > at.Offset })
+		c.eventually("retention has run", func() bool { return c.offsets(witness).StartOffset > at.Offset })
 	}
-	c.eventually("retention has reached the group", func() bool { return c.offsets(topic).Start >= want })
-	if got := c.offsets(topic).Start; got != want {
+	c.eventually("retention has reached the group", func() bool { return c.offsets(topic).StartOffset >= want })
+	if got := c.offsets(topic).StartOffset; got != want {
 		c.t.Fatalf("the log starts at %d, want %d", got, want)
 	}
 }

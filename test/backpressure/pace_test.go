@@ -64,8 +64,8 @@ func TestRecordsThatRetentionTookCountAsIngestedAndNotAsProcessed(t *testing.T) 
 	c.commit(group, 0)
 	began := time.Now()
 	for _, end := range []int64{1, 501} {
-		c.write(c.offsets(topic).End, end)
-		c.eventually("retention takes everything", func() bool { return c.offsets(topic).Start == end })
+		c.write(c.offsets(topic).EndOffset, end)
+		c.eventually("retention takes everything", func() bool { return c.offsets(topic).StartOffset == end })
 	}
 	d := c.describe(group)
 	if c.expectRate("ingestion", d.IngestRate, 500, began); d.Overtaken != 0 {

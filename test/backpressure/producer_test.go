@@ -46,7 +46,7 @@ func TestEveryWaitThatRunsOutNamesTheGroup(t *testing.T) {
 
 	c.alter("protect.max.lag=")
 	must(t, p.Flush(c.ctx))
-	if end := c.offsets(topic).End; end != next {
+	if end := c.offsets(topic).EndOffset; end != next {
 		t.Errorf("the log ends at %d, want %d", end, next)
 	}
 }

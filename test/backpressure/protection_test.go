@@ -42,7 +42,7 @@ func TestRetentionKeepsWhatAnyProtectedGroupHasNotCommitted(t *testing.T) {
 		t.Fatalf("a trim reached %d (%v)", start, err)
 	}
 	c.alter("protect.groups=")
-	c.eventually("retention takes the rest", func() bool { return c.offsets(topic).Start == 100 })
+	c.eventually("retention takes the rest", func() bool { return c.offsets(topic).StartOffset == 100 })
 }
 
 func TestAProtectedGroupCannotBeDeletedThroughEitherProtocol(t *testing.T) {

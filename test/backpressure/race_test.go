@@ -125,7 +125,7 @@ func TestAFastProducerIsSlowedToItsProtectedGroupAndNothingIsLost(t *testing.T) 
 					c.expectStart(committed) // meanwhile the producer gets as far ahead as it can
 				}
 				c.eventually("the producer is at the limit", func() bool {
-					accepted, end := enqueued.Load(), c.offsets(topic).End
+					accepted, end := enqueued.Load(), c.offsets(topic).EndOffset
 					if end-committed >= maxLag+batchRecords {
 						t.Fatalf("the lag is %d", end-committed)
 					}
@@ -137,7 +137,7 @@ func TestAFastProducerIsSlowedToItsProtectedGroupAndNothingIsLost(t *testing.T) 
 				})
 			}
 			must(t, producing.Wait())
-			if end := c.offsets(topic).End; end != total {
+			if end := c.offsets(topic).EndOffset; end != total {
 				t.Errorf("the log ends at %d, want %d", end, total)
 			}
 		})
@@ -160,9 +160,9 @@ func TestAnUnprotectedConsumerIsToldExactlyHowManyRecordsRetentionTook(t *testin
 				must(t, w.flush(c.ctx))
 				// Retention is on only while nothing is written, so that the log start holds still.
 				c.alter(fmt.Sprint("retention.bytes=", keptBytes))
-				c.eventually("retention overtakes the group", func() bool { return c.offsets(topic).Start > committed })
+				c.eventually("retention overtakes the group", func() bool { return c.offsets(topic).StartOffset > committed })
 				c.alter("retention.bytes=")
-				want := lost + c.offsets(topic).Start - committed
+				want := lost + c.offsets(topic).StartOffset - committed
 				committed = c.take(committed, client.ReadConfig{Reset: client.ResetEarliest, OnDataLoss: func(loss client.DataLoss) { lost += loss.Lost }})
 				if lost != want {
 					t.Fatalf("the consumer was told of %d lost records, want %d", lost, want)

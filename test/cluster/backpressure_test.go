@@ -36,7 +36,7 @@ func TestAProducerThatIsHeldBackRidesOutFailovers(t *testing.T) {
 			f.Kill(victim)
 		}
 		eventually(t, "the producer to reach the limit", func() error {
-			end := f.boundsOf(topic).End
+			end := f.boundsOf(topic).EndOffset
 			if end-committed >= maxLag+batchRecords {
 				t.Fatalf("the lag is %d", end-committed)
 			} else if end < min(committed+maxLag, total) {
@@ -66,7 +66,7 @@ func TestNothingIsRemovedOrLetInWhileAProtectedGroupsOffsetsCannotBeLearned(t *t
 	}
 	awaitStart := func(name string, want int64) {
 		eventually(t, "retention in "+name, func() error {
-			if start := f.boundsOf(name).Start; start != want {
+			if start := f.boundsOf(name).StartOffset; start != want {
 				return fmt.Errorf("the log starts at %d, want %d", start, want)
 			}
 			return nil
@@ -100,7 +100,7 @@ func TestNothingIsRemovedOrLetInWhileAProtectedGroupsOffsetsCannotBeLearned(t *t
 	if !errors.Is(err, client.ErrGroupBehind) || !strings.Contains(err.Error(), "its coordinator does not answer") {
 		t.Errorf("the write got %v", err)
 	}
-	if start := f.boundsOf(guarded).Start; start != 0 {
+	if start := f.boundsOf(guarded).StartOffset; start != 0 {
 		t.Fatalf("the log starts at %d", start)
 	}
 	f.restart(dead...)

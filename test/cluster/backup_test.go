@@ -88,7 +88,7 @@ func (s stage) wantConsistent(ctx context.Context, t *testing.T, c *client.Clien
 		next[o.Partition] = o.Offset
 	}
 	for _, cut := range cuts {
-		if cut.Topic == s.from && next[cut.Partition] > cut.End {
+		if cut.Topic == s.from && next[cut.Partition] > cut.EndOffset {
 			t.Fatalf("group %s is at %d, past %+v", s.from, next[cut.Partition], cut)
 		}
 	}

@@ -84,7 +84,7 @@ func (f *fixture) awaitChores() {
 		eventually(f.t, "the canary to expire", func() error {
 			offsets, err := f.client.ListOffsets(f.ctx, client.OffsetQuery{Topic: "canary"})
 			for _, o := range offsets {
-				if o.Start < o.End {
+				if o.StartOffset < o.EndOffset {
 					return fmt.Errorf("partition %d has records", o.Partition)
 				}
 			}
@@ -144,7 +144,7 @@ func TestACommitWhoseCallerHasGoneStillWaitsOutASilentPartitionsClock(t *testing
 	check(t, err)
 	add := &millpondv1.AddPartitionsRequest{Transaction: started.GetNext()}
 	for partition := range int32(3) {
-		add.Partitions = append(add.Partitions, &millpondv1.TransactionPartition{Topic: "lone", Partition: partition})
+		add.Partitions = append(add.Partitions, &millpondv1.TopicPartition{Topic: "lone", Partition: partition})
 	}
 	_, err = f.API(1).AddPartitions(f.ctx, add)
 	check(t, err)

@@ -243,7 +243,7 @@ func TestLeaderWhoseClockIsYearsAheadExpiresNothingAndStampsTheRightTime(t *test
 	started, err := e.API(1).InitTransactions(e.ctx, &millpondv1.InitTransactionsRequest{TransactionalId: group, TimeoutMs: time.Hour.Milliseconds(), Holder: 1})
 	check(t, err)
 	_, err = e.API(1).AddPartitions(e.ctx, &millpondv1.AddPartitionsRequest{
-		Transaction: started.GetNext(), Partitions: []*millpondv1.TransactionPartition{{Topic: e.writeAll()}},
+		Transaction: started.GetNext(), Partitions: []*millpondv1.TopicPartition{{Topic: e.writeAll()}},
 	})
 	check(t, err)
 

@@ -39,7 +39,7 @@ func (f *fixture) limitBytes(limit string, mustRemove int64) {
 	setLimit("")
 	offsets, err := f.client.ListOffsets(f.ctx, client.OffsetQuery{Topic: topic})
 	check(f.t, err)
-	f.start = offsets[0].Start
+	f.start = offsets[0].StartOffset
 }
 
 func TestFollowerBehindTheLogStartGetsAllThatIsRetained(t *testing.T) {

@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/test/cluster"
-	"github.com/millpond-log/millpond/test/cluster/checker"
-	"github.com/millpond-log/millpond/test/cluster/faults"
-	"github.com/millpond-log/millpond/test/cluster/history"
-	"github.com/millpond-log/millpond/test/cluster/traffic"
+	"github.com/millpond-log/millpond/test/cluster/internal/checker"
+	"github.com/millpond-log/millpond/test/cluster/internal/faults"
+	"github.com/millpond-log/millpond/test/cluster/internal/history"
+	"github.com/millpond-log/millpond/test/cluster/internal/traffic"
 )
 
 var (

@@ -163,8 +163,8 @@ func (c *cluster) raceOnce(p *client.Producer, name string, trims bool) error {
 	if err := errors.Join(holdErr, beforeErr, trimErr, sendErr, afterErr); err != nil {
 		return err
 	}
-	if after[0].Start != before[0].Start {
-		return fmt.Errorf("the start of %s moved from %d to %d under a hold", name, before[0].Start, after[0].Start)
+	if after[0].StartOffset != before[0].StartOffset {
+		return fmt.Errorf("the start of %s moved from %d to %d under a hold", name, before[0].StartOffset, after[0].StartOffset)
 	}
 	_, err = c.ReleaseHold(c.ctx, client.HoldRelease{Name: name})
 	return err

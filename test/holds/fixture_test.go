@@ -220,7 +220,7 @@ func (c *cluster) awaitRetention() {
 func (c *cluster) awaitEmpty(name string) {
 	c.t.Helper()
 	c.eventually("retention has emptied "+name, func() bool {
-		return !slices.ContainsFunc(c.offsets(name), func(o client.PartitionOffsets) bool { return o.Start < o.End })
+		return !slices.ContainsFunc(c.offsets(name), func(o client.PartitionOffsets) bool { return o.StartOffset < o.EndOffset })
 	})
 }
 
@@ -237,7 +237,7 @@ func (c *cluster) expectRefusals(name string) {
 	c.t.Helper()
 	var refusals []error
 	for _, o := range c.offsets(name) {
-		_, err := c.TrimPartition(c.ctx, name, o.Partition, o.End)
+		_, err := c.TrimPartition(c.ctx, name, o.Partition, o.EndOffset)
 		refusals = append(refusals, err)
 	}
 	for _, err := range append(refusals, c.DeleteTopic(c.ctx, name)) {

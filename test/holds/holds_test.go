@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/rawcall"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -107,7 +108,7 @@ func TestALateCopyOfARequestNeitherRenewsAHoldNorReportsOne(t *testing.T) {
 	c := start(t, 1)
 	c.create(topic, 1)
 	add := func() error {
-		_, err := client.Call(c.ctx, c.Client, "", pb.BrokerServiceClient.AddHold, &pb.AddHoldRequest{Name: hold, Topic: topic, RequestId: 7})
+		_, err := rawcall.Do(c.ctx, c.Client, "", pb.BrokerServiceClient.AddHold, &pb.AddHoldRequest{Name: hold, Topic: topic, RequestId: 7})
 		return err
 	}
 	must(t, add())

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/seaweed"
 	"github.com/millpond-log/millpond/test/cluster"
-	"github.com/millpond-log/millpond/test/interop/seaweed"
 )
 
 func TestBackupToSeaweedFS(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/millpond-log/millpond/test/interop/seaweed"
+	"github.com/millpond-log/millpond/internal/seaweed"
 )
 
 func TestSeaweedFS(t *testing.T) {

@@ -298,58 +298,6 @@ func (x *FetchOffsetsRequest) GetPartitions() []*TopicPartition {
 	return nil
 }
 
-type TopicPartition struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *TopicPartition) Reset() {
-	*x = TopicPartition{}
-	mi := &file_millpond_v1_group_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *TopicPartition) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*TopicPartition) ProtoMessage() {}
-
-func (x *TopicPartition) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use TopicPartition.ProtoReflect.Descriptor instead.
-func (*TopicPartition) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *TopicPartition) GetTopic() string {
-	if x != nil {
-		return x.Topic
-	}
-	return ""
-}
-
-func (x *TopicPartition) GetPartition() int32 {
-	if x != nil {
-		return x.Partition
-	}
-	return 0
-}
-
 // An unknown group has no offsets.
 type FetchOffsetsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -360,7 +308,7 @@ type FetchOffsetsResponse struct {
 
 func (x *FetchOffsetsResponse) Reset() {
 	*x = FetchOffsetsResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[5]
+	mi := &file_millpond_v1_group_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -372,7 +320,7 @@ func (x *FetchOffsetsResponse) String() string {
 func (*FetchOffsetsResponse) ProtoMessage() {}
 
 func (x *FetchOffsetsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[5]
+	mi := &file_millpond_v1_group_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -385,7 +333,7 @@ func (x *FetchOffsetsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchOffsetsResponse.ProtoReflect.Descriptor instead.
 func (*FetchOffsetsResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{5}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *FetchOffsetsResponse) GetOffsets() []*GroupOffset {
@@ -409,7 +357,7 @@ type SeekGroupRequest struct {
 
 func (x *SeekGroupRequest) Reset() {
 	*x = SeekGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[6]
+	mi := &file_millpond_v1_group_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -421,7 +369,7 @@ func (x *SeekGroupRequest) String() string {
 func (*SeekGroupRequest) ProtoMessage() {}
 
 func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[6]
+	mi := &file_millpond_v1_group_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -434,7 +382,7 @@ func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupRequest.ProtoReflect.Descriptor instead.
 func (*SeekGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{6}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SeekGroupRequest) GetGroup() string {
@@ -468,7 +416,7 @@ type SeekGroupResponse struct {
 
 func (x *SeekGroupResponse) Reset() {
 	*x = SeekGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[7]
+	mi := &file_millpond_v1_group_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -480,7 +428,7 @@ func (x *SeekGroupResponse) String() string {
 func (*SeekGroupResponse) ProtoMessage() {}
 
 func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[7]
+	mi := &file_millpond_v1_group_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -493,7 +441,7 @@ func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupResponse.ProtoReflect.Descriptor instead.
 func (*SeekGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{7}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SeekGroupResponse) GetPrevious() []*GroupOffset {
@@ -511,7 +459,7 @@ type ListGroupsRequest struct {
 
 func (x *ListGroupsRequest) Reset() {
 	*x = ListGroupsRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[8]
+	mi := &file_millpond_v1_group_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -523,7 +471,7 @@ func (x *ListGroupsRequest) String() string {
 func (*ListGroupsRequest) ProtoMessage() {}
 
 func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[8]
+	mi := &file_millpond_v1_group_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -536,7 +484,7 @@ func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsRequest.ProtoReflect.Descriptor instead.
 func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{8}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{7}
 }
 
 type ListGroupsResponse struct {
@@ -548,7 +496,7 @@ type ListGroupsResponse struct {
 
 func (x *ListGroupsResponse) Reset() {
 	*x = ListGroupsResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[9]
+	mi := &file_millpond_v1_group_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -560,7 +508,7 @@ func (x *ListGroupsResponse) String() string {
 func (*ListGroupsResponse) ProtoMessage() {}
 
 func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[9]
+	mi := &file_millpond_v1_group_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -573,7 +521,7 @@ func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsResponse.ProtoReflect.Descriptor instead.
 func (*ListGroupsResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{9}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListGroupsResponse) GetGroups() []string {
@@ -592,7 +540,7 @@ type DescribeGroupRequest struct {
 
 func (x *DescribeGroupRequest) Reset() {
 	*x = DescribeGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[10]
+	mi := &file_millpond_v1_group_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -604,7 +552,7 @@ func (x *DescribeGroupRequest) String() string {
 func (*DescribeGroupRequest) ProtoMessage() {}
 
 func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[10]
+	mi := &file_millpond_v1_group_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -617,7 +565,7 @@ func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupRequest.ProtoReflect.Descriptor instead.
 func (*DescribeGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{10}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DescribeGroupRequest) GetGroup() string {
@@ -643,7 +591,7 @@ type DescribeGroupResponse struct {
 
 func (x *DescribeGroupResponse) Reset() {
 	*x = DescribeGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[11]
+	mi := &file_millpond_v1_group_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +603,7 @@ func (x *DescribeGroupResponse) String() string {
 func (*DescribeGroupResponse) ProtoMessage() {}
 
 func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[11]
+	mi := &file_millpond_v1_group_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +616,7 @@ func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupResponse.ProtoReflect.Descriptor instead.
 func (*DescribeGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{11}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DescribeGroupResponse) GetGroup() string {
@@ -730,7 +678,7 @@ type GroupPace struct {
 
 func (x *GroupPace) Reset() {
 	*x = GroupPace{}
-	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	mi := &file_millpond_v1_group_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +690,7 @@ func (x *GroupPace) String() string {
 func (*GroupPace) ProtoMessage() {}
 
 func (x *GroupPace) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	mi := &file_millpond_v1_group_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +703,7 @@ func (x *GroupPace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPace.ProtoReflect.Descriptor instead.
 func (*GroupPace) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{12}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GroupPace) GetIngestRate() float64 {
@@ -805,7 +753,7 @@ type GroupMember struct {
 
 func (x *GroupMember) Reset() {
 	*x = GroupMember{}
-	mi := &file_millpond_v1_group_proto_msgTypes[13]
+	mi := &file_millpond_v1_group_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -817,7 +765,7 @@ func (x *GroupMember) String() string {
 func (*GroupMember) ProtoMessage() {}
 
 func (x *GroupMember) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[13]
+	mi := &file_millpond_v1_group_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -830,7 +778,7 @@ func (x *GroupMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
 func (*GroupMember) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{13}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GroupMember) GetId() string {
@@ -879,7 +827,7 @@ type GroupPartition struct {
 
 func (x *GroupPartition) Reset() {
 	*x = GroupPartition{}
-	mi := &file_millpond_v1_group_proto_msgTypes[14]
+	mi := &file_millpond_v1_group_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +839,7 @@ func (x *GroupPartition) String() string {
 func (*GroupPartition) ProtoMessage() {}
 
 func (x *GroupPartition) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[14]
+	mi := &file_millpond_v1_group_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +852,7 @@ func (x *GroupPartition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPartition.ProtoReflect.Descriptor instead.
 func (*GroupPartition) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{14}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GroupPartition) GetTopic() string {
@@ -967,7 +915,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[15]
+	mi := &file_millpond_v1_group_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -979,7 +927,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[15]
+	mi := &file_millpond_v1_group_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -992,7 +940,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{15}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteGroupRequest) GetGroup() string {
@@ -1017,7 +965,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[16]
+	mi := &file_millpond_v1_group_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +977,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[16]
+	mi := &file_millpond_v1_group_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +990,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{16}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{15}
 }
 
 // HeartbeatRequest joins a group, keeps a member in it, and returns what the
@@ -1074,7 +1022,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[17]
+	mi := &file_millpond_v1_group_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1034,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[17]
+	mi := &file_millpond_v1_group_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1047,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{17}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *HeartbeatRequest) GetGroup() string {
@@ -1169,7 +1117,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_millpond_v1_group_proto_msgTypes[18]
+	mi := &file_millpond_v1_group_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1129,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[18]
+	mi := &file_millpond_v1_group_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1142,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{18}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Join) GetTopics() []string {
@@ -1243,7 +1191,7 @@ type HeartbeatResponse struct {
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[19]
+	mi := &file_millpond_v1_group_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1203,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[19]
+	mi := &file_millpond_v1_group_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1216,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{19}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HeartbeatResponse) GetVersion() uint64 {
@@ -1303,7 +1251,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_millpond_v1_group_proto_msgTypes[20]
+	mi := &file_millpond_v1_group_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1263,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[20]
+	mi := &file_millpond_v1_group_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1276,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{20}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Assignment) GetTopic() string {
@@ -1384,7 +1332,7 @@ type LeaveGroupRequest struct {
 
 func (x *LeaveGroupRequest) Reset() {
 	*x = LeaveGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[21]
+	mi := &file_millpond_v1_group_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1344,7 @@ func (x *LeaveGroupRequest) String() string {
 func (*LeaveGroupRequest) ProtoMessage() {}
 
 func (x *LeaveGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[21]
+	mi := &file_millpond_v1_group_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1357,7 @@ func (x *LeaveGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveGroupRequest.ProtoReflect.Descriptor instead.
 func (*LeaveGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{21}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LeaveGroupRequest) GetGroup() string {
@@ -1434,7 +1382,7 @@ type LeaveGroupResponse struct {
 
 func (x *LeaveGroupResponse) Reset() {
 	*x = LeaveGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[22]
+	mi := &file_millpond_v1_group_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1446,7 +1394,7 @@ func (x *LeaveGroupResponse) String() string {
 func (*LeaveGroupResponse) ProtoMessage() {}
 
 func (x *LeaveGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[22]
+	mi := &file_millpond_v1_group_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1459,7 +1407,7 @@ func (x *LeaveGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveGroupResponse.ProtoReflect.Descriptor instead.
 func (*LeaveGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{22}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{21}
 }
 
 var File_millpond_v1_group_proto protoreflect.FileDescriptor
@@ -1488,10 +1436,7 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\x06stable\x18\x03 \x01(\bR\x06stable\x12;\n" +
 	"\n" +
 	"partitions\x18\x04 \x03(\v2\x1b.millpond.v1.TopicPartitionR\n" +
-	"partitions\"D\n" +
-	"\x0eTopicPartition\x12\x14\n" +
-	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
-	"\tpartition\x18\x02 \x01(\x05R\tpartition\"J\n" +
+	"partitions\"J\n" +
 	"\x14FetchOffsetsResponse\x122\n" +
 	"\aoffsets\x18\x01 \x03(\v2\x18.millpond.v1.GroupOffsetR\aoffsets\"{\n" +
 	"\x10SeekGroupRequest\x12\x14\n" +
@@ -1587,46 +1532,46 @@ func file_millpond_v1_group_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_group_proto_rawDescData
 }
 
-var file_millpond_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_millpond_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_millpond_v1_group_proto_goTypes = []any{
 	(*GroupOffset)(nil),           // 0: millpond.v1.GroupOffset
 	(*CommitOffsetsRequest)(nil),  // 1: millpond.v1.CommitOffsetsRequest
 	(*CommitOffsetsResponse)(nil), // 2: millpond.v1.CommitOffsetsResponse
 	(*FetchOffsetsRequest)(nil),   // 3: millpond.v1.FetchOffsetsRequest
-	(*TopicPartition)(nil),        // 4: millpond.v1.TopicPartition
-	(*FetchOffsetsResponse)(nil),  // 5: millpond.v1.FetchOffsetsResponse
-	(*SeekGroupRequest)(nil),      // 6: millpond.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),     // 7: millpond.v1.SeekGroupResponse
-	(*ListGroupsRequest)(nil),     // 8: millpond.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),    // 9: millpond.v1.ListGroupsResponse
-	(*DescribeGroupRequest)(nil),  // 10: millpond.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil), // 11: millpond.v1.DescribeGroupResponse
-	(*GroupPace)(nil),             // 12: millpond.v1.GroupPace
-	(*GroupMember)(nil),           // 13: millpond.v1.GroupMember
-	(*GroupPartition)(nil),        // 14: millpond.v1.GroupPartition
-	(*DeleteGroupRequest)(nil),    // 15: millpond.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),   // 16: millpond.v1.DeleteGroupResponse
-	(*HeartbeatRequest)(nil),      // 17: millpond.v1.HeartbeatRequest
-	(*Join)(nil),                  // 18: millpond.v1.Join
-	(*HeartbeatResponse)(nil),     // 19: millpond.v1.HeartbeatResponse
-	(*Assignment)(nil),            // 20: millpond.v1.Assignment
-	(*LeaveGroupRequest)(nil),     // 21: millpond.v1.LeaveGroupRequest
-	(*LeaveGroupResponse)(nil),    // 22: millpond.v1.LeaveGroupResponse
-	(*Transaction)(nil),           // 23: millpond.v1.Transaction
+	(*FetchOffsetsResponse)(nil),  // 4: millpond.v1.FetchOffsetsResponse
+	(*SeekGroupRequest)(nil),      // 5: millpond.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),     // 6: millpond.v1.SeekGroupResponse
+	(*ListGroupsRequest)(nil),     // 7: millpond.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),    // 8: millpond.v1.ListGroupsResponse
+	(*DescribeGroupRequest)(nil),  // 9: millpond.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil), // 10: millpond.v1.DescribeGroupResponse
+	(*GroupPace)(nil),             // 11: millpond.v1.GroupPace
+	(*GroupMember)(nil),           // 12: millpond.v1.GroupMember
+	(*GroupPartition)(nil),        // 13: millpond.v1.GroupPartition
+	(*DeleteGroupRequest)(nil),    // 14: millpond.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),   // 15: millpond.v1.DeleteGroupResponse
+	(*HeartbeatRequest)(nil),      // 16: millpond.v1.HeartbeatRequest
+	(*Join)(nil),                  // 17: millpond.v1.Join
+	(*HeartbeatResponse)(nil),     // 18: millpond.v1.HeartbeatResponse
+	(*Assignment)(nil),            // 19: millpond.v1.Assignment
+	(*LeaveGroupRequest)(nil),     // 20: millpond.v1.LeaveGroupRequest
+	(*LeaveGroupResponse)(nil),    // 21: millpond.v1.LeaveGroupResponse
+	(*Transaction)(nil),           // 22: millpond.v1.Transaction
+	(*TopicPartition)(nil),        // 23: millpond.v1.TopicPartition
 }
 var file_millpond_v1_group_proto_depIdxs = []int32{
 	0,  // 0: millpond.v1.CommitOffsetsRequest.offsets:type_name -> millpond.v1.GroupOffset
-	23, // 1: millpond.v1.CommitOffsetsRequest.transaction:type_name -> millpond.v1.Transaction
-	4,  // 2: millpond.v1.FetchOffsetsRequest.partitions:type_name -> millpond.v1.TopicPartition
+	22, // 1: millpond.v1.CommitOffsetsRequest.transaction:type_name -> millpond.v1.Transaction
+	23, // 2: millpond.v1.FetchOffsetsRequest.partitions:type_name -> millpond.v1.TopicPartition
 	0,  // 3: millpond.v1.FetchOffsetsResponse.offsets:type_name -> millpond.v1.GroupOffset
 	0,  // 4: millpond.v1.SeekGroupRequest.offsets:type_name -> millpond.v1.GroupOffset
 	0,  // 5: millpond.v1.SeekGroupResponse.previous:type_name -> millpond.v1.GroupOffset
-	14, // 6: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
-	13, // 7: millpond.v1.DescribeGroupResponse.members:type_name -> millpond.v1.GroupMember
-	12, // 8: millpond.v1.DescribeGroupResponse.pace:type_name -> millpond.v1.GroupPace
-	18, // 9: millpond.v1.HeartbeatRequest.join:type_name -> millpond.v1.Join
-	20, // 10: millpond.v1.HeartbeatRequest.release:type_name -> millpond.v1.Assignment
-	20, // 11: millpond.v1.HeartbeatResponse.assignments:type_name -> millpond.v1.Assignment
+	13, // 6: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
+	12, // 7: millpond.v1.DescribeGroupResponse.members:type_name -> millpond.v1.GroupMember
+	11, // 8: millpond.v1.DescribeGroupResponse.pace:type_name -> millpond.v1.GroupPace
+	17, // 9: millpond.v1.HeartbeatRequest.join:type_name -> millpond.v1.Join
+	19, // 10: millpond.v1.HeartbeatRequest.release:type_name -> millpond.v1.Assignment
+	19, // 11: millpond.v1.HeartbeatResponse.assignments:type_name -> millpond.v1.Assignment
 	12, // [12:12] is the sub-list for method output_type
 	12, // [12:12] is the sub-list for method input_type
 	12, // [12:12] is the sub-list for extension type_name
@@ -1640,14 +1585,14 @@ func file_millpond_v1_group_proto_init() {
 		return
 	}
 	file_millpond_v1_transaction_proto_init()
-	file_millpond_v1_group_proto_msgTypes[12].OneofWrappers = []any{}
+	file_millpond_v1_group_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_group_proto_rawDesc), len(file_millpond_v1_group_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -248,9 +248,9 @@ func (x *InitTransactionsResponse) GetNext() *Transaction {
 // AddPartitionsRequest is optional: a partition's leader adds it on the first
 // write. Adding many in one call is faster.
 type AddPartitionsRequest struct {
-	state         protoimpl.MessageState  `protogen:"open.v1"`
-	Transaction   *Transaction            `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
-	Partitions    []*TransactionPartition `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Transaction   *Transaction           `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Partitions    []*TopicPartition      `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,14 +292,14 @@ func (x *AddPartitionsRequest) GetTransaction() *Transaction {
 	return nil
 }
 
-func (x *AddPartitionsRequest) GetPartitions() []*TransactionPartition {
+func (x *AddPartitionsRequest) GetPartitions() []*TopicPartition {
 	if x != nil {
 		return x.Partitions
 	}
 	return nil
 }
 
-type TransactionPartition struct {
+type TopicPartition struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
@@ -307,20 +307,20 @@ type TransactionPartition struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *TransactionPartition) Reset() {
-	*x = TransactionPartition{}
+func (x *TopicPartition) Reset() {
+	*x = TopicPartition{}
 	mi := &file_millpond_v1_transaction_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *TransactionPartition) String() string {
+func (x *TopicPartition) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*TransactionPartition) ProtoMessage() {}
+func (*TopicPartition) ProtoMessage() {}
 
-func (x *TransactionPartition) ProtoReflect() protoreflect.Message {
+func (x *TopicPartition) ProtoReflect() protoreflect.Message {
 	mi := &file_millpond_v1_transaction_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -332,19 +332,19 @@ func (x *TransactionPartition) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use TransactionPartition.ProtoReflect.Descriptor instead.
-func (*TransactionPartition) Descriptor() ([]byte, []int) {
+// Deprecated: Use TopicPartition.ProtoReflect.Descriptor instead.
+func (*TopicPartition) Descriptor() ([]byte, []int) {
 	return file_millpond_v1_transaction_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *TransactionPartition) GetTopic() string {
+func (x *TopicPartition) GetTopic() string {
 	if x != nil {
 		return x.Topic
 	}
 	return ""
 }
 
-func (x *TransactionPartition) GetPartition() int32 {
+func (x *TopicPartition) GetPartition() int32 {
 	if x != nil {
 		return x.Partition
 	}
@@ -588,12 +588,12 @@ func (x *ListTransactionsResponse) GetTransactions() []*TransactionStatus {
 }
 
 type TransactionStatus struct {
-	state       protoimpl.MessageState  `protogen:"open.v1"`
-	Transaction *Transaction            `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
-	State       TransactionState        `protobuf:"varint,2,opt,name=state,proto3,enum=millpond.v1.TransactionState" json:"state,omitempty"`
-	StartedMs   int64                   `protobuf:"varint,3,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
-	TimeoutMs   int64                   `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
-	Partitions  []*TransactionPartition `protobuf:"bytes,5,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Transaction *Transaction           `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	State       TransactionState       `protobuf:"varint,2,opt,name=state,proto3,enum=millpond.v1.TransactionState" json:"state,omitempty"`
+	StartedMs   int64                  `protobuf:"varint,3,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
+	TimeoutMs   int64                  `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	Partitions  []*TopicPartition      `protobuf:"bytes,5,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	// The broker that leads its coordinator.
 	Coordinator   int32 `protobuf:"varint,6,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -658,7 +658,7 @@ func (x *TransactionStatus) GetTimeoutMs() int64 {
 	return 0
 }
 
-func (x *TransactionStatus) GetPartitions() []*TransactionPartition {
+func (x *TransactionStatus) GetPartitions() []*TopicPartition {
 	if x != nil {
 		return x.Partitions
 	}
@@ -770,13 +770,13 @@ const file_millpond_v1_transaction_proto_rawDesc = "" +
 	"timeout_ms\x18\x02 \x01(\x03R\ttimeoutMs\x12\x16\n" +
 	"\x06holder\x18\x03 \x01(\x06R\x06holder\"H\n" +
 	"\x18InitTransactionsResponse\x12,\n" +
-	"\x04next\x18\x01 \x01(\v2\x18.millpond.v1.TransactionR\x04next\"\x95\x01\n" +
+	"\x04next\x18\x01 \x01(\v2\x18.millpond.v1.TransactionR\x04next\"\x8f\x01\n" +
 	"\x14AddPartitionsRequest\x12:\n" +
-	"\vtransaction\x18\x01 \x01(\v2\x18.millpond.v1.TransactionR\vtransaction\x12A\n" +
+	"\vtransaction\x18\x01 \x01(\v2\x18.millpond.v1.TransactionR\vtransaction\x12;\n" +
 	"\n" +
-	"partitions\x18\x02 \x03(\v2!.millpond.v1.TransactionPartitionR\n" +
-	"partitions\"J\n" +
-	"\x14TransactionPartition\x12\x14\n" +
+	"partitions\x18\x02 \x03(\v2\x1b.millpond.v1.TopicPartitionR\n" +
+	"partitions\"D\n" +
+	"\x0eTopicPartition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\"\x17\n" +
 	"\x15AddPartitionsResponse\"k\n" +
@@ -789,16 +789,16 @@ const file_millpond_v1_transaction_proto_rawDesc = "" +
 	"\x04next\x18\x03 \x01(\v2\x18.millpond.v1.TransactionR\x04next\"\x19\n" +
 	"\x17ListTransactionsRequest\"^\n" +
 	"\x18ListTransactionsResponse\x12B\n" +
-	"\ftransactions\x18\x01 \x03(\v2\x1e.millpond.v1.TransactionStatusR\ftransactions\"\xa7\x02\n" +
+	"\ftransactions\x18\x01 \x03(\v2\x1e.millpond.v1.TransactionStatusR\ftransactions\"\xa1\x02\n" +
 	"\x11TransactionStatus\x12:\n" +
 	"\vtransaction\x18\x01 \x01(\v2\x18.millpond.v1.TransactionR\vtransaction\x123\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1d.millpond.v1.TransactionStateR\x05state\x12\x1d\n" +
 	"\n" +
 	"started_ms\x18\x03 \x01(\x03R\tstartedMs\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x04 \x01(\x03R\ttimeoutMs\x12A\n" +
+	"timeout_ms\x18\x04 \x01(\x03R\ttimeoutMs\x12;\n" +
 	"\n" +
-	"partitions\x18\x05 \x03(\v2!.millpond.v1.TransactionPartitionR\n" +
+	"partitions\x18\x05 \x03(\v2\x1b.millpond.v1.TopicPartitionR\n" +
 	"partitions\x12 \n" +
 	"\vcoordinator\x18\x06 \x01(\x05R\vcoordinator\"U\n" +
 	"\x17AbortTransactionRequest\x12:\n" +
@@ -830,7 +830,7 @@ var file_millpond_v1_transaction_proto_goTypes = []any{
 	(*InitTransactionsRequest)(nil),  // 2: millpond.v1.InitTransactionsRequest
 	(*InitTransactionsResponse)(nil), // 3: millpond.v1.InitTransactionsResponse
 	(*AddPartitionsRequest)(nil),     // 4: millpond.v1.AddPartitionsRequest
-	(*TransactionPartition)(nil),     // 5: millpond.v1.TransactionPartition
+	(*TopicPartition)(nil),           // 5: millpond.v1.TopicPartition
 	(*AddPartitionsResponse)(nil),    // 6: millpond.v1.AddPartitionsResponse
 	(*EndTransactionRequest)(nil),    // 7: millpond.v1.EndTransactionRequest
 	(*EndTransactionResponse)(nil),   // 8: millpond.v1.EndTransactionResponse
@@ -843,13 +843,13 @@ var file_millpond_v1_transaction_proto_goTypes = []any{
 var file_millpond_v1_transaction_proto_depIdxs = []int32{
 	1,  // 0: millpond.v1.InitTransactionsResponse.next:type_name -> millpond.v1.Transaction
 	1,  // 1: millpond.v1.AddPartitionsRequest.transaction:type_name -> millpond.v1.Transaction
-	5,  // 2: millpond.v1.AddPartitionsRequest.partitions:type_name -> millpond.v1.TransactionPartition
+	5,  // 2: millpond.v1.AddPartitionsRequest.partitions:type_name -> millpond.v1.TopicPartition
 	1,  // 3: millpond.v1.EndTransactionRequest.transaction:type_name -> millpond.v1.Transaction
 	1,  // 4: millpond.v1.EndTransactionResponse.next:type_name -> millpond.v1.Transaction
 	11, // 5: millpond.v1.ListTransactionsResponse.transactions:type_name -> millpond.v1.TransactionStatus
 	1,  // 6: millpond.v1.TransactionStatus.transaction:type_name -> millpond.v1.Transaction
 	0,  // 7: millpond.v1.TransactionStatus.state:type_name -> millpond.v1.TransactionState
-	5,  // 8: millpond.v1.TransactionStatus.partitions:type_name -> millpond.v1.TransactionPartition
+	5,  // 8: millpond.v1.TransactionStatus.partitions:type_name -> millpond.v1.TopicPartition
 	1,  // 9: millpond.v1.AbortTransactionRequest.transaction:type_name -> millpond.v1.Transaction
 	10, // [10:10] is the sub-list for method output_type
 	10, // [10:10] is the sub-list for method input_type

@@ -61,7 +61,7 @@ func (c *backupRestore) run(ctx context.Context, e *env, _ []string) error {
 		Gaps: gapsOf(result.Gaps), Notes: append([]string{}, result.Notes...),
 	}
 	for _, cut := range result.Cuts {
-		r.Partitions = append(r.Partitions, restoredPartition{cut.Topic, cut.Partition, cut.Start, cut.End})
+		r.Partitions = append(r.Partitions, restoredPartition{cut.Topic, cut.Partition, cut.StartOffset, cut.EndOffset})
 	}
 	return e.print(r)
 }

@@ -98,7 +98,7 @@ func forecastRelease(ctx context.Context, e *env, name string, others holdRecord
 			return r
 		}
 		for _, o := range offsets {
-			records += max(o.AtTime-o.Start, 0)
+			records += max(o.AtTime-o.StartOffset, 0)
 		}
 	}
 	r.RecordsExpiring = &records

@@ -44,7 +44,7 @@ func (c *groupSeek) run(ctx context.Context, e *env, args []string) error {
 	}
 	var offsets []client.GroupOffset
 	for _, t := range targets {
-		if t.offset < t.Start || t.offset > t.End {
+		if t.offset < t.StartOffset || t.offset > t.EndOffset {
 			return t.outOfRange(topic.Name)
 		}
 		offsets = append(offsets, client.GroupOffset{Topic: topic.Name, TopicID: topic.ID, Partition: t.Partition, Offset: t.offset})
@@ -93,7 +93,7 @@ func describeSeek(s stage, group, topic string, previous []client.GroupOffset, t
 		if !found {
 			old = -1
 		}
-		distance := t.offset - max(old, t.Start)
+		distance := t.offset - max(old, t.StartOffset)
 		r.Skipped += max(distance, 0)
 		r.Repeated += max(-distance, 0)
 		r.Partitions = append(r.Partitions, movedPartition{t.Partition, old, t.offset})

@@ -39,7 +39,7 @@ func (c *topicTrim) run(ctx context.Context, e *env, args []string) error {
 	}
 	r := trimmedTopic{stage: planned, Name: topic.Name}
 	for _, t := range targets {
-		if t.offset > t.End {
+		if t.offset > t.EndOffset {
 			return t.outOfRange(topic.Name)
 		}
 		r.add(t, t.offset)
@@ -64,7 +64,7 @@ func trim(ctx context.Context, e *env, topic string, targets []target) (r trimme
 	defer e.waiting()()
 	r.Name = topic
 	for _, t := range targets {
-		start := t.Start
+		start := t.StartOffset
 		if t.offset > start {
 			if start, err = e.client.TrimPartition(ctx, topic, t.Partition, t.offset); err != nil {
 				return r, fmt.Errorf("stopped at partition %d, after deleting %s: %w", t.Partition, plural(r.Records, "record"), err)
@@ -90,9 +90,9 @@ type trimmedPartition struct {
 }
 
 func (r *trimmedTopic) add(t target, start int64) {
-	start = max(start, t.Start)
-	r.Records += start - t.Start
-	r.Partitions = append(r.Partitions, trimmedPartition{t.Partition, start - t.Start, start, t.End})
+	start = max(start, t.StartOffset)
+	r.Records += start - t.StartOffset
+	r.Partitions = append(r.Partitions, trimmedPartition{t.Partition, start - t.StartOffset, start, t.EndOffset})
 }
 
 func (r trimmedTopic) writeText(w io.Writer) {
@@ -110,7 +110,7 @@ type target struct {
 }
 
 func (t target) outOfRange(topic string) error {
-	return &client.OutOfRangeError{Topic: topic, Partition: t.Partition, Offset: t.offset, StartOffset: t.Start, EndOffset: t.End}
+	return &client.OutOfRangeError{Topic: topic, Partition: t.Partition, Offset: t.offset, StartOffset: t.StartOffset, EndOffset: t.EndOffset}
 }
 
 // locate turns a position into offsets, so that what is approved is what is done.
@@ -126,14 +126,14 @@ func locate(ctx context.Context, e *env, name string, only *partitionFlag, at po
 	offsets, err := e.client.ListOffsets(ctx, client.OffsetQuery{Topic: name, Partitions: only.list(), Time: at.Time})
 	var targets []target
 	for _, o := range offsets {
-		t := target{PartitionOffsets: o, offset: o.Start}
+		t := target{PartitionOffsets: o, offset: o.StartOffset}
 		switch {
 		case at.Kind == position.Latest:
-			t.offset = o.End
+			t.offset = o.EndOffset
 		case at.Kind == position.Offset:
 			t.offset = at.N
 		case at.Kind == position.Last:
-			t.offset = max(o.End-at.N, o.Start)
+			t.offset = max(o.EndOffset-at.N, o.StartOffset)
 		case !at.Time.IsZero():
 			t.offset = o.AtTime
 		}

@@ -131,7 +131,7 @@ func countUndecided(ctx context.Context, e *env, partitions map[string][]int32) 
 			return -1
 		}
 		for _, o := range offsets {
-			count += o.End - o.Stable
+			count += o.EndOffset - o.StableOffset
 		}
 	}
 	return count

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
-	"github.com/millpond-log/millpond/test/cluster/history"
+	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
 // The calls in this file go once to any broker, past the client library. That would

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millpond-log/millpond/test/cluster/checker"
-	"github.com/millpond-log/millpond/test/cluster/history"
+	"github.com/millpond-log/millpond/test/cluster/internal/checker"
+	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
 var (

@@ -3,7 +3,7 @@ package checker
 import (
 	"time"
 
-	"github.com/millpond-log/millpond/test/cluster/history"
+	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
 // checkPolls requires each reader to get each record once, in order. A member of a

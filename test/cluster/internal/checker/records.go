@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/test/cluster/history"
+	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
 // maxClockLead is how far ahead of the true time a broker may stamp a record,

@@ -3,7 +3,7 @@ package checker
 import (
 	"math"
 
-	"github.com/millpond-log/millpond/test/cluster/history"
+	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
 // checkTransactions requires readers of committed records to get all of a

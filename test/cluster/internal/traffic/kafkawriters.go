@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/millpond-log/millpond/test/cluster/history"
+	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
 // transactionLost is what a producer hears once its transaction has timed out, or a late request has taken its id.

@@ -5,7 +5,7 @@ package checker
 import (
 	"fmt"
 
-	"github.com/millpond-log/millpond/test/cluster/history"
+	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
 // A Kind is a way of breaking a promise.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/millpond-log/millpond/test/cluster/history"
+	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
 // These are a small fraction of what even a slow machine manages.

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/millpond-log/millpond/test/cluster/history"
+	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
 func (w *Workload) hireKafka() {
