@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -63,7 +64,7 @@ func logger(t *testing.T) *slog.Logger { return slog.New(slog.NewTextHandler(t.O
 // launch starts a node on a free port, in a new directory unless config names one.
 func launch(t *testing.T, config broker.Config) *node {
 	t.Helper()
-	if config.Listen, config.Logger = anyPort, logger(t); config.Dir == "" {
+	if config.Listen, config.Logger = anyPort, cmp.Or(config.Logger, logger(t)); config.Dir == "" {
 		config.Dir = t.TempDir()
 	}
 	started, err := broker.Start(config)

@@ -1,0 +1,76 @@
+package backup_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/millpond-log/millpond/backup"
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/credential"
+	"github.com/millpond-log/millpond/internal/rawcall"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// logins returns, for each user, its name, which of the passwords is its own, and its ACLs' names.
+func (s *site) logins(passwords ...string) (logins []string) {
+	s.t.Helper()
+	for _, user := range s.catalog().GetUsers() {
+		line := user.GetName()
+		for _, password := range passwords {
+			if credential.Matches(credential.Of(user, credential.SHA512), password) {
+				line += fmt.Sprintf(" %q", password)
+			}
+		}
+		for _, acl := range user.GetAcls() {
+			line += " " + acl.GetName()
+		}
+		logins = append(logins, line)
+	}
+	return logins
+}
+
+func (s *site) catalog() *pb.Catalog {
+	s.t.Helper()
+	survey, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.Survey, &pb.SurveyRequest{})
+	check(s.t, err)
+	return survey.GetCatalog()
+}
+
+func TestUsersComeBackAsTheyWereAndLaterChangesAreNamed(t *testing.T) {
+	t.Parallel()
+	const old, fresh = "the old password", "the new password"
+	orders := client.ACL{Permission: client.PermissionRead, Kind: client.ResourceTopic, Name: "orders"}
+	s := newSite(t)
+	s.create("orders", 1)
+	for _, user := range []string{"ada", "bob"} {
+		check(t, s.CreateUser(s.ctx, user, old))
+		check(t, s.Grant(s.ctx, user, orders))
+	}
+	s.backUp()
+	before := moment(t)
+	check(t, s.SetPassword(s.ctx, "ada", fresh))
+	check(t, s.Revoke(s.ctx, "ada", orders))
+	check(t, s.CreateUser(s.ctx, "cy", fresh))
+	s.backUp()
+
+	r, result := s.restored(before)
+	wantEqual(t, "earlier", r.logins(old, fresh), `ada "the old password" orders`, `bob "the old password" orders`)
+	if len(result.Notes) != 2 || !strings.HasSuffix(result.Notes[0], "check them: ada") || !strings.HasSuffix(result.Notes[1], "not restored: cy") {
+		t.Errorf("the notes are %q", result.Notes)
+	}
+
+	r = newSite(t)
+	check(t, r.CreateUser(r.ctx, "bob", fresh))
+	result, err := backup.Restore(r.ctx, r.Client, backup.RestoreConfig{From: s.url()})
+	check(t, err)
+	wantEqual(t, "newest", r.logins(old, fresh), `ada "the new password"`, `bob "the new password"`, `cy "the new password"`)
+	if len(result.Notes) != 1 || !strings.HasSuffix(result.Notes[0], "ACLs: bob") {
+		t.Errorf("the notes are %q", result.Notes)
+	}
+
+	check(t, s.DeleteUser(s.ctx, "bob"))
+	_, err = backup.Restore(s.ctx, s.Client, backup.RestoreConfig{From: s.url(), Topic: "orders", As: "copy"})
+	check(t, err)
+	wantEqual(t, "after one topic's restore", s.logins(), "ada", "cy")
+}

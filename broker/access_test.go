@@ -1,0 +1,240 @@
+package broker_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/fault"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+func wantKind(t *testing.T, what string, err, kind error) {
+	t.Helper()
+	if !errors.Is(err, kind) {
+		t.Fatalf("%s: %v, want %q", what, err, kind)
+	}
+}
+
+func TestListsShowOnlyWhatTheUserMaySee(t *testing.T) {
+	t.Parallel()
+	n, ctx := startSecured(t), bounded(t)
+	operator := api.NewBrokerServiceClient(n.dialAdmin(t))
+	for _, name := range []string{"mine", "secret"} {
+		_, err := operator.CreateTopic(ctx, &api.CreateTopicRequest{Name: name, Config: map[string]string{"protect.groups": "mine"}})
+		must(t, err)
+		_, err = operator.AddHold(ctx, &api.AddHoldRequest{Name: "case", Topic: name})
+		must(t, err)
+	}
+	for _, name := range []string{"mine", "secret"} {
+		_, err := operator.CommitOffsets(ctx, &api.CommitOffsetsRequest{Group: name, Offsets: []*api.GroupOffset{{Topic: "mine"}, {Topic: "secret"}}})
+		must(t, err)
+		_, err = operator.Heartbeat(ctx, &api.HeartbeatRequest{Group: name, MemberId: "m", Join: &api.Join{Topics: []string{"mine", "secret"}, SessionTimeoutMs: 600_000}})
+		must(t, err)
+		txn, err := operator.InitTransactions(ctx, &api.InitTransactionsRequest{TransactionalId: name, Holder: 1})
+		must(t, err)
+		_, err = operator.AddPartitions(ctx, &api.AddPartitionsRequest{Transaction: txn.GetNext(), Partitions: []*api.TopicPartition{{Topic: "mine"}, {Topic: "secret"}}})
+		must(t, err)
+	}
+	lists := func(acls ...client.ACL) map[string]string {
+		c := api.NewBrokerServiceClient(n.dial(t, n.newUser(t, acls...), password))
+		text := func(response fmt.Stringer, err error) string {
+			must(t, err)
+			return response.String()
+		}
+		return map[string]string{
+			"topics":       text(c.Metadata(ctx, &api.MetadataRequest{AllTopics: true})),
+			"holds":        text(c.ListHolds(ctx, &api.ListHoldsRequest{})),
+			"groups":       text(c.ListGroups(ctx, &api.ListGroupsRequest{})),
+			"transactions": text(c.ListTransactions(ctx, &api.ListTransactionsRequest{})),
+			"offsets":      text(c.FetchOffsets(ctx, &api.FetchOffsetsRequest{Group: "mine"})),
+			"group":        text(c.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: "mine"})),
+		}
+	}
+	whole := lists(onCluster(read))
+	for what, text := range lists(onTopic(write, "mine"), onGroup(read, "mine"), onID(write, "mine")) {
+		if !strings.Contains(text, "mine") || strings.Contains(text, "secret") || !strings.Contains(whole[what], "secret") {
+			t.Errorf("%s: the user sees %s\nand a reader of the cluster %s", what, text, whole[what])
+		}
+	}
+}
+
+func TestAChangeOfAccessReachesOpenStreams(t *testing.T) {
+	t.Parallel()
+	n := startSecured(t)
+	for name, c := range map[string]struct {
+		change func(ctx context.Context, user, topic string) error
+		want   error
+	}{
+		"revoke": {func(ctx context.Context, user, topic string) error {
+			return n.admin.Revoke(ctx, user, onTopic(read, topic), onTopic(write, topic))
+		}, client.ErrDenied},
+		"password": {func(ctx context.Context, user, _ string) error {
+			return n.admin.SetPassword(ctx, user, "another "+password)
+		}, client.ErrUnauthenticated},
+		"recreate": {func(ctx context.Context, user, topic string) error {
+			return errors.Join(n.admin.DeleteUser(ctx, user), n.admin.CreateUser(ctx, user, "another "+password), n.admin.Grant(ctx, user, onCluster(admin)))
+		}, client.ErrUnauthenticated},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx, record := bounded(t), client.Record{Topic: name, Value: []byte("v")}
+			_, err := n.admin.CreateTopic(ctx, client.TopicSpec{Name: name})
+			must(t, err)
+			user := n.newUser(t, onTopic(read, name), onTopic(write, name))
+			own := n.connect(t, user, password)
+			producer, operator := producerOf(t, own), producerOf(t, n.admin)
+			_, err = producer.Send(ctx, record)
+			must(t, err)
+			next, stop := iter.Pull2(own.Read(ctx, client.ReadConfig{Topic: name}))
+			defer stop()
+			_, err, _ = next()
+			must(t, err)
+
+			must(t, c.change(ctx, user, name))
+			_, err = producer.Send(ctx, record)
+			if wantKind(t, "produce", err, c.want); errors.Is(err, client.ErrOutcomeUnknown) {
+				t.Errorf("the refusal is in doubt: %v", err)
+			}
+			if at, err := operator.Send(ctx, record); err != nil || at.Offset != 1 {
+				t.Fatalf("the next record got %v, %v", at, err)
+			}
+			_, err, _ = next()
+			wantKind(t, "consume", err, c.want)
+		})
+	}
+}
+
+func producerOf(t *testing.T, c *client.Client) *client.Producer {
+	p, err := c.NewProducer(client.ProducerConfig{})
+	must(t, err)
+	t.Cleanup(func() { _ = p.Close(context.Background()) }) // the tests have seen its failures
+	return p
+}
+
+func TestAChangeIsInForceOnEveryBrokerWhenItReturns(t *testing.T) {
+	t.Parallel()
+	first, ctx := startSecured(t), bounded(t)
+	nodes := []*secured{first, first.join(t, 2), first.join(t, 3)}
+	user := first.newUser(t)
+	var brokers []api.BrokerServiceClient
+	for _, n := range nodes {
+		brokers = append(brokers, api.NewBrokerServiceClient(n.dial(t, user, password)))
+	}
+	for round := range 12 {
+		through := nodes[round%len(nodes)].admin
+		change, allowed := through.Grant, round%2 == 0
+		if !allowed {
+			change = through.Revoke
+		}
+		must(t, change(ctx, user, onCluster(read)))
+		for i, b := range brokers {
+			if _, err := b.ClusterStatus(ctx, &api.ClusterStatusRequest{}); (err == nil) != allowed {
+				t.Fatalf("round %d, broker %d: %v", round, i+1, err)
+			}
+		}
+	}
+
+	var grants errgroup.Group
+	for i := range 9 {
+		grants.Go(func() error { return nodes[i%len(nodes)].admin.Grant(ctx, user, onTopic(read, fmt.Sprint(i))) })
+	}
+	must(t, grants.Wait())
+	if users, err := first.admin.ListUsers(ctx); err != nil || len(users[0].ACLs) != 9 {
+		t.Errorf("after 9 grants at once: %v, %v", users, err)
+	}
+}
+
+func TestALateCopyOfAGrantDoesNotUndoARevocation(t *testing.T) {
+	t.Parallel()
+	n, ctx := start(t, broker.Config{}), bounded(t)
+	acls := []*api.Acl{{Permission: api.Permission_PERMISSION_READ, Kind: api.ResourceKind_RESOURCE_KIND_CLUSTER}}
+	create := &api.CreateUserRequest{Name: "ada", Password: password, RequestId: 1}
+	grant, revoke := &api.GrantAclsRequest{User: "ada", Acls: acls, RequestId: 2}, &api.RevokeAclsRequest{User: "ada", Acls: acls, RequestId: 3}
+	for range 2 {
+		_, err := n.CreateUser(ctx, create)
+		must(t, err)
+		_, err = n.GrantAcls(ctx, grant)
+		must(t, err)
+		_, err = n.RevokeAcls(ctx, revoke)
+		must(t, err)
+	}
+	_, err := n.GrantAcls(ctx, grant)
+	must(t, err)
+	listed, err := n.ListUsers(ctx, &api.ListUsersRequest{})
+	must(t, err)
+	if users := listed.GetUsers(); len(users) != 1 || len(users[0].GetAcls())+len(users[0].GetVerifiers()) > 0 {
+		t.Errorf("the users are %v", users)
+	}
+	create.RequestId = 4
+	_, err = n.CreateUser(ctx, create)
+	expectRefusal(t, err, fault.UserExists, `"ada"`)
+}
+
+type transcript struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (l *transcript) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.text = append(l.text, p...)
+	return len(p), nil
+}
+
+func TestUsersOutliveARestartAndNoPasswordIsStoredOrLogged(t *testing.T) {
+	t.Parallel()
+	var log transcript
+	ctx, config := bounded(t), broker.Config{Dir: t.TempDir(), Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))}
+	n := startSecuredWith(t, config)
+	user := n.newUser(t, onTopic(admin, "t"))
+	for _, login := range [][2]string{{password, user}, {user, "not " + password}} { // the first has its fields swapped
+		_, err := n.connect(t, login[0], login[1]).ListTopics(ctx)
+		wantKind(t, "a wrong login", err, client.ErrUnauthenticated)
+	}
+	_, err := n.admin.CreateTopic(ctx, client.TopicSpec{Name: "t"})
+	must(t, err)
+	must(t, n.Close())
+
+	n = startSecuredWith(t, config)
+	_, err = n.connect(t, user, password).DescribeTopic(ctx, "t")
+	must(t, err)
+	hold, err := n.admin.AddHold(ctx, client.HoldSpec{Name: "case", Topic: "t", By: "someone else"})
+	if err != nil || !strings.HasPrefix(hold.PlacedBy, "certificate:") {
+		t.Errorf("the hold was placed by %q, %v", hold.PlacedBy, err)
+	}
+	must(t, n.Close())
+
+	kept := map[string][]byte{"the log": log.text}
+	must(t, filepath.WalkDir(config.Dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			kept[path], err = os.ReadFile(path)
+		}
+		return err
+	}))
+	secrets, stored := []string{password, base64.StdEncoding.EncodeToString([]byte(user + ":" + password))}, false
+	for where, data := range kept {
+		stored = stored || bytes.Contains(data, []byte("SCRAM-SHA-256"))
+		if slices.ContainsFunc(secrets, func(secret string) bool { return bytes.Contains(data, []byte(secret)) }) {
+			t.Errorf("%s holds the password", where)
+		}
+	}
+	if !stored || !bytes.Contains(log.text, []byte("refused a client")) {
+		t.Errorf("the search missed the user's record (found: %v), or the refusal is not in the log:\n%s", stored, log.text)
+	}
+}

@@ -1,0 +1,134 @@
+package access
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/certs"
+	"github.com/millpond-log/millpond/internal/credential"
+	"github.com/millpond-log/millpond/internal/fault"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+const password = "correct horse"
+
+// directory has one user.
+type directory struct {
+	user   *api.User
+	behind bool
+}
+
+func (d *directory) User(name string) *api.User {
+	if name == d.user.GetName() {
+		return d.user
+	}
+	return nil
+}
+
+func (d *directory) Current() bool { return !d.behind }
+
+func newGuard(t *testing.T) (*Guard, *directory) {
+	verifiers, err := credential.New(password)
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := &directory{user: &api.User{Name: "ada", Verifiers: verifiers}}
+	return NewGuard(d, slog.New(slog.DiscardHandler)), d
+}
+
+func expect(t *testing.T, what string, err error, want fault.Code) {
+	t.Helper()
+	if fault.CodeOf(err) != want {
+		t.Errorf("%s: %v, want %v", what, err, want)
+	}
+}
+
+func TestAnACLCoversItsNameOrItsPrefix(t *testing.T) {
+	for _, c := range []struct {
+		acl    string
+		prefix bool
+		topic  string
+		want   bool
+	}{
+		{"orders", false, "orders", true}, {"orders", false, "orders2", false}, {"orders", false, "order", false}, {"orders", false, "", false},
+		{"team.", true, "team.a", true}, {"team.", true, "team.", true}, {"team.", true, "team", false}, {"team.", true, "x.team.a", false},
+		{"", true, "anything", true},
+	} {
+		acl := &api.Acl{Permission: Read, Kind: Topic("").kind, Name: c.acl, Prefix: c.prefix}
+		if allows(acl, Read, Topic(c.topic)) != c.want || allows(acl, See, Topic(c.topic)) != c.want || allows(acl, See, Cluster) {
+			t.Errorf("%+v", c)
+		}
+	}
+}
+
+func TestOnlyTheRightPasswordLogsInEvenOnceItIsRemembered(t *testing.T) {
+	g, _ := newGuard(t)
+	for range 2 {
+		for _, wrong := range [][2]string{{"ada", password + "\x00"}, {"ada", "Correct horse"}, {"ada", ""}, {"bob", password}, {"", ""}} {
+			_, err := g.Password(t.Context(), wrong[0], wrong[1])
+			expect(t, wrong[0]+":"+wrong[1], err, fault.Unauthenticated)
+		}
+		if _, err := g.Password(t.Context(), "ada", password); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if failed, _ := g.Refusals(); failed != 10 {
+		t.Errorf("%d logins have failed", failed)
+	}
+}
+
+func TestGuessersDoNotHoldUpAUserWhoHasLoggedIn(t *testing.T) {
+	g, _ := newGuard(t)
+	if _, err := g.Password(t.Context(), "ada", password); err != nil {
+		t.Fatal(err)
+	}
+	for g.hashing.TryAcquire(1) {
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := g.Password(ended, "ada", "a guess that waits")
+	expect(t, "a guess", err, fault.Unavailable)
+	if _, err := g.Password(ended, "ada", password); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestANodeThatMayBeBehindSendsTheCallerElsewhere(t *testing.T) {
+	g, d := newGuard(t)
+	d.user.Acls, d.behind = []*api.Acl{{Permission: Read, Kind: Cluster.kind}}, true
+	_, err := g.Password(t.Context(), "new", password)
+	expect(t, "an unknown user", err, fault.Unavailable)
+	caller, err := g.Password(t.Context(), "ada", password)
+	if err != nil || caller.Check(Read, Cluster) != nil {
+		t.Fatalf("a known user is refused: %v", err)
+	}
+	expect(t, "while behind", caller.Check(Admin, Cluster), fault.Unavailable)
+	d.behind = false
+	expect(t, "when current", caller.Check(Admin, Cluster), fault.Denied)
+}
+
+func TestOnlyAVerifiedAdminCertificateThatIsInDateLogsIn(t *testing.T) {
+	g, _ := newGuard(t)
+	leaf := func(role certs.Role, life time.Duration) []*x509.Certificate {
+		return []*x509.Certificate{{Subject: pkix.Name{OrganizationalUnit: []string{string(role)}}, NotAfter: time.Now().Add(life)}}
+	}
+	for what, state := range map[string]*tls.ConnectionState{
+		"no TLS":     nil,
+		"none":       {},
+		"unverified": {PeerCertificates: leaf(certs.Admin, time.Hour)},
+		"a broker's": {VerifiedChains: [][]*x509.Certificate{leaf(certs.Broker, time.Hour)}},
+		"expired":    {VerifiedChains: [][]*x509.Certificate{leaf(certs.Admin, -time.Hour)}},
+	} {
+		caller, err := g.Unnamed(state)
+		expect(t, what, err, fault.Unauthenticated)
+		expect(t, what, caller.Check(See, Cluster), fault.Unauthenticated)
+	}
+	if caller, err := g.Unnamed(&tls.ConnectionState{VerifiedChains: [][]*x509.Certificate{leaf(certs.Admin, time.Hour)}}); err != nil || !caller.Allows(Admin, Cluster) {
+		t.Errorf("an admin is refused: %v", err)
+	}
+}
