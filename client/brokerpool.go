@@ -120,6 +120,12 @@ func (p *brokerPool) answered(address string, prefer bool) {
 	}
 }
 
+func (p *brokerPool) neverAnswered() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.preferred == "" && len(p.members) == 0
+}
+
 func (p *brokerPool) suspect(address string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -155,7 +161,13 @@ func (p *brokerPool) close() error {
 // networkCause drops gRPC's wrapping from the text of a connection error.
 func networkCause(err error) string {
 	text := status.Convert(err).Message()
-	for _, marker := range []string{"connect: ", "Error while dialing: ", `desc = "`} {
+	switch {
+	case strings.Contains(text, notTLS):
+		return "it does not use TLS"
+	case strings.Contains(text, "error reading server preface") && !strings.Contains(text, "tls: "):
+		return "it hung up at once, as a broker with TLS does to a client without"
+	}
+	for _, marker := range []string{"handshake failed: ", "connect: ", "Error while dialing: ", `desc = "`} {
 		if _, after, found := strings.Cut(text, marker); found {
 			return strings.TrimSuffix(after, `"`)
 		}

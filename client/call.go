@@ -52,12 +52,13 @@ func call[Req, Resp any](ctx context.Context, c *Client, kind callKind, m method
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	r := race[Resp]{
-		brokers:   c.brokers,
-		kind:      kind,
-		addresses: c.brokers.order(kind.first, kind.rotates),
-		waiting:   map[string]bool{},
-		causes:    map[string]string{},
-		results:   make(chan attempt[Resp]),
+		brokers:    c.brokers,
+		kind:       kind,
+		addresses:  c.brokers.order(kind.first, kind.rotates),
+		waiting:    map[string]bool{},
+		causes:     map[string]string{},
+		mismatched: map[string]bool{},
+		results:    make(chan attempt[Resp]),
 		send: func(broker pb.BrokerServiceClient, o grpc.CallOption) (Resp, error) {
 			return m(broker, ctx, req, o)
 		},
@@ -111,9 +112,12 @@ type race[Resp any] struct {
 	waiting   map[string]bool
 	results   chan attempt[Resp]
 
-	causes  map[string]string // why each broker that was asked did not answer
-	refusal error             // the last error that came from a broker
-	doubt   bool              // a failed attempt may have taken effect
+	causes map[string]string // why each broker that was asked did not answer
+	// mismatched has the brokers with which TLS cannot work. Once any has answered, that
+	// is waited out like an outage, since certificates are being replaced.
+	mismatched map[string]bool
+	refusal    error // the last error that came from a broker
+	doubt      bool  // a failed attempt may have taken effect
 }
 
 func (r *race[Resp]) run(ctx context.Context) (none Resp, err error) {
@@ -138,6 +142,8 @@ func (r *race[Resp]) run(ctx context.Context) (none Resp, err error) {
 				return a.resp, nil
 			case !worthRetrying(a.err):
 				return none, a.err
+			case len(r.mismatched) == len(r.addresses) && r.brokers.neverAnswered():
+				return none, failure("TLS failed with every broker: "+r.tried(), ErrNoBroker, ErrUnavailable)
 			case r.turns < len(r.addresses):
 				timer.Reset(0)
 			default:
@@ -182,7 +188,9 @@ func (r *race[Resp]) note(a attempt[Resp]) {
 	r.doubt = r.doubt || a.sent
 	switch {
 	case status.Code(a.err) == codes.Unavailable:
-		r.causes[a.address] = networkCause(a.err)
+		if r.causes[a.address] = networkCause(a.err); tlsMismatch(a.err) {
+			r.mismatched[a.address] = true
+		}
 	case r.causes[a.address] != "": // the deadline says less than an earlier failure
 	case a.sent:
 		r.causes[a.address] = "connected, but no answer: it may be waiting for a leader or a majority"
@@ -195,11 +203,15 @@ func (r *race[Resp]) timedOut() error {
 	if r.refusal != nil {
 		return failure("timed out: "+r.refusal.Error(), ErrUnavailable, context.DeadlineExceeded)
 	}
+	return failure("no broker answered in time; tried "+r.tried(), ErrNoBroker, ErrUnavailable, context.DeadlineExceeded)
+}
+
+func (r *race[Resp]) tried() string {
 	var tried []string
 	for _, address := range slices.Sorted(maps.Keys(r.causes)) {
 		tried = append(tried, fmt.Sprintf("%s (%s)", address, r.causes[address]))
 	}
-	return failure("no broker answered in time; tried "+strings.Join(tried, ", "), ErrNoBroker, ErrUnavailable, context.DeadlineExceeded)
+	return strings.Join(tried, ", ")
 }
 
 func worthRetrying(err error) bool {

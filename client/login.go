@@ -30,6 +30,14 @@ func securityOptions(cfg Config) ([]grpc.DialOption, error) {
 	return options, nil
 }
 
+// notTLS is what crypto/tls says of a server without it. gRPC passes on only the text of a handshake's error.
+const notTLS = "first record does not look like a TLS handshake"
+
+// tlsMismatch reports whether a connection failed in a way that only other settings can cure.
+func tlsMismatch(err error) bool {
+	return strings.Contains(err.Error(), notTLS) || strings.Contains(err.Error(), "tls: failed to verify certificate")
+}
+
 // basicLogin is the metadata of every call.
 type basicLogin map[string]string
 

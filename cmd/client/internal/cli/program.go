@@ -150,7 +150,7 @@ func nextStep(err error) string {
 	case errors.Is(err, client.ErrUnknownACL):
 		return "See what was granted with 'client acl list USER'."
 	case errors.Is(err, client.ErrNoBroker):
-		return "Start a cluster with 'broker local', or name a running one with -b or MILLPOND_BROKERS."
+		return "Start a cluster with 'broker local', or name a running one with -b or MILLPOND_BROKERS. One with TLS needs its CA in --tls-ca."
 	case errors.Is(err, client.ErrUnavailable):
 		return "See what is down with 'client cluster status', or wait longer with --timeout."
 	case errors.Is(err, client.ErrUnknownTopic):

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/certs/certstest"
+)
+
+// securedShell returns a shell that has the admin certificate, and one that only trusts the broker.
+func securedShell(t *testing.T) (admin, guest *shell) {
+	t.Parallel()
+	certs := certstest.New(t)
+	admin = startShell(t, broker.Config{TLSCA: certs.CA, TLSCert: certs.BrokerCert, TLSKey: certs.BrokerKey})
+	admin.variables = map[string]string{"MILLPOND_TLS_CA": certs.CA, "MILLPOND_TLS_CERT": certs.AdminCert, "MILLPOND_TLS_KEY": certs.AdminKey}
+	return admin, &shell{t: t, address: admin.address, variables: map[string]string{"MILLPOND_TLS_CA": certs.CA}}
+}
+
+func TestAUserMayDoWhatWasGrantedUntilItIsTakenBack(t *testing.T) {
+	admin, guest := securedShell(t)
+	guest.run("topic list").exits(1, "--user")
+	password := admin.run("user create shop").succeeds()
+	asShop := " -u shop --password-file " + guest.file("password", "\ufeff"+strings.TrimSpace(password)+"\r\n")
+	admin.run("user create shop").exits(1, "client user password")
+	guest.run("topic create shop.orders"+asShop).exits(1, `"shop.orders"`, "client acl grant")
+
+	admin.run("acl grant shop admin --prefix --topic shop. --group shop.").reports("shop.", "prefix")
+	guest.run("topic create shop.orders" + asShop).succeeds()
+	guest.pipe("tea\n", "produce shop.orders"+asShop).succeeds()
+	guest.run("consume shop.orders -g shop.till -e" + asShop).prints("tea\n")
+	guest.run("consume shop.orders -g other -e"+asShop).exits(1, `"other"`)
+	guest.run("user list"+asShop).exits(1, "cluster")
+	if acls := decoded[[]aclRecord](admin.run("--json acl list shop")); len(acls) != 2 || !acls[0].Prefix {
+		t.Errorf("the ACLs are %v", acls)
+	}
+
+	admin.run("acl revoke shop admin --topic shop.").exits(1, "client acl list")
+	admin.run("acl revoke shop admin --topic shop. --prefix").succeeds()
+	guest.pipe("more\n", "produce shop.orders"+asShop).exits(1, "client acl grant")
+
+	admin.pipe("another long password\n", "user password shop --password-stdin").prints("")
+	guest.run("topic list"+asShop).exits(1, "password")
+	guest.variables["MILLPOND_USER"], guest.variables["MILLPOND_PASSWORD"] = "shop", "another long password"
+	guest.run("topic list").succeeds()
+	admin.run("user delete shop --dry-run").reports("1 ACL")
+	guest.run("topic list").succeeds()
+	admin.run("user delete shop --yes").succeeds()
+	guest.run("topic list").exits(1, "password")
+}
+
+func TestBadUsersAndACLsAreRefusedWithTheReason(t *testing.T) {
+	admin, _ := securedShell(t)
+	admin.run("user create ada").succeeds()
+	admin.pipe("short\n", "user create bob --password-stdin").exits(1, "12")
+	for line, says := range map[string]string{
+		"acl grant ada read":              "--topic",
+		"acl grant ada own --topic t":     "admin",
+		"acl grant ada read --topic t*":   "--prefix",
+		"acl grant ada read --topic=":     "empty",
+		"topic list --user ada":           "MILLPOND_PASSWORD",
+		"topic list --tls-ca missing.crt": "missing.crt",
+	} {
+		admin.run(line).exits(2, says)
+	}
+	for line, says := range map[string]string{
+		"user create a:b":                 "A-Z a-z",
+		"acl grant ada read --topic a/b":  "a/b",
+		"acl grant ada write --group g":   "read",
+		"acl grant ada read --txn-id x":   "write",
+		"acl grant ada write --cluster":   "read or admin",
+		"acl grant nobody read --topic t": `"nobody"`,
+	} {
+		admin.run(line).exits(1, says)
+	}
+	admin.run("--json acl list").prints("[]\n")
+}
+
+// The timeout is longer than the test's patience wherever the answer should come at once.
+func TestAMismatchOfTLSIsNamed(t *testing.T) {
+	_, guest := securedShell(t)
+	open := startShell(t, broker.Config{})
+	guest.run("--timeout 1h topic list -b "+open.address).exits(1, "does not use TLS")
+	guest.run("--timeout 1h topic list --tls-ca "+certstest.New(t).CA).exits(1, "unknown authority", "--tls-ca")
+	open.run("--timeout 1s topic list -b "+guest.address).exits(1, "--tls-ca")
+}

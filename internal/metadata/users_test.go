@@ -1,0 +1,40 @@
+package metadata
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// putUser is planned on the view, and gives the user that many ACLs.
+func putUser(on *View, id uint64, name string, acls int) *command {
+	user := &api.User{Name: name, Acls: slices.Repeat([]*api.Acl{{Name: "t"}}, acls)}
+	return &command{Kind: &statepb.MetadataCommand_PutUser{PutUser: &statepb.PutUser{Name: name, User: user, UsersIndex: on.UsersIndex(), RequestId: id}}}
+}
+
+func TestAChangePlannedOnOtherUsersIsRefused(t *testing.T) {
+	r := found(t, "")
+	granted := r.accept(putUser(r.View(), 1, "ada", 2))
+	r.accept(putUser(granted, 2, "ada", 0))
+	r.expectRefusal(putUser(granted, 3, "ada", 3), fault.Unavailable, "meanwhile")
+	if now, before := r.View().User("ada").GetAcls(), granted.User("ada").GetAcls(); len(now) != 0 || len(before) != 2 {
+		t.Errorf("the user has %d ACLs, and had %d", len(now), len(before))
+	}
+}
+
+func TestAChangePastTheLimitsOnACLsLeavesTheUserAsItWas(t *testing.T) {
+	r := found(t, "")
+	r.accept(putUser(r.View(), 1, "ada", 0))
+	r.expectRefusal(putUser(r.View(), 2, "ada", MaxUserACLs+1), fault.Invalid, "at most 1000 ACLs")
+	for i := range maxClusterACLs / MaxUserACLs {
+		r.accept(putUser(r.View(), uint64(10+i), fmt.Sprint("user", i), MaxUserACLs))
+	}
+	r.expectRefusal(putUser(r.View(), 3, "ada", 1), fault.Invalid, "10000 ACLs")
+	if ada := r.View().User("ada"); ada == nil || len(ada.GetAcls()) != 0 {
+		t.Errorf("the user is %v", ada)
+	}
+}
