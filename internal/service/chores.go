@@ -2,12 +2,9 @@ package service
 
 import (
 	"context"
-	"maps"
-	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/wake"
 )
 
@@ -36,40 +33,4 @@ func (s *Service) doChores(ctx context.Context) {
 		}
 		cancel()
 	}
-}
-
-func (s *Service) leading(topic *metadata.Topic, partition int) *replication.Leader {
-	return s.leadingGroup(topic.GroupID(int32(partition)))
-}
-
-func (s *Service) leadingGroup(id string) *replication.Leader {
-	if g := s.Host.Group(id); g != nil {
-		return g.Leading()
-	}
-	return nil
-}
-
-// perTerm keeps a value for each term of leadership that has needed one. Its zero value is ready to use.
-type perTerm[V any] struct {
-	mu       sync.Mutex
-	byLeader map[*replication.Leader]*V
-}
-
-func (t *perTerm[V]) of(leader *replication.Leader) *V {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.byLeader == nil {
-		t.byLeader = map[*replication.Leader]*V{}
-	}
-	if t.byLeader[leader] == nil {
-		t.byLeader[leader] = new(V)
-	}
-	return t.byLeader[leader]
-}
-
-// prune forgets the terms that are over.
-func (t *perTerm[V]) prune() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	maps.DeleteFunc(t.byLeader, func(leader *replication.Leader, _ *V) bool { return afterRead(leader, nil) != nil })
 }

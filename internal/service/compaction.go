@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/partition"
@@ -61,11 +60,6 @@ func compactionLevel(err error) slog.Level {
 	return slog.LevelWarn
 }
 
-func commitPartition(ctx context.Context, leader *replication.Leader, command *statepb.PartitionCommand, body []byte) error {
-	_, err := replication.Commit[*statepb.PartitionResult](ctx, leader, command, body)
-	return err
-}
-
 func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *replication.Leader) error {
 	if partitionOf(leader).CompactionPending() {
 		drop := &statepb.PartitionCommand{Kind: &statepb.PartitionCommand_FinishCompaction{FinishCompaction: &statepb.FinishCompaction{}}}
@@ -114,19 +108,6 @@ func (s *Service) checkUnchanged(ctx context.Context, topic *metadata.Topic) err
 	}
 	if current := view.TopicByID(topic.GetId()); current == nil || current.Settings != topic.Settings {
 		return fault.New(fault.Unavailable, "the topic's settings have changed")
-	}
-	return nil
-}
-
-// checkKeys refuses a record that compaction could never remove.
-func checkKeys(topic *metadata.Topic, data []byte) error {
-	for record, err := range batch.Records(data) {
-		if err != nil {
-			return fault.New(fault.CorruptBatch, "%v", err)
-		}
-		if record.Key == nil {
-			return fault.New(fault.Invalid, "topic %q is compacted, so every record needs a key", topic.GetName())
-		}
 	}
 	return nil
 }

@@ -93,11 +93,6 @@ func (s *Service) beginSurvey(ctx context.Context, group string, state *statepb.
 	return v, nil
 }
 
-type partitionID struct {
-	topicID   string
-	partition int32
-}
-
 func describeMembers(view *metadata.View, state *statepb.GroupState) (members []*api.GroupMember) {
 	for _, m := range state.GetMembers() {
 		member := &api.GroupMember{Id: m.GetId(), StaticId: m.GetStaticId(), ClientName: m.GetClientName()}

@@ -2,42 +2,14 @@ package service
 
 import (
 	"context"
-	"fmt"
-	"sync/atomic"
-	"time"
-
-	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/watermark"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
-
-const (
-	maxFanOut = 128
-	// fanOutTimeout bounds a call that asks many leaders, some of which may be missing.
-	fanOutTimeout = 8 * time.Second
-)
-
-// inParallel runs work for 0 to count-1, and starts no more after an error.
-func inParallel(count int, work func(i int) error) error {
-	var workers errgroup.Group
-	var failed atomic.Bool
-	workers.SetLimit(maxFanOut)
-	for i := 0; i < count && !failed.Load(); i++ {
-		workers.Go(func() error {
-			err := work(i)
-			failed.CompareAndSwap(false, err != nil)
-			return err
-		})
-	}
-	return workers.Wait()
-}
 
 // ListOffsets asks each partition's leader for its bounds, and for a record by time.
 func (s *Service) ListOffsets(ctx context.Context, request *api.ListOffsetsRequest) (*api.ListOffsetsResponse, error) {
@@ -114,85 +86,4 @@ func offsetsHere(ctx context.Context, leader *replication.Leader, request *api.L
 // idleMs is the time since a partition's last append, which an earlier leader may have stamped ahead of this one's clock.
 func idleMs(leader *replication.Leader, status partition.Status) int64 {
 	return max(leader.Now().UnixMilli()-status.LastAppendMs, 0)
-}
-
-// TrimPartition moves a partition's log start forward.
-func (s *Service) TrimPartition(ctx context.Context, request *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {
-	if request.GetBeforeOffset() < 0 {
-		return nil, fault.New(fault.Invalid, "cannot trim before offset %d", request.GetBeforeOffset())
-	}
-	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
-	if err != nil {
-		return nil, err
-	}
-	request.TopicId = topic.GetId()
-	if topic.CheckNotHeld(s.Now().UnixMilli()) == nil {
-		s.awaitFollower(ctx, topic, []partitionID{{topic.GetId(), request.GetPartition()}})
-	}
-	response, err := s.trim(ctx, topic.GroupID(request.GetPartition()), request)
-	if fault.CodeOf(err) == fault.Held {
-		// Kafka's DeleteRecords has no room for a message, so this is where its user finds the hold's name.
-		s.Logger.Info("refused a trim", "topic", topic.GetName(), "partition", request.GetPartition(), "error", err)
-	}
-	return response, err
-}
-
-func (s *Service) trimHere(ctx context.Context, leader *replication.Leader, request *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {
-	// A new partition may not have its topic's holds yet. This view may in turn lack a release.
-	if checkTrimmable(s.Metadata.View().TopicByID(request.GetTopicId()), leader) != nil {
-		view, err := s.recentView(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if err := checkTrimmable(view.TopicByID(request.GetTopicId()), leader); err != nil {
-			return nil, err
-		}
-	}
-	response, done := new(api.TrimPartitionResponse), make(chan error, 1)
-	proposeTrim(leader, request.GetBeforeOffset(), &leader.TopicTally().Trimmed, func(start int64, err error) {
-		response.StartOffset = start
-		done <- err
-	})
-	select {
-	case err := <-done:
-		return response, err
-	case <-ctx.Done():
-		return nil, fmt.Errorf("the write was not committed in time, so its outcome is unknown: %w", ctx.Err())
-	}
-}
-
-// proposeTrim adds what the trim removes to removed, and calls done once with the new log start.
-func proposeTrim(leader *replication.Leader, before int64, removed *atomic.Uint64, done func(start int64, err error)) {
-	head, err := proto.Marshal(&statepb.PartitionCommand{
-		TimeMs: leader.Now().UnixMilli(), Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: before}},
-	})
-	if err != nil {
-		done(0, fault.New(fault.Invalid, "encode the command: %v", err))
-		return
-	}
-	leader.Propose(replication.Proposal{Head: head, Done: func(message proto.Message, err error) {
-		if err == nil { // no later entry has been applied yet
-			removed.Add(uint64(partitionOf(leader).LastTrimmed()))
-		}
-		result, _ := message.(*statepb.PartitionResult)
-		done(result.GetOffset(), err)
-	}})
-}
-
-func checkTrimmable(topic *metadata.Topic, leader *replication.Leader) error {
-	switch {
-	case topic == nil:
-		return nil
-	case topic.Staged():
-		// Its holds come with the end of the restore, which this view may have missed.
-		return fault.New(fault.Unavailable, "the partition's leader has yet to learn that the restore of topic %q has finished", topic.GetName())
-	}
-	return topic.CheckNotHeld(leader.Now().UnixMilli())
-}
-
-func expiringHere(ctx context.Context, leader *replication.Leader, query *statepb.RetentionQuery) (*statepb.RetentionResult, error) {
-	p := partitionOf(leader)
-	start := p.Offsets().Start
-	before, err := p.Expired(ctx, leader.History(), partition.Policy{MaxAgeMs: query.GetMaxAgeMs(), MaxBytes: query.GetMaxBytes()}, leader.Now().UnixMilli())
-	return &statepb.RetentionResult{BeforeOffset: before, Records: before - start}, afterRead(leader, err)
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/wake"
@@ -151,4 +152,11 @@ func (u *unread) from(topic *metadata.Topic, partition int32) (int64, error) {
 		held = min(held, offsets[partitionID{topic.GetId(), partition}])
 	}
 	return held, nil
+}
+
+func expiringHere(ctx context.Context, leader *replication.Leader, query *statepb.RetentionQuery) (*statepb.RetentionResult, error) {
+	p := partitionOf(leader)
+	start := p.Offsets().Start
+	before, err := p.Expired(ctx, leader.History(), partition.Policy{MaxAgeMs: query.GetMaxAgeMs(), MaxBytes: query.GetMaxBytes()}, leader.Now().UnixMilli())
+	return &statepb.RetentionResult{BeforeOffset: before, Records: before - start}, afterRead(leader, err)
 }

@@ -11,10 +11,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/forward"
 	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/peer"
 	"github.com/millpond-log/millpond/internal/replication"
@@ -143,37 +141,4 @@ func (s *Service) Close() {
 	s.cancel()
 	s.mu.Unlock()
 	s.tasks.Wait()
-}
-
-func partitionOf(leader *replication.Leader) *partition.Partition {
-	return leader.Machine().(*partition.Partition)
-}
-
-// topic finds a topic by name and, if one is given, id. It asks the metadata
-// leader before it calls one unknown, since this node's view may be behind.
-func (s *Service) topic(ctx context.Context, name, id string, partition int32) (*metadata.Topic, error) {
-	if topic, err := findTopic(s.Metadata.View(), name, id, partition); err == nil {
-		return topic, nil
-	}
-	if err := metadata.CheckName(name); err != nil {
-		return nil, err
-	}
-	view, err := s.Sync(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return findTopic(view, name, id, partition)
-}
-
-func findTopic(view *metadata.View, name, id string, partition int32) (*metadata.Topic, error) {
-	topic := view.Topic(name)
-	switch {
-	case topic == nil:
-		return nil, fault.New(fault.UnknownTopic, "there is no topic %.300q", name)
-	case id != "" && id != topic.GetId():
-		return nil, fault.New(fault.UnknownTopic, "topic %q with id %.40q has been deleted; the name now belongs to another topic", name, id)
-	case partition < 0 || int(partition) >= len(topic.GetPartitions()):
-		return nil, fault.New(fault.UnknownPartition, "topic %q has partitions 0 to %d, not %d", name, len(topic.GetPartitions())-1, partition)
-	}
-	return topic, nil
 }

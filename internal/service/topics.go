@@ -181,3 +181,25 @@ func (s *Service) DeleteTopic(ctx context.Context, request *api.DeleteTopicReque
 	}
 	return &api.DeleteTopicResponse{}, err
 }
+
+// PreviewTopic returns what CreateTopic would make, or why it would refuse.
+func (s *Service) PreviewTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.Topic, error) {
+	if err := metadata.CheckName(request.GetName()); err != nil {
+		return nil, err
+	}
+	if _, err := topicconfig.Parse(request.GetConfig()); err != nil {
+		return nil, err
+	}
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	view, err = view.With(&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: &statepb.CreateTopic{
+		Name: request.GetName(), Id: uuid.NewString(), Config: request.GetConfig(),
+		Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(),
+	}}}, view.Index()+1)
+	if err != nil {
+		return nil, err
+	}
+	return s.describeTopic(view.Topic(request.GetName())), nil
+}

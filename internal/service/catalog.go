@@ -3,12 +3,8 @@ package service
 import (
 	"context"
 
-	"github.com/google/uuid"
-
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/topicconfig"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -73,25 +69,3 @@ func (c *Catalog) Brokers() []*api.Broker { return c.service.describeBrokers(c.v
 
 // Describe adds to a topic who leads its partitions.
 func (c *Catalog) Describe(topic *metadata.Topic) *api.Topic { return c.service.describeTopic(topic) }
-
-// PreviewTopic returns what CreateTopic would make, or why it would refuse.
-func (s *Service) PreviewTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.Topic, error) {
-	if err := metadata.CheckName(request.GetName()); err != nil {
-		return nil, err
-	}
-	if _, err := topicconfig.Parse(request.GetConfig()); err != nil {
-		return nil, err
-	}
-	view, err := s.Sync(ctx)
-	if err != nil {
-		return nil, err
-	}
-	view, err = view.With(&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: &statepb.CreateTopic{
-		Name: request.GetName(), Id: uuid.NewString(), Config: request.GetConfig(),
-		Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(),
-	}}}, view.Index()+1)
-	if err != nil {
-		return nil, err
-	}
-	return s.describeTopic(view.Topic(request.GetName())), nil
-}

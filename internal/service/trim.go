@@ -1,0 +1,89 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/replication"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// TrimPartition moves a partition's log start forward.
+func (s *Service) TrimPartition(ctx context.Context, request *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {
+	if request.GetBeforeOffset() < 0 {
+		return nil, fault.New(fault.Invalid, "cannot trim before offset %d", request.GetBeforeOffset())
+	}
+	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
+	if err != nil {
+		return nil, err
+	}
+	request.TopicId = topic.GetId()
+	if topic.CheckNotHeld(s.Now().UnixMilli()) == nil {
+		s.awaitFollower(ctx, topic, []partitionID{{topic.GetId(), request.GetPartition()}})
+	}
+	response, err := s.trim(ctx, topic.GroupID(request.GetPartition()), request)
+	if fault.CodeOf(err) == fault.Held {
+		// Kafka's DeleteRecords has no room for a message, so this is where its user finds the hold's name.
+		s.Logger.Info("refused a trim", "topic", topic.GetName(), "partition", request.GetPartition(), "error", err)
+	}
+	return response, err
+}
+
+func (s *Service) trimHere(ctx context.Context, leader *replication.Leader, request *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {
+	// A new partition may not have its topic's holds yet. This view may in turn lack a release.
+	if checkTrimmable(s.Metadata.View().TopicByID(request.GetTopicId()), leader) != nil {
+		view, err := s.recentView(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if err := checkTrimmable(view.TopicByID(request.GetTopicId()), leader); err != nil {
+			return nil, err
+		}
+	}
+	response, done := new(api.TrimPartitionResponse), make(chan error, 1)
+	proposeTrim(leader, request.GetBeforeOffset(), &leader.TopicTally().Trimmed, func(start int64, err error) {
+		response.StartOffset = start
+		done <- err
+	})
+	select {
+	case err := <-done:
+		return response, err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("the write was not committed in time, so its outcome is unknown: %w", ctx.Err())
+	}
+}
+
+// proposeTrim adds what the trim removes to removed, and calls done once with the new log start.
+func proposeTrim(leader *replication.Leader, before int64, removed *atomic.Uint64, done func(start int64, err error)) {
+	head, err := proto.Marshal(&statepb.PartitionCommand{
+		TimeMs: leader.Now().UnixMilli(), Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: before}},
+	})
+	if err != nil {
+		done(0, fault.New(fault.Invalid, "encode the command: %v", err))
+		return
+	}
+	leader.Propose(replication.Proposal{Head: head, Done: func(message proto.Message, err error) {
+		if err == nil { // no later entry has been applied yet
+			removed.Add(uint64(partitionOf(leader).LastTrimmed()))
+		}
+		result, _ := message.(*statepb.PartitionResult)
+		done(result.GetOffset(), err)
+	}})
+}
+
+func checkTrimmable(topic *metadata.Topic, leader *replication.Leader) error {
+	switch {
+	case topic == nil:
+		return nil
+	case topic.Staged():
+		// Its holds come with the end of the restore, which this view may have missed.
+		return fault.New(fault.Unavailable, "the partition's leader has yet to learn that the restore of topic %q has finished", topic.GetName())
+	}
+	return topic.CheckNotHeld(leader.Now().UnixMilli())
+}
