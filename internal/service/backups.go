@@ -67,11 +67,7 @@ func (f *follower) uncopiedMs(nowMs int64) int64 {
 // awaitFollower gives a following backup a moment to copy what is about to be removed from
 // these partitions, so that the time just before a mistake is one that can be restored.
 func (s *Service) awaitFollower(ctx context.Context, topic *metadata.Topic, partitions []partitionID) {
-	limit := followerWait
-	if deadline, ok := ctx.Deadline(); ok {
-		limit = min(limit, time.Until(deadline)/2)
-	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := context.WithTimeout(ctx, withinHalf(ctx, followerWait))
 	defer cancel()
 	backup, _ := s.Backup(ctx)
 	if !backup.Following {

@@ -33,7 +33,7 @@ type compactionPause struct {
 func (s *Service) compactTopics(ctx context.Context) {
 	pauses := map[*replication.Leader]compactionPause{}
 	for wake.Sleep(ctx, choreInterval) {
-		maps.DeleteFunc(pauses, func(leader *replication.Leader, _ compactionPause) bool { return afterRead(leader, nil) != nil })
+		maps.DeleteFunc(pauses, func(leader *replication.Leader, _ compactionPause) bool { return termOver(leader) })
 		for _, topic := range s.Metadata.View().Topics() {
 			for i := range topic.GetPartitions() {
 				leader := s.leading(topic, i)
@@ -42,7 +42,7 @@ func (s *Service) compactTopics(ctx context.Context) {
 				}
 				if err := s.compact(ctx, topic, leader); err == nil {
 					delete(pauses, leader)
-				} else if ctx.Err() == nil && afterRead(leader, nil) == nil {
+				} else if ctx.Err() == nil && !termOver(leader) {
 					length := min(max(2*pauses[leader].length, firstCompactionPause), maxCompactionPause)
 					pauses[leader] = compactionPause{time.Now().Add(length), length}
 					s.Logger.Log(ctx, compactionLevel(err), "cannot compact", "topic", topic.GetName(), "partition", i, "error", err, "retry_in", length)

@@ -139,19 +139,15 @@ func (s *Service) FetchOffsets(ctx context.Context, request *api.FetchOffsetsReq
 		return nil, err
 	}
 	state := result.GetGroup()
-	type name struct {
-		topic     string
-		partition int32
-	}
-	named := map[name]bool{}
+	named := map[NamedPartition]bool{}
 	for _, p := range request.GetPartitions() {
-		named[name{p.GetTopic(), p.GetPartition()}] = true
+		named[NamedPartition{p.GetTopic(), p.GetPartition()}] = true
 	}
 	wanted := func(stored []*statepb.Offset) ([]*api.GroupOffset, error) {
 		offsets, _, err := s.namedOffsets(ctx, stored)
 		return slices.DeleteFunc(offsets, func(o *api.GroupOffset) bool {
 			return (len(request.GetTopics()) > 0 && !slices.Contains(request.GetTopics(), o.GetTopic())) ||
-				(len(named) > 0 && !named[name{o.GetTopic(), o.GetPartition()}])
+				(len(named) > 0 && !named[NamedPartition{o.GetTopic(), o.GetPartition()}])
 		}), err
 	}
 	for _, staged := range state.GetStaged() {

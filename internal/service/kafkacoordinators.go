@@ -75,7 +75,7 @@ func (s *Service) localGroup(ctx context.Context, group string) (*replication.Le
 func (s *Service) LocalGroups(ctx context.Context) (groups []coordinator.Summary, err error) {
 	view := s.Metadata.View()
 	if view.Index() == 0 {
-		return nil, fault.New(fault.Unavailable, "broker %d has not yet received the cluster's metadata", s.Self.Node)
+		return nil, s.errNoMetadata()
 	}
 	for i := range int32(len(view.Coordinators().GetPartitions())) {
 		id := view.Coordinators().GroupID(i)

@@ -20,12 +20,6 @@ const maxNoteBytes = 4096
 // ErrSubscribed refuses to delete the offset of a topic that a member reads.
 var ErrSubscribed = fault.New(fault.GroupInUse, "a member of the group reads the topic")
 
-// NamedPartition is a partition as Kafka's clients name it.
-type NamedPartition struct {
-	Topic     string
-	Partition int32
-}
-
 // KafkaOffset is a group's offset in one partition.
 type KafkaOffset struct {
 	NamedPartition
@@ -40,25 +34,11 @@ type KafkaOffset struct {
 // partitionRefs returns a reference or an error for each partition. It asks the metadata leader at most once.
 func (s *Service) partitionRefs(ctx context.Context, partitions []NamedPartition) ([]*statepb.PartitionRef, []error) {
 	refs, errs := make([]*statepb.PartitionRef, len(partitions)), make([]error, len(partitions))
-	view, synced := s.Metadata.View(), false
-	var syncErr error
+	catalog := s.Catalog()
 	for i, p := range partitions {
-		topic, err := findTopic(view, p.Topic, "", p.Partition)
-		if err != nil && !synced {
-			var latest *metadata.View
-			if latest, syncErr = s.Sync(ctx); syncErr == nil {
-				view = latest
-				topic, err = findTopic(view, p.Topic, "", p.Partition)
-			}
-			synced = true
-		}
-		switch {
-		case err == nil:
+		var topic *metadata.Topic
+		if topic, errs[i] = catalog.Find(ctx, p.Topic, p.Partition); errs[i] == nil {
 			refs[i] = &statepb.PartitionRef{TopicId: topic.GetId(), Partition: p.Partition}
-		case syncErr != nil:
-			errs[i] = syncErr
-		default:
-			errs[i] = err
 		}
 	}
 	return refs, errs

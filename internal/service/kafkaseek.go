@@ -48,10 +48,8 @@ func (l *Log) EpochEnd(term uint64) (found uint64, endOffset int64, err error) {
 
 // KnownStart returns the log start of a partition that this node leads, or -1. It is not confirmed, so it may be behind.
 func (s *Service) KnownStart(topic *metadata.Topic, number int32) int64 {
-	if group := s.Host.Group(topic.GroupID(number)); group != nil {
-		if leader := group.Leading(); leader != nil {
-			return partitionOf(leader).Offsets().Start
-		}
+	if leader := s.leading(topic, int(number)); leader != nil {
+		return partitionOf(leader).Offsets().Start
 	}
 	return -1
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/forward"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
@@ -27,10 +26,6 @@ var (
 	// ErrNotAttempted is for a partition that was not added because another could not be.
 	ErrNotAttempted = errors.New("another partition of the request is unknown")
 )
-
-func (s *Service) registerKafka() {
-	s.verifyParticipant = forward.Register(s.Router, forward.Reads, verifyHere)
-}
 
 // InitKafkaProducer takes over a transactional id, or with held gives its producer a
 // new epoch. It fails with coordinator.ErrStillEnding while an earlier transaction lacks markers.
@@ -63,7 +58,7 @@ func (s *Service) awaitMarkers(ctx context.Context, leader *replication.Leader, 
 	wake.Wait(ctx, done, endingWait)
 	select {
 	case <-done:
-		return afterRead(leader, nil) == nil
+		return !termOver(leader)
 	default:
 		return false
 	}

@@ -34,12 +34,19 @@ func commitPartition(ctx context.Context, leader *replication.Leader, command *s
 	return err
 }
 
-// afterRead voids a read that outlasted its term: the replica may have been replaced under it.
-func afterRead(leader *replication.Leader, err error) error {
+func termOver(leader *replication.Leader) bool {
 	select {
 	case <-leader.Done():
-		return errTermOver
+		return true
 	default:
+		return false
+	}
+}
+
+// afterRead voids a read that outlasted its term: the replica may have been replaced under it.
+func afterRead(leader *replication.Leader, err error) error {
+	if termOver(leader) {
+		return errTermOver
 	}
 	if fault.CodeOf(err) == fault.OutcomeUnknown {
 		return fault.New(fault.Unavailable, "read the log: %v", err)
@@ -69,5 +76,5 @@ func (t *perTerm[V]) of(leader *replication.Leader) *V {
 func (t *perTerm[V]) prune() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.DeleteFunc(t.byLeader, func(leader *replication.Leader, _ *V) bool { return afterRead(leader, nil) != nil })
+	maps.DeleteFunc(t.byLeader, func(leader *replication.Leader, _ *V) bool { return termOver(leader) })
 }

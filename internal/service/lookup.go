@@ -67,3 +67,9 @@ func partitionsOf(topics ...*metadata.Topic) (all []partitionID) {
 	}
 	return all
 }
+
+// NamedPartition is a partition as clients name it, by its topic's name and not its id.
+type NamedPartition struct {
+	Topic     string
+	Partition int32
+}

@@ -51,13 +51,17 @@ func (s *Service) decide(ctx context.Context, leader *replication.Leader, comman
 	}
 	state := result.GetTransactions()[0]
 	if decision := state.GetLast(); len(decision.GetUnmarked()) > 0 {
-		limit := markerWait
-		if deadline, ok := ctx.Deadline(); ok {
-			limit = min(limit, time.Until(deadline)/2)
-		}
-		wake.Wait(ctx, s.finish(s.reignOf(leader), decision), limit)
+		wake.Wait(ctx, s.finish(s.reignOf(leader), decision), withinHalf(ctx, markerWait))
 	}
 	return state, nil
+}
+
+// withinHalf shortens a wait that a request can do without, so that the request keeps half of the time that it has left.
+func withinHalf(ctx context.Context, wait time.Duration) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(wait, time.Until(deadline)/2)
+	}
+	return wait
 }
 
 // tendTransactions aborts what is overdue, and finishes what an earlier leader or attempt left undone.
@@ -169,7 +173,7 @@ func (r *reign) marked() map[uint64]bool {
 func (s *Service) writeMarkers(ctx context.Context, leader *replication.Leader, decision *statepb.Decision) bool {
 	participants := decision.GetUnmarked()
 	marked := make([]bool, len(participants))
-	for afterRead(leader, nil) == nil && ctx.Err() == nil {
+	for !termOver(leader) && ctx.Err() == nil {
 		_ = inParallel(len(participants), func(i int) error { // one failure must not hold up the others
 			marked[i] = marked[i] || s.writeMarker(ctx, participants[i], decision) == nil
 			return nil

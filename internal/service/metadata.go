@@ -62,7 +62,11 @@ func (s *Service) recentView(ctx context.Context) (*metadata.View, error) {
 	if view := s.Metadata.View(); view.Index() > 0 {
 		return view, nil
 	}
-	return nil, fault.New(fault.Unavailable, "broker %d has not yet received the cluster's metadata", s.Self.Node)
+	return nil, s.errNoMetadata()
+}
+
+func (s *Service) errNoMetadata() error {
+	return fault.New(fault.Unavailable, "broker %d has not yet received the cluster's metadata", s.Self.Node)
 }
 
 func (s *Service) confirmMetadata(ctx context.Context, leader *replication.Leader, _ *statepb.MetadataSync) (*statepb.MetadataResult, error) {

@@ -68,7 +68,7 @@ func (s *Service) tend(ctx context.Context, r *reign) {
 		delete(s.reigns, r.leader)
 	}()
 	s.adoptClassic(r)
-	for swept := time.Now(); ctx.Err() == nil && afterRead(r.leader, nil) == nil; {
+	for swept := time.Now(); ctx.Err() == nil && !termOver(r.leader); {
 		s.evictSilent(ctx, r)
 		s.tendClassic(r)
 		s.tendTransactions(ctx, r)

@@ -20,10 +20,7 @@ const leadersTimeout = 25 * time.Second
 
 // CreateTopic returns once the topic's partitions can be written to.
 func (s *Service) CreateTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.CreateTopicResponse, error) {
-	if err := metadata.CheckName(request.GetName()); err != nil {
-		return nil, err
-	}
-	if _, err := topicconfig.Parse(request.GetConfig()); err != nil {
+	if err := checkCreation(request); err != nil {
 		return nil, err
 	}
 	id := uuid.New()
@@ -47,6 +44,33 @@ func (s *Service) CreateTopic(ctx context.Context, request *api.CreateTopicReque
 	}
 	topic, err := s.whenLed(ctx, view, request.GetName(), id.String())
 	return &api.CreateTopicResponse{Topic: topic}, err
+}
+
+// PreviewTopic returns what CreateTopic would make, or why it would refuse.
+func (s *Service) PreviewTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.Topic, error) {
+	if err := checkCreation(request); err != nil {
+		return nil, err
+	}
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	view, err = view.With(&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: &statepb.CreateTopic{
+		Name: request.GetName(), Id: uuid.NewString(), Config: request.GetConfig(),
+		Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(),
+	}}}, view.Index()+1)
+	if err != nil {
+		return nil, err
+	}
+	return s.describeTopic(view.Topic(request.GetName())), nil
+}
+
+func checkCreation(request *api.CreateTopicRequest) error {
+	if err := metadata.CheckName(request.GetName()); err != nil {
+		return err
+	}
+	_, err := topicconfig.Parse(request.GetConfig())
+	return err
 }
 
 func (s *Service) logTopic(message string, topic *metadata.Topic) {
@@ -115,11 +139,10 @@ func (s *Service) AlterTopic(ctx context.Context, request *api.AlterTopicRequest
 	}
 	if altered := view.TopicByID(topic.GetId()); altered != nil {
 		s.logTopic("altered a topic", altered)
-	}
-	protects := request.GetConfig()[topicconfig.ProtectGroupsKey] != "" || request.GetConfig()[topicconfig.ProtectMaxLagKey] != ""
-	if altered := view.TopicByID(topic.GetId()); altered != nil && protects {
-		s.settleCoordinators(ctx, view, altered)
-		s.settlePartitions(ctx, view, len(topic.GetPartitions()), func(i int) partitionID { return partitionID{topic.GetId(), int32(i)} })
+		if config := request.GetConfig(); config[topicconfig.ProtectGroupsKey] != "" || config[topicconfig.ProtectMaxLagKey] != "" {
+			s.settleCoordinators(ctx, view, altered)
+			s.settlePartitions(ctx, view, len(topic.GetPartitions()), func(i int) partitionID { return partitionID{topic.GetId(), int32(i)} })
+		}
 	}
 	described, err := s.whenLed(ctx, view, topic.GetName(), topic.GetId())
 	return &api.AlterTopicResponse{Topic: described}, err
@@ -180,26 +203,4 @@ func (s *Service) DeleteTopic(ctx context.Context, request *api.DeleteTopicReque
 		s.Logger.Info("deleted a topic", "topic", topic.GetName(), "topic_id", topic.GetId())
 	}
 	return &api.DeleteTopicResponse{}, err
-}
-
-// PreviewTopic returns what CreateTopic would make, or why it would refuse.
-func (s *Service) PreviewTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.Topic, error) {
-	if err := metadata.CheckName(request.GetName()); err != nil {
-		return nil, err
-	}
-	if _, err := topicconfig.Parse(request.GetConfig()); err != nil {
-		return nil, err
-	}
-	view, err := s.Sync(ctx)
-	if err != nil {
-		return nil, err
-	}
-	view, err = view.With(&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: &statepb.CreateTopic{
-		Name: request.GetName(), Id: uuid.NewString(), Config: request.GetConfig(),
-		Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(),
-	}}}, view.Index()+1)
-	if err != nil {
-		return nil, err
-	}
-	return s.describeTopic(view.Topic(request.GetName())), nil
 }
