@@ -7,7 +7,7 @@
 //   - Raft sees only the index and term of each entry (skeleton.go). Payloads go
 //     from the proposer to the log, and from the log to the followers (follower.go).
 //   - Raft's timers never fire. One failure detector per pair of nodes
-//     (detector.go) says when a group has no leader, and a pre-vote (election.go)
+//     (detector.go) says when a group has no leader, and a pre-vote (poll.go)
 //     picks the replica that campaigns.
 //   - Raft's stores return before they sync. Nothing is acknowledged, applied or
 //     voted until the disk has it, so a leader's sync overlaps its followers'.

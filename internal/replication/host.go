@@ -2,7 +2,6 @@ package replication
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"maps"
 	"slices"
@@ -165,13 +164,6 @@ func (h *Host) Remove(id string, storage Storage, forever bool) error {
 	return h.votes.Delete(id)
 }
 
-func (g *Group) close() {
-	g.cancel()
-	g.life.Lock()
-	defer g.life.Unlock()
-	g.closeReplica()
-}
-
 // Tally returns the node's counts.
 func (h *Host) Tally() *tally.Broker { return &h.tally }
 
@@ -238,30 +230,4 @@ func (h *Host) Close() {
 	h.mu.Unlock()
 	h.tasks.Wait()
 	h.inParallel((*Group).close)
-}
-
-// tidy checkpoints and drops segments for the groups that have applied something.
-func (h *Host) tidy() {
-	for wake.Sleep(h.ctx, time.Second) {
-		for _, g := range h.allGroups() {
-			in := g.running()
-			if in == nil || !in.replica.untidy.Load() {
-				continue
-			}
-			if err := g.tidy(); err != nil && g.ctx.Err() == nil && !errors.Is(err, segment.ErrDropped) {
-				in.replica.untidy.Store(true)
-				g.complain("cannot drop old segments", err)
-			}
-		}
-	}
-}
-
-func (g *Group) tidy() error {
-	// An install or a close must not pull the log away.
-	g.life.Lock()
-	defer g.life.Unlock()
-	if g.running() == nil {
-		return nil
-	}
-	return g.replica.tidy(g.ctx)
 }

@@ -2,23 +2,15 @@ package replication
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/millpond-log/millpond/internal/segment"
 )
 
-const (
-	// applyBytes bounds the entries that one replica holds in memory to apply them.
-	applyBytes = 1 << 20
-	// checkpointBytes bounds what a restart has to read again, give or take one round of tidying.
-	checkpointBytes = 8 << 20
-)
+// applyBytes bounds the entries that one replica holds in memory to apply them.
+const applyBytes = 1 << 20
 
 // replica is an open log and the machine that is derived from it.
 type replica struct {
@@ -42,72 +34,6 @@ type replica struct {
 	// saving keeps checkpoints in order. It is taken under mu, and may outlast it.
 	saving     sync.Mutex
 	rebuilding sync.Mutex
-}
-
-// cursor is a machine at one position in the log.
-type cursor struct {
-	machine Machine
-	at      segment.Position
-	members membership
-	segment uint64 // the first index of the segment that the machine is indexing
-}
-
-// restore moves the cursor to a checkpoint of the segment that starts at first.
-func (c *cursor) restore(checkpoint segment.Checkpoint, first uint64) error {
-	members, state, err := decodeSnapshot(checkpoint.State)
-	if err != nil {
-		return err
-	}
-	atBoundary := first > checkpoint.Index
-	if atBoundary {
-		checkpoint.Lookup = nil
-	}
-	if err := c.machine.Restore(state, checkpoint.Lookup); err != nil {
-		return err
-	}
-	if atBoundary {
-		c.machine.StartSegment(first)
-	}
-	c.at, c.members, c.segment = segment.Position{Term: checkpoint.Term, Index: checkpoint.Index}, members, first
-	return nil
-}
-
-// outcome is what a machine made of a command.
-type outcome struct {
-	result  proto.Message
-	refusal error
-}
-
-func (c *cursor) step(entry segment.Entry) (out outcome, err error) {
-	switch entry.Kind {
-	case kindCommand:
-		out.result, out.refusal = c.machine.Apply(entry)
-		if errors.Is(out.refusal, ErrUnreadable) {
-			err = out.refusal
-		}
-	case kindMembership:
-		var members membership
-		if members, err = decodeMembership(entry.Head); err == nil {
-			c.members = members
-		}
-	case kindNoop:
-	default:
-		err = ErrUnreadable
-	}
-	if err != nil {
-		return outcome{}, fmt.Errorf("apply entry %d: %w", entry.Index, err)
-	}
-	c.at = segment.Position{Term: entry.Term, Index: entry.Index}
-	return out, nil
-}
-
-func (c *cursor) checkpoint() (segment.Checkpoint, error) {
-	machine, lookup, err := c.machine.Checkpoint()
-	if err != nil {
-		return segment.Checkpoint{}, err
-	}
-	state, err := encodeSnapshot(c.members, machine)
-	return segment.Checkpoint{Index: c.at.Index, Term: c.at.Term, State: state, Lookup: lookup}, err
 }
 
 func newReplica(g *Group, log Log, checkpoint segment.Checkpoint) (*replica, error) {
@@ -223,49 +149,4 @@ func (r *replica) close() error {
 	defer r.mu.Unlock()
 	r.saveCheckpoint()
 	return r.log.Close()
-}
-
-// tidy saves a checkpoint if one is due and drops the segments that nobody needs.
-func (r *replica) tidy(ctx context.Context) error {
-	r.untidy.Store(false)
-	current := r.checkpointIfDue()
-	retention, err := r.machine.Retain(ctx, r)
-	if err != nil {
-		return err
-	}
-	if retention.Roll {
-		if err := r.log.Roll(); err != nil {
-			return err
-		}
-		r.untidy.Store(true)
-	}
-	// The new base is the final checkpoint of the last segment dropped.
-	segments := r.log.Segments()
-	for i := len(segments) - 1; i > 0; i-- {
-		if segments[i] <= min(max(retention.From, r.leaderBase.Load()+1), current) {
-			if _, err := r.sealedCheckpoint(ctx, segments[i-1]); err != nil {
-				return err
-			}
-			return r.log.DropBefore(segments[i])
-		}
-	}
-	return nil
-}
-
-// checkpointIfDue returns the segment that the machine is indexing.
-func (r *replica) checkpointIfDue() uint64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.sealIfDue()
-	if time.Since(r.dirtySince) >= r.group.spec.CheckpointAfter || r.dirtyBytes >= checkpointBytes {
-		save := r.beginCheckpoint()
-		r.mu.Unlock() // Acknowledgements must not wait for the disk.
-		saved := save()
-		r.mu.Lock()
-		r.checkpointed = max(r.checkpointed, saved)
-	}
-	if r.at.Index != r.checkpointed {
-		r.untidy.Store(true)
-	}
-	return r.segment
 }

@@ -2,69 +2,19 @@ package replication
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/millpond-log/millpond/internal/pb/peerpb"
-	"github.com/millpond-log/millpond/internal/peer"
 	"github.com/millpond-log/millpond/internal/wake"
 )
 
 const (
 	// Leadership returns to the preferred replica once that has been in sync this long.
-	balanceAfter    = 3 * time.Second
-	transferTimeout = 2 * time.Second
-	changeTimeout   = 10 * time.Second
+	balanceAfter  = 3 * time.Second
+	changeTimeout = 10 * time.Second
 )
-
-// inSync is a member that is level with the leader.
-type inSync struct {
-	member Member
-	since  time.Duration
-}
-
-type health []inSync
-
-func (h health) of(member Member) (time.Duration, bool) {
-	for _, s := range h {
-		if s.member == member {
-			return s.since, true
-		}
-	}
-	return 0, false
-}
-
-func (h health) has(member Member) bool {
-	_, ok := h.of(member)
-	return ok
-}
-
-// carries reports whether a majority of voters is in sync.
-func (h health) carries(voters []Member) bool {
-	count := 0
-	for _, voter := range voters {
-		if h.has(voter) {
-			count++
-		}
-	}
-	return count > len(voters)/2
-}
-
-func (l *Leader) health(now time.Time) health {
-	host, commit := l.group.host, l.in.replica.applied.Load()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	result := append(make(health, 0, len(l.followers)+1), inSync{member: host.self})
-	for member, f := range l.followers {
-		if since, ok := f.inSyncFor(now, host.detector.alive(member), commit); ok {
-			result = append(result, inSync{member, since})
-		}
-	}
-	return result
-}
 
 type changeKind int
 
@@ -199,87 +149,4 @@ func (l *Leader) changeMembership(step change, epoch uint64) {
 	ctx, cancel := context.WithTimeout(l.ctx, changeTimeout)
 	defer cancel()
 	_ = l.progress.Until(ctx, func() bool { return l.in.replica.committedMembers.Load() != before }) // reviewed again either way
-}
-
-// handOver gives leadership to the most preferred voter that will take it.
-func (l *Leader) handOver(ctx context.Context) {
-	members, h := l.membership(), l.health(time.Now())
-	tried := []Member{l.group.host.self}
-	for _, voter := range slices.Concat(l.group.placement.Load().Voters, members.voters) {
-		if slices.Contains(tried, voter) || !members.votes(voter) || !h.has(voter) {
-			continue
-		}
-		if tried = append(tried, voter); l.transfer(ctx, voter) == nil {
-			return
-		}
-	}
-}
-
-// transfer refuses new proposals, lets the accepted ones finish, so that none
-// has an unknown outcome, and then has the successor campaign.
-func (l *Leader) transfer(parent context.Context, to Member) error {
-	ctx, cancel := context.WithTimeout(parent, transferTimeout)
-	defer cancel()
-	defer context.AfterFunc(l.ctx, cancel)()
-	successor := l.follower(to)
-	if successor == nil {
-		return errTermOver
-	}
-	// Asking first spares writers the pause when the successor would refuse.
-	if !l.group.mayCampaign(ctx, to) || !l.setDraining(true) {
-		return errors.New("the successor cannot lead now")
-	}
-	err := l.progress.Until(ctx, func() bool {
-		return l.idle() && successor.holds(l.in.log.Last().Index)
-	})
-	if err == nil {
-		_, err = l.group.call(ctx, to, peer.Control, &peerpb.Call{Body: &peerpb.Call_Campaign{Campaign: &peerpb.Campaign{Term: l.term}}})
-	}
-	if err == nil {
-		wake.Wait(ctx, l.ctx.Done(), transferTimeout)
-	}
-	if l.ctx.Err() != nil {
-		l.awaitSuccessor(parent)
-		return nil
-	}
-	l.setDraining(false)
-	return errors.Join(errors.New("the successor did not take over"), err)
-}
-
-// awaitSuccessor keeps a node that is stopping there for the successor, which may need its vote and its copy.
-func (l *Leader) awaitSuccessor(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-	defer cancel()
-	host := l.group.host
-	_ = host.board.merged.Until(ctx, func() bool { // if it fails, the others elect
-		claim, _ := host.Claim(l.group.spec.ID)
-		return claim.Term > l.term && len(claim.InSync) > 0
-	})
-}
-
-// setDraining reports whether it changed anything.
-func (l *Leader) setDraining(draining bool) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	changed := l.draining != draining
-	l.draining = draining
-	return changed
-}
-
-// Copied returns how much of the log a node holds, from 0 to 1, counted in entries.
-func (l *Leader) Copied(node int32) (share float64) {
-	if node == l.group.host.self.Node {
-		return 1
-	}
-	base, commit := l.in.log.BasePosition().Index, l.in.replica.applied.Load()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for member, f := range l.followers {
-		if member.Node == node && l.group.host.detector.alive(member) {
-			f.mu.Lock()
-			share = float64(max(f.match+1, base)-base) / float64(max(commit, base)+1-base)
-			f.mu.Unlock()
-		}
-	}
-	return min(share, 1)
 }
