@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/s2"
-	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 )
@@ -44,33 +42,6 @@ func ParseCodec(name string) (Codec, bool) {
 }
 
 var errOverLimit = fmt.Errorf("%w: it decompresses to more than %d bytes", ErrTooLarge, MaxDecompressedBytes)
-
-// scratch is a temporary buffer for compressed or decompressed records. Only a
-// few exist at a time, or many small batches that each expand to the limit
-// could exhaust memory.
-type scratch struct{ buf []byte }
-
-const (
-	maxScratches        = 8
-	maxIdleScratchBytes = 4 << 20
-)
-
-var (
-	scratchSlots = make(chan struct{}, min(runtime.GOMAXPROCS(0), maxScratches))
-	scratches    = sync.Pool{New: func() any { return new(scratch) }}
-)
-
-func acquireScratch() *scratch {
-	scratchSlots <- struct{}{}
-	return scratches.Get().(*scratch)
-}
-
-func (s *scratch) release() {
-	if cap(s.buf) <= maxIdleScratchBytes {
-		scratches.Put(s)
-	}
-	<-scratchSlots
-}
 
 // None of these starts a goroutine with the options used here, so they need no Close.
 var (
@@ -183,44 +154,4 @@ func readLimited(dst []byte, r io.Reader) ([]byte, error) {
 		}
 	}
 	return nil, errOverLimit
-}
-
-// Kafka's Java client wraps snappy in xerial's framing: this magic, two int32
-// versions, then blocks that each follow an int32 length. Other clients send
-// one bare block.
-const (
-	xerialMagic       = "\x82SNAPPY\x00"
-	xerialHeaderBytes = len(xerialMagic) + 8
-)
-
-func decompressSnappy(dst, src []byte) (out []byte, err error) {
-	if len(src) < xerialHeaderBytes || !bytes.HasPrefix(src, []byte(xerialMagic)) {
-		return appendSnappyBlock(dst, src)
-	}
-	for src = src[xerialHeaderBytes:]; len(src) > 0; {
-		if len(src) < 4 || int64(be.Uint32(src)) > int64(len(src)-4) {
-			return nil, io.ErrUnexpectedEOF
-		}
-		end := 4 + int(be.Uint32(src))
-		if dst, err = appendSnappyBlock(dst, src[4:end]); err != nil {
-			return nil, err
-		}
-		src = src[end:]
-	}
-	return dst, nil
-}
-
-func appendSnappyBlock(dst, block []byte) ([]byte, error) {
-	n, err := snappy.DecodedLen(block)
-	if err != nil {
-		return nil, err
-	}
-	if n > MaxDecompressedBytes-len(dst) {
-		return nil, errOverLimit
-	}
-	start := len(dst)
-	dst = slices.Grow(dst, n)[:start+n]
-	// The default decoder also takes S2's extensions, which other consumers cannot read.
-	_, err = snappy.DecodeStrict(dst[start:], block)
-	return dst, err
 }

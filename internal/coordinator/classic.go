@@ -1,15 +1,10 @@
 package coordinator
 
 import (
-	"time"
-
 	"github.com/millpond-log/millpond/internal/classic"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 )
-
-// vacantLifeMs is how long a classic group with neither members nor offsets is still listed, as Kafka's tools expect.
-const vacantLifeMs = int64(10 * time.Minute / time.Millisecond)
 
 // recordClassic stores what the leader's classic.Group has come to.
 func (gs groups) recordClassic(at step, r *statepb.RecordClassic) error {

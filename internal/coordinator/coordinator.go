@@ -5,11 +5,8 @@ package coordinator
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"hash/fnv"
-	"maps"
-	"slices"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
@@ -18,13 +15,6 @@ import (
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/segment"
-)
-
-const (
-	stateVersion = 1
-	// A cluster that has been backed up within backupLifeMs keeps backupSegments of history for the next backup.
-	backupSegments = 16
-	backupLifeMs   = 31 * 24 * 3_600_000
 )
 
 // Of returns which of count coordinators holds a name.
@@ -135,121 +125,4 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 		m.transactions.expire(at.timeMs)
 	}
 	return result, err
-}
-
-// Query reads the state.
-func (m *Machine) Query(query *statepb.CoordinatorQuery) *statepb.CoordinatorResult {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	result := new(statepb.CoordinatorResult)
-	switch {
-	case query.GetBackup():
-		result.Backup = proto.CloneOf(m.backup)
-	case query.GetListGroups():
-		result.Groups = slices.Sorted(maps.Keys(m.groups.byName))
-	case query.GetListTransactions():
-		for _, state := range m.transactions.busy {
-			result.Transactions = append(result.Transactions, proto.CloneOf(state))
-		}
-	case query.GetOffsetsOf() != "":
-		if g := m.groups.byName[query.GetOffsetsOf()]; g != nil {
-			result.Group = &statepb.GroupState{Name: g.name, Offsets: g.list()}
-		}
-	default:
-		if g := m.groups.byName[query.GetGroup()]; g != nil {
-			result.Group = g.toProto()
-		}
-	}
-	return result
-}
-
-// Expired returns the groups that an Expire command at nowMs could drop, in no
-// order, and whether it would drop anything else.
-func (m *Machine) Expired(nowMs int64) (groups []string, others bool) {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	for name, g := range m.groups.byName {
-		if g.expired(nowMs) {
-			groups = append(groups, name)
-		}
-	}
-	return groups, m.groups.hasExpiredFence(nowMs) || m.transactions.hasExpired(nowMs)
-}
-
-// Committed returns a group's offset in a partition, or -1.
-func (m *Machine) Committed(group, topicID string, partition int32) int64 {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	if g := m.groups.byName[group]; g != nil {
-		if offset, ok := g.offsets[partitionKey{topicID, partition}]; ok {
-			return offset
-		}
-	}
-	return -1
-}
-
-// Checkpoint implements replication.Machine.
-func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	stored := &statepb.CoordinatorState{
-		Version: stateVersion, TimeMs: m.timeMs, RecentRequests: m.recent, ProtectedIndex: m.protectedIndex,
-		CommitFloorMs: m.commitFloorMs, Backup: m.backup,
-		Fences: sortedValues(m.groups.fences), Transactions: sortedValues(m.transactions.byID),
-	}
-	for _, g := range sortedValues(m.groups.byName) {
-		stored.Groups = append(stored.Groups, g.toProto())
-	}
-	if state, err = proto.Marshal(stored); err != nil {
-		return nil, nil, err
-	}
-	lookup, err = proto.Marshal(m.journal.toProto())
-	return state, lookup, err
-}
-
-func sortedValues[K string | int64, V any](m map[K]V) []V {
-	values := make([]V, 0, len(m))
-	for _, key := range slices.Sorted(maps.Keys(m)) {
-		values = append(values, m[key])
-	}
-	return values
-}
-
-// Restore implements replication.Machine.
-func (m *Machine) Restore(state, lookup []byte) error {
-	var stored statepb.CoordinatorState
-	if err := proto.Unmarshal(state, &stored); err != nil || stored.GetVersion() > stateVersion {
-		return fmt.Errorf("the coordinator's state is %w", replication.ErrUnreadable)
-	}
-	var journal *statepb.OffsetJournal
-	if len(lookup) > 0 {
-		var err error
-		if journal, err = decodeJournal(lookup); err != nil {
-			return err
-		}
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.load(&stored)
-	m.journal.load(journal)
-	return nil
-}
-
-func (m *Machine) load(stored *statepb.CoordinatorState) {
-	m.timeMs, m.recent, m.protectedIndex = stored.GetTimeMs(), stored.GetRecentRequests(), stored.GetProtectedIndex()
-	m.commitFloorMs, m.backup = stored.GetCommitFloorMs(), cmp.Or(stored.GetBackup(), new(statepb.BackupState))
-	m.groups = loadGroups(stored.GetGroups(), stored.GetFences(), &m.journal)
-	m.transactions = loadTransactions(stored.GetTransactions())
-}
-
-// Retain implements replication.Machine. The state needs no old entry, but one
-// sealed segment is kept so that a follower just behind is not sent the whole state.
-func (m *Machine) Retain(_ context.Context, history replication.History) (replication.Retention, error) {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	segments, keep := history.Segments(), 2
-	if tickedMs := m.backup.GetTickedMs(); tickedMs > 0 && m.timeMs-tickedMs < backupLifeMs {
-		keep = backupSegments
-	}
-	return replication.Retention{From: segments[max(0, len(segments)-keep)]}, nil
 }

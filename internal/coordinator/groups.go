@@ -3,7 +3,6 @@ package coordinator
 import (
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
@@ -12,8 +11,6 @@ import (
 const (
 	maxGroups  = 100_000
 	maxMembers = 1000
-	// A fence outlasts any request that was on its way when the marker was written.
-	fenceLifeMs = int64(time.Hour / time.Millisecond)
 )
 
 type groups struct {
@@ -223,34 +220,4 @@ func (gs groups) updateTopics(at step, u *statepb.UpdateTopics) {
 		}
 		gs.keep(g)
 	}
-}
-
-func (g *group) expired(nowMs int64) bool {
-	idleMs := nowMs - g.activeMs
-	return !g.inUse() && ((g.retentionMs > 0 && idleMs > g.retentionMs) || (len(g.offsets) == 0 && idleMs > vacantLifeMs))
-}
-
-func fenceExpired(fence *statepb.Fence, nowMs int64) bool {
-	return nowMs-fence.GetTimeMs() > fenceLifeMs
-}
-
-func (gs groups) expire(names []string, nowMs int64) {
-	for _, name := range names {
-		if g := gs.byName[name]; g != nil && g.expired(nowMs) {
-			gs.remove(g)
-		}
-	}
-}
-
-func (gs groups) expireFences(nowMs int64) {
-	maps.DeleteFunc(gs.fences, func(id int64, fence *statepb.Fence) bool { return gs.staging[id] == nil && fenceExpired(fence, nowMs) })
-}
-
-func (gs groups) hasExpiredFence(nowMs int64) bool {
-	for id, fence := range gs.fences {
-		if gs.staging[id] == nil && fenceExpired(fence, nowMs) {
-			return true
-		}
-	}
-	return false
 }

@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -212,23 +211,6 @@ func (ts transactions) complete(c *statepb.Completed) {
 		t.Last.Unmarked = nil
 		ts.store(t)
 	}
-}
-
-func (ts transactions) expired(id string, nowMs int64) bool {
-	return ts.busy[id] == nil && nowMs-ts.byID[id].GetActiveMs() > transactionalIDLifeMs
-}
-
-func (ts transactions) expire(nowMs int64) {
-	maps.DeleteFunc(ts.byID, func(id string, _ *statepb.TransactionState) bool { return ts.expired(id, nowMs) })
-}
-
-func (ts transactions) hasExpired(nowMs int64) bool {
-	for id := range ts.byID {
-		if ts.expired(id, nowMs) {
-			return true
-		}
-	}
-	return false
 }
 
 // Includes reports whether a transaction is open with all these participants.

@@ -66,3 +66,13 @@ func (p *planner) evacuate(topic *statepb.Topic, id int32, count int, epoch uint
 func without(ids []int32, id int32) []int32 {
 	return slices.DeleteFunc(slices.Clone(ids), func(other int32) bool { return other == id })
 }
+
+// finishMoves lets former replicas delete their data, unless the partition has been moved again since.
+func (e edit) finishMoves(moves []*statepb.FinishedMove) {
+	for _, move := range moves {
+		partitions := e.topic(move.GetTopicId()).GetPartitions()
+		if i := int(move.GetPartition()); i >= 0 && i < len(partitions) && partitions[i].GetEpoch() == move.GetEpoch() {
+			partitions[i].Leaving, partitions[i].Moving = nil, false
+		}
+	}
+}

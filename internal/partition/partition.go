@@ -17,10 +17,7 @@ import (
 	"github.com/millpond-log/millpond/internal/replication"
 	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/internal/wake"
-	"github.com/millpond-log/millpond/internal/watermark"
 )
-
-const stateVersion = 2
 
 // Partition is a replication.Machine. Offsets are assigned as entries are
 // applied, so a leader promises nothing in advance, and an entry that is refused
@@ -51,10 +48,6 @@ func New(cache *Cache) *Partition {
 	p := &Partition{cache: cache, segmentAgeMs: math.MaxInt64}
 	p.load(emptyState())
 	return p
-}
-
-func emptyState() *statepb.PartitionState {
-	return &statepb.PartitionState{Version: stateVersion, MaxEventTimeMs: noTime, WatermarkMs: watermark.None}
 }
 
 // Offsets are the bounds of a partition.
@@ -170,106 +163,4 @@ func (p *Partition) LastTrimmed() int64 {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	return p.lastTrimmed
-}
-
-// StartSegment implements replication.Machine.
-func (p *Partition) StartSegment(first uint64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	start := p.active.end
-	start.index, start.maxEventTimeMs = first, noTime
-	p.active = span{summary: summary{first: start, end: start}, marks: []Mark{start}}
-}
-
-// activeSpan returns a copy that later entries do not change: the slices only grow.
-func (p *Partition) activeSpan() span {
-	s := p.active
-	s.stableOffset, s.maxEventTimeEverMs = p.offsets().Stable, p.maxEventTimeMs
-	return s
-}
-
-// Checkpoint implements replication.Machine.
-func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	end := p.active.end
-	state, err = proto.Marshal(&statepb.PartitionState{
-		Version: stateVersion, StartOffset: p.start, EndOffset: end.offset, AppendTimeMs: end.appendTimeMs,
-		TotalBytes: end.totalBytes, MaxEventTimeMs: p.maxEventTimeMs, WatermarkMs: end.watermarkMs,
-		Producers: p.producers.toProto(), ForgottenThroughMs: p.producers.forgottenThroughMs,
-		Epochs: p.epochs.toProto(), Compacted: p.compacted.current, Compacting: p.compacted.pending,
-		Holds: p.holds, TrimmedMs: p.trimmedMs, Imported: p.imported,
-	})
-	if err != nil {
-		return nil, nil, err
-	}
-	lookup, err = p.activeSpan().encode()
-	return state, lookup, err
-}
-
-// Restore implements replication.Machine.
-func (p *Partition) Restore(state, lookup []byte) error {
-	stored := emptyState()
-	if len(state) > 0 {
-		if err := proto.Unmarshal(state, stored); err != nil || stored.GetVersion() != stateVersion {
-			return fmt.Errorf("the partition's state is %w", replication.ErrUnreadable)
-		}
-	}
-	var active span
-	if len(lookup) > 0 {
-		var err error
-		if active, err = decodeSpan(lookup); err != nil {
-			return err
-		}
-	}
-	p.mu.Lock()
-	defer p.changed.Broadcast()
-	defer p.mu.Unlock()
-	p.load(stored)
-	if len(lookup) > 0 {
-		p.active = active
-	}
-	return nil
-}
-
-func (p *Partition) load(s *statepb.PartitionState) {
-	p.start, p.maxEventTimeMs = s.GetStartOffset(), s.GetMaxEventTimeMs()
-	p.holds, p.trimmedMs, p.imported = s.GetHolds(), s.GetTrimmedMs(), s.GetImported()
-	p.producers.load(s.GetProducers(), s.GetForgottenThroughMs())
-	end := Mark{
-		offset: s.GetEndOffset(), appendTimeMs: s.GetAppendTimeMs(), totalBytes: s.GetTotalBytes(),
-		maxEventTimeMs: noTime, watermarkMs: s.GetWatermarkMs(),
-	}
-	p.active = span{summary: summary{first: end, end: end}, marks: []Mark{end}}
-	p.sealed = &sealedSpans{cache: p.cache, summaries: map[uint64]summary{}}
-	p.epochs, p.compacted = loadEpochs(s.GetEpochs()), compacted{s.GetCompacted(), s.GetCompacting()}
-	p.oldest, p.dirty = oldestBatch{}, Mark{}
-}
-
-// Transaction tells one of a producer's transactions from the others.
-type Transaction struct {
-	Epoch int32
-	// AfterSerial is what its first batch carried.
-	AfterSerial uint64
-}
-
-// OpenTransaction returns a producer's open transaction, if it has one.
-func (p *Partition) OpenTransaction(producerID int64) (Transaction, bool) {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	if _, open := p.producers.open[producerID]; !open {
-		return Transaction{}, false
-	}
-	return p.producers.byID[producerID].transaction(), true
-}
-
-// OpenTransactions returns the open transactions, by producer id.
-func (p *Partition) OpenTransactions() map[int64]Transaction {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	open := map[int64]Transaction{}
-	for id := range p.producers.open {
-		open[id] = p.producers.byID[id].transaction()
-	}
-	return open
 }

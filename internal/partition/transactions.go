@@ -1,0 +1,29 @@
+package partition
+
+// Transaction tells one of a producer's transactions from the others.
+type Transaction struct {
+	Epoch int32
+	// AfterSerial is what its first batch carried.
+	AfterSerial uint64
+}
+
+// OpenTransaction returns a producer's open transaction, if it has one.
+func (p *Partition) OpenTransaction(producerID int64) (Transaction, bool) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if _, open := p.producers.open[producerID]; !open {
+		return Transaction{}, false
+	}
+	return p.producers.byID[producerID].transaction(), true
+}
+
+// OpenTransactions returns the open transactions, by producer id.
+func (p *Partition) OpenTransactions() map[int64]Transaction {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	open := map[int64]Transaction{}
+	for id := range p.producers.open {
+		open[id] = p.producers.byID[id].transaction()
+	}
+	return open
+}
