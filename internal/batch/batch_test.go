@@ -77,8 +77,8 @@ func TestRecordsSurviveARoundTrip(t *testing.T) {
 		}
 		size := b.Size()
 		data := b.Finish(o)
-		if len(data) > size || b.Len() != 0 {
-			t.Fatalf("encoded %d bytes from %d, leaving %d records", len(data), size, b.Len())
+		if len(data) > size || b.count != 0 {
+			t.Fatalf("encoded %d bytes from %d, leaving %d records", len(data), size, b.count)
 		}
 
 		h, times, err := Validate(data, 0)

@@ -22,9 +22,6 @@ type Builder struct {
 	maxTimeMs   int64
 }
 
-// Len returns the number of records added.
-func (b *Builder) Len() int { return int(b.count) }
-
 // Size returns the size of the batch without compression, which Finish never exceeds.
 func (b *Builder) Size() int { return max(len(b.buf), HeaderBytes) }
 

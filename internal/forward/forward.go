@@ -20,8 +20,8 @@ const (
 	// leaderWait covers an election. After it the caller should try another broker.
 	leaderWait = 3 * time.Second
 	retryDelay = 50 * time.Millisecond
-	// MaxDuration bounds any one call, long polls included.
-	MaxDuration = 40 * time.Second
+	// maxDuration bounds any one call, long polls included.
+	maxDuration = 40 * time.Second
 )
 
 // Effect says what may be done when a request's outcome is unknown.
@@ -100,7 +100,7 @@ func (r *Router) Leader(ctx context.Context, group string) (*replication.Leader,
 }
 
 func (r *Router) retry(ctx context.Context, group string, effect Effect, attempt func(context.Context, replication.Member) error) error {
-	ctx, cancel := context.WithTimeout(ctx, MaxDuration)
+	ctx, cancel := context.WithTimeout(ctx, maxDuration)
 	defer cancel()
 	var unknown error
 	for began := time.Now(); ; {
@@ -159,7 +159,7 @@ func (r *Router) Handle(ctx context.Context, group string, request *peerpb.Forwa
 	if method == nil {
 		return nil, fault.New(fault.Invalid, "broker %d does not know the request %q", r.self.Node, request.GetMethod())
 	}
-	ctx, cancel := context.WithTimeout(ctx, min(time.Duration(request.GetTimeoutMs())*time.Millisecond, MaxDuration))
+	ctx, cancel := context.WithTimeout(ctx, min(time.Duration(request.GetTimeoutMs())*time.Millisecond, maxDuration))
 	defer cancel()
 	leader, err := r.Leader(ctx, group)
 	if err != nil {

@@ -22,8 +22,8 @@ const (
 	maxUntilMs = 253_402_300_799_999
 )
 
-// InForce reports whether a hold keeps its topic at a time.
-func InForce(h *api.Hold, nowMs int64) bool {
+// inForce reports whether a hold keeps its topic at a time.
+func inForce(h *api.Hold, nowMs int64) bool {
 	return h.GetReleasedMs() == 0 && (h.GetUntilMs() == 0 || nowMs < h.GetUntilMs())
 }
 
@@ -43,7 +43,7 @@ func (t *Topic) longestHold() *api.Hold {
 
 // CheckNotHeld returns a fault.Held if a hold keeps the topic at a time.
 func (t *Topic) CheckNotHeld(nowMs int64) error {
-	if h := t.longestHold(); h != nil && InForce(h, nowMs) {
+	if h := t.longestHold(); h != nil && inForce(h, nowMs) {
 		return fault.HeldBy(t.GetName(), h.GetName(), h.GetUntilMs())
 	}
 	return nil
@@ -69,9 +69,9 @@ func (e edit) addHold(h *api.Hold) error {
 	if h.GetUntilMs() != 0 && h.GetUntilMs() <= e.nowMs {
 		return fault.New(fault.Invalid, "the hold would end at %s, which has passed", time.UnixMilli(h.GetUntilMs()).UTC().Format(time.RFC3339))
 	}
-	inForce := slices.DeleteFunc(slices.Clone(topic.holds), func(old *api.Hold) bool { return !InForce(old, e.nowMs) })
+	current := slices.DeleteFunc(slices.Clone(topic.holds), func(old *api.Hold) bool { return !inForce(old, e.nowMs) })
 	var namesakeEndMs int64
-	for _, old := range inForce {
+	for _, old := range current {
 		if old.GetName() == h.GetName() {
 			namesakeEndMs = max(namesakeEndMs, endMs(old))
 		}
@@ -84,7 +84,7 @@ func (e edit) addHold(h *api.Hold) error {
 		return nil // the request before it may not have reached every partition
 	case namesakeEndMs > endMs(h):
 		return fault.New(fault.Invalid, "topic %q already has hold %q, which ends later: to shorten it, place one under another name, then release the old", topic.GetName(), h.GetName())
-	case len(inForce) >= maxTopicHolds:
+	case len(current) >= maxTopicHolds:
 		return fault.New(fault.Invalid, "a topic has at most %d holds in force", maxTopicHolds)
 	case len(e.Holds) >= maxHolds:
 		return fault.New(fault.Invalid, "a cluster keeps the record of at most %d holds", maxHolds)
@@ -101,7 +101,7 @@ func (e edit) releaseHold(r *api.ReleaseHoldRequest) error {
 	}
 	found := false
 	for i, h := range e.Holds {
-		if h.GetName() != r.GetName() || (r.GetTopic() != "" && h.GetTopic() != r.GetTopic()) || !InForce(h, e.nowMs) {
+		if h.GetName() != r.GetName() || (r.GetTopic() != "" && h.GetTopic() != r.GetTopic()) || !inForce(h, e.nowMs) {
 			continue
 		}
 		h = proto.CloneOf(h)

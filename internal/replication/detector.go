@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// MaxClockLead bounds how far a stamped time can be ahead of a majority's clocks.
-	MaxClockLead = time.Second
+	// maxClockLead bounds how far a stamped time can be ahead of a majority's clocks.
+	maxClockLead = time.Second
 	// A watch is answered within watchHold. A node that takes watchTimeout is down.
 	watchHold    = 250 * time.Millisecond
 	watchTimeout = 1500 * time.Millisecond
@@ -205,7 +205,7 @@ func (d *detector) eachClaim(visit func(by Member, claim *peerpb.Claim)) {
 	}
 }
 
-// boundedNow returns this node's time, held back to MaxClockLead past the latest
+// boundedNow returns this node's time, held back to maxClockLead past the latest
 // time that a majority of voters has reached. An unheard voter has reached none.
 func (d *detector) boundedNow(voters []Member) time.Time {
 	now := d.now().Round(0)
@@ -224,7 +224,7 @@ func (d *detector) boundedNow(voters []Member) time.Time {
 		return time.UnixMilli(0)
 	}
 	slices.SortFunc(clocks, time.Time.Compare)
-	if limit := clocks[len(clocks)-quorum].Add(MaxClockLead); limit.Before(now) {
+	if limit := clocks[len(clocks)-quorum].Add(maxClockLead); limit.Before(now) {
 		return limit
 	}
 	return now

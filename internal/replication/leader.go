@@ -159,7 +159,7 @@ func (l *Leader) isReady() bool {
 }
 
 // Now returns the time to stamp on a command: this node's clock, but no more
-// than MaxClockLead ahead of what a majority of the voters' clocks say.
+// than maxClockLead ahead of what a majority of the voters' clocks say.
 func (l *Leader) Now() time.Time {
 	return l.group.host.detector.boundedNow(l.membership().voters)
 }

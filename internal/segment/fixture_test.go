@@ -223,6 +223,11 @@ func (f *fixture) scrub() (found []DamageError) {
 	return found
 }
 
+// healthy reports whether nothing needs repair.
+func (r Report) healthy() bool {
+	return len(r.Damaged) == 0 && len(r.BadSidecars) == 0 && r.Loss == nil
+}
+
 func (f *fixture) inspect() Report {
 	f.t.Helper()
 	report, err := Inspect(vfs.OS, f.path)

@@ -27,11 +27,6 @@ type Report struct {
 	Loss *Loss
 }
 
-// Healthy reports whether nothing needs repair.
-func (r Report) Healthy() bool {
-	return len(r.Damaged) == 0 && len(r.BadSidecars) == 0 && r.Loss == nil
-}
-
 // Inspect checks a log that is not open, and writes nothing. It fails as Open would.
 func Inspect(fs vfs.FS, dir string) (Report, error) {
 	p := NewPool(PoolConfig{FS: fs, MaxOpenFiles: 4})

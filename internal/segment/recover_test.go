@@ -42,7 +42,7 @@ func TestAFrameCutShortAnywhereIsATornWrite(t *testing.T) {
 	for kept := range smallFrame {
 		f.add(1, 1, smallPayload)
 		f.shorten(segmentName(1), 2*smallFrame+kept)
-		if report := f.inspect(); report.TornBytes != int64(kept) || !report.Healthy() {
+		if report := f.inspect(); report.TornBytes != int64(kept) || !report.healthy() {
 			t.Fatalf("with %d bytes kept, Inspect = %+v", kept, report)
 		}
 		f.wantRecovered(2, nil)

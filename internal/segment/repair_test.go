@@ -129,7 +129,7 @@ func TestWideDamageIsRepairedWithOrWithoutTheSidecar(t *testing.T) {
 					t.Fatalf("bad sidecars = %v", bad)
 				}
 				wantError(t, f.DropBefore(61), ErrNoCheckpoint)
-				if f.checkpoint(60); !f.inspect().Healthy() || f.files()[sidecarName(1)] != sidecar {
+				if f.checkpoint(60); !f.inspect().healthy() || f.files()[sidecarName(1)] != sidecar {
 					t.Fatal("the rewritten sidecar differs from the original")
 				}
 			}
@@ -239,7 +239,7 @@ func TestInspectMeasuresALogAndWritesNothing(t *testing.T) {
 		Last: Position{Term: 2, Index: 62}, Segments: 2, Entries: 62, Bytes: 60*mediumFrame + 2*(headerBytes+10),
 		Loss: &Loss{Through: Position{Term: 3, Index: 64}},
 	}
-	if got := f.inspect(); !reflect.DeepEqual(got, want) || got.Healthy() || !maps.Equal(f.files(), before) {
+	if got := f.inspect(); !reflect.DeepEqual(got, want) || got.healthy() || !maps.Equal(f.files(), before) {
 		t.Errorf("Inspect = %+v, or the files changed", got)
 	}
 }

@@ -151,17 +151,6 @@ func (s *Store) Get(group string) (*statepb.Ballot, error) {
 	return ballot, proto.Unmarshal(sealed[crc32.Size:], ballot)
 }
 
-// Groups returns the groups that have a ballot.
-func (s *Store) Groups() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	groups := make([]string, 0, len(s.ballots))
-	for group := range s.ballots {
-		groups = append(groups, group)
-	}
-	return groups
-}
-
 // Put stores a group's ballot durably.
 func (s *Store) Put(group string, ballot *statepb.Ballot) error {
 	value, err := proto.Marshal(ballot)

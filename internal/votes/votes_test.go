@@ -51,7 +51,7 @@ func reopened(t *testing.T, path string) (map[string]uint64, error) {
 		return nil, err
 	}
 	terms := map[string]uint64{}
-	for _, group := range store.Groups() {
+	for group := range store.ballots {
 		ballot, err := store.Get(group)
 		must(t, err)
 		terms[group] = ballot.GetTerm()
