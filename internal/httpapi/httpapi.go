@@ -1,4 +1,4 @@
-// Package httpapi is the HTTP front end: a node's routes, and the limits that they share.
+// Package httpapi is the HTTP front end: a node's routes, who may use them, and the limits that they share.
 package httpapi
 
 import (
@@ -9,36 +9,51 @@ import (
 	"net/http"
 	"time"
 
-	"golang.org/x/net/netutil"
+	"github.com/millpond-log/millpond/internal/access"
 )
 
 const (
 	maxConnections = 256
 	maxHeaderBytes = 16 << 10
 	readTimeout    = 10 * time.Second
-	writeTimeout   = 30 * time.Second
-	idleTimeout    = 2 * time.Minute
+	// workTimeout bounds a request's wait for its lane, and its work there.
+	workTimeout  = 15 * time.Second
+	writeTimeout = 45 * time.Second
+	idleTimeout  = 2 * time.Minute
 	// stopTimeout is how long a stop waits for the answers that are under way.
 	stopTimeout = time.Second
 )
 
 // Config has what the routes serve.
 type Config struct {
+	Guard *access.Guard
+	// Ready returns why the node should get no traffic, or nil. It must not wait.
+	Ready   func() error
 	Metrics http.Handler
-	Logger  *slog.Logger
+	// LocalName is set where loopback is all that protects the node. It is
+	// the one host name, beyond localhost, that a request may be addressed to.
+	LocalName string
+	// ListenerLimit is the number of open connections at which the listener refuses new ones.
+	ListenerLimit int
+	Logger        *slog.Logger
 }
 
 // Serve answers requests until ctx ends or the listener fails, and closes the listener.
 func Serve(ctx context.Context, listener net.Listener, config Config) error {
-	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", config.Metrics)
+	// The other half is for newcomers, who must get past the listener to take a stalled client's place.
+	clients := newCrowd(min(max(config.ListenerLimit/2, 1), maxConnections), maxUnsentBytes)
 	server := &http.Server{
-		Handler: routes, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
+		Handler:        &gate{config, routes(config)},
+		MaxHeaderBytes: maxHeaderBytes, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
+		DisableGeneralOptionsHandler: true,
+
 		BaseContext: func(net.Listener) context.Context { return ctx },
+		ConnContext: clients.admit,
+		ConnState:   clients.observe,
 		ErrorLog:    slog.NewLogLogger(config.Logger.Handler(), slog.LevelInfo),
 	}
 	served := make(chan error, 1)
-	go func() { served <- server.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	go func() { served <- server.Serve(listener) }()
 	select {
 	case err := <-served:
 		return errors.Join(err, server.Close())
@@ -47,7 +62,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 	defer cancel()
 	if server.Shutdown(stopping) != nil {
-		_ = server.Close() // it can only fail to close the listener again
+		clients.dismiss()
 	}
 	<-served
 	return nil

@@ -81,6 +81,9 @@ func (p *Port) Accept() (net.Conn, error) { return p.next(&p.clients) }
 // Addr returns the bound address.
 func (p *Port) Addr() net.Addr { return p.socket.Addr() }
 
+// Limits returns those that the port was opened with.
+func (p *Port) Limits() Limits { return p.config.Limits }
+
 // Close stops the port, for peers too, and closes the connections that no server has taken.
 func (p *Port) Close() error {
 	p.cancel()

@@ -1,7 +1,12 @@
 package node
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"net"
+
+	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/millpond-log/millpond/internal/httpapi"
 )
@@ -10,14 +15,47 @@ func (n *Node) serveHTTP() {
 	if n.httpListener == nil {
 		return
 	}
-	config := httpapi.Config{Metrics: n.metricsHandler(), Logger: n.logger}
-	n.logger.Info("serving metrics", "url", fmt.Sprintf("http://%s/metrics", n.HTTPAddr()))
+	config := httpapi.Config{
+		Guard: n.guard, Ready: n.readiness, Metrics: n.metricsHandler(), ListenerLimit: n.httpListener.Limits().Clients, Logger: n.logger,
+	}
+	scheme := "https"
+	if !n.options.secured() {
+		scheme = "http"
+		if host, _, _ := net.SplitHostPort(n.options.HTTPListen); !n.options.Insecure {
+			config.LocalName = cmp.Or(host, "localhost")
+		}
+	}
+	n.logger.Info("serving HTTP", "url", fmt.Sprintf("%s://%s/", scheme, n.HTTPAddr()))
 	n.tasks.Go(func() {
 		// Records do not depend on it, so the node goes on.
 		if err := httpapi.Serve(n.ctx, n.httpListener, config); err != nil {
 			n.logger.Error("the HTTP listener has stopped", "error", err)
 		}
 	})
+}
+
+// readiness sends no message, since anyone may ask. It does not need a
+// metadata leader, or one election would take every broker out of service.
+func (n *Node) readiness() error {
+	select {
+	case <-n.ready:
+	default:
+		return fmt.Errorf("the broker is not in a cluster yet: %s", *n.waiting.Load())
+	}
+	if health, _ := n.health.Check(n.ctx, &grpc_health_v1.HealthCheckRequest{}); health.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
+		return errors.New("the broker is stopping")
+	}
+	m := n.member.Load()
+	voters, reached := m.metadata.View().OwnPlacement().Voters, 0
+	for _, voter := range voters {
+		if m.host.Alive(voter) {
+			reached++
+		}
+	}
+	if reached <= len(voters)/2 {
+		return fmt.Errorf("the broker reaches %d of the %d that vote on the metadata, which is no majority", reached, len(voters))
+	}
+	return nil
 }
 
 // HTTPAddr returns the address of the HTTP listener, or "" if there is none.

@@ -38,7 +38,8 @@ type Node struct {
 	guard    *access.Guard
 	certs    *certs.Store // nil on an open node
 	// These are nil unless they were asked for.
-	kafkaListener, httpListener net.Listener
+	kafkaListener net.Listener
+	httpListener  *listen.Port
 
 	identity atomic.Pointer[datadir.Identity]
 	// member is nil until the node belongs to a cluster, and waiting says why.
