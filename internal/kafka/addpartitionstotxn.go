@@ -1,21 +1,31 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/service"
 )
 
 func addPartitionsToTxn(ctx context.Context, c *call, request *kmsg.AddPartitionsToTxnRequest, response *kmsg.AddPartitionsToTxnResponse) {
-	var partitions []service.NamedPartition
+	var partitions screened[service.NamedPartition]
+	idRefusal := c.checkTransactionalID(access.Write, request.TransactionalID)
 	for _, topic := range request.Topics {
+		refusal := cmp.Or(idRefusal, c.checkTopic(access.Write, topic.Topic))
 		for _, partition := range topic.Partitions {
-			partitions = append(partitions, service.NamedPartition{Topic: topic.Topic, Partition: partition})
+			partitions.add(service.NamedPartition{Topic: topic.Topic, Partition: partition}, refusal)
 		}
 	}
-	errs := c.service.AddKafkaPartitions(ctx, transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), partitions)
+	// All are added or none.
+	errs := slices.Repeat([]error{service.ErrNotAttempted}, len(partitions.allowed))
+	if cmp.Or(partitions.refusals...) == nil {
+		errs = c.service.AddKafkaPartitions(ctx, transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), partitions.allowed)
+	}
+	errs = partitions.merge(errs)
 	for _, topic := range request.Topics {
 		answer := kmsg.AddPartitionsToTxnResponseTopic{Topic: topic.Topic}
 		for _, partition := range topic.Partitions {

@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/service"
@@ -47,10 +48,17 @@ func newTopicRef(name *string, id [16]byte) topicRef {
 	return topicRef{name: *name}
 }
 
-func (r topicRef) find(ctx context.Context, catalog *service.Catalog) (*metadata.Topic, error) {
+// find returns the topic if the caller may see it. The id of one that it may not see is unknown.
+func (r topicRef) find(ctx context.Context, c *call, catalog *service.Catalog) (*metadata.Topic, error) {
 	if r.id != uuid.Nil {
 		topic, err := catalog.FindByID(ctx, r.id.String())
-		return topic, recode(err, kerr.UnknownTopicID, fault.UnknownTopic)
+		if fault.CodeOf(err) == fault.UnknownTopic || (err == nil && c.hidesTopic(topic.GetName())) {
+			return nil, refuse(kerr.UnknownTopicID, "there is no topic with id %s", r.id)
+		}
+		return topic, err
+	}
+	if err := c.checkTopic(access.See, r.name); err != nil {
+		return nil, err
 	}
 	if err := checkTopicName(r.name); err != nil {
 		return nil, err

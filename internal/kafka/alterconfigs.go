@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/topicconfig"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -39,7 +41,10 @@ func incrementalAlterConfigs(ctx context.Context, c *call, request *kmsg.Increme
 
 func alterConfigs(ctx context.Context, c *call, r kmsg.IncrementalAlterConfigsRequestResource, validateOnly bool) error {
 	if r.ResourceType != kmsg.ConfigResourceTypeTopic {
-		return refuse(kerr.InvalidRequest, "only a topic's configs can be changed; a broker's are its flags")
+		return cmp.Or(c.checkCluster(access.Admin), refuse(kerr.InvalidRequest, "only a topic's configs can be changed; a broker's are its flags"))
+	}
+	if err := c.checkTopic(access.Admin, r.ResourceName); err != nil {
+		return err
 	}
 	catalog, err := c.service.RecentCatalog(ctx)
 	if err != nil {
@@ -57,6 +62,9 @@ func alterConfigs(ctx context.Context, c *call, r kmsg.IncrementalAlterConfigsRe
 		if changes[change.Name], err = changedValue(topic, change); err != nil {
 			return err
 		}
+	}
+	if err := c.checkConfigure(r.ResourceName, changes); err != nil {
+		return err
 	}
 	_, err = c.service.AlterTopic(ctx, &api.AlterTopicRequest{Name: r.ResourceName, Config: changes, DryRun: validateOnly})
 	return err

@@ -5,17 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
-	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/partition"
 )
 
@@ -25,18 +23,27 @@ const (
 	// smallFrameBytes is the size of a connection's read buffer.
 	smallFrameBytes = 8 << 10
 	smallElements   = 128
-	progressBytes   = 1 << 20
+	// smallResponseBytes is the most that a connection sends without a loan.
+	smallResponseBytes = 16 << 10
+	progressBytes      = 1 << 20
+	// maxRoomWait bounds a request's wait for a loan. Its client has given up by then.
+	maxRoomWait = 2 * maxRequestTimeout
 	// shareBytes is as much of the server's budget as one connection can hold, except with a single larger frame.
 	shareBytes = 8 << 20
 )
 
+var errNoRoom = errors.New("the broker had no memory for its request in time")
+
 // connection has two goroutines. One reads requests and begins them, and the
 // other finishes and answers them in the same order.
 type connection struct {
+	borrower
 	server         *Server
 	socket         net.Conn
 	reader         *bufio.Reader
 	host           string
+	secured        bool
+	caller         *access.Caller
 	unanswered     atomic.Int32
 	resume         map[partitionKey]partition.Mark
 	unacknowledged unacknowledged
@@ -50,14 +57,14 @@ type exchange struct {
 	call
 	correlationID            int32
 	finish                   finisher
-	frame, elements          lease
+	frame, elements          *loan
 	frameShare, elementShare lease
 }
 
 func (e *exchange) release() {
 	e.frame.release()
 	e.elements.release()
-	e.records.release()
+	e.response.release()
 	e.frameShare.release()
 	e.elementShare.release()
 }
@@ -66,9 +73,30 @@ func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
 	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[partitionKey]partition.Mark{}}
 	c.frameShare, c.elementShare = semaphore.NewWeighted(shareBytes), semaphore.NewWeighted(maxElements)
 	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
+	limitUnsent(socket)
 	ctx, cancel := context.WithCancelCause(ctx)
-	context.AfterFunc(ctx, func() { socket.Close() })
+	c.abort = func() { cancel(errEvicted) }
+	closed := make(chan struct{})
+	context.AfterFunc(ctx, func() {
+		defer close(closed)
+		hangUp(socket, c.evicted.Load() || errors.Is(context.Cause(ctx), errUnread))
+	})
+	if err := c.identify(ctx); err != nil {
+		cancel(err)
+	} else {
+		c.serve(ctx, cancel)
+	}
+	<-closed
 
+	level, reason := slog.LevelDebug, context.Cause(ctx)
+	if errors.Is(reason, errBadFrame) || errors.Is(reason, errEvicted) || errors.Is(reason, errNoRoom) {
+		level = slog.LevelInfo
+	}
+	s.config.Logger.Log(ctx, level, "closed a Kafka connection", "client", socket.RemoteAddr(), "reason", reason)
+}
+
+// serve returns once ctx has ended.
+func (c *connection) serve(ctx context.Context, cancel context.CancelCauseFunc) {
 	queue := make(chan *exchange, maxPipelined)
 	var answering sync.WaitGroup
 	answering.Go(func() {
@@ -94,18 +122,15 @@ func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
 	}
 	close(queue)
 	answering.Wait()
-
-	level := slog.LevelDebug
-	if errors.Is(context.Cause(ctx), errBadFrame) {
-		level = slog.LevelInfo
-	}
-	s.config.Logger.Log(ctx, level, "closed a Kafka connection", "client", socket.RemoteAddr(), "reason", context.Cause(ctx))
 }
 
 // receive reads the next request into e, and begins it.
 func (c *connection) receive(ctx context.Context, e *exchange) error {
 	s := c.server
 	p, h, err := c.awaitFrame()
+	if err == nil {
+		err = admit(c.caller, kmsg.Key(p.key))
+	}
 	if err != nil {
 		return err
 	}
@@ -115,13 +140,15 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 		return err
 	}
 	if !small {
-		if e.frame, err = acquire(ctx, s.budgetFor(p.frameBytes), p.frameBytes); err != nil {
+		if e.frame, err = c.borrow(ctx, s.requests, p.frameBytes); err != nil {
 			return err
 		}
 	}
 	frame := make([]byte, p.frameBytes)
-	if err := c.inSteps(frame, c.socket.SetReadDeadline, func(b []byte) (int, error) { return io.ReadFull(c.reader, b) }); err != nil {
+	if err := c.read(frame); err != nil {
 		return fmt.Errorf("read a request: %w", err)
+	} else if !small {
+		c.movedBytes.Add(int64(len(frame)))
 	}
 	if e.correlationID = p.correlationID; p.version > h.maxVersion {
 		e.finish = func() (kmsg.Response, error) { return unsupportedAPIVersions(h), nil }
@@ -132,7 +159,7 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 		e.elementShare, err = acquire(ctx, c.elementShare, m.elements)
 	}
 	if err == nil && (!small || m.elements > smallElements) {
-		e.elements, err = acquire(ctx, s.elements, m.elements)
+		e.elements, err = c.borrow(ctx, s.elements, m.elements)
 	}
 	if err == nil {
 		err = m.decode()
@@ -140,7 +167,10 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 	if err != nil {
 		return err
 	}
-	e.call = call{server: s, clientID: m.clientID, clientHost: c.host, resume: c.resume, unacknowledged: &c.unacknowledged, echoes: &c.echoes}
+	e.call = call{
+		server: s, caller: c.caller, secured: c.secured, clientID: m.clientID, clientHost: c.host,
+		borrower: &c.borrower, resume: c.resume, unacknowledged: &c.unacknowledged, echoes: &c.echoes,
+	}
 	// Most responses have no place for this error. A closed connection sends the client to another broker.
 	if e.service, err = s.config.Service(); err != nil {
 		return err
@@ -149,44 +179,12 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 	return nil
 }
 
-// awaitFrame returns once a frame that may be served has arrived, or has filled the read buffer.
-// Until then the frame has cost nothing.
-func (c *connection) awaitFrame() (preamble, handler, error) {
-	for {
-		busy := c.unanswered.Load() > 0
-		_, err := c.peek(1, c.server.limits.idle)
-		if err == nil {
-			break
-		} else if !busy || !errors.Is(err, os.ErrDeadlineExceeded) {
-			return preamble{}, handler{}, err
-		}
-	}
-	stall := c.server.limits.stall
-	start, err := c.peek(sizeBytes, stall)
-	if err == nil {
-		err = checkSize(start)
-	}
-	if err == nil {
-		start, err = c.peek(preambleBytes, stall)
-	}
+func (c *connection) borrow(ctx context.Context, from *pool, amount int) (*loan, error) {
+	l, err := from.borrow(ctx, &c.borrower, amount, maxRoomWait)
 	if err != nil {
-		return preamble{}, handler{}, err
+		return nil, errNoRoom
 	}
-	p := parsePreamble(start)
-	h, err := c.server.handlerFor(p)
-	if err == nil {
-		_, err = c.peek(min(p.frameBytes, smallFrameBytes), stall)
-	}
-	return p, h, err
-}
-
-func (c *connection) peek(count int, limit time.Duration) ([]byte, error) {
-	if c.reader.Buffered() < count {
-		if err := c.socket.SetReadDeadline(time.Now().Add(limit)); err != nil {
-			return nil, err
-		}
-	}
-	return c.reader.Peek(count)
+	return l, nil
 }
 
 func (c *connection) answer(e *exchange) error {
@@ -194,28 +192,24 @@ func (c *connection) answer(e *exchange) error {
 	if err != nil || response == nil {
 		return err
 	}
+	// The request may have waited for long.
+	if err := c.caller.Valid(); err != nil {
+		return err
+	}
 	// Only the encoded copy is kept while the client takes its time.
 	e.finish = nil
-	frame := encode(e.correlationID, response, int(e.records.held))
+	frame := encode(e.correlationID, response, e.expectedBytes)
 	e.frame.release()
 	e.elements.release()
-	if err := c.inSteps(frame, c.socket.SetWriteDeadline, c.socket.Write); err != nil {
-		return fmt.Errorf("write a response: %w", err)
+	if len(frame) > smallResponseBytes {
+		e.response = c.server.responses.settle(e.response, &c.borrower, cap(frame))
+	} else {
+		e.response.release()
 	}
-	return nil
-}
-
-// inSteps moves a frame with a deadline for each part, so that a slow client is served and a stalled one is not waited for.
-func (c *connection) inSteps(frame []byte, setDeadline func(time.Time) error, move func([]byte) (int, error)) error {
-	for len(frame) > 0 {
-		if err := setDeadline(time.Now().Add(c.server.limits.stall)); err != nil {
-			return err
-		}
-		moved, err := move(frame[:min(len(frame), progressBytes)])
-		if err != nil {
-			return err
-		}
-		frame = frame[moved:]
+	if err := c.write(frame); err != nil {
+		return fmt.Errorf("write a response: %w", err)
+	} else if e.response != nil {
+		c.movedBytes.Add(int64(len(frame)))
 	}
 	return nil
 }

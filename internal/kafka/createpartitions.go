@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -15,7 +16,7 @@ func createPartitions(ctx context.Context, c *call, request *kmsg.CreatePartitio
 	defer cancel()
 	names := findRepeats(request.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
 	for _, t := range request.Topics {
-		err := names.check(t.Topic)
+		err := cmp.Or(c.checkConfigure(t.Topic, nil), names.check(t.Topic))
 		if err == nil {
 			err = growTopic(ctx, c, t, request.ValidateOnly)
 		}

@@ -24,7 +24,7 @@ func createTopics(ctx context.Context, c *call, request *kmsg.CreateTopicsReques
 	for _, t := range request.Topics {
 		var topic *api.Topic
 		create, err := creationOf(t)
-		if err = cmp.Or(names.check(t.Topic), err); err == nil {
+		if err = cmp.Or(c.checkConfigure(t.Topic, create.GetConfig()), names.check(t.Topic), err); err == nil {
 			topic, err = createTopic(ctx, c, create, request.ValidateOnly)
 		}
 		answer := kmsg.NewCreateTopicsResponseTopic()

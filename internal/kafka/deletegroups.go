@@ -5,12 +5,16 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/fault"
 )
 
 func deleteGroups(ctx context.Context, c *call, request *kmsg.DeleteGroupsRequest, response *kmsg.DeleteGroupsResponse) {
 	for _, name := range request.Groups {
-		err := c.service.DeleteLocalGroup(ctx, name)
+		err := c.checkGroup(access.Admin, name)
+		if err == nil {
+			err = c.service.DeleteLocalGroup(ctx, name)
+		}
 		if fault.CodeOf(err) == fault.GroupProtected { // the response has no room to say by which topic
 			c.server.config.Logger.Info("refused a Kafka client's deletion of a group", "client", c.clientHost, "reason", err)
 		}

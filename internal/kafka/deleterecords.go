@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -15,8 +16,9 @@ func deleteRecords(ctx context.Context, c *call, request *kmsg.DeleteRecordsRequ
 	defer cancel()
 	var logs logSet
 	for _, t := range request.Topics {
+		refusal := c.checkTopic(access.Admin, t.Topic)
 		for _, p := range t.Partitions {
-			logs.add(t.Topic, p.Partition, noEpoch)
+			logs.add(t.Topic, p.Partition, noEpoch, refusal)
 		}
 	}
 	logs.open(ctx, c)

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -23,15 +24,23 @@ func deleteTopics(ctx context.Context, c *call, request *kmsg.DeleteTopicsReques
 		case byID == (t.Topic != nil):
 			err = refuse(kerr.InvalidRequest, "give a topic's name or its id, and not both")
 		case byID:
-			topic, findErr := topicRef{id: t.TopicID}.find(ctx, catalog)
+			topic, findErr := topicRef{id: t.TopicID}.find(ctx, c, catalog)
 			if err = findErr; err == nil {
 				answer.Topic = new(topic.GetName())
-				_, err = c.service.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: topic.GetName(), Id: topic.GetId()})
+				err = deleteTopic(ctx, c, topic.GetName(), topic.GetId())
 			}
 		default:
-			_, err = c.service.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: *t.Topic})
+			err = deleteTopic(ctx, c, *t.Topic, "")
 		}
 		answer.ErrorCode, answer.ErrorMessage = adminError(err)
 		response.Topics = append(response.Topics, answer)
 	}
+}
+
+func deleteTopic(ctx context.Context, c *call, name, id string) error {
+	if err := c.checkTopic(access.Admin, name); err != nil {
+		return err
+	}
+	_, err := c.service.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: name, Id: id})
+	return err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/topicconfig"
 )
@@ -54,9 +55,14 @@ func describeConfigs(ctx context.Context, c *call, request *kmsg.DescribeConfigs
 }
 
 func configsOf(ctx context.Context, c *call, catalog *service.Catalog, r resource) ([]topicconfig.Entry, error) {
+	if r.kind != kmsg.ConfigResourceTypeTopic {
+		if err := c.checkCluster(access.Read); err != nil {
+			return nil, err
+		}
+	}
 	switch self := strconv.Itoa(int(c.service.Self.Node)); {
 	case r.kind == kmsg.ConfigResourceTypeTopic:
-		topic, err := topicRef{name: r.name}.find(ctx, catalog)
+		topic, err := topicRef{name: r.name}.find(ctx, c, catalog)
 		if err != nil {
 			return nil, err
 		}

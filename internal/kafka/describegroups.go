@@ -2,9 +2,12 @@ package kafka
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/classic"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 )
@@ -22,11 +25,15 @@ func describeGroups(ctx context.Context, c *call, request *kmsg.DescribeGroupsRe
 			continue
 		}
 		seen[name] = true
-		record, err := c.service.DescribeClassic(ctx, name)
+		var record *statepb.ClassicGroup
+		err := c.checkGroup(access.See, name)
+		if err == nil {
+			record, err = c.service.DescribeClassic(ctx, name)
+		}
 		group := kmsg.NewDescribeGroupsResponseGroup()
 		group.Group, group.ErrorCode = name, groupCode(err)
 		if record != nil {
-			describeClassic(&group, record)
+			c.describeClassic(&group, record)
 		} else if err == nil {
 			group.State = "Dead"
 		}
@@ -35,7 +42,7 @@ func describeGroups(ctx context.Context, c *call, request *kmsg.DescribeGroupsRe
 }
 
 // describeClassic leaves out what a rebalance has yet to settle.
-func describeClassic(group *kmsg.DescribeGroupsResponseGroup, record *statepb.ClassicGroup) {
+func (c *call) describeClassic(group *kmsg.DescribeGroupsResponseGroup, record *statepb.ClassicGroup) {
 	stable := record.GetPhase() == classic.Stable
 	if group.State, group.ProtocolType = groupStates[record.GetPhase()], record.GetProtocolType(); stable {
 		group.Protocol = record.GetProtocol()
@@ -46,8 +53,19 @@ func describeClassic(group *kmsg.DescribeGroupsResponseGroup, record *statepb.Cl
 			member.ClientHost = "/" + m.GetClientHost() // as Java prints an address
 		}
 		if stable {
-			member.ProtocolMetadata, member.MemberAssignment = classic.Metadata(m, record.GetProtocol()), m.GetAssignment()
+			member.ProtocolMetadata, member.MemberAssignment = c.describeWork(record, m)
 		}
 		group.Members = append(group.Members, member)
 	}
+}
+
+// describeWork returns a member's subscription and assignment. If they name a topic that the
+// caller may not see, they are made anew, without the assignor's own data, which may name it too.
+func (c *call) describeWork(record *statepb.ClassicGroup, m *statepb.ClassicMember) (metadata, assignment []byte) {
+	topics, _ := classic.Topics(record, m)
+	owned := classic.Owned(record, m)
+	if slices.ContainsFunc(slices.AppendSeq(topics, maps.Keys(owned)), c.hidesTopic) {
+		return classic.AsConsumer(slices.DeleteFunc(topics, c.hidesTopic), owned)
+	}
+	return classic.Metadata(m, record.GetProtocol()), m.GetAssignment()
 }

@@ -47,6 +47,11 @@ var faultCodes = map[fault.Code]*kerr.Error{
 	fault.UnknownHold:        kerr.InvalidRequest,
 	fault.GroupProtected:     kerr.PolicyViolation,
 	fault.UnknownBroker:      kerr.BrokerNotAvailable,
+	fault.Unauthenticated:    kerr.SaslAuthenticationFailed,
+	fault.Denied:             kerr.ClusterAuthorizationFailed,
+	fault.UnknownUser:        kerr.ResourceNotFound,
+	fault.UnknownACL:         kerr.ResourceNotFound,
+	fault.UserExists:         kerr.DuplicateResource,
 }
 
 // refusal is an error for which only Kafka has a code.

@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/wake"
@@ -18,6 +20,8 @@ const (
 	maxFetchWait  = 30 * time.Second
 	// rereadPause keeps a fetch that has less than min_bytes from reading it all again for each new batch.
 	rereadPause = 50 * time.Millisecond
+	// entryBytes is above what a response takes for a topic or a partition, without names and records.
+	entryBytes = 48
 	// readCommitted is an isolation level.
 	readCommitted = 1
 )
@@ -26,6 +30,10 @@ const (
 type fetching struct {
 	reads    []*read
 	maxBytes int
+	// bytes counts the records that have been read, and mostBytes is as many as there can be.
+	bytes, mostBytes int
+	// otherBytes allows for the rest of the response.
+	otherBytes int
 }
 
 // read is one partition's part of a fetch.
@@ -51,17 +59,15 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 	for {
 		service.AwaitAny(polling, logs, f.hasNews)
 		last := polling.Err() != nil
-		bytes, urgent, err := f.readAll(ctx, c)
-		if err != nil {
-			return // the connection has closed
-		}
-		if last || urgent || bytes >= int(request.MinBytes) {
+		f.recheck(c)
+		if urgent := f.readAll(ctx, c); last || urgent || f.bytes >= int(request.MinBytes) {
 			break
 		}
 		f.discard(c)
 		wake.Sleep(polling, rereadPause)
 	}
 
+	c.expectedBytes = f.frameBytes(f.bytes)
 	clear(c.resume)
 	reads := f.reads
 	for _, t := range request.Topics {
@@ -69,6 +75,7 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 		for _, r := range reads[:len(t.Partitions)] {
 			if topic.Partitions = append(topic.Partitions, r.answer()); r.Err == nil {
 				c.resume[keyOfLog(r.Log)] = r.result.Resume
+				r.CountSent(r.request.Offset, r.result)
 			}
 		}
 		reads, response.Topics = reads[len(t.Partitions):], append(response.Topics, topic)
@@ -76,22 +83,51 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 }
 
 func newFetching(ctx context.Context, c *call, request *kmsg.FetchRequest) (*fetching, []*service.Log) {
-	f := &fetching{maxBytes: min(max(int(request.MaxBytes), 1), maxFetchBytes)}
+	f := &fetching{maxBytes: min(max(int(request.MaxBytes), 1), maxFetchBytes), otherBytes: 512}
 	var wanted logSet
 	for _, t := range request.Topics {
+		f.otherBytes += len(t.Topic) + entryBytes*(1+len(t.Partitions))
+		refusal := c.checkTopic(access.Read, t.Topic)
 		for _, p := range t.Partitions {
-			f.reads = append(f.reads, &read{Log: wanted.add(t.Topic, p.Partition, p.CurrentLeaderEpoch), request: partition.ReadRequest{
+			f.reads = append(f.reads, &read{Log: wanted.add(t.Topic, p.Partition, p.CurrentLeaderEpoch, refusal), request: partition.ReadRequest{
 				Offset: p.FetchOffset, MaxBytes: max(int(p.PartitionMaxBytes), 0), Committed: request.IsolationLevel == readCommitted,
 			}})
 		}
 	}
 	logs := wanted.open(ctx, c)
+	var askedBytes, batchBytes int
 	for _, r := range f.reads {
 		if r.Err == nil {
 			r.request.Resume = c.resume[keyOfLog(r.Log)]
+			askedBytes = min(askedBytes+min(r.request.MaxBytes, f.maxBytes), f.maxBytes)
+			batchBytes = max(batchBytes, int(r.Topic.Settings.MaxMessageBytes)+batch.FramingBytes)
 		}
 	}
+	// Only the first batch can exceed a limit.
+	if f.mostBytes = max(askedBytes, batchBytes); len(logs) > 1 {
+		f.mostBytes = min(askedBytes+batchBytes, max(f.maxBytes, batchBytes))
+	}
 	return f, logs
+}
+
+// frameBytes leaves a margin for the list of aborted transactions.
+func (f *fetching) frameBytes(recordBytes int) int {
+	return recordBytes + recordBytes/16 + f.otherBytes
+}
+
+// recheck keeps records that arrive during a wait from a caller who has lost the permission meanwhile.
+func (f *fetching) recheck(c *call) {
+	var topic string
+	var refusal error
+	for _, r := range f.reads {
+		if r.Err != nil {
+			continue
+		}
+		if r.TopicName != topic {
+			topic, refusal = r.TopicName, c.checkTopic(access.Read, r.TopicName)
+		}
+		r.Err = refusal
+	}
 }
 
 // look brings the read's bounds up to date, and reports whether there are records or an error to send.
@@ -109,21 +145,23 @@ func (r *read) hasMore() bool {
 
 func (f *fetching) hasNews() bool { return slices.ContainsFunc(f.reads, (*read).look) }
 
-// readAll reads what is there. The result is urgent if waiting could not improve it.
-func (f *fetching) readAll(ctx context.Context, c *call) (bytes int, urgent bool, err error) {
+// readAll reads what is there. The result is urgent if waiting could not improve it. Without
+// memory it reads nothing: a working client then asks again, and a stalled one has left the queue.
+func (f *fetching) readAll(ctx context.Context, c *call) (urgent bool) {
+	asked := false
 	for _, r := range f.reads {
 		if r.look() && r.Err == nil {
-			if c.records.held == 0 {
-				if c.records, err = acquire(ctx, c.server.fetchBytes, maxFetchBytes); err != nil {
-					return 0, false, err
-				}
+			if !asked {
+				c.response, _ = c.server.responses.borrow(ctx, c.borrower, f.frameBytes(f.mostBytes), freshFor)
+				asked = true
 			}
-			bytes += r.read(ctx, f.maxBytes-bytes, bytes == 0)
+			if c.response != nil {
+				f.bytes += r.read(ctx, f.maxBytes-f.bytes, f.bytes == 0)
+			}
 		}
 		urgent = urgent || r.Err != nil || r.hasMore()
 	}
-	c.records.keep(bytes)
-	return bytes, urgent, nil
+	return urgent || (asked && c.response == nil)
 }
 
 // read lets only the first batch of a response exceed the limits, so that a consumer is never stuck behind one.
@@ -150,7 +188,8 @@ func (f *fetching) discard(c *call) {
 	for _, r := range f.reads {
 		r.result.Batches = nil
 	}
-	c.records.release()
+	c.response.release()
+	c.response, f.bytes = nil, 0
 }
 
 func (r *read) answer() kmsg.FetchResponseTopicPartition {

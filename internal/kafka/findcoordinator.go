@@ -9,6 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/service"
 )
 
@@ -36,6 +38,13 @@ func (c *call) locateCoordinator(ctx context.Context, kind int8, key string) kms
 	}
 	if kind != groupKey && kind != transactionKey {
 		return failed(refuse(kerr.InvalidRequest, "there are coordinators for groups and transactions, not for key type %d", kind))
+	}
+	check := c.checkGroup
+	if kind == transactionKey {
+		check = c.checkTransactionalID
+	}
+	if err := check(access.See, key); err != nil {
+		return failed(recode(err, kerr.CoordinatorNotAvailable, fault.Unavailable))
 	}
 	broker, err := c.service.FindCoordinator(ctx, key)
 	if errors.Is(err, service.ErrBadName) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/service"
 )
@@ -14,6 +15,9 @@ import (
 var (
 	dataAPIs = []handler{
 		serve(0, 4, apiVersions),
+		// A login is answered by the login type. These two come after it, or on an open broker.
+		serve(0, 1, needlessHandshake),
+		serve(0, 2, needlessAuthenticate),
 		pipeline(0, 12, describeMetadata),
 		pipeline(0, 11, produce),
 		serve(4, 12, fetch),
@@ -43,10 +47,15 @@ func handlersByKey() map[int16]handler {
 type call struct {
 	server  *Server
 	service *service.Service
+	caller  *access.Caller
+	// secured says that the connection has TLS.
+	secured bool
 	// clientID is what the client calls itself, and clientHost its IP address.
 	clientID, clientHost string
-	// records is held until the response has been written.
-	records lease
+	borrower             *borrower
+	// response is held until that has been written, and expectedBytes, if set, is room enough to encode it.
+	response      *loan
+	expectedBytes int
 	// resume has where the connection's last fetch stopped, which saves the next one a search.
 	resume         map[partitionKey]partition.Mark
 	unacknowledged *unacknowledged

@@ -7,11 +7,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 )
 
 func initProducerID(ctx context.Context, c *call, request *kmsg.InitProducerIDRequest, response *kmsg.InitProducerIDResponse) {
 	response.ProducerID, response.ProducerEpoch = -1, -1
+	if response.ErrorCode = coordinatorCode(c.checkInit(request.TransactionalID)); response.ErrorCode != 0 {
+		return
+	}
 	if (request.ProducerID == -1) != (request.ProducerEpoch == -1) {
 		response.ErrorCode = kerr.InvalidRequest.Code
 		return
@@ -29,4 +33,11 @@ func initProducerID(ctx context.Context, c *call, request *kmsg.InitProducerIDRe
 	if response.ErrorCode = transactionCode(err, request.Version >= 4); err == nil {
 		response.ProducerID, response.ProducerEpoch = next.GetProducerId(), int16(next.GetEpoch())
 	}
+}
+
+func (c *call) checkInit(transactionalID *string) error {
+	if transactionalID == nil {
+		return denial(c.caller.CheckProducer(), kerr.ClusterAuthorizationFailed)
+	}
+	return c.checkTransactionalID(access.Write, *transactionalID)
 }

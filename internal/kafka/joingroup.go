@@ -4,13 +4,19 @@ import (
 	"bytes"
 	"context"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/classic"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 )
 
 func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, response *kmsg.JoinGroupResponse) {
+	if err := c.checkJoin(request); err != nil {
+		response.ErrorCode, response.Generation, response.MemberID = groupCode(err), -1, request.MemberID
+		return
+	}
 	member := &statepb.ClassicMember{
 		Id: request.MemberID, StaticId: orEmpty(request.InstanceID), ClientId: c.clientID, ClientHost: c.clientHost,
 		SessionTimeoutMs: request.SessionTimeoutMillis, RebalanceTimeoutMs: request.RebalanceTimeoutMillis,
@@ -25,6 +31,9 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 	answer := c.service.JoinClassic(ctx, request.Group, classic.Join{
 		Member: member, ProtocolType: request.ProtocolType, TakesID: request.Version >= 4, CanSkip: request.Version >= 9,
 	})
+	if answer.Err == nil {
+		answer.Err = c.checkGroup(access.Read, request.Group) // a rebalance can take minutes
+	}
 	if response.ErrorCode, response.MemberID = groupCode(answer.Err), answer.MemberID; answer.Err != nil {
 		if response.Generation = -1; response.MemberID == "" {
 			response.MemberID = request.MemberID
@@ -36,4 +45,26 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 	for _, m := range answer.Members {
 		response.Members = append(response.Members, kmsg.JoinGroupResponseMember{MemberID: m.MemberID, InstanceID: orNull(m.StaticID), ProtocolMetadata: m.Metadata})
 	}
+}
+
+// checkJoin also covers the topics that a consumer subscribes to. They are walked, since decoding could swell them.
+func (c *call) checkJoin(request *kmsg.JoinGroupRequest) error {
+	err := c.checkGroup(access.Read, request.Group)
+	if err != nil || request.ProtocolType != classic.ConsumerType || c.caller.Allows(access.Admin, access.Cluster) {
+		return err
+	}
+	topics := array(func(w *walker) {
+		if name := w.take(w.length(2)); err == nil && !w.bad {
+			err = c.checkTopic(access.Read, string(name))
+		}
+	})
+	elements := 0
+	for _, protocol := range request.Protocols {
+		w := walker{rest: protocol.Metadata, elements: elements}
+		w.structure([]field{fixed(2), topics})
+		if elements = w.elements; elements > maxElements {
+			return refuse(kerr.InvalidRequest, "the subscriptions list more than %d topics", maxElements)
+		}
+	}
+	return err
 }

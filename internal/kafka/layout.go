@@ -36,6 +36,8 @@ var layouts = func() map[kmsg.Key][]field {
 		kmsg.OffsetFetch:             {until(7, text), until(7, structs(text, array(i32))), since(8, structs(text, structs(text, array(i32)))), since(7, i8)},
 		kmsg.OffsetForLeaderEpoch:    {since(3, i32), structs(text, structs(i32, i32, i32))},
 		kmsg.Produce:                 {since(3, text), i16, i32, structs(text, structs(i32, blob))},
+		kmsg.SASLAuthenticate:        {blob},
+		kmsg.SASLHandshake:           {text},
 		kmsg.SyncGroup:               {text, i32, text, since(3, text), since(5, text), since(5, text), structs(text, blob)},
 		kmsg.TxnOffsetCommit:         {text, text, i64, i16, since(3, i32), since(3, text), since(3, text), structs(text, structs(i32, i64, since(2, i32), text))},
 	}

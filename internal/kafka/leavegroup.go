@@ -5,10 +5,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 )
 
 func leaveGroup(ctx context.Context, c *call, request *kmsg.LeaveGroupRequest, response *kmsg.LeaveGroupResponse) {
+	if response.ErrorCode = groupCode(c.checkGroup(access.Read, request.Group)); response.ErrorCode != 0 {
+		return
+	}
 	members := request.Members
 	if request.Version < 3 {
 		members = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}

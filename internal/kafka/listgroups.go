@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/classic"
 )
 
@@ -28,7 +29,7 @@ func listGroups(ctx context.Context, c *call, request *kmsg.ListGroupsRequest, r
 		if g.Members > 0 {
 			listed.ProtocolType, listed.GroupState = classic.ConsumerType, groupStates[classic.Stable]
 		}
-		if wanted[listed.GroupState] {
+		if wanted[listed.GroupState] && c.caller.Allows(access.See, access.Group(g.Name)) {
 			response.Groups = append(response.Groups, listed)
 		}
 	}

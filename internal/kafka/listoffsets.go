@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/service"
 )
@@ -20,8 +21,9 @@ const (
 func listOffsets(ctx context.Context, c *call, request *kmsg.ListOffsetsRequest, response *kmsg.ListOffsetsResponse) {
 	var logs logSet
 	for _, t := range request.Topics {
+		refusal := c.checkTopic(access.See, t.Topic)
 		for _, p := range t.Partitions {
-			logs.add(t.Topic, p.Partition, p.CurrentLeaderEpoch)
+			logs.add(t.Topic, p.Partition, p.CurrentLeaderEpoch, refusal)
 		}
 	}
 	logs.open(ctx, c)

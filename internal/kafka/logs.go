@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -40,15 +41,16 @@ type logSet struct {
 	epochs []int32
 }
 
-func (s *logSet) add(topic string, number, currentEpoch int32) *service.Log {
-	l := &service.Log{TopicName: topic, Partition: number}
+// add takes the outcome of the check of permission. A partition that is refused is not looked up.
+func (s *logSet) add(topic string, number, currentEpoch int32, refusal error) *service.Log {
+	l := &service.Log{TopicName: topic, Partition: number, Err: refusal}
 	s.logs, s.epochs = append(s.logs, l), append(s.epochs, currentEpoch)
 	return l
 }
 
 // open sets Err on each log that this node cannot answer for, and returns the others.
 func (s *logSet) open(ctx context.Context, c *call) (opened []*service.Log) {
-	c.service.OpenLogs(ctx, s.logs)
+	c.service.OpenLogs(ctx, slices.DeleteFunc(slices.Clone(s.logs), func(l *service.Log) bool { return l.Err != nil }))
 	seen := make(map[partitionKey]bool, len(s.logs))
 	for i, l := range s.logs {
 		if l.Err != nil {

@@ -36,7 +36,9 @@ func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataReques
 		}
 		if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
 			for _, topic := range catalog.Topics() {
-				response.Topics = append(response.Topics, topicMetadata(catalog.Describe(topic), brokers))
+				if !c.hidesTopic(topic.GetName()) {
+					response.Topics = append(response.Topics, topicMetadata(catalog.Describe(topic), brokers))
+				}
 			}
 		} else {
 			response.Topics = namedTopicMetadata(ctx, c, catalog, request, brokers)
@@ -55,13 +57,11 @@ func namedTopicMetadata(ctx context.Context, c *call, catalog *service.Catalog, 
 		}
 		seen[ref] = true
 		var described *api.Topic
-		topic, err := ref.find(ctx, catalog)
+		topic, err := ref.find(ctx, c, catalog)
 		if err == nil {
 			described = catalog.Describe(topic)
 		} else if create && fault.CodeOf(err) == fault.UnknownTopic {
-			var created *api.CreateTopicResponse
-			created, err = c.service.CreateTopic(ctx, &api.CreateTopicRequest{Name: ref.name})
-			described = created.GetTopic()
+			described, err = createOnDemand(ctx, c, ref.name)
 		}
 		if err == nil {
 			topics = append(topics, topicMetadata(described, brokers))
@@ -75,6 +75,14 @@ func namedTopicMetadata(ctx context.Context, c *call, catalog *service.Catalog, 
 		topics = append(topics, failed)
 	}
 	return topics
+}
+
+func createOnDemand(ctx context.Context, c *call, name string) (*api.Topic, error) {
+	if err := c.checkConfigure(name, nil); err != nil {
+		return nil, err
+	}
+	created, err := c.service.CreateTopic(ctx, &api.CreateTopicRequest{Name: name})
+	return created.GetTopic(), err
 }
 
 func topicMetadata(topic *api.Topic, brokers brokerList) kmsg.MetadataResponseTopic {

@@ -1,24 +1,28 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/service"
 )
 
 func offsetCommit(ctx context.Context, c *call, request *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse) {
-	var offsets []service.KafkaOffset
+	var offsets screened[service.KafkaOffset]
+	groupRefusal := c.checkGroup(access.Read, request.Group)
 	for _, topic := range request.Topics {
+		refusal := cmp.Or(groupRefusal, c.checkTopic(access.Read, topic.Topic))
 		for _, p := range topic.Partitions {
-			offsets = append(offsets, offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata))
+			offsets.add(offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata), refusal)
 		}
 	}
-	errs := c.service.CommitKafkaOffsets(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation), nil, offsets)
+	errs := offsets.merge(c.service.CommitKafkaOffsets(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation), nil, offsets.allowed))
 	for _, topic := range request.Topics {
 		answer := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {

@@ -5,20 +5,26 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/service"
 )
 
 func offsetDelete(ctx context.Context, c *call, request *kmsg.OffsetDeleteRequest, response *kmsg.OffsetDeleteResponse) {
-	var partitions []service.NamedPartition
+	if response.ErrorCode = groupCode(c.checkGroup(access.Admin, request.Group)); response.ErrorCode != 0 {
+		return
+	}
+	var partitions screened[service.NamedPartition]
 	for _, topic := range request.Topics {
+		refusal := c.checkTopic(access.See, topic.Topic)
 		for _, p := range topic.Partitions {
-			partitions = append(partitions, service.NamedPartition{Topic: topic.Topic, Partition: p.Partition})
+			partitions.add(service.NamedPartition{Topic: topic.Topic, Partition: p.Partition}, refusal)
 		}
 	}
-	errs, err := c.service.DeleteKafkaOffsets(ctx, request.Group, partitions)
+	errs, err := c.service.DeleteKafkaOffsets(ctx, request.Group, partitions.allowed)
 	if response.ErrorCode = groupCode(err); err != nil {
 		return
 	}
+	errs = partitions.merge(errs)
 	for _, topic := range request.Topics {
 		answer := kmsg.OffsetDeleteResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {

@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/service"
 )
 
@@ -33,7 +35,7 @@ func offsetFetch(ctx context.Context, c *call, request *kmsg.OffsetFetchRequest,
 	fetched := c.fetchGroupOffsets(ctx, group, request.RequireStable)
 	// Version 1 has room for an error only beside each partition.
 	if response.ErrorCode = fetched.ErrorCode; response.ErrorCode != 0 && request.Version == 1 {
-		fetched.Topics = pickOffsets(group.Topics, nil, false)
+		fetched.Topics = pickOffsets(group.Topics, nil, false, nil)
 	}
 	for _, topic := range fetched.Topics {
 		answer := kmsg.OffsetFetchResponseTopic{Topic: topic.Topic}
@@ -47,14 +49,35 @@ func offsetFetch(ctx context.Context, c *call, request *kmsg.OffsetFetchRequest,
 }
 
 func (c *call) fetchGroupOffsets(ctx context.Context, group kmsg.OffsetFetchRequestGroup, stable bool) kmsg.OffsetFetchResponseGroup {
-	offsets, err := c.service.KafkaOffsets(ctx, group.Group)
+	var offsets map[service.NamedPartition]service.KafkaOffset
+	denied, err := c.checkOffsetFetch(group)
+	if err == nil {
+		offsets, err = c.service.KafkaOffsets(ctx, group.Group)
+	}
 	if err != nil {
 		return kmsg.OffsetFetchResponseGroup{Group: group.Group, ErrorCode: groupCode(err)}
 	}
 	if group.Topics == nil {
-		group.Topics = committedTopics(offsets)
+		group.Topics = slices.DeleteFunc(committedTopics(offsets), func(t kmsg.OffsetFetchRequestGroupTopic) bool { return c.hidesTopic(t.Topic) })
 	}
-	return kmsg.OffsetFetchResponseGroup{Group: group.Group, Topics: pickOffsets(group.Topics, offsets, stable)}
+	return kmsg.OffsetFetchResponseGroup{Group: group.Group, Topics: pickOffsets(group.Topics, offsets, stable, denied)}
+}
+
+// checkOffsetFetch returns the topics that are refused, or an error for the whole group.
+func (c *call) checkOffsetFetch(group kmsg.OffsetFetchRequestGroup) (denied map[string]bool, _ error) {
+	if err := c.checkGroup(access.See, group.Group); err != nil {
+		return nil, err
+	}
+	denied = map[string]bool{}
+	for _, topic := range group.Topics {
+		// Clients retry a coordinator's error only if it is the group's.
+		if err := c.checkTopic(access.See, topic.Topic); fault.CodeOf(err) == fault.Unavailable {
+			return nil, err
+		} else if err != nil {
+			denied[topic.Topic] = true
+		}
+	}
+	return denied, nil
 }
 
 // committedTopics is what a request for all topics stands for.
@@ -73,7 +96,7 @@ func committedTopics(offsets map[service.NamedPartition]service.KafkaOffset) (to
 }
 
 // pickOffsets answers each partition once.
-func pickOffsets(wanted []kmsg.OffsetFetchRequestGroupTopic, offsets map[service.NamedPartition]service.KafkaOffset, stable bool) (topics []kmsg.OffsetFetchResponseGroupTopic) {
+func pickOffsets(wanted []kmsg.OffsetFetchRequestGroupTopic, offsets map[service.NamedPartition]service.KafkaOffset, stable bool, denied map[string]bool) (topics []kmsg.OffsetFetchResponseGroupTopic) {
 	seen := map[service.NamedPartition]bool{}
 	for _, topic := range wanted {
 		answer := kmsg.OffsetFetchResponseGroupTopic{Topic: topic.Topic}
@@ -84,7 +107,9 @@ func pickOffsets(wanted []kmsg.OffsetFetchRequestGroupTopic, offsets map[service
 			}
 			seen[key] = true
 			p := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: partition, Offset: -1, LeaderEpoch: -1, Metadata: new("")}
-			if o, ok := offsets[key]; o.Unstable && stable {
+			if o, ok := offsets[key]; denied[topic.Topic] {
+				p.ErrorCode = kerr.TopicAuthorizationFailed.Code
+			} else if o.Unstable && stable {
 				p.ErrorCode = kerr.UnstableOffsetCommit.Code
 			} else if ok {
 				if p.Offset = o.Offset; o.Note != nil {

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/access"
 )
 
 // offsetForLeaderEpoch is how a consumer checks, after a failover, that what it read
@@ -11,8 +13,9 @@ import (
 func offsetForLeaderEpoch(ctx context.Context, c *call, request *kmsg.OffsetForLeaderEpochRequest, response *kmsg.OffsetForLeaderEpochResponse) {
 	var logs logSet
 	for _, t := range request.Topics {
+		refusal := c.checkTopic(access.See, t.Topic)
 		for _, p := range t.Partitions {
-			logs.add(t.Topic, p.Partition, p.CurrentLeaderEpoch)
+			logs.add(t.Topic, p.Partition, p.CurrentLeaderEpoch, refusal)
 		}
 	}
 	logs.open(ctx, c)

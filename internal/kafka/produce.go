@@ -43,13 +43,17 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 	catalog := c.service.Catalog()
 	var writes []write
 	for _, t := range request.Topics {
+		refusal := c.checkProduce(t.Topic, orEmpty(request.TransactionID))
 		for _, p := range t.Partitions {
 			w := write{data: p.Records, outcome: make(chan written, 1)}
 			// Entered before any refusal, which the batches behind it must not overtake.
 			w.follows, w.stored = c.unacknowledged.enter(t.Topic, p.Partition, p.Records)
 			var transactionalID string
-			var err error
-			if w.topic, err = catalog.Find(queueCtx, t.Topic, p.Partition); err == nil {
+			err := refusal
+			if err == nil {
+				w.topic, err = catalog.Find(queueCtx, t.Topic, p.Partition)
+			}
+			if err == nil {
 				transactionalID, err = w.check(request)
 			}
 			if writes = append(writes, w); err != nil {

@@ -29,20 +29,23 @@ type Config struct {
 // limits bound what clients can make a node hold, and for how long.
 type limits struct {
 	connections int
-	// These are shared by the requests that have not been answered. Large frames have
-	// a budget apart, since one or two from slow senders could hold all of it.
-	frameBytes, largeFrameBytes, elements int64
-	// fetchBytes is shared by the records that have not been written to their clients.
-	fetchBytes int64
-	// idle closes a connection that has no request in progress.
-	idle time.Duration
-	// stall closes one that takes this long over progressBytes of a frame.
-	stall time.Duration
+	// requestBytes and elements are shared by the requests that have not been answered,
+	// and responseBytes by the responses that have not been written to their clients.
+	requestBytes, elements, responseBytes [lanes]int
+	// login closes a connection that has not logged in, and idle one that has no request in progress.
+	login, idle time.Duration
+	// stall closes one that takes this long over progressBytes of a request, and unread of a response.
+	// Java's consumer leaves a response unread while the application works on the one before.
+	stall, unread time.Duration
 }
 
+// The express lanes have room for the largest batch.
 var defaultLimits = limits{
-	connections: 4096, frameBytes: 64 << 20, largeFrameBytes: 128 << 20, elements: 8 * maxElements, fetchBytes: 128 << 20,
-	idle: 10 * time.Minute, stall: 15 * time.Second,
+	connections:   4096,
+	requestBytes:  [lanes]int{line: 24 << 20, express: 20 << 20},
+	elements:      [lanes]int{line: 4 * maxElements, express: 4 * maxElements},
+	responseBytes: [lanes]int{line: 24 << 20, express: 20 << 20, spare: 12 << 20},
+	login:         10 * time.Second, idle: 10 * time.Minute, stall: 15 * time.Second, unread: 5 * time.Minute,
 }
 
 // Server answers Kafka clients on one listener.
@@ -51,28 +54,30 @@ type Server struct {
 	limits   limits
 	handlers map[int16]handler
 
-	// A request takes frame bytes, then elements, and a fetch then takes
-	// fetchBytes. None waits for an earlier one of the three, so they cannot deadlock.
-	connections, frameBytes, largeFrameBytes, elements, fetchBytes *semaphore.Weighted
+	connections *semaphore.Weighted
+	// A request borrows from these in this order, so they cannot deadlock.
+	requests, elements, responses *pool
+	wanted                        chan struct{}
 }
 
 // NewServer returns a server that has started nothing.
 func NewServer(config Config) *Server { return newServer(config, defaultLimits) }
 
 func newServer(config Config, l limits) *Server {
+	wanted := make(chan struct{}, 1)
 	return &Server{
-		config: config, limits: l, handlers: handlersByKey(),
-		connections:     semaphore.NewWeighted(int64(l.connections)),
-		frameBytes:      semaphore.NewWeighted(l.frameBytes),
-		largeFrameBytes: semaphore.NewWeighted(l.largeFrameBytes),
-		elements:        semaphore.NewWeighted(l.elements),
-		fetchBytes:      semaphore.NewWeighted(l.fetchBytes),
+		config: config, limits: l, handlers: handlersByKey(), connections: semaphore.NewWeighted(int64(l.connections)), wanted: wanted,
+		requests: newPool(l.requestBytes, wanted), elements: newPool(l.elements, wanted), responses: newPool(l.responseBytes, wanted),
 	}
 }
 
 // Serve returns once ctx has ended, the listener is closed and no connection is left.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) {
-	var connections sync.WaitGroup
+	var reclaiming, connections sync.WaitGroup
+	defer reclaiming.Wait()
+	reclaimCtx, stopReclaiming := context.WithCancel(ctx)
+	defer stopReclaiming()
+	reclaiming.Go(func() { s.reclaim(reclaimCtx) })
 	defer connections.Wait()
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
@@ -102,33 +107,21 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	}
 }
 
-func (s *Server) budgetFor(frameBytes int) *semaphore.Weighted {
-	const largeFrameBytes = 2 << 20
-	if frameBytes > largeFrameBytes {
-		return s.largeFrameBytes
-	}
-	return s.frameBytes
-}
-
-// lease is a share of one of the server's budgets. The zero value holds nothing.
+// lease is a part of a connection's share. The zero value holds nothing.
 type lease struct {
-	budget *semaphore.Weighted
-	held   int64
+	share *semaphore.Weighted
+	held  int64
 }
 
-func acquire(ctx context.Context, budget *semaphore.Weighted, amount int) (lease, error) {
-	if err := budget.Acquire(ctx, int64(amount)); err != nil {
+func acquire(ctx context.Context, share *semaphore.Weighted, amount int) (lease, error) {
+	if err := share.Acquire(ctx, int64(amount)); err != nil {
 		return lease{}, err
 	}
-	return lease{budget, int64(amount)}, nil
+	return lease{share, int64(amount)}, nil
 }
 
-// keep gives back whatever is held beyond amount.
-func (l *lease) keep(amount int) {
-	if surplus := l.held - int64(amount); surplus > 0 {
-		l.budget.Release(surplus)
-		l.held -= surplus
+func (l lease) release() {
+	if l.held > 0 {
+		l.share.Release(l.held)
 	}
 }
-
-func (l *lease) release() { l.keep(0) }

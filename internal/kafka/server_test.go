@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -36,7 +37,7 @@ func startBare(t *testing.T, adjust func(*limits), extra ...handler) bare {
 	if adjust != nil {
 		adjust(&l)
 	}
-	s := newServer(Config{Service: func() (*service.Service, error) { return nil, nil }, Logger: slog.New(slog.DiscardHandler)}, l)
+	s := newServer(Config{Service: func() (*service.Service, error) { return nil, nil }, Guard: access.Open(), Logger: slog.New(slog.DiscardHandler)}, l)
 	for _, h := range extra {
 		s.handlers[h.key] = h
 	}
@@ -48,8 +49,10 @@ func startBare(t *testing.T, adjust func(*limits), extra ...handler) bare {
 	serving.Go(func() { s.Serve(t.Context(), listener) })
 	t.Cleanup(func() {
 		serving.Wait()
-		if !s.frameBytes.TryAcquire(l.frameBytes) || !s.largeFrameBytes.TryAcquire(l.largeFrameBytes) || !s.elements.TryAcquire(l.elements) {
-			t.Error("a budget was not given back")
+		for _, p := range []*pool{s.requests, s.elements, s.responses} {
+			if p.used != [lanes]int{} || p.onTrial != 0 || len(p.loans)+len(p.waiters) > 0 {
+				t.Errorf("a pool was not given back: %v is used", p.used)
+			}
 		}
 	})
 	return bare{s, t, listener.Addr().String()}
@@ -106,6 +109,12 @@ func (b bare) await(what string, holds func() bool) {
 			b.t.Fatalf("timed out waiting until %s", what)
 		}
 	}
+}
+
+func (p *pool) lent() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.used[line] + p.used[express] + p.used[spare]
 }
 
 func preambleOf(size uint32, key kmsg.Key, version int16) []byte {
@@ -182,15 +191,9 @@ func TestLaterRequestsBeginWhileOneWaitsAndAllAreAnsweredInOrder(t *testing.T) {
 
 func TestSmallRequestsPassWhileAStalledSenderHoldsTheBudget(t *testing.T) {
 	large := frameOf(&kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: strings.Repeat("x", 3*smallFrameBytes)}, 7)
-	b := startBare(t, func(l *limits) { l.frameBytes, l.stall = int64(len(large)), time.Hour })
+	b := startBare(t, func(l *limits) { l.requestBytes, l.stall = [lanes]int{line: len(large)}, time.Hour })
 	stalled := b.send(large[:2*smallFrameBytes])
-	b.await("the budget is spent", func() bool {
-		free := b.frameBytes.TryAcquire(1)
-		if free {
-			b.frameBytes.Release(1)
-		}
-		return !free
-	})
+	b.await("the budget is spent", func() bool { return b.requests.lent() == len(large) })
 	waiting := b.send(large)
 	b.expectServed(b.send())
 	stalled.Close()
@@ -215,7 +218,7 @@ func TestIdleAndStalledConnectionsAreClosedButABusyOneIsNot(t *testing.T) {
 
 func TestAClientThatDoesNotReadIsDropped(t *testing.T) {
 	dropped := make(chan struct{})
-	b := startBare(t, func(l *limits) { l.stall = 50 * time.Millisecond },
+	b := startBare(t, func(l *limits) { l.unread = 50 * time.Millisecond },
 		serve(0, 0, func(ctx context.Context, _ *call, _ *kmsg.SyncGroupRequest, response *kmsg.SyncGroupResponse) {
 			response.MemberAssignment = make([]byte, 32<<20)
 			context.AfterFunc(ctx, func() { close(dropped) })

@@ -6,10 +6,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/classic"
 )
 
 func syncGroup(ctx context.Context, c *call, request *kmsg.SyncGroupRequest, response *kmsg.SyncGroupResponse) {
+	if response.ErrorCode = groupCode(c.checkGroup(access.Read, request.Group)); response.ErrorCode != 0 {
+		return
+	}
 	assignments := make(map[string][]byte, len(request.GroupAssignment))
 	for _, a := range request.GroupAssignment {
 		assignments[a.MemberID] = bytes.Clone(a.MemberAssignment)

@@ -1,22 +1,26 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/service"
 )
 
 func txnOffsetCommit(ctx context.Context, c *call, request *kmsg.TxnOffsetCommitRequest, response *kmsg.TxnOffsetCommitResponse) {
-	var offsets []service.KafkaOffset
+	var offsets screened[service.KafkaOffset]
+	groupRefusal := cmp.Or(c.checkTransactionalID(access.Write, request.TransactionalID), c.checkGroup(access.Read, request.Group))
 	for _, topic := range request.Topics {
+		refusal := cmp.Or(groupRefusal, c.checkTopic(access.Read, topic.Topic))
 		for _, p := range topic.Partitions {
-			offsets = append(offsets, offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata))
+			offsets.add(offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata), refusal)
 		}
 	}
-	errs := c.service.CommitKafkaOffsets(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation),
-		transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), offsets)
+	errs := offsets.merge(c.service.CommitKafkaOffsets(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation),
+		transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), offsets.allowed))
 	for _, topic := range request.Topics {
 		answer := kmsg.TxnOffsetCommitResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {

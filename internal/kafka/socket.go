@@ -1,0 +1,51 @@
+package kafka
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxUnsentBytes is what the kernel may keep for a client beyond what is in flight.
+// It would otherwise take megabytes for each one that does not read, outside every pool.
+const maxUnsentBytes = 128 << 10
+
+// goodbyeWait bounds TLS's last message, to a client that may not be reading.
+const goodbyeWait = 100 * time.Millisecond
+
+var errEvicted = errors.New("it had stalled, and other clients needed its memory")
+
+// tcpOf returns the socket under a connection, or nil.
+func tcpOf(conn net.Conn) *net.TCPConn {
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	socket, _ := conn.(*net.TCPConn)
+	return socket
+}
+
+func limitUnsent(conn net.Conn) {
+	if socket := tcpOf(conn); socket != nil {
+		if raw, err := socket.SyscallConn(); err == nil {
+			// A kernel without the option is served all the same.
+			_ = raw.Control(func(fd uintptr) {
+				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsentBytes)
+			})
+		}
+	}
+}
+
+// hangUp closes a connection. With reset, the kernel drops what is unsent.
+func hangUp(conn net.Conn, reset bool) {
+	socket := tcpOf(conn)
+	if socket != nil && reset {
+		_ = socket.SetLinger(0)
+		socket.Close()
+	} else if socket != nil {
+		defer time.AfterFunc(goodbyeWait, func() { socket.Close() }).Stop()
+	}
+	conn.Close()
+}
