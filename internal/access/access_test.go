@@ -32,6 +32,8 @@ func (d *directory) User(name string) *api.User {
 
 func (d *directory) Current() bool { return !d.behind }
 
+func (d *directory) ClusterID() string { return "cluster" }
+
 func newGuard(t *testing.T) (*Guard, *directory) {
 	verifiers, err := credential.New(password)
 	if err != nil {

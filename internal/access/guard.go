@@ -40,6 +40,8 @@ type Users interface {
 	User(name string) *api.User
 	// Current is false while the copy may lack recent changes.
 	Current() bool
+	// ClusterID is the same on every node, and only those who have logged in are told it.
+	ClusterID() string
 }
 
 // Guard logs callers in. Its errors are fault.Unauthenticated, or fault.Unavailable
@@ -119,7 +121,8 @@ func (g *Guard) Password(ctx context.Context, name, password string) (*Caller, e
 func (g *Guard) Challenge(name, mechanism string) (verifier *api.Verifier, conclude func(proved bool) (*Caller, error)) {
 	user := g.users.User(name)
 	if verifier = credential.Of(user, mechanism); verifier == nil {
-		user, verifier = nil, credential.Decoy(g.key, name, mechanism)
+		// A real salt is the same at every broker and after a restart, so a decoy must be too.
+		user, verifier = nil, credential.Decoy([]byte(g.users.ClusterID()), name, mechanism)
 	}
 	return verifier, func(proved bool) (*Caller, error) {
 		if proved && user != nil {

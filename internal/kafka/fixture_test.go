@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"io"
 	"log/slog"
@@ -16,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/millpond-log/millpond/broker"
@@ -64,9 +66,16 @@ type node struct {
 	*broker.Node
 	t    *testing.T
 	grpc api.BrokerServiceClient
+	// tls is what a client of a secured node needs.
+	tls *tls.Config
 }
 
 func start(t *testing.T, config broker.Config) *node {
+	t.Helper()
+	return startWith(t, config, insecure.NewCredentials())
+}
+
+func startWith(t *testing.T, config broker.Config, creds credentials.TransportCredentials) *node {
 	t.Helper()
 	config.Dir, config.Listen, config.KafkaListen = t.TempDir(), anyPort, anyPort
 	config.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
@@ -74,10 +83,10 @@ func start(t *testing.T, config broker.Config) *node {
 	must(t, err)
 	t.Cleanup(func() { must(t, started.Close()) })
 	must(t, started.Ready(bounded(t)))
-	conn, err := grpc.NewClient(started.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	conn, err := grpc.NewClient(started.Addr(), grpc.WithTransportCredentials(creds), grpc.WithNoProxy())
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
-	return &node{started, t, api.NewBrokerServiceClient(conn)}
+	return &node{Node: started, t: t, grpc: api.NewBrokerServiceClient(conn)}
 }
 
 // startThree returns a healthy cluster's nodes by id.
@@ -144,6 +153,9 @@ func (n *node) dial() wire {
 	must(n.t, err)
 	n.t.Cleanup(func() { conn.Close() })
 	must(n.t, conn.SetDeadline(time.Now().Add(waitLimit)))
+	if n.tls != nil {
+		return wire{n.t, tls.Client(conn, n.tls)}
+	}
 	return wire{n.t, conn}
 }
 

@@ -2,8 +2,10 @@ package kafka
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -18,6 +20,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/certs/certstest"
+	"github.com/millpond-log/millpond/internal/credential"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -241,6 +245,57 @@ func TestConnectionsAreBounded(t *testing.T) {
 		_, _, err := readResponse(b.send(frameOf(kmsg.NewPtrApiVersionsRequest(), 1)))
 		return err == nil
 	})
+}
+
+func TestAnAPIWithoutARuleIsForAdmins(t *testing.T) {
+	if err := admit(nil, kmsg.DescribeACLs); fault.CodeOf(err) != fault.Unauthenticated {
+		t.Errorf("nobody got %v", err)
+	}
+	for permission, want := range map[access.Permission]bool{access.Read: false, access.Admin: true} {
+		user := oneUser{&api.User{Name: "u", Acls: []*api.Acl{{Permission: permission, Kind: api.ResourceKind_RESOURCE_KIND_CLUSTER}}}}
+		user.user.Verifiers = []*api.Verifier{credential.Decoy(nil, "u", credential.SHA256)}
+		_, conclude := access.NewGuard(user, slog.New(slog.DiscardHandler)).Challenge("u", credential.SHA256)
+		caller, _ := conclude(true)
+		if err := admit(caller, kmsg.DescribeACLs); (err == nil) != want {
+			t.Errorf("%s on the cluster got %v", permission, err)
+		}
+	}
+}
+
+type oneUser struct{ user *api.User }
+
+func (o oneUser) User(string) *api.User { return o.user }
+func (oneUser) Current() bool           { return true }
+func (oneUser) ClusterID() string       { return "cluster" }
+
+func TestALoginNeedsTLSAndHasADeadline(t *testing.T) {
+	t.Parallel()
+	set := certstest.New(t)
+	pair, err := tls.LoadX509KeyPair(set.BrokerCert, set.BrokerKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	l := defaultLimits
+	l.login = 50 * time.Millisecond
+	logger := slog.New(slog.DiscardHandler)
+	b := bare{Server: newServer(Config{Guard: access.NewGuard(oneUser{}, logger), Logger: logger}, l), t: t}
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	for _, secured := range []bool{false, true} {
+		near, far := net.Pipe()
+		defer near.Close()
+		_ = near.SetDeadline(time.Now().Add(patience))
+		if secured {
+			config := set.Client()
+			config.ServerName = "localhost"
+			near, far = tls.Client(near, config), tls.Server(far, &tls.Config{Certificates: []tls.Certificate{pair}})
+		}
+		serving.Go(func() { b.serveConnection(t.Context(), far) })
+		if !secured {
+			_, _ = near.Write(frameOf(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: plainMechanism}, 1)) // it is not read
+		}
+		b.expectClosed(near, fmt.Sprint("with TLS: ", secured))
+	}
 }
 
 func TestEveryFaultHasACodeAndOnlyAnUnknownOutcomeTimesOut(t *testing.T) {

@@ -15,6 +15,8 @@ func (u users) User(name string) *api.User {
 	return nil
 }
 
+func (u users) ClusterID() string { return u.node.identity.Load().Cluster }
+
 // Current is true once the node has caught up with the metadata, and while it knows of a leader that keeps it so.
 func (u users) Current() bool {
 	select {
