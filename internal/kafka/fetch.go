@@ -77,6 +77,7 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 				c.resume[keyOfLog(r.Log)] = r.result.Resume
 				r.CountSent(r.request.Offset, r.result)
 			}
+			r.result.Batches = nil // the answer has a copy
 		}
 		reads, response.Topics = reads[len(t.Partitions):], append(response.Topics, topic)
 	}

@@ -1,0 +1,85 @@
+package kafka_test
+
+import (
+	"bytes"
+	"net"
+	"runtime"
+	"runtime/metrics"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/broker"
+)
+
+func liveHeapMiB() int {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	runtime.GC()
+	metrics.Read(live)
+	return int(live[0].Value.Uint64() >> 20)
+}
+
+// stall sends what the socket takes at once, and then neither writes nor reads.
+func (n *node) stall(sent []byte) net.Conn {
+	conn := n.dial().Conn.(*net.TCPConn)
+	must(n.t, conn.SetLinger(0))
+	must(n.t, conn.SetWriteBuffer(32<<10))
+	raw, err := conn.SyscallConn()
+	must(n.t, err)
+	must(n.t, raw.Write(func(fd uintptr) bool {
+		_, err = syscall.Write(int(fd), sent)
+		return true
+	}))
+	must(n.t, err)
+	return conn
+}
+
+// Served in turn, these clients would hold up the working one for longer than its connection's deadline.
+// They ask for 2.5 GB. The limit on the heap allows for copies that are made during a collection.
+// The test is not parallel, since it weighs the heap.
+func TestAThousandStalledClientsNeitherFillMemoryNorHoldUpAnother(t *testing.T) {
+	const clients, rounds, maxGrowthMiB = 1000, 10, 256
+	n := start(t, broker.Config{})
+	n.create("t", 1)
+	large := plain(strings.Repeat("x", 1_000_000))
+	for w, i := n.dial(), 0; i < 4; i++ {
+		w.write("t", 0, large)
+	}
+	frame := func(request kmsg.Request) []byte { return kmsg.NewRequestFormatter().AppendRequest(nil, request, 1) }
+	wideFetch := fetchRequest("t", 0)
+	wideFetch.Topics[0].Partitions[0].PartitionMaxBytes = 4 << 20
+
+	// Some are as large as the working client's, so that it finds no gap between them.
+	for name, sent := range map[string][2][]byte{
+		"half-sent requests": {frame(produceRequest("t", 0, large))[:len(large)/2], frame(produceRequest("t", 0, bytes.Repeat(large, 4)))[:2*len(large)]},
+		"unread fetches":     {frame(fetchRequest("t", 0)), frame(wideFetch)},
+	} {
+		before, goroutines := liveHeapMiB(), runtime.NumGoroutine()
+		var stalled []net.Conn
+		for i := range clients {
+			stalled = append(stalled, n.stall(sent[i%2]))
+		}
+		w := n.dial()
+		var took []time.Duration
+		for range rounds {
+			began := time.Now()
+			offset := w.write("t", 0, large).BaseOffset
+			for len(fetched(w.succeed(fetchRequest("t", offset)))[0].RecordBatches) != len(large) {
+				t.Log("a fetch found no memory")
+			}
+			took = append(took, time.Since(began).Round(time.Millisecond))
+		}
+		growth := liveHeapMiB() - before
+		if growth > maxGrowthMiB {
+			t.Errorf("%s: the heap grew by %d MiB", name, growth)
+		}
+		t.Logf("%s: the heap grew by %d MiB, and writing and reading 1 MB took %v", name, growth, took)
+		for _, conn := range stalled {
+			conn.Close()
+		}
+		eventually(t, "the broker has let go of them", func() bool { return runtime.NumGoroutine() < goroutines+clients/10 })
+	}
+}
