@@ -58,7 +58,7 @@ func newLocalCommand() *cobra.Command {
 	f.StringVar(&l.dir, "dir", defaultDir, "keep the nodes' data and logs in `DIR`")
 	f.IntVar(&l.layout.Port, "port", defaultLocalPort, "the first node's `PORT`; the others take the next ones")
 	f.IntVar(&l.listeners.kafka.first, "kafka-port", 0, "the first node's `PORT` for Kafka clients (default: 9092, shifted as --port is, or any free one)")
-	f.IntVar(&l.listeners.http.first, "http-port", 0, "the first node's `PORT` for metrics (default: 8420, shifted as --port is, or any free one)")
+	f.IntVar(&l.listeners.http.first, "http-port", 0, "the first node's `PORT` for the console and metrics (default: 8420, shifted as --port is, or any free one)")
 	f.BoolVar(&l.listeners.autoCreateTopics, "auto-create-topics", false, "create a topic when a Kafka client asks for one that does not exist")
 	return cmd
 }

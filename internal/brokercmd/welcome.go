@@ -76,6 +76,8 @@ func (l *localCommand) printWelcome(w io.Writer) {
 	_ = table.Flush() // A closed stdout is no reason to stop the cluster.
 
 	fmt.Fprintf(w, "\nKafka clients connect with bootstrap.servers=%s\n", strings.Join(l.listeners.kafka.addrs, ","))
+	// The last node's, since the commands below kill the first.
+	fmt.Fprintf(w, "The web console is at http://%s/ (each node serves it)\n", l.listeners.http.addrs[l.layout.Nodes-1])
 	fmt.Fprintf(w, "Metrics are at http://%s/metrics\n", strings.Join(l.listeners.http.addrs, "/metrics http://"))
 
 	client := clientCommand()

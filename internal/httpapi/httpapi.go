@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/console"
 )
 
 const (
@@ -30,6 +31,7 @@ type Config struct {
 	// Ready returns why the node should get no traffic, or nil. It must not wait.
 	Ready   func() error
 	Metrics http.Handler
+	Console *console.Console
 	// LocalName is set where loopback is all that protects the node. It is
 	// the one host name, beyond localhost, that a request may be addressed to.
 	LocalName string

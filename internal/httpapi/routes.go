@@ -1,10 +1,13 @@
 package httpapi
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 
 	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/console"
 )
 
 // A route answers GET at one path. Unless it is open, its caller needs read on the cluster.
@@ -26,14 +29,49 @@ type lane chan struct{}
 
 // routes is every path that the node answers.
 func routes(config Config) map[string]route {
-	scrapes := make(lane, 4)
-	return map[string]route{
+	// A page of records may have a batch of 64 MiB to decompress.
+	scrapes, pages, records := make(lane, 4), make(lane, 4), make(lane, 2)
+	c := config.Console
+	table := map[string]route{
 		"/healthz": {open: true, serve: probe(func() error { return nil })},
 		"/readyz":  {open: true, serve: probe(config.Ready)},
 		"/metrics": {lane: scrapes, serve: func(w http.ResponseWriter, r *http.Request, _ *access.Caller) error {
 			config.Metrics.ServeHTTP(w, r)
 			return nil
 		}},
+
+		"/api/cluster":   {lane: pages, serve: asJSON(c.Cluster)},
+		"/api/overview":  {lane: pages, serve: asJSON(c.Overview)},
+		"/api/topics":    {lane: pages, serve: asJSON(c.Topics)},
+		"/api/topic":     {lane: pages, serve: asJSON(c.Topic)},
+		"/api/placement": {lane: pages, serve: asJSON(c.Placement)},
+		"/api/groups":    {lane: pages, serve: asJSON(c.Groups)},
+		"/api/group":     {lane: pages, serve: asJSON(c.Group)},
+		"/api/pipelines": {lane: pages, serve: asJSON(c.Pipelines)},
+		"/api/records":   {lane: records, serve: asJSON(c.Records), check: readsTopic},
+	}
+	for path, file := range console.Files() {
+		table[path] = route{serve: func(w http.ResponseWriter, _ *http.Request, _ *access.Caller) error {
+			w.Header().Set("Content-Type", file.ContentType)
+			_, err := w.Write(file.Body)
+			return err
+		}}
+	}
+	return table
+}
+
+func readsTopic(caller *access.Caller, r *http.Request) error {
+	return caller.Check(access.Read, access.Topic(r.URL.Query().Get("topic")))
+}
+
+func asJSON[T any](answer func(context.Context, console.Request) (*T, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request, caller *access.Caller) error {
+		value, err := answer(r.Context(), console.Request{Caller: caller, Query: r.URL.Query()})
+		if err != nil {
+			return err
+		}
+		w.Header().Set("Content-Type", "application/json")
+		return json.NewEncoder(w).Encode(value)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/millpond-log/millpond/internal/console"
 	"github.com/millpond-log/millpond/internal/httpapi"
 )
 
@@ -16,7 +17,8 @@ func (n *Node) serveHTTP() {
 		return
 	}
 	config := httpapi.Config{
-		Guard: n.guard, Ready: n.readiness, Metrics: n.metricsHandler(), ListenerLimit: n.httpListener.Limits().Clients, Logger: n.logger,
+		Guard: n.guard, Ready: n.readiness, Metrics: n.metricsHandler(), Console: console.New(n.service),
+		ListenerLimit: n.httpListener.Limits().Clients, Logger: n.logger,
 	}
 	scheme := "https"
 	if !n.options.secured() {
@@ -25,7 +27,8 @@ func (n *Node) serveHTTP() {
 			config.LocalName = cmp.Or(host, "localhost")
 		}
 	}
-	n.logger.Info("serving HTTP", "url", fmt.Sprintf("%s://%s/", scheme, n.HTTPAddr()))
+	n.logger.Info("serving the console", "url", fmt.Sprintf("%s://%s/", scheme, n.HTTPAddr()))
+	n.tasks.Go(func() { config.Console.Run(n.ctx) })
 	n.tasks.Go(func() {
 		// Records do not depend on it, so the node goes on.
 		if err := httpapi.Serve(n.ctx, n.httpListener, config); err != nil {

@@ -35,10 +35,12 @@ func TestLocalOutlivesAKilledNodeAndKeepsItsData(t *testing.T) {
 	}
 	runCLI(t, brokers, "", "topic", "create", "greetings")
 	runCLI(t, brokers, "one\n", "produce", "greetings")
-	metrics, err := http.Get(local.stdout.await(t, `Metrics are at (\S+)`)[0])
-	check(t, err)
-	if check(t, metrics.Body.Close()); metrics.StatusCode != http.StatusOK {
-		t.Errorf("the metrics got %s", metrics.Status)
+	for _, printed := range []string{`Metrics are at (\S+)`, `web console is at (\S+)`} {
+		page, err := http.Get(local.stdout.await(t, printed)[0])
+		check(t, err)
+		if check(t, page.Body.Close()); page.StatusCode != http.StatusOK {
+			t.Errorf("%s got %s", page.Request.URL, page.Status)
+		}
 	}
 
 	check(t, syscall.Kill(pids[0], syscall.SIGKILL))

@@ -1,0 +1,143 @@
+package console
+
+import (
+	"context"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/access"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// Request is a question from a caller who has read on the cluster, and so may see every topic and group.
+type Request struct {
+	Caller *access.Caller
+	Query  url.Values
+}
+
+// Cluster is what every page shows at its top.
+type Cluster struct {
+	ID   string `json:"id"`
+	Self int32  `json:"self"`
+	User string `json:"user"`
+	// NowMs is by the clock that times the plots.
+	NowMs          int64    `json:"nowMs"`
+	MetadataLeader int32    `json:"metadataLeader"`
+	Brokers        []broker `json:"brokers"`
+	Problems       []string `json:"problems"`
+	Warnings       []string `json:"warnings"`
+}
+
+type broker struct {
+	ID           int32  `json:"id"`
+	Address      string `json:"address"`
+	KafkaAddress string `json:"kafkaAddress"`
+	Rack         string `json:"rack"`
+	Alive        bool   `json:"alive"`
+	Draining     bool   `json:"draining"`
+}
+
+// Cluster also keeps the samples coming, whichever page is open.
+func (c *Console) Cluster(ctx context.Context, r Request) (*Cluster, error) {
+	s, err := c.service()
+	if err != nil {
+		return nil, err
+	}
+	c.traffic.want()
+	c.groups.want()
+	status, err := s.ClusterStatus(ctx, &api.ClusterStatusRequest{})
+	if err != nil {
+		return nil, err
+	}
+	cluster := &Cluster{
+		ID: status.GetClusterId(), Self: s.Self.Node, User: r.Caller.Name(), NowMs: time.Now().UnixMilli(),
+		MetadataLeader: status.GetMetadataLeader(), Problems: status.GetProblems(), Warnings: status.GetWarnings(),
+	}
+	for _, b := range status.GetBrokers() {
+		cluster.Brokers = append(cluster.Brokers, broker{b.GetId(), b.GetAddress(), b.GetKafkaAddress(), b.GetRack(), b.GetAlive(), b.GetDraining()})
+	}
+	return cluster, nil
+}
+
+// Overview adds up the topics and groups.
+type Overview struct {
+	Topics int `json:"topics"`
+	health
+	Groups int `json:"groups"`
+	// Loads is by broker id.
+	Loads map[int32]*load `json:"loads"`
+	// Appended and Lag are sums over what has answered. Partial means that something has not.
+	Appended     *float64 `json:"appended"`
+	Lag          *exact   `json:"lag"`
+	Partial      bool     `json:"partial"`
+	AppendedPlot []line   `json:"appendedPlot"`
+	LagPlot      []line   `json:"lagPlot"`
+}
+
+// load is a broker's share of the topics' partitions.
+type load struct {
+	Leaders  int      `json:"leaders"`
+	Replicas int      `json:"replicas"`
+	Behind   int      `json:"behind"`
+	Appended *float64 `json:"appended"`
+}
+
+func (c *Console) Overview(ctx context.Context, _ Request) (*Overview, error) {
+	described, err := c.describe(ctx, &api.MetadataRequest{AllTopics: true})
+	if err != nil {
+		return nil, err
+	}
+	traffic, groups := c.traffic.get(ctx), c.groups.get(ctx)
+	o := &Overview{Topics: len(described.GetTopics()), Groups: len(groups.names), Partial: groups.problem != "", Loads: map[int32]*load{}}
+	for _, topic := range described.GetTopics() {
+		sample := traffic.topics[topic.GetId()]
+		for _, p := range topic.GetPartitions() {
+			o.count(p)
+			o.place(p, sample.partitions[p.GetPartition()].appended)
+		}
+		if rate := sample.appended.last(); rate != nil {
+			o.Appended = plus(o.Appended, *rate)
+		}
+		o.Partial = o.Partial || len(sample.partitions) < len(topic.GetPartitions())
+		if !isPipelines(topic.GetName()) {
+			o.AppendedPlot = append(o.AppendedPlot, line{topic.GetName(), sample.appended})
+		}
+	}
+	for _, name := range groups.names {
+		sample := groups.byName[name]
+		if lag := lagOf(sample.described.GetPartitions()); sample.described != nil && lag != nil {
+			o.Lag = plus(o.Lag, *lag)
+		} else {
+			o.Partial = true
+		}
+		o.LagPlot = append(o.LagPlot, line{name, sample.lag})
+	}
+	o.AppendedPlot, o.LagPlot = highest(o.AppendedPlot), highest(o.LagPlot)
+	return o, nil
+}
+
+func (o *Overview) place(p *api.Partition, appended *float64) {
+	for _, id := range p.GetReplicas() {
+		if o.Loads[id] == nil {
+			o.Loads[id] = new(load)
+		}
+		l := o.Loads[id]
+		if l.Replicas++; !slices.Contains(p.GetInSync(), id) {
+			l.Behind++
+		}
+		if id == p.GetLeader() {
+			if l.Leaders++; appended != nil {
+				l.Appended = plus(l.Appended, *appended)
+			}
+		}
+	}
+}
+
+func (c *Console) describe(ctx context.Context, request *api.MetadataRequest) (*api.MetadataResponse, error) {
+	s, err := c.service()
+	if err != nil {
+		return nil, err
+	}
+	return s.Describe(ctx, request)
+}

@@ -1,0 +1,125 @@
+package console
+
+import (
+	"context"
+	"slices"
+
+	"github.com/millpond-log/millpond/internal/pipelinelog"
+	"github.com/millpond-log/millpond/internal/service"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+type groupRow struct {
+	Name string `json:"name"`
+	// Described is false if only the name is known.
+	Described        bool     `json:"described"`
+	Pipeline         bool     `json:"pipeline"`
+	Topics           []string `json:"topics"`
+	Members          int      `json:"members"`
+	Lag              *exact   `json:"lag"`
+	Ingest           float64  `json:"ingest"`
+	Processed        float64  `json:"processed"`
+	CatchUpSeconds   *float64 `json:"catchUpSeconds"`
+	OvertakenSeconds *float64 `json:"overtakenSeconds"`
+}
+
+func summarizeGroup(s *service.Service, name string, described *api.DescribeGroupResponse) groupRow {
+	row := groupRow{Name: name, Pipeline: s.Metadata.View().Topic(pipelinelog.Topic(name)) != nil}
+	if described == nil {
+		return row
+	}
+	row.Described, row.Members, row.Lag = true, len(described.GetMembers()), lagOf(described.GetPartitions())
+	if pace := described.GetPace(); pace != nil {
+		row.Ingest, row.Processed = pace.GetIngestRate(), pace.GetProcessRate()
+		row.CatchUpSeconds, row.OvertakenSeconds = pace.CatchUpSeconds, pace.OvertakenSeconds
+	}
+	for _, p := range described.GetPartitions() {
+		row.Topics = append(row.Topics, p.GetTopic())
+	}
+	row.Topics = slices.Compact(row.Topics)
+	return row
+}
+
+// Groups is the list of groups.
+type Groups struct {
+	Groups  []groupRow `json:"groups"`
+	Omitted int        `json:"omitted"`
+	Problem string     `json:"problem"`
+	LagPlot []line     `json:"lagPlot"`
+}
+
+func (c *Console) Groups(ctx context.Context, r Request) (*Groups, error) {
+	s, err := c.service()
+	if err != nil {
+		return nil, err
+	}
+	samples := c.groups.get(ctx)
+	if samples.byName == nil {
+		return nil, errNoSample
+	}
+	names, omitted := matching(samples.names, r.Query, func(name string) string { return name })
+	list := &Groups{Omitted: omitted, Problem: samples.problem}
+	for _, name := range names {
+		list.Groups = append(list.Groups, summarizeGroup(s, name, samples.byName[name].described))
+		list.LagPlot = append(list.LagPlot, line{name, samples.byName[name].lag})
+	}
+	list.LagPlot = highest(list.LagPlot)
+	return list, nil
+}
+
+// Group is one group in full.
+type Group struct {
+	groupRow
+	Coordinator int32           `json:"coordinator"`
+	ProtectedBy []string        `json:"protectedBy"`
+	Roster      []member        `json:"roster"`
+	Rows        []groupPosition `json:"rows"`
+	LagPlot     []line          `json:"lagPlot"`
+	RatePlot    []line          `json:"ratePlot"`
+}
+
+type member struct {
+	ID       string   `json:"id"`
+	StaticID string   `json:"staticId"`
+	Client   string   `json:"client"`
+	Topics   []string `json:"topics"`
+}
+
+type groupPosition struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Committed *exact `json:"committed"`
+	Start     *exact `json:"start"`
+	End       *exact `json:"end"`
+	Lag       *exact `json:"lag"`
+	Owner     string `json:"owner"`
+}
+
+// Group asks afresh for a group that the samples lack, which also gets the reason if there is one.
+func (c *Console) Group(ctx context.Context, r Request) (*Group, error) {
+	s, err := c.service()
+	if err != nil {
+		return nil, err
+	}
+	name := r.Query.Get("name")
+	sample := c.groups.get(ctx).byName[name]
+	described := sample.described
+	if described == nil {
+		if described, err = s.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name}); err != nil {
+			return nil, err
+		}
+	}
+	g := &Group{
+		groupRow: summarizeGroup(s, name, described), Coordinator: described.GetCoordinator(), ProtectedBy: described.GetProtectedBy(),
+		LagPlot: []line{{"lag", sample.lag}}, RatePlot: []line{{"appended", sample.ingest}, {"processed", sample.processed}},
+	}
+	for _, m := range described.GetMembers() {
+		g.Roster = append(g.Roster, member{m.GetId(), m.GetStaticId(), m.GetClientName(), m.GetTopics()})
+	}
+	for _, p := range described.GetPartitions() {
+		g.Rows = append(g.Rows, groupPosition{
+			p.GetTopic(), p.GetPartition(), known(p.GetCommitted()), known(p.GetStartOffset()), known(p.GetEndOffset()), known(p.GetLag()), p.GetOwner(),
+		})
+	}
+	return g, nil
+}

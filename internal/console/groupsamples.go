@@ -1,0 +1,82 @@
+package console
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/service"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// maxSampledGroups are described in a round, if they have no more than maxSampledPartitions between them.
+const maxSampledGroups = 1000
+
+// groupSamples is a sample of every group.
+type groupSamples struct {
+	// names is sorted, and lacks the groups that only elect a pipeline's process.
+	names  []string
+	byName map[string]groupSample
+	// problem is why names may be incomplete.
+	problem string
+}
+
+type groupSample struct {
+	// described is nil if the coordinator did not answer.
+	described              *api.DescribeGroupResponse
+	lag, ingest, processed series
+}
+
+func sampleGroups(ctx context.Context, s *service.Service, last *groupSamples) (*groupSamples, int) {
+	listing, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	listed, err := s.ListGroups(listing, &api.ListGroupsRequest{})
+	names := slices.DeleteFunc(listed.GetGroups(), isPipelines)
+	if err != nil {
+		// A group does not vanish with its coordinator.
+		names = slices.Compact(slices.Sorted(slices.Values(append(names, last.names...))))
+	}
+	var questions atomic.Int64
+	byName := askEach(ctx, names[:min(len(names), maxSampledGroups)], func(ctx context.Context, name string) groupSample {
+		var described *api.DescribeGroupResponse
+		if questions.Load() < maxSampledPartitions {
+			described, _ = s.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name}) // A failure shows as a gap.
+			questions.Add(int64(len(described.GetPartitions()) + 2))
+		}
+		return last.byName[name].next(time.Now(), described)
+	})
+	return &groupSamples{names, byName, problemOf(err)}, int(questions.Load())
+}
+
+func (last groupSample) next(at time.Time, described *api.DescribeGroupResponse) groupSample {
+	var lag, ingest, processed *float64
+	if sum := lagOf(described.GetPartitions()); described != nil && sum != nil {
+		lag, ingest, processed = new(float64(*sum)), new(described.GetPace().GetIngestRate()), new(described.GetPace().GetProcessRate())
+	}
+	return groupSample{described, last.lag.with(at, lag), last.ingest.with(at, ingest), last.processed.with(at, processed)}
+}
+
+// lagOf is nil if any partition's lag is unknown: a part of the sum would look like progress.
+func lagOf(partitions []*api.GroupPartition) *exact {
+	var sum exact
+	for _, p := range partitions {
+		if p.GetLag() < 0 {
+			return nil
+		}
+		sum += exact(p.GetLag())
+	}
+	return &sum
+}
+
+// readersOf gives each group's lag in that topic alone.
+func (g *groupSamples) readersOf(topic string) (readers []groupRow) {
+	for _, name := range g.names {
+		described := g.byName[name].described
+		partitions := slices.DeleteFunc(slices.Clone(described.GetPartitions()), func(p *api.GroupPartition) bool { return p.GetTopic() != topic })
+		if len(partitions) > 0 && len(readers) < maxRows {
+			readers = append(readers, groupRow{Name: name, Described: true, Members: len(described.GetMembers()), Lag: lagOf(partitions)})
+		}
+	}
+	return readers
+}

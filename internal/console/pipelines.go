@@ -1,0 +1,136 @@
+package console
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/pipelinelog"
+)
+
+// Pipelines is the list of pipelines, or one pipeline with those upstream and downstream of it.
+type Pipelines struct {
+	Pipelines []pipelineRow `json:"pipelines"`
+	Omitted   int           `json:"omitted"`
+	// Detail is absent if the query names no pipeline that the caller can read.
+	Detail *pipelineDetail `json:"detail"`
+}
+
+type pipelineRow struct {
+	Name string `json:"name"`
+	// Hidden means that the caller lacks read on the pipeline's topic, and gets only its name.
+	Hidden      bool     `json:"hidden"`
+	Problem     string   `json:"problem"`
+	Processes   []string `json:"processes"`
+	Reads       []string `json:"reads"`
+	Writes      []string `json:"writes"`
+	Generation  exact    `json:"generation"`
+	Batch       exact    `json:"batch"`
+	WatermarkMs *exact   `json:"watermarkMs"`
+	Late        exact    `json:"late"`
+	Lag         *exact   `json:"lag"`
+}
+
+type pipelineDetail struct {
+	Steps        []step          `json:"steps"`
+	LateTopic    string          `json:"lateTopic"`
+	Skipped      exact           `json:"skipped"`
+	StateEntries exact           `json:"stateEntries"`
+	StateBytes   exact           `json:"stateBytes"`
+	Batches      []pipelineBatch `json:"batches"`
+	LagPlot      []line          `json:"lagPlot"`
+}
+
+type step struct {
+	Label string `json:"label"`
+	Input int32  `json:"input"`
+}
+
+type pipelineBatch struct {
+	Generation  exact  `json:"generation"`
+	Number      exact  `json:"number"`
+	Records     exact  `json:"records"`
+	WatermarkMs *exact `json:"watermarkMs"`
+	// FinishedMs is absent in a batch that is only planned.
+	FinishedMs *exact `json:"finishedMs"`
+	DurationMs exact  `json:"durationMs"`
+	Late       exact  `json:"late"`
+	Outputs    exact  `json:"outputs"`
+	Rerun      bool   `json:"rerun"`
+}
+
+// Pipelines shows of each what its topic would show the caller.
+func (c *Console) Pipelines(ctx context.Context, r Request) (*Pipelines, error) {
+	if _, err := c.service(); err != nil {
+		return nil, err
+	}
+	samples, groups := c.pipelines.get(ctx), c.groups.get(ctx)
+	if samples.byName == nil {
+		return nil, errNoSample
+	}
+	readable := pipelinelog.Graph{}
+	for name, sample := range samples.byName {
+		if r.Caller.Allows(access.Read, access.Topic(pipelinelog.Topic(name))) {
+			readable[name] = sample.definition
+		}
+	}
+	list, names := &Pipelines{Omitted: samples.omitted}, slices.Sorted(maps.Keys(samples.byName))
+	if chosen := r.Query.Get("name"); chosen != "" {
+		related := slices.Concat(readable.Upstream(chosen), readable.Downstream(chosen), []string{chosen})
+		names = slices.DeleteFunc(names, func(name string) bool { return !slices.Contains(related, name) })
+		if _, ok := readable[chosen]; ok {
+			list.Detail = samples.byName[chosen].detail(groups.byName[chosen])
+		}
+	}
+	for _, name := range names {
+		row := pipelineRow{Name: name, Hidden: true}
+		if _, ok := readable[name]; ok {
+			row = samples.byName[name].row(name, groups.byName[name])
+		}
+		list.Pipelines = append(list.Pipelines, row)
+	}
+	return list, nil
+}
+
+func (s pipelineSample) row(name string, group groupSample) pipelineRow {
+	row := pipelineRow{
+		Name: name, Problem: s.problem, Processes: s.processes, Reads: pipelinelog.Reads(s.definition), Writes: pipelinelog.Writes(s.definition),
+		Generation: exact(s.checkpoint.GetGeneration()), Batch: exact(s.checkpoint.GetNumber()), Late: exact(s.checkpoint.GetLateRecords()),
+	}
+	if s.checkpoint != nil {
+		row.WatermarkMs = storedTime(s.checkpoint.GetWatermarkMs())
+	}
+	if partitions := group.described.GetPartitions(); len(partitions) > 0 {
+		row.Lag = lagOf(partitions)
+	}
+	return row
+}
+
+func (s pipelineSample) detail(group groupSample) *pipelineDetail {
+	d := &pipelineDetail{
+		LateTopic: s.definition.GetLateTopic(), Skipped: exact(s.checkpoint.GetSkipped()), LagPlot: []line{{"lag", group.lag}},
+		StateEntries: exact(s.checkpoint.GetStateEntries()), StateBytes: exact(s.checkpoint.GetStateBytes()),
+	}
+	for _, defined := range s.definition.GetSteps() {
+		d.Steps = append(d.Steps, step{pipelinelog.Label(defined), defined.GetInput()})
+	}
+	for _, report := range s.batches {
+		b := planned(report.GetPlan())
+		b.FinishedMs, b.DurationMs = storedTime(report.GetFinishedMs()), exact(report.GetDurationMs())
+		b.Late, b.Outputs, b.Rerun = exact(report.GetLateRecords()), exact(report.GetOutputs()), report.GetRerun()
+		d.Batches = append(d.Batches, b)
+	}
+	if s.unfinished != nil {
+		d.Batches = append(d.Batches, planned(s.unfinished))
+	}
+	return d
+}
+
+func planned(plan *statepb.PipelinePlan) pipelineBatch {
+	return pipelineBatch{
+		Generation: exact(plan.GetGeneration()), Number: exact(plan.GetNumber()), Records: exact(plan.GetRecords()),
+		WatermarkMs: storedTime(plan.GetWatermarkMs()),
+	}
+}

@@ -1,0 +1,139 @@
+// Loads the page that the address names, and keeps it current.
+import { delegate, h, patch } from './dom.js';
+import { clock, plural, visible } from './format.js';
+import { group, groups } from './groups.js';
+import { here, href, queryOf } from './location.js';
+import { overview } from './overview.js';
+import { badge, empty, heading, notice, quiet } from './parts.js';
+import { pipeline, pipelines } from './pipelines.js';
+import { placement } from './placement.js';
+import { record, records } from './records.js';
+import { topic, topics } from './topics.js';
+
+const refreshMs = 2000;
+const timeoutMs = 20_000;
+const shownProblems = 3;
+
+// A page has the tab that it is under, request(params) giving [route, query], and draw(data, cluster, params).
+// One that is still is loaded only once. One with a frame draws that even if its data cannot be had.
+const pages = new Map(Object.entries({ '': overview, topics, topic, placement, groups, group, pipelines, pipeline, records, record }));
+const tabs = [['', 'Overview'], ['topics', 'Topics'], ['placement', 'Replicas'], ['groups', 'Groups'], ['pipelines', 'Pipelines'], ['records', 'Records']];
+const missing = { draw: () => [heading('No such page'), empty('Choose one from the bar above.')] };
+
+const app = document.getElementById('app');
+const state = { cluster: null, clusterError: null, view: null, visit: null };
+
+async function get(route, query, signal) {
+  let response;
+  try {
+    // Relative to the origin alone, since fetch refuses an address with a password in it.
+    const address = new URL(`api/${route}${queryOf(query)}`, location.origin + location.pathname);
+    response = await fetch(address, { signal: AbortSignal.any([signal, AbortSignal.timeout(timeoutMs)]) });
+    if (response.ok) return await response.json();
+  } catch {
+    throw new Error('this broker does not answer');
+  }
+  throw Object.assign(new Error((await response.text()).trim()), { status: response.status });
+}
+
+// repeat runs step until it returns true, or the signal ends the visit. A hidden tab asks for nothing.
+async function repeat(signal, step) {
+  for (let first = true; !signal.aborted; first = false) {
+    if ((first || !document.hidden) && (await step())) return;
+    await new Promise((resolve) => setTimeout(resolve, refreshMs));
+  }
+}
+
+function followCluster() {
+  const { signal } = new AbortController();
+  repeat(signal, async () => {
+    try {
+      Object.assign(state, { cluster: await get('cluster', {}, signal), clusterError: null });
+    } catch (error) {
+      state.clusterError = error;
+    }
+    draw();
+  });
+}
+
+function visit() {
+  state.visit?.abort();
+  state.visit = new AbortController();
+  const { signal } = state.visit;
+  const { page: name, params } = here();
+  const view = { name, params, page: pages.get(name) ?? missing, data: null, error: null, loaded: false };
+  const request = view.page.request?.(params);
+  const moved = state.view?.name !== name || state.view.params.name !== params.name;
+  const arrived = moved && state.view !== null;
+  if (moved) {
+    state.view = view;
+    scrollTo(0, 0);
+    draw();
+  }
+  // Within a page the old view stays until the new one has come, so that nothing flickers or loses focus.
+  repeat(signal, async () => {
+    try {
+      Object.assign(view, { data: request ? await get(...request, signal) : {}, error: null });
+    } catch (error) {
+      // What is gone or forbidden must not stay on show as if it were only late.
+      Object.assign(view, { error, data: error.status < 500 ? null : view.data });
+    }
+    if (signal.aborted) return true;
+    const first = !view.loaded;
+    state.view = Object.assign(view, { loaded: true });
+    draw();
+    if (first && arrived && !document.activeElement.closest('main')) app.querySelector('h1')?.focus({ preventScroll: true });
+    return !request || (view.page.still && !(view.error && !(view.error.status < 500)));
+  });
+}
+
+function status() {
+  const { cluster, clusterError } = state;
+  if (clusterError) return badge('bad', clusterError.status ? 'unavailable' : 'no connection');
+  if (!cluster) return quiet('connecting');
+  const down = cluster.brokers.filter((broker) => !broker.alive).length;
+  if (down) return badge('bad', `${plural(down, 'broker')} down`);
+  return cluster.problems ? badge('warn', 'degraded') : badge('good', 'healthy');
+}
+
+function alerts() {
+  const { cluster, clusterError, view } = state;
+  if (clusterError) {
+    return notice('bad', h('b', null, `Cannot update: ${visible(clusterError.message)}.`),
+      cluster && ` What is shown is from ${clock(cluster.nowMs)} UTC. Any other broker serves this console too.`);
+  }
+  const problems = cluster?.problems ?? [];
+  return [
+    problems.length > 0 && notice('warn', h('b', null, `As broker ${cluster.self} sees it: `),
+      problems.slice(0, shownProblems).join('; '),
+      problems.length > shownProblems && ['; ', h('a', { href: href('') }, 'and more')], '.'),
+    view.error && view.data && notice('bad', `This page is out of date: ${visible(view.error.message)}.`),
+  ];
+}
+
+function content() {
+  const { cluster, clusterError, view: { page, params, data, error } } = state;
+  if (cluster && data) return page.draw(data, cluster, params);
+  if (!error) return !clusterError && h('p', { class: 'loading' }, 'Loading…');
+  const title = { 400: 'Bad address', 403: 'Not permitted', 404: 'Not found' }[error.status] ?? 'Not available';
+  return [page.frame?.(params, cluster) ?? heading(title), h('div', { class: 'empty', role: 'alert' }, h('p', null, visible(error.message)))];
+}
+
+function draw() {
+  const { cluster, view } = state;
+  const tab = tabs.find(([name]) => name === view.page.tab);
+  document.title = [view.params.name ?? view.params.topic, tab?.[1], 'Millpond'].filter(Boolean).join(' · ');
+  patch(app, h('div', { id: 'app' },
+    h('header', null,
+      h('a', { class: 'brand', href: href('') }, h('img', { src: 'console/icon.svg', alt: '' }), 'Millpond'),
+      h('nav', { 'aria-label': 'Pages' }, tabs.map(([name, text]) => h('a', { href: href(name), 'aria-current': name === tab?.[0] && 'page' }, text))),
+      h('div', { class: 'status' }, quiet(cluster && [cluster.user && `${visible(cluster.user)} at `, `broker ${cluster.self}`]), status())),
+    h('div', { class: 'alerts', role: 'status' }, alerts()),
+    h('main', { 'data-key': href(view.name, { name: view.params.name }) }, content())));
+}
+
+delegate(app, ['input', 'click', 'submit', 'keydown', 'focusout', 'pointermove', 'pointerout']);
+addEventListener('hashchange', visit);
+addEventListener('redraw', () => requestAnimationFrame(draw));
+visit();
+followCluster();
