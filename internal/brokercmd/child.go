@@ -40,7 +40,7 @@ func startChild(id int, l layout, dir string, flags []string, lifeline *os.File)
 	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = lifeline, log, log
 	// A setting meant for one node, such as MILLPOND_LISTEN, must not reach them all.
 	c.cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return strings.HasPrefix(v, envPrefix) && !strings.HasPrefix(v, envPrefix+"LOG_LEVEL=")
+		return strings.HasPrefix(v, envPrefix) && !strings.HasPrefix(v, envPrefix+"LOG_")
 	})
 	// In a group of its own, a child does not get the terminal's Ctrl-C. And if it
 	// is paused when we die, and so cannot watch the pipe, the kernel hangs it up.

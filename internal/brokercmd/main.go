@@ -56,7 +56,7 @@ func run(ctx context.Context, start StartFunc, args []string, stdout, stderr io.
 			return errors.New("name a command: 'local' runs a cluster on this machine, 'serve' runs one node")
 		},
 	}
-	root.AddCommand(newLocalCommand(), newServeCommand(start), newVerifyCommand(), newRecoverCommand())
+	root.AddCommand(newLocalCommand(), newServeCommand(start), newCertsCommand(), newVerifyCommand(), newRecoverCommand())
 	root.SetArgs(append([]string{}, args...)) // Given nil, cobra reads os.Args.
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -65,6 +65,9 @@ func run(ctx context.Context, start StartFunc, args []string, stdout, stderr io.
 	if err == nil {
 		return 0
 	}
+	if errors.Is(err, errLogged) {
+		return 1
+	}
 	fmt.Fprintf(stderr, "broker: %v\n", err)
 	if _, ok := errors.AsType[failure](err); ok {
 		return 1
@@ -72,6 +75,9 @@ func run(ctx context.Context, start StartFunc, args []string, stdout, stderr io.
 	fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 	return 2
 }
+
+// errLogged is a failure that is already in a log where plain text would not parse.
+var errLogged = errors.New("the failure has been logged")
 
 // A failure happened while carrying out a valid command line. Any other error,
 // cobra's included, is misuse.

@@ -6,11 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
-	"net/http"
-	"net/http/pprof"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -36,22 +32,26 @@ Each setting comes from the first of: its flag, its variable (--log-level is
 MILLPOND_LOG_LEVEL), and the --config file, which holds lines such as
 
   # A comment.
-  log-level = debug`
+  log-level = debug
+
+Without TLS it listens only on loopback. "broker certs" makes the files for TLS.`
 
 const serveExample = `  broker serve
-  broker serve --id 1 --dir /var/lib/millpond --peers 1=host1:7420,2=host2:7420,3=host3:7420`
+  broker serve --id 1 --dir /var/lib/millpond --peers 1=host1:7420,2=host2:7420,3=host3:7420 \
+    --tls-ca ca.crt --tls-cert host1.crt --tls-key host1.key`
 
 type serveCommand struct {
 	start         StartFunc
 	node          broker.Config
 	configFile    string
 	level         slog.Level
+	format        logFormat
 	pprofListen   string
 	exitWithStdin bool
 }
 
 func newServeCommand(start StartFunc) *cobra.Command {
-	s := &serveCommand{start: start}
+	s := &serveCommand{start: start, format: textFormat}
 	cmd := &cobra.Command{
 		Use:     "serve",
 		Short:   "Run one node",
@@ -62,7 +62,13 @@ func newServeCommand(start StartFunc) *cobra.Command {
 			if err := s.resolve(cmd.Flags()); err != nil {
 				return err
 			}
-			return failed(s.run(cmd.Context(), cmd.ErrOrStderr()))
+			logger := s.format.logger(cmd.ErrOrStderr(), s.level)
+			err := s.run(cmd.Context(), logger)
+			if err != nil && s.format == jsonFormat {
+				logger.Error("the broker cannot run", "error", err)
+				return errLogged
+			}
+			return failed(err)
 		},
 	}
 	f := cmd.Flags()
@@ -85,7 +91,8 @@ func newServeCommand(start StartFunc) *cobra.Command {
 	f.Var((*addressesByID)(&s.node.Routes), "route", "dial these nodes here, not where they advertise")
 	f.StringVar(&s.configFile, "config", "", "read settings from `FILE`")
 	f.Var((*logLevel)(&s.level), "log-level", "debug, info, warn or error")
-	f.Var((*address)(&s.pprofListen), "pprof-listen", "serve Go profiles here, without authentication (default: off)")
+	f.Var(&s.format, "log-format", "text or json")
+	f.Var((*address)(&s.pprofListen), "pprof-listen", "serve Go profiles here; with TLS, only to the admin certificate (default: off)")
 	f.BoolVar(&s.exitWithStdin, exitWithStdinFlag, false, "stop when standard input closes")
 	f.Lookup(exitWithStdinFlag).Hidden = true
 	return cmd
@@ -113,8 +120,7 @@ func (s *serveCommand) resolve(flags *pflag.FlagSet) error {
 	return nil
 }
 
-func (s *serveCommand) run(ctx context.Context, logTo io.Writer) error {
-	logger := slog.New(slog.NewTextHandler(logTo, &slog.HandlerOptions{Level: s.level}))
+func (s *serveCommand) run(ctx context.Context, logger *slog.Logger) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if s.exitWithStdin {
@@ -124,15 +130,15 @@ func (s *serveCommand) run(ctx context.Context, logTo io.Writer) error {
 			cancel()
 		}()
 	}
+	s.node.Logger = logger
 	if s.pprofListen != "" {
-		server, err := serveProfiles(s.pprofListen, logger)
+		stop, err := serveProfiles(ctx, s.pprofListen, s.node)
 		if err != nil {
 			return err
 		}
-		defer server.Close()
+		defer stop()
 	}
 
-	s.node.Logger = logger
 	node, err := s.start(s.node)
 	if err != nil {
 		return err
@@ -152,23 +158,4 @@ func (s *serveCommand) run(ctx context.Context, logTo io.Writer) error {
 		}
 		return cause
 	}
-}
-
-func serveProfiles(addr string, logger *slog.Logger) (*http.Server, error) {
-	listener, err := net.Listen("tcp", addr)
-	if err != nil {
-		return nil, fmt.Errorf("--pprof-listen: %w", err)
-	}
-	mux := http.NewServeMux()
-	mux.HandleFunc("/debug/pprof/", pprof.Index)
-	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
-	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			logger.Error("the profile server stopped", "error", err)
-		}
-	}()
-	logger.Info("serving profiles", "url", fmt.Sprintf("http://%s/debug/pprof/", listener.Addr()))
-	return server, nil
 }

@@ -3,12 +3,14 @@ package brokercmd
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // This file holds the flag types. Each checks its value in Set, so the command
@@ -105,4 +107,43 @@ func (l *logLevel) Set(s string) error {
 		return errors.New("the levels are debug, info, warn and error")
 	}
 	return nil
+}
+
+type logFormat string
+
+const (
+	textFormat logFormat = "text"
+	jsonFormat logFormat = "json"
+)
+
+func (f *logFormat) Type() string   { return "FORMAT" }
+func (f *logFormat) String() string { return string(*f) }
+
+func (f *logFormat) Set(s string) error {
+	format := logFormat(strings.ToLower(s))
+	if format != textFormat && format != jsonFormat {
+		return errors.New("the formats are text and json")
+	}
+	*f = format
+	return nil
+}
+
+func (f *logFormat) logger(to io.Writer, level slog.Level) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
+	if *f == jsonFormat {
+		options.ReplaceAttr = spellOut
+		return slog.New(slog.NewJSONHandler(to, options))
+	}
+	return slog.New(slog.NewTextHandler(to, options))
+}
+
+// spellOut gives durations and addresses the form that they have in a text log.
+func spellOut(_ []string, attr slog.Attr) slog.Attr {
+	switch value := attr.Value.Any().(type) {
+	case time.Duration:
+		return slog.String(attr.Key, value.String())
+	case net.Addr:
+		return slog.String(attr.Key, value.String())
+	}
+	return attr
 }

@@ -42,6 +42,10 @@ func (f Files) read() (c contents, err error) {
 }
 
 func readFile(flag, path string) (string, error) {
+	// Opening a pipe could wait for ever.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return "", fmt.Errorf("%s %q is not a regular file: name a PEM file that can be read again", flag, path)
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return "", fmt.Errorf("read %s: %w", flag, err)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/listen"
 )
 
 type callerKey struct{}
@@ -21,6 +22,9 @@ func (s *server) login(ctx context.Context) (context.Context, error) {
 	caller, err := s.identify(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if p, ok := peer.FromContext(ctx); ok {
+		listen.LoggedIn(p.Addr)
 	}
 	return context.WithValue(ctx, callerKey{}, caller), nil
 }

@@ -10,16 +10,16 @@ import (
 	"syscall"
 )
 
-// ErrExposed refuses an address that other machines can reach.
-var ErrExposed = errors.New("it is not a loopback address")
+var errExposed = errors.New("it is not a loopback address")
 
-// Bind listens on the address that a flag gave. Unless anywhere is set, it fails with
-// ErrExposed if the address, once resolved, is not on loopback. Nothing is bound then.
+// Bind listens on the address that a flag gave. Unless anywhere is set, it refuses
+// an address that, once resolved, is not on loopback. Nothing is bound then.
 func Bind(ctx context.Context, flag, address string, anywhere bool) (*net.TCPListener, error) {
 	config := net.ListenConfig{Control: func(_, resolved string, _ syscall.RawConn) error { return permit(resolved, anywhere) }}
 	socket, err := config.Listen(ctx, "tcp", address)
-	if errors.Is(err, ErrExposed) {
-		return nil, fmt.Errorf("%s %s is refused: %w", flag, address, ErrExposed)
+	if errors.Is(err, errExposed) {
+		return nil, fmt.Errorf("%s %s is refused: %w; secure the broker with --tls-cert, --tls-key and --tls-ca (`broker certs` makes the files), "+
+			"or give --insecure to let anyone who can connect do anything", flag, address, errExposed)
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot listen on %s: %w; free the port, or choose another with %s", address, err, flag)
 	}
@@ -30,7 +30,7 @@ func permit(resolved string, anywhere bool) error {
 	if anywhere || IsLoopback(resolved) {
 		return nil
 	}
-	return ErrExposed
+	return errExposed
 }
 
 // IsLoopback reports whether only this machine can reach an IP address and port.

@@ -3,6 +3,7 @@ package listen
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -67,6 +68,10 @@ func secure(socket net.Conn, address string, store *certs.Store) (net.Conn, erro
 	err = conn.Handshake()
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return nil, errors.New("it does not use TLS, and this broker does")
+	} else if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		return nil, fmt.Errorf("its certificate is not from a CA in this broker's --tls-ca; make every broker's in one `broker certs --dir`: %w", err)
+	} else if _, ok := errors.AsType[x509.HostnameError](err); ok {
+		return nil, fmt.Errorf("its certificate does not name the host that this broker dials; reissue it with that name too: %w", err)
 	} else if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"syscall"
 
@@ -20,9 +21,14 @@ const (
 	maxLineBytes = 256
 )
 
+// tlsHandshakeRecord is the first byte of TLS. As the first of a Kafka request, it would mean over 350 MiB.
+const tlsHandshakeRecord = 0x16
+
 var (
-	errPlaintext = errors.New("TLS is required on this port, and the caller does not use it")
-	errNotBroker = fmt.Errorf("the caller has no certificate with OU=%s", certs.Broker)
+	errSilent        = errors.New("the caller has sent nothing")
+	errUnexpectedTLS = errors.New("the caller uses TLS, and this broker was started without --tls-cert")
+	errPlaintext     = errors.New("TLS is required on this port, and the caller does not use it")
+	errNotBroker     = fmt.Errorf("the caller has no certificate with OU=%s", certs.Broker)
 )
 
 func (c Config) serverTLS() *tls.Config {
@@ -38,16 +44,22 @@ func (c Config) serverTLS() *tls.Config {
 }
 
 // identify returns the connection as its server should see it, and the way to that server.
-func (p *Port) identify(socket *net.TCPConn) (net.Conn, *door, error) {
-	if p.tls != nil {
-		return p.identifySecured(socket)
-	}
-	if p.config.Protocol != GRPC {
+func (p *Port) identify(c *caller) (net.Conn, *door, error) {
+	socket := c.TCPConn
+	first, err := peek(socket)
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, nil, errSilent
+	case err != nil:
+		return nil, nil, err
+	case p.tls != nil:
+		return p.identifySecured(c)
+	case first == tlsHandshakeRecord:
+		// Any text makes the caller's TLS library say that this is not TLS. Closing with its hello unread would reset the text.
+		_, _ = socket.Read(make([]byte, 4<<10))
+		return nil, nil, answer(socket, errUnexpectedTLS)
+	case p.config.Protocol != GRPC || first != peerProtocol[0]: // HTTP/2 begins with "PRI".
 		return socket, &p.clients, nil
-	}
-	// HTTP/2 begins with "PRI".
-	if first, err := peek(socket); err != nil || first != peerProtocol[0] {
-		return socket, &p.clients, err
 	}
 	line, err := readLine(socket)
 	if err != nil {
@@ -59,9 +71,11 @@ func (p *Port) identify(socket *net.TCPConn) (net.Conn, *door, error) {
 	return socket, &p.peers, answer(socket, nil)
 }
 
-func (p *Port) identifySecured(socket *net.TCPConn) (net.Conn, *door, error) {
-	conn := tls.Server(socket, p.tls)
+func (p *Port) identifySecured(c *caller) (net.Conn, *door, error) {
+	socket, conn := c.TCPConn, tls.Server(c, p.tls)
+	c.allowance = maxHandshakeBytes
 	err := conn.Handshake()
+	c.allowance = -1
 	if header, ok := errors.AsType[tls.RecordHeaderError](err); ok && header.Conn != nil {
 		if strings.HasPrefix(peerProtocol, string(header.RecordHeader[:])) {
 			return nil, nil, answer(socket, errPlaintext)
@@ -75,6 +89,7 @@ func (p *Port) identifySecured(socket *net.TCPConn) (net.Conn, *door, error) {
 	}
 	state := conn.ConnectionState()
 	if state.NegotiatedProtocol != peerProtocol {
+		c.anonymous.Store(true)
 		return conn, &p.clients, nil
 	}
 	if !certs.Holds(&state, certs.Broker) {
@@ -83,7 +98,7 @@ func (p *Port) identifySecured(socket *net.TCPConn) (net.Conn, *door, error) {
 	return conn, &p.peers, answer(conn, nil)
 }
 
-// answer tells a caller that claims to be a broker of its refusal, or welcomes it if there is none.
+// answer tells a caller of its refusal, or welcomes it if there is none.
 func answer(conn net.Conn, refusal error) error {
 	if refusal != nil {
 		_, _ = io.WriteString(conn, refusal.Error()+"\n")

@@ -40,24 +40,26 @@ type quota struct {
 	limit int
 
 	mu      sync.Mutex
-	sockets []*net.TCPConn
+	callers []*caller // oldest first
 }
 
-func (q *quota) admit(socket *net.TCPConn) bool {
+// admit makes room by closing the oldest anonymous caller, so those who cannot log in keep nobody out.
+func (q *quota) admit(c *caller) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.sockets) >= q.limit {
-		if q.sockets = slices.DeleteFunc(q.sockets, isClosed); len(q.sockets) >= q.limit {
+	if len(q.callers) >= q.limit {
+		q.callers = slices.DeleteFunc(q.callers, (*caller).isClosed)
+	}
+	if len(q.callers) >= q.limit {
+		i := slices.IndexFunc(q.callers, func(other *caller) bool { return other.anonymous.Load() })
+		if i < 0 {
 			return false
 		}
+		q.callers[i].Close()
+		q.callers = slices.Delete(q.callers, i, i+1)
 	}
-	q.sockets = append(q.sockets, socket)
+	q.callers = append(q.callers, c)
 	return true
-}
-
-func isClosed(socket *net.TCPConn) bool {
-	raw, err := socket.SyscallConn()
-	return err != nil || raw.Control(func(uintptr) {}) != nil
 }
 
 // lobby holds the connections that have not said what they are. When it is

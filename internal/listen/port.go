@@ -18,7 +18,9 @@ import (
 
 const (
 	handshakeTimeout = 10 * time.Second
-	acceptPause      = 50 * time.Millisecond
+	// silenceTimeout is for Kafka's clients without TLS, which have no handshake and may connect long before they ask.
+	silenceTimeout = 10 * time.Minute
+	acceptPause    = 50 * time.Millisecond
 )
 
 // Protocol is what the clients of a port speak.
@@ -41,6 +43,13 @@ type Config struct {
 	Logger *slog.Logger
 
 	timeout time.Duration // in place of handshakeTimeout
+}
+
+func (c Config) patience() time.Duration {
+	if c.Protocol == Kafka && c.Certs == nil {
+		return silenceTimeout
+	}
+	return cmp.Or(c.timeout, handshakeTimeout)
 }
 
 // Port is the net.Listener of a port's clients. Each connection is
@@ -125,8 +134,9 @@ func (p *Port) acceptAll() {
 // receive hands a connection to its server, or closes it.
 func (p *Port) receive(socket *net.TCPConn, leaveLobby func()) {
 	stop := context.AfterFunc(p.ctx, func() { socket.Close() })
-	_ = socket.SetDeadline(time.Now().Add(cmp.Or(p.config.timeout, handshakeTimeout)))
-	conn, d, err := p.identify(socket)
+	_ = socket.SetDeadline(time.Now().Add(p.config.patience()))
+	c := &caller{TCPConn: socket, allowance: -1}
+	conn, d, err := p.identify(c)
 	_ = socket.SetDeadline(time.Time{})
 	leaveLobby()
 	stop()
@@ -134,7 +144,7 @@ func (p *Port) receive(socket *net.TCPConn, leaveLobby func()) {
 	case err != nil:
 		p.config.Logger.Log(p.ctx, levelOf(err), "a connection failed its handshake",
 			"listener", p.config.Protocol, "from", socket.RemoteAddr().String(), "error", err)
-	case !d.admit(socket):
+	case !d.admit(c):
 		p.config.Logger.Warn("refused a connection: the listener is at its limit", "listener", p.config.Protocol, "limit", d.limit)
 	default:
 		select {
@@ -148,7 +158,7 @@ func (p *Port) receive(socket *net.TCPConn, leaveLobby func()) {
 
 // levelOf keeps the log quiet about port probes, and about connections that this side closed.
 func levelOf(err error) slog.Level {
-	if isHangUp(err) {
+	if isHangUp(err) || errors.Is(err, errSilent) {
 		return slog.LevelDebug
 	}
 	return slog.LevelWarn

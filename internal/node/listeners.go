@@ -2,8 +2,6 @@ package node
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net"
 	"syscall"
 	"time"
@@ -72,12 +70,7 @@ func (n *Node) bindAll(bound *sockets) (err error) {
 }
 
 func (n *Node) bind(flag, address string) (*net.TCPListener, error) {
-	socket, err := listen.Bind(n.ctx, flag, address, n.options.secured() || n.options.Insecure)
-	if errors.Is(err, listen.ErrExposed) {
-		return nil, fmt.Errorf("%w; secure the broker with --tls-cert, --tls-key and --tls-ca (`broker certs` makes the files), "+
-			"or give --insecure to let anyone who can connect do anything", err)
-	}
-	return socket, err
+	return listen.Bind(n.ctx, flag, address, n.options.secured() || n.options.Insecure)
 }
 
 // warnIfExposed logs once, however many listeners --insecure has let off loopback.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os/exec"
 	"path/filepath"
 	"sync"
@@ -44,10 +45,10 @@ type broker struct {
 	crashes []error
 }
 
-func newBroker(id int, listen, parent string) (*broker, error) {
+func newBroker(id int, listen, parent string, dial func(context.Context, string) (net.Conn, error)) (*broker, error) {
 	conn, err := grpc.NewClient("passthrough:///"+listen,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithNoProxy(),
+		grpc.WithContextDialer(dial), // It does any TLS.
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(128<<20)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: pollInterval, Multiplier: 1.5, MaxDelay: 5 * pollInterval},

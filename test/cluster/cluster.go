@@ -37,6 +37,9 @@ type Config struct {
 	// Kafka gives each broker a Kafka listener, at [Cluster.KafkaAddrs]. What is
 	// done to the links of [Clients] is done to Kafka's clients too.
 	Kafka bool
+	// Secured gives the brokers certificates, so that every listener needs TLS and
+	// a login. Clients connect with [Cluster.AdminTLS].
+	Secured bool
 	// NoProxies connects everything directly, as a benchmark wants it. The
 	// methods that cut links then panic.
 	NoProxies bool
@@ -104,7 +107,7 @@ func (c *Cluster) allocate() (err error) {
 	listeners := make(map[int]string)
 	for id := 1; id <= count; id++ {
 		listeners[id] = c.ports.Addr(id - 1)
-		b, err := newBroker(id, listeners[id], c.dir)
+		b, err := newBroker(id, listeners[id], c.dir, c.dial)
 		if err != nil {
 			return err
 		}
@@ -115,6 +118,11 @@ func (c *Cluster) allocate() (err error) {
 			b.machine = c.config.Machine.state()
 		}
 		c.brokers = append(c.brokers, b)
+	}
+	if c.config.Secured {
+		if err := c.issueCertificates(); err != nil {
+			return err
+		}
 	}
 	if !c.config.NoProxies {
 		if c.network, err = newNetwork(listeners); err == nil && c.config.Kafka {
@@ -206,6 +214,9 @@ func (c *Cluster) command(b *broker) *exec.Cmd {
 	}
 	if c.config.Kafka {
 		args = append(args, "--kafka-listen", c.kafkaListen(b.id), "--kafka-advertise", c.kafkaAddr(b.id))
+	}
+	if c.config.Secured {
+		args = append(args, c.tlsFlags(b.id)...)
 	}
 	if rack := c.config.Racks[b.id]; rack != "" {
 		args = append(args, "--rack", rack)

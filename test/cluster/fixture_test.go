@@ -37,15 +37,19 @@ func newFixture(t *testing.T, config cluster.Config, topicConfig map[string]stri
 	f.ctx, cancel = context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 
-	var err error
-	f.client, err = client.New(client.Config{Brokers: f.Addrs(), Timeout: patience})
-	check(t, err)
-	t.Cleanup(func() { check(t, f.client.Close()) })
-	_, err = f.client.CreateTopic(f.ctx, client.TopicSpec{Name: topic, Config: topicConfig})
+	f.openClient()
+	_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: topic, Config: topicConfig})
 	check(t, err)
 	check(t, f.WaitHealthy(f.ctx))
 	f.producer = f.newProducer(client.ProducerConfig{})
 	return f
+}
+
+func (f *fixture) openClient() {
+	c, err := client.New(client.Config{Brokers: f.Addrs(), Timeout: patience, TLS: f.adminTLS()})
+	check(f.t, err)
+	f.t.Cleanup(func() { check(f.t, c.Close()) })
+	f.client = c
 }
 
 func (f *fixture) newProducer(config client.ProducerConfig) *client.Producer {
