@@ -96,7 +96,7 @@ func (r *groupRun) settle(ctx context.Context, change func(context.Context) erro
 		case <-time.After(time.Millisecond):
 		}
 	}
-	return time.Since(began).Seconds() * 1000, nil
+	return millisSince(began), nil
 }
 
 func (r *groupRun) settled() bool {

@@ -3,10 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -128,16 +126,6 @@ func (bed *testbed) checkReplicas(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-func evictTree(dir string) error {
-	flushDisks()
-	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		return evictFile(path)
-	})
 }
 
 func fileURL(dir string) string { return (&url.URL{Scheme: "file", Path: dir}).String() }

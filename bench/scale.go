@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
-	"os"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
@@ -162,23 +160,4 @@ func (a *archive) seek(ctx context.Context, c *client.Client, byTime bool) (floa
 		return millis, t.check(r.Offset*partitions+int64(r.Partition), r.Value)
 	}
 	return 0, errors.New("a seek found nothing")
-}
-
-func emptyCache(s servers) (err error) {
-	flushDisks()
-	eachFile(s, func(path string, _ fs.FileInfo) {
-		if failure := evictFile(path); !errors.Is(failure, fs.ErrNotExist) { // A running server deletes files.
-			err = errors.Join(err, failure)
-		}
-	})
-	return err
-}
-
-func evictFile(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return evict(f)
 }
