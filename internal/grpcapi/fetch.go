@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/budget"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/wake"
@@ -76,11 +77,19 @@ func (f *fetchStream) handle(ctx context.Context, request *api.FetchStreamReques
 		if f.subscriptions[wanted.GetId()] != nil || len(f.subscriptions) >= maxSubscriptions {
 			return fault.New(fault.Invalid, "subscription %d: a stream has at most %d, each with an id of its own", wanted.GetId(), maxSubscriptions)
 		}
+		free, err := budget.TakeSlot(ctx)
+		if err != nil {
+			f.fail(wanted.GetId(), err)
+			continue
+		}
 		ctx, cancel := context.WithCancel(ctx)
 		sub := &subscription{cancel: cancel, credited: make(chan struct{}, 1)}
 		sub.add(wanted.GetCreditBytes())
 		f.subscriptions[wanted.GetId()] = sub
-		f.tasks.Go(func() { f.serve(ctx, wanted, sub) })
+		f.tasks.Go(func() {
+			defer free()
+			f.serve(ctx, wanted, sub)
+		})
 	}
 	for _, credit := range request.GetCredit() {
 		if sub := f.subscriptions[credit.GetId()]; sub != nil {
@@ -108,8 +117,7 @@ func (f *fetchStream) closeCredit() {
 func (f *fetchStream) serve(ctx context.Context, wanted *api.Subscription, sub *subscription) {
 	defer sub.cancel()
 	if err := f.follow(ctx, wanted, sub); err != nil && ctx.Err() == nil {
-		// If this fails, so has the stream.
-		_ = f.send(&api.FetchStreamResponse{Id: wanted.GetId(), Outcome: &api.FetchStreamResponse_Error{Error: fault.ToProto(err)}})
+		f.fail(wanted.GetId(), err)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -145,17 +153,25 @@ func (f *fetchStream) sendNext(ctx context.Context, wanted *api.Subscription, cu
 		return ctx.Err()
 	}
 	defer func() { <-f.turns }()
-	result, err := cursor.Read(ctx)
-	if err == nil {
-		// After the read, so that nothing written after a revocation is sent.
-		err = authorize(callerOf(ctx), wanted.GetFetch())
-	}
+	response, err := budget.Build(ctx, responseBytes(f.service, wanted.GetFetch()), func() (*api.FetchStreamResponse, error) {
+		result, err := cursor.Read(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return &api.FetchStreamResponse{
+			Id: wanted.GetId(), Outcome: &api.FetchStreamResponse_Result{Result: result}, CostBytes: int64(proto.Size(result)),
+		}, authorize(callerOf(ctx), wanted.GetFetch()) // after the read, so that nothing written after a revocation is sent
+	})
 	if err != nil {
 		return err
 	}
-	cost := int64(proto.Size(result))
-	sub.credit.Add(-cost)
-	return f.send(&api.FetchStreamResponse{Id: wanted.GetId(), Outcome: &api.FetchStreamResponse_Result{Result: result}, CostBytes: cost})
+	sub.credit.Add(-response.GetCostBytes())
+	return f.send(response)
+}
+
+// fail ends a subscription. If the news cannot be sent, the stream has ended too.
+func (f *fetchStream) fail(id uint64, err error) {
+	_ = f.send(&api.FetchStreamResponse{Id: id, Outcome: &api.FetchStreamResponse_Error{Error: fault.ToProto(err)}})
 }
 
 func (f *fetchStream) send(response *api.FetchStreamResponse) error {

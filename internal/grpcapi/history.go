@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc/peer"
 
+	"github.com/millpond-log/millpond/internal/budget"
 	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -45,7 +46,9 @@ func (s *server) Survey(ctx context.Context, r *api.SurveyRequest) (*api.SurveyR
 }
 
 func (s *server) ExportPartition(ctx context.Context, r *api.ExportPartitionRequest) (*api.ExportPartitionResponse, error) {
-	return unary(ctx, s, r, (*service.Service).ExportPartition)
+	return unary(ctx, s, r, func(svc *service.Service, ctx context.Context, r *api.ExportPartitionRequest) (*api.ExportPartitionResponse, error) {
+		return budget.Build(ctx, defaultFetchBytes, func() (*api.ExportPartitionResponse, error) { return svc.ExportPartition(ctx, r) })
+	})
 }
 
 func (s *server) ExportOffsets(ctx context.Context, r *api.ExportOffsetsRequest) (*api.ExportOffsetsResponse, error) {

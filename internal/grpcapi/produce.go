@@ -47,12 +47,13 @@ func (s *server) ProduceStream(stream grpc.BidiStreamingServer[api.ProduceStream
 
 	for takeSlot(ctx, slots) {
 		request, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			// Every slot is free once the last response has gone.
+		if err != nil {
+			// The requests before a refused one get their answers too. Every slot is free once the last has gone.
 			for held := 1; held < maxUnanswered && takeSlot(ctx, slots); held++ {
 			}
-			return nil
-		} else if err != nil {
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
 			return err
 		}
 		response := &api.ProduceStreamResponse{Id: request.GetId()}

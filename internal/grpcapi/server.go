@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/budget"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -26,10 +27,11 @@ type server struct {
 	api.UnimplementedBrokerServiceServer
 	source Source
 	guard  *access.Guard
+	polls  longPolls
 }
 
-// Register adds the client API to a gRPC server. Every method, unary or not, gets a
-// stream handler, so that a caller is logged in before any of its messages is read.
+// Register adds the client API to a gRPC server, which must be under a budget. Every method, unary
+// or not, gets a stream handler, so that a caller is logged in before any of its messages is read.
 func Register(registrar grpc.ServiceRegistrar, source Source, guard *access.Guard) {
 	s, desc := &server{source: source, guard: guard}, api.BrokerService_ServiceDesc
 	streams := slices.Clone(desc.Streams)
@@ -37,7 +39,7 @@ func Register(registrar grpc.ServiceRegistrar, source Source, guard *access.Guar
 		streams = append(streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: answerOnce(method.Handler)})
 	}
 	for i := range streams {
-		streams[i].Handler = s.admit(streams[i].Handler)
+		streams[i].Handler = budget.Meter(s.admit(streams[i].Handler))
 	}
 	desc.Methods, desc.Streams = nil, streams
 	registrar.RegisterService(&desc, s)
@@ -57,6 +59,7 @@ func (s *server) admit(handle grpc.StreamHandler) grpc.StreamHandler {
 		if err != nil {
 			return toStatus(err)
 		}
+		budget.Admit(ctx)
 		return handle(srv, &admitted{stream, ctx})
 	}
 }

@@ -12,7 +12,9 @@ func (s *server) Produce(ctx context.Context, r *api.ProduceRequest) (*api.Produ
 }
 
 func (s *server) Fetch(ctx context.Context, r *api.FetchRequest) (*api.FetchResponse, error) {
-	response, err := unary(ctx, s, r, (*service.Service).Fetch)
+	response, err := unary(ctx, s, r, func(svc *service.Service, ctx context.Context, r *api.FetchRequest) (*api.FetchResponse, error) {
+		return s.polls.fetch(ctx, svc, r)
+	})
 	// A long poll may have outlasted the permission.
 	if denied := authorize(callerOf(ctx), r); denied != nil {
 		return nil, toStatus(denied)

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/budget"
 	"github.com/millpond-log/millpond/internal/datadir"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/tally"
@@ -27,6 +28,7 @@ type Config struct {
 	// Service returns the node's service, or why there is none yet.
 	Service func() (*service.Service, error)
 	Guard   *access.Guard
+	Budget  *budget.Budget
 	// CertificateExpiry returns false on a node without TLS.
 	CertificateExpiry func() (time.Time, bool)
 	Dir               *datadir.Dir
@@ -50,7 +52,7 @@ func Handler(ctx context.Context, config Config) http.Handler {
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(config.collectNode),
 		asMember(collectTopics), asMember(collectRequests), asMember(collectReplicas), asMember(usage.collect),
-		asMember(collectGroups), asMember(collectBackup),
+		collector(config.collectBudget), asMember(collectGroups), asMember(collectBackup),
 	)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		MaxRequestsInFlight: maxScrapes, ErrorHandling: promhttp.ContinueOnError,

@@ -10,30 +10,26 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/millpond-log/millpond/internal/budget"
 	"github.com/millpond-log/millpond/internal/grpcapi"
 	"github.com/millpond-log/millpond/internal/listen"
-	"github.com/millpond-log/millpond/internal/peer"
 	"github.com/millpond-log/millpond/internal/rpccodec"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // serve starts the gRPC server of the clients.
 func (n *Node) serve() {
-	n.server = grpc.NewServer(
-		grpc.Creds(listen.Credentials()),
+	n.budget = budget.New(api.BrokerService_ServiceDesc.ServiceName)
+	n.server = grpc.NewServer(append(n.budget.ServerOptions(listen.Credentials()),
 		grpc.ConnectionTimeout(10*time.Second),
 		grpc.ForceServerCodecV2(rpccodec.Codec{}),
 		experimental.BufferPool(rpccodec.FramePool{}),
-		grpc.MaxRecvMsgSize(peer.MaxMessageBytes),
-		grpc.StaticStreamWindowSize(peer.WindowBytes),
-		grpc.StaticConnWindowSize(peer.WindowBytes),
-		grpc.ReadBufferSize(peer.BufferBytes),
-		grpc.WriteBufferSize(peer.BufferBytes),
-		grpc.MaxConcurrentStreams(1024),
 		grpc.WaitForHandlers(true),
 		// Streams of a client that has vanished end within a minute.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
-	)
+	)...)
+	n.tasks.Go(func() { n.budget.Run(n.ctx, n.logger) })
 	grpcapi.Register(n.server, n.service, n.guard)
 	n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 	grpc_health_v1.RegisterHealthServer(n.server, n.health)

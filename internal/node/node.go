@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/health"
 
 	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/budget"
 	"github.com/millpond-log/millpond/internal/certs"
 	"github.com/millpond-log/millpond/internal/datadir"
 	"github.com/millpond-log/millpond/internal/fault"
@@ -33,6 +34,7 @@ type Node struct {
 	votes    *votes.Store
 	listener *listen.Port
 	server   *grpc.Server // for clients
+	budget   *budget.Budget
 	peers    *grpc.Server
 	health   *health.Server
 	guard    *access.Guard

@@ -44,7 +44,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -52,7 +52,7 @@ func check(t *testing.T, err error) {
 }
 
 // eventually calls attempt until it succeeds.
-func eventually(t *testing.T, what string, attempt func() error) {
+func eventually(t testing.TB, what string, attempt func() error) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
 		err := attempt()

@@ -33,20 +33,31 @@ func newMonitored(t *testing.T, config cluster.Config, topicConfig map[string]st
 // sum adds up the series that begin with a prefix, over some brokers.
 func (m *monitored) sum(prefix string, ids ...int) (total float64) {
 	m.t.Helper()
-	web := &http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
 	for _, id := range ids {
-		response, err := web.Get("http://" + m.ports.Addr(id-1) + "/metrics")
-		check(m.t, err)
-		page, err := io.ReadAll(response.Body)
-		if _ = response.Body.Close(); err != nil || response.StatusCode != http.StatusOK {
-			m.t.Fatalf("the scrape got %s, %v: %s", response.Status, err, page)
-		}
-		for line := range strings.Lines(string(page)) {
-			if strings.HasPrefix(line, "millpond_"+prefix) {
-				value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-				check(m.t, err)
-				total += value
-			}
+		total += sumOf(m.t, scrape(m.t, m.ports.Addr(id-1)), prefix)
+	}
+	return total
+}
+
+func scrape(t testing.TB, address string) string {
+	t.Helper()
+	web := &http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := web.Get("http://" + address + "/metrics")
+	check(t, err)
+	page, err := io.ReadAll(response.Body)
+	if _ = response.Body.Close(); err != nil || response.StatusCode != http.StatusOK {
+		t.Fatalf("the scrape got %s, %v: %s", response.Status, err, page)
+	}
+	return string(page)
+}
+
+func sumOf(t testing.TB, page, prefix string) (total float64) {
+	t.Helper()
+	for line := range strings.Lines(page) {
+		if strings.HasPrefix(line, "millpond_"+prefix) {
+			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
+			check(t, err)
+			total += value
 		}
 	}
 	return total

@@ -1,0 +1,80 @@
+package budget
+
+import (
+	"crypto/tls"
+	"net"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/sys/unix"
+)
+
+// maxKernelUnsentBytes does not count what is on its way, so it does not slow a long link.
+const maxKernelUnsentBytes = 128 << 10
+
+// limitUnsent keeps the kernel from taking megabytes for each client that does not read.
+// Where that fails, the system's limit on a socket's buffer still holds.
+func limitUnsent(conn net.Conn) {
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	socket, ok := conn.(*net.TCPConn)
+	if !ok {
+		return
+	}
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxKernelUnsentBytes)
+		})
+	}
+}
+
+// writer is where a connection's writer is in its frames, which gRPC's buffer cuts anywhere.
+type writer struct {
+	header [frameHeaderBytes]byte
+	filled int
+	frame  http2.FrameHeader
+	left   int // of the payload
+}
+
+// Write repays before it writes, since p is a copy and gRPC has let go of the originals.
+func (c *conn) Write(p []byte) (int, error) {
+	if c.ctx.Err() != nil {
+		return 0, net.ErrClosed
+	}
+	c.beginWrite(p)
+	defer c.endWrite()
+	return c.Conn.Write(p)
+}
+
+func (c *conn) beginWrite(p []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.writing = true
+	for out := &c.out; len(p) > 0; {
+		if out.left > 0 {
+			n := min(out.left, len(p))
+			if call := c.calls[out.frame.StreamID]; call != nil && out.frame.Type == http2.FrameData {
+				call.sent(p[:n]) // gRPC does not pad
+			}
+			out.left, p = out.left-n, p[n:]
+			continue
+		}
+		n := copy(out.header[out.filled:], p)
+		if out.filled, p = out.filled+n, p[n:]; out.filled < frameHeaderBytes {
+			return
+		}
+		out.frame = parseHeader(out.header[:])
+		out.filled, out.left = 0, int(out.frame.Length)
+		trailers := out.frame.Type == http2.FrameHeaders && out.frame.Flags.Has(http2.FlagHeadersEndStream)
+		if call := c.calls[out.frame.StreamID]; call != nil && (trailers || out.frame.Type == http2.FrameRSTStream) {
+			call.closeStream()
+		}
+	}
+}
+
+func (c *conn) endWrite() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.writing, c.chatterBytes = false, 0
+	c.wrote.Broadcast()
+}
