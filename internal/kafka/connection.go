@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/listen"
 	"github.com/millpond-log/millpond/internal/partition"
 )
 
@@ -84,6 +85,7 @@ func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
 	if err := c.identify(ctx); err != nil {
 		cancel(err)
 	} else {
+		listen.LoggedIn(socket.RemoteAddr())
 		c.serve(ctx, cancel)
 	}
 	<-closed

@@ -1,12 +1,13 @@
 package kafka
 
 import (
-	"crypto/tls"
 	"errors"
 	"net"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/millpond-log/millpond/internal/listen"
 )
 
 // maxUnsentBytes is what the kernel may keep for a client beyond what is in flight.
@@ -18,17 +19,8 @@ const goodbyeWait = 100 * time.Millisecond
 
 var errEvicted = errors.New("it had stalled, and other clients needed its memory")
 
-// tcpOf returns the socket under a connection, or nil.
-func tcpOf(conn net.Conn) *net.TCPConn {
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
-	}
-	socket, _ := conn.(*net.TCPConn)
-	return socket
-}
-
 func limitUnsent(conn net.Conn) {
-	if socket := tcpOf(conn); socket != nil {
+	if socket := listen.Socket(conn); socket != nil {
 		if raw, err := socket.SyscallConn(); err == nil {
 			// A kernel without the option is served all the same.
 			_ = raw.Control(func(fd uintptr) {
@@ -40,7 +32,7 @@ func limitUnsent(conn net.Conn) {
 
 // hangUp closes a connection. With reset, the kernel drops what is unsent.
 func hangUp(conn net.Conn, reset bool) {
-	socket := tcpOf(conn)
+	socket := listen.Socket(conn)
 	if socket != nil && reset {
 		_ = socket.SetLinger(0)
 		socket.Close()

@@ -1,6 +1,7 @@
 package listen
 
 import (
+	"crypto/tls"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -47,6 +48,19 @@ func LoggedIn(remote net.Addr) {
 	if address, ok := remote.(callerAddr); ok {
 		address.caller.anonymous.Store(false)
 	}
+}
+
+// Socket returns the socket beneath a connection, with or without TLS, or nil if it has none.
+func Socket(conn net.Conn) *net.TCPConn {
+	switch conn := conn.(type) {
+	case *tls.Conn:
+		return Socket(conn.NetConn())
+	case *caller:
+		return conn.TCPConn
+	case *net.TCPConn:
+		return conn
+	}
+	return nil
 }
 
 func (c *caller) isClosed() bool {

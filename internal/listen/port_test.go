@@ -195,7 +195,7 @@ func TestFullPortClosesTheAnonymousThenRefusesClientsButNotBrokers(t *testing.T)
 	wantClosed(t, p.dialTLS(set.Client()))
 	wantJoined(t, user, userServed)
 	wantJoined(t, p.keep(p.dialPeer(storeOf(set))), p.keep(p.Peers().Accept()))
-	secondServed.Close()
+	Socket(secondServed).Close()
 	client, server := connect()
 	wantJoined(t, client, server)
 }

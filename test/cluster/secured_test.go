@@ -29,6 +29,8 @@ import (
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
+const userPassword = "a-password-for-tests"
+
 func (f *fixture) adminTLS() *tls.Config {
 	f.t.Helper()
 	config, err := f.AdminTLS()
@@ -53,10 +55,9 @@ func (f *fixture) addUser(name string, grant ...string) context.Context {
 	f.t.Helper()
 	dir := certs.Directory(f.CertDir())
 	admin := []string{"--tls-ca", dir.Cert("ca"), "--tls-cert", dir.Cert("admin"), "--tls-key", dir.Key("admin")}
-	const password = "a-password-for-tests"
-	runCLI(f.t, f.Addr(1), password, slices.Concat(admin, []string{"user", "create", name, "--password-stdin"})...)
+	runCLI(f.t, f.Addr(1), userPassword, slices.Concat(admin, []string{"user", "create", name, "--password-stdin"})...)
 	runCLI(f.t, f.Addr(1), "", slices.Concat(admin, []string{"acl", "grant", name}, grant)...)
-	return metadata.AppendToOutgoingContext(f.ctx, "authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(name+":"+password)))
+	return metadata.AppendToOutgoingContext(f.ctx, "authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(name+":"+userPassword)))
 }
 
 func makeCertificates(t *testing.T, hosts ...string) certs.Directory {

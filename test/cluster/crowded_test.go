@@ -1,0 +1,70 @@
+package cluster_test
+
+import (
+	"crypto/tls"
+	"encoding/binary"
+	"io"
+	"net"
+	"os/exec"
+	"testing"
+	"time"
+
+	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/test/cluster"
+)
+
+func TestAnonymousCrowdDisplacesNoUserOfABrokerWithFewDescriptors(t *testing.T) {
+	t.Parallel()
+	const descriptors = "200" // 36 clients on each listener
+	f := newFixture(t, cluster.Config{Brokers: 1, Secured: true, Kafka: true, NoProxies: true, Prepare: func(_ int, cmd *exec.Cmd) {
+		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", "ulimit -n " + descriptors + ` && exec "$@"`, "sh"}, cmd.Args...)
+	}}, nil)
+	reader, config := f.addUser("reader", "read", "--topic", topic), f.anonymousTLS()
+	dial := func(address string) net.Conn {
+		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: patience}, "tcp", address, config)
+		check(t, err)
+		t.Cleanup(func() { conn.Close() })
+		check(t, conn.SetDeadline(time.Now().Add(patience)))
+		return conn
+	}
+
+	// Neither of these connects again if it is closed, as a client library would.
+	stream, err := millpondv1.NewBrokerServiceClient(f.connect(1, config)).FetchStream(reader)
+	check(t, err)
+	check(t, stream.Send(&millpondv1.FetchStreamRequest{Subscribe: []*millpondv1.Subscription{
+		{Id: 1, Fetch: &millpondv1.FetchRequest{Topic: topic}, CreditBytes: 1 << 20},
+	}}))
+	kafka := dial(f.KafkaAddrs()[0])
+	const header = "\x00\x00\x00\x00\x00\x01\xff\xff"     // version 0, a correlation id, no client id
+	askKafka(t, kafka, "\x00\x11"+header+"\x00\x05PLAIN") // SaslHandshake
+	askKafka(t, kafka, "\x00reader\x00"+userPassword)
+	wantServed := func() {
+		t.Helper()
+		askKafka(t, kafka, "\x00\x12"+header) // ApiVersions
+		f.append(1)
+		for next := int64(0); next < f.end(); {
+			response, err := stream.Recv()
+			check(t, err)
+			next = response.GetResult().GetNextOffset()
+		}
+	}
+	wantServed()
+
+	for range 120 {
+		dial(f.Addr(1))
+		dial(f.KafkaAddrs()[0])
+	}
+	wantServed()
+	f.openClient()
+	f.wantLog()
+}
+
+func askKafka(t *testing.T, conn net.Conn, request string) {
+	t.Helper()
+	_, err := conn.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(request))), request...))
+	check(t, err)
+	var size uint32
+	check(t, binary.Read(conn, binary.BigEndian, &size))
+	_, err = io.CopyN(io.Discard, conn, int64(size))
+	check(t, err)
+}
