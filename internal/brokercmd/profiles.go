@@ -73,7 +73,7 @@ func profileHandler() http.Handler {
 func adminsOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !certs.Holds(r.TLS, certs.Admin) {
-			http.Error(w, "Profiles need the admin certificate: give `go tool pprof` -tls_ca, -tls_cert and -tls_key.", http.StatusForbidden)
+			http.Error(w, "Profiles need the admin certificate: fetch them with `curl --cert admin.crt --key admin.key`.", http.StatusForbidden)
 			return
 		}
 		listen.LoggedIn(r.Context().Value(remoteKey{}).(net.Addr))

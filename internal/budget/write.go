@@ -1,11 +1,12 @@
 package budget
 
 import (
-	"crypto/tls"
 	"net"
 
 	"golang.org/x/net/http2"
 	"golang.org/x/sys/unix"
+
+	"github.com/millpond-log/millpond/internal/listen"
 )
 
 // maxKernelUnsentBytes does not count what is on its way, so it does not slow a long link.
@@ -14,11 +15,8 @@ const maxKernelUnsentBytes = 128 << 10
 // limitUnsent keeps the kernel from taking megabytes for each client that does not read.
 // Where that fails, the system's limit on a socket's buffer still holds.
 func limitUnsent(conn net.Conn) {
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
-	}
-	socket, ok := conn.(*net.TCPConn)
-	if !ok {
+	socket := listen.Socket(conn)
+	if socket == nil {
 		return
 	}
 	if raw, err := socket.SyscallConn(); err == nil {
