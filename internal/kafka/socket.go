@@ -35,7 +35,7 @@ func hangUp(conn net.Conn, reset bool) {
 	socket := listen.Socket(conn)
 	if socket != nil && reset {
 		_ = socket.SetLinger(0)
-		socket.Close()
+		_ = socket.Close()
 	} else if socket != nil {
 		defer time.AfterFunc(goodbyeWait, func() { socket.Close() }).Stop()
 	}
