@@ -105,7 +105,8 @@ func (r *run) checkCluster(id string) error {
 
 // hopeless reports whether another round cannot help.
 func (r *run) hopeless(err error) bool {
-	return r.err != nil || errors.Is(err, ErrOtherCluster) || errors.Is(err, client.ErrClosed)
+	return r.err != nil || errors.Is(err, ErrOtherCluster) || errors.Is(err, client.ErrClosed) ||
+		errors.Is(err, client.ErrUnauthenticated) || errors.Is(err, client.ErrDenied)
 }
 
 // catchUp does rounds until the backup has all that the first of them saw.

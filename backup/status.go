@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/backup/internal/store"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/kinded"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 )
 
@@ -127,15 +128,6 @@ func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05
 
 func formatMs(ms int64) string { return formatTime(time.UnixMilli(ms)) }
 
-// kindedError matches an error without repeating its text.
-type kindedError struct {
-	message string
-	kind    error
-}
-
-func (e *kindedError) Error() string { return e.message }
-func (e *kindedError) Unwrap() error { return e.kind }
-
 func failure(kind error, format string, args ...any) error {
-	return &kindedError{fmt.Sprintf(format, args...), kind}
+	return kinded.New(fmt.Sprintf(format, args...), kind)
 }

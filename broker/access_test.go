@@ -15,9 +15,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/fault"
@@ -117,6 +119,43 @@ func TestAChangeOfAccessReachesOpenStreams(t *testing.T) {
 			wantKind(t, "consume", err, c.want)
 		})
 	}
+}
+
+func TestAGroupMemberAndABackupEndWhenTheirLoginDoes(t *testing.T) {
+	t.Parallel()
+	n, ctx := startSecured(t), bounded(t)
+	_, err := n.admin.CreateTopic(ctx, client.TopicSpec{Name: "t"})
+	must(t, err)
+	user := n.newUser(t, onCluster(admin))
+	own := n.connect(t, user, password)
+	// Another member has the one partition, so that it is a heartbeat that is refused.
+	config := client.GroupConfig{Group: "g", Topics: []string{"t"}, Logger: logger(t)}
+	owner, err := n.admin.JoinGroup(ctx, config)
+	must(t, err)
+	defer owner.Close(ctx)
+	eventually(t, "the partition has an owner", func() bool { return len(owner.Assignment()) == 1 })
+	config.SessionTimeout = 2 * time.Second
+	member, err := own.JoinGroup(ctx, config)
+	must(t, err)
+	defer member.Close(ctx)
+	url, followed := "file://"+t.TempDir(), make(chan error, 1)
+	go func() {
+		_, err := backup.Run(ctx, own, backup.RunConfig{To: url, Follow: true, Interval: 20 * time.Millisecond, Logger: logger(t)})
+		followed <- err
+	}()
+	eventually(t, "the backup follows", func() bool {
+		status, err := backup.ReadStatus(ctx, url)
+		return err == nil && !status.Newest.IsZero()
+	})
+
+	must(t, n.admin.SetPassword(ctx, user, "another "+password))
+	wantKind(t, "the backup", <-followed, client.ErrUnauthenticated)
+	ignore := func(context.Context, client.Batch) error { return nil }
+	wantKind(t, "the member", member.Run(ctx, ignore), client.ErrUnauthenticated)
+
+	// The old password works again, so only a member that has given up still fails.
+	must(t, n.admin.SetPassword(ctx, user, password))
+	wantKind(t, "the member, later", member.Run(ctx, ignore), client.ErrUnauthenticated)
 }
 
 func producerOf(t *testing.T, c *client.Client) *client.Producer {

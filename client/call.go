@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/rawcall"
+	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -244,7 +245,7 @@ func callAbout[Req, Resp any](ctx context.Context, c *Client, kind callKind, m m
 		if err := c.confirm(ctx, subjects); err != nil {
 			return resp, err
 		}
-		if !sleep(ctx, retryPause) {
+		if !wake.Sleep(ctx, retryPause) {
 			return resp, failure("gave up: "+err.Error(), ErrUnavailable, ctx.Err())
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -171,7 +172,7 @@ func (g *Group) putDown() {
 	g.startClock()
 	if g.stuck {
 		g.stuck = false
-		signal(g.returned)
+		wake.Poke(g.returned)
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/rawcall"
+	"github.com/millpond-log/millpond/internal/wake"
 )
 
 const (
@@ -109,29 +110,11 @@ func either(ctx, other context.Context) (context.Context, context.CancelFunc) {
 func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
 	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
-		sleep(longer, windDown)
+		wake.Sleep(longer, windDown)
 		cancel()
 	})
 	return longer, func() {
 		stop()
 		cancel()
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// signal wakes the goroutine that waits on ch, which has a capacity of one.
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -86,7 +87,7 @@ func (g *Group) noteCommitted(reached positions) {
 	for c, offset := range reached {
 		c.committed = max(c.committed, offset)
 		if c.scanned > c.committed {
-			signal(g.skipped)
+			wake.Poke(g.skipped)
 		}
 		c.releaseIfFree()
 	}
@@ -104,7 +105,7 @@ func (g *Group) commitSkipped(ctx context.Context) {
 	}
 	g.mu.Unlock()
 	if g.commit(ctx, reached) != nil {
-		signal(g.skipped)
+		wake.Poke(g.skipped)
 	}
 }
 
@@ -116,7 +117,7 @@ func (g *Group) commitSkippedOften() {
 		case <-g.skipped:
 		}
 		// In a busy partition, the next batch's commit makes this one needless.
-		if sleep(g.life, skipInterval) {
+		if wake.Sleep(g.life, skipInterval) {
 			g.commitSkipped(g.life)
 		}
 	}

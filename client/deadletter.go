@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/wake"
 )
 
 // This file is what Run does about a handler that fails.
@@ -105,7 +107,7 @@ func (r *runner) pause(ctx context.Context, b Batch, d time.Duration) error {
 	defer r.group.resumeClock()
 	ctx, cancel := either(ctx, b.owned)
 	defer cancel()
-	sleep(ctx, d)
+	wake.Sleep(ctx, d)
 	return context.Cause(ctx)
 }
 

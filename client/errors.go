@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/grpc/status"
 
+	"github.com/millpond-log/millpond/internal/kinded"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -176,22 +177,18 @@ func transient(err error) bool {
 	return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrOutcomeUnknown)
 }
 
+// forbidden reports whether the caller's login or ACLs were refused, which only an admin can change.
+func forbidden(err error) bool {
+	return errors.Is(err, ErrUnauthenticated) || errors.Is(err, ErrDenied)
+}
+
 // notFound reports whether a broker did not know a topic or a partition. That
 // may only mean that it has yet to hear of it.
 func notFound(err error) bool {
 	return errors.Is(err, ErrUnknownTopic) || errors.Is(err, ErrUnknownPartition)
 }
 
-// kindedError matches errors without repeating their text.
-type kindedError struct {
-	message string
-	kinds   []error
-}
-
-func (e *kindedError) Error() string   { return e.message }
-func (e *kindedError) Unwrap() []error { return e.kinds }
-
-func failure(message string, kinds ...error) error { return &kindedError{message, kinds} }
+func failure(message string, kinds ...error) error { return kinded.New(message, kinds...) }
 
 func invalid(format string, args ...any) error {
 	return failure(fmt.Sprintf(format, args...), ErrInvalid)

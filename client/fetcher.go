@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/wake"
 	"github.com/millpond-log/millpond/internal/watermark"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -92,7 +93,7 @@ func (f *fetcher) close() {
 }
 
 // interrupt makes next look at the routes and return.
-func (f *fetcher) interrupt() { signal(f.changed) }
+func (f *fetcher) interrupt() { wake.Poke(f.changed) }
 
 // assign starts on a partition that the router knows, or moves to another offset
 // in it. What was fetched from the old offset is dropped.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -54,7 +55,7 @@ func (l *fetchLink) post(req *pb.FetchStreamRequest) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.outbox = append(l.outbox, req)
-	signal(l.posted)
+	wake.Poke(l.posted)
 }
 
 func (l *fetchLink) run(ctx context.Context, brokers *brokerPool, emit func(linkEvent)) error {

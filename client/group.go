@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -223,7 +224,7 @@ func (g *Group) stoppedTimer(f func()) *time.Timer {
 }
 
 func (g *Group) wakeReader() {
-	signal(g.news)
+	wake.Poke(g.news)
 	g.reader.fetcher.interrupt()
 }
 

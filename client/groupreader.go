@@ -7,6 +7,8 @@ import (
 	"iter"
 	"sync"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/wake"
 )
 
 // readyWait is how long a batch that has arrived may take to come off its stream.
@@ -206,7 +208,7 @@ func (r *groupReader) take() Batch {
 	default:
 		*r.standings.of(c.topicPartition) = s.own
 		if c.scanned = s.to; c.scanned > c.committed && c.committed >= c.delivered {
-			signal(g.skipped)
+			wake.Poke(g.skipped)
 		}
 		if c.done = s.passedUntil || r.atStop(c); c.done {
 			c.stopFetching()

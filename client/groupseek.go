@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -176,7 +177,7 @@ func (r *groupReader) awaitRoute(ctx context.Context, c *claim) error {
 			return nil
 		}
 		r.fetcher.router.refreshSoon()
-		if !sleep(ctx, retryPause) {
+		if !wake.Sleep(ctx, retryPause) {
 			return c.wrap(failure("no broker has described it", ErrUnavailable))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -43,14 +44,14 @@ func (g *Group) keepAlive() {
 		case err == nil, errors.Is(err, context.Canceled):
 		case codeOf(err) == pb.ErrorCode_ERROR_CODE_UNKNOWN_MEMBER:
 			g.startAfresh()
-		case errors.Is(err, ErrFenced), errors.Is(err, ErrInvalid), notFound(err):
+		case errors.Is(err, ErrFenced), errors.Is(err, ErrInvalid), notFound(err), forbidden(err):
 			g.end(err)
 		default:
 			g.mu.Lock()
 			g.trouble = fmt.Errorf("heartbeat of group %q: %w", g.cfg.Group, err)
 			g.mu.Unlock()
 			g.wakeReader()
-			sleep(g.life, retryPause)
+			wake.Sleep(g.life, retryPause)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -40,7 +41,7 @@ func (l *produceLink) offer(q *sendQueue) {
 	if q.offeredTo != l {
 		q.offeredTo = l
 		l.ready = append(l.ready, q)
-		signal(l.wake)
+		wake.Poke(l.wake)
 	}
 }
 

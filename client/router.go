@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -101,7 +102,7 @@ func (r *router) lookup(ctx context.Context, topic string) (*route, error) {
 }
 
 // refreshSoon asks for fresh routes. Any number of requests cost one call.
-func (r *router) refreshSoon() { signal(r.wanted) }
+func (r *router) refreshSoon() { wake.Poke(r.wanted) }
 
 // run refreshes the routes on request and at every interval, until ctx ends.
 func (r *router) run(ctx context.Context, interval time.Duration) {
@@ -115,7 +116,7 @@ func (r *router) run(ctx context.Context, interval time.Duration) {
 		if topics := r.liveTopics(); len(topics) > 0 && r.refresh(ctx, topics) {
 			r.onChange()
 		}
-		sleep(ctx, retryPause)
+		wake.Sleep(ctx, retryPause)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/wake"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -228,10 +229,13 @@ func (tp *TransactionalProducer) keepAsking(ref *pb.Transaction, commit bool) {
 		return
 	}
 	p.goroutines.Go(func() {
-		for sleep(p.life, retryPause) {
-			if _, err := tp.end(p.life, ref, commit); err == nil || codeOf(err) == pb.ErrorCode_ERROR_CODE_PRODUCER_FENCED {
+		for pause := retryPause; wake.Sleep(p.life, pause); {
+			_, err := tp.end(p.life, ref, commit)
+			if err == nil || codeOf(err) == pb.ErrorCode_ERROR_CODE_PRODUCER_FENCED {
 				<-tp.turn
 				return
+			} else if forbidden(err) {
+				pause = time.Second // a wrong password is costly to check
 			}
 		}
 	})

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/kinded"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/pipelinelog"
 	"github.com/millpond-log/millpond/internal/watermark"
@@ -155,17 +156,8 @@ var (
 	ErrRunning = errors.New("pipeline running")
 )
 
-// kindedError matches an error without repeating its text.
-type kindedError struct {
-	message string
-	kind    error
-}
-
-func (e *kindedError) Error() string { return e.message }
-func (e *kindedError) Unwrap() error { return e.kind }
-
 func failure(kind error, format string, args ...any) error {
-	return &kindedError{fmt.Sprintf(format, args...), kind}
+	return kinded.New(fmt.Sprintf(format, args...), kind)
 }
 
 func invalid(format string, args ...any) error { return failure(client.ErrInvalid, format, args...) }

@@ -11,6 +11,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/pipelinelog"
+	"github.com/millpond-log/millpond/internal/wake"
 	"github.com/millpond-log/millpond/internal/watermark"
 )
 
@@ -211,9 +212,6 @@ func groupOffsets(checkpoint *statepb.PipelineCheckpoint) (offsets []client.Grou
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
+	wake.Sleep(ctx, d)
 	return context.Cause(ctx)
 }

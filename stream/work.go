@@ -64,10 +64,10 @@ func (p *Pipeline) lateCopy(r *client.Record) client.Record {
 	return client.Record{
 		Topic: p.cfg.LateTopic, Key: r.Key, Value: r.Value, EventTime: r.EventTime,
 		Headers: slices.Concat(r.Headers, []client.Header{
-			{Key: "millpond.origin.topic", Value: []byte(r.Topic)},
-			{Key: "millpond.origin.partition", Value: strconv.AppendInt(nil, int64(r.Partition), 10)},
-			{Key: "millpond.origin.offset", Value: strconv.AppendInt(nil, r.Offset, 10)},
-			{Key: "millpond.origin.group", Value: []byte(p.cfg.Name)},
+			{Key: client.HeaderOriginTopic, Value: []byte(r.Topic)},
+			{Key: client.HeaderOriginPartition, Value: strconv.AppendInt(nil, int64(r.Partition), 10)},
+			{Key: client.HeaderOriginOffset, Value: strconv.AppendInt(nil, r.Offset, 10)},
+			{Key: client.HeaderOriginGroup, Value: []byte(p.cfg.Name)},
 		}),
 	}
 }
