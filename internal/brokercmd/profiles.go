@@ -57,7 +57,7 @@ func serveProfiles(ctx context.Context, address string, node broker.Config) (sto
 	logger.Info("serving profiles", "url", fmt.Sprintf("%s://%s/debug/pprof/", scheme, socket.Addr()))
 	return func() {
 		cancel()
-		server.Close()
+		_ = server.Close()
 		tasks.Wait()
 	}, nil
 }

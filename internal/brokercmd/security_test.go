@@ -97,7 +97,7 @@ func TestUnsafeOrContradictoryListenersAreRefused(t *testing.T) {
 	start := func(config broker.Config) (Node, error) {
 		node, err := broker.Start(config)
 		if err == nil {
-			node.Close()
+			_ = node.Close()
 			err = errNoStart
 		}
 		return nil, err

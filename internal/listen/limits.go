@@ -55,7 +55,7 @@ func (q *quota) admit(c *caller) bool {
 		if i < 0 {
 			return false
 		}
-		q.callers[i].Close()
+		_ = q.callers[i].Close()
 		q.callers = slices.Delete(q.callers, i, i+1)
 	}
 	q.callers = append(q.callers, c)
@@ -102,6 +102,6 @@ func (l *lobby) makeRoom() bool {
 		return false
 	}
 	l.waiters.Remove(l.waiters.Front())
-	oldest.socket.Close()
+	_ = oldest.socket.Close()
 	return true
 }

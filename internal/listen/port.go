@@ -96,7 +96,7 @@ func (p *Port) Limits() Limits { return p.config.Limits }
 // Close stops the port, for peers too, and closes the connections that no server has taken.
 func (p *Port) Close() error {
 	p.cancel()
-	p.socket.Close() // It fails only when it is closed already.
+	_ = p.socket.Close() // It fails only when it is closed already.
 	p.tasks.Wait()
 	return nil
 }
@@ -133,7 +133,7 @@ func (p *Port) acceptAll() {
 
 // receive hands a connection to its server, or closes it.
 func (p *Port) receive(socket *net.TCPConn, leaveLobby func()) {
-	stop := context.AfterFunc(p.ctx, func() { socket.Close() })
+	stop := context.AfterFunc(p.ctx, func() { _ = socket.Close() })
 	_ = socket.SetDeadline(time.Now().Add(p.config.patience()))
 	c := &caller{TCPConn: socket, allowance: -1}
 	conn, d, err := p.identify(c)
@@ -153,7 +153,7 @@ func (p *Port) receive(socket *net.TCPConn, leaveLobby func()) {
 		case <-p.ctx.Done():
 		}
 	}
-	socket.Close()
+	_ = socket.Close()
 }
 
 // levelOf keeps the log quiet about port probes, and about connections that this side closed.

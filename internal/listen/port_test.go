@@ -47,10 +47,10 @@ func open(t *testing.T, config Config) testPort {
 		config.timeout = 2 * patience
 	}
 	p := Open(must(Bind(t.Context(), "--listen", "127.0.0.1:0", false)), config)
-	watchdog := time.AfterFunc(patience, func() { p.Close() })
+	watchdog := time.AfterFunc(patience, func() { _ = p.Close() })
 	t.Cleanup(func() {
 		watchdog.Stop()
-		p.Close()
+		_ = p.Close()
 	})
 	return testPort{p, t}
 }
@@ -195,7 +195,7 @@ func TestFullPortClosesTheAnonymousThenRefusesClientsButNotBrokers(t *testing.T)
 	wantClosed(t, p.dialTLS(set.Client()))
 	wantJoined(t, user, userServed)
 	wantJoined(t, p.keep(p.dialPeer(storeOf(set))), p.keep(p.Peers().Accept()))
-	Socket(secondServed).Close()
+	_ = Socket(secondServed).Close()
 	client, server := connect()
 	wantJoined(t, client, server)
 }

@@ -30,7 +30,7 @@ func (n *Node) listen() error {
 	if err != nil {
 		for _, socket := range []*net.TCPListener{bound.grpc, bound.kafka, bound.http} {
 			if socket != nil {
-				socket.Close()
+				_ = socket.Close()
 			}
 		}
 		return err

@@ -158,14 +158,14 @@ func (n *Node) close() (err error) {
 		n.server.Stop()
 	}
 	if n.listener != nil {
-		n.listener.Close() // in case it was never served
+		_ = n.listener.Close() // in case it was never served
 	}
 	if n.kafkaListener != nil {
 		n.kafkaListener.Close()
 	}
 	n.tasks.Wait()
 	if n.httpListener != nil {
-		n.httpListener.Close() // in case it was never served
+		_ = n.httpListener.Close() // in case it was never served
 	}
 	if m := n.member.Load(); m != nil {
 		m.close()

@@ -23,7 +23,7 @@ func TestAnonymousCrowdDisplacesNoUserOfABrokerWithFewDescriptors(t *testing.T) 
 	dial := func(address string) net.Conn {
 		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: patience}, "tcp", address, config)
 		check(t, err)
-		t.Cleanup(func() { conn.Close() })
+		t.Cleanup(func() { _ = conn.Close() })
 		check(t, conn.SetDeadline(time.Now().Add(patience)))
 		return conn
 	}
