@@ -37,12 +37,12 @@ const (
 
 // Budget is what the clients of one gRPC server share.
 type Budget struct {
-	guarded             string
-	requests, responses *pool
-	wanted              chan struct{} // a pool is short
-	freeSlots           atomic.Int64
-	bulkReaders         atomic.Int64
-	closed, refused     atomic.Uint64
+	guarded               string
+	requests, responses   *pool
+	wanted                chan struct{} // a pool is short
+	freeSlots             atomic.Int64
+	bulkReads, bulkWrites atomic.Int64
+	closed, refused       atomic.Uint64
 }
 
 // New returns a budget for a server. The handlers of the named service are wrapped in [Meter], and call

@@ -146,7 +146,7 @@ func TestPausedReadersAreClosedOnlyWhenTheyCrowdOthersOut(t *testing.T) {
 func TestRequestThatTheServerHoldsIsNoStall(t *testing.T) {
 	f := newFixture(t)
 	check(t, exchange(f.open(f.dial(mib), "Hold"), toleratedBytes+mib))
-	f.fill(f.requests, toleratedBytes + mib + mib/2)
+	f.fill(f.requests, toleratedBytes+mib+mib/2)
 	wantCode(t, exchange(f.open(f.dial(mib), "Echo"), mib), codes.Unavailable)
 	if closed := f.Usage().Closed; closed > 0 {
 		t.Fatalf("%d connections were closed", closed)

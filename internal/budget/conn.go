@@ -32,9 +32,9 @@ func (m metered) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	c := &conn{Conn: plain, budget: m.budget, calls: map[uint32]*call{}, initialWindow: defaultWindowBytes}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.requests, c.responses = account{pool: m.budget.requests, conn: c}, account{pool: m.budget.responses, conn: c}
-	c.in.left, c.in.ahead.from = len(http2.ClientPreface), plain
-	if _, buffered := info.(credentials.TLSInfo); !buffered {
-		c.in.ahead.readers = &m.budget.bulkReaders
+	c.in.left, c.in.ahead.from, c.out.behind.to = len(http2.ClientPreface), plain, plain
+	if _, secured := info.(credentials.TLSInfo); !secured {
+		c.in.ahead.holders, c.out.behind.holders = &m.budget.bulkReads, &m.budget.bulkWrites
 	}
 	c.in.from = bufio.NewReaderSize(&c.in.ahead, idleReadBytes)
 	limitUnsent(raw)
@@ -79,6 +79,7 @@ func (c *conn) LocalAddr() net.Addr { return localAddr{c.Conn.LocalAddr(), c} }
 func (c *conn) Close() error {
 	c.abort()
 	c.in.ahead.close()
+	c.out.behind.close()
 	return c.Conn.Close()
 }
 

@@ -54,9 +54,10 @@ func newFixture(t *testing.T) *fixture {
 		cancel()
 		server.Stop()
 		tasks.Wait()
-		if f.requests.used != [lanes]int{} || f.responses.used != [lanes]int{} || f.freeSlots.Load() != sharedSlots || f.bulkReaders.Load() != 0 {
+		buffers := f.bulkReads.Load() + f.bulkWrites.Load()
+		if f.requests.used != [lanes]int{} || f.responses.used != [lanes]int{} || f.freeSlots.Load() != sharedSlots || buffers != 0 {
 			t.Errorf("still lent: %v for requests, %v for responses, %d slots, %d buffers",
-				f.requests.used, f.responses.used, sharedSlots-f.freeSlots.Load(), f.bulkReaders.Load())
+				f.requests.used, f.responses.used, sharedSlots-f.freeSlots.Load(), buffers)
 		}
 	})
 	return f

@@ -10,7 +10,7 @@ import (
 )
 
 // maxKernelUnsentBytes does not count what is on its way, so it does not slow a long link.
-const maxKernelUnsentBytes = 128 << 10
+const maxKernelUnsentBytes = 512 << 10
 
 // limitUnsent keeps the kernel from taking megabytes for each client that does not read.
 // Where that fails, the system's limit on a socket's buffer still holds.
@@ -28,6 +28,7 @@ func limitUnsent(conn net.Conn) {
 
 // writer is where a connection's writer is in its frames, which gRPC's buffer cuts anywhere.
 type writer struct {
+	behind writeBehind
 	header [frameHeaderBytes]byte
 	filled int
 	frame  http2.FrameHeader
@@ -41,7 +42,11 @@ func (c *conn) Write(p []byte) (int, error) {
 	}
 	c.beginWrite(p)
 	defer c.endWrite()
-	return c.Conn.Write(p)
+	// gRPC never waits for anything in the middle of a frame.
+	if err := c.out.behind.write(p, c.out.left > 0 || c.out.filled > 0); err != nil {
+		return 0, err
+	}
+	return len(p), nil
 }
 
 func (c *conn) beginWrite(p []byte) {
