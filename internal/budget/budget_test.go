@@ -122,10 +122,10 @@ func TestPausedReadersAreClosedOnlyWhenTheyCrowdOthersOut(t *testing.T) {
 	narrow, wide := f.open(f.dial(64<<10), "Flood"), f.open(f.dial(8*mib), "Flood")
 	f.until("the narrow window's responses to be held", func(u Usage) bool { return u.Responses.BorrowedBytes >= mib })
 	// A shortage that they have little part in, for longer than makes a stall.
-	release := f.fill(f.responses, toleratedBytes)
+	release := f.fill(f.responses, 0)
 	ctx, cancel := context.WithTimeout(f.ctx, 2*stallAfter)
 	defer cancel()
-	if _, err := newAccount(f.responses).borrow(ctx, 2*toleratedBytes, false); err == nil {
+	if _, err := newAccount(f.responses).borrow(ctx, mib, false); err == nil {
 		t.Fatal("there was no shortage")
 	}
 	release()

@@ -112,7 +112,7 @@ func TestCulprits(t *testing.T) {
 	owing := func(mibs int, stalled time.Duration) debt {
 		return debt{conn: new(conn), bytes: mibs * mib, stalled: stalled}
 	}
-	long, short, busy := owing(4, time.Hour), owing(4, stallAfter), owing(16, stallAfter-1)
+	long, short, busy := owing(8, time.Hour), owing(8, stallAfter), owing(16, stallAfter-1)
 	spent := debt{conn: new(conn), bytes: mib, spareBytes: mib}
 	for name, c := range map[string]struct {
 		shortage

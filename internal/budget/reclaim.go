@@ -11,7 +11,7 @@ import (
 const (
 	// toleratedBytes may be held by stalled clients however long others wait:
 	// the wait is then for busy clients, and closing a slow one would not end it.
-	toleratedBytes = 6 << 20
+	toleratedBytes = 12 << 20
 	// shortAfter tells a shortage from a burst.
 	shortAfter = 100 * time.Millisecond
 
