@@ -1,8 +1,22 @@
-.PHONY: build test soak lint proto interop bench ci
+.PHONY: build dist baseline fixture test soak lint proto interop bench ci
+
+VERSION = 0.1.0
 
 # bin/broker and bin/client.
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
+
+# The release archives and SHA256SUMS, in dist/. For fewer: make dist PLATFORMS=linux/amd64.
+dist:
+	go run ./internal/dist -version '$(VERSION)' $(if $(PLATFORMS),-platforms '$(PLATFORMS)')
+
+# Record the Go API, the protos and the command lines that later versions must keep.
+baseline:
+	.ci/run baseline
+
+# Write the data directories and the backup of this version, which later ones must open.
+fixture:
+	go test -C test/compat -count=1 -run '^TestReleases$$' -write '$(VERSION)'
 
 test:
 	go test ./...
