@@ -2,19 +2,11 @@ package console
 
 import (
 	"context"
-	"net/url"
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
-
-// Request is a question from a caller who has read on the cluster, and so may see every topic and group.
-type Request struct {
-	Caller *access.Caller
-	Query  url.Values
-}
 
 // Cluster is what every page shows at its top.
 type Cluster struct {
@@ -46,6 +38,7 @@ func (c *Console) Cluster(ctx context.Context, r Request) (*Cluster, error) {
 	}
 	c.traffic.want()
 	c.groups.want()
+	c.pipelines.want()
 	status, err := s.ClusterStatus(ctx, &api.ClusterStatusRequest{})
 	if err != nil {
 		return nil, err
@@ -68,11 +61,12 @@ type Overview struct {
 	// Loads is by broker id.
 	Loads map[int32]*load `json:"loads"`
 	// Appended and Lag are sums over what has answered. Partial means that something has not.
-	Appended     *float64 `json:"appended"`
-	Lag          *exact   `json:"lag"`
-	Partial      bool     `json:"partial"`
-	AppendedPlot []line   `json:"appendedPlot"`
-	LagPlot      []line   `json:"lagPlot"`
+	Appended     *float64      `json:"appended"`
+	Lag          *exact        `json:"lag"`
+	Partial      bool          `json:"partial"`
+	AppendedPlot []line        `json:"appendedPlot"`
+	LagPlot      []line        `json:"lagPlot"`
+	Pipelines    []pipelineRow `json:"pipelines"`
 }
 
 // load is a broker's share of the topics' partitions.
@@ -83,7 +77,7 @@ type load struct {
 	Appended *float64 `json:"appended"`
 }
 
-func (c *Console) Overview(ctx context.Context, _ Request) (*Overview, error) {
+func (c *Console) Overview(ctx context.Context, r Request) (*Overview, error) {
 	described, err := c.describe(ctx, &api.MetadataRequest{AllTopics: true})
 	if err != nil {
 		return nil, err
@@ -100,7 +94,7 @@ func (c *Console) Overview(ctx context.Context, _ Request) (*Overview, error) {
 			o.Appended = plus(o.Appended, *rate)
 		}
 		o.Partial = o.Partial || len(sample.partitions) < len(topic.GetPartitions())
-		if !isPipelines(topic.GetName()) {
+		if !belongsToPipeline(topic.GetName()) {
 			o.AppendedPlot = append(o.AppendedPlot, line{topic.GetName(), sample.appended})
 		}
 	}
@@ -113,6 +107,7 @@ func (c *Console) Overview(ctx context.Context, _ Request) (*Overview, error) {
 		}
 		o.LagPlot = append(o.LagPlot, line{name, sample.lag})
 	}
+	o.Pipelines = c.pipelines.current().rows(r.Caller, groups)
 	o.AppendedPlot, o.LagPlot = highest(o.AppendedPlot), highest(o.LagPlot)
 	return o, nil
 }

@@ -32,7 +32,7 @@ func sampleGroups(ctx context.Context, s *service.Service, last *groupSamples) (
 	listing, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	listed, err := s.ListGroups(listing, &api.ListGroupsRequest{})
-	names := slices.DeleteFunc(listed.GetGroups(), isPipelines)
+	names := slices.DeleteFunc(listed.GetGroups(), belongsToPipeline)
 	if err != nil {
 		// A group does not vanish with its coordinator.
 		names = slices.Compact(slices.Sorted(slices.Values(append(names, last.names...))))

@@ -70,28 +70,33 @@ func (c *Console) Pipelines(ctx context.Context, r Request) (*Pipelines, error) 
 	if samples.byName == nil {
 		return nil, errNoSample
 	}
+	list, chosen := &Pipelines{Pipelines: samples.rows(r.Caller, groups), Omitted: samples.omitted}, r.Query.Get("name")
+	if chosen == "" {
+		return list, nil
+	}
 	readable := pipelinelog.Graph{}
-	for name, sample := range samples.byName {
-		if r.Caller.Allows(access.Read, access.Topic(pipelinelog.Topic(name))) {
-			readable[name] = sample.definition
+	for _, row := range list.Pipelines {
+		if !row.Hidden {
+			readable[row.Name] = samples.byName[row.Name].definition
 		}
 	}
-	list, names := &Pipelines{Omitted: samples.omitted}, slices.Sorted(maps.Keys(samples.byName))
-	if chosen := r.Query.Get("name"); chosen != "" {
-		related := slices.Concat(readable.Upstream(chosen), readable.Downstream(chosen), []string{chosen})
-		names = slices.DeleteFunc(names, func(name string) bool { return !slices.Contains(related, name) })
-		if _, ok := readable[chosen]; ok {
-			list.Detail = samples.byName[chosen].detail(groups.byName[chosen])
-		}
-	}
-	for _, name := range names {
-		row := pipelineRow{Name: name, Hidden: true}
-		if _, ok := readable[name]; ok {
-			row = samples.byName[name].row(name, groups.byName[name])
-		}
-		list.Pipelines = append(list.Pipelines, row)
+	related := slices.Concat(readable.Upstream(chosen), readable.Downstream(chosen), []string{chosen})
+	list.Pipelines = slices.DeleteFunc(list.Pipelines, func(row pipelineRow) bool { return !slices.Contains(related, row.Name) })
+	if _, ok := readable[chosen]; ok {
+		list.Detail = samples.byName[chosen].detail(groups.byName[chosen])
 	}
 	return list, nil
+}
+
+func (p *pipelineSamples) rows(caller *access.Caller, groups *groupSamples) (rows []pipelineRow) {
+	for _, name := range slices.Sorted(maps.Keys(p.byName)) {
+		row := pipelineRow{Name: name, Hidden: true}
+		if caller.Allows(access.Read, access.Topic(pipelinelog.Topic(name))) {
+			row = p.byName[name].row(name, groups.byName[name])
+		}
+		rows = append(rows, row)
+	}
+	return rows
 }
 
 func (s pipelineSample) row(name string, group groupSample) pipelineRow {

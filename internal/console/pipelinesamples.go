@@ -3,7 +3,6 @@ package console
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/millpond-log/millpond/internal/fault"
@@ -38,21 +37,10 @@ type pipelineSample struct {
 	processes  []string
 }
 
-func isPipelines(name string) bool {
+// belongsToPipeline reports whether a name is that of a pipeline's own topic, or of the group that elects its process.
+func belongsToPipeline(name string) bool {
 	_, ok := pipelinelog.PipelineOf(name)
 	return ok
-}
-
-func pipelinesLast[T any](items []T, name func(T) string) []T {
-	var users, pipelines []T
-	for _, item := range items {
-		if isPipelines(name(item)) {
-			pipelines = append(pipelines, item)
-		} else {
-			users = append(users, item)
-		}
-	}
-	return append(users, pipelines...)
 }
 
 func samplePipelines(ctx context.Context, s *service.Service, last *pipelineSamples) (*pipelineSamples, int) {
@@ -141,7 +129,7 @@ func (l *controlLog) catchUp(ctx context.Context, s *service.Service) error {
 func (l *controlLog) hasRoom(r *api.Record) bool {
 	l.sizes[string(r.GetKey())] = keyBytes + len(r.GetKey()) + len(r.GetValue())
 	total := 0
-	for size := range maps.Values(l.sizes) {
+	for _, size := range l.sizes {
 		total += size
 	}
 	return total <= maxControlBytes

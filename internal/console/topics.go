@@ -82,7 +82,15 @@ func (c *Console) Topics(ctx context.Context, r Request) (*Topics, error) {
 // matchingTopics puts the pipelines' own topics last.
 func (c *Console) matchingTopics(ctx context.Context, r Request) (_ []*api.Topic, omitted int, _ error) {
 	described, err := c.describe(ctx, &api.MetadataRequest{AllTopics: true})
-	topics, omitted := matching(pipelinesLast(described.GetTopics(), (*api.Topic).GetName), r.Query, (*api.Topic).GetName)
+	var users, pipelines []*api.Topic
+	for _, topic := range described.GetTopics() {
+		if belongsToPipeline(topic.GetName()) {
+			pipelines = append(pipelines, topic)
+		} else {
+			users = append(users, topic)
+		}
+	}
+	topics, omitted := matching(append(users, pipelines...), r.Query, (*api.Topic).GetName)
 	return topics, omitted, err
 }
 

@@ -68,9 +68,9 @@ func TestTheConsoleShowsWhatGRPCWould(t *testing.T) {
 	admin.await("/api/pipelines?name=mine", http.StatusOK, `"writes":["private-output"]`)
 	admin.await("/api/pipelines?name=junk", http.StatusOK, "a pipeline did not write the value")
 	watcher.expect("/api/pipelines?name=mine", http.StatusOK, `"label":"to middle"`)
-	for _, query := range []string{"", "name=mine", "name=theirs", "name=junk"} {
-		if got := watcher.expect("/api/pipelines?"+query, http.StatusOK, ""); strings.Contains(got.body, "private") {
-			t.Errorf("%q shows what is in a topic that the user may not read: %s", query, got.body)
+	for _, target := range []string{"overview", "pipelines", "pipelines?name=mine", "pipelines?name=theirs", "pipelines?name=junk"} {
+		if got := watcher.expect("/api/"+target, http.StatusOK, ""); strings.Contains(got.body, "private") {
+			t.Errorf("%s shows what is in a topic that the user may not read: %s", target, got.body)
 		}
 	}
 }

@@ -80,7 +80,7 @@ func newBrowser(t *testing.T) *browser {
 		b.call(domain+".enable", nil, nil)
 	}
 	b.call("Emulation.setFocusEmulationEnabled", params{"enabled": true}, nil)
-	b.resize(1280, 800)
+	b.resize(1280, 930)
 	return b
 }
 

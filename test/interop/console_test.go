@@ -12,7 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/certs/certstest"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -46,12 +48,15 @@ func TestConsoleInABrowser(t *testing.T) {
 	closeShop()
 	c.recordsStayText()
 	c.seeks()
+	c.awkwardShapes()
 	c.expectNoComplaints()
 	// From here on some requests fail, as they should, and the browser notes each.
 	c.badAddresses()
 	c.outages()
 	c.expectNoComplaints("Failed to load resource")
 	c.expectRequestsOnlyTo(c.base)
+	c.securedBroker()
+	c.expectNoComplaints("Failed to load resource")
 }
 
 func (c tour) visit(fragment string) { c.open(c.base + "#/" + fragment) }
@@ -109,7 +114,14 @@ func (c tour) busyPages() {
 	}
 	c.plots("Throughput", "orders")
 	c.plots("Lag", "search-index")
+	c.sees(".lineage title", "pipeline shop-revenue")
 	c.picture("overview")
+	c.resize(400, 930)
+	if c.evaluate(`document.documentElement.scrollWidth <= innerWidth`) != "true" {
+		c.t.Error("the page is wider than a phone")
+	}
+	c.picture("phone")
+	c.resize(1280, 930)
 	c.evaluate(`document.querySelector('.area').focus()`)
 	c.press("ArrowLeft")
 	c.sees("figcaption", "busiest topics at ")
@@ -244,6 +256,23 @@ func (c tour) seeks() {
 	c.sees(".empty", "No record is at or after 2030-01-01 00:00:00.000")
 }
 
+// awkwardShapes gives the page's own modules what would be slow to build in a cluster.
+func (c tour) awkwardShapes() {
+	places := c.evaluate(`import('./console/lineage.js').then(({ lineage }) => new Set([...lineage([
+		{ name: 'retry', reads: ['a'], writes: ['a', 'b'] }, { name: 'back', reads: ['b', 'c'], writes: ['a'] },
+	]).querySelectorAll('rect')].map((r) => r.x.baseVal.value + ' ' + r.y.baseVal.value)).size)`)
+	if places != "5" {
+		c.t.Errorf("the five nodes of a lineage with cycles are in %s places", places)
+	}
+	c.visit("topics?from=400")
+	c.sees("h1", "Topics")
+	rows := c.evaluate(`import('./console/parts.js').then(({ table }) =>
+		table([['n', (n) => n]], [...Array(450).keys()]).map((part) => part.querySelector('td, .quiet').textContent))`)
+	if want := "400,Rows 401 to 450 of 450"; rows != want {
+		c.t.Errorf("the last page of a long table has %q, want %q", rows, want)
+	}
+}
+
 func (c tour) badAddresses() {
 	for _, page := range [][2]string{
 		{"topic?name=nothing", `there is no topic "nothing"`},
@@ -292,4 +321,28 @@ func (c tour) outages() {
 	f.Kill(1)
 	c.sees("#app", "no connection", "Any other broker serves this console", "value ")
 	c.picture("outage-own")
+}
+
+func (c tour) securedBroker() {
+	t, ctx, certs := c.t, c.cluster.context(), certstest.New(c.t)
+	node, err := broker.Start(broker.Config{
+		Dir: tempDir(t), Listen: "127.0.0.1:0", HTTPListen: "127.0.0.1:0", TLSCert: certs.BrokerCert, TLSKey: certs.BrokerKey, TLSCA: certs.CA, Logger: silent,
+	})
+	check(t, err)
+	defer node.Close()
+	admin, err := client.New(client.Config{Brokers: []string{node.Addr()}, TLS: certs.Admin()})
+	check(t, err)
+	defer admin.Close()
+	_, err = admin.CreateTopic(ctx, client.TopicSpec{Name: "payroll"})
+	check(t, err)
+	const password = "a-long-enough-password"
+	check(t, admin.CreateUser(ctx, "watcher", password))
+	check(t, admin.Grant(ctx, "watcher", client.ACL{Permission: client.PermissionRead, Kind: client.ResourceCluster}))
+
+	c.call("Security.setIgnoreCertificateErrors", params{"ignore": true}, nil) // The browser does not know the test's CA.
+	c.open("https://watcher:" + password + "@" + node.HTTPAddr() + "/#/topic?name=payroll")
+	c.sees("#app", "watcher at broker 1", "Browse records")
+	c.follow("Browse records")
+	c.sees(".empty", `lacks the read permission on topic "payroll"`)
+	c.picture("denied")
 }

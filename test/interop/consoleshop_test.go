@@ -32,7 +32,7 @@ func (f *fixture) openShop() (stop func()) {
 	}
 	run(f.writeOrders)
 	run(f.consume("billing", "orders", 0))
-	run(f.consume("search-index", "clicks", 2*time.Millisecond))
+	run(f.consume("search-index", "clicks", 1400*time.Microsecond))
 	for _, p := range shopPipelines() {
 		run(func(ctx context.Context) error { return p.Run(ctx, f.client) })
 	}
@@ -52,12 +52,12 @@ type shopOrder struct {
 }
 
 func shopPipelines() []*stream.Pipeline {
-	clean := stream.New(stream.Config{Name: "clean-orders", Lateness: time.Second, LateTopic: "orders-late", Interval: time.Second, Logger: silent})
+	clean := stream.New(stream.Config{Name: "clean-orders", Lateness: time.Second, LateTopic: "orders-late", Logger: silent})
 	stream.From(clean, stream.DecodeJSON[shopOrder], "orders").
 		Filter(func(o shopOrder) bool { return o.Cents > 3000 }).
 		Distinct("ids", 5*time.Second, func(o shopOrder) string { return o.ID }).
 		To("paid-orders", stream.EncodeJSON)
-	sum := stream.New(stream.Config{Name: "shop-revenue", Lateness: time.Second, Interval: time.Second, Logger: silent})
+	sum := stream.New(stream.Config{Name: "shop-revenue", Lateness: time.Second, Logger: silent})
 	stream.Aggregate(stream.From(sum, stream.DecodeJSON[shopOrder], "paid-orders"), "cents", 5*time.Second,
 		func(o shopOrder) string { return o.Shop }, func(cents int, o shopOrder) int { return cents + o.Cents }).
 		To("revenue", stream.EncodeJSON)
@@ -91,9 +91,13 @@ func (f *fixture) consume(name, topic string, perRecord time.Duration) func(cont
 			return err
 		}
 		defer group.Close(ctx)
+		var done []client.Batch
+		committed := time.Now()
 		for batch, err := range group.Batches(ctx) {
-			if err == nil && wake.Sleep(ctx, time.Duration(len(batch.Records))*perRecord) {
-				err = group.Commit(ctx, batch)
+			wake.Sleep(ctx, time.Duration(len(batch.Records))*perRecord)
+			if done = append(done, batch); err == nil && time.Since(committed) > 500*time.Millisecond {
+				err = group.Commit(ctx, done...)
+				done, committed = nil, time.Now()
 			}
 			if err != nil {
 				return err

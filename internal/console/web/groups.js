@@ -30,7 +30,7 @@ export const groups = {
         ['Group', (g) => [named('group', g.name), g.pipeline && quiet(' pipeline')]],
         ['State', outlook],
         ['Topics', (g) => names('topic', g.topics)],
-        ['Members', (g) => (g.described ? count(g.members) : unknown), 'number'],
+        ['Members', (g) => (g.described && !g.pipeline ? count(g.members) : unknown), 'number'],
         ['Appended/s', (g) => ifKnown(g, rate(g.ingest)), 'number'],
         ['Processed/s', (g) => ifKnown(g, rate(g.processed)), 'number'],
         ['Lag', (g) => count(g.lag), 'number'],
@@ -80,6 +80,6 @@ export const group = {
       plot({ title: 'Lag', unit: 'records', lines: g.lagPlot, nowMs }),
       plot({ title: 'Pace', unit: 'records/s, over the minute before', lines: g.ratePlot, nowMs })),
     section('Partitions', g.rows ? positions(g.rows) : empty('The group has no offsets yet.')),
-    section('Members', g.roster ? roster(g) : empty('No member is connected.')),
+    section('Members', g.roster ? roster(g) : empty(g.pipeline ? 'A pipeline commits without joining its group.' : 'No member is connected.')),
   ],
 };

@@ -12,7 +12,6 @@ import { topic, topics } from './topics.js';
 
 const refreshMs = 2000;
 const timeoutMs = 20_000;
-const shownProblems = 3;
 
 // A page has the tab that it is under, request(params) giving [route, query], and draw(data, cluster, params).
 // One that is still is loaded only once. One with a frame draws that even if its data cannot be had.
@@ -36,6 +35,12 @@ async function get(route, query, signal) {
   throw Object.assign(new Error((await response.text()).trim()), { status: response.status });
 }
 
+// After this, each request would make the browser ask for a password again.
+const loggedOut = (error) => error?.status === 401;
+
+// A lasting error is the request's own fault, not an outage.
+const lasting = (error) => error.status < 500;
+
 // repeat runs step until it returns true, or the signal ends the visit. A hidden tab asks for nothing.
 async function repeat(signal, step) {
   for (let first = true; !signal.aborted; first = false) {
@@ -53,6 +58,7 @@ function followCluster() {
       state.clusterError = error;
     }
     draw();
+    return loggedOut(state.clusterError);
   });
 }
 
@@ -76,14 +82,14 @@ function visit() {
       Object.assign(view, { data: request ? await get(...request, signal) : {}, error: null });
     } catch (error) {
       // What is gone or forbidden must not stay on show as if it were only late.
-      Object.assign(view, { error, data: error.status < 500 ? null : view.data });
+      Object.assign(view, { error, data: lasting(error) ? null : view.data });
     }
     if (signal.aborted) return true;
     const first = !view.loaded;
     state.view = Object.assign(view, { loaded: true });
     draw();
     if (first && arrived && !document.activeElement.closest('main')) app.querySelector('h1')?.focus({ preventScroll: true });
-    return !request || (view.page.still && !(view.error && !(view.error.status < 500)));
+    return !request || loggedOut(view.error) || (view.page.still && (!view.error || lasting(view.error)));
   });
 }
 
@@ -98,15 +104,18 @@ function status() {
 
 function alerts() {
   const { cluster, clusterError, view } = state;
+  if (loggedOut(clusterError)) return notice('bad', h('b', null, 'You are logged out. '), 'Reload the page to log in.');
   if (clusterError) {
     return notice('bad', h('b', null, `Cannot update: ${visible(clusterError.message)}.`),
       cluster && ` What is shown is from ${clock(cluster.nowMs)} UTC. Any other broker serves this console too.`);
   }
   const problems = cluster?.problems ?? [];
+  // Brokers come first among the problems, and one that is down explains the rest.
+  const shownProblems = cluster?.brokers.filter((broker) => !broker.alive).length || 2;
   return [
     problems.length > 0 && notice('warn', h('b', null, `As broker ${cluster.self} sees it: `),
       problems.slice(0, shownProblems).join('; '),
-      problems.length > shownProblems && ['; ', h('a', { href: href('') }, 'and more')], '.'),
+      '. ', problems.length > shownProblems && (view.page === overview ? 'More problems are listed below.' : h('a', { href: href('') }, 'More problems'))),
     view.error && view.data && notice('bad', `This page is out of date: ${visible(view.error.message)}.`),
   ];
 }
@@ -115,7 +124,7 @@ function content() {
   const { cluster, clusterError, view: { page, params, data, error } } = state;
   if (cluster && data) return page.draw(data, cluster, params);
   if (!error) return !clusterError && h('p', { class: 'loading' }, 'Loading…');
-  const title = { 400: 'Bad address', 403: 'Not permitted', 404: 'Not found' }[error.status] ?? 'Not available';
+  const title = { 400: 'Bad address', 401: 'Logged out', 403: 'Not permitted', 404: 'Not found' }[error.status] ?? 'Not available';
   return [page.frame?.(params, cluster) ?? heading(title), h('div', { class: 'empty', role: 'alert' }, h('p', null, visible(error.message)))];
 }
 

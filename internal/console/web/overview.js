@@ -2,6 +2,7 @@
 import { h } from './dom.js';
 import { count, plural, rate, unknown, visible } from './format.js';
 import { badge, columns, figures, heading, healthBadge, named, notice, quiet, section, table } from './parts.js';
+import { graph } from './pipelines.js';
 import { plot } from './plot.js';
 
 const idle = { leaders: 0, replicas: 0, behind: 0, appended: null };
@@ -39,7 +40,7 @@ export const overview = {
       figures(
         ['Brokers', count(cluster.brokers.filter((b) => b.alive).length), `of ${cluster.brokers.length} up`],
         ['Partitions', count(data.partitions), `in ${plural(data.topics, 'topic')}`],
-        ['Replicas', data.partitions ? healthBadge(data) : unknown],
+        ['Replication', data.partitions ? healthBadge(data) : unknown],
         ['Throughput', rate(data.appended), ['records/s', partial]],
         ['Lag', count(data.lag), [`in ${plural(data.groups, 'group')}`, partial]]),
       columns(
@@ -47,6 +48,7 @@ export const overview = {
         plot({ title: 'Lag', unit: 'records, groups furthest behind', lines: data.lagPlot, nowMs, label: (name) => named('group', name), none: 'No groups yet.' })),
       section('Brokers', brokers(data.loads, cluster)),
       findings('Problems', 'warn', cluster.problems),
+      graph('Pipelines', data.pipelines),
       findings('Warnings', 'quiet', cluster.warnings),
     ];
   },

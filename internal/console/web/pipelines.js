@@ -15,10 +15,10 @@ function stateOf(p) {
 
 const stateBadge = (p) => badge(tones[stateOf(p)], stateOf(p));
 
-const graph = (all, chosen) => {
-  const known = all.filter((p) => p.reads).map((p) => ({ ...p, state: stateOf(p) }));
-  return known.length > 0 && section('Lineage', lineage(known, chosen));
-};
+export function graph(title, all, chosen) {
+  const known = (all ?? []).filter((p) => p.reads).map((p) => ({ ...p, state: stateOf(p) }));
+  return known.length > 0 && section(title, lineage(known, chosen));
+}
 
 const needsRead = (name) => `To see this pipeline you need read on the topic __pipeline.${name}.`;
 
@@ -39,7 +39,7 @@ export const pipelines = {
         ['Late', (p) => (p.reads ? count(p.late) : unknown), 'number'],
         ['Lag', (p) => count(p.lag), 'number'],
       ], data.pipelines),
-      graph(data.pipelines),
+      graph('Lineage', data.pipelines),
     ],
     data.omitted > 0 && notice('quiet', `${plural(data.omitted, 'more pipeline')} not shown. See them all with: client pipeline list`),
   ],
@@ -54,7 +54,8 @@ function stepsFrom(steps, input) {
 const finished = (b, text) => (b.finishedMs === null ? unknown : text);
 
 const batches = (all) => table([
-  ['Batch', (b) => [`${b.generation}/${b.number}`, b.rerun && quiet(' rerun'), b.finishedMs === null && quiet(' planned')]],
+  ['Generation', (b) => b.generation],
+  ['Batch', (b) => [count(b.number), b.rerun && quiet(' rerun'), b.finishedMs === null && quiet(' planned')]],
   ['Records', (b) => count(b.records), 'number'],
   ['Late', (b) => finished(b, count(b.late)), 'number'],
   ['Outputs', (b) => finished(b, count(b.outputs)), 'number'],
@@ -75,12 +76,12 @@ export const pipeline = {
       heading(p.name, stateBadge(p), active && quiet(`in ${active}`, standbys.length > 0 && [', with ', joined(standbys), ' standing by'])),
       p.problem !== '' && notice('bad', visible(p.problem)),
       figures(
-        ['Checkpoint', `batch ${count(p.batch)}`, `generation ${p.generation}`],
+        ['Checkpoint', `batch ${count(p.batch)}`],
         ['Watermark (UTC)', h('span', { class: 'long' }, time(p.watermarkMs))],
         ['Lag', count(p.lag), 'records'],
         ['State', bytes(detail.stateBytes), plural(detail.stateEntries, 'key')],
         ['Late', count(p.late), [detail.lateTopic && ['to ', named('topic', detail.lateTopic), ', '], `${count(detail.skipped)} skipped`]]),
-      graph(related, p.name),
+      graph('Lineage', related, p.name),
       columns(
         h('div', { class: 'steps' }, h('h2', null, 'Steps'), stepsFrom(detail.steps ?? [], -1) || quiet('It has not started yet.')),
         plot({ title: 'Lag', unit: 'records', lines: detail.lagPlot, nowMs, label: () => named('group', p.name) })),

@@ -53,8 +53,9 @@ export function plot({ title, unit, lines, nowMs, label = visible, none = 'Nothi
   const drawn = (lines ?? []).filter((line) => line.points?.length);
   const points = drawn.flatMap((line) => line.points);
   const firstMs = Math.min(nowMs, ...points.map((p) => p.t));
-  const spanMs = spansMs.find((span) => span >= nowMs - firstMs) ?? spansMs.at(-1);
-  const fromMs = nowMs - spanMs;
+  const toMs = Math.max(nowMs, ...points.map((p) => p.t));
+  const spanMs = spansMs.find((span) => span >= toMs - firstMs) ?? spansMs.at(-1);
+  const fromMs = toMs - spanMs;
   const top = ceiling(Math.max(0, ...points.map((p) => p.v)));
   const x = (ms) => (((ms - fromMs) / spanMs) * size).toFixed(1);
   const y = (value) => (size - (value / top) * size).toFixed(1);
@@ -79,8 +80,8 @@ export function plot({ title, unit, lines, nowMs, label = visible, none = 'Nothi
     h('figcaption', null, h('h2', null, title), h('span', { class: 'quiet' }, unit, cursorMs !== null && ` at ${clock(Math.round(cursorMs))}`)),
     h('div', { class: 'axes' },
       h('div', { class: 'y', 'aria-hidden': 'true' }, ticks.map((i) => h('span', null, compact((top * (4 - i)) / 4)))),
-      h('div', { class: 'area', tabindex: 0, role: 'img', 'aria-label': `${title}. The arrow keys move a cursor.`, on: cursorHandlers(fromMs, nowMs) },
+      h('div', { class: 'area', tabindex: 0, role: 'img', 'aria-label': `${title}. The arrow keys move a cursor.`, on: cursorHandlers(fromMs, toMs) },
         area, !drawn.length && h('p', null, lines?.length ? 'Taking the first samples…' : none)),
-      h('div', { class: 'x', 'aria-hidden': 'true' }, ticks.map((i) => h('span', null, clock(fromMs + (spanMs * i) / 4))))),
+      h('div', { class: 'x', 'aria-hidden': 'true' }, ticks.map((i) => h('span', null, clock(fromMs + (spanMs * i) / 4), i === 4 && ' UTC')))),
     h('ul', { class: 'legend' }, drawn.map((line, i) => h('li', { class: `series-${i}` }, label(line.name), h('b', null, rate(reading(line)))))));
 }

@@ -79,7 +79,7 @@ function browse(page, cluster, params) {
     h('p', { class: 'pager' },
       quiet(`Partition ${partition} starts at offset ${count(page.start)} and ends at ${count(page.end)}.`),
       button('Oldest', older && at(page.start)), button('Older', older && at(page.older)),
-      button('Newer', page.next !== page.from && at(page.next)),
+      button('Newer', BigInt(page.next) < BigInt(page.stable) && at(page.next)),
       h('button', { class: 'button', on: { click: () => go(at(undefined)) } }, 'Latest')),
     remarks(page, params),
     page.records ? table([
