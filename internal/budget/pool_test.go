@@ -151,7 +151,7 @@ func TestPatienceReturnsWithDataOrTime(t *testing.T) {
 		time.Sleep(maxPause)
 		p.spend(0) // a refusal without a wait must not put the return off
 		want(0)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		want(maxPause)
 	})
 }
