@@ -37,9 +37,14 @@ func TestAThousandStalledClientsKeepNobodyOut(t *testing.T) {
 	n := start(t, broker.Config{}, nil)
 	const head = "GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 	ways := []string{"", head, head + "Content-Length: 100\r\n\r\n", head + "\r\n"}
-	var stalled []net.Conn
+	var spoken []net.Conn
 	for i := range 1000 {
-		if stalled = append(stalled, stall(t, n.HTTPAddr(), ways[i%len(ways)])); i%100 == 99 {
+		sent := ways[i%len(ways)]
+		// One that says nothing never gets past the listener, which has its own bound on those.
+		if conn := stall(t, n.HTTPAddr(), sent); sent != "" {
+			spoken = append(spoken, conn)
+		}
+		if i%100 == 99 {
 			// Each is a new connection, and gets one try.
 			n.anonymous().expect("/healthz", http.StatusOK, "ok")
 		}
@@ -48,7 +53,7 @@ func TestAThousandStalledClientsKeepNobodyOut(t *testing.T) {
 
 	var open atomic.Int64
 	var readers sync.WaitGroup
-	for _, conn := range stalled {
+	for _, conn := range spoken {
 		readers.Go(func() {
 			_ = conn.SetReadDeadline(time.Now().Add(500 * time.Millisecond))
 			if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
