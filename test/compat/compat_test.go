@@ -1,0 +1,197 @@
+// Package compat_test opens the data directories and restores the backup that each release wrote.
+package compat_test
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/millpond-log/millpond/backup"
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/offline"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/stream"
+)
+
+var write = flag.String("write", "", "first write the fixture of this `version`, which must not exist")
+
+// The files of a fixture, which is a directory in testdata.
+const (
+	nodesFile    = "nodes.tar.zst"
+	backupFile   = "backup.tar.zst"
+	contentsFile = "contents.txt"
+)
+
+func TestReleases(t *testing.T) {
+	if *write != "" {
+		writeFixture(t, filepath.Join("testdata", *write))
+	}
+	releases, err := os.ReadDir("testdata")
+	must(t, err)
+	releases = slices.DeleteFunc(releases, func(e os.DirEntry) bool { return !e.IsDir() })
+	if len(releases) == 0 {
+		t.Fatal("testdata has no fixture")
+	}
+	for _, release := range releases {
+		fixture := filepath.Join("testdata", release.Name())
+		for name, test := range map[string]func(*testing.T, string){"open": testOpen, "replay": testReplay, "restore": testRestore} {
+			t.Run(release.Name()+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				test(t, fixture)
+			})
+		}
+	}
+}
+
+func nodeDirs(root string) []string {
+	return []string{filepath.Join(root, "1"), filepath.Join(root, "2"), filepath.Join(root, "3")}
+}
+
+func writeFixture(t *testing.T, fixture string) {
+	if _, err := os.Stat(fixture); err == nil {
+		t.Fatalf("%s exists; raise VERSION in the Makefile, or remove it if that version was never released", fixture)
+	}
+	nodes, place := t.TempDir(), t.TempDir()
+	c := start(t, writtenAt, nodeDirs(nodes)...)
+	c.fill()
+	run := backup.RunConfig{To: place, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))}
+	_, err := backup.Run(c.ctx, c.Client, run)
+	must(t, err)
+	// A second run adds to the first.
+	c.send(client.NoCompression, client.Record{Topic: "events", Partition: 1, Value: []byte("after the first backup"), EventTime: writtenAt})
+	_, err = backup.Run(c.ctx, c.Client, run)
+	must(t, err)
+	lines := c.contents()
+	c.awaitHealth()
+	c.stop()
+
+	must(t, os.MkdirAll(fixture, 0o755))
+	must(t, os.WriteFile(filepath.Join(fixture, nodesFile), pack(t, nodes), 0o644))
+	must(t, os.WriteFile(filepath.Join(fixture, backupFile), pack(t, place), 0o644))
+	must(t, os.WriteFile(filepath.Join(fixture, contentsFile), []byte(strings.Join(lines, "\n")+"\n"), 0o644))
+}
+
+// testOpen starts from the checkpoints. A broker would quietly rebuild one that it cannot read, so they are verified first.
+func testOpen(t *testing.T, fixture string) {
+	dirs := nodeDirs(unpack(t, filepath.Join(fixture, nodesFile)))
+	for _, dir := range dirs {
+		findings, err := offline.Verify(dir)
+		must(t, err)
+		if len(findings.Problems) > 0 || findings.Entries == 0 {
+			t.Fatalf("verifying a node found %+v", findings)
+		}
+	}
+	start(t, openedAt, dirs...).expectAsLeft(fixture)
+}
+
+// testReplay applies the stored commands themselves, as a broker does with those after its last checkpoint.
+func testReplay(t *testing.T, fixture string) {
+	root := unpack(t, filepath.Join(fixture, nodesFile))
+	checkpoints, err := filepath.Glob(filepath.Join(root, "*", "logs", "*", "*.ckpt"))
+	must(t, err)
+	if len(checkpoints) == 0 {
+		t.Fatal("the fixture has no checkpoints")
+	}
+	for _, checkpoint := range checkpoints {
+		must(t, os.Remove(checkpoint))
+	}
+	start(t, openedAt, nodeDirs(root)...).expectAsLeft(fixture)
+}
+
+func testRestore(t *testing.T, fixture string) {
+	c := start(t, openedAt, nodeDirs(t.TempDir())...)
+	_, err := backup.Restore(c.ctx, c.Client, backup.RestoreConfig{From: unpack(t, filepath.Join(fixture, backupFile))})
+	must(t, err)
+	c.expectContents(slices.DeleteFunc(stored(t, fixture), func(line string) bool { return strings.HasPrefix(line, live) }))
+	c.expectWorking()
+}
+
+func stored(t *testing.T, fixture string) contents {
+	text, err := os.ReadFile(filepath.Join(fixture, contentsFile))
+	must(t, err)
+	return strings.Split(strings.TrimSpace(string(text)), "\n")
+}
+
+func kind(line string) string {
+	word, _, _ := strings.Cut(strings.TrimPrefix(line, live), " ")
+	return word
+}
+
+func (c *cluster) expectContents(want contents) {
+	got := c.contents()
+	for _, line := range want {
+		if !slices.Contains(got, line) {
+			c.t.Errorf("lost: %s", line)
+		}
+	}
+	for _, line := range got {
+		if !slices.Contains(want, line) && slices.ContainsFunc(want, func(w string) bool { return kind(w) == kind(line) }) {
+			c.t.Errorf("gained: %s", line)
+		}
+	}
+}
+
+// expectAsLeft also checks that the producers that were cut off can carry on.
+func (c *cluster) expectAsLeft(fixture string) {
+	c.expectContents(stored(c.t, fixture))
+	if answer := call(c, c.raw.Produce, sequenced); !answer.GetDuplicate() || answer.GetOffset() != 0 {
+		c.t.Errorf("a repeated write got %v, want a duplicate of offset 0", answer)
+	}
+
+	open := call(c, c.raw.ListTransactions, &pb.ListTransactionsRequest{}).GetTransactions()
+	if len(open) != 1 {
+		c.t.Fatalf("the open transactions are %v, want one", open)
+	}
+	call(c, c.raw.EndTransaction, &pb.EndTransactionRequest{Transaction: open[0].GetTransaction(), Commit: true})
+	c.eventually("the open transaction's record and offset are committed", func() bool {
+		records := c.read("ledger", client.ReadCommitted)
+		offsets, err := c.FetchOffsets(c.ctx, "staged")
+		must(c.t, err)
+		return len(records) == 2 && string(records[1].Value) == "open" && len(offsets) == 1 && offsets[0].Offset == 9
+	})
+	c.expectWorking()
+}
+
+// expectWorking checks what no list shows: passwords, the force of a hold, settings, and a pipeline's state.
+func (c *cluster) expectWorking() {
+	user := c.connect(client.Config{TLS: c.certs.Client(), User: shop.User, Password: shop.Pass})
+	_, err := user.DescribeTopic(c.ctx, "events")
+	must(c.t, err)
+	if err := user.DeleteTopic(c.ctx, "ledger"); !errors.Is(err, client.ErrDenied) {
+		c.t.Errorf("a delete without an ACL got %v", err)
+	}
+	for _, login := range []sasl.Mechanism{shop.AsSha256Mechanism(), shop.AsSha512Mechanism()} {
+		_, err := kadm.NewClient(c.kafka(login)).ListTopics(c.ctx, "events")
+		must(c.t, err)
+	}
+	if _, err := c.TrimPartition(c.ctx, "events", 0, 5); !errors.Is(err, client.ErrHeld) {
+		c.t.Errorf("a trim of a held topic got %v", err)
+	}
+
+	// A stored setting that is unknown does no harm, but a new topic would be refused it.
+	settings, err := c.DescribeTopic(c.ctx, "settings")
+	must(c.t, err)
+	_, err = c.AlterTopic(c.ctx, client.TopicChange{Name: "settings", Config: settings.Config, DryRun: true})
+	must(c.t, err)
+
+	c.click(-5*time.Minute+2*time.Second, 0)
+	var counts []int
+	for _, record := range c.read("counts", client.ReadCommitted) {
+		var window stream.Window[int]
+		must(c.t, json.Unmarshal(record.Value, &window))
+		counts = append(counts, window.Value)
+	}
+	if want := []int{1, 3}; !slices.Equal(counts, want) {
+		c.t.Errorf("the pipeline has counted %v, want %v", counts, want)
+	}
+}

@@ -1,0 +1,193 @@
+package compat_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/topicconfig"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/stream"
+)
+
+// Old fixtures hold these names and values, and the test goes on from them. Add to what
+// this file stores, and change nothing that the test relies on.
+
+const password = "a fixture's password"
+
+var (
+	shop = scram.Auth{User: "shop", Pass: password}
+
+	// sequenced is a write whose repetition the partition must recognise.
+	sequenced = &pb.ProduceRequest{
+		Topic: "sequenced", Sequence: &pb.Sequence{ProducerId: 4711}, Records: []*pb.Record{{Value: []byte("once")}},
+	}
+)
+
+// fill stores one of everything.
+func (c *cluster) fill() {
+	c.fillUsers()
+	c.fillEvents()
+	c.fillCompacted()
+	c.fillSettings()
+	c.fillGroups()
+	c.fillPipeline()
+	c.fillHolds()
+	c.create("deleted", 1, nil)
+	must(c.t, c.DeleteTopic(c.ctx, "deleted"))
+	c.create("sequenced", 1, nil)
+	call(c, c.raw.Produce, sequenced)
+	c.fillTransactions()
+}
+
+func (c *cluster) create(name string, partitions int32, config map[string]string) {
+	_, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: name, Partitions: partitions, Config: config})
+	must(c.t, err)
+}
+
+func (c *cluster) send(compression client.Compression, records ...client.Record) {
+	p, err := c.NewProducer(client.ProducerConfig{Compression: compression, Partitioner: client.ExplicitPartition, Linger: time.Second})
+	must(c.t, err)
+	for _, record := range records {
+		_, err := p.Enqueue(c.ctx, record)
+		must(c.t, err)
+	}
+	must(c.t, p.Close(c.ctx))
+}
+
+func (c *cluster) fillUsers() {
+	for _, name := range []string{shop.User, "departed"} {
+		must(c.t, c.CreateUser(c.ctx, name, password))
+	}
+	must(c.t, c.DeleteUser(c.ctx, "departed"))
+	must(c.t, c.Grant(c.ctx, shop.User,
+		client.ACL{Permission: client.PermissionRead, Kind: client.ResourceTopic, Name: "events"},
+		client.ACL{Permission: client.PermissionAdmin, Kind: client.ResourceGroup, Name: "kafka", Prefix: true},
+		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTransactionalID, Name: "till"},
+		client.ACL{Permission: client.PermissionRead, Kind: client.ResourceCluster}))
+}
+
+// fillEvents writes several segments of every kind of record and batch, and trims in mid-batch.
+func (c *cluster) fillEvents() {
+	c.create("events", 1, map[string]string{"segment.bytes": "4KiB", "retention.ms": "7d"})
+	for i, compression := range []client.Compression{
+		client.NoCompression, client.NoCompression, client.NoCompression, client.Gzip, client.Snappy, client.LZ4, client.Zstd, client.NoCompression,
+	} {
+		var records []client.Record
+		for j := range 2 {
+			records = append(records, client.Record{
+				Topic: "events", Key: fmt.Append(nil, compression, j), Value: []byte(strings.Repeat(fmt.Sprint(i, j, ";"), 600)),
+				Headers:   []client.Header{{Key: "trace", Value: []byte{0, byte(i), 255}}, {Key: "bare"}},
+				EventTime: writtenAt.Add(time.Duration(2*i-j-60) * time.Second),
+			})
+		}
+		c.send(compression, records...)
+	}
+	_, err := c.TrimPartition(c.ctx, "events", 0, 3)
+	must(c.t, err)
+	_, err = c.AlterTopic(c.ctx, client.TopicChange{Name: "events", Partitions: 2})
+	must(c.t, err)
+	c.send(client.NoCompression,
+		client.Record{Topic: "events", Partition: 1, EventTime: writtenAt},
+		client.Record{Topic: "events", Partition: 1, EventTime: writtenAt, Key: []byte{}, Value: []byte{}})
+}
+
+func (c *cluster) fillCompacted() {
+	c.create("compacted", 1, map[string]string{"cleanup.policy": "compact", "max.compaction.lag.ms": "1"})
+	set := func(key string, value []byte) client.Record {
+		return client.Record{Topic: "compacted", Key: []byte(key), Value: value, EventTime: writtenAt}
+	}
+	c.send(client.Zstd, set("kept", []byte("first")), set("changed", []byte("old")), set("gone", []byte("old")))
+	c.send(client.NoCompression, set("changed", []byte("new")), set("gone", nil))
+	c.eventually("the topic is compacted", func() bool { return len(c.read("compacted", client.ReadCommitted)) == 3 })
+}
+
+// fillSettings names every setting that this version has.
+func (c *cluster) fillSettings() {
+	config := map[string]string{}
+	for _, entry := range topicconfig.Describe(map[string]string{"protect.groups": "billing", "protect.max.lag": "1000", "message.timestamp.type": "LogAppendTime"}) {
+		config[entry.Key] = entry.Value
+	}
+	c.create("settings", 1, config)
+}
+
+// fillGroups leaves offsets, and a static member of each protocol.
+func (c *cluster) fillGroups() {
+	must(c.t, c.CommitOffsets(c.ctx, "billing", client.GroupOffset{Topic: "events", Offset: 7}, client.GroupOffset{Topic: "events", Partition: 1, Offset: 1}))
+
+	group, err := c.JoinGroup(c.ctx, client.GroupConfig{
+		Group: "audit", Topics: []string{"events"}, StaticID: "auditor", ClientName: "fixture", SessionTimeout: time.Hour, StopAtEnd: true,
+	})
+	must(c.t, err)
+	must(c.t, group.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
+	must(c.t, group.Close(c.ctx))
+
+	member := c.kafka(shop.AsSha512Mechanism(), kgo.ConsumerGroup("kafka-readers"), kgo.ConsumeTopics("events"), kgo.InstanceID("reader"),
+		kgo.SessionTimeout(30*time.Minute), kgo.DisableAutoCommit())
+	must(c.t, member.PollRecords(c.ctx, 1).Err())
+	must(c.t, member.CommitUncommittedOffsets(c.ctx))
+	member.Close()
+}
+
+// fillPipeline closes one window, and leaves another open with a count of 2.
+func (c *cluster) fillPipeline() {
+	c.create("clicks", 1, nil)
+	c.create("counts", 1, nil)
+	c.click(-10*time.Minute, -5*time.Minute, -5*time.Minute+time.Second)
+}
+
+// click writes records at these times, and runs the pipeline that counts them by the minute.
+func (c *cluster) click(times ...time.Duration) {
+	for _, at := range times {
+		c.send(client.NoCompression, client.Record{Topic: "clicks", Value: []byte(`"home"`), EventTime: writtenAt.Add(at)})
+	}
+	p := stream.New(stream.Config{Name: "counter", StopAtEnd: true, IdleAfter: time.Hour, Logger: slog.New(slog.NewTextHandler(c.t.Output(), nil))})
+	stream.Aggregate(stream.From(p, stream.DecodeJSON[string], "clicks"), "count", time.Minute,
+		func(page string) string { return page },
+		func(count int, _ string) int { return count + 1 }).To("counts", stream.EncodeJSON)
+	must(c.t, p.Run(c.ctx, c.Client))
+}
+
+func (c *cluster) fillHolds() {
+	for _, hold := range []client.HoldSpec{{Name: "case"}, {Name: "tax", Until: writtenAt.AddDate(10, 0, 0)}, {Name: "settled"}} {
+		hold.Topic, hold.By = "events", "fixture"
+		_, err := c.AddHold(c.ctx, hold)
+		must(c.t, err)
+	}
+	_, err := c.ReleaseHold(c.ctx, client.HoldRelease{Name: "settled", By: "fixture"})
+	must(c.t, err)
+}
+
+// fillTransactions commits one, aborts one and leaves one open. Each has a record and an offset.
+func (c *cluster) fillTransactions() {
+	c.create("ledger", 1, nil)
+	p, err := c.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "till"})
+	must(c.t, err)
+	defer p.Close()
+	errGivenUp := errors.New("given up")
+	for i, outcome := range []error{nil, errGivenUp} {
+		err := p.Transact(c.ctx, func(tx *client.Txn) error {
+			_, err := tx.Send(c.ctx, client.Record{Topic: "ledger", Value: []byte([]string{"committed", "aborted"}[i]), EventTime: writtenAt})
+			must(c.t, err)
+			must(c.t, tx.CommitGroupOffsets(c.ctx, "tills", client.GroupOffset{Topic: "events", Offset: int64(4 + i)}))
+			return outcome
+		})
+		if !errors.Is(err, outcome) {
+			c.t.Fatalf("the transaction ended with %v, want %v", err, outcome)
+		}
+	}
+
+	open := call(c, c.raw.InitTransactions, &pb.InitTransactionsRequest{TransactionalId: "open", TimeoutMs: time.Hour.Milliseconds(), Holder: 1}).GetNext()
+	call(c, c.raw.Produce, &pb.ProduceRequest{
+		Topic: "ledger", TransactionalId: "open", Sequence: &pb.Sequence{ProducerId: open.GetProducerId(), Epoch: open.GetEpoch()},
+		Records: []*pb.Record{{Value: []byte("open")}},
+	})
+	call(c, c.raw.CommitOffsets, &pb.CommitOffsetsRequest{Group: "staged", Transaction: open, Offsets: []*pb.GroupOffset{{Topic: "events", Offset: 9}}})
+}
