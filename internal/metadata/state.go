@@ -24,18 +24,21 @@ const (
 // Machine is a replication.Machine. Each command makes a new View, which shares
 // what did not change, so readers need no lock.
 type Machine struct {
+	// applied follows the log, and so goes back when the replica is reopened or replaced.
+	applied *View
 	view    atomic.Pointer[View]
 	changed wake.Signal
 }
 
 // NewMachine returns a machine that knows of nothing.
 func NewMachine() *Machine {
-	m := new(Machine)
-	m.view.Store(newView(&statepb.MetadataState{}))
+	m := &Machine{applied: newView(&statepb.MetadataState{})}
+	m.view.Store(m.applied)
 	return m
 }
 
-// View returns the current state.
+// View returns the newest state that the machine has had. It never goes back: while a
+// damaged replica is copied again, users would seem deleted, or revoked ACLs in force.
 func (m *Machine) View() *View { return m.view.Load() }
 
 // Changed returns a channel that is closed when the view is next replaced.
@@ -48,8 +51,10 @@ func (m *Machine) WaitFor(ctx context.Context, index uint64) (*View, error) {
 }
 
 func (m *Machine) publish(view *View) {
-	m.view.Store(view)
-	m.changed.Broadcast()
+	if m.applied = view; view.Index() >= m.View().Index() {
+		m.view.Store(view)
+		m.changed.Broadcast()
+	}
 }
 
 // Apply implements replication.Machine. The result is a *statepb.MetadataResult.
@@ -58,7 +63,7 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	if err := proto.Unmarshal(entry.Head, &command); err != nil {
 		return nil, fmt.Errorf("a metadata command is %w", replication.ErrUnreadable)
 	}
-	next, err := m.View().With(&command, entry.Index)
+	next, err := m.applied.With(&command, entry.Index)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +83,7 @@ func (m *Machine) Restore(state, _ []byte) error {
 
 // Checkpoint implements replication.Machine.
 func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
-	state, err = proto.Marshal(m.View().state)
+	state, err = proto.Marshal(m.applied.state)
 	return state, nil, err
 }
 

@@ -38,3 +38,37 @@ func TestAChangePastTheLimitsOnACLsLeavesTheUserAsItWas(t *testing.T) {
 		t.Errorf("the user is %v", ada)
 	}
 }
+
+func TestUsersStayAsTheyWereWhileAReplicaIsCopiedAgain(t *testing.T) {
+	r := found(t, "")
+	genesis, _, err := r.Checkpoint()
+	must(t, err)
+	grant := putUser(r.View(), 1, "ada", 2)
+	revoke := putUser(r.accept(grant), 2, "ada", 0)
+	r.accept(revoke)
+
+	expectRevoked := func(when string) {
+		t.Helper()
+		if ada := r.View().User("ada"); ada == nil || len(ada.GetAcls()) != 0 {
+			t.Errorf("%s, the user is %v", when, ada)
+		}
+	}
+	must(t, r.Restore(nil, nil))
+	expectRevoked("with an empty log")
+	must(t, r.Restore(genesis, nil))
+	r.index = 1
+	r.accept(grant)
+	expectRevoked("in the middle of the log")
+
+	state, _, err := r.Checkpoint()
+	must(t, err)
+	other := NewMachine()
+	must(t, other.Restore(state, nil))
+	if view := other.View(); view.Index() != r.index || len(view.User("ada").GetAcls()) != 2 {
+		t.Errorf("the checkpoint of entry %d has entry %d, and user %v", r.index, view.Index(), view.User("ada"))
+	}
+	r.accept(revoke)
+	if view := r.accept(putUser(r.View(), 3, "bob", 0)); view.User("bob") == nil {
+		t.Error("the view did not move on once the log had passed it")
+	}
+}
