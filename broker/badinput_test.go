@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/broker"
@@ -184,4 +185,28 @@ func TestABadStartIsRefusedAndTheDataIsKept(t *testing.T) {
 	if theirs, err := stranger.Metadata(bounded(t), &api.MetadataRequest{AllTopics: true}); len(theirs.GetBrokers()) != 1 || len(theirs.GetTopics()) != 0 {
 		t.Errorf("the other cluster now has %v (%v)", theirs, err)
 	}
+}
+
+// fromLaterRelease gives a message a field that this release does not have.
+func fromLaterRelease[M proto.Message](m M) M {
+	m.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 99, protowire.VarintType), 1))
+	return m
+}
+
+func TestAFieldOfALaterReleaseIsKeptOutOfTheLogs(t *testing.T) {
+	t.Parallel()
+	n, ctx := start(t, broker.Config{}), bounded(t)
+	_, err := n.CreateUser(ctx, &api.CreateUserRequest{Name: "ada", Password: password})
+	must(t, err)
+	acl := fromLaterRelease(&api.Acl{Permission: api.Permission_PERMISSION_READ, Kind: api.ResourceKind_RESOURCE_KIND_CLUSTER})
+	_, err = n.GrantAcls(ctx, &api.GrantAclsRequest{User: "ada", Acls: []*api.Acl{acl}})
+	expectRefusal(t, err, fault.Invalid, "field 99 of millpond.v1.Acl")
+	_, err = n.ReleaseHold(ctx, fromLaterRelease(&api.ReleaseHoldRequest{Name: "case"}))
+	expectRefusal(t, err, fault.Invalid, "field 99 of millpond.v1.ReleaseHoldRequest")
+	_, err = n.BeginRestore(ctx, &api.BeginRestoreRequest{Restore: fromLaterRelease(&api.Restore{Id: 1})})
+	expectRefusal(t, err, fault.Invalid, "field 99 of millpond.v1.Restore")
+	_, err = n.ImportPartition(ctx, &api.ImportPartitionRequest{Batches: []*api.StoredBatch{{Outcome: fromLaterRelease(&api.Outcome{})}}})
+	expectRefusal(t, err, fault.Invalid, "field 99 of millpond.v1.Outcome")
+	_, err = n.FinishRestore(ctx, &api.FinishRestoreRequest{Restore: &api.Restore{Id: 1}, Holds: []*api.Hold{fromLaterRelease(&api.Hold{Name: "case"})}})
+	expectRefusal(t, err, fault.Invalid, "field 99 of millpond.v1.Hold")
 }

@@ -26,7 +26,9 @@ var backupGroup = metadata.PartitionGroup(metadata.CoordinatorsID, 0)
 
 // ReportBackup records how far a backup has got.
 func (s *Service) ReportBackup(ctx context.Context, request *api.ReportBackupRequest) (*api.ReportBackupResponse, error) {
-	_, err := s.changeCoordinator(ctx, backupGroup, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_ReportBackup{ReportBackup: request}})
+	// A copy, which leaves a later release's fields out of the log.
+	report := &api.ReportBackupRequest{RestorableMs: request.GetRestorableMs(), Following: request.GetFollowing()}
+	_, err := s.changeCoordinator(ctx, backupGroup, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_ReportBackup{ReportBackup: report}})
 	return &api.ReportBackupResponse{}, err
 }
 

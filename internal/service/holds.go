@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -77,7 +78,7 @@ func recordOf(view *metadata.View, asked *api.Hold) (record *api.Hold) {
 
 // ReleaseHold ends the holds of a name.
 func (s *Service) ReleaseHold(ctx context.Context, request *api.ReleaseHoldRequest) (*api.ReleaseHoldResponse, error) {
-	if err := checkHold(request.GetName(), request.GetBy()); err != nil {
+	if err := cmp.Or(checkKnown(request), checkHold(request.GetName(), request.GetBy())); err != nil {
 		return nil, err
 	}
 	request.RequestId = orRandom(request.GetRequestId())

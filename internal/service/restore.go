@@ -24,6 +24,8 @@ const restoreLife = 10 * time.Minute
 func checkRestore(r *api.Restore) error {
 	if r.GetId() == 0 {
 		return fault.New(fault.Invalid, "a restore needs an id")
+	} else if err := checkKnown(r); err != nil {
+		return err
 	}
 	seen := map[string]bool{}
 	for _, t := range r.GetTopics() {
@@ -64,6 +66,9 @@ func (s *Service) stagedTopic(ctx context.Context, id string, partition int32) (
 
 // ImportPartition appends batches from a backup.
 func (s *Service) ImportPartition(ctx context.Context, request *api.ImportPartitionRequest) (*api.ImportPartitionResponse, error) {
+	if err := checkKnown(request); err != nil {
+		return nil, err
+	}
 	topic, err := s.stagedTopic(ctx, request.GetTopicId(), request.GetPartition())
 	if err != nil {
 		return nil, err
@@ -157,7 +162,7 @@ func (s *Service) ImportOffsets(ctx context.Context, request *api.ImportOffsetsR
 
 // FinishRestore shows the topics of a restore.
 func (s *Service) FinishRestore(ctx context.Context, request *api.FinishRestoreRequest) (*api.FinishRestoreResponse, error) {
-	if err := checkRestore(request.GetRestore()); err != nil {
+	if err := cmp.Or(checkKnown(request), checkRestore(request.GetRestore())); err != nil {
 		return nil, err
 	}
 	for _, hold := range request.GetHolds() {

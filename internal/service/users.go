@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -103,7 +104,7 @@ func checkACLs(acls []*api.Acl) error {
 		return metadata.ErrTooManyACLs
 	}
 	for _, acl := range acls {
-		if err := metadata.CheckACL(acl); err != nil {
+		if err := cmp.Or(checkKnown(acl), metadata.CheckACL(acl)); err != nil {
 			return err
 		}
 	}
