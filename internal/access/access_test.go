@@ -15,12 +15,12 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-const password = "correct horse"
+const password, here = "correct horse", "127.0.0.1:1"
 
 // directory has one user.
 type directory struct {
-	user   *api.User
-	behind bool
+	user             *api.User
+	behind, starting bool
 }
 
 func (d *directory) User(name string) *api.User {
@@ -31,6 +31,8 @@ func (d *directory) User(name string) *api.User {
 }
 
 func (d *directory) Current() bool { return !d.behind }
+
+func (d *directory) CaughtUp() bool { return !d.starting }
 
 func (d *directory) ClusterID() string { return "cluster" }
 
@@ -72,10 +74,10 @@ func TestOnlyTheRightPasswordLogsInEvenOnceItIsRemembered(t *testing.T) {
 	g, _ := newGuard(t)
 	for range 2 {
 		for _, wrong := range [][2]string{{"ada", password + "\x00"}, {"ada", "Correct horse"}, {"ada", ""}, {"bob", password}, {"", ""}} {
-			_, err := g.Password(t.Context(), wrong[0], wrong[1])
+			_, err := g.Password(t.Context(), here, wrong[0], wrong[1])
 			expect(t, wrong[0]+":"+wrong[1], err, fault.Unauthenticated)
 		}
-		if _, err := g.Password(t.Context(), "ada", password); err != nil {
+		if _, err := g.Password(t.Context(), here, "ada", password); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -86,26 +88,51 @@ func TestOnlyTheRightPasswordLogsInEvenOnceItIsRemembered(t *testing.T) {
 
 func TestGuessersDoNotHoldUpAUserWhoHasLoggedIn(t *testing.T) {
 	g, _ := newGuard(t)
-	if _, err := g.Password(t.Context(), "ada", password); err != nil {
+	if _, err := g.Password(t.Context(), here, "ada", password); err != nil {
 		t.Fatal(err)
 	}
-	for g.hashing.TryAcquire(1) {
+	for g.hashing.cores.TryAcquire(1) {
 	}
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := g.Password(ended, "ada", "a guess that waits")
+	_, err := g.Password(ended, here, "ada", "a guess that waits")
 	expect(t, "a guess", err, fault.Unavailable)
-	if _, err := g.Password(ended, "ada", password); err != nil {
+	if _, err := g.Password(ended, here, "ada", password); err != nil {
 		t.Error(err)
+	}
+	if failed, _ := g.Refusals(); failed != 1 {
+		t.Errorf("%d failures are counted for a guess that gave up", failed)
+	}
+}
+
+func TestANodeThatHasStartedTrustsItsUsersOnlyOnceItCatchesUpOrIsCutOff(t *testing.T) {
+	g, d := newGuard(t)
+	d.user.Acls, d.behind, d.starting = []*api.Acl{{Permission: Admin, Kind: Cluster.kind}}, true, true
+	g.started = time.Now().Add(time.Hour) // however slowly the test runs
+	_, err := g.Password(t.Context(), here, "ada", password)
+	expect(t, "a password, at the start", err, fault.Unavailable)
+	_, conclude := g.Challenge("ada", credential.SHA512)
+	_, err = conclude(true)
+	expect(t, "SCRAM, at the start", err, fault.Unavailable)
+
+	g.started = time.Now().Add(-catchUpWait)
+	caller, err := g.Password(t.Context(), here, "ada", password)
+	if err != nil || caller.Check(Write, Topic("t")) != nil {
+		t.Fatalf("a node that is cut off serves no records: %v", err)
+	}
+	expect(t, "a change of users", caller.Check(Admin, Cluster), fault.Unavailable)
+	expect(t, "a change of a topic", caller.Frozen().CheckConfigure("t", nil), fault.Unavailable)
+	if d.starting = false; caller.Check(Admin, Cluster) != nil {
+		t.Error("an admin is refused by a node that has caught up")
 	}
 }
 
 func TestANodeThatMayBeBehindSendsTheCallerElsewhere(t *testing.T) {
 	g, d := newGuard(t)
 	d.user.Acls, d.behind = []*api.Acl{{Permission: Read, Kind: Cluster.kind}}, true
-	_, err := g.Password(t.Context(), "new", password)
+	_, err := g.Password(t.Context(), here, "new", password)
 	expect(t, "an unknown user", err, fault.Unavailable)
-	caller, err := g.Password(t.Context(), "ada", password)
+	caller, err := g.Password(t.Context(), here, "ada", password)
 	if err != nil || caller.Check(Read, Cluster) != nil {
 		t.Fatalf("a known user is refused: %v", err)
 	}

@@ -50,9 +50,13 @@ func (c *Caller) Allows(wanted Permission, r Resource) bool {
 }
 
 // Check returns nil, or a refusal, which it also counts and logs: fault.Denied, Valid's
-// error, or fault.Unavailable if this node may not have heard of a grant.
+// error, or fault.Unavailable if this node may not have heard of a change.
 func (c *Caller) Check(wanted Permission, r Resource) error {
 	if c.Allows(wanted, r) {
+		// A node that is cut off serves records by the ACLs that it has. A change would wait for the cluster, and outlive them.
+		if wanted == Admin && c.salt != nil && !c.guard.users.CaughtUp() {
+			return errStarting
+		}
 		return nil
 	} else if err := c.Valid(); err != nil {
 		return err

@@ -13,8 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/millpond-log/millpond/internal/certs"
 	"github.com/millpond-log/millpond/internal/credential"
 	"github.com/millpond-log/millpond/internal/fault"
@@ -22,8 +20,8 @@ import (
 )
 
 const (
-	// hashWait bounds a login's wait for its turn at hashing.
-	hashWait = 5 * time.Second
+	// catchUpWait is how long a node that has started may take to catch up before it counts as cut off.
+	catchUpWait = 10 * time.Second
 	// maxRemembered is above the number of users, so only deleted ones can fill the cache.
 	maxRemembered = 4096
 	logInterval   = 10 * time.Second
@@ -32,6 +30,8 @@ const (
 var (
 	errAnonymous = fault.New(fault.Unauthenticated, "this cluster needs a user and password, or an admin certificate")
 	errWrong     = fault.New(fault.Unauthenticated, "the user or the password is wrong")
+	errBusy      = fault.New(fault.Unavailable, "the broker is busy with other logins")
+	errStarting  = fault.New(fault.Unavailable, "this broker has not confirmed its users and ACLs since it started")
 )
 
 // Users is a node's copy of the cluster's users.
@@ -40,6 +40,9 @@ type Users interface {
 	User(name string) *api.User
 	// Current is false while the copy may lack recent changes.
 	Current() bool
+	// CaughtUp is false until the copy has first been current. Until then it is what the
+	// node last stored, which can hold a user who was deleted while the node was down.
+	CaughtUp() bool
 	// ClusterID is the same on every node, and only those who have logged in are told it.
 	ClusterID() string
 }
@@ -48,12 +51,13 @@ type Users interface {
 // when the same login may succeed later or at another broker.
 type Guard struct {
 	// users is nil on an open node.
-	users  Users
-	logger *slog.Logger
+	users   Users
+	logger  *slog.Logger
+	started time.Time
 	// key is this process's own, so that nothing made with it is of use elsewhere.
 	key []byte
 	// hashing leaves cores free for records while someone guesses passwords.
-	hashing *semaphore.Weighted
+	hashing *turns
 
 	failedLogins, denials atomic.Uint64
 	loggedAt              atomic.Int64
@@ -69,8 +73,8 @@ func Open() *Guard { return &Guard{} }
 // NewGuard returns a guard that denies what no ACL allows.
 func NewGuard(users Users, logger *slog.Logger) *Guard {
 	return &Guard{
-		users: users, logger: logger, key: []byte(rand.Text()), remembered: map[string][]byte{},
-		hashing: semaphore.NewWeighted(int64(max(runtime.GOMAXPROCS(0)/2, 1))),
+		users: users, logger: logger, started: time.Now(), key: []byte(rand.Text()), remembered: map[string][]byte{},
+		hashing: newTurns(max(runtime.GOMAXPROCS(0)/2, 1)),
 	}
 }
 
@@ -88,8 +92,8 @@ func (g *Guard) Unnamed(state *tls.ConnectionState) (*Caller, error) {
 	return nil, errAnonymous
 }
 
-// Password logs a user in. It is quick for a password that has worked before.
-func (g *Guard) Password(ctx context.Context, name, password string) (*Caller, error) {
+// Password logs in the client at an address. It is quick for a password that has worked before.
+func (g *Guard) Password(ctx context.Context, address, name, password string) (*Caller, error) {
 	if g.users == nil {
 		return &Caller{}, nil
 	}
@@ -102,16 +106,16 @@ func (g *Guard) Password(ctx context.Context, name, password string) (*Caller, e
 		return conclude(true)
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, hashWait)
-	defer cancel()
-	if g.hashing.Acquire(ctx, 1) != nil {
-		return nil, fault.New(fault.Unavailable, "the broker is busy with other logins")
-	}
-	defer g.hashing.Release(1)
-	// Many connections of one user arrive together after a restart. Only the first has to hash.
-	right := g.remembers(name, digest) || credential.Matches(verifier, password)
-	if right {
-		g.remember(name, digest)
+	var right bool
+	hashed := g.hashing.take(ctx, address, func() {
+		// Many connections of one user arrive together after a restart. Only the first has to hash.
+		if right = g.remembers(name, digest) || credential.Matches(verifier, password); right {
+			g.remember(name, digest)
+		}
+	})
+	if !hashed {
+		// It counts as a failure: a guesser who gets no quick welcome has its answer, and need not wait.
+		return nil, g.refuse(&g.failedLogins, errBusy)
 	}
 	return conclude(right)
 }
@@ -125,6 +129,10 @@ func (g *Guard) Challenge(name, mechanism string) (verifier *api.Verifier, concl
 		user, verifier = nil, credential.Decoy([]byte(g.users.ClusterID()), name, mechanism)
 	}
 	return verifier, func(proved bool) (*Caller, error) {
+		// Whatever the password, so that this does not tell whether it was right.
+		if !g.users.CaughtUp() && time.Since(g.started) < catchUpWait {
+			return nil, errStarting
+		}
 		if proved && user != nil {
 			return &Caller{guard: g, name: name, salt: saltOf(user)}, nil
 		}

@@ -37,7 +37,8 @@ func callerOf(ctx context.Context) *access.Caller {
 
 func (s *server) identify(ctx context.Context) (*access.Caller, error) {
 	var state *tls.ConnectionState
-	if p, ok := peer.FromContext(ctx); ok {
+	p, known := peer.FromContext(ctx)
+	if known {
 		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
 			state = &info.State
 		}
@@ -52,5 +53,5 @@ func (s *server) identify(ctx context.Context) (*access.Caller, error) {
 	if err != nil || !ok || !strings.EqualFold(scheme, "Basic") {
 		return nil, fault.New(fault.Unauthenticated, `the authorization metadata is not "Basic " and the base64 of USER:PASSWORD`)
 	}
-	return s.guard.Password(ctx, user, password)
+	return s.guard.Password(ctx, p.Addr.String(), user, password)
 }

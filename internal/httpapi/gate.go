@@ -86,7 +86,7 @@ func (g *gate) login(r *http.Request) (*access.Caller, error) {
 	if !ok {
 		return nil, fault.New(fault.Unauthenticated, `the Authorization header is not "Basic " and the base64 of USER:PASSWORD`)
 	}
-	return g.config.Guard.Password(r.Context(), user, password)
+	return g.config.Guard.Password(r.Context(), r.RemoteAddr, user, password)
 }
 
 // isLocal is false for any name that a stranger's DNS could point at loopback.

@@ -137,7 +137,7 @@ func (l *login) handshake(request *kmsg.SASLHandshakeRequest, response *kmsg.SAS
 		return badFrame("a second SaslHandshake")
 	}
 	// The client may choose again from the list.
-	if l.mechanism = newMechanism(l.server.config.Guard, request.Mechanism); l.mechanism == nil {
+	if l.mechanism = newMechanism(l.server.config.Guard, l.socket.RemoteAddr().String(), request.Mechanism); l.mechanism == nil {
 		response.ErrorCode = kerr.UnsupportedSaslMechanism.Code
 	} else {
 		l.unframed = request.Version == 0

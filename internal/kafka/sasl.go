@@ -27,9 +27,9 @@ var (
 type mechanism func(ctx context.Context, message string) (answer string, _ *access.Caller, _ error)
 
 // newMechanism returns nil for a name that is not served.
-func newMechanism(guard *access.Guard, name string) mechanism {
+func newMechanism(guard *access.Guard, address, name string) mechanism {
 	if name == plainMechanism {
-		return plainLogin(guard)
+		return plainLogin(guard, address)
 	} else if h := scramHashes[name]; h != nil {
 		return (&scram{guard: guard, name: name, hash: h}).step
 	}
@@ -37,7 +37,7 @@ func newMechanism(guard *access.Guard, name string) mechanism {
 }
 
 // plainLogin is RFC 4616.
-func plainLogin(guard *access.Guard) mechanism {
+func plainLogin(guard *access.Guard, address string) mechanism {
 	return func(ctx context.Context, message string) (string, *access.Caller, error) {
 		parts := strings.Split(message, "\x00")
 		if len(parts) != 3 {
@@ -47,7 +47,7 @@ func plainLogin(guard *access.Guard) mechanism {
 		if actingAs != "" && actingAs != user {
 			return "", nil, errImpersonation
 		}
-		caller, err := guard.Password(ctx, user, password)
+		caller, err := guard.Password(ctx, address, user, password)
 		return "", caller, err
 	}
 }

@@ -266,7 +266,9 @@ type oneUser struct{ user *api.User }
 
 func (o oneUser) User(string) *api.User { return o.user }
 func (oneUser) Current() bool           { return true }
-func (oneUser) ClusterID() string       { return "cluster" }
+
+func (oneUser) CaughtUp() bool    { return true }
+func (oneUser) ClusterID() string { return "cluster" }
 
 func TestALoginNeedsTLSAndHasADeadline(t *testing.T) {
 	t.Parallel()

@@ -19,10 +19,17 @@ func (u users) ClusterID() string { return u.node.identity.Load().Cluster }
 
 // Current is true once the node has caught up with the metadata, and while it knows of a leader that keeps it so.
 func (u users) Current() bool {
+	if !u.CaughtUp() {
+		return false
+	}
+	_, led := u.node.member.Load().host.Claim(metadata.GroupID)
+	return led
+}
+
+func (u users) CaughtUp() bool {
 	select {
 	case <-u.node.ready:
-		_, led := u.node.member.Load().host.Claim(metadata.GroupID)
-		return led
+		return true
 	default:
 		return false
 	}
