@@ -131,6 +131,16 @@ func SetProducer(b []byte, p Producer) {
 	be.PutUint32(b[crcAt:], checksum(b))
 }
 
+// SetAppendTime makes a well-formed batch say that its records' time is when they were appended.
+func SetAppendTime(b []byte, timeMs int64) {
+	be.PutUint16(b[attributesAt:], be.Uint16(b[attributesAt:])|appendTimeBit)
+	be.PutUint64(b[maxTimeAt:], uint64(timeMs))
+	be.PutUint32(b[crcAt:], checksum(b))
+}
+
+// Intact reports whether a batch with a whole header passes its checksum.
+func Intact(b []byte) bool { return be.Uint32(b[crcAt:]) == checksum(b) }
+
 func checksum(b []byte) uint32 { return crc32.Checksum(b[attributesAt:], castagnoli) }
 
 // VerifiedHeader is ParseHeader with the checksum.

@@ -28,14 +28,20 @@ type listedBroker struct {
 
 type brokerList []listedBroker
 
+// splitAddress reports false for the address of a broker that has no Kafka listener.
+func splitAddress(address string) (host string, port int32, ok bool) {
+	host, portText, _ := net.SplitHostPort(address) // on failure, the port does not parse either
+	number, err := strconv.ParseUint(portText, 10, 16)
+	return host, int32(number), err == nil
+}
+
 func listBrokers(catalog *service.Catalog) (brokers brokerList) {
 	for _, b := range catalog.Brokers() {
-		host, portText, err := net.SplitHostPort(b.GetKafkaAddress())
-		port, portErr := strconv.ParseUint(portText, 10, 16)
-		if err != nil || portErr != nil {
+		host, port, ok := splitAddress(b.GetKafkaAddress())
+		if !ok {
 			continue
 		}
-		listed := listedBroker{id: b.GetId(), host: host, port: int32(port), alive: b.GetAlive()}
+		listed := listedBroker{id: b.GetId(), host: host, port: port, alive: b.GetAlive()}
 		if b.GetRack() != "" {
 			listed.rack = new(b.GetRack())
 		}

@@ -3,8 +3,6 @@ package kafka
 import (
 	"context"
 	"errors"
-	"net"
-	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -52,10 +50,9 @@ func (c *call) locateCoordinator(ctx context.Context, kind int8, key string) kms
 	} else if err != nil {
 		return failed(refuse(kerr.CoordinatorNotAvailable, "%v", err))
 	}
-	host, portText, _ := net.SplitHostPort(broker.GetKafkaAddress())
-	port, err := strconv.ParseUint(portText, 10, 16)
-	if err != nil {
+	host, port, ok := splitAddress(broker.GetKafkaAddress())
+	if !ok {
 		return failed(refuse(kerr.CoordinatorNotAvailable, "broker %d coordinates %q, and has no Kafka listener: start it with --kafka-listen", broker.GetId(), key))
 	}
-	return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: broker.GetId(), Host: host, Port: int32(port)}
+	return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: broker.GetId(), Host: host, Port: port}
 }

@@ -20,7 +20,7 @@ const (
 // queueOrRefuse is queue for a producer that hears of a refusal. One without sequence numbers
 // may have sent more batches before it heard, and those must not overtake the retry.
 func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transactionalID string) {
-	key := heldPartition{w.topic.GetId(), number}
+	key := partitionKey{w.topic.GetId(), number}
 	if err := c.echoes.repeat(key, time.Now()); err != nil && !w.sequenced() {
 		w.outcome <- written{err: err}
 		return
@@ -60,13 +60,8 @@ func (w write) heldBack() error {
 
 // echoes has a connection's recent refusals. Only the goroutine that reads requests uses it.
 type echoes struct {
-	byPartition map[heldPartition]echo
+	byPartition map[partitionKey]echo
 	sweptAt     time.Time
-}
-
-type heldPartition struct {
-	topicID string
-	number  int32
 }
 
 type echo struct {
@@ -74,18 +69,18 @@ type echo struct {
 	until   time.Time
 }
 
-func (e *echoes) note(key heldPartition, refusal error, now time.Time) {
+func (e *echoes) note(key partitionKey, refusal error, now time.Time) {
 	if e.byPartition == nil {
-		e.byPartition = map[heldPartition]echo{}
+		e.byPartition = map[partitionKey]echo{}
 	}
 	if now.Sub(e.sweptAt) > echoTime {
 		e.sweptAt = now
-		maps.DeleteFunc(e.byPartition, func(_ heldPartition, old echo) bool { return !now.Before(old.until) })
+		maps.DeleteFunc(e.byPartition, func(_ partitionKey, old echo) bool { return !now.Before(old.until) })
 	}
 	e.byPartition[key] = echo{refusal, now.Add(echoTime)}
 }
 
-func (e *echoes) repeat(key heldPartition, now time.Time) error {
+func (e *echoes) repeat(key partitionKey, now time.Time) error {
 	if recent := e.byPartition[key]; now.Before(recent.until) {
 		return recent.refusal
 	}

@@ -9,7 +9,7 @@ import (
 
 func TestARefusalIsRepeatedOnlyForItsPartitionAndOnlyForAMoment(t *testing.T) {
 	var e echoes
-	now, held, other := time.Now(), heldPartition{"t", 0}, heldPartition{"t", 1}
+	now, held, other := time.Now(), partitionKey{"t", 0}, partitionKey{"t", 1}
 	e.note(held, fault.New(fault.GroupBehind, "behind"), now)
 	if e.repeat(held, now.Add(echoTime-1)) == nil || e.repeat(other, now) != nil || e.repeat(held, now.Add(echoTime)) != nil {
 		t.Errorf("the refusal is repeated wrongly: %+v", e)

@@ -153,7 +153,7 @@ func (w write) await(ctx context.Context) (result written) {
 		result = <-w.outcome
 	}
 	// Clients resend a corrupt batch, which is no use if it arrived as it was made.
-	if fault.CodeOf(result.err) == fault.CorruptBatch && intact(w.data) {
+	if fault.CodeOf(result.err) == fault.CorruptBatch && batch.Intact(w.data) {
 		result.err = recode(result.err, kerr.InvalidRecord, fault.CorruptBatch)
 	}
 	result.err = recode(result.err, kerr.InvalidRecord, fault.Invalid)
