@@ -59,8 +59,8 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 	for {
 		service.AwaitAny(polling, logs, f.hasNews)
 		last := polling.Err() != nil
-		f.recheck(c)
-		if urgent := f.readAll(ctx, c); last || urgent || f.bytes >= int(request.MinBytes) {
+		urgent := f.readAll(ctx, c)
+		if refused := f.recheck(c); last || urgent || refused || f.bytes >= int(request.MinBytes) {
 			break
 		}
 		f.discard(c)
@@ -116,8 +116,8 @@ func (f *fetching) frameBytes(recordBytes int) int {
 	return recordBytes + recordBytes/16 + f.otherBytes
 }
 
-// recheck keeps records that arrive during a wait from a caller who has lost the permission meanwhile.
-func (f *fetching) recheck(c *call) {
+// recheck comes after a read, which may have waited for memory, so that nothing written after a revocation is sent.
+func (f *fetching) recheck(c *call) (refused bool) {
 	var topic string
 	var refusal error
 	for _, r := range f.reads {
@@ -127,8 +127,9 @@ func (f *fetching) recheck(c *call) {
 		if r.TopicName != topic {
 			topic, refusal = r.TopicName, c.checkTopic(access.Read, r.TopicName)
 		}
-		r.Err = refusal
+		r.Err, refused = refusal, refused || refusal != nil
 	}
+	return refused
 }
 
 // look brings the read's bounds up to date, and reports whether there are records or an error to send.

@@ -1,6 +1,9 @@
 package kafka_test
 
 import (
+	"fmt"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -28,6 +31,39 @@ func beginPolling(n *node, request *kmsg.FetchRequest) wire {
 	w.send(produceRequest("sign", 0, plain("v")))
 	eventually(n.t, "the fetch has been read", func() bool { return listed(other.ask(offsetsRequest("sign", -1))).Offset == 1 })
 	return w
+}
+
+func TestTheMetricsCountWhatAFetchSendsAndNotWhatItReadsAgain(t *testing.T) {
+	t.Parallel()
+	n := start(t, broker.Config{HTTPListen: anyPort})
+	n.create("t", 1)
+	w, three := n.dial(), batchOf(batch.Options{Producer: batch.NoProducer}, "v", 1, 2, 3)
+	w.write("t", 0, three)
+	expect := func(records, bytes int) {
+		t.Helper()
+		request, err := http.NewRequestWithContext(bounded(t), http.MethodGet, "http://"+n.HTTPAddr()+"/metrics", nil)
+		must(t, err)
+		request.Close = true
+		response, err := new(http.Transport).RoundTrip(request)
+		must(t, err)
+		defer response.Body.Close()
+		page, err := io.ReadAll(response.Body)
+		must(t, err)
+		for name, value := range map[string]int{"records": records, "bytes": bytes} {
+			if want := fmt.Sprintf("millpond_fetched_%s_total{topic=\"t\"} %d\n", name, value); !strings.Contains(string(page), want) {
+				t.Errorf("the metrics lack %q", want)
+			}
+		}
+	}
+	// It never reaches min_bytes, so it reads the batch until its time is up.
+	patient := fetchRequest("t", 0)
+	patient.MinBytes, patient.MaxWaitMillis = 1<<20, 120
+	w.succeed(patient)
+	expect(3, len(three))
+	w.succeed(fetchRequest("t", 2))
+	w.succeed(fetchRequest("t", 3))
+	w.expectErrors(fetchRequest("t", 4), kerr.OffsetOutOfRange)
+	expect(4, 2*len(three))
 }
 
 func TestALongPollIsWokenByAnyOfItsPartitions(t *testing.T) {

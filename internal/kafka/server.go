@@ -29,6 +29,9 @@ type Config struct {
 // limits bound what clients can make a node hold, and for how long.
 type limits struct {
 	connections int
+	// vacate is how long a newcomer waits for a place. A listener that is full closes
+	// another connection for it, whose place is free only once its goroutine has noticed.
+	vacate time.Duration
 	// requestBytes and elements are shared by the requests that have not been answered,
 	// and responseBytes by the responses that have not been written to their clients.
 	requestBytes, elements, responseBytes [lanes]int
@@ -42,6 +45,7 @@ type limits struct {
 // The express lanes have room for the largest batch.
 var defaultLimits = limits{
 	connections:   4096,
+	vacate:        250 * time.Millisecond,
 	requestBytes:  [lanes]int{line: 24 << 20, express: 20 << 20},
 	elements:      [lanes]int{line: 4 * maxElements, express: 4 * maxElements},
 	responseBytes: [lanes]int{line: 24 << 20, express: 20 << 20, spare: 12 << 20},
@@ -86,7 +90,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		if err == nil && s.connections.TryAcquire(1) {
+		if err == nil && s.takePlace(ctx) {
 			connections.Go(func() {
 				defer s.connections.Release(1)
 				s.serveConnection(ctx, socket)
@@ -105,6 +109,12 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 			warned = time.Now()
 		}
 	}
+}
+
+func (s *Server) takePlace(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, s.limits.vacate)
+	defer cancel()
+	return s.connections.Acquire(ctx, 1) == nil
 }
 
 // lease is a part of a connection's share. The zero value holds nothing.
