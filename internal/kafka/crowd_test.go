@@ -35,7 +35,7 @@ func TestANewcomerTakesThePlaceOfAConnectionThatHasNotLoggedIn(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		t.Cleanup(func() { conn.Close() })
+		t.Cleanup(func() { _ = conn.Close() })
 		_ = conn.SetDeadline(time.Now().Add(patience))
 		b.expectServed(conn)
 	}
