@@ -43,6 +43,9 @@ func (n *Node) readiness() error {
 	select {
 	case <-n.ready:
 	default:
+		if n.options.secured() { // the reason can name other brokers
+			return errors.New("the broker is not in a cluster yet: its log says why")
+		}
 		return fmt.Errorf("the broker is not in a cluster yet: %s", *n.waiting.Load())
 	}
 	if health, _ := n.health.Check(n.ctx, &grpc_health_v1.HealthCheckRequest{}); health.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {

@@ -17,13 +17,15 @@ func (u users) User(name string) *api.User {
 
 func (u users) ClusterID() string { return u.node.identity.Load().Cluster }
 
-// Current is true once the node has caught up with the metadata, and while it knows of a leader that keeps it so.
+// Current is true once the node has caught up with the metadata, and while its replica runs under a leader.
 func (u users) Current() bool {
 	if !u.CaughtUp() {
 		return false
 	}
-	_, led := u.node.member.Load().host.Claim(metadata.GroupID)
-	return led
+	host := u.node.member.Load().host
+	_, led := host.Claim(metadata.GroupID)
+	replica := host.Group(metadata.GroupID)
+	return led && replica != nil && replica.Trouble() == nil
 }
 
 func (u users) CaughtUp() bool {
