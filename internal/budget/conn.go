@@ -11,8 +11,11 @@ import (
 	"golang.org/x/net/http2"
 	"google.golang.org/grpc/credentials"
 
+	"github.com/millpond-log/millpond/internal/listen"
 	"github.com/millpond-log/millpond/internal/wake"
 )
+
+const maxKernelUnsentBytes = 512 << 10
 
 // metered wraps connections after their handshake, where the frames are in the clear.
 type metered struct {
@@ -37,7 +40,7 @@ func (m metered) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 		c.in.ahead.holders, c.out.behind.holders = &m.budget.bulkReads, &m.budget.bulkWrites
 	}
 	c.in.from = bufio.NewReaderSize(&c.in.ahead, idleReadBytes)
-	limitUnsent(raw)
+	listen.LimitUnsent(raw, maxKernelUnsentBytes)
 	return c, info, nil
 }
 

@@ -4,27 +4,7 @@ import (
 	"net"
 
 	"golang.org/x/net/http2"
-	"golang.org/x/sys/unix"
-
-	"github.com/millpond-log/millpond/internal/listen"
 )
-
-// maxKernelUnsentBytes does not count what is on its way, so it does not slow a long link.
-const maxKernelUnsentBytes = 512 << 10
-
-// limitUnsent keeps the kernel from taking megabytes for each client that does not read.
-// Where that fails, the system's limit on a socket's buffer still holds.
-func limitUnsent(conn net.Conn) {
-	socket := listen.Socket(conn)
-	if socket == nil {
-		return
-	}
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxKernelUnsentBytes)
-		})
-	}
-}
 
 // writer is where a connection's writer is in its frames, which gRPC's buffer cuts anywhere.
 type writer struct {

@@ -74,7 +74,7 @@ func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
 	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[partitionKey]partition.Mark{}}
 	c.frameShare, c.elementShare = semaphore.NewWeighted(shareBytes), semaphore.NewWeighted(maxElements)
 	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
-	limitUnsent(socket)
+	listen.LimitUnsent(socket, maxUnsentBytes)
 	ctx, cancel := context.WithCancelCause(ctx)
 	c.abort = func() { cancel(errEvicted) }
 	closed := make(chan struct{})

@@ -50,19 +50,6 @@ func LoggedIn(remote net.Addr) {
 	}
 }
 
-// Socket returns the socket beneath a connection, with or without TLS, or nil if it has none.
-func Socket(conn net.Conn) *net.TCPConn {
-	switch conn := conn.(type) {
-	case *tls.Conn:
-		return Socket(conn.NetConn())
-	case *caller:
-		return conn.TCPConn
-	case *net.TCPConn:
-		return conn
-	}
-	return nil
-}
-
 func (c *caller) isClosed() bool {
 	raw, err := c.SyscallConn()
 	return err != nil || raw.Control(func(uintptr) {}) != nil

@@ -40,7 +40,7 @@ func (c *consume) readAsMember(ctx context.Context, e *env, topics []string, p *
 	g, err := await(ctx, e, e.client.JoinGroup, client.GroupConfig{
 		Group: read.Group, Topics: topics, From: read.From, StopAtEnd: read.StopAtEnd, Until: read.Until, Clock: read.Clock,
 		Isolation: read.Isolation, Lateness: read.Lateness, IdleAfter: read.IdleAfter,
-		Reset: read.Reset, OnDataLoss: read.OnDataLoss, Logger: slog.New(warnings{e}),
+		Reset: read.Reset, OnDataLoss: read.OnDataLoss, Logger: slog.New(noteHandler{console: e.Console}),
 		StaticID: c.member.staticID.value, SessionTimeout: c.member.sessionTimeout.value, ProcessingTimeout: c.member.processingTimeout.value,
 	})
 	if err != nil {
@@ -135,16 +135,4 @@ func (c *consume) commitError(err error) error {
 		return fmt.Errorf("group %q may skip records that were not printed, because their commit went unanswered: %w", c.group.value, err)
 	}
 	return fmt.Errorf("the next records were not printed, because group %q did not take their commit: %w", c.group.value, err)
-}
-
-// warnings shows the library's log in the form of the command's own warnings.
-type warnings struct{ env *env }
-
-func (warnings) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
-func (w warnings) WithAttrs([]slog.Attr) slog.Handler             { return w }
-func (w warnings) WithGroup(string) slog.Handler                  { return w }
-
-func (w warnings) Handle(_ context.Context, r slog.Record) error {
-	w.env.Notef("warning: %s", r.Message)
-	return nil
 }

@@ -8,9 +8,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/topicconfig"
 )
-
-const protectGroupsKey = "protect.groups"
 
 type topicAlter struct {
 	shape topicShape
@@ -43,8 +42,8 @@ func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
 		before:  summarize(before),
 		shorter: tighter(before.RetentionMs, trial.Topic.RetentionMs) || tighter(before.RetentionBytes, trial.Topic.RetentionBytes),
 	}
-	was := before.Config[protectGroupsKey]
-	r.exposed = was != "" && was != trial.Topic.Config[protectGroupsKey] && trial.RecordsExpiring > 0
+	was := before.Config[topicconfig.ProtectGroupsKey]
+	r.exposed = was != "" && was != trial.Topic.Config[topicconfig.ProtectGroupsKey] && trial.RecordsExpiring > 0
 	if r.shorter {
 		if holds := holdsOn(ctx, e, before); len(holds) > 0 {
 			e.Notef("warning: the topic is under %s; the shorter retention deletes records as soon as it is not", holds)
@@ -88,7 +87,7 @@ func (r alteredTopic) writeText(w io.Writer) {
 		fmt.Fprintf(w, "The retention was %s. The new one deletes %s now, and others as they pass it.\n",
 			r.before.retention(), plural(r.RecordsExpiring, "record"))
 	} else if r.exposed {
-		fmt.Fprintf(w, "With this change to %s, retention deletes %s now.\n", protectGroupsKey, plural(r.RecordsExpiring, "record"))
+		fmt.Fprintf(w, "With this change to %s, retention deletes %s now.\n", topicconfig.ProtectGroupsKey, plural(r.RecordsExpiring, "record"))
 	}
 }
 

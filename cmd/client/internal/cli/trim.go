@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/cmd/client/internal/position"
+	"github.com/millpond-log/millpond/internal/topicconfig"
 )
 
 type topicTrim struct {
@@ -48,7 +49,7 @@ func (c *topicTrim) run(ctx context.Context, e *env, args []string) error {
 		r.DryRun = c.guard.dryRun
 		return e.print(r)
 	}
-	if groups := topic.Config[protectGroupsKey]; groups != "" {
+	if groups := topic.Config[topicconfig.ProtectGroupsKey]; groups != "" {
 		e.Notef("warning: a trim also deletes what the protected groups (%s) have not read", printable(groups))
 	}
 	if approved, err := c.guard.approveFor(ctx, e, topic, r); !approved {

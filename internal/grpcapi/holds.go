@@ -1,0 +1,41 @@
+package grpcapi
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+
+	"google.golang.org/grpc/peer"
+
+	"github.com/millpond-log/millpond/internal/service"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// signature adds what the broker knows of a caller to what it says of itself.
+func signature(ctx context.Context, claimed string) string {
+	claimed = cmp.Or(claimed, "unknown")
+	if name := callerOf(ctx).Name(); name != "" {
+		claimed = fmt.Sprintf("%s (%s)", name, claimed)
+	}
+	if p, ok := peer.FromContext(ctx); ok {
+		if host, _, err := net.SplitHostPort(p.Addr.String()); err == nil {
+			return claimed + " from " + host
+		}
+	}
+	return claimed
+}
+
+func (s *server) AddHold(ctx context.Context, r *api.AddHoldRequest) (*api.AddHoldResponse, error) {
+	r.By = signature(ctx, r.GetBy())
+	return unary(ctx, s, r, (*service.Service).AddHold)
+}
+
+func (s *server) ReleaseHold(ctx context.Context, r *api.ReleaseHoldRequest) (*api.ReleaseHoldResponse, error) {
+	r.By = signature(ctx, r.GetBy())
+	return unary(ctx, s, r, (*service.Service).ReleaseHold)
+}
+
+func (s *server) ListHolds(ctx context.Context, r *api.ListHoldsRequest) (*api.ListHoldsResponse, error) {
+	return unary(ctx, s, r, (*service.Service).ListHolds)
+}
