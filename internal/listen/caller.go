@@ -1,7 +1,6 @@
 package listen
 
 import (
-	"crypto/tls"
 	"fmt"
 	"net"
 	"sync/atomic"
