@@ -13,6 +13,9 @@ import (
 const (
 	layoutFile   = "local.json"
 	layoutFormat = 1
+
+	// identityFile marks the directory of one node, as layoutFile marks that of a local cluster.
+	identityFile = "node.json"
 )
 
 // A layout is the shape of a local cluster. It is saved beside the nodes'
@@ -45,6 +48,11 @@ func (l layout) checkPortsFree() error {
 		listener.Close()
 	}
 	return nil
+}
+
+func hasFile(dir, name string) bool {
+	_, err := os.Stat(filepath.Join(dir, name))
+	return err == nil
 }
 
 func loadLayout(dir string) (l layout, found bool, err error) {

@@ -89,6 +89,9 @@ func (l *localCommand) prepareDir(flags *pflag.FlagSet) (err error) {
 		return err
 	}
 	if !found {
+		if hasFile(l.dir, identityFile) {
+			return fmt.Errorf("%q holds a node of 'broker serve'; run that, or choose another --dir", l.dir)
+		}
 		if err := l.layout.checkPortsFree(); err != nil {
 			return fmt.Errorf("%w; stop what holds the port, or choose another --port", err)
 		}

@@ -165,6 +165,27 @@ func TestLocalRefusesADirectoryItCannotResume(t *testing.T) {
 	}
 }
 
+func TestServeAndLocalRefuseEachOthersDirectory(t *testing.T) {
+	local := filepath.Dir(writeFile(t, layoutFile, `{"format":1,"nodes":3,"port":7420}`))
+	wantMisuse(t, "holds a cluster of 'broker local'", "serve", "--dir", local)
+
+	node := filepath.Dir(writeFile(t, identityFile, "{}"))
+	_, code, stderr := runUntilStart(t, "local", "--dir", node)
+	if want := "holds a node of 'broker serve'"; code != 1 || !strings.Contains(stderr, want) {
+		t.Errorf("exit %d with %q, want exit 1 with %q", code, stderr, want)
+	}
+	if hasFile(node, layoutFile) {
+		t.Error("local wrote its layout into the node's directory")
+	}
+
+	if err := (layout{Format: layoutFormat, Nodes: 3, Port: 7420}).save(node); err != nil {
+		t.Fatal(err)
+	}
+	if cfg, _, stderr := runUntilStart(t, "serve", "--dir", node); cfg == nil {
+		t.Errorf("a node that already shares its directory was not started: %s", stderr)
+	}
+}
+
 func TestPrintedCommandsSurviveTheShell(t *testing.T) {
 	words := []string{"plain", "two words", "it's", "a$HOME/b", "1=a:1,2=b:2", "x*y"}
 	out, err := exec.Command("sh", "-c", `printf '%s\n' `+shellLine(words...)).Output()

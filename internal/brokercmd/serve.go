@@ -116,6 +116,8 @@ func (s *serveCommand) resolve(flags *pflag.FlagSet) error {
 		return errors.New("--peers founds a cluster and --join enters a running one; give only one of them")
 	case len(s.node.Peers) > 0 && s.node.ID != 0 && !listed:
 		return fmt.Errorf("--peers does not list this node, %d; add it, or correct --id", s.node.ID)
+	case hasFile(s.node.Dir, layoutFile) && !hasFile(s.node.Dir, identityFile):
+		return fmt.Errorf("%q holds a cluster of 'broker local'; run that, or choose another --dir", s.node.Dir)
 	}
 	return nil
 }
