@@ -104,7 +104,13 @@ type rebalanced struct {
 }
 
 func (r rebalanced) writeText(w io.Writer) {
-	moving := fmt.Sprintf("the replicas of %s, and only the leader of %d", plural(r.PartitionsMoving, "partition"), r.LeadersMoving)
+	moving := "the replicas of " + plural(r.PartitionsMoving, "partition")
+	switch {
+	case r.PartitionsMoving == 0:
+		moving = "the leader of " + plural(r.LeadersMoving, "partition")
+	case r.LeadersMoving > 0:
+		moving += fmt.Sprintf(", and the leader of %d more", r.LeadersMoving)
+	}
 	switch {
 	case r.PartitionsMoving+r.LeadersMoving == 0:
 		fmt.Fprintln(w, "The cluster is balanced: nothing more needs to move.")

@@ -28,6 +28,20 @@ func (s *shell) join(id int) (stop func()) {
 	return stop
 }
 
+func TestRebalanceNamesOnlyWhatMoves(t *testing.T) {
+	for want, r := range map[string]rebalanced{
+		"Moved the replicas of 2 partitions.\n":                          {PartitionsMoving: 2},
+		"Moved the leader of 1 partition.\n":                             {LeadersMoving: 1},
+		"Moved the replicas of 1 partition, and the leader of 3 more.\n": {PartitionsMoving: 1, LeadersMoving: 3},
+	} {
+		r.Finished = true
+		var got strings.Builder
+		if r.writeText(&got); got.String() != want {
+			t.Errorf("got %q, want %q", got.String(), want)
+		}
+	}
+}
+
 func TestRebalanceAndDecommissionSayWhatMovesAndWaitForIt(t *testing.T) {
 	s := newShell(t)
 	s.run("topic create t -p 4").succeeds()
