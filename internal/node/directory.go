@@ -78,7 +78,7 @@ func (n *Node) watchDisk(host *replication.Host) {
 				space = replication.Low
 			}
 			if was == replication.Ample && space != was {
-				n.logger.Warn("the disk is nearly full: writes are refused until there is room", "free_bytes", free)
+				n.logger.Warn("the disk is nearly full: this broker leads no writes until there is room", "free_bytes", free)
 			} else if space == replication.Ample && space != was {
 				n.logger.Info("the disk has room again", "free_bytes", free)
 			}

@@ -13,11 +13,12 @@ import (
 
 const transferTimeout = 2 * time.Second
 
-// handOver gives leadership to the most preferred voter that will take it.
+// handOver gives leadership to the most preferred voter that will take it, and to one with a full disk last.
 func (l *Leader) handOver(ctx context.Context) {
 	members, h := l.membership(), l.health(time.Now())
 	tried := []Member{l.group.host.self}
-	for _, voter := range slices.Concat(l.group.placement.Load().Voters, members.voters) {
+	voters := slices.Concat(l.group.placement.Load().Voters, members.voters)
+	for _, voter := range slices.Concat(slices.DeleteFunc(slices.Clone(voters), l.group.host.isFull), voters) {
 		if slices.Contains(tried, voter) || !members.votes(voter) || !h.has(voter) {
 			continue
 		}

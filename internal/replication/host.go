@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/millpond-log/millpond/internal/peer"
-	"github.com/millpond-log/millpond/internal/segment"
 	"github.com/millpond-log/millpond/internal/tally"
 	"github.com/millpond-log/millpond/internal/votes"
 	"github.com/millpond-log/millpond/internal/wake"
@@ -26,18 +25,6 @@ const (
 	catchUpBudgetBytes = 2 * appendBytes
 	// maxParallel bounds the groups that are closed, tidied or handed over at once.
 	maxParallel = 32
-)
-
-// Space is how full a node's disk is.
-type Space int32
-
-// The levels of Space.
-const (
-	Ample Space = iota
-	// Low stops groups that depend on this node from taking new data.
-	Low
-	// Exhausted also stops this node from copying data that others have taken.
-	Exhausted
 )
 
 // Config is what a Host needs from its node.
@@ -67,7 +54,7 @@ type Host struct {
 	review  chan struct{}
 	leaving atomic.Bool
 	space   atomic.Int32
-	// transfers bounds the leaders that move to restore the balance at one time.
+	// transfers bounds the leaders that move at one time, to restore the balance or leave a full disk.
 	transfers *semaphore.Weighted
 
 	mu      sync.RWMutex
@@ -169,23 +156,6 @@ func (h *Host) Tally() *tally.Broker { return &h.tally }
 
 // Alive reports whether a member answers this node's calls.
 func (h *Host) Alive(member Member) bool { return h.detector.alive(member) }
-
-// SetSpace records how full the disk is.
-func (h *Host) SetSpace(space Space) { h.space.Store(int32(space)) }
-
-func (h *Host) diskFull() bool { return Space(h.space.Load()) != Ample }
-
-// refusesData keeps the last of the disk for votes and small commands, such as those that free space.
-func (h *Host) refusesData(entries []segment.Entry) bool {
-	if Space(h.space.Load()) != Exhausted {
-		return false
-	}
-	bytes := 0
-	for _, entry := range entries {
-		bytes += len(entry.Body)
-	}
-	return bytes > smallAppendBytes
-}
 
 func (h *Host) budgetFor(node int32, catchingUp bool) *semaphore.Weighted {
 	key := budgetKey{node, catchingUp}

@@ -163,12 +163,3 @@ func (l *Leader) isReady() bool {
 func (l *Leader) Now() time.Time {
 	return l.group.host.detector.boundedNow(l.membership().voters)
 }
-
-// HasRoom reports whether this node and a majority of the voters have disk to spare.
-func (l *Leader) HasRoom() bool {
-	host, members := l.group.host, l.membership()
-	if host.diskFull() {
-		return false
-	}
-	return len(members.voters)-host.detector.countFull(members.voters) >= members.quorum()
-}

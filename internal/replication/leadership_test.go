@@ -137,3 +137,19 @@ func TestAnIdleGroupSendsNothing(t *testing.T) {
 	})
 	notFor(t, 3*nudgeInterval, "an idle group made calls", func() bool { return calls.Load() > 0 })
 }
+
+func TestLeadershipAvoidsAFullDiskUntilItHasRoom(t *testing.T) {
+	c := newCluster(t, 3, 0).start()
+	preferred := c.nodes[0]
+	leads := func(n *node) func() bool { return func() bool { return n.group.Leading() != nil } }
+	eventually(t, "the preferred replica leads", leads(preferred))
+	c.settle()
+
+	preferred.host.SetSpace(Low)
+	eventually(t, "another replica leads", func() bool { return leads(c.nodes[1])() || leads(c.nodes[2])() })
+	l, _, _ := c.settle()
+	notFor(t, balanceAfter+2*reviewInterval, "the term ended", func() bool { return l.ctx.Err() != nil })
+
+	preferred.host.SetSpace(Ample)
+	eventually(t, "leadership has returned", leads(preferred))
+}

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// Leadership returns to the preferred replica once that has been in sync this long.
+	// Leadership returns to the preferred replica once that has been in sync this long, unless its disk is full.
 	balanceAfter  = 3 * time.Second
 	changeTimeout = 10 * time.Second
 )
@@ -76,6 +76,14 @@ func nextChange(members membership, want *Placement, h health, self Member) chan
 func (l *Leader) steer(members membership, h health) (settledEpoch uint64) {
 	g, want := l.group, l.group.placement.Load()
 	idle, committed := !l.changing.Load(), l.in.replica.committedMembers.Load()
+	if idle && l.MakesWay() && g.host.transfers.TryAcquire(1) {
+		idle = false
+		l.startChange(func() {
+			l.handOver(l.ctx)
+			g.host.transfers.Release(1)
+			wake.Sleep(l.ctx, reviewInterval) // if that failed, before the next try
+		})
+	}
 	if len(want.Voters) == 0 || want.Epoch < committed.epoch || !members.is(committed.voters, committed.learners) {
 		return 0
 	}
@@ -100,7 +108,7 @@ func (l *Leader) steer(members membership, h health) (settledEpoch uint64) {
 		return 0
 	}
 	preferred := want.Voters[0]
-	if since, ok := h.of(preferred); ok && idle && since >= balanceAfter && g.host.transfers.TryAcquire(1) {
+	if since, ok := h.of(preferred); ok && idle && since >= balanceAfter && !g.host.isFull(preferred) && g.host.transfers.TryAcquire(1) {
 		l.startChange(func() {
 			defer g.host.transfers.Release(1)
 			if err := l.transfer(l.ctx, preferred); err != nil {

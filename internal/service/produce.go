@@ -103,6 +103,14 @@ func (s *Service) append(ctx context.Context, request *api.ProduceRequest, comma
 	}
 }
 
+// noRoom is the refusal of a leader without room. One that a handover will cure is retried.
+func noRoom(leader *replication.Leader, partition string) error {
+	if leader.MakesWay() {
+		return fault.New(fault.Unavailable, "the leader of %s has a full disk, and is handing over", partition)
+	}
+	return fault.New(fault.DiskFull, "the disks that hold %s are full: trim or delete a topic, or add space", partition)
+}
+
 func idempotent(acks api.Acks) bool {
 	return acks == api.Acks_ACKS_UNSPECIFIED || acks == api.Acks_ACKS_ALL
 }
@@ -123,8 +131,7 @@ func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest, comm
 		return nil, none, err
 	}
 	if !leader.HasRoom() {
-		return nil, none, fault.New(fault.DiskFull,
-			"the disks that hold partition %d of %q are full: trim or delete a topic, or add space", request.GetPartition(), topic.GetName())
+		return nil, none, noRoom(leader, fmt.Sprintf("partition %d of %q", request.GetPartition(), topic.GetName()))
 	}
 	data, err := s.encode(topic, request)
 	if err != nil {

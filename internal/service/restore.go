@@ -78,7 +78,7 @@ func (s *Service) ImportPartition(ctx context.Context, request *api.ImportPartit
 
 func (s *Service) importHere(ctx context.Context, leader *replication.Leader, request *api.ImportPartitionRequest) (*api.ImportPartitionResponse, error) {
 	if !leader.HasRoom() {
-		return nil, fault.New(fault.DiskFull, "the disks that hold partition %d are full", request.GetPartition())
+		return nil, noRoom(leader, fmt.Sprintf("partition %d", request.GetPartition()))
 	}
 	proposals, err := importProposals(request, partitionOf(leader).Offsets().End)
 	if err != nil {

@@ -175,6 +175,26 @@ func TestLeaderWithNoRoomAtAllIsReplacedAndCatchesUpLater(t *testing.T) {
 	e.wantAllOn(full)
 }
 
+func TestLeaderWithAFullDiskHandsOverAndNoWriteIsRefused(t *testing.T) {
+	const reserveBytes = 1 << 20
+	e := newEstate(t, cluster.Config{Machine: &cluster.Machine{ReserveBytes: reserveBytes}}, nil)
+	e.append(1)
+	full := e.leader()
+	e.SetFreeBytes(full, reserveBytes/2)
+	eventually(t, "another leader", func() error {
+		if e.append(1); e.leader() == full {
+			return errors.New("the full broker leads")
+		}
+		return nil
+	})
+
+	// The two that are left are no majority with room, so now the refusal must name the disks.
+	e.Kill(e.IDs(full, e.leader())[0])
+	e.SetFreeBytes(e.leader(), reserveBytes/2)
+	e.appendUntilFull()
+	e.wantLog()
+}
+
 func TestFailingWriteStopsOnlyThatReplicaUntilTheDiskWorks(t *testing.T) {
 	e := newEstate(t, seededMachine(t), nil)
 	e.writeAll()
