@@ -15,7 +15,13 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/overlap"
 )
+
+func TestMain(m *testing.M) {
+	overlap.Tests(2)
+	m.Run()
+}
 
 // patience bounds every wait. It is long because no test here judges speed.
 const patience = time.Minute

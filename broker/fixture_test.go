@@ -18,11 +18,15 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/overlap"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // TestMain checks that no node leaves a goroutine behind, whether it was closed or failed to start.
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	overlap.Tests(2)
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	anyPort   = "127.0.0.1:0"

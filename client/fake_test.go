@@ -15,10 +15,14 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/overlap"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	overlap.Tests(2)
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	notLeader       = pb.ErrorCode_ERROR_CODE_NOT_LEADER

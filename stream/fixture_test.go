@@ -13,8 +13,14 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/overlap"
 	"github.com/millpond-log/millpond/stream"
 )
+
+func TestMain(m *testing.M) {
+	overlap.Tests(2)
+	m.Run()
+}
 
 const patience = 30 * time.Second
 

@@ -4,7 +4,6 @@ package backpressure_test
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -16,13 +15,11 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/overlap"
 )
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait, so more can run at once than there are cores. The command line still overrides this.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		panic(err)
-	}
+	overlap.Tests(3)
 	goleak.VerifyTestMain(m)
 }
 

@@ -45,8 +45,9 @@ func Build(pkg string) (string, error) {
 	}
 	// Building inside Millpond's module uses its go.sum. The caller's own lacks
 	// the broker's dependencies, since it imports only the client and this package.
+	// Stack traces and profiles do not need the debugger's tables, which are half of linking.
 	program := filepath.Join(dir, path.Base(pkg))
-	cmd := exec.Command("go", "build", "-C", root, "-buildvcs=false", "-o", program, pkg)
+	cmd := exec.Command("go", "build", "-C", root, "-buildvcs=false", "-ldflags=-s -w", "-o", program, pkg)
 	cmd.Env = append(os.Environ(), "GOWORK=off", "GOTMPDIR="+dir)
 	if _, err := output(cmd); err != nil {
 		return "", err

@@ -3,12 +3,10 @@ package cluster_test
 import (
 	"bytes"
 	"context"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/overlap"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -37,10 +36,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "ended before it was killed:", err)
 		os.Exit(1)
 	}
-	// Half of these tests' time is waiting. The command line still overrides this.
-	if err := flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0))); err != nil {
-		panic(err)
-	}
+	overlap.Tests(3)
 	m.Run()
 }
 

@@ -4,7 +4,6 @@ package holds_test
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"log/slog"
@@ -19,13 +18,11 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/node"
+	"github.com/millpond-log/millpond/internal/overlap"
 )
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait, so more can run at once than there are cores. The command line still overrides this.
-	if err := flag.Set("test.parallel", "12"); err != nil {
-		panic(err)
-	}
+	overlap.Tests(6)
 	goleak.VerifyTestMain(m)
 }
 

@@ -16,9 +16,13 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/overlap"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	overlap.Tests(2)
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	anyPort    = "127.0.0.1:0"

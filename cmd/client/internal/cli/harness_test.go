@@ -15,7 +15,13 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/overlap"
 )
+
+func TestMain(m *testing.M) {
+	overlap.Tests(2)
+	m.Run()
+}
 
 const patience = 30 * time.Second
 
