@@ -97,7 +97,7 @@ func reportSalvage(s offline.Salvage, out io.Writer) error {
 	if err := table.Flush(); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "\nThe offsets of %d consumer groups, from %d of %d coordinators.\n", s.Groups, s.Coordinators-s.LostCoordinators, s.Coordinators)
+	fmt.Fprintf(out, "\nConsumer groups whose offsets were kept: %d, from %d of %d coordinators.\n", s.Groups, s.Coordinators-s.LostCoordinators, s.Coordinators)
 	_, err := fmt.Fprintln(out, `Offsets from END on will be used again, and a transaction may be there in part.
 
 Start this node without --peers, restart the clients, add nodes with empty

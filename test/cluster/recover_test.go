@@ -118,7 +118,7 @@ func TestRecoverMakesANewClusterOfASurvivorThatGrowsBack(t *testing.T) {
 		`(?m)^open +0 +0 +2 +3 +open transactions: 0 committed, 1 aborted$`,
 		`(?m)^decided +0 +0 +2 +3 +.*open transactions: 1 committed, 0 aborted$`,
 		`(?s)(single[^\n]*this node had no replica.*){2}`,
-		`The offsets of 2 consumer groups, from 8 of 8 coordinators`,
+		`Consumer groups whose offsets were kept: 2, from 8 of 8 coordinators`,
 	} {
 		recovery.stdout.await(t, line)
 	}
