@@ -52,7 +52,7 @@ groups:
         expr: millpond_disk_free_bytes < millpond_disk_reserve_bytes
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} refuses records. Add space, or trim or delete a topic; millpond_topic_disk_bytes shows the largest."
+          summary: "{{ $labels.instance }} is nearly full, and leads no writes. Add space, or trim or delete a topic; millpond_topic_disk_bytes shows the largest."
       - alert: MillpondDiskFilling
         expr: predict_linear(millpond_disk_free_bytes[1h], 6 * 3600) < millpond_disk_reserve_bytes
         for: 30m

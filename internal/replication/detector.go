@@ -183,15 +183,11 @@ func (d *detector) countAlive(members []Member) (count int) {
 	return count
 }
 
-func (d *detector) countFull(members []Member) (count int) {
+func (d *detector) isFull(member Member) bool {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	for _, member := range members {
-		if view := d.nodes[member.Node]; view != nil && view.alive && view.diskFull {
-			count++
-		}
-	}
-	return count
+	view := d.nodes[member.Node]
+	return view != nil && view.alive && view.diskFull
 }
 
 // eachClaim visits the claims of the live nodes.

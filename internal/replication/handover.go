@@ -11,14 +11,36 @@ import (
 	"github.com/millpond-log/millpond/internal/wake"
 )
 
-const transferTimeout = 2 * time.Second
+const (
+	transferTimeout = 2 * time.Second
+	// A leader that failed to leave its full disk gives other changes this long before it tries again.
+	makeWayPause = time.Second
+)
 
 // handOver gives leadership to the most preferred voter that will take it, and to one with a full disk last.
 func (l *Leader) handOver(ctx context.Context) {
+	l.handOverTo(ctx, slices.Concat(l.roomySuccessors(), l.successors()))
+}
+
+// makeWay leaves a full disk. A successor whose disk is full too would only hand back.
+func (l *Leader) makeWay() {
+	l.handOverTo(l.ctx, l.roomySuccessors())
+	l.makeWayAt = time.Now().Add(makeWayPause)
+}
+
+// successors lists the voters by preference, some of them twice.
+func (l *Leader) successors() []Member {
+	return slices.Concat(l.group.placement.Load().Voters, l.membership().voters)
+}
+
+func (l *Leader) roomySuccessors() []Member {
+	return slices.DeleteFunc(l.successors(), l.group.host.isFull)
+}
+
+func (l *Leader) handOverTo(ctx context.Context, candidates []Member) {
 	members, h := l.membership(), l.health(time.Now())
 	tried := []Member{l.group.host.self}
-	voters := slices.Concat(l.group.placement.Load().Voters, members.voters)
-	for _, voter := range slices.Concat(slices.DeleteFunc(slices.Clone(voters), l.group.host.isFull), voters) {
+	for _, voter := range candidates {
 		if slices.Contains(tried, voter) || !members.votes(voter) || !h.has(voter) {
 			continue
 		}

@@ -35,6 +35,8 @@ type Leader struct {
 	nudged   wake.Signal
 	// changing is set while a transfer or a change of membership is under way.
 	changing atomic.Bool
+	// makeWayAt is written by a change, and read only while none is under way.
+	makeWayAt time.Time
 
 	mu       sync.Mutex
 	ended    bool

@@ -1,6 +1,11 @@
 package replication
 
-import "github.com/millpond-log/millpond/internal/segment"
+import (
+	"slices"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/segment"
+)
 
 // Space is how full a node's disk is.
 type Space int32
@@ -31,34 +36,45 @@ func (h *Host) refusesData(entries []segment.Entry) bool {
 	return bytes > smallAppendBytes
 }
 
-// HasRoom reports whether this node and a majority of the voters have disk to spare.
-func (l *Leader) HasRoom() bool {
-	host, members := l.group.host, l.membership()
-	if host.diskFull() {
-		return false
-	}
-	return len(members.voters)-host.detector.countFull(members.voters) >= members.quorum()
-}
+// Room is what the voters' disks allow a leader to do with new data.
+type Room int
 
-// MakesWay reports whether this node's disk is full while a majority of the voters
-// are alive and have room. It then hands over, so that one full disk stops no writes.
-func (l *Leader) MakesWay() bool {
-	host := l.group.host
-	if !host.diskFull() {
-		return false
+// The kinds of Room. A leader takes data only with Enough: an entry that no majority
+// will copy blocks the log, and with it the reads and trims that could go on.
+const (
+	// Enough means that no full disk stands in the way.
+	Enough Room = iota
+	// Elsewhere means that the leader's disk is full, and that it is handing over to a majority with room.
+	Elsewhere
+	// OutOfReach means that a majority with room needs a voter that is down or behind.
+	OutOfReach
+	// NoRoom means that too many disks are full for any majority to have room.
+	NoRoom
+)
+
+// Room reports whether the group can take new data through this leader.
+func (l *Leader) Room() Room {
+	host, members := l.group.host, l.membership()
+	if !slices.ContainsFunc(members.voters, host.isFull) {
+		return Enough
 	}
-	members, roomy := l.membership(), 0
-	for _, voter := range members.voters {
-		if host.detector.alive(voter) && !host.isFull(voter) {
-			roomy++
-		}
+	roomy := slices.DeleteFunc(slices.Clone(members.voters), host.isFull)
+	if len(roomy) < members.quorum() {
+		return NoRoom
 	}
-	return roomy >= members.quorum()
+	h := l.health(time.Now())
+	if len(slices.DeleteFunc(roomy, func(voter Member) bool { return !h.has(voter) })) < members.quorum() {
+		return OutOfReach
+	}
+	if host.diskFull() {
+		return Elsewhere
+	}
+	return Enough
 }
 
 func (h *Host) isFull(member Member) bool {
 	if member == h.self {
 		return h.diskFull()
 	}
-	return h.detector.countFull([]Member{member}) > 0
+	return h.detector.isFull(member)
 }

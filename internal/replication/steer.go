@@ -76,12 +76,11 @@ func nextChange(members membership, want *Placement, h health, self Member) chan
 func (l *Leader) steer(members membership, h health) (settledEpoch uint64) {
 	g, want := l.group, l.group.placement.Load()
 	idle, committed := !l.changing.Load(), l.in.replica.committedMembers.Load()
-	if idle && l.MakesWay() && g.host.transfers.TryAcquire(1) {
+	if idle && g.host.diskFull() && time.Now().After(l.makeWayAt) && l.Room() == Elsewhere && g.host.transfers.TryAcquire(1) {
 		idle = false
 		l.startChange(func() {
-			l.handOver(l.ctx)
-			g.host.transfers.Release(1)
-			wake.Sleep(l.ctx, reviewInterval) // if that failed, before the next try
+			defer g.host.transfers.Release(1)
+			l.makeWay()
 		})
 	}
 	if len(want.Voters) == 0 || want.Epoch < committed.epoch || !members.is(committed.voters, committed.learners) {

@@ -80,7 +80,7 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *re
 			MaxKeys: maxCompactionKeys, ChunkBytes: 1 << 20,
 		},
 		Admit: func(bytes int64) error {
-			if spare := s.SpareBytes(); spare < bytes || !leader.HasRoom() {
+			if spare := s.SpareBytes(); spare < bytes || leader.Room() != replication.Enough {
 				return fault.New(fault.DiskFull, "the run needs %d bytes of disk on each replica, and this broker has %d to spare", bytes, max(spare, 0))
 			}
 			return s.checkUnchanged(ctx, topic)
@@ -90,7 +90,7 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *re
 				if err := s.checkUnchanged(ctx, topic); err != nil {
 					return err
 				}
-			} else if !leader.HasRoom() {
+			} else if leader.Room() != replication.Enough {
 				return fault.New(fault.DiskFull, "the disks filled up during the run")
 			}
 			command.TimeMs = leader.Now().UnixMilli()

@@ -103,10 +103,13 @@ func (s *Service) append(ctx context.Context, request *api.ProduceRequest, comma
 	}
 }
 
-// noRoom is the refusal of a leader without room. One that a handover will cure is retried.
-func noRoom(leader *replication.Leader, partition string) error {
-	if leader.MakesWay() {
-		return fault.New(fault.Unavailable, "the leader of %s has a full disk, and is handing over", partition)
+// noRoom is the refusal of a leader without enough room. It is final only if nothing but space will cure it.
+func noRoom(room replication.Room, partition string) error {
+	if room == replication.Elsewhere {
+		return fault.New(fault.NotLeader, "the leader of %s has a full disk, and is handing over", partition)
+	}
+	if room == replication.OutOfReach {
+		return fault.New(fault.Unavailable, "a replica of %s has a full disk, and another is down or behind", partition)
 	}
 	return fault.New(fault.DiskFull, "the disks that hold %s are full: trim or delete a topic, or add space", partition)
 }
@@ -130,8 +133,8 @@ func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest, comm
 	if err != nil {
 		return nil, none, err
 	}
-	if !leader.HasRoom() {
-		return nil, none, noRoom(leader, fmt.Sprintf("partition %d of %q", request.GetPartition(), topic.GetName()))
+	if room := leader.Room(); room != replication.Enough {
+		return nil, none, noRoom(room, fmt.Sprintf("partition %d of %q", request.GetPartition(), topic.GetName()))
 	}
 	data, err := s.encode(topic, request)
 	if err != nil {

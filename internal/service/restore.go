@@ -77,8 +77,8 @@ func (s *Service) ImportPartition(ctx context.Context, request *api.ImportPartit
 }
 
 func (s *Service) importHere(ctx context.Context, leader *replication.Leader, request *api.ImportPartitionRequest) (*api.ImportPartitionResponse, error) {
-	if !leader.HasRoom() {
-		return nil, noRoom(leader, fmt.Sprintf("partition %d", request.GetPartition()))
+	if room := leader.Room(); room != replication.Enough {
+		return nil, noRoom(room, fmt.Sprintf("partition %d", request.GetPartition()))
 	}
 	proposals, err := importProposals(request, partitionOf(leader).Offsets().End)
 	if err != nil {

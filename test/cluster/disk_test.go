@@ -175,7 +175,7 @@ func TestLeaderWithNoRoomAtAllIsReplacedAndCatchesUpLater(t *testing.T) {
 	e.wantAllOn(full)
 }
 
-func TestLeaderWithAFullDiskHandsOverAndNoWriteIsRefused(t *testing.T) {
+func TestAFullDiskStopsWritesOnlyWhenTheMajorityNeedsIt(t *testing.T) {
 	const reserveBytes = 1 << 20
 	e := newEstate(t, cluster.Config{Machine: &cluster.Machine{ReserveBytes: reserveBytes}}, nil)
 	e.append(1)
@@ -188,8 +188,26 @@ func TestLeaderWithAFullDiskHandsOverAndNoWriteIsRefused(t *testing.T) {
 		return nil
 	})
 
-	// The two that are left are no majority with room, so now the refusal must name the disks.
-	e.Kill(e.IDs(full, e.leader())[0])
+	third := e.IDs(full, e.leader())[0]
+	e.Kill(third)
+	leader := e.API(e.leader())
+	eventually(t, "a refusal while one broker is full and one is down", func() error {
+		_, err := leader.Produce(e.ctx, sequenced(e.end(), 0, value(e.end())))
+		if err == nil {
+			e.want = append(e.want, value(e.end()))
+			return errors.New("the write was taken")
+		}
+		if errorCode(err) != millpondv1.ErrorCode_ERROR_CODE_UNAVAILABLE || !strings.Contains(err.Error(), "full disk, and another is down") {
+			t.Fatalf("the write got %v", err)
+		}
+		return nil
+	})
+	e.trim(1)
+	e.wantLog()
+	e.restart(third)
+	e.append(1)
+
+	// Two full disks leave no majority with room, so now the refusal must name them.
 	e.SetFreeBytes(e.leader(), reserveBytes/2)
 	e.appendUntilFull()
 	e.wantLog()

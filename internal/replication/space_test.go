@@ -1,0 +1,41 @@
+package replication
+
+import (
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/pb/peerpb"
+)
+
+func TestRoomCountsOnlyVotersThatCanTakeTheData(t *testing.T) {
+	c := newCluster(t, 3, 0).start()
+	eventually(t, "the preferred replica leads", func() bool { return c.nodes[0].group.Leading() != nil })
+	l, leading, others := c.settle()
+	roomIs := func(want Room) func() bool { return func() bool { return l.Room() == want } }
+
+	// The node still answers the failure detector, as one whose replica has stopped does.
+	stopped := others[0].self.Node
+	c.intercept(func(e exchange) (*peerpb.Reply, error) {
+		if e.to == stopped && e.GetAppend() != nil {
+			return nil, errCut
+		}
+		return e.handle()
+	})
+	fill(t, l, "a", 1)
+	eventually(t, "the replica is out of sync", func() bool { return !l.health(time.Now()).has(others[0].self) })
+	if room := l.Room(); room != Enough {
+		t.Fatalf("with no disk full, the room is %v", room)
+	}
+
+	others[1].host.SetSpace(Exhausted)
+	eventually(t, "a full follower leaves too few", roomIs(OutOfReach))
+	leading.host.SetSpace(Low)
+	eventually(t, "two full disks leave no majority", roomIs(NoRoom))
+	others[1].host.SetSpace(Ample)
+	eventually(t, "a full leader leaves too few", roomIs(OutOfReach))
+	notFor(t, 3*reviewInterval, "the leader handed over to a minority", func() bool { return l.ctx.Err() != nil })
+
+	c.intercept(func(e exchange) (*peerpb.Reply, error) { return e.handle() })
+	next, _, _ := c.leaderAfter(l.Term())
+	eventually(t, "the successor has room", func() bool { return next.Room() == Enough })
+}
