@@ -25,6 +25,7 @@ type Leader struct {
 	group  *Group
 	in     *instance
 	term   uint64
+	began  time.Time
 	ctx    context.Context
 	cancel context.CancelFunc
 
@@ -55,7 +56,7 @@ type Leader struct {
 
 func newLeader(in *instance, term uint64) *Leader {
 	l := &Leader{
-		group: in.group, in: in, term: term,
+		group: in.group, in: in, term: term, began: time.Now(),
 		ready: make(chan struct{}), toSync: make(chan struct{}, 1), followers: map[Member]*follower{},
 	}
 	l.ctx, l.cancel = context.WithCancel(in.ctx)

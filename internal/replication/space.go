@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -52,8 +53,27 @@ const (
 	NoRoom
 )
 
-// Room reports whether the group can take new data through this leader.
-func (l *Leader) Room() Room {
+// A term is this old before a follower that has yet to answer counts as down.
+const firstAnswerWait = 500 * time.Millisecond
+
+// Room reports whether the group can take new data through this leader. It waits
+// up to patience for a voter that is needed to get in sync.
+func (l *Leader) Room(ctx context.Context, patience time.Duration) Room {
+	room := l.room()
+	if room != OutOfReach {
+		return room
+	}
+	ctx, cancel := context.WithTimeout(ctx, max(patience, firstAnswerWait-time.Since(l.began)))
+	defer cancel()
+	defer context.AfterFunc(l.ctx, cancel)()
+	_ = l.progress.Until(ctx, func() bool { // if it fails, the room is still out of reach
+		room = l.room()
+		return room != OutOfReach
+	})
+	return room
+}
+
+func (l *Leader) room() Room {
 	host, members := l.group.host, l.membership()
 	if !slices.ContainsFunc(members.voters, host.isFull) {
 		return Enough

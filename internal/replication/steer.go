@@ -76,7 +76,7 @@ func nextChange(members membership, want *Placement, h health, self Member) chan
 func (l *Leader) steer(members membership, h health) (settledEpoch uint64) {
 	g, want := l.group, l.group.placement.Load()
 	idle, committed := !l.changing.Load(), l.in.replica.committedMembers.Load()
-	if idle && g.host.diskFull() && time.Now().After(l.makeWayAt) && l.Room() == Elsewhere && g.host.transfers.TryAcquire(1) {
+	if idle && g.host.diskFull() && time.Now().After(l.makeWayAt) && l.room() == Elsewhere && g.host.transfers.TryAcquire(1) {
 		idle = false
 		l.startChange(func() {
 			defer g.host.transfers.Release(1)

@@ -60,6 +60,15 @@ func compactionLevel(err error) slog.Level {
 	return slog.LevelWarn
 }
 
+// roomToCompact waits for a replica that the run itself may have left behind, since giving up wastes the run.
+func roomToCompact(ctx context.Context, leader *replication.Leader) error {
+	const catchUpWait = 10 * time.Second
+	if room := leader.Room(ctx, catchUpWait); room != replication.Enough {
+		return noRoom(room, "the partition")
+	}
+	return nil
+}
+
 func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *replication.Leader) error {
 	if partitionOf(leader).CompactionPending() {
 		drop := &statepb.PartitionCommand{Kind: &statepb.PartitionCommand_FinishCompaction{FinishCompaction: &statepb.FinishCompaction{}}}
@@ -80,8 +89,11 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *re
 			MaxKeys: maxCompactionKeys, ChunkBytes: 1 << 20,
 		},
 		Admit: func(bytes int64) error {
-			if spare := s.SpareBytes(); spare < bytes || leader.Room() != replication.Enough {
+			if spare := s.SpareBytes(); spare < bytes {
 				return fault.New(fault.DiskFull, "the run needs %d bytes of disk on each replica, and this broker has %d to spare", bytes, max(spare, 0))
+			}
+			if err := roomToCompact(ctx, leader); err != nil {
+				return err
 			}
 			return s.checkUnchanged(ctx, topic)
 		},
@@ -90,8 +102,8 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *re
 				if err := s.checkUnchanged(ctx, topic); err != nil {
 					return err
 				}
-			} else if leader.Room() != replication.Enough {
-				return fault.New(fault.DiskFull, "the disks filled up during the run")
+			} else if err := roomToCompact(ctx, leader); err != nil {
+				return err
 			}
 			command.TimeMs = leader.Now().UnixMilli()
 			return commitPartition(ctx, leader, command, body)

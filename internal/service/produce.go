@@ -133,7 +133,7 @@ func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest, comm
 	if err != nil {
 		return nil, none, err
 	}
-	if room := leader.Room(); room != replication.Enough {
+	if room := leader.Room(ctx, 0); room != replication.Enough {
 		return nil, none, noRoom(room, fmt.Sprintf("partition %d of %q", request.GetPartition(), topic.GetName()))
 	}
 	data, err := s.encode(topic, request)

@@ -77,7 +77,7 @@ func (s *Service) ImportPartition(ctx context.Context, request *api.ImportPartit
 }
 
 func (s *Service) importHere(ctx context.Context, leader *replication.Leader, request *api.ImportPartitionRequest) (*api.ImportPartitionResponse, error) {
-	if room := leader.Room(); room != replication.Enough {
+	if room := leader.Room(ctx, 0); room != replication.Enough {
 		return nil, noRoom(room, fmt.Sprintf("partition %d", request.GetPartition()))
 	}
 	proposals, err := importProposals(request, partitionOf(leader).Offsets().End)
