@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -132,6 +133,11 @@ func TestAStandbyTakesOverAndAnIdlePipelineWritesNothing(t *testing.T) {
 	cfg := stream.Config{BatchTimeout: 2 * time.Second}
 	stop := r.start(counter(cfg, first.write))
 	r.comesToHold("out", "a@0=1")
+	r.await("the commit to reach every partition", func() bool {
+		offsets, err := r.ListOffsets(r.ctx, client.OffsetQuery{Topic: "__pipeline.p"})
+		r.check(err)
+		return !slices.ContainsFunc(offsets, func(o client.PartitionOffsets) bool { return o.StableOffset < o.EndOffset })
+	})
 	written, idleSince := len(r.records("__pipeline.p")), time.Now()
 	r.start(counter(cfg, second.write))
 	r.await("a standby", func() bool {

@@ -70,20 +70,23 @@ func TestAStuckElectionIsRetried(t *testing.T) {
 }
 
 func TestADeposedLeaderFailsConfirm(t *testing.T) {
-	c := newCluster(t, 3, 0).start()
-	old, deposed, _ := c.settle()
-	must(t, old.Confirm(t.Context()))
-	// The others cannot reach the leader. It reaches them, but hears of no new term unless it asks.
+	c := newCluster(t, 3, 0)
+	// The others cannot reach the cut node. It reaches them, but hears of no new term unless it asks.
+	// The filter is there from the start, because a long poll from before the cut can end after it.
+	var cut atomic.Int32
 	c.intercept(func(e exchange) (*peerpb.Reply, error) {
-		if e.to == deposed.self.Node || (e.from == deposed.self.Node && e.GetAppend() != nil) {
+		if e.to == cut.Load() || (e.from == cut.Load() && e.GetAppend() != nil) {
 			return nil, errCut
 		}
 		reply, err := e.handle()
-		if state := reply.GetNode(); state != nil && e.from == deposed.self.Node {
+		if state := reply.GetNode(); state != nil && e.from == cut.Load() {
 			state.Claims = nil
 		}
 		return reply, err
 	})
+	old, deposed, _ := c.start().settle()
+	must(t, old.Confirm(t.Context()))
+	cut.Store(deposed.self.Node)
 	successor, _, _ := c.leaderAfter(old.Term())
 	must(t, propose(successor, "x", 0).wait(t))
 	if deposed.group.Leading() != old {
