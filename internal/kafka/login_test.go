@@ -144,7 +144,8 @@ func TestLogins(t *testing.T) {
 		w.send(metadataRequest("t"))
 		w.expectClosed("half a login")
 		w = n.dial()
-		w.send(&kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: strings.Repeat("x", 4<<10)})
+		large := &kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: strings.Repeat("x", 4<<10)}
+		_, _ = w.Write(kmsg.NewRequestFormatter().AppendRequest(nil, large, 0)) // the broker may hang up once it has read the size
 		w.expectClosed("a large request")
 		w = n.dial()
 		for range 8 {

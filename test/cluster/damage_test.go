@@ -36,6 +36,8 @@ func TestBitFlipsAreFoundAtStartAndRepairedFromAPeer(t *testing.T) {
 	e.writeAll()
 	e.awaitHealth()
 	victim := e.leader()
+	e.awaitOnDisk(victim, group, true)
+	e.awaitOnDisk(victim, name, true)
 	e.Kill(victim)
 	e.flipText(victim, cluster.Segment, value(1))
 	e.flipText(victim, cluster.Segment, group)
@@ -52,7 +54,9 @@ func TestScrubRepairsWhatNobodyReads(t *testing.T) {
 	name := e.writeAll()
 	e.awaitHealth()
 	victim := e.IDs(e.leader())[0]
-	e.awaitOnDisk(victim, group, true)
+	for _, text := range []string{value(5), group, name} {
+		e.awaitOnDisk(victim, text, true)
+	}
 	dir := e.replicaDir(victim)
 	e.Pause(victim)
 	flips := e.flipText(victim, cluster.Segment, value(5))

@@ -18,6 +18,7 @@ func TestEachFaultOfTheMachineReachesTheBroker(t *testing.T) {
 	}, nil)
 	f.append(20)
 
+	f.awaitOnDisk(2, value(19), true) // The majority need not have included it.
 	flips, err := f.FlipText(2, cluster.Segment, value(7))
 	check(t, err)
 	eventually(t, "the scrub to repair the record", func() error {
