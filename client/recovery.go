@@ -44,7 +44,7 @@ func (q *sendQueue) abandon(cause error) {
 // definite answer is worth more than a quick retry.
 func (q *sendQueue) abandonIfHopeless(now time.Time) {
 	deadline := q.deadline()
-	if q.pressure.cause(now) != nil {
+	if q.pressure.cause(now) != nil || (q.trouble != nil && !q.batches[0].doubt) {
 		deadline = deadline.Add(stallAfter) // this leader answers, most likely with another refusal
 	}
 	if !now.Before(deadline) || (q.stalled(now) && q.leader() != q.link.address) {
