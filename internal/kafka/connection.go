@@ -45,6 +45,7 @@ type connection struct {
 	host           string
 	secured        bool
 	caller         *access.Caller
+	established    atomic.Bool
 	unanswered     atomic.Int32
 	resume         map[partitionKey]partition.Mark
 	unacknowledged unacknowledged
@@ -80,7 +81,7 @@ func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
 	closed := make(chan struct{})
 	context.AfterFunc(ctx, func() {
 		defer close(closed)
-		hangUp(socket, c.evicted.Load() || errors.Is(context.Cause(ctx), errUnread))
+		c.hangUp(context.Cause(ctx))
 	})
 	if err := c.identify(ctx); err != nil {
 		cancel(err)
@@ -213,5 +214,6 @@ func (c *connection) answer(e *exchange) error {
 	} else if e.response != nil {
 		c.movedBytes.Add(int64(len(frame)))
 	}
+	c.answered(response.Key())
 	return nil
 }

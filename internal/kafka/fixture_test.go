@@ -70,6 +70,8 @@ type node struct {
 	tls *tls.Config
 }
 
+func logTo(t *testing.T) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }
+
 func start(t *testing.T, config broker.Config) *node {
 	t.Helper()
 	return startWith(t, config, insecure.NewCredentials())
@@ -78,7 +80,7 @@ func start(t *testing.T, config broker.Config) *node {
 func startWith(t *testing.T, config broker.Config, creds credentials.TransportCredentials) *node {
 	t.Helper()
 	config.Dir, config.Listen, config.KafkaListen = t.TempDir(), anyPort, anyPort
-	config.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+	config.Logger = logTo(t)
 	started, err := broker.Start(config)
 	must(t, err)
 	t.Cleanup(func() { must(t, started.Close()) })

@@ -61,15 +61,19 @@ func (l *login) step(ctx context.Context) error {
 		return err
 	}
 	var answer []byte
-	if l.unframed {
-		answer, err = l.answerUnframed(ctx, frame)
-	} else {
+	framed := !l.unframed
+	if framed {
 		answer, err = l.answerRequest(ctx, frame)
+	} else {
+		answer, err = l.answerUnframed(ctx, frame)
 	}
 	if answer == nil {
 		return err
 	}
 	_, writeErr := l.socket.Write(answer)
+	if framed {
+		l.answered(parsePreamble(frame).key)
+	}
 	return errors.Join(err, writeErr)
 }
 

@@ -2,8 +2,9 @@ package kafka
 
 import (
 	"errors"
-	"net"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/listen"
 )
@@ -16,14 +17,22 @@ const goodbyeWait = 100 * time.Millisecond
 
 var errEvicted = errors.New("it had stalled, and other clients needed its memory")
 
-// hangUp closes a connection. With reset, the kernel drops what is unsent.
-func hangUp(conn net.Conn, reset bool) {
-	socket := listen.Socket(conn)
-	if socket != nil && reset {
-		_ = socket.SetLinger(0)
-		_ = socket.Close()
+// answered notes a response that has been written. One to anything but ApiVersions shows
+// the client that its settings are right, so it no longer mistakes an orderly end for a refusal.
+func (c *connection) answered(key int16) {
+	if key != kmsg.ApiVersions.Int16() && !c.established.Swap(true) {
+		listen.ResetOnClose(c.socket, false)
+	}
+}
+
+// hangUp resets a connection whose unsent data is to be dropped, and a new one that its client should try again.
+func (c *connection) hangUp(cause error) {
+	reset := c.evicted.Load() || errors.Is(cause, errUnread) || !c.established.Load() && !errors.Is(cause, errBadFrame)
+	listen.ResetOnClose(c.socket, reset)
+	if socket := listen.Socket(c.socket); socket != nil && reset {
+		_ = socket.Close() // first, or TLS would announce an orderly end
 	} else if socket != nil {
 		defer time.AfterFunc(goodbyeWait, func() { socket.Close() }).Stop()
 	}
-	conn.Close()
+	c.socket.Close()
 }

@@ -54,6 +54,9 @@ func (c Config) patience() time.Duration {
 
 // Port is the net.Listener of a port's clients. Each connection is
 // a *tls.Conn after its handshake, or a *net.TCPConn on an open node.
+//
+// Kafka's connections start with ResetOnClose set. franz-go takes the orderly end of a
+// new connection for a mistake in its TLS or SASL settings and gives up, but retries a reset.
 type Port struct {
 	config         Config
 	socket         *net.TCPListener
@@ -121,6 +124,9 @@ func (p *Port) acceptAll() {
 	for p.ctx.Err() == nil {
 		socket, err := p.socket.AcceptTCP()
 		if err == nil {
+			if p.config.Protocol == Kafka {
+				ResetOnClose(socket, true)
+			}
 			leave := p.lobby.enter(p.ctx, socket)
 			p.tasks.Go(func() { p.receive(socket, leave) })
 		} else if p.ctx.Err() == nil {
@@ -142,6 +148,7 @@ func (p *Port) receive(socket *net.TCPConn, leaveLobby func()) {
 	stop()
 	switch {
 	case err != nil:
+		ResetOnClose(socket, false) // The caller is to read why.
 		p.config.Logger.Log(p.ctx, levelOf(err), "a connection failed its handshake",
 			"listener", p.config.Protocol, "from", socket.RemoteAddr().String(), "error", err)
 	case !d.admit(c):

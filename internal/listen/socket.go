@@ -20,6 +20,18 @@ func Socket(conn net.Conn) *net.TCPConn {
 	return nil
 }
 
+// ResetOnClose chooses how the connection ends when it is closed or the process dies:
+// with a reset, which drops what is unsent, or in order.
+func ResetOnClose(conn net.Conn, reset bool) {
+	linger := -1
+	if reset {
+		linger = 0
+	}
+	if socket := Socket(conn); socket != nil {
+		_ = socket.SetLinger(linger) // It fails only once the connection has ended.
+	}
+}
+
 // LimitUnsent keeps the kernel from taking megabytes for each client that does not read.
 // What is on its way does not count, so the limit does not slow a long link.
 // A kernel without the option still has its own limit on a socket's buffer.

@@ -2,8 +2,6 @@ package cluster_test
 
 import (
 	"crypto/tls"
-	"encoding/binary"
-	"io"
 	"net"
 	"os/exec"
 	"testing"
@@ -35,12 +33,11 @@ func TestAnonymousCrowdDisplacesNoUserOfABrokerWithFewDescriptors(t *testing.T) 
 		{Id: 1, Fetch: &millpondv1.FetchRequest{Topic: topic}, CreditBytes: 1 << 20},
 	}}))
 	kafka := dial(f.KafkaAddrs()[0])
-	const header = "\x00\x00\x00\x00\x00\x01\xff\xff"     // version 0, a correlation id, no client id
-	askKafka(t, kafka, "\x00\x11"+header+"\x00\x05PLAIN") // SaslHandshake
+	askKafka(t, kafka, "\x00\x11"+kafkaHeader+"\x00\x05PLAIN") // SaslHandshake
 	askKafka(t, kafka, "\x00reader\x00"+userPassword)
 	wantServed := func() {
 		t.Helper()
-		askKafka(t, kafka, "\x00\x12"+header) // ApiVersions
+		askKafka(t, kafka, "\x00\x12"+kafkaHeader) // ApiVersions
 		f.append(1)
 		for next := int64(0); next < f.end(); {
 			response, err := stream.Recv()
@@ -57,14 +54,4 @@ func TestAnonymousCrowdDisplacesNoUserOfABrokerWithFewDescriptors(t *testing.T) 
 	wantServed()
 	f.openClient()
 	f.wantLog()
-}
-
-func askKafka(t *testing.T, conn net.Conn, request string) {
-	t.Helper()
-	_, err := conn.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(request))), request...))
-	check(t, err)
-	var size uint32
-	check(t, binary.Read(conn, binary.BigEndian, &size))
-	_, err = io.CopyN(io.Discard, conn, int64(size))
-	check(t, err)
 }
