@@ -168,9 +168,14 @@ func (g *Group) collectBase(piece *peerpb.Install) (state []byte, complete bool,
 }
 
 func (in *instance) handleVote(from Member, request *peerpb.Vote) (*peerpb.Reply, error) {
-	last := positionFromProto(request.GetLast())
-	if ballot := in.group.ballot.get(); last.Less(ballot.floor.position) {
+	last, ballot := positionFromProto(request.GetLast()), in.group.ballot.get()
+	if last.Less(ballot.floor.position) {
 		return &peerpb.Reply{Term: ballot.term}, nil
+	}
+	// Raft drops its leader before the vote is synced. Seeing nobody meanwhile, this
+	// replica would campaign against the one that it is voting for, and undo a handover.
+	if request.GetTerm() > ballot.term && !last.Less(in.log.Last()) {
+		in.group.heardFrom(from)
 	}
 	// Given an id, Raft refuses a candidate that its own membership lacks, though
 	// that may be out of date. The pre-vote is what keeps removed members quiet.

@@ -39,8 +39,10 @@ func TestRoomCountsOnlyVotersThatCanTakeTheData(t *testing.T) {
 	notFor(t, 3*reviewInterval, "the leader handed over to a minority", func() bool { return l.ctx.Err() != nil })
 
 	c.intercept(func(e exchange) (*peerpb.Reply, error) { return e.handle() })
-	next, _, _ := c.leaderAfter(l.Term())
-	eventually(t, "the successor has room", func() bool { return next.Room(t.Context(), 0) == Enough })
+	eventually(t, "a successor has room", func() bool {
+		next, successor, _ := c.leaderAfter(l.Term())
+		return successor != leading && next.Room(t.Context(), 0) == Enough
+	})
 }
 
 func TestRoomWaitsForAVoterThatIsNeeded(t *testing.T) {
