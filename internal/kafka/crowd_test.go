@@ -2,8 +2,11 @@ package kafka
 
 import (
 	"crypto/tls"
+	"errors"
 	"log/slog"
+	"net"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -13,10 +16,10 @@ import (
 	"github.com/millpond-log/millpond/internal/listen"
 )
 
-func TestANewcomerTakesThePlaceOfAConnectionThatHasNotLoggedIn(t *testing.T) {
+// startBehindTLS returns a server with these limits on a port that admits so many clients, and a way to dial it.
+func startBehindTLS(t *testing.T, l limits, clients int) (bare, func() net.Conn) {
 	t.Parallel()
-	set, logger, l := certstest.New(t), slog.New(slog.DiscardHandler), defaultLimits
-	l.connections, l.vacate = 2, patience
+	set, logger := certstest.New(t), slog.New(slog.DiscardHandler)
 	store, err := certs.Open(certs.Files{Cert: set.BrokerCert, Key: set.BrokerKey, CA: set.CA}, nil, logger)
 	if err != nil {
 		t.Fatal(err)
@@ -25,18 +28,37 @@ func TestANewcomerTakesThePlaceOfAConnectionThatHasNotLoggedIn(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	port := listen.Open(socket, listen.Config{Protocol: listen.Kafka, Certs: store, Limits: listen.Limits{Clients: l.connections, Waiting: 2}, Logger: logger})
+	port := listen.Open(socket, listen.Config{Protocol: listen.Kafka, Certs: store, Limits: listen.Limits{Clients: clients, Waiting: 2}, Logger: logger})
 	b := bare{newServer(Config{Guard: access.NewGuard(oneUser{}, logger), Logger: logger}, l), t, port.Addr().String()}
 	var serving sync.WaitGroup
 	serving.Go(func() { b.Serve(t.Context(), port) })
 	t.Cleanup(serving.Wait)
-	for range 20 {
+	return b, func() net.Conn {
 		conn, err := tls.Dial("tcp", b.addr, set.Client())
 		if err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { _ = conn.Close() })
 		_ = conn.SetDeadline(time.Now().Add(patience))
-		b.expectServed(conn)
+		return conn
+	}
+}
+
+func TestANewcomerTakesThePlaceOfAConnectionThatHasNotLoggedIn(t *testing.T) {
+	l := defaultLimits
+	l.connections, l.vacate = 2, patience
+	b, dial := startBehindTLS(t, l, l.connections)
+	for range 20 {
+		b.expectServed(dial())
+	}
+}
+
+func TestAConnectionThatFindsNoPlaceIsReset(t *testing.T) {
+	l := defaultLimits
+	l.connections, l.login = 1, patience
+	b, dial := startBehindTLS(t, l, 2)
+	b.expectServed(dial())
+	if _, err := dial().Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("it ended with %v", err)
 	}
 }

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -18,19 +19,23 @@ const (
 	transactionKey = 1
 )
 
+// electionWait is shared by a request's keys. franz-go fails a transaction whose coordinator is not found at the first try.
+const electionWait = 3 * time.Second
+
 func findCoordinator(ctx context.Context, c *call, request *kmsg.FindCoordinatorRequest, response *kmsg.FindCoordinatorResponse) {
+	deadline := time.Now().Add(electionWait)
 	if request.Version < 4 {
-		found := c.locateCoordinator(ctx, request.CoordinatorType, request.CoordinatorKey)
+		found := c.locateCoordinator(ctx, request.CoordinatorType, request.CoordinatorKey, deadline)
 		response.ErrorCode, response.ErrorMessage = found.ErrorCode, found.ErrorMessage
 		response.NodeID, response.Host, response.Port = found.NodeID, found.Host, found.Port
 		return
 	}
 	for _, key := range request.CoordinatorKeys {
-		response.Coordinators = append(response.Coordinators, c.locateCoordinator(ctx, request.CoordinatorType, key))
+		response.Coordinators = append(response.Coordinators, c.locateCoordinator(ctx, request.CoordinatorType, key, deadline))
 	}
 }
 
-func (c *call) locateCoordinator(ctx context.Context, kind int8, key string) kmsg.FindCoordinatorResponseCoordinator {
+func (c *call) locateCoordinator(ctx context.Context, kind int8, key string, deadline time.Time) kmsg.FindCoordinatorResponseCoordinator {
 	failed := func(err error) kmsg.FindCoordinatorResponseCoordinator {
 		return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1, ErrorCode: errorCode(err), ErrorMessage: errorMessage(err)}
 	}
@@ -44,7 +49,7 @@ func (c *call) locateCoordinator(ctx context.Context, kind int8, key string) kms
 	if err := check(access.See, key); err != nil {
 		return failed(recode(err, kerr.CoordinatorNotAvailable, fault.Unavailable))
 	}
-	broker, err := c.service.FindCoordinator(ctx, key)
+	broker, err := c.service.FindCoordinator(ctx, key, deadline)
 	if errors.Is(err, service.ErrBadName) {
 		return failed(err)
 	} else if err != nil {

@@ -98,7 +98,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 			continue
 		}
 		if err == nil {
-			socket.Close()
+			reset(socket)
 			err = errors.New("there are too many connections")
 		} else {
 			// The process is probably out of descriptors, which passes.

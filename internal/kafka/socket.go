@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"errors"
+	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -27,12 +28,21 @@ func (c *connection) answered(key int16) {
 
 // hangUp resets a connection whose unsent data is to be dropped, and a new one that its client should try again.
 func (c *connection) hangUp(cause error) {
-	reset := c.evicted.Load() || errors.Is(cause, errUnread) || !c.established.Load() && !errors.Is(cause, errBadFrame)
-	listen.ResetOnClose(c.socket, reset)
-	if socket := listen.Socket(c.socket); socket != nil && reset {
-		_ = socket.Close() // first, or TLS would announce an orderly end
-	} else if socket != nil {
+	if c.evicted.Load() || errors.Is(cause, errUnread) || !c.established.Load() && !errors.Is(cause, errBadFrame) {
+		reset(c.socket)
+		return
+	}
+	listen.ResetOnClose(c.socket, false)
+	if socket := listen.Socket(c.socket); socket != nil {
 		defer time.AfterFunc(goodbyeWait, func() { socket.Close() }).Stop()
 	}
 	c.socket.Close()
+}
+
+func reset(conn net.Conn) {
+	listen.ResetOnClose(conn, true)
+	if socket := listen.Socket(conn); socket != nil {
+		_ = socket.Close() // first, or TLS would announce an orderly end
+	}
+	conn.Close()
 }

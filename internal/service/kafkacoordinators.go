@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 	"unicode/utf8"
 
 	"github.com/millpond-log/millpond/internal/classic"
@@ -11,6 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/wake"
 )
 
 // Kafka's clients find a coordinator's leader themselves, so their requests are not forwarded.
@@ -47,17 +49,23 @@ func (s *Service) leadFor(ctx context.Context, what, name string) (*replication.
 }
 
 // FindCoordinator returns the broker that leads the coordinator of a group or a transactional id.
-func (s *Service) FindCoordinator(ctx context.Context, name string) (*statepb.Broker, error) {
+// While none does, it waits until the deadline.
+func (s *Service) FindCoordinator(ctx context.Context, name string, deadline time.Time) (*statepb.Broker, error) {
 	at, err := s.kafkaCoordinatorFor(ctx, "group name or transactional id", name)
 	if err != nil {
 		return nil, err
 	}
-	if claim, ok := s.Host.Claim(at.group); ok {
-		if broker := s.Metadata.View().Broker(claim.Leader.Node); broker != nil {
-			return broker, nil
+	for {
+		changed := s.Host.ClaimsChanged()
+		if claim, ok := s.Host.Claim(at.group); ok {
+			if broker := s.Metadata.View().Broker(claim.Leader.Node); broker != nil {
+				return broker, nil
+			}
+		}
+		if left := time.Until(deadline); left <= 0 || !wake.Wait(ctx, changed, left) {
+			return nil, fault.New(fault.Unavailable, "the coordinator of %q has no leader; a majority of its replicas may be down", name)
 		}
 	}
-	return nil, fault.New(fault.Unavailable, "the coordinator of %q has no leader; a majority of its replicas may be down", name)
 }
 
 // localGroup returns a group's confirmed state, or nil if there is no such group.
