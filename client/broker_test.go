@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"reflect"
 	"slices"
 	"strconv"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testport"
 )
 
 // cluster is real brokers in this process, and a client of them.
@@ -36,17 +36,12 @@ func startCluster(t testing.TB, size int) *cluster {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
 	peers := map[int]string{}
-	var listeners []net.Listener
 	for id := 1; id <= size; id++ {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		check(t, err)
-		peers[id], listeners = l.Addr().String(), append(listeners, l)
+		peers[id] = testport.Reserve(t)
 	}
 	c := &cluster{t: t, ctx: ctx, nodes: map[int32]*broker.Node{}}
-	for i, l := range listeners {
-		dir := t.TempDir()
-		l.Close()
-		node, err := broker.Start(broker.Config{ID: i + 1, Dir: dir, Peers: peers, Logger: slog.New(slog.DiscardHandler)})
+	for i := range size {
+		node, err := broker.Start(broker.Config{ID: i + 1, Dir: t.TempDir(), Peers: peers, Logger: slog.New(slog.DiscardHandler)})
 		check(t, err)
 		c.nodes[int32(i+1)] = node
 		t.Cleanup(func() { c.stop(int32(i + 1)) })

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/testport"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -34,19 +35,18 @@ func TestBadSettingsAreRefused(t *testing.T) {
 }
 
 // silentAddress accepts connections and never speaks, like a paused process.
-func silentAddress(t *testing.T) (string, net.Listener) {
+func silentAddress(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { listener.Close() })
-	return listener.Addr().String(), listener
+	return listener.Addr().String()
 }
 
 func TestNoReachableBrokerIsAnErrorThatNamesEachAddress(t *testing.T) {
-	silent, _ := silentAddress(t)
-	closed, listener := silentAddress(t)
-	listener.Close()
+	silent := silentAddress(t)
+	closed := testport.Reserve(t)
 	c, err := New(Config{Brokers: []string{closed, silent}, Timeout: 500 * time.Millisecond})
 	if err != nil {
 		t.Fatal(err)
@@ -61,7 +61,7 @@ func TestNoReachableBrokerIsAnErrorThatNamesEachAddress(t *testing.T) {
 
 func TestACallPassesOverASilentBroker(t *testing.T) {
 	f := newFakeCluster(t, 1, 1)
-	silent, _ := silentAddress(t)
+	silent := silentAddress(t)
 	c, err := New(Config{Brokers: []string{silent, f.addresses[0]}})
 	if err != nil {
 		t.Fatal(err)

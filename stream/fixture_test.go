@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/overlap"
+	"github.com/millpond-log/millpond/internal/testport"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -54,7 +55,7 @@ func emptyRig(t *testing.T) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
 	t.Cleanup(cancel)
 	r := &rig{t: t, ctx: ctx, dir: t.TempDir()}
-	r.startBroker("127.0.0.1:0")
+	r.startBroker(testport.Reserve(t))
 	t.Cleanup(func() { _ = r.node.Close() })
 	r.Client = r.connect(0)
 	return r

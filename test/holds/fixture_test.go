@@ -19,6 +19,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/node"
 	"github.com/millpond-log/millpond/internal/overlap"
+	"github.com/millpond-log/millpond/internal/testport"
 )
 
 func TestMain(m *testing.M) {
@@ -71,30 +72,21 @@ func start(t *testing.T, size int32) *cluster {
 	c := &cluster{t: t, ctx: ctx, configs: map[int32]node.Config{}, nodes: map[int32]*node.Node{}}
 	logger := slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), &c.log), nil))
 	for id := int32(1); id <= size; id++ {
-		config := node.Config{ID: int(id), Dir: t.TempDir(), Listen: anyPort, KafkaListen: anyPort, Join: c.configs[1].Listen, Logger: logger}
-		c.configs[id] = config
+		c.configs[id] = node.Config{ID: int(id), Dir: t.TempDir(), Listen: testport.Reserve(t), KafkaListen: anyPort, Join: c.configs[1].Listen, Logger: logger}
 		t.Cleanup(func() { c.stop(id) })
 		c.run(id)
 		must(t, c.nodes[id].Ready(ctx))
-		config.Listen = c.nodes[id].Addr()
-		c.configs[id] = config
 	}
 	c.Client = c.connect(0)
 	return c
 }
 
-// run waits out a stranger's brief use of the port.
 func (c *cluster) run(id int32) {
 	c.t.Helper()
 	now := func() time.Time { return time.Now().Add(time.Duration(c.ahead.Load())) }
-	c.eventually("the broker has started", func() bool {
-		started, err := node.Start(node.Options{Config: c.configs[id], Environment: node.Environment{Now: now}})
-		if err != nil && !strings.Contains(err.Error(), "in use") {
-			c.t.Fatal(err)
-		}
-		c.nodes[id] = started
-		return err == nil
-	})
+	started, err := node.Start(node.Options{Config: c.configs[id], Environment: node.Environment{Now: now}})
+	must(c.t, err)
+	c.nodes[id] = started
 }
 
 func (c *cluster) stop(id int32) {

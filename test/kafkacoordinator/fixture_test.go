@@ -4,7 +4,6 @@ package kafkacoordinator_test
 import (
 	"context"
 	"log/slog"
-	"net"
 	"slices"
 	"testing"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/overlap"
+	"github.com/millpond-log/millpond/internal/testport"
 )
 
 func TestMain(m *testing.M) {
@@ -45,18 +45,12 @@ type cluster struct {
 func start(t *testing.T, size int) *cluster {
 	t.Parallel()
 	configs, peers := make([]broker.Config, size), map[int]string{}
-	var reserved []net.Listener
 	for i := range configs {
 		configs[i] = broker.Config{ID: i + 1, Dir: t.TempDir(), Listen: anyPort}
 		if size > 1 {
-			listener, err := net.Listen("tcp", anyPort)
-			must(t, err)
-			reserved, peers[i+1] = append(reserved, listener), listener.Addr().String()
+			peers[i+1] = testport.Reserve(t)
 			configs[i].Listen, configs[i].Peers = "", peers
 		}
-	}
-	for _, listener := range reserved {
-		must(t, listener.Close())
 	}
 	c := launch(t, configs...)
 	_, err := c.grpc.CreateTopic(c.ctx, client.TopicSpec{Name: topic, Partitions: partitions})
@@ -70,7 +64,7 @@ func launch(t *testing.T, configs ...broker.Config) *cluster {
 	c := &cluster{t: t, ctx: ctx, nodes: map[int]*broker.Node{}}
 	var addresses []string
 	for _, config := range configs {
-		config.KafkaListen, config.Logger = anyPort, slog.New(slog.NewTextHandler(t.Output(), nil))
+		config.KafkaListen, config.Logger = testport.Reserve(t), slog.New(slog.NewTextHandler(t.Output(), nil))
 		node, err := broker.Start(config)
 		must(t, err)
 		t.Cleanup(func() { must(t, node.Close()) })
@@ -91,7 +85,8 @@ func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
 	cl, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(c.seeds...), kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
 		kgo.MetadataMinAge(50 * time.Millisecond), kgo.FetchMaxWait(100 * time.Millisecond), kgo.HeartbeatInterval(100 * time.Millisecond),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
+		// The short back-off would use up the default 20 retries within one slow election.
+		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }), kgo.RequestRetries(1000),
 	}, options...)...)
 	must(c.t, err)
 	c.t.Cleanup(cl.Close)
