@@ -22,9 +22,12 @@ func liveHeapMiB() int {
 	return int(live[0].Value.Uint64() >> 20)
 }
 
-// stall sends what the socket takes at once, and then neither writes nor reads.
+// stall sends what the socket takes at once, and then neither writes nor reads. The round trip
+// before it keeps the broker in step, so that it sees the stalled clients before one that comes after them.
 func (n *node) stall(sent []byte) net.Conn {
-	conn := n.dial().Conn.(*net.TCPConn)
+	w := n.dial()
+	w.ask(kmsg.NewPtrApiVersionsRequest())
+	conn := w.Conn.(*net.TCPConn)
 	must(n.t, conn.SetLinger(0))
 	must(n.t, conn.SetWriteBuffer(32<<10))
 	raw, err := conn.SyscallConn()
