@@ -24,7 +24,7 @@ func askKafka(t *testing.T, conn net.Conn, request string) (response []byte) {
 	response = make([]byte, size)
 	_, err = io.ReadFull(conn, response)
 	check(t, err)
-	return response[4:] // after the correlation id
+	return response
 }
 
 func (f *fixture) dialKafka(id int) net.Conn {
@@ -55,7 +55,7 @@ func TestFindCoordinatorWaitsForAnElection(t *testing.T) {
 	findOther := func(conn net.Conn, old int) int {
 		for {
 			began := time.Now()
-			response := askKafka(t, conn, "\x00\x0a"+kafkaHeader+"\x00\x01g") // FindCoordinator
+			response := askKafka(t, conn, "\x00\x0a"+kafkaHeader+"\x00\x01g")[4:] // FindCoordinator, past the correlation id
 			code, id := binary.BigEndian.Uint16(response), int(binary.BigEndian.Uint32(response[2:]))
 			if code == 0 && id != old {
 				return id

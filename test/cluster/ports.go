@@ -1,9 +1,11 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"syscall"
 )
 
 // Linux and macOS pick ports for outgoing connections and for ":0" from 32768
@@ -47,13 +49,27 @@ func (p *Ports) lock(n int) error {
 			return err
 		}
 		p.locks = append(p.locks, lock)
-		probe, err := net.Listen("tcp", p.Addr(i))
-		if err != nil {
-			return err
+		if err := probePort(p.First + i); err != nil {
+			return fmt.Errorf("bind %s: %w", p.Addr(i), err)
 		}
-		probe.Close()
 	}
 	return nil
+}
+
+// probePort binds a TCP port as a listener would, and lets it go. No process may be
+// forked meanwhile: its copy of the socket would hold the port until it has called exec.
+func probePort(port int) error {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return err
+	}
+	err = syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1)
+	if err == nil {
+		err = syscall.Bind(fd, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}})
+	}
+	return errors.Join(err, syscall.Close(fd))
 }
 
 // Addr returns the address of the i-th port, counting from 0.

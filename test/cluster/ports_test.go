@@ -17,5 +17,8 @@ func TestReservedPortIsFreeToListenOnButNotToReserve(t *testing.T) {
 	}
 	listener, err := net.Listen("tcp", ports.Addr(1))
 	check(t, err)
-	listener.Close()
+	defer listener.Close()
+	if probePort(ports.First+1) == nil {
+		t.Error("a port with a listener passed for free")
+	}
 }
