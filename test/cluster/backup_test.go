@@ -99,8 +99,8 @@ func (s stage) wantConsistent(ctx context.Context, t *testing.T, c *client.Clien
 	return len(read)
 }
 
+// Not parallel: its hundreds of transactions run in turn, and each would queue behind the other tests' syncs.
 func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
-	t.Parallel()
 	seed := rand.Uint64()
 	t.Log("seed", seed)
 	random := rand.New(rand.NewPCG(seed, 0))

@@ -54,9 +54,10 @@ func TestScrubRepairsWhatNobodyReads(t *testing.T) {
 	name := e.writeAll()
 	e.awaitHealth()
 	victim := e.IDs(e.leader())[0]
-	for _, text := range []string{value(5), group, name} {
+	for _, text := range []string{value(5), group} {
 		e.awaitOnDisk(victim, text, true)
 	}
+	e.awaitMetadataCheckpoint(victim, name)
 	dir := e.replicaDir(victim)
 	e.Pause(victim)
 	flips := e.flipText(victim, cluster.Segment, value(5))

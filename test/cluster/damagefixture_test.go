@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/boltlog"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -116,6 +118,27 @@ func (f *fixture) awaitRepair(flips ...cluster.Flip) {
 	eventually(f.t, "a repair", func() error {
 		if i := slices.IndexFunc(flips, func(flip cluster.Flip) bool { return !flip.Repaired() }); i >= 0 {
 			return fmt.Errorf("still damaged: %+v", flips[i])
+		}
+		return nil
+	})
+}
+
+// awaitMetadataCheckpoint waits until a broker's metadata is all in a checkpoint that has text. Damage
+// before that may end up in pages that the checkpoint frees, where it is harmless and is never repaired.
+func (f *fixture) awaitMetadataCheckpoint(id int, text string) {
+	f.t.Helper()
+	copied := filepath.Join(f.t.TempDir(), "copy.db")
+	eventually(f.t, "a checkpoint of the metadata", func() error {
+		data, err := os.ReadFile(filepath.Join(f.Dir(id), string(cluster.MetadataDB)))
+		check(f.t, err)
+		check(f.t, os.WriteFile(copied, data, 0o600))
+		log, _, err := boltlog.Storage(copied).Open()
+		if err != nil {
+			return err // The broker wrote as we read.
+		}
+		check(f.t, log.Close())
+		if log.Last() != log.BasePosition() || !strings.Contains(string(log.Base().State), text) {
+			return fmt.Errorf("the checkpoint is at %v, and the log at %v", log.BasePosition(), log.Last())
 		}
 		return nil
 	})
