@@ -170,7 +170,13 @@ func TestFailuresShowInTheMetrics(t *testing.T) {
 		t.Errorf("one bad disk took %d lines", lines)
 	}
 	m.SetFreeBytes(victim, 1<<40)
-	m.awaitSum("disk_free_bytes", 1<<40, victim)
+	eventually(t, "the free bytes", func() error {
+		// A checkpoint may have taken a little since.
+		if free := m.sum("disk_free_bytes", victim); free > 1<<40 || free < 1<<40-1<<20 {
+			return fmt.Errorf("they are %v", free)
+		}
+		return nil
+	})
 
 	const failovers = `elections_total{cause="no_leader"}`
 	m.awaitSum("cluster_partitions_without_leader", 0, others...)
