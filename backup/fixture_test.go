@@ -16,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/overlap"
+	"github.com/millpond-log/millpond/internal/testwait"
 )
 
 func TestMain(m *testing.M) {
@@ -58,14 +59,7 @@ func wantEqual[T comparable](t *testing.T, what string, got []T, want ...T) {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting for", what)
-		}
-	}
-}
+var eventually = testwait.Within(patience).Until
 
 func newSite(t *testing.T) *site {
 	t.Helper()

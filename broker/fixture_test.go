@@ -19,6 +19,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/overlap"
+	"github.com/millpond-log/millpond/internal/testwait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -46,14 +47,7 @@ func bounded(t *testing.T) context.Context {
 	return ctx
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(waitLimit); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}
+var eventually = testwait.Within(waitLimit).Until
 
 // node is an embedded broker and a plain gRPC client of it.
 type node struct {

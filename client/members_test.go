@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testwait"
 )
 
 // This file holds what the tests of groups and transactions share.
@@ -179,13 +180,7 @@ func (c *cluster) drain(g *client.Group) (values string) {
 
 func (c *cluster) eventually(what string, condition func() bool) {
 	c.t.Helper()
-	for !condition() {
-		select {
-		case <-c.ctx.Done():
-			c.t.Fatalf("timed out waiting for %s", what)
-		case <-time.After(5 * time.Millisecond):
-		}
-	}
+	testwait.Until(c.ctx, c.t, what, condition)
 }
 
 func (c *cluster) describe() client.GroupDescription {

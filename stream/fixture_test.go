@@ -15,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/overlap"
 	"github.com/millpond-log/millpond/internal/testport"
+	"github.com/millpond-log/millpond/internal/testwait"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -163,11 +164,7 @@ func (r *rig) comesToHold(topic, want string) {
 
 func (r *rig) await(what string, condition func() bool) {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.t.Fatalf("timed out waiting for %s", what)
-		}
-	}
+	testwait.Within(patience).Until(r.t, what, condition)
 }
 
 // status is that of the pipeline "p".

@@ -16,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/certs/certstest"
+	"github.com/millpond-log/millpond/internal/testwait"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -39,16 +40,7 @@ func bounded(t *testing.T) context.Context {
 	return ctx
 }
 
-func eventually(t *testing.T, attempt func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
-		if err := attempt(); err == nil {
-			return
-		} else if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-	}
-}
+var eventually = testwait.Within(patience).Retry
 
 // node is an embedded broker, and a client of it that may do anything.
 type node struct {
@@ -163,7 +155,7 @@ func (v visitor) expect(target string, status int, says string) answer {
 
 func (v visitor) await(target string, status int, says string) {
 	v.t.Helper()
-	eventually(v.t, func() error {
+	eventually(v.t, target, func() error {
 		_, err := v.gets(target, status, says)
 		return err
 	})

@@ -126,7 +126,7 @@ func TestAFullLaneHoldsUpNeitherProbesNorItsWork(t *testing.T) {
 	for range lane {
 		first = append(first, stall(t, address, scrape))
 	}
-	eventually(t, func() error {
+	eventually(t, "a full lane", func() error {
 		if working.Load() < lane {
 			return errors.New("the lane has not filled")
 		}

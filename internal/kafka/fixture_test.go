@@ -22,6 +22,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/testwait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -45,14 +46,7 @@ func bounded(t *testing.T) context.Context {
 	return ctx
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(waitLimit); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}
+var eventually = testwait.Within(waitLimit).Until
 
 func expectCode(t *testing.T, what string, got int16, want *kerr.Error) {
 	t.Helper()

@@ -24,6 +24,7 @@ import (
 	"github.com/millpond-log/millpond/internal/credential"
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/service"
+	"github.com/millpond-log/millpond/internal/testwait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -108,11 +109,7 @@ func (b bare) expectClosed(conn net.Conn, why string) {
 
 func (b bare) await(what string, holds func() bool) {
 	b.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			b.t.Fatalf("timed out waiting until %s", what)
-		}
-	}
+	testwait.Within(patience).Until(b.t, what, holds)
 }
 
 func (p *pool) lent() int {

@@ -16,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/overlap"
+	"github.com/millpond-log/millpond/internal/testwait"
 )
 
 func TestMain(m *testing.M) {
@@ -76,11 +77,7 @@ func must(t *testing.T, err error) {
 
 func (c *cluster) eventually(what string, holds func() bool) {
 	c.t.Helper()
-	for ; !holds(); time.Sleep(5 * time.Millisecond) {
-		if c.ctx.Err() != nil {
-			c.t.Fatalf("timed out waiting until %s", what)
-		}
-	}
+	testwait.Until(c.ctx, c.t, what, holds)
 }
 
 func configOf(settings []string) map[string]string {

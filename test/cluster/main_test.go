@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/overlap"
+	"github.com/millpond-log/millpond/internal/testwait"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -47,19 +48,7 @@ func check(t testing.TB, err error) {
 	}
 }
 
-// eventually calls attempt until it succeeds.
-func eventually(t testing.TB, what string, attempt func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
-		err := attempt()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s: %v", what, err)
-		}
-	}
-}
+var eventually = testwait.Within(patience).Retry
 
 func program(t *testing.T, pkg string) string {
 	t.Helper()

@@ -20,6 +20,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/certs/certstest"
 	"github.com/millpond-log/millpond/internal/node"
+	"github.com/millpond-log/millpond/internal/testwait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -150,11 +151,7 @@ func (c *cluster) kafka(login sasl.Mechanism, options ...kgo.Opt) *kgo.Client {
 
 func (c *cluster) eventually(what string, done func() bool) {
 	c.t.Helper()
-	for ; !done(); time.Sleep(10 * time.Millisecond) {
-		if c.ctx.Err() != nil {
-			c.t.Fatalf("timed out waiting until %s", what)
-		}
-	}
+	testwait.Until(c.ctx, c.t, what, done)
 }
 
 func (c *cluster) awaitHealth() {

@@ -20,6 +20,7 @@ import (
 	"github.com/millpond-log/millpond/internal/node"
 	"github.com/millpond-log/millpond/internal/overlap"
 	"github.com/millpond-log/millpond/internal/testport"
+	"github.com/millpond-log/millpond/internal/testwait"
 )
 
 func TestMain(m *testing.M) {
@@ -116,11 +117,7 @@ func must(t *testing.T, err error) {
 
 func (c *cluster) eventually(what string, done func() bool) {
 	c.t.Helper()
-	for ; !done(); time.Sleep(10 * time.Millisecond) {
-		if c.ctx.Err() != nil {
-			c.t.Fatalf("timed out waiting until %s", what)
-		}
-	}
+	testwait.Until(c.ctx, c.t, what, done)
 }
 
 func configOf(settings []string) map[string]string {

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/testwait"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -26,19 +27,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// eventually calls attempt until it succeeds.
-func eventually(t *testing.T, what string, attempt func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
-		err := attempt()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s: %v", what, err)
-		}
-	}
-}
+var eventually = testwait.Within(patience).Retry
 
 // installed returns the absolute path of something that ./setup puts in .tools.
 func installed(t *testing.T, name string) string {

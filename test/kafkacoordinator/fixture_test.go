@@ -17,6 +17,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/overlap"
 	"github.com/millpond-log/millpond/internal/testport"
+	"github.com/millpond-log/millpond/internal/testwait"
 )
 
 func TestMain(m *testing.M) {
@@ -102,11 +103,7 @@ func must(t *testing.T, err error) {
 
 func (c *cluster) eventually(what string, holds func() bool) {
 	c.t.Helper()
-	for ; !holds(); time.Sleep(10 * time.Millisecond) {
-		if c.ctx.Err() != nil {
-			c.t.Fatalf("timed out waiting until %s", what)
-		}
-	}
+	testwait.Until(c.ctx, c.t, what, holds)
 }
 
 // ask sends a request to the coordinator that it names.

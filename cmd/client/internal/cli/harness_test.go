@@ -16,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/overlap"
+	"github.com/millpond-log/millpond/internal/testwait"
 )
 
 func TestMain(m *testing.M) {
@@ -205,11 +206,4 @@ func decoded[T any](j *job) (v T) {
 	return v
 }
 
-func eventually(t *testing.T, what string, condition func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting for %s", what)
-		}
-	}
-}
+var eventually = testwait.Within(patience).Until
