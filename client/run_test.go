@@ -131,19 +131,27 @@ func TestARecordThatIsRetriedHoldsOnlyItsOwnPartition(t *testing.T) {
 		t.Run(fmt.Sprint(guarantee), func(t *testing.T) {
 			c := pipeline(t, "a")
 			c.create("more", 1)
-			c.send(letters("more", 0, "a")...)
 			g := c.join(client.GroupConfig{Topics: []string{"in", "more"}, Guarantee: guarantee, Retries: 1, RetryBackoff: time.Hour})
-			finished, failing := "", make(chan string, 1)
+			var last client.Batch
+			uncommitted := func(p client.GroupPartition) bool {
+				return p.Topic == last.Topic && p.Committed <= last.Records[0].Offset
+			}
+			broken, failing := "", make(chan string, 1)
+			// A topic begins to fail when it shares a round with a finished batch of the other.
 			c.run(g, func(_ context.Context, b client.Batch) error {
-				if finished == "" {
-					finished = b.Topic
-					time.Sleep(30 * time.Millisecond) // for the other batch to arrive, and join this round
+				if broken == "" && b.Topic != last.Topic && slices.ContainsFunc(c.describe().Partitions, uncommitted) {
+					broken = b.Topic
+					failing <- last.Topic
 				}
-				if b.Topic == finished {
-					return nil
+				if b.Topic == broken {
+					return errBoom
 				}
-				failing <- finished
-				return errBoom
+				last = b
+				return nil
+			})
+			c.eventually("a round has both topics", func() bool {
+				c.send(append(letters("in", 0, "b"), letters("more", 0, "b")...)...)
+				return len(failing) > 0
 			})
 			c.awaitShare(c.join(client.GroupConfig{Topics: []string{receive(c, failing)}}), 1)
 		})
