@@ -28,7 +28,7 @@ const (
 // seesLeader reports whether this replica has reason to think that the group is led.
 func (in *instance) seesLeader() bool {
 	g := in.group
-	if in.leading() != nil || g.ledElsewhere() {
+	if in.leading() != nil || g.ledElsewhere() || g.voting.Load() > 0 {
 		return true
 	}
 	g.mu.Lock()

@@ -32,6 +32,8 @@ type Group struct {
 	placement atomic.Pointer[Placement]
 	// busy is set while the supervisor has a task running for this group.
 	busy atomic.Bool
+	// voting counts the votes for others that are being synced. A granted one sets contact before it ends.
+	voting atomic.Int32
 
 	// life is held to open or close the replica and to replace the instance.
 	life    sync.Mutex

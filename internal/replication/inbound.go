@@ -175,7 +175,8 @@ func (in *instance) handleVote(from Member, request *peerpb.Vote) (*peerpb.Reply
 	// Raft drops its leader before the vote is synced. Seeing nobody meanwhile, this
 	// replica would campaign against the one that it is voting for, and undo a handover.
 	if request.GetTerm() > ballot.term && !last.Less(in.log.Last()) {
-		in.group.heardFrom(from)
+		in.group.voting.Add(1)
+		defer in.group.voting.Add(-1)
 	}
 	// Given an id, Raft refuses a candidate that its own membership lacks, though
 	// that may be out of date. The pre-vote is what keeps removed members quiet.
