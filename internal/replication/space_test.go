@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -60,5 +61,45 @@ func TestRoomWaitsForAVoterThatIsNeeded(t *testing.T) {
 	c.intercept(func(e exchange) (*peerpb.Reply, error) { return e.handle() })
 	if room := <-answer; room != Enough {
 		t.Fatalf("once the voter could catch up, the room was %v", room)
+	}
+}
+
+func TestANewLeaderWaitsForItsFollowersBeforeItRefusesForRoom(t *testing.T) {
+	c := newCluster(t, 3, 0).start()
+	old, full, _ := c.settle()
+	// The leader that leaves its full disk is the only one to answer its successor.
+	held, release := context.WithCancel(t.Context())
+	defer release()
+	c.intercept(func(e exchange) (*peerpb.Reply, error) {
+		if e.GetAppend().GetTerm() > old.Term() && e.to != full.self.Node {
+			<-held.Done()
+		}
+		return e.handle()
+	})
+	beforeTerm := time.Now()
+	full.host.SetSpace(Low)
+	full.host.wakeSupervisor()
+	var l *Leader
+	eventually(t, "a successor has heard only from the full disk", func() bool {
+		next, successor, _ := c.leaderAfter(old.Term())
+		l = next
+		return successor != full && l.room() == OutOfReach
+	})
+
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
+	defer cancel()
+	room := l.Room(ctx, 0)
+	if age := time.Since(beforeTerm); room != OutOfReach || age < firstAnswerWait || ctx.Err() != nil {
+		t.Errorf("with a silent follower, the room was %v after %v", room, age)
+	}
+
+	// The term stays new from here on, however slow the machine is.
+	l.began = time.Now().Add(waitLimit)
+	answer := make(chan Room, 1)
+	go func() { answer <- l.Room(ctx, 0) }()
+	notFor(t, 100*time.Millisecond, "it refused before the follower answered", func() bool { return len(answer) > 0 })
+	release()
+	if room := <-answer; room != Enough || ctx.Err() != nil {
+		t.Errorf("once the follower answered, the room was %v, and the wait ended with %v", room, ctx.Err())
 	}
 }
