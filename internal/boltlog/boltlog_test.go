@@ -129,6 +129,10 @@ func TestDamageUnderAnOpenLogIsMendedFromMemory(t *testing.T) {
 	defer file.Close()
 	_, err = file.WriteAt(bytes.ReplaceAll(data, []byte("30 of 2"), []byte("31 of 2")), 0)
 	must(t, err)
-	must(t, l.VerifyBase())
+	for _, damaged := range []bool{true, false} {
+		if rewritten, err := l.VerifyBase(); rewritten != damaged || err != nil {
+			t.Fatalf("VerifyBase returned %v, %v, want %v", rewritten, err, damaged)
+		}
+	}
 	expectStored(t, s, l, want)
 }

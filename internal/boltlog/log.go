@@ -131,14 +131,16 @@ func (l *log) Read(from, to uint64, maxBytes int) ([]segment.Entry, error) {
 }
 
 // VerifyBase reads the whole file back, and writes it anew from memory if it is damaged.
-func (l *log) VerifyBase() error {
-	return l.write(func() error {
+func (l *log) VerifyBase() (rewritten bool, err error) {
+	err = l.write(func() error {
 		stored := new(log)
 		if boltfile.CheckHeaders(string(l.storage)) == nil && boltfile.Guard(func() error { return stored.readFrom(l.store) }) == nil && stored.Last() == l.Last() {
 			return nil
 		}
+		rewritten = true
 		return l.replace(l.base, l.entries)
 	}, func() {})
+	return rewritten && err == nil, err
 }
 
 func (l *log) Close() error {

@@ -38,8 +38,13 @@ func (h *Host) scrub(bytesPerSecond int) {
 }
 
 func (r *replica) scrub(in *instance, pace func() bool) error {
-	if err := r.log.VerifyBase(); err != nil {
+	rewritten, err := r.log.VerifyBase()
+	if err != nil {
 		return err
+	}
+	if rewritten {
+		r.group.logger.Warn("rewrote a damaged base from memory")
+		r.group.host.tally.DamagedCheckpoints.Add(1)
 	}
 	end := r.applied.Load()
 	for next := r.log.BasePosition().Index + 1; next <= end && in.ctx.Err() == nil; {

@@ -100,7 +100,7 @@ type Log interface {
 	DropBefore(first uint64) error
 
 	Verify(from uint64, maxBytes int) (next uint64, err error)
-	VerifyBase() error
+	VerifyBase() (rewritten bool, err error)
 	Repair(entries []segment.Entry) error
 	Reopenable() bool
 	Close() error

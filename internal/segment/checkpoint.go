@@ -154,21 +154,21 @@ func (l *Log) advanceBase(base Checkpoint, n int) uint64 {
 }
 
 // VerifyBase reads the base file, and rewrites it from memory if it is damaged.
-func (l *Log) VerifyBase() error {
+func (l *Log) VerifyBase() (rewritten bool, err error) {
 	l.historyMu.Lock()
 	defer l.historyMu.Unlock()
 	l.mu.Lock()
 	want, err := &sidecar{Checkpoint: l.base, salt: l.salt}, l.writableLocked()
 	l.mu.Unlock()
 	if err != nil {
-		return err
+		return false, err
 	}
 	got, err := l.dir.readBase()
 	if err == nil && got.salt == want.salt && got.position() == want.position() && bytes.Equal(got.State, want.State) {
-		return nil
+		return false, nil
 	}
 	if err := l.dir.writeBase(want); err != nil {
-		return fmt.Errorf("rewrite the base of log %q: %w", l.dir.path, err)
+		return false, fmt.Errorf("rewrite the base of log %q: %w", l.dir.path, err)
 	}
-	return nil
+	return true, nil
 }

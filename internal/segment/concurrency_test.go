@@ -241,7 +241,12 @@ func (s *storm) scrubAndRepair(random *rand.Rand) error {
 		return err
 	}
 	if term, held := s.Term(index); held && index > 0 {
-		return errors.Join(s.Repair([]Entry{stormEntry(index, term)}), s.VerifyBase())
+		repairErr := s.Repair([]Entry{stormEntry(index, term)})
+		rewritten, err := s.VerifyBase()
+		if rewritten {
+			err = errors.New("a sound base was taken for damaged")
+		}
+		return errors.Join(repairErr, err)
 	}
 	return nil
 }

@@ -161,11 +161,18 @@ func TestADamagedBaseIsRefusedAtOpenAndMendedWhileOpen(t *testing.T) {
 	f := newFixture(t, PoolConfig{})
 	f.add(3, 1, smallPayload)
 	f.seal()
-	must(t, f.DropBefore(4), f.VerifyBase())
+	must(t, f.DropBefore(4))
+	verify := func(damaged bool) {
+		t.Helper()
+		if rewritten, err := f.VerifyBase(); rewritten != damaged || err != nil {
+			t.Fatalf("VerifyBase returned %v, %v, want %v", rewritten, err, damaged)
+		}
+	}
+	verify(false)
 	f.flip(baseName, 13)
-	must(t, f.VerifyBase())
+	verify(true)
 	f.delete(baseName)
-	must(t, f.VerifyBase())
+	verify(true)
 	if got := f.reopen().Checkpoint; !slices.Equal(got.State, makeCheckpoint(3, 1).State) {
 		t.Fatalf("base = %+v", got)
 	}

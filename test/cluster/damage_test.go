@@ -49,7 +49,7 @@ func TestBitFlipsAreFoundAtStartAndRepairedFromAPeer(t *testing.T) {
 }
 
 func TestScrubRepairsWhatNobodyReads(t *testing.T) {
-	e := newEstate(t, cluster.Config{Machine: &cluster.Machine{ScrubBytesPerSecond: cluster.FastScrub}}, smallSegments)
+	e := newMonitored(t, cluster.Config{Machine: &cluster.Machine{ScrubBytesPerSecond: cluster.FastScrub}}, smallSegments)
 	e.fillSegments(4)
 	name := e.writeAll()
 	e.awaitHealth()
@@ -70,6 +70,11 @@ func TestScrubRepairsWhatNobodyReads(t *testing.T) {
 	}
 	e.Resume(victim)
 	e.awaitRepair(flips...)
+	// The sidecar, the base and the metadata, and nothing that was sound.
+	e.awaitSum(`damage_found_total{part="checkpoint"}`, 3, e.IDs()...)
+	if lines := e.logged("rewrote a damaged base"); lines != 2 {
+		t.Errorf("the base and the metadata took %d warnings", lines)
+	}
 	e.wantAllOn(victim)
 	e.wantIntact(victim)
 }
