@@ -22,6 +22,7 @@ import (
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/peer"
 	"github.com/millpond-log/millpond/internal/segment"
+	"github.com/millpond-log/millpond/internal/testwait"
 	"github.com/millpond-log/millpond/internal/vfs/faultfs"
 	"github.com/millpond-log/millpond/internal/votes"
 )
@@ -43,14 +44,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(waitLimit); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}
+var eventually = testwait.Within(waitLimit).Until
 
 // notFor watches for something that must not happen. A slow machine can only make it pass.
 func notFor(t *testing.T, window time.Duration, what string, happened func() bool) {
