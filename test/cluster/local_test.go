@@ -13,10 +13,18 @@ import (
 	"testing"
 )
 
+// localCommand reserves the Kafka and HTTP ports. Left to follow --port, they could be another test's.
+func localCommand(t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	first := reservePorts(t, 6).First
+	flags := []string{"local", "--kafka-port", fmt.Sprint(first), "--http-port", fmt.Sprint(first + 3)}
+	return exec.Command(program(t, "./cmd/broker"), append(flags, args...)...)
+}
+
 // startLocal runs `broker local` and reads what it prints once it is ready.
 func startLocal(t *testing.T, args ...string) (local *child, brokers string, pids []int) {
 	t.Helper()
-	cmd := exec.Command(program(t, "./cmd/broker"), append([]string{"local"}, args...)...)
+	cmd := localCommand(t, args...)
 	cmd.Env = append(os.Environ(), "MILLPOND_LISTEN=127.0.0.1:0") // Meant for `serve`; the children must not see it.
 	local = spawn(t, cmd)
 	brokers = local.stdout.await(t, `export MILLPOND_BROKERS=(\S+)\n`)[0]
@@ -74,7 +82,7 @@ func TestLocalRefusesAPortInUseBeforeWritingAnything(t *testing.T) {
 	taken, err := net.Listen("tcp", ports.Addr(1))
 	check(t, err)
 	defer taken.Close()
-	local := spawn(t, exec.Command(program(t, "./cmd/broker"), "local", "--dir", dir, "--port", fmt.Sprint(ports.First)))
+	local := spawn(t, localCommand(t, "--dir", dir, "--port", fmt.Sprint(ports.First)))
 	wantRefusal(t, local, ports.Addr(1), "in use", "--port")
 	if files, err := os.ReadDir(dir); err != nil || len(files) > 0 {
 		t.Errorf("the directory holds %v (%v)", files, err)
@@ -85,7 +93,7 @@ func TestLocalSaysWhyANodeDidNotStart(t *testing.T) {
 	t.Parallel()
 	ports, dir := reservePorts(t, 3), tempDir(t)
 	check(t, os.WriteFile(filepath.Join(dir, "node-2"), nil, 0o600))
-	local := spawn(t, exec.Command(program(t, "./cmd/broker"), "local", "--dir", dir, "--port", fmt.Sprint(ports.First)))
+	local := spawn(t, localCommand(t, "--dir", dir, "--port", fmt.Sprint(ports.First)))
 	wantRefusal(t, local, "node 2 ", "not a directory")
 	for i := range 3 {
 		listener, err := net.Listen("tcp", ports.Addr(i))
