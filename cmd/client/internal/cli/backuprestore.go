@@ -12,7 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/cmd/client/internal/position"
+	"github.com/millpond-log/millpond/internal/position"
 )
 
 type backupRestore struct {

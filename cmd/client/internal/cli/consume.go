@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/cmd/client/internal/position"
 	"github.com/millpond-log/millpond/cmd/client/internal/recordtext"
+	"github.com/millpond-log/millpond/internal/position"
 )
 
 type consume struct {

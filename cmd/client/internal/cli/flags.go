@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/cmd/client/internal/position"
+	"github.com/millpond-log/millpond/internal/position"
 )
 
 // option is a flag that is checked as it is read, and that knows whether it was given.

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/cmd/client/internal/position"
+	"github.com/millpond-log/millpond/internal/position"
 )
 
 type groupSeek struct {

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/cmd/client/internal/position"
+	"github.com/millpond-log/millpond/internal/position"
 	"github.com/millpond-log/millpond/internal/topicconfig"
 )
 

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/cmd/client/internal/position"
+	"github.com/millpond-log/millpond/internal/position"
 )
 
 // MaxJSONBytes bounds the line that AppendJSON writes for a payload. At worst
