@@ -74,6 +74,9 @@ var (
 	ErrAborted = errors.New("transaction aborted")
 	// ErrTransactionEnded means that a request came after the end of its transaction.
 	ErrTransactionEnded = errors.New("transaction ended")
+	// ErrOpenTransaction means that a read could not reach its end, because a transaction
+	// before it stayed open for the client's Timeout. The text names the transaction.
+	ErrOpenTransaction = errors.New("open transaction")
 	// ErrUnknownTransaction means that a transactional id has no such open transaction.
 	ErrUnknownTransaction = errors.New("unknown transaction")
 )
@@ -124,8 +127,8 @@ type OutOfRangeError struct {
 	StartOffset, EndOffset int64
 }
 
-// Lost returns how many records were removed between Offset and the start of
-// the partition. It is 0 when Offset is past the end.
+// Lost returns how many offsets were removed between Offset and the start of the partition.
+// Some may have held no record, such as a transaction's marker. It is 0 when Offset is past the end.
 func (e *OutOfRangeError) Lost() int64 { return max(e.StartOffset-e.Offset, 0) }
 
 func (e *OutOfRangeError) Error() string {
@@ -134,9 +137,9 @@ func (e *OutOfRangeError) Error() string {
 	case 0:
 		return fmt.Sprintf("%s is past the end, which is %d", where, e.EndOffset)
 	case 1:
-		return fmt.Sprintf("%s is before the start, which is %d: 1 record is gone", where, e.StartOffset)
+		return fmt.Sprintf("%s is before the start, which is %d: up to 1 record is gone", where, e.StartOffset)
 	default:
-		return fmt.Sprintf("%s is before the start, which is %d: %d records are gone", where, e.StartOffset, lost)
+		return fmt.Sprintf("%s is before the start, which is %d: up to %d records are gone", where, e.StartOffset, lost)
 	}
 }
 

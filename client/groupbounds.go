@@ -1,8 +1,10 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"time"
 )
 
@@ -20,36 +22,68 @@ func (r *groupReader) survey(ctx context.Context) (err error) {
 		}
 	}
 	if cfg.From.kind != fromEarliest {
-		r.starts, err = r.locate(ctx, cfg.From)
+		r.starts, err = r.findStarts(ctx)
 	}
 	if err == nil && cfg.StopAtEnd {
-		r.stops, err = r.locate(ctx, Latest)
+		r.ends, err = r.findEnds(ctx)
 	}
 	return err
 }
 
-func (r *groupReader) locate(ctx context.Context, at Start) (map[topicPartition]int64, error) {
+func (r *groupReader) findStarts(ctx context.Context) (map[topicPartition]int64, error) {
 	cfg, located := &r.group.cfg, map[topicPartition]int64{}
 	for _, topic := range cfg.Topics {
-		offsets, err := r.group.client.ListOffsets(ctx, OffsetQuery{Topic: topic, Time: at.time, Clock: cfg.Clock})
+		offsets, err := r.group.client.ListOffsets(ctx, cfg.From.query(topic, nil, cfg.Clock, cfg.Isolation))
 		if err != nil {
 			return nil, err
 		}
 		for _, o := range offsets {
-			located[topicPartition{topic, o.Partition}] = at.offset(o, cfg.Isolation)
+			located[topicPartition{topic, o.Partition}] = cfg.From.offset(o, cfg.Isolation)
 		}
 	}
 	return located, nil
 }
 
+func (r *groupReader) findEnds(ctx context.Context) (map[topicPartition]*readEnd, error) {
+	cfg, all := &r.group.cfg, map[topicPartition]*readEnd{}
+	for _, topic := range cfg.Topics {
+		ends, err := r.group.client.findEnds(ctx, OffsetQuery{Topic: topic, Time: cfg.Until, Clock: cfg.Clock, Isolation: cfg.Isolation})
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(all, ends)
+	}
+	return all, nil
+}
+
+// stop is where a partition's reading ends. One that was added since has nothing to be read.
+func (r *groupReader) stop(tp topicPartition) int64 {
+	if end := r.ends[tp]; end != nil {
+		return end.stop
+	}
+	return 0
+}
+
+// unfinished yields the position and the end of each claim that has more to read.
+func (r *groupReader) unfinished(yield func(int64, *readEnd) bool) {
+	g := r.group
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, c := range g.claims {
+		if c.active() && !c.done && !r.atStop(c) && !yield(c.scanned, cmp.Or(r.ends[c.topicPartition], &endless)) {
+			return
+		}
+	}
+}
+
 // atStop needs the leader's answer, or an offset past the end would pass for finished.
 func (r *groupReader) atStop(c *claim) bool {
-	return r.stops != nil && c.answered && c.scanned >= r.stops[c.topicPartition]
+	return r.ends != nil && c.answered && c.scanned >= r.stop(c.topicPartition)
 }
 
 // idleIfStopped keeps a claim with nothing left to read from holding the watermark back. It needs the group's lock.
 func (r *groupReader) idleIfStopped(c *claim) {
-	if r.stops != nil && c.scanned >= r.stops[c.topicPartition] {
+	if r.ends != nil && c.scanned >= r.stop(c.topicPartition) {
 		r.standings.of(c.topicPartition).Idle = true
 	}
 }
@@ -57,14 +91,14 @@ func (r *groupReader) idleIfStopped(c *claim) {
 // checkEnd returns errEndReached, or how soon to check again if nothing happens: 0 for never.
 func (r *groupReader) checkEnd(ctx context.Context) (patience time.Duration, err error) {
 	g := r.group
-	if r.stops == nil {
+	if r.ends == nil {
 		if g.cfg.Until.IsZero() {
 			return 0, nil
 		}
 		if left := time.Until(g.cfg.Until); left > 0 {
 			return left, nil
 		}
-		if r.stops, err = r.locate(ctx, Latest); err != nil {
+		if r.ends, err = r.findEnds(ctx); err != nil {
 			return 0, err
 		}
 		g.mu.Lock()
@@ -75,9 +109,9 @@ func (r *groupReader) checkEnd(ctx context.Context) (patience time.Duration, err
 	}
 	finished, owned := r.finished()
 	if !finished {
-		return 0, nil
+		return 0, g.client.awaitEnds(ctx, r.unfinished)
 	}
-	if len(owned) < len(r.stops) {
+	if len(owned) < len(r.ends) {
 		d, err := g.client.DescribeGroup(ctx, g.cfg.Group)
 		if err != nil && !errors.Is(err, ErrUnknownGroup) { // which means that the member must join again
 			return 0, err
@@ -105,7 +139,7 @@ func (r *groupReader) finished() (bool, map[topicPartition]bool) {
 	}
 	owned := map[topicPartition]bool{}
 	for tp := range g.claims {
-		if _, bounded := r.stops[tp]; bounded {
+		if _, bounded := r.ends[tp]; bounded {
 			owned[tp] = true
 		}
 	}
@@ -121,9 +155,9 @@ func (r *groupReader) expectsMore(d GroupDescription, owned map[topicPartition]b
 		described[topicPartition{p.Topic, p.Partition}] = p
 		shares[p.Owner]++
 	}
-	for tp, stop := range r.stops {
+	for tp, end := range r.ends {
 		p := described[tp]
-		unread := !owned[tp] && max(p.Committed, p.StartOffset, 0) < stop
+		unread := !owned[tp] && max(p.Committed, p.StartOffset, 0) < end.stop
 		if unread && (p.Owner == "" || p.Owner == me || shares[p.Owner] > shares[me]+1) {
 			return true
 		}

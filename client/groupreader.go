@@ -25,8 +25,8 @@ type groupReader struct {
 	// starts is where From was in each partition at the join. It never changes.
 	starts map[topicPartition]int64
 
-	mu      sync.Mutex               // keeps close from running during next; taken before the group's
-	stops   map[topicPartition]int64 // nil while the reading has no end
+	mu      sync.Mutex                  // keeps close from running during next; taken before the group's
+	ends    map[topicPartition]*readEnd // nil while the reading has no end
 	open    *openSpan
 	problem error      // for next to return
 	losses  []DataLoss // for next to report, with no lock held
@@ -180,8 +180,8 @@ func (r *groupReader) openSpan(s *span) {
 	}
 	c.answered, c.floating = true, false
 	s.window = window{clock: cfg.Clock, from: c.since, until: cfg.Until}
-	if r.stops != nil {
-		s.stopAt(r.stops[s.topicPartition])
+	if r.ends != nil {
+		s.stopAt(r.stop(s.topicPartition))
 	}
 	s.countIn(r.watermark, &r.standings)
 	r.open = &openSpan{span: s, claim: c}

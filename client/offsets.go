@@ -21,6 +21,9 @@ type OffsetQuery struct {
 	// Time, unless it is zero, also looks up the first record at or after it on Clock.
 	Time  time.Time
 	Clock Clock
+	// Last, unless it is 0, also steps back over that many records from the end, as a read with Isolation counts them.
+	Last      int64
+	Isolation Isolation
 }
 
 // PartitionOffsets answers an [OffsetQuery] for one partition.
@@ -34,6 +37,8 @@ type PartitionOffsets struct {
 	// Time is that record's time. When there is none, they are EndOffset and zero.
 	AtTime int64
 	Time   time.Time
+	// AtLast is the offset of the first of the query's Last records, or StartOffset if there are fewer.
+	AtLast int64
 	// Watermark is the partition's as of StableOffset, or zero while it has none.
 	Watermark time.Time
 	// IdleFor is the time since the last append, by the leader's clock. It is the
@@ -52,11 +57,10 @@ func (c *Client) ListOffsets(ctx context.Context, q OffsetQuery) ([]PartitionOff
 	if q.Clock == EventClock {
 		req.Clock = pb.Clock_CLOCK_EVENT
 	}
-	subjects := []subject{{topic: q.Topic}}
-	for _, p := range q.Partitions {
-		subjects = append(subjects, subject{topic: q.Topic, partition: p})
+	if q.Last != 0 {
+		req.LastRecords, req.Isolation = &q.Last, q.Isolation.toProto()
 	}
-	resp, err := callAbout(ctx, c, reading, listEveryOffset, req, subjects...)
+	resp, err := c.listOffsets(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +68,7 @@ func (c *Client) ListOffsets(ctx context.Context, q OffsetQuery) ([]PartitionOff
 	for _, p := range resp.GetPartitions() {
 		o := PartitionOffsets{
 			Partition: p.GetPartition(), StartOffset: p.GetStartOffset(), EndOffset: p.GetEndOffset(),
-			StableOffset: p.GetStableOffset(), AtTime: p.GetEndOffset(),
+			StableOffset: p.GetStableOffset(), AtTime: p.GetEndOffset(), AtLast: p.GetEndOffset(),
 			Watermark: watermark.Time(watermark.FromOptional(p.WatermarkMs)), IdleFor: math.MaxInt64,
 		}
 		if p.IdleMs != nil {
@@ -73,10 +77,33 @@ func (c *Client) ListOffsets(ctx context.Context, q OffsetQuery) ([]PartitionOff
 		if p.TimeOffset != nil {
 			o.AtTime, o.Time = p.GetTimeOffset(), time.UnixMilli(p.GetTimeMs())
 		}
+		if q.Last != 0 {
+			if o.AtLast, err = c.finishStep(ctx, req, p); err != nil {
+				return nil, err
+			}
+		}
 		offsets = append(offsets, o)
 	}
 	slices.SortFunc(offsets, func(a, b PartitionOffsets) int { return cmp.Compare(a.Partition, b.Partition) })
 	return offsets, nil
+}
+
+func (c *Client) listOffsets(ctx context.Context, req *pb.ListOffsetsRequest) (*pb.ListOffsetsResponse, error) {
+	subjects := []subject{{topic: req.GetTopic()}}
+	for _, p := range req.GetPartitions() {
+		subjects = append(subjects, subject{topic: req.GetTopic(), partition: p})
+	}
+	kind := reading
+	if req.LastRecords != nil {
+		kind = stepping
+	}
+	resp, err := callAbout(ctx, c, kind, listEveryOffset, req, subjects...)
+	for _, p := range resp.GetPartitions() {
+		if req.LastRecords != nil && p.LastRecordsOffset == nil {
+			return nil, topicPartition{req.GetTopic(), p.GetPartition()}.wrap(invalid("its broker is too old to count records; upgrade the brokers first"))
+		}
+	}
+	return resp, err
 }
 
 // listEveryOffset is the ListOffsets method, except that it fails if any partition does.

@@ -6,6 +6,8 @@ import (
 	"iter"
 	"slices"
 	"time"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // Start says where to begin reading each partition. The zero value is [Earliest].
@@ -28,18 +30,47 @@ const (
 var (
 	// Earliest begins at the oldest record that is still kept.
 	Earliest = Start{kind: fromEarliest}
-	// Latest begins with the next record to be written.
+	// Latest begins with the next record to become visible: under [ReadCommitted],
+	// at the oldest open transaction, so that none is read in part.
 	Latest = Start{kind: fromLatest}
 )
 
 // AtOffset begins at an offset.
 func AtOffset(offset int64) Start { return Start{kind: fromOffset, n: offset} }
 
-// Last begins n offsets before the end of each partition, or at its start if that is later.
-func Last(n int64) Start { return Start{kind: fromLast, n: n} }
+// Last begins with the last n records of each partition, or at its start if it has fewer.
+func Last(n int64) Start {
+	if n == 0 {
+		return Latest
+	}
+	return Start{kind: fromLast, n: n}
+}
 
 // AtTime leaves out the records from before t on the read's Clock.
 func AtTime(t time.Time) Start { return Start{kind: fromTime, time: t} }
+
+// query asks for what offset needs to know.
+func (from Start) query(topic string, partitions []int32, clock Clock, isolation Isolation) OffsetQuery {
+	q := OffsetQuery{Topic: topic, Partitions: partitions, Time: from.time, Clock: clock, Isolation: isolation}
+	if from.kind == fromLast {
+		q.Last = from.n
+	}
+	return q
+}
+
+func (from Start) offset(o PartitionOffsets, isolation Isolation) int64 {
+	switch {
+	case from.kind == fromLatest:
+		return isolation.visibleEnd(o)
+	case from.kind == fromOffset:
+		return from.n
+	case from.kind == fromLast:
+		return o.AtLast
+	case !from.time.IsZero():
+		return o.AtTime
+	}
+	return o.StartOffset
+}
 
 // Isolation says how a read treats transactions.
 type Isolation int
@@ -50,6 +81,13 @@ const (
 	// ReadUncommitted returns every record.
 	ReadUncommitted
 )
+
+func (i Isolation) toProto() pb.Isolation {
+	if i == ReadUncommitted {
+		return pb.Isolation_ISOLATION_UNCOMMITTED
+	}
+	return pb.Isolation_ISOLATION_COMMITTED
+}
 
 // Reset says what a read does at an offset that a partition does not hold.
 type Reset int
@@ -69,7 +107,7 @@ type DataLoss struct {
 	Partition int32
 	// From is the offset that was due, and To the one at which the read goes on.
 	From, To int64
-	// Lost is how many records the read will not see.
+	// Lost is how many offsets the read passes over, and so the most records that it misses.
 	Lost int64
 }
 
@@ -88,7 +126,8 @@ type ReadConfig struct {
 	Group string
 
 	// StopAtEnd ends the read at the end of the partitions as it was when the
-	// read began. Otherwise the read waits for new records.
+	// read began. Otherwise the read waits for new records. A read that ends waits for the
+	// transactions before its end, and after the client's Timeout fails with [ErrOpenTransaction].
 	StopAtEnd bool
 	// Until, unless it is zero, leaves out the records at or after it on Clock.
 	// The read ends once that time has come and the earlier records are read.

@@ -1,9 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -29,7 +29,7 @@ type reader struct {
 // progress is how far the read of one partition has come.
 type progress struct {
 	next   int64
-	stop   int64
+	end    readEnd
 	window window
 	// floating means that the caller asked for whatever is kept, and the leader
 	// has yet to answer. If the start moves on meanwhile, nothing is lost.
@@ -64,11 +64,22 @@ func (c *Client) read(ctx context.Context, cfg ReadConfig, consume func(*span) e
 		}
 	}
 	for !r.bounded || len(r.active) > 0 {
+		if err := c.awaitEnds(ctx, r.unfinished); err != nil {
+			return err
+		}
 		if err := r.step(ctx, consume); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (r *reader) unfinished(yield func(int64, *readEnd) bool) {
+	for _, p := range r.active {
+		if !yield(p.next, &p.end) {
+			return
+		}
+	}
 }
 
 // followUntil reads until the time Until comes, and then sets the stops.
@@ -89,20 +100,24 @@ func (r *reader) followUntil(ctx context.Context, consume func(*span) error) err
 	}
 	r.bounded = true
 	for topic := range r.started {
-		offsets, err := r.client.ListOffsets(ctx, OffsetQuery{Topic: topic, Partitions: r.cfg.Partitions})
+		ends, err := r.ends(ctx, topic, r.cfg.Partitions)
 		if err != nil {
 			return err
 		}
-		for _, o := range offsets {
-			tp := topicPartition{topic, o.Partition}
+		for tp, end := range ends {
 			if p := r.active[tp]; p != nil {
-				if p.stop = r.cfg.Isolation.end(o); p.next >= p.stop {
+				p.end = *end
+				if p.next >= end.stop {
 					r.drop(tp)
 				}
 			}
 		}
 	}
 	return nil
+}
+
+func (r *reader) ends(ctx context.Context, topic string, partitions []int32) (map[topicPartition]*readEnd, error) {
+	return r.client.findEnds(ctx, OffsetQuery{Topic: topic, Partitions: partitions, Time: r.cfg.Until, Clock: r.cfg.Clock, Isolation: r.cfg.Isolation})
 }
 
 func (r *reader) step(ctx context.Context, consume func(*span) error) error {
@@ -118,14 +133,14 @@ func (r *reader) step(ctx context.Context, consume func(*span) error) error {
 	}
 	p := r.active[s.topicPartition]
 	s.window = p.window
-	s.stopAt(p.stop)
+	s.stopAt(p.end.stop)
 	s.countIn(r.watermark, &r.standings)
 	if err := consume(s); err != nil {
 		return err
 	}
 	p.next, p.floating = s.to, false
 	*r.standings.of(s.topicPartition) = s.own
-	if s.passedUntil || p.next >= p.stop {
+	if s.passedUntil || p.next >= p.end.stop {
 		r.drop(s.topicPartition)
 	}
 	return nil
@@ -150,21 +165,30 @@ func (r *reader) begin(ctx context.Context, route *route, partitions []int32, fr
 	if err != nil {
 		return err
 	}
-	offsets, err := r.client.ListOffsets(ctx, OffsetQuery{Topic: route.topic, Partitions: partitions, Time: from.time, Clock: r.cfg.Clock})
+	query := from.query(route.topic, partitions, r.cfg.Clock, r.cfg.Isolation)
+	if len(committed) == len(partitions) {
+		query.Last = 0 // it reads the log, and nothing would start there
+	}
+	offsets, err := r.client.ListOffsets(ctx, query)
 	if err != nil {
 		return err
 	}
-	for _, o := range offsets {
-		p := &progress{stop: math.MaxInt64, window: window{clock: r.cfg.Clock, until: r.cfg.Until}}
-		if r.bounded {
-			p.stop = r.cfg.Isolation.end(o)
+	var ends map[topicPartition]*readEnd
+	if r.bounded && !r.cfg.Until.IsZero() {
+		if ends, err = r.ends(ctx, route.topic, partitions); err != nil {
+			return err
 		}
+	} else if r.bounded {
+		ends = endsOf(route.topic, offsets, r.cfg.Isolation)
+	}
+	for _, o := range offsets {
+		tp := topicPartition{route.topic, o.Partition}
+		p := &progress{end: *cmp.Or(ends[tp], &endless), window: window{clock: r.cfg.Clock, until: r.cfg.Until}}
 		var resumed bool
 		if p.next, resumed = committed[o.Partition]; !resumed {
 			p.next, p.window.from = from.offset(o, r.cfg.Isolation), from.time
 			p.floating = from.kind != fromOffset && from.kind != fromLatest
 		}
-		tp := topicPartition{route.topic, o.Partition}
 		r.active[tp], *r.standings.of(tp) = p, unreadPartition
 		if p.next >= o.StableOffset {
 			*r.standings.of(tp) = watermark.Partition{Ms: watermark.Millis(o.Watermark), Idle: p.next == o.EndOffset && o.IdleFor >= r.fetcher.idleAfter}
@@ -193,30 +217,6 @@ func (r *reader) committed(ctx context.Context, topic string, partitions []int32
 		committed[o.GetPartition()] = o.GetOffset()
 	}
 	return committed, err
-}
-
-func (from Start) offset(o PartitionOffsets, isolation Isolation) int64 {
-	switch from.kind {
-	case fromLatest:
-		return isolation.end(o)
-	case fromOffset:
-		return from.n
-	case fromLast:
-		return max(isolation.end(o)-from.n, o.StartOffset)
-	case fromTime:
-		if !from.time.IsZero() {
-			return o.AtTime
-		}
-	}
-	return o.StartOffset
-}
-
-// end returns the end of a partition as far as a read can see.
-func (i Isolation) end(o PartitionOffsets) int64 {
-	if i == ReadUncommitted {
-		return o.EndOffset
-	}
-	return o.StableOffset
 }
 
 // pickUpPartitions starts on partitions that were added after the read began.
@@ -267,7 +267,7 @@ func (r Reset) after(e *OutOfRangeError) DataLoss {
 
 func (r *reader) seek(tp topicPartition, offset int64) {
 	p := r.active[tp]
-	if p.next = offset; offset >= p.stop {
+	if p.next = offset; offset >= p.end.stop {
 		r.drop(tp)
 	} else {
 		r.fetcher.assign(tp, offset)

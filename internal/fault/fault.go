@@ -64,7 +64,7 @@ func New(code Code, format string, args ...any) error {
 func OffsetOutOfRange(requested, start, end int64) error {
 	message := fmt.Sprintf("offset %d is past the end of the log, which is %d", requested, end)
 	if requested < start {
-		message = fmt.Sprintf("offset %d is below the log start %d: %d records are gone", requested, start, start-requested)
+		message = fmt.Sprintf("offset %d is below the log start %d: up to %d records are gone", requested, start, start-requested)
 	}
 	return &codedError{&api.Error{
 		Code:    OutOfRange,

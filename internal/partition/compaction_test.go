@@ -195,6 +195,7 @@ func TestCompactionKeepsTheLatestValueOfEveryKey(t *testing.T) {
 		transactional := rapid.Bool().Draw(t, "transactional")
 		t.Repeat(map[string]func(*rapid.T){
 			"append": m.append,
+			"step":   m.stepBack,
 			"transact": func(t *rapid.T) {
 				if transactional && len(m.open) > 0 && rapid.Bool().Draw(t, "end") {
 					m.endTransaction(rapid.Bool().Draw(t, "commit"))

@@ -400,7 +400,7 @@ func TestPartitionAgreesWithAModel(t *testing.T) {
 		m := newModel(t)
 		steps := []func(*rapid.T){
 			m.appendSequenced, m.appendSequenced, m.appendSequenced, m.appendSequenced, m.appendSequenced, m.appendSequenced,
-			m.read, m.read, m.appendPlain, m.endTransaction, m.endTransaction, m.seek, m.expire, m.restart, m.tidy, m.trim,
+			m.read, m.read, m.appendPlain, m.endTransaction, m.endTransaction, m.seek, m.expire, m.restart, m.tidy, m.trim, m.stepBack,
 			func(*rapid.T) { m.replica.roll() },
 			func(*rapid.T) { m.replica.noop() },
 			func(*rapid.T) {

@@ -1,5 +1,7 @@
 package partition
 
+import "maps"
+
 // Transaction tells one of a producer's transactions from the others.
 type Transaction struct {
 	Epoch int32
@@ -26,4 +28,11 @@ func (p *Partition) OpenTransactions() map[int64]Transaction {
 		open[id] = p.producers.byID[id].transaction()
 	}
 	return open
+}
+
+// openOffsets returns the first offset of each open transaction, by producer id, and the end at that moment.
+func (p *Partition) openOffsets() (open map[int64]int64, end int64) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return maps.Clone(p.producers.open), p.active.end.offset
 }

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/millpond-log/millpond/internal/fault"
@@ -11,7 +12,13 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// ListOffsets asks each partition's leader for its bounds, and for a record by time.
+const (
+	// maxStepBytes bounds what one request may read to step over records, and maxSteps the partitions that a broker reads at once.
+	maxStepBytes = 256 << 20
+	maxSteps     = 4
+)
+
+// ListOffsets asks each partition's leader for its bounds, and for a record by time or by its distance from the end.
 func (s *Service) ListOffsets(ctx context.Context, request *api.ListOffsetsRequest) (*api.ListOffsetsResponse, error) {
 	partitions := request.GetPartitions()
 	if len(partitions) == 0 {
@@ -35,7 +42,15 @@ func (s *Service) ListOffsets(ctx context.Context, request *api.ListOffsetsReque
 			partitions = append(partitions, int32(i))
 		}
 	}
-	query := &api.ListOffsetsRequest{TimeMs: request.TimeMs, Clock: request.GetClock()}
+	if request.GetLastRecords() < 0 || request.GetStepMaxBytes() < 0 {
+		return nil, fault.New(fault.Invalid, "last_records and step_max_bytes cannot be negative")
+	}
+	share := int32(maxStepBytes / len(partitions))
+	query := &api.ListOffsetsRequest{
+		TimeMs: request.TimeMs, Clock: request.GetClock(), Isolation: request.GetIsolation(),
+		LastRecords: request.LastRecords, BeforeOffset: request.BeforeOffset, FloorOffset: request.GetFloorOffset(),
+		StepMaxBytes: min(cmp.Or(request.GetStepMaxBytes(), share), share),
+	}
 	return &api.ListOffsetsResponse{Partitions: s.offsetsOf(ctx, len(partitions), query, func(i int) (*metadata.Topic, int32) {
 		return topic, partitions[i]
 	})}, nil
@@ -58,7 +73,7 @@ func (s *Service) offsetsOf(ctx context.Context, count int, query *api.ListOffse
 	return answers
 }
 
-func offsetsHere(ctx context.Context, leader *replication.Leader, request *api.ListOffsetsRequest) (*api.PartitionOffsets, error) {
+func (s *Service) offsetsHere(ctx context.Context, leader *replication.Leader, request *api.ListOffsetsRequest) (*api.PartitionOffsets, error) {
 	if err := leader.Confirm(ctx); err != nil {
 		return nil, err
 	}
@@ -76,11 +91,27 @@ func offsetsHere(ctx context.Context, leader *replication.Leader, request *api.L
 			answer.TimeOffset, answer.TimeMs, status = new(hit.Offset), hit.TimeMs, p.Status()
 		}
 	}
+	if request.LastRecords != nil && err == nil {
+		var stepped partition.Stepped
+		stepped, err = s.stepBack(ctx, leader, request, status.End)
+		answer.LastRecordsOffset, answer.LastRecordsFound, answer.LastRecordsUnfinished = &stepped.Offset, stepped.Records, stepped.Unfinished
+	}
 	answer.StartOffset, answer.StableOffset, answer.EndOffset = status.Start, status.Stable, status.End
 	if answer.WatermarkMs = watermark.Optional(status.StableWatermarkMs); status.End > 0 {
 		answer.IdleMs = new(idleMs(leader, status))
 	}
 	return answer, afterRead(leader, err)
+}
+
+func (s *Service) stepBack(ctx context.Context, leader *replication.Leader, request *api.ListOffsetsRequest, end int64) (partition.Stepped, error) {
+	if err := s.stepping.Acquire(ctx, 1); err != nil {
+		return partition.Stepped{}, fault.New(fault.Unavailable, "the broker is busy counting records for other requests")
+	}
+	defer s.stepping.Release(1)
+	return partitionOf(leader).StepBack(ctx, leader.History(), partition.Step{
+		Before: min(*cmp.Or(request.BeforeOffset, &end), end), Floor: request.GetFloorOffset(), Records: request.GetLastRecords(),
+		Committed: request.GetIsolation() != api.Isolation_ISOLATION_UNCOMMITTED, MaxBytes: int(request.GetStepMaxBytes()),
+	})
 }
 
 // idleMs is the time since a partition's last append, which an earlier leader may have stamped ahead of this one's clock.

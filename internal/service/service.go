@@ -40,6 +40,7 @@ type Service struct {
 	unwritten *semaphore.Weighted
 	// inflating bounds the batches that are held decompressed at one time.
 	inflating *semaphore.Weighted
+	stepping  *semaphore.Weighted
 	enlisted  enlisted
 
 	round     retentionRound
@@ -88,6 +89,7 @@ func New(config Config) *Service {
 		Config:    config,
 		unwritten: semaphore.NewWeighted(maxUnwrittenBytes),
 		inflating: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
+		stepping:  semaphore.NewWeighted(maxSteps),
 		reigns:    map[*replication.Leader]*reign{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
@@ -96,7 +98,7 @@ func New(config Config) *Service {
 	s.metadataIndex = forward.Register(r, forward.Reads, s.confirmMetadata)
 	s.produce = forward.Register(r, forward.Once, s.produceHere)
 	s.fetch = forward.Register(r, forward.Reads, s.fetchHere)
-	s.offsets = forward.Register(r, forward.Reads, offsetsHere)
+	s.offsets = forward.Register(r, forward.Reads, s.offsetsHere)
 	s.trim = forward.Register(r, forward.Repeatable, s.trimHere)
 	s.expiring = forward.Register(r, forward.Reads, expiringHere)
 	s.settle = forward.Register(r, forward.Repeatable, s.settleHere)

@@ -1349,8 +1349,18 @@ type ListOffsetsRequest struct {
 	// Every partition when empty.
 	Partitions []int32 `protobuf:"varint,2,rep,packed,name=partitions,proto3" json:"partitions,omitempty"`
 	// Also look up the first record at or after this time.
-	TimeMs        *int64 `protobuf:"varint,3,opt,name=time_ms,json=timeMs,proto3,oneof" json:"time_ms,omitempty"`
-	Clock         Clock  `protobuf:"varint,4,opt,name=clock,proto3,enum=millpond.v1.Clock" json:"clock,omitempty"`
+	TimeMs *int64 `protobuf:"varint,3,opt,name=time_ms,json=timeMs,proto3,oneof" json:"time_ms,omitempty"`
+	Clock  Clock  `protobuf:"varint,4,opt,name=clock,proto3,enum=millpond.v1.Clock" json:"clock,omitempty"`
+	// Also step back over this many records in each partition. Markers, aborted
+	// records and the gaps of compaction take offsets, so subtracting does not do it.
+	LastRecords *int64 `protobuf:"varint,5,opt,name=last_records,json=lastRecords,proto3,oneof" json:"last_records,omitempty"`
+	// Where the step begins, by default at the end, and the least offset that it may reach.
+	BeforeOffset *int64 `protobuf:"varint,6,opt,name=before_offset,json=beforeOffset,proto3,oneof" json:"before_offset,omitempty"`
+	FloorOffset  int64  `protobuf:"varint,7,opt,name=floor_offset,json=floorOffset,proto3" json:"floor_offset,omitempty"`
+	// Whether the step counts the records of aborted and open transactions.
+	Isolation Isolation `protobuf:"varint,8,opt,name=isolation,proto3,enum=millpond.v1.Isolation" json:"isolation,omitempty"`
+	// About how much of each partition the step may read. The partitions of a request share 256 MiB at most.
+	StepMaxBytes  int32 `protobuf:"varint,9,opt,name=step_max_bytes,json=stepMaxBytes,proto3" json:"step_max_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1413,6 +1423,41 @@ func (x *ListOffsetsRequest) GetClock() Clock {
 	return Clock_CLOCK_UNSPECIFIED
 }
 
+func (x *ListOffsetsRequest) GetLastRecords() int64 {
+	if x != nil && x.LastRecords != nil {
+		return *x.LastRecords
+	}
+	return 0
+}
+
+func (x *ListOffsetsRequest) GetBeforeOffset() int64 {
+	if x != nil && x.BeforeOffset != nil {
+		return *x.BeforeOffset
+	}
+	return 0
+}
+
+func (x *ListOffsetsRequest) GetFloorOffset() int64 {
+	if x != nil {
+		return x.FloorOffset
+	}
+	return 0
+}
+
+func (x *ListOffsetsRequest) GetIsolation() Isolation {
+	if x != nil {
+		return x.Isolation
+	}
+	return Isolation_ISOLATION_UNSPECIFIED
+}
+
+func (x *ListOffsetsRequest) GetStepMaxBytes() int32 {
+	if x != nil {
+		return x.StepMaxBytes
+	}
+	return 0
+}
+
 type ListOffsetsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Partitions    []*PartitionOffsets    `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
@@ -1473,9 +1518,15 @@ type PartitionOffsets struct {
 	// The watermark as of stable_offset. Absent while there is none.
 	WatermarkMs *int64 `protobuf:"varint,8,opt,name=watermark_ms,json=watermarkMs,proto3,oneof" json:"watermark_ms,omitempty"`
 	// The time since the last append, by the leader's clock. Absent if there has been none.
-	IdleMs        *int64 `protobuf:"varint,9,opt,name=idle_ms,json=idleMs,proto3,oneof" json:"idle_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	IdleMs *int64 `protobuf:"varint,9,opt,name=idle_ms,json=idleMs,proto3,oneof" json:"idle_ms,omitempty"`
+	// With last_records: where the step ended, and how many records lie from there up to
+	// before_offset. They are fewer than asked for at the log start or the floor, and
+	// when the step is unfinished: then it can go on with this offset as before_offset.
+	LastRecordsOffset     *int64 `protobuf:"varint,10,opt,name=last_records_offset,json=lastRecordsOffset,proto3,oneof" json:"last_records_offset,omitempty"`
+	LastRecordsFound      int64  `protobuf:"varint,11,opt,name=last_records_found,json=lastRecordsFound,proto3" json:"last_records_found,omitempty"`
+	LastRecordsUnfinished bool   `protobuf:"varint,12,opt,name=last_records_unfinished,json=lastRecordsUnfinished,proto3" json:"last_records_unfinished,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *PartitionOffsets) Reset() {
@@ -1569,6 +1620,27 @@ func (x *PartitionOffsets) GetIdleMs() int64 {
 		return *x.IdleMs
 	}
 	return 0
+}
+
+func (x *PartitionOffsets) GetLastRecordsOffset() int64 {
+	if x != nil && x.LastRecordsOffset != nil {
+		return *x.LastRecordsOffset
+	}
+	return 0
+}
+
+func (x *PartitionOffsets) GetLastRecordsFound() int64 {
+	if x != nil {
+		return x.LastRecordsFound
+	}
+	return 0
+}
+
+func (x *PartitionOffsets) GetLastRecordsUnfinished() bool {
+	if x != nil {
+		return x.LastRecordsUnfinished
+	}
+	return false
 }
 
 var File_millpond_v1_log_proto protoreflect.FileDescriptor
@@ -1669,20 +1741,27 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\x05error\x18\x03 \x01(\v2\x12.millpond.v1.ErrorH\x00R\x05error\x12\x1d\n" +
 	"\n" +
 	"cost_bytes\x18\x04 \x01(\x03R\tcostBytesB\t\n" +
-	"\aoutcome\"\x9e\x01\n" +
+	"\aoutcome\"\x92\x03\n" +
 	"\x12ListOffsetsRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x02 \x03(\x05R\n" +
 	"partitions\x12\x1c\n" +
 	"\atime_ms\x18\x03 \x01(\x03H\x00R\x06timeMs\x88\x01\x01\x12(\n" +
-	"\x05clock\x18\x04 \x01(\x0e2\x12.millpond.v1.ClockR\x05clockB\n" +
+	"\x05clock\x18\x04 \x01(\x0e2\x12.millpond.v1.ClockR\x05clock\x12&\n" +
+	"\flast_records\x18\x05 \x01(\x03H\x01R\vlastRecords\x88\x01\x01\x12(\n" +
+	"\rbefore_offset\x18\x06 \x01(\x03H\x02R\fbeforeOffset\x88\x01\x01\x12!\n" +
+	"\ffloor_offset\x18\a \x01(\x03R\vfloorOffset\x124\n" +
+	"\tisolation\x18\b \x01(\x0e2\x16.millpond.v1.IsolationR\tisolation\x12$\n" +
+	"\x0estep_max_bytes\x18\t \x01(\x05R\fstepMaxBytesB\n" +
 	"\n" +
-	"\b_time_ms\"T\n" +
+	"\b_time_msB\x0f\n" +
+	"\r_last_recordsB\x10\n" +
+	"\x0e_before_offset\"T\n" +
 	"\x13ListOffsetsResponse\x12=\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2\x1d.millpond.v1.PartitionOffsetsR\n" +
-	"partitions\"\xf3\x02\n" +
+	"partitions\"\xa6\x04\n" +
 	"\x10PartitionOffsets\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
@@ -1694,11 +1773,16 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\atime_ms\x18\x06 \x01(\x03R\x06timeMs\x12(\n" +
 	"\x05error\x18\a \x01(\v2\x12.millpond.v1.ErrorR\x05error\x12&\n" +
 	"\fwatermark_ms\x18\b \x01(\x03H\x01R\vwatermarkMs\x88\x01\x01\x12\x1c\n" +
-	"\aidle_ms\x18\t \x01(\x03H\x02R\x06idleMs\x88\x01\x01B\x0e\n" +
+	"\aidle_ms\x18\t \x01(\x03H\x02R\x06idleMs\x88\x01\x01\x123\n" +
+	"\x13last_records_offset\x18\n" +
+	" \x01(\x03H\x03R\x11lastRecordsOffset\x88\x01\x01\x12,\n" +
+	"\x12last_records_found\x18\v \x01(\x03R\x10lastRecordsFound\x126\n" +
+	"\x17last_records_unfinished\x18\f \x01(\bR\x15lastRecordsUnfinishedB\x0e\n" +
 	"\f_time_offsetB\x0f\n" +
 	"\r_watermark_msB\n" +
 	"\n" +
-	"\b_idle_ms*J\n" +
+	"\b_idle_msB\x16\n" +
+	"\x14_last_records_offset*J\n" +
 	"\x04Acks\x12\x14\n" +
 	"\x10ACKS_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bACKS_ALL\x10\x01\x12\x0f\n" +
@@ -1773,13 +1857,14 @@ var file_millpond_v1_log_proto_depIdxs = []int32{
 	13, // 14: millpond.v1.FetchStreamResponse.result:type_name -> millpond.v1.FetchResponse
 	21, // 15: millpond.v1.FetchStreamResponse.error:type_name -> millpond.v1.Error
 	3,  // 16: millpond.v1.ListOffsetsRequest.clock:type_name -> millpond.v1.Clock
-	20, // 17: millpond.v1.ListOffsetsResponse.partitions:type_name -> millpond.v1.PartitionOffsets
-	21, // 18: millpond.v1.PartitionOffsets.error:type_name -> millpond.v1.Error
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	1,  // 17: millpond.v1.ListOffsetsRequest.isolation:type_name -> millpond.v1.Isolation
+	20, // 18: millpond.v1.ListOffsetsResponse.partitions:type_name -> millpond.v1.PartitionOffsets
+	21, // 19: millpond.v1.PartitionOffsets.error:type_name -> millpond.v1.Error
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_log_proto_init() }

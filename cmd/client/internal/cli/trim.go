@@ -124,7 +124,11 @@ func locate(ctx context.Context, e *env, name string, only *partitionFlag, at po
 	if err := only.check(topic, at); err != nil {
 		return topic, nil, err
 	}
-	offsets, err := e.client.ListOffsets(ctx, client.OffsetQuery{Topic: name, Partitions: only.list(), Time: at.Time})
+	query := client.OffsetQuery{Topic: name, Partitions: only.list(), Time: at.Time}
+	if at.Kind == position.Last {
+		query.Last = at.N
+	}
+	offsets, err := e.client.ListOffsets(ctx, query)
 	var targets []target
 	for _, o := range offsets {
 		t := target{PartitionOffsets: o, offset: o.StartOffset}
@@ -134,7 +138,7 @@ func locate(ctx context.Context, e *env, name string, only *partitionFlag, at po
 		case at.Kind == position.Offset:
 			t.offset = at.N
 		case at.Kind == position.Last:
-			t.offset = max(o.EndOffset-at.N, o.StartOffset)
+			t.offset = o.AtLast
 		case !at.Time.IsZero():
 			t.offset = o.AtTime
 		}

@@ -1,0 +1,87 @@
+package client
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+const (
+	// One CountRecords has the brokers read about countBytes at most, of countWorkers partitions at a time.
+	countBytes   = 1 << 30
+	countWorkers = 8
+)
+
+// stepping is a call that reads the log. Asking a second broker soon would only double the work.
+var stepping = callKind{patience: 4 * time.Second}
+
+// OffsetRange is the offsets of a partition from From up to, and not including, To.
+type OffsetRange struct {
+	Partition int32
+	From, To  int64
+}
+
+// RecordCount is a number of records, or an upper bound on it.
+type RecordCount struct {
+	Records int64
+	Exact   bool
+}
+
+// CountRecords returns how many committed records the ranges of a topic hold. That can be far fewer than
+// their offsets, which markers, aborted records and what compaction has removed also take. Counting reads
+// the log, so a range over its share of 1 GiB, or over 256 MiB, gives an upper bound.
+func (c *Client) CountRecords(ctx context.Context, topic string, ranges []OffsetRange) (RecordCount, error) {
+	var mu sync.Mutex
+	total := RecordCount{Exact: true}
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(countWorkers)
+	for _, r := range ranges {
+		if r.From >= r.To {
+			continue
+		}
+		workers.Go(func() error {
+			resp, err := c.listOffsets(ctx, &pb.ListOffsetsRequest{
+				Topic: topic, Partitions: []int32{r.Partition}, LastRecords: new(int64(math.MaxInt64)),
+				BeforeOffset: &r.To, FloorOffset: r.From, StepMaxBytes: int32(max(countBytes/len(ranges), 1)),
+			})
+			mu.Lock()
+			defer mu.Unlock()
+			for _, p := range resp.GetPartitions() {
+				total.Records += p.GetLastRecordsFound()
+				if p.GetLastRecordsUnfinished() {
+					total.Records += p.GetLastRecordsOffset() - max(r.From, p.GetStartOffset())
+					total.Exact = false
+				}
+			}
+			return err
+		})
+	}
+	if err := workers.Wait(); err != nil {
+		return RecordCount{}, err
+	}
+	return total, nil
+}
+
+// finishStep goes on with a step back that the broker has cut short, and returns where it ends.
+func (c *Client) finishStep(ctx context.Context, first *pb.ListOffsetsRequest, p *pb.PartitionOffsets) (int64, error) {
+	for left := first.GetLastRecords(); p.GetLastRecordsUnfinished(); {
+		left -= p.GetLastRecordsFound()
+		if p.GetLastRecordsOffset()-p.GetStartOffset() <= left {
+			return p.GetStartOffset(), nil // there are too few offsets left to hold more
+		}
+		resp, err := c.listOffsets(ctx, &pb.ListOffsetsRequest{
+			Topic: first.GetTopic(), Partitions: []int32{p.GetPartition()}, Isolation: first.GetIsolation(),
+			LastRecords: new(left), BeforeOffset: p.LastRecordsOffset,
+		})
+		if err != nil {
+			return 0, err
+		}
+		p = resp.GetPartitions()[0]
+	}
+	return p.GetLastRecordsOffset(), nil
+}
