@@ -1704,11 +1704,13 @@ func (x *AbortedRange) GetMarkerOffset() int64 {
 
 // RetentionQuery asks a leader what a retention would remove now.
 type RetentionQuery struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	MaxAgeMs      int64                  `protobuf:"varint,1,opt,name=max_age_ms,json=maxAgeMs,proto3" json:"max_age_ms,omitempty"`
-	MaxBytes      int64                  `protobuf:"varint,2,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	MaxAgeMs int64                  `protobuf:"varint,1,opt,name=max_age_ms,json=maxAgeMs,proto3" json:"max_age_ms,omitempty"`
+	MaxBytes int64                  `protobuf:"varint,2,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	// max_bytes does not apply until the batches appended up to this time have been compacted.
+	CompactFirstMs int64 `protobuf:"varint,3,opt,name=compact_first_ms,json=compactFirstMs,proto3" json:"compact_first_ms,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *RetentionQuery) Reset() {
@@ -1751,6 +1753,13 @@ func (x *RetentionQuery) GetMaxAgeMs() int64 {
 func (x *RetentionQuery) GetMaxBytes() int64 {
 	if x != nil {
 		return x.MaxBytes
+	}
+	return 0
+}
+
+func (x *RetentionQuery) GetCompactFirstMs() int64 {
+	if x != nil {
+		return x.CompactFirstMs
 	}
 	return 0
 }
@@ -2007,11 +2016,12 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12!\n" +
 	"\ffirst_offset\x18\x02 \x01(\x03R\vfirstOffset\x12#\n" +
-	"\rmarker_offset\x18\x03 \x01(\x03R\fmarkerOffset\"K\n" +
+	"\rmarker_offset\x18\x03 \x01(\x03R\fmarkerOffset\"u\n" +
 	"\x0eRetentionQuery\x12\x1c\n" +
 	"\n" +
 	"max_age_ms\x18\x01 \x01(\x03R\bmaxAgeMs\x12\x1b\n" +
-	"\tmax_bytes\x18\x02 \x01(\x03R\bmaxBytes\"P\n" +
+	"\tmax_bytes\x18\x02 \x01(\x03R\bmaxBytes\x12(\n" +
+	"\x10compact_first_ms\x18\x03 \x01(\x03R\x0ecompactFirstMs\"P\n" +
 	"\x0fRetentionResult\x12#\n" +
 	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\".\n" +

@@ -611,10 +611,12 @@ func (x *AlterTopicRequest) GetDryRun() bool {
 type AlterTopicResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic *Topic                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	// With dry_run: how many records the new retention would remove now.
+	// With dry_run: how many offsets the new retention would remove now, so at most that many records. 0 under a hold.
 	RecordsExpiring int64 `protobuf:"varint,2,opt,name=records_expiring,json=recordsExpiring,proto3" json:"records_expiring,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// With dry_run: what the new retention would remove now if the topic had no hold.
+	Expiring      []*ExpiringOffsets `protobuf:"bytes,3,rep,name=expiring,proto3" json:"expiring,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AlterTopicResponse) Reset() {
@@ -661,6 +663,75 @@ func (x *AlterTopicResponse) GetRecordsExpiring() int64 {
 	return 0
 }
 
+func (x *AlterTopicResponse) GetExpiring() []*ExpiringOffsets {
+	if x != nil {
+		return x.Expiring
+	}
+	return nil
+}
+
+// ExpiringOffsets is the oldest part of a partition.
+type ExpiringOffsets struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Partition   int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	StartOffset int64                  `protobuf:"varint,2,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
+	// The first offset that stays.
+	BeforeOffset  int64 `protobuf:"varint,3,opt,name=before_offset,json=beforeOffset,proto3" json:"before_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExpiringOffsets) Reset() {
+	*x = ExpiringOffsets{}
+	mi := &file_millpond_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExpiringOffsets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExpiringOffsets) ProtoMessage() {}
+
+func (x *ExpiringOffsets) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExpiringOffsets.ProtoReflect.Descriptor instead.
+func (*ExpiringOffsets) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ExpiringOffsets) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *ExpiringOffsets) GetStartOffset() int64 {
+	if x != nil {
+		return x.StartOffset
+	}
+	return 0
+}
+
+func (x *ExpiringOffsets) GetBeforeOffset() int64 {
+	if x != nil {
+		return x.BeforeOffset
+	}
+	return 0
+}
+
 type DeleteTopicRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -672,7 +743,7 @@ type DeleteTopicRequest struct {
 
 func (x *DeleteTopicRequest) Reset() {
 	*x = DeleteTopicRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[9]
+	mi := &file_millpond_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +755,7 @@ func (x *DeleteTopicRequest) String() string {
 func (*DeleteTopicRequest) ProtoMessage() {}
 
 func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[9]
+	mi := &file_millpond_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +768,7 @@ func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicRequest.ProtoReflect.Descriptor instead.
 func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DeleteTopicRequest) GetName() string {
@@ -722,7 +793,7 @@ type DeleteTopicResponse struct {
 
 func (x *DeleteTopicResponse) Reset() {
 	*x = DeleteTopicResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[10]
+	mi := &file_millpond_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +805,7 @@ func (x *DeleteTopicResponse) String() string {
 func (*DeleteTopicResponse) ProtoMessage() {}
 
 func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[10]
+	mi := &file_millpond_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +818,7 @@ func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicResponse.ProtoReflect.Descriptor instead.
 func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 type TrimPartitionRequest struct {
@@ -764,7 +835,7 @@ type TrimPartitionRequest struct {
 
 func (x *TrimPartitionRequest) Reset() {
 	*x = TrimPartitionRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[11]
+	mi := &file_millpond_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +847,7 @@ func (x *TrimPartitionRequest) String() string {
 func (*TrimPartitionRequest) ProtoMessage() {}
 
 func (x *TrimPartitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[11]
+	mi := &file_millpond_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +860,7 @@ func (x *TrimPartitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimPartitionRequest.ProtoReflect.Descriptor instead.
 func (*TrimPartitionRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TrimPartitionRequest) GetTopic() string {
@@ -829,7 +900,7 @@ type TrimPartitionResponse struct {
 
 func (x *TrimPartitionResponse) Reset() {
 	*x = TrimPartitionResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[12]
+	mi := &file_millpond_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +912,7 @@ func (x *TrimPartitionResponse) String() string {
 func (*TrimPartitionResponse) ProtoMessage() {}
 
 func (x *TrimPartitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[12]
+	mi := &file_millpond_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +925,7 @@ func (x *TrimPartitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimPartitionResponse.ProtoReflect.Descriptor instead.
 func (*TrimPartitionResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TrimPartitionResponse) GetStartOffset() int64 {
@@ -872,7 +943,7 @@ type ClusterStatusRequest struct {
 
 func (x *ClusterStatusRequest) Reset() {
 	*x = ClusterStatusRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[13]
+	mi := &file_millpond_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -884,7 +955,7 @@ func (x *ClusterStatusRequest) String() string {
 func (*ClusterStatusRequest) ProtoMessage() {}
 
 func (x *ClusterStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[13]
+	mi := &file_millpond_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -897,7 +968,7 @@ func (x *ClusterStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatusRequest.ProtoReflect.Descriptor instead.
 func (*ClusterStatusRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 type ClusterStatusResponse struct {
@@ -918,7 +989,7 @@ type ClusterStatusResponse struct {
 
 func (x *ClusterStatusResponse) Reset() {
 	*x = ClusterStatusResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[14]
+	mi := &file_millpond_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +1001,7 @@ func (x *ClusterStatusResponse) String() string {
 func (*ClusterStatusResponse) ProtoMessage() {}
 
 func (x *ClusterStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[14]
+	mi := &file_millpond_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1014,7 @@ func (x *ClusterStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatusResponse.ProtoReflect.Descriptor instead.
 func (*ClusterStatusResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ClusterStatusResponse) GetClusterId() string {
@@ -1000,7 +1071,7 @@ type DecommissionBrokerRequest struct {
 
 func (x *DecommissionBrokerRequest) Reset() {
 	*x = DecommissionBrokerRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[15]
+	mi := &file_millpond_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +1083,7 @@ func (x *DecommissionBrokerRequest) String() string {
 func (*DecommissionBrokerRequest) ProtoMessage() {}
 
 func (x *DecommissionBrokerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[15]
+	mi := &file_millpond_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1025,7 +1096,7 @@ func (x *DecommissionBrokerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBrokerRequest.ProtoReflect.Descriptor instead.
 func (*DecommissionBrokerRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DecommissionBrokerRequest) GetId() int32 {
@@ -1052,7 +1123,7 @@ type DecommissionBrokerResponse struct {
 
 func (x *DecommissionBrokerResponse) Reset() {
 	*x = DecommissionBrokerResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[16]
+	mi := &file_millpond_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1135,7 @@ func (x *DecommissionBrokerResponse) String() string {
 func (*DecommissionBrokerResponse) ProtoMessage() {}
 
 func (x *DecommissionBrokerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[16]
+	mi := &file_millpond_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1148,7 @@ func (x *DecommissionBrokerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBrokerResponse.ProtoReflect.Descriptor instead.
 func (*DecommissionBrokerResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DecommissionBrokerResponse) GetPartitionsMoving() int32 {
@@ -1098,7 +1169,7 @@ type RebalanceRequest struct {
 
 func (x *RebalanceRequest) Reset() {
 	*x = RebalanceRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[17]
+	mi := &file_millpond_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1181,7 @@ func (x *RebalanceRequest) String() string {
 func (*RebalanceRequest) ProtoMessage() {}
 
 func (x *RebalanceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[17]
+	mi := &file_millpond_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1194,7 @@ func (x *RebalanceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebalanceRequest.ProtoReflect.Descriptor instead.
 func (*RebalanceRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RebalanceRequest) GetDryRun() bool {
@@ -1144,7 +1215,7 @@ type RebalanceResponse struct {
 
 func (x *RebalanceResponse) Reset() {
 	*x = RebalanceResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[18]
+	mi := &file_millpond_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1227,7 @@ func (x *RebalanceResponse) String() string {
 func (*RebalanceResponse) ProtoMessage() {}
 
 func (x *RebalanceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[18]
+	mi := &file_millpond_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1240,7 @@ func (x *RebalanceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebalanceResponse.ProtoReflect.Descriptor instead.
 func (*RebalanceResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RebalanceResponse) GetPartitionsMoving() int32 {
@@ -1194,7 +1265,7 @@ type ListMovesRequest struct {
 
 func (x *ListMovesRequest) Reset() {
 	*x = ListMovesRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[19]
+	mi := &file_millpond_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1277,7 @@ func (x *ListMovesRequest) String() string {
 func (*ListMovesRequest) ProtoMessage() {}
 
 func (x *ListMovesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[19]
+	mi := &file_millpond_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1290,7 @@ func (x *ListMovesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMovesRequest.ProtoReflect.Descriptor instead.
 func (*ListMovesRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 type ListMovesResponse struct {
@@ -1236,7 +1307,7 @@ type ListMovesResponse struct {
 
 func (x *ListMovesResponse) Reset() {
 	*x = ListMovesResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[20]
+	mi := &file_millpond_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1248,7 +1319,7 @@ func (x *ListMovesResponse) String() string {
 func (*ListMovesResponse) ProtoMessage() {}
 
 func (x *ListMovesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[20]
+	mi := &file_millpond_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1261,7 +1332,7 @@ func (x *ListMovesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMovesResponse.ProtoReflect.Descriptor instead.
 func (*ListMovesResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListMovesResponse) GetTotal() int32 {
@@ -1303,7 +1374,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[21]
+	mi := &file_millpond_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1386,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[21]
+	mi := &file_millpond_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1399,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Move) GetTopic() string {
@@ -1437,10 +1508,15 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\adry_run\x18\x05 \x01(\bR\x06dryRun\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa3\x01\n" +
 	"\x12AlterTopicResponse\x12(\n" +
 	"\x05topic\x18\x01 \x01(\v2\x12.millpond.v1.TopicR\x05topic\x12)\n" +
-	"\x10records_expiring\x18\x02 \x01(\x03R\x0frecordsExpiring\"8\n" +
+	"\x10records_expiring\x18\x02 \x01(\x03R\x0frecordsExpiring\x128\n" +
+	"\bexpiring\x18\x03 \x03(\v2\x1c.millpond.v1.ExpiringOffsetsR\bexpiring\"w\n" +
+	"\x0fExpiringOffsets\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12!\n" +
+	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12#\n" +
+	"\rbefore_offset\x18\x03 \x01(\x03R\fbeforeOffset\"8\n" +
 	"\x12DeleteTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\"\x15\n" +
@@ -1496,7 +1572,7 @@ func file_millpond_v1_admin_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_admin_proto_rawDescData
 }
 
-var file_millpond_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_millpond_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_millpond_v1_admin_proto_goTypes = []any{
 	(*MetadataRequest)(nil),            // 0: millpond.v1.MetadataRequest
 	(*MetadataResponse)(nil),           // 1: millpond.v1.MetadataResponse
@@ -1507,39 +1583,41 @@ var file_millpond_v1_admin_proto_goTypes = []any{
 	(*CreateTopicResponse)(nil),        // 6: millpond.v1.CreateTopicResponse
 	(*AlterTopicRequest)(nil),          // 7: millpond.v1.AlterTopicRequest
 	(*AlterTopicResponse)(nil),         // 8: millpond.v1.AlterTopicResponse
-	(*DeleteTopicRequest)(nil),         // 9: millpond.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),        // 10: millpond.v1.DeleteTopicResponse
-	(*TrimPartitionRequest)(nil),       // 11: millpond.v1.TrimPartitionRequest
-	(*TrimPartitionResponse)(nil),      // 12: millpond.v1.TrimPartitionResponse
-	(*ClusterStatusRequest)(nil),       // 13: millpond.v1.ClusterStatusRequest
-	(*ClusterStatusResponse)(nil),      // 14: millpond.v1.ClusterStatusResponse
-	(*DecommissionBrokerRequest)(nil),  // 15: millpond.v1.DecommissionBrokerRequest
-	(*DecommissionBrokerResponse)(nil), // 16: millpond.v1.DecommissionBrokerResponse
-	(*RebalanceRequest)(nil),           // 17: millpond.v1.RebalanceRequest
-	(*RebalanceResponse)(nil),          // 18: millpond.v1.RebalanceResponse
-	(*ListMovesRequest)(nil),           // 19: millpond.v1.ListMovesRequest
-	(*ListMovesResponse)(nil),          // 20: millpond.v1.ListMovesResponse
-	(*Move)(nil),                       // 21: millpond.v1.Move
-	nil,                                // 22: millpond.v1.Topic.ConfigEntry
-	nil,                                // 23: millpond.v1.CreateTopicRequest.ConfigEntry
-	nil,                                // 24: millpond.v1.AlterTopicRequest.ConfigEntry
+	(*ExpiringOffsets)(nil),            // 9: millpond.v1.ExpiringOffsets
+	(*DeleteTopicRequest)(nil),         // 10: millpond.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),        // 11: millpond.v1.DeleteTopicResponse
+	(*TrimPartitionRequest)(nil),       // 12: millpond.v1.TrimPartitionRequest
+	(*TrimPartitionResponse)(nil),      // 13: millpond.v1.TrimPartitionResponse
+	(*ClusterStatusRequest)(nil),       // 14: millpond.v1.ClusterStatusRequest
+	(*ClusterStatusResponse)(nil),      // 15: millpond.v1.ClusterStatusResponse
+	(*DecommissionBrokerRequest)(nil),  // 16: millpond.v1.DecommissionBrokerRequest
+	(*DecommissionBrokerResponse)(nil), // 17: millpond.v1.DecommissionBrokerResponse
+	(*RebalanceRequest)(nil),           // 18: millpond.v1.RebalanceRequest
+	(*RebalanceResponse)(nil),          // 19: millpond.v1.RebalanceResponse
+	(*ListMovesRequest)(nil),           // 20: millpond.v1.ListMovesRequest
+	(*ListMovesResponse)(nil),          // 21: millpond.v1.ListMovesResponse
+	(*Move)(nil),                       // 22: millpond.v1.Move
+	nil,                                // 23: millpond.v1.Topic.ConfigEntry
+	nil,                                // 24: millpond.v1.CreateTopicRequest.ConfigEntry
+	nil,                                // 25: millpond.v1.AlterTopicRequest.ConfigEntry
 }
 var file_millpond_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: millpond.v1.MetadataResponse.brokers:type_name -> millpond.v1.Broker
 	3,  // 1: millpond.v1.MetadataResponse.topics:type_name -> millpond.v1.Topic
-	22, // 2: millpond.v1.Topic.config:type_name -> millpond.v1.Topic.ConfigEntry
+	23, // 2: millpond.v1.Topic.config:type_name -> millpond.v1.Topic.ConfigEntry
 	4,  // 3: millpond.v1.Topic.partitions:type_name -> millpond.v1.Partition
-	23, // 4: millpond.v1.CreateTopicRequest.config:type_name -> millpond.v1.CreateTopicRequest.ConfigEntry
+	24, // 4: millpond.v1.CreateTopicRequest.config:type_name -> millpond.v1.CreateTopicRequest.ConfigEntry
 	3,  // 5: millpond.v1.CreateTopicResponse.topic:type_name -> millpond.v1.Topic
-	24, // 6: millpond.v1.AlterTopicRequest.config:type_name -> millpond.v1.AlterTopicRequest.ConfigEntry
+	25, // 6: millpond.v1.AlterTopicRequest.config:type_name -> millpond.v1.AlterTopicRequest.ConfigEntry
 	3,  // 7: millpond.v1.AlterTopicResponse.topic:type_name -> millpond.v1.Topic
-	2,  // 8: millpond.v1.ClusterStatusResponse.brokers:type_name -> millpond.v1.Broker
-	21, // 9: millpond.v1.ListMovesResponse.moves:type_name -> millpond.v1.Move
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	9,  // 8: millpond.v1.AlterTopicResponse.expiring:type_name -> millpond.v1.ExpiringOffsets
+	2,  // 9: millpond.v1.ClusterStatusResponse.brokers:type_name -> millpond.v1.Broker
+	22, // 10: millpond.v1.ListMovesResponse.moves:type_name -> millpond.v1.Move
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_admin_proto_init() }
@@ -1553,7 +1631,7 @@ func file_millpond_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_admin_proto_rawDesc), len(file_millpond_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
