@@ -28,6 +28,7 @@ func (n *Node) hello() *peerpb.Hello {
 	return &peerpb.Hello{
 		MinVersion: peer.MinVersion, MaxVersion: peer.MaxVersion, ClusterId: identity.Cluster,
 		Member: &statepb.Member{Node: identity.Node, Disk: identity.Disk}, Address: n.options.Advertise, Rack: n.options.Rack,
+		HttpAddress: n.consoleAddress(),
 	}
 }
 

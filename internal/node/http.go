@@ -71,3 +71,17 @@ func (n *Node) HTTPAddr() string {
 	}
 	return n.httpListener.Addr().String()
 }
+
+// consoleAddress is where the other brokers' consoles link to. A listener on loopback is out of
+// reach for someone who looks at another machine's console, so only a cluster on one machine offers it.
+func (n *Node) consoleAddress() string {
+	if n.httpListener == nil {
+		return ""
+	}
+	bound := n.httpListener.Addr().(*net.TCPAddr)
+	host, _, _ := net.SplitHostPort(n.options.Advertise)
+	if bound.IP.IsLoopback() && host != "localhost" && !net.ParseIP(host).IsLoopback() {
+		return ""
+	}
+	return dialAddress(bound, n.options.Advertise)
+}

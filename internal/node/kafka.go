@@ -1,20 +1,8 @@
 package node
 
 import (
-	"fmt"
-	"net"
-
 	"github.com/millpond-log/millpond/internal/kafka"
 )
-
-// kafkaAddress takes a wildcard listener to be reachable wherever the gRPC listener is advertised.
-func kafkaAddress(bound *net.TCPAddr, advertised string) string {
-	host := bound.IP.String()
-	if bound.IP.IsUnspecified() {
-		host, _, _ = net.SplitHostPort(advertised)
-	}
-	return net.JoinHostPort(host, fmt.Sprint(bound.Port))
-}
 
 func (n *Node) serveKafka() {
 	if n.kafkaListener == nil {

@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"net"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -61,12 +62,21 @@ func (n *Node) bindAll(bound *sockets) (err error) {
 		if bound.kafka, err = n.bind("--kafka-listen", o.KafkaListen); err != nil {
 			return err
 		}
-		o.KafkaAdvertise = cmp.Or(o.KafkaAdvertise, kafkaAddress(bound.kafka.Addr().(*net.TCPAddr), o.Advertise))
+		o.KafkaAdvertise = cmp.Or(o.KafkaAdvertise, dialAddress(bound.kafka.Addr().(*net.TCPAddr), o.Advertise))
 	}
 	if o.HTTPListen != "" {
 		bound.http, err = n.bind("--http-listen", o.HTTPListen)
 	}
 	return err
+}
+
+// dialAddress takes a wildcard listener to be reachable wherever the gRPC listener is advertised.
+func dialAddress(bound *net.TCPAddr, advertised string) string {
+	host := bound.IP.String()
+	if bound.IP.IsUnspecified() {
+		host, _, _ = net.SplitHostPort(advertised)
+	}
+	return net.JoinHostPort(host, strconv.Itoa(bound.Port))
 }
 
 func (n *Node) bind(flag, address string) (*net.TCPListener, error) {

@@ -36,6 +36,7 @@ func (s *Service) flowHere(ctx context.Context, leader *replication.Leader, quer
 		if tail, err := p.TailFrom(ctx, leader.History(), query.GetPosition()); err == nil && tail.Records > 0 {
 			flow.Backlog = &statepb.Backlog{
 				OldestAgeMs: max(nowMs-tail.FirstMs, 0), NewestAgeMs: max(nowMs-tail.LastMs, 0), Bytes: tail.Bytes - tail.FirstBytes,
+				TotalBytes: tail.Bytes,
 			}
 		}
 	}

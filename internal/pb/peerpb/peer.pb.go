@@ -31,10 +31,12 @@ type Hello struct {
 	MinVersion uint32 `protobuf:"varint,1,opt,name=min_version,json=minVersion,proto3" json:"min_version,omitempty"`
 	MaxVersion uint32 `protobuf:"varint,2,opt,name=max_version,json=maxVersion,proto3" json:"max_version,omitempty"`
 	// Empty before the cluster has formed.
-	ClusterId     string          `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	Member        *statepb.Member `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
-	Address       string          `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
-	Rack          string          `protobuf:"bytes,6,opt,name=rack,proto3" json:"rack,omitempty"`
+	ClusterId string          `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	Member    *statepb.Member `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
+	Address   string          `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
+	Rack      string          `protobuf:"bytes,6,opt,name=rack,proto3" json:"rack,omitempty"`
+	// Where a browser reaches the sender's console. Empty if it has none to offer.
+	HttpAddress   string `protobuf:"bytes,7,opt,name=http_address,json=httpAddress,proto3" json:"http_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -107,6 +109,13 @@ func (x *Hello) GetAddress() string {
 func (x *Hello) GetRack() string {
 	if x != nil {
 		return x.Rack
+	}
+	return ""
+}
+
+func (x *Hello) GetHttpAddress() string {
+	if x != nil {
+		return x.HttpAddress
 	}
 	return ""
 }
@@ -1675,7 +1684,7 @@ var File_millpond_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1bmillpond/peer/v1/peer.proto\x12\x10millpond.peer.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x17millpond/v1/error.proto\"\xc9\x01\n" +
+	"\x1bmillpond/peer/v1/peer.proto\x12\x10millpond.peer.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x17millpond/v1/error.proto\"\xec\x01\n" +
 	"\x05Hello\x12\x1f\n" +
 	"\vmin_version\x18\x01 \x01(\rR\n" +
 	"minVersion\x12\x1f\n" +
@@ -1685,7 +1694,8 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"cluster_id\x18\x03 \x01(\tR\tclusterId\x121\n" +
 	"\x06member\x18\x04 \x01(\v2\x19.millpond.state.v1.MemberR\x06member\x12\x18\n" +
 	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04rack\x18\x06 \x01(\tR\x04rack\"\x11\n" +
+	"\x04rack\x18\x06 \x01(\tR\x04rack\x12!\n" +
+	"\fhttp_address\x18\a \x01(\tR\vhttpAddress\"\x11\n" +
 	"\x0fIdentifyRequest\"\x85\x02\n" +
 	"\x10IdentifyResponse\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.millpond.peer.v1.HelloR\x05hello\x123\n" +
