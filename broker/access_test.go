@@ -63,6 +63,7 @@ func TestListsShowOnlyWhatTheUserMaySee(t *testing.T) {
 			"topics":       text(c.Metadata(ctx, &api.MetadataRequest{AllTopics: true})),
 			"holds":        text(c.ListHolds(ctx, &api.ListHoldsRequest{})),
 			"groups":       text(c.ListGroups(ctx, &api.ListGroupsRequest{})),
+			"summaries":    text(c.ListGroups(ctx, &api.ListGroupsRequest{Summarize: true})),
 			"transactions": text(c.ListTransactions(ctx, &api.ListTransactionsRequest{})),
 			"offsets":      text(c.FetchOffsets(ctx, &api.FetchOffsetsRequest{Group: "mine"})),
 			"group":        text(c.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: "mine"})),
@@ -72,6 +73,10 @@ func TestListsShowOnlyWhatTheUserMaySee(t *testing.T) {
 	for what, text := range lists(onTopic(write, "mine"), onGroup(read, "mine"), onID(write, "mine")) {
 		if !strings.Contains(text, "mine") || strings.Contains(text, "secret") || !strings.Contains(whole[what], "secret") {
 			t.Errorf("%s: the user sees %s\nand a reader of the cluster %s", what, text, whole[what])
+		}
+		// The group reads a hidden topic, of which its totals would tell.
+		if strings.Contains(text, "GROUP_STATE") || strings.Contains(text, "pace") {
+			t.Errorf("%s: the user sees the figures of the whole group in %s", what, text)
 		}
 	}
 }

@@ -24,6 +24,9 @@ type GroupOffset struct {
 // GroupDescription is the progress of a group.
 type GroupDescription struct {
 	Group string
+	State GroupState
+	// Lag is the sum over the partitions, in offsets, or -1 if any is unknown.
+	Lag int64
 	// Coordinator is the id of the broker that keeps the group's offsets.
 	Coordinator int32
 	Members     []GroupMember
@@ -33,12 +36,53 @@ type GroupDescription struct {
 
 	// IngestRate and ProcessRate are the records per second that were appended to the
 	// partitions and committed by the group, over at most the last RateWindow.
-	// Both leave out partitions that have no leader.
+	// Both leave out partitions that have no leader. They and RateWindow are 0 if the caller may not see a topic.
 	IngestRate, ProcessRate float64
 	RateWindow              time.Duration
 	// CatchUp is when the lag will be 0 at these rates, and Overtaken when retention will
 	// remove a record that the group has not read. Either can be [Never].
 	CatchUp, Overtaken time.Duration
+}
+
+// GroupState says how a group is doing. A group has readers while it has members, while
+// the pipeline of its name runs, and for 10 seconds after a commit from outside has moved it on.
+type GroupState string
+
+// The states of a group. It is in the first that holds.
+const (
+	GroupNotReading GroupState = "not_reading"  // it has lag and no readers
+	GroupOutOfRange GroupState = "out_of_range" // an offset is before the start of its log, or past the end
+	GroupUnknown    GroupState = "unknown"      // a partition has no leader, or the caller may not see a topic
+	GroupCaughtUp   GroupState = "caught_up"    // it has no lag
+	GroupStalled    GroupState = "stalled"      // its readers have neither committed nor changed for a minute
+	GroupKeepingUp  GroupState = "keeping_up"   // its lag is at most 5 seconds of its work
+	GroupCatchingUp GroupState = "catching_up"  // it processes faster than records come in
+	GroupBehind     GroupState = "behind"       // it does not
+)
+
+var groupStates = map[pb.GroupState]GroupState{
+	pb.GroupState_GROUP_STATE_NOT_READING: GroupNotReading, pb.GroupState_GROUP_STATE_OUT_OF_RANGE: GroupOutOfRange,
+	pb.GroupState_GROUP_STATE_CAUGHT_UP: GroupCaughtUp, pb.GroupState_GROUP_STATE_STALLED: GroupStalled,
+	pb.GroupState_GROUP_STATE_KEEPING_UP: GroupKeepingUp, pb.GroupState_GROUP_STATE_CATCHING_UP: GroupCatchingUp,
+	pb.GroupState_GROUP_STATE_BEHIND: GroupBehind,
+}
+
+func groupStateOf(state pb.GroupState) GroupState { return cmp.Or(groupStates[state], GroupUnknown) }
+
+func lagOrUnknown(lag *int64) int64 {
+	if lag == nil {
+		return -1
+	}
+	return *lag
+}
+
+// GroupSummary is a [GroupDescription] in brief.
+type GroupSummary struct {
+	Group string
+	State GroupState
+	// Members and Lag are -1 when they are unknown. Lag counts offsets.
+	Members int
+	Lag     int64
 }
 
 // Never is the time until something that is not foreseen.
@@ -63,7 +107,8 @@ type GroupPartition struct {
 	Partition int32
 	// Committed is -1 when the group has no offset.
 	Committed int64
-	// These are -1 when the partition has no leader.
+	// These are -1 when the partition has no leader. Lag counts offsets, which
+	// include transaction markers, and records that were aborted or compacted away.
 	StartOffset, EndOffset, Lag int64
 	// Owner is the ID of the member that has the partition, if any does.
 	Owner string
@@ -129,7 +174,25 @@ func (c *Client) ListGroups(ctx context.Context) ([]string, error) {
 	return slices.Sorted(slices.Values(resp.GetGroups())), err
 }
 
-// DescribeGroup returns a group's members, offsets, lag and pace.
+// SummarizeGroups returns the state of every group, sorted by name.
+func (c *Client) SummarizeGroups(ctx context.Context) ([]GroupSummary, error) {
+	resp, err := call(ctx, c, reading, pb.BrokerServiceClient.ListGroups, &pb.ListGroupsRequest{Summarize: true})
+	measured := map[string]*pb.GroupSummary{}
+	for _, g := range resp.GetSummaries() {
+		measured[g.GetGroup()] = g
+	}
+	var summaries []GroupSummary
+	for _, name := range resp.GetGroups() {
+		summary := GroupSummary{Group: name, State: GroupUnknown, Members: -1, Lag: -1}
+		if g := measured[name]; g != nil {
+			summary.State, summary.Members, summary.Lag = groupStateOf(g.GetState()), int(g.GetMembers()), lagOrUnknown(g.Lag)
+		}
+		summaries = append(summaries, summary)
+	}
+	return summaries, err
+}
+
+// DescribeGroup returns a group's state, members, offsets, lag and pace.
 func (c *Client) DescribeGroup(ctx context.Context, group string) (GroupDescription, error) {
 	resp, err := call(ctx, c, reading, pb.BrokerServiceClient.DescribeGroup, &pb.DescribeGroupRequest{Group: group})
 	if err != nil {
@@ -137,7 +200,8 @@ func (c *Client) DescribeGroup(ctx context.Context, group string) (GroupDescript
 	}
 	pace := cmp.Or(resp.GetPace(), &pb.GroupPace{})
 	d := GroupDescription{
-		Group: resp.GetGroup(), Coordinator: resp.GetCoordinator(), ProtectedBy: resp.GetProtectedBy(),
+		Group: resp.GetGroup(), State: groupStateOf(resp.GetState()), Lag: lagOrUnknown(resp.Lag),
+		Coordinator: resp.GetCoordinator(), ProtectedBy: resp.GetProtectedBy(),
 		IngestRate: pace.GetIngestRate(), ProcessRate: pace.GetProcessRate(), RateWindow: time.Duration(pace.GetWindowMs()) * time.Millisecond,
 		CatchUp: forecast(pace.CatchUpSeconds), Overtaken: forecast(pace.OvertakenSeconds),
 	}

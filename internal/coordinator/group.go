@@ -32,6 +32,9 @@ type group struct {
 	activeMs    int64
 	retentionMs int64
 	changed     wake.Signal
+	// loneCommitMs is when a reader that is no member last moved the group on. It is only
+	// reported, and matters for seconds, so checkpoints leave it out.
+	loneCommitMs int64
 }
 
 func loadGroup(state *statepb.GroupState, j *journal) *group {

@@ -106,6 +106,9 @@ func (g *group) move(at step, how move, values []*statepb.Offset) {
 			g.paces[key] = p
 		} else if after > before && (how == processed || (how == outsider && p.outsider)) {
 			p.add(at.timeMs, after-before)
+			if g.memberCount() == 0 {
+				g.loneCommitMs = at.timeMs
+			}
 		}
 		p.outsider = how == outsider
 	}

@@ -17,6 +17,8 @@ func (m *Machine) Query(query *statepb.CoordinatorQuery) *statepb.CoordinatorRes
 	switch {
 	case query.GetBackup():
 		result.Backup = proto.CloneOf(m.backup)
+	case query.GetListGroups() && query.StatesAfter != nil:
+		return m.pageOfStates(query.GetStatesAfter())
 	case query.GetListGroups():
 		result.Groups = slices.Sorted(maps.Keys(m.groups.byName))
 	case query.GetListTransactions():
@@ -29,10 +31,30 @@ func (m *Machine) Query(query *statepb.CoordinatorQuery) *statepb.CoordinatorRes
 		}
 	default:
 		if g := m.groups.byName[query.GetGroup()]; g != nil {
-			result.Group = g.toProto()
+			result.Group, result.LoneCommitMs = g.toProto(), map[string]int64{g.name: g.loneCommitMs}
 		}
 	}
 	return result
+}
+
+// statesPageBytes ends a page, which keeps it within a message between brokers and bounds how long commits wait for it.
+const statesPageBytes = 1 << 20
+
+func (m *Machine) pageOfStates(after string) *statepb.CoordinatorResult {
+	names := slices.DeleteFunc(slices.Collect(maps.Keys(m.groups.byName)), func(name string) bool { return name <= after })
+	slices.Sort(names)
+	page, bytes := &statepb.CoordinatorResult{LoneCommitMs: map[string]int64{}}, 0
+	for _, name := range names {
+		if bytes >= statesPageBytes {
+			page.More = true
+			break
+		}
+		g := m.groups.byName[name]
+		state := g.toProto()
+		page.Groups, page.States, page.LoneCommitMs[name] = append(page.Groups, name), append(page.States, state), g.loneCommitMs
+		bytes += proto.Size(state)
+	}
+	return page
 }
 
 // Committed returns a group's offset in a partition, or -1.

@@ -84,7 +84,17 @@ func redact(c *access.Caller, response proto.Message) {
 		r.Offsets = visible(c, r.GetOffsets())
 	case *api.ListGroupsResponse:
 		r.Groups = without(r.GetGroups(), func(group string) bool { return !c.Allows(access.See, access.Group(group)) })
+		r.Summaries = without(r.GetSummaries(), func(g *api.GroupSummary) bool { return !c.Allows(access.See, access.Group(g.GetGroup())) })
+		// The figures of a whole group would tell of a hidden topic, and those of the rest would pass for the whole.
+		for _, g := range r.GetSummaries() {
+			if slices.ContainsFunc(g.GetTopics(), hidden) {
+				g.Topics, g.State, g.Lag, g.Pace = without(g.GetTopics(), hidden), api.GroupState_GROUP_STATE_UNSPECIFIED, nil, nil
+			}
+		}
 	case *api.DescribeGroupResponse:
+		if slices.ContainsFunc(r.GetPartitions(), func(p *api.GroupPartition) bool { return hidden(p.GetTopic()) }) {
+			r.State, r.Lag, r.Pace = api.GroupState_GROUP_STATE_UNSPECIFIED, nil, nil
+		}
 		r.Partitions, r.ProtectedBy = visible(c, r.GetPartitions()), without(r.GetProtectedBy(), hidden)
 		for _, member := range r.GetMembers() {
 			member.Topics = without(member.GetTopics(), hidden)

@@ -27,7 +27,7 @@ func (s *Service) DescribeGroup(ctx context.Context, request *api.DescribeGroupR
 	if result.GetGroup() == nil && len(view.Protecting(group)) == 0 {
 		return nil, fault.New(fault.UnknownGroup, "there is no group %q", group)
 	}
-	survey, err := s.beginSurvey(ctx, group, result.GetGroup(), result.GetTimeMs())
+	survey, err := s.beginSurvey(ctx, reportOf(group, result.GetGroup(), result))
 	if err != nil {
 		return nil, err
 	}
@@ -35,12 +35,27 @@ func (s *Service) DescribeGroup(ctx context.Context, request *api.DescribeGroupR
 	survey.response.Coordinator = claim.Leader.Node
 	ctx, cancel := context.WithTimeout(ctx, fanOutTimeout)
 	defer cancel()
+	survey.layOut()
 	s.measure(ctx, survey.partitions)
+	s.findPipelines(ctx, survey)
 	return survey.finish(), nil
 }
 
-// beginSurvey describes a group as far as its coordinator can, at nowMs on that one's clock. The state may be nil.
-func (s *Service) beginSurvey(ctx context.Context, group string, state *statepb.GroupState, nowMs int64) (*survey, error) {
+// groupReport is what a coordinator says of a group, at nowMs on its own clock.
+type groupReport struct {
+	name string
+	// state is nil for a protected group that has yet to join.
+	state               *statepb.GroupState
+	nowMs, loneCommitMs int64
+}
+
+func reportOf(name string, state *statepb.GroupState, result *statepb.CoordinatorResult) groupReport {
+	return groupReport{name, state, result.GetTimeMs(), result.GetLoneCommitMs()[name]}
+}
+
+// beginSurvey describes a group as far as its coordinator can.
+func (s *Service) beginSurvey(ctx context.Context, report groupReport) (*survey, error) {
+	group, state := report.name, report.state
 	// An owned partition is listed even before it has an offset.
 	known := slices.Clone(state.GetOffsets())
 	owners := map[partitionID]string{}
@@ -70,26 +85,20 @@ func (s *Service) beginSurvey(ctx context.Context, group string, state *statepb.
 		return nil, err
 	}
 	response.Members = describeMembers(view, state)
-	rates := map[partitionID]float64{}
+	v := &survey{
+		response: response, owners: owners, committed: map[partitionID]int64{}, rates: map[partitionID]float64{},
+		hasReaders: report.hasReaders(), idle: report.idle(), nowMs: s.Now().UnixMilli(),
+	}
 	for _, pace := range state.GetPaces() {
-		rates[partitionID{pace.GetPartition().GetTopicId(), pace.GetPartition().GetPartition()}] = coordinator.Rate(pace, nowMs)
+		v.rates[partitionID{pace.GetPartition().GetTopicId(), pace.GetPartition().GetPartition()}] = coordinator.Rate(pace, report.nowMs)
 	}
-	v, byTopic := &survey{response: response}, map[string][]*api.GroupPartition{}
 	for _, o := range named {
-		if topic := view.Topic(o.GetTopic()); byTopic[o.GetTopic()] == nil {
-			exposed := hasRetention(topic, s.Now().UnixMilli()) && !slices.Contains(topic.Protected, group)
-			for i := range int32(len(topic.GetPartitions())) {
-				id := partitionID{topic.GetId(), i}
-				p := &api.GroupPartition{Topic: o.GetTopic(), Partition: i, Committed: -1, Owner: owners[id]}
-				byTopic[o.GetTopic()] = append(byTopic[o.GetTopic()], p)
-				v.partitions = append(v.partitions, &surveyed{row: p, topic: topic, exposed: exposed, processRate: rates[id]})
-			}
-			response.Partitions = append(response.Partitions, byTopic[o.GetTopic()]...)
-		}
-		if partitions := byTopic[o.GetTopic()]; int(o.GetPartition()) < len(partitions) && o.GetOffset() >= 0 {
-			partitions[o.GetPartition()].Committed = o.GetOffset()
+		v.topics = append(v.topics, view.Topic(o.GetTopic()))
+		if o.GetOffset() >= 0 {
+			v.committed[partitionID{o.GetTopicId(), o.GetPartition()}] = o.GetOffset()
 		}
 	}
+	v.topics = slices.Compact(v.topics) // the offsets are sorted by topic
 	return v, nil
 }
 

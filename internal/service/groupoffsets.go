@@ -171,12 +171,3 @@ func (s *Service) DeleteGroup(ctx context.Context, request *api.DeleteGroupReque
 	}
 	return &api.DeleteGroupResponse{}, err
 }
-
-// ListGroups returns the name of every group.
-func (s *Service) ListGroups(ctx context.Context, _ *api.ListGroupsRequest) (*api.ListGroupsResponse, error) {
-	var groups []string
-	err := s.queryAll(ctx, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_ListGroups{ListGroups: true}},
-		func(_ int32, result *statepb.CoordinatorResult) { groups = append(groups, result.GetGroups()...) })
-	slices.Sort(groups)
-	return &api.ListGroupsResponse{Groups: groups}, err
-}

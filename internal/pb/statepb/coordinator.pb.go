@@ -3280,7 +3280,10 @@ type CoordinatorQuery struct {
 	//	*CoordinatorQuery_ListTransactions
 	//	*CoordinatorQuery_OffsetsOf
 	//	*CoordinatorQuery_Backup
-	Kind          isCoordinatorQuery_Kind `protobuf_oneof:"kind"`
+	Kind isCoordinatorQuery_Kind `protobuf_oneof:"kind"`
+	// With list_groups: list one page of the groups after this name, and their states.
+	// A broker that does not know the field lists every name, and no state.
+	StatesAfter   *string `protobuf:"bytes,6,opt,name=states_after,json=statesAfter,proto3,oneof" json:"states_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3367,6 +3370,13 @@ func (x *CoordinatorQuery) GetBackup() bool {
 	return false
 }
 
+func (x *CoordinatorQuery) GetStatesAfter() string {
+	if x != nil && x.StatesAfter != nil {
+		return *x.StatesAfter
+	}
+	return ""
+}
+
 type isCoordinatorQuery_Kind interface {
 	isCoordinatorQuery_Kind()
 }
@@ -3411,8 +3421,13 @@ type CoordinatorResult struct {
 	// In the answer to a query: the leader's clock.
 	TimeMs int64 `protobuf:"varint,4,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
 	// In the answer to a Tick, whose own time is in time_ms: as in millpond.v1.SurveyResponse.
-	SettledMs     int64        `protobuf:"varint,5,opt,name=settled_ms,json=settledMs,proto3" json:"settled_ms,omitempty"`
-	Backup        *BackupState `protobuf:"bytes,6,opt,name=backup,proto3" json:"backup,omitempty"`
+	SettledMs int64        `protobuf:"varint,5,opt,name=settled_ms,json=settledMs,proto3" json:"settled_ms,omitempty"`
+	Backup    *BackupState `protobuf:"bytes,6,opt,name=backup,proto3" json:"backup,omitempty"`
+	// In the answer to states_after. More means that another page follows.
+	States []*GroupState `protobuf:"bytes,7,rep,name=states,proto3" json:"states,omitempty"`
+	More   bool          `protobuf:"varint,8,opt,name=more,proto3" json:"more,omitempty"`
+	// For the groups described: when a reader that is no member last moved one on.
+	LoneCommitMs  map[string]int64 `protobuf:"bytes,9,rep,name=lone_commit_ms,json=loneCommitMs,proto3" json:"lone_commit_ms,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3485,6 +3500,27 @@ func (x *CoordinatorResult) GetSettledMs() int64 {
 func (x *CoordinatorResult) GetBackup() *BackupState {
 	if x != nil {
 		return x.Backup
+	}
+	return nil
+}
+
+func (x *CoordinatorResult) GetStates() []*GroupState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *CoordinatorResult) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *CoordinatorResult) GetLoneCommitMs() map[string]int64 {
+	if x != nil {
+		return x.LoneCommitMs
 	}
 	return nil
 }
@@ -3909,7 +3945,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\" \n" +
 	"\x06Expire\x12\x16\n" +
 	"\x06groups\x18\x01 \x03(\tR\x06groups\"\t\n" +
-	"\aProtect\"\xbf\x01\n" +
+	"\aProtect\"\xf8\x01\n" +
 	"\x10CoordinatorQuery\x12\x16\n" +
 	"\x05group\x18\x01 \x01(\tH\x00R\x05group\x12!\n" +
 	"\vlist_groups\x18\x02 \x01(\bH\x00R\n" +
@@ -3917,8 +3953,10 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x11list_transactions\x18\x03 \x01(\bH\x00R\x10listTransactions\x12\x1f\n" +
 	"\n" +
 	"offsets_of\x18\x04 \x01(\tH\x00R\toffsetsOf\x12\x18\n" +
-	"\x06backup\x18\x05 \x01(\bH\x00R\x06backupB\x06\n" +
-	"\x04kind\"\x99\x02\n" +
+	"\x06backup\x18\x05 \x01(\bH\x00R\x06backup\x12&\n" +
+	"\fstates_after\x18\x06 \x01(\tH\x01R\vstatesAfter\x88\x01\x01B\x06\n" +
+	"\x04kindB\x0f\n" +
+	"\r_states_after\"\x83\x04\n" +
 	"\x11CoordinatorResult\x123\n" +
 	"\x05group\x18\x01 \x01(\v2\x1d.millpond.state.v1.GroupStateR\x05group\x12\x16\n" +
 	"\x06groups\x18\x02 \x03(\tR\x06groups\x12G\n" +
@@ -3926,7 +3964,13 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\atime_ms\x18\x04 \x01(\x03R\x06timeMs\x12\x1d\n" +
 	"\n" +
 	"settled_ms\x18\x05 \x01(\x03R\tsettledMs\x126\n" +
-	"\x06backup\x18\x06 \x01(\v2\x1e.millpond.state.v1.BackupStateR\x06backup\"\x88\x02\n" +
+	"\x06backup\x18\x06 \x01(\v2\x1e.millpond.state.v1.BackupStateR\x06backup\x125\n" +
+	"\x06states\x18\a \x03(\v2\x1d.millpond.state.v1.GroupStateR\x06states\x12\x12\n" +
+	"\x04more\x18\b \x01(\bR\x04more\x12\\\n" +
+	"\x0elone_commit_ms\x18\t \x03(\v26.millpond.state.v1.CoordinatorResult.LoneCommitMsEntryR\floneCommitMs\x1a?\n" +
+	"\x11LoneCommitMsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x88\x02\n" +
 	"\tHeartbeat\x124\n" +
 	"\x06member\x18\x01 \x01(\v2\x1c.millpond.state.v1.MemberRefR\x06member\x12\x1b\n" +
 	"\tstatic_id\x18\x02 \x01(\tR\bstaticId\x120\n" +
@@ -3957,7 +4001,7 @@ func file_millpond_state_v1_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_state_v1_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_millpond_state_v1_coordinator_proto_goTypes = []any{
 	(ClassicPhase)(0),              // 0: millpond.state.v1.ClassicPhase
 	(*CoordinatorState)(nil),       // 1: millpond.state.v1.CoordinatorState
@@ -4006,8 +4050,9 @@ var file_millpond_state_v1_coordinator_proto_goTypes = []any{
 	(*CoordinatorResult)(nil),      // 44: millpond.state.v1.CoordinatorResult
 	(*Heartbeat)(nil),              // 45: millpond.state.v1.Heartbeat
 	(*Assignments)(nil),            // 46: millpond.state.v1.Assignments
-	(*v1.OffsetChange)(nil),        // 47: millpond.v1.OffsetChange
-	(*v1.ReportBackupRequest)(nil), // 48: millpond.v1.ReportBackupRequest
+	nil,                            // 47: millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
+	(*v1.OffsetChange)(nil),        // 48: millpond.v1.OffsetChange
+	(*v1.ReportBackupRequest)(nil), // 49: millpond.v1.ReportBackupRequest
 }
 var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	9,  // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
@@ -4016,7 +4061,7 @@ var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	2,  // 3: millpond.state.v1.CoordinatorState.backup:type_name -> millpond.state.v1.BackupState
 	4,  // 4: millpond.state.v1.OffsetJournal.opening:type_name -> millpond.state.v1.JournalPage
 	4,  // 5: millpond.state.v1.OffsetJournal.pages:type_name -> millpond.state.v1.JournalPage
-	47, // 6: millpond.state.v1.JournalLine.change:type_name -> millpond.v1.OffsetChange
+	48, // 6: millpond.state.v1.JournalLine.change:type_name -> millpond.v1.OffsetChange
 	16, // 7: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
 	18, // 8: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
 	19, // 9: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
@@ -4052,7 +4097,7 @@ var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	28, // 39: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
 	42, // 40: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
 	6,  // 41: millpond.state.v1.CoordinatorCommand.tick:type_name -> millpond.state.v1.Tick
-	48, // 42: millpond.state.v1.CoordinatorCommand.report_backup:type_name -> millpond.v1.ReportBackupRequest
+	49, // 42: millpond.state.v1.CoordinatorCommand.report_backup:type_name -> millpond.v1.ReportBackupRequest
 	16, // 43: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
 	22, // 44: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
 	14, // 45: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
@@ -4072,16 +4117,18 @@ var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	9,  // 59: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
 	23, // 60: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
 	2,  // 61: millpond.state.v1.CoordinatorResult.backup:type_name -> millpond.state.v1.BackupState
-	32, // 62: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
-	31, // 63: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
-	16, // 64: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
-	16, // 65: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
-	16, // 66: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
-	67, // [67:67] is the sub-list for method output_type
-	67, // [67:67] is the sub-list for method input_type
-	67, // [67:67] is the sub-list for extension type_name
-	67, // [67:67] is the sub-list for extension extendee
-	0,  // [0:67] is the sub-list for field type_name
+	9,  // 62: millpond.state.v1.CoordinatorResult.states:type_name -> millpond.state.v1.GroupState
+	47, // 63: millpond.state.v1.CoordinatorResult.lone_commit_ms:type_name -> millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
+	32, // 64: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
+	31, // 65: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
+	16, // 66: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
+	16, // 67: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
+	16, // 68: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
+	69, // [69:69] is the sub-list for method output_type
+	69, // [69:69] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_coordinator_proto_init() }
@@ -4123,7 +4170,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_coordinator_proto_rawDesc), len(file_millpond_state_v1_coordinator_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   46,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -21,6 +21,82 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// GroupState says how a group is doing. The first after UNSPECIFIED that holds is given.
+//
+// A group has readers while it has members, while the pipeline of its name has a
+// process, and for 10 seconds after a commit from outside has moved it on.
+type GroupState int32
+
+const (
+	// Unknown: a partition has no leader, or the caller may not see one of the topics.
+	GroupState_GROUP_STATE_UNSPECIFIED GroupState = 0
+	// It has lag and no readers.
+	GroupState_GROUP_STATE_NOT_READING GroupState = 1
+	// An offset is before the start of its log, or past the end.
+	GroupState_GROUP_STATE_OUT_OF_RANGE GroupState = 2
+	// It has no lag.
+	GroupState_GROUP_STATE_CAUGHT_UP GroupState = 3
+	// Its readers have neither committed nor changed for a minute.
+	GroupState_GROUP_STATE_STALLED GroupState = 4
+	// Its lag is at most 5 seconds of its work.
+	GroupState_GROUP_STATE_KEEPING_UP GroupState = 5
+	// It processes faster than records come in.
+	GroupState_GROUP_STATE_CATCHING_UP GroupState = 6
+	// It does not.
+	GroupState_GROUP_STATE_BEHIND GroupState = 7
+)
+
+// Enum value maps for GroupState.
+var (
+	GroupState_name = map[int32]string{
+		0: "GROUP_STATE_UNSPECIFIED",
+		1: "GROUP_STATE_NOT_READING",
+		2: "GROUP_STATE_OUT_OF_RANGE",
+		3: "GROUP_STATE_CAUGHT_UP",
+		4: "GROUP_STATE_STALLED",
+		5: "GROUP_STATE_KEEPING_UP",
+		6: "GROUP_STATE_CATCHING_UP",
+		7: "GROUP_STATE_BEHIND",
+	}
+	GroupState_value = map[string]int32{
+		"GROUP_STATE_UNSPECIFIED":  0,
+		"GROUP_STATE_NOT_READING":  1,
+		"GROUP_STATE_OUT_OF_RANGE": 2,
+		"GROUP_STATE_CAUGHT_UP":    3,
+		"GROUP_STATE_STALLED":      4,
+		"GROUP_STATE_KEEPING_UP":   5,
+		"GROUP_STATE_CATCHING_UP":  6,
+		"GROUP_STATE_BEHIND":       7,
+	}
+)
+
+func (x GroupState) Enum() *GroupState {
+	p := new(GroupState)
+	*p = x
+	return p
+}
+
+func (x GroupState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (GroupState) Descriptor() protoreflect.EnumDescriptor {
+	return file_millpond_v1_group_proto_enumTypes[0].Descriptor()
+}
+
+func (GroupState) Type() protoreflect.EnumType {
+	return &file_millpond_v1_group_proto_enumTypes[0]
+}
+
+func (x GroupState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use GroupState.Descriptor instead.
+func (GroupState) EnumDescriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{0}
+}
+
 // GroupOffset is the next offset that a group will read in a partition.
 type GroupOffset struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -452,7 +528,9 @@ func (x *SeekGroupResponse) GetPrevious() []*GroupOffset {
 }
 
 type ListGroupsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Also measure each group, which asks the leader of every partition that one reads.
+	Summarize     bool `protobuf:"varint,1,opt,name=summarize,proto3" json:"summarize,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -487,9 +565,18 @@ func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
 	return file_millpond_v1_group_proto_rawDescGZIP(), []int{7}
 }
 
+func (x *ListGroupsRequest) GetSummarize() bool {
+	if x != nil {
+		return x.Summarize
+	}
+	return false
+}
+
 type ListGroupsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Groups        []string               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Groups []string               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	// With summarize, in the order of groups. A group that could not be measured has none.
+	Summaries     []*GroupSummary `protobuf:"bytes,2,rep,name=summaries,proto3" json:"summaries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -531,6 +618,99 @@ func (x *ListGroupsResponse) GetGroups() []string {
 	return nil
 }
 
+func (x *ListGroupsResponse) GetSummaries() []*GroupSummary {
+	if x != nil {
+		return x.Summaries
+	}
+	return nil
+}
+
+// GroupSummary is DescribeGroupResponse in brief.
+type GroupSummary struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	State   GroupState             `protobuf:"varint,2,opt,name=state,proto3,enum=millpond.v1.GroupState" json:"state,omitempty"`
+	Members int32                  `protobuf:"varint,3,opt,name=members,proto3" json:"members,omitempty"`
+	Lag     *int64                 `protobuf:"varint,4,opt,name=lag,proto3,oneof" json:"lag,omitempty"`
+	Topics  []string               `protobuf:"bytes,5,rep,name=topics,proto3" json:"topics,omitempty"`
+	// Without overtaken_seconds.
+	Pace          *GroupPace `protobuf:"bytes,6,opt,name=pace,proto3" json:"pace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupSummary) Reset() {
+	*x = GroupSummary{}
+	mi := &file_millpond_v1_group_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupSummary) ProtoMessage() {}
+
+func (x *GroupSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_group_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupSummary.ProtoReflect.Descriptor instead.
+func (*GroupSummary) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *GroupSummary) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *GroupSummary) GetState() GroupState {
+	if x != nil {
+		return x.State
+	}
+	return GroupState_GROUP_STATE_UNSPECIFIED
+}
+
+func (x *GroupSummary) GetMembers() int32 {
+	if x != nil {
+		return x.Members
+	}
+	return 0
+}
+
+func (x *GroupSummary) GetLag() int64 {
+	if x != nil && x.Lag != nil {
+		return *x.Lag
+	}
+	return 0
+}
+
+func (x *GroupSummary) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+func (x *GroupSummary) GetPace() *GroupPace {
+	if x != nil {
+		return x.Pace
+	}
+	return nil
+}
+
 type DescribeGroupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -540,7 +720,7 @@ type DescribeGroupRequest struct {
 
 func (x *DescribeGroupRequest) Reset() {
 	*x = DescribeGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[9]
+	mi := &file_millpond_v1_group_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -552,7 +732,7 @@ func (x *DescribeGroupRequest) String() string {
 func (*DescribeGroupRequest) ProtoMessage() {}
 
 func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[9]
+	mi := &file_millpond_v1_group_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -565,7 +745,7 @@ func (x *DescribeGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupRequest.ProtoReflect.Descriptor instead.
 func (*DescribeGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{9}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DescribeGroupRequest) GetGroup() string {
@@ -584,14 +764,17 @@ type DescribeGroupResponse struct {
 	Members     []*GroupMember    `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
 	Pace        *GroupPace        `protobuf:"bytes,5,opt,name=pace,proto3" json:"pace,omitempty"`
 	// The topics that name the group in protect.groups.
-	ProtectedBy   []string `protobuf:"bytes,6,rep,name=protected_by,json=protectedBy,proto3" json:"protected_by,omitempty"`
+	ProtectedBy []string   `protobuf:"bytes,6,rep,name=protected_by,json=protectedBy,proto3" json:"protected_by,omitempty"`
+	State       GroupState `protobuf:"varint,7,opt,name=state,proto3,enum=millpond.v1.GroupState" json:"state,omitempty"`
+	// The sum of the partitions' lags, in offsets. Absent if any is unknown.
+	Lag           *int64 `protobuf:"varint,8,opt,name=lag,proto3,oneof" json:"lag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DescribeGroupResponse) Reset() {
 	*x = DescribeGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[10]
+	mi := &file_millpond_v1_group_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -603,7 +786,7 @@ func (x *DescribeGroupResponse) String() string {
 func (*DescribeGroupResponse) ProtoMessage() {}
 
 func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[10]
+	mi := &file_millpond_v1_group_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -616,7 +799,7 @@ func (x *DescribeGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeGroupResponse.ProtoReflect.Descriptor instead.
 func (*DescribeGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{10}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DescribeGroupResponse) GetGroup() string {
@@ -661,6 +844,20 @@ func (x *DescribeGroupResponse) GetProtectedBy() []string {
 	return nil
 }
 
+func (x *DescribeGroupResponse) GetState() GroupState {
+	if x != nil {
+		return x.State
+	}
+	return GroupState_GROUP_STATE_UNSPECIFIED
+}
+
+func (x *DescribeGroupResponse) GetLag() int64 {
+	if x != nil && x.Lag != nil {
+		return *x.Lag
+	}
+	return 0
+}
+
 // GroupPace compares a group with its producers, over the partitions that have a leader.
 type GroupPace struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -668,7 +865,7 @@ type GroupPace struct {
 	IngestRate  float64 `protobuf:"fixed64,1,opt,name=ingest_rate,json=ingestRate,proto3" json:"ingest_rate,omitempty"`
 	ProcessRate float64 `protobuf:"fixed64,2,opt,name=process_rate,json=processRate,proto3" json:"process_rate,omitempty"`
 	WindowMs    int64   `protobuf:"varint,3,opt,name=window_ms,json=windowMs,proto3" json:"window_ms,omitempty"`
-	// When the lag reaches 0 at these rates. Absent if it never does, or a partition has no leader.
+	// When the lag reaches 0 at these rates. Absent if it never does, as without readers, or a partition has no leader.
 	CatchUpSeconds *float64 `protobuf:"fixed64,4,opt,name=catch_up_seconds,json=catchUpSeconds,proto3,oneof" json:"catch_up_seconds,omitempty"`
 	// When retention first removes a record that the group has not read. Absent if it never does.
 	OvertakenSeconds *float64 `protobuf:"fixed64,5,opt,name=overtaken_seconds,json=overtakenSeconds,proto3,oneof" json:"overtaken_seconds,omitempty"`
@@ -678,7 +875,7 @@ type GroupPace struct {
 
 func (x *GroupPace) Reset() {
 	*x = GroupPace{}
-	mi := &file_millpond_v1_group_proto_msgTypes[11]
+	mi := &file_millpond_v1_group_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -690,7 +887,7 @@ func (x *GroupPace) String() string {
 func (*GroupPace) ProtoMessage() {}
 
 func (x *GroupPace) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[11]
+	mi := &file_millpond_v1_group_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -703,7 +900,7 @@ func (x *GroupPace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPace.ProtoReflect.Descriptor instead.
 func (*GroupPace) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{11}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GroupPace) GetIngestRate() float64 {
@@ -753,7 +950,7 @@ type GroupMember struct {
 
 func (x *GroupMember) Reset() {
 	*x = GroupMember{}
-	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	mi := &file_millpond_v1_group_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +962,7 @@ func (x *GroupMember) String() string {
 func (*GroupMember) ProtoMessage() {}
 
 func (x *GroupMember) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[12]
+	mi := &file_millpond_v1_group_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +975,7 @@ func (x *GroupMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
 func (*GroupMember) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{12}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GroupMember) GetId() string {
@@ -815,7 +1012,8 @@ type GroupPartition struct {
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	// -1 when the group has none.
 	Committed int64 `protobuf:"varint,3,opt,name=committed,proto3" json:"committed,omitempty"`
-	// These three are -1 when the partition has no leader.
+	// These three are -1 when the partition has no leader. Lag counts offsets, which
+	// include transaction markers, and records that were aborted or compacted away.
 	StartOffset int64 `protobuf:"varint,4,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
 	EndOffset   int64 `protobuf:"varint,5,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
 	Lag         int64 `protobuf:"varint,6,opt,name=lag,proto3" json:"lag,omitempty"`
@@ -827,7 +1025,7 @@ type GroupPartition struct {
 
 func (x *GroupPartition) Reset() {
 	*x = GroupPartition{}
-	mi := &file_millpond_v1_group_proto_msgTypes[13]
+	mi := &file_millpond_v1_group_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +1037,7 @@ func (x *GroupPartition) String() string {
 func (*GroupPartition) ProtoMessage() {}
 
 func (x *GroupPartition) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[13]
+	mi := &file_millpond_v1_group_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +1050,7 @@ func (x *GroupPartition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupPartition.ProtoReflect.Descriptor instead.
 func (*GroupPartition) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{13}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GroupPartition) GetTopic() string {
@@ -915,7 +1113,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[14]
+	mi := &file_millpond_v1_group_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +1125,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[14]
+	mi := &file_millpond_v1_group_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -940,7 +1138,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{14}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeleteGroupRequest) GetGroup() string {
@@ -965,7 +1163,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[15]
+	mi := &file_millpond_v1_group_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1175,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[15]
+	mi := &file_millpond_v1_group_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1188,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{15}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{16}
 }
 
 // HeartbeatRequest joins a group, keeps a member in it, and returns what the
@@ -1022,7 +1220,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[16]
+	mi := &file_millpond_v1_group_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1232,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[16]
+	mi := &file_millpond_v1_group_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1245,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{16}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *HeartbeatRequest) GetGroup() string {
@@ -1117,7 +1315,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_millpond_v1_group_proto_msgTypes[17]
+	mi := &file_millpond_v1_group_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1327,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[17]
+	mi := &file_millpond_v1_group_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1340,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{17}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Join) GetTopics() []string {
@@ -1191,7 +1389,7 @@ type HeartbeatResponse struct {
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[18]
+	mi := &file_millpond_v1_group_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1203,7 +1401,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[18]
+	mi := &file_millpond_v1_group_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1216,7 +1414,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{18}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *HeartbeatResponse) GetVersion() uint64 {
@@ -1251,7 +1449,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_millpond_v1_group_proto_msgTypes[19]
+	mi := &file_millpond_v1_group_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1461,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[19]
+	mi := &file_millpond_v1_group_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1474,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{19}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Assignment) GetTopic() string {
@@ -1332,7 +1530,7 @@ type LeaveGroupRequest struct {
 
 func (x *LeaveGroupRequest) Reset() {
 	*x = LeaveGroupRequest{}
-	mi := &file_millpond_v1_group_proto_msgTypes[20]
+	mi := &file_millpond_v1_group_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1542,7 @@ func (x *LeaveGroupRequest) String() string {
 func (*LeaveGroupRequest) ProtoMessage() {}
 
 func (x *LeaveGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[20]
+	mi := &file_millpond_v1_group_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1555,7 @@ func (x *LeaveGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveGroupRequest.ProtoReflect.Descriptor instead.
 func (*LeaveGroupRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{20}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LeaveGroupRequest) GetGroup() string {
@@ -1382,7 +1580,7 @@ type LeaveGroupResponse struct {
 
 func (x *LeaveGroupResponse) Reset() {
 	*x = LeaveGroupResponse{}
-	mi := &file_millpond_v1_group_proto_msgTypes[21]
+	mi := &file_millpond_v1_group_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1394,7 +1592,7 @@ func (x *LeaveGroupResponse) String() string {
 func (*LeaveGroupResponse) ProtoMessage() {}
 
 func (x *LeaveGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_group_proto_msgTypes[21]
+	mi := &file_millpond_v1_group_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1407,7 +1605,7 @@ func (x *LeaveGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveGroupResponse.ProtoReflect.Descriptor instead.
 func (*LeaveGroupResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_group_proto_rawDescGZIP(), []int{21}
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{22}
 }
 
 var File_millpond_v1_group_proto protoreflect.FileDescriptor
@@ -1445,12 +1643,22 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x03 \x01(\x06R\trequestId\"I\n" +
 	"\x11SeekGroupResponse\x124\n" +
-	"\bprevious\x18\x01 \x03(\v2\x18.millpond.v1.GroupOffsetR\bprevious\"\x13\n" +
-	"\x11ListGroupsRequest\",\n" +
+	"\bprevious\x18\x01 \x03(\v2\x18.millpond.v1.GroupOffsetR\bprevious\"1\n" +
+	"\x11ListGroupsRequest\x12\x1c\n" +
+	"\tsummarize\x18\x01 \x01(\bR\tsummarize\"e\n" +
 	"\x12ListGroupsResponse\x12\x16\n" +
-	"\x06groups\x18\x01 \x03(\tR\x06groups\",\n" +
+	"\x06groups\x18\x01 \x03(\tR\x06groups\x127\n" +
+	"\tsummaries\x18\x02 \x03(\v2\x19.millpond.v1.GroupSummaryR\tsummaries\"\xd0\x01\n" +
+	"\fGroupSummary\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12-\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x17.millpond.v1.GroupStateR\x05state\x12\x18\n" +
+	"\amembers\x18\x03 \x01(\x05R\amembers\x12\x15\n" +
+	"\x03lag\x18\x04 \x01(\x03H\x00R\x03lag\x88\x01\x01\x12\x16\n" +
+	"\x06topics\x18\x05 \x03(\tR\x06topics\x12*\n" +
+	"\x04pace\x18\x06 \x01(\v2\x16.millpond.v1.GroupPaceR\x04paceB\x06\n" +
+	"\x04_lag\",\n" +
 	"\x14DescribeGroupRequest\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\"\x8f\x02\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"\xdd\x02\n" +
 	"\x15DescribeGroupResponse\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12 \n" +
 	"\vcoordinator\x18\x02 \x01(\x05R\vcoordinator\x12;\n" +
@@ -1459,7 +1667,10 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"partitions\x122\n" +
 	"\amembers\x18\x04 \x03(\v2\x18.millpond.v1.GroupMemberR\amembers\x12*\n" +
 	"\x04pace\x18\x05 \x01(\v2\x16.millpond.v1.GroupPaceR\x04pace\x12!\n" +
-	"\fprotected_by\x18\x06 \x03(\tR\vprotectedBy\"\xf8\x01\n" +
+	"\fprotected_by\x18\x06 \x03(\tR\vprotectedBy\x12-\n" +
+	"\x05state\x18\a \x01(\x0e2\x17.millpond.v1.GroupStateR\x05state\x12\x15\n" +
+	"\x03lag\x18\b \x01(\x03H\x00R\x03lag\x88\x01\x01B\x06\n" +
+	"\x04_lag\"\xf8\x01\n" +
 	"\tGroupPace\x12\x1f\n" +
 	"\vingest_rate\x18\x01 \x01(\x01R\n" +
 	"ingestRate\x12!\n" +
@@ -1518,7 +1729,17 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\x11LeaveGroupRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tmember_id\x18\x02 \x01(\tR\bmemberId\"\x14\n" +
-	"\x12LeaveGroupResponseB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
+	"\x12LeaveGroupResponse*\xe9\x01\n" +
+	"\n" +
+	"GroupState\x12\x1b\n" +
+	"\x17GROUP_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
+	"\x17GROUP_STATE_NOT_READING\x10\x01\x12\x1c\n" +
+	"\x18GROUP_STATE_OUT_OF_RANGE\x10\x02\x12\x19\n" +
+	"\x15GROUP_STATE_CAUGHT_UP\x10\x03\x12\x17\n" +
+	"\x13GROUP_STATE_STALLED\x10\x04\x12\x1a\n" +
+	"\x16GROUP_STATE_KEEPING_UP\x10\x05\x12\x1b\n" +
+	"\x17GROUP_STATE_CATCHING_UP\x10\x06\x12\x16\n" +
+	"\x12GROUP_STATE_BEHIND\x10\aB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var (
 	file_millpond_v1_group_proto_rawDescOnce sync.Once
@@ -1532,51 +1753,58 @@ func file_millpond_v1_group_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_group_proto_rawDescData
 }
 
-var file_millpond_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_millpond_v1_group_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_millpond_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_millpond_v1_group_proto_goTypes = []any{
-	(*GroupOffset)(nil),           // 0: millpond.v1.GroupOffset
-	(*CommitOffsetsRequest)(nil),  // 1: millpond.v1.CommitOffsetsRequest
-	(*CommitOffsetsResponse)(nil), // 2: millpond.v1.CommitOffsetsResponse
-	(*FetchOffsetsRequest)(nil),   // 3: millpond.v1.FetchOffsetsRequest
-	(*FetchOffsetsResponse)(nil),  // 4: millpond.v1.FetchOffsetsResponse
-	(*SeekGroupRequest)(nil),      // 5: millpond.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),     // 6: millpond.v1.SeekGroupResponse
-	(*ListGroupsRequest)(nil),     // 7: millpond.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),    // 8: millpond.v1.ListGroupsResponse
-	(*DescribeGroupRequest)(nil),  // 9: millpond.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil), // 10: millpond.v1.DescribeGroupResponse
-	(*GroupPace)(nil),             // 11: millpond.v1.GroupPace
-	(*GroupMember)(nil),           // 12: millpond.v1.GroupMember
-	(*GroupPartition)(nil),        // 13: millpond.v1.GroupPartition
-	(*DeleteGroupRequest)(nil),    // 14: millpond.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),   // 15: millpond.v1.DeleteGroupResponse
-	(*HeartbeatRequest)(nil),      // 16: millpond.v1.HeartbeatRequest
-	(*Join)(nil),                  // 17: millpond.v1.Join
-	(*HeartbeatResponse)(nil),     // 18: millpond.v1.HeartbeatResponse
-	(*Assignment)(nil),            // 19: millpond.v1.Assignment
-	(*LeaveGroupRequest)(nil),     // 20: millpond.v1.LeaveGroupRequest
-	(*LeaveGroupResponse)(nil),    // 21: millpond.v1.LeaveGroupResponse
-	(*Transaction)(nil),           // 22: millpond.v1.Transaction
-	(*TopicPartition)(nil),        // 23: millpond.v1.TopicPartition
+	(GroupState)(0),               // 0: millpond.v1.GroupState
+	(*GroupOffset)(nil),           // 1: millpond.v1.GroupOffset
+	(*CommitOffsetsRequest)(nil),  // 2: millpond.v1.CommitOffsetsRequest
+	(*CommitOffsetsResponse)(nil), // 3: millpond.v1.CommitOffsetsResponse
+	(*FetchOffsetsRequest)(nil),   // 4: millpond.v1.FetchOffsetsRequest
+	(*FetchOffsetsResponse)(nil),  // 5: millpond.v1.FetchOffsetsResponse
+	(*SeekGroupRequest)(nil),      // 6: millpond.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),     // 7: millpond.v1.SeekGroupResponse
+	(*ListGroupsRequest)(nil),     // 8: millpond.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),    // 9: millpond.v1.ListGroupsResponse
+	(*GroupSummary)(nil),          // 10: millpond.v1.GroupSummary
+	(*DescribeGroupRequest)(nil),  // 11: millpond.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil), // 12: millpond.v1.DescribeGroupResponse
+	(*GroupPace)(nil),             // 13: millpond.v1.GroupPace
+	(*GroupMember)(nil),           // 14: millpond.v1.GroupMember
+	(*GroupPartition)(nil),        // 15: millpond.v1.GroupPartition
+	(*DeleteGroupRequest)(nil),    // 16: millpond.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),   // 17: millpond.v1.DeleteGroupResponse
+	(*HeartbeatRequest)(nil),      // 18: millpond.v1.HeartbeatRequest
+	(*Join)(nil),                  // 19: millpond.v1.Join
+	(*HeartbeatResponse)(nil),     // 20: millpond.v1.HeartbeatResponse
+	(*Assignment)(nil),            // 21: millpond.v1.Assignment
+	(*LeaveGroupRequest)(nil),     // 22: millpond.v1.LeaveGroupRequest
+	(*LeaveGroupResponse)(nil),    // 23: millpond.v1.LeaveGroupResponse
+	(*Transaction)(nil),           // 24: millpond.v1.Transaction
+	(*TopicPartition)(nil),        // 25: millpond.v1.TopicPartition
 }
 var file_millpond_v1_group_proto_depIdxs = []int32{
-	0,  // 0: millpond.v1.CommitOffsetsRequest.offsets:type_name -> millpond.v1.GroupOffset
-	22, // 1: millpond.v1.CommitOffsetsRequest.transaction:type_name -> millpond.v1.Transaction
-	23, // 2: millpond.v1.FetchOffsetsRequest.partitions:type_name -> millpond.v1.TopicPartition
-	0,  // 3: millpond.v1.FetchOffsetsResponse.offsets:type_name -> millpond.v1.GroupOffset
-	0,  // 4: millpond.v1.SeekGroupRequest.offsets:type_name -> millpond.v1.GroupOffset
-	0,  // 5: millpond.v1.SeekGroupResponse.previous:type_name -> millpond.v1.GroupOffset
-	13, // 6: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
-	12, // 7: millpond.v1.DescribeGroupResponse.members:type_name -> millpond.v1.GroupMember
-	11, // 8: millpond.v1.DescribeGroupResponse.pace:type_name -> millpond.v1.GroupPace
-	17, // 9: millpond.v1.HeartbeatRequest.join:type_name -> millpond.v1.Join
-	19, // 10: millpond.v1.HeartbeatRequest.release:type_name -> millpond.v1.Assignment
-	19, // 11: millpond.v1.HeartbeatResponse.assignments:type_name -> millpond.v1.Assignment
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	1,  // 0: millpond.v1.CommitOffsetsRequest.offsets:type_name -> millpond.v1.GroupOffset
+	24, // 1: millpond.v1.CommitOffsetsRequest.transaction:type_name -> millpond.v1.Transaction
+	25, // 2: millpond.v1.FetchOffsetsRequest.partitions:type_name -> millpond.v1.TopicPartition
+	1,  // 3: millpond.v1.FetchOffsetsResponse.offsets:type_name -> millpond.v1.GroupOffset
+	1,  // 4: millpond.v1.SeekGroupRequest.offsets:type_name -> millpond.v1.GroupOffset
+	1,  // 5: millpond.v1.SeekGroupResponse.previous:type_name -> millpond.v1.GroupOffset
+	10, // 6: millpond.v1.ListGroupsResponse.summaries:type_name -> millpond.v1.GroupSummary
+	0,  // 7: millpond.v1.GroupSummary.state:type_name -> millpond.v1.GroupState
+	13, // 8: millpond.v1.GroupSummary.pace:type_name -> millpond.v1.GroupPace
+	15, // 9: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
+	14, // 10: millpond.v1.DescribeGroupResponse.members:type_name -> millpond.v1.GroupMember
+	13, // 11: millpond.v1.DescribeGroupResponse.pace:type_name -> millpond.v1.GroupPace
+	0,  // 12: millpond.v1.DescribeGroupResponse.state:type_name -> millpond.v1.GroupState
+	19, // 13: millpond.v1.HeartbeatRequest.join:type_name -> millpond.v1.Join
+	21, // 14: millpond.v1.HeartbeatRequest.release:type_name -> millpond.v1.Assignment
+	21, // 15: millpond.v1.HeartbeatResponse.assignments:type_name -> millpond.v1.Assignment
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_group_proto_init() }
@@ -1585,19 +1813,22 @@ func file_millpond_v1_group_proto_init() {
 		return
 	}
 	file_millpond_v1_transaction_proto_init()
+	file_millpond_v1_group_proto_msgTypes[9].OneofWrappers = []any{}
 	file_millpond_v1_group_proto_msgTypes[11].OneofWrappers = []any{}
+	file_millpond_v1_group_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_group_proto_rawDesc), len(file_millpond_v1_group_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   22,
+			NumEnums:      1,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_millpond_v1_group_proto_goTypes,
 		DependencyIndexes: file_millpond_v1_group_proto_depIdxs,
+		EnumInfos:         file_millpond_v1_group_proto_enumTypes,
 		MessageInfos:      file_millpond_v1_group_proto_msgTypes,
 	}.Build()
 	File_millpond_v1_group_proto = out.File

@@ -130,7 +130,7 @@ func TestSeekPrintsTheOldOffsetsAndMovesTheGroup(t *testing.T) {
 	s := newShell(t)
 	s.fill("t", 10)
 	s.run("consume t -g g -n 6").succeeds()
-	s.run("group list").prints("g\n")
+	s.run("group list").reports("g not reading 0 4")
 	s.run("group describe g").reports("t 0 6 10 4")
 	s.run("group describe g --json").reports(`"group":"g"`, `"members":[]`, `"topic":"t","partition":0,"committed":6`, `"end_offset":10,"lag":4`)
 

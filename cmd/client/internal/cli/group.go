@@ -14,29 +14,37 @@ type groupList struct{ noFlags }
 
 func (groupList) run(ctx context.Context, e *env, _ []string) error {
 	stop := e.waiting()
-	names, err := e.client.ListGroups(ctx)
+	groups, err := e.client.SummarizeGroups(ctx)
 	stop()
 	if err != nil {
 		return err
 	}
 	list := groupSummaries{}
-	for _, name := range names {
-		list = append(list, groupSummary{name})
+	for _, g := range groups {
+		list = append(list, groupSummary(g))
 	}
 	return e.print(list)
 }
 
 type groupSummary struct {
-	Group string `json:"group"`
+	Group   string            `json:"group"`
+	State   client.GroupState `json:"state"`
+	Members int               `json:"members"`
+	Lag     int64             `json:"lag"`
 }
 
 type groupSummaries []groupSummary
 
 func (r groupSummaries) writeText(w io.Writer) {
+	if len(r) > 0 {
+		fmt.Fprintln(w, "GROUP\tSTATE\tMEMBERS\tLAG (OFFSETS)")
+	}
 	for _, g := range r {
-		fmt.Fprintln(w, printable(g.Group))
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", printable(g.Group), spellState(g.State), orDash(int64(g.Members), -1), orDash(g.Lag, -1))
 	}
 }
+
+func spellState(state client.GroupState) string { return strings.ReplaceAll(string(state), "_", " ") }
 
 type groupDescribe struct{ noFlags }
 
@@ -51,7 +59,8 @@ func (groupDescribe) run(ctx context.Context, e *env, args []string) error {
 func describeGroup(ctx context.Context, e *env, name string) (groupDetail, error) {
 	group, err := await(ctx, e, e.client.DescribeGroup, name)
 	r := groupDetail{
-		Group: group.Group, Coordinator: group.Coordinator, Members: []groupMember{}, Partitions: []groupPartition{},
+		Group: group.Group, State: group.State, Lag: group.Lag, Coordinator: group.Coordinator,
+		Members: []groupMember{}, Partitions: []groupPartition{},
 		ProtectedBy: append([]string{}, group.ProtectedBy...), groupPace: paceOf(group),
 	}
 	owned := map[string][]groupPartition{}
@@ -79,11 +88,13 @@ func addKnown(a, b int64) int64 {
 }
 
 type groupDetail struct {
-	Group       string           `json:"group"`
-	Coordinator int32            `json:"coordinator"`
-	Members     []groupMember    `json:"members"`
-	Partitions  []groupPartition `json:"partitions"`
-	ProtectedBy []string         `json:"protected_by"`
+	Group       string            `json:"group"`
+	State       client.GroupState `json:"state"`
+	Lag         int64             `json:"lag"`
+	Coordinator int32             `json:"coordinator"`
+	Members     []groupMember     `json:"members"`
+	Partitions  []groupPartition  `json:"partitions"`
+	ProtectedBy []string          `json:"protected_by"`
 	groupPace
 }
 
@@ -149,7 +160,12 @@ func (r groupDetail) writeText(w io.Writer) {
 			leaderless++
 		}
 	}
-	r.write(w, leaderless)
+	if r.Lag < 0 {
+		fmt.Fprintf(w, "State: %s. Its lag is not known.\n", spellState(r.State))
+	} else {
+		fmt.Fprintf(w, "State: %s, with a lag of %s.\n", spellState(r.State), plural(r.Lag, "offset"))
+	}
+	r.write(w, r.State, leaderless)
 	if len(r.ProtectedBy) > 0 {
 		fmt.Fprintf(w, "It is protected by %s.\n", r.protectors())
 	}
@@ -169,7 +185,7 @@ func (r groupDetail) writePartitions(w io.Writer) {
 		fmt.Fprintf(w, "%s\t%d\t%s\t%s\t%s\t%s", p.Topic, p.Partition,
 			orDash(p.Committed, -1), orDash(p.EndOffset, -1), orDash(p.Lag, -1), cmp.Or(printable(p.Owner), "-"))
 		if p.Committed >= 0 && p.Committed < p.StartOffset {
-			fmt.Fprintf(w, " (%s deleted unread)", plural(p.StartOffset-p.Committed, "record"))
+			fmt.Fprintf(w, " (%s deleted unread)", plural(p.StartOffset-p.Committed, "offset"))
 		}
 		fmt.Fprintln(w)
 	}

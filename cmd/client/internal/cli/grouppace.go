@@ -35,7 +35,11 @@ func paceOf(group client.GroupDescription) groupPace {
 	return pace
 }
 
-func (p groupPace) write(w io.Writer, leaderless int) {
+func (p groupPace) write(w io.Writer, state client.GroupState, leaderless int) {
+	if p.RateWindowSeconds == 0 {
+		fmt.Fprintln(w, "It also reads topics that you may not see.")
+		return
+	}
 	fmt.Fprintf(w, "Over the last %.0fs at most, %s records/s came in and %s were processed", p.RateWindowSeconds, spellRate(p.IngestRate), spellRate(p.ProcessRate))
 	if p.RateRatio != nil {
 		fmt.Fprintf(w, ", a ratio of %.2f", *p.RateRatio)
@@ -44,6 +48,10 @@ func (p groupPace) write(w io.Writer, leaderless int) {
 	switch {
 	case leaderless > 0:
 		fmt.Fprintf(w, "That leaves out %s with no leader.\n", plural(leaderless, "partition"))
+	case state == client.GroupOutOfRange:
+		fmt.Fprintln(w, "An offset is outside its log. 'client group seek' moves it.")
+	case state == client.GroupNotReading:
+		fmt.Fprintln(w, "With no reader the group does not catch up.")
 	case p.CatchUpSeconds == nil:
 		fmt.Fprintln(w, "At these rates the group does not catch up.")
 	case *p.CatchUpSeconds == 0:
