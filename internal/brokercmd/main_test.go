@@ -145,7 +145,7 @@ func TestBadConfigFileIsRefusedWithItsLine(t *testing.T) {
 		"id = one":                 `node.conf:1: invalid argument "one"`,
 		"dir = /data # the SSD":    "a comment needs a line of its own",
 		`dir = "/data`:             "not one quoted string",
-		"\xff\xfei\x00d\x00=\x001": "save it as UTF-8",
+		"\xff\xfei\x00d\x00=\x001": "ends in the middle of a UTF-16 character",
 	} {
 		wantMisuse(t, want, "serve", "--config", writeFile(t, "node.conf", text))
 	}

@@ -4,16 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/internal/spelling"
+	"github.com/millpond-log/millpond/internal/textio"
 )
 
-const envPrefix = "MILLPOND_"
+const (
+	envPrefix      = "MILLPOND_"
+	maxConfigBytes = 1 << 20
+)
 
 // settable lists the flags that the environment or a file may set.
 func settable(flags *pflag.FlagSet) []string {
@@ -44,14 +50,12 @@ func applyEnv(flags *pflag.FlagSet) error {
 
 // applyFile sets each flag that is still unset from a file of "key = value" lines.
 func applyFile(flags *pflag.FlagSet, path string) error {
-	data, err := os.ReadFile(path)
+	data, err := textio.ReadFile(path, maxConfigBytes)
 	if err != nil {
 		return fmt.Errorf("read the config file: %w", err)
 	}
-	text := strings.TrimPrefix(string(data), "\ufeff")
-	if strings.ContainsRune(text, 0) {
-		return fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
-	}
+	// Were a lone CR not a line end, a first comment could hide every setting.
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
 	known := slices.DeleteFunc(settable(flags), func(name string) bool { return name == "config" })
 	seen := make(map[string]bool)
 	for i, line := range strings.Split(text, "\n") {
@@ -90,9 +94,22 @@ func parseSetting(line string) (key, value string, err error) {
 		}
 		return key, unquoted, nil
 	}
-	// Guessing wrong here could put the data in a directory named after a comment.
-	if strings.Contains(value, "#") {
-		return "", "", errors.New("a comment needs a line of its own, and a value with '#' needs double quotes")
-	}
-	return key, value, nil
+	return key, value, checkUnquoted(value)
 }
+
+// checkUnquoted refuses what a shell or another file format would give a meaning.
+// Taken as it is, it could put the data in a directory named after a comment.
+func checkUnquoted(value string) error {
+	first, _ := utf8.DecodeRuneInString(value)
+	switch {
+	case comment.MatchString(value):
+		return errors.New("a comment needs a line of its own that starts with '#', and a value with '#', ' ;' or ' //' needs double quotes")
+	case strings.ContainsRune("'`‘’“”„", first):
+		return fmt.Errorf(`only straight double quotes (") can enclose a value, not %c`, first)
+	case first == '~' || strings.Contains(value, "$"):
+		return fmt.Errorf("~ and $ are not expanded in %q; write the value in full, or put it in double quotes to mean just that", value)
+	}
+	return nil
+}
+
+var comment = regexp.MustCompile(`#|(^|\s);|\s//`)

@@ -7,10 +7,11 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/textio"
 )
 
 // maxFileBytes is several times a system's whole list of CAs.
@@ -46,19 +47,11 @@ func readFile(flag, path string) (string, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return "", fmt.Errorf("%s %q is not a regular file: name a PEM file that can be read again", flag, path)
 	}
-	file, err := os.Open(path)
+	text, err := textio.ReadFile(path, maxFileBytes)
 	if err != nil {
 		return "", fmt.Errorf("read %s: %w", flag, err)
 	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if err != nil {
-		return "", fmt.Errorf("read %s: %w", flag, err)
-	}
-	if len(data) > maxFileBytes {
-		return "", fmt.Errorf("%s %q is over 1 MiB, so it is not a PEM file", flag, path)
-	}
-	return string(bytes.TrimPrefix(data, []byte("\ufeff"))), nil
+	return string(text), nil
 }
 
 // check returns the material if other brokers would accept it at each of the hosts.
