@@ -51,6 +51,9 @@ func Parse(text string, now time.Time) (Position, error) {
 		return Position{Kind: Offset, N: n}, nil
 	}
 	t, err := ParseTime(text, now)
+	if err != nil && strings.HasPrefix(trimmed, "@") {
+		return Position{}, err
+	}
 	if err != nil {
 		return Position{}, fmt.Errorf("%w; a position can also be earliest, latest, an offset, or -N for N before the end", err)
 	}

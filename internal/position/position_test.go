@@ -24,6 +24,9 @@ func TestEveryTimeFormIsRead(t *testing.T) {
 		"2026-12-25 +01:00":         "2026-12-24T23:00:00Z",
 		"@1798192800123":            "2026-12-25T10:00:00.123Z",
 		"@0":                        "1970-01-01T00:00:00Z",
+		"@5000":                     "1970-01-01T00:00:05Z",
+		"@1798192800ms":             "1970-01-21T19:29:52.8Z",
+		"@-315619200000":            "1960-01-01T00:00:00Z",
 		"-15m":                      "2026-12-25T06:45:00Z",
 		"-2d":                       "2026-12-23T07:00:00Z",
 		"-1d1h30m":                  "2026-12-24T05:30:00Z",
@@ -38,7 +41,7 @@ func TestEveryTimeFormIsRead(t *testing.T) {
 func TestOtherTimesAreRefusedWithTheAcceptedForms(t *testing.T) {
 	for _, text := range []string{
 		"", "yesterday", "01/02/2026", "25.12.2026", "2026-02-30", "2026-12-25 25:00", "2026-12-25 10:00 CST", "2026-12-25-10",
-		"1798192800123", "@", "@1.5", "15m", "-5", "-0", "--5m", "-1d-1h", "-999999999d", "-106751d2000000h",
+		"2026", "@", "@ms", "@5s", "@1.5", "15m", "-5", "-0", "--5m", "-1d-1h", "-999999999d", "-106751d2000000h",
 	} {
 		if got, err := ParseTime(text, now); err == nil || !strings.Contains(err.Error(), timeForms) {
 			t.Errorf("%q: got %v, %v", text, got, err)
@@ -46,6 +49,22 @@ func TestOtherTimesAreRefusedWithTheAcceptedForms(t *testing.T) {
 	}
 	if _, err := ParseTime("01/02/2026", now); !strings.Contains(err.Error(), "ambiguous") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnEpochTimeInAnotherUnitOrWithoutItsMarkIsRefusedWithItsSpelling(t *testing.T) {
+	for text, want := range map[string][2]string{
+		"@1798192800":          {"epoch seconds", "write @1798192800000 for 2026-12-25T10:00:00Z, or @1798192800ms if you do mean the year 1970"},
+		"@946684800":           {"epoch seconds", "write @946684800000 for 2000-01-01T00:00:00Z"},
+		"@-315619200":          {"epoch seconds", "write @-315619200000 for 1960-01-01T00:00:00Z"},
+		"@1798192800123456":    {"epoch microseconds", "write @1798192800123 for 2026-12-25T10:00:00.123Z"},
+		"@1798192800123456789": {"epoch nanoseconds", "write @1798192800123 for 2026-12-25T10:00:00.123Z"},
+		"1798192800":           {"epoch seconds", "write @1798192800000 for"},
+		"1798192800123":        {"epoch milliseconds", "write @1798192800123 for"},
+	} {
+		if got, err := ParseTime(text, now); err == nil || !strings.Contains(err.Error(), want[0]) || !strings.Contains(err.Error(), want[1]) {
+			t.Errorf("%q: got %v, %v", text, got, err)
+		}
 	}
 }
 

@@ -20,6 +20,7 @@ var (
 )
 
 // ParseTime reads a calendar time, @ and epoch milliseconds, or a time before now.
+// It refuses an epoch time that seems to be in another unit, unless "ms" follows it.
 //
 // Records are timed in milliseconds, so a finer time is rounded up: that keeps
 // both "at or after" and "before" true of the same records.
@@ -27,6 +28,9 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	trimmed := strings.TrimSpace(text)
 	if yearLastDate.MatchString(trimmed) {
 		return time.Time{}, fmt.Errorf("%.80q is ambiguous: the day or the month could come first; write %s", text, timeForms)
+	}
+	if err := checkEpoch(trimmed); err != nil {
+		return time.Time{}, err
 	}
 	t, ok := parseTime(trimmed, now)
 	if !ok {
@@ -37,7 +41,7 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 
 func parseTime(text string, now time.Time) (time.Time, bool) {
 	if digits, ok := strings.CutPrefix(text, "@"); ok {
-		ms, err := strconv.ParseInt(digits, 10, 64)
+		ms, err := strconv.ParseInt(strings.TrimSuffix(digits, "ms"), 10, 64)
 		return time.UnixMilli(ms), err == nil
 	}
 	if span, ok := strings.CutPrefix(text, "-"); ok {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -110,6 +111,19 @@ func nonEmpty(text string) (string, error) {
 func parsePosition(text string) (position.Position, error) { return position.Parse(text, time.Now()) }
 func parseTime(text string) (time.Time, error)             { return position.ParseTime(text, time.Now()) }
 
+// clockSkew is how far ahead of this machine's clock a time may be and still have come.
+const clockSkew = time.Minute
+
+// parsePastPosition is for a change that takes effect at once. A time that has not
+// come would stand for the end of the log, so a mistyped year would take every record.
+func parsePastPosition(text string) (position.Position, error) {
+	p, err := parsePosition(text)
+	if err == nil && time.Until(p.Time) > clockSkew {
+		err = fmt.Errorf("%s is in the future; give a time that has passed, or latest for the end of the log", p.Time.Format(time.RFC3339))
+	}
+	return p, err
+}
+
 // pairs is a repeatable key=value flag.
 type pairs []struct{ key, value string }
 
@@ -168,14 +182,23 @@ func (f *partitionFlag) list() []int32 {
 	return []int32{f.value}
 }
 
-// check refuses a partition that the topic lacks, and an offset that could be in any of several.
+// check refuses a partition that the topic lacks, an offset that could be in any
+// of several, and an epoch time in place of an offset.
 func (f *partitionFlag) check(topic client.Topic, at position.Position) error {
 	count := len(topic.Partitions)
 	switch {
 	case f.given && int(f.value) >= count:
 		return fmt.Errorf("%w %d: topic %q has %s, numbered from 0", client.ErrUnknownPartition, f.value, topic.Name, plural(count, "partition"))
+	case isEpochTime(topic, at):
+		return misuse("topic %q has no offset %d; %s", topic.Name, at.N, position.EpochAdvice(at.N))
 	case !f.given && count > 1 && at.Kind == position.Offset:
 		return misuse("topic %q has %d partitions, each with its own offsets; add -p to say which one offset %d is in", topic.Name, count, at.N)
 	}
 	return nil
+}
+
+// isEpochTime reports whether an offset looks like a time, and is past the end of every partition.
+func isEpochTime(topic client.Topic, at position.Position) bool {
+	mayHoldIt := func(p client.Partition) bool { return p.EndOffset < 0 || p.EndOffset >= at.N }
+	return at.Kind == position.Offset && position.EpochAdvice(at.N) != "" && !slices.ContainsFunc(topic.Partitions, mayHoldIt)
 }

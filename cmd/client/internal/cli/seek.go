@@ -21,7 +21,7 @@ type groupSeek struct {
 
 func (c *groupSeek) bind(flags *pflag.FlagSet) {
 	c.topic.bind(flags, "topic", "", "the `TOPIC` to seek in", nonEmpty)
-	c.to.bind(flags, "to", "", "the `POSITION` to read next: earliest, latest, an offset, -N or a time", parsePosition)
+	c.to.bind(flags, "to", "", "the `POSITION` to read next: earliest, latest, an offset, -N or a time", parsePastPosition)
 	c.partition.bind(flags, "seek only in partition `N`")
 	c.guard.bind(flags)
 }

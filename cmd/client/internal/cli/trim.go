@@ -19,7 +19,7 @@ type topicTrim struct {
 }
 
 func (c *topicTrim) bind(flags *pflag.FlagSet) {
-	c.before.bind(flags, "before", "", "delete the records before this `OFFSET|TIME`, or all with latest", parsePosition)
+	c.before.bind(flags, "before", "", "delete the records before this `OFFSET|TIME`, or all with latest", parsePastPosition)
 	c.partition.bind(flags, "trim only partition `N`")
 	c.guard.bind(flags)
 }
