@@ -13,49 +13,52 @@ import (
 	"github.com/millpond-log/millpond/cmd/client/internal/input"
 )
 
-const maxUnacknowledgedLines = 1 << 16
+const maxUnacknowledgedRecords = 1 << 16
 
-// feed sends the lines of its sources, and keeps track of the first that was
+// feed sends the records of its sources, and keeps track of the first that was
 // not acknowledged. One goroutine reads and enqueues; another follows the
-// acknowledgements in line order, so a failure shows even while the input is idle.
+// acknowledgements in input order, so a failure shows even while the input is idle.
 type feed struct {
 	env          *env
 	topic        client.Topic
 	sources      []source
-	maxLineBytes int
-	parse        func(line []byte) (client.Record, error)
+	form         inputForm
+	maxTextBytes int
+	parse        func(text []byte) (client.Record, error)
+	// allOrNothing means that all of the input is to be stored, or none.
+	allOrNothing bool
 
 	enqueue                          func(context.Context, client.Record) (client.Ack, error)
-	sent                             chan sentLine
+	sent                             chan sentRecord
 	records, payloadBytes, readBytes atomic.Int64
 	skippedLines                     int64
 }
 
-// place is a line, from 1, of one of the sources.
+// place is where a record begins in one of the sources.
 type place struct {
 	source int
-	line   int64
+	input.Place
 }
 
-type sentLine struct {
+type sentRecord struct {
 	place
 	ack          client.Ack
 	payloadBytes int
 }
 
-// halt is the first line that was not acknowledged, and why.
+// halt is the first record that was not acknowledged, and why.
 type halt struct {
 	place
 	cause error
-	// sent means that the line was enqueued, and so may later ones have been.
+	// sent means that the record was enqueued, and so may later ones have been.
 	sent bool
 }
 
-// run sends the lines through producer, closes it, and says where to resume if it could not send them all.
+// run sends the records through producer, closes it, and says where to resume if it could not send them all.
 func (f *feed) run(ctx context.Context, producer *client.Producer) error {
 	f.enqueue = producer.Enqueue
 	h := f.send(ctx)
-	_ = producer.Close(f.env.windDown) // it can only repeat what Wait has returned, or name a later line
+	_ = producer.Close(f.env.windDown) // it can only repeat what Wait has returned, or name a later record
 	switch {
 	case h.sent:
 		return f.stoppedAt(h, "The rest may be stored in part.")
@@ -67,12 +70,12 @@ func (f *feed) run(ctx context.Context, producer *client.Producer) error {
 	return nil
 }
 
-// send returns the zero halt once every line is acknowledged.
+// send returns the zero halt once every record is acknowledged.
 func (f *feed) send(ctx context.Context) halt {
 	ctx, stopReading := context.WithCancel(ctx)
 	defer stopReading()
 	defer f.showProgress()()
-	f.sent = make(chan sentLine, maxUnacknowledgedLines)
+	f.sent = make(chan sentRecord, maxUnacknowledgedRecords)
 	var unread place
 	var readErr error
 	go func() {
@@ -82,17 +85,17 @@ func (f *feed) send(ctx context.Context) halt {
 
 	var failed place
 	var sendErr error
-	for line := range f.sent {
+	for record := range f.sent {
 		if sendErr != nil {
 			continue // the reader must not block on its way out
 		}
-		if _, sendErr = line.ack.Wait(f.env.windDown); sendErr != nil {
-			failed = line.place
+		if _, sendErr = record.ack.Wait(f.env.windDown); sendErr != nil {
+			failed = record.place
 			stopReading()
 			continue
 		}
 		f.records.Add(1)
-		f.payloadBytes.Add(int64(line.payloadBytes))
+		f.payloadBytes.Add(int64(record.payloadBytes))
 	}
 	if sendErr != nil {
 		return halt{place: failed, cause: sendErr, sent: true}
@@ -100,17 +103,16 @@ func (f *feed) send(ctx context.Context) halt {
 	return halt{place: unread, cause: readErr}
 }
 
-// sendAll returns, with an error, the first line that it did not enqueue.
+// sendAll returns, with an error, the first record that it did not enqueue.
 func (f *feed) sendAll(ctx context.Context) (place, error) {
 	for i, s := range f.sources {
-		at := place{source: i, line: 1}
 		r, err := s.open(f.env.In)
 		if err != nil {
-			return at, err
+			return place{source: i}, err
 		}
-		at, err = f.sendLines(at, input.NewLines(input.Interruptible(ctx, r), f.maxLineBytes))
+		at, err := f.sendSource(i, f.split(s, input.Interruptible(ctx, r)))
 		_ = r.Close() // it was only read
-		if errors.Is(err, input.ErrIdle) && (s.sizeBytes >= 0 || i < len(f.sources)-1) {
+		if errors.Is(err, input.ErrIdle) && (!s.isPipe() || i < len(f.sources)-1) {
 			err = input.ErrInterrupted
 		}
 		if !errors.Is(err, io.EOF) {
@@ -120,22 +122,34 @@ func (f *feed) sendAll(ctx context.Context) (place, error) {
 	return place{}, nil
 }
 
-func (f *feed) sendLines(at place, lines *input.Lines) (place, error) {
+func (f *feed) split(s source, r io.Reader) input.Splitter {
+	switch f.form {
+	case jsonForm:
+		return input.NewObjects(r, f.maxTextBytes)
+	case fileForm:
+		return input.NewWhole(r, f.maxTextBytes)
+	}
+	// The end of a pipe does not say whether its writer finished, but half a line
+	// suggests that it did not. JSON needs no such rule: its objects close.
+	lines := input.NewLines(r, f.maxTextBytes)
+	lines.RequireEnd = f.allOrNothing && s.isPipe() && !f.isTyped(s)
+	return lines
+}
+
+func (f *feed) isTyped(s source) bool { return s.path == standardInput && f.env.InIsTerminal }
+
+func (f *feed) sendSource(source int, texts input.Splitter) (place, error) {
 	for {
-		line, err := lines.Next()
-		at.line = lines.Number()
-		if errors.Is(err, input.ErrTooLong) {
-			err = fmt.Errorf("the line is %w: it is over %d bytes, and max.message.bytes is %d for topic %q",
-				client.ErrTooLarge, f.maxLineBytes, f.topic.MaxMessageBytes, f.topic.Name)
-		}
+		text, err := texts.Next()
+		at := place{source, texts.Place()}
 		if err != nil {
-			return at, err
+			return at, f.explainRead(err)
 		}
-		if at.line == 1 && bytes.Contains(line, []byte("\r")) {
-			f.env.Notef("warning: %v line 1 holds a CR, which does not end a line; if it should, pass the input through tr '\\r' '\\n'", f.sources[at.source])
+		if f.form == linesForm && at.Line == 1 && bytes.Contains(text, []byte("\r")) {
+			f.env.Notef("warning: %v line 1 holds a CR, which does not end a line; if it should, pass the input through tr '\\r' '\\n'", f.sources[source])
 		}
-		f.readBytes.Add(int64(len(line)) + 1)
-		record, err := f.parse(line)
+		f.readBytes.Add(int64(len(text)) + 1)
+		record, err := f.parse(text)
 		if errors.Is(err, errBlank) {
 			f.skippedLines++
 			continue
@@ -147,12 +161,39 @@ func (f *feed) sendLines(at place, lines *input.Lines) (place, error) {
 		if err != nil {
 			return at, err
 		}
-		f.sent <- sentLine{at, ack, len(record.Key) + len(record.Value)}
+		f.sent <- sentRecord{at, ack, len(record.Key) + len(record.Value)}
 	}
 }
 
+func (f *feed) explainRead(err error) error {
+	switch {
+	case errors.Is(err, input.ErrTooLong):
+		return fmt.Errorf("the record is %w: its input is over %d bytes, and max.message.bytes is %d for topic %q",
+			client.ErrTooLarge, f.maxTextBytes, f.topic.MaxMessageBytes, f.topic.Name)
+	case errors.Is(err, input.ErrNoLineEnd):
+		return advisedError{fmt.Errorf("%w, so the program that wrote it may have died", err),
+			"If the input is whole, end its last line with a newline, or send it from a file."}
+	}
+	return err
+}
+
+// unit is what the input is counted in.
+func (f *feed) unit() string {
+	if f.form == fileForm {
+		return "file"
+	}
+	return "line"
+}
+
 func (f *feed) explain(h halt) error {
-	return fmt.Errorf("%v line %d: %w", f.sources[h.source], h.line, h.cause)
+	switch s := f.sources[h.source]; {
+	case h.Record > 0:
+		return fmt.Errorf("%v line %d (record %d): %w", s, h.Line, h.Record, h.cause)
+	case h.Line > 0:
+		return fmt.Errorf("%v line %d: %w", s, h.Line, h.cause)
+	default:
+		return fmt.Errorf("%v: %w", s, h.cause)
+	}
 }
 
 func (f *feed) stoppedAt(h halt, rest string) error {
@@ -161,12 +202,14 @@ func (f *feed) stoppedAt(h halt, rest string) error {
 
 func (f *feed) acknowledgedBefore(at place) string {
 	switch {
-	case at.line > 1:
-		return fmt.Sprintf("All lines up to line %d of %v were acknowledged.", at.line-1, f.sources[at.source])
+	case at.Record > 1:
+		return fmt.Sprintf("All records up to record %d of %v were acknowledged.", at.Record-1, f.sources[at.source])
+	case at.Record == 0 && at.Line > 1:
+		return fmt.Sprintf("All lines up to line %d of %v were acknowledged.", at.Line-1, f.sources[at.source])
 	case at.source > 0:
-		return fmt.Sprintf("All lines up to the end of %v were acknowledged.", f.sources[at.source-1])
+		return fmt.Sprintf("All %ss up to the end of %v were acknowledged.", f.unit(), f.sources[at.source-1])
 	}
-	return "No line was acknowledged."
+	return fmt.Sprintf("No %s was acknowledged.", f.unit())
 }
 
 // showProgress stays out of the way of someone who is typing the input.
@@ -174,14 +217,16 @@ func (f *feed) showProgress() (stop func()) {
 	var totalBytes int64
 	sized := true
 	for _, s := range f.sources {
-		if s.path == standardInput && f.env.InIsTerminal {
-			if f.env.ErrIsTerminal {
+		if f.isTyped(s) {
+			if f.env.ErrIsTerminal && f.form == fileForm {
+				f.env.Notef("Type the record; Ctrl-D ends it.")
+			} else if f.env.ErrIsTerminal {
 				f.env.Notef("Type one record on each line; Ctrl-D ends.")
 			}
 			return func() {}
 		}
 		totalBytes += s.sizeBytes
-		sized = sized && s.sizeBytes >= 0
+		sized = sized && !s.isPipe()
 	}
 	return f.env.Progress(func(elapsed time.Duration) string {
 		text := "acknowledged " + throughput(f.records.Load(), f.payloadBytes.Load(), elapsed)

@@ -16,9 +16,10 @@ const signalLag = 100 * time.Millisecond
 const unknownOutcomeAdvice = "Either every line is stored or none is. Once 'client txn list' no longer shows the transaction, " +
 	"look with 'client consume' before you send the input again."
 
-// transact sends all the lines as one transaction.
+// transact sends all the records as one transaction.
 func (f *feed) transact(ctx context.Context, cfg client.TransactionConfig) error {
 	e := f.env
+	f.allOrNothing = true
 	producer, err := await(ctx, e, e.client.NewTransactionalProducer, cfg)
 	if err != nil {
 		return fmt.Errorf("nothing was sent: %w", err)
@@ -48,7 +49,7 @@ func (f *feed) transact(ctx context.Context, cfg client.TransactionConfig) error
 	case !errors.Is(err, client.ErrAborted):
 		return advisedError{fmt.Errorf("the outcome of transaction %q is unknown: %w", cfg.ID, err), unknownOutcomeAdvice}
 	}
-	err = fmt.Errorf("%w\nNo line was committed.", err) //nolint:revive,staticcheck // a sentence for the user
+	err = fmt.Errorf("%w\nNo %s was committed.", err, f.unit()) //nolint:revive,staticcheck // a sentence for the user
 	if nextStep(err) == "" && ctx.Err() == nil && time.Since(began) >= cfg.Timeout {
 		return advisedError{err, fmt.Sprintf("If the input needs more than %v, raise --txn-timeout.", cfg.Timeout)}
 	}
@@ -56,7 +57,7 @@ func (f *feed) transact(ctx context.Context, cfg client.TransactionConfig) error
 }
 
 func (f *feed) awaitLateSignal(ctx context.Context) error {
-	if f.sources[len(f.sources)-1].sizeBytes < 0 {
+	if f.sources[len(f.sources)-1].isPipe() {
 		select {
 		case <-ctx.Done():
 		case <-time.After(signalLag):

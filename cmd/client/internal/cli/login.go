@@ -13,10 +13,14 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/cmd/client/internal/input"
+	"github.com/millpond-log/millpond/internal/textio"
 )
 
 // maxPasswordLine is above any password, so that the broker's refusal names the real limit.
 const maxPasswordLine = 4 << 10
+
+// maxPEMBytes is many times a system's whole list of CAs.
+const maxPEMBytes = 4 << 20
 
 // login is the flags that say who calls a cluster with TLS. A password is never a flag, which other users could see.
 type login struct {
@@ -57,7 +61,7 @@ func (l login) configure(cfg *client.Config, getenv func(string) string) (err er
 func (l login) tlsConfig() (*tls.Config, error) {
 	config := new(tls.Config)
 	if l.ca != "" {
-		pem, err := os.ReadFile(l.ca)
+		pem, err := textio.ReadFile(l.ca, maxPEMBytes)
 		if err != nil {
 			return nil, misuse("--tls-ca: %w", err)
 		}
@@ -66,13 +70,25 @@ func (l login) tlsConfig() (*tls.Config, error) {
 		}
 	}
 	if l.cert != "" {
-		pair, err := tls.LoadX509KeyPair(l.cert, l.key)
+		pair, err := l.keyPair()
 		if err != nil {
 			return nil, misuse("--tls-cert and --tls-key: %w", err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
 	return config, nil
+}
+
+func (l login) keyPair() (tls.Certificate, error) {
+	cert, err := textio.ReadFile(l.cert, maxPEMBytes)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := textio.ReadFile(l.key, maxPEMBytes)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(cert, key)
 }
 
 func readPasswordFile(path string) (string, error) {

@@ -15,11 +15,20 @@ import (
 	"github.com/millpond-log/millpond/internal/position"
 )
 
+// inputForm is what makes one record of the input.
+type inputForm int
+
+const (
+	linesForm inputForm = iota
+	jsonForm
+	fileForm
+)
+
 type produce struct {
 	key, separator option[[]byte]
 	headers        pairs
 	partition      partitionFlag
-	jsonInput      option[bool]
+	form           option[inputForm]
 	keepEmpty      bool
 	keepPartition  bool
 	producer       producerFlags
@@ -36,8 +45,8 @@ func (c *produce) bind(flags *pflag.FlagSet) {
 		})
 	flags.VarP(&c.headers, "header", "H", "add a header to every record; repeatable")
 	c.partition.bind(flags, "send to partition `N`, whatever the key")
-	c.jsonInput.bind(flags, "input", "", "`FORM`: lines (the default), or json as 'consume --json' prints it",
-		oneOf([]choice[bool]{{"lines", false}, {"json", true}}...))
+	c.form.bind(flags, "input", "", "`FORM`: lines (the default), json as 'consume --json', kcat or rpk prints it, or file for one record from each file",
+		oneOf([]choice[inputForm]{{"lines", linesForm}, {"json", jsonForm}, {"file", fileForm}}...))
 	flags.BoolVar(&c.keepEmpty, "keep-empty", false, "send empty lines as empty values, instead of skipping them")
 	flags.BoolVar(&c.keepPartition, "keep-partition", false, "with --input json, send each record to the partition that it names")
 	c.producer.bind(flags)
@@ -50,9 +59,9 @@ func (c *produce) check() error {
 	switch {
 	case c.key.given && c.separator.given:
 		return misuse("-k and -K both set the key; give one")
-	case c.jsonInput.value && (c.separator.given || c.keepEmpty):
-		return misuse("-K and --keep-empty apply to plain lines, not to --input json")
-	case c.keepPartition && (!c.jsonInput.value || c.partition.given):
+	case c.form.value != linesForm && (c.separator.given || c.keepEmpty):
+		return misuse("-K and --keep-empty apply to plain lines, not to --input %s", c.form.text)
+	case c.keepPartition && (c.form.value != jsonForm || c.partition.given):
 		return misuse("--keep-partition needs --input json, and cannot go with -p")
 	case c.txnTimeout.given && !c.txnID.given:
 		return misuse("--txn-timeout applies to a transaction; add --txn-id")
@@ -66,7 +75,7 @@ func (c *produce) run(ctx context.Context, e *env, args []string) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	sources, err := findSources(args[1:])
+	sources, err := findSources(args[1:], e.In)
 	if err != nil {
 		return fmt.Errorf("nothing was sent: %w", err)
 	}
@@ -74,15 +83,15 @@ func (c *produce) run(ctx context.Context, e *env, args []string) error {
 	if err == nil {
 		err = c.partition.check(topic, position.Position{})
 	}
+	if err == nil && c.form.value == fileForm {
+		err = c.checkFileSizes(topic, sources)
+	}
 	if err != nil {
 		return fmt.Errorf("nothing was sent: %w", err)
 	}
 	f := &feed{
-		env: e, sources: sources, topic: topic, maxLineBytes: topic.MaxMessageBytes + len(c.separator.value),
-		parse: func(line []byte) (client.Record, error) { return c.record(&topic, line) },
-	}
-	if c.jsonInput.value {
-		f.maxLineBytes = recordtext.MaxJSONBytes(topic.MaxMessageBytes)
+		env: e, sources: sources, topic: topic, form: c.form.value, maxTextBytes: c.maxTextBytes(topic),
+		parse: func(text []byte) (client.Record, error) { return c.record(&topic, text) },
 	}
 	if err := c.send(ctx, f); err != nil {
 		return err
@@ -92,6 +101,24 @@ func (c *produce) run(ctx context.Context, e *env, args []string) error {
 		return e.print(r)
 	}
 	e.Notef("%s", bytes.TrimSpace(render(r)))
+	return nil
+}
+
+// maxTextBytes is the most input that can make a record within the topic's limit.
+func (c *produce) maxTextBytes(topic client.Topic) int {
+	if c.form.value == jsonForm {
+		return recordtext.MaxJSONBytes(topic.MaxMessageBytes)
+	}
+	return topic.MaxMessageBytes + len(c.separator.value)
+}
+
+func (c *produce) checkFileSizes(topic client.Topic, sources []source) error {
+	for _, s := range sources {
+		if s.sizeBytes > int64(topic.MaxMessageBytes) {
+			return fmt.Errorf("%v is %w: it has %d bytes, and max.message.bytes is %d for topic %q",
+				s, client.ErrTooLarge, s.sizeBytes, topic.MaxMessageBytes, topic.Name)
+		}
+	}
 	return nil
 }
 
@@ -113,12 +140,15 @@ func (c *produce) send(ctx context.Context, f *feed) error {
 // errBlank marks a line that holds no record.
 var errBlank = errors.New("blank line")
 
-// record makes the record for a line, with which it may share memory.
-func (c *produce) record(topic *client.Topic, line []byte) (r client.Record, err error) {
-	if c.jsonInput.value {
-		r, err = c.jsonRecord(topic, line)
-	} else {
-		r, err = c.plainRecord(line)
+// record makes the record for a text, with which it may share memory.
+func (c *produce) record(topic *client.Topic, text []byte) (r client.Record, err error) {
+	switch c.form.value {
+	case linesForm:
+		r, err = c.plainRecord(text)
+	case jsonForm:
+		r, err = c.jsonRecord(topic, text)
+	case fileForm:
+		r = client.Record{Partition: client.AnyPartition, Key: c.key.value, Value: text}
 	}
 	r.Topic, r.Partition = topic.Name, c.partition.or(r.Partition)
 	for _, h := range c.headers {
@@ -127,26 +157,22 @@ func (c *produce) record(topic *client.Topic, line []byte) (r client.Record, err
 	return r, err
 }
 
-func (c *produce) plainRecord(line []byte) (client.Record, error) {
-	r := client.Record{Partition: client.AnyPartition, Key: c.key.value, Value: line}
+func (c *produce) plainRecord(line []byte) (r client.Record, err error) {
+	r = client.Record{Partition: client.AnyPartition, Key: c.key.value, Value: line}
 	if len(line) == 0 && !c.keepEmpty {
 		return r, errBlank
 	}
 	if len(line) > 0 && c.separator.given {
-		var found bool
-		if r.Key, r.Value, found = bytes.Cut(line, c.separator.value); !found {
-			return r, fmt.Errorf("there is no %q to end the key in %.40q; check -K", c.separator.value, line)
-		}
+		r.Key, r.Value, err = recordtext.CutKey(line, c.separator.value)
 	}
-	return r, nil
+	return r, err
 }
 
-func (c *produce) jsonRecord(topic *client.Topic, line []byte) (client.Record, error) {
-	// Files joined with cat have their byte-order marks in the middle.
-	if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff"))); len(line) == 0 {
+func (c *produce) jsonRecord(topic *client.Topic, object []byte) (client.Record, error) {
+	if len(object) == 0 {
 		return client.Record{}, errBlank
 	}
-	r, err := recordtext.ParseJSON(line)
+	r, err := recordtext.ParseJSON(object)
 	if c.key.given {
 		r.Key = c.key.value
 	}

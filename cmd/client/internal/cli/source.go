@@ -17,14 +17,14 @@ type source struct {
 }
 
 // findSources checks every file first, so that a mistyped name sends nothing.
-func findSources(paths []string) ([]source, error) {
+func findSources(paths []string, stdin io.Reader) ([]source, error) {
 	if len(paths) == 0 {
 		paths = []string{standardInput}
 	}
 	var sources []source
 	for _, path := range paths {
 		s := source{path: path, sizeBytes: -1}
-		if err := s.inspect(); err != nil {
+		if err := s.inspect(stdin); err != nil {
 			return nil, err
 		}
 		sources = append(sources, s)
@@ -32,8 +32,9 @@ func findSources(paths []string) ([]source, error) {
 	return sources, nil
 }
 
-func (s *source) inspect() error {
+func (s *source) inspect(stdin io.Reader) error {
 	if s.path == standardInput {
+		s.sizeBytes = unreadBytes(stdin)
 		return nil
 	}
 	info, err := os.Stat(s.path)
@@ -52,6 +53,26 @@ func (s *source) inspect() error {
 	}
 	return f.Close()
 }
+
+// unreadBytes is -1 unless standard input is redirected from a regular file.
+func unreadBytes(stdin io.Reader) int64 {
+	file, ok := stdin.(*os.File)
+	if !ok {
+		return -1
+	}
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return -1
+	}
+	offset, err := file.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return -1
+	}
+	return max(info.Size()-offset, 0)
+}
+
+// isPipe reports whether the source ends when its writer does, finished or not.
+func (s source) isPipe() bool { return s.sizeBytes < 0 }
 
 func (s source) open(stdin io.Reader) (io.ReadCloser, error) {
 	if s.path == standardInput {

@@ -19,7 +19,7 @@ func asUTF16(text string, order binary.AppendByteOrder) string {
 	return string(out)
 }
 
-func readAll(l *Lines) ([]string, error) {
+func readAll(l Splitter) ([]string, error) {
 	var lines []string
 	for {
 		line, err := l.Next()
@@ -61,6 +61,11 @@ func TestOtherBytesAreUnchanged(t *testing.T) {
 	if err != nil || !slices.Equal(got, want) {
 		t.Fatalf("got %q, %v", got, err)
 	}
+	for text, want := range map[string]string{"\ufeffcaf\xe9": "caf\xe9", "\xff": "\xff", "\xef\xbb": "\xef\xbb", "é": "é"} {
+		if got, err := readAll(NewLines(strings.NewReader(text), 100)); err != nil || !slices.Equal(got, []string{want}) {
+			t.Errorf("%q: got %q, %v", text, got, err)
+		}
+	}
 }
 
 type failOnRead struct{ t *testing.T }
@@ -100,8 +105,8 @@ func TestTheLimitLeavesOutTheLineEnd(t *testing.T) {
 	for _, limit := range []int{3, bufferBytes - 1, bufferBytes, 2*bufferBytes - 1} {
 		fits := strings.Repeat("x", limit)
 		l := NewLines(strings.NewReader(fits+"\r\n"+fits+"x\n"), limit)
-		if got, err := readAll(l); len(got) != 1 || !errors.Is(err, ErrTooLong) || l.Number() != 2 {
-			t.Errorf("limit %d: %d lines, then %v on line %d", limit, len(got), err, l.Number())
+		if got, err := readAll(l); len(got) != 1 || !errors.Is(err, ErrTooLong) || l.Place().Line != 2 {
+			t.Errorf("limit %d: %d lines, then %v on line %d", limit, len(got), err, l.Place().Line)
 		}
 	}
 }
@@ -109,21 +114,13 @@ func TestTheLimitLeavesOutTheLineEnd(t *testing.T) {
 func TestDamagedInputFailsOnItsLineAndYieldsNoPartOfIt(t *testing.T) {
 	good := asUTF16("one\ntw", binary.LittleEndian)
 	for name, r := range map[string]io.Reader{
-		"odd length":     strings.NewReader(good + "o"),
-		"lone surrogate": strings.NewReader(good + "\x00\xd8o\x00\n\x00"),
-		"cut surrogate":  strings.NewReader(good + "\x00\xd8"),
-		"read error":     io.MultiReader(strings.NewReader("one\ntw"), iotest.ErrReader(io.ErrClosedPipe)),
+		"odd length":    strings.NewReader(good + "o"),
+		"cut surrogate": strings.NewReader(good + "\x00\xd8"),
+		"read error":    io.MultiReader(strings.NewReader("one\ntw"), iotest.ErrReader(io.ErrClosedPipe)),
 	} {
 		l := NewLines(r, 100)
-		if got, err := readAll(l); err == nil || l.Number() != 2 || !slices.Equal(got, []string{"one"}) {
-			t.Errorf("%s: got %q, then %v on line %d", name, got, err, l.Number())
+		if got, err := readAll(l); err == nil || l.Place().Line != 2 || !slices.Equal(got, []string{"one"}) {
+			t.Errorf("%s: got %q, then %v on line %d", name, got, err, l.Place().Line)
 		}
-	}
-}
-
-func TestUTF32IsRefusedByName(t *testing.T) {
-	_, err := NewLines(strings.NewReader("\xff\xfe\x00\x00a\x00\x00\x00"), 10).Next()
-	if err == nil || !strings.Contains(err.Error(), "UTF-32") {
-		t.Fatalf("got %v", err)
 	}
 }

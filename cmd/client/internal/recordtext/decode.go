@@ -14,44 +14,82 @@ import (
 	"github.com/millpond-log/millpond/internal/position"
 )
 
-// MaxJSONBytes bounds the line that AppendJSON writes for a payload. At worst
-// it is all empty headers, which take 2 bytes stored and 24 written.
+// MaxJSONBytes bounds the text of a record with a payload of that size. At worst
+// AppendJSON writes all empty headers, which take 2 bytes stored and 24 written.
 func MaxJSONBytes(payloadBytes int) int { return 12*payloadBytes + 64<<10 }
 
-// ParseJSON reads a record from one JSON object. Its Partition is
-// client.AnyPartition unless the object names one. It may share memory with line.
+// ParseJSON reads a record from one JSON object, as consume, kcat or rpk prints
+// it. Its Partition is client.AnyPartition unless the object names one. It may
+// share memory with object.
 //
 // Whatever encoding/json would drop or repair in silence is an error here:
 // unknown and repeated fields, and text that is not Unicode.
-func ParseJSON(line []byte) (client.Record, error) {
-	line = bytes.TrimSpace(line)
-	if err := checkSyntax(line); err != nil {
+func ParseJSON(object []byte) (client.Record, error) {
+	if err := checkSyntax(object); err != nil {
 		return client.Record{}, err
 	}
-	r := client.Record{Partition: client.AnyPartition}
-	var body pair
-	err := eachField(line, func(name string, raw json.RawMessage) (err error) {
-		switch name {
-		case "headers":
-			r.Headers, err = parseHeaders(raw)
-		case "event_time":
-			r.EventTime, err = parseEventTime(raw)
-		case "partition":
-			r.Partition, err = parsePartition(raw)
-		case "topic", "offset", "append_time", "watermark", "late": // where the record was, not what it is
-		default:
-			err = body.set(name, raw)
-		}
-		return err
-	})
-	switch {
-	case errors.Is(err, errUnknownField):
-		err = fmt.Errorf("%w; a record has key, value, headers and event_time. To send whole lines as values, leave out --input json", err)
-	case err == nil && !body.hasValue:
-		err = errors.New(`the record has no "value"; write "value":null if it should have none`)
+	object = bytes.TrimSpace(object)
+	d := decoder{record: client.Record{Partition: client.AnyPartition}}
+	fields, err := eachField(object, d.set)
+	if errors.Is(err, errUnknownField) {
+		return client.Record{}, fmt.Errorf("%w; a record has key, value, headers and event_time. "+
+			"To send your own JSON as values, leave out --input json, or give --input file for one document", err)
 	}
-	r.Key, r.Value = body.key, body.value
-	return r, err
+	if err != nil {
+		return client.Record{}, err
+	}
+	if err := fields.checkText(object); err != nil {
+		return client.Record{}, err
+	}
+	return d.finish(fields)
+}
+
+// decoder gathers the fields of one record.
+type decoder struct {
+	record client.Record
+	body   pair
+	// How the time is read depends on fields that may follow it.
+	timeField string
+	rawTime   json.RawMessage
+}
+
+func (d *decoder) set(name string, raw json.RawMessage) (err error) {
+	switch name {
+	case "headers":
+		d.record.Headers, err = parseHeaders(raw)
+	case "partition":
+		d.record.Partition, err = parsePartition(raw)
+	case "event_time", "ts", "timestamp":
+		if d.timeField != "" {
+			return fmt.Errorf("give %s or %s, not both", d.timeField, name)
+		}
+		d.timeField, d.rawTime = name, raw
+	case "topic", "offset", "append_time", "watermark", "late", "broker", "tstype": // where the record was, not what it is
+	case "value_size":
+		err = errors.New("rpk's --meta-only leaves out the value; dump the topic without it")
+	default:
+		err = d.body.set(name, raw)
+	}
+	return err
+}
+
+func (d *decoder) finish(fields fieldSet) (r client.Record, err error) {
+	// rpk leaves out the value of a tombstone.
+	if !d.body.hasValue && !fields.fromRpk() {
+		return r, errors.New(`the record has no "value"; write "value":null if it should have none`)
+	}
+	r = d.record
+	r.Key, r.Value = d.body.key, d.body.value
+	switch d.timeField {
+	case "event_time":
+		r.EventTime, err = parseEventTime(d.rawTime, fields.fromConsume())
+	case "ts", "timestamp":
+		r.EventTime, err = parseTimestamp(d.rawTime)
+	}
+	if err != nil {
+		return r, fmt.Errorf("field %q: %w", d.timeField, err)
+	}
+	return r, nil
 }
 
 var errUnknownField = errors.New("unknown field")
@@ -63,19 +101,24 @@ type pair struct {
 }
 
 func (p *pair) set(name string, raw json.RawMessage) error {
+	var field *[]byte
 	base, encoded := strings.CutSuffix(name, "_base64")
-	field := &p.key
-	if base == "value" {
+	switch {
+	case base == "key":
+		field = &p.key
+	case base == "value" || name == "payload":
 		field, p.hasValue = &p.value, true
-	} else if base != "key" {
+	default:
 		return errUnknownField
 	}
 	data, err := parseBytes(raw)
 	switch {
 	case err != nil || data == nil:
 		return err
+	case *field != nil && base == "key":
+		return errors.New("give key or key_base64, not both")
 	case *field != nil:
-		return fmt.Errorf("give %s or %[1]s_base64, not both", base)
+		return errors.New("an earlier field has the value too; give that one or this, not both")
 	case encoded:
 		data, err = base64.StdEncoding.AppendDecode([]byte{}, data)
 	}
@@ -83,10 +126,10 @@ func (p *pair) set(name string, raw json.RawMessage) error {
 	return err
 }
 
-// parseHeaders reads the list that AppendJSON writes, or an object of names and values.
+// parseHeaders reads the list that AppendJSON writes, a flat one, or an object of names and values.
 func parseHeaders(raw json.RawMessage) (headers []client.Header, err error) {
 	if raw[0] == '{' {
-		err = eachField(raw, func(name string, raw json.RawMessage) error {
+		_, err = eachField(raw, func(name string, raw json.RawMessage) error {
 			value, err := parseBytes(raw)
 			headers = append(headers, client.Header{Key: name, Value: value})
 			return err
@@ -101,9 +144,12 @@ func parseHeaders(raw json.RawMessage) (headers []client.Header, err error) {
 	if json.Unmarshal(raw, &list) != nil {
 		return nil, errors.New(advice)
 	}
+	if len(list) > 0 && list[0][0] == '"' {
+		return parseFlatHeaders(list)
+	}
 	for i, object := range list {
 		var h pair
-		if err = eachField(object, h.set); err == nil && h.key == nil {
+		if _, err = eachField(object, h.set); err == nil && h.key == nil {
 			err = errors.New("it has no key")
 		}
 		if err != nil {
@@ -114,7 +160,9 @@ func parseHeaders(raw json.RawMessage) (headers []client.Header, err error) {
 	return headers, nil
 }
 
-func parseEventTime(raw json.RawMessage) (time.Time, error) {
+// parseEventTime trusts a dumped time that is too far off for RFC 3339. Typed by
+// hand it would be a wrong unit, but a copy must keep even a wrong time.
+func parseEventTime(raw json.RawMessage, dumped bool) (time.Time, error) {
 	if string(raw) == "null" {
 		return time.Time{}, nil
 	}
@@ -124,6 +172,11 @@ func parseEventTime(raw json.RawMessage) (time.Time, error) {
 	text, err := parseBytes(raw)
 	if err != nil {
 		return time.Time{}, err
+	}
+	if digits, isEpoch := bytes.CutPrefix(text, []byte("@")); isEpoch && dumped {
+		if ms, err := strconv.ParseInt(string(digits), 10, 64); err == nil && !fitsRFC3339(time.UnixMilli(ms)) {
+			return time.UnixMilli(ms), nil
+		}
 	}
 	t, err := time.Parse(time.RFC3339, string(text))
 	if err != nil {

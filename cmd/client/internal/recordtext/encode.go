@@ -86,8 +86,13 @@ func appendString(dst, text []byte) []byte {
 
 // appendTime falls back on epoch milliseconds for a year that RFC 3339 cannot hold.
 func appendTime(dst []byte, t time.Time) []byte {
-	if t = t.UTC(); t.Year() < 0 || t.Year() > 9999 {
+	if !fitsRFC3339(t) {
 		return strconv.AppendInt(append(dst, '@'), t.UnixMilli(), 10)
 	}
-	return t.AppendFormat(dst, "2006-01-02T15:04:05.000Z")
+	return t.UTC().AppendFormat(dst, "2006-01-02T15:04:05.000Z")
+}
+
+func fitsRFC3339(t time.Time) bool {
+	year := t.UTC().Year()
+	return 0 <= year && year <= 9999
 }

@@ -38,7 +38,7 @@ func TestAnyRecordSurvivesJSON(t *testing.T) {
 	header := rapid.Custom(func(t *rapid.T) client.Header {
 		return client.Header{Key: string(data.Draw(t, "name")), Value: data.Draw(t, "value")}
 	})
-	eventMs := rapid.OneOf(rapid.Int64(), rapid.Just(time.Time{}.UnixMilli()))
+	eventMs := rapid.OneOf(rapid.Int64(), rapid.SampledFrom([]int64{time.Time{}.UnixMilli(), 1798192800, 179819280000000, 1798192800000000}))
 	rapid.Check(t, func(t *rapid.T) {
 		want := client.Record{
 			Partition: rapid.Int32Min(0).Draw(t, "partition"), Key: data.Draw(t, "key"), Value: data.Draw(t, "value"),
@@ -71,27 +71,55 @@ func TestHandWrittenJSONIsRead(t *testing.T) {
 	}
 }
 
+func TestEscapesAreReadAsEncodingJSONReadsThem(t *testing.T) {
+	piece := rapid.SampledFrom([]string{`\"`, `\\`, `\/`, `\b`, `\f`, `\n`, `\r`, `\t`, `\u0000`, `\u00E9`, `\ufffd`, `\uD83E\udd86`, "u", "é", "d800"})
+	rapid.Check(t, func(t *rapid.T) {
+		quoted := []byte(`"` + strings.Join(rapid.SliceOf(piece).Draw(t, "pieces"), "") + `"`)
+		var want string
+		if err := json.Unmarshal(quoted, &want); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := parseBytes(quoted); err != nil || got == nil || string(got) != want {
+			t.Fatalf("%s: got %q, %v", quoted, got, err)
+		}
+	})
+}
+
+func TestAnRpkRecordThatOnlyLooksDamagedIsRead(t *testing.T) {
+	got, err := ParseJSON([]byte(`{"topic":"t","value":"\\ufffd ` + "\ufffd" + `","timestamp":-1,"partition":0,"offset":0}`))
+	if err != nil || string(got.Value) != `\ufffd `+"\ufffd" || !got.EventTime.IsZero() {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+}
+
 func TestJSONThatWouldLoseDataIsRefusedWithItsCause(t *testing.T) {
 	for line, want := range map[string]string{
-		`{"value":"a"`:                            "bad JSON",
-		`{"value":"a"}{"value":"b"}`:              "bad JSON",
-		`[{"value":"a"}]`:                         "not an object",
-		"{\"value\":\"caf\xe9\"}":                 "not UTF-8",
-		`{"value":"\ud800"}`:                      "half of a character",
-		"{\"value\":1}\r{\"value\":2}":            "CR alone",
-		"// exported":                             "not an object",
-		`{ }`:                                     `no "value"`,
-		`{"id":1,"value":"a"}`:                    `"id": unknown field`,
-		`{"key":"a"}`:                             `no "value"`,
-		`{"value":"a","value":"b"}`:               "twice",
-		`{"value":"a","value_base64":"Yg=="}`:     "not both",
-		`{"value_base64":"*"}`:                    "base64",
-		`{"value":"a","headers":"x"}`:             `"headers"`,
-		`{"value":"a","headers":["x"]}`:           "header 1",
-		`{"value":"a","headers":[{"value":"x"}]}`: "no key",
-		`{"value":"a","event_time":1798192800}`:   "no unit",
-		`{"value":"a","event_time":"01/02/2026"}`: "ambiguous",
-		`{"value":"a","partition":-1}`:            "not a partition",
+		`{"value":"a"`:                                        "bad JSON",
+		`{"value":"a"}{"value":"b"}`:                          "bad JSON",
+		`[{"value":"a"}]`:                                     "not a JSON object",
+		"{\"value\":\"caf\xe9\"}":                             "not UTF-8",
+		`{"value":"\ud800"}`:                                  "half of a character",
+		`{"value":"\ud800\u0041"}`:                            "half of a character",
+		`{"value":"\udc00"}`:                                  "half of a character",
+		`{ }`:                                                 `no "value"`,
+		`{"id":1,"value":"a"}`:                                `"id": unknown field`,
+		`{"key":"a"}`:                                         `no "value"`,
+		`{"value":"a","value":"b"}`:                           "twice",
+		`{"value":"a","value_base64":"Yg=="}`:                 "not both",
+		`{"value_base64":"*"}`:                                "base64",
+		`{"value":"a","headers":"x"}`:                         `"headers"`,
+		`{"value":"a","headers":[1]}`:                         "header 1",
+		`{"value":"a","headers":["x"]}`:                       "a name and no value",
+		`{"value":"a","headers":["x","y",1,2]}`:               "must be a string",
+		`{"value":"a","payload":"b"}`:                         "not both",
+		`{"value":"a","ts":1798192800000,"event_time":"-1h"}`: "not both",
+		`{"value":"a","event_time":"@1798192800","append_time":""}`:           "epoch seconds",
+		`{"topic":"t","value_size":3,"timestamp":1798192800000,"offset":0}`:   "--meta-only",
+		`{"topic":"t","value":"\ufffd","timestamp":1798192800000,"offset":0}`: "damaged",
+		`{"value":"a","headers":[{"value":"x"}]}`:                             "no key",
+		`{"value":"a","event_time":1798192800}`:                               "no unit",
+		`{"value":"a","event_time":"01/02/2026"}`:                             "ambiguous",
+		`{"value":"a","partition":-1}`:                                        "not a partition",
 	} {
 		if _, err := ParseJSON([]byte(line)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", line, err, want)

@@ -5,55 +5,51 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
+	"strconv"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
-// checkSyntax accepts one JSON object, and otherwise tries to name the habit behind the line.
-func checkSyntax(line []byte) error {
-	const advice = "each line must be one whole JSON object, as jq -c writes them"
-	switch {
-	case !utf8.Valid(line):
-		return errors.New("bad JSON: it is not UTF-8; save the file as UTF-8, and put binary data in value_base64")
-	case bytes.HasPrefix(line, []byte("[")):
-		return errors.New("bad JSON: this is an array, not an object; put each element on a line of its own with jq -c '.[]'")
-	case !bytes.HasPrefix(line, []byte("{")):
-		return fmt.Errorf("bad JSON: %.40q is not an object; %s", line, advice)
-	case json.Valid(line):
+// checkSyntax accepts any JSON, and otherwise quotes what leads up to the fault,
+// which may be lines after the start of the object.
+func checkSyntax(text []byte) error {
+	if json.Valid(text) {
 		return nil
-	case bytes.Contains(line, []byte("}\r")):
-		return errors.New("bad JSON: the lines end in CR alone; save the file with LF or CRLF")
 	}
-	return fmt.Errorf("bad JSON: %w; %s", json.Unmarshal(line, new(json.RawMessage)), advice)
+	err := json.Unmarshal(text, new(json.RawMessage))
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		text = text[:syntax.Offset]
+	}
+	return fmt.Errorf("bad JSON: %w, at the end of %q", err, text[max(0, len(text)-40):])
 }
 
 // eachField visits the fields of an object in order, and refuses a repeated one.
 // The JSON must be valid, with no space around it. A json.Decoder could do this
 // too, but would be most of the cost of producing a record.
-func eachField(object []byte, visit func(name string, raw json.RawMessage) error) error {
+func eachField(object []byte, visit func(name string, raw json.RawMessage) error) (fieldSet, error) {
 	if object[0] != '{' {
-		return errors.New("not a JSON object")
+		return nil, errors.New("not a JSON object")
 	}
-	seen := map[string]bool{}
+	seen := fieldSet{}
 	for rest := bytes.TrimSpace(object[1 : len(object)-1]); len(rest) > 0; {
 		var quoted, raw []byte
 		quoted, rest = cutValue(rest)
 		raw, rest = cutValue(rest)
 		text, err := parseBytes(quoted)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		name := string(text)
 		if seen[name] {
-			return fmt.Errorf("field %.80q appears twice", name)
+			return nil, fmt.Errorf("field %.80q appears twice", name)
 		}
 		seen[name] = true
 		if err := visit(name, raw); err != nil {
-			return fmt.Errorf("field %.80q: %w", name, err)
+			return nil, fmt.Errorf("field %.80q: %w", name, err)
 		}
 	}
-	return nil
+	return seen, nil
 }
 
 // cutValue splits valid JSON at the first colon or comma outside any string or bracket.
@@ -77,29 +73,58 @@ func cutValue(text []byte) (value, rest []byte) {
 	return bytes.TrimSpace(text), nil
 }
 
-// escapes matches every escape in a JSON string, and captures half a surrogate pair.
-var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.`)
-
-// parseBytes returns nil for null, the text of a string, and any other JSON as it was written.
+// parseBytes returns nil for null, the bytes of a string, and any other JSON as
+// it was written. JSON that is spread over lines loses its spaces, so that
+// indenting a file does not change the records in it.
 func parseBytes(raw json.RawMessage) ([]byte, error) {
 	switch {
 	case string(raw) == "null":
 		return nil, nil
-	case raw[0] != '"':
-		return raw, nil
-	case !bytes.Contains(raw, []byte(`\`)):
-		return raw[1 : len(raw)-1], nil
+	case raw[0] == '"':
+		return unescape(raw[1 : len(raw)-1])
+	case bytes.Contains(raw, []byte("\n")):
+		var compact bytes.Buffer
+		err := json.Compact(&compact, raw)
+		return compact.Bytes(), err
 	}
-	var text string
-	if err := json.Unmarshal(raw, &text); err != nil {
-		return nil, err
+	return raw, nil
+}
+
+// unescape decodes the inside of a valid JSON string. Unlike encoding/json it
+// keeps bytes that are not UTF-8, and refuses half of a surrogate pair.
+func unescape(text []byte) ([]byte, error) {
+	const letters, meanings = `"\/bfnrt`, "\"\\/\b\f\n\r\t"
+	if !bytes.Contains(text, []byte(`\`)) {
+		return text, nil
 	}
-	if strings.ContainsRune(text, utf8.RuneError) {
-		for _, m := range escapes.FindAllSubmatch(raw, -1) {
-			if m[1] != nil {
-				return nil, fmt.Errorf("%s is half of a character; put binary data in a _base64 field", m[1])
+	out := make([]byte, 0, len(text))
+	for {
+		plain, rest, found := bytes.Cut(text, []byte(`\`))
+		out = append(out, plain...)
+		if !found {
+			return out, nil
+		}
+		if rest[0] != 'u' {
+			out, text = append(out, meanings[strings.IndexByte(letters, rest[0])]), rest[1:]
+			continue
+		}
+		r, size := hexRune(rest[1:]), len("u0000")
+		if utf16.IsSurrogate(r) {
+			var low rune
+			if second, paired := bytes.CutPrefix(rest[size:], []byte(`\u`)); paired {
+				low = hexRune(second)
+			}
+			r, size = utf16.DecodeRune(r, low), len(`ud800\udc00`)
+			if r == utf8.RuneError {
+				return nil, fmt.Errorf(`\%.5s is half of a character; put binary data in a _base64 field`, rest)
 			}
 		}
+		out, text = utf8.AppendRune(out, r), rest[size:]
 	}
-	return []byte(text), nil
+}
+
+// hexRune reads the four digits of a valid \u escape.
+func hexRune(digits []byte) rune {
+	n, _ := strconv.ParseUint(string(digits[:4]), 16, 16)
+	return rune(n)
 }
