@@ -34,7 +34,7 @@ type RecordCount struct {
 
 // CountRecords returns how many committed records the ranges of a topic hold. That can be far fewer than
 // their offsets, which markers, aborted records and what compaction has removed also take. Counting reads
-// the log, so a range over its share of 1 GiB, or over 256 MiB, gives an upper bound.
+// the log, so a range over its share of 1 GiB, or over 256 MiB, gives an upper bound. So does an open transaction.
 func (c *Client) CountRecords(ctx context.Context, topic string, ranges []OffsetRange) (RecordCount, error) {
 	var mu sync.Mutex
 	total := RecordCount{Exact: true}
@@ -45,19 +45,10 @@ func (c *Client) CountRecords(ctx context.Context, topic string, ranges []Offset
 			continue
 		}
 		workers.Go(func() error {
-			resp, err := c.listOffsets(ctx, &pb.ListOffsetsRequest{
-				Topic: topic, Partitions: []int32{r.Partition}, LastRecords: new(int64(math.MaxInt64)),
-				BeforeOffset: &r.To, FloorOffset: r.From, StepMaxBytes: int32(max(countBytes/len(ranges), 1)),
-			})
+			count, err := c.countRange(ctx, topic, r, max(countBytes/len(ranges), 1), ReadCommitted)
 			mu.Lock()
 			defer mu.Unlock()
-			for _, p := range resp.GetPartitions() {
-				total.Records += p.GetLastRecordsFound()
-				if p.GetLastRecordsUnfinished() {
-					total.Records += p.GetLastRecordsOffset() - max(r.From, p.GetStartOffset())
-					total.Exact = false
-				}
-			}
+			total = RecordCount{total.Records + count.Records, total.Exact && count.Exact}
 			return err
 		})
 	}
@@ -65,6 +56,26 @@ func (c *Client) CountRecords(ctx context.Context, topic string, ranges []Offset
 		return RecordCount{}, err
 	}
 	return total, nil
+}
+
+func (c *Client) countRange(ctx context.Context, topic string, r OffsetRange, maxBytes int, isolation Isolation) (RecordCount, error) {
+	resp, err := c.listOffsets(ctx, &pb.ListOffsetsRequest{
+		Topic: topic, Partitions: []int32{r.Partition}, LastRecords: new(int64(math.MaxInt64)),
+		BeforeOffset: &r.To, FloorOffset: r.From, StepMaxBytes: int32(maxBytes), Isolation: isolation.toProto(),
+	})
+	if err != nil {
+		return RecordCount{}, err
+	}
+	p := resp.GetPartitions()[0]
+	if isolation == ReadCommitted && p.GetStableOffset() < min(r.To, p.GetEndOffset()) {
+		// An open transaction may yet commit, so the bound must have its records.
+		return c.countRange(ctx, topic, r, maxBytes, ReadUncommitted)
+	}
+	count := RecordCount{Records: p.GetLastRecordsFound(), Exact: isolation == ReadCommitted && !p.GetLastRecordsUnfinished()}
+	if p.GetLastRecordsUnfinished() {
+		count.Records += p.GetLastRecordsOffset() - max(r.From, p.GetStartOffset())
+	}
+	return count, nil
 }
 
 // finishStep goes on with a step back that the broker has cut short, and returns where it ends.

@@ -1,8 +1,12 @@
 package client
 
 import (
+	"context"
+
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // Intercept passes the unary calls of a new client through hook, so that tests
@@ -17,4 +21,14 @@ func (c *Client) Intercept(hook grpc.UnaryClientInterceptor) error {
 		c.brokers.conns[address] = conn
 	}
 	return nil
+}
+
+// StepBackInSmallSteps is a query for the last records whose first answer is cut short.
+func (c *Client) StepBackInSmallSteps(ctx context.Context, topic string, records int64) (int64, error) {
+	req := &pb.ListOffsetsRequest{Topic: topic, LastRecords: &records, StepMaxBytes: 1}
+	resp, err := c.listOffsets(ctx, req)
+	if err != nil || !resp.GetPartitions()[0].GetLastRecordsUnfinished() {
+		return -1, err
+	}
+	return c.finishStep(ctx, req, resp.GetPartitions()[0])
 }

@@ -129,6 +129,9 @@ type ReadConfig struct {
 	// read began. Otherwise the read waits for new records. A read that ends waits for the
 	// transactions before its end, and after the client's Timeout fails with [ErrOpenTransaction].
 	StopAtEnd bool
+	// StopAtStable is StopAtEnd for a reader that wants only what is visible at once: each partition ends at its
+	// first open transaction, and the records behind that are left out.
+	StopAtStable bool
 	// Until, unless it is zero, leaves out the records at or after it on Clock.
 	// The read ends once that time has come and the earlier records are read.
 	Until time.Time

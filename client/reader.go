@@ -45,7 +45,7 @@ func (c *Client) read(ctx context.Context, cfg ReadConfig, consume func(*span) e
 	r := &reader{
 		client: c, cfg: cfg, fetcher: newFetcher(c, cfg.Isolation, cfg.IdleAfter), watermark: newReaderWatermark(cfg.Lateness),
 		active: map[topicPartition]*progress{}, started: map[string]int{},
-		bounded: cfg.StopAtEnd || (!cfg.Until.IsZero() && !time.Now().Before(cfg.Until)),
+		bounded: cfg.StopAtEnd || cfg.StopAtStable || (!cfg.Until.IsZero() && !time.Now().Before(cfg.Until)),
 	}
 	defer r.fetcher.close()
 	for _, topic := range cfg.topics() {
@@ -184,6 +184,9 @@ func (r *reader) begin(ctx context.Context, route *route, partitions []int32, fr
 	for _, o := range offsets {
 		tp := topicPartition{route.topic, o.Partition}
 		p := &progress{end: *cmp.Or(ends[tp], &endless), window: window{clock: r.cfg.Clock, until: r.cfg.Until}}
+		if r.cfg.StopAtStable {
+			p.end.stop = min(p.end.stop, p.end.visible)
+		}
 		var resumed bool
 		if p.next, resumed = committed[o.Partition]; !resumed {
 			p.next, p.window.from = from.offset(o, r.cfg.Isolation), from.time

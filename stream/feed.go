@@ -125,7 +125,7 @@ func (s *source) explain(err error) error {
 
 // fill reads on towards stop, until it has about maxBytes.
 func (c *cursor) fill(ctx context.Context, from *client.Client, stop int64, maxBytes int) error {
-	cfg := client.ReadConfig{Topic: c.source.topic, Partitions: []int32{c.Partition}, From: client.AtOffset(c.scanned), StopAtEnd: true}
+	cfg := client.ReadConfig{Topic: c.source.topic, Partitions: []int32{c.Partition}, From: client.AtOffset(c.scanned), StopAtStable: true}
 	for batch, err := range from.ReadBatches(ctx, cfg) {
 		if err != nil {
 			return c.source.explain(err)

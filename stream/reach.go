@@ -95,7 +95,7 @@ func (r *rewind) checkReach(ctx context.Context, topic string, o client.Partitio
 	// that the loss cut through. They count only at its marker, so the bound is the watermark's next value.
 	bound := o.Watermark
 	var oldest *time.Time
-	for record, err := range r.client.Read(ctx, client.ReadConfig{Topic: topic, Partitions: []int32{o.Partition}, StopAtEnd: true}) {
+	for record, err := range r.client.Read(ctx, client.ReadConfig{Topic: topic, Partitions: []int32{o.Partition}, StopAtStable: true}) {
 		if err != nil {
 			return err
 		}

@@ -74,7 +74,7 @@ func (s store) confirm(ctx context.Context) error {
 }
 
 func (s store) read(ctx context.Context, partition int32, apply func(key, value []byte) error) error {
-	for r, err := range s.client.Read(ctx, client.ReadConfig{Topic: s.topic, Partitions: []int32{partition}, StopAtEnd: true}) {
+	for r, err := range s.client.Read(ctx, client.ReadConfig{Topic: s.topic, Partitions: []int32{partition}, StopAtStable: true}) {
 		if err != nil {
 			return err
 		}

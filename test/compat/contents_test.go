@@ -33,7 +33,7 @@ func show(data []byte) string {
 }
 
 func (c *cluster) read(topic string, isolation client.Isolation) (records []client.Record) {
-	for record, err := range c.Read(c.ctx, client.ReadConfig{Topic: topic, Isolation: isolation, StopAtEnd: true}) {
+	for record, err := range c.Read(c.ctx, client.ReadConfig{Topic: topic, Isolation: isolation, StopAtStable: true}) {
 		must(c.t, err)
 		records = append(records, record)
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"math"
 	"time"
@@ -102,11 +103,21 @@ func (c *consume) run(ctx context.Context, e *env, topics []string) error {
 		commit: func(client.Batch) error { return nil }, commitFirst: c.delivery.value == client.AtMostOnce,
 	}
 	// An endless read may well feed another program that writes to the terminal.
-	if !e.OutIsTerminal && (c.stopAtEnd || c.until.given || c.count.given || e.OutIsFile) {
+	if !e.OutIsTerminal && (c.hasEnd() || e.OutIsFile) {
 		defer e.Progress(func(elapsed time.Duration) string {
 			return "printed " + throughput(p.records.Load(), p.outputBytes.Load(), elapsed)
 		})()
 	}
+	err := c.read(ctx, e, topics, p)
+	if err == nil && ctx.Err() != nil && c.hasEnd() && !p.finished() {
+		return fmt.Errorf("%w before the end, after %s", ctx.Err(), plural(p.records.Load(), "record"))
+	}
+	return err
+}
+
+func (c *consume) hasEnd() bool { return c.stopAtEnd || c.until.given || c.count.given }
+
+func (c *consume) read(ctx context.Context, e *env, topics []string, p *printer) error {
 	switch {
 	case p.finished():
 		return nil
@@ -129,6 +140,9 @@ func (c *consume) checkStart(ctx context.Context, e *env, topics []string) error
 		if err := c.partition.check(topic, c.from.value); err != nil {
 			return err
 		}
+		if err := c.noteReach(ctx, e, name); err != nil {
+			return err
+		}
 	}
 	if !c.group.given || !c.from.given {
 		return nil
@@ -140,13 +154,29 @@ func (c *consume) checkStart(ctx context.Context, e *env, topics []string) error
 	return err
 }
 
+// noteReach says when records from the time in --from on may have been removed.
+func (c *consume) noteReach(ctx context.Context, e *env, topic string) error {
+	if c.from.value.Kind != position.Time {
+		return nil
+	}
+	offsets, err := e.client.ListOffsets(ctx, client.OffsetQuery{Topic: topic, Partitions: c.partition.list(), Time: c.from.value.Time, Clock: c.clock.value})
+	for _, o := range offsets {
+		if o.StartOffset > 0 && o.AtTime == o.StartOffset {
+			e.Notef("warning: topic %q partition %d reaches back only to offset %d, so records since %s may have been removed",
+				topic, o.Partition, o.StartOffset, c.from.text)
+			break
+		}
+	}
+	return err
+}
+
 func (c *consume) readConfig(e *env, topics []string) client.ReadConfig {
 	return client.ReadConfig{
 		Topics: topics, Partitions: c.partition.list(), From: startOf(c.from.value), Group: c.group.value,
 		StopAtEnd: c.stopAtEnd, Until: c.until.value, Clock: c.clock.value, Isolation: c.isolation.value, Reset: c.onDataLoss.value,
 		Lateness: c.watermark.lateness.value, IdleAfter: c.watermark.idleAfter.value,
 		OnDataLoss: func(loss client.DataLoss) {
-			e.Notef("warning: topic %q partition %d does not hold offset %d; going on from %d, which misses %s",
+			e.Notef("warning: topic %q partition %d does not hold offset %d; going on from %d, which misses up to %s",
 				loss.Topic, loss.Partition, loss.From, loss.To, plural(loss.Lost, "record"))
 		},
 	}

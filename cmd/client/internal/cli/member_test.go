@@ -139,7 +139,7 @@ func TestOnePartitionIsReadWithoutJoiningUnlessThereAreMembers(t *testing.T) {
 	s.pipe(numbers(0, 5), "produce t -p 1").succeeds()
 	s.run("consume t -g g -p 1 -n 2").prints(numbers(0, 2))
 	s.run("topic trim t -p 1 --before 3 --yes").succeeds()
-	s.run("consume t -g g -p 1 -e --on-data-loss latest").exits(ExitSuccess, "misses 3 records").prints("")
+	s.run("consume t -g g -p 1 -e --on-data-loss latest").exits(ExitSuccess, "misses up to 3 records").prints("")
 	s.pipe("5\n", "produce t -p 1").succeeds()
 	member := s.run("consume t -g g")
 	s.awaitShares(2)

@@ -167,6 +167,8 @@ func nextStep(err error) string {
 		return "Give each process an id of its own."
 	case errors.Is(err, client.ErrUnknownTransaction):
 		return "See the open transactions with 'client txn list'."
+	case errors.Is(err, client.ErrOpenTransaction):
+		return "Wait longer with --timeout, or see it with 'client txn list' and end it with 'client txn abort ID'."
 	case errors.Is(err, client.ErrTooLarge):
 		return "Send smaller records, or raise the limit with 'client topic alter NAME -c max.message.bytes=BYTES'."
 	case errors.Is(err, client.ErrDiskFull):

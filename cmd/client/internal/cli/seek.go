@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/pflag"
 
@@ -55,16 +56,27 @@ func (c *groupSeek) run(ctx context.Context, e *env, args []string) error {
 	if err != nil {
 		return err
 	}
-	if approved, err := c.guard.approve(ctx, e, describeSeek(planned, group, topic.Name, previous, targets)); !approved {
+	plan, err := describeSeek(ctx, e, group, topic.Name, previous, targets)
+	if err != nil {
+		return err
+	}
+	if approved, err := c.guard.approve(ctx, e, plan); !approved {
 		return err
 	}
 	stop = e.waiting()
-	previous, err = e.client.SeekGroup(ctx, group, offsets...)
+	replaced, err := e.client.SeekGroup(ctx, group, offsets...)
 	stop()
 	if err != nil {
 		return err
 	}
-	return e.print(describeSeek(stage{}, group, topic.Name, previous, targets))
+	// A reader that is no member may have committed while the question was open.
+	if !slices.Equal(plan.Partitions, movesOf(replaced, targets)) {
+		if plan, err = describeSeek(ctx, e, group, topic.Name, replaced, targets); err != nil {
+			return fmt.Errorf("group %q was moved, but the records in between could not be counted: %w", group, err)
+		}
+	}
+	plan.stage = stage{}
+	return e.print(plan)
 }
 
 type movedGroup struct {
@@ -72,6 +84,7 @@ type movedGroup struct {
 	Topic      string           `json:"topic"`
 	Skipped    int64            `json:"skipped"`
 	Repeated   int64            `json:"repeated"`
+	Exact      bool             `json:"exact"`
 	Partitions []movedPartition `json:"partitions"`
 	stage
 }
@@ -82,28 +95,46 @@ type movedPartition struct {
 	Offset    int64 `json:"offset"`
 }
 
-func describeSeek(s stage, group, topic string, previous []client.GroupOffset, targets []target) movedGroup {
+func movesOf(previous []client.GroupOffset, targets []target) (moves []movedPartition) {
 	committed := map[int32]int64{}
 	for _, o := range previous {
 		committed[o.Partition] = o.Offset
 	}
-	r := movedGroup{Group: group, Topic: topic, stage: s}
 	for _, t := range targets {
 		old, found := committed[t.Partition]
 		if !found {
 			old = -1
 		}
-		distance := t.offset - max(old, t.StartOffset)
-		r.Skipped += max(distance, 0)
-		r.Repeated += max(-distance, 0)
-		r.Partitions = append(r.Partitions, movedPartition{t.Partition, old, t.offset})
+		moves = append(moves, movedPartition{t.Partition, old, t.offset})
 	}
-	return r
+	return moves
+}
+
+func describeSeek(ctx context.Context, e *env, group, topic string, previous []client.GroupOffset, targets []target) (movedGroup, error) {
+	defer e.waiting()()
+	r := movedGroup{Group: group, Topic: topic, Partitions: movesOf(previous, targets), stage: planned}
+	var forwards, backwards []client.OffsetRange
+	for _, p := range r.Partitions {
+		forwards = append(forwards, client.OffsetRange{Partition: p.Partition, From: max(p.Previous, 0), To: p.Offset})
+		backwards = append(backwards, client.OffsetRange{Partition: p.Partition, From: p.Offset, To: p.Previous})
+	}
+	skipped, err := e.client.CountRecords(ctx, topic, forwards)
+	if err != nil {
+		return r, err
+	}
+	repeated, err := e.client.CountRecords(ctx, topic, backwards)
+	r.Skipped, r.Repeated, r.Exact = skipped.Records, repeated.Records, skipped.Exact && repeated.Exact
+	return r, err
 }
 
 func (r movedGroup) writeText(w io.Writer) {
-	fmt.Fprintf(w, "%s group %q in topic %q, to skip %s and read %s again.\n",
-		r.verb("move", "Moved"), r.Group, r.Topic, plural(r.Skipped, "record"), plural(r.Repeated, "record"))
+	count := func(n int64) string {
+		if r.Exact || n == 0 {
+			return plural(n, "record")
+		}
+		return "up to " + plural(n, "record")
+	}
+	fmt.Fprintf(w, "%s group %q in topic %q, to skip %s and read %s again.\n", r.verb("move", "Moved"), r.Group, r.Topic, count(r.Skipped), count(r.Repeated))
 	fmt.Fprintln(w, "PARTITION\tOLD OFFSET\tNEW OFFSET")
 	for _, p := range r.Partitions {
 		fmt.Fprintf(w, "%d\t%s\t%d\n", p.Partition, orDash(p.Previous, -1), p.Offset)

@@ -30,8 +30,11 @@ func (s *shell) wantNothingCommitted() {
 func TestATransactionShowsOnlyOnceItsInputHasEnded(t *testing.T) {
 	s := newShell(t)
 	producer, input := s.openTransaction("")
-	s.run("consume t -e").prints("")
-	s.run("consume t -g g -e").prints("")
+	for _, read := range []*job{s.run("consume t -e --timeout 1s"), s.run("consume t -g g -e --timeout 1s")} {
+		if printed := read.exits(ExitFailure, `"import" is still open`).stdout.String(); printed != "" {
+			t.Errorf("%s printed %q", read.line, printed)
+		}
+	}
 	s.run("consume t -e --isolation uncommitted").prints("a\nb\n")
 	s.run("consume t -g dirty -e --isolation uncommitted").prints("a\nb\n")
 	s.run("txn list").reports("import open", "1m0s 1 t")
