@@ -30,6 +30,11 @@ func inForce(h *api.Hold, nowMs int64) bool {
 // Holds returns every hold that was ever placed, oldest first.
 func (v *View) Holds() []*api.Hold { return v.state.GetHolds() }
 
+// HoldsInForce returns the holds that keep the topic at a time, oldest first.
+func (t *Topic) HoldsInForce(nowMs int64) []*api.Hold {
+	return slices.DeleteFunc(slices.Clone(t.holds), func(h *api.Hold) bool { return !inForce(h, nowMs) })
+}
+
 // endMs is when a hold runs out.
 func endMs(h *api.Hold) int64 { return cmp.Or(h.GetUntilMs(), math.MaxInt64) }
 
@@ -69,7 +74,7 @@ func (e edit) addHold(h *api.Hold) error {
 	if h.GetUntilMs() != 0 && h.GetUntilMs() <= e.nowMs {
 		return fault.New(fault.Invalid, "the hold would end at %s, which has passed", time.UnixMilli(h.GetUntilMs()).UTC().Format(time.RFC3339))
 	}
-	current := slices.DeleteFunc(slices.Clone(topic.holds), func(old *api.Hold) bool { return !inForce(old, e.nowMs) })
+	current := topic.HoldsInForce(e.nowMs)
 	var namesakeEndMs int64
 	for _, old := range current {
 		if old.GetName() == h.GetName() {
