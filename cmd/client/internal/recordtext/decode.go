@@ -30,7 +30,8 @@ func ParseJSON(object []byte) (client.Record, error) {
 	}
 	object = bytes.TrimSpace(object)
 	d := decoder{record: client.Record{Partition: client.AnyPartition}}
-	fields, err := eachField(object, d.set)
+	fields := fieldSet{}
+	err := eachField(object, fields, d.set)
 	if errors.Is(err, errUnknownField) {
 		return client.Record{}, fmt.Errorf("%w; a record has key, value, headers and event_time. "+
 			"To send your own JSON as values, leave out --input json, or give --input file for one document", err)
@@ -129,7 +130,7 @@ func (p *pair) set(name string, raw json.RawMessage) error {
 // parseHeaders reads the list that AppendJSON writes, a flat one, or an object of names and values.
 func parseHeaders(raw json.RawMessage) (headers []client.Header, err error) {
 	if raw[0] == '{' {
-		_, err = eachField(raw, func(name string, raw json.RawMessage) error {
+		err = eachField(raw, fieldSet{}, func(name string, raw json.RawMessage) error {
 			value, err := parseBytes(raw)
 			headers = append(headers, client.Header{Key: name, Value: value})
 			return err
@@ -149,7 +150,7 @@ func parseHeaders(raw json.RawMessage) (headers []client.Header, err error) {
 	}
 	for i, object := range list {
 		var h pair
-		if _, err = eachField(object, h.set); err == nil && h.key == nil {
+		if err = eachField(object, fieldSet{}, h.set); err == nil && h.key == nil {
 			err = errors.New("it has no key")
 		}
 		if err != nil {

@@ -24,32 +24,31 @@ func checkSyntax(text []byte) error {
 	return fmt.Errorf("bad JSON: %w, at the end of %q", err, text[max(0, len(text)-40):])
 }
 
-// eachField visits the fields of an object in order, and refuses a repeated one.
+// eachField visits the fields of an object in order, adds them to seen, and refuses a repeated one.
 // The JSON must be valid, with no space around it. A json.Decoder could do this
 // too, but would be most of the cost of producing a record.
-func eachField(object []byte, visit func(name string, raw json.RawMessage) error) (fieldSet, error) {
+func eachField(object []byte, seen fieldSet, visit func(name string, raw json.RawMessage) error) error {
 	if object[0] != '{' {
-		return nil, errors.New("not a JSON object")
+		return errors.New("not a JSON object")
 	}
-	seen := fieldSet{}
 	for rest := bytes.TrimSpace(object[1 : len(object)-1]); len(rest) > 0; {
 		var quoted, raw []byte
 		quoted, rest = cutValue(rest)
 		raw, rest = cutValue(rest)
 		text, err := parseBytes(quoted)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		name := string(text)
 		if seen[name] {
-			return nil, fmt.Errorf("field %.80q appears twice", name)
+			return fmt.Errorf("field %.80q appears twice", name)
 		}
 		seen[name] = true
 		if err := visit(name, raw); err != nil {
-			return nil, fmt.Errorf("field %.80q: %w", name, err)
+			return fmt.Errorf("field %.80q: %w", name, err)
 		}
 	}
-	return seen, nil
+	return nil
 }
 
 // cutValue splits valid JSON at the first colon or comma outside any string or bracket.
