@@ -14,7 +14,9 @@ import (
 )
 
 const (
-	stateVersion = 1
+	// Version 2 has subscribers and the order of staged offsets. A state with neither is
+	// written as version 1, since during an upgrade it may be sent to an older broker.
+	stateVersion = 2
 	// A cluster that has been backed up within backupLifeMs keeps backupSegments of history for the next backup.
 	backupSegments = 16
 	backupLifeMs   = 31 * 24 * 3_600_000
@@ -25,12 +27,15 @@ func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	stored := &statepb.CoordinatorState{
-		Version: stateVersion, TimeMs: m.timeMs, RecentRequests: m.recent, ProtectedIndex: m.protectedIndex,
+		Version: 1, TimeMs: m.timeMs, RecentRequests: m.recent, ProtectedIndex: m.protectedIndex,
 		CommitFloorMs: m.commitFloorMs, Backup: m.backup,
-		Fences: sortedValues(m.groups.fences), Transactions: sortedValues(m.transactions.byID),
+		Fences: sortedValues(m.groups.fences), Transactions: sortedValues(m.transactions.byID), Subscribers: m.groups.subscribers.toProto(),
 	}
 	for _, g := range sortedValues(m.groups.byName) {
 		stored.Groups = append(stored.Groups, g.toProto())
+	}
+	if len(stored.GetSubscribers()) > 0 || m.groups.hasOrderedOffsets() {
+		stored.Version = stateVersion
 	}
 	if state, err = proto.Marshal(stored); err != nil {
 		return nil, nil, err
@@ -70,7 +75,7 @@ func (m *Machine) Restore(state, lookup []byte) error {
 func (m *Machine) load(stored *statepb.CoordinatorState) {
 	m.timeMs, m.recent, m.protectedIndex = stored.GetTimeMs(), stored.GetRecentRequests(), stored.GetProtectedIndex()
 	m.commitFloorMs, m.backup = stored.GetCommitFloorMs(), cmp.Or(stored.GetBackup(), new(statepb.BackupState))
-	m.groups = loadGroups(stored.GetGroups(), stored.GetFences(), &m.journal)
+	m.groups = loadGroups(stored, &m.journal)
 	m.transactions = loadTransactions(stored.GetTransactions())
 }
 

@@ -17,6 +17,7 @@ func (gs groups) recordClassic(at step, r *statepb.RecordClassic) error {
 	}
 	g.classic = r.GetClassic()
 	g.touch(at)
+	gs.subscribers.touch(at, g.name)
 	gs.keep(g)
 	return nil
 }
@@ -52,6 +53,7 @@ func (gs groups) deleteOffsets(d *statepb.DeleteOffsets) error {
 			s.drop(refKey(ref))
 		}
 	}
+	gs.unsubscribe(g, d.GetPartitions())
 	gs.keep(g)
 	return nil
 }

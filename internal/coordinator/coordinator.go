@@ -95,6 +95,8 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 		m.reportBackup(kind.ReportBackup)
 	case *statepb.CoordinatorCommand_UpdateTopics:
 		m.groups.updateTopics(at, kind.UpdateTopics)
+	case *statepb.CoordinatorCommand_Subscribe:
+		err = m.groups.subscribe(at, kind.Subscribe)
 	case *statepb.CoordinatorCommand_Join:
 		err = m.join(at, kind.Join)
 	case *statepb.CoordinatorCommand_Leave:
@@ -122,6 +124,7 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 			m.groups.expire(kind.Expire.GetGroups(), at.timeMs)
 		}
 		m.groups.expireFences(at.timeMs)
+		m.groups.expireSubscribers(at.timeMs)
 		m.transactions.expire(at.timeMs)
 	}
 	return result, err

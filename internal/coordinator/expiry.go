@@ -14,8 +14,11 @@ const vacantLifeMs = int64(10 * time.Minute / time.Millisecond)
 const fenceLifeMs = int64(time.Hour / time.Millisecond)
 
 func (g *group) expired(nowMs int64) bool {
-	idleMs := nowMs - g.activeMs
-	return !g.inUse() && ((g.retentionMs > 0 && idleMs > g.retentionMs) || (len(g.offsets) == 0 && idleMs > vacantLifeMs))
+	return !g.inUse() && (g.pastRetention(nowMs) || (len(g.offsets) == 0 && nowMs-g.activeMs > vacantLifeMs))
+}
+
+func (g *group) pastRetention(nowMs int64) bool {
+	return g.retentionMs > 0 && nowMs-g.activeMs > g.retentionMs
 }
 
 func fenceExpired(fence *statepb.Fence, nowMs int64) bool {
@@ -26,6 +29,9 @@ func (gs groups) expire(names []string, nowMs int64) {
 	for _, name := range names {
 		if g := gs.byName[name]; g != nil && g.expired(nowMs) {
 			gs.remove(g)
+			if g.pastRetention(nowMs) {
+				delete(gs.subscribers, name)
+			}
 		}
 	}
 }
@@ -70,5 +76,5 @@ func (m *Machine) Expired(nowMs int64) (groups []string, others bool) {
 			groups = append(groups, name)
 		}
 	}
-	return groups, m.groups.hasExpiredFence(nowMs) || m.transactions.hasExpired(nowMs)
+	return groups, m.groups.hasExpiredFence(nowMs) || m.groups.hasExpiredSubscriber(nowMs) || m.transactions.hasExpired(nowMs)
 }

@@ -86,7 +86,7 @@ func (r *rig) pass(d time.Duration) {
 	r.t.Helper()
 	r.nowMs += d.Milliseconds()
 	size := func() int {
-		return len(r.machine.groups.byName) + len(r.machine.groups.fences) + len(r.machine.transactions.byID)
+		return len(r.machine.groups.byName) + len(r.machine.groups.subscribers) + len(r.machine.groups.fences) + len(r.machine.transactions.byID)
 	}
 	groups, others := r.machine.Expired(r.nowMs)
 	foreseen, before := others || len(groups) > 0, size()

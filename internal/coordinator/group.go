@@ -47,7 +47,7 @@ func loadGroup(state *statepb.GroupState, j *journal) *group {
 	g.journal, g.owner = j, g.name
 	g.loadPaces(state.GetPaces())
 	for _, s := range state.GetStaged() {
-		g.stage(s.GetProducerId(), s.GetAfterSerial(), s.GetOffsets())
+		g.staged[s.GetProducerId()] = loadStaged(s)
 	}
 	for _, member := range state.GetMembers() {
 		g.members[member.GetId()] = member
@@ -64,7 +64,7 @@ func (g *group) toProto() *statepb.GroupState {
 		Offsets: g.list(), Paces: g.listPaces(), Members: sortedValues(g.members), Classic: g.classic,
 	}
 	for _, id := range slices.Sorted(maps.Keys(g.staged)) {
-		state.Staged = append(state.Staged, &statepb.StagedOffsets{ProducerId: id, Offsets: g.staged[id].list(), AfterSerial: g.staged[id].afterSerial})
+		state.Staged = append(state.Staged, g.staged[id].toProto(id))
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(g.partitions), partitionKey.compare) {
 		o := g.partitions[key]
@@ -72,22 +72,6 @@ func (g *group) toProto() *statepb.GroupState {
 			&statepb.Ownership{Partition: key.ref(), Owner: o.owner, Grant: o.grant, Target: o.target, RevokedMs: o.revokedMs})
 	}
 	return state
-}
-
-func (g *group) stage(producerID int64, afterSerial uint64, values []*statepb.Offset) {
-	if _, ok := g.staged[producerID]; !ok {
-		g.staged[producerID] = staged{newLedger(), afterSerial}
-	}
-	g.staged[producerID].advance(values)
-}
-
-func (g *group) isStaged(key partitionKey) bool {
-	for _, s := range g.staged {
-		if _, ok := s.offsets[key]; ok {
-			return true
-		}
-	}
-	return false
 }
 
 func (g *group) memberCount() int { return len(g.members) + len(g.classic.GetMembers()) }

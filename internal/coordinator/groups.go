@@ -18,20 +18,24 @@ type groups struct {
 	// staging has the groups in which each producer has staged offsets.
 	staging map[int64][]*group
 	// fences are never changed once stored.
-	fences  map[int64]*statepb.Fence
-	journal *journal
+	fences      map[int64]*statepb.Fence
+	subscribers subscribers
+	journal     *journal
 }
 
-func loadGroups(states []*statepb.GroupState, fences []*statepb.Fence, j *journal) groups {
-	gs := groups{byName: map[string]*group{}, staging: map[int64][]*group{}, fences: map[int64]*statepb.Fence{}, journal: j}
-	for _, state := range states {
+func loadGroups(stored *statepb.CoordinatorState, j *journal) groups {
+	gs := groups{
+		byName: map[string]*group{}, staging: map[int64][]*group{}, fences: map[int64]*statepb.Fence{},
+		subscribers: loadSubscribers(stored.GetSubscribers()), journal: j,
+	}
+	for _, state := range stored.GetGroups() {
 		g := loadGroup(state, j)
 		gs.byName[g.name] = g
 		for id := range g.staged {
 			gs.staging[id] = append(gs.staging[id], g)
 		}
 	}
-	for _, fence := range fences {
+	for _, fence := range stored.GetFences() {
 		gs.fences[fence.GetProducerId()] = fence
 	}
 	return gs
@@ -87,12 +91,15 @@ func (gs groups) commit(at step, c *statepb.CommitOffsets) error {
 	}
 	if c.GetTransaction() == nil {
 		g.move(at, moveOf(c), c.GetOffsets())
+		for _, o := range c.GetOffsets() {
+			g.supersede(o, at.index)
+		}
 	} else {
 		id := c.GetTransaction().GetProducerId()
 		if _, ok := g.staged[id]; !ok {
 			gs.staging[id] = append(gs.staging[id], g)
 		}
-		g.stage(id, c.GetAfterSerial(), c.GetOffsets())
+		g.stage(at, c)
 		g.activeMs = at.timeMs
 	}
 	gs.keep(g)
@@ -107,7 +114,7 @@ func (gs groups) mark(at step, m *statepb.MarkOffsets) {
 	gs.fences[id] = &statepb.Fence{ProducerId: id, NextEpoch: m.GetNextEpoch(), Serial: m.GetSerial(), TimeMs: at.timeMs}
 	for _, g := range gs.staging[id] {
 		if m.GetCommit() {
-			g.move(at, processed, g.staged[id].list())
+			g.commitStaged(at, g.staged[id])
 		}
 		delete(g.staged, id)
 		if g.settle(at) {
@@ -141,11 +148,12 @@ func (gs groups) seek(at step, c *statepb.CommitOffsets) (before *statepb.GroupS
 
 func (gs groups) delete(name string) error {
 	g := gs.byName[name]
+	if g != nil && g.inUse() {
+		return errInUse(g)
+	}
+	delete(gs.subscribers, name)
 	if g == nil {
 		return fault.New(fault.UnknownGroup, "there is no group %q", name)
-	}
-	if g.inUse() {
-		return errInUse(g)
 	}
 	gs.remove(g)
 	return nil
@@ -184,6 +192,7 @@ func (gs groups) join(at step, j *statepb.JoinGroup) error {
 func (gs groups) leave(at step, ref *statepb.MemberRef) {
 	if g := gs.byName[ref.GetGroup()]; g != nil && g.members[ref.GetMemberId()] != nil {
 		g.remove(ref.GetMemberId(), "")
+		gs.subscribers.touch(at, g.name)
 		g.rebalance(at)
 		gs.keep(g)
 	}
@@ -204,6 +213,7 @@ func (gs groups) release(at step, r *statepb.Release) {
 }
 
 func (gs groups) updateTopics(at step, u *statepb.UpdateTopics) {
+	gs.subscribers.topicsDeleted(at, u.GetDeleted())
 	for _, g := range gs.byName {
 		g.forget(u.GetDeleted())
 		count := len(g.partitions)

@@ -75,9 +75,3 @@ func (l ledger) list() []*statepb.Offset {
 	}
 	return list
 }
-
-// staged is the offsets of one open transaction.
-type staged struct {
-	ledger
-	afterSerial uint64
-}

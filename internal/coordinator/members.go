@@ -87,8 +87,8 @@ func (m *Machine) Members() (members []Member) {
 	return members
 }
 
-// Topics returns the topics that groups have offsets in or are reading. For the
-// latter, Partitions is the fewest that any group is sharing out.
+// Topics returns the topics that groups subscribe to, have offsets in or are reading. For
+// the last, Partitions is the fewest that any group is sharing out.
 func (m *Machine) Topics() []*statepb.TopicSize {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -104,6 +104,13 @@ func (m *Machine) Topics() []*statepb.TopicSize {
 		for id, count := range counts {
 			if sizes[id] == 0 || count < sizes[id] {
 				sizes[id] = count
+			}
+		}
+	}
+	for _, s := range m.groups.subscribers {
+		for _, subscription := range s.topics {
+			if id := subscription.GetTopicId(); id != "" {
+				sizes[id] += 0
 			}
 		}
 	}

@@ -20,17 +20,17 @@ func (m *Machine) Commits() map[int64]*statepb.Decision {
 	return commits
 }
 
-// Salvage keeps only the groups' offsets, among them the staged ones of the
-// producers that committed. Members and producers have to start afresh: this
+// Salvage keeps only the groups' subscriptions and offsets, among them the staged
+// ones of the producers that committed. Members and producers have to start afresh: this
 // state may be older than what the partitions have seen of them.
 func (m *Machine) Salvage(committed func(producerID int64, afterSerial uint64) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	kept := &statepb.CoordinatorState{TimeMs: m.timeMs, CommitFloorMs: m.commitFloorMs}
+	kept := &statepb.CoordinatorState{TimeMs: m.timeMs, CommitFloorMs: m.commitFloorMs, Subscribers: m.groups.subscribers.toProto()}
 	for _, g := range sortedValues(m.groups.byName) {
 		for _, id := range slices.Sorted(maps.Keys(g.staged)) {
 			if committed(id, g.staged[id].afterSerial) {
-				g.commit(g.staged[id].list())
+				g.commit(g.staged[id].effective())
 			}
 		}
 		if len(g.offsets) > 0 {

@@ -28,7 +28,11 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 		// A copy, so that the group does not keep the whole frame.
 		member.Protocols = append(member.Protocols, &statepb.ClassicProtocol{Name: protocol.Name, Metadata: bytes.Clone(protocol.Metadata)})
 	}
-	answer := c.service.JoinClassic(ctx, request.Group, classic.Join{
+	var topics []string
+	if request.ProtocolType == classic.ConsumerType && len(request.Protocols) > 0 {
+		walkSubscription(&walker{rest: request.Protocols[0].Metadata}, func(topic string) { topics = append(topics, topic) })
+	}
+	answer := c.service.JoinClassic(ctx, request.Group, topics, classic.Join{
 		Member: member, ProtocolType: request.ProtocolType, TakesID: request.Version >= 4, CanSkip: request.Version >= 9,
 	})
 	if answer.Err == nil {
@@ -47,24 +51,32 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 	}
 }
 
-// checkJoin also covers the topics that a consumer subscribes to. They are walked, since decoding could swell them.
+// checkJoin also covers the topics that a consumer subscribes to.
 func (c *call) checkJoin(request *kmsg.JoinGroupRequest) error {
 	err := c.checkGroup(access.Read, request.Group)
 	if err != nil || request.ProtocolType != classic.ConsumerType || c.caller.Allows(access.Admin, access.Cluster) {
 		return err
 	}
-	topics := array(func(w *walker) {
-		if name := w.take(w.length(2)); err == nil && !w.bad {
-			err = c.checkTopic(access.Read, string(name))
-		}
-	})
 	elements := 0
 	for _, protocol := range request.Protocols {
 		w := walker{rest: protocol.Metadata, elements: elements}
-		w.structure([]field{fixed(2), topics})
+		walkSubscription(&w, func(topic string) {
+			if err == nil {
+				err = c.checkTopic(access.Read, topic)
+			}
+		})
 		if elements = w.elements; elements > maxElements {
 			return refuse(kerr.InvalidRequest, "the subscriptions list more than %d topics", maxElements)
 		}
 	}
 	return err
+}
+
+// walkSubscription visits the topics of a consumer's subscription. Decoding it could swell it.
+func walkSubscription(w *walker, visit func(topic string)) {
+	w.structure([]field{fixed(2), array(func(w *walker) {
+		if name := w.take(w.length(2)); !w.bad {
+			visit(string(name))
+		}
+	})})
 }

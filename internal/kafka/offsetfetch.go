@@ -52,7 +52,7 @@ func (c *call) fetchGroupOffsets(ctx context.Context, group kmsg.OffsetFetchRequ
 	var offsets map[service.NamedPartition]service.KafkaOffset
 	denied, err := c.checkOffsetFetch(group)
 	if err == nil {
-		offsets, err = c.service.KafkaOffsets(ctx, group.Group)
+		offsets, err = c.service.KafkaOffsets(ctx, group.Group, allowedPartitions(group.Topics, denied), stable)
 	}
 	if err != nil {
 		return kmsg.OffsetFetchResponseGroup{Group: group.Group, ErrorCode: groupCode(err)}
@@ -78,6 +78,17 @@ func (c *call) checkOffsetFetch(group kmsg.OffsetFetchRequestGroup) (denied map[
 		}
 	}
 	return denied, nil
+}
+
+func allowedPartitions(topics []kmsg.OffsetFetchRequestGroupTopic, denied map[string]bool) (allowed []service.NamedPartition) {
+	for _, topic := range topics {
+		for _, partition := range topic.Partitions {
+			if !denied[topic.Topic] {
+				allowed = append(allowed, service.NamedPartition{Topic: topic.Topic, Partition: partition})
+			}
+		}
+	}
+	return allowed
 }
 
 // committedTopics is what a request for all topics stands for.

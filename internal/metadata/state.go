@@ -15,11 +15,7 @@ import (
 	"github.com/millpond-log/millpond/internal/wake"
 )
 
-const (
-	stateVersion = 1
-	// FeatureLevel is the newest set of entry types that this build can apply.
-	FeatureLevel = 1
-)
+const stateVersion = 1
 
 // Machine is a replication.Machine. Each command makes a new View, which shares
 // what did not change, so readers need no lock.

@@ -38,7 +38,8 @@ type View struct {
 	// protecting has, for each group that is named in protect.groups, the topics that name it.
 	protecting map[string][]*Topic
 	// abandoned has the brokers that were given up for dead or have been removed.
-	abandoned []int32
+	abandoned    []int32
+	featureLevel uint32
 }
 
 // Topic is a stored topic with its settings parsed.
@@ -93,6 +94,7 @@ func newView(state *statepb.MetadataState) *View {
 	for _, d := range state.GetDeletions() {
 		v.deleted[d.GetTopicId()] = true
 	}
+	v.featureLevel = leastLevel(state.GetBrokers())
 	v.abandoned = slices.Clone(state.GetAbandoned())
 	for _, removed := range state.GetRemoved() {
 		if v.Broker(removed.GetNode()) == nil {
@@ -147,6 +149,16 @@ func (v *View) Topic(name string) *Topic { return v.byName[name] }
 
 // TopicByID returns a topic, or nil.
 func (v *View) TopicByID(id string) *Topic { return v.byID[id] }
+
+// TopicNames returns the names of those of the topics that clients can see.
+func (v *View) TopicNames(ids []string) (names []string) {
+	for _, id := range ids {
+		if topic := v.byID[id]; topic != nil && !topic.Staged() {
+			names = append(names, topic.GetName())
+		}
+	}
+	return names
+}
 
 // Protecting returns the topics that protect a group, by name.
 func (v *View) Protecting(group string) []*Topic { return v.protecting[group] }

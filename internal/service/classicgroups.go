@@ -128,12 +128,19 @@ func (s *Service) awaitClassic(ctx context.Context, name string, ask func(*class
 	}
 }
 
-// JoinClassic returns once the member is in a generation. It fills in the join's SpareID.
-func (s *Service) JoinClassic(ctx context.Context, group string, join classic.Join) classic.Answer {
+// JoinClassic returns once the member, which reads the topics, is in a generation. It fills in the join's SpareID.
+func (s *Service) JoinClassic(ctx context.Context, group string, topics []string, join classic.Join) classic.Answer {
 	member := join.Member
 	err := cmp.Or(checkText("static id", member.GetStaticId()), checkText("protocol type", join.ProtocolType))
 	for _, protocol := range member.GetProtocols() {
 		err = cmp.Or(err, checkText("protocol name", protocol.GetName()))
+	}
+	if err != nil {
+		return classic.Answer{Err: err}
+	}
+	leader, err := s.leadFor(ctx, "group name", group)
+	if err == nil {
+		err = s.subscribe(ctx, leader, group, topics)
 	}
 	if err != nil {
 		return classic.Answer{Err: err}

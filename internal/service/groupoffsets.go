@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
@@ -20,12 +22,12 @@ func (s *Service) changeGroup(ctx context.Context, group string, command *statep
 }
 
 // queryGroup's result has no group if there is none of that name.
-func (s *Service) queryGroup(ctx context.Context, group string) (result *statepb.CoordinatorResult, coordinatorID string, err error) {
+func (s *Service) queryGroup(ctx context.Context, group string, topics ...string) (result *statepb.CoordinatorResult, coordinatorID string, err error) {
 	at, err := s.coordinatorFor(ctx, "group name", group)
 	if err != nil {
 		return nil, "", err
 	}
-	result, err = s.queryCoordinator(ctx, at.group, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: group}})
+	result, err = s.queryCoordinator(ctx, at.group, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: group}, Topics: topics})
 	return result, at.group, err
 }
 
@@ -134,14 +136,20 @@ func (s *Service) SeekGroup(ctx context.Context, request *api.SeekGroupRequest) 
 
 // FetchOffsets returns a group's committed offsets.
 func (s *Service) FetchOffsets(ctx context.Context, request *api.FetchOffsetsRequest) (*api.FetchOffsetsResponse, error) {
-	result, _, err := s.queryGroup(ctx, request.GetGroup())
+	topics, named := slices.Clone(request.GetTopics()), map[NamedPartition]bool{}
+	for _, p := range request.GetPartitions() {
+		topics, named[NamedPartition{p.GetTopic(), p.GetPartition()}] = append(topics, p.GetTopic()), true
+	}
+	read := func() (*statepb.GroupState, error) {
+		result, _, err := s.queryGroup(ctx, request.GetGroup(), slices.Compact(slices.Sorted(slices.Values(topics)))...)
+		return result.GetGroup(), err
+	}
+	state, err := read()
+	if err == nil && !request.GetStable() {
+		state, err = s.withCommittedTransactions(ctx, state, read)
+	}
 	if err != nil {
 		return nil, err
-	}
-	state := result.GetGroup()
-	named := map[NamedPartition]bool{}
-	for _, p := range request.GetPartitions() {
-		named[NamedPartition{p.GetTopic(), p.GetPartition()}] = true
 	}
 	wanted := func(stored []*statepb.Offset) ([]*api.GroupOffset, error) {
 		offsets, _, err := s.namedOffsets(ctx, stored)
@@ -157,6 +165,40 @@ func (s *Service) FetchOffsets(ctx context.Context, request *api.FetchOffsetsReq
 	}
 	offsets, err := wanted(state.GetOffsets())
 	return &api.FetchOffsetsResponse{Offsets: offsets}, err
+}
+
+// withCommittedTransactions returns a state that holds the offsets of every transaction that was
+// committed before the given state was read. Its producer may have heard so before the marker
+// reached the group. Such a marker is written here, so that an open transaction delays nobody.
+func (s *Service) withCommittedTransactions(ctx context.Context, state *statepb.GroupState, read func() (*statepb.GroupState, error)) (*statepb.GroupState, error) {
+	if len(state.GetStaged()) == 0 {
+		return state, nil
+	}
+	at, err := s.coordinatorFor(ctx, "group name", state.GetName())
+	if err != nil {
+		return nil, err
+	}
+	// Staged offsets do not name their transactional id, so any coordinator may hold it.
+	busy := map[int64]*statepb.TransactionState{}
+	unanswered := s.queryAll(ctx, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_ListTransactions{ListTransactions: true}},
+		func(_ int32, result *statepb.CoordinatorResult) {
+			for _, t := range result.GetTransactions() {
+				busy[t.GetCurrent().GetProducerId()], busy[t.GetLast().GetTransaction().GetProducerId()] = t, t
+			}
+		})
+	self := &statepb.PartitionRef{TopicId: metadata.CoordinatorsID, Partition: at.number}
+	for _, staged := range state.GetStaged() {
+		t := busy[staged.GetProducerId()]
+		if t == nil && unanswered != nil {
+			return nil, fault.New(fault.Unavailable, "a transaction holds offsets of group %q, and may have committed: %v", state.GetName(), unanswered)
+		}
+		if last := t.GetLast(); last.GetCommitted() && slices.ContainsFunc(last.GetUnmarked(), func(p *statepb.PartitionRef) bool { return proto.Equal(p, self) }) {
+			if err := s.writeMarker(ctx, self, last); err != nil {
+				return nil, fault.New(fault.Unavailable, "a committed transaction's offsets have yet to reach group %q: %v", state.GetName(), err)
+			}
+		}
+	}
+	return read()
 }
 
 // DeleteGroup forgets a group's offsets, unless a topic protects it.

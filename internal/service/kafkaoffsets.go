@@ -92,6 +92,7 @@ func (s *Service) commitKafka(ctx context.Context, commit *statepb.CommitOffsets
 		if commit.AfterSerial, err = s.verify(ctx, commit.GetTransaction(), self); err != nil {
 			return err
 		}
+		commit.Ordered = s.Metadata.View().FeatureLevel() >= metadata.LevelOrderedCommits
 	}
 	if err := s.hearCommitter(leader, commit.GetGroup(), commit.GetCaller()); err != nil {
 		return err
@@ -103,7 +104,7 @@ func (s *Service) commitKafka(ctx context.Context, commit *statepb.CommitOffsets
 			return o.GetOffset() >= coordinatorOf(leader).Committed(commit.GetGroup(), o.GetTopicId(), o.GetPartition())
 		})
 	}
-	if _, err = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}}); err == nil {
+	if _, err = s.changeCoordinatorHere(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}}); err == nil {
 		s.settleMoved(ctx, commit.GetGroup(), back)
 	}
 	return err
@@ -123,13 +124,34 @@ func (s *Service) hearCommitter(leader *replication.Leader, group string, caller
 }
 
 // KafkaOffsets returns a group's committed offsets, and those that only an open transaction has.
-func (s *Service) KafkaOffsets(ctx context.Context, group string) (map[NamedPartition]KafkaOffset, error) {
-	_, state, err := s.localGroup(ctx, group)
+// They are not limited to the partitions asked for. A stable caller waits for transactions by itself.
+func (s *Service) KafkaOffsets(ctx context.Context, group string, asked []NamedPartition, stable bool) (map[NamedPartition]KafkaOffset, error) {
+	leader, err := s.leadFor(ctx, "group name", group)
 	if err != nil {
 		return nil, err
 	}
-	// An old view could give a topic the offsets of a deleted one with its name.
-	if _, err := s.recentView(ctx); err != nil {
+	// The answer "no offset" would send a consumer to the end of a partition that this node has not heard of.
+	var topics []string
+	_, errs := s.partitionRefs(ctx, asked)
+	for i, p := range asked {
+		if fault.CodeOf(errs[i]) == fault.Unavailable {
+			return nil, errs[i]
+		}
+		topics = append(topics, p.Topic)
+	}
+	// This also brings the view up to date. An old one could give a topic the offsets of a deleted one with its name.
+	if err := s.resume(ctx, leader, group, slices.Compact(topics)); err != nil {
+		return nil, err
+	}
+	read := func() (*statepb.GroupState, error) {
+		_, state, err := s.localGroup(ctx, group)
+		return state, err
+	}
+	state, err := read()
+	if err == nil && !stable {
+		state, err = s.withCommittedTransactions(ctx, state, read)
+	}
+	if err != nil {
 		return nil, err
 	}
 	all := slices.Clone(state.GetOffsets())

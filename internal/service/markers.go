@@ -139,9 +139,14 @@ func (s *Service) finish(r *reign, decision *statepb.Decision) <-chan struct{} {
 	return done
 }
 
-// queryHere leaves out a transaction that has all its markers. Its producer may have
-// been told so, though the entry that completes it is still on its way.
+// queryHere answers a query on the coordinator's leader. It leaves out a transaction that has all
+// its markers: the producer may have been told so, though the entry that completes it is still on its way.
 func (s *Service) queryHere(ctx context.Context, leader *replication.Leader, query *statepb.CoordinatorQuery) (*statepb.CoordinatorResult, error) {
+	if group := query.GetGroup(); group != "" {
+		if err := s.resume(ctx, leader, group, query.GetTopics()); err != nil {
+			return nil, err
+		}
+	}
 	if !query.GetListTransactions() {
 		return queryCoordinator(ctx, leader, query)
 	}

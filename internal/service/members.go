@@ -139,7 +139,9 @@ func (s *Service) heartbeatHere(ctx context.Context, leader *replication.Leader,
 	var err error
 	switch {
 	case beat.GetJoin() != nil:
-		_, err = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Join{Join: beat.GetJoin()}})
+		if err = s.subscribeMember(ctx, leader, beat.GetJoin()); err == nil {
+			_, err = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Join{Join: beat.GetJoin()}})
+		}
 	case len(beat.GetRelease()) > 0:
 		_, err = commitCoordinator(ctx, leader, &statepb.CoordinatorCommand{
 			Kind: &statepb.CoordinatorCommand_Release{Release: &statepb.Release{Member: member, Partitions: beat.GetRelease()}},

@@ -78,6 +78,9 @@ func (s *Service) confirmMetadata(ctx context.Context, leader *replication.Leade
 
 func (s *Service) commitMetadata(ctx context.Context, leader *replication.Leader, command *statepb.MetadataCommand) (*statepb.MetadataResult, error) {
 	if joining := command.GetRegister(); joining != nil {
+		if err := s.Metadata.View().CheckFeatureLevel(joining); err != nil {
+			return nil, err
+		}
 		known := s.Metadata.View().Broker(joining.GetId())
 		if proto.Equal(known, joining) && !s.Metadata.View().Abandoned(joining.GetId()) {
 			return s.confirmMetadata(ctx, leader, nil)

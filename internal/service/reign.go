@@ -82,6 +82,7 @@ func (s *Service) tend(ctx context.Context, r *reign) {
 
 // sweep's failures need no handling: the next sweep finds the same work.
 func (s *Service) sweep(ctx context.Context, leader *replication.Leader, view *metadata.View) {
+	sweepSubscriptions(ctx, leader, view)
 	machine, update := coordinatorOf(leader), new(statepb.UpdateTopics)
 	for _, known := range machine.Topics() {
 		id := known.GetTopicId()

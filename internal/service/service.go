@@ -104,7 +104,7 @@ func New(config Config) *Service {
 	s.settle = forward.Register(r, forward.Repeatable, s.settleHere)
 	s.flow = forward.Register(r, forward.Reads, s.flowHere)
 	s.copied = forward.Register(r, forward.Reads, copiedHere)
-	s.changeCoordinator = forward.Register(r, forward.Once, commitCoordinator)
+	s.changeCoordinator = forward.Register(r, forward.Once, s.changeCoordinatorHere)
 	s.queryCoordinator = forward.Register(r, forward.Reads, s.queryHere)
 	s.heartbeat = forward.Register(r, forward.Repeatable, s.heartbeatHere)
 	s.initTransactions = forward.Register(r, forward.Repeatable, s.initHere)

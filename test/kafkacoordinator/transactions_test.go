@@ -124,3 +124,13 @@ func TestRecoveryDoesNotTakeAnOpenTransactionForTheCommittedOneOfItsEpoch(t *tes
 	c.expectCommitted("committed", "later")
 	c.expectOffset(10)
 }
+
+func TestATransactionsOffsetDoesNotReplaceALaterCommit(t *testing.T) {
+	c := start(t, 1)
+	e := c.init(noEpoch)
+	c.expect(c.addOffsets(e), nil)
+	c.expect(c.stage(e, outsider, 10), nil)
+	must(t, c.grpc.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: topic, Offset: 20}))
+	c.expect(c.end(e, true), nil)
+	c.expectOffset(20)
+}

@@ -89,8 +89,9 @@ type CoordinatorState struct {
 	// The latest metadata_index of a Protect.
 	ProtectedIndex uint64 `protobuf:"varint,7,opt,name=protected_index,json=protectedIndex,proto3" json:"protected_index,omitempty"`
 	// No later commit gets an earlier time. Unlike time_ms, it follows the times of other logs.
-	CommitFloorMs int64        `protobuf:"varint,8,opt,name=commit_floor_ms,json=commitFloorMs,proto3" json:"commit_floor_ms,omitempty"`
-	Backup        *BackupState `protobuf:"bytes,9,opt,name=backup,proto3" json:"backup,omitempty"`
+	CommitFloorMs int64         `protobuf:"varint,8,opt,name=commit_floor_ms,json=commitFloorMs,proto3" json:"commit_floor_ms,omitempty"`
+	Backup        *BackupState  `protobuf:"bytes,9,opt,name=backup,proto3" json:"backup,omitempty"`
+	Subscribers   []*Subscriber `protobuf:"bytes,10,rep,name=subscribers,proto3" json:"subscribers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -188,6 +189,258 @@ func (x *CoordinatorState) GetBackup() *BackupState {
 	return nil
 }
 
+func (x *CoordinatorState) GetSubscribers() []*Subscriber {
+	if x != nil {
+		return x.Subscribers
+	}
+	return nil
+}
+
+// Subscriber is what a group has seen of the topics that it reads. It outlives the group.
+type Subscriber struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Subscriptions []*Subscription        `protobuf:"bytes,2,rep,name=subscriptions,proto3" json:"subscriptions,omitempty"`
+	ActiveMs      int64                  `protobuf:"varint,3,opt,name=active_ms,json=activeMs,proto3" json:"active_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Subscriber) Reset() {
+	*x = Subscriber{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Subscriber) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Subscriber) ProtoMessage() {}
+
+func (x *Subscriber) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Subscriber.ProtoReflect.Descriptor instead.
+func (*Subscriber) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Subscriber) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Subscriber) GetSubscriptions() []*Subscription {
+	if x != nil {
+		return x.Subscriptions
+	}
+	return nil
+}
+
+func (x *Subscriber) GetActiveMs() int64 {
+	if x != nil {
+		return x.ActiveMs
+	}
+	return 0
+}
+
+type Subscription struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Empty while no topic has the name.
+	TopicId string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// Any beyond these are newer than the subscription.
+	Partitions    int32 `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	AbsentSinceMs int64 `protobuf:"varint,4,opt,name=absent_since_ms,json=absentSinceMs,proto3" json:"absent_since_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Subscription) Reset() {
+	*x = Subscription{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Subscription) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Subscription) ProtoMessage() {}
+
+func (x *Subscription) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Subscription.ProtoReflect.Descriptor instead.
+func (*Subscription) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Subscription) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Subscription) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *Subscription) GetPartitions() int32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
+func (x *Subscription) GetAbsentSinceMs() int64 {
+	if x != nil {
+		return x.AbsentSinceMs
+	}
+	return 0
+}
+
+// Subscribe records subscriptions, and gives the group offset 0 in new partitions where it has none.
+type Subscribe struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Changes       []*SubscriptionChange  `protobuf:"bytes,2,rep,name=changes,proto3" json:"changes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Subscribe) Reset() {
+	*x = Subscribe{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Subscribe) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Subscribe) ProtoMessage() {}
+
+func (x *Subscribe) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
+func (*Subscribe) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Subscribe) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Subscribe) GetChanges() []*SubscriptionChange {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+type SubscriptionChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the leader saw. The command is refused unless the group still has it.
+	Before            *Subscription `protobuf:"bytes,1,opt,name=before,proto3" json:"before,omitempty"`
+	After             *Subscription `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
+	FirstNewPartition int32         `protobuf:"varint,3,opt,name=first_new_partition,json=firstNewPartition,proto3" json:"first_new_partition,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *SubscriptionChange) Reset() {
+	*x = SubscriptionChange{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubscriptionChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubscriptionChange) ProtoMessage() {}
+
+func (x *SubscriptionChange) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubscriptionChange.ProtoReflect.Descriptor instead.
+func (*SubscriptionChange) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SubscriptionChange) GetBefore() *Subscription {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
+func (x *SubscriptionChange) GetAfter() *Subscription {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *SubscriptionChange) GetFirstNewPartition() int32 {
+	if x != nil {
+		return x.FirstNewPartition
+	}
+	return 0
+}
+
 type BackupState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// When a backup last began a round.
@@ -202,7 +455,7 @@ type BackupState struct {
 
 func (x *BackupState) Reset() {
 	*x = BackupState{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[1]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -214,7 +467,7 @@ func (x *BackupState) String() string {
 func (*BackupState) ProtoMessage() {}
 
 func (x *BackupState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[1]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -227,7 +480,7 @@ func (x *BackupState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupState.ProtoReflect.Descriptor instead.
 func (*BackupState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{1}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *BackupState) GetTickedMs() int64 {
@@ -268,7 +521,7 @@ type OffsetJournal struct {
 
 func (x *OffsetJournal) Reset() {
 	*x = OffsetJournal{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -280,7 +533,7 @@ func (x *OffsetJournal) String() string {
 func (*OffsetJournal) ProtoMessage() {}
 
 func (x *OffsetJournal) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -293,7 +546,7 @@ func (x *OffsetJournal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffsetJournal.ProtoReflect.Descriptor instead.
 func (*OffsetJournal) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{2}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *OffsetJournal) GetVersion() uint32 {
@@ -349,7 +602,7 @@ type JournalPage struct {
 
 func (x *JournalPage) Reset() {
 	*x = JournalPage{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -361,7 +614,7 @@ func (x *JournalPage) String() string {
 func (*JournalPage) ProtoMessage() {}
 
 func (x *JournalPage) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -374,7 +627,7 @@ func (x *JournalPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JournalPage.ProtoReflect.Descriptor instead.
 func (*JournalPage) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{3}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *JournalPage) GetLastIndex() uint64 {
@@ -401,7 +654,7 @@ type JournalLine struct {
 
 func (x *JournalLine) Reset() {
 	*x = JournalLine{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -413,7 +666,7 @@ func (x *JournalLine) String() string {
 func (*JournalLine) ProtoMessage() {}
 
 func (x *JournalLine) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -426,7 +679,7 @@ func (x *JournalLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JournalLine.ProtoReflect.Descriptor instead.
 func (*JournalLine) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{4}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *JournalLine) GetIndex() uint64 {
@@ -453,7 +706,7 @@ type Tick struct {
 
 func (x *Tick) Reset() {
 	*x = Tick{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -465,7 +718,7 @@ func (x *Tick) String() string {
 func (*Tick) ProtoMessage() {}
 
 func (x *Tick) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -478,7 +731,7 @@ func (x *Tick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tick.ProtoReflect.Descriptor instead.
 func (*Tick) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{5}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Tick) GetAtLeastMs() int64 {
@@ -499,7 +752,7 @@ type ClockQuery struct {
 
 func (x *ClockQuery) Reset() {
 	*x = ClockQuery{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -511,7 +764,7 @@ func (x *ClockQuery) String() string {
 func (*ClockQuery) ProtoMessage() {}
 
 func (x *ClockQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -524,7 +777,7 @@ func (x *ClockQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClockQuery.ProtoReflect.Descriptor instead.
 func (*ClockQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ClockQuery) GetProducerId() int64 {
@@ -543,7 +796,7 @@ type ClockResult struct {
 
 func (x *ClockResult) Reset() {
 	*x = ClockResult{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -555,7 +808,7 @@ func (x *ClockResult) String() string {
 func (*ClockResult) ProtoMessage() {}
 
 func (x *ClockResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -568,7 +821,7 @@ func (x *ClockResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClockResult.ProtoReflect.Descriptor instead.
 func (*ClockResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ClockResult) GetTimeMs() int64 {
@@ -599,7 +852,7 @@ type GroupState struct {
 
 func (x *GroupState) Reset() {
 	*x = GroupState{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +864,7 @@ func (x *GroupState) String() string {
 func (*GroupState) ProtoMessage() {}
 
 func (x *GroupState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +877,7 @@ func (x *GroupState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupState.ProtoReflect.Descriptor instead.
 func (*GroupState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GroupState) GetName() string {
@@ -714,7 +967,7 @@ type Pace struct {
 
 func (x *Pace) Reset() {
 	*x = Pace{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +979,7 @@ func (x *Pace) String() string {
 func (*Pace) ProtoMessage() {}
 
 func (x *Pace) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +992,7 @@ func (x *Pace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pace.ProtoReflect.Descriptor instead.
 func (*Pace) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{9}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Pace) GetPartition() *PartitionRef {
@@ -795,7 +1048,7 @@ type ClassicGroup struct {
 
 func (x *ClassicGroup) Reset() {
 	*x = ClassicGroup{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -807,7 +1060,7 @@ func (x *ClassicGroup) String() string {
 func (*ClassicGroup) ProtoMessage() {}
 
 func (x *ClassicGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -820,7 +1073,7 @@ func (x *ClassicGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicGroup.ProtoReflect.Descriptor instead.
 func (*ClassicGroup) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ClassicGroup) GetPhase() ClassicPhase {
@@ -882,7 +1135,7 @@ type ClassicMember struct {
 
 func (x *ClassicMember) Reset() {
 	*x = ClassicMember{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +1147,7 @@ func (x *ClassicMember) String() string {
 func (*ClassicMember) ProtoMessage() {}
 
 func (x *ClassicMember) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +1160,7 @@ func (x *ClassicMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicMember.ProtoReflect.Descriptor instead.
 func (*ClassicMember) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ClassicMember) GetId() string {
@@ -976,7 +1229,7 @@ type ClassicProtocol struct {
 
 func (x *ClassicProtocol) Reset() {
 	*x = ClassicProtocol{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1241,7 @@ func (x *ClassicProtocol) String() string {
 func (*ClassicProtocol) ProtoMessage() {}
 
 func (x *ClassicProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1254,7 @@ func (x *ClassicProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicProtocol.ProtoReflect.Descriptor instead.
 func (*ClassicProtocol) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ClassicProtocol) GetName() string {
@@ -1030,7 +1283,7 @@ type ClassicCaller struct {
 
 func (x *ClassicCaller) Reset() {
 	*x = ClassicCaller{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1042,7 +1295,7 @@ func (x *ClassicCaller) String() string {
 func (*ClassicCaller) ProtoMessage() {}
 
 func (x *ClassicCaller) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1055,7 +1308,7 @@ func (x *ClassicCaller) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClassicCaller.ProtoReflect.Descriptor instead.
 func (*ClassicCaller) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{13}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ClassicCaller) GetMemberId() string {
@@ -1091,7 +1344,7 @@ type PartitionRef struct {
 
 func (x *PartitionRef) Reset() {
 	*x = PartitionRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1103,7 +1356,7 @@ func (x *PartitionRef) String() string {
 func (*PartitionRef) ProtoMessage() {}
 
 func (x *PartitionRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1116,7 +1369,7 @@ func (x *PartitionRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionRef.ProtoReflect.Descriptor instead.
 func (*PartitionRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PartitionRef) GetTopicId() string {
@@ -1148,7 +1401,7 @@ type Offset struct {
 
 func (x *Offset) Reset() {
 	*x = Offset{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1160,7 +1413,7 @@ func (x *Offset) String() string {
 func (*Offset) ProtoMessage() {}
 
 func (x *Offset) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1173,7 +1426,7 @@ func (x *Offset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offset.ProtoReflect.Descriptor instead.
 func (*Offset) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Offset) GetTopicId() string {
@@ -1222,7 +1475,7 @@ type OffsetNote struct {
 
 func (x *OffsetNote) Reset() {
 	*x = OffsetNote{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1487,7 @@ func (x *OffsetNote) String() string {
 func (*OffsetNote) ProtoMessage() {}
 
 func (x *OffsetNote) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1500,7 @@ func (x *OffsetNote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffsetNote.ProtoReflect.Descriptor instead.
 func (*OffsetNote) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{16}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *OffsetNote) GetMetadata() []byte {
@@ -1278,7 +1531,7 @@ type GroupMember struct {
 
 func (x *GroupMember) Reset() {
 	*x = GroupMember{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1543,7 @@ func (x *GroupMember) String() string {
 func (*GroupMember) ProtoMessage() {}
 
 func (x *GroupMember) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1556,7 @@ func (x *GroupMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupMember.ProtoReflect.Descriptor instead.
 func (*GroupMember) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{17}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GroupMember) GetId() string {
@@ -1365,7 +1618,7 @@ type Ownership struct {
 
 func (x *Ownership) Reset() {
 	*x = Ownership{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1377,7 +1630,7 @@ func (x *Ownership) String() string {
 func (*Ownership) ProtoMessage() {}
 
 func (x *Ownership) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1390,7 +1643,7 @@ func (x *Ownership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ownership.ProtoReflect.Descriptor instead.
 func (*Ownership) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{18}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Ownership) GetPartition() *PartitionRef {
@@ -1434,14 +1687,15 @@ type StagedOffsets struct {
 	ProducerId int64                  `protobuf:"varint,1,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
 	Offsets    []*Offset              `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
 	// As in Decision.
-	AfterSerial   uint64 `protobuf:"varint,3,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
+	AfterSerial   uint64         `protobuf:"varint,3,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
+	Orders        []*StagedOrder `protobuf:"bytes,4,rep,name=orders,proto3" json:"orders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StagedOffsets) Reset() {
 	*x = StagedOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1707,7 @@ func (x *StagedOffsets) String() string {
 func (*StagedOffsets) ProtoMessage() {}
 
 func (x *StagedOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1466,7 +1720,7 @@ func (x *StagedOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StagedOffsets.ProtoReflect.Descriptor instead.
 func (*StagedOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{19}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StagedOffsets) GetProducerId() int64 {
@@ -1490,6 +1744,76 @@ func (x *StagedOffsets) GetAfterSerial() uint64 {
 	return 0
 }
 
+func (x *StagedOffsets) GetOrders() []*StagedOrder {
+	if x != nil {
+		return x.Orders
+	}
+	return nil
+}
+
+// StagedOrder places a staged offset among the commits to its partition.
+type StagedOrder struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition *PartitionRef          `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// Of the entry that staged it.
+	Index uint64 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	// A later commit has taken effect, so this one never will.
+	Superseded    bool `protobuf:"varint,3,opt,name=superseded,proto3" json:"superseded,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StagedOrder) Reset() {
+	*x = StagedOrder{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StagedOrder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StagedOrder) ProtoMessage() {}
+
+func (x *StagedOrder) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StagedOrder.ProtoReflect.Descriptor instead.
+func (*StagedOrder) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *StagedOrder) GetPartition() *PartitionRef {
+	if x != nil {
+		return x.Partition
+	}
+	return nil
+}
+
+func (x *StagedOrder) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *StagedOrder) GetSuperseded() bool {
+	if x != nil {
+		return x.Superseded
+	}
+	return false
+}
+
 // Fence refuses offsets that arrive after their transaction's marker.
 type Fence struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1503,7 +1827,7 @@ type Fence struct {
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +1839,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +1852,7 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{20}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Fence) GetProducerId() int64 {
@@ -1570,7 +1894,7 @@ type TransactionRef struct {
 
 func (x *TransactionRef) Reset() {
 	*x = TransactionRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +1906,7 @@ func (x *TransactionRef) String() string {
 func (*TransactionRef) ProtoMessage() {}
 
 func (x *TransactionRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +1919,7 @@ func (x *TransactionRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionRef.ProtoReflect.Descriptor instead.
 func (*TransactionRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{21}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *TransactionRef) GetId() string {
@@ -1643,7 +1967,7 @@ type TransactionState struct {
 
 func (x *TransactionState) Reset() {
 	*x = TransactionState{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1979,7 @@ func (x *TransactionState) String() string {
 func (*TransactionState) ProtoMessage() {}
 
 func (x *TransactionState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +1992,7 @@ func (x *TransactionState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionState.ProtoReflect.Descriptor instead.
 func (*TransactionState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{22}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *TransactionState) GetCurrent() *TransactionRef {
@@ -1765,7 +2089,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1777,7 +2101,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1790,7 +2114,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{23}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Decision) GetTransaction() *TransactionRef {
@@ -1894,6 +2218,7 @@ type CoordinatorCommand struct {
 	//	*CoordinatorCommand_Protect
 	//	*CoordinatorCommand_Tick
 	//	*CoordinatorCommand_ReportBackup
+	//	*CoordinatorCommand_Subscribe
 	Kind          isCoordinatorCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1901,7 +2226,7 @@ type CoordinatorCommand struct {
 
 func (x *CoordinatorCommand) Reset() {
 	*x = CoordinatorCommand{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +2238,7 @@ func (x *CoordinatorCommand) String() string {
 func (*CoordinatorCommand) ProtoMessage() {}
 
 func (x *CoordinatorCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[24]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +2251,7 @@ func (x *CoordinatorCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorCommand.ProtoReflect.Descriptor instead.
 func (*CoordinatorCommand) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{24}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CoordinatorCommand) GetTimeMs() int64 {
@@ -2126,6 +2451,15 @@ func (x *CoordinatorCommand) GetReportBackup() *v1.ReportBackupRequest {
 	return nil
 }
 
+func (x *CoordinatorCommand) GetSubscribe() *Subscribe {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Subscribe); ok {
+			return x.Subscribe
+		}
+	}
+	return nil
+}
+
 type isCoordinatorCommand_Kind interface {
 	isCoordinatorCommand_Kind()
 }
@@ -2202,6 +2536,10 @@ type CoordinatorCommand_ReportBackup struct {
 	ReportBackup *v1.ReportBackupRequest `protobuf:"bytes,22,opt,name=report_backup,json=reportBackup,proto3,oneof"`
 }
 
+type CoordinatorCommand_Subscribe struct {
+	Subscribe *Subscribe `protobuf:"bytes,23,opt,name=subscribe,proto3,oneof"`
+}
+
 func (*CoordinatorCommand_Commit) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_Seek) isCoordinatorCommand_Kind() {}
@@ -2238,6 +2576,8 @@ func (*CoordinatorCommand_Tick) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_ReportBackup) isCoordinatorCommand_Kind() {}
 
+func (*CoordinatorCommand_Subscribe) isCoordinatorCommand_Kind() {}
+
 type CommitOffsets struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -2250,14 +2590,16 @@ type CommitOffsets struct {
 	// With caller and transaction: as in Decision.
 	AfterSerial uint64 `protobuf:"varint,6,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
 	// The records passed over were not processed.
-	Skip          bool `protobuf:"varint,7,opt,name=skip,proto3" json:"skip,omitempty"`
+	Skip bool `protobuf:"varint,7,opt,name=skip,proto3" json:"skip,omitempty"`
+	// With transaction: the offsets give way to any that are committed after this entry.
+	Ordered       bool `protobuf:"varint,8,opt,name=ordered,proto3" json:"ordered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CommitOffsets) Reset() {
 	*x = CommitOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2269,7 +2611,7 @@ func (x *CommitOffsets) String() string {
 func (*CommitOffsets) ProtoMessage() {}
 
 func (x *CommitOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[25]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2282,7 +2624,7 @@ func (x *CommitOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitOffsets.ProtoReflect.Descriptor instead.
 func (*CommitOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{25}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CommitOffsets) GetGroup() string {
@@ -2334,6 +2676,13 @@ func (x *CommitOffsets) GetSkip() bool {
 	return false
 }
 
+func (x *CommitOffsets) GetOrdered() bool {
+	if x != nil {
+		return x.Ordered
+	}
+	return false
+}
+
 type RecordClassic struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -2344,7 +2693,7 @@ type RecordClassic struct {
 
 func (x *RecordClassic) Reset() {
 	*x = RecordClassic{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2356,7 +2705,7 @@ func (x *RecordClassic) String() string {
 func (*RecordClassic) ProtoMessage() {}
 
 func (x *RecordClassic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[26]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2369,7 +2718,7 @@ func (x *RecordClassic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordClassic.ProtoReflect.Descriptor instead.
 func (*RecordClassic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{26}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RecordClassic) GetGroup() string {
@@ -2398,7 +2747,7 @@ type DeleteOffsets struct {
 
 func (x *DeleteOffsets) Reset() {
 	*x = DeleteOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2410,7 +2759,7 @@ func (x *DeleteOffsets) String() string {
 func (*DeleteOffsets) ProtoMessage() {}
 
 func (x *DeleteOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[27]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2423,7 +2772,7 @@ func (x *DeleteOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteOffsets.ProtoReflect.Descriptor instead.
 func (*DeleteOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{27}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DeleteOffsets) GetGroup() string {
@@ -2457,7 +2806,7 @@ type TopicSize struct {
 
 func (x *TopicSize) Reset() {
 	*x = TopicSize{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2469,7 +2818,7 @@ func (x *TopicSize) String() string {
 func (*TopicSize) ProtoMessage() {}
 
 func (x *TopicSize) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[28]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2482,7 +2831,7 @@ func (x *TopicSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicSize.ProtoReflect.Descriptor instead.
 func (*TopicSize) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{28}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *TopicSize) GetTopicId() string {
@@ -2512,7 +2861,7 @@ type UpdateTopics struct {
 
 func (x *UpdateTopics) Reset() {
 	*x = UpdateTopics{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2524,7 +2873,7 @@ func (x *UpdateTopics) String() string {
 func (*UpdateTopics) ProtoMessage() {}
 
 func (x *UpdateTopics) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[29]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2537,7 +2886,7 @@ func (x *UpdateTopics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopics.ProtoReflect.Descriptor instead.
 func (*UpdateTopics) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{29}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *UpdateTopics) GetDeleted() []string {
@@ -2573,7 +2922,7 @@ type JoinGroup struct {
 
 func (x *JoinGroup) Reset() {
 	*x = JoinGroup{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2585,7 +2934,7 @@ func (x *JoinGroup) String() string {
 func (*JoinGroup) ProtoMessage() {}
 
 func (x *JoinGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[30]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2598,7 +2947,7 @@ func (x *JoinGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinGroup.ProtoReflect.Descriptor instead.
 func (*JoinGroup) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{30}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *JoinGroup) GetGroup() string {
@@ -2639,7 +2988,7 @@ type MemberRef struct {
 
 func (x *MemberRef) Reset() {
 	*x = MemberRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2651,7 +3000,7 @@ func (x *MemberRef) String() string {
 func (*MemberRef) ProtoMessage() {}
 
 func (x *MemberRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2664,7 +3013,7 @@ func (x *MemberRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberRef.ProtoReflect.Descriptor instead.
 func (*MemberRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{31}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *MemberRef) GetGroup() string {
@@ -2692,7 +3041,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2704,7 +3053,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2717,7 +3066,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{32}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Release) GetMember() *MemberRef {
@@ -2748,7 +3097,7 @@ type MarkOffsets struct {
 
 func (x *MarkOffsets) Reset() {
 	*x = MarkOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2760,7 +3109,7 @@ func (x *MarkOffsets) String() string {
 func (*MarkOffsets) ProtoMessage() {}
 
 func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2773,7 +3122,7 @@ func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkOffsets.ProtoReflect.Descriptor instead.
 func (*MarkOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{33}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *MarkOffsets) GetProducerId() int64 {
@@ -2826,7 +3175,7 @@ type InitTransactions struct {
 
 func (x *InitTransactions) Reset() {
 	*x = InitTransactions{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2838,7 +3187,7 @@ func (x *InitTransactions) String() string {
 func (*InitTransactions) ProtoMessage() {}
 
 func (x *InitTransactions) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2851,7 +3200,7 @@ func (x *InitTransactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitTransactions.ProtoReflect.Descriptor instead.
 func (*InitTransactions) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{34}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *InitTransactions) GetId() string {
@@ -2900,7 +3249,7 @@ type AddParticipants struct {
 
 func (x *AddParticipants) Reset() {
 	*x = AddParticipants{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2912,7 +3261,7 @@ func (x *AddParticipants) String() string {
 func (*AddParticipants) ProtoMessage() {}
 
 func (x *AddParticipants) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2925,7 +3274,7 @@ func (x *AddParticipants) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddParticipants.ProtoReflect.Descriptor instead.
 func (*AddParticipants) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{35}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *AddParticipants) GetTransaction() *TransactionRef {
@@ -2960,7 +3309,7 @@ type VerifyParticipant struct {
 
 func (x *VerifyParticipant) Reset() {
 	*x = VerifyParticipant{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2972,7 +3321,7 @@ func (x *VerifyParticipant) String() string {
 func (*VerifyParticipant) ProtoMessage() {}
 
 func (x *VerifyParticipant) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2985,7 +3334,7 @@ func (x *VerifyParticipant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyParticipant.ProtoReflect.Descriptor instead.
 func (*VerifyParticipant) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{36}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *VerifyParticipant) GetTransaction() *TransactionRef {
@@ -3012,7 +3361,7 @@ type Verified struct {
 
 func (x *Verified) Reset() {
 	*x = Verified{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3024,7 +3373,7 @@ func (x *Verified) String() string {
 func (*Verified) ProtoMessage() {}
 
 func (x *Verified) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3037,7 +3386,7 @@ func (x *Verified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verified.ProtoReflect.Descriptor instead.
 func (*Verified) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{37}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Verified) GetAfterSerial() uint64 {
@@ -3065,7 +3414,7 @@ type EndTransaction struct {
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3077,7 +3426,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3090,7 +3439,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{38}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *EndTransaction) GetTransaction() *TransactionRef {
@@ -3146,7 +3495,7 @@ type Completed struct {
 
 func (x *Completed) Reset() {
 	*x = Completed{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3158,7 +3507,7 @@ func (x *Completed) String() string {
 func (*Completed) ProtoMessage() {}
 
 func (x *Completed) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3171,7 +3520,7 @@ func (x *Completed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Completed.ProtoReflect.Descriptor instead.
 func (*Completed) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{39}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Completed) GetId() string {
@@ -3198,7 +3547,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3210,7 +3559,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3223,7 +3572,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{40}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Expire) GetGroups() []string {
@@ -3243,7 +3592,7 @@ type Protect struct {
 
 func (x *Protect) Reset() {
 	*x = Protect{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3255,7 +3604,7 @@ func (x *Protect) String() string {
 func (*Protect) ProtoMessage() {}
 
 func (x *Protect) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3268,7 +3617,7 @@ func (x *Protect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protect.ProtoReflect.Descriptor instead.
 func (*Protect) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{41}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{46}
 }
 
 type CoordinatorQuery struct {
@@ -3283,14 +3632,16 @@ type CoordinatorQuery struct {
 	Kind isCoordinatorQuery_Kind `protobuf_oneof:"kind"`
 	// With list_groups: list one page of the groups after this name, and their states.
 	// A broker that does not know the field lists every name, and no state.
-	StatesAfter   *string `protobuf:"bytes,6,opt,name=states_after,json=statesAfter,proto3,oneof" json:"states_after,omitempty"`
+	StatesAfter *string `protobuf:"bytes,6,opt,name=states_after,json=statesAfter,proto3,oneof" json:"states_after,omitempty"`
+	// With group: the topics in which the caller wants offsets, even if the group has none there yet.
+	Topics        []string `protobuf:"bytes,7,rep,name=topics,proto3" json:"topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CoordinatorQuery) Reset() {
 	*x = CoordinatorQuery{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3302,7 +3653,7 @@ func (x *CoordinatorQuery) String() string {
 func (*CoordinatorQuery) ProtoMessage() {}
 
 func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3315,7 +3666,7 @@ func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorQuery.ProtoReflect.Descriptor instead.
 func (*CoordinatorQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{42}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CoordinatorQuery) GetKind() isCoordinatorQuery_Kind {
@@ -3377,6 +3728,13 @@ func (x *CoordinatorQuery) GetStatesAfter() string {
 	return ""
 }
 
+func (x *CoordinatorQuery) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
 type isCoordinatorQuery_Kind interface {
 	isCoordinatorQuery_Kind()
 }
@@ -3434,7 +3792,7 @@ type CoordinatorResult struct {
 
 func (x *CoordinatorResult) Reset() {
 	*x = CoordinatorResult{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3446,7 +3804,7 @@ func (x *CoordinatorResult) String() string {
 func (*CoordinatorResult) ProtoMessage() {}
 
 func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3459,7 +3817,7 @@ func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorResult.ProtoReflect.Descriptor instead.
 func (*CoordinatorResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{43}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CoordinatorResult) GetGroup() *GroupState {
@@ -3540,7 +3898,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3552,7 +3910,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3565,7 +3923,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{44}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Heartbeat) GetMember() *MemberRef {
@@ -3622,7 +3980,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3634,7 +3992,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3647,7 +4005,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{45}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Assignments) GetVersion() uint64 {
@@ -3675,7 +4033,7 @@ var File_millpond_state_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\xa9\x03\n" +
+	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\xea\x03\n" +
 	"\x10CoordinatorState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x17\n" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x125\n" +
@@ -3685,7 +4043,28 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x0frecent_requests\x18\x06 \x03(\x06R\x0erecentRequests\x12'\n" +
 	"\x0fprotected_index\x18\a \x01(\x04R\x0eprotectedIndex\x12&\n" +
 	"\x0fcommit_floor_ms\x18\b \x01(\x03R\rcommitFloorMs\x126\n" +
-	"\x06backup\x18\t \x01(\v2\x1e.millpond.state.v1.BackupStateR\x06backup\"p\n" +
+	"\x06backup\x18\t \x01(\v2\x1e.millpond.state.v1.BackupStateR\x06backup\x12?\n" +
+	"\vsubscribers\x18\n" +
+	" \x03(\v2\x1d.millpond.state.v1.SubscriberR\vsubscribers\"\x86\x01\n" +
+	"\n" +
+	"Subscriber\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12E\n" +
+	"\rsubscriptions\x18\x02 \x03(\v2\x1f.millpond.state.v1.SubscriptionR\rsubscriptions\x12\x1b\n" +
+	"\tactive_ms\x18\x03 \x01(\x03R\bactiveMs\"\x87\x01\n" +
+	"\fSubscription\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x03 \x01(\x05R\n" +
+	"partitions\x12&\n" +
+	"\x0fabsent_since_ms\x18\x04 \x01(\x03R\rabsentSinceMs\"b\n" +
+	"\tSubscribe\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12?\n" +
+	"\achanges\x18\x02 \x03(\v2%.millpond.state.v1.SubscriptionChangeR\achanges\"\xb4\x01\n" +
+	"\x12SubscriptionChange\x127\n" +
+	"\x06before\x18\x01 \x01(\v2\x1f.millpond.state.v1.SubscriptionR\x06before\x125\n" +
+	"\x05after\x18\x02 \x01(\v2\x1f.millpond.state.v1.SubscriptionR\x05after\x12.\n" +
+	"\x13first_new_partition\x18\x03 \x01(\x05R\x11firstNewPartition\"p\n" +
 	"\vBackupState\x12\x1b\n" +
 	"\tticked_ms\x18\x01 \x01(\x03R\btickedMs\x12#\n" +
 	"\rrestorable_ms\x18\x02 \x01(\x03R\frestorableMs\x12\x1f\n" +
@@ -3794,12 +4173,19 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x05grant\x18\x03 \x01(\x04R\x05grant\x12\x16\n" +
 	"\x06target\x18\x04 \x01(\tR\x06target\x12\x1d\n" +
 	"\n" +
-	"revoked_ms\x18\x05 \x01(\x03R\trevokedMs\"\x88\x01\n" +
+	"revoked_ms\x18\x05 \x01(\x03R\trevokedMs\"\xc0\x01\n" +
 	"\rStagedOffsets\x12\x1f\n" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x123\n" +
 	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\x12!\n" +
-	"\fafter_serial\x18\x03 \x01(\x04R\vafterSerial\"x\n" +
+	"\fafter_serial\x18\x03 \x01(\x04R\vafterSerial\x126\n" +
+	"\x06orders\x18\x04 \x03(\v2\x1e.millpond.state.v1.StagedOrderR\x06orders\"\x82\x01\n" +
+	"\vStagedOrder\x12=\n" +
+	"\tpartition\x18\x01 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\tpartition\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x1e\n" +
+	"\n" +
+	"superseded\x18\x03 \x01(\bR\n" +
+	"superseded\"x\n" +
 	"\x05Fence\x12\x1f\n" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12\x1d\n" +
@@ -3841,7 +4227,8 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"keepsEpoch\x12!\n" +
 	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\x12$\n" +
 	"\x0ecommit_time_ms\x18\n" +
-	" \x01(\x03R\fcommitTimeMs\"\xc3\t\n" +
+	" \x01(\x03R\fcommitTimeMs\"\x81\n" +
+	"\n" +
 	"\x12CoordinatorCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12*\n" +
 	"\x11spare_producer_id\x18\x02 \x01(\x03R\x0fspareProducerId\x12\x1d\n" +
@@ -3866,8 +4253,9 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x0edelete_offsets\x18\x11 \x01(\v2 .millpond.state.v1.DeleteOffsetsH\x00R\rdeleteOffsets\x126\n" +
 	"\aprotect\x18\x13 \x01(\v2\x1a.millpond.state.v1.ProtectH\x00R\aprotect\x12-\n" +
 	"\x04tick\x18\x15 \x01(\v2\x17.millpond.state.v1.TickH\x00R\x04tick\x12G\n" +
-	"\rreport_backup\x18\x16 \x01(\v2 .millpond.v1.ReportBackupRequestH\x00R\freportBackupB\x06\n" +
-	"\x04kind\"\xa8\x02\n" +
+	"\rreport_backup\x18\x16 \x01(\v2 .millpond.v1.ReportBackupRequestH\x00R\freportBackup\x12<\n" +
+	"\tsubscribe\x18\x17 \x01(\v2\x1c.millpond.state.v1.SubscribeH\x00R\tsubscribeB\x06\n" +
+	"\x04kind\"\xc2\x02\n" +
 	"\rCommitOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x123\n" +
 	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\x12\x16\n" +
@@ -3875,7 +4263,8 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\vtransaction\x18\x04 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x128\n" +
 	"\x06caller\x18\x05 \x01(\v2 .millpond.state.v1.ClassicCallerR\x06caller\x12!\n" +
 	"\fafter_serial\x18\x06 \x01(\x04R\vafterSerial\x12\x12\n" +
-	"\x04skip\x18\a \x01(\bR\x04skip\"`\n" +
+	"\x04skip\x18\a \x01(\bR\x04skip\x12\x18\n" +
+	"\aordered\x18\b \x01(\bR\aordered\"`\n" +
 	"\rRecordClassic\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x129\n" +
 	"\aclassic\x18\x02 \x01(\v2\x1f.millpond.state.v1.ClassicGroupR\aclassic\"\x80\x01\n" +
@@ -3945,7 +4334,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\" \n" +
 	"\x06Expire\x12\x16\n" +
 	"\x06groups\x18\x01 \x03(\tR\x06groups\"\t\n" +
-	"\aProtect\"\xf8\x01\n" +
+	"\aProtect\"\x90\x02\n" +
 	"\x10CoordinatorQuery\x12\x16\n" +
 	"\x05group\x18\x01 \x01(\tH\x00R\x05group\x12!\n" +
 	"\vlist_groups\x18\x02 \x01(\bH\x00R\n" +
@@ -3954,7 +4343,8 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"offsets_of\x18\x04 \x01(\tH\x00R\toffsetsOf\x12\x18\n" +
 	"\x06backup\x18\x05 \x01(\bH\x00R\x06backup\x12&\n" +
-	"\fstates_after\x18\x06 \x01(\tH\x01R\vstatesAfter\x88\x01\x01B\x06\n" +
+	"\fstates_after\x18\x06 \x01(\tH\x01R\vstatesAfter\x88\x01\x01\x12\x16\n" +
+	"\x06topics\x18\a \x03(\tR\x06topicsB\x06\n" +
 	"\x04kindB\x0f\n" +
 	"\r_states_after\"\x83\x04\n" +
 	"\x11CoordinatorResult\x123\n" +
@@ -4001,134 +4391,147 @@ func file_millpond_state_v1_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_state_v1_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_millpond_state_v1_coordinator_proto_goTypes = []any{
 	(ClassicPhase)(0),              // 0: millpond.state.v1.ClassicPhase
 	(*CoordinatorState)(nil),       // 1: millpond.state.v1.CoordinatorState
-	(*BackupState)(nil),            // 2: millpond.state.v1.BackupState
-	(*OffsetJournal)(nil),          // 3: millpond.state.v1.OffsetJournal
-	(*JournalPage)(nil),            // 4: millpond.state.v1.JournalPage
-	(*JournalLine)(nil),            // 5: millpond.state.v1.JournalLine
-	(*Tick)(nil),                   // 6: millpond.state.v1.Tick
-	(*ClockQuery)(nil),             // 7: millpond.state.v1.ClockQuery
-	(*ClockResult)(nil),            // 8: millpond.state.v1.ClockResult
-	(*GroupState)(nil),             // 9: millpond.state.v1.GroupState
-	(*Pace)(nil),                   // 10: millpond.state.v1.Pace
-	(*ClassicGroup)(nil),           // 11: millpond.state.v1.ClassicGroup
-	(*ClassicMember)(nil),          // 12: millpond.state.v1.ClassicMember
-	(*ClassicProtocol)(nil),        // 13: millpond.state.v1.ClassicProtocol
-	(*ClassicCaller)(nil),          // 14: millpond.state.v1.ClassicCaller
-	(*PartitionRef)(nil),           // 15: millpond.state.v1.PartitionRef
-	(*Offset)(nil),                 // 16: millpond.state.v1.Offset
-	(*OffsetNote)(nil),             // 17: millpond.state.v1.OffsetNote
-	(*GroupMember)(nil),            // 18: millpond.state.v1.GroupMember
-	(*Ownership)(nil),              // 19: millpond.state.v1.Ownership
-	(*StagedOffsets)(nil),          // 20: millpond.state.v1.StagedOffsets
-	(*Fence)(nil),                  // 21: millpond.state.v1.Fence
-	(*TransactionRef)(nil),         // 22: millpond.state.v1.TransactionRef
-	(*TransactionState)(nil),       // 23: millpond.state.v1.TransactionState
-	(*Decision)(nil),               // 24: millpond.state.v1.Decision
-	(*CoordinatorCommand)(nil),     // 25: millpond.state.v1.CoordinatorCommand
-	(*CommitOffsets)(nil),          // 26: millpond.state.v1.CommitOffsets
-	(*RecordClassic)(nil),          // 27: millpond.state.v1.RecordClassic
-	(*DeleteOffsets)(nil),          // 28: millpond.state.v1.DeleteOffsets
-	(*TopicSize)(nil),              // 29: millpond.state.v1.TopicSize
-	(*UpdateTopics)(nil),           // 30: millpond.state.v1.UpdateTopics
-	(*JoinGroup)(nil),              // 31: millpond.state.v1.JoinGroup
-	(*MemberRef)(nil),              // 32: millpond.state.v1.MemberRef
-	(*Release)(nil),                // 33: millpond.state.v1.Release
-	(*MarkOffsets)(nil),            // 34: millpond.state.v1.MarkOffsets
-	(*InitTransactions)(nil),       // 35: millpond.state.v1.InitTransactions
-	(*AddParticipants)(nil),        // 36: millpond.state.v1.AddParticipants
-	(*VerifyParticipant)(nil),      // 37: millpond.state.v1.VerifyParticipant
-	(*Verified)(nil),               // 38: millpond.state.v1.Verified
-	(*EndTransaction)(nil),         // 39: millpond.state.v1.EndTransaction
-	(*Completed)(nil),              // 40: millpond.state.v1.Completed
-	(*Expire)(nil),                 // 41: millpond.state.v1.Expire
-	(*Protect)(nil),                // 42: millpond.state.v1.Protect
-	(*CoordinatorQuery)(nil),       // 43: millpond.state.v1.CoordinatorQuery
-	(*CoordinatorResult)(nil),      // 44: millpond.state.v1.CoordinatorResult
-	(*Heartbeat)(nil),              // 45: millpond.state.v1.Heartbeat
-	(*Assignments)(nil),            // 46: millpond.state.v1.Assignments
-	nil,                            // 47: millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
-	(*v1.OffsetChange)(nil),        // 48: millpond.v1.OffsetChange
-	(*v1.ReportBackupRequest)(nil), // 49: millpond.v1.ReportBackupRequest
+	(*Subscriber)(nil),             // 2: millpond.state.v1.Subscriber
+	(*Subscription)(nil),           // 3: millpond.state.v1.Subscription
+	(*Subscribe)(nil),              // 4: millpond.state.v1.Subscribe
+	(*SubscriptionChange)(nil),     // 5: millpond.state.v1.SubscriptionChange
+	(*BackupState)(nil),            // 6: millpond.state.v1.BackupState
+	(*OffsetJournal)(nil),          // 7: millpond.state.v1.OffsetJournal
+	(*JournalPage)(nil),            // 8: millpond.state.v1.JournalPage
+	(*JournalLine)(nil),            // 9: millpond.state.v1.JournalLine
+	(*Tick)(nil),                   // 10: millpond.state.v1.Tick
+	(*ClockQuery)(nil),             // 11: millpond.state.v1.ClockQuery
+	(*ClockResult)(nil),            // 12: millpond.state.v1.ClockResult
+	(*GroupState)(nil),             // 13: millpond.state.v1.GroupState
+	(*Pace)(nil),                   // 14: millpond.state.v1.Pace
+	(*ClassicGroup)(nil),           // 15: millpond.state.v1.ClassicGroup
+	(*ClassicMember)(nil),          // 16: millpond.state.v1.ClassicMember
+	(*ClassicProtocol)(nil),        // 17: millpond.state.v1.ClassicProtocol
+	(*ClassicCaller)(nil),          // 18: millpond.state.v1.ClassicCaller
+	(*PartitionRef)(nil),           // 19: millpond.state.v1.PartitionRef
+	(*Offset)(nil),                 // 20: millpond.state.v1.Offset
+	(*OffsetNote)(nil),             // 21: millpond.state.v1.OffsetNote
+	(*GroupMember)(nil),            // 22: millpond.state.v1.GroupMember
+	(*Ownership)(nil),              // 23: millpond.state.v1.Ownership
+	(*StagedOffsets)(nil),          // 24: millpond.state.v1.StagedOffsets
+	(*StagedOrder)(nil),            // 25: millpond.state.v1.StagedOrder
+	(*Fence)(nil),                  // 26: millpond.state.v1.Fence
+	(*TransactionRef)(nil),         // 27: millpond.state.v1.TransactionRef
+	(*TransactionState)(nil),       // 28: millpond.state.v1.TransactionState
+	(*Decision)(nil),               // 29: millpond.state.v1.Decision
+	(*CoordinatorCommand)(nil),     // 30: millpond.state.v1.CoordinatorCommand
+	(*CommitOffsets)(nil),          // 31: millpond.state.v1.CommitOffsets
+	(*RecordClassic)(nil),          // 32: millpond.state.v1.RecordClassic
+	(*DeleteOffsets)(nil),          // 33: millpond.state.v1.DeleteOffsets
+	(*TopicSize)(nil),              // 34: millpond.state.v1.TopicSize
+	(*UpdateTopics)(nil),           // 35: millpond.state.v1.UpdateTopics
+	(*JoinGroup)(nil),              // 36: millpond.state.v1.JoinGroup
+	(*MemberRef)(nil),              // 37: millpond.state.v1.MemberRef
+	(*Release)(nil),                // 38: millpond.state.v1.Release
+	(*MarkOffsets)(nil),            // 39: millpond.state.v1.MarkOffsets
+	(*InitTransactions)(nil),       // 40: millpond.state.v1.InitTransactions
+	(*AddParticipants)(nil),        // 41: millpond.state.v1.AddParticipants
+	(*VerifyParticipant)(nil),      // 42: millpond.state.v1.VerifyParticipant
+	(*Verified)(nil),               // 43: millpond.state.v1.Verified
+	(*EndTransaction)(nil),         // 44: millpond.state.v1.EndTransaction
+	(*Completed)(nil),              // 45: millpond.state.v1.Completed
+	(*Expire)(nil),                 // 46: millpond.state.v1.Expire
+	(*Protect)(nil),                // 47: millpond.state.v1.Protect
+	(*CoordinatorQuery)(nil),       // 48: millpond.state.v1.CoordinatorQuery
+	(*CoordinatorResult)(nil),      // 49: millpond.state.v1.CoordinatorResult
+	(*Heartbeat)(nil),              // 50: millpond.state.v1.Heartbeat
+	(*Assignments)(nil),            // 51: millpond.state.v1.Assignments
+	nil,                            // 52: millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
+	(*v1.OffsetChange)(nil),        // 53: millpond.v1.OffsetChange
+	(*v1.ReportBackupRequest)(nil), // 54: millpond.v1.ReportBackupRequest
 }
 var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
-	9,  // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
-	23, // 1: millpond.state.v1.CoordinatorState.transactions:type_name -> millpond.state.v1.TransactionState
-	21, // 2: millpond.state.v1.CoordinatorState.fences:type_name -> millpond.state.v1.Fence
-	2,  // 3: millpond.state.v1.CoordinatorState.backup:type_name -> millpond.state.v1.BackupState
-	4,  // 4: millpond.state.v1.OffsetJournal.opening:type_name -> millpond.state.v1.JournalPage
-	4,  // 5: millpond.state.v1.OffsetJournal.pages:type_name -> millpond.state.v1.JournalPage
-	48, // 6: millpond.state.v1.JournalLine.change:type_name -> millpond.v1.OffsetChange
-	16, // 7: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
-	18, // 8: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
-	19, // 9: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
-	20, // 10: millpond.state.v1.GroupState.staged:type_name -> millpond.state.v1.StagedOffsets
-	11, // 11: millpond.state.v1.GroupState.classic:type_name -> millpond.state.v1.ClassicGroup
-	10, // 12: millpond.state.v1.GroupState.paces:type_name -> millpond.state.v1.Pace
-	15, // 13: millpond.state.v1.Pace.partition:type_name -> millpond.state.v1.PartitionRef
-	0,  // 14: millpond.state.v1.ClassicGroup.phase:type_name -> millpond.state.v1.ClassicPhase
-	12, // 15: millpond.state.v1.ClassicGroup.members:type_name -> millpond.state.v1.ClassicMember
-	13, // 16: millpond.state.v1.ClassicMember.protocols:type_name -> millpond.state.v1.ClassicProtocol
-	17, // 17: millpond.state.v1.Offset.note:type_name -> millpond.state.v1.OffsetNote
-	15, // 18: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
-	16, // 19: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
-	22, // 20: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
-	15, // 21: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
-	24, // 22: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
-	22, // 23: millpond.state.v1.TransactionState.superseded:type_name -> millpond.state.v1.TransactionRef
-	22, // 24: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
-	15, // 25: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
-	26, // 26: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
-	26, // 27: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
-	30, // 28: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
-	31, // 29: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
-	32, // 30: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
-	33, // 31: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
-	34, // 32: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
-	35, // 33: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
-	36, // 34: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
-	39, // 35: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
-	40, // 36: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
-	41, // 37: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
-	27, // 38: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
-	28, // 39: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
-	42, // 40: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
-	6,  // 41: millpond.state.v1.CoordinatorCommand.tick:type_name -> millpond.state.v1.Tick
-	49, // 42: millpond.state.v1.CoordinatorCommand.report_backup:type_name -> millpond.v1.ReportBackupRequest
-	16, // 43: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
-	22, // 44: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
-	14, // 45: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
-	11, // 46: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
-	15, // 47: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
-	29, // 48: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
-	18, // 49: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
-	29, // 50: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
-	32, // 51: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
-	16, // 52: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
-	22, // 53: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
-	22, // 54: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
-	15, // 55: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
-	22, // 56: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
-	15, // 57: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
-	22, // 58: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
-	9,  // 59: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
-	23, // 60: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
-	2,  // 61: millpond.state.v1.CoordinatorResult.backup:type_name -> millpond.state.v1.BackupState
-	9,  // 62: millpond.state.v1.CoordinatorResult.states:type_name -> millpond.state.v1.GroupState
-	47, // 63: millpond.state.v1.CoordinatorResult.lone_commit_ms:type_name -> millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
-	32, // 64: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
-	31, // 65: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
-	16, // 66: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
-	16, // 67: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
-	16, // 68: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
-	69, // [69:69] is the sub-list for method output_type
-	69, // [69:69] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	13, // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
+	28, // 1: millpond.state.v1.CoordinatorState.transactions:type_name -> millpond.state.v1.TransactionState
+	26, // 2: millpond.state.v1.CoordinatorState.fences:type_name -> millpond.state.v1.Fence
+	6,  // 3: millpond.state.v1.CoordinatorState.backup:type_name -> millpond.state.v1.BackupState
+	2,  // 4: millpond.state.v1.CoordinatorState.subscribers:type_name -> millpond.state.v1.Subscriber
+	3,  // 5: millpond.state.v1.Subscriber.subscriptions:type_name -> millpond.state.v1.Subscription
+	5,  // 6: millpond.state.v1.Subscribe.changes:type_name -> millpond.state.v1.SubscriptionChange
+	3,  // 7: millpond.state.v1.SubscriptionChange.before:type_name -> millpond.state.v1.Subscription
+	3,  // 8: millpond.state.v1.SubscriptionChange.after:type_name -> millpond.state.v1.Subscription
+	8,  // 9: millpond.state.v1.OffsetJournal.opening:type_name -> millpond.state.v1.JournalPage
+	8,  // 10: millpond.state.v1.OffsetJournal.pages:type_name -> millpond.state.v1.JournalPage
+	53, // 11: millpond.state.v1.JournalLine.change:type_name -> millpond.v1.OffsetChange
+	20, // 12: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
+	22, // 13: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
+	23, // 14: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
+	24, // 15: millpond.state.v1.GroupState.staged:type_name -> millpond.state.v1.StagedOffsets
+	15, // 16: millpond.state.v1.GroupState.classic:type_name -> millpond.state.v1.ClassicGroup
+	14, // 17: millpond.state.v1.GroupState.paces:type_name -> millpond.state.v1.Pace
+	19, // 18: millpond.state.v1.Pace.partition:type_name -> millpond.state.v1.PartitionRef
+	0,  // 19: millpond.state.v1.ClassicGroup.phase:type_name -> millpond.state.v1.ClassicPhase
+	16, // 20: millpond.state.v1.ClassicGroup.members:type_name -> millpond.state.v1.ClassicMember
+	17, // 21: millpond.state.v1.ClassicMember.protocols:type_name -> millpond.state.v1.ClassicProtocol
+	21, // 22: millpond.state.v1.Offset.note:type_name -> millpond.state.v1.OffsetNote
+	19, // 23: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
+	20, // 24: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
+	25, // 25: millpond.state.v1.StagedOffsets.orders:type_name -> millpond.state.v1.StagedOrder
+	19, // 26: millpond.state.v1.StagedOrder.partition:type_name -> millpond.state.v1.PartitionRef
+	27, // 27: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
+	19, // 28: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
+	29, // 29: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
+	27, // 30: millpond.state.v1.TransactionState.superseded:type_name -> millpond.state.v1.TransactionRef
+	27, // 31: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
+	19, // 32: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
+	31, // 33: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
+	31, // 34: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
+	35, // 35: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
+	36, // 36: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
+	37, // 37: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
+	38, // 38: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
+	39, // 39: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
+	40, // 40: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
+	41, // 41: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
+	44, // 42: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
+	45, // 43: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
+	46, // 44: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
+	32, // 45: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
+	33, // 46: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
+	47, // 47: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
+	10, // 48: millpond.state.v1.CoordinatorCommand.tick:type_name -> millpond.state.v1.Tick
+	54, // 49: millpond.state.v1.CoordinatorCommand.report_backup:type_name -> millpond.v1.ReportBackupRequest
+	4,  // 50: millpond.state.v1.CoordinatorCommand.subscribe:type_name -> millpond.state.v1.Subscribe
+	20, // 51: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
+	27, // 52: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
+	18, // 53: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
+	15, // 54: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
+	19, // 55: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
+	34, // 56: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
+	22, // 57: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
+	34, // 58: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
+	37, // 59: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
+	20, // 60: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
+	27, // 61: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
+	27, // 62: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
+	19, // 63: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
+	27, // 64: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
+	19, // 65: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
+	27, // 66: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
+	13, // 67: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
+	28, // 68: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
+	6,  // 69: millpond.state.v1.CoordinatorResult.backup:type_name -> millpond.state.v1.BackupState
+	13, // 70: millpond.state.v1.CoordinatorResult.states:type_name -> millpond.state.v1.GroupState
+	52, // 71: millpond.state.v1.CoordinatorResult.lone_commit_ms:type_name -> millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
+	37, // 72: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
+	36, // 73: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
+	20, // 74: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
+	20, // 75: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
+	20, // 76: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
+	77, // [77:77] is the sub-list for method output_type
+	77, // [77:77] is the sub-list for method input_type
+	77, // [77:77] is the sub-list for extension type_name
+	77, // [77:77] is the sub-list for extension extendee
+	0,  // [0:77] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_coordinator_proto_init() }
@@ -4136,7 +4539,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 	if File_millpond_state_v1_coordinator_proto != nil {
 		return
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[24].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[29].OneofWrappers = []any{
 		(*CoordinatorCommand_Commit)(nil),
 		(*CoordinatorCommand_Seek)(nil),
 		(*CoordinatorCommand_DeleteGroup)(nil),
@@ -4155,9 +4558,10 @@ func file_millpond_state_v1_coordinator_proto_init() {
 		(*CoordinatorCommand_Protect)(nil),
 		(*CoordinatorCommand_Tick)(nil),
 		(*CoordinatorCommand_ReportBackup)(nil),
+		(*CoordinatorCommand_Subscribe)(nil),
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[38].OneofWrappers = []any{}
-	file_millpond_state_v1_coordinator_proto_msgTypes[42].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[43].OneofWrappers = []any{}
+	file_millpond_state_v1_coordinator_proto_msgTypes[47].OneofWrappers = []any{
 		(*CoordinatorQuery_Group)(nil),
 		(*CoordinatorQuery_ListGroups)(nil),
 		(*CoordinatorQuery_ListTransactions)(nil),
@@ -4170,7 +4574,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_coordinator_proto_rawDesc), len(file_millpond_state_v1_coordinator_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   47,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

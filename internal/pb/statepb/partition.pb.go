@@ -27,6 +27,9 @@ type PartitionCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The leader's clock. Append time is the greatest of these so far.
 	TimeMs int64 `protobuf:"varint,1,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// With append or marker: the entry forgets no producer that was active in the last
+	// 15 minutes, and is refused if its own is new and there is no room for it.
+	KeepRecentProducers bool `protobuf:"varint,10,opt,name=keep_recent_producers,json=keepRecentProducers,proto3" json:"keep_recent_producers,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*PartitionCommand_Append
@@ -77,6 +80,13 @@ func (x *PartitionCommand) GetTimeMs() int64 {
 		return x.TimeMs
 	}
 	return 0
+}
+
+func (x *PartitionCommand) GetKeepRecentProducers() bool {
+	if x != nil {
+		return x.KeepRecentProducers
+	}
+	return false
 }
 
 func (x *PartitionCommand) GetKind() isPartitionCommand_Kind {
@@ -1866,9 +1876,11 @@ var File_millpond_state_v1_partition_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\n" +
-	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\x96\x04\n" +
+	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\xca\x04\n" +
 	"\x10PartitionCommand\x12\x17\n" +
-	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x128\n" +
+	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x122\n" +
+	"\x15keep_recent_producers\x18\n" +
+	" \x01(\bR\x13keepRecentProducers\x128\n" +
 	"\x06append\x18\x02 \x01(\v2\x1e.millpond.state.v1.AppendBatchH\x00R\x06append\x12-\n" +
 	"\x04trim\x18\x03 \x01(\v2\x17.millpond.state.v1.TrimH\x00R\x04trim\x123\n" +
 	"\x06marker\x18\x04 \x01(\v2\x19.millpond.state.v1.MarkerH\x00R\x06marker\x120\n" +
