@@ -63,8 +63,12 @@ type TopicChange struct {
 // AlterResult is the effect of a [TopicChange].
 type AlterResult struct {
 	Topic Topic
-	// RecordsExpiring is, after a dry run, how many records the new retention would remove now.
+	// RecordsExpiring is, after a dry run, the most records that the new retention would remove now.
+	// It counts offsets, and is 0 under a hold.
 	RecordsExpiring int64
+	// Expiring is, after a dry run, what the new retention would remove now if the topic had no hold.
+	// [Client.CountRecords] counts the records there.
+	Expiring []OffsetRange
 }
 
 // CreateTopic creates a topic, and returns once its partitions have leaders.
@@ -129,7 +133,8 @@ func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) 
 	return topic, nil
 }
 
-// AlterTopic changes a topic.
+// AlterTopic changes a topic. It asks nobody, even if records go as a result: see [TopicChange.DryRun].
+// After [ErrOutcomeUnknown] a new protection may not hold in every partition yet, so call it again.
 func (c *Client) AlterTopic(ctx context.Context, change TopicChange) (AlterResult, error) {
 	kind := writing
 	if change.DryRun {
@@ -142,7 +147,11 @@ func (c *Client) AlterTopic(ctx context.Context, change TopicChange) (AlterResul
 	if err != nil {
 		return AlterResult{}, err
 	}
-	return AlterResult{topicFrom(resp.GetTopic()), resp.GetRecordsExpiring()}, nil
+	result := AlterResult{Topic: topicFrom(resp.GetTopic()), RecordsExpiring: resp.GetRecordsExpiring()}
+	for _, e := range resp.GetExpiring() {
+		result.Expiring = append(result.Expiring, OffsetRange{Partition: e.GetPartition(), From: e.GetStartOffset(), To: e.GetBeforeOffset()})
+	}
+	return result, nil
 }
 
 // DeleteTopic deletes a topic and its records.

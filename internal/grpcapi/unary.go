@@ -3,6 +3,7 @@ package grpcapi
 import (
 	"context"
 
+	"github.com/millpond-log/millpond/internal/access"
 	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -71,7 +72,9 @@ func (s *server) DescribeGroup(ctx context.Context, r *api.DescribeGroupRequest)
 }
 
 func (s *server) DeleteGroup(ctx context.Context, r *api.DeleteGroupRequest) (*api.DeleteGroupResponse, error) {
-	return unary(ctx, s, r, (*service.Service).DeleteGroup)
+	return unary(ctx, s, r, func(svc *service.Service, ctx context.Context, r *api.DeleteGroupRequest) (*api.DeleteGroupResponse, error) {
+		return svc.DeleteGroup(ctx, r, func(topic string) bool { return !callerOf(ctx).Allows(access.See, access.Topic(topic)) })
+	})
 }
 
 func (s *server) Heartbeat(ctx context.Context, r *api.HeartbeatRequest) (*api.HeartbeatResponse, error) {

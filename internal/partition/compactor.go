@@ -35,6 +35,9 @@ type Compaction struct {
 	NowMs   int64
 	// Run differs from that of any other run that could be in the log beside it.
 	Run uint64
+	// Unread returns the first offset that a protected group has yet to read. Tombstones from there on
+	// are kept. It is called only if the answer matters, and must give the same one each time. Nil protects none.
+	Unread func() int64
 	// Admit is told how much the run will write, before it writes anything.
 	Admit func(bytes int64) error
 	// Commit returns once a command has been applied.
@@ -43,6 +46,9 @@ type Compaction struct {
 
 // Compact keeps the latest record of each key, if the policy says that it is time, and reports whether it did.
 func (p *Partition) Compact(ctx context.Context, c Compaction) (done bool, err error) {
+	if c.Unread == nil {
+		c.Unread = func() int64 { return math.MaxInt64 }
+	}
 	run := &compactor{Compaction: c, partition: p, ctx: ctx, oldestTombstoneMs: math.MaxInt64}
 	var due bool
 	if err := p.inspect(ctx, c.History, func(v *view) (err error) {
@@ -108,7 +114,8 @@ func (c *compactor) plan(v *view) (due bool, err error) {
 	if chunks := v.compacted.GetChunks(); c.start < c.dirtyFrom {
 		last := chunks[len(chunks)-1]
 		cleanBytes, c.through.appendTimeMs = last.GetTotalBytes(), last.GetAppendTimeMs()
-		c.tombstonesDue = c.NowMs-v.compacted.GetOldestTombstoneMs() > c.Policy.TombstoneMs
+		// A run for a tombstone that has to stay would be due again at once.
+		c.tombstonesDue = c.NowMs-v.compacted.GetOldestTombstoneMs() > c.Policy.TombstoneMs && c.Unread() >= c.dirtyFrom
 	}
 	if c.tombstonesDue || c.dirtyFrom >= c.limit {
 		return c.tombstonesDue, nil

@@ -10,6 +10,9 @@ import (
 type Policy struct {
 	MaxAgeMs int64
 	MaxBytes int64
+	// MaxBytes does not apply until the batches appended up to CompactFirstMs have been compacted.
+	// Until then superseded records would count, and push out the only record of a key.
+	CompactFirstMs int64
 }
 
 // oldestBatch remembers the first retained batch, so that a partition with
@@ -30,6 +33,15 @@ func (p *Partition) Expired(ctx context.Context, history replication.History, po
 	oldest := p.oldest
 	p.mu.RUnlock()
 	err = p.inspect(ctx, history, func(v *view) error {
+		if policy.CompactFirstMs > 0 {
+			dirty, found, err := p.oldestDirty(v)
+			if err != nil {
+				return err
+			}
+			if found && dirty.appendTimeMs <= policy.CompactFirstMs {
+				policy.MaxBytes = -1
+			}
+		}
 		kept := func(after Mark) bool {
 			return (policy.MaxAgeMs < 0 || nowMs-after.appendTimeMs <= policy.MaxAgeMs) &&
 				(policy.MaxBytes < 0 || v.active.end.totalBytes-after.totalBytes < policy.MaxBytes)

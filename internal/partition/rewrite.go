@@ -42,7 +42,7 @@ func (c *compactor) keep(b Batch) (err error) {
 			return false
 		}
 		if r.Key != nil && r.Value == nil {
-			if seenBefore && c.NowMs-b.compactedMs > c.Policy.TombstoneMs {
+			if seenBefore && c.NowMs-b.compactedMs > c.Policy.TombstoneMs && offset < c.Unread() {
 				return false
 			}
 			c.oldestTombstoneMs = min(c.oldestTombstoneMs, b.compactedMs)

@@ -5,7 +5,10 @@ import (
 	"log/slog"
 	"maps"
 	"math/rand/v2"
+	"sync"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
@@ -40,7 +43,7 @@ func (s *Service) compactTopics(ctx context.Context) {
 				if leader == nil || time.Now().Before(pauses[leader].until) {
 					continue
 				}
-				if err := s.compact(ctx, topic, leader); err == nil {
+				if err := s.compact(ctx, topic, int32(i), leader); err == nil {
 					delete(pauses, leader)
 				} else if ctx.Err() == nil && !termOver(leader) {
 					length := min(max(2*pauses[leader].length, firstCompactionPause), maxCompactionPause)
@@ -69,7 +72,7 @@ func roomToCompact(ctx context.Context, leader *replication.Leader) error {
 	return nil
 }
 
-func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *replication.Leader) error {
+func (s *Service) compact(ctx context.Context, topic *metadata.Topic, number int32, leader *replication.Leader) error {
 	if partitionOf(leader).CompactionPending() {
 		drop := &statepb.PartitionCommand{Kind: &statepb.PartitionCommand_FinishCompaction{FinishCompaction: &statepb.FinishCompaction{}}}
 		if err := commitPartition(ctx, leader, drop, nil); err != nil {
@@ -77,15 +80,20 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *re
 		}
 	}
 	settings, nowMs := topic.Settings, leader.Now().UnixMilli()
-	if !settings.Compact || topic.CheckNotHeld(nowMs) != nil {
+	if !settings.Compact || !mayRemove(topic, nowMs) {
 		return nil
 	}
+	maxLagMs := settings.MaxCompactionLagMs
+	if firstMs := compactFirstMs(topic); firstMs > 0 {
+		maxLagMs = min(maxLagMs, nowMs-firstMs) // the size limit is waiting for this run
+	}
+	unread := sync.OnceValue(func() int64 { return s.unreadFrom(ctx, topic, number) })
 	_, err := partitionOf(leader).Compact(ctx, partition.Compaction{
-		History: leader.History(), NowMs: nowMs, Run: rand.Uint64(),
+		History: leader.History(), NowMs: nowMs, Run: rand.Uint64(), Unread: unread,
 		Policy: partition.CompactionPolicy{
 			MinDirtyRatio: settings.MinDirtyRatio, MinDirtyBytes: settings.SegmentBytes, MinDirtyAgeMs: settings.SegmentMs,
 			MinLagMs: max(settings.MinCompactionLagMs, s.follower.uncopiedMs(nowMs)),
-			MaxLagMs: settings.MaxCompactionLagMs, TombstoneMs: settings.DeleteRetentionMs,
+			MaxLagMs: maxLagMs, TombstoneMs: settings.DeleteRetentionMs,
 			MaxKeys: maxCompactionKeys, ChunkBytes: 1 << 20,
 		},
 		Admit: func(bytes int64) error {
@@ -99,10 +107,9 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *re
 		},
 		Commit: func(command *statepb.PartitionCommand, body []byte) error {
 			if command.GetFinishCompaction() != nil {
-				if err := s.checkUnchanged(ctx, topic); err != nil {
-					return err
-				}
-			} else if err := roomToCompact(ctx, leader); err != nil {
+				return s.finishCompaction(ctx, topic, number, leader, command, unread())
+			}
+			if err := roomToCompact(ctx, leader); err != nil {
 				return err
 			}
 			command.TimeMs = leader.Now().UnixMilli()
@@ -110,6 +117,45 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, leader *re
 		},
 	})
 	return err
+}
+
+// unreadFrom returns the first offset that a protected group has yet to read, which is 0 while that cannot be learned.
+func (s *Service) unreadFrom(ctx context.Context, topic *metadata.Topic, partition int32) int64 {
+	offset, err := s.newUnread(ctx).from(topic, partition)
+	if err != nil {
+		return 0
+	}
+	return offset
+}
+
+// finishCompaction puts a run in force, unless the settings or the unread offset that it went by no longer hold.
+func (s *Service) finishCompaction(ctx context.Context, topic *metadata.Topic, partition int32, leader *replication.Leader, finish *statepb.PartitionCommand, unread int64) error {
+	errOverruled := fault.New(fault.Unavailable, "the topic's protection has changed")
+	s.round.mu.Lock()
+	s.round.finishing = topic.GetId()
+	s.round.mu.Unlock()
+	if err := s.checkUnchanged(ctx, topic); err != nil {
+		return err
+	}
+	if s.unreadFrom(ctx, topic, partition) < unread {
+		return errOverruled
+	}
+	finish.TimeMs = leader.Now().UnixMilli()
+	head, _ := proto.Marshal(finish) // it holds no strings
+	done := make(chan error, 1)
+	s.round.mu.RLock()
+	if s.round.finishing == topic.GetId() {
+		leader.Propose(replication.Proposal{Head: head, Done: func(_ proto.Message, err error) { done <- err }})
+	} else {
+		done <- errOverruled
+	}
+	s.round.mu.RUnlock()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // checkUnchanged keeps a node that has missed a change of a topic's settings from acting on the old ones.

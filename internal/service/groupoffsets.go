@@ -89,7 +89,7 @@ func (s *Service) CommitOffsets(ctx context.Context, request *api.CommitOffsetsR
 		command.RequestId = request.GetRequestId()
 	}
 	if _, err = s.changeGroup(ctx, request.GetGroup(), command); err == nil && request.GetRewind() {
-		s.settleMoved(ctx, request.GetGroup(), offsets)
+		err = s.settleMoved(ctx, request.GetGroup(), offsets)
 	}
 	return &api.CommitOffsetsResponse{}, err
 }
@@ -124,7 +124,9 @@ func (s *Service) SeekGroup(ctx context.Context, request *api.SeekGroupRequest) 
 		return nil, err
 	}
 	s.Logger.Info("set a group's offsets", "group", request.GetGroup(), "partitions", len(offsets))
-	s.settleMoved(ctx, request.GetGroup(), offsets)
+	if err := s.settleMoved(ctx, request.GetGroup(), offsets); err != nil {
+		return nil, err
+	}
 	previous := slices.DeleteFunc(result.GetGroup().GetOffsets(), func(old *statepb.Offset) bool {
 		return !slices.ContainsFunc(offsets, func(o *statepb.Offset) bool {
 			return o.GetTopicId() == old.GetTopicId() && o.GetPartition() == old.GetPartition()
@@ -201,9 +203,9 @@ func (s *Service) withCommittedTransactions(ctx context.Context, state *statepb.
 	return read()
 }
 
-// DeleteGroup forgets a group's offsets, unless a topic protects it.
-func (s *Service) DeleteGroup(ctx context.Context, request *api.DeleteGroupRequest) (*api.DeleteGroupResponse, error) {
-	command, err := s.deletion(ctx, request.GetGroup())
+// DeleteGroup forgets a group's offsets, unless a topic protects it. The refusal names no topic that is hidden from the caller.
+func (s *Service) DeleteGroup(ctx context.Context, request *api.DeleteGroupRequest, hidden func(topic string) bool) (*api.DeleteGroupResponse, error) {
+	command, err := s.deletion(ctx, request.GetGroup(), hidden)
 	if err != nil {
 		return nil, err
 	}

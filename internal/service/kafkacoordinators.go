@@ -144,7 +144,7 @@ func (s *Service) DeleteLocalGroup(ctx context.Context, group string) error {
 	if err != nil {
 		return err
 	}
-	command, err := s.deletion(ctx, group)
+	command, err := s.deletion(ctx, group, func(string) bool { return false }) // the text reaches only the log
 	if err == nil {
 		_, err = commitCoordinator(ctx, leader, command)
 	}

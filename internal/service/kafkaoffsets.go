@@ -97,15 +97,20 @@ func (s *Service) commitKafka(ctx context.Context, commit *statepb.CommitOffsets
 	if err := s.hearCommitter(leader, commit.GetGroup(), commit.GetCaller()); err != nil {
 		return err
 	}
-	// Kafka has no other seek than a commit that moves back.
+	// Kafka has no other seek than a commit that moves back. The retry of one that failed no longer looks like it.
+	group := commit.GetGroup()
+	_, retry := s.round.unsettled.LoadAndDelete(group)
 	var back []*statepb.Offset
-	if len(s.Metadata.View().Protecting(commit.GetGroup())) > 0 {
+	if len(s.Metadata.View().Protecting(group)) > 0 {
 		back = slices.DeleteFunc(slices.Clone(commit.GetOffsets()), func(o *statepb.Offset) bool {
-			return o.GetOffset() >= coordinatorOf(leader).Committed(commit.GetGroup(), o.GetTopicId(), o.GetPartition())
+			return !retry && o.GetOffset() >= coordinatorOf(leader).Committed(group, o.GetTopicId(), o.GetPartition())
 		})
 	}
 	if _, err = s.changeCoordinatorHere(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}}); err == nil {
-		s.settleMoved(ctx, commit.GetGroup(), back)
+		err = s.settleMoved(ctx, group, back)
+	}
+	if err != nil && len(back) > 0 {
+		s.round.unsettled.Store(group, true)
 	}
 	return err
 }

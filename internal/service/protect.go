@@ -1,11 +1,12 @@
 package service
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/fault"
@@ -22,6 +23,7 @@ import (
 // maxExpiredGroups bounds one Expire command. The next sweep takes more.
 const maxExpiredGroups = 10_000
 
+// errProtected names the topics that are given, which may be none.
 func errProtected(group string, topics ...*metadata.Topic) error {
 	const maxNamed = 5
 	var names []string
@@ -31,17 +33,21 @@ func errProtected(group string, topics ...*metadata.Topic) error {
 	if len(topics) > maxNamed {
 		names = append(names, "...")
 	}
-	return fault.New(fault.GroupProtected, "group %q is protected by topic %s: take it out of protect.groups first", group, strings.Join(names, ", "))
+	by := "topic " + strings.Join(names, ", ")
+	if len(topics) == 0 {
+		by = "a topic that you may not see"
+	}
+	return fault.New(fault.GroupProtected, "group %q is protected by %s: take it out of protect.groups first", group, by)
 }
 
-// deletion returns the command that deletes a group, unless a topic protects it.
-func (s *Service) deletion(ctx context.Context, group string) (*statepb.CoordinatorCommand, error) {
+// deletion returns the command that deletes a group, unless a topic protects it. The refusal names no hidden topic.
+func (s *Service) deletion(ctx context.Context, group string, hidden func(topic string) bool) (*statepb.CoordinatorCommand, error) {
 	view, err := s.Sync(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if topics := view.Protecting(group); len(topics) > 0 {
-		return nil, errProtected(group, topics...)
+		return nil, errProtected(group, slices.DeleteFunc(slices.Clone(topics), func(t *metadata.Topic) bool { return hidden(t.GetName()) })...)
 	}
 	return &statepb.CoordinatorCommand{MetadataIndex: view.Index(), Kind: &statepb.CoordinatorCommand_DeleteGroup{DeleteGroup: group}}, nil
 }
@@ -76,50 +82,67 @@ func (s *Service) expire(ctx context.Context, leader *replication.Leader) {
 	}
 }
 
-// settleCoordinators stops the deletions of a topic's groups that were checked against an earlier view.
-// The change is made either way, so a coordinator that does not answer is no error.
-func (s *Service) settleCoordinators(ctx context.Context, view *metadata.View, topic *metadata.Topic) {
+// errUnsettled is for a change that is made, and that a removal which is on its way may yet ignore. Repeating the change settles it.
+func errUnsettled(change string, cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return fault.New(fault.OutcomeUnknown, "%s is recorded, but a removal that began before it may still finish, so repeat it: %v", change, cause)
+}
+
+// settleEach goes on past a log that does not answer, since the change is made either way.
+func settleEach(ctx context.Context, count int, settle func(ctx context.Context, i int) error) error {
 	ctx, cancel := context.WithTimeout(ctx, fanOutTimeout)
 	defer cancel()
+	errs := make([]error, count)
+	_ = inParallel(count, func(i int) error {
+		errs[i] = settle(ctx, i)
+		return nil
+	})
+	return cmp.Or(errs...)
+}
+
+// settleCoordinators stops the deletions of a topic's groups that were checked against an earlier view.
+func (s *Service) settleCoordinators(ctx context.Context, view *metadata.View, topic *metadata.Topic) error {
 	coordinators := view.Coordinators()
 	count := len(coordinators.GetPartitions())
-	_ = inParallel(count, func(i int) error {
-		if slices.ContainsFunc(topic.Protected, func(group string) bool { return int(coordinator.Of(group, count)) == i }) {
-			protect := &statepb.CoordinatorCommand{MetadataIndex: view.Index(), Kind: &statepb.CoordinatorCommand_Protect{Protect: &statepb.Protect{}}}
-			if _, err := s.changeCoordinator(ctx, coordinators.GroupID(int32(i)), protect); err != nil {
-				s.Logger.Warn("a coordinator may finish a deletion that began before a protection", "topic", topic.GetName(), "error", err)
-			}
+	return settleEach(ctx, count, func(ctx context.Context, i int) error {
+		if !slices.ContainsFunc(topic.Protected, func(group string) bool { return int(coordinator.Of(group, count)) == i }) {
+			return nil
+		}
+		protect := &statepb.CoordinatorCommand{MetadataIndex: view.Index(), Kind: &statepb.CoordinatorCommand_Protect{Protect: &statepb.Protect{}}}
+		if _, err := s.changeCoordinator(ctx, coordinators.GroupID(int32(i)), protect); err != nil {
+			return fmt.Errorf("coordinator %d did not answer: %w", i, err)
 		}
 		return nil
 	})
 }
 
-// settlePartitions stops the removals that were planned before the call, in those of count partitions that answer.
-func (s *Service) settlePartitions(ctx context.Context, view *metadata.View, count int, which func(i int) partitionID) {
-	ctx, cancel := context.WithTimeout(ctx, fanOutTimeout)
-	defer cancel()
-	var warn sync.Once
-	_ = inParallel(count, func(i int) error {
-		p := which(i)
-		group := metadata.PartitionGroup(p.topicID, p.partition)
-		if _, err := s.settle(ctx, group, &statepb.Settle{TopicId: p.topicID, MetadataIndex: view.Index()}); err != nil {
-			warn.Do(func() {
-				s.Logger.Warn("a partition may finish a removal that began before a protection or a seek", "group", group, "error", err)
-			})
+// settlePartitions stops the removals that were planned before the call.
+func (s *Service) settlePartitions(ctx context.Context, view *metadata.View, partitions []partitionID) error {
+	return settleEach(ctx, len(partitions), func(ctx context.Context, i int) error {
+		p := partitions[i]
+		if _, err := s.settle(ctx, metadata.PartitionGroup(p.topicID, p.partition), &statepb.Settle{TopicId: p.topicID, MetadataIndex: view.Index()}); err != nil {
+			return fmt.Errorf("partition %d of %q did not answer: %w", p.partition, view.TopicByID(p.topicID).GetName(), err)
 		}
 		return nil
 	})
 }
 
 // settleMoved follows a change that may have moved a group's offsets back.
-func (s *Service) settleMoved(ctx context.Context, group string, offsets []*statepb.Offset) {
+func (s *Service) settleMoved(ctx context.Context, group string, offsets []*statepb.Offset) error {
 	if len(offsets) == 0 {
-		return
+		return nil
 	}
 	view, err := s.recentView(ctx)
 	if err != nil {
-		return
+		return errUnsettled("the seek", err)
 	}
-	offsets = slices.DeleteFunc(slices.Clone(offsets), func(o *statepb.Offset) bool { return checkDroppable(view, group, o.GetTopicId()) == nil })
-	s.settlePartitions(ctx, view, len(offsets), func(i int) partitionID { return partitionID{offsets[i].GetTopicId(), offsets[i].GetPartition()} })
+	var protecting []partitionID
+	for _, o := range offsets {
+		if checkDroppable(view, group, o.GetTopicId()) != nil {
+			protecting = append(protecting, partitionID{o.GetTopicId(), o.GetPartition()})
+		}
+	}
+	return errUnsettled("the seek", s.settlePartitions(ctx, view, protecting))
 }

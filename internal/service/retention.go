@@ -13,12 +13,17 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// retentionRound is the node's one round of retention that is under way.
+// retentionRound is the node's one round of retention, and its one compaction, that are under way.
 type retentionRound struct {
-	// mu is held from the look at overruled until the trim has its place in the log.
+	// mu is held from the look at the fields until the removal has its place in the log.
 	mu sync.RWMutex
 	// overruled has the ids of the topics whose protection has changed since the round began.
 	overruled map[string]bool
+	// finishing is the id of the topic whose compaction is at its last checks. A change of its protection clears it.
+	finishing string
+
+	// unsettled has the protected groups whose last Kafka commit moved back and failed to stop such removals. It needs no lock.
+	unsettled sync.Map
 }
 
 func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
@@ -34,7 +39,7 @@ func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
 
 	var due []expiry
 	for _, topic := range view.Topics() {
-		if !hasLimits(topic) {
+		if !topic.Settings.HasRetention() {
 			continue
 		}
 		for i := range topic.GetPartitions() {
@@ -70,13 +75,13 @@ func (s *Service) applyRetention(ctx context.Context, view *metadata.View) {
 	})
 }
 
-func hasLimits(topic *metadata.Topic) bool {
-	return topic.Settings.RetentionMs >= 0 || topic.Settings.RetentionBytes >= 0
+// mayRemove is false while retention and compaction are paused, or the topic is held.
+func mayRemove(topic *metadata.Topic, nowMs int64) bool {
+	return !topic.Settings.Paused && topic.CheckNotHeld(nowMs) == nil
 }
 
-// hasRetention is false while the topic is held.
 func hasRetention(topic *metadata.Topic, nowMs int64) bool {
-	return hasLimits(topic) && topic.CheckNotHeld(nowMs) == nil
+	return topic.Settings.HasRetention() && mayRemove(topic, nowMs)
 }
 
 func retentionOf(topic *metadata.Topic, nowMs int64) *statepb.RetentionQuery {
@@ -85,7 +90,17 @@ func retentionOf(topic *metadata.Topic, nowMs int64) *statepb.RetentionQuery {
 	if r := topic.GetRestoration(); r != nil && query.GetMaxAgeMs() >= 0 && nowMs-r.GetActiveMs() < query.GetMaxAgeMs() {
 		query.MaxAgeMs += min(r.GetActiveMs()-r.GetAsOfMs(), math.MaxInt64-query.GetMaxAgeMs())
 	}
+	query.CompactFirstMs = compactFirstMs(topic)
 	return query
+}
+
+// compactFirstMs returns the time up to which a topic's records must be compacted before its size limit
+// applies, or 0. A backup has every record that it ever saw, so they come back uncompacted.
+func compactFirstMs(topic *metadata.Topic) int64 {
+	if !topic.Settings.Compact || topic.Settings.RetentionBytes < 0 {
+		return 0
+	}
+	return topic.GetRestoration().GetActiveMs()
 }
 
 // remove trims a partition, unless the round has been overruled.
@@ -106,11 +121,14 @@ func (s *Service) remove(ctx context.Context, topic *metadata.Topic, leader *rep
 	wake.Wait(ctx, done, choreTimeout)
 }
 
-// settleHere returns once every trim that was planned before it has been applied or dropped.
+// settleHere returns once every removal that was planned before it has been applied or dropped.
 func (s *Service) settleHere(ctx context.Context, leader *replication.Leader, settle *statepb.Settle) (*api.TrimPartitionResponse, error) {
 	s.round.mu.Lock()
 	if s.round.overruled != nil {
 		s.round.overruled[settle.GetTopicId()] = true
+	}
+	if s.round.finishing == settle.GetTopicId() {
+		s.round.finishing = ""
 	}
 	s.round.mu.Unlock()
 	if _, err := s.Metadata.WaitFor(ctx, settle.GetMetadataIndex()); err != nil {
@@ -157,6 +175,7 @@ func (u *unread) from(topic *metadata.Topic, partition int32) (int64, error) {
 func expiringHere(ctx context.Context, leader *replication.Leader, query *statepb.RetentionQuery) (*statepb.RetentionResult, error) {
 	p := partitionOf(leader)
 	start := p.Offsets().Start
-	before, err := p.Expired(ctx, leader.History(), partition.Policy{MaxAgeMs: query.GetMaxAgeMs(), MaxBytes: query.GetMaxBytes()}, leader.Now().UnixMilli())
+	policy := partition.Policy{MaxAgeMs: query.GetMaxAgeMs(), MaxBytes: query.GetMaxBytes(), CompactFirstMs: query.GetCompactFirstMs()}
+	before, err := p.Expired(ctx, leader.History(), policy, leader.Now().UnixMilli())
 	return &statepb.RetentionResult{BeforeOffset: before, Records: before - start}, afterRead(leader, err)
 }

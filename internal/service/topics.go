@@ -1,8 +1,9 @@
 package service
 
 import (
+	"cmp"
 	"context"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -40,7 +41,9 @@ func (s *Service) CreateTopic(ctx context.Context, request *api.CreateTopicReque
 	}
 	if created := view.TopicByID(id.String()); created != nil {
 		s.logTopic("created a topic", created)
-		s.settleCoordinators(ctx, view, created)
+		if err := s.settleCoordinators(ctx, view, created); err != nil {
+			return nil, errUnsettled("the topic with its protection", err)
+		}
 	}
 	topic, err := s.whenLed(ctx, view, request.GetName(), id.String())
 	return &api.CreateTopicResponse{Topic: topic}, err
@@ -139,9 +142,10 @@ func (s *Service) AlterTopic(ctx context.Context, request *api.AlterTopicRequest
 	}
 	if altered := view.TopicByID(topic.GetId()); altered != nil {
 		s.logTopic("altered a topic", altered)
-		if config := request.GetConfig(); config[topicconfig.ProtectGroupsKey] != "" || config[topicconfig.ProtectMaxLagKey] != "" {
-			s.settleCoordinators(ctx, view, altered)
-			s.settlePartitions(ctx, view, len(topic.GetPartitions()), func(i int) partitionID { return partitionID{topic.GetId(), int32(i)} })
+		if config := request.GetConfig(); config[topicconfig.ProtectGroupsKey] != "" || config[topicconfig.ProtectMaxLagKey] != "" || config[topicconfig.PausedKey] == "true" {
+			if err := cmp.Or(s.settleCoordinators(ctx, view, altered), s.settlePartitions(ctx, view, partitionsOf(topic))); err != nil {
+				return nil, errUnsettled("the change", err)
+			}
 		}
 	}
 	described, err := s.whenLed(ctx, view, topic.GetName(), topic.GetId())
@@ -154,22 +158,38 @@ func (s *Service) previewAlter(ctx context.Context, view *metadata.View, topic *
 		return nil, err
 	}
 	altered := view.TopicByID(topic.GetId())
-	nowMs := s.Now().UnixMilli()
-	query, unread := retentionOf(altered, nowMs), s.newUnread(ctx)
-	var records atomic.Int64
-	if hasRetention(altered, nowMs) {
-		err = inParallel(len(topic.GetPartitions()), func(i int) error {
-			result, err := s.expiring(ctx, topic.GroupID(int32(i)), query)
-			if err != nil || result.GetRecords() == 0 {
-				return err
-			}
-			held, err := unread.from(altered, int32(i))
-			start := result.GetBeforeOffset() - result.GetRecords()
-			records.Add(max(min(result.GetBeforeOffset(), held)-start, 0))
-			return err
-		})
+	response := &api.AlterTopicResponse{Topic: s.describeTopic(altered)}
+	if !altered.Settings.HasRetention() || altered.Settings.Paused {
+		return response, nil
 	}
-	return &api.AlterTopicResponse{Topic: s.describeTopic(altered), RecordsExpiring: records.Load()}, err
+	nowMs := s.Now().UnixMilli()
+	if response.Expiring, err = s.expiringIn(ctx, altered, len(topic.GetPartitions()), nowMs); err != nil {
+		return nil, err
+	}
+	if mayRemove(altered, nowMs) {
+		for _, e := range response.GetExpiring() {
+			response.RecordsExpiring += e.GetBeforeOffset() - e.GetStartOffset()
+		}
+	}
+	return response, nil
+}
+
+// expiringIn returns what a topic's retention would remove from its first count partitions, if nothing held it.
+func (s *Service) expiringIn(ctx context.Context, topic *metadata.Topic, count int, nowMs int64) ([]*api.ExpiringOffsets, error) {
+	query, unread := retentionOf(topic, nowMs), s.newUnread(ctx)
+	expiring := make([]*api.ExpiringOffsets, count)
+	err := inParallel(count, func(i int) error {
+		result, err := s.expiring(ctx, topic.GroupID(int32(i)), query)
+		if err != nil || result.GetRecords() == 0 {
+			return err
+		}
+		held, err := unread.from(topic, int32(i))
+		expiring[i] = &api.ExpiringOffsets{
+			Partition: int32(i), StartOffset: result.GetBeforeOffset() - result.GetRecords(), BeforeOffset: min(result.GetBeforeOffset(), held),
+		}
+		return err
+	})
+	return slices.DeleteFunc(expiring, func(e *api.ExpiringOffsets) bool { return e.GetBeforeOffset() <= e.GetStartOffset() }), err
 }
 
 // DeleteTopic commits a topic's deletion. Each broker then removes its replicas.

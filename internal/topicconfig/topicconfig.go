@@ -14,6 +14,9 @@ import (
 // MaxMessageBytesLimit is the most that max.message.bytes can be.
 const MaxMessageBytesLimit = 16 << 20
 
+// PausedKey stops retention and compaction. A restore sets it.
+const PausedKey = "cleanup.paused"
+
 // Config is a topic's settings, defaults included.
 type Config struct {
 	// A negative retention keeps everything, as does a policy without "delete".
@@ -29,6 +32,9 @@ type Config struct {
 	MaxCompactionLagMs int64
 	MinDirtyRatio      float64
 
+	// Paused keeps retention and compaction from running, whatever the settings above.
+	Paused bool
+
 	// LogAppendTime shows Kafka's clients the append time in place of the event time.
 	LogAppendTime     bool
 	MinInSyncReplicas int64
@@ -42,8 +48,15 @@ type Config struct {
 	ProtectMaxLag int64
 }
 
+// HasRetention reports whether there is a limit on age or size.
+func (c Config) HasRetention() bool { return c.RetentionMs >= 0 || c.RetentionBytes >= 0 }
+
+// Removes reports whether the brokers remove records by themselves, once nothing pauses or holds the topic.
+func (c Config) Removes() bool { return c.HasRetention() || c.Compact }
+
 const day = "86400000"
 
+// Each of the settings also has an entry in rules.
 var settings = map[string]setting{
 	"retention.ms":      duration("-1", -1, func(c *Config) *int64 { return &c.RetentionMs }),
 	"retention.bytes":   size("-1", -1, math.MaxInt64, func(c *Config) *int64 { return &c.RetentionBytes }),
@@ -56,6 +69,11 @@ var settings = map[string]setting{
 	"min.compaction.lag.ms":     duration("0", 0, func(c *Config) *int64 { return &c.MinCompactionLagMs }),
 	"max.compaction.lag.ms":     duration(strconv.Itoa(math.MaxInt64), 1, func(c *Config) *int64 { return &c.MaxCompactionLagMs }),
 	"min.cleanable.dirty.ratio": {"0.5", "give a number from 0 to 1", setDirtyRatio},
+
+	PausedKey: {"false", "give true or false", func(c *Config, text string) bool {
+		c.Paused = text == "true"
+		return c.Paused || text == "false"
+	}},
 
 	"message.timestamp.type": {"CreateTime", "give CreateTime or LogAppendTime", func(c *Config, text string) bool {
 		c.LogAppendTime = text == "LogAppendTime"
@@ -105,6 +123,12 @@ func CheckChange(values map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// Same reports whether two values of a setting are valid and mean the same.
+func Same(key, a, b string) bool {
+	var first, second Config
+	return set(&first, key, a) == nil && set(&second, key, b) == nil && first == second
 }
 
 // CheckReplicas refuses settings that promise more than a majority of the replicas does.
