@@ -95,7 +95,8 @@ func (c *copier) blind(afterMs, untilMs int64, what string) {
 func (c *copier) noteStart(bounds *pb.PartitionBounds) {
 	switch start := bounds.GetStartOffset(); {
 	case c.BackupCursor == nil || start > c.GetNextOffset():
-		if start > c.GetNextOffset() {
+		// A restored partition can start late without ever having been trimmed.
+		if start > c.GetNextOffset() && bounds.GetTrimmedMs() > 0 {
 			c.run.addGap(&statepb.BackupGap{Topic: c.topic, Partition: c.key.partition, FromOffset: c.GetNextOffset(), ToOffset: start, RemovedMs: bounds.GetTrimmedMs()})
 		}
 		c.restart(bounds)

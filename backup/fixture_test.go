@@ -35,7 +35,8 @@ type site struct {
 	t    *testing.T
 	ctx  context.Context
 	node *broker.Node
-	dir  string
+	// dir holds the backup, and dataDir the broker's data.
+	dir, dataDir string
 }
 
 func check(t *testing.T, err error) {
@@ -65,16 +66,25 @@ func newSite(t *testing.T) *site {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
 	t.Cleanup(cancel)
-	s := &site{t: t, ctx: ctx, dir: filepath.Join(t.TempDir(), "backup")}
-	var err error
-	s.node, err = broker.Start(broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0", Logger: quiet})
-	check(t, err)
-	t.Cleanup(func() { check(t, s.node.Close()) })
-	check(t, s.node.Ready(ctx))
-	s.Client, err = client.New(client.Config{Brokers: []string{s.node.Addr()}, Timeout: patience})
-	check(t, err)
-	t.Cleanup(func() { check(t, s.Close()) })
+	s := &site{t: t, ctx: ctx, dir: filepath.Join(t.TempDir(), "backup"), dataDir: t.TempDir()}
+	s.start()
+	t.Cleanup(s.stop)
 	return s
+}
+
+func (s *site) start() {
+	s.t.Helper()
+	var err error
+	s.node, err = broker.Start(broker.Config{Dir: s.dataDir, Listen: "127.0.0.1:0", HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0", Logger: quiet})
+	check(s.t, err)
+	s.Client, err = client.New(client.Config{Brokers: []string{s.node.Addr()}, Timeout: patience})
+	check(s.t, err)
+	check(s.t, s.node.Ready(s.ctx))
+}
+
+func (s *site) stop() {
+	s.t.Helper()
+	check(s.t, errors.Join(s.Close(), s.node.Close()))
 }
 
 func (s *site) url() string { return "file://" + s.dir }

@@ -15,7 +15,6 @@ import (
 type plan struct {
 	timeMs int64
 	topics map[string]*pb.CatalogTopic
-	holds  []*pb.Hold
 	// users is the latest catalog whose users are of the time, or else the first.
 	users      *pb.Catalog
 	partitions map[partitionKey]*partitionPlan
@@ -113,7 +112,7 @@ func (p *plan) checkBlindSpots(wholeCluster bool) error {
 // apply reports whether the entry's sections continue their partitions.
 func (p *plan) apply(entry *statepb.BackupEntry) bool {
 	if catalog := entry.GetCatalog(); catalog != nil {
-		if p.holds = catalog.GetHolds(); p.users == nil || catalog.GetUsersMs() <= p.timeMs {
+		if p.users == nil || catalog.GetUsersMs() <= p.timeMs {
 			p.users = catalog
 		}
 		for _, topic := range catalog.GetTopics() {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/pipelinelog"
 	"github.com/millpond-log/millpond/internal/rawcall"
 	"github.com/millpond-log/millpond/internal/topicconfig"
 	"github.com/millpond-log/millpond/internal/wake"
@@ -47,6 +48,9 @@ type RestoreResult struct {
 	Cuts []Cut
 	// Groups is how many got offsets.
 	Groups int
+	// Paused names the topics that have cleanup.paused=true, so that their records stay. Their retention
+	// and compaction resume once [client.Client.AlterTopic] sets that to false.
+	Paused []string
 	// Gaps are the latest 100 that the restored topics had by then.
 	Gaps []Gap
 	// Notes say where the result differs from the original, other than by the cut.
@@ -63,6 +67,8 @@ type Cut struct {
 // Restore fills a cluster that has no topics, or adds one topic to any cluster. The topics
 // get new ids, and all appear at once when it succeeds. A cluster that is not empty, or a name
 // that is taken, is refused with [client.ErrTopicExists].
+//
+// Retention and compaction do not run in the topics until they are resumed: see [RestoreResult.Paused].
 func Restore(ctx context.Context, c *client.Client, cfg RestoreConfig) (RestoreResult, error) {
 	if cfg.As != "" && cfg.Topic == "" {
 		return RestoreResult{}, failure(client.ErrInvalid, "a new name needs a topic to restore")
@@ -112,6 +118,7 @@ type restore struct {
 	targets map[partitionKey]*target
 	newIDs  map[string]string
 	groups  int
+	paused  []string
 	notes   []string
 }
 
@@ -141,8 +148,9 @@ func (r *restore) layOut(ctx context.Context) error {
 			r.dropConfig(topic, "min.insync.replicas", "it has fewer replicas")
 		}
 		settings, _ := topicconfig.Parse(was.GetConfig()) // the cluster refuses what does not parse
-		if settings.Compact && settings.RetentionBytes >= 0 {
-			r.dropConfig(topic, "retention.bytes", "its records come back uncompacted, and live keys would go: set it again after a compaction")
+		// A pipeline reads only the latest of its checkpoints, so compacting them loses nothing.
+		if _, checkpoints := pipelinelog.PipelineOf(topic.GetName()); settings.Paused || (settings.Removes() && !checkpoints) {
+			topic.Config[topicconfig.PausedKey], r.paused = "true", append(r.paused, topic.GetName())
 		}
 		// Records of an earlier restore that had not expired by then are younger than their times.
 		if r.plan.timeMs-was.GetRestoredMs() < settings.RetentionMs {
@@ -231,21 +239,24 @@ func (r *restore) importOffsets(ctx context.Context) error {
 	return calls.Wait()
 }
 
-// holds returns the record of holds as it was at the time.
+// holds returns the record of holds as it was at the time, and those that were placed later and never released.
+// So going back in time ends no hold.
 func (r *restore) holds() (holds []*pb.Hold) {
-	if r.cfg.Topic != "" {
-		return nil
-	}
 	for _, h := range r.chain.head.GetCatalog().GetHolds() {
-		if h.GetPlacedMs() > r.plan.timeMs && h.GetReleasedMs() == 0 && r.newIDs[h.GetTopicId()] != "" {
-			r.note("hold %q on topic %q was placed later, at %s, and is not restored: add it again if it still applies", h.GetName(), h.GetTopic(), formatMs(h.GetPlacedMs()))
-		}
-	}
-	for _, h := range r.plan.holds {
-		if h.GetReleasedMs() > r.plan.timeMs {
-			h.ReleasedBy, h.ReleasedMs, h.ReleaseId = "", 0, 0
-		}
-		if h.TopicId = r.newIDs[h.GetTopicId()]; h.GetPlacedMs() <= r.plan.timeMs {
+		h.TopicId = r.newIDs[h.GetTopicId()]
+		stillApplies := h.GetTopicId() != "" && h.GetReleasedMs() == 0
+		switch {
+		case r.cfg.Topic != "":
+			if stillApplies && (h.GetUntilMs() == 0 || h.GetUntilMs() > r.chain.head.GetRestorableMs()) {
+				r.note("hold %q is not restored with a single topic: add it again if it applies to this copy", h.GetName())
+			}
+		case h.GetPlacedMs() <= r.plan.timeMs:
+			if h.GetReleasedMs() > r.plan.timeMs {
+				h.ReleasedBy, h.ReleasedMs, h.ReleaseId = "", 0, 0
+			}
+			holds = append(holds, h)
+		case stillApplies:
+			r.note("hold %q on topic %q was placed later, at %s, and is restored too", h.GetName(), h.GetTopic(), formatMs(h.GetPlacedMs()))
 			holds = append(holds, h)
 		}
 	}
@@ -253,7 +264,7 @@ func (r *restore) holds() (holds []*pb.Hold) {
 }
 
 func (r *restore) result() RestoreResult {
-	result := RestoreResult{Time: timeOf(r.plan.timeMs), Groups: r.groups, Notes: r.notes}
+	result := RestoreResult{Time: timeOf(r.plan.timeMs), Groups: r.groups, Paused: r.paused, Notes: r.notes}
 	for _, t := range r.targets {
 		result.Cuts = append(result.Cuts, Cut{t.topic.GetName(), t.partition, t.start, t.end})
 	}

@@ -46,11 +46,13 @@ func TestARestoreKeepsOffsetsTimesAndSettings(t *testing.T) {
 		}
 		topic, err := s.DescribeTopic(s.ctx, "orders")
 		check(t, err)
+		delete(topic.Config, "cleanup.paused")
 		return append(lines, fmt.Sprint(topic.Config))
 	}
 	wantEqual(t, "orders", describe(r), describe(s)...)
 	wantEqual(t, "the cuts", result.Cuts, backup.Cut{Topic: "empty"},
 		backup.Cut{Topic: "orders", EndOffset: 16}, backup.Cut{Topic: "orders", Partition: 1, EndOffset: 15}, backup.Cut{Topic: "orders", Partition: 2})
+	wantEqual(t, "the paused topics", result.Paused, "orders")
 	r.wantOffsets("billing", 7)
 	r.write("empty", "new")
 	r.want("empty", "0:new")
@@ -215,6 +217,7 @@ func TestACompactionThatOvertakesTheBackupMakesItCopyAnew(t *testing.T) {
 	r.want("state", "4:c=1", "5:a=3")
 	wantEqual(t, "what a Kafka consumer reads", r.readKafka("state", "3"), "1", "3")
 	r.write("state", "c=2")
+	r.resume("state")
 	eventually(t, "a compaction of the restored topic", func() bool { return slices.Equal(r.read("state"), []string{"5:a=3", "6:c=2"}) })
 	r, _ = s.restored(first.Newest)
 	r.want("state", "0:a=1", "1:b=1")
@@ -249,6 +252,7 @@ func TestRestoredRecordsHaveTheRetentionLeftThatTheyHadThen(t *testing.T) {
 	eventually(t, "the original to expire", func() bool { return len(s.read("a")) == 0 })
 	written := time.Now()
 	r, _ := s.restored(then)
+	r.resume("a")
 	eventually(t, "the copy to expire", func() bool {
 		offsets, err := r.ListOffsets(r.ctx, client.OffsetQuery{Topic: "a"})
 		check(t, err)
@@ -267,7 +271,7 @@ func (s *site) oldest() time.Time {
 	return status.Oldest
 }
 
-func TestHoldsAreRestoredAsTheyWere(t *testing.T) {
+func TestGoingBackInTimeEndsNoHold(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.create("a", 1, "protect.groups", "g")
@@ -295,9 +299,12 @@ func TestHoldsAreRestoredAsTheyWere(t *testing.T) {
 	wantError(t, r.DeleteTopic(r.ctx, "a"), client.ErrHeld, "audit")
 	_, err = r.TrimPartition(r.ctx, "a", 0, 1)
 	wantError(t, err, client.ErrHeld, "audit")
-	if len(holds(r)) != 1 || len(result.Notes) != 1 || !strings.Contains(result.Notes[0], "lawsuit") {
-		t.Fatalf("got holds %q and notes %q, want the first hold and a note of the second", holds(r), result.Notes)
+	if len(holds(r)) != 2 || len(result.Notes) != 1 || !strings.Contains(result.Notes[0], "lawsuit") {
+		t.Fatalf("got holds %q and notes %q, want both holds and a note of the second", holds(r), result.Notes)
 	}
+	_, err = r.ReleaseHold(r.ctx, client.HoldRelease{Name: "audit"})
+	check(t, err)
+	wantError(t, r.DeleteTopic(r.ctx, "a"), client.ErrHeld, "lawsuit")
 	r, _ = s.restored(time.Time{})
 	wantEqual(t, "the holds", holds(r), holds(s)...)
 
@@ -346,18 +353,4 @@ func TestSettingsFromAfterTheTimeAreNoted(t *testing.T) {
 	if _, result := s.restored(before); len(result.Notes) != 1 || !strings.Contains(result.Notes[0], `topic "a" has its settings of`) {
 		t.Fatalf("got notes %q", result.Notes)
 	}
-}
-
-func TestACompactedTopicComesBackWithoutItsSizeLimit(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.create("events", 1, "retention.bytes", "1000000")
-	s.create("state", 1, "retention.bytes", "1000000", "cleanup.policy", "compact,delete")
-	r, result := s.restored(s.backUp().Newest)
-	if len(result.Notes) != 1 || !strings.Contains(result.Notes[0], `topic "state" does without retention.bytes=1000000`) {
-		t.Fatalf("got notes %q", result.Notes)
-	}
-	topics, err := r.ListTopics(r.ctx)
-	check(t, err)
-	wantEqual(t, "the limits", []string{topics[0].Config["retention.bytes"], topics[1].Config["retention.bytes"]}, "1000000", "")
 }

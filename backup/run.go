@@ -42,6 +42,8 @@ type RunConfig struct {
 // Run copies what the backup lacks, and returns once everything that was acknowledged
 // before the call can be restored. With Follow it returns, without an error, when ctx
 // ends. A later run takes over from one that is still going, which gets [ErrTakenOver].
+//
+// Records that were removed before the run reached them are lost to the backup: check [Status.NewGaps].
 func Run(ctx context.Context, c *client.Client, cfg RunConfig) (Status, error) {
 	if cfg.Interval < 0 {
 		return Status{}, failure(client.ErrInvalid, "interval %v is negative", cfg.Interval)
@@ -79,6 +81,7 @@ func Run(ctx context.Context, c *client.Client, cfg RunConfig) (Status, error) {
 	} else {
 		err = r.catchUp(ctx, working)
 	}
+	r.stored.NewGaps = r.newGaps
 	return r.stored, err
 }
 

@@ -42,6 +42,9 @@ type Status struct {
 	Gaps                     []Gap
 	BlindSpots               []BlindSpot
 	GapCount, BlindSpotCount int64
+	// NewGaps is set only by [Run]. It counts the gaps that the run added, other than in a backup's first copy:
+	// what was removed before there was a backup is no failure of it.
+	NewGaps int64
 }
 
 // Gap is records that retention, a trim or a delete removed before they were copied.

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -14,8 +15,10 @@ import (
 // maxNamedUsers bounds the names in one note.
 const maxNamedUsers = 20
 
-// users returns those to restore. It notes each way in which access will differ from what the operator last knew.
-func (r *restore) users(ctx context.Context) ([]*pb.User, error) {
+// users returns those to restore. Access must be allowed both at the time and at the end of the backup: the
+// one undoes a grant that was a mistake, and the other keeps what was taken away from coming back.
+// It notes each way in which access will differ from either.
+func (r *restore) users(ctx context.Context) (users []*pb.User, _ error) {
 	if r.cfg.Topic != "" {
 		return nil, nil
 	}
@@ -23,27 +26,36 @@ func (r *restore) users(ctx context.Context) ([]*pb.User, error) {
 	if err != nil {
 		return nil, err
 	}
-	then, newest := byName(r.plan.users.GetUsers()), byName(r.chain.head.GetCatalog().GetUsers())
+	then := byName(r.plan.users.GetUsers())
 	var kept, changed, later []string
-	for name, user := range then {
-		if slices.ContainsFunc(present, func(u client.User) bool { return u.Name == name }) {
+	for _, newest := range r.chain.head.GetCatalog().GetUsers() {
+		name := newest.GetName()
+		earlier := then[name]
+		delete(then, name)
+		switch {
+		case slices.ContainsFunc(present, func(u client.User) bool { return u.Name == name }):
 			kept = append(kept, name)
-		} else if !proto.Equal(user, newest[name]) {
-			changed = append(changed, name)
-		}
-	}
-	for name := range newest {
-		if then[name] == nil {
+		case earlier == nil:
 			later = append(later, name)
+		default:
+			if !proto.Equal(earlier, newest) {
+				changed = append(changed, name)
+			}
+			user := proto.CloneOf(newest)
+			user.Acls = slices.DeleteFunc(user.Acls, func(acl *pb.Acl) bool {
+				return !slices.ContainsFunc(earlier.GetAcls(), func(had *pb.Acl) bool { return proto.Equal(had, acl) })
+			})
+			users = append(users, user)
 		}
 	}
 	if ms := r.plan.users.GetUsersMs(); ms > r.plan.timeMs {
 		r.note("the users and ACLs are those of %s, because the backup has none from before", formatMs(ms))
 	}
 	r.noteUsers("the cluster already has these users, who keep their passwords and ACLs: %s", kept)
-	r.noteUsers("these users were later changed or deleted, and have their earlier passwords and ACLs back, so check them: %s", changed)
+	r.noteUsers("these users were changed later, and have their newest passwords and only the ACLs that they had both then and last: %s", changed)
+	r.noteUsers("these users were deleted later, and are not restored: %s", slices.Collect(maps.Keys(then)))
 	r.noteUsers("these users were created later, and are not restored: %s", later)
-	return r.plan.users.GetUsers(), nil
+	return users, nil
 }
 
 func byName(users []*pb.User) map[string]*pb.User {

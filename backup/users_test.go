@@ -37,26 +37,31 @@ func (s *site) catalog() *pb.Catalog {
 	return survey.GetCatalog()
 }
 
-func TestUsersComeBackAsTheyWereAndLaterChangesAreNamed(t *testing.T) {
+func TestARestoreGivesNoAccessThatWasTakenAwayOrGivenLater(t *testing.T) {
 	t.Parallel()
 	const old, fresh = "the old password", "the new password"
-	orders := client.ACL{Permission: client.PermissionRead, Kind: client.ResourceTopic, Name: "orders"}
+	reading := func(topic string) client.ACL {
+		return client.ACL{Permission: client.PermissionRead, Kind: client.ResourceTopic, Name: topic}
+	}
 	s := newSite(t)
 	s.create("orders", 1)
-	for _, user := range []string{"ada", "bob"} {
+	for _, user := range []string{"ada", "bob", "dan"} {
 		check(t, s.CreateUser(s.ctx, user, old))
-		check(t, s.Grant(s.ctx, user, orders))
+		check(t, s.Grant(s.ctx, user, reading("orders")))
 	}
 	s.backUp()
 	before := moment(t)
 	check(t, s.SetPassword(s.ctx, "ada", fresh))
-	check(t, s.Revoke(s.ctx, "ada", orders))
+	check(t, s.Revoke(s.ctx, "ada", reading("orders")))
+	check(t, s.Grant(s.ctx, "bob", reading("salaries")))
 	check(t, s.CreateUser(s.ctx, "cy", fresh))
+	check(t, s.DeleteUser(s.ctx, "dan"))
 	s.backUp()
 
 	r, result := s.restored(before)
-	wantEqual(t, "earlier", r.logins(old, fresh), `ada "the old password" orders`, `bob "the old password" orders`)
-	if len(result.Notes) != 2 || !strings.HasSuffix(result.Notes[0], "check them: ada") || !strings.HasSuffix(result.Notes[1], "not restored: cy") {
+	wantEqual(t, "earlier", r.logins(old, fresh), `ada "the new password"`, `bob "the old password" orders`)
+	if len(result.Notes) != 3 || !strings.HasSuffix(result.Notes[0], "then and last: ada, bob") ||
+		!strings.HasSuffix(result.Notes[1], "deleted later, and are not restored: dan") || !strings.HasSuffix(result.Notes[2], "created later, and are not restored: cy") {
 		t.Errorf("the notes are %q", result.Notes)
 	}
 

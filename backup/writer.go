@@ -43,6 +43,7 @@ type writer struct {
 	uploads     *errgroup.Group
 	uploading   context.Context
 	committedAt time.Time
+	newGaps     int64
 	err         error
 }
 
@@ -115,6 +116,9 @@ func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 func (w *writer) addGap(gap *statepb.BackupGap) {
 	w.entry.Gaps = append(w.entry.Gaps, gap)
 	w.head.Gaps, w.head.GapCount = appendListed(w.head.GetGaps(), gap), w.head.GetGapCount()+1
+	if w.head.GetRestorableMs() > 0 {
+		w.newGaps++
+	}
 	w.logger.Warn("gap: " + gapOf(gap).String())
 }
 

@@ -110,9 +110,16 @@ func testReplay(t *testing.T, fixture string) {
 
 func testRestore(t *testing.T, fixture string) {
 	c := start(t, openedAt, nodeDirs(t.TempDir())...)
-	_, err := backup.Restore(c.ctx, c.Client, backup.RestoreConfig{From: unpack(t, filepath.Join(fixture, backupFile))})
+	result, err := backup.Restore(c.ctx, c.Client, backup.RestoreConfig{From: unpack(t, filepath.Join(fixture, backupFile))})
 	must(t, err)
-	c.expectContents(slices.DeleteFunc(stored(t, fixture), func(line string) bool { return strings.HasPrefix(line, live) }))
+	if !slices.Contains(result.Paused, "compacted") {
+		t.Errorf("the restore paused only %q", result.Paused)
+	}
+	want := slices.DeleteFunc(stored(t, fixture), func(line string) bool { return strings.HasPrefix(line, live) })
+	for _, topic := range result.Paused {
+		want.add("setting %s cleanup.paused=true", topic)
+	}
+	c.expectContents(want)
 	c.expectWorking()
 }
 
