@@ -39,7 +39,7 @@ func (f *fixture) replicas() (ids []int) {
 // setReplicas returns the partition's brokers once it is on that many.
 func (f *fixture) setReplicas(count int) []int {
 	f.t.Helper()
-	f.admin("topic", "alter", topic, "-r", fmt.Sprint(count))
+	f.admin("topic", "alter", topic, "-r", fmt.Sprint(count), "--yes")
 	ids := f.replicas()
 	if len(ids) != count {
 		f.t.Fatalf("the replicas are %v, want %d", ids, count)
@@ -225,7 +225,7 @@ func TestRebalanceAfterAJoinEvensOutReplicasAndLeaders(t *testing.T) {
 func TestReplicationFactorGoesDownAndUpUnderAProducer(t *testing.T) {
 	e := newEstate(t, cluster.Config{}, nil)
 	for _, count := range []int{1, 3} {
-		e.appendUntilDone("topic", "alter", topic, "-r", fmt.Sprint(count))
+		e.appendUntilDone("topic", "alter", topic, "-r", fmt.Sprint(count), "--yes")
 		if replicas := e.replicas(); len(replicas) != count {
 			t.Fatalf("the replicas are %v, want %d", replicas, count)
 		}

@@ -57,7 +57,7 @@ func (c *backupRestore) run(ctx context.Context, e *env, _ []string) error {
 		return c.advise(err)
 	}
 	r := restoredBackup{
-		Time: eventTime(result.Time), Partitions: []restoredPartition{}, Groups: result.Groups,
+		Time: eventTime(result.Time), Partitions: []restoredPartition{}, Groups: result.Groups, Paused: append([]string{}, result.Paused...),
 		Gaps: gapsOf(result.Gaps), Notes: append([]string{}, result.Notes...),
 	}
 	for _, cut := range result.Cuts {
@@ -91,6 +91,7 @@ type restoredBackup struct {
 	Time       eventTime           `json:"time"`
 	Partitions []restoredPartition `json:"partitions"`
 	Groups     int                 `json:"groups"`
+	Paused     []string            `json:"paused"`
 	Gaps       backupGaps          `json:"gaps"`
 	Notes      []string            `json:"notes"`
 }
@@ -114,6 +115,12 @@ func (r restoredBackup) writeText(w io.Writer) {
 			fmt.Fprintf(w, "%s\t%d\t%d\t%d\n", p.Topic, p.Partition, p.StartOffset, p.EndOffset)
 		}
 		fmt.Fprintln(w, "\nOffsets from END on will be used again, for other records. Move any checkpoint that is kept outside the cluster, and is past END, back to it.")
+	}
+	if len(r.Paused) > 0 {
+		fmt.Fprintf(w, "\nRetention and compaction are paused in %s, so that the restored records stay. Nothing is removed there until you resume them:\n", plural(len(r.Paused), "topic"))
+	}
+	for _, topic := range r.Paused {
+		fmt.Fprintf(w, "  %s\n", resumeCommand(topic))
 	}
 	r.Gaps.writeText(w)
 	if len(r.Notes) > 0 {

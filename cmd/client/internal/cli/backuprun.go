@@ -35,7 +35,13 @@ func (c *backupRun) run(ctx context.Context, e *env, _ []string) error {
 	interrupted := ctx.Err() != nil && errors.Is(err, context.Canceled)
 	switch {
 	case err == nil, interrupted && c.follow && status.ClusterID != "":
-		return e.print(describeBackup(status, time.Now()))
+		if err := e.print(describeBackup(status, time.Now())); err != nil || status.NewGaps == 0 {
+			return err
+		}
+		return advisedError{
+			fmt.Errorf("the backup has %s: records were removed before they were copied", plural(status.NewGaps, "new gap")),
+			"Everything else was copied. Back up more often, or with --follow, or keep records for longer.",
+		}
 	case interrupted && c.follow:
 		e.Notef("Stopped before anything was copied.")
 		return nil

@@ -37,14 +37,14 @@ func TestAReleaseAsksFirstAndSaysWhatFollows(t *testing.T) {
 	}
 	s.pipe(numbers(0, 10), "produce t").succeeds()
 	s.laterMillisecond()
-	s.run("hold release audit --dry-run").reports("would release", "2 topics", "up to 10 records", `"u" stays under hold "tax" until 2999-01-01T00:00:00Z`)
+	s.run("hold release audit --dry-run").reports("would release", "2 topics", "deletes 10 records now", `"u" stays under hold "tax" until 2999-01-01T00:00:00Z`)
 	s.run("hold release audit --dry-run --json").reports(`"records_expiring":10`, `"dry_run":true`)
 	s.pipe("y\n", "hold release audit").exits(ExitFailure, "--yes")
-	s.answer("n\n", "hold release audit").exits(ExitFailure, "up to 10 records", "nothing was changed")
+	s.answer("n\n", "hold release audit").exits(ExitFailure, "deletes 10 records now", "nothing was changed")
 
 	s.answer("y\n", "hold release audit --topic u").reports(`Released hold "audit" on 1 topic`)
 	s.run("hold release audit --topic u --yes").exits(ExitFailure, `no hold "audit" is in force on topic "u"`, "client hold list")
-	s.run("hold release tax --yes").reports("over the size", "Compaction resumes")
+	s.run("hold release tax --yes").reports("retention of 1 byte per partition resumes", "Compaction resumes")
 	s.run("topic delete u --yes").succeeds()
 	s.run("hold list").reports("audit t in force - ", "audit u released - ", "tax u released 2999-01-01T00:00:00Z", " from 127.0.0.1")
 	if holds := decoded[holdRecords](s.run("hold list --json")); len(holds) != 3 || !strings.Contains(*holds[2].ReleasedBy, "@") || holds[2].Released.Before(holds[2].Placed) {

@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/topicconfig"
 )
 
 type holdRelease struct {
@@ -74,34 +73,39 @@ type releasedHold struct {
 type freedTopic struct {
 	Name       string      `json:"name"`
 	OtherHolds holdRecords `json:"other_holds"`
-	// RecordsExpiring counts by age alone, and is null if the cluster could not say.
+	// RecordsExpiring is null if the cluster could not say.
 	RecordsExpiring *int64 `json:"records_expiring"`
-
-	settings *topicSummary // nil if the cluster could not say
+	RecordsExact    bool   `json:"records_exact"`
+	Losses          losses `json:"losses"`
+	dependents
 }
 
 // forecastRelease does without what it cannot learn, since a release does not need the partitions.
 func forecastRelease(ctx context.Context, e *env, name string, others holdRecords) freedTopic {
-	ctx, cancel := context.WithTimeout(ctx, holdsPatience)
+	r := freedTopic{Name: name, OtherHolds: others, Losses: losses{}, dependents: noDependents()}
+	if len(others) > 0 {
+		r.RecordsExpiring, r.RecordsExact = new(int64), true
+		return r
+	}
+	brief, cancel := context.WithTimeout(ctx, stakePatience)
 	defer cancel()
-	defer e.waiting()()
-	r := freedTopic{Name: name, OtherHolds: others}
-	topic, err := e.client.DescribeTopic(ctx, name)
+	topic, err := await(brief, e, e.client.DescribeTopic, name)
 	if err != nil {
 		return r
 	}
-	r.settings = new(summarize(topic))
-	var records int64
-	if oldestMs := time.Now().UnixMilli() - topic.RetentionMs; len(others) == 0 && topic.RetentionMs >= 0 && oldestMs > 0 {
-		offsets, err := e.client.ListOffsets(ctx, client.OffsetQuery{Topic: name, Time: time.UnixMilli(oldestMs)})
-		if err != nil {
-			return r
-		}
-		for _, o := range offsets {
-			records += max(o.AtTime-o.StartOffset, 0)
-		}
+	trial, err := await(brief, e, e.client.AlterTopic, client.TopicChange{Name: name, DryRun: true})
+	if err != nil {
+		return r
 	}
-	r.RecordsExpiring = &records
+	f := forecast{before: summarize(topic), after: summarize(topic), expiring: countRecords(ctx, e, name, trial.Expiring)}
+	// The end of the last hold is like the end of a pause.
+	held := f.after.settings()
+	held.Paused = true
+	if kinds := topicconfig.Losses(held, f.after.settings()); len(kinds) > 0 {
+		f.stored = countStored(ctx, e, topic)
+		r.Losses, r.dependents = f.describe(kinds), dependentsOf(ctx, e, topic)
+	}
+	r.RecordsExpiring, r.RecordsExact = &f.expiring.records, f.expiring.exact
 	return r
 }
 
@@ -117,23 +121,9 @@ func (t freedTopic) writeText(w io.Writer) {
 		fmt.Fprintf(w, "Topic %q stays under %s.\n", t.Name, t.OtherHolds)
 		return
 	}
-	fmt.Fprintf(w, "Topic %q can then be trimmed and deleted.", t.Name)
-	if t.settings == nil {
-		fmt.Fprintln(w, " The cluster did not say what its retention deletes.")
-		return
+	fmt.Fprintf(w, "Topic %q can then be trimmed and deleted.\n", t.Name)
+	if t.RecordsExpiring == nil {
+		fmt.Fprintln(w, "The cluster did not say what its retention and compaction delete.")
 	}
-	fmt.Fprintf(w, " Its retention is %s.", t.settings.retention())
-	switch {
-	case t.RecordsExpiring == nil:
-		fmt.Fprint(w, " The cluster did not say how many records are past it.")
-	case t.settings.RetentionMs >= 0:
-		fmt.Fprintf(w, " By age, that deletes up to %s at once.", plural(*t.RecordsExpiring, "record"))
-	}
-	if t.settings.RetentionBytes >= 0 {
-		fmt.Fprint(w, " What is over the size is deleted at once.")
-	}
-	if strings.Contains(t.settings.Config["cleanup.policy"], "compact") {
-		fmt.Fprint(w, " Compaction resumes.")
-	}
-	fmt.Fprintln(w)
+	t.Losses.writeText(w)
 }

@@ -94,7 +94,7 @@ func TestAMoveThatIsStuckShowsAndOutlivesAnInterrupt(t *testing.T) {
 	s.run("topic alter t -r 3 --no-wait").succeeds()
 	s.run("cluster rebalance").exits(ExitFailure, "brokers [3] are down")
 
-	s.run("topic alter t -r 2").succeeds()
+	s.run("topic alter t -r 2 --yes").succeeds()
 	s.run("cluster decommission 3 --yes --no-wait").reports("off broker 3, which will then be removed", "client cluster moves")
 	eventually(t, "the dead broker to go", func() bool { return len(decoded[clusterDetail](s.run("cluster status --json")).Brokers) == 2 })
 	s.run("consume t -e").prints(numbers(0, 10))

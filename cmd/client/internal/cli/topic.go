@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/topicconfig"
 )
 
 // topicShape holds the flags that create and alter share.
@@ -42,20 +44,60 @@ func (s *topicShape) spec(name string) client.TopicSpec {
 	return client.TopicSpec{Name: name, Partitions: s.partitions.value, ReplicationFactor: s.replicas.value, Config: s.config()}
 }
 
-type topicCreate struct{ topicShape }
+type topicCreate struct {
+	topicShape
+	ifNotExists bool
+}
+
+func (c *topicCreate) bind(flags *pflag.FlagSet) {
+	c.topicShape.bind(flags)
+	flags.BoolVar(&c.ifNotExists, "if-not-exists", false, "succeed if the topic exists, and leave it as it is")
+}
 
 func (c *topicCreate) run(ctx context.Context, e *env, args []string) error {
 	topic, err := await(ctx, e, e.client.CreateTopic, c.spec(args[0]))
+	existed := c.ifNotExists && errors.Is(err, client.ErrTopicExists)
+	if existed {
+		topic, err = await(ctx, e, e.client.DescribeTopic, args[0])
+	}
 	if err != nil {
 		return err
 	}
-	return e.print(createdTopic{summarize(topic)})
+	r := createdTopic{summarize(topic), !existed}
+	if differences := c.differences(r.topicSummary); existed && len(differences) > 0 {
+		e.Notef("warning: topic %q differs from what was asked, and was left as it is: it has %s", topic.Name, strings.Join(differences, "; "))
+	}
+	return e.print(r)
 }
 
-type createdTopic struct{ topicSummary }
+// differences compares a topic with the flags that were given. Settings are compared by value, so 1h equals 60m.
+func (s *topicShape) differences(topic topicSummary) (differences []string) {
+	if s.partitions.given && int(s.partitions.value) != topic.PartitionCount {
+		differences = append(differences, fmt.Sprintf("%s, not %d", plural(topic.PartitionCount, "partition"), s.partitions.value))
+	}
+	if s.replicas.given && int(s.replicas.value) != topic.ReplicationFactor {
+		differences = append(differences, fmt.Sprintf("%s, not %d", plural(topic.ReplicationFactor, "replica"), s.replicas.value))
+	}
+	asked := s.config()
+	for _, has := range topicconfig.Describe(topic.Config) {
+		if wanted, given := asked[has.Key]; given && !topicconfig.Same(has.Key, has.Value, wanted) {
+			differences = append(differences, fmt.Sprintf("%s=%s, not %s", has.Key, printable(has.Value), printable(wanted)))
+		}
+	}
+	return differences
+}
+
+type createdTopic struct {
+	topicSummary
+	Created bool `json:"created"`
+}
 
 func (r createdTopic) writeText(w io.Writer) {
-	fmt.Fprintf(w, "Created topic %q with %s.\n", r.Name, r.shape())
+	if r.Created {
+		fmt.Fprintf(w, "Created topic %q with %s.\n", r.Name, r.shape())
+	} else {
+		fmt.Fprintf(w, "Topic %q already exists, with %s.\n", r.Name, r.shape())
+	}
 	r.writePromises(w)
 }
 
@@ -92,7 +134,23 @@ func (s topicSummary) shape() string {
 
 func (s topicSummary) writePromises(w io.Writer) {
 	fmt.Fprintf(w, "Its retention is %s.\n", s.retention())
+	if s.settings().Paused {
+		fmt.Fprintf(w, "Retention and compaction are paused. Resume them with '%s'.\n", resumeCommand(s.Name))
+	}
 	fmt.Fprintf(w, "It tolerates %s.\n", plural(s.ToleratedFailures, "broker failure"))
+}
+
+// resumeCommand needs no quotes, since a topic's name has nothing that a shell acts on.
+func resumeCommand(topic string) string {
+	if strings.HasPrefix(topic, "-") {
+		return fmt.Sprintf("client topic alter -c %s=false -- %s", topicconfig.PausedKey, topic)
+	}
+	return fmt.Sprintf("client topic alter %s -c %s=false", topic, topicconfig.PausedKey)
+}
+
+func (s topicSummary) settings() topicconfig.Config {
+	settings, _ := topicconfig.Parse(s.Config) // the brokers have checked them, and may know more keys
+	return settings
 }
 
 func (s topicSummary) retention() string {
@@ -142,7 +200,11 @@ type topicSummaries []topicSummary
 func (r topicSummaries) writeText(w io.Writer) {
 	fmt.Fprintln(w, "NAME\tPARTITIONS\tREPLICAS\tRETENTION")
 	for _, t := range r {
-		fmt.Fprintf(w, "%s\t%d\t%d\t%s\n", t.Name, t.PartitionCount, t.ReplicationFactor, t.retention())
+		retention := t.retention()
+		if t.settings().Paused {
+			retention += " (paused)"
+		}
+		fmt.Fprintf(w, "%s\t%d\t%d\t%s\n", t.Name, t.PartitionCount, t.ReplicationFactor, retention)
 	}
 }
 

@@ -2,13 +2,13 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/topicconfig"
 )
 
 type topicAlter struct {
@@ -37,19 +37,8 @@ func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
 	if err != nil {
 		return err
 	}
-	r := alteredTopic{
-		topicSummary: summarize(trial.Topic), stage: planned, RecordsExpiring: trial.RecordsExpiring,
-		before:  summarize(before),
-		shorter: tighter(before.RetentionMs, trial.Topic.RetentionMs) || tighter(before.RetentionBytes, trial.Topic.RetentionBytes),
-	}
-	was := before.Config[topicconfig.ProtectGroupsKey]
-	r.exposed = was != "" && was != trial.Topic.Config[topicconfig.ProtectGroupsKey] && trial.RecordsExpiring > 0
-	if r.shorter {
-		if holds := holdsOn(ctx, e, before); len(holds) > 0 {
-			e.Notef("warning: the topic is under %s; the shorter retention deletes records as soon as it is not", holds)
-		}
-	}
-	if r.shorter || r.exposed || c.guard.dryRun {
+	r := planAlter(ctx, e, before, trial)
+	if len(r.Losses) > 0 || c.guard.dryRun {
 		if approved, err := c.guard.approveFor(ctx, e, before, r); !approved {
 			return err
 		}
@@ -63,65 +52,80 @@ func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
 	return e.print(r)
 }
 
-// tighter compares limits, of which a negative one is none.
-func tighter(before, after int64) bool { return after >= 0 && (before < 0 || after < before) }
+func planAlter(ctx context.Context, e *env, before client.Topic, trial client.AlterResult) alteredTopic {
+	r := alteredTopic{topicSummary: summarize(trial.Topic), stage: planned, Losses: losses{}, dependents: noDependents()}
+	f := forecast{before: summarize(before), after: r.topicSummary, empty: isEmpty(before)}
+	r.grown = r.PartitionCount > f.before.PartitionCount
+	f.expiring = countRecords(ctx, e, before.Name, trial.Expiring)
+	if len(trial.Expiring) == 0 && trial.RecordsExpiring > 0 { // a broker of 0.1.0 names no offsets
+		f.expiring = amount{records: trial.RecordsExpiring}
+	}
+	if kinds := f.kinds(); len(kinds) > 0 {
+		f.stored, f.holds = countStored(ctx, e, before), holdsOn(ctx, e, before)
+		if len(f.holds) > 0 {
+			e.Notef("warning: the topic is under %s, which only puts off what the new settings remove", f.holds)
+		}
+		r.Losses, r.dependents = f.describe(kinds), dependentsOf(ctx, e, before)
+	}
+	r.RecordsExact = true
+	if trial.RecordsExpiring > 0 { // and so it is not held
+		r.RecordsExpiring, r.RecordsExact = f.expiring.records, f.expiring.exact
+	}
+	return r
+}
 
 type alteredTopic struct {
 	topicSummary
 	stage
-	RecordsExpiring int64 `json:"records_expiring"`
+	RecordsExpiring int64  `json:"records_expiring"`
+	RecordsExact    bool   `json:"records_exact"`
+	Losses          losses `json:"losses"`
+	dependents
 
-	before  topicSummary
-	shorter bool
-	// exposed means that records go which a protected group may have been keeping.
-	exposed bool
+	grown bool
 }
 
 func (r alteredTopic) writeText(w io.Writer) {
 	fmt.Fprintf(w, "%s topic %q, leaving it with %s.\n", r.verb("alter", "Altered"), r.Name, r.shape())
-	if r.PartitionCount != r.before.PartitionCount {
+	if r.grown {
 		fmt.Fprintln(w, "With more partitions, a key's new records can go to another partition than its old ones.")
 	}
 	r.writePromises(w)
-	if r.shorter {
-		fmt.Fprintf(w, "The retention was %s. The new one deletes %s now, and others as they pass it.\n",
-			r.before.retention(), plural(r.RecordsExpiring, "record"))
-	} else if r.exposed {
-		fmt.Fprintf(w, "With this change to %s, retention deletes %s now.\n", topicconfig.ProtectGroupsKey, plural(r.RecordsExpiring, "record"))
-	}
+	r.Losses.writeText(w)
 }
 
-// approveFor is approve for a plan about a topic. An answer can take long, and
-// does not cover another topic that has taken the name meanwhile.
-func (g *guard) approveFor(ctx context.Context, e *env, topic client.Topic, plan report) (bool, error) {
-	if approved, err := g.approve(ctx, e, plan); !approved || g.yes {
-		return approved, err
-	}
-	current, err := await(ctx, e, e.client.DescribeTopic, topic.Name)
-	if err == nil && current.ID != topic.ID {
-		err = fmt.Errorf("nothing was changed: topic %q was deleted and created again meanwhile; run the command again", topic.Name)
-	}
-	return err == nil, err
+type topicDelete struct {
+	guard    guard
+	ifExists bool
 }
 
-type topicDelete struct{ guard }
+func (c *topicDelete) bind(flags *pflag.FlagSet) {
+	c.guard.bind(flags)
+	flags.BoolVar(&c.ifExists, "if-exists", false, "succeed if there is no such topic")
+}
 
 func (c *topicDelete) run(ctx context.Context, e *env, args []string) error {
-	topic, err := await(ctx, e, e.client.DescribeTopic, args[0])
+	err := c.delete(ctx, e, args[0])
+	if c.ifExists && errors.Is(err, client.ErrUnknownTopic) {
+		return e.print(deletedTopic{Name: args[0], RecordsExact: true, dependents: noDependents(), stage: stage{c.guard.dryRun}})
+	}
+	return err
+}
+
+func (c *topicDelete) delete(ctx context.Context, e *env, name string) error {
+	topic, err := await(ctx, e, e.client.DescribeTopic, name)
 	if err != nil {
 		return err
 	}
 	if err := checkNotHeld(ctx, e, topic); err != nil {
 		return err
 	}
-	r := deletedTopic{stage: planned, Name: topic.Name, PartitionCount: len(topic.Partitions)}
-	for _, p := range topic.Partitions {
-		if p.EndOffset < 0 {
-			r.Uncounted++
-		}
-		r.Records += p.EndOffset - p.StartOffset
+	stored := countStored(ctx, e, topic)
+	r := deletedTopic{
+		stage: planned, Name: topic.Name, Existed: true, PartitionCount: len(topic.Partitions),
+		Records: stored.records, RecordsExact: stored.exact, Uncounted: stored.uncounted, dependents: dependentsOf(ctx, e, topic),
 	}
-	if approved, err := c.approveFor(ctx, e, topic, r); !approved {
+	if approved, err := c.guard.approveFor(ctx, e, topic, r); !approved {
 		return err
 	}
 	stop := e.waiting()
@@ -136,14 +140,21 @@ func (c *topicDelete) run(ctx context.Context, e *env, args []string) error {
 
 type deletedTopic struct {
 	Name           string `json:"name"`
+	Existed        bool   `json:"existed"`
 	PartitionCount int    `json:"partition_count"`
 	Records        int64  `json:"records"`
+	RecordsExact   bool   `json:"records_exact"`
 	Uncounted      int    `json:"uncounted_partitions"`
+	dependents
 	stage
 }
 
 func (r deletedTopic) writeText(w io.Writer) {
-	fmt.Fprintf(w, "%s topic %q: %s in %s.\n", r.verb("delete", "Deleted"), r.Name, plural(r.Records, "record"), plural(r.PartitionCount, "partition"))
+	if !r.Existed {
+		fmt.Fprintf(w, "There is no topic %q, so nothing to delete.\n", r.Name)
+		return
+	}
+	fmt.Fprintf(w, "%s topic %q: %v in %s.\n", r.verb("delete", "Deleted"), r.Name, amount{records: r.Records, exact: r.RecordsExact}, plural(r.PartitionCount, "partition"))
 	if r.Uncounted > 0 {
 		fmt.Fprintf(w, "That count leaves out %s with no leader.\n", plural(r.Uncounted, "partition"))
 	}

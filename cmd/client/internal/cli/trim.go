@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/position"
-	"github.com/millpond-log/millpond/internal/topicconfig"
 )
 
 type topicTrim struct {
@@ -38,48 +38,67 @@ func (c *topicTrim) run(ctx context.Context, e *env, args []string) error {
 	if err := checkNotHeld(ctx, e, topic); err != nil {
 		return err
 	}
-	r := trimmedTopic{stage: planned, Name: topic.Name}
-	for _, t := range targets {
+	for i, t := range targets {
 		if t.offset > t.EndOffset {
 			return t.outOfRange(topic.Name)
 		}
-		r.add(t, t.offset)
+		if t.offset > t.StableOffset {
+			e.Notef("warning: in partition %d the trim stops at offset %d, where an open transaction begins", t.Partition, t.StableOffset)
+		}
+		targets[i].offset = max(min(t.offset, t.StableOffset), t.StartOffset)
 	}
-	if r.Records == 0 {
+	r := planTrim(ctx, e, topic.Name, targets)
+	if !slices.ContainsFunc(targets, func(t target) bool { return t.offset > t.StartOffset }) {
 		r.DryRun = c.guard.dryRun
 		return e.print(r)
 	}
-	if groups := topic.Config[topicconfig.ProtectGroupsKey]; groups != "" {
-		e.Notef("warning: a trim also deletes what the protected groups (%s) have not read", printable(groups))
-	}
+	r.dependents = dependentsOf(ctx, e, topic)
 	if approved, err := c.guard.approveFor(ctx, e, topic, r); !approved {
 		return err
 	}
-	if r, err = trim(ctx, e, topic.Name, targets); err != nil {
+	if err := r.carryOut(ctx, e, targets); err != nil {
 		return err
 	}
 	return e.print(r)
 }
 
-func trim(ctx context.Context, e *env, topic string, targets []target) (r trimmedTopic, err error) {
-	defer e.waiting()()
-	r.Name = topic
+// planTrim counts the records while they are still there.
+func planTrim(ctx context.Context, e *env, topic string, targets []target) trimmedTopic {
+	ctx, cancel := context.WithTimeout(ctx, stakePatience)
+	defer cancel()
+	r := trimmedTopic{stage: planned, Name: topic, RecordsExact: true, dependents: noDependents()}
 	for _, t := range targets {
-		start := t.StartOffset
-		if t.offset > start {
-			if start, err = e.client.TrimPartition(ctx, topic, t.Partition, t.offset); err != nil {
-				return r, fmt.Errorf("stopped at partition %d, after deleting %s: %w", t.Partition, plural(r.Records, "record"), err)
-			}
-		}
-		r.add(t, start)
+		count := countRecords(ctx, e, topic, []client.OffsetRange{{Partition: t.Partition, From: t.StartOffset, To: t.offset}})
+		r.Records, r.RecordsExact = r.Records+count.records, r.RecordsExact && count.exact
+		r.Partitions = append(r.Partitions, trimmedPartition{t.Partition, count.records, t.offset, t.EndOffset})
 	}
-	return r, nil
+	return r
+}
+
+func (r *trimmedTopic) carryOut(ctx context.Context, e *env, targets []target) error {
+	defer e.waiting()()
+	deleted := amount{exact: r.RecordsExact}
+	for i, t := range targets {
+		if t.offset == t.StartOffset {
+			continue
+		}
+		start, err := e.client.TrimPartition(ctx, r.Name, t.Partition, t.offset)
+		if err != nil {
+			return fmt.Errorf("stopped at partition %d, after deleting %v: %w", t.Partition, deleted, err)
+		}
+		r.Partitions[i].StartOffset = start
+		deleted.records += r.Partitions[i].Records
+	}
+	r.DryRun = false
+	return nil
 }
 
 type trimmedTopic struct {
-	Name       string             `json:"name"`
-	Records    int64              `json:"records"`
-	Partitions []trimmedPartition `json:"partitions"`
+	Name         string             `json:"name"`
+	Records      int64              `json:"records"`
+	RecordsExact bool               `json:"records_exact"`
+	Partitions   []trimmedPartition `json:"partitions"`
+	dependents
 	stage
 }
 
@@ -90,15 +109,13 @@ type trimmedPartition struct {
 	EndOffset   int64 `json:"end_offset"`
 }
 
-func (r *trimmedTopic) add(t target, start int64) {
-	start = max(start, t.StartOffset)
-	r.Records += start - t.StartOffset
-	r.Partitions = append(r.Partitions, trimmedPartition{t.Partition, start - t.StartOffset, start, t.EndOffset})
-}
-
 func (r trimmedTopic) writeText(w io.Writer) {
-	fmt.Fprintf(w, "%s %s from topic %q.\n", r.verb("delete", "Deleted"), plural(r.Records, "record"), r.Name)
-	fmt.Fprintln(w, "PARTITION\tRECORDS\tNEW START\tEND")
+	fmt.Fprintf(w, "%s %v from topic %q.\n", r.verb("delete", "Deleted"), amount{records: r.Records, exact: r.RecordsExact}, r.Name)
+	column := "RECORDS"
+	if !r.RecordsExact {
+		column = "RECORDS, AT MOST"
+	}
+	fmt.Fprintf(w, "PARTITION\t%s\tNEW START\tEND\n", column)
 	for _, p := range r.Partitions {
 		fmt.Fprintf(w, "%d\t%d\t%d\t%d\n", p.Partition, p.Records, p.StartOffset, p.EndOffset)
 	}
