@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/access"
+	"github.com/millpond-log/millpond/internal/fault"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -67,6 +68,15 @@ func authorize(c *access.Caller, request proto.Message) error {
 		// Users, holds, backups, brokers, and whatever is added without a case.
 		return c.Check(access.Admin, access.Cluster)
 	}
+}
+
+// authorizeResponse refuses a response that redact would make untrue: a member that
+// is not told of a partition would hold it and never read it.
+func authorizeResponse(c *access.Caller, response proto.Message) error {
+	if r, ok := response.(*api.HeartbeatResponse); ok && len(visible(c, r.GetAssignments())) < len(r.GetAssignments()) {
+		return fault.New(fault.Denied, "the member has partitions of a topic that this user may not see")
+	}
+	return nil
 }
 
 // redact takes out of a response the names that the caller may not see.

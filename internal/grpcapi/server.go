@@ -82,6 +82,9 @@ func answerOnce(handle grpc.MethodHandler) grpc.StreamHandler {
 		if err != nil {
 			return err
 		}
+		if err := authorizeResponse(caller, response.(proto.Message)); err != nil {
+			return toStatus(err)
+		}
 		redact(caller, response.(proto.Message))
 		return stream.SendMsg(response)
 	}

@@ -38,6 +38,11 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 	if answer.Err == nil {
 		answer.Err = c.checkGroup(access.Read, request.Group) // a rebalance can take minutes
 	}
+	if answer.Err == nil && c.hidesSubscription(answer) {
+		// A leader cannot assign without every subscription. It leaves, so that the others need not wait for it.
+		answer.Err = errHiddenTopic
+		_, _ = c.service.LeaveClassic(ctx, request.Group, []*statepb.ClassicCaller{{MemberId: answer.MemberID, StaticId: member.GetStaticId()}}) // or its session ends
+	}
 	if response.ErrorCode, response.MemberID = groupCode(answer.Err), answer.MemberID; answer.Err != nil {
 		if response.Generation = -1; response.MemberID == "" {
 			response.MemberID = request.MemberID
@@ -49,6 +54,19 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 	for _, m := range answer.Members {
 		response.Members = append(response.Members, kmsg.JoinGroupResponseMember{MemberID: m.MemberID, InstanceID: orNull(m.StaticID), ProtocolMetadata: m.Metadata})
 	}
+}
+
+var errHiddenTopic = refuse(kerr.GroupAuthorizationFailed, "a member of the group reads a topic that this user may not see")
+
+// hidesSubscription reports whether a leader's answer names a topic that the caller may not see.
+func (c *call) hidesSubscription(answer classic.Answer) (hidden bool) {
+	if answer.ProtocolType != classic.ConsumerType || c.caller.Allows(access.Admin, access.Cluster) {
+		return false
+	}
+	for _, m := range answer.Members {
+		walkSubscription(&walker{rest: m.Metadata}, func(topic string) { hidden = hidden || c.hidesTopic(topic) })
+	}
+	return hidden
 }
 
 // checkJoin also covers the topics that a consumer subscribes to.
