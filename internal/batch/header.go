@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 )
 
 const (
@@ -136,6 +137,14 @@ func SetAppendTime(b []byte, timeMs int64) {
 	be.PutUint16(b[attributesAt:], be.Uint16(b[attributesAt:])|appendTimeBit)
 	be.PutUint64(b[maxTimeAt:], uint64(timeMs))
 	be.PutUint32(b[crcAt:], checksum(b))
+}
+
+// WithMaxTime returns a copy of a well-formed batch that states another greatest event time.
+func WithMaxTime(b []byte, timeMs int64) []byte {
+	b = slices.Clone(b)
+	be.PutUint64(b[maxTimeAt:], uint64(timeMs))
+	be.PutUint32(b[crcAt:], checksum(b))
+	return b
 }
 
 // Intact reports whether a batch with a whole header passes its checksum.

@@ -105,12 +105,13 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 		}
 		return nil, p.compacted.finish(kind.FinishCompaction, nowMs)
 	case *statepb.PartitionCommand_Append:
-		result, err = p.producers.admit(header, kind.Append, p.active.end, nowMs)
+		result, err = p.producers.admit(header, kind.Append, p.active.end, nowMs, command.GetKeepRecentProducers())
 		store = err == nil && !result.GetDuplicate()
 	case *statepb.PartitionCommand_Marker:
 		result = &statepb.PartitionResult{Offset: p.active.end.offset, AppendTimeMs: nowMs}
 		var first int64
-		if first, store = p.producers.endTransaction(kind.Marker, nowMs); store && !kind.Marker.GetCommit() {
+		first, store, err = p.producers.endTransaction(kind.Marker, nowMs, command.GetKeepRecentProducers())
+		if store && !kind.Marker.GetCommit() {
 			p.active.aborted = append(p.active.aborted, Aborted{kind.Marker.GetProducerId(), first, p.active.end.offset})
 		}
 	default:

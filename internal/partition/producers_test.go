@@ -50,7 +50,7 @@ func TestAMillionShortLivedProducersKeepTheStateBounded(t *testing.T) {
 		}
 		entry.Index++
 	}
-	if known, bytes := len(r.producers.byID), len(r.checkpoint().State); known > maxProducers || r.producers.byActivity.Len() != known || bytes > 1<<20 {
+	if known, bytes := len(r.producers.byID), len(r.checkpoint().State); known > crowdedProducers || len(r.producers.toProto()) != known || bytes > 1<<20 {
 		t.Errorf("%d producers are remembered, in a checkpoint of %d bytes", known, bytes)
 	}
 	if r.producers.byID[inTransaction] == nil || r.Offsets() != (Offsets{End: count + 1}) {
@@ -58,10 +58,52 @@ func TestAMillionShortLivedProducersKeepTheStateBounded(t *testing.T) {
 	}
 }
 
+func TestNewProducersWaitSoThatNoRecentOneIsForgotten(t *testing.T) {
+	r := newReplica(t, nil)
+	keeping := func(command *statepb.PartitionCommand) *statepb.PartitionCommand {
+		command.KeepRecentProducers = true
+		return command
+	}
+	send := func(id, nowMs int64, want fault.Code) *statepb.PartitionResult {
+		t.Helper()
+		foreseen := fault.CodeOf(r.CheckRoomFor(id, nowMs))
+		result, code := r.commit(keeping(appendCommand(nowMs, 0, 0)), encode(batch.Options{Producer: batch.Producer{ID: id}, Transactional: id == 0}, 1, 0))
+		if code != want || foreseen != want {
+			t.Fatalf("producer %d got %v, and the leader foresaw %v; want %v", id, code, foreseen, want)
+		}
+		return result
+	}
+	for id := range int64(maxProducers) {
+		send(id, epochMs, accepted)
+	}
+	r.roll()
+	r.restart()
+	if bytes := len(r.checkpoint().State); bytes > 40*maxProducers {
+		t.Errorf("the checkpoint takes %d bytes", bytes)
+	}
+
+	const lastMs = epochMs + retryWindowMs
+	send(maxProducers, lastMs, fault.Unavailable)
+	fence := &statepb.PartitionCommand{TimeMs: lastMs, Kind: &statepb.PartitionCommand_Marker{Marker: &statepb.Marker{ProducerId: maxProducers, Serial: 1}}}
+	if _, code := r.commit(keeping(fence), batch.Marker(maxProducers, 0, false, lastMs)); code != fault.Unavailable {
+		t.Errorf("a new producer's marker got %v", code)
+	}
+	if got := send(1, lastMs, accepted); !got.GetDuplicate() || got.GetOffset() != 1 {
+		t.Errorf("a retry got {%v}, want the original offset 1", got)
+	}
+
+	if got := send(maxProducers, lastMs+1, accepted); got.GetOffset() != maxProducers {
+		t.Errorf("the producer that waited got {%v}", got)
+	}
+	if _, open := r.OpenTransaction(0); !open || len(r.producers.byID) != crowdedProducers {
+		t.Errorf("%d producers are remembered once the crowd is old, and the transaction is open: %v", len(r.producers.byID), open)
+	}
+}
+
 func TestAForgottenProducersRetryIsRefusedNotDoubled(t *testing.T) {
 	for name, tc := range map[string]struct{ others, laterMs int64 }{
 		"by age":      {1, producerWindowMs + 1},
-		"by crowding": {maxProducers, 60_000},
+		"by crowding": {crowdedProducers, 60_000},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, nowMs := newReplica(t, nil), epochMs+tc.laterMs

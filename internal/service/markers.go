@@ -210,7 +210,7 @@ func (s *Service) writeMarker(ctx context.Context, to *statepb.PartitionRef, dec
 	return err
 }
 
-func markHere(ctx context.Context, leader *replication.Leader, marker *statepb.Marker) (*statepb.PartitionResult, error) {
+func (s *Service) markHere(ctx context.Context, leader *replication.Leader, marker *statepb.Marker) (*statepb.PartitionResult, error) {
 	if marker.GetCommit() {
 		marker.WatermarkMs = watermark.Optional(partitionOf(leader).CommitWatermark(marker.GetProducerId()))
 		if writtenMs := partitionOf(leader).LastWriteMs(marker.GetProducerId()); writtenMs > marker.GetCommitTimeMs() {
@@ -219,6 +219,6 @@ func markHere(ctx context.Context, leader *replication.Leader, marker *statepb.M
 	}
 	nowMs := max(leader.Now().UnixMilli(), marker.GetCommitTimeMs())
 	return replication.Commit[*statepb.PartitionResult](ctx, leader,
-		&statepb.PartitionCommand{TimeMs: nowMs, Kind: &statepb.PartitionCommand_Marker{Marker: marker}},
+		&statepb.PartitionCommand{TimeMs: nowMs, KeepRecentProducers: s.keepsRecentProducers(), Kind: &statepb.PartitionCommand_Marker{Marker: marker}},
 		batch.Marker(marker.GetProducerId(), int16(marker.GetNextEpoch()), marker.GetCommit(), nowMs))
 }

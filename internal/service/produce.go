@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/batch"
 	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/replication"
@@ -145,15 +146,27 @@ func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest, comm
 	if err == nil {
 		err = checkProducer(header, request)
 	}
+	keepRecent := s.keepsRecentProducers()
+	if err == nil && keepRecent {
+		err = partitionOf(leader).CheckRoomFor(header.ProducerID, checkedMs)
+	}
 	if err == nil && header.Transactional() {
 		err = s.enlistWrite(ctx, request.GetTransactionalId(), topic.GetId(), request.GetPartition(), header, partitionOf(leader), command)
 	}
 	if err != nil {
 		return nil, none, err
 	}
+	if header.MaxTimeMs != times.MaxMs {
+		// Some producers leave it unset. Kafka's brokers correct it too.
+		data = batch.WithMaxTime(data, times.MaxMs)
+	}
 	partition.SetEventTimes(command, times)
 	nowMs := max(leader.Now().UnixMilli(), checkedMs) // the checks may have waited
 	nowMs = max(nowMs, topic.GetPartitions()[request.GetPartition()].GetCreatedMs())
-	head, err := proto.Marshal(&statepb.PartitionCommand{TimeMs: nowMs, Kind: &statepb.PartitionCommand_Append{Append: command}})
+	head, err := proto.Marshal(&statepb.PartitionCommand{TimeMs: nowMs, KeepRecentProducers: keepRecent, Kind: &statepb.PartitionCommand_Append{Append: command}})
 	return leader, replication.Proposal{Head: head, Body: data}, err
+}
+
+func (s *Service) keepsRecentProducers() bool {
+	return s.Metadata.View().FeatureLevel() >= metadata.LevelRecentProducers
 }

@@ -111,7 +111,7 @@ func New(config Config) *Service {
 	s.addParticipants = forward.Register(r, forward.Repeatable, addParticipantsHere)
 	s.endTransaction = forward.Register(r, forward.Once, s.endHere)
 	s.verifyParticipant = forward.Register(r, forward.Reads, verifyHere)
-	s.mark = forward.Register(r, forward.Repeatable, markHere)
+	s.mark = forward.Register(r, forward.Repeatable, s.markHere)
 	s.clock = forward.Register(r, forward.Reads, s.clockHere)
 	s.hold = forward.Register(r, forward.Repeatable, holdHere)
 	s.tick = forward.Register(r, forward.Repeatable, tickHere)
