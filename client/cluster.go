@@ -9,12 +9,12 @@ import (
 // ClusterStatus is the state of a cluster as one broker sees it.
 type ClusterStatus struct {
 	ClusterID string
-	// Healthy means that every replica is caught up under a leader.
+	// Healthy means that every replica is caught up under a leader, none has known damage, and no disk is full.
 	Healthy bool
 	Brokers []Broker
 	// MetadataLeader is a broker id, or 0 while there is none.
 	MetadataLeader int32
-	// Problems says why the cluster is not healthy.
+	// Problems says why the cluster is not healthy: a line for each cause, worst first.
 	Problems []string
 	// Warnings names what would not survive the loss of a broker.
 	Warnings []string

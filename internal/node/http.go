@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/console"
 	"github.com/millpond-log/millpond/internal/httpapi"
+	"github.com/millpond-log/millpond/internal/metadata"
 )
 
 func (n *Node) serveHTTP() {
@@ -52,16 +53,11 @@ func (n *Node) readiness() error {
 		return errors.New("the broker is stopping")
 	}
 	m := n.member.Load()
-	voters, reached := m.metadata.View().OwnPlacement().Voters, 0
-	for _, voter := range voters {
-		if m.host.Alive(voter) {
-			reached++
-		}
+	// Without it the broker hears of no new topic, and of no user that was deleted.
+	if g := m.host.Group(metadata.GroupID); g != nil && g.Trouble() != nil {
+		return errors.New("the broker's replica of the metadata has stopped: its log says why")
 	}
-	if reached <= len(voters)/2 {
-		return fmt.Errorf("the broker reaches %d of the %d that vote on the metadata, which is no majority", reached, len(voters))
-	}
-	return nil
+	return m.service.CutOff()
 }
 
 // HTTPAddr returns the address of the HTTP listener, or "" if there is none.

@@ -161,6 +161,8 @@ func (s *peerServer) Exchange(stream peer.Stream) error {
 			return m.router.Handle(ctx, call.GetGroup(), body.Forward)
 		case *peerpb.Call_AwaitMetadata:
 			return new(peerpb.Reply), m.service.AwaitMetadata(ctx, body.AwaitMetadata)
+		case *peerpb.Call_ListTroubles:
+			return &peerpb.Reply{Body: &peerpb.Reply_Troubles{Troubles: m.service.Troubles()}}, nil
 		}
 		return m.host.Handle(ctx, replication.MemberFrom(from.GetMember()), call)
 	})

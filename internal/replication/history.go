@@ -45,6 +45,7 @@ func (r *replica) repair(ctx context.Context, damage *segment.DamageError) bool 
 		}
 		err := r.log.Repair(entries)
 		if err == nil {
+			r.unrepaired.forget(damage.First, damage.First+uint64(len(entries)))
 			g.host.tally.Repairs.Add(1)
 			g.logger.Warn("repaired damaged entries", "first", damage.First, "count", len(entries), "broker", member.Node)
 			return true
@@ -52,10 +53,12 @@ func (r *replica) repair(ctx context.Context, damage *segment.DamageError) bool 
 		if errors.Is(err, segment.ErrUnrepairable) {
 			g.condemn(err)
 		}
+		r.unrepaired.add(*damage)
 		g.host.tally.FailedRepairs.Add(1)
 		g.complain("cannot repair damaged entries", err)
 		return false
 	}
+	r.unrepaired.add(*damage)
 	g.host.tally.FailedRepairs.Add(1)
 	g.complain("no peer has a good copy of damaged entries", damage)
 	return false

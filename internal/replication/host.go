@@ -85,6 +85,7 @@ func NewHost(config Config) *Host {
 	h.publish(nil)
 	h.spawn(h.supervise)
 	h.spawn(h.tidy)
+	h.spawn(h.retryRepairs)
 	h.spawn(func() { h.scrub(config.ScrubBytesPerSecond) })
 	return h
 }

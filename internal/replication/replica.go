@@ -23,7 +23,8 @@ type replica struct {
 	// leaderBase lets a follower with a full disk drop what was trimmed by entries that it has no room for.
 	leaderBase atomic.Uint64
 	// untidy is set when there may be something to checkpoint or drop.
-	untidy atomic.Bool
+	untidy     atomic.Bool
+	unrepaired unrepaired
 
 	mu sync.Mutex
 	cursor

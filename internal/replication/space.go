@@ -92,6 +92,9 @@ func (l *Leader) room() Room {
 	return Enough
 }
 
+// DiskFull reports whether a live member has less free space than its reserve.
+func (h *Host) DiskFull(member Member) bool { return h.isFull(member) }
+
 func (h *Host) isFull(member Member) bool {
 	if member == h.self {
 		return h.diskFull()

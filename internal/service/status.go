@@ -4,73 +4,195 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/pb/peerpb"
+	"github.com/millpond-log/millpond/internal/peer"
+	"github.com/millpond-log/millpond/internal/replication"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-const maxFindings = 20
+// statusTimeout bounds each question that a status puts to another broker. By then one that is down is known to be.
+const statusTimeout = 2 * time.Second
 
-// findings keeps the first few of possibly thousands.
-type findings []string
-
-func (f *findings) add(format string, args ...any) {
-	if len(*f) < maxFindings {
-		*f = append(*f, fmt.Sprintf(format, args...))
-	}
-}
-
-// ClusterStatus reports the cluster as this node sees it.
+// ClusterStatus reports the cluster as this node sees it, with what each broker says of its own replicas.
 func (s *Service) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest) (*api.ClusterStatusResponse, error) {
-	view, err := s.recentView(ctx)
-	if err != nil {
-		return nil, err
-	}
 	var problems, warnings findings
+	if err := s.confirmView(ctx); err != nil {
+		problems.add(doubtfulView, "%v", err)
+	}
+	view := s.Metadata.View()
+	if view.Index() == 0 {
+		return nil, s.errNoMetadata()
+	}
+	s.checkReplicas(ctx, &problems, view)
+
 	brokers := s.describeBrokers(view)
-	var ids []int32
+	var full []int32
 	for _, broker := range brokers {
-		if ids = append(ids, broker.GetId()); !broker.GetAlive() {
-			problems.add("broker %d is down", broker.GetId())
+		id := broker.GetId()
+		if !broker.GetAlive() {
+			problems.add(brokerDown, "broker %d", id)
 		} else if broker.GetDraining() {
-			problems.add("broker %d is being decommissioned", broker.GetId())
+			problems.add(brokerDraining, "broker %d", id)
+		}
+		if s.Host.DiskFull(metadata.Member(view.Broker(id))) {
+			full = append(full, id)
+			problems.add(diskFull, "broker %d", id)
 		}
 	}
+	for _, group := range raftGroups(view) {
+		claim, _ := s.Host.Claim(group.id)
+		group.check(&problems, claim, full)
+	}
+
 	if len(brokers) < metadata.DefaultReplicas {
-		warnings.add("with fewer than %d brokers, the cluster tolerates no broker failure", metadata.DefaultReplicas)
-	}
-	s.checkGroup(&problems, "the metadata", metadata.GroupID, ids, 1)
-	for _, topic := range view.Placed() {
-		for i, placement := range topic.GetPartitions() {
-			s.checkGroup(&problems, partitionName(topic, i), topic.GroupID(int32(i)), placement.GetReplicas(), placement.GetEpoch())
-		}
+		warnings.add(fewBrokers, "%d", metadata.DefaultReplicas)
 	}
 	for _, topic := range view.Topics() {
 		if replicas := len(topic.GetPartitions()[0].GetReplicas()); replicas < metadata.DefaultReplicas {
-			warnings.add("topic %q has replication factor %d and tolerates no broker failure", topic.GetName(), replicas)
+			warnings.add(fewReplicas, "%q (replication factor %d)", topic.GetName(), replicas)
 		}
 	}
 	claim, _ := s.Host.Claim(metadata.GroupID)
+	lines := problems.lines()
 	return &api.ClusterStatusResponse{
-		ClusterId: s.ClusterID, Healthy: len(problems) == 0, Brokers: brokers,
-		Problems: problems, Warnings: warnings, MetadataLeader: claim.Leader.Node,
+		ClusterId: s.ClusterID, Healthy: len(lines) == 0, Brokers: brokers,
+		Problems: lines, Warnings: warnings.lines(), MetadataLeader: claim.Leader.Node,
 	}, nil
 }
 
-func (s *Service) checkGroup(problems *findings, name, id string, replicas []int32, epoch uint64) {
-	if g := s.Host.Group(id); g != nil {
-		if err := g.Trouble(); err != nil {
-			problems.add("%s on broker %d: %v", name, s.Self.Node, err)
+// CutOff returns why this node cannot be following the metadata, or nil. It sends no message.
+func (s *Service) CutOff() error {
+	voters, reached := s.Metadata.View().OwnPlacement().Voters, 0
+	for _, voter := range voters {
+		if s.Host.Alive(voter) {
+			reached++
 		}
 	}
-	claim, _ := s.Host.Claim(id)
-	behind := slices.DeleteFunc(slices.Clone(replicas), func(node int32) bool { return slices.Contains(claim.InSync, node) })
-	switch {
-	case len(claim.InSync) == 0:
-		problems.add("%s has no leader that is ready", name)
-	case len(behind) > 0:
-		problems.add("%s is not in sync on brokers %v", name, behind)
-	case claim.SettledEpoch < epoch:
-		problems.add("%s is changing its replicas", name)
+	if reached <= len(voters)/2 {
+		return fmt.Errorf("the broker reaches %d of the %d that vote on the metadata, which is no majority", reached, len(voters))
 	}
+	return nil
+}
+
+// confirmView brings the view up to date, or says why it may not be. An election is no reason: it is reported by itself.
+func (s *Service) confirmView(ctx context.Context) error {
+	if claim, _ := s.Host.Claim(metadata.GroupID); len(claim.InSync) == 0 {
+		return s.CutOff()
+	}
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	if _, err := s.Sync(ctx); err != nil {
+		return fmt.Errorf("broker %d could not confirm that it has the latest metadata", s.Self.Node)
+	}
+	return nil
+}
+
+// raftGroup is a partition, a coordinator or the metadata.
+type raftGroup struct {
+	id, name string
+	replicas []int32
+	epoch    uint64
+	// offline is the finding while it has no leader.
+	offline cause
+}
+
+// raftGroups lists the users' partitions first, so that they are the ones that a finding names.
+func raftGroups(view *metadata.View) (groups []raftGroup) {
+	topics := slices.DeleteFunc(view.Placed(), func(topic *metadata.Topic) bool { return topic.GetId() == metadata.CoordinatorsID })
+	for _, topic := range append(topics, view.Coordinators()) {
+		offline := partitionOffline
+		if topic.GetId() == metadata.CoordinatorsID {
+			offline = coordinatorOffline
+		}
+		for i, p := range topic.GetPartitions() {
+			groups = append(groups, raftGroup{topic.GroupID(int32(i)), partitionName(topic, i), p.GetReplicas(), p.GetEpoch(), offline})
+		}
+	}
+	own := raftGroup{id: metadata.GroupID, name: "the metadata", epoch: 1, offline: metadataOffline}
+	for _, broker := range view.Brokers() {
+		own.replicas = append(own.replicas, broker.GetId())
+	}
+	return append(groups, own)
+}
+
+func (g raftGroup) check(problems *findings, claim replication.Claim, full []int32) {
+	if len(claim.InSync) == 0 {
+		problems.add(g.offline, "%s", g.name)
+		return
+	}
+	var behind, short, writable int
+	for _, node := range g.replicas {
+		inSync := slices.Contains(claim.InSync, node)
+		if !inSync {
+			behind++
+			problems.add(replicaBehind, "%s on broker %d", g.name, node)
+		}
+		if slices.Contains(full, node) {
+			short++
+		} else if inSync {
+			writable++
+		}
+	}
+	// As in Leader.Room. Coordinators and the metadata go on writing, into the reserve.
+	if g.offline == partitionOffline && short > 0 && writable <= len(g.replicas)/2 {
+		problems.add(writesRefused, "%s", g.name)
+	}
+	if behind == 0 && claim.SettledEpoch < g.epoch {
+		problems.add(replicasChanging, "%s", g.name)
+	}
+}
+
+// checkReplicas asks every live broker which of its replicas are stopped or damaged. Their leaders cannot tell.
+func (s *Service) checkReplicas(ctx context.Context, problems *findings, view *metadata.View) {
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	brokers := view.Brokers()
+	reports, silent := make([]*peerpb.Troubles, len(brokers)), make([]bool, len(brokers))
+	_ = inParallel(len(brokers), func(i int) error {
+		if to := metadata.Member(brokers[i]); to == s.Self {
+			reports[i] = s.Troubles()
+		} else if s.Host.Alive(to) {
+			// A broker of 0.1.0 replies, with an error. Its stopped replicas show as out of sync.
+			reply, err := s.Network.Call(ctx, to.Node, peer.Forward, &peerpb.Call{Disk: to.Disk, Body: &peerpb.Call_ListTroubles{ListTroubles: true}})
+			reports[i], silent[i] = reply.GetTroubles(), err != nil && s.Host.Alive(to)
+		}
+		return nil
+	})
+	for i, broker := range brokers {
+		if silent[i] {
+			problems.add(brokerSilent, "broker %d", broker.GetId())
+		}
+		for _, trouble := range reports[i].GetTroubles() {
+			c := replicaStopped
+			if trouble.GetRunning() {
+				c = replicaDamaged
+			}
+			problems.add(c, "%s on broker %d: %s", trouble.GetName(), broker.GetId(), trouble.GetReason())
+		}
+	}
+}
+
+// Troubles lists this node's replicas that are stopped, or have damage that they could not repair.
+func (s *Service) Troubles() *peerpb.Troubles {
+	report := new(peerpb.Troubles)
+	for _, group := range raftGroups(s.Metadata.View()) {
+		g := s.Host.Group(group.id)
+		if g == nil {
+			continue
+		}
+		err, running := g.Trouble(), false
+		if err == nil {
+			err, running = g.Damage(), true
+		}
+		if err != nil {
+			// A path in the reason need not be UTF-8, which the field must be.
+			reason := strings.ToValidUTF8(err.Error(), "?")
+			report.Troubles = append(report.Troubles, &peerpb.Trouble{Name: group.name, Reason: reason, Running: running})
+		}
+	}
+	return report
 }

@@ -130,6 +130,9 @@ func TestRecordDamagedOnEveryReplicaGivesAnErrorThatNamesItsOffsets(t *testing.T
 		t.Fatalf("offset %d is damaged, and the error is %q", damaged, failure)
 	}
 	wantEqual(t, "what precedes the damage", read, e.want[:named[0]])
+	for _, id := range e.IDs() {
+		e.awaitProblem(id, "could not repair")
+	}
 
 	e.append(1)
 	read = nil

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -126,7 +127,7 @@ func TestFullDiskRefusesWritesServesReadsAndDeletesAndResumes(t *testing.T) {
 		e.SetFreeBytes(id, reserveBytes/2)
 	}
 	e.appendUntilFull()
-	e.restart(e.IDs()...)
+	e.restartWhileFull(e.IDs()...)
 	e.appendUntilFull()
 
 	e.commitEnd()
@@ -136,6 +137,22 @@ func TestFullDiskRefusesWritesServesReadsAndDeletesAndResumes(t *testing.T) {
 	eventually(t, "writes to resume", e.tryAppend)
 	e.append(5)
 	e.wantLog()
+}
+
+// restartWhileFull restarts brokers, and waits until the lack of space is all that any broker finds wrong.
+func (f *fixture) restartWhileFull(ids ...int) {
+	f.t.Helper()
+	check(f.t, f.Restart(f.ctx, ids...))
+	for _, id := range f.IDs() {
+		eventually(f.t, "full disks to be the only problem", func() error {
+			status, err := f.API(id).ClusterStatus(f.ctx, &millpondv1.ClusterStatusRequest{})
+			other := slices.ContainsFunc(status.GetProblems(), func(problem string) bool { return !strings.Contains(problem, "disk") })
+			if err == nil && (status.GetHealthy() || other) {
+				err = fmt.Errorf("broker %d reports %q", id, status.GetProblems())
+			}
+			return err
+		})
+	}
 }
 
 // tryAppend adds a record to the model unless the disks are full. It allows no other refusal.
@@ -204,7 +221,7 @@ func TestAFullDiskStopsWritesOnlyWhenTheMajorityNeedsIt(t *testing.T) {
 	})
 	e.trim(1)
 	e.wantLog()
-	e.restart(third)
+	e.restartWhileFull(third)
 	e.append(1)
 
 	// Two full disks leave no majority with room, so now the refusal must name them.

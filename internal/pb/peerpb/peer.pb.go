@@ -341,6 +341,7 @@ type Call struct {
 	//	*Call_ReadEntries
 	//	*Call_Forward
 	//	*Call_AwaitMetadata
+	//	*Call_ListTroubles
 	Body          isCall_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -503,6 +504,15 @@ func (x *Call) GetAwaitMetadata() uint64 {
 	return 0
 }
 
+func (x *Call) GetListTroubles() bool {
+	if x != nil {
+		if x, ok := x.Body.(*Call_ListTroubles); ok {
+			return x.ListTroubles
+		}
+	}
+	return false
+}
+
 type isCall_Body interface {
 	isCall_Body()
 }
@@ -552,6 +562,10 @@ type Call_AwaitMetadata struct {
 	AwaitMetadata uint64 `protobuf:"varint,14,opt,name=await_metadata,json=awaitMetadata,proto3,oneof"`
 }
 
+type Call_ListTroubles struct {
+	ListTroubles bool `protobuf:"varint,15,opt,name=list_troubles,json=listTroubles,proto3,oneof"`
+}
+
 func (*Call_Watch) isCall_Body() {}
 
 func (*Call_Append) isCall_Body() {}
@@ -574,6 +588,8 @@ func (*Call_Forward) isCall_Body() {}
 
 func (*Call_AwaitMetadata) isCall_Body() {}
 
+func (*Call_ListTroubles) isCall_Body() {}
+
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -588,6 +604,7 @@ type Reply struct {
 	//	*Reply_Replica
 	//	*Reply_Entries
 	//	*Reply_Forwarded
+	//	*Reply_Troubles
 	Body          isReply_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -705,6 +722,15 @@ func (x *Reply) GetForwarded() []byte {
 	return nil
 }
 
+func (x *Reply) GetTroubles() *Troubles {
+	if x != nil {
+		if x, ok := x.Body.(*Reply_Troubles); ok {
+			return x.Troubles
+		}
+	}
+	return nil
+}
+
 type isReply_Body interface {
 	isReply_Body()
 }
@@ -733,6 +759,10 @@ type Reply_Forwarded struct {
 	Forwarded []byte `protobuf:"bytes,9,opt,name=forwarded,proto3,oneof"`
 }
 
+type Reply_Troubles struct {
+	Troubles *Troubles `protobuf:"bytes,10,opt,name=troubles,proto3,oneof"`
+}
+
 func (*Reply_Node) isReply_Body() {}
 
 func (*Reply_Appended) isReply_Body() {}
@@ -745,6 +775,114 @@ func (*Reply_Entries) isReply_Body() {}
 
 func (*Reply_Forwarded) isReply_Body() {}
 
+func (*Reply_Troubles) isReply_Body() {}
+
+type Troubles struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Troubles      []*Trouble             `protobuf:"bytes,1,rep,name=troubles,proto3" json:"troubles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Troubles) Reset() {
+	*x = Troubles{}
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Troubles) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Troubles) ProtoMessage() {}
+
+func (x *Troubles) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Troubles.ProtoReflect.Descriptor instead.
+func (*Troubles) Descriptor() ([]byte, []int) {
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Troubles) GetTroubles() []*Trouble {
+	if x != nil {
+		return x.Troubles
+	}
+	return nil
+}
+
+// Trouble is a replica that has stopped, or runs with damage that it could not repair.
+type Trouble struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For people, such as: partition 0 of "orders".
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Running       bool   `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trouble) Reset() {
+	*x = Trouble{}
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trouble) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trouble) ProtoMessage() {}
+
+func (x *Trouble) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
+func (*Trouble) Descriptor() ([]byte, []int) {
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Trouble) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Trouble) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Trouble) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
 // Watch returns when the node's claims differ from the version seen, or after a short wait.
 type Watch struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -755,7 +893,7 @@ type Watch struct {
 
 func (x *Watch) Reset() {
 	*x = Watch{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +905,7 @@ func (x *Watch) String() string {
 func (*Watch) ProtoMessage() {}
 
 func (x *Watch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +918,7 @@ func (x *Watch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watch.ProtoReflect.Descriptor instead.
 func (*Watch) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Watch) GetSeenVersion() uint64 {
@@ -803,7 +941,7 @@ type NodeState struct {
 
 func (x *NodeState) Reset() {
 	*x = NodeState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -815,7 +953,7 @@ func (x *NodeState) String() string {
 func (*NodeState) ProtoMessage() {}
 
 func (x *NodeState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -828,7 +966,7 @@ func (x *NodeState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeState.ProtoReflect.Descriptor instead.
 func (*NodeState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *NodeState) GetVersion() uint64 {
@@ -873,7 +1011,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +1023,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1036,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Claim) GetGroup() string {
@@ -943,7 +1081,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1093,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1106,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Entry) GetTerm() uint64 {
@@ -1015,7 +1153,7 @@ type Entries struct {
 
 func (x *Entries) Reset() {
 	*x = Entries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1027,7 +1165,7 @@ func (x *Entries) String() string {
 func (*Entries) ProtoMessage() {}
 
 func (x *Entries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1040,7 +1178,7 @@ func (x *Entries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entries.ProtoReflect.Descriptor instead.
 func (*Entries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Entries) GetEntries() []*Entry {
@@ -1065,7 +1203,7 @@ type Append struct {
 
 func (x *Append) Reset() {
 	*x = Append{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1215,7 @@ func (x *Append) String() string {
 func (*Append) ProtoMessage() {}
 
 func (x *Append) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1228,7 @@ func (x *Append) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Append.ProtoReflect.Descriptor instead.
 func (*Append) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Append) GetTerm() uint64 {
@@ -1146,7 +1284,7 @@ type Appended struct {
 
 func (x *Appended) Reset() {
 	*x = Appended{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1296,7 @@ func (x *Appended) String() string {
 func (*Appended) ProtoMessage() {}
 
 func (x *Appended) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1309,7 @@ func (x *Appended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Appended.ProtoReflect.Descriptor instead.
 func (*Appended) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Appended) GetSuccess() bool {
@@ -1204,7 +1342,7 @@ type Install struct {
 
 func (x *Install) Reset() {
 	*x = Install{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1354,7 @@ func (x *Install) String() string {
 func (*Install) ProtoMessage() {}
 
 func (x *Install) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1367,7 @@ func (x *Install) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Install.ProtoReflect.Descriptor instead.
 func (*Install) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Install) GetTerm() uint64 {
@@ -1284,7 +1422,7 @@ type Vote struct {
 
 func (x *Vote) Reset() {
 	*x = Vote{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1434,7 @@ func (x *Vote) String() string {
 func (*Vote) ProtoMessage() {}
 
 func (x *Vote) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1447,7 @@ func (x *Vote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vote.ProtoReflect.Descriptor instead.
 func (*Vote) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Vote) GetTerm() uint64 {
@@ -1335,7 +1473,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1347,7 +1485,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1360,7 +1498,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 type ReplicaState struct {
@@ -1377,7 +1515,7 @@ type ReplicaState struct {
 
 func (x *ReplicaState) Reset() {
 	*x = ReplicaState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1527,7 @@ func (x *ReplicaState) String() string {
 func (*ReplicaState) ProtoMessage() {}
 
 func (x *ReplicaState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1540,7 @@ func (x *ReplicaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaState.ProtoReflect.Descriptor instead.
 func (*ReplicaState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReplicaState) GetLast() *statepb.Position {
@@ -1455,7 +1593,7 @@ type ReadTerm struct {
 
 func (x *ReadTerm) Reset() {
 	*x = ReadTerm{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1605,7 @@ func (x *ReadTerm) String() string {
 func (*ReadTerm) ProtoMessage() {}
 
 func (x *ReadTerm) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1618,7 @@ func (x *ReadTerm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadTerm.ProtoReflect.Descriptor instead.
 func (*ReadTerm) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 // Campaign hands leadership of a term to the recipient.
@@ -1493,7 +1631,7 @@ type Campaign struct {
 
 func (x *Campaign) Reset() {
 	*x = Campaign{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +1643,7 @@ func (x *Campaign) String() string {
 func (*Campaign) ProtoMessage() {}
 
 func (x *Campaign) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +1656,7 @@ func (x *Campaign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Campaign.ProtoReflect.Descriptor instead.
 func (*Campaign) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Campaign) GetTerm() uint64 {
@@ -1537,7 +1675,7 @@ type Nudge struct {
 
 func (x *Nudge) Reset() {
 	*x = Nudge{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1549,7 +1687,7 @@ func (x *Nudge) String() string {
 func (*Nudge) ProtoMessage() {}
 
 func (x *Nudge) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1562,7 +1700,7 @@ func (x *Nudge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nudge.ProtoReflect.Descriptor instead.
 func (*Nudge) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 // ReadEntries asks for a copy of entries, to repair damaged ones.
@@ -1576,7 +1714,7 @@ type ReadEntries struct {
 
 func (x *ReadEntries) Reset() {
 	*x = ReadEntries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1726,7 @@ func (x *ReadEntries) String() string {
 func (*ReadEntries) ProtoMessage() {}
 
 func (x *ReadEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1739,7 @@ func (x *ReadEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadEntries.ProtoReflect.Descriptor instead.
 func (*ReadEntries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReadEntries) GetFirst() uint64 {
@@ -1631,7 +1769,7 @@ type Forward struct {
 
 func (x *Forward) Reset() {
 	*x = Forward{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1643,7 +1781,7 @@ func (x *Forward) String() string {
 func (*Forward) ProtoMessage() {}
 
 func (x *Forward) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1656,7 +1794,7 @@ func (x *Forward) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forward.ProtoReflect.Descriptor instead.
 func (*Forward) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Forward) GetMethod() string {
@@ -1709,7 +1847,7 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x05calls\x18\x02 \x03(\v2\x16.millpond.peer.v1.CallR\x05calls\"t\n" +
 	"\x10ExchangeResponse\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.millpond.peer.v1.HelloR\x05hello\x121\n" +
-	"\areplies\x18\x02 \x03(\v2\x17.millpond.peer.v1.ReplyR\areplies\"\x8d\x05\n" +
+	"\areplies\x18\x02 \x03(\v2\x17.millpond.peer.v1.ReplyR\areplies\"\xb4\x05\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
@@ -1725,8 +1863,9 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x05nudge\x18\v \x01(\v2\x17.millpond.peer.v1.NudgeH\x00R\x05nudge\x12B\n" +
 	"\fread_entries\x18\f \x01(\v2\x1d.millpond.peer.v1.ReadEntriesH\x00R\vreadEntries\x125\n" +
 	"\aforward\x18\r \x01(\v2\x19.millpond.peer.v1.ForwardH\x00R\aforward\x12'\n" +
-	"\x0eawait_metadata\x18\x0e \x01(\x04H\x00R\rawaitMetadataB\x06\n" +
-	"\x04body\"\xf9\x02\n" +
+	"\x0eawait_metadata\x18\x0e \x01(\x04H\x00R\rawaitMetadata\x12%\n" +
+	"\rlist_troubles\x18\x0f \x01(\bH\x00R\flistTroublesB\x06\n" +
+	"\x04body\"\xb3\x03\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x05error\x18\x02 \x01(\v2\x12.millpond.v1.ErrorR\x05error\x12\x12\n" +
@@ -1736,8 +1875,16 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\agranted\x18\x06 \x01(\bH\x00R\agranted\x12:\n" +
 	"\areplica\x18\a \x01(\v2\x1e.millpond.peer.v1.ReplicaStateH\x00R\areplica\x125\n" +
 	"\aentries\x18\b \x01(\v2\x19.millpond.peer.v1.EntriesH\x00R\aentries\x12\x1e\n" +
-	"\tforwarded\x18\t \x01(\fH\x00R\tforwardedB\x06\n" +
-	"\x04body\"*\n" +
+	"\tforwarded\x18\t \x01(\fH\x00R\tforwarded\x128\n" +
+	"\btroubles\x18\n" +
+	" \x01(\v2\x1a.millpond.peer.v1.TroublesH\x00R\btroublesB\x06\n" +
+	"\x04body\"A\n" +
+	"\bTroubles\x125\n" +
+	"\btroubles\x18\x01 \x03(\v2\x19.millpond.peer.v1.TroubleR\btroubles\"O\n" +
+	"\aTrouble\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
+	"\arunning\x18\x03 \x01(\bR\arunning\"*\n" +
 	"\x05Watch\x12!\n" +
 	"\fseen_version\x18\x01 \x01(\x04R\vseenVersion\"\x8e\x01\n" +
 	"\tNodeState\x12\x18\n" +
@@ -1819,7 +1966,7 @@ func file_millpond_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_millpond_peer_v1_peer_proto_rawDescData
 }
 
-var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_millpond_peer_v1_peer_proto_goTypes = []any{
 	(*Hello)(nil),            // 0: millpond.peer.v1.Hello
 	(*IdentifyRequest)(nil),  // 1: millpond.peer.v1.IdentifyRequest
@@ -1828,71 +1975,75 @@ var file_millpond_peer_v1_peer_proto_goTypes = []any{
 	(*ExchangeResponse)(nil), // 4: millpond.peer.v1.ExchangeResponse
 	(*Call)(nil),             // 5: millpond.peer.v1.Call
 	(*Reply)(nil),            // 6: millpond.peer.v1.Reply
-	(*Watch)(nil),            // 7: millpond.peer.v1.Watch
-	(*NodeState)(nil),        // 8: millpond.peer.v1.NodeState
-	(*Claim)(nil),            // 9: millpond.peer.v1.Claim
-	(*Entry)(nil),            // 10: millpond.peer.v1.Entry
-	(*Entries)(nil),          // 11: millpond.peer.v1.Entries
-	(*Append)(nil),           // 12: millpond.peer.v1.Append
-	(*Appended)(nil),         // 13: millpond.peer.v1.Appended
-	(*Install)(nil),          // 14: millpond.peer.v1.Install
-	(*Vote)(nil),             // 15: millpond.peer.v1.Vote
-	(*Probe)(nil),            // 16: millpond.peer.v1.Probe
-	(*ReplicaState)(nil),     // 17: millpond.peer.v1.ReplicaState
-	(*ReadTerm)(nil),         // 18: millpond.peer.v1.ReadTerm
-	(*Campaign)(nil),         // 19: millpond.peer.v1.Campaign
-	(*Nudge)(nil),            // 20: millpond.peer.v1.Nudge
-	(*ReadEntries)(nil),      // 21: millpond.peer.v1.ReadEntries
-	(*Forward)(nil),          // 22: millpond.peer.v1.Forward
-	nil,                      // 23: millpond.peer.v1.IdentifyResponse.AddressesEntry
-	(*statepb.Member)(nil),   // 24: millpond.state.v1.Member
-	(*v1.Error)(nil),         // 25: millpond.v1.Error
-	(*statepb.Position)(nil), // 26: millpond.state.v1.Position
-	(*statepb.Floor)(nil),    // 27: millpond.state.v1.Floor
+	(*Troubles)(nil),         // 7: millpond.peer.v1.Troubles
+	(*Trouble)(nil),          // 8: millpond.peer.v1.Trouble
+	(*Watch)(nil),            // 9: millpond.peer.v1.Watch
+	(*NodeState)(nil),        // 10: millpond.peer.v1.NodeState
+	(*Claim)(nil),            // 11: millpond.peer.v1.Claim
+	(*Entry)(nil),            // 12: millpond.peer.v1.Entry
+	(*Entries)(nil),          // 13: millpond.peer.v1.Entries
+	(*Append)(nil),           // 14: millpond.peer.v1.Append
+	(*Appended)(nil),         // 15: millpond.peer.v1.Appended
+	(*Install)(nil),          // 16: millpond.peer.v1.Install
+	(*Vote)(nil),             // 17: millpond.peer.v1.Vote
+	(*Probe)(nil),            // 18: millpond.peer.v1.Probe
+	(*ReplicaState)(nil),     // 19: millpond.peer.v1.ReplicaState
+	(*ReadTerm)(nil),         // 20: millpond.peer.v1.ReadTerm
+	(*Campaign)(nil),         // 21: millpond.peer.v1.Campaign
+	(*Nudge)(nil),            // 22: millpond.peer.v1.Nudge
+	(*ReadEntries)(nil),      // 23: millpond.peer.v1.ReadEntries
+	(*Forward)(nil),          // 24: millpond.peer.v1.Forward
+	nil,                      // 25: millpond.peer.v1.IdentifyResponse.AddressesEntry
+	(*statepb.Member)(nil),   // 26: millpond.state.v1.Member
+	(*v1.Error)(nil),         // 27: millpond.v1.Error
+	(*statepb.Position)(nil), // 28: millpond.state.v1.Position
+	(*statepb.Floor)(nil),    // 29: millpond.state.v1.Floor
 }
 var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
-	24, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
+	26, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
 	0,  // 1: millpond.peer.v1.IdentifyResponse.hello:type_name -> millpond.peer.v1.Hello
 	0,  // 2: millpond.peer.v1.IdentifyResponse.founders:type_name -> millpond.peer.v1.Hello
-	23, // 3: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
+	25, // 3: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
 	0,  // 4: millpond.peer.v1.ExchangeRequest.hello:type_name -> millpond.peer.v1.Hello
 	5,  // 5: millpond.peer.v1.ExchangeRequest.calls:type_name -> millpond.peer.v1.Call
 	0,  // 6: millpond.peer.v1.ExchangeResponse.hello:type_name -> millpond.peer.v1.Hello
 	6,  // 7: millpond.peer.v1.ExchangeResponse.replies:type_name -> millpond.peer.v1.Reply
-	7,  // 8: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
-	12, // 9: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
-	14, // 10: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
-	15, // 11: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
-	16, // 12: millpond.peer.v1.Call.probe:type_name -> millpond.peer.v1.Probe
-	18, // 13: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
-	19, // 14: millpond.peer.v1.Call.campaign:type_name -> millpond.peer.v1.Campaign
-	20, // 15: millpond.peer.v1.Call.nudge:type_name -> millpond.peer.v1.Nudge
-	21, // 16: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
-	22, // 17: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
-	25, // 18: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
-	8,  // 19: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
-	13, // 20: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
-	17, // 21: millpond.peer.v1.Reply.replica:type_name -> millpond.peer.v1.ReplicaState
-	11, // 22: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
-	9,  // 23: millpond.peer.v1.NodeState.claims:type_name -> millpond.peer.v1.Claim
-	10, // 24: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
-	26, // 25: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
-	10, // 26: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
-	26, // 27: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
-	26, // 28: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
-	26, // 29: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
-	26, // 30: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
-	27, // 31: millpond.peer.v1.ReplicaState.floor:type_name -> millpond.state.v1.Floor
-	24, // 32: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
-	1,  // 33: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
-	3,  // 34: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
-	2,  // 35: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
-	4,  // 36: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
-	35, // [35:37] is the sub-list for method output_type
-	33, // [33:35] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	9,  // 8: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
+	14, // 9: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
+	16, // 10: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
+	17, // 11: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
+	18, // 12: millpond.peer.v1.Call.probe:type_name -> millpond.peer.v1.Probe
+	20, // 13: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
+	21, // 14: millpond.peer.v1.Call.campaign:type_name -> millpond.peer.v1.Campaign
+	22, // 15: millpond.peer.v1.Call.nudge:type_name -> millpond.peer.v1.Nudge
+	23, // 16: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
+	24, // 17: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
+	27, // 18: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
+	10, // 19: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
+	15, // 20: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
+	19, // 21: millpond.peer.v1.Reply.replica:type_name -> millpond.peer.v1.ReplicaState
+	13, // 22: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
+	7,  // 23: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
+	8,  // 24: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
+	11, // 25: millpond.peer.v1.NodeState.claims:type_name -> millpond.peer.v1.Claim
+	12, // 26: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
+	28, // 27: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
+	12, // 28: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
+	28, // 29: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
+	28, // 30: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
+	28, // 31: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
+	28, // 32: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
+	29, // 33: millpond.peer.v1.ReplicaState.floor:type_name -> millpond.state.v1.Floor
+	26, // 34: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
+	1,  // 35: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
+	3,  // 36: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
+	2,  // 37: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
+	4,  // 38: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
+	37, // [37:39] is the sub-list for method output_type
+	35, // [35:37] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_millpond_peer_v1_peer_proto_init() }
@@ -1912,6 +2063,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Call_ReadEntries)(nil),
 		(*Call_Forward)(nil),
 		(*Call_AwaitMetadata)(nil),
+		(*Call_ListTroubles)(nil),
 	}
 	file_millpond_peer_v1_peer_proto_msgTypes[6].OneofWrappers = []any{
 		(*Reply_Node)(nil),
@@ -1920,6 +2072,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Reply_Replica)(nil),
 		(*Reply_Entries)(nil),
 		(*Reply_Forwarded)(nil),
+		(*Reply_Troubles)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1927,7 +2080,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_peer_v1_peer_proto_rawDesc), len(file_millpond_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

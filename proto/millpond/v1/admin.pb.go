@@ -974,12 +974,14 @@ func (*ClusterStatusRequest) Descriptor() ([]byte, []int) {
 type ClusterStatusResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// Every replica, those of the internal groups too, is caught up under a leader.
+	// Every replica, those of the internal groups too, is caught up under a leader,
+	// none has known damage, and no disk is full.
 	Healthy bool      `protobuf:"varint,2,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	Brokers []*Broker `protobuf:"bytes,3,rep,name=brokers,proto3" json:"brokers,omitempty"`
-	// Why the cluster is not healthy; at most 20.
+	// Why the cluster is not healthy, worst first: a line for each cause, which
+	// names the first few that it strikes and counts the rest.
 	Problems []string `protobuf:"bytes,4,rep,name=problems,proto3" json:"problems,omitempty"`
-	// What tolerates no broker failure; at most 20.
+	// What tolerates no broker failure, in the same form.
 	Warnings []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The broker that leads the metadata group, or 0.
 	MetadataLeader int32 `protobuf:"varint,6,opt,name=metadata_leader,json=metadataLeader,proto3" json:"metadata_leader,omitempty"`

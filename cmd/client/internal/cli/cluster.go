@@ -3,13 +3,22 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+
+	"github.com/spf13/pflag"
 )
 
-type clusterStatus struct{ noFlags }
+var errUnhealthy = errors.New("the cluster is not healthy")
 
-func (clusterStatus) run(ctx context.Context, e *env, _ []string) error {
+type clusterStatus struct{ check bool }
+
+func (c *clusterStatus) bind(flags *pflag.FlagSet) {
+	flags.BoolVar(&c.check, "check", false, "exit with 1 unless the cluster is healthy")
+}
+
+func (c *clusterStatus) run(ctx context.Context, e *env, _ []string) error {
 	stop := e.waiting()
 	status, err := e.client.ClusterStatus(ctx)
 	stop()
@@ -26,6 +35,9 @@ func (clusterStatus) run(ctx context.Context, e *env, _ []string) error {
 	err = e.print(r)
 	for _, warning := range r.Warnings {
 		e.Notef("warning: %s", warning)
+	}
+	if err == nil && c.check && !r.Healthy {
+		return fmt.Errorf("%w: %s", errUnhealthy, cmp.Or(r.Problems...))
 	}
 	return err
 }
