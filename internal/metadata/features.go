@@ -17,6 +17,8 @@ const (
 	LevelOrderedCommits = 2
 	// LevelRecentProducers brought PartitionCommand.keep_recent_producers.
 	LevelRecentProducers = 2
+	// LevelPause brought the topic setting cleanup.paused, which an older leader ignores.
+	LevelPause = 2
 )
 
 // FeatureLevel returns the least level of all brokers, those that are down included.

@@ -51,6 +51,11 @@ func (s *Service) BeginRestore(ctx context.Context, request *api.BeginRestoreReq
 	if err := checkRestore(request.GetRestore()); err != nil {
 		return nil, err
 	}
+	for _, topic := range request.GetRestore().GetTopics() {
+		if err := s.checkPausable(topic.GetConfig()); err != nil {
+			return nil, err
+		}
+	}
 	begin := &statepb.BeginRestore{Restore: request.GetRestore(), Down: s.down(s.Metadata.View())}
 	_, err := s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_BeginRestore{BeginRestore: begin}})
 	return &api.BeginRestoreResponse{}, err

@@ -5,10 +5,12 @@ import (
 	"math"
 	"sync"
 
+	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/partition"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/topicconfig"
 	"github.com/millpond-log/millpond/internal/wake"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -178,4 +180,18 @@ func expiringHere(ctx context.Context, leader *replication.Leader, query *statep
 	policy := partition.Policy{MaxAgeMs: query.GetMaxAgeMs(), MaxBytes: query.GetMaxBytes(), CompactFirstMs: query.GetCompactFirstMs()}
 	before, err := p.Expired(ctx, leader.History(), policy, leader.Now().UnixMilli())
 	return &statepb.RetentionResult{BeforeOffset: before, Records: before - start}, afterRead(leader, err)
+}
+
+// checkPausable refuses a pause that a running broker would ignore, and so delete what the pause is to keep.
+// A founder that has never started has level 1 too, and must not stand in the way of a restore.
+func (s *Service) checkPausable(config map[string]string) error {
+	if config[topicconfig.PausedKey] != "true" {
+		return nil
+	}
+	for _, broker := range s.Metadata.View().Brokers() {
+		if broker.GetFeatureLevel() < metadata.LevelPause && s.Host.Alive(metadata.Member(broker)) {
+			return fault.New(fault.Unavailable, "broker %d would not keep to %s: upgrade it first", broker.GetId(), topicconfig.PausedKey)
+		}
+	}
+	return nil
 }

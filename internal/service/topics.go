@@ -21,7 +21,7 @@ const leadersTimeout = 25 * time.Second
 
 // CreateTopic returns once the topic's partitions can be written to.
 func (s *Service) CreateTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.CreateTopicResponse, error) {
-	if err := checkCreation(request); err != nil {
+	if err := cmp.Or(checkCreation(request), s.checkPausable(request.GetConfig())); err != nil {
 		return nil, err
 	}
 	id := uuid.New()
@@ -119,7 +119,7 @@ func (s *Service) hasMajority(view *metadata.View, placement *statepb.Placement)
 
 // AlterTopic changes a topic's partitions, replicas or settings. Replicas move in the background.
 func (s *Service) AlterTopic(ctx context.Context, request *api.AlterTopicRequest) (*api.AlterTopicResponse, error) {
-	if err := topicconfig.CheckChange(request.GetConfig()); err != nil {
+	if err := cmp.Or(topicconfig.CheckChange(request.GetConfig()), s.checkPausable(request.GetConfig())); err != nil {
 		return nil, err
 	}
 	view, err := s.Sync(ctx)

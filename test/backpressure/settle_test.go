@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/millpond-log/millpond/client"
 )
@@ -52,7 +51,7 @@ func TestAProtectionOrASeekThatMissesAPartitionIsNoSuccess(t *testing.T) {
 	})
 	must(t, c.nodes[3].Close())
 
-	impatient, err := client.New(client.Config{Brokers: []string{c.nodes[1].Addr()}, Timeout: 2 * time.Second})
+	impatient, err := client.New(client.Config{Brokers: []string{c.nodes[1].Addr()}, Timeout: patience})
 	must(t, err)
 	t.Cleanup(func() { _ = impatient.Close() })
 	// An attempt can also run out of time before the change is recorded.

@@ -37,6 +37,17 @@ func (c *clusterDecommission) run(ctx context.Context, e *env, args []string) er
 		return err
 	}
 	r := decommissioned{Broker: request.Broker, PartitionsMoving: plan.Partitions, stage: planned}
+	stop := e.waiting()
+	status, err := e.client.ClusterStatus(ctx)
+	stop()
+	if err != nil {
+		return err
+	}
+	for _, broker := range status.Brokers {
+		if broker.ID != request.Broker && !broker.Draining {
+			r.BrokersLeft++
+		}
+	}
 	if approved, err := c.guard.approve(ctx, e, r); !approved {
 		return err
 	}
@@ -55,6 +66,7 @@ func (c *clusterDecommission) run(ctx context.Context, e *env, args []string) er
 type decommissioned struct {
 	Broker           int32 `json:"broker"`
 	PartitionsMoving int   `json:"partitions_moving"`
+	BrokersLeft      int   `json:"brokers_left"`
 	Finished         bool  `json:"finished"`
 	stage
 }
@@ -68,6 +80,9 @@ func (r decommissioned) writeText(w io.Writer) {
 		fmt.Fprintf(w, "Moved %s off broker %d, and removed it from the cluster. Its directory can be deleted.\n", moving, r.Broker)
 	default:
 		fmt.Fprintf(w, "Moving %s off broker %d, which will then be removed. %s\n", moving, r.Broker, followMoves)
+	}
+	if r.BrokersLeft < 3 {
+		fmt.Fprintf(w, "That leaves %s, so the metadata and the groups' offsets lose a copy, and tolerate no broker failure.\n", plural(r.BrokersLeft, "broker"))
 	}
 }
 

@@ -59,7 +59,7 @@ func TestRebalanceAndDecommissionSayWhatMovesAndWaitForIt(t *testing.T) {
 	s.run("cluster rebalance").reports("is balanced")
 
 	const plan = "This would move 10 partitions off broker 1"
-	s.run("cluster decommission 1 --dry-run").reports(plan)
+	s.run("cluster decommission 1 --dry-run").reports(plan, "leaves 1 broker, so the metadata and the groups' offsets lose a copy")
 	s.run("cluster decommission 1").exits(ExitFailure, plan, "--yes")
 	s.answer("n\n", "cluster decommission 1").exits(ExitFailure, plan, "nothing was changed")
 	s.run("cluster moves").prints("No partition is moving.\n")
