@@ -58,6 +58,15 @@ func (b Batch) Context() context.Context {
 	return b.owned
 }
 
+// memoryBytes is about what it costs to keep the batch.
+func (b Batch) memoryBytes() (n int) {
+	const recordOverheadBytes = 160
+	for i := range b.Records {
+		n += b.Records[i].payloadBytes() + recordOverheadBytes
+	}
+	return n
+}
+
 // committable leaves out the empty batches that Split returns, and refuses those of no group.
 func committable(batches []Batch) (kept []Batch, err error) {
 	for _, b := range batches {

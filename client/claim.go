@@ -24,12 +24,15 @@ type claim struct {
 
 	// committed is where a rewind goes on: the group's offset, or else where the claim began.
 	committed int64
+	// finished is how far the caller has given every record to Commit, whether or not that succeeded.
+	finished int64
 	// delivered is the Next of the last batch that was handed out.
 	delivered int64
 	// scanned is where reading goes on. From delivered up to it there is nothing to hand out.
 	scanned int64
 	// stagedBy is the open transaction that may move committed. No other may meanwhile.
-	stagedBy *Txn
+	stagedBy        *Txn
+	commitsInFlight int
 
 	inHand     bool
 	finishedAt time.Time // when it was last in hand
@@ -46,8 +49,9 @@ type claim struct {
 	since    time.Time // records from before it are left out
 	floating bool      // as in progress
 	fetching bool
-	answered bool // the leader has accepted the offset
-	done     bool // it has reached its stop or Until
+	inbox    *inbox // the reader's, and set while it is fetching
+	answered bool   // the leader has accepted the offset
+	done     bool   // it has reached its stop or Until
 }
 
 func (g *Group) newClaim(a *pb.Assignment) *claim {
@@ -100,7 +104,7 @@ func (c *claim) stopFetching() {
 // seek makes offset the place to read from and to rewind to.
 func (c *claim) seek(offset int64) {
 	c.stopFetching()
-	c.committed, c.delivered, c.scanned = offset, offset, offset
+	c.committed, c.finished, c.delivered, c.scanned = offset, offset, offset, offset
 	c.answered, c.done, c.outOfRange = false, false, nil
 }
 
@@ -118,7 +122,7 @@ func (c *claim) revoke() {
 
 // releaseIfFree gives a revoked partition back, unless work on it may still be committed.
 func (c *claim) releaseIfFree() {
-	if !c.revoked || c.gone != nil || c.inHand {
+	if !c.revoked || c.gone != nil || c.inHand || c.commitsInFlight > 0 {
 		return
 	}
 	g := c.group

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/wake"
@@ -16,9 +18,16 @@ const skipInterval = 100 * time.Millisecond
 // positions holds an offset for each of some claims of one member.
 type positions map[*claim]int64
 
-// Commit durably records that the batches, and all before them in their
-// partitions, are processed. Use [Batch.Split] to commit part of one. If a
-// partition is no longer the member's, the error matches [ErrNotOwner]; the
+// ErrUnfinished means that a batch was not committed, because records before it in its partition are not finished.
+var ErrUnfinished = errors.New("earlier records are unfinished")
+
+// Commit durably records that the batches are processed. Use [Batch.Split] to commit part of one.
+//
+// It never passes a record that was handed out and has not been given to Commit, in this call or an
+// earlier one. It commits up to such a gap, and the error matches [ErrUnfinished]: give it the
+// later batches again with, or after, the one that is missing.
+//
+// If a partition is no longer the member's, the error matches [ErrNotOwner]; the
 // member carries on, and what it could not commit goes to the new owner.
 func (g *Group) Commit(ctx context.Context, batches ...Batch) error {
 	batches, err := committable(batches)
@@ -33,18 +42,52 @@ func (g *Group) Commit(ctx context.Context, batches ...Batch) error {
 	if err := g.failure(); err != nil {
 		return err
 	}
-	reached := positions{}
-	var lost error
-	g.mu.Lock()
-	for _, b := range batches {
-		if c := b.claim; c.gone != nil {
-			lost = c.gone
-		} else {
-			reached[c] = max(reached[c], c.stretch(b.Next.Offset))
+	reached, refusal := g.finish(batches)
+	defer g.keepDuringCommit(reached)()
+	return cmp.Or(g.commit(ctx, reached), refusal)
+}
+
+// keepDuringCommit stops a revoked partition from being released under a commit that is slow.
+func (g *Group) keepDuringCommit(reached positions) (done func()) {
+	add := func(n int) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		for c := range reached {
+			c.commitsInFlight += n
+			c.releaseIfFree()
 		}
 	}
-	g.mu.Unlock()
-	return cmp.Or(g.commit(ctx, reached), lost)
+	add(1)
+	return func() { add(-1) }
+}
+
+// finish notes that the batches are processed. It returns how far their claims can be committed,
+// and why that leaves some of them out.
+func (g *Group) finish(batches []Batch) (reached positions, refusal error) {
+	slices.SortFunc(batches, func(a, b Batch) int { return cmp.Compare(a.after, b.after) })
+	reached = positions{}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.commitsAlone = g.commitsAlone || (len(batches) > 0 && g.loop != runLoop)
+	var lost, gap error
+	for _, b := range batches {
+		c := b.claim
+		c.finished = max(c.finished, c.committed)
+		switch {
+		case c.gone != nil:
+			lost = c.gone
+		case b.after <= c.finished:
+			reached[c] = max(reached[c], c.stretch(b.Next.Offset))
+			c.finished = max(c.finished, reached[c])
+		case gap == nil:
+			gap = b.wouldSkip(c.finished)
+		}
+	}
+	return reached, cmp.Or(gap, lost)
+}
+
+func (b Batch) wouldSkip(from int64) error {
+	return b.claim.wrap(failure(fmt.Sprintf("committing the batch at offset %d would skip the unfinished records from %d; commit every batch", b.first, from), ErrUnfinished))
 }
 
 // stretch moves the end of the latest batch past whatever follows that is not for processing.

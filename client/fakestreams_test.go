@@ -137,7 +137,7 @@ func (b *fakeBroker) serve(s *fakeSubscription) *pb.FetchStreamResponse {
 		return &pb.FetchStreamResponse{Id: s.Id, Outcome: &pb.FetchStreamResponse_Error{Error: e}}
 	}
 
-	result := &pb.FetchResponse{NextOffset: s.Fetch.Offset, EndOffset: p.end}
+	result := &pb.FetchResponse{NextOffset: s.Fetch.Offset, EndOffset: p.end, StableOffset: p.end}
 	resp := &pb.FetchStreamResponse{Id: s.Id, Outcome: &pb.FetchStreamResponse_Result{Result: result}}
 	if s.CreditBytes > 0 && s.Fetch.Offset < p.end {
 		after := slices.IndexFunc(p.batches, func(b *pb.Batch) bool { return b.BaseOffset > s.Fetch.Offset })

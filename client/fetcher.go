@@ -31,6 +31,10 @@ var errNoLeader = errors.New("it has no leader")
 // It buffers nothing itself: responses wait in the streams until next takes
 // them. Credit shares those streams fairly among partitions. It cannot bound
 // them, since each partition may overdraw by a batch, but the streams' windows do.
+//
+// A partition gets no more credit than its backlog needs, and at its end only enough for one
+// response. With more, its leader would send each append by itself, and a caller with a cost for each
+// batch, such as a commit, would fall behind. This way what is appended meanwhile comes in one piece.
 type fetcher struct {
 	client    *Client
 	router    *router
@@ -63,6 +67,8 @@ type cursor struct {
 	link        *fetchLink // nil while there is no subscription
 	id          uint64
 	creditBytes int64
+	// backlogBytes is an estimate of what the leader held beyond its last response.
+	backlogBytes int64
 
 	// trouble is why the partition is not being served, and nil while it is.
 	trouble      error
@@ -125,6 +131,15 @@ func (f *fetcher) follows(tp topicPartition) bool {
 // has fallen idle or woken. After an error about a partition, such as an
 // *OutOfRangeError, that partition is unassigned and the others go on.
 func (f *fetcher) next(ctx context.Context) (*span, error) {
+	s, err := f.receive(ctx)
+	if s != nil {
+		f.askForMore(s.topicPartition)
+	}
+	return s, err
+}
+
+// receive is next for a caller that keeps spans. It must call askForMore when it runs out of a partition's.
+func (f *fetcher) receive(ctx context.Context) (*span, error) {
 	for {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -142,6 +157,52 @@ func (f *fetcher) next(ctx context.Context) (*span, error) {
 			}
 		}
 	}
+}
+
+// poll is receive that does not wait.
+func (f *fetcher) poll() (*span, error) {
+	select {
+	case <-f.changed:
+		return nil, f.reconcile(0)
+	case e := <-f.events:
+		return f.handle(e, 0)
+	default:
+		return nil, nil
+	}
+}
+
+// askForMore renews a partition's credit, and reports whether its leader is known to have more.
+func (f *fetcher) askForMore(tp topicPartition) (behind bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	c := f.cursors[tp]
+	if c == nil {
+		return false
+	}
+	if c.link != nil {
+		f.topUp(c)
+	}
+	return c.backlogBytes > 0
+}
+
+// topUp aims at half of the backlog, since credit cannot be taken back if the estimate was high.
+// It waits until half of the credit is spent, which spares a message for most responses.
+func (f *fetcher) topUp(c *cursor) {
+	if want := min(c.backlogBytes/2+1, f.share()); c.creditBytes <= want/2 {
+		c.link.post(&pb.FetchStreamRequest{Credit: []*pb.Credit{{Id: c.id, Bytes: want - c.creditBytes}}})
+		c.creditBytes = want
+	}
+}
+
+// backlogBytes takes the rest of the partition to be like the response, which began at from.
+func (f *fetcher) backlogBytes(from int64, response *pb.FetchStreamResponse) int64 {
+	result := response.GetResult()
+	end := result.GetStableOffset()
+	if f.isolation == pb.Isolation_ISOLATION_UNCOMMITTED {
+		end = result.GetEndOffset()
+	}
+	offsetBytes := response.GetCostBytes()/max(result.GetNextOffset()-from, 1) + 1
+	return min(max(end-result.GetNextOffset(), 0), 2*readAheadBytes) * offsetBytes
 }
 
 // reconcile subscribes each partition at its leader.
@@ -203,12 +264,9 @@ func (f *fetcher) handle(e linkEvent, waited time.Duration) (*span, error) {
 	first := c.trouble != nil
 	c.trouble = nil
 	c.creditBytes -= e.response.GetCostBytes()
-	// Topping up at half spares a message for each small response.
-	if share := f.share(); c.creditBytes <= share/2 {
-		c.link.post(&pb.FetchStreamRequest{Credit: []*pb.Credit{{Id: c.id, Bytes: share - c.creditBytes}}})
-		c.creditBytes = share
-	}
+	c.backlogBytes = f.backlogBytes(c.offset, e.response)
 	if !first && result.GetIdle() == c.idle && result.GetNextOffset() <= c.offset {
+		f.topUp(c)
 		return nil, nil
 	}
 	s := &span{
@@ -263,7 +321,7 @@ func (f *fetcher) share() int64 {
 
 func (f *fetcher) subscribe(c *cursor, route *route, l *fetchLink) {
 	f.lastID++
-	c.link, c.id, c.creditBytes = l, f.lastID, f.share()
+	c.link, c.id, c.creditBytes = l, f.lastID, 1
 	l.cursors[c.id] = c
 	if c.trouble == nil {
 		c.trouble, c.troubleSince = l.silence, f.waited
@@ -272,7 +330,7 @@ func (f *fetcher) subscribe(c *cursor, route *route, l *fetchLink) {
 		Id: c.id, CreditBytes: c.creditBytes,
 		Fetch: &pb.FetchRequest{
 			Topic: c.topic, TopicId: route.id, Partition: c.partition, Offset: c.offset,
-			MaxBytes: int32(min(c.creditBytes, maxResponseBytes)), Isolation: f.isolation, Encoding: pb.Encoding_ENCODING_BATCHES,
+			MaxBytes: int32(min(f.share(), maxResponseBytes)), Isolation: f.isolation, Encoding: pb.Encoding_ENCODING_BATCHES,
 			IdleAfterMs: millisUp(f.idleAfter),
 		},
 	}}})

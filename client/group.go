@@ -40,6 +40,8 @@ type Group struct {
 	unprepared bool
 	loop       loopKind
 	partner    *TransactionalProducer // the last to commit for this member
+	// commitsAlone means that the caller has used Commit, and so needs no transaction.
+	commitsAlone bool
 
 	hand []*claim // have a batch that the caller is working on
 	// busySince is zero while the caller waits, for a batch or for a retry.
@@ -94,7 +96,7 @@ func (c *Client) JoinGroup(ctx context.Context, cfg GroupConfig) (*Group, error)
 }
 
 // Batches yields the batches of the member's partitions, each partition's in
-// order. It commits no record: use [Group.Commit] or [Txn.CommitOffsets]. What
+// order, as they arrive. It commits no record: use [Group.Commit] or [Txn.CommitOffsets]. What
 // is not committed comes again after a failed [TransactionalProducer.Transact],
 // or to the partition's next owner.
 //

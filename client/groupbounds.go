@@ -147,7 +147,7 @@ func (r *groupReader) finished() (bool, map[topicPartition]bool) {
 }
 
 // expectsMore reports whether a partition with records to read may yet come to
-// this member: it is on its way, has no owner, or has one with more than its share.
+// this member: it is on its way, has no owner, or has one that has more than its share or may be dead.
 func (r *groupReader) expectsMore(d GroupDescription, owned map[topicPartition]bool) bool {
 	me := r.group.MemberID()
 	described, shares := map[topicPartition]GroupPartition{}, map[string]int{}
@@ -155,10 +155,11 @@ func (r *groupReader) expectsMore(d GroupDescription, owned map[topicPartition]b
 		described[topicPartition{p.Topic, p.Partition}] = p
 		shares[p.Owner]++
 	}
+	r.owners.observe(d, time.Now())
 	for tp, end := range r.ends {
 		p := described[tp]
 		unread := !owned[tp] && max(p.Committed, p.StartOffset, 0) < end.stop
-		if unread && (p.Owner == "" || p.Owner == me || shares[p.Owner] > shares[me]+1) {
+		if unread && (p.Owner == "" || p.Owner == me || shares[p.Owner] > shares[me]+1 || r.owners.mayBeDead(p.Owner, r.group.cfg.SessionTimeout)) {
 			return true
 		}
 	}

@@ -61,7 +61,8 @@ type GroupConfig struct {
 	// that the partition's next owner skips nothing.
 	From Start
 	// StopAtEnd ends the reading once the member has read its share of the
-	// partitions to their ends as they were when it joined.
+	// partitions to their ends as they were when it joined. It waits for the share of
+	// a member that has died, which it takes to have the same SessionTimeout.
 	StopAtEnd bool
 	// These are as in [ReadConfig]. A reset is committed, and the watermark covers the member's own partitions.
 	Until      time.Time
@@ -72,24 +73,30 @@ type GroupConfig struct {
 	Reset      Reset
 	OnDataLoss func(DataLoss)
 
-	// Retries is how many more times Run tries a record that fails. To find which
-	// record it is, Run hands over a failed batch again in halves, so handlers
-	// must not change the records. Neither this nor DeadLetterTopic goes with AtMostOnce.
+	// TimeSlice is how exactly Run merges the partitions of a backlog by event time: it hands out all
+	// of one slice before the next. The default is a second. A longer one makes larger batches, and
+	// the shortest, a millisecond, gives exact order.
+	TimeSlice time.Duration
+
+	// Retries is how many more times Run tries a record that fails. Unless the handler names the
+	// record, Run finds it by handing the batch over again in parts, so handlers must not change
+	// the records. Neither this nor DeadLetterTopic goes with AtMostOnce.
 	Retries int
 	// RetryBackoff is the pause before the first retry, 100 ms by default. It
 	// doubles with each, up to 30 seconds.
 	RetryBackoff time.Duration
-	// DeadLetterTopic takes a record that is out of retries, in one transaction
-	// with the commit that passes it. Without one, the record's error ends Run.
+	// DeadLetterTopic takes a record whose error is [Permanent], or that is out of retries and fails
+	// while another record succeeds, in one transaction with the commit that passes it. While every
+	// record fails, Run waits. Without one, a record that is out of retries ends Run.
 	DeadLetterTopic string
 	// Transactions sets up Run's producer, for ExactlyOnce and dead letters. Its ID
-	// must differ between members, and defaults to Group/StaticID, or else to a new
-	// one. Only a stable ID lets a restart abort what a crash left open; otherwise
+	// must differ between members, and defaults to Group/StaticID, or else to Group/ and a new
+	// name. Only a stable ID lets a restart abort what a crash left open; otherwise
 	// that holds up readers until its Timeout.
 	Transactions TransactionConfig
 
-	// Logger is warned when the member loses its place in the group, and of each
-	// dead letter. The default is [slog.Default].
+	// Logger is warned when the member loses its place in the group, of each dead
+	// letter, and while Run waits for an outage to end. The default is [slog.Default].
 	Logger *slog.Logger
 }
 
@@ -102,8 +109,8 @@ func (cfg *GroupConfig) complete() error {
 	switch {
 	case cfg.Group == "":
 		return invalid("a member needs the name of its group")
-	case min(cfg.SessionTimeout, cfg.ProcessingTimeout, cfg.RevokeGrace, cfg.OffsetRetention, cfg.RetryBackoff) < 0 || cfg.Retries < 0:
-		return invalid("SessionTimeout, ProcessingTimeout, RevokeGrace, OffsetRetention, Retries and RetryBackoff cannot be negative")
+	case min(cfg.SessionTimeout, cfg.ProcessingTimeout, cfg.RevokeGrace, cfg.OffsetRetention, cfg.TimeSlice, cfg.RetryBackoff) < 0 || cfg.Retries < 0:
+		return invalid("SessionTimeout, ProcessingTimeout, RevokeGrace, OffsetRetention, TimeSlice, Retries and RetryBackoff cannot be negative")
 	case cfg.Guarantee == AtMostOnce && cfg.isolatesFailures():
 		return invalid("Retries and DeadLetterTopic hand a failed record over again, which AtMostOnce rules out; drop them or use AtLeastOnce")
 	case cfg.Guarantee == ExactlyOnce && cfg.Isolation == ReadUncommitted:
@@ -118,6 +125,7 @@ func (cfg *GroupConfig) complete() error {
 	cfg.SessionTimeout = cmp.Or(cfg.SessionTimeout, 10*time.Second)
 	cfg.ProcessingTimeout = cmp.Or(cfg.ProcessingTimeout, 5*time.Minute)
 	cfg.RevokeGrace = cmp.Or(cfg.RevokeGrace, 5*time.Second)
+	cfg.TimeSlice = max(cmp.Or(cfg.TimeSlice, time.Second), time.Millisecond)
 	cfg.RetryBackoff = cmp.Or(cfg.RetryBackoff, 100*time.Millisecond)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Group)
 	if cfg.ClientName == "" {
@@ -128,6 +136,11 @@ func (cfg *GroupConfig) complete() error {
 }
 
 func (cfg *GroupConfig) isolatesFailures() bool { return cfg.Retries > 0 || cfg.DeadLetterTopic != "" }
+
+// hasEnded reports whether the member will read no record that is written from now on.
+func (cfg *GroupConfig) hasEnded() bool {
+	return cfg.StopAtEnd || (!cfg.Until.IsZero() && cfg.Until.Before(time.Now()))
+}
 
 // millisUp rounds up, because a broker takes 0 to mean the default.
 func millisUp(d time.Duration) int64 {

@@ -86,9 +86,6 @@ func (r *groupReader) applyRewinds(context.Context) error {
 			c.seek(c.committed)
 		}
 	}
-	if r.open != nil && !r.open.claim.fetching {
-		r.closeSpan()
-	}
 	return nil
 }
 
@@ -155,10 +152,9 @@ func (r *groupReader) startFetching(ctx context.Context) error {
 		}
 		g.mu.Lock()
 		if c.active() {
-			c.fetching = true
 			*r.standings.of(c.topicPartition) = unreadPartition
 			r.idleIfStopped(c)
-			r.fetcher.assign(c.topicPartition, c.scanned)
+			r.follow(c)
 		}
 		g.mu.Unlock()
 	}

@@ -17,17 +17,19 @@ const (
 )
 
 // Handler processes a batch. Only nil lets it count as processed. ctx ends with
-// that of [Group.Run], and when the batch's partition is taken away.
+// that of [Group.Run], and when the batch's partition is taken away. It can name the record that
+// failed with [Batch.Each] or [FailedAt], and mark the error as [Permanent] or [Temporary].
 type Handler func(ctx context.Context, batch Batch) error
 
 // Run hands the member's batches to handler, one at a time and each partition's
-// in order, and commits them as the member's [Guarantee] says. Batches that are
-// ready together share a commit, for up to 100 ms. Run rides out rebalances,
-// evictions and aborts by reading again from the last commit.
+// in order, and commits them as the member's [Guarantee] says. A backlog comes in
+// order of event time across partitions, to within TimeSlice. Batches that are
+// ready together share a commit, for up to 100 ms.
+// Run rides out rebalances, evictions and aborts by reading again from the last commit.
 //
 // It returns nil at the end that StopAtEnd or Until sets, and ctx's error once it
 // has committed the work that was finished, or ErrOutcomeUnknown if it could not.
-// A handler's error ends it too, unless
+// A handler's error ends it too, unless it is [Temporary], or
 // Retries or DeadLetterTopic deal with it.
 func (g *Group) Run(ctx context.Context, handler Handler) error {
 	if handler == nil {
@@ -42,7 +44,7 @@ func (g *Group) Run(ctx context.Context, handler Handler) error {
 
 	finishing, cancel := outlast(ctx)
 	defer cancel()
-	r := &runner{group: g, cfg: &g.cfg, handler: handler, finishing: finishing}
+	r := &runner{group: g, cfg: &g.cfg, handler: handler, finishing: finishing, lastGood: map[string]Batch{}}
 	defer r.closeProducer()
 	// Before the first batch, which may be waiting for this to abort a predecessor's transaction.
 	if err := r.openProducer(ctx); err != nil {
@@ -55,7 +57,7 @@ func (g *Group) Run(ctx context.Context, handler Handler) error {
 		} else if err != nil {
 			return err
 		}
-		if err := r.process(ctx, b, true); err == nil {
+		if err := r.process(ctx, b); err == nil {
 			r.setbacks = 0
 		} else if err := r.recover(ctx, err); err != nil {
 			return err
@@ -71,6 +73,9 @@ type runner struct {
 	finishing context.Context // for commits
 	producer  *TransactionalProducer
 	setbacks  int
+
+	tasks    []task           // in the order in which they are due
+	lastGood map[string]Batch // by topic, the last record that the handler finished
 }
 
 func (r *runner) openProducer(ctx context.Context) (err error) {
@@ -84,8 +89,12 @@ func (r *runner) openProducer(ctx context.Context) (err error) {
 	if err := r.group.failure(); err != nil {
 		return err // a member that was fenced must not take the id from its successor
 	}
-	if r.producer, err = r.group.client.NewTransactionalProducer(ctx, cfg); err == nil {
-		r.producer.ownedBy = r.group
+	r.producer, err = r.group.client.NewTransactionalProducer(ctx, cfg)
+	switch {
+	case err == nil:
+		r.producer.ofRun = true
+	case errors.Is(err, ErrDenied) && r.cfg.Transactions.ID == "":
+		return fmt.Errorf("%w; the members of group %q need the grant: write --prefix --txn-id %q", err, r.cfg.Group, r.cfg.Group+"/")
 	}
 	return err
 }
@@ -119,9 +128,9 @@ func (r *runner) recover(ctx context.Context, err error) error {
 		if err := r.openProducer(ctx); err != nil {
 			return err
 		}
-	case errors.Is(err, ErrFenced), errors.Is(err, ErrInvalid), errors.Is(err, ErrTooLarge), notFound(err):
+	case errors.Is(err, ErrFenced), errors.Is(err, ErrInvalid), errors.Is(err, ErrTooLarge), notFound(err), forbidden(err):
 		return err
-	case errors.Is(err, ErrNotOwner):
+	case errors.Is(err, ErrNotOwner), errors.Is(err, errStartOver):
 		return nil
 	}
 	if r.setbacks++; r.setbacks == maxSetbacks {
@@ -130,9 +139,9 @@ func (r *runner) recover(ctx context.Context, err error) error {
 	return nil
 }
 
-// attempt handles and commits b and, with gather, the batches that are ready
-// after it. If the handler fails, the error is a *handlerError.
-func (r *runner) attempt(ctx context.Context, b Batch, gather bool) error {
+// attempt handles and commits a round: b and, unless more is nil, some of the batches that it
+// gives. If the handler fails, the error is a *handlerError, and what was finished is committed or in its undone.
+func (r *runner) attempt(ctx context.Context, b Batch, more func() (Batch, bool)) error {
 	defer r.group.putDownCommitted()
 	switch r.cfg.Guarantee {
 	case AtMostOnce:
@@ -141,45 +150,43 @@ func (r *runner) attempt(ctx context.Context, b Batch, gather bool) error {
 		}
 		return r.handle(ctx, b, nil)
 	case AtLeastOnce:
-		handled, err := r.handleRound(ctx, b, nil, gather)
-		return cmp.Or(r.group.Commit(r.finishing, handled...), err)
+		finished, err := r.handleRound(ctx, b, nil, more)
+		return cmp.Or(r.group.Commit(r.finishing, finished...), err)
 	}
 	var failed *handlerError
 	err := r.producer.Transact(r.finishing, func(tx *Txn) error {
-		handled, err := r.handleRound(ctx, b, tx, gather)
-		if err == nil {
-			return tx.CommitOffsets(r.finishing, handled...)
+		finished, err := r.handleRound(ctx, b, tx, more)
+		if err == nil || (errors.As(err, &failed) && !failed.tainted) {
+			return tx.CommitOffsets(r.finishing, finished...)
 		}
-		if errors.As(err, &failed) {
-			failed.undone = handled
+		if failed != nil {
+			failed.undone = finished
 		}
 		return err
 	})
-	if failed != nil {
+	if failed != nil && (failed.tainted || err == nil) {
 		return failed
 	}
 	return err
 }
 
-func (r *runner) handleRound(ctx context.Context, b Batch, tx *Txn, gather bool) (handled []Batch, err error) {
+func (r *runner) handleRound(ctx context.Context, b Batch, tx *Txn, more func() (Batch, bool)) (finished []Batch, err error) {
 	began, heldBytes := time.Now(), 0
-	for more := true; more; b, more = r.group.reader.ready(ctx) {
+	for ok := true; ok; b, ok = more() {
 		if err := r.handle(ctx, b, tx); err != nil {
-			return handled, err
+			if failed, ok := errors.AsType[*handlerError](err); ok && len(failed.finished.Records) > 0 {
+				finished = append(finished, failed.finished)
+			}
+			return finished, err
 		}
-		handled = append(handled, b)
-		for i := range b.Records {
-			heldBytes += b.Records[i].payloadBytes() + recordOverheadBytes
-		}
-		if !gather || heldBytes >= roundBytes || time.Since(began) >= roundTime {
+		finished = append(finished, b)
+		heldBytes += b.memoryBytes()
+		if more == nil || heldBytes >= roundBytes || time.Since(began) >= roundTime {
 			break
 		}
 	}
-	return handled, nil
+	return finished, nil
 }
-
-// recordOverheadBytes is about the size of a Record.
-const recordOverheadBytes = 160
 
 // handle calls the handler, and blames the batch only for a failure that can be its own.
 func (r *runner) handle(ctx context.Context, b Batch, tx *Txn) error {
@@ -190,6 +197,7 @@ func (r *runner) handle(ctx context.Context, b Batch, tx *Txn) error {
 	ctx, cancel := either(ctx, b.owned)
 	defer cancel()
 	b.txn = tx
+	writes := tx.writeCount()
 	err := r.handler(ctx, b)
 
 	var doom error
@@ -198,6 +206,7 @@ func (r *runner) handle(ctx context.Context, b Batch, tx *Txn) error {
 	}
 	switch {
 	case err == nil && doom == nil:
+		r.noteSuccess(b)
 		return nil
 	case b.owned.Err() != nil:
 		return context.Cause(b.owned)
@@ -206,5 +215,7 @@ func (r *runner) handle(ctx context.Context, b Batch, tx *Txn) error {
 	case doom != nil && !errors.Is(doom, ErrTooLarge):
 		return doom
 	}
-	return &handlerError{batch: b, cause: cmp.Or(err, doom)}
+	failed := blame(b, cmp.Or(err, doom), writes)
+	r.noteSuccess(failed.finished)
+	return failed
 }

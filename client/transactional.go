@@ -33,7 +33,7 @@ type TransactionConfig struct {
 type TransactionalProducer struct {
 	producer *Producer
 	id       string
-	ownedBy  *Group // set if it is the producer of that member's Run
+	ofRun    bool // it is the producer of a Run, which rewinds its own member
 
 	// turn holds a token from the start of a transaction until its outcome is known. It guards the rest.
 	turn chan struct{}
@@ -92,7 +92,7 @@ func (tp *TransactionalProducer) Close() {
 //     say which in time. The producer keeps asking, and the next Transact waits for that.
 //
 // After either, the client's group members hand out again what is not committed,
-// except those that commit through another producer. So a loop over
+// except those that commit through another producer or [Group.Commit]. So a loop over
 // [Group.Batches] can simply go on. Ending a transaction outlasts ctx by up to two seconds.
 func (tp *TransactionalProducer) Transact(ctx context.Context, fn func(tx *Txn) error) (err error) {
 	committed := false
@@ -245,13 +245,12 @@ func (tp *TransactionalProducer) keepAsking(ref *pb.Transaction, commit bool) {
 // transaction that failed, perhaps before it could name them. A needless rewind
 // or a missed one costs only time: Txn.CommitOffsets takes no gap and no overlap.
 func (tp *TransactionalProducer) rewindConsumers() {
-	if tp.ownedBy != nil {
-		tp.ownedBy.rewind()
+	if tp.ofRun {
 		return
 	}
 	for _, g := range tp.producer.client.groups.list() {
 		g.mu.Lock()
-		unattached := g.loop != runLoop && (g.partner == nil || g.partner.producer.life.Err() != nil)
+		unattached := g.loop != runLoop && !g.commitsAlone && (g.partner == nil || g.partner.producer.life.Err() != nil)
 		ours := unattached || g.partner == tp
 		g.mu.Unlock()
 		if ours {

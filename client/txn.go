@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/batch"
@@ -27,6 +28,8 @@ type Txn struct {
 	owner *TransactionalProducer
 	ref   *pb.Transaction
 	usual []*pb.TopicPartition
+	// writes counts the calls that may have added something to it.
+	writes atomic.Int64
 
 	// The producer's lock guards these.
 	written   map[*sendQueue]bool
@@ -45,6 +48,7 @@ func (tx *Txn) Enqueue(ctx context.Context, r Record) (Ack, error) {
 	if tx == nil {
 		return Ack{}, errNoTxn
 	}
+	tx.writes.Add(1)
 	ack, err := tx.owner.producer.enqueue(ctx, r, tx)
 	return ack, tx.fail(err)
 }
@@ -72,6 +76,7 @@ func (tx *Txn) CommitOffsets(ctx context.Context, batches ...Batch) error {
 	if err := tx.refusal(); err != nil {
 		return err
 	}
+	tx.writes.Add(1)
 	batches, err := committable(batches)
 	if err != nil {
 		return tx.fail(err)
@@ -103,6 +108,7 @@ func (tx *Txn) CommitGroupOffsets(ctx context.Context, group string, offsets ...
 		return err
 	}
 	tx.stagedLone = true
+	tx.writes.Add(1)
 	wire, subjects := offsetsToWire(offsets)
 	req := &pb.CommitOffsetsRequest{Group: group, Offsets: wire, Transaction: tx.ref}
 	_, err := callAbout(ctx, tx.owner.producer.client, writing, pb.BrokerServiceClient.CommitOffsets, req, subjects...)
@@ -137,7 +143,7 @@ func (tx *Txn) stage(b Batch, added map[*Group]positions) error {
 	case c.unsure:
 		return c.wrap(fmt.Errorf("the batch at offset %d may have been committed by a transaction whose outcome is unknown; go on to the next batch", b.first))
 	case reached < b.after:
-		return c.wrap(fmt.Errorf("committing the batch at offset %d would skip those from %d; pass every batch to CommitOffsets", b.first, reached))
+		return b.wouldSkip(reached)
 	case reached > b.first:
 		return c.wrap(fmt.Errorf("the batch at offset %d would be processed twice: the records before %d are accounted for", b.first, reached))
 	}
@@ -160,6 +166,13 @@ func (tx *Txn) fail(err error) error {
 		tx.doom = cmp.Or(tx.doom, err)
 	}
 	return err
+}
+
+func (tx *Txn) writeCount() int64 {
+	if tx == nil {
+		return 0
+	}
+	return tx.writes.Load()
 }
 
 func (tx *Txn) doomed() error {

@@ -1,0 +1,82 @@
+package client_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/millpond-log/millpond/client"
+)
+
+func (c *cluster) wantCommitted(want int64) {
+	c.t.Helper()
+	if got := c.describe().Partitions[0].Committed; got != want {
+		c.t.Fatalf("the group stands at %d, want %d", got, want)
+	}
+}
+
+func TestACommitNeverPassesTheFrontOfItsBatch(t *testing.T) {
+	c := pipeline(t, "abc")
+	g := c.join(client.GroupConfig{})
+	head, rest := wantText(t, c.batches(g)(), "abc").Split(1)
+	err := g.Commit(c.ctx, rest)
+	c.wantCommitted(-1)
+	wantError(t, err, client.ErrUnfinished)
+	check(t, g.Commit(c.ctx, rest, head))
+	c.wantCommitted(3)
+}
+
+func TestNothingCommitsPastASkippedBatch(t *testing.T) {
+	c := pipeline(t, "")
+	g, tp := c.join(client.GroupConfig{}), c.transactional(client.TransactionConfig{})
+	next := c.batches(g)
+	var batches []client.Batch
+	for _, letter := range []string{"a", "b", "c"} {
+		c.send(letters("in", 0, letter)...)
+		batches = append(batches, wantText(t, next(), letter))
+	}
+	err := g.Commit(c.ctx, batches[2], batches[0])
+	c.wantCommitted(1)
+	wantError(t, err, client.ErrUnfinished)
+	wantError(t, tp.Transact(c.ctx, c.forward(batches[2])), client.ErrAborted, client.ErrUnfinished)
+	check(t, g.Close(c.ctx))
+	if got := c.drain(c.join(client.GroupConfig{StopAtEnd: true})); got != "bc" {
+		t.Errorf("the next member read %q", got)
+	}
+}
+
+func TestMarkersAreNotCommittedPastAnUnfinishedBatch(t *testing.T) {
+	c := pipeline(t, "ab")
+	wantError(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, c.write(letters("in", 0, "x"), errBoom)), client.ErrAborted)
+	g := c.join(client.GroupConfig{StopAtEnd: true})
+	for b, err := range g.Batches(c.ctx) {
+		check(t, err)
+		head, _ := b.Split(1)
+		check(t, g.Commit(c.ctx, head))
+	}
+	check(t, g.Close(c.ctx))
+	c.wantCommitted(1)
+}
+
+func TestABatchWhoseCommitFailedIsCoveredByTheNext(t *testing.T) {
+	c := pipeline(t, "ab")
+	g := c.join(client.GroupConfig{})
+	head, rest := wantText(t, c.batches(g)(), "ab").Split(1)
+	cancelled, cancel := context.WithCancel(c.ctx)
+	cancel()
+	if g.Commit(cancelled, head) == nil {
+		t.Fatal("a cancelled commit succeeded")
+	}
+	check(t, g.Commit(c.ctx, rest))
+	c.wantCommitted(2)
+}
+
+func TestAFailedTransactionLeavesALoopThatCommitsByItself(t *testing.T) {
+	c := pipeline(t, "ab")
+	g := c.join(client.GroupConfig{})
+	next := c.batches(g)
+	head, _ := wantText(t, next(), "ab").Split(1)
+	check(t, g.Commit(c.ctx, head))
+	wantError(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, c.write(nil, errBoom)), client.ErrAborted)
+	c.send(letters("in", 0, "c")...)
+	wantText(t, next(), "c")
+}

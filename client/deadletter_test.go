@@ -1,0 +1,183 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+)
+
+var errDown = errors.New("the database is down")
+
+// underBoth runs a test with a dead-letter topic and so many numbered records, for each guarantee that allows one.
+func underBoth(t *testing.T, records int, test func(*testing.T, *cluster, client.GroupConfig)) {
+	t.Parallel()
+	for name, guarantee := range map[string]client.Guarantee{"at least once": client.AtLeastOnce, "exactly once": client.ExactlyOnce} {
+		t.Run(name, func(t *testing.T) {
+			c := pipeline(t, "")
+			c.create("dead", 1)
+			c.load(records, func(i int) client.Record { return client.Record{Topic: "in", Value: fmt.Append(nil, i)} })
+			test(t, c, client.GroupConfig{Guarantee: guarantee, StopAtEnd: true, DeadLetterTopic: "dead", RetryBackoff: time.Microsecond})
+		})
+	}
+}
+
+// plainHandler neither names the record that fails nor marks its error.
+func plainHandler(process func(client.Record) error) client.Handler {
+	return func(ctx context.Context, b client.Batch) error {
+		for _, r := range b.Records {
+			if err := process(r); err != nil {
+				return err
+			}
+			if err := copyOut(ctx, b, r); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func copyOut(ctx context.Context, b client.Batch, r client.Record) (err error) {
+	if b.Txn() != nil {
+		_, err = b.Txn().Enqueue(ctx, client.Record{Topic: "out", Value: r.Value})
+	}
+	return err
+}
+
+func (c *cluster) numbersIn(topic string) (numbers []int) {
+	c.t.Helper()
+	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
+		check(c.t, err)
+		n, err := strconv.Atoi(string(r.Value))
+		check(c.t, err)
+		numbers = append(numbers, n)
+	}
+	return numbers
+}
+
+// wantDead checks the dead letters and, under ExactlyOnce, that each other record has one output.
+func (c *cluster) wantDead(cfg client.GroupConfig, records int, dead ...int) {
+	c.t.Helper()
+	if got := c.numbersIn("dead"); !slices.Equal(got, dead) {
+		c.t.Errorf("the dead letters are %v, want %v", got, dead)
+	}
+	c.wantCommitted(int64(records))
+	var good []int
+	for i := range records {
+		if cfg.Guarantee == client.ExactlyOnce && !slices.Contains(dead, i) {
+			good = append(good, i)
+		}
+	}
+	if got := c.numbersIn("out"); !slices.Equal(got, good) {
+		c.t.Errorf("the output is %v, want %v", got, good)
+	}
+}
+
+func TestAnOutageIsWaitedOutInOrderWhereverItBeginsAndEnds(t *testing.T) {
+	underBoth(t, 0, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
+		records := 0
+		for failures := 20; failures < 23; failures++ {
+			c.load(100, func(i int) client.Record { return client.Record{Topic: "in", Value: fmt.Append(nil, records+i)} })
+			left, begins, reached := failures, int64(records+30+failures), int64(records)
+			g := c.join(cfg)
+			check(t, g.Run(c.ctx, plainHandler(func(r client.Record) error {
+				if reached >= begins && left > 0 {
+					left--
+					return errDown
+				}
+				if r.Offset > reached {
+					t.Errorf("record %d was handled before %d", r.Offset, reached)
+				}
+				reached = max(reached, r.Offset+1)
+				return nil
+			})))
+			check(t, g.Close(c.ctx))
+			records += 100
+		}
+		c.wantDead(cfg, records)
+	})
+}
+
+func TestAnOutageFromTheStartCostsOnlyThePoisonRecords(t *testing.T) {
+	underBoth(t, 50, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
+		left := 8
+		check(t, c.join(cfg).Run(c.ctx, plainHandler(func(r client.Record) error {
+			if left > 0 {
+				left--
+				return errDown
+			}
+			if r.Offset < 3 || r.Offset == 49 {
+				return errBoom
+			}
+			return nil
+		})))
+		c.wantDead(cfg, 50, 0, 1, 2, 49)
+	})
+}
+
+func TestTheSearchForAPoisonRecordRepeatsItsBatchAboutOnce(t *testing.T) {
+	underBoth(t, 1000, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
+		handled := 0
+		check(t, c.join(cfg).Run(c.ctx, plainHandler(func(r client.Record) error {
+			if r.Offset == 999 {
+				return errBoom
+			}
+			handled++
+			return nil
+		})))
+		if c.wantDead(cfg, 1000, 999); handled > 2050 {
+			t.Errorf("999 good records were handled %d times", handled)
+		}
+	})
+}
+
+func TestALonePoisonRecordIsMovedOnceAnotherRecordSucceeds(t *testing.T) {
+	underBoth(t, 1, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
+		cfg.StopAtEnd = false
+		failures := 0
+		c.run(c.join(cfg), plainHandler(func(r client.Record) error {
+			if r.Offset > 0 {
+				return nil
+			}
+			if failures++; failures == 5 {
+				c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "")
+				c.send(letters("in", 0, "1")...)
+			}
+			return errBoom
+		}))
+		c.eventually("both records", func() bool { return c.describe().Partitions[0].Committed == 2 })
+		c.wantDead(cfg, 2, 0)
+	})
+}
+
+func TestARunWithAnEndGivesUpOnAnOutageAndMovesNothing(t *testing.T) {
+	underBoth(t, 3, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
+		cfg.ProcessingTimeout = 500 * time.Millisecond
+		wantError(t, c.join(cfg).Run(c.ctx, plainHandler(func(client.Record) error { return errDown })), errDown)
+		c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "")
+	})
+}
+
+func TestAnotherTopicsSuccessDoesNotMakeAnOutagePoison(t *testing.T) {
+	underBoth(t, 5, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
+		c.create("more", 1)
+		c.send(client.Record{Topic: "more", EventTime: time.Unix(1, 0)}, client.Record{Topic: "more"})
+		cfg.Topics = []string{"in", "more"}
+		left, in := 20, plainHandler(func(client.Record) error { return nil })
+		check(t, c.join(cfg).Run(c.ctx, func(ctx context.Context, b client.Batch) error {
+			if b.Topic == "more" {
+				return nil
+			} else if left > 0 {
+				left--
+				return errDown
+			}
+			return in(ctx, b)
+		}))
+		c.wantDead(cfg, 5)
+	})
+}

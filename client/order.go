@@ -1,0 +1,75 @@
+package client
+
+import (
+	"time"
+
+	"github.com/millpond-log/millpond/internal/watermark"
+)
+
+// This file decides which partition Run serves next.
+//
+// Taking partitions as they arrive would hand out an hour of one before the first minute of another,
+// and a handler that re-keys would write that disorder into its output. So Run merges them by event
+// time. It does so a TimeSlice at a time and not record by record, which would make batches of one.
+// Slices align to the Unix epoch, as windows do, so no window of whole slices sees the difference.
+
+const (
+	// maxHeldBytes bounds the inboxes. When they are full, order gives way.
+	maxHeldBytes = 64 << 20
+	// The others wait up to behindPatience for the next span of a partition that has one, or
+	// has not answered. Then they go on without it until it comes.
+	behindPatience = 2 * time.Second
+	// A partition that was at its end may have grown since it said so. The others give it
+	// caughtUpPatience, but only if they have a backlog, so live records are not delayed.
+	caughtUpPatience = 20 * time.Millisecond
+	// maxOvertaking is how much later a record may have been appended and still go first. Without it a
+	// stream of old event times would starve the other partitions, and a wrong date would block its own.
+	maxOvertaking = time.Minute
+)
+
+// earliest returns the inbox whose head is due, and the last event time that its batch may reach.
+// At least one inbox must be open.
+func earliest(inboxes []*inbox, slice time.Duration) (due *inbox, lastMs int64) {
+	var oldest *Record
+	for _, in := range inboxes {
+		if in.open != nil && (oldest == nil || in.open.head.AppendTime.Before(oldest.AppendTime)) {
+			oldest = in.open.head
+		}
+	}
+	cutoff := oldest.AppendTime.Add(maxOvertaking)
+	dueMs, rivalMs := int64(noLimit), int64(noLimit)
+	for _, in := range inboxes {
+		if in.open == nil {
+			continue
+		}
+		ms := in.open.head.EventTime.UnixMilli()
+		if !in.open.head.AppendTime.After(cutoff) && (due == nil || ms < dueMs) {
+			due, dueMs, ms = in, ms, dueMs
+		}
+		rivalMs = min(rivalMs, ms)
+	}
+	startMs, sliceMs := watermark.Floor(max(dueMs, rivalMs), slice), slice.Milliseconds()
+	if startMs > noLimit-sliceMs {
+		return due, noLimit
+	}
+	return due, startMs + sliceMs - 1
+}
+
+// holdBack returns how long due must wait for empty inboxes that may get earlier records, or 0.
+func holdBack(inboxes []*inbox, due *inbox, slice time.Duration, now time.Time) (wait time.Duration) {
+	backlog := watermark.Less(due.open.fetched.Ms, slice) > due.open.head.EventTime.UnixMilli()
+	for _, in := range inboxes {
+		if in.open != nil || !(in.behind || backlog) {
+			continue
+		}
+		if in.awaitedSince.IsZero() {
+			in.awaitedSince = now
+		}
+		patience := caughtUpPatience
+		if in.behind {
+			patience = behindPatience
+		}
+		wait = max(wait, patience-now.Sub(in.awaitedSince))
+	}
+	return wait
+}

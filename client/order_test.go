@@ -1,0 +1,129 @@
+package client_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+)
+
+// load writes records to their own partitions, in large batches.
+func (c *cluster) load(count int, record func(i int) client.Record) {
+	c.t.Helper()
+	p, err := c.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
+	check(c.t, err)
+	for i := range count {
+		_, err := p.Enqueue(c.ctx, record(i))
+		check(c.t, err)
+	}
+	check(c.t, p.Close(c.ctx))
+}
+
+func TestRekeyingABacklogMakesNoRecordLate(t *testing.T) {
+	t.Parallel()
+	const records = 3000
+	c := startCluster(t, 1)
+	c.create("in", 7) // one stays empty
+	c.create("out", 3)
+	c.load(records, func(i int) client.Record { // more than one response for each partition
+		return client.Record{Topic: "in", Partition: int32(i % 6), EventTime: time.Unix(int64(i), 0), Value: make([]byte, 4<<10)}
+	})
+	var handled int64
+	g := c.join(client.GroupConfig{Guarantee: client.ExactlyOnce, StopAtEnd: true})
+	check(t, g.Run(c.ctx, func(ctx context.Context, b client.Batch) error {
+		for _, r := range b.Records {
+			if r.EventTime.Unix() != handled || r.Watermark.After(r.EventTime) {
+				return fmt.Errorf("record %d came in place %d, at the watermark %v", r.EventTime.Unix(), handled, r.Watermark)
+			}
+			handled++
+			if _, err := b.Txn().Enqueue(ctx, client.Record{Topic: "out", Key: fmt.Append(nil, handled%10), EventTime: r.EventTime}); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+	latest, read := map[int32]time.Time{}, 0
+	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "out", StopAtEnd: true}) {
+		check(t, err)
+		if r.EventTime.Before(latest[r.Partition]) {
+			t.Fatalf("the output goes back from %v to %v", latest[r.Partition], r.EventTime)
+		}
+		latest[r.Partition] = r.EventTime
+		read++
+	}
+	if read != records {
+		t.Errorf("the output has %d records", read)
+	}
+}
+
+func TestTimeOrderKeepsBatchesAsLargeAsASlice(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1)
+	c.create("in", 4)
+	c.load(5000, func(i int) client.Record {
+		return client.Record{Topic: "in", Partition: int32(i % 4), EventTime: time.UnixMilli(int64(i))}
+	})
+	calls, records, second := 0, 0, int64(0)
+	check(t, c.join(client.GroupConfig{StopAtEnd: true}).Run(c.ctx, func(_ context.Context, b client.Batch) error {
+		calls, records = calls+1, records+len(b.Records)
+		for _, r := range b.Records {
+			if r.EventTime.Unix() < second {
+				return fmt.Errorf("second %d came after %d", r.EventTime.Unix(), second)
+			}
+			second = r.EventTime.Unix()
+		}
+		return nil
+	}))
+	if records != 5000 || calls > 4*5 {
+		t.Errorf("%d records of 5 seconds and 4 partitions came in %d batches", records, calls)
+	}
+}
+
+func TestAPartitionWithoutALeaderDoesNotHoldUpTheRest(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 3)
+	_, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: "in", Partitions: 3, ReplicationFactor: 1})
+	check(t, err)
+	c.load(30, func(i int) client.Record {
+		return client.Record{Topic: "in", Partition: int32(i % 3), EventTime: time.Unix(int64(i), 0)}
+	})
+	g := c.join(client.GroupConfig{})
+	c.stop(c.describe().Coordinator%3 + 1)
+	seen := make(chan int64, 30)
+	c.run(g, func(_ context.Context, b client.Batch) error {
+		for _, r := range b.Records {
+			seen <- r.EventTime.Unix()
+		}
+		return nil
+	})
+	last := int64(-1)
+	for range 20 {
+		second := receive(c, seen)
+		if second < last {
+			t.Fatalf("second %d came after %d", second, last)
+		}
+		last = second
+	}
+}
+
+func TestAReaderThatIsBehindGetsWhatHasPiledUpInOneBatch(t *testing.T) {
+	t.Parallel()
+	for name, follow := range followers(0) {
+		t.Run(name, func(t *testing.T) {
+			c := pipeline(t, "a")
+			next := follow(c)
+			wantText(t, next(), "a")
+			c.send(letters("in", 0, strings.Repeat("b", 50))...)
+			batches := 0
+			for read := 0; read < 50; read += len(next().Records) {
+				batches++
+			}
+			if batches > 2 {
+				t.Errorf("50 records that were waiting came in %d batches", batches)
+			}
+		})
+	}
+}

@@ -1,0 +1,154 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// This file is how Run tells a bad record from an outage when the handler's error does not say.
+//
+// No count of retries can, since an outage may be longer. What differs is the fate of other
+// records. So a record becomes a dead letter only if it fails straight after another, the witness,
+// has succeeded. A witness's turn is a trial: nothing of it is committed, and its writes to the
+// transaction are aborted. It is of the same topic, since another may need other services.
+//
+// The witness is, by preference:
+//
+//  1. The last record that succeeded. To repeat it is what a crash could do as well.
+//  2. The next record of another partition, which disturbs no order either.
+//  3. A later record of the same partition. That is out of order if the suspect then succeeds, so
+//     it is the last resort: without it, a bad record at the start of a run would never be passed.
+
+const (
+	// maxBatchesRead is how many batches one try may read in search of witnesses.
+	maxBatchesRead = 16
+	// earlyLookAheads is how many later records are tried before the client's Timeout has passed. If
+	// they all fail it is most likely an outage, whose end should find the suspect's turn and not theirs.
+	earlyLookAheads = 4
+)
+
+var (
+	errTrialOver = errors.New("the batch was only a trial")
+	// errStartOver makes Run put down what it holds, and read again from the last commit.
+	errStartOver = errors.New("the member's partitions have changed")
+)
+
+// witnessSearch looks for a witness against one record.
+type witnessSearch struct {
+	*runner
+	suspect           Batch
+	began             time.Time
+	tries, lookAheads int
+	// distance is how many records after the suspect the last witness from its partition was.
+	distance int
+}
+
+// try reports whether the handler has just succeeded with some other record. It calls it three times at most.
+func (s *witnessSearch) try(ctx context.Context, mayReorder bool) (bool, error) {
+	s.tries++
+	last, repeatable := s.lastGood[s.suspect.Topic]
+	repeatable = repeatable && last.owned.Err() == nil
+	if repeatable && s.testify(ctx, last) {
+		return true, nil
+	}
+	if err := s.readOn(ctx); err != nil {
+		return false, err
+	}
+	// Once the better witnesses have failed for long, they may be bad records too.
+	desperate := time.Since(s.began) >= s.group.client.timeout
+	others, strangers := s.nextOfOtherPartitions()
+	var later Batch
+	if mayReorder && (desperate || (!repeatable && len(others) == 0 && s.lookAheads < earlyLookAheads)) {
+		later = s.laterRecord()
+		if desperate && !repeatable && len(others) == 0 && later.claim == nil {
+			others = strangers
+		}
+	}
+	if len(others) > 0 && s.testify(ctx, others[s.tries%len(others)]) {
+		return true, nil
+	}
+	if later.claim == nil {
+		return false, nil
+	}
+	s.lookAheads++
+	return s.testify(ctx, later), nil
+}
+
+// readOn takes more batches in hand, within the memory of one round.
+func (s *witnessSearch) readOn(ctx context.Context) error {
+	heldBytes := 0
+	for _, t := range s.tasks {
+		if err := context.Cause(t.owned); err != nil {
+			return err
+		}
+		heldBytes += t.memoryBytes()
+	}
+	for i := 0; i < maxBatchesRead && heldBytes < roundBytes; i++ {
+		b, ok := s.group.reader.ready(ctx)
+		if !ok {
+			break
+		}
+		s.tasks = append(s.tasks, task{Batch: b, sharesCommit: true})
+		heldBytes += b.memoryBytes()
+	}
+	if s.group.reader.needsTurn() {
+		return errStartOver
+	}
+	return nil
+}
+
+// nextOfOtherPartitions returns the first record in hand of each, for the suspect's topic and for the rest.
+func (s *witnessSearch) nextOfOtherPartitions() (sameTopic, otherTopics []Batch) {
+	seen := map[*claim]bool{s.suspect.claim: true}
+	for _, t := range s.tasks {
+		if seen[t.claim] {
+			continue
+		}
+		seen[t.claim] = true
+		if first, _ := t.Split(1); t.Topic == s.suspect.Topic {
+			sameTopic = append(sameTopic, first)
+		} else {
+			otherTopics = append(otherTopics, first)
+		}
+	}
+	return sameTopic, otherTopics
+}
+
+// laterRecord returns a record that follows the suspect, or the zero Batch. Each is twice as
+// far on as the last, to get past a run of bad ones. After the furthest in hand it starts again.
+func (s *witnessSearch) laterRecord() (later Batch) {
+	s.distance = max(2*s.distance, 1)
+	left := s.distance
+	for _, t := range s.tasks {
+		if t.claim != s.suspect.claim {
+			continue
+		}
+		_, rest := t.Split(min(left, len(t.Records)) - 1)
+		later, _ = rest.Split(1)
+		if left -= len(t.Records); left <= 0 {
+			return later
+		}
+	}
+	s.distance = 0
+	return later
+}
+
+// testify reports whether the handler succeeds with b.
+func (r *runner) testify(ctx context.Context, b Batch) (succeeded bool) {
+	if r.cfg.Guarantee != ExactlyOnce {
+		return r.handle(ctx, b, nil) == nil
+	}
+	_ = r.producer.Transact(r.finishing, func(tx *Txn) error { // the next attempt meets whatever is wrong with the cluster
+		succeeded = r.handle(ctx, b, tx) == nil
+		return errTrialOver
+	})
+	return succeeded
+}
+
+// noteSuccess keeps the last record of b as its topic's witness.
+func (r *runner) noteSuccess(b Batch) {
+	if r.cfg.DeadLetterTopic != "" && len(b.Records) > 0 {
+		_, r.lastGood[b.Topic] = b.Split(len(b.Records) - 1)
+	}
+}
