@@ -98,10 +98,12 @@ func (c *consume) run(ctx context.Context, e *env, topics []string) error {
 	if err := c.checkStart(ctx, e, topics); err != nil {
 		return err
 	}
-	p := &printer{
-		out: e.Out, encode: c.encoder(e), remaining: c.count.or(math.MaxInt64),
-		commit: func(client.Batch) error { return nil }, commitFirst: c.delivery.value == client.AtMostOnce,
+	if c.group.given {
+		if err := e.checkOutputOpen(); err != nil {
+			return err
+		}
 	}
+	p := &printer{out: e.Out, encode: c.encoder(e), remaining: c.count.or(math.MaxInt64)}
 	// An endless read may well feed another program that writes to the terminal.
 	if !e.OutIsTerminal && (c.hasEnd() || e.OutIsFile) {
 		defer e.Progress(func(elapsed time.Duration) string {

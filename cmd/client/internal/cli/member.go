@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 
@@ -46,15 +48,14 @@ func (c *consume) readAsMember(ctx context.Context, e *env, topics []string, p *
 	if err != nil {
 		return err
 	}
-	p.commit = func(b client.Batch) error {
-		err := c.commitError(g.Commit(e.windDown, b))
+	err = c.printAndCommit(ctx, e, p, g.Batches, func(batches ...client.Batch) error {
+		err := c.commitError(g.Commit(e.windDown, batches...))
 		if errors.Is(err, client.ErrNotOwner) {
 			e.Notef("warning: %v", err)
 			return errPartitionLost
 		}
 		return err
-	}
-	err = printAll(ctx, g.Batches(ctx), p)
+	})
 	if err == nil && ctx.Err() == nil && !p.finished() {
 		noteOthersLag(ctx, e, read.Group, g.MemberID(), topics)
 	}
@@ -71,6 +72,37 @@ func (c *consume) readAsMember(ctx context.Context, e *env, topics []string, p *
 	return err
 }
 
+// printAndCommit prints the batches, and commits them before or after as --delivery says.
+func (c *consume) printAndCommit(ctx context.Context, e *env, p *printer,
+	batches func(context.Context) iter.Seq2[client.Batch, error], commit func(...client.Batch) error,
+) error {
+	if c.delivery.value == client.AtMostOnce {
+		p.beforeWrite = func(front client.Batch) error { return commit(front) }
+		return printAll(ctx, batches(ctx), p)
+	}
+	ctx, stopReading := context.WithCancel(ctx)
+	defer stopReading()
+	later := &committer{commit: func(batches ...client.Batch) error {
+		if err := commit(batches...); !errors.Is(err, errPartitionLost) {
+			return err
+		}
+		return nil // the batch in hand may be of another partition
+	}}
+	stop := later.start(stopReading)
+	p.pipe = asPipe(e.Out)
+	p.printed = func(front client.Batch, final bool) error {
+		if !final && later.flush() == nil {
+			return commit(front) // by itself, to learn whether the rest is still this member's to print
+		}
+		if !later.add(front) {
+			stopReading()
+		}
+		return nil
+	}
+	err := printAll(ctx, batches(ctx), p)
+	return errors.Join(err, stop())
+}
+
 // noteOthersLag keeps the end of this member's share from passing for the end of the topics.
 func noteOthersLag(ctx context.Context, e *env, group, self string, topics []string) {
 	d, _ := describeGroup(ctx, e, group) // the work is done, with or without the note
@@ -81,7 +113,7 @@ func noteOthersLag(ctx context.Context, e *env, group, self string, topics []str
 		}
 	}
 	if lag > 0 {
-		e.Notef("This member's share is read. Other members of group %q, which may have died within their sessions, have %s to go.",
+		e.Notef("This member's share is read. Other members of group %q have up to %s to go.",
 			group, plural(lag, "record"))
 	}
 }
@@ -98,14 +130,13 @@ func (c *consume) readWithoutJoining(ctx context.Context, e *env, topics []strin
 			return advisedError{fmt.Errorf("-p does not join group %q, whose live members own the partitions of topic %q", d.Group, topics[i]), advice}
 		}
 	}
-	commit := func(next client.GroupOffset) error {
-		err := c.commitError(e.client.CommitOffsets(e.windDown, c.group.value, next))
+	commit := func(next ...client.GroupOffset) error {
+		err := c.commitError(e.client.CommitOffsets(e.windDown, c.group.value, next...))
 		if errors.Is(err, client.ErrNotOwner) {
 			return advisedError{err, advice}
 		}
 		return err
 	}
-	p.commit = func(b client.Batch) error { return commit(b.Next) }
 
 	ctx, stopReading := context.WithCancel(ctx)
 	defer stopReading()
@@ -120,7 +151,14 @@ func (c *consume) readWithoutJoining(ctx context.Context, e *env, topics []strin
 			stopReading()
 		}
 	}
-	err = printAll(ctx, e.client.ReadBatches(ctx, cfg), p)
+	read := func(ctx context.Context) iter.Seq2[client.Batch, error] { return e.client.ReadBatches(ctx, cfg) }
+	err = c.printAndCommit(ctx, e, p, read, func(batches ...client.Batch) error {
+		latest := map[string]client.GroupOffset{} // each topic has the one partition
+		for _, b := range batches {
+			latest[b.Topic] = b.Next
+		}
+		return commit(slices.Collect(maps.Values(latest))...)
+	})
 	return errors.Join(err, resetErr)
 }
 

@@ -116,7 +116,7 @@ func TestDescribeShowsMembersTheirPartitionsAndLag(t *testing.T) {
 	id := s.awaitShares(1).Members[0].ID
 	s.run("group describe g").reports(id+" one ", " t 1 7 ", "t 0 - 7 7 "+id)
 	s.run("group describe g --json").reports(`"static_id":"one"`, `"assignment":[{"topic":"t","partition":0}],"lag":7`, `"owner":"`+id+`"`)
-	s.run("consume t -g g -e").exits(ExitSuccess, "Other members", "7 records").prints("")
+	s.run("consume t -g g -e --session-timeout 500ms").exits(ExitSuccess, "Other members", "7 records").prints("")
 }
 
 func TestALiveGroupIsRefusedBeforeAnyQuestion(t *testing.T) {
@@ -176,7 +176,7 @@ func TestAStaticIDKeepsItsPartitionsAndFencesItsEarlierHolder(t *testing.T) {
 	s.fill("t", 4)
 	const line = "consume t -g g --static-id one --session-timeout 1h"
 	s.run(line + " -n 2").prints(numbers(0, 2))
-	s.run("consume t -g g -e").prints("")
+	s.run("consume t -g g -e --session-timeout 500ms").prints("")
 	earlier := s.run(line)
 	s.awaitNoLag()
 	s.run(line + " -e").prints("")
@@ -196,4 +196,12 @@ func TestAMemberWithAStuckOutputLosesItsPartitionAndCarriesOn(t *testing.T) {
 	if got := output.String(); got != numbers(0, 4) {
 		t.Fatalf("printed %q", got)
 	}
+}
+
+func TestAReadToTheEndWaitsForTheShareOfAMemberThatDied(t *testing.T) {
+	s := newShell(t)
+	s.fill("t", 4)
+	const line = "consume t -g g --session-timeout 2s"
+	s.run(line + " --static-id killed -n 2").prints(numbers(0, 2)) // it stops without leaving
+	s.run(line + " -e").prints(numbers(2, 4))
 }

@@ -50,7 +50,13 @@ func (p Program) Run(ctx context.Context, args []string) int {
 
 	root := newRoot(e)
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
+	help := &watchedOutput{Writer: e.Out}
+	root.SetOut(help)
 	cmd, err := root.ExecuteContextC(ctx)
+	if err := outputError(help.err); err != nil {
+		e.Notef("client: %v", err)
+		return ExitFailure
+	}
 	if err == nil {
 		return ExitSuccess
 	}
