@@ -24,12 +24,16 @@ const (
 	proposalBytes = 1 << 10
 )
 
-// Produce appends a batch, through its partition's leader.
+// Produce appends a batch through its partition's leader, or records through those of their keys.
 func (s *Service) Produce(ctx context.Context, request *api.ProduceRequest) (*api.ProduceResponse, error) {
 	failures := &s.Host.Tally().ProduceErrors
 	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
 	if err != nil {
 		return nil, countFailure(ctx, failures, err)
+	}
+	if request.GetByKey() {
+		response, err := s.produceByKey(ctx, topic, request)
+		return response, countFailure(ctx, failures, err)
 	}
 	request.TopicId = topic.GetId()
 	response, err := s.produce(ctx, topic.GroupID(request.GetPartition()), request)
@@ -126,6 +130,9 @@ func produced(message proto.Message) *api.ProduceResponse {
 
 func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch) (*replication.Leader, replication.Proposal, error) {
 	var none replication.Proposal
+	if request.GetByKey() {
+		return nil, none, fault.New(fault.Invalid, "by_key is only for Produce: a stream serves the partitions that its broker leads, so name one")
+	}
 	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
 	if err != nil {
 		return nil, none, err

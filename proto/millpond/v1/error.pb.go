@@ -198,7 +198,9 @@ type Error struct {
 	Code    ErrorCode              `protobuf:"varint,1,opt,name=code,proto3,enum=millpond.v1.ErrorCode" json:"code,omitempty"`
 	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// With ERROR_CODE_OFFSET_OUT_OF_RANGE.
-	Range         *OffsetRange `protobuf:"bytes,3,opt,name=range,proto3" json:"range,omitempty"`
+	Range *OffsetRange `protobuf:"bytes,3,opt,name=range,proto3" json:"range,omitempty"`
+	// With ERROR_CODE_OUTCOME_UNKNOWN from a produce by key, unless over 1,000 records failed.
+	Records       *FailedRecords `protobuf:"bytes,4,opt,name=records,proto3" json:"records,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -254,6 +256,68 @@ func (x *Error) GetRange() *OffsetRange {
 	return nil
 }
 
+func (x *Error) GetRecords() *FailedRecords {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+// FailedRecords has indexes into a request's records. Those in neither list were written.
+type FailedRecords struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Not written.
+	Refused []int32 `protobuf:"varint,1,rep,packed,name=refused,proto3" json:"refused,omitempty"`
+	// Perhaps written.
+	Unknown       []int32 `protobuf:"varint,2,rep,packed,name=unknown,proto3" json:"unknown,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FailedRecords) Reset() {
+	*x = FailedRecords{}
+	mi := &file_millpond_v1_error_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FailedRecords) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FailedRecords) ProtoMessage() {}
+
+func (x *FailedRecords) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_error_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FailedRecords.ProtoReflect.Descriptor instead.
+func (*FailedRecords) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_error_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *FailedRecords) GetRefused() []int32 {
+	if x != nil {
+		return x.Refused
+	}
+	return nil
+}
+
+func (x *FailedRecords) GetUnknown() []int32 {
+	if x != nil {
+		return x.Unknown
+	}
+	return nil
+}
+
 // OffsetRange compares a requested offset with what a partition holds.
 type OffsetRange struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -266,7 +330,7 @@ type OffsetRange struct {
 
 func (x *OffsetRange) Reset() {
 	*x = OffsetRange{}
-	mi := &file_millpond_v1_error_proto_msgTypes[1]
+	mi := &file_millpond_v1_error_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -278,7 +342,7 @@ func (x *OffsetRange) String() string {
 func (*OffsetRange) ProtoMessage() {}
 
 func (x *OffsetRange) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_error_proto_msgTypes[1]
+	mi := &file_millpond_v1_error_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -291,7 +355,7 @@ func (x *OffsetRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffsetRange.ProtoReflect.Descriptor instead.
 func (*OffsetRange) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_error_proto_rawDescGZIP(), []int{1}
+	return file_millpond_v1_error_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *OffsetRange) GetRequested() int64 {
@@ -319,11 +383,15 @@ var File_millpond_v1_error_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x17millpond/v1/error.proto\x12\vmillpond.v1\"}\n" +
+	"\x17millpond/v1/error.proto\x12\vmillpond.v1\"\xb3\x01\n" +
 	"\x05Error\x12*\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x16.millpond.v1.ErrorCodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12.\n" +
-	"\x05range\x18\x03 \x01(\v2\x18.millpond.v1.OffsetRangeR\x05range\"m\n" +
+	"\x05range\x18\x03 \x01(\v2\x18.millpond.v1.OffsetRangeR\x05range\x124\n" +
+	"\arecords\x18\x04 \x01(\v2\x1a.millpond.v1.FailedRecordsR\arecords\"C\n" +
+	"\rFailedRecords\x12\x18\n" +
+	"\arefused\x18\x01 \x03(\x05R\arefused\x12\x18\n" +
+	"\aunknown\x18\x02 \x03(\x05R\aunknown\"m\n" +
 	"\vOffsetRange\x12\x1c\n" +
 	"\trequested\x18\x01 \x01(\x03R\trequested\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
@@ -380,20 +448,22 @@ func file_millpond_v1_error_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_v1_error_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_millpond_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_millpond_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_millpond_v1_error_proto_goTypes = []any{
-	(ErrorCode)(0),      // 0: millpond.v1.ErrorCode
-	(*Error)(nil),       // 1: millpond.v1.Error
-	(*OffsetRange)(nil), // 2: millpond.v1.OffsetRange
+	(ErrorCode)(0),        // 0: millpond.v1.ErrorCode
+	(*Error)(nil),         // 1: millpond.v1.Error
+	(*FailedRecords)(nil), // 2: millpond.v1.FailedRecords
+	(*OffsetRange)(nil),   // 3: millpond.v1.OffsetRange
 }
 var file_millpond_v1_error_proto_depIdxs = []int32{
 	0, // 0: millpond.v1.Error.code:type_name -> millpond.v1.ErrorCode
-	2, // 1: millpond.v1.Error.range:type_name -> millpond.v1.OffsetRange
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	3, // 1: millpond.v1.Error.range:type_name -> millpond.v1.OffsetRange
+	2, // 2: millpond.v1.Error.records:type_name -> millpond.v1.FailedRecords
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_error_proto_init() }
@@ -407,7 +477,7 @@ func file_millpond_v1_error_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_error_proto_rawDesc), len(file_millpond_v1_error_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -446,9 +446,10 @@ type ProduceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// Optional. When set, a topic that was deleted and created again is unknown.
-	TopicId   string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	Partition int32  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
-	Acks      Acks   `protobuf:"varint,4,opt,name=acks,proto3,enum=millpond.v1.Acks" json:"acks,omitempty"`
+	TopicId string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// Absent means partition 0, whatever the keys are. See by_key.
+	Partition int32 `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
+	Acks      Acks  `protobuf:"varint,4,opt,name=acks,proto3,enum=millpond.v1.Acks" json:"acks,omitempty"`
 	// One Kafka RecordBatch v2, which holds its own producer id, epoch and
 	// sequence. Set this or records.
 	Batch   []byte    `protobuf:"bytes,5,opt,name=batch,proto3" json:"batch,omitempty"`
@@ -462,8 +463,13 @@ type ProduceRequest struct {
 	// Makes the records part of that transactional id's transaction with the same
 	// producer id and epoch. A batch must then have its transactional flag set.
 	TransactionalId string `protobuf:"bytes,9,opt,name=transactional_id,json=transactionalId,proto3" json:"transactional_id,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// In place of partition: each record goes where Kafka's Java client and the Go
+	// library would send its key. Those without a key go together to a random
+	// partition. Only in Produce, with records and no sequence or transactional id.
+	// The partitions are written independently: see Error.records.
+	ByKey         bool `protobuf:"varint,10,opt,name=by_key,json=byKey,proto3" json:"by_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProduceRequest) Reset() {
@@ -559,13 +565,22 @@ func (x *ProduceRequest) GetTransactionalId() string {
 	return ""
 }
 
+func (x *ProduceRequest) GetByKey() bool {
+	if x != nil {
+		return x.ByKey
+	}
+	return false
+}
+
 type ProduceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Of the first record. Only with ACKS_ALL.
 	Offset       *int64 `protobuf:"varint,1,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
 	AppendTimeMs int64  `protobuf:"varint,2,opt,name=append_time_ms,json=appendTimeMs,proto3" json:"append_time_ms,omitempty"`
 	// The batch was already stored; offset is the original one.
-	Duplicate     bool `protobuf:"varint,3,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	Duplicate bool `protobuf:"varint,3,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	// With by_key, in place of the rest: one for each record, in the request's order.
+	Positions     []*RecordPosition `protobuf:"bytes,4,rep,name=positions,proto3" json:"positions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -621,6 +636,74 @@ func (x *ProduceResponse) GetDuplicate() bool {
 	return false
 }
 
+func (x *ProduceResponse) GetPositions() []*RecordPosition {
+	if x != nil {
+		return x.Positions
+	}
+	return nil
+}
+
+type RecordPosition struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// These two only with ACKS_ALL.
+	Offset        *int64 `protobuf:"varint,2,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	AppendTimeMs  int64  `protobuf:"varint,3,opt,name=append_time_ms,json=appendTimeMs,proto3" json:"append_time_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordPosition) Reset() {
+	*x = RecordPosition{}
+	mi := &file_millpond_v1_log_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordPosition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordPosition) ProtoMessage() {}
+
+func (x *RecordPosition) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_log_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordPosition.ProtoReflect.Descriptor instead.
+func (*RecordPosition) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RecordPosition) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *RecordPosition) GetOffset() int64 {
+	if x != nil && x.Offset != nil {
+		return *x.Offset
+	}
+	return 0
+}
+
+func (x *RecordPosition) GetAppendTimeMs() int64 {
+	if x != nil {
+		return x.AppendTimeMs
+	}
+	return 0
+}
+
 type ProduceStreamRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Echoed in the response.
@@ -632,7 +715,7 @@ type ProduceStreamRequest struct {
 
 func (x *ProduceStreamRequest) Reset() {
 	*x = ProduceStreamRequest{}
-	mi := &file_millpond_v1_log_proto_msgTypes[5]
+	mi := &file_millpond_v1_log_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -644,7 +727,7 @@ func (x *ProduceStreamRequest) String() string {
 func (*ProduceStreamRequest) ProtoMessage() {}
 
 func (x *ProduceStreamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[5]
+	mi := &file_millpond_v1_log_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -657,7 +740,7 @@ func (x *ProduceStreamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProduceStreamRequest.ProtoReflect.Descriptor instead.
 func (*ProduceStreamRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{5}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ProduceStreamRequest) GetId() uint64 {
@@ -688,7 +771,7 @@ type ProduceStreamResponse struct {
 
 func (x *ProduceStreamResponse) Reset() {
 	*x = ProduceStreamResponse{}
-	mi := &file_millpond_v1_log_proto_msgTypes[6]
+	mi := &file_millpond_v1_log_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +783,7 @@ func (x *ProduceStreamResponse) String() string {
 func (*ProduceStreamResponse) ProtoMessage() {}
 
 func (x *ProduceStreamResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[6]
+	mi := &file_millpond_v1_log_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +796,7 @@ func (x *ProduceStreamResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProduceStreamResponse.ProtoReflect.Descriptor instead.
 func (*ProduceStreamResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{6}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ProduceStreamResponse) GetId() uint64 {
@@ -781,7 +864,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_millpond_v1_log_proto_msgTypes[7]
+	mi := &file_millpond_v1_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +876,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[7]
+	mi := &file_millpond_v1_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +889,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{7}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Batch) GetData() []byte {
@@ -866,7 +949,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_millpond_v1_log_proto_msgTypes[8]
+	mi := &file_millpond_v1_log_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -878,7 +961,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[8]
+	mi := &file_millpond_v1_log_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -891,7 +974,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{8}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FetchRequest) GetTopic() string {
@@ -980,7 +1063,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_millpond_v1_log_proto_msgTypes[9]
+	mi := &file_millpond_v1_log_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1075,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[9]
+	mi := &file_millpond_v1_log_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1088,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{9}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FetchResponse) GetRecords() []*Record {
@@ -1076,7 +1159,7 @@ type FetchStreamRequest struct {
 
 func (x *FetchStreamRequest) Reset() {
 	*x = FetchStreamRequest{}
-	mi := &file_millpond_v1_log_proto_msgTypes[10]
+	mi := &file_millpond_v1_log_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1171,7 @@ func (x *FetchStreamRequest) String() string {
 func (*FetchStreamRequest) ProtoMessage() {}
 
 func (x *FetchStreamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[10]
+	mi := &file_millpond_v1_log_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1184,7 @@ func (x *FetchStreamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchStreamRequest.ProtoReflect.Descriptor instead.
 func (*FetchStreamRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{10}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FetchStreamRequest) GetSubscribe() []*Subscription {
@@ -1140,7 +1223,7 @@ type Subscription struct {
 
 func (x *Subscription) Reset() {
 	*x = Subscription{}
-	mi := &file_millpond_v1_log_proto_msgTypes[11]
+	mi := &file_millpond_v1_log_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1235,7 @@ func (x *Subscription) String() string {
 func (*Subscription) ProtoMessage() {}
 
 func (x *Subscription) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[11]
+	mi := &file_millpond_v1_log_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1248,7 @@ func (x *Subscription) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscription.ProtoReflect.Descriptor instead.
 func (*Subscription) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{11}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Subscription) GetId() uint64 {
@@ -1201,7 +1284,7 @@ type Credit struct {
 
 func (x *Credit) Reset() {
 	*x = Credit{}
-	mi := &file_millpond_v1_log_proto_msgTypes[12]
+	mi := &file_millpond_v1_log_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1296,7 @@ func (x *Credit) String() string {
 func (*Credit) ProtoMessage() {}
 
 func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[12]
+	mi := &file_millpond_v1_log_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1309,7 @@ func (x *Credit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credit.ProtoReflect.Descriptor instead.
 func (*Credit) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{12}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Credit) GetId() uint64 {
@@ -1259,7 +1342,7 @@ type FetchStreamResponse struct {
 
 func (x *FetchStreamResponse) Reset() {
 	*x = FetchStreamResponse{}
-	mi := &file_millpond_v1_log_proto_msgTypes[13]
+	mi := &file_millpond_v1_log_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1354,7 @@ func (x *FetchStreamResponse) String() string {
 func (*FetchStreamResponse) ProtoMessage() {}
 
 func (x *FetchStreamResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[13]
+	mi := &file_millpond_v1_log_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1367,7 @@ func (x *FetchStreamResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchStreamResponse.ProtoReflect.Descriptor instead.
 func (*FetchStreamResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{13}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FetchStreamResponse) GetId() uint64 {
@@ -1367,7 +1450,7 @@ type ListOffsetsRequest struct {
 
 func (x *ListOffsetsRequest) Reset() {
 	*x = ListOffsetsRequest{}
-	mi := &file_millpond_v1_log_proto_msgTypes[14]
+	mi := &file_millpond_v1_log_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1379,7 +1462,7 @@ func (x *ListOffsetsRequest) String() string {
 func (*ListOffsetsRequest) ProtoMessage() {}
 
 func (x *ListOffsetsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[14]
+	mi := &file_millpond_v1_log_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1392,7 +1475,7 @@ func (x *ListOffsetsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOffsetsRequest.ProtoReflect.Descriptor instead.
 func (*ListOffsetsRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{14}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListOffsetsRequest) GetTopic() string {
@@ -1467,7 +1550,7 @@ type ListOffsetsResponse struct {
 
 func (x *ListOffsetsResponse) Reset() {
 	*x = ListOffsetsResponse{}
-	mi := &file_millpond_v1_log_proto_msgTypes[15]
+	mi := &file_millpond_v1_log_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1562,7 @@ func (x *ListOffsetsResponse) String() string {
 func (*ListOffsetsResponse) ProtoMessage() {}
 
 func (x *ListOffsetsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[15]
+	mi := &file_millpond_v1_log_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1575,7 @@ func (x *ListOffsetsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOffsetsResponse.ProtoReflect.Descriptor instead.
 func (*ListOffsetsResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{15}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListOffsetsResponse) GetPartitions() []*PartitionOffsets {
@@ -1531,7 +1614,7 @@ type PartitionOffsets struct {
 
 func (x *PartitionOffsets) Reset() {
 	*x = PartitionOffsets{}
-	mi := &file_millpond_v1_log_proto_msgTypes[16]
+	mi := &file_millpond_v1_log_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1543,7 +1626,7 @@ func (x *PartitionOffsets) String() string {
 func (*PartitionOffsets) ProtoMessage() {}
 
 func (x *PartitionOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_log_proto_msgTypes[16]
+	mi := &file_millpond_v1_log_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1556,7 +1639,7 @@ func (x *PartitionOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionOffsets.ProtoReflect.Descriptor instead.
 func (*PartitionOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_log_proto_rawDescGZIP(), []int{16}
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PartitionOffsets) GetPartition() int32 {
@@ -1668,7 +1751,7 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\x12\x14\n" +
-	"\x05first\x18\x03 \x01(\x05R\x05first\"\xcb\x02\n" +
+	"\x05first\x18\x03 \x01(\x05R\x05first\"\xe2\x02\n" +
 	"\x0eProduceRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1c\n" +
@@ -1679,11 +1762,19 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\bsequence\x18\a \x01(\v2\x15.millpond.v1.SequenceR\bsequence\x12 \n" +
 	"\fretry_age_ms\x18\b \x01(\x03R\n" +
 	"retryAgeMs\x12)\n" +
-	"\x10transactional_id\x18\t \x01(\tR\x0ftransactionalId\"}\n" +
+	"\x10transactional_id\x18\t \x01(\tR\x0ftransactionalId\x12\x15\n" +
+	"\x06by_key\x18\n" +
+	" \x01(\bR\x05byKey\"\xb8\x01\n" +
 	"\x0fProduceResponse\x12\x1b\n" +
 	"\x06offset\x18\x01 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12$\n" +
 	"\x0eappend_time_ms\x18\x02 \x01(\x03R\fappendTimeMs\x12\x1c\n" +
-	"\tduplicate\x18\x03 \x01(\bR\tduplicateB\t\n" +
+	"\tduplicate\x18\x03 \x01(\bR\tduplicate\x129\n" +
+	"\tpositions\x18\x04 \x03(\v2\x1b.millpond.v1.RecordPositionR\tpositionsB\t\n" +
+	"\a_offset\"|\n" +
+	"\x0eRecordPosition\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x1b\n" +
+	"\x06offset\x18\x02 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12$\n" +
+	"\x0eappend_time_ms\x18\x03 \x01(\x03R\fappendTimeMsB\t\n" +
 	"\a_offset\"]\n" +
 	"\x14ProduceStreamRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x125\n" +
@@ -1814,7 +1905,7 @@ func file_millpond_v1_log_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_v1_log_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_millpond_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_millpond_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_millpond_v1_log_proto_goTypes = []any{
 	(Acks)(0),                     // 0: millpond.v1.Acks
 	(Isolation)(0),                // 1: millpond.v1.Isolation
@@ -1825,46 +1916,48 @@ var file_millpond_v1_log_proto_goTypes = []any{
 	(*Sequence)(nil),              // 6: millpond.v1.Sequence
 	(*ProduceRequest)(nil),        // 7: millpond.v1.ProduceRequest
 	(*ProduceResponse)(nil),       // 8: millpond.v1.ProduceResponse
-	(*ProduceStreamRequest)(nil),  // 9: millpond.v1.ProduceStreamRequest
-	(*ProduceStreamResponse)(nil), // 10: millpond.v1.ProduceStreamResponse
-	(*Batch)(nil),                 // 11: millpond.v1.Batch
-	(*FetchRequest)(nil),          // 12: millpond.v1.FetchRequest
-	(*FetchResponse)(nil),         // 13: millpond.v1.FetchResponse
-	(*FetchStreamRequest)(nil),    // 14: millpond.v1.FetchStreamRequest
-	(*Subscription)(nil),          // 15: millpond.v1.Subscription
-	(*Credit)(nil),                // 16: millpond.v1.Credit
-	(*FetchStreamResponse)(nil),   // 17: millpond.v1.FetchStreamResponse
-	(*ListOffsetsRequest)(nil),    // 18: millpond.v1.ListOffsetsRequest
-	(*ListOffsetsResponse)(nil),   // 19: millpond.v1.ListOffsetsResponse
-	(*PartitionOffsets)(nil),      // 20: millpond.v1.PartitionOffsets
-	(*Error)(nil),                 // 21: millpond.v1.Error
+	(*RecordPosition)(nil),        // 9: millpond.v1.RecordPosition
+	(*ProduceStreamRequest)(nil),  // 10: millpond.v1.ProduceStreamRequest
+	(*ProduceStreamResponse)(nil), // 11: millpond.v1.ProduceStreamResponse
+	(*Batch)(nil),                 // 12: millpond.v1.Batch
+	(*FetchRequest)(nil),          // 13: millpond.v1.FetchRequest
+	(*FetchResponse)(nil),         // 14: millpond.v1.FetchResponse
+	(*FetchStreamRequest)(nil),    // 15: millpond.v1.FetchStreamRequest
+	(*Subscription)(nil),          // 16: millpond.v1.Subscription
+	(*Credit)(nil),                // 17: millpond.v1.Credit
+	(*FetchStreamResponse)(nil),   // 18: millpond.v1.FetchStreamResponse
+	(*ListOffsetsRequest)(nil),    // 19: millpond.v1.ListOffsetsRequest
+	(*ListOffsetsResponse)(nil),   // 20: millpond.v1.ListOffsetsResponse
+	(*PartitionOffsets)(nil),      // 21: millpond.v1.PartitionOffsets
+	(*Error)(nil),                 // 22: millpond.v1.Error
 }
 var file_millpond_v1_log_proto_depIdxs = []int32{
 	5,  // 0: millpond.v1.Record.headers:type_name -> millpond.v1.Header
 	0,  // 1: millpond.v1.ProduceRequest.acks:type_name -> millpond.v1.Acks
 	4,  // 2: millpond.v1.ProduceRequest.records:type_name -> millpond.v1.Record
 	6,  // 3: millpond.v1.ProduceRequest.sequence:type_name -> millpond.v1.Sequence
-	7,  // 4: millpond.v1.ProduceStreamRequest.produce:type_name -> millpond.v1.ProduceRequest
-	8,  // 5: millpond.v1.ProduceStreamResponse.result:type_name -> millpond.v1.ProduceResponse
-	21, // 6: millpond.v1.ProduceStreamResponse.error:type_name -> millpond.v1.Error
-	1,  // 7: millpond.v1.FetchRequest.isolation:type_name -> millpond.v1.Isolation
-	2,  // 8: millpond.v1.FetchRequest.encoding:type_name -> millpond.v1.Encoding
-	4,  // 9: millpond.v1.FetchResponse.records:type_name -> millpond.v1.Record
-	11, // 10: millpond.v1.FetchResponse.batches:type_name -> millpond.v1.Batch
-	15, // 11: millpond.v1.FetchStreamRequest.subscribe:type_name -> millpond.v1.Subscription
-	16, // 12: millpond.v1.FetchStreamRequest.credit:type_name -> millpond.v1.Credit
-	12, // 13: millpond.v1.Subscription.fetch:type_name -> millpond.v1.FetchRequest
-	13, // 14: millpond.v1.FetchStreamResponse.result:type_name -> millpond.v1.FetchResponse
-	21, // 15: millpond.v1.FetchStreamResponse.error:type_name -> millpond.v1.Error
-	3,  // 16: millpond.v1.ListOffsetsRequest.clock:type_name -> millpond.v1.Clock
-	1,  // 17: millpond.v1.ListOffsetsRequest.isolation:type_name -> millpond.v1.Isolation
-	20, // 18: millpond.v1.ListOffsetsResponse.partitions:type_name -> millpond.v1.PartitionOffsets
-	21, // 19: millpond.v1.PartitionOffsets.error:type_name -> millpond.v1.Error
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	9,  // 4: millpond.v1.ProduceResponse.positions:type_name -> millpond.v1.RecordPosition
+	7,  // 5: millpond.v1.ProduceStreamRequest.produce:type_name -> millpond.v1.ProduceRequest
+	8,  // 6: millpond.v1.ProduceStreamResponse.result:type_name -> millpond.v1.ProduceResponse
+	22, // 7: millpond.v1.ProduceStreamResponse.error:type_name -> millpond.v1.Error
+	1,  // 8: millpond.v1.FetchRequest.isolation:type_name -> millpond.v1.Isolation
+	2,  // 9: millpond.v1.FetchRequest.encoding:type_name -> millpond.v1.Encoding
+	4,  // 10: millpond.v1.FetchResponse.records:type_name -> millpond.v1.Record
+	12, // 11: millpond.v1.FetchResponse.batches:type_name -> millpond.v1.Batch
+	16, // 12: millpond.v1.FetchStreamRequest.subscribe:type_name -> millpond.v1.Subscription
+	17, // 13: millpond.v1.FetchStreamRequest.credit:type_name -> millpond.v1.Credit
+	13, // 14: millpond.v1.Subscription.fetch:type_name -> millpond.v1.FetchRequest
+	14, // 15: millpond.v1.FetchStreamResponse.result:type_name -> millpond.v1.FetchResponse
+	22, // 16: millpond.v1.FetchStreamResponse.error:type_name -> millpond.v1.Error
+	3,  // 17: millpond.v1.ListOffsetsRequest.clock:type_name -> millpond.v1.Clock
+	1,  // 18: millpond.v1.ListOffsetsRequest.isolation:type_name -> millpond.v1.Isolation
+	21, // 19: millpond.v1.ListOffsetsResponse.partitions:type_name -> millpond.v1.PartitionOffsets
+	22, // 20: millpond.v1.PartitionOffsets.error:type_name -> millpond.v1.Error
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_log_proto_init() }
@@ -1876,25 +1969,26 @@ func file_millpond_v1_log_proto_init() {
 	file_millpond_v1_log_proto_msgTypes[0].OneofWrappers = []any{}
 	file_millpond_v1_log_proto_msgTypes[1].OneofWrappers = []any{}
 	file_millpond_v1_log_proto_msgTypes[4].OneofWrappers = []any{}
-	file_millpond_v1_log_proto_msgTypes[6].OneofWrappers = []any{
+	file_millpond_v1_log_proto_msgTypes[5].OneofWrappers = []any{}
+	file_millpond_v1_log_proto_msgTypes[7].OneofWrappers = []any{
 		(*ProduceStreamResponse_Result)(nil),
 		(*ProduceStreamResponse_Error)(nil),
 	}
-	file_millpond_v1_log_proto_msgTypes[7].OneofWrappers = []any{}
-	file_millpond_v1_log_proto_msgTypes[9].OneofWrappers = []any{}
-	file_millpond_v1_log_proto_msgTypes[13].OneofWrappers = []any{
+	file_millpond_v1_log_proto_msgTypes[8].OneofWrappers = []any{}
+	file_millpond_v1_log_proto_msgTypes[10].OneofWrappers = []any{}
+	file_millpond_v1_log_proto_msgTypes[14].OneofWrappers = []any{
 		(*FetchStreamResponse_Result)(nil),
 		(*FetchStreamResponse_Error)(nil),
 	}
-	file_millpond_v1_log_proto_msgTypes[14].OneofWrappers = []any{}
-	file_millpond_v1_log_proto_msgTypes[16].OneofWrappers = []any{}
+	file_millpond_v1_log_proto_msgTypes[15].OneofWrappers = []any{}
+	file_millpond_v1_log_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_log_proto_rawDesc), len(file_millpond_v1_log_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
