@@ -85,8 +85,7 @@ func (p *Partition) admitImport(c *statepb.ImportBatch, header batch.Header) (st
 		}
 		ps.drop(id)
 	case !header.Control() && header.Transactional() && !open:
-		ps.open[id] = c.GetOffset()
-		ps.touch(id, 0, 0).openWatermarkMs = p.active.end.watermarkMs
+		ps.begin(ps.touch(id, 0, 0), c.GetOffset(), openTransaction{openWatermarkMs: p.active.end.watermarkMs})
 	}
 	return true, nil
 }

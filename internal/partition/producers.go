@@ -106,8 +106,7 @@ func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, at Mark
 	p.recent = append(p.recent, recentBatch{h.BaseSequence, h.Count, at.offset, nowMs})
 	if h.Transactional() {
 		if _, open := ps.open[p.id]; !open {
-			ps.open[p.id] = at.offset
-			p.openTransaction = &openTransaction{afterSerial: command.GetAfterSerial(), openWatermarkMs: at.watermarkMs, commitWatermarkMs: watermark.None}
+			ps.begin(p, at.offset, openTransaction{afterSerial: command.GetAfterSerial(), openWatermarkMs: at.watermarkMs, commitWatermarkMs: watermark.None})
 		}
 		p.commitWatermarkMs = max(p.commitWatermarkMs, withinTolerance(command))
 	}
@@ -155,6 +154,11 @@ func (ps *producers) touch(id int64, epoch int32, nowMs int64) *producer {
 		p.epoch, p.recent = epoch, nil
 	}
 	return p
+}
+
+// begin is the only way to open a transaction, so that open and the producer agree.
+func (ps *producers) begin(p *producer, firstOffset int64, t openTransaction) {
+	ps.open[p.id], p.openTransaction = firstOffset, &t
 }
 
 func (ps *producers) link(p *producer) {
@@ -276,8 +280,7 @@ func (ps *producers) load(states []*statepb.ProducerState, forgottenThroughMs in
 		p := ps.touch(state.GetId(), state.GetEpoch(), state.GetActiveMs())
 		p.markerSerial = state.GetMarkerSerial()
 		if state.OpenOffset != nil {
-			ps.open[p.id] = state.GetOpenOffset()
-			p.openTransaction = &openTransaction{state.GetAfterSerial(), state.GetOpenWatermarkMs(), state.GetCommitWatermarkMs()}
+			ps.begin(p, state.GetOpenOffset(), openTransaction{state.GetAfterSerial(), state.GetOpenWatermarkMs(), state.GetCommitWatermarkMs()})
 		}
 		for _, b := range state.GetRecent() {
 			p.recent = append(p.recent, recentBatch{b.GetSequence(), b.GetCount(), b.GetOffset(), b.GetAppendTimeMs()})
