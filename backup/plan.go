@@ -84,6 +84,9 @@ func readPlan(ctx context.Context, c *chain, timeMs int64, topic string) (*plan,
 		t.PartitionsMs = slices.DeleteFunc(t.GetPartitionsMs(), func(ms int64) bool { return ms > timeMs })
 		return len(t.GetPartitionsMs()) == 0 || (topic != "" && t.GetName() != topic)
 	})
+	for _, offsets := range p.offsets {
+		p.startAddedPartitions(offsets)
+	}
 	blind := p.checkBlindSpots(topic == "")
 	switch {
 	case timeMs < h.GetOldestMs() && (blind != nil || len(p.topics) == 0):
@@ -173,6 +176,31 @@ func (p *plan) applyOffsets(stored *statepb.BackupOffsets) {
 			delete(offsets, key)
 		default:
 			offsets[key] = c
+		}
+	}
+}
+
+// startAddedPartitions gives groups an offset at the start of the partitions that were added after their
+// commits. A coordinator does that within a second, but the cut may come sooner, or the backup be from a
+// broker that did not. It cannot be left to the restored cluster, where all partitions are of one age.
+func (p *plan) startAddedPartitions(offsets map[offsetKey]*pb.OffsetChange) {
+	type subscription struct{ group, topicID string }
+	sinceMs := map[subscription]int64{}
+	for key, o := range offsets {
+		if createdMs := p.topics[key.topicID].GetPartitionsMs(); int(key.partition) < len(createdMs) {
+			s, ms := subscription{key.group, key.topicID}, max(o.GetTimeMs(), createdMs[key.partition])
+			sinceMs[s] = min(cmp.Or(sinceMs[s], ms), ms)
+		}
+	}
+	for s, ms := range sinceMs {
+		for partition, createdMs := range p.topics[s.topicID].GetPartitionsMs() {
+			key := offsetKey{s.group, partitionKey{s.topicID, int32(partition)}}
+			if createdMs > ms && offsets[key] == nil {
+				offsets[key] = &pb.OffsetChange{Partition: key.partition}
+				if cut := p.partitions[key.partitionKey]; cut != nil {
+					offsets[key].Offset = cut.start
+				}
+			}
 		}
 	}
 }

@@ -68,6 +68,7 @@ func TestOneLaterRunRestoresEveryEarlierMoment(t *testing.T) {
 	s.write("a", "three")
 	s.commit("g", "a", 3)
 	s.create("b", 1)
+	moment(t)
 	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "a", Partitions: 2})
 	check(t, err)
 	second := moment(t)
@@ -84,7 +85,7 @@ func TestOneLaterRunRestoresEveryEarlierMoment(t *testing.T) {
 
 	r, _ = s.restored(second)
 	r.wantTopics("a", "b")
-	r.wantOffsets("g", 3)
+	r.wantOffsets("g", 3, 0) // the added partition is newer than the group
 	r, _ = s.restored(time.Time{})
 	r.wantOffsets("g")
 }
