@@ -39,7 +39,7 @@ func (c *backupRun) run(ctx context.Context, e *env, _ []string) error {
 			return err
 		}
 		return advisedError{
-			fmt.Errorf("the backup has %s: records were removed before they were copied", plural(status.NewGaps, "new gap")),
+			ofKind(errGap, fmt.Errorf("the backup has %s: records were removed before they were copied", plural(status.NewGaps, "new gap"))),
 			"Everything else was copied. Back up more often, or with --follow, or keep records for longer.",
 		}
 	case interrupted && c.follow:

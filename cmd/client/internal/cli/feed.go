@@ -188,9 +188,9 @@ func (f *feed) unit() string {
 func (f *feed) explain(h halt) error {
 	switch s := f.sources[h.source]; {
 	case h.Record > 0:
-		return fmt.Errorf("%v line %d (record %d): %w", s, h.Line, h.Record, h.cause)
+		return ofKind(errBadInput, fmt.Errorf("%v line %d (record %d): %w", s, h.Line, h.Record, h.cause))
 	case h.Line > 0:
-		return fmt.Errorf("%v line %d: %w", s, h.Line, h.cause)
+		return ofKind(errBadInput, fmt.Errorf("%v line %d: %w", s, h.Line, h.cause))
 	default:
 		return fmt.Errorf("%v: %w", s, h.cause)
 	}

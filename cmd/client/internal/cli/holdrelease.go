@@ -51,7 +51,7 @@ func (c *holdRelease) run(ctx context.Context, e *env, args []string) error {
 			return err
 		}
 		if !slices.EqualFunc(all.inForce(chosen), r.Holds, func(a, b holdRecord) bool { return a.TopicID == b.TopicID && a.Placed.Equal(b.Placed) }) {
-			return fmt.Errorf("nothing was changed: the holds named %q changed meanwhile; run the command again", r.Name)
+			return ofKind(errChangedMeanwhile, fmt.Errorf("nothing was changed: the holds named %q changed meanwhile; run the command again", r.Name))
 		}
 	}
 	released, err := await(ctx, e, e.client.ReleaseHold, client.HoldRelease{Name: r.Name, Topic: c.topic.value})

@@ -127,7 +127,7 @@ func (c *consume) readWithoutJoining(ctx context.Context, e *env, topics []strin
 	}
 	for _, m := range d.Members {
 		if i := slices.IndexFunc(topics, func(topic string) bool { return slices.Contains(m.Topics, topic) }); i >= 0 {
-			return advisedError{fmt.Errorf("-p does not join group %q, whose live members own the partitions of topic %q", d.Group, topics[i]), advice}
+			return advisedError{ofKind(client.ErrGroupInUse, fmt.Errorf("-p does not join group %q, whose live members own the partitions of topic %q", d.Group, topics[i])), advice}
 		}
 	}
 	commit := func(next ...client.GroupOffset) error {

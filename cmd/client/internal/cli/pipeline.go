@@ -43,7 +43,7 @@ func findPipeline(ctx context.Context, e *env, name string) (stream.Status, map[
 	switch {
 	case err != nil:
 	case !found:
-		err = advisedError{fmt.Errorf("there is no pipeline %q", name), seePipelines}
+		err = advisedError{ofKind(stream.ErrUnknownPipeline, fmt.Errorf("there is no pipeline %q", name)), seePipelines}
 	case s.Err != nil:
 		err = fmt.Errorf("cannot read pipeline %q: %w", name, s.Err)
 	}

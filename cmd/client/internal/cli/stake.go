@@ -29,9 +29,9 @@ func (g *guard) approveFor(ctx context.Context, e *env, topic client.Topic, plan
 	case err != nil:
 		return false, err
 	case current.ID != topic.ID:
-		return false, fmt.Errorf("nothing was changed: topic %q was deleted and created again meanwhile; run the command again", topic.Name)
+		return false, ofKind(errChangedMeanwhile, fmt.Errorf("nothing was changed: topic %q was deleted and created again meanwhile; run the command again", topic.Name))
 	case !maps.Equal(current.Config, topic.Config) || summarize(current).shape() != summarize(topic).shape():
-		return false, fmt.Errorf("nothing was changed: topic %q was altered meanwhile; run the command again", topic.Name)
+		return false, ofKind(errChangedMeanwhile, fmt.Errorf("nothing was changed: topic %q was altered meanwhile; run the command again", topic.Name))
 	}
 	return true, nil
 }

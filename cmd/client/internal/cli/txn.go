@@ -98,7 +98,7 @@ func (c *txnAbort) run(ctx context.Context, e *env, args []string) error {
 	status := statuses[i]
 	if status.State != client.TransactionOpen {
 		return advisedError{
-			fmt.Errorf("transaction %q is already %s, and that cannot be changed", status.ID, status.State),
+			ofKind(client.ErrTransactionEnded, fmt.Errorf("transaction %q is already %s, and that cannot be changed", status.ID, status.State)),
 			"It ends once each of its partitions has a leader; see 'client cluster status'.",
 		}
 	}

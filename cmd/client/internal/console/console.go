@@ -4,6 +4,7 @@ package console
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,11 +16,13 @@ import (
 	"golang.org/x/term"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/input"
+	"github.com/millpond-log/millpond/internal/kinded"
 )
 
 const (
 	redrawInterval = 250 * time.Millisecond
 	eraseLine      = "\r\x1b[K"
+	question       = "Continue? [y/N] "
 	maxAnswerBytes = 100
 )
 
@@ -30,6 +33,8 @@ type Console struct {
 
 	InIsTerminal, OutIsTerminal, ErrIsTerminal bool
 	OutIsFile                                  bool
+	// NotesAsJSON makes each note a line of JSON, so that a script can parse all of standard error.
+	NotesAsJSON bool
 
 	mu    sync.Mutex // orders writes to Err
 	drawn bool       // a progress line is on the screen
@@ -48,7 +53,20 @@ func System() *Console {
 
 // Notef writes a line to standard error. It is safe for concurrent use.
 func (c *Console) Notef(format string, args ...any) {
-	c.write(fmt.Sprintf(format, args...)+"\n", false)
+	if note := fmt.Sprintf(format, args...); c.NotesAsJSON {
+		c.NoteJSON(map[string]string{"note": note})
+	} else {
+		c.write(note+"\n", false)
+	}
+}
+
+// NoteJSON writes an object of strings to standard error, on one line.
+func (c *Console) NoteJSON(object any) {
+	var line strings.Builder
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(object) // strings always encode
+	c.write(line.String(), false)
 }
 
 // write replaces the progress line, if there is one, with text.
@@ -90,19 +108,26 @@ func (c *Console) Progress(describe func(elapsed time.Duration) string) (stop fu
 	})
 }
 
+// ErrNotConfirmed matches every error of Confirm.
+var ErrNotConfirmed = errors.New("not confirmed; nothing was changed")
+
 // Confirm asks whether to go on, and returns nil only for a yes. Without a
 // terminal it refuses at once: piped data is not consent, and nobody may be there.
 func (c *Console) Confirm(ctx context.Context) error {
 	if !c.InIsTerminal {
-		return errors.New("nothing was changed: standard input is not a terminal, so add --yes to confirm")
+		return kinded.New("nothing was changed: standard input is not a terminal, so add --yes to confirm", ErrNotConfirmed)
 	}
-	c.write("Continue? [y/N] ", false)
+	if c.NotesAsJSON {
+		c.Notef(question)
+	} else {
+		c.write(question, false)
+	}
 	answer, err := input.NewLines(input.Interruptible(ctx, c.In), maxAnswerBytes).Next()
-	if err != nil {
+	if err != nil && !c.NotesAsJSON {
 		c.write("\n", false)
 	}
 	if word := strings.ToLower(strings.TrimSpace(string(answer))); word != "y" && word != "yes" {
-		return errors.New("not confirmed; nothing was changed")
+		return ErrNotConfirmed
 	}
 	return nil
 }
