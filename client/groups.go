@@ -127,9 +127,10 @@ func (c *Client) CommitOffsets(ctx context.Context, group string, offsets ...Gro
 }
 
 // FetchOffsets returns a group's committed offsets in the given topics, or in
-// all if none is given. A group that does not exist has none. It does not wait
-// for transactions: their offsets show once the marker reaches the group's
-// coordinator, which in a failover can be after the commit was acknowledged.
+// all if none is given. A group that does not exist has none. They include
+// those of every transaction that has committed, and it waits for no open one.
+// In a partition that was added after the group began to read the topic, the
+// offset is 0 until the group commits another.
 func (c *Client) FetchOffsets(ctx context.Context, group string, topics ...string) ([]GroupOffset, error) {
 	var subjects []subject
 	for _, topic := range topics {

@@ -358,7 +358,7 @@ func (m *model) expire(t *rapid.T) {
 		i, j := rapid.IntRange(0, len(retained)-1).Draw(t, "by age"), rapid.IntRange(0, len(retained)-1).Draw(t, "by bytes")
 		ages, sizes = append(ages, nowMs-retained[i].appendTimeMs, nowMs-retained[i].appendTimeMs-1), append(sizes, after[j], after[j]+1)
 	}
-	policy := Policy{rapid.SampledFrom(ages).Draw(t, "age"), rapid.SampledFrom(sizes).Draw(t, "bytes")}
+	policy := Policy{MaxAgeMs: rapid.SampledFrom(ages).Draw(t, "age"), MaxBytes: rapid.SampledFrom(sizes).Draw(t, "bytes")}
 	want := m.start
 	for i, b := range retained {
 		if (policy.MaxAgeMs >= 0 && nowMs-b.appendTimeMs > policy.MaxAgeMs) || (policy.MaxBytes >= 0 && after[i] >= policy.MaxBytes) {

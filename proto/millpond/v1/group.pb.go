@@ -374,7 +374,8 @@ func (x *FetchOffsetsRequest) GetPartitions() []*TopicPartition {
 	return nil
 }
 
-// An unknown group has no offsets.
+// An unknown group has no offsets. In a partition that was added after the group
+// began to read the topic, its offset is 0 until it commits another.
 type FetchOffsetsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Offsets       []*GroupOffset         `protobuf:"bytes,1,rep,name=offsets,proto3" json:"offsets,omitempty"`
