@@ -25,9 +25,11 @@ type broker struct {
 	ID           int32  `json:"id"`
 	Address      string `json:"address"`
 	KafkaAddress string `json:"kafkaAddress"`
-	Rack         string `json:"rack"`
-	Alive        bool   `json:"alive"`
-	Draining     bool   `json:"draining"`
+	// HTTPAddress is that of another broker's console, while this one is connected to it.
+	HTTPAddress string `json:"httpAddress"`
+	Rack        string `json:"rack"`
+	Alive       bool   `json:"alive"`
+	Draining    bool   `json:"draining"`
 }
 
 // Cluster also keeps the samples coming, whichever page is open.
@@ -48,7 +50,9 @@ func (c *Console) Cluster(ctx context.Context, r Request) (*Cluster, error) {
 		MetadataLeader: status.GetMetadataLeader(), Problems: status.GetProblems(), Warnings: status.GetWarnings(),
 	}
 	for _, b := range status.GetBrokers() {
-		cluster.Brokers = append(cluster.Brokers, broker{b.GetId(), b.GetAddress(), b.GetKafkaAddress(), b.GetRack(), b.GetAlive(), b.GetDraining()})
+		cluster.Brokers = append(cluster.Brokers, broker{
+			b.GetId(), b.GetAddress(), b.GetKafkaAddress(), s.Network.Hello(b.GetId()).GetHttpAddress(), b.GetRack(), b.GetAlive(), b.GetDraining(),
+		})
 	}
 	return cluster, nil
 }
@@ -61,12 +65,13 @@ type Overview struct {
 	// Loads is by broker id.
 	Loads map[int32]*load `json:"loads"`
 	// Appended and Lag are sums over what has answered. Partial means that something has not.
-	Appended     *float64      `json:"appended"`
-	Lag          *exact        `json:"lag"`
-	Partial      bool          `json:"partial"`
-	AppendedPlot []line        `json:"appendedPlot"`
-	LagPlot      []line        `json:"lagPlot"`
-	Pipelines    []pipelineRow `json:"pipelines"`
+	Appended         *float64      `json:"appended"`
+	Lag              *exact        `json:"lag"`
+	Partial          bool          `json:"partial"`
+	AppendedPlot     []line        `json:"appendedPlot"`
+	LagPlot          []line        `json:"lagPlot"`
+	Pipelines        []pipelineRow `json:"pipelines"`
+	PipelinesOmitted int           `json:"pipelinesOmitted"`
 }
 
 // load is a broker's share of the topics' partitions.
@@ -100,14 +105,15 @@ func (c *Console) Overview(ctx context.Context, r Request) (*Overview, error) {
 	}
 	for _, name := range groups.names {
 		sample := groups.byName[name]
-		if lag := lagOf(sample.described.GetPartitions()); sample.described != nil && lag != nil {
-			o.Lag = plus(o.Lag, *lag)
+		if sample.described != nil && sample.described.Lag != nil {
+			o.Lag = plus(o.Lag, exact(sample.described.GetLag()))
 		} else {
 			o.Partial = true
 		}
 		o.LagPlot = append(o.LagPlot, line{name, sample.lag})
 	}
-	o.Pipelines = c.pipelines.current().rows(r.Caller, groups)
+	pipelines := c.pipelines.current()
+	o.Pipelines, o.PipelinesOmitted = pipelines.rows(r.Caller, groups), pipelines.omitted
 	o.AppendedPlot, o.LagPlot = highest(o.AppendedPlot), highest(o.LagPlot)
 	return o, nil
 }
@@ -118,11 +124,13 @@ func (o *Overview) place(p *api.Partition, appended *float64) {
 			o.Loads[id] = new(load)
 		}
 		l := o.Loads[id]
-		if l.Replicas++; !slices.Contains(p.GetInSync(), id) {
+		l.Replicas++
+		if !slices.Contains(p.GetInSync(), id) {
 			l.Behind++
 		}
 		if id == p.GetLeader() {
-			if l.Leaders++; appended != nil {
+			l.Leaders++
+			if appended != nil {
 				l.Appended = plus(l.Appended, *appended)
 			}
 		}

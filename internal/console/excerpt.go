@@ -1,10 +1,9 @@
 package console
 
 import (
+	"bytes"
 	"encoding/hex"
 	"unicode/utf8"
-
-	"github.com/millpond-log/millpond/internal/batch"
 )
 
 // limits bound what is shown of a page's records.
@@ -16,6 +15,7 @@ var (
 )
 
 type record struct {
+	Partition    int32    `json:"partition"`
 	Offset       exact    `json:"offset"`
 	AppendTimeMs exact    `json:"appendTimeMs"`
 	EventTimeMs  exact    `json:"eventTimeMs"`
@@ -30,38 +30,51 @@ type header struct {
 	Value *excerpt `json:"value"`
 }
 
-// An excerpt is a copy of the first Shown of so many Bytes. A nil one stands for null, which differs from empty.
+// An excerpt is a copy of Shown of so many Bytes, after the first Skipped. A nil one stands for null, which differs from empty.
 type excerpt struct {
 	// Text is hexadecimal if Binary is set, which means that the whole is not UTF-8.
-	Text   string `json:"text"`
-	Binary bool   `json:"binary"`
-	Shown  int    `json:"shown"`
-	Bytes  int    `json:"bytes"`
+	Text    string `json:"text"`
+	Binary  bool   `json:"binary"`
+	Shown   int    `json:"shown"`
+	Bytes   int    `json:"bytes"`
+	Skipped int    `json:"skipped,omitzero"`
 }
 
-func (l limits) show(r batch.Record, offset exact, appendTimeMs int64) record {
+// show cuts a long key or value around the text that was searched for, if it is there.
+func (l limits) show(r stored, sought []byte) record {
 	shown := record{
-		Offset: offset, AppendTimeMs: exact(appendTimeMs), EventTimeMs: exact(r.TimeMs),
-		Key: excerptOf(r.Key, l.keyBytes), Value: excerptOf(r.Value, l.valueBytes), HeaderCount: len(r.Headers),
+		Partition: r.partition, Offset: exact(r.offset), AppendTimeMs: exact(r.appendTimeMs), EventTimeMs: exact(r.TimeMs),
+		Key: excerptOf(r.Key, sought, l.keyBytes), Value: excerptOf(r.Value, sought, l.valueBytes), HeaderCount: len(r.Headers),
 	}
 	for _, h := range r.Headers[:min(len(r.Headers), l.headers)] {
-		shown.Headers = append(shown.Headers, header{excerptOf([]byte(h.Key), l.headerBytes), excerptOf(h.Value, l.headerBytes)})
+		shown.Headers = append(shown.Headers, header{excerptOf([]byte(h.Key), sought, l.headerBytes), excerptOf(h.Value, sought, l.headerBytes)})
 	}
 	return shown
 }
 
 // excerptOf keeps Text within maxBytes, and never splits a character.
-func excerptOf(data []byte, maxBytes int) *excerpt {
+func excerptOf(data, sought []byte, maxBytes int) *excerpt {
 	if data == nil {
 		return nil
 	}
-	if !utf8.Valid(data) {
-		shown := min(len(data), maxBytes/2)
-		return &excerpt{hex.EncodeToString(data[:shown]), true, shown, len(data)}
+	binary, from := !utf8.Valid(data), 0
+	if binary {
+		maxBytes /= 2
 	}
-	shown := min(len(data), maxBytes)
-	for shown < len(data) && !utf8.RuneStart(data[shown]) {
-		shown--
+	if at := bytes.Index(data, sought); at >= 0 && at+len(sought) > maxBytes {
+		from = max(at-maxBytes/8, 0)
 	}
-	return &excerpt{string(data[:shown]), false, shown, len(data)}
+	to := min(from+maxBytes, len(data))
+	if binary {
+		return &excerpt{hex.EncodeToString(data[from:to]), true, to - from, len(data), from}
+	}
+	from, to = runeStart(data, from), runeStart(data, to)
+	return &excerpt{string(data[from:to]), false, to - from, len(data), from}
+}
+
+func runeStart(text []byte, i int) int {
+	for i < len(text) && !utf8.RuneStart(text[i]) {
+		i--
+	}
+	return i
 }

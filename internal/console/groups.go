@@ -1,9 +1,14 @@
 package console
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"slices"
+	"strconv"
+	"time"
 
+	"github.com/millpond-log/millpond/internal/fault"
 	"github.com/millpond-log/millpond/internal/pipelinelog"
 	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -13,6 +18,7 @@ type groupRow struct {
 	Name string `json:"name"`
 	// Described is false if only the name is known.
 	Described        bool     `json:"described"`
+	State            string   `json:"state"`
 	Pipeline         bool     `json:"pipeline"`
 	Topics           []string `json:"topics"`
 	Members          int      `json:"members"`
@@ -24,11 +30,11 @@ type groupRow struct {
 }
 
 func summarizeGroup(s *service.Service, name string, described *api.DescribeGroupResponse) groupRow {
-	row := groupRow{Name: name, Pipeline: s.Metadata.View().Topic(pipelinelog.Topic(name)) != nil}
+	row := groupRow{Name: name, State: described.GetState().String(), Pipeline: s.Metadata.View().Topic(pipelinelog.Topic(name)) != nil}
 	if described == nil {
 		return row
 	}
-	row.Described, row.Members, row.Lag = true, len(described.GetMembers()), lagOf(described.GetPartitions())
+	row.Described, row.Members, row.Lag = true, len(described.GetMembers()), (*exact)(described.Lag)
 	if pace := described.GetPace(); pace != nil {
 		row.Ingest, row.Processed = pace.GetIngestRate(), pace.GetProcessRate()
 		row.CatchUpSeconds, row.OvertakenSeconds = pace.CatchUpSeconds, pace.OvertakenSeconds
@@ -42,10 +48,12 @@ func summarizeGroup(s *service.Service, name string, described *api.DescribeGrou
 
 // Groups is the list of groups.
 type Groups struct {
-	Groups  []groupRow `json:"groups"`
-	Omitted int        `json:"omitted"`
-	Problem string     `json:"problem"`
-	LagPlot []line     `json:"lagPlot"`
+	Groups []groupRow `json:"groups"`
+	// Total counts the groups before the filters.
+	Total   int    `json:"total"`
+	Omitted int    `json:"omitted"`
+	Problem string `json:"problem"`
+	LagPlot []line `json:"lagPlot"`
 }
 
 func (c *Console) Groups(ctx context.Context, r Request) (*Groups, error) {
@@ -57,14 +65,29 @@ func (c *Console) Groups(ctx context.Context, r Request) (*Groups, error) {
 	if samples.byName == nil {
 		return nil, errNoSample
 	}
-	names, omitted := matching(samples.names, r.Query, func(name string) string { return name })
-	list := &Groups{Omitted: omitted, Problem: samples.problem}
-	for _, name := range names {
-		list.Groups = append(list.Groups, summarizeGroup(s, name, samples.byName[name].described))
-		list.LagPlot = append(list.LagPlot, line{name, samples.byName[name].lag})
+	minLag, err := strconv.ParseUint(cmp.Or(r.Query.Get("lag"), "0"), 10, 63)
+	if err != nil {
+		return nil, fault.New(fault.Invalid, "the least lag is %.40q, and must be a whole number from 0", r.Query.Get("lag"))
+	}
+	list := &Groups{Total: len(samples.names), Problem: samples.problem}
+	for _, name := range matching(samples.names, r.Query, func(name string) string { return name }) {
+		// A lag that is unknown may be any, so no filter hides it.
+		if row := summarizeGroup(s, name, samples.byName[name].described); row.Lag == nil || *row.Lag >= exact(minLag) {
+			list.Groups, list.LagPlot = append(list.Groups, row), append(list.LagPlot, line{name, samples.byName[name].lag})
+		}
 	}
 	list.LagPlot = highest(list.LagPlot)
-	return list, nil
+	list.Groups, list.Omitted, err = firstRows(list.Groups, r.Query, "lag", map[string]func(groupRow) float64{
+		"lag": func(g groupRow) float64 {
+			if g.Lag == nil && !samples.byName[g.Name].at.IsZero() {
+				return math.Inf(1) // A leader that it depends on is missing, which is worse than any lag.
+			}
+			return rank(g.Lag)
+		},
+		"appended":  func(g groupRow) float64 { return g.Ingest },
+		"processed": func(g groupRow) float64 { return g.Processed },
+	})
+	return list, err
 }
 
 // Group is one group in full.
@@ -87,6 +110,7 @@ type member struct {
 
 type groupPosition struct {
 	Topic     string `json:"topic"`
+	TopicID   string `json:"topicId"`
 	Partition int32  `json:"partition"`
 	Committed *exact `json:"committed"`
 	Start     *exact `json:"start"`
@@ -95,7 +119,7 @@ type groupPosition struct {
 	Owner     string `json:"owner"`
 }
 
-// Group asks afresh for a group that the samples lack, which also gets the reason if there is one.
+// Group asks afresh for a group whose sample is missing or old, which also gets the reason if there is one.
 func (c *Console) Group(ctx context.Context, r Request) (*Group, error) {
 	s, err := c.service()
 	if err != nil {
@@ -104,8 +128,11 @@ func (c *Console) Group(ctx context.Context, r Request) (*Group, error) {
 	name := r.Query.Get("name")
 	sample := c.groups.get(ctx).byName[name]
 	described := sample.described
-	if described == nil {
-		if described, err = s.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name}); err != nil {
+	if described == nil || time.Since(sample.at) > roundTimeout {
+		described, err = s.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name})
+		if fault.CodeOf(err) == fault.Unavailable {
+			return nil, fault.New(fault.Unavailable, "the coordinator of group %q does not answer: %v", name, err)
+		} else if err != nil {
 			return nil, err
 		}
 	}
@@ -118,8 +145,16 @@ func (c *Console) Group(ctx context.Context, r Request) (*Group, error) {
 	}
 	for _, p := range described.GetPartitions() {
 		g.Rows = append(g.Rows, groupPosition{
-			p.GetTopic(), p.GetPartition(), known(p.GetCommitted()), known(p.GetStartOffset()), known(p.GetEndOffset()), known(p.GetLag()), p.GetOwner(),
+			p.GetTopic(), topicID(s, p.GetTopic()), p.GetPartition(),
+			known(p.GetCommitted()), known(p.GetStartOffset()), known(p.GetEndOffset()), known(p.GetLag()), p.GetOwner(),
 		})
 	}
 	return g, nil
+}
+
+func topicID(s *service.Service, name string) string {
+	if topic := s.Metadata.View().Topic(name); topic != nil {
+		return topic.GetId()
+	}
+	return ""
 }

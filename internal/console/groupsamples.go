@@ -23,6 +23,8 @@ type groupSamples struct {
 }
 
 type groupSample struct {
+	// at is zero until the group has had its turn.
+	at time.Time
 	// described is nil if the coordinator did not answer.
 	described              *api.DescribeGroupResponse
 	lag, ingest, processed series
@@ -38,23 +40,27 @@ func sampleGroups(ctx context.Context, s *service.Service, last *groupSamples) (
 		names = slices.Compact(slices.Sorted(slices.Values(append(names, last.names...))))
 	}
 	var questions atomic.Int64
-	byName := askEach(ctx, names[:min(len(names), maxSampledGroups)], func(ctx context.Context, name string) groupSample {
-		var described *api.DescribeGroupResponse
-		if questions.Load() < maxSampledPartitions {
-			described, _ = s.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name}) // A failure shows as a gap.
-			questions.Add(int64(len(described.GetPartitions()) + 2))
+	due := stalestFirst(names, func(name string) time.Time { return last.byName[name].at })
+	byName := askEach(ctx, due[:min(len(due), maxSampledGroups)], func(ctx context.Context, name string) groupSample {
+		if questions.Load() >= maxSampledPartitions {
+			return last.byName[name]
 		}
+		described, _ := s.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name}) // A failure shows as a gap.
+		questions.Add(int64(len(described.GetPartitions()) + 2))
 		return last.byName[name].next(time.Now(), described)
 	})
+	for _, name := range due[len(byName):] {
+		byName[name] = last.byName[name]
+	}
 	return &groupSamples{names, byName, problemOf(err)}, int(questions.Load())
 }
 
 func (last groupSample) next(at time.Time, described *api.DescribeGroupResponse) groupSample {
 	var lag, ingest, processed *float64
-	if sum := lagOf(described.GetPartitions()); described != nil && sum != nil {
-		lag, ingest, processed = new(float64(*sum)), new(described.GetPace().GetIngestRate()), new(described.GetPace().GetProcessRate())
+	if described != nil && described.Lag != nil {
+		lag, ingest, processed = new(float64(described.GetLag())), new(described.GetPace().GetIngestRate()), new(described.GetPace().GetProcessRate())
 	}
-	return groupSample{described, last.lag.with(at, lag), last.ingest.with(at, ingest), last.processed.with(at, processed)}
+	return groupSample{at, described, last.lag.with(at, lag), last.ingest.with(at, ingest), last.processed.with(at, processed)}
 }
 
 // lagOf is nil if any partition's lag is unknown: a part of the sum would look like progress.
@@ -74,8 +80,10 @@ func (g *groupSamples) readersOf(topic string) (readers []groupRow) {
 	for _, name := range g.names {
 		described := g.byName[name].described
 		partitions := slices.DeleteFunc(slices.Clone(described.GetPartitions()), func(p *api.GroupPartition) bool { return p.GetTopic() != topic })
-		if len(partitions) > 0 && len(readers) < maxRows {
-			readers = append(readers, groupRow{Name: name, Described: true, Members: len(described.GetMembers()), Lag: lagOf(partitions)})
+		if len(partitions) > 0 {
+			readers = append(readers, groupRow{
+				Name: name, Described: true, State: described.GetState().String(), Members: len(described.GetMembers()), Lag: lagOf(partitions),
+			})
 		}
 	}
 	return readers

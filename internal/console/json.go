@@ -1,8 +1,11 @@
 package console
 
 import (
+	"cmp"
+	"maps"
 	"math"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -40,29 +43,30 @@ func problemOf(err error) string {
 	return err.Error()
 }
 
-// matching returns at most maxRows of the items whose names contain the query's filter, and counts the rest.
-func matching[T any](items []T, query url.Values, name func(T) string) (shown []T, omitted int) {
+// matching returns the items whose names contain the query's filter.
+func matching[T any](items []T, query url.Values, name func(T) string) []T {
 	filter := strings.ToLower(query.Get("filter"))
-	for _, item := range items {
-		if !strings.Contains(strings.ToLower(name(item)), filter) {
-			continue
-		} else if len(shown) < maxRows {
-			shown = append(shown, item)
-		} else {
-			omitted++
-		}
-	}
-	return shown, omitted
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !strings.Contains(strings.ToLower(name(item)), filter) })
 }
 
-// number returns nil if the query lacks the key.
-func number(query url.Values, key string, bits int) (*int64, error) {
-	if query.Get(key) == "" {
-		return nil, nil
+// firstRows sorts rows by the figure that the query's sort names, greatest first, and only then cuts them
+// to maxRows. Ties keep their order, which is by name. The default order is fallback.
+func firstRows[T any](rows []T, query url.Values, fallback string, figures map[string]func(T) float64) (shown []T, omitted int, _ error) {
+	if by := cmp.Or(query.Get("sort"), fallback); by != "name" {
+		figure, ok := figures[by]
+		if !ok {
+			return nil, 0, fault.New(fault.Invalid, "sort is %.40q, and must be name or one of %v", by, slices.Sorted(maps.Keys(figures)))
+		}
+		slices.SortStableFunc(rows, func(a, b T) int { return cmp.Compare(figure(b), figure(a)) })
 	}
-	n, err := strconv.ParseInt(query.Get(key), 10, bits)
-	if err != nil {
-		return nil, fault.New(fault.Invalid, "%s is %.40q, and must be a whole number of at most %d bits", key, query.Get(key), bits)
+	shown = rows[:min(len(rows), maxRows)]
+	return shown, len(rows) - len(shown), nil
+}
+
+// rank puts a figure that is missing below every other.
+func rank[N float64 | exact](figure *N) float64 {
+	if figure == nil {
+		return -1
 	}
-	return &n, nil
+	return float64(*figure)
 }

@@ -70,6 +70,8 @@ func samplePipeline(ctx context.Context, s *service.Service, log *controlLog) pi
 	sample := pipelineSample{log: log, definition: c.Definition, checkpoint: c.Checkpoint, batches: c.Recent(), unfinished: c.Unfinished()}
 	if err == nil {
 		sample.processes, err = processesOf(ctx, s, log.topic)
+	} else if fault.CodeOf(err) == fault.Unavailable {
+		err = fmt.Errorf("topic %q partition %d cannot be read: %w", log.topic, pipelinelog.ControlPartition, err)
 	}
 	sample.problem = problemOf(err)
 	return sample
@@ -113,13 +115,15 @@ func (l *controlLog) catchUp(ctx context.Context, s *service.Service) error {
 			return err
 		}
 		for _, r := range response.GetRecords() {
-			if l.next = r.GetOffset(); !l.hasRoom(r) {
+			l.next = r.GetOffset()
+			if !l.hasRoom(r) {
 				return fmt.Errorf("topic %q holds more than the console keeps of a pipeline; use 'client pipeline describe'", l.topic)
 			} else if err := l.control.Apply(r.GetKey(), r.GetValue()); err != nil {
 				return fmt.Errorf("topic %q offset %d: %w", l.topic, l.next, err)
 			}
 		}
-		if l.next = response.GetNextOffset(); ctx.Err() != nil {
+		l.next = response.GetNextOffset()
+		if ctx.Err() != nil {
 			return fmt.Errorf("still reading topic %q", l.topic)
 		}
 	}

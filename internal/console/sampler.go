@@ -2,6 +2,7 @@ package console
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -93,6 +94,12 @@ func (s *sampler[T]) sample(ctx context.Context, svc *service.Service) (question
 	s.latest.Store(next)
 	s.sampled.Broadcast()
 	return questions
+}
+
+// stalestFirst orders names by when each was last sampled. A round that cannot afford them all takes the first,
+// and keeps the old samples of the rest, so that whatever its name each has its turn.
+func stalestFirst(names []string, sampledAt func(name string) time.Time) []string {
+	return slices.SortedStableFunc(slices.Values(names), func(a, b string) int { return sampledAt(a).Compare(sampledAt(b)) })
 }
 
 // askEach asks about a few names at a time, and returns the answers by name.

@@ -41,18 +41,20 @@ type line struct {
 	Points series `json:"points"`
 }
 
-// highest keeps the lines with the greatest peaks. They stay in order of name, and so keep their colours.
-func highest(lines []line) []line {
-	peaks := map[string]float64{}
-	for _, l := range lines {
-		for _, p := range l.Points {
-			if p.Value != nil {
-				peaks[l.Name] = max(peaks[l.Name], *p.Value)
-			}
+// lastKnown is the latest value, or the one before a gap.
+func (s series) lastKnown() *float64 {
+	for _, p := range slices.Backward(s) {
+		if p.Value != nil {
+			return p.Value
 		}
 	}
+	return nil
+}
+
+// highest keeps the lines that are highest now. They stay in order of name, so their colours change only when the set does.
+func highest(lines []line) []line {
 	slices.SortFunc(lines, func(a, b line) int {
-		return cmp.Or(cmp.Compare(peaks[b.Name], peaks[a.Name]), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(rank(b.Points.lastKnown()), rank(a.Points.lastKnown())), cmp.Compare(a.Name, b.Name))
 	})
 	lines = lines[:min(len(lines), maxLines)]
 	slices.SortFunc(lines, func(a, b line) int { return cmp.Compare(a.Name, b.Name) })

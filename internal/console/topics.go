@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -20,15 +21,22 @@ type health struct {
 }
 
 func (h *health) count(p *api.Partition) {
-	if h.Partitions++; len(p.GetInSync()) == 0 {
+	h.Partitions++
+	if len(p.GetInSync()) == 0 {
 		h.Leaderless++
 	} else if slices.ContainsFunc(p.GetReplicas(), func(id int32) bool { return !slices.Contains(p.GetInSync(), id) }) {
 		h.Degraded++
 	}
 }
 
+// trouble ranks a partition without a leader above any number that only lack a replica.
+func (h health) trouble() float64 {
+	return float64(h.Leaderless) + float64(h.Degraded)/float64(h.Partitions+1)
+}
+
 type topicRow struct {
 	Name string `json:"name"`
+	ID   string `json:"id"`
 	health
 	Replicas       int   `json:"replicas"`
 	Compacted      bool  `json:"compacted"`
@@ -41,7 +49,7 @@ type topicRow struct {
 
 func summarize(topic *api.Topic, sample topicSample) topicRow {
 	row := topicRow{
-		Name: topic.GetName(), Compacted: isCompacted(topic), Appended: sample.appended.last(),
+		Name: topic.GetName(), ID: topic.GetId(), Compacted: isCompacted(topic), Appended: sample.appended.last(),
 		RetentionMs: exact(topic.GetRetentionMs()), RetentionBytes: exact(topic.GetRetentionBytes()),
 	}
 	for _, p := range topic.GetPartitions() {
@@ -68,19 +76,24 @@ type Topics struct {
 }
 
 func (c *Console) Topics(ctx context.Context, r Request) (*Topics, error) {
-	topics, omitted, err := c.matchingTopics(ctx, r)
+	topics, err := c.matchingTopics(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	list, traffic := &Topics{Omitted: omitted}, c.traffic.get(ctx)
+	list, traffic := new(Topics), c.traffic.get(ctx)
 	for _, topic := range topics {
 		list.Topics = append(list.Topics, summarize(topic, traffic.topics[topic.GetId()]))
 	}
-	return list, nil
+	list.Topics, list.Omitted, err = firstRows(list.Topics, r.Query, "name", map[string]func(topicRow) float64{
+		"state":    topicRow.trouble,
+		"retained": func(t topicRow) float64 { return rank(t.Retained) },
+		"appended": func(t topicRow) float64 { return rank(t.Appended) },
+	})
+	return list, err
 }
 
 // matchingTopics puts the pipelines' own topics last.
-func (c *Console) matchingTopics(ctx context.Context, r Request) (_ []*api.Topic, omitted int, _ error) {
+func (c *Console) matchingTopics(ctx context.Context, r Request) ([]*api.Topic, error) {
 	described, err := c.describe(ctx, &api.MetadataRequest{AllTopics: true})
 	var users, pipelines []*api.Topic
 	for _, topic := range described.GetTopics() {
@@ -90,8 +103,7 @@ func (c *Console) matchingTopics(ctx context.Context, r Request) (_ []*api.Topic
 			users = append(users, topic)
 		}
 	}
-	topics, omitted := matching(append(users, pipelines...), r.Query, (*api.Topic).GetName)
-	return topics, omitted, err
+	return matching(append(users, pipelines...), r.Query, (*api.Topic).GetName), err
 }
 
 type placed struct {
@@ -120,13 +132,20 @@ type placedTopic struct {
 }
 
 func (c *Console) Placement(ctx context.Context, r Request) (*Placement, error) {
-	topics, omitted, err := c.matchingTopics(ctx, r)
+	topics, err := c.matchingTopics(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	placement, mapped := &Placement{Omitted: omitted}, 0
+	// The topics in trouble come first, so that the limit never hides one behind those that are well.
+	trouble := map[*api.Topic]float64{}
+	for _, topic := range topics {
+		trouble[topic] = summarize(topic, topicSample{}).trouble()
+	}
+	slices.SortStableFunc(topics, func(a, b *api.Topic) int { return cmp.Compare(trouble[b], trouble[a]) })
+	placement, mapped := new(Placement), 0
 	for i, topic := range topics {
-		if mapped += len(topic.GetPartitions()); i > 0 && mapped > maxMapped {
+		mapped += len(topic.GetPartitions())
+		if i > 0 && mapped > maxMapped {
 			placement.Omitted++
 			continue
 		}
@@ -137,45 +156,4 @@ func (c *Console) Placement(ctx context.Context, r Request) (*Placement, error) 
 		placement.Topics = append(placement.Topics, row)
 	}
 	return placement, nil
-}
-
-// Topic is one topic in full.
-type Topic struct {
-	topicRow
-	ID           string            `json:"id"`
-	Config       map[string]string `json:"config"`
-	Rows         []partitionRow    `json:"rows"`
-	Readers      []groupRow        `json:"readers"`
-	AppendedPlot []line            `json:"appendedPlot"`
-}
-
-type partitionRow struct {
-	placed
-	Epoch       exact    `json:"epoch"`
-	Start       *exact   `json:"start"`
-	End         *exact   `json:"end"`
-	WatermarkMs *exact   `json:"watermarkMs"`
-	Appended    *float64 `json:"appended"`
-}
-
-func (c *Console) Topic(ctx context.Context, r Request) (*Topic, error) {
-	described, err := c.describe(ctx, &api.MetadataRequest{Topics: []string{r.Query.Get("name")}})
-	if err != nil {
-		return nil, err
-	}
-	topic := described.GetTopics()[0]
-	sample := c.traffic.get(ctx).topics[topic.GetId()]
-	t := &Topic{
-		topicRow: summarize(topic, sample), ID: topic.GetId(), Config: topic.GetConfig(),
-		Readers: c.groups.get(ctx).readersOf(topic.GetName()), AppendedPlot: []line{{topic.GetName(), sample.appended}},
-	}
-	for _, p := range topic.GetPartitions() {
-		row := partitionRow{placed: placementOf(p), Epoch: exact(p.GetLeaderEpoch())}
-		if s, ok := sample.partitions[p.GetPartition()]; ok {
-			row.Start, row.End = known(s.offsets.GetStartOffset()), known(s.offsets.GetEndOffset())
-			row.WatermarkMs, row.Appended = (*exact)(s.offsets.WatermarkMs), s.appended
-		}
-		t.Rows = append(t.Rows, row)
-	}
-	return t, nil
 }

@@ -2,6 +2,7 @@ package console
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/metadata"
@@ -9,7 +10,7 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// Further topics are listed without figures.
+// These bound one round.
 const (
 	maxSampledTopics     = 2000
 	maxSampledPartitions = 20_000
@@ -22,7 +23,7 @@ type topicSample struct {
 	at time.Time
 	// partitions lacks those that did not answer.
 	partitions map[int32]partitionSample
-	// appended is records per second, over the partitions that answered twice running.
+	// appended is offsets per second, over the partitions that answered twice running.
 	appended series
 }
 
@@ -33,15 +34,22 @@ type partitionSample struct {
 
 func sampleTraffic(ctx context.Context, s *service.Service, last *traffic) (_ *traffic, questions int) {
 	view := s.Metadata.View()
-	var ids []string
+	var all, ids []string
 	for _, topic := range view.Topics() {
-		if count := len(topic.GetPartitions()); len(ids) < maxSampledTopics && questions+count <= maxSampledPartitions {
-			ids, questions = append(ids, topic.GetId()), questions+count
+		all = append(all, topic.GetId())
+	}
+	next := &traffic{map[string]topicSample{}}
+	for _, id := range stalestFirst(all, func(id string) time.Time { return last.topics[id].at }) {
+		if count := len(view.TopicByID(id).GetPartitions()); len(ids) < maxSampledTopics && questions+count <= maxSampledPartitions {
+			ids, questions = append(ids, id), questions+count
+		} else {
+			next.topics[id] = last.topics[id]
 		}
 	}
-	return &traffic{askEach(ctx, ids, func(ctx context.Context, id string) topicSample {
+	maps.Copy(next.topics, askEach(ctx, ids, func(ctx context.Context, id string) topicSample {
 		return last.topics[id].next(offsetsOf(ctx, s, view.TopicByID(id)))
-	})}, questions
+	}))
+	return next, questions
 }
 
 // offsetsOf does not wait for a partition that has no leader.

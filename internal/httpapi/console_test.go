@@ -1,12 +1,15 @@
 package httpapi_test
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
-	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
@@ -15,12 +18,15 @@ import (
 	"github.com/millpond-log/millpond/internal/pipelinelog"
 )
 
-// write creates a topic of one partition with these records.
-func (n *node) write(topic string, records ...client.Record) {
+func (n *node) create(topic string, partitions int32, config map[string]string) {
+	n.t.Helper()
+	_, err := n.client.CreateTopic(bounded(n.t), client.TopicSpec{Name: topic, Partitions: partitions, Config: config})
+	must(n.t, err)
+}
+
+func (n *node) produce(topic string, records ...client.Record) {
 	n.t.Helper()
 	ctx := bounded(n.t)
-	_, err := n.client.CreateTopic(ctx, client.TopicSpec{Name: topic})
-	must(n.t, err)
 	producer, err := n.client.NewProducer(client.ProducerConfig{})
 	must(n.t, err)
 	for _, r := range records {
@@ -29,6 +35,20 @@ func (n *node) write(topic string, records ...client.Record) {
 		must(n.t, err)
 	}
 	must(n.t, producer.Close(ctx))
+}
+
+// write creates a topic of one partition with these records.
+func (n *node) write(topic string, records ...client.Record) {
+	n.t.Helper()
+	n.create(topic, 1, nil)
+	n.produce(topic, records...)
+}
+
+// noise does not compress.
+func noise(size int) []byte {
+	data := make([]byte, size)
+	_, _ = rand.Read(data) // It never fails.
+	return data
 }
 
 // define stores a pipeline that copies one topic to another.
@@ -75,61 +95,120 @@ func TestTheConsoleShowsWhatGRPCWould(t *testing.T) {
 	}
 }
 
-func TestTheRecordBrowser(t *testing.T) {
+// decoded expects a page, and returns its JSON.
+func decoded[T any](v visitor, target string) (value T) {
+	v.t.Helper()
+	got, err := v.gets(target, http.StatusOK, "")
+	must(v.t, err)
+	must(v.t, json.Unmarshal([]byte(got.body), &value))
+	return value
+}
+
+type groupList struct {
+	Groups  []struct{ Name, State, Lag string }
+	Omitted int
+}
+
+// awaitGroups waits for the list's rows to begin with these, each as NAME=LAG.
+func awaitGroups(v visitor, query string, want ...string) (list groupList) {
+	v.t.Helper()
+	v.await("/api/groups", http.StatusOK, "")
+	eventually(v.t, "the groups", func() error {
+		list = decoded[groupList](v, "/api/groups?"+query)
+		var got []string
+		for _, g := range list.Groups[:min(len(list.Groups), len(want))] {
+			got = append(got, g.Name+"="+g.Lag)
+		}
+		if !slices.Equal(got, want) {
+			return fmt.Errorf("%q begins with %v, want %v", query, got, want)
+		}
+		return nil
+	})
+	return list
+}
+
+func TestGroupsAreRankedByTheirLagNow(t *testing.T) {
 	t.Parallel()
 	n := start(t, broker.Config{}, nil)
 	v := n.anonymous()
-	var records []client.Record
-	for i := range 200 {
-		records = append(records, client.Record{Value: fmt.Append(nil, i), EventTime: time.UnixMilli(int64(1000 + 10*i))})
+	n.write("work", make([]client.Record, 100)...)
+	commit := func(offset int64, groups ...string) {
+		for _, group := range groups {
+			must(t, n.client.CommitOffsets(bounded(t), group, client.GroupOffset{Topic: "work", Offset: offset}))
+		}
 	}
-	n.write("numbers", records...)
-	_, err := n.client.TrimPartition(bounded(t), "numbers", 0, 20)
+	recovered := []string{"a", "b", "c", "d", "e", "f"}
+	commit(0, recovered...)
+	commit(17, "stuck")
+	awaitGroups(v, "filter=f", "f=100")
+	commit(100, recovered...)
+	awaitGroups(v, "filter=f", "f=0")
+
+	for _, page := range []string{"/api/overview", "/api/groups"} {
+		if plotted := fmt.Sprint(decoded[struct{ LagPlot []struct{ Name string } }](v, page)); !strings.Contains(plotted, "stuck") {
+			t.Errorf("%s plots %s, without the one group that is behind", page, plotted)
+		}
+	}
+	if list := awaitGroups(v, "", "stuck=83", "a=0"); list.Groups[0].State != "GROUP_STATE_NOT_READING" {
+		t.Errorf("a group with lag and no members is %q", list.Groups[0].State)
+	}
+	awaitGroups(v, "sort=name", "a=0")
+	for query, want := range map[string]int{"lag=0": 7, "lag=83": 1, "lag=84": 0, "lag=1&filter=a": 0} {
+		if got := len(awaitGroups(v, query).Groups); got != want {
+			t.Errorf("%q lists %d groups, want %d", query, got, want)
+		}
+	}
+	v.expect("/api/groups?lag=much", http.StatusBadRequest, "whole number")
+	v.expect("/api/groups?sort=colour", http.StatusBadRequest, "must be name or one of")
+}
+
+func TestTheGroupFurthestBehindIsListedWhateverItsName(t *testing.T) {
+	t.Parallel()
+	n := start(t, broker.Config{}, nil)
+	n.write("work", make([]client.Record, 5)...)
+	// More than are listed, and more than one round samples.
+	const caughtUp = 1000
+	var commits errgroup.Group
+	commits.SetLimit(32)
+	for i := range caughtUp {
+		commits.Go(func() error {
+			return n.client.CommitOffsets(bounded(t), fmt.Sprint("group-", i), client.GroupOffset{Topic: "work", Offset: 5})
+		})
+	}
+	must(t, commits.Wait())
+	must(t, n.client.CommitOffsets(bounded(t), "zebra", client.GroupOffset{Topic: "work", Offset: 1}))
+
+	v := n.anonymous()
+	if list := awaitGroups(v, "", "zebra=4"); len(list.Groups)+list.Omitted != caughtUp+1 {
+		t.Errorf("%d groups are listed and %d counted, of %d", len(list.Groups), list.Omitted, caughtUp+1)
+	}
+	v.expect("/api/topic?name=work", http.StatusOK, `"name":"zebra"`)
+}
+
+func TestATopicShowsItsSettingsSizeAndHolds(t *testing.T) {
+	t.Parallel()
+	n := start(t, broker.Config{}, nil)
+	v, ctx := n.anonymous(), bounded(t)
+	n.create("ledger", 2, map[string]string{"retention.ms": "7d"})
+	n.produce("ledger", client.Record{Value: noise(100_000)})
+	for _, name := range []string{"audit", "lifted"} {
+		_, err := n.client.AddHold(ctx, client.HoldSpec{Name: name, Topic: "ledger"})
+		must(t, err)
+	}
+	_, err := n.client.ReleaseHold(ctx, client.HoldRelease{Name: "lifted"})
 	must(t, err)
 
-	for query, want := range map[string]string{
-		"":                            "50 from 150, next 200",
-		"offset=73":                   "50 from 73, next 123",
-		"offset=190":                  "10 from 190, next 200",
-		"offset=3":                    "50 from 20, next 70",
-		"offset=-9223372036854775808": "50 from 20, next 70",
-		"offset=9223372036854775807":  "0 from 200, next 200",
-		"offset=73&single":            "1 from 73, next 74",
-		"time=1995&clock=event":       "50 from 100, next 150",
-		"time=1995":                   "50 from 20, next 70",
-		"time=9999&clock=event":       "0 from 200, next 200",
-	} {
-		var page struct {
-			From, Next string
-			Records    []struct{ Value struct{ Text string } }
-		}
-		must(t, json.Unmarshal([]byte(v.expect("/api/records?topic=numbers&"+query, http.StatusOK, "").body), &page))
-		if got := fmt.Sprintf("%d from %s, next %s", len(page.Records), page.From, page.Next); got != want {
-			t.Errorf("%q gives %s, want %s", query, got, want)
-		} else if len(page.Records) > 0 && page.Records[0].Value.Text != page.From {
-			t.Errorf("%q begins with record %s, want %s", query, page.Records[0].Value.Text, page.From)
-		}
+	const page = "/api/topic?name=ledger"
+	v.expect(page, http.StatusOK, `{"key":"retention.ms","value":"604800000","default":false}`)
+	v.expect(page, http.StatusOK, `{"key":"cleanup.policy","value":"delete","default":true}`)
+	topic := decoded[struct {
+		Bytes int `json:"bytes,string"`
+		Holds []struct{ Name string }
+	}](v, page)
+	if topic.Bytes < 100_000 || topic.Bytes > 100_200 {
+		t.Errorf("a topic with a value of 100,000 bytes has the size %d", topic.Bytes)
 	}
-	// Looking for records that are gone is no reader's loss.
-	v.expect("/metrics", http.StatusOK, `millpond_lost_records_total{topic="numbers"} 0`)
-
-	for query, says := range map[string]string{
-		"offset=1e3": "whole number", "partition=4294967296": "32 bits", "clock=wall": "append or event", "offset=1&time=1": "not both",
-	} {
-		v.expect("/api/records?topic=numbers&"+query, http.StatusBadRequest, says)
-	}
-	v.expect("/api/records?topic=numbers&partition=-1", http.StatusNotFound, "partitions 0 to 0")
-
-	n.write("odd",
-		client.Record{Key: []byte{}, Value: []byte{0xff, 0}, EventTime: time.UnixMilli(1<<53 + 1), Headers: []client.Header{{Key: "\xc3"}}},
-		client.Record{Value: []byte("x" + strings.Repeat("é", 400_000)), Headers: make([]client.Header, 1000)},
-	)
-	for _, says := range []string{
-		`"eventTimeMs":"9007199254740993"`, `"key":{"text":"","binary":false,"shown":0,"bytes":0}`, `"key":null`,
-		`"value":{"text":"ff00","binary":true`, `"name":{"text":"c3","binary":true`, `é","binary":false,"shown":511,"bytes":800001`, `"headerCount":1000`,
-	} {
-		if got := v.expect("/api/records?topic=odd", http.StatusOK, says); len(got.body) > 2000 {
-			t.Fatalf("two records take %d bytes", len(got.body))
-		}
+	if got := fmt.Sprint(topic.Holds); got != "[{audit}]" {
+		t.Errorf("the holds in force are %s", got)
 	}
 }

@@ -49,7 +49,8 @@ export function patch(old, fresh) {
   old.handlers = fresh.handlers;
   patchField(old, fresh);
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    // Whether a fold is open is the reader's choice.
+    if (!fresh.hasAttribute(name) && name !== 'open') old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);

@@ -29,21 +29,6 @@ export function time(ms) {
 
 export const clock = (ms) => time(ms).slice(11, 19);
 
-const unitMs = { s: 1e3, m: 6e4, h: 36e5, d: 864e5 };
-
-// parseTime returns milliseconds as a string, or null. It takes what time gives, RFC 3339, and "-15m".
-export function parseTime(text, nowMs) {
-  const [, exact] = /^@(-?\d{1,19})$/.exec(text) ?? [];
-  if (exact) return exact;
-  const [, amount, unit] = /^-(\d{1,6})([smhd])$/.exec(text) ?? [];
-  if (unit) return String(nowMs - amount * unitMs[unit]);
-  const [, day, hour = '00:00', zone = 'Z'] =
-    /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(Z|[+-]\d\d:\d\d)?)?$/.exec(text) ?? [];
-  const ms = Date.parse(`${day}T${hour}${zone}`);
-  // Date.parse would take February 31 as a day in March.
-  return Number.isNaN(ms) || !time(Date.parse(day)).startsWith(day) ? null : String(ms);
-}
-
 // visible escapes the characters that show as nothing, or that reorder their neighbours.
 export const visible = (text) =>
   text.replace(/[^\P{Cc}\n\t]|[\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu, (c) => `\\u${c.codePointAt(0).toString(16).padStart(4, '0')}`);

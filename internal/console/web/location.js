@@ -15,8 +15,25 @@ export const href = (page, params = {}) => `#/${page}${queryOf(params)}`;
 // changed returns the address of this page with some other parameters.
 export const changed = (params) => href(here().page, { ...here().params, ...params });
 
-// go also loads the page again if it is the current one.
+// go also loads the page afresh if it is the current one.
 export function go(address) {
-  if (address === location.hash) dispatchEvent(new Event('hashchange'));
-  else location.hash = address;
+  if (address !== location.hash) {
+    location.hash = address;
+    return;
+  }
+  history.replaceState(null, '');
+  dispatchEvent(new Event('hashchange'));
+}
+
+// Each entry of the tab's history has a key in its state, under which its view is kept for Back and Forward.
+const maxKept = 50;
+const kept = new Map();
+
+export const keptView = () => kept.get(history.state);
+
+export function keepView(view) {
+  if (history.state === null) history.replaceState(Math.random(), '');
+  kept.delete(history.state);
+  kept.set(history.state, view);
+  if (kept.size > maxKept) kept.delete(kept.keys().next().value);
 }

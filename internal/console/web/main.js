@@ -2,9 +2,9 @@
 import { delegate, h, patch } from './dom.js';
 import { clock, plural, visible } from './format.js';
 import { group, groups } from './groups.js';
-import { here, href, queryOf } from './location.js';
+import { here, href, keepView, keptView, queryOf } from './location.js';
 import { overview } from './overview.js';
-import { badge, empty, heading, notice, quiet } from './parts.js';
+import { badge, empty, heading, joined, notice, quiet } from './parts.js';
 import { pipeline, pipelines } from './pipelines.js';
 import { placement } from './placement.js';
 import { record, records } from './records.js';
@@ -12,15 +12,17 @@ import { topic, topics } from './topics.js';
 
 const refreshMs = 2000;
 const timeoutMs = 20_000;
+const shownProblems = 2;
 
 // A page has the tab that it is under, request(params) giving [route, query], and draw(data, cluster, params).
-// One that is still is loaded only once. One with a frame draws that even if its data cannot be had.
+// One that is still is loaded only once, and pin(data, params) gives the parameters that will show the same again.
+// One with a frame draws that even if its data cannot be had.
 const pages = new Map(Object.entries({ '': overview, topics, topic, placement, groups, group, pipelines, pipeline, records, record }));
 const tabs = [['', 'Overview'], ['topics', 'Topics'], ['placement', 'Replicas'], ['groups', 'Groups'], ['pipelines', 'Pipelines'], ['records', 'Records']];
 const missing = { draw: () => [heading('No such page'), empty('Choose one from the bar above.')] };
 
 const app = document.getElementById('app');
-const state = { cluster: null, clusterError: null, view: null, visit: null };
+const state = { cluster: null, clusterError: null, view: null, visit: null, loading: false };
 
 async function get(route, query, signal) {
   let response;
@@ -65,32 +67,58 @@ function followCluster() {
 function visit() {
   state.visit?.abort();
   state.visit = new AbortController();
-  const { signal } = state.visit;
+  const left = state.view;
+  if (left) left.scrollY = scrollY;
   const { page: name, params } = here();
-  const view = { name, params, page: pages.get(name) ?? missing, data: null, error: null, loaded: false };
-  const request = view.page.request?.(params);
-  const moved = state.view?.name !== name || state.view.params.name !== params.name;
-  const arrived = moved && state.view !== null;
-  if (moved) {
-    state.view = view;
-    scrollTo(0, 0);
-    draw();
-  }
+  const returned = keptView();
+  const view = returned ?? { name, params, page: pages.get(name) ?? missing, data: null, error: null, scrollY: 0 };
+  keepView(view);
+  const moved = left?.name !== name || left.params.name !== params.name || left.params.topic !== params.topic;
+  const paged = !moved && !returned && document.activeElement.closest('.pager')?.closest('.paged');
   // Within a page the old view stays until the new one has come, so that nothing flickers or loses focus.
+  if (moved || returned?.data) state.view = view;
+  const settled = view.page.still && view.data !== null;
+  state.loading = !settled && view.page.still;
+  draw();
+  if (state.view === view) scrollTo(0, view.scrollY);
+  if (settled) return;
+  load(view, state.visit.signal, () => {
+    if (paged && paged.getBoundingClientRect().top < 0) paged.scrollIntoView();
+    if (moved && left && !document.activeElement.closest('main')) app.querySelector('h1')?.focus({ preventScroll: true });
+  });
+}
+
+// load shows a view and keeps it current. It calls shown after the first answer.
+function load(view, signal, shown) {
+  const request = view.page.request?.(view.params);
+  let first = true;
   repeat(signal, async () => {
+    let outcome;
     try {
-      Object.assign(view, { data: request ? await get(...request, signal) : {}, error: null });
+      outcome = { data: request ? await get(...request, signal) : {}, error: null };
     } catch (error) {
       // What is gone or forbidden must not stay on show as if it were only late.
-      Object.assign(view, { error, data: lasting(error) ? null : view.data });
+      outcome = { error, data: lasting(error) ? null : view.data };
     }
-    if (signal.aborted) return true;
-    const first = !view.loaded;
-    state.view = Object.assign(view, { loaded: true });
+    // The address can change a moment before the event that ends the visit.
+    if (signal.aborted || keptView() !== view) return true;
+    Object.assign(state, { view: Object.assign(view, outcome), loading: false });
+    if (view.page.pin && !view.error) {
+      view.params = view.page.pin(view.data, view.params);
+      history.replaceState(history.state, '', href(view.name, view.params));
+    }
     draw();
-    if (first && arrived && !document.activeElement.closest('main')) app.querySelector('h1')?.focus({ preventScroll: true });
+    if (first) shown();
+    first = false;
     return !request || loggedOut(view.error) || (view.page.still && (!view.error || lasting(view.error)));
   });
+}
+
+// elsewhere links to this same view on the other brokers that were up when last heard of.
+function elsewhere() {
+  const others = state.cluster?.brokers.filter((broker) => broker.alive && broker.httpAddress) ?? [];
+  const link = (broker) => h('a', { href: `${location.protocol}//${broker.httpAddress}/${location.hash}` }, `broker ${broker.id}`);
+  return others.length > 0 && [' Try this page on ', joined(others.map(link)), '.'];
 }
 
 function status() {
@@ -107,16 +135,14 @@ function alerts() {
   if (loggedOut(clusterError)) return notice('bad', h('b', null, 'You are logged out. '), 'Reload the page to log in.');
   if (clusterError) {
     return notice('bad', h('b', null, `Cannot update: ${visible(clusterError.message)}.`),
-      cluster && ` What is shown is from ${clock(cluster.nowMs)} UTC. Any other broker serves this console too.`);
+      cluster && ` What is shown is from ${clock(cluster.nowMs)} UTC.`, elsewhere());
   }
-  const problems = cluster?.problems ?? [];
-  // Brokers come first among the problems, and one that is down explains the rest.
-  const shownProblems = cluster?.brokers.filter((broker) => !broker.alive).length || 2;
+  // The worst come first. The overview lists them all.
+  const problems = (view.page !== overview && cluster?.problems) || [];
   return [
-    problems.length > 0 && notice('warn', h('b', null, `As broker ${cluster.self} sees it: `),
-      problems.slice(0, shownProblems).join('; '),
-      '. ', problems.length > shownProblems && (view.page === overview ? 'More problems are listed below.' : h('a', { href: href('') }, 'More problems'))),
-    view.error && view.data && notice('bad', `This page is out of date: ${visible(view.error.message)}.`),
+    problems.length > 0 && notice('warn', h('b', null, `As broker ${cluster.self} sees it: `), visible(problems.slice(0, shownProblems).join('; ')), '. ',
+      problems.length > shownProblems && h('a', { href: href('') }, plural(problems.length - shownProblems, 'more problem'))),
+    view.error && view.data && notice('bad', `This page is out of date: ${visible(view.error.message)}.`, elsewhere()),
   ];
 }
 
@@ -125,22 +151,26 @@ function content() {
   if (cluster && data) return page.draw(data, cluster, params);
   if (!error) return !clusterError && h('p', { class: 'loading' }, 'Loading…');
   const title = { 400: 'Bad address', 401: 'Logged out', 403: 'Not permitted', 404: 'Not found' }[error.status] ?? 'Not available';
-  return [page.frame?.(params, cluster) ?? heading(title), h('div', { class: 'empty', role: 'alert' }, h('p', null, visible(error.message)))];
+  return [
+    page.frame?.(params, error) || heading(title),
+    h('div', { class: 'empty', role: 'alert' }, h('p', null, visible(error.message)), !lasting(error) && !clusterError && h('p', null, elsewhere())),
+  ];
 }
 
 function draw() {
   const { cluster, view } = state;
   const tab = tabs.find(([name]) => name === view.page.tab);
-  document.title = [view.params.name ?? view.params.topic, tab?.[1], 'Millpond'].filter(Boolean).join(' · ');
+  document.title = [visible(view.params.name ?? view.params.topic ?? ''), tab?.[1], 'Millpond'].filter(Boolean).join(' · ');
   patch(app, h('div', { id: 'app' },
     h('header', null,
       h('a', { class: 'brand', href: href('') }, h('img', { src: 'console/icon.svg', alt: '' }), 'Millpond'),
       h('nav', { 'aria-label': 'Pages' }, tabs.map(([name, text]) => h('a', { href: href(name), 'aria-current': name === tab?.[0] && 'page' }, text))),
       h('div', { class: 'status' }, quiet(cluster && [cluster.user && `${visible(cluster.user)} at `, `broker ${cluster.self}`]), status())),
     h('div', { class: 'alerts', role: 'status' }, alerts()),
-    h('main', { 'data-key': href(view.name, { name: view.params.name }) }, content())));
+    h('main', { 'data-key': href(view.name, { name: view.params.name }), 'aria-busy': state.loading && 'true' }, content())));
 }
 
+history.scrollRestoration = 'manual';
 delegate(app, ['input', 'click', 'submit', 'keydown', 'focusout', 'pointermove', 'pointerout']);
 addEventListener('hashchange', visit);
 addEventListener('redraw', () => requestAnimationFrame(draw));

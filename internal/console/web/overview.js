@@ -1,8 +1,9 @@
 // The first page: totals, plots and brokers.
 import { h } from './dom.js';
 import { count, plural, rate, unknown, visible } from './format.js';
+import { lagPlot } from './groups.js';
 import { badge, columns, figures, heading, healthBadge, named, notice, quiet, section, table } from './parts.js';
-import { graph } from './pipelines.js';
+import { graph, omittedPipelines } from './pipelines.js';
 import { plot } from './plot.js';
 
 const idle = { leaders: 0, replicas: 0, behind: 0, appended: null };
@@ -15,7 +16,7 @@ export function brokerState({ alive, draining }) {
 function brokers(loads, cluster) {
   const load = (broker) => loads[broker.id] ?? idle;
   return table([
-    ['Broker', (b) => [h('b', null, b.id), b.id === cluster.metadataLeader && quiet(' leads the metadata')]],
+    ['Broker', (b) => [h('b', null, b.id), b.id === cluster.metadataLeader && quiet(' leads the metadata')], 'name'],
     ['State', brokerState],
     ['Address', (b) => visible(b.address), 'mono'],
     ['Kafka', (b) => visible(b.kafkaAddress) || unknown, 'mono'],
@@ -23,7 +24,7 @@ function brokers(loads, cluster) {
     ['Leaders', (b) => count(load(b).leaders), 'number'],
     ['Replicas', (b) => count(load(b).replicas), 'number'],
     ['Not in sync', (b) => (load(b).behind ? badge('warn', count(load(b).behind)) : '0'), 'number'],
-    ['Records/s', (b) => rate(load(b).appended), 'number'],
+    ['Offsets/s', (b) => rate(load(b).appended), 'number'],
   ], cluster.brokers);
 }
 
@@ -41,14 +42,15 @@ export const overview = {
         ['Brokers', count(cluster.brokers.filter((b) => b.alive).length), `of ${cluster.brokers.length} up`],
         ['Partitions', count(data.partitions), `in ${plural(data.topics, 'topic')}`],
         ['Replication', data.partitions ? healthBadge(data) : unknown],
-        ['Throughput', rate(data.appended), ['records/s', partial]],
-        ['Lag', count(data.lag), [`in ${plural(data.groups, 'group')}`, partial]]),
+        ['Throughput', rate(data.appended), ['offsets/s', partial]],
+        ['Lag', count(data.lag), [`offsets, in ${plural(data.groups, 'group')}`, partial]]),
+      findings(`Problems, as broker ${cluster.self} sees them`, 'warn', cluster.problems),
       columns(
-        plot({ title: 'Throughput', unit: 'records/s, busiest topics', lines: data.appendedPlot, nowMs, label: (name) => named('topic', name), none: 'No topics yet.' }),
-        plot({ title: 'Lag', unit: 'records, groups furthest behind', lines: data.lagPlot, nowMs, label: (name) => named('group', name), none: 'No groups yet.' })),
+        plot({ title: 'Throughput', unit: 'offsets/s, the busiest topics now', lines: data.appendedPlot, nowMs, label: (name) => named('topic', name), none: 'No topics yet.' }),
+        lagPlot(data.lagPlot, data.groups, nowMs)),
       section('Brokers', brokers(data.loads, cluster)),
-      findings('Problems', 'warn', cluster.problems),
       graph('Pipelines', data.pipelines),
+      omittedPipelines(data.pipelinesOmitted),
       findings('Warnings', 'quiet', cluster.warnings),
     ];
   },

@@ -2,7 +2,7 @@
 import { h } from './dom.js';
 import { bytes, count, duration, plural, time, unknown, visible } from './format.js';
 import { lineage } from './lineage.js';
-import { badge, columns, empty, figures, heading, joined, named, names, notice, quiet, section, table } from './parts.js';
+import { badge, byFigure, columns, empty, figures, heading, joined, named, names, notice, quiet, section, table } from './parts.js';
 import { plot } from './plot.js';
 
 const tones = { running: 'good', stopped: 'quiet', unreadable: 'bad', 'not permitted': 'quiet' };
@@ -20,6 +20,8 @@ export function graph(title, all, chosen) {
   return known.length > 0 && section(title, lineage(known, chosen));
 }
 
+export const omittedPipelines = (n) => n > 0 && notice('quiet', `${plural(n, 'more pipeline')} not shown. See them all with: client pipeline list`);
+
 const needsRead = (name) => `To see this pipeline you need read on the topic __pipeline.${name}.`;
 
 export const pipelines = {
@@ -30,18 +32,18 @@ export const pipelines = {
     !data.pipelines && empty('There are no pipelines. One appears here once it has run. To write one, start from:', 'go doc github.com/millpond-log/millpond/stream'),
     data.pipelines && [
       table([
-        ['Pipeline', (p) => named('pipeline', p.name)],
+        ['Pipeline', (p) => named('pipeline', p.name), 'name', 'name'],
         ['State', stateBadge],
-        ['Reads', (p) => names('topic', p.reads)],
-        ['Writes', (p) => names('topic', p.writes)],
+        ['Lag', (p) => count(p.lag), 'number', ['lag', byFigure((p) => p.lag)]],
+        ['Reads', (p) => names('topic', p.reads), 'name'],
+        ['Writes', (p) => names('topic', p.writes), 'name'],
         ['Batch', (p) => (p.reads ? count(p.batch) : unknown), 'number'],
         ['Watermark (UTC)', (p) => time(p.watermarkMs), 'number'],
         ['Late', (p) => (p.reads ? count(p.late) : unknown), 'number'],
-        ['Lag', (p) => count(p.lag), 'number'],
       ], data.pipelines),
       graph('Lineage', data.pipelines),
     ],
-    data.omitted > 0 && notice('quiet', `${plural(data.omitted, 'more pipeline')} not shown. See them all with: client pipeline list`),
+    omittedPipelines(data.omitted),
   ],
 };
 
@@ -67,8 +69,9 @@ const batches = (all) => table([
 export const pipeline = {
   tab: 'pipelines',
   request: ({ name }) => ['pipelines', { name }],
-  draw({ pipelines: related, detail }, { nowMs }, { name = '' }) {
+  draw({ pipelines: related, detail, omitted }, { nowMs }, { name = '' }) {
     const p = related?.find((other) => other.name === name);
+    if (!p && omitted) return [heading('Not shown'), empty(`"${visible(name)}" is not among the pipelines that the console follows. Try:`, 'client pipeline list')];
     if (!p) return [heading('Not found'), empty(`There is no pipeline "${visible(name)}".`)];
     if (p.hidden) return [heading(p.name, stateBadge(p)), empty(needsRead(p.name))];
     const [active, ...standbys] = (p.processes ?? []).map(visible);
@@ -78,13 +81,13 @@ export const pipeline = {
       figures(
         ['Checkpoint', `batch ${count(p.batch)}`],
         ['Watermark (UTC)', h('span', { class: 'long' }, time(p.watermarkMs))],
-        ['Lag', count(p.lag), 'records'],
+        ['Lag', count(p.lag), 'offsets'],
         ['State', bytes(detail.stateBytes), plural(detail.stateEntries, 'key')],
         ['Late', count(p.late), [detail.lateTopic && ['to ', named('topic', detail.lateTopic), ', '], `${count(detail.skipped)} skipped`]]),
       graph('Lineage', related, p.name),
       columns(
         h('div', { class: 'steps' }, h('h2', null, 'Steps'), stepsFrom(detail.steps ?? [], -1) || quiet('It has not started yet.')),
-        plot({ title: 'Lag', unit: 'records', lines: detail.lagPlot, nowMs, label: () => named('group', p.name) })),
+        plot({ title: 'Lag', unit: 'offsets', lines: detail.lagPlot, nowMs, label: () => named('group', p.name) })),
       section('Recent batches', detail.batches ? batches(detail.batches) : empty('No batch has run yet.')),
     ];
   },

@@ -31,7 +31,7 @@ export const placement = {
   request: ({ filter }) => ['placement', { filter }],
   draw: (data, { brokers }, { filter }) => [
     heading('Leaders and replicas', filterBox('Filter topics')),
-    data.topics ? [table([['Topic', (t) => named('topic', t.name)], ...brokers.map(column)], data.topics), key()] : noTopics(filter),
+    data.topics ? [table([['Topic', (t) => named('topic', t.name), 'name'], ...brokers.map(column)], data.topics), key()] : noTopics(filter),
     omitted(data.omitted, 'topic'),
   ],
 };

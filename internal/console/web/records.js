@@ -1,102 +1,135 @@
-// The record browser: a page of one partition, and one record.
+// The record browser: a page of a topic's records, and one record.
 import { h } from './dom.js';
-import { bytes, count, parseTime, plural, time, visible } from './format.js';
+import { bytes, count, plural, time, visible } from './format.js';
 import { go, href } from './location.js';
-import { badge, button, empty, figures, filterBox, heading, link, noTopics, notice, omitted, quiet, section, table } from './parts.js';
+import { badge, button, empty, figures, filterBox, fold, heading, link, noTopics, notice, notices, omitted, quiet, section, table } from './parts.js';
+
+// marked highlights where a text has what was searched for.
+const marked = (text, sought) =>
+  (sought ? text.split(sought).map((part, i) => [i > 0 && h('mark', null, visible(sought)), visible(part)]) : visible(text));
+
+// folded keeps three lines of a text in view, of no more characters than the limit. It never hides what was searched for.
+function folded(text, sought, limit) {
+  const first = [...text].slice(0, limit).join('').split('\n').slice(0, 3).join('\n');
+  const data = (part) => h('span', { class: 'data' }, marked(part, sought));
+  const hidesMatch = sought && text.includes(sought) && !first.includes(sought);
+  return first === text || hidesMatch ? data(text) : fold(data(first), data(text.slice(first.length)), '… more');
+}
 
 // shown tells null, empty, binary and cut-off data apart from text that only looks like them.
-function shown(excerpt) {
+function shown(excerpt, sought, limit) {
   if (excerpt === null) return h('i', null, 'null');
   if (excerpt.bytes === 0) return h('i', null, 'empty');
+  const text = excerpt.binary ? excerpt.text.replace(/..(?!$)/g, '$& ') : excerpt.text;
+  const part = excerpt.skipped ? `${bytes(excerpt.shown)} from byte ${count(excerpt.skipped)}` : `first ${bytes(excerpt.shown)}`;
   return [
     excerpt.binary && [badge('quiet', 'not UTF-8'), ' '],
-    h('span', { class: 'data' }, excerpt.binary ? excerpt.text.replace(/..(?!$)/g, '$& ') : visible(excerpt.text)),
-    excerpt.shown < excerpt.bytes && h('i', null, ` … first ${bytes(excerpt.shown)} of ${bytes(excerpt.bytes)}`),
+    limit ? folded(text, !excerpt.binary && sought, limit) : h('span', { class: 'data' }, visible(text)),
+    excerpt.shown < excerpt.bytes && h('i', null, ` (${part} of ${bytes(excerpt.bytes)})`),
   ];
 }
 
-function seek(event, form, topic, nowMs) {
-  event.preventDefault();
-  const { partition, by, at } = form.elements;
-  const text = at.value.trim();
-  const target = by.value === 'offset' ? /^\d{1,19}$/.exec(text.replaceAll(',', ''))?.[0] : parseTime(text, nowMs);
-  if (text && !target) {
-    at.setCustomValidity(by.value === 'offset' ? 'Give an offset: a whole number from 0.' : 'Give a time such as 2026-03-01 14:30 (UTC), -15m, or @ and milliseconds.');
-    at.reportValidity();
-    return;
-  }
-  const where = by.value === 'offset' ? { offset: target } : { time: target, clock: by.value };
-  go(href('records', { topic, partition: partition.value, ...(text && where) }));
+// The server reads what is typed, with the parser that the CLI has.
+function seekForm({ topic, id, partition, at, clock, key, text }, partitions) {
+  const submit = (event, form) => {
+    event.preventDefault();
+    const typed = Object.fromEntries(new FormData(form));
+    go(href('records', {
+      topic, id, partition: typed.partition.trim(), at: typed.at.trim(), clock: typed.clock, [typed.by]: typed.sought,
+    }));
+  };
+  const input = (name, value, placeholder) => h('input', { name, value, placeholder, autocomplete: 'off', spellcheck: 'false' });
+  const select = (name, chosen, options) =>
+    h('select', { name }, Object.entries(options).map(([value, label]) => h('option', { value, selected: value === chosen }, label)));
+  return h('form', { class: 'seek', on: { submit } },
+    h('label', null, 'Partition', input('partition', partition, partitions > 1 ? `all, 0-${partitions - 1}` : 'all')),
+    h('label', { class: 'wide' }, 'Start at', input('at', at, 'latest, earliest, 42, -100, -15m, 2026-03-01 14:30')),
+    h('label', null, 'Times are', select('clock', clock ?? '', { '': 'append times', event: 'event times' })),
+    h('label', null, 'Search by', select('by', key ? 'key' : 'text', { text: 'text', key: 'whole key' })),
+    h('label', { class: 'wide' }, 'For', input('sought', key ?? text, 'anything')),
+    h('button', { class: 'button primary' }, 'Go'));
 }
 
-function seekForm(params, nowMs, partitions) {
-  const { topic, partition = 0, offset, time: ms, clock = 'append' } = params;
-  const by = offset === undefined ? clock : 'offset';
-  const option = (value, text) => h('option', { value, selected: value === by }, text);
-  const clear = (_, form) => form.elements.at.setCustomValidity('');
-  return h('form', { class: 'seek', on: { submit: (event, form) => seek(event, form, topic, nowMs), input: clear } },
-    h('label', null, partitions ? `Partition (0 to ${partitions - 1})` : 'Partition',
-      h('input', { name: 'partition', type: 'number', min: 0, max: partitions && partitions - 1, required: true, value: partition })),
-    h('label', null, 'Seek by', h('select', { name: 'by' }, option('append', 'append time'), option('event', 'event time'), option('offset', 'offset'))),
-    h('label', { class: 'wide' }, 'To',
-      h('input', { name: 'at', autocomplete: 'off', spellcheck: 'false', value: offset ?? (ms && time(ms)), placeholder: '2026-03-01 14:30 (UTC), -15m, or an offset' })),
-    h('button', { class: 'button primary' }, 'Seek'));
-}
-
-const frame = (params, cluster, partitions) => [
-  heading(['Records of ', link('topic', { name: params.topic }, visible(params.topic ?? ''))]),
-  seekForm(params, cluster?.nowMs ?? Date.now(), partitions),
+// A link to a topic that was deleted leads on to the one that has its name only by the reader's choice.
+const frame = (params, partitions, error) => [
+  heading(['Records of ', link('topic', { name: params.topic }, visible(params.topic))],
+    error?.status === 404 && params.id && h('div', { class: 'end' }, button('Browse it as it is now', href('records', { topic: params.topic })))),
+  seekForm(params, partitions),
 ];
 
-function remarks(page, { offset }) {
-  const asked = /^\d+$/.test(offset) ? BigInt(offset) : BigInt(page.from);
-  return [
-    asked < BigInt(page.start) && notice('warn', `Offset ${count(asked)} is gone. The partition now starts at ${count(page.start)}.`),
-    asked > BigInt(page.end) && notice('warn', `Offset ${count(asked)} is past the end, which is ${count(page.end)}.`),
-    page.stable !== page.end && BigInt(page.next) >= BigInt(page.stable)
-      && notice('quiet', `A transaction is open at offset ${count(page.stable)}. Records from there on appear once it ends.`),
-  ];
+// extent says how far a page has looked. Only a page that covers the whole topic may say that nothing more is there.
+function extent(page, searching) {
+  const found = page.records?.length ?? 0;
+  const matches = found === 1 ? '1 match' : `${found || 'No'} matches`;
+  const scope = page.first === page.last ? `partition ${page.first}` : `partitions ${page.first} to ${page.last}`;
+  const rest = [
+    page.before !== '0' && `${count(page.before)} older`, page.after !== '0' && `${count(page.after)} newer`,
+    page.hidden !== '0' && `${count(page.hidden)} behind an open transaction`, page.problems && `those of ${plural(page.problems.length, 'unreadable partition')}`,
+  ].filter(Boolean).join(', ');
+  const stop = page.stopped && ` It stopped at its limit${page.reachedMs ? `, at ${time(page.reachedMs)} UTC` : ''}.`;
+  if (!searching) return [`${plural(found, 'record')} of ${scope}.`, stop, rest && ` Other offsets: ${rest}.`];
+  if (page.complete) return [h('b', null, matches), ` in the whole of ${scope}.`];
+  return [h('b', null, matches), ` in ${plural(page.covered, 'offset')} of ${scope}.`, stop, ` Not searched for this page: ${rest}.`];
 }
 
-function nothing(page, { topic, time: ms }) {
-  if (page.end === '0') return empty('Nothing has been written to this partition. Write to the topic:', `echo hello | client produce ${topic}`);
-  if (page.start === page.end) return empty('Every record of this partition has been removed.');
-  if (ms !== undefined && page.from === page.end) return empty(`No record is at or after ${time(ms)} UTC.`);
-  return empty('There are no committed records here.');
+// otherPartitions offers the next range of a topic that has more partitions than a page can take.
+function otherPartitions({ first, last, partitions }, params) {
+  const width = last - first + 1;
+  if (width === partitions || width === 1) return false;
+  const next = `${last + 1}-${Math.min(last + width, partitions - 1)}`;
+  return notice('warn', `This is ${count(width)} of the topic's ${count(partitions)} partitions. `,
+    last + 1 < partitions && link('records', { ...params, partition: next }, `Go on with ${next}`));
 }
 
-const headerList = (r) => [
-  r.headers?.map(({ name, value }) => h('div', null, shown(name), quiet(': '), shown(value))),
+function nothing(page, { topic }, searching) {
+  if (searching) return empty(page.complete ? 'No committed record matches.' : 'Nothing matches in the part that was searched.');
+  if (page.stopped) return empty('These offsets hold no committed record. There are more to read.');
+  if (page.problems || page.hidden !== '0') return empty('No record that can be read is here.');
+  if (page.complete) return empty('There are no records. Write one:', `echo hello | client produce ${topic}`);
+  if (page.backward) return empty('There are no older records.');
+  return empty(page.atMs === null ? 'There are no newer records.' : `No record is at or after ${time(page.atMs)} UTC.`);
+}
+
+const headerList = (r, sought) => [
+  r.headers?.map(({ name, value }) => h('div', null, shown(name), quiet(': '), shown(value, sought, sought && Infinity))),
   r.headerCount > r.headers?.length && h('i', null, `and ${count(r.headerCount - r.headers.length)} more`),
 ];
 
-function browse(page, cluster, params) {
-  const { topic, partition = 0 } = params;
-  const at = (offset) => href('records', { topic, partition, offset });
-  const older = page.from !== page.start;
+function browse(page, params) {
+  const { topic, id, key, text } = params;
+  const searching = Boolean(key || text);
+  const to = (place) => href('records', { ...params, offset: undefined, before: undefined, ...place });
+  const jump = (label, at) => h('button', { class: 'button', on: { click: () => go(to({ at })) } }, label);
+  const buttons = () => h('span', { class: 'buttons' },
+    jump('Oldest', 'earliest'),
+    button(searching ? 'Search older' : 'Older', page.before !== '0' && to({ before: page.older })),
+    button(searching ? 'Search newer' : 'Newer', page.after !== '0' && to({ offset: page.newer })),
+    jump('Latest'));
   return [
-    frame(params, cluster, page.partitions),
-    h('p', { class: 'pager' },
-      quiet(`Partition ${partition} starts at offset ${count(page.start)} and ends at ${count(page.end)}.`),
-      button('Oldest', older && at(page.start)), button('Older', older && at(page.older)),
-      button('Newer', BigInt(page.next) < BigInt(page.stable) && at(page.next)),
-      h('button', { class: 'button', on: { click: () => go(at(undefined)) } }, 'Latest')),
-    remarks(page, params),
-    page.records ? table([
-      ['Offset', (r) => link('record', { topic, partition, offset: r.offset }, count(r.offset)), 'number narrow'],
-      ['Appended (UTC)', (r) => time(r.appendTimeMs), 'narrow'],
-      ['Event time (UTC)', (r) => time(r.eventTimeMs), 'narrow'],
-      ['Key', (r) => shown(r.key), 'mono short'],
-      ['Value', (r) => shown(r.value), 'mono value'],
-      ...(page.records.some((r) => r.headers) ? [['Headers', headerList, 'mono short']] : []),
-    ], page.records) : nothing(page, params),
+    frame(params, page.partitions),
+    h('div', { class: 'paged stack' },
+      h('p', { class: 'pager' }, h('span', { class: 'extent' }, extent(page, searching)), buttons()),
+      h('div', { class: 'stack', 'data-key': `${page.older} ${page.newer}` },
+        otherPartitions(page, { topic, id, at: params.at, clock: params.clock, key, text }),
+        notices('bad', page.problems),
+        notices('quiet', page.remarks),
+        page.records ? table([
+          ...(page.first < page.last ? [['Partition', (r) => r.partition, 'number narrow']] : []),
+          ['Offset', (r) => link('record', { topic, id, partition: r.partition, offset: r.offset }, count(r.offset)), 'number narrow'],
+          ['Appended (UTC)', (r) => time(r.appendTimeMs), 'narrow'],
+          ['Event time (UTC)', (r) => time(r.eventTimeMs), 'narrow'],
+          ['Key', (r) => shown(r.key, text, 40), 'mono short'],
+          ['Value', (r) => shown(r.value, text, 160), 'mono value'],
+          ...(page.records.some((r) => r.headers) ? [['Headers', (r) => headerList(r, text), 'mono short']] : []),
+        ], page.records) : nothing(page, params, searching)),
+      page.records?.length > 10 && h('p', { class: 'pager' }, buttons())),
   ];
 }
 
 const chooser = (data, { filter }) => [
   heading('Records', filterBox('Filter topics')),
   data.topics ? table([
-    ['Choose a topic', (t) => link('records', { topic: t.name }, t.name)],
+    ['Choose a topic', (t) => link('records', { topic: t.name, id: t.id }, t.name), 'name'],
     ['Partitions', (t) => count(t.partitions), 'number'],
     ['Offsets kept', (t) => count(t.retained), 'number'],
   ], data.topics) : noTopics(filter),
@@ -106,20 +139,32 @@ const chooser = (data, { filter }) => [
 export const records = {
   tab: 'records',
   still: true,
-  request: ({ topic, partition, offset, time: ms, clock, filter }) =>
-    (topic ? ['records', { topic, partition, offset, time: ms, clock }] : ['topics', { filter }]),
-  frame: (params, cluster) => params.topic && frame(params, cluster),
-  draw: (data, cluster, params) => (params.topic ? browse(data, cluster, params) : chooser(data, params)),
+  request: ({ filter, ...seek }) => (seek.topic ? ['records', seek] : ['topics', { filter }]),
+  // "latest" and "-15m" move with time, and a name can pass to another topic.
+  pin: (page, params) => (!params.topic ? params : {
+    ...params, id: page.topicId, at: page.atMs === null ? params.at : time(page.atMs),
+    ...(!params.offset && !params.before && (page.backward ? { before: page.newer } : { offset: page.older })),
+  }),
+  frame: (params, error) => params.topic && frame(params, null, error),
+  draw: (data, _, params) => (params.topic ? browse(data, params) : chooser(data, params)),
 };
+
+// absence says why an offset has no record.
+function absence(page, offset) {
+  if (page.remarks) return visible(page.remarks.join(' '));
+  return `Offset ${count(offset)} holds no committed record: it is a transaction's marker, was aborted or compacted away, or is yet to be written.`;
+}
 
 export const record = {
   tab: 'records',
   still: true,
-  request: ({ topic, partition, offset }) => ['records', { topic, partition, offset, single: 1 }],
-  draw(page, _, { topic, partition = 0, offset }) {
+  request: ({ topic, id, partition = 0, offset = 0 }) => ['records', { topic, id, partition, offset, single: 1 }],
+  pin: (page, params) => ({ ...params, id: page.topicId }),
+  frame: (params, error) => params.topic && frame(params, null, error)[0],
+  draw(page, _, { topic, id, partition = 0, offset = '0' }) {
     const r = page.records?.[0];
-    const back = h('div', { class: 'end' }, button('Show in its partition', href('records', { topic, partition, offset })));
-    if (!r || r.offset !== offset) return [heading('Not found', back), empty('There is no committed record at this offset.')];
+    const back = h('div', { class: 'end' }, button('Show in its partition', href('records', { topic, id, partition, offset })));
+    if (!r || BigInt(r.offset) !== BigInt(offset)) return [heading('Not found', back), empty(absence(page, offset))];
     return [
       heading(['Record of ', link('topic', { name: topic }, topic)], back),
       figures(

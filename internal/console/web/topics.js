@@ -1,8 +1,9 @@
 // The list of topics, and one topic.
 import { h } from './dom.js';
-import { bytes, count, duration, rate, time, unknown, visible } from './format.js';
+import { bytes, count, duration, plural, rate, time, unknown, visible } from './format.js';
+import { stateBadge } from './groups.js';
 import { href } from './location.js';
-import { badge, button, columns, empty, figures, filterBox, heading, healthBadge, link, named, noTopics, omitted, section, table } from './parts.js';
+import { badge, button, byFigure, columns, empty, figures, filterBox, heading, healthBadge, link, named, noTopics, notice, omitted, quiet, section, table } from './parts.js';
 import { chip, key } from './placement.js';
 import { plot } from './plot.js';
 
@@ -13,56 +14,78 @@ function retention({ compacted, retentionMs, retentionBytes }) {
 
 export const topics = {
   tab: 'topics',
-  request: ({ filter }) => ['topics', { filter }],
+  request: ({ filter, sort }) => ['topics', { filter, sort }],
   draw: (data, _, { filter }) => [
     heading('Topics', filterBox('Filter topics')),
     data.topics ? table([
-      ['Topic', (t) => named('topic', t.name)],
-      ['State', healthBadge],
+      ['Topic', (t) => named('topic', t.name), 'name', 'name'],
+      ['State', healthBadge, null, 'state'],
       ['Retention', retention],
       ['Partitions', (t) => count(t.partitions), 'number'],
       ['Replicas', (t) => count(t.replicas), 'number'],
-      ['Offsets kept', (t) => count(t.retained), 'number'],
-      ['Records/s', (t) => rate(t.appended), 'number'],
+      ['Offsets kept', (t) => count(t.retained), 'number', 'retained'],
+      ['Offsets/s', (t) => rate(t.appended), 'number', 'appended'],
     ], data.topics) : noTopics(filter),
     omitted(data.omitted, 'topic'),
   ],
 };
 
+const size = (n) => (n === null ? unknown : bytes(n));
+
 const partitions = (t) => table([
-  ['Partition', (_, partition) => link('records', { topic: t.name, partition }, partition)],
+  ['Partition', ({ partition }) => link('records', { topic: t.name, id: t.id, partition }, partition), null, 'name'],
   ['Leader', (p) => (p.leader ? `broker ${p.leader}` : badge('bad', 'none'))],
-  ['Replicas', (p, i) => h('div', { class: 'chips' }, p.replicas.map((id) => chip(t.name, i, p, id, id)))],
+  ['Replicas', (p) => h('div', { class: 'chips' }, p.replicas.map((id) => chip(t.name, p.partition, p, id, id)))],
   ['Epoch', (p) => (p.leader ? count(p.epoch) : unknown), 'number'],
   ['Start', (p) => count(p.start), 'number'],
-  ['End', (p) => count(p.end), 'number'],
-  ['Records/s', (p) => rate(p.appended), 'number'],
+  ['End', (p) => [count(p.end), p.stable !== p.end && h('div', { class: 'quiet' }, `transaction open at ${count(p.stable)}`)], 'number'],
+  ['Size', (p) => size(p.bytes), 'number', ['size', byFigure((p) => p.bytes)]],
+  ['Offsets/s', (p) => rate(p.appended), 'number'],
   ['Watermark (UTC)', (p) => time(p.watermarkMs), 'number'],
 ], t.rows);
 
 const readers = (groups) => table([
-  ['Group', (g) => named('group', g.name)],
+  ['Group', (g) => named('group', g.name), 'name', 'name'],
+  ['State', stateBadge],
+  ['Lag here', (g) => count(g.lag), 'number', ['lag', byFigure((g) => g.lag)]],
   ['Members', (g) => count(g.members), 'number'],
-  ['Lag here', (g) => count(g.lag), 'number'],
-], groups, 'groups');
+], groups, { prefix: 'groups.', sort: 'lag' });
 
-const settings = (config) => table([['Key', ([name]) => name, 'mono'], ['Value', ([, value]) => visible(value), 'mono']], Object.entries(config), 'keys');
+// readable gives a setting in its unit. The exact value is in the title.
+function readable({ key: name, value }) {
+  if (value === '-1' || value === '9223372036854775807') return 'no limit';
+  if (name.endsWith('.ms')) return duration(value);
+  return name.endsWith('.bytes') ? bytes(value) : visible(value) || 'none';
+}
+
+// Without "delete" in its policy, a topic's retention settings remove nothing.
+const idle = (t, { key: name, value }) => value !== '-1' && { 'retention.ms': t.retentionMs, 'retention.bytes': t.retentionBytes }[name] === '-1';
+
+const settings = (t) => h('dl', { class: 'settings' }, t.settings.toSorted((a, b) => a.default - b.default).map((s) =>
+  h('div', { class: !s.default && 'set', title: `${s.key}=${visible(s.value)}` },
+    h('dt', null, s.key), h('dd', null, readable(s), !s.default && [' ', badge('quiet', idle(t, s) ? 'set, not in effect' : 'set')]))));
+
+const hold = (held) => notice('warn', h('b', null, `Hold "${visible(held.name)}"`),
+  ` keeps every record until ${held.untilMs ? `${time(held.untilMs)} UTC` : 'it is released'}. `,
+  quiet(`Placed by ${visible(held.placedBy)} at ${time(held.placedMs)} UTC.`));
 
 export const topic = {
   tab: 'topics',
   request: ({ name }) => ['topic', { name }],
   draw: (t, { nowMs }) => [
-    heading(t.name, healthBadge(t), h('span', { class: 'quiet mono' }, t.id), h('div', { class: 'end' }, button('Browse records', href('records', { topic: t.name })))),
+    heading(t.name, healthBadge(t), h('span', { class: 'quiet mono' }, t.id),
+      h('div', { class: 'end' }, button('Browse records', href('records', { topic: t.name, id: t.id })))),
+    t.holds?.map(hold),
     figures(
-      ['Partitions', count(t.partitions)],
-      ['Replicas', count(t.replicas), 'of each'],
-      ['Retention', retention(t)],
+      ['Partitions', count(t.partitions), `of ${plural(t.replicas, 'replica')}`],
+      ['Size', size(t.bytes), 'in one replica'],
+      ['Retention', retention(t), t.holds && 'held'],
       ['Offsets kept', count(t.retained)],
-      ['Throughput', rate(t.appended), 'records/s']),
-    columns(plot({ title: 'Throughput', unit: 'records/s', lines: t.appendedPlot, nowMs })),
-    section('Partitions', partitions(t), key()),
+      ['Throughput', rate(t.appended), 'offsets/s']),
+    section('Settings', settings(t)),
     columns(
-      section('Groups', t.readers ? readers(t.readers) : empty('No group reads this topic.')),
-      section('Settings', Object.keys(t.config ?? {}).length ? settings(t.config) : empty('Every setting has its default.'))),
+      plot({ title: 'Throughput', unit: 'offsets/s', lines: t.appendedPlot, nowMs }),
+      section('Groups', t.readers ? readers(t.readers) : empty('No group reads this topic.'))),
+    section('Partitions', partitions(t), key()),
   ],
 };
