@@ -81,9 +81,7 @@ func (g *groupSamples) readersOf(topic string) (readers []groupRow) {
 		described := g.byName[name].described
 		partitions := slices.DeleteFunc(slices.Clone(described.GetPartitions()), func(p *api.GroupPartition) bool { return p.GetTopic() != topic })
 		if len(partitions) > 0 {
-			readers = append(readers, groupRow{
-				Name: name, Described: true, State: described.GetState().String(), Members: len(described.GetMembers()), Lag: lagOf(partitions),
-			})
+			readers = append(readers, groupRow{Name: name, Described: true, State: described.GetState().String(), Lag: lagOf(partitions)})
 		}
 	}
 	return readers

@@ -51,10 +51,22 @@ func (s series) lastKnown() *float64 {
 	return nil
 }
 
-// highest keeps the lines that are highest now. They stay in order of name, so their colours change only when the set does.
+func (s series) peak() (peak float64) {
+	for _, p := range s {
+		peak = max(peak, rank(p.Value))
+	}
+	return peak
+}
+
+// highest keeps the lines that are highest now, and among those that are level the ones that have fallen furthest.
+// They stay in order of name, so their colours change only when the set does.
 func highest(lines []line) []line {
+	now, peaks := map[string]float64{}, map[string]float64{}
+	for _, l := range lines {
+		now[l.Name], peaks[l.Name] = rank(l.Points.lastKnown()), l.Points.peak()
+	}
 	slices.SortFunc(lines, func(a, b line) int {
-		return cmp.Or(cmp.Compare(rank(b.Points.lastKnown()), rank(a.Points.lastKnown())), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(now[b.Name], now[a.Name]), cmp.Compare(peaks[b.Name], peaks[a.Name]), cmp.Compare(a.Name, b.Name))
 	})
 	lines = lines[:min(len(lines), maxLines)]
 	slices.SortFunc(lines, func(a, b line) int { return cmp.Compare(a.Name, b.Name) })

@@ -40,6 +40,7 @@ type topicRow struct {
 	health
 	Replicas       int   `json:"replicas"`
 	Compacted      bool  `json:"compacted"`
+	Paused         bool  `json:"paused"`
 	RetentionMs    exact `json:"retentionMs"`
 	RetentionBytes exact `json:"retentionBytes"`
 	// Retained counts offsets. It is absent unless every partition has answered.
@@ -48,8 +49,9 @@ type topicRow struct {
 }
 
 func summarize(topic *api.Topic, sample topicSample) topicRow {
+	settings, _ := topicconfig.Parse(topic.GetConfig()) // They were checked when they were set.
 	row := topicRow{
-		Name: topic.GetName(), ID: topic.GetId(), Compacted: isCompacted(topic), Appended: sample.appended.last(),
+		Name: topic.GetName(), ID: topic.GetId(), Compacted: settings.Compact, Paused: settings.Paused, Appended: sample.appended.last(),
 		RetentionMs: exact(topic.GetRetentionMs()), RetentionBytes: exact(topic.GetRetentionBytes()),
 	}
 	for _, p := range topic.GetPartitions() {
@@ -62,11 +64,6 @@ func summarize(topic *api.Topic, sample topicSample) topicRow {
 		}
 	}
 	return row
-}
-
-func isCompacted(topic *api.Topic) bool {
-	settings, _ := topicconfig.Parse(topic.GetConfig()) // They were checked when they were set.
-	return settings.Compact
 }
 
 // Topics is the list of topics.

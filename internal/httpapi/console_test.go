@@ -104,6 +104,11 @@ func decoded[T any](v visitor, target string) (value T) {
 	return value
 }
 
+type topicPage struct {
+	Bytes int `json:"bytes,string"`
+	Holds []struct{ Name string }
+}
+
 type groupList struct {
 	Groups  []struct{ Name, State, Lag string }
 	Omitted int
@@ -201,10 +206,7 @@ func TestATopicShowsItsSettingsSizeAndHolds(t *testing.T) {
 	const page = "/api/topic?name=ledger"
 	v.expect(page, http.StatusOK, `{"key":"retention.ms","value":"604800000","default":false}`)
 	v.expect(page, http.StatusOK, `{"key":"cleanup.policy","value":"delete","default":true}`)
-	topic := decoded[struct {
-		Bytes int `json:"bytes,string"`
-		Holds []struct{ Name string }
-	}](v, page)
+	topic := decoded[topicPage](v, page)
 	if topic.Bytes < 100_000 || topic.Bytes > 100_200 {
 		t.Errorf("a topic with a value of 100,000 bytes has the size %d", topic.Bytes)
 	}

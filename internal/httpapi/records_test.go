@@ -200,6 +200,10 @@ func TestOlderOnACompactedTopic(t *testing.T) {
 	})
 	v.records("topic=state&before="+v.records("topic=state").Older).expectKeys(t, "Older", numbers(0, 30))
 	v.expectWalks("topic=state", numbers(0, 80))
+	// Each record takes some 20 bytes.
+	if size := decoded[topicPage](v, "/api/topic?name=state").Bytes; size < 80*10 || size > 80*40 {
+		t.Errorf("the 80 records that are left of 580 take %d bytes", size)
+	}
 }
 
 func TestLargeRecordsArePagedAndSearchedWithinLimits(t *testing.T) {
@@ -257,6 +261,9 @@ func TestPartitionsAreMergedByTimeAndSearched(t *testing.T) {
 	}
 	v.expectWalks("topic=orders", all)
 	v.expectWalks("topic=orders&text=value", all)
+	if parts := slices.Concat(v.walk("topic=orders&partition=0", true), v.walk("topic=orders&partition=1-3", true)); len(parts) != len(all) {
+		t.Errorf("partitions 0 and 1-3 show %d records, of %d", len(parts), len(all))
+	}
 	v.expect("/api/records?topic=orders&at=5", http.StatusBadRequest, "choose one")
 
 	for query, want := range map[string][]string{

@@ -229,3 +229,24 @@ func (b *browser) expectRequestsOnlyTo(base string) {
 		b.t.Error("the browser has reported no request")
 	}
 }
+
+// requestedFrom fails until the page has asked for an address with this prefix.
+func (b *browser) requestedFrom(prefix string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !slices.ContainsFunc(b.requested, func(address string) bool { return strings.HasPrefix(address, prefix) }) {
+		return fmt.Errorf("nothing was asked of %s", prefix)
+	}
+	return nil
+}
+
+// holds waits until an expression is true.
+func (b *browser) holds(what, format string, args ...any) {
+	b.t.Helper()
+	eventually(b.t, what, func() error {
+		if got := b.evaluate(format, args...); got != "true" {
+			return fmt.Errorf("%s is %s", fmt.Sprintf(format, args...), got)
+		}
+		return nil
+	})
+}

@@ -28,6 +28,8 @@ type tour struct {
 	*browser
 	cluster *fixture
 	base    string
+	// second is the address of broker 2's console.
+	second string
 }
 
 func TestConsoleInABrowser(t *testing.T) {
@@ -40,7 +42,7 @@ func TestConsoleInABrowser(t *testing.T) {
 	f.client, err = client.New(client.Config{Brokers: f.Addrs()})
 	check(t, err)
 	t.Cleanup(func() { _ = f.client.Close() })
-	c := tour{newBrowser(t), f, "http://" + ports.Addr(0) + "/"}
+	c := tour{newBrowser(t), f, "http://" + ports.Addr(0) + "/", "http://" + ports.Addr(1) + "/"}
 
 	c.emptyPages()
 	closeShop := f.openShop()
@@ -48,28 +50,42 @@ func TestConsoleInABrowser(t *testing.T) {
 	closeShop()
 	c.recordsStayText()
 	c.seeks()
+	c.searches()
+	c.lagAndLongNames()
+	c.placeIsKept()
 	c.awkwardShapes()
 	c.expectNoComplaints()
 	// From here on some requests fail, as they should, and the browser notes each.
 	c.badAddresses()
+	c.recreatedTopic()
 	c.outages()
 	c.expectNoComplaints("Failed to load resource")
 	c.expectRequestsOnlyTo(c.base)
+	c.anotherBroker()
 	c.securedBroker()
 	c.expectNoComplaints("Failed to load resource")
 }
 
 func (c tour) visit(fragment string) { c.open(c.base + "#/" + fragment) }
 
-// picture saves the page in light and dark, if pictures were asked for.
+// picture checks that nothing on the page is out of sight in a wide window or a narrow one.
+// If pictures were asked for, it saves each in light and dark.
 func (c tour) picture(name string) {
-	if *screenshots == "" {
-		return
-	}
-	c.evaluate(`document.activeElement.blur()`)
-	for _, colours := range []string{"dark", "light"} {
-		c.prefer(colours)
-		check(c.t, os.WriteFile(filepath.Join(*screenshots, name+"-"+colours+".png"), c.screenshot(), 0o644))
+	c.t.Helper()
+	for _, width := range []int{400, 1280} {
+		c.resize(width, 930)
+		if wide := c.evaluate(`[document.documentElement, ...document.querySelectorAll('.scroll:has(table), .figures, td')]
+			.find((e) => e.scrollWidth > e.clientWidth + 1)?.outerHTML.slice(0, 300) ?? ''`); wide != "" {
+			c.t.Errorf("in a window of %d pixels, %s is too wide: %s", width, name, wide)
+		}
+		if *screenshots == "" {
+			continue
+		}
+		c.evaluate(`document.activeElement.blur()`)
+		for _, colours := range []string{"dark", "light"} {
+			c.prefer(colours)
+			check(c.t, os.WriteFile(filepath.Join(*screenshots, fmt.Sprintf("%s-%d-%s.png", name, width, colours)), c.screenshot(), 0o644))
+		}
 	}
 }
 
@@ -116,15 +132,9 @@ func (c tour) busyPages() {
 	c.plots("Lag", "search-index")
 	c.sees(".lineage title", "pipeline shop-revenue")
 	c.picture("overview")
-	c.resize(400, 930)
-	if c.evaluate(`document.documentElement.scrollWidth <= innerWidth`) != "true" {
-		c.t.Error("the page is wider than a phone")
-	}
-	c.picture("phone")
-	c.resize(1280, 930)
 	c.evaluate(`document.querySelector('.area').focus()`)
 	c.press("ArrowLeft")
-	c.sees("figcaption", "busiest topics at ")
+	c.sees("figcaption", "busiest topics now at ")
 
 	c.visit("topics")
 	c.sees("tbody", "orders\tin sync\tforever\t6\t3", "__pipeline.clean-orders\tin sync\tcompacted")
@@ -132,8 +142,8 @@ func (c tour) busyPages() {
 	c.fill(".filter", "ORDERS-")
 	c.sees("tbody tr:only-child", "orders-late")
 	c.visit("topic?name=orders")
-	c.sees("main", "billing", "clean-orders", "Every setting has its default")
-	c.plots("Throughput", "orders")
+	c.sees("main", "billing", "clean-orders", "cleanup.policy\ndelete")
+	c.plots("Throughput", "appended")
 	c.picture("topic")
 
 	c.visit("placement")
@@ -144,7 +154,7 @@ func (c tour) busyPages() {
 	}
 	c.picture("replicas")
 
-	c.visit("groups")
+	c.visit("groups?sort=name")
 	c.sees("tbody", "billing", "search-index", "shop-revenue pipeline")
 	c.picture("groups")
 	c.follow("search-index")
@@ -153,7 +163,7 @@ func (c tour) busyPages() {
 	c.picture("group")
 
 	c.visit("pipelines")
-	c.sees("tbody", "clean-orders\trunning\torders\torders-late, paid-orders", "shop-revenue\trunning\tpaid-orders\trevenue")
+	c.sees("tbody", "clean-orders\trunning", "\torders\torders-late, paid-orders", "shop-revenue\trunning", "\tpaid-orders\trevenue")
 	c.picture("pipelines")
 	c.follow("shop-revenue")
 	c.sees(".steps", "from paid-orders", "aggregate cents 5s", "to revenue")
@@ -188,7 +198,7 @@ func (c tour) recordsStayText() {
 	}
 
 	c.visit("records?topic=odd")
-	c.sees("tbody", markup+"\t"+markup, "<b>name</b>: <u>value</u>", "empty\tnot UTF-8 ff fe 00 01", "é … first 512 B of 781.3 KiB", `a\u0000b\u202ec`+"\tnull")
+	c.sees("tbody", "\t"+markup, "<b>name</b>: <u>value</u>", "empty\tnot UTF-8 ff fe 00 01", "(first 512 B of 781.3 KiB)", `a\u0000b\u202ec`+"\tnull")
 	inert()
 	c.picture("odd-records")
 	c.follow("0")
@@ -222,14 +232,14 @@ func (c tour) seeks() {
 	write(60, 200)
 
 	const first = "tbody tr:first-child"
-	seek := func(by, to string) {
-		c.evaluate(`document.querySelector('[name=by]').value = %q`, by)
+	seek := func(clock, to string) {
+		c.evaluate(`document.querySelector('[name=clock]').value = %q`, clock)
 		c.fill("[name=at]", to)
 		c.press("Enter")
 	}
 	c.visit("records?topic=hours")
 	c.sees(first, "hour 150.")
-	seek("append", between.In(time.FixedZone("", 2*3600)).Format(time.RFC3339Nano))
+	seek("", between.In(time.FixedZone("", 2*3600)).Format(time.RFC3339Nano))
 	c.sees(first, "hour 60.")
 	seek("event", "2020-03-02 11:30")
 	c.sees(first, "hour 24.", "2020-03-02 12:00:00.000")
@@ -241,7 +251,9 @@ func (c tour) seeks() {
 	c.sees(first, "hour 74.")
 	c.follow("Oldest")
 	c.sees(first, "hour 0.")
-	seek("offset", "123")
+	seek("", "-3")
+	c.sees(first, "hour 197.")
+	seek("", "123")
 	c.sees(first, "hour 123.")
 	c.follow("Older")
 	c.sees(first, "hour 73.")
@@ -250,8 +262,6 @@ func (c tour) seeks() {
 	if got := c.evaluate(`document.querySelector('[name=at]').value`); got != "" {
 		c.t.Errorf("the form still says that the page is at %q", got)
 	}
-	seek("event", "2020-02-31")
-	c.sees("label:has([name=at]:invalid)")
 	seek("event", "2030-01-01")
 	c.sees(".empty", "No record is at or after 2030-01-01 00:00:00.000")
 }
@@ -264,23 +274,30 @@ func (c tour) awkwardShapes() {
 	if places != "5" {
 		c.t.Errorf("the five nodes of a lineage with cycles are in %s places", places)
 	}
-	c.visit("topics?from=400")
+	c.visit("topics?from=600")
 	c.sees("h1", "Topics")
 	rows := c.evaluate(`import('./console/parts.js').then(({ table }) =>
-		table([['n', (n) => n]], [...Array(450).keys()]).map((part) => part.querySelector('td, .quiet').textContent))`)
+		['td', '.quiet'].map((part) => table([['n', (n) => n]], [...Array(450).keys()]).querySelector(part).textContent))`)
 	if want := "400,Rows 401 to 450 of 450"; rows != want {
 		c.t.Errorf("the last page of a long table has %q, want %q", rows, want)
 	}
 }
 
 func (c tour) badAddresses() {
+	c.visit("records?topic=hours")
+	c.sees("tbody", "hour 199.")
+	c.fill("[name=at]", "2020-02-31")
+	c.press("Enter")
+	c.sees("[role=alert]", `"2020-02-31" is not a time`)
+	c.holds("the box to keep what was typed", `document.querySelector('[name=at]').value === '2020-02-31'`)
+	c.picture("bad-seek")
 	for _, page := range [][2]string{
 		{"topic?name=nothing", `there is no topic "nothing"`},
 		{"group?name=nothing", `there is no group "nothing"`},
 		{"pipeline?name=nothing", `no pipeline "nothing"`},
 		{"records?topic=hours&partition=7", "partitions 0 to 0"},
-		{"records?topic=hours&time=soon", "must be a whole number"},
-		{"record?topic=hours&offset=999", "no committed record"},
+		{"records?topic=hours&at=soon", "is not a time"},
+		{"record?topic=hours&offset=999", "past the end of partition 0"},
 		{"constructor", "No such page"},
 	} {
 		c.visit(page[0])
@@ -307,20 +324,39 @@ func (c tour) outages() {
 
 	f.Kill(3)
 	c.visit("")
-	c.sees("#app", "1 broker down", "broker 3 is down", "3\tdown", "1 without a leader", "incomplete")
+	c.sees("#app", "1 broker down", "broker 3 is down", fmt.Sprintf(`partition %d of "single"`, remote), "3\tdown", "1 without a leader", "incomplete")
 	c.picture("outage-overview")
 	c.visit("placement")
 	c.sees(`td:nth-child(4) .chip.leaderless[title^="single "]`, fmt.Sprint(remote))
 	c.sees(`td:nth-child(4) .chip.behind[title^="orders "]`, "0", "5")
 	c.picture("outage-replicas")
 	c.visit(records)
-	c.sees(".empty", "unavailable")
+	c.sees(".empty", fmt.Sprintf(`topic "single" partition %d cannot be read`, remote), "Try this page on broker 2.")
+	c.picture("outage-partition")
+	c.visit("records?topic=single&text=value")
+	c.sees(".notice.bad", fmt.Sprintf(`topic "single" partition %d cannot be read`, remote))
+	c.sees(".extent", "Not searched for this page: those of 1 unreadable partition")
+	c.picture("outage-search")
+	c.visit(records)
+	c.sees(".empty", "cannot be read")
 	f.revive(3)
 	c.sees("#app", "healthy", "value ")
 
 	f.Kill(1)
-	c.sees("#app", "no connection", "Any other broker serves this console", "value ")
+	c.sees("#app", "no connection", "Try this page on broker 2", "value ")
 	c.picture("outage-own")
+}
+
+// anotherBroker follows the link that the console of a dead broker offers.
+func (c tour) anotherBroker() {
+	view := c.evaluate(`location.hash`)
+	c.follow("broker 2")
+	// Evaluating in a page that is being replaced would fail.
+	eventually(c.t, "the other console", func() error { return c.requestedFrom(c.second + "api/records") })
+	c.sees("#app", "broker 2", "1 broker down", "value ")
+	if got := c.evaluate(`location.href`); got != c.second+view {
+		c.t.Errorf("the link leads to %s, want %s", got, c.second+view)
+	}
 }
 
 func (c tour) securedBroker() {

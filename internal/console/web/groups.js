@@ -1,5 +1,4 @@
 // The list of groups, and one group.
-import { h } from './dom.js';
 import { count, duration, plural, rate, unknown, visible } from './format.js';
 import { badge, byFigure, columns, empty, figures, filterBox, heading, link, named, names, notice, omitted, quiet, section, table } from './parts.js';
 import { plot } from './plot.js';
@@ -19,9 +18,12 @@ export const stateBadge = (g) => badge(...(states[g.state] ?? ['warn', 'unknown'
 // outlook adds to a group's state what its rates foretell.
 function outlook(g) {
   const overtaken = g.overtakenSeconds ?? Infinity;
-  return h('span', { class: 'badges' }, stateBadge(g),
-    g.state === 'GROUP_STATE_CATCHING_UP' && g.catchUpSeconds !== null && quiet(`in ${duration(g.catchUpSeconds * 1000)}`),
-    overtaken < 3600 && badge('bad', overtaken === 0 ? 'losing records to retention' : `loses records in ${duration(overtaken * 1000)}`));
+  const loss = overtaken === 0 ? 'losing records to retention' : `loses records in ${duration(overtaken * 1000)}`;
+  return [
+    stateBadge(g),
+    g.state === 'GROUP_STATE_CATCHING_UP' && g.catchUpSeconds !== null && quiet(` in ${duration(g.catchUpSeconds * 1000)}`),
+    overtaken < 3600 && [' ', badge('bad', loss)],
+  ];
 }
 
 export const lagPlot = (lines, groups, nowMs) => plot({
@@ -31,7 +33,7 @@ export const lagPlot = (lines, groups, nowMs) => plot({
 
 const ifKnown = (g, text) => (g.lag === null ? unknown : text);
 
-const groupsHeading = () => heading('Groups', filterBox('Filter groups'), filterBox('Lag of at least', 'lag'));
+const groupsHeading = () => heading('Groups', filterBox('Filter groups'), filterBox('Minimum lag', 'lag'));
 
 export const groups = {
   tab: 'groups',

@@ -12,7 +12,6 @@ import { topic, topics } from './topics.js';
 
 const refreshMs = 2000;
 const timeoutMs = 20_000;
-const shownProblems = 2;
 
 // A page has the tab that it is under, request(params) giving [route, query], and draw(data, cluster, params).
 // One that is still is loaded only once, and pin(data, params) gives the parameters that will show the same again.
@@ -91,7 +90,7 @@ function visit() {
 // load shows a view and keeps it current. It calls shown after the first answer.
 function load(view, signal, shown) {
   const request = view.page.request?.(view.params);
-  let first = true;
+  let [first, address] = [true, location.hash];
   repeat(signal, async () => {
     let outcome;
     try {
@@ -101,11 +100,12 @@ function load(view, signal, shown) {
       outcome = { error, data: lasting(error) ? null : view.data };
     }
     // The address can change a moment before the event that ends the visit.
-    if (signal.aborted || keptView() !== view) return true;
+    if (signal.aborted || location.hash !== address) return true;
     Object.assign(state, { view: Object.assign(view, outcome), loading: false });
     if (view.page.pin && !view.error) {
       view.params = view.page.pin(view.data, view.params);
       history.replaceState(history.state, '', href(view.name, view.params));
+      address = location.hash;
     }
     draw();
     if (first) shown();
@@ -137,11 +137,11 @@ function alerts() {
     return notice('bad', h('b', null, `Cannot update: ${visible(clusterError.message)}.`),
       cluster && ` What is shown is from ${clock(cluster.nowMs)} UTC.`, elsewhere());
   }
-  // The worst come first. The overview lists them all.
+  // The worst comes first. The overview lists them all.
   const problems = (view.page !== overview && cluster?.problems) || [];
   return [
-    problems.length > 0 && notice('warn', h('b', null, `As broker ${cluster.self} sees it: `), visible(problems.slice(0, shownProblems).join('; ')), '. ',
-      problems.length > shownProblems && h('a', { href: href('') }, plural(problems.length - shownProblems, 'more problem'))),
+    problems.length > 0 && notice('warn', h('b', null, `As broker ${cluster.self} sees it: `), visible(problems[0]), '. ',
+      problems.length > 1 && h('a', { href: href('') }, plural(problems.length - 1, 'more problem'))),
     view.error && view.data && notice('bad', `This page is out of date: ${visible(view.error.message)}.`, elsewhere()),
   ];
 }

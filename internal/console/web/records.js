@@ -43,7 +43,7 @@ function seekForm({ topic, id, partition, at, clock, key, text }, partitions) {
     h('select', { name }, Object.entries(options).map(([value, label]) => h('option', { value, selected: value === chosen }, label)));
   return h('form', { class: 'seek', on: { submit } },
     h('label', null, 'Partition', input('partition', partition, partitions > 1 ? `all, 0-${partitions - 1}` : 'all')),
-    h('label', { class: 'wide' }, 'Start at', input('at', at, 'latest, earliest, 42, -100, -15m, 2026-03-01 14:30')),
+    h('label', { class: 'wide' }, 'Go to', input('at', at, 'latest, earliest, 42, -100, -15m, 2026-03-01 14:30')),
     h('label', null, 'Times are', select('clock', clock ?? '', { '': 'append times', event: 'event times' })),
     h('label', null, 'Search by', select('by', key ? 'key' : 'text', { text: 'text', key: 'whole key' })),
     h('label', { class: 'wide' }, 'For', input('sought', key ?? text, 'anything')),
@@ -57,19 +57,20 @@ const frame = (params, partitions, error) => [
   seekForm(params, partitions),
 ];
 
-// extent says how far a page has looked. Only a page that covers the whole topic may say that nothing more is there.
+const scope = ({ first, last }) => (first === last ? `partition ${first}` : `partitions ${first} to ${last}`);
+
+// extent says how far a page has looked. Only a page that covers its partitions whole may say that nothing more is there.
 function extent(page, searching) {
   const found = page.records?.length ?? 0;
   const matches = found === 1 ? '1 match' : `${found || 'No'} matches`;
-  const scope = page.first === page.last ? `partition ${page.first}` : `partitions ${page.first} to ${page.last}`;
   const rest = [
     page.before !== '0' && `${count(page.before)} older`, page.after !== '0' && `${count(page.after)} newer`,
     page.hidden !== '0' && `${count(page.hidden)} behind an open transaction`, page.problems && `those of ${plural(page.problems.length, 'unreadable partition')}`,
   ].filter(Boolean).join(', ');
   const stop = page.stopped && ` It stopped at its limit${page.reachedMs ? `, at ${time(page.reachedMs)} UTC` : ''}.`;
-  if (!searching) return [`${plural(found, 'record')} of ${scope}.`, stop, rest && ` Other offsets: ${rest}.`];
-  if (page.complete) return [h('b', null, matches), ` in the whole of ${scope}.`];
-  return [h('b', null, matches), ` in ${plural(page.covered, 'offset')} of ${scope}.`, stop, ` Not searched for this page: ${rest}.`];
+  if (!searching) return [`${plural(found, 'record')} of ${scope(page)}.`, stop, rest && ` Other offsets: ${rest}.`];
+  if (page.complete) return [h('b', null, matches), ` in the whole of ${scope(page)}.`];
+  return [h('b', null, matches), ` in ${plural(page.covered, 'offset')} of ${scope(page)}.`, stop, ` Not searched for this page: ${rest}.`];
 }
 
 // otherPartitions offers the next range of a topic that has more partitions than a page can take.
@@ -82,10 +83,10 @@ function otherPartitions({ first, last, partitions }, params) {
 }
 
 function nothing(page, { topic }, searching) {
-  if (searching) return empty(page.complete ? 'No committed record matches.' : 'Nothing matches in the part that was searched.');
+  if (searching) return empty(page.complete ? `No committed record of ${scope(page)} matches.` : 'Nothing matches in the part that was searched.');
   if (page.stopped) return empty('These offsets hold no committed record. There are more to read.');
   if (page.problems || page.hidden !== '0') return empty('No record that can be read is here.');
-  if (page.complete) return empty('There are no records. Write one:', `echo hello | client produce ${topic}`);
+  if (page.complete) return empty(`There are no records in ${scope(page)}. Write to the topic:`, `echo hello | client produce ${topic}`);
   if (page.backward) return empty('There are no older records.');
   return empty(page.atMs === null ? 'There are no newer records.' : `No record is at or after ${time(page.atMs)} UTC.`);
 }
@@ -174,8 +175,8 @@ export const record = {
         ['Event time (UTC)', h('span', { class: 'long' }, time(r.eventTimeMs))],
         ['Value', r.value ? bytes(r.value.bytes) : 'null']),
       section('Key', h('pre', null, shown(r.key))),
-      section('Value', h('pre', null, shown(r.value))),
       r.headers && section(plural(r.headerCount, 'header'), h('pre', null, headerList(r))),
+      section('Value', h('pre', null, shown(r.value))),
     ];
   },
 };

@@ -1,6 +1,6 @@
 // The list of topics, and one topic.
 import { h } from './dom.js';
-import { bytes, count, duration, plural, rate, time, unknown, visible } from './format.js';
+import { bytes, count, duration, rate, time, unknown, visible } from './format.js';
 import { stateBadge } from './groups.js';
 import { href } from './location.js';
 import { badge, button, byFigure, columns, empty, figures, filterBox, heading, healthBadge, link, named, noTopics, notice, omitted, quiet, section, table } from './parts.js';
@@ -20,7 +20,7 @@ export const topics = {
     data.topics ? table([
       ['Topic', (t) => named('topic', t.name), 'name', 'name'],
       ['State', healthBadge, null, 'state'],
-      ['Retention', retention],
+      ['Retention', (t) => [retention(t), t.paused && [' ', badge('warn', 'paused')]]],
       ['Partitions', (t) => count(t.partitions), 'number'],
       ['Replicas', (t) => count(t.replicas), 'number'],
       ['Offsets kept', (t) => count(t.retained), 'number', 'retained'],
@@ -48,7 +48,6 @@ const readers = (groups) => table([
   ['Group', (g) => named('group', g.name), 'name', 'name'],
   ['State', stateBadge],
   ['Lag here', (g) => count(g.lag), 'number', ['lag', byFigure((g) => g.lag)]],
-  ['Members', (g) => count(g.members), 'number'],
 ], groups, { prefix: 'groups.', sort: 'lag' });
 
 // readable gives a setting in its unit. The exact value is in the title.
@@ -76,15 +75,18 @@ export const topic = {
     heading(t.name, healthBadge(t), h('span', { class: 'quiet mono' }, t.id),
       h('div', { class: 'end' }, button('Browse records', href('records', { topic: t.name, id: t.id })))),
     t.holds?.map(hold),
+    t.paused && notice('warn', h('b', null, 'Retention and compaction are paused,'), ' as after a restore, so the topic only grows. To resume them: ',
+      h('code', null, `client topic alter ${t.name} -c cleanup.paused=false`)),
     figures(
-      ['Partitions', count(t.partitions), `of ${plural(t.replicas, 'replica')}`],
+      ['Partitions', count(t.partitions)],
+      ['Replicas', count(t.replicas), 'of each'],
       ['Size', size(t.bytes), 'in one replica'],
-      ['Retention', retention(t), t.holds && 'held'],
+      ['Retention', retention(t), (t.holds && 'held') || (t.paused && 'paused')],
       ['Offsets kept', count(t.retained)],
       ['Throughput', rate(t.appended), 'offsets/s']),
     section('Settings', settings(t)),
     columns(
-      plot({ title: 'Throughput', unit: 'offsets/s', lines: t.appendedPlot, nowMs }),
+      plot({ title: 'Throughput', unit: 'offsets/s', lines: t.appendedPlot, nowMs, label: () => 'appended' }),
       section('Groups', t.readers ? readers(t.readers) : empty('No group reads this topic.'))),
     section('Partitions', partitions(t), key()),
   ],
