@@ -42,8 +42,8 @@ type Config struct {
 	TLSCert string
 	TLSKey  string
 	TLSCA   string
-	// Insecure lets a node without TLS listen on other addresses than loopback,
-	// where anyone who can connect may do anything.
+	// Insecure lets a node without TLS listen on other addresses than loopback, and serve
+	// a Dir that has run with TLS. Anyone who can connect may then do anything.
 	Insecure bool
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger

@@ -30,6 +30,7 @@ type localCommand struct {
 	dir       string
 	layout    layout
 	listeners localListeners
+	insecure  bool
 
 	running map[int]*child
 	exited  chan *child
@@ -60,6 +61,7 @@ func newLocalCommand() *cobra.Command {
 	f.IntVar(&l.listeners.kafka.first, "kafka-port", 0, "the first node's `PORT` for Kafka clients (default: 9092, shifted as --port is, or any free one)")
 	f.IntVar(&l.listeners.http.first, "http-port", 0, "the first node's `PORT` for the console and metrics (default: 8420, shifted as --port is, or any free one)")
 	f.BoolVar(&l.listeners.autoCreateTopics, "auto-create-topics", false, "create a topic when a Kafka client asks for one that does not exist")
+	f.BoolVar(&l.insecure, "insecure", false, "serve nodes that have run with TLS, although this command checks no login or ACL")
 	return cmd
 }
 
@@ -123,7 +125,11 @@ func (l *localCommand) run(ctx context.Context, stdout, stderr io.Writer) (err e
 	defer func() { err = errors.Join(err, held.Close(), l.awaitChildren()) }()
 
 	for id := 1; id <= l.layout.Nodes; id++ {
-		c, err := startChild(id, l.layout, l.dir, l.listeners.flags(id), lifeline)
+		flags := l.listeners.flags(id)
+		if l.insecure {
+			flags = append(flags, "--insecure")
+		}
+		c, err := startChild(id, l.layout, l.dir, flags, lifeline)
 		if err != nil {
 			return err
 		}

@@ -34,7 +34,8 @@ MILLPOND_LOG_LEVEL), and the --config file, which holds lines such as
   # A comment.
   log-level = debug
 
-Without TLS it listens only on loopback. "broker certs" makes the files for TLS.`
+Without TLS it listens only on loopback, and refuses a directory that has run
+with TLS. "broker certs" makes the files for TLS.`
 
 const serveExample = `  broker serve
   broker serve --id 1 --dir /var/lib/millpond --peers 1=host1:7420,2=host2:7420,3=host3:7420 \
@@ -86,7 +87,7 @@ func newServeCommand(start StartFunc) *cobra.Command {
 	f.StringVar(&s.node.TLSCert, "tls-cert", "", "this node's certificate `FILE`; turns on TLS, logins and ACLs on every listener")
 	f.StringVar(&s.node.TLSKey, "tls-key", "", "the `FILE` with the key of --tls-cert")
 	f.StringVar(&s.node.TLSCA, "tls-ca", "", "the `FILE` with the CAs that sign the certificates of brokers and admins")
-	f.BoolVar(&s.node.Insecure, "insecure", false, "listen beyond loopback without TLS, where anyone who can connect may do anything")
+	f.BoolVar(&s.node.Insecure, "insecure", false, "without TLS, listen beyond loopback or serve a --dir that has run with TLS; anyone who can connect may do anything")
 	f.StringVar(&s.node.Rack, "rack", "", "the `NAME` of this node's failure domain")
 	f.Var((*addressesByID)(&s.node.Routes), "route", "dial these nodes here, not where they advertise")
 	f.StringVar(&s.configFile, "config", "", "read settings from `FILE`")

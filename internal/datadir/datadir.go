@@ -119,6 +119,22 @@ func (d *Dir) SetIdentity(identity Identity) error {
 	return vfs.WriteFileAtomic(vfs.OS, d.identityPath(), append(data, '\n'))
 }
 
+// securedMark returns the path of the file that says that the directory has been served with TLS.
+// It is no field of node.json, whose checksum 0.1.0 would then take for damage.
+func (d *Dir) securedMark() string { return filepath.Join(d.path, "secured") }
+
+// Secured reports whether MarkSecured was ever called for the directory.
+func (d *Dir) Secured() (bool, error) { return vfs.OS.Exists(d.securedMark()) }
+
+// MarkSecured records durably that the directory is served with TLS.
+func (d *Dir) MarkSecured() error {
+	// A broker with a full disk must still restart.
+	if secured, err := d.Secured(); secured || err != nil {
+		return err
+	}
+	return vfs.WriteFileAtomic(vfs.OS, d.securedMark(), nil)
+}
+
 // Close unlocks the directory.
 func (d *Dir) Close() error { return d.lock.Close() }
 

@@ -22,6 +22,9 @@ func (n *Node) openDirectory() (err error) {
 	if n.dir, err = datadir.Open(o.Dir); err != nil {
 		return err
 	}
+	if err := n.checkStaysSecured(); err != nil {
+		return err
+	}
 	identity, err := n.dir.Identity()
 	if err != nil {
 		return err
@@ -47,6 +50,19 @@ func (n *Node) openDirectory() (err error) {
 	}
 	n.identity.Store(&identity)
 	return vfs.MkdirDurable(o.FS, n.dir.Logs())
+}
+
+// checkStaysSecured keeps forgotten flags from opening a secured cluster's data to every user of the machine.
+func (n *Node) checkStaysSecured() error {
+	if n.options.secured() || n.options.Insecure {
+		return nil
+	}
+	secured, err := n.dir.Secured()
+	if secured {
+		return fmt.Errorf("data directory %q has run with TLS, and without it no login or ACL is checked: "+
+			"give --tls-cert, --tls-key and --tls-ca, or --insecure to let anyone who can connect do anything", n.options.Dir)
+	}
+	return err
 }
 
 // openVotes gives the node a new disk id if it has no votes that it can trust.

@@ -81,6 +81,12 @@ func Start(options Options) (_ *Node, err error) {
 	if err := n.checkCluster(n.ctx, startupProbeTimeout); err != nil {
 		return nil, err
 	}
+	// Late, so that a start that fails on its certificate leaves an open directory open.
+	if n.options.secured() {
+		if err := n.dir.MarkSecured(); err != nil {
+			return nil, fmt.Errorf("record that the data directory is secured: %w", err)
+		}
+	}
 	n.warnIfExposed()
 	n.serve()
 	n.servePeers()

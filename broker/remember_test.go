@@ -1,0 +1,48 @@
+package broker_test
+
+import (
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/certs/certstest"
+	"github.com/millpond-log/millpond/internal/offline"
+)
+
+func TestADirectoryThatHasRunSecuredOpensWithoutTLSOnlyIfInsecure(t *testing.T) {
+	t.Parallel()
+	certs := certstest.New(t)
+	open := broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)}
+	secured, insecure := open, open
+	secured.TLSCA, secured.TLSCert, secured.TLSKey, insecure.Insecure = certs.CA, certs.BrokerCert, certs.BrokerKey, true
+	run := func(config broker.Config) error {
+		n, err := broker.Start(config)
+		if err == nil {
+			must(t, n.Ready(bounded(t)))
+			must(t, n.Close())
+		}
+		return err
+	}
+	wantRefusal := func(after string) {
+		t.Helper()
+		if err := run(open); err == nil || !strings.Contains(err.Error(), "has run with TLS") || !strings.Contains(err.Error(), "--insecure") {
+			t.Fatalf("after %s, a start without TLS got %v", after, err)
+		}
+	}
+
+	mistaken := secured
+	mistaken.TLSKey = certs.CA
+	if run(mistaken) == nil {
+		t.Fatal("a broker started without its key")
+	}
+	must(t, run(open))
+	must(t, run(secured))
+	wantRefusal("a secured run")
+	must(t, run(insecure))
+	wantRefusal("an insecure run")
+	_, err := offline.Recover(open.Dir)
+	must(t, err)
+	wantRefusal("a recovery")
+	must(t, run(secured))
+}

@@ -1,0 +1,23 @@
+package cluster_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	"github.com/millpond-log/millpond/internal/datadir"
+)
+
+func TestLocalServesANodeThatHasRunSecuredOnlyIfInsecure(t *testing.T) {
+	t.Parallel()
+	dir := tempDir(t)
+	node, err := datadir.Open(filepath.Join(dir, "node-1"))
+	check(t, err)
+	check(t, node.MarkSecured())
+	check(t, node.Close())
+	args := []string{"--nodes", "1", "--dir", dir, "--port", fmt.Sprint(reservePorts(t, 1).First)}
+
+	wantRefusal(t, spawn(t, localCommand(t, args...)), "has run with TLS")
+	local, _, _ := startLocal(t, append(args, "--insecure")...)
+	local.terminate(t)
+}
