@@ -98,6 +98,9 @@ func reportSalvage(s offline.Salvage, out io.Writer) error {
 		return err
 	}
 	fmt.Fprintf(out, "\nConsumer groups whose offsets were kept: %d, from %d of %d coordinators.\n", s.Groups, s.Coordinators-s.LostCoordinators, s.Coordinators)
+	if s.RewoundGroups > 0 {
+		fmt.Fprintf(out, "Groups that had read past END, and were moved back to it: %d.\n", s.RewoundGroups)
+	}
 	_, err := fmt.Fprintln(out, `Offsets from END on will be used again, and a transaction may be there in part.
 
 Start this node without --peers, restart the clients, add nodes with empty

@@ -23,7 +23,10 @@ func (m *Machine) Commits() map[int64]*statepb.Decision {
 // Salvage keeps only the groups' subscriptions and offsets, among them the staged
 // ones of the producers that committed. Members and producers have to start afresh: this
 // state may be older than what the partitions have seen of them.
-func (m *Machine) Salvage(committed func(producerID int64, afterSerial uint64) bool) {
+//
+// It may be newer too. An offset past its partition's end goes back to that end, or the
+// group would skip the new records that get those offsets. Salvage counts such groups.
+func (m *Machine) Salvage(committed func(producerID int64, afterSerial uint64) bool, end func(topicID string, partition int32) int64) (rewound int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	kept := &statepb.CoordinatorState{TimeMs: m.timeMs, CommitFloorMs: m.commitFloorMs, Subscribers: m.groups.subscribers.toProto()}
@@ -33,9 +36,19 @@ func (m *Machine) Salvage(committed func(producerID int64, afterSerial uint64) b
 				g.commit(g.staged[id].effective())
 			}
 		}
-		if len(g.offsets) > 0 {
-			kept.Groups = append(kept.Groups, &statepb.GroupState{Name: g.name, Offsets: g.list(), ActiveMs: m.timeMs})
+		offsets, ahead := g.list(), false
+		for _, o := range offsets {
+			if limit := end(o.GetTopicId(), o.GetPartition()); o.GetOffset() > limit {
+				o.Offset, ahead = limit, true
+			}
+		}
+		if ahead {
+			rewound++
+		}
+		if len(offsets) > 0 {
+			kept.Groups = append(kept.Groups, &statepb.GroupState{Name: g.name, Offsets: offsets, ActiveMs: m.timeMs})
 		}
 	}
 	m.load(kept)
+	return rewound
 }

@@ -132,7 +132,8 @@ func (s stopped) wantServed(count int) {
 			read++
 		}
 		offsets, err := c.FetchOffsets(ctx, "billing")
-		if read != count || err != nil || len(offsets) != 1 || offsets[0].Offset != 7 {
+		// A group that stayed past the end would skip the next records.
+		if read != count || err != nil || len(offsets) != 1 || offsets[0].Offset != min(7, int64(count)) {
 			s.t.Fatalf("%d records, want %d; the offsets are %+v, %v", read, count, offsets, err)
 		}
 		p, err := c.NewProducer(client.ProducerConfig{})

@@ -28,6 +28,8 @@ type Salvage struct {
 	// many of Coordinators had no usable replica here; their groups' offsets are gone.
 	Groups                         int
 	Coordinators, LostCoordinators int
+	// RewoundGroups had read records that are lost, and were moved back to the end of what is kept.
+	RewoundGroups int
 }
 
 // Kept is what remains of one partition.
@@ -48,6 +50,8 @@ type recovery struct {
 	pool    *segment.Pool
 	self    replication.Member
 	commits map[int64]*statepb.Decision
+	// ends has the end offset of each partition, by topic id.
+	ends map[string][]int64
 	Salvage
 }
 
@@ -82,7 +86,7 @@ func Recover(path string) (_ Salvage, err error) {
 		return Salvage{}, err
 	}
 	r := &recovery{
-		dir: dir, self: metadata.Member(survivor), pool: segment.NewPool(segment.PoolConfig{FS: vfs.OS, MaxOpenFiles: 64}),
+		dir: dir, ends: map[string][]int64{}, self: metadata.Member(survivor), pool: segment.NewPool(segment.PoolConfig{FS: vfs.OS, MaxOpenFiles: 64}),
 		Salvage: Salvage{Node: identity.Node, ClusterID: identity.Cluster},
 	}
 	if err := r.rewrite(view, log, survivor); err != nil {

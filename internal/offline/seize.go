@@ -74,8 +74,20 @@ func (r *recovery) seizePartition(topic *metadata.Topic, number int32) (err erro
 	if report, _ := segment.Inspect(vfs.OS, filepath.Join(r.dir.Logs(), topic.GroupID(number))); len(report.Damaged) > 0 {
 		kept.Loss = strings.TrimPrefix(kept.Loss+"; some records are damaged, and reading them fails", "; ")
 	}
-	r.Partitions = append(r.Partitions, kept)
+	r.Partitions, r.ends[topic.GetId()] = append(r.Partitions, kept), append(r.ends[topic.GetId()], kept.End)
 	return err
+}
+
+// endOf sets no limit in a topic that is gone. A partition that the metadata lacks starts empty if it is added again.
+func (r *recovery) endOf(topicID string, number int32) int64 {
+	ends, exists := r.ends[topicID]
+	switch {
+	case !exists:
+		return math.MaxInt64
+	case int(number) >= len(ends):
+		return 0
+	}
+	return ends[number]
 }
 
 func (r *recovery) refoundCoordinator(group string, number int32) error {
@@ -83,12 +95,12 @@ func (r *recovery) refoundCoordinator(group string, number int32) error {
 	_, err := r.withLog(group, machine, func(log replication.Log) error {
 		// Staged offsets belong to a decision only while that still owes this coordinator its marker.
 		// Those of a Kafka producer say whose they are.
-		machine.Salvage(func(producerID int64, afterSerial uint64) bool {
+		r.RewoundGroups += machine.Salvage(func(producerID int64, afterSerial uint64) bool {
 			decision := r.commits[producerID]
 			return decision.GetAfterSerial() == afterSerial && (decision.GetKeepsEpoch() || slices.ContainsFunc(decision.GetUnmarked(), func(p *statepb.PartitionRef) bool {
 				return p.GetTopicId() == metadata.CoordinatorsID && p.GetPartition() == number
 			}))
-		})
+		}, r.endOf)
 		r.Groups += len(machine.Query(&statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_ListGroups{ListGroups: true}}).GetGroups())
 		state, _, err := machine.Checkpoint()
 		if err != nil {
