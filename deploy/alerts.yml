@@ -108,7 +108,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Group {{ $labels.group }} is {{ $value }} records behind and commits nothing. Check its members with `client group describe`."
+          summary: "Group {{ $labels.group }} is {{ $value }} offsets behind and commits nothing. Check its members with `client group describe`."
       - alert: MillpondTransactionStuck
         expr: max by (job) (millpond_transaction_oldest_age_seconds) > 900
         for: 1m

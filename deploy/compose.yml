@@ -12,7 +12,7 @@ x-broker: &broker
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   healthcheck:
-    test: [CMD, client, cluster, status, --timeout, 3s]
+    test: [CMD, client, cluster, status, --check, --timeout, 3s]
     interval: 5s
     timeout: 5s
     start_period: 30s
