@@ -69,6 +69,7 @@ func (b Batch) memoryBytes() (n int) {
 
 // committable leaves out the empty batches that Split returns, and refuses those of no group.
 func committable(batches []Batch) (kept []Batch, err error) {
+	kept = make([]Batch, 0, len(batches))
 	for _, b := range batches {
 		if b.claim != nil {
 			kept = append(kept, b)

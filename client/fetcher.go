@@ -67,8 +67,8 @@ type cursor struct {
 	link        *fetchLink // nil while there is no subscription
 	id          uint64
 	creditBytes int64
-	// backlogBytes is an estimate of what the leader held beyond its last response.
-	backlogBytes int64
+	// backlog is how many offsets the leader held beyond its last response, and offsetBytes what each took in that.
+	backlog, offsetBytes int64
 
 	// trouble is why the partition is not being served, and nil while it is.
 	trouble      error
@@ -171,38 +171,35 @@ func (f *fetcher) poll() (*span, error) {
 	}
 }
 
-// askForMore renews a partition's credit, and reports whether its leader is known to have more.
-func (f *fetcher) askForMore(tp topicPartition) (behind bool) {
+// askForMore renews a partition's credit, and returns how many more offsets its leader is known to have.
+func (f *fetcher) askForMore(tp topicPartition) (backlog int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	c := f.cursors[tp]
 	if c == nil {
-		return false
+		return 0
 	}
 	if c.link != nil {
 		f.topUp(c)
 	}
-	return c.backlogBytes > 0
+	return c.backlog
 }
 
 // topUp aims at half of the backlog, since credit cannot be taken back if the estimate was high.
 // It waits until half of the credit is spent, which spares a message for most responses.
 func (f *fetcher) topUp(c *cursor) {
-	if want := min(c.backlogBytes/2+1, f.share()); c.creditBytes <= want/2 {
+	backlogBytes := min(c.backlog, 2*readAheadBytes) * c.offsetBytes
+	if want := min(backlogBytes/2+1, f.share()); c.creditBytes <= want/2 {
 		c.link.post(&pb.FetchStreamRequest{Credit: []*pb.Credit{{Id: c.id, Bytes: want - c.creditBytes}}})
 		c.creditBytes = want
 	}
 }
 
-// backlogBytes takes the rest of the partition to be like the response, which began at from.
-func (f *fetcher) backlogBytes(from int64, response *pb.FetchStreamResponse) int64 {
-	result := response.GetResult()
-	end := result.GetStableOffset()
+func (f *fetcher) visibleEnd(result *pb.FetchResponse) int64 {
 	if f.isolation == pb.Isolation_ISOLATION_UNCOMMITTED {
-		end = result.GetEndOffset()
+		return result.GetEndOffset()
 	}
-	offsetBytes := response.GetCostBytes()/max(result.GetNextOffset()-from, 1) + 1
-	return min(max(end-result.GetNextOffset(), 0), 2*readAheadBytes) * offsetBytes
+	return result.GetStableOffset()
 }
 
 // reconcile subscribes each partition at its leader.
@@ -264,7 +261,8 @@ func (f *fetcher) handle(e linkEvent, waited time.Duration) (*span, error) {
 	first := c.trouble != nil
 	c.trouble = nil
 	c.creditBytes -= e.response.GetCostBytes()
-	c.backlogBytes = f.backlogBytes(c.offset, e.response)
+	c.backlog = max(f.visibleEnd(result)-result.GetNextOffset(), 0)
+	c.offsetBytes = e.response.GetCostBytes() / max(result.GetNextOffset()-c.offset, 1)
 	if !first && result.GetIdle() == c.idle && result.GetNextOffset() <= c.offset {
 		f.topUp(c)
 		return nil, nil

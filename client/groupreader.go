@@ -211,7 +211,7 @@ func (r *groupReader) follow(c *claim) {
 	if c.inbox != nil {
 		r.discard(func(in *inbox) bool { return in == c.inbox })
 	}
-	c.fetching, c.inbox = true, &inbox{claim: c, behind: true}
+	c.fetching, c.inbox = true, newInbox(c)
 	r.inboxes = append(r.inboxes, c.inbox)
 	r.fetcher.assign(c.topicPartition, c.scanned)
 }
@@ -272,7 +272,7 @@ func (r *groupReader) openSpan(in *inbox) {
 	g, c, s := r.group, in.claim, in.queued[0]
 	in.queued = slices.Delete(in.queued, 0, 1)
 	if len(in.queued) == 0 {
-		in.behind = r.fetcher.askForMore(s.topicPartition)
+		in.noteBacklog(r.fetcher.askForMore(s.topicPartition), time.Now())
 	}
 	s.window = window{clock: g.cfg.Clock, from: c.since, until: g.cfg.Until}
 	if r.ends != nil {
@@ -325,6 +325,9 @@ func (r *groupReader) take() (_ Batch, wait time.Duration) {
 	g.mu.Unlock()
 	if ordered {
 		r.fileArrivals()
+		if !r.holdsRecords() {
+			return Batch{}, 0
+		}
 	}
 	in, lastMs := earliest(r.inboxes, g.cfg.TimeSlice)
 	if ordered && r.heldBytes < maxHeldBytes {

@@ -18,10 +18,23 @@ type inbox struct {
 	// reader asks again, so that an error never overtakes the records before it.
 	cutOff bool
 
-	// behind means that the leader has more to send, or has yet to say.
+	// behind means that the leader has yet to answer, or has more to send and is being caught up with.
 	behind bool
 	// awaitedSince is when other partitions began to wait for this one's next span.
 	awaitedSince time.Time
+	// leastBacklog is the fewest offsets that it has been behind since it fell behind, and gainedAt is when.
+	leastBacklog int64
+	gainedAt     time.Time
+}
+
+func newInbox(c *claim) *inbox { return &inbox{claim: c, behind: true} }
+
+// noteBacklog is told how many offsets follow the spans that have arrived.
+func (in *inbox) noteBacklog(offsets int64, now time.Time) {
+	if in.leastBacklog == 0 || offsets < in.leastBacklog {
+		in.leastBacklog, in.gainedAt = offsets, now
+	}
+	in.behind = offsets > 0 && now.Sub(in.gainedAt) < gainPatience
 }
 
 func (in *inbox) heldBytes() (n int) {

@@ -19,6 +19,9 @@ const (
 	// The others wait up to behindPatience for the next span of a partition that has one, or
 	// has not answered. Then they go on without it until it comes.
 	behindPatience = 2 * time.Second
+	// A partition that is fetched more slowly than it grows would hold the others back for ever. They
+	// wait for it only while it has gained on its end within gainPatience.
+	gainPatience = 10 * time.Second
 	// A partition that was at its end may have grown since it said so. The others give it
 	// caughtUpPatience, but only if they have a backlog, so live records are not delayed.
 	caughtUpPatience = 20 * time.Millisecond
@@ -59,7 +62,7 @@ func earliest(inboxes []*inbox, slice time.Duration) (due *inbox, lastMs int64) 
 func holdBack(inboxes []*inbox, due *inbox, slice time.Duration, now time.Time) (wait time.Duration) {
 	backlog := watermark.Less(due.open.fetched.Ms, slice) > due.open.head.EventTime.UnixMilli()
 	for _, in := range inboxes {
-		if in.open != nil || !(in.behind || backlog) {
+		if in.open != nil || (!in.behind && !backlog) {
 			continue
 		}
 		if in.awaitedSince.IsZero() {

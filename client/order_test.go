@@ -127,3 +127,24 @@ func TestAReaderThatIsBehindGetsWhatHasPiledUpInOneBatch(t *testing.T) {
 		})
 	}
 }
+
+// BenchmarkRunBacklog works off 300,000 records of 100 bytes on 6 partitions, whose event times are a given step apart.
+func BenchmarkRunBacklog(b *testing.B) {
+	const records = 300_000
+	for _, step := range []time.Duration{100 * time.Microsecond, time.Second} {
+		b.Run(step.String(), func(b *testing.B) {
+			c := startCluster(b, 1)
+			c.create("in", 6)
+			c.load(records, func(i int) client.Record {
+				return client.Record{Topic: "in", Partition: int32(i % 6), EventTime: time.Unix(1, 0).Add(time.Duration(i) * step), Value: make([]byte, 100)}
+			})
+			for b.Loop() {
+				g := c.join(client.GroupConfig{StopAtEnd: true})
+				check(b, g.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
+				check(b, g.Close(c.ctx))
+				check(b, c.DeleteGroup(c.ctx, "g"))
+			}
+			b.ReportMetric(float64(b.N*records)/b.Elapsed().Seconds(), "records/s")
+		})
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"iter"
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -64,5 +65,19 @@ func TestACommitThatFailsInTheBackgroundEndsTheCommand(t *testing.T) {
 	})
 	if !errors.Is(err, client.ErrUnavailable) || ctx.Err() != nil {
 		t.Errorf("got %v, %v", err, ctx.Err())
+	}
+}
+
+func TestAtMostOnceCommitsMoreAtATimeWhenCommitsAreTheBottleneck(t *testing.T) {
+	t.Parallel()
+	batch := client.Batch{Records: slices.Repeat([]client.Record{{Value: make([]byte, 1<<10)}}, 4000)}
+	commits := 0
+	p := &printer{out: io.Discard, encode: recordtext.AppendValue, remaining: math.MaxInt64, beforeWrite: func(client.Batch) error {
+		commits++
+		time.Sleep(20 * time.Millisecond) // a slow sync
+		return nil
+	}}
+	if err := p.print(t.Context(), batch); err != nil || p.records.Load() != 4000 || commits > 16 {
+		t.Errorf("%d records took %d commits: %v", p.records.Load(), commits, err)
 	}
 }

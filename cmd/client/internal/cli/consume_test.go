@@ -99,7 +99,7 @@ func TestLostRecordsAreCountedAndSkippedOnlyOnRequest(t *testing.T) {
 	s.run("consume t -g g -e").exits(ExitFailure, "5 records are gone", "--on-data-loss")
 	s.run("group describe g").reports("5 offsets deleted unread")
 	s.run("consume t --from 2 -e --on-data-loss earliest").exits(ExitSuccess, "misses up to 5 records").prints(numbers(7, 10))
-	s.run("consume t -g g -e --on-data-loss latest").exits(ExitSuccess, "misses 8 records").prints("")
+	s.run("consume t -g g -e --on-data-loss latest").exits(ExitSuccess, "misses up to 8 records").prints("")
 	s.pipe("10\n", "produce t").succeeds()
 	s.run("consume t -g g -e --on-data-loss latest").prints("10\n")
 }

@@ -11,14 +11,17 @@ import (
 	"github.com/millpond-log/millpond/cmd/client/internal/recordtext"
 )
 
-const writeBytes = 64 << 10
+const (
+	minWriteBytes = 64 << 10
+	maxWriteBytes = 1 << 20
+)
 
 // printer writes records. A record counts as printed only once the output has taken its last byte.
 type printer struct {
 	out       io.Writer
 	encode    recordtext.Encoder
 	remaining int64
-	// beforeWrite is given the front of a batch, up to the end of the next write.
+	// beforeWrite commits the front of a batch, up to the end of the next write.
 	beforeWrite func(client.Batch) error
 	// printed is given the front of a batch that is printed: at its end, and on the way if the output is slow.
 	printed func(front client.Batch, final bool) error
@@ -28,6 +31,7 @@ type printer struct {
 	records, outputBytes atomic.Int64
 	writeErr             error
 	text                 []byte
+	writeBytes           int
 
 	// These describe the batch in hand.
 	ends         []int // where each record that has been encoded ends in the output
@@ -46,13 +50,11 @@ func (p *printer) print(ctx context.Context, batch client.Batch) error {
 		}
 		written := len(p.ends)
 		p.encodeSome(batch.Records[written:])
-		if p.beforeWrite != nil {
-			front, _ := batch.Split(len(p.ends))
-			if err := p.beforeWrite(front); err != nil {
-				return err
-			}
+		if p.beforeWrite == nil {
+			p.write(written)
+		} else if err := p.commitAndWrite(batch, written); err != nil {
+			return err
 		}
-		p.write(written)
 	}
 	if p.pipe != nil {
 		for err := range p.pipe.drain(ctx) {
@@ -64,6 +66,24 @@ func (p *printer) print(ctx context.Context, batch client.Batch) error {
 		}
 	}
 	return p.report(batch, true)
+}
+
+// commitAndWrite sizes the next write too. A crash loses one write, so they are small unless the
+// output is quicker than the commits, which would then be what keeps the command from catching up.
+func (p *printer) commitAndWrite(batch client.Batch, after int) error {
+	front, _ := batch.Split(len(p.ends))
+	began := time.Now()
+	if err := p.beforeWrite(front); err != nil {
+		return err
+	}
+	committed := time.Now()
+	p.write(after)
+	if time.Since(committed) < committed.Sub(began) {
+		p.writeBytes = min(max(p.writeBytes, 2*len(p.text)), maxWriteBytes)
+	} else {
+		p.writeBytes /= 2
+	}
+	return nil
 }
 
 func (p *printer) finished() bool { return p.remaining == 0 || p.writeErr != nil }
@@ -95,7 +115,7 @@ func (p *printer) recordsIn(bytes int) int { return sort.SearchInts(p.ends, byte
 // encodeSome prepares one write.
 func (p *printer) encodeSome(records []client.Record) {
 	p.text = p.text[:0]
-	for i := 0; i < len(records) && int64(i) < p.remaining && len(p.text) < writeBytes; i++ {
+	for i := 0; i < len(records) && int64(i) < p.remaining && len(p.text) < max(p.writeBytes, minWriteBytes); i++ {
 		p.text = p.encode(p.text, &records[i])
 		p.ends = append(p.ends, p.writtenBytes+len(p.text))
 	}
