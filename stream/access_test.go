@@ -2,10 +2,12 @@ package stream_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/certs/certstest"
+	"github.com/millpond-log/millpond/stream"
 )
 
 func TestAPipelineRunsWithTheDocumentedACLs(t *testing.T) {
@@ -42,4 +44,10 @@ func TestAPipelineRunsWithTheDocumentedACLs(t *testing.T) {
 	r.check(r.Grant(r.ctx, "job", client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTopic, Name: "out"}))
 	r.check(counter(once).Run(r.ctx, job))
 	r.holds("out", "a@0=2")
+
+	r.produce([]client.Record{{Topic: "in", Value: []byte("ahead"), EventTime: time.Now().Add(2 * time.Hour)}})
+	r.fails(counter(once).Run(r.ctx, job), client.ErrDenied, `grant its user admin on topic "__late.p"`)
+	r.check(r.Grant(r.ctx, "job", client.ACL{Permission: client.PermissionAdmin, Kind: client.ResourceTopic, Name: "__late.p"}))
+	r.fails(counter(once).Run(r.ctx, job), stream.ErrLateRecords)
+	r.holds("__late.p", "ahead")
 }

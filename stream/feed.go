@@ -27,6 +27,7 @@ type feed struct {
 type source struct {
 	topic, id string
 	cursors   []*cursor // by partition
+	reached   []int64   // as the checkpoint has it
 }
 
 // cursor is where a pipeline stands in one partition. next <= scanned, and ahead holds the records between.
@@ -41,7 +42,7 @@ type cursor struct {
 func newFeed(c *client.Client, checkpoint *statepb.PipelineCheckpoint) *feed {
 	f := &feed{client: c}
 	for _, stored := range checkpoint.GetSources() {
-		s := &source{topic: stored.GetTopic(), id: stored.GetTopicId()}
+		s := &source{topic: stored.GetTopic(), id: stored.GetTopicId(), reached: stored.GetReached()}
 		for i, next := range stored.GetNext() {
 			s.cursors = append(s.cursors, &cursor{source: s, origin: stored.GetOrigin()[i], next: next, scanned: next})
 		}
@@ -53,7 +54,7 @@ func newFeed(c *client.Client, checkpoint *statepb.PipelineCheckpoint) *feed {
 // positions returns the feed as a checkpoint stores it.
 func (f *feed) positions() (sources []*statepb.PipelineSource) {
 	for _, s := range f.sources {
-		stored := &statepb.PipelineSource{Topic: s.topic, TopicId: s.id}
+		stored := &statepb.PipelineSource{Topic: s.topic, TopicId: s.id, Reached: s.reached}
 		for _, c := range s.cursors {
 			stored.Next, stored.Origin = append(stored.Next, c.next), append(stored.Origin, c.origin)
 		}
@@ -93,6 +94,21 @@ func (f *feed) survey(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// ends returns where a run with StopAtEnd stops, after a survey. It waits until all before that can be read.
+func (f *feed) ends(ctx context.Context) (map[*cursor]int64, error) {
+	ends := map[*cursor]int64{}
+	for _, s := range f.sources {
+		var offsets []client.PartitionOffsets
+		for _, c := range s.cursors {
+			offsets, ends[c] = append(offsets, c.PartitionOffsets), c.EndOffset
+		}
+		if err := f.client.AwaitStable(ctx, s.topic, offsets); err != nil {
+			return nil, s.explain(err)
+		}
+	}
+	return ends, nil
 }
 
 // confirm checks that no source has been replaced, which a survey cannot tell.

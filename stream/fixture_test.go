@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,7 @@ func emptyRig(t *testing.T) *rig {
 
 func (r *rig) startBroker(address string) {
 	var err error
-	r.node, err = broker.Start(broker.Config{Dir: r.dir, Listen: address, Advertise: r.advertise, Logger: quiet})
+	r.node, err = broker.Start(broker.Config{Dir: r.dir, Listen: address, Advertise: r.advertise, HTTPListen: "127.0.0.1:0", Logger: quiet})
 	r.check(err)
 }
 
@@ -210,7 +211,7 @@ func begin(cfg stream.Config) (*stream.Pipeline, stream.Stream[string]) {
 	if cfg.Name == "" {
 		cfg.Name = "p"
 	}
-	cfg.Logger, cfg.Interval = quiet, 10*time.Millisecond
+	cfg.Logger, cfg.Interval = cmp.Or(cfg.Logger, quiet), 10*time.Millisecond
 	p := stream.New(cfg)
 	return p, stream.From(p, decodeText, "in")
 }

@@ -1,10 +1,12 @@
 package stream
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
@@ -15,26 +17,111 @@ import (
 // The topic must exist. A record that encode gives no Key or EventTime takes the
 // value's own, and its key picks its partition. It is kept until the batch ends,
 // so encode must not reuse memory.
+//
+// A record that was made from a window has [HeaderWindow]. If the topic is compacted and the
+// pipeline revises, that is also its default Key, so that the last revision of every window
+// stays. A result that a revision takes back, as when it no longer passes a Filter, gets a tombstone.
 func (s Stream[T]) To(topic string, encode func(T) (client.Record, error)) {
 	s.pipeline.require(encode != nil, "To needs a function")
-	step := &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_TO, Topics: []string{topic}}
-	derive(s, step, func(w *work, in []event[T]) ([]event[T], error) {
-		for _, e := range in {
-			r, err := encode(e.value)
-			if err != nil {
-				return nil, fmt.Errorf("encode %v: %w", e.provenance, err)
-			}
-			if r.Topic = topic; r.Key == nil {
-				r.Key = e.key
-			}
-			if r.EventTime.IsZero() {
-				r.EventTime = time.UnixMilli(e.timeMs)
-			}
-			w.records = append(w.records, r)
+	to := topicOutput[T]{topic: topic, encode: encode}
+	for _, step := range s.pipeline.definition.GetSteps() {
+		if step.GetKind() == statepb.PipelineStepKind_PIPELINE_STEP_KIND_TO && step.GetTopics()[0] == topic {
+			to.prefix += "+"
 		}
-		w.outputs += int64(len(in))
+	}
+	step := &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_TO, Topics: []string{topic}}
+	derive(s, step, s.remake, func(w *work, in []event[T]) ([]event[T], error) {
+		var records []output
+		for i, e := range in {
+			if e.tense != current && !e.withdraws() {
+				continue
+			}
+			r, err := to.record(e)
+			if err != nil {
+				return nil, err
+			}
+			if e.tense == current && i > 0 && in[i-1].withdraws() && e.result != nil && in[i-1].memberID() == e.memberID() {
+				// The revision itself replaces the earlier record, unless encode has put it elsewhere.
+				tombstone := records[len(records)-1]
+				if in[i-1].tense == unknown || (bytes.Equal(tombstone.Key, r.Key) && tombstone.EventTime.Equal(r.EventTime)) {
+					records = records[:len(records)-1]
+				}
+			}
+			records = append(records, r)
+		}
+		w.records = append(w.records, records...)
+		w.outputs += int64(len(records))
 		return nil, nil
 	})
+}
+
+// output is a record to write.
+type output struct {
+	client.Record
+	// compactedKey, if set, is its Key in a compacted topic.
+	compactedKey []byte
+}
+
+type topicOutput[T any] struct {
+	topic  string
+	encode func(T) (client.Record, error)
+	// prefix tells its windows from those of the earlier steps that write the topic.
+	prefix string
+}
+
+// record returns a tombstone for an event that is not current.
+func (to topicOutput[T]) record(e event[T]) (out output, err error) {
+	if e.tense != unknown {
+		if out.Record, err = to.encode(e.value); err != nil {
+			return out, fmt.Errorf("encode %v: %w", e.provenance, err)
+		}
+	}
+	if e.result != nil {
+		stamp := result{id: to.prefix + e.result.id, revision: e.result.revision}
+		if e.tense != current {
+			out.Value, stamp.revision, stamp.withdrawn = nil, 0, true
+		}
+		out.Headers = stamp.stamp(out.Headers)
+		if out.Key == nil {
+			out.compactedKey = []byte(stamp.id)
+		}
+	}
+	out.Topic = to.topic
+	if out.Key == nil {
+		out.Key = e.key
+	}
+	if out.EventTime.IsZero() {
+		out.EventTime = time.UnixMilli(e.timeMs)
+	}
+	return out, nil
+}
+
+// keyed returns a batch's records with the keys that their topics need. Under the window's own key,
+// compaction would keep a revision of an old window in place of the newest one. A topic
+// can become compacted at any time, so each batch asks.
+func (w *work) keyed(ctx context.Context, c *client.Client) ([]client.Record, error) {
+	records, compacted := make([]client.Record, len(w.records)), map[string]bool{}
+	for i, r := range w.records {
+		records[i] = r.Record
+		if r.compactedKey == nil || !w.plan.GetRevises() {
+			continue
+		}
+		if _, known := compacted[r.Topic]; !known {
+			topic, err := c.DescribeTopic(ctx, r.Topic)
+			if err != nil {
+				return nil, err
+			}
+			compacted[r.Topic] = isCompacted(topic)
+		}
+		if compacted[r.Topic] {
+			records[i].Key = r.compactedKey
+		}
+	}
+	return records, nil
+}
+
+func isCompacted(topic client.Topic) bool {
+	return strings.Contains(topic.Config["cleanup.policy"], "compact")
 }
 
 // EncodeJSON is a function for [Stream.To] that marshals a value.
@@ -70,10 +157,36 @@ type Batch[T any] struct {
 	ID BatchID
 	// Watermark is zero while there is none. Every window that ends at or before it has closed.
 	Watermark time.Time
-	Values    []T
+	// Since is where the generation began, and is zero if that was at the beginning. It gives every
+	// window that ends after Since afresh, so what an earlier generation gave for those can go.
+	Since time.Time
+	// Values that were made from a window take the place of any earlier ones from that window.
+	Values []T
+	// Withdrawn holds the windows whose last value no longer stands, and has none in its place:
+	// a revision did not pass a Filter, for instance. None of them has a value in Values.
+	Withdrawn []WindowID
 }
 
-// Sink hands each batch's values to write, unless there are none. The batch is
+// fill leaves out the values that a later event of the batch takes back.
+func (b *Batch[T]) fill(events []event[T]) {
+	last := map[memberID]int{}
+	for i, e := range events {
+		if e.result != nil && (e.tense == current || e.withdraws()) {
+			last[e.memberID()] = i
+		}
+	}
+	for i, e := range events {
+		switch {
+		case e.tense == current && (e.result == nil || events[last[e.memberID()]].tense == current):
+			b.Values = append(b.Values, e.value)
+		case e.withdraws() && last[e.memberID()] == i:
+			id, _ := parseWindowID(e.result.id)
+			b.Withdrawn = append(b.Withdrawn, id)
+		}
+	}
+}
+
+// Sink hands each batch's values to write, unless it has none and withdraws none. The batch is
 // checkpointed only after write returns nil; an error ends Run.
 //
 // write may get a batch again after a crash, and a process that was frozen may call
@@ -83,15 +196,14 @@ type Batch[T any] struct {
 func (s Stream[T]) Sink(write func(ctx context.Context, batch Batch[T]) error) {
 	s.pipeline.require(write != nil, "Sink needs a function")
 	number := len(s.pipeline.steps) + 1
-	derive(s, &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_SINK}, func(w *work, in []event[T]) ([]event[T], error) {
-		if len(in) == 0 {
+	derive(s, &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_SINK}, s.remake, func(w *work, in []event[T]) ([]event[T], error) {
+		batch := Batch[T]{ID: idOf(w.plan), Watermark: utc(w.plan.GetWatermarkMs()), Since: utc(w.last.GetGenerationSinceMs())}
+		batch.fill(in)
+		given := len(batch.Values) + len(batch.Withdrawn)
+		if given == 0 {
 			return nil, nil
 		}
-		batch := Batch[T]{ID: idOf(w.plan), Watermark: utc(w.plan.GetWatermarkMs()), Values: make([]T, len(in))}
-		for i, e := range in {
-			batch.Values[i] = e.value
-		}
-		w.outputs += int64(len(in))
+		w.outputs += int64(given)
 		w.sinks = append(w.sinks, func(ctx context.Context) error {
 			if err := write(ctx, batch); err != nil {
 				return stepError{fmt.Errorf("step %d (sink): %w", number, err)}

@@ -9,6 +9,9 @@
 // That holds if the functions given to the steps are deterministic: they must not
 // depend on the clock, on chance or on what an earlier call left behind.
 //
+// A record that comes after its window was given amends the window, which is given again
+// as a revision. So the last result for each window is what a batch job would compute.
+//
 // One process runs a pipeline at a time. Others with the same name stand by.
 package stream
 
@@ -42,19 +45,30 @@ type Config struct {
 	// MaxAhead is how far a record's event time may be ahead of its append time. One beyond
 	// that counts as late, since its window could stay open for ever. The default is an hour.
 	MaxAhead time.Duration
-	// LateTopic, if set, gets a copy of each late source record.
+	// ReviseFor is how long a record still amends a window that has closed. It must pass both
+	// in event time and on the clock, unless MaxStateBytes ends it early. A record that comes
+	// after it is late. The default is 24 hours, or none with LateTopic or DropLate.
+	ReviseFor time.Duration
+	// LateTopic gets a copy of each late source record, and must exist. By default
+	// they go to the topic __late.NAME, which the pipeline creates when it needs it.
 	LateTopic string
+	// DropLate counts late records, and keeps no copy.
+	DropLate bool
 
 	// Interval is the pause before looking for more records, once there are none left. The default is 250 ms.
 	Interval time.Duration
 	// MaxBatchBytes ends a batch. A record counts as its payload and 256 bytes. The default is 8 MiB.
 	MaxBatchBytes int
-	// MaxStateBytes limits the state of all open windows: past it, Run fails with
-	// [ErrStateTooLarge]. An entry counts as its key, its JSON and 64 bytes. The default is 64 MiB.
+	// MaxStateBytes limits the state. The oldest closed windows give way first, and if the open ones alone
+	// pass it, Run fails with [ErrStateTooLarge]. An entry counts as its key, its JSON and 64 bytes. The default is 64 MiB.
 	MaxStateBytes int64
 	// StopAtEnd makes Run return once it has processed the sources to their ends
-	// as they were when it took over. Windows that are still open stay in the state.
+	// as they were when it took over, transactions that were open then included.
+	// Windows that are still open stay in the state, and Logger is told of them.
 	StopAtEnd bool
+	// CloseAtEnd is StopAtEnd, except that the watermark then moves on until every window has
+	// been given. The records of a later run find those windows closed, and revise them.
+	CloseAtEnd bool
 
 	// SessionTimeout is how long after a process has died or frozen another takes
 	// over: from 500 ms to an hour, and 10 seconds by default.
@@ -63,15 +77,21 @@ type Config struct {
 	// context ends and a standby takes over. The default is 5 minutes, and the most 24 hours.
 	BatchTimeout time.Duration
 
-	// Logger is told of takeovers and retries. The default is [slog.Default].
+	// Logger is told of takeovers, retries and late records. The default is [slog.Default].
 	Logger *slog.Logger
 }
+
+const defaultMaxAhead = time.Hour
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,200}$`)
 
 func (cfg *Config) complete() error {
 	cfg.IdleAfter = cmp.Or(cfg.IdleAfter, watermark.DefaultIdleAfter)
-	cfg.MaxAhead = cmp.Or(cfg.MaxAhead, time.Hour)
+	cfg.MaxAhead = cmp.Or(cfg.MaxAhead, defaultMaxAhead)
+	if cfg.LateTopic == "" && !cfg.DropLate {
+		cfg.ReviseFor = cmp.Or(cfg.ReviseFor, 24*time.Hour)
+	}
+	cfg.StopAtEnd = cfg.StopAtEnd || cfg.CloseAtEnd
 	cfg.Interval = cmp.Or(cfg.Interval, 250*time.Millisecond)
 	cfg.MaxBatchBytes = cmp.Or(cfg.MaxBatchBytes, 8<<20)
 	cfg.MaxStateBytes = cmp.Or(cfg.MaxStateBytes, 64<<20)
@@ -81,8 +101,10 @@ func (cfg *Config) complete() error {
 	switch {
 	case !validName.MatchString(cfg.Name):
 		return invalid("a pipeline's name is 1 to 200 of A-Z a-z 0-9 . _ -")
-	case min(cfg.Lateness, cfg.MaxAhead, cfg.IdleAfter, cfg.Interval, cfg.SessionTimeout, cfg.BatchTimeout) < 0 || cfg.MaxBatchBytes < 0 || cfg.MaxStateBytes < 0:
+	case min(cfg.Lateness, cfg.ReviseFor, cfg.MaxAhead, cfg.IdleAfter, cfg.Interval, cfg.SessionTimeout, cfg.BatchTimeout) < 0 || cfg.MaxBatchBytes < 0 || cfg.MaxStateBytes < 0:
 		return invalid("no duration or size in its Config can be negative")
+	case cfg.DropLate && cfg.LateTopic != "":
+		return invalid("DropLate keeps no late record, so it cannot go with LateTopic")
 	case cfg.BatchTimeout > 24*time.Hour:
 		return invalid("BatchTimeout is at most 24 hours, not %v", cfg.BatchTimeout)
 	}
@@ -96,8 +118,8 @@ type Pipeline struct {
 	definition *statepb.PipelineDefinition
 	// steps matches the definition's. Each runs once for a batch, after its input.
 	steps []func(*work) error
-	// windows holds the window size of each step that keeps state, by table.
-	windows []time.Duration
+	// tables has one for each step that keeps state.
+	tables  []tableSpec
 	samples int
 	mistake error
 }
@@ -113,6 +135,17 @@ func (p *Pipeline) require(ok bool, format string, args ...any) {
 	if !ok && p.mistake == nil {
 		p.mistake = invalid(format, args...)
 	}
+}
+
+// addTable makes room for the state of a step.
+func (p *Pipeline) addTable(name string, spec tableSpec) int {
+	p.require(validName.MatchString(name), "a step's name is 1 to 200 of A-Z a-z 0-9 . _ -, not %.200q", name)
+	taken := slices.ContainsFunc(p.definition.GetSteps(), func(s *statepb.PipelineStep) bool { return s.GetName() == name })
+	p.require(!taken, "two steps have the name %q", name)
+	p.require(spec.size > 0 && spec.size%time.Millisecond == 0, "a window is a positive whole number of milliseconds, not %v", spec.size)
+	p.definition.ProvidesLateTopic = p.cfg.LateTopic == "" && !p.cfg.DropLate
+	p.tables = append(p.tables, spec)
+	return len(p.tables) - 1
 }
 
 func (p *Pipeline) check() error {
@@ -132,7 +165,7 @@ func (p *Pipeline) check() error {
 		if _, internal := pipelinelog.PipelineOf(topic); internal {
 			return invalid("topic %q holds a pipeline's own records, and cannot be a source or an output", topic)
 		}
-		if slices.Contains(reads, topic) && slices.Contains(writes, topic) {
+		if slices.Contains(reads, topic) && (slices.Contains(writes, topic) || topic == p.lateTopic()) {
 			return invalid("it both reads and writes topic %q, so records would come round for ever", topic)
 		}
 	}
@@ -144,6 +177,9 @@ var (
 	// ErrStateTooLarge means that a batch would take the state past MaxStateBytes.
 	// None of the batch took effect, and it runs again under a higher limit.
 	ErrStateTooLarge = errors.New("state too large")
+	// ErrLateRecords means that a run with StopAtEnd did all of its work, but kept records in the
+	// topic __late.NAME that its windows lack. A pipeline with LateTopic or DropLate never returns it.
+	ErrLateRecords = errors.New("late records")
 	// ErrSourceGone means that a source no longer holds records that are needed.
 	ErrSourceGone = errors.New("source records gone")
 	// ErrChanged means that the code does not fit the stored checkpoint or state.

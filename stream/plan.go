@@ -89,7 +89,7 @@ func (c *cursor) standing(idleAfter time.Duration) watermark.Partition {
 func (f *feed) plan(cfg *Config, last *statepb.PipelineCheckpoint, records []client.Record) *statepb.PipelinePlan {
 	plan := &statepb.PipelinePlan{
 		Generation: last.GetGeneration(), Number: last.GetNumber() + 1, LatenessMs: -watermark.Less(0, cfg.Lateness),
-		Records: int64(len(records)), Fingerprint: fingerprint(records), MaxAheadMs: cfg.MaxAhead.Milliseconds(),
+		Records: int64(len(records)), Fingerprint: fingerprint(records), MaxAheadMs: cfg.MaxAhead.Milliseconds(), Revises: cfg.ReviseFor > 0,
 	}
 	var standings []watermark.Partition
 	for _, s := range f.sources {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
@@ -31,7 +30,7 @@ func (r *rewind) move(ctx context.Context, old *statepb.PipelineSource) error {
 		}
 		old = nil
 	}
-	if strings.Contains(topic.Config["cleanup.policy"], "compact") {
+	if isCompacted(topic) {
 		r.result.Warnings = append(r.result.Warnings, fmt.Sprintf("topic %q is compacted, so it may hold only the latest record of each key", topic.Name))
 	}
 	offsets, err := r.client.ListOffsets(ctx, client.OffsetQuery{Topic: topic.Name, Time: r.cfg.To, Clock: client.EventClock})
@@ -54,6 +53,12 @@ func (r *rewind) move(ctx context.Context, old *statepb.PipelineSource) error {
 			origin = to
 		} else if old != nil && to > from {
 			r.ahead = append(r.ahead, fmt.Sprintf("offsets %d to %d of topic %q partition %d are unread, and would stay so", from, to-1, topic.Name, o.Partition))
+		}
+		if !r.cfg.To.IsZero() {
+			source.Reached = append(source.Reached, from)
+			if i < len(old.GetReached()) {
+				source.Reached[i] = max(from, old.GetReached()[i])
+			}
 		}
 		source.Next, source.Origin = append(source.Next, to), append(source.Origin, origin)
 		r.result.Moves = append(r.result.Moves, Range{topic.Name, o.Partition, from, to})
@@ -91,23 +96,42 @@ func (r *rewind) checkReach(ctx context.Context, topic string, o client.Partitio
 		r.gone = append(r.gone, loss)
 		return nil
 	}
-	// The watermark at the oldest record bounds the event times before it, except those of a transaction
-	// that the loss cut through. They count only at its marker, so the bound is the watermark's next value.
-	bound := o.Watermark
-	var oldest *time.Time
-	for record, err := range r.client.Read(ctx, client.ReadConfig{Topic: topic, Partitions: []int32{o.Partition}, StopAtStable: true}) {
-		if err != nil {
-			return err
-		}
-		if oldest == nil {
-			oldest = &record.Watermark
-		} else if record.Watermark.After(*oldest) {
-			bound = record.Watermark
-			break
-		}
+	bound, err := r.latestLost(ctx, topic, o)
+	if err != nil {
+		return err
 	}
 	if !bound.Before(r.cfg.To) {
 		r.gone = append(r.gone, fmt.Sprintf("%s, and is known to be whole only from event time %s", loss, formatMs(watermark.Millis(bound.Add(time.Millisecond)))))
 	}
 	return nil
+}
+
+// latestLost returns an event time that no record before a partition's start is after.
+//
+// The watermark at the oldest record would be that, but for transactions that the loss cut through.
+// Their records count only at their markers, which may lie in any gap between the offsets that
+// are left. So the bound is the watermark after the last gap. It need not pass the oldest
+// append time by more than MaxAhead, since no lost record from beyond that was in a window.
+func (r *rewind) latestLost(ctx context.Context, topic string, o client.PartitionOffsets) (bound time.Time, _ error) {
+	var ceiling time.Time
+	next := int64(-1)
+	for record, err := range r.client.Read(ctx, client.ReadConfig{Topic: topic, Partitions: []int32{o.Partition}, StopAtStable: true}) {
+		if err != nil {
+			return bound, err
+		}
+		if next < 0 {
+			ceiling = record.AppendTime.Add(defaultMaxAhead)
+		}
+		if record.Offset > next {
+			bound = record.Watermark
+		}
+		if ceiling.Before(r.cfg.To) || ceiling.Before(bound) {
+			return ceiling, nil
+		}
+		next = record.Offset + 1
+	}
+	if next < o.StableOffset {
+		return o.Watermark, nil
+	}
+	return bound, nil
 }

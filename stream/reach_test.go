@@ -97,3 +97,23 @@ func TestATrimThroughATransactionIsALoss(t *testing.T) {
 	_, err = r.reset(stream.ResetConfig{To: at(5)})
 	r.fails(err, stream.ErrSourceGone, "whole only from event time 2025-01-01T12:00:08.001Z")
 }
+
+func TestATrimThroughATransactionThatOverlapsOtherWritesIsALoss(t *testing.T) {
+	r := newRig(t, 1)
+	producer, err := r.NewTransactionalProducer(r.ctx, client.TransactionConfig{ID: "writer"})
+	r.check(err)
+	defer producer.Close()
+	r.check(producer.Transact(r.ctx, func(tx *client.Txn) error {
+		_, err := tx.Send(r.ctx, ticks(0, "a7")[0])
+		r.send(0, "a1 a2 a3") // these raise the watermark before the marker does
+		return err
+	}))
+	r.await("the marker", func() bool { return r.values("in") != "" })
+	r.send(0, "a8 a20")
+	r.check(r.run(counter(once)))
+	r.trim("in", 0, 1)
+	_, err = r.reset(stream.ResetConfig{To: at(5)})
+	r.fails(err, stream.ErrSourceGone, "whole only from event time 2025-01-01T12:00:08.001Z")
+	_, err = r.reset(stream.ResetConfig{To: at(10)})
+	r.check(err)
+}

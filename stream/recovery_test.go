@@ -22,7 +22,7 @@ func TestAnUnfinishedBatchRunsAgainExactlyAsPlanned(t *testing.T) {
 	r.send(0, "a1 c3 a6 a4 a12")
 	r.send(1, "b2 d2 b7 b11")
 	var d diary
-	r.fails(r.run(counter(once, d.write, crash)), errCrash, "/1: step 6 (sink)")
+	r.fails(r.run(counter(stream.Config{StopAtEnd: true, DropLate: true}, d.write, crash)), errCrash, "/1: step 6 (sink)")
 	r.holds("out", "")
 
 	// None of this may show in the rerun.
@@ -110,9 +110,10 @@ func TestRangesMayEndInMarkersAndAbortedRecords(t *testing.T) {
 	r.fails(transact("a2 a99", func() error { return errCrash }), errCrash)
 	r.fails(transact("a7", func() error {
 		r.send(0, "a8 a11") // behind the open transaction
-		r.fails(r.run(counter(once, crash)), errCrash)
-		r.check(r.run(counter(once)))
-		r.holds("out", "a@0=1")
+		r.fails(r.run(counter(stream.Config{}, crash)), errCrash)
+		stop := r.start(counter(stream.Config{}))
+		r.comesToHold("out", "a@0=1")
+		stop()
 		return errCrash
 	}), errCrash)
 	r.check(r.run(counter(once)))
@@ -123,6 +124,24 @@ func TestRangesMayEndInMarkersAndAbortedRecords(t *testing.T) {
 	if group, err := r.DescribeGroup(r.ctx, "p"); err != nil || len(group.Partitions) != 1 || group.Partitions[0].Committed != 12 || group.Partitions[0].Lag != 0 {
 		t.Errorf("the pipeline's group is %+v, %v", group, err)
 	}
+}
+
+func TestStopAtEndWaitsForTheTransactionsThatWereOpen(t *testing.T) {
+	r := newRig(t, 1)
+	producer, err := r.NewTransactionalProducer(r.ctx, client.TransactionConfig{ID: "source"})
+	r.check(err)
+	defer producer.Close()
+	done := make(chan error, 1)
+	r.check(producer.Transact(r.ctx, func(tx *client.Txn) error {
+		_, err := tx.Send(r.ctx, ticks(0, "a1")[0])
+		r.send(0, "a2 a6")
+		r.fails(counter(once).Run(r.ctx, r.connect(time.Second)), client.ErrOpenTransaction, `"source"`)
+		go func() { done <- r.run(counter(once)) }()
+		r.await("a process", func() bool { return len(r.status().Processes) > 0 })
+		return err
+	}))
+	r.check(<-done)
+	r.holds("out", "a@0=2")
 }
 
 func TestAStandbyTakesOverAndAnIdlePipelineWritesNothing(t *testing.T) {
@@ -279,7 +298,7 @@ func TestStateAndCheckpointSurviveCompaction(t *testing.T) {
 	r.send(0, strings.Repeat("a1 ", 30)+"b6 b7")
 	r.check(r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 1})))
 	r.configure("__pipeline.p", map[string]string{"min.compaction.lag.ms": "0", "max.compaction.lag.ms": "1"})
-	// The definition, checkpoint, plan and 20 batches; an entry and a tombstone.
+	// The definition, checkpoint, plan and 20 batches; and two entries.
 	r.await("compaction", func() bool { return len(r.records("__pipeline.p")) <= 25 })
 	r.send(0, "b8 b10")
 	r.check(r.run(counter(once)))
@@ -316,6 +335,9 @@ func TestARestoredPipelineGoesOnUnderANewGeneration(t *testing.T) {
 	restored.holds("out", "a@0=1 a@5=2 a@10=1")
 	got := d.all()
 	if len(got) != 4 || got[2].ID.Generation <= got[1].ID.Generation || got[2].ID.Number != 2 || got[3].ID.Generation != got[2].ID.Generation {
-		t.Errorf("the sink got %v, want one new generation from the second batch on", got)
+		t.Fatalf("the sink got %v, want one new generation from the second batch on", got)
+	}
+	if !got[1].Since.IsZero() || !got[2].Since.Equal(at(6)) {
+		t.Errorf("the generations began at %v and %v, want the beginning and the restored watermark", got[1].Since, got[2].Since)
 	}
 }

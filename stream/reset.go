@@ -33,7 +33,7 @@ type ResetConfig struct {
 type ResetResult struct {
 	// Generation is that of the batches to come, or 0 after a dry run.
 	Generation int64
-	// StateEntries is how many entries of state are dropped.
+	// StateEntries is how many entries of open windows are dropped.
 	StateEntries int64
 	// Moves has each source partition's next offset before the reset as From, and after it as To.
 	Moves []Range
@@ -43,8 +43,8 @@ type ResetResult struct {
 
 // Reset drops a pipeline's state and moves it back, under a new generation, so that
 // its next run computes its output again. That run may have other sources and steps.
-// Output that was already written stays where it is, and so does its topic's watermark, by which
-// windows downstream would find the new output late. To replace it, create the topic again.
+// Output that was already written stays where it is. A pipeline downstream takes the new result of a
+// window in place of the old, but other records as further ones. To replace them, create the topic again.
 //
 // It fails with [ErrRunning] while the pipeline has a process, with [ErrSourceGone]
 // if a source no longer holds all the records that the run would need, and with
@@ -142,11 +142,10 @@ func (s store) planReset(ctx context.Context, cfg ResetConfig) (*rewind, error) 
 		r.align(control.Definition)
 	}
 	r.result.StateEntries = r.last.GetStateEntries()
-	r.next = &statepb.PipelineCheckpoint{
-		TopicId: s.topicID, Generation: nextGeneration(r.last.GetGeneration()), Batches: r.last.GetBatches(),
-		WatermarkMs: watermark.None, SinceMs: watermark.Millis(r.cfg.To), Floating: cfg.AcceptDataLoss, LossGeneration: r.last.GetLossGeneration(),
-	}
-	if r.next.ResetGeneration = r.next.GetGeneration(); cfg.AcceptDataLoss {
+	r.next = s.firstCheckpoint(nextGeneration(r.last.GetGeneration()), watermark.Millis(r.cfg.To))
+	r.next.Batches, r.next.Floating, r.next.LossGeneration = r.last.GetBatches(), cfg.AcceptDataLoss, r.last.GetLossGeneration()
+	r.next.ResetGeneration = r.next.GetGeneration()
+	if cfg.AcceptDataLoss {
 		r.next.LossGeneration = r.next.GetGeneration()
 	}
 	for _, source := range r.last.GetSources() {

@@ -53,7 +53,7 @@ func TestAResetToATimeGivesOnlyWholeWindows(t *testing.T) {
 	_, err := r.reset(stream.ResetConfig{})
 	r.fails(err, stream.ErrSourceGone, `topic "in" partition 0 has lost offsets 0 to 1`)
 	_, err = r.reset(stream.ResetConfig{To: noon.Add(5 * time.Second)})
-	r.fails(err, stream.ErrSourceGone, "whole only from event time 2025-01-01T12:00:08.001Z")
+	r.fails(err, stream.ErrSourceGone, "whole only from event time 2025-01-01T12:00:06.001Z")
 	r.check(r.run(counter(cfg)))
 	r.holds("out", "a@0=1 a@5=4 a@10=2")
 

@@ -27,7 +27,7 @@ func (s *session) resume(ctx context.Context) (*statepb.PipelinePlan, error) {
 	if err := s.feed.confirm(ctx); err != nil {
 		return nil, err
 	}
-	if s.state, err = w.readState(ctx, s.checkpoint, s.windows, s.candidate.showProgress); errors.Is(err, client.ErrDamaged) {
+	if s.state, err = w.readState(ctx, s.checkpoint, s.tables, s.candidate.showProgress); errors.Is(err, client.ErrDamaged) {
 		// A successor's checkpoint between the two reads looks like damage. A commit tells which it is.
 		return nil, cmp.Or(w.commit(ctx, change{Update: pipelinelog.Update{Definition: control.Definition}}), err)
 	} else if err != nil {
@@ -38,7 +38,7 @@ func (s *session) resume(ctx context.Context) (*statepb.PipelinePlan, error) {
 	if err := w.commit(ctx, change{Update: pipelinelog.Update{Definition: s.definition, Checkpoint: s.checkpoint}}); err != nil {
 		return nil, err
 	}
-	s.cfg.Logger.Info("running", "after", BatchID{s.checkpoint.GetGeneration(), s.checkpoint.GetNumber()}.String(), "state_bytes", s.state.bytes)
+	s.cfg.Logger.Info("running", "after", BatchID{s.checkpoint.GetGeneration(), s.checkpoint.GetNumber()}.String(), "state_bytes", s.state.bytes())
 	return control.Unfinished(), w.seekGroup(ctx, s.checkpoint)
 }
 
@@ -49,14 +49,14 @@ func (s *session) adapt(ctx context.Context, control *pipelinelog.Control) error
 		if err := w.checkGroupIsFree(ctx); err != nil {
 			return err
 		}
-		control.Checkpoint = &statepb.PipelineCheckpoint{
-			TopicId: w.topicID, Generation: nextGeneration(0), WatermarkMs: watermark.None, SinceMs: watermark.None, Floating: true,
-		}
+		control.Checkpoint = w.firstCheckpoint(nextGeneration(0), watermark.None)
+		control.Checkpoint.Floating = true
 	}
 	checkpoint := control.Checkpoint
 	if checkpoint.GetTopicId() != w.topicID {
 		// The original may have gone on after the backup, and used the next batch ids for other records.
 		checkpoint.TopicId, checkpoint.Generation = w.topicID, nextGeneration(checkpoint.GetGeneration())
+		checkpoint.GenerationSinceMs = max(checkpoint.GetWatermarkMs(), checkpoint.GetSinceMs())
 		s.cfg.Logger.Warn("the pipeline was restored from a backup, and takes a new generation", "generation", checkpoint.GetGeneration())
 		for _, source := range checkpoint.GetSources() {
 			source.TopicId = ""
@@ -93,6 +93,14 @@ func (s *session) adapt(ctx context.Context, control *pipelinelog.Control) error
 	}
 	checkpoint.Sources = sources
 	return nil
+}
+
+// firstCheckpoint is that of a generation which begins with no state.
+func (s store) firstCheckpoint(generation, sinceMs int64) *statepb.PipelineCheckpoint {
+	return &statepb.PipelineCheckpoint{
+		TopicId: s.topicID, Generation: generation, SinceMs: sinceMs, GenerationSinceMs: sinceMs,
+		WatermarkMs: watermark.None, FinalMs: watermark.None, UntrackedMs: watermark.None,
+	}
 }
 
 // prepare is for a pipeline that has no plan yet, whose code may be other than that which was reset.

@@ -19,7 +19,8 @@ const (
 )
 
 // Run waits until no other process has the pipeline, and then runs it from its last
-// checkpoint. It returns nil at the end that StopAtEnd sets, and ctx's error when that ends.
+// checkpoint. At the end that StopAtEnd sets it returns nil or [ErrLateRecords], and
+// otherwise ctx's error when that ends.
 //
 // An error from a step or a sink ends Run. After trouble with the cluster, or a
 // takeover, Run stands by again and then reloads the checkpoint. It gives up when five
@@ -51,8 +52,9 @@ func (p *Pipeline) run(ctx context.Context, c *client.Client) error {
 	if err != nil {
 		return err
 	}
+	counts := new(tally)
 	for setbacks := 1; ; setbacks++ {
-		s := &session{Pipeline: p}
+		s := &session{Pipeline: p, tally: counts}
 		err := s.run(ctx, store)
 		if s.progressed {
 			setbacks = 1
@@ -103,7 +105,7 @@ func (s *session) mayPass(err error) bool {
 	if is(client.ErrOutOfRange) { // retention has moved a start that was not yet binding
 		return s.checkpoint.GetFloating() && !s.planned
 	}
-	final := []error{client.ErrInvalid, client.ErrUnknownTopic, client.ErrTooLarge, client.ErrClosed, client.ErrNotOwner}
+	final := []error{client.ErrInvalid, client.ErrUnknownTopic, client.ErrTooLarge, client.ErrClosed, client.ErrNotOwner, client.ErrOpenTransaction}
 	passing := []error{errDeposed, client.ErrUnavailable, client.ErrOutcomeUnknown, client.ErrAborted, client.ErrFenced, client.ErrGroupInUse}
 	return !slices.ContainsFunc(final, is) && slices.ContainsFunc(passing, is)
 }

@@ -21,6 +21,7 @@ type session struct {
 	checkpoint *statepb.PipelineCheckpoint
 	state      *state
 	feed       *feed
+	tally      *tally
 
 	planned    bool // a plan of this generation may be stored
 	progressed bool // it did its job for a while, so a failure is not one of a series
@@ -31,12 +32,17 @@ func (s *session) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.tally.begin(s.checkpoint)
+	defer s.warn()
+	s.checkLateTopic(ctx)
 	if err := s.feed.survey(ctx); err != nil {
 		return err
 	}
-	goal := map[*cursor]int64{}
-	for _, c := range s.feed.cursors() {
-		goal[c] = c.StableOffset
+	var goal map[*cursor]int64
+	if s.cfg.StopAtEnd {
+		if goal, err = s.feed.ends(ctx); err != nil {
+			return err
+		}
 	}
 	if unfinished != nil {
 		if err := s.rerun(ctx, unfinished); err != nil {
@@ -52,8 +58,11 @@ func (s *session) serve(ctx context.Context) error {
 			return err
 		}
 		s.progressed = true
+		if time.Since(s.tally.loggedAt) >= warnEvery {
+			s.warn()
+		}
 		if s.cfg.StopAtEnd && reached(goal) {
-			return nil
+			return s.finish(ctx)
 		}
 		if !more {
 			if err := s.candidate.rest(ctx, s.cfg.Interval); err != nil {
@@ -61,6 +70,19 @@ func (s *session) serve(ctx context.Context) error {
 			}
 		}
 	}
+}
+
+// finish ends a run that has read all that it was to read.
+func (s *session) finish(ctx context.Context) error {
+	// The results of one step's windows can open windows of the next, so this may take a batch for each step.
+	for s.cfg.CloseAtEnd && s.state.open.entries > 0 {
+		plan := s.feed.plan(&s.cfg, s.checkpoint, nil)
+		plan.WatermarkMs = max(plan.GetWatermarkMs(), s.state.lastOpenEnd())
+		if err := s.carryOut(ctx, plan, nil, time.Now()); err != nil {
+			return err
+		}
+	}
+	return s.conclude()
 }
 
 func reached(goal map[*cursor]int64) bool {
@@ -78,7 +100,7 @@ func (s *session) advance(ctx context.Context) (more bool, err error) {
 	if err := s.feed.survey(ctx); err != nil {
 		return false, err
 	}
-	crowded := s.state.bytes > s.cfg.MaxStateBytes/2
+	crowded := s.state.open.bytes > s.cfg.MaxStateBytes/2
 	records, more, err := s.feed.take(ctx, s.cfg.MaxBatchBytes, s.cfg.IdleAfter, crowded)
 	if err != nil {
 		return false, err
@@ -87,17 +109,23 @@ func (s *session) advance(ctx context.Context) (more bool, err error) {
 	if len(plan.GetInputs()) == 0 && !s.state.anyCloses(plan.GetWatermarkMs()) {
 		return false, nil
 	}
+	return more, s.carryOut(ctx, plan, records, began)
+}
+
+// carryOut stores a plan, and runs its batch.
+func (s *session) carryOut(ctx context.Context, plan *statepb.PipelinePlan, records []client.Record, began time.Time) error {
 	if err := s.feed.confirm(ctx); err != nil {
-		return false, err
+		return err
 	}
 	s.planned = true
-	if err = s.writer.commit(ctx, change{Update: pipelinelog.Update{Plan: plan}}); err == nil {
+	err := s.writer.commit(ctx, change{Update: pipelinelog.Update{Plan: plan}})
+	if err == nil {
 		err = s.process(ctx, &statepb.PipelineBatch{Plan: plan}, records, began)
 	}
 	if err != nil {
-		return false, fmt.Errorf("batch %v: %w", idOf(plan), err)
+		return fmt.Errorf("batch %v: %w", idOf(plan), err)
 	}
-	return more, nil
+	return nil
 }
 
 func (s *session) rerun(ctx context.Context, plan *statepb.PipelinePlan) error {
@@ -121,9 +149,18 @@ func (s *session) process(ctx context.Context, report *statepb.PipelineBatch, re
 	if err != nil {
 		return err
 	}
+	next, err := s.successor(w)
+	if err != nil {
+		return err
+	}
 	changes, err := s.state.takeChanges()
 	if err != nil {
 		return err
+	}
+	if w.late > 0 && s.definition.GetProvidesLateTopic() {
+		if err := s.provideLateTopic(ctx); err != nil {
+			return err
+		}
 	}
 	for _, sink := range w.sinks {
 		if err := ctx.Err(); err != nil {
@@ -134,21 +171,36 @@ func (s *session) process(ctx context.Context, report *statepb.PipelineBatch, re
 		}
 	}
 
-	next := proto.CloneOf(s.checkpoint)
-	next.Number, next.WatermarkMs, next.Sources, next.Floating = plan.GetNumber(), plan.GetWatermarkMs(), s.feed.positions(), false
-	next.StateEntries, next.StateBytes = s.state.entries, s.state.bytes
-	next.LateRecords += w.late
-	next.Skipped += w.skipped
-	next.Batches++
+	outputs, err := w.keyed(ctx, s.writer.client)
+	if err != nil {
+		return err
+	}
 	report.LateRecords, report.Outputs = w.late, w.outputs
 	report.FinishedMs, report.DurationMs = time.Now().UnixMilli(), time.Since(began).Milliseconds()
 	err = s.commitPatiently(ctx, change{
-		Update: pipelinelog.Update{Checkpoint: next, Batch: report}, state: changes, outputs: w.records, offsets: groupOffsets(next),
+		Update: pipelinelog.Update{Checkpoint: next, Batch: report}, state: changes, outputs: outputs, offsets: groupOffsets(next),
 	})
 	if err == nil {
 		s.checkpoint, s.progressed = next, true
 	}
 	return err
+}
+
+// successor returns the checkpoint of a batch whose steps have run, and brings the state into line with it.
+func (s *session) successor(w *work) (*statepb.PipelineCheckpoint, error) {
+	next, now := proto.CloneOf(s.checkpoint), time.Now()
+	next.Number, next.WatermarkMs, next.Sources, next.Floating = w.plan.GetNumber(), w.plan.GetWatermarkMs(), s.feed.positions(), false
+	next.UntrackedMs = w.untrackedMs
+	next.LateRecords += w.late
+	next.Skipped += w.skipped
+	next.Batches++
+	if w.late > 0 && !s.cfg.DropLate {
+		next.SetAsideMs = now.UnixMilli()
+	}
+	err := s.finalize(s.state, next, w.plan.GetRevises(), now)
+	next.StateEntries, next.StateBytes = s.state.open.entries, s.state.open.bytes
+	next.ClosedEntries, next.ClosedBytes = s.state.closed.entries, s.state.closed.bytes
+	return next, err
 }
 
 // commitPatiently waits as long as an output topic holds writes back for a group

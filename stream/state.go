@@ -1,11 +1,15 @@
 package stream
 
 import (
-	"bytes"
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/pipelinelog"
 	"github.com/millpond-log/millpond/internal/watermark"
 )
@@ -14,108 +18,223 @@ const (
 	// entryOverheadBytes stands for the memory that holding an entry takes.
 	entryOverheadBytes = 64
 	maxEntryBytes      = 1 << 20
+	// maxMemberBytes leaves room for an aggregate of maxEntryBytes, and for what is kept beside it.
+	maxMemberBytes = maxEntryBytes * 3 / 2
 )
 
-// state is the open windows of a pipeline. It cannot undo a batch: after a failure it is loaded again.
+// state is the windows of a pipeline that are not final. It cannot undo a batch: after a failure it is loaded again.
 type state struct {
-	windows []time.Duration // by table
-	open    map[windowID]map[string][]byte
-	entries int64
-	bytes   int64
+	tables []*table
+	// open and closed add up the windows of every table.
+	open, closed usage
 	// changed holds the keys to write, and for each whether the cluster has it.
 	changed map[pipelinelog.EntryKey]bool
 }
 
-type windowID struct {
-	table   uint32
+type usage struct{ entries, bytes int64 }
+
+func (u *usage) add(v usage)      { u.entries, u.bytes = u.entries+v.entries, u.bytes+v.bytes }
+func (u *usage) subtract(v usage) { u.add(usage{-v.entries, -v.bytes}) }
+
+// table is the state of one step.
+type table struct {
+	tableSpec
+	state *state
+	index uint32
+	// The windows, by their start. One is in closed if and only if it ends at or before watermarkMs.
+	// A batch looks through the open ones alone, so its cost does not grow with ReviseFor.
+	open, closed map[int64]*window
+	watermarkMs  int64
+}
+
+type tableSpec struct {
+	size time.Duration
+	// settle makes the earliest members of a group a lasting part of its entry.
+	settle func(t *table, g group, members []member) error
+}
+
+type window struct {
+	usage
 	startMs int64
+	entries map[string]pipelinelog.Entry
+	// members and groups hold the same, the latter by the key that the step gave each. They are nil until needed.
+	members map[memberID]*statepb.PipelineMember
+	groups  map[string]map[memberID]bool
 }
 
-type entry struct {
-	pipelinelog.EntryKey
-	value []byte
+// group is one key in one window.
+type group struct {
+	startMs int64
+	key     string
 }
 
-func newState(windows []time.Duration) *state {
-	return &state{windows: windows, open: map[windowID]map[string][]byte{}, changed: map[pipelinelog.EntryKey]bool{}}
+func (g group) compare(other group) int {
+	return cmp.Or(cmp.Compare(g.startMs, other.startMs), cmp.Compare(g.key, other.key))
 }
 
-func (s *state) get(k pipelinelog.EntryKey) ([]byte, bool) {
-	value, ok := s.open[windowID{k.Table, k.StartMs}][k.Key]
-	return value, ok
+func (g group) String() string {
+	return fmt.Sprintf("key %.100q in the window from %s", g.key, formatMs(g.startMs))
 }
 
-func (s *state) put(k pipelinelog.EntryKey, value []byte) {
-	if old, ok := s.get(k); !ok || !bytes.Equal(old, value) {
-		s.touch(k)
-		s.set(k, value, true)
+func newState(specs []tableSpec, watermarkMs int64) *state {
+	s := &state{changed: map[pipelinelog.EntryKey]bool{}}
+	for i, spec := range specs {
+		s.tables = append(s.tables, &table{
+			tableSpec: spec, state: s, index: uint32(i), open: map[int64]*window{}, closed: map[int64]*window{}, watermarkMs: watermarkMs,
+		})
+	}
+	return s
+}
+
+func (s *state) bytes() int64 { return s.open.bytes + s.closed.bytes }
+
+func (t *table) hasClosed(timeMs int64) bool { return watermark.Late(timeMs, t.watermarkMs, t.size) }
+
+// shelf returns where the window that holds a time belongs.
+func (t *table) shelf(timeMs int64) (map[int64]*window, *usage) {
+	if t.hasClosed(timeMs) {
+		return t.closed, &t.state.closed
+	}
+	return t.open, &t.state.open
+}
+
+// windowAt returns the window that holds a time, or nil if that has nothing.
+func (t *table) windowAt(timeMs int64) *window {
+	windows, _ := t.shelf(timeMs)
+	return windows[watermark.Floor(timeMs, t.size)]
+}
+
+func (t *table) entryKey(g group) pipelinelog.EntryKey {
+	return pipelinelog.EntryKey{Table: t.index, TimeMs: g.startMs, Key: g.key}
+}
+
+func (t *table) memberKey(id memberID) pipelinelog.EntryKey {
+	return pipelinelog.EntryKey{Table: t.index, TimeMs: id.timeMs, Key: id.window, Member: true}
+}
+
+func (t *table) get(k pipelinelog.EntryKey) (e pipelinelog.Entry, ok bool) {
+	switch w := t.windowAt(k.TimeMs); {
+	case w == nil:
+	case k.Member:
+		e.Member, ok = w.members[memberID{k.TimeMs, k.Key}]
+	default:
+		e, ok = w.entries[k.Key]
+	}
+	return e, ok
+}
+
+func (t *table) put(k pipelinelog.EntryKey, e pipelinelog.Entry) {
+	t.noteChange(k)
+	t.set(k, e)
+}
+
+func (t *table) remove(k pipelinelog.EntryKey) {
+	t.noteChange(k)
+	t.unset(k)
+}
+
+func (t *table) noteChange(k pipelinelog.EntryKey) {
+	if _, noted := t.state.changed[k]; !noted {
+		_, t.state.changed[k] = t.get(k)
 	}
 }
 
-func (s *state) touch(k pipelinelog.EntryKey) {
-	if _, noted := s.changed[k]; !noted {
-		_, s.changed[k] = s.get(k)
-	}
+func usageOf(k pipelinelog.EntryKey, e pipelinelog.Entry) usage {
+	return usage{1, int64(len(k.Key) + len(e.Aggregate) + proto.Size(e.Member) + entryOverheadBytes)}
 }
 
-// set stores or removes an entry without counting it as a change.
-func (s *state) set(k pipelinelog.EntryKey, value []byte, present bool) {
-	id := windowID{k.Table, k.StartMs}
-	window := s.open[id]
-	if old, ok := window[k.Key]; ok {
-		s.entries, s.bytes = s.entries-1, s.bytes-int64(len(k.Key)+len(old)+entryOverheadBytes)
+// set stores an entry without counting it as a change.
+func (t *table) set(k pipelinelog.EntryKey, e pipelinelog.Entry) {
+	t.unset(k)
+	windows, total := t.shelf(k.TimeMs)
+	w := t.windowAt(k.TimeMs)
+	if w == nil {
+		w = &window{startMs: watermark.Floor(k.TimeMs, t.size), entries: map[string]pipelinelog.Entry{}}
+		windows[w.startMs] = w
 	}
-	if !present {
-		if delete(window, k.Key); len(window) == 0 {
-			delete(s.open, id)
-		}
+	if k.Member {
+		w.addMember(memberID{k.TimeMs, k.Key}, e.Member)
+	} else {
+		w.entries[k.Key] = e
+	}
+	used := usageOf(k, e)
+	w.add(used)
+	total.add(used)
+}
+
+// unset removes an entry, if there is one, without counting it as a change.
+func (t *table) unset(k pipelinelog.EntryKey) {
+	old, ok := t.get(k)
+	if !ok {
 		return
 	}
-	if window == nil {
-		window = map[string][]byte{}
-		s.open[id] = window
+	windows, total := t.shelf(k.TimeMs)
+	w := t.windowAt(k.TimeMs)
+	if k.Member {
+		w.removeMember(memberID{k.TimeMs, k.Key})
+	} else {
+		delete(w.entries, k.Key)
 	}
-	window[k.Key] = value
-	s.entries, s.bytes = s.entries+1, s.bytes+int64(len(k.Key)+len(value)+entryOverheadBytes)
+	used := usageOf(k, old)
+	w.subtract(used)
+	total.subtract(used)
+	if w.usage.entries == 0 {
+		delete(windows, w.startMs)
+	}
+}
+
+// advance closes the windows that a watermark has passed, and returns them in order.
+func (t *table) advance(watermarkMs int64) (closing []*window) {
+	t.watermarkMs = watermarkMs
+	for start, w := range t.open {
+		if t.hasClosed(start) {
+			delete(t.open, start)
+			t.state.open.subtract(w.usage)
+			t.closed[start] = w
+			t.state.closed.add(w.usage)
+			closing = append(closing, w)
+		}
+	}
+	slices.SortFunc(closing, func(a, b *window) int { return cmp.Compare(a.startMs, b.startMs) })
+	return closing
+}
+
+// keys returns those that have an entry or a member, in order.
+func (w *window) keys() []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(w.entries)), maps.Keys(w.groups))
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }
 
 // anyCloses reports whether a watermark closes an open window.
 func (s *state) anyCloses(watermarkMs int64) bool {
-	for id := range s.open {
-		if watermark.Late(id.startMs, watermarkMs, s.windows[id.table]) {
-			return true
+	for _, t := range s.tables {
+		for start := range t.open {
+			if watermark.Late(start, watermarkMs, t.size) {
+				return true
+			}
 		}
 	}
 	return false
 }
 
-// closeWindows removes the entries of a table that a watermark has passed, and returns them by time and key.
-func (s *state) closeWindows(table uint32, watermarkMs int64) (closed []entry) {
-	var starts []int64
-	for id := range s.open {
-		if id.table == table && watermark.Late(id.startMs, watermarkMs, s.windows[table]) {
-			starts = append(starts, id.startMs)
+// lastOpenEnd returns the least watermark that closes every open window.
+func (s *state) lastOpenEnd() int64 {
+	endMs := watermark.None
+	for _, t := range s.tables {
+		for start := range t.open {
+			endMs = max(endMs, start+t.size.Milliseconds())
 		}
 	}
-	slices.Sort(starts)
-	for _, start := range starts {
-		window := s.open[windowID{table, start}]
-		for _, key := range slices.Sorted(maps.Keys(window)) {
-			k := pipelinelog.EntryKey{Table: table, StartMs: start, Key: key}
-			closed = append(closed, entry{k, window[key]})
-			s.touch(k)
-			s.set(k, nil, false)
-		}
-	}
-	return closed
+	return endMs
 }
 
 // takeChanges returns the records that bring the cluster's copy up to date. An
 // entry that came and went since the last call needs none.
 func (s *state) takeChanges() (records []pipelinelog.Record, _ error) {
 	for k, stored := range s.changed {
-		if value, ok := s.get(k); ok {
-			r, err := k.Put(value)
+		if e, ok := s.tables[k.Table].get(k); ok {
+			r, err := k.Put(e)
 			if err != nil {
 				return nil, err
 			}

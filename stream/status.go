@@ -18,18 +18,25 @@ type Status struct {
 	// Processes holds a host name and process id for each: the active one, then its standbys.
 	Processes []string
 
-	// Steps, Reads and Writes are those of the code that ran last. Writes includes LateTopic.
+	// Steps, Reads and Writes are those of the code that ran last. Writes includes a LateTopic that the code names.
 	Steps         []Step
 	Reads, Writes []string
-	LateTopic     string
+	// LateTopic is where late records go. The one that a pipeline provides exists once there has been one.
+	LateTopic string
 	// Upstream holds the pipelines whose output reaches this one, and Downstream
 	// those that its output reaches, however indirectly.
 	Upstream, Downstream []string
 
 	// Checkpoint is the last finished batch. Its Number is 0 if there has been none since a reset.
-	Checkpoint               BatchID
-	Watermark                time.Time
-	StateEntries, StateBytes int64
+	Checkpoint BatchID
+	Watermark  time.Time
+	// Final is the time up to which windows can no longer be revised. It is zero while all can.
+	Final time.Time
+	// The state of the open windows, and of the closed ones that can be revised.
+	StateEntries, StateBytes   int64
+	ClosedEntries, ClosedBytes int64
+	// Evicted counts the entries that MaxStateBytes has pushed out before ReviseFor was over, since the last reset.
+	Evicted int64
 	// Late counts the late records since the pipeline was created or reset, and Skipped each [ErrSkip].
 	Late, Skipped int64
 	// Batches holds the last 20 that finished, oldest first, and then any that is only planned.
@@ -115,9 +122,10 @@ func (s store) status(ctx context.Context) (*statepb.PipelineDefinition, Status)
 	definition, checkpoint := control.Definition, control.Checkpoint
 	status := Status{
 		Name: s.pipeline, Processes: processes,
-		Reads: pipelinelog.Reads(definition), Writes: pipelinelog.Writes(definition), LateTopic: definition.GetLateTopic(),
+		Reads: pipelinelog.Reads(definition), Writes: pipelinelog.Writes(definition), LateTopic: pipelinelog.LateTopic(s.pipeline, definition),
 		Checkpoint: BatchID{checkpoint.GetGeneration(), checkpoint.GetNumber()}, Watermark: utc(checkpoint.GetWatermarkMs()),
 		StateEntries: checkpoint.GetStateEntries(), StateBytes: checkpoint.GetStateBytes(), Late: checkpoint.GetLateRecords(), Skipped: checkpoint.GetSkipped(),
+		Final: utc(checkpoint.GetFinalMs()), ClosedEntries: checkpoint.GetClosedEntries(), ClosedBytes: checkpoint.GetClosedBytes(), Evicted: checkpoint.GetEvictedEntries(),
 	}
 	for _, step := range definition.GetSteps() {
 		status.Steps = append(status.Steps, Step{pipelinelog.Label(step), int(step.GetInput())})

@@ -11,29 +11,39 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/pipelinelog"
+	"github.com/millpond-log/millpond/internal/watermark"
 )
 
 // Stream is the values that come out of a step. Any number of steps can take them.
 // Each value keeps the key and the event time of the record or the window that it came from.
 type Stream[T any] struct {
 	pipeline *Pipeline
-	step     int
+	*node[T]
+}
+
+type node[T any] struct {
+	step int
+	// remake returns again the value that the step gave for a window's result.
+	remake func(*provenance) (T, error)
 }
 
 // event is a value on its way through a batch.
 type event[T any] struct {
 	value T
 	*provenance
+	tense tense
 }
 
 // provenance is what all the values made from one record, or one window, share.
 type provenance struct {
-	record *client.Record // nil for a window
+	record *client.Record // nil for a window of this pipeline
+	result *result        // nil for a record that no window gave
 	key    []byte
 	timeMs int64
 	// watermarkMs is the pipeline's when the value arrived.
 	watermarkMs int64
 	tooEarly    bool // beyond MaxAhead
+	readBefore  bool // by a generation before a reset
 	late        bool
 }
 
@@ -46,6 +56,8 @@ func (p *provenance) String() string {
 
 func formatMs(ms int64) string { return time.UnixMilli(ms).UTC().Format(time.RFC3339Nano) }
 
+func utc(ms int64) time.Time { return watermark.Time(ms).UTC() }
+
 // ErrSkip is for the function of a [From] or a [Map] to return or wrap. It drops
 // the value and counts it, where any other error ends Run.
 var ErrSkip = errors.New("skip this value")
@@ -55,7 +67,7 @@ type stepError struct{ error }
 
 func (e stepError) Unwrap() error { return e.error }
 
-func addStep[T any](p *Pipeline, step *statepb.PipelineStep, apply func(*work) ([]event[T], error)) Stream[T] {
+func addStep[T any](p *Pipeline, step *statepb.PipelineStep, remake func(*provenance) (T, error), apply func(*work) ([]event[T], error)) Stream[T] {
 	index := len(p.steps)
 	p.definition.Steps = append(p.definition.Steps, step)
 	p.steps = append(p.steps, func(w *work) error {
@@ -66,13 +78,13 @@ func addStep[T any](p *Pipeline, step *statepb.PipelineStep, apply func(*work) (
 		w.results[index] = events
 		return nil
 	})
-	return Stream[T]{p, index}
+	return Stream[T]{p, &node[T]{index, remake}}
 }
 
 // derive adds a step that takes the values of in.
-func derive[T, U any](in Stream[T], step *statepb.PipelineStep, apply func(*work, []event[T]) ([]event[U], error)) Stream[U] {
+func derive[T, U any](in Stream[T], step *statepb.PipelineStep, remake func(*provenance) (U, error), apply func(*work, []event[T]) ([]event[U], error)) Stream[U] {
 	step.Input = int32(in.step)
-	return addStep(in.pipeline, step, func(w *work) ([]event[U], error) { return apply(w, w.results[in.step].([]event[T])) })
+	return addStep(in.pipeline, step, remake, func(w *work) ([]event[U], error) { return apply(w, w.results[in.step].([]event[T])) })
 }
 
 // From reads the committed records of one or more topics, from the oldest that
@@ -88,18 +100,33 @@ func From[T any](p *Pipeline, decode func(client.Record) (T, error), topics ...s
 		reads[topic] = true
 	}
 	step := &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_FROM, Input: -1, Topics: append([]string(nil), topics...)}
-	return addStep(p, step, func(w *work) (out []event[T], _ error) {
+	remake := func(from *provenance) (none T, _ error) {
+		if from.record == nil {
+			return none, errRewired
+		}
+		return decode(*from.record)
+	}
+	return addStep(p, step, remake, func(w *work) (out []event[T], _ error) {
 		for i := range w.inputs {
-			if from := &w.inputs[i]; reads[from.record.Topic] {
-				value, err := decode(*from.record)
-				if errors.Is(err, ErrSkip) {
-					w.skipped++
-					continue
-				} else if err != nil {
-					return nil, fmt.Errorf("decode %v: %w", from, err)
-				}
-				out = append(out, event[T]{value, from})
+			from := &w.inputs[i]
+			if !reads[from.record.Topic] {
+				continue
 			}
+			if from.result != nil {
+				// Even a first result may replace one, after a reset upstream.
+				out = append(out, event[T]{provenance: from, tense: unknown})
+				if from.result.withdrawn {
+					continue
+				}
+			}
+			value, err := decode(*from.record)
+			if errors.Is(err, ErrSkip) {
+				w.skipped++
+				continue
+			} else if err != nil {
+				return nil, fmt.Errorf("decode %v: %w", from, err)
+			}
+			out = append(out, event[T]{value, from, current})
 		}
 		return out, nil
 	})
@@ -117,17 +144,30 @@ func DecodeJSON[T any](r client.Record) (value T, err error) {
 // Map turns each value into another.
 func Map[T, U any](s Stream[T], f func(T) (U, error)) Stream[U] {
 	s.pipeline.require(f != nil, "Map needs a function")
-	return derive(s, &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_MAP}, func(w *work, in []event[T]) ([]event[U], error) {
+	remake := func(from *provenance) (none U, _ error) {
+		value, err := s.remake(from)
+		if err != nil {
+			return none, err
+		}
+		return f(value)
+	}
+	return derive(s, &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_MAP}, remake, func(w *work, in []event[T]) ([]event[U], error) {
 		out := make([]event[U], 0, len(in))
 		for _, e := range in {
+			if e.tense == unknown {
+				out = append(out, event[U]{provenance: e.provenance, tense: unknown})
+				continue
+			}
 			value, err := f(e.value)
 			if errors.Is(err, ErrSkip) {
-				w.skipped++
+				if e.tense == current {
+					w.skipped++
+				}
 				continue
 			} else if err != nil {
 				return nil, fmt.Errorf("%v: %w", e.provenance, err)
 			}
-			out = append(out, event[U]{value, e.provenance})
+			out = append(out, event[U]{value, e.provenance, e.tense})
 		}
 		return out, nil
 	})
@@ -137,7 +177,7 @@ func Map[T, U any](s Stream[T], f func(T) (U, error)) Stream[U] {
 func (s Stream[T]) Filter(keep func(T) bool) Stream[T] {
 	s.pipeline.require(keep != nil, "Filter needs a function")
 	return s.where(&statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_FILTER},
-		func(_ *work, e event[T]) bool { return keep(e.value) })
+		func(e event[T]) bool { return e.tense == unknown || keep(e.value) })
 }
 
 // Sample passes about a fraction of the values, from 0 to 1. It chooses by a hash
@@ -147,13 +187,15 @@ func (s Stream[T]) Sample(fraction float64) Stream[T] {
 	salt := s.pipeline.samples // or a sample of a sample would keep everything
 	s.pipeline.samples++
 	return s.where(&statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_SAMPLE, Fraction: fraction},
-		func(_ *work, e event[T]) bool { return e.draw(salt) < fraction })
+		func(e event[T]) bool { return e.draw(salt) < fraction })
 }
 
 // draw returns a number from 0 up to 1. Changing it would change what a rerun passes.
 func (p *provenance) draw(salt int) float64 {
 	data := binary.BigEndian.AppendUint32(make([]byte, 0, 128), uint32(salt))
-	if r := p.record; r != nil {
+	if r := p.record; r != nil && p.result != nil { // all revisions of a window fare alike
+		data = append(data, p.result.id...)
+	} else if r != nil {
 		data = binary.BigEndian.AppendUint32(data, uint32(r.Partition))
 		data = append(binary.BigEndian.AppendUint64(data, uint64(r.Offset)), r.Topic...)
 	} else {
@@ -163,10 +205,10 @@ func (p *provenance) draw(salt int) float64 {
 	return float64(binary.BigEndian.Uint64(sum[:])>>11) / (1 << 53)
 }
 
-func (s Stream[T]) where(step *statepb.PipelineStep, keep func(*work, event[T]) bool) Stream[T] {
-	return derive(s, step, func(w *work, in []event[T]) (out []event[T], _ error) {
+func (s Stream[T]) where(step *statepb.PipelineStep, keep func(event[T]) bool) Stream[T] {
+	return derive(s, step, s.remake, func(_ *work, in []event[T]) (out []event[T], _ error) {
 		for _, e := range in {
-			if keep(w, e) {
+			if keep(e) {
 				out = append(out, e)
 			}
 		}

@@ -138,10 +138,11 @@ func TestOnlyStateThatChangedIsWritten(t *testing.T) {
 		return n
 	}
 	r.send(0, "a1 b2 a6 b6 c6") // the first window comes and goes within the batch
-	r.check(r.run(counter(once)))
+	cfg := stream.Config{StopAtEnd: true, DropLate: true}
+	r.check(r.run(counter(cfg)))
 	before := written()
 	r.send(0, "b7 b8")
-	r.check(r.run(counter(once)))
+	r.check(r.run(counter(cfg)))
 	if after := written(); before != 3 || after != 4 {
 		t.Errorf("the batches wrote %d and %d entries, want 3 and 1", before, after-before)
 	}
@@ -176,6 +177,7 @@ func TestAMistakeInThePipelineIsRefusedAndLeavesNothingBehind(t *testing.T) {
 	}
 	r.fails(r.run(counter(stream.Config{Name: "a/b"})), client.ErrInvalid, "name")
 	r.fails(r.run(counter(stream.Config{Lateness: -1})), client.ErrInvalid, "negative")
+	r.fails(r.run(counter(stream.Config{LateTopic: "late", DropLate: true})), client.ErrInvalid, "cannot go with LateTopic")
 	r.fails(r.run(counter(stream.Config{LateTopic: "lat"})), client.ErrUnknownTopic, `"lat" does not exist`)
 	if topics, err := r.ListTopics(r.ctx); err != nil || len(topics) != 3 {
 		t.Errorf("the topics are %v, %v", topics, err)
@@ -216,8 +218,9 @@ func TestARecordFarAheadOpensNoWindowEvenInARerun(t *testing.T) {
 	}
 }
 
-func TestAClosedWindowStaysClosedWithoutItsTombstone(t *testing.T) {
+func TestAFinalWindowStaysGoneWithoutItsTombstone(t *testing.T) {
 	r := newRig(t, 1)
+	once := stream.Config{StopAtEnd: true, DropLate: true}
 	r.send(0, "a1")
 	r.check(r.run(counter(once)))
 	records := r.records("__pipeline.p")

@@ -39,22 +39,16 @@ func storeOf(c *client.Client, topic client.Topic) store {
 // openStore creates a pipeline's topic unless it exists.
 func openStore(ctx context.Context, c *client.Client, pipeline string) (store, error) {
 	name := pipelinelog.Topic(pipeline)
-	topic, err := c.DescribeTopic(ctx, name)
-	if errors.Is(err, client.ErrUnknownTopic) {
-		topic, err = c.CreateTopic(ctx, client.TopicSpec{Name: name, Partitions: pipelinelog.Partitions, Config: map[string]string{
-			"cleanup.policy":    "compact",
-			"max.message.bytes": strconv.Itoa(2 * maxEntryBytes),
-			// Small segments keep what a start or a description must read small.
-			"segment.bytes": strconv.Itoa(1 << 20),
-			// A reader must not find a record gone for one that is past the end of its read.
-			"min.compaction.lag.ms": "10000",
-			// Every closed window leaves tombstones, and every start reads them.
-			"delete.retention.ms": "600000",
-		}})
-	}
-	if errors.Is(err, client.ErrTopicExists) {
-		topic, err = c.DescribeTopic(ctx, name)
-	}
+	topic, err := ensureTopic(ctx, c, client.TopicSpec{Name: name, Partitions: pipelinelog.Partitions, Config: map[string]string{
+		"cleanup.policy":    "compact",
+		"max.message.bytes": strconv.Itoa(2 * maxEntryBytes),
+		// Small segments keep what a start or a description must read small.
+		"segment.bytes": strconv.Itoa(1 << 20),
+		// A reader must not find a record gone for one that is past the end of its read.
+		"min.compaction.lag.ms": "10000",
+		// Every window leaves tombstones, and every start reads them.
+		"delete.retention.ms": "600000",
+	}})
 	if err != nil {
 		return store{}, err
 	}
@@ -62,6 +56,17 @@ func openStore(ctx context.Context, c *client.Client, pipeline string) (store, e
 		return store{}, invalid("topic %q holds its checkpoints, and must have %d partitions and cleanup.policy=compact", name, pipelinelog.Partitions)
 	}
 	return storeOf(c, topic), nil
+}
+
+func ensureTopic(ctx context.Context, c *client.Client, spec client.TopicSpec) (client.Topic, error) {
+	topic, err := c.DescribeTopic(ctx, spec.Name)
+	if errors.Is(err, client.ErrUnknownTopic) {
+		topic, err = c.CreateTopic(ctx, spec)
+	}
+	if errors.Is(err, client.ErrTopicExists) {
+		return c.DescribeTopic(ctx, spec.Name)
+	}
+	return topic, err
 }
 
 // confirm checks that the topic is still the one that was opened.
@@ -73,6 +78,7 @@ func (s store) confirm(ctx context.Context) error {
 	return err
 }
 
+// read does not wait for a commit in progress, which a protected output can hold up for as long as it likes.
 func (s store) read(ctx context.Context, partition int32, apply func(key, value []byte) error) error {
 	for r, err := range s.client.Read(ctx, client.ReadConfig{Topic: s.topic, Partitions: []int32{partition}, StopAtStable: true}) {
 		if err != nil {
@@ -90,25 +96,34 @@ func (s store) readControl(ctx context.Context) (*pipelinelog.Control, error) {
 	return control, s.read(ctx, pipelinelog.ControlPartition, control.Apply)
 }
 
-// readState calls progress now and then. It leaves out the windows that the checkpoint
-// has closed, so it does not matter if their tombstones expired before they were read or copied.
-func (s store) readState(ctx context.Context, checkpoint *statepb.PipelineCheckpoint, windows []time.Duration, progress func(context.Context) error) (*state, error) {
-	loaded, records := newState(windows), 0
+// readState calls progress now and then. It leaves out what the checkpoint has made
+// final, so it does not matter if those tombstones expired before they were read or copied.
+func (s store) readState(ctx context.Context, checkpoint *statepb.PipelineCheckpoint, tables []tableSpec, progress func(context.Context) error) (*state, error) {
+	loaded, records := newState(tables, checkpoint.GetWatermarkMs()), 0
 	err := s.read(ctx, pipelinelog.StatePartition, func(key, value []byte) error {
 		k, entry, present, err := pipelinelog.DecodeEntry(key, value)
 		if err != nil {
 			return err
 		}
-		closed := int(k.Table) < len(windows) && watermark.Late(k.StartMs, checkpoint.GetWatermarkMs(), windows[k.Table])
-		loaded.set(k, entry, present && !closed)
-		if records++; records%progressRecords == 0 {
+		if int(k.Table) < len(tables) { // or else it is of other code, from before a reset
+			t, finalMs := loaded.tables[k.Table], checkpoint.GetFinalMs()
+			if final := watermark.Late(k.TimeMs, finalMs, t.size) || (k.Member && k.TimeMs < finalMs); present && !final {
+				t.set(k, entry)
+			} else {
+				t.unset(k)
+			}
+		}
+		records++
+		if records%progressRecords == 0 {
 			return progress(ctx)
 		}
 		return nil
 	})
-	if err == nil && (loaded.entries != checkpoint.GetStateEntries() || loaded.bytes != checkpoint.GetStateBytes()) {
+	held, want := loaded.open, usage{checkpoint.GetStateEntries() + checkpoint.GetClosedEntries(), checkpoint.GetStateBytes() + checkpoint.GetClosedBytes()}
+	held.add(loaded.closed)
+	if err == nil && held != want {
 		err = failure(client.ErrDamaged, "topic %q holds %d entries of state in %d bytes, where the checkpoint has %d in %d: it was trimmed or written to; reset the pipeline",
-			s.topic, loaded.entries, loaded.bytes, checkpoint.GetStateEntries(), checkpoint.GetStateBytes())
+			s.topic, held.entries, held.bytes, want.entries, want.bytes)
 	}
 	return loaded, err
 }

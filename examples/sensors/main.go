@@ -85,16 +85,14 @@ func (s *show) run(ctx context.Context) error {
 		return err
 	}
 	defer s.client.Close()
-	for _, topic := range []string{readingsTopic, "calm-late", "stormy-late"} {
-		if _, err := s.client.CreateTopic(ctx, client.TopicSpec{Name: topic, Partitions: 3}); err != nil {
-			return err
-		}
+	if _, err := s.client.CreateTopic(ctx, client.TopicSpec{Name: readingsTopic, Partitions: 3}); err != nil {
+		return err
 	}
 	d := invent(s.seed)
 	if err := d.send(ctx, s.client); err != nil {
 		return err
 	}
-	fmt.Fprintf(s.out, "Sent %d readings from %d sensors, some faulty, repeated or late (seed %d).\n", len(d.deliveries), sensors, s.seed)
+	fmt.Fprintf(s.out, "Sent %d readings from %d sensors, some faulty or repeated, and %d late (seed %d).\n", len(d.deliveries), sensors, d.late, s.seed)
 
 	calm := job{node.Addr(), "calm", filepath.Join(dir, "calm.db"), s.forgetIDs}
 	stormy := job{node.Addr(), "stormy", cmp.Or(s.db, filepath.Join(dir, "stormy.db")), s.forgetIDs}
@@ -147,21 +145,15 @@ func (s *show) tell(ctx context.Context, j job, signal string, at step) error {
 }
 
 func (s *show) compare(ctx context.Context, d day, jobs ...job) error {
-	fmt.Fprintf(s.out, "\n%-12s %d rows, %d late readings\n", "expected:", len(d.rows), d.late)
+	fmt.Fprintf(s.out, "\n%-12s %d rows of %d readings\n", "expected:", len(d.rows), readingsIn(d.rows))
 	var rows []row
 	for _, j := range jobs {
-		late := 0
-		for _, err := range s.client.Read(ctx, client.ReadConfig{Topic: j.pipeline + "-late", StopAtEnd: true}) {
-			if late++; err != nil {
-				return err
-			}
-		}
 		var err error
 		if rows, err = readRows(ctx, j.db); err != nil {
 			return err
 		}
-		fmt.Fprintf(s.out, "%-12s %d rows, %d late readings\n", j.pipeline+" run:", len(rows), late)
-		if !slices.Equal(rows, d.rows) || late != d.late {
+		fmt.Fprintf(s.out, "%-12s %d rows of %d readings\n", j.pipeline+" run:", len(rows), readingsIn(rows))
+		if !slices.Equal(rows, d.rows) {
 			return fmt.Errorf("%w: the %s run's is not what the readings add up to", errTablesDiffer, j.pipeline)
 		}
 	}
@@ -170,4 +162,11 @@ func (s *show) compare(ctx context.Context, d day, jobs ...job) error {
 		fmt.Fprintf(s.out, "%s  %s  %5d  %.1f  %.1f  %.1f\n", r.start, r.sensor, r.Count, float64(r.Sum)/float64(10*r.Count), float64(r.Min)/10, float64(r.Max)/10)
 	}
 	return nil
+}
+
+func readingsIn(rows []row) (n int) {
+	for _, r := range rows {
+		n += r.Count
+	}
+	return n
 }

@@ -59,10 +59,10 @@ func TestASinkThatIgnoresBatchIDsIsFoundOut(t *testing.T) {
 	if !errors.Is(err, errTablesDiffer) || !strings.Contains(err.Error(), "stormy") {
 		t.Fatalf("got %v, want the disturbed run's table to differ", err)
 	}
-	// One batch comes again after the kill before its checkpoint, and one from the frozen process.
+	// The frozen process puts back results that have since been revised.
 	rows, err := readRows(t.Context(), s.db)
-	if want := invent(s.seed).rows; err != nil || len(rows) < len(want)+2*sensors || !slices.Equal(slices.Compact(rows), want) {
-		t.Errorf("the file holds %d rows (%v), want the %d expected and two batches of repeats", len(rows), err, len(want))
+	if want := invent(s.seed).rows; err != nil || len(rows) != len(want) || readingsIn(rows) >= readingsIn(want) {
+		t.Errorf("the file holds %d rows of %d readings (%v), want %d of fewer than %d", len(rows), readingsIn(rows), err, len(want), readingsIn(want))
 	}
 }
 
@@ -76,16 +76,18 @@ func TestANewGenerationReplacesRowsAndAnOldOneIsRefused(t *testing.T) {
 	write := func(generation, number int64, window, count int) error {
 		return table.write(t.Context(), stream.Batch[stream.Window[summary]]{
 			ID:     stream.BatchID{Generation: generation, Number: number},
+			Since:  dawn.Add(time.Duration(generation-1) * 2 * windowSize),
 			Values: []stream.Window[summary]{{Key: "a", Start: dawn.Add(time.Duration(window) * windowSize), Value: summary{Count: count}}},
 		})
 	}
-	if err := errors.Join(write(1, 1, 0, 10), write(1, 2, 1, 11), write(2, 1, 1, 21)); err != nil {
+	// The second generation begins at the third window, and its first value revises an earlier one.
+	if err := errors.Join(write(1, 1, 0, 10), write(1, 2, 1, 11), write(1, 3, 2, 12), write(2, 1, 0, 20)); err != nil {
 		t.Fatal(err)
 	}
-	if write(1, 3, 2, 12) == nil {
+	if write(1, 4, 2, 12) == nil {
 		t.Error("a batch of the old generation was taken")
 	}
-	if rows, err := readRows(t.Context(), path); err != nil || len(rows) != 2 || rows[0].Count != 10 || rows[1].Count != 21 {
+	if rows, err := readRows(t.Context(), path); err != nil || len(rows) != 2 || rows[0].Count != 20 || rows[1].Count != 11 {
 		t.Errorf("the table holds %v, %v", rows, err)
 	}
 }

@@ -37,7 +37,7 @@ func (s summary) add(r reading) summary {
 // runPipeline summarises each sensor's readings into a table, until it has read them all.
 func runPipeline(ctx context.Context, c *client.Client, name string, t *table) error {
 	p := stream.New(stream.Config{
-		Name: name, Lateness: lateness, LateTopic: name + "-late", StopAtEnd: true,
+		Name: name, Lateness: lateness, StopAtEnd: true,
 		// For the show: many batches, quick takeovers and no log.
 		MaxBatchBytes: 64 << 10, SessionTimeout: time.Second, Logger: slog.New(slog.DiscardHandler),
 	})

@@ -35,7 +35,7 @@ type day struct {
 }
 
 // invent makes a reading a second for each sensor. Some are faulty, some are
-// sent twice, most are a little out of order, and a few are minutes late.
+// sent twice, most are a little out of order, and a few come after their window has closed.
 func invent(seed uint64) (d day) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	for start := time.Duration(0); start < span; start += windowSize {
@@ -46,9 +46,10 @@ func invent(seed uint64) (d day) {
 				r := reading{Sensor: name, Sequence: int(taken.Seconds()), Tenths: 150 + 10*sensor + random.IntN(60)}
 				arrives := taken + time.Duration(random.IntN(3))*time.Second
 				switch luck := random.IntN(100); {
-				case luck < 2 && taken+3*windowSize < span:
+				case (luck < 2 || taken == start && sensor == 0) && taken+3*windowSize < span: // at least one in each window
 					arrives = taken + 3*windowSize
 					d.late++
+					counted = append(counted, r.Tenths)
 				case luck < 5:
 					r.Faulty, r.Tenths = true, -9999
 				case luck < 10:

@@ -14,9 +14,10 @@ import (
 	"github.com/millpond-log/millpond/stream"
 )
 
-// The windows have no key on purpose: only the batch id keeps a row from being stored twice.
+// A revision takes the place of its window's row. Only the batch id keeps
+// a batch that comes again from putting an older result back.
 const schema = `
-CREATE TABLE IF NOT EXISTS windows (start TEXT, sensor TEXT, count INTEGER, sum INTEGER, min INTEGER, max INTEGER);
+CREATE TABLE IF NOT EXISTS windows (start TEXT, sensor TEXT, count INTEGER, sum INTEGER, min INTEGER, max INTEGER, PRIMARY KEY (start, sensor));
 CREATE TABLE IF NOT EXISTS last_batch (generation INTEGER, number INTEGER);
 INSERT INTO last_batch SELECT 0, 0 WHERE NOT EXISTS (SELECT * FROM last_batch);`
 
@@ -69,15 +70,16 @@ func (t *table) write(ctx context.Context, batch stream.Batch[stream.Window[summ
 	case batch.ID.Generation < last.Generation:
 		return fmt.Errorf("batch %v is of an older generation than the table's %v", batch.ID, last)
 	case batch.ID.Generation > last.Generation:
-		// After a reset or a restore, the windows come again from this one on.
-		if _, err := tx.ExecContext(ctx, `DELETE FROM windows WHERE start >= ?`, batch.Values[0].Start.Format(time.DateTime)); err != nil {
+		// After a reset or a restore, the windows that end after Since come again.
+		if _, err := tx.ExecContext(ctx, `DELETE FROM windows WHERE start > ?`, batch.Since.Add(-windowSize).Format(time.DateTime)); err != nil {
 			return err
 		}
 	case batch.ID.Number <= last.Number && !t.forgetIDs:
 		return nil
 	}
+	// No step follows the aggregate, so no window is ever in batch.Withdrawn.
 	for _, w := range batch.Values {
-		_, err := tx.ExecContext(ctx, `INSERT INTO windows VALUES (?, ?, ?, ?, ?, ?)`,
+		_, err := tx.ExecContext(ctx, `INSERT OR REPLACE INTO windows VALUES (?, ?, ?, ?, ?, ?)`,
 			w.Start.Format(time.DateTime), w.Key, w.Value.Count, w.Value.Sum, w.Value.Min, w.Value.Max)
 		if err != nil {
 			return err

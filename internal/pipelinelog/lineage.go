@@ -15,12 +15,20 @@ func Reads(d *statepb.PipelineDefinition) []string {
 	return topicsOf(d, statepb.PipelineStepKind_PIPELINE_STEP_KIND_FROM)
 }
 
-// Writes returns the topics that a pipeline writes, that of its late records included, sorted.
+// Writes returns the topics that a pipeline writes, a late topic that its code names included, sorted.
 func Writes(d *statepb.PipelineDefinition) []string {
 	if late := d.GetLateTopic(); late != "" {
 		return topicsOf(d, statepb.PipelineStepKind_PIPELINE_STEP_KIND_TO, late)
 	}
 	return topicsOf(d, statepb.PipelineStepKind_PIPELINE_STEP_KIND_TO)
+}
+
+// LateTopic returns where a pipeline keeps its late records, or "" if it drops them.
+func LateTopic(pipeline string, d *statepb.PipelineDefinition) string {
+	if d.GetProvidesLateTopic() {
+		return DefaultLateTopic(pipeline)
+	}
+	return d.GetLateTopic()
 }
 
 func topicsOf(d *statepb.PipelineDefinition, kind statepb.PipelineStepKind, topics ...string) []string {

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/watermark"
 )
 
 // The partitions of a pipeline's topic.
@@ -27,13 +28,21 @@ const (
 )
 
 const (
-	version       = 1
+	version = 1
+	// checkpointVersion 2 keeps closed windows. A process that knows only version 1 would drop
+	// them and leave the checkpoint saying that they are whole, so it must refuse to go on.
+	checkpointVersion = 2
+
 	topicPrefix   = "__pipeline."
+	latePrefix    = "__late."
 	recentBatches = 20
 )
 
 // Topic returns the name of a pipeline's topic.
 func Topic(pipeline string) string { return topicPrefix + pipeline }
+
+// DefaultLateTopic returns the name of the topic that a pipeline provides for its late records.
+func DefaultLateTopic(pipeline string) string { return latePrefix + pipeline }
 
 // PipelineOf is the inverse of Topic.
 func PipelineOf(topic string) (pipeline string, ok bool) {
@@ -48,6 +57,9 @@ type Record struct {
 
 func encode(partition int32, key []byte, r *statepb.PipelineRecord) (Record, error) {
 	r.Version = version
+	if r.GetCheckpoint() != nil {
+		r.Version = checkpointVersion
+	}
 	value, err := proto.Marshal(r)
 	return Record{partition, key, value}, err
 }
@@ -57,8 +69,8 @@ func decode(value []byte) (*statepb.PipelineRecord, error) {
 	switch err := proto.Unmarshal(value, r); {
 	case err != nil || r.GetVersion() == 0:
 		return nil, fmt.Errorf("a pipeline did not write the value %.40q", value)
-	case r.GetVersion() != version:
-		return nil, fmt.Errorf("it has format version %d, and this program reads only version %d", r.GetVersion(), version)
+	case r.GetVersion() > checkpointVersion:
+		return nil, fmt.Errorf("it has format version %d, and this program reads only up to version %d", r.GetVersion(), checkpointVersion)
 	}
 	return r, nil
 }
@@ -115,6 +127,10 @@ func (c *Control) Apply(key, value []byte) error {
 			}
 		}
 		c.Checkpoint = kind.Checkpoint
+		if r.GetVersion() == 1 { // which forgot each window as it closed
+			upTo := max(c.Checkpoint.GetWatermarkMs(), c.Checkpoint.GetSinceMs())
+			c.Checkpoint.FinalMs, c.Checkpoint.GenerationSinceMs, c.Checkpoint.UntrackedMs = c.Checkpoint.GetWatermarkMs(), upTo, watermark.None
+		}
 	case *statepb.PipelineRecord_Batch:
 		if c.batches == nil {
 			c.batches = map[string]*statepb.PipelineBatch{}

@@ -10,8 +10,8 @@ import (
 )
 
 func TestAnEntryKeepsItsStoredForm(t *testing.T) {
-	key := EntryKey{Table: 1, StartMs: -2, Key: "\xff"}
-	r, err := key.Put(nil)
+	key := EntryKey{Table: 1, TimeMs: -2, Key: "\xff"}
+	r, err := key.Put(Entry{})
 	if got, want := hex.EncodeToString(r.Key)+" "+hex.EncodeToString(r.Value), "00000001fffffffffffffffeff 08013200"; err != nil || got != want {
 		t.Fatalf("encoded as %s, %v; want %s", got, err, want)
 	}
@@ -24,7 +24,7 @@ func TestAnEntryKeepsItsStoredForm(t *testing.T) {
 
 func TestForeignAndNewerRecordsAreRefused(t *testing.T) {
 	for value, want := range map[string]string{
-		"": "did not write", "hello": "did not write", "\x08\x02": "format version 2", "\x08\x01\x32\x00": "does not belong",
+		"": "did not write", "hello": "did not write", "\x08\x03": "format version 3", "\x08\x01\x32\x00": "does not belong",
 	} {
 		if err := new(Control).Apply([]byte("plan"), []byte(value)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", value, err, want)

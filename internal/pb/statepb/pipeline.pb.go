@@ -100,7 +100,10 @@ type PipelineRecord struct {
 	//	*PipelineRecord_Plan
 	//	*PipelineRecord_Batch
 	//	*PipelineRecord_Entry
-	Kind          isPipelineRecord_Kind `protobuf_oneof:"kind"`
+	//	*PipelineRecord_Member
+	Kind isPipelineRecord_Kind `protobuf_oneof:"kind"`
+	// With an entry: how often its window has been revised.
+	Revision      int64 `protobuf:"varint,7,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -194,6 +197,22 @@ func (x *PipelineRecord) GetEntry() []byte {
 	return nil
 }
 
+func (x *PipelineRecord) GetMember() *PipelineMember {
+	if x != nil {
+		if x, ok := x.Kind.(*PipelineRecord_Member); ok {
+			return x.Member
+		}
+	}
+	return nil
+}
+
+func (x *PipelineRecord) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type isPipelineRecord_Kind interface {
 	isPipelineRecord_Kind()
 }
@@ -219,6 +238,10 @@ type PipelineRecord_Entry struct {
 	Entry []byte `protobuf:"bytes,6,opt,name=entry,proto3,oneof"`
 }
 
+type PipelineRecord_Member struct {
+	Member *PipelineMember `protobuf:"bytes,8,opt,name=member,proto3,oneof"`
+}
+
 func (*PipelineRecord_Definition) isPipelineRecord_Kind() {}
 
 func (*PipelineRecord_Checkpoint) isPipelineRecord_Kind() {}
@@ -229,19 +252,280 @@ func (*PipelineRecord_Batch) isPipelineRecord_Kind() {}
 
 func (*PipelineRecord_Entry) isPipelineRecord_Kind() {}
 
-// PipelineDefinition is the graph of the code that ran last.
-type PipelineDefinition struct {
+func (*PipelineRecord_Member) isPipelineRecord_Kind() {}
+
+// PipelineMember is an entry of state for a window's result that a later step has taken, and that
+// a revision may yet replace. It holds what the value was made from, since the value can be of any type.
+type PipelineMember struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Each comes after its input.
-	Steps         []*PipelineStep `protobuf:"bytes,1,rep,name=steps,proto3" json:"steps,omitempty"`
-	LateTopic     string          `protobuf:"bytes,2,opt,name=late_topic,json=lateTopic,proto3" json:"late_topic,omitempty"`
+	// The key that the step gave the value.
+	Group []byte `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// Types that are valid to be assigned to Source:
+	//
+	//	*PipelineMember_Aggregate
+	//	*PipelineMember_Record
+	Source isPipelineMember_Source `protobuf_oneof:"source"`
+	// Of the aggregate.
+	Revision      int64 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
+func (x *PipelineMember) Reset() {
+	*x = PipelineMember{}
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PipelineMember) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PipelineMember) ProtoMessage() {}
+
+func (x *PipelineMember) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PipelineMember.ProtoReflect.Descriptor instead.
+func (*PipelineMember) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *PipelineMember) GetGroup() []byte {
+	if x != nil {
+		return x.Group
+	}
+	return nil
+}
+
+func (x *PipelineMember) GetSource() isPipelineMember_Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *PipelineMember) GetAggregate() []byte {
+	if x != nil {
+		if x, ok := x.Source.(*PipelineMember_Aggregate); ok {
+			return x.Aggregate
+		}
+	}
+	return nil
+}
+
+func (x *PipelineMember) GetRecord() *PipelineSourceRecord {
+	if x != nil {
+		if x, ok := x.Source.(*PipelineMember_Record); ok {
+			return x.Record
+		}
+	}
+	return nil
+}
+
+func (x *PipelineMember) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+type isPipelineMember_Source interface {
+	isPipelineMember_Source()
+}
+
+type PipelineMember_Aggregate struct {
+	// The result of an aggregate in this pipeline, as JSON.
+	Aggregate []byte `protobuf:"bytes,2,opt,name=aggregate,proto3,oneof"`
+}
+
+type PipelineMember_Record struct {
+	Record *PipelineSourceRecord `protobuf:"bytes,3,opt,name=record,proto3,oneof"`
+}
+
+func (*PipelineMember_Aggregate) isPipelineMember_Source() {}
+
+func (*PipelineMember_Record) isPipelineMember_Source() {}
+
+// PipelineSourceRecord is a record as it was read. Its event time is in the key of its entry.
+type PipelineSourceRecord struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	Offset        int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Key           []byte                 `protobuf:"bytes,4,opt,name=key,proto3,oneof" json:"key,omitempty"`
+	Value         []byte                 `protobuf:"bytes,5,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	Headers       []*PipelineHeader      `protobuf:"bytes,6,rep,name=headers,proto3" json:"headers,omitempty"`
+	AppendMs      int64                  `protobuf:"varint,7,opt,name=append_ms,json=appendMs,proto3" json:"append_ms,omitempty"`
+	WatermarkMs   int64                  `protobuf:"varint,8,opt,name=watermark_ms,json=watermarkMs,proto3" json:"watermark_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PipelineSourceRecord) Reset() {
+	*x = PipelineSourceRecord{}
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PipelineSourceRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PipelineSourceRecord) ProtoMessage() {}
+
+func (x *PipelineSourceRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PipelineSourceRecord.ProtoReflect.Descriptor instead.
+func (*PipelineSourceRecord) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PipelineSourceRecord) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *PipelineSourceRecord) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *PipelineSourceRecord) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *PipelineSourceRecord) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *PipelineSourceRecord) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *PipelineSourceRecord) GetHeaders() []*PipelineHeader {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *PipelineSourceRecord) GetAppendMs() int64 {
+	if x != nil {
+		return x.AppendMs
+	}
+	return 0
+}
+
+func (x *PipelineSourceRecord) GetWatermarkMs() int64 {
+	if x != nil {
+		return x.WatermarkMs
+	}
+	return 0
+}
+
+type PipelineHeader struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         []byte                 `protobuf:"bytes,2,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PipelineHeader) Reset() {
+	*x = PipelineHeader{}
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PipelineHeader) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PipelineHeader) ProtoMessage() {}
+
+func (x *PipelineHeader) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PipelineHeader.ProtoReflect.Descriptor instead.
+func (*PipelineHeader) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PipelineHeader) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *PipelineHeader) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+// PipelineDefinition is the graph of the code that ran last.
+type PipelineDefinition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each comes after its input.
+	Steps []*PipelineStep `protobuf:"bytes,1,rep,name=steps,proto3" json:"steps,omitempty"`
+	// The topic that the code names for late records.
+	LateTopic string `protobuf:"bytes,2,opt,name=late_topic,json=lateTopic,proto3" json:"late_topic,omitempty"`
+	// It names none, and keeps them in the one that the pipeline provides.
+	ProvidesLateTopic bool `protobuf:"varint,3,opt,name=provides_late_topic,json=providesLateTopic,proto3" json:"provides_late_topic,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
 func (x *PipelineDefinition) Reset() {
 	*x = PipelineDefinition{}
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[1]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -253,7 +537,7 @@ func (x *PipelineDefinition) String() string {
 func (*PipelineDefinition) ProtoMessage() {}
 
 func (x *PipelineDefinition) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[1]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -266,7 +550,7 @@ func (x *PipelineDefinition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PipelineDefinition.ProtoReflect.Descriptor instead.
 func (*PipelineDefinition) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{1}
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *PipelineDefinition) GetSteps() []*PipelineStep {
@@ -281,6 +565,13 @@ func (x *PipelineDefinition) GetLateTopic() string {
 		return x.LateTopic
 	}
 	return ""
+}
+
+func (x *PipelineDefinition) GetProvidesLateTopic() bool {
+	if x != nil {
+		return x.ProvidesLateTopic
+	}
+	return false
 }
 
 type PipelineStep struct {
@@ -301,7 +592,7 @@ type PipelineStep struct {
 
 func (x *PipelineStep) Reset() {
 	*x = PipelineStep{}
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -313,7 +604,7 @@ func (x *PipelineStep) String() string {
 func (*PipelineStep) ProtoMessage() {}
 
 func (x *PipelineStep) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -326,7 +617,7 @@ func (x *PipelineStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PipelineStep.ProtoReflect.Descriptor instead.
 func (*PipelineStep) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{2}
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PipelineStep) GetKind() PipelineStepKind {
@@ -385,7 +676,8 @@ type PipelineCheckpoint struct {
 	// The time of a reset to a time: a boundary of every window. Those before it are left out.
 	SinceMs int64 `protobuf:"varint,6,opt,name=since_ms,json=sinceMs,proto3" json:"since_ms,omitempty"`
 	// Until the first plan, the sources begin at whatever they still hold.
-	Floating     bool  `protobuf:"varint,7,opt,name=floating,proto3" json:"floating,omitempty"`
+	Floating bool `protobuf:"varint,7,opt,name=floating,proto3" json:"floating,omitempty"`
+	// Of the open windows.
 	StateEntries int64 `protobuf:"varint,8,opt,name=state_entries,json=stateEntries,proto3" json:"state_entries,omitempty"`
 	StateBytes   int64 `protobuf:"varint,9,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
 	// Since the last reset.
@@ -398,14 +690,30 @@ type PipelineCheckpoint struct {
 	ResetGeneration int64 `protobuf:"varint,13,opt,name=reset_generation,json=resetGeneration,proto3" json:"reset_generation,omitempty"`
 	LossGeneration  int64 `protobuf:"varint,14,opt,name=loss_generation,json=lossGeneration,proto3" json:"loss_generation,omitempty"`
 	// The ids that the output topics had before the first plan since a creation or a reset.
-	OutputIds     []string `protobuf:"bytes,15,rep,name=output_ids,json=outputIds,proto3" json:"output_ids,omitempty"`
+	OutputIds []string `protobuf:"bytes,15,rep,name=output_ids,json=outputIds,proto3" json:"output_ids,omitempty"`
+	// The windows that end at or before this are final, and gone from the state. Those that end
+	// after it are whole. It is at most the watermark, which it equals in version 1.
+	FinalMs int64 `protobuf:"varint,16,opt,name=final_ms,json=finalMs,proto3" json:"final_ms,omitempty"`
+	// Of the windows that have closed and are not final.
+	ClosedEntries int64 `protobuf:"varint,17,opt,name=closed_entries,json=closedEntries,proto3" json:"closed_entries,omitempty"`
+	ClosedBytes   int64 `protobuf:"varint,18,opt,name=closed_bytes,json=closedBytes,proto3" json:"closed_bytes,omitempty"`
+	// Samples of the watermark over the time for which windows are revised, oldest first.
+	Marks []*PipelineMark `protobuf:"bytes,19,rep,name=marks,proto3" json:"marks,omitempty"`
+	// Results of windows upstream with an earlier event time may have been counted without a PipelineMember.
+	UntrackedMs int64 `protobuf:"varint,20,opt,name=untracked_ms,json=untrackedMs,proto3" json:"untracked_ms,omitempty"`
+	// The windows that end after this are given afresh in this generation.
+	GenerationSinceMs int64 `protobuf:"varint,21,opt,name=generation_since_ms,json=generationSinceMs,proto3" json:"generation_since_ms,omitempty"`
+	// Entries that went before their time, to keep the state within its limit, since the last reset.
+	EvictedEntries int64 `protobuf:"varint,22,opt,name=evicted_entries,json=evictedEntries,proto3" json:"evicted_entries,omitempty"`
+	// When a record was last written to a late topic, or 0.
+	SetAsideMs    int64 `protobuf:"varint,23,opt,name=set_aside_ms,json=setAsideMs,proto3" json:"set_aside_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PipelineCheckpoint) Reset() {
 	*x = PipelineCheckpoint{}
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -417,7 +725,7 @@ func (x *PipelineCheckpoint) String() string {
 func (*PipelineCheckpoint) ProtoMessage() {}
 
 func (x *PipelineCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -430,7 +738,7 @@ func (x *PipelineCheckpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PipelineCheckpoint.ProtoReflect.Descriptor instead.
 func (*PipelineCheckpoint) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{3}
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PipelineCheckpoint) GetTopicId() string {
@@ -538,6 +846,115 @@ func (x *PipelineCheckpoint) GetOutputIds() []string {
 	return nil
 }
 
+func (x *PipelineCheckpoint) GetFinalMs() int64 {
+	if x != nil {
+		return x.FinalMs
+	}
+	return 0
+}
+
+func (x *PipelineCheckpoint) GetClosedEntries() int64 {
+	if x != nil {
+		return x.ClosedEntries
+	}
+	return 0
+}
+
+func (x *PipelineCheckpoint) GetClosedBytes() int64 {
+	if x != nil {
+		return x.ClosedBytes
+	}
+	return 0
+}
+
+func (x *PipelineCheckpoint) GetMarks() []*PipelineMark {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+func (x *PipelineCheckpoint) GetUntrackedMs() int64 {
+	if x != nil {
+		return x.UntrackedMs
+	}
+	return 0
+}
+
+func (x *PipelineCheckpoint) GetGenerationSinceMs() int64 {
+	if x != nil {
+		return x.GenerationSinceMs
+	}
+	return 0
+}
+
+func (x *PipelineCheckpoint) GetEvictedEntries() int64 {
+	if x != nil {
+		return x.EvictedEntries
+	}
+	return 0
+}
+
+func (x *PipelineCheckpoint) GetSetAsideMs() int64 {
+	if x != nil {
+		return x.SetAsideMs
+	}
+	return 0
+}
+
+// PipelineMark is the watermark at a time by the clock of the process.
+type PipelineMark struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AtMs          int64                  `protobuf:"varint,1,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
+	WatermarkMs   int64                  `protobuf:"varint,2,opt,name=watermark_ms,json=watermarkMs,proto3" json:"watermark_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PipelineMark) Reset() {
+	*x = PipelineMark{}
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PipelineMark) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PipelineMark) ProtoMessage() {}
+
+func (x *PipelineMark) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PipelineMark.ProtoReflect.Descriptor instead.
+func (*PipelineMark) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *PipelineMark) GetAtMs() int64 {
+	if x != nil {
+		return x.AtMs
+	}
+	return 0
+}
+
+func (x *PipelineMark) GetWatermarkMs() int64 {
+	if x != nil {
+		return x.WatermarkMs
+	}
+	return 0
+}
+
 // PipelineSource's lists are indexed by partition.
 type PipelineSource struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -545,14 +962,16 @@ type PipelineSource struct {
 	TopicId string                 `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	Next    []int64                `protobuf:"varint,3,rep,packed,name=next,proto3" json:"next,omitempty"`
 	// Where the pipeline first began: a full recomputation needs everything from here.
-	Origin        []int64 `protobuf:"varint,4,rep,packed,name=origin,proto3" json:"origin,omitempty"`
+	Origin []int64 `protobuf:"varint,4,rep,packed,name=origin,proto3" json:"origin,omitempty"`
+	// After a reset to a time: how far earlier generations had come. It may be shorter than the other lists.
+	Reached       []int64 `protobuf:"varint,5,rep,packed,name=reached,proto3" json:"reached,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PipelineSource) Reset() {
 	*x = PipelineSource{}
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -564,7 +983,7 @@ func (x *PipelineSource) String() string {
 func (*PipelineSource) ProtoMessage() {}
 
 func (x *PipelineSource) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -577,7 +996,7 @@ func (x *PipelineSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PipelineSource.ProtoReflect.Descriptor instead.
 func (*PipelineSource) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{4}
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PipelineSource) GetTopic() string {
@@ -608,6 +1027,13 @@ func (x *PipelineSource) GetOrigin() []int64 {
 	return nil
 }
 
+func (x *PipelineSource) GetReached() []int64 {
+	if x != nil {
+		return x.Reached
+	}
+	return nil
+}
+
 // PipelinePlan is committed before a batch runs. It is unfinished while it is
 // the checkpoint's successor.
 type PipelinePlan struct {
@@ -622,14 +1048,16 @@ type PipelinePlan struct {
 	// Of the records' positions and watermarks, in order. It shows if a second read differs.
 	Fingerprint uint64 `protobuf:"fixed64,7,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// A record further ahead of its append time than this opens no window.
-	MaxAheadMs    int64 `protobuf:"varint,8,opt,name=max_ahead_ms,json=maxAheadMs,proto3" json:"max_ahead_ms,omitempty"`
+	MaxAheadMs int64 `protobuf:"varint,8,opt,name=max_ahead_ms,json=maxAheadMs,proto3" json:"max_ahead_ms,omitempty"`
+	// A record amends its window until that is final. Otherwise it is late once the window has closed.
+	Revises       bool `protobuf:"varint,9,opt,name=revises,proto3" json:"revises,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PipelinePlan) Reset() {
 	*x = PipelinePlan{}
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +1069,7 @@ func (x *PipelinePlan) String() string {
 func (*PipelinePlan) ProtoMessage() {}
 
 func (x *PipelinePlan) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +1082,7 @@ func (x *PipelinePlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PipelinePlan.ProtoReflect.Descriptor instead.
 func (*PipelinePlan) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{5}
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PipelinePlan) GetGeneration() int64 {
@@ -713,6 +1141,13 @@ func (x *PipelinePlan) GetMaxAheadMs() int64 {
 	return 0
 }
 
+func (x *PipelinePlan) GetRevises() bool {
+	if x != nil {
+		return x.Revises
+	}
+	return false
+}
+
 type PipelineInput struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -724,7 +1159,7 @@ type PipelineInput struct {
 
 func (x *PipelineInput) Reset() {
 	*x = PipelineInput{}
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -736,7 +1171,7 @@ func (x *PipelineInput) String() string {
 func (*PipelineInput) ProtoMessage() {}
 
 func (x *PipelineInput) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -749,7 +1184,7 @@ func (x *PipelineInput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PipelineInput.ProtoReflect.Descriptor instead.
 func (*PipelineInput) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PipelineInput) GetTopic() string {
@@ -785,7 +1220,7 @@ type PipelineRange struct {
 
 func (x *PipelineRange) Reset() {
 	*x = PipelineRange{}
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +1232,7 @@ func (x *PipelineRange) String() string {
 func (*PipelineRange) ProtoMessage() {}
 
 func (x *PipelineRange) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +1245,7 @@ func (x *PipelineRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PipelineRange.ProtoReflect.Descriptor instead.
 func (*PipelineRange) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PipelineRange) GetPartition() int32 {
@@ -851,7 +1286,7 @@ type PipelineBatch struct {
 
 func (x *PipelineBatch) Reset() {
 	*x = PipelineBatch{}
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +1298,7 @@ func (x *PipelineBatch) String() string {
 func (*PipelineBatch) ProtoMessage() {}
 
 func (x *PipelineBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_pipeline_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +1311,7 @@ func (x *PipelineBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PipelineBatch.ProtoReflect.Descriptor instead.
 func (*PipelineBatch) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_pipeline_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PipelineBatch) GetPlan() *PipelinePlan {
@@ -925,7 +1360,7 @@ var File_millpond_state_v1_pipeline_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_pipeline_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/pipeline.proto\x12\x11millpond.state.v1\"\xcd\x02\n" +
+	" millpond/state/v1/pipeline.proto\x12\x11millpond.state.v1\"\xa6\x03\n" +
 	"\x0ePipelineRecord\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12G\n" +
 	"\n" +
@@ -936,19 +1371,43 @@ const file_millpond_state_v1_pipeline_proto_rawDesc = "" +
 	"checkpoint\x125\n" +
 	"\x04plan\x18\x04 \x01(\v2\x1f.millpond.state.v1.PipelinePlanH\x00R\x04plan\x128\n" +
 	"\x05batch\x18\x05 \x01(\v2 .millpond.state.v1.PipelineBatchH\x00R\x05batch\x12\x16\n" +
-	"\x05entry\x18\x06 \x01(\fH\x00R\x05entryB\x06\n" +
-	"\x04kind\"j\n" +
+	"\x05entry\x18\x06 \x01(\fH\x00R\x05entry\x12;\n" +
+	"\x06member\x18\b \x01(\v2!.millpond.state.v1.PipelineMemberH\x00R\x06member\x12\x1a\n" +
+	"\brevision\x18\a \x01(\x03R\brevisionB\x06\n" +
+	"\x04kind\"\xaf\x01\n" +
+	"\x0ePipelineMember\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\fR\x05group\x12\x1e\n" +
+	"\taggregate\x18\x02 \x01(\fH\x00R\taggregate\x12A\n" +
+	"\x06record\x18\x03 \x01(\v2'.millpond.state.v1.PipelineSourceRecordH\x00R\x06record\x12\x1a\n" +
+	"\brevision\x18\x04 \x01(\x03R\brevisionB\b\n" +
+	"\x06source\"\xa3\x02\n" +
+	"\x14PipelineSourceRecord\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x15\n" +
+	"\x03key\x18\x04 \x01(\fH\x00R\x03key\x88\x01\x01\x12\x19\n" +
+	"\x05value\x18\x05 \x01(\fH\x01R\x05value\x88\x01\x01\x12;\n" +
+	"\aheaders\x18\x06 \x03(\v2!.millpond.state.v1.PipelineHeaderR\aheaders\x12\x1b\n" +
+	"\tappend_ms\x18\a \x01(\x03R\bappendMs\x12!\n" +
+	"\fwatermark_ms\x18\b \x01(\x03R\vwatermarkMsB\x06\n" +
+	"\x04_keyB\b\n" +
+	"\x06_value\"G\n" +
+	"\x0ePipelineHeader\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x19\n" +
+	"\x05value\x18\x02 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
+	"\x06_value\"\x9a\x01\n" +
 	"\x12PipelineDefinition\x125\n" +
 	"\x05steps\x18\x01 \x03(\v2\x1f.millpond.state.v1.PipelineStepR\x05steps\x12\x1d\n" +
 	"\n" +
-	"late_topic\x18\x02 \x01(\tR\tlateTopic\"\xc2\x01\n" +
+	"late_topic\x18\x02 \x01(\tR\tlateTopic\x12.\n" +
+	"\x13provides_late_topic\x18\x03 \x01(\bR\x11providesLateTopic\"\xc2\x01\n" +
 	"\fPipelineStep\x127\n" +
 	"\x04kind\x18\x01 \x01(\x0e2#.millpond.state.v1.PipelineStepKindR\x04kind\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\x05R\x05input\x12\x16\n" +
 	"\x06topics\x18\x03 \x03(\tR\x06topics\x12\x1b\n" +
 	"\twindow_ms\x18\x04 \x01(\x03R\bwindowMs\x12\x1a\n" +
 	"\bfraction\x18\x05 \x01(\x01R\bfraction\x12\x12\n" +
-	"\x04name\x18\x06 \x01(\tR\x04name\"\x8e\x04\n" +
+	"\x04name\x18\x06 \x01(\tR\x04name\"\xc8\x06\n" +
 	"\x12PipelineCheckpoint\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1e\n" +
 	"\n" +
@@ -969,12 +1428,25 @@ const file_millpond_state_v1_pipeline_proto_rawDesc = "" +
 	"\x10reset_generation\x18\r \x01(\x03R\x0fresetGeneration\x12'\n" +
 	"\x0floss_generation\x18\x0e \x01(\x03R\x0elossGeneration\x12\x1d\n" +
 	"\n" +
-	"output_ids\x18\x0f \x03(\tR\toutputIds\"m\n" +
+	"output_ids\x18\x0f \x03(\tR\toutputIds\x12\x19\n" +
+	"\bfinal_ms\x18\x10 \x01(\x03R\afinalMs\x12%\n" +
+	"\x0eclosed_entries\x18\x11 \x01(\x03R\rclosedEntries\x12!\n" +
+	"\fclosed_bytes\x18\x12 \x01(\x03R\vclosedBytes\x125\n" +
+	"\x05marks\x18\x13 \x03(\v2\x1f.millpond.state.v1.PipelineMarkR\x05marks\x12!\n" +
+	"\funtracked_ms\x18\x14 \x01(\x03R\vuntrackedMs\x12.\n" +
+	"\x13generation_since_ms\x18\x15 \x01(\x03R\x11generationSinceMs\x12'\n" +
+	"\x0fevicted_entries\x18\x16 \x01(\x03R\x0eevictedEntries\x12 \n" +
+	"\fset_aside_ms\x18\x17 \x01(\x03R\n" +
+	"setAsideMs\"F\n" +
+	"\fPipelineMark\x12\x13\n" +
+	"\x05at_ms\x18\x01 \x01(\x03R\x04atMs\x12!\n" +
+	"\fwatermark_ms\x18\x02 \x01(\x03R\vwatermarkMs\"\x87\x01\n" +
 	"\x0ePipelineSource\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x12\n" +
 	"\x04next\x18\x03 \x03(\x03R\x04next\x12\x16\n" +
-	"\x06origin\x18\x04 \x03(\x03R\x06origin\"\xa2\x02\n" +
+	"\x06origin\x18\x04 \x03(\x03R\x06origin\x12\x18\n" +
+	"\areached\x18\x05 \x03(\x03R\areached\"\xbc\x02\n" +
 	"\fPipelinePlan\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x03R\n" +
@@ -987,7 +1459,8 @@ const file_millpond_state_v1_pipeline_proto_rawDesc = "" +
 	"\arecords\x18\x06 \x01(\x03R\arecords\x12 \n" +
 	"\vfingerprint\x18\a \x01(\x06R\vfingerprint\x12 \n" +
 	"\fmax_ahead_ms\x18\b \x01(\x03R\n" +
-	"maxAheadMs\"z\n" +
+	"maxAheadMs\x12\x18\n" +
+	"\arevises\x18\t \x01(\bR\arevises\"z\n" +
 	"\rPipelineInput\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x128\n" +
@@ -1029,35 +1502,43 @@ func file_millpond_state_v1_pipeline_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_state_v1_pipeline_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_millpond_state_v1_pipeline_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_millpond_state_v1_pipeline_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_millpond_state_v1_pipeline_proto_goTypes = []any{
-	(PipelineStepKind)(0),      // 0: millpond.state.v1.PipelineStepKind
-	(*PipelineRecord)(nil),     // 1: millpond.state.v1.PipelineRecord
-	(*PipelineDefinition)(nil), // 2: millpond.state.v1.PipelineDefinition
-	(*PipelineStep)(nil),       // 3: millpond.state.v1.PipelineStep
-	(*PipelineCheckpoint)(nil), // 4: millpond.state.v1.PipelineCheckpoint
-	(*PipelineSource)(nil),     // 5: millpond.state.v1.PipelineSource
-	(*PipelinePlan)(nil),       // 6: millpond.state.v1.PipelinePlan
-	(*PipelineInput)(nil),      // 7: millpond.state.v1.PipelineInput
-	(*PipelineRange)(nil),      // 8: millpond.state.v1.PipelineRange
-	(*PipelineBatch)(nil),      // 9: millpond.state.v1.PipelineBatch
+	(PipelineStepKind)(0),        // 0: millpond.state.v1.PipelineStepKind
+	(*PipelineRecord)(nil),       // 1: millpond.state.v1.PipelineRecord
+	(*PipelineMember)(nil),       // 2: millpond.state.v1.PipelineMember
+	(*PipelineSourceRecord)(nil), // 3: millpond.state.v1.PipelineSourceRecord
+	(*PipelineHeader)(nil),       // 4: millpond.state.v1.PipelineHeader
+	(*PipelineDefinition)(nil),   // 5: millpond.state.v1.PipelineDefinition
+	(*PipelineStep)(nil),         // 6: millpond.state.v1.PipelineStep
+	(*PipelineCheckpoint)(nil),   // 7: millpond.state.v1.PipelineCheckpoint
+	(*PipelineMark)(nil),         // 8: millpond.state.v1.PipelineMark
+	(*PipelineSource)(nil),       // 9: millpond.state.v1.PipelineSource
+	(*PipelinePlan)(nil),         // 10: millpond.state.v1.PipelinePlan
+	(*PipelineInput)(nil),        // 11: millpond.state.v1.PipelineInput
+	(*PipelineRange)(nil),        // 12: millpond.state.v1.PipelineRange
+	(*PipelineBatch)(nil),        // 13: millpond.state.v1.PipelineBatch
 }
 var file_millpond_state_v1_pipeline_proto_depIdxs = []int32{
-	2,  // 0: millpond.state.v1.PipelineRecord.definition:type_name -> millpond.state.v1.PipelineDefinition
-	4,  // 1: millpond.state.v1.PipelineRecord.checkpoint:type_name -> millpond.state.v1.PipelineCheckpoint
-	6,  // 2: millpond.state.v1.PipelineRecord.plan:type_name -> millpond.state.v1.PipelinePlan
-	9,  // 3: millpond.state.v1.PipelineRecord.batch:type_name -> millpond.state.v1.PipelineBatch
-	3,  // 4: millpond.state.v1.PipelineDefinition.steps:type_name -> millpond.state.v1.PipelineStep
-	0,  // 5: millpond.state.v1.PipelineStep.kind:type_name -> millpond.state.v1.PipelineStepKind
-	5,  // 6: millpond.state.v1.PipelineCheckpoint.sources:type_name -> millpond.state.v1.PipelineSource
-	7,  // 7: millpond.state.v1.PipelinePlan.inputs:type_name -> millpond.state.v1.PipelineInput
-	8,  // 8: millpond.state.v1.PipelineInput.ranges:type_name -> millpond.state.v1.PipelineRange
-	6,  // 9: millpond.state.v1.PipelineBatch.plan:type_name -> millpond.state.v1.PipelinePlan
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	5,  // 0: millpond.state.v1.PipelineRecord.definition:type_name -> millpond.state.v1.PipelineDefinition
+	7,  // 1: millpond.state.v1.PipelineRecord.checkpoint:type_name -> millpond.state.v1.PipelineCheckpoint
+	10, // 2: millpond.state.v1.PipelineRecord.plan:type_name -> millpond.state.v1.PipelinePlan
+	13, // 3: millpond.state.v1.PipelineRecord.batch:type_name -> millpond.state.v1.PipelineBatch
+	2,  // 4: millpond.state.v1.PipelineRecord.member:type_name -> millpond.state.v1.PipelineMember
+	3,  // 5: millpond.state.v1.PipelineMember.record:type_name -> millpond.state.v1.PipelineSourceRecord
+	4,  // 6: millpond.state.v1.PipelineSourceRecord.headers:type_name -> millpond.state.v1.PipelineHeader
+	6,  // 7: millpond.state.v1.PipelineDefinition.steps:type_name -> millpond.state.v1.PipelineStep
+	0,  // 8: millpond.state.v1.PipelineStep.kind:type_name -> millpond.state.v1.PipelineStepKind
+	9,  // 9: millpond.state.v1.PipelineCheckpoint.sources:type_name -> millpond.state.v1.PipelineSource
+	8,  // 10: millpond.state.v1.PipelineCheckpoint.marks:type_name -> millpond.state.v1.PipelineMark
+	11, // 11: millpond.state.v1.PipelinePlan.inputs:type_name -> millpond.state.v1.PipelineInput
+	12, // 12: millpond.state.v1.PipelineInput.ranges:type_name -> millpond.state.v1.PipelineRange
+	10, // 13: millpond.state.v1.PipelineBatch.plan:type_name -> millpond.state.v1.PipelinePlan
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_pipeline_proto_init() }
@@ -1071,14 +1552,21 @@ func file_millpond_state_v1_pipeline_proto_init() {
 		(*PipelineRecord_Plan)(nil),
 		(*PipelineRecord_Batch)(nil),
 		(*PipelineRecord_Entry)(nil),
+		(*PipelineRecord_Member)(nil),
 	}
+	file_millpond_state_v1_pipeline_proto_msgTypes[1].OneofWrappers = []any{
+		(*PipelineMember_Aggregate)(nil),
+		(*PipelineMember_Record)(nil),
+	}
+	file_millpond_state_v1_pipeline_proto_msgTypes[2].OneofWrappers = []any{}
+	file_millpond_state_v1_pipeline_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_pipeline_proto_rawDesc), len(file_millpond_state_v1_pipeline_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

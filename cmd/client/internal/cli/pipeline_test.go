@@ -56,10 +56,10 @@ func TestPipelineListAndDescribeShowLineageAndBatches(t *testing.T) {
 	})
 	s.countInto("total", "counts", "totals", func() {})
 
-	s.run("pipeline list").reports("count stopped 1 2025-01-01T10:00:16.000Z 1 ticks counts", "total stopped 1")
+	s.run("pipeline list").reports("count stopped 1 2025-01-01T10:00:16.000Z 0 ticks counts", "total stopped 1")
 	s.run("pipeline describe count").reports(
-		"Lag: 0", "Late: 1 record", "Skipped: 0 values", "this ticks -> count -> counts downstream counts -> total -> totals",
-		"1 from ticks 2 aggregate ticks 5s 3 to counts 4 sink", "/1 10 1 6 2025-01-01T10:00:16.000Z",
+		"Lag: 0 offsets", "Closed windows: 3 keys", "Late: 0 records, copied to __late.count", "Skipped: 0 values", "this ticks -> count -> counts downstream counts -> total -> totals",
+		"1 from ticks 2 aggregate ticks 5s 3 to counts 4 sink", "/1 10 0 6 2025-01-01T10:00:16.000Z",
 	)
 	described := decoded[struct {
 		Upstream []struct{ Name string }
@@ -87,8 +87,9 @@ func TestPipelineResetAsksAndRecomputesALostTopic(t *testing.T) {
 	s.run("pipeline reset count --to latest").exits(ExitMisuse, "or write earliest")
 	s.run("pipeline reset count --to earliest --dry-run").reports(
 		`This would reset pipeline "count", to read 10 records again and skip 0 records, without the 1 key`,
-		`Topic "counts" keeps up to 4 records`, "drop the new ones as late", "are not reset with it: total",
+		`Topic "counts" keeps 3 records`, "any other record counts again", "are not reset with it: total",
 	)
+	s.run("pipeline reset total --to earliest --dry-run").reports("to read 3 records again") // of four offsets
 	s.run("pipeline reset count --to earliest").exits(ExitFailure, "--yes")
 	s.answer("n\n", "pipeline reset count --to earliest").exits(ExitFailure)
 	s.run("pipeline list").reports("count stopped 1")

@@ -23,6 +23,7 @@ func (pipelineDescribe) run(ctx context.Context, e *env, args []string) error {
 	r := describedPipeline{
 		pipelineSummary: summarizePipeline(s), Processes: append([]string{}, s.Processes...), LateTopic: s.LateTopic,
 		StateEntries: s.StateEntries, StateBytes: s.StateBytes, Skipped: s.Skipped,
+		Final: eventTime(s.Final), ClosedEntries: s.ClosedEntries, ClosedBytes: s.ClosedBytes, Evicted: s.Evicted,
 		Upstream: edgesOf(all, s.Upstream), Downstream: edgesOf(all, s.Downstream), Batches: []pipelineBatch{},
 	}
 	if r.Lag, err = pipelineLag(ctx, e, s); err != nil {
@@ -52,7 +53,7 @@ func edgesOf(all map[string]stream.Status, names []string) []pipelineEdge {
 	return edges
 }
 
-// pipelineLag returns -1 unless the pipeline's group knows of every source.
+// pipelineLag returns offsets, or -1 unless the pipeline's group knows of every source.
 func pipelineLag(ctx context.Context, e *env, s stream.Status) (lag int64, _ error) {
 	group, err := await(ctx, e, e.client.DescribeGroup, s.Name)
 	if err != nil && !errors.Is(err, client.ErrUnknownGroup) {
@@ -75,16 +76,20 @@ func pipelineLag(ctx context.Context, e *env, s stream.Status) (lag int64, _ err
 
 type describedPipeline struct {
 	pipelineSummary
-	Processes    []string        `json:"processes"`
-	Lag          int64           `json:"lag"`
-	LateTopic    string          `json:"late_topic"`
-	Skipped      int64           `json:"skipped"`
-	StateEntries int64           `json:"state_entries"`
-	StateBytes   int64           `json:"state_bytes"`
-	Steps        []pipelineStep  `json:"steps"`
-	Upstream     []pipelineEdge  `json:"upstream"`
-	Downstream   []pipelineEdge  `json:"downstream"`
-	Batches      []pipelineBatch `json:"batches"`
+	Processes     []string        `json:"processes"`
+	Lag           int64           `json:"lag"`
+	LateTopic     string          `json:"late_topic"`
+	Skipped       int64           `json:"skipped"`
+	StateEntries  int64           `json:"state_entries"`
+	StateBytes    int64           `json:"state_bytes"`
+	ClosedEntries int64           `json:"closed_entries"`
+	ClosedBytes   int64           `json:"closed_bytes"`
+	Evicted       int64           `json:"evicted"`
+	Final         eventTime       `json:"final"`
+	Steps         []pipelineStep  `json:"steps"`
+	Upstream      []pipelineEdge  `json:"upstream"`
+	Downstream    []pipelineEdge  `json:"downstream"`
+	Batches       []pipelineBatch `json:"batches"`
 }
 
 type pipelineStep struct {
@@ -120,10 +125,21 @@ func (r describedPipeline) writeText(w io.Writer) {
 	if len(r.Processes) > 1 {
 		fmt.Fprintf(w, ", with %s standing by", nameList(r.Processes[1:]))
 	}
-	fmt.Fprintf(w, "\nCheckpoint:\tbatch %d of generation %d\nWatermark:\t%v\nLag:\t%s\n", r.Batch, r.Generation, r.Watermark, orDash(r.Lag, -1))
-	fmt.Fprintf(w, "Open windows:\t%s in %s\nLate:\t%s", plural(r.StateEntries, "key"), plural(r.StateBytes, "byte"), plural(r.Late, "record"))
+	lag := "-"
+	if r.Lag >= 0 {
+		lag = plural(r.Lag, "offset")
+	}
+	fmt.Fprintf(w, "\nCheckpoint:\tbatch %d of generation %d\nWatermark:\t%v\nLag:\t%s\n", r.Batch, r.Generation, r.Watermark, lag)
+	fmt.Fprintf(w, "Open windows:\t%s in %s\n", plural(r.StateEntries, "key"), plural(r.StateBytes, "byte"))
+	fmt.Fprintf(w, "Closed windows:\t%s in %s, kept for revisions", plural(r.ClosedEntries, "key"), plural(r.ClosedBytes, "byte"))
+	if r.Evicted > 0 {
+		fmt.Fprintf(w, "; the state's limit has pushed out %s early", plural(r.Evicted, "key"))
+	}
+	fmt.Fprintf(w, "\nFinal up to:\t%v\nLate:\t%s", r.Final, plural(r.Late, "record"))
 	if r.LateTopic != "" {
 		fmt.Fprintf(w, ", copied to %s", printable(r.LateTopic))
+	} else if r.Late > 0 {
+		fmt.Fprint(w, ", dropped")
 	}
 	fmt.Fprintf(w, "\nSkipped:\t%s", plural(r.Skipped, "value"))
 

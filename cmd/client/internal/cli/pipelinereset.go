@@ -69,9 +69,10 @@ func resetPipeline(ctx context.Context, e *env, s stream.Status, cfg stream.Rese
 		if err != nil && !errors.Is(err, client.ErrUnknownTopic) {
 			return r, err
 		}
-		output := pipelineOutput{Topic: name, Exists: err == nil}
-		for _, p := range topic.Partitions {
-			output.Records += p.EndOffset - p.StartOffset
+		output := pipelineOutput{Topic: name, Exists: err == nil, Exact: true}
+		if output.Exists {
+			held := countStored(ctx, e, topic)
+			output.Records, output.Exact, output.held = held.records, held.exact, held
 		}
 		r.Outputs = append(r.Outputs, output)
 	}
@@ -88,11 +89,26 @@ func resetPipeline(ctx context.Context, e *env, s stream.Status, cfg stream.Rese
 	}
 	r.Generation, r.StateEntries, r.Warnings = result.Generation, result.StateEntries, append([]string{}, result.Warnings...)
 	for _, move := range result.Moves {
-		r.Repeated += max(move.From-move.To, 0)
-		r.Skipped += max(move.To-move.From, 0)
 		r.Partitions = append(r.Partitions, offsetRange(move))
 	}
+	r.count(ctx, e, s.Reads)
 	return r, nil
+}
+
+// count works out how many records the moves pass over, in each direction.
+func (r *rewoundPipeline) count(ctx context.Context, e *env, sources []string) {
+	r.Exact = true
+	for _, topic := range sources {
+		var backwards, forwards []client.OffsetRange
+		for _, p := range r.Partitions {
+			if p.Topic == topic {
+				backwards = append(backwards, client.OffsetRange{Partition: p.Partition, From: p.To, To: p.From})
+				forwards = append(forwards, client.OffsetRange{Partition: p.Partition, From: p.From, To: p.To})
+			}
+		}
+		repeated, skipped := countRecords(ctx, e, topic, backwards), countRecords(ctx, e, topic, forwards)
+		r.Repeated, r.Skipped, r.Exact = r.Repeated+repeated.records, r.Skipped+skipped.records, r.Exact && repeated.exact && skipped.exact
+	}
 }
 
 type rewoundPipeline struct {
@@ -100,6 +116,7 @@ type rewoundPipeline struct {
 	Generation   int64            `json:"generation"`
 	Repeated     int64            `json:"repeated"`
 	Skipped      int64            `json:"skipped"`
+	Exact        bool             `json:"records_exact"`
 	StateEntries int64            `json:"state_entries"`
 	Partitions   []offsetRange    `json:"partitions"`
 	Outputs      []pipelineOutput `json:"outputs"`
@@ -112,11 +129,14 @@ type pipelineOutput struct {
 	Topic   string `json:"topic"`
 	Exists  bool   `json:"exists"`
 	Records int64  `json:"records"`
+	Exact   bool   `json:"records_exact"`
+	held    amount
 }
 
 func (r rewoundPipeline) writeText(w io.Writer) {
+	records := func(n int64) amount { return amount{records: n, exact: r.Exact || n == 0} }
 	fmt.Fprintf(w, "%s pipeline %q, to read %s again and skip %s, without the %s in its open windows.\n",
-		r.verb("reset", "Reset"), r.Name, plural(r.Repeated, "record"), plural(r.Skipped, "record"), plural(r.StateEntries, "key"))
+		r.verb("reset", "Reset"), r.Name, records(r.Repeated), records(r.Skipped), plural(r.StateEntries, "key"))
 	fmt.Fprintln(w, "TOPIC\tPARTITION\tOLD OFFSET\tNEW OFFSET")
 	for _, p := range r.Partitions {
 		fmt.Fprintf(w, "%s\t%d\t%d\t%d\n", p.Topic, p.Partition, p.From, p.To)
@@ -128,8 +148,8 @@ func (r rewoundPipeline) writeText(w io.Writer) {
 		if !o.Exists {
 			fmt.Fprintf(w, "Topic %q does not exist. Create it before you start the pipeline.\n", o.Topic)
 		} else if o.Records > 0 {
-			fmt.Fprintf(w, "Topic %q keeps up to %s, which the new ones will follow. If the old ones are wrong, delete the topic and create it again before you start the pipeline: windows downstream would drop the new ones as late, even after a trim.\n",
-				o.Topic, plural(o.Records, "record"))
+			fmt.Fprintf(w, "Topic %q keeps %s, which the new ones will follow. Downstream, a window's new result replaces its old one, and any other record counts again. To avoid that, delete the topic and create it again before you start the pipeline.\n",
+				o.Topic, o.held)
 		}
 	}
 	if len(r.Downstream) > 0 {

@@ -1,0 +1,247 @@
+package stream_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/stream"
+)
+
+// journal returns a logger, and what it has been told.
+func journal() (*slog.Logger, *strings.Builder) {
+	text := new(strings.Builder)
+	return slog.New(slog.NewTextHandler(text, nil)), text
+}
+
+func (r *rig) mentions(text fmt.Stringer, parts ...string) {
+	r.t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text.String(), part) {
+			r.t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
+
+// feed sends each text to partition 0, and runs the pipelines after each.
+func (r *rig) feed(texts []string, pipelines ...*stream.Pipeline) {
+	r.t.Helper()
+	for _, text := range texts {
+		r.send(0, text)
+		for _, p := range pipelines {
+			r.check(r.run(p))
+		}
+	}
+}
+
+func TestALateRecordRevisesItsWindowWhole(t *testing.T) {
+	r := newRig(t, 1)
+	p, in := begin(once)
+	stream.Aggregate(in, "count", 5*time.Second, letter, count).To("out", stream.EncodeJSON)
+	r.feed([]string{"a1 a2 z6", "a3 b3 a4", "a0"}, p)
+
+	const window = `"start":"2025-01-01T12:00:00Z","end":"2025-01-01T12:00:05Z"`
+	r.holds("out", `{"key":"a",`+window+`,"value":2} {"key":"a",`+window+`,"value":4,"revision":1} `+
+		`{"key":"b",`+window+`,"value":1} {"key":"a",`+window+`,"value":5,"revision":2}`)
+	last := r.records("out")[3]
+	if got, want := fmt.Sprintf("%s %s", last.Key, last.Headers), "a [{millpond.window p/count 1735732800000 a} {millpond.window.revision 2}]"; got != want {
+		t.Errorf("the last revision has %s, want %s", got, want)
+	}
+	if s := r.status(); s.Late != 0 || s.StateEntries != 1 || s.ClosedEntries != 2 || s.LateTopic != "__late.p" {
+		t.Errorf("the status is %+v", s)
+	}
+}
+
+func TestDistinctPassesALateFirstAndNoLateDuplicate(t *testing.T) {
+	r := newRig(t, 1)
+	p, in := begin(once)
+	in.Distinct("first", 10*time.Second, letter).To("out", encodeText)
+	r.feed([]string{"a1 a31", "a2 b3 b4", "b5"}, p)
+	r.holds("out", "a1 a31 b3")
+}
+
+func TestACompactedOutputKeepsTheLastRevisionOfEachWindow(t *testing.T) {
+	r := newRig(t, 1)
+	r.configure("out", map[string]string{"cleanup.policy": "compact"})
+	r.feed([]string{"a1 a6 a11", "a2"}, counter(once))
+	r.configure("out", map[string]string{"max.compaction.lag.ms": "1"})
+	r.comesToHold("out", "a@5=1 a@0=2")
+}
+
+func TestARevisionThatAFilterDropsWithdrawsOnlyWhatHadPassed(t *testing.T) {
+	r := newRig(t, 1)
+	var d diary
+	p, in := begin(once)
+	lone := stream.Map(stream.Aggregate(in, "count", 5*time.Second, letter, count), func(w stream.Window[int]) (string, error) {
+		if w.Value > 2 {
+			return "", stream.ErrSkip
+		}
+		return windowText(w)
+	}).Filter(func(s string) bool { return strings.HasSuffix(s, "=1") })
+	lone.To("out", encodeText)
+	lone.Sink(d.write)
+	r.feed([]string{"a1 b1 b1 b1 z6", "a2 b2", "a3"}, p)
+
+	records := r.records("out")
+	if len(records) != 2 || records[1].Value != nil || string(records[1].Key) != "a" || !strings.Contains(fmt.Sprintf("%s", records[1].Headers), stream.HeaderWithdrawn) {
+		t.Errorf("the output is %+v, want a result and its tombstone", records)
+	}
+	if got := d.all(); len(got) != 2 || len(got[1].Values) != 0 || len(got[1].Withdrawn) != 1 || got[1].Withdrawn[0] != (stream.WindowID{Key: "a", Start: noon}) {
+		t.Errorf("the sink got %v", got)
+	}
+	if skipped := r.status().Skipped; skipped != 3 {
+		t.Errorf("%d values were skipped, want the two results of b and the last of a", skipped)
+	}
+}
+
+func TestARevisionThatEncodeKeysOtherwiseTakesTheOldKeyBack(t *testing.T) {
+	r := newRig(t, 1)
+	p, in := begin(once)
+	stream.Aggregate(in, "count", 5*time.Second, letter, count).To("out", func(w stream.Window[int]) (client.Record, error) {
+		return client.Record{Key: fmt.Append(nil, w.Value), Value: []byte(w.Key)}, nil
+	})
+	r.feed([]string{"a1 z6", "a2"}, p)
+	var got []string
+	for _, record := range r.records("out") {
+		got = append(got, fmt.Sprintf("%s=%s", record.Key, record.Value))
+	}
+	if want := "[1=a 1= 2=a]"; fmt.Sprint(got) != want {
+		t.Errorf("the output is %v, want %s", got, want)
+	}
+}
+
+// totals adds up the counts in "out", in windows of 10 seconds, into "totals".
+func totals(cfg stream.Config) *stream.Pipeline {
+	type hidden struct{ n int } // a value need not survive JSON
+	cfg.Name, cfg.Logger, cfg.StopAtEnd = "down", quiet, true
+	p := stream.New(cfg)
+	counts := stream.From(p, func(r client.Record) (h hidden, err error) {
+		_, text, _ := strings.Cut(string(r.Value), "=")
+		_, err = fmt.Sscan(text, &h.n)
+		return h, err
+	}, "out")
+	sums := stream.Aggregate(counts, "total", 10*time.Second, func(hidden) string { return "all" }, func(sum int, h hidden) int { return sum + h.n })
+	stream.Map(sums, windowText).To("totals", encodeText)
+	return p
+}
+
+func TestOutputThatWasComputedAgainReplacesTheOldDownstream(t *testing.T) {
+	r := newRig(t, 1)
+	r.create("totals", 1)
+	upstream := counter(stream.Config{StopAtEnd: true, DropLate: true})
+	r.feed([]string{"a1 a6 a11 a2 a16"}, upstream, totals(once))
+	_, err := r.reset(stream.ResetConfig{})
+	r.check(err)
+	r.feed([]string{""}, counter(once), totals(once))
+	r.holds("totals", "all@0=2 all@0=3")
+}
+
+func TestAPipelineThatDoesNotReviseFindsARevisionFromUpstreamLate(t *testing.T) {
+	r := newRig(t, 1)
+	r.create("totals", 1)
+	r.feed([]string{"a1 a6", "a2"}, counter(once), totals(stream.Config{LateTopic: "late"}))
+	r.holds("late", "a@0=2")
+	// Once it does revise, it still cannot take back what it has folded.
+	r.feed([]string{"a3 a11 a16"}, counter(once), totals(stream.Config{LateTopic: "late", ReviseFor: time.Hour}))
+	r.holds("late", "a@0=2 a@0=3")
+	r.holds("totals", "all@0=2")
+}
+
+func TestWindowsThatWereForgottenGiveNoPartialRevision(t *testing.T) {
+	r := newRig(t, 1)
+	r.feed([]string{"a1 a2 a6"}, counter(stream.Config{StopAtEnd: true, DropLate: true}))
+	r.send(0, "a3 a11")
+	r.fails(r.run(counter(once)), stream.ErrLateRecords, `1 in all, which are kept in topic "__late.p"`)
+	r.feed([]string{"a7"}, counter(once))
+	r.holds("out", "a@0=2 a@5=1 a@5=2")
+	r.holds("__late.p", "a3")
+}
+
+func TestClosedWindowsGiveWayToTheLimitAndNothingIsSilent(t *testing.T) {
+	r := newRig(t, 1)
+	logger, log := journal()
+	p := counter(stream.Config{StopAtEnd: true, MaxStateBytes: 3*66 + 20, Logger: logger})
+	r.feed([]string{"a1 a6 a11 a16 a21"}, p)
+	r.send(0, "a7 a12")
+	r.fails(r.run(p), stream.ErrLateRecords)
+	r.holds("out", "a@0=1 a@5=1 a@10=1 a@15=1 a@10=2")
+	r.holds("__late.p", "a7")
+	r.mentions(log, `will be late" pipeline=p entries=2 final_before=2025-01-01T12:00:10Z`, "records=1 topic=__late.p", "stops with windows open")
+
+	request, err := http.NewRequestWithContext(r.ctx, http.MethodGet, "http://"+r.node.HTTPAddr()+"/metrics", nil)
+	r.check(err)
+	metrics := new(strings.Builder)
+	r.await("the metric", func() bool {
+		response, err := http.DefaultClient.Do(request)
+		r.check(err)
+		defer response.Body.Close()
+		metrics.Reset()
+		_, err = io.Copy(metrics, response.Body)
+		return err == nil && strings.Contains(metrics.String(), `millpond_pipeline_late_records_total{pipeline="p"} 1`+"\n")
+	})
+	r.mentions(metrics, `millpond_pipeline_evicted_entries_total{pipeline="p"} 2`+"\n", `millpond_pipeline_last_late_timestamp_seconds{pipeline="p"} `)
+}
+
+func TestAWindowIsFinalOnceReviseForHasPassed(t *testing.T) {
+	r := newRig(t, 1)
+	p := counter(stream.Config{StopAtEnd: true, ReviseFor: time.Millisecond, LateTopic: "late"})
+	r.feed([]string{"a1 a6", "a7", "a2"}, p)
+	r.holds("late", "a2")
+	if s := r.status(); s.ClosedEntries != 0 || s.Evicted != 0 {
+		t.Errorf("the status is %+v", s)
+	}
+}
+
+func TestDroppingIsAChoice(t *testing.T) {
+	r := newRig(t, 1)
+	r.feed([]string{"a1 a6 a2"}, counter(stream.Config{StopAtEnd: true, DropLate: true}))
+	r.holds("out", "a@0=1")
+	_, err := r.DescribeTopic(r.ctx, "__late.p")
+	r.fails(err, client.ErrUnknownTopic)
+	if s := r.status(); s.Late != 1 || s.LateTopic != "" {
+		t.Errorf("the status is %+v", s)
+	}
+}
+
+func TestAReplayOfDaysCountsItsStragglers(t *testing.T) {
+	r := newRig(t, 1)
+	const day = 24 * 60 * 60
+	r.feed([]string{fmt.Sprintf("a1 b%d b%d a2", 3*day, 6*day)}, counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 1}))
+	r.holds("out", "a@0=1 b@259200=1 a@0=2")
+}
+
+func TestANewRecordFromBeforeAResetsTimeIsSetAside(t *testing.T) {
+	r := newRig(t, 1)
+	r.feed([]string{"a1 a6 a2 a11"}, counter(once))
+	_, err := r.reset(stream.ResetConfig{To: at(5)})
+	r.check(err)
+	r.send(0, "a3")
+	r.fails(r.run(counter(once, func(_ context.Context, b stream.Batch[string]) error {
+		if !b.Since.Equal(at(5)) {
+			t.Errorf("the generation began at %v", b.Since)
+		}
+		return nil
+	})), stream.ErrLateRecords)
+	r.holds("out", "a@0=2 a@5=1 a@5=1")
+	r.holds("__late.p", "a3")
+}
+
+func TestCloseAtEndGivesEveryWindowAndALaterRunRevisesThem(t *testing.T) {
+	r := newRig(t, 1)
+	logger, log := journal()
+	p, in := begin(stream.Config{CloseAtEnd: true, Logger: logger})
+	counts := stream.Aggregate(in, "count", 5*time.Second, letter, count)
+	sums := stream.Aggregate(counts, "total", time.Minute, func(stream.Window[int]) string { return "all" }, func(n int, w stream.Window[int]) int { return n + w.Value })
+	stream.Map(sums, windowText).To("out", encodeText)
+	r.feed([]string{"a1 a2", "a3 b20"}, p)
+	r.holds("out", "all@0=2 all@0=4")
+	if strings.Contains(log.String(), "WARN") {
+		t.Errorf("it warned:\n%s", log)
+	}
+}
