@@ -109,6 +109,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} is {{ $value }} offsets behind and commits nothing. Check its members with `client group describe`."
+      - alert: MillpondPipelineLateRecords
+        # By the time, since increase() misses a count whose series begins above 0, as on a new leader.
+        expr: time() - max by (job, pipeline) (millpond_pipeline_last_late_timestamp_seconds) < 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "The results of pipeline {{ $labels.pipeline }} lack records that came too late. `client pipeline describe` names the topic that has them; raise ReviseFor or MaxStateBytes, and reset it to count them."
       - alert: MillpondTransactionStuck
         expr: max by (job) (millpond_transaction_oldest_age_seconds) > 900
         for: 1m

@@ -118,6 +118,18 @@ tests:
           - {labels: '{alertname="MillpondGroupStalled",group="g"}', value: 1}
           - {labels: '{alertname="MillpondGroupOvertaken",group="h"}', value: 1}
           - {labels: '{alertname="MillpondRecordsLost",topic="t"}', value: 1}
+  - name: a pipeline sets a record aside, and then no more
+    interval: 1m
+    input_series:
+      - {series: 'millpond_pipeline_last_late_timestamp_seconds{pipeline="p",instance="a"}', values: _x5 300x5}
+      - {series: 'millpond_pipeline_last_late_timestamp_seconds{pipeline="p",instance="b"}', values: _x10 300x60}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
+      - expr: count without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 11m
+        exp_samples:
+          - {labels: '{alertname="MillpondPipelineLateRecords",pipeline="p"}', value: 1}
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 66m, exp_samples: []}
   - name: a transaction stays open
     interval: 1m
     input_series:

@@ -52,7 +52,7 @@ func Handler(ctx context.Context, config Config) http.Handler {
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(config.collectNode),
 		asMember(collectTopics), asMember(collectRequests), asMember(collectReplicas), asMember(usage.collect),
-		collector(config.collectBudget), asMember(collectGroups), asMember(collectBackup),
+		collector(config.collectBudget), asMember(collectGroups), asMember(collectBackup), asMember(collectPipelines),
 	)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		MaxRequestsInFlight: maxScrapes, ErrorHandling: promhttp.ContinueOnError,
