@@ -82,6 +82,7 @@ var failureKinds = []struct {
 	{stream.ErrStateTooLarge, "too_large", ""},
 	{stream.ErrSourceGone, "out_of_range", ""},
 	{stream.ErrResetAhead, "out_of_range", ""},
+	{stream.ErrLateRecords, "out_of_range", ""},
 	{stream.ErrChanged, "conflict", ""},
 	{stream.ErrRunning, "in_use", ""},
 
