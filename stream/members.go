@@ -71,6 +71,10 @@ func (t *table) membersOf(g group) (members []member) {
 func replaceMember[T any](t *table, e event[T], key func(T) string, changing func(group) error) error {
 	k, startMs := t.memberKey(e.memberID()), watermark.Floor(e.timeMs, t.size)
 	if old, ok := t.get(k); ok {
+		// Within a partition the later record wins, since a reset upstream counts revisions from 0 again. Across them only the numbers tell.
+		if e.record != nil && e.record.Partition != old.Member.GetRecord().GetPartition() && e.result.revision < old.Member.GetRevision() {
+			return nil
+		}
 		if err := changing(group{startMs, string(old.Member.GetGroup())}); err != nil {
 			return err
 		}

@@ -79,7 +79,7 @@ func (to topicOutput[T]) record(e event[T]) (out output, err error) {
 	if e.result != nil {
 		stamp := result{id: to.prefix + e.result.id, revision: e.result.revision}
 		if e.tense != current {
-			out.Value, stamp.revision, stamp.withdrawn = nil, 0, true
+			out.Value, stamp.withdrawn = nil, true
 		}
 		out.Headers = stamp.stamp(out.Headers)
 		if out.Key == nil {

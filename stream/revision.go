@@ -18,7 +18,7 @@ const (
 	HeaderWindow = "millpond.window"
 	// HeaderRevision is [Window.Revision] in decimal. The first result has none.
 	HeaderRevision = "millpond.window.revision"
-	// HeaderWithdrawn marks a tombstone that takes back the window's last result.
+	// HeaderWithdrawn marks a tombstone that takes back the window's results, up to its HeaderRevision.
 	HeaderWithdrawn = "millpond.window.withdrawn"
 )
 

@@ -245,3 +245,22 @@ func TestCloseAtEndGivesEveryWindowAndALaterRunRevisesThem(t *testing.T) {
 		t.Errorf("it warned:\n%s", log)
 	}
 }
+
+// A window's records change partitions when its topic gains some, or when encode keys them by their values.
+func TestARevisionIsNotUndoneByOlderRecordsFromAnotherPartition(t *testing.T) {
+	r := newRig(t, 1)
+	r.create("totals", 1)
+	_, err := r.AlterTopic(r.ctx, client.TopicChange{Name: "out", Partitions: 2})
+	r.check(err)
+	window := client.Header{Key: stream.HeaderWindow, Value: []byte("p/count 1735732800000 a")}
+	for _, record := range []client.Record{
+		{Partition: 1, Value: []byte("a@0=2"), Headers: []client.Header{window, {Key: stream.HeaderRevision, Value: []byte("1")}}},
+		{Value: []byte("a@0=1"), Headers: []client.Header{window}},
+		{Headers: []client.Header{window, {Key: stream.HeaderWithdrawn, Value: []byte("true")}}},
+	} {
+		record.Topic, record.EventTime = "out", at(4)
+		r.produce([]client.Record{record})
+		r.check(r.run(totals(stream.Config{CloseAtEnd: true})))
+	}
+	r.holds("totals", "all@0=2")
+}
