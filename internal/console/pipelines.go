@@ -34,11 +34,16 @@ type pipelineRow struct {
 }
 
 type pipelineDetail struct {
-	Steps        []step          `json:"steps"`
-	LateTopic    string          `json:"lateTopic"`
-	Skipped      exact           `json:"skipped"`
+	Steps []step `json:"steps"`
+	// LateTopic is empty if late records are dropped. One that the pipeline provides exists only once it is needed.
+	LateTopic       string `json:"lateTopic"`
+	LateTopicExists bool   `json:"lateTopicExists"`
+	Skipped         exact  `json:"skipped"`
+	// The state includes the closed windows that can be revised, which are those that end after FinalMs.
 	StateEntries exact           `json:"stateEntries"`
 	StateBytes   exact           `json:"stateBytes"`
+	FinalMs      *exact          `json:"finalMs"`
+	Evicted      exact           `json:"evicted"`
 	Batches      []pipelineBatch `json:"batches"`
 	LagPlot      []line          `json:"lagPlot"`
 }
@@ -63,7 +68,8 @@ type pipelineBatch struct {
 
 // Pipelines shows of each what its topic would show the caller.
 func (c *Console) Pipelines(ctx context.Context, r Request) (*Pipelines, error) {
-	if _, err := c.service(); err != nil {
+	s, err := c.service()
+	if err != nil {
 		return nil, err
 	}
 	samples, groups := c.pipelines.get(ctx), c.groups.get(ctx)
@@ -83,7 +89,8 @@ func (c *Console) Pipelines(ctx context.Context, r Request) (*Pipelines, error) 
 	related := slices.Concat(readable.Upstream(chosen), readable.Downstream(chosen), []string{chosen})
 	list.Pipelines = slices.DeleteFunc(list.Pipelines, func(row pipelineRow) bool { return !slices.Contains(related, row.Name) })
 	if _, ok := readable[chosen]; ok {
-		list.Detail = samples.byName[chosen].detail(groups.byName[chosen])
+		list.Detail = samples.byName[chosen].detail(chosen, groups.byName[chosen])
+		list.Detail.LateTopicExists = s.Metadata.View().Topic(list.Detail.LateTopic) != nil
 	}
 	return list, nil
 }
@@ -113,10 +120,15 @@ func (s pipelineSample) row(name string, group groupSample) pipelineRow {
 	return row
 }
 
-func (s pipelineSample) detail(group groupSample) *pipelineDetail {
+func (s pipelineSample) detail(name string, group groupSample) *pipelineDetail {
+	c := s.checkpoint
 	d := &pipelineDetail{
-		LateTopic: s.definition.GetLateTopic(), Skipped: exact(s.checkpoint.GetSkipped()), LagPlot: []line{{"lag", group.lag}},
-		StateEntries: exact(s.checkpoint.GetStateEntries()), StateBytes: exact(s.checkpoint.GetStateBytes()),
+		LateTopic: pipelinelog.LateTopic(name, s.definition), Skipped: exact(c.GetSkipped()), LagPlot: []line{{"lag", group.lag}},
+		StateEntries: exact(c.GetStateEntries() + c.GetClosedEntries()), StateBytes: exact(c.GetStateBytes() + c.GetClosedBytes()),
+		Evicted: exact(c.GetEvictedEntries()),
+	}
+	if c != nil {
+		d.FinalMs = storedTime(c.GetFinalMs())
 	}
 	for _, defined := range s.definition.GetSteps() {
 		d.Steps = append(d.Steps, step{pipelinelog.Label(defined), defined.GetInput()})

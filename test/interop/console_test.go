@@ -169,6 +169,7 @@ func (c tour) busyPages() {
 	c.sees(".steps", "from paid-orders", "aggregate cents 5s", "to revenue")
 	c.sees(".lineage title", "topic orders\n", "pipeline clean-orders", "topic paid-orders", "pipeline shop-revenue", "topic revenue")
 	c.sees("thead", "Outputs")
+	c.sees(".figures", "Final up to", "kept in __late.shop-revenue")
 	c.picture("pipeline")
 
 	c.visit("records")
@@ -273,6 +274,14 @@ func (c tour) awkwardShapes() {
 	]).querySelectorAll('rect')].map((r) => r.x.baseVal.value + ' ' + r.y.baseVal.value)).size)`)
 	if places != "5" {
 		c.t.Errorf("the five nodes of a lineage with cycles are in %s places", places)
+	}
+	stopped := c.evaluate(`import('./console/records.js').then(({ records }) => records.draw({
+		partitions: 600, first: 0, last: 499, records: null, before: '9000', covered: '1000', after: '0', hidden: '0', stopped: true, reachedMs: '0',
+	}, null, { topic: 'wide', key: 'k' }).flat().map((part) => part.textContent).join())`)
+	for _, want := range []string{"No matches in 1,000 offsets", "stopped at its limit, at 1970-01-01", "9,000 older", "Go on with 500-599"} {
+		if !strings.Contains(stopped, want) {
+			c.t.Errorf("a search that has stopped early shows %q, without %q", stopped, want)
+		}
 	}
 	c.visit("topics?from=600")
 	c.sees("h1", "Topics")

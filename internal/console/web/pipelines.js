@@ -66,6 +66,11 @@ const batches = (all) => table([
   ['Took', (b) => finished(b, duration(b.durationMs)), 'number'],
 ], all.toReversed());
 
+function lateFate({ lateTopic, lateTopicExists }) {
+  if (!lateTopic) return 'dropped';
+  return ['kept in ', lateTopicExists ? named('topic', lateTopic) : visible(lateTopic)];
+}
+
 export const pipeline = {
   tab: 'pipelines',
   request: ({ name }) => ['pipelines', { name }],
@@ -78,12 +83,15 @@ export const pipeline = {
     return [
       heading(p.name, stateBadge(p), active && quiet(`in ${active}`, standbys.length > 0 && [', with ', joined(standbys), ' standing by'])),
       p.problem !== '' && notice('bad', visible(p.problem)),
+      detail.evicted !== '0' && notice('warn', `The limit on its state has made ${plural(detail.evicted, 'key')} final early. A record that would have revised one is late.`),
       figures(
         ['Checkpoint', `batch ${count(p.batch)}`],
         ['Watermark (UTC)', h('span', { class: 'long' }, time(p.watermarkMs))],
+        ['Final up to (UTC)', h('span', { class: 'long' }, time(detail.finalMs)), detail.finalMs === null && 'no window is final'],
         ['Lag', count(p.lag), 'offsets'],
         ['State', bytes(detail.stateBytes), plural(detail.stateEntries, 'key')],
-        ['Late', count(p.late), [detail.lateTopic && ['to ', named('topic', detail.lateTopic), ', '], `${count(detail.skipped)} skipped`]]),
+        ['Late', count(p.late), lateFate(detail)],
+        ['Skipped', count(detail.skipped)]),
       graph('Lineage', related, p.name),
       columns(
         h('div', { class: 'steps' }, h('h2', null, 'Steps'), stepsFrom(detail.steps ?? [], -1) || quiet('It has not started yet.')),
