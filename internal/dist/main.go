@@ -25,7 +25,7 @@ var (
 
 	programs = []string{"broker", "client"}
 	// sources go into every archive as they are. The documents link to the protos.
-	sources = []string{"README.md", "docs/*.md", "docs/*.png", "docs/performance/*", "proto/millpond/*/*.proto", "proto/millpond/*/*/*.proto",
+	sources = []string{"README.md", "CHANGELOG.md", "docs/*.md", "docs/*.png", "docs/performance/*", "proto/millpond/*/*.proto", "proto/millpond/*/*/*.proto",
 		"deploy/*.conf", "deploy/*.service", "deploy/alerts.yml"}
 	// completions has the file name that each shell looks for.
 	completions = map[string]string{"bash": "%s", "zsh": "_%s", "fish": "%s.fish"}

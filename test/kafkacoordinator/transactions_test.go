@@ -110,7 +110,7 @@ func TestRecoveryDoesNotTakeAnOpenTransactionForTheCommittedOneOfItsEpoch(t *tes
 	for i, value := range []string{"committed", "open"} {
 		c.expect(c.add(e, 0), nil)
 		c.expect(c.addOffsets(e), nil)
-		c.expect(c.stage(e, outsider, int64(10+i)), nil)
+		c.expect(c.stage(e, outsider, int64(1+i)), nil)
 		if c.expect(c.write(e, int32(i), value), nil); i == 0 {
 			c.expect(c.end(e, true), nil)
 		}
@@ -122,7 +122,7 @@ func TestRecoveryDoesNotTakeAnOpenTransactionForTheCommittedOneOfItsEpoch(t *tes
 	c = launch(t, config)
 	c.produce(c.kafka, "later")
 	c.expectCommitted("committed", "later")
-	c.expectOffset(10)
+	c.expectOffset(1)
 }
 
 func TestATransactionsOffsetDoesNotReplaceALaterCommit(t *testing.T) {
