@@ -221,6 +221,7 @@ func (gs groups) updateTopics(at step, u *statepb.UpdateTopics) {
 		changed := len(g.partitions) != count
 		for _, topic := range u.GetGrown() {
 			if id := topic.GetTopicId(); g.partitions[partitionKey{id, 0}] != nil {
+				gs.subscribers.topicGrew(g, topic)
 				g.grow(id, topic.GetPartitions())
 				changed = true
 			}

@@ -97,10 +97,7 @@ func (gs groups) subscribe(at step, c *statepb.Subscribe) error {
 		if after.GetTopicId() == "" {
 			after = absent(at, after.GetTopic())
 		}
-		s.topics[after.GetTopic()] = after
-		for partition := change.GetFirstNewPartition(); partition < after.GetPartitions(); partition++ {
-			g.advance([]*statepb.Offset{{TopicId: after.GetTopicId(), Partition: partition}})
-		}
+		s.record(g, after, change.GetFirstNewPartition())
 	}
 	s.activeMs = at.timeMs
 	s.boundAbsent()
@@ -108,6 +105,28 @@ func (gs groups) subscribe(at step, c *statepb.Subscribe) error {
 	g.activeMs = cmp.Or(g.activeMs, at.timeMs)
 	gs.keep(g)
 	return nil
+}
+
+// record stores a subscription, and gives the group offset 0 in each new partition where it has none.
+func (s *subscriber) record(g *group, subscription *statepb.Subscription, firstNew int32) {
+	s.topics[subscription.GetTopic()] = subscription
+	for partition := firstNew; partition < subscription.GetPartitions(); partition++ {
+		g.advance([]*statepb.Offset{{TopicId: subscription.GetTopicId(), Partition: partition}})
+	}
+}
+
+// topicGrew belongs to the entry that shares out added partitions. The leader's Subscribe
+// may come later or be refused, and a member must not get one of them without its offset.
+func (all subscribers) topicGrew(g *group, size *statepb.TopicSize) {
+	s := all[g.name]
+	if s == nil {
+		return
+	}
+	for name, before := range s.topics {
+		if before.GetTopicId() == size.GetTopicId() && before.GetPartitions() < size.GetPartitions() {
+			s.record(g, &statepb.Subscription{Topic: name, TopicId: size.GetTopicId(), Partitions: size.GetPartitions()}, before.GetPartitions())
+		}
+	}
 }
 
 func absent(at step, topic string) *statepb.Subscription {

@@ -91,6 +91,17 @@ func TestWhichPartitionsAreNewToAGroup(t *testing.T) {
 			w.grow("a", 2)
 			w.wantResume("a", -1, -1)
 		},
+		"a running group that the sweep has missed": func(w *world) {
+			w.create("a", 1)
+			w.subscribe()
+			w.join("m", sized("a", 1))
+			w.grow("a", 2)
+			w.updateTopics(&statepb.UpdateTopics{Grown: []*statepb.TopicSize{sized("a", 2)}})
+			if kept := w.assignments("m").GetKept(); len(kept) != 2 || kept[0].GetOffset() != -1 || kept[1].GetOffset() != 0 {
+				w.t.Fatalf("the member was given %v, want the added partition at offset 0", kept)
+			}
+			w.wantResume("a", -1, 0)
+		},
 		"an offset that is there stays": func(w *world) {
 			w.create("a", 1)
 			w.subscribe()
