@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/internal/metadata"
 	"github.com/millpond-log/millpond/internal/pb/statepb"
 	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/testwait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -78,4 +80,41 @@ func TestFetchOffsetsShowsACommittedTransactionBeforeItsMarker(t *testing.T) {
 	commitBare[*statepb.CoordinatorResult](t, n, metadata.PartitionGroup(metadata.CoordinatorsID, coordinator.Of("x", metadata.CoordinatorCount)),
 		&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_End{End: &statepb.EndTransaction{Transaction: ref, Commit: true}}})
 	wantOffsets(t, c, 9)
+}
+
+func TestAKafkaCommitThatMovesBackFailsUntilItsOwnPartitionAnswers(t *testing.T) {
+	t.Parallel()
+	ctx, n := bounded(t), start(t, Config{})
+	svc := n.member.Load().service
+	absent := &statepb.Broker{Id: 2, Disk: "absent", Address: anyPort, FeatureLevel: metadata.FeatureLevel}
+	must(t, svc.Register(ctx, absent))
+	commitBare[*statepb.MetadataResult](t, n, metadata.GroupID, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: &statepb.CreateTopic{
+		Name: "orders", Id: "00000000-0000-4000-8000-000000000001", Partitions: 2, ReplicationFactor: 1, Config: map[string]string{"protect.groups": "billing"},
+	}}})
+	online, offline := int32(0), int32(1)
+	if svc.Metadata.View().Topic("orders").GetPartitions()[0].GetReplicas()[0] == absent.GetId() {
+		online, offline = offline, online
+	}
+	commit := func(ctx context.Context, partition int32, offset int64) error {
+		return svc.CommitKafkaOffsets(ctx, "billing", &statepb.ClassicCaller{Generation: -1}, nil, []service.KafkaOffset{
+			{NamedPartition: service.NamedPartition{Topic: "orders", Partition: partition}, Offset: offset, Note: new(statepb.OffsetNote)},
+		})[0]
+	}
+	moveBack := func() error {
+		ctx, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+		defer cancel()
+		return commit(ctx, offline, 1)
+	}
+	testwait.Until(ctx, t, "the group has an offset", func() bool { return commit(ctx, offline, 5) == nil })
+	testwait.Until(ctx, t, "the offset has moved back", func() bool {
+		if moveBack() == nil {
+			t.Fatal("a commit moved back without the partition's answer")
+		}
+		offsets, err := svc.KafkaOffsets(ctx, "billing", nil, true)
+		return err == nil && offsets[service.NamedPartition{Topic: "orders", Partition: offline}].Offset == 1
+	})
+	must(t, commit(ctx, online, 7))
+	if moveBack() == nil {
+		t.Fatal("after another member's commit, the retry passed without the partition's answer")
+	}
 }

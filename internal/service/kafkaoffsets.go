@@ -99,20 +99,37 @@ func (s *Service) commitKafka(ctx context.Context, commit *statepb.CommitOffsets
 	}
 	// Kafka has no other seek than a commit that moves back. The retry of one that failed no longer looks like it.
 	group := commit.GetGroup()
-	_, retry := s.round.unsettled.LoadAndDelete(group)
 	var back []*statepb.Offset
 	if len(s.Metadata.View().Protecting(group)) > 0 {
-		back = slices.DeleteFunc(slices.Clone(commit.GetOffsets()), func(o *statepb.Offset) bool {
-			return !retry && o.GetOffset() >= coordinatorOf(leader).Committed(group, o.GetTopicId(), o.GetPartition())
-		})
+		for _, o := range commit.GetOffsets() {
+			_, retry := s.round.unsettled.Load(seekOf(group, o))
+			if retry || o.GetOffset() < coordinatorOf(leader).Committed(group, o.GetTopicId(), o.GetPartition()) {
+				// Before the commit, since a client may retry while this call still waits.
+				s.round.unsettled.Store(seekOf(group, o), true)
+				back = append(back, o)
+			}
+		}
 	}
-	if _, err = s.changeCoordinatorHere(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}}); err == nil {
-		err = s.settleMoved(ctx, group, back)
+	if _, err := s.changeCoordinatorHere(ctx, leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}}); err != nil {
+		return err
 	}
-	if err != nil && len(back) > 0 {
-		s.round.unsettled.Store(group, true)
+	if err := s.settleMoved(ctx, group, back); err != nil {
+		return err
 	}
-	return err
+	for _, o := range back {
+		s.round.unsettled.Delete(seekOf(group, o))
+	}
+	return nil
+}
+
+// kafkaSeek is a group's move back in one partition. Each member commits its own partitions.
+type kafkaSeek struct {
+	group     string
+	partition partitionID
+}
+
+func seekOf(group string, o *statepb.Offset) kafkaSeek {
+	return kafkaSeek{group, partitionID{o.GetTopicId(), o.GetPartition()}}
 }
 
 // hearCommitter counts a commit as a heartbeat. It also knows of those that left during a rebalance, which the log does not yet.

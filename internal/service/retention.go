@@ -24,7 +24,7 @@ type retentionRound struct {
 	// finishing is the id of the topic whose compaction is at its last checks. A change of its protection clears it.
 	finishing string
 
-	// unsettled has the protected groups whose last Kafka commit moved back and failed to stop such removals. It needs no lock.
+	// unsettled has each kafkaSeek of a protected group that has yet to stop such removals. It needs no lock.
 	unsettled sync.Map
 }
 
