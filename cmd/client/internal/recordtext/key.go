@@ -67,6 +67,8 @@ func closerOf(line []byte, open int) (end int, closed bool) {
 		switch c := line[i]; {
 		case c == '\\' && isQuote(opener):
 			i++
+		case c == opener && isQuote(c) && i+1 < len(line) && line[i+1] == c: // as CSV and SQL escape a quote
+			i++
 		case c == '\'' && i+1 < len(line) && inWord(line[i+1]): // an apostrophe
 		case c == closer:
 			depth--

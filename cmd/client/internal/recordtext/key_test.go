@@ -18,6 +18,8 @@ func TestAKeyWithQuotesOrBracketsIsCutWhereThatIsPlain(t *testing.T) {
 		`{"a":"}"}`: {`{"b":1,"c":2}`},
 		`[5"]`:      {`"a"`},
 		`"a""b"`:    {`"c",1`},
+		`""`:        {`"",1`},
+		`"5"""`:     {`"c",1`},
 		"f(x) [y]":  {"(a,b)"},
 		"":          {`"a,b"`},
 	} {
@@ -37,6 +39,7 @@ func TestASeparatorInsideAQuoteOrBracketIsAmbiguous(t *testing.T) {
 	for _, line := range []string{
 		`"Mill, North",42`, ` "Mill, North",42`, `'Mill, North',42`, `'O'Brien, Pat',42`, `"Mill,`, `",a",1`, `"a""b,c",1`, `"a\",b",1`,
 		`{"a":1,"b":2},v`, `{"a":1,"b":2}`, `{"a}":1,"b":2},v`, `{"a":{},"b":2},v`, `[1,2],v`, `(1,2),v`, `f(a,b),v`, `Mill (North, East) Ltd,42`, `name="a,b",3`,
+		`"Mill ""x"", North",42`, `"5"",6",1`, `'a ''x'', b',1`,
 	} {
 		if key, _, err := CutKey([]byte(line), []byte(",")); err == nil || !strings.Contains(err.Error(), "ambiguous") {
 			t.Errorf("%s: got the key %q, %v", line, key, err)
