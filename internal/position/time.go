@@ -11,7 +11,7 @@ import (
 )
 
 const timeForms = `2026-12-25T10:00:00Z, "2026-12-25 10:00[:00]" or 2026-12-25 (UTC unless a zone such as +01:00 follows), ` +
-	`@ and epoch milliseconds, or a time ago such as -15m`
+	`@ and epoch milliseconds, now, or a time ago such as -15m`
 
 var (
 	calendarTime = regexp.MustCompile(`(?i)^(\d{4}-\d\d-\d\d)(?:[T ](\d\d?:\d\d)(:\d\d(?:[.,]\d+)?)? ?| |$)(?:Z|UTC|([+-]\d\d)(?::?(\d\d))?)?$`)
@@ -19,7 +19,7 @@ var (
 	leadingDays  = regexp.MustCompile(`^(\d+)d(.*)$`)
 )
 
-// ParseTime reads a calendar time, @ and epoch milliseconds, or a time before now.
+// ParseTime reads a calendar time, @ and epoch milliseconds, "now", or a time before now.
 // It refuses an epoch time that seems to be in another unit, unless "ms" follows it.
 //
 // Records are timed in milliseconds, so a finer time is rounded up: that keeps
@@ -40,6 +40,9 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 }
 
 func parseTime(text string, now time.Time) (time.Time, bool) {
+	if strings.EqualFold(text, "now") {
+		return now, true
+	}
 	if digits, ok := strings.CutPrefix(text, "@"); ok {
 		ms, err := strconv.ParseInt(strings.TrimSuffix(digits, "ms"), 10, 64)
 		return time.UnixMilli(ms), err == nil
