@@ -40,7 +40,7 @@ func (p groupPace) write(w io.Writer, state client.GroupState, leaderless int) {
 		fmt.Fprintln(w, "It also reads topics that you may not see.")
 		return
 	}
-	fmt.Fprintf(w, "Over the last %.0fs at most, %s records/s came in and %s were processed", p.RateWindowSeconds, spellRate(p.IngestRate), spellRate(p.ProcessRate))
+	fmt.Fprintf(w, "Over the last %.0fs at most, %s offsets/s came in and %s were processed", p.RateWindowSeconds, spellRate(p.IngestRate), spellRate(p.ProcessRate))
 	if p.RateRatio != nil {
 		fmt.Fprintf(w, ", a ratio of %.2f", *p.RateRatio)
 	}
