@@ -90,7 +90,8 @@ func blame(b Batch, cause error, writesBefore int64) *handlerError {
 	tx := b.txn
 	b.txn = nil
 	e := &handlerError{cause: cause, suspects: b}
-	if named, ok := errors.AsType[*recordError](cause); ok && named.topicPartition == b.claim.topicPartition {
+	// An error that joins several failures does not say that the records before any of them are finished.
+	if named, ok := errors.AsType[*recordError](cause); ok && !joinsFailures(cause) && named.topicPartition == b.claim.topicPartition {
 		i, found := slices.BinarySearchFunc(b.Records, named.offset, func(r Record, offset int64) int { return cmp.Compare(r.Offset, offset) })
 		if found {
 			e.finished, b = b.Split(i)
@@ -100,6 +101,20 @@ func blame(b Batch, cause error, writesBefore int64) *handlerError {
 	}
 	e.tainted = tx != nil && (tx.writeCount() > writesBefore || tx.doomed() != nil)
 	return e
+}
+
+// joinsFailures reports whether err wraps several errors outside of the record that it names.
+func joinsFailures(err error) bool {
+	switch e := err.(type) { //nolint:errorlint // it walks the chain
+	case *recordError:
+		return false
+	case interface{ Unwrap() []error }:
+		joined := e.Unwrap()
+		return len(joined) != 1 || joinsFailures(joined[0])
+	case interface{ Unwrap() error }:
+		return joinsFailures(e.Unwrap())
+	}
+	return false
 }
 
 func (e *handlerError) Error() string { return e.cause.Error() }

@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -86,4 +87,27 @@ func TestANamedFailureEndsRunAtItsRecord(t *testing.T) {
 		t.Errorf("Run returned %v", err)
 	}
 	c.wantCommitted(2)
+}
+
+func TestAnErrorThatNamesSeveralRecordsPassesNoneOfThem(t *testing.T) {
+	underBoth(t, 10, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
+		down, finished := true, map[int64]bool{}
+		check(t, c.join(cfg).Run(c.ctx, func(ctx context.Context, b client.Batch) (err error) {
+			for _, r := range b.Records {
+				switch {
+				case r.Offset == 7:
+					err = errors.Join(client.FailedAt(r, client.Permanent(errBoom)), err) // as workers that finish in any order do
+				case r.Offset == 3 && down:
+					down, err = false, client.FailedAt(r, errDown)
+				default:
+					finished[r.Offset] = true
+					check(t, copyOut(ctx, b, r))
+				}
+			}
+			return err
+		}))
+		if c.wantDead(cfg, 10, 7); len(finished) != 9 {
+			t.Errorf("the finished records are %v", finished)
+		}
+	})
 }
