@@ -181,3 +181,27 @@ func TestAnotherTopicsSuccessDoesNotMakeAnOutagePoison(t *testing.T) {
 		c.wantDead(cfg, 5)
 	})
 }
+
+func TestARecordThatTheHandlerIgnoresDoesNotOutweighAGoodOneThatFails(t *testing.T) {
+	underBoth(t, 0, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
+		c.create("two", 2)
+		c.load(10, func(i int) client.Record {
+			return client.Record{Topic: "two", Partition: int32(i / 5), Value: fmt.Append(nil, i), EventTime: time.Unix(int64(i), 0)}
+		})
+		cfg.Topics = []string{"two"}
+		left, began := 16, false
+		check(t, c.join(cfg).Run(c.ctx, func(_ context.Context, b client.Batch) error {
+			return b.Each(func(r client.Record) error {
+				if began = began || r.Offset == 2; began && r.Partition == 0 && left > 0 {
+					left--
+					return errDown
+				}
+				return nil
+			})
+		}))
+		c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "")
+		if left > 0 {
+			t.Error("Run ended during the outage")
+		}
+	})
+}

@@ -15,7 +15,9 @@ import (
 //
 // The witness is, by preference:
 //
-//  1. The last record that succeeded. To repeat it is what a crash could do as well.
+//  1. The last record that succeeded. To repeat it is what a crash could do as well. Its failure shows
+//     an outage, whatever becomes of a record that may need no service. So the others are asked only
+//     after ProcessingTimeout, in case it is the repetition that fails.
 //  2. The next record of another partition, which disturbs no order either.
 //  3. A later record of the same partition. That is out of order if the suspect then succeeds, so
 //     it is the last resort: without it, a bad record at the start of a run would never be passed.
@@ -54,6 +56,9 @@ func (s *witnessSearch) try(ctx context.Context, mayReorder bool) (bool, error) 
 	}
 	if err := s.readOn(ctx); err != nil {
 		return false, err
+	}
+	if repeatable && time.Since(s.began) < s.cfg.ProcessingTimeout {
+		return false, nil
 	}
 	// Once the better witnesses have failed for long, they may be bad records too.
 	desperate := time.Since(s.began) >= s.group.client.timeout
