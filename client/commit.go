@@ -136,6 +136,12 @@ func (g *Group) noteCommitted(reached positions) {
 	}
 }
 
+func (g *Group) hasCommitted(b Batch) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return b.claim.committed >= b.Next.Offset
+}
+
 // commitSkipped moves the group past markers and aborted records that follow its
 // last commit, so that its lag reaches 0. Nothing depends on it, so it may fail.
 func (g *Group) commitSkipped(ctx context.Context) {

@@ -148,3 +148,30 @@ func BenchmarkRunBacklog(b *testing.B) {
 		})
 	}
 }
+
+func TestAtMostOnceDoesNotCommitASparseBacklogRecordByRecord(t *testing.T) {
+	t.Parallel()
+	const records = 600
+	c := startCluster(t, 1)
+	c.create("in", 3)
+	c.load(records, func(i int) client.Record {
+		return client.Record{Topic: "in", Partition: int32(i % 3), EventTime: time.Unix(int64(i), 0)}
+	})
+	member, w := c.another(0)
+	handled := int64(0)
+	check(t, member.join(client.GroupConfig{Guarantee: client.AtMostOnce, StopAtEnd: true}).Run(c.ctx, func(_ context.Context, b client.Batch) error {
+		return b.Each(func(r client.Record) error {
+			if r.EventTime.Unix() != handled {
+				return fmt.Errorf("record %d came in place %d", r.EventTime.Unix(), handled)
+			}
+			if handled%100 == 0 && c.describe().Partitions[r.Partition].Committed <= r.Offset {
+				return fmt.Errorf("record %d came before its commit", handled)
+			}
+			handled++
+			return nil
+		})
+	}))
+	if commits := w.count("CommitOffsets"); handled != records || commits > records/20 {
+		t.Errorf("%d records took %d commits", handled, commits)
+	}
+}

@@ -12,6 +12,8 @@ const (
 	// One commit covers the batches that are ready, up to these limits.
 	roundTime  = 100 * time.Millisecond
 	roundBytes = 32 << 20
+	// Under AtMostOnce a failure loses the round, so that takes no more batches once it has lossyRoundRecords.
+	lossyRoundRecords = 256
 	// maxSetbacks is how many commits in a row may fail before Run gives up.
 	maxSetbacks = 5
 )
@@ -145,10 +147,7 @@ func (r *runner) attempt(ctx context.Context, b Batch, more func() (Batch, bool)
 	defer r.group.putDownCommitted()
 	switch r.cfg.Guarantee {
 	case AtMostOnce:
-		if err := r.group.Commit(r.finishing, b); err != nil {
-			return err
-		}
-		return r.handle(ctx, b, nil)
+		return r.commitAndHandle(ctx, b, more)
 	case AtLeastOnce:
 		finished, err := r.handleRound(ctx, b, nil, more)
 		return cmp.Or(r.group.Commit(r.finishing, finished...), err)
@@ -168,6 +167,32 @@ func (r *runner) attempt(ctx context.Context, b Batch, more func() (Batch, bool)
 		return failed
 	}
 	return err
+}
+
+// commitAndHandle is a round under AtMostOnce. Time order cuts a sparse
+// backlog into batches of a record or two, which would each cost a commit.
+func (r *runner) commitAndHandle(ctx context.Context, b Batch, more func() (Batch, bool)) error {
+	var round []Batch
+	records, heldBytes := 0, 0
+	for ok := true; ok; b, ok = more() {
+		round, records, heldBytes = append(round, b), records+len(b.Records), heldBytes+b.memoryBytes()
+		if records >= lossyRoundRecords || heldBytes >= maxBatchBytes {
+			break
+		}
+	}
+	// Whatever was committed is handled, even if some other partition is lost before or meanwhile.
+	setback := r.group.Commit(r.finishing, round...)
+	for _, b := range round {
+		if !r.group.hasCommitted(b) {
+			continue
+		}
+		err := r.handle(ctx, b, nil)
+		if err != nil && b.owned.Err() == nil {
+			return err
+		}
+		setback = cmp.Or(setback, err)
+	}
+	return setback
 }
 
 func (r *runner) handleRound(ctx context.Context, b Batch, tx *Txn, more func() (Batch, bool)) (finished []Batch, err error) {
