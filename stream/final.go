@@ -27,7 +27,8 @@ const (
 )
 
 // finalize moves the final time of a batch's checkpoint on, and drops what that passes from the state.
-func (p *Pipeline) finalize(s *state, next *statepb.PipelineCheckpoint, revises bool, now time.Time) error {
+// sourcesMs is the sources' own watermark, which CloseAtEnd can leave far behind the checkpoint's.
+func (p *Pipeline) finalize(s *state, next *statepb.PipelineCheckpoint, revises bool, sourcesMs int64, now time.Time) error {
 	moveTo := func(finalMs int64) error {
 		if finalMs <= next.GetFinalMs() {
 			return nil
@@ -37,7 +38,7 @@ func (p *Pipeline) finalize(s *state, next *statepb.PipelineCheckpoint, revises 
 	}
 	dueMs := next.GetWatermarkMs()
 	if revises {
-		dueMs = expire(next, p.cfg.ReviseFor, now)
+		dueMs = min(expire(next, p.cfg.ReviseFor, now), watermark.Less(sourcesMs, p.cfg.ReviseFor))
 	}
 	if err := moveTo(dueMs); err != nil {
 		return err

@@ -91,11 +91,9 @@ func (f *feed) plan(cfg *Config, last *statepb.PipelineCheckpoint, records []cli
 		Generation: last.GetGeneration(), Number: last.GetNumber() + 1, LatenessMs: -watermark.Less(0, cfg.Lateness),
 		Records: int64(len(records)), Fingerprint: fingerprint(records), MaxAheadMs: cfg.MaxAhead.Milliseconds(), Revises: cfg.ReviseFor > 0,
 	}
-	var standings []watermark.Partition
 	for _, s := range f.sources {
 		input := &statepb.PipelineInput{Topic: s.topic, TopicId: s.id}
 		for _, c := range s.cursors {
-			standings = append(standings, c.standing(cfg.IdleAfter))
 			to := c.scanned
 			if len(c.ahead) > 0 {
 				to = c.ahead[0].Offset
@@ -108,8 +106,17 @@ func (f *feed) plan(cfg *Config, last *statepb.PipelineCheckpoint, records []cli
 			plan.Inputs = append(plan.Inputs, input)
 		}
 	}
-	plan.WatermarkMs = max(watermark.Less(watermark.Combine(standings), cfg.Lateness), last.GetWatermarkMs())
+	plan.WatermarkMs = max(f.watermarkMs(cfg), last.GetWatermarkMs())
 	return plan
+}
+
+// watermarkMs returns how far the sources have brought event time, after a take.
+func (f *feed) watermarkMs(cfg *Config) int64 {
+	var standings []watermark.Partition
+	for _, c := range f.cursors() {
+		standings = append(standings, c.standing(cfg.IdleAfter))
+	}
+	return watermark.Less(watermark.Combine(standings), cfg.Lateness)
 }
 
 // replay reads the records of an unfinished plan again, and moves the feed past them.

@@ -197,7 +197,7 @@ func (s *session) successor(w *work) (*statepb.PipelineCheckpoint, error) {
 	if w.late > 0 && !s.cfg.DropLate {
 		next.SetAsideMs = now.UnixMilli()
 	}
-	err := s.finalize(s.state, next, w.plan.GetRevises(), now)
+	err := s.finalize(s.state, next, w.plan.GetRevises(), s.feed.watermarkMs(&s.cfg), now)
 	next.StateEntries, next.StateBytes = s.state.open.entries, s.state.open.bytes
 	next.ClosedEntries, next.ClosedBytes = s.state.closed.entries, s.state.closed.bytes
 	return next, err
