@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -70,15 +71,17 @@ func (t *table) membersOf(g group) (members []member) {
 // event has no current value. It calls changing for each group before it changes that.
 func replaceMember[T any](t *table, e event[T], key func(T) string, changing func(group) error) error {
 	k, startMs := t.memberKey(e.memberID()), watermark.Floor(e.timeMs, t.size)
-	if old, ok := t.get(k); ok {
+	if oldMs, ok := t.memberTimes[e.result.id]; ok {
+		oldKey := t.memberKey(memberID{oldMs, e.result.id})
+		old, _ := t.get(oldKey)
 		// Within a partition the later record wins, since a reset upstream counts revisions from 0 again. Across them only the numbers tell.
 		if e.record != nil && e.record.Partition != old.Member.GetRecord().GetPartition() && e.result.revision < old.Member.GetRevision() {
 			return nil
 		}
-		if err := changing(group{startMs, string(old.Member.GetGroup())}); err != nil {
+		if err := changing(group{watermark.Floor(oldMs, t.size), string(old.Member.GetGroup())}); err != nil {
 			return err
 		}
-		t.remove(k)
+		t.remove(oldKey)
 	}
 	if e.tense != current {
 		return nil
@@ -97,6 +100,7 @@ func replaceMember[T any](t *table, e event[T], key func(T) string, changing fun
 
 func (p *provenance) memberID() memberID { return memberID{p.timeMs, p.result.id} }
 
+// asMember copies what it keeps of a record, which would otherwise hold its whole fetched batch in memory.
 func (p *provenance) asMember(key string) *statepb.PipelineMember {
 	m := &statepb.PipelineMember{Group: []byte(key), Revision: p.result.revision}
 	r := p.record
@@ -105,11 +109,11 @@ func (p *provenance) asMember(key string) *statepb.PipelineMember {
 		return m
 	}
 	stored := &statepb.PipelineSourceRecord{
-		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Key: r.Key, Value: r.Value,
+		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value),
 		AppendMs: r.AppendTime.UnixMilli(), WatermarkMs: watermark.Millis(r.Watermark),
 	}
 	for _, h := range r.Headers {
-		stored.Headers = append(stored.Headers, &statepb.PipelineHeader{Key: []byte(h.Key), Value: h.Value})
+		stored.Headers = append(stored.Headers, &statepb.PipelineHeader{Key: []byte(h.Key), Value: bytes.Clone(h.Value)})
 	}
 	m.Source = &statepb.PipelineMember_Record{Record: stored}
 	return m

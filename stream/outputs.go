@@ -169,17 +169,17 @@ type Batch[T any] struct {
 
 // fill leaves out the values that a later event of the batch takes back.
 func (b *Batch[T]) fill(events []event[T]) {
-	last := map[memberID]int{}
+	last := map[string]int{}
 	for i, e := range events {
 		if e.result != nil && (e.tense == current || e.withdraws()) {
-			last[e.memberID()] = i
+			last[e.result.id] = i
 		}
 	}
 	for i, e := range events {
 		switch {
-		case e.tense == current && (e.result == nil || events[last[e.memberID()]].tense == current):
+		case e.tense == current && (e.result == nil || events[last[e.result.id]].tense == current):
 			b.Values = append(b.Values, e.value)
-		case e.withdraws() && last[e.memberID()] == i:
+		case e.withdraws() && last[e.result.id] == i:
 			id, _ := parseWindowID(e.result.id)
 			b.Withdrawn = append(b.Withdrawn, id)
 		}

@@ -264,3 +264,37 @@ func TestARevisionIsNotUndoneByOlderRecordsFromAnotherPartition(t *testing.T) {
 	}
 	r.holds("totals", "all@0=2")
 }
+
+func TestClosingALongWindowMakesNoShortOneFinal(t *testing.T) {
+	r := newRig(t, 1)
+	p, in := begin(stream.Config{CloseAtEnd: true, ReviseFor: time.Millisecond})
+	counts := stream.Aggregate(in.Distinct("first", time.Second, letter), "count", time.Hour, letter, count)
+	stream.Map(counts, windowText).To("out", encodeText)
+	r.feed([]string{"a1", "a5", "a9"}, p)
+	r.holds("out", "a@0=1 a@0=2 a@0=3")
+}
+
+func TestAWithdrawalReachesAResultThatARelayGaveAnotherTime(t *testing.T) {
+	r := newRig(t, 1)
+	r.create("counts", 1)
+	r.create("totals", 1)
+	upstream, in := begin(once)
+	stream.Aggregate(in, "count", 5*time.Second, letter, count).To("counts", stream.EncodeJSON)
+	relay := stream.New(stream.Config{Name: "relay", StopAtEnd: true, Logger: quiet})
+	stream.From(relay, stream.DecodeJSON[stream.Window[int]], "counts").
+		Filter(func(w stream.Window[int]) bool { return w.Value < 3 }).
+		To("out", func(w stream.Window[int]) (client.Record, error) {
+			text, err := windowText(w)
+			return client.Record{Value: []byte(text), EventTime: w.Start}, err
+		})
+	r.feed([]string{"a1 a2 b3 z6", "a4"}, upstream, relay, totals(stream.Config{CloseAtEnd: true}))
+	r.holds("totals", "all@0=3 all@0=1")
+
+	var d diary
+	reader := stream.New(stream.Config{Name: "reader", StopAtEnd: true, Logger: quiet})
+	stream.From(reader, decodeText, "out").Sink(d.write)
+	r.check(r.run(reader))
+	if got := d.all(); len(got) != 1 || fmt.Sprint(got[0].Values) != "[b@0=1]" || len(got[0].Withdrawn) != 1 {
+		t.Errorf("the sink got %v", got)
+	}
+}

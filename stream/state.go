@@ -45,6 +45,9 @@ type table struct {
 	// A batch looks through the open ones alone, so its cost does not grow with ReviseFor.
 	open, closed map[int64]*window
 	watermarkMs  int64
+	// memberTimes finds a member by its window alone. A relay cannot call encode for
+	// a withdrawal, so that may have another event time than the result that it takes back.
+	memberTimes map[string]int64
 }
 
 type tableSpec struct {
@@ -81,6 +84,7 @@ func newState(specs []tableSpec, watermarkMs int64) *state {
 	for i, spec := range specs {
 		s.tables = append(s.tables, &table{
 			tableSpec: spec, state: s, index: uint32(i), open: map[int64]*window{}, closed: map[int64]*window{}, watermarkMs: watermarkMs,
+			memberTimes: map[string]int64{},
 		})
 	}
 	return s
@@ -154,6 +158,7 @@ func (t *table) set(k pipelinelog.EntryKey, e pipelinelog.Entry) {
 	}
 	if k.Member {
 		w.addMember(memberID{k.TimeMs, k.Key}, e.Member)
+		t.memberTimes[k.Key] = k.TimeMs
 	} else {
 		w.entries[k.Key] = e
 	}
@@ -172,6 +177,9 @@ func (t *table) unset(k pipelinelog.EntryKey) {
 	w := t.windowAt(k.TimeMs)
 	if k.Member {
 		w.removeMember(memberID{k.TimeMs, k.Key})
+		if t.memberTimes[k.Key] == k.TimeMs { // or else its successor was loaded first
+			delete(t.memberTimes, k.Key)
+		}
 	} else {
 		delete(w.entries, k.Key)
 	}
