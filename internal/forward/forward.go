@@ -133,7 +133,7 @@ func (r *Router) unavailable(group string, last error) error {
 	if g := r.host.Group(group); g != nil && g.Trouble() != nil {
 		last = fmt.Errorf("on broker %d: %w", r.self.Node, g.Trouble())
 	}
-	return fault.New(fault.Unavailable, "group %s is unavailable; a majority of its replicas may be down (%v)", group, last)
+	return fault.New(fault.Unavailable, "Raft group %s is unavailable; a majority of its replicas may be down (%v)", group, last)
 }
 
 func (r *Router) send(ctx context.Context, to replication.Member, group, method string, request proto.Message) ([]byte, error) {

@@ -87,6 +87,7 @@ func TestAnOfflinePartitionComesBeforeAnyNumberOfLesserProblems(t *testing.T) {
 	if got := s.problems(); !strings.HasSuffix(got[0], `of "z" has no leader that is ready`) || !strings.HasSuffix(got[2], ", and 23 more") {
 		t.Errorf("the problems are %q", got)
 	}
+	s.run("consume z -e --timeout 2s").exits(ExitFailure, `topic "z" partition `, "Raft group ")
 }
 
 func TestABrokerThatIsCutOffSaysSoFirst(t *testing.T) {
