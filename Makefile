@@ -8,7 +8,7 @@ build:
 
 # The release archives and SHA256SUMS, in dist/. For fewer: make dist PLATFORMS=linux/amd64.
 dist:
-	go run ./internal/dist -version '$(VERSION)' $(if $(PLATFORMS),-platforms '$(PLATFORMS)')
+	go run ./internal/tools/dist -version '$(VERSION)' $(if $(PLATFORMS),-platforms '$(PLATFORMS)')
 
 # Record the Go API, the protos and the command lines that later versions must keep.
 baseline:
@@ -39,7 +39,7 @@ proto:
 # Pass flags in ARGS: make interop ARGS="-run Kcat -v".
 interop:
 	test/interop/setup
-	go test -count=1 -timeout 30m -tags interop ./test/interop ./backup/internal/store $(ARGS)
+	go test -count=1 -timeout 30m -tags interop ./test/interop ./internal/storage/objectstore $(ARGS)
 
 # Millpond against Kafka, JetStream and the disk. Pass flags in ARGS: make bench ARGS="-rounds 5".
 bench:

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/millpond-log/millpond/backup/internal/store"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/objectstore"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 
 // chain is the entries that a restore may need.
 type chain struct {
-	objects store.Store
+	objects objectstore.Store
 	// head is the latest.
 	head *statepb.BackupHead
 	// reachMs is the time that is restored, and what batches have been late by.
@@ -34,7 +34,7 @@ type stretch struct {
 
 // openChain ends the chain with the earliest run that reached a time, so that damage to later ones does
 // not matter. From there it follows the runs back by their entries, so that no earlier head is needed.
-func openChain(ctx context.Context, objects store.Store, head *statepb.BackupHead, timeMs int64) (*chain, error) {
+func openChain(ctx context.Context, objects objectstore.Store, head *statepb.BackupHead, timeMs int64) (*chain, error) {
 	c := &chain{objects: objects, head: head, reachMs: timeMs + head.GetLateMs()}
 	for head.GetParent() != "" {
 		parent, err := readHeadOf(ctx, objects, head.GetParent())

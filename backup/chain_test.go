@@ -12,13 +12,13 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/millpond-log/millpond/backup/internal/store"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/objectstore"
 )
 
 // memory is a store for more objects than a test has time to sync. It lists only heads.
 type memory struct {
-	store.Store
+	objectstore.Store
 	mu             sync.Mutex
 	heads, entries map[string][]byte
 }

@@ -14,8 +14,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/backup/internal/store"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/objectstore"
 )
 
 // A backup is a chain of numbered entries. Each run adds to it under a name of its
@@ -66,22 +66,22 @@ func frame(m proto.Message) ([]byte, error) {
 	return data, err
 }
 
-func errDamaged(objects store.Store, name, problem string) error {
+func errDamaged(objects objectstore.Store, name, problem string) error {
 	return fmt.Errorf("%w: %s of %s %s", ErrDamaged, name, objects, problem)
 }
 
 // readError tells an object that is gone or cut short from a store that does not answer.
-func readError(objects store.Store, name string, err error) error {
+func readError(objects objectstore.Store, name string, err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return errDamaged(objects, name, "is missing")
-	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, store.ErrTooLarge):
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, objectstore.ErrTooLarge):
 		return errDamaged(objects, name, "has the wrong length")
 	}
 	return err
 }
 
-func readFrame(ctx context.Context, objects store.Store, name string, into proto.Message) error {
+func readFrame(ctx context.Context, objects objectstore.Store, name string, into proto.Message) error {
 	var data []byte
 	err := retry(ctx, readPatience, nil, func() (err error) {
 		data, err = objects.Get(ctx, name, maxFrameBytes)
@@ -103,7 +103,7 @@ func readFrame(ctx context.Context, objects store.Store, name string, into proto
 }
 
 // lastRun returns the latest run that has an object of a kind, beyond a name. It passes over other people's files.
-func lastRun(ctx context.Context, objects store.Store, prefix, after string, kind *regexp.Regexp) (run string, err error) {
+func lastRun(ctx context.Context, objects objectstore.Store, prefix, after string, kind *regexp.Regexp) (run string, err error) {
 	err = retry(ctx, listPatience, nil, func() error {
 		for name, err := range objects.List(ctx, prefix, after) {
 			if err != nil {
@@ -119,7 +119,7 @@ func lastRun(ctx context.Context, objects store.Store, prefix, after string, kin
 }
 
 // readHead returns the head of the latest run.
-func readHead(ctx context.Context, objects store.Store) (*statepb.BackupHead, error) {
+func readHead(ctx context.Context, objects objectstore.Store) (*statepb.BackupHead, error) {
 	run, err := lastRun(ctx, objects, runsPrefix, "", headName)
 	if err != nil {
 		return nil, err
@@ -139,7 +139,7 @@ func readHead(ctx context.Context, objects store.Store) (*statepb.BackupHead, er
 	return readHeadOf(ctx, objects, run)
 }
 
-func readHeadOf(ctx context.Context, objects store.Store, run string) (*statepb.BackupHead, error) {
+func readHeadOf(ctx context.Context, objects objectstore.Store, run string) (*statepb.BackupHead, error) {
 	head := new(statepb.BackupHead)
 	if err := readFrame(ctx, objects, runsPrefix+run, head); err != nil {
 		return nil, err

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

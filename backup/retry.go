@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/millpond-log/millpond/backup/internal/store"
+	"github.com/millpond-log/millpond/internal/storage/objectstore"
 	"github.com/millpond-log/millpond/internal/wake"
 )
 
@@ -20,7 +20,7 @@ const (
 func retry(ctx context.Context, patience time.Duration, failed func(error), call func() error) error {
 	for began, pause := time.Now(), firstPause; ; pause = min(2*pause, maxPause) {
 		err := call()
-		if err == nil || store.Permanent(err) || ctx.Err() != nil || time.Since(began) > patience {
+		if err == nil || objectstore.Permanent(err) || ctx.Err() != nil || time.Since(began) > patience {
 			return err
 		}
 		if failed != nil {

@@ -10,10 +10,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millpond-log/millpond/backup/internal/store"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/kinded"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/storage/objectstore"
 )
 
 var (
@@ -91,8 +91,8 @@ func ReadStatus(ctx context.Context, url string) (Status, error) {
 	return statusOf(head), err
 }
 
-func openStore(url string) (store.Store, error) {
-	objects, err := store.Open(url)
+func openStore(url string) (objectstore.Store, error) {
+	objects, err := objectstore.Open(url)
 	if err != nil {
 		return nil, failure(client.ErrInvalid, "%v", err)
 	}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/credential"
 	"github.com/millpond-log/millpond/internal/rawcall"
+	"github.com/millpond-log/millpond/internal/security/credential"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

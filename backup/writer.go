@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/backup/internal/store"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/objectstore"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 // writer adds entries to a backup. Its head is ahead of the stored one by the entry
 // that is being filled and those that are being uploaded. After a failure it only fails.
 type writer struct {
-	objects  store.Store
+	objects  objectstore.Store
 	patience time.Duration
 	logger   *slog.Logger
 

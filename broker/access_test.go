@@ -22,7 +22,7 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -226,7 +226,7 @@ func TestALateCopyOfAGrantDoesNotUndoARevocation(t *testing.T) {
 	}
 	create.RequestId = 4
 	_, err = n.CreateUser(ctx, create)
-	expectRefusal(t, err, fault.UserExists, `"ada"`)
+	expectRefusal(t, err, errcode.UserExists, `"ada"`)
 }
 
 type transcript struct {

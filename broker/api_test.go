@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/broker"
-	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -157,7 +157,7 @@ func produceStream(t *testing.T, topic string, leader, _ *node) {
 			t.Errorf("request %d got %v", i, response)
 		}
 	}
-	if retry, gap := responses[count].GetResult(), responses[count+1].GetError(); !retry.GetDuplicate() || retry.GetOffset() != count-5 || gap.GetCode() != fault.OutOfOrderSequence {
+	if retry, gap := responses[count].GetResult(), responses[count+1].GetError(); !retry.GetDuplicate() || retry.GetOffset() != count-5 || gap.GetCode() != errcode.OutOfOrderSequence {
 		t.Errorf("the retry got %v, and the gap %v", retry, gap)
 	}
 	leader.expectLog(t, topic, 0, want...)
@@ -212,13 +212,13 @@ func streamsNeedTheLeader(t *testing.T, topic string, _, other *node) {
 	produces, err := other.ProduceStream(bounded(t))
 	must(t, err)
 	must(t, produces.Send(&api.ProduceStreamRequest{Produce: &api.ProduceRequest{Topic: topic, Records: records("x")}}))
-	if got, err := produces.Recv(); got.GetError().GetCode() != fault.NotLeader {
+	if got, err := produces.Recv(); got.GetError().GetCode() != errcode.NotLeader {
 		t.Errorf("the produce got %v (%v)", got, err)
 	}
 	fetches, err := other.FetchStream(bounded(t))
 	must(t, err)
 	must(t, fetches.Send(&api.FetchStreamRequest{Subscribe: []*api.Subscription{{Fetch: &api.FetchRequest{Topic: topic}}}}))
-	if got, err := fetches.Recv(); got.GetError().GetCode() != fault.NotLeader {
+	if got, err := fetches.Recv(); got.GetError().GetCode() != errcode.NotLeader {
 		t.Errorf("the subscription got %v (%v)", got, err)
 	}
 	other.expectLog(t, topic, 0)

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/broker"
-	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -38,29 +38,29 @@ func TestABadProduceIsRefusedAndStoresNothing(t *testing.T) {
 	type request = api.ProduceRequest
 	for _, tc := range []struct {
 		request *request
-		code    fault.Code
+		code    errcode.Code
 		says    string
 	}{
-		{&request{Topic: "t", Batch: flipped}, fault.CorruptBatch, "checksum"},
-		{&request{Topic: "t", Batch: good[:len(good)-1]}, fault.CorruptBatch, "header states"},
-		{&request{Topic: "t", Batch: []byte("not a batch")}, fault.CorruptBatch, "less than a header"},
-		{&request{Topic: "t", Batch: encode(plain, atLimit, atLimit)}, fault.TooLarge, "max.message.bytes=8192"},
-		{&request{Topic: "t", Records: records(atLimit, "x")}, fault.TooLarge, "max.message.bytes=8192"},
-		{&request{Topic: "roomy", Batch: bomb}, fault.TooLarge, "decompress"},
-		{&request{Topic: "t", Batch: batch.Marker(7, 1, true, 0)}, fault.Invalid, "control"},
-		{&request{Topic: "t"}, fault.Invalid, "either a batch or"},
-		{&request{Topic: "t", Batch: good, Records: x}, fault.Invalid, "either a batch or"},
-		{&request{Topic: "t", Records: x, Sequence: sequenced(1, 2)}, fault.OutOfOrderSequence, "the next is 1"},
-		{&request{Topic: "t", Records: x, Sequence: sequenced(0, 1)}, fault.ProducerFenced, "has epoch 1"},
-		{&request{Topic: "t", Records: x, Sequence: sequenced(1, -1)}, fault.Invalid, "negative"},
-		{&request{Topic: "t", Records: x, Sequence: sequenced(1<<16+1, 1)}, fault.Invalid, "0 to 32767"},
-		{&request{Topic: "t", Records: x, Sequence: &api.Sequence{ProducerId: 8, First: 1}}, fault.UnknownProducer, "producer 8"},
-		{&request{Topic: "t", Records: x, Sequence: sequenced(1, 1), Acks: api.Acks_ACKS_LEADER}, fault.Invalid, "only acks=all"},
-		{&request{Topic: "t", Records: x, Acks: 9}, fault.Invalid, "unknown acks"},
-		{&request{Topic: "t", Records: x, Partition: 1}, fault.UnknownPartition, "0 to 0"},
-		{&request{Topic: "t", Records: x, Partition: -1}, fault.UnknownPartition, "0 to 0"},
-		{&request{Topic: "t", Records: x, TopicId: "former"}, fault.UnknownTopic, "deleted"},
-		{&request{Topic: "missing", Records: x}, fault.UnknownTopic, `"missing"`},
+		{&request{Topic: "t", Batch: flipped}, errcode.CorruptBatch, "checksum"},
+		{&request{Topic: "t", Batch: good[:len(good)-1]}, errcode.CorruptBatch, "header states"},
+		{&request{Topic: "t", Batch: []byte("not a batch")}, errcode.CorruptBatch, "less than a header"},
+		{&request{Topic: "t", Batch: encode(plain, atLimit, atLimit)}, errcode.TooLarge, "max.message.bytes=8192"},
+		{&request{Topic: "t", Records: records(atLimit, "x")}, errcode.TooLarge, "max.message.bytes=8192"},
+		{&request{Topic: "roomy", Batch: bomb}, errcode.TooLarge, "decompress"},
+		{&request{Topic: "t", Batch: batch.Marker(7, 1, true, 0)}, errcode.Invalid, "control"},
+		{&request{Topic: "t"}, errcode.Invalid, "either a batch or"},
+		{&request{Topic: "t", Batch: good, Records: x}, errcode.Invalid, "either a batch or"},
+		{&request{Topic: "t", Records: x, Sequence: sequenced(1, 2)}, errcode.OutOfOrderSequence, "the next is 1"},
+		{&request{Topic: "t", Records: x, Sequence: sequenced(0, 1)}, errcode.ProducerFenced, "has epoch 1"},
+		{&request{Topic: "t", Records: x, Sequence: sequenced(1, -1)}, errcode.Invalid, "negative"},
+		{&request{Topic: "t", Records: x, Sequence: sequenced(1<<16+1, 1)}, errcode.Invalid, "0 to 32767"},
+		{&request{Topic: "t", Records: x, Sequence: &api.Sequence{ProducerId: 8, First: 1}}, errcode.UnknownProducer, "producer 8"},
+		{&request{Topic: "t", Records: x, Sequence: sequenced(1, 1), Acks: api.Acks_ACKS_LEADER}, errcode.Invalid, "only acks=all"},
+		{&request{Topic: "t", Records: x, Acks: 9}, errcode.Invalid, "unknown acks"},
+		{&request{Topic: "t", Records: x, Partition: 1}, errcode.UnknownPartition, "0 to 0"},
+		{&request{Topic: "t", Records: x, Partition: -1}, errcode.UnknownPartition, "0 to 0"},
+		{&request{Topic: "t", Records: x, TopicId: "former"}, errcode.UnknownTopic, "deleted"},
+		{&request{Topic: "missing", Records: x}, errcode.UnknownTopic, `"missing"`},
 	} {
 		_, err := n.Produce(bounded(t), tc.request)
 		expectRefusal(t, err, tc.code, tc.says)
@@ -84,13 +84,13 @@ func TestABadTopicRequestIsRefusedAndChangesNothing(t *testing.T) {
 	for _, tc := range []struct {
 		partitions, replicas int32
 		config               map[string]string
-		code                 fault.Code
+		code                 errcode.Code
 		says                 string
 	}{
-		{2, 2, nil, fault.InvalidReplication, "needs 2 brokers, and the cluster has 1"},
-		{10_001, 0, nil, fault.Invalid, "1 to 10000"},
-		{2, 0, map[string]string{"retension.ms": "1"}, fault.InvalidConfig, `"retention.ms"`},
-		{2, 0, map[string]string{"retention.bytes": "1", "retention.ms": "soon"}, fault.InvalidConfig, `retention.ms="soon"`},
+		{2, 2, nil, errcode.InvalidReplication, "needs 2 brokers, and the cluster has 1"},
+		{10_001, 0, nil, errcode.Invalid, "1 to 10000"},
+		{2, 0, map[string]string{"retension.ms": "1"}, errcode.InvalidConfig, `"retention.ms"`},
+		{2, 0, map[string]string{"retention.bytes": "1", "retention.ms": "soon"}, errcode.InvalidConfig, `retention.ms="soon"`},
 	} {
 		_, err := n.CreateTopic(ctx, &api.CreateTopicRequest{Name: "u", Partitions: tc.partitions, ReplicationFactor: tc.replicas, Config: tc.config})
 		expectRefusal(t, err, tc.code, tc.says)
@@ -99,18 +99,18 @@ func TestABadTopicRequestIsRefusedAndChangesNothing(t *testing.T) {
 	}
 	for _, name := range []string{"", "..", "a/b", strings.Repeat("x", 250)} {
 		_, err := n.CreateTopic(ctx, &api.CreateTopicRequest{Name: name})
-		expectRefusal(t, err, fault.Invalid, "1 to 249 of")
+		expectRefusal(t, err, errcode.Invalid, "1 to 249 of")
 	}
 	_, err := n.CreateTopic(ctx, &api.CreateTopicRequest{Name: "t"})
-	expectRefusal(t, err, fault.TopicExists, `"t"`)
+	expectRefusal(t, err, errcode.TopicExists, `"t"`)
 	_, err = n.CreateTopic(ctx, &api.CreateTopicRequest{Name: "u", Id: "coordinator"})
-	expectRefusal(t, err, fault.Invalid, "not a UUID")
+	expectRefusal(t, err, errcode.Invalid, "not a UUID")
 	_, err = n.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: "t", Id: "former"})
-	expectRefusal(t, err, fault.UnknownTopic, "another topic")
+	expectRefusal(t, err, errcode.UnknownTopic, "another topic")
 	_, err = n.TrimPartition(ctx, &api.TrimPartitionRequest{Topic: "t", BeforeOffset: 2})
-	expectRefusal(t, err, fault.OutOfRange, "past the end")
+	expectRefusal(t, err, errcode.OutOfRange, "past the end")
 	_, err = n.Fetch(ctx, &api.FetchRequest{Topic: "t", Offset: 2, MaxWaitMs: 30_000})
-	expectRefusal(t, err, fault.OutOfRange, "past the end")
+	expectRefusal(t, err, errcode.OutOfRange, "past the end")
 
 	if after := describe(); !proto.Equal(before, after) {
 		t.Errorf("the metadata went from %v to %v", before, after)
@@ -200,13 +200,13 @@ func TestAFieldOfALaterReleaseIsKeptOutOfTheLogs(t *testing.T) {
 	must(t, err)
 	acl := fromLaterRelease(&api.Acl{Permission: api.Permission_PERMISSION_READ, Kind: api.ResourceKind_RESOURCE_KIND_CLUSTER})
 	_, err = n.GrantAcls(ctx, &api.GrantAclsRequest{User: "ada", Acls: []*api.Acl{acl}})
-	expectRefusal(t, err, fault.Invalid, "field 99 of millpond.v1.Acl")
+	expectRefusal(t, err, errcode.Invalid, "field 99 of millpond.v1.Acl")
 	_, err = n.ReleaseHold(ctx, fromLaterRelease(&api.ReleaseHoldRequest{Name: "case"}))
-	expectRefusal(t, err, fault.Invalid, "field 99 of millpond.v1.ReleaseHoldRequest")
+	expectRefusal(t, err, errcode.Invalid, "field 99 of millpond.v1.ReleaseHoldRequest")
 	_, err = n.BeginRestore(ctx, &api.BeginRestoreRequest{Restore: fromLaterRelease(&api.Restore{Id: 1})})
-	expectRefusal(t, err, fault.Invalid, "field 99 of millpond.v1.Restore")
+	expectRefusal(t, err, errcode.Invalid, "field 99 of millpond.v1.Restore")
 	_, err = n.ImportPartition(ctx, &api.ImportPartitionRequest{Batches: []*api.StoredBatch{{Outcome: fromLaterRelease(&api.Outcome{})}}})
-	expectRefusal(t, err, fault.Invalid, "field 99 of millpond.v1.Outcome")
+	expectRefusal(t, err, errcode.Invalid, "field 99 of millpond.v1.Outcome")
 	_, err = n.FinishRestore(ctx, &api.FinishRestoreRequest{Restore: &api.Restore{Id: 1}, Holds: []*api.Hold{fromLaterRelease(&api.Hold{Name: "case"})}})
-	expectRefusal(t, err, fault.Invalid, "field 99 of millpond.v1.Hold")
+	expectRefusal(t, err, errcode.Invalid, "field 99 of millpond.v1.Hold")
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -67,17 +67,17 @@ func TestABadProduceByKeyWritesToNoPartition(t *testing.T) {
 	n := startKeyed(t, map[string]string{"cleanup.policy": "compact", "max.message.bytes": "8192"})
 	for _, tc := range []struct {
 		request *api.ProduceRequest
-		code    fault.Code
+		code    errcode.Code
 		says    string
 	}{
-		{&api.ProduceRequest{Records: append(keyed(20), &api.Record{})}, fault.Invalid, "needs a key"},
-		{&api.ProduceRequest{Records: append(keyed(20), &api.Record{Key: []byte(strings.Repeat("k", 9000))})}, fault.TooLarge, "max.message.bytes"},
-		{&api.ProduceRequest{Records: keyed(20), Acks: 9}, fault.Invalid, "unknown acks"},
-		{&api.ProduceRequest{Records: keyed(20), Partition: 1}, fault.Invalid, "not both"},
-		{&api.ProduceRequest{Records: keyed(20), Sequence: &api.Sequence{ProducerId: 7}}, fault.Invalid, "idempotent"},
-		{&api.ProduceRequest{Records: keyed(20), TransactionalId: "x"}, fault.Invalid, "transaction"},
-		{&api.ProduceRequest{Batch: []byte("a batch")}, fault.Invalid, "plain records"},
-		{&api.ProduceRequest{}, fault.Invalid, "plain records"},
+		{&api.ProduceRequest{Records: append(keyed(20), &api.Record{})}, errcode.Invalid, "needs a key"},
+		{&api.ProduceRequest{Records: append(keyed(20), &api.Record{Key: []byte(strings.Repeat("k", 9000))})}, errcode.TooLarge, "max.message.bytes"},
+		{&api.ProduceRequest{Records: keyed(20), Acks: 9}, errcode.Invalid, "unknown acks"},
+		{&api.ProduceRequest{Records: keyed(20), Partition: 1}, errcode.Invalid, "not both"},
+		{&api.ProduceRequest{Records: keyed(20), Sequence: &api.Sequence{ProducerId: 7}}, errcode.Invalid, "idempotent"},
+		{&api.ProduceRequest{Records: keyed(20), TransactionalId: "x"}, errcode.Invalid, "transaction"},
+		{&api.ProduceRequest{Batch: []byte("a batch")}, errcode.Invalid, "plain records"},
+		{&api.ProduceRequest{}, errcode.Invalid, "plain records"},
 	} {
 		tc.request.Topic, tc.request.ByKey = "t", true
 		_, err := n.Produce(bounded(t), tc.request)
@@ -86,7 +86,7 @@ func TestABadProduceByKeyWritesToNoPartition(t *testing.T) {
 	stream, err := n.ProduceStream(bounded(t))
 	must(t, err)
 	must(t, stream.Send(&api.ProduceStreamRequest{Produce: &api.ProduceRequest{Topic: "t", ByKey: true, Records: keyed(20)}}))
-	if response, err := stream.Recv(); response.GetError().GetCode() != fault.Invalid {
+	if response, err := stream.Recv(); response.GetError().GetCode() != errcode.Invalid {
 		t.Errorf("a stream answered {%v} and %v", response, err)
 	}
 	if got := n.valuesByPartition(t); len(slices.Concat(got[:]...)) > 0 {
@@ -106,13 +106,13 @@ func TestAProduceByKeyThatPartlyFailsSaysWhichRecordsAreMissing(t *testing.T) {
 	}
 	request := &api.ProduceRequest{Topic: "t", ByKey: true, Records: sent}
 	_, err := n.Produce(bounded(t), request)
-	failed := expectRefusal(t, err, fault.OutcomeUnknown, fmt.Sprintf("%d were written, %d were not", len(sent)-len(refused), len(refused))).GetRecords()
+	failed := expectRefusal(t, err, errcode.OutcomeUnknown, fmt.Sprintf("%d were written, %d were not", len(sent)-len(refused), len(refused))).GetRecords()
 	if !slices.Equal(failed.GetRefused(), refused) || len(failed.GetUnknown()) > 0 {
 		t.Errorf("the error lists {%v}, want %v refused", failed, refused)
 	}
 	// With every partition full, nothing is written, and the error has its own code.
 	_, err = n.Produce(bounded(t), request)
-	expectRefusal(t, err, fault.GroupBehind, `"slow"`)
+	expectRefusal(t, err, errcode.GroupBehind, `"slow"`)
 	if got := n.valuesByPartition(t); len(slices.Concat(got[:]...)) != 1+len(sent)-len(refused) {
 		t.Errorf("the partitions hold %q", got)
 	}

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/millpond-log/millpond/broker"
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/overlap"
 	"github.com/millpond-log/millpond/internal/testwait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -145,7 +145,7 @@ func (n *node) offsets(t *testing.T, topic string) *api.PartitionOffsets {
 	t.Helper()
 	response, err := n.ListOffsets(bounded(t), &api.ListOffsetsRequest{Topic: topic})
 	must(t, err)
-	must(t, fault.FromProto(response.GetPartitions()[0].GetError()))
+	must(t, errcode.FromProto(response.GetPartitions()[0].GetError()))
 	return response.GetPartitions()[0]
 }
 
@@ -163,7 +163,7 @@ func (n *node) diskBytes(topic *api.Topic) (total int64) {
 }
 
 // expectRefusal returns the detail of a failed call.
-func expectRefusal(t *testing.T, err error, code fault.Code, says string) *api.Error {
+func expectRefusal(t *testing.T, err error, code errcode.Code, says string) *api.Error {
 	t.Helper()
 	var detail *api.Error
 	if details := status.Convert(err).Details(); len(details) == 1 {

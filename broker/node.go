@@ -8,43 +8,188 @@ package broker
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
 
-	"github.com/millpond-log/millpond/internal/node"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+
+	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/api/listen"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/security/certs"
+	"github.com/millpond-log/millpond/internal/service"
+	"github.com/millpond-log/millpond/internal/storage/datadir"
+	"github.com/millpond-log/millpond/internal/storage/votes"
 )
 
-// ErrDecommissioned is the Err of a node that has been removed from its cluster.
-var ErrDecommissioned = node.ErrDecommissioned
+const resignTimeout = 10 * time.Second
 
 // Node is a running broker.
-type Node struct{ node *node.Node }
+type Node struct {
+	options  options
+	logger   *slog.Logger
+	dir      *datadir.Dir
+	votes    *votes.Store
+	listener *listen.Port
+	server   *grpc.Server // for clients
+	budget   *admit.Budget
+	peers    *grpc.Server
+	health   *health.Server
+	guard    *access.Guard
+	certs    *certs.Store // nil on an open node
+	// These are nil unless they were asked for.
+	kafkaListener net.Listener
+	httpListener  *listen.Port
+
+	identity atomic.Pointer[datadir.Identity]
+	// member is nil until the node belongs to a cluster, and waiting says why.
+	member     atomic.Pointer[member]
+	waiting    atomic.Pointer[string]
+	ready      chan struct{}
+	mismatches mismatches
+
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	tasks    sync.WaitGroup
+	closing  sync.Once
+	closeErr error
+}
+
+var errClosed = errors.New("the broker was closed")
 
 // Start opens the data directory and returns once the node listens. The node
 // then forms or joins its cluster; clients that come sooner wait for that.
-func Start(config Config) (*Node, error) {
-	started, err := node.Start(node.Options{Config: node.Config(config)})
-	if err != nil {
+func Start(config Config) (*Node, error) { return StartIn(Environment{}, config) }
+
+// StartIn is Start on a simulated machine.
+func StartIn(environment Environment, config Config) (_ *Node, err error) {
+	n := &Node{options: options{config, environment}.withDefaults(), ready: make(chan struct{}), health: health.NewServer(), guard: access.Open()}
+	n.ctx, n.cancel = context.WithCancelCause(context.Background())
+	n.waiting.Store(new("it is starting"))
+	defer func() {
+		if err != nil {
+			_ = n.Close()
+		}
+	}()
+	if err := n.options.check(); err != nil {
 		return nil, err
 	}
-	return &Node{started}, nil
+	if err := n.openDirectory(); err != nil {
+		return nil, err
+	}
+	if err := n.listen(); err != nil {
+		return nil, err
+	}
+	if err := n.checkCluster(n.ctx, startupProbeTimeout); err != nil {
+		return nil, err
+	}
+	// Late, so that a start that fails on its certificate leaves an open directory open.
+	if n.options.secured() {
+		if err := n.dir.MarkSecured(); err != nil {
+			return nil, fmt.Errorf("record that the data directory is secured: %w", err)
+		}
+	}
+	n.warnIfExposed()
+	n.serve()
+	n.servePeers()
+	n.serveKafka()
+	n.serveHTTP()
+	n.tasks.Go(func() { n.cancel(n.run()) })
+	return n, nil
+}
+
+func (n *Node) service() (*service.Service, error) {
+	if m := n.member.Load(); m != nil {
+		return m.service, nil
+	}
+	return nil, errcode.New(errcode.Unavailable, "broker %d is not in a cluster yet: %s", n.identity.Load().Node, *n.waiting.Load())
+}
+
+// run returns when the node is closed, or with the reason that it cannot go on.
+func (n *Node) run() error {
+	addresses, err := n.findCluster()
+	if err != nil {
+		return err
+	}
+	m, err := n.newMember(addresses)
+	if err != nil {
+		return err
+	}
+	n.member.Store(m)
+	n.tasks.Go(func() { m.replicas.follow(n.ctx) })
+	n.tasks.Go(func() { n.watchDisk(m.host) })
+	return n.stayRegistered(m)
 }
 
 // Addr returns the address that the node listens on.
-func (n *Node) Addr() string { return n.node.Addr() }
-
-// KafkaAddr returns the address of the Kafka listener, or "" if there is none.
-func (n *Node) KafkaAddr() string { return n.node.KafkaAddr() }
-
-// HTTPAddr returns the address of the HTTP listener, or "" if there is none.
-func (n *Node) HTTPAddr() string { return n.node.HTTPAddr() }
+func (n *Node) Addr() string { return n.listener.Addr().String() }
 
 // Ready waits until the node is a registered member of a cluster that has a majority.
-func (n *Node) Ready(ctx context.Context) error { return n.node.Ready(ctx) }
+func (n *Node) Ready(ctx context.Context) error {
+	select {
+	case <-n.ready:
+		return nil
+	case <-n.ctx.Done():
+		return context.Cause(n.ctx)
+	case <-ctx.Done():
+		return fmt.Errorf("the broker is not ready: %s: %w", *n.waiting.Load(), ctx.Err())
+	}
+}
 
 // Done is closed when the node is closed, or finds that it cannot go on. It must still be closed then.
-func (n *Node) Done() <-chan struct{} { return n.node.Done() }
+func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
 
 // Err returns why the node cannot go on, or nil.
-func (n *Node) Err() error { return n.node.Err() }
+func (n *Node) Err() error {
+	if err := context.Cause(n.ctx); !errors.Is(err, errClosed) {
+		return err
+	}
+	return nil
+}
 
 // Close hands the node's leaderships to other nodes, stops it and unlocks its directory.
-func (n *Node) Close() error { return n.node.Close() }
+func (n *Node) Close() error {
+	n.closing.Do(func() { n.closeErr = n.close() })
+	return n.closeErr
+}
+
+func (n *Node) close() (err error) {
+	n.health.Shutdown()
+	if m := n.member.Load(); m != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), resignTimeout)
+		m.host.Resign(ctx)
+		cancel()
+	}
+	n.cancel(errClosed)
+	if n.server != nil {
+		n.peers.Stop()
+		n.server.Stop()
+	}
+	if n.listener != nil {
+		_ = n.listener.Close() // in case it was never served
+	}
+	if n.kafkaListener != nil {
+		n.kafkaListener.Close()
+	}
+	n.tasks.Wait()
+	if n.httpListener != nil {
+		_ = n.httpListener.Close() // in case it was never served
+	}
+	if m := n.member.Load(); m != nil {
+		m.close()
+	}
+	if n.votes != nil {
+		err = errors.Join(err, n.votes.Close())
+	}
+	if n.dir != nil {
+		err = errors.Join(err, n.dir.Close())
+	}
+	return err
+}

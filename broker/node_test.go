@@ -10,7 +10,7 @@ import (
 	reflection "google.golang.org/grpc/reflection/grpc_reflection_v1"
 
 	"github.com/millpond-log/millpond/broker"
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -27,7 +27,7 @@ func TestANodeIsHealthyOnlyInACluster(t *testing.T) {
 		}
 	}
 	_, err = waiting.Metadata(bounded(t), &api.MetadataRequest{})
-	expectRefusal(t, err, fault.Unavailable, "not in a cluster yet")
+	expectRefusal(t, err, errcode.Unavailable, "not in a cluster yet")
 }
 
 func TestReflectionDescribesTheAPI(t *testing.T) {
@@ -74,7 +74,7 @@ func TestARestartKeepsRecordsTrimsProducersAndGroupOffsets(t *testing.T) {
 	n.write(t, "t", "after")
 	n.expectLog(t, "t", 12, append(values[10:], "after")...)
 	_, err = n.Fetch(ctx, &api.FetchRequest{Topic: "t", Offset: 2})
-	if r := expectRefusal(t, err, fault.OutOfRange, "10 records are gone").GetRange(); r.GetStartOffset() != 12 || r.GetEndOffset() != 23 {
+	if r := expectRefusal(t, err, errcode.OutOfRange, "10 records are gone").GetRange(); r.GetStartOffset() != 12 || r.GetEndOffset() != 23 {
 		t.Errorf("the range is %v", r)
 	}
 	committed, err := n.FetchOffsets(ctx, &api.FetchOffsetsRequest{Group: "g"})

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
-	"github.com/millpond-log/millpond/internal/certs/certstest"
-	"github.com/millpond-log/millpond/internal/offline"
+	"github.com/millpond-log/millpond/internal/testkit/certstest"
+	"github.com/millpond-log/millpond/internal/tools/offline"
 )
 
 func TestADirectoryThatHasRunSecuredOpensWithoutTLSOnlyIfInsecure(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -176,7 +176,7 @@ func refusalOf(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDe
 	must(t, err)
 	response := kind.New().Interface()
 	err = stream.RecvMsg(response)
-	if inBand, ok := response.(interface{ GetError() *api.Error }); ok && inBand.GetError().GetCode() == fault.Denied {
+	if inBand, ok := response.(interface{ GetError() *api.Error }); ok && inBand.GetError().GetCode() == errcode.Denied {
 		return codes.PermissionDenied
 	}
 	switch code := status.Code(err); code {

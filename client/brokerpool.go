@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
-	"github.com/millpond-log/millpond/internal/rpccodec"
+	"github.com/millpond-log/millpond/internal/format/rpccodec"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

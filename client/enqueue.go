@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/format/batch"
 )
 
 // recheckTimeout bounds the look at fresh metadata that precedes a refusal.

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/format/watermark"
 	"github.com/millpond-log/millpond/internal/wake"
-	"github.com/millpond-log/millpond/internal/watermark"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 )
 
 // inbox holds what has been fetched for one claim and is yet to be handed out. Only the reader

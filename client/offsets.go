@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/format/batch"
 )
 
 // batchOverheadBytes is charged to the buffer for a batch's bookkeeping.

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"pgregory.net/rapid"
 
-	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/format/batch"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/format/batch"
 )
 
 // faultInRound lets one request pass, applies first to the next, and withholds

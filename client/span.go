@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

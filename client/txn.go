@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/format/batch"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

@@ -3,7 +3,7 @@ package client
 import (
 	"time"
 
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 )
 
 var (

@@ -6,7 +6,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/certs/certstest"
+	"github.com/millpond-log/millpond/internal/testkit/certstest"
 	"github.com/millpond-log/millpond/stream"
 )
 

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 )
 
 // Window is the result for one key in one window, which includes Start and excludes End.

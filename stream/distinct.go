@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/pipelinelog"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/pipelinelog"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 )
 
 // Distinct passes the first value of each key in each tumbling window of event

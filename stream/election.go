@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/pipelinelog"
+	"github.com/millpond-log/millpond/internal/format/pipelinelog"
 )
 
 // leaveTimeout bounds a goodbye, which only spares a standby the wait for SessionTimeout.

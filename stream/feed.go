@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 )
 
 // A window is open until the watermark reaches its end, and closed from then on. It stays in the

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 )
 
 func TestReviseForMustPassOnBothClocks(t *testing.T) {

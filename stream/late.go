@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/pipelinelog"
-	"github.com/millpond-log/millpond/internal/topicconfig"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/format/pipelinelog"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 )
 
 // admission is how a step with windows takes a value.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 // To writes each value to a topic, in the transaction of its batch's checkpoint.

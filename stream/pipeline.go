@@ -25,10 +25,10 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/format/pipelinelog"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 	"github.com/millpond-log/millpond/internal/kinded"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/pipelinelog"
-	"github.com/millpond-log/millpond/internal/watermark"
 )
 
 // Config holds the settings of a pipeline. Only Name is needed.

@@ -3,7 +3,7 @@ package stream
 import (
 	"time"
 
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 // warnEvery keeps a steady trickle of late records from filling the log.

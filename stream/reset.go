@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/pipelinelog"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/pipelinelog"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 )
 
 // ResetConfig says which pipeline to reset, and how far back.

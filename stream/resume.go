@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/pipelinelog"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/pipelinelog"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 )
 
 // resume loads the checkpoint and the state, and returns the plan that was left unfinished, if any.

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/pipelinelog"
+	"github.com/millpond-log/millpond/internal/format/pipelinelog"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 // session is a process's turn at a pipeline.

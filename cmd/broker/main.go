@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/millpond-log/millpond/broker"
-	"github.com/millpond-log/millpond/internal/brokercmd"
+	"github.com/millpond-log/millpond/internal/tools/brokercmd"
 )
 
 func main() {

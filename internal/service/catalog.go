@@ -3,8 +3,8 @@ package service
 import (
 	"context"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -58,7 +58,7 @@ func (c *Catalog) FindByID(ctx context.Context, id string) (*metadata.Topic, err
 	if topic := c.view.TopicByID(id); topic != nil {
 		return topic, nil
 	}
-	return nil, fault.New(fault.UnknownTopic, "there is no topic with id %s", id)
+	return nil, errcode.New(errcode.UnknownTopic, "there is no topic with id %s", id)
 }
 
 // Topics returns every topic, by name.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 // Census is the state of the cluster as a node has it in memory. Taking one sends no message.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/wake"
 )
 

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/classic"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/coordinator/classic"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 // maxClassicGroups bounds those that one coordinator runs at a time.
@@ -40,7 +40,7 @@ func (r *reign) lockClassic(name string) (*classicGroup, error) {
 		}
 		r.mu.Unlock()
 		if g == nil {
-			return nil, fault.New(fault.Unavailable, "a coordinator runs at most %d groups", maxClassicGroups)
+			return nil, errcode.New(errcode.Unavailable, "a coordinator runs at most %d groups", maxClassicGroups)
 		}
 		if g.mu.Lock(); !g.retired {
 			if g.state == nil {

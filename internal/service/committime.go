@@ -5,10 +5,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // clockWait is how long a commit waits for a participant that does not answer. The commit
@@ -43,7 +43,7 @@ func (s *Service) clockHere(ctx context.Context, leader *replication.Leader, que
 	if err := leader.Confirm(ctx); err != nil {
 		return nil, err
 	}
-	machine, ok := leader.Machine().(*coordinator.Machine)
+	machine, ok := leader.Machine().(*coordstate.Machine)
 	if !ok {
 		return &statepb.ClockResult{TimeMs: partitionOf(leader).Status().LastAppendMs}, afterRead(leader, nil)
 	}

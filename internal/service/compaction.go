@@ -10,12 +10,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // maxCompactionKeys makes a table of 24 MiB. A node compacts one partition at a time.
@@ -57,7 +57,7 @@ func (s *Service) compactTopics(ctx context.Context) {
 
 // compactionLevel keeps quiet about a run that a handover, a hold or new settings cut short.
 func compactionLevel(err error) slog.Level {
-	if code := fault.CodeOf(err); code == fault.NotLeader || code == fault.Unavailable || code == fault.Held {
+	if code := errcode.CodeOf(err); code == errcode.NotLeader || code == errcode.Unavailable || code == errcode.Held {
 		return slog.LevelDebug
 	}
 	return slog.LevelWarn
@@ -98,7 +98,7 @@ func (s *Service) compact(ctx context.Context, topic *metadata.Topic, number int
 		},
 		Admit: func(bytes int64) error {
 			if spare := s.SpareBytes(); spare < bytes {
-				return fault.New(fault.DiskFull, "the run needs %d bytes of disk on each replica, and this broker has %d to spare", bytes, max(spare, 0))
+				return errcode.New(errcode.DiskFull, "the run needs %d bytes of disk on each replica, and this broker has %d to spare", bytes, max(spare, 0))
 			}
 			if err := roomToCompact(ctx, leader); err != nil {
 				return err
@@ -130,7 +130,7 @@ func (s *Service) unreadFrom(ctx context.Context, topic *metadata.Topic, partiti
 
 // finishCompaction puts a run in force, unless the settings or the unread offset that it went by no longer hold.
 func (s *Service) finishCompaction(ctx context.Context, topic *metadata.Topic, partition int32, leader *replication.Leader, finish *statepb.PartitionCommand, unread int64) error {
-	errOverruled := fault.New(fault.Unavailable, "the topic's protection has changed")
+	errOverruled := errcode.New(errcode.Unavailable, "the topic's protection has changed")
 	s.round.mu.Lock()
 	s.round.finishing = topic.GetId()
 	s.round.mu.Unlock()
@@ -165,7 +165,7 @@ func (s *Service) checkUnchanged(ctx context.Context, topic *metadata.Topic) err
 		return err
 	}
 	if current := view.TopicByID(topic.GetId()); current == nil || current.Settings != topic.Settings {
-		return fault.New(fault.Unavailable, "the topic's settings have changed")
+		return errcode.New(errcode.Unavailable, "the topic's settings have changed")
 	}
 	return nil
 }

@@ -6,16 +6,16 @@ import (
 	"encoding/binary"
 	"sync"
 
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/replication"
 )
 
 const maxIDBytes = 255
 
-func coordinatorOf(leader *replication.Leader) *coordinator.Machine {
-	return leader.Machine().(*coordinator.Machine)
+func coordinatorOf(leader *replication.Leader) *coordstate.Machine {
+	return leader.Machine().(*coordstate.Machine)
 }
 
 func commitCoordinator(ctx context.Context, leader *replication.Leader, command *statepb.CoordinatorCommand) (*statepb.CoordinatorResult, error) {
@@ -59,13 +59,13 @@ func (s *Service) coordinatorFor(ctx context.Context, what, name string) (coordi
 		}
 	}
 	coordinators := view.Coordinators()
-	number := coordinator.Of(name, len(coordinators.GetPartitions()))
+	number := coordstate.Of(name, len(coordinators.GetPartitions()))
 	return coordinatorRef{number, coordinators.GroupID(number)}, nil
 }
 
 func checkID(what, id string) error {
 	if id == "" || len(id) > maxIDBytes {
-		return fault.New(fault.Invalid, "a %s has 1 to %d bytes, not %d", what, maxIDBytes, len(id))
+		return errcode.New(errcode.Invalid, "a %s has 1 to %d bytes, not %d", what, maxIDBytes, len(id))
 	}
 	return nil
 }

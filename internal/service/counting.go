@@ -6,11 +6,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/tally"
+	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // readCounted is a read for a client, in any protocol.
@@ -20,7 +20,7 @@ func (s *Service) readCounted(ctx context.Context, leader *replication.Leader, r
 	switch err = afterRead(leader, err); {
 	case err == nil && len(result.Batches) > 0:
 		leader.Tally().Read.Since(began)
-	case fault.CodeOf(err) == fault.OutOfRange:
+	case errcode.CodeOf(err) == errcode.OutOfRange:
 		leader.TopicTally().OutOfRange.Add(1)
 		if request.Offset >= 0 && request.Offset < result.Start {
 			leader.TopicTally().Lost.Add(uint64(s.losses.of(leader).add(request.Offset, result.Start)))

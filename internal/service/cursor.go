@@ -5,13 +5,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 	"github.com/millpond-log/millpond/internal/tally"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 const (
@@ -43,7 +43,7 @@ type Cursor struct {
 // cursor reports later is older than what was acknowledged before it was opened.
 func (s *Service) cursorOn(ctx context.Context, leader *replication.Leader, request *api.FetchRequest) (*Cursor, error) {
 	if request.GetOffset() < 0 || request.GetMaxBytes() < 0 || request.GetMaxWaitMs() < 0 || request.GetIdleAfterMs() < 0 {
-		return nil, fault.New(fault.Invalid, "a fetch's offset, max_bytes, max_wait_ms and idle_after_ms are not negative")
+		return nil, errcode.New(errcode.Invalid, "a fetch's offset, max_bytes, max_wait_ms and idle_after_ms are not negative")
 	}
 	if err := leader.Confirm(ctx); err != nil {
 		return nil, err
@@ -139,7 +139,7 @@ func (c *Cursor) idleness(status partition.Status) (idle bool, at time.Time) {
 // addRecords decodes batches. It stops at the byte limit, which a compressed batch can far exceed.
 func (c *Cursor) addRecords(ctx context.Context, response *api.FetchResponse, result partition.ReadResult) error {
 	if c.service.inflating.Acquire(ctx, 1) != nil {
-		return fault.New(fault.Unavailable, "the broker was too busy to decode the records in time")
+		return errcode.New(errcode.Unavailable, "the broker was too busy to decode the records in time")
 	}
 	defer c.service.inflating.Release(1)
 	bytes := 0
@@ -150,7 +150,7 @@ func (c *Cursor) addRecords(ctx context.Context, response *api.FetchResponse, re
 		watermarkMs, afterMs := b.Watermarks()
 		for record, err := range batch.Records(b.Data) {
 			if err != nil {
-				return fault.New(fault.DataDamaged, "offsets %d to %d cannot be decoded: %v", b.Offset, b.End()-1, err)
+				return errcode.New(errcode.DataDamaged, "offsets %d to %d cannot be decoded: %v", b.Offset, b.End()-1, err)
 			}
 			offset, beforeMs := b.Offset+int64(record.OffsetDelta), watermarkMs
 			if watermarkMs = watermark.Count(beforeMs, record.TimeMs, afterMs); offset < c.next.Offset {

@@ -3,7 +3,7 @@ package service
 import (
 	"context"
 
-	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

@@ -4,11 +4,11 @@ import (
 	"context"
 	"slices"
 
-	"github.com/millpond-log/millpond/internal/classic"
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/classic"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -25,7 +25,7 @@ func (s *Service) DescribeGroup(ctx context.Context, request *api.DescribeGroupR
 		return nil, err
 	}
 	if result.GetGroup() == nil && len(view.Protecting(group)) == 0 {
-		return nil, fault.New(fault.UnknownGroup, "there is no group %q", group)
+		return nil, errcode.New(errcode.UnknownGroup, "there is no group %q", group)
 	}
 	survey, err := s.beginSurvey(ctx, reportOf(group, result.GetGroup(), result))
 	if err != nil {
@@ -90,7 +90,7 @@ func (s *Service) beginSurvey(ctx context.Context, report groupReport) (*survey,
 		hasReaders: report.hasReaders(), idle: report.idle(), nowMs: s.Now().UnixMilli(),
 	}
 	for _, pace := range state.GetPaces() {
-		v.rates[partitionID{pace.GetPartition().GetTopicId(), pace.GetPartition().GetPartition()}] = coordinator.Rate(pace, report.nowMs)
+		v.rates[partitionID{pace.GetPartition().GetTopicId(), pace.GetPartition().GetPartition()}] = coordstate.Rate(pace, report.nowMs)
 	}
 	for _, o := range named {
 		v.topics = append(v.topics, view.Topic(o.GetTopic()))

@@ -5,11 +5,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 const exportBytes = 1 << 20
@@ -80,7 +80,7 @@ func (s *Service) boundsOf(ctx context.Context, limit time.Duration, query *stat
 	all := make([]*api.PartitionBounds, len(partitions))
 	_ = inParallel(len(all), func(i int) (err error) {
 		if all[i], err = s.bounds(ctx, metadata.PartitionGroup(partitions[i].topicID, partitions[i].partition), query); err != nil {
-			all[i] = &api.PartitionBounds{Error: fault.ToProto(err)}
+			all[i] = &api.PartitionBounds{Error: errcode.ToProto(err)}
 		}
 		return nil
 	})
@@ -124,7 +124,7 @@ func (s *Service) exportHere(ctx context.Context, leader *replication.Leader, re
 // ExportOffsets reads the history of a coordinator's group offsets.
 func (s *Service) ExportOffsets(ctx context.Context, request *api.ExportOffsetsRequest) (*api.ExportOffsetsResponse, error) {
 	if n := request.GetCoordinator(); n < 0 || n >= metadata.CoordinatorCount {
-		return nil, fault.New(fault.Invalid, "the coordinators are 0 to %d, not %d", metadata.CoordinatorCount-1, n)
+		return nil, errcode.New(errcode.Invalid, "the coordinators are 0 to %d, not %d", metadata.CoordinatorCount-1, n)
 	}
 	return s.exportOffsets(ctx, metadata.PartitionGroup(metadata.CoordinatorsID, request.GetCoordinator()), request)
 }

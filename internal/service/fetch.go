@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/replication"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 const maxFetchWait = 30 * time.Second

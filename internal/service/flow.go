@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // flowHere takes a partition's rate from its index of append times. Damage that
@@ -17,7 +17,7 @@ func (s *Service) flowHere(ctx context.Context, leader *replication.Leader, quer
 		return nil, err
 	}
 	p, nowMs := partitionOf(leader), leader.Now().UnixMilli()
-	offsets, startMs := p.Offsets(), coordinator.WindowStart(nowMs)
+	offsets, startMs := p.Offsets(), coordstate.WindowStart(nowMs)
 	flow := &statepb.Flow{StartOffset: offsets.Start, EndOffset: offsets.End}
 	if tail, err := p.TailSince(ctx, leader.History(), startMs); err == nil {
 		records, sinceMs := tail.Records, startMs
@@ -28,7 +28,7 @@ func (s *Service) flowHere(ctx context.Context, leader *replication.Leader, quer
 				records, sinceMs = max(offsets.End-end.offset, 0), end.timeMs
 			}
 		}
-		if flow.RecordsPerSecond = coordinator.PerSecond(float64(records), nowMs-sinceMs); tail.Records > 0 {
+		if flow.RecordsPerSecond = coordstate.PerSecond(float64(records), nowMs-sinceMs); tail.Records > 0 {
 			flow.BytesPerSecond = flow.GetRecordsPerSecond() * float64(tail.Bytes) / float64(tail.Records)
 		}
 	}
@@ -57,7 +57,7 @@ const pastEndSpacingMs = 5000
 func (e *pastEnds) note(nowMs, offset int64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.ends = slices.DeleteFunc(e.ends, func(end pastEnd) bool { return nowMs-end.timeMs > coordinator.WindowMs })
+	e.ends = slices.DeleteFunc(e.ends, func(end pastEnd) bool { return nowMs-end.timeMs > coordstate.WindowMs })
 	if len(e.ends) == 0 || nowMs-e.ends[len(e.ends)-1].timeMs >= pastEndSpacingMs {
 		e.ends = append(e.ends, pastEnd{nowMs, offset})
 	}

@@ -3,8 +3,8 @@ package service
 import (
 	"math"
 
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/topicconfig"
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 // Forecasts are in seconds, and hold if the rates stay as they are.

@@ -4,8 +4,8 @@ import (
 	"math"
 	"testing"
 
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/topicconfig"
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 func TestCatchingUpNeedsAFasterReader(t *testing.T) {

@@ -8,12 +8,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 const (
@@ -68,7 +68,7 @@ func (s *Service) admit(ctx context.Context, g *gate, leader *replication.Leader
 	} else if !last.started {
 		note = "; it has no offset there, so commit one or seek the group"
 	}
-	return fault.New(fault.GroupBehind, "group %q is %d records behind in partition %d of topic %q, which has protect.max.lag=%d%s",
+	return errcode.New(errcode.GroupBehind, "group %q is %d records behind in partition %d of topic %q, which has protect.max.lag=%d%s",
 		last.group, lag, number, topic.GetName(), maxLag, note)
 }
 

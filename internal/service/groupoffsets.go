@@ -7,9 +7,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -34,7 +34,7 @@ func (s *Service) queryGroup(ctx context.Context, group string, topics ...string
 // storedOffsets checks offsets and names their topics by id.
 func (s *Service) storedOffsets(ctx context.Context, offsets []*api.GroupOffset) ([]*statepb.Offset, error) {
 	if len(offsets) == 0 {
-		return nil, fault.New(fault.Invalid, "the request holds no offsets")
+		return nil, errcode.New(errcode.Invalid, "the request holds no offsets")
 	}
 	stored := make([]*statepb.Offset, len(offsets))
 	for i, o := range offsets {
@@ -43,7 +43,7 @@ func (s *Service) storedOffsets(ctx context.Context, offsets []*api.GroupOffset)
 			return nil, err
 		}
 		if o.GetOffset() < 0 {
-			return nil, fault.New(fault.Invalid, "offset %d of partition %d of %q is negative", o.GetOffset(), o.GetPartition(), o.GetTopic())
+			return nil, errcode.New(errcode.Invalid, "offset %d of partition %d of %q is negative", o.GetOffset(), o.GetPartition(), o.GetTopic())
 		}
 		stored[i] = &statepb.Offset{TopicId: topic.GetId(), Partition: o.GetPartition(), Offset: o.GetOffset(), Grant: o.GetGrant()}
 	}
@@ -97,7 +97,7 @@ func (s *Service) CommitOffsets(ctx context.Context, request *api.CommitOffsetsR
 // enlistOffsets makes a group's coordinator a participant of the request's transaction.
 func (s *Service) enlistOffsets(ctx context.Context, request *api.CommitOffsetsRequest) (*statepb.TransactionRef, error) {
 	if request.GetRewind() {
-		return nil, fault.New(fault.Invalid, "a transaction cannot rewind offsets")
+		return nil, errcode.New(errcode.Invalid, "a transaction cannot rewind offsets")
 	}
 	ref, err := transactionRef(request.GetTransaction())
 	if err != nil {
@@ -162,7 +162,7 @@ func (s *Service) FetchOffsets(ctx context.Context, request *api.FetchOffsetsReq
 	}
 	for _, staged := range state.GetStaged() {
 		if unstable, err := wanted(staged.GetOffsets()); request.GetStable() && (err != nil || len(unstable) > 0) {
-			return nil, fault.New(fault.Unavailable, "an open transaction holds offsets of group %q", request.GetGroup())
+			return nil, errcode.New(errcode.Unavailable, "an open transaction holds offsets of group %q", request.GetGroup())
 		}
 	}
 	offsets, err := wanted(state.GetOffsets())
@@ -192,11 +192,11 @@ func (s *Service) withCommittedTransactions(ctx context.Context, state *statepb.
 	for _, staged := range state.GetStaged() {
 		t := busy[staged.GetProducerId()]
 		if t == nil && unanswered != nil {
-			return nil, fault.New(fault.Unavailable, "a transaction holds offsets of group %q, and may have committed: %v", state.GetName(), unanswered)
+			return nil, errcode.New(errcode.Unavailable, "a transaction holds offsets of group %q, and may have committed: %v", state.GetName(), unanswered)
 		}
 		if last := t.GetLast(); last.GetCommitted() && slices.ContainsFunc(last.GetUnmarked(), func(p *statepb.PartitionRef) bool { return proto.Equal(p, self) }) {
 			if err := s.writeMarker(ctx, self, last); err != nil {
-				return nil, fault.New(fault.Unavailable, "a committed transaction's offsets have yet to reach group %q: %v", state.GetName(), err)
+				return nil, errcode.New(errcode.Unavailable, "a committed transaction's offsets have yet to reach group %q: %v", state.GetName(), err)
 			}
 		}
 	}

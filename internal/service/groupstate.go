@@ -3,8 +3,8 @@ package service
 import (
 	"context"
 
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/pipelinelog"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/format/pipelinelog"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -60,7 +60,7 @@ func (r groupReport) hasReaders() bool {
 	return len(r.state.GetMembers())+len(r.state.GetClassic().GetMembers()) > 0 || r.nowMs-r.loneCommitMs < loneReaderMs
 }
 
-func (r groupReport) idle() bool { return r.nowMs-r.state.GetActiveMs() >= coordinator.WindowMs }
+func (r groupReport) idle() bool { return r.nowMs-r.state.GetActiveMs() >= coordstate.WindowMs }
 
 // isElection reports whether a group joined a topic only to elect a pipeline's process. It has nothing to read there.
 func isElection(group, topic string) bool {

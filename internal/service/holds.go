@@ -8,11 +8,11 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 const maxByBytes = 400
@@ -22,7 +22,7 @@ func checkHold(name, by string) error {
 		return err
 	}
 	if strings.ContainsFunc(name+by, unicode.IsControl) || len(by) > maxByBytes {
-		return fault.New(fault.Invalid, "a hold's name and who acts on it have no control characters, and the latter at most %d bytes", maxByBytes)
+		return errcode.New(errcode.Invalid, "a hold's name and who acts on it have no control characters, and the latter at most %d bytes", maxByBytes)
 	}
 	return nil
 }
@@ -55,10 +55,10 @@ func (s *Service) AddHold(ctx context.Context, request *api.AddHoldRequest) (*ap
 		return nil, err
 	}
 	if hold = recordOf(view, hold); hold == nil || hold.GetReleasedMs() != 0 {
-		return nil, fault.New(fault.Invalid, "hold %q was placed, and has ended since: add it again if it still applies", request.GetName())
+		return nil, errcode.New(errcode.Invalid, "hold %q was placed, and has ended since: add it again if it still applies", request.GetName())
 	}
 	if err := s.spreadHolds(ctx, view, hold); err != nil {
-		return nil, fault.New(fault.OutcomeUnknown, "hold %q is recorded, but has not reached every partition, so add it again: %v", hold.GetName(), err)
+		return nil, errcode.New(errcode.OutcomeUnknown, "hold %q is recorded, but has not reached every partition, so add it again: %v", hold.GetName(), err)
 	}
 	return &api.AddHoldResponse{Hold: hold}, nil
 }

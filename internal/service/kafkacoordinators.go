@@ -7,12 +7,12 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/millpond-log/millpond/internal/classic"
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/coordinator/classic"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // Kafka's clients find a coordinator's leader themselves, so their requests are not forwarded.
@@ -23,7 +23,7 @@ var ErrBadName = errors.New("bad name")
 // checkText is needed because Kafka's strings, unlike protobuf's, may hold any bytes.
 func checkText(what, text string) error {
 	if len(text) > maxIDBytes || !utf8.ValidString(text) {
-		return fault.New(fault.Invalid, "a %s is UTF-8 of at most %d bytes, not %.40q", what, maxIDBytes, text)
+		return errcode.New(errcode.Invalid, "a %s is UTF-8 of at most %d bytes, not %.40q", what, maxIDBytes, text)
 	}
 	return nil
 }
@@ -63,7 +63,7 @@ func (s *Service) FindCoordinator(ctx context.Context, name string, deadline tim
 			}
 		}
 		if left := time.Until(deadline); left <= 0 || !wake.Wait(ctx, changed, left) {
-			return nil, fault.New(fault.Unavailable, "the coordinator of %q has no leader; a majority of its replicas may be down", name)
+			return nil, errcode.New(errcode.Unavailable, "the coordinator of %q has no leader; a majority of its replicas may be down", name)
 		}
 	}
 }
@@ -80,7 +80,7 @@ func (s *Service) localGroup(ctx context.Context, group string) (*replication.Le
 
 // LocalGroups returns the groups of the coordinators that this node leads. A
 // client asks every broker, so it fails while any coordinator has no leader.
-func (s *Service) LocalGroups(ctx context.Context) (groups []coordinator.Summary, err error) {
+func (s *Service) LocalGroups(ctx context.Context) (groups []coordstate.Summary, err error) {
 	view := s.Metadata.View()
 	if view.Index() == 0 {
 		return nil, s.errNoMetadata()
@@ -89,7 +89,7 @@ func (s *Service) LocalGroups(ctx context.Context) (groups []coordinator.Summary
 		id := view.Coordinators().GroupID(i)
 		claim, ok := s.Host.Claim(id)
 		if !ok {
-			return nil, fault.New(fault.Unavailable, "coordinator %d has no leader", i)
+			return nil, errcode.New(errcode.Unavailable, "coordinator %d has no leader", i)
 		} else if claim.Leader != s.Self {
 			continue
 		}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"reflect"
 
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // maxWatchedLogs keeps AwaitAny within the cases that a select can have.

@@ -7,18 +7,18 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/millpond-log/millpond/internal/classic"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/classic"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // maxNoteBytes is Kafka's default for offset.metadata.max.bytes.
 const maxNoteBytes = 4096
 
 // ErrSubscribed refuses to delete the offset of a topic that a member reads.
-var ErrSubscribed = fault.New(fault.GroupInUse, "a member of the group reads the topic")
+var ErrSubscribed = errcode.New(errcode.GroupInUse, "a member of the group reads the topic")
 
 // KafkaOffset is a group's offset in one partition.
 type KafkaOffset struct {
@@ -61,7 +61,7 @@ func (s *Service) CommitKafkaOffsets(ctx context.Context, group string, caller *
 			}
 		}
 		if errs[i] == nil && len(o.Note.GetMetadata()) > maxNoteBytes {
-			errs[i] = fault.New(fault.TooLarge, "an offset's metadata has at most %d bytes", maxNoteBytes)
+			errs[i] = errcode.New(errcode.TooLarge, "an offset's metadata has at most %d bytes", maxNoteBytes)
 		} else if errs[i] == nil {
 			commit.Offsets = append(commit.Offsets, &statepb.Offset{TopicId: refs[i].GetTopicId(), Partition: o.Partition, Offset: o.Offset, Note: o.Note})
 		}
@@ -156,7 +156,7 @@ func (s *Service) KafkaOffsets(ctx context.Context, group string, asked []NamedP
 	var topics []string
 	_, errs := s.partitionRefs(ctx, asked)
 	for i, p := range asked {
-		if fault.CodeOf(errs[i]) == fault.Unavailable {
+		if errcode.CodeOf(errs[i]) == errcode.Unavailable {
 			return nil, errs[i]
 		}
 		topics = append(topics, p.Topic)
@@ -208,13 +208,13 @@ func (s *Service) DeleteKafkaOffsets(ctx context.Context, group string, partitio
 	if err != nil {
 		return nil, err
 	} else if state == nil {
-		return nil, fault.New(fault.UnknownGroup, "there is no group %q", group)
+		return nil, errcode.New(errcode.UnknownGroup, "there is no group %q", group)
 	}
 	record, read := s.asClassic(state), map[string]bool{}
 	for _, m := range record.GetMembers() {
 		topics, known := classic.Topics(record, m)
 		if !known {
-			return nil, fault.New(fault.GroupInUse, "group %q has members that are not consumers", group)
+			return nil, errcode.New(errcode.GroupInUse, "group %q has members that are not consumers", group)
 		}
 		for _, topic := range topics {
 			read[topic] = true

@@ -3,8 +3,8 @@ package service
 import (
 	"context"
 
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/partition"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/partition"
 )
 
 // SeekTime returns the first record at or after a time, on the topic's own clock.

@@ -7,14 +7,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // endingWait is how long a producer's next transaction waits for the markers of its last.
@@ -22,7 +22,7 @@ const endingWait = time.Second
 
 var (
 	// ErrTransactionTimeout refuses a timeout that is out of range.
-	ErrTransactionTimeout = fault.New(fault.Invalid, "a transaction timeout is 1 to %d ms", maxTransactionMs)
+	ErrTransactionTimeout = errcode.New(errcode.Invalid, "a transaction timeout is 1 to %d ms", maxTransactionMs)
 	// ErrNotAttempted is for a partition that was not added because another could not be.
 	ErrNotAttempted = errors.New("another partition of the request is unknown")
 )
@@ -39,7 +39,7 @@ func (s *Service) InitKafkaProducer(ctx context.Context, id string, timeoutMs in
 	}
 	// Otherwise each retry would spend an epoch.
 	if decision := coordinatorOf(leader).Ending(id); decision != nil && !s.awaitMarkers(ctx, leader, decision) {
-		return nil, coordinator.ErrStillEnding
+		return nil, coordstate.ErrStillEnding
 	}
 	state, err := s.initHere(ctx, leader, &statepb.InitTransactions{Id: id, TimeoutMs: timeoutMs, Kafka: true, Held: held})
 	if err != nil {
@@ -47,7 +47,7 @@ func (s *Service) InitKafkaProducer(ctx context.Context, id string, timeoutMs in
 	}
 	// The producer may now read what its predecessor committed, and expects to find all of it.
 	if decision := coordinatorOf(leader).Ending(id); decision != nil && !s.awaitMarkers(ctx, leader, decision) {
-		return nil, coordinator.ErrStillEnding
+		return nil, coordstate.ErrStillEnding
 	}
 	return state.GetCurrent(), nil
 }
@@ -108,7 +108,7 @@ func (s *Service) EndKafkaTransaction(ctx context.Context, ref *statepb.Transact
 	}
 	state, err := s.endHere(ctx, leader, &statepb.EndTransaction{Transaction: ref, Commit: commit, Kafka: true})
 	if err == nil && state.GetLast().GetCommitted() != commit {
-		return fault.New(fault.ProducerFenced, "the transaction of %q was aborted: %s", ref.GetId(), state.GetLast().GetAbortReason())
+		return errcode.New(errcode.ProducerFenced, "the transaction of %q was aborted: %s", ref.GetId(), state.GetLast().GetAbortReason())
 	}
 	return err
 }

@@ -6,7 +6,7 @@ import (
 	"google.golang.org/protobuf/reflect/protopath"
 	"google.golang.org/protobuf/reflect/protorange"
 
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
 )
 
 // checkKnown is for a client's message that goes into a log as it is. Replicas of a later
@@ -18,7 +18,7 @@ func checkKnown(m proto.Message) error {
 			return nil
 		}
 		number, _, _ := protowire.ConsumeTag(last.Value.Bytes())
-		return fault.New(fault.Invalid, "this broker does not know field %d of %s, which is from a later release: upgrade the brokers",
+		return errcode.New(errcode.Invalid, "this broker does not know field %d of %s, which is from a later release: upgrade the brokers",
 			number, path.Index(-2).Value.Message().Descriptor().FullName())
 	})
 }

@@ -5,14 +5,14 @@ import (
 	"maps"
 	"sync"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/replication"
 )
 
-var errTermOver = fault.New(fault.NotLeader, "this broker no longer leads the partition")
+var errTermOver = errcode.New(errcode.NotLeader, "this broker no longer leads the partition")
 
 func (s *Service) leading(topic *metadata.Topic, partition int) *replication.Leader {
 	return s.leadingGroup(topic.GroupID(int32(partition)))
@@ -48,8 +48,8 @@ func afterRead(leader *replication.Leader, err error) error {
 	if termOver(leader) {
 		return errTermOver
 	}
-	if fault.CodeOf(err) == fault.OutcomeUnknown {
-		return fault.New(fault.Unavailable, "read the log: %v", err)
+	if errcode.CodeOf(err) == errcode.OutcomeUnknown {
+		return errcode.New(errcode.Unavailable, "read the log: %v", err)
 	}
 	return err
 }

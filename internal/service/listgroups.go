@@ -5,7 +5,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

@@ -3,8 +3,8 @@ package service
 import (
 	"context"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
 )
 
 // topic finds a topic by name and, if one is given, id. It asks the metadata
@@ -27,11 +27,11 @@ func findTopic(view *metadata.View, name, id string, partition int32) (*metadata
 	topic := view.Topic(name)
 	switch {
 	case topic == nil:
-		return nil, fault.New(fault.UnknownTopic, "there is no topic %.300q", name)
+		return nil, errcode.New(errcode.UnknownTopic, "there is no topic %.300q", name)
 	case id != "" && id != topic.GetId():
-		return nil, fault.New(fault.UnknownTopic, "topic %q with id %.40q has been deleted; the name now belongs to another topic", name, id)
+		return nil, errcode.New(errcode.UnknownTopic, "topic %q with id %.40q has been deleted; the name now belongs to another topic", name, id)
 	case partition < 0 || int(partition) >= len(topic.GetPartitions()):
-		return nil, fault.New(fault.UnknownPartition, "topic %q has partitions 0 to %d, not %d", name, len(topic.GetPartitions())-1, partition)
+		return nil, errcode.New(errcode.UnknownPartition, "topic %q has partitions 0 to %d, not %d", name, len(topic.GetPartitions())-1, partition)
 	}
 	return topic, nil
 }
@@ -51,7 +51,7 @@ func (s *Service) topicByID(ctx context.Context, id string, partition int32) (*m
 	if topic := view.TopicByID(id); has(topic) {
 		return topic, nil
 	}
-	return nil, fault.New(fault.UnknownTopic, "no topic with id %.40q has a partition %d", id, partition)
+	return nil, errcode.New(errcode.UnknownTopic, "no topic with id %.40q has a partition %d", id, partition)
 }
 
 type partitionID struct {

@@ -8,13 +8,13 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 	"github.com/millpond-log/millpond/internal/wake"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // markerWait is how long a producer's answer waits for the markers. The outcome does not depend on them.
@@ -69,9 +69,9 @@ func (s *Service) tendTransactions(ctx context.Context, r *reign) {
 	busy := coordinatorOf(r.leader).Query(&statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_ListTransactions{ListTransactions: true}})
 	outstayed := r.outstayed(busy.GetTransactions(), time.Now())
 	for i, state := range busy.GetTransactions() {
-		if outstayed[i] || coordinator.Overdue(state, r.leader.Now().UnixMilli()) {
+		if outstayed[i] || coordstate.Overdue(state, r.leader.Now().UnixMilli()) {
 			result, err := commitCoordinator(ctx, r.leader, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_End{
-				End: &statepb.EndTransaction{Transaction: state.GetCurrent(), AbortReason: coordinator.TimeoutReason(state), AfterSerial: new(state.GetLast().GetSerial())},
+				End: &statepb.EndTransaction{Transaction: state.GetCurrent(), AbortReason: coordstate.TimeoutReason(state), AfterSerial: new(state.GetLast().GetSerial())},
 			}})
 			if err != nil {
 				continue
@@ -198,13 +198,13 @@ func (s *Service) writeMarker(ctx context.Context, to *statepb.PartitionRef, dec
 	group, ref := metadata.PartitionGroup(to.GetTopicId(), to.GetPartition()), decision.GetTransaction()
 	if to.GetTopicId() == metadata.CoordinatorsID {
 		_, err = s.changeCoordinator(ctx, group, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Mark{Mark: &statepb.MarkOffsets{
-			ProducerId: ref.GetProducerId(), NextEpoch: coordinator.NextEpoch(decision), Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
+			ProducerId: ref.GetProducerId(), NextEpoch: coordstate.NextEpoch(decision), Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
 			CommitTimeMs: decision.GetCommitTimeMs(),
 		}}})
 		return err
 	}
 	_, err = s.mark(ctx, group, &statepb.Marker{
-		ProducerId: ref.GetProducerId(), NextEpoch: coordinator.NextEpoch(decision), Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
+		ProducerId: ref.GetProducerId(), NextEpoch: coordstate.NextEpoch(decision), Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
 		CommitTimeMs: decision.GetCommitTimeMs(),
 	})
 	return err

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 func TestATransactionTimesOutFromWhenTheLeaderFirstSawIt(t *testing.T) {

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 const (
@@ -69,13 +69,13 @@ func (s *Service) joinCommand(ctx context.Context, request *api.HeartbeatRequest
 	}
 	switch {
 	case len(member.GetStaticId()) > maxIDBytes || len(member.GetClientName()) > maxIDBytes:
-		return nil, fault.New(fault.Invalid, "a static id and a client name have at most %d bytes", maxIDBytes)
+		return nil, errcode.New(errcode.Invalid, "a static id and a client name have at most %d bytes", maxIDBytes)
 	case member.GetSessionTimeoutMs() < minSessionMs || member.GetSessionTimeoutMs() > maxSessionMs:
-		return nil, fault.New(fault.Invalid, "a session timeout is %d to %d ms, not %d", minSessionMs, maxSessionMs, member.GetSessionTimeoutMs())
+		return nil, errcode.New(errcode.Invalid, "a session timeout is %d to %d ms, not %d", minSessionMs, maxSessionMs, member.GetSessionTimeoutMs())
 	case member.GetReleaseTimeoutMs() < 0 || member.GetReleaseTimeoutMs() > maxReleaseMs:
-		return nil, fault.New(fault.Invalid, "a release timeout is 1 to %d ms, not %d", maxReleaseMs, member.GetReleaseTimeoutMs())
+		return nil, errcode.New(errcode.Invalid, "a release timeout is 1 to %d ms, not %d", maxReleaseMs, member.GetReleaseTimeoutMs())
 	case len(join.GetTopics()) == 0 || len(join.GetTopics()) > maxGroupTopics:
-		return nil, fault.New(fault.Invalid, "a member reads 1 to %d topics, not %d", maxGroupTopics, len(join.GetTopics()))
+		return nil, errcode.New(errcode.Invalid, "a member reads 1 to %d topics, not %d", maxGroupTopics, len(join.GetTopics()))
 	}
 	if _, err := s.recentView(ctx); err != nil {
 		return nil, err
@@ -124,7 +124,7 @@ func (r *reign) hear(key memberKey) error {
 		r.sessions[key] = new(session)
 	}
 	if r.sessions[key].evicting {
-		return fault.New(fault.UnknownMember, "member %q is being evicted from group %q", key.id, key.group)
+		return errcode.New(errcode.UnknownMember, "member %q is being evicted from group %q", key.id, key.group)
 	}
 	r.sessions[key].heardAt = time.Now()
 	return nil
@@ -179,7 +179,7 @@ func (s *Service) evictSilent(ctx context.Context, r *reign) {
 	})
 }
 
-func (r *reign) overdue(members []coordinator.Member, now time.Time) (keys []memberKey) {
+func (r *reign) overdue(members []coordstate.Member, now time.Time) (keys []memberKey) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	present := make(map[memberKey]bool, len(members))

@@ -6,12 +6,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/peerpb"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/peer"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/peer"
 )
 
 const (
@@ -37,7 +37,7 @@ func (s *Service) syncWithTime(ctx context.Context) (_ *metadata.View, nowMs int
 	}
 	view, err := s.Metadata.WaitFor(ctx, result.GetIndex())
 	if err != nil {
-		return nil, 0, fault.New(fault.Unavailable, "broker %d has not caught up with the cluster's metadata", s.Self.Node)
+		return nil, 0, errcode.New(errcode.Unavailable, "broker %d has not caught up with the cluster's metadata", s.Self.Node)
 	}
 	return view, result.GetTimeMs(), nil
 }
@@ -66,7 +66,7 @@ func (s *Service) recentView(ctx context.Context) (*metadata.View, error) {
 }
 
 func (s *Service) errNoMetadata() error {
-	return fault.New(fault.Unavailable, "broker %d has not yet received the cluster's metadata", s.Self.Node)
+	return errcode.New(errcode.Unavailable, "broker %d has not yet received the cluster's metadata", s.Self.Node)
 }
 
 func (s *Service) confirmMetadata(ctx context.Context, leader *replication.Leader, _ *statepb.MetadataSync) (*statepb.MetadataResult, error) {
@@ -86,7 +86,7 @@ func (s *Service) commitMetadata(ctx context.Context, leader *replication.Leader
 			return s.confirmMetadata(ctx, leader, nil)
 		}
 		if known != nil && known.GetDisk() != joining.GetDisk() && s.Host.Alive(metadata.Member(known)) {
-			return nil, fault.New(fault.Invalid, "broker id %d is taken by the running broker at %s: choose another id", known.GetId(), known.GetAddress())
+			return nil, errcode.New(errcode.Invalid, "broker id %d is taken by the running broker at %s: choose another id", known.GetId(), known.GetAddress())
 		}
 	}
 	command.TimeMs = leader.Now().UnixMilli()
@@ -98,7 +98,7 @@ func (s *Service) change(ctx context.Context, command *statepb.MetadataCommand) 
 	// This node could commit the change, but would never see it.
 	if g := s.Host.Group(metadata.GroupID); g != nil {
 		if err := g.Trouble(); err != nil {
-			return nil, fault.New(fault.Unavailable, "broker %d cannot store metadata, so try another: %v", s.Self.Node, err)
+			return nil, errcode.New(errcode.Unavailable, "broker %d cannot store metadata, so try another: %v", s.Self.Node, err)
 		}
 	}
 	result, err := s.changeMetadata(ctx, metadata.GroupID, command)

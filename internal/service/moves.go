@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 const maxListedMoves = 1000
@@ -39,7 +39,7 @@ func (s *Service) DecommissionBroker(ctx context.Context, request *api.Decommiss
 	for _, topic := range view.Placed() {
 		for i, placement := range topic.GetPartitions() {
 			if slices.Contains(placement.GetReplicas(), request.GetId()) && !s.hasMajority(view, placement) {
-				return nil, fault.New(fault.Invalid, "%s cannot be moved while most of its replicas, %v, are down: bring one back, or delete the topic",
+				return nil, errcode.New(errcode.Invalid, "%s cannot be moved while most of its replicas, %v, are down: bring one back, or delete the topic",
 					partitionName(topic, i), placement.GetReplicas())
 			}
 		}
@@ -60,7 +60,7 @@ func (s *Service) Rebalance(ctx context.Context, request *api.RebalanceRequest) 
 		return nil, err
 	}
 	if down := slices.DeleteFunc(s.down(view), view.Draining); len(down) > 0 {
-		return nil, fault.New(fault.Invalid, "brokers %v are down: bring them back or decommission them first", down)
+		return nil, errcode.New(errcode.Invalid, "brokers %v are down: bring them back or decommission them first", down)
 	}
 	moving, leaders, err := s.replan(ctx, view, request.GetDryRun(),
 		&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_Rebalance{Rebalance: &statepb.Rebalance{}}})

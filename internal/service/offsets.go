@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/replication"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/watermark"
+	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 const (
@@ -35,7 +35,7 @@ func (s *Service) ListOffsets(ctx context.Context, request *api.ListOffsetsReque
 		return nil, err
 	}
 	if len(partitions) > len(topic.GetPartitions()) {
-		return nil, fault.New(fault.Invalid, "the request names a partition twice")
+		return nil, errcode.New(errcode.Invalid, "the request names a partition twice")
 	}
 	if len(partitions) == 0 {
 		for i := range topic.GetPartitions() {
@@ -43,7 +43,7 @@ func (s *Service) ListOffsets(ctx context.Context, request *api.ListOffsetsReque
 		}
 	}
 	if request.GetLastRecords() < 0 || request.GetStepMaxBytes() < 0 {
-		return nil, fault.New(fault.Invalid, "last_records and step_max_bytes cannot be negative")
+		return nil, errcode.New(errcode.Invalid, "last_records and step_max_bytes cannot be negative")
 	}
 	share := int32(maxStepBytes / len(partitions))
 	query := &api.ListOffsetsRequest{
@@ -65,7 +65,7 @@ func (s *Service) offsetsOf(ctx context.Context, count int, query *api.ListOffse
 		topic, number := which(i)
 		answer, err := s.offsets(ctx, topic.GroupID(number), query)
 		if err != nil {
-			answer = &api.PartitionOffsets{Error: fault.ToProto(err)}
+			answer = &api.PartitionOffsets{Error: errcode.ToProto(err)}
 		}
 		answer.Partition, answers[i] = number, answer
 		return nil
@@ -105,7 +105,7 @@ func (s *Service) offsetsHere(ctx context.Context, leader *replication.Leader, r
 
 func (s *Service) stepBack(ctx context.Context, leader *replication.Leader, request *api.ListOffsetsRequest, end int64) (partition.Stepped, error) {
 	if err := s.stepping.Acquire(ctx, 1); err != nil {
-		return partition.Stepped{}, fault.New(fault.Unavailable, "the broker is busy counting records for other requests")
+		return partition.Stepped{}, errcode.New(errcode.Unavailable, "the broker is busy counting records for other requests")
 	}
 	defer s.stepping.Release(1)
 	return partitionOf(leader).StepBack(ctx, leader.History(), partition.Step{

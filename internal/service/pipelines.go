@@ -3,9 +3,9 @@ package service
 import (
 	"context"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/pipelinelog"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/pipelinelog"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -40,7 +40,7 @@ func (s *Service) lastCheckpoint(ctx context.Context, topic string) (*statepb.Pi
 		return nil, err
 	}
 	bounds := listed.GetPartitions()[0]
-	if err := fault.FromProto(bounds.GetError()); err != nil {
+	if err := errcode.FromProto(bounds.GetError()); err != nil {
 		return nil, err
 	}
 	var control pipelinelog.Control

@@ -8,14 +8,14 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/tally"
+	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 const (
@@ -79,7 +79,7 @@ func (s *Service) append(ctx context.Context, request *api.ProduceRequest, comma
 	}
 	cost := int64(len(proposal.Body) + proposalBytes)
 	if s.unwritten.Acquire(ctx, cost) != nil {
-		reply(nil, countFailure(ctx, failures, fault.New(fault.Unavailable, "the broker had no room for the batch in time")))
+		reply(nil, countFailure(ctx, failures, errcode.New(errcode.Unavailable, "the broker had no room for the batch in time")))
 		return
 	}
 	header, _ := batch.ParseHeader(proposal.Body) // it has been validated
@@ -111,12 +111,12 @@ func (s *Service) append(ctx context.Context, request *api.ProduceRequest, comma
 // noRoom is the refusal of a leader without enough room. It is final only if nothing but space will cure it.
 func noRoom(room replication.Room, partition string) error {
 	if room == replication.Elsewhere {
-		return fault.New(fault.NotLeader, "the leader of %s has a full disk, and is handing over", partition)
+		return errcode.New(errcode.NotLeader, "the leader of %s has a full disk, and is handing over", partition)
 	}
 	if room == replication.OutOfReach {
-		return fault.New(fault.Unavailable, "a replica of %s has a full disk, and another is down or behind", partition)
+		return errcode.New(errcode.Unavailable, "a replica of %s has a full disk, and another is down or behind", partition)
 	}
-	return fault.New(fault.DiskFull, "the disks that hold %s are full: trim or delete a topic, or add space", partition)
+	return errcode.New(errcode.DiskFull, "the disks that hold %s are full: trim or delete a topic, or add space", partition)
 }
 
 func idempotent(acks api.Acks) bool {
@@ -131,7 +131,7 @@ func produced(message proto.Message) *api.ProduceResponse {
 func (s *Service) prepare(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch) (*replication.Leader, replication.Proposal, error) {
 	var none replication.Proposal
 	if request.GetByKey() {
-		return nil, none, fault.New(fault.Invalid, "by_key is only for Produce: a stream serves the partitions that its broker leads, so name one")
+		return nil, none, errcode.New(errcode.Invalid, "by_key is only for Produce: a stream serves the partitions that its broker leads, so name one")
 	}
 	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
 	if err != nil {

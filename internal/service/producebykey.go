@@ -8,9 +8,9 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/keyhash"
-	"github.com/millpond-log/millpond/internal/metadata"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -66,11 +66,11 @@ func (s *Service) produceByKey(ctx context.Context, topic *metadata.Topic, reque
 func checkByKey(request *api.ProduceRequest) error {
 	switch {
 	case request.GetPartition() != 0:
-		return fault.New(fault.Invalid, "set by_key or partition, not both")
+		return errcode.New(errcode.Invalid, "set by_key or partition, not both")
 	case len(request.GetBatch()) > 0 || len(request.GetRecords()) == 0:
-		return fault.New(fault.Invalid, "by_key takes one or more plain records, and no batch: a batch is stored whole, in one partition")
+		return errcode.New(errcode.Invalid, "by_key takes one or more plain records, and no batch: a batch is stored whole, in one partition")
 	case request.GetSequence() != nil || request.GetTransactionalId() != "":
-		return fault.New(fault.Invalid, "by_key cannot be idempotent or in a transaction, since a sequence counts the records of one partition: name the partition")
+		return errcode.New(errcode.Invalid, "by_key cannot be idempotent or in a transaction, since a sequence counts the records of one partition: name the partition")
 	}
 	return nil
 }
@@ -103,7 +103,7 @@ func failureOf(writes []*partitionWrite, total int) error {
 	}
 	var refused, unknown []int32
 	for _, w := range writes {
-		if fault.CodeOf(w.err) == fault.OutcomeUnknown {
+		if errcode.CodeOf(w.err) == errcode.OutcomeUnknown {
 			unknown = append(unknown, w.records...)
 		} else if w.err != nil {
 			refused = append(refused, w.records...)
@@ -114,7 +114,7 @@ func failureOf(writes []*partitionWrite, total int) error {
 		return cause
 	}
 	failure := &api.Error{
-		Code: fault.OutcomeUnknown,
+		Code: errcode.OutcomeUnknown,
 		Message: fmt.Sprintf("of %d records, %d were written, %d were not, and %d may have been: %v",
 			total, total-len(refused)-len(unknown), len(refused), len(unknown), cause),
 	}
@@ -123,5 +123,5 @@ func failureOf(writes []*partitionWrite, total int) error {
 		slices.Sort(unknown)
 		failure.Records = &api.FailedRecords{Refused: refused, Unknown: unknown}
 	}
-	return fault.FromProto(failure)
+	return errcode.FromProto(failure)
 }

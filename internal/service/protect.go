@@ -8,11 +8,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // Protection spans three logs: a topic's settings are in the metadata, a group's
@@ -37,7 +37,7 @@ func errProtected(group string, topics ...*metadata.Topic) error {
 	if len(topics) == 0 {
 		by = "a topic that you may not see"
 	}
-	return fault.New(fault.GroupProtected, "group %q is protected by %s: take it out of protect.groups first", group, by)
+	return errcode.New(errcode.GroupProtected, "group %q is protected by %s: take it out of protect.groups first", group, by)
 }
 
 // deletion returns the command that deletes a group, unless a topic protects it. The refusal names no hidden topic.
@@ -87,7 +87,7 @@ func errUnsettled(change string, cause error) error {
 	if cause == nil {
 		return nil
 	}
-	return fault.New(fault.OutcomeUnknown, "%s is recorded, but a removal that began before it may still finish, so repeat it: %v", change, cause)
+	return errcode.New(errcode.OutcomeUnknown, "%s is recorded, but a removal that began before it may still finish, so repeat it: %v", change, cause)
 }
 
 // settleEach goes on past a log that does not answer, since the change is made either way.
@@ -107,7 +107,7 @@ func (s *Service) settleCoordinators(ctx context.Context, view *metadata.View, t
 	coordinators := view.Coordinators()
 	count := len(coordinators.GetPartitions())
 	return settleEach(ctx, count, func(ctx context.Context, i int) error {
-		if !slices.ContainsFunc(topic.Protected, func(group string) bool { return int(coordinator.Of(group, count)) == i }) {
+		if !slices.ContainsFunc(topic.Protected, func(group string) bool { return int(coordstate.Of(group, count)) == i }) {
 			return nil
 		}
 		protect := &statepb.CoordinatorCommand{MetadataIndex: view.Index(), Kind: &statepb.CoordinatorCommand_Protect{Protect: &statepb.Protect{}}}

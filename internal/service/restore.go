@@ -9,13 +9,13 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
-	"github.com/millpond-log/millpond/internal/topicconfig"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // restoreLife is how long the topics of a restore outlive its last word.
@@ -23,7 +23,7 @@ const restoreLife = 10 * time.Minute
 
 func checkRestore(r *api.Restore) error {
 	if r.GetId() == 0 {
-		return fault.New(fault.Invalid, "a restore needs an id")
+		return errcode.New(errcode.Invalid, "a restore needs an id")
 	} else if err := checkKnown(r); err != nil {
 		return err
 	}
@@ -33,13 +33,13 @@ func checkRestore(r *api.Restore) error {
 			return err
 		}
 		if _, err := topicconfig.Parse(t.GetConfig()); err != nil {
-			return fault.New(fault.InvalidConfig, "topic %q: %v", t.GetName(), err)
+			return errcode.New(errcode.InvalidConfig, "topic %q: %v", t.GetName(), err)
 		}
 		if t.GetDormantMs() < 0 || t.GetDormantMs() > r.GetAsOfMs() {
-			return fault.New(fault.Invalid, "topic %q cannot have been dormant for %d ms as of %d", t.GetName(), t.GetDormantMs(), r.GetAsOfMs())
+			return errcode.New(errcode.Invalid, "topic %q cannot have been dormant for %d ms as of %d", t.GetName(), t.GetDormantMs(), r.GetAsOfMs())
 		}
 		if id, err := uuid.Parse(t.GetId()); err != nil || id.String() != t.GetId() || seen["id "+t.GetId()] || seen[t.GetName()] || len(t.GetPartitionsMs()) == 0 {
-			return fault.New(fault.Invalid, "topic %q needs partitions, and a name and a UUID of its own", t.GetName())
+			return errcode.New(errcode.Invalid, "topic %q needs partitions, and a name and a UUID of its own", t.GetName())
 		}
 		seen["id "+t.GetId()], seen[t.GetName()] = true, true
 	}
@@ -64,7 +64,7 @@ func (s *Service) BeginRestore(ctx context.Context, request *api.BeginRestoreReq
 func (s *Service) stagedTopic(ctx context.Context, id string, partition int32) (*metadata.Topic, error) {
 	topic, err := s.topicByID(ctx, id, partition)
 	if err == nil && !topic.Staged() {
-		return nil, fault.New(fault.Invalid, "topic %q is not being restored", topic.GetName())
+		return nil, errcode.New(errcode.Invalid, "topic %q is not being restored", topic.GetName())
 	}
 	return topic, err
 }
@@ -124,11 +124,11 @@ func importProposals(request *api.ImportPartitionRequest, stored int64) (proposa
 		header, err := batch.VerifiedHeader(b.GetData())
 		switch {
 		case err != nil:
-			return nil, fault.New(fault.CorruptBatch, "the batch at offset %d: %v", b.GetOffset(), err)
+			return nil, errcode.New(errcode.CorruptBatch, "the batch at offset %d: %v", b.GetOffset(), err)
 		case len(b.GetData()) > topicconfig.MaxMessageBytesLimit+batch.FramingBytes:
-			return nil, fault.New(fault.TooLarge, "the batch at offset %d is larger than any topic allows", b.GetOffset())
+			return nil, errcode.New(errcode.TooLarge, "the batch at offset %d is larger than any topic allows", b.GetOffset())
 		case end < 0 || b.GetOffset() < end || b.GetOffset() > 1<<62 || header.LastOffsetDelta < 0 || header.Control() != (b.GetOutcome() != nil):
-			return nil, fault.New(fault.Invalid, "the batch at offset %d cannot follow offset %d, or is a marker without an outcome", b.GetOffset(), end)
+			return nil, errcode.New(errcode.Invalid, "the batch at offset %d cannot follow offset %d, or is a marker without an outcome", b.GetOffset(), end)
 		case end >= stored:
 			add(&statepb.PartitionCommand{TimeMs: b.GetAppendTimeMs(), Kind: &statepb.PartitionCommand_ImportBatch{ImportBatch: &statepb.ImportBatch{
 				EndOffset: end, Offset: b.GetOffset(), MaxEventTimeMs: b.GetMaxEventTimeMs(), WatermarkMs: b.WatermarkMs, Outcome: b.GetOutcome(),
@@ -152,7 +152,7 @@ func (s *Service) ImportOffsets(ctx context.Context, request *api.ImportOffsetsR
 			return nil, err
 		}
 		if o.GetOffset() < 0 {
-			return nil, fault.New(fault.Invalid, "offset %d of group %q is negative", o.GetOffset(), request.GetGroup())
+			return nil, errcode.New(errcode.Invalid, "offset %d of group %q is negative", o.GetOffset(), request.GetGroup())
 		}
 		offset := &statepb.Offset{TopicId: o.GetTopicId(), Partition: o.GetPartition(), Offset: o.GetOffset()}
 		if o.Metadata != nil {

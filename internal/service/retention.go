@@ -5,14 +5,14 @@ import (
 	"math"
 	"sync"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
-	"github.com/millpond-log/millpond/internal/topicconfig"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // retentionRound is the node's one round of retention, and its one compaction, that are under way.
@@ -190,7 +190,7 @@ func (s *Service) checkPausable(config map[string]string) error {
 	}
 	for _, broker := range s.Metadata.View().Brokers() {
 		if broker.GetFeatureLevel() < metadata.LevelPause && s.Host.Alive(metadata.Member(broker)) {
-			return fault.New(fault.Unavailable, "broker %d would not keep to %s: upgrade it first", broker.GetId(), topicconfig.PausedKey)
+			return errcode.New(errcode.Unavailable, "broker %d would not keep to %s: upgrade it first", broker.GetId(), topicconfig.PausedKey)
 		}
 	}
 	return nil

@@ -11,12 +11,12 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/millpond-log/millpond/internal/forward"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/peer"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/forward"
+	"github.com/millpond-log/millpond/replication/peer"
 )
 
 // Config is the parts of a node that the service uses.

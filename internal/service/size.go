@@ -3,8 +3,8 @@ package service
 import (
 	"context"
 
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 // PartitionBytes returns the size of the batches that each partition retains, as one replica

@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/peerpb"
-	"github.com/millpond-log/millpond/internal/peer"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/format/peerpb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/peer"
 )
 
 // statusTimeout bounds each question that a status puts to another broker. By then one that is down is known to be.

@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // A coordinator's leader brings a group's subscriptions up to date before the group reads or
@@ -50,7 +50,7 @@ func (s *Service) commitPlan(ctx context.Context, leader *replication.Leader, pl
 		if subscribe == nil {
 			return nil
 		}
-		if err = commitSubscribe(ctx, leader, subscribe); !errors.Is(err, coordinator.ErrSubscriptionChanged) {
+		if err = commitSubscribe(ctx, leader, subscribe); !errors.Is(err, coordstate.ErrSubscriptionChanged) {
 			break
 		}
 	}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -71,7 +71,7 @@ func (s *Service) led(partitions []*surveyed) []*surveyed {
 }
 
 func (v *survey) finish() *api.DescribeGroupResponse {
-	pace := &api.GroupPace{WindowMs: coordinator.WindowMs}
+	pace := &api.GroupPace{WindowMs: coordstate.WindowMs}
 	standing := groupStanding{hasReaders: v.hasReaders, idle: v.idle}
 	overtaken := never
 	for _, p := range v.partitions {
@@ -131,7 +131,7 @@ func (s *Service) DescribeCoordinated(ctx context.Context, maxPartitions int) (g
 		}
 		names := listed.GetGroups()
 		for name := range view.ProtectedGroups() {
-			if int(coordinator.Of(name, count)) == number {
+			if int(coordstate.Of(name, count)) == number {
 				names = append(names, name)
 			}
 		}

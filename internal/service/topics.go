@@ -8,10 +8,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/topicconfig"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/wake"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -28,7 +28,7 @@ func (s *Service) CreateTopic(ctx context.Context, request *api.CreateTopicReque
 	if request.GetId() != "" {
 		var err error
 		if id, err = uuid.Parse(request.GetId()); err != nil {
-			return nil, fault.New(fault.Invalid, "topic id %.100q is not a UUID", request.GetId())
+			return nil, errcode.New(errcode.Invalid, "topic id %.100q is not a UUID", request.GetId())
 		}
 	}
 	create := &statepb.CreateTopic{

@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/partition"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -22,7 +22,7 @@ const (
 
 func transactionRef(t *api.Transaction) (*statepb.TransactionRef, error) {
 	if t.GetProducerId() < 0 || t.GetEpoch() < 0 || t.GetEpoch() > math.MaxInt16 {
-		return nil, fault.New(fault.Invalid, "a producer id is not negative, and an epoch is 0 to %d", math.MaxInt16)
+		return nil, errcode.New(errcode.Invalid, "a producer id is not negative, and an epoch is 0 to %d", math.MaxInt16)
 	}
 	return &statepb.TransactionRef{Id: t.GetTransactionalId(), ProducerId: t.GetProducerId(), Epoch: t.GetEpoch()}, nil
 }
@@ -35,10 +35,10 @@ func transactionOf(ref *statepb.TransactionRef) *api.Transaction {
 func (s *Service) InitTransactions(ctx context.Context, request *api.InitTransactionsRequest) (*api.InitTransactionsResponse, error) {
 	timeoutMs := cmp.Or(request.GetTimeoutMs(), defaultTransactionMs)
 	if timeoutMs < 0 || timeoutMs > maxTransactionMs {
-		return nil, fault.New(fault.Invalid, "a transaction timeout is 1 to %d ms, not %d", maxTransactionMs, timeoutMs)
+		return nil, errcode.New(errcode.Invalid, "a transaction timeout is 1 to %d ms, not %d", maxTransactionMs, timeoutMs)
 	}
 	if request.GetHolder() == 0 {
-		return nil, fault.New(fault.Invalid, "holder is a random number other than 0")
+		return nil, errcode.New(errcode.Invalid, "holder is a random number other than 0")
 	}
 	at, err := s.coordinatorFor(ctx, "transactional id", request.GetTransactionalId())
 	if err != nil {
@@ -73,9 +73,9 @@ func (s *Service) enlist(ctx context.Context, ref *statepb.TransactionRef, parti
 		return err
 	}
 	_, err = s.addParticipants(ctx, at.group, &statepb.AddParticipants{Transaction: ref, Participants: participants})
-	if fault.CodeOf(err) == fault.OutcomeUnknown {
+	if errcode.CodeOf(err) == errcode.OutcomeUnknown {
 		// What the caller cares about is its own write, which has not been made.
-		return fault.New(fault.Unavailable, "add to the transaction: %v", err)
+		return errcode.New(errcode.Unavailable, "add to the transaction: %v", err)
 	}
 	return err
 }
@@ -163,10 +163,10 @@ func (s *Service) EndTransaction(ctx context.Context, request *api.EndTransactio
 func (s *Service) AbortTransaction(ctx context.Context, request *api.AbortTransactionRequest) (*api.AbortTransactionResponse, error) {
 	id := request.GetTransaction().GetTransactionalId()
 	state, err := s.end(ctx, request.GetTransaction(), false, "an operator aborted it")
-	if fault.CodeOf(err) == fault.ProducerFenced {
-		return nil, fault.New(fault.UnknownTransaction, "%q has no such open transaction", id)
+	if errcode.CodeOf(err) == errcode.ProducerFenced {
+		return nil, errcode.New(errcode.UnknownTransaction, "%q has no such open transaction", id)
 	} else if err == nil && state.GetLast().GetCommitted() {
-		return nil, fault.New(fault.TransactionEnded, "the transaction of %q has already committed", id)
+		return nil, errcode.New(errcode.TransactionEnded, "the transaction of %q has already committed", id)
 	} else if err == nil {
 		s.Logger.Info("aborted a transaction on request", "transactional_id", id)
 	}

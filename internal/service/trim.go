@@ -7,17 +7,17 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
-	"github.com/millpond-log/millpond/internal/replication"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // TrimPartition moves a partition's log start forward.
 func (s *Service) TrimPartition(ctx context.Context, request *api.TrimPartitionRequest) (*api.TrimPartitionResponse, error) {
 	if request.GetBeforeOffset() < 0 {
-		return nil, fault.New(fault.Invalid, "cannot trim before offset %d", request.GetBeforeOffset())
+		return nil, errcode.New(errcode.Invalid, "cannot trim before offset %d", request.GetBeforeOffset())
 	}
 	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
 	if err != nil {
@@ -28,7 +28,7 @@ func (s *Service) TrimPartition(ctx context.Context, request *api.TrimPartitionR
 		s.awaitFollower(ctx, topic, []partitionID{{topic.GetId(), request.GetPartition()}})
 	}
 	response, err := s.trim(ctx, topic.GroupID(request.GetPartition()), request)
-	if fault.CodeOf(err) == fault.Held {
+	if errcode.CodeOf(err) == errcode.Held {
 		// Kafka's DeleteRecords has no room for a message, so this is where its user finds the hold's name.
 		s.Logger.Info("refused a trim", "topic", topic.GetName(), "partition", request.GetPartition(), "error", err)
 	}
@@ -65,7 +65,7 @@ func proposeTrim(leader *replication.Leader, before int64, removed *atomic.Uint6
 		TimeMs: leader.Now().UnixMilli(), Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: before}},
 	})
 	if err != nil {
-		done(0, fault.New(fault.Invalid, "encode the command: %v", err))
+		done(0, errcode.New(errcode.Invalid, "encode the command: %v", err))
 		return
 	}
 	leader.Propose(replication.Proposal{Head: head, Done: func(message proto.Message, err error) {
@@ -83,7 +83,7 @@ func checkTrimmable(topic *metadata.Topic, leader *replication.Leader) error {
 		return nil
 	case topic.Staged():
 		// Its holds come with the end of the restore, which this view may have missed.
-		return fault.New(fault.Unavailable, "the partition's leader has yet to learn that the restore of topic %q has finished", topic.GetName())
+		return errcode.New(errcode.Unavailable, "the partition's leader has yet to learn that the restore of topic %q has finished", topic.GetName())
 	}
 	return topic.CheckNotHeld(leader.Now().UnixMilli())
 }

@@ -7,10 +7,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/credential"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
-	"github.com/millpond-log/millpond/internal/pb/statepb"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/security/credential"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -25,7 +25,7 @@ func (s *Service) CreateUser(ctx context.Context, request *api.CreateUserRequest
 	}
 	return &api.CreateUserResponse{}, s.changeUser(ctx, request.GetRequestId(), request.GetName(), func(user *api.User) (*api.User, error) {
 		if user != nil {
-			return nil, fault.New(fault.UserExists, "user %q already exists", user.GetName())
+			return nil, errcode.New(errcode.UserExists, "user %q already exists", user.GetName())
 		}
 		return &api.User{Name: request.GetName(), Verifiers: verifiers}, nil
 	})
@@ -87,7 +87,7 @@ func (s *Service) RevokeAcls(ctx context.Context, request *api.RevokeAclsRequest
 	return &api.RevokeAclsResponse{}, s.changeKnownUser(ctx, request.GetRequestId(), request.GetUser(), func(user *api.User) (*api.User, error) {
 		for _, acl := range request.GetAcls() {
 			if !hasACL(user.GetAcls(), acl) {
-				return nil, fault.New(fault.UnknownACL, "user %q has no ACL of exactly that permission and name (%q), so none was revoked", user.GetName(), acl.GetName())
+				return nil, errcode.New(errcode.UnknownACL, "user %q has no ACL of exactly that permission and name (%q), so none was revoked", user.GetName(), acl.GetName())
 			}
 		}
 		user.Acls = slices.DeleteFunc(user.Acls, func(acl *api.Acl) bool { return hasACL(request.GetAcls(), acl) })
@@ -116,7 +116,7 @@ func checkUser(user *api.User) error {
 	if err := metadata.CheckUserName(user.GetName()); err != nil {
 		return err
 	} else if !credential.Complete(user) {
-		return fault.New(fault.Invalid, "user %q lacks the verifiers of a password", user.GetName())
+		return errcode.New(errcode.Invalid, "user %q lacks the verifiers of a password", user.GetName())
 	}
 	return checkACLs(user.GetAcls())
 }
@@ -127,7 +127,7 @@ type userPlan func(*api.User) (*api.User, error)
 func (s *Service) changeKnownUser(ctx context.Context, requestID uint64, name string, plan userPlan) error {
 	return s.changeUser(ctx, requestID, name, func(user *api.User) (*api.User, error) {
 		if user == nil {
-			return nil, fault.New(fault.UnknownUser, "there is no user %q", name)
+			return nil, errcode.New(errcode.UnknownUser, "there is no user %q", name)
 		}
 		return plan(user)
 	})
@@ -154,7 +154,7 @@ func (s *Service) changeUser(ctx context.Context, requestID uint64, name string,
 		if err == nil {
 			s.spreadMetadata(ctx, view)
 		}
-		if fault.CodeOf(err) != fault.Unavailable || attempt == maxUserAttempts {
+		if errcode.CodeOf(err) != errcode.Unavailable || attempt == maxUserAttempts {
 			return err
 		}
 	}

@@ -6,28 +6,28 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/millpond-log/millpond/internal/batch"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // encode returns the request's batch, or makes one of its plain records.
 func (s *Service) encode(topic *metadata.Topic, request *api.ProduceRequest) ([]byte, error) {
 	if (len(request.GetBatch()) > 0) == (len(request.GetRecords()) > 0) {
-		return nil, fault.New(fault.Invalid, "a produce request holds either a batch or at least one record")
+		return nil, errcode.New(errcode.Invalid, "a produce request holds either a batch or at least one record")
 	}
 	sequence := request.GetSequence()
 	if len(request.GetBatch()) > 0 {
 		if sequence != nil {
-			return nil, fault.New(fault.Invalid, "a batch holds its own sequence; the sequence field is for plain records")
+			return nil, errcode.New(errcode.Invalid, "a batch holds its own sequence; the sequence field is for plain records")
 		}
 		return request.GetBatch(), nil
 	}
 	producer := batch.NoProducer
 	if sequence != nil {
 		if sequence.GetProducerId() < 0 || sequence.GetEpoch() < 0 || sequence.GetEpoch() > math.MaxInt16 {
-			return nil, fault.New(fault.Invalid, "a producer id is not negative, and an epoch is 0 to %d", math.MaxInt16)
+			return nil, errcode.New(errcode.Invalid, "a producer id is not negative, and an epoch is 0 to %d", math.MaxInt16)
 		}
 		producer = batch.Producer{ID: sequence.GetProducerId(), Epoch: int16(sequence.GetEpoch()), Sequence: sequence.GetFirst()}
 	}
@@ -52,7 +52,7 @@ func (s *Service) encode(topic *metadata.Topic, request *api.ProduceRequest) ([]
 }
 
 func tooLarge(topic *metadata.Topic, what string) error {
-	return fault.New(fault.TooLarge, "%s: topic %q has max.message.bytes=%d", what, topic.GetName(), topic.Settings.MaxMessageBytes)
+	return errcode.New(errcode.TooLarge, "%s: topic %q has max.message.bytes=%d", what, topic.GetName(), topic.Settings.MaxMessageBytes)
 }
 
 func (s *Service) validate(ctx context.Context, topic *metadata.Topic, data []byte, nowMs int64) (header batch.Header, times batch.EventTimes, err error) {
@@ -61,15 +61,15 @@ func (s *Service) validate(ctx context.Context, topic *metadata.Topic, data []by
 	}
 	if header, err := batch.ParseHeader(data); err == nil && header.Codec() != batch.None {
 		if s.inflating.Acquire(ctx, 1) != nil {
-			return header, times, fault.New(fault.Unavailable, "the broker was too busy to check the batch in time")
+			return header, times, errcode.New(errcode.Unavailable, "the broker was too busy to check the batch in time")
 		}
 		defer s.inflating.Release(1)
 	}
 	header, times, err = batch.Validate(data, nowMs+min(topic.Settings.WatermarkToleranceMs, math.MaxInt64-nowMs))
 	if errors.Is(err, batch.ErrTooLarge) {
-		return header, times, fault.New(fault.TooLarge, "%v", err)
+		return header, times, errcode.New(errcode.TooLarge, "%v", err)
 	} else if err != nil {
-		return header, times, fault.New(fault.CorruptBatch, "%v", err)
+		return header, times, errcode.New(errcode.CorruptBatch, "%v", err)
 	}
 	if topic.Settings.Compact {
 		err = checkKeys(topic, data)
@@ -81,19 +81,19 @@ func checkProducer(header batch.Header, request *api.ProduceRequest) error {
 	_, knownAcks := api.Acks_name[int32(request.GetAcks())]
 	switch {
 	case !knownAcks:
-		return fault.New(fault.Invalid, "unknown acks value %d", request.GetAcks())
+		return errcode.New(errcode.Invalid, "unknown acks value %d", request.GetAcks())
 	case request.GetRetryAgeMs() < 0:
-		return fault.New(fault.Invalid, "retry_age_ms is negative")
+		return errcode.New(errcode.Invalid, "retry_age_ms is negative")
 	case header.Control():
-		return fault.New(fault.Invalid, "a producer cannot write control batches")
+		return errcode.New(errcode.Invalid, "a producer cannot write control batches")
 	case header.Transactional() != (request.GetTransactionalId() != "") || (header.Transactional() && header.ProducerID < 0):
-		return fault.New(fault.Invalid, "a write in a transaction has a transactional id, a producer id and a transactional batch")
+		return errcode.New(errcode.Invalid, "a write in a transaction has a transactional id, a producer id and a transactional batch")
 	case header.ProducerID < 0:
 		return nil
 	case header.ProducerEpoch < 0 || header.BaseSequence < 0:
-		return fault.New(fault.Invalid, "producer %d has a negative epoch or sequence", header.ProducerID)
+		return errcode.New(errcode.Invalid, "producer %d has a negative epoch or sequence", header.ProducerID)
 	case !idempotent(request.GetAcks()):
-		return fault.New(fault.Invalid, "only acks=all is idempotent: send no producer id with %s", request.GetAcks())
+		return errcode.New(errcode.Invalid, "only acks=all is idempotent: send no producer id with %s", request.GetAcks())
 	}
 	return nil
 }
@@ -102,10 +102,10 @@ func checkProducer(header batch.Header, request *api.ProduceRequest) error {
 func checkKeys(topic *metadata.Topic, data []byte) error {
 	for record, err := range batch.Records(data) {
 		if err != nil {
-			return fault.New(fault.CorruptBatch, "%v", err)
+			return errcode.New(errcode.CorruptBatch, "%v", err)
 		}
 		if record.Key == nil {
-			return fault.New(fault.Invalid, "topic %q is compacted, so every record needs a key", topic.GetName())
+			return errcode.New(errcode.Invalid, "topic %q is compacted, so every record needs a key", topic.GetName())
 		}
 	}
 	return nil

@@ -5,7 +5,7 @@ package tally
 import (
 	"sync/atomic"
 
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
 )
 
 // Broker is all the counts of one broker. Its zero value is ready to use.
@@ -30,9 +30,9 @@ type Errors [64]atomic.Uint64
 // Count returns err, having counted it unless it is nil.
 func (e *Errors) Count(err error) error {
 	if e != nil && err != nil {
-		code := fault.CodeOf(err)
+		code := errcode.CodeOf(err)
 		if code < 0 || int(code) >= len(e) { // from a newer broker
-			code = fault.OutcomeUnknown
+			code = errcode.OutcomeUnknown
 		}
 		e[code].Add(1)
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -24,14 +24,14 @@ func TestABucketIncludesItsBoundAndAllBelow(t *testing.T) {
 func TestEveryErrorCodeHasItsOwnCount(t *testing.T) {
 	var counts Errors
 	for code, name := range api.ErrorCode_name {
-		if _ = counts.Count(fault.New(fault.Code(code), "")); counts[code].Load() != 1 {
+		if _ = counts.Count(errcode.New(errcode.Code(code), "")); counts[code].Load() != 1 {
 			t.Errorf("%s was counted %d times", name, counts[code].Load())
 		}
 	}
-	for _, err := range []error{nil, errors.New("no code"), fault.New(1000, "a later version's")} {
+	for _, err := range []error{nil, errors.New("no code"), errcode.New(1000, "a later version's")} {
 		_ = counts.Count(err)
 	}
-	if got := counts[fault.OutcomeUnknown].Load(); got != 3 {
+	if got := counts[errcode.OutcomeUnknown].Load(); got != 3 {
 		t.Errorf("%d outcomes are unknown", got)
 	}
 }

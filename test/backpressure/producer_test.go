@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/format/batch"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 

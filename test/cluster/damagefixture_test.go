@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/boltlog"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication/boltlog"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 

@@ -12,9 +12,9 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/coordinator"
-	"github.com/millpond-log/millpond/internal/fault"
-	"github.com/millpond-log/millpond/internal/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/errcode"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -44,7 +44,7 @@ func mustAsk[Request, Response any](f *fixture, method unaryMethod[Request, Resp
 	return response
 }
 
-func (f *fixture) wantCode(code fault.Code, err error) {
+func (f *fixture) wantCode(code errcode.Code, err error) {
 	f.t.Helper()
 	if errorCode(err) != code {
 		f.t.Fatalf("got %v (%v), want %v", errorCode(err), err, code)
@@ -66,7 +66,7 @@ func (f *fixture) awaitGroupGone(name string) {
 	f.t.Helper()
 	eventually(f.t, "group "+name+" to go", func() error {
 		description, err := ask(f, pb.BrokerServiceClient.DescribeGroup, &pb.DescribeGroupRequest{Group: name})
-		if errorCode(err) != fault.UnknownGroup {
+		if errorCode(err) != errcode.UnknownGroup {
 			return fmt.Errorf("it is {%v}, %v", description, err) //nolint:errorlint // err is usually nil
 		}
 		return nil
@@ -89,7 +89,7 @@ func (f *fixture) wantCommitted(want int64) {
 // has been evicted or has expired, the coordinator has had its chance to do so to ours.
 func neighbourGroup() string {
 	for i := 0; ; i++ {
-		if name := fmt.Sprint("neighbour-", i); coordinator.Of(name, metadata.CoordinatorCount) == coordinator.Of(group, metadata.CoordinatorCount) {
+		if name := fmt.Sprint("neighbour-", i); coordstate.Of(name, metadata.CoordinatorCount) == coordstate.Of(group, metadata.CoordinatorCount) {
 			return name
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -52,9 +52,9 @@ func TestMemberThatLostItsPartitionCannotCommitLate(t *testing.T) {
 	check(t, heir.commit(10, nil))
 
 	f.Kill(int(f.describeGroup(group).GetCoordinator())) // Its successor must know all this too.
-	f.wantCode(fault.NotOwner, silent.commit(50, nil))
-	f.wantCode(fault.NotOwner, silent.commit(50, f.initOverWire("late", 1, 0)))
-	f.wantCode(fault.UnknownMember, silent.beat())
+	f.wantCode(errcode.NotOwner, silent.commit(50, nil))
+	f.wantCode(errcode.NotOwner, silent.commit(50, f.initOverWire("late", 1, 0)))
+	f.wantCode(errcode.UnknownMember, silent.beat())
 	f.wantCommitted(10)
 }
 
@@ -67,12 +67,12 @@ func TestAcknowledgedCommitMovesBackOnlyByASeek(t *testing.T) {
 	check(t, member.commit(5, nil)) // A retry that was overtaken.
 	seek := &pb.SeekGroupRequest{Group: group, Offsets: []*pb.GroupOffset{{Topic: topic, Offset: 2}}}
 	_, err := ask(f, pb.BrokerServiceClient.SeekGroup, seek)
-	f.wantCode(fault.GroupInUse, err)
+	f.wantCode(errcode.GroupInUse, err)
 	f.wantCommitted(10)
 
 	member.leave()
 	mustAsk(f, pb.BrokerServiceClient.SeekGroup, seek)
-	f.wantCode(fault.NotOwner, member.commit(11, nil))
+	f.wantCode(errcode.NotOwner, member.commit(11, nil))
 	f.joinOverWire(group, "next", reads(topic)).wantStart(2)
 }
 
@@ -123,13 +123,13 @@ func TestMemberThatHeartbeatsButWillNotReleaseIsEvicted(t *testing.T) {
 	stubborn := f.joinOverWire(group, "stubborn", &pb.Join{Topics: []string{"wide"}, ReleaseTimeoutMs: 300})
 	heir := f.joinOverWire(group, "heir", reads("wide"))
 	eventually(t, "the eviction", func() error {
-		if err := stubborn.beat(); errorCode(err) != fault.UnknownMember {
+		if err := stubborn.beat(); errorCode(err) != errcode.UnknownMember {
 			return errors.Join(err, fmt.Errorf("it has {%v}", stubborn.last))
 		}
 		return nil
 	})
 	heir.await(2)
-	f.wantCode(fault.NotOwner, stubborn.commit(1, nil))
+	f.wantCode(errcode.NotOwner, stubborn.commit(1, nil))
 }
 
 func TestDescribeGroupShowsMembersAssignmentAndLag(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/millpond-log/millpond/internal/datadir"
+	"github.com/millpond-log/millpond/internal/storage/datadir"
 )
 
 func TestLocalServesANodeThatHasRunSecuredOnlyIfInsecure(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/millpond-log/millpond/internal/certs"
+	"github.com/millpond-log/millpond/internal/security/certs"
 )
 
 // CertDir returns the directory of the files that the brokers follow: ca.crt, and the .crt

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/fault"
+	"github.com/millpond-log/millpond/internal/errcode"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -126,8 +126,8 @@ func TestDelayedCommitOrAbortCannotAffectTheNextTransaction(t *testing.T) {
 	check(t, f.writeIn(third, topic, 0, "third"))
 	f.wantEnd(second, false, false) // The delayed abort.
 	_, err := ask(f, pb.BrokerServiceClient.EndTransaction, &pb.EndTransactionRequest{Transaction: first})
-	f.wantCode(fault.ProducerFenced, err)
-	f.wantCode(fault.TransactionEnded, member.commit(9, second))
+	f.wantCode(errcode.ProducerFenced, err)
+	f.wantCode(errcode.TransactionEnded, member.commit(9, second))
 	f.wantFenced(f.writeIn(second, topic, 1, "a delayed write"))
 	f.wantEnd(third, true, true)
 	f.awaitNoTransactions()
@@ -138,8 +138,8 @@ func TestDelayedCommitOrAbortCannotAffectTheNextTransaction(t *testing.T) {
 // wantFenced accepts the refusal of the partition or of the coordinator, whichever saw the write first.
 func (f *fixture) wantFenced(err error) {
 	f.t.Helper()
-	if errorCode(err) != fault.TransactionEnded {
-		f.wantCode(fault.ProducerFenced, err)
+	if errorCode(err) != errcode.TransactionEnded {
+		f.wantCode(errcode.ProducerFenced, err)
 	}
 }
 
@@ -248,7 +248,7 @@ func TestOperatorAbortsAVanishedProducersTransactionSooner(t *testing.T) {
 		t.Fatalf("the heir got {%v} while its offset was in doubt", heir.last)
 	}
 	_, err := f.API(1).FetchOffsets(f.ctx, &pb.FetchOffsetsRequest{Group: group, Stable: true})
-	f.wantCode(fault.Unavailable, err)
+	f.wantCode(errcode.Unavailable, err)
 
 	abort := &pb.AbortTransactionRequest{Transaction: f.wantBusy(pb.TransactionState_TRANSACTION_STATE_OPEN).GetTransaction()}
 	mustAsk(f, pb.BrokerServiceClient.AbortTransaction, abort)
@@ -280,7 +280,7 @@ func TestReaderStopsAtTheLastStableOffsetAndIsWokenWhenItMoves(t *testing.T) {
 		for result.GetNextOffset() < stable {
 			response, err := stream.Recv()
 			check(t, err)
-			check(t, fault.FromProto(response.GetError()))
+			check(t, errcode.FromProto(response.GetError()))
 			result = response.GetResult()
 			for _, r := range result.GetRecords() {
 				got = append(got, string(r.GetValue()))

@@ -17,9 +17,9 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 
+	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/certs/certstest"
-	"github.com/millpond-log/millpond/internal/node"
+	"github.com/millpond-log/millpond/internal/testkit/certstest"
 	"github.com/millpond-log/millpond/internal/testwait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -39,7 +39,7 @@ type cluster struct {
 	t     *testing.T
 	ctx   context.Context
 	certs *certstest.Set
-	nodes []*node.Node
+	nodes []*broker.Node
 	raw   pb.BrokerServiceClient
 }
 
@@ -64,7 +64,7 @@ func start(t *testing.T, clock time.Time, dirs ...string) *cluster {
 		entrances[i], routes[i+1] = entrance, entrance.Addr().String()
 	}
 	for i, dir := range dirs {
-		config := node.Config{
+		config := broker.Config{
 			ID: i + 1, Dir: dir, Listen: anyPort, KafkaListen: anyPort, Routes: routes,
 			TLSCA: c.certs.CA, TLSCert: c.certs.BrokerCert, TLSKey: c.certs.BrokerKey,
 			Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
@@ -72,7 +72,7 @@ func start(t *testing.T, clock time.Time, dirs ...string) *cluster {
 		if i > 0 {
 			config.Join = routes[1]
 		}
-		started, err := node.Start(node.Options{Config: config, Environment: node.Environment{Now: func() time.Time { return time.Now().Add(offset) }}})
+		started, err := broker.StartIn(broker.Environment{Now: func() time.Time { return time.Now().Add(offset) }}, config)
 		must(t, err)
 		c.nodes = append(c.nodes, started)
 		relay(t, entrances[i], started.Addr())
@@ -120,7 +120,7 @@ func relay(t *testing.T, entrance net.Listener, target string) {
 	})
 }
 
-func (c *cluster) dial(n *node.Node) pb.BrokerServiceClient {
+func (c *cluster) dial(n *broker.Node) pb.BrokerServiceClient {
 	conn, err := grpc.NewClient("passthrough:///"+n.Addr(), grpc.WithTransportCredentials(credentials.NewTLS(c.certs.Admin())), grpc.WithNoProxy())
 	must(c.t, err)
 	c.t.Cleanup(func() { conn.Close() })

@@ -18,7 +18,7 @@ import (
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/offline"
+	"github.com/millpond-log/millpond/internal/tools/offline"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/stream"
 )

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/offline"
+	"github.com/millpond-log/millpond/internal/tools/offline"
 )
 
 func TestAHoldSurvivesALeaderChangeAndAFullRestart(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/node"
 	"github.com/millpond-log/millpond/internal/overlap"
 	"github.com/millpond-log/millpond/internal/testport"
 	"github.com/millpond-log/millpond/internal/testwait"
@@ -42,8 +42,8 @@ type cluster struct {
 	*client.Client
 	t       *testing.T
 	ctx     context.Context
-	configs map[int32]node.Config
-	nodes   map[int32]*node.Node
+	configs map[int32]broker.Config
+	nodes   map[int32]*broker.Node
 	// ahead is added to every broker's clock.
 	ahead atomic.Int64
 	log   brokerLog
@@ -70,10 +70,10 @@ func start(t *testing.T, size int32) *cluster {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
-	c := &cluster{t: t, ctx: ctx, configs: map[int32]node.Config{}, nodes: map[int32]*node.Node{}}
+	c := &cluster{t: t, ctx: ctx, configs: map[int32]broker.Config{}, nodes: map[int32]*broker.Node{}}
 	logger := slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), &c.log), nil))
 	for id := int32(1); id <= size; id++ {
-		c.configs[id] = node.Config{ID: int(id), Dir: t.TempDir(), Listen: testport.Reserve(t), KafkaListen: anyPort, Join: c.configs[1].Listen, Logger: logger}
+		c.configs[id] = broker.Config{ID: int(id), Dir: t.TempDir(), Listen: testport.Reserve(t), KafkaListen: anyPort, Join: c.configs[1].Listen, Logger: logger}
 		t.Cleanup(func() { c.stop(id) })
 		c.run(id)
 		must(t, c.nodes[id].Ready(ctx))
@@ -85,7 +85,7 @@ func start(t *testing.T, size int32) *cluster {
 func (c *cluster) run(id int32) {
 	c.t.Helper()
 	now := func() time.Time { return time.Now().Add(time.Duration(c.ahead.Load())) }
-	started, err := node.Start(node.Options{Config: c.configs[id], Environment: node.Environment{Now: now}})
+	started, err := broker.StartIn(broker.Environment{Now: now}, c.configs[id])
 	must(c.t, err)
 	c.nodes[id] = started
 }

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/seaweed"
+	"github.com/millpond-log/millpond/internal/testkit/seaweed"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 

@@ -3,7 +3,7 @@ package kafkacoordinator_test
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millpond-log/millpond/internal/batch"
+	"github.com/millpond-log/millpond/internal/format/batch"
 )
 
 // A seat is a member's place in a generation.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/offline"
+	"github.com/millpond-log/millpond/internal/tools/offline"
 )
 
 func (c *cluster) transact(cl *kgo.Client, value string, end kgo.TransactionEndTry) {

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
-	"github.com/millpond-log/millpond/internal/certs/certstest"
+	"github.com/millpond-log/millpond/internal/testkit/certstest"
 )
 
 // securedShell returns a shell that has the admin certificate, and one that only trusts the broker.

@@ -11,18 +11,16 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/millpond-log/millpond/internal/node"
-	"github.com/millpond-log/millpond/internal/vfs/faultfs"
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 )
 
 // faultyBroker starts a broker whose disk the test controls. It founds the shell's cluster, or joins it.
 func (s *shell) faultyBroker(id int) (disk *faultfs.FS, dir string) {
 	s.t.Helper()
 	disk, dir = faultfs.New(1), s.t.TempDir()
-	n, err := node.Start(node.Options{
-		Config:      node.Config{ID: id, Dir: dir, Listen: "127.0.0.1:0", Join: s.address, Logger: slog.New(slog.DiscardHandler)},
-		Environment: node.Environment{FS: disk, ScrubBytesPerSecond: 1 << 30},
-	})
+	n, err := broker.StartIn(broker.Environment{FS: disk, ScrubBytesPerSecond: 1 << 30},
+		broker.Config{ID: id, Dir: dir, Listen: "127.0.0.1:0", Join: s.address, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		s.t.Fatal(err)
 	}

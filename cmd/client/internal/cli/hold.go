@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/topicconfig"
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 )
 
 // holdsPatience keeps a metadata group without a leader from holding up a command that can do without it.

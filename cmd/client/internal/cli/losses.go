@@ -5,7 +5,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/millpond-log/millpond/internal/topicconfig"
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 )
 
 // A topic's shape can lose data too. Its settings are judged in topicconfig.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/watermark"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 )
 
 // InWindows shows encode each record with its watermark rounded down to a window,

@@ -12,9 +12,8 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/broker"
-	"github.com/millpond-log/millpond/internal/brokercmd"
-	"github.com/millpond-log/millpond/internal/node"
-	"github.com/millpond-log/millpond/internal/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/tools/brokercmd"
 	"github.com/millpond-log/millpond/test/cluster/internal/machine"
 )
 
@@ -41,9 +40,9 @@ func start(config broker.Config) (brokercmd.Node, error) {
 			s.current()
 		}
 	}()
-	return node.Start(node.Options{Config: node.Config(config), Environment: node.Environment{
+	return broker.StartIn(broker.Environment{
 		FS: s.disk, Now: s.now, ReserveBytes: state.ReserveBytes, ScrubBytesPerSecond: state.ScrubBytesPerSecond,
-	}})
+	}, config)
 }
 
 type simulation struct {

@@ -1,0 +1,83 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/millpond-log/millpond/internal/api/console"
+	"github.com/millpond-log/millpond/internal/api/httpapi"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+)
+
+func (n *Node) serveHTTP() {
+	if n.httpListener == nil {
+		return
+	}
+	config := httpapi.Config{
+		Guard: n.guard, Ready: n.readiness, Metrics: n.metricsHandler(), Console: console.New(n.service),
+		ListenerLimit: n.httpListener.Limits().Clients, Logger: n.logger,
+	}
+	scheme := "https"
+	if !n.options.secured() {
+		scheme = "http"
+		if host, _, _ := net.SplitHostPort(n.options.HTTPListen); !n.options.Insecure {
+			config.LocalName = cmp.Or(host, "localhost")
+		}
+	}
+	n.logger.Info("serving the console", "url", fmt.Sprintf("%s://%s/", scheme, n.HTTPAddr()))
+	n.tasks.Go(func() { config.Console.Run(n.ctx) })
+	n.tasks.Go(func() {
+		// Records do not depend on it, so the node goes on.
+		if err := httpapi.Serve(n.ctx, n.httpListener, config); err != nil {
+			n.logger.Error("the HTTP listener has stopped", "error", err)
+		}
+	})
+}
+
+// readiness sends no message, since anyone may ask. It does not need a
+// metadata leader, or one election would take every broker out of service.
+func (n *Node) readiness() error {
+	select {
+	case <-n.ready:
+	default:
+		if n.options.secured() { // the reason can name other brokers
+			return errors.New("the broker is not in a cluster yet: its log says why")
+		}
+		return fmt.Errorf("the broker is not in a cluster yet: %s", *n.waiting.Load())
+	}
+	if health, _ := n.health.Check(n.ctx, &grpc_health_v1.HealthCheckRequest{}); health.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
+		return errors.New("the broker is stopping")
+	}
+	m := n.member.Load()
+	// Without it the broker hears of no new topic, and of no user that was deleted.
+	if g := m.host.Group(metadata.GroupID); g != nil && g.Trouble() != nil {
+		return errors.New("the broker's replica of the metadata has stopped: its log says why")
+	}
+	return m.service.CutOff()
+}
+
+// HTTPAddr returns the address of the HTTP listener, or "" if there is none.
+func (n *Node) HTTPAddr() string {
+	if n.httpListener == nil {
+		return ""
+	}
+	return n.httpListener.Addr().String()
+}
+
+// consoleAddress is where the other brokers' consoles link to. A listener on loopback is out of
+// reach for someone who looks at another machine's console, so only a cluster on one machine offers it.
+func (n *Node) consoleAddress() string {
+	if n.httpListener == nil {
+		return ""
+	}
+	bound := n.httpListener.Addr().(*net.TCPAddr)
+	host, _, _ := net.SplitHostPort(n.options.Advertise)
+	if bound.IP.IsLoopback() && host != "localhost" && !net.ParseIP(host).IsLoopback() {
+		return ""
+	}
+	return dialAddress(bound, n.options.Advertise)
+}

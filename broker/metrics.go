@@ -1,0 +1,14 @@
+package broker
+
+import (
+	"net/http"
+
+	"github.com/millpond-log/millpond/internal/api/metrics"
+)
+
+func (n *Node) metricsHandler() http.Handler {
+	return metrics.Handler(n.ctx, metrics.Config{
+		Service: n.service, Guard: n.guard, CertificateExpiry: n.certificateExpiry, Budget: n.budget, Logger: n.logger,
+		Dir: n.dir, ReserveBytes: n.options.ReserveBytes, FreeBytes: func() (int64, error) { return n.options.FS.FreeBytes(n.dir.Path()) },
+	})
+}

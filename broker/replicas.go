@@ -1,0 +1,227 @@
+package broker
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
+	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const (
+	tailCacheBytes          = 32 << 20
+	indexCacheBytes         = 8 << 20
+	maxOpenFiles            = 4096
+	coordinatorSegmentBytes = 4 << 20
+	checkpointAfter         = 30 * time.Second
+	// Replicas are opened together, so that their syncs share the disk's journal commits.
+	parallelOpens = 32
+)
+
+// replicas keeps the node's Raft groups as the metadata says they should be.
+// Only the goroutine that runs follow uses it.
+type replicas struct {
+	self    replication.Member
+	dir     string
+	member  *member
+	logger  *slog.Logger
+	pool    *segment.Pool
+	indexes *partition.Cache
+	// stored has every replica on disk, running or not.
+	stored    map[string]*replication.SegmentStorage
+	addresses map[int32]string
+	// forgotten has the disks of removed brokers. A newcomer with the same id must not be forgotten in their place.
+	forgotten map[string]bool
+}
+
+func newReplicas(self replication.Member, fs vfs.FS, dir string, m *member, logger *slog.Logger) (*replicas, error) {
+	r := &replicas{
+		self: self, dir: dir, member: m, logger: logger,
+		pool: segment.NewPool(segment.PoolConfig{
+			FS: fs, MaxOpenFiles: fileBudget(), TailCacheBytes: tailCacheBytes, Syncs: &m.host.Tally().Sync,
+		}),
+		indexes: partition.NewCache(indexCacheBytes),
+		stored:  map[string]*replication.SegmentStorage{}, addresses: map[int32]string{}, forgotten: map[string]bool{},
+	}
+	names, err := fs.ReadDir(dir)
+	for _, name := range names {
+		r.storage(name)
+	}
+	return r, err
+}
+
+// fileBudget leaves most descriptors to connections.
+func fileBudget() int {
+	var limit syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
+		return 256
+	}
+	return int(min(limit.Cur*2/5, maxOpenFiles))
+}
+
+func (r *replicas) storage(group string) *replication.SegmentStorage {
+	if r.stored[group] == nil {
+		r.stored[group] = replication.NewSegmentStorage(r.pool, filepath.Join(r.dir, group))
+	}
+	return r.stored[group]
+}
+
+func (r *replicas) follow(ctx context.Context) {
+	for ctx.Err() == nil {
+		changed, wait := r.member.metadata.Changed(), time.Hour
+		view := r.member.metadata.View()
+		r.updateBrokers(view)
+		r.open(ctx, view)
+		if !r.removeUnwanted(ctx, view) {
+			wait = time.Second
+		}
+		wake.Wait(ctx, changed, wait)
+	}
+}
+
+func (r *replicas) updateBrokers(view *metadata.View) {
+	for _, broker := range view.Brokers() {
+		// Only a change counts: the network may have heard of a newer address from the node itself.
+		if r.addresses[broker.GetId()] != broker.GetAddress() {
+			r.addresses[broker.GetId()] = broker.GetAddress()
+			r.member.network.SetAddress(broker.GetId(), broker.GetAddress())
+		}
+	}
+	for _, removed := range view.Removed() {
+		if id := removed.GetNode(); view.Broker(id) == nil && !r.forgotten[removed.GetDisk()] {
+			r.forgotten[removed.GetDisk()] = true
+			delete(r.addresses, id)
+			r.member.network.Forget(id)
+		}
+	}
+	r.member.host.Group(metadata.GroupID).Place(view.OwnPlacement())
+}
+
+func (r *replicas) open(ctx context.Context, view *metadata.View) {
+	var opens errgroup.Group
+	opens.SetLimit(parallelOpens)
+	for _, topic := range view.Placed() {
+		for i, placement := range topic.GetPartitions() {
+			if !metadata.Hosts(placement, r.self.Node) || ctx.Err() != nil {
+				continue
+			}
+			id := topic.GroupID(int32(i))
+			storage := r.storage(id)
+			if g := r.member.host.Group(id); g != nil {
+				g.Place(view.Placement(placement))
+				configure(topic, storage, g.Machine())
+				continue
+			}
+			spec := r.spec(id, topic, placement)
+			configure(topic, storage, spec.Machine)
+			opens.Go(func() error {
+				_, err := r.member.host.Open(spec, view.Placement(placement))
+				return err
+			})
+		}
+	}
+	if err := opens.Wait(); err != nil {
+		r.logger.Error("cannot open a replica", "error", err)
+	}
+}
+
+func (r *replicas) spec(id string, topic *metadata.Topic, placement *statepb.Placement) replication.Spec {
+	spec := replication.Spec{ID: id, Storage: r.storage(id), CheckpointAfter: checkpointAfter}
+	if spec.NewMachine = func() replication.Machine { return partition.New(r.indexes) }; topic.GetId() == metadata.CoordinatorsID {
+		spec.NewMachine = func() replication.Machine { return coordstate.NewMachine() }
+	} else {
+		spec.Tally = r.member.host.Tally().Topics.Of(topic.GetId())
+	}
+	spec.Machine = spec.NewMachine()
+	for _, founder := range placement.GetFounders() {
+		spec.Founders = append(spec.Founders, replication.MemberFrom(founder))
+	}
+	return spec
+}
+
+// configure applies the settings that only shape the files, and so need not be replicated.
+func configure(topic *metadata.Topic, storage *replication.SegmentStorage, machine replication.Machine) {
+	if p, ok := machine.(*partition.Partition); ok {
+		p.SetSegmentAge(topic.Settings.SegmentMs)
+		storage.SetSegmentBytes(topic.Settings.SegmentBytes)
+	} else {
+		storage.SetSegmentBytes(coordinatorSegmentBytes)
+	}
+}
+
+type fate int
+
+const (
+	kept fate = iota
+	deleted
+	movedAway
+)
+
+// fateOf asks for an explicit record. A replica of which the metadata says nothing is kept.
+func (r *replicas) fateOf(view *metadata.View, group string) fate {
+	dash := strings.LastIndexByte(group, '-')
+	number, err := strconv.Atoi(group[dash+1:])
+	if dash < 0 || err != nil {
+		return kept
+	}
+	topic := view.TopicByID(group[:dash])
+	switch {
+	case view.Deleted(group[:dash]):
+		return deleted
+	case group[:dash] == metadata.CoordinatorsID:
+		topic = view.Coordinators()
+	case topic == nil:
+		return kept
+	}
+	if partitions := topic.GetPartitions(); number < len(partitions) && !metadata.Hosts(partitions[number], r.self.Node) {
+		return movedAway
+	}
+	return kept
+}
+
+// removeUnwanted reports whether it is done.
+func (r *replicas) removeUnwanted(ctx context.Context, view *metadata.View) bool {
+	var stopped []string
+	mustSync := false
+	for group := range r.stored {
+		if fate := r.fateOf(view, group); fate != kept {
+			r.member.host.Stop(group)
+			stopped, mustSync = append(stopped, group), mustSync || fate == movedAway
+		}
+	}
+	// This view may predate a move back to this node. The replicas are stopped
+	// first, so that they cannot take part in a move that comes after the new one.
+	if mustSync {
+		var err error
+		if view, err = r.member.service.Sync(ctx); err != nil {
+			return false
+		}
+	}
+	done := true
+	for _, group := range stopped {
+		fate, storage := r.fateOf(view, group), r.stored[group]
+		if fate == kept || ctx.Err() != nil {
+			continue
+		}
+		if err := r.member.host.Remove(group, storage, fate == deleted); err != nil {
+			r.logger.Error("cannot remove a replica", "replica", group, "error", err)
+			done = false
+			continue
+		}
+		delete(r.stored, group)
+	}
+	return done
+}

@@ -1,0 +1,94 @@
+package broker
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/testkit/certstest"
+	"github.com/millpond-log/millpond/internal/testport"
+	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const password = "a long enough password"
+
+// unreadable is storage on a disk that has failed.
+type unreadable struct{ replication.Storage }
+
+func (unreadable) Open() (replication.Log, segment.Recovery, error) {
+	return nil, segment.Recovery{}, errors.New("input/output error")
+}
+
+func leadsMetadata(n *Node) bool {
+	return n.member.Load().host.Group(metadata.GroupID).Leading() != nil
+}
+
+func seesMetadataLeader(n *Node) bool {
+	_, led := n.member.Load().host.Claim(metadata.GroupID)
+	return led
+}
+
+func TestABrokerThatMayBeBehindCallsNoLoginWrong(t *testing.T) {
+	t.Parallel()
+	ctx, certs := bounded(t), certstest.New(t)
+	peers := map[int]string{1: testport.Reserve(t), 2: testport.Reserve(t), 3: testport.Reserve(t)}
+	founder := func(id int) *Node {
+		return launch(t, Config{ID: id, Peers: peers, TLSCA: certs.CA, TLSCert: certs.BrokerCert, TLSKey: certs.BrokerKey})
+	}
+	nodes := []*Node{founder(1)}
+	if (users{nodes[0]}).Current() {
+		t.Error("a broker that is in no cluster is current")
+	}
+	nodes = append(nodes, founder(2), founder(3))
+	for _, n := range nodes {
+		must(t, n.Ready(ctx))
+	}
+	admin := connect(t, client.Config{TLS: certs.Admin()}, nodes[0])
+	must(t, admin.CreateUser(ctx, "ann", password))
+	// A node that has opened this topic has acted on the last change, and leaves its metadata replica alone.
+	last, err := admin.CreateTopic(ctx, client.TopicSpec{Name: "last", ReplicationFactor: 3})
+	must(t, err)
+
+	guess := func(n *Node) error {
+		_, err := n.guard.Password(ctx, "127.0.0.1:1", "ann", "not the right password")
+		return err
+	}
+	for _, n := range nodes {
+		testwait.Until(ctx, t, "a broker that is up to date calls a guess wrong", func() bool {
+			return n.member.Load().host.Group(metadata.PartitionGroup(last.ID, 0)) != nil && errcode.CodeOf(guess(n)) == errcode.Unauthenticated
+		})
+	}
+	wantDoubt := func(n *Node, state string) {
+		t.Helper()
+		if err := guess(n); errcode.CodeOf(err) != errcode.Unavailable || !strings.Contains(err.Error(), "cannot confirm its users") {
+			t.Errorf("%s, a guess got %v (%v), want a refusal that a client retries", state, err, errcode.CodeOf(err))
+		}
+		if _, err := n.guard.Password(ctx, "127.0.0.1:1", "ann", password); err != nil {
+			t.Errorf("%s, the right password got %v", state, err)
+		}
+	}
+
+	i := slices.IndexFunc(nodes, func(n *Node) bool { return !leadsMetadata(n) })
+	broken, others := nodes[i], slices.Delete(slices.Clone(nodes), i, i+1)
+	host := broken.member.Load().host
+	host.Stop(metadata.GroupID)
+	wantDoubt(broken, "with no replica of the metadata")
+	_, err = host.Open(replication.Spec{ID: metadata.GroupID, Storage: unreadable{}, Machine: metadata.NewMachine()}, replication.Placement{})
+	must(t, err)
+	wantDoubt(broken, "with a replica that cannot be opened")
+
+	if leadsMetadata(others[0]) {
+		slices.Reverse(others)
+	}
+	// Without the handover that Close would try first, and that could not succeed.
+	others[1].cancel(errClosed)
+	others[1].peers.Stop()
+	testwait.Until(ctx, t, "the metadata has no leader", func() bool { return !seesMetadataLeader(others[0]) })
+	wantDoubt(others[0], "with no leader")
+}

@@ -1,0 +1,149 @@
+package grpcapi
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/access"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// authorize goes by the names in a request and looks nothing up, so a refusal does not tell what exists.
+func authorize(c *access.Caller, request proto.Message) error {
+	switch r := request.(type) {
+	case *api.ProduceRequest:
+		return c.CheckProduce(r.GetTopic(), r.GetTransactionalId())
+	case *api.FetchRequest:
+		return c.Check(access.Read, access.Topic(r.GetTopic()))
+	case *api.ListOffsetsRequest:
+		return c.Check(access.See, access.Topic(r.GetTopic()))
+	case *api.MetadataRequest:
+		return checkNames(c, access.See, r.GetTopics())
+	case *api.CreateTopicRequest:
+		return c.CheckConfigure(r.GetName(), r.GetConfig())
+	case *api.AlterTopicRequest:
+		return c.CheckConfigure(r.GetName(), r.GetConfig())
+	case *api.DeleteTopicRequest:
+		return c.Check(access.Admin, access.Topic(r.GetName()))
+	case *api.TrimPartitionRequest:
+		return c.Check(access.Admin, access.Topic(r.GetTopic()))
+
+	case *api.HeartbeatRequest:
+		return cmp.Or(c.Check(access.Read, access.Group(r.GetGroup())), checkNames(c, access.Read, r.GetJoin().GetTopics()))
+	case *api.LeaveGroupRequest:
+		return c.Check(access.Read, access.Group(r.GetGroup()))
+	case *api.CommitOffsetsRequest:
+		err := cmp.Or(c.Check(access.Read, access.Group(r.GetGroup())), checkTopics(c, access.Read, r.GetOffsets()))
+		if err == nil && r.GetTransaction() != nil {
+			err = c.Check(access.Write, idOf(r.GetTransaction()))
+		}
+		return err
+	case *api.FetchOffsetsRequest:
+		// Silence about a topic that was asked for would send its reader back to the start.
+		return cmp.Or(c.Check(access.See, access.Group(r.GetGroup())), checkNames(c, access.See, r.GetTopics()), checkTopics(c, access.See, r.GetPartitions()))
+	case *api.DescribeGroupRequest:
+		return c.Check(access.See, access.Group(r.GetGroup()))
+	case *api.SeekGroupRequest:
+		return cmp.Or(c.Check(access.Admin, access.Group(r.GetGroup())), checkTopics(c, access.See, r.GetOffsets()))
+	case *api.DeleteGroupRequest:
+		return c.Check(access.Admin, access.Group(r.GetGroup()))
+
+	case *api.InitTransactionsRequest:
+		return c.Check(access.Write, access.TransactionalID(r.GetTransactionalId()))
+	case *api.AddPartitionsRequest:
+		return cmp.Or(c.Check(access.Write, idOf(r.GetTransaction())), checkTopics(c, access.Write, r.GetPartitions()))
+	case *api.EndTransactionRequest:
+		return c.Check(access.Write, idOf(r.GetTransaction()))
+	case *api.AbortTransactionRequest:
+		return c.Check(access.Admin, idOf(r.GetTransaction()))
+
+	case *api.ListGroupsRequest, *api.ListTransactionsRequest, *api.ListHoldsRequest, *api.ListMovesRequest:
+		return nil // redact filters them
+	case *api.ClusterStatusRequest:
+		return c.Check(access.Read, access.Cluster)
+	default:
+		// Users, holds, backups, brokers, and whatever is added without a case.
+		return c.Check(access.Admin, access.Cluster)
+	}
+}
+
+// authorizeResponse refuses a response that redact would make untrue: a member that
+// is not told of a partition would hold it and never read it.
+func authorizeResponse(c *access.Caller, response proto.Message) error {
+	if r, ok := response.(*api.HeartbeatResponse); ok && len(visible(c, r.GetAssignments())) < len(r.GetAssignments()) {
+		return errcode.New(errcode.Denied, "the member has partitions of a topic that this user may not see")
+	}
+	return nil
+}
+
+// redact takes out of a response the names that the caller may not see.
+func redact(c *access.Caller, response proto.Message) {
+	hidden := func(topic string) bool { return !c.Allows(access.See, access.Topic(topic)) }
+	switch r := response.(type) {
+	case *api.MetadataResponse:
+		r.Topics = without(r.GetTopics(), func(t *api.Topic) bool { return hidden(t.GetName()) })
+	case *api.ListHoldsResponse:
+		r.Holds = visible(c, r.GetHolds())
+	case *api.ListMovesResponse:
+		moves := visible(c, r.GetMoves())
+		r.Moves, r.Total = moves, r.GetTotal()-int32(len(r.GetMoves())-len(moves))
+	case *api.FetchOffsetsResponse:
+		r.Offsets = visible(c, r.GetOffsets())
+	case *api.ListGroupsResponse:
+		r.Groups = without(r.GetGroups(), func(group string) bool { return !c.Allows(access.See, access.Group(group)) })
+		r.Summaries = without(r.GetSummaries(), func(g *api.GroupSummary) bool { return !c.Allows(access.See, access.Group(g.GetGroup())) })
+		// The figures of a whole group would tell of a hidden topic, and those of the rest would pass for the whole.
+		for _, g := range r.GetSummaries() {
+			if slices.ContainsFunc(g.GetTopics(), hidden) {
+				g.Topics, g.State, g.Lag, g.Pace = without(g.GetTopics(), hidden), api.GroupState_GROUP_STATE_UNSPECIFIED, nil, nil
+			}
+		}
+	case *api.DescribeGroupResponse:
+		if slices.ContainsFunc(r.GetPartitions(), func(p *api.GroupPartition) bool { return hidden(p.GetTopic()) }) {
+			r.State, r.Lag, r.Pace = api.GroupState_GROUP_STATE_UNSPECIFIED, nil, nil
+		}
+		r.Partitions, r.ProtectedBy = visible(c, r.GetPartitions()), without(r.GetProtectedBy(), hidden)
+		for _, member := range r.GetMembers() {
+			member.Topics = without(member.GetTopics(), hidden)
+		}
+	case *api.ListTransactionsResponse:
+		r.Transactions = without(r.GetTransactions(), func(t *api.TransactionStatus) bool { return !c.Allows(access.See, idOf(t.GetTransaction())) })
+		for _, t := range r.GetTransactions() {
+			t.Partitions = visible(c, t.GetPartitions())
+		}
+	}
+}
+
+func idOf(t *api.Transaction) access.Resource { return access.TransactionalID(t.GetTransactionalId()) }
+
+type inTopic interface{ GetTopic() string }
+
+func checkNames(c *access.Caller, wanted access.Permission, topics []string) error {
+	for _, topic := range topics {
+		if err := c.Check(wanted, access.Topic(topic)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkTopics[T inTopic](c *access.Caller, wanted access.Permission, items []T) error {
+	for _, item := range items {
+		if err := c.Check(wanted, access.Topic(item.GetTopic())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func visible[T inTopic](c *access.Caller, items []T) []T {
+	return without(items, func(item T) bool { return !c.Allows(access.See, access.Topic(item.GetTopic())) })
+}
+
+// without copies, since a response may share its lists with the node's state.
+func without[T any](items []T, hidden func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), hidden)
+}

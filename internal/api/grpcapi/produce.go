@@ -1,0 +1,82 @@
+package grpcapi
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// maxUnanswered bounds a stream's requests whose responses are not yet sent.
+const maxUnanswered = 1024
+
+func (s *server) ProduceStream(stream grpc.BidiStreamingServer[api.ProduceStreamRequest, api.ProduceStreamResponse]) error {
+	svc, err := s.source()
+	if err != nil {
+		return toStatus(err)
+	}
+	ctx, cancel := context.WithCancel(stream.Context())
+	// A slot is held from a request to its response, so there is always room in
+	// responses, and a client that does not read never blocks a partition.
+	slots := make(chan struct{}, maxUnanswered)
+	responses := make(chan *api.ProduceStreamResponse, maxUnanswered)
+	sent := make(chan struct{})
+	defer func() {
+		cancel()
+		<-sent
+	}()
+	go func() {
+		defer close(sent)
+		defer cancel()
+		for {
+			select {
+			case response := <-responses:
+				if stream.Send(response) != nil {
+					return
+				}
+				<-slots
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+
+	for takeSlot(ctx, slots) {
+		request, err := stream.Recv()
+		if err != nil {
+			// The requests before a refused one get their answers too. Every slot is free once the last has gone.
+			for held := 1; held < maxUnanswered && takeSlot(ctx, slots); held++ {
+			}
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
+		}
+		response := &api.ProduceStreamResponse{Id: request.GetId()}
+		reply := func(result *api.ProduceResponse, err error) {
+			if response.Outcome = (&api.ProduceStreamResponse_Result{Result: result}); err != nil {
+				response.Outcome = &api.ProduceStreamResponse_Error{Error: errcode.ToProto(err)}
+			}
+			responses <- response
+		}
+		if err := authorize(callerOf(ctx), request.GetProduce()); err != nil {
+			reply(nil, err)
+		} else {
+			svc.Append(ctx, request.GetProduce(), reply)
+		}
+	}
+	return ctx.Err()
+}
+
+func takeSlot(ctx context.Context, slots chan<- struct{}) bool {
+	select {
+	case slots <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,216 @@
+package httpapi_test
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/format/pipelinelog"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/testkit/certstest"
+)
+
+func (n *node) create(topic string, partitions int32, config map[string]string) {
+	n.t.Helper()
+	_, err := n.client.CreateTopic(bounded(n.t), client.TopicSpec{Name: topic, Partitions: partitions, Config: config})
+	must(n.t, err)
+}
+
+func (n *node) produce(topic string, records ...client.Record) {
+	n.t.Helper()
+	ctx := bounded(n.t)
+	producer, err := n.client.NewProducer(client.ProducerConfig{})
+	must(n.t, err)
+	for _, r := range records {
+		r.Topic = topic
+		_, err := producer.Enqueue(ctx, r)
+		must(n.t, err)
+	}
+	must(n.t, producer.Close(ctx))
+}
+
+// write creates a topic of one partition with these records.
+func (n *node) write(topic string, records ...client.Record) {
+	n.t.Helper()
+	n.create(topic, 1, nil)
+	n.produce(topic, records...)
+}
+
+// noise does not compress.
+func noise(size int) []byte {
+	data := make([]byte, size)
+	_, _ = rand.Read(data) // It never fails.
+	return data
+}
+
+// define stores a pipeline that copies one topic to another.
+func (n *node) define(name, from, to string) {
+	n.t.Helper()
+	stored, err := pipelinelog.Update{Definition: &statepb.PipelineDefinition{Steps: []*statepb.PipelineStep{
+		{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_FROM, Input: -1, Topics: []string{from}},
+		{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_TO, Topics: []string{to}},
+	}}}.Records()
+	must(n.t, err)
+	n.write(pipelinelog.Topic(name), client.Record{Key: stored[0].Key, Value: stored[0].Value})
+}
+
+func TestTheConsoleShowsWhatGRPCWould(t *testing.T) {
+	t.Parallel()
+	n := start(t, broker.Config{}, certstest.New(t))
+	n.write("open", client.Record{Value: []byte("for all")})
+	n.write("secret", client.Record{Value: []byte("for few")})
+	n.define("mine", "open", "middle")
+	n.define("theirs", "middle", "private-output")
+	n.write(pipelinelog.Topic("junk"), client.Record{Value: []byte("private junk")})
+	must(t, n.client.CommitOffsets(bounded(t), "readers", client.GroupOffset{Topic: "secret"}))
+	reads := func(topic string) client.ACL {
+		return client.ACL{Permission: client.PermissionRead, Kind: client.ResourceTopic, Name: topic}
+	}
+	watcher := n.user("watcher", readCluster, reads("open"), reads(pipelinelog.Topic("mine")))
+	admin := n.presenting(n.certs.Admin())
+
+	// Read on the cluster shows every name and offset, and no record.
+	watcher.expect("/api/topics", http.StatusOK, `"name":"secret"`)
+	watcher.await("/api/group?name=readers", http.StatusOK, `"end":"1","lag":"1"`)
+	watcher.expect("/api/records?topic=open", http.StatusOK, "for all")
+	for _, query := range []string{"topic=secret", "topic=secret&topic=open", "topic=secret&offset=0&single", "topic=no-such-topic", ""} {
+		watcher.expect("/api/records?"+query, http.StatusForbidden, "lacks the read permission on topic")
+	}
+
+	admin.await("/api/pipelines?name=mine", http.StatusOK, `"writes":["private-output"]`)
+	admin.await("/api/pipelines?name=junk", http.StatusOK, "a pipeline did not write the value")
+	watcher.expect("/api/pipelines?name=mine", http.StatusOK, `"label":"to middle"`)
+	for _, target := range []string{"overview", "pipelines", "pipelines?name=mine", "pipelines?name=theirs", "pipelines?name=junk"} {
+		if got := watcher.expect("/api/"+target, http.StatusOK, ""); strings.Contains(got.body, "private") {
+			t.Errorf("%s shows what is in a topic that the user may not read: %s", target, got.body)
+		}
+	}
+}
+
+// decoded expects a page, and returns its JSON.
+func decoded[T any](v visitor, target string) (value T) {
+	v.t.Helper()
+	got, err := v.gets(target, http.StatusOK, "")
+	must(v.t, err)
+	must(v.t, json.Unmarshal([]byte(got.body), &value))
+	return value
+}
+
+type topicPage struct {
+	Bytes int `json:"bytes,string"`
+	Holds []struct{ Name string }
+}
+
+type groupList struct {
+	Groups  []struct{ Name, State, Lag string }
+	Omitted int
+}
+
+// awaitGroups waits for the list's rows to begin with these, each as NAME=LAG.
+func awaitGroups(v visitor, query string, want ...string) (list groupList) {
+	v.t.Helper()
+	v.await("/api/groups", http.StatusOK, "")
+	eventually(v.t, "the groups", func() error {
+		list = decoded[groupList](v, "/api/groups?"+query)
+		var got []string
+		for _, g := range list.Groups[:min(len(list.Groups), len(want))] {
+			got = append(got, g.Name+"="+g.Lag)
+		}
+		if !slices.Equal(got, want) {
+			return fmt.Errorf("%q begins with %v, want %v", query, got, want)
+		}
+		return nil
+	})
+	return list
+}
+
+func TestGroupsAreRankedByTheirLagNow(t *testing.T) {
+	t.Parallel()
+	n := start(t, broker.Config{}, nil)
+	v := n.anonymous()
+	n.write("work", make([]client.Record, 100)...)
+	commit := func(offset int64, groups ...string) {
+		for _, group := range groups {
+			must(t, n.client.CommitOffsets(bounded(t), group, client.GroupOffset{Topic: "work", Offset: offset}))
+		}
+	}
+	recovered := []string{"a", "b", "c", "d", "e", "f"}
+	commit(0, recovered...)
+	commit(17, "stuck")
+	awaitGroups(v, "filter=f", "f=100")
+	commit(100, recovered...)
+	awaitGroups(v, "filter=f", "f=0")
+
+	for _, page := range []string{"/api/overview", "/api/groups"} {
+		if plotted := fmt.Sprint(decoded[struct{ LagPlot []struct{ Name string } }](v, page)); !strings.Contains(plotted, "stuck") {
+			t.Errorf("%s plots %s, without the one group that is behind", page, plotted)
+		}
+	}
+	if list := awaitGroups(v, "", "stuck=83", "a=0"); list.Groups[0].State != "GROUP_STATE_NOT_READING" {
+		t.Errorf("a group with lag and no members is %q", list.Groups[0].State)
+	}
+	awaitGroups(v, "sort=name", "a=0")
+	for query, want := range map[string]int{"lag=0": 7, "lag=83": 1, "lag=84": 0, "lag=1&filter=a": 0} {
+		if got := len(awaitGroups(v, query).Groups); got != want {
+			t.Errorf("%q lists %d groups, want %d", query, got, want)
+		}
+	}
+	v.expect("/api/groups?lag=much", http.StatusBadRequest, "whole number")
+	v.expect("/api/groups?sort=colour", http.StatusBadRequest, "must be name or one of")
+}
+
+func TestTheGroupFurthestBehindIsListedWhateverItsName(t *testing.T) {
+	t.Parallel()
+	n := start(t, broker.Config{}, nil)
+	n.write("work", make([]client.Record, 5)...)
+	// More than are listed, and more than one round samples.
+	const caughtUp = 1000
+	var commits errgroup.Group
+	commits.SetLimit(32)
+	for i := range caughtUp {
+		commits.Go(func() error {
+			return n.client.CommitOffsets(bounded(t), fmt.Sprint("group-", i), client.GroupOffset{Topic: "work", Offset: 5})
+		})
+	}
+	must(t, commits.Wait())
+	must(t, n.client.CommitOffsets(bounded(t), "zebra", client.GroupOffset{Topic: "work", Offset: 1}))
+
+	v := n.anonymous()
+	if list := awaitGroups(v, "", "zebra=4"); len(list.Groups)+list.Omitted != caughtUp+1 {
+		t.Errorf("%d groups are listed and %d counted, of %d", len(list.Groups), list.Omitted, caughtUp+1)
+	}
+	v.expect("/api/topic?name=work", http.StatusOK, `"name":"zebra"`)
+}
+
+func TestATopicShowsItsSettingsSizeAndHolds(t *testing.T) {
+	t.Parallel()
+	n := start(t, broker.Config{}, nil)
+	v, ctx := n.anonymous(), bounded(t)
+	n.create("ledger", 2, map[string]string{"retention.ms": "7d"})
+	n.produce("ledger", client.Record{Value: noise(100_000)})
+	for _, name := range []string{"audit", "lifted"} {
+		_, err := n.client.AddHold(ctx, client.HoldSpec{Name: name, Topic: "ledger"})
+		must(t, err)
+	}
+	_, err := n.client.ReleaseHold(ctx, client.HoldRelease{Name: "lifted"})
+	must(t, err)
+
+	const page = "/api/topic?name=ledger"
+	v.expect(page, http.StatusOK, `{"key":"retention.ms","value":"604800000","default":false}`)
+	v.expect(page, http.StatusOK, `{"key":"cleanup.policy","value":"delete","default":true}`)
+	topic := decoded[topicPage](v, page)
+	if topic.Bytes < 100_000 || topic.Bytes > 100_200 {
+		t.Errorf("a topic with a value of 100,000 bytes has the size %d", topic.Bytes)
+	}
+	if got := fmt.Sprint(topic.Holds); got != "[{audit}]" {
+		t.Errorf("the holds in force are %s", got)
+	}
+}

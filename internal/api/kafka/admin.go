@@ -1,0 +1,85 @@
+package kafka
+
+import (
+	"context"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/service"
+)
+
+const (
+	minRequestTimeout = time.Second
+	maxRequestTimeout = time.Minute
+)
+
+// requestTimeout bounds a client's timeout. Some send none, and still want the work done.
+func requestTimeout(timeoutMs int32) time.Duration {
+	if timeoutMs <= 0 {
+		return maxRequestTimeout
+	}
+	return min(max(time.Duration(timeoutMs)*time.Millisecond, minRequestTimeout), maxRequestTimeout)
+}
+
+// adminError returns err for a request that no partition's leader answers.
+func adminError(err error) (code int16, message *string) {
+	return errorCode(recode(err, kerr.RequestTimedOut, errcode.NotLeader, errcode.Unavailable)), errorMessage(err)
+}
+
+func checkTopicName(name string) error {
+	return recode(metadata.CheckName(name), kerr.InvalidTopicException, errcode.Invalid)
+}
+
+// topicRef is a topic as a request gives it: by id, or else by name.
+type topicRef struct {
+	name string
+	id   uuid.UUID
+}
+
+func newTopicRef(name *string, id [16]byte) topicRef {
+	if name == nil || *name == "" {
+		return topicRef{id: id}
+	}
+	return topicRef{name: *name}
+}
+
+// find returns the topic if the caller may see it. The id of one that it may not see is unknown.
+func (r topicRef) find(ctx context.Context, c *call, catalog *service.Catalog) (*metadata.Topic, error) {
+	if r.id != uuid.Nil {
+		topic, err := catalog.FindByID(ctx, r.id.String())
+		if errcode.CodeOf(err) == errcode.UnknownTopic || (err == nil && c.hidesTopic(topic.GetName())) {
+			return nil, refuse(kerr.UnknownTopicID, "there is no topic with id %s", r.id)
+		}
+		return topic, err
+	}
+	if err := c.checkTopic(access.See, r.name); err != nil {
+		return nil, err
+	}
+	if err := checkTopicName(r.name); err != nil {
+		return nil, err
+	}
+	return catalog.Find(ctx, r.name, 0)
+}
+
+// repeats refuses whatever a request names more than once, since it is unclear which entry should count.
+type repeats[Key comparable] map[Key]int
+
+func findRepeats[Item any, Key comparable](items []Item, key func(Item) Key) repeats[Key] {
+	counts := repeats[Key]{}
+	for _, item := range items {
+		counts[key(item)]++
+	}
+	return counts
+}
+
+func (r repeats[Key]) check(key Key) error {
+	if r[key] > 1 {
+		return refuse(kerr.InvalidRequest, "the request names it %d times", r[key])
+	}
+	return nil
+}

@@ -1,0 +1,219 @@
+package kafka
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/millpond-log/millpond/internal/api/listen"
+	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/partition"
+)
+
+const (
+	// maxPipelined bounds the requests of one connection that are read and not answered.
+	maxPipelined = 64
+	// smallFrameBytes is the size of a connection's read buffer.
+	smallFrameBytes = 8 << 10
+	smallElements   = 128
+	// smallResponseBytes is the most that a connection sends without a loan.
+	smallResponseBytes = 16 << 10
+	progressBytes      = 1 << 20
+	// maxRoomWait bounds a request's wait for a loan. Its client has given up by then.
+	maxRoomWait = 2 * maxRequestTimeout
+	// shareBytes is as much of the server's budget as one connection can hold, except with a single larger frame.
+	shareBytes = 8 << 20
+)
+
+var errNoRoom = errors.New("the broker had no memory for its request in time")
+
+// connection has two goroutines. One reads requests and begins them, and the
+// other finishes and answers them in the same order.
+type connection struct {
+	borrower
+	server         *Server
+	socket         net.Conn
+	reader         *bufio.Reader
+	host           string
+	secured        bool
+	caller         *access.Caller
+	established    atomic.Bool
+	unanswered     atomic.Int32
+	resume         map[partitionKey]partition.Mark
+	unacknowledged unacknowledged
+	echoes         echoes
+	// The shares keep requests that wait behind a slow one, such as a join, from starving other connections.
+	frameShare, elementShare *semaphore.Weighted
+}
+
+// exchange is a request that has been read and not yet answered.
+type exchange struct {
+	call
+	correlationID            int32
+	finish                   finisher
+	frame, elements          *loan
+	frameShare, elementShare lease
+}
+
+func (e *exchange) release() {
+	e.frame.release()
+	e.elements.release()
+	e.response.release()
+	e.frameShare.release()
+	e.elementShare.release()
+}
+
+func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
+	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[partitionKey]partition.Mark{}}
+	c.frameShare, c.elementShare = semaphore.NewWeighted(shareBytes), semaphore.NewWeighted(maxElements)
+	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
+	listen.LimitUnsent(socket, maxUnsentBytes)
+	ctx, cancel := context.WithCancelCause(ctx)
+	c.abort = func() { cancel(errEvicted) }
+	closed := make(chan struct{})
+	context.AfterFunc(ctx, func() {
+		defer close(closed)
+		c.hangUp(context.Cause(ctx))
+	})
+	if err := c.identify(ctx); err != nil {
+		cancel(err)
+	} else {
+		listen.LoggedIn(socket.RemoteAddr())
+		c.serve(ctx, cancel)
+	}
+	<-closed
+
+	level, reason := slog.LevelDebug, context.Cause(ctx)
+	if errors.Is(reason, errBadFrame) || errors.Is(reason, errEvicted) || errors.Is(reason, errNoRoom) {
+		level = slog.LevelInfo
+	}
+	s.config.Logger.Log(ctx, level, "closed a Kafka connection", "client", socket.RemoteAddr(), "reason", reason)
+}
+
+// serve returns once ctx has ended.
+func (c *connection) serve(ctx context.Context, cancel context.CancelCauseFunc) {
+	queue := make(chan *exchange, maxPipelined)
+	var answering sync.WaitGroup
+	answering.Go(func() {
+		for e := range queue {
+			if ctx.Err() == nil {
+				if err := c.answer(e); err != nil {
+					cancel(err)
+				}
+			}
+			e.release()
+			c.unanswered.Add(-1)
+		}
+	})
+	for ctx.Err() == nil {
+		e := new(exchange)
+		if err := c.receive(ctx, e); err != nil {
+			e.release()
+			cancel(err)
+			break
+		}
+		c.unanswered.Add(1)
+		queue <- e
+	}
+	close(queue)
+	answering.Wait()
+}
+
+// receive reads the next request into e, and begins it.
+func (c *connection) receive(ctx context.Context, e *exchange) error {
+	s := c.server
+	p, h, err := c.awaitFrame()
+	if err == nil {
+		err = admit(c.caller, kmsg.Key(p.key))
+	}
+	if err != nil {
+		return err
+	}
+	// A connection can always have one small request, so that heartbeats pass while the budgets are spent.
+	small := p.frameBytes <= smallFrameBytes && c.unanswered.Load() == 0
+	if e.frameShare, err = acquire(ctx, c.frameShare, min(p.frameBytes, shareBytes)); err != nil {
+		return err
+	}
+	if !small {
+		if e.frame, err = c.borrow(ctx, s.requests, p.frameBytes); err != nil {
+			return err
+		}
+	}
+	frame := make([]byte, p.frameBytes)
+	if err := c.read(frame); err != nil {
+		return fmt.Errorf("read a request: %w", err)
+	} else if !small {
+		c.movedBytes.Add(int64(len(frame)))
+	}
+	if e.correlationID = p.correlationID; p.version > h.maxVersion {
+		e.finish = func() (kmsg.Response, error) { return unsupportedAPIVersions(h), nil }
+		return nil
+	}
+	m, err := measure(p, frame)
+	if err == nil {
+		e.elementShare, err = acquire(ctx, c.elementShare, m.elements)
+	}
+	if err == nil && (!small || m.elements > smallElements) {
+		e.elements, err = c.borrow(ctx, s.elements, m.elements)
+	}
+	if err == nil {
+		err = m.decode()
+	}
+	if err != nil {
+		return err
+	}
+	e.call = call{
+		server: s, caller: c.caller, secured: c.secured, clientID: m.clientID, clientHost: c.host,
+		borrower: &c.borrower, resume: c.resume, unacknowledged: &c.unacknowledged, echoes: &c.echoes,
+	}
+	// Most responses have no place for this error. A closed connection sends the client to another broker.
+	if e.service, err = s.config.Service(); err != nil {
+		return err
+	}
+	e.finish = h.begin(ctx, &e.call, m.request)
+	return nil
+}
+
+func (c *connection) borrow(ctx context.Context, from *pool, amount int) (*loan, error) {
+	l, err := from.borrow(ctx, &c.borrower, amount, maxRoomWait)
+	if err != nil {
+		return nil, errNoRoom
+	}
+	return l, nil
+}
+
+func (c *connection) answer(e *exchange) error {
+	response, err := e.finish()
+	if err != nil || response == nil {
+		return err
+	}
+	// The request may have waited for long.
+	if err := c.caller.Valid(); err != nil {
+		return err
+	}
+	// Only the encoded copy is kept while the client takes its time.
+	e.finish = nil
+	frame := encode(e.correlationID, response, e.expectedBytes)
+	e.frame.release()
+	e.elements.release()
+	if len(frame) > smallResponseBytes {
+		e.response = c.server.responses.settle(e.response, &c.borrower, cap(frame))
+	} else {
+		e.response.release()
+	}
+	if err := c.write(frame); err != nil {
+		return fmt.Errorf("write a response: %w", err)
+	} else if e.response != nil {
+		c.movedBytes.Add(int64(len(frame)))
+	}
+	c.answered(response.Key())
+	return nil
+}

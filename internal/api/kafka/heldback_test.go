@@ -1,0 +1,20 @@
+package kafka
+
+import (
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+)
+
+func TestARefusalIsRepeatedOnlyForItsPartitionAndOnlyForAMoment(t *testing.T) {
+	var e echoes
+	now, held, other := time.Now(), partitionKey{"t", 0}, partitionKey{"t", 1}
+	e.note(held, errcode.New(errcode.GroupBehind, "behind"), now)
+	if e.repeat(held, now.Add(echoTime-1)) == nil || e.repeat(other, now) != nil || e.repeat(held, now.Add(echoTime)) != nil {
+		t.Errorf("the refusal is repeated wrongly: %+v", e)
+	}
+	if e.note(other, errcode.New(errcode.GroupBehind, "behind"), now.Add(2*echoTime)); len(e.byPartition) != 1 {
+		t.Errorf("an old refusal is kept: %+v", e)
+	}
+}

@@ -1,0 +1,100 @@
+package kafka
+
+import (
+	"bytes"
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/coordinator/classic"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/security/access"
+)
+
+func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, response *kmsg.JoinGroupResponse) {
+	if err := c.checkJoin(request); err != nil {
+		response.ErrorCode, response.Generation, response.MemberID = groupCode(err), -1, request.MemberID
+		return
+	}
+	member := &statepb.ClassicMember{
+		Id: request.MemberID, StaticId: orEmpty(request.InstanceID), ClientId: c.clientID, ClientHost: c.clientHost,
+		SessionTimeoutMs: request.SessionTimeoutMillis, RebalanceTimeoutMs: request.RebalanceTimeoutMillis,
+	}
+	if request.Version == 0 || request.RebalanceTimeoutMillis <= 0 {
+		member.RebalanceTimeoutMs = request.SessionTimeoutMillis
+	}
+	for _, protocol := range request.Protocols {
+		// A copy, so that the group does not keep the whole frame.
+		member.Protocols = append(member.Protocols, &statepb.ClassicProtocol{Name: protocol.Name, Metadata: bytes.Clone(protocol.Metadata)})
+	}
+	var topics []string
+	if request.ProtocolType == classic.ConsumerType && len(request.Protocols) > 0 {
+		walkSubscription(&walker{rest: request.Protocols[0].Metadata}, func(topic string) { topics = append(topics, topic) })
+	}
+	answer := c.service.JoinClassic(ctx, request.Group, topics, classic.Join{
+		Member: member, ProtocolType: request.ProtocolType, TakesID: request.Version >= 4, CanSkip: request.Version >= 9,
+	})
+	if answer.Err == nil {
+		answer.Err = c.checkGroup(access.Read, request.Group) // a rebalance can take minutes
+	}
+	if answer.Err == nil && c.hidesSubscription(answer) {
+		// A leader cannot assign without every subscription. It leaves, so that the others need not wait for it.
+		answer.Err = errHiddenTopic
+		_, _ = c.service.LeaveClassic(ctx, request.Group, []*statepb.ClassicCaller{{MemberId: answer.MemberID, StaticId: member.GetStaticId()}}) // or its session ends
+	}
+	if response.ErrorCode, response.MemberID = groupCode(answer.Err), answer.MemberID; answer.Err != nil {
+		if response.Generation = -1; response.MemberID == "" {
+			response.MemberID = request.MemberID
+		}
+		return
+	}
+	response.Generation, response.ProtocolType, response.Protocol = answer.Generation, &answer.ProtocolType, &answer.Protocol
+	response.LeaderID, response.SkipAssignment = answer.Leader, answer.SkipAssignment
+	for _, m := range answer.Members {
+		response.Members = append(response.Members, kmsg.JoinGroupResponseMember{MemberID: m.MemberID, InstanceID: orNull(m.StaticID), ProtocolMetadata: m.Metadata})
+	}
+}
+
+var errHiddenTopic = refuse(kerr.GroupAuthorizationFailed, "a member of the group reads a topic that this user may not see")
+
+// hidesSubscription reports whether a leader's answer names a topic that the caller may not see.
+func (c *call) hidesSubscription(answer classic.Answer) (hidden bool) {
+	if answer.ProtocolType != classic.ConsumerType || c.caller.Allows(access.Admin, access.Cluster) {
+		return false
+	}
+	for _, m := range answer.Members {
+		walkSubscription(&walker{rest: m.Metadata}, func(topic string) { hidden = hidden || c.hidesTopic(topic) })
+	}
+	return hidden
+}
+
+// checkJoin also covers the topics that a consumer subscribes to.
+func (c *call) checkJoin(request *kmsg.JoinGroupRequest) error {
+	err := c.checkGroup(access.Read, request.Group)
+	if err != nil || request.ProtocolType != classic.ConsumerType || c.caller.Allows(access.Admin, access.Cluster) {
+		return err
+	}
+	elements := 0
+	for _, protocol := range request.Protocols {
+		w := walker{rest: protocol.Metadata, elements: elements}
+		walkSubscription(&w, func(topic string) {
+			if err == nil {
+				err = c.checkTopic(access.Read, topic)
+			}
+		})
+		if elements = w.elements; elements > maxElements {
+			return refuse(kerr.InvalidRequest, "the subscriptions list more than %d topics", maxElements)
+		}
+	}
+	return err
+}
+
+// walkSubscription visits the topics of a consumer's subscription. Decoding it could swell it.
+func walkSubscription(w *walker, visit func(topic string)) {
+	w.structure([]field{fixed(2), array(func(w *walker) {
+		if name := w.take(w.length(2)); !w.bad {
+			visit(string(name))
+		}
+	})})
+}

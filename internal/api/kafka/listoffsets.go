@@ -1,0 +1,73 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/service"
+	"github.com/millpond-log/millpond/partition"
+)
+
+// The timestamps that are not times.
+const (
+	latestOffset   = -1
+	earliestOffset = -2
+	latestTime     = -3
+)
+
+func listOffsets(ctx context.Context, c *call, request *kmsg.ListOffsetsRequest, response *kmsg.ListOffsetsResponse) {
+	var logs logSet
+	for _, t := range request.Topics {
+		refusal := c.checkTopic(access.See, t.Topic)
+		for _, p := range t.Partitions {
+			logs.add(t.Topic, p.Partition, p.CurrentLeaderEpoch, refusal)
+		}
+	}
+	logs.open(ctx, c)
+	for _, t := range request.Topics {
+		topic := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			l, answer := logs.next(), kmsg.NewListOffsetsResponseTopicPartition()
+			if l.Err == nil {
+				l.Err = findOffset(ctx, l, p.Timestamp, request.IsolationLevel == readCommitted, &answer)
+			}
+			answer.Partition, answer.ErrorCode = p.Partition, errorCode(l.Err)
+			topic.Partitions = append(topic.Partitions, answer)
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+}
+
+// findOffset leaves the answer at -1 if no record that the client may read is at or after the time.
+func findOffset(ctx context.Context, l *service.Log, timestamp int64, committed bool, answer *kmsg.ListOffsetsResponseTopicPartition) (err error) {
+	var hit partition.Hit
+	switch {
+	case timestamp >= 0:
+		hit, err = l.SeekTime(ctx, timestamp)
+	case timestamp == latestTime:
+		hit, err = l.SeekLatest(ctx)
+	case timestamp < latestTime:
+		err = refuse(kerr.UnsupportedVersion, "timestamp %d is not served", timestamp)
+	}
+	if err != nil {
+		return err
+	}
+	offsets, err := l.Offsets()
+	switch end := visibleEnd(offsets, committed); {
+	case err != nil:
+		return err
+	case timestamp == latestOffset:
+		answer.Offset, answer.LeaderEpoch = end, leaderEpoch(l.Term())
+		if end < offsets.End {
+			answer.LeaderEpoch = leaderEpoch(l.EpochAt(end))
+		}
+	case timestamp == earliestOffset:
+		answer.Offset, answer.LeaderEpoch = offsets.Start, leaderEpoch(l.EpochAt(offsets.Start))
+	case hit.Found && hit.Offset < end:
+		answer.Offset, answer.Timestamp, answer.LeaderEpoch = hit.Offset, hit.TimeMs, leaderEpoch(l.EpochAt(hit.Offset))
+	}
+	return nil
+}

@@ -1,0 +1,109 @@
+package kafka
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/service"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// metadataTimeout bounds a request that creates topics. The client asks again for those that are left.
+const metadataTimeout = 8 * time.Second
+
+func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataRequest) finisher {
+	return func() (kmsg.Response, error) {
+		ctx, cancel := context.WithTimeout(ctx, metadataTimeout)
+		defer cancel()
+		// The response has no error of its own, and an empty one would say that no topic exists.
+		catalog, err := c.service.RecentCatalog(ctx)
+		if err != nil {
+			return nil, err
+		}
+		response := request.ResponseKind().(*kmsg.MetadataResponse)
+		brokers := listBrokers(catalog)
+		response.ClusterID, response.ControllerID = &c.service.ClusterID, brokers.controller(c)
+		for _, b := range brokers {
+			if b.alive {
+				response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.id, Host: b.host, Port: b.port, Rack: b.rack})
+			}
+		}
+		if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
+			for _, topic := range catalog.Topics() {
+				if !c.hidesTopic(topic.GetName()) {
+					response.Topics = append(response.Topics, topicMetadata(catalog.Describe(topic), brokers))
+				}
+			}
+		} else {
+			response.Topics = namedTopicMetadata(ctx, c, catalog, request, brokers)
+		}
+		return response, nil
+	}
+}
+
+func namedTopicMetadata(ctx context.Context, c *call, catalog *service.Catalog, request *kmsg.MetadataRequest, brokers brokerList) (topics []kmsg.MetadataResponseTopic) {
+	create := c.server.config.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4)
+	seen := map[topicRef]bool{}
+	for _, t := range request.Topics {
+		ref := newTopicRef(t.Topic, t.TopicID)
+		if seen[ref] {
+			continue
+		}
+		seen[ref] = true
+		var described *api.Topic
+		topic, err := ref.find(ctx, c, catalog)
+		if err == nil {
+			described = catalog.Describe(topic)
+		} else if create && errcode.CodeOf(err) == errcode.UnknownTopic {
+			described, err = createOnDemand(ctx, c, ref.name)
+		}
+		if err == nil {
+			topics = append(topics, topicMetadata(described, brokers))
+			continue
+		}
+		failed := kmsg.NewMetadataResponseTopic()
+		if failed.Topic, failed.TopicID = t.Topic, t.TopicID; t.Topic == nil && request.Version < 12 {
+			failed.Topic = new("")
+		}
+		failed.ErrorCode = errorCode(recode(err, kerr.LeaderNotAvailable, errcode.TopicExists, errcode.NotLeader, errcode.Unavailable, errcode.OutcomeUnknown))
+		topics = append(topics, failed)
+	}
+	return topics
+}
+
+func createOnDemand(ctx context.Context, c *call, name string) (*api.Topic, error) {
+	if err := c.checkConfigure(name, nil); err != nil {
+		return nil, err
+	}
+	created, err := c.service.CreateTopic(ctx, &api.CreateTopicRequest{Name: name})
+	return created.GetTopic(), err
+}
+
+func topicMetadata(topic *api.Topic, brokers brokerList) kmsg.MetadataResponseTopic {
+	described := kmsg.NewMetadataResponseTopic()
+	described.Topic, described.TopicID = new(topic.GetName()), topicUUID(topic.GetId())
+	for _, p := range topic.GetPartitions() {
+		answer := kmsg.MetadataResponseTopicPartition{
+			Partition: p.GetPartition(), Leader: p.GetLeader(), LeaderEpoch: leaderEpoch(p.GetLeaderEpoch()),
+			Replicas: p.GetReplicas(), ISR: p.GetInSync(), OfflineReplicas: slices.DeleteFunc(slices.Clone(p.GetReplicas()), brokers.reachable),
+		}
+		if !brokers.reachable(answer.Leader) {
+			answer.Leader, answer.ErrorCode = noBroker, kerr.LeaderNotAvailable.Code
+		} else if len(answer.ISR) == 0 {
+			answer.ISR = []int32{answer.Leader} // it is about to be ready
+		}
+		described.Partitions = append(described.Partitions, answer)
+	}
+	return described
+}
+
+func topicUUID(id string) [16]byte {
+	parsed, _ := uuid.Parse(id) // checked when the topic was created
+	return parsed
+}

@@ -1,0 +1,46 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/service"
+)
+
+func offsetCommit(ctx context.Context, c *call, request *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse) {
+	var offsets screened[service.KafkaOffset]
+	groupRefusal := c.checkGroup(access.Read, request.Group)
+	for _, topic := range request.Topics {
+		refusal := cmp.Or(groupRefusal, c.checkTopic(access.Read, topic.Topic))
+		for _, p := range topic.Partitions {
+			offsets.add(offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata), refusal)
+		}
+	}
+	errs := offsets.merge(c.service.CommitKafkaOffsets(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation), nil, offsets.allowed))
+	for _, topic := range request.Topics {
+		answer := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: commitCode(errs[0])})
+			errs = errs[1:]
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+}
+
+func offsetToCommit(topic string, partition int32, offset int64, leaderEpoch int32, metadata *string) service.KafkaOffset {
+	return service.KafkaOffset{
+		NamedPartition: service.NamedPartition{Topic: topic, Partition: partition},
+		Offset:         offset,
+		Note:           &statepb.OffsetNote{Metadata: []byte(orEmpty(metadata)), LeaderEpoch: leaderEpoch},
+	}
+}
+
+func commitCode(err error) int16 {
+	return groupCode(recode(err, kerr.OffsetMetadataTooLarge, errcode.TooLarge))
+}

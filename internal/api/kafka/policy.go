@@ -1,0 +1,98 @@
+package kafka
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/access"
+)
+
+// selfChecking has the APIs whose handlers ask for the permissions that each item needs, since
+// Kafka refuses item by item. They ask before they look anything up, so a refusal does not tell
+// what exists. An API that is not here is for the cluster's admins.
+var selfChecking = map[kmsg.Key]bool{
+	// These tell nothing but the versions, and the brokers' addresses.
+	kmsg.ApiVersions: true, kmsg.SASLHandshake: true, kmsg.SASLAuthenticate: true, kmsg.DescribeCluster: true,
+
+	kmsg.Metadata: true, kmsg.Produce: true, kmsg.Fetch: true, kmsg.ListOffsets: true, kmsg.OffsetForLeaderEpoch: true,
+
+	kmsg.CreateTopics: true, kmsg.DeleteTopics: true, kmsg.DeleteRecords: true, kmsg.CreatePartitions: true,
+	kmsg.DescribeConfigs: true, kmsg.IncrementalAlterConfigs: true,
+
+	kmsg.FindCoordinator: true, kmsg.JoinGroup: true, kmsg.SyncGroup: true, kmsg.Heartbeat: true, kmsg.LeaveGroup: true,
+	kmsg.OffsetCommit: true, kmsg.OffsetFetch: true, kmsg.OffsetDelete: true,
+	kmsg.DescribeGroups: true, kmsg.ListGroups: true, kmsg.DeleteGroups: true,
+
+	kmsg.InitProducerID: true, kmsg.AddPartitionsToTxn: true, kmsg.AddOffsetsToTxn: true, kmsg.TxnOffsetCommit: true, kmsg.EndTxn: true,
+}
+
+// admit decides whether a request reaches its handler. An error closes the connection.
+func admit(caller *access.Caller, key kmsg.Key) error {
+	if selfChecking[key] {
+		return caller.Valid()
+	}
+	if err := caller.Check(access.Admin, access.Cluster); err != nil {
+		return fmt.Errorf("%s: %w", key.Name(), err)
+	}
+	return nil
+}
+
+// denial gives a refusal Kafka's code. That of a node which may be behind stays one that clients retry.
+func denial(err error, code *kerr.Error) error {
+	return recode(err, code, errcode.Denied, errcode.Unauthenticated)
+}
+
+func (c *call) checkTopic(wanted access.Permission, name string) error {
+	return denial(c.caller.Check(wanted, access.Topic(name)), kerr.TopicAuthorizationFailed)
+}
+
+func (c *call) checkGroup(wanted access.Permission, name string) error {
+	return denial(c.caller.Check(wanted, access.Group(name)), kerr.GroupAuthorizationFailed)
+}
+
+func (c *call) checkTransactionalID(wanted access.Permission, id string) error {
+	return denial(c.caller.Check(wanted, access.TransactionalID(id)), kerr.TransactionalIDAuthorizationFailed)
+}
+
+func (c *call) checkCluster(wanted access.Permission) error {
+	return denial(c.caller.Check(wanted, access.Cluster), kerr.ClusterAuthorizationFailed)
+}
+
+func (c *call) checkConfigure(topic string, config map[string]string) error {
+	return denial(c.caller.CheckConfigure(topic, config), kerr.TopicAuthorizationFailed)
+}
+
+func (c *call) checkProduce(topic, transactionalID string) error {
+	err := c.caller.CheckProduce(topic, transactionalID)
+	if err != nil && c.caller.Allows(access.Write, access.Topic(topic)) {
+		return denial(err, kerr.TransactionalIDAuthorizationFailed)
+	}
+	return denial(err, kerr.TopicAuthorizationFailed)
+}
+
+func (c *call) hidesTopic(name string) bool { return !c.caller.Allows(access.See, access.Topic(name)) }
+
+// screened is a request's items, less those that are refused.
+type screened[Item any] struct {
+	allowed  []Item
+	refusals []error
+}
+
+func (s *screened[Item]) add(item Item, refusal error) {
+	if s.refusals = append(s.refusals, refusal); refusal == nil {
+		s.allowed = append(s.allowed, item)
+	}
+}
+
+// merge takes the outcomes of the allowed items, and returns those of all.
+func (s *screened[Item]) merge(outcomes []error) []error {
+	for i, refusal := range s.refusals {
+		if refusal == nil {
+			s.refusals[i], outcomes = outcomes[0], outcomes[1:]
+		}
+	}
+	return s.refusals
+}

@@ -1,0 +1,71 @@
+package kafka
+
+import (
+	"context"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/security/credential"
+)
+
+const (
+	plainMechanism = "PLAIN"
+	openAdvice     = "this broker has no TLS and no logins, so use security.protocol=PLAINTEXT without SASL"
+)
+
+var (
+	mechanismNames = []string{credential.SHA512, credential.SHA256, plainMechanism}
+
+	errImpersonation = errcode.New(errcode.Unauthenticated, "a user cannot act as another: leave the authorization id empty")
+)
+
+// mechanism answers each of a client's messages in a login. The last answer comes with a caller or an error.
+type mechanism func(ctx context.Context, message string) (answer string, _ *access.Caller, _ error)
+
+// newMechanism returns nil for a name that is not served.
+func newMechanism(guard *access.Guard, address, name string) mechanism {
+	if name == plainMechanism {
+		return plainLogin(guard, address)
+	} else if h := scramHashes[name]; h != nil {
+		return (&scram{guard: guard, name: name, hash: h}).step
+	}
+	return nil
+}
+
+// plainLogin is RFC 4616.
+func plainLogin(guard *access.Guard, address string) mechanism {
+	return func(ctx context.Context, message string) (string, *access.Caller, error) {
+		parts := strings.Split(message, "\x00")
+		if len(parts) != 3 {
+			return "", nil, errcode.New(errcode.Unauthenticated, "a PLAIN message is an authorization id, a user and a password, with zero bytes between")
+		}
+		actingAs, user, password := parts[0], parts[1], parts[2]
+		if actingAs != "" && actingAs != user {
+			return "", nil, errImpersonation
+		}
+		caller, err := guard.Password(ctx, address, user, password)
+		return "", caller, err
+	}
+}
+
+// needlessHandshake answers a connection that has its caller. On an open broker
+// it stops the client before that sends a password in the clear.
+func needlessHandshake(_ context.Context, c *call, _ *kmsg.SASLHandshakeRequest, response *kmsg.SASLHandshakeResponse) {
+	if c.secured {
+		response.ErrorCode = kerr.IllegalSaslState.Code
+		return
+	}
+	// The response has no message, but clients print this list.
+	response.ErrorCode, response.SupportedMechanisms = kerr.UnsupportedSaslMechanism.Code, []string{"none: " + openAdvice}
+	c.server.config.Logger.Info("refused a Kafka client's login: "+openAdvice, "client", c.clientHost)
+}
+
+func needlessAuthenticate(_ context.Context, c *call, _ *kmsg.SASLAuthenticateRequest, response *kmsg.SASLAuthenticateResponse) {
+	if response.ErrorCode, response.ErrorMessage = kerr.IllegalSaslState.Code, new(openAdvice); c.secured {
+		response.ErrorMessage = new("this connection has logged in: open another to log in again")
+	}
+}

@@ -1,0 +1,103 @@
+package kafka
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/sha512"
+	"crypto/subtle"
+	"encoding/base64"
+	"fmt"
+	"hash"
+	"regexp"
+	"strings"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/security/credential"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+var (
+	scramHashes = map[string]func() hash.Hash{credential.SHA256: sha256.New, credential.SHA512: sha512.New}
+
+	// Channel binding, which Kafka's clients do not use, and mandatory extensions do not match.
+	scramFirst = regexp.MustCompile(`^([ny],(?:a=([^,]+))?,)(n=([^,]+),r=([^,]+)(?:,[^,]+)*)$`)
+	scramFinal = regexp.MustCompile(`^(c=([^,]+),r=([^,]+)(?:,[^,]+)*),p=([^,]+)$`)
+	scramNames = strings.NewReplacer("=2C", ",", "=3D", "=")
+)
+
+// scram is the server's side of one login by RFC 5802. The libraries for
+// that refuse librdkafka before 2.6.1, which sends its own nonce twice.
+type scram struct {
+	guard *access.Guard
+	name  string
+	hash  func() hash.Hash
+
+	// The first message sets the rest.
+	header, clientNonce, nonce string
+	// transcript is what both sides sign.
+	transcript string
+	verifier   *api.Verifier
+	conclude   func(proved bool) (*access.Caller, error)
+}
+
+func (s *scram) step(_ context.Context, message string) (string, *access.Caller, error) {
+	if s.conclude != nil {
+		return s.verify(message)
+	}
+	challenge, err := s.challenge(message)
+	return challenge, nil, err
+}
+
+func (s *scram) challenge(message string) (string, error) {
+	parts := scramFirst.FindStringSubmatch(message)
+	if parts == nil {
+		return "", errcode.New(errcode.Unauthenticated, "the first SCRAM message is malformed, or asks for channel binding")
+	}
+	header, actingAs, bare, user, clientNonce := parts[1], parts[2], parts[3], parts[4], parts[5]
+	if actingAs != "" && actingAs != user {
+		return "", errImpersonation
+	}
+	s.header, s.clientNonce, s.nonce = header, clientNonce, clientNonce+rand.Text()
+	s.verifier, s.conclude = s.guard.Challenge(scramNames.Replace(user), s.name)
+	challenge := fmt.Sprintf("r=%s,s=%s,i=%d", s.nonce, base64.StdEncoding.EncodeToString(s.verifier.GetSalt()), s.verifier.GetIterations())
+	s.transcript = bare + "," + challenge
+	return challenge, nil
+}
+
+func (s *scram) verify(message string) (string, *access.Caller, error) {
+	parts := scramFinal.FindStringSubmatch(message)
+	if parts == nil {
+		return "", nil, errcode.New(errcode.Unauthenticated, "the final SCRAM message is malformed")
+	}
+	unproved, binding, nonce, proof := parts[1], parts[2], parts[3], parts[4]
+	if binding != base64.StdEncoding.EncodeToString([]byte(s.header)) || (nonce != s.nonce && nonce != s.clientNonce+s.nonce) {
+		return "", nil, errcode.New(errcode.Unauthenticated, "the final SCRAM message belongs to another login")
+	}
+	s.transcript += "," + unproved
+	caller, err := s.conclude(s.proves(proof))
+	if err != nil {
+		return "", nil, err
+	}
+	return "v=" + base64.StdEncoding.EncodeToString(s.sign(s.verifier.GetServerKey())), caller, nil
+}
+
+func (s *scram) proves(encoded string) bool {
+	proof, err := base64.StdEncoding.DecodeString(encoded)
+	clientKey := s.sign(s.verifier.GetStoredKey())
+	if err != nil || len(proof) != len(clientKey) {
+		return false
+	}
+	subtle.XORBytes(clientKey, clientKey, proof)
+	stored := s.hash()
+	stored.Write(clientKey)
+	return hmac.Equal(stored.Sum(nil), s.verifier.GetStoredKey())
+}
+
+func (s *scram) sign(key []byte) []byte {
+	mac := hmac.New(s.hash, key)
+	mac.Write([]byte(s.transcript))
+	return mac.Sum(nil)
+}

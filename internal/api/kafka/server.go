@@ -1,0 +1,137 @@
+// Package kafka serves Kafka's wire protocol. It only translates: topics,
+// producers, groups and transactions are the service's, and shared with gRPC.
+package kafka
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/service"
+	"github.com/millpond-log/millpond/internal/wake"
+)
+
+// Config is what the listener needs of its node.
+type Config struct {
+	// Service fails until the node is in a cluster.
+	Service          func() (*service.Service, error)
+	Guard            *access.Guard
+	AutoCreateTopics bool
+	Logger           *slog.Logger
+}
+
+// limits bound what clients can make a node hold, and for how long.
+type limits struct {
+	connections int
+	// vacate is how long a newcomer waits for a place. A listener that is full closes
+	// another connection for it, whose place is free only once its goroutine has noticed.
+	vacate time.Duration
+	// requestBytes and elements are shared by the requests that have not been answered,
+	// and responseBytes by the responses that have not been written to their clients.
+	requestBytes, elements, responseBytes [lanes]int
+	// login closes a connection that has not logged in, and idle one that has no request in progress.
+	login, idle time.Duration
+	// stall closes one that takes this long over progressBytes of a request, and unread of a response.
+	// Java's consumer leaves a response unread while the application works on the one before.
+	stall, unread time.Duration
+}
+
+// The express lanes have room for the largest batch.
+var defaultLimits = limits{
+	connections:   4096,
+	vacate:        250 * time.Millisecond,
+	requestBytes:  [lanes]int{line: 24 << 20, express: 20 << 20},
+	elements:      [lanes]int{line: 4 * maxElements, express: 4 * maxElements},
+	responseBytes: [lanes]int{line: 24 << 20, express: 20 << 20, spare: 12 << 20},
+	login:         10 * time.Second, idle: 10 * time.Minute, stall: 15 * time.Second, unread: 5 * time.Minute,
+}
+
+// Server answers Kafka clients on one listener.
+type Server struct {
+	config   Config
+	limits   limits
+	handlers map[int16]handler
+
+	connections *semaphore.Weighted
+	// A request borrows from these in this order, so they cannot deadlock.
+	requests, elements, responses *pool
+	wanted                        chan struct{}
+}
+
+// NewServer returns a server that has started nothing.
+func NewServer(config Config) *Server { return newServer(config, defaultLimits) }
+
+func newServer(config Config, l limits) *Server {
+	wanted := make(chan struct{}, 1)
+	return &Server{
+		config: config, limits: l, handlers: handlersByKey(), connections: semaphore.NewWeighted(int64(l.connections)), wanted: wanted,
+		requests: newPool(l.requestBytes, wanted), elements: newPool(l.elements, wanted), responses: newPool(l.responseBytes, wanted),
+	}
+}
+
+// Serve returns once ctx has ended, the listener is closed and no connection is left.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) {
+	var reclaiming, connections sync.WaitGroup
+	defer reclaiming.Wait()
+	reclaimCtx, stopReclaiming := context.WithCancel(ctx)
+	defer stopReclaiming()
+	reclaiming.Go(func() { s.reclaim(reclaimCtx) })
+	defer connections.Wait()
+	defer listener.Close()
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	for warned := (time.Time{}); ; {
+		socket, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err == nil && s.takePlace(ctx) {
+			connections.Go(func() {
+				defer s.connections.Release(1)
+				s.serveConnection(ctx, socket)
+			})
+			continue
+		}
+		if err == nil {
+			reset(socket)
+			err = errors.New("there are too many connections")
+		} else {
+			// The process is probably out of descriptors, which passes.
+			wake.Sleep(ctx, 50*time.Millisecond)
+		}
+		if time.Since(warned) > time.Minute {
+			s.config.Logger.Warn("cannot accept a Kafka connection", "error", err, "limit", s.limits.connections)
+			warned = time.Now()
+		}
+	}
+}
+
+func (s *Server) takePlace(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, s.limits.vacate)
+	defer cancel()
+	return s.connections.Acquire(ctx, 1) == nil
+}
+
+// lease is a part of a connection's share. The zero value holds nothing.
+type lease struct {
+	share *semaphore.Weighted
+	held  int64
+}
+
+func acquire(ctx context.Context, share *semaphore.Weighted, amount int) (lease, error) {
+	if err := share.Acquire(ctx, int64(amount)); err != nil {
+		return lease{}, err
+	}
+	return lease{share, int64(amount)}, nil
+}
+
+func (l lease) release() {
+	if l.held > 0 {
+		l.share.Release(l.held)
+	}
+}

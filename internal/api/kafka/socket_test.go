@@ -1,0 +1,53 @@
+package kafka_test
+
+import (
+	"errors"
+	"io"
+	"net"
+	"syscall"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit/certstest"
+)
+
+func (w wire) expectEnd(what string, want error) {
+	w.t.Helper()
+	if _, err := w.Read(make([]byte, 1)); !errors.Is(err, want) {
+		w.t.Errorf("%s ended with %v, want %v", what, err, want)
+	}
+}
+
+func TestANewConnectionEndsInOrderOnlyWhenItIsRefused(t *testing.T) {
+	for name, n := range map[string]*node{"open": start(t, broker.Config{}), "secured": startSecured(t, certstest.New(t), broker.Config{})} {
+		greeted := func() wire {
+			w := n.dial()
+			w.ask(kmsg.NewPtrApiVersionsRequest())
+			return w
+		}
+		silent, fresh, refused, established := n.dial(), greeted(), greeted(), greeted()
+		refused.send(&kmsg.LeaderAndISRRequest{})
+		refused.expectEnd(name+": a refused connection", io.EOF)
+		established.ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
+		established.ask(kmsg.NewPtrApiVersionsRequest()) // The broker is done with the answer before.
+
+		must(t, n.Close())
+		silent.expectEnd(name+": a connection that had sent nothing", syscall.ECONNRESET)
+		fresh.expectEnd(name+": a connection that had only the versions", syscall.ECONNRESET)
+		established.expectEnd(name+": an established connection", io.EOF)
+	}
+}
+
+func TestABrokerThatIsNotInItsClusterYetResetsConnections(t *testing.T) {
+	mute, err := net.Listen("tcp", anyPort)
+	must(t, err)
+	defer mute.Close()
+	joining, err := broker.Start(broker.Config{ID: 2, Dir: t.TempDir(), Listen: anyPort, KafkaListen: anyPort, Join: mute.Addr().String(), Logger: logTo(t)})
+	must(t, err)
+	defer func() { must(t, joining.Close()) }()
+	w := (&node{Node: joining, t: t}).dial()
+	w.send(kmsg.NewPtrApiVersionsRequest())
+	w.expectEnd("the connection", syscall.ECONNRESET)
+}

@@ -1,0 +1,102 @@
+// Package metadata is the state machine of the metadata group: brokers, topics
+// and where their replicas are.
+package metadata
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const stateVersion = 1
+
+// Machine is a replication.Machine. Each command makes a new View, which shares
+// what did not change, so readers need no lock.
+type Machine struct {
+	// applied follows the log, and so goes back when the replica is reopened or replaced.
+	applied *View
+	view    atomic.Pointer[View]
+	changed wake.Signal
+}
+
+// NewMachine returns a machine that knows of nothing.
+func NewMachine() *Machine {
+	m := &Machine{applied: newView(&statepb.MetadataState{})}
+	m.view.Store(m.applied)
+	return m
+}
+
+// View returns the newest state that the machine has had. It never goes back: while a
+// damaged replica is copied again, users would seem deleted, or revoked ACLs in force.
+func (m *Machine) View() *View { return m.view.Load() }
+
+// Changed returns a channel that is closed when the view is next replaced.
+func (m *Machine) Changed() <-chan struct{} { return m.changed.Next() }
+
+// WaitFor returns a view that includes the command at index.
+func (m *Machine) WaitFor(ctx context.Context, index uint64) (*View, error) {
+	err := m.changed.Until(ctx, func() bool { return m.View().Index() >= index })
+	return m.View(), err
+}
+
+func (m *Machine) publish(view *View) {
+	if m.applied = view; view.Index() >= m.View().Index() {
+		m.view.Store(view)
+		m.changed.Broadcast()
+	}
+}
+
+// Apply implements replication.Machine. The result is a *statepb.MetadataResult.
+func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
+	var command statepb.MetadataCommand
+	if err := proto.Unmarshal(entry.Head, &command); err != nil {
+		return nil, fmt.Errorf("a metadata command is %w", replication.ErrUnreadable)
+	}
+	next, err := m.applied.With(&command, entry.Index)
+	if err != nil {
+		return nil, err
+	}
+	m.publish(next)
+	return &statepb.MetadataResult{Index: entry.Index}, nil
+}
+
+// Restore implements replication.Machine.
+func (m *Machine) Restore(state, _ []byte) error {
+	stored := new(statepb.MetadataState)
+	if err := proto.Unmarshal(state, stored); err != nil || stored.GetVersion() > stateVersion {
+		return fmt.Errorf("the metadata is %w", replication.ErrUnreadable)
+	}
+	m.publish(newView(stored))
+	return nil
+}
+
+// Checkpoint implements replication.Machine.
+func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
+	state, err = proto.Marshal(m.applied.state)
+	return state, nil, err
+}
+
+// StartSegment implements replication.Machine.
+func (m *Machine) StartSegment(uint64) {}
+
+// Retain implements replication.Machine. The metadata log shortens itself at each checkpoint.
+func (m *Machine) Retain(context.Context, replication.History) (replication.Retention, error) {
+	return replication.Retention{}, nil
+}
+
+// Genesis returns the state of a new cluster. Every founder computes the same.
+func Genesis(founders []*statepb.Broker) ([]byte, error) {
+	state := &statepb.MetadataState{Version: stateVersion, Index: 1, Brokers: founders}
+	state.Coordinators = &statepb.Topic{
+		Id:         CoordinatorsID,
+		Partitions: newPlanner(state).place(CoordinatorCount, min(len(founders), DefaultReplicas), 1),
+	}
+	return proto.MarshalOptions{Deterministic: true}.Marshal(state)
+}

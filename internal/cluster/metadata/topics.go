@@ -1,0 +1,161 @@
+package metadata
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+const (
+	maxPartitions        = 10_000
+	maxClusterPartitions = 100_000
+	maxReplicas          = 7
+	maxNameLength        = 249
+	// A broker that sleeps through more deletes than this keeps the oldest ones' data.
+	maxDeletedTopics = 10_000
+)
+
+// CheckName returns why a topic name is not allowed, or nil.
+func CheckName(name string) error {
+	if name == "" || len(name) > maxNameLength || name == "." || name == ".." || strings.ContainsFunc(name, func(c rune) bool { return !nameRune(c) }) {
+		return errcode.New(errcode.Invalid, `topic name %.300q is not valid: use 1 to %d of A-Z a-z 0-9 . _ - (but not "." or "..")`, name, maxNameLength)
+	}
+	return nil
+}
+
+func nameRune(c rune) bool {
+	return c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '.' || c == '_' || c == '-'
+}
+
+func (e edit) createTopic(c *statepb.CreateTopic) error {
+	if existing := e.before.Topic(c.GetName()); existing != nil {
+		if existing.GetId() == c.GetId() {
+			return nil // a retry
+		}
+		return errcode.New(errcode.TopicExists, "topic %q already exists", c.GetName())
+	}
+	if e.before.TopicByID(c.GetId()) != nil || e.before.Deleted(c.GetId()) {
+		return errcode.New(errcode.Invalid, "topic id %s has been used before", c.GetId())
+	}
+	_, err := e.addTopic(c)
+	return err
+}
+
+func (e edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
+	partitions, replicas := c.GetPartitions(), c.GetReplicationFactor()
+	if partitions == 0 {
+		partitions = 1
+	}
+	if replicas == 0 {
+		if replicas = 1; e.active() >= DefaultReplicas {
+			replicas = DefaultReplicas
+		}
+	}
+	if err := e.checkShape(0, partitions, replicas); err != nil {
+		return nil, err
+	}
+	if err := checkSettings(c.GetConfig(), replicas); err != nil {
+		return nil, err
+	}
+	planner := newPlanner(e.MetadataState)
+	planner.avoid(c.GetDown(), int(replicas))
+	placements := e.born(planner.place(int(partitions), int(replicas), e.Index))
+	topic := &statepb.Topic{Name: c.GetName(), Id: c.GetId(), Config: c.GetConfig(), ConfiguredMs: e.TimeMs, Partitions: placements}
+	e.Topics = append(e.Topics, topic)
+	return topic, nil
+}
+
+func (e edit) born(partitions []*statepb.Placement) []*statepb.Placement {
+	for _, p := range partitions {
+		p.CreatedMs = e.TimeMs
+	}
+	return partitions
+}
+
+func (e edit) checkShape(had int, partitions, replicas int32) error {
+	if partitions < 1 || partitions > maxPartitions {
+		return errcode.New(errcode.Invalid, "a topic has 1 to %d partitions, not %d", maxPartitions, partitions)
+	}
+	if int(partitions) < had {
+		return errcode.New(errcode.Invalid, "the topic has %d partitions, and their number can only grow", had)
+	}
+	total := int(partitions) - had
+	for _, topic := range e.Topics {
+		total += len(topic.GetPartitions())
+	}
+	if total > maxClusterPartitions {
+		return errcode.New(errcode.Invalid, "a cluster has at most %d partitions, and this would make %d", maxClusterPartitions, total)
+	}
+	if replicas < 1 || replicas > maxReplicas {
+		return errcode.New(errcode.InvalidReplication, "the replication factor is 1 to %d, not %d", maxReplicas, replicas)
+	}
+	if int(replicas) > e.active() {
+		return errcode.New(errcode.InvalidReplication, "replication factor %d needs %d brokers, and the cluster has %d", replicas, replicas, e.active())
+	}
+	return nil
+}
+
+func (e edit) alterTopic(a *statepb.AlterTopic) error {
+	if e.before.TopicByID(a.GetId()) == nil {
+		return errcode.New(errcode.UnknownTopic, "the topic has been deleted")
+	}
+	topic := e.topic(a.GetId())
+	had := len(topic.GetPartitions())
+	partitions, replicas := a.GetPartitions(), a.GetReplicationFactor()
+	if partitions == 0 {
+		partitions = int32(had)
+	}
+	if replicas == 0 {
+		replicas = int32(len(topic.GetPartitions()[0].GetReplicas()))
+	}
+	if err := e.checkShape(had, partitions, replicas); err != nil {
+		return err
+	}
+	planner := newPlanner(e.MetadataState)
+	planner.avoid(a.GetDown(), int(replicas))
+	planner.resize(topic, int(replicas), e.Index)
+	planner.focus(topic.GetPartitions())
+	topic.Partitions = append(topic.Partitions, e.born(planner.place(int(partitions)-had, int(replicas), e.Index))...)
+	if topic.Config == nil {
+		topic.Config = map[string]string{}
+	}
+	if len(a.GetConfig()) > 0 {
+		topic.ConfiguredMs = e.TimeMs
+	}
+	maps.Copy(topic.Config, a.GetConfig())
+	maps.DeleteFunc(topic.Config, func(_, value string) bool { return value == "" })
+	return checkSettings(topic.GetConfig(), replicas)
+}
+
+func checkSettings(config map[string]string, replicas int32) error {
+	settings, _ := topicconfig.Parse(config) // each value was checked before it was proposed
+	return settings.CheckReplicas(int(replicas))
+}
+
+func (e edit) deleteTopic(d *statepb.DeleteTopic) error {
+	topic := e.before.TopicByID(d.GetId())
+	if topic == nil {
+		return nil // a retry
+	}
+	if err := topic.CheckNotHeld(e.nowMs); err != nil {
+		return err
+	}
+	e.Topics = slices.DeleteFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == d.GetId() })
+	// The next topic of this name must not seem to be there at the same time.
+	e.TimeMs = max(e.TimeMs, d.GetTimeMs())
+	e.recordDeletion(&api.Deletion{
+		TopicId: d.GetId(), Topic: topic.GetName(), CreatedMs: topic.GetPartitions()[0].GetCreatedMs(),
+		TimeMs: d.GetTimeMs(), WrittenMs: d.GetWrittenMs(), EndTotal: d.GetEndTotal(),
+	})
+	return nil
+}
+
+func (e edit) recordDeletion(d *api.Deletion) {
+	d.MetadataIndex = e.Index
+	e.Deletions = append(e.Deletions[max(0, len(e.Deletions)+1-maxDeletedTopics):], d)
+}

@@ -1,0 +1,92 @@
+package coordstate
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const (
+	// Version 2 has subscribers and the order of staged offsets. A state with neither is
+	// written as version 1, since during an upgrade it may be sent to an older broker.
+	stateVersion = 2
+	// A cluster that has been backed up within backupLifeMs keeps backupSegments of history for the next backup.
+	backupSegments = 16
+	backupLifeMs   = 31 * 24 * 3_600_000
+)
+
+// Checkpoint implements replication.Machine.
+func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	stored := &statepb.CoordinatorState{
+		Version: 1, TimeMs: m.timeMs, RecentRequests: m.recent, ProtectedIndex: m.protectedIndex,
+		CommitFloorMs: m.commitFloorMs, Backup: m.backup,
+		Fences: sortedValues(m.groups.fences), Transactions: sortedValues(m.transactions.byID), Subscribers: m.groups.subscribers.toProto(),
+	}
+	for _, g := range sortedValues(m.groups.byName) {
+		stored.Groups = append(stored.Groups, g.toProto())
+	}
+	if len(stored.GetSubscribers()) > 0 || m.groups.hasOrderedOffsets() {
+		stored.Version = stateVersion
+	}
+	if state, err = proto.Marshal(stored); err != nil {
+		return nil, nil, err
+	}
+	lookup, err = proto.Marshal(m.journal.toProto())
+	return state, lookup, err
+}
+
+func sortedValues[K string | int64, V any](m map[K]V) []V {
+	values := make([]V, 0, len(m))
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		values = append(values, m[key])
+	}
+	return values
+}
+
+// Restore implements replication.Machine.
+func (m *Machine) Restore(state, lookup []byte) error {
+	var stored statepb.CoordinatorState
+	if err := proto.Unmarshal(state, &stored); err != nil || stored.GetVersion() > stateVersion {
+		return fmt.Errorf("the coordinator's state is %w", replication.ErrUnreadable)
+	}
+	var journal *statepb.OffsetJournal
+	if len(lookup) > 0 {
+		var err error
+		if journal, err = decodeJournal(lookup); err != nil {
+			return err
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.load(&stored)
+	m.journal.load(journal)
+	return nil
+}
+
+func (m *Machine) load(stored *statepb.CoordinatorState) {
+	m.timeMs, m.recent, m.protectedIndex = stored.GetTimeMs(), stored.GetRecentRequests(), stored.GetProtectedIndex()
+	m.commitFloorMs, m.backup = stored.GetCommitFloorMs(), cmp.Or(stored.GetBackup(), new(statepb.BackupState))
+	m.groups = loadGroups(stored, &m.journal)
+	m.transactions = loadTransactions(stored.GetTransactions())
+}
+
+// Retain implements replication.Machine. The state needs no old entry, but one
+// sealed segment is kept so that a follower just behind is not sent the whole state.
+func (m *Machine) Retain(_ context.Context, history replication.History) (replication.Retention, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	segments, keep := history.Segments(), 2
+	if tickedMs := m.backup.GetTickedMs(); tickedMs > 0 && m.timeMs-tickedMs < backupLifeMs {
+		keep = backupSegments
+	}
+	return replication.Retention{From: segments[max(0, len(segments)-keep)]}, nil
+}

@@ -1,0 +1,140 @@
+package coordstate
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/wake"
+)
+
+// ownership is who has a partition and who should. A partition goes to its target
+// only when it has no owner, so it never has two.
+type ownership struct {
+	owner     string
+	grant     uint64
+	target    string
+	revokedMs int64
+}
+
+type group struct {
+	name string
+	ledger
+	// staged holds the offsets of open transactions, by producer id.
+	staged map[int64]staged
+	// members are never changed once stored.
+	members map[string]*statepb.GroupMember
+	// classic is never changed once stored. It is nil while there are members of the other protocol.
+	classic *statepb.ClassicGroup
+	// partitions has every partition of the topics that the members read.
+	partitions  map[partitionKey]*ownership
+	version     uint64
+	activeMs    int64
+	retentionMs int64
+	changed     wake.Signal
+	// loneCommitMs is when a reader that is no member last moved the group on. It is only
+	// reported, and matters for seconds, so checkpoints leave it out.
+	loneCommitMs int64
+}
+
+func loadGroup(state *statepb.GroupState, j *journal) *group {
+	g := &group{
+		name: state.GetName(), version: state.GetVersion(), activeMs: state.GetActiveMs(), retentionMs: state.GetRetentionMs(),
+		ledger: newLedger(), staged: map[int64]staged{}, classic: state.GetClassic(),
+		members: map[string]*statepb.GroupMember{}, partitions: map[partitionKey]*ownership{},
+	}
+	g.set(state.GetOffsets())
+	g.journal, g.owner = j, g.name
+	g.loadPaces(state.GetPaces())
+	for _, s := range state.GetStaged() {
+		g.staged[s.GetProducerId()] = loadStaged(s)
+	}
+	for _, member := range state.GetMembers() {
+		g.members[member.GetId()] = member
+	}
+	for _, o := range state.GetOwnerships() {
+		g.partitions[refKey(o.GetPartition())] = &ownership{o.GetOwner(), o.GetGrant(), o.GetTarget(), o.GetRevokedMs()}
+	}
+	return g
+}
+
+func (g *group) toProto() *statepb.GroupState {
+	state := &statepb.GroupState{
+		Name: g.name, Version: g.version, ActiveMs: g.activeMs, RetentionMs: g.retentionMs,
+		Offsets: g.list(), Paces: g.listPaces(), Members: sortedValues(g.members), Classic: g.classic,
+	}
+	for _, id := range slices.Sorted(maps.Keys(g.staged)) {
+		state.Staged = append(state.Staged, g.staged[id].toProto(id))
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(g.partitions), partitionKey.compare) {
+		o := g.partitions[key]
+		state.Ownerships = append(state.Ownerships,
+			&statepb.Ownership{Partition: key.ref(), Owner: o.owner, Grant: o.grant, Target: o.target, RevokedMs: o.revokedMs})
+	}
+	return state
+}
+
+func (g *group) memberCount() int { return len(g.members) + len(g.classic.GetMembers()) }
+
+func (g *group) inUse() bool { return g.memberCount() > 0 || len(g.staged) > 0 }
+
+func (g *group) staticMember(staticID string) *statepb.GroupMember {
+	for _, member := range g.members {
+		if staticID != "" && member.GetStaticId() == staticID {
+			return member
+		}
+	}
+	return nil
+}
+
+// grow adds a topic's partitions, up to count.
+func (g *group) grow(topicID string, count int32) {
+	for partition := range count {
+		if key := (partitionKey{topicID, partition}); g.partitions[key] == nil {
+			g.partitions[key] = &ownership{}
+		}
+	}
+}
+
+// remove drops a member. Its successor, if it has one, inherits its targets.
+func (g *group) remove(id, successor string) {
+	delete(g.members, id)
+	for _, o := range g.partitions {
+		if o.owner == id {
+			*o = ownership{target: o.target}
+		}
+		if o.target == id {
+			o.target = successor
+		}
+	}
+}
+
+// rebalance follows a change of members or topics.
+func (g *group) rebalance(at step) {
+	assign(g.members, g.partitions)
+	g.settle(at)
+	g.touch(at)
+}
+
+// settle asks for the partitions that should move, and hands out those that are
+// free. One whose offset an open transaction may still change is not free: its
+// new owner would not know where to begin.
+func (g *group) settle(at step) (changed bool) {
+	for key, o := range g.partitions {
+		switch {
+		case o.owner == "" && o.target == "":
+			delete(g.partitions, key)
+		case o.owner == "" && !g.isStaged(key):
+			o.owner, o.grant, changed = o.target, at.index, true
+		case o.owner != "" && o.owner != o.target && o.revokedMs == 0:
+			o.revokedMs, changed = at.timeMs, true
+		}
+	}
+	return changed
+}
+
+// touch tells the members that there is news.
+func (g *group) touch(at step) {
+	g.version, g.activeMs = at.index, at.timeMs
+	g.changed.Broadcast()
+}

@@ -1,0 +1,234 @@
+package coordstate
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+)
+
+const (
+	maxGroups  = 100_000
+	maxMembers = 1000
+)
+
+type groups struct {
+	byName map[string]*group
+	// staging has the groups in which each producer has staged offsets.
+	staging map[int64][]*group
+	// fences are never changed once stored.
+	fences      map[int64]*statepb.Fence
+	subscribers subscribers
+	journal     *journal
+}
+
+func loadGroups(stored *statepb.CoordinatorState, j *journal) groups {
+	gs := groups{
+		byName: map[string]*group{}, staging: map[int64][]*group{}, fences: map[int64]*statepb.Fence{},
+		subscribers: loadSubscribers(stored.GetSubscribers()), journal: j,
+	}
+	for _, state := range stored.GetGroups() {
+		g := loadGroup(state, j)
+		gs.byName[g.name] = g
+		for id := range g.staged {
+			gs.staging[id] = append(gs.staging[id], g)
+		}
+	}
+	for _, fence := range stored.GetFences() {
+		gs.fences[fence.GetProducerId()] = fence
+	}
+	return gs
+}
+
+// open returns a group, or a new one that is kept only if it is passed to keep.
+func (gs groups) open(name string) (*group, error) {
+	if g := gs.byName[name]; g != nil {
+		return g, nil
+	}
+	if len(gs.byName) >= maxGroups {
+		return nil, errcode.New(errcode.Invalid, "a coordinator holds at most %d groups: delete some", maxGroups)
+	}
+	return loadGroup(&statepb.GroupState{Name: name}, gs.journal), nil
+}
+
+// keep stores a group, or drops it if it holds nothing.
+func (gs groups) keep(g *group) {
+	if gs.byName[g.name] = g; !g.inUse() && len(g.offsets) == 0 && g.classic == nil {
+		delete(gs.byName, g.name)
+	}
+}
+
+// admit fences a commit.
+func (gs groups) admit(g *group, c *statepb.CommitOffsets) error {
+	if c.GetCaller() != nil {
+		return gs.admitClassic(g, c)
+	}
+	transaction := c.GetTransaction()
+	if transaction != nil && transaction.GetEpoch() < gs.fences[transaction.GetProducerId()].GetNextEpoch() {
+		return errEnded(transaction)
+	}
+	if len(g.classic.GetMembers()) > 0 {
+		return errcode.New(errcode.NotOwner, "the partitions of group %q belong to Kafka clients", g.name)
+	}
+	for _, offset := range c.GetOffsets() {
+		// A partition between owners has grant 0, but is not anyone's to commit.
+		o := g.partitions[offsetKey(offset)]
+		if (o == nil && offset.GetGrant() != 0) || (o != nil && (o.owner == "" || o.grant != offset.GetGrant())) {
+			return errcode.New(errcode.NotOwner, "the committer does not own partition %d in group %q: the group has given it to another member, or will", offset.GetPartition(), g.name)
+		}
+	}
+	return nil
+}
+
+func (gs groups) commit(at step, c *statepb.CommitOffsets) error {
+	g, err := gs.open(c.GetGroup())
+	if err != nil {
+		return err
+	}
+	if err := gs.admit(g, c); err != nil {
+		return err
+	}
+	if c.GetTransaction() == nil {
+		g.move(at, moveOf(c), c.GetOffsets())
+		for _, o := range c.GetOffsets() {
+			g.supersede(o, at.index)
+		}
+	} else {
+		id := c.GetTransaction().GetProducerId()
+		if _, ok := g.staged[id]; !ok {
+			gs.staging[id] = append(gs.staging[id], g)
+		}
+		g.stage(at, c)
+		g.activeMs = at.timeMs
+	}
+	gs.keep(g)
+	return nil
+}
+
+func (gs groups) mark(at step, m *statepb.MarkOffsets) {
+	id := m.GetProducerId()
+	if m.GetSerial() <= gs.fences[id].GetSerial() {
+		return
+	}
+	gs.fences[id] = &statepb.Fence{ProducerId: id, NextEpoch: m.GetNextEpoch(), Serial: m.GetSerial(), TimeMs: at.timeMs}
+	for _, g := range gs.staging[id] {
+		if m.GetCommit() {
+			g.commitStaged(at, g.staged[id])
+		}
+		delete(g.staged, id)
+		if g.settle(at) {
+			g.touch(at)
+		}
+		gs.keep(g)
+	}
+	delete(gs.staging, id)
+}
+
+func errInUse(g *group) error {
+	if g.memberCount() == 0 {
+		return errcode.New(errcode.GroupInUse, "an open transaction holds offsets of group %q: wait for it, or abort it", g.name)
+	}
+	return errcode.New(errcode.GroupInUse, "group %q has %d live members: stop them first", g.name, g.memberCount())
+}
+
+func (gs groups) seek(at step, c *statepb.CommitOffsets) (before *statepb.GroupState, err error) {
+	g, err := gs.open(c.GetGroup())
+	if err != nil {
+		return nil, err
+	}
+	if g.inUse() {
+		return nil, errInUse(g)
+	}
+	before = g.toProto()
+	g.move(at, sought, c.GetOffsets())
+	gs.keep(g)
+	return before, nil
+}
+
+func (gs groups) delete(name string) error {
+	g := gs.byName[name]
+	if g != nil && g.inUse() {
+		return errInUse(g)
+	}
+	delete(gs.subscribers, name)
+	if g == nil {
+		return errcode.New(errcode.UnknownGroup, "there is no group %q", name)
+	}
+	gs.remove(g)
+	return nil
+}
+
+func (gs groups) remove(g *group) {
+	for _, o := range g.list() {
+		g.drop(offsetKey(o))
+	}
+	delete(gs.byName, g.name)
+}
+
+func (gs groups) join(at step, j *statepb.JoinGroup) error {
+	g, err := gs.open(j.GetGroup())
+	member := j.GetMember()
+	if err != nil || g.members[member.GetId()] != nil {
+		return err
+	}
+	if len(g.classic.GetMembers()) > 0 {
+		return errcode.New(errcode.GroupInUse, "the members of group %q are Kafka clients: stop them first, or use another group", g.name)
+	}
+	if earlier := g.staticMember(member.GetStaticId()); earlier != nil {
+		g.remove(earlier.GetId(), member.GetId())
+	} else if len(g.members) >= maxMembers {
+		return errcode.New(errcode.Invalid, "a group has at most %d members", maxMembers)
+	}
+	g.members[member.GetId()], g.retentionMs, g.classic = member, j.GetRetentionMs(), nil
+	for _, topic := range j.GetTopics() {
+		g.grow(topic.GetTopicId(), topic.GetPartitions())
+	}
+	g.rebalance(at)
+	gs.keep(g)
+	return nil
+}
+
+func (gs groups) leave(at step, ref *statepb.MemberRef) {
+	if g := gs.byName[ref.GetGroup()]; g != nil && g.members[ref.GetMemberId()] != nil {
+		g.remove(ref.GetMemberId(), "")
+		gs.subscribers.touch(at, g.name)
+		g.rebalance(at)
+		gs.keep(g)
+	}
+}
+
+func (gs groups) release(at step, r *statepb.Release) {
+	g := gs.byName[r.GetMember().GetGroup()]
+	if g == nil {
+		return
+	}
+	for _, released := range r.GetPartitions() {
+		if o := g.partitions[offsetKey(released)]; o != nil && o.owner == r.GetMember().GetMemberId() && o.grant == released.GetGrant() {
+			*o = ownership{target: o.target}
+		}
+	}
+	g.settle(at)
+	g.touch(at)
+}
+
+func (gs groups) updateTopics(at step, u *statepb.UpdateTopics) {
+	gs.subscribers.topicsDeleted(at, u.GetDeleted())
+	for _, g := range gs.byName {
+		g.forget(u.GetDeleted())
+		count := len(g.partitions)
+		maps.DeleteFunc(g.partitions, func(key partitionKey, _ *ownership) bool { return slices.Contains(u.GetDeleted(), key.topicID) })
+		changed := len(g.partitions) != count
+		for _, topic := range u.GetGrown() {
+			if id := topic.GetTopicId(); g.partitions[partitionKey{id, 0}] != nil {
+				gs.subscribers.topicGrew(g, topic)
+				g.grow(id, topic.GetPartitions())
+				changed = true
+			}
+		}
+		if changed {
+			g.rebalance(at)
+		}
+		gs.keep(g)
+	}
+}

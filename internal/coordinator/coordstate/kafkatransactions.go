@@ -1,0 +1,119 @@
+package coordstate
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+)
+
+// In Kafka's first transaction protocol a producer keeps its epoch from one
+// transaction to the next. The epoch changes only to fence the producer, and its
+// transactions are told apart by the serial of the decision that each follows.
+
+// ErrStillEnding refuses a Kafka producer's next transaction while the last lacks markers.
+var ErrStillEnding = errcode.New(errcode.Unavailable, "the previous transaction is still ending: one of its partitions may have no leader")
+
+func errNotOpen(ref *statepb.TransactionRef) error {
+	return errcode.New(errcode.TransactionEnded, "%q has no such open transaction", ref.GetId())
+}
+
+// initKafka gives an id that is already known its next epoch.
+func initKafka(at step, t *statepb.TransactionState, held *statepb.TransactionRef) error {
+	switch {
+	case held != nil && same(t.GetSuperseded(), held):
+		return nil // a retry, or the producer has noticed a timeout
+	case held != nil && (!t.GetKafka() || !same(t.GetCurrent(), held)):
+		return errFenced(held)
+	case isOpen(t):
+		decide(at, t, false, "another producer took its transactional id")
+	default:
+		advance(at, t)
+	}
+	t.Superseded = held
+	return nil
+}
+
+// heldByKafka returns the state of an id if ref is its Kafka producer's epoch.
+func (ts transactions) heldByKafka(ref *statepb.TransactionRef) (*statepb.TransactionState, error) {
+	t := ts.byID[ref.GetId()]
+	switch {
+	case t == nil || (t.GetCurrent().GetProducerId() != ref.GetProducerId() && !same(t.GetSuperseded(), ref)):
+		return nil, errcode.New(errcode.UnknownTransaction, "transactional id %q does not belong to producer %d, or has expired", ref.GetId(), ref.GetProducerId())
+	case !t.GetKafka() || !same(t.GetCurrent(), ref):
+		return nil, errFenced(ref)
+	}
+	return t, nil
+}
+
+// currentKafka is current for a Kafka producer.
+func (ts transactions) currentKafka(ref *statepb.TransactionRef) (*statepb.TransactionState, error) {
+	t, err := ts.heldByKafka(ref)
+	if err == nil && isEnding(t) {
+		return nil, ErrStillEnding
+	}
+	return t, err
+}
+
+// endKafka ends a Kafka producer's transaction, at its own request or someone else's.
+func (ts transactions) endKafka(at step, c *statepb.EndTransaction) ([]*statepb.TransactionState, error) {
+	ref := c.GetTransaction()
+	t, err := ts.heldByKafka(ref)
+	imposed := c.GetAbortReason() != ""
+	switch last := t.GetLast(); {
+	case err != nil:
+		return nil, err
+	case imposed && (!isOpen(t) || (c.AfterSerial != nil && c.GetAfterSerial() != last.GetSerial())):
+		return nil, errcode.New(errcode.UnknownTransaction, "%q has no open transaction", ref.GetId())
+	case !isOpen(t):
+		if !same(last.GetTransaction(), ref) || last.GetCommitted() != c.GetCommit() {
+			return nil, errNotOpen(ref)
+		}
+	case imposed:
+		// The producer does not know, so it must be fenced, or it would commit the rest as if it were the whole.
+		decide(at, t, false, c.GetAbortReason())
+		t.Superseded = ref
+	case c.GetCommit() && Overdue(t, at.timeMs):
+		decide(at, t, false, TimeoutReason(t))
+		t.Superseded = ref
+	default:
+		conclude(at, t, c.GetCommit(), "")
+		t.Last.KeepsEpoch, t.ActiveMs = true, at.timeMs
+	}
+	return ts.result(t), nil
+}
+
+// Verify returns the serial that a Kafka producer's open transaction follows, if the
+// participant is in it. Any marker with a later serial is that transaction's, or later still.
+func (m *Machine) Verify(v *statepb.VerifyParticipant) (afterSerial uint64, err error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	t, err := m.transactions.heldByKafka(v.GetTransaction())
+	if err != nil {
+		return 0, err
+	}
+	if _, found := slices.BinarySearchFunc(t.GetParticipants(), v.GetParticipant(), comparePartitions); !found {
+		return 0, errNotOpen(v.GetTransaction())
+	}
+	return t.GetLast().GetSerial(), nil
+}
+
+// Ending returns the decision of a transactional id that still lacks markers, or nil.
+func (m *Machine) Ending(id string) *statepb.Decision {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if t := m.transactions.busy[id]; isEnding(t) {
+		return proto.CloneOf(t.GetLast())
+	}
+	return nil
+}
+
+// NextEpoch returns the first epoch that a decision's markers do not fence.
+func NextEpoch(d *statepb.Decision) int32 {
+	if d.GetKeepsEpoch() {
+		return d.GetTransaction().GetEpoch()
+	}
+	return d.GetTransaction().GetEpoch() + 1
+}

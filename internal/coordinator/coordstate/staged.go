@@ -1,0 +1,106 @@
+package coordstate
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/millpond-log/millpond/internal/format/statepb"
+)
+
+// staged is the offsets of one open transaction.
+//
+// A Kafka client's commit can move an offset back, so it matters which of two is the later.
+// As in Kafka, that is the order in which they were sent, not that of the markers.
+type staged struct {
+	ledger
+	afterSerial uint64
+	// orders has an entry for each offset that was staged by an ordered commit.
+	orders map[partitionKey]order
+}
+
+// order is a statepb.StagedOrder.
+type order struct {
+	index      uint64
+	superseded bool
+}
+
+func newStaged(afterSerial uint64) staged {
+	return staged{newLedger(), afterSerial, map[partitionKey]order{}}
+}
+
+func loadStaged(state *statepb.StagedOffsets) staged {
+	s := newStaged(state.GetAfterSerial())
+	s.advance(state.GetOffsets())
+	for _, o := range state.GetOrders() {
+		s.orders[refKey(o.GetPartition())] = order{o.GetIndex(), o.GetSuperseded()}
+	}
+	return s
+}
+
+func (s staged) toProto(producerID int64) *statepb.StagedOffsets {
+	state := &statepb.StagedOffsets{ProducerId: producerID, Offsets: s.list(), AfterSerial: s.afterSerial}
+	for _, key := range slices.SortedFunc(maps.Keys(s.orders), partitionKey.compare) {
+		state.Orders = append(state.Orders, &statepb.StagedOrder{Partition: key.ref(), Index: s.orders[key].index, Superseded: s.orders[key].superseded})
+	}
+	return state
+}
+
+// effective returns the offsets that the transaction's commit would store.
+func (s staged) effective() []*statepb.Offset {
+	return slices.DeleteFunc(s.list(), func(o *statepb.Offset) bool { return s.orders[offsetKey(o)].superseded })
+}
+
+func (g *group) stage(at step, c *statepb.CommitOffsets) {
+	id := c.GetTransaction().GetProducerId()
+	if _, ok := g.staged[id]; !ok {
+		g.staged[id] = newStaged(c.GetAfterSerial())
+	}
+	s := g.staged[id]
+	s.advance(c.GetOffsets())
+	for _, o := range c.GetOffsets() {
+		if c.GetOrdered() {
+			s.orders[offsetKey(o)] = order{index: at.index}
+		} else {
+			delete(s.orders, offsetKey(o))
+		}
+	}
+}
+
+// supersede follows a commit that was sent at index. Offsets that were staged before it give way, unless it was ignored.
+func (g *group) supersede(committed *statepb.Offset, index uint64) {
+	key := offsetKey(committed)
+	if g.offsets[key] > max(committed.GetOffset(), 0) {
+		return
+	}
+	for _, s := range g.staged {
+		if earlier, ok := s.orders[key]; ok && earlier.index < index {
+			s.orders[key] = order{earlier.index, true}
+		}
+	}
+}
+
+func (g *group) commitStaged(at step, s staged) {
+	offsets := s.effective()
+	g.move(at, processed, offsets)
+	for _, o := range offsets {
+		g.supersede(o, s.orders[offsetKey(o)].index)
+	}
+}
+
+func (g *group) isStaged(key partitionKey) bool {
+	for _, s := range g.staged {
+		if _, ok := s.offsets[key]; ok {
+			return true
+		}
+	}
+	return false
+}
+
+func (gs groups) hasOrderedOffsets() bool {
+	for id, staging := range gs.staging {
+		if slices.ContainsFunc(staging, func(g *group) bool { return len(g.staged[id].orders) > 0 }) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,226 @@
+package coordstate
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+)
+
+const (
+	// An idle transactional id is forgotten after this long. Beyond maxTransactionalIDs,
+	// the one idle for longest goes sooner. Its producer is then fenced.
+	transactionalIDLifeMs = int64(7 * 24 * time.Hour / time.Millisecond)
+	maxTransactionalIDs   = 20_000
+	// The last epoch is never used, so that a marker can fence the one before it.
+	lastEpoch = math.MaxInt16
+	// An id remembers this many earlier holders, whose late requests must not take it back.
+	maxReplacedHolders = 8
+)
+
+type transactions struct {
+	byID map[string]*statepb.TransactionState
+	// busy has the ids with a transaction that is open or still lacks markers.
+	busy map[string]*statepb.TransactionState
+}
+
+func loadTransactions(states []*statepb.TransactionState) transactions {
+	ts := transactions{byID: map[string]*statepb.TransactionState{}, busy: map[string]*statepb.TransactionState{}}
+	for _, state := range states {
+		ts.store(state)
+	}
+	return ts
+}
+
+func (ts transactions) store(t *statepb.TransactionState) {
+	id := t.GetCurrent().GetId()
+	if ts.byID[id], ts.busy[id] = t, t; !isOpen(t) && !isEnding(t) {
+		delete(ts.busy, id)
+	}
+}
+
+func isOpen(t *statepb.TransactionState) bool { return len(t.GetParticipants()) > 0 }
+
+func isEnding(t *statepb.TransactionState) bool { return len(t.GetLast().GetUnmarked()) > 0 }
+
+// Overdue reports whether a transaction is open past its timeout.
+func Overdue(t *statepb.TransactionState, nowMs int64) bool {
+	return isOpen(t) && nowMs-t.GetStartedMs() > t.GetTimeoutMs()
+}
+
+// TimeoutReason is the abort reason of a transaction that is overdue.
+func TimeoutReason(t *statepb.TransactionState) string {
+	return fmt.Sprintf("it ran past its timeout of %v", time.Duration(t.GetTimeoutMs())*time.Millisecond)
+}
+
+func same(a, b *statepb.TransactionRef) bool {
+	return a != nil && a.GetProducerId() == b.GetProducerId() && a.GetEpoch() == b.GetEpoch()
+}
+
+func errEnded(ref *statepb.TransactionRef) error {
+	return errcode.New(errcode.TransactionEnded, "the transaction of %q in epoch %d has ended", ref.GetId(), ref.GetEpoch())
+}
+
+func errFenced(ref *statepb.TransactionRef) error {
+	return errcode.New(errcode.ProducerFenced, "transactional id %q has another holder, or has expired: epoch %d is fenced", ref.GetId(), ref.GetEpoch())
+}
+
+// advance moves an id on to a transaction that no earlier request can name.
+func advance(at step, t *statepb.TransactionState) {
+	next := &statepb.TransactionRef{Id: t.GetCurrent().GetId(), ProducerId: t.GetCurrent().GetProducerId(), Epoch: t.GetCurrent().GetEpoch() + 1}
+	if next.GetEpoch() >= lastEpoch {
+		next.ProducerId, next.Epoch = at.spareID, 0
+	}
+	t.Current, t.Superseded, t.ActiveMs = next, nil, at.timeMs
+}
+
+// decide ends the current transaction, and its epoch.
+func decide(at step, t *statepb.TransactionState, commit bool, abortReason string) {
+	conclude(at, t, commit, abortReason)
+	advance(at, t)
+}
+
+// conclude ends the current transaction. From this entry on, the outcome is fixed.
+func conclude(at step, t *statepb.TransactionState, commit bool, abortReason string) {
+	var afterSerial uint64
+	if t.GetKafka() {
+		afterSerial = t.GetLast().GetSerial()
+	}
+	t.Last = &statepb.Decision{
+		Transaction: t.GetCurrent(), Committed: commit, AbortReason: abortReason, Holder: t.GetHolder(),
+		Serial: at.index, StartedMs: t.GetStartedMs(), Unmarked: t.GetParticipants(), AfterSerial: afterSerial,
+	}
+	if commit {
+		t.Last.CommitTimeMs = at.commitMs
+	}
+	t.Participants, t.StartedMs = nil, 0
+}
+
+func (ts transactions) result(t *statepb.TransactionState) []*statepb.TransactionState {
+	ts.store(t)
+	return []*statepb.TransactionState{proto.CloneOf(t)}
+}
+
+func (ts transactions) init(at step, c *statepb.InitTransactions) ([]*statepb.TransactionState, error) {
+	t := ts.byID[c.GetId()]
+	switch {
+	case t == nil:
+		if !ts.makeRoom() {
+			return nil, errcode.New(errcode.Unavailable, "a coordinator has at most %d open transactions", maxTransactionalIDs)
+		}
+		t = &statepb.TransactionState{Current: &statepb.TransactionRef{Id: c.GetId(), ProducerId: at.spareID}, ActiveMs: at.timeMs}
+	case c.GetKafka():
+		if err := initKafka(at, t, c.GetHeld()); err != nil {
+			return nil, err
+		}
+	case t.GetHolder() == c.GetHolder(): // a retry
+	case slices.Contains(t.GetReplacedHolders(), c.GetHolder()):
+		return nil, errcode.New(errcode.ProducerFenced, "another producer has taken transactional id %q from this holder", c.GetId())
+	case isOpen(t):
+		decide(at, t, false, "another producer took its transactional id")
+	default:
+		advance(at, t)
+	}
+	if old := t.GetHolder(); old != 0 && old != c.GetHolder() {
+		t.ReplacedHolders = appendBounded(t.GetReplacedHolders(), old, maxReplacedHolders)
+	}
+	t.Holder, t.Kafka, t.TimeoutMs = c.GetHolder(), c.GetKafka(), c.GetTimeoutMs()
+	return ts.result(t), nil
+}
+
+func (ts transactions) makeRoom() bool {
+	if len(ts.byID) < maxTransactionalIDs {
+		return true
+	}
+	var oldest *statepb.TransactionState
+	for id, t := range ts.byID {
+		older := oldest == nil || t.GetActiveMs() < oldest.GetActiveMs() ||
+			(t.GetActiveMs() == oldest.GetActiveMs() && id < oldest.GetCurrent().GetId())
+		if older && ts.busy[id] == nil {
+			oldest = t
+		}
+	}
+	delete(ts.byID, oldest.GetCurrent().GetId())
+	return oldest != nil
+}
+
+// current returns the state of an id if ref is its current transaction.
+func (ts transactions) current(ref *statepb.TransactionRef) (*statepb.TransactionState, error) {
+	t := ts.byID[ref.GetId()]
+	switch {
+	case t.GetKafka():
+	case same(t.GetCurrent(), ref):
+		if isEnding(t) {
+			return nil, errcode.New(errcode.Unavailable, "the previous transaction of %q is still ending: one of its partitions may have no leader", ref.GetId())
+		}
+		return t, nil
+	case same(t.GetLast().GetTransaction(), ref) && t.GetLast().GetHolder() == t.GetHolder():
+		return nil, errEnded(ref)
+	}
+	return nil, errFenced(ref)
+}
+
+func comparePartitions(a, b *statepb.PartitionRef) int { return refKey(a).compare(refKey(b)) }
+
+func (ts transactions) add(at step, c *statepb.AddParticipants) error {
+	current := ts.current
+	if c.GetKafka() {
+		current = ts.currentKafka
+	}
+	t, err := current(c.GetTransaction())
+	if err != nil {
+		return err
+	}
+	if !isOpen(t) {
+		t.StartedMs = at.timeMs
+	}
+	t.Participants = slices.CompactFunc(slices.SortedFunc(slices.Values(slices.Concat(t.GetParticipants(), c.GetParticipants())), comparePartitions),
+		func(a, b *statepb.PartitionRef) bool { return refKey(a) == refKey(b) })
+	ts.store(t)
+	return nil
+}
+
+func (ts transactions) end(at step, c *statepb.EndTransaction) ([]*statepb.TransactionState, error) {
+	ref := c.GetTransaction()
+	if t := ts.byID[ref.GetId()]; c.GetKafka() || (t.GetKafka() && same(t.GetCurrent(), ref) && c.GetAbortReason() != "") {
+		return ts.endKafka(at, c)
+	} else if same(t.GetLast().GetTransaction(), ref) {
+		return ts.result(t), nil
+	}
+	t, err := ts.current(ref)
+	switch {
+	case err != nil:
+		return nil, err
+	case c.GetAbortReason() != "" && !isOpen(t):
+		return nil, errcode.New(errcode.UnknownTransaction, "%q has no open transaction", ref.GetId())
+	case c.GetCommit() && Overdue(t, at.timeMs):
+		decide(at, t, false, TimeoutReason(t))
+	default:
+		decide(at, t, c.GetCommit(), c.GetAbortReason())
+	}
+	return ts.result(t), nil
+}
+
+func (ts transactions) complete(c *statepb.Completed) {
+	if t := ts.busy[c.GetId()]; t != nil && t.GetLast().GetSerial() == c.GetSerial() {
+		t.Last.Unmarked = nil
+		ts.store(t)
+	}
+}
+
+// Includes reports whether a transaction is open with all these participants.
+// They are then certain to get its marker, even if this state is out of date.
+func (m *Machine) Includes(c *statepb.AddParticipants) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	t, err := m.transactions.current(c.GetTransaction())
+	return err == nil && !slices.ContainsFunc(c.GetParticipants(), func(p *statepb.PartitionRef) bool {
+		_, found := slices.BinarySearchFunc(t.GetParticipants(), p, comparePartitions)
+		return !found
+	})
+}

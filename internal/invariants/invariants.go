@@ -1,0 +1,15 @@
+// Package invariants checks, in test builds, what the comments in the core state. Write
+//
+//	if invariants.Enabled && commit > last {
+//		invariants.Violated("commit index %d is past the last entry %d", commit, last)
+//	}
+//
+// The compiler drops the check unless the build has the invariants tag or the race detector.
+package invariants
+
+import "fmt"
+
+// Violated stops the program, since nothing that it does from here on can be trusted.
+func Violated(format string, args ...any) {
+	panic("invariant violated: " + fmt.Sprintf(format, args...))
+}

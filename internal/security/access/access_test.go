@@ -1,0 +1,163 @@
+package access
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/certs"
+	"github.com/millpond-log/millpond/internal/security/credential"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+const password, here = "correct horse", "127.0.0.1:1"
+
+// directory has one user.
+type directory struct {
+	user             *api.User
+	behind, starting bool
+}
+
+func (d *directory) User(name string) *api.User {
+	if name == d.user.GetName() {
+		return d.user
+	}
+	return nil
+}
+
+func (d *directory) Current() bool { return !d.behind }
+
+func (d *directory) CaughtUp() bool { return !d.starting }
+
+func (d *directory) ClusterID() string { return "cluster" }
+
+func newGuard(t *testing.T) (*Guard, *directory) {
+	verifiers, err := credential.New(password)
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := &directory{user: &api.User{Name: "ada", Verifiers: verifiers}}
+	return NewGuard(d, slog.New(slog.DiscardHandler)), d
+}
+
+func expect(t *testing.T, what string, err error, want errcode.Code) {
+	t.Helper()
+	if errcode.CodeOf(err) != want {
+		t.Errorf("%s: %v, want %v", what, err, want)
+	}
+}
+
+func TestAnACLCoversItsNameOrItsPrefix(t *testing.T) {
+	for _, c := range []struct {
+		acl    string
+		prefix bool
+		topic  string
+		want   bool
+	}{
+		{"orders", false, "orders", true}, {"orders", false, "orders2", false}, {"orders", false, "order", false}, {"orders", false, "", false},
+		{"team.", true, "team.a", true}, {"team.", true, "team.", true}, {"team.", true, "team", false}, {"team.", true, "x.team.a", false},
+		{"", true, "anything", true},
+	} {
+		acl := &api.Acl{Permission: Read, Kind: Topic("").kind, Name: c.acl, Prefix: c.prefix}
+		if allows(acl, Read, Topic(c.topic)) != c.want || allows(acl, See, Topic(c.topic)) != c.want || allows(acl, See, Cluster) {
+			t.Errorf("%+v", c)
+		}
+	}
+}
+
+func TestOnlyTheRightPasswordLogsInEvenOnceItIsRemembered(t *testing.T) {
+	g, _ := newGuard(t)
+	for range 2 {
+		for _, wrong := range [][2]string{{"ada", password + "\x00"}, {"ada", "Correct horse"}, {"ada", ""}, {"bob", password}, {"", ""}} {
+			_, err := g.Password(t.Context(), here, wrong[0], wrong[1])
+			expect(t, wrong[0]+":"+wrong[1], err, errcode.Unauthenticated)
+		}
+		if _, err := g.Password(t.Context(), here, "ada", password); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if failed, _ := g.Refusals(); failed != 10 {
+		t.Errorf("%d logins have failed", failed)
+	}
+}
+
+func TestGuessersDoNotHoldUpAUserWhoHasLoggedIn(t *testing.T) {
+	g, _ := newGuard(t)
+	if _, err := g.Password(t.Context(), here, "ada", password); err != nil {
+		t.Fatal(err)
+	}
+	for g.hashing.cores.TryAcquire(1) {
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := g.Password(ended, here, "ada", "a guess that waits")
+	expect(t, "a guess", err, errcode.Unavailable)
+	if _, err := g.Password(ended, here, "ada", password); err != nil {
+		t.Error(err)
+	}
+	if failed, _ := g.Refusals(); failed != 1 {
+		t.Errorf("%d failures are counted for a guess that gave up", failed)
+	}
+}
+
+func TestANodeThatHasStartedTrustsItsUsersOnlyOnceItCatchesUpOrIsCutOff(t *testing.T) {
+	g, d := newGuard(t)
+	d.user.Acls, d.behind, d.starting = []*api.Acl{{Permission: Admin, Kind: Cluster.kind}}, true, true
+	g.started = time.Now().Add(time.Hour) // however slowly the test runs
+	_, err := g.Password(t.Context(), here, "ada", password)
+	expect(t, "a password, at the start", err, errcode.Unavailable)
+	_, conclude := g.Challenge("ada", credential.SHA512)
+	_, err = conclude(true)
+	expect(t, "SCRAM, at the start", err, errcode.Unavailable)
+
+	g.started = time.Now().Add(-catchUpWait)
+	caller, err := g.Password(t.Context(), here, "ada", password)
+	if err != nil || caller.Check(Write, Topic("t")) != nil {
+		t.Fatalf("a node that is cut off serves no records: %v", err)
+	}
+	expect(t, "a change of users", caller.Check(Admin, Cluster), errcode.Unavailable)
+	expect(t, "a change of a topic", caller.Frozen().CheckConfigure("t", nil), errcode.Unavailable)
+	if d.starting = false; caller.Check(Admin, Cluster) != nil {
+		t.Error("an admin is refused by a node that has caught up")
+	}
+}
+
+func TestANodeThatMayBeBehindSendsTheCallerElsewhere(t *testing.T) {
+	g, d := newGuard(t)
+	d.user.Acls, d.behind = []*api.Acl{{Permission: Read, Kind: Cluster.kind}}, true
+	_, err := g.Password(t.Context(), here, "new", password)
+	expect(t, "an unknown user", err, errcode.Unavailable)
+	caller, err := g.Password(t.Context(), here, "ada", password)
+	if err != nil || caller.Check(Read, Cluster) != nil {
+		t.Fatalf("a known user is refused: %v", err)
+	}
+	expect(t, "while behind", caller.Check(Admin, Cluster), errcode.Unavailable)
+	d.behind = false
+	expect(t, "when current", caller.Check(Admin, Cluster), errcode.Denied)
+}
+
+func TestOnlyAVerifiedAdminCertificateThatIsInDateLogsIn(t *testing.T) {
+	g, _ := newGuard(t)
+	leaf := func(role certs.Role, life time.Duration) []*x509.Certificate {
+		return []*x509.Certificate{{Subject: pkix.Name{OrganizationalUnit: []string{string(role)}}, NotAfter: time.Now().Add(life)}}
+	}
+	for what, state := range map[string]*tls.ConnectionState{
+		"no TLS":     nil,
+		"none":       {},
+		"unverified": {PeerCertificates: leaf(certs.Admin, time.Hour)},
+		"a broker's": {VerifiedChains: [][]*x509.Certificate{leaf(certs.Broker, time.Hour)}},
+		"expired":    {VerifiedChains: [][]*x509.Certificate{leaf(certs.Admin, -time.Hour)}},
+	} {
+		caller, err := g.Unnamed(state)
+		expect(t, what, err, errcode.Unauthenticated)
+		expect(t, what, caller.Check(See, Cluster), errcode.Unauthenticated)
+	}
+	if caller, err := g.Unnamed(&tls.ConnectionState{VerifiedChains: [][]*x509.Certificate{leaf(certs.Admin, time.Hour)}}); err != nil || !caller.Allows(Admin, Cluster) {
+		t.Errorf("an admin is refused: %v", err)
+	}
+}

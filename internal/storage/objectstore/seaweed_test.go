@@ -1,0 +1,181 @@
+//go:build interop
+
+package objectstore
+
+import (
+	"fmt"
+	"io/fs"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/millpond-log/millpond/internal/testkit/seaweed"
+)
+
+func TestSeaweedFS(t *testing.T) {
+	t.Parallel()
+	server := seaweed.Start(t)
+	var prefixes atomic.Int64
+	// fresh returns an empty store behind a proxy of its own.
+	fresh := func(t *testing.T) (Store, *seaweed.Proxy) {
+		proxy := server.Proxy(t)
+		return openWith(t, proxy.URL(fmt.Sprint("my tests/", prefixes.Add(1))), seaweed.Env()...), proxy
+	}
+	run := func(name string, test func(*testing.T, Store, *seaweed.Proxy)) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s, proxy := fresh(t)
+			test(t, s, proxy)
+		})
+	}
+	t.Run("contract", func(t *testing.T) {
+		t.Parallel()
+		// With no region, which the server is then asked for.
+		runContract(t, func(t *testing.T) Store {
+			return openWith(t, server.URL(fmt.Sprint(prefixes.Add(1))), append(seaweed.Env(), "AWS_REGION=")...)
+		})
+	})
+	run("full pages", fullPages)
+	run("small pages", smallPages)
+	run("a failed page is an error", failedPageIsAnError)
+	for fault, text := range map[seaweed.Fault]string{seaweed.ServerError: "500", seaweed.CutUpload: "", seaweed.CorruptUpload: "Digest"} {
+		run(string(fault), func(t *testing.T, s Store, proxy *seaweed.Proxy) { failedUploadLeavesNothing(t, s, proxy, fault, text) })
+	}
+	run("a lost answer leaves a whole object", lostAnswerLeavesAWholeObject)
+	run("one failure is retried", oneFailureIsRetried)
+	run("a cut download is no short object", cutDownloadIsNoShortObject)
+	t.Run("refusals", func(t *testing.T) {
+		t.Parallel()
+		refusals(t, server.URL("refused"))
+	})
+}
+
+func fullPages(t *testing.T, s Store, proxy *seaweed.Proxy) {
+	var names []string
+	for i := range 1100 {
+		names = append(names, fmt.Sprintf("log/01/%06d/%012d.data", i/300, i))
+	}
+	putNames(t, s, names...)
+	wantList(t, s, "log/", "", names...)
+	wantList(t, s, "log/", names[50], names[51:]...)
+	wantList(t, s, "log/", names[950], names[951:]...)
+	for _, err := range s.List(t.Context(), "log/", "") {
+		check(t, err)
+		break
+	}
+	if got, want := proxy.Pages(), 2+2+1+1; got != want {
+		t.Errorf("fetched %d pages, want %d", got, want)
+	}
+}
+
+func smallPages(t *testing.T, s Store, proxy *seaweed.Proxy) {
+	putNames(t, s, backupNames...)
+	for _, maxKeys := range []int{1, 2, 5} {
+		proxy.LimitPages(maxKeys)
+		before := proxy.Pages()
+		wantList(t, s, "", "", backupNames...)
+		if pages := proxy.Pages() - before; pages*maxKeys < len(backupNames) {
+			t.Errorf("%d pages of %d held %d names", pages, maxKeys, len(backupNames))
+		}
+	}
+	proxy.LimitPages(2)
+	wantListsFromEveryPosition(t, s, backupNames, "log/", "runs/")
+}
+
+func failedPageIsAnError(t *testing.T, s Store, proxy *seaweed.Proxy) {
+	putNames(t, s, backupNames...)
+	proxy.LimitPages(3)
+	for _, fault := range []seaweed.Fault{seaweed.ServerError, seaweed.CutDownload} {
+		proxy.FailWhen(func(r *http.Request) seaweed.Fault {
+			if r.URL.Query().Has("continuation-token") {
+				return fault
+			}
+			return seaweed.None
+		})
+		names, err := collect(t.Context(), s, "", "")
+		wantPassing(t, err, "list")
+		if !slices.Equal(names, backupNames[:3]) {
+			t.Errorf("%s: got %q before the error", fault, names)
+		}
+	}
+}
+
+func always(fault seaweed.Fault) func(*http.Request) seaweed.Fault {
+	return func(*http.Request) seaweed.Fault { return fault }
+}
+
+func failedUploadLeavesNothing(t *testing.T, s Store, proxy *seaweed.Proxy, fault seaweed.Fault, text string) {
+	putNames(t, s, "log/old")
+	// SeaweedFS stores a large body in several chunks as it arrives.
+	large := pattern(1, 25<<20)
+	for _, data := range [][]byte{large[:100], large} {
+		proxy.FailWhen(always(fault))
+		wantPassing(t, s.Put(t.Context(), "log/old", data), text)
+		wantPassing(t, s.Put(t.Context(), "log/new", data), text)
+		proxy.FailWhen(nil)
+		wantObject(t, s, "log/old", []byte("log/old"))
+		_, err := s.Get(t.Context(), "log/new", len(data))
+		wantPermanent(t, err, fs.ErrNotExist, "log/new")
+		wantList(t, s, "log/", "", "log/old")
+	}
+	check(t, s.Put(t.Context(), "log/new", large))
+	wantObject(t, s, "log/new", large)
+}
+
+func lostAnswerLeavesAWholeObject(t *testing.T, s Store, proxy *seaweed.Proxy) {
+	data := pattern(1, 1<<20)
+	proxy.FailWhen(always(seaweed.LoseAnswer))
+	wantPassing(t, s.Put(t.Context(), "x", data), "write")
+	proxy.FailWhen(nil)
+	wantObject(t, s, "x", data)
+}
+
+func oneFailureIsRetried(t *testing.T, s Store, proxy *seaweed.Proxy) {
+	for i, fault := range []seaweed.Fault{seaweed.ServerError, seaweed.CutUpload} {
+		proxy.FailWhen(func(*http.Request) seaweed.Fault {
+			if proxy.Faults() == i {
+				return fault
+			}
+			return seaweed.None
+		})
+		data := pattern(i, 1<<20)
+		check(t, s.Put(t.Context(), "x", data[:10], data[10:]))
+		wantObject(t, s, "x", data)
+	}
+	if got := proxy.Faults(); got != 2 {
+		t.Errorf("%d requests failed, want 2", got)
+	}
+}
+
+func cutDownloadIsNoShortObject(t *testing.T, s Store, proxy *seaweed.Proxy) {
+	check(t, s.Put(t.Context(), "x", pattern(1, 1<<20)))
+	proxy.FailWhen(always(seaweed.CutDownload))
+	_, err := s.Get(t.Context(), "x", 1<<20)
+	wantPassing(t, err, "EOF")
+	wantPassing(t, s.ReadAt(t.Context(), "x", make([]byte, 1000), 10), "EOF")
+}
+
+func refusals(t *testing.T, url string) {
+	for _, region := range []string{"AWS_REGION=", "AWS_REGION=us-east-1"} {
+		env := slices.Clip(append(seaweed.Env(), region))
+		for text, s := range map[string]Store{
+			"403 SignatureDoesNotMatch":          openWith(t, url, append(env, "AWS_SECRET_ACCESS_KEY=wrong")...),
+			"403 InvalidAccessKeyId":             openWith(t, url, append(env, "AWS_ACCESS_KEY_ID=wrong")...),
+			`the bucket "absent" does not exist`: openWith(t, strings.Replace(url, seaweed.Bucket, "absent", 1), env...),
+		} {
+			_, err := collect(t.Context(), s, "runs/", "")
+			wantPermanent(t, err, nil, text)
+			_, err = s.Get(t.Context(), "runs/1", 1)
+			wantPermanent(t, err, nil, text)
+			wantPermanent(t, s.ReadAt(t.Context(), "runs/1", make([]byte, 1), 0), nil, text)
+			err = s.Put(t.Context(), "runs/1", []byte("x"))
+			if strings.Contains(text, "absent") && region != "AWS_REGION=" {
+				// SeaweedFS takes the write for a wish to create the bucket, which these keys may not.
+				text = "403 AccessDenied"
+			}
+			wantPermanent(t, err, nil, text)
+		}
+	}
+}

@@ -1,0 +1,122 @@
+package segment
+
+import (
+	"bytes"
+	"container/list"
+	"crypto/rand"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"github.com/millpond-log/millpond/internal/storage/vfs"
+	"github.com/millpond-log/millpond/internal/tally"
+)
+
+const defaultMaxOpenFiles = 256
+
+// PoolConfig holds the bounds that all logs of a node share.
+type PoolConfig struct {
+	// FS defaults to vfs.OS.
+	FS vfs.FS
+	// MaxOpenFiles bounds the descriptors of all logs. It defaults to 256.
+	MaxOpenFiles int
+	// TailCacheBytes bounds the cache of recent entries. Zero turns it off.
+	TailCacheBytes int64
+	// Syncs, if set, counts how long the syncs of appended entries take.
+	Syncs *tally.Histogram
+}
+
+// Pool opens logs and holds their shared caches. It starts no goroutine.
+// A directory must not be created, opened or removed while its log is open.
+type Pool struct {
+	fs        vfs.FS
+	files     *fileCache
+	tail      tailCache
+	layouts   layoutCache
+	syncs     *tally.Histogram
+	lastLogID atomic.Uint64
+	// suspects holds the directories where the page cache may show bytes that
+	// a failed sync left off the disk.
+	suspects sync.Map
+}
+
+// NewPool returns a pool with the given bounds.
+func NewPool(config PoolConfig) *Pool {
+	if config.FS == nil {
+		config.FS = vfs.OS
+	}
+	if config.MaxOpenFiles <= 0 {
+		config.MaxOpenFiles = defaultMaxOpenFiles
+	}
+	files := newFileCache(config.FS, config.MaxOpenFiles)
+	return &Pool{
+		fs:      slottedFS{FS: config.FS, files: files},
+		files:   files,
+		syncs:   config.Syncs,
+		tail:    tailCache{maxBytes: max(config.TailCacheBytes, 0)},
+		layouts: layoutCache{byKey: map[segmentKey]*list.Element{}},
+	}
+}
+
+func (p *Pool) directory(dir string) directory { return directory{fs: p.fs, path: filepath.Clean(dir)} }
+
+// Create durably replaces whatever dir holds with an empty log whose first
+// entry will be base.Index+1. A crash leaves the old log, none, or the new.
+func (p *Pool) Create(dir string, base Checkpoint) (*Log, error) {
+	d, salt := p.directory(dir), newSalt()
+	base, err := asBase(base)
+	if err == nil {
+		err = p.remove(d)
+	}
+	if err == nil {
+		err = vfs.MkdirDurable(p.fs, d.path)
+	}
+	if err == nil {
+		err = d.startAfter(base, salt)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("create log %q: %w", dir, err)
+	}
+	return p.newLog(d, base, salt), nil
+}
+
+// Remove durably deletes dir. A missing dir is no error.
+func (p *Pool) Remove(dir string) error {
+	if err := p.remove(p.directory(dir)); err != nil {
+		return fmt.Errorf("remove log %q: %w", dir, err)
+	}
+	return nil
+}
+
+func (p *Pool) remove(d directory) error {
+	if exists, err := p.fs.Exists(d.path); !exists {
+		return err
+	}
+	// Without its base, what is left is no log.
+	if err := d.remove(d.join(baseName)); err != nil {
+		return err
+	}
+	if err := d.sync(); err != nil {
+		return err
+	}
+	p.suspects.Delete(d.path)
+	if err := p.fs.RemoveAll(d.path); err != nil {
+		return err
+	}
+	return p.fs.SyncDir(filepath.Dir(d.path))
+}
+
+// asBase returns the part of a checkpoint that a base keeps in memory.
+func asBase(c Checkpoint) (Checkpoint, error) {
+	if c.Index >= maxIndex {
+		return Checkpoint{}, fmt.Errorf("base index %d is too large", c.Index)
+	}
+	return Checkpoint{Index: c.Index, Term: c.Term, State: bytes.Clone(clipped(c.State))}, nil
+}
+
+func newSalt() uint32 {
+	var b [4]byte
+	_, _ = rand.Read(b[:]) // It never fails.
+	return byteOrder.Uint32(b[:])
+}

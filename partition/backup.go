@@ -1,0 +1,112 @@
+package partition
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
+)
+
+// Bounds returns what a backup needs to know of the partition before it reads.
+func (p *Partition) Bounds() *api.PartitionBounds {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return boundsOf(p.status(), p.trimmedMs, p.compacted.current)
+}
+
+func boundsOf(s Status, trimmedMs int64, run *statepb.Compacted) *api.PartitionBounds {
+	return &api.PartitionBounds{
+		StartOffset: s.Start, EndOffset: s.End, TransactionOpen: s.Stable < s.End,
+		AppendTimeMs: s.LastAppendMs, TrimmedMs: trimmedMs, CompactedMs: run.GetFinishedMs(),
+	}
+}
+
+// Export reads batches as they are stored, with the bounds of the same moment.
+func (p *Partition) Export(ctx context.Context, history replication.History, offset int64, maxBytes int) (response *api.ExportPartitionResponse, err error) {
+	err = p.inspect(ctx, history, func(v *view) error {
+		response = &api.ExportPartitionResponse{Bounds: boundsOf(v.Status, v.trimmedMs, v.compacted)}
+		if offset < v.Start || offset >= v.End {
+			return nil
+		}
+		if offset < v.plainStart() {
+			response.Compaction = max(v.compacted.GetRun(), 1)
+		}
+		result, err := v.read(ReadRequest{Offset: offset, MaxBytes: maxBytes})
+		for _, b := range result.Batches {
+			response.Batches = append(response.Batches, &api.StoredBatch{
+				Data: b.Data, Offset: b.Offset, AppendTimeMs: b.AppendTimeMs, MaxEventTimeMs: b.maxEventTimeMs,
+				WatermarkMs: watermark.Optional(b.after.watermarkMs), Outcome: outcomeOf(b.command),
+			})
+		}
+		return err
+	})
+	return response, err
+}
+
+func outcomeOf(command *statepb.PartitionCommand) *api.Outcome {
+	if m := command.GetMarker(); m != nil {
+		return &api.Outcome{Committed: m.GetCommit(), CommitTimeMs: m.GetCommitTimeMs(), OverrunMs: m.GetOverrunMs()}
+	}
+	return command.GetImportBatch().GetOutcome()
+}
+
+// LastWriteMs returns the append time of the last batch of a producer's open transaction, or 0.
+func (p *Partition) LastWriteMs(producerID int64) int64 {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if _, open := p.producers.open[producerID]; !open {
+		return 0
+	}
+	return p.producers.byID[producerID].activeMs
+}
+
+// admitImport decides on a batch from a backup. A copy of one that is stored is no error.
+// Of its producer, only an open transaction is remembered: none of them writes to a restored topic.
+func (p *Partition) admitImport(c *statepb.ImportBatch, header batch.Header) (store bool, err error) {
+	switch end := p.active.end.offset; {
+	case c.GetEndOffset() < end:
+		return false, nil
+	case c.GetEndOffset() > end || p.imported:
+		return false, errcode.New(errcode.OutOfOrderSequence, "the batch at offset %d follows offset %d, but the partition ends at %d", c.GetOffset(), c.GetEndOffset(), end)
+	}
+	ps, id := &p.producers, header.ProducerID
+	first, open := ps.open[id]
+	switch {
+	case header.Control() && open:
+		if !c.GetOutcome().GetCommitted() {
+			p.active.aborted = append(p.active.aborted, Aborted{id, first, c.GetOffset()})
+		}
+		ps.drop(id)
+	case !header.Control() && header.Transactional() && !open:
+		ps.begin(ps.touch(id, 0, 0), c.GetOffset(), openTransaction{openWatermarkMs: p.active.end.watermarkMs})
+	}
+	return true, nil
+}
+
+// finishImport aborts without markers, so that the partition ends exactly at the cut.
+func (p *Partition) finishImport(c *statepb.FinishImport) error {
+	end := p.active.end.offset
+	if p.imported {
+		return nil
+	} else if c.GetEndOffset() != end || c.GetStartOffset() < 0 || c.GetStartOffset() > end {
+		return errcode.New(errcode.OutOfOrderSequence, "the import is of offsets %d to %d, but the partition ends at %d", c.GetStartOffset(), c.GetEndOffset(), end)
+	}
+	for _, id := range slices.Sorted(maps.Keys(p.producers.open)) {
+		p.active.aborted = append(p.active.aborted, Aborted{id, p.producers.open[id], end})
+		p.producers.drop(id)
+	}
+	p.start, p.imported = c.GetStartOffset(), true
+	return nil
+}
+
+// offsetOf returns the offset of the batch that follows a mark. Only an imported one can leave a gap.
+func (m Mark) offsetOf(command *statepb.PartitionCommand) int64 {
+	return cmp.Or(command.GetImportBatch().GetOffset(), m.offset)
+}

@@ -1,0 +1,91 @@
+package partition
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
+	"github.com/millpond-log/millpond/replication"
+)
+
+const stateVersion = 2
+
+func emptyState() *statepb.PartitionState {
+	return &statepb.PartitionState{Version: stateVersion, MaxEventTimeMs: noTime, WatermarkMs: watermark.None}
+}
+
+// StartSegment implements replication.Machine.
+func (p *Partition) StartSegment(first uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	start := p.active.end
+	start.index, start.maxEventTimeMs = first, noTime
+	p.active = span{summary: summary{first: start, end: start}, marks: []Mark{start}}
+}
+
+// activeSpan returns a copy that later entries do not change: the slices only grow.
+func (p *Partition) activeSpan() span {
+	s := p.active
+	s.stableOffset, s.maxEventTimeEverMs = p.offsets().Stable, p.maxEventTimeMs
+	return s
+}
+
+// Checkpoint implements replication.Machine.
+func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	end := p.active.end
+	state, err = proto.Marshal(&statepb.PartitionState{
+		Version: stateVersion, StartOffset: p.start, EndOffset: end.offset, AppendTimeMs: end.appendTimeMs,
+		TotalBytes: end.totalBytes, MaxEventTimeMs: p.maxEventTimeMs, WatermarkMs: end.watermarkMs,
+		Producers: p.producers.toProto(), ForgottenThroughMs: p.producers.forgottenThroughMs,
+		Epochs: p.epochs.toProto(), Compacted: p.compacted.current, Compacting: p.compacted.pending,
+		Holds: p.holds, TrimmedMs: p.trimmedMs, Imported: p.imported,
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	lookup, err = p.activeSpan().encode()
+	return state, lookup, err
+}
+
+// Restore implements replication.Machine.
+func (p *Partition) Restore(state, lookup []byte) error {
+	stored := emptyState()
+	if len(state) > 0 {
+		if err := proto.Unmarshal(state, stored); err != nil || stored.GetVersion() != stateVersion {
+			return fmt.Errorf("the partition's state is %w", replication.ErrUnreadable)
+		}
+	}
+	var active span
+	if len(lookup) > 0 {
+		var err error
+		if active, err = decodeSpan(lookup); err != nil {
+			return err
+		}
+	}
+	p.mu.Lock()
+	defer p.changed.Broadcast()
+	defer p.mu.Unlock()
+	p.load(stored)
+	if len(lookup) > 0 {
+		p.active = active
+	}
+	return nil
+}
+
+func (p *Partition) load(s *statepb.PartitionState) {
+	p.start, p.maxEventTimeMs = s.GetStartOffset(), s.GetMaxEventTimeMs()
+	p.holds, p.trimmedMs, p.imported = s.GetHolds(), s.GetTrimmedMs(), s.GetImported()
+	p.producers.load(s.GetProducers(), s.GetForgottenThroughMs())
+	end := Mark{
+		offset: s.GetEndOffset(), appendTimeMs: s.GetAppendTimeMs(), totalBytes: s.GetTotalBytes(),
+		maxEventTimeMs: noTime, watermarkMs: s.GetWatermarkMs(),
+	}
+	p.active = span{summary: summary{first: end, end: end}, marks: []Mark{end}}
+	p.sealed = &sealedSpans{cache: p.cache, summaries: map[uint64]summary{}}
+	p.epochs, p.compacted = loadEpochs(s.GetEpochs()), compacted{s.GetCompacted(), s.GetCompacting()}
+	p.oldest, p.dirty = oldestBatch{}, Mark{}
+}

@@ -1,0 +1,222 @@
+package partition
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/replication"
+)
+
+// CompactionPolicy says when to compact, and how much memory to use.
+type CompactionPolicy struct {
+	// A run starts when at least MinDirtyRatio of the partition is not yet compacted,
+	// and that part has MinDirtyBytes or began MinDirtyAgeMs ago; or when it began MaxLagMs ago.
+	MinDirtyRatio float64
+	MinDirtyBytes int64
+	MinDirtyAgeMs int64
+	MaxLagMs      int64
+	// Records younger than MinLagMs are left as they are.
+	MinLagMs int64
+	// A tombstone is kept for TombstoneMs after the run that first saw it.
+	TombstoneMs int64
+	// A run takes in at most MaxKeys new keys, at 30 bytes each.
+	MaxKeys int
+	// ChunkBytes is how much is read, and written, at a time.
+	ChunkBytes int
+}
+
+// Compaction is one run, on a partition's leader.
+type Compaction struct {
+	Policy  CompactionPolicy
+	History replication.History
+	NowMs   int64
+	// Run differs from that of any other run that could be in the log beside it.
+	Run uint64
+	// Unread returns the first offset that a protected group has yet to read. Tombstones from there on
+	// are kept. It is called only if the answer matters, and must give the same one each time. Nil protects none.
+	Unread func() int64
+	// Admit is told how much the run will write, before it writes anything.
+	Admit func(bytes int64) error
+	// Commit returns once a command has been applied.
+	Commit func(command *statepb.PartitionCommand, body []byte) error
+}
+
+// Compact keeps the latest record of each key, if the policy says that it is time, and reports whether it did.
+func (p *Partition) Compact(ctx context.Context, c Compaction) (done bool, err error) {
+	if c.Unread == nil {
+		c.Unread = func() int64 { return math.MaxInt64 }
+	}
+	run := &compactor{Compaction: c, partition: p, ctx: ctx, oldestTombstoneMs: math.MaxInt64}
+	var due bool
+	if err := p.inspect(ctx, c.History, func(v *view) (err error) {
+		due, err = run.plan(v)
+		return err
+	}); err != nil || !due {
+		return false, err
+	}
+	if err := run.collectKeys(); err != nil {
+		return false, err
+	}
+	if run.through.offset <= run.start || (run.through.offset <= run.dirtyFrom && !run.tombstonesDue) {
+		return false, nil
+	}
+	// What a failed run has written stays on disk until a later one succeeds. So a
+	// rehearsal first finds any damage, and how much room is needed.
+	var bytes int64
+	rehearsal := *run
+	rehearsal.Commit = func(_ *statepb.PartitionCommand, body []byte) error {
+		bytes += int64(len(body))
+		return nil
+	}
+	if err := rehearsal.rewrite(); err != nil {
+		return false, err
+	}
+	if err := c.Admit(bytes); err != nil {
+		return false, err
+	}
+	return true, run.rewrite()
+}
+
+// CompactionPending reports whether a run has written chunks and not finished.
+// They pin their segments until another run, or a FinishCompaction with no chunks.
+func (p *Partition) CompactionPending() bool {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.compacted.pending != nil
+}
+
+type compactor struct {
+	Compaction
+	partition *Partition
+	ctx       context.Context
+
+	start, dirtyFrom, limit int64
+	tombstonesDue           bool
+	keys                    *keyTable
+	// through is the end of what this run covers, and throughTerm the term there.
+	through     Mark
+	throughTerm uint64
+
+	body              []byte
+	chunk             *statepb.Chunk
+	chunks            uint32
+	writtenThrough    int64
+	oldestTombstoneMs int64
+}
+
+func (c *compactor) plan(v *view) (due bool, err error) {
+	c.start, c.dirtyFrom, c.limit = v.Start, v.plainStart(), v.Stable
+	c.through = Mark{offset: v.compacted.GetThroughOffset(), totalBytes: v.compacted.GetThroughBytes()}
+	var cleanBytes int64
+	if chunks := v.compacted.GetChunks(); c.start < c.dirtyFrom {
+		last := chunks[len(chunks)-1]
+		cleanBytes, c.through.appendTimeMs = last.GetTotalBytes(), last.GetAppendTimeMs()
+		// A run for a tombstone that has to stay would be due again at once.
+		c.tombstonesDue = c.NowMs-v.compacted.GetOldestTombstoneMs() > c.Policy.TombstoneMs && c.Unread() >= c.dirtyFrom
+	}
+	if c.tombstonesDue || c.dirtyFrom >= c.limit {
+		return c.tombstonesDue, nil
+	}
+	first, found, err := c.partition.oldestDirty(v)
+	if !found || err != nil {
+		return false, err
+	}
+	ageMs, dirtyBytes := c.NowMs-first.appendTimeMs, v.active.end.totalBytes-first.totalBytes
+	worthIt := dirtyBytes >= c.Policy.MinDirtyBytes || ageMs >= c.Policy.MinDirtyAgeMs
+	if ageMs < c.Policy.MinLagMs || (!worthIt && ageMs < c.Policy.MaxLagMs) {
+		return false, nil
+	}
+	// Only what the run could cover counts, or a long lag or transaction would make it run without end.
+	held, found, err := v.firstBatch(func(m Mark) bool {
+		return m.offset > c.dirtyFrom && (m.offset > c.limit || c.NowMs-m.appendTimeMs < c.Policy.MinLagMs)
+	})
+	if found {
+		dirtyBytes = held.before.totalBytes - first.totalBytes
+	}
+	return ageMs >= c.Policy.MaxLagMs || float64(dirtyBytes) >= c.Policy.MinDirtyRatio*float64(dirtyBytes+cleanBytes), err
+}
+
+// oldestDirty returns the bytes before the first plain batch and its append time. It
+// remembers them, so that a partition with nothing to do is checked without I/O.
+func (p *Partition) oldestDirty(v *view) (Mark, bool, error) {
+	p.mu.RLock()
+	known := p.dirty
+	p.mu.RUnlock()
+	if known.index != 0 && known.offset == v.plainStart() {
+		return known, true, nil
+	}
+	b, found, err := v.firstBatch(func(m Mark) bool { return m.offset > v.plainStart() })
+	if found && err == nil {
+		known = Mark{index: b.after.index, offset: v.plainStart(), appendTimeMs: b.AppendTimeMs, totalBytes: b.before.totalBytes}
+		p.mu.Lock()
+		p.dirty = known
+		p.mu.Unlock()
+	}
+	return known, found, err
+}
+
+// each visits the batches from one offset to another, which ends a batch.
+func (c *compactor) each(from, to int64, visit func(b Batch, visible bool) (more bool, err error)) error {
+	request := ReadRequest{Offset: from, MaxBytes: c.Policy.ChunkBytes, Committed: true}
+	for request.Offset < to {
+		if err := c.ctx.Err(); err != nil {
+			return err
+		}
+		result, err := c.partition.Read(c.ctx, c.History, request)
+		if err != nil {
+			return err
+		}
+		if len(result.Batches) == 0 {
+			return fmt.Errorf("nothing was read at offset %d", request.Offset)
+		}
+		for _, b := range result.Batches {
+			if b.Offset >= to {
+				return nil
+			}
+			if more, err := visit(b, result.Visible(b)); !more || err != nil {
+				return err
+			}
+		}
+		request.Offset, request.Resume = result.Next, result.Resume
+	}
+	return nil
+}
+
+// collectKeys notes the latest offset of each key that is not yet compacted, as
+// far as the table, the lag and the stable offset allow.
+func (c *compactor) collectKeys() error {
+	c.keys = newKeyTable(int(min(int64(c.Policy.MaxKeys), max(c.limit-c.dirtyFrom, 0))))
+	return c.each(c.dirtyFrom, c.limit, func(b Batch, visible bool) (bool, error) {
+		if c.NowMs-b.AppendTimeMs < c.Policy.MinLagMs || (visible && c.keys.used > 0 && c.keys.room() < c.dirtyRecords(b)) {
+			return false, nil
+		}
+		if visible {
+			if err := c.collect(b); err != nil {
+				return false, err
+			}
+		}
+		c.through, c.throughTerm = b.after, b.Term
+		return true, nil
+	})
+}
+
+func (c *compactor) dirtyRecords(b Batch) int { return int(b.End() - max(b.Offset, c.dirtyFrom)) }
+
+func (c *compactor) collect(b Batch) error {
+	// A batch is taken whole. One with more records than the table has room for gets a table of its own.
+	if c.keys.room() < c.dirtyRecords(b) {
+		c.keys = newKeyTable(c.dirtyRecords(b))
+	}
+	for record, err := range batch.Records(b.Data) {
+		if err != nil {
+			return err
+		}
+		if offset := b.Offset + int64(record.OffsetDelta); record.Key != nil && offset >= c.dirtyFrom {
+			c.keys.put(record.Key, offset)
+		}
+	}
+	return nil
+}

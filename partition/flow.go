@@ -1,0 +1,57 @@
+package partition
+
+import (
+	"context"
+
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/replication"
+)
+
+// Tail is what a partition holds from some batch to its end.
+type Tail struct {
+	Records, Bytes int64
+	// FirstBytes is the size of the first batch.
+	FirstBytes int64
+	// These are append times. In an empty tail both are that of the partition's last batch.
+	FirstMs, LastMs int64
+	// Whole means that nothing before the tail is retained.
+	Whole bool
+}
+
+// TailSince returns the batches that were appended at or after a time.
+func (p *Partition) TailSince(ctx context.Context, history replication.History, timeMs int64) (Tail, error) {
+	return p.tail(ctx, history, func(m Mark) bool { return m.appendTimeMs >= timeMs })
+}
+
+// TailFrom returns the batches from the one that holds an offset.
+func (p *Partition) TailFrom(ctx context.Context, history replication.History, offset int64) (Tail, error) {
+	return p.tail(ctx, history, func(m Mark) bool { return m.offset > offset })
+}
+
+func (p *Partition) tail(ctx context.Context, history replication.History, passed func(Mark) bool) (tail Tail, err error) {
+	err = p.inspect(ctx, history, func(v *view) error {
+		end := v.active.end
+		tail = Tail{FirstMs: end.appendTimeMs, LastMs: end.appendTimeMs, Whole: v.Start == v.End}
+		b, found, err := v.firstBatch(passed)
+		if found {
+			tail.Records, tail.FirstBytes = v.End-b.Offset, int64(len(b.Data))
+			tail.Bytes = end.totalBytes - b.after.totalBytes + tail.FirstBytes
+			tail.FirstMs, tail.Whole = b.AppendTimeMs, b.Offset <= v.Start
+		}
+		return err
+	})
+	return tail, err
+}
+
+// Continues reports whether a batch is a retry of one that is stored, or belongs to a transaction that is open here.
+func (p *Partition) Continues(header batch.Header) bool {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	known := p.producers.byID[header.ProducerID]
+	if known == nil {
+		return false
+	}
+	_, open := p.producers.open[known.id]
+	original, _ := p.producers.check(known, header)
+	return original != nil || (open && header.Transactional())
+}

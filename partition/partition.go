@@ -1,0 +1,167 @@
+// Package partition is the state of one partition: offsets, producer sequences,
+// transaction visibility and retention. It is a deterministic function of the
+// partition's log, and knows nothing of the network or the clock. It is a part
+// of the broker, not an API for programs.
+package partition
+
+import (
+	"fmt"
+	"math"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/replication"
+)
+
+// Partition is a replication.Machine. Offsets are assigned as entries are
+// applied, so a leader promises nothing in advance, and an entry that is refused
+// stays in the log but takes no offset.
+type Partition struct {
+	cache   *Cache
+	changed wake.Signal
+
+	mu               sync.RWMutex
+	start, trimmedMs int64
+	holds            *statepb.Holds // never changed once stored
+	imported         bool
+	maxEventTimeMs   int64
+	producers        producers
+	epochs           epochs
+	compacted        compacted
+	// active indexes the current segment. Its end is the partition's end.
+	active       span
+	sealed       *sealedSpans
+	segmentAgeMs int64
+	oldest       oldestBatch
+	dirty        Mark  // see oldestDirty
+	lastTrimmed  int64 // not a part of the replicated state
+}
+
+// New returns an empty partition that keeps its segments' indexes in cache.
+func New(cache *Cache) *Partition {
+	p := &Partition{cache: cache, segmentAgeMs: math.MaxInt64}
+	p.load(emptyState())
+	return p
+}
+
+// Offsets are the bounds of a partition.
+type Offsets struct {
+	Start int64
+	// Stable is the first offset of the oldest open transaction, or End.
+	Stable int64
+	End    int64
+}
+
+// Offsets returns the partition's bounds.
+func (p *Partition) Offsets() Offsets {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.offsets()
+}
+
+func (p *Partition) offsets() Offsets {
+	end := p.active.end.offset
+	return Offsets{Start: p.start, Stable: p.producers.firstOpen(end), End: end}
+}
+
+// Changed returns a channel that is closed when the offsets next move.
+func (p *Partition) Changed() <-chan struct{} { return p.changed.Next() }
+
+// Apply implements replication.Machine. The result is a *statepb.PartitionResult.
+func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
+	command, header, err := decode(entry)
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.changed.Broadcast()
+	defer p.mu.Unlock()
+	nowMs := max(command.GetTimeMs(), p.active.end.appendTimeMs)
+	var result *statepb.PartitionResult
+	var store bool
+	switch kind := command.GetKind().(type) {
+	case *statepb.PartitionCommand_Trim:
+		return p.trim(kind.Trim.GetBeforeOffset(), command.GetTimeMs())
+	case *statepb.PartitionCommand_Holds:
+		p.setHolds(kind.Holds)
+		return nil, nil
+	case *statepb.PartitionCommand_FinishImport:
+		return nil, p.finishImport(kind.FinishImport)
+	case *statepb.PartitionCommand_ImportBatch:
+		store, err = p.admitImport(kind.ImportBatch, header)
+	case *statepb.PartitionCommand_Chunk:
+		p.active.chunkBytes += len(entry.Body)
+		return nil, p.compacted.addChunk(entry.Index, kind.Chunk, len(entry.Body))
+	case *statepb.PartitionCommand_FinishCompaction:
+		if err := p.checkNotHeld(command.GetTimeMs()); err != nil && kind.FinishCompaction.GetChunks() > 0 {
+			p.compacted.pending = nil
+			return nil, err
+		}
+		return nil, p.compacted.finish(kind.FinishCompaction, nowMs)
+	case *statepb.PartitionCommand_Append:
+		result, err = p.producers.admit(header, kind.Append, p.active.end, nowMs, command.GetKeepRecentProducers())
+		store = err == nil && !result.GetDuplicate()
+	case *statepb.PartitionCommand_Marker:
+		result = &statepb.PartitionResult{Offset: p.active.end.offset, AppendTimeMs: nowMs}
+		var first int64
+		first, store, err = p.producers.endTransaction(kind.Marker, nowMs, command.GetKeepRecentProducers())
+		if store && !kind.Marker.GetCommit() {
+			p.active.aborted = append(p.active.aborted, Aborted{kind.Marker.GetProducerId(), first, p.active.end.offset})
+		}
+	default:
+		return nil, fmt.Errorf("a partition command is %w", replication.ErrUnreadable)
+	}
+	if store {
+		p.epochs = p.epochs.with(entry.Term, p.active.end.offset)
+		times := eventTimesOf(command, header)
+		p.active.add(entry, p.active.end.offsetOf(command), header, nowMs, times)
+		p.maxEventTimeMs = max(p.maxEventTimeMs, times.maxMs)
+	} else {
+		p.active.refused = append(p.active.refused, entry.Index)
+	}
+	return result, err
+}
+
+func decode(entry segment.Entry) (*statepb.PartitionCommand, batch.Header, error) {
+	command := new(statepb.PartitionCommand)
+	var header batch.Header
+	err := proto.Unmarshal(entry.Head, command)
+	if err == nil && (command.GetAppend() != nil || command.GetMarker() != nil || command.GetImportBatch() != nil) {
+		header, err = batch.ParseHeader(entry.Body)
+	}
+	if err != nil {
+		return nil, header, fmt.Errorf("entry %d is %w: %w", entry.Index, replication.ErrUnreadable, err)
+	}
+	return command, header, nil
+}
+
+// trim stops at an open transaction, so that the stable offset is always in the log.
+func (p *Partition) trim(before, timeMs int64) (proto.Message, error) {
+	offsets := p.offsets()
+	if before > offsets.End {
+		return nil, errcode.OffsetOutOfRange(before, offsets.Start, offsets.End)
+	}
+	if before > p.start {
+		if err := p.checkNotHeld(timeMs); err != nil {
+			return nil, err
+		}
+	}
+	if start := min(before, offsets.Stable); start > p.start {
+		p.start, p.trimmedMs = start, max(p.trimmedMs, timeMs, p.active.end.appendTimeMs)
+	}
+	p.lastTrimmed = p.start - offsets.Start
+	return &statepb.PartitionResult{Offset: p.start}, nil
+}
+
+// LastTrimmed returns how many offsets the last trim that succeeded removed.
+func (p *Partition) LastTrimmed() int64 {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.lastTrimmed
+}

@@ -1,0 +1,127 @@
+package partition
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/replication"
+)
+
+// ReadRequest asks for the batches from an offset on.
+type ReadRequest struct {
+	Offset   int64
+	MaxBytes int
+	// Committed stops at the stable offset and reports aborted transactions.
+	Committed bool
+	// Resume, from the result of an earlier read, saves a search. It is optional.
+	Resume Mark
+}
+
+// ReadResult holds whole batches. The first may begin before the offset asked for,
+// or after it in a compacted partition.
+type ReadResult struct {
+	Status
+	Batches []Batch
+	// Aborted has the aborted transactions that overlap the batches, by first offset.
+	Aborted []Aborted
+	// Next is the offset after the batches.
+	Next int64
+	// WatermarkMs is as of Next, or of Stable for a read that waits behind an open transaction.
+	WatermarkMs int64
+	Resume      Mark
+}
+
+// Read returns at least one batch, whatever its size, if there is one to read.
+func (p *Partition) Read(ctx context.Context, history replication.History, request ReadRequest) (result ReadResult, err error) {
+	err = p.inspect(ctx, history, func(v *view) (err error) {
+		result, err = v.read(request)
+		return err
+	})
+	return result, err
+}
+
+func (v *view) read(request ReadRequest) (ReadResult, error) {
+	result := ReadResult{Status: v.Status, Next: request.Offset, WatermarkMs: v.active.end.watermarkMs, Resume: request.Resume}
+	if request.Offset < v.Start || request.Offset > v.End {
+		return result, errcode.OffsetOutOfRange(request.Offset, v.Start, v.End)
+	}
+	limit := v.End
+	if request.Committed {
+		limit, result.WatermarkMs = v.Stable, v.StableWatermarkMs
+	}
+	if request.Offset >= limit {
+		return result, nil
+	}
+	bytes := 0
+	collect := func(b Batch) bool {
+		if b.End() <= request.Offset {
+			return true
+		}
+		if bytes += len(b.Data); len(result.Batches) > 0 && bytes > request.MaxBytes {
+			return false
+		}
+		result.Batches, result.Next, result.Resume = append(result.Batches, b), b.End(), b.after
+		result.WatermarkMs = b.after.watermarkMs
+		// Going on would load another batch from disk that is unlikely to fit.
+		return b.End() < limit && bytes+len(b.Data) <= request.MaxBytes
+	}
+	beyond := func(m Mark) bool { return m.offset > request.Offset }
+	if request.Offset < v.plainStart() {
+		err := v.scanChunk(v.findChunk(beyond), collect)
+		return result, err
+	}
+	number, s, mark, err := v.locate(beyond)
+	if err != nil {
+		return result, err
+	}
+	if request.Resume.offset <= request.Offset && request.Resume.index > mark.index {
+		mark = request.Resume
+	}
+	err = v.scan(s, mark, max(request.MaxBytes, markBytes), collect)
+	// What came before a failure is served first. The next read meets the failure.
+	if len(result.Batches) == 0 {
+		return result, err
+	}
+	if request.Committed && slices.ContainsFunc(result.Batches, func(b Batch) bool { return b.Header.Transactional() }) {
+		result.Aborted, err = v.aborted(number, request.Offset, result.Next)
+		return result, err
+	}
+	return result, nil
+}
+
+// aborted returns the aborted transactions that overlap the offsets from..to,
+// which begin in the given segment. Their markers can be in any later segment,
+// up to the first at whose end nothing before to was open.
+func (v *view) aborted(number int, from, to int64) ([]Aborted, error) {
+	var found []Aborted
+	for ; number <= len(v.segments); number++ {
+		s, err := v.span(number)
+		if err != nil {
+			return nil, err
+		}
+		first, _ := slices.BinarySearchFunc(s.aborted, from, func(a Aborted, offset int64) int { return cmp.Compare(a.MarkerOffset, offset) })
+		for _, a := range s.aborted[first:] {
+			if a.FirstOffset < to {
+				found = append(found, a)
+			}
+		}
+		if s.stableOffset >= to {
+			break
+		}
+	}
+	slices.SortFunc(found, func(a, b Aborted) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+	return found, nil
+}
+
+// Visible reports whether a consumer should see a batch of this result: it has
+// records, and is neither a transaction marker nor part of a transaction listed as aborted.
+func (r ReadResult) Visible(b Batch) bool {
+	if b.Header.Control() || b.Header.Count == 0 {
+		return false
+	}
+	return !b.Header.Transactional() || !slices.ContainsFunc(r.Aborted, func(a Aborted) bool {
+		return a.ProducerID == b.Header.ProducerID && a.FirstOffset <= b.Offset && b.Offset < a.MarkerOffset
+	})
+}

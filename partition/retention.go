@@ -1,0 +1,128 @@
+package partition
+
+import (
+	"context"
+
+	"github.com/millpond-log/millpond/replication"
+)
+
+// Policy says how much to keep. A negative limit is none.
+type Policy struct {
+	MaxAgeMs int64
+	MaxBytes int64
+	// MaxBytes does not apply until the batches appended up to CompactFirstMs have been compacted.
+	// Until then superseded records would count, and push out the only record of a key.
+	CompactFirstMs int64
+}
+
+// oldestBatch remembers the first retained batch, so that a partition with
+// nothing to expire is checked without I/O.
+type oldestBatch struct {
+	known bool
+	// The log start and the compaction run under which it was found.
+	start int64
+	run   uint64
+	after Mark
+}
+
+// Expired returns the offset before which the policy keeps nothing at nowMs. A
+// batch goes when it is older than MaxAgeMs, or when MaxBytes were written after it.
+// The leader acts on this with a trim, so that every replica cuts at the same place.
+func (p *Partition) Expired(ctx context.Context, history replication.History, policy Policy, nowMs int64) (before int64, err error) {
+	p.mu.RLock()
+	oldest := p.oldest
+	p.mu.RUnlock()
+	err = p.inspect(ctx, history, func(v *view) error {
+		if policy.CompactFirstMs > 0 {
+			dirty, found, err := p.oldestDirty(v)
+			if err != nil {
+				return err
+			}
+			if found && dirty.appendTimeMs <= policy.CompactFirstMs {
+				policy.MaxBytes = -1
+			}
+		}
+		kept := func(after Mark) bool {
+			return (policy.MaxAgeMs < 0 || nowMs-after.appendTimeMs <= policy.MaxAgeMs) &&
+				(policy.MaxBytes < 0 || v.active.end.totalBytes-after.totalBytes < policy.MaxBytes)
+		}
+		if before = v.Start; oldest.known && oldest.start == v.Start && oldest.run == v.compacted.GetRun() && kept(oldest.after) {
+			return nil
+		}
+		b, found, err := v.firstBatch(kept)
+		if before = v.Stable; found {
+			before = min(max(b.Offset, v.Start), v.Stable)
+			oldest = oldestBatch{true, max(b.Offset, v.Start), v.compacted.GetRun(), b.after}
+		}
+		return err
+	})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.oldest = oldest
+	return before, err
+}
+
+// SetSegmentAge sets how much append time the active segment may cover while it
+// holds trimmed or compacted records. Only whole segments leave the disk.
+func (p *Partition) SetSegmentAge(ms int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.segmentAgeMs = ms
+}
+
+// Retain implements replication.Machine.
+func (p *Partition) Retain(ctx context.Context, history replication.History) (retention replication.Retention, err error) {
+	p.mu.RLock()
+	segmentAgeMs := p.segmentAgeMs
+	p.mu.RUnlock()
+	err = p.inspect(ctx, history, func(v *view) error {
+		retention = replication.Retention{}
+		from := v.plainStart()
+		if from == 0 {
+			return nil
+		}
+		number, err := v.search(func(s summary) bool { return s.end.offset > from })
+		if err != nil {
+			return err
+		}
+		if retention.From = v.active.first.index; number < len(v.segments) {
+			retention.From = v.segments[number]
+		}
+		if i := v.findChunk(func(m Mark) bool { return m.offset > v.Start }); i < len(v.compacted.GetChunks()) {
+			retention.From = min(retention.From, v.compacted.GetChunks()[i].GetIndex())
+		}
+		if pending := v.compacting.GetChunks(); len(pending) > 0 {
+			retention.From = min(retention.From, pending[0].GetIndex())
+		}
+		v.sealed.forgetBefore(retention.From)
+		if from <= v.active.first.offset {
+			return nil
+		}
+		if retention.Roll = from == v.End; retention.Roll {
+			return nil
+		}
+		return v.scan(v.active, v.active.first, 1, func(first Batch) bool {
+			retention.Roll = v.active.end.appendTimeMs-first.AppendTimeMs >= segmentAgeMs
+			return false
+		})
+	})
+	return retention, err
+}
+
+// HeldFrom returns the offset from which a log has all records, given its base and
+// the partition's end there. That is past the log start only on a replica that has
+// yet to receive the trim or compaction that let its leader drop the rest.
+func (p *Partition) HeldFrom(baseIndex uint64, baseEnd int64) int64 {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if max(p.start, p.compacted.current.GetThroughOffset()) < baseEnd {
+		return baseEnd
+	}
+	from := p.start
+	for _, chunk := range p.compacted.current.GetChunks() {
+		if chunk.GetIndex() <= baseIndex {
+			from = max(from, chunk.GetEndOffset())
+		}
+	}
+	return from
+}

@@ -1,0 +1,166 @@
+package boltlog
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+
+	"github.com/millpond-log/millpond/internal/storage/boltfile"
+	"github.com/millpond-log/millpond/internal/storage/segment"
+)
+
+// log is a replication.Log of one segment, in which every write is synced.
+type log struct {
+	storage Storage
+
+	writing sync.Mutex
+	store   *raftboltdb.BoltStore
+
+	mu      sync.RWMutex
+	base    segment.Checkpoint
+	entries []segment.Entry // those after base
+}
+
+// write changes the file and then, if that worked, memory.
+func (l *log) write(onDisk func() error, inMemory func()) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if err := boltfile.Guard(onDisk); err != nil {
+		return fmt.Errorf("write %s: %w", l.storage, err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	inMemory()
+	return nil
+}
+
+func (l *log) Append(entries []segment.Entry) error {
+	return l.write(func() error { return storeEntries(l.store, l.Last().Index, entries) },
+		func() { l.entries = append(l.entries, entries...) })
+}
+
+func (l *log) TruncateFrom(index uint64) error {
+	return l.write(func() error {
+		if index <= l.BasePosition().Index {
+			return segment.ErrDropped
+		}
+		if err := setEnd(l.store, index-1); err != nil {
+			return err
+		}
+		return l.store.DeleteRange(index, l.Last().Index)
+	}, func() { l.entries = slices.Clone(l.entries[:index-l.base.Index-1]) })
+}
+
+func (l *log) Reset(base segment.Checkpoint) error {
+	return l.write(func() error { return l.replace(base, nil) }, func() { l.base, l.entries = base, nil })
+}
+
+func (l *log) replace(base segment.Checkpoint, entries []segment.Entry) error {
+	store, err := l.storage.replace(base, entries...)
+	if err != nil {
+		return err
+	}
+	store, l.store = l.store, store
+	_ = store.Close() // its file is gone
+	return nil
+}
+
+func (l *log) SaveCheckpoint(checkpoint segment.Checkpoint) error {
+	return l.write(func() error {
+		if term, held := l.Term(checkpoint.Index); !held || term != checkpoint.Term {
+			return fmt.Errorf("entry %d is not in the log", checkpoint.Index)
+		}
+		if err := setBase(l.store, checkpoint); err != nil {
+			return err
+		}
+		return l.store.DeleteRange(0, checkpoint.Index)
+	}, func() { l.base, l.entries = checkpoint, slices.Clone(l.entries[checkpoint.Index-l.base.Index:]) })
+}
+
+func (l *log) Last() segment.Position {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if n := len(l.entries); n > 0 {
+		return segment.Position{Term: l.entries[n-1].Term, Index: l.entries[n-1].Index}
+	}
+	return segment.Position{Term: l.base.Term, Index: l.base.Index}
+}
+
+func (l *log) Base() segment.Checkpoint {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.base
+}
+
+func (l *log) BasePosition() segment.Position {
+	base := l.Base()
+	return segment.Position{Term: base.Term, Index: base.Index}
+}
+
+func (l *log) Term(index uint64) (uint64, bool) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	switch {
+	case index == l.base.Index:
+		return l.base.Term, true
+	case index < l.base.Index || index-l.base.Index > uint64(len(l.entries)):
+		return 0, false
+	}
+	return l.entries[index-l.base.Index-1].Term, true
+}
+
+func (l *log) Read(from, to uint64, maxBytes int) ([]segment.Entry, error) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if from <= l.base.Index {
+		return nil, segment.ErrDropped
+	}
+	if from-l.base.Index > uint64(len(l.entries)) {
+		return nil, segment.ErrTruncated
+	}
+	entries := l.entries[from-l.base.Index-1:]
+	count := 1
+	for bytes := len(entries[0].Head); count < len(entries) && entries[count].Index <= to; count++ {
+		if bytes += len(entries[count].Head); bytes > maxBytes {
+			break
+		}
+	}
+	return entries[:count:count], nil
+}
+
+// VerifyBase reads the whole file back, and writes it anew from memory if it is damaged.
+func (l *log) VerifyBase() (rewritten bool, err error) {
+	err = l.write(func() error {
+		stored := new(log)
+		if boltfile.CheckHeaders(string(l.storage)) == nil && boltfile.Guard(func() error { return stored.readFrom(l.store) }) == nil && stored.Last() == l.Last() {
+			return nil
+		}
+		rewritten = true
+		return l.replace(l.base, l.entries)
+	}, func() {})
+	return rewritten && err == nil, err
+}
+
+func (l *log) Close() error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	return boltfile.Guard(l.store.Close)
+}
+
+func (l *log) SyncTo(uint64) error       { return nil }
+func (l *log) Roll() error               { return nil }
+func (l *log) Segments() []uint64        { return []uint64{l.Base().Index + 1} }
+func (l *log) StartsSegment(uint64) bool { return false }
+func (l *log) DropBefore(uint64) error   { return segment.ErrNoCheckpoint }
+func (l *log) Uncache(uint64)            {}
+func (l *log) Reopenable() bool          { return true }
+
+func (l *log) LoadCheckpoint(uint64) (segment.Checkpoint, error) {
+	return segment.Checkpoint{}, segment.ErrNoCheckpoint
+}
+
+// Verify has nothing left to do after VerifyBase, and Read never finds damage to Repair.
+func (l *log) Verify(uint64, int) (uint64, error) { return l.Last().Index + 1, nil }
+func (l *log) Repair([]segment.Entry) error       { return segment.ErrUnrepairable }

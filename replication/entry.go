@@ -1,0 +1,84 @@
+package replication
+
+import (
+	"fmt"
+	"hash/crc32"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/segment"
+)
+
+// The kinds of entry. Only a command has a body, and only a no-op has no head.
+const (
+	kindCommand    uint8 = 1
+	kindNoop       uint8 = 2
+	kindMembership uint8 = 3
+)
+
+const snapshotVersion = 1
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// IsCommand reports whether an entry is one that a machine applies.
+func IsCommand(entry segment.Entry) bool { return entry.Kind == kindCommand }
+
+func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
+
+func entriesToWire(entries []segment.Entry) (wire []*peerpb.Entry, bytes int) {
+	wire = make([]*peerpb.Entry, len(entries))
+	for i, e := range entries {
+		wire[i] = &peerpb.Entry{Term: e.Term, Kind: uint32(e.Kind), Head: e.Head, Body: e.Body, Checksum: e.Sum()}
+		bytes += len(e.Head) + len(e.Body)
+	}
+	return wire, bytes
+}
+
+func entriesFromWire(first uint64, wire []*peerpb.Entry) ([]segment.Entry, error) {
+	entries := make([]segment.Entry, len(wire))
+	for i, e := range wire {
+		index := first + uint64(i)
+		entry := segment.Entry{Index: index, Term: e.GetTerm(), Kind: uint8(e.GetKind()), Head: e.GetHead(), Body: e.GetBody()}
+		if entry.Checksum = entry.Sum(); entry.Checksum != e.GetChecksum() {
+			return nil, errcode.New(errcode.Invalid, "entry %d was damaged in transit", index)
+		}
+		kind := e.GetKind()
+		known := kind >= uint32(kindCommand) && kind <= uint32(kindMembership)
+		if !known || (kind == uint32(kindNoop)) != (len(e.GetHead()) == 0) || (kind != uint32(kindCommand) && len(e.GetBody()) > 0) {
+			return nil, errcode.New(errcode.Invalid, "entry %d, of kind %d, is malformed", index, kind)
+		}
+		entries[i] = entry
+	}
+	return entries, nil
+}
+
+func positionToProto(p segment.Position) *statepb.Position {
+	return &statepb.Position{Term: p.Term, Index: p.Index}
+}
+
+func positionFromProto(p *statepb.Position) segment.Position {
+	return segment.Position{Term: p.GetTerm(), Index: p.GetIndex()}
+}
+
+func later(a, b segment.Position) segment.Position {
+	if a.Less(b) {
+		return b
+	}
+	return a
+}
+
+func encodeSnapshot(members membership, machine []byte) ([]byte, error) {
+	return proto.Marshal(&statepb.ReplicaSnapshot{Version: snapshotVersion, Membership: members.toProto(), Machine: machine})
+}
+
+// decodeSnapshot takes no bytes as the state of a replica that holds nothing.
+func decodeSnapshot(data []byte) (membership, []byte, error) {
+	var s statepb.ReplicaSnapshot
+	if err := proto.Unmarshal(data, &s); err != nil || s.GetVersion() > snapshotVersion {
+		return membership{}, nil, fmt.Errorf("the checkpoint is %w", ErrUnreadable)
+	}
+	return membershipFromProto(s.GetMembership()), s.GetMachine(), nil
+}

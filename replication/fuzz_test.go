@@ -1,0 +1,64 @@
+package replication
+
+import (
+	"bytes"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/storage/segment"
+)
+
+// FuzzTransport takes a peer's message as far as Raft and the log would get it.
+func FuzzTransport(f *testing.F) {
+	members := membership{voters: []Member{{1, "a"}, {2, "b"}}, learners: []Member{{3, "c"}}, epoch: 4}
+	head, _ := proto.Marshal(members.toProto())
+	state, _ := encodeSnapshot(members, []byte("machine"))
+	entries, _ := entriesToWire([]segment.Entry{
+		{Term: 1, Kind: kindCommand, Head: []byte("head"), Body: []byte("body")}, {Term: 1, Kind: kindNoop}, {Term: 2, Kind: kindMembership, Head: head},
+	})
+	for _, call := range []*peerpb.Call{
+		{Body: &peerpb.Call_Append{Append: &peerpb.Append{Term: 2, Entries: entries}}},
+		{Body: &peerpb.Call_Install{Install: &peerpb.Install{Term: 2, Data: state, TotalBytes: uint64(len(state)), Checksum: checksum(state)}}},
+	} {
+		seed, _ := proto.Marshal(call)
+		f.Add(seed, false)
+		f.Add(seed, true)
+	}
+	f.Fuzz(func(t *testing.T, message []byte, fixChecksums bool) {
+		var call peerpb.Call
+		if proto.Unmarshal(message, &call) != nil {
+			return
+		}
+		if piece := call.GetInstall(); piece != nil {
+			if fixChecksums {
+				piece.Checksum = checksum(piece.GetData())
+			}
+			state, complete, err := new(Group).collectBase(piece)
+			if err == nil && complete && checksum(state) != piece.GetChecksum() {
+				t.Fatal("a base that fails its checksum was accepted")
+			}
+		}
+		wire := call.GetAppend().GetEntries()
+		for _, entry := range wire {
+			if fixChecksums {
+				entry.Checksum = segment.Entry{Head: entry.GetHead(), Body: entry.GetBody()}.Sum()
+			}
+		}
+		entries, err := entriesFromWire(1, wire)
+		if err != nil {
+			return
+		}
+		for _, sent := range entries {
+			log, err := logOf(sent)
+			if err != nil {
+				return
+			}
+			stored, err := entryOf(log, nil)
+			if err != nil || stored.Kind != sent.Kind || stored.Term != sent.Term || !bytes.Equal(stored.Head, sent.Head) || !bytes.Equal(stored.Body, sent.Body) {
+				t.Fatalf("%+v would be stored as %+v (%v)", sent, stored, err)
+			}
+		}
+	})
+}

@@ -1,0 +1,64 @@
+package replication
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/storage/segment"
+)
+
+// These functions rewrite a stopped node's logs after a majority has been lost.
+// They are outside Raft's rules: the other members must never be heard from again.
+
+// Replay brings a machine to the end of a log, committed or not.
+func Replay(log Log, from segment.Checkpoint, machine Machine) error {
+	c := cursor{machine: machine}
+	if err := c.restore(from, from.Index+1); err != nil {
+		return err
+	}
+	for last := log.Last().Index; c.at.Index < last; {
+		entries, err := log.Read(c.at.Index+1, last, applyBytes)
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			if _, err := c.step(entry); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// RestoreBase brings a machine to the state before a log's first entry.
+func RestoreBase(log Log, machine Machine) error {
+	base := log.Base()
+	return (&cursor{machine: machine}).restore(base, base.Index+1)
+}
+
+// Seize makes self a group's only member, and appends commands, of which only head and body count.
+func Seize(log Log, self Member, commands []segment.Entry) error {
+	head, err := proto.Marshal(membership{voters: []Member{self}}.toProto())
+	if err != nil {
+		return err
+	}
+	last := log.Last()
+	entries := []segment.Entry{{Index: last.Index + 1, Term: last.Term + 1, Kind: kindMembership, Head: head}}
+	for _, command := range commands {
+		command.Index, command.Term, command.Kind = last.Index+1+uint64(len(entries)), last.Term+1, kindCommand
+		entries = append(entries, command)
+	}
+	if err := log.Append(entries); err != nil {
+		return err
+	}
+	return log.SyncTo(log.Last().Index)
+}
+
+// Refound atomically replaces a log with a machine's state at the next index, and self as the only member.
+func Refound(log Log, self Member, machine []byte) error {
+	state, err := encodeSnapshot(membership{voters: []Member{self}}, machine)
+	if err != nil {
+		return err
+	}
+	last := log.Last()
+	return log.Reset(segment.Checkpoint{Index: last.Index + 1, Term: last.Term + 1, State: state})
+}

@@ -1,0 +1,170 @@
+// Package peer carries calls between brokers, over a few gRPC streams per pair
+// of nodes that all Raft groups share.
+package peer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+
+	"github.com/millpond-log/millpond/internal/format/peerpb"
+)
+
+// The range of protocol versions that this build speaks.
+const (
+	MinVersion = 1
+	MaxVersion = 1
+)
+
+// Lane is a connection of its own, so that one kind of traffic never queues behind another.
+type Lane int
+
+// The lanes.
+const (
+	Control Lane = iota // liveness, votes and small appends
+	Bulk                // large appends, bases and repairs
+	Forward             // client requests passed to a leader
+	laneCount
+)
+
+// ErrNotSent means that a call never left this node.
+var ErrNotSent = errors.New("not sent")
+
+// Network is one node's connections to the others.
+type Network struct {
+	// Dial may be set before the first call.
+	Dial Dialer
+
+	self   *peerpb.Hello
+	routes map[int32]string
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+
+	mu        sync.Mutex
+	addresses map[int32]string
+	links     map[linkKey]*link
+}
+
+type linkKey struct {
+	node int32
+	lane Lane
+}
+
+// NewNetwork returns the network of the node that self describes. Routes
+// override the addresses that nodes advertise.
+func NewNetwork(self *peerpb.Hello, routes map[int32]string) *Network {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Network{
+		self: self, routes: routes, ctx: ctx, cancel: cancel,
+		addresses: map[int32]string{}, links: map[linkKey]*link{},
+	}
+}
+
+// SetAddress records where a node is. Open connections stay as they are.
+func (n *Network) SetAddress(node int32, address string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if node != n.self.GetMember().GetNode() {
+		n.addresses[node] = address
+	}
+}
+
+// Forget drops a node that has left the cluster.
+func (n *Network) Forget(node int32) {
+	n.mu.Lock()
+	delete(n.addresses, node)
+	n.mu.Unlock()
+	n.Reset(node)
+}
+
+// Addresses returns the known nodes other than this one.
+func (n *Network) Addresses() map[int32]string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return maps.Clone(n.addresses)
+}
+
+// Reset closes the connections to a node and fails the calls that wait on them.
+func (n *Network) Reset(node int32) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for lane := range laneCount {
+		if l := n.links[linkKey{node, lane}]; l != nil {
+			l.cancel(errors.New("the broker stopped answering"))
+		}
+	}
+}
+
+// Call sends a call and waits for its reply. The reply may hold an error of the
+// recipient's; a returned error is the network's, and wraps ErrNotSent if the
+// call cannot have arrived. The call must not be changed or sent again afterwards.
+func (n *Network) Call(ctx context.Context, node int32, lane Lane, call *peerpb.Call) (*peerpb.Reply, error) {
+	l, err := n.link(node, lane)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := l.call(ctx, call)
+	if err != nil {
+		return nil, fmt.Errorf("call to broker %d: %w", node, err)
+	}
+	return reply, nil
+}
+
+// Hello returns how a node described itself on the open control connection, or nil.
+func (n *Network) Hello(node int32) *peerpb.Hello {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if l := n.links[linkKey{node, Control}]; l != nil && l.ctx.Err() == nil {
+		return l.remote.Load()
+	}
+	return nil
+}
+
+func (n *Network) link(node int32, lane Lane) (*link, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	key := linkKey{node, lane}
+	if l := n.links[key]; l != nil && l.ctx.Err() == nil {
+		return l, nil
+	}
+	if n.ctx.Err() != nil {
+		return nil, fmt.Errorf("%w: this broker is stopping", ErrNotSent)
+	}
+	address, known := n.addresses[node]
+	if !known {
+		return nil, fmt.Errorf("%w: no address is known for broker %d", ErrNotSent, node)
+	}
+	if route, ok := n.routes[node]; ok {
+		address = route
+	}
+	l := newLink(n.ctx)
+	n.links[key] = l
+	n.tasks.Go(func() { l.cancel(l.run(n.Dial, n.self, node, address)) })
+	return l, nil
+}
+
+// Close ends every connection that this node opened.
+func (n *Network) Close() {
+	n.mu.Lock()
+	n.cancel()
+	n.mu.Unlock()
+	n.tasks.Wait()
+}
+
+// Compatible returns an error unless two nodes can talk.
+func Compatible(self, other *peerpb.Hello) error {
+	node := other.GetMember().GetNode()
+	if other.GetMinVersion() > self.GetMaxVersion() || other.GetMaxVersion() < self.GetMinVersion() {
+		return fmt.Errorf("broker %d speaks peer protocol %d to %d, and broker %d speaks %d to %d", node,
+			other.GetMinVersion(), other.GetMaxVersion(), self.GetMember().GetNode(), self.GetMinVersion(), self.GetMaxVersion())
+	}
+	if self.GetClusterId() != "" && other.GetClusterId() != "" && self.GetClusterId() != other.GetClusterId() {
+		return fmt.Errorf("broker %d belongs to cluster %q, and broker %d to cluster %q",
+			node, other.GetClusterId(), self.GetMember().GetNode(), self.GetClusterId())
+	}
+	return nil
+}
