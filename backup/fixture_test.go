@@ -15,12 +15,11 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/overlap"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
-	overlap.Tests(2)
+	testkit.Overlap(2)
 	m.Run()
 }
 
@@ -60,7 +59,7 @@ func wantEqual[T comparable](t *testing.T, what string, got []T, want ...T) {
 	}
 }
 
-var eventually = testwait.Within(patience).Until
+var eventually = testkit.Within(patience).Until
 
 func newSite(t *testing.T) *site {
 	t.Helper()

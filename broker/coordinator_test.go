@@ -14,7 +14,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/service"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
 )
@@ -51,7 +51,7 @@ func TestNewEntriesWaitForTheLastBrokerToBeUpgraded(t *testing.T) {
 
 	must(t, c.CommitOffsets(ctx, "billing", client.GroupOffset{Topic: "orders", Offset: 5}))
 	committedMs := time.Now().UnixMilli()
-	testwait.Until(ctx, t, "the partitions can be told from the commit by their time", func() bool { return time.Now().UnixMilli() > committedMs })
+	testkit.Until(ctx, t, "the partitions can be told from the commit by their time", func() bool { return time.Now().UnixMilli() > committedMs })
 	_, err = svc.AlterTopic(ctx, &api.AlterTopicRequest{Name: "orders", Partitions: 2})
 	must(t, err)
 	wantOffsets(t, c, 5)
@@ -105,8 +105,8 @@ func TestAKafkaCommitThatMovesBackFailsUntilItsOwnPartitionAnswers(t *testing.T)
 		defer cancel()
 		return commit(ctx, offline, 1)
 	}
-	testwait.Until(ctx, t, "the group has an offset", func() bool { return commit(ctx, offline, 5) == nil })
-	testwait.Until(ctx, t, "the offset has moved back", func() bool {
+	testkit.Until(ctx, t, "the group has an offset", func() bool { return commit(ctx, offline, 5) == nil })
+	testkit.Until(ctx, t, "the offset has moved back", func() bool {
 		if moveBack() == nil {
 			t.Fatal("a commit moved back without the partition's answer")
 		}

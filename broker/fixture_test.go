@@ -18,14 +18,13 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/overlap"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // TestMain checks that no node leaves a goroutine behind, whether it was closed or failed to start.
 func TestMain(m *testing.M) {
-	overlap.Tests(2)
+	testkit.Overlap(2)
 	goleak.VerifyTestMain(m)
 }
 
@@ -47,7 +46,7 @@ func bounded(t *testing.T) context.Context {
 	return ctx
 }
 
-var eventually = testwait.Within(waitLimit).Until
+var eventually = testkit.Within(waitLimit).Until
 
 // node is an embedded broker and a plain gRPC client of it.
 type node struct {

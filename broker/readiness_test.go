@@ -6,7 +6,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestABrokerWhoseMetadataHasStoppedIsNotReady(t *testing.T) {
@@ -18,7 +18,7 @@ func TestABrokerWhoseMetadataHasStoppedIsNotReady(t *testing.T) {
 	if _, err := deliver(ctx, n.member.Load().router, metadata.GroupID, &statepb.MetadataCommand{}); err == nil {
 		t.Fatal("an empty command was applied")
 	}
-	testwait.Until(ctx, t, "the broker is not ready", func() bool {
+	testkit.Until(ctx, t, "the broker is not ready", func() bool {
 		err := n.readiness()
 		return err != nil && strings.Contains(err.Error(), "replica of the metadata has stopped")
 	})

@@ -13,7 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/service"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/forward"
@@ -71,7 +71,7 @@ func TestARecordWrittenWhileADeleteIsDelayedComesAfterTheDeletion(t *testing.T) 
 	select {
 	case deletion := <-waiting:
 		sentMs := max(time.Now().UnixMilli(), deletion.GetTimeMs())
-		testwait.Until(ctx, t, "the clock moves on", func() bool { return time.Now().UnixMilli() > sentMs })
+		testkit.Until(ctx, t, "the clock moves on", func() bool { return time.Now().UnixMilli() > sentMs })
 	case err := <-deleted:
 		t.Fatalf("the delete was not delayed: %v", err)
 	}

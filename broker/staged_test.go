@@ -9,7 +9,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -75,7 +75,7 @@ func TestRetentionLeavesAStagedTopicAlone(t *testing.T) {
 	// The second expiry shows that the round which made the first has ended.
 	for range 2 {
 		written := produce(t, n, "canary", "short-lived")
-		testwait.Until(ctx, t, "the canary expires", func() bool { return offsetsOf(t, n, "canary").GetStartOffset() > written.GetOffset() })
+		testkit.Until(ctx, t, "the canary expires", func() bool { return offsetsOf(t, n, "canary").GetStartOffset() > written.GetOffset() })
 	}
 	finishHeld()
 }

@@ -10,9 +10,8 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
-	"github.com/millpond-log/millpond/internal/testport"
-	"github.com/millpond-log/millpond/internal/testwait"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -37,7 +36,7 @@ func seesMetadataLeader(n *Node) bool {
 func TestABrokerThatMayBeBehindCallsNoLoginWrong(t *testing.T) {
 	t.Parallel()
 	ctx, certs := bounded(t), certstest.New(t)
-	peers := map[int]string{1: testport.Reserve(t), 2: testport.Reserve(t), 3: testport.Reserve(t)}
+	peers := map[int]string{1: testkit.ReserveAddr(t), 2: testkit.ReserveAddr(t), 3: testkit.ReserveAddr(t)}
 	founder := func(id int) *Node {
 		return launch(t, Config{ID: id, Peers: peers, TLSCA: certs.CA, TLSCert: certs.BrokerCert, TLSKey: certs.BrokerKey})
 	}
@@ -60,7 +59,7 @@ func TestABrokerThatMayBeBehindCallsNoLoginWrong(t *testing.T) {
 		return err
 	}
 	for _, n := range nodes {
-		testwait.Until(ctx, t, "a broker that is up to date calls a guess wrong", func() bool {
+		testkit.Until(ctx, t, "a broker that is up to date calls a guess wrong", func() bool {
 			return n.member.Load().host.Group(metadata.PartitionGroup(last.ID, 0)) != nil && errcode.CodeOf(guess(n)) == errcode.Unauthenticated
 		})
 	}
@@ -89,6 +88,6 @@ func TestABrokerThatMayBeBehindCallsNoLoginWrong(t *testing.T) {
 	// Without the handover that Close would try first, and that could not succeed.
 	others[1].cancel(errClosed)
 	others[1].peers.Stop()
-	testwait.Until(ctx, t, "the metadata has no leader", func() bool { return !seesMetadataLeader(others[0]) })
+	testkit.Until(ctx, t, "the metadata has no leader", func() bool { return !seesMetadataLeader(others[0]) })
 	wantDoubt(others[0], "with no leader")
 }

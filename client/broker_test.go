@@ -14,7 +14,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/testport"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // cluster is real brokers in this process, and a client of them.
@@ -37,7 +37,7 @@ func startCluster(t testing.TB, size int) *cluster {
 	t.Cleanup(cancel)
 	peers := map[int]string{}
 	for id := 1; id <= size; id++ {
-		peers[id] = testport.Reserve(t)
+		peers[id] = testkit.ReserveAddr(t)
 	}
 	c := &cluster{t: t, ctx: ctx, nodes: map[int32]*broker.Node{}}
 	for i := range size {

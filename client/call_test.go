@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/testport"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -46,7 +46,7 @@ func silentAddress(t *testing.T) string {
 
 func TestNoReachableBrokerIsAnErrorThatNamesEachAddress(t *testing.T) {
 	silent := silentAddress(t)
-	closed := testport.Reserve(t)
+	closed := testkit.ReserveAddr(t)
 	c, err := New(Config{Brokers: []string{closed, silent}, Timeout: 500 * time.Millisecond})
 	if err != nil {
 		t.Fatal(err)

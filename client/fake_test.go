@@ -15,12 +15,12 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
-	"github.com/millpond-log/millpond/internal/overlap"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 func TestMain(m *testing.M) {
-	overlap.Tests(2)
+	testkit.Overlap(2)
 	goleak.VerifyTestMain(m)
 }
 

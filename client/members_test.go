@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // This file holds what the tests of groups and transactions share.
@@ -180,7 +180,7 @@ func (c *cluster) drain(g *client.Group) (values string) {
 
 func (c *cluster) eventually(what string, condition func() bool) {
 	c.t.Helper()
-	testwait.Until(c.ctx, c.t, what, condition)
+	testkit.Until(c.ctx, c.t, what, condition)
 }
 
 func (c *cluster) describe() client.GroupDescription {

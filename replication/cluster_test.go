@@ -23,7 +23,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 	"github.com/millpond-log/millpond/internal/storage/votes"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/replication/peer"
 )
 
@@ -44,7 +44,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-var eventually = testwait.Within(waitLimit).Until
+var eventually = testkit.Within(waitLimit).Until
 
 // notFor watches for something that must not happen. A slow machine can only make it pass.
 func notFor(t *testing.T, window time.Duration, what string, happened func() bool) {

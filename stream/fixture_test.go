@@ -14,14 +14,12 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/overlap"
-	"github.com/millpond-log/millpond/internal/testport"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
 func TestMain(m *testing.M) {
-	overlap.Tests(2)
+	testkit.Overlap(2)
 	m.Run()
 }
 
@@ -57,7 +55,7 @@ func emptyRig(t *testing.T) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
 	t.Cleanup(cancel)
 	r := &rig{t: t, ctx: ctx, dir: t.TempDir()}
-	r.startBroker(testport.Reserve(t))
+	r.startBroker(testkit.ReserveAddr(t))
 	t.Cleanup(func() { _ = r.node.Close() })
 	r.Client = r.connect(0)
 	return r
@@ -165,7 +163,7 @@ func (r *rig) comesToHold(topic, want string) {
 
 func (r *rig) await(what string, condition func() bool) {
 	r.t.Helper()
-	testwait.Within(patience).Until(r.t, what, condition)
+	testkit.Within(patience).Until(r.t, what, condition)
 }
 
 // status is that of the pipeline "p".

@@ -15,12 +15,11 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/overlap"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
-	overlap.Tests(3)
+	testkit.Overlap(3)
 	goleak.VerifyTestMain(m)
 }
 
@@ -77,7 +76,7 @@ func must(t *testing.T, err error) {
 
 func (c *cluster) eventually(what string, holds func() bool) {
 	c.t.Helper()
-	testwait.Until(c.ctx, c.t, what, holds)
+	testkit.Until(c.ctx, c.t, what, holds)
 }
 
 func configOf(settings []string) map[string]string {

@@ -15,8 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/overlap"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -37,7 +36,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "ended before it was killed:", err)
 		os.Exit(1)
 	}
-	overlap.Tests(3)
+	testkit.Overlap(3)
 	m.Run()
 }
 
@@ -48,7 +47,7 @@ func check(t testing.TB, err error) {
 	}
 }
 
-var eventually = testwait.Within(patience).Retry
+var eventually = testkit.Within(patience).Retry
 
 func program(t *testing.T, pkg string) string {
 	t.Helper()

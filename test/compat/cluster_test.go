@@ -19,8 +19,8 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
-	"github.com/millpond-log/millpond/internal/testwait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -151,7 +151,7 @@ func (c *cluster) kafka(login sasl.Mechanism, options ...kgo.Opt) *kgo.Client {
 
 func (c *cluster) eventually(what string, done func() bool) {
 	c.t.Helper()
-	testwait.Until(c.ctx, c.t, what, done)
+	testkit.Until(c.ctx, c.t, what, done)
 }
 
 func (c *cluster) awaitHealth() {

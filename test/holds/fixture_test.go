@@ -18,13 +18,11 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/overlap"
-	"github.com/millpond-log/millpond/internal/testport"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
-	overlap.Tests(6)
+	testkit.Overlap(6)
 	goleak.VerifyTestMain(m)
 }
 
@@ -73,7 +71,7 @@ func start(t *testing.T, size int32) *cluster {
 	c := &cluster{t: t, ctx: ctx, configs: map[int32]broker.Config{}, nodes: map[int32]*broker.Node{}}
 	logger := slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), &c.log), nil))
 	for id := int32(1); id <= size; id++ {
-		c.configs[id] = broker.Config{ID: int(id), Dir: t.TempDir(), Listen: testport.Reserve(t), KafkaListen: anyPort, Join: c.configs[1].Listen, Logger: logger}
+		c.configs[id] = broker.Config{ID: int(id), Dir: t.TempDir(), Listen: testkit.ReserveAddr(t), KafkaListen: anyPort, Join: c.configs[1].Listen, Logger: logger}
 		t.Cleanup(func() { c.stop(id) })
 		c.run(id)
 		must(t, c.nodes[id].Ready(ctx))
@@ -117,7 +115,7 @@ func must(t *testing.T, err error) {
 
 func (c *cluster) eventually(what string, done func() bool) {
 	c.t.Helper()
-	testwait.Until(c.ctx, c.t, what, done)
+	testkit.Until(c.ctx, c.t, what, done)
 }
 
 func configOf(settings []string) map[string]string {

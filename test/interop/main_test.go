@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -27,7 +27,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-var eventually = testwait.Within(patience).Retry
+var eventually = testkit.Within(patience).Retry
 
 // installed returns the absolute path of something that ./setup puts in .tools.
 func installed(t *testing.T, name string) string {

@@ -15,13 +15,11 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/overlap"
-	"github.com/millpond-log/millpond/internal/testport"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
-	overlap.Tests(2)
+	testkit.Overlap(2)
 	goleak.VerifyTestMain(m)
 }
 
@@ -49,7 +47,7 @@ func start(t *testing.T, size int) *cluster {
 	for i := range configs {
 		configs[i] = broker.Config{ID: i + 1, Dir: t.TempDir(), Listen: anyPort}
 		if size > 1 {
-			peers[i+1] = testport.Reserve(t)
+			peers[i+1] = testkit.ReserveAddr(t)
 			configs[i].Listen, configs[i].Peers = "", peers
 		}
 	}
@@ -65,7 +63,7 @@ func launch(t *testing.T, configs ...broker.Config) *cluster {
 	c := &cluster{t: t, ctx: ctx, nodes: map[int]*broker.Node{}}
 	var addresses []string
 	for _, config := range configs {
-		config.KafkaListen, config.Logger = testport.Reserve(t), slog.New(slog.NewTextHandler(t.Output(), nil))
+		config.KafkaListen, config.Logger = testkit.ReserveAddr(t), slog.New(slog.NewTextHandler(t.Output(), nil))
 		node, err := broker.Start(config)
 		must(t, err)
 		t.Cleanup(func() { must(t, node.Close()) })
@@ -103,7 +101,7 @@ func must(t *testing.T, err error) {
 
 func (c *cluster) eventually(what string, holds func() bool) {
 	c.t.Helper()
-	testwait.Until(c.ctx, c.t, what, holds)
+	testkit.Until(c.ctx, c.t, what, holds)
 }
 
 // ask sends a request to the coordinator that it names.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
-	"github.com/millpond-log/millpond/internal/testwait"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -40,7 +40,7 @@ func bounded(t *testing.T) context.Context {
 	return ctx
 }
 
-var eventually = testwait.Within(patience).Retry
+var eventually = testkit.Within(patience).Retry
 
 // node is an embedded broker, and a client of it that may do anything.
 type node struct {

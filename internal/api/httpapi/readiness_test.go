@@ -7,18 +7,17 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
-	"github.com/millpond-log/millpond/internal/testport"
-	"github.com/millpond-log/millpond/internal/testwait"
 )
 
 func TestASecuredBrokerThatIsNotReadyNamesNoOtherBroker(t *testing.T) {
 	t.Parallel()
-	absent := testport.Reserve(t)
-	n := launch(t, broker.Config{ID: 1, Peers: map[int]string{1: testport.Reserve(t), 2: absent}}, certstest.New(t))
+	absent := testkit.ReserveAddr(t)
+	n := launch(t, broker.Config{ID: 1, Peers: map[int]string{1: testkit.ReserveAddr(t), 2: absent}}, certstest.New(t))
 	over, cancel := context.WithCancel(t.Context())
 	cancel()
-	testwait.Until(bounded(t), t, "the broker has a reason that names the other", func() bool {
+	testkit.Until(bounded(t), t, "the broker has a reason that names the other", func() bool {
 		return strings.Contains(n.Ready(over).Error(), absent)
 	})
 

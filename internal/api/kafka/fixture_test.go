@@ -22,7 +22,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/format/batch"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -46,7 +46,7 @@ func bounded(t *testing.T) context.Context {
 	return ctx
 }
 
-var eventually = testwait.Within(waitLimit).Until
+var eventually = testkit.Within(waitLimit).Until
 
 func expectCode(t *testing.T, what string, got int16, want *kerr.Error) {
 	t.Helper()

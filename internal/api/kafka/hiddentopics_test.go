@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
-	"github.com/millpond-log/millpond/internal/testwait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -31,7 +31,7 @@ func TestAGroupTellsAMemberNothingOfTopicsThatItMayNotSee(t *testing.T) {
 	second := joinRequest("g", "secret")
 	second.InstanceID = new("other")
 	wide.send(second)
-	testwait.Until(bounded(t), t, "the group rebalances", func() bool {
+	testkit.Until(bounded(t), t, "the group rebalances", func() bool {
 		return len(errorsIn(narrow.ask(&kmsg.HeartbeatRequest{Group: "g", MemberID: first.MemberID, Generation: 1}))) > 0
 	})
 	if got := narrow.expectErrors(first, kerr.GroupAuthorizationFailed).(*kmsg.JoinGroupResponse); len(got.Members) > 0 {

@@ -23,8 +23,8 @@ import (
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/security/credential"
 	"github.com/millpond-log/millpond/internal/service"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
-	"github.com/millpond-log/millpond/internal/testwait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -109,7 +109,7 @@ func (b bare) expectClosed(conn net.Conn, why string) {
 
 func (b bare) await(what string, holds func() bool) {
 	b.t.Helper()
-	testwait.Within(patience).Until(b.t, what, holds)
+	testkit.Within(patience).Until(b.t, what, holds)
 }
 
 func (p *pool) lent() int {

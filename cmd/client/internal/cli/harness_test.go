@@ -15,12 +15,11 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
-	"github.com/millpond-log/millpond/internal/overlap"
-	"github.com/millpond-log/millpond/internal/testwait"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
-	overlap.Tests(2)
+	testkit.Overlap(2)
 	m.Run()
 }
 
@@ -206,4 +205,4 @@ func decoded[T any](j *job) (v T) {
 	return v
 }
 
-var eventually = testwait.Within(patience).Until
+var eventually = testkit.Within(patience).Until

@@ -1,5 +1,4 @@
-// Package testwait lets tests wait for a condition, for a bounded time.
-package testwait
+package testkit
 
 import (
 	"context"
@@ -8,7 +7,20 @@ import (
 	"time"
 )
 
+// Patience bounds a wait for something that must happen. It is long because it does not judge speed.
+const Patience = 30 * time.Second
+
 var errNotYet = errors.New("it never held")
+
+// Context returns a context that ends after Patience, or with the test.
+func Context(t testing.TB) context.Context { return ContextFor(t, Patience) }
+
+// ContextFor returns a context that ends after the limit, or with the test.
+func ContextFor(t testing.TB, limit time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
+	t.Cleanup(cancel)
+	return ctx
+}
 
 // Until returns once holds does, and fails the test if ctx ends first.
 func Until(ctx context.Context, t testing.TB, what string, holds func() bool) {
@@ -21,7 +33,19 @@ func Until(ctx context.Context, t testing.TB, what string, holds func() bool) {
 	})
 }
 
-// Within gives each wait the same time. Its waits also work in a test's clean-up.
+// Eventually returns once holds does, within Patience.
+func Eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	Within(Patience).Until(t, what, holds)
+}
+
+// Retry returns once attempt succeeds, within Patience. A failure shows the last error.
+func Retry(t testing.TB, what string, attempt func() error) {
+	t.Helper()
+	Within(Patience).Retry(t, what, attempt)
+}
+
+// Within is a limit other than Patience. Its waits also work in a test's clean-up.
 type Within time.Duration
 
 // Until returns once holds does.
