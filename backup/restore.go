@@ -17,7 +17,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/format/pipelinelog"
 	"github.com/millpond-log/millpond/internal/rawcall"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -191,7 +191,7 @@ func (r *restore) run(ctx context.Context) error {
 	var heartbeat errgroup.Group
 	beating, stop := context.WithCancel(ctx)
 	heartbeat.Go(func() error {
-		for wake.Sleep(beating, heartbeatInterval) {
+		for wait.Sleep(beating, heartbeatInterval) {
 			_ = begin(beating) // the imports find out if the restore is gone
 		}
 		return nil

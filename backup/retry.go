@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/objectstore"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -26,7 +26,7 @@ func retry(ctx context.Context, patience time.Duration, failed func(error), call
 		if failed != nil {
 			failed(err)
 		}
-		if !wake.Sleep(ctx, pause) {
+		if !wait.Sleep(ctx, pause) {
 			return err
 		}
 	}

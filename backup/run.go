@@ -12,7 +12,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/rawcall"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -72,7 +72,7 @@ func Run(ctx context.Context, c *client.Client, cfg RunConfig) (Status, error) {
 		_ = r.wait() // a failed upload has failed the run, or was cut short with it
 	}()
 	defer context.AfterFunc(ctx, func() {
-		wake.Sleep(working, windDown)
+		wait.Sleep(working, windDown)
 		stop()
 	})()
 	if cfg.Follow {
@@ -134,7 +134,7 @@ func (r *run) catchUp(ctx, working context.Context) error {
 			return cmp.Or(err, failure(client.ErrUnavailable, "the backup cannot get past %s: a transaction does not finish, or records are removed faster than they are copied",
 				formatMs(r.head.GetRestorableMs())))
 		}
-		wake.Sleep(ctx, roundPause)
+		wait.Sleep(ctx, roundPause)
 	}
 }
 
@@ -157,7 +157,7 @@ func (r *run) follow(ctx, working context.Context) error {
 			r.logger.Warn("the backup is falling behind; trying again", "error", err)
 			failing = true
 		}
-		wake.Sleep(ctx, max(r.cfg.Interval-time.Since(began), roundPause))
+		wait.Sleep(ctx, max(r.cfg.Interval-time.Since(began), roundPause))
 	}
 	_, _ = r.round(working, working, true, false) // if there is time for it
 	return nil

@@ -11,7 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/datadir"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/storage/votes"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -101,7 +101,7 @@ func (n *Node) watchDisk(host *replication.Host) {
 			host.SetSpace(space)
 			was = space
 		}
-		if !wake.Sleep(n.ctx, diskCheckInterval) {
+		if !wait.Sleep(n.ctx, diskCheckInterval) {
 			return
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
 )
 
@@ -113,7 +113,7 @@ func (n *Node) findCluster() (map[int32]string, error) {
 			n.logger.Warn("not in a cluster yet", "reason", *n.waiting.Load())
 			reported = true
 		}
-		if !wake.Sleep(n.ctx, formationInterval) {
+		if !wait.Sleep(n.ctx, formationInterval) {
 			return nil, n.ctx.Err()
 		}
 	}

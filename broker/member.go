@@ -16,7 +16,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/service"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/boltlog"
 	"github.com/millpond-log/millpond/replication/forward"
@@ -100,13 +100,13 @@ func (n *Node) stayRegistered(m *member) error {
 	}
 	for ready := false; n.ctx.Err() == nil; {
 		n.setWaiting("it cannot reach a majority of the cluster")
-		changed, wait := m.metadata.Changed(), time.Hour
+		changed, pause := m.metadata.Changed(), time.Hour
 		var err error
 		if !proto.Equal(m.metadata.View().Broker(self.GetId()), self) {
-			err, wait = m.service.Register(n.ctx, self), time.Second
+			err, pause = m.service.Register(n.ctx, self), time.Second
 		} else if m.metadata.View().Draining(self.GetId()) && ready {
 			// It may be dropped from the metadata group before it hears that it was removed.
-			err, wait = m.service.Register(n.ctx, self), time.Second
+			err, pause = m.service.Register(n.ctx, self), time.Second
 			changed = nil
 		} else if !ready {
 			if _, err = m.service.Sync(n.ctx); err == nil {
@@ -124,9 +124,9 @@ func (n *Node) stayRegistered(m *member) error {
 			if err := n.checkCluster(n.ctx, probeTimeout); err != nil {
 				return err
 			}
-			wait = formationInterval
+			pause = formationInterval
 		}
-		wake.Wait(n.ctx, changed, wait)
+		wait.For(n.ctx, changed, pause)
 	}
 	return n.ctx.Err()
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/replication"
 )
@@ -51,7 +51,7 @@ func newReplicas(self replication.Member, fs vfs.FS, dir string, m *member, logg
 	r := &replicas{
 		self: self, dir: dir, member: m, logger: logger,
 		pool: segment.NewPool(segment.PoolConfig{
-			FS: fs, MaxOpenFiles: fileBudget(), TailCacheBytes: tailCacheBytes, Syncs: &m.host.Tally().Sync,
+			FS: fs, MaxOpenFiles: fileBudget(), TailCacheBytes: tailCacheBytes, OnSync: m.host.Counters().Sync.Since,
 		}),
 		indexes: partition.NewCache(indexCacheBytes),
 		stored:  map[string]*replication.SegmentStorage{}, addresses: map[int32]string{}, forgotten: map[string]bool{},
@@ -81,14 +81,14 @@ func (r *replicas) storage(group string) *replication.SegmentStorage {
 
 func (r *replicas) follow(ctx context.Context) {
 	for ctx.Err() == nil {
-		changed, wait := r.member.metadata.Changed(), time.Hour
+		changed, pause := r.member.metadata.Changed(), time.Hour
 		view := r.member.metadata.View()
 		r.updateBrokers(view)
 		r.open(ctx, view)
 		if !r.removeUnwanted(ctx, view) {
-			wait = time.Second
+			pause = time.Second
 		}
-		wake.Wait(ctx, changed, wait)
+		wait.For(ctx, changed, pause)
 	}
 }
 
@@ -143,7 +143,7 @@ func (r *replicas) spec(id string, topic *metadata.Topic, placement *statepb.Pla
 	if spec.NewMachine = func() replication.Machine { return partition.New(r.indexes) }; topic.GetId() == metadata.CoordinatorsID {
 		spec.NewMachine = func() replication.Machine { return coordstate.NewMachine() }
 	} else {
-		spec.Tally = r.member.host.Tally().Topics.Of(topic.GetId())
+		spec.Counters = r.member.host.Counters().Topics.Of(topic.GetId())
 	}
 	spec.Machine = spec.NewMachine()
 	for _, founder := range placement.GetFounders() {

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/rawcall"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -245,7 +245,7 @@ func callAbout[Req, Resp any](ctx context.Context, c *Client, kind callKind, m m
 		if err := c.confirm(ctx, subjects); err != nil {
 			return resp, err
 		}
-		if !wake.Sleep(ctx, retryPause) {
+		if !wait.Sleep(ctx, retryPause) {
 			return resp, failure("gave up: "+err.Error(), ErrUnavailable, ctx.Err())
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -176,7 +176,7 @@ func (g *Group) putDown() {
 	g.startClock()
 	if g.stuck {
 		g.stuck = false
-		wake.Poke(g.returned)
+		wait.Notify(g.returned)
 	}
 }
 

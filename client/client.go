@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/rawcall"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -110,7 +110,7 @@ func either(ctx, other context.Context) (context.Context, context.CancelFunc) {
 func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
 	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
-		wake.Sleep(longer, windDown)
+		wait.Sleep(longer, windDown)
 		cancel()
 	})
 	return longer, func() {

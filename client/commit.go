@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -130,7 +130,7 @@ func (g *Group) noteCommitted(reached positions) {
 	for c, offset := range reached {
 		c.committed = max(c.committed, offset)
 		if c.scanned > c.committed {
-			wake.Poke(g.skipped)
+			wait.Notify(g.skipped)
 		}
 		c.releaseIfFree()
 	}
@@ -154,7 +154,7 @@ func (g *Group) commitSkipped(ctx context.Context) {
 	}
 	g.mu.Unlock()
 	if g.commit(ctx, reached) != nil {
-		wake.Poke(g.skipped)
+		wait.Notify(g.skipped)
 	}
 }
 
@@ -166,7 +166,7 @@ func (g *Group) commitSkippedOften() {
 		case <-g.skipped:
 		}
 		// In a busy partition, the next batch's commit makes this one needless.
-		if wake.Sleep(g.life, skipInterval) {
+		if wait.Sleep(g.life, skipInterval) {
 			g.commitSkipped(g.life)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // This file defines where a read that stops ends, for lone readers and members alike.
@@ -97,7 +97,7 @@ func (c *Client) awaitVisible(ctx context.Context, ends []*readEnd) error {
 		case len(ends) == 0:
 		case time.Since(began) >= c.timeout:
 			return c.stillOpen(ctx, ends, began)
-		case !wake.Sleep(ctx, stablePoll):
+		case !wait.Sleep(ctx, stablePoll):
 			return ctx.Err()
 		}
 	}

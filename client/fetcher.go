@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/watermark"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -99,7 +99,7 @@ func (f *fetcher) close() {
 }
 
 // interrupt makes next look at the routes and return.
-func (f *fetcher) interrupt() { wake.Poke(f.changed) }
+func (f *fetcher) interrupt() { wait.Notify(f.changed) }
 
 // assign starts on a partition that the router knows, or moves to another offset
 // in it. What was fetched from the old offset is dropped.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -55,7 +55,7 @@ func (l *fetchLink) post(req *pb.FetchStreamRequest) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.outbox = append(l.outbox, req)
-	wake.Poke(l.posted)
+	wait.Notify(l.posted)
 }
 
 func (l *fetchLink) run(ctx context.Context, brokers *brokerPool, emit func(linkEvent)) error {

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -226,7 +226,7 @@ func (g *Group) stoppedTimer(f func()) *time.Timer {
 }
 
 func (g *Group) wakeReader() {
-	wake.Poke(g.news)
+	wait.Notify(g.news)
 	g.reader.fetcher.interrupt()
 }
 

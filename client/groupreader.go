@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // readyWait is how long a batch that has arrived may take to come off its stream.
@@ -303,7 +303,7 @@ func (r *groupReader) closeSpan(in *inbox) bool {
 		r.watermark.advance(s.own, r.standings.besides(c.topicPartition))
 		c.scanned = s.to
 		if c.scanned > c.committed && c.committed >= c.delivered {
-			wake.Poke(g.skipped)
+			wait.Notify(g.skipped)
 		}
 		c.done = s.passedUntil || r.atStop(c)
 		if c.done {

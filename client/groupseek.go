@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -173,7 +173,7 @@ func (r *groupReader) awaitRoute(ctx context.Context, c *claim) error {
 			return nil
 		}
 		r.fetcher.router.refreshSoon()
-		if !wake.Sleep(ctx, retryPause) {
+		if !wait.Sleep(ctx, retryPause) {
 			return c.wrap(failure("no broker has described it", ErrUnavailable))
 		}
 	}

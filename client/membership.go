@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -51,7 +51,7 @@ func (g *Group) keepAlive() {
 			g.trouble = fmt.Errorf("heartbeat of group %q: %w", g.cfg.Group, err)
 			g.mu.Unlock()
 			g.wakeReader()
-			wake.Sleep(g.life, retryPause)
+			wait.Sleep(g.life, retryPause)
 		}
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -41,7 +41,7 @@ func (l *produceLink) offer(q *sendQueue) {
 	if q.offeredTo != l {
 		q.offeredTo = l
 		l.ready = append(l.ready, q)
-		wake.Poke(l.wake)
+		wait.Notify(l.wake)
 	}
 }
 

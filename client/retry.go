@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // This file is how Run narrows a handler's failure down to one record, and tries that one again.
@@ -152,6 +152,6 @@ func (r *runner) pause(ctx context.Context, b Batch, d time.Duration) error {
 	defer r.group.resumeClock()
 	ctx, cancel := either(ctx, b.owned)
 	defer cancel()
-	wake.Sleep(ctx, d)
+	wait.Sleep(ctx, d)
 	return context.Cause(ctx)
 }

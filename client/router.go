@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -102,7 +102,7 @@ func (r *router) lookup(ctx context.Context, topic string) (*route, error) {
 }
 
 // refreshSoon asks for fresh routes. Any number of requests cost one call.
-func (r *router) refreshSoon() { wake.Poke(r.wanted) }
+func (r *router) refreshSoon() { wait.Notify(r.wanted) }
 
 // run refreshes the routes on request and at every interval, until ctx ends.
 func (r *router) run(ctx context.Context, interval time.Duration) {
@@ -116,7 +116,7 @@ func (r *router) run(ctx context.Context, interval time.Duration) {
 		if topics := r.liveTopics(); len(topics) > 0 && r.refresh(ctx, topics) {
 			r.onChange()
 		}
-		wake.Sleep(ctx, retryPause)
+		wait.Sleep(ctx, retryPause)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -229,7 +229,7 @@ func (tp *TransactionalProducer) keepAsking(ref *pb.Transaction, commit bool) {
 		return
 	}
 	p.goroutines.Go(func() {
-		for pause := retryPause; wake.Sleep(p.life, pause); {
+		for pause := retryPause; wait.Sleep(p.life, pause); {
 			_, err := tp.end(p.life, ref, commit)
 			if err == nil || codeOf(err) == pb.ErrorCode_ERROR_CODE_PRODUCER_FENCED {
 				<-tp.turn

@@ -15,7 +15,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -24,7 +24,7 @@ import (
 // stays in the log but takes no offset.
 type Partition struct {
 	cache   *Cache
-	changed wake.Signal
+	changed wait.Signal
 
 	mu               sync.RWMutex
 	start, trimmedMs int64

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // Claim is a live node's word that it leads a group. Claims route requests and
@@ -28,8 +28,8 @@ func (c Claim) equal(other Claim) bool {
 
 // board holds this node's claims and everyone's.
 type board struct {
-	published wake.Signal // own claims changed
-	merged    wake.Signal // any claim changed
+	published wait.Signal // own claims changed
+	merged    wait.Signal // any claim changed
 
 	mu      sync.RWMutex
 	own     map[string]Claim
@@ -79,7 +79,7 @@ func (h *Host) watched(ctx context.Context, seen uint64) *peerpb.NodeState {
 	current := b.version == seen
 	b.mu.RUnlock()
 	if current {
-		wake.Wait(ctx, changed, watchHold)
+		wait.For(ctx, changed, watchHold)
 	}
 	state := &peerpb.NodeState{ClockMs: h.detector.now().UnixMilli(), DiskFull: h.diskFull()}
 	b.mu.RLock()

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -64,7 +64,7 @@ func (g *Group) Damage() error {
 
 // retryRepairs mends known damage soon after a peer with a good copy returns. The scrub could take hours to come back to it.
 func (h *Host) retryRepairs() {
-	for wake.Sleep(h.ctx, repairRetryInterval) {
+	for wait.Sleep(h.ctx, repairRetryInterval) {
 		for _, g := range h.allGroups() {
 			if in := g.running(); in != nil {
 				in.replica.retryRepairs(in.ctx)

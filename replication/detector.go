@@ -9,7 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
 )
 
@@ -33,7 +33,7 @@ type detector struct {
 	logger  *slog.Logger
 	// onChange is called after a node's liveness or claims have changed.
 	onChange func()
-	changed  wake.Signal
+	changed  wait.Signal
 
 	mu    sync.RWMutex
 	nodes map[int32]*nodeView
@@ -88,7 +88,7 @@ func (d *detector) watch(ctx context.Context, node int32, view *nodeView) {
 		if ctx.Err() == nil {
 			d.lost(node, view, err)
 		}
-		wake.Sleep(ctx, delay)
+		wait.Sleep(ctx, delay)
 		delay = min(delay+redialDelay/5, 4*redialDelay)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
 )
 
@@ -76,7 +76,7 @@ func (g *Group) elect() {
 			timeout = min(2*timeout, maxCampaignTimeout)
 			continue
 		}
-		if !wake.Sleep(g.ctx, pause/2+rand.N(pause/2)) {
+		if !wait.Sleep(g.ctx, pause/2+rand.N(pause/2)) {
 			return
 		}
 	}
@@ -87,9 +87,9 @@ func (g *Group) countElection(fromTerm uint64, again bool) {
 	switch {
 	case again:
 	case fromTerm <= 1: // the term of a group's founding
-		g.host.tally.FirstElections.Add(1)
+		g.host.counters.FirstElections.Add(1)
 	default:
-		g.host.tally.Failovers.Add(1)
+		g.host.counters.Failovers.Add(1)
 	}
 }
 
@@ -135,7 +135,7 @@ func (g *Group) campaign(term uint64) error {
 func (g *Group) awaitCampaign(timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(g.ctx, timeout)
 	defer cancel()
-	for pause := time.Millisecond; wake.Sleep(ctx, pause); pause = min(2*pause, 50*time.Millisecond) {
+	for pause := time.Millisecond; wait.Sleep(ctx, pause); pause = min(2*pause, 50*time.Millisecond) {
 		in := g.running()
 		if in == nil || in.raft.State() != raft.Candidate {
 			return

@@ -8,7 +8,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
 )
 
@@ -78,7 +78,7 @@ func (f *follower) advance(previous uint64) (answer, error) {
 		}
 		// New entries must not hurry a retry, or a broken follower would be sent each many times.
 		f.backoff = min(max(2*f.backoff, 10*time.Millisecond), 2*time.Second)
-		wake.Wait(f.ctx, f.leader.nudged.Next(), f.backoff)
+		wait.For(f.ctx, f.leader.nudged.Next(), f.backoff)
 	}
 	return answer{}, errTermOver
 }
@@ -99,7 +99,7 @@ func (f *follower) park(previous uint64) bool {
 		if told < previous {
 			delay = min(max(commitDelay, waited), time.Second) // the commit index is about to move
 		}
-		wake.Wait(f.ctx, f.news, delay)
+		wait.For(f.ctx, f.news, delay)
 	}
 	return false
 }

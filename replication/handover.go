@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
 )
 
@@ -71,7 +71,7 @@ func (l *Leader) transfer(parent context.Context, to Member) error {
 		_, err = l.group.call(ctx, to, peer.Control, &peerpb.Call{Body: &peerpb.Call_Campaign{Campaign: &peerpb.Campaign{Term: l.term}}})
 	}
 	if err == nil {
-		wake.Wait(ctx, l.ctx.Done(), transferTimeout)
+		wait.For(ctx, l.ctx.Done(), transferTimeout)
 	}
 	if l.ctx.Err() != nil {
 		l.awaitSuccessor(parent)

@@ -35,7 +35,7 @@ func (r *replica) Read(ctx context.Context, from, to uint64, maxBytes int) ([]se
 // needs no leader: an entry with the same index and term is the same entry.
 func (r *replica) repair(ctx context.Context, damage *segment.DamageError) bool {
 	g := r.group
-	g.host.tally.DamagedEntries.Add(1)
+	g.host.counters.DamagedEntries.Add(1)
 	ctx, cancel := context.WithTimeout(ctx, repairTimeout)
 	defer cancel()
 	for _, member := range g.others() {
@@ -46,7 +46,7 @@ func (r *replica) repair(ctx context.Context, damage *segment.DamageError) bool 
 		err := r.log.Repair(entries)
 		if err == nil {
 			r.unrepaired.forget(damage.First, damage.First+uint64(len(entries)))
-			g.host.tally.Repairs.Add(1)
+			g.host.counters.Repairs.Add(1)
 			g.logger.Warn("repaired damaged entries", "first", damage.First, "count", len(entries), "broker", member.Node)
 			return true
 		}
@@ -54,12 +54,12 @@ func (r *replica) repair(ctx context.Context, damage *segment.DamageError) bool 
 			g.condemn(err)
 		}
 		r.unrepaired.add(*damage)
-		g.host.tally.FailedRepairs.Add(1)
+		g.host.counters.FailedRepairs.Add(1)
 		g.complain("cannot repair damaged entries", err)
 		return false
 	}
 	r.unrepaired.add(*damage)
-	g.host.tally.FailedRepairs.Add(1)
+	g.host.counters.FailedRepairs.Add(1)
 	g.complain("no peer has a good copy of damaged entries", damage)
 	return false
 }
@@ -155,7 +155,7 @@ func (r *replica) rebuild(ctx context.Context, before segment.Checkpoint, first,
 	if err != nil {
 		return before, err
 	}
-	r.group.host.tally.DamagedCheckpoints.Add(1)
+	r.group.host.counters.DamagedCheckpoints.Add(1)
 	r.group.logger.Warn("rebuilt a checkpoint from the log", "segment", first)
 	if err := r.log.SaveCheckpoint(checkpoint); err != nil {
 		r.group.complain("cannot save a rebuilt checkpoint", err)

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/storage/votes"
-	"github.com/millpond-log/millpond/internal/tally"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
 )
 
@@ -46,7 +46,7 @@ type Host struct {
 	logger   *slog.Logger
 	detector *detector
 	board    board
-	tally    tally.Broker
+	counters *counters.Broker
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -70,7 +70,7 @@ type budgetKey struct {
 // NewHost starts a host with no groups.
 func NewHost(config Config) *Host {
 	h := &Host{
-		self: config.Self, network: config.Network, votes: config.Votes, logger: config.Logger,
+		self: config.Self, network: config.Network, votes: config.Votes, logger: config.Logger, counters: counters.New(),
 		review: make(chan struct{}, 1), transfers: semaphore.NewWeighted(maxParallel),
 		groups: map[string]*Group{}, budgets: map[budgetKey]*semaphore.Weighted{},
 	}
@@ -98,7 +98,7 @@ func (h *Host) spawn(task func()) {
 	}
 }
 
-func (h *Host) wakeSupervisor() { wake.Poke(h.review) }
+func (h *Host) wakeSupervisor() { wait.Notify(h.review) }
 
 // Open starts this node's replica of a group. A replica that cannot be opened is
 // reported by Group.Trouble and tried again; it does not fail the call.
@@ -152,8 +152,8 @@ func (h *Host) Remove(id string, storage Storage, forever bool) error {
 	return h.votes.Delete(id)
 }
 
-// Tally returns the node's counts.
-func (h *Host) Tally() *tally.Broker { return &h.tally }
+// Counters returns the node's counts.
+func (h *Host) Counters() *counters.Broker { return h.counters }
 
 // Alive reports whether a member answers this node's calls.
 func (h *Host) Alive(member Member) bool { return h.detector.alive(member) }

@@ -9,7 +9,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // maxBaseBytes bounds the state that a follower accepts from a leader.
@@ -49,7 +49,7 @@ func (h *Host) Handle(ctx context.Context, from Member, call *peerpb.Call) (*pee
 	case *peerpb.Call_Campaign:
 		err := g.campaign(body.Campaign.GetTerm())
 		if err == nil {
-			h.tally.Handovers.Add(1)
+			h.counters.Handovers.Add(1)
 		}
 		return &peerpb.Reply{}, err
 	case *peerpb.Call_Nudge:
@@ -200,7 +200,7 @@ func (in *instance) handleNudge(from Member) {
 	if leader := in.leading(); leader != nil {
 		if f := leader.follower(from); f != nil {
 			f.disagree()
-			wake.Poke(f.news)
+			wait.Notify(f.news)
 			leader.nudged.Broadcast()
 		}
 	}

@@ -9,9 +9,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/tally"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 var (
@@ -32,8 +32,8 @@ type Leader struct {
 	// ready is closed once an entry of this term is applied, and with it all earlier ones.
 	ready    chan struct{}
 	toSync   chan struct{}
-	progress wake.Signal // an entry was applied, or a follower confirmed one
-	nudged   wake.Signal
+	progress wait.Signal // an entry was applied, or a follower confirmed one
+	nudged   wait.Signal
 	// changing is set while a transfer or a change of membership is under way.
 	changing atomic.Bool
 	// makeWayAt is written by a change, and read only while none is under way.
@@ -76,11 +76,11 @@ func (l *Leader) Machine() Machine { return l.group.spec.Machine }
 // History returns the group's log.
 func (l *Leader) History() History { return l.in.replica }
 
-// Tally returns the node's counts.
-func (l *Leader) Tally() *tally.Broker { return &l.group.host.tally }
+// Counters returns the node's counts.
+func (l *Leader) Counters() *counters.Broker { return l.group.host.counters }
 
-// TopicTally returns Spec.Tally.
-func (l *Leader) TopicTally() *tally.Topic { return l.group.spec.Tally }
+// TopicCounters returns Spec.Counters.
+func (l *Leader) TopicCounters() *counters.Topic { return l.group.spec.Counters }
 
 // run syncs the leader's log while the followers sync theirs, until the term ends.
 func (l *Leader) run() {

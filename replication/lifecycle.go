@@ -14,7 +14,7 @@ var everything = segment.Position{Term: math.MaxUint64, Index: math.MaxUint64}
 
 // fail records why the replica stopped, and when to try it again.
 func (g *Group) fail(err error) {
-	g.host.tally.ReplicaFailures.Add(1)
+	g.host.counters.ReplicaFailures.Add(1)
 	g.complain("the replica has stopped", err)
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -71,7 +71,7 @@ func (g *Group) openReplica(discard bool) error {
 	}
 	g.ballot.update(func(s *ballotState) { s.term = max(s.term, log.Last().Term) })
 	if loss := recovery.Loss; loss != nil {
-		g.host.tally.DamagedTails.Add(1)
+		g.host.counters.DamagedTails.Add(1)
 		g.logger.Warn("the log's tail is damaged or torn; the peers decide which", "last_good_entry", log.Last().Index)
 		g.ballot.raiseFloor(loss.Through, loss.Synced)
 	}
@@ -89,7 +89,7 @@ func (g *Group) openReplica(discard bool) error {
 
 func (g *Group) openLog(discard bool) (Log, segment.Recovery, error) {
 	if discard {
-		g.host.tally.DamagedReplicas.Add(1)
+		g.host.counters.DamagedReplicas.Add(1)
 		g.logger.Warn("discarding a damaged replica, to copy it again from the leader")
 	} else if log, recovery, err := g.spec.Storage.Open(); !errors.Is(err, fs.ErrNotExist) {
 		return log, recovery, err

@@ -10,7 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // Proposal is a command on its way into the log.
@@ -89,11 +89,11 @@ func (l *Leader) take(index uint64) (head, body []byte) {
 }
 
 func (l *Leader) appended() {
-	wake.Poke(l.toSync)
+	wait.Notify(l.toSync)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, f := range l.followers {
-		wake.Poke(f.news)
+		wait.Notify(f.news)
 	}
 }
 

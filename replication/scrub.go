@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 // repaired while a peer still has a good copy.
 func (h *Host) scrub(bytesPerSecond int) {
 	pace := func(bytes int) bool {
-		return wake.Sleep(h.ctx, time.Duration(bytes)*time.Second/time.Duration(bytesPerSecond))
+		return wait.Sleep(h.ctx, time.Duration(bytes)*time.Second/time.Duration(bytesPerSecond))
 	}
 	for pace(64 * scrubStepBytes) {
 		for _, g := range h.allGroups() {
@@ -44,7 +44,7 @@ func (r *replica) scrub(in *instance, pace func() bool) error {
 	}
 	if rewritten {
 		r.group.logger.Warn("rewrote a damaged base from memory")
-		r.group.host.tally.DamagedCheckpoints.Add(1)
+		r.group.host.counters.DamagedCheckpoints.Add(1)
 	}
 	end := r.applied.Load()
 	for next := r.log.BasePosition().Index + 1; next <= end && in.ctx.Err() == nil; {

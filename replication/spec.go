@@ -7,8 +7,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/tally"
 )
 
 // Spec describes a node's replica of one group.
@@ -26,8 +26,8 @@ type Spec struct {
 	NewMachine func() Machine
 	// CheckpointAfter bounds how long applied entries go without a checkpoint.
 	CheckpointAfter time.Duration
-	// Tally is for a partition's leader to count its topic's traffic in.
-	Tally *tally.Topic
+	// Counters is for a partition's leader to count its topic's traffic in.
+	Counters *counters.Topic
 }
 
 // Machine is a deterministic function of a group's committed commands. Its

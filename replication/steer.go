@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -92,7 +92,7 @@ func (l *Leader) steer(members membership, h health) (settledEpoch uint64) {
 		case step.member == g.host.self:
 			l.startChange(func() {
 				l.handOver(l.ctx)
-				wake.Sleep(l.ctx, reviewInterval) // if that failed, before the next try
+				wait.Sleep(l.ctx, reviewInterval) // if that failed, before the next try
 			})
 		case step.kind != noChange:
 			l.startChange(func() { l.changeMembership(step, want.Epoch) })

@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
 )
 
@@ -48,7 +48,7 @@ func (h *Host) supervise() {
 		if now.Sub(stirredAt) >= calmAfter {
 			interval = min(max(interval, 500*took), calmInterval)
 		}
-		wake.Sleep(h.ctx, max(reviewGap, 4*took))
+		wait.Sleep(h.ctx, max(reviewGap, 4*took))
 		select {
 		case <-h.review:
 			stirredAt = time.Now()

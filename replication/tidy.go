@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // checkpointBytes bounds what a restart has to read again, give or take one round of tidying.
@@ -14,7 +14,7 @@ const checkpointBytes = 8 << 20
 
 // tidy checkpoints and drops segments for the groups that have applied something.
 func (h *Host) tidy() {
-	for wake.Sleep(h.ctx, time.Second) {
+	for wait.Sleep(h.ctx, time.Second) {
 		for _, g := range h.allGroups() {
 			in := g.running()
 			if in == nil || !in.replica.untidy.Load() {

@@ -12,7 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/pipelinelog"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/format/watermark"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -227,6 +227,6 @@ func groupOffsets(checkpoint *statepb.PipelineCheckpoint) (offsets []client.Grou
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	wake.Sleep(ctx, d)
+	wait.Sleep(ctx, d)
 	return context.Cause(ctx)
 }

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 var errNoSlot = errcode.New(errcode.Unavailable,
@@ -27,7 +27,7 @@ type call struct {
 	anonymous bool
 	ctx       context.Context
 	cancel    context.CancelFunc
-	changed   wake.Signal
+	changed   wait.Signal
 
 	admitted, handling, closed bool
 

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/millpond-log/millpond/internal/api/listen"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const maxKernelUnsentBytes = 512 << 10
@@ -56,7 +56,7 @@ type conn struct {
 	requests, responses account
 	in                  reader
 	out                 writer
-	wrote               wake.Signal
+	wrote               wait.Signal
 
 	mu               sync.Mutex
 	calls            map[uint32]*call // by stream

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // A lane is a part of a pool, with its own rule for who is next.
@@ -97,7 +97,7 @@ func (l loan) resize(bytes int) loan {
 	}
 	next = next.enter(in)
 	if p.used[spare] > laneBytes[spare] {
-		wake.Poke(p.wanted)
+		wait.Notify(p.wanted)
 	}
 	if l.bytes > 0 {
 		p.dispatch()

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // freshFor outlasts a stall, so a waiter sees the express lane cleared while it is fresh.
@@ -28,7 +28,7 @@ func (a *account) borrow(ctx context.Context, bytes int, urgent bool) (loan, err
 	w.askedAt = time.Now()
 	p.waiters = append(p.waiters, w)
 	if p.dispatch(); len(p.waiters) == 1 && p.waiters[0] == w {
-		wake.Poke(p.wanted) // from here on the sweeper keeps its own time
+		wait.Notify(p.wanted) // from here on the sweeper keeps its own time
 	}
 	p.mu.Unlock()
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -79,7 +79,7 @@ func (s *Service) awaitFollower(ctx context.Context, topic *metadata.Topic, part
 	if writtenMs <= backup.RestorableMs {
 		return
 	}
-	for targetMs := max(writtenMs, backup.NowMs); backup.RestorableMs < targetMs && wake.Sleep(ctx, 50*time.Millisecond); {
+	for targetMs := max(writtenMs, backup.NowMs); backup.RestorableMs < targetMs && wait.Sleep(ctx, 50*time.Millisecond); {
 		backup, _ = s.Backup(ctx)
 	}
 }

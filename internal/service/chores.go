@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -16,13 +16,13 @@ const (
 // doChores does the work that falls to leaders without a client asking. Each
 // chore is worked out afresh from the state, so a failure only delays it.
 func (s *Service) doChores(ctx context.Context) {
-	for wake.Sleep(ctx, choreInterval) {
+	for wait.Sleep(ctx, choreInterval) {
 		ctx, cancel := context.WithTimeout(ctx, choreTimeout)
 		view := s.Metadata.View()
 		s.gates.prune()
 		s.ends.prune()
 		s.losses.prune()
-		s.Host.Tally().Topics.Prune(view.Deleted)
+		s.Host.Counters().Topics.Prune(view.Deleted)
 		s.sightings.prune(view)
 		s.refreshHolds(ctx, view)
 		s.applyRetention(ctx, view)

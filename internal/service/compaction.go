@@ -13,7 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/replication"
 )
@@ -35,7 +35,7 @@ type compactionPause struct {
 // compactTopics compacts the partitions that this node leads, as they fall due.
 func (s *Service) compactTopics(ctx context.Context) {
 	pauses := map[*replication.Leader]compactionPause{}
-	for wake.Sleep(ctx, choreInterval) {
+	for wait.Sleep(ctx, choreInterval) {
 		maps.DeleteFunc(pauses, func(leader *replication.Leader, _ compactionPause) bool { return termOver(leader) })
 		for _, topic := range s.Metadata.View().Topics() {
 			for i := range topic.GetPartitions() {

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/tally"
 	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/replication"
 )
@@ -19,18 +19,18 @@ func (s *Service) readCounted(ctx context.Context, leader *replication.Leader, r
 	result, err := partitionOf(leader).Read(ctx, leader.History(), request)
 	switch err = afterRead(leader, err); {
 	case err == nil && len(result.Batches) > 0:
-		leader.Tally().Read.Since(began)
+		leader.Counters().Read.Since(began)
 	case errcode.CodeOf(err) == errcode.OutOfRange:
-		leader.TopicTally().OutOfRange.Add(1)
+		leader.TopicCounters().OutOfRange.Add(1)
 		if request.Offset >= 0 && request.Offset < result.Start {
-			leader.TopicTally().Lost.Add(uint64(s.losses.of(leader).add(request.Offset, result.Start)))
+			leader.TopicCounters().Lost.Add(uint64(s.losses.of(leader).add(request.Offset, result.Start)))
 		}
 	}
 	return result, err
 }
 
 // countFailure returns err. A client that has hung up is no failure.
-func countFailure(ctx context.Context, failures *tally.Errors, err error) error {
+func countFailure(ctx context.Context, failures *counters.Errors, err error) error {
 	if err != nil && errors.Is(ctx.Err(), context.Canceled) {
 		return err
 	}
@@ -69,7 +69,7 @@ func (l *losses) add(from, to int64) (fresh int64) {
 
 // countCommand returns the function that counts the outcome of a coordinator's command, which has yet to be proposed.
 func countCommand(leader *replication.Leader, command *statepb.CoordinatorCommand) func(error) {
-	counts, commit, began := leader.Tally(), command.GetCommit(), time.Now()
+	counts, commit, began := leader.Counters(), command.GetCommit(), time.Now()
 	var rewound []string
 	for _, o := range commit.GetOffsets() {
 		// Kafka has no other seek than a commit that moves back.

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/watermark"
-	"github.com/millpond-log/millpond/internal/tally"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
@@ -31,7 +31,7 @@ type Cursor struct {
 	next      partition.ReadRequest
 	plain     bool
 	// failures is nil for a forwarded fetch, since the broker that the client asked counts those.
-	failures *tally.Errors
+	failures *counters.Errors
 
 	idleAfterMs int64
 	// idle is what the last Read reported. If that reached the end too early, idleAt is when it will be so.
@@ -116,7 +116,7 @@ func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
 			}
 		}
 	}
-	c.leader.TopicTally().Fetched.Add(trafficOf(result, c.next.Offset, response.GetNextOffset()))
+	c.leader.TopicCounters().Fetched.Add(trafficOf(result, c.next.Offset, response.GetNextOffset()))
 	c.next.Offset, c.next.Resume = response.GetNextOffset(), result.Resume
 	c.idle, c.idleAt = c.idleness(result.Status)
 	response.Idle = c.idle

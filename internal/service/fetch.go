@@ -12,7 +12,7 @@ const maxFetchWait = 30 * time.Second
 
 // Fetch reads from a partition, through its leader, waiting for records if asked to.
 func (s *Service) Fetch(ctx context.Context, request *api.FetchRequest) (*api.FetchResponse, error) {
-	failures := &s.Host.Tally().FetchErrors
+	failures := &s.Host.Counters().FetchErrors
 	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
 	if err != nil {
 		return nil, countFailure(ctx, failures, err)
@@ -39,7 +39,7 @@ func (s *Service) fetchHere(ctx context.Context, leader *replication.Leader, req
 
 // Follow returns a cursor on a partition that this node leads.
 func (s *Service) Follow(ctx context.Context, request *api.FetchRequest) (*Cursor, error) {
-	failures := &s.Host.Tally().FetchErrors
+	failures := &s.Host.Counters().FetchErrors
 	cursor, err := s.follow(ctx, request)
 	if err != nil {
 		return nil, countFailure(ctx, failures, err)

@@ -11,7 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -62,7 +62,7 @@ func (s *Service) FindCoordinator(ctx context.Context, name string, deadline tim
 				return broker, nil
 			}
 		}
-		if left := time.Until(deadline); left <= 0 || !wake.Wait(ctx, changed, left) {
+		if left := time.Until(deadline); left <= 0 || !wait.For(ctx, changed, left) {
 			return nil, errcode.New(errcode.Unavailable, "the coordinator of %q has no leader; a majority of its replicas may be down", name)
 		}
 	}

@@ -46,7 +46,7 @@ func (s *Service) OpenLogs(ctx context.Context, logs []*Log) {
 		return nil
 	})
 	for _, l := range logs {
-		_ = countFailure(ctx, &s.Host.Tally().FetchErrors, l.Err)
+		_ = countFailure(ctx, &s.Host.Counters().FetchErrors, l.Err)
 	}
 }
 
@@ -62,12 +62,12 @@ func (l *Log) Offsets() (partition.Offsets, error) {
 // Read returns stored batches, transaction markers and aborted ones included.
 func (l *Log) Read(ctx context.Context, request partition.ReadRequest) (partition.ReadResult, error) {
 	result, err := l.service.readCounted(ctx, l.leader, request)
-	return result, countFailure(ctx, &l.leader.Tally().FetchErrors, err)
+	return result, countFailure(ctx, &l.leader.Counters().FetchErrors, err)
 }
 
 // CountSent counts a read from an offset as fetched. Read does not, since its caller may drop the result.
 func (l *Log) CountSent(from int64, result partition.ReadResult) {
-	l.leader.TopicTally().Fetched.Add(trafficOf(result, from, result.Next))
+	l.leader.TopicCounters().Fetched.Add(trafficOf(result, from, result.Next))
 }
 
 // AwaitAny returns once ready holds or ctx has ended. It checks again whenever

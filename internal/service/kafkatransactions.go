@@ -12,7 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/replication"
 )
@@ -55,7 +55,7 @@ func (s *Service) InitKafkaProducer(ctx context.Context, id string, timeoutMs in
 // awaitMarkers waits briefly for a decision's markers, and reports whether all are written.
 func (s *Service) awaitMarkers(ctx context.Context, leader *replication.Leader, decision *statepb.Decision) bool {
 	done := s.finish(s.reignOf(leader), decision)
-	wake.Wait(ctx, done, endingWait)
+	wait.For(ctx, done, endingWait)
 	select {
 	case <-done:
 		return !termOver(leader)

@@ -13,7 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/format/watermark"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -47,11 +47,11 @@ func (s *Service) decide(ctx context.Context, leader *replication.Leader, comman
 		return nil, err
 	}
 	if command.GetEnd() != nil {
-		defer leader.Tally().EndTransaction.Since(began)
+		defer leader.Counters().EndTransaction.Since(began)
 	}
 	state := result.GetTransactions()[0]
 	if decision := state.GetLast(); len(decision.GetUnmarked()) > 0 {
-		wake.Wait(ctx, s.finish(s.reignOf(leader), decision), withinHalf(ctx, markerWait))
+		wait.For(ctx, s.finish(s.reignOf(leader), decision), withinHalf(ctx, markerWait))
 	}
 	return state, nil
 }
@@ -76,7 +76,7 @@ func (s *Service) tendTransactions(ctx context.Context, r *reign) {
 			if err != nil {
 				continue
 			}
-			r.leader.Tally().TimedOutTransactions.Add(1)
+			r.leader.Counters().TimedOutTransactions.Add(1)
 			s.Logger.Info("aborted a transaction that ran past its timeout", "transactional_id", state.GetCurrent().GetId())
 			state = result.GetTransactions()[0]
 		}
@@ -186,7 +186,7 @@ func (s *Service) writeMarkers(ctx context.Context, leader *replication.Leader, 
 		if !slices.Contains(marked, false) {
 			return true
 		}
-		wake.Wait(ctx, leader.Done(), tendInterval)
+		wait.For(ctx, leader.Done(), tendInterval)
 	}
 	return false
 }

@@ -9,10 +9,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/tally"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
@@ -26,7 +26,7 @@ const (
 
 // Produce appends a batch through its partition's leader, or records through those of their keys.
 func (s *Service) Produce(ctx context.Context, request *api.ProduceRequest) (*api.ProduceResponse, error) {
-	failures := &s.Host.Tally().ProduceErrors
+	failures := &s.Host.Counters().ProduceErrors
 	topic, err := s.topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
 	if err != nil {
 		return nil, countFailure(ctx, failures, err)
@@ -61,16 +61,16 @@ func (s *Service) produceHere(ctx context.Context, _ *replication.Leader, reques
 // exactly once, from any goroutine. Batches are appended in the order of the
 // calls. It blocks while the node has too much that is not yet committed.
 func (s *Service) Append(ctx context.Context, request *api.ProduceRequest, reply func(*api.ProduceResponse, error)) {
-	s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, &s.Host.Tally().ProduceErrors, reply)
+	s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, &s.Host.Counters().ProduceErrors, reply)
 }
 
 // AppendKafka is Append under the rules that Kafka's producers expect. Follows
 // says that an earlier batch of the producer is not known to be stored.
 func (s *Service) AppendKafka(ctx context.Context, request *api.ProduceRequest, follows bool, reply func(*api.ProduceResponse, error)) {
-	s.append(ctx, request, &statepb.AppendBatch{Kafka: true, Follows: follows}, &s.Host.Tally().ProduceErrors, reply)
+	s.append(ctx, request, &statepb.AppendBatch{Kafka: true, Follows: follows}, &s.Host.Counters().ProduceErrors, reply)
 }
 
-func (s *Service) append(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch, failures *tally.Errors, reply func(*api.ProduceResponse, error)) {
+func (s *Service) append(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch, failures *counters.Errors, reply func(*api.ProduceResponse, error)) {
 	began := time.Now()
 	leader, proposal, err := s.prepare(ctx, request, command)
 	if err != nil {
@@ -90,8 +90,8 @@ func (s *Service) append(ctx context.Context, request *api.ProduceRequest, comma
 	proposal.Done = func(message proto.Message, err error) {
 		s.unwritten.Release(cost)
 		if result, _ := message.(*statepb.PartitionResult); failures.Count(err) == nil && !result.GetDuplicate() {
-			leader.TopicTally().Produced.Add(records, bytes)
-			leader.Tally().Produce.Since(began)
+			leader.TopicCounters().Produced.Add(records, bytes)
+			leader.Counters().Produce.Since(began)
 		}
 		if err == nil && !idempotent(request.GetAcks()) {
 			early()

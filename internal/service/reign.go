@@ -7,7 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -56,7 +56,7 @@ func (s *Service) claimReigns(ctx context.Context) {
 				s.reignOf(leader)
 			}
 		}
-		wake.Wait(ctx, changed, choreInterval)
+		wait.For(ctx, changed, choreInterval)
 	}
 }
 
@@ -76,7 +76,7 @@ func (s *Service) tend(ctx context.Context, r *reign) {
 			s.sweep(ctx, r.leader, s.Metadata.View())
 			swept = time.Now()
 		}
-		wake.Wait(ctx, r.leader.Done(), tendInterval)
+		wait.For(ctx, r.leader.Done(), tendInterval)
 	}
 }
 

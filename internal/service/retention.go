@@ -9,7 +9,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
@@ -117,10 +117,10 @@ func (s *Service) remove(ctx context.Context, topic *metadata.Topic, leader *rep
 	if s.round.overruled[topic.GetId()] {
 		close(done)
 	} else {
-		proposeTrim(leader, before, &leader.TopicTally().Expired, func(int64, error) { close(done) })
+		proposeTrim(leader, before, &leader.TopicCounters().Expired, func(int64, error) { close(done) })
 	}
 	s.round.mu.RUnlock()
-	wake.Wait(ctx, done, choreTimeout)
+	wait.For(ctx, done, choreTimeout)
 }
 
 // settleHere returns once every removal that was planned before it has been applied or dropped.

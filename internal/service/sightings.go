@@ -8,7 +8,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -74,7 +74,7 @@ type laggard struct {
 }
 
 // laggardOf asks again about the groups that were last seen more than maxAge ago, and may wait for the answers.
-func (s *Service) laggardOf(ctx context.Context, topic *metadata.Topic, partition int32, maxAge time.Duration, wait bool) laggard {
+func (s *Service) laggardOf(ctx context.Context, topic *metadata.Topic, partition int32, maxAge time.Duration, patient bool) laggard {
 	all := &s.sightings
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -85,11 +85,11 @@ func (s *Service) laggardOf(ctx context.Context, topic *metadata.Topic, partitio
 	var last laggard
 	for i, sight := range seen {
 		// A coordinator that has just failed to answer is not waited for again.
-		worthWaiting := wait && (sight.confirmed || sight.answeredAt.IsZero())
+		worthWaiting := patient && (sight.confirmed || sight.answeredAt.IsZero())
 		if asking := sight.asking; asking != nil && worthWaiting && time.Since(sight.answeredAt) > maxAge {
 			patience := sightingPatience - time.Since(sight.askedAt)
 			all.mu.Unlock()
-			wake.Wait(ctx, asking, patience)
+			wait.For(ctx, asking, patience)
 			all.mu.Lock()
 		}
 		if offset, started := sight.offsets[partitionID{topic.GetId(), partition}]; i == 0 || offset < last.offset {

@@ -12,7 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -100,7 +100,7 @@ func (s *Service) whenLed(ctx context.Context, view *metadata.View, name, id str
 		claim, _ := s.Host.Claim(topic.GroupID(int32(i)))
 		if len(claim.InSync) > 0 || !s.hasMajority(view, topic.GetPartitions()[i]) {
 			i++
-		} else if !wake.Wait(ctx, changed, time.Second) {
+		} else if !wait.For(ctx, changed, time.Second) {
 			break
 		}
 	}

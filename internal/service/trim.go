@@ -47,7 +47,7 @@ func (s *Service) trimHere(ctx context.Context, leader *replication.Leader, requ
 		}
 	}
 	response, done := new(api.TrimPartitionResponse), make(chan error, 1)
-	proposeTrim(leader, request.GetBeforeOffset(), &leader.TopicTally().Trimmed, func(start int64, err error) {
+	proposeTrim(leader, request.GetBeforeOffset(), &leader.TopicCounters().Trimmed, func(start int64, err error) {
 		response.StartOffset = start
 		done <- err
 	})

@@ -11,7 +11,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/peer"
 )
@@ -120,7 +120,7 @@ func (r *Router) retry(ctx context.Context, group string, effect Effect, attempt
 			}
 			return err
 		}
-		if time.Since(began) > leaderWait || !wake.Wait(ctx, changed, retryDelay) {
+		if time.Since(began) > leaderWait || !wait.For(ctx, changed, retryDelay) {
 			if unknown != nil {
 				return unknown
 			}

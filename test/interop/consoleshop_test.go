@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -72,7 +72,7 @@ func (f *fixture) writeOrders(ctx context.Context) error {
 	}
 	defer producer.Close(ctx)
 	shops, n := []string{"lisbon", "oslo", "kyoto", "quito", "accra", "perth", "turin"}, 0
-	for tick := 0.0; err == nil && wake.Sleep(ctx, 100*time.Millisecond); tick++ {
+	for tick := 0.0; err == nil && wait.Sleep(ctx, 100*time.Millisecond); tick++ {
 		for topic, count := range map[string]float64{"orders": 28 + 8*math.Sin(tick/45), "clicks": 52 + 26*math.Sin(tick/90)} {
 			for i := 0; i < int(count) && err == nil; i, n = i+1, n+1 {
 				id := fmt.Sprint("o-", 100_000+n)
@@ -94,7 +94,7 @@ func (f *fixture) consume(name, topic string, perRecord time.Duration) func(cont
 		var done []client.Batch
 		committed := time.Now()
 		for batch, err := range group.Batches(ctx) {
-			wake.Sleep(ctx, time.Duration(len(batch.Records))*perRecord)
+			wait.Sleep(ctx, time.Duration(len(batch.Records))*perRecord)
 			if done = append(done, batch); err == nil && time.Since(committed) > 500*time.Millisecond {
 				err = group.Commit(ctx, done...)
 				done, committed = nil, time.Now()

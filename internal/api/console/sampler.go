@@ -10,7 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/service"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -36,7 +36,7 @@ type round[T any] func(ctx context.Context, s *service.Service, last *T) (next *
 type sampler[T any] struct {
 	round   round[T]
 	wanted  chan struct{}
-	sampled wake.Signal
+	sampled wait.Signal
 	latest  atomic.Pointer[T] // nil while dormant
 }
 
@@ -44,13 +44,13 @@ func newSampler[T any](r round[T]) *sampler[T] {
 	return &sampler[T]{round: r, wanted: make(chan struct{}, 1)}
 }
 
-func (s *sampler[T]) want() { wake.Poke(s.wanted) }
+func (s *sampler[T]) want() { wait.Notify(s.wanted) }
 
 // get returns the latest sample, or an empty one if the first is slow to come.
 func (s *sampler[T]) get(ctx context.Context) *T {
 	s.want()
 	if sampled := s.sampled.Next(); s.latest.Load() == nil {
-		wake.Wait(ctx, sampled, firstWait)
+		wait.For(ctx, sampled, firstWait)
 	}
 	return s.current()
 }
@@ -74,7 +74,7 @@ func (s *sampler[T]) run(ctx context.Context, serviceOf func() (*service.Service
 			if svc, err := serviceOf(); err == nil {
 				questions = s.sample(ctx, svc)
 			}
-			if !wake.Sleep(ctx, max(minInterval, time.Duration(questions)*perQuestion)-time.Since(began)) {
+			if !wait.Sleep(ctx, max(minInterval, time.Duration(questions)*perQuestion)-time.Since(began)) {
 				return
 			}
 			select {

@@ -13,7 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/service"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -102,7 +102,7 @@ func (f *fetchStream) handle(ctx context.Context, request *api.FetchStreamReques
 func (sub *subscription) add(bytes int64) {
 	if bytes > 0 && sub.credit.Load() < maxCreditBytes {
 		sub.credit.Add(min(bytes, maxCreditBytes))
-		wake.Poke(sub.credited)
+		wait.Notify(sub.credited)
 	}
 }
 

@@ -60,7 +60,7 @@ func (l *longPolls) fetch(ctx context.Context, svc *service.Service, r *api.Fetc
 	for {
 		atEnd, err := isAtEnd(ctx, svc, r)
 		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-			return nil, svc.Host.Tally().FetchErrors.Count(err)
+			return nil, svc.Host.Counters().FetchErrors.Count(err)
 		} else if err != nil {
 			return nil, err
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/service"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
 )
 
@@ -49,11 +49,11 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 		response.ErrorCode = kerr.FetchSessionIDNotFound.Code
 		return
 	}
-	wait := min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait)
+	maxWait := min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait)
 	if request.MinBytes <= 0 {
-		wait = 0
+		maxWait = 0
 	}
-	polling, cancel := context.WithTimeout(ctx, wait)
+	polling, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	f, logs := newFetching(ctx, c, request)
 	for {
@@ -64,7 +64,7 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 			break
 		}
 		f.discard(c)
-		wake.Sleep(polling, rereadPause)
+		wait.Sleep(polling, rereadPause)
 	}
 
 	c.expectedBytes = f.frameBytes(f.bytes)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -34,7 +34,7 @@ func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transac
 // queueOrWait is queue for acks=0. With no answer to carry a refusal, only not reading on can slow that producer.
 func (w write) queueOrWait(ctx context.Context, c *call, number int32, transactionalID string) {
 	for pause := firstHoldPause; ; pause = min(2*pause, maxHoldPause) {
-		if w.queue(ctx, c, number, transactionalID); w.heldBack() == nil || !wake.Sleep(ctx, pause) {
+		if w.queue(ctx, c, number, transactionalID); w.heldBack() == nil || !wait.Sleep(ctx, pause) {
 			return
 		}
 		<-w.outcome

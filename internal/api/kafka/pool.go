@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // A lane is a part of a pool, with its own rule for who is next.
@@ -69,7 +69,7 @@ func (p *pool) borrow(ctx context.Context, b *borrower, amount int, patience tim
 	p.waiters = append(p.waiters, l)
 	p.dispatch()
 	p.mu.Unlock()
-	wake.Poke(p.wanted)
+	wait.Notify(p.wanted)
 
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // These apply only while another connection waits for the memory.
@@ -79,10 +79,10 @@ func (s *Server) reclaim(ctx context.Context) {
 		}
 		for _, p := range []*pool{s.requests, s.elements, s.responses} {
 			if p.reclaim() {
-				wake.Poke(s.wanted)
+				wait.Notify(s.wanted)
 			}
 		}
-		wake.Sleep(ctx, sweepPause)
+		wait.Sleep(ctx, sweepPause)
 	}
 }
 

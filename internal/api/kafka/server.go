@@ -14,7 +14,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/service"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // Config is what the listener needs of its node.
@@ -102,7 +102,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 			err = errors.New("there are too many connections")
 		} else {
 			// The process is probably out of descriptors, which passes.
-			wake.Sleep(ctx, 50*time.Millisecond)
+			wait.Sleep(ctx, 50*time.Millisecond)
 		}
 		if time.Since(warned) > time.Minute {
 			s.config.Logger.Warn("cannot accept a Kafka connection", "error", err, "limit", s.limits.connections)

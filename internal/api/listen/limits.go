@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -78,7 +78,7 @@ type waiter struct {
 
 // enter returns the function that takes the socket out again. Only one goroutine may call it.
 func (l *lobby) enter(ctx context.Context, socket *net.TCPConn) (leave func()) {
-	for !l.makeRoom() && wake.Sleep(ctx, grace/50) {
+	for !l.makeRoom() && wait.Sleep(ctx, grace/50) {
 		continue
 	}
 	l.mu.Lock()

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/security/certs"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -132,7 +132,7 @@ func (p *Port) acceptAll() {
 		} else if p.ctx.Err() == nil {
 			// The process is probably out of descriptors, which passes.
 			p.config.Logger.Warn("cannot accept a connection", "listener", p.config.Protocol, "error", err)
-			wake.Sleep(p.ctx, acceptPause)
+			wait.Sleep(p.ctx, acceptPause)
 		}
 	}
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
-	"github.com/millpond-log/millpond/internal/tally"
 )
 
 // maxScrapes is how many can run at once. More get status 503.
@@ -84,9 +83,4 @@ func gauge[N int | int64 | float64](desc *prometheus.Desc, value N, labels ...st
 
 func counter(desc *prometheus.Desc, count *atomic.Uint64, labels ...string) prometheus.Metric {
 	return sample(desc, prometheus.CounterValue, float64(count.Load()), labels...)
-}
-
-func histogram(desc *prometheus.Desc, h *tally.Histogram) prometheus.Metric {
-	count, sum, atMost := h.Read()
-	return prometheus.MustNewConstHistogram(desc, count, sum, atMost) // it has no label to be wrong
 }

@@ -43,7 +43,7 @@ func collectReplicas(_ context.Context, s *service.Service, out chan<- prometheu
 	out <- gauge(openTransactions, census.OpenTransactions)
 	out <- gauge(oldestTransaction, census.OldestTransaction.Seconds())
 
-	counts := s.Host.Tally()
+	counts := s.Host.Counters()
 	out <- counter(elections, &counts.FirstElections, "new")
 	out <- counter(elections, &counts.Handovers, "handover")
 	out <- counter(elections, &counts.Failovers, "no_leader")

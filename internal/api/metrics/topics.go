@@ -7,11 +7,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/service"
-	"github.com/millpond-log/millpond/internal/tally"
 )
 
-// otherTopics stands for those past tally.MaxTopics. No topic can have this name.
+// otherTopics stands for those past counters.MaxTopics. No topic can have this name.
 const otherTopics = "(other)"
 
 var (
@@ -27,7 +27,7 @@ var (
 // labelledTopics yields each topic with the label that it is reported under.
 func labelledTopics(s *service.Service) iter.Seq2[*metadata.Topic, string] {
 	return func(yield func(*metadata.Topic, string) bool) {
-		counts := &s.Host.Tally().Topics
+		counts := &s.Host.Counters().Topics
 		for _, topic := range s.Metadata.View().Topics() {
 			label := topic.GetName()
 			if counts.Of(topic.GetId()) == &counts.Others {
@@ -42,9 +42,9 @@ func labelledTopics(s *service.Service) iter.Seq2[*metadata.Topic, string] {
 
 // collectTopics reports zeros too, or a rate would miss the first event after this broker took the lead.
 func collectTopics(_ context.Context, s *service.Service, out chan<- prometheus.Metric) {
-	byLabel := map[string]*tally.Topic{}
+	byLabel := map[string]*counters.Topic{}
 	for topic, label := range labelledTopics(s) {
-		byLabel[label] = s.Host.Tally().Topics.Of(topic.GetId())
+		byLabel[label] = s.Host.Counters().Topics.Of(topic.GetId())
 	}
 	for topic, counts := range byLabel {
 		out <- counter(producedRecords, &counts.Produced.Records, topic)

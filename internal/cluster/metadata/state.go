@@ -11,7 +11,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 )
 
@@ -23,7 +23,7 @@ type Machine struct {
 	// applied follows the log, and so goes back when the replica is reopened or replaced.
 	applied *View
 	view    atomic.Pointer[View]
-	changed wake.Signal
+	changed wait.Signal
 }
 
 // NewMachine returns a machine that knows of nothing.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // ownership is who has a partition and who should. A partition goes to its target
@@ -31,7 +31,7 @@ type group struct {
 	version     uint64
 	activeMs    int64
 	retentionMs int64
-	changed     wake.Signal
+	changed     wait.Signal
 	// loneCommitMs is when a reader that is no member last moved the group on. It is only
 	// reported, and matters for seconds, so checkpoints leave it out.
 	loneCommitMs int64

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const reloadInterval = time.Second
@@ -40,7 +40,7 @@ func Open(files Files, hosts []string, logger *slog.Logger) (*Store, error) {
 // Follow takes up changes to the files until ctx ends. It compares their
 // contents, so it does not matter how they were replaced.
 func (s *Store) Follow(ctx context.Context) {
-	for wake.Sleep(ctx, reloadInterval) {
+	for wait.Sleep(ctx, reloadInterval) {
 		s.reload()
 	}
 }

@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs"
-	"github.com/millpond-log/millpond/internal/tally"
 )
 
 const defaultMaxOpenFiles = 256
@@ -23,8 +23,8 @@ type PoolConfig struct {
 	MaxOpenFiles int
 	// TailCacheBytes bounds the cache of recent entries. Zero turns it off.
 	TailCacheBytes int64
-	// Syncs, if set, counts how long the syncs of appended entries take.
-	Syncs *tally.Histogram
+	// OnSync, if set, is called after each sync of appended entries, with the time at which it began.
+	OnSync func(began time.Time)
 }
 
 // Pool opens logs and holds their shared caches. It starts no goroutine.
@@ -34,7 +34,7 @@ type Pool struct {
 	files     *fileCache
 	tail      tailCache
 	layouts   layoutCache
-	syncs     *tally.Histogram
+	onSync    func(began time.Time)
 	lastLogID atomic.Uint64
 	// suspects holds the directories where the page cache may show bytes that
 	// a failed sync left off the disk.
@@ -53,7 +53,7 @@ func NewPool(config PoolConfig) *Pool {
 	return &Pool{
 		fs:      slottedFS{FS: config.FS, files: files},
 		files:   files,
-		syncs:   config.Syncs,
+		onSync:  config.OnSync,
 		tail:    tailCache{maxBytes: max(config.TailCacheBytes, 0)},
 		layouts: layoutCache{byKey: map[segmentKey]*list.Element{}},
 	}

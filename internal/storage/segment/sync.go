@@ -53,7 +53,9 @@ func (l *Log) syncLocked() {
 	l.mu.Unlock()
 	began := time.Now()
 	err := file.Sync()
-	l.pool.syncs.Since(began)
+	if l.pool.onSync != nil {
+		l.pool.onSync(began)
+	}
 	l.mu.Lock()
 	l.syncing = false
 	l.syncEnded.Broadcast()

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/backup"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // The pause between plain lines doubles, so that a backup that follows for months does not fill its log.
@@ -26,7 +26,7 @@ func (e *env) longWork(describe func(elapsed time.Duration) string) (stop func()
 	ctx, cancel := context.WithCancel(context.Background())
 	var writing sync.WaitGroup
 	writing.Go(func() {
-		for pause := firstLinePause; wake.Sleep(ctx, pause); pause = min(2*pause, maxLinePause) {
+		for pause := firstLinePause; wait.Sleep(ctx, pause); pause = min(2*pause, maxLinePause) {
 			e.Notef("%s", describe(time.Since(began)))
 		}
 	})

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // A commit costs a sync on a majority, so printed batches share one. These limit what a crash prints again.
@@ -39,7 +39,7 @@ func (c *committer) start(failed func()) (stop func() error) {
 			case <-ctx.Done():
 			case <-c.added:
 			}
-			if wake.Sleep(ctx, commitInterval) && c.flush() != nil {
+			if wait.Sleep(ctx, commitInterval) && c.flush() != nil {
 				failed()
 				return
 			}
@@ -63,7 +63,7 @@ func (c *committer) add(b client.Batch) bool {
 		c.commitPending()
 	}
 	if len(c.pending) > 0 {
-		wake.Poke(c.added)
+		wait.Notify(c.added)
 	}
 	return c.err == nil
 }

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -54,7 +54,7 @@ func Run(ctx context.Context, c *cluster.Cluster, s Schedule, topics []string) (
 			}
 		})
 	}
-	wake.Sleep(ctx, s.Length)
+	wait.Sleep(ctx, s.Length)
 	lanes.Wait()
 	slices.SortFunc(r.events, func(a, b Event) int { return a.Start.Compare(b.Start) })
 	return r.events, r.failure
@@ -76,7 +76,7 @@ type run struct {
 
 func (r *run) follow(lane []Step) error {
 	for _, step := range lane {
-		if !wake.Sleep(r.ctx, step.At-time.Since(r.began)) || time.Since(r.began) > r.schedule.Length {
+		if !wait.Sleep(r.ctx, step.At-time.Since(r.began)) || time.Since(r.began) > r.schedule.Length {
 			break
 		}
 		t, start := &turn{run: r, step: step, random: rand.New(rand.NewPCG(step.Seed, 0))}, time.Now()
@@ -111,7 +111,7 @@ func (t *turn) victim(except ...int) int {
 }
 
 // linger lets the harm last.
-func (t *turn) linger() { wake.Sleep(t.ctx, t.step.For) }
+func (t *turn) linger() { wait.Sleep(t.ctx, t.step.For) }
 
 // holding runs action while no other step stops or starts the broker, unless it has left the cluster.
 func (t *turn) holding(id int, action func() error) error {
@@ -136,7 +136,7 @@ func (t *turn) retry(what string, attempt func(context.Context) error) error {
 		if problem == nil || t.ctx.Err() == nil {
 			problem = err
 		}
-		if !wake.Sleep(t.ctx, retryPause) {
+		if !wait.Sleep(t.ctx, retryPause) {
 			return fmt.Errorf("gave up waiting for %s: %w", what, problem)
 		}
 	}

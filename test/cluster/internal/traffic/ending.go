@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
@@ -27,7 +27,7 @@ func (a *actor) await(what string, attempt func() error) error {
 		if problem == nil || a.ctx.Err() == nil {
 			problem = err
 		}
-		if !wake.Sleep(a.ctx, retryPause) {
+		if !wait.Sleep(a.ctx, retryPause) {
 			return fmt.Errorf("gave up waiting for %s: %w", what, problem)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/wake"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
@@ -170,7 +170,7 @@ func (w *Workload) hire(into *crew, name string, c *client.Client, work func(*ac
 
 // pace waits for the mean time on average, and reports whether to go on.
 func (a *actor) pace(mean time.Duration) bool {
-	return wake.Sleep(a.ctx, time.Duration(a.random.Int64N(int64(2*mean))))
+	return wait.Sleep(a.ctx, time.Duration(a.random.Int64N(int64(2*mean))))
 }
 
 // unique returns a name that no other call in the run returns.

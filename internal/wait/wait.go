@@ -1,5 +1,5 @@
-// Package wake lets goroutines wait for a change, or for a time, without outliving their context.
-package wake
+// Package wait lets goroutines wait for a change, or for a time, without outliving their context.
+package wait
 
 import (
 	"context"
@@ -49,16 +49,16 @@ func (s *Signal) Until(ctx context.Context, done func() bool) error {
 	}
 }
 
-// Poke leaves a token in a channel of capacity one, unless one is already there.
-func Poke(ch chan<- struct{}) {
+// Notify leaves a token in a channel of capacity one, unless one is already there.
+func Notify(ch chan<- struct{}) {
 	select {
 	case ch <- struct{}{}:
 	default:
 	}
 }
 
-// Wait returns once ch is ready, limit has passed or ctx has ended, and reports whether ctx is still live.
-func Wait(ctx context.Context, ch <-chan struct{}, limit time.Duration) bool {
+// For returns once ch is ready, limit has passed or ctx has ended, and reports whether ctx is still live.
+func For(ctx context.Context, ch <-chan struct{}, limit time.Duration) bool {
 	timer := time.NewTimer(limit)
 	defer timer.Stop()
 	select {
@@ -70,4 +70,4 @@ func Wait(ctx context.Context, ch <-chan struct{}, limit time.Duration) bool {
 }
 
 // Sleep waits for d and reports whether ctx is still live.
-func Sleep(ctx context.Context, d time.Duration) bool { return Wait(ctx, nil, d) }
+func Sleep(ctx context.Context, d time.Duration) bool { return For(ctx, nil, d) }

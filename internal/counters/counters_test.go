@@ -1,4 +1,4 @@
-package tally
+package counters
 
 import (
 	"errors"
@@ -6,18 +6,28 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/millpond-log/millpond/internal/errcode"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-func TestABucketIncludesItsBoundAndAllBelow(t *testing.T) {
-	var h Histogram
-	for _, took := range []time.Duration{0, time.Millisecond, 2 * time.Millisecond, time.Minute} {
-		h.add(took)
+func TestLatencyIsInSecondsWithTheDashboardsBuckets(t *testing.T) {
+	produce := New().Produce
+	produce.Since(time.Now().Add(-5 * time.Second))
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(produce)
+	families, err := registry.Gather()
+	if err != nil {
+		t.Fatal(err)
 	}
-	count, sum, atMost := h.Read()
-	if count != 4 || sum != 60.003 || atMost[0.0001] != 1 || atMost[0.001] != 2 || atMost[0.0025] != 3 || atMost[10] != 3 {
-		t.Errorf("got %d, %v, %v", count, sum, atMost)
+	got := families[0].GetName()
+	for _, bucket := range families[0].GetMetric()[0].GetHistogram().GetBucket() {
+		got += fmt.Sprintf(" %v:%d", bucket.GetUpperBound(), bucket.GetCumulativeCount())
+	}
+	const want = "millpond_produce_duration_seconds 0.0001:0 0.00025:0 0.0005:0 0.001:0 0.0025:0 0.005:0 0.01:0 0.025:0 0.05:0 0.1:0 0.25:0 0.5:0 1:0 2.5:0 5:0 10:1"
+	if got != want {
+		t.Errorf("got %s", got)
 	}
 }
 
@@ -51,7 +61,7 @@ func TestTopicsPastTheLimitShareCountsUntilOneIsDeleted(t *testing.T) {
 }
 
 func TestCountingAllocatesNothing(t *testing.T) {
-	var broker Broker
+	broker := New()
 	topic := broker.Topics.Of("id")
 	if allocations := testing.AllocsPerRun(10, func() {
 		topic.Produced.Add(1, 100)
