@@ -8,12 +8,13 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-// Claim is a live node's word that it leads a group. Claims route requests and
+// LeaderInfo is a live node's word that it leads a group. Claims route requests and
 // hold off elections; no guarantee rests on them.
-type Claim struct {
-	Leader Member
+type LeaderInfo struct {
+	Leader statemachine.Member
 	Term   uint64
 	// InSync lists the nodes that are level with the leader, the leader included.
 	// It is empty until the leader can serve.
@@ -22,7 +23,7 @@ type Claim struct {
 	SettledEpoch uint64
 }
 
-func (c Claim) equal(other Claim) bool {
+func (c LeaderInfo) equal(other LeaderInfo) bool {
 	return c.Term == other.Term && c.SettledEpoch == other.SettledEpoch && slices.Equal(c.InSync, other.InSync)
 }
 
@@ -32,14 +33,14 @@ type board struct {
 	merged    wait.Signal // any claim changed
 
 	mu      sync.RWMutex
-	own     map[string]Claim
+	own     map[string]LeaderInfo
 	wire    []*peerpb.Claim
 	version uint64
-	all     map[string]Claim
+	all     map[string]LeaderInfo
 }
 
 // publish replaces this node's claims.
-func (h *Host) publish(own map[string]Claim) {
+func (h *Host) publish(own map[string]LeaderInfo) {
 	wire := make([]*peerpb.Claim, 0, len(own))
 	for group, c := range own {
 		wire = append(wire, &peerpb.Claim{Group: group, Term: c.Term, InSync: c.InSync, SettledEpoch: c.SettledEpoch})
@@ -57,13 +58,13 @@ func (h *Host) publish(own map[string]Claim) {
 func (h *Host) mergeClaims() {
 	b := &h.board
 	b.mu.Lock()
-	all := make(map[string]Claim, len(b.all))
+	all := make(map[string]LeaderInfo, len(b.all))
 	for group, claim := range b.own {
 		all[group] = claim
 	}
-	h.detector.eachClaim(func(by Member, c *peerpb.Claim) {
+	h.detector.eachClaim(func(by statemachine.Member, c *peerpb.Claim) {
 		if c.GetTerm() > all[c.GetGroup()].Term {
-			all[c.GetGroup()] = Claim{Leader: by, Term: c.GetTerm(), InSync: c.GetInSync(), SettledEpoch: c.GetSettledEpoch()}
+			all[c.GetGroup()] = LeaderInfo{Leader: by, Term: c.GetTerm(), InSync: c.GetInSync(), SettledEpoch: c.GetSettledEpoch()}
 		}
 	})
 	b.all = all
@@ -90,13 +91,13 @@ func (h *Host) watched(ctx context.Context, seen uint64) *peerpb.NodeState {
 	return state
 }
 
-// Claim returns who leads a group, on any node, as far as this node can see.
-func (h *Host) Claim(group string) (Claim, bool) {
+// LeaderOf returns who leads a group, on any node, as far as this node can see.
+func (h *Host) LeaderOf(group string) (LeaderInfo, bool) {
 	h.board.mu.RLock()
 	defer h.board.mu.RUnlock()
 	claim, ok := h.board.all[group]
 	return claim, ok
 }
 
-// ClaimsChanged returns a channel that is closed when any claim changes.
-func (h *Host) ClaimsChanged() <-chan struct{} { return h.board.merged.Next() }
+// LeadersChanged returns a channel that is closed when any claim changes.
+func (h *Host) LeadersChanged() <-chan struct{} { return h.board.merged.Next() }

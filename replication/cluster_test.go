@@ -25,6 +25,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/votes"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -81,8 +82,8 @@ func (j *journal) Checkpoint() (state, lookup []byte, err error) {
 
 func (j *journal) StartSegment(uint64) {}
 
-func (j *journal) Retain(context.Context, History) (Retention, error) {
-	return Retention{From: j.keepFrom.Load()}, nil
+func (j *journal) Retain(context.Context, statemachine.History) (statemachine.Retention, error) {
+	return statemachine.Retention{From: j.keepFrom.Load()}, nil
 }
 
 func (j *journal) all() []string {
@@ -103,7 +104,7 @@ type exchange struct {
 type cluster struct {
 	t         *testing.T
 	nodes     []*node
-	placement Placement
+	placement statemachine.Placement
 	filter    atomic.Pointer[func(exchange) (*peerpb.Reply, error)]
 }
 
@@ -113,7 +114,7 @@ type node struct {
 	*boot   // for the test's goroutine; the server uses current
 	current atomic.Pointer[boot]
 	cluster *cluster
-	self    Member
+	self    statemachine.Member
 	dir     string
 	address string
 }
@@ -131,9 +132,9 @@ type boot struct {
 	journal *journal
 }
 
-func member(id int32) Member { return Member{id, fmt.Sprint("disk", id)} }
+func member(id int32) statemachine.Member { return statemachine.Member{Node: id, Disk: fmt.Sprint("disk", id)} }
 
-func members(ids ...int32) (all []Member) {
+func members(ids ...int32) (all []statemachine.Member) {
 	for _, id := range ids {
 		all = append(all, member(id))
 	}
@@ -190,7 +191,7 @@ func (n *node) Exchange(stream peer.Stream) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(b.ctx, cancel)()
-		from := MemberFrom(hello.GetMember())
+		from := statemachine.MemberFrom(hello.GetMember())
 		return (*n.cluster.filter.Load())(exchange{call, ctx, from.Node, n.self.Node, func() (*peerpb.Reply, error) {
 			return b.host.Handle(ctx, from, call)
 		}})
@@ -224,7 +225,7 @@ func (n *node) start(prepare ...func(*boot)) {
 	storage.SetSegmentBytes(segmentBytes)
 	b.group, err = b.host.Open(Spec{
 		ID: groupID, Founders: c.placement.Voters, Storage: storage, Machine: b.journal,
-		NewMachine: func() Machine { return new(journal) }, CheckpointAfter: time.Hour,
+		NewMachine: func() statemachine.Machine { return new(journal) }, CheckpointAfter: time.Hour,
 	}, c.placement)
 	must(c.t, err)
 	n.boot = b

@@ -19,10 +19,10 @@ type confirmation struct {
 	err  error
 }
 
-// Confirm returns once a majority of the voters has shown, since the call began,
+// ReadIndex returns once a majority of the voters has shown, since the call began,
 // that no later term has a leader. The machine then holds every command that was
 // acknowledged before the call. It relies on no clock.
-func (l *Leader) Confirm(ctx context.Context) error {
+func (l *Leader) ReadIndex(ctx context.Context) error {
 	l.mu.Lock()
 	if l.ended {
 		l.mu.Unlock()

@@ -7,11 +7,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // cursor is a machine at one position in the log.
 type cursor struct {
-	machine Machine
+	machine statemachine.Machine
 	at      segment.Position
 	members membership
 	segment uint64 // the first index of the segment that the machine is indexing
@@ -45,19 +46,19 @@ type outcome struct {
 
 func (c *cursor) step(entry segment.Entry) (out outcome, err error) {
 	switch entry.Kind {
-	case kindCommand:
+	case statemachine.KindCommand:
 		out.result, out.refusal = c.machine.Apply(entry)
-		if errors.Is(out.refusal, ErrUnreadable) {
+		if errors.Is(out.refusal, statemachine.ErrUnreadable) {
 			err = out.refusal
 		}
-	case kindMembership:
+	case statemachine.KindMembership:
 		var members membership
 		if members, err = decodeMembership(entry.Head); err == nil {
 			c.members = members
 		}
-	case kindNoop:
+	case statemachine.KindNoop:
 	default:
-		err = ErrUnreadable
+		err = statemachine.ErrUnreadable
 	}
 	if err != nil {
 		return outcome{}, fmt.Errorf("apply entry %d: %w", entry.Index, err)

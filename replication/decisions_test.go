@@ -7,6 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // voter is an answer to a pre-vote.
@@ -14,7 +15,7 @@ type voter struct {
 	last       segment.Position
 	floor      floor
 	seesLeader bool
-	voters     []Member // 1, 2 and 3 when nil
+	voters     []statemachine.Member // 1, 2 and 3 when nil
 }
 
 type answers map[int32]voter
@@ -22,7 +23,7 @@ type answers map[int32]voter
 // pollOf returns node 2's poll of three voters.
 func pollOf(answered answers) poll {
 	all := members(1, 2, 3)
-	p := poll{self: member(2), members: membership{voters: all}, preferred: all, states: map[Member]*peerpb.ReplicaState{}}
+	p := poll{self: member(2), members: membership{voters: all}, preferred: all, states: map[statemachine.Member]*peerpb.ReplicaState{}}
 	for id, v := range answered {
 		if v.voters == nil {
 			v.voters = all
@@ -88,7 +89,7 @@ func TestAFloorIsLoweredOnlyWhenThePeersProveItTooHigh(t *testing.T) {
 		"one has not answered":               {answers{1: short, 2: torn}, stays},
 		"a power cut tore every tail":        {answers{1: torn, 2: torn, 3: torn}, short.last},
 		"a majority lost synced entries":     {answers{1: damaged, 2: damaged, 3: short}, stays},
-		"the other copy was on a wiped disk": {answers{1: {voters: []Member{}}, 2: damaged, 3: short}, stays},
+		"the other copy was on a wiped disk": {answers{1: {voters: []statemachine.Member{}}, 2: damaged, 3: short}, stays},
 		"the lost entry changed the voters":  {answers{1: short, 2: torn, 3: {last: at(2, 7), voters: members(1, 3)}}, at(2, 7)},
 		"one knows of other voters":          {answers{1: short, 2: torn, 3: {last: at(2, 7), voters: members(1, 2, 3, 4)}}, stays},
 	} {
@@ -123,7 +124,7 @@ func TestMembershipMovesOneSafeStepAtATime(t *testing.T) {
 			h = append(h, inSync{member: m})
 		}
 		now := membership{voters: members(tc.voters...), learners: members(tc.learners...)}
-		want := &Placement{Voters: members(tc.wantVoters...), Learners: members(tc.wantLearners...)}
+		want := &statemachine.Placement{Voters: members(tc.wantVoters...), Learners: members(tc.wantLearners...)}
 		if got := nextChange(now, want, h, member(1)); got != tc.want {
 			t.Errorf("%s: got %v, want %v", name, got, tc.want)
 		}

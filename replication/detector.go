@@ -11,6 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 // detector watches every other node, on behalf of all groups. A node is alive
 // while calls to it are answered, so a cut in either direction counts.
 type detector struct {
-	self    Member
+	self    statemachine.Member
 	network *peer.Network
 	now     func() time.Time
 	logger  *slog.Logger
@@ -146,7 +147,7 @@ func (d *detector) lost(node int32, view *nodeView, cause error) {
 	}
 }
 
-func (d *detector) alive(member Member) bool {
+func (d *detector) alive(member statemachine.Member) bool {
 	if member == d.self {
 		return true
 	}
@@ -157,7 +158,7 @@ func (d *detector) alive(member Member) bool {
 }
 
 // replaced reports whether a member's node is running with another disk.
-func (d *detector) replaced(member Member) bool {
+func (d *detector) replaced(member statemachine.Member) bool {
 	if member.Node == d.self.Node {
 		return member != d.self
 	}
@@ -167,14 +168,14 @@ func (d *detector) replaced(member Member) bool {
 	return view != nil && view.alive && view.disk != member.Disk
 }
 
-func (d *detector) waitAlive(ctx context.Context, member Member) error {
+func (d *detector) waitAlive(ctx context.Context, member statemachine.Member) error {
 	if d.alive(member) {
 		return nil
 	}
 	return d.changed.Until(ctx, func() bool { return d.alive(member) })
 }
 
-func (d *detector) countAlive(members []Member) (count int) {
+func (d *detector) countAlive(members []statemachine.Member) (count int) {
 	for _, member := range members {
 		if d.alive(member) {
 			count++
@@ -183,7 +184,7 @@ func (d *detector) countAlive(members []Member) (count int) {
 	return count
 }
 
-func (d *detector) isFull(member Member) bool {
+func (d *detector) isFull(member statemachine.Member) bool {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	view := d.nodes[member.Node]
@@ -191,19 +192,19 @@ func (d *detector) isFull(member Member) bool {
 }
 
 // eachClaim visits the claims of the live nodes.
-func (d *detector) eachClaim(visit func(by Member, claim *peerpb.Claim)) {
+func (d *detector) eachClaim(visit func(by statemachine.Member, claim *peerpb.Claim)) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for node, view := range d.nodes {
 		for _, claim := range view.claims {
-			visit(Member{node, view.disk}, claim)
+			visit(statemachine.Member{Node: node, Disk: view.disk}, claim)
 		}
 	}
 }
 
 // boundedNow returns this node's time, held back to maxClockLead past the latest
 // time that a majority of voters has reached. An unheard voter has reached none.
-func (d *detector) boundedNow(voters []Member) time.Time {
+func (d *detector) boundedNow(voters []statemachine.Member) time.Time {
 	now := d.now().Round(0)
 	clocks := make([]time.Time, 0, 8)
 	d.mu.RLock()

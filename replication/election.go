@@ -12,6 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -102,7 +103,7 @@ func (in *instance) settleFloor() bool {
 	if len(voters) == 0 {
 		voters = g.placement.Load().Voters
 	}
-	p := in.poll(membership{voters: union(voters, []Member{g.host.self})})
+	p := in.poll(membership{voters: union(voters, []statemachine.Member{g.host.self})})
 	if wider := p.laterVoters(); len(wider) > len(p.members.voters) {
 		p = in.poll(membership{voters: wider})
 	}
@@ -140,7 +141,7 @@ func (g *Group) awaitCampaign(timeout time.Duration) {
 		if in == nil || in.raft.State() != raft.Candidate {
 			return
 		}
-		if claim, ok := g.host.Claim(g.spec.ID); ok && claim.Term >= g.ballot.get().term {
+		if claim, ok := g.host.LeaderOf(g.spec.ID); ok && claim.Term >= g.ballot.get().term {
 			return
 		}
 	}
@@ -150,15 +151,15 @@ func (g *Group) awaitCampaign(timeout time.Duration) {
 func (g *Group) othersIntact() bool {
 	ctx, cancel := context.WithTimeout(g.ctx, probeTimeout)
 	defer cancel()
-	others := slices.DeleteFunc(slices.Clone(g.placement.Load().Voters), func(m Member) bool { return m == g.host.self })
-	return len(others) > 0 && !slices.ContainsFunc(others, func(m Member) bool { return !g.mayCampaign(ctx, m) })
+	others := slices.DeleteFunc(slices.Clone(g.placement.Load().Voters), func(m statemachine.Member) bool { return m == g.host.self })
+	return len(others) > 0 && !slices.ContainsFunc(others, func(m statemachine.Member) bool { return !g.mayCampaign(ctx, m) })
 }
 
-func (g *Group) probe(ctx context.Context, member Member) (*peerpb.Reply, error) {
+func (g *Group) probe(ctx context.Context, member statemachine.Member) (*peerpb.Reply, error) {
 	return g.call(ctx, member, peer.Control, &peerpb.Call{Body: &peerpb.Call_Probe{Probe: &peerpb.Probe{}}})
 }
 
-func (g *Group) mayCampaign(ctx context.Context, member Member) bool {
+func (g *Group) mayCampaign(ctx context.Context, member statemachine.Member) bool {
 	reply, err := g.probe(ctx, member)
 	return err == nil && reply.GetReplica().GetMayCampaign()
 }

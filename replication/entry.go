@@ -10,21 +10,12 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-)
-
-// The kinds of entry. Only a command has a body, and only a no-op has no head.
-const (
-	kindCommand    uint8 = 1
-	kindNoop       uint8 = 2
-	kindMembership uint8 = 3
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const snapshotVersion = 1
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// IsCommand reports whether an entry is one that a machine applies.
-func IsCommand(entry segment.Entry) bool { return entry.Kind == kindCommand }
 
 func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
@@ -46,8 +37,8 @@ func entriesFromWire(first uint64, wire []*peerpb.Entry) ([]segment.Entry, error
 			return nil, errcode.New(errcode.Invalid, "entry %d was damaged in transit", index)
 		}
 		kind := e.GetKind()
-		known := kind >= uint32(kindCommand) && kind <= uint32(kindMembership)
-		if !known || (kind == uint32(kindNoop)) != (len(e.GetHead()) == 0) || (kind != uint32(kindCommand) && len(e.GetBody()) > 0) {
+		known := kind >= uint32(statemachine.KindCommand) && kind <= uint32(statemachine.KindMembership)
+		if !known || (kind == uint32(statemachine.KindNoop)) != (len(e.GetHead()) == 0) || (kind != uint32(statemachine.KindCommand) && len(e.GetBody()) > 0) {
 			return nil, errcode.New(errcode.Invalid, "entry %d, of kind %d, is malformed", index, kind)
 		}
 		entries[i] = entry
@@ -78,7 +69,7 @@ func encodeSnapshot(members membership, machine []byte) ([]byte, error) {
 func decodeSnapshot(data []byte) (membership, []byte, error) {
 	var s statepb.ReplicaSnapshot
 	if err := proto.Unmarshal(data, &s); err != nil || s.GetVersion() > snapshotVersion {
-		return membership{}, nil, fmt.Errorf("the checkpoint is %w", ErrUnreadable)
+		return membership{}, nil, fmt.Errorf("the checkpoint is %w", statemachine.ErrUnreadable)
 	}
 	return membershipFromProto(s.GetMembership()), s.GetMachine(), nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 // follower is a leader's view of another member, for one term.
 type follower struct {
 	leader *Leader
-	member Member
+	member statemachine.Member
 	ctx    context.Context // ends with the term, or when the member is removed
 	cancel context.CancelFunc
 	news   chan struct{}
@@ -51,7 +52,7 @@ type answer struct {
 	index   uint64
 }
 
-func newFollower(l *Leader, member Member) *follower {
+func newFollower(l *Leader, member statemachine.Member) *follower {
 	ctx, cancel := context.WithCancel(l.ctx)
 	return &follower{leader: l, member: member, ctx: ctx, cancel: cancel, news: make(chan struct{}, 1)}
 }

@@ -8,15 +8,16 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // FuzzTransport takes a peer's message as far as Raft and the log would get it.
 func FuzzTransport(f *testing.F) {
-	members := membership{voters: []Member{{1, "a"}, {2, "b"}}, learners: []Member{{3, "c"}}, epoch: 4}
+	members := membership{voters: []statemachine.Member{{Node: 1, Disk: "a"}, {Node: 2, Disk: "b"}}, learners: []statemachine.Member{{Node: 3, Disk: "c"}}, epoch: 4}
 	head, _ := proto.Marshal(members.toProto())
 	state, _ := encodeSnapshot(members, []byte("machine"))
 	entries, _ := entriesToWire([]segment.Entry{
-		{Term: 1, Kind: kindCommand, Head: []byte("head"), Body: []byte("body")}, {Term: 1, Kind: kindNoop}, {Term: 2, Kind: kindMembership, Head: head},
+		{Term: 1, Kind: statemachine.KindCommand, Head: []byte("head"), Body: []byte("body")}, {Term: 1, Kind: statemachine.KindNoop}, {Term: 2, Kind: statemachine.KindMembership, Head: head},
 	})
 	for _, call := range []*peerpb.Call{
 		{Body: &peerpb.Call_Append{Append: &peerpb.Append{Term: 2, Entries: entries}}},

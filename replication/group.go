@@ -12,6 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -29,7 +30,7 @@ type Group struct {
 	cancel context.CancelFunc
 
 	instance  atomic.Pointer[instance]
-	placement atomic.Pointer[Placement]
+	placement atomic.Pointer[statemachine.Placement]
 	// busy is set while the supervisor has a task running for this group.
 	busy atomic.Bool
 	// voting counts the votes for others that are being synced. A granted one sets contact before it ends.
@@ -44,7 +45,7 @@ type Group struct {
 	retired      bool  // its log may hold bytes that never reached the disk
 	retryAt      time.Time
 	backoff      time.Duration
-	contact      Member // the last leader or candidate that this replica accepted
+	contact      statemachine.Member // the last leader or candidate that this replica accepted
 	contactAt    time.Time
 	nudgedAt     time.Time
 	complainedAt map[string]time.Time // by message
@@ -52,10 +53,10 @@ type Group struct {
 }
 
 // Machine returns the group's machine. On a follower it may be behind.
-func (g *Group) Machine() Machine { return g.spec.Machine }
+func (g *Group) Machine() statemachine.Machine { return g.spec.Machine }
 
 // Place sets where the group should run. Its leader moves it there.
-func (g *Group) Place(placement Placement) { g.placement.Store(&placement) }
+func (g *Group) Place(placement statemachine.Placement) { g.placement.Store(&placement) }
 
 // Leader returns the current term if this node leads the group, and fault.NotLeader if not.
 func (g *Group) Leader(ctx context.Context) (*Leader, error) {
@@ -85,8 +86,8 @@ func (g *Group) Leading() *Leader {
 	return nil
 }
 
-// Trouble returns why the replica cannot serve or lead, or nil.
-func (g *Group) Trouble() error {
+// Err returns why the replica cannot serve or lead, or nil.
+func (g *Group) Err() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.failure != nil {
@@ -105,7 +106,7 @@ func (g *Group) running() *instance {
 	return nil
 }
 
-func (g *Group) call(ctx context.Context, to Member, lane peer.Lane, call *peerpb.Call) (*peerpb.Reply, error) {
+func (g *Group) call(ctx context.Context, to statemachine.Member, lane peer.Lane, call *peerpb.Call) (*peerpb.Reply, error) {
 	if !g.host.detector.alive(to) {
 		return nil, fmt.Errorf("broker %d is down", to.Node)
 	}
@@ -118,16 +119,16 @@ func (g *Group) call(ctx context.Context, to Member, lane peer.Lane, call *peerp
 }
 
 // others returns the other nodes that may hold a replica.
-func (g *Group) others() []Member {
+func (g *Group) others() []statemachine.Member {
 	placement := g.placement.Load()
 	members := slices.Concat(placement.Voters, placement.Learners)
 	if in := g.instance.Load(); in != nil {
 		members = union(members, in.members().all())
 	}
-	return slices.DeleteFunc(members, func(m Member) bool { return m == g.host.self })
+	return slices.DeleteFunc(members, func(m statemachine.Member) bool { return m == g.host.self })
 }
 
-func (g *Group) heardFrom(member Member) {
+func (g *Group) heardFrom(member statemachine.Member) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.contact, g.contactAt = member, time.Now()
@@ -150,6 +151,6 @@ func (g *Group) complain(message string, err error) {
 }
 
 func (g *Group) ledElsewhere() bool {
-	claim, ok := g.host.Claim(g.spec.ID)
+	claim, ok := g.host.LeaderOf(g.spec.ID)
 	return ok && claim.Leader != g.host.self && claim.Term >= g.ballot.get().term
 }

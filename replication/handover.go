@@ -9,6 +9,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -29,17 +30,17 @@ func (l *Leader) makeWay() {
 }
 
 // successors lists the voters by preference, some of them twice.
-func (l *Leader) successors() []Member {
+func (l *Leader) successors() []statemachine.Member {
 	return slices.Concat(l.group.placement.Load().Voters, l.membership().voters)
 }
 
-func (l *Leader) roomySuccessors() []Member {
+func (l *Leader) roomySuccessors() []statemachine.Member {
 	return slices.DeleteFunc(l.successors(), l.group.host.isFull)
 }
 
-func (l *Leader) handOverTo(ctx context.Context, candidates []Member) {
+func (l *Leader) handOverTo(ctx context.Context, candidates []statemachine.Member) {
 	members, h := l.membership(), l.health(time.Now())
-	tried := []Member{l.group.host.self}
+	tried := []statemachine.Member{l.group.host.self}
 	for _, voter := range candidates {
 		if slices.Contains(tried, voter) || !members.votes(voter) || !h.has(voter) {
 			continue
@@ -52,7 +53,7 @@ func (l *Leader) handOverTo(ctx context.Context, candidates []Member) {
 
 // transfer refuses new proposals, lets the accepted ones finish, so that none
 // has an unknown outcome, and then has the successor campaign.
-func (l *Leader) transfer(parent context.Context, to Member) error {
+func (l *Leader) transfer(parent context.Context, to statemachine.Member) error {
 	ctx, cancel := context.WithTimeout(parent, transferTimeout)
 	defer cancel()
 	defer context.AfterFunc(l.ctx, cancel)()
@@ -87,7 +88,7 @@ func (l *Leader) awaitSuccessor(ctx context.Context) {
 	defer cancel()
 	host := l.group.host
 	_ = host.board.merged.Until(ctx, func() bool { // if it fails, the others elect
-		claim, _ := host.Claim(l.group.spec.ID)
+		claim, _ := host.LeaderOf(l.group.spec.ID)
 		return claim.Term > l.term && len(claim.InSync) > 0
 	})
 }

@@ -1,16 +1,20 @@
 package replication
 
-import "time"
+import (
+	"time"
+
+	"github.com/millpond-log/millpond/replication/statemachine"
+)
 
 // inSync is a member that is level with the leader.
 type inSync struct {
-	member Member
+	member statemachine.Member
 	since  time.Duration
 }
 
 type health []inSync
 
-func (h health) of(member Member) (time.Duration, bool) {
+func (h health) of(member statemachine.Member) (time.Duration, bool) {
 	for _, s := range h {
 		if s.member == member {
 			return s.since, true
@@ -19,13 +23,13 @@ func (h health) of(member Member) (time.Duration, bool) {
 	return 0, false
 }
 
-func (h health) has(member Member) bool {
+func (h health) has(member statemachine.Member) bool {
 	_, ok := h.of(member)
 	return ok
 }
 
 // carries reports whether a majority of voters is in sync.
-func (h health) carries(voters []Member) bool {
+func (h health) carries(voters []statemachine.Member) bool {
 	count := 0
 	for _, voter := range voters {
 		if h.has(voter) {

@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const repairTimeout = 5 * time.Second
@@ -64,7 +65,7 @@ func (r *replica) repair(ctx context.Context, damage *segment.DamageError) bool 
 	return false
 }
 
-func (r *replica) fetchCopy(ctx context.Context, member Member, damage *segment.DamageError) []segment.Entry {
+func (r *replica) fetchCopy(ctx context.Context, member statemachine.Member, damage *segment.DamageError) []segment.Entry {
 	reply, err := r.group.call(ctx, member, peer.Bulk, &peerpb.Call{Body: &peerpb.Call_ReadEntries{
 		ReadEntries: &peerpb.ReadEntries{First: damage.First, Last: damage.Last},
 	}})

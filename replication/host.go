@@ -16,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/votes"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 
 // Config is what a Host needs from its node.
 type Config struct {
-	Self    Member
+	Self    statemachine.Member
 	Network *peer.Network
 	Votes   *votes.Store
 	Now     func() time.Time
@@ -40,7 +41,7 @@ type Config struct {
 
 // Host runs the groups of one node.
 type Host struct {
-	self     Member
+	self     statemachine.Member
 	network  *peer.Network
 	votes    *votes.Store
 	logger   *slog.Logger
@@ -101,8 +102,8 @@ func (h *Host) spawn(task func()) {
 func (h *Host) wakeSupervisor() { wait.Notify(h.review) }
 
 // Open starts this node's replica of a group. A replica that cannot be opened is
-// reported by Group.Trouble and tried again; it does not fail the call.
-func (h *Host) Open(spec Spec, placement Placement) (*Group, error) {
+// reported by Group.Err and tried again; it does not fail the call.
+func (h *Host) Open(spec Spec, placement statemachine.Placement) (*Group, error) {
 	ballot, err := loadBallot(h.votes, spec.ID)
 	if err != nil {
 		return nil, err
@@ -156,7 +157,7 @@ func (h *Host) Remove(id string, storage Storage, forever bool) error {
 func (h *Host) Counters() *counters.Broker { return h.counters }
 
 // Alive reports whether a member answers this node's calls.
-func (h *Host) Alive(member Member) bool { return h.detector.alive(member) }
+func (h *Host) Alive(member statemachine.Member) bool { return h.detector.alive(member) }
 
 func (h *Host) budgetFor(node int32, catchingUp bool) *semaphore.Weighted {
 	key := budgetKey{node, catchingUp}

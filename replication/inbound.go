@@ -10,13 +10,14 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // maxBaseBytes bounds the state that a follower accepts from a leader.
 const maxBaseBytes = 1 << 30
 
 // Handle answers a call from another node's Host.
-func (h *Host) Handle(ctx context.Context, from Member, call *peerpb.Call) (*peerpb.Reply, error) {
+func (h *Host) Handle(ctx context.Context, from statemachine.Member, call *peerpb.Call) (*peerpb.Reply, error) {
 	if watch := call.GetWatch(); watch != nil {
 		return &peerpb.Reply{Body: &peerpb.Reply_Node{Node: h.watched(ctx, watch.GetSeenVersion())}}, nil
 	}
@@ -31,7 +32,7 @@ func (h *Host) Handle(ctx context.Context, from Member, call *peerpb.Call) (*pee
 	if in == nil {
 		// This replica is discarded only once its peers can elect a leader, and one
 		// with a torn tail cannot until all have answered. So it answers as an empty one.
-		if call.GetProbe() != nil && errors.Is(g.Trouble(), segment.ErrUnrepairable) {
+		if call.GetProbe() != nil && errors.Is(g.Err(), segment.ErrUnrepairable) {
 			lost := &peerpb.ReplicaState{Floor: floor{everything, true}.toProto()}
 			return &peerpb.Reply{Term: g.ballot.get().term, Body: &peerpb.Reply_Replica{Replica: lost}}, nil
 		}
@@ -61,7 +62,7 @@ func (h *Host) Handle(ctx context.Context, from Member, call *peerpb.Call) (*pee
 	return nil, errcode.New(errcode.Invalid, "unknown call to group %q", call.GetGroup())
 }
 
-func (in *instance) handleAppend(from Member, request *peerpb.Append) (*peerpb.Reply, error) {
+func (in *instance) handleAppend(from statemachine.Member, request *peerpb.Append) (*peerpb.Reply, error) {
 	previous := positionFromProto(request.GetPrevious())
 	entries, err := entriesFromWire(previous.Index+1, request.GetEntries())
 	if err != nil {
@@ -101,7 +102,7 @@ func (in *instance) handleAppend(from Member, request *peerpb.Append) (*peerpb.R
 
 // append passes entries to Raft. Raft bounds commit only by its own last index,
 // so the caller must bound it by what the request proves.
-func (in *instance) append(from Member, term uint64, previous segment.Position, entries []segment.Entry, commit uint64) (*raft.AppendEntriesResponse, error) {
+func (in *instance) append(from statemachine.Member, term uint64, previous segment.Position, entries []segment.Entry, commit uint64) (*raft.AppendEntriesResponse, error) {
 	// Entries up to the base are committed, so they match, and Raft cannot look at them.
 	if base := in.log.BasePosition(); previous.Index < base.Index {
 		entries = entries[min(uint64(len(entries)), base.Index-previous.Index):]
@@ -127,7 +128,7 @@ func (in *instance) append(from Member, term uint64, previous segment.Position, 
 }
 
 // handleInstall takes a leader's base. An empty append first settles the term.
-func (in *instance) handleInstall(from Member, request *peerpb.Install) (*peerpb.Reply, error) {
+func (in *instance) handleInstall(from statemachine.Member, request *peerpb.Install) (*peerpb.Reply, error) {
 	response, err := in.append(from, request.GetTerm(), segment.Position{}, nil, 0)
 	if err != nil {
 		return nil, err
@@ -167,7 +168,7 @@ func (g *Group) collectBase(piece *peerpb.Install) (state []byte, complete bool,
 	return state, true, err
 }
 
-func (in *instance) handleVote(from Member, request *peerpb.Vote) (*peerpb.Reply, error) {
+func (in *instance) handleVote(from statemachine.Member, request *peerpb.Vote) (*peerpb.Reply, error) {
 	last, ballot := positionFromProto(request.GetLast()), in.group.ballot.get()
 	if last.Less(ballot.floor.position) {
 		return &peerpb.Reply{Term: ballot.term}, nil
@@ -196,7 +197,7 @@ func (in *instance) handleVote(from Member, request *peerpb.Vote) (*peerpb.Reply
 	return &peerpb.Reply{Term: response.Term, Body: &peerpb.Reply_Granted{Granted: response.Granted}}, nil
 }
 
-func (in *instance) handleNudge(from Member) {
+func (in *instance) handleNudge(from statemachine.Member) {
 	if leader := in.leading(); leader != nil {
 		if f := leader.follower(from); f != nil {
 			f.disagree()

@@ -8,6 +8,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // founding is where every founder's log starts.
@@ -36,7 +37,7 @@ func (n *node) handle(from int32, call *peerpb.Call) *peerpb.Reply {
 func appendCall(term uint64, previous segment.Position, commit uint64, heads ...string) *peerpb.Call {
 	var entries []segment.Entry
 	for _, head := range heads {
-		entries = append(entries, segment.Entry{Term: term, Kind: kindCommand, Head: []byte(head)})
+		entries = append(entries, segment.Entry{Term: term, Kind: statemachine.KindCommand, Head: []byte(head)})
 	}
 	wire, _ := entriesToWire(entries)
 	return &peerpb.Call{Body: &peerpb.Call_Append{Append: &peerpb.Append{Term: term, Previous: positionToProto(previous), Commit: commit, Entries: wire}}}
@@ -141,7 +142,7 @@ func TestAVoteIsStoredBeforeItIsGrantedAndIsNotGivenTwice(t *testing.T) {
 		t.Fatal("the first vote was refused")
 	}
 	stored, err := n.votes.Get(groupID)
-	if must(t, err); stored.GetTerm() != 5 || stored.GetVoteTerm() != 5 || stored.GetVotedFor() != string(member(2).serverID()) {
+	if must(t, err); stored.GetTerm() != 5 || stored.GetVoteTerm() != 5 || stored.GetVotedFor() != string(serverID(member(2))) {
 		t.Errorf("the stored ballot is %v", stored)
 	}
 	n.stop()
@@ -157,7 +158,7 @@ func TestAReplicaThatLostItsLogVotesAsIfItStillHadIt(t *testing.T) {
 	n.stop()
 	must(t, n.group.spec.Storage.Remove())
 	n.start()
-	if n.handle(3, voteCall(3, founding)).GetGranted() || n.group.Trouble() == nil {
-		t.Errorf("it votes for a log without the lost entry, or hides its trouble: %v", n.group.Trouble())
+	if n.handle(3, voteCall(3, founding)).GetGranted() || n.group.Err() == nil {
+		t.Errorf("it votes for a log without the lost entry, or hides its trouble: %v", n.group.Err())
 	}
 }

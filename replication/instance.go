@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -68,7 +69,7 @@ func (in *instance) startRaft() error {
 	}
 	config := &raft.Config{
 		ProtocolVersion:          raft.ProtocolVersionMax,
-		LocalID:                  in.group.host.self.serverID(),
+		LocalID:                  serverID(in.group.host.self),
 		HeartbeatTimeout:         never,
 		ElectionTimeout:          never,
 		LeaderLeaseTimeout:       never,
@@ -94,7 +95,7 @@ func (in *instance) membershipsAfter(applied uint64) (map[uint64]membership, err
 			return nil, err
 		}
 		for _, entry := range entries {
-			if entry.Kind == kindMembership {
+			if entry.Kind == statemachine.KindMembership {
 				if found[entry.Index], err = decodeMembership(entry.Head); err != nil {
 					return nil, err
 				}
@@ -179,8 +180,8 @@ func deliver[Response any](in *instance, command raft.WithRPCHeader) (*Response,
 	return answer.Response.(*Response), nil
 }
 
-func headerFrom(sender Member) raft.RPCHeader {
-	id := []byte(sender.serverID())
+func headerFrom(sender statemachine.Member) raft.RPCHeader {
+	id := []byte(serverID(sender))
 	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: id, Addr: id}
 }
 

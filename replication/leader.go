@@ -12,6 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 var (
@@ -49,7 +50,7 @@ type Leader struct {
 	movedAt   time.Time // when the oldest proposal began to wait, or the last was resolved
 	members   membership
 	epoch     uint64 // for the next membership entry
-	followers map[Member]*follower
+	followers map[statemachine.Member]*follower
 	round     *confirmation // the next one to be sent
 	confirms  bool          // a goroutine is sending them
 }
@@ -57,7 +58,7 @@ type Leader struct {
 func newLeader(in *instance, term uint64) *Leader {
 	l := &Leader{
 		group: in.group, in: in, term: term, began: time.Now(),
-		ready: make(chan struct{}), toSync: make(chan struct{}, 1), followers: map[Member]*follower{},
+		ready: make(chan struct{}), toSync: make(chan struct{}, 1), followers: map[statemachine.Member]*follower{},
 	}
 	l.ctx, l.cancel = context.WithCancel(in.ctx)
 	l.adopt(in.members())
@@ -71,10 +72,10 @@ func (l *Leader) Term() uint64 { return l.term }
 func (l *Leader) Done() <-chan struct{} { return l.ctx.Done() }
 
 // Machine returns the group's machine, which holds every acknowledged command.
-func (l *Leader) Machine() Machine { return l.group.spec.Machine }
+func (l *Leader) Machine() statemachine.Machine { return l.group.spec.Machine }
 
 // History returns the group's log.
-func (l *Leader) History() History { return l.in.replica }
+func (l *Leader) History() statemachine.History { return l.in.replica }
 
 // Counters returns the node's counts.
 func (l *Leader) Counters() *counters.Broker { return l.group.host.counters }
@@ -146,7 +147,7 @@ func (l *Leader) membership() membership {
 	return l.members
 }
 
-func (l *Leader) follower(member Member) *follower {
+func (l *Leader) follower(member statemachine.Member) *follower {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.followers[member]

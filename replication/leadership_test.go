@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 func TestAProposalNeverCrossesTerms(t *testing.T) {
@@ -43,7 +44,7 @@ func TestAProposalNeverCrossesTerms(t *testing.T) {
 	_, leading, _ := c.settle()
 	copies := map[string]int{}
 	for _, entry := range leading.entries() {
-		if copies[string(entry.Head)]++; IsCommand(entry) && !strings.HasPrefix(string(entry.Head), fmt.Sprint(entry.Term, "/")) {
+		if copies[string(entry.Head)]++; statemachine.IsCommand(entry) && !strings.HasPrefix(string(entry.Head), fmt.Sprint(entry.Term, "/")) {
 			t.Errorf("%s was written in term %d", entry.Head, entry.Term)
 		}
 	}
@@ -85,14 +86,14 @@ func TestADeposedLeaderFailsConfirm(t *testing.T) {
 		return reply, err
 	})
 	old, deposed, _ := c.start().settle()
-	must(t, old.Confirm(t.Context()))
+	must(t, old.ReadIndex(t.Context()))
 	cut.Store(deposed.self.Node)
 	successor, _, _ := c.leaderAfter(old.Term())
 	must(t, propose(successor, "x", 0).wait(t))
 	if deposed.group.Leading() != old {
 		t.Fatal("the old leader has noticed, so this shows nothing")
 	}
-	if err := old.Confirm(t.Context()); errcode.CodeOf(err) != errcode.NotLeader {
+	if err := old.ReadIndex(t.Context()); errcode.CodeOf(err) != errcode.NotLeader {
 		t.Errorf("Confirm gave %v", err)
 	}
 }
@@ -110,7 +111,7 @@ func TestALearnerCatchesUpButCountsForNothing(t *testing.T) {
 		}
 		return e.handle()
 	})
-	if err := l.Confirm(t.Context()); errcode.CodeOf(err) != errcode.NotLeader {
+	if err := l.ReadIndex(t.Context()); errcode.CodeOf(err) != errcode.NotLeader {
 		t.Errorf("Confirm gave %v", err)
 	}
 	index := learner.applied() + 1
@@ -123,7 +124,7 @@ func TestAnIdleGroupSendsNothing(t *testing.T) {
 	c := newCluster(t, 3, 0)
 	// With no preferred leader, leadership has no reason to move.
 	for _, n := range c.start().nodes {
-		n.group.Place(Placement{})
+		n.group.Place(statemachine.Placement{})
 	}
 	l, _, _ := c.settle()
 	fill(t, l, "a", 3)

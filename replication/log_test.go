@@ -173,8 +173,8 @@ func TestAFailedSyncStopsTheReplicaAndAnotherLeads(t *testing.T) {
 		return nil
 	})
 	k := propose(l, "x", 10)
-	if err := k.wait(t); errcode.CodeOf(err) != errcode.OutcomeUnknown || k.synced.Load() || broken.group.Trouble() == nil {
-		t.Fatalf("the write got %v, synced: %v, and the replica reports %v", err, k.synced.Load(), broken.group.Trouble())
+	if err := k.wait(t); errcode.CodeOf(err) != errcode.OutcomeUnknown || k.synced.Load() || broken.group.Err() == nil {
+		t.Fatalf("the write got %v, synced: %v, and the replica reports %v", err, k.synced.Load(), broken.group.Err())
 	}
 	successor, _, _ := c.leaderAfter(l.Term())
 	must(t, propose(successor, "y", 10).wait(t))

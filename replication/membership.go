@@ -10,49 +10,40 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-// Member is a node with one particular disk. A node that loses its votes gets a
-// new disk id, and so is a stranger to every group it was in.
-type Member struct {
-	Node int32
-	Disk string
-}
-
-// MemberFrom converts a stored member.
-func MemberFrom(m *statepb.Member) Member { return Member{m.GetNode(), m.GetDisk()} }
-
-func (m Member) serverID() raft.ServerID {
+func serverID(m statemachine.Member) raft.ServerID {
 	return raft.ServerID(strconv.Itoa(int(m.Node)) + "/" + m.Disk)
 }
 
-func memberOf(id raft.ServerID) Member {
+func memberOf(id raft.ServerID) statemachine.Member {
 	node, disk, _ := strings.Cut(string(id), "/")
 	number, _ := strconv.ParseInt(node, 10, 32) // every id comes from serverID
-	return Member{int32(number), disk}
+	return statemachine.Member{Node: int32(number), Disk: disk}
 }
 
 // membership is a Raft configuration.
 type membership struct {
-	voters   []Member
-	learners []Member
+	voters   []statemachine.Member
+	learners []statemachine.Member
 	epoch    uint64
 }
 
 func (m membership) quorum() int { return len(m.voters)/2 + 1 }
 
-func (m membership) votes(member Member) bool { return slices.Contains(m.voters, member) }
+func (m membership) votes(member statemachine.Member) bool { return slices.Contains(m.voters, member) }
 
-func (m membership) is(voters, learners []Member) bool {
+func (m membership) is(voters, learners []statemachine.Member) bool {
 	return sameMembers(m.voters, voters) && sameMembers(m.learners, learners)
 }
 
-func (m membership) all() []Member { return slices.Concat(m.voters, m.learners) }
+func (m membership) all() []statemachine.Member { return slices.Concat(m.voters, m.learners) }
 
 func (m membership) toRaft() raft.Configuration {
 	var c raft.Configuration
 	for _, member := range m.all() {
-		server := raft.Server{Suffrage: raft.Nonvoter, ID: member.serverID(), Address: raft.ServerAddress(member.serverID())}
+		server := raft.Server{Suffrage: raft.Nonvoter, ID: serverID(member), Address: raft.ServerAddress(serverID(member))}
 		if m.votes(member) {
 			server.Suffrage = raft.Voter
 		}
@@ -84,12 +75,12 @@ func membershipFromProto(m *statepb.Membership) membership {
 func decodeMembership(head []byte) (membership, error) {
 	var m statepb.Membership
 	if err := proto.Unmarshal(head, &m); err != nil {
-		return membership{}, fmt.Errorf("membership is %w: %w", ErrUnreadable, err)
+		return membership{}, fmt.Errorf("membership is %w: %w", statemachine.ErrUnreadable, err)
 	}
 	return membershipFromProto(&m), nil
 }
 
-func membersToProto(members []Member) []*statepb.Member {
+func membersToProto(members []statemachine.Member) []*statepb.Member {
 	out := make([]*statepb.Member, len(members))
 	for i, m := range members {
 		out[i] = &statepb.Member{Node: m.Node, Disk: m.Disk}
@@ -97,18 +88,18 @@ func membersToProto(members []Member) []*statepb.Member {
 	return out
 }
 
-func membersFromProto(members []*statepb.Member) []Member {
-	out := make([]Member, len(members))
+func membersFromProto(members []*statepb.Member) []statemachine.Member {
+	out := make([]statemachine.Member, len(members))
 	for i, m := range members {
-		out[i] = MemberFrom(m)
+		out[i] = statemachine.MemberFrom(m)
 	}
 	return out
 }
 
-func sameMembers(a, b []Member) bool {
-	return len(a) == len(b) && !slices.ContainsFunc(a, func(m Member) bool { return !slices.Contains(b, m) })
+func sameMembers(a, b []statemachine.Member) bool {
+	return len(a) == len(b) && !slices.ContainsFunc(a, func(m statemachine.Member) bool { return !slices.Contains(b, m) })
 }
 
-func union(a, b []Member) []Member {
-	return slices.Concat(a, slices.DeleteFunc(slices.Clone(b), func(m Member) bool { return slices.Contains(a, m) }))
+func union(a, b []statemachine.Member) []statemachine.Member {
+	return slices.Concat(a, slices.DeleteFunc(slices.Clone(b), func(m statemachine.Member) bool { return slices.Contains(a, m) }))
 }

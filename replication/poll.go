@@ -7,19 +7,20 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // poll is what the voters said to one pre-vote.
 type poll struct {
-	self    Member
+	self    statemachine.Member
 	term    uint64
 	members membership
 	// preferred orders candidates whose logs are equal.
-	preferred []Member
+	preferred []statemachine.Member
 	// states has no entry for a voter that did not answer.
-	states map[Member]*peerpb.ReplicaState
+	states map[statemachine.Member]*peerpb.ReplicaState
 	// starting are the live nodes that have no replica running yet.
-	starting []Member
+	starting []statemachine.Member
 	// wiped counts the voters whose nodes now have another disk, or have been abandoned.
 	wiped int
 }
@@ -29,7 +30,7 @@ func (in *instance) poll(members membership) poll {
 	p := poll{
 		self: g.host.self, term: g.ballot.get().term, members: members,
 		preferred: slices.Concat(g.placement.Load().Voters, members.voters),
-		states:    map[Member]*peerpb.ReplicaState{},
+		states:    map[statemachine.Member]*peerpb.ReplicaState{},
 	}
 	ctx, cancel := context.WithTimeout(in.ctx, probeTimeout)
 	defer cancel()
@@ -59,11 +60,13 @@ func (in *instance) poll(members membership) poll {
 	return p
 }
 
-func (p poll) last(voter Member) segment.Position {
+func (p poll) last(voter statemachine.Member) segment.Position {
 	return positionFromProto(p.states[voter].GetLast())
 }
 
-func (p poll) floor(voter Member) floor { return floorFromProto(p.states[voter].GetFloor()) }
+func (p poll) floor(voter statemachine.Member) floor {
+	return floorFromProto(p.states[voter].GetFloor())
+}
 
 func (p poll) wouldWin() bool {
 	if own := p.states[p.self]; !own.GetMayCampaign() || own.GetSeesLeader() {
@@ -96,7 +99,7 @@ func (p poll) rivals() int {
 }
 
 // laterVoters adds to the voters that were asked those named by any log that is not behind this replica's.
-func (p poll) laterVoters() []Member {
+func (p poll) laterVoters() []statemachine.Member {
 	voters := p.members.voters
 	for voter, state := range p.states {
 		if !p.last(voter).Less(p.last(p.self)) {

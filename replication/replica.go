@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // applyBytes bounds the entries that one replica holds in memory to apply them.
@@ -100,7 +101,7 @@ func (r *replica) apply(entry segment.Entry) (outcome, error) {
 	r.dirtyBytes += len(entry.Head) + len(entry.Body)
 	out, err := r.step(entry)
 	r.applied.Store(r.at.Index)
-	if entry.Kind == kindMembership {
+	if entry.Kind == statemachine.KindMembership {
 		r.committedMembers.Store(new(r.members))
 	}
 	r.untidy.Store(true)

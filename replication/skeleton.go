@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 var errUnused = errors.New("not used by this transport or store")
@@ -60,7 +61,7 @@ func (s *skeleton) store(logs []*raft.Log) error {
 		if err != nil {
 			return err
 		}
-		if entries[i] = entry; entry.Kind == kindMembership {
+		if entries[i] = entry; entry.Kind == statemachine.KindMembership {
 			mustSync = entry.Index
 		}
 	}
@@ -81,7 +82,7 @@ func entryOf(log *raft.Log, leader *Leader) (entry segment.Entry, err error) {
 	entry = segment.Entry{Index: log.Index, Term: log.Term, Head: log.Extensions}
 	switch {
 	case log.Type == raft.LogConfiguration:
-		entry.Kind = kindMembership
+		entry.Kind = statemachine.KindMembership
 		if entry.Head == nil {
 			members := membershipFromRaft(raft.DecodeConfiguration(log.Data))
 			if leader != nil {
@@ -96,8 +97,8 @@ func entryOf(log *raft.Log, leader *Leader) (entry segment.Entry, err error) {
 		entry.Head, entry.Body = leader.take(log.Index)
 		entry.Checksum = entry.Sum()
 	}
-	if entry.Kind = kindCommand; len(entry.Head) == 0 {
-		entry.Kind = kindNoop
+	if entry.Kind = statemachine.KindCommand; len(entry.Head) == 0 {
+		entry.Kind = statemachine.KindNoop
 	}
 	return entry, nil
 }
@@ -106,10 +107,10 @@ func entryOf(log *raft.Log, leader *Leader) (entry segment.Entry, err error) {
 func logOf(entry segment.Entry) (*raft.Log, error) {
 	log := &raft.Log{Index: entry.Index, Term: entry.Term, Type: raft.LogNoop}
 	switch entry.Kind {
-	case kindCommand:
+	case statemachine.KindCommand:
 		log.Type, log.Data = raft.LogCommand, entry.Body
 		log.Extensions = append(binary.LittleEndian.AppendUint32(nil, entry.Sum()), entry.Head...)
-	case kindMembership:
+	case statemachine.KindMembership:
 		members, err := decodeMembership(entry.Head)
 		if err != nil {
 			return nil, err

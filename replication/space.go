@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // Space is how full a node's disk is.
@@ -83,7 +84,7 @@ func (l *Leader) room() Room {
 		return NoRoom
 	}
 	h := l.health(time.Now())
-	if len(slices.DeleteFunc(roomy, func(voter Member) bool { return !h.has(voter) })) < members.quorum() {
+	if len(slices.DeleteFunc(roomy, func(voter statemachine.Member) bool { return !h.has(voter) })) < members.quorum() {
 		return OutOfReach
 	}
 	if host.diskFull() {
@@ -93,9 +94,9 @@ func (l *Leader) room() Room {
 }
 
 // DiskFull reports whether a live member has less free space than its reserve.
-func (h *Host) DiskFull(member Member) bool { return h.isFull(member) }
+func (h *Host) DiskFull(member statemachine.Member) bool { return h.isFull(member) }
 
-func (h *Host) isFull(member Member) bool {
+func (h *Host) isFull(member statemachine.Member) bool {
 	if member == h.self {
 		return h.diskFull()
 	}

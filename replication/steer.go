@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -28,12 +29,12 @@ const (
 
 type change struct {
 	kind   changeKind
-	member Member
+	member statemachine.Member
 }
 
 // nextChange returns one step from members towards the placement. A newcomer
 // votes only once it has caught up, and a voter goes only once its replacement votes.
-func nextChange(members membership, want *Placement, h health, self Member) change {
+func nextChange(members membership, want *statemachine.Placement, h health, self statemachine.Member) change {
 	wanted := slices.Concat(want.Voters, want.Learners)
 	for _, learner := range members.learners {
 		if !slices.Contains(wanted, learner) {
@@ -51,7 +52,7 @@ func nextChange(members membership, want *Placement, h health, self Member) chan
 	// A voter that is out of sync goes first, this node last.
 	best, bestRank := change{}, 0
 	for _, voter := range members.voters {
-		rest := slices.DeleteFunc(slices.Clone(members.voters), func(m Member) bool { return m == voter })
+		rest := slices.DeleteFunc(slices.Clone(members.voters), func(m statemachine.Member) bool { return m == voter })
 		if slices.Contains(want.Voters, voter) || len(rest) < len(want.Voters) || !h.carries(rest) {
 			continue
 		}
@@ -127,7 +128,7 @@ func (l *Leader) startChange(task func()) {
 	})
 }
 
-func (l *Leader) restartBalanceClock(member Member) {
+func (l *Leader) restartBalanceClock(member statemachine.Member) {
 	if f := l.follower(member); f != nil {
 		f.inSyncFor(time.Now(), false, 0)
 	}
@@ -138,7 +139,7 @@ func (l *Leader) changeMembership(step change, epoch uint64) {
 	l.epoch = epoch
 	l.mu.Unlock()
 	before := l.in.replica.committedMembers.Load()
-	id := step.member.serverID()
+	id := serverID(step.member)
 	// The futures are dropped, as in Propose. The change shows in the applied membership.
 	switch step.kind {
 	case addLearner:

@@ -11,6 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -29,18 +30,18 @@ const (
 
 // supervise does for all groups what Raft's timers would do for each.
 func (h *Host) supervise() {
-	var published map[string]Claim
+	var published map[string]LeaderInfo
 	stirredAt := time.Now()
 	for h.ctx.Err() == nil {
 		h.detector.track(h.ctx, h.spawn)
 		now := time.Now()
-		claims := make(map[string]Claim, len(published))
+		claims := make(map[string]LeaderInfo, len(published))
 		for _, g := range h.allGroups() {
 			if claim, leads := g.review(now); leads {
 				claims[g.spec.ID] = claim
 			}
 		}
-		if !maps.EqualFunc(claims, published, Claim.equal) {
+		if !maps.EqualFunc(claims, published, LeaderInfo.equal) {
 			h.publish(claims)
 			published = claims
 		}
@@ -69,12 +70,12 @@ func (g *Group) start(task func()) {
 }
 
 // review starts whatever the group needs, and returns its claim if it leads. It never blocks.
-func (g *Group) review(now time.Time) (claim Claim, leads bool) {
+func (g *Group) review(now time.Time) (claim LeaderInfo, leads bool) {
 	in := g.running()
 	if leader := in.leading(); leader != nil {
 		return leader.review(now)
 	}
-	claim, claimed := g.host.Claim(g.spec.ID)
+	claim, claimed := g.host.LeaderOf(g.spec.ID)
 	if claimed && claim.Leader != g.host.self && (in == nil || in.followedTerm.Load() < claim.Term) {
 		g.nudge(now, claim.Leader)
 	}
@@ -89,7 +90,7 @@ func (g *Group) review(now time.Time) (claim Claim, leads bool) {
 		// A candidate that lost stays one, and would ignore the next handover.
 		g.start(func() { g.stepDown(in, "") })
 	}
-	return Claim{}, false
+	return LeaderInfo{}, false
 }
 
 func (g *Group) retryDue(now time.Time) bool {
@@ -105,7 +106,7 @@ func (g *Group) revive() {
 }
 
 // nudge tells a leader, whose appends may be parked, that this replica has restarted or stopped.
-func (g *Group) nudge(now time.Time, leader Member) {
+func (g *Group) nudge(now time.Time, leader statemachine.Member) {
 	g.mu.Lock()
 	due := now.Sub(g.nudgedAt) >= nudgeInterval && now.Sub(g.contactAt) >= nudgeInterval
 	if due {
@@ -136,13 +137,13 @@ func (g *Group) stepDown(in *instance, reason string) {
 	_ = g.renew(nil) // a failure is recorded in the group
 }
 
-func (l *Leader) review(now time.Time) (claim Claim, leads bool) {
+func (l *Leader) review(now time.Time) (claim LeaderInfo, leads bool) {
 	g, members := l.group, l.membership()
 	if reason := l.unfit(now, members); reason != "" {
 		g.start(func() { g.stepDown(l.in, reason) })
-		return Claim{}, false
+		return LeaderInfo{}, false
 	}
-	claim = Claim{Leader: g.host.self, Term: l.term}
+	claim = LeaderInfo{Leader: g.host.self, Term: l.term}
 	if !l.isReady() {
 		return claim, true
 	}
@@ -158,7 +159,7 @@ func (l *Leader) review(now time.Time) (claim Claim, leads bool) {
 // unfit returns why the leader should step down, if it should.
 func (l *Leader) unfit(now time.Time, members membership) string {
 	host := l.group.host
-	if claim, _ := host.Claim(l.group.spec.ID); claim.Term > l.term {
+	if claim, _ := host.LeaderOf(l.group.spec.ID); claim.Term > l.term {
 		return "another broker leads a later term"
 	}
 	if host.detector.countAlive(members.voters) < members.quorum() {

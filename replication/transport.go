@@ -23,7 +23,7 @@ type transport struct{ in *instance }
 func (t transport) Consumer() <-chan raft.RPC { return t.in.rpcs }
 
 func (t transport) LocalAddr() raft.ServerAddress {
-	return raft.ServerAddress(t.in.group.host.self.serverID())
+	return raft.ServerAddress(serverID(t.in.group.host.self))
 }
 
 func (transport) EncodePeer(_ raft.ServerID, address raft.ServerAddress) []byte {
