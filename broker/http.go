@@ -54,7 +54,7 @@ func (n *Node) readiness() error {
 	}
 	m := n.member.Load()
 	// Without it the broker hears of no new topic, and of no user that was deleted.
-	if g := m.host.Group(metadata.GroupID); g != nil && g.Trouble() != nil {
+	if g := m.host.Group(metadata.GroupID); g != nil && g.Err() != nil {
 		return errors.New("the broker's replica of the metadata has stopped: its log says why")
 	}
 	return m.service.CutOff()

@@ -21,6 +21,7 @@ import (
 	"github.com/millpond-log/millpond/replication/boltlog"
 	"github.com/millpond-log/millpond/replication/forward"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // ErrDecommissioned ends a node that the cluster has removed.
@@ -38,7 +39,7 @@ type member struct {
 
 func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 	o, identity := n.options, n.identity.Load()
-	self := replication.Member{Node: identity.Node, Disk: identity.Disk}
+	self := statemachine.Member{Node: identity.Node, Disk: identity.Disk}
 	m := &member{network: peer.NewNetwork(n.hello(), byNode(o.Routes)), metadata: metadata.NewMachine()}
 	m.network.Dial = n.dialPeer
 	for id, address := range addresses {
@@ -66,7 +67,7 @@ func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 func (n *Node) openMetadata(m *member) error {
 	spec := replication.Spec{
 		ID: metadata.GroupID, Storage: boltlog.Storage(n.dir.Metadata()), Machine: m.metadata,
-		NewMachine: func() replication.Machine { return metadata.NewMachine() },
+		NewMachine: func() statemachine.Machine { return metadata.NewMachine() },
 		// At once: after a restart, a node opens the replicas that its checkpoint names.
 		CheckpointAfter: 0,
 	}
@@ -81,7 +82,7 @@ func (n *Node) openMetadata(m *member) error {
 	if spec.Genesis, err = metadata.Genesis(founders); err != nil {
 		return err
 	}
-	_, err = m.host.Open(spec, replication.Placement{})
+	_, err = m.host.Open(spec, statemachine.Placement{})
 	return err
 }
 
@@ -164,6 +165,6 @@ func (s *peerServer) Exchange(stream peer.Stream) error {
 		case *peerpb.Call_ListTroubles:
 			return &peerpb.Reply{Body: &peerpb.Reply_Troubles{Troubles: m.service.Troubles()}}, nil
 		}
-		return m.host.Handle(ctx, replication.MemberFrom(from.GetMember()), call)
+		return m.host.Handle(ctx, statemachine.MemberFrom(from.GetMember()), call)
 	})
 }

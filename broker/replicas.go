@@ -19,6 +19,7 @@ import (
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -34,7 +35,7 @@ const (
 // replicas keeps the node's Raft groups as the metadata says they should be.
 // Only the goroutine that runs follow uses it.
 type replicas struct {
-	self    replication.Member
+	self    statemachine.Member
 	dir     string
 	member  *member
 	logger  *slog.Logger
@@ -47,7 +48,7 @@ type replicas struct {
 	forgotten map[string]bool
 }
 
-func newReplicas(self replication.Member, fs vfs.FS, dir string, m *member, logger *slog.Logger) (*replicas, error) {
+func newReplicas(self statemachine.Member, fs vfs.FS, dir string, m *member, logger *slog.Logger) (*replicas, error) {
 	r := &replicas{
 		self: self, dir: dir, member: m, logger: logger,
 		pool: segment.NewPool(segment.PoolConfig{
@@ -140,20 +141,20 @@ func (r *replicas) open(ctx context.Context, view *metadata.View) {
 
 func (r *replicas) spec(id string, topic *metadata.Topic, placement *statepb.Placement) replication.Spec {
 	spec := replication.Spec{ID: id, Storage: r.storage(id), CheckpointAfter: checkpointAfter}
-	if spec.NewMachine = func() replication.Machine { return partition.New(r.indexes) }; topic.GetId() == metadata.CoordinatorsID {
-		spec.NewMachine = func() replication.Machine { return coordstate.NewMachine() }
+	if spec.NewMachine = func() statemachine.Machine { return partition.New(r.indexes) }; topic.GetId() == metadata.CoordinatorsID {
+		spec.NewMachine = func() statemachine.Machine { return coordstate.NewMachine() }
 	} else {
 		spec.Counters = r.member.host.Counters().Topics.Of(topic.GetId())
 	}
 	spec.Machine = spec.NewMachine()
 	for _, founder := range placement.GetFounders() {
-		spec.Founders = append(spec.Founders, replication.MemberFrom(founder))
+		spec.Founders = append(spec.Founders, statemachine.MemberFrom(founder))
 	}
 	return spec
 }
 
 // configure applies the settings that only shape the files, and so need not be replicated.
-func configure(topic *metadata.Topic, storage *replication.SegmentStorage, machine replication.Machine) {
+func configure(topic *metadata.Topic, storage *replication.SegmentStorage, machine statemachine.Machine) {
 	if p, ok := machine.(*partition.Partition); ok {
 		p.SetSegmentAge(topic.Settings.SegmentMs)
 		storage.SetSegmentBytes(topic.Settings.SegmentBytes)

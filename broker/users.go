@@ -23,9 +23,9 @@ func (u users) Current() bool {
 		return false
 	}
 	host := u.node.member.Load().host
-	_, led := host.Claim(metadata.GroupID)
+	_, led := host.LeaderOf(metadata.GroupID)
 	replica := host.Group(metadata.GroupID)
-	return led && replica != nil && replica.Trouble() == nil
+	return led && replica != nil && replica.Err() == nil
 }
 
 func (u users) CaughtUp() bool {

@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const password = "a long enough password"
@@ -29,7 +30,7 @@ func leadsMetadata(n *Node) bool {
 }
 
 func seesMetadataLeader(n *Node) bool {
-	_, led := n.member.Load().host.Claim(metadata.GroupID)
+	_, led := n.member.Load().host.LeaderOf(metadata.GroupID)
 	return led
 }
 
@@ -78,7 +79,7 @@ func TestABrokerThatMayBeBehindCallsNoLoginWrong(t *testing.T) {
 	host := broken.member.Load().host
 	host.Stop(metadata.GroupID)
 	wantDoubt(broken, "with no replica of the metadata")
-	_, err = host.Open(replication.Spec{ID: metadata.GroupID, Storage: unreadable{}, Machine: metadata.NewMachine()}, replication.Placement{})
+	_, err = host.Open(replication.Spec{ID: metadata.GroupID, Storage: unreadable{}, Machine: metadata.NewMachine()}, statemachine.Placement{})
 	must(t, err)
 	wantDoubt(broken, "with a replica that cannot be opened")
 

@@ -11,7 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/format/watermark"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // Bounds returns what a backup needs to know of the partition before it reads.
@@ -29,7 +29,7 @@ func boundsOf(s Status, trimmedMs int64, run *statepb.Compacted) *api.PartitionB
 }
 
 // Export reads batches as they are stored, with the bounds of the same moment.
-func (p *Partition) Export(ctx context.Context, history replication.History, offset int64, maxBytes int) (response *api.ExportPartitionResponse, err error) {
+func (p *Partition) Export(ctx context.Context, history statemachine.History, offset int64, maxBytes int) (response *api.ExportPartitionResponse, err error) {
 	err = p.inspect(ctx, history, func(v *view) error {
 		response = &api.ExportPartitionResponse{Bounds: boundsOf(v.Status, v.trimmedMs, v.compacted)}
 		if offset < v.Start || offset >= v.End {

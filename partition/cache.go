@@ -6,7 +6,7 @@ import (
 	"maps"
 	"sync"
 
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // Cache holds the indexes of recently read segments, for all partitions of a node.
@@ -68,7 +68,7 @@ type sealedSpans struct {
 	summaries map[uint64]summary // of the retained segments that a search has touched
 }
 
-func (ss *sealedSpans) span(ctx context.Context, history replication.History, first uint64) (span, error) {
+func (ss *sealedSpans) span(ctx context.Context, history statemachine.History, first uint64) (span, error) {
 	key := cacheKey{ss, first}
 	if s, ok := ss.cache.get(key); ok {
 		return s, nil
@@ -85,7 +85,7 @@ func (ss *sealedSpans) span(ctx context.Context, history replication.History, fi
 	return s, nil
 }
 
-func (ss *sealedSpans) summary(ctx context.Context, history replication.History, first uint64) (summary, error) {
+func (ss *sealedSpans) summary(ctx context.Context, history statemachine.History, first uint64) (summary, error) {
 	ss.mu.Lock()
 	known, ok := ss.summaries[first]
 	ss.mu.Unlock()

@@ -7,7 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/format/watermark"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const stateVersion = 2
@@ -16,7 +16,7 @@ func emptyState() *statepb.PartitionState {
 	return &statepb.PartitionState{Version: stateVersion, MaxEventTimeMs: noTime, WatermarkMs: watermark.None}
 }
 
-// StartSegment implements replication.Machine.
+// StartSegment implements statemachine.Machine.
 func (p *Partition) StartSegment(first uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -32,7 +32,7 @@ func (p *Partition) activeSpan() span {
 	return s
 }
 
-// Checkpoint implements replication.Machine.
+// Checkpoint implements statemachine.Machine.
 func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
@@ -51,12 +51,12 @@ func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 	return state, lookup, err
 }
 
-// Restore implements replication.Machine.
+// Restore implements statemachine.Machine.
 func (p *Partition) Restore(state, lookup []byte) error {
 	stored := emptyState()
 	if len(state) > 0 {
 		if err := proto.Unmarshal(state, stored); err != nil || stored.GetVersion() != stateVersion {
-			return fmt.Errorf("the partition's state is %w", replication.ErrUnreadable)
+			return fmt.Errorf("the partition's state is %w", statemachine.ErrUnreadable)
 		}
 	}
 	var active span

@@ -10,7 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // Compaction goes through the log like any other write. The leader appends what
@@ -89,7 +89,7 @@ func appendToChunk(body []byte, b Batch) []byte {
 func nextInChunk(body []byte) (b Batch, rest []byte, err error) {
 	le := binary.LittleEndian
 	if len(body) < chunkHeaderBytes || uint64(le.Uint32(body[48:])) > uint64(len(body)-chunkHeaderBytes) {
-		return b, nil, fmt.Errorf("a compacted chunk is %w", replication.ErrUnreadable)
+		return b, nil, fmt.Errorf("a compacted chunk is %w", statemachine.ErrUnreadable)
 	}
 	end := chunkHeaderBytes + int(le.Uint32(body[48:]))
 	b = Batch{

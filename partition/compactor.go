@@ -7,7 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // CompactionPolicy says when to compact, and how much memory to use.
@@ -31,7 +31,7 @@ type CompactionPolicy struct {
 // Compaction is one run, on a partition's leader.
 type Compaction struct {
 	Policy  CompactionPolicy
-	History replication.History
+	History statemachine.History
 	NowMs   int64
 	// Run differs from that of any other run that could be in the log beside it.
 	Run uint64

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // Tail is what a partition holds from some batch to its end.
@@ -19,16 +19,16 @@ type Tail struct {
 }
 
 // TailSince returns the batches that were appended at or after a time.
-func (p *Partition) TailSince(ctx context.Context, history replication.History, timeMs int64) (Tail, error) {
+func (p *Partition) TailSince(ctx context.Context, history statemachine.History, timeMs int64) (Tail, error) {
 	return p.tail(ctx, history, func(m Mark) bool { return m.appendTimeMs >= timeMs })
 }
 
 // TailFrom returns the batches from the one that holds an offset.
-func (p *Partition) TailFrom(ctx context.Context, history replication.History, offset int64) (Tail, error) {
+func (p *Partition) TailFrom(ctx context.Context, history statemachine.History, offset int64) (Tail, error) {
 	return p.tail(ctx, history, func(m Mark) bool { return m.offset > offset })
 }
 
-func (p *Partition) tail(ctx context.Context, history replication.History, passed func(Mark) bool) (tail Tail, err error) {
+func (p *Partition) tail(ctx context.Context, history statemachine.History, passed func(Mark) bool) (tail Tail, err error) {
 	err = p.inspect(ctx, history, func(v *view) error {
 		end := v.active.end
 		tail = Tail{FirstMs: end.appendTimeMs, LastMs: end.appendTimeMs, Whole: v.Start == v.End}

@@ -16,10 +16,10 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/wait"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-// Partition is a replication.Machine. Offsets are assigned as entries are
+// Partition is a statemachine.Machine. Offsets are assigned as entries are
 // applied, so a leader promises nothing in advance, and an entry that is refused
 // stays in the log but takes no offset.
 type Partition struct {
@@ -73,7 +73,7 @@ func (p *Partition) offsets() Offsets {
 // Changed returns a channel that is closed when the offsets next move.
 func (p *Partition) Changed() <-chan struct{} { return p.changed.Next() }
 
-// Apply implements replication.Machine. The result is a *statepb.PartitionResult.
+// Apply implements statemachine.Machine. The result is a *statepb.PartitionResult.
 func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 	command, header, err := decode(entry)
 	if err != nil {
@@ -115,7 +115,7 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 			p.active.aborted = append(p.active.aborted, Aborted{kind.Marker.GetProducerId(), first, p.active.end.offset})
 		}
 	default:
-		return nil, fmt.Errorf("a partition command is %w", replication.ErrUnreadable)
+		return nil, fmt.Errorf("a partition command is %w", statemachine.ErrUnreadable)
 	}
 	if store {
 		p.epochs = p.epochs.with(entry.Term, p.active.end.offset)
@@ -136,7 +136,7 @@ func decode(entry segment.Entry) (*statepb.PartitionCommand, batch.Header, error
 		header, err = batch.ParseHeader(entry.Body)
 	}
 	if err != nil {
-		return nil, header, fmt.Errorf("entry %d is %w: %w", entry.Index, replication.ErrUnreadable, err)
+		return nil, header, fmt.Errorf("entry %d is %w: %w", entry.Index, statemachine.ErrUnreadable, err)
 	}
 	return command, header, nil
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // send appends one record.
@@ -160,7 +160,7 @@ func TestWhatALaterVersionWroteStopsTheReplica(t *testing.T) {
 	_, command := p.Apply(segment.Entry{Index: 1, Head: []byte{15<<3 | 2, 0}, Body: encode(batch.Options{}, 1, 0)})
 	later := []byte{1 << 3, max(stateVersion, indexVersion) + 1}
 	for name, err := range map[string]error{"command": command, "state": p.Restore(later, nil), "index": p.Restore(nil, later)} {
-		if !errors.Is(err, replication.ErrUnreadable) {
+		if !errors.Is(err, statemachine.ErrUnreadable) {
 			t.Errorf("an unknown %s gave %v", name, err)
 		}
 	}

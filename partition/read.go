@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // ReadRequest asks for the batches from an offset on.
@@ -34,7 +34,7 @@ type ReadResult struct {
 }
 
 // Read returns at least one batch, whatever its size, if there is one to read.
-func (p *Partition) Read(ctx context.Context, history replication.History, request ReadRequest) (result ReadResult, err error) {
+func (p *Partition) Read(ctx context.Context, history statemachine.History, request ReadRequest) (result ReadResult, err error) {
 	err = p.inspect(ctx, history, func(v *view) (err error) {
 		result, err = v.read(request)
 		return err

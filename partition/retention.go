@@ -3,7 +3,7 @@ package partition
 import (
 	"context"
 
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // Policy says how much to keep. A negative limit is none.
@@ -28,7 +28,7 @@ type oldestBatch struct {
 // Expired returns the offset before which the policy keeps nothing at nowMs. A
 // batch goes when it is older than MaxAgeMs, or when MaxBytes were written after it.
 // The leader acts on this with a trim, so that every replica cuts at the same place.
-func (p *Partition) Expired(ctx context.Context, history replication.History, policy Policy, nowMs int64) (before int64, err error) {
+func (p *Partition) Expired(ctx context.Context, history statemachine.History, policy Policy, nowMs int64) (before int64, err error) {
 	p.mu.RLock()
 	oldest := p.oldest
 	p.mu.RUnlock()
@@ -70,13 +70,13 @@ func (p *Partition) SetSegmentAge(ms int64) {
 	p.segmentAgeMs = ms
 }
 
-// Retain implements replication.Machine.
-func (p *Partition) Retain(ctx context.Context, history replication.History) (retention replication.Retention, err error) {
+// Retain implements statemachine.Machine.
+func (p *Partition) Retain(ctx context.Context, history statemachine.History) (retention statemachine.Retention, err error) {
 	p.mu.RLock()
 	segmentAgeMs := p.segmentAgeMs
 	p.mu.RUnlock()
 	err = p.inspect(ctx, history, func(v *view) error {
-		retention = replication.Retention{}
+		retention = statemachine.Retention{}
 		from := v.plainStart()
 		if from == 0 {
 			return nil

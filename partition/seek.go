@@ -6,7 +6,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // Clock is one of a record's two times.
@@ -26,7 +26,7 @@ type Hit struct {
 }
 
 // Seek returns the first retained record whose time is at least timeMs.
-func (p *Partition) Seek(ctx context.Context, history replication.History, clock Clock, timeMs int64) (hit Hit, err error) {
+func (p *Partition) Seek(ctx context.Context, history statemachine.History, clock Clock, timeMs int64) (hit Hit, err error) {
 	err = p.inspect(ctx, history, func(v *view) (err error) {
 		if clock == EventTime {
 			hit, err = v.seekEventTime(max(timeMs, noTime+1))
@@ -40,7 +40,7 @@ func (p *Partition) Seek(ctx context.Context, history replication.History, clock
 }
 
 // SeekLatestEvent returns the first of the retained records with the latest event time.
-func (p *Partition) SeekLatestEvent(ctx context.Context, history replication.History) (hit Hit, err error) {
+func (p *Partition) SeekLatestEvent(ctx context.Context, history statemachine.History) (hit Hit, err error) {
 	err = p.inspect(ctx, history, func(v *view) error {
 		// The latest time that the indexes know of may be of a record that is gone,
 		// so this closes in from below: found <= latest <= bound.

@@ -9,7 +9,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -108,7 +108,7 @@ func (s span) encode() ([]byte, error) {
 func decodeSpan(lookup []byte) (span, error) {
 	var index statepb.SegmentIndex
 	if err := proto.Unmarshal(lookup, &index); err != nil || index.GetVersion() != indexVersion || len(index.GetMarks()) == 0 {
-		return span{}, fmt.Errorf("a segment's index is %w", replication.ErrUnreadable)
+		return span{}, fmt.Errorf("a segment's index is %w", statemachine.ErrUnreadable)
 	}
 	s := span{refused: index.GetRefused(), marks: make([]Mark, len(index.GetMarks()))}
 	for i, mark := range index.GetMarks() {

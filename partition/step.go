@@ -7,7 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // Offsets are not records: markers and aborted transactions take offsets, and
@@ -33,7 +33,7 @@ type Stepped struct {
 }
 
 // StepBack returns the offset of the Step.Records-th record before Step.Before, or the floor if there are fewer.
-func (p *Partition) StepBack(ctx context.Context, history replication.History, step Step) (stepped Stepped, err error) {
+func (p *Partition) StepBack(ctx context.Context, history statemachine.History, step Step) (stepped Stepped, err error) {
 	// The view is taken later, so it has the outcome of every transaction below this end that is not in open.
 	open, end := p.openOffsets()
 	step.Before = min(step.Before, end)

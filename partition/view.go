@@ -10,7 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // view is a partition at one moment. Its methods do I/O and take no lock.
@@ -18,7 +18,7 @@ type view struct {
 	Status
 	trimmedMs int64
 	ctx       context.Context
-	history   replication.History
+	history   statemachine.History
 	active    span
 	sealed    *sealedSpans
 	// compacted and compacting are nil until a run has written something.
@@ -28,7 +28,7 @@ type view struct {
 }
 
 // inspect runs read on a view, again on a new one if retention takes a segment meanwhile.
-func (p *Partition) inspect(ctx context.Context, history replication.History, read func(*view) error) error {
+func (p *Partition) inspect(ctx context.Context, history statemachine.History, read func(*view) error) error {
 	const attempts = 5
 	for range attempts {
 		// The segments are listed second, so that they include every one before the active span.
@@ -120,7 +120,7 @@ func (v *view) scan(s span, at Mark, readBytes int, visit func(Batch) bool) erro
 		}
 		next += uint64(len(entries))
 		for _, entry := range entries {
-			if _, refused := slices.BinarySearch(s.refused, entry.Index); refused || !replication.IsCommand(entry) || len(entry.Body) == 0 {
+			if _, refused := slices.BinarySearch(s.refused, entry.Index); refused || !statemachine.IsCommand(entry) || len(entry.Body) == 0 {
 				continue
 			}
 			command, header, err := decode(entry)

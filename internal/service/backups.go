@@ -41,7 +41,7 @@ type Backup struct {
 
 // BackupKnown reports whether Backup has a leader to ask.
 func (s *Service) BackupKnown() bool {
-	_, led := s.Host.Claim(backupGroup)
+	_, led := s.Host.LeaderOf(backupGroup)
 	return led
 }
 

@@ -61,11 +61,11 @@ func (s *Service) Census() (census Census) {
 func (s *Service) countGroup(census *GroupCensus, id string, replicas []int32) {
 	census.Total++
 	if g := s.Host.Group(id); g != nil {
-		if census.Replicas++; g.Trouble() != nil {
+		if census.Replicas++; g.Err() != nil {
 			census.Stopped++
 		}
 	}
-	switch claim, _ := s.Host.Claim(id); {
+	switch claim, _ := s.Host.LeaderOf(id); {
 	case len(claim.InSync) == 0:
 		census.Leaderless++
 	case claim.Leader == s.Self:

@@ -163,7 +163,7 @@ func (s *Service) HeartbeatClassic(ctx context.Context, group string, caller *st
 		return err
 	}
 	standing := s.hearClassic(s.reignOf(leader), group, caller)
-	return cmp.Or(leader.Confirm(ctx), standing)
+	return cmp.Or(leader.ReadIndex(ctx), standing)
 }
 
 func (s *Service) hearClassic(r *reign, group string, caller *statepb.ClassicCaller) (standing error) {

@@ -40,7 +40,7 @@ func (s *Service) latestClock(ctx context.Context, producerID int64, partitions 
 
 // clockHere confirms the leadership, since a deposed leader would tell an early time.
 func (s *Service) clockHere(ctx context.Context, leader *replication.Leader, query *statepb.ClockQuery) (*statepb.ClockResult, error) {
-	if err := leader.Confirm(ctx); err != nil {
+	if err := leader.ReadIndex(ctx); err != nil {
 		return nil, err
 	}
 	machine, ok := leader.Machine().(*coordstate.Machine)

@@ -32,7 +32,7 @@ func commitCoordinator(ctx context.Context, leader *replication.Leader, command 
 }
 
 func queryCoordinator(ctx context.Context, leader *replication.Leader, query *statepb.CoordinatorQuery) (*statepb.CoordinatorResult, error) {
-	if err := leader.Confirm(ctx); err != nil {
+	if err := leader.ReadIndex(ctx); err != nil {
 		return nil, err
 	}
 	result := coordinatorOf(leader).Query(query)
@@ -81,7 +81,7 @@ func (s *Service) queryAll(ctx context.Context, query *statepb.CoordinatorQuery,
 	return inParallel(len(coordinators.GetPartitions()), func(i int) error {
 		group := coordinators.GroupID(int32(i))
 		result, err := s.queryCoordinator(ctx, group, query)
-		claim, _ := s.Host.Claim(group)
+		claim, _ := s.Host.LeaderOf(group)
 		mu.Lock()
 		defer mu.Unlock()
 		collect(claim.Leader.Node, result)

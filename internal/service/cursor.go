@@ -45,7 +45,7 @@ func (s *Service) cursorOn(ctx context.Context, leader *replication.Leader, requ
 	if request.GetOffset() < 0 || request.GetMaxBytes() < 0 || request.GetMaxWaitMs() < 0 || request.GetIdleAfterMs() < 0 {
 		return nil, errcode.New(errcode.Invalid, "a fetch's offset, max_bytes, max_wait_ms and idle_after_ms are not negative")
 	}
-	if err := leader.Confirm(ctx); err != nil {
+	if err := leader.ReadIndex(ctx); err != nil {
 		return nil, err
 	}
 	maxBytes := min(int(request.GetMaxBytes()), maxFetchBytes)

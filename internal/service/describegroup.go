@@ -31,7 +31,7 @@ func (s *Service) DescribeGroup(ctx context.Context, request *api.DescribeGroupR
 	if err != nil {
 		return nil, err
 	}
-	claim, _ := s.Host.Claim(coordinatorID)
+	claim, _ := s.Host.LeaderOf(coordinatorID)
 	survey.response.Coordinator = claim.Leader.Node
 	ctx, cancel := context.WithTimeout(ctx, fanOutTimeout)
 	defer cancel()

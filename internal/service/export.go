@@ -88,7 +88,7 @@ func (s *Service) boundsOf(ctx context.Context, limit time.Duration, query *stat
 }
 
 func (s *Service) boundsHere(ctx context.Context, leader *replication.Leader, query *statepb.BoundsQuery) (*api.PartitionBounds, error) {
-	if err := leader.Confirm(ctx); err != nil {
+	if err := leader.ReadIndex(ctx); err != nil {
 		return nil, err
 	}
 	if query.GetFollowedMs() > 0 {
@@ -110,7 +110,7 @@ func (s *Service) ExportPartition(ctx context.Context, request *api.ExportPartit
 }
 
 func (s *Service) exportHere(ctx context.Context, leader *replication.Leader, request *api.ExportPartitionRequest) (*api.ExportPartitionResponse, error) {
-	if err := leader.Confirm(ctx); err != nil {
+	if err := leader.ReadIndex(ctx); err != nil {
 		return nil, err
 	}
 	response, err := partitionOf(leader).Export(ctx, leader.History(), request.GetOffset(), exportBytes)
@@ -130,7 +130,7 @@ func (s *Service) ExportOffsets(ctx context.Context, request *api.ExportOffsetsR
 }
 
 func exportOffsetsHere(ctx context.Context, leader *replication.Leader, request *api.ExportOffsetsRequest) (*api.ExportOffsetsResponse, error) {
-	if err := leader.Confirm(ctx); err != nil {
+	if err := leader.ReadIndex(ctx); err != nil {
 		return nil, err
 	}
 	response, err := coordinatorOf(leader).ExportOffsets(ctx, leader.History(), request.GetPosition())

@@ -13,7 +13,7 @@ import (
 // flowHere takes a partition's rate from its index of append times. Damage that
 // hides the rate or the backlog is no error: the offsets are still worth having.
 func (s *Service) flowHere(ctx context.Context, leader *replication.Leader, query *statepb.FlowQuery) (*statepb.Flow, error) {
-	if err := leader.Confirm(ctx); err != nil {
+	if err := leader.ReadIndex(ctx); err != nil {
 		return nil, err
 	}
 	p, nowMs := partitionOf(leader), leader.Now().UnixMilli()

@@ -56,8 +56,8 @@ func (s *Service) FindCoordinator(ctx context.Context, name string, deadline tim
 		return nil, err
 	}
 	for {
-		changed := s.Host.ClaimsChanged()
-		if claim, ok := s.Host.Claim(at.group); ok {
+		changed := s.Host.LeadersChanged()
+		if claim, ok := s.Host.LeaderOf(at.group); ok {
 			if broker := s.Metadata.View().Broker(claim.Leader.Node); broker != nil {
 				return broker, nil
 			}
@@ -87,7 +87,7 @@ func (s *Service) LocalGroups(ctx context.Context) (groups []coordstate.Summary,
 	}
 	for i := range int32(len(view.Coordinators().GetPartitions())) {
 		id := view.Coordinators().GroupID(i)
-		claim, ok := s.Host.Claim(id)
+		claim, ok := s.Host.LeaderOf(id)
 		if !ok {
 			return nil, errcode.New(errcode.Unavailable, "coordinator %d has no leader", i)
 		} else if claim.Leader != s.Self {
@@ -95,7 +95,7 @@ func (s *Service) LocalGroups(ctx context.Context) (groups []coordstate.Summary,
 		}
 		leader, err := s.Router.Leader(ctx, id)
 		if err == nil {
-			err = leader.Confirm(ctx)
+			err = leader.ReadIndex(ctx)
 		}
 		if err != nil {
 			return nil, err

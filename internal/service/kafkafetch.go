@@ -41,7 +41,7 @@ func (s *Service) OpenLogs(ctx context.Context, logs []*Log) {
 	_ = inParallel(len(found), func(i int) error {
 		l := found[i]
 		if l.leader, l.Err = s.Router.Leader(ctx, l.Topic.GroupID(l.Partition)); l.Err == nil {
-			l.Err = l.leader.Confirm(ctx)
+			l.Err = l.leader.ReadIndex(ctx)
 		}
 		return nil
 	})

@@ -115,7 +115,7 @@ func (s *Service) EndKafkaTransaction(ctx context.Context, ref *statepb.Transact
 
 // verifyHere confirms the leadership, since an answer about an earlier transaction would fail a sound write.
 func verifyHere(ctx context.Context, leader *replication.Leader, request *statepb.VerifyParticipant) (*statepb.Verified, error) {
-	if err := leader.Confirm(ctx); err != nil {
+	if err := leader.ReadIndex(ctx); err != nil {
 		return nil, err
 	}
 	afterSerial, err := coordinatorOf(leader).Verify(request)

@@ -147,7 +147,7 @@ func (s *Service) heartbeatHere(ctx context.Context, leader *replication.Leader,
 			Kind: &statepb.CoordinatorCommand_Release{Release: &statepb.Release{Member: member, Partitions: beat.GetRelease()}},
 		})
 	default:
-		err = leader.Confirm(ctx)
+		err = leader.ReadIndex(ctx)
 	}
 	if err != nil {
 		return nil, err

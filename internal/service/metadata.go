@@ -44,7 +44,7 @@ func (s *Service) syncWithTime(ctx context.Context) (_ *metadata.View, nowMs int
 
 // quickSync is Sync for a caller that cannot wait for an election.
 func (s *Service) quickSync(ctx context.Context) (*metadata.View, bool) {
-	if _, led := s.Host.Claim(metadata.GroupID); !led {
+	if _, led := s.Host.LeaderOf(metadata.GroupID); !led {
 		return nil, false
 	}
 	ctx, cancel := context.WithTimeout(ctx, quickSyncTimeout)
@@ -70,7 +70,7 @@ func (s *Service) errNoMetadata() error {
 }
 
 func (s *Service) confirmMetadata(ctx context.Context, leader *replication.Leader, _ *statepb.MetadataSync) (*statepb.MetadataResult, error) {
-	if err := leader.Confirm(ctx); err != nil {
+	if err := leader.ReadIndex(ctx); err != nil {
 		return nil, err
 	}
 	return &statepb.MetadataResult{Index: s.Metadata.View().Index(), TimeMs: leader.Now().UnixMilli()}, nil
@@ -97,7 +97,7 @@ func (s *Service) commitMetadata(ctx context.Context, leader *replication.Leader
 func (s *Service) change(ctx context.Context, command *statepb.MetadataCommand) (*metadata.View, error) {
 	// This node could commit the change, but would never see it.
 	if g := s.Host.Group(metadata.GroupID); g != nil {
-		if err := g.Trouble(); err != nil {
+		if err := g.Err(); err != nil {
 			return nil, errcode.New(errcode.Unavailable, "broker %d cannot store metadata, so try another: %v", s.Self.Node, err)
 		}
 	}

@@ -142,7 +142,7 @@ func (s *Service) finishMoves(ctx context.Context, view *metadata.View) {
 			if !placement.GetMoving() {
 				continue
 			}
-			if claim, _ := s.Host.Claim(topic.GroupID(int32(i))); claim.SettledEpoch >= placement.GetEpoch() {
+			if claim, _ := s.Host.LeaderOf(topic.GroupID(int32(i))); claim.SettledEpoch >= placement.GetEpoch() {
 				finished.Moves = append(finished.Moves, &statepb.FinishedMove{TopicId: topic.GetId(), Partition: int32(i), Epoch: placement.GetEpoch()})
 			}
 		}
@@ -154,7 +154,7 @@ func (s *Service) finishMoves(ctx context.Context, view *metadata.View) {
 
 // removeDrained removes the draining brokers that hold nothing and no longer vote on the metadata.
 func (s *Service) removeDrained(ctx context.Context, view *metadata.View) {
-	claim, _ := s.Host.Claim(metadata.GroupID)
+	claim, _ := s.Host.LeaderOf(metadata.GroupID)
 	for _, broker := range view.Brokers() {
 		if id := broker.GetId(); view.Draining(id) && claim.SettledEpoch >= view.Index() && !view.Hosts(id) {
 			_, _ = s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_RemoveBroker{RemoveBroker: id}})

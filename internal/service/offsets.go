@@ -74,7 +74,7 @@ func (s *Service) offsetsOf(ctx context.Context, count int, query *api.ListOffse
 }
 
 func (s *Service) offsetsHere(ctx context.Context, leader *replication.Leader, request *api.ListOffsetsRequest) (*api.PartitionOffsets, error) {
-	if err := leader.Confirm(ctx); err != nil {
+	if err := leader.ReadIndex(ctx); err != nil {
 		return nil, err
 	}
 	p, answer := partitionOf(leader), new(api.PartitionOffsets)

@@ -49,7 +49,7 @@ func (s *Service) reignOf(leader *replication.Leader) *reign {
 // claimReigns picks up the coordinators that this node has come to lead.
 func (s *Service) claimReigns(ctx context.Context) {
 	for ctx.Err() == nil {
-		changed := s.Host.ClaimsChanged()
+		changed := s.Host.LeadersChanged()
 		coordinators := s.Metadata.View().Coordinators()
 		for i := range coordinators.GetPartitions() {
 			if leader := s.leading(coordinators, i); leader != nil {

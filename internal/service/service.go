@@ -17,12 +17,13 @@ import (
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/forward"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // Config is the parts of a node that the service uses.
 type Config struct {
 	ClusterID string
-	Self      replication.Member
+	Self      statemachine.Member
 	Host      *replication.Host
 	Router    *forward.Router
 	Network   *peer.Network

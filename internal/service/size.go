@@ -20,7 +20,7 @@ func (s *Service) PartitionBytes(ctx context.Context, topic *metadata.Topic) []i
 
 // retainedBytes is the backlog of a reader that has read nothing.
 func (s *Service) retainedBytes(ctx context.Context, groupID string) int64 {
-	if _, led := s.Host.Claim(groupID); !led {
+	if _, led := s.Host.LeaderOf(groupID); !led {
 		return -1
 	}
 	flow, err := s.flow(ctx, groupID, &statepb.FlowQuery{Position: new(int64(0))})

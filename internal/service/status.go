@@ -44,7 +44,7 @@ func (s *Service) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest
 		}
 	}
 	for _, group := range raftGroups(view) {
-		claim, _ := s.Host.Claim(group.id)
+		claim, _ := s.Host.LeaderOf(group.id)
 		group.check(&problems, claim, full)
 	}
 
@@ -56,7 +56,7 @@ func (s *Service) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest
 			warnings.add(fewReplicas, "%q (replication factor %d)", topic.GetName(), replicas)
 		}
 	}
-	claim, _ := s.Host.Claim(metadata.GroupID)
+	claim, _ := s.Host.LeaderOf(metadata.GroupID)
 	lines := problems.lines()
 	return &api.ClusterStatusResponse{
 		ClusterId: s.ClusterID, Healthy: len(lines) == 0, Brokers: brokers,
@@ -80,7 +80,7 @@ func (s *Service) CutOff() error {
 
 // confirmView brings the view up to date, or says why it may not be. An election is no reason: it is reported by itself.
 func (s *Service) confirmView(ctx context.Context) error {
-	if claim, _ := s.Host.Claim(metadata.GroupID); len(claim.InSync) == 0 {
+	if claim, _ := s.Host.LeaderOf(metadata.GroupID); len(claim.InSync) == 0 {
 		return s.CutOff()
 	}
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
@@ -119,7 +119,7 @@ func raftGroups(view *metadata.View) (groups []raftGroup) {
 	return append(groups, own)
 }
 
-func (g raftGroup) check(problems *findings, claim replication.Claim, full []int32) {
+func (g raftGroup) check(problems *findings, claim replication.LeaderInfo, full []int32) {
 	if len(claim.InSync) == 0 {
 		problems.add(g.offline, "%s", g.name)
 		return
@@ -184,7 +184,7 @@ func (s *Service) Troubles() *peerpb.Troubles {
 		if g == nil {
 			continue
 		}
-		err, running := g.Trouble(), false
+		err, running := g.Err(), false
 		if err == nil {
 			err, running = g.Damage(), true
 		}

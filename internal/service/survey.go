@@ -65,7 +65,7 @@ func (s *Service) measure(ctx context.Context, partitions []*surveyed) {
 // led leaves out the partitions without a leader, for a caller whose wait for an election would use up the time of the others.
 func (s *Service) led(partitions []*surveyed) []*surveyed {
 	return slices.DeleteFunc(slices.Clone(partitions), func(p *surveyed) bool {
-		_, claimed := s.Host.Claim(p.topic.GroupID(p.row.GetPartition()))
+		_, claimed := s.Host.LeaderOf(p.topic.GroupID(p.row.GetPartition()))
 		return !claimed
 	})
 }

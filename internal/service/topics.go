@@ -96,8 +96,8 @@ func (s *Service) whenLed(ctx context.Context, view *metadata.View, name, id str
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for i := 0; i < len(topic.GetPartitions()); {
-		changed := s.Host.ClaimsChanged()
-		claim, _ := s.Host.Claim(topic.GroupID(int32(i)))
+		changed := s.Host.LeadersChanged()
+		claim, _ := s.Host.LeaderOf(topic.GroupID(int32(i)))
 		if len(claim.InSync) > 0 || !s.hasMajority(view, topic.GetPartitions()[i]) {
 			i++
 		} else if !wait.For(ctx, changed, time.Second) {

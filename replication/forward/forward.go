@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -36,14 +37,14 @@ const (
 
 // Router holds the methods that leaders serve.
 type Router struct {
-	self    replication.Member
+	self    statemachine.Member
 	host    *replication.Host
 	network *peer.Network
 	methods map[string]func(context.Context, *replication.Leader, []byte) ([]byte, error)
 }
 
 // NewRouter returns a router with no methods.
-func NewRouter(self replication.Member, host *replication.Host, network *peer.Network) *Router {
+func NewRouter(self statemachine.Member, host *replication.Host, network *peer.Network) *Router {
 	return &Router{self, host, network, map[string]func(context.Context, *replication.Leader, []byte) ([]byte, error){}}
 }
 
@@ -66,7 +67,7 @@ func Register[Request, Response proto.Message](r *Router, effect Effect, serve f
 		return proto.Marshal(response)
 	}
 	return func(ctx context.Context, group string, request Request) (response Response, err error) {
-		err = r.retry(ctx, group, effect, func(ctx context.Context, to replication.Member) error {
+		err = r.retry(ctx, group, effect, func(ctx context.Context, to statemachine.Member) error {
 			if to != r.self {
 				encoded, err := r.send(ctx, to, group, name, request)
 				if err == nil {
@@ -99,14 +100,14 @@ func (r *Router) Leader(ctx context.Context, group string) (*replication.Leader,
 	return g.Leader(ctx)
 }
 
-func (r *Router) retry(ctx context.Context, group string, effect Effect, attempt func(context.Context, replication.Member) error) error {
+func (r *Router) retry(ctx context.Context, group string, effect Effect, attempt func(context.Context, statemachine.Member) error) error {
 	ctx, cancel := context.WithTimeout(ctx, maxDuration)
 	defer cancel()
 	var unknown error
 	for began := time.Now(); ; {
-		changed := r.host.ClaimsChanged()
+		changed := r.host.LeadersChanged()
 		err := errcode.New(errcode.NotLeader, "no broker leads it")
-		if claim, ok := r.host.Claim(group); ok {
+		if claim, ok := r.host.LeaderOf(group); ok {
 			err = attempt(ctx, claim.Leader)
 		}
 		switch code := errcode.CodeOf(err); {
@@ -130,13 +131,13 @@ func (r *Router) retry(ctx context.Context, group string, effect Effect, attempt
 }
 
 func (r *Router) unavailable(group string, last error) error {
-	if g := r.host.Group(group); g != nil && g.Trouble() != nil {
-		last = fmt.Errorf("on broker %d: %w", r.self.Node, g.Trouble())
+	if g := r.host.Group(group); g != nil && g.Err() != nil {
+		last = fmt.Errorf("on broker %d: %w", r.self.Node, g.Err())
 	}
 	return errcode.New(errcode.Unavailable, "Raft group %s is unavailable; a majority of its replicas may be down (%v)", group, last)
 }
 
-func (r *Router) send(ctx context.Context, to replication.Member, group, method string, request proto.Message) ([]byte, error) {
+func (r *Router) send(ctx context.Context, to statemachine.Member, group, method string, request proto.Message) ([]byte, error) {
 	encoded, err := proto.Marshal(request)
 	if err != nil {
 		return nil, errcode.New(errcode.Invalid, "encode %s: %v", method, err)

@@ -56,7 +56,7 @@ func sampleTraffic(ctx context.Context, s *service.Service, last *traffic) (_ *t
 func offsetsOf(ctx context.Context, s *service.Service, topic *metadata.Topic) (at time.Time, _ []*api.PartitionOffsets) {
 	request := &api.ListOffsetsRequest{Topic: topic.GetName()}
 	for i := range int32(len(topic.GetPartitions())) {
-		if _, led := s.Host.Claim(topic.GroupID(i)); led {
+		if _, led := s.Host.LeaderOf(topic.GroupID(i)); led {
 			request.Partitions = append(request.Partitions, i)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // edit is a state being changed. Its slices are its own, but their elements are
@@ -60,7 +60,7 @@ func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, erro
 	case *statepb.MetadataCommand_FinishMoves:
 		e.finishMoves(kind.FinishMoves.GetMoves())
 	default:
-		err = fmt.Errorf("a metadata command is %w", replication.ErrUnreadable)
+		err = fmt.Errorf("a metadata command is %w", statemachine.ErrUnreadable)
 	}
 	if err != nil {
 		return nil, err

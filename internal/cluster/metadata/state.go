@@ -12,12 +12,12 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/wait"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const stateVersion = 1
 
-// Machine is a replication.Machine. Each command makes a new View, which shares
+// Machine is a statemachine.Machine. Each command makes a new View, which shares
 // what did not change, so readers need no lock.
 type Machine struct {
 	// applied follows the log, and so goes back when the replica is reopened or replaced.
@@ -53,11 +53,11 @@ func (m *Machine) publish(view *View) {
 	}
 }
 
-// Apply implements replication.Machine. The result is a *statepb.MetadataResult.
+// Apply implements statemachine.Machine. The result is a *statepb.MetadataResult.
 func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	var command statepb.MetadataCommand
 	if err := proto.Unmarshal(entry.Head, &command); err != nil {
-		return nil, fmt.Errorf("a metadata command is %w", replication.ErrUnreadable)
+		return nil, fmt.Errorf("a metadata command is %w", statemachine.ErrUnreadable)
 	}
 	next, err := m.applied.With(&command, entry.Index)
 	if err != nil {
@@ -67,28 +67,28 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	return &statepb.MetadataResult{Index: entry.Index}, nil
 }
 
-// Restore implements replication.Machine.
+// Restore implements statemachine.Machine.
 func (m *Machine) Restore(state, _ []byte) error {
 	stored := new(statepb.MetadataState)
 	if err := proto.Unmarshal(state, stored); err != nil || stored.GetVersion() > stateVersion {
-		return fmt.Errorf("the metadata is %w", replication.ErrUnreadable)
+		return fmt.Errorf("the metadata is %w", statemachine.ErrUnreadable)
 	}
 	m.publish(newView(stored))
 	return nil
 }
 
-// Checkpoint implements replication.Machine.
+// Checkpoint implements statemachine.Machine.
 func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
 	state, err = proto.Marshal(m.applied.state)
 	return state, nil, err
 }
 
-// StartSegment implements replication.Machine.
+// StartSegment implements statemachine.Machine.
 func (m *Machine) StartSegment(uint64) {}
 
-// Retain implements replication.Machine. The metadata log shortens itself at each checkpoint.
-func (m *Machine) Retain(context.Context, replication.History) (replication.Retention, error) {
-	return replication.Retention{}, nil
+// Retain implements statemachine.Machine. The metadata log shortens itself at each checkpoint.
+func (m *Machine) Retain(context.Context, statemachine.History) (statemachine.Retention, error) {
+	return statemachine.Retention{}, nil
 }
 
 // Genesis returns the state of a new cluster. Every founder computes the same.

@@ -10,7 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -202,13 +202,13 @@ func (v *View) Catalog() *api.Catalog {
 }
 
 // Member returns a broker as a member of groups.
-func Member(broker *statepb.Broker) replication.Member {
-	return replication.Member{Node: broker.GetId(), Disk: broker.GetDisk()}
+func Member(broker *statepb.Broker) statemachine.Member {
+	return statemachine.Member{Node: broker.GetId(), Disk: broker.GetDisk()}
 }
 
 // Placement returns where a partition's group should run.
-func (v *View) Placement(partition *statepb.Placement) replication.Placement {
-	placement := replication.Placement{Epoch: v.Index(), Abandoned: v.abandoned}
+func (v *View) Placement(partition *statepb.Placement) statemachine.Placement {
+	placement := statemachine.Placement{Epoch: v.Index(), Abandoned: v.abandoned}
 	if partition.GetMoving() {
 		placement.MovedAt = partition.GetEpoch()
 	}
@@ -219,8 +219,8 @@ func (v *View) Placement(partition *statepb.Placement) replication.Placement {
 }
 
 // OwnPlacement returns where the metadata group should run.
-func (v *View) OwnPlacement() replication.Placement {
-	placement := replication.Placement{Epoch: v.Index(), Abandoned: v.abandoned}
+func (v *View) OwnPlacement() statemachine.Placement {
+	placement := statemachine.Placement{Epoch: v.Index(), Abandoned: v.abandoned}
 	for _, broker := range v.Brokers() {
 		if len(placement.Voters) < MaxVoters && !v.Draining(broker.GetId()) {
 			placement.Voters = append(placement.Voters, Member(broker))

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 	backupLifeMs   = 31 * 24 * 3_600_000
 )
 
-// Checkpoint implements replication.Machine.
+// Checkpoint implements statemachine.Machine.
 func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -52,11 +52,11 @@ func sortedValues[K string | int64, V any](m map[K]V) []V {
 	return values
 }
 
-// Restore implements replication.Machine.
+// Restore implements statemachine.Machine.
 func (m *Machine) Restore(state, lookup []byte) error {
 	var stored statepb.CoordinatorState
 	if err := proto.Unmarshal(state, &stored); err != nil || stored.GetVersion() > stateVersion {
-		return fmt.Errorf("the coordinator's state is %w", replication.ErrUnreadable)
+		return fmt.Errorf("the coordinator's state is %w", statemachine.ErrUnreadable)
 	}
 	var journal *statepb.OffsetJournal
 	if len(lookup) > 0 {
@@ -79,14 +79,14 @@ func (m *Machine) load(stored *statepb.CoordinatorState) {
 	m.transactions = loadTransactions(stored.GetTransactions())
 }
 
-// Retain implements replication.Machine. The state needs no old entry, but one
+// Retain implements statemachine.Machine. The state needs no old entry, but one
 // sealed segment is kept so that a follower just behind is not sent the whole state.
-func (m *Machine) Retain(_ context.Context, history replication.History) (replication.Retention, error) {
+func (m *Machine) Retain(_ context.Context, history statemachine.History) (statemachine.Retention, error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	segments, keep := history.Segments(), 2
 	if tickedMs := m.backup.GetTickedMs(); tickedMs > 0 && m.timeMs-tickedMs < backupLifeMs {
 		keep = backupSegments
 	}
-	return replication.Retention{From: segments[max(0, len(segments)-keep)]}, nil
+	return statemachine.Retention{From: segments[max(0, len(segments)-keep)]}, nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // Of returns which of count coordinators holds a name.
@@ -24,7 +24,7 @@ func Of(name string, count int) int32 {
 	return int32(sum.Sum32() % uint32(count))
 }
 
-// Machine is a replication.Machine.
+// Machine is a statemachine.Machine.
 type Machine struct {
 	mu           sync.RWMutex
 	timeMs       int64
@@ -56,11 +56,11 @@ func NewMachine() *Machine {
 	return m
 }
 
-// Apply implements replication.Machine. The result is a *statepb.CoordinatorResult.
+// Apply implements statemachine.Machine. The result is a *statepb.CoordinatorResult.
 func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	var command statepb.CoordinatorCommand
 	if err := proto.Unmarshal(entry.Head, &command); err != nil || command.GetKind() == nil {
-		return nil, fmt.Errorf("a coordinator command is %w", replication.ErrUnreadable)
+		return nil, fmt.Errorf("a coordinator command is %w", statemachine.ErrUnreadable)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -13,7 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 var (
@@ -157,11 +157,11 @@ func TestWhatALaterVersionWroteIsRefused(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := NewMachine().Restore(state, nil); !errors.Is(err, replication.ErrUnreadable) {
+	if err := NewMachine().Restore(state, nil); !errors.Is(err, statemachine.ErrUnreadable) {
 		t.Errorf("restoring a later version gave %v", err)
 	}
 	unknownKind := []byte{0xfa, 0x07, 0} // field 127, empty
-	if _, err := NewMachine().Apply(segment.Entry{Index: 1, Head: unknownKind}); !errors.Is(err, replication.ErrUnreadable) {
+	if _, err := NewMachine().Apply(segment.Entry{Index: 1, Head: unknownKind}); !errors.Is(err, statemachine.ErrUnreadable) {
 		t.Errorf("an unknown command gave %v", err)
 	}
 }

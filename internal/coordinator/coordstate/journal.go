@@ -15,7 +15,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
-	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
@@ -87,7 +87,7 @@ func (j *journal) toProto() *statepb.OffsetJournal {
 func decodeJournal(lookup []byte) (*statepb.OffsetJournal, error) {
 	stored := new(statepb.OffsetJournal)
 	if err := proto.Unmarshal(lookup, stored); err != nil || stored.GetVersion() != journalVersion {
-		return nil, fmt.Errorf("the history of offsets is %w", replication.ErrUnreadable)
+		return nil, fmt.Errorf("the history of offsets is %w", statemachine.ErrUnreadable)
 	}
 	return stored, nil
 }
@@ -99,7 +99,7 @@ func (j *journal) load(stored *statepb.OffsetJournal) {
 	}
 }
 
-// StartSegment implements replication.Machine.
+// StartSegment implements statemachine.Machine.
 func (m *Machine) StartSegment(first uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -114,7 +114,7 @@ func (m *Machine) StartSegment(first uint64) {
 
 // ExportOffsets returns the changes after an index. If the log no longer has them
 // all, it starts from nothing at its oldest segment.
-func (m *Machine) ExportOffsets(ctx context.Context, history replication.History, after uint64) (*api.ExportOffsetsResponse, error) {
+func (m *Machine) ExportOffsets(ctx context.Context, history statemachine.History, after uint64) (*api.ExportOffsetsResponse, error) {
 	m.mu.RLock()
 	j, segments := m.journal.toProto(), history.Segments()
 	m.mu.RUnlock()
@@ -161,7 +161,7 @@ func readPage(into *api.ExportOffsetsResponse, page *statepb.JournalPage, from u
 	for lines := bytes.NewReader(page.GetLines()); lines.Len() > 0; {
 		var line statepb.JournalLine
 		if err := protodelim.UnmarshalFrom(lines, &line); err != nil || line.GetChange() == nil {
-			return fmt.Errorf("the history of offsets is %w", replication.ErrUnreadable)
+			return fmt.Errorf("the history of offsets is %w", statemachine.ErrUnreadable)
 		}
 		c := line.GetChange()
 		group, topicID = cmp.Or(c.GetGroup(), group), cmp.Or(c.GetTopicId(), topicID)

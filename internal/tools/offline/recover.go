@@ -17,6 +17,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/votes"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/boltlog"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // Salvage is what Recover kept.
@@ -48,7 +49,7 @@ type Kept struct {
 type recovery struct {
 	dir     *datadir.Dir
 	pool    *segment.Pool
-	self    replication.Member
+	self    statemachine.Member
 	commits map[int64]*statepb.Decision
 	// ends has the end offset of each partition, by topic id.
 	ends map[string][]int64
@@ -96,7 +97,7 @@ func Recover(path string) (_ Salvage, err error) {
 	return r.Salvage, dir.SetIdentity(identity)
 }
 
-func replay(storage replication.Storage, machine replication.Machine) (replication.Log, *segment.Loss, error) {
+func replay(storage replication.Storage, machine statemachine.Machine) (replication.Log, *segment.Loss, error) {
 	log, recovered, err := storage.Open()
 	if err != nil {
 		return nil, nil, err
@@ -141,7 +142,7 @@ func (r *recovery) rewrite(view *metadata.View, metadataLog replication.Log, sur
 	if err != nil {
 		return err
 	}
-	if err := replication.Refound(metadataLog, r.self, state); err != nil {
+	if err := replication.ForceNewGroup(metadataLog, r.self, state); err != nil {
 		return err
 	}
 	store, err := votes.Create(r.dir.Votes())
@@ -153,7 +154,7 @@ func (r *recovery) rewrite(view *metadata.View, metadataLog replication.Log, sur
 
 // withLog replays a group's log into a machine and calls use. If there is no
 // usable log it does not, and the group will start empty.
-func (r *recovery) withLog(group string, machine replication.Machine, use func(replication.Log) error) (loss string, err error) {
+func (r *recovery) withLog(group string, machine statemachine.Machine, use func(replication.Log) error) (loss string, err error) {
 	path := filepath.Join(r.dir.Logs(), group)
 	storage := replication.NewSegmentStorage(r.pool, path)
 	log, tail, err := replay(storage, machine)

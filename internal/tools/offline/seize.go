@@ -62,7 +62,7 @@ func (r *recovery) seizePartition(topic *metadata.Topic, number int32) (err erro
 			}
 			markers, kept.Start, behind = append(markers, segment.Entry{Head: head}), from, true
 		}
-		return replication.Seize(log, r.self, markers)
+		return replication.ForceSoleVoter(log, r.self, markers)
 	})
 	if p.HoldsIndex() > topic.GetHoldsIndex() {
 		kept.Loss = strings.TrimPrefix(kept.Loss+"; the latest change to the topic's holds is lost: check them before retention runs", "; ")
@@ -106,7 +106,7 @@ func (r *recovery) refoundCoordinator(group string, number int32) error {
 		if err != nil {
 			return err
 		}
-		return replication.Refound(log, r.self, state)
+		return replication.ForceNewGroup(log, r.self, state)
 	})
 	return err
 }
