@@ -18,7 +18,8 @@ const (
 
 // retry repeats a call of a store until it succeeds, cannot succeed, or has failed for longer than patience.
 func retry(ctx context.Context, patience time.Duration, failed func(error), call func() error) error {
-	for began, pause := time.Now(), firstPause; ; pause = min(2*pause, maxPause) {
+	began, backoff := time.Now(), wait.Backoff{First: firstPause, Max: maxPause}
+	for {
 		err := call()
 		if err == nil || objectstore.Permanent(err) || ctx.Err() != nil || time.Since(began) > patience {
 			return err
@@ -26,7 +27,7 @@ func retry(ctx context.Context, patience time.Duration, failed func(error), call
 		if failed != nil {
 			failed(err)
 		}
-		if !wait.Sleep(ctx, pause) {
+		if !backoff.Sleep(ctx) {
 			return err
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // This file is how a sendQueue waits for a group that its topic protects. The
@@ -24,8 +26,9 @@ const (
 type pressure struct {
 	refusal   error // the latest
 	refusedAt time.Time
-	// pause is 0 unless the last answer was a refusal. Until one is not, only the oldest batch is sent.
-	pause time.Duration
+	// refused is whether the last answer was a refusal. Until one is not, only the oldest batch is sent.
+	refused bool
+	backoff wait.Backoff
 	// movedAt is the last acknowledgement. It is kept from a refusal until the queue is empty.
 	movedAt time.Time
 }
@@ -40,13 +43,16 @@ func batchRecordLimit(maxLag int64) int32 {
 
 func (q *sendQueue) holdBack(now time.Time, refusal error) {
 	p := &q.pressure
-	p.refusal, p.refusedAt, p.pause = refusal, now, min(max(2*p.pause, firstRefusalPause), maxRefusalPause)
-	q.trouble, q.progressAt, q.retryAt = refusal, now, now.Add(p.pause)
+	if !p.refused {
+		p.backoff = wait.Backoff{First: firstRefusalPause, Max: maxRefusalPause}
+	}
+	p.refusal, p.refusedAt, p.refused = refusal, now, true
+	q.trouble, q.progressAt, q.retryAt = refusal, now, now.Add(p.backoff.Next())
 }
 
 func (p *pressure) acknowledged(now time.Time) {
 	if p.refusal != nil {
-		p.pause, p.movedAt = 0, now
+		p.refused, p.movedAt = false, now
 	}
 }
 

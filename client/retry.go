@@ -96,11 +96,7 @@ func (r *runner) narrow(failed *handlerError) error {
 
 // retry tries one record until it succeeds, is a dead letter, or ends Run.
 func (r *runner) retry(ctx context.Context, failed *handlerError) error {
-	b, backoff := failed.suspects, r.cfg.RetryBackoff
-	pause := func() error {
-		defer func() { backoff = max(min(2*backoff, maxRetryBackoff), backoff) }()
-		return r.pause(ctx, b, backoff)
-	}
+	b, backoff := failed.suspects, wait.Backoff{First: r.cfg.RetryBackoff, Max: maxRetryBackoff}
 	search := witnessSearch{runner: r, suspect: b, began: time.Now()}
 	// proofs counts the latest attempts that came straight after a witness's success.
 	proofs, proofsNeeded := 0, 1
@@ -112,7 +108,7 @@ func (r *runner) retry(ctx context.Context, failed *handlerError) error {
 		case kind == permanent, kind == unmarked && proofs >= proofsNeeded:
 			return r.bury(b, failed.cause, attempts)
 		case retriesLeft > 0:
-			if err := pause(); err != nil {
+			if err := r.pause(ctx, b, backoff.Next()); err != nil {
 				return err
 			}
 		}
@@ -133,10 +129,11 @@ func (r *runner) retry(ctx context.Context, failed *handlerError) error {
 					"if the record is at fault, mark the error with client.Permanent: %w", r.cfg.ProcessingTimeout, failed.cause)
 				return failed.final()
 			}
+			pause := backoff.Next()
 			r.cfg.Logger.Warn("the handler fails and the record may not be at fault; waiting to try it again",
-				"topic", b.Topic, "partition", b.Partition, "offset", b.first, "pause", backoff, "error", errorText(failed.cause))
+				"topic", b.Topic, "partition", b.Partition, "offset", b.first, "pause", pause, "error", errorText(failed.cause))
 			proofsNeeded = proofsAfterOutage
-			if err := pause(); err != nil {
+			if err := r.pause(ctx, b, pause); err != nil {
 				return err
 			}
 		}

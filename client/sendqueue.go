@@ -163,7 +163,7 @@ func (q *sendQueue) sendable(now time.Time) *pendingBatch {
 	window := maxInFlight
 	if !q.idempotent() {
 		window = 1 // nothing else keeps a batch from overtaking one that was refused
-	} else if q.pressure.pause > 0 {
+	} else if q.pressure.refused {
 		window = 1 // the others would only be refused too
 	}
 	for _, b := range q.batches[:min(window, len(q.batches))] {

@@ -1,10 +1,12 @@
 package partition
 
 import (
-	"container/list"
 	"context"
 	"maps"
+	"math"
 	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -13,10 +15,9 @@ import (
 type Cache struct {
 	maxBytes int
 
-	mu      sync.Mutex
-	bytes   int
-	entries map[cacheKey]*list.Element
-	order   list.List // of cacheEntry, least recently used first
+	mu    sync.Mutex
+	bytes int
+	spans *simplelru.LRU[cacheKey, span]
 }
 
 type cacheKey struct {
@@ -24,38 +25,30 @@ type cacheKey struct {
 	first uint64
 }
 
-type cacheEntry struct {
-	key  cacheKey
-	span span
-}
-
 // NewCache returns a cache of about maxBytes.
 func NewCache(maxBytes int) *Cache {
-	return &Cache{maxBytes: maxBytes, entries: map[cacheKey]*list.Element{}}
+	// The bound is in bytes, and put keeps it.
+	spans, _ := simplelru.NewLRU[cacheKey, span](math.MaxInt, nil) // only a size below 1 is an error
+	return &Cache{maxBytes: maxBytes, spans: spans}
 }
 
 func (c *Cache) get(key cacheKey) (span, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	element := c.entries[key]
-	if element == nil {
-		return span{}, false
-	}
-	c.order.MoveToBack(element)
-	return element.Value.(cacheEntry).span, true
+	return c.spans.Get(key)
 }
 
 func (c *Cache) put(key cacheKey, s span) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.entries[key] != nil {
+	if c.spans.Contains(key) {
 		return
 	}
-	c.entries[key] = c.order.PushBack(cacheEntry{key, s})
-	for c.bytes += s.memoryBytes(); c.bytes > c.maxBytes && c.order.Len() > 1; {
-		oldest := c.order.Remove(c.order.Front()).(cacheEntry)
-		delete(c.entries, oldest.key)
-		c.bytes -= oldest.span.memoryBytes()
+	c.spans.Add(key, s)
+	c.bytes += s.memoryBytes()
+	for c.bytes > c.maxBytes && c.spans.Len() > 1 {
+		_, oldest, _ := c.spans.RemoveOldest()
+		c.bytes -= oldest.memoryBytes()
 	}
 }
 

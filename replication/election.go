@@ -3,7 +3,6 @@ package replication
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -21,9 +20,9 @@ const (
 	probeTimeout = time.Second
 	// A replica defers to a better candidate for this long, times its place in the line.
 	patience = time.Second
-	// A campaign that has got nowhere in this long is given up. It doubles with each failure.
-	firstCampaignTimeout = 500 * time.Millisecond
-	maxCampaignTimeout   = 8 * time.Second
+	// A campaign that has got nowhere in this long, less jitter, is given up. It doubles with each failure.
+	firstCampaignTimeout = time.Second
+	maxCampaignTimeout   = 16 * time.Second
 )
 
 // seesLeader reports whether this replica has reason to think that the group is led.
@@ -51,8 +50,10 @@ func (in *instance) standing() *peerpb.ReplicaState {
 // elect tries to get the group a leader, until it has one. A term is spent only
 // when a majority sees no leader and would vote for this replica.
 func (g *Group) elect() {
-	began, timeout := time.Now(), firstCampaignTimeout
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+	began := time.Now()
+	timeouts := wait.Backoff{First: firstCampaignTimeout, Max: maxCampaignTimeout, Jitter: true}
+	backoff := wait.Backoff{First: 10 * time.Millisecond, Max: 250 * time.Millisecond, Jitter: true}
+	for {
 		in := g.running()
 		if in == nil || in.seesLeader() {
 			return
@@ -73,11 +74,10 @@ func (g *Group) elect() {
 			began = time.Now()
 		} else if time.Since(began) >= time.Duration(poll.rivals())*patience && g.campaign(poll.term) == nil {
 			g.countElection(poll.term, again)
-			g.awaitCampaign(timeout + rand.N(timeout))
-			timeout = min(2*timeout, maxCampaignTimeout)
+			g.awaitCampaign(timeouts.Next())
 			continue
 		}
-		if !wait.Sleep(g.ctx, pause/2+rand.N(pause/2)) {
+		if !backoff.Sleep(g.ctx) {
 			return
 		}
 	}
@@ -136,7 +136,8 @@ func (g *Group) campaign(term uint64) error {
 func (g *Group) awaitCampaign(timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(g.ctx, timeout)
 	defer cancel()
-	for pause := time.Millisecond; wait.Sleep(ctx, pause); pause = min(2*pause, 50*time.Millisecond) {
+	backoff := wait.Backoff{First: time.Millisecond, Max: 50 * time.Millisecond}
+	for backoff.Sleep(ctx) {
 		in := g.running()
 		if in == nil || in.raft.State() != raft.Candidate {
 			return

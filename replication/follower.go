@@ -35,7 +35,7 @@ type follower struct {
 	cancel context.CancelFunc
 	news   chan struct{}
 	// backoff belongs to the one goroutine that Raft runs for the follower.
-	backoff time.Duration
+	backoff wait.Backoff
 
 	mu        sync.Mutex
 	agreed    bool // the last exchange succeeded, and the follower has not asked for another
@@ -54,7 +54,10 @@ type answer struct {
 
 func newFollower(l *Leader, member statemachine.Member) *follower {
 	ctx, cancel := context.WithCancel(l.ctx)
-	return &follower{leader: l, member: member, ctx: ctx, cancel: cancel, news: make(chan struct{}, 1)}
+	return &follower{
+		leader: l, member: member, ctx: ctx, cancel: cancel, news: make(chan struct{}, 1),
+		backoff: wait.Backoff{First: 10 * time.Millisecond, Max: 2 * time.Second},
+	}
 }
 
 // advance sends what follows previous. It parks while there is nothing to say
@@ -69,7 +72,7 @@ func (f *follower) advance(previous uint64) (answer, error) {
 		if err == nil {
 			// An empty append may succeed every time where one with entries fails.
 			if a.success && (a.index > previous || f.holds(f.leader.in.log.Last().Index)) {
-				f.backoff = 0
+				f.backoff.Reset()
 			}
 			return a, nil
 		}
@@ -78,8 +81,7 @@ func (f *follower) advance(previous uint64) (answer, error) {
 			f.leader.group.logger.Debug("append failed", "broker", f.member.Node, "error", err)
 		}
 		// New entries must not hurry a retry, or a broken follower would be sent each many times.
-		f.backoff = min(max(2*f.backoff, 10*time.Millisecond), 2*time.Second)
-		wait.For(f.ctx, f.leader.nudged.Next(), f.backoff)
+		wait.For(f.ctx, f.leader.nudged.Next(), f.backoff.Next())
 	}
 	return answer{}, errTermOver
 }

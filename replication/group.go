@@ -11,6 +11,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -44,7 +45,7 @@ type Group struct {
 	failure      error // why the replica is not running
 	retired      bool  // its log may hold bytes that never reached the disk
 	retryAt      time.Time
-	backoff      time.Duration
+	backoff      wait.Backoff
 	contact      statemachine.Member // the last leader or candidate that this replica accepted
 	contactAt    time.Time
 	nudgedAt     time.Time

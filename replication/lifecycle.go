@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 var everything = segment.Position{Term: math.MaxUint64, Index: math.MaxUint64}
@@ -19,10 +20,9 @@ func (g *Group) fail(err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if time.Since(g.retryAt) > time.Minute {
-		g.backoff = 0
+		g.backoff = wait.Backoff{First: 200 * time.Millisecond, Max: 5 * time.Second}
 	}
-	g.backoff = min(max(2*g.backoff, 200*time.Millisecond), 5*time.Second)
-	g.failure, g.retryAt = err, time.Now().Add(g.backoff)
+	g.failure, g.retryAt = err, time.Now().Add(g.backoff.Next())
 }
 
 // condemn stops a replica whose log can only be replaced, if there is a leader

@@ -10,13 +10,11 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/pipelinelog"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
-const (
-	// maxSetbacks is how many turns in a row may fail without progress before Run gives up.
-	maxSetbacks  = 5
-	firstBackoff = 100 * time.Millisecond
-)
+// maxSetbacks is how many turns in a row may fail without progress before Run gives up.
+const maxSetbacks = 5
 
 // Run waits until no other process has the pipeline, and then runs it from its last
 // checkpoint. At the end that StopAtEnd sets it returns nil or [ErrLateRecords], and
@@ -53,18 +51,20 @@ func (p *Pipeline) run(ctx context.Context, c *client.Client) error {
 		return err
 	}
 	counts := new(tally)
+	backoff := wait.Backoff{First: 100 * time.Millisecond, Max: time.Second}
 	for setbacks := 1; ; setbacks++ {
 		s := &session{Pipeline: p, tally: counts}
 		err := s.run(ctx, store)
 		if s.progressed {
 			setbacks = 1
+			backoff.Reset()
 		}
 		if err == nil || ctx.Err() != nil || setbacks == maxSetbacks || !s.mayPass(err) {
 			return err
 		}
 		p.cfg.Logger.Warn("starting again from the last checkpoint", "error", err)
-		if err := sleep(ctx, firstBackoff<<(setbacks-1)); err != nil {
-			return err
+		if !backoff.Sleep(ctx) {
+			return context.Cause(ctx)
 		}
 	}
 }

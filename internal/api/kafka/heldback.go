@@ -33,8 +33,10 @@ func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transac
 
 // queueOrWait is queue for acks=0. With no answer to carry a refusal, only not reading on can slow that producer.
 func (w write) queueOrWait(ctx context.Context, c *call, number int32, transactionalID string) {
-	for pause := firstHoldPause; ; pause = min(2*pause, maxHoldPause) {
-		if w.queue(ctx, c, number, transactionalID); w.heldBack() == nil || !wait.Sleep(ctx, pause) {
+	backoff := wait.Backoff{First: firstHoldPause, Max: maxHoldPause}
+	for {
+		w.queue(ctx, c, number, transactionalID)
+		if w.heldBack() == nil || !backoff.Sleep(ctx) {
 			return
 		}
 		<-w.outcome

@@ -130,6 +130,6 @@ func (l *Log) roll() error {
 func (l *Log) retireLocked(segment *residentSegment) {
 	if segment != l.active && segment.saved+1 == segment.end.index {
 		delete(l.resident, segment.first())
-		l.pool.layouts.put(segmentKey{logID: l.id, first: segment.first()}, segment.layout)
+		l.pool.layouts.Add(segmentKey{logID: l.id, first: segment.first()}, segment.layout)
 	}
 }

@@ -90,8 +90,8 @@ func TestSealedLayoutsLeaveMemory(t *testing.T) {
 			must(t, f.Roll())
 		}
 	}
-	if f.wantAll(); len(f.resident) != 1 || len(f.pool.layouts.byKey) != maxCachedLayouts {
-		t.Errorf("%d layouts are resident and %d cached", len(f.resident), len(f.pool.layouts.byKey))
+	if f.wantAll(); len(f.resident) != 1 || f.pool.layouts.Len() != maxCachedLayouts {
+		t.Errorf("%d layouts are resident and %d cached", len(f.resident), f.pool.layouts.Len())
 	}
 }
 

@@ -2,7 +2,6 @@ package segment
 
 import (
 	"bytes"
-	"container/list"
 	"crypto/rand"
 	"fmt"
 	"path/filepath"
@@ -10,10 +9,16 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 )
 
-const defaultMaxOpenFiles = 256
+const (
+	defaultMaxOpenFiles = 256
+	// maxCachedLayouts comes to 4 MiB with full segments of the default size.
+	maxCachedLayouts = 256
+)
 
 // PoolConfig holds the bounds that all logs of a node share.
 type PoolConfig struct {
@@ -33,7 +38,7 @@ type Pool struct {
 	fs        vfs.FS
 	files     *fileCache
 	tail      tailCache
-	layouts   layoutCache
+	layouts   *lru.Cache[segmentKey, layout] // of the sealed segments last read from any log
 	onSync    func(began time.Time)
 	lastLogID atomic.Uint64
 	// suspects holds the directories where the page cache may show bytes that
@@ -50,12 +55,13 @@ func NewPool(config PoolConfig) *Pool {
 		config.MaxOpenFiles = defaultMaxOpenFiles
 	}
 	files := newFileCache(config.FS, config.MaxOpenFiles)
+	layouts, _ := lru.New[segmentKey, layout](maxCachedLayouts) // only a size below 1 is an error
 	return &Pool{
 		fs:      slottedFS{FS: config.FS, files: files},
 		files:   files,
 		onSync:  config.OnSync,
 		tail:    tailCache{maxBytes: max(config.TailCacheBytes, 0)},
-		layouts: layoutCache{byKey: map[segmentKey]*list.Element{}},
+		layouts: layouts,
 	}
 }
 

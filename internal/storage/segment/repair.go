@@ -72,7 +72,7 @@ func (l *Log) repairSegment(v view, entries []Entry) error {
 	l.invalidateReadsLocked()
 	// A layout that was rebuilt around the damage is out of date.
 	if v.layout.marks == nil {
-		l.pool.layouts.remove(v.key)
+		l.pool.layouts.Remove(v.key)
 	}
 	v = l.viewLocked(v.key.first)
 	l.mu.Unlock()

@@ -55,7 +55,7 @@ func (l *Log) loadLayout(v *view) error {
 		return nil
 	}
 	var cached bool
-	if v.layout, cached = l.pool.layouts.get(v.key); cached {
+	if v.layout, cached = l.pool.layouts.Get(v.key); cached {
 		return nil
 	}
 	switch saved, err := l.dir.readSidecar(v.key.first, v.salt); {
@@ -78,7 +78,7 @@ func (l *Log) loadLayout(v *view) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.currentLocked(v) {
-		l.pool.layouts.put(v.key, v.layout)
+		l.pool.layouts.Add(v.key, v.layout)
 	}
 	return nil
 }

@@ -26,7 +26,8 @@ func (e *env) longWork(describe func(elapsed time.Duration) string) (stop func()
 	ctx, cancel := context.WithCancel(context.Background())
 	var writing sync.WaitGroup
 	writing.Go(func() {
-		for pause := firstLinePause; wait.Sleep(ctx, pause); pause = min(2*pause, maxLinePause) {
+		backoff := wait.Backoff{First: firstLinePause, Max: maxLinePause}
+		for backoff.Sleep(ctx) {
 			e.Notef("%s", describe(time.Since(began)))
 		}
 	})

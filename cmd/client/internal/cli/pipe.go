@@ -9,6 +9,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -66,8 +68,9 @@ func (p *pipe) unreadBytes() int {
 func (p *pipe) drain(ctx context.Context) iter.Seq[error] {
 	return func(yield func(error) bool) {
 		left, activeAt := p.unreadBytes(), time.Now()
-		for wait := minPipePoll; left > 0; wait = min(2*wait, maxPipePoll) {
-			gone := awaitReaderGone(p.fd, wait)
+		backoff := wait.Backoff{First: minPipePoll, Max: maxPipePoll}
+		for left > 0 {
+			gone := awaitReaderGone(p.fd, backoff.Next())
 			before := left
 			left = p.unreadBytes()
 			if left < before || ctx.Err() == nil {
