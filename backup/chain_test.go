@@ -14,6 +14,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/objectstore"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // memory is a store for more objects than a test has time to sync. It lists only heads.
@@ -64,9 +65,7 @@ func TestALongRunTakesNewNamesAndStaysOneChain(t *testing.T) {
 	ctx, objects := t.Context(), &memory{heads: map[string][]byte{}, entries: map[string][]byte{}}
 	must := func(err error) {
 		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 	}
 	w := &writer{objects: objects, logger: slog.Default(), head: new(statepb.BackupHead)}
 	must(w.begin(ctx))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,8 +25,6 @@ func TestMain(m *testing.M) {
 // patience bounds every wait. It is long because no test here judges speed.
 const patience = time.Minute
 
-var quiet = slog.New(slog.DiscardHandler)
-
 // A site is a cluster of one broker, and a place for its backup.
 type site struct {
 	*client.Client
@@ -38,33 +35,11 @@ type site struct {
 	dir, dataDir string
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err, kind error, texts ...string) {
-	t.Helper()
-	if !errors.Is(err, kind) || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(err.Error(), text) }) {
-		t.Fatalf("got error %v, want %q with %q", err, kind, texts)
-	}
-}
-
-func wantEqual[T comparable](t *testing.T, what string, got []T, want ...T) {
-	t.Helper()
-	if !slices.Equal(got, want) {
-		t.Fatalf("%s:\n got %.2000s\nwant %.2000s", what, fmt.Sprint(got), fmt.Sprint(want))
-	}
-}
-
 var eventually = testkit.Within(patience).Until
 
 func newSite(t *testing.T) *site {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
-	t.Cleanup(cancel)
+	ctx := testkit.ContextFor(t, 2*patience)
 	s := &site{t: t, ctx: ctx, dir: filepath.Join(t.TempDir(), "backup"), dataDir: t.TempDir()}
 	s.start()
 	t.Cleanup(s.stop)
@@ -74,16 +49,16 @@ func newSite(t *testing.T) *site {
 func (s *site) start() {
 	s.t.Helper()
 	var err error
-	s.node, err = broker.Start(broker.Config{Dir: s.dataDir, Listen: "127.0.0.1:0", HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0", Logger: quiet})
-	check(s.t, err)
+	s.node, err = broker.Start(broker.Config{Dir: s.dataDir, Listen: "127.0.0.1:0", HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0", Logger: testkit.Quiet})
+	testkit.Must(s.t, err)
 	s.Client, err = client.New(client.Config{Brokers: []string{s.node.Addr()}, Timeout: patience})
-	check(s.t, err)
-	check(s.t, s.node.Ready(s.ctx))
+	testkit.Must(s.t, err)
+	testkit.Must(s.t, s.node.Ready(s.ctx))
 }
 
 func (s *site) stop() {
 	s.t.Helper()
-	check(s.t, errors.Join(s.Close(), s.node.Close()))
+	testkit.Must(s.t, errors.Join(s.Close(), s.node.Close()))
 }
 
 func (s *site) url() string { return "file://" + s.dir }
@@ -96,7 +71,7 @@ func (s *site) create(topic string, partitions int32, config ...string) {
 		spec.Config[pair[0]] = pair[1]
 	}
 	_, err := s.CreateTopic(s.ctx, spec)
-	check(s.t, err)
+	testkit.Must(s.t, err)
 }
 
 func asGiven(r client.Record, _ int) int32 { return r.Partition }
@@ -116,12 +91,12 @@ func record(topic, text string) client.Record {
 func (s *site) send(records ...client.Record) {
 	s.t.Helper()
 	p, err := s.NewProducer(client.ProducerConfig{Partitioner: asGiven})
-	check(s.t, err)
+	testkit.Must(s.t, err)
 	for _, r := range records {
 		_, err := p.Send(s.ctx, r)
-		check(s.t, err)
+		testkit.Must(s.t, err)
 	}
-	check(s.t, p.Close(s.ctx))
+	testkit.Must(s.t, p.Close(s.ctx))
 }
 
 func (s *site) write(topic string, texts ...string) {
@@ -136,18 +111,18 @@ func (s *site) write(topic string, texts ...string) {
 func (s *site) trim(topic string, before int64) {
 	s.t.Helper()
 	_, err := s.TrimPartition(s.ctx, topic, 0, before)
-	check(s.t, err)
+	testkit.Must(s.t, err)
 }
 
 func (s *site) commit(group, topic string, offset int64) {
 	s.t.Helper()
-	check(s.t, s.CommitOffsets(s.ctx, group, client.GroupOffset{Topic: topic, Offset: offset}))
+	testkit.Must(s.t, s.CommitOffsets(s.ctx, group, client.GroupOffset{Topic: topic, Offset: offset}))
 }
 
 func (s *site) records(topic string, isolation client.Isolation) (records []client.Record) {
 	s.t.Helper()
 	for r, err := range s.Read(s.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true, Isolation: isolation}) {
-		check(s.t, err)
+		testkit.Must(s.t, err)
 		records = append(records, r)
 	}
 	slices.SortStableFunc(records, func(a, b client.Record) int { return int(a.Partition - b.Partition) })
@@ -169,29 +144,29 @@ func (s *site) read(topic string) (texts []string) {
 
 func (s *site) want(topic string, texts ...string) {
 	s.t.Helper()
-	wantEqual(s.t, "topic "+topic, s.read(topic), texts...)
+	testkit.WantEqual(s.t, "topic "+topic, s.read(topic), texts...)
 }
 
 func (s *site) wantOffsets(group string, want ...int64) {
 	s.t.Helper()
 	offsets, err := s.FetchOffsets(s.ctx, group)
-	check(s.t, err)
+	testkit.Must(s.t, err)
 	var got []int64
 	for _, o := range offsets {
 		got = append(got, o.Offset)
 	}
-	wantEqual(s.t, "the offsets of "+group, got, want...)
+	testkit.WantEqual(s.t, "the offsets of "+group, got, want...)
 }
 
 func (s *site) wantTopics(want ...string) {
 	s.t.Helper()
 	topics, err := s.ListTopics(s.ctx)
-	check(s.t, err)
+	testkit.Must(s.t, err)
 	var got []string
 	for _, topic := range topics {
 		got = append(got, topic.Name)
 	}
-	wantEqual(s.t, "the topics", got, want...)
+	testkit.WantEqual(s.t, "the topics", got, want...)
 }
 
 // moment returns a time that is after all that has happened, and before all that follows.
@@ -204,8 +179,8 @@ func moment(t *testing.T) time.Time {
 
 func (s *site) backUp() backup.Status {
 	s.t.Helper()
-	status, err := backup.Run(s.ctx, s.Client, backup.RunConfig{To: s.url(), Logger: quiet})
-	check(s.t, err)
+	status, err := backup.Run(s.ctx, s.Client, backup.RunConfig{To: s.url(), Logger: testkit.Quiet})
+	testkit.Must(s.t, err)
 	return status
 }
 
@@ -217,7 +192,7 @@ func (s *site) follow(interval time.Duration) (stop func() error) {
 	var err error
 	go func() {
 		defer close(done)
-		_, err = backup.Run(ctx, s.Client, backup.RunConfig{To: s.url(), Follow: true, Interval: interval, Logger: quiet})
+		_, err = backup.Run(ctx, s.Client, backup.RunConfig{To: s.url(), Follow: true, Interval: interval, Logger: testkit.Quiet})
 	}()
 	stop = func() error {
 		cancel()
@@ -242,7 +217,7 @@ func (s *site) restored(at time.Time) (*site, backup.RestoreResult) {
 	s.t.Helper()
 	fresh := newSite(s.t)
 	result, err := backup.Restore(s.ctx, fresh.Client, backup.RestoreConfig{From: s.url(), ToTime: at})
-	check(s.t, err)
+	testkit.Must(s.t, err)
 	return fresh, result
 }
 
@@ -250,7 +225,8 @@ func (s *site) restored(at time.Time) (*site, backup.RestoreResult) {
 func (s *site) objects(pattern string) []string {
 	s.t.Helper()
 	paths, err := filepath.Glob(filepath.Join(s.dir, pattern))
-	if check(s.t, err); len(paths) == 0 {
+	testkit.Must(s.t, err)
+	if len(paths) == 0 {
 		s.t.Fatal("the backup has no", pattern)
 	}
 	return paths
@@ -261,7 +237,7 @@ func (s *site) contents() map[string]string {
 	contents := map[string]string{}
 	for _, path := range slices.Concat(s.objects("runs/*"), s.objects("log/*/*")) {
 		data, err := os.ReadFile(path)
-		check(s.t, err)
+		testkit.Must(s.t, err)
 		contents[path] = string(data)
 	}
 	return contents

@@ -9,12 +9,13 @@ import (
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func (s *site) resume(topic string) {
 	s.t.Helper()
 	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: topic, Config: map[string]string{"cleanup.paused": "false"}})
-	check(s.t, err)
+	testkit.Must(s.t, err)
 }
 
 // awaitCleanup returns once retention and compaction have each been through every topic. The
@@ -28,8 +29,8 @@ func (s *site) awaitCleanup() {
 		s.write("zz.compacted", "k=1", "k=2")
 		eventually(s.t, "retention and compaction", func() bool { return len(s.read("zz.expiring")) == 0 && len(s.read("zz.compacted")) == 1 })
 	}
-	check(s.t, s.DeleteTopic(s.ctx, "zz.expiring"))
-	check(s.t, s.DeleteTopic(s.ctx, "zz.compacted"))
+	testkit.Must(s.t, s.DeleteTopic(s.ctx, "zz.expiring"))
+	testkit.Must(s.t, s.DeleteTopic(s.ctx, "zz.compacted"))
 }
 
 // backUpHeld backs up what write writes, under a hold that keeps it meanwhile.
@@ -37,7 +38,7 @@ func (s *site) backUpHeld(write func(), topics ...string) {
 	s.t.Helper()
 	for _, topic := range topics {
 		_, err := s.AddHold(s.ctx, client.HoldSpec{Name: "setup", Topic: topic})
-		check(s.t, err)
+		testkit.Must(s.t, err)
 	}
 	write()
 	s.backUp()
@@ -46,7 +47,7 @@ func (s *site) backUpHeld(write func(), topics ...string) {
 func (s *site) release() {
 	s.t.Helper()
 	_, err := s.ReleaseHold(s.ctx, client.HoldRelease{Name: "setup"})
-	check(s.t, err)
+	testkit.Must(s.t, err)
 }
 
 func TestRestoredRecordsStayUntilTheirTopicIsResumed(t *testing.T) {
@@ -69,16 +70,16 @@ func TestRestoredRecordsStayUntilTheirTopicIsResumed(t *testing.T) {
 	first.backUp()
 	r, result := first.restored(time.Time{})
 	_, err := backup.Restore(r.ctx, r.Client, backup.RestoreConfig{From: s.url(), Topic: "aged", As: "copy"})
-	check(t, err)
+	testkit.Must(t, err)
 	r.stop()
 	r.start()
 	r.awaitCleanup()
 	for _, topic := range append(topics, "copy") {
 		r.want(topic, "0:k=1", "1:k=2")
 	}
-	wantEqual(t, "the paused topics", result.Paused, topics...)
+	testkit.WantEqual(t, "the paused topics", result.Paused, topics...)
 
-	check(t, r.DeleteTopic(r.ctx, "copy"))
+	testkit.Must(t, r.DeleteTopic(r.ctx, "copy"))
 	for _, topic := range topics {
 		r.resume(topic)
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/rawcall"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -38,7 +39,7 @@ func TestDamageToAnyObjectIsRefusedByNameAndLeavesNothing(t *testing.T) {
 	heads := s.objects("runs/*")
 	for _, path := range append(s.objects("log/*/*"), heads[len(heads)-1]) {
 		good, err := os.ReadFile(path)
-		check(t, err)
+		testkit.Must(t, err)
 		flipped := slices.Clone(good)
 		flipped[len(good)/2] ^= 4
 		for _, spoil := range []func() error{
@@ -46,18 +47,18 @@ func TestDamageToAnyObjectIsRefusedByNameAndLeavesNothing(t *testing.T) {
 			func() error { return os.WriteFile(path, good[:len(good)-1], 0o600) },
 			func() error { return os.Remove(path) },
 		} {
-			check(t, spoil())
-			wantError(t, target.restoreFrom(s, backup.RestoreConfig{}), backup.ErrDamaged, strings.TrimPrefix(path, s.dir+"/"))
+			testkit.Must(t, spoil())
+			testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{}), backup.ErrDamaged, strings.TrimPrefix(path, s.dir+"/"))
 			target.wantTopics()
 			target.wantOffsets("g")
 		}
-		check(t, os.WriteFile(path, good, 0o600))
+		testkit.Must(t, os.WriteFile(path, good, 0o600))
 	}
 	// Only the latest head is needed.
 	for _, path := range heads[:len(heads)-1] {
-		check(t, os.Remove(path))
+		testkit.Must(t, os.Remove(path))
 	}
-	check(t, target.restoreFrom(s, backup.RestoreConfig{}))
+	testkit.Must(t, target.restoreFrom(s, backup.RestoreConfig{}))
 	target.want("a", "0:one", "1:two", "2:three")
 }
 
@@ -71,8 +72,8 @@ func TestDamageSparesTheTimesBeforeIt(t *testing.T) {
 	s.backUp()
 	s.write("a", "three")
 	s.backUp()
-	check(t, os.Remove(s.objects("log/0000000002-*/*.data")[0]))
-	check(t, os.Remove(s.objects("log/0000000002-*/*.entry")[0]))
+	testkit.Must(t, os.Remove(s.objects("log/0000000002-*/*.data")[0]))
+	testkit.Must(t, os.Remove(s.objects("log/0000000002-*/*.entry")[0]))
 	r, _ := s.restored(first.Newest)
 	r.want("a", "0:one")
 }
@@ -83,10 +84,10 @@ func TestALaterFormatIsRefusedAsSuch(t *testing.T) {
 	s.backUp()
 	path := s.objects("runs/*")[0]
 	head, err := os.ReadFile(path)
-	check(t, err)
+	testkit.Must(t, err)
 	head[8] = 2
 	binary.LittleEndian.PutUint32(head[4:], crc32.Checksum(head[8:], crc32.MakeTable(crc32.Castagnoli)))
-	check(t, os.WriteFile(path, head, 0o600))
+	testkit.Must(t, os.WriteFile(path, head, 0o600))
 	if _, err := backup.ReadStatus(s.ctx, s.url()); err == nil || !strings.Contains(err.Error(), "format version 2") {
 		t.Fatalf("got %v, want a refusal of the version", err)
 	}
@@ -95,26 +96,26 @@ func TestALaterFormatIsRefusedAsSuch(t *testing.T) {
 func TestARestoreRefusesWhatItCannotDo(t *testing.T) {
 	t.Parallel()
 	s, target := newSite(t), newSite(t)
-	wantError(t, target.restoreFrom(s, backup.RestoreConfig{}), backup.ErrNoBackup, s.dir)
+	testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{}), backup.ErrNoBackup, s.dir)
 	s.create("a", 1)
 	s.write("a", "one")
 	status := s.backUp()
 	for _, at := range []time.Time{status.Oldest.Add(-time.Millisecond), status.Newest.Add(time.Millisecond)} {
 		for _, topic := range []string{"", "a"} {
-			wantError(t, target.restoreFrom(s, backup.RestoreConfig{ToTime: at, Topic: topic}), backup.ErrOutOfRange, status.Newest.Format("15:04:05.000"))
+			testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{ToTime: at, Topic: topic}), backup.ErrOutOfRange, status.Newest.Format("15:04:05.000"))
 		}
 	}
-	wantError(t, target.restoreFrom(s, backup.RestoreConfig{Topic: "b"}), client.ErrUnknownTopic, `"b"`)
-	wantError(t, target.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "no good"}), client.ErrInvalid, "no good")
+	testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{Topic: "b"}), client.ErrUnknownTopic, `"b"`)
+	testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "no good"}), client.ErrInvalid, "no good")
 	target.create("mine", 1)
-	wantError(t, target.restoreFrom(s, backup.RestoreConfig{}), client.ErrTopicExists, "not empty", "mine")
-	wantError(t, target.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "mine"}), client.ErrTopicExists, "mine")
+	testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{}), client.ErrTopicExists, "not empty", "mine")
+	testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "mine"}), client.ErrTopicExists, "mine")
 	target.wantTopics("mine")
 	target.want("mine")
 
 	before := s.contents()
 	_, err := backup.Run(s.ctx, target.Client, backup.RunConfig{To: s.url()})
-	if wantError(t, err, backup.ErrOtherCluster, status.ClusterID); len(s.contents()) != len(before) {
+	if testkit.WantError(t, err, backup.ErrOtherCluster, status.ClusterID); len(s.contents()) != len(before) {
 		t.Fatal("the refused run wrote to the backup")
 	}
 }
@@ -128,20 +129,20 @@ func TestAnUnfinishedRestoreIsNeverSeen(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(s.ctx)
 	_, err := backup.Restore(ctx, target.Client, backup.RestoreConfig{From: s.url(), Progress: func(backup.Progress) { cancel() }})
-	wantError(t, err, context.Canceled)
+	testkit.WantError(t, err, context.Canceled)
 	target.wantTopics()
 
 	// This one dies without cleaning up.
 	dead := &pb.Restore{Id: 1, Topics: []*pb.CatalogTopic{{Name: "a", Id: uuid.NewString(), PartitionsMs: []int64{0}}}}
 	_, err = rawcall.Do(s.ctx, target.Client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: dead})
-	check(t, err)
+	testkit.Must(t, err)
 	target.wantTopics()
 	_, err = target.DescribeTopic(s.ctx, "a")
-	wantError(t, err, client.ErrUnknownTopic)
+	testkit.WantError(t, err, client.ErrUnknownTopic)
 
-	check(t, target.restoreFrom(s, backup.RestoreConfig{}))
+	testkit.Must(t, target.restoreFrom(s, backup.RestoreConfig{}))
 	_, err = rawcall.Do(s.ctx, target.Client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: dead})
-	wantError(t, err, client.ErrInvalid, "given up")
+	testkit.WantError(t, err, client.ErrInvalid, "given up")
 	target.want("a", "0:one")
 }
 
@@ -150,7 +151,7 @@ func TestAnImportTakesEachBatchOnceAndOnlyInARestore(t *testing.T) {
 	s := newSite(t)
 	restore := &pb.Restore{Id: 1, Topics: []*pb.CatalogTopic{{Name: "a", Id: uuid.NewString(), PartitionsMs: []int64{0}}}}
 	_, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: restore})
-	check(t, err)
+	testkit.Must(t, err)
 	stored := func(offset int64, value string) *pb.StoredBatch {
 		var b batch.Builder
 		b.Add(batch.Record{Value: []byte(value)})
@@ -161,19 +162,19 @@ func TestAnImportTakesEachBatchOnceAndOnlyInARestore(t *testing.T) {
 			&pb.ImportPartitionRequest{TopicId: restore.GetTopics()[0].GetId(), EndOffset: end, Batches: batches, StartOffset: start})
 		return err
 	}
-	check(t, send(0, nil, stored(3, "three")))
-	check(t, send(0, nil, stored(3, "three"), stored(7, "seven")))
+	testkit.Must(t, send(0, nil, stored(3, "three")))
+	testkit.Must(t, send(0, nil, stored(3, "three"), stored(7, "seven")))
 	if err := send(9, nil, stored(9, "nine")); err == nil || !strings.Contains(err.Error(), "ends at 8") {
 		t.Fatalf("got %v for a batch that skips another", err)
 	}
-	wantError(t, send(8, nil, stored(7, "again")), client.ErrInvalid)
+	testkit.WantError(t, send(8, nil, stored(7, "again")), client.ErrInvalid)
 	corrupt := stored(8, "eight")
 	corrupt.Data[len(corrupt.GetData())-1] ^= 1
-	wantError(t, send(8, nil, corrupt), client.ErrDamaged)
-	check(t, send(8, new(int64(2))))
+	testkit.WantError(t, send(8, nil, corrupt), client.ErrDamaged)
+	testkit.Must(t, send(8, new(int64(2))))
 	_, err = rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: restore})
-	check(t, err)
-	wantError(t, send(8, nil, stored(8, "eight")), client.ErrInvalid, "not being restored")
+	testkit.Must(t, err)
+	testkit.WantError(t, send(8, nil, stored(8, "eight")), client.ErrInvalid, "not being restored")
 	s.want("a", "3:three", "7:seven")
 }
 
@@ -181,8 +182,8 @@ func TestOtherFilesBesideABackupAreLeftAlone(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	for _, name := range []string{"runs/notes.txt", "log/zzz/x"} {
-		check(t, os.MkdirAll(filepath.Dir(filepath.Join(s.dir, name)), 0o700))
-		check(t, os.WriteFile(filepath.Join(s.dir, name), []byte("mine"), 0o600))
+		testkit.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(s.dir, name)), 0o700))
+		testkit.Must(t, os.WriteFile(filepath.Join(s.dir, name), []byte("mine"), 0o600))
 	}
 	s.create("a", 1)
 	s.write("a", "one")

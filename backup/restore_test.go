@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/rawcall"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -39,20 +40,20 @@ func TestARestoreKeepsOffsetsTimesAndSettings(t *testing.T) {
 		}
 		for _, clock := range []client.Clock{client.EventClock, client.AppendClock} {
 			offsets, err := s.ListOffsets(s.ctx, client.OffsetQuery{Topic: "orders", Time: time.UnixMilli(1025), Clock: clock})
-			check(t, err)
+			testkit.Must(t, err)
 			for _, o := range offsets {
 				lines = append(lines, fmt.Sprint(o.StartOffset, o.EndOffset, o.AtTime, o.Time, o.Watermark))
 			}
 		}
 		topic, err := s.DescribeTopic(s.ctx, "orders")
-		check(t, err)
+		testkit.Must(t, err)
 		delete(topic.Config, "cleanup.paused")
 		return append(lines, fmt.Sprint(topic.Config))
 	}
-	wantEqual(t, "orders", describe(r), describe(s)...)
-	wantEqual(t, "the cuts", result.Cuts, backup.Cut{Topic: "empty"},
+	testkit.WantEqual(t, "orders", describe(r), describe(s)...)
+	testkit.WantEqual(t, "the cuts", result.Cuts, backup.Cut{Topic: "empty"},
 		backup.Cut{Topic: "orders", EndOffset: 16}, backup.Cut{Topic: "orders", Partition: 1, EndOffset: 15}, backup.Cut{Topic: "orders", Partition: 2})
-	wantEqual(t, "the paused topics", result.Paused, "orders")
+	testkit.WantEqual(t, "the paused topics", result.Paused, "orders")
 	r.wantOffsets("billing", 7)
 	r.write("empty", "new")
 	r.want("empty", "0:new")
@@ -70,16 +71,16 @@ func TestOneLaterRunRestoresEveryEarlierMoment(t *testing.T) {
 	s.create("b", 1)
 	moment(t)
 	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "a", Partitions: 2})
-	check(t, err)
+	testkit.Must(t, err)
 	second := moment(t)
-	check(t, s.DeleteGroup(s.ctx, "g"))
+	testkit.Must(t, s.DeleteGroup(s.ctx, "g"))
 	s.backUp()
 
 	r, result := s.restored(first)
 	r.wantTopics("a")
 	r.want("a", "0:one", "1:two")
 	r.wantOffsets("g", 1)
-	wantEqual(t, "the cuts", result.Cuts, backup.Cut{Topic: "a", EndOffset: 2})
+	testkit.WantEqual(t, "the cuts", result.Cuts, backup.Cut{Topic: "a", EndOffset: 2})
 	r.write("a", "other")
 	r.want("a", "0:one", "1:two", "2:other")
 
@@ -100,18 +101,18 @@ func TestMistakesAreUndoneByRestoringToJustBefore(t *testing.T) {
 	beforeTrim := moment(t)
 	s.trim("a", 2)
 	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "a", Config: map[string]string{"retention.ms": "1d"}})
-	check(t, err)
+	testkit.Must(t, err)
 	s.write("b", "last")
 	beforeDelete := moment(t)
-	check(t, s.DeleteTopic(s.ctx, "b"))
+	testkit.Must(t, s.DeleteTopic(s.ctx, "b"))
 	s.create("b", 1)
 	s.write("b", "another")
 	s.awaitBackup(moment(t))
 
 	wantRetention := func(r *site, want string) {
 		topic, err := r.DescribeTopic(r.ctx, "a")
-		check(t, err)
-		wantEqual(t, "retention.ms", []string{topic.Config["retention.ms"]}, want)
+		testkit.Must(t, err)
+		testkit.WantEqual(t, "retention.ms", []string{topic.Config["retention.ms"]}, want)
 	}
 	r, _ := s.restored(beforeTrim)
 	r.want("a", "0:one", "1:two", "2:three")
@@ -122,10 +123,10 @@ func TestMistakesAreUndoneByRestoringToJustBefore(t *testing.T) {
 	wantRetention(r, "1d")
 	r, result := s.restored(time.Time{})
 	r.want("b", "0:another")
-	wantEqual(t, "the gaps", result.Gaps)
+	testkit.WantEqual(t, "the gaps", result.Gaps)
 
 	_, err = backup.Restore(s.ctx, s.Client, backup.RestoreConfig{From: s.url(), ToTime: beforeDelete, Topic: "b", As: "old-b"})
-	check(t, err)
+	testkit.Must(t, err)
 	s.want("old-b", "0:last")
 	s.want("b", "0:another")
 }
@@ -136,22 +137,22 @@ func TestATransactionIsWholeOrAbsent(t *testing.T) {
 	s.create("a", 1)
 	s.create("b", 1)
 	tp, err := s.NewTransactionalProducer(s.ctx, client.TransactionConfig{ID: "t"})
-	check(t, err)
+	testkit.Must(t, err)
 	defer tp.Close()
 	transact := func(value string, offset int64, last func() error) error {
 		return tp.Transact(s.ctx, func(tx *client.Txn) error {
 			for _, topic := range []string{"a", "b"} {
 				_, err := tx.Send(s.ctx, record(topic, value))
-				check(t, err)
+				testkit.Must(t, err)
 			}
-			check(t, tx.CommitGroupOffsets(s.ctx, "g", client.GroupOffset{Topic: "a", Offset: offset}))
+			testkit.Must(t, tx.CommitGroupOffsets(s.ctx, "g", client.GroupOffset{Topic: "a", Offset: offset}))
 			return last()
 		})
 	}
-	check(t, transact("first", 0, func() error { return nil }))
-	wantError(t, transact("aborted", 1, func() error { return errors.New("no") }), client.ErrAborted)
+	testkit.Must(t, transact("first", 0, func() error { return nil }))
+	testkit.WantError(t, transact("aborted", 1, func() error { return errors.New("no") }), client.ErrAborted)
 	var during time.Time
-	check(t, transact("second", 2, func() error {
+	testkit.Must(t, transact("second", 2, func() error {
 		s.write("a", "plain")
 		during = moment(t)
 		s.backUp() // an open transaction does not hold it up
@@ -165,7 +166,7 @@ func TestATransactionIsWholeOrAbsent(t *testing.T) {
 	r.wantOffsets("g", 0)
 	r.write("b", "new")
 	r.want("b", "0:first", "5:new")
-	wantEqual(t, "what a Kafka consumer reads", r.readKafka("b", "new"), "first", "new")
+	testkit.WantEqual(t, "what a Kafka consumer reads", r.readKafka("b", "new"), "first", "new")
 	r.backUp()
 	again, _ := r.restored(time.Time{})
 	again.want("b", "0:first", "5:new")
@@ -181,11 +182,11 @@ func TestATransactionIsWholeOrAbsent(t *testing.T) {
 
 func (s *site) readKafka(topic, last string) (values []string) {
 	consumer, err := kgo.NewClient(kgo.SeedBrokers(s.node.KafkaAddr()), kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
-	check(s.t, err)
+	testkit.Must(s.t, err)
 	defer consumer.Close()
 	for !slices.Contains(values, last) {
 		fetches := consumer.PollFetches(s.ctx)
-		check(s.t, fetches.Err())
+		testkit.Must(s.t, fetches.Err())
 		fetches.EachRecord(func(r *kgo.Record) { values = append(values, string(r.Value)) })
 	}
 	return values
@@ -208,7 +209,7 @@ func TestACompactionThatOvertakesTheBackupMakesItCopyAnew(t *testing.T) {
 		config[pair[0]] = pair[1]
 	}
 	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "state", Config: config})
-	check(t, err)
+	testkit.Must(t, err)
 	eventually(t, "the tombstone to go", func() bool { return slices.Equal(s.read("state"), []string{"4:c=1", "5:a=3"}) })
 	if status := s.backUp(); len(status.BlindSpots) != 1 || len(status.Gaps) != 0 {
 		t.Fatalf("got %+v, want one blind spot and no gap", status)
@@ -216,7 +217,7 @@ func TestACompactionThatOvertakesTheBackupMakesItCopyAnew(t *testing.T) {
 
 	r, _ := s.restored(time.Time{})
 	r.want("state", "4:c=1", "5:a=3")
-	wantEqual(t, "what a Kafka consumer reads", r.readKafka("state", "3"), "1", "3")
+	testkit.WantEqual(t, "what a Kafka consumer reads", r.readKafka("state", "3"), "1", "3")
 	r.write("state", "c=2")
 	r.resume("state")
 	eventually(t, "a compaction of the restored topic", func() bool { return slices.Equal(r.read("state"), []string{"5:a=3", "6:c=2"}) })
@@ -225,9 +226,9 @@ func TestACompactionThatOvertakesTheBackupMakesItCopyAnew(t *testing.T) {
 
 	r = newSite(t)
 	_, err = backup.Restore(s.ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind})
-	wantError(t, err, backup.ErrOutOfRange, `"state" partition 0 was compacted`, first.Newest.Format("15:04:05.000"))
+	testkit.WantError(t, err, backup.ErrOutOfRange, `"state" partition 0 was compacted`, first.Newest.Format("15:04:05.000"))
 	_, err = backup.Restore(s.ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind, Topic: "other"})
-	check(t, err)
+	testkit.Must(t, err)
 }
 
 func TestCompactionWaitsForABackupThatFollows(t *testing.T) {
@@ -256,7 +257,7 @@ func TestRestoredRecordsHaveTheRetentionLeftThatTheyHadThen(t *testing.T) {
 	r.resume("a")
 	eventually(t, "the copy to expire", func() bool {
 		offsets, err := r.ListOffsets(r.ctx, client.OffsetQuery{Topic: "a"})
-		check(t, err)
+		testkit.Must(t, err)
 		return offsets[0].StartOffset == 1
 	})
 	// It had nearly three seconds left, less the time of the backup.
@@ -268,7 +269,7 @@ func TestRestoredRecordsHaveTheRetentionLeftThatTheyHadThen(t *testing.T) {
 // oldest returns the oldest time of the backup, which is no later than its first record.
 func (s *site) oldest() time.Time {
 	status, err := backup.ReadStatus(s.ctx, s.url())
-	check(s.t, err)
+	testkit.Must(s.t, err)
 	return status.Oldest
 }
 
@@ -279,42 +280,42 @@ func TestGoingBackInTimeEndsNoHold(t *testing.T) {
 	s.write("a", "one")
 	add := func(name string) {
 		_, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.AddHold, &pb.AddHoldRequest{Name: name, Topic: "a", By: "ann"})
-		check(t, err)
+		testkit.Must(t, err)
 	}
 	add("audit")
 	held := moment(t)
 	_, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.ReleaseHold, &pb.ReleaseHoldRequest{Name: "audit", By: "bob"})
-	check(t, err)
+	testkit.Must(t, err)
 	add("lawsuit")
 	s.backUp()
 
 	holds := func(r *site) (lines []string) {
 		response, err := rawcall.Do(r.ctx, r.Client, "", pb.BrokerServiceClient.ListHolds, &pb.ListHoldsRequest{})
-		check(t, err)
+		testkit.Must(t, err)
 		for _, h := range response.GetHolds() {
 			lines = append(lines, fmt.Sprintf("%s|%s|%d|%s|%d", h.GetName(), h.GetPlacedBy(), h.GetPlacedMs(), h.GetReleasedBy(), h.GetReleasedMs()))
 		}
 		return lines
 	}
 	r, result := s.restored(held)
-	wantError(t, r.DeleteTopic(r.ctx, "a"), client.ErrHeld, "audit")
+	testkit.WantError(t, r.DeleteTopic(r.ctx, "a"), client.ErrHeld, "audit")
 	_, err = r.TrimPartition(r.ctx, "a", 0, 1)
-	wantError(t, err, client.ErrHeld, "audit")
+	testkit.WantError(t, err, client.ErrHeld, "audit")
 	if len(holds(r)) != 2 || len(result.Notes) != 1 || !strings.Contains(result.Notes[0], "lawsuit") {
 		t.Fatalf("got holds %q and notes %q, want both holds and a note of the second", holds(r), result.Notes)
 	}
 	_, err = r.ReleaseHold(r.ctx, client.HoldRelease{Name: "audit"})
-	check(t, err)
-	wantError(t, r.DeleteTopic(r.ctx, "a"), client.ErrHeld, "lawsuit")
+	testkit.Must(t, err)
+	testkit.WantError(t, r.DeleteTopic(r.ctx, "a"), client.ErrHeld, "lawsuit")
 	r, _ = s.restored(time.Time{})
-	wantEqual(t, "the holds", holds(r), holds(s)...)
+	testkit.WantEqual(t, "the holds", holds(r), holds(s)...)
 
 	_, err = backup.Restore(s.ctx, s.Client, backup.RestoreConfig{From: s.url(), Topic: "a", As: "copy"})
-	check(t, err)
+	testkit.Must(t, err)
 	topic, err := s.DescribeTopic(s.ctx, "copy")
-	check(t, err)
-	wantEqual(t, "the copy's settings", slices.Collect(maps.Keys(topic.Config)))
-	check(t, s.DeleteTopic(s.ctx, "copy"))
+	testkit.Must(t, err)
+	testkit.WantEqual(t, "the copy's settings", slices.Collect(maps.Keys(topic.Config)))
+	testkit.Must(t, s.DeleteTopic(s.ctx, "copy"))
 }
 
 func TestAProducerThatWasCutOffCanWriteToTheCopy(t *testing.T) {
@@ -322,11 +323,11 @@ func TestAProducerThatWasCutOffCanWriteToTheCopy(t *testing.T) {
 	s := newSite(t)
 	s.create("a", 1)
 	tp, err := s.NewTransactionalProducer(s.ctx, client.TransactionConfig{ID: "t"})
-	check(t, err)
+	testkit.Must(t, err)
 	defer tp.Close()
 	var during time.Time
 	transact := func(topic, value string) {
-		check(t, tp.Transact(s.ctx, func(tx *client.Txn) error {
+		testkit.Must(t, tp.Transact(s.ctx, func(tx *client.Txn) error {
 			_, err := tx.Send(s.ctx, record(topic, value))
 			during = moment(t)
 			return err
@@ -334,10 +335,10 @@ func TestAProducerThatWasCutOffCanWriteToTheCopy(t *testing.T) {
 	}
 	transact("a", "open at the cut")
 	s.backUp()
-	check(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: during, Topic: "a", As: "b"}))
+	testkit.Must(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: during, Topic: "a", As: "b"}))
 	transact("b", "committed")
 	s.write("b", "last")
-	wantEqual(t, "what a Kafka consumer reads", s.readKafka("b", "last"), "committed", "last")
+	testkit.WantEqual(t, "what a Kafka consumer reads", s.readKafka("b", "last"), "committed", "last")
 	s.backUp()
 	r, _ := s.restored(time.Time{})
 	r.want("b", "1:committed", "3:last")
@@ -349,7 +350,7 @@ func TestSettingsFromAfterTheTimeAreNoted(t *testing.T) {
 	s.create("a", 1)
 	before := moment(t)
 	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "a", Config: map[string]string{"retention.ms": "1h"}})
-	check(t, err)
+	testkit.Must(t, err)
 	s.backUp()
 	if _, result := s.restored(before); len(result.Notes) != 1 || !strings.Contains(result.Notes[0], `topic "a" has its settings of`) {
 		t.Fatalf("got notes %q", result.Notes)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func (s *site) writeMegabytes(topic string, count int) {
@@ -37,7 +38,7 @@ func TestAnInterruptedRunResumesAndSpoilsNothing(t *testing.T) {
 			cancel()
 		}
 	}})
-	wantError(t, err, context.Canceled)
+	testkit.WantError(t, err, context.Canceled)
 	r, result := s.restored(time.Time{})
 	if r.want("a", "0:one"); !result.Time.Equal(first.Newest) {
 		t.Fatalf("the newest time moved from %v to %v", first.Newest, result.Time)
@@ -45,7 +46,8 @@ func TestAnInterruptedRunResumesAndSpoilsNothing(t *testing.T) {
 
 	var rest int64
 	_, err = backup.Run(s.ctx, s.Client, backup.RunConfig{To: s.url(), Progress: func(p backup.Progress) { rest = p.Bytes }})
-	if check(t, err); rest == 0 || (copied+rest)/1e6 != megabytes {
+	testkit.Must(t, err)
+	if rest == 0 || (copied+rest)/1e6 != megabytes {
 		t.Fatalf("the runs copied %d and %d bytes of %d MB", copied, rest, megabytes)
 	}
 	for path, was := range earlier {
@@ -65,8 +67,8 @@ func TestABackupWhoseFirstRunDidNotFinishIsRefused(t *testing.T) {
 	s.writeMegabytes("a", 4)
 	ctx, cancel := context.WithCancel(s.ctx)
 	_, err := backup.Run(ctx, s.Client, backup.RunConfig{To: s.url(), Progress: func(backup.Progress) { cancel() }})
-	wantError(t, err, context.Canceled)
-	wantError(t, s.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "b"}), backup.ErrNoBackup, "incomplete")
+	testkit.WantError(t, err, context.Canceled)
+	testkit.WantError(t, s.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "b"}), backup.ErrNoBackup, "incomplete")
 }
 
 func TestWhatIsRemovedBeforeItIsCopiedIsAGap(t *testing.T) {
@@ -74,36 +76,36 @@ func TestWhatIsRemovedBeforeItIsCopiedIsAGap(t *testing.T) {
 	s := newSite(t)
 	s.create("a", 1)
 	s.create("doomed", 1)
-	s.create("quiet", 1)
+	s.create("testkit.Quiet", 1)
 	s.write("a", "zero", "one")
 	first := s.backUp()
 	s.write("a", "two", "three", "four")
 	s.write("doomed", "lost")
 	blind := moment(t)
 	s.trim("a", 4)
-	check(t, s.DeleteTopic(s.ctx, "doomed"))
-	check(t, s.DeleteTopic(s.ctx, "quiet"))
+	testkit.Must(t, s.DeleteTopic(s.ctx, "doomed"))
+	testkit.Must(t, s.DeleteTopic(s.ctx, "testkit.Quiet"))
 	status := s.backUp()
 	var gaps []string
 	for _, gap := range status.Gaps {
 		gaps = append(gaps, fmt.Sprint(gap.Topic, " ", gap.Partition, " ", gap.From, " ", gap.To))
 	}
-	wantEqual(t, "the gaps", gaps, "doomed -1 0 0", "a 0 2 4")
+	testkit.WantEqual(t, "the gaps", gaps, "doomed -1 0 0", "a 0 2 4")
 
 	r, result := s.restored(time.Time{})
 	r.want("a", "4:four")
-	wantEqual(t, "the gaps of the restore", result.Gaps, status.Gaps...)
+	testkit.WantEqual(t, "the gaps of the restore", result.Gaps, status.Gaps...)
 	r, _ = s.restored(first.Newest)
 	r.want("a", "0:zero", "1:one")
-	wantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "a", As: "b"}), backup.ErrOutOfRange, "lost records")
-	wantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "doomed"}), backup.ErrOutOfRange, "was deleted")
-	check(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "quiet"}))
+	testkit.WantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "a", As: "b"}), backup.ErrOutOfRange, "lost records")
+	testkit.WantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "doomed"}), backup.ErrOutOfRange, "was deleted")
+	testkit.Must(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "testkit.Quiet"}))
 
 	s.write("a", "five")
 	s.trim("a", 6)
 	s.backUp()
 	r, result = s.restored(time.Time{})
-	wantEqual(t, "the cut of an emptied partition", result.Cuts[:1], backup.Cut{Topic: "a", StartOffset: 6, EndOffset: 6})
+	testkit.WantEqual(t, "the cut of an emptied partition", result.Cuts[:1], backup.Cut{Topic: "a", StartOffset: 6, EndOffset: 6})
 	r.write("a", "six")
 	r.want("a", "6:six")
 }
@@ -115,13 +117,13 @@ func TestALaterRunTakesOver(t *testing.T) {
 	s.write("a", "one")
 	ended := make(chan error, 1)
 	go func() {
-		_, err := backup.Run(s.ctx, s.Client, backup.RunConfig{To: s.url(), Follow: true, Interval: time.Millisecond, Logger: quiet})
+		_, err := backup.Run(s.ctx, s.Client, backup.RunConfig{To: s.url(), Follow: true, Interval: time.Millisecond, Logger: testkit.Quiet})
 		ended <- err
 	}()
 	s.awaitBackup(moment(t))
 	s.write("a", "two")
 	s.backUp()
-	wantError(t, <-ended, backup.ErrTakenOver)
+	testkit.WantError(t, <-ended, backup.ErrTakenOver)
 	r, _ := s.restored(time.Time{})
 	r.want("a", "0:one", "1:two")
 }
@@ -132,7 +134,7 @@ func TestAFollowerCopiesTheLastRecordsWhenItIsStopped(t *testing.T) {
 	s.create("a", 1)
 	stop := s.follow(time.Hour)
 	s.write("a", "last")
-	check(t, stop())
+	testkit.Must(t, stop())
 	r, _ := s.restored(time.Time{})
 	r.want("a", "0:last")
 }
@@ -142,12 +144,12 @@ func TestBrokersShowTheNewestRestorableTime(t *testing.T) {
 	s := newSite(t)
 	metric := func() (value string) {
 		request, err := http.NewRequestWithContext(s.ctx, http.MethodGet, "http://"+s.node.HTTPAddr()+"/metrics", nil)
-		check(t, err)
+		testkit.Must(t, err)
 		response, err := http.DefaultClient.Do(request)
-		check(t, err)
-		defer func() { check(t, response.Body.Close()) }()
+		testkit.Must(t, err)
+		defer func() { testkit.Must(t, response.Body.Close()) }()
 		page, err := io.ReadAll(response.Body)
-		check(t, err)
+		testkit.Must(t, err)
 		_, value, _ = strings.Cut(string(page), "\nmillpond_backup_restorable_timestamp_seconds ")
 		value, _, _ = strings.Cut(value, "\n")
 		return value
@@ -176,7 +178,7 @@ func TestTheLifeOfATopicThatWasNeverCopiedCannotBeRestored(t *testing.T) {
 		},
 		"with restored records, which are older": func(s *site) {
 			s.backUp()
-			check(s.t, s.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "b"}))
+			testkit.Must(s.t, s.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "b"}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -186,10 +188,10 @@ func TestTheLifeOfATopicThatWasNeverCopiedCannotBeRestored(t *testing.T) {
 			s.write("a", "one")
 			fill(s)
 			alive := moment(t)
-			check(t, s.DeleteTopic(s.ctx, "b"))
+			testkit.Must(t, s.DeleteTopic(s.ctx, "b"))
 			s.backUp()
-			wantError(t, target.restoreFrom(s, backup.RestoreConfig{ToTime: alive}), backup.ErrOutOfRange)
-			check(t, target.restoreFrom(s, backup.RestoreConfig{ToTime: alive, Topic: "a"}))
+			testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{ToTime: alive}), backup.ErrOutOfRange)
+			testkit.Must(t, target.restoreFrom(s, backup.RestoreConfig{ToTime: alive, Topic: "a"}))
 			target.want("a", "0:one")
 		})
 	}

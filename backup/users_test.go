@@ -9,6 +9,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/rawcall"
 	"github.com/millpond-log/millpond/internal/security/credential"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -33,7 +34,7 @@ func (s *site) logins(passwords ...string) (logins []string) {
 func (s *site) catalog() *pb.Catalog {
 	s.t.Helper()
 	survey, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.Survey, &pb.SurveyRequest{})
-	check(s.t, err)
+	testkit.Must(s.t, err)
 	return survey.GetCatalog()
 }
 
@@ -46,36 +47,36 @@ func TestARestoreGivesNoAccessThatWasTakenAwayOrGivenLater(t *testing.T) {
 	s := newSite(t)
 	s.create("orders", 1)
 	for _, user := range []string{"ada", "bob", "dan"} {
-		check(t, s.CreateUser(s.ctx, user, old))
-		check(t, s.Grant(s.ctx, user, reading("orders")))
+		testkit.Must(t, s.CreateUser(s.ctx, user, old))
+		testkit.Must(t, s.Grant(s.ctx, user, reading("orders")))
 	}
 	s.backUp()
 	before := moment(t)
-	check(t, s.SetPassword(s.ctx, "ada", fresh))
-	check(t, s.Revoke(s.ctx, "ada", reading("orders")))
-	check(t, s.Grant(s.ctx, "bob", reading("salaries")))
-	check(t, s.CreateUser(s.ctx, "cy", fresh))
-	check(t, s.DeleteUser(s.ctx, "dan"))
+	testkit.Must(t, s.SetPassword(s.ctx, "ada", fresh))
+	testkit.Must(t, s.Revoke(s.ctx, "ada", reading("orders")))
+	testkit.Must(t, s.Grant(s.ctx, "bob", reading("salaries")))
+	testkit.Must(t, s.CreateUser(s.ctx, "cy", fresh))
+	testkit.Must(t, s.DeleteUser(s.ctx, "dan"))
 	s.backUp()
 
 	r, result := s.restored(before)
-	wantEqual(t, "earlier", r.logins(old, fresh), `ada "the new password"`, `bob "the old password" orders`)
+	testkit.WantEqual(t, "earlier", r.logins(old, fresh), `ada "the new password"`, `bob "the old password" orders`)
 	if len(result.Notes) != 3 || !strings.HasSuffix(result.Notes[0], "then and last: ada, bob") ||
 		!strings.HasSuffix(result.Notes[1], "deleted later, and are not restored: dan") || !strings.HasSuffix(result.Notes[2], "created later, and are not restored: cy") {
 		t.Errorf("the notes are %q", result.Notes)
 	}
 
 	r = newSite(t)
-	check(t, r.CreateUser(r.ctx, "bob", fresh))
+	testkit.Must(t, r.CreateUser(r.ctx, "bob", fresh))
 	result, err := backup.Restore(r.ctx, r.Client, backup.RestoreConfig{From: s.url()})
-	check(t, err)
-	wantEqual(t, "newest", r.logins(old, fresh), `ada "the new password"`, `bob "the new password"`, `cy "the new password"`)
+	testkit.Must(t, err)
+	testkit.WantEqual(t, "newest", r.logins(old, fresh), `ada "the new password"`, `bob "the new password"`, `cy "the new password"`)
 	if len(result.Notes) != 1 || !strings.HasSuffix(result.Notes[0], "ACLs: bob") {
 		t.Errorf("the notes are %q", result.Notes)
 	}
 
-	check(t, s.DeleteUser(s.ctx, "bob"))
+	testkit.Must(t, s.DeleteUser(s.ctx, "bob"))
 	_, err = backup.Restore(s.ctx, s.Client, backup.RestoreConfig{From: s.url(), Topic: "orders", As: "copy"})
-	check(t, err)
-	wantEqual(t, "after one topic's restore", s.logins(), "ada", "cy")
+	testkit.Must(t, err)
+	testkit.WantEqual(t, "after one topic's restore", s.logins(), "ada", "cy")
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -35,28 +36,28 @@ func wantKind(t *testing.T, what string, err, kind error) {
 
 func TestListsShowOnlyWhatTheUserMaySee(t *testing.T) {
 	t.Parallel()
-	n, ctx := startSecured(t), bounded(t)
+	n, ctx := startSecured(t), testkit.Context(t)
 	operator := api.NewBrokerServiceClient(n.dialAdmin(t))
 	for _, name := range []string{"mine", "secret"} {
 		_, err := operator.CreateTopic(ctx, &api.CreateTopicRequest{Name: name, Config: map[string]string{"protect.groups": "mine"}})
-		must(t, err)
+		testkit.Must(t, err)
 		_, err = operator.AddHold(ctx, &api.AddHoldRequest{Name: "case", Topic: name})
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	for _, name := range []string{"mine", "secret"} {
 		_, err := operator.CommitOffsets(ctx, &api.CommitOffsetsRequest{Group: name, Offsets: []*api.GroupOffset{{Topic: "mine"}, {Topic: "secret"}}})
-		must(t, err)
+		testkit.Must(t, err)
 		_, err = operator.Heartbeat(ctx, &api.HeartbeatRequest{Group: name, MemberId: "m", Join: &api.Join{Topics: []string{"mine", "secret"}, SessionTimeoutMs: 600_000}})
-		must(t, err)
+		testkit.Must(t, err)
 		txn, err := operator.InitTransactions(ctx, &api.InitTransactionsRequest{TransactionalId: name, Holder: 1})
-		must(t, err)
+		testkit.Must(t, err)
 		_, err = operator.AddPartitions(ctx, &api.AddPartitionsRequest{Transaction: txn.GetNext(), Partitions: []*api.TopicPartition{{Topic: "mine"}, {Topic: "secret"}}})
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	lists := func(acls ...client.ACL) map[string]string {
 		c := api.NewBrokerServiceClient(n.dial(t, n.newUser(t, acls...), password))
 		text := func(response fmt.Stringer, err error) string {
-			must(t, err)
+			testkit.Must(t, err)
 			return response.String()
 		}
 		return map[string]string{
@@ -99,20 +100,20 @@ func TestAChangeOfAccessReachesOpenStreams(t *testing.T) {
 		}, client.ErrUnauthenticated},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx, record := bounded(t), client.Record{Topic: name, Value: []byte("v")}
+			ctx, record := testkit.Context(t), client.Record{Topic: name, Value: []byte("v")}
 			_, err := n.admin.CreateTopic(ctx, client.TopicSpec{Name: name})
-			must(t, err)
+			testkit.Must(t, err)
 			user := n.newUser(t, onTopic(read, name), onTopic(write, name))
 			own := n.connect(t, user, password)
 			producer, operator := producerOf(t, own), producerOf(t, n.admin)
 			_, err = producer.Send(ctx, record)
-			must(t, err)
+			testkit.Must(t, err)
 			next, stop := iter.Pull2(own.Read(ctx, client.ReadConfig{Topic: name}))
 			defer stop()
 			_, err, _ = next()
-			must(t, err)
+			testkit.Must(t, err)
 
-			must(t, c.change(ctx, user, name))
+			testkit.Must(t, c.change(ctx, user, name))
 			_, err = producer.Send(ctx, record)
 			if wantKind(t, "produce", err, c.want); errors.Is(err, client.ErrOutcomeUnknown) {
 				t.Errorf("the refusal is in doubt: %v", err)
@@ -128,51 +129,51 @@ func TestAChangeOfAccessReachesOpenStreams(t *testing.T) {
 
 func TestAGroupMemberAndABackupEndWhenTheirLoginDoes(t *testing.T) {
 	t.Parallel()
-	n, ctx := startSecured(t), bounded(t)
+	n, ctx := startSecured(t), testkit.Context(t)
 	_, err := n.admin.CreateTopic(ctx, client.TopicSpec{Name: "t"})
-	must(t, err)
+	testkit.Must(t, err)
 	user := n.newUser(t, onCluster(admin))
 	own := n.connect(t, user, password)
 	// Another member has the one partition, so that it is a heartbeat that is refused.
-	config := client.GroupConfig{Group: "g", Topics: []string{"t"}, Logger: logger(t)}
+	config := client.GroupConfig{Group: "g", Topics: []string{"t"}, Logger: testkit.Logger(t)}
 	owner, err := n.admin.JoinGroup(ctx, config)
-	must(t, err)
+	testkit.Must(t, err)
 	defer owner.Close(ctx)
-	eventually(t, "the partition has an owner", func() bool { return len(owner.Assignment()) == 1 })
+	testkit.Eventually(t, "the partition has an owner", func() bool { return len(owner.Assignment()) == 1 })
 	config.SessionTimeout = 2 * time.Second
 	member, err := own.JoinGroup(ctx, config)
-	must(t, err)
+	testkit.Must(t, err)
 	defer member.Close(ctx)
 	url, followed := "file://"+t.TempDir(), make(chan error, 1)
 	go func() {
-		_, err := backup.Run(ctx, own, backup.RunConfig{To: url, Follow: true, Interval: 20 * time.Millisecond, Logger: logger(t)})
+		_, err := backup.Run(ctx, own, backup.RunConfig{To: url, Follow: true, Interval: 20 * time.Millisecond, Logger: testkit.Logger(t)})
 		followed <- err
 	}()
-	eventually(t, "the backup follows", func() bool {
+	testkit.Eventually(t, "the backup follows", func() bool {
 		status, err := backup.ReadStatus(ctx, url)
 		return err == nil && !status.Newest.IsZero()
 	})
 
-	must(t, n.admin.SetPassword(ctx, user, "another "+password))
+	testkit.Must(t, n.admin.SetPassword(ctx, user, "another "+password))
 	wantKind(t, "the backup", <-followed, client.ErrUnauthenticated)
 	ignore := func(context.Context, client.Batch) error { return nil }
 	wantKind(t, "the member", member.Run(ctx, ignore), client.ErrUnauthenticated)
 
 	// The old password works again, so only a member that has given up still fails.
-	must(t, n.admin.SetPassword(ctx, user, password))
+	testkit.Must(t, n.admin.SetPassword(ctx, user, password))
 	wantKind(t, "the member, later", member.Run(ctx, ignore), client.ErrUnauthenticated)
 }
 
 func producerOf(t *testing.T, c *client.Client) *client.Producer {
 	p, err := c.NewProducer(client.ProducerConfig{})
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = p.Close(context.Background()) }) // the tests have seen its failures
 	return p
 }
 
 func TestAChangeIsInForceOnEveryBrokerWhenItReturns(t *testing.T) {
 	t.Parallel()
-	first, ctx := startSecured(t), bounded(t)
+	first, ctx := startSecured(t), testkit.Context(t)
 	nodes := []*secured{first, first.join(t, 2), first.join(t, 3)}
 	user := first.newUser(t)
 	var brokers []api.BrokerServiceClient
@@ -185,7 +186,7 @@ func TestAChangeIsInForceOnEveryBrokerWhenItReturns(t *testing.T) {
 		if !allowed {
 			change = through.Revoke
 		}
-		must(t, change(ctx, user, onCluster(read)))
+		testkit.Must(t, change(ctx, user, onCluster(read)))
 		for i, b := range brokers {
 			if _, err := b.ClusterStatus(ctx, &api.ClusterStatusRequest{}); (err == nil) != allowed {
 				t.Fatalf("round %d, broker %d: %v", round, i+1, err)
@@ -197,7 +198,7 @@ func TestAChangeIsInForceOnEveryBrokerWhenItReturns(t *testing.T) {
 	for i := range 9 {
 		grants.Go(func() error { return nodes[i%len(nodes)].admin.Grant(ctx, user, onTopic(read, fmt.Sprint(i))) })
 	}
-	must(t, grants.Wait())
+	testkit.Must(t, grants.Wait())
 	if users, err := first.admin.ListUsers(ctx); err != nil || len(users[0].ACLs) != 9 {
 		t.Errorf("after 9 grants at once: %v, %v", users, err)
 	}
@@ -205,22 +206,22 @@ func TestAChangeIsInForceOnEveryBrokerWhenItReturns(t *testing.T) {
 
 func TestALateCopyOfAGrantDoesNotUndoARevocation(t *testing.T) {
 	t.Parallel()
-	n, ctx := start(t, broker.Config{}), bounded(t)
+	n, ctx := start(t, broker.Config{}), testkit.Context(t)
 	acls := []*api.Acl{{Permission: api.Permission_PERMISSION_READ, Kind: api.ResourceKind_RESOURCE_KIND_CLUSTER}}
 	create := &api.CreateUserRequest{Name: "ada", Password: password, RequestId: 1}
 	grant, revoke := &api.GrantAclsRequest{User: "ada", Acls: acls, RequestId: 2}, &api.RevokeAclsRequest{User: "ada", Acls: acls, RequestId: 3}
 	for range 2 {
 		_, err := n.CreateUser(ctx, create)
-		must(t, err)
+		testkit.Must(t, err)
 		_, err = n.GrantAcls(ctx, grant)
-		must(t, err)
+		testkit.Must(t, err)
 		_, err = n.RevokeAcls(ctx, revoke)
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	_, err := n.GrantAcls(ctx, grant)
-	must(t, err)
+	testkit.Must(t, err)
 	listed, err := n.ListUsers(ctx, &api.ListUsersRequest{})
-	must(t, err)
+	testkit.Must(t, err)
 	if users := listed.GetUsers(); len(users) != 1 || len(users[0].GetAcls())+len(users[0].GetVerifiers()) > 0 {
 		t.Errorf("the users are %v", users)
 	}
@@ -244,7 +245,7 @@ func (l *transcript) Write(p []byte) (int, error) {
 func TestUsersOutliveARestartAndNoPasswordIsStoredOrLogged(t *testing.T) {
 	t.Parallel()
 	var log transcript
-	ctx, config := bounded(t), broker.Config{Dir: t.TempDir(), Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))}
+	ctx, config := testkit.Context(t), broker.Config{Dir: t.TempDir(), Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))}
 	n := startSecuredWith(t, config)
 	user := n.newUser(t, onTopic(admin, "t"))
 	for _, login := range [][2]string{{password, user}, {user, "not " + password}} { // the first has its fields swapped
@@ -252,20 +253,20 @@ func TestUsersOutliveARestartAndNoPasswordIsStoredOrLogged(t *testing.T) {
 		wantKind(t, "a wrong login", err, client.ErrUnauthenticated)
 	}
 	_, err := n.admin.CreateTopic(ctx, client.TopicSpec{Name: "t"})
-	must(t, err)
-	must(t, n.Close())
+	testkit.Must(t, err)
+	testkit.Must(t, n.Close())
 
 	n = startSecuredWith(t, config)
 	_, err = n.connect(t, user, password).DescribeTopic(ctx, "t")
-	must(t, err)
+	testkit.Must(t, err)
 	hold, err := n.admin.AddHold(ctx, client.HoldSpec{Name: "case", Topic: "t", By: "someone else"})
 	if err != nil || !strings.HasPrefix(hold.PlacedBy, "certificate:") {
 		t.Errorf("the hold was placed by %q, %v", hold.PlacedBy, err)
 	}
-	must(t, n.Close())
+	testkit.Must(t, n.Close())
 
 	kept := map[string][]byte{"the log": log.text}
-	must(t, filepath.WalkDir(config.Dir, func(path string, entry fs.DirEntry, err error) error {
+	testkit.Must(t, filepath.WalkDir(config.Dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			kept[path], err = os.ReadFile(path)
 		}

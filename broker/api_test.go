@@ -12,6 +12,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -37,9 +38,9 @@ func TestAClusterOfThree(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			topic := nodes[0].create(t, strings.NewReplacer(" ", "-", "=", "-").Replace(test.name))
 			var p *api.Partition
-			eventually(t, "the preferred replica leads", func() bool {
-				response, err := nodes[0].Metadata(bounded(t), &api.MetadataRequest{Topics: []string{topic.GetName()}})
-				must(t, err)
+			testkit.Eventually(t, "the preferred replica leads", func() bool {
+				response, err := nodes[0].Metadata(testkit.Context(t), &api.MetadataRequest{Topics: []string{topic.GetName()}})
+				testkit.Must(t, err)
 				p = response.GetTopics()[0].GetPartitions()[0]
 				return p.GetLeader() == p.GetReplicas()[0] && len(p.GetInSync()) == 3
 			})
@@ -94,14 +95,15 @@ func compressedBatch(t *testing.T, topic string, _, other *node) {
 	if one := other.fetch(t, &api.FetchRequest{Topic: topic, Offset: 1, MaxBytes: 1}); len(one.GetRecords()) != 1 || one.GetNextOffset() != 2 {
 		t.Errorf("with room for one record, got %d and next offset %d", len(one.GetRecords()), one.GetNextOffset())
 	}
-	found, err := other.ListOffsets(bounded(t), &api.ListOffsetsRequest{Topic: topic, Clock: api.Clock_CLOCK_EVENT, TimeMs: new(int64(101))})
-	if must(t, err); found.GetPartitions()[0].GetTimeOffset() != 2 {
+	found, err := other.ListOffsets(testkit.Context(t), &api.ListOffsetsRequest{Topic: topic, Clock: api.Clock_CLOCK_EVENT, TimeMs: new(int64(101))})
+	testkit.Must(t, err)
+	if found.GetPartitions()[0].GetTimeOffset() != 2 {
 		t.Errorf("by event time, got %v", found)
 	}
 }
 
 func longPoll(t *testing.T, topic string, leader, other *node) {
-	ctx, woken := bounded(t), make(chan []string, 1)
+	ctx, woken := testkit.Context(t), make(chan []string, 1)
 	go func() {
 		response, _ := other.Fetch(ctx, &api.FetchRequest{Topic: topic, MaxWaitMs: 30_000})
 		woken <- valuesOf(response)
@@ -130,8 +132,8 @@ func ackModes(t *testing.T, topic string, _, other *node) {
 
 func produceStream(t *testing.T, topic string, leader, _ *node) {
 	const count = 100
-	stream, err := leader.ProduceStream(bounded(t))
-	must(t, err)
+	stream, err := leader.ProduceStream(testkit.Context(t))
+	testkit.Must(t, err)
 	// Request i has sequence i. After them come a retry and a gap.
 	var want []string
 	for id := range int32(count + 2) {
@@ -141,15 +143,15 @@ func produceStream(t *testing.T, topic string, leader, _ *node) {
 		} else if id == count {
 			first = count - 5
 		}
-		must(t, stream.Send(&api.ProduceStreamRequest{Id: uint64(id), Produce: &api.ProduceRequest{
+		testkit.Must(t, stream.Send(&api.ProduceStreamRequest{Id: uint64(id), Produce: &api.ProduceRequest{
 			Topic: topic, Records: records(fmt.Sprint(first)), Sequence: &api.Sequence{ProducerId: 7, First: first},
 		}}))
 	}
-	must(t, stream.CloseSend())
+	testkit.Must(t, stream.CloseSend())
 	responses := make([]*api.ProduceStreamResponse, count+2)
 	for range responses {
 		response, err := stream.Recv()
-		must(t, err)
+		testkit.Must(t, err)
 		responses[response.GetId()] = response
 	}
 	for i, response := range responses[:count] {
@@ -168,12 +170,13 @@ func streamCredit(t *testing.T, topic string, leader, _ *node) {
 	for _, value := range []string{"a", "b", "c"} {
 		leader.write(t, topic, value)
 	}
-	stream, err := leader.FetchStream(bounded(t))
-	must(t, err)
+	stream, err := leader.FetchStream(testkit.Context(t))
+	testkit.Must(t, err)
 	expect := func(id uint64, values ...string) int64 {
 		t.Helper()
 		got, err := stream.Recv()
-		if must(t, err); got.GetId() != id || !slices.Equal(valuesOf(got.GetResult()), values) || got.GetCostBytes() <= 0 {
+		testkit.Must(t, err)
+		if got.GetId() != id || !slices.Equal(valuesOf(got.GetResult()), values) || got.GetCostBytes() <= 0 {
 			t.Fatalf("got %v, want %q for subscription %d", got, values, id)
 		}
 		return got.GetCostBytes()
@@ -185,10 +188,10 @@ func streamCredit(t *testing.T, topic string, leader, _ *node) {
 		expect(funded, value)
 	}
 	credit := func(bytes int64) {
-		must(t, stream.Send(&api.FetchStreamRequest{Credit: []*api.Credit{{Id: starved, Bytes: bytes}}}))
+		testkit.Must(t, stream.Send(&api.FetchStreamRequest{Credit: []*api.Credit{{Id: starved, Bytes: bytes}}}))
 	}
 	subscribe := func(id uint64, offset, creditBytes int64) {
-		must(t, stream.Send(&api.FetchStreamRequest{Subscribe: []*api.Subscription{
+		testkit.Must(t, stream.Send(&api.FetchStreamRequest{Subscribe: []*api.Subscription{
 			{Id: id, CreditBytes: creditBytes, Fetch: &api.FetchRequest{Topic: topic, Offset: offset, MaxBytes: 1}},
 		}}))
 	}
@@ -202,22 +205,22 @@ func streamCredit(t *testing.T, topic string, leader, _ *node) {
 	credit(1)
 	expect(starved, "b")
 	fence("f")
-	must(t, stream.Send(&api.FetchStreamRequest{Cancel: []uint64{starved}}))
+	testkit.Must(t, stream.Send(&api.FetchStreamRequest{Cancel: []uint64{starved}}))
 	fence("g")
 	credit(1 << 20)
 	fence("h")
 }
 
 func streamsNeedTheLeader(t *testing.T, topic string, _, other *node) {
-	produces, err := other.ProduceStream(bounded(t))
-	must(t, err)
-	must(t, produces.Send(&api.ProduceStreamRequest{Produce: &api.ProduceRequest{Topic: topic, Records: records("x")}}))
+	produces, err := other.ProduceStream(testkit.Context(t))
+	testkit.Must(t, err)
+	testkit.Must(t, produces.Send(&api.ProduceStreamRequest{Produce: &api.ProduceRequest{Topic: topic, Records: records("x")}}))
 	if got, err := produces.Recv(); got.GetError().GetCode() != errcode.NotLeader {
 		t.Errorf("the produce got %v (%v)", got, err)
 	}
-	fetches, err := other.FetchStream(bounded(t))
-	must(t, err)
-	must(t, fetches.Send(&api.FetchStreamRequest{Subscribe: []*api.Subscription{{Fetch: &api.FetchRequest{Topic: topic}}}}))
+	fetches, err := other.FetchStream(testkit.Context(t))
+	testkit.Must(t, err)
+	testkit.Must(t, fetches.Send(&api.FetchStreamRequest{Subscribe: []*api.Subscription{{Fetch: &api.FetchRequest{Topic: topic}}}}))
 	if got, err := fetches.Recv(); got.GetError().GetCode() != errcode.NotLeader {
 		t.Errorf("the subscription got %v (%v)", got, err)
 	}

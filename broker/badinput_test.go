@@ -17,6 +17,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -62,7 +63,7 @@ func TestABadProduceIsRefusedAndStoresNothing(t *testing.T) {
 		{&request{Topic: "t", Records: x, TopicId: "former"}, errcode.UnknownTopic, "deleted"},
 		{&request{Topic: "missing", Records: x}, errcode.UnknownTopic, `"missing"`},
 	} {
-		_, err := n.Produce(bounded(t), tc.request)
+		_, err := n.Produce(testkit.Context(t), tc.request)
 		expectRefusal(t, err, tc.code, tc.says)
 	}
 	n.produce(t, &api.ProduceRequest{Topic: "t", Records: records("next"), Sequence: sequenced(1, 1)})
@@ -72,12 +73,12 @@ func TestABadProduceIsRefusedAndStoresNothing(t *testing.T) {
 
 func TestABadTopicRequestIsRefusedAndChangesNothing(t *testing.T) {
 	t.Parallel()
-	n, ctx := start(t, broker.Config{}), bounded(t)
+	n, ctx := start(t, broker.Config{}), testkit.Context(t)
 	n.create(t, "t")
 	n.write(t, "t", "a")
 	describe := func() *api.MetadataResponse {
 		response, err := n.Metadata(ctx, &api.MetadataRequest{AllTopics: true})
-		must(t, err)
+		testkit.Must(t, err)
 		return response
 	}
 	before := describe()
@@ -120,12 +121,12 @@ func TestABadTopicRequestIsRefusedAndChangesNothing(t *testing.T) {
 
 func expectNoStart(t *testing.T, config broker.Config, says string) {
 	t.Helper()
-	config.Listen, config.Logger = cmp.Or(config.Listen, anyPort), logger(t)
+	config.Listen, config.Logger = cmp.Or(config.Listen, testkit.AnyPort), testkit.Logger(t)
 	started, err := broker.Start(config)
 	if err == nil {
 		// A cluster that is slow to answer is recognised after the start.
-		err = started.Ready(bounded(t))
-		must(t, started.Close())
+		err = started.Ready(testkit.Context(t))
+		testkit.Must(t, started.Close())
 	}
 	if err == nil || !strings.Contains(err.Error(), says) {
 		t.Errorf("got %v, want an error that says %q", err, says)
@@ -135,7 +136,7 @@ func expectNoStart(t *testing.T, config broker.Config, says string) {
 // contents returns every file under dir.
 func contents(t *testing.T, dir string) map[string]string {
 	files := map[string]string{}
-	must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+	testkit.Must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
@@ -154,10 +155,10 @@ func TestABadStartIsRefusedAndTheDataIsKept(t *testing.T) {
 	expectNoStart(t, broker.Config{Dir: n.dir}, "locked by another broker")
 	expectNoStart(t, broker.Config{Dir: t.TempDir(), ID: 1, Join: n.Addr()}, "broker id 1 is taken")
 	n.write(t, "t", "b")
-	must(t, n.Close())
+	testkit.Must(t, n.Close())
 
-	taken, err := net.Listen("tcp", anyPort)
-	must(t, err)
+	taken, err := net.Listen("tcp", testkit.AnyPort)
+	testkit.Must(t, err)
 	defer taken.Close()
 	for says, config := range map[string]broker.Config{
 		"cannot listen on " + taken.Addr().String(): {Listen: taken.Addr().String()},
@@ -173,16 +174,16 @@ func TestABadStartIsRefusedAndTheDataIsKept(t *testing.T) {
 
 	identity := filepath.Join(n.dir, "node.json")
 	original := contents(t, n.dir)[identity]
-	must(t, os.WriteFile(identity, []byte(strings.Replace(original, `"format": 1`, `"format": 2`, 1)), 0o600))
+	testkit.Must(t, os.WriteFile(identity, []byte(strings.Replace(original, `"format": 1`, `"format": 2`, 1)), 0o600))
 	before := contents(t, n.dir)
 	expectNoStart(t, broker.Config{Dir: n.dir}, "format 2, which is newer")
 	if !maps.Equal(before, contents(t, n.dir)) {
 		t.Error("a directory of a newer format was changed")
 	}
-	must(t, os.WriteFile(identity, []byte(original), 0o600))
+	testkit.Must(t, os.WriteFile(identity, []byte(original), 0o600))
 
 	start(t, broker.Config{Dir: n.dir}).expectLog(t, "t", 0, "a", "b")
-	if theirs, err := stranger.Metadata(bounded(t), &api.MetadataRequest{AllTopics: true}); len(theirs.GetBrokers()) != 1 || len(theirs.GetTopics()) != 0 {
+	if theirs, err := stranger.Metadata(testkit.Context(t), &api.MetadataRequest{AllTopics: true}); len(theirs.GetBrokers()) != 1 || len(theirs.GetTopics()) != 0 {
 		t.Errorf("the other cluster now has %v (%v)", theirs, err)
 	}
 }
@@ -195,9 +196,9 @@ func fromLaterRelease[M proto.Message](m M) M {
 
 func TestAFieldOfALaterReleaseIsKeptOutOfTheLogs(t *testing.T) {
 	t.Parallel()
-	n, ctx := start(t, broker.Config{}), bounded(t)
+	n, ctx := start(t, broker.Config{}), testkit.Context(t)
 	_, err := n.CreateUser(ctx, &api.CreateUserRequest{Name: "ada", Password: password})
-	must(t, err)
+	testkit.Must(t, err)
 	acl := fromLaterRelease(&api.Acl{Permission: api.Permission_PERMISSION_READ, Kind: api.ResourceKind_RESOURCE_KIND_CLUSTER})
 	_, err = n.GrantAcls(ctx, &api.GrantAclsRequest{User: "ada", Acls: []*api.Acl{acl}})
 	expectRefusal(t, err, errcode.Invalid, "field 99 of millpond.v1.Acl")

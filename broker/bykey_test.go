@@ -9,6 +9,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -17,8 +18,8 @@ const keyedPartitions = 4
 func startKeyed(t *testing.T, config map[string]string) *node {
 	t.Parallel()
 	n := start(t, broker.Config{})
-	_, err := n.CreateTopic(bounded(t), &api.CreateTopicRequest{Name: "t", Partitions: keyedPartitions, Config: config})
-	must(t, err)
+	_, err := n.CreateTopic(testkit.Context(t), &api.CreateTopicRequest{Name: "t", Partitions: keyedPartitions, Config: config})
+	testkit.Must(t, err)
 	return n
 }
 
@@ -80,12 +81,12 @@ func TestABadProduceByKeyWritesToNoPartition(t *testing.T) {
 		{&api.ProduceRequest{}, errcode.Invalid, "plain records"},
 	} {
 		tc.request.Topic, tc.request.ByKey = "t", true
-		_, err := n.Produce(bounded(t), tc.request)
+		_, err := n.Produce(testkit.Context(t), tc.request)
 		expectRefusal(t, err, tc.code, tc.says)
 	}
-	stream, err := n.ProduceStream(bounded(t))
-	must(t, err)
-	must(t, stream.Send(&api.ProduceStreamRequest{Produce: &api.ProduceRequest{Topic: "t", ByKey: true, Records: keyed(20)}}))
+	stream, err := n.ProduceStream(testkit.Context(t))
+	testkit.Must(t, err)
+	testkit.Must(t, stream.Send(&api.ProduceStreamRequest{Produce: &api.ProduceRequest{Topic: "t", ByKey: true, Records: keyed(20)}}))
 	if response, err := stream.Recv(); response.GetError().GetCode() != errcode.Invalid {
 		t.Errorf("a stream answered {%v} and %v", response, err)
 	}
@@ -105,13 +106,13 @@ func TestAProduceByKeyThatPartlyFailsSaysWhichRecordsAreMissing(t *testing.T) {
 		}
 	}
 	request := &api.ProduceRequest{Topic: "t", ByKey: true, Records: sent}
-	_, err := n.Produce(bounded(t), request)
+	_, err := n.Produce(testkit.Context(t), request)
 	failed := expectRefusal(t, err, errcode.OutcomeUnknown, fmt.Sprintf("%d were written, %d were not", len(sent)-len(refused), len(refused))).GetRecords()
 	if !slices.Equal(failed.GetRefused(), refused) || len(failed.GetUnknown()) > 0 {
 		t.Errorf("the error lists {%v}, want %v refused", failed, refused)
 	}
 	// With every partition full, nothing is written, and the error has its own code.
-	_, err = n.Produce(bounded(t), request)
+	_, err = n.Produce(testkit.Context(t), request)
 	expectRefusal(t, err, errcode.GroupBehind, `"slow"`)
 	if got := n.valuesByPartition(t); len(slices.Concat(got[:]...)) != 1+len(sent)-len(refused) {
 		t.Errorf("the partitions hold %q", got)

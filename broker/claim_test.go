@@ -5,12 +5,13 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestAFirstStartThatFailsDoesNotClaimTheDirectory(t *testing.T) {
 	t.Parallel()
-	taken, err := net.Listen("tcp", anyPort)
-	must(t, err)
+	taken, err := net.Listen("tcp", testkit.AnyPort)
+	testkit.Must(t, err)
 	defer taken.Close()
 	// The likely cause is a second broker that was given the first one's command line.
 	dir := t.TempDir()

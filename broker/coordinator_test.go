@@ -22,16 +22,16 @@ import (
 // commitBare writes an entry to a log that n leads, with none of what the service does before and after.
 func commitBare[Result proto.Message](t *testing.T, n *Node, group string, command proto.Message) {
 	t.Helper()
-	leader, err := n.member.Load().router.Leader(bounded(t), group)
-	must(t, err)
-	_, err = replication.Commit[Result](bounded(t), leader, command, nil)
-	must(t, err)
+	leader, err := n.member.Load().router.Leader(testkit.Context(t), group)
+	testkit.Must(t, err)
+	_, err = replication.Commit[Result](testkit.Context(t), leader, command, nil)
+	testkit.Must(t, err)
 }
 
 func wantOffsets(t *testing.T, c *client.Client, want ...int64) {
 	t.Helper()
-	offsets, err := c.FetchOffsets(bounded(t), "billing", "orders")
-	must(t, err)
+	offsets, err := c.FetchOffsets(testkit.Context(t), "billing", "orders")
+	testkit.Must(t, err)
 	if !slices.EqualFunc(offsets, want, func(o client.GroupOffset, want int64) bool { return o.Offset == want }) {
 		t.Fatalf("the group has the offsets %v, want %v", offsets, want)
 	}
@@ -39,40 +39,40 @@ func wantOffsets(t *testing.T, c *client.Client, want ...int64) {
 
 func TestNewEntriesWaitForTheLastBrokerToBeUpgraded(t *testing.T) {
 	t.Parallel()
-	ctx, n := bounded(t), start(t, Config{})
+	ctx, n := testkit.Context(t), start(t, Config{})
 	c, svc := connect(t, client.Config{}, n), n.member.Load().service
 	_, err := c.CreateTopic(ctx, client.TopicSpec{Name: "orders"})
-	must(t, err)
-	old := &statepb.Broker{Id: 2, Disk: "old", Address: anyPort, FeatureLevel: 1}
+	testkit.Must(t, err)
+	old := &statepb.Broker{Id: 2, Disk: "old", Address: testkit.AnyPort, FeatureLevel: 1}
 	if err := svc.Register(ctx, old); errcode.CodeOf(err) != errcode.Invalid {
 		t.Fatalf("an older broker joined a cluster that has passed its level: %v", err)
 	}
 	commitBare[*statepb.MetadataResult](t, n, metadata.GroupID, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_Register{Register: old}})
 
-	must(t, c.CommitOffsets(ctx, "billing", client.GroupOffset{Topic: "orders", Offset: 5}))
+	testkit.Must(t, c.CommitOffsets(ctx, "billing", client.GroupOffset{Topic: "orders", Offset: 5}))
 	committedMs := time.Now().UnixMilli()
 	testkit.Until(ctx, t, "the partitions can be told from the commit by their time", func() bool { return time.Now().UnixMilli() > committedMs })
 	_, err = svc.AlterTopic(ctx, &api.AlterTopicRequest{Name: "orders", Partitions: 2})
-	must(t, err)
+	testkit.Must(t, err)
 	wantOffsets(t, c, 5)
 
 	old.FeatureLevel = metadata.FeatureLevel
-	must(t, svc.Register(ctx, old))
+	testkit.Must(t, svc.Register(ctx, old))
 	wantOffsets(t, c, 5, 0)
 }
 
 func TestFetchOffsetsShowsACommittedTransactionBeforeItsMarker(t *testing.T) {
 	t.Parallel()
-	ctx, n := bounded(t), start(t, Config{})
+	ctx, n := testkit.Context(t), start(t, Config{})
 	c, svc := connect(t, client.Config{}, n), n.member.Load().service
 	_, err := c.CreateTopic(ctx, client.TopicSpec{Name: "orders"})
-	must(t, err)
-	must(t, c.CommitOffsets(ctx, "billing", client.GroupOffset{Topic: "orders", Offset: 5}))
+	testkit.Must(t, err)
+	testkit.Must(t, c.CommitOffsets(ctx, "billing", client.GroupOffset{Topic: "orders", Offset: 5}))
 	begun, err := svc.InitTransactions(ctx, &api.InitTransactionsRequest{TransactionalId: "x", Holder: 1})
-	must(t, err)
+	testkit.Must(t, err)
 	txn := begun.GetNext()
 	_, err = svc.CommitOffsets(ctx, &api.CommitOffsetsRequest{Group: "billing", Transaction: txn, Offsets: []*api.GroupOffset{{Topic: "orders", Offset: 9}}})
-	must(t, err)
+	testkit.Must(t, err)
 	wantOffsets(t, c, 5)
 
 	// The decision alone is what a producer is told of when the markers are slow.
@@ -84,10 +84,10 @@ func TestFetchOffsetsShowsACommittedTransactionBeforeItsMarker(t *testing.T) {
 
 func TestAKafkaCommitThatMovesBackFailsUntilItsOwnPartitionAnswers(t *testing.T) {
 	t.Parallel()
-	ctx, n := bounded(t), start(t, Config{})
+	ctx, n := testkit.Context(t), start(t, Config{})
 	svc := n.member.Load().service
-	absent := &statepb.Broker{Id: 2, Disk: "absent", Address: anyPort, FeatureLevel: metadata.FeatureLevel}
-	must(t, svc.Register(ctx, absent))
+	absent := &statepb.Broker{Id: 2, Disk: "absent", Address: testkit.AnyPort, FeatureLevel: metadata.FeatureLevel}
+	testkit.Must(t, svc.Register(ctx, absent))
 	commitBare[*statepb.MetadataResult](t, n, metadata.GroupID, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: &statepb.CreateTopic{
 		Name: "orders", Id: "00000000-0000-4000-8000-000000000001", Partitions: 2, ReplicationFactor: 1, Config: map[string]string{"protect.groups": "billing"},
 	}}})
@@ -113,7 +113,7 @@ func TestAKafkaCommitThatMovesBackFailsUntilItsOwnPartitionAnswers(t *testing.T)
 		offsets, err := svc.KafkaOffsets(ctx, "billing", nil, true)
 		return err == nil && offsets[service.NamedPartition{Topic: "orders", Partition: offline}].Offset == 1
 	})
-	must(t, commit(ctx, online, 7))
+	testkit.Must(t, commit(ctx, online, 7))
 	if moveBack() == nil {
 		t.Fatal("after another member's commit, the retry passed without the partition's answer")
 	}

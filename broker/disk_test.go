@@ -2,19 +2,19 @@ package broker_test
 
 import (
 	"errors"
-	"log/slog"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestABrokerThatCannotSyncItsDirectoryStartsOnlyOnceItCan(t *testing.T) {
 	t.Parallel()
 	dir, disk := t.TempDir(), faultfs.New(1)
-	config, environment := broker.Config{Dir: dir, Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)}, broker.Environment{FS: disk}
+	config, environment := broker.Config{Dir: dir, Listen: "127.0.0.1:0", Logger: testkit.Quiet}, broker.Environment{FS: disk}
 	disk.FailWhen(func(op faultfs.Op, path string) error {
 		if op == faultfs.OpSyncDir && path == dir {
 			return syscall.EIO
@@ -27,10 +27,6 @@ func TestABrokerThatCannotSyncItsDirectoryStartsOnlyOnceItCan(t *testing.T) {
 
 	disk.FailWhen(nil)
 	started, err := broker.StartIn(environment, config)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := errors.Join(started.Ready(t.Context()), started.Close()); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
+	testkit.Must(t, errors.Join(started.Ready(t.Context()), started.Close()))
 }

@@ -2,14 +2,11 @@ package broker_test
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
@@ -28,26 +25,6 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-const (
-	anyPort   = "127.0.0.1:0"
-	waitLimit = 30 * time.Second
-)
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-var eventually = testkit.Within(waitLimit).Until
-
 // node is an embedded broker and a plain gRPC client of it.
 type node struct {
 	*broker.Node
@@ -56,19 +33,17 @@ type node struct {
 	dir  string
 }
 
-func logger(t *testing.T) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }
-
 // launch starts a node on a free port, in a new directory unless config names one.
 func launch(t *testing.T, config broker.Config) *node {
 	t.Helper()
-	if config.Listen, config.Logger = anyPort, cmp.Or(config.Logger, logger(t)); config.Dir == "" {
+	if config.Listen, config.Logger = testkit.AnyPort, cmp.Or(config.Logger, testkit.Logger(t)); config.Dir == "" {
 		config.Dir = t.TempDir()
 	}
 	started, err := broker.Start(config)
-	must(t, err)
-	t.Cleanup(func() { must(t, started.Close()) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, started.Close()) })
 	conn, err := grpc.NewClient(started.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return &node{started, api.NewBrokerServiceClient(conn), conn, config.Dir}
 }
@@ -76,7 +51,7 @@ func launch(t *testing.T, config broker.Config) *node {
 func start(t *testing.T, config broker.Config) *node {
 	t.Helper()
 	n := launch(t, config)
-	must(t, n.Ready(bounded(t)))
+	testkit.Must(t, n.Ready(testkit.Context(t)))
 	return n
 }
 
@@ -88,8 +63,8 @@ func (n *node) create(t *testing.T, name string, settings ...string) *api.Topic 
 		key, value, _ := strings.Cut(setting, "=")
 		request.Config[key] = value
 	}
-	response, err := n.CreateTopic(bounded(t), request)
-	must(t, err)
+	response, err := n.CreateTopic(testkit.Context(t), request)
+	testkit.Must(t, err)
 	return response.GetTopic()
 }
 
@@ -109,8 +84,8 @@ func valuesOf(response *api.FetchResponse) (values []string) {
 
 func (n *node) produce(t *testing.T, request *api.ProduceRequest) *api.ProduceResponse {
 	t.Helper()
-	response, err := n.Produce(bounded(t), request)
-	must(t, err)
+	response, err := n.Produce(testkit.Context(t), request)
+	testkit.Must(t, err)
 	return response
 }
 
@@ -121,8 +96,8 @@ func (n *node) write(t *testing.T, topic string, values ...string) *api.ProduceR
 
 func (n *node) fetch(t *testing.T, request *api.FetchRequest) *api.FetchResponse {
 	t.Helper()
-	response, err := n.Fetch(bounded(t), request)
-	must(t, err)
+	response, err := n.Fetch(testkit.Context(t), request)
+	testkit.Must(t, err)
 	return response
 }
 
@@ -142,9 +117,9 @@ func (n *node) expectLog(t *testing.T, topic string, offset int64, want ...strin
 
 func (n *node) offsets(t *testing.T, topic string) *api.PartitionOffsets {
 	t.Helper()
-	response, err := n.ListOffsets(bounded(t), &api.ListOffsetsRequest{Topic: topic})
-	must(t, err)
-	must(t, errcode.FromProto(response.GetPartitions()[0].GetError()))
+	response, err := n.ListOffsets(testkit.Context(t), &api.ListOffsetsRequest{Topic: topic})
+	testkit.Must(t, err)
+	testkit.Must(t, errcode.FromProto(response.GetPartitions()[0].GetError()))
 	return response.GetPartitions()[0]
 }
 

@@ -11,34 +11,35 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 func TestANodeIsHealthyOnlyInACluster(t *testing.T) {
 	t.Parallel()
-	silent, err := net.Listen("tcp", anyPort)
-	must(t, err)
+	silent, err := net.Listen("tcp", testkit.AnyPort)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = silent.Close() })
 	waiting := launch(t, broker.Config{ID: 2, Join: silent.Addr().String()})
 	for n, want := range map[*node]string{start(t, broker.Config{}): "SERVING", waiting: "NOT_SERVING"} {
-		got, err := grpc_health_v1.NewHealthClient(n.conn).Check(bounded(t), &grpc_health_v1.HealthCheckRequest{})
+		got, err := grpc_health_v1.NewHealthClient(n.conn).Check(testkit.Context(t), &grpc_health_v1.HealthCheckRequest{})
 		if err != nil || got.GetStatus().String() != want {
 			t.Errorf("got %v (%v), want %s", got, err, want)
 		}
 	}
-	_, err = waiting.Metadata(bounded(t), &api.MetadataRequest{})
+	_, err = waiting.Metadata(testkit.Context(t), &api.MetadataRequest{})
 	expectRefusal(t, err, errcode.Unavailable, "not in a cluster yet")
 }
 
 func TestReflectionDescribesTheAPI(t *testing.T) {
 	t.Parallel()
-	stream, err := reflection.NewServerReflectionClient(start(t, broker.Config{}).conn).ServerReflectionInfo(bounded(t))
-	must(t, err)
-	must(t, stream.Send(&reflection.ServerReflectionRequest{
+	stream, err := reflection.NewServerReflectionClient(start(t, broker.Config{}).conn).ServerReflectionInfo(testkit.Context(t))
+	testkit.Must(t, err)
+	testkit.Must(t, stream.Send(&reflection.ServerReflectionRequest{
 		MessageRequest: &reflection.ServerReflectionRequest_FileContainingSymbol{FileContainingSymbol: "millpond.v1.BrokerService"},
 	}))
 	response, err := stream.Recv()
-	must(t, err)
+	testkit.Must(t, err)
 	described := fmt.Sprintf("%s", response.GetFileDescriptorResponse().GetFileDescriptorProto())
 	for _, name := range []string{"ProduceStream", "event_time_ms", "ERROR_CODE_NOT_LEADER"} {
 		if !strings.Contains(described, name) {
@@ -49,7 +50,7 @@ func TestReflectionDescribesTheAPI(t *testing.T) {
 
 func TestARestartKeepsRecordsTrimsProducersAndGroupOffsets(t *testing.T) {
 	t.Parallel()
-	n, ctx := start(t, broker.Config{ID: 4}), bounded(t)
+	n, ctx := start(t, broker.Config{ID: 4}), testkit.Context(t)
 	n.create(t, "t", "segment.bytes=4KiB")
 	first := &api.ProduceRequest{Topic: "t", Records: records("a", "b"), Sequence: &api.Sequence{ProducerId: 7}}
 	n.produce(t, first)
@@ -59,10 +60,10 @@ func TestARestartKeepsRecordsTrimsProducersAndGroupOffsets(t *testing.T) {
 		n.write(t, "t", values[i])
 	}
 	_, err := n.TrimPartition(ctx, &api.TrimPartitionRequest{Topic: "t", BeforeOffset: 12})
-	must(t, err)
+	testkit.Must(t, err)
 	_, err = n.CommitOffsets(ctx, &api.CommitOffsetsRequest{Group: "g", Offsets: []*api.GroupOffset{{Topic: "t", Offset: 15}}})
-	must(t, err)
-	must(t, n.Close())
+	testkit.Must(t, err)
+	testkit.Must(t, n.Close())
 	if <-n.Done(); n.Err() != nil {
 		t.Errorf("a closed node reports %v", n.Err())
 	}
@@ -78,7 +79,8 @@ func TestARestartKeepsRecordsTrimsProducersAndGroupOffsets(t *testing.T) {
 		t.Errorf("the range is %v", r)
 	}
 	committed, err := n.FetchOffsets(ctx, &api.FetchOffsetsRequest{Group: "g"})
-	if must(t, err); len(committed.GetOffsets()) != 1 || committed.GetOffsets()[0].GetOffset() != 15 {
+	testkit.Must(t, err)
+	if len(committed.GetOffsets()) != 1 || committed.GetOffsets()[0].GetOffset() != 15 {
 		t.Errorf("the group has %v", committed)
 	}
 }
@@ -101,8 +103,8 @@ func filled(t *testing.T, settings ...string) (n *node, topic *api.Topic, values
 }
 
 func (n *node) alter(t *testing.T, key, value string, dryRun bool) int64 {
-	response, err := n.AlterTopic(bounded(t), &api.AlterTopicRequest{Name: "t", Config: map[string]string{key: value}, DryRun: dryRun})
-	must(t, err)
+	response, err := n.AlterTopic(testkit.Context(t), &api.AlterTopicRequest{Name: "t", Config: map[string]string{key: value}, DryRun: dryRun})
+	testkit.Must(t, err)
 	return response.GetRecordsExpiring()
 }
 
@@ -112,7 +114,7 @@ func TestRetentionByBytesKeepsTheNewestAndFreesTheRest(t *testing.T) {
 		t.Errorf("the dry run counts %d records", expiring)
 	}
 	n.alter(t, "retention.bytes", fmt.Sprint(10*valueBytes), false)
-	eventually(t, "the disk is freed", func() bool { return n.diskBytes(topic) < 16*valueBytes })
+	testkit.Eventually(t, "the disk is freed", func() bool { return n.diskBytes(topic) < 16*valueBytes })
 	if got := n.offsets(t, "t"); got.GetStartOffset() != 40 {
 		t.Errorf("the offsets are %v", got)
 	}
@@ -125,9 +127,9 @@ func TestRetentionByTimeFreesEvenTheActiveSegment(t *testing.T) {
 		t.Errorf("an hour's retention would remove %d new records", expiring)
 	}
 	n.alter(t, "retention.ms", "100", false)
-	eventually(t, "the disk is freed", func() bool { return n.diskBytes(topic) < valueBytes })
+	testkit.Eventually(t, "the disk is freed", func() bool { return n.diskBytes(topic) < valueBytes })
 	n.alter(t, "retention.ms", "", false)
-	must(t, n.Close())
+	testkit.Must(t, n.Close())
 
 	n = start(t, broker.Config{Dir: n.dir})
 	if got := n.write(t, "t", "next"); got.GetOffset() != 50 {
@@ -138,10 +140,10 @@ func TestRetentionByTimeFreesEvenTheActiveSegment(t *testing.T) {
 
 func TestDeletingATopicFreesItsDiskAndItsName(t *testing.T) {
 	n, topic, _ := filled(t)
-	_, err := n.DeleteTopic(bounded(t), &api.DeleteTopicRequest{Name: "t"})
-	must(t, err)
+	_, err := n.DeleteTopic(testkit.Context(t), &api.DeleteTopicRequest{Name: "t"})
+	testkit.Must(t, err)
 	n.create(t, "t")
 	n.write(t, "t", "new")
 	n.expectLog(t, "t", 0, "new")
-	eventually(t, "the disk is freed", func() bool { return n.diskBytes(topic) == 0 })
+	testkit.Eventually(t, "the disk is freed", func() bool { return n.diskBytes(topic) == 0 })
 }

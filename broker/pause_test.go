@@ -8,16 +8,17 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 func TestAPauseIsRefusedWhileABrokerThatWouldIgnoreItRuns(t *testing.T) {
 	t.Parallel()
-	ctx, n := bounded(t), start(t, Config{})
+	ctx, n := testkit.Context(t), start(t, Config{})
 	svc := n.member.Load().service
 	paused := map[string]string{"cleanup.paused": "true"}
 	_, err := svc.CreateTopic(ctx, &api.CreateTopicRequest{Name: "t", Config: paused})
-	must(t, err)
+	testkit.Must(t, err)
 
 	old := proto.CloneOf(svc.Metadata.View().Brokers()[0])
 	old.FeatureLevel = 1

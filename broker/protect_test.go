@@ -5,14 +5,15 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestARefusalToDeleteAProtectedGroupNamesOnlyTopicsThatTheUserMaySee(t *testing.T) {
 	t.Parallel()
-	n, ctx := startSecured(t), bounded(t)
+	n, ctx := startSecured(t), testkit.Context(t)
 	for _, name := range []string{"open", "secret"} {
 		_, err := n.admin.CreateTopic(ctx, client.TopicSpec{Name: name, Config: map[string]string{"protect.groups": "g"}})
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	admin := onGroup(client.PermissionAdmin, "g")
 	for want, acls := range map[string][]client.ACL{

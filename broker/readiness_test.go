@@ -12,9 +12,9 @@ import (
 func TestABrokerWhoseMetadataHasStoppedIsNotReady(t *testing.T) {
 	t.Parallel()
 	n := start(t, Config{})
-	must(t, n.readiness())
+	testkit.Must(t, n.readiness())
 	// A replica stops at a command of a kind that it does not know.
-	ctx := bounded(t)
+	ctx := testkit.Context(t)
 	if _, err := deliver(ctx, n.member.Load().router, metadata.GroupID, &statepb.MetadataCommand{}); err == nil {
 		t.Fatal("an empty command was applied")
 	}

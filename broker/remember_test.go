@@ -1,11 +1,11 @@
 package broker_test
 
 import (
-	"log/slog"
 	"strings"
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 	"github.com/millpond-log/millpond/internal/tools/offline"
 )
@@ -13,14 +13,14 @@ import (
 func TestADirectoryThatHasRunSecuredOpensWithoutTLSOnlyIfInsecure(t *testing.T) {
 	t.Parallel()
 	certs := certstest.New(t)
-	open := broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)}
+	open := broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: testkit.Quiet}
 	secured, insecure := open, open
 	secured.TLSCA, secured.TLSCert, secured.TLSKey, insecure.Insecure = certs.CA, certs.BrokerCert, certs.BrokerKey, true
 	run := func(config broker.Config) error {
 		n, err := broker.Start(config)
 		if err == nil {
-			must(t, n.Ready(bounded(t)))
-			must(t, n.Close())
+			testkit.Must(t, n.Ready(testkit.Context(t)))
+			testkit.Must(t, n.Close())
 		}
 		return err
 	}
@@ -36,13 +36,13 @@ func TestADirectoryThatHasRunSecuredOpensWithoutTLSOnlyIfInsecure(t *testing.T) 
 	if run(mistaken) == nil {
 		t.Fatal("a broker started without its key")
 	}
-	must(t, run(open))
-	must(t, run(secured))
+	testkit.Must(t, run(open))
+	testkit.Must(t, run(secured))
 	wantRefusal("a secured run")
-	must(t, run(insecure))
+	testkit.Must(t, run(insecure))
 	wantRefusal("an insecure run")
 	_, err := offline.Recover(open.Dir)
-	must(t, err)
+	testkit.Must(t, err)
 	wantRefusal("a recovery")
-	must(t, run(secured))
+	testkit.Must(t, run(secured))
 }

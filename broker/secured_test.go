@@ -13,6 +13,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 )
 
@@ -67,9 +68,9 @@ func startUnder(t *testing.T, certs *certstest.Set, config broker.Config) *secur
 func (n *secured) newUser(t *testing.T, acls ...client.ACL) string {
 	t.Helper()
 	name := fmt.Sprint("user", usersMade.Add(1))
-	must(t, n.admin.CreateUser(bounded(t), name, password))
+	testkit.Must(t, n.admin.CreateUser(testkit.Context(t), name, password))
 	if len(acls) > 0 {
-		must(t, n.admin.Grant(bounded(t), name, acls...))
+		testkit.Must(t, n.admin.Grant(testkit.Context(t), name, acls...))
 	}
 	return name
 }
@@ -81,8 +82,8 @@ func (n *secured) connect(t *testing.T, user, password string) *client.Client {
 func (n *secured) clientWith(t *testing.T, config client.Config) *client.Client {
 	config.Brokers = []string{n.Addr()}
 	c, err := client.New(config)
-	must(t, err)
-	t.Cleanup(func() { must(t, c.Close()) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, c.Close()) })
 	return c
 }
 
@@ -95,7 +96,7 @@ func (n *secured) dialAdmin(t *testing.T) *grpc.ClientConn { return n.dialWith(t
 
 func (n *secured) dialWith(t *testing.T, config *tls.Config, options ...grpc.DialOption) *grpc.ClientConn {
 	conn, err := grpc.NewClient(n.Addr(), append(options, grpc.WithTransportCredentials(credentials.NewTLS(config)))...)
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return conn
 }

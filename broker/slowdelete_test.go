@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"log/slog"
 	"testing"
 	"time"
 
@@ -53,15 +52,15 @@ func delayDeletes(n *Node, resume <-chan struct{}) (waiting <-chan *statepb.Dele
 // No backup has such a record and no gap reports it, so a restore to its time must not have the topic.
 func TestARecordWrittenWhileADeleteIsDelayedComesAfterTheDeletion(t *testing.T) {
 	t.Parallel()
-	ctx, leader, resume := bounded(t), start(t, Config{}), make(chan struct{})
+	ctx, leader, resume := testkit.Context(t), start(t, Config{}), make(chan struct{})
 	waiting := delayDeletes(leader, resume)
 	c := connect(t, client.Config{}, leader)
 	_, err := c.CreateTopic(ctx, client.TopicSpec{Name: "orders"})
-	must(t, err)
+	testkit.Must(t, err)
 	early := produce(t, leader, "orders", "copied")
-	run := backup.RunConfig{To: "file://" + t.TempDir(), Logger: slog.New(slog.DiscardHandler)}
+	run := backup.RunConfig{To: "file://" + t.TempDir(), Logger: testkit.Quiet}
 	_, err = backup.Run(ctx, c, run)
-	must(t, err)
+	testkit.Must(t, err)
 
 	asked, deleted := start(t, Config{ID: 2, Join: leader.Addr()}), make(chan error, 1)
 	go func() {
@@ -77,17 +76,17 @@ func TestARecordWrittenWhileADeleteIsDelayedComesAfterTheDeletion(t *testing.T) 
 	}
 	late := produce(t, leader, "orders", "never copied")
 	close(resume)
-	must(t, <-deleted)
+	testkit.Must(t, <-deleted)
 	_, err = backup.Run(ctx, c, run)
-	must(t, err)
+	testkit.Must(t, err)
 
 	target := connect(t, client.Config{}, start(t, Config{}))
 	topicsAsOf := func(written *api.ProduceResponse) int {
 		t.Helper()
 		_, err := backup.Restore(ctx, target, backup.RestoreConfig{From: run.To, ToTime: time.UnixMilli(written.GetAppendTimeMs())})
-		must(t, err)
+		testkit.Must(t, err)
 		topics, err := target.ListTopics(ctx)
-		must(t, err)
+		testkit.Must(t, err)
 		return len(topics)
 	}
 	if topicsAsOf(late) != 0 {

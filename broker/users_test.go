@@ -36,7 +36,7 @@ func seesMetadataLeader(n *Node) bool {
 
 func TestABrokerThatMayBeBehindCallsNoLoginWrong(t *testing.T) {
 	t.Parallel()
-	ctx, certs := bounded(t), certstest.New(t)
+	ctx, certs := testkit.Context(t), certstest.New(t)
 	peers := map[int]string{1: testkit.ReserveAddr(t), 2: testkit.ReserveAddr(t), 3: testkit.ReserveAddr(t)}
 	founder := func(id int) *Node {
 		return launch(t, Config{ID: id, Peers: peers, TLSCA: certs.CA, TLSCert: certs.BrokerCert, TLSKey: certs.BrokerKey})
@@ -47,13 +47,13 @@ func TestABrokerThatMayBeBehindCallsNoLoginWrong(t *testing.T) {
 	}
 	nodes = append(nodes, founder(2), founder(3))
 	for _, n := range nodes {
-		must(t, n.Ready(ctx))
+		testkit.Must(t, n.Ready(ctx))
 	}
 	admin := connect(t, client.Config{TLS: certs.Admin()}, nodes[0])
-	must(t, admin.CreateUser(ctx, "ann", password))
+	testkit.Must(t, admin.CreateUser(ctx, "ann", password))
 	// A node that has opened this topic has acted on the last change, and leaves its metadata replica alone.
 	last, err := admin.CreateTopic(ctx, client.TopicSpec{Name: "last", ReplicationFactor: 3})
-	must(t, err)
+	testkit.Must(t, err)
 
 	guess := func(n *Node) error {
 		_, err := n.guard.Password(ctx, "127.0.0.1:1", "ann", "not the right password")
@@ -80,7 +80,7 @@ func TestABrokerThatMayBeBehindCallsNoLoginWrong(t *testing.T) {
 	host.Stop(metadata.GroupID)
 	wantDoubt(broken, "with no replica of the metadata")
 	_, err = host.Open(replication.Spec{ID: metadata.GroupID, Storage: unreadable{}, Machine: metadata.NewMachine()}, statemachine.Placement{})
-	must(t, err)
+	testkit.Must(t, err)
 	wantDoubt(broken, "with a replica that cannot be opened")
 
 	if leadsMetadata(others[0]) {

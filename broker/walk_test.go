@@ -19,6 +19,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -143,17 +144,17 @@ func TestEveryMethodRefusesWhoeverIsNotEntitled(t *testing.T) {
 }
 
 func closedMethods(t *testing.T, conn *grpc.ClientConn) (methods []protoreflect.MethodDescriptor) {
-	stream, err := reflection.NewServerReflectionClient(conn).ServerReflectionInfo(bounded(t))
-	must(t, err)
-	must(t, stream.Send(&reflection.ServerReflectionRequest{MessageRequest: &reflection.ServerReflectionRequest_ListServices{}}))
+	stream, err := reflection.NewServerReflectionClient(conn).ServerReflectionInfo(testkit.Context(t))
+	testkit.Must(t, err)
+	testkit.Must(t, stream.Send(&reflection.ServerReflectionRequest{MessageRequest: &reflection.ServerReflectionRequest_ListServices{}}))
 	listed, err := stream.Recv()
-	must(t, err)
+	testkit.Must(t, err)
 	for _, service := range listed.GetListServicesResponse().GetService() {
 		if slices.Contains(openServices, service.GetName()) {
 			continue
 		}
 		found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(service.GetName()))
-		must(t, err)
+		testkit.Must(t, err)
 		all := found.(protoreflect.ServiceDescriptor).Methods()
 		for i := range all.Len() {
 			methods = append(methods, all.Get(i))
@@ -166,14 +167,14 @@ func closedMethods(t *testing.T, conn *grpc.ClientConn) (methods []protoreflect.
 func refusalOf(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDescriptor, request proto.Message) codes.Code {
 	t.Helper()
 	desc := &grpc.StreamDesc{ClientStreams: method.IsStreamingClient(), ServerStreams: method.IsStreamingServer()}
-	stream, err := conn.NewStream(bounded(t), desc, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
-	must(t, err)
+	stream, err := conn.NewStream(testkit.Context(t), desc, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
+	testkit.Must(t, err)
 	if err := stream.SendMsg(request); !errors.Is(err, io.EOF) { // RecvMsg has the reason for that
-		must(t, err)
+		testkit.Must(t, err)
 	}
-	must(t, stream.CloseSend())
+	testkit.Must(t, stream.CloseSend())
 	kind, err := protoregistry.GlobalTypes.FindMessageByName(method.Output().FullName())
-	must(t, err)
+	testkit.Must(t, err)
 	response := kind.New().Interface()
 	err = stream.RecvMsg(response)
 	if inBand, ok := response.(interface{ GetError() *api.Error }); ok && inBand.GetError().GetCode() == errcode.Denied {

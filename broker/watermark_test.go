@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -26,7 +27,7 @@ func TestPlainFetchesCarryTheWatermarkOfEachRecordAndOfTheirEnd(t *testing.T) {
 	n.produce(t, &api.ProduceRequest{Topic: "t", Records: timed(20, 10, tooFarMs, 30), Sequence: &api.Sequence{ProducerId: 1}})
 	// A retry is known by its sequence, and neither it nor a refused batch counts.
 	n.produce(t, &api.ProduceRequest{Topic: "t", Records: timed(91, 92, 93, 94), Sequence: &api.Sequence{ProducerId: 1}})
-	if _, err := n.Produce(bounded(t), &api.ProduceRequest{Topic: "t", Records: timed(95), Sequence: &api.Sequence{ProducerId: 1, First: 9}}); err == nil {
+	if _, err := n.Produce(testkit.Context(t), &api.ProduceRequest{Topic: "t", Records: timed(95), Sequence: &api.Sequence{ProducerId: 1, First: 9}}); err == nil {
 		t.Fatal("a batch out of sequence was stored")
 	}
 	n.produce(t, &api.ProduceRequest{Topic: "t", Records: timed(25, 40)})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"reflect"
 	"slices"
 	"strconv"
@@ -25,48 +24,40 @@ type cluster struct {
 	nodes map[int32]*broker.Node
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func startCluster(t testing.TB, size int) *cluster {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	t.Cleanup(cancel)
+	ctx := testkit.ContextFor(t, time.Minute)
 	peers := map[int]string{}
 	for id := 1; id <= size; id++ {
 		peers[id] = testkit.ReserveAddr(t)
 	}
 	c := &cluster{t: t, ctx: ctx, nodes: map[int32]*broker.Node{}}
 	for i := range size {
-		node, err := broker.Start(broker.Config{ID: i + 1, Dir: t.TempDir(), Peers: peers, Logger: slog.New(slog.DiscardHandler)})
-		check(t, err)
+		node, err := broker.Start(broker.Config{ID: i + 1, Dir: t.TempDir(), Peers: peers, Logger: testkit.Quiet})
+		testkit.Must(t, err)
 		c.nodes[int32(i+1)] = node
 		t.Cleanup(func() { c.stop(int32(i + 1)) })
 	}
 	for _, node := range c.nodes {
-		check(t, node.Ready(ctx))
+		testkit.Must(t, node.Ready(ctx))
 	}
 	var err error
 	c.Client, err = client.New(client.Config{Brokers: []string{peers[1]}})
-	check(t, err)
-	t.Cleanup(func() { check(t, c.Close()) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, c.Close()) })
 	return c
 }
 
 func (c *cluster) stop(id int32) {
 	if node := c.nodes[id]; node != nil {
 		delete(c.nodes, id)
-		check(c.t, node.Close())
+		testkit.Must(c.t, node.Close())
 	}
 }
 
 func (c *cluster) create(name string, partitions int32) client.Topic {
 	c.t.Helper()
 	topic, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: name, Partitions: partitions})
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	return topic
 }
 
@@ -74,13 +65,13 @@ func (c *cluster) create(name string, partitions int32) client.Topic {
 func (c *cluster) send(records ...client.Record) (positions []client.Position) {
 	c.t.Helper()
 	p, err := c.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	for _, r := range records {
 		pos, err := p.Send(c.ctx, r)
-		check(c.t, err)
+		testkit.Must(c.t, err)
 		positions = append(positions, pos)
 	}
-	check(c.t, p.Close(c.ctx))
+	testkit.Must(c.t, p.Close(c.ctx))
 	return positions
 }
 
@@ -125,18 +116,18 @@ func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
 	var want []client.Record
 	for _, compression := range []client.Compression{client.NoCompression, client.Gzip, client.Snappy, client.LZ4, client.Zstd} {
 		p, err := c.NewProducer(client.ProducerConfig{Compression: compression})
-		check(t, err)
+		testkit.Must(t, err)
 		for _, r := range records {
 			r.Topic, r.EventTime = "t", at
 			pos, err := p.Send(c.ctx, r)
-			check(t, err)
+			testkit.Must(t, err)
 			r.Offset, r.AppendTime, r.Watermark = pos.Offset, pos.AppendTime, at
 			want = append(want, r)
 		}
-		check(t, p.Close(c.ctx))
+		testkit.Must(t, p.Close(c.ctx))
 	}
 	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t", StopAtEnd: true}) {
-		check(t, err)
+		testkit.Must(t, err)
 		if !reflect.DeepEqual(r, want[0]) {
 			t.Fatalf("offset %d, appended at %v, differs from offset %d at %v", r.Offset, r.AppendTime, want[0].Offset, want[0].AppendTime)
 		}
@@ -152,17 +143,17 @@ func TestWeakAcksDeliverInOrderWithoutOffsets(t *testing.T) {
 	c.create("t", 1)
 	for acks, text := range []string{client.AcksLeader: "abc", client.AcksNone: "def"} {
 		p, err := c.NewProducer(client.ProducerConfig{Acks: client.Acks(acks)})
-		check(t, err)
+		testkit.Must(t, err)
 		for _, r := range letters("t", 0, text) {
 			if pos, err := p.Send(c.ctx, r); err != nil || pos.Offset != -1 {
 				t.Fatalf("got %+v, %v", pos, err)
 			}
 		}
-		check(t, p.Close(c.ctx))
+		testkit.Must(t, p.Close(c.ctx))
 	}
 	var got []byte
 	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t"}) {
-		check(t, err)
+		testkit.Must(t, err)
 		if got = append(got, r.Value...); len(got) == 6 {
 			break
 		}
@@ -224,7 +215,7 @@ func TestStopAtEndIgnoresLaterRecordsAndATailFindsNewPartitions(t *testing.T) {
 		c.send(letters("t", 0, "b")...)
 	}
 	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t", From: client.Last(1)}) {
-		check(t, err)
+		testkit.Must(t, err)
 		if r.Partition == 1 {
 			if string(r.Value) != "c" {
 				t.Errorf("the new partition began at %q", r.Value)
@@ -232,7 +223,7 @@ func TestStopAtEndIgnoresLaterRecordsAndATailFindsNewPartitions(t *testing.T) {
 			break
 		}
 		_, err = c.AlterTopic(c.ctx, client.TopicChange{Name: "t", Partitions: 2})
-		check(t, err)
+		testkit.Must(t, err)
 		c.send(letters("t", 1, "cd")...)
 	}
 }
@@ -243,8 +234,8 @@ func TestAGroupResumesFromItsCommitAndIsToldWhatWasTrimmed(t *testing.T) {
 	c.send(letters("t", 0, "ab")...)
 	cfg := client.ReadConfig{Topic: "t", Group: "g", StopAtEnd: true}
 	for batch, err := range c.ReadBatches(c.ctx, cfg) {
-		check(t, err)
-		check(t, c.CommitOffsets(c.ctx, "g", batch.Next))
+		testkit.Must(t, err)
+		testkit.Must(t, c.CommitOffsets(c.ctx, "g", batch.Next))
 	}
 	c.send(slices.Concat(letters("t", 0, "cde"), letters("t", 1, "f"))...)
 	c.wantRead(cfg, "cdef")
@@ -279,7 +270,7 @@ func TestAGroupResumesFromItsCommitAndIsToldWhatWasTrimmed(t *testing.T) {
 	if err := c.CommitOffsets(c.ctx, "g", client.GroupOffset{Topic: "t", Partition: 9}); !errors.Is(err, client.ErrUnknownPartition) {
 		t.Errorf("a commit to a missing partition: %v", err)
 	}
-	check(t, c.DeleteGroup(c.ctx, "g"))
+	testkit.Must(t, c.DeleteGroup(c.ctx, "g"))
 	if _, err := c.DescribeGroup(c.ctx, "g"); !errors.Is(err, client.ErrUnknownGroup) {
 		t.Errorf("after the delete: %v", err)
 	}
@@ -304,9 +295,9 @@ func TestTopicsAreAdministered(t *testing.T) {
 	for _, dryRun := range []bool{true, false} {
 		change.DryRun = dryRun
 		result, err := c.AlterTopic(c.ctx, change)
-		check(t, err)
+		testkit.Must(t, err)
 		topic, err := c.DescribeTopic(c.ctx, "t")
-		check(t, err)
+		testkit.Must(t, err)
 		if p := topic.Partitions[1]; result.Topic.RetentionMs != 3600000 || (topic.RetentionMs == -1) != dryRun ||
 			topic.ID != created.ID || p.Leader != 1 || p.StartOffset != 0 || p.EndOffset != 3 {
 			t.Errorf("dry run %v gave %+v, then %+v", dryRun, result, topic)
@@ -320,11 +311,11 @@ func TestTopicsAreAdministered(t *testing.T) {
 	}
 
 	p, err := c.NewProducer(client.ProducerConfig{})
-	check(t, err)
+	testkit.Must(t, err)
 	_, err = p.Send(c.ctx, client.Record{Topic: "t"})
-	check(t, err)
+	testkit.Must(t, err)
 	defer p.Close(c.ctx)
-	check(t, c.DeleteTopic(c.ctx, "t"))
+	testkit.Must(t, c.DeleteTopic(c.ctx, "t"))
 	if topics, err := c.ListTopics(c.ctx); err != nil || len(topics) != 0 {
 		t.Errorf("listed %+v, %v", topics, err)
 	}
@@ -339,7 +330,7 @@ func TestWritesAndReadsOutliveTheOnlyBrokerTheClientWasGiven(t *testing.T) {
 	c := startCluster(t, 3)
 	c.create("t", partitions)
 	p, err := c.NewProducer(client.ProducerConfig{BufferBytes: 64 << 10})
-	check(t, err)
+	testkit.Must(t, err)
 	produced := make(chan error, 1)
 	go func() {
 		var err error
@@ -351,7 +342,7 @@ func TestWritesAndReadsOutliveTheOnlyBrokerTheClientWasGiven(t *testing.T) {
 
 	last, count := slices.Repeat([]int{-1}, partitions), 0
 	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t"}) {
-		check(t, err)
+		testkit.Must(t, err)
 		i, _ := strconv.Atoi(string(r.Key))
 		if i <= last[r.Partition] || client.PartitionForKey(r.Key, partitions) != r.Partition {
 			t.Fatalf("partition %d has %d after %d", r.Partition, i, last[r.Partition])
@@ -363,9 +354,9 @@ func TestWritesAndReadsOutliveTheOnlyBrokerTheClientWasGiven(t *testing.T) {
 			break
 		}
 	}
-	check(t, <-produced)
+	testkit.Must(t, <-produced)
 	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: "t"})
-	check(t, err)
+	testkit.Must(t, err)
 	for _, o := range offsets {
 		count -= int(o.EndOffset)
 	}

@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"net"
 	"strings"
 	"testing"
 	"time"
@@ -34,23 +33,11 @@ func TestBadSettingsAreRefused(t *testing.T) {
 	}
 }
 
-// silentAddress accepts connections and never speaks, like a paused process.
-func silentAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { listener.Close() })
-	return listener.Addr().String()
-}
-
 func TestNoReachableBrokerIsAnErrorThatNamesEachAddress(t *testing.T) {
-	silent := silentAddress(t)
+	silent := testkit.SilentAddr(t)
 	closed := testkit.ReserveAddr(t)
 	c, err := New(Config{Brokers: []string{closed, silent}, Timeout: 500 * time.Millisecond})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer c.Close()
 	_, err = c.CreateTopic(testContext(t), TopicSpec{Name: "t"})
 	if !errors.Is(err, ErrNoBroker) || !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrOutcomeUnknown) ||
@@ -61,11 +48,9 @@ func TestNoReachableBrokerIsAnErrorThatNamesEachAddress(t *testing.T) {
 
 func TestACallPassesOverASilentBroker(t *testing.T) {
 	f := newFakeCluster(t, 1, 1)
-	silent := silentAddress(t)
+	silent := testkit.SilentAddr(t)
 	c, err := New(Config{Brokers: []string{silent, f.addresses[0]}})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer c.Close()
 	if _, err := c.ListTopics(testContext(t)); err != nil {
 		t.Fatal(err)

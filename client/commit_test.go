@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func (c *cluster) wantCommitted(want int64) {
@@ -21,7 +22,7 @@ func TestACommitNeverPassesTheFrontOfItsBatch(t *testing.T) {
 	err := g.Commit(c.ctx, rest)
 	c.wantCommitted(-1)
 	wantError(t, err, client.ErrUnfinished)
-	check(t, g.Commit(c.ctx, rest, head))
+	testkit.Must(t, g.Commit(c.ctx, rest, head))
 	c.wantCommitted(3)
 }
 
@@ -38,7 +39,7 @@ func TestNothingCommitsPastASkippedBatch(t *testing.T) {
 	c.wantCommitted(1)
 	wantError(t, err, client.ErrUnfinished)
 	wantError(t, tp.Transact(c.ctx, c.forward(batches[2])), client.ErrAborted, client.ErrUnfinished)
-	check(t, g.Close(c.ctx))
+	testkit.Must(t, g.Close(c.ctx))
 	if got := c.drain(c.join(client.GroupConfig{StopAtEnd: true})); got != "bc" {
 		t.Errorf("the next member read %q", got)
 	}
@@ -49,11 +50,11 @@ func TestMarkersAreNotCommittedPastAnUnfinishedBatch(t *testing.T) {
 	wantError(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, c.write(letters("in", 0, "x"), errBoom)), client.ErrAborted)
 	g := c.join(client.GroupConfig{StopAtEnd: true})
 	for b, err := range g.Batches(c.ctx) {
-		check(t, err)
+		testkit.Must(t, err)
 		head, _ := b.Split(1)
-		check(t, g.Commit(c.ctx, head))
+		testkit.Must(t, g.Commit(c.ctx, head))
 	}
-	check(t, g.Close(c.ctx))
+	testkit.Must(t, g.Close(c.ctx))
 	c.wantCommitted(1)
 }
 
@@ -66,7 +67,7 @@ func TestABatchWhoseCommitFailedIsCoveredByTheNext(t *testing.T) {
 	if g.Commit(cancelled, head) == nil {
 		t.Fatal("a cancelled commit succeeded")
 	}
-	check(t, g.Commit(c.ctx, rest))
+	testkit.Must(t, g.Commit(c.ctx, rest))
 	c.wantCommitted(2)
 }
 
@@ -75,7 +76,7 @@ func TestAFailedTransactionLeavesALoopThatCommitsByItself(t *testing.T) {
 	g := c.join(client.GroupConfig{})
 	next := c.batches(g)
 	head, _ := wantText(t, next(), "ab").Split(1)
-	check(t, g.Commit(c.ctx, head))
+	testkit.Must(t, g.Commit(c.ctx, head))
 	wantError(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, c.write(nil, errBoom)), client.ErrAborted)
 	c.send(letters("in", 0, "c")...)
 	wantText(t, next(), "c")

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestCountRecordsIsExactOrSaysThatItIsABound(t *testing.T) {
@@ -12,7 +13,7 @@ func TestCountRecordsIsExactOrSaysThatItIsABound(t *testing.T) {
 	c := startCluster(t, 1)
 	c.create("t", 1)
 	tp, err := c.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "x"})
-	check(t, err)
+	testkit.Must(t, err)
 	defer tp.Close()
 	expect := func(from, to int64, want client.RecordCount) {
 		t.Helper()
@@ -23,22 +24,22 @@ func TestCountRecordsIsExactOrSaysThatItIsABound(t *testing.T) {
 	write := func(then func() error) error {
 		return tp.Transact(c.ctx, func(tx *client.Txn) error {
 			_, err := tx.Send(c.ctx, client.Record{Topic: "t"})
-			check(t, err)
+			testkit.Must(t, err)
 			return then()
 		})
 	}
-	check(t, write(func() error { return nil }))
+	testkit.Must(t, write(func() error { return nil }))
 	if err := write(func() error { return errors.New("no") }); !errors.Is(err, client.ErrAborted) {
 		t.Fatal(err)
 	}
-	check(t, write(func() error {
+	testkit.Must(t, write(func() error {
 		expect(0, 4, client.RecordCount{Records: 1, Exact: true})
 		expect(4, 100, client.RecordCount{Records: 1})
 		return nil
 	}))
 	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: "t"})
-	check(t, err)
-	check(t, c.AwaitStable(c.ctx, "t", offsets))
+	testkit.Must(t, err)
+	testkit.Must(t, c.AwaitStable(c.ctx, "t", offsets))
 	expect(0, 100, client.RecordCount{Records: 2, Exact: true})
 	expect(1, 4, client.RecordCount{Exact: true})
 }

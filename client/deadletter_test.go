@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 var errDown = errors.New("the database is down")
@@ -52,9 +53,9 @@ func copyOut(ctx context.Context, b client.Batch, r client.Record) (err error) {
 func (c *cluster) numbersIn(topic string) (numbers []int) {
 	c.t.Helper()
 	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
-		check(c.t, err)
+		testkit.Must(c.t, err)
 		n, err := strconv.Atoi(string(r.Value))
-		check(c.t, err)
+		testkit.Must(c.t, err)
 		numbers = append(numbers, n)
 	}
 	return numbers
@@ -85,7 +86,7 @@ func TestAnOutageIsWaitedOutInOrderWhereverItBeginsAndEnds(t *testing.T) {
 			c.load(100, func(i int) client.Record { return client.Record{Topic: "in", Value: fmt.Append(nil, records+i)} })
 			left, begins, reached := failures, int64(records+30+failures), int64(records)
 			g := c.join(cfg)
-			check(t, g.Run(c.ctx, plainHandler(func(r client.Record) error {
+			testkit.Must(t, g.Run(c.ctx, plainHandler(func(r client.Record) error {
 				if reached >= begins && left > 0 {
 					left--
 					return errDown
@@ -96,7 +97,7 @@ func TestAnOutageIsWaitedOutInOrderWhereverItBeginsAndEnds(t *testing.T) {
 				reached = max(reached, r.Offset+1)
 				return nil
 			})))
-			check(t, g.Close(c.ctx))
+			testkit.Must(t, g.Close(c.ctx))
 			records += 100
 		}
 		c.wantDead(cfg, records)
@@ -106,7 +107,7 @@ func TestAnOutageIsWaitedOutInOrderWhereverItBeginsAndEnds(t *testing.T) {
 func TestAnOutageFromTheStartCostsOnlyThePoisonRecords(t *testing.T) {
 	underBoth(t, 50, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
 		left := 8
-		check(t, c.join(cfg).Run(c.ctx, plainHandler(func(r client.Record) error {
+		testkit.Must(t, c.join(cfg).Run(c.ctx, plainHandler(func(r client.Record) error {
 			if left > 0 {
 				left--
 				return errDown
@@ -123,7 +124,7 @@ func TestAnOutageFromTheStartCostsOnlyThePoisonRecords(t *testing.T) {
 func TestTheSearchForAPoisonRecordRepeatsItsBatchAboutOnce(t *testing.T) {
 	underBoth(t, 1000, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
 		handled := 0
-		check(t, c.join(cfg).Run(c.ctx, plainHandler(func(r client.Record) error {
+		testkit.Must(t, c.join(cfg).Run(c.ctx, plainHandler(func(r client.Record) error {
 			if r.Offset == 999 {
 				return errBoom
 			}
@@ -169,7 +170,7 @@ func TestAnotherTopicsSuccessDoesNotMakeAnOutagePoison(t *testing.T) {
 		c.send(client.Record{Topic: "more", EventTime: time.Unix(1, 0)}, client.Record{Topic: "more"})
 		cfg.Topics = []string{"in", "more"}
 		left, in := 20, plainHandler(func(client.Record) error { return nil })
-		check(t, c.join(cfg).Run(c.ctx, func(ctx context.Context, b client.Batch) error {
+		testkit.Must(t, c.join(cfg).Run(c.ctx, func(ctx context.Context, b client.Batch) error {
 			if b.Topic == "more" {
 				return nil
 			} else if left > 0 {
@@ -190,7 +191,7 @@ func TestARecordThatTheHandlerIgnoresDoesNotOutweighAGoodOneThatFails(t *testing
 		})
 		cfg.Topics = []string{"two"}
 		left, began := 16, false
-		check(t, c.join(cfg).Run(c.ctx, func(_ context.Context, b client.Batch) error {
+		testkit.Must(t, c.join(cfg).Run(c.ctx, func(_ context.Context, b client.Batch) error {
 			return b.Each(func(r client.Record) error {
 				if began = began || r.Offset == 2; began && r.Partition == 0 && left > 0 {
 					left--

@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestTheRecordsBeforeANamedFailureAreNotRepeated(t *testing.T) {
 	underBoth(t, 1000, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
 		cfg.Retries, cfg.RetryBackoff = 3, time.Hour // a permanent error has none
 		handled := 0
-		check(t, c.join(cfg).Run(c.ctx, func(ctx context.Context, b client.Batch) error {
+		testkit.Must(t, c.join(cfg).Run(c.ctx, func(ctx context.Context, b client.Batch) error {
 			return b.Each(func(r client.Record) error {
 				if handled++; r.Offset == 0 || r.Offset == 700 {
 					return fmt.Errorf("parse: %w", client.Permanent(errBoom))
@@ -54,7 +55,7 @@ func TestWhatAFailedRecordWroteIsNeverCommitted(t *testing.T) {
 			c := pipeline(t, "0123456789")
 			c.create("dead", 1)
 			cfg := client.GroupConfig{Guarantee: client.ExactlyOnce, StopAtEnd: true, DeadLetterTopic: "dead"}
-			check(t, c.join(cfg).Run(c.ctx, handler))
+			testkit.Must(t, c.join(cfg).Run(c.ctx, handler))
 			c.wantDead(cfg, 10, 6)
 		})
 	}
@@ -63,7 +64,7 @@ func TestWhatAFailedRecordWroteIsNeverCommitted(t *testing.T) {
 func TestATemporaryErrorIsTriedUntilItPasses(t *testing.T) {
 	underBoth(t, 10, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
 		left := 12
-		check(t, c.join(cfg).Run(c.ctx, plainHandler(func(r client.Record) error {
+		testkit.Must(t, c.join(cfg).Run(c.ctx, plainHandler(func(r client.Record) error {
 			if r.Offset == 5 && left > 0 {
 				left--
 				return client.Temporary(errDown)
@@ -92,7 +93,7 @@ func TestANamedFailureEndsRunAtItsRecord(t *testing.T) {
 func TestAnErrorThatNamesSeveralRecordsPassesNoneOfThem(t *testing.T) {
 	underBoth(t, 10, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
 		down, finished := true, map[int64]bool{}
-		check(t, c.join(cfg).Run(c.ctx, func(ctx context.Context, b client.Batch) (err error) {
+		testkit.Must(t, c.join(cfg).Run(c.ctx, func(ctx context.Context, b client.Batch) (err error) {
 			for _, r := range b.Records {
 				switch {
 				case r.Offset == 7:
@@ -101,7 +102,7 @@ func TestAnErrorThatNamesSeveralRecordsPassesNoneOfThem(t *testing.T) {
 					down, err = false, client.FailedAt(r, errDown)
 				default:
 					finished[r.Offset] = true
-					check(t, copyOut(ctx, b, r))
+					testkit.Must(t, copyOut(ctx, b, r))
 				}
 			}
 			return err

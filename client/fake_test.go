@@ -88,9 +88,7 @@ func newFakeCluster(t testing.TB, brokers, partitions int) *fakeCluster {
 	f.addPartitions(partitions)
 	for id := range int32(brokers) {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		f.addresses = append(f.addresses, listener.Addr().String())
 		b := &fakeBroker{fakeCluster: f, id: id + 1}
 		server := grpc.NewServer(grpc.MaxRecvMsgSize(maxRPCBytes), grpc.UnaryInterceptor(b.intercept))
@@ -170,16 +168,13 @@ func (f *fakeCluster) values(t *testing.T, partition int) (values []string) {
 
 func (f *fakeCluster) client(t testing.TB, timeout time.Duration) *Client {
 	c, err := New(Config{Brokers: f.addresses[:1], Timeout: timeout})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c
 }
 
 func testContext(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
-	t.Cleanup(cancel)
+	ctx := testkit.ContextFor(t, 30*time.Second)
 	return ctx
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -110,9 +111,7 @@ func TestClosingTheClientEndsARead(t *testing.T) {
 	c := f.client(t, 0)
 	r := follow(t, c, ReadConfig{Topic: "t"})
 	r.want("a")
-	if err := c.Close(); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, c.Close())
 	t.Log(r.wantError(ErrClosed))
 }
 
@@ -174,9 +173,7 @@ func TestReadAheadIsBoundedAndFair(t *testing.T) {
 	seen := map[int32]bool{}
 	read := 0
 	for r, err := range f.client(t, 0).Read(testContext(t), ReadConfig{Topic: "t", StopAtEnd: true}) {
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		if read++; read == 1 {
 			f.waitFor(t, "read-ahead", func() bool { return f.fetchedBytes >= readAheadBytes })
 		}
@@ -199,9 +196,7 @@ func TestBatchesAreCutAtOffsetsThatCanBeCommitted(t *testing.T) {
 	f.append(0, encode(make([]string, maxBatchRecords+10)...))
 	var sizes []int
 	for b, err := range f.client(t, 0).ReadBatches(testContext(t), ReadConfig{Topic: "t", StopAtEnd: true}) {
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		sizes = append(sizes, len(b.Records))
 		if want := (GroupOffset{"t", "first", 0, b.Records[len(b.Records)-1].Offset + 1}); b.Next != want {
 			t.Errorf("next is %+v, want %+v", b.Next, want)
@@ -225,9 +220,7 @@ func TestAFetcherDropsWhatItFetchedBeforeASeekOrARemoval(t *testing.T) {
 		t.Helper()
 		for {
 			s, err := f.next(ctx)
-			if err != nil {
-				t.Fatal(err)
-			}
+			testkit.Must(t, err)
 			if s != nil && s.to > s.from {
 				if s.partition != partition || s.from != from {
 					t.Fatalf("got partition %d from %d, want %d from %d", s.partition, s.from, partition, from)

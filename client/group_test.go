@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 const shortSession = 500 * time.Millisecond
@@ -21,7 +22,7 @@ func TestAPartitionMovesOnlyAfterItsBatchIsCommittedAndTheOthersStay(t *testing.
 	trial := c.join(client.GroupConfig{})
 	c.awaitShare(trial, 1)
 	moves := trial.Assignment()[0].Partition
-	check(t, trial.Close(c.ctx))
+	testkit.Must(t, trial.Close(c.ctx))
 	c.awaitShare(first, 2)
 
 	next := c.batches(first)
@@ -36,7 +37,7 @@ func TestAPartitionMovesOnlyAfterItsBatchIsCommittedAndTheOthersStay(t *testing.
 	if len(second.Assignment()) > 0 || inHand.Context().Err() != nil {
 		t.Fatal("the partition moved while its batch was in hand")
 	}
-	check(t, first.Commit(c.ctx, inHand))
+	testkit.Must(t, first.Commit(c.ctx, inHand))
 	c.send(slices.Concat(letters("in", moves, "b"), letters("in", 1-moves, "t"))...)
 	// "s" was never committed, so a seek would bring it again.
 	if b := next(); text(b) != "t" || stays.Context().Err() != nil {
@@ -76,7 +77,7 @@ func TestSlowProcessingOutlastsManySessions(t *testing.T) {
 	g := slow.join(client.GroupConfig{SessionTimeout: shortSession})
 	id, b := g.MemberID(), c.batches(g)()
 	c.eventually("three sessions of heartbeats", func() bool { return w.count("Heartbeat") > 16 })
-	check(t, g.Commit(c.ctx, b))
+	testkit.Must(t, g.Commit(c.ctx, b))
 	if g.MemberID() != id {
 		t.Error("the member was evicted")
 	}
@@ -90,7 +91,7 @@ func TestAStuckMemberLeavesAndComesBack(t *testing.T) {
 	c.eventually("the member to leave", func() bool { return len(c.describe().Members) == 0 })
 	wantError(t, context.Cause(b.Context()), client.ErrNotOwner)
 	wantError(t, g.Commit(c.ctx, b), client.ErrNotOwner)
-	check(t, g.Commit(c.ctx, wantText(t, next(), "a")))
+	testkit.Must(t, g.Commit(c.ctx, wantText(t, next(), "a")))
 	if g.MemberID() == id {
 		t.Error("the member came back under its old id")
 	}
@@ -109,7 +110,7 @@ func TestAMemberThatIsNotReadLeavesUntilItIs(t *testing.T) {
 func TestAMemberWhoseCallbackBlocksLeaves(t *testing.T) {
 	c := pipeline(t, "a")
 	_, err := c.SeekGroup(c.ctx, "g", client.GroupOffset{Topic: "in", Offset: 9})
-	check(t, err)
+	testkit.Must(t, err)
 	g := c.join(client.GroupConfig{ProcessingTimeout: 300 * time.Millisecond, Reset: client.ResetEarliest, OnDataLoss: func(client.DataLoss) {
 		c.eventually("the member to leave", func() bool { return len(c.describe().Members) == 0 })
 	}})
@@ -143,8 +144,8 @@ func TestAMemberThatIsCutOffStopsCannotCommitAndRejoins(t *testing.T) {
 	wantError(t, g.Commit(c.ctx, late), client.ErrNotOwner)
 
 	w.set("Heartbeat", loseNothing)
-	check(t, successor.Close(c.ctx))
-	check(t, g.Commit(c.ctx, wantText(t, next(), "a")))
+	testkit.Must(t, successor.Close(c.ctx))
+	testkit.Must(t, g.Commit(c.ctx, wantText(t, next(), "a")))
 }
 
 func TestALeaseThatRunsOutWithoutAnEvictionIsRenewed(t *testing.T) {
@@ -171,7 +172,7 @@ func TestAStaticMemberKeepsItsPlaceAndFencesItsTwin(t *testing.T) {
 	old := c.join(client.GroupConfig{StaticID: "s"})
 	c.awaitShare(old, 1)
 	share := old.Assignment()
-	check(t, old.Close(c.ctx))
+	testkit.Must(t, old.Close(c.ctx))
 	if len(c.describe().Members) != 2 {
 		t.Fatal("Close made the static member leave")
 	}
@@ -189,8 +190,8 @@ func TestPartOfABatchCanBeCommitted(t *testing.T) {
 	b := wantText(t, c.batches(g)(), "abc")
 	none, _ := b.Split(0)
 	head, _ := b.Split(2)
-	check(t, g.Commit(c.ctx, none, head))
-	check(t, g.Close(c.ctx))
+	testkit.Must(t, g.Commit(c.ctx, none, head))
+	testkit.Must(t, g.Close(c.ctx))
 	if got := c.drain(c.join(client.GroupConfig{StopAtEnd: true})); got != "c" {
 		t.Errorf("the next member read %q", got)
 	}
@@ -204,7 +205,7 @@ func TestLagReachesZeroPastMarkersAndAbortedRecords(t *testing.T) {
 		seen <- text(b)
 		return nil
 	})
-	check(t, tp.Transact(c.ctx, c.write(letters("in", 0, "a"), nil)))
+	testkit.Must(t, tp.Transact(c.ctx, c.write(letters("in", 0, "a"), nil)))
 	receive(c, seen)
 	wantError(t, tp.Transact(c.ctx, c.write(letters("in", 0, "xy"), errBoom)), client.ErrAborted)
 	c.awaitNoLag()
@@ -228,7 +229,7 @@ func TestFromAndUntilApplyToAGroup(t *testing.T) {
 		if got := c.drain(c.join(cfg)); got != want {
 			t.Errorf("read %q, want %q", got, want)
 		}
-		check(t, c.DeleteGroup(c.ctx, "g"))
+		testkit.Must(t, c.DeleteGroup(c.ctx, "g"))
 	}
 
 	latest := client.GroupConfig{StopAtEnd: true, From: client.Latest}
@@ -255,19 +256,19 @@ func TestStopAtEndWaitsForTheMembersShare(t *testing.T) {
 func TestAGroupOutsideTheLogFailsOrResets(t *testing.T) {
 	c := pipeline(t, "abcd")
 	_, err := c.TrimPartition(c.ctx, "in", 0, 2)
-	check(t, err)
+	testkit.Must(t, err)
 	if got := c.drain(c.join(client.GroupConfig{StopAtEnd: true})); got != "cd" {
 		t.Errorf("a new group read %q", got)
 	}
 	for offset, lost := range map[int64]int64{1: 1, 9: 0} {
 		_, err := c.SeekGroup(c.ctx, "g", client.GroupOffset{Topic: "in", Offset: offset})
-		check(t, err)
+		testkit.Must(t, err)
 		g := c.join(client.GroupConfig{StopAtEnd: true})
 		err = g.Run(c.ctx, func(context.Context, client.Batch) error { return errBoom })
 		if e, ok := errors.AsType[*client.OutOfRangeError](err); !ok || e.Lost() != lost {
 			t.Fatalf("from offset %d: %v", offset, err)
 		}
-		check(t, g.Close(c.ctx))
+		testkit.Must(t, g.Close(c.ctx))
 
 		var losses []client.DataLoss
 		got := c.drain(c.join(client.GroupConfig{
@@ -284,14 +285,14 @@ func TestLateCopiesOfRequestsLeaveLaterCommitsAlone(t *testing.T) {
 	c, w := pipeline(t, "ab").another(0)
 	wantError(t, c.DeleteGroup(c.ctx, "g"), client.ErrUnknownGroup)
 	_, err := c.SeekGroup(c.ctx, "g", client.GroupOffset{Topic: "in", Offset: 9})
-	check(t, err)
+	testkit.Must(t, err)
 	// The first commit is the reset's rewind.
 	g := c.join(client.GroupConfig{Reset: client.ResetEarliest, OnDataLoss: func(client.DataLoss) {}})
-	check(t, g.Commit(c.ctx, wantText(t, c.batches(g)(), "ab")))
-	check(t, w.repeatFirst("CommitOffsets"))
-	check(t, g.Close(c.ctx))
-	check(t, w.repeatFirst("SeekGroup"))
-	check(t, w.repeatFirst("DeleteGroup"))
+	testkit.Must(t, g.Commit(c.ctx, wantText(t, c.batches(g)(), "ab")))
+	testkit.Must(t, w.repeatFirst("CommitOffsets"))
+	testkit.Must(t, g.Close(c.ctx))
+	testkit.Must(t, w.repeatFirst("SeekGroup"))
+	testkit.Must(t, w.repeatFirst("DeleteGroup"))
 	if offsets, err := c.FetchOffsets(c.ctx, "g"); err != nil || len(offsets) != 1 || offsets[0].Offset != 2 {
 		t.Errorf("the group stands at %+v (%v)", offsets, err)
 	}
@@ -301,7 +302,7 @@ func TestAMemberFollowsNewPartitionsAndReportsADeletedTopic(t *testing.T) {
 	c := pipeline(t, "")
 	g := c.join(client.GroupConfig{From: client.Latest})
 	_, err := c.AlterTopic(c.ctx, client.TopicChange{Name: "in", Partitions: 2})
-	check(t, err)
+	testkit.Must(t, err)
 	c.send(letters("in", 1, "a")...)
 	var got string
 	for b, err := range g.Batches(c.ctx) {
@@ -310,7 +311,7 @@ func TestAMemberFollowsNewPartitionsAndReportsADeletedTopic(t *testing.T) {
 			break
 		}
 		got += text(b)
-		check(t, c.DeleteTopic(c.ctx, "in"))
+		testkit.Must(t, c.DeleteTopic(c.ctx, "in"))
 	}
 	if got != "a" {
 		t.Errorf("read %q", got)
@@ -345,7 +346,7 @@ func BenchmarkJoinAndLeave(b *testing.B) {
 	for b.Loop() {
 		second := c.join(client.GroupConfig{})
 		c.awaitShare(second, 4)
-		check(b, second.Close(c.ctx))
+		testkit.Must(b, second.Close(c.ctx))
 		c.awaitShare(first, 8)
 	}
 }

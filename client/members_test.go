@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"log/slog"
 	"path"
 	"strings"
 	"sync"
@@ -82,15 +81,15 @@ func (c *cluster) another(timeout time.Duration) (*cluster, *wire) {
 	c.t.Helper()
 	other, w := *c, &wire{losses: map[string]loss{}, calls: map[string]int{}, repeats: map[string]func() error{}}
 	cs, err := c.ClusterStatus(c.ctx)
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	cfg := client.Config{Timeout: timeout}
 	for _, b := range cs.Brokers {
 		cfg.Brokers = append(cfg.Brokers, b.Address)
 	}
 	other.Client, err = client.New(cfg)
-	check(c.t, err)
-	check(c.t, other.Intercept(w.intercept))
-	c.t.Cleanup(func() { check(c.t, other.Close()) })
+	testkit.Must(c.t, err)
+	testkit.Must(c.t, other.Intercept(w.intercept))
+	c.t.Cleanup(func() { testkit.Must(c.t, other.Close()) })
 	return &other, w
 }
 
@@ -102,10 +101,10 @@ func (c *cluster) join(cfg client.GroupConfig) *client.Group {
 		cfg.Topics = []string{"in"}
 	}
 	if cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.DiscardHandler)
+		cfg.Logger = testkit.Quiet
 	}
 	g, err := c.JoinGroup(c.ctx, cfg)
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	return g
 }
 
@@ -113,7 +112,7 @@ func (c *cluster) transactional(cfg client.TransactionConfig) *client.Transactio
 	c.t.Helper()
 	cfg.ID, cfg.Partitioner = "x", client.ExplicitPartition
 	tp, err := c.NewTransactionalProducer(c.ctx, cfg)
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	c.t.Cleanup(tp.Close)
 	return tp
 }
@@ -147,7 +146,7 @@ func (c *cluster) batches(g *client.Group) func() client.Batch {
 	return func() client.Batch {
 		c.t.Helper()
 		b, err, _ := next()
-		check(c.t, err)
+		testkit.Must(c.t, err)
 		return b
 	}
 }
@@ -170,11 +169,11 @@ func (c *cluster) run(g *client.Group, handler client.Handler) (stop func()) {
 // drain reads g to its end, and commits each batch.
 func (c *cluster) drain(g *client.Group) (values string) {
 	c.t.Helper()
-	check(c.t, g.Run(c.ctx, func(_ context.Context, b client.Batch) error {
+	testkit.Must(c.t, g.Run(c.ctx, func(_ context.Context, b client.Batch) error {
 		values += text(b)
 		return nil
 	}))
-	check(c.t, g.Close(c.ctx))
+	testkit.Must(c.t, g.Close(c.ctx))
 	return values
 }
 
@@ -187,7 +186,7 @@ func (c *cluster) describe() client.GroupDescription {
 	c.t.Helper()
 	d, err := c.DescribeGroup(c.ctx, "g")
 	if !errors.Is(err, client.ErrUnknownGroup) {
-		check(c.t, err)
+		testkit.Must(c.t, err)
 	}
 	return d
 }

@@ -8,18 +8,19 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // load writes records to their own partitions, in large batches.
 func (c *cluster) load(count int, record func(i int) client.Record) {
 	c.t.Helper()
 	p, err := c.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	for i := range count {
 		_, err := p.Enqueue(c.ctx, record(i))
-		check(c.t, err)
+		testkit.Must(c.t, err)
 	}
-	check(c.t, p.Close(c.ctx))
+	testkit.Must(c.t, p.Close(c.ctx))
 }
 
 func TestRekeyingABacklogMakesNoRecordLate(t *testing.T) {
@@ -33,7 +34,7 @@ func TestRekeyingABacklogMakesNoRecordLate(t *testing.T) {
 	})
 	var handled int64
 	g := c.join(client.GroupConfig{Guarantee: client.ExactlyOnce, StopAtEnd: true})
-	check(t, g.Run(c.ctx, func(ctx context.Context, b client.Batch) error {
+	testkit.Must(t, g.Run(c.ctx, func(ctx context.Context, b client.Batch) error {
 		for _, r := range b.Records {
 			if r.EventTime.Unix() != handled || r.Watermark.After(r.EventTime) {
 				return fmt.Errorf("record %d came in place %d, at the watermark %v", r.EventTime.Unix(), handled, r.Watermark)
@@ -47,7 +48,7 @@ func TestRekeyingABacklogMakesNoRecordLate(t *testing.T) {
 	}))
 	latest, read := map[int32]time.Time{}, 0
 	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "out", StopAtEnd: true}) {
-		check(t, err)
+		testkit.Must(t, err)
 		if r.EventTime.Before(latest[r.Partition]) {
 			t.Fatalf("the output goes back from %v to %v", latest[r.Partition], r.EventTime)
 		}
@@ -67,7 +68,7 @@ func TestTimeOrderKeepsBatchesAsLargeAsASlice(t *testing.T) {
 		return client.Record{Topic: "in", Partition: int32(i % 4), EventTime: time.UnixMilli(int64(i))}
 	})
 	calls, records, second := 0, 0, int64(0)
-	check(t, c.join(client.GroupConfig{StopAtEnd: true}).Run(c.ctx, func(_ context.Context, b client.Batch) error {
+	testkit.Must(t, c.join(client.GroupConfig{StopAtEnd: true}).Run(c.ctx, func(_ context.Context, b client.Batch) error {
 		calls, records = calls+1, records+len(b.Records)
 		for _, r := range b.Records {
 			if r.EventTime.Unix() < second {
@@ -86,7 +87,7 @@ func TestAPartitionWithoutALeaderDoesNotHoldUpTheRest(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 3)
 	_, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: "in", Partitions: 3, ReplicationFactor: 1})
-	check(t, err)
+	testkit.Must(t, err)
 	c.load(30, func(i int) client.Record {
 		return client.Record{Topic: "in", Partition: int32(i % 3), EventTime: time.Unix(int64(i), 0)}
 	})
@@ -140,9 +141,9 @@ func BenchmarkRunBacklog(b *testing.B) {
 			})
 			for b.Loop() {
 				g := c.join(client.GroupConfig{StopAtEnd: true})
-				check(b, g.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
-				check(b, g.Close(c.ctx))
-				check(b, c.DeleteGroup(c.ctx, "g"))
+				testkit.Must(b, g.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
+				testkit.Must(b, g.Close(c.ctx))
+				testkit.Must(b, c.DeleteGroup(c.ctx, "g"))
 			}
 			b.ReportMetric(float64(b.N*records)/b.Elapsed().Seconds(), "records/s")
 		})
@@ -159,7 +160,7 @@ func TestAtMostOnceDoesNotCommitASparseBacklogRecordByRecord(t *testing.T) {
 	})
 	member, w := c.another(0)
 	handled := int64(0)
-	check(t, member.join(client.GroupConfig{Guarantee: client.AtMostOnce, StopAtEnd: true}).Run(c.ctx, func(_ context.Context, b client.Batch) error {
+	testkit.Must(t, member.join(client.GroupConfig{Guarantee: client.AtMostOnce, StopAtEnd: true}).Run(c.ctx, func(_ context.Context, b client.Batch) error {
 		return b.Each(func(r client.Record) error {
 			if r.EventTime.Unix() != handled {
 				return fmt.Errorf("record %d came in place %d", r.EventTime.Unix(), handled)

@@ -14,14 +14,13 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 func (f *fakeCluster) producer(t testing.TB, cfg ProducerConfig) *Producer {
 	p, err := f.client(t, 0).NewProducer(cfg)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return p
 }
 
@@ -29,9 +28,7 @@ func enqueue(t *testing.T, p *Producer, values ...string) (acks []Ack) {
 	t.Helper()
 	for _, v := range values {
 		ack, err := p.Enqueue(testContext(t), Record{Topic: "t", Value: []byte(v)})
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		acks = append(acks, ack)
 	}
 	return acks
@@ -91,9 +88,7 @@ func (f *fakeCluster) request(t *testing.T, n int) (req *pb.ProduceRequest, h ba
 	f.waitForRequests(t, n+1)
 	f.do(func() { req = f.requests[n] })
 	h, err := batch.ParseHeader(req.Batch)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return req, h
 }
 
@@ -146,9 +141,7 @@ func TestLingerEndsByItselfAndAtFlush(t *testing.T) {
 
 	p := f.producer(t, ProducerConfig{Linger: time.Hour})
 	enqueue(t, p, "b", "c", "d")
-	if err := p.Flush(testContext(t)); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, p.Flush(testContext(t)))
 	if _, h := f.request(t, 1); h.Count != 3 {
 		t.Errorf("the lingering batch has %d records", h.Count)
 	}
@@ -194,9 +187,7 @@ func TestASmallBufferServesManyPartitionsAndHugeRecords(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if err := p.Close(ctx); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, p.Close(ctx))
 	stored := 0
 	for i := range 1000 {
 		stored += len(f.values(t, i))
@@ -238,9 +229,7 @@ func TestRecordsWithoutAKeyTakeThePartitionsInTurn(t *testing.T) {
 	p := f.producer(t, ProducerConfig{Linger: time.Hour})
 	for range 3 {
 		enqueue(t, p, "a", "b")
-		if err := p.Flush(testContext(t)); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, p.Flush(testContext(t)))
 	}
 	for i := range 3 {
 		if got := f.values(t, i); !slices.Equal(got, []string{"a", "b"}) {
@@ -341,9 +330,7 @@ func BenchmarkProduce(b *testing.B) {
 					b.Fatal(err)
 				}
 			}
-			if err := p.Close(b.Context()); err != nil {
-				b.Fatal(err)
-			}
+			testkit.Must(b, p.Close(b.Context()))
 		})
 	}
 }

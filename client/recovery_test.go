@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // faultInRound lets one request pass, applies first to the next, and withholds
@@ -293,9 +294,7 @@ func TestATransactionIsAbortedRatherThanResequenced(t *testing.T) {
 	f.faults(map[int]fault{1: {hangUp: true}, 4: {forget: true}})
 	ctx := testContext(t)
 	tp, err := f.client(t, 0).NewTransactionalProducer(ctx, TransactionConfig{ID: "x"})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	for epoch, want := range []error{nil, ErrAborted, nil} {
 		err := tp.Transact(ctx, func(tx *Txn) error {
 			for i := range 2 {

@@ -11,13 +11,14 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // copier returns a handler that copies records to topic "out": in the batch's
 // transaction if it has one, and otherwise directly. It calls after for each.
 func (c *cluster) copier(after func(client.Record) error) client.Handler {
 	p, err := c.NewProducer(client.ProducerConfig{})
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	return func(ctx context.Context, b client.Batch) error {
 		send := p.Send
 		if b.Txn() != nil {
@@ -60,7 +61,7 @@ func TestTheGuaranteesDifferOnAFault(t *testing.T) {
 					if err := g.Run(c.ctx, handler); (i == 1) != errors.Is(err, errBoom) || (i != 1 && err != nil) {
 						t.Fatalf("run %d: %v", i, err)
 					}
-					check(t, g.Close(c.ctx))
+					testkit.Must(t, g.Close(c.ctx))
 				}
 				c.wantOut(want)
 			})
@@ -86,7 +87,7 @@ func TestOnlyTheFailingRecordBecomesADeadLetter(t *testing.T) {
 				}
 				return nil
 			})
-			check(t, g.Run(c.ctx, func(ctx context.Context, b client.Batch) error {
+			testkit.Must(t, g.Run(c.ctx, func(ctx context.Context, b client.Batch) error {
 				if text(b) == "!" {
 					alone++
 				}
@@ -98,7 +99,7 @@ func TestOnlyTheFailingRecordBecomesADeadLetter(t *testing.T) {
 			c.awaitNoLag()
 			c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "!")
 			for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "dead", StopAtEnd: true}) {
-				check(t, err)
+				testkit.Must(t, err)
 				want := slices.Concat(bad.Headers, []client.Header{
 					{client.HeaderOriginTopic, []byte("in")}, {client.HeaderOriginPartition, []byte("0")}, {client.HeaderOriginOffset, []byte("4")},
 					{client.HeaderOriginGroup, []byte("g")}, {client.HeaderError, []byte("boom")}, {client.HeaderAttempts, []byte("3")},
@@ -163,11 +164,11 @@ func TestAnAbortByTheClusterIsNotBlamedOnTheRecord(t *testing.T) {
 	c.create("dead", 1)
 	g := c.join(client.GroupConfig{Guarantee: client.ExactlyOnce, StopAtEnd: true, DeadLetterTopic: "dead"})
 	aborts := 2
-	check(t, g.Run(c.ctx, c.copier(func(client.Record) error {
+	testkit.Must(t, g.Run(c.ctx, c.copier(func(client.Record) error {
 		if aborts--; aborts >= 0 {
 			list, err := c.ListTransactions(c.ctx)
-			check(t, err)
-			check(t, c.AbortTransaction(c.ctx, list[0]))
+			testkit.Must(t, err)
+			testkit.Must(t, c.AbortTransaction(c.ctx, list[0]))
 		}
 		return nil
 	})))
@@ -216,14 +217,14 @@ func TestExactlyOnceHoldsThroughRebalancesAndTheCoordinatorsEnd(t *testing.T) {
 	c.create("in", 6)
 	c.create("out", 3)
 	p, err := c.NewProducer(client.ProducerConfig{})
-	check(t, err)
+	testkit.Must(t, err)
 	var sent []string
 	member := func() (leave func()) {
 		g := c.join(client.GroupConfig{Guarantee: client.ExactlyOnce})
 		stop := c.run(g, c.copier(never))
 		return func() {
 			stop()
-			check(t, g.Close(c.ctx))
+			testkit.Must(t, g.Close(c.ctx))
 		}
 	}
 	leave := member()
@@ -233,9 +234,9 @@ func TestExactlyOnceHoldsThroughRebalancesAndTheCoordinatorsEnd(t *testing.T) {
 			sent = append(sent, fmt.Sprintf("%04d,", len(sent)))
 			value := []byte(sent[len(sent)-1])
 			_, err := p.Enqueue(c.ctx, client.Record{Topic: "in", Key: value, Value: value})
-			check(t, err)
+			testkit.Must(t, err)
 		}
-		check(t, p.Flush(c.ctx))
+		testkit.Must(t, p.Flush(c.ctx))
 		if round == 4 {
 			c.stop(c.describe().Coordinator)
 		}

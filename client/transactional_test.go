@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 var errBoom = errors.New("boom")
@@ -21,14 +22,14 @@ func TestTransactionsCommitOrAbortWholeAndAddPartitionsInOneCall(t *testing.T) {
 		return slices.Concat(letters("out", 0, text), letters("out", 1, text))
 	}
 	tp := c.transactional(client.TransactionConfig{})
-	check(t, tp.Transact(c.ctx, c.write(both("ab"), nil)))
+	testkit.Must(t, tp.Transact(c.ctx, c.write(both("ab"), nil)))
 	wantError(t, tp.Transact(c.ctx, c.write(both("x"), errBoom)), client.ErrAborted, errBoom)
 	var ended *client.Txn
-	check(t, tp.Transact(c.ctx, func(tx *client.Txn) error {
+	testkit.Must(t, tp.Transact(c.ctx, func(tx *client.Txn) error {
 		ended = tx
 		return c.write(both("c"), nil)(tx)
 	}))
-	check(t, tp.Transact(c.ctx, func(*client.Txn) error {
+	testkit.Must(t, tp.Transact(c.ctx, func(*client.Txn) error {
 		wantError(t, c.write(both("y"), nil)(ended), client.ErrTransactionEnded)
 		return nil
 	}))
@@ -86,7 +87,7 @@ func TestAnAbortRewindsTheConsumerBeforeAnyOffsetsWereNamed(t *testing.T) {
 		}()
 		_ = tp.Transact(c.ctx, func(tx *client.Txn) error { panic(c.forward(b)(tx) == nil) })
 	}()
-	check(t, tp.Transact(c.ctx, c.forward(wantText(t, next(), "ab"))))
+	testkit.Must(t, tp.Transact(c.ctx, c.forward(wantText(t, next(), "ab"))))
 	c.wantOut("ab")
 	c.awaitNoLag()
 }
@@ -96,9 +97,9 @@ func TestATransactionTakesNoGapAndNoOverlap(t *testing.T) {
 	tp, next := c.transactional(client.TransactionConfig{}), c.batches(c.join(client.GroupConfig{}))
 	a, b := wantText(t, next(), "ab").Split(1)
 	wantError(t, tp.Transact(c.ctx, c.forward(b)), client.ErrAborted)
-	check(t, tp.Transact(c.ctx, c.forward(a)))
+	testkit.Must(t, tp.Transact(c.ctx, c.forward(a)))
 	wantError(t, tp.Transact(c.ctx, c.forward(a)), client.ErrAborted)
-	check(t, tp.Transact(c.ctx, c.forward(wantText(t, next(), "b"))))
+	testkit.Must(t, tp.Transact(c.ctx, c.forward(wantText(t, next(), "b"))))
 	c.wantOut("ab")
 }
 
@@ -106,17 +107,17 @@ func TestTwoProducersCannotBothCommitOneBatch(t *testing.T) {
 	c := pipeline(t, "a")
 	first, next := c.transactional(client.TransactionConfig{}), c.batches(c.join(client.GroupConfig{}))
 	second, err := c.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "y"})
-	check(t, err)
+	testkit.Must(t, err)
 	defer second.Close()
 	a := next()
-	check(t, first.Transact(c.ctx, func(tx *client.Txn) error {
-		check(t, c.forward(a)(tx))
+	testkit.Must(t, first.Transact(c.ctx, func(tx *client.Txn) error {
+		testkit.Must(t, c.forward(a)(tx))
 		wantError(t, second.Transact(c.ctx, c.forward(a)), client.ErrAborted)
 		wantError(t, second.Transact(c.ctx, c.forward(wantText(t, next(), "a"))), client.ErrAborted)
 		return nil
 	}))
 	c.send(letters("in", 0, "b")...)
-	check(t, second.Transact(c.ctx, c.forward(wantText(t, next(), "b"))))
+	testkit.Must(t, second.Transact(c.ctx, c.forward(wantText(t, next(), "b"))))
 	c.wantOut("ab")
 }
 
@@ -124,20 +125,20 @@ func TestAProducerGoesOnAfterATimeoutOrAnOperatorsAbort(t *testing.T) {
 	c := pipeline(t, "")
 	open := func() []client.TransactionStatus {
 		list, err := c.ListTransactions(c.ctx)
-		check(t, err)
+		testkit.Must(t, err)
 		return list
 	}
 	for reason, timeout := range map[string]time.Duration{"timeout": 500 * time.Millisecond, "operator": 0} {
 		tp := c.transactional(client.TransactionConfig{Timeout: timeout})
 		for _, more := range []string{"", "y"} {
 			err := tp.Transact(c.ctx, func(tx *client.Txn) error {
-				check(t, c.write(letters("out", 0, "x"), nil)(tx))
+				testkit.Must(t, c.write(letters("out", 0, "x"), nil)(tx))
 				if timeout == 0 {
 					list := open()
 					if len(list) != 1 || list[0].State != client.TransactionOpen || !slices.Equal(list[0].Partitions, []client.TopicPartition{{Topic: "out"}}) {
 						t.Fatalf("listed %+v", list)
 					}
-					check(t, c.AbortTransaction(c.ctx, list[0]))
+					testkit.Must(t, c.AbortTransaction(c.ctx, list[0]))
 				}
 				c.eventually("the abort", func() bool { return len(open()) == 0 })
 				return c.write(letters("out", 0, more), nil)(tx)
@@ -146,7 +147,7 @@ func TestAProducerGoesOnAfterATimeoutOrAnOperatorsAbort(t *testing.T) {
 				t.Errorf("%q does not mention the %s", err, reason)
 			}
 		}
-		check(t, tp.Transact(c.ctx, c.write(letters("out", 0, "a"), nil)))
+		testkit.Must(t, tp.Transact(c.ctx, c.write(letters("out", 0, "a"), nil)))
 	}
 	c.wantOut("aa")
 }
@@ -161,7 +162,7 @@ func TestANewHolderFencesTheOldForGood(t *testing.T) {
 		return err
 	}), client.ErrAborted, client.ErrFenced)
 	wantError(t, old.Transact(c.ctx, c.write(letters("out", 0, "y"), nil)), client.ErrAborted, client.ErrFenced)
-	check(t, successor.Transact(c.ctx, c.write(letters("out", 0, "a"), nil)))
+	testkit.Must(t, successor.Transact(c.ctx, c.write(letters("out", 0, "a"), nil)))
 
 	c.transactional(client.TransactionConfig{})
 	wantError(t, successor.Transact(c.ctx, c.write(letters("out", 0, "z"), nil)), client.ErrAborted, client.ErrFenced)
@@ -183,14 +184,14 @@ func whileAnswersAreLost(c *cluster, meanwhile func()) error {
 
 func TestALostAnswerToACommitIsResolvedByAskingAgain(t *testing.T) {
 	c := pipeline(t, "")
-	check(t, whileAnswersAreLost(c, func() {}))
+	testkit.Must(t, whileAnswersAreLost(c, func() {}))
 	c.wantOut("a")
 }
 
 func TestACommitWhoseOutcomeWasForgottenIsNotCalledAnAbort(t *testing.T) {
 	c := pipeline(t, "")
 	wantError(t, whileAnswersAreLost(c, func() {
-		check(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, c.write(letters("out", 0, "b"), nil)))
+		testkit.Must(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, c.write(letters("out", 0, "b"), nil)))
 	}), client.ErrOutcomeUnknown, client.ErrFenced)
 	c.wantOut("ab")
 }
@@ -213,13 +214,13 @@ func TestAfterAnUnknownOutcomeTheConsumerGoesOnFromWhatHappened(t *testing.T) {
 			wantError(t, tp.Transact(c.ctx, c.forward(a)), client.ErrOutcomeUnknown)
 			if tc.aborted {
 				list, err := c.ListTransactions(c.ctx)
-				check(t, err)
-				check(t, c.AbortTransaction(c.ctx, list[0]))
+				testkit.Must(t, err)
+				testkit.Must(t, c.AbortTransaction(c.ctx, list[0]))
 			}
 			c.send(letters("in", 0, "b")...)
 			w.set("EndTransaction", loseNothing)
 			wantError(t, tp.Transact(c.ctx, c.forward(a)), client.ErrAborted)
-			check(t, tp.Transact(c.ctx, c.forward(wantText(t, next(), tc.then))))
+			testkit.Must(t, tp.Transact(c.ctx, c.forward(wantText(t, next(), tc.then))))
 			c.wantOut("ab")
 		})
 	}
@@ -236,10 +237,10 @@ func TestAnUnknownOutcomeIsLearnedDespiteOtherMembersTransactions(t *testing.T) 
 	c.send(slices.Concat(letters("in", 0, "a"), letters("in", 1, "a"))...)
 	tp, next := lossy.transactional(client.TransactionConfig{}), c.batches(g)
 	slow, err := c.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "y", Timeout: time.Hour})
-	check(t, err)
+	testkit.Must(t, err)
 	defer slow.Close()
-	check(t, slow.Transact(c.ctx, func(tx *client.Txn) error {
-		check(t, tx.CommitOffsets(c.ctx, c.batches(neighbour)()))
+	testkit.Must(t, slow.Transact(c.ctx, func(tx *client.Txn) error {
+		testkit.Must(t, tx.CommitOffsets(c.ctx, c.batches(neighbour)()))
 		a := next()
 		w.set("EndTransaction", loseAnswer)
 		wantError(t, tp.Transact(c.ctx, c.forward(a)), client.ErrOutcomeUnknown)
@@ -254,8 +255,8 @@ func TestAReadFromAGroupsOffsetsWaitsForTheTransactionThatHoldsThem(t *testing.T
 	reader, w := c.another(0)
 	a, _ := wantText(t, c.batches(c.join(client.GroupConfig{}))(), "ab").Split(1)
 	read := make(chan string, 1)
-	check(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, func(tx *client.Txn) error {
-		check(t, tx.CommitOffsets(c.ctx, a))
+	testkit.Must(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, func(tx *client.Txn) error {
+		testkit.Must(t, tx.CommitOffsets(c.ctx, a))
 		go func() {
 			values, err := reader.read(client.ReadConfig{Topic: "in", Group: "g", StopAtEnd: true})
 			if err != nil {
@@ -295,23 +296,23 @@ func BenchmarkTransactions(b *testing.B) {
 	b.Run("plain", func(b *testing.B) {
 		c := start(b)
 		p, err := c.NewProducer(client.ProducerConfig{})
-		check(b, err)
+		testkit.Must(b, err)
 		b.ResetTimer()
 		for range b.N {
 			if _, err := p.Enqueue(c.ctx, record); err != nil {
 				b.Fatal(err)
 			}
 		}
-		check(b, p.Close(c.ctx))
+		testkit.Must(b, p.Close(c.ctx))
 		b.StopTimer()
 	})
 	b.Run("every 100 ms", func(b *testing.B) {
 		c := start(b)
 		tp, err := c.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "x"})
-		check(b, err)
+		testkit.Must(b, err)
 		b.ResetTimer()
 		for left := b.N; left > 0; {
-			check(b, tp.Transact(c.ctx, func(tx *client.Txn) (err error) {
+			testkit.Must(b, tp.Transact(c.ctx, func(tx *client.Txn) (err error) {
 				for began := time.Now(); err == nil && left > 0 && time.Since(began) < 100*time.Millisecond; left-- {
 					_, err = tx.Enqueue(c.ctx, record)
 				}

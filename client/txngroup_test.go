@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestALoneReadersOffsetsCommitOnlyWithTheirTransaction(t *testing.T) {
@@ -17,7 +18,7 @@ func TestALoneReadersOffsetsCommitOnlyWithTheirTransaction(t *testing.T) {
 			return result
 		})
 	}
-	check(t, commit("in", 3, nil))
+	testkit.Must(t, commit("in", 3, nil))
 	wantError(t, commit("in", 5, errBoom), client.ErrAborted, errBoom)
 	wantError(t, commit("missing", 5, nil), client.ErrAborted, client.ErrUnknownTopic)
 	if offsets, err := c.FetchOffsets(c.ctx, "lone"); err != nil || len(offsets) != 1 || offsets[0].Offset != 3 {

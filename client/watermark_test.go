@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 const noWatermark = -1
@@ -32,7 +33,7 @@ func (c *cluster) wantWatermarks(cfg client.ReadConfig, want ...int64) {
 	cfg.Topic, cfg.StopAtEnd = "in", true
 	var got []int64
 	for r, err := range c.Read(c.ctx, cfg) {
-		check(c.t, err)
+		testkit.Must(c.t, err)
 		got = append(got, secondsOf(r.Watermark))
 	}
 	if !slices.Equal(got, want) {
@@ -43,7 +44,7 @@ func (c *cluster) wantWatermarks(cfg client.ReadConfig, want ...int64) {
 func (c *cluster) offsetsOf(partition int32) client.PartitionOffsets {
 	c.t.Helper()
 	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: "in"})
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	return offsets[partition]
 }
 
@@ -54,8 +55,8 @@ func TestATransactionMovesTheWatermarkOnlyWhenItCommits(t *testing.T) {
 	tp := c.transactional(client.TransactionConfig{})
 	c.send(events(0, 10)...)
 	wantError(t, tp.Transact(c.ctx, c.write(events(0, 900), errBoom)), client.ErrAborted)
-	check(t, tp.Transact(c.ctx, func(tx *client.Txn) error {
-		check(t, c.write(events(0, 50, 40), nil)(tx))
+	testkit.Must(t, tp.Transact(c.ctx, func(tx *client.Txn) error {
+		testkit.Must(t, c.write(events(0, 50, 40), nil)(tx))
 		c.send(events(0, 20)...)
 		if got := secondsOf(c.offsetsOf(0).Watermark); got != 10 {
 			t.Errorf("the watermark before the open transaction is %d, want 10", got)
@@ -65,7 +66,7 @@ func TestATransactionMovesTheWatermarkOnlyWhenItCommits(t *testing.T) {
 	c.eventually("the commit's marker", func() bool { return secondsOf(c.offsetsOf(0).Watermark) == 50 })
 	var last client.Batch
 	for b, err := range c.ReadBatches(c.ctx, client.ReadConfig{Topic: "in", StopAtEnd: true}) {
-		check(t, err)
+		testkit.Must(t, err)
 		last = b
 	}
 	head, rest := last.Split(len(last.Records) - 1)
@@ -86,7 +87,7 @@ func followers(idleAfter time.Duration) map[string]func(*cluster) func() client.
 			c.t.Cleanup(stop)
 			return func() client.Batch {
 				b, err, _ := next()
-				check(c.t, err)
+				testkit.Must(c.t, err)
 				return b
 			}
 		},
@@ -168,8 +169,8 @@ func TestATransactionThatOpensInAnIdlePartitionHoldsTheWatermark(t *testing.T) {
 			c.create("in", 2)
 			next := follow(c)
 			last := c.feedUntil(next, 100, func(watermark int64) bool { return watermark >= 100 })
-			check(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, func(tx *client.Txn) error {
-				check(t, c.write(events(1, last), nil)(tx))
+			testkit.Must(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, func(tx *client.Txn) error {
+				testkit.Must(t, c.write(events(1, last), nil)(tx))
 				c.feedUntil(next, last+1, func(watermark int64) bool {
 					stalled := watermark == last
 					last = watermark
@@ -221,7 +222,7 @@ func TestAFinishedPartitionDoesNotHoldABoundedRead(t *testing.T) {
 	} {
 		var got []client.Batch
 		for b, err := range batches {
-			check(t, err)
+			testkit.Must(t, err)
 			got = append(got, b)
 		}
 		if len(got) != 2 || !got[0].Watermark.IsZero() || !got[1].Records[0].Watermark.Equal(got[1].Records[0].EventTime) || secondsOf(got[1].Watermark) != 100 {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -23,12 +22,9 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-const patience = 30 * time.Second
-
 var (
 	noon     = time.Date(2025, time.January, 1, 12, 0, 0, 0, time.UTC)
 	errCrash = errors.New("crash")
-	quiet    = slog.New(slog.DiscardHandler)
 )
 
 // rig is a broker with the topics "in", "out" and "late".
@@ -52,8 +48,7 @@ func newRig(t *testing.T, partitions int32) *rig {
 }
 
 func emptyRig(t *testing.T) *rig {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
-	t.Cleanup(cancel)
+	ctx := testkit.ContextFor(t, 2*testkit.Patience)
 	r := &rig{t: t, ctx: ctx, dir: t.TempDir()}
 	r.startBroker(testkit.ReserveAddr(t))
 	t.Cleanup(func() { _ = r.node.Close() })
@@ -63,48 +58,33 @@ func emptyRig(t *testing.T) *rig {
 
 func (r *rig) startBroker(address string) {
 	var err error
-	r.node, err = broker.Start(broker.Config{Dir: r.dir, Listen: address, Advertise: r.advertise, HTTPListen: "127.0.0.1:0", Logger: quiet})
-	r.check(err)
+	r.node, err = broker.Start(broker.Config{Dir: r.dir, Listen: address, Advertise: r.advertise, HTTPListen: "127.0.0.1:0", Logger: testkit.Quiet})
+	testkit.Must(r.t, err)
 }
 
 func (r *rig) connect(timeout time.Duration) *client.Client {
 	c, err := client.New(client.Config{Brokers: []string{r.node.Addr()}, Timeout: timeout})
-	r.check(err)
+	testkit.Must(r.t, err)
 	r.t.Cleanup(func() { _ = c.Close() })
 	return c
-}
-
-func (r *rig) check(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
-}
-
-// fails checks the kind of an error, and parts of its text.
-func (r *rig) fails(err, kind error, parts ...string) {
-	r.t.Helper()
-	if !errors.Is(err, kind) || slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(err.Error(), part) }) {
-		r.t.Fatalf("got error %v, want %v with %q", err, kind, parts)
-	}
 }
 
 func (r *rig) create(topic string, partitions int32) {
 	r.t.Helper()
 	_, err := r.CreateTopic(r.ctx, client.TopicSpec{Name: topic, Partitions: partitions})
-	r.check(err)
+	testkit.Must(r.t, err)
 }
 
 func (r *rig) configure(topic string, config map[string]string) {
 	r.t.Helper()
 	_, err := r.AlterTopic(r.ctx, client.TopicChange{Name: topic, Config: config})
-	r.check(err)
+	testkit.Must(r.t, err)
 }
 
 func (r *rig) trim(topic string, partition int32, before int64) {
 	r.t.Helper()
 	_, err := r.TrimPartition(r.ctx, topic, partition, before)
-	r.check(err)
+	testkit.Must(r.t, err)
 }
 
 // ticks turns text such as "a1 b12" into records for "in": a key of one letter, and the seconds after noon.
@@ -121,18 +101,18 @@ func (r *rig) send(partition int32, text string) { r.produce(ticks(partition, te
 func (r *rig) produce(records []client.Record) {
 	r.t.Helper()
 	p, err := r.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
-	r.check(err)
+	testkit.Must(r.t, err)
 	for _, record := range records {
 		_, err := p.Enqueue(r.ctx, record)
-		r.check(err)
+		testkit.Must(r.t, err)
 	}
-	r.check(p.Close(r.ctx))
+	testkit.Must(r.t, p.Close(r.ctx))
 }
 
 func (r *rig) records(topic string) (records []client.Record) {
 	r.t.Helper()
 	for record, err := range r.Read(r.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
-		r.check(err)
+		testkit.Must(r.t, err)
 		records = append(records, record)
 	}
 	return records
@@ -155,7 +135,7 @@ func (r *rig) holds(topic, want string) {
 
 func (r *rig) comesToHold(topic, want string) {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); r.values(topic) != want && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(testkit.Patience); r.values(topic) != want && time.Now().Before(deadline); {
 		time.Sleep(5 * time.Millisecond)
 	}
 	r.holds(topic, want)
@@ -163,17 +143,17 @@ func (r *rig) comesToHold(topic, want string) {
 
 func (r *rig) await(what string, condition func() bool) {
 	r.t.Helper()
-	testkit.Within(patience).Until(r.t, what, condition)
+	testkit.Eventually(r.t, what, condition)
 }
 
 // status is that of the pipeline "p".
 func (r *rig) status() stream.Status {
 	r.t.Helper()
 	all, err := stream.List(r.ctx, r.Client)
-	r.check(err)
+	testkit.Must(r.t, err)
 	for _, s := range all {
 		if s.Name == "p" {
-			r.check(s.Err)
+			testkit.Must(r.t, s.Err)
 			return s
 		}
 	}
@@ -209,7 +189,7 @@ func begin(cfg stream.Config) (*stream.Pipeline, stream.Stream[string]) {
 	if cfg.Name == "" {
 		cfg.Name = "p"
 	}
-	cfg.Logger, cfg.Interval = cmp.Or(cfg.Logger, quiet), 10*time.Millisecond
+	cfg.Logger, cfg.Interval = cmp.Or(cfg.Logger, testkit.Quiet), 10*time.Millisecond
 	p := stream.New(cfg)
 	return p, stream.From(p, decodeText, "in")
 }

@@ -9,18 +9,20 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
 // totalByMinute counts a topic with default settings, and adds up the last result of each window that ends by a time.
 func (r *rig) totalByMinute(topic string, until time.Time) (total int) {
-	p := stream.New(stream.Config{Name: "p", StopAtEnd: true, Logger: quiet})
+	p := stream.New(stream.Config{Name: "p", StopAtEnd: true, Logger: testkit.Quiet})
 	stream.Aggregate(stream.From(p, decodeText, topic), "count", time.Minute, letter, count).To("out", stream.EncodeJSON)
-	r.check(r.run(p))
+	testkit.Must(r.t, r.run(p))
 	last := map[string]int{}
 	for _, record := range r.records("out") {
 		var w stream.Window[int]
-		if r.check(json.Unmarshal(record.Value, &w)); !w.End.After(until) {
+		testkit.Must(r.t, json.Unmarshal(record.Value, &w))
+		if !w.End.After(until) {
 			last[fmt.Sprint(w.Key, w.Start)] = w.Value
 		}
 	}
@@ -38,10 +40,10 @@ func TestABacklogThatAGroupHasRekeyedIsCountedInFull(t *testing.T) {
 		records = append(records, ticks(int32(i%6), fmt.Sprintf("%c%d", 'a'+i%7, 60*i))...)
 	}
 	r.produce(records)
-	g, err := r.JoinGroup(r.ctx, client.GroupConfig{Group: "rekey", Topics: []string{"in"}, Guarantee: client.ExactlyOnce, StopAtEnd: true, Logger: quiet})
-	r.check(err)
+	g, err := r.JoinGroup(r.ctx, client.GroupConfig{Group: "rekey", Topics: []string{"in"}, Guarantee: client.ExactlyOnce, StopAtEnd: true, Logger: testkit.Quiet})
+	testkit.Must(r.t, err)
 	slow := map[int32]bool{}
-	r.check(g.Run(r.ctx, func(ctx context.Context, batch client.Batch) error {
+	testkit.Must(r.t, g.Run(r.ctx, func(ctx context.Context, batch client.Batch) error {
 		if !slow[batch.Partition] { // work that outlasts a commit, so that the output has several transactions
 			slow[batch.Partition] = true
 			time.Sleep(110 * time.Millisecond)
@@ -53,7 +55,7 @@ func TestABacklogThatAGroupHasRekeyedIsCountedInFull(t *testing.T) {
 		}
 		return nil
 	}))
-	r.check(g.Close(r.ctx))
+	testkit.Must(r.t, g.Close(r.ctx))
 	end := at(60 * 3000)
 	for partition := range int32(3) {
 		r.produce([]client.Record{{Topic: "rekeyed", Partition: partition, Value: []byte("z"), EventTime: end}})

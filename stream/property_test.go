@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -119,7 +120,7 @@ func TestLastResultsEqualABatchComputation(t *testing.T) {
 			l := &ledger{t, random, map[string]int{}, map[string]string{}}
 			// The watermark waits for no partition, which makes the most records late.
 			config := func(name string, last bool) stream.Config {
-				return stream.Config{Name: name, StopAtEnd: true, CloseAtEnd: last, MaxBatchBytes: 4000 + random.IntN(20_000), IdleAfter: time.Nanosecond, Logger: quiet}
+				return stream.Config{Name: name, StopAtEnd: true, CloseAtEnd: last, MaxBatchBytes: 4000 + random.IntN(20_000), IdleAfter: time.Nanosecond, Logger: testkit.Quiet}
 			}
 			upstream := func(last bool) *stream.Pipeline {
 				cfg := config("p", last)
@@ -152,7 +153,7 @@ func TestLastResultsEqualABatchComputation(t *testing.T) {
 						err = r.run(build(round == rounds-1))
 					}
 					if limit == 0 || !errors.Is(err, stream.ErrLateRecords) {
-						r.check(err)
+						testkit.Must(r.t, err)
 					}
 				}
 			}

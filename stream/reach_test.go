@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -13,19 +14,19 @@ func at(seconds int) time.Time { return noon.Add(time.Duration(seconds) * time.S
 func TestAResetToATimeLosesNoOpenWindowAndNoUnreadRecord(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 a6 a8")
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(counter(once)))
 	r.send(0, "a9 a11")
 	_, err := r.reset(stream.ResetConfig{To: at(10)})
-	r.fails(err, stream.ErrResetAhead, "before 2025-01-01T12:00:10Z have not closed", "offsets 3 to 3")
+	testkit.WantError(r.t, err, stream.ErrResetAhead, "before 2025-01-01T12:00:10Z have not closed", "offsets 3 to 3")
 	_, err = r.reset(stream.ResetConfig{To: at(10), AcceptDataLoss: true, DryRun: true})
-	r.check(err)
+	testkit.Must(r.t, err)
 	_, err = r.reset(stream.ResetConfig{To: at(7)})
-	r.check(err)
+	testkit.Must(r.t, err)
 
 	wider, in := begin(once)
 	in.Distinct("first", 10*time.Second, letter).To("out", encodeText)
-	r.fails(r.run(wider), stream.ErrChanged, "reset it to 2025-01-01T12:00:00Z")
-	r.check(r.run(counter(once)))
+	testkit.WantError(r.t, r.run(wider), stream.ErrChanged, "reset it to 2025-01-01T12:00:00Z")
+	testkit.Must(r.t, r.run(counter(once)))
 	r.holds("out", "a@0=1 a@5=3")
 }
 
@@ -36,10 +37,10 @@ func TestAResetToATimeCutsNoWindowOfAnyStep(t *testing.T) {
 	firsts.To("late", encodeText)
 	stream.Map(stream.Aggregate(firsts, "count", 10*time.Second, letter, count), windowText).To("out", encodeText)
 	r.send(0, "a28 a31 a29 a41 b42 c62")
-	r.check(r.run(p))
+	testkit.Must(r.t, r.run(p))
 	_, err := r.reset(stream.ResetConfig{To: at(47)}) // back to 30
-	r.check(err)
-	r.check(r.run(p))
+	testkit.Must(r.t, err)
+	testkit.Must(r.t, r.run(p))
 	r.holds("out", "a@20=1 a@30=1 b@40=1 a@30=1 b@40=1")
 	r.holds("late", "a28 a31 b42 c62 a31 b42 c62")
 }
@@ -47,42 +48,42 @@ func TestAResetToATimeCutsNoWindowOfAnyStep(t *testing.T) {
 func TestAReplacedSourceIsWholeOnlyAfterAWholeResetUpstream(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 a6 a11")
-	down := stream.New(stream.Config{Name: "down", StopAtEnd: true, Logger: quiet})
+	down := stream.New(stream.Config{Name: "down", StopAtEnd: true, Logger: testkit.Quiet})
 	stream.From(down, decodeText, "out").To("late", encodeText)
-	r.check(r.run(down))
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(down))
+	testkit.Must(r.t, r.run(counter(once)))
 	replace := func() {
-		r.check(r.DeleteTopic(r.ctx, "out"))
+		testkit.Must(r.t, r.DeleteTopic(r.ctx, "out"))
 		r.create("out", 1)
 	}
 	resetUp := func(cfg stream.ResetConfig) {
 		_, err := r.reset(cfg)
-		r.check(err)
+		testkit.Must(r.t, err)
 	}
 	resetDown := func(to time.Time) error {
 		_, err := stream.Reset(r.ctx, r.Client, stream.ResetConfig{Name: "down", To: to, DryRun: true})
 		return err
 	}
 	replace()
-	r.fails(resetDown(time.Time{}), stream.ErrSourceGone) // upstream is only younger
+	testkit.WantError(r.t, resetDown(time.Time{}), stream.ErrSourceGone) // upstream is only younger
 	resetUp(stream.ResetConfig{To: at(5)})
-	r.fails(resetDown(time.Time{}), stream.ErrSourceGone)
-	r.check(resetDown(at(5)))
-	r.check(r.run(counter(once)))
-	r.check(resetDown(at(5)))
+	testkit.WantError(r.t, resetDown(time.Time{}), stream.ErrSourceGone)
+	testkit.Must(r.t, resetDown(at(5)))
+	testkit.Must(r.t, r.run(counter(once)))
+	testkit.Must(r.t, resetDown(at(5)))
 	replace()
-	r.fails(resetDown(at(5)), stream.ErrSourceGone) // what upstream wrote is gone again
+	testkit.WantError(r.t, resetDown(at(5)), stream.ErrSourceGone) // what upstream wrote is gone again
 	resetUp(stream.ResetConfig{AcceptDataLoss: true})
 	resetUp(stream.ResetConfig{})
-	r.fails(resetDown(time.Time{}), stream.ErrSourceGone)
+	testkit.WantError(r.t, resetDown(time.Time{}), stream.ErrSourceGone)
 }
 
 func TestATrimThroughATransactionIsALoss(t *testing.T) {
 	r := newRig(t, 1)
 	producer, err := r.NewTransactionalProducer(r.ctx, client.TransactionConfig{ID: "writer"})
-	r.check(err)
+	testkit.Must(r.t, err)
 	defer producer.Close()
-	r.check(producer.Transact(r.ctx, func(tx *client.Txn) error {
+	testkit.Must(r.t, producer.Transact(r.ctx, func(tx *client.Txn) error {
 		for _, record := range ticks(0, "a7 a1 a2") {
 			if _, err := tx.Enqueue(r.ctx, record); err != nil {
 				return err
@@ -92,28 +93,28 @@ func TestATrimThroughATransactionIsALoss(t *testing.T) {
 	}))
 	r.await("the marker", func() bool { return r.values("in") != "" })
 	r.send(0, "a8 a20")
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(counter(once)))
 	r.trim("in", 0, 1)
 	_, err = r.reset(stream.ResetConfig{To: at(5)})
-	r.fails(err, stream.ErrSourceGone, "whole only from event time 2025-01-01T12:00:08.001Z")
+	testkit.WantError(r.t, err, stream.ErrSourceGone, "whole only from event time 2025-01-01T12:00:08.001Z")
 }
 
 func TestATrimThroughATransactionThatOverlapsOtherWritesIsALoss(t *testing.T) {
 	r := newRig(t, 1)
 	producer, err := r.NewTransactionalProducer(r.ctx, client.TransactionConfig{ID: "writer"})
-	r.check(err)
+	testkit.Must(r.t, err)
 	defer producer.Close()
-	r.check(producer.Transact(r.ctx, func(tx *client.Txn) error {
+	testkit.Must(r.t, producer.Transact(r.ctx, func(tx *client.Txn) error {
 		_, err := tx.Send(r.ctx, ticks(0, "a7")[0])
 		r.send(0, "a1 a2 a3") // these raise the watermark before the marker does
 		return err
 	}))
 	r.await("the marker", func() bool { return r.values("in") != "" })
 	r.send(0, "a8 a20")
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(counter(once)))
 	r.trim("in", 0, 1)
 	_, err = r.reset(stream.ResetConfig{To: at(5)})
-	r.fails(err, stream.ErrSourceGone, "whole only from event time 2025-01-01T12:00:08.001Z")
+	testkit.WantError(r.t, err, stream.ErrSourceGone, "whole only from event time 2025-01-01T12:00:08.001Z")
 	_, err = r.reset(stream.ResetConfig{To: at(10)})
-	r.check(err)
+	testkit.Must(r.t, err)
 }

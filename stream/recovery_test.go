@@ -14,6 +14,7 @@ import (
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -22,16 +23,16 @@ func TestAnUnfinishedBatchRunsAgainExactlyAsPlanned(t *testing.T) {
 	r.send(0, "a1 c3 a6 a4 a12")
 	r.send(1, "b2 d2 b7 b11")
 	var d diary
-	r.fails(r.run(counter(stream.Config{StopAtEnd: true, DropLate: true}, d.write, crash)), errCrash, "/1: step 6 (sink)")
+	testkit.WantError(r.t, r.run(counter(stream.Config{StopAtEnd: true, DropLate: true}, d.write, crash)), errCrash, "/1: step 6 (sink)")
 	r.holds("out", "")
 
 	// None of this may show in the rerun.
 	r.send(0, "a13 a30")
 	_, err := r.AlterTopic(r.ctx, client.TopicChange{Name: "in", Partitions: 3})
-	r.check(err)
+	testkit.Must(r.t, err)
 	r.send(2, "e14 e30")
 	r.send(1, "b30")
-	r.check(r.run(counter(stream.Config{StopAtEnd: true, Lateness: 4 * time.Second, LateTopic: "late"}, d.write)))
+	testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, Lateness: 4 * time.Second, LateTopic: "late"}, d.write)))
 
 	if got := d.all(); len(got) != 3 || !reflect.DeepEqual(got[0], got[1]) || got[2].ID.Compare(got[1].ID) <= 0 {
 		t.Errorf("the sink got %v, want a batch twice and then another", got)
@@ -67,7 +68,7 @@ func TestCrashesAtRandomChangeNothing(t *testing.T) {
 	for _, topic := range []string{"calm", "calm-out", "stormy", "stormy-out"} {
 		r.create(topic, 1)
 	}
-	r.check(run("calm", 0, new(diary).write))
+	testkit.Must(r.t, run("calm", 0, new(diary).write))
 
 	seen := map[stream.BatchID]string{}
 	for err := errCrash; err != nil; {
@@ -82,7 +83,7 @@ func TestCrashesAtRandomChangeNothing(t *testing.T) {
 			return nil
 		})
 		if !errors.Is(err, errCrash) {
-			r.check(err)
+			testkit.Must(r.t, err)
 		}
 	}
 	if len(seen) < 5 || r.values("calm") == "" {
@@ -95,30 +96,30 @@ func TestCrashesAtRandomChangeNothing(t *testing.T) {
 func TestRangesMayEndInMarkersAndAbortedRecords(t *testing.T) {
 	r := newRig(t, 1)
 	producer, err := r.NewTransactionalProducer(r.ctx, client.TransactionConfig{ID: "source"})
-	r.check(err)
+	testkit.Must(r.t, err)
 	defer producer.Close()
 	transact := func(text string, then func() error) error {
 		return producer.Transact(r.ctx, func(tx *client.Txn) error {
 			for _, record := range ticks(0, text) {
 				_, err := tx.Send(r.ctx, record)
-				r.check(err)
+				testkit.Must(r.t, err)
 			}
 			return then()
 		})
 	}
-	r.check(transact("a1 a6", func() error { return nil }))
-	r.fails(transact("a2 a99", func() error { return errCrash }), errCrash)
-	r.fails(transact("a7", func() error {
+	testkit.Must(r.t, transact("a1 a6", func() error { return nil }))
+	testkit.WantError(r.t, transact("a2 a99", func() error { return errCrash }), errCrash)
+	testkit.WantError(r.t, transact("a7", func() error {
 		r.send(0, "a8 a11") // behind the open transaction
-		r.fails(r.run(counter(stream.Config{}, crash)), errCrash)
+		testkit.WantError(r.t, r.run(counter(stream.Config{}, crash)), errCrash)
 		stop := r.start(counter(stream.Config{}))
 		r.comesToHold("out", "a@0=1")
 		stop()
 		return errCrash
 	}), errCrash)
-	r.check(r.run(counter(once)))
-	r.fails(transact("a12", func() error { return errCrash }), errCrash)
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(counter(once)))
+	testkit.WantError(r.t, transact("a12", func() error { return errCrash }), errCrash)
+	testkit.Must(r.t, r.run(counter(once)))
 
 	r.holds("out", "a@0=1 a@5=2")
 	if group, err := r.DescribeGroup(r.ctx, "p"); err != nil || len(group.Partitions) != 1 || group.Partitions[0].Committed != 12 || group.Partitions[0].Lag != 0 {
@@ -129,18 +130,18 @@ func TestRangesMayEndInMarkersAndAbortedRecords(t *testing.T) {
 func TestStopAtEndWaitsForTheTransactionsThatWereOpen(t *testing.T) {
 	r := newRig(t, 1)
 	producer, err := r.NewTransactionalProducer(r.ctx, client.TransactionConfig{ID: "source"})
-	r.check(err)
+	testkit.Must(r.t, err)
 	defer producer.Close()
 	done := make(chan error, 1)
-	r.check(producer.Transact(r.ctx, func(tx *client.Txn) error {
+	testkit.Must(r.t, producer.Transact(r.ctx, func(tx *client.Txn) error {
 		_, err := tx.Send(r.ctx, ticks(0, "a1")[0])
 		r.send(0, "a2 a6")
-		r.fails(counter(once).Run(r.ctx, r.connect(time.Second)), client.ErrOpenTransaction, `"source"`)
+		testkit.WantError(r.t, counter(once).Run(r.ctx, r.connect(time.Second)), client.ErrOpenTransaction, `"source"`)
 		go func() { done <- r.run(counter(once)) }()
 		r.await("a process", func() bool { return len(r.status().Processes) > 0 })
 		return err
 	}))
-	r.check(<-done)
+	testkit.Must(r.t, <-done)
 	r.holds("out", "a@0=2")
 }
 
@@ -154,7 +155,7 @@ func TestAStandbyTakesOverAndAnIdlePipelineWritesNothing(t *testing.T) {
 	r.comesToHold("out", "a@0=1")
 	r.await("the commit to reach every partition", func() bool {
 		offsets, err := r.ListOffsets(r.ctx, client.OffsetQuery{Topic: "__pipeline.p"})
-		r.check(err)
+		testkit.Must(r.t, err)
 		return !slices.ContainsFunc(offsets, func(o client.PartitionOffsets) bool { return o.StableOffset < o.EndOffset })
 	})
 	written, idleSince := len(r.records("__pipeline.p")), time.Now()
@@ -205,13 +206,13 @@ func TestAProcessThatWasFencedCannotCommit(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 a6")
 	var d diary
-	r.check(r.run(counter(once, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
+	testkit.Must(r.t, r.run(counter(once, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
 		if len(d.all()) > 1 {
 			r.holds("out", "")
 			return nil
 		}
 		successor, err := r.NewTransactionalProducer(ctx, client.TransactionConfig{ID: "__pipeline.p"})
-		r.check(err)
+		testkit.Must(r.t, err)
 		successor.Close()
 		return nil
 	})))
@@ -239,7 +240,7 @@ func TestAnOutageAtTheCheckpointIsRiddenOut(t *testing.T) {
 	}()
 	<-down
 	r.startBroker(address)
-	r.check(<-done)
+	testkit.Must(r.t, <-done)
 	r.holds("out", "a@0=1")
 	if got := d.all(); len(got) < 2 || !reflect.DeepEqual(got[0], got[1]) {
 		t.Errorf("the sink got %v, want the same batch again", got)
@@ -249,7 +250,7 @@ func TestAnOutageAtTheCheckpointIsRiddenOut(t *testing.T) {
 func TestNoTransactionIsOpenDuringASink(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 a6")
-	r.fails(r.run(counter(once, func(ctx context.Context, _ stream.Batch[string]) error {
+	testkit.WantError(r.t, r.run(counter(once, func(ctx context.Context, _ stream.Batch[string]) error {
 		all, err := r.ListTransactions(ctx)
 		for _, txn := range all {
 			if txn.State == client.TransactionOpen {
@@ -263,8 +264,8 @@ func TestNoTransactionIsOpenDuringASink(t *testing.T) {
 func TestAProtectedOutputHoldsThePipelineBackForAsLongAsItTakes(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 b1 a6")
-	r.check(r.run(counter(once)))
-	r.check(r.CommitOffsets(r.ctx, "slow", client.GroupOffset{Topic: "out"}))
+	testkit.Must(r.t, r.run(counter(once)))
+	testkit.Must(r.t, r.CommitOffsets(r.ctx, "slow", client.GroupOffset{Topic: "out"}))
 	r.configure("out", map[string]string{"protect.groups": "slow", "protect.max.lag": "1"})
 	r.send(0, "a11")
 	var d diary
@@ -285,8 +286,8 @@ func TestAProtectedOutputHoldsThePipelineBackForAsLongAsItTakes(t *testing.T) {
 	if len(r.records("__pipeline.p")) != markers {
 		t.Error("the pipeline went on, or started again")
 	}
-	r.check(r.CommitOffsets(r.ctx, "slow", client.GroupOffset{Topic: "out", Offset: 3}))
-	r.check(<-done)
+	testkit.Must(r.t, r.CommitOffsets(r.ctx, "slow", client.GroupOffset{Topic: "out", Offset: 3}))
+	testkit.Must(r.t, <-done)
 	r.holds("out", "a@0=1 b@0=1 a@5=1")
 	if len(d.all()) != 1 {
 		t.Errorf("the sink got %v, want one batch", d.all())
@@ -296,12 +297,12 @@ func TestAProtectedOutputHoldsThePipelineBackForAsLongAsItTakes(t *testing.T) {
 func TestStateAndCheckpointSurviveCompaction(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, strings.Repeat("a1 ", 30)+"b6 b7")
-	r.check(r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 1})))
+	testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 1})))
 	r.configure("__pipeline.p", map[string]string{"min.compaction.lag.ms": "0", "max.compaction.lag.ms": "1"})
 	// The definition, checkpoint, plan and 20 batches; and two entries.
 	r.await("compaction", func() bool { return len(r.records("__pipeline.p")) <= 25 })
 	r.send(0, "b8 b10")
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(counter(once)))
 	r.holds("out", "a@0=30 b@5=3")
 	if batches := r.status().Batches; len(batches) != 20 || batches[0].ID.Number != 14 || batches[19].ID.Number != 33 {
 		t.Errorf("the recent batches are %+v", batches)
@@ -312,25 +313,25 @@ func TestARestoredPipelineGoesOnUnderANewGeneration(t *testing.T) {
 	r := newRig(t, 1)
 	var d diary
 	r.send(0, "a1 a6")
-	r.check(r.run(counter(once, d.write)))
+	testkit.Must(r.t, r.run(counter(once, d.write)))
 	r.send(0, "a7 a11")
-	r.fails(r.run(counter(once, d.write, crash)), errCrash)
+	testkit.WantError(r.t, r.run(counter(once, d.write, crash)), errCrash)
 
 	url := "file://" + t.TempDir()
 	then, err := backup.Run(r.ctx, r.Client, backup.RunConfig{To: url})
-	r.check(err)
+	testkit.Must(r.t, err)
 	// The original goes on, and the backup with it.
 	r.send(0, "a12")
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(counter(once)))
 	_, err = backup.Run(r.ctx, r.Client, backup.RunConfig{To: url})
-	r.check(err)
+	testkit.Must(r.t, err)
 
 	restored := emptyRig(t)
 	_, err = backup.Restore(r.ctx, restored.Client, backup.RestoreConfig{From: url, ToTime: then.Newest})
-	r.check(err)
-	restored.check(restored.run(counter(once, d.write)))
+	testkit.Must(r.t, err)
+	testkit.Must(restored.t, restored.run(counter(once, d.write)))
 	restored.send(0, "a16")
-	restored.check(restored.run(counter(once, d.write)))
+	testkit.Must(restored.t, restored.run(counter(once, d.write)))
 
 	restored.holds("out", "a@0=1 a@5=2 a@10=1")
 	got := d.all()

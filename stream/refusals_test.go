@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
 func TestABadRecordStopsThePipelineUntilTheCodeCopes(t *testing.T) {
 	r := newRig(t, 1)
 	r.produce([]client.Record{{Topic: "in", Value: []byte("1")}, {Topic: "in", Value: []byte("one")}, {Topic: "in", Value: []byte("2")}})
-	p := stream.New(stream.Config{Name: "p", StopAtEnd: true, Logger: quiet})
+	p := stream.New(stream.Config{Name: "p", StopAtEnd: true, Logger: testkit.Quiet})
 	stream.From(p, stream.DecodeJSON[int], "in").To("out", stream.EncodeJSON)
 	if err := r.run(p); err == nil || !strings.Contains(err.Error(), `step 1 (from in): decode topic "in" partition 0 offset 1: invalid character`) {
 		t.Fatalf("got %v", err)
@@ -21,7 +22,7 @@ func TestABadRecordStopsThePipelineUntilTheCodeCopes(t *testing.T) {
 
 	p, in := begin(once)
 	in.Filter(func(s string) bool { return len(s) == 1 }).To("out", encodeText)
-	r.check(r.run(p))
+	testkit.Must(r.t, r.run(p))
 	r.holds("out", "1 2")
 }
 
@@ -29,17 +30,17 @@ func TestTheStateLimitLosesNothing(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 b6 c6 d6")
 	var d diary
-	r.fails(r.run(counter(stream.Config{StopAtEnd: true, MaxStateBytes: 197}, d.write)), stream.ErrStateTooLarge, "198 bytes in 3 entries")
+	testkit.WantError(r.t, r.run(counter(stream.Config{StopAtEnd: true, MaxStateBytes: 197}, d.write)), stream.ErrStateTooLarge, "198 bytes in 3 entries")
 	if len(d.all()) > 0 {
 		t.Errorf("the sink got %v", d.all())
 	}
 	r.send(0, "a10")
-	r.check(r.run(counter(stream.Config{StopAtEnd: true, MaxStateBytes: 198})))
+	testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, MaxStateBytes: 198})))
 	r.holds("out", "a@0=1 b@5=1 c@5=1 d@5=1")
 
 	p, in := begin(stream.Config{Name: "q", StopAtEnd: true})
 	stream.Aggregate(in, "count", time.Second, letter, func(string, string) string { return strings.Repeat("x", 1<<20) }).To("out", stream.EncodeJSON)
-	r.fails(r.run(p), stream.ErrStateTooLarge, "for one")
+	testkit.WantError(r.t, r.run(p), stream.ErrStateTooLarge, "for one")
 }
 
 func TestCodeThatDoesNotFitTheStateIsRefused(t *testing.T) {
@@ -49,20 +50,20 @@ func TestCodeThatDoesNotFitTheStateIsRefused(t *testing.T) {
 	p, in := begin(once)
 	stream.Map(stream.Aggregate(in, "count", 5*time.Second, letter, func(o old, _ string) old { return old{o.N + 1} }), windowText).To("out", encodeText)
 	r.send(0, "a1")
-	r.check(r.run(p))
+	testkit.Must(r.t, r.run(p))
 	r.send(0, "a2 a20")
 
 	wider, in := begin(once)
 	stream.Map(stream.Aggregate(in, "count", 10*time.Second, letter, count), windowText).To("out", encodeText)
-	r.fails(r.run(wider), stream.ErrChanged, "aggregate count 5s", "aggregate count 10s")
+	testkit.WantError(r.t, r.run(wider), stream.ErrChanged, "aggregate count 5s", "aggregate count 10s")
 	retyped, in := begin(once)
 	stream.Aggregate(in, "count", 5*time.Second, letter, func(o renamed, _ string) renamed { return o }).To("out", stream.EncodeJSON)
-	r.fails(r.run(retyped), stream.ErrChanged, `unknown field "N"`)
+	testkit.WantError(r.t, r.run(retyped), stream.ErrChanged, `unknown field "N"`)
 
-	r.check(r.run(p))
+	testkit.Must(r.t, r.run(p))
 	_, err := r.reset(stream.ResetConfig{})
-	r.check(err)
-	r.check(r.run(wider))
+	testkit.Must(r.t, err)
+	testkit.Must(r.t, r.run(wider))
 	r.holds("out", "a@0={2} a@0=2")
 }
 
@@ -70,7 +71,7 @@ func TestASourceThatLosesPlannedRecordsIsAnError(t *testing.T) {
 	for want, lose := range map[string]func(*rig){
 		"2 records are gone": func(r *rig) { r.trim("in", 0, 2) },
 		"created again": func(r *rig) {
-			r.check(r.DeleteTopic(r.ctx, "in"))
+			testkit.Must(r.t, r.DeleteTopic(r.ctx, "in"))
 			r.create("in", 1)
 			r.send(0, "a1 a2 a6")
 		},
@@ -82,13 +83,13 @@ func TestASourceThatLosesPlannedRecordsIsAnError(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			r := newRig(t, 1)
 			r.send(0, "a1 a2 a6")
-			r.fails(r.run(counter(once, crash)), errCrash)
+			testkit.WantError(r.t, r.run(counter(once, crash)), errCrash)
 			lose(r)
-			r.fails(r.run(counter(once)), stream.ErrSourceGone, want)
+			testkit.WantError(r.t, r.run(counter(once)), stream.ErrSourceGone, want)
 			r.holds("out", "")
 			_, err := r.reset(stream.ResetConfig{AcceptDataLoss: true})
-			r.check(err)
-			r.check(r.run(counter(once)))
+			testkit.Must(r.t, err)
+			testkit.Must(r.t, r.run(counter(once)))
 		})
 	}
 }
@@ -101,11 +102,11 @@ func TestARunningPipelineNoticesThatATopicWasDeleted(t *testing.T) {
 			done := make(chan error, 1)
 			go func() { done <- r.run(counter(stream.Config{})) }()
 			r.comesToHold("out", "a@0=1")
-			r.check(r.DeleteTopic(r.ctx, topic))
+			testkit.Must(r.t, r.DeleteTopic(r.ctx, topic))
 			if topic != "in" {
 				r.send(0, "a11")
 			}
-			r.fails(<-done, kind, topic)
+			testkit.WantError(r.t, <-done, kind, topic)
 		})
 	}
 }
@@ -113,13 +114,13 @@ func TestARunningPipelineNoticesThatATopicWasDeleted(t *testing.T) {
 func TestStateThatWasTrimmedIsNotTakenForEmpty(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1")
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(counter(once)))
 	r.trim("__pipeline.p", 1, 1)
 	r.send(0, "a2 a6")
-	r.fails(r.run(counter(once)), client.ErrDamaged, "reset the pipeline")
+	testkit.WantError(r.t, r.run(counter(once)), client.ErrDamaged, "reset the pipeline")
 	_, err := r.reset(stream.ResetConfig{})
-	r.check(err)
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, err)
+	testkit.Must(r.t, r.run(counter(once)))
 	r.holds("out", "a@0=2")
 }
 
@@ -133,6 +134,6 @@ func TestStepsThatChangePlacesDoNotTakeEachOthersState(t *testing.T) {
 		return p
 	}
 	r.send(0, "a1")
-	r.check(r.run(build("least", "most")))
-	r.fails(r.run(build("most", "least")), stream.ErrChanged, "aggregate most 1s; aggregate least 1s")
+	testkit.Must(r.t, r.run(build("least", "most")))
+	testkit.WantError(r.t, r.run(build("most", "least")), stream.ErrChanged, "aggregate most 1s; aggregate least 1s")
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -35,7 +36,7 @@ func (r *rig) feed(texts []string, pipelines ...*stream.Pipeline) {
 	for _, text := range texts {
 		r.send(0, text)
 		for _, p := range pipelines {
-			r.check(r.run(p))
+			testkit.Must(r.t, r.run(p))
 		}
 	}
 }
@@ -119,7 +120,7 @@ func TestARevisionThatEncodeKeysOtherwiseTakesTheOldKeyBack(t *testing.T) {
 // totals adds up the counts in "out", in windows of 10 seconds, into "totals".
 func totals(cfg stream.Config) *stream.Pipeline {
 	type hidden struct{ n int } // a value need not survive JSON
-	cfg.Name, cfg.Logger, cfg.StopAtEnd = "down", quiet, true
+	cfg.Name, cfg.Logger, cfg.StopAtEnd = "down", testkit.Quiet, true
 	p := stream.New(cfg)
 	counts := stream.From(p, func(r client.Record) (h hidden, err error) {
 		_, text, _ := strings.Cut(string(r.Value), "=")
@@ -137,7 +138,7 @@ func TestOutputThatWasComputedAgainReplacesTheOldDownstream(t *testing.T) {
 	upstream := counter(stream.Config{StopAtEnd: true, DropLate: true})
 	r.feed([]string{"a1 a6 a11 a2 a16"}, upstream, totals(once))
 	_, err := r.reset(stream.ResetConfig{})
-	r.check(err)
+	testkit.Must(r.t, err)
 	r.feed([]string{""}, counter(once), totals(once))
 	r.holds("totals", "all@0=2 all@0=3")
 }
@@ -157,7 +158,7 @@ func TestWindowsThatWereForgottenGiveNoPartialRevision(t *testing.T) {
 	r := newRig(t, 1)
 	r.feed([]string{"a1 a2 a6"}, counter(stream.Config{StopAtEnd: true, DropLate: true}))
 	r.send(0, "a3 a11")
-	r.fails(r.run(counter(once)), stream.ErrLateRecords, `1 in all, which are kept in topic "__late.p"`)
+	testkit.WantError(r.t, r.run(counter(once)), stream.ErrLateRecords, `1 in all, which are kept in topic "__late.p"`)
 	r.feed([]string{"a7"}, counter(once))
 	r.holds("out", "a@0=2 a@5=1 a@5=2")
 	r.holds("__late.p", "a3")
@@ -169,17 +170,17 @@ func TestClosedWindowsGiveWayToTheLimitAndNothingIsSilent(t *testing.T) {
 	p := counter(stream.Config{StopAtEnd: true, MaxStateBytes: 3*66 + 20, Logger: logger})
 	r.feed([]string{"a1 a6 a11 a16 a21"}, p)
 	r.send(0, "a7 a12")
-	r.fails(r.run(p), stream.ErrLateRecords)
+	testkit.WantError(r.t, r.run(p), stream.ErrLateRecords)
 	r.holds("out", "a@0=1 a@5=1 a@10=1 a@15=1 a@10=2")
 	r.holds("__late.p", "a7")
 	r.mentions(log, `will be late" pipeline=p entries=2 final_before=2025-01-01T12:00:10Z`, "records=1 topic=__late.p", "stops with windows open")
 
 	request, err := http.NewRequestWithContext(r.ctx, http.MethodGet, "http://"+r.node.HTTPAddr()+"/metrics", nil)
-	r.check(err)
+	testkit.Must(r.t, err)
 	metrics := new(strings.Builder)
 	r.await("the metric", func() bool {
 		response, err := http.DefaultClient.Do(request)
-		r.check(err)
+		testkit.Must(r.t, err)
 		defer response.Body.Close()
 		metrics.Reset()
 		_, err = io.Copy(metrics, response.Body)
@@ -203,7 +204,7 @@ func TestDroppingIsAChoice(t *testing.T) {
 	r.feed([]string{"a1 a6 a2"}, counter(stream.Config{StopAtEnd: true, DropLate: true}))
 	r.holds("out", "a@0=1")
 	_, err := r.DescribeTopic(r.ctx, "__late.p")
-	r.fails(err, client.ErrUnknownTopic)
+	testkit.WantError(r.t, err, client.ErrUnknownTopic)
 	if s := r.status(); s.Late != 1 || s.LateTopic != "" {
 		t.Errorf("the status is %+v", s)
 	}
@@ -220,9 +221,9 @@ func TestANewRecordFromBeforeAResetsTimeIsSetAside(t *testing.T) {
 	r := newRig(t, 1)
 	r.feed([]string{"a1 a6 a2 a11"}, counter(once))
 	_, err := r.reset(stream.ResetConfig{To: at(5)})
-	r.check(err)
+	testkit.Must(r.t, err)
 	r.send(0, "a3")
-	r.fails(r.run(counter(once, func(_ context.Context, b stream.Batch[string]) error {
+	testkit.WantError(r.t, r.run(counter(once, func(_ context.Context, b stream.Batch[string]) error {
 		if !b.Since.Equal(at(5)) {
 			t.Errorf("the generation began at %v", b.Since)
 		}
@@ -251,7 +252,7 @@ func TestARevisionIsNotUndoneByOlderRecordsFromAnotherPartition(t *testing.T) {
 	r := newRig(t, 1)
 	r.create("totals", 1)
 	_, err := r.AlterTopic(r.ctx, client.TopicChange{Name: "out", Partitions: 2})
-	r.check(err)
+	testkit.Must(r.t, err)
 	window := client.Header{Key: stream.HeaderWindow, Value: []byte("p/count 1735732800000 a")}
 	for _, record := range []client.Record{
 		{Partition: 1, Value: []byte("a@0=2"), Headers: []client.Header{window, {Key: stream.HeaderRevision, Value: []byte("1")}}},
@@ -260,7 +261,7 @@ func TestARevisionIsNotUndoneByOlderRecordsFromAnotherPartition(t *testing.T) {
 	} {
 		record.Topic, record.EventTime = "out", at(4)
 		r.produce([]client.Record{record})
-		r.check(r.run(totals(stream.Config{CloseAtEnd: true})))
+		testkit.Must(r.t, r.run(totals(stream.Config{CloseAtEnd: true})))
 	}
 	r.holds("totals", "all@0=2")
 }
@@ -280,7 +281,7 @@ func TestAWithdrawalReachesAResultThatARelayGaveAnotherTime(t *testing.T) {
 	r.create("totals", 1)
 	upstream, in := begin(once)
 	stream.Aggregate(in, "count", 5*time.Second, letter, count).To("counts", stream.EncodeJSON)
-	relay := stream.New(stream.Config{Name: "relay", StopAtEnd: true, Logger: quiet})
+	relay := stream.New(stream.Config{Name: "relay", StopAtEnd: true, Logger: testkit.Quiet})
 	stream.From(relay, stream.DecodeJSON[stream.Window[int]], "counts").
 		Filter(func(w stream.Window[int]) bool { return w.Value < 3 }).
 		To("out", func(w stream.Window[int]) (client.Record, error) {
@@ -291,9 +292,9 @@ func TestAWithdrawalReachesAResultThatARelayGaveAnotherTime(t *testing.T) {
 	r.holds("totals", "all@0=3 all@0=1")
 
 	var d diary
-	reader := stream.New(stream.Config{Name: "reader", StopAtEnd: true, Logger: quiet})
+	reader := stream.New(stream.Config{Name: "reader", StopAtEnd: true, Logger: testkit.Quiet})
 	stream.From(reader, decodeText, "out").Sink(d.write)
-	r.check(r.run(reader))
+	testkit.Must(r.t, r.run(reader))
 	if got := d.all(); len(got) != 1 || fmt.Sprint(got[0].Values) != "[b@0=1]" || len(got[0].Withdrawn) != 1 {
 		t.Errorf("the sink got %v", got)
 	}

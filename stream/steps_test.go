@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -16,7 +17,7 @@ func TestWhatIsLateDoesNotDependOnTheSizeOfBatches(t *testing.T) {
 		t.Run(fmt.Sprint(batchBytes), func(t *testing.T) {
 			r := newRig(t, 1)
 			r.send(0, "a1 a2 a4 a6 a9 a10 a5 a13 a15 a16")
-			r.check(r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", MaxBatchBytes: batchBytes})))
+			testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", MaxBatchBytes: batchBytes})))
 			r.holds("out", "a@0=3 a@5=2 a@10=2")
 			r.holds("late", "a5")
 			if late := r.records("late")[0]; !late.EventTime.Equal(noon.Add(5*time.Second)) || !strings.Contains(fmt.Sprintf("%s", late.Headers), "{millpond.origin.offset 6}") {
@@ -35,7 +36,7 @@ func TestWhatIsLateDoesNotDependOnTheSizeOfBatches(t *testing.T) {
 func TestLatenessKeepsWindowsOpen(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 a7 a2 a8 a3 a12")
-	r.check(r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", Lateness: 3 * time.Second})))
+	testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", Lateness: 3 * time.Second})))
 	r.holds("out", "a@0=2")
 	r.holds("late", "a3")
 }
@@ -44,7 +45,7 @@ func TestTheSlowestPartitionHoldsWindowsOpenUntilItIsIdle(t *testing.T) {
 	r := newRig(t, 3) // the third is never written to
 	r.send(0, "a1 a20 a3")
 	r.send(1, "b2")
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(counter(once)))
 	r.holds("out", "")
 
 	r.start(counter(stream.Config{IdleAfter: 50 * time.Millisecond, LateTopic: "late"}))
@@ -70,7 +71,7 @@ func TestABacklogIsReadInEventTimeOrderSoStateStaysSmall(t *testing.T) {
 	}
 	r.send(0, dense.String())
 	r.send(1, sparse.String())
-	r.check(r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 100 << 10, MaxStateBytes: 400})))
+	testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 100 << 10, MaxStateBytes: 400})))
 	r.holds("out", strings.TrimSpace(want.String()))
 }
 
@@ -89,9 +90,9 @@ func TestDistinctRemembersKeysAcrossRunsAndForgetsClosedWindows(t *testing.T) {
 	p, in := begin(stream.Config{StopAtEnd: true, LateTopic: "late"})
 	in.Filter(func(s string) bool { return s[0] != 'x' }).Distinct("first", 10*time.Second, letter).To("out", encodeText)
 	r.send(0, "a1 b2 x2 a3")
-	r.check(r.run(p))
+	testkit.Must(r.t, r.run(p))
 	r.send(0, "b4 c5 a11 d6 a12")
-	r.check(r.run(p))
+	testkit.Must(r.t, r.run(p))
 	r.holds("out", "a1 b2 c5 a11")
 	r.holds("late", "d6")
 	if s := r.status(); s.StateEntries != 1 {
@@ -106,7 +107,7 @@ func TestWindowsOfWindowsLoseNothing(t *testing.T) {
 	totals := stream.Aggregate(perKey, "total", 10*time.Second, func(stream.Window[int]) string { return "all" }, func(n int, w stream.Window[int]) int { return n + w.Value })
 	stream.Map(totals, windowText).To("out", encodeText)
 	r.send(0, "a1 b2 a7 b9 a12 a31")
-	r.check(r.run(p))
+	testkit.Must(r.t, r.run(p))
 	r.holds("out", "all@0=4 all@10=1")
 }
 
@@ -121,7 +122,7 @@ func TestASampleIsFairAndTheSameInEveryRun(t *testing.T) {
 		p, in := begin(stream.Config{Name: topic, StopAtEnd: true, MaxBatchBytes: batchBytes})
 		in.Sample(0.5).Sample(1).Sample(0.5).To(topic, encodeText)
 		in.Sample(0).To(topic, encodeText)
-		r.check(r.run(p))
+		testkit.Must(r.t, r.run(p))
 	}
 	r.holds("late", r.values("out"))
 	if n := len(r.records("out")); n < 900 || n > 1100 {
@@ -139,10 +140,10 @@ func TestOnlyStateThatChangedIsWritten(t *testing.T) {
 	}
 	r.send(0, "a1 b2 a6 b6 c6") // the first window comes and goes within the batch
 	cfg := stream.Config{StopAtEnd: true, DropLate: true}
-	r.check(r.run(counter(cfg)))
+	testkit.Must(r.t, r.run(counter(cfg)))
 	before := written()
 	r.send(0, "b7 b8")
-	r.check(r.run(counter(cfg)))
+	testkit.Must(r.t, r.run(counter(cfg)))
 	if after := written(); before != 3 || after != 4 {
 		t.Errorf("the batches wrote %d and %d entries, want 3 and 1", before, after-before)
 	}
@@ -173,32 +174,32 @@ func TestAMistakeInThePipelineIsRefusedAndLeavesNothingBehind(t *testing.T) {
 	} {
 		p, in := begin(once)
 		build(in)
-		r.fails(r.run(p), client.ErrInvalid, want)
+		testkit.WantError(r.t, r.run(p), client.ErrInvalid, want)
 	}
-	r.fails(r.run(counter(stream.Config{Name: "a/b"})), client.ErrInvalid, "name")
-	r.fails(r.run(counter(stream.Config{Lateness: -1})), client.ErrInvalid, "negative")
-	r.fails(r.run(counter(stream.Config{LateTopic: "late", DropLate: true})), client.ErrInvalid, "cannot go with LateTopic")
-	r.fails(r.run(counter(stream.Config{LateTopic: "lat"})), client.ErrUnknownTopic, `"lat" does not exist`)
+	testkit.WantError(r.t, r.run(counter(stream.Config{Name: "a/b"})), client.ErrInvalid, "name")
+	testkit.WantError(r.t, r.run(counter(stream.Config{Lateness: -1})), client.ErrInvalid, "negative")
+	testkit.WantError(r.t, r.run(counter(stream.Config{LateTopic: "late", DropLate: true})), client.ErrInvalid, "cannot go with LateTopic")
+	testkit.WantError(r.t, r.run(counter(stream.Config{LateTopic: "lat"})), client.ErrUnknownTopic, `"lat" does not exist`)
 	if topics, err := r.ListTopics(r.ctx); err != nil || len(topics) != 3 {
 		t.Errorf("the topics are %v, %v", topics, err)
 	}
 
 	r.send(0, "a1")
-	r.check(r.CommitOffsets(r.ctx, "p", client.GroupOffset{Topic: "in", Offset: 1}))
-	r.fails(r.run(counter(once)), client.ErrInvalid, `group "p" has members or progress already`)
+	testkit.Must(r.t, r.CommitOffsets(r.ctx, "p", client.GroupOffset{Topic: "in", Offset: 1}))
+	testkit.WantError(r.t, r.run(counter(once)), client.ErrInvalid, `group "p" has members or progress already`)
 }
 
 func TestSkippedValuesAreCounted(t *testing.T) {
 	r := newRig(t, 1)
 	r.produce([]client.Record{{Topic: "in", Value: []byte("1")}, {Topic: "in", Key: []byte("gone")}, {Topic: "in", Value: []byte("0")}, {Topic: "in", Value: []byte("2")}})
-	p := stream.New(stream.Config{Name: "p", StopAtEnd: true, Logger: quiet})
+	p := stream.New(stream.Config{Name: "p", StopAtEnd: true, Logger: testkit.Quiet})
 	stream.Map(stream.From(p, stream.DecodeJSON[int], "in"), func(n int) (int, error) {
 		if n == 0 {
 			return 0, fmt.Errorf("zero: %w", stream.ErrSkip)
 		}
 		return 6 / n, nil
 	}).To("out", stream.EncodeJSON)
-	r.check(r.run(p))
+	testkit.Must(r.t, r.run(p))
 	r.holds("out", "6 3")
 	if skipped := r.status().Skipped; skipped != 2 {
 		t.Errorf("%d values were skipped, want 2", skipped)
@@ -210,8 +211,8 @@ func TestARecordFarAheadOpensNoWindowEvenInARerun(t *testing.T) {
 	records := ticks(0, "a1 b2 a6")
 	records[1].EventTime = time.Now().Add(2 * time.Hour)
 	r.produce(records)
-	r.fails(r.run(counter(once, crash)), errCrash)
-	r.check(r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", MaxAhead: 3 * time.Hour})))
+	testkit.WantError(r.t, r.run(counter(once, crash)), errCrash)
+	testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", MaxAhead: 3 * time.Hour})))
 	r.holds("late", "b2")
 	if s := r.status(); s.StateEntries != 1 || s.Late != 1 {
 		t.Errorf("the status is %+v, want one entry and one late record", s)
@@ -222,13 +223,13 @@ func TestAFinalWindowStaysGoneWithoutItsTombstone(t *testing.T) {
 	r := newRig(t, 1)
 	once := stream.Config{StopAtEnd: true, DropLate: true}
 	r.send(0, "a1")
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(counter(once)))
 	records := r.records("__pipeline.p")
 	entry := records[slices.IndexFunc(records, func(r client.Record) bool { return r.Partition == 1 })]
 	r.send(0, "a6")
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(counter(once)))
 	r.produce(slices.Repeat([]client.Record{entry}, 2000)) // enough for the load to show progress
 	r.send(0, "a11")
-	r.check(r.run(counter(once)))
+	testkit.Must(r.t, r.run(counter(once)))
 	r.holds("out", "a@0=1 a@5=1")
 }

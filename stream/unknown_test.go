@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -71,20 +72,20 @@ func TestACheckpointWhoseOutcomeIsUnknownCountsOnce(t *testing.T) {
 			r.send(0, "a1 a6 a7")
 
 			listener, err := net.Listen("tcp", "127.0.0.1:0")
-			r.check(err)
+			testkit.Must(r.t, err)
 			address := r.node.Addr()
-			r.check(r.node.Close())
+			testkit.Must(r.t, r.node.Close())
 			r.advertise = listener.Addr().String()
 			r.startBroker(address)
 			relay := &relay{deliver: committed}
 			relay.broker, err = grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()))
-			r.check(err)
+			testkit.Must(r.t, err)
 			defer relay.broker.Close()
 			server := grpc.NewServer(grpc.UnknownServiceHandler(relay.forward))
 			go func() { _ = server.Serve(listener) }()
 			defer server.Stop()
 			c, err := client.New(client.Config{Brokers: []string{r.advertise}, Timeout: 2 * time.Second})
-			r.check(err)
+			testkit.Must(r.t, err)
 			defer c.Close()
 			r.await("the new address", func() bool {
 				cluster, err := c.ClusterStatus(r.ctx)
@@ -92,7 +93,7 @@ func TestACheckpointWhoseOutcomeIsUnknownCountsOnce(t *testing.T) {
 			})
 
 			var d diary
-			r.check(counter(once, d.write, func(context.Context, stream.Batch[string]) error {
+			testkit.Must(r.t, counter(once, d.write, func(context.Context, stream.Batch[string]) error {
 				relay.deaf.Store(len(d.all()) == 1)
 				return nil
 			}).Run(r.ctx, c))
@@ -100,7 +101,7 @@ func TestACheckpointWhoseOutcomeIsUnknownCountsOnce(t *testing.T) {
 				t.Errorf("the sink got %v, want %d calls and a takeover", d.all(), want)
 			}
 			r.send(0, "a11")
-			r.check(r.run(counter(once)))
+			testkit.Must(r.t, r.run(counter(once)))
 			r.holds("out", "a@0=1 a@5=2")
 		})
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"os"
 	"os/exec"
 	"strconv"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // asProgram makes the test binary run main, so that signals and pipes are real.
@@ -38,22 +38,14 @@ type fixture struct {
 // newFixture starts a broker with the empty topic t.
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	t.Cleanup(cancel)
-	node, err := broker.Start(broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)})
-	check(t, err)
+	ctx := testkit.ContextFor(t, time.Minute)
+	node, err := broker.Start(broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: testkit.Quiet})
+	testkit.Must(t, err)
 	f := &fixture{t, ctx, node.Addr(), sync.OnceValue(node.Close)}
-	t.Cleanup(func() { check(t, f.stopBroker()) })
-	check(t, node.Ready(ctx))
+	t.Cleanup(func() { testkit.Must(t, f.stopBroker()) })
+	testkit.Must(t, node.Ready(ctx))
 	f.run("", "topic create t")
 	return f
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 type process struct {
@@ -72,7 +64,7 @@ func (f *fixture) start(line string) *process {
 	var inErr, outErr error
 	p.stdin, inErr = p.StdinPipe()
 	p.stdout, outErr = p.StdoutPipe()
-	check(f.t, errors.Join(inErr, outErr, p.Start()))
+	testkit.Must(f.t, errors.Join(inErr, outErr, p.Start()))
 	return p
 }
 
@@ -80,9 +72,9 @@ func (f *fixture) run(stdin, line string) string {
 	f.t.Helper()
 	p := f.start(line)
 	p.write(stdin)
-	check(f.t, p.stdin.Close())
+	testkit.Must(f.t, p.stdin.Close())
 	out, err := io.ReadAll(p.stdout)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	p.exits(0, "")
 	return string(out)
 }
@@ -90,7 +82,7 @@ func (f *fixture) run(stdin, line string) string {
 func (p *process) write(text string) {
 	p.t.Helper()
 	_, err := io.WriteString(p.stdin, text)
-	check(p.t, err)
+	testkit.Must(p.t, err)
 }
 
 func (p *process) exits(code int, note string) {
@@ -116,10 +108,10 @@ func TestAnInterruptedConsumerCommitsExactlyWhatItPrinted(t *testing.T) {
 		p := f.start("consume t -g " + group)
 		out := bufio.NewReader(p.stdout)
 		_, err := out.Peek(1)
-		check(t, err)
-		check(t, p.Process.Signal(signal))
+		testkit.Must(t, err)
+		testkit.Must(t, p.Process.Signal(signal))
 		first, err := io.ReadAll(out)
-		check(t, err)
+		testkit.Must(t, err)
 		p.exits(0, "")
 		if rest := f.run("", "consume t -e -g "+group); string(first)+rest != manyLines() {
 			t.Errorf("%v: printed %d bytes and then %d, of %d", signal, len(first), len(rest), len(manyLines()))
@@ -132,7 +124,7 @@ func TestAClosedPipeEndsTheConsumerAfterACommit(t *testing.T) {
 	f.run(manyLines(), "produce t")
 	p := f.start("consume t -g g")
 	_, err := bufio.NewReader(p.stdout).ReadString('\n')
-	check(t, errors.Join(err, p.stdout.Close()))
+	testkit.Must(t, errors.Join(err, p.stdout.Close()))
 	p.exits(0, "")
 	if rest := f.run("", "consume t -e -g g"); rest == "" || rest == manyLines() || !strings.HasSuffix(manyLines(), "\n"+rest) {
 		t.Fatalf("the group went on with %.20q", rest)
@@ -144,7 +136,7 @@ func TestAnInterruptedIdleProducerHasFlushed(t *testing.T) {
 	p := f.start("produce t")
 	p.write("a\nb\n")
 	f.run("", "consume t -n 2")
-	check(t, p.Process.Signal(os.Interrupt))
+	testkit.Must(t, p.Process.Signal(os.Interrupt))
 	p.exits(0, "up to line 2 of")
 }
 
@@ -153,10 +145,10 @@ func TestTheSecondSignalGivesUpOnTheFlush(t *testing.T) {
 	p := f.start("produce t --timeout 1h")
 	p.write("a\n")
 	f.run("", "consume t -n 1")
-	check(t, f.stopBroker())
+	testkit.Must(t, f.stopBroker())
 	// Once this is written, the producer has read some of it. The signals differ so that they cannot merge.
 	p.write(strings.Repeat(strings.Repeat("x", 999)+"\n", 1000))
-	check(t, errors.Join(p.Process.Signal(os.Interrupt), p.Process.Signal(syscall.SIGTERM)))
+	testkit.Must(t, errors.Join(p.Process.Signal(os.Interrupt), p.Process.Signal(syscall.SIGTERM)))
 	p.exits(1, "acknowledged")
 }
 
@@ -166,7 +158,7 @@ func TestTheSecondSignalEndsAConsumerWhoseOutputIsStuck(t *testing.T) {
 	// It has no time to leave the group. With a static id, its successor need not wait out the session.
 	p := f.start("consume t -g g --static-id only")
 	_, err := p.stdout.Read(make([]byte, 1))
-	check(t, errors.Join(err, p.Process.Signal(os.Interrupt), p.Process.Signal(syscall.SIGTERM)))
+	testkit.Must(t, errors.Join(err, p.Process.Signal(os.Interrupt), p.Process.Signal(syscall.SIGTERM)))
 	p.exits(1, "")
 	if rest := f.run("", "consume t -e -g g --static-id only"); len(rest) != 1<<20+1 {
 		t.Fatalf("the half-printed record was committed: %d bytes are left", len(rest))
@@ -178,7 +170,7 @@ func TestAKilledMembersPartitionMovesWhenItsSessionTimesOut(t *testing.T) {
 	f.run(manyLines(), "produce t")
 	p := f.start("consume t -g g --session-timeout 500ms")
 	_, err := p.stdout.Read(make([]byte, 1))
-	check(t, errors.Join(err, p.Process.Kill()))
+	testkit.Must(t, errors.Join(err, p.Process.Kill()))
 	p.exits(-1, "")
 	if next := f.run("", "consume t -g g -n 1"); !strings.Contains("\n"+manyLines()[:128<<10], "\n"+next) {
 		t.Fatalf("the group went on with %q, which is past what a pipe could have held", next)
@@ -190,7 +182,7 @@ func TestASignalAbortsATransactionEvenIfItEndsTheInputToo(t *testing.T) {
 	p := f.start("produce t --txn-id import")
 	p.write("a\nb\n")
 	f.run("", "consume t -n 2 --isolation uncommitted")
-	check(t, errors.Join(p.Process.Signal(os.Interrupt), p.stdin.Close()))
+	testkit.Must(t, errors.Join(p.Process.Signal(os.Interrupt), p.stdin.Close()))
 	p.exits(1, "No line was committed")
 	f.run("c\n", "produce t")
 	if got := f.run("", "consume t -e"); got != "c\n" {

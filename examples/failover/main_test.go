@@ -11,20 +11,17 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
 func TestExampleLosesNothingAndCleansUp(t *testing.T) {
 	program, err := cluster.Build("./examples/failover")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	// Repeated lines, blank lines, CRLF and no final newline must all come back as they were.
 	input := filepath.Join(t.TempDir(), "input.txt")
 	text := strings.Repeat(strings.Repeat("words ", 40)+"\r\n\n", 15000) + "the end"
-	if err := os.WriteFile(input, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.WriteFile(input, []byte(text), 0o600))
 	tmp := t.TempDir()
 	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
 	defer cancel()

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -34,13 +35,13 @@ func TestPaymentsAddUpAfterARestoreToBeforeADisaster(t *testing.T) {
 	ctx, seed := t.Context(), rand.Uint64N(1e6)
 	t.Log("seed", seed)
 	dir, err := cluster.TempDir()
-	check(t, err)
+	testkit.Must(t, err)
 	url := "file://" + dir
 
 	old := newBank(t, 3)
-	check(t, old.createTopics(ctx))
+	testkit.Must(t, old.createTopics(ctx))
 	follower := old.startCLI(t, "backup", "run", "--to", url, "--follow", "--interval", "200ms")
-	check(t, old.startWorkers(ctx))
+	testkit.Must(t, old.startWorkers(ctx))
 	old.awaitBackup(t, url, time.Now())
 	sent, noted := old.payAndNoteATime(t, seed)
 	storedByThen := old.readTransfers(t, noted)
@@ -54,7 +55,7 @@ func TestPaymentsAddUpAfterARestoreToBeforeADisaster(t *testing.T) {
 	old.brokers.Kill(old.brokers.IDs()...)
 	follower.Kill()
 	for _, id := range old.brokers.IDs() {
-		check(t, os.RemoveAll(old.brokers.Dir(id)))
+		testkit.Must(t, os.RemoveAll(old.brokers.Dir(id)))
 	}
 
 	b := newBank(t, 4)
@@ -64,27 +65,27 @@ func TestPaymentsAddUpAfterARestoreToBeforeADisaster(t *testing.T) {
 		t.Fatalf("the %d restored transfers are not the %d that were stored by %v", len(restored), len(storedByThen), noted)
 	}
 	ledger, err := readLedger(ctx, b.client, client.ReadCommitted)
-	check(t, err)
+	testkit.Must(t, err)
 	if len(ledger) == 0 || len(ledger) >= 2*len(restored) || len(restored) >= len(sent) {
 		t.Fatalf("the cut is not in mid-work: %d entries for %d of %d transfers", len(ledger), len(restored), len(sent))
 	}
 	t.Logf("restored %d entries for %d of %d transfers", len(ledger), len(restored), len(sent))
 
 	// The workers find their place by themselves. The sender is outside the cluster, and must look.
-	check(t, b.startWorkers(ctx))
+	testkit.Must(t, b.startWorkers(ctx))
 	producer, err := b.client.NewProducer(client.ProducerConfig{})
-	check(t, err)
+	testkit.Must(t, err)
 	for _, lost := range sent {
 		if _, found := restored[lost]; !found {
 			_, err := producer.Enqueue(ctx, record(transfersTopic, lost.From, lost))
-			check(t, err)
+			testkit.Must(t, err)
 		}
 	}
-	check(t, producer.Close(ctx))
-	check(t, b.awaitIdle(ctx))
+	testkit.Must(t, producer.Close(ctx))
+	testkit.Must(t, b.awaitIdle(ctx))
 	ledger, err = readLedger(ctx, b.client, client.ReadCommitted)
-	check(t, err)
-	check(t, audit(t.Output(), sent, ledger))
+	testkit.Must(t, err)
+	testkit.Must(t, audit(t.Output(), sent, ledger))
 }
 
 // payAndNoteATime notes a time between kills, at which two workers are busy and the third has left work undone.
@@ -118,7 +119,7 @@ func (b *bank) payAndNoteATime(t *testing.T, seed uint64) (sent []transfer, note
 		}
 		return nil
 	})
-	check(t, tasks.Wait())
+	testkit.Must(t, tasks.Wait())
 	return sent, noted
 }
 
@@ -158,9 +159,10 @@ func (b *bank) readTransfers(t *testing.T, upTo time.Time) map[transfer]place {
 	t.Helper()
 	places := map[transfer]place{}
 	for r, err := range b.client.Read(t.Context(), client.ReadConfig{Topic: transfersTopic, StopAtEnd: true}) {
-		check(t, err)
+		testkit.Must(t, err)
 		var stored transfer
-		if check(t, json.Unmarshal(r.Value, &stored)); !r.AppendTime.After(upTo) {
+		testkit.Must(t, json.Unmarshal(r.Value, &stored))
+		if !r.AppendTime.After(upTo) {
 			places[stored] = place{r.Partition, r.Offset, r.AppendTime.UnixMilli(), r.EventTime.UnixMilli()}
 		}
 	}
@@ -174,7 +176,7 @@ func (b *bank) awaitBackup(t *testing.T, url string, at time.Time) []string {
 		Newest time.Time `json:"newest_time"`
 		Topics []string  `json:"topics"`
 	}
-	check(t, b.await(t.Context(), "the backup to follow", func(ctx context.Context) error {
+	testkit.Must(t, b.await(t.Context(), "the backup to follow", func(ctx context.Context) error {
 		out, err := b.startCLI(t, "--json", "backup", "status", "--from", url).output(ctx)
 		if err == nil {
 			err = json.Unmarshal([]byte(out), &status)
@@ -191,7 +193,7 @@ func newBank(t *testing.T, size int) *bank {
 	t.Helper()
 	brokers := cluster.New(t, cluster.Config{Brokers: size, NoProxies: true})
 	c, err := client.New(client.Config{Brokers: brokers.Addrs()})
-	check(t, err)
+	testkit.Must(t, err)
 	b := &bank{brokers: brokers, client: c, workers: map[string]*cluster.Process{}}
 	t.Cleanup(func() {
 		b.stopWorkers()
@@ -209,11 +211,11 @@ type cli struct {
 func (b *bank) startCLI(t *testing.T, args ...string) *cli {
 	t.Helper()
 	program, err := cluster.Build("./cmd/client")
-	check(t, err)
+	testkit.Must(t, err)
 	c, cmd := new(cli), exec.Command(program, append([]string{"-b", strings.Join(b.brokers.Addrs(), ",")}, args...)...)
 	cmd.Stdout, cmd.Stderr = &c.stdout, &c.stderr
 	c.Process, err = cluster.StartProcess(cmd)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() {
 		if c.Kill(); t.Failed() && c.stderr.Len() > 0 {
 			t.Logf("stderr of %q:\n%s", args, &c.stderr)
@@ -234,13 +236,6 @@ func (c *cli) output(ctx context.Context) (string, error) {
 func (b *bank) runCLI(t *testing.T, args ...string) string {
 	t.Helper()
 	out, err := b.startCLI(t, args...).output(t.Context())
-	check(t, err)
+	testkit.Must(t, err)
 	return out
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

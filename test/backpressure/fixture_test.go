@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -24,7 +23,6 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	anyPort    = "127.0.0.1:0"
 	topic      = "orders"
 	group      = "billing"
 	protected  = "protect.groups=" + group
@@ -41,37 +39,29 @@ type cluster struct {
 // start returns a cluster that has the topic, with one partition. Settings are key=value.
 func start(t *testing.T, size int, settings ...string) *cluster {
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	t.Cleanup(cancel)
+	ctx := testkit.ContextFor(t, time.Minute)
 	c := &cluster{t: t, ctx: ctx, nodes: map[int32]*broker.Node{}}
 	var addresses []string
 	for id := range int32(size) {
 		config := broker.Config{
-			ID: int(id + 1), Dir: t.TempDir(), Listen: anyPort, KafkaListen: anyPort, HTTPListen: anyPort,
-			Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+			ID: int(id + 1), Dir: t.TempDir(), Listen: testkit.AnyPort, KafkaListen: testkit.AnyPort, HTTPListen: testkit.AnyPort,
+			Logger: testkit.Logger(t),
 		}
 		if id > 0 {
 			config.Join = addresses[0]
 		}
 		node, err := broker.Start(config)
-		must(t, err)
-		t.Cleanup(func() { must(t, node.Close()) })
-		must(t, node.Ready(ctx))
+		testkit.Must(t, err)
+		t.Cleanup(func() { testkit.Must(t, node.Close()) })
+		testkit.Must(t, node.Ready(ctx))
 		c.nodes[id+1], addresses = node, append(addresses, node.Addr())
 	}
 	var err error
 	c.Client, err = client.New(client.Config{Brokers: addresses})
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	c.create(topic, settings...)
 	return c
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func (c *cluster) eventually(what string, holds func() bool) {
@@ -91,18 +81,18 @@ func configOf(settings []string) map[string]string {
 func (c *cluster) create(name string, settings ...string) {
 	c.t.Helper()
 	_, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: name, Config: configOf(settings)})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 }
 
 func (c *cluster) alter(settings ...string) {
 	c.t.Helper()
 	_, err := c.AlterTopic(c.ctx, client.TopicChange{Name: topic, Config: configOf(settings)})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 }
 
 func (c *cluster) producer(config client.ProducerConfig) *client.Producer {
 	p, err := c.NewProducer(config)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.t.Cleanup(func() { _ = p.Close(c.t.Context()) }) // that has ended, so this does not wait
 	return p
 }
@@ -113,7 +103,7 @@ func (c *cluster) kafka(options ...kgo.Opt) *kgo.Client {
 		kgo.MetadataMinAge(10 * time.Millisecond), kgo.FetchMaxWait(100 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }),
 	}, options...)...)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.t.Cleanup(cl.Close)
 	return cl
 }
@@ -128,27 +118,27 @@ func (c *cluster) write(from, to int64) {
 	p := c.producer(client.ProducerConfig{BufferBytes: 32 << 10})
 	for number := from; number < to; number++ {
 		_, err := p.Enqueue(c.ctx, record(number))
-		must(c.t, err)
+		testkit.Must(c.t, err)
 	}
-	must(c.t, p.Close(c.ctx))
+	testkit.Must(c.t, p.Close(c.ctx))
 }
 
 func (c *cluster) offsets(name string) client.PartitionOffsets {
 	c.t.Helper()
 	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: name})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	return offsets[0]
 }
 
 func (c *cluster) commit(name string, offset int64) {
 	c.t.Helper()
-	must(c.t, c.CommitOffsets(c.ctx, name, client.GroupOffset{Topic: topic, Offset: offset}))
+	testkit.Must(c.t, c.CommitOffsets(c.ctx, name, client.GroupOffset{Topic: topic, Offset: offset}))
 }
 
 func (c *cluster) describe(name string) client.GroupDescription {
 	c.t.Helper()
 	d, err := c.DescribeGroup(c.ctx, name)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	return d
 }
 
@@ -158,12 +148,12 @@ func (c *cluster) expectStart(want int64) {
 	c.t.Helper()
 	const witness = "witness"
 	if _, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: witness, Config: map[string]string{"retention.ms": "0"}}); !errors.Is(err, client.ErrTopicExists) {
-		must(c.t, err)
+		testkit.Must(c.t, err)
 	}
 	p := c.producer(client.ProducerConfig{})
 	for range 2 {
 		at, err := p.Send(c.ctx, client.Record{Topic: witness})
-		must(c.t, err)
+		testkit.Must(c.t, err)
 		c.eventually("retention has run", func() bool { return c.offsets(witness).StartOffset > at.Offset })
 	}
 	c.eventually("retention has reached the group", func() bool { return c.offsets(topic).StartOffset >= want })

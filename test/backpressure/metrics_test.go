@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // metric returns the value of a series, whose name lacks its prefix, on a single broker.
@@ -49,20 +50,20 @@ func TestTrafficIsCountedByTopicInBothProtocols(t *testing.T) {
 	c.expectMetrics(map[string]float64{`produced_records_total{topic="orders"}`: 0, "produce_duration_seconds_count": 0})
 	c.write(0, 100)
 	batches := c.metric("produce_duration_seconds_count")
-	must(t, c.kafka().ProduceSync(c.ctx, &kgo.Record{Value: value(100)}).FirstErr())
+	testkit.Must(t, c.kafka().ProduceSync(c.ctx, &kgo.Record{Value: value(100)}).FirstErr())
 	stored := c.metric(`produced_bytes_total{topic="orders"}`)
 	if stored < 101*valueBytes || stored > 101*(valueBytes+100) {
 		t.Errorf("101 records of %d bytes count as %v bytes", valueBytes, stored)
 	}
 	_, err := c.readFrom(client.Earliest)
-	must(t, err)
+	testkit.Must(t, err)
 	c.expectMetrics(map[string]float64{
 		`produced_records_total{topic="orders"}`: 101, "produce_duration_seconds_count": batches + 1,
 		`fetched_records_total{topic="orders"}`: 101, `fetched_bytes_total{topic="orders"}`: stored,
 	})
 	// What a batch holds before the reader's offset is not fetched.
 	_, err = c.readFrom(client.AtOffset(97))
-	must(t, err)
+	testkit.Must(t, err)
 	c.expectMetrics(map[string]float64{`fetched_records_total{topic="orders"}`: 105})
 	for _, series := range []string{"produce_duration_seconds_sum", "fsync_duration_seconds_count", "read_duration_seconds_count"} {
 		if c.metric(series) == 0 {
@@ -80,7 +81,7 @@ func TestTrafficIsCountedByTopicInBothProtocols(t *testing.T) {
 	}
 	c.expectMetrics(map[string]float64{`request_errors_total{code="invalid_argument",operation="produce"}`: 1, `produced_records_total{topic="orders"}`: 101})
 
-	must(t, c.DeleteTopic(c.ctx, topic))
+	testkit.Must(t, c.DeleteTopic(c.ctx, topic))
 	for series := range c.scrape() {
 		if strings.Contains(series, topic) {
 			t.Errorf("%s outlives its topic", series)
@@ -98,10 +99,10 @@ func TestALossIsCountedOnceAndEachResetByItsCause(t *testing.T) {
 	c.commit("odd\n\x00\\\"", 90)
 	for _, before := range []int64{25, 40, 40} {
 		_, err := c.TrimPartition(c.ctx, topic, 0, before)
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	_, err := c.readFrom(client.Earliest)
-	must(t, err)
+	testkit.Must(t, err)
 	c.expectMetrics(map[string]float64{
 		`removed_records_total{cause="trim",topic="orders"}`: 40, lost: 0, outOfRange: 0, "offset_commit_duration_seconds_count": 2,
 		`group_lost_records{group="billing"}`: 30, "group_lost_records{group=\"odd\\n\x00\\\\\\\"\"}": 0,
@@ -111,25 +112,25 @@ func TestALossIsCountedOnceAndEachResetByItsCause(t *testing.T) {
 	fetch.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{{FetchOffset: 20, CurrentLeaderEpoch: -1}}}}
 	for range 2 {
 		_, err = fetch.RequestWith(c.ctx, cl.Broker(1))
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	c.expectMetrics(map[string]float64{lost: 20, outOfRange: 2, `request_errors_total{code="offset_out_of_range",operation="fetch"}`: 2})
 
 	g, err := c.JoinGroup(c.ctx, client.GroupConfig{
 		Group: group, Topics: []string{topic}, StopAtEnd: true, Reset: client.ResetEarliest, OnDataLoss: func(client.DataLoss) {},
 	})
-	must(t, err)
-	must(t, g.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
-	must(t, g.Close(c.ctx))
+	testkit.Must(t, err)
+	testkit.Must(t, g.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
+	testkit.Must(t, g.Close(c.ctx))
 	_, err = c.SeekGroup(c.ctx, group, client.GroupOffset{Topic: topic, Offset: 60})
-	must(t, err)
+	testkit.Must(t, err)
 
 	for _, offset := range []int64{70, 50} {
 		commit := kmsg.NewPtrOffsetCommitRequest()
 		commit.Group = group
 		commit.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset}}}}
 		_, err = commit.RequestWith(c.ctx, cl)
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	c.expectMetrics(map[string]float64{
 		lost: 30, outOfRange: 3, `group_lost_records{group="billing"}`: 0,
@@ -150,7 +151,7 @@ func TestOpenTransactionsAndTheirEndsAreReported(t *testing.T) {
 	c := start(t, 1)
 	transact := func(timeout time.Duration, meanwhile func()) error {
 		tp, err := c.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: fmt.Sprint(timeout), Timeout: timeout})
-		must(t, err)
+		testkit.Must(t, err)
 		defer tp.Close()
 		return tp.Transact(c.ctx, func(tx *client.Txn) error {
 			_, err := tx.Send(c.ctx, record(0))
@@ -159,7 +160,7 @@ func TestOpenTransactionsAndTheirEndsAreReported(t *testing.T) {
 		})
 	}
 	began := time.Now()
-	must(t, transact(time.Minute, func() {
+	testkit.Must(t, transact(time.Minute, func() {
 		c.eventually("the transaction has an age", func() bool { return c.metric("transaction_oldest_age_seconds") > 0 })
 		if age := c.metric("transaction_oldest_age_seconds"); age > time.Since(began).Seconds()+0.001 || c.metric("transactions_open") != 1 {
 			t.Errorf("%v transactions are open, for up to %v s", c.metric("transactions_open"), age)

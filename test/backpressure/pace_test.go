@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // expectRate checks the rate of a count of records that all came after began.
@@ -35,7 +36,7 @@ func TestAKafkaGroupHasRatesAndForecasts(t *testing.T) {
 		for len(records) < count && c.ctx.Err() == nil {
 			records = append(records, cl.PollRecords(c.ctx, count-len(records)).Records()...)
 		}
-		must(t, cl.CommitRecords(c.ctx, records...))
+		testkit.Must(t, cl.CommitRecords(c.ctx, records...))
 	}
 	consume(100)
 	d := c.describe(group)
@@ -74,9 +75,9 @@ func TestRecordsThatRetentionTookCountAsIngestedAndNotAsProcessed(t *testing.T) 
 	g, err := c.JoinGroup(c.ctx, client.GroupConfig{
 		Group: group, Topics: []string{topic}, StopAtEnd: true, Reset: client.ResetEarliest, OnDataLoss: func(client.DataLoss) {},
 	})
-	must(t, err)
-	must(t, g.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
-	must(t, g.Close(c.ctx))
+	testkit.Must(t, err)
+	testkit.Must(t, g.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
+	testkit.Must(t, g.Close(c.ctx))
 	if d = c.describe(group); d.ProcessRate != 0 || d.Partitions[0].Lag != 0 {
 		t.Errorf("after skipping, the group is %+v", d)
 	}
@@ -89,7 +90,7 @@ func (c *cluster) scrape() map[string][]float64 {
 	series := map[string][]float64{}
 	for _, node := range c.nodes {
 		response, err := web.Get("http://" + node.HTTPAddr() + "/metrics")
-		must(c.t, err)
+		testkit.Must(c.t, err)
 		text, err := io.ReadAll(response.Body)
 		if _ = response.Body.Close(); err != nil || response.StatusCode != http.StatusOK {
 			c.t.Fatalf("the scrape got %s, %v: %s", response.Status, err, text)
@@ -97,7 +98,7 @@ func (c *cluster) scrape() map[string][]float64 {
 		for line := range strings.Lines(string(text)) {
 			if cut := strings.LastIndexByte(line, ' '); line[0] != '#' {
 				number, err := strconv.ParseFloat(strings.TrimSpace(line[cut:]), 64)
-				must(c.t, err)
+				testkit.Must(c.t, err)
 				series[line[:cut]] = append(series[line[:cut]], number)
 			}
 		}
@@ -143,7 +144,7 @@ func TestEachGroupIsReportedByOneBrokerThroughAFailover(t *testing.T) {
 	})
 	expect()
 	coordinator := c.describe(group).Coordinator
-	must(t, c.nodes[coordinator].Close())
+	testkit.Must(t, c.nodes[coordinator].Close())
 	delete(c.nodes, coordinator)
 	expect()
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -34,7 +35,7 @@ func TestEveryWaitThatRunsOutNamesTheGroup(t *testing.T) {
 		t.Errorf("the record is still on its way, but the error is %v", err)
 	}
 	_, err = p.Send(c.ctx, client.Record{Topic: "other"}) // on the same stream
-	must(t, err)
+	testkit.Must(t, err)
 	c.expectBehind(p.Flush(c.impatient()))
 	next := int64(5)
 	for ; ; next++ {
@@ -45,7 +46,7 @@ func TestEveryWaitThatRunsOutNamesTheGroup(t *testing.T) {
 	c.expectBehind(err)
 
 	c.alter("protect.max.lag=")
-	must(t, p.Flush(c.ctx))
+	testkit.Must(t, p.Flush(c.ctx))
 	if end := c.offsets(topic).EndOffset; end != next {
 		t.Errorf("the log ends at %d, want %d", end, next)
 	}
@@ -57,19 +58,19 @@ func TestARecordThatKeepsMovingUpOutlivesTheDeliveryTimeout(t *testing.T) {
 	const count = 5
 	for number := range int64(count) {
 		_, err := p.Enqueue(c.ctx, record(number))
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	for committed := range int64(count - 1) {
 		c.expectBehind(p.Flush(c.impatient()))
 		c.commit(group, committed+1)
 	}
-	must(t, p.Flush(c.ctx))
+	testkit.Must(t, p.Flush(c.ctx))
 }
 
 func TestABatchOverTheLimitGetsInAndItsRetryIsAnswered(t *testing.T) {
 	c := start(t, 1, protected, "protect.max.lag=2")
 	conn, err := grpc.NewClient(c.nodes[1].Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	must(t, err)
+	testkit.Must(t, err)
 	defer conn.Close()
 	send := func(sequence int32) (*api.ProduceResponse, error) {
 		return api.NewBrokerServiceClient(conn).Produce(c.ctx, &api.ProduceRequest{
@@ -92,7 +93,7 @@ func TestABatchOverTheLimitGetsInAndItsRetryIsAnswered(t *testing.T) {
 		Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: b.Finish(batch.Options{Producer: batch.NoProducer})}},
 	}}
 	response, err := request.RequestWith(c.ctx, c.kafka())
-	must(t, err)
+	testkit.Must(t, err)
 	if p := response.Topics[0].Partitions[0]; p.ErrorCode != kerr.NotEnoughReplicas.Code || !strings.Contains(*p.ErrorMessage, `"billing"`) {
 		t.Errorf("Kafka's producer got %+v", p)
 	}
@@ -100,7 +101,7 @@ func TestABatchOverTheLimitGetsInAndItsRetryIsAnswered(t *testing.T) {
 
 func (c *cluster) transactional(config client.TransactionConfig) *client.TransactionalProducer {
 	p, err := c.NewTransactionalProducer(c.ctx, config)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.t.Cleanup(p.Close)
 	return p
 }
@@ -119,34 +120,34 @@ func TestATransactionOverTheLimitFinishesAndTheNextOneWaits(t *testing.T) {
 	c := start(t, 1, protected, "protect.max.lag=8")
 	first, second := c.transactional(client.TransactionConfig{ID: "first"}), c.transactional(client.TransactionConfig{ID: "second"})
 	late := c.transactional(client.TransactionConfig{ID: "late", DeliveryTimeout: patience})
-	must(t, first.Transact(c.ctx, func(tx *client.Txn) error {
-		must(t, c.writeIn(tx, 50))
+	testkit.Must(t, first.Transact(c.ctx, func(tx *client.Txn) error {
+		testkit.Must(t, c.writeIn(tx, 50))
 		if err := c.expectHeldBack(); !strings.Contains(err.Error(), "waits for the open transaction at offset 0") {
 			t.Errorf("got %v", err)
 		}
 		// The first transaction may be waiting for one of these in another partition.
 		for range 16 {
-			must(t, second.Transact(c.ctx, func(tx *client.Txn) error { return c.writeIn(tx, 10) }))
+			testkit.Must(t, second.Transact(c.ctx, func(tx *client.Txn) error { return c.writeIn(tx, 10) }))
 		}
 		c.expectBehind(late.Transact(c.ctx, func(tx *client.Txn) error { return c.writeIn(tx, 1) }))
 		return nil
 	}))
 	c.expectBehind(late.Transact(c.ctx, func(tx *client.Txn) error { return c.writeIn(tx, 1) }))
 	c.commit(group, 50+16*11)
-	must(t, first.Transact(c.ctx, func(tx *client.Txn) error { return c.writeIn(tx, 50) }))
+	testkit.Must(t, first.Transact(c.ctx, func(tx *client.Txn) error { return c.writeIn(tx, 50) }))
 }
 
 func TestMarkersAndAbortedRecordsDoNotHoldProducersBack(t *testing.T) {
 	c := start(t, 1, protected, "protect.max.lag=1")
 	cl := c.kafka(kgo.TransactionalID("relay"), kgo.ProducerBatchMaxBytes(1024))
 	transact := func(count int64, outcome kgo.TransactionEndTry) {
-		must(t, cl.BeginTransaction())
+		testkit.Must(t, cl.BeginTransaction())
 		var records []*kgo.Record
 		for number := range count {
 			records = append(records, &kgo.Record{Value: value(number)})
 		}
-		must(t, cl.ProduceSync(c.ctx, records...).FirstErr())
-		must(t, cl.EndTransaction(c.ctx, outcome))
+		testkit.Must(t, cl.ProduceSync(c.ctx, records...).FirstErr())
+		testkit.Must(t, cl.EndTransaction(c.ctx, outcome))
 	}
 	transact(20, kgo.TryCommit)
 	c.commit(group, 20) // after the last record, and before its marker

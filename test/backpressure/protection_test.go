@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func (c *cluster) expectExpiring(want int64, settings ...string) {
@@ -34,7 +35,7 @@ func TestRetentionKeepsWhatAnyProtectedGroupHasNotCommitted(t *testing.T) {
 
 	c.commit("audit", 30)
 	_, err := c.SeekGroup(c.ctx, group, client.GroupOffset{Topic: topic, Offset: 40})
-	must(t, err)
+	testkit.Must(t, err)
 	c.commit("audit", 100)
 	c.expectStart(40)
 
@@ -51,10 +52,10 @@ func TestAProtectedGroupCannotBeDeletedThroughEitherProtocol(t *testing.T) {
 	admin := kadm.NewClient(c.kafka())
 	change := func(op kadm.IncrementalOp) {
 		responses, err := admin.AlterTopicConfigs(c.ctx, []kadm.AlterConfig{{Op: op, Name: "protect.groups", Value: new(group)}}, topic)
-		must(t, errors.Join(err, responses[0].Err))
+		testkit.Must(t, errors.Join(err, responses[0].Err))
 	}
 	change(kadm.AppendConfig)
-	must(t, c.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: topic, Offset: 0}, client.GroupOffset{Topic: "other", Offset: 0}))
+	testkit.Must(t, c.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: topic, Offset: 0}, client.GroupOffset{Topic: "other", Offset: 0}))
 
 	if err := c.DeleteGroup(c.ctx, group); !errors.Is(err, client.ErrGroupProtected) || !strings.Contains(err.Error(), `topic "orders"`) {
 		t.Errorf("the deletion got %v", err)
@@ -75,7 +76,7 @@ func TestAProtectedGroupCannotBeDeletedThroughEitherProtocol(t *testing.T) {
 	}
 
 	change(kadm.SubtractConfig)
-	must(t, c.DeleteGroup(c.ctx, group))
+	testkit.Must(t, c.DeleteGroup(c.ctx, group))
 }
 
 func TestAProtectedGroupExpiresOnlyOnceItIsNoLongerNamed(t *testing.T) {
@@ -83,14 +84,14 @@ func TestAProtectedGroupExpiresOnlyOnceItIsNoLongerNamed(t *testing.T) {
 	c.write(0, 1)
 	exists := func(name string) bool {
 		names, err := c.ListGroups(c.ctx)
-		must(t, err)
+		testkit.Must(t, err)
 		return slices.Contains(names, name)
 	}
 	visit := func(name string) {
 		g, err := c.JoinGroup(c.ctx, client.GroupConfig{Group: name, Topics: []string{topic}, OffsetRetention: time.Millisecond, StopAtEnd: true})
-		must(t, err)
-		must(t, g.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
-		must(t, g.Close(c.ctx))
+		testkit.Must(t, err)
+		testkit.Must(t, g.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
+		testkit.Must(t, g.Close(c.ctx))
 	}
 	visit(group)
 	for range 2 { // so that the other's coordinator has swept too

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 const (
@@ -84,7 +85,7 @@ func (c *cluster) take(due int64, config client.ReadConfig) int64 {
 	}
 	taken := 0
 	for r, err := range c.Read(c.ctx, config) {
-		must(c.t, err)
+		testkit.Must(c.t, err)
 		if r.Offset != due || !bytes.Equal(r.Value, value(due)) {
 			c.t.Fatalf("offset %d holds record %s, where %d was due", r.Offset, bytes.TrimLeft(r.Value, "0"), due)
 		}
@@ -136,7 +137,7 @@ func TestAFastProducerIsSlowedToItsProtectedGroupAndNothingIsLost(t *testing.T) 
 					return end >= min(committed+maxLag, total)
 				})
 			}
-			must(t, producing.Wait())
+			testkit.Must(t, producing.Wait())
 			if end := c.offsets(topic).EndOffset; end != total {
 				t.Errorf("the log ends at %d, want %d", end, total)
 			}
@@ -155,9 +156,9 @@ func TestAnUnprotectedConsumerIsToldExactlyHowManyRecordsRetentionTook(t *testin
 			var committed, written, lost int64
 			for range rounds {
 				for goal := written + speedUp*step; written < goal; written++ {
-					must(t, w.enqueue(c.ctx, written))
+					testkit.Must(t, w.enqueue(c.ctx, written))
 				}
-				must(t, w.flush(c.ctx))
+				testkit.Must(t, w.flush(c.ctx))
 				// Retention is on only while nothing is written, so that the log start holds still.
 				c.alter(fmt.Sprint("retention.bytes=", keptBytes))
 				c.eventually("retention overtakes the group", func() bool { return c.offsets(topic).StartOffset > committed })

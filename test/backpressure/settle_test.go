@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestCompactionKeepsATombstoneUntilAProtectedGroupHasReadIt(t *testing.T) {
@@ -14,11 +15,11 @@ func TestCompactionKeepsATombstoneUntilAProtectedGroupHasReadIt(t *testing.T) {
 	p := c.producer(client.ProducerConfig{})
 	send := func(key string, value []byte) {
 		_, err := p.Send(c.ctx, client.Record{Topic: topic, Key: []byte(key), Value: value})
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	left := func() (offsets []int64) {
 		for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
-			must(t, err)
+			testkit.Must(t, err)
 			offsets = append(offsets, r.Offset)
 		}
 		return offsets
@@ -42,17 +43,17 @@ func TestAProtectionOrASeekThatMissesAPartitionIsNoSuccess(t *testing.T) {
 	c := start(t, 3)
 	const fragile = "fragile"
 	created, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: fragile, Partitions: 3, ReplicationFactor: 1, Config: configOf([]string{protected})})
-	must(t, err)
+	testkit.Must(t, err)
 	lost := created.Partitions[slices.IndexFunc(created.Partitions, func(p client.Partition) bool { return p.Replicas[0] == 3 })].Partition
-	must(t, c.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: fragile, Partition: lost, Offset: 9}))
+	testkit.Must(t, c.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: fragile, Partition: lost, Offset: 9}))
 	c.eventually("the cluster can do without a broker", func() bool {
 		status, err := c.ClusterStatus(c.ctx)
 		return err == nil && status.Healthy
 	})
-	must(t, c.nodes[3].Close())
+	testkit.Must(t, c.nodes[3].Close())
 
 	impatient, err := client.New(client.Config{Brokers: []string{c.nodes[1].Addr()}, Timeout: patience})
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = impatient.Close() })
 	// An attempt can also run out of time before the change is recorded.
 	expectUnsettled := func(what string, change func() error) {

@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
 func (f *fixture) boundsOf(name string) client.PartitionOffsets {
 	f.t.Helper()
 	offsets, err := f.client.ListOffsets(f.ctx, client.OffsetQuery{Topic: name})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return offsets[0]
 }
 
@@ -24,7 +25,7 @@ func TestAProducerThatIsHeldBackRidesOutFailovers(t *testing.T) {
 	f := newFixture(t, cluster.Config{}, map[string]string{"protect.groups": group, "protect.max.lag": fmt.Sprint(maxLag)})
 	records := f.enqueue(total)
 	for committed := int64(0); committed < total; committed += maxLag / 2 {
-		check(t, f.client.CommitOffsets(f.ctx, group, client.GroupOffset{Topic: topic, Offset: committed}))
+		testkit.Must(t, f.client.CommitOffsets(f.ctx, group, client.GroupOffset{Topic: topic, Offset: committed}))
 		victim := 0
 		switch committed {
 		case total / 4:
@@ -58,11 +59,11 @@ func TestNothingIsRemovedOrLetInWhileAProtectedGroupsOffsetsCannotBeLearned(t *t
 	f := newFixture(t, cluster.Config{Brokers: 5}, nil)
 	for name, groups := range map[string]string{guarded: group, witness: ""} {
 		_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: name, ReplicationFactor: 5, Config: map[string]string{"protect.groups": groups}})
-		check(t, err)
+		testkit.Must(t, err)
 	}
 	alter := func(name, key, value string) {
 		_, err := f.client.AlterTopic(f.ctx, client.TopicChange{Name: name, Config: map[string]string{key: value}})
-		check(t, err)
+		testkit.Must(t, err)
 	}
 	awaitStart := func(name string, want int64) {
 		eventually(t, "retention in "+name, func() error {
@@ -74,13 +75,13 @@ func TestNothingIsRemovedOrLetInWhileAProtectedGroupsOffsetsCannotBeLearned(t *t
 	}
 	send := func(name string) {
 		_, err := f.producer.Send(f.ctx, client.Record{Topic: name})
-		check(t, err)
+		testkit.Must(t, err)
 	}
 	send(guarded)
 	send(guarded)
-	check(t, f.client.CommitOffsets(f.ctx, group, client.GroupOffset{Topic: guarded, Offset: 1}))
+	testkit.Must(t, f.client.CommitOffsets(f.ctx, group, client.GroupOffset{Topic: guarded, Offset: 1}))
 	alter(guarded, "protect.max.lag", "1")
-	check(t, f.WaitHealthy(f.ctx))
+	testkit.Must(t, f.WaitHealthy(f.ctx))
 
 	// The coordinator loses its majority. The topics and the metadata keep theirs.
 	var dead []int

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -20,6 +19,7 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -62,7 +62,7 @@ func (s stage) run(ctx context.Context, c *client.Client, copied *atomic.Int64) 
 func readWhole(ctx context.Context, t *testing.T, c *client.Client, topic string) (records []client.Record) {
 	t.Helper()
 	for r, err := range c.Read(ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
-		check(t, err)
+		testkit.Must(t, err)
 		records = append(records, r)
 	}
 	return records
@@ -82,7 +82,7 @@ func sortedTexts(records []client.Record, text func(client.Record) (string, bool
 func (s stage) wantConsistent(ctx context.Context, t *testing.T, c *client.Client, cuts []backup.Cut) (count int) {
 	t.Helper()
 	offsets, err := c.FetchOffsets(ctx, s.from)
-	check(t, err)
+	testkit.Must(t, err)
 	next := map[int32]int64{}
 	for _, o := range offsets {
 		next[o.Partition] = o.Offset
@@ -109,9 +109,9 @@ func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
 	f.SkewClock(3, 400*time.Millisecond)
 	for _, name := range []string{"in", "left", "right", "out"} {
 		_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: name, Partitions: 3})
-		check(t, err)
+		testkit.Must(t, err)
 	}
-	url, quiet := "file://"+t.TempDir(), slog.New(slog.DiscardHandler)
+	url, quiet := "file://"+t.TempDir(), testkit.Quiet
 
 	ctx, stop := context.WithCancel(f.ctx)
 	defer stop()
@@ -133,12 +133,12 @@ func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
 	victim := 1 + random.IntN(3)
 	for i := range records {
 		_, err := f.producer.Send(f.ctx, client.Record{Topic: "in", Key: fmt.Append(nil, i), Value: fmt.Append(nil, i)})
-		check(t, err)
+		testkit.Must(t, err)
 		switch i {
 		case records / 3:
 			f.Kill(victim)
 		case 2 * records / 3:
-			check(t, f.Restart(f.ctx, victim))
+			testkit.Must(t, f.Restart(f.ctx, victim))
 		}
 	}
 	eventually(t, "the stages", func() error {
@@ -148,18 +148,19 @@ func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
 		return nil
 	})
 	stop()
-	check(t, work.Wait())
+	testkit.Must(t, work.Wait())
 	status, err := backup.Run(f.ctx, f.client, backup.RunConfig{To: url, Logger: quiet})
-	if check(t, err); status.BlindSpotCount > 0 {
+	testkit.Must(t, err)
+	if status.BlindSpotCount > 0 {
 		t.Fatalf("the backup has blind spots: %+v", status.BlindSpots)
 	}
 
 	node, err := broker.Start(broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: quiet})
-	check(t, err)
-	defer func() { check(t, node.Close()) }()
+	testkit.Must(t, err)
+	defer func() { testkit.Must(t, node.Close()) }()
 	target, err := client.New(client.Config{Brokers: []string{node.Addr()}})
-	check(t, err)
-	defer func() { check(t, target.Close()) }()
+	testkit.Must(t, err)
+	defer func() { testkit.Must(t, target.Close()) }()
 	input := readWhole(f.ctx, t, f.client, "in")
 	// The cuts that can go wrong are those within a few milliseconds of a commit.
 	times, written := []time.Time{status.Newest}, slices.Concat(readWhole(f.ctx, t, f.client, "left"), readWhole(f.ctx, t, f.client, "out"))
@@ -169,7 +170,7 @@ func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
 	}
 	for _, at := range times {
 		result, err := backup.Restore(f.ctx, target, backup.RestoreConfig{From: url, ToTime: at})
-		check(t, err)
+		testkit.Must(t, err)
 		t.Log("restored as of", at.Format(time.StampMilli))
 		placed := func(r client.Record) string {
 			return fmt.Sprint(r.Partition, r.Offset, string(r.Value), r.AppendTime, r.EventTime)
@@ -182,7 +183,7 @@ func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
 		}
 		for _, cut := range result.Cuts {
 			if cut.Partition == 0 {
-				check(t, target.DeleteTopic(f.ctx, cut.Topic))
+				testkit.Must(t, target.DeleteTopic(f.ctx, cut.Topic))
 			}
 		}
 	}
@@ -194,7 +195,7 @@ func TestTheDiskOfARestoreThatDiedIsFreed(t *testing.T) {
 	id := uuid.NewString()
 	restore := &millpondv1.Restore{Id: 1, Topics: []*millpondv1.CatalogTopic{{Name: "copy", Id: id, PartitionsMs: []int64{0}}}}
 	_, err := f.API(1).BeginRestore(f.ctx, &millpondv1.BeginRestoreRequest{Restore: restore})
-	check(t, err)
+	testkit.Must(t, err)
 	awaitReplica := func(want bool) {
 		eventually(t, "the replica to come or go", func() error {
 			if _, err := os.Stat(filepath.Join(f.Dir(1), "logs", id+"-0")); (err == nil) != want {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -58,21 +59,21 @@ func TestCLIProducesAndConsumesThroughALeaderKill(t *testing.T) {
 	tail := spawn(t, cli(t, brokers(c), "consume", "lines", "-n", "20000"))
 	cmd := cli(t, brokers(c), "produce", "lines")
 	input, err := cmd.StdinPipe()
-	check(t, err)
+	testkit.Must(t, err)
 	producer := spawn(t, cmd)
 	typeIn := func(from, to int) {
 		_, err := io.WriteString(input, numberedLines(from, to))
-		check(t, err)
+		testkit.Must(t, err)
 	}
 
 	typeIn(0, 5000)
 	first := runCLI(t, brokers(c), "", "consume", "lines", "-g", "readers", "-n", "3000")
 	var described struct{ Partitions []struct{ Leader int } }
-	check(t, json.Unmarshal([]byte(runCLI(t, brokers(c), "", "--json", "topic", "describe", "lines")), &described))
+	testkit.Must(t, json.Unmarshal([]byte(runCLI(t, brokers(c), "", "--json", "topic", "describe", "lines")), &described))
 	typeIn(5000, 10000)
 	c.Kill(described.Partitions[0].Leader)
 	typeIn(10000, 20000)
-	check(t, input.Close())
+	testkit.Must(t, input.Close())
 	producer.wantExit(t, 0)
 
 	want := strings.Split(numberedLines(0, 20000), "\n")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"testing"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -23,10 +23,10 @@ func TestADeleteThroughABrokerWhoseClockIsAheadLeavesTheClustersTimeAlone(t *tes
 	f := newFixture(t, seededMachine(t), nil)
 	f.SkewClock(2, farAhead)
 	_, err := f.API(2).DeleteTopic(f.ctx, &millpondv1.DeleteTopicRequest{Name: topic})
-	check(t, err)
+	testkit.Must(t, err)
 
 	_, err = f.client.CreateTopic(f.ctx, client.TopicSpec{Name: "next"})
-	check(t, err)
+	testkit.Must(t, err)
 	f.produceTo("next", 0, "now")
 	if at := readWhole(f.ctx, t, f.client, "next")[0].AppendTime; time.Until(at) > 2*time.Second {
 		t.Fatalf("the record was appended at %v", at)
@@ -37,24 +37,25 @@ func TestDeletingATopicWithASilentPartitionIsAGapThoughTheClockIsBehind(t *testi
 	t.Parallel()
 	f := newFixture(t, seededMachine(t), nil)
 	_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: "lone", Partitions: 3, ReplicationFactor: 1})
-	check(t, err)
-	run := backup.RunConfig{To: "file://" + t.TempDir(), Logger: slog.New(slog.DiscardHandler)}
+	testkit.Must(t, err)
+	run := backup.RunConfig{To: "file://" + t.TempDir(), Logger: testkit.Quiet}
 	_, err = backup.Run(f.ctx, f.client, run)
-	check(t, err)
+	testkit.Must(t, err)
 
 	f.produceTo("lone", 0, "never copied")
 	holder, err := f.Leader(f.ctx, "lone", 0)
-	check(t, err)
+	testkit.Must(t, err)
 	f.Kill(holder)
 	for _, id := range f.Running() {
 		f.SkewClock(id, -time.Hour)
 	}
-	check(t, f.client.DeleteTopic(f.ctx, "lone"))
+	testkit.Must(t, f.client.DeleteTopic(f.ctx, "lone"))
 	for _, id := range f.Running() {
 		f.SkewClock(id, 0)
 	}
 	status, err := backup.Run(f.ctx, f.client, run)
-	if check(t, err); len(status.Gaps) != 1 || status.Gaps[0].Topic != "lone" {
+	testkit.Must(t, err)
+	if len(status.Gaps) != 1 || status.Gaps[0].Topic != "lone" {
 		t.Fatalf("got the gaps %+v", status.Gaps)
 	}
 }
@@ -66,7 +67,7 @@ func (f *fixture) beginRestore(id uint64, name string, asOf time.Time) *millpond
 		Name: name, Id: uuid.NewString(), PartitionsMs: make([]int64, 3), ReplicationFactor: 3, Config: map[string]string{"retention.ms": "1h"},
 	}}}
 	_, err := f.API(1).BeginRestore(f.ctx, &millpondv1.BeginRestoreRequest{Restore: restore})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return restore
 }
 
@@ -75,7 +76,7 @@ func (f *fixture) awaitChores() {
 	f.t.Helper()
 	_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: "canary", Partitions: 3, Config: map[string]string{"retention.ms": "0"}})
 	if !errors.Is(err, client.ErrTopicExists) {
-		check(f.t, err)
+		testkit.Must(f.t, err)
 	}
 	for range 2 {
 		for partition := range int32(3) {
@@ -97,10 +98,10 @@ func TestAClockThatIsAheadNeitherEmptiesARestoredTopicNorGivesUpARestore(t *test
 	t.Parallel()
 	f := newFixture(t, seededMachine(t), nil)
 	original, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: "original"})
-	check(t, err)
+	testkit.Must(t, err)
 	f.produceTo("original", 0, "old")
 	exported, err := f.API(1).ExportPartition(f.ctx, &millpondv1.ExportPartitionRequest{TopicId: original.ID})
-	check(t, err)
+	testkit.Must(t, err)
 	lastMonth := time.Now().AddDate(0, -1, 0)
 	exported.Batches[0].AppendTimeMs = lastMonth.UnixMilli()
 
@@ -114,7 +115,7 @@ func TestAClockThatIsAheadNeitherEmptiesARestoredTopicNorGivesUpARestore(t *test
 		})
 	}
 	_, err = f.API(1).FinishRestore(f.ctx, &millpondv1.FinishRestoreRequest{Restore: finished})
-	check(t, err)
+	testkit.Must(t, err)
 
 	// Like every broker, this one also leads a partition of each topic.
 	f.SkewClock(f.metadataLeader(1), farAhead)
@@ -123,14 +124,14 @@ func TestAClockThatIsAheadNeitherEmptiesARestoredTopicNorGivesUpARestore(t *test
 		f.wantValues("finished", partition, "old")
 	}
 	_, err = f.API(1).BeginRestore(f.ctx, &millpondv1.BeginRestoreRequest{Restore: running})
-	check(t, err)
+	testkit.Must(t, err)
 
 	// The records are no older for being restored again.
 	url := "file://" + t.TempDir()
-	_, err = backup.Run(f.ctx, f.client, backup.RunConfig{To: url, Logger: slog.New(slog.DiscardHandler)})
-	check(t, err)
+	_, err = backup.Run(f.ctx, f.client, backup.RunConfig{To: url, Logger: testkit.Quiet})
+	testkit.Must(t, err)
 	_, err = backup.Restore(f.ctx, f.client, backup.RestoreConfig{From: url, Topic: "finished", As: "again"})
-	check(t, err)
+	testkit.Must(t, err)
 	f.awaitChores()
 	f.wantValues("again", 0, "old")
 }
@@ -139,17 +140,17 @@ func TestACommitWhoseCallerHasGoneStillWaitsOutASilentPartitionsClock(t *testing
 	t.Parallel()
 	f := newFixture(t, cluster.Config{}, nil)
 	_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: "lone", Partitions: 3, ReplicationFactor: 1})
-	check(t, err)
+	testkit.Must(t, err)
 	started, err := f.API(1).InitTransactions(f.ctx, &millpondv1.InitTransactionsRequest{TransactionalId: "hasty", TimeoutMs: time.Hour.Milliseconds(), Holder: 1})
-	check(t, err)
+	testkit.Must(t, err)
 	add := &millpondv1.AddPartitionsRequest{Transaction: started.GetNext()}
 	for partition := range int32(3) {
 		add.Partitions = append(add.Partitions, &millpondv1.TopicPartition{Topic: "lone", Partition: partition})
 	}
 	_, err = f.API(1).AddPartitions(f.ctx, add)
-	check(t, err)
+	testkit.Must(t, err)
 	listed, err := f.API(1).ListTransactions(f.ctx, &millpondv1.ListTransactionsRequest{})
-	check(t, err)
+	testkit.Must(t, err)
 	coordinator := int(listed.GetTransactions()[0].GetCoordinator())
 	f.Kill(f.IDs(coordinator)[0])
 

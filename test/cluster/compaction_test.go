@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -13,7 +14,7 @@ import (
 func (f *fixture) table() (values map[string]string, records int) {
 	values = map[string]string{}
 	for r, err := range f.client.Read(f.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
-		check(f.t, err)
+		testkit.Must(f.t, err)
 		if records++; r.Value == nil {
 			delete(values, string(r.Key))
 		} else {
@@ -39,7 +40,7 @@ func TestANewReplicaOfACompactedPartitionHasTheSameLatestValues(t *testing.T) {
 				record.Value, want[string(record.Key)] = []byte(value(written)), value(written)
 			}
 			_, err := f.producer.Send(f.ctx, record)
-			check(t, err)
+			testkit.Must(t, err)
 			written++
 		}
 	}
@@ -66,14 +67,14 @@ func TestANewReplicaOfACompactedPartitionHasTheSameLatestValues(t *testing.T) {
 
 	// The wiped broker can get the old keys only from the compacted data. It is
 	// then left as the only one with the latest record, so that it must lead.
-	check(t, f.Wipe(killed))
+	testkit.Must(t, f.Wipe(killed))
 	f.restart(killed)
 	others := f.IDs(killed)
 	f.Kill(others[0])
 	update(1)
 	f.Kill(others[1])
-	check(t, f.Wipe(others[1]))
-	check(t, f.Restart(f.ctx, others[0]))
+	testkit.Must(t, f.Wipe(others[1]))
+	testkit.Must(t, f.Restart(f.ctx, others[0]))
 	if got := f.leader(); got != killed {
 		t.Fatalf("broker %d leads, not the new replica %d", got, killed)
 	}

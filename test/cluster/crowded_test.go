@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -20,16 +21,16 @@ func TestAnonymousCrowdDisplacesNoUserOfABrokerWithFewDescriptors(t *testing.T) 
 	reader, config := f.addUser("reader", "read", "--topic", topic), f.anonymousTLS()
 	dial := func(address string) net.Conn {
 		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: patience}, "tcp", address, config)
-		check(t, err)
+		testkit.Must(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
-		check(t, conn.SetDeadline(time.Now().Add(patience)))
+		testkit.Must(t, conn.SetDeadline(time.Now().Add(patience)))
 		return conn
 	}
 
 	// Neither of these connects again if it is closed, as a client library would.
 	stream, err := millpondv1.NewBrokerServiceClient(f.connect(1, config)).FetchStream(reader)
-	check(t, err)
-	check(t, stream.Send(&millpondv1.FetchStreamRequest{Subscribe: []*millpondv1.Subscription{
+	testkit.Must(t, err)
+	testkit.Must(t, stream.Send(&millpondv1.FetchStreamRequest{Subscribe: []*millpondv1.Subscription{
 		{Id: 1, Fetch: &millpondv1.FetchRequest{Topic: topic}, CreditBytes: 1 << 20},
 	}}))
 	kafka := dial(f.KafkaAddrs()[0])
@@ -41,7 +42,7 @@ func TestAnonymousCrowdDisplacesNoUserOfABrokerWithFewDescriptors(t *testing.T) 
 		f.append(1)
 		for next := int64(0); next < f.end(); {
 			response, err := stream.Recv()
-			check(t, err)
+			testkit.Must(t, err)
 			next = response.GetResult().GetNextOffset()
 		}
 	}

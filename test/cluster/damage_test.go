@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -65,7 +66,7 @@ func TestScrubRepairsWhatNobodyReads(t *testing.T) {
 	flips = append(flips, e.flipText(victim, cluster.MetadataDB, name)...)
 	for _, path := range []string{cluster.Files(dir, cluster.Sidecar)[1], cluster.Files(dir, cluster.Base)[0]} {
 		flip, err := e.FlipBit(victim, path, 12, 0)
-		check(t, err)
+		testkit.Must(t, err)
 		flips = append(flips, flip)
 	}
 	e.Resume(victim)
@@ -91,7 +92,7 @@ func TestReplicaWithAFlippedLastEntryNeverElectsAShortenedLog(t *testing.T) {
 	e.flipText(damaged, cluster.Segment, value(0))
 	e.flipText(damaged, cluster.Segment, group)
 	e.flipText(damaged, cluster.MetadataDB, "latest")
-	check(t, e.Restart(e.ctx, behind, damaged))
+	testkit.Must(t, e.Restart(e.ctx, behind, damaged))
 	e.wantNoLeaders()
 	e.restart(intact)
 	e.wantAll()
@@ -137,7 +138,7 @@ func TestRecordDamagedOnEveryReplicaGivesAnErrorThatNamesItsOffsets(t *testing.T
 	e.append(1)
 	read = nil
 	for r, err := range e.client.Read(e.ctx, client.ReadConfig{Topic: topic, From: client.AtOffset(int64(named[2])), StopAtEnd: true}) {
-		check(t, err)
+		testkit.Must(t, err)
 		read = append(read, string(r.Value))
 	}
 	wantEqual(t, "what follows the damage", read, e.want[named[2]:])
@@ -163,18 +164,18 @@ func TestDamagedOrMissingCheckpointsAreRebuiltFromTheLogOrAPeer(t *testing.T) {
 	e.Kill(e.IDs()...)
 	// No broker has a good sidecar, so those can only come from the log.
 	for _, path := range cluster.Files(dirs[1], cluster.Sidecar) {
-		check(t, os.Remove(path))
+		testkit.Must(t, os.Remove(path))
 	}
 	for _, id := range []int{2, 3} {
 		for _, path := range cluster.Files(dirs[id], cluster.Sidecar) {
 			_, err := e.FlipBit(id, path, -10, 3)
-			check(t, err)
+			testkit.Must(t, err)
 		}
 	}
 	// A base can only come from a peer.
 	for _, path := range cluster.Files(e.Dir(3), cluster.Base) {
 		_, err := e.FlipBit(3, path, 12, 0)
-		check(t, err)
+		testkit.Must(t, err)
 	}
 	e.wantDamage(2, `checkpoint .* damaged or missing`)
 	e.restart(e.IDs()...)
@@ -198,7 +199,7 @@ func TestBrokerWithDamagedMetadataTakesTheLeadAndDeletesNothing(t *testing.T) {
 	e.awaitHealth()
 	for _, damage := range []func(){
 		func() { e.flipHeader(1, cluster.MetadataDB) },
-		func() { check(t, os.Remove(cluster.Files(e.Dir(1), cluster.MetadataDB)[0])) },
+		func() { testkit.Must(t, os.Remove(cluster.Files(e.Dir(1), cluster.MetadataDB)[0])) },
 	} {
 		e.Kill(1)
 		damage()
@@ -216,7 +217,7 @@ func (f *fixture) produceTo(name string, partition int32, text string) {
 	f.t.Helper()
 	p := f.newProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
 	_, err := p.Send(f.ctx, client.Record{Topic: name, Partition: partition, Value: []byte(text)})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 }
 
 // wantValues compares what is committed in a short partition.
@@ -224,7 +225,7 @@ func (f *fixture) wantValues(name string, partition int32, want ...string) {
 	f.t.Helper()
 	var got []string
 	for r, err := range f.client.Read(f.ctx, client.ReadConfig{Topic: name, Partitions: []int32{partition}, StopAtEnd: true}) {
-		check(f.t, err)
+		testkit.Must(f.t, err)
 		got = append(got, string(r.Value))
 	}
 	wantEqual(f.t, name, got, want)
@@ -239,7 +240,7 @@ func TestBrokerWithDamagedVotesRejoinsAsANewMember(t *testing.T) {
 	e.flipHeader(damaged, cluster.VotesDB)
 	e.wantDamage(damaged, `the votes: `)
 	// It may have voted in any term, so it must not make a majority with the other.
-	check(t, e.Restart(e.ctx, behind, damaged))
+	testkit.Must(t, e.Restart(e.ctx, behind, damaged))
 	e.wantNoLeaders()
 	e.restart(intact)
 	e.wantAllOn(damaged)
@@ -252,17 +253,17 @@ func TestUnreadableReplicaLeavesTheOthersOnItsBrokerServing(t *testing.T) {
 	e.addTopic(client.TopicSpec{Name: "doomed"})
 	e.produceTo("doomed", 0, "kept for the operator")
 	dir, err := e.ReplicaDir(e.ctx, 1, "doomed", 0)
-	check(t, err)
+	testkit.Must(t, err)
 	e.Kill(1)
 	_, err = e.FlipBit(1, cluster.Files(dir, cluster.Base)[0], 12, 0)
-	check(t, err)
-	check(t, e.Restart(e.ctx, 1))
+	testkit.Must(t, err)
+	testkit.Must(t, e.Restart(e.ctx, 1))
 	e.awaitProblem(1, `partition 0 of "doomed" on broker 1`)
 	e.writeAll()
 	e.wantAll()
 	e.awaitOnDisk(1, "kept for the operator", true)
 
-	check(t, e.client.DeleteTopic(e.ctx, "doomed"))
+	testkit.Must(t, e.client.DeleteTopic(e.ctx, "doomed"))
 	e.awaitHealth()
 	e.awaitOnDisk(1, "kept for the operator", false)
 }
@@ -278,15 +279,15 @@ func TestRestartDoesNotReplayALongLog(t *testing.T) {
 	segments := cluster.Files(dir, cluster.Segment)
 	for _, path := range segments[:len(segments)-2] {
 		info, err := os.Stat(path)
-		check(t, err)
-		check(t, os.WriteFile(path, make([]byte, info.Size()), 0o600))
+		testkit.Must(t, err)
+		testkit.Must(t, os.WriteFile(path, make([]byte, info.Size()), 0o600))
 	}
 	e.restart(1)
 	e.wantRecognised(7, 0, 0)
 	e.append(1)
 	e.start = e.end() - 2
 	tail, err := e.streamFrom(1)
-	check(t, err)
+	testkit.Must(t, err)
 	wantEqual(t, "the end of the log", tail, e.want[e.start:])
 }
 
@@ -301,7 +302,7 @@ func TestMissingReplicaOfTwoIsCopiedFromTheOther(t *testing.T) {
 	dir := e.replicaDir(victim)
 	// With the leader gone too, the copy has to wait for an election.
 	e.Kill(replicas...)
-	check(t, os.RemoveAll(dir))
+	testkit.Must(t, os.RemoveAll(dir))
 	e.restart(replicas...)
 	e.append(1)
 	e.wantLog()

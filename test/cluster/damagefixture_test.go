@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/boltlog"
 	"github.com/millpond-log/millpond/test/cluster"
@@ -42,13 +43,13 @@ func (e *estate) writeAll() string {
 func (e *estate) commitEnd() {
 	e.t.Helper()
 	e.offset = e.end()
-	check(e.t, e.client.CommitOffsets(e.ctx, group, client.GroupOffset{Topic: topic, Offset: e.offset}))
+	testkit.Must(e.t, e.client.CommitOffsets(e.ctx, group, client.GroupOffset{Topic: topic, Offset: e.offset}))
 }
 
 func (e *estate) addTopic(spec client.TopicSpec) client.Topic {
 	e.t.Helper()
 	created, err := e.client.CreateTopic(e.ctx, spec)
-	check(e.t, err)
+	testkit.Must(e.t, err)
 	e.topics = append(e.topics, spec.Name)
 	return created
 }
@@ -66,7 +67,7 @@ func (e *estate) wantAll() {
 		return err
 	})
 	metadata, err := asked.Metadata(e.ctx, &millpondv1.MetadataRequest{AllTopics: true})
-	check(e.t, err)
+	testkit.Must(e.t, err)
 	var names []string
 	for _, t := range metadata.GetTopics() {
 		names = append(names, t.GetName())
@@ -77,31 +78,31 @@ func (e *estate) wantAll() {
 // wantAllOn is wantAll for one of three brokers. It leaves that one alone with the latest changes, so that it must lead.
 func (e *estate) wantAllOn(id int) {
 	e.t.Helper()
-	check(e.t, e.WaitHealthy(e.ctx))
+	testkit.Must(e.t, e.WaitHealthy(e.ctx))
 	others := e.IDs(id)
 	e.Kill(others[0])
 	e.writeAll()
 	e.Kill(others[1])
-	check(e.t, e.Restart(e.ctx, others[0]))
+	testkit.Must(e.t, e.Restart(e.ctx, others[0]))
 	e.wantAll()
 }
 
 func (f *fixture) awaitHealth() {
 	f.t.Helper()
-	check(f.t, f.WaitHealthy(f.ctx))
+	testkit.Must(f.t, f.WaitHealthy(f.ctx))
 }
 
 func (f *fixture) replicaDir(id int) string {
 	f.t.Helper()
 	dir, err := f.ReplicaDir(f.ctx, id, topic, 0)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return dir
 }
 
 func (f *fixture) flipText(id int, kind cluster.FileKind, text string) []cluster.Flip {
 	f.t.Helper()
 	flips, err := f.FlipText(id, kind, text)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return flips
 }
 
@@ -109,7 +110,7 @@ func (f *fixture) flipText(id int, kind cluster.FileKind, text string) []cluster
 func (f *fixture) flipHeader(id int, kind cluster.FileKind) cluster.Flip {
 	f.t.Helper()
 	flip, err := f.FlipBit(id, filepath.Join(f.Dir(id), string(kind)), 40, 0)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return flip
 }
 
@@ -130,13 +131,13 @@ func (f *fixture) awaitMetadataCheckpoint(id int, text string) {
 	copied := filepath.Join(f.t.TempDir(), "copy.db")
 	eventually(f.t, "a checkpoint of the metadata", func() error {
 		data, err := os.ReadFile(filepath.Join(f.Dir(id), string(cluster.MetadataDB)))
-		check(f.t, err)
-		check(f.t, os.WriteFile(copied, data, 0o600))
+		testkit.Must(f.t, err)
+		testkit.Must(f.t, os.WriteFile(copied, data, 0o600))
 		log, _, err := boltlog.Storage(copied).Open()
 		if err != nil {
 			return err // The broker wrote as we read.
 		}
-		check(f.t, log.Close())
+		testkit.Must(f.t, log.Close())
 		if log.Last() != log.BasePosition() || !strings.Contains(string(log.Base().State), text) {
 			return fmt.Errorf("the checkpoint is at %v, and the log at %v", log.BasePosition(), log.Last())
 		}
@@ -165,7 +166,7 @@ func (f *fixture) offline(id int, args ...string) *child {
 // wantIntact stops a broker and verifies its directory.
 func (f *fixture) wantIntact(id int) {
 	f.t.Helper()
-	check(f.t, f.Stop(f.ctx, id))
+	testkit.Must(f.t, f.Stop(f.ctx, id))
 	verify := f.offline(id, "verify")
 	verify.stdout.await(f.t, `Problems: 0\.`)
 	verify.wantExit(f.t, 0)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -29,8 +30,8 @@ func TestPowerCutOfAllBrokersUnderLoadLosesNothingAcknowledged(t *testing.T) {
 		e.streamThrough(func() {
 			e.commitEnd()
 			e.addTopic(client.TopicSpec{Name: fmt.Sprint("before-", e.end())})
-			check(t, e.PowerCut(e.IDs()...))
-			check(t, e.Restart(e.ctx, e.IDs()...))
+			testkit.Must(t, e.PowerCut(e.IDs()...))
+			testkit.Must(t, e.Restart(e.ctx, e.IDs()...))
 		})
 		e.wantAll()
 	}
@@ -42,13 +43,13 @@ func TestPowerCutOfAllBrokersUnderLoadLosesNothingAcknowledged(t *testing.T) {
 func (f *fixture) tearTails(id int, tail []byte) {
 	f.t.Helper()
 	dirs, err := filepath.Glob(filepath.Join(f.Dir(id), "logs", "*"))
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	for _, dir := range dirs {
 		segments := cluster.Files(dir, cluster.Segment)
 		file, err := os.OpenFile(segments[len(segments)-1], os.O_WRONLY|os.O_APPEND, 0)
-		check(f.t, err)
+		testkit.Must(f.t, err)
 		_, err = file.Write(tail)
-		check(f.t, errors.Join(err, file.Close()))
+		testkit.Must(f.t, errors.Join(err, file.Close()))
 	}
 }
 
@@ -73,7 +74,7 @@ func TestTornTailsAndAReplicaThatCannotBeOpenedDoNotWaitForEachOther(t *testing.
 	e.Kill(e.IDs()...)
 	for _, path := range cluster.Files(e.Dir(unopenable), cluster.Base) {
 		_, err := e.FlipBit(unopenable, path, 12, 0)
-		check(t, err)
+		testkit.Must(t, err)
 	}
 	e.tearTails(torn, make([]byte, 4096))
 	e.restart(e.IDs()...)
@@ -91,10 +92,10 @@ func TestATornTailAndTwoReplicasThatCannotBeOpenedElectNobodyAndDiscardNothing(t
 	e.Kill(e.IDs()...)
 	for i, dir := range dirs {
 		_, err := e.FlipBit(i+1, cluster.Files(dir, cluster.Base)[0], 12, 0)
-		check(t, err)
+		testkit.Must(t, err)
 	}
 	e.tearTails(3, make([]byte, 4096))
-	check(t, e.Restart(e.ctx, e.IDs()...))
+	testkit.Must(t, e.Restart(e.ctx, e.IDs()...))
 	e.awaitChores()
 	e.awaitProblem(3, `partition 0 of "log" on broker 3: entries after`)
 	e.awaitOnDisk(1, value(0), true)
@@ -110,7 +111,7 @@ func TestTornTailOnAFollowerDoesNotKeepTwoOfThreeFromServing(t *testing.T) {
 	e.Kill(followers...)
 	e.tearTails(followers[0], make([]byte, 4096))
 	// A restart ends the leader's term, so the torn replica is needed for an election.
-	check(t, e.Restart(e.ctx, leader, followers[0]))
+	testkit.Must(t, e.Restart(e.ctx, leader, followers[0]))
 	e.append(1)
 	e.wantLog()
 }
@@ -133,7 +134,7 @@ func TestFullDiskRefusesWritesServesReadsAndDeletesAndResumes(t *testing.T) {
 	e.commitEnd()
 	e.trim(50)
 	e.wantAll()
-	check(t, e.client.DeleteTopic(e.ctx, "ballast"))
+	testkit.Must(t, e.client.DeleteTopic(e.ctx, "ballast"))
 	eventually(t, "writes to resume", e.tryAppend)
 	e.append(5)
 	e.wantLog()
@@ -142,7 +143,7 @@ func TestFullDiskRefusesWritesServesReadsAndDeletesAndResumes(t *testing.T) {
 // restartWhileFull restarts brokers, and waits until the lack of space is all that any broker finds wrong.
 func (f *fixture) restartWhileFull(ids ...int) {
 	f.t.Helper()
-	check(f.t, f.Restart(f.ctx, ids...))
+	testkit.Must(f.t, f.Restart(f.ctx, ids...))
 	for _, id := range f.IDs() {
 		eventually(f.t, "full disks to be the only problem", func() error {
 			status, err := f.API(id).ClusterStatus(f.ctx, &millpondv1.ClusterStatusRequest{})
@@ -186,7 +187,7 @@ func TestLeaderWithNoRoomAtAllIsReplacedAndCatchesUpLater(t *testing.T) {
 		eventually(t, "the others to take writes", e.tryAppend)
 	}
 	e.commitEnd()
-	check(t, e.Restart(e.ctx, full))
+	testkit.Must(t, e.Restart(e.ctx, full))
 	e.writeAll()
 	e.HealDisk(full)
 	e.wantAllOn(full)
@@ -244,7 +245,7 @@ func TestFailingWriteStopsOnlyThatReplicaUntilTheDiskWorks(t *testing.T) {
 	e.commitEnd()
 	e.addTopic(client.TopicSpec{Name: "meanwhile", ReplicationFactor: 2})
 	e.produceTo("meanwhile", 0, "served")
-	check(t, e.Restart(e.ctx, other))
+	testkit.Must(t, e.Restart(e.ctx, other))
 
 	e.FailWrites(victim, "coordinator")
 	e.append(1)
@@ -284,7 +285,7 @@ func TestFailedSyncIsNeverAcknowledged(t *testing.T) {
 	e.wantAcks(waiting)
 	e.writeAll()
 	// What a failed sync dropped is readable until now.
-	check(t, e.PowerCut(e.IDs()...))
+	testkit.Must(t, e.PowerCut(e.IDs()...))
 	e.restart(e.IDs()...)
 	e.wantAllOn(victim)
 }
@@ -296,11 +297,11 @@ func TestLeaderWhoseClockIsYearsAheadExpiresNothingAndStampsTheRightTime(t *test
 	e.commitEnd()
 	// With the group's name, the transaction has the group's coordinator.
 	started, err := e.API(1).InitTransactions(e.ctx, &millpondv1.InitTransactionsRequest{TransactionalId: group, TimeoutMs: time.Hour.Milliseconds(), Holder: 1})
-	check(t, err)
+	testkit.Must(t, err)
 	_, err = e.API(1).AddPartitions(e.ctx, &millpondv1.AddPartitionsRequest{
 		Transaction: started.GetNext(), Partitions: []*millpondv1.TopicPartition{{Topic: e.writeAll()}},
 	})
-	check(t, err)
+	testkit.Must(t, err)
 
 	// This broker comes to lead the partition and that coordinator. The canary shows that it has applied retention.
 	const skewed = 1
@@ -316,7 +317,8 @@ func TestLeaderWhoseClockIsYearsAheadExpiresNothingAndStampsTheRightTime(t *test
 	e.wantAll()
 	e.wantRecognised(7, 0, 0)
 	for r, err := range e.client.Read(e.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
-		if check(t, err); time.Until(r.AppendTime) > 2*time.Second {
+		testkit.Must(t, err)
+		if time.Until(r.AppendTime) > 2*time.Second {
 			t.Fatalf("offset %d was appended at %v", r.Offset, r.AppendTime)
 		}
 	}

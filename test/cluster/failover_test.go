@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -47,7 +48,7 @@ func (f *fixture) streamThrough(fault func()) {
 	}
 	f.wantAcks(inFlight)
 	o := <-read
-	check(f.t, o.err)
+	testkit.Must(f.t, o.err)
 	wantEqual(f.t, "what the live reader saw", o.values, f.want[from:])
 }
 
@@ -127,7 +128,7 @@ func TestWriteWithoutAMajorityIsUnknownAndThenResolved(t *testing.T) {
 	}
 	f.wantNoEndOffsetOn(leader)
 
-	check(t, f.Restart(f.ctx, followers[0]))
+	testkit.Must(t, f.Restart(f.ctx, followers[0]))
 	f.wantAcks(unresolved)
 	f.append(3)
 	f.wantLog()
@@ -143,7 +144,7 @@ func TestSIGTERMHandsLeadershipOverFirst(t *testing.T) {
 	f.append(3)
 	before := f.epoch(leader)
 	f.Cut(followers[0], followers[1])
-	check(t, f.Stop(f.ctx, leader))
+	testkit.Must(t, f.Stop(f.ctx, leader))
 	if !slices.ContainsFunc(followers, func(id int) bool { return f.epoch(id) > before }) {
 		t.Fatalf("no follower had begun an epoch after %d when the leader exited", before)
 	}
@@ -156,7 +157,7 @@ func TestRollingRestartIsInvisibleToClients(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, cluster.Config{}, nil)
 	for _, id := range f.IDs() {
-		f.streamThrough(func() { check(t, f.Stop(f.ctx, id)) })
+		f.streamThrough(func() { testkit.Must(t, f.Stop(f.ctx, id)) })
 		f.restart(id)
 	}
 	f.wantLog()

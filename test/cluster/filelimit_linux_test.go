@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -41,7 +42,7 @@ func TestMetadataLeaderWhoseRealWritesFailStaysUpAndRecovers(t *testing.T) {
 
 	// Every group elects again, and asks the victim for a vote that it cannot store.
 	for round := range 2 {
-		check(t, f.Restart(f.ctx, others...))
+		testkit.Must(t, f.Restart(f.ctx, others...))
 		created = append(created, fmt.Sprint("after-election-", round))
 		f.createThrough(others[round], created[len(created)-1])
 		f.append(20)
@@ -55,7 +56,7 @@ func TestMetadataLeaderWhoseRealWritesFailStaysUpAndRecovers(t *testing.T) {
 	}
 
 	lift()
-	check(t, f.WaitHealthy(f.ctx))
+	testkit.Must(t, f.WaitHealthy(f.ctx))
 	f.awaitTopicsOn(victim, created)
 	eventually(t, "both Bolt files to be written again", func() error {
 		if now := f.boltFiles(victim); now[0] == frozen[0] || now[1] == frozen[1] {
@@ -81,9 +82,9 @@ func (f *fixture) forbidFileWrites(id int) (lift func()) {
 	f.t.Helper()
 	pid := f.Pid(id)
 	var usual unix.Rlimit
-	check(f.t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, nil, &usual))
-	check(f.t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 0, Max: usual.Max}, nil))
-	return func() { check(f.t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, &usual, nil)) }
+	testkit.Must(f.t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, nil, &usual))
+	testkit.Must(f.t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 0, Max: usual.Max}, nil))
+	return func() { testkit.Must(f.t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, &usual, nil)) }
 }
 
 // boltFiles returns the contents of a broker's metadata.db and votes.db.
@@ -95,7 +96,7 @@ func (f *fixture) boltFiles(id int) (contents []string) {
 			f.t.Fatalf("broker %d has %q for %s", id, paths, kind)
 		}
 		data, err := os.ReadFile(paths[0])
-		check(f.t, err)
+		testkit.Must(f.t, err)
 		contents = append(contents, string(data))
 	}
 	return contents
@@ -110,10 +111,10 @@ func (f *fixture) createThrough(id int, name string) {
 		brokers = append(brokers, f.Addr(other))
 	}
 	c, err := client.New(client.Config{Brokers: brokers, Timeout: patience})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	defer c.Close()
 	_, err = c.CreateTopic(f.ctx, client.TopicSpec{Name: name})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 }
 
 func (f *fixture) awaitTopicsOn(id int, names []string) {

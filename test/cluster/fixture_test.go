@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -39,22 +40,22 @@ func newFixture(t *testing.T, config cluster.Config, topicConfig map[string]stri
 
 	f.openClient()
 	_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: topic, Config: topicConfig})
-	check(t, err)
-	check(t, f.WaitHealthy(f.ctx))
+	testkit.Must(t, err)
+	testkit.Must(t, f.WaitHealthy(f.ctx))
 	f.producer = f.newProducer(client.ProducerConfig{})
 	return f
 }
 
 func (f *fixture) openClient() {
 	c, err := client.New(client.Config{Brokers: f.Addrs(), Timeout: patience, TLS: f.adminTLS()})
-	check(f.t, err)
-	f.t.Cleanup(func() { check(f.t, c.Close()) })
+	testkit.Must(f.t, err)
+	f.t.Cleanup(func() { testkit.Must(f.t, c.Close()) })
 	f.client = c
 }
 
 func (f *fixture) newProducer(config client.ProducerConfig) *client.Producer {
 	p, err := f.client.NewProducer(config)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	// The test's context has ended by then, so this does not wait. Tests check their own acks.
 	f.t.Cleanup(func() { _ = p.Close(f.t.Context()) })
 	return p
@@ -63,14 +64,14 @@ func (f *fixture) newProducer(config client.ProducerConfig) *client.Producer {
 func (f *fixture) leader(except ...int) int {
 	f.t.Helper()
 	id, err := f.Leader(f.ctx, topic, 0, except...)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return id
 }
 
 func (f *fixture) restart(ids ...int) {
 	f.t.Helper()
-	check(f.t, f.Restart(f.ctx, ids...))
-	check(f.t, f.WaitHealthy(f.ctx))
+	testkit.Must(f.t, f.Restart(f.ctx, ids...))
+	testkit.Must(f.t, f.WaitHealthy(f.ctx))
 }
 
 func value(offset int64) string {
@@ -90,7 +91,7 @@ func (f *fixture) enqueue(n int) []pending {
 	records := make([]pending, n)
 	for i := range records {
 		ack, err := f.producer.Enqueue(f.ctx, client.Record{Topic: topic, Value: []byte(value(f.end()))})
-		check(f.t, err)
+		testkit.Must(f.t, err)
 		records[i] = pending{ack, f.end()}
 		f.want = append(f.want, value(f.end()))
 	}
@@ -117,7 +118,7 @@ func (f *fixture) wantLog() {
 	f.t.Helper()
 	var got []string
 	for r, err := range f.client.Read(f.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
-		check(f.t, err)
+		testkit.Must(f.t, err)
 		if due := f.start + int64(len(got)); r.Offset != due {
 			f.t.Fatalf("read offset %d where %d was due", r.Offset, due)
 		}
@@ -136,7 +137,7 @@ func (f *fixture) wantLogOn(id int) {
 		f.Kill(third)
 		f.append(1)
 		f.Kill(leader)
-		check(f.t, f.Restart(f.ctx, third))
+		testkit.Must(f.t, f.Restart(f.ctx, third))
 	}
 	if leader := f.leader(); leader != id {
 		f.t.Fatalf("broker %d leads without the latest record, which only broker %d has", leader, id)
@@ -189,7 +190,7 @@ func (f *fixture) awaitOnDisk(id int, text string, want bool) {
 		if errors.Is(err, fs.ErrNotExist) {
 			return err // The broker deleted a file as we looked.
 		}
-		check(f.t, err)
+		testkit.Must(f.t, err)
 		found := false
 		for _, data := range files {
 			found = found || strings.Contains(data, text)

@@ -15,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -40,7 +41,7 @@ func ask[Request, Response any](f *fixture, method unaryMethod[Request, Response
 func mustAsk[Request, Response any](f *fixture, method unaryMethod[Request, Response], request Request) Response {
 	f.t.Helper()
 	response, err := ask(f, method, request)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return response
 }
 
@@ -54,7 +55,7 @@ func (f *fixture) wantCode(code errcode.Code, err error) {
 func (f *fixture) addTopic(name string, partitions int32) {
 	f.t.Helper()
 	_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: name, Partitions: partitions})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 }
 
 func (f *fixture) describeGroup(name string) *pb.DescribeGroupResponse {
@@ -129,7 +130,7 @@ func (m *wireMember) revoked() []*pb.Assignment {
 func (m *wireMember) await(count int) {
 	m.f.t.Helper()
 	eventually(m.f.t, fmt.Sprintf("%s to own %d partitions", m.id, count), func() error {
-		check(m.f.t, m.beat(m.revoked()...))
+		testkit.Must(m.f.t, m.beat(m.revoked()...))
 		if len(m.last.GetAssignments()) != count || len(m.revoked()) > 0 {
 			return fmt.Errorf("it has {%v}", m.last)
 		}

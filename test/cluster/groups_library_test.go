@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -17,9 +17,9 @@ import (
 // joinGroup joins the tests' group, to read the fixture's topic.
 func (f *fixture) joinGroup(config client.GroupConfig) *client.Group {
 	f.t.Helper()
-	config.Group, config.Topics, config.Logger = group, []string{topic}, slog.New(slog.NewTextHandler(f.t.Output(), nil))
+	config.Group, config.Topics, config.Logger = group, []string{topic}, testkit.Logger(f.t)
 	g, err := f.client.JoinGroup(f.ctx, config)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	f.t.Cleanup(func() { _ = g.Close(f.t.Context()) }) // The context has ended, so this does not wait.
 	return g
 }
@@ -27,7 +27,7 @@ func (f *fixture) joinGroup(config client.GroupConfig) *client.Group {
 func (f *fixture) nextBatch(g *client.Group) client.Batch {
 	f.t.Helper()
 	for batch, err := range g.Batches(f.ctx) {
-		check(f.t, err)
+		testkit.Must(f.t, err)
 		return batch
 	}
 	f.t.Fatal("there are no more batches")
@@ -39,7 +39,7 @@ func TestKilledStaticMemberRestartsWithoutARebalance(t *testing.T) {
 	f := newFixture(t, loneBroker, nil)
 	f.addTopic(copies, 1)
 	_, err := f.client.AlterTopic(f.ctx, client.TopicChange{Name: topic, Partitions: 4})
-	check(t, err)
+	testkit.Must(t, err)
 	bystander := f.joinOverWire(group, "bystander", reads(topic))
 	worker := f.startCopier(client.AtLeastOnce, "never")
 	bystander.await(2)
@@ -55,7 +55,7 @@ func TestKilledStaticMemberRestartsWithoutARebalance(t *testing.T) {
 			worker = f.startCopier(client.AtLeastOnce, "never")
 		}
 	}
-	check(t, stop())
+	testkit.Must(t, stop())
 	if members := f.describeGroup(group).GetMembers(); len(members) != 2 {
 		t.Errorf("the members are %v", members)
 	}
@@ -68,7 +68,7 @@ func TestSlowMemberIsNotEvicted(t *testing.T) {
 	f.sendValues(topic, "slow")
 	g := f.joinGroup(client.GroupConfig{SessionTimeout: session, StopAtEnd: true})
 	id, calls := g.MemberID(), 0
-	check(t, g.Run(f.ctx, func(ctx context.Context, _ client.Batch) error {
+	testkit.Must(t, g.Run(f.ctx, func(ctx context.Context, _ client.Batch) error {
 		calls++
 		// The batch takes as long as it takes to evict a silent member with a longer session.
 		silent := f.joinOverWire(neighbourGroup(), "silent", &pb.Join{Topics: []string{topic}, SessionTimeoutMs: session.Milliseconds() + 500})
@@ -87,7 +87,7 @@ func TestStuckMemberIsEvictedAndItsCommitRefused(t *testing.T) {
 	f.sendValues(topic, "stuck")
 	g := f.joinGroup(client.GroupConfig{SessionTimeout: 10 * patience, ProcessingTimeout: 300 * time.Millisecond})
 	for batch, err := range g.Batches(f.ctx) {
-		check(t, err)
+		testkit.Must(t, err)
 		f.joinOverWire(group, "heir", reads(topic)).await(1)
 		if cause, err := context.Cause(batch.Context()), g.Commit(f.ctx, batch); !errors.Is(cause, client.ErrNotOwner) || !errors.Is(err, client.ErrNotOwner) {
 			t.Errorf("the batch's context ended with %v, and its commit gave %v", cause, err)
@@ -108,7 +108,7 @@ func TestMemberBelowTheLogStartFailsUnlessItChoseAReset(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, cluster.Config{}, nil)
 	f.append(100)
-	check(t, f.client.CommitOffsets(f.ctx, group, client.GroupOffset{Topic: topic, Offset: 10}))
+	testkit.Must(t, f.client.CommitOffsets(f.ctx, group, client.GroupOffset{Topic: topic, Offset: 10}))
 	f.trim(70)
 
 	g := f.joinGroup(client.GroupConfig{})
@@ -118,7 +118,7 @@ func TestMemberBelowTheLogStartFailsUnlessItChoseAReset(t *testing.T) {
 	if outOfRange, ok := errors.AsType[*client.OutOfRangeError](err); !ok || outOfRange.Lost() != 60 {
 		t.Errorf("the run ended with %v, want an error for 60 lost records", err)
 	}
-	check(t, g.Close(f.ctx))
+	testkit.Must(t, g.Close(f.ctx))
 	f.wantCommitted(10)
 
 	var lost int64

@@ -7,6 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -21,8 +22,8 @@ func TestRebalanceMovesOnlyWhatItMustAndOnlyAfterARelease(t *testing.T) {
 	alone := first.grants()
 
 	second := f.joinOverWire(group, "second", reads(topic, "wide"))
-	check(t, first.beat())
-	check(t, second.beat())
+	testkit.Must(t, first.beat())
+	testkit.Must(t, second.beat())
 	if len(alone) != 6 || len(first.revoked()) != 3 || len(second.last.GetAssignments()) != 0 {
 		t.Fatalf("before any release, the first has {%v} and the second {%v}", first.last, second.last)
 	}
@@ -31,7 +32,7 @@ func TestRebalanceMovesOnlyWhatItMustAndOnlyAfterARelease(t *testing.T) {
 	kept := first.grants()
 
 	_, err := f.client.AlterTopic(f.ctx, client.TopicChange{Name: "wide", Partitions: 7})
-	check(t, err)
+	testkit.Must(t, err)
 	first.await(4)
 	second.await(4)
 	second.leave()
@@ -49,7 +50,7 @@ func TestMemberThatLostItsPartitionCannotCommitLate(t *testing.T) {
 	silent := f.joinOverWire(group, "silent", &pb.Join{Topics: []string{topic}, SessionTimeoutMs: 500})
 	heir := f.joinOverWire(group, "heir", reads(topic))
 	heir.await(1)
-	check(t, heir.commit(10, nil))
+	testkit.Must(t, heir.commit(10, nil))
 
 	f.Kill(int(f.describeGroup(group).GetCoordinator())) // Its successor must know all this too.
 	f.wantCode(errcode.NotOwner, silent.commit(50, nil))
@@ -62,9 +63,9 @@ func TestAcknowledgedCommitMovesBackOnlyByASeek(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, loneBroker, nil)
 	member := f.joinOverWire(group, "member", reads(topic))
-	check(t, member.commit(10, nil))
+	testkit.Must(t, member.commit(10, nil))
 	f.restart(1)
-	check(t, member.commit(5, nil)) // A retry that was overtaken.
+	testkit.Must(t, member.commit(5, nil)) // A retry that was overtaken.
 	seek := &pb.SeekGroupRequest{Group: group, Offsets: []*pb.GroupOffset{{Topic: topic, Offset: 2}}}
 	_, err := ask(f, pb.BrokerServiceClient.SeekGroup, seek)
 	f.wantCode(errcode.GroupInUse, err)
@@ -82,8 +83,8 @@ func TestIdleGroupKeepsItsOffsetsUntilItIsEmpty(t *testing.T) {
 	f := newFixture(t, loneBroker, nil)
 	brief := &pb.Join{Topics: []string{topic}, OffsetRetentionMs: 1}
 	member, neighbour := f.joinOverWire(group, "member", brief), f.joinOverWire(neighbourGroup(), "member", brief)
-	check(t, member.commit(10, nil))
-	check(t, neighbour.commit(10, nil))
+	testkit.Must(t, member.commit(10, nil))
+	testkit.Must(t, neighbour.commit(10, nil))
 	neighbour.leave()
 	f.awaitGroupGone(neighbour.group)
 	f.wantCommitted(10)
@@ -109,7 +110,7 @@ func TestGroupSurvivesItsCoordinatorsDeathWithoutARebalance(t *testing.T) {
 	f.Kill(int(coordinator))
 	f.awaitGroupGone(silent.group) // So a whole session has passed under the successor.
 
-	check(t, errors.Join(stopFirst(), stopSecond(), first.commit(1, nil), second.commit(1, nil)))
+	testkit.Must(t, errors.Join(stopFirst(), stopSecond(), first.commit(1, nil), second.commit(1, nil)))
 	after := f.describeGroup(group)
 	if after.GetCoordinator() == coordinator || len(after.GetMembers()) != 2 || second.last.GetVersion() != version {
 		t.Errorf("the group went from version %d to %d, and is {%v}", version, second.last.GetVersion(), after)
@@ -136,7 +137,7 @@ func TestDescribeGroupShowsMembersAssignmentAndLag(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, loneBroker, nil)
 	f.append(10)
-	check(t, f.joinOverWire(group, "member", &pb.Join{Topics: []string{topic}, ClientName: "host-1"}).commit(4, nil))
+	testkit.Must(t, f.joinOverWire(group, "member", &pb.Join{Topics: []string{topic}, ClientName: "host-1"}).commit(4, nil))
 	d := f.describeGroup(group)
 	if len(d.GetMembers()) != 1 || len(d.GetPartitions()) != 1 {
 		t.Fatalf("the group is {%v}", d)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -24,7 +25,7 @@ func (f *fixture) admin(args ...string) string {
 func (f *fixture) partitions(name string) []client.Partition {
 	f.t.Helper()
 	described, err := f.client.DescribeTopic(f.ctx, name)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return described.Partitions
 }
 
@@ -53,7 +54,7 @@ func (f *fixture) awaitDirectories(name string) {
 	for _, p := range f.partitions(name) {
 		for _, id := range f.Running() {
 			dir, err := f.ReplicaDir(f.ctx, id, name, int(p.Partition))
-			check(f.t, err)
+			testkit.Must(f.t, err)
 			eventually(f.t, dir, func() error {
 				if _, err := os.Stat(dir); (err == nil) != slices.Contains(p.Replicas, int32(id)) {
 					return errors.Join(fmt.Errorf("the replicas are %v", p.Replicas), err)
@@ -120,14 +121,14 @@ func TestOneBrokerGrowsIntoThreeAndOutlivesTheFirst(t *testing.T) {
 	e.fillSegments(3)
 	e.trim(30)
 	e.commitEnd()
-	check(t, e.Join(e.ctx, 2, 3))
+	testkit.Must(t, e.Join(e.ctx, 2, 3))
 	e.appendUntilDone("topic", "alter", topic, "-r", "3")
 	e.awaitHealth()
 	// Asking also tells the client of the newcomers.
 	if replicas := e.replicas(); len(replicas) != 3 {
 		t.Fatalf("the replicas are %v", replicas)
 	}
-	check(t, e.Wipe(1))
+	testkit.Must(t, e.Wipe(1))
 	e.wantAll()
 	e.wantRecognised(7, 0, 0)
 	e.writeAll()
@@ -137,14 +138,14 @@ func TestOneBrokerGrowsIntoThreeAndOutlivesTheFirst(t *testing.T) {
 func TestFounderWithAnEmptyDiskJoinsAsALearnerAndFoundsNothing(t *testing.T) {
 	e := newEstate(t, cluster.Config{}, nil)
 	before, err := e.client.ClusterStatus(e.ctx)
-	check(t, err)
+	testkit.Must(t, err)
 	// Broker 1 is the founder that creates a cluster.
 	const wiped, behind, intact = 1, 2, 3
 	e.Kill(behind)
 	e.writeAll()
 	e.Kill(intact)
-	check(t, e.Wipe(wiped))
-	check(t, e.Restart(e.ctx, wiped, behind))
+	testkit.Must(t, e.Wipe(wiped))
+	testkit.Must(t, e.Restart(e.ctx, wiped, behind))
 	e.wantNoLeaders()
 
 	e.restart(intact)
@@ -163,7 +164,7 @@ func TestLiveBrokerIsDecommissionedUnderAProducerAndStaysOut(t *testing.T) {
 	refused.wantExit(t, 1)
 	refused.stderr.await(t, `has 3 replicas, and 2 brokers would remain`)
 
-	check(t, e.Join(e.ctx, 4))
+	testkit.Must(t, e.Join(e.ctx, 4))
 	e.Forget(leaving)
 	e.appendUntilDone("cluster", "decommission", "1", "--yes")
 	awaitGone(t, e.Pid(leaving))
@@ -184,7 +185,7 @@ func TestDeadBrokerIsDecommissionedUnderAProducer(t *testing.T) {
 	dead := e.leader()
 	e.Kill(dead)
 	e.Forget(dead)
-	check(t, e.Join(e.ctx, 4))
+	testkit.Must(t, e.Join(e.ctx, 4))
 	e.appendUntilDone("cluster", "decommission", fmt.Sprint(dead), "--yes")
 	e.wantBrokers(e.IDs()...)
 	e.wantAllOn(4)
@@ -197,7 +198,7 @@ func TestRebalanceAfterAJoinEvensOutReplicasAndLeaders(t *testing.T) {
 		e.produceTo("wide", partition, fmt.Sprint(partition))
 	}
 	e.writeAll()
-	check(t, e.Join(e.ctx, 4))
+	testkit.Must(t, e.Join(e.ctx, 4))
 	e.appendUntilDone("cluster", "rebalance")
 	held := map[int32]int{}
 	for _, p := range e.partitions("wide") {
@@ -271,14 +272,14 @@ func TestRollingRestartFailsNoCallAndLeadersReturnToBalance(t *testing.T) {
 			e.append(1)
 			e.commitEnd()
 			_, err := api.Fetch(e.ctx, &millpondv1.FetchRequest{Topic: topic, Offset: e.end() - 1})
-			check(t, err)
+			testkit.Must(t, err)
 			_, err = api.FetchOffsets(e.ctx, &millpondv1.FetchOffsetsRequest{Group: group})
-			check(t, err)
+			testkit.Must(t, err)
 			_, err = api.ListMoves(e.ctx, &millpondv1.ListMovesRequest{})
-			check(t, err)
+			testkit.Must(t, err)
 		}
-		check(t, <-stopped)
-		check(t, e.Restart(e.ctx, id))
+		testkit.Must(t, <-stopped)
+		testkit.Must(t, e.Restart(e.ctx, id))
 	}
 	e.awaitLeaders("wide", 2)
 	e.wantAll()
@@ -287,21 +288,21 @@ func TestRollingRestartFailsNoCallAndLeadersReturnToBalance(t *testing.T) {
 func TestMembershipChangesDuringKillsAndCutsLoseNothing(t *testing.T) {
 	e := newEstate(t, cluster.Config{Spares: 2}, nil)
 	e.writeAll()
-	check(t, e.Join(e.ctx, 4, 5))
+	testkit.Must(t, e.Join(e.ctx, 4, 5))
 	e.Forget(1)
 	e.streamThrough(func() {
 		_, err := e.client.DecommissionBroker(e.ctx, client.Decommission{Broker: 1})
-		check(t, err)
+		testkit.Must(t, err)
 		e.Kill(1)
-		check(t, e.Restart(e.ctx, 4))
+		testkit.Must(t, e.Restart(e.ctx, 4))
 	})
 	e.commitEnd()
 	e.streamThrough(func() {
 		_, err := e.client.AlterTopic(e.ctx, client.TopicChange{Name: topic, ReplicationFactor: 4})
-		check(t, err)
+		testkit.Must(t, err)
 		cut := e.leader()
 		e.Isolate(cut)
-		check(t, e.Restart(e.ctx, e.IDs(cut)[0]))
+		testkit.Must(t, e.Restart(e.ctx, e.IDs(cut)[0]))
 		e.HealAll()
 	})
 	e.writeAll()
@@ -318,7 +319,7 @@ func TestVoterThatMissedTheGrowthOfItsGroupVotesForANewMember(t *testing.T) {
 	stale := founders[2]
 	e.Kill(stale)
 	_, err := e.client.AlterTopic(e.ctx, client.TopicChange{Name: topic, ReplicationFactor: 5})
-	check(t, err)
+	testkit.Must(t, err)
 	eventually(t, "the move to finish", func() error {
 		moves, err := e.client.ListMoves(e.ctx)
 		if err == nil && moves.Total > 0 {
@@ -328,7 +329,7 @@ func TestVoterThatMissedTheGrowthOfItsGroupVotesForANewMember(t *testing.T) {
 	})
 	e.append(3)
 	e.Kill(founders[:2]...)
-	check(t, e.Restart(e.ctx, stale))
+	testkit.Must(t, e.Restart(e.ctx, stale))
 	e.append(1)
 	e.wantLog()
 }

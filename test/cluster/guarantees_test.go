@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -68,7 +69,7 @@ func (f *fixture) awaitCommitted(offset int64) {
 	f.t.Helper()
 	eventually(f.t, fmt.Sprint("the commit of offset ", offset), func() error {
 		offsets, err := f.client.FetchOffsets(f.ctx, group, topic)
-		check(f.t, err)
+		testkit.Must(f.t, err)
 		if len(offsets) != 1 || offsets[0].Offset != offset {
 			return fmt.Errorf("the group is at %v", offsets)
 		}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -18,20 +19,20 @@ const kafkaHeader = "\x00\x00\x00\x00\x00\x01\xff\xff"
 func askKafka(t *testing.T, conn net.Conn, request string) (response []byte) {
 	t.Helper()
 	_, err := conn.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(request))), request...))
-	check(t, err)
+	testkit.Must(t, err)
 	var size uint32
-	check(t, binary.Read(conn, binary.BigEndian, &size))
+	testkit.Must(t, binary.Read(conn, binary.BigEndian, &size))
 	response = make([]byte, size)
 	_, err = io.ReadFull(conn, response)
-	check(t, err)
+	testkit.Must(t, err)
 	return response
 }
 
 func (f *fixture) dialKafka(id int) net.Conn {
 	conn, err := net.DialTimeout("tcp", f.KafkaAddrs()[id-1], patience)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	f.t.Cleanup(func() { _ = conn.Close() })
-	check(f.t, conn.SetDeadline(time.Now().Add(patience)))
+	testkit.Must(f.t, conn.SetDeadline(time.Now().Add(patience)))
 	return conn
 }
 

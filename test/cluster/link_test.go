@@ -7,6 +7,8 @@ import (
 	"os"
 	"testing"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // wires is a cluster's network, with bare listeners in place of two brokers.
@@ -19,42 +21,35 @@ type wires struct {
 func newWires(t *testing.T) *wires {
 	t.Parallel()
 	ports, err := ReservePorts(2)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(ports.Release)
 	w := &wires{Cluster: &Cluster{}, t: t, listeners: make(map[int]*net.TCPListener)}
 	targets := make(map[int]string)
 	for id := 1; id <= 2; id++ {
 		targets[id] = ports.Addr(id - 1)
 		listener, err := net.Listen("tcp", targets[id])
-		check(t, err)
+		testkit.Must(t, err)
 		t.Cleanup(func() { listener.Close() })
 		w.listeners[id] = listener.(*net.TCPListener)
 		w.brokers = append(w.brokers, &broker{id: id, logPath: os.DevNull})
 	}
 	w.network, err = newNetwork(targets)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(w.network.close)
 	return w
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func (w *wires) dial(from, to int) net.Conn {
 	conn, err := net.Dial("tcp", w.network.link(from, to).addr())
-	check(w.t, err)
+	testkit.Must(w.t, err)
 	w.t.Cleanup(func() { conn.Close() })
 	return conn
 }
 
 func (w *wires) accept(id int) net.Conn {
-	check(w.t, w.listeners[id].SetDeadline(time.Now().Add(10*time.Second)))
+	testkit.Must(w.t, w.listeners[id].SetDeadline(time.Now().Add(10*time.Second)))
 	conn, err := w.listeners[id].Accept()
-	check(w.t, err)
+	testkit.Must(w.t, err)
 	w.t.Cleanup(func() { conn.Close() })
 	return conn
 }
@@ -66,12 +61,12 @@ func (w *wires) connect(from, to int) (dialer, listener net.Conn) {
 func (w *wires) send(conn net.Conn, text string) {
 	w.t.Helper()
 	_, err := io.WriteString(conn, text)
-	check(w.t, err)
+	testkit.Must(w.t, err)
 }
 
 func (w *wires) wantText(conn net.Conn, want string) {
 	w.t.Helper()
-	check(w.t, conn.SetReadDeadline(time.Now().Add(10*time.Second)))
+	testkit.Must(w.t, conn.SetReadDeadline(time.Now().Add(10*time.Second)))
 	got := make([]byte, len(want))
 	if _, err := io.ReadFull(conn, got); err != nil || string(got) != want {
 		w.t.Fatalf("read %q, %v; want %q", got, err, want)
@@ -80,7 +75,7 @@ func (w *wires) wantText(conn net.Conn, want string) {
 
 func (w *wires) wantSilence(conn net.Conn) {
 	w.t.Helper()
-	check(w.t, conn.SetReadDeadline(time.Now().Add(100*time.Millisecond)))
+	testkit.Must(w.t, conn.SetReadDeadline(time.Now().Add(100*time.Millisecond)))
 	if n, err := conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
 		w.t.Fatalf("read %d bytes, %v; want silence", n, err)
 	}
@@ -88,7 +83,7 @@ func (w *wires) wantSilence(conn net.Conn) {
 
 func (w *wires) wantClosed(conn net.Conn) {
 	w.t.Helper()
-	check(w.t, conn.SetReadDeadline(time.Now().Add(10*time.Second)))
+	testkit.Must(w.t, conn.SetReadDeadline(time.Now().Add(10*time.Second)))
 	if n, err := conn.Read(make([]byte, 1)); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		w.t.Fatalf("read %d bytes, %v; want a closed connection", n, err)
 	}
@@ -156,7 +151,7 @@ func TestDeadBrokerClosesConnectionsAtOnce(t *testing.T) {
 	client, server := w.connect(Clients, 1)
 	w.DropReplies(1)
 	server.Close()
-	check(t, w.listeners[1].Close())
+	testkit.Must(t, w.listeners[1].Close())
 	w.wantClosed(client)
 	// The reset can come soon enough to fail the dial.
 	if conn, err := net.Dial("tcp", w.network.link(2, 1).addr()); err == nil {

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // localCommand reserves the Kafka and HTTP ports. Left to follow --port, they could be another test's.
@@ -45,13 +47,14 @@ func TestLocalOutlivesAKilledNodeAndKeepsItsData(t *testing.T) {
 	runCLI(t, brokers, "one\n", "produce", "greetings")
 	for _, printed := range []string{`Metrics are at (\S+)`, `web console is at (\S+)`} {
 		page, err := http.Get(local.stdout.await(t, printed)[0])
-		check(t, err)
-		if check(t, page.Body.Close()); page.StatusCode != http.StatusOK {
+		testkit.Must(t, err)
+		testkit.Must(t, page.Body.Close())
+		if page.StatusCode != http.StatusOK {
 			t.Errorf("%s got %s", page.Request.URL, page.Status)
 		}
 	}
 
-	check(t, syscall.Kill(pids[0], syscall.SIGKILL))
+	testkit.Must(t, syscall.Kill(pids[0], syscall.SIGKILL))
 	advice := local.stderr.await(t, `(?s)node 1 .*killed.*To restart it.*?\n(.*?)\n`)[0]
 	runCLI(t, brokers, "two\n", "produce", "greetings")
 	restarted := spawn(t, exec.Command("sh", "-c", "exec "+advice))
@@ -80,7 +83,7 @@ func TestLocalRefusesAPortInUseBeforeWritingAnything(t *testing.T) {
 	t.Parallel()
 	ports, dir := reservePorts(t, 3), tempDir(t)
 	taken, err := net.Listen("tcp", ports.Addr(1))
-	check(t, err)
+	testkit.Must(t, err)
 	defer taken.Close()
 	local := spawn(t, localCommand(t, "--dir", dir, "--port", fmt.Sprint(ports.First)))
 	wantRefusal(t, local, ports.Addr(1), "in use", "--port")
@@ -92,12 +95,12 @@ func TestLocalRefusesAPortInUseBeforeWritingAnything(t *testing.T) {
 func TestLocalSaysWhyANodeDidNotStart(t *testing.T) {
 	t.Parallel()
 	ports, dir := reservePorts(t, 3), tempDir(t)
-	check(t, os.WriteFile(filepath.Join(dir, "node-2"), nil, 0o600))
+	testkit.Must(t, os.WriteFile(filepath.Join(dir, "node-2"), nil, 0o600))
 	local := spawn(t, localCommand(t, "--dir", dir, "--port", fmt.Sprint(ports.First)))
 	wantRefusal(t, local, "node 2 ", "not a directory")
 	for i := range 3 {
 		listener, err := net.Listen("tcp", ports.Addr(i))
-		check(t, err) // Or a node was left running.
+		testkit.Must(t, err) // Or a node was left running.
 		listener.Close()
 	}
 }

@@ -6,15 +6,16 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/datadir"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestLocalServesANodeThatHasRunSecuredOnlyIfInsecure(t *testing.T) {
 	t.Parallel()
 	dir := tempDir(t)
 	node, err := datadir.Open(filepath.Join(dir, "node-1"))
-	check(t, err)
-	check(t, node.MarkSecured())
-	check(t, node.Close())
+	testkit.Must(t, err)
+	testkit.Must(t, node.MarkSecured())
+	testkit.Must(t, node.Close())
 	args := []string{"--nodes", "1", "--dir", dir, "--port", fmt.Sprint(reservePorts(t, 1).First)}
 
 	wantRefusal(t, spawn(t, localCommand(t, args...)), "has run with TLS")

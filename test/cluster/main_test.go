@@ -40,33 +40,26 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 var eventually = testkit.Within(patience).Retry
 
 func program(t *testing.T, pkg string) string {
 	t.Helper()
 	path, err := cluster.Build(pkg)
-	check(t, err)
+	testkit.Must(t, err)
 	return path
 }
 
 func tempDir(t *testing.T) string {
 	t.Helper()
 	dir, err := cluster.TempDir()
-	check(t, err)
+	testkit.Must(t, err)
 	return dir
 }
 
 func reservePorts(t *testing.T, n int) *cluster.Ports {
 	t.Helper()
 	ports, err := cluster.ReservePorts(n)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(ports.Release)
 	return ports
 }
@@ -84,7 +77,7 @@ func spawn(t *testing.T, cmd *exec.Cmd) *child {
 	cmd.Stdout, cmd.Stderr = &c.stdout, &c.stderr
 	var err error
 	c.Process, err = cluster.StartProcess(cmd)
-	check(t, err)
+	testkit.Must(t, err)
 	c.stdout.done, c.stderr.done = c.Done(), c.Done()
 	t.Cleanup(func() {
 		c.Kill()
@@ -107,7 +100,7 @@ func (c *child) wantExit(t *testing.T, code int) {
 // terminate sends SIGTERM and expects a clean exit.
 func (c *child) terminate(t *testing.T) {
 	t.Helper()
-	check(t, c.cmd.Process.Signal(syscall.SIGTERM))
+	testkit.Must(t, c.cmd.Process.Signal(syscall.SIGTERM))
 	c.wantExit(t, 0)
 }
 
@@ -158,7 +151,7 @@ func atois(t *testing.T, words []string) []int {
 	for i, word := range words {
 		var err error
 		numbers[i], err = strconv.Atoi(word)
-		check(t, err)
+		testkit.Must(t, err)
 	}
 	return numbers
 }

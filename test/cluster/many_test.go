@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -22,9 +23,9 @@ func TestMorePartitionsThanFileDescriptorsSurviveAKillAndARestart(t *testing.T) 
 		rounds = append(rounds, fmt.Sprint("round ", len(rounds)))
 		for partition := range int32(partitions) {
 			_, err := producer.Enqueue(e.ctx, client.Record{Topic: "many", Partition: partition, Value: []byte(rounds[len(rounds)-1])})
-			check(t, err)
+			testkit.Must(t, err)
 		}
-		check(t, producer.Flush(e.ctx))
+		testkit.Must(t, producer.Flush(e.ctx))
 	}
 	writeRound()
 	e.Kill(1)
@@ -38,7 +39,7 @@ func TestMorePartitionsThanFileDescriptorsSurviveAKillAndARestart(t *testing.T) 
 
 	got := make([][]string, partitions)
 	for r, err := range e.client.Read(e.ctx, client.ReadConfig{Topic: "many", StopAtEnd: true}) {
-		check(t, err)
+		testkit.Must(t, err)
 		got[r.Partition] = append(got[r.Partition], string(r.Value))
 	}
 	for partition, values := range got {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -30,7 +31,7 @@ func (f *fixture) endOffsetOn(ctx context.Context, id int) (int64, error) {
 func (f *fixture) epoch(id int) uint64 {
 	f.t.Helper()
 	metadata, err := f.API(id).Metadata(f.ctx, &millpondv1.MetadataRequest{Topics: []string{topic}})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return metadata.GetTopics()[0].GetPartitions()[0].GetLeaderEpoch()
 }
 
@@ -98,7 +99,7 @@ func TestLeaderInAMinorityAcknowledgesNothingAndLosesItsTail(t *testing.T) {
 	}
 
 	f.HealAll()
-	check(t, f.WaitHealthy(f.ctx))
+	testkit.Must(t, f.WaitHealthy(f.ctx))
 	f.awaitOnDisk(old, tail, false)
 	f.wantLogOn(old)
 }
@@ -115,7 +116,7 @@ func TestPausedLeaderIsReplacedAndDoesNotAnswerWhenItWakes(t *testing.T) {
 	f.wantDeposed(old)
 
 	f.HealAll()
-	check(t, f.WaitHealthy(f.ctx))
+	testkit.Must(t, f.WaitHealthy(f.ctx))
 	f.append(3)
 	f.wantLogOn(old)
 }
@@ -138,7 +139,7 @@ func TestStreamSurvivesACutAroundTheLeader(t *testing.T) {
 				}
 			})
 			f.HealAll()
-			check(t, f.WaitHealthy(f.ctx))
+			testkit.Must(t, f.WaitHealthy(f.ctx))
 			f.wantLog()
 		})
 	}

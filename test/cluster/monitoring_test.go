@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -24,7 +25,7 @@ type monitored struct {
 
 func newMonitored(t *testing.T, config cluster.Config, topicConfig map[string]string) *monitored {
 	ports, err := cluster.ReservePorts(3)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(ports.Release)
 	config.Prepare = func(id int, cmd *exec.Cmd) { cmd.Args = append(cmd.Args, "--http-listen", ports.Addr(id-1)) }
 	return &monitored{newEstate(t, config, topicConfig), ports}
@@ -43,7 +44,7 @@ func scrape(t testing.TB, address string) string {
 	t.Helper()
 	web := &http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := web.Get("http://" + address + "/metrics")
-	check(t, err)
+	testkit.Must(t, err)
 	page, err := io.ReadAll(response.Body)
 	if _ = response.Body.Close(); err != nil || response.StatusCode != http.StatusOK {
 		t.Fatalf("the scrape got %s, %v: %s", response.Status, err, page)
@@ -56,7 +57,7 @@ func sumOf(t testing.TB, page, prefix string) (total float64) {
 	for line := range strings.Lines(page) {
 		if strings.HasPrefix(line, "millpond_"+prefix) {
 			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-			check(t, err)
+			testkit.Must(t, err)
 			total += value
 		}
 	}
@@ -77,7 +78,7 @@ func (m *monitored) awaitSum(prefix string, want float64, ids ...int) {
 func (m *monitored) log() (lines []string) {
 	for _, id := range m.IDs() {
 		text, err := os.ReadFile(m.Dir(id) + ".log")
-		check(m.t, err)
+		testkit.Must(m.t, err)
 		for line := range strings.Lines(string(text)) {
 			if !strings.HasPrefix(line, "---") {
 				lines = append(lines, line)
@@ -97,16 +98,16 @@ func TestAHealthyClusterLogsOnlyStartsStopsAndChanges(t *testing.T) {
 	m.append(50)
 	m.produceTo("wide", 3, "soon gone")
 	tp, err := m.client.NewTransactionalProducer(m.ctx, client.TransactionConfig{ID: "steady"})
-	check(t, err)
-	check(t, tp.Transact(m.ctx, func(tx *client.Txn) error {
+	testkit.Must(t, err)
+	testkit.Must(t, tp.Transact(m.ctx, func(tx *client.Txn) error {
 		_, err := tx.Send(m.ctx, client.Record{Topic: topic})
 		return err
 	}))
 	tp.Close()
 	g, err := m.client.JoinGroup(m.ctx, client.GroupConfig{Group: group, Topics: []string{topic}, StopAtEnd: true})
-	check(t, err)
-	check(t, g.Run(m.ctx, func(context.Context, client.Batch) error { return nil }))
-	check(t, g.Close(m.ctx))
+	testkit.Must(t, err)
+	testkit.Must(t, g.Run(m.ctx, func(context.Context, client.Batch) error { return nil }))
+	testkit.Must(t, g.Close(m.ctx))
 	m.awaitSum(`removed_records_total{cause="retention",topic="wide"}`, 1, m.IDs()...)
 	if len(m.log()) != before {
 		t.Errorf("steady work was logged:\n%s", strings.Join(m.log(), ""))
@@ -119,14 +120,14 @@ func TestAHealthyClusterLogsOnlyStartsStopsAndChanges(t *testing.T) {
 	m.awaitSum("replicas_behind", 0, m.IDs()...)
 
 	for _, id := range m.IDs() {
-		check(t, m.Stop(m.ctx, id))
+		testkit.Must(t, m.Stop(m.ctx, id))
 		if m.sum(`elections_total{cause="handover"}`, m.IDs(id)...) == 0 {
 			t.Errorf("broker %d handed nothing over", id)
 		}
 		m.restart(id)
 	}
 	for _, id := range m.IDs() {
-		check(t, m.Stop(m.ctx, id))
+		testkit.Must(t, m.Stop(m.ctx, id))
 	}
 	expected := regexp.MustCompile(`level=INFO msg="?(serving|ready|stopping|created a topic|a broker is (unreachable|reachable again))`)
 	for _, line := range m.log() {
@@ -156,9 +157,9 @@ func TestFailuresShowInTheMetrics(t *testing.T) {
 	producer := m.newProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
 	for partition := range int32(partitions) {
 		_, err := producer.Enqueue(m.ctx, client.Record{Topic: wide.Name, Partition: partition})
-		check(t, err)
+		testkit.Must(t, err)
 	}
-	check(t, producer.Flush(m.ctx))
+	testkit.Must(t, producer.Flush(m.ctx))
 	eventually(t, "each replica to fail", func() error {
 		// A stopped replica is opened again after a pause, so they are seldom all stopped at once.
 		if failures := m.sum("replica_failures_total", victim); failures < partitions || m.sum("replicas_stopped", victim) == 0 {

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -19,8 +19,8 @@ func TestAPipelineGivesEachWindowOnceThroughABrokersDeathAndReturn(t *testing.T)
 	t.Parallel()
 	f := newFixture(t, cluster.Config{}, nil)
 	_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: "sums"})
-	check(t, err)
-	check(t, f.WaitHealthy(f.ctx))
+	testkit.Must(t, err)
+	testkit.Must(t, f.WaitHealthy(f.ctx))
 
 	// Record n has the value n, the key n%keys and the event time n ms. Each round ends inside a window.
 	const keys, windowMs, round = 3, 100, 250
@@ -29,10 +29,10 @@ func TestAPipelineGivesEachWindowOnceThroughABrokersDeathAndReturn(t *testing.T)
 		var last client.Ack
 		for end := sent + round; sent < end; sent++ {
 			last, err = f.producer.Enqueue(f.ctx, client.Record{Topic: topic, Value: fmt.Append(nil, sent), EventTime: time.UnixMilli(int64(sent))})
-			check(t, err)
+			testkit.Must(t, err)
 		}
 		_, err = last.Wait(f.ctx)
-		check(t, err)
+		testkit.Must(t, err)
 	}
 	wantSums := func() {
 		t.Helper()
@@ -47,7 +47,7 @@ func TestAPipelineGivesEachWindowOnceThroughABrokersDeathAndReturn(t *testing.T)
 			}
 		}
 		for r, err := range f.client.Read(f.ctx, client.ReadConfig{Topic: "sums"}) {
-			check(t, err)
+			testkit.Must(t, err)
 			if got = append(got, string(r.Value)); slices.Contains(got, want[len(want)-1]) {
 				break
 			}
@@ -55,7 +55,7 @@ func TestAPipelineGivesEachWindowOnceThroughABrokersDeathAndReturn(t *testing.T)
 		wantEqual(t, "the sums", got, want)
 	}
 
-	p := stream.New(stream.Config{Name: "sum", Interval: 10 * time.Millisecond, MaxBatchBytes: 32 << 10, Logger: slog.New(slog.DiscardHandler)})
+	p := stream.New(stream.Config{Name: "sum", Interval: 10 * time.Millisecond, MaxBatchBytes: 32 << 10, Logger: testkit.Quiet})
 	sums := stream.Aggregate(stream.From(p, stream.DecodeJSON[int], topic), "sum", windowMs*time.Millisecond,
 		func(n int) string { return fmt.Sprint(n % keys) }, func(sum, n int) int { return sum + n })
 	sums.To("sums", func(w stream.Window[int]) (client.Record, error) {
@@ -96,12 +96,12 @@ func TestAPipelineGivesEachWindowOnceThroughABrokersDeathAndReturn(t *testing.T)
 		t.Fatal("the second round did not reach the sink")
 	}
 	victim, err := f.Leader(f.ctx, "__pipeline.sum", 1)
-	check(t, err)
+	testkit.Must(t, err)
 	f.Kill(victim)
 	close(killed)
 	send()
 	wantSums()
-	check(t, f.Restart(f.ctx, victim))
+	testkit.Must(t, f.Restart(f.ctx, victim))
 	send()
 	wantSums()
 }

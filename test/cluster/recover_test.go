@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -20,15 +21,15 @@ func (f *fixture) openTransaction(name string) *millpondv1.Transaction {
 	f.t.Helper()
 	api := f.API(1)
 	started, err := api.InitTransactions(f.ctx, &millpondv1.InitTransactionsRequest{TransactionalId: name, Holder: 1})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	txn := started.GetNext()
 	_, err = api.Produce(f.ctx, &millpondv1.ProduceRequest{
 		Topic: name, Records: []*millpondv1.Record{{Value: []byte("in the " + name + " transaction")}}, TransactionalId: name,
 		Sequence: &millpondv1.Sequence{ProducerId: txn.GetProducerId(), Epoch: txn.GetEpoch()},
 	})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	_, err = api.CommitOffsets(f.ctx, &millpondv1.CommitOffsetsRequest{Group: name, Transaction: txn, Offsets: []*millpondv1.GroupOffset{{Topic: name, Offset: 1}}})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return txn
 }
 
@@ -62,8 +63,8 @@ func (f *fixture) decideWithoutMarkers(txn *millpondv1.Transaction, topicID stri
 func (f *fixture) reconnect() {
 	f.t.Helper()
 	fresh, err := client.New(client.Config{Brokers: f.Addrs(), Timeout: patience})
-	check(f.t, err)
-	check(f.t, f.client.Close())
+	testkit.Must(f.t, err)
+	testkit.Must(f.t, f.client.Close())
 	f.client = fresh
 	f.producer = f.newProducer(client.ProducerConfig{})
 }
@@ -102,7 +103,7 @@ func TestRecoverMakesANewClusterOfASurvivorThatGrowsBack(t *testing.T) {
 	}
 
 	before, err := snapshot(e.Dir(survivor))
-	check(t, err)
+	testkit.Must(t, err)
 	unconfirmed := e.offline(survivor, "recover")
 	unconfirmed.wantExit(t, 2)
 	unconfirmed.stderr.await(t, "--accept-data-loss")
@@ -127,7 +128,7 @@ func TestRecoverMakesANewClusterOfASurvivorThatGrowsBack(t *testing.T) {
 	e.Forget(old[0])
 	e.Forget(old[1])
 	e.restart(survivor)
-	check(t, e.Restart(e.ctx, old...))
+	testkit.Must(t, e.Restart(e.ctx, old...))
 	eventually(t, "the old cluster to take a write", func() error {
 		_, err := e.API(old[0]).Produce(e.ctx, sequenced(9, 0, "from the old cluster"))
 		return err
@@ -145,7 +146,7 @@ func TestRecoverMakesANewClusterOfASurvivorThatGrowsBack(t *testing.T) {
 	e.produceTo("open", 0, "readable again")
 	e.wantValues("open", 0, "readable again")
 
-	check(t, e.Join(e.ctx, 4, 5))
+	testkit.Must(t, e.Join(e.ctx, 4, 5))
 	e.setReplicas(3)
 	e.wantBrokers(survivor, 4, 5)
 	e.awaitHealth()
@@ -162,14 +163,14 @@ func TestSingleBrokerWithDamagedVotesIsRecoveredWhole(t *testing.T) {
 	e.writeAll()
 	e.Kill(1)
 	e.flipHeader(1, cluster.VotesDB)
-	check(t, e.Restart(e.ctx, 1))
+	testkit.Must(t, e.Restart(e.ctx, 1))
 	eventually(t, "the broker to name the way out", func() error {
 		if tails := e.LogTails(); !strings.Contains(tails, "`broker recover`") {
 			return errors.New(tails)
 		}
 		return nil
 	})
-	check(t, e.Stop(e.ctx, 1))
+	testkit.Must(t, e.Stop(e.ctx, 1))
 	e.offline(1, "recover", "--accept-data-loss").wantExit(t, 0)
 	e.restart(1)
 	e.wantAll()

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -31,7 +32,7 @@ func TestRestartOfAllBrokersKeepsRecordsProducersAndOffsets(t *testing.T) {
 		"SIGKILL": func(f *fixture) { f.Kill(f.IDs()...) },
 		"SIGTERM": func(f *fixture) {
 			for _, id := range f.IDs() {
-				check(f.t, f.Stop(f.ctx, id))
+				testkit.Must(f.t, f.Stop(f.ctx, id))
 			}
 		},
 	} {
@@ -45,10 +46,10 @@ func TestRestartOfAllBrokersKeepsRecordsProducersAndOffsets(t *testing.T) {
 			for sequence := range int32(5) {
 				recent = append(recent, f.appendSequenced(2, sequence))
 			}
-			check(t, f.client.CommitOffsets(f.ctx, group, client.GroupOffset{Topic: topic, Offset: 17}))
+			testkit.Must(t, f.client.CommitOffsets(f.ctx, group, client.GroupOffset{Topic: topic, Offset: 17}))
 
 			stopAll(f)
-			check(t, f.Restart(f.ctx, f.IDs()...))
+			testkit.Must(t, f.Restart(f.ctx, f.IDs()...))
 			f.wantLog()
 			if got := f.committed(); got != 17 {
 				t.Errorf("the group's offset is %d, want 17", got)
@@ -71,7 +72,7 @@ func TestRestartOfAllBrokersKeepsRecordsProducersAndOffsets(t *testing.T) {
 func TestStreamSurvivesTheDeathOfAllBrokers(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, cluster.Config{}, nil)
-	f.streamThrough(func() { check(t, f.Restart(f.ctx, f.IDs()...)) })
+	f.streamThrough(func() { testkit.Must(t, f.Restart(f.ctx, f.IDs()...)) })
 	f.wantLog()
 }
 
@@ -122,7 +123,7 @@ func TestKilledConsumerResumesFromItsLastCommit(t *testing.T) {
 	consumeAndDie(0, 349)
 	consumeAndDie(300, 620)
 	description, err := f.client.DescribeGroup(f.ctx, group)
-	check(t, err)
+	testkit.Must(t, err)
 	f.Kill(int(description.Coordinator))
 	consumeAndDie(600, 999)
 }

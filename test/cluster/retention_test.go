@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -32,13 +33,13 @@ func (f *fixture) limitBytes(limit string, mustRemove int64) {
 	f.t.Helper()
 	setLimit := func(limit string) {
 		_, err := f.client.AlterTopic(f.ctx, client.TopicChange{Name: topic, Config: map[string]string{"retention.bytes": limit}})
-		check(f.t, err)
+		testkit.Must(f.t, err)
 	}
 	setLimit(limit)
 	f.awaitOnDisk(f.leader(), value(mustRemove), false)
 	setLimit("")
 	offsets, err := f.client.ListOffsets(f.ctx, client.OffsetQuery{Topic: topic})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	f.start = offsets[0].StartOffset
 }
 
@@ -95,7 +96,7 @@ func TestGroupBelowTheLogStartIsToldHowMuchIsGone(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, cluster.Config{}, nil)
 	f.append(100)
-	check(t, f.client.CommitOffsets(f.ctx, group, client.GroupOffset{Topic: topic, Offset: 10}))
+	testkit.Must(t, f.client.CommitOffsets(f.ctx, group, client.GroupOffset{Topic: topic, Offset: 10}))
 	f.trim(70)
 	f.Kill(f.leader()) // The trim must have reached its successor.
 

@@ -24,6 +24,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/security/certs"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
@@ -34,7 +35,7 @@ const userPassword = "a-password-for-tests"
 func (f *fixture) adminTLS() *tls.Config {
 	f.t.Helper()
 	config, err := f.AdminTLS()
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return config
 }
 
@@ -45,7 +46,7 @@ func (f *fixture) anonymousTLS() *tls.Config {
 func (f *fixture) connect(id int, config *tls.Config) *grpc.ClientConn {
 	f.t.Helper()
 	conn, err := grpc.NewClient("passthrough:///"+f.Addr(id), grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithNoProxy())
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	f.t.Cleanup(func() { conn.Close() })
 	return conn
 }
@@ -73,10 +74,10 @@ func concatenate(t *testing.T, to string, from ...string) {
 	var all []byte
 	for _, path := range from {
 		data, err := os.ReadFile(path)
-		check(t, err)
+		testkit.Must(t, err)
 		all = append(all, data...)
 	}
-	check(t, os.WriteFile(to, all, 0o600))
+	testkit.Must(t, os.WriteFile(to, all, 0o600))
 }
 
 func TestSecuredClusterChangesItsCALiveAndFailsOver(t *testing.T) {
@@ -104,7 +105,7 @@ func TestSecuredClusterChangesItsCALiveAndFailsOver(t *testing.T) {
 		f.append(10)
 	}
 	newAdmin, err := tls.LoadX509KeyPair(next.Cert("admin"), next.Key("admin"))
-	check(t, err)
+	testkit.Must(t, err)
 
 	concatenate(t, live.Cert("ca"), live.Cert("ca"), next.Cert("ca"))
 	awaitAll(f.anonymousTLS(), newAdmin, true)
@@ -139,7 +140,7 @@ func TestSecuredClusterKeepsClientsAndStrangersFromItsInside(t *testing.T) {
 	_, err = follower.Produce(outsider, request)
 	wantCode(t, "an outsider's write", err, codes.PermissionDenied)
 	_, err = follower.Produce(writer, request)
-	check(t, err)
+	testkit.Must(t, err)
 	_, err = follower.Fetch(writer, &millpondv1.FetchRequest{Topic: topic})
 	wantCode(t, "a writer's read", err, codes.PermissionDenied)
 	f.want = append(f.want, value(0))
@@ -152,7 +153,7 @@ func TestSecuredClusterKeepsClientsAndStrangersFromItsInside(t *testing.T) {
 		_, err := peers.Identify(caller.ctx, &peerpb.IdentifyRequest{})
 		wantCode(t, "Identify as "+who, err, codes.Unimplemented)
 		stream, err := peers.Exchange(caller.ctx)
-		check(t, err)
+		testkit.Must(t, err)
 		_, err = stream.Recv()
 		wantCode(t, "Exchange as "+who, err, codes.Unimplemented)
 	}
@@ -192,10 +193,10 @@ func TestSecuredBrokerServesProfilesAndMetricsToTheAdminOnly(t *testing.T) {
 	node.stderr.await(t, `"msg":"ready"`)
 	get := func(config *tls.Config, url string) (int, string) {
 		response, err := (&http.Client{Timeout: patience, Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}).Get(url)
-		check(t, err)
+		testkit.Must(t, err)
 		defer response.Body.Close()
 		body, err := io.ReadAll(response.Body)
-		check(t, err)
+		testkit.Must(t, err)
 		return response.StatusCode, string(body)
 	}
 	if code, _ := get(set.Client(), profiles); code != http.StatusForbidden {
@@ -208,7 +209,7 @@ func TestSecuredBrokerServesProfilesAndMetricsToTheAdminOnly(t *testing.T) {
 		t.Errorf("anonymous metrics got status %d", code)
 	}
 	pair, err := tls.LoadX509KeyPair(set.BrokerCert, set.BrokerKey)
-	check(t, err)
+	testkit.Must(t, err)
 	want := fmt.Sprintf("\nmillpond_certificate_expiry_timestamp_seconds %g\n", float64(pair.Leaf.NotAfter.Unix()))
 	if code, body := get(set.Admin(), "https://"+address+"/metrics"); !strings.Contains(body, want) {
 		t.Errorf("the admin's metrics, with status %d, lack %q", code, want)

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 	"github.com/millpond-log/millpond/test/cluster/internal/checker"
 	"github.com/millpond-log/millpond/test/cluster/internal/faults"
@@ -38,7 +39,7 @@ func TestSoak(t *testing.T) {
 		t.Fatal("the soak needs a parallelism of at least 1, a length of at least 1s, and a positive count or duration")
 	}
 	_, err := faults.Schedule{}.Cluster().Program()
-	check(t, err)
+	testkit.Must(t, err)
 
 	began := time.Now()
 	var started, passed, failed atomic.Int64

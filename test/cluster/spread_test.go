@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -15,17 +16,17 @@ func TestReplicasAndLeadersAreSpreadEvenly(t *testing.T) {
 	f := newFixture(t, cluster.Config{Brokers: 4}, nil)
 	create := func(name string, partitions int32) {
 		_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: name, Partitions: partitions, ReplicationFactor: 3})
-		check(t, err)
+		testkit.Must(t, err)
 	}
 	// With the fixture's own topic, there are four small ones: they must not all begin at one broker.
 	for i := range 3 {
 		create(fmt.Sprint("small-", i), 1)
 	}
 	create("wide", 8)
-	check(t, f.WaitHealthy(f.ctx))
+	testkit.Must(t, f.WaitHealthy(f.ctx))
 
 	topics, err := f.client.ListTopics(f.ctx)
-	check(t, err)
+	testkit.Must(t, err)
 	replicas, leaders := make(map[int32]int), make(map[int32]int)
 	for _, topic := range topics {
 		for _, p := range topic.Partitions {
@@ -33,7 +34,7 @@ func TestReplicasAndLeadersAreSpreadEvenly(t *testing.T) {
 				t.Errorf("partition %d of %q is on %v", p.Partition, topic.Name, p.Replicas)
 			}
 			leader, err := f.Leader(f.ctx, topic.Name, int(p.Partition))
-			check(t, err)
+			testkit.Must(t, err)
 			leaders[int32(leader)]++
 			for _, id := range p.Replicas {
 				replicas[id]++

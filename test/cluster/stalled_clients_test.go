@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -61,9 +62,9 @@ func (s *script) call(method string, length int, body []byte, end bool) []byte {
 func stalledScripts(tb testing.TB, topic string) [][]byte {
 	fetch := &millpondv1.FetchRequest{Topic: topic, MaxBytes: largeBytes, Encoding: millpondv1.Encoding_ENCODING_BATCHES}
 	once, err := proto.Marshal(fetch)
-	check(tb, err)
+	testkit.Must(tb, err)
 	always, err := proto.Marshal(&millpondv1.FetchStreamRequest{Subscribe: []*millpondv1.Subscription{{Id: 1, Fetch: fetch, CreditBytes: 1 << 40}}})
-	check(tb, err)
+	testkit.Must(tb, err)
 	const narrow, wide = 64 << 10, 1 << 30
 	return [][]byte{
 		nil,
@@ -89,7 +90,7 @@ func stall(tb testing.TB, address string, scripts [][]byte) (hangUp func()) {
 	tb.Cleanup(hangUp)
 	for i := range stalledClients {
 		conn, err := (&net.Dialer{Timeout: time.Minute}).DialContext(tb.Context(), "tcp", address)
-		check(tb, err)
+		testkit.Must(tb, err)
 		conns = append(conns, conn)
 		go func() {
 			_, err := io.Copy(conn, bytes.NewReader(scripts[i%len(scripts)]))
@@ -97,7 +98,7 @@ func stall(tb testing.TB, address string, scripts [][]byte) (hangUp func()) {
 		}()
 		// Small buffers keep the test's own sockets from taking gigabytes.
 		socket := conn.(*net.TCPConn)
-		check(tb, errors.Join(socket.SetReadBuffer(32<<10), socket.SetWriteBuffer(32<<10)))
+		testkit.Must(tb, errors.Join(socket.SetReadBuffer(32<<10), socket.SetWriteBuffer(32<<10)))
 	}
 	return hangUp
 }

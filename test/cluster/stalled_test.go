@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -30,7 +31,7 @@ type crowded struct {
 
 func newCrowded(tb testing.TB) *crowded {
 	ports, err := cluster.ReservePorts(1)
-	check(tb, err)
+	testkit.Must(tb, err)
 	tb.Cleanup(ports.Release)
 	c := &crowded{tb: tb, metrics: ports.Addr(0), written: map[string]int64{}}
 	c.Cluster = cluster.New(tb, cluster.Config{Brokers: 1, NoProxies: true, Prepare: func(_ int, cmd *exec.Cmd) {
@@ -42,7 +43,7 @@ func newCrowded(tb testing.TB) *crowded {
 	admin := c.connect()
 	for _, name := range []string{"large", "good"} {
 		_, err = admin.CreateTopic(c.ctx, client.TopicSpec{Name: name})
-		check(tb, err)
+		testkit.Must(tb, err)
 	}
 	c.roundTrip(admin, "large", 8)
 	return c
@@ -50,8 +51,8 @@ func newCrowded(tb testing.TB) *crowded {
 
 func (c *crowded) connect() *client.Client {
 	good, err := client.New(client.Config{Brokers: c.Addrs(), Timeout: patience})
-	check(c.tb, err)
-	c.tb.Cleanup(func() { check(c.tb, good.Close()) })
+	testkit.Must(c.tb, err)
+	c.tb.Cleanup(func() { testkit.Must(c.tb, good.Close()) })
 	return good
 }
 
@@ -66,15 +67,15 @@ func (c *crowded) roundTrip(good *client.Client, topic string, count int64) {
 	from := c.written[topic]
 	c.written[topic] += count
 	producer, err := good.NewProducer(client.ProducerConfig{})
-	check(c.tb, err)
+	testkit.Must(c.tb, err)
 	for i := range count {
 		_, err := producer.Enqueue(c.ctx, client.Record{Topic: topic, Value: largeValue(from + i)})
-		check(c.tb, err)
+		testkit.Must(c.tb, err)
 	}
-	check(c.tb, producer.Close(c.ctx))
+	testkit.Must(c.tb, producer.Close(c.ctx))
 	next := from
 	for r, err := range good.Read(c.ctx, client.ReadConfig{Topic: topic, From: client.AtOffset(from), StopAtEnd: true}) {
-		check(c.tb, err)
+		testkit.Must(c.tb, err)
 		if r.Offset != next || !bytes.Equal(r.Value, largeValue(next)) {
 			c.tb.Fatalf("read %.10s at offset %d where %d was due", r.Value, r.Offset, next)
 		}
@@ -121,7 +122,7 @@ func TestStalledClientsStayInBoundsAndHoldNobodyUp(t *testing.T) {
 	hangUp()
 	c.await("grpc_waiting_messages", zero)
 	c.await("grpc_in_flight_bytes", zero)
-	check(t, c.Stop(c.ctx, 1))
+	testkit.Must(t, c.Stop(c.ctx, 1))
 }
 
 // BenchmarkStalledClients reports a broker's peak resident memory from before 1,000 clients
@@ -153,8 +154,8 @@ func BenchmarkStalledClients(b *testing.B) {
 // peakMiB needs Linux.
 func (c *crowded) peakMiB() float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", c.Pid(1)))
-	check(c.tb, err)
+	testkit.Must(c.tb, err)
 	kib, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-	check(c.tb, err)
+	testkit.Must(c.tb, err)
 	return kib / 1024
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -51,7 +52,7 @@ func TestPortInUseIsRefusedAndAnotherThenWorks(t *testing.T) {
 	t.Parallel()
 	ports, dir := reservePorts(t, 2), tempDir(t)
 	taken, err := net.Listen("tcp", ports.Addr(0))
-	check(t, err)
+	testkit.Must(t, err)
 	defer taken.Close()
 	wantRefusal(t, serve(t, "--dir", dir, "--listen", ports.Addr(0)), ports.Addr(0), "in use")
 
@@ -74,22 +75,22 @@ func TestNewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, cluster.Config{Brokers: 1}, nil)
 	f.append(3)
-	check(t, f.Stop(f.ctx, 1))
+	testkit.Must(t, f.Stop(f.ctx, 1))
 	path := filepath.Join(f.Dir(1), "node.json")
 	original, err := os.ReadFile(path)
-	check(t, err)
+	testkit.Must(t, err)
 	var fields map[string]json.RawMessage
-	check(t, json.Unmarshal(original, &fields))
+	testkit.Must(t, json.Unmarshal(original, &fields))
 	fields["format"] = json.RawMessage("999")
 	newer, err := json.Marshal(fields)
-	check(t, err)
-	check(t, os.WriteFile(path, newer, 0o600))
+	testkit.Must(t, err)
+	testkit.Must(t, os.WriteFile(path, newer, 0o600))
 	before, err := snapshot(f.Dir(1))
-	check(t, err)
+	testkit.Must(t, err)
 
 	wantRefusal(t, serve(t, "--dir", f.Dir(1), "--listen", reservePorts(t, 1).Addr(0)), "format", "999")
 	after, err := snapshot(f.Dir(1))
-	check(t, err)
+	testkit.Must(t, err)
 	if !maps.Equal(before, after) {
 		t.Error("the refused directory was changed")
 	}
@@ -124,7 +125,7 @@ func TestProfilesAreServedOnRequest(t *testing.T) {
 	node := serve(t, "--dir", tempDir(t), "--listen", "127.0.0.1:0", "--pprof-listen", "127.0.0.1:0")
 	url := node.stderr.await(t, `url=(\S+)\n`)[0]
 	response, err := (&http.Client{Timeout: patience}).Get(url + "heap")
-	check(t, err)
+	testkit.Must(t, err)
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		t.Errorf("%sheap: %s", url, response.Status)

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -24,7 +25,7 @@ func newCopyLoop(t *testing.T, config cluster.Config) copyLoop {
 	f := newFixture(t, config, nil)
 	f.addTopic(copies, 1)
 	producer, err := f.client.NewTransactionalProducer(f.ctx, client.TransactionConfig{ID: "x"})
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(producer.Close)
 	return copyLoop{f, f.joinGroup(client.GroupConfig{SessionTimeout: 10 * patience}), producer}
 }
@@ -82,7 +83,7 @@ func (l copyLoop) commitUnheard(ctx context.Context) (coordinator int, outcome <
 func (l copyLoop) wantM2Next() {
 	l.t.Helper()
 	l.sendValues(topic, "m2")
-	check(l.t, l.copy(l.ctx, l.nextBatch(l.member), func() error { return nil }))
+	testkit.Must(l.t, l.copy(l.ctx, l.nextBatch(l.member), func() error { return nil }))
 	l.awaitNoTransactions()
 	l.wantVisible(copies, "m1", "m2")
 	l.wantCommitted(2)
@@ -94,7 +95,7 @@ func TestLostCommitReplyIsResolvedByTheCoordinatorsSuccessor(t *testing.T) {
 	coordinator, outcome := l.commitUnheard(l.ctx)
 	l.Kill(coordinator)
 	l.HealAll()
-	check(t, <-outcome)
+	testkit.Must(t, <-outcome)
 	l.wantM2Next()
 }
 
@@ -130,13 +131,13 @@ func TestOperatorsAbortIsReportedAndRewindsTheConsumer(t *testing.T) {
 	l.sendValues(topic, "m1")
 	err := l.copy(l.ctx, l.nextBatch(l.member), func() error {
 		open, err := l.client.ListTransactions(l.ctx)
-		check(t, err)
-		check(t, l.client.AbortTransaction(l.ctx, open[0]))
+		testkit.Must(t, err)
+		testkit.Must(t, l.client.AbortTransaction(l.ctx, open[0]))
 		return nil
 	})
 	if !errors.Is(err, client.ErrAborted) || errors.Is(err, client.ErrOutcomeUnknown) {
 		t.Fatalf("a transaction that was aborted gave %v", err)
 	}
-	check(t, l.copy(l.ctx, l.nextBatch(l.member), func() error { return nil }))
+	testkit.Must(t, l.copy(l.ctx, l.nextBatch(l.member), func() error { return nil }))
 	l.wantM2Next()
 }

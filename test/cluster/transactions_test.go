@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -87,7 +88,7 @@ func (f *fixture) sendValues(topic string, values ...string) {
 	f.t.Helper()
 	for _, v := range values {
 		_, err := f.producer.Send(f.ctx, client.Record{Topic: topic, Value: []byte(v)})
-		check(f.t, err)
+		testkit.Must(f.t, err)
 	}
 }
 
@@ -97,9 +98,9 @@ func TestRecordsAndOffsetsCommitOrAbortTogether(t *testing.T) {
 	f.addTopic("other", 1)
 	member, x := f.joinOverWire(group, "member", reads(topic)), f.initOverWire("x", 1, 0)
 	for i, v := range []string{"aborted", "committed", "aborted again"} {
-		check(t, f.writeIn(x, topic, 0, v))
-		check(t, f.writeIn(x, "other", 0, v))
-		check(t, member.commit(int64(i+1), x))
+		testkit.Must(t, f.writeIn(x, topic, 0, v))
+		testkit.Must(t, f.writeIn(x, "other", 0, v))
+		testkit.Must(t, member.commit(int64(i+1), x))
 		f.restart(f.IDs()...) // An open transaction outlives every broker.
 		x = f.wantEnd(x, v == "committed", v == "committed").GetNext()
 	}
@@ -114,16 +115,16 @@ func TestDelayedCommitOrAbortCannotAffectTheNextTransaction(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, loneBroker, nil)
 	member, first := f.joinOverWire(group, "member", reads(topic)), f.initOverWire("x", 1, 0)
-	check(t, f.writeIn(first, topic, 0, "first"))
+	testkit.Must(t, f.writeIn(first, topic, 0, "first"))
 	second := f.wantEnd(first, true, true).GetNext()
 
-	check(t, f.writeIn(second, topic, 0, "second"))
+	testkit.Must(t, f.writeIn(second, topic, 0, "second"))
 	f.wantEnd(first, true, true) // The delayed commit.
 	f.wantBusy(pb.TransactionState_TRANSACTION_STATE_OPEN)
 	f.wantVisible(topic, "first")
 	third := f.wantEnd(second, false, false).GetNext()
 
-	check(t, f.writeIn(third, topic, 0, "third"))
+	testkit.Must(t, f.writeIn(third, topic, 0, "third"))
 	f.wantEnd(second, false, false) // The delayed abort.
 	_, err := ask(f, pb.BrokerServiceClient.EndTransaction, &pb.EndTransactionRequest{Transaction: first})
 	f.wantCode(errcode.ProducerFenced, err)
@@ -148,9 +149,9 @@ func TestTransactionalIDFencesItsEarlierHolder(t *testing.T) {
 	f := newFixture(t, loneBroker, nil)
 	f.addTopic("other", 1)
 	zombie := f.initOverWire("x", 1, 0)
-	check(t, f.writeIn(zombie, topic, 0, "zombie"))
+	testkit.Must(t, f.writeIn(zombie, topic, 0, "zombie"))
 	heir := f.initOverWire("x", 2, 0)
-	check(t, f.writeIn(heir, topic, 0, "heir"))
+	testkit.Must(t, f.writeIn(heir, topic, 0, "heir"))
 
 	f.wantFenced(f.writeIn(zombie, topic, 1, "zombie"))
 	f.wantFenced(f.writeIn(zombie, "other", 0, "zombie"))
@@ -179,18 +180,18 @@ func TestSuccessorFinishesWhatADeadCoordinatorHadDecided(t *testing.T) {
 			t.Parallel()
 			f, commit := newFixture(t, cluster.Config{}, nil), test.records != nil
 			_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: "lone", ReplicationFactor: 1})
-			check(t, err)
+			testkit.Must(t, err)
 			x := f.initOverWire("x", 1, 0)
-			check(t, f.writeIn(x, topic, 0, "decided"))
-			check(t, f.writeIn(x, "lone", 0, "decided"))
-			check(t, f.joinOverWire(group, "member", reads(topic)).commit(7, x))
+			testkit.Must(t, f.writeIn(x, topic, 0, "decided"))
+			testkit.Must(t, f.writeIn(x, "lone", 0, "decided"))
+			testkit.Must(t, f.joinOverWire(group, "member", reads(topic)).commit(7, x))
 			holder, err := f.Leader(f.ctx, "lone", 0)
-			check(t, err)
+			testkit.Must(t, err)
 
 			f.Kill(holder)
 			f.wantEnd(x, commit, commit)
 			f.Kill(int(f.wantBusy(test.state).GetCoordinator()))
-			check(t, f.Restart(f.ctx, holder))
+			testkit.Must(t, f.Restart(f.ctx, holder))
 
 			f.awaitNoTransactions() // Nobody has asked the successor to end it.
 			f.sendValues("lone", "later")
@@ -206,9 +207,9 @@ func TestSuccessorFinishesWhatADeadCoordinatorHadDecided(t *testing.T) {
 // behind it, and hands the group's partition on. It returns the waiting member.
 func (f *fixture) abandon(x *pb.Transaction, member *wireMember) (heir *wireMember) {
 	f.t.Helper()
-	check(f.t, member.commit(3, nil))
-	check(f.t, f.writeIn(x, topic, 0, "abandoned"))
-	check(f.t, member.commit(9, x))
+	testkit.Must(f.t, member.commit(3, nil))
+	testkit.Must(f.t, f.writeIn(x, topic, 0, "abandoned"))
+	testkit.Must(f.t, member.commit(9, x))
 	f.sendValues(topic, "behind")
 	member.leave()
 	return f.joinOverWire(group, "heir", reads(topic))
@@ -224,7 +225,7 @@ func (f *fixture) wantReleased(x *pb.Transaction, heir *wireMember, reason strin
 	if !strings.Contains(response.GetAbortReason(), reason) {
 		f.t.Errorf("the producer is told {%v}, want %q in the reason", response, reason)
 	}
-	check(f.t, f.writeIn(response.GetNext(), topic, 0, "it can go on"))
+	testkit.Must(f.t, f.writeIn(response.GetNext(), topic, 0, "it can go on"))
 }
 
 func TestVanishedProducersTransactionTimesOutAndReleasesRecordsAndOffsets(t *testing.T) {
@@ -263,24 +264,24 @@ func TestReaderStopsAtTheLastStableOffsetAndIsWokenWhenItMoves(t *testing.T) {
 	f := newFixture(t, loneBroker, nil)
 	x, y := f.initOverWire("x", 1, 0), f.initOverWire("y", 1, 0)
 	f.sendValues(topic, "before")
-	check(t, f.writeIn(x, topic, 0, "in x"))
+	testkit.Must(t, f.writeIn(x, topic, 0, "in x"))
 	f.sendValues(topic, "between")
-	check(t, f.writeIn(y, topic, 0, "in y"))
+	testkit.Must(t, f.writeIn(y, topic, 0, "in y"))
 	f.sendValues(topic, "after")
 
 	ctx, cancel := context.WithCancel(f.ctx)
 	defer cancel()
 	stream, err := f.API(1).FetchStream(ctx)
-	check(t, err)
-	check(t, stream.Send(&pb.FetchStreamRequest{Subscribe: []*pb.Subscription{{Id: 1, Fetch: &pb.FetchRequest{Topic: topic}, CreditBytes: 1 << 20}}}))
+	testkit.Must(t, err)
+	testkit.Must(t, stream.Send(&pb.FetchStreamRequest{Subscribe: []*pb.Subscription{{Id: 1, Fetch: &pb.FetchRequest{Topic: topic}, CreditBytes: 1 << 20}}}))
 	wantUpTo := func(stable int64, want ...string) {
 		t.Helper()
 		var got []string
 		var result *pb.FetchResponse
 		for result.GetNextOffset() < stable {
 			response, err := stream.Recv()
-			check(t, err)
-			check(t, errcode.FromProto(response.GetError()))
+			testkit.Must(t, err)
+			testkit.Must(t, errcode.FromProto(response.GetError()))
 			result = response.GetResult()
 			for _, r := range result.GetRecords() {
 				got = append(got, string(r.GetValue()))

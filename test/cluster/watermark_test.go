@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -22,14 +23,14 @@ func TestWatermarksAreTheSameAfterFailoverTrimCompactionAndRestart(t *testing.T)
 				record.EventTime = time.Now().Add(time.Hour)
 			}
 			_, err := f.producer.Send(f.ctx, record)
-			check(t, err)
+			testkit.Must(t, err)
 			want = append(want, n|7) // the first of each eight has their latest time
 		}
 	}
 	replay := func(when string, from client.Start) (records int) {
 		t.Helper()
 		for r, err := range f.client.Read(f.ctx, client.ReadConfig{Topic: topic, From: from, StopAtEnd: true}) {
-			check(t, err)
+			testkit.Must(t, err)
 			if records++; !r.Watermark.Equal(time.UnixMilli(want[r.Offset])) {
 				t.Fatalf("%s, offset %d has the watermark %d, want %d", when, r.Offset, r.Watermark.UnixMilli(), want[r.Offset])
 			}
@@ -50,10 +51,10 @@ func TestWatermarksAreTheSameAfterFailoverTrimCompactionAndRestart(t *testing.T)
 	write(50)
 	wantReplays("after a failover", 150)
 	_, err := f.client.TrimPartition(f.ctx, topic, 0, 125)
-	check(t, err)
+	testkit.Must(t, err)
 	wantReplays("after a trim", 25)
 	_, err = f.client.AlterTopic(f.ctx, client.TopicChange{Name: topic, Config: map[string]string{"cleanup.policy": "compact"}})
-	check(t, err)
+	testkit.Must(t, err)
 	eventually(t, "the compaction", func() error {
 		if records := replay("during compaction", client.Earliest); records != keys {
 			return fmt.Errorf("%d records", records)
@@ -63,13 +64,13 @@ func TestWatermarksAreTheSameAfterFailoverTrimCompactionAndRestart(t *testing.T)
 
 	// The wiped broker starts from the leader's base, and is then left as the only one that can lead.
 	f.awaitOnDisk(f.leader(killed), value(0), false)
-	check(t, f.Wipe(killed))
+	testkit.Must(t, f.Wipe(killed))
 	f.restart(killed)
 	others := f.IDs(killed)
 	f.Kill(others[0])
 	write(1)
 	f.Kill(killed, others[1])
-	check(t, f.Restart(f.ctx, killed, others[0]))
+	testkit.Must(t, f.Restart(f.ctx, killed, others[0]))
 	if got := f.leader(); got != killed {
 		t.Fatalf("broker %d leads, not the new replica %d", got, killed)
 	}

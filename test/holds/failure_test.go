@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/tools/offline"
 )
 
@@ -45,7 +46,7 @@ func TestAHoldSurvivesRecoveryAndCanBeReleased(t *testing.T) {
 	c.fill(topic)
 	c.stop(1)
 	_, err := offline.Recover(c.configs[1].Dir)
-	must(t, err)
+	testkit.Must(t, err)
 	c.run(1)
 	c.Client = c.connect(0)
 	c.expectRefusals(topic)
@@ -61,27 +62,28 @@ func TestRecoverySaysWhenItLosesAHold(t *testing.T) {
 	c.stop(1)
 	path := filepath.Join(c.configs[1].Dir, "metadata.db")
 	lagging, err := os.ReadFile(path)
-	must(t, err)
+	testkit.Must(t, err)
 	c.run(1)
 	c.hold(topic)
 	c.fill(topic)
 	c.stop(1)
-	must(t, os.WriteFile(path, lagging, 0o600))
+	testkit.Must(t, os.WriteFile(path, lagging, 0o600))
 
 	salvage, err := offline.Recover(c.configs[1].Dir)
-	if must(t, err); !strings.Contains(salvage.Partitions[0].Loss, "holds is lost") {
+	testkit.Must(t, err)
+	if !strings.Contains(salvage.Partitions[0].Loss, "holds is lost") {
 		t.Fatalf("recovery reported %+v", salvage)
 	}
 	// A hold that nobody can list or release must not stay in the partition.
 	c.run(1)
 	_, err = c.TrimPartition(c.ctx, topic, 0, 1)
-	must(t, err)
+	testkit.Must(t, err)
 }
 
 func TestAddHoldWaitsForAPartitionThatHasNoMajority(t *testing.T) {
 	c := start(t, 3)
 	created, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: topic, Partitions: 3, ReplicationFactor: 1})
-	must(t, err)
+	testkit.Must(t, err)
 	c.fill(topic)
 	down := created.Partitions[2].Replicas[0]
 	c.stop(down)
@@ -99,7 +101,7 @@ func TestAddHoldWaitsForAPartitionThatHasNoMajority(t *testing.T) {
 		t.Fatalf("with a partition down, one call got %v, and the other has returned: %v", err, returned.Load())
 	}
 	c.run(down)
-	must(t, <-patient)
+	testkit.Must(t, <-patient)
 	c.expectRefusals(topic)
 	if holds, err := c.ListHolds(c.ctx); err != nil || len(holds) != 1 {
 		t.Fatalf("the retries left %+v (%v)", holds, err)
@@ -113,7 +115,7 @@ func TestNoLogStartMovesOnceAddHoldHasReturned(t *testing.T) {
 	var racers errgroup.Group
 	defer func() {
 		stop()
-		must(t, racers.Wait())
+		testkit.Must(t, racers.Wait())
 	}()
 	// Retention comes once a second, so trims, which take the same path through the log, add to the chances.
 	var rounds [3]atomic.Int64

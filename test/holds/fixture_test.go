@@ -27,7 +27,6 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	anyPort = "127.0.0.1:0"
 	topic   = "orders"
 	hold    = "case-17"
 	records = 10
@@ -66,15 +65,14 @@ func (l *brokerLog) String() string {
 
 func start(t *testing.T, size int32) *cluster {
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	t.Cleanup(cancel)
+	ctx := testkit.ContextFor(t, time.Minute)
 	c := &cluster{t: t, ctx: ctx, configs: map[int32]broker.Config{}, nodes: map[int32]*broker.Node{}}
 	logger := slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), &c.log), nil))
 	for id := int32(1); id <= size; id++ {
-		c.configs[id] = broker.Config{ID: int(id), Dir: t.TempDir(), Listen: testkit.ReserveAddr(t), KafkaListen: anyPort, Join: c.configs[1].Listen, Logger: logger}
+		c.configs[id] = broker.Config{ID: int(id), Dir: t.TempDir(), Listen: testkit.ReserveAddr(t), KafkaListen: testkit.AnyPort, Join: c.configs[1].Listen, Logger: logger}
 		t.Cleanup(func() { c.stop(id) })
 		c.run(id)
-		must(t, c.nodes[id].Ready(ctx))
+		testkit.Must(t, c.nodes[id].Ready(ctx))
 	}
 	c.Client = c.connect(0)
 	return c
@@ -84,14 +82,14 @@ func (c *cluster) run(id int32) {
 	c.t.Helper()
 	now := func() time.Time { return time.Now().Add(time.Duration(c.ahead.Load())) }
 	started, err := broker.StartIn(broker.Environment{Now: now}, c.configs[id])
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.nodes[id] = started
 }
 
 func (c *cluster) stop(id int32) {
 	if n := c.nodes[id]; n != nil {
 		delete(c.nodes, id)
-		must(c.t, n.Close())
+		testkit.Must(c.t, n.Close())
 	}
 }
 
@@ -101,16 +99,9 @@ func (c *cluster) connect(timeout time.Duration) *client.Client {
 		config.Brokers = append(config.Brokers, n.Addr())
 	}
 	connected, err := client.New(config)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.t.Cleanup(func() { _ = connected.Close() })
 	return connected
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func (c *cluster) eventually(what string, done func() bool) {
@@ -131,25 +122,25 @@ func configOf(settings []string) map[string]string {
 func (c *cluster) create(name string, partitions int32, settings ...string) client.Topic {
 	c.t.Helper()
 	created, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: name, Partitions: partitions, Config: configOf(settings)})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	return created
 }
 
 func (c *cluster) hold(name string) {
 	c.t.Helper()
 	_, err := c.AddHold(c.ctx, client.HoldSpec{Name: hold, Topic: name})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 }
 
 func (c *cluster) release() {
 	c.t.Helper()
 	_, err := c.ReleaseHold(c.ctx, client.HoldRelease{Name: hold})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 }
 
 func (c *cluster) producer() *client.Producer {
 	p, err := c.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.t.Cleanup(func() { _ = p.Close(c.t.Context()) }) // that has ended, so this does not wait
 	return p
 }
@@ -161,7 +152,7 @@ func (c *cluster) fill(name string) {
 	for _, o := range c.offsets(name) {
 		for i := range records {
 			_, err := p.Send(c.ctx, client.Record{Topic: name, Partition: o.Partition, Key: []byte("key"), Value: fmt.Append(nil, i)})
-			must(c.t, err)
+			testkit.Must(c.t, err)
 		}
 	}
 }
@@ -169,14 +160,14 @@ func (c *cluster) fill(name string) {
 func (c *cluster) offsets(name string) []client.PartitionOffsets {
 	c.t.Helper()
 	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: name})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	return offsets
 }
 
 func (c *cluster) count(name string) (count int) {
 	c.t.Helper()
 	for _, err := range c.Read(c.ctx, client.ReadConfig{Topic: name, StopAtEnd: true}) {
-		must(c.t, err)
+		testkit.Must(c.t, err)
 		count++
 	}
 	return count
@@ -189,13 +180,13 @@ func (c *cluster) awaitRetention() {
 	const witness = "witness"
 	_, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: witness, Partitions: int32(len(c.nodes)), Config: configOf([]string{"retention.ms=0"})})
 	if !errors.Is(err, client.ErrTopicExists) {
-		must(c.t, err)
+		testkit.Must(c.t, err)
 	}
 	p := c.producer()
 	for range 2 {
 		for i := range len(c.nodes) {
 			_, err := p.Send(c.ctx, client.Record{Topic: witness, Partition: int32(i)})
-			must(c.t, err)
+			testkit.Must(c.t, err)
 		}
 		c.awaitEmpty(witness)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/rawcall"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -27,7 +28,7 @@ func TestAHoldStopsRetentionTrimsAndDeletionUntilItIsReleased(t *testing.T) {
 	c.release()
 	for name := range topics {
 		c.awaitEmpty(name)
-		must(t, c.DeleteTopic(c.ctx, name))
+		testkit.Must(t, c.DeleteTopic(c.ctx, name))
 	}
 }
 
@@ -51,7 +52,7 @@ func TestPartitionsThatAreAddedLaterAreHeld(t *testing.T) {
 	c.create(topic, 1, "retention.ms=0")
 	c.hold(topic)
 	_, err := c.AlterTopic(c.ctx, client.TopicChange{Name: topic, Partitions: 3})
-	must(t, err)
+	testkit.Must(t, err)
 	c.fill(topic)
 	c.expectRefusals(topic)
 	c.awaitRetention()
@@ -65,7 +66,8 @@ func TestAHoldRunsOutAndRetentionResumes(t *testing.T) {
 	c.create(topic, 1, "retention.ms=0")
 	until := time.Now().Add(time.Hour).Truncate(time.Millisecond)
 	placed, err := c.AddHold(c.ctx, client.HoldSpec{Name: hold, Topic: topic, Until: until})
-	if must(t, err); !placed.Until.Equal(until) || placed.State != client.HoldInForce {
+	testkit.Must(t, err)
+	if !placed.Until.Equal(until) || placed.State != client.HoldInForce {
 		t.Fatalf("placed %+v", placed)
 	}
 	c.fill(topic)
@@ -78,7 +80,7 @@ func TestAHoldRunsOutAndRetentionResumes(t *testing.T) {
 	if holds, err := c.ListHolds(c.ctx); err != nil || len(holds) != 1 || holds[0].State != client.HoldRunOut {
 		t.Fatalf("the holds are %+v (%v)", holds, err)
 	}
-	must(t, c.DeleteTopic(c.ctx, topic))
+	testkit.Must(t, c.DeleteTopic(c.ctx, topic))
 }
 
 func TestWhoAndWhenOutliveTheHoldItsTopicAndARestart(t *testing.T) {
@@ -86,14 +88,15 @@ func TestWhoAndWhenOutliveTheHoldItsTopicAndARestart(t *testing.T) {
 	created, began := c.create(topic, 1), time.Now().Truncate(time.Millisecond)
 	c.hold(topic)
 	_, err := c.ReleaseHold(c.ctx, client.HoldRelease{Name: hold, By: "counsel"})
-	must(t, err)
+	testkit.Must(t, err)
 	ended := time.Now()
-	must(t, c.DeleteTopic(c.ctx, topic))
+	testkit.Must(t, c.DeleteTopic(c.ctx, topic))
 	c.stop(1)
 	c.run(1)
 
 	holds, err := c.ListHolds(c.ctx)
-	if must(t, err); len(holds) != 1 {
+	testkit.Must(t, err)
+	if len(holds) != 1 {
 		t.Fatalf("the holds are %+v", holds)
 	}
 	h := holds[0]
@@ -111,14 +114,14 @@ func TestALateCopyOfARequestNeitherRenewsAHoldNorReportsOne(t *testing.T) {
 		_, err := rawcall.Do(c.ctx, c.Client, "", pb.BrokerServiceClient.AddHold, &pb.AddHoldRequest{Name: hold, Topic: topic, RequestId: 7})
 		return err
 	}
-	must(t, add())
-	must(t, add())
+	testkit.Must(t, add())
+	testkit.Must(t, add())
 	c.release()
 	for range 2 { // the second time, the name is another topic's
 		if err := add(); !errors.Is(err, client.ErrInvalid) || !strings.Contains(err.Error(), "has ended") {
 			t.Fatalf("the late copy got %v", err)
 		}
-		must(t, c.DeleteTopic(c.ctx, topic))
+		testkit.Must(t, c.DeleteTopic(c.ctx, topic))
 		c.create(topic, 1)
 	}
 }

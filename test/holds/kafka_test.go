@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestKafkasClientsCannotRemoveWhatIsHeld(t *testing.T) {
@@ -16,29 +18,31 @@ func TestKafkasClientsCannotRemoveWhatIsHeld(t *testing.T) {
 	c.fill(topic)
 	c.hold(topic)
 	kafka, err := kgo.NewClient(kgo.SeedBrokers(c.nodes[1].KafkaAddr()))
-	must(t, err)
+	testkit.Must(t, err)
 	defer kafka.Close()
 	admin := kadm.NewClient(kafka)
 
 	trimmed, err := admin.DeleteRecords(c.ctx, kadm.OffsetsList{{Topic: topic, At: records}}.Offsets())
-	if must(t, err); !errors.Is(trimmed[topic][0].Err, kerr.PolicyViolation) {
+	testkit.Must(t, err)
+	if !errors.Is(trimmed[topic][0].Err, kerr.PolicyViolation) {
 		t.Fatalf("DeleteRecords got %+v", trimmed)
 	}
 	if !strings.Contains(c.log.String(), hold) {
 		t.Fatal("the broker's log does not name the hold")
 	}
 	deleted, err := admin.DeleteTopics(c.ctx, topic)
-	if must(t, err); !errors.Is(deleted[topic].Err, kerr.PolicyViolation) || !strings.Contains(deleted[topic].ErrMessage, hold) {
+	testkit.Must(t, err)
+	if !errors.Is(deleted[topic].Err, kerr.PolicyViolation) || !strings.Contains(deleted[topic].ErrMessage, hold) {
 		t.Fatalf("DeleteTopics got %+v", deleted)
 	}
 	altered, err := admin.AlterTopicConfigs(c.ctx, []kadm.AlterConfig{{Name: "retention.ms", Value: new("0")}}, topic)
-	must(t, err)
-	must(t, altered[0].Err)
+	testkit.Must(t, err)
+	testkit.Must(t, altered[0].Err)
 	c.awaitRetention()
 	c.expectWhole(topic)
 
 	c.release()
 	c.awaitEmpty(topic)
 	_, err = admin.DeleteTopic(c.ctx, topic)
-	must(t, err)
+	testkit.Must(t, err)
 }

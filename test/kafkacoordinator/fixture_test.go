@@ -3,7 +3,6 @@ package kafkacoordinator_test
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 	"testing"
 	"time"
@@ -24,7 +23,6 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	anyPort    = "127.0.0.1:0"
 	topic      = "orders"
 	partitions = 4
 	group      = "billing"
@@ -45,7 +43,7 @@ func start(t *testing.T, size int) *cluster {
 	t.Parallel()
 	configs, peers := make([]broker.Config, size), map[int]string{}
 	for i := range configs {
-		configs[i] = broker.Config{ID: i + 1, Dir: t.TempDir(), Listen: anyPort}
+		configs[i] = broker.Config{ID: i + 1, Dir: t.TempDir(), Listen: testkit.AnyPort}
 		if size > 1 {
 			peers[i+1] = testkit.ReserveAddr(t)
 			configs[i].Listen, configs[i].Peers = "", peers
@@ -53,28 +51,27 @@ func start(t *testing.T, size int) *cluster {
 	}
 	c := launch(t, configs...)
 	_, err := c.grpc.CreateTopic(c.ctx, client.TopicSpec{Name: topic, Partitions: partitions})
-	must(t, err)
+	testkit.Must(t, err)
 	return c
 }
 
 func launch(t *testing.T, configs ...broker.Config) *cluster {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	t.Cleanup(cancel)
+	ctx := testkit.ContextFor(t, time.Minute)
 	c := &cluster{t: t, ctx: ctx, nodes: map[int]*broker.Node{}}
 	var addresses []string
 	for _, config := range configs {
-		config.KafkaListen, config.Logger = testkit.ReserveAddr(t), slog.New(slog.NewTextHandler(t.Output(), nil))
+		config.KafkaListen, config.Logger = testkit.ReserveAddr(t), testkit.Logger(t)
 		node, err := broker.Start(config)
-		must(t, err)
-		t.Cleanup(func() { must(t, node.Close()) })
+		testkit.Must(t, err)
+		t.Cleanup(func() { testkit.Must(t, node.Close()) })
 		c.nodes[config.ID], c.seeds, addresses = node, append(c.seeds, node.KafkaAddr()), append(addresses, node.Addr())
 	}
 	for _, node := range c.nodes {
-		must(t, node.Ready(ctx))
+		testkit.Must(t, node.Ready(ctx))
 	}
 	var err error
 	c.grpc, err = client.New(client.Config{Brokers: addresses})
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = c.grpc.Close() })
 	c.kafka = c.client()
 	return c
@@ -87,16 +84,9 @@ func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
 		// The short back-off would use up the default 20 retries within one slow election.
 		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }), kgo.RequestRetries(1000),
 	}, options...)...)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.t.Cleanup(cl.Close)
 	return cl
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func (c *cluster) eventually(what string, holds func() bool) {
@@ -108,7 +98,7 @@ func (c *cluster) eventually(what string, holds func() bool) {
 func ask[Response kmsg.Response](c *cluster, request kmsg.Request) Response {
 	c.t.Helper()
 	response, err := c.kafka.Request(c.ctx, request)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	return response.(Response)
 }
 
@@ -127,7 +117,7 @@ func (c *cluster) produce(cl *kgo.Client, value string) {
 	for i := range int32(partitions) {
 		records = append(records, &kgo.Record{Partition: i, Value: []byte(value)})
 	}
-	must(c.t, cl.ProduceSync(c.ctx, records...).FirstErr())
+	testkit.Must(c.t, cl.ProduceSync(c.ctx, records...).FirstErr())
 }
 
 // expectCommitted checks that read-committed consumers of both protocols see these values in partition 0, and nothing between them.
@@ -140,7 +130,7 @@ func (c *cluster) expectCommitted(want ...string) {
 		cl.PollFetches(c.ctx).EachRecord(func(r *kgo.Record) { overKafka = append(overKafka, string(r.Value)) })
 	}
 	for r, err := range c.grpc.Read(c.ctx, client.ReadConfig{Topic: topic, Partitions: []int32{0}, StopAtEnd: true}) {
-		must(c.t, err)
+		testkit.Must(c.t, err)
 		overGRPC = append(overGRPC, string(r.Value))
 	}
 	if !slices.Equal(overKafka, want) || !slices.Equal(overGRPC, want) {
@@ -155,5 +145,5 @@ func (c *cluster) stopCoordinator(key string) {
 		found = ask[*kmsg.FindCoordinatorResponse](c, &kmsg.FindCoordinatorRequest{CoordinatorKey: key})
 		return found.ErrorCode == 0
 	})
-	must(c.t, c.nodes[int(found.NodeID)].Close())
+	testkit.Must(c.t, c.nodes[int(found.NodeID)].Close())
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 type consumer struct {
@@ -46,14 +47,14 @@ func (c *cluster) consume(m *consumer, want string) {
 	c.t.Helper()
 	for got := 0; got < int(m.owned.Load()); {
 		fetches := m.PollFetches(c.ctx)
-		must(c.t, fetches.Err())
+		testkit.Must(c.t, fetches.Err())
 		for _, r := range fetches.Records() {
 			if got++; string(r.Value) != want {
 				c.t.Fatalf("partition %d gave %q, want %q", r.Partition, r.Value, want)
 			}
 		}
 	}
-	must(c.t, m.CommitUncommittedOffsets(c.ctx))
+	testkit.Must(c.t, m.CommitUncommittedOffsets(c.ctx))
 }
 
 func (m *consumer) generation() int32 {
@@ -138,7 +139,7 @@ func TestOnlyTheCoordinatorAnswersForAGroup(t *testing.T) {
 		var codes []int16
 		for _, b := range c.kafka.SeedBrokers() {
 			response, err := (&kmsg.HeartbeatRequest{Group: group, MemberID: member.id, Generation: member.generation}).RequestWith(c.ctx, b)
-			must(t, err)
+			testkit.Must(t, err)
 			codes = append(codes, response.ErrorCode)
 		}
 		slices.Sort(codes)
@@ -166,7 +167,7 @@ func TestAGroupPassesFromOneProtocolToTheOtherWithItsOffsets(t *testing.T) {
 	c.awaitEvenShares(m)
 	c.consume(m, "for Kafka")
 	described, err := c.grpc.DescribeGroup(c.ctx, group)
-	must(t, err)
+	testkit.Must(t, err)
 	if member := described.Members[0]; member.ClientName != "franz" || !slices.Equal(member.Topics, []string{topic}) ||
 		described.Partitions[3].Owner != member.ID || described.Partitions[3].Committed != 1 {
 		t.Errorf("gRPC describes %+v", described)
@@ -183,19 +184,20 @@ func TestAGroupPassesFromOneProtocolToTheOtherWithItsOffsets(t *testing.T) {
 
 	c.produce(c.kafka, "for gRPC")
 	native, err := c.grpc.JoinGroup(c.ctx, config)
-	must(t, err)
+	testkit.Must(t, err)
 	got := 0
 	for batch, err := range native.Batches(c.ctx) {
-		if must(t, err); string(batch.Records[0].Value) != "for gRPC" {
+		testkit.Must(t, err)
+		if string(batch.Records[0].Value) != "for gRPC" {
 			t.Fatalf("gRPC resumed at %q", batch.Records[0].Value)
 		}
-		must(t, native.Commit(c.ctx, batch))
+		testkit.Must(t, native.Commit(c.ctx, batch))
 		if got++; got == partitions {
 			c.expectNativeMember()
 			break
 		}
 	}
-	must(t, native.Close(c.ctx))
+	testkit.Must(t, native.Close(c.ctx))
 
 	c.produce(c.kafka, "for Kafka again")
 	m = c.consumer()
@@ -208,7 +210,7 @@ func (c *cluster) expectNativeMember() {
 	c.expect(c.commit(outsider, 0, 0, ""), kerr.UnknownMemberID)
 	described := c.describe()
 	var assignment kmsg.ConsumerMemberAssignment
-	must(c.t, assignment.ReadFrom(described.Members[0].MemberAssignment))
+	testkit.Must(c.t, assignment.ReadFrom(described.Members[0].MemberAssignment))
 	if described.State != "Stable" || described.Members[0].ClientID != "native" || len(assignment.Topics[0].Partitions) != partitions {
 		c.t.Errorf("Kafka's protocol describes %+v", described)
 	}
@@ -225,10 +227,10 @@ func TestNamesThatCannotBeStoredAreRefusedForGood(t *testing.T) {
 		request := joinRequest(outsider)
 		request.Group = name
 		joined, err := request.RequestWith(c.ctx, c.kafka.SeedBrokers()[0])
-		must(t, err)
+		testkit.Must(t, err)
 		c.expect(joined.ErrorCode, kerr.InvalidGroupID)
 		inited, err := (&kmsg.InitProducerIDRequest{TransactionalID: &name, TransactionTimeoutMillis: 1000, ProducerID: -1, ProducerEpoch: -1}).RequestWith(c.ctx, c.kafka.SeedBrokers()[0])
-		must(t, err)
+		testkit.Must(t, err)
 		c.expect(inited.ErrorCode, kerr.InvalidRequest)
 	}
 	c.expect(ask[*kmsg.JoinGroupResponse](c, joinRequest(seat{instance: new("\xff")})).ErrorCode, kerr.InvalidRequest)

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // growing starts with one partition, which holds records that no group in these tests asks for.
@@ -20,7 +21,7 @@ const growing = "growing"
 func (c *cluster) createGrowing(partitions int32) {
 	c.t.Helper()
 	_, err := c.grpc.CreateTopic(c.ctx, client.TopicSpec{Name: growing, Partitions: partitions})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 }
 
 func startGrowing(t *testing.T, size int) *cluster {
@@ -45,7 +46,7 @@ func (c *cluster) writeKeyed(value string, count int) (beyondFirst int) {
 	}
 	producer := c.client(kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)))
 	defer producer.Close()
-	must(c.t, producer.ProduceSync(c.ctx, records...).FirstErr())
+	testkit.Must(c.t, producer.ProduceSync(c.ctx, records...).FirstErr())
 	return len(slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Partition == 0 }))
 }
 
@@ -53,16 +54,16 @@ func (c *cluster) writeKeyed(value string, count int) (beyondFirst int) {
 func (c *cluster) runMember(from client.Start) map[string]int {
 	c.t.Helper()
 	g, err := c.grpc.JoinGroup(c.ctx, client.GroupConfig{Group: group, Topics: []string{growing}, From: from, StopAtEnd: true})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	got := map[string]int{}
 	for b, err := range g.Batches(c.ctx) {
-		must(c.t, err)
+		testkit.Must(c.t, err)
 		for _, r := range b.Records {
 			got[string(r.Value)]++
 		}
-		must(c.t, g.Commit(c.ctx, b))
+		testkit.Must(c.t, g.Commit(c.ctx, b))
 	}
-	must(c.t, g.Close(c.ctx))
+	testkit.Must(c.t, g.Close(c.ctx))
 	return got
 }
 
@@ -103,19 +104,19 @@ func TestAddedPartitionsSurviveTheCoordinator(t *testing.T) {
 
 func TestAGroupWithoutMembersHasOffsetsInAddedPartitions(t *testing.T) {
 	c := startGrowing(t, 1)
-	must(t, c.grpc.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: growing, Offset: 10}))
+	testkit.Must(t, c.grpc.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: growing, Offset: 10}))
 	c.grow()
 	c.writeKeyed("new", 100)
 
 	got := map[string]int{}
 	for r, err := range c.grpc.Read(c.ctx, client.ReadConfig{Topic: growing, Group: group, From: client.Latest, StopAtEnd: true}) {
-		must(t, err)
+		testkit.Must(t, err)
 		got[string(r.Value)]++
 	}
 	c.wantOnly(got, "new", 100)
 
 	d, err := c.grpc.DescribeGroup(c.ctx, group)
-	must(t, err)
+	testkit.Must(t, err)
 	var lag int64
 	for _, p := range d.Partitions {
 		lag += p.Lag
@@ -130,13 +131,13 @@ func TestAGroupThatComesAfterThePartitionsStartsWhereItAsks(t *testing.T) {
 	c.grow()
 	c.writeKeyed("old", 100)
 	// An offset in the first partition alone does not make the others new.
-	must(t, c.grpc.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: growing, Offset: c.endOfFirst()}))
+	testkit.Must(t, c.grpc.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: growing, Offset: c.endOfFirst()}))
 	c.wantOnly(c.runMember(client.Latest), "old", 0)
 }
 
 func (c *cluster) endOfFirst() int64 {
 	offsets, err := c.grpc.ListOffsets(c.ctx, client.OffsetQuery{Topic: growing})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	return offsets[0].EndOffset
 }
 
@@ -145,14 +146,14 @@ func TestADeletedGroupStartsWhereItAsks(t *testing.T) {
 	c.runMember(client.Latest)
 	c.grow()
 	c.writeKeyed("old", 100)
-	must(t, c.grpc.DeleteGroup(c.ctx, group))
+	testkit.Must(t, c.grpc.DeleteGroup(c.ctx, group))
 	c.wantOnly(c.runMember(client.Latest), "old", 0)
 }
 
 func TestAStoppedGroupReadsATopicThatWasCreatedAgainFromItsStart(t *testing.T) {
 	c := startGrowing(t, 1)
 	c.runMember(client.Latest)
-	must(t, c.grpc.DeleteTopic(c.ctx, growing))
+	testkit.Must(t, c.grpc.DeleteTopic(c.ctx, growing))
 	c.eventually("the group has lost its offsets", func() bool {
 		groups, err := c.grpc.ListGroups(c.ctx)
 		return err == nil && len(groups) == 0
@@ -210,7 +211,7 @@ func (c *cluster) pollBeyondFirst(m *latestConsumer, want int) {
 	c.t.Helper()
 	for got := 0; got < want; {
 		fetches := m.PollFetches(c.ctx)
-		must(c.t, fetches.Err())
+		testkit.Must(c.t, fetches.Err())
 		got += len(slices.DeleteFunc(fetches.Records(), func(r *kgo.Record) bool { return r.Partition == 0 }))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // A seat is a member's place in a generation.
@@ -137,7 +138,7 @@ func (c *cluster) write(e epoch, sequence int32, value string) int16 {
 		TransactionID: new(transactionalID), Acks: -1, TimeoutMillis: 30_000,
 		Topics: []kmsg.ProduceRequestTopic{{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: records}}}},
 	}).RequestWith(c.ctx, c.kafka.SeedBrokers()[0])
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	return response.Topics[0].Partitions[0].ErrorCode
 }
 

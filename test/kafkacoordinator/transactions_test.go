@@ -10,21 +10,22 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/tools/offline"
 )
 
 func (c *cluster) transact(cl *kgo.Client, value string, end kgo.TransactionEndTry) {
 	c.t.Helper()
-	must(c.t, cl.BeginTransaction())
+	testkit.Must(c.t, cl.BeginTransaction())
 	c.produce(cl, value)
-	must(c.t, cl.EndTransaction(c.ctx, end))
+	testkit.Must(c.t, cl.EndTransaction(c.ctx, end))
 }
 
 func TestBothProtocolsSeeTheSameCommitsAndAborts(t *testing.T) {
 	c := start(t, 3)
 	kafka := c.client(kgo.TransactionalID(transactionalID))
 	native, err := c.grpc.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "native"})
-	must(t, err)
+	testkit.Must(t, err)
 	defer native.Close()
 	var want []string
 	for i, commit := range []bool{true, false, false, true, false, true} {
@@ -37,7 +38,7 @@ func TestBothProtocolsSeeTheSameCommitsAndAborts(t *testing.T) {
 			return context.Canceled
 		})
 		if commit {
-			must(t, err)
+			testkit.Must(t, err)
 			want = append(want, value, "gRPC")
 		}
 	}
@@ -56,11 +57,11 @@ func TestATransactionOutlivesItsCoordinator(t *testing.T) {
 	c := start(t, 3)
 	cl := c.client(kgo.TransactionalID(transactionalID))
 	c.transact(cl, "before", kgo.TryCommit)
-	must(t, cl.BeginTransaction())
+	testkit.Must(t, cl.BeginTransaction())
 	c.produce(cl, "during")
 	c.stopCoordinator(transactionalID)
 	c.produce(cl, "still during")
-	must(t, cl.EndTransaction(c.ctx, kgo.TryCommit))
+	testkit.Must(t, cl.EndTransaction(c.ctx, kgo.TryCommit))
 	c.transact(cl, "after", kgo.TryCommit)
 	c.expectCommitted("before", "during", "still during", "after")
 }
@@ -93,8 +94,8 @@ func TestAnOperatorCanAbortAKafkaTransaction(t *testing.T) {
 		}
 	}
 	open, err := c.grpc.ListTransactions(c.ctx)
-	must(t, err)
-	must(t, c.grpc.AbortTransaction(c.ctx, open[0]))
+	testkit.Must(t, err)
+	testkit.Must(t, c.grpc.AbortTransaction(c.ctx, open[0]))
 	c.expect(c.end(e, true), kerr.ProducerFenced)
 	c.produce(c.kafka, "later")
 	c.expectCommitted("committed", "later")
@@ -102,10 +103,10 @@ func TestAnOperatorCanAbortAKafkaTransaction(t *testing.T) {
 
 func TestRecoveryDoesNotTakeAnOpenTransactionForTheCommittedOneOfItsEpoch(t *testing.T) {
 	t.Parallel()
-	config := broker.Config{ID: 1, Dir: t.TempDir(), Listen: anyPort}
+	config := broker.Config{ID: 1, Dir: t.TempDir(), Listen: testkit.AnyPort}
 	c := launch(t, config)
 	_, err := c.grpc.CreateTopic(c.ctx, client.TopicSpec{Name: topic, Partitions: partitions})
-	must(t, err)
+	testkit.Must(t, err)
 	e := c.init(noEpoch)
 	for i, value := range []string{"committed", "open"} {
 		c.expect(c.add(e, 0), nil)
@@ -115,9 +116,9 @@ func TestRecoveryDoesNotTakeAnOpenTransactionForTheCommittedOneOfItsEpoch(t *tes
 			c.expect(c.end(e, true), nil)
 		}
 	}
-	must(t, c.nodes[1].Close())
+	testkit.Must(t, c.nodes[1].Close())
 	_, err = offline.Recover(config.Dir)
-	must(t, err)
+	testkit.Must(t, err)
 
 	c = launch(t, config)
 	c.produce(c.kafka, "later")
@@ -130,7 +131,7 @@ func TestATransactionsOffsetDoesNotReplaceALaterCommit(t *testing.T) {
 	e := c.init(noEpoch)
 	c.expect(c.addOffsets(e), nil)
 	c.expect(c.stage(e, outsider, 10), nil)
-	must(t, c.grpc.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: topic, Offset: 20}))
+	testkit.Must(t, c.grpc.CommitOffsets(c.ctx, group, client.GroupOffset{Topic: topic, Offset: 20}))
 	c.expect(c.end(e, true), nil)
 	c.expectOffset(20)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/api/httpapi"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 )
 
@@ -22,9 +23,9 @@ func TestOnlyTheProbesAreOpen(t *testing.T) {
 	n := start(t, broker.Config{}, certstest.New(t))
 	// One name for everything lets one query suit every route.
 	const query = "?name=orders&topic=orders"
-	_, err := n.client.CreateTopic(bounded(t), client.TopicSpec{Name: "orders"})
-	must(t, err)
-	must(t, n.client.CommitOffsets(bounded(t), "orders", client.GroupOffset{Topic: "orders"}))
+	_, err := n.client.CreateTopic(testkit.Context(t), client.TopicSpec{Name: "orders"})
+	testkit.Must(t, err)
+	testkit.Must(t, n.client.CommitOffsets(testkit.Context(t), "orders", client.GroupOffset{Topic: "orders"}))
 
 	var allButTheCluster []client.ACL
 	for _, kind := range []client.ResourceKind{client.ResourceTopic, client.ResourceGroup, client.ResourceTransactionalID} {
@@ -69,7 +70,7 @@ func TestOnlyTheProbesAreOpen(t *testing.T) {
 	}
 
 	// A connection that is already open loses what its user loses.
-	must(t, n.client.Revoke(bounded(t), "watcher", readCluster))
+	testkit.Must(t, n.client.Revoke(testkit.Context(t), "watcher", readCluster))
 	watcher.expect("/metrics", http.StatusForbidden, "lacks")
 }
 

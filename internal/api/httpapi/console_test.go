@@ -15,26 +15,27 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/pipelinelog"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 )
 
 func (n *node) create(topic string, partitions int32, config map[string]string) {
 	n.t.Helper()
-	_, err := n.client.CreateTopic(bounded(n.t), client.TopicSpec{Name: topic, Partitions: partitions, Config: config})
-	must(n.t, err)
+	_, err := n.client.CreateTopic(testkit.Context(n.t), client.TopicSpec{Name: topic, Partitions: partitions, Config: config})
+	testkit.Must(n.t, err)
 }
 
 func (n *node) produce(topic string, records ...client.Record) {
 	n.t.Helper()
-	ctx := bounded(n.t)
+	ctx := testkit.Context(n.t)
 	producer, err := n.client.NewProducer(client.ProducerConfig{})
-	must(n.t, err)
+	testkit.Must(n.t, err)
 	for _, r := range records {
 		r.Topic = topic
 		_, err := producer.Enqueue(ctx, r)
-		must(n.t, err)
+		testkit.Must(n.t, err)
 	}
-	must(n.t, producer.Close(ctx))
+	testkit.Must(n.t, producer.Close(ctx))
 }
 
 // write creates a topic of one partition with these records.
@@ -58,7 +59,7 @@ func (n *node) define(name, from, to string) {
 		{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_FROM, Input: -1, Topics: []string{from}},
 		{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_TO, Topics: []string{to}},
 	}}}.Records()
-	must(n.t, err)
+	testkit.Must(n.t, err)
 	n.write(pipelinelog.Topic(name), client.Record{Key: stored[0].Key, Value: stored[0].Value})
 }
 
@@ -70,7 +71,7 @@ func TestTheConsoleShowsWhatGRPCWould(t *testing.T) {
 	n.define("mine", "open", "middle")
 	n.define("theirs", "middle", "private-output")
 	n.write(pipelinelog.Topic("junk"), client.Record{Value: []byte("private junk")})
-	must(t, n.client.CommitOffsets(bounded(t), "readers", client.GroupOffset{Topic: "secret"}))
+	testkit.Must(t, n.client.CommitOffsets(testkit.Context(t), "readers", client.GroupOffset{Topic: "secret"}))
 	reads := func(topic string) client.ACL {
 		return client.ACL{Permission: client.PermissionRead, Kind: client.ResourceTopic, Name: topic}
 	}
@@ -99,8 +100,8 @@ func TestTheConsoleShowsWhatGRPCWould(t *testing.T) {
 func decoded[T any](v visitor, target string) (value T) {
 	v.t.Helper()
 	got, err := v.gets(target, http.StatusOK, "")
-	must(v.t, err)
-	must(v.t, json.Unmarshal([]byte(got.body), &value))
+	testkit.Must(v.t, err)
+	testkit.Must(v.t, json.Unmarshal([]byte(got.body), &value))
 	return value
 }
 
@@ -118,7 +119,7 @@ type groupList struct {
 func awaitGroups(v visitor, query string, want ...string) (list groupList) {
 	v.t.Helper()
 	v.await("/api/groups", http.StatusOK, "")
-	eventually(v.t, "the groups", func() error {
+	testkit.Retry(v.t, "the groups", func() error {
 		list = decoded[groupList](v, "/api/groups?"+query)
 		var got []string
 		for _, g := range list.Groups[:min(len(list.Groups), len(want))] {
@@ -139,7 +140,7 @@ func TestGroupsAreRankedByTheirLagNow(t *testing.T) {
 	n.write("work", make([]client.Record, 100)...)
 	commit := func(offset int64, groups ...string) {
 		for _, group := range groups {
-			must(t, n.client.CommitOffsets(bounded(t), group, client.GroupOffset{Topic: "work", Offset: offset}))
+			testkit.Must(t, n.client.CommitOffsets(testkit.Context(t), group, client.GroupOffset{Topic: "work", Offset: offset}))
 		}
 	}
 	recovered := []string{"a", "b", "c", "d", "e", "f"}
@@ -177,11 +178,11 @@ func TestTheGroupFurthestBehindIsListedWhateverItsName(t *testing.T) {
 	commits.SetLimit(32)
 	for i := range caughtUp {
 		commits.Go(func() error {
-			return n.client.CommitOffsets(bounded(t), fmt.Sprint("group-", i), client.GroupOffset{Topic: "work", Offset: 5})
+			return n.client.CommitOffsets(testkit.Context(t), fmt.Sprint("group-", i), client.GroupOffset{Topic: "work", Offset: 5})
 		})
 	}
-	must(t, commits.Wait())
-	must(t, n.client.CommitOffsets(bounded(t), "zebra", client.GroupOffset{Topic: "work", Offset: 1}))
+	testkit.Must(t, commits.Wait())
+	testkit.Must(t, n.client.CommitOffsets(testkit.Context(t), "zebra", client.GroupOffset{Topic: "work", Offset: 1}))
 
 	v := n.anonymous()
 	if list := awaitGroups(v, "", "zebra=4"); len(list.Groups)+list.Omitted != caughtUp+1 {
@@ -193,15 +194,15 @@ func TestTheGroupFurthestBehindIsListedWhateverItsName(t *testing.T) {
 func TestATopicShowsItsSettingsSizeAndHolds(t *testing.T) {
 	t.Parallel()
 	n := start(t, broker.Config{}, nil)
-	v, ctx := n.anonymous(), bounded(t)
+	v, ctx := n.anonymous(), testkit.Context(t)
 	n.create("ledger", 2, map[string]string{"retention.ms": "7d"})
 	n.produce("ledger", client.Record{Value: noise(100_000)})
 	for _, name := range []string{"audit", "lifted"} {
 		_, err := n.client.AddHold(ctx, client.HoldSpec{Name: name, Topic: "ledger"})
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	_, err := n.client.ReleaseHold(ctx, client.HoldRelease{Name: "lifted"})
-	must(t, err)
+	testkit.Must(t, err)
 
 	const page = "/api/topic?name=ledger"
 	v.expect(page, http.StatusOK, `{"key":"retention.ms","value":"604800000","default":false}`)

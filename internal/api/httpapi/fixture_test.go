@@ -1,15 +1,12 @@
 package httpapi_test
 
 import (
-	"context"
 	"crypto/tls"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
 
@@ -21,26 +18,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const (
-	anyPort  = "127.0.0.1:0"
-	patience = 30 * time.Second
-	password = "a long enough password"
-)
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-var eventually = testkit.Within(patience).Retry
+const password = "a long enough password"
 
 // node is an embedded broker, and a client of it that may do anything.
 type node struct {
@@ -52,19 +30,19 @@ type node struct {
 
 func launch(t *testing.T, config broker.Config, certs *certstest.Set) *node {
 	t.Helper()
-	config.Dir, config.HTTPListen, config.Logger = t.TempDir(), anyPort, slog.New(slog.NewTextHandler(t.Output(), nil))
+	config.Dir, config.HTTPListen, config.Logger = t.TempDir(), testkit.AnyPort, testkit.Logger(t)
 	if config.Peers == nil {
-		config.Listen = anyPort
+		config.Listen = testkit.AnyPort
 	}
 	var admin *tls.Config
 	if certs != nil {
 		config.TLSCert, config.TLSKey, config.TLSCA, admin = certs.BrokerCert, certs.BrokerKey, certs.CA, certs.Admin()
 	}
 	started, err := broker.Start(config)
-	must(t, err)
-	t.Cleanup(func() { must(t, started.Close()) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, started.Close()) })
 	c, err := client.New(client.Config{Brokers: []string{started.Addr()}, TLS: admin})
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return &node{started, t, c, certs}
 }
@@ -72,16 +50,16 @@ func launch(t *testing.T, config broker.Config, certs *certstest.Set) *node {
 func start(t *testing.T, config broker.Config, certs *certstest.Set) *node {
 	t.Helper()
 	n := launch(t, config, certs)
-	must(t, n.Ready(bounded(t)))
+	testkit.Must(t, n.Ready(testkit.Context(t)))
 	return n
 }
 
 // user creates one, and returns a visitor who logs in as it.
 func (n *node) user(name string, acls ...client.ACL) visitor {
 	n.t.Helper()
-	must(n.t, n.client.CreateUser(bounded(n.t), name, password))
+	testkit.Must(n.t, n.client.CreateUser(testkit.Context(n.t), name, password))
 	if len(acls) > 0 {
-		must(n.t, n.client.Grant(bounded(n.t), name, acls...))
+		testkit.Must(n.t, n.client.Grant(testkit.Context(n.t), name, acls...))
 	}
 	v := n.anonymous()
 	v.user, v.password = name, password
@@ -109,7 +87,7 @@ type visitor struct {
 }
 
 func visit(t *testing.T, base string, config *tls.Config) visitor {
-	web := &http.Client{Timeout: patience, Transport: &http.Transport{TLSClientConfig: config}}
+	web := &http.Client{Timeout: testkit.Patience, Transport: &http.Transport{TLSClientConfig: config}}
 	t.Cleanup(web.CloseIdleConnections)
 	return visitor{t: t, web: web, base: base}
 }
@@ -122,7 +100,7 @@ type answer struct {
 
 func (v visitor) try(target string) (answer, error) {
 	request, err := http.NewRequest(v.method, v.base+target, nil)
-	must(v.t, err)
+	testkit.Must(v.t, err)
 	if request.Host = v.host; v.user != "" {
 		request.SetBasicAuth(v.user, v.password)
 	}
@@ -155,7 +133,7 @@ func (v visitor) expect(target string, status int, says string) answer {
 
 func (v visitor) await(target string, status int, says string) {
 	v.t.Helper()
-	eventually(v.t, target, func() error {
+	testkit.Retry(v.t, target, func() error {
 		_, err := v.gets(target, status, says)
 		return err
 	})

@@ -19,15 +19,16 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/api/httpapi"
 	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // stall sends some bytes, and leaves the connection open.
 func stall(t *testing.T, address, sent string) net.Conn {
 	t.Helper()
-	conn, err := net.DialTimeout("tcp", address, patience)
-	must(t, err)
+	conn, err := net.DialTimeout("tcp", address, testkit.Patience)
+	testkit.Must(t, err)
 	t.Cleanup(func() { conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	testkit.Must(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
 	_, _ = io.WriteString(conn, sent) // It may have lost its place already.
 	return conn
 }
@@ -68,8 +69,8 @@ func TestAThousandStalledClientsKeepNobodyOut(t *testing.T) {
 
 // serveMetrics runs the front end alone, with a handler that the test controls.
 func serveMetrics(t *testing.T, metrics http.HandlerFunc) (address string) {
-	listener, err := net.Listen("tcp", anyPort)
-	must(t, err)
+	listener, err := net.Listen("tcp", testkit.AnyPort)
+	testkit.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	served := make(chan error)
 	go func() {
@@ -77,7 +78,7 @@ func serveMetrics(t *testing.T, metrics http.HandlerFunc) (address string) {
 	}()
 	t.Cleanup(func() {
 		cancel()
-		must(t, <-served)
+		testkit.Must(t, <-served)
 	})
 	return listener.Addr().String()
 }
@@ -94,7 +95,7 @@ func TestUnreadAnswersAreBounded(t *testing.T) {
 	for range 6 {
 		conn := stall(t, address, "GET /metrics?"+strconv.Itoa(size)+" HTTP/1.1\r\nHost: localhost\r\n\r\n")
 		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-		must(t, err)
+		testkit.Must(t, err)
 		unread = append(unread, response)
 	}
 	v := visit(t, "http://"+address, nil)
@@ -126,7 +127,7 @@ func TestAFullLaneHoldsUpNeitherProbesNorItsWork(t *testing.T) {
 	for range lane {
 		first = append(first, stall(t, address, scrape))
 	}
-	eventually(t, "a full lane", func() error {
+	testkit.Retry(t, "a full lane", func() error {
 		if working.Load() < lane {
 			return errors.New("the lane has not filled")
 		}

@@ -17,7 +17,7 @@ func TestASecuredBrokerThatIsNotReadyNamesNoOtherBroker(t *testing.T) {
 	n := launch(t, broker.Config{ID: 1, Peers: map[int]string{1: testkit.ReserveAddr(t), 2: absent}}, certstest.New(t))
 	over, cancel := context.WithCancel(t.Context())
 	cancel()
-	testkit.Until(bounded(t), t, "the broker has a reason that names the other", func() bool {
+	testkit.Until(testkit.Context(t), t, "the broker has a reason that names the other", func() bool {
 		return strings.Contains(n.Ready(over).Error(), absent)
 	})
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 type recordPage struct {
@@ -94,15 +95,15 @@ const epochMs = 1_700_000_000_000
 
 // transact writes records in a transaction, and ends it as then says.
 func (n *node) transact(topic string, records []client.Record, then func() error) error {
-	ctx := bounded(n.t)
+	ctx := testkit.Context(n.t)
 	producer, err := n.client.NewTransactionalProducer(ctx, client.TransactionConfig{ID: "writer"})
-	must(n.t, err)
+	testkit.Must(n.t, err)
 	defer producer.Close()
 	return producer.Transact(ctx, func(tx *client.Txn) error {
 		for _, r := range records {
 			r.Topic = topic
 			_, err := tx.Send(ctx, r)
-			must(n.t, err)
+			testkit.Must(n.t, err)
 		}
 		return then()
 	})
@@ -113,8 +114,8 @@ func TestTheSeekBoxTakesWhatTheCLITakes(t *testing.T) {
 	n := start(t, broker.Config{}, nil)
 	v := n.anonymous()
 	n.write("numbers", numbered(0, 200)...)
-	_, err := n.client.TrimPartition(bounded(t), "numbers", 0, 20)
-	must(t, err)
+	_, err := n.client.TrimPartition(testkit.Context(t), "numbers", 0, 20)
+	testkit.Must(t, err)
 
 	for query, want := range map[string][]string{
 		"":                              numbers(150, 200),
@@ -192,7 +193,7 @@ func TestOlderOnACompactedTopic(t *testing.T) {
 	n.create("state", 1, map[string]string{"cleanup.policy": "compact", "max.compaction.lag.ms": "1"})
 	n.produce("state", slices.Concat(numbered(0, 30), slices.Repeat(numbered(30, 31), 500), numbered(30, 80))...)
 	v := n.anonymous()
-	eventually(t, "a compaction", func() error {
+	testkit.Retry(t, "a compaction", func() error {
 		if keys := v.records("topic=state&offset=30").keys(); !slices.Equal(keys, numbers(30, 80)) {
 			return fmt.Errorf("the keys are %v", keys)
 		}
@@ -237,8 +238,8 @@ func TestPartitionsAreMergedByTimeAndSearched(t *testing.T) {
 	n.produce("orders", numbered(0, 130)...)
 	// The second half begins in a later millisecond, and each of its records in a later one still.
 	producer, err := n.client.NewProducer(client.ProducerConfig{})
-	must(t, err)
-	defer producer.Close(bounded(t))
+	testkit.Must(t, err)
+	defer producer.Close(testkit.Context(t))
 	var between int64
 	for i, r := range numbered(130, 190) {
 		for began := time.Now().UnixMilli(); time.Now().UnixMilli() == began; {
@@ -248,8 +249,8 @@ func TestPartitionsAreMergedByTimeAndSearched(t *testing.T) {
 			between = time.Now().UnixMilli()
 		}
 		r.Topic, r.Headers = "orders", []client.Header{{Key: "trace", Value: fmt.Append(nil, "t-", r.Key[2]-'0')}}
-		_, err := producer.Send(bounded(t), r)
-		must(t, err)
+		_, err := producer.Send(testkit.Context(t), r)
+		testkit.Must(t, err)
 	}
 
 	v.records(fmt.Sprint("topic=orders&at=@", between)).expectKeys(t, "a seek by time", numbers(130, 180))
@@ -286,7 +287,7 @@ func TestRecordsBehindAnOpenTransactionAreSaidToBeHidden(t *testing.T) {
 	v := n.anonymous()
 	n.write("orders", numbered(0, 1)...)
 	var latest recordPage
-	must(t, n.transact("orders", numbered(1, 2), func() error {
+	testkit.Must(t, n.transact("orders", numbered(1, 2), func() error {
 		n.produce("orders", numbered(2, 12)...)
 		latest = v.records("topic=orders")
 		for _, query := range []string{"", "key=7", "at=-3", "offset=7&single"} {
@@ -309,7 +310,7 @@ func TestALinkNoticesThatItsTopicWasCreatedAgain(t *testing.T) {
 	n.write("orders", numbered(0, 1)...)
 	link := "/api/records?topic=orders&offset=0&single&id=" + v.records("topic=orders").TopicID
 	v.expect(link, http.StatusOK, "value 0")
-	must(t, n.client.DeleteTopic(bounded(t), "orders"))
+	testkit.Must(t, n.client.DeleteTopic(testkit.Context(t), "orders"))
 	n.write("orders", numbered(7, 8)...)
 	v.expect(link, http.StatusNotFound, `an earlier topic "orders"`)
 }

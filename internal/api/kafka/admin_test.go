@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -22,19 +23,19 @@ func expectError(t *testing.T, what string, got, want error) {
 }
 
 func TestATopicIsCreatedGrownTrimmedAndDeleted(t *testing.T) {
-	n, ctx := start(t, broker.Config{}), bounded(t)
+	n, ctx := start(t, broker.Config{}), testkit.Context(t)
 	admin, w := n.admin(), n.dial()
 	checked, err := admin.ValidateCreateTopics(ctx, 2, -1, nil, "t")
-	must(t, errors.Join(err, checked.Error()))
+	testkit.Must(t, errors.Join(err, checked.Error()))
 	expectCode(t, "a topic that was only validated", w.describe("t").ErrorCode, kerr.UnknownTopicOrPartition)
 	created, err := admin.CreateTopic(ctx, 2, -1, map[string]*string{"retention.ms": new("1h")}, "t")
-	must(t, err)
+	testkit.Must(t, err)
 	if created.NumPartitions != 2 || created.ReplicationFactor != 1 || *created.Configs["retention.ms"].Value != "3600000" || created.ID != w.describe("t").TopicID {
 		t.Errorf("created %+v", created)
 	}
 
 	grown, err := admin.ValidateUpdatePartitions(ctx, 5, "t")
-	must(t, errors.Join(err, grown.Error()))
+	testkit.Must(t, errors.Join(err, grown.Error()))
 	for _, want := range []error{nil, kerr.InvalidPartitions} {
 		grown, err = admin.UpdatePartitions(ctx, 3, "t")
 		expectError(t, "growing to 3 partitions", errors.Join(err, grown.Error()), want)
@@ -46,7 +47,7 @@ func TestATopicIsCreatedGrownTrimmedAndDeleted(t *testing.T) {
 		err           error
 	}{{1, 1, nil}, {0, 1, nil}, {3, -1, kerr.OffsetOutOfRange}, {-1, 2, nil}} {
 		trimmed, err := admin.DeleteRecords(ctx, kadm.Offsets{"t": {2: {Topic: "t", Partition: 2, At: c.before}}})
-		must(t, err)
+		testkit.Must(t, err)
 		if got := trimmed["t"][2]; !errors.Is(got.Err, c.err) || got.LowWatermark != c.start {
 			t.Errorf("deleting before %d: got %+v", c.before, got)
 		}
@@ -92,7 +93,7 @@ func TestATopicThatCannotBeCreatedGetsKafkasCodeAndAReason(t *testing.T) {
 }
 
 func TestConfigsAreChangedOneByOne(t *testing.T) {
-	n, ctx := start(t, broker.Config{}), bounded(t)
+	n, ctx := start(t, broker.Config{}), testkit.Context(t)
 	n.create("t", 1, "segment.bytes=1MiB")
 	admin := n.admin()
 	for _, c := range []struct {
@@ -110,9 +111,9 @@ func TestConfigsAreChangedOneByOne(t *testing.T) {
 		{kadm.SubtractConfig, "cleanup.policy", "compact", "compact", kerr.InvalidConfig},
 	} {
 		altered, err := admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Op: c.op, Name: c.key, Value: &c.value}}, "t")
-		must(t, err)
+		testkit.Must(t, err)
 		described, err := admin.DescribeTopicConfigs(ctx, "t")
-		must(t, err)
+		testkit.Must(t, err)
 		configs := map[string]kadm.Config{}
 		for _, config := range described[0].Configs {
 			configs[config.Key] = config
@@ -126,7 +127,8 @@ func TestConfigsAreChangedOneByOne(t *testing.T) {
 	trimmed, err := admin.DeleteRecords(ctx, kadm.Offsets{"t": {0: {Topic: "t", At: -1}}})
 	expectError(t, "trimming a topic that is only compacted", errors.Join(err, trimmed.Error()), kerr.PolicyViolation)
 	brokers, err := admin.DescribeBrokerConfigs(ctx, 1)
-	if must(t, err); brokers[0].Err != nil || brokers[0].Configs[0].Key != "auto.create.topics.enable" || brokers[0].Configs[0].MaybeValue() != "false" {
+	testkit.Must(t, err)
+	if brokers[0].Err != nil || brokers[0].Configs[0].Key != "auto.create.topics.enable" || brokers[0].Configs[0].MaybeValue() != "false" {
 		t.Errorf("the broker's configs are %+v", brokers[0])
 	}
 }
@@ -151,23 +153,23 @@ func TestATopicIsCreatedOnDemandOnlyIfBrokerAndClientAllowIt(t *testing.T) {
 func TestTheAdvertisedAddressIsWhatBothProtocolsReport(t *testing.T) {
 	n := start(t, broker.Config{KafkaAdvertise: "localhost:19", Rack: "r1"})
 	listed := n.dial().ask(metadataRequest("t")).(*kmsg.MetadataResponse).Brokers[0]
-	described, err := n.grpc.Metadata(bounded(t), &api.MetadataRequest{})
-	must(t, err)
+	described, err := n.grpc.Metadata(testkit.Context(t), &api.MetadataRequest{})
+	testkit.Must(t, err)
 	if listed.Host != "localhost" || listed.Port != 19 || *listed.Rack != "r1" || described.GetBrokers()[0].GetKafkaAddress() != "localhost:19" {
 		t.Errorf("Kafka lists %+v, and gRPC %v", listed, described.GetBrokers())
 	}
 }
 
 func TestABrokerDoesNotStartWithKafkaSettingsThatCannotWork(t *testing.T) {
-	taken, err := net.Listen("tcp", anyPort)
-	must(t, err)
+	taken, err := net.Listen("tcp", testkit.AnyPort)
+	testkit.Must(t, err)
 	defer taken.Close()
 	for says, config := range map[string]broker.Config{
 		"choose another with --kafka-listen": {KafkaListen: taken.Addr().String()},
-		"wildcard":                           {KafkaListen: anyPort, KafkaAdvertise: "0.0.0.0:9092"},
+		"wildcard":                           {KafkaListen: testkit.AnyPort, KafkaAdvertise: "0.0.0.0:9092"},
 		"turn it on":                         {AutoCreateTopics: true},
 	} {
-		config.Dir, config.Listen = t.TempDir(), anyPort
+		config.Dir, config.Listen = t.TempDir(), testkit.AnyPort
 		if started, err := broker.Start(config); err == nil {
 			t.Errorf("%s: it started, and closed with %v", says, started.Close())
 		} else if !strings.Contains(err.Error(), says) {

@@ -3,7 +3,6 @@ package kafka
 import (
 	"crypto/tls"
 	"errors"
-	"log/slog"
 	"net"
 	"sync"
 	"syscall"
@@ -13,21 +12,18 @@ import (
 	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/security/certs"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 )
 
 // startBehindTLS returns a server with these limits on a port that admits so many clients, and a way to dial it.
 func startBehindTLS(t *testing.T, l limits, clients int) (bare, func() net.Conn) {
 	t.Parallel()
-	set, logger := certstest.New(t), slog.New(slog.DiscardHandler)
+	set, logger := certstest.New(t), testkit.Quiet
 	store, err := certs.Open(certs.Files{Cert: set.BrokerCert, Key: set.BrokerKey, CA: set.CA}, nil, logger)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	socket, err := listen.Bind(t.Context(), "--kafka-listen", "127.0.0.1:0", false)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	port := listen.Open(socket, listen.Config{Protocol: listen.Kafka, Certs: store, Limits: listen.Limits{Clients: clients, Waiting: 2}, Logger: logger})
 	b := bare{newServer(Config{Guard: access.NewGuard(oneUser{}, logger), Logger: logger}, l), t, port.Addr().String()}
 	var serving sync.WaitGroup
@@ -35,9 +31,7 @@ func startBehindTLS(t *testing.T, l limits, clients int) (bare, func() net.Conn)
 	t.Cleanup(serving.Wait)
 	return b, func() net.Conn {
 		conn, err := tls.Dial("tcp", b.addr, set.Client())
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
 		_ = conn.SetDeadline(time.Now().Add(patience))
 		return conn

@@ -7,10 +7,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestClientsCarryOnWhenTheLeaderStops(t *testing.T) {
-	nodes, ctx := startThree(t), bounded(t)
+	nodes, ctx := startThree(t), testkit.Context(t)
 	nodes[1].create("t", 1)
 	nodes[1].awaitHealth()
 	before := nodes[1].dial().describe("t").Partitions[0]
@@ -30,9 +32,9 @@ func TestClientsCarryOnWhenTheLeaderStops(t *testing.T) {
 	}
 	send(0, count-100)
 	records := poll(t, consumer, 1)
-	must(t, nodes[before.Leader].Close())
+	testkit.Must(t, nodes[before.Leader].Close())
 	send(count-100, count)
-	must(t, promise.Err())
+	testkit.Must(t, promise.Err())
 	records = append(records, poll(t, consumer, count-len(records))...)
 	var firstEpochEnd int64
 	for i, r := range records {
@@ -45,7 +47,7 @@ func TestClientsCarryOnWhenTheLeaderStops(t *testing.T) {
 	}
 
 	var metadata *kmsg.MetadataResponse
-	eventually(t, "the stopped broker is not listed", func() bool {
+	testkit.Eventually(t, "the stopped broker is not listed", func() bool {
 		metadata = w.ask(metadataRequest("t")).(*kmsg.MetadataResponse)
 		return len(metadata.Brokers) == 2 && metadata.Topics[0].Partitions[0].ErrorCode == 0
 	})
@@ -61,7 +63,7 @@ func TestClientsCarryOnWhenTheLeaderStops(t *testing.T) {
 	}
 
 	// Alone, the leader can know neither the end of the log nor the fate of a write.
-	must(t, nodes[6-before.Leader-after.Leader].Close())
+	testkit.Must(t, nodes[6-before.Leader-after.Leader].Close())
 	write := produceRequest("t", 0, plain("v"))
 	write.TimeoutMillis = 1000
 	if code := produced(leader.ask(write)).ErrorCode; code != kerr.RequestTimedOut.Code {

@@ -14,12 +14,13 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // waiting makes a fetch wait for longer than a test does.
 func waiting(request *kmsg.FetchRequest, minBytes int) *kmsg.FetchRequest {
-	request.MinBytes, request.MaxWaitMillis = int32(minBytes), int32(2*waitLimit.Milliseconds())
+	request.MinBytes, request.MaxWaitMillis = int32(minBytes), int32(2*testkit.Patience.Milliseconds())
 	return request
 }
 
@@ -29,26 +30,26 @@ func beginPolling(n *node, request *kmsg.FetchRequest) wire {
 	w, other := n.dial(), n.dial()
 	w.send(request)
 	w.send(produceRequest("sign", 0, plain("v")))
-	eventually(n.t, "the fetch has been read", func() bool { return listed(other.ask(offsetsRequest("sign", -1))).Offset == 1 })
+	testkit.Eventually(n.t, "the fetch has been read", func() bool { return listed(other.ask(offsetsRequest("sign", -1))).Offset == 1 })
 	return w
 }
 
 func TestTheMetricsCountWhatAFetchSendsAndNotWhatItReadsAgain(t *testing.T) {
 	t.Parallel()
-	n := start(t, broker.Config{HTTPListen: anyPort})
+	n := start(t, broker.Config{HTTPListen: testkit.AnyPort})
 	n.create("t", 1)
 	w, three := n.dial(), batchOf(batch.Options{Producer: batch.NoProducer}, "v", 1, 2, 3)
 	w.write("t", 0, three)
 	expect := func(records, bytes int) {
 		t.Helper()
-		request, err := http.NewRequestWithContext(bounded(t), http.MethodGet, "http://"+n.HTTPAddr()+"/metrics", nil)
-		must(t, err)
+		request, err := http.NewRequestWithContext(testkit.Context(t), http.MethodGet, "http://"+n.HTTPAddr()+"/metrics", nil)
+		testkit.Must(t, err)
 		request.Close = true
 		response, err := new(http.Transport).RoundTrip(request)
-		must(t, err)
+		testkit.Must(t, err)
 		defer response.Body.Close()
 		page, err := io.ReadAll(response.Body)
-		must(t, err)
+		testkit.Must(t, err)
 		for name, value := range map[string]int{"records": records, "bytes": bytes} {
 			if want := fmt.Sprintf("millpond_fetched_%s_total{topic=\"t\"} %d\n", name, value); !strings.Contains(string(page), want) {
 				t.Errorf("the metrics lack %q", want)
@@ -84,8 +85,8 @@ func TestALongPollEndsWhenItsTopicIsDeleted(t *testing.T) {
 	n.create("t", 1)
 	request := waiting(fetchRequest("t", 0), 1)
 	w := beginPolling(n, request)
-	_, err := n.grpc.DeleteTopic(bounded(t), &api.DeleteTopicRequest{Name: "t"})
-	must(t, err)
+	_, err := n.grpc.DeleteTopic(testkit.Context(t), &api.DeleteTopicRequest{Name: "t"})
+	testkit.Must(t, err)
 	if err := kerr.ErrorForCode(fetched(w.receive(request))[0].ErrorCode); !kerr.IsRetriable(err) {
 		t.Errorf("got %v, want an error that makes the client ask for metadata", err)
 	}
@@ -150,8 +151,8 @@ func TestAFetchThatCannotBeServedSaysWhyAtOnce(t *testing.T) {
 	n.create("t", 1)
 	w := n.dial()
 	w.write("t", 0, sequenced(0, 0))
-	_, err := n.grpc.TrimPartition(bounded(t), &api.TrimPartitionRequest{Topic: "t", BeforeOffset: 1})
-	must(t, err)
+	_, err := n.grpc.TrimPartition(testkit.Context(t), &api.TrimPartitionRequest{Topic: "t", BeforeOffset: 1})
+	testkit.Must(t, err)
 	inEpoch := func(ahead int32) *kmsg.FetchRequest {
 		request := fetchRequest("t", 2)
 		request.Topics[0].Partitions[0].CurrentLeaderEpoch = w.describe("t").Partitions[0].LeaderEpoch + ahead
@@ -179,19 +180,20 @@ func TestAFetchThatCannotBeServedSaysWhyAtOnce(t *testing.T) {
 }
 
 func TestKafkaReadsTheTransactionsOfGRPCByItsIsolation(t *testing.T) {
-	n, ctx := start(t, broker.Config{}), bounded(t)
+	n, ctx := start(t, broker.Config{}), testkit.Context(t)
 	n.create("t", 1)
 	session, err := n.grpc.InitTransactions(ctx, &api.InitTransactionsRequest{TransactionalId: "x", Holder: 1})
-	must(t, err)
+	testkit.Must(t, err)
 	next := session.GetNext()
 	for _, value := range []string{"aborted", "committed", "open"} {
 		_, err := n.grpc.Produce(ctx, &api.ProduceRequest{
 			Topic: "t", TransactionalId: "x", Records: []*api.Record{{Value: []byte(value)}, {Value: []byte(value)}},
 			Sequence: &api.Sequence{ProducerId: next.GetProducerId(), Epoch: next.GetEpoch()},
 		})
-		if must(t, err); value != "open" {
+		testkit.Must(t, err)
+		if value != "open" {
 			ended, err := n.grpc.EndTransaction(ctx, &api.EndTransactionRequest{Transaction: next, Commit: value == "committed"})
-			must(t, err)
+			testkit.Must(t, err)
 			next = ended.GetNext()
 		}
 	}
@@ -219,8 +221,8 @@ func TestOffsetsAreFoundByTimeInsideACompressedBatch(t *testing.T) {
 		t.Errorf("the latest time of an empty log is %+v", answer)
 	}
 	w.write("t", 0, batchOf(batch.Options{Codec: batch.LZ4, Producer: batch.NoProducer}, strings.Repeat("x", 200), 10, 20, 50, 30, 50))
-	_, err := n.grpc.TrimPartition(bounded(t), &api.TrimPartitionRequest{Topic: "t", BeforeOffset: 1})
-	must(t, err)
+	_, err := n.grpc.TrimPartition(testkit.Context(t), &api.TrimPartitionRequest{Topic: "t", BeforeOffset: 1})
+	testkit.Must(t, err)
 	epoch := w.describe("t").Partitions[0].LeaderEpoch
 	for timestamp, want := range map[int64][2]int64{-1: {5, -1}, -2: {1, -1}, -3: {2, 50}, 0: {1, 20}, 20: {1, 20}, 21: {2, 50}, 51: {-1, -1}} {
 		answer := listed(w.ask(offsetsRequest("t", timestamp)))

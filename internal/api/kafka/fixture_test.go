@@ -1,11 +1,9 @@
 package kafka_test
 
 import (
-	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"io"
-	"log/slog"
 	"net"
 	"strings"
 	"testing"
@@ -28,26 +26,6 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const (
-	anyPort   = "127.0.0.1:0"
-	waitLimit = 30 * time.Second
-)
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-var eventually = testkit.Within(waitLimit).Until
-
 func expectCode(t *testing.T, what string, got int16, want *kerr.Error) {
 	t.Helper()
 	if kerr.TypedErrorForCode(got) != want {
@@ -64,8 +42,6 @@ type node struct {
 	tls *tls.Config
 }
 
-func logTo(t *testing.T) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }
-
 func start(t *testing.T, config broker.Config) *node {
 	t.Helper()
 	return startWith(t, config, insecure.NewCredentials())
@@ -73,14 +49,14 @@ func start(t *testing.T, config broker.Config) *node {
 
 func startWith(t *testing.T, config broker.Config, creds credentials.TransportCredentials) *node {
 	t.Helper()
-	config.Dir, config.Listen, config.KafkaListen = t.TempDir(), anyPort, anyPort
-	config.Logger = logTo(t)
+	config.Dir, config.Listen, config.KafkaListen = t.TempDir(), testkit.AnyPort, testkit.AnyPort
+	config.Logger = testkit.Logger(t)
 	started, err := broker.Start(config)
-	must(t, err)
-	t.Cleanup(func() { must(t, started.Close()) })
-	must(t, started.Ready(bounded(t)))
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, started.Close()) })
+	testkit.Must(t, started.Ready(testkit.Context(t)))
 	conn, err := grpc.NewClient(started.Addr(), grpc.WithTransportCredentials(creds), grpc.WithNoProxy())
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return &node{Node: started, t: t, grpc: api.NewBrokerServiceClient(conn)}
 }
@@ -96,8 +72,8 @@ func startThree(t *testing.T) map[int32]*node {
 }
 
 func (n *node) awaitHealth() {
-	eventually(n.t, "the cluster is healthy", func() bool {
-		status, _ := n.grpc.ClusterStatus(bounded(n.t), &api.ClusterStatusRequest{})
+	testkit.Eventually(n.t, "the cluster is healthy", func() bool {
+		status, _ := n.grpc.ClusterStatus(testkit.Context(n.t), &api.ClusterStatusRequest{})
 		return status.GetHealthy()
 	})
 }
@@ -110,8 +86,8 @@ func (n *node) create(name string, partitions int32, settings ...string) {
 		key, value, _ := strings.Cut(setting, "=")
 		request.Config[key] = value
 	}
-	_, err := n.grpc.CreateTopic(bounded(n.t), request)
-	must(n.t, err)
+	_, err := n.grpc.CreateTopic(testkit.Context(n.t), request)
+	testkit.Must(n.t, err)
 }
 
 func (n *node) client(options ...kgo.Opt) *kgo.Client {
@@ -120,7 +96,7 @@ func (n *node) client(options ...kgo.Opt) *kgo.Client {
 		kgo.SeedBrokers(n.KafkaAddr()), kgo.MetadataMinAge(20 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }),
 	}, options...)...)
-	must(n.t, err)
+	testkit.Must(n.t, err)
 	n.t.Cleanup(client.Close)
 	return client
 }
@@ -129,9 +105,9 @@ func (n *node) admin() *kadm.Client { return kadm.NewClient(n.client()) }
 
 func poll(t *testing.T, client *kgo.Client, count int) (records []*kgo.Record) {
 	t.Helper()
-	for ctx := bounded(t); len(records) < count; {
+	for ctx := testkit.Context(t); len(records) < count; {
 		fetches := client.PollFetches(ctx)
-		must(t, fetches.Err())
+		testkit.Must(t, fetches.Err())
 		records = append(records, fetches.Records()...)
 	}
 	return records
@@ -146,9 +122,9 @@ type wire struct {
 func (n *node) dial() wire {
 	n.t.Helper()
 	conn, err := net.Dial("tcp", n.KafkaAddr())
-	must(n.t, err)
+	testkit.Must(n.t, err)
 	n.t.Cleanup(func() { conn.Close() })
-	must(n.t, conn.SetDeadline(time.Now().Add(waitLimit)))
+	testkit.Must(n.t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
 	if n.tls != nil {
 		return wire{n.t, tls.Client(conn, n.tls)}
 	}
@@ -158,24 +134,24 @@ func (n *node) dial() wire {
 func (w wire) send(request kmsg.Request) {
 	w.t.Helper()
 	_, err := w.Write(kmsg.NewRequestFormatter().AppendRequest(nil, request, int32(request.Key())))
-	must(w.t, err)
+	testkit.Must(w.t, err)
 }
 
 func (w wire) receive(request kmsg.Request) kmsg.Response {
 	w.t.Helper()
 	var head struct{ Size, CorrelationID int32 }
-	must(w.t, binary.Read(w, binary.BigEndian, &head))
+	testkit.Must(w.t, binary.Read(w, binary.BigEndian, &head))
 	if head.CorrelationID != int32(request.Key()) {
 		w.t.Fatalf("got a response to %s, want one to %T", kmsg.NameForKey(int16(head.CorrelationID)), request)
 	}
 	body := make([]byte, head.Size-4)
 	_, err := io.ReadFull(w, body)
-	must(w.t, err)
+	testkit.Must(w.t, err)
 	response := request.ResponseKind()
 	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
 		body = body[1:]
 	}
-	must(w.t, response.ReadFrom(body))
+	testkit.Must(w.t, response.ReadFrom(body))
 	return response
 }
 
@@ -209,7 +185,7 @@ func produced(response kmsg.Response) kmsg.ProduceResponseTopicPartition {
 func (w wire) write(topic string, partition int32, data []byte) kmsg.ProduceResponseTopicPartition {
 	w.t.Helper()
 	answer := produced(w.ask(produceRequest(topic, partition, data)))
-	must(w.t, kerr.ErrorForCode(answer.ErrorCode))
+	testkit.Must(w.t, kerr.ErrorForCode(answer.ErrorCode))
 	return answer
 }
 

@@ -31,7 +31,7 @@ func TestAGroupTellsAMemberNothingOfTopicsThatItMayNotSee(t *testing.T) {
 	second := joinRequest("g", "secret")
 	second.InstanceID = new("other")
 	wide.send(second)
-	testkit.Until(bounded(t), t, "the group rebalances", func() bool {
+	testkit.Until(testkit.Context(t), t, "the group rebalances", func() bool {
 		return len(errorsIn(narrow.ask(&kmsg.HeartbeatRequest{Group: "g", MemberID: first.MemberID, Generation: 1}))) > 0
 	})
 	if got := narrow.expectErrors(first, kerr.GroupAuthorizationFailed).(*kmsg.JoinGroupResponse); len(got.Members) > 0 {
@@ -55,9 +55,9 @@ func TestAGroupTellsAMemberNothingOfTopicsThatItMayNotSee(t *testing.T) {
 		t.Errorf("another member's assignment was sent: %q", got.MemberAssignment)
 	}
 
-	_, err := n.grpc.Heartbeat(bounded(t), &api.HeartbeatRequest{Group: "grpc", MemberId: "m", Join: &api.Join{Topics: []string{"secret"}}})
-	must(t, err)
-	asNarrow := metadata.AppendToOutgoingContext(bounded(t), "authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte("narrow:"+password)))
+	_, err := n.grpc.Heartbeat(testkit.Context(t), &api.HeartbeatRequest{Group: "grpc", MemberId: "m", Join: &api.Join{Topics: []string{"secret"}}})
+	testkit.Must(t, err)
+	asNarrow := metadata.AppendToOutgoingContext(testkit.Context(t), "authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte("narrow:"+password)))
 	got, err := n.grpc.Heartbeat(asNarrow, &api.HeartbeatRequest{Group: "grpc", MemberId: "m"})
 	if status.Code(err) != codes.PermissionDenied || strings.Contains(err.Error(), "secret") {
 		t.Errorf("a heartbeat under another member's id got {%v} and %v", got, err)

@@ -22,6 +22,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 )
 
@@ -38,7 +39,7 @@ func scramAnswer(t *testing.T, challenge, beforeNonce string) string {
 	salt, saltErr := base64.StdEncoding.DecodeString(fields[1][2:])
 	iterations, countErr := strconv.Atoi(fields[2][2:])
 	salted, err := pbkdf2.Key(sha256.New, password, salt, iterations, sha256.Size)
-	must(t, errors.Join(saltErr, countErr, err))
+	testkit.Must(t, errors.Join(saltErr, countErr, err))
 	sign := func(key []byte, text string) []byte {
 		mac := hmac.New(sha256.New, key)
 		mac.Write([]byte(text))
@@ -67,9 +68,9 @@ func TestLogins(t *testing.T) {
 	within("each mechanism lets franz-go write in a transaction and read in a group", func(t *testing.T, n *node) {
 		for i, mechanism := range mechanismsFor("u", password) {
 			client := n.client(kgo.DialTLSConfig(n.tls), kgo.SASL(mechanism), kgo.TransactionalID("id"), kgo.ConsumerGroup(mechanism.Name()), kgo.ConsumeTopics("t"))
-			must(t, client.BeginTransaction())
-			must(t, client.ProduceSync(bounded(t), &kgo.Record{Topic: "t", Value: []byte(mechanism.Name())}).FirstErr())
-			must(t, client.EndTransaction(bounded(t), kgo.TryCommit))
+			testkit.Must(t, client.BeginTransaction())
+			testkit.Must(t, client.ProduceSync(testkit.Context(t), &kgo.Record{Topic: "t", Value: []byte(mechanism.Name())}).FirstErr())
+			testkit.Must(t, client.EndTransaction(testkit.Context(t), kgo.TryCommit))
 			if got := poll(t, client, i+1)[i].Value; string(got) != mechanism.Name() {
 				t.Errorf("%s read %q", mechanism.Name(), got)
 			}
@@ -120,9 +121,9 @@ func TestLogins(t *testing.T) {
 		w.expectErrors(&kmsg.SASLHandshakeRequest{Mechanism: "GSSAPI"}, kerr.UnsupportedSaslMechanism)
 		w.succeed(&kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})
 		_, err := w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(message))), message...))
-		must(t, err)
+		testkit.Must(t, err)
 		_, err = io.ReadFull(w, make([]byte, 4))
-		must(t, err)
+		testkit.Must(t, err)
 		w.succeed(metadataRequest("t"))
 	})
 

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -182,8 +183,8 @@ func (w walk) state(name string) string {
 	} {
 		fmt.Fprintf(&state, "%q\n", w.admin.ask(request).AppendTo(nil))
 	}
-	listed, err := w.grpc.ListTransactions(bounded(w.t), &api.ListTransactionsRequest{})
-	must(w.t, err)
+	listed, err := w.grpc.ListTransactions(testkit.Context(w.t), &api.ListTransactionsRequest{})
+	testkit.Must(w.t, err)
 	for _, open := range listed.GetTransactions() {
 		if open.GetTransaction().GetTransactionalId() == name {
 			fmt.Fprintln(&state, open.GetTransaction(), open.GetPartitions())
@@ -263,12 +264,12 @@ func TestChangesReachOpenConnectionsAndWaitingFetches(t *testing.T) {
 	for topic, change := range map[string]func(user string){
 		"revoked": func(user string) { w.revoke(user, "read topic "+user) },
 		"deleted": func(user string) {
-			_, err := w.grpc.DeleteUser(bounded(t), &api.DeleteUserRequest{Name: user})
-			must(t, err)
+			_, err := w.grpc.DeleteUser(testkit.Context(t), &api.DeleteUserRequest{Name: user})
+			testkit.Must(t, err)
 		},
 		"changed": func(user string) {
-			_, err := w.grpc.SetPassword(bounded(t), &api.SetPasswordRequest{User: user, Password: "another password"})
-			must(t, err)
+			_, err := w.grpc.SetPassword(testkit.Context(t), &api.SetPasswordRequest{User: user, Password: "another password"})
+			testkit.Must(t, err)
 		},
 	} {
 		w.create(topic, 1)

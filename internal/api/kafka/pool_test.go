@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // bank is a pool on a simulated clock, with clients that hold its loans for as long as they are let.
@@ -51,9 +53,7 @@ func (b *bank) hold(amount int, pause time.Duration, movedBytes int64) *borrower
 func (b *bank) work(client *borrower, amount int) time.Duration {
 	began := time.Now()
 	l, err := b.borrow(b.t.Context(), client, amount, time.Minute)
-	if err != nil {
-		b.t.Fatal(err)
-	}
+	testkit.Must(b.t, err)
 	l.release()
 	client.movedBytes.Add(1)
 	return time.Since(began)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -59,13 +60,13 @@ func TestBothProtocolsReadWhatKafkaWritesInEachCodec(t *testing.T) {
 		for _, c := range samples() {
 			records = append(records, &kgo.Record{Topic: topic, Key: c.Key, Value: c.Value, Headers: c.Headers, Timestamp: time.UnixMilli(c.TimeMs)})
 		}
-		must(t, n.client(kgo.ProducerBatchCompression(codec)).ProduceSync(bounded(t), records...).FirstErr())
+		testkit.Must(t, n.client(kgo.ProducerBatchCompression(codec)).ProduceSync(testkit.Context(t), records...).FirstErr())
 		if first := expectSamplesOverKafka(t, n, topic)[0]; int(first.Attrs.CompressionType()) != number || first.ProducerID < 0 {
 			t.Errorf("%s has codec %d and producer %d", topic, first.Attrs.CompressionType(), first.ProducerID)
 		}
 
-		response, err := n.grpc.Fetch(bounded(t), &api.FetchRequest{Topic: topic})
-		must(t, err)
+		response, err := n.grpc.Fetch(testkit.Context(t), &api.FetchRequest{Topic: topic})
+		testkit.Must(t, err)
 		var got []content
 		for _, r := range response.GetRecords() {
 			c := content{r.GetOffset(), r.GetEventTimeMs(), r.GetKey(), r.GetValue(), nil}
@@ -88,8 +89,8 @@ func TestKafkaReadsWhatGRPCWrites(t *testing.T) {
 		for _, header := range c.Headers {
 			record.Headers = append(record.Headers, &api.Header{Key: header.Key, Value: header.Value})
 		}
-		_, err := n.grpc.Produce(bounded(t), &api.ProduceRequest{Topic: "t", Records: []*api.Record{record}})
-		must(t, err)
+		_, err := n.grpc.Produce(testkit.Context(t), &api.ProduceRequest{Topic: "t", Records: []*api.Record{record}})
+		testkit.Must(t, err)
 	}
 	expectSamplesOverKafka(t, n, "t")
 }
@@ -199,8 +200,8 @@ func TestATopicOnTheAppendClockShowsKafkaThatTime(t *testing.T) {
 	n.create("t", 1, "message.timestamp.type=LogAppendTime")
 	w := n.dial()
 	appendMs := w.write("t", 0, plain("v")).LogAppendTime
-	response, err := n.grpc.Fetch(bounded(t), &api.FetchRequest{Topic: "t"})
-	must(t, err)
+	response, err := n.grpc.Fetch(testkit.Context(t), &api.FetchRequest{Topic: "t"})
+	testkit.Must(t, err)
 	if r := response.GetRecords()[0]; r.GetAppendTimeMs() != appendMs || r.GetEventTimeMs() != 1 {
 		t.Errorf("the producer was told %d, and gRPC reads %v", appendMs, r)
 	}
@@ -223,7 +224,7 @@ func TestANewProducersSecondBatchCannotOvertakeItsRefusedFirst(t *testing.T) {
 	damaged[len(damaged)-1] ^= 1
 	expectCode(t, "the first batch", produced(w.ask(produceRequest("t", 0, damaged))).ErrorCode, kerr.CorruptMessage)
 	header, err := batch.ParseHeader(damaged)
-	must(t, err)
+	testkit.Must(t, err)
 	expectCode(t, "the second batch", produced(w.ask(produceRequest("t", 0, sequenced(0, header.Count)))).ErrorCode, kerr.OutOfOrderSequenceNumber)
 	for _, sequence := range []int32{0, header.Count} {
 		if got := w.write("t", 0, sequenced(0, sequence)); got.BaseOffset != int64(sequence) {

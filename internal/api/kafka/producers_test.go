@@ -5,6 +5,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -19,14 +20,14 @@ func TestARetryIsRecognisedAfterTenThousandOtherProducers(t *testing.T) {
 		if got := w.write("t", 0, sequenced(0, 0)); got.ErrorCode != 0 || got.BaseOffset != 0 {
 			t.Errorf("the Kafka producer's batch got offset %d and code %d, want offset 0", got.BaseOffset, got.ErrorCode)
 		}
-		if got, err := n.grpc.Produce(bounded(t), plain); err != nil || got.GetOffset() != 2 {
+		if got, err := n.grpc.Produce(testkit.Context(t), plain); err != nil || got.GetOffset() != 2 {
 			t.Errorf("the gRPC producer's batch got {%v} and %v, want offset 2", got, err)
 		}
 	}
 	send()
 
-	stream, err := n.grpc.ProduceStream(bounded(t))
-	must(t, err)
+	stream, err := n.grpc.ProduceStream(testkit.Context(t))
+	testkit.Must(t, err)
 	sent := make(chan error, 1)
 	go func() {
 		var err error
@@ -42,7 +43,7 @@ func TestARetryIsRecognisedAfterTenThousandOtherProducers(t *testing.T) {
 			t.Fatalf("another producer got {%v} and %v", response, err)
 		}
 	}
-	must(t, <-sent)
+	testkit.Must(t, <-sent)
 	send()
 }
 
@@ -56,8 +57,8 @@ func TestABatchStatesTheGreatestTimeOfItsRecords(t *testing.T) {
 	if got := n.dial().write("t", 0, data); got.ErrorCode != 0 {
 		t.Fatalf("the batch got code %d", got.ErrorCode)
 	}
-	response, err := n.grpc.Fetch(bounded(t), &api.FetchRequest{Topic: "t", Encoding: api.Encoding_ENCODING_BATCHES})
-	must(t, err)
+	response, err := n.grpc.Fetch(testkit.Context(t), &api.FetchRequest{Topic: "t", Encoding: api.Encoding_ENCODING_BATCHES})
+	testkit.Must(t, err)
 	if header, err := batch.VerifiedHeader(response.GetBatches()[0].GetData()); err != nil || header.MaxTimeMs != 9000 {
 		t.Errorf("the batch states the time %d (%v), want 9000", header.MaxTimeMs, err)
 	}

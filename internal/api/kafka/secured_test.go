@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -43,24 +44,24 @@ func aclsOf(texts []string) (acls []*api.Acl) {
 
 func (n *node) addUser(name string, acls ...string) {
 	n.t.Helper()
-	_, err := n.grpc.CreateUser(bounded(n.t), &api.CreateUserRequest{Name: name, Password: password})
-	must(n.t, err)
+	_, err := n.grpc.CreateUser(testkit.Context(n.t), &api.CreateUserRequest{Name: name, Password: password})
+	testkit.Must(n.t, err)
 	n.grant(name, acls...)
 }
 
 func (n *node) grant(user string, acls ...string) {
 	n.t.Helper()
 	if len(acls) > 0 {
-		_, err := n.grpc.GrantAcls(bounded(n.t), &api.GrantAclsRequest{User: user, Acls: aclsOf(acls)})
-		must(n.t, err)
+		_, err := n.grpc.GrantAcls(testkit.Context(n.t), &api.GrantAclsRequest{User: user, Acls: aclsOf(acls)})
+		testkit.Must(n.t, err)
 	}
 }
 
 func (n *node) revoke(user string, acls ...string) {
 	n.t.Helper()
 	if len(acls) > 0 {
-		_, err := n.grpc.RevokeAcls(bounded(n.t), &api.RevokeAclsRequest{User: user, Acls: aclsOf(acls)})
-		must(n.t, err)
+		_, err := n.grpc.RevokeAcls(testkit.Context(n.t), &api.RevokeAclsRequest{User: user, Acls: aclsOf(acls)})
+		testkit.Must(n.t, err)
 	}
 }
 
@@ -80,7 +81,7 @@ func (w wire) authenticate(message string) *kmsg.SASLAuthenticateResponse {
 func (n *node) login(user string) wire {
 	n.t.Helper()
 	w := n.begin("PLAIN")
-	must(n.t, kerr.ErrorForCode(w.authenticate("\x00"+user+"\x00"+password).ErrorCode))
+	testkit.Must(n.t, kerr.ErrorForCode(w.authenticate("\x00"+user+"\x00"+password).ErrorCode))
 	return w
 }
 

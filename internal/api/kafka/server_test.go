@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"os"
 	"slices"
@@ -42,14 +41,12 @@ func startBare(t *testing.T, adjust func(*limits), extra ...handler) bare {
 	if adjust != nil {
 		adjust(&l)
 	}
-	s := newServer(Config{Service: func() (*service.Service, error) { return nil, nil }, Guard: access.Open(), Logger: slog.New(slog.DiscardHandler)}, l)
+	s := newServer(Config{Service: func() (*service.Service, error) { return nil, nil }, Guard: access.Open(), Logger: testkit.Quiet}, l)
 	for _, h := range extra {
 		s.handlers[h.key] = h
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	var serving sync.WaitGroup
 	serving.Go(func() { s.Serve(t.Context(), listener) })
 	t.Cleanup(func() {
@@ -66,9 +63,7 @@ func startBare(t *testing.T, adjust func(*limits), extra ...handler) bare {
 func (b bare) send(chunks ...[]byte) net.Conn {
 	b.t.Helper()
 	conn, err := net.Dial("tcp", b.addr)
-	if err != nil {
-		b.t.Fatal(err)
-	}
+	testkit.Must(b.t, err)
 	b.t.Cleanup(func() { conn.Close() })
 	_ = conn.SetDeadline(time.Now().Add(patience))
 	_, _ = conn.Write(slices.Concat(chunks...)) // the server may hang up first
@@ -251,7 +246,7 @@ func TestAnAPIWithoutARuleIsForAdmins(t *testing.T) {
 	for permission, want := range map[access.Permission]bool{access.Read: false, access.Admin: true} {
 		user := oneUser{&api.User{Name: "u", Acls: []*api.Acl{{Permission: permission, Kind: api.ResourceKind_RESOURCE_KIND_CLUSTER}}}}
 		user.user.Verifiers = []*api.Verifier{credential.Decoy(nil, "u", credential.SHA256)}
-		_, conclude := access.NewGuard(user, slog.New(slog.DiscardHandler)).Challenge("u", credential.SHA256)
+		_, conclude := access.NewGuard(user, testkit.Quiet).Challenge("u", credential.SHA256)
 		caller, _ := conclude(true)
 		if err := admit(caller, kmsg.DescribeACLs); (err == nil) != want {
 			t.Errorf("%s on the cluster got %v", permission, err)
@@ -271,12 +266,10 @@ func TestALoginNeedsTLSAndHasADeadline(t *testing.T) {
 	t.Parallel()
 	set := certstest.New(t)
 	pair, err := tls.LoadX509KeyPair(set.BrokerCert, set.BrokerKey)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	l := defaultLimits
 	l.login = 50 * time.Millisecond
-	logger := slog.New(slog.DiscardHandler)
+	logger := testkit.Quiet
 	b := bare{Server: newServer(Config{Guard: access.NewGuard(oneUser{}, logger), Logger: logger}, l), t: t}
 	var serving sync.WaitGroup
 	defer serving.Wait()

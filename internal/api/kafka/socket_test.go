@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 )
 
@@ -33,7 +34,7 @@ func TestANewConnectionEndsInOrderOnlyWhenItIsRefused(t *testing.T) {
 		established.ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
 		established.ask(kmsg.NewPtrApiVersionsRequest()) // The broker is done with the answer before.
 
-		must(t, n.Close())
+		testkit.Must(t, n.Close())
 		silent.expectEnd(name+": a connection that had sent nothing", syscall.ECONNRESET)
 		fresh.expectEnd(name+": a connection that had only the versions", syscall.ECONNRESET)
 		established.expectEnd(name+": an established connection", io.EOF)
@@ -41,12 +42,12 @@ func TestANewConnectionEndsInOrderOnlyWhenItIsRefused(t *testing.T) {
 }
 
 func TestABrokerThatIsNotInItsClusterYetResetsConnections(t *testing.T) {
-	mute, err := net.Listen("tcp", anyPort)
-	must(t, err)
+	mute, err := net.Listen("tcp", testkit.AnyPort)
+	testkit.Must(t, err)
 	defer mute.Close()
-	joining, err := broker.Start(broker.Config{ID: 2, Dir: t.TempDir(), Listen: anyPort, KafkaListen: anyPort, Join: mute.Addr().String(), Logger: logTo(t)})
-	must(t, err)
-	defer func() { must(t, joining.Close()) }()
+	joining, err := broker.Start(broker.Config{ID: 2, Dir: t.TempDir(), Listen: testkit.AnyPort, KafkaListen: testkit.AnyPort, Join: mute.Addr().String(), Logger: testkit.Logger(t)})
+	testkit.Must(t, err)
+	defer func() { testkit.Must(t, joining.Close()) }()
 	w := (&node{Node: joining, t: t}).dial()
 	w.send(kmsg.NewPtrApiVersionsRequest())
 	w.expectEnd("the connection", syscall.ECONNRESET)

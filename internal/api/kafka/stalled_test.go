@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func liveHeapMiB() int {
@@ -28,15 +29,15 @@ func (n *node) stall(sent []byte) net.Conn {
 	w := n.dial()
 	w.ask(kmsg.NewPtrApiVersionsRequest())
 	conn := w.Conn.(*net.TCPConn)
-	must(n.t, conn.SetLinger(0))
-	must(n.t, conn.SetWriteBuffer(32<<10))
+	testkit.Must(n.t, conn.SetLinger(0))
+	testkit.Must(n.t, conn.SetWriteBuffer(32<<10))
 	raw, err := conn.SyscallConn()
-	must(n.t, err)
-	must(n.t, raw.Write(func(fd uintptr) bool {
+	testkit.Must(n.t, err)
+	testkit.Must(n.t, raw.Write(func(fd uintptr) bool {
 		_, err = syscall.Write(int(fd), sent)
 		return true
 	}))
-	must(n.t, err)
+	testkit.Must(n.t, err)
 	return conn
 }
 
@@ -83,6 +84,6 @@ func TestAThousandStalledClientsNeitherFillMemoryNorHoldUpAnother(t *testing.T) 
 		for _, conn := range stalled {
 			conn.Close()
 		}
-		eventually(t, "the broker has let go of them", func() bool { return runtime.NumGoroutine() < goroutines+clients/10 })
+		testkit.Eventually(t, "the broker has let go of them", func() bool { return runtime.NumGoroutine() < goroutines+clients/10 })
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"pgregory.net/rapid"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 var allCodecs = []Codec{None, Gzip, Snappy, LZ4, Zstd}
@@ -119,9 +121,7 @@ func TestAKafkaClientReadsOurBatches(t *testing.T) {
 		Stamp(data, 1000, 5)
 
 		var k kmsg.RecordBatch
-		if err := k.ReadFrom(data); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, k.ReadFrom(data))
 		if k.FirstOffset != 1000 || k.PartitionLeaderEpoch != 5 || k.ProducerID != 7 || k.ProducerEpoch != 8 || k.FirstSequence != 9 ||
 			int(k.NumRecords) != len(records) || k.LastOffsetDelta != k.NumRecords-1 || k.FirstTimestamp != records[0].TimeMs {
 			t.Fatalf("header is %+v", k)
@@ -145,9 +145,7 @@ func TestWeReadAKafkaClientsBatches(t *testing.T) {
 	body := kafkaEncoding(want)
 	with := func(c kgo.CompressionCodec) []byte {
 		compressor, err := kgo.DefaultCompressor(c)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		out, _ := compressor.Compress(new(bytes.Buffer), body)
 		return slices.Clone(out)
 	}

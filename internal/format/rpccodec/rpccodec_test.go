@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -95,9 +96,7 @@ func TestASmallBatchDoesNotHoldOnToALargeMessage(t *testing.T) {
 		return int(stats.HeapAlloc)
 	}
 	before, request := liveBytes(), new(api.ProduceRequest)
-	if err := (Codec{}).Unmarshal(inFrames(wire), request); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, (Codec{}).Unmarshal(inFrames(wire), request))
 	if held := liveBytes() - before; held > 1<<20 || len(request.GetBatch()) != bulkBytes {
 		t.Errorf("a batch of %d bytes holds %d, from a message of %d", len(request.GetBatch()), held, len(wire))
 	}

@@ -5,13 +5,13 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"log/slog"
 	"testing"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/certs"
 	"github.com/millpond-log/millpond/internal/security/credential"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -38,11 +38,9 @@ func (d *directory) ClusterID() string { return "cluster" }
 
 func newGuard(t *testing.T) (*Guard, *directory) {
 	verifiers, err := credential.New(password)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	d := &directory{user: &api.User{Name: "ada", Verifiers: verifiers}}
-	return NewGuard(d, slog.New(slog.DiscardHandler)), d
+	return NewGuard(d, testkit.Quiet), d
 }
 
 func expect(t *testing.T, what string, err error, want errcode.Code) {

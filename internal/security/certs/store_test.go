@@ -10,23 +10,20 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/security/certs"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 )
 
 func read(t *testing.T, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return string(data)
 }
 
 func write(t *testing.T, path, text string) string {
 	t.Helper()
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -40,12 +37,10 @@ func TestFilesThatOtherBrokersWouldRefuseDoNotOpen(t *testing.T) {
 	}
 	good := changed(func(*x509.Certificate) {})
 	open := func(files certs.Files) error {
-		_, err := certs.Open(files, []string{"host1"}, slog.New(slog.DiscardHandler))
+		_, err := certs.Open(files, []string{"host1"}, testkit.Quiet)
 		return err
 	}
-	if err := open(good); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, open(good))
 	for want, files := range map[string]certs.Files{
 		"expired on":                   changed(func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) }),
 		"check this machine's clock":   changed(func(c *x509.Certificate) { c.NotBefore = time.Now().Add(time.Hour) }),
@@ -69,9 +64,7 @@ func TestReloadKeepsTheOldPairUntilTheNewOneIsWhole(t *testing.T) {
 	set := certstest.New(t)
 	var log strings.Builder
 	store, err := certs.Open(certs.Files{Cert: set.BrokerCert, Key: set.BrokerKey, CA: set.CA}, nil, slog.New(slog.NewTextHandler(&log, nil)))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	want := func(step, name string, warnings, reloads int) {
 		t.Helper()
 		for range 3 {
@@ -95,9 +88,7 @@ func TestReloadKeepsTheOldPairUntilTheNewOneIsWhole(t *testing.T) {
 	want("half a certificate", "broker", 1, 0)
 	write(t, set.BrokerCert, read(t, cert))
 	want("the old key", "broker", 1, 0)
-	if err := os.Remove(set.BrokerKey); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.Remove(set.BrokerKey))
 	want("no key", "broker", 1, 0)
 	write(t, set.BrokerKey, read(t, key))
 	want("a whole pair", "renewed", 0, 1)

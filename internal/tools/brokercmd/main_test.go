@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 var errNoStart = errors.New("the disk is on fire")
@@ -34,9 +35,7 @@ func runUntilStart(t *testing.T, args ...string) (cfg *broker.Config, code int, 
 func writeFile(t *testing.T, name, text string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -178,9 +177,7 @@ func TestServeAndLocalRefuseEachOthersDirectory(t *testing.T) {
 		t.Error("local wrote its layout into the node's directory")
 	}
 
-	if err := (layout{Format: layoutFormat, Nodes: 3, Port: 7420}).save(node); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, (layout{Format: layoutFormat, Nodes: 3, Port: 7420}).save(node))
 	if cfg, _, stderr := runUntilStart(t, "serve", "--dir", node); cfg == nil {
 		t.Errorf("a node that already shares its directory was not started: %s", stderr)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/security/certs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func makeCerts(t *testing.T, dir string, wantCode int, wantOutput string, args ...string) {
@@ -31,9 +32,7 @@ func changesIn(t *testing.T, dir string) func(want string) {
 		changed := map[string]string{}
 		for _, entry := range entries {
 			data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
-			if err != nil {
-				t.Fatal(err)
-			}
+			testkit.Must(t, err)
 			if info, _ := entry.Info(); strings.HasSuffix(entry.Name(), ".key") && info.Mode() != 0o600 {
 				t.Errorf("%s has mode %v", entry.Name(), info.Mode())
 			}
@@ -69,9 +68,7 @@ func TestCertsReusesItsCAAndReplacesOnlyOnRequest(t *testing.T) {
 		}
 	}
 	for _, c := range []struct{ removed, want string }{{d.Key("ca"), "needs both ca.crt and ca.key"}, {d.Cert("ca"), "an admin certificate and no CA"}} {
-		if err := os.Remove(c.removed); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, os.Remove(c.removed))
 		makeCerts(t, dir, 1, c.want, "host4")
 		wantChanged("")
 	}

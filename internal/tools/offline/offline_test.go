@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -16,22 +15,16 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/tools/offline"
 )
 
 const records = 30
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func value(offset int) string { return fmt.Sprintf("record-%03d%s", offset, strings.Repeat(".", 400)) }
 
 func config(dir string) broker.Config {
-	return broker.Config{Dir: dir, Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)}
+	return broker.Config{Dir: dir, Listen: "127.0.0.1:0", Logger: testkit.Quiet}
 }
 
 // serving runs a node on dir for as long as use takes.
@@ -40,11 +33,11 @@ func serving(t *testing.T, dir string, use func(context.Context, *client.Client)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	node, err := broker.Start(config(dir))
-	must(t, err)
-	defer func() { must(t, node.Close()) }()
-	must(t, node.Ready(ctx))
+	testkit.Must(t, err)
+	defer func() { testkit.Must(t, node.Close()) }()
+	testkit.Must(t, node.Ready(ctx))
 	c, err := client.New(client.Config{Brokers: []string{node.Addr()}})
-	must(t, err)
+	testkit.Must(t, err)
 	defer c.Close()
 	use(ctx, c)
 }
@@ -60,29 +53,29 @@ func newStopped(t *testing.T) stopped {
 	s := stopped{t: t, dir: t.TempDir()}
 	serving(t, s.dir, func(ctx context.Context, c *client.Client) {
 		topic, err := c.CreateTopic(ctx, client.TopicSpec{Name: "orders", Config: map[string]string{"segment.bytes": "4096"}})
-		must(t, err)
+		testkit.Must(t, err)
 		s.replica = filepath.Join("logs", topic.ID+"-0")
 		p, err := c.NewProducer(client.ProducerConfig{})
-		must(t, err)
+		testkit.Must(t, err)
 		for i := range records {
 			_, err := p.Send(ctx, client.Record{Topic: "orders", Value: []byte(value(i))})
-			must(t, err)
+			testkit.Must(t, err)
 		}
-		must(t, p.Close(ctx))
-		must(t, c.CommitOffsets(ctx, "billing", client.GroupOffset{Topic: "orders", Offset: 7}))
+		testkit.Must(t, p.Close(ctx))
+		testkit.Must(t, c.CommitOffsets(ctx, "billing", client.GroupOffset{Topic: "orders", Offset: 7}))
 	})
 	return s
 }
 
 func (s stopped) copy(t *testing.T) stopped {
 	dir := t.TempDir()
-	must(t, os.CopyFS(dir, os.DirFS(s.dir)))
+	testkit.Must(t, os.CopyFS(dir, os.DirFS(s.dir)))
 	return stopped{t, dir, s.replica}
 }
 
 func (s stopped) files() map[string]string {
 	files := map[string]string{}
-	must(s.t, filepath.WalkDir(s.dir, func(path string, entry fs.DirEntry, err error) error {
+	testkit.Must(s.t, filepath.WalkDir(s.dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
@@ -105,9 +98,9 @@ func (s stopped) path(pattern ...string) string {
 
 func (s stopped) flip(path string, at int) {
 	data, err := os.ReadFile(path)
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	data[at] ^= 1
-	must(s.t, os.WriteFile(path, data, 0o600))
+	testkit.Must(s.t, os.WriteFile(path, data, 0o600))
 }
 
 func (s stopped) flipText(text string) {
@@ -126,7 +119,8 @@ func (s stopped) wantServed(count int) {
 	serving(s.t, s.dir, func(ctx context.Context, c *client.Client) {
 		read := 0
 		for r, err := range c.Read(ctx, client.ReadConfig{Topic: "orders", StopAtEnd: true}) {
-			if must(s.t, err); string(r.Value) != value(read) {
+			testkit.Must(s.t, err)
+			if string(r.Value) != value(read) {
 				s.t.Fatalf("record %d is %q", read, r.Value)
 			}
 			read++
@@ -137,11 +131,11 @@ func (s stopped) wantServed(count int) {
 			s.t.Fatalf("%d records, want %d; the offsets are %+v, %v", read, count, offsets, err)
 		}
 		p, err := c.NewProducer(client.ProducerConfig{})
-		must(s.t, err)
+		testkit.Must(s.t, err)
 		if at, err := p.Send(ctx, client.Record{Topic: "orders", Value: []byte(value(count))}); err != nil || at.Offset != int64(count) {
 			s.t.Fatalf("the next write went to %+v, %v", at, err)
 		}
-		must(s.t, p.Close(ctx))
+		testkit.Must(s.t, p.Close(ctx))
 	})
 }
 
@@ -157,11 +151,11 @@ func TestVerifyNamesEachKindOfDamageAndChangesNothing(t *testing.T) {
 		"a group's offset":  {func(s stopped) { s.flipText("billing") }, `replica "coordinator-`},
 		"a sidecar":         {func(s stopped) { s.flip(s.path(s.replica, "*.ckpt"), 12) }, "checkpoint"},
 		"a base":            {func(s stopped) { s.flip(s.path(s.replica, "base"), 12) }, filepath.Base(original.replica)},
-		"a missing segment": {func(s stopped) { must(s.t, os.Remove(s.path(s.replica, "*.log"))) }, "damaged"},
-		"a missing replica": {func(s stopped) { must(s.t, os.RemoveAll(s.path(s.replica))) }, "missing"},
+		"a missing segment": {func(s stopped) { testkit.Must(s.t, os.Remove(s.path(s.replica, "*.log"))) }, "damaged"},
+		"a missing replica": {func(s stopped) { testkit.Must(s.t, os.RemoveAll(s.path(s.replica))) }, "missing"},
 		"the votes":         {func(s stopped) { s.flip(s.path("votes.db"), 40) }, "the votes"},
 		"the metadata":      {func(s stopped) { s.flip(s.path("metadata.db"), 40) }, "the metadata"},
-		"missing metadata":  {func(s stopped) { must(s.t, os.Remove(s.path("metadata.db"))) }, "the metadata"},
+		"missing metadata":  {func(s stopped) { testkit.Must(s.t, os.Remove(s.path("metadata.db"))) }, "the metadata"},
 		"the identity":      {func(s stopped) { s.flip(s.path("node.json"), 45) }, "node.json"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -169,7 +163,7 @@ func TestVerifyNamesEachKindOfDamageAndChangesNothing(t *testing.T) {
 			tc.damage(s)
 			before := s.files()
 			findings, err := offline.Verify(s.dir)
-			must(t, err)
+			testkit.Must(t, err)
 			if problems := strings.Join(findings.Problems, "\n"); !strings.Contains(problems, tc.says) || (tc.says == "") != (problems == "") {
 				t.Errorf("the problems are %q, want %q", problems, tc.says)
 			}
@@ -206,18 +200,18 @@ func TestAnInterruptedRecoveryBlocksAStartUntilItIsRunAgain(t *testing.T) {
 	s := newStopped(t)
 	// A file in place of a replica stops the run after it has begun.
 	replica := s.path(s.replica)
-	must(t, errors.Join(os.Rename(replica, replica+".away"), os.WriteFile(replica, nil, 0o600)))
+	testkit.Must(t, errors.Join(os.Rename(replica, replica+".away"), os.WriteFile(replica, nil, 0o600)))
 	if _, err := offline.Recover(s.dir); err == nil {
 		t.Fatal("the recovery succeeded")
 	}
-	must(t, errors.Join(os.Remove(replica), os.Rename(replica+".away", replica)))
+	testkit.Must(t, errors.Join(os.Remove(replica), os.Rename(replica+".away", replica)))
 	if _, err := broker.Start(config(s.dir)); err == nil || !strings.Contains(err.Error(), "run it again") {
 		t.Fatalf("the start got %v", err)
 	}
 	var clusters []string
 	for range 2 {
 		salvage, err := offline.Recover(s.dir)
-		must(t, err)
+		testkit.Must(t, err)
 		want := []offline.Kept{{Topic: "orders", Replicas: 1, End: records}}
 		if !slices.Equal(salvage.Partitions, want) || salvage.Groups != 1 || salvage.LostCoordinators != 0 || slices.Contains(clusters, salvage.ClusterID) {
 			t.Fatalf("it kept %+v", salvage)
@@ -236,13 +230,13 @@ func TestRecoverSaysWhatDamageCost(t *testing.T) {
 	}{
 		"a damaged tail":    {func(s stopped) { s.removeSidecars(); s.flipText(value(records - 2)) }, records - 2, "tail was cut off"},
 		"a damaged base":    {func(s stopped) { s.flip(s.path(s.replica, "base"), 12) }, 0, "was moved to"},
-		"a missing replica": {func(s stopped) { must(s.t, os.RemoveAll(s.path(s.replica))) }, 0, "had no replica"},
+		"a missing replica": {func(s stopped) { testkit.Must(s.t, os.RemoveAll(s.path(s.replica))) }, 0, "had no replica"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := original.copy(t)
 			tc.damage(s)
 			salvage, err := offline.Recover(s.dir)
-			must(t, err)
+			testkit.Must(t, err)
 			if kept := salvage.Partitions[0]; kept.End != int64(tc.kept) || !strings.Contains(kept.Loss, tc.says) {
 				t.Fatalf("it kept %+v", kept)
 			}
@@ -257,9 +251,9 @@ func TestRecoverSaysWhatDamageCost(t *testing.T) {
 // removeSidecars makes a start scan the whole log.
 func (s stopped) removeSidecars() {
 	paths, err := filepath.Glob(filepath.Join(s.dir, s.replica, "*.ckpt"))
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	for _, path := range paths {
-		must(s.t, os.Remove(path))
+		testkit.Must(s.t, os.Remove(path))
 	}
 }
 
@@ -268,7 +262,7 @@ func TestRecoverReportsDamageInOldRecords(t *testing.T) {
 	s := newStopped(t)
 	s.flipText(value(1))
 	salvage, err := offline.Recover(s.dir)
-	must(t, err)
+	testkit.Must(t, err)
 	if kept := salvage.Partitions[0]; kept.End != records || !strings.Contains(kept.Loss, "damaged") {
 		t.Errorf("it kept %+v", kept)
 	}

@@ -7,14 +7,13 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestNoBatchOfPayloadsCompresses(t *testing.T) {
 	const batchBytes = 1 << 20
 	encoder, err := zstd.NewWriter(nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer encoder.Close()
 	values := newPayloads(Load{Topic: client.Topic{MaxMessageBytes: batchBytes}, SizeBytes: 1000})
 	for range 5 {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestATopicIsCreatedListedAndDescribed(t *testing.T) {
@@ -70,7 +71,7 @@ func TestConsentDoesNotCoverANewTopicOfTheSameName(t *testing.T) {
 	s.fill("t", 1)
 	in, typeIn := s.openInput()
 	asking := s.start(&console.Console{In: in, InIsTerminal: true}, "topic delete t")
-	eventually(t, "the question", func() bool { return strings.Contains(asking.stderr.String(), "[y/N]") })
+	testkit.Eventually(t, "the question", func() bool { return strings.Contains(asking.stderr.String(), "[y/N]") })
 	s.run("topic delete t --yes").succeeds()
 	s.fill("t", 2)
 	typeIn("y\n")
@@ -99,7 +100,7 @@ func TestAShorterRetentionSaysHowManyRecordsItDeletes(t *testing.T) {
 // laterMillisecond returns a TIME after every append so far and not after any later one.
 func (s *shell) laterMillisecond() string {
 	next := time.Now().UnixMilli() + 1
-	eventually(s.t, "the clock", func() bool { return time.Now().UnixMilli() > next })
+	testkit.Eventually(s.t, "the clock", func() bool { return time.Now().UnixMilli() > next })
 	return fmt.Sprintf("@%d", next)
 }
 
@@ -145,7 +146,7 @@ func TestSeekPrintsTheOldOffsetsAndMovesTheGroup(t *testing.T) {
 func TestClusterStatusWarnsOfATopicThatToleratesNoFailure(t *testing.T) {
 	s := newShell(t)
 	s.fill("fragile", 1)
-	eventually(t, "health", func() bool { return decoded[struct{ Healthy bool }](s.run("cluster status --json")).Healthy })
+	testkit.Eventually(t, "health", func() bool { return decoded[struct{ Healthy bool }](s.run("cluster status --json")).Healthy })
 	s.run("cluster status --json").reports(`"brokers":[{"id":1,"address":"`+s.address+`"`, `"alive":true`)
 	s.run("cluster status").exits(ExitSuccess, "warning:", "fragile").reports("is healthy", s.address)
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"log/slog"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // backupJSON spells the fields out, since scripts rely on them.
@@ -39,20 +39,9 @@ func intoNewBroker(t *testing.T, test func(*shell)) {
 	t.Run("new broker", func(t *testing.T) { test(newShell(t)) })
 }
 
-// silentAddress accepts connections and never answers.
-func silentAddress(t *testing.T) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = listener.Close() })
-	return listener.Addr().String()
-}
-
 func (j *job) interruptOnceItShows(text string) *job {
 	j.t.Helper()
-	eventually(j.t, text, func() bool { return strings.Contains(j.stderr.String(), text) })
+	testkit.Eventually(j.t, text, func() bool { return strings.Contains(j.stderr.String(), text) })
 	close(j.interrupt)
 	return j
 }
@@ -117,7 +106,7 @@ func TestARestoreSaysHowToResumeRetentionWhichAsksFirst(t *testing.T) {
 	}
 	s.run("consume copy -e").prints(numbers(1, 3))
 	s.run(resume + " --yes").succeeds()
-	eventually(t, "retention", func() bool { return s.run("consume copy -e").succeeds() == "" })
+	testkit.Eventually(t, "retention", func() bool { return s.run("consume copy -e").succeeds() == "" })
 }
 
 func TestBackupThatFollowsSavesItsWorkWhenInterrupted(t *testing.T) {
@@ -125,7 +114,7 @@ func TestBackupThatFollowsSavesItsWorkWhenInterrupted(t *testing.T) {
 	s.fill("orders", 10)
 	// With this interval, only the round on the way out can copy the later records.
 	j := s.start(&console.Console{ErrIsTerminal: true}, "backup run --follow --interval 1h --to", dir)
-	eventually(t, "the first round", func() bool { return strings.Contains(j.stderr.String(), "following: recovery point") })
+	testkit.Eventually(t, "the first round", func() bool { return strings.Contains(j.stderr.String(), "following: recovery point") })
 	s.pipe(numbers(10, 20), "produce orders").succeeds()
 	close(j.interrupt)
 	j.reports("Newest restorable:")
@@ -136,7 +125,7 @@ func TestBackupThatFollowsSavesItsWorkWhenInterrupted(t *testing.T) {
 func TestBackupThatIsTakenOverSaysSo(t *testing.T) {
 	s, dir := newShell(t), t.TempDir()
 	j := s.start(&console.Console{ErrIsTerminal: true}, "backup run --follow --interval 50ms --to", dir)
-	eventually(t, "the first round", func() bool { return strings.Contains(j.stderr.String(), "following:") })
+	testkit.Eventually(t, "the first round", func() bool { return strings.Contains(j.stderr.String(), "following:") })
 	s.run("backup run --to", dir).succeeds()
 	j.exits(ExitFailure, "another run has taken over", "Keep one 'client backup run' for each URL")
 }
@@ -144,7 +133,7 @@ func TestBackupThatIsTakenOverSaysSo(t *testing.T) {
 func TestInterruptedBackupCommandsSayWhatStateThingsAreIn(t *testing.T) {
 	s, dir, first := backedUp(t)
 	stuck := func(line, url string) *job {
-		return s.start(&console.Console{ErrIsTerminal: true}, "-b "+silentAddress(t)+" "+line, url).interruptOnceItShows("preparing")
+		return s.start(&console.Console{ErrIsTerminal: true}, "-b "+testkit.SilentAddr(t)+" "+line, url).interruptOnceItShows("preparing")
 	}
 	stuck("backup run --to", dir).exits(ExitFailure, "interrupted", "can be restored as of "+first.Newest, "run the command again")
 	stuck("backup run --to", t.TempDir()).exits(ExitFailure, "interrupted", "Nothing can be restored until a run finishes")
@@ -173,9 +162,7 @@ func TestBackupRefusalsNameTheCauseAndTheNextStep(t *testing.T) {
 			if len(paths) == 0 {
 				s.t.Fatalf("the backup has no %s", pattern)
 			}
-			if err := os.Truncate(paths[0], 5); err != nil {
-				s.t.Fatal(err)
-			}
+			testkit.Must(s.t, os.Truncate(paths[0], 5))
 			return filepath.Base(paths[0])
 		}
 		data := spoil("log/*/*.data")

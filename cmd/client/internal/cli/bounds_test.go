@@ -17,7 +17,7 @@ func (s *shell) holdOpen(topic, id string) (commit func()) {
 	producer := s.start(&console.Console{In: in}, "produce "+topic+" --txn-id "+id)
 	s.t.Cleanup(func() { _ = out.Close() })
 	_, _ = out.Write([]byte("held\n"))
-	testkit.Within(patience).Until(s.t, "the transaction to write", func() bool {
+	testkit.Eventually(s.t, "the transaction to write", func() bool {
 		return s.run("consume -e --isolation uncommitted "+topic).succeeds() != before
 	})
 	return func() {
@@ -79,7 +79,7 @@ func TestTheLastRecordsOfACompactedTopic(t *testing.T) {
 	s := newShell(t)
 	s.run("topic create t -c cleanup.policy=compact -c max.compaction.lag.ms=1").succeeds()
 	s.pipe("a:1\nb:2\nc:3\nc:4\nc:5\n", "produce t -K :").succeeds()
-	testkit.Within(patience).Until(t, "compaction", func() bool { return s.run("consume t -e").succeeds() == "1\n2\n5\n" })
+	testkit.Eventually(t, "compaction", func() bool { return s.run("consume t -e").succeeds() == "1\n2\n5\n" })
 	s.run("consume t -e --from -3").prints("1\n2\n5\n")
 	s.run("consume t -e --from -2").prints("2\n5\n")
 }
@@ -90,7 +90,7 @@ func TestAnInterruptedReadDoesNotPassForComplete(t *testing.T) {
 	s.holdOpen("t", "x")
 	for flags, code := range map[string]int{"-e": 1, "-e -g g": 1, "-n 5": 1, "": 0} {
 		j := s.run("consume t " + flags)
-		testkit.Within(patience).Until(t, "the first record", func() bool { return j.stdout.String() == "0\n" })
+		testkit.Eventually(t, "the first record", func() bool { return j.stdout.String() == "0\n" })
 		close(j.interrupt)
 		j.exits(code)
 	}

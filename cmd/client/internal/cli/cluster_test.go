@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // faultyBroker starts a broker whose disk the test controls. It founds the shell's cluster, or joins it.
@@ -20,14 +20,10 @@ func (s *shell) faultyBroker(id int) (disk *faultfs.FS, dir string) {
 	s.t.Helper()
 	disk, dir = faultfs.New(1), s.t.TempDir()
 	n, err := broker.StartIn(broker.Environment{FS: disk, ScrubBytesPerSecond: 1 << 30},
-		broker.Config{ID: id, Dir: dir, Listen: "127.0.0.1:0", Join: s.address, Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		s.t.Fatal(err)
-	}
+		broker.Config{ID: id, Dir: dir, Listen: "127.0.0.1:0", Join: s.address, Logger: testkit.Quiet})
+	testkit.Must(s.t, err)
 	s.t.Cleanup(func() { _ = n.Close() }) // its disk may be failing
-	if err := n.Ready(s.t.Context()); err != nil {
-		s.t.Fatal(err)
-	}
+	testkit.Must(s.t, n.Ready(s.t.Context()))
 	if s.address == "" {
 		s.address = n.Addr()
 	}
@@ -52,7 +48,7 @@ func (s *shell) awaitProblems(want ...string) {
 			s.t.Logf("the problems are %q", got)
 		}
 	}()
-	eventually(s.t, "the problems to be "+strings.Join(want, "; "), func() bool {
+	testkit.Eventually(s.t, "the problems to be "+strings.Join(want, "; "), func() bool {
 		got = s.problems()
 		return len(got) >= len(want) && slices.EqualFunc(got[:min(len(got), max(len(want), 1))], want, strings.HasPrefix)
 	})
@@ -112,7 +108,7 @@ func TestAnotherBrokersStoppedReplicaIsReportedWithItsCause(t *testing.T) {
 	})
 	remote := slices.IndexFunc(topic.Partitions, func(p partitionDetail) bool { return p.Replicas[0] == 2 })
 	s.pipe("lost\n", "produce t --timeout 1s -p", strconv.Itoa(remote)).exits(ExitFailure)
-	eventually(t, "the cause to be reported", func() bool {
+	testkit.Eventually(t, "the cause to be reported", func() bool {
 		problems := strings.Join(s.problems(), "\n")
 		return strings.Contains(problems, `of "t" on broker 2: `) && strings.Contains(problems, syscall.EIO.Error())
 	})
@@ -131,9 +127,7 @@ func TestDamageIsReportedUntilItIsGone(t *testing.T) {
 	files, _ := filepath.Glob(filepath.Join(dir, "logs", "*", "*"))
 	for _, file := range files {
 		if data, _ := os.ReadFile(file); bytes.Contains(data, []byte(value)) {
-			if err := os.WriteFile(file, bytes.Replace(data, []byte("only"), []byte("ugly"), 1), 0o600); err != nil {
-				t.Fatal(err)
-			}
+			testkit.Must(t, os.WriteFile(file, bytes.Replace(data, []byte("only"), []byte("ugly"), 1), 0o600))
 		}
 	}
 	s.awaitProblems(`a replica has damage that it could not repair: partition 0 of "t" on broker 1`)

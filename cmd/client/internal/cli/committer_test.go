@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/cmd/client/internal/recordtext"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // printSingles prints so many batches of one record, and then waits for more until ctx ends.
@@ -34,7 +35,7 @@ func printSingles(ctx context.Context, count int64, commit func(...client.Batch)
 func TestTinyBatchesShareCommitsAndTheLastIsNotLeftWaiting(t *testing.T) {
 	t.Parallel()
 	const records = 50_000
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 	defer cancel()
 	commits, reached := 0, int64(0)
 	err := printSingles(ctx, records, func(batches ...client.Batch) error {

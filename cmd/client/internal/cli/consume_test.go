@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestRangesIncludeFromAndExcludeUntil(t *testing.T) {
@@ -81,7 +82,7 @@ func TestAFollowerPrintsAndCommitsWhileItRuns(t *testing.T) {
 	s.fill("t", 1)
 	follower := s.run("consume t -g g")
 	s.pipe("1\n", "produce t").succeeds()
-	eventually(t, "the commit", func() bool {
+	testkit.Eventually(t, "the commit", func() bool {
 		j := s.run("group describe g --json")
 		<-j.done
 		return strings.Contains(j.stdout.String(), `"committed":2`)

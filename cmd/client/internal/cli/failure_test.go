@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 const repository = "../../../.."
@@ -80,9 +81,7 @@ func TestWithJSONWhatCameBeforeAFailureParsesToo(t *testing.T) {
 func inspect(t *testing.T, path string, visit func(ast.Node) bool) {
 	t.Helper()
 	file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	ast.Inspect(file, visit)
 }
 
@@ -117,9 +116,7 @@ func TestEveryErrorOfTheLibrariesHasAWord(t *testing.T) {
 
 func TestEveryWordIsDocumented(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join(repository, "docs", "cli.md"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	for _, kind := range failureKinds {
 		if !strings.Contains(string(page), "\n| `"+kind.word+"` |") {
 			t.Errorf("docs/cli.md has no row for %q", kind.word)

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // listed is a row of group list, as a script sees it.
@@ -37,9 +38,7 @@ func (s *shell) expectListed(want listed) {
 func (s *shell) library() *client.Client {
 	s.t.Helper()
 	c, err := client.New(client.Config{Brokers: []string{s.address}})
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	testkit.Must(s.t, err)
 	s.t.Cleanup(func() { _ = c.Close() })
 	return c
 }
@@ -54,7 +53,7 @@ func TestAGroupWithLagAndNoMembersIsNotReadingAtOnce(t *testing.T) {
 	s.run("group describe g --json").reports(`"catch_up_seconds":null`)
 
 	reader := s.run("consume t -g g")
-	eventually(t, "the group to catch up", func() bool { return s.listed("g") == listed{"g", "caught_up", 1, 0} })
+	testkit.Eventually(t, "the group to catch up", func() bool { return s.listed("g") == listed{"g", "caught_up", 1, 0} })
 	close(reader.interrupt)
 	reader.succeeds()
 	s.expectListed(listed{"g", "caught_up", 0, 0})
@@ -73,9 +72,7 @@ func TestAReaderThatCommitsWithoutJoiningIsReading(t *testing.T) {
 func TestAGroupPastTheEndHasNotCaughtUp(t *testing.T) {
 	s := newShell(t)
 	s.fill("t", 3)
-	if err := s.library().CommitOffsets(t.Context(), "g", client.GroupOffset{Topic: "t", Offset: 4}); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, s.library().CommitOffsets(t.Context(), "g", client.GroupOffset{Topic: "t", Offset: 4}))
 	s.expectListed(listed{"g", "out_of_range", 0, 0})
 }
 
@@ -86,14 +83,10 @@ func TestAPipelineIsReadingWhileItHasAProcess(t *testing.T) {
 	s.fill(election, 2)
 	s.run("group seek p --topic t --to 0 --yes").succeeds()
 	process, err := s.library().JoinGroup(t.Context(), client.GroupConfig{Group: election, Topics: []string{election}})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	s.expectListed(listed{"p", "behind", 0, 5})
 	s.expectListed(listed{election, "caught_up", 1, 0})
-	if err := process.Close(t.Context()); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, process.Close(t.Context()))
 	s.expectListed(listed{"p", "not_reading", 0, 5})
 }
 
@@ -111,9 +104,7 @@ func TestGroupListMeasuresThousandsOfGroups(t *testing.T) {
 			return c.CommitOffsets(t.Context(), name(i), client.GroupOffset{Topic: "t", Partition: 7, Offset: int64(i % 10)})
 		})
 	}
-	if err := commits.Wait(); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, commits.Wait())
 	rows := decoded[[]listed](s.run("group list --json"))
 	if len(rows) != groups {
 		t.Fatalf("%d groups are listed", len(rows))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"io"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -22,8 +21,6 @@ func TestMain(m *testing.M) {
 	testkit.Overlap(2)
 	m.Run()
 }
-
-const patience = 30 * time.Second
 
 // shell runs commands in this process against a broker of its own.
 type shell struct {
@@ -48,22 +45,18 @@ func newShell(t *testing.T) *shell {
 
 func startShell(t *testing.T, config broker.Config) *shell {
 	t.Helper()
-	config.Dir, config.Listen, config.Logger = t.TempDir(), "127.0.0.1:0", slog.New(slog.DiscardHandler)
+	config.Dir, config.Listen, config.Logger = t.TempDir(), "127.0.0.1:0", testkit.Quiet
 	node, err := broker.Start(config)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	s := &shell{t: t, address: node.Addr(), stopBroker: sync.OnceFunc(func() {
 		if err := node.Close(); err != nil {
 			t.Error(err)
 		}
 	})}
 	t.Cleanup(s.stopBroker)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 	defer cancel()
-	if err := node.Ready(ctx); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, node.Ready(ctx))
 	return s
 }
 
@@ -134,9 +127,7 @@ func (s *shell) openInput() (io.Reader, func(string)) {
 func (s *shell) file(name, content string) string {
 	s.t.Helper()
 	path := filepath.Join(s.t.TempDir(), name)
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		s.t.Fatal(err)
-	}
+	testkit.Must(s.t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
@@ -160,7 +151,7 @@ func (j *job) exits(code int, notes ...string) *job {
 	j.t.Helper()
 	select {
 	case <-j.done:
-	case <-time.After(patience):
+	case <-time.After(testkit.Patience):
 		j.t.Fatalf("%s: still running; stderr: %s", j.line, &j.stderr)
 	}
 	if j.code != code {
@@ -204,5 +195,3 @@ func decoded[T any](j *job) (v T) {
 	}
 	return v
 }
-
-var eventually = testkit.Within(patience).Until

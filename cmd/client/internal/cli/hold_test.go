@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestAHoldIsShownAndRefusesBeforeAnyQuestion(t *testing.T) {
@@ -59,7 +60,7 @@ func TestConsentDoesNotCoverAHoldThatCameAfterTheQuestion(t *testing.T) {
 	ask := func(line string) (agree func() *job) {
 		in, typeIn := s.openInput()
 		j := s.start(&console.Console{In: in, InIsTerminal: true}, line)
-		eventually(t, "the question", func() bool { return strings.Contains(j.stderr.String(), "[y/N]") })
+		testkit.Eventually(t, "the question", func() bool { return strings.Contains(j.stderr.String(), "[y/N]") })
 		return func() *job {
 			typeIn("y\n")
 			return j
@@ -94,7 +95,7 @@ func TestUntilTakesATimeOrASpanAhead(t *testing.T) {
 	s.run("hold add h --topic u").exits(ExitFailure, `"u"`, "client topic list")
 
 	s.run("hold add brief --topic t --until 1s").succeeds()
-	eventually(t, "the hold to run out", func() bool { return strings.Contains(s.run("hold list --json").succeeds(), `"run_out"`) })
+	testkit.Eventually(t, "the hold to run out", func() bool { return strings.Contains(s.run("hold list --json").succeeds(), `"run_out"`) })
 	if described := s.run("topic describe t").succeeds(); strings.Contains(described, "brief") {
 		t.Errorf("a hold that has run out is shown:\n%s", described)
 	}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // keyed creates a topic that has three records, of two keys.
@@ -116,7 +117,7 @@ func (s *shell) openTransactionIn(topic string) *job {
 	in, write := s.openInput()
 	j := s.start(&console.Console{In: in, ErrIsTerminal: true}, "produce --txn-id open "+topic)
 	write("c\nd\n")
-	eventually(s.t, "both acknowledgements", func() bool { return strings.Contains(j.stderr.String(), "acknowledged 2 records") })
+	testkit.Eventually(s.t, "both acknowledgements", func() bool { return strings.Contains(j.stderr.String(), "acknowledged 2 records") })
 	return j
 }
 
@@ -138,7 +139,7 @@ func TestConsentDoesNotCoverSettingsThatChangedDuringTheQuestion(t *testing.T) {
 	s.keyed("t", "-c protect.groups=g")
 	in, typeIn := s.openInput()
 	asking := s.start(&console.Console{In: in, InIsTerminal: true}, "topic alter t -c retention.bytes=0")
-	eventually(t, "the question", func() bool { return strings.Contains(asking.stderr.String(), "[y/N]") })
+	testkit.Eventually(t, "the question", func() bool { return strings.Contains(asking.stderr.String(), "[y/N]") })
 	s.run("topic alter t -c protect.groups=").succeeds()
 	typeIn("y\n")
 	asking.exits(ExitFailure, "deletes 0 records now", "was altered meanwhile")

@@ -9,12 +9,13 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // awaitGroup returns group g once it meets the condition.
 func (s *shell) awaitGroup(what string, condition func(groupDetail) bool) (g groupDetail) {
 	s.t.Helper()
-	eventually(s.t, what, func() bool {
+	testkit.Eventually(s.t, what, func() bool {
 		j := s.run("group describe g --json")
 		if <-j.done; j.code != ExitSuccess {
 			return false

@@ -2,29 +2,25 @@ package cli
 
 import (
 	"context"
-	"log/slog"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // join adds a broker to the shell's cluster.
 func (s *shell) join(id int) (stop func()) {
 	s.t.Helper()
-	node, err := broker.Start(broker.Config{ID: id, Dir: s.t.TempDir(), Listen: "127.0.0.1:0", Join: s.address, Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	node, err := broker.Start(broker.Config{ID: id, Dir: s.t.TempDir(), Listen: "127.0.0.1:0", Join: s.address, Logger: testkit.Quiet})
+	testkit.Must(s.t, err)
 	stop = sync.OnceFunc(func() { _ = node.Close() }) // a decommissioned one has an error to report
 	s.t.Cleanup(stop)
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), testkit.Patience)
 	defer cancel()
-	if err := node.Ready(ctx); err != nil {
-		s.t.Fatal(err)
-	}
+	testkit.Must(s.t, node.Ready(ctx))
 	return stop
 }
 
@@ -83,11 +79,11 @@ func TestAMoveThatIsStuckShowsAndOutlivesAnInterrupt(t *testing.T) {
 	if p := decoded[topicDetail](s.run("topic describe t --json")).Partitions[0]; len(p.InSync) != 2 {
 		t.Fatalf("the command returned with the partition at %+v", p)
 	}
-	eventually(t, "health", func() bool { return decoded[clusterDetail](s.run("cluster status --json")).Healthy })
+	testkit.Eventually(t, "health", func() bool { return decoded[clusterDetail](s.run("cluster status --json")).Healthy })
 
 	stop()
 	j := s.start(&console.Console{ErrIsTerminal: true}, "topic alter t -r 3 --timeout 2s")
-	eventually(t, "a warning", func() bool { return strings.Contains(j.stderr.String(), "warning: no progress in 2s") })
+	testkit.Eventually(t, "a warning", func() bool { return strings.Contains(j.stderr.String(), "warning: no progress in 2s") })
 	close(j.interrupt)
 	j.exits(ExitFailure, "\r\x1b[K1 partition left to move, 0% copied", "interrupted", "The moves go on", "client cluster moves")
 	s.run("cluster moves").reports("TOPIC PARTITION REPLICAS LEAVING COPIED t 0 ", "3 - 0%")
@@ -96,7 +92,7 @@ func TestAMoveThatIsStuckShowsAndOutlivesAnInterrupt(t *testing.T) {
 
 	s.run("topic alter t -r 2 --yes").succeeds()
 	s.run("cluster decommission 3 --yes --no-wait").reports("off broker 3, which will then be removed", "client cluster moves")
-	eventually(t, "the dead broker to go", func() bool { return len(decoded[clusterDetail](s.run("cluster status --json")).Brokers) == 2 })
+	testkit.Eventually(t, "the dead broker to go", func() bool { return len(decoded[clusterDetail](s.run("cluster status --json")).Brokers) == 2 })
 	s.run("consume t -e").prints(numbers(0, 10))
 }
 
@@ -105,7 +101,7 @@ func TestStatusShowsABrokerThatIsDraining(t *testing.T) {
 	s.join(2)
 	stop := s.join(3)
 	status := func() clusterDetail { return decoded[clusterDetail](s.run("cluster status --json")) }
-	eventually(t, "health", func() bool { return status().Healthy })
+	testkit.Eventually(t, "health", func() bool { return status().Healthy })
 	// The coordinators cannot shrink onto a broker that is down, so the decommission stays under way.
 	stop()
 	s.run("cluster decommission 2 --yes --no-wait").succeeds()

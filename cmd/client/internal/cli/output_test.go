@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestAClosedOutputCommitsNothingAndADeliberateDiscardDoes(t *testing.T) {
@@ -13,9 +14,7 @@ func TestAClosedOutputCommitsNothingAndADeliberateDiscardDoes(t *testing.T) {
 	s.fill("t", 3)
 	null := func(mode int) *os.File {
 		f, err := os.OpenFile(os.DevNull, mode, 0)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		t.Cleanup(func() { _ = f.Close() })
 		return f
 	}

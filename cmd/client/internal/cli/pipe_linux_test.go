@@ -6,15 +6,14 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // startPiped runs a command whose output is a pipe, and returns once the reader has taken want.
 func (s *shell) startPiped(line, want string) (j *job, reader *os.File) {
 	s.t.Helper()
 	reader, writer, err := os.Pipe()
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	testkit.Must(s.t, err)
 	s.t.Cleanup(func() { _, _ = reader.Close(), writer.Close() })
 	j = s.start(&console.Console{Out: writer}, line)
 	got := make([]byte, len(want))

@@ -3,12 +3,12 @@ package cli
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -16,11 +16,9 @@ import (
 func (s *shell) countInto(name, from, to string, during func()) {
 	s.t.Helper()
 	c, err := client.New(client.Config{Brokers: []string{s.address}})
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	testkit.Must(s.t, err)
 	defer c.Close()
-	p := stream.New(stream.Config{Name: name, StopAtEnd: true, Logger: slog.New(slog.DiscardHandler)})
+	p := stream.New(stream.Config{Name: name, StopAtEnd: true, Logger: testkit.Quiet})
 	values := stream.From(p, func(r client.Record) (string, error) { return string(r.Value), nil }, from)
 	counts := stream.Aggregate(values, "ticks", 5*time.Second, func(string) string { return "all" }, func(n int, _ string) int { return n + 1 })
 	counts.To(to, stream.EncodeJSON)
@@ -28,9 +26,7 @@ func (s *shell) countInto(name, from, to string, during func()) {
 		during()
 		return nil
 	})
-	if err := p.Run(s.t.Context(), c); err != nil {
-		s.t.Fatal(err)
-	}
+	testkit.Must(s.t, p.Run(s.t.Context(), c))
 }
 
 func newPipelineShell(t *testing.T) *shell {

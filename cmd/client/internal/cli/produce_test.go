@@ -8,6 +8,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestEachFileIsDecodedOnItsOwn(t *testing.T) {
@@ -123,7 +124,7 @@ func TestLosingTheBrokerEndsAnIdleProducerWithTheLastAcknowledgedLine(t *testing
 	in, write := s.openInput()
 	producer := s.start(&console.Console{In: in, ErrIsTerminal: true}, "produce t --timeout 2s")
 	write("a\nb\n")
-	eventually(t, "progress to show both", func() bool { return strings.Contains(producer.stderr.String(), "acknowledged 2 records") })
+	testkit.Eventually(t, "progress to show both", func() bool { return strings.Contains(producer.stderr.String(), "acknowledged 2 records") })
 	s.stopBroker()
 	write("c\n")
 	producer.exits(ExitFailure, "standard input line 3", "up to line 2 of standard input")

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestASeparatorInsideAQuoteOrBracketIsRefused(t *testing.T) {
@@ -116,13 +117,9 @@ func TestATransactionFromAPipeThatWasCutShortAborts(t *testing.T) {
 	}
 
 	fifo := filepath.Join(t.TempDir(), "fifo")
-	if err := syscall.Mkfifo(fifo, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, syscall.Mkfifo(fifo, 0o600))
 	producer := s.run("produce t --txn-id x", fifo, s.file("after", "c\n"))
-	if err := os.WriteFile(fifo, []byte("a\nb"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.WriteFile(fifo, []byte("a\nb"), 0o600))
 	producer.exits(ExitFailure, `fifo" line 2: the line has no end`)
 	s.run("consume t -e").prints("")
 }
@@ -132,9 +129,7 @@ func TestATransactionFromARegularFileNeedsNoFinalNewline(t *testing.T) {
 	s.run("topic create t").succeeds()
 	path := s.file("in", "a\nb")
 	redirected, err := os.Open(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer redirected.Close()
 	s.start(&console.Console{In: redirected}, "produce t --txn-id x", path, "-").succeeds()
 	s.pipe(`[{"value":"c"}]`, "produce t --txn-id x --input json").succeeds()

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // silentShell points at a port that accepts connections and never answers.
@@ -12,9 +13,7 @@ func silentShell(t *testing.T) *shell {
 	t.Helper()
 	t.Parallel()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	t.Cleanup(func() { l.Close() })
 	return &shell{t: t, address: l.Addr().String()}
 }
@@ -84,7 +83,7 @@ func TestNoBrokerIsAFailureThatNamesTheAddress(t *testing.T) {
 
 func TestALongWaitShowsOnATerminalAndCanBeInterrupted(t *testing.T) {
 	j := silentShell(t).start(&console.Console{ErrIsTerminal: true}, "topic list")
-	eventually(t, "progress", func() bool { return j.stderr.String() != "" })
+	testkit.Eventually(t, "progress", func() bool { return j.stderr.String() != "" })
 	close(j.interrupt)
 	j.exits(ExitFailure, "waiting for the cluster", "interrupted")
 }

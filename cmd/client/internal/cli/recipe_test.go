@@ -5,22 +5,20 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"log/slog"
 	"os"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // recipe returns the grants of a row of the security page, with the names of the library page's example.
 func recipe(t *testing.T, row string) (grants []string) {
 	t.Helper()
 	page, err := os.ReadFile("../../../../docs/security.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	names := strings.NewReplacer(" IN", " orders", " OUT", " invoices", " DEAD", " dead", " T", " orders", " G", " billing")
 	line := regexp.MustCompile(`(?m)^\| ` + row + ` \|.*$`).Find(page)
 	for _, grant := range regexp.MustCompile("`((?:read|write) --.*?)`").FindAllSubmatch(line, -1) {
@@ -45,9 +43,9 @@ func (s *shell) bill(user, password string, cfg client.GroupConfig) error {
 		return err
 	}
 	defer c.Close()
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), testkit.Patience)
 	defer cancel()
-	cfg.Group, cfg.Topics, cfg.StopAtEnd, cfg.Logger = "billing", []string{"orders"}, true, slog.New(slog.DiscardHandler)
+	cfg.Group, cfg.Topics, cfg.StopAtEnd, cfg.Logger = "billing", []string{"orders"}, true, testkit.Quiet
 	g, err := c.JoinGroup(ctx, cfg)
 	if err != nil {
 		return err
@@ -87,14 +85,10 @@ func TestTheLibrarysExamplesRunUnderTheSecurityPagesGrants(t *testing.T) {
 	if !errors.Is(err, client.ErrDenied) || !strings.Contains(err.Error(), `write --prefix --txn-id "billing/"`) {
 		t.Errorf("without the grant: %v", err)
 	}
-	if err := newUser("processor", "An exactly-once processor")(exactlyOnce); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, newUser("processor", "An exactly-once processor")(exactlyOnce))
 	admin.run("consume invoices -e").prints("tea\n")
 
 	admin.pipe("?\nmilk\n", "produce orders").succeeds()
-	if err := newUser("sorter", "A consumer", "A group's dead letters")(client.GroupConfig{DeadLetterTopic: "dead"}); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, newUser("sorter", "A consumer", "A group's dead letters")(client.GroupConfig{DeadLetterTopic: "dead"}))
 	admin.run("consume dead -e").prints("?\n")
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // openTransaction returns a producer that has stored the lines a and b in the new topic t, and its input.
@@ -16,7 +17,7 @@ func (s *shell) openTransaction(flags string) (*job, *io.PipeWriter) {
 	s.t.Cleanup(func() { _ = w.Close() })
 	j := s.start(&console.Console{In: r, ErrIsTerminal: true}, "produce t --txn-id import "+flags)
 	go func() { _, _ = io.WriteString(w, "a\nb\n") }()
-	eventually(s.t, "both acknowledgements", func() bool { return strings.Contains(j.stderr.String(), "acknowledged 2 records") })
+	testkit.Eventually(s.t, "both acknowledgements", func() bool { return strings.Contains(j.stderr.String(), "acknowledged 2 records") })
 	return j, w
 }
 
@@ -112,7 +113,7 @@ func TestATransactionThatCommitsDuringTheQuestionIsNotAborted(t *testing.T) {
 	producer, input := s.openTransaction("")
 	in, typeIn := s.openInput()
 	asking := s.start(&console.Console{In: in, InIsTerminal: true}, "txn abort import")
-	eventually(t, "the question", func() bool { return strings.Contains(asking.stderr.String(), "[y/N]") })
+	testkit.Eventually(t, "the question", func() bool { return strings.Contains(asking.stderr.String(), "[y/N]") })
 	_ = input.Close()
 	producer.succeeds()
 	typeIn("y\n")

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -129,9 +130,7 @@ func (s *shell) writeOneBatch(topic string, seconds []int) {
 		request.Records = append(request.Records, &api.Record{Value: fmt.Append(nil, n), EventTimeMs: new(tenOClock.UnixMilli() + int64(n)*1000)})
 	}
 	conn, err := grpc.NewClient(s.address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	testkit.Must(s.t, err)
 	defer conn.Close()
 	if _, err := api.NewBrokerServiceClient(conn).Produce(s.t.Context(), request); err != nil {
 		s.t.Fatal(err)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"testing"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestAnInterruptTellsAnIdleSourceFromOneWithMoreToGive(t *testing.T) {
@@ -20,9 +22,7 @@ func TestAnInterruptTellsAnIdleSourceFromOneWithMoreToGive(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, w, err := os.Pipe()
-			if err != nil {
-				t.Fatal(err)
-			}
+			testkit.Must(t, err)
 			defer r.Close()
 			defer w.Close()
 			ctx, interrupt := context.WithCancel(t.Context())

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 var sample = client.Record{
@@ -76,9 +77,7 @@ func TestEscapesAreReadAsEncodingJSONReadsThem(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		quoted := []byte(`"` + strings.Join(rapid.SliceOf(piece).Draw(t, "pieces"), "") + `"`)
 		var want string
-		if err := json.Unmarshal(quoted, &want); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, json.Unmarshal(quoted, &want))
 		if got, err := parseBytes(quoted); err != nil || got == nil || string(got) != want {
 			t.Fatalf("%s: got %q, %v", quoted, got, err)
 		}
@@ -129,9 +128,7 @@ func TestJSONThatWouldLoseDataIsRefusedWithItsCause(t *testing.T) {
 
 func TestATemplatePrintsEveryPart(t *testing.T) {
 	encode, err := ParseTemplate(`%t/%p@%o\t%k=%v%s[%h] %e %T %a 100%% \\n\d\0\n`)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	want := "orders/2@7\tk=<é>\n<é>\n[a=1,a=\xff] 2026-12-25T10:00:00.120Z 1798192800120 2026-12-25T10:00:01.000Z 100% \\n\\d\x00\n"
 	if got := string(encode(nil, &sample)); got != want {
 		t.Fatalf("got %q", got)
