@@ -76,7 +76,7 @@ func TestWhatIsRemovedBeforeItIsCopiedIsAGap(t *testing.T) {
 	s := newSite(t)
 	s.create("a", 1)
 	s.create("doomed", 1)
-	s.create("testkit.Quiet", 1)
+	s.create("quiet", 1)
 	s.write("a", "zero", "one")
 	first := s.backUp()
 	s.write("a", "two", "three", "four")
@@ -84,7 +84,7 @@ func TestWhatIsRemovedBeforeItIsCopiedIsAGap(t *testing.T) {
 	blind := moment(t)
 	s.trim("a", 4)
 	testkit.Must(t, s.DeleteTopic(s.ctx, "doomed"))
-	testkit.Must(t, s.DeleteTopic(s.ctx, "testkit.Quiet"))
+	testkit.Must(t, s.DeleteTopic(s.ctx, "quiet"))
 	status := s.backUp()
 	var gaps []string
 	for _, gap := range status.Gaps {
@@ -99,7 +99,7 @@ func TestWhatIsRemovedBeforeItIsCopiedIsAGap(t *testing.T) {
 	r.want("a", "0:zero", "1:one")
 	testkit.WantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "a", As: "b"}), backup.ErrOutOfRange, "lost records")
 	testkit.WantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "doomed"}), backup.ErrOutOfRange, "was deleted")
-	testkit.Must(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "testkit.Quiet"}))
+	testkit.Must(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "quiet"}))
 
 	s.write("a", "five")
 	s.trim("a", 6)

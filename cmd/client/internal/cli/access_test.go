@@ -76,7 +76,7 @@ func TestBadUsersAndACLsAreRefusedWithTheReason(t *testing.T) {
 	admin.run("--json acl list").prints("[]\n")
 }
 
-// The timeout is longer than the test's testkit.Patience wherever the answer should come at once.
+// The timeout is longer than the test's patience wherever the answer should come at once.
 func TestAMismatchOfTLSIsNamed(t *testing.T) {
 	_, guest := securedShell(t)
 	open := startShell(t, broker.Config{})
