@@ -12,7 +12,6 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/kinded"
 	"github.com/millpond-log/millpond/internal/storage/objectstore"
 )
 
@@ -131,6 +130,7 @@ func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05
 
 func formatMs(ms int64) string { return formatTime(time.UnixMilli(ms)) }
 
+// failure returns an error that matches kind, without its text.
 func failure(kind error, format string, args ...any) error {
-	return kinded.New(fmt.Sprintf(format, args...), kind)
+	return fmt.Errorf("%s%.0w", fmt.Sprintf(format, args...), kind)
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/logbrake"
+	"github.com/millpond-log/millpond/internal/logthrottle"
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
@@ -44,7 +44,7 @@ func (n *Node) openDirectory() (err error) {
 	if _, listed := o.Peers[int(identity.Node)]; len(o.Peers) > 0 && !listed {
 		return fmt.Errorf("--peers does not list this broker, %d: add it there, or use --join", identity.Node)
 	}
-	n.logger = logbrake.New(o.Logger).With("node", identity.Node)
+	n.logger = logthrottle.New(o.Logger).With("node", identity.Node)
 	if err := n.openVotes(&identity, isNew); err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	"github.com/millpond-log/millpond/internal/kinded"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -191,7 +190,10 @@ func notFound(err error) bool {
 	return errors.Is(err, ErrUnknownTopic) || errors.Is(err, ErrUnknownPartition)
 }
 
-func failure(message string, kinds ...error) error { return kinded.New(message, kinds...) }
+// failure returns an error that says only message, and matches each of kinds.
+func failure(message string, kinds ...error) error {
+	return fmt.Errorf("%s%.0w", message, errors.Join(kinds...))
+}
 
 func invalid(format string, args ...any) error {
 	return failure(fmt.Sprintf(format, args...), ErrInvalid)

@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
-	"github.com/millpond-log/millpond/internal/keyhash"
 )
 
 // Partitioner returns a record's partition, from 0 to partitions-1, or
@@ -21,7 +20,7 @@ func ExplicitPartition(r Record, _ int) int32 { return r.Partition }
 
 // PartitionForKey returns the partition that Kafka's Java client picks for key.
 func PartitionForKey(key []byte, partitions int) int32 {
-	return keyhash.Partition(key, partitions)
+	return batch.PartitionForKey(key, partitions)
 }
 
 // topicQueues spreads a topic's records over the queues of its partitions.

@@ -28,7 +28,6 @@ import (
 	"github.com/millpond-log/millpond/internal/format/pipelinelog"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/format/watermark"
-	"github.com/millpond-log/millpond/internal/kinded"
 )
 
 // Config holds the settings of a pipeline. Only Name is needed.
@@ -192,8 +191,9 @@ var (
 	ErrRunning = errors.New("pipeline running")
 )
 
+// failure returns an error that matches kind, without its text.
 func failure(kind error, format string, args ...any) error {
-	return kinded.New(fmt.Sprintf(format, args...), kind)
+	return fmt.Errorf("%s%.0w", fmt.Sprintf(format, args...), kind)
 }
 
 func invalid(format string, args ...any) error { return failure(client.ErrInvalid, format, args...) }

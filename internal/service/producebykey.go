@@ -10,7 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/keyhash"
+	"github.com/millpond-log/millpond/internal/format/batch"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -82,7 +82,7 @@ func splitByKey(topic *metadata.Topic, request *api.ProduceRequest) []*partition
 	for i, record := range request.GetRecords() {
 		partition := keyless
 		if record.Key != nil {
-			partition = keyhash.Partition(record.Key, count)
+			partition = batch.PartitionForKey(record.Key, count)
 		}
 		w := byPartition[partition]
 		if w == nil {

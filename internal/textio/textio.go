@@ -1,5 +1,5 @@
-// Package textio reads text as people save it. A UTF-8 byte-order mark is
-// dropped, and UTF-16 with a mark becomes UTF-8. All other bytes are unchanged.
+// Package textio reads text as people save it, and finds what they meant by a mistyped word.
+// A UTF-8 byte-order mark is dropped, and UTF-16 with a mark becomes UTF-8. All other bytes are unchanged.
 package textio
 
 import (

@@ -8,7 +8,7 @@ import (
 	"strconv"
 
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/spelling"
+	"github.com/millpond-log/millpond/internal/textio"
 )
 
 // MaxMessageBytesLimit is the most that max.message.bytes can be.
@@ -144,7 +144,7 @@ func set(config *Config, key, text string) error {
 	s, known := settings[key]
 	if !known {
 		return errcode.New(errcode.InvalidConfig, "unknown config key %.100q; the nearest known one is %q",
-			key, spelling.Nearest(key, slices.Sorted(maps.Keys(settings))))
+			key, textio.Nearest(key, slices.Sorted(maps.Keys(settings))))
 	}
 	changed := *config
 	if !s.set(&changed, text) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/api/listen"
-	"github.com/millpond-log/millpond/internal/logbrake"
+	"github.com/millpond-log/millpond/internal/logthrottle"
 	"github.com/millpond-log/millpond/internal/security/certs"
 )
 
@@ -25,7 +25,7 @@ const (
 // serveProfiles follows the node's rules on addresses and TLS. It asks for the admin
 // certificate and knows no users, so that it works on a node that has lost its cluster.
 func serveProfiles(ctx context.Context, address string, node broker.Config) (stop func(), err error) {
-	logger := logbrake.New(node.Logger)
+	logger := logthrottle.New(node.Logger)
 	config := listen.Config{Protocol: listen.HTTP, Limits: listen.Within(profileDescriptors), Logger: logger}
 	handler, scheme := profileHandler(), "http"
 	if node.TLSCert != "" && node.TLSKey != "" && node.TLSCA != "" {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/millpond-log/millpond/internal/spelling"
 	"github.com/millpond-log/millpond/internal/textio"
 )
 
@@ -67,7 +66,7 @@ func applyFile(flags *pflag.FlagSet, path string) error {
 		switch {
 		case err != nil:
 		case !slices.Contains(known, key):
-			err = fmt.Errorf("unknown key %q; the nearest is %q", key, spelling.Nearest(key, known))
+			err = fmt.Errorf("unknown key %q; the nearest is %q", key, textio.Nearest(key, known))
 		case seen[key]:
 			err = fmt.Errorf("%q is set twice", key)
 		case !flags.Changed(key):

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/cmd/client/internal/histogram"
 )
 
 // Meter holds the measurements of one run. Records and PayloadBytes may be
@@ -17,7 +16,7 @@ type Meter struct {
 	Records, PayloadBytes atomic.Int64
 	Transactions          int64
 	Elapsed               time.Duration
-	Latency               histogram.Histogram
+	Latency               Histogram
 }
 
 // Consume reads a topic from its start until its end, the duration or ctx ends.

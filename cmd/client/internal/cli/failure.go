@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 	"strconv"
@@ -13,7 +14,6 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/cmd/client/internal/input"
-	"github.com/millpond-log/millpond/internal/kinded"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -25,7 +25,7 @@ var (
 )
 
 // ofKind returns an error that reads as err does, and also matches kind.
-func ofKind(kind, err error) error { return kinded.New(err.Error(), err, kind) }
+func ofKind(kind, err error) error { return fmt.Errorf("%w%.0w", err, kind) }
 
 // The words that belong to no error.
 const (

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/input"
-	"github.com/millpond-log/millpond/internal/kinded"
 )
 
 const (
@@ -115,7 +114,7 @@ var ErrNotConfirmed = errors.New("not confirmed; nothing was changed")
 // terminal it refuses at once: piped data is not consent, and nobody may be there.
 func (c *Console) Confirm(ctx context.Context) error {
 	if !c.InIsTerminal {
-		return kinded.New("nothing was changed: standard input is not a terminal, so add --yes to confirm", ErrNotConfirmed)
+		return fmt.Errorf("nothing was changed: standard input is not a terminal, so add --yes to confirm%.0w", ErrNotConfirmed)
 	}
 	if c.NotesAsJSON {
 		c.Notef(question)

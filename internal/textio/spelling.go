@@ -1,14 +1,13 @@
-// Package spelling finds what a user most likely meant to type.
-package spelling
+package textio
 
 import "slices"
 
-// maxLength bounds the work on a long input.
-const maxLength = 100
+// maxWordBytes bounds the work on a long input.
+const maxWordBytes = 100
 
 // Nearest returns the candidate that the fewest single-byte edits turn word into.
 func Nearest(word string, candidates []string) string {
-	word = word[:min(len(word), maxLength)]
+	word = word[:min(len(word), maxWordBytes)]
 	return slices.MinFunc(candidates, func(a, b string) int { return edits(word, a) - edits(word, b) })
 }
 

@@ -1,4 +1,4 @@
-package logbrake
+package logthrottle
 
 import (
 	"log/slog"

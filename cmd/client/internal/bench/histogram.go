@@ -1,5 +1,4 @@
-// Package histogram finds quantiles of any number of durations in fixed memory.
-package histogram
+package bench
 
 import (
 	"math"
@@ -11,7 +10,8 @@ import (
 // by less than 1%.
 const precisionBits = 7
 
-// Histogram counts durations. The zero value is empty. It is not safe for concurrent use.
+// Histogram finds quantiles of any number of durations in fixed memory. The brokers' Prometheus
+// histograms are too coarse for that. The zero value is empty. It is not safe for concurrent use.
 type Histogram struct {
 	buckets [(64 - precisionBits) << precisionBits]int64
 	count   int64

@@ -1,10 +1,9 @@
-// Package keyhash maps keys to partitions, for the library and the broker alike.
-package keyhash
+package batch
 
 import "encoding/binary"
 
-// Partition returns the partition that Kafka's Java client picks for key.
-func Partition(key []byte, partitions int) int32 {
+// PartitionForKey returns the partition that Kafka's Java client picks for key.
+func PartitionForKey(key []byte, partitions int) int32 {
 	return int32(murmur2(key) & 0x7fffffff % uint32(partitions))
 }
 

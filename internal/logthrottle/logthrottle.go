@@ -1,5 +1,5 @@
-// Package logbrake keeps one failure that strikes many partitions or connections from flooding the log.
-package logbrake
+// Package logthrottle keeps one failure that strikes many partitions or connections from flooding the log.
+package logthrottle
 
 import (
 	"context"
@@ -20,25 +20,25 @@ const (
 // New returns a logger that leaves out repeated warnings and errors, unless debugging is on.
 // The next line with the same message says how many, as "suppressed".
 func New(logger *slog.Logger) *slog.Logger {
-	return slog.New(handler{logger.Handler(), &brake{byMessage: map[string]*repeats{}}})
+	return slog.New(handler{logger.Handler(), &throttle{byMessage: map[string]*repeats{}}})
 }
 
 type handler struct {
 	slog.Handler
-	brake *brake
+	throttle *throttle
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return handler{h.Handler.WithAttrs(attrs), h.brake}
+	return handler{h.Handler.WithAttrs(attrs), h.throttle}
 }
 
 func (h handler) WithGroup(name string) slog.Handler {
-	return handler{h.Handler.WithGroup(name), h.brake}
+	return handler{h.Handler.WithGroup(name), h.throttle}
 }
 
 func (h handler) Handle(ctx context.Context, record slog.Record) error {
 	if record.Level >= slog.LevelWarn && !h.Enabled(ctx, slog.LevelDebug) {
-		suppressed, ok := h.brake.admit(record.Message, record.Time)
+		suppressed, ok := h.throttle.admit(record.Message, record.Time)
 		if !ok {
 			return nil
 		}
@@ -50,7 +50,7 @@ func (h handler) Handle(ctx context.Context, record slog.Record) error {
 	return h.Handler.Handle(ctx, record)
 }
 
-type brake struct {
+type throttle struct {
 	mu        sync.Mutex
 	byMessage map[string]*repeats
 }
@@ -60,7 +60,7 @@ type repeats struct {
 	logged, suppressed int
 }
 
-func (b *brake) admit(message string, now time.Time) (suppressed int, ok bool) {
+func (b *throttle) admit(message string, now time.Time) (suppressed int, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.byMessage[message] == nil && len(b.byMessage) >= maxMessages {
