@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/api/grpcapi"
+	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/format/rpccodec"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -19,7 +19,7 @@ import (
 
 // serve starts the gRPC server of the clients.
 func (n *Node) serve() {
-	n.budget = admit.New(api.BrokerService_ServiceDesc.ServiceName)
+	n.budget = budget.New(api.BrokerService_ServiceDesc.ServiceName, n.logger)
 	n.server = grpc.NewServer(append(n.budget.ServerOptions(listen.Credentials()),
 		grpc.ConnectionTimeout(10*time.Second),
 		grpc.ForceServerCodecV2(rpccodec.Codec{}),
@@ -29,7 +29,7 @@ func (n *Node) serve() {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	)...)
-	n.tasks.Go(func() { n.budget.Run(n.ctx, n.logger) })
+	n.tasks.Go(func() { n.budget.Run(n.ctx) })
 	grpcapi.Register(n.server, n.service, n.guard)
 	n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 	grpc_health_v1.RegisterHealthServer(n.server, n.health)

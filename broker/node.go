@@ -19,7 +19,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 
-	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
@@ -39,7 +39,7 @@ type Node struct {
 	votes    *votes.Store
 	listener *listen.Port
 	server   *grpc.Server // for clients
-	budget   *admit.Budget
+	budget   *budget.Budget
 	peers    *grpc.Server
 	health   *health.Server
 	guard    *access.Guard

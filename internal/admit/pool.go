@@ -3,160 +3,197 @@ package admit
 import (
 	"sync"
 	"time"
-
-	"github.com/millpond-log/millpond/internal/wait"
 )
 
-// A lane is a part of a pool, with its own rule for who is next.
+// Limits describe a pool. Amounts are in bytes, or in whatever else the pool counts.
+type Limits struct {
+	// These are the sizes of the lanes, and zero leaves one out. Allowance is for each connection.
+	Allowance, Line, Express, Spare int
+	// ExpressTimeout says how the express lane is kept moving. If it is set, a connection that takes longer over
+	// a message there is closed when another wants to enter, and the lane takes only recent waiters that fit it.
+	// Otherwise a connection has one loan at a time there, of any size, and is not closed for being slow.
+	ExpressTimeout time.Duration
+	// Grace tells a shortage from a burst: nobody is closed until another has waited this long.
+	Grace time.Duration
+	// Tolerated is how much stalled clients may hold however long others wait. The wait
+	// is then for busy clients, and closing a stalled one would not end it.
+	Tolerated int
+}
+
 type lane int
 
 const (
-	// own is a connection's allowance, which is not shared.
-	own lane = iota
-	// line serves in order of arrival, so that nobody starves.
+	allowance lane = iota
 	line
-	// express lets working clients past a line full of stalled ones, which can be
-	// found out only a few at a time. See nextForExpress.
 	express
-	// spare is for those who must not wait: see borrow and force.
 	spare
 	lanes
 )
 
-var laneBytes = [lanes]int{own: 32 << 10, line: 24 << 20, express: 12 << 20, spare: 12 << 20}
+// amounts has an amount for each lane.
+type amounts [lanes]int
 
-// pool lends bytes in one direction. Its lock comes after a connection's.
-type pool struct {
-	wanted chan<- struct{}
+// borrowed leaves out the allowance, which is not shared.
+func (a amounts) borrowed() int { return a[line] + a[express] + a[spare] }
 
-	mu        sync.Mutex
-	used      [lanes]int
-	waiters   []*waiter // oldest first
-	borrowers map[*account]struct{}
+// Pool lends one thing to the connections of a front end.
+type Pool struct {
+	limiter *Limiter
+	limits  Limits
+	sizes   amounts
+
+	mu   sync.Mutex
+	used amounts // the sum over all accounts
+	// unproven is how much of the express lane is with clients that are not known to be prompt.
+	unproven  int
+	waiters   []*waiter             // oldest first
+	borrowers map[*Account]struct{} // those that hold more than their allowance
 }
 
-// account is a connection's standing with a pool, whose lock guards it.
-type account struct {
-	pool *pool
-	conn *conn
-	used [lanes]int
-	// promptBytes grows with each loan that is repaid promptly, and shrinks fast with any other.
-	promptBytes int64
+// Usage is the state of a pool.
+type Usage struct {
+	// Borrowed is held in the shared lanes, and Allowed in the connections' allowances.
+	Borrowed, Allowed int
+	Waiting           int
 }
 
-func (a *account) borrowedBytes() int { return a.used[line] + a.used[express] + a.used[spare] }
-
-// loan belongs to one holder at a time. The zero value is nothing.
-type loan struct {
-	account *account
-	lane    lane
-	bytes   int
-	since   time.Time
-}
-
-func newPool(wanted chan<- struct{}) *pool {
-	return &pool{wanted: wanted, borrowers: map[*account]struct{}{}}
-}
-
-func (p *pool) usage() PoolUsage {
+// Usage returns the present state.
+func (p *Pool) Usage() Usage {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return PoolUsage{BorrowedBytes: p.used[line] + p.used[express] + p.used[spare], Waiting: len(p.waiters)}
+	return Usage{Borrowed: p.used.borrowed(), Allowed: p.used[allowance], Waiting: len(p.waiters)}
 }
 
-// take returns a loan if there is no need to wait for it. Only a caller who is known may borrow.
-func (a *account) take(bytes int, mayBorrow bool) (loan, bool) {
+// Account is what one client holds of one pool.
+type Account struct {
+	pool   *Pool
+	client *Client
+	used   amounts // guarded by the pool's lock
+}
+
+// Account opens an account, which needs no closing once its loans are repaid.
+func (p *Pool) Account(client *Client) *Account { return &Account{pool: p, client: client} }
+
+// Loan is a part of a pool. It has one holder at a time, and the zero value holds nothing.
+type Loan struct {
+	account  *Account
+	lane     lane
+	amount   int
+	unproven bool
+	since    time.Time // zero in the allowance
+}
+
+// Shared reports whether the loan holds anything beyond its connection's allowance.
+func (l Loan) Shared() bool { return l.lane != allowance }
+
+// TryBorrow returns a loan if there is no need to wait for it. Unless shared is set, only the allowance is tried.
+func (a *Account) TryBorrow(amount int, shared bool) (Loan, bool) {
 	a.pool.mu.Lock()
 	defer a.pool.mu.Unlock()
-	switch l := (loan{account: a, bytes: bytes}); {
-	case l.fits(own):
-		return l.enter(own), true
-	case mayBorrow && len(a.pool.waiters) == 0 && l.fits(line):
+	switch l := (Loan{account: a, amount: amount}); {
+	case l.fits(allowance):
+		return l.enter(allowance), true
+	case shared && len(a.pool.waiters) == 0 && l.fits(line):
 		return l.enter(line), true
 	}
-	return loan{}, false
+	return Loan{}, false
 }
 
-// force accounts for memory that is spent already, and may overdraw the spare lane.
-func (a *account) force(bytes int) loan {
-	return loan{account: a, lane: spare}.resize(bytes)
+// Resize exchanges a loan, which may hold nothing, for one of the amount that has turned out to be spent. It never
+// waits: if there is no room it closes other connections, so the caller must not hold a connection's lock.
+func (a *Account) Resize(old Loan, amount int) Loan {
+	l, overdrawn := a.exchange(old, amount)
+	if overdrawn {
+		a.pool.evictFromSpare(a.client)
+	}
+	return l
 }
 
-// resize exchanges a loan for one of the size that turned out to be needed, without waiting.
-func (l loan) resize(bytes int) loan {
-	p := l.account.pool
+func (a *Account) exchange(old Loan, amount int) (_ Loan, overdrawn bool) {
+	p := a.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l.leave()
-	next, in := loan{account: l.account, bytes: bytes}, spare
-	if next.fits(own) {
-		in = own
-		l.judge()
-	} else if bytes <= l.bytes || (l.lane != own && next.fits(l.lane)) {
-		in = l.lane
+	if old.account != nil {
+		old.count(-old.amount)
+		defer p.dispatch()
 	}
-	next = next.enter(in)
-	if p.used[spare] > laneBytes[spare] {
-		wait.Notify(p.wanted)
+	l, in := Loan{account: a, amount: amount, unproven: old.unproven}, spare
+	switch {
+	case l.fits(allowance):
+		in = allowance
+		old.Moved() // its message will not be judged
+	case old.Shared() && (amount <= old.amount || l.fits(old.lane)):
+		in = old.lane
+	case len(p.waiters) == 0 && l.within(line):
+		in = line
+	case len(p.waiters) == 0 && l.within(express):
+		in, l.unproven = express, !a.proven()
 	}
-	if l.bytes > 0 {
-		p.dispatch()
-	}
-	return next
+	l = l.enter(in)
+	return l, in == spare && p.used[spare] > p.sizes[spare]
 }
 
-// repay may be repeated.
-func (l *loan) repay() {
+// Moved notes that the loan's message has got through. How soon it did so decides the client's turn in the express lane.
+func (l Loan) Moved() {
+	if !l.Shared() {
+		return
+	}
+	if prompt := &l.account.client.promptBytes; time.Since(l.since) < StallAfter {
+		prompt.Add(int64(l.amount))
+	} else {
+		prompt.Store(prompt.Load() / 16)
+	}
+}
+
+// Repay may be repeated.
+func (l *Loan) Repay() {
 	if l.account == nil {
 		return
 	}
 	p := l.account.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l.leave()
-	l.judge()
-	*l = loan{}
+	l.count(-l.amount)
+	*l = Loan{}
 	p.dispatch()
 }
 
-// judge notes how promptly a loan has come back.
-func (l loan) judge() {
-	switch {
-	case l.lane == own || l.bytes == 0:
-	case time.Since(l.since) < stallAfter:
-		l.account.promptBytes += int64(l.bytes)
-	default:
-		l.account.promptBytes /= 16
+// within reports whether a lane has room for the loan.
+func (l Loan) within(in lane) bool {
+	p, used := l.account.pool, l.account.pool.used[in]
+	if in == allowance {
+		used = l.account.used[allowance]
 	}
+	return used+l.amount <= p.sizes[in]
 }
 
-// fits lets a message that is larger than the line or the express lane have it alone.
-func (l loan) fits(in lane) bool {
-	used := l.account.pool.used[in]
-	if in == own {
-		used = l.account.used[own]
-	}
-	return used+l.bytes <= laneBytes[in] || (used == 0 && (in == line || in == express))
+// fits also lets a loan that is larger than a lane have it alone, where that is allowed.
+func (l Loan) fits(in lane) bool {
+	p := l.account.pool
+	alone := in == line || (in == express && p.limits.ExpressTimeout == 0)
+	return l.within(in) || (alone && p.sizes[in] > 0 && p.used[in] == 0)
 }
 
-func (l loan) enter(in lane) loan {
-	if l.lane = in; in != own {
+func (l Loan) enter(in lane) Loan {
+	l.lane = in
+	if l.Shared() {
 		l.since = time.Now()
 	}
-	l.count(l.bytes)
+	l.count(l.amount)
 	return l
 }
 
-func (l loan) leave() { l.count(-l.bytes) }
-
-func (l loan) count(bytes int) {
+func (l Loan) count(amount int) {
 	a, p := l.account, l.account.pool
-	a.used[l.lane] += bytes
-	p.used[l.lane] += bytes
-	if l.lane == own {
+	a.used[l.lane] += amount
+	p.used[l.lane] += amount
+	if l.lane == express && l.unproven {
+		p.unproven += amount
+	}
+	if !l.Shared() {
 		return
 	}
-	if a.borrowedBytes() > 0 {
+	if a.used.borrowed() > 0 {
 		p.borrowers[a] = struct{}{}
 	} else {
 		delete(p.borrowers, a)

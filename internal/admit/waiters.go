@@ -8,33 +8,33 @@ import (
 	"github.com/millpond-log/millpond/internal/wait"
 )
 
-// freshFor outlasts a stall, so a waiter sees the express lane cleared while it is fresh.
-const freshFor = 4 * stallAfter
+// RecentFor is how long a waiter has a claim on the express lane. A working client keeps asking anew, and a
+// stalled one does not. It outlasts StallAfter and any ExpressTimeout, so the lane is cleared within it.
+const RecentFor = 2 * time.Second
 
 type waiter struct {
-	loan
+	Loan
 	urgent  bool
 	askedAt time.Time
 	granted chan struct{}
 }
 
-// borrow waits for bytes. Urgent says that the borrower cannot repay other loans until it has this one.
-func (a *account) borrow(ctx context.Context, bytes int, urgent bool) (loan, error) {
-	if l, ok := a.take(bytes, true); ok {
+// Borrow waits for a loan. Urgent says that the client cannot repay its other loans until it has this one.
+func (a *Account) Borrow(ctx context.Context, amount int, urgent bool) (Loan, error) {
+	if l, ok := a.TryBorrow(amount, true); ok {
 		return l, nil
 	}
-	p, w := a.pool, &waiter{loan: loan{account: a, bytes: bytes}, urgent: urgent, granted: make(chan struct{})}
+	p, w := a.pool, &waiter{Loan: Loan{account: a, amount: amount}, urgent: urgent, granted: make(chan struct{})}
 	p.mu.Lock()
 	w.askedAt = time.Now()
 	p.waiters = append(p.waiters, w)
-	if p.dispatch(); len(p.waiters) == 1 && p.waiters[0] == w {
-		wait.Notify(p.wanted) // from here on the sweeper keeps its own time
-	}
+	p.dispatch()
 	p.mu.Unlock()
+	wait.Notify(p.limiter.wanted)
 
 	select {
 	case <-w.granted:
-		return w.loan, nil
+		return w.Loan, nil
 	case <-ctx.Done():
 	}
 	p.mu.Lock()
@@ -42,18 +42,18 @@ func (a *account) borrow(ctx context.Context, bytes int, urgent bool) (loan, err
 	if i := slices.Index(p.waiters, w); i >= 0 {
 		p.waiters = slices.Delete(p.waiters, i, i+1)
 		p.dispatch()
-		return loan{}, ctx.Err()
+		return Loan{}, ctx.Err()
 	}
-	return w.loan, nil
+	return w.Loan, nil
 }
 
 // dispatch grants whatever can be granted.
-func (p *pool) dispatch() {
+func (p *Pool) dispatch() {
 	first := true
 	p.waiters = slices.DeleteFunc(p.waiters, func(w *waiter) bool {
 		switch {
-		case w.fits(own):
-			w.grant(own)
+		case w.fits(allowance):
+			w.grant(allowance)
 		case first && w.fits(line):
 			w.grant(line)
 		case w.urgent && w.fits(spare):
@@ -64,41 +64,53 @@ func (p *pool) dispatch() {
 		}
 		return true
 	})
-	for i := p.nextForExpress(); i >= 0; i = p.nextForExpress() {
+	for len(p.waiters) > 0 {
+		i := p.nextForExpress(time.Now())
+		if i < 0 || !p.waiters[i].fits(express) {
+			return
+		}
 		p.waiters[i].grant(express)
 		p.waiters = slices.Delete(p.waiters, i, i+1)
 	}
 }
 
 func (w *waiter) grant(in lane) {
-	w.loan = w.enter(in)
+	w.Loan = w.enter(in)
 	close(w.granted)
 }
 
-// nextForExpress returns the index of a waiter that may enter now, or -1. It must have borrowed
-// nothing else, for a client that does not read asks again as soon as it is served. Of the fresh
-// waiters it picks the one that has repaid most promptly, and failing that the newest. Half of
-// the lane is kept for fresh and prompt ones, or slow clients that never stall would fill it.
-func (p *pool) nextForExpress() int {
-	if len(p.waiters) == 0 {
-		return -1
-	}
-	now, best := time.Now(), -1
+// nextForExpress returns the index of a waiter, or -1: of the recent ones the most prompt, and failing that the newest.
+// Those that are not known to be prompt share half of the lane, so that a flood of them leaves the rest to the others.
+func (p *Pool) nextForExpress(now time.Time) int {
+	best, bestBytes := -1, int64(-1)
 	for i, w := range slices.Backward(p.waiters) {
-		if best >= 0 && now.Sub(w.askedAt) >= freshFor {
+		if best >= 0 && !w.recent(now) {
 			break
 		}
-		if w.account.borrowedBytes() == 0 && (best < 0 || w.account.promptBytes > p.waiters[best].account.promptBytes) {
-			best = i
+		if bytes := w.account.client.promptBytes.Load(); bytes > bestBytes && w.mayUseExpress(now) {
+			best, bestBytes = i, bytes
 		}
 	}
 	if best < 0 {
 		return -1
 	}
 	w := p.waiters[best]
-	proven := now.Sub(w.askedAt) < freshFor && w.account.promptBytes >= int64(laneBytes[own])
-	if used := p.used[express]; !w.fits(express) || (!proven && used > 0 && used+w.bytes > laneBytes[express]/2) {
+	w.unproven = !w.recent(now) || !w.account.proven()
+	if w.unproven && p.unproven > 0 && p.unproven+w.amount > p.sizes[express]/2 {
 		return -1
 	}
 	return best
 }
+
+func (w *waiter) recent(now time.Time) bool { return now.Sub(w.askedAt) < RecentFor }
+
+func (w *waiter) mayUseExpress(now time.Time) bool {
+	if p := w.account.pool; p.limits.ExpressTimeout > 0 {
+		return w.recent(now) && w.amount <= p.sizes[express]
+	}
+	// A client that does not read asks again as soon as it is served, and would always be the newest.
+	return w.account.used.borrowed() == 0
+}
+
+// proven reports whether the client has moved more, promptly, than it could have without borrowing.
+func (a *Account) proven() bool { return a.client.promptBytes.Load() > int64(a.pool.sizes[allowance]) }

@@ -3,7 +3,7 @@ package grpcapi
 import (
 	"context"
 
-	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -14,7 +14,7 @@ func (s *server) Survey(ctx context.Context, r *api.SurveyRequest) (*api.SurveyR
 
 func (s *server) ExportPartition(ctx context.Context, r *api.ExportPartitionRequest) (*api.ExportPartitionResponse, error) {
 	return unary(ctx, s, r, func(svc *service.Service, ctx context.Context, r *api.ExportPartitionRequest) (*api.ExportPartitionResponse, error) {
-		return admit.Build(ctx, defaultFetchBytes, func() (*api.ExportPartitionResponse, error) { return svc.ExportPartition(ctx, r) })
+		return budget.Build(ctx, defaultFetchBytes, func() (*api.ExportPartitionResponse, error) { return svc.ExportPartition(ctx, r) })
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/wait"
@@ -77,7 +77,7 @@ func (f *fetchStream) handle(ctx context.Context, request *api.FetchStreamReques
 		if f.subscriptions[wanted.GetId()] != nil || len(f.subscriptions) >= maxSubscriptions {
 			return errcode.New(errcode.Invalid, "subscription %d: a stream has at most %d, each with an id of its own", wanted.GetId(), maxSubscriptions)
 		}
-		free, err := admit.TakeSlot(ctx)
+		free, err := budget.TakeSlot(ctx)
 		if err != nil {
 			f.fail(wanted.GetId(), err)
 			continue
@@ -153,7 +153,7 @@ func (f *fetchStream) sendNext(ctx context.Context, wanted *api.Subscription, cu
 		return ctx.Err()
 	}
 	defer func() { <-f.turns }()
-	response, err := admit.Build(ctx, responseBytes(f.service, wanted.GetFetch()), func() (*api.FetchStreamResponse, error) {
+	response, err := budget.Build(ctx, responseBytes(f.service, wanted.GetFetch()), func() (*api.FetchStreamResponse, error) {
 		result, err := cursor.Read(ctx)
 		if err != nil {
 			return nil, err

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -72,7 +72,7 @@ func (l *longPolls) fetch(ctx context.Context, svc *service.Service, r *api.Fetc
 		}
 	}
 	r.MaxWaitMs = min(r.GetMaxWaitMs(), 0)
-	return admit.Build(ctx, responseBytes(svc, r), func() (*api.FetchResponse, error) { return svc.Fetch(ctx, r) })
+	return budget.Build(ctx, responseBytes(svc, r), func() (*api.FetchResponse, error) { return svc.Fetch(ctx, r) })
 }
 
 // isAtEnd also does the waiting for a partition that has no leader. It leaves a bad request for the fetch to refuse.

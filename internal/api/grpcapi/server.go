@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/service"
@@ -39,7 +39,7 @@ func Register(registrar grpc.ServiceRegistrar, source Source, guard *access.Guar
 		streams = append(streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: answerOnce(method.Handler)})
 	}
 	for i := range streams {
-		streams[i].Handler = admit.Meter(s.admit(streams[i].Handler))
+		streams[i].Handler = budget.Meter(s.admit(streams[i].Handler))
 	}
 	desc.Methods, desc.Streams = nil, streams
 	registrar.RegisterService(&desc, s)
@@ -59,7 +59,7 @@ func (s *server) admit(handle grpc.StreamHandler) grpc.StreamHandler {
 		if err != nil {
 			return toStatus(err)
 		}
-		admit.Admit(ctx)
+		budget.Admit(ctx)
 		return handle(srv, &admitted{stream, ctx})
 	}
 }

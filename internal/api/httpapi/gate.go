@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 )
@@ -19,8 +20,8 @@ type gate struct {
 }
 
 func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	s := seatOf(r.Context())
-	s.progress(false, 0)
+	c := connectionOf(r.Context())
+	c.progress(false)
 	// The answer is built whole, so that a slow client holds bytes but never a lane.
 	answer := newResponse()
 	if err := g.answer(answer, r); err != nil {
@@ -28,9 +29,11 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	} else if answer.overflowed {
 		answer = failure(fmt.Errorf("the answer is over the limit of %d MiB", maxResponseBytes>>20))
 	}
-	s.progress(false, answer.body.Cap())
+	c.progress(false)
+	unsent := c.responses.Resize(admit.Loan{}, answer.body.Cap())
+	defer unsent.Repay()
 	answer.send(w)
-	s.progress(false, 0)
+	c.progress(false)
 }
 
 func (g *gate) answer(w http.ResponseWriter, r *http.Request) error {
@@ -55,7 +58,7 @@ func (g *gate) answer(w http.ResponseWriter, r *http.Request) error {
 	case <-ctx.Done():
 		return errcode.New(errcode.Unavailable, "the broker is busy with other requests of this kind; try again")
 	}
-	seatOf(ctx).progress(true, 0)
+	connectionOf(ctx).progress(true)
 	return route.serve(w, r.WithContext(ctx), caller)
 }
 

@@ -43,14 +43,14 @@ type Config struct {
 // Serve answers requests until ctx ends or the listener fails, and closes the listener.
 func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	// The other half is for newcomers, who must get past the listener to take a stalled client's place.
-	clients := newCrowd(min(max(config.ListenerLimit/2, 1), maxConnections), maxUnsentBytes)
+	clients := newConnections(min(max(config.ListenerLimit/2, 1), maxConnections))
 	server := &http.Server{
 		Handler:        &gate{config, routes(config)},
 		MaxHeaderBytes: maxHeaderBytes, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
 		DisableGeneralOptionsHandler: true,
 
 		BaseContext: func(net.Listener) context.Context { return ctx },
-		ConnContext: clients.admit,
+		ConnContext: clients.add,
 		ConnState:   clients.observe,
 		ErrorLog:    slog.NewLogLogger(config.Logger.Handler(), slog.LevelInfo),
 	}
@@ -64,7 +64,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 	defer cancel()
 	if server.Shutdown(stopping) != nil {
-		clients.dismiss()
+		clients.closeAll()
 	}
 	<-served
 	return nil

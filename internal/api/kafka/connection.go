@@ -9,10 +9,12 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/partition"
@@ -38,18 +40,22 @@ var errNoRoom = errors.New("the broker had no memory for its request in time")
 // connection has two goroutines. One reads requests and begins them, and the
 // other finishes and answers them in the same order.
 type connection struct {
-	borrower
-	server         *Server
-	socket         net.Conn
-	reader         *bufio.Reader
-	host           string
-	secured        bool
-	caller         *access.Caller
-	established    atomic.Bool
-	unanswered     atomic.Int32
-	resume         map[partitionKey]partition.Mark
-	unacknowledged unacknowledged
-	echoes         echoes
+	server           *Server
+	socket           net.Conn
+	ctx              context.Context // ends when the connection is closed
+	cancel           context.CancelCauseFunc
+	reading, writing transfer
+	reader           *bufio.Reader
+	host             string
+	secured          bool
+	caller           *access.Caller
+	established      atomic.Bool
+	unanswered       atomic.Int32
+	resume           map[partitionKey]partition.Mark
+	unacknowledged   unacknowledged
+	echoes           echoes
+	// requests, elements and responses are its accounts with the server's pools.
+	requests, elements, responses *admit.Account
 	// The shares keep requests that wait behind a slow one, such as a join, from starving other connections.
 	frameShare, elementShare *semaphore.Weighted
 }
@@ -59,14 +65,14 @@ type exchange struct {
 	call
 	correlationID            int32
 	finish                   finisher
-	frame, elements          *loan
+	frame, elements          admit.Loan
 	frameShare, elementShare lease
 }
 
 func (e *exchange) release() {
-	e.frame.release()
-	e.elements.release()
-	e.response.release()
+	e.frame.Repay()
+	e.elements.Repay()
+	e.response.Repay()
 	e.frameShare.release()
 	e.elementShare.release()
 }
@@ -77,7 +83,9 @@ func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
 	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 	listen.LimitUnsent(socket, maxUnsentBytes)
 	ctx, cancel := context.WithCancelCause(ctx)
-	c.abort = func() { cancel(errEvicted) }
+	c.ctx, c.cancel = ctx, cancel
+	client := &admit.Client{Conn: c}
+	c.requests, c.elements, c.responses = s.requests.Account(client), s.elements.Account(client), s.responses.Account(client)
 	closed := make(chan struct{})
 	context.AfterFunc(ctx, func() {
 		defer close(closed)
@@ -132,7 +140,7 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 	s := c.server
 	p, h, err := c.awaitFrame()
 	if err == nil {
-		err = admit(c.caller, kmsg.Key(p.key))
+		err = authorize(c.caller, kmsg.Key(p.key))
 	}
 	if err != nil {
 		return err
@@ -143,16 +151,15 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 		return err
 	}
 	if !small {
-		if e.frame, err = c.borrow(ctx, s.requests, p.frameBytes); err != nil {
+		if e.frame, err = borrow(ctx, c.requests, p.frameBytes, maxRoomWait); err != nil {
 			return err
 		}
 	}
 	frame := make([]byte, p.frameBytes)
 	if err := c.read(frame); err != nil {
 		return fmt.Errorf("read a request: %w", err)
-	} else if !small {
-		c.movedBytes.Add(int64(len(frame)))
 	}
+	e.frame.Moved()
 	if e.correlationID = p.correlationID; p.version > h.maxVersion {
 		e.finish = func() (kmsg.Response, error) { return unsupportedAPIVersions(h), nil }
 		return nil
@@ -162,7 +169,7 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 		e.elementShare, err = acquire(ctx, c.elementShare, m.elements)
 	}
 	if err == nil && (!small || m.elements > smallElements) {
-		e.elements, err = c.borrow(ctx, s.elements, m.elements)
+		e.elements, err = borrow(ctx, c.elements, m.elements, maxRoomWait)
 	}
 	if err == nil {
 		err = m.decode()
@@ -172,7 +179,7 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 	}
 	e.call = call{
 		server: s, caller: c.caller, secured: c.secured, clientID: m.clientID, clientHost: c.host,
-		borrower: &c.borrower, resume: c.resume, unacknowledged: &c.unacknowledged, echoes: &c.echoes,
+		responses: c.responses, resume: c.resume, unacknowledged: &c.unacknowledged, echoes: &c.echoes,
 	}
 	// Most responses have no place for this error. A closed connection sends the client to another broker.
 	if e.service, err = s.config.Service(); err != nil {
@@ -182,10 +189,16 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 	return nil
 }
 
-func (c *connection) borrow(ctx context.Context, from *pool, amount int) (*loan, error) {
-	l, err := from.borrow(ctx, &c.borrower, amount, maxRoomWait)
+// borrow starts a timer only if it has to wait.
+func borrow(ctx context.Context, from *admit.Account, amount int, maxWait time.Duration) (admit.Loan, error) {
+	if l, ok := from.TryBorrow(amount, true); ok {
+		return l, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxWait)
+	defer cancel()
+	l, err := from.Borrow(ctx, amount, false)
 	if err != nil {
-		return nil, errNoRoom
+		return l, errNoRoom
 	}
 	return l, nil
 }
@@ -202,18 +215,18 @@ func (c *connection) answer(e *exchange) error {
 	// Only the encoded copy is kept while the client takes its time.
 	e.finish = nil
 	frame := encode(e.correlationID, response, e.expectedBytes)
-	e.frame.release()
-	e.elements.release()
+	e.frame.Repay()
+	e.elements.Repay()
 	if len(frame) > smallResponseBytes {
-		e.response = c.server.responses.settle(e.response, &c.borrower, cap(frame))
+		e.response = c.responses.Resize(e.response, cap(frame))
 	} else {
-		e.response.release()
+		e.response.Moved() // the socket takes it at once
+		e.response.Repay()
 	}
 	if err := c.write(frame); err != nil {
 		return fmt.Errorf("write a response: %w", err)
-	} else if e.response != nil {
-		c.movedBytes.Add(int64(len(frame)))
 	}
+	e.response.Moved()
 	c.answered(response.Key())
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/service"
@@ -154,16 +155,16 @@ func (f *fetching) readAll(ctx context.Context, c *call) (urgent bool) {
 	for _, r := range f.reads {
 		if r.look() && r.Err == nil {
 			if !asked {
-				c.response, _ = c.server.responses.borrow(ctx, c.borrower, f.frameBytes(f.mostBytes), freshFor)
+				c.response, _ = borrow(ctx, c.responses, f.frameBytes(f.mostBytes), admit.RecentFor)
 				asked = true
 			}
-			if c.response != nil {
+			if c.response.Shared() {
 				f.bytes += r.read(ctx, f.maxBytes-f.bytes, f.bytes == 0)
 			}
 		}
 		urgent = urgent || r.Err != nil || r.hasMore()
 	}
-	return urgent || (asked && c.response == nil)
+	return urgent || (asked && !c.response.Shared())
 }
 
 // read lets only the first batch of a response exceed the limits, so that a consumer is never stuck behind one.
@@ -190,8 +191,8 @@ func (f *fetching) discard(c *call) {
 	for _, r := range f.reads {
 		r.result.Batches = nil
 	}
-	c.response.release()
-	c.response, f.bytes = nil, 0
+	c.response.Repay()
+	f.bytes = 0
 }
 
 func (r *read) answer() kmsg.FetchResponseTopicPartition {

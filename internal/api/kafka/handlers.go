@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/partition"
@@ -52,9 +53,9 @@ type call struct {
 	secured bool
 	// clientID is what the client calls itself, and clientHost its IP address.
 	clientID, clientHost string
-	borrower             *borrower
+	responses            *admit.Account
 	// response is held until that has been written, and expectedBytes, if set, is room enough to encode it.
-	response      *loan
+	response      admit.Loan
 	expectedBytes int
 	// resume has where the connection's last fetch stopped, which saves the next one a search.
 	resume         map[partitionKey]partition.Mark

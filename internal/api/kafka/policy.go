@@ -29,8 +29,8 @@ var selfChecking = map[kmsg.Key]bool{
 	kmsg.InitProducerID: true, kmsg.AddPartitionsToTxn: true, kmsg.AddOffsetsToTxn: true, kmsg.TxnOffsetCommit: true, kmsg.EndTxn: true,
 }
 
-// admit decides whether a request reaches its handler. An error closes the connection.
-func admit(caller *access.Caller, key kmsg.Key) error {
+// authorize decides whether a request reaches its handler. An error closes the connection.
+func authorize(caller *access.Caller, key kmsg.Key) error {
 	if selfChecking[key] {
 		return caller.Valid()
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/wait"
@@ -34,7 +35,7 @@ type limits struct {
 	vacate time.Duration
 	// requestBytes and elements are shared by the requests that have not been answered,
 	// and responseBytes by the responses that have not been written to their clients.
-	requestBytes, elements, responseBytes [lanes]int
+	requestBytes, elements, responseBytes admit.Limits
 	// login closes a connection that has not logged in, and idle one that has no request in progress.
 	login, idle time.Duration
 	// stall closes one that takes this long over progressBytes of a request, and unread of a response.
@@ -46,9 +47,9 @@ type limits struct {
 var defaultLimits = limits{
 	connections:   4096,
 	vacate:        250 * time.Millisecond,
-	requestBytes:  [lanes]int{line: 24 << 20, express: 20 << 20},
-	elements:      [lanes]int{line: 4 * maxElements, express: 4 * maxElements},
-	responseBytes: [lanes]int{line: 24 << 20, express: 20 << 20, spare: 12 << 20},
+	requestBytes:  admit.Limits{Line: 24 << 20, Express: 20 << 20, ExpressTimeout: time.Second},
+	elements:      admit.Limits{Line: 4 * maxElements, Express: 4 * maxElements, ExpressTimeout: time.Second},
+	responseBytes: admit.Limits{Line: 24 << 20, Express: 20 << 20, Spare: 12 << 20, ExpressTimeout: time.Second},
 	login:         10 * time.Second, idle: 10 * time.Minute, stall: 15 * time.Second, unread: 5 * time.Minute,
 }
 
@@ -60,28 +61,28 @@ type Server struct {
 
 	connections *semaphore.Weighted
 	// A request borrows from these in this order, so they cannot deadlock.
-	requests, elements, responses *pool
-	wanted                        chan struct{}
+	requests, elements, responses *admit.Pool
+	limiter                       *admit.Limiter
 }
 
 // NewServer returns a server that has started nothing.
 func NewServer(config Config) *Server { return newServer(config, defaultLimits) }
 
 func newServer(config Config, l limits) *Server {
-	wanted := make(chan struct{}, 1)
+	limiter := admit.NewLimiter()
 	return &Server{
-		config: config, limits: l, handlers: handlersByKey(), connections: semaphore.NewWeighted(int64(l.connections)), wanted: wanted,
-		requests: newPool(l.requestBytes, wanted), elements: newPool(l.elements, wanted), responses: newPool(l.responseBytes, wanted),
+		config: config, limits: l, handlers: handlersByKey(), connections: semaphore.NewWeighted(int64(l.connections)), limiter: limiter,
+		requests: limiter.NewPool(l.requestBytes), elements: limiter.NewPool(l.elements), responses: limiter.NewPool(l.responseBytes),
 	}
 }
 
 // Serve returns once ctx has ended, the listener is closed and no connection is left.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) {
-	var reclaiming, connections sync.WaitGroup
-	defer reclaiming.Wait()
-	reclaimCtx, stopReclaiming := context.WithCancel(ctx)
-	defer stopReclaiming()
-	reclaiming.Go(func() { s.reclaim(reclaimCtx) })
+	var limiting, connections sync.WaitGroup
+	defer limiting.Wait()
+	limiterCtx, stopLimiter := context.WithCancel(ctx)
+	defer stopLimiter()
+	limiting.Go(func() { s.limiter.Run(limiterCtx) })
 	defer connections.Wait()
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/security/credential"
@@ -51,9 +52,9 @@ func startBare(t *testing.T, adjust func(*limits), extra ...handler) bare {
 	serving.Go(func() { s.Serve(t.Context(), listener) })
 	t.Cleanup(func() {
 		serving.Wait()
-		for _, p := range []*pool{s.requests, s.elements, s.responses} {
-			if p.used != [lanes]int{} || p.onTrial != 0 || len(p.loans)+len(p.waiters) > 0 {
-				t.Errorf("a pool was not given back: %v is used", p.used)
+		for _, p := range []*admit.Pool{s.requests, s.elements, s.responses} {
+			if p.Usage() != (admit.Usage{}) {
+				t.Errorf("a pool was not given back: %+v", p.Usage())
 			}
 		}
 	})
@@ -105,12 +106,6 @@ func (b bare) expectClosed(conn net.Conn, why string) {
 func (b bare) await(what string, holds func() bool) {
 	b.t.Helper()
 	testkit.Within(patience).Until(b.t, what, holds)
-}
-
-func (p *pool) lent() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.used[line] + p.used[express] + p.used[spare]
 }
 
 func preambleOf(size uint32, key kmsg.Key, version int16) []byte {
@@ -187,9 +182,9 @@ func TestLaterRequestsBeginWhileOneWaitsAndAllAreAnsweredInOrder(t *testing.T) {
 
 func TestSmallRequestsPassWhileAStalledSenderHoldsTheBudget(t *testing.T) {
 	large := frameOf(&kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: strings.Repeat("x", 3*smallFrameBytes)}, 7)
-	b := startBare(t, func(l *limits) { l.requestBytes, l.stall = [lanes]int{line: len(large)}, time.Hour })
+	b := startBare(t, func(l *limits) { l.requestBytes, l.stall = admit.Limits{Line: len(large)}, time.Hour })
 	stalled := b.send(large[:2*smallFrameBytes])
-	b.await("the budget is spent", func() bool { return b.requests.lent() == len(large) })
+	b.await("the budget is spent", func() bool { return b.requests.Usage().Borrowed == len(large) })
 	waiting := b.send(large)
 	b.expectServed(b.send())
 	stalled.Close()
@@ -240,7 +235,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 }
 
 func TestAnAPIWithoutARuleIsForAdmins(t *testing.T) {
-	if err := admit(nil, kmsg.DescribeACLs); errcode.CodeOf(err) != errcode.Unauthenticated {
+	if err := authorize(nil, kmsg.DescribeACLs); errcode.CodeOf(err) != errcode.Unauthenticated {
 		t.Errorf("nobody got %v", err)
 	}
 	for permission, want := range map[access.Permission]bool{access.Read: false, access.Admin: true} {
@@ -248,7 +243,7 @@ func TestAnAPIWithoutARuleIsForAdmins(t *testing.T) {
 		user.user.Verifiers = []*api.Verifier{credential.Decoy(nil, "u", credential.SHA256)}
 		_, conclude := access.NewGuard(user, testkit.Quiet).Challenge("u", credential.SHA256)
 		caller, _ := conclude(true)
-		if err := admit(caller, kmsg.DescribeACLs); (err == nil) != want {
+		if err := authorize(caller, kmsg.DescribeACLs); (err == nil) != want {
 			t.Errorf("%s on the cluster got %v", permission, err)
 		}
 	}

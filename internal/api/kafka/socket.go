@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/api/listen"
 )
 
@@ -18,6 +19,14 @@ const goodbyeWait = 100 * time.Millisecond
 
 var errEvicted = errors.New("it had stalled, and other clients needed its memory")
 
+func (c *connection) Evict()       { c.cancel(errEvicted) }
+func (c *connection) Closed() bool { return c.ctx.Err() != nil }
+
+// Delay covers both directions, since a response that is not read also holds up the requests behind it.
+func (c *connection) Delay(now time.Time) admit.Delay {
+	return c.writing.longest(c.reading.longest(admit.Delay{}, now), now)
+}
+
 // answered notes a response that has been written. One to anything but ApiVersions shows
 // the client that its settings are right, so it no longer mistakes an orderly end for a refusal.
 func (c *connection) answered(key int16) {
@@ -28,7 +37,7 @@ func (c *connection) answered(key int16) {
 
 // hangUp resets a connection whose unsent data is to be dropped, and a new one that its client should try again.
 func (c *connection) hangUp(cause error) {
-	if c.evicted.Load() || errors.Is(cause, errUnread) || !c.established.Load() && !errors.Is(cause, errBadFrame) {
+	if errors.Is(cause, errEvicted) || errors.Is(cause, errUnread) || !c.established.Load() && !errors.Is(cause, errBadFrame) {
 		reset(c.socket)
 		return
 	}

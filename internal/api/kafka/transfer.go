@@ -4,7 +4,10 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/admit"
 )
 
 var errUnread = errors.New("the client does not read it")
@@ -61,19 +64,39 @@ func (c *connection) write(frame []byte) error {
 	return err
 }
 
+// transfer times one direction of a connection, for the limiter's goroutine to read.
+type transfer struct {
+	mu    sync.Mutex
+	clock admit.Transfer
+}
+
+func (t *transfer) longest(d admit.Delay, now time.Time) admit.Delay {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.clock.Longest(d, now)
+}
+
+func (t *transfer) update(change func(*admit.Transfer)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change(&t.clock)
+}
+
 // inSteps moves a frame with a deadline for each part, so that a slow client is served and a stalled one is not waited for.
 func (t *transfer) inSteps(frame []byte, limit time.Duration, setDeadline func(time.Time) error, move func([]byte) (int, error)) error {
-	defer t.end()
-	for at := 0; at < len(frame); at += stepBytes {
-		now := time.Now()
-		if t.advance(now); at%progressBytes == 0 {
-			if err := setDeadline(now.Add(limit)); err != nil {
+	t.update((*admit.Transfer).Start)
+	defer t.update((*admit.Transfer).Stop)
+	for at := 0; at < len(frame); at += admit.StepBytes {
+		if at%progressBytes == 0 {
+			if err := setDeadline(time.Now().Add(limit)); err != nil {
 				return err
 			}
 		}
-		if _, err := move(frame[at:min(len(frame), at+stepBytes)]); err != nil {
+		moved, err := move(frame[at:min(len(frame), at+admit.StepBytes)])
+		if err != nil {
 			return err
 		}
+		t.update(func(clock *admit.Transfer) { clock.Advance(moved) })
 	}
 	return nil
 }

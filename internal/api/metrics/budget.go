@@ -15,8 +15,8 @@ var (
 
 func (c Config) collectBudget(out chan<- prometheus.Metric) {
 	usage := c.Budget.Usage()
-	for direction, pool := range map[string]admit.PoolUsage{"request": usage.Requests, "response": usage.Responses} {
-		out <- gauge(grpcInFlight, pool.BorrowedBytes, direction)
+	for direction, pool := range map[string]admit.Usage{"request": usage.Requests, "response": usage.Responses} {
+		out <- gauge(grpcInFlight, pool.Borrowed, direction)
 		out <- gauge(grpcWaiting, pool.Waiting, direction)
 	}
 	out <- sample(grpcClosed, prometheus.CounterValue, float64(usage.Closed))

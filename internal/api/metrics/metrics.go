@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
@@ -27,7 +27,7 @@ type Config struct {
 	// Service returns the node's service, or why there is none yet.
 	Service func() (*service.Service, error)
 	Guard   *access.Guard
-	Budget  *admit.Budget
+	Budget  *budget.Budget
 	// CertificateExpiry returns false on a node without TLS.
 	CertificateExpiry func() (time.Time, bool)
 	Dir               *datadir.Dir

@@ -1,4 +1,4 @@
-package admit
+package budget
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/tap"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/wait"
 )
@@ -32,25 +33,25 @@ type call struct {
 	admitted, handling, closed bool
 
 	incoming splitter
-	// piecesLeft is how many more frames the request that is arriving may take.
-	piecesLeft int
+	// framesLeft is how many more frames the request that is arriving may take.
+	framesLeft int
 	// borrowing says that the last request paid for is not within the allowance.
 	borrowing      bool
 	anonymousBytes int
 	// unread has the requests that are paid for, and current the one that the handler has.
-	unread  []loan
-	current loan
+	unread  []request
+	current request
 	// ended or refusal follows the unread requests.
 	ended     bool
 	refusal   error
-	receiving progress
+	receiving admit.Transfer
 
 	outgoing splitter
 	built    map[proto.Message]response
 	unsent   []response
 	// window is the client's window less its initial size, and promisedBytes what is going to be sent into it.
 	window, promisedBytes int
-	sending               progress
+	sending               admit.Transfer
 }
 
 type callKey struct{}
@@ -141,19 +142,19 @@ func (call *call) endHandling() {
 	call.conn.mu.Lock()
 	defer call.conn.mu.Unlock()
 	call.handling = false
-	call.current.repay()
+	call.current.Repay()
 	if call.closed {
 		call.forget()
-	} else if !call.sending.running() {
-		call.sending.start() // the status has yet to be written
+	} else if !call.sending.Running() {
+		call.sending.Start() // the status has yet to be written
 	}
 }
 
 // closeStream needs the lock.
 func (call *call) closeStream() {
 	call.closed = true
-	call.receiving.stop()
-	call.sending.stop()
+	call.receiving.Stop()
+	call.sending.Stop()
 	if !call.handling {
 		call.forget()
 	}
@@ -162,17 +163,18 @@ func (call *call) closeStream() {
 func (call *call) forget() {
 	c := call.conn
 	for i := range call.unread {
-		call.unread[i].repay()
+		call.unread[i].Repay()
 	}
 	for _, r := range call.built {
-		r.repay()
+		r.Repay()
 	}
 	for _, r := range call.unsent {
-		r.repay()
+		r.Repay()
 	}
 	call.unread, call.built, call.unsent = nil, nil, nil
 	delete(c.calls, call.id)
-	if c.freeSlot(); call.anonymous {
+	c.freeSlot()
+	if call.anonymous {
 		c.anonymous--
 	}
 }

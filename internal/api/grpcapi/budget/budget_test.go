@@ -1,4 +1,4 @@
-package admit
+package budget
 
 import (
 	"bytes"
@@ -9,12 +9,15 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/millpond-log/millpond/internal/admit"
 )
 
 func wantCode(t *testing.T, err error, want codes.Code) {
@@ -24,17 +27,33 @@ func wantCode(t *testing.T, err error, want codes.Code) {
 	}
 }
 
+// busy is a client that is never to blame for a wait.
+type busy struct{}
+
+func (busy) Delay(time.Time) admit.Delay { return admit.Delay{} }
+func (busy) Evict()                      { panic("a busy client was closed") }
+func (busy) Closed() bool                { return false }
+
+func newAccount(p *admit.Pool) *admit.Account { return p.Account(&admit.Client{Conn: busy{}}) }
+
 // fill leaves only so much of a pool's line, and nothing of its express lane.
-func (f *fixture) fill(p *pool, freeBytes int) (release func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	busy := newAccount(p)
-	inLine := loan{account: busy, bytes: laneBytes[line] - freeBytes}.enter(line)
-	inExpress := loan{account: busy, bytes: laneBytes[express]}.enter(express)
-	release = func() {
-		inLine.repay()
-		inExpress.repay()
+func (f *fixture) fill(p *admit.Pool, freeBytes int) (release func()) {
+	const step = 64 << 10
+	inLine := newAccount(p)
+	first, _ := inLine.TryBorrow(step, true)
+	inExpress, err := newAccount(p).Borrow(f.ctx, poolLimits.Line, false)
+	check(f.t, err)
+	loans := []admit.Loan{inExpress, first}
+	for l, ok := inLine.TryBorrow(step, true); ok; l, ok = inLine.TryBorrow(step, true) {
+		loans = append(loans, l)
 	}
+	repayLast := func(count int) {
+		for i := len(loans) - count; i < len(loans); i++ {
+			loans[i].Repay()
+		}
+	}
+	repayLast(freeBytes / step)
+	release = func() { repayLast(len(loans)) }
 	f.t.Cleanup(release)
 	return release
 }
@@ -120,12 +139,12 @@ func TestRequestWithNoRoomEndsOnlyItsStream(t *testing.T) {
 func TestPausedReadersAreClosedOnlyWhenTheyCrowdOthersOut(t *testing.T) {
 	f := newFixture(t)
 	narrow, wide := f.open(f.dial(64<<10), "Flood"), f.open(f.dial(8*mib), "Flood")
-	f.until("the narrow window's responses to be held", func(u Usage) bool { return u.Responses.BorrowedBytes >= mib })
+	f.until("the narrow window's responses to be held", func(u Usage) bool { return u.Responses.Borrowed >= mib })
 	// A shortage that they have little part in, for longer than makes a stall.
 	release := f.fill(f.responses, 0)
-	ctx, cancel := context.WithTimeout(f.ctx, 2*stallAfter)
+	ctx, cancel := context.WithTimeout(f.ctx, 2*admit.StallAfter)
 	defer cancel()
-	if _, err := newAccount(f.responses).borrow(ctx, mib, false); err == nil {
+	if _, err := newAccount(f.responses).Borrow(ctx, 11*mib, false); err == nil {
 		t.Fatal("there was no shortage")
 	}
 	release()
@@ -145,8 +164,8 @@ func TestPausedReadersAreClosedOnlyWhenTheyCrowdOthersOut(t *testing.T) {
 
 func TestRequestThatTheServerHoldsIsNoStall(t *testing.T) {
 	f := newFixture(t)
-	check(t, exchange(f.open(f.dial(mib), "Hold"), toleratedBytes+mib))
-	f.fill(f.requests, toleratedBytes+mib+mib/2)
+	check(t, exchange(f.open(f.dial(mib), "Hold"), poolLimits.Tolerated+mib))
+	f.fill(f.requests, mib/2)
 	wantCode(t, exchange(f.open(f.dial(mib), "Echo"), mib), codes.Unavailable)
 	if closed := f.Usage().Closed; closed > 0 {
 		t.Fatalf("%d connections were closed", closed)

@@ -1,4 +1,4 @@
-package admit
+package budget
 
 import (
 	"context"
@@ -7,6 +7,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/millpond-log/millpond/internal/admit"
 )
 
 const (
@@ -19,6 +21,12 @@ const (
 var errNoRoomForRequest = status.Error(codes.Unavailable,
 	"the broker has no room for this request, and has not acted on it: send it again, or send fewer large requests at once")
 
+// request is a message from when its length arrives until its handler is done with it.
+type request struct {
+	admit.Loan // nothing, for a call that needs no login
+	length     int
+}
+
 // payFor blocks the connection's reader until the requests that began in a frame are paid for or refused.
 func (call *call) payFor(lengths []int, ended bool) {
 	if len(lengths) == 0 && !ended {
@@ -30,40 +38,41 @@ func (call *call) payFor(lengths []int, ended bool) {
 	for _, length := range lengths {
 		l, err := call.pay(length)
 		if err != nil || call.closed {
-			l.repay()
+			l.Repay()
 			call.refusal = err
 			return
 		}
-		call.unread, call.borrowing = append(call.unread, l), l.lane != own
+		call.unread, call.borrowing = append(call.unread, request{l, length}), l.Shared()
 		call.changed.Broadcast()
 	}
 	call.ended = call.ended || ended
 }
 
 // pay is called with the lock, and gives it up while it waits.
-func (call *call) pay(length int) (loan, error) {
+func (call *call) pay(length int) (admit.Loan, error) {
 	c, cost := call.conn, length+messageCostBytes
 	if call.anonymous {
-		if call.anonymousBytes += cost; call.anonymousBytes <= maxAnonymousBytes {
-			return loan{bytes: cost}, nil
+		call.anonymousBytes += cost
+		if call.anonymousBytes <= maxAnonymousBytes {
+			return admit.Loan{}, nil
 		}
 		call.cancel() // the only way to reach a unary handler, which does not read through stream
-		return loan{}, status.Errorf(codes.ResourceExhausted, "a call that needs no login has at most %d bytes of requests waiting", maxAnonymousBytes)
+		return admit.Loan{}, status.Errorf(codes.ResourceExhausted, "a call that needs no login has at most %d bytes of requests waiting", maxAnonymousBytes)
 	}
 	if length > maxRequestBytes {
-		return loan{}, status.Errorf(codes.ResourceExhausted, "a request of %d bytes is over the limit of %d", length, maxRequestBytes)
+		return admit.Loan{}, status.Errorf(codes.ResourceExhausted, "a request of %d bytes is over the limit of %d", length, maxRequestBytes)
 	}
-	if l, ok := c.requests.take(cost, call.admitted); ok {
+	if l, ok := c.requests.TryBorrow(cost, call.admitted); ok {
 		return l, nil
 	}
 	return call.pauseFor(cost)
 }
 
-// pauseFor keeps the reader waiting for a loan, for as long as the connection's patience lasts.
-func (call *call) pauseFor(bytes int) (l loan, err error) {
+// pauseFor keeps the reader waiting for a loan, for what is left of the connection's maxPause.
+func (call *call) pauseFor(bytes int) (l admit.Loan, err error) {
 	c := call.conn
-	until := time.Now().Add(c.in.patience.left())
-	// The login has its time whatever the patience, or a new call would be refused although there is room.
+	until := time.Now().Add(c.in.pauses.left())
+	// The login has its time however little is left, or a new call would be refused although there is room.
 	ctx, cancel := context.WithTimeout(call.ctx, maxPause)
 	defer cancel()
 	// gRPC ends the calls of a closed connection only once its reader has returned.
@@ -75,7 +84,7 @@ func (call *call) pauseFor(bytes int) (l loan, err error) {
 		defer cancel()
 		urgent := c.hasPartialLoan(call)
 		c.mu.Unlock()
-		l, err = c.requests.borrow(ctx, bytes, urgent)
+		l, err = c.requests.Borrow(ctx, bytes, urgent)
 		c.mu.Lock()
 	}
 	if errors.Is(err, context.DeadlineExceeded) && call.ctx.Err() == nil {
@@ -88,7 +97,7 @@ func (call *call) pauseFor(bytes int) (l loan, err error) {
 // hasPartialLoan reports whether another call has borrowed for a request that is not yet whole.
 func (c *conn) hasPartialLoan(except *call) bool {
 	for _, call := range c.calls {
-		if call != except && call.borrowing && (call.incoming.left > 0 || call.receiving.running()) && call.refusal == nil && !call.closed {
+		if call != except && call.borrowing && (call.incoming.left > 0 || call.receiving.Running()) && call.refusal == nil && !call.closed {
 			return true
 		}
 	}
@@ -99,13 +108,10 @@ func (c *conn) hasPartialLoan(except *call) bool {
 func (c *conn) resume() {
 	now := time.Now()
 	for _, call := range c.calls {
-		for _, p := range []*progress{&call.receiving, &call.sending} {
-			if p.running() {
-				p.since = now.Add(-max(c.pausedAt.Sub(p.since), 0))
-			}
-		}
+		call.receiving.Excuse(c.pausedAt, now)
+		call.sending.Excuse(c.pausedAt, now)
 	}
-	c.in.patience.spend(now.Sub(c.pausedAt))
+	c.in.pauses.spend(now.Sub(c.pausedAt))
 	c.pausedAt = time.Time{}
 }
 
@@ -121,7 +127,7 @@ func (s stream) RecvMsg(m any) error {
 func (call *call) beginReceiving() error {
 	call.conn.mu.Lock()
 	defer call.conn.mu.Unlock()
-	call.current.repay()
+	call.current.Repay()
 	if err := call.await(call.ctx, func() bool {
 		return (len(call.unread) > 0 || call.ended || call.refusal != nil) && len(call.unsent) < maxUnsent
 	}); err != nil {
@@ -132,15 +138,16 @@ func (call *call) beginReceiving() error {
 	}
 	call.current, call.unread = call.unread[0], call.unread[1:]
 	if call.anonymous {
-		call.anonymousBytes -= call.current.bytes
+		call.anonymousBytes -= call.current.length + messageCostBytes
 	}
 	// Only now is the request the client's to finish. Before, it may have been held up by the stream's window.
-	call.receiving.start()
+	call.receiving.Start()
 	return nil
 }
 
 func (call *call) endReceiving() {
 	call.conn.mu.Lock()
 	defer call.conn.mu.Unlock()
-	call.receiving.stop()
+	call.receiving.Stop()
+	call.current.Moved()
 }

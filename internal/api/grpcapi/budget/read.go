@@ -1,4 +1,4 @@
-package admit
+package budget
 
 import (
 	"bufio"
@@ -12,15 +12,15 @@ import (
 const (
 	// gRPC queues up to 10,000 answers to pings, settings and refused calls for a client
 	// that does not read. So reading stops after this much of them during one write.
-	maxChatterBytes = 32 << 10
+	maxControlBytes = 32 << 10
 	// frameCostBytes is about what gRPC keeps for a frame, besides its payload.
 	frameCostBytes = 64
-	// A request may take sparePieces frames, and one more for each frameCostBytes of its length.
-	sparePieces  = 256
+	// A request may take spareFrames frames, and one more for each frameCostBytes of its length.
+	spareFrames  = 256
 	settingBytes = 6
 )
 
-var errShredded = errors.New("a request came in too many small frames")
+var errTooManyFrames = errors.New("a request came in too many small frames")
 
 // reader is where a connection's reader is in its frames. Only that goroutine uses it.
 type reader struct {
@@ -37,7 +37,7 @@ type reader struct {
 	skip, data int
 	// announced has the lengths of the requests that began in the frame.
 	announced []int
-	patience  patience
+	pauses    pauseLimit
 }
 
 // Read never passes the end of a frame, and before the next it pays for the requests that began in it.
@@ -65,7 +65,7 @@ func (c *conn) nextFrame() error {
 	}
 	in.frame = parseHeader(header)
 	in.left = frameHeaderBytes + int(in.frame.Length)
-	in.patience.advance(in.left)
+	in.pauses.advance(in.left)
 	if in.frame.Type == http2.FrameData || in.frame.Type == http2.FrameHeaders {
 		in.endsStream = in.frame.Flags.Has(http2.FlagDataEndStream)
 	}
@@ -103,8 +103,8 @@ func (c *conn) beginData() error {
 		}
 		return nil
 	}
-	if call.piecesLeft--; call.incoming.left > 0 && call.piecesLeft < 0 {
-		return errShredded
+	if call.framesLeft--; call.incoming.left > 0 && call.framesLeft < 0 {
+		return errTooManyFrames
 	}
 	in.call = call
 	return nil
@@ -124,12 +124,12 @@ func (c *conn) sawData(data []byte) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	call.receiving.advance(len(data))
+	call.receiving.Advance(len(data))
 	for len(data) > 0 {
 		var began bool
 		if data, began, _ = call.incoming.next(data); began {
 			in.announced = append(in.announced, call.incoming.left)
-			call.piecesLeft = sparePieces + call.incoming.left/frameCostBytes
+			call.framesLeft = spareFrames + call.incoming.left/frameCostBytes
 		}
 	}
 }
@@ -151,7 +151,7 @@ func (c *conn) beginControl() error {
 	return c.wrote.Until(c.ctx, func() bool {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return c.chatterBytes <= maxChatterBytes
+		return c.controlBytes <= maxControlBytes
 	})
 }
 
@@ -177,7 +177,7 @@ func (c *conn) noteControl(frame http2.FrameHeader, payload []byte) bool {
 		call.closeStream()
 	}
 	if c.writing {
-		c.chatterBytes += frameCostBytes + int(frame.Length)
+		c.controlBytes += frameCostBytes + int(frame.Length)
 	}
-	return c.chatterBytes <= maxChatterBytes
+	return c.controlBytes <= maxControlBytes
 }

@@ -1,4 +1,4 @@
-package admit
+package budget
 
 import (
 	"context"
@@ -15,7 +15,11 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/millpond-log/millpond/internal/admit"
 )
+
+const mib = 1 << 20
 
 type message = wrapperspb.BytesValue
 
@@ -33,7 +37,7 @@ func newFixture(t *testing.T) *fixture {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	check(t, err)
-	f := &fixture{Budget: New("test"), t: t, ctx: ctx, address: listener.Addr().String()}
+	f := &fixture{Budget: New("test", slog.New(slog.DiscardHandler)), t: t, ctx: ctx, address: listener.Addr().String()}
 	server := grpc.NewServer(append(f.ServerOptions(insecure.NewCredentials()), grpc.WaitForHandlers(true))...)
 	service := grpc.ServiceDesc{ServiceName: "test"}
 	for name, handle := range map[string]func(grpc.ServerStream) error{"Echo": echo, "Hold": hold, "Flood": flood} {
@@ -49,15 +53,15 @@ func newFixture(t *testing.T) *fixture {
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 	var tasks sync.WaitGroup
 	tasks.Go(func() { _ = server.Serve(listener) })
-	tasks.Go(func() { f.Run(ctx, slog.New(slog.DiscardHandler)) })
+	tasks.Go(func() { f.Run(ctx) })
 	t.Cleanup(func() {
 		cancel()
 		server.Stop()
 		tasks.Wait()
 		buffers := f.bulkReads.Load() + f.bulkWrites.Load()
-		if f.requests.used != [lanes]int{} || f.responses.used != [lanes]int{} || f.freeSlots.Load() != sharedSlots || buffers != 0 {
+		if f.requests.Usage() != (admit.Usage{}) || f.responses.Usage() != (admit.Usage{}) || f.freeSlots.Load() != sharedSlots || buffers != 0 {
 			t.Errorf("still lent: %v for requests, %v for responses, %d slots, %d buffers",
-				f.requests.used, f.responses.used, sharedSlots-f.freeSlots.Load(), buffers)
+				f.requests.Usage(), f.responses.Usage(), sharedSlots-f.freeSlots.Load(), buffers)
 		}
 	})
 	return f

@@ -1,4 +1,4 @@
-package admit
+package budget
 
 import (
 	"bufio"
@@ -11,6 +11,7 @@ import (
 	"golang.org/x/net/http2"
 	"google.golang.org/grpc/credentials"
 
+	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/wait"
 )
@@ -34,7 +35,8 @@ func (m metered) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	}
 	c := &conn{Conn: plain, budget: m.budget, calls: map[uint32]*call{}, initialWindow: defaultWindowBytes}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.requests, c.responses = account{pool: m.budget.requests, conn: c}, account{pool: m.budget.responses, conn: c}
+	client := &admit.Client{Conn: c}
+	c.requests, c.responses = m.budget.requests.Account(client), m.budget.responses.Account(client)
 	c.in.left, c.in.ahead.from, c.out.behind.to = len(http2.ClientPreface), plain, plain
 	if _, secured := info.(credentials.TLSInfo); !secured {
 		c.in.ahead.holders, c.out.behind.holders = &m.budget.bulkReads, &m.budget.bulkWrites
@@ -53,7 +55,7 @@ type conn struct {
 	budget              *Budget
 	ctx                 context.Context // ends when the connection is closed
 	cancel              context.CancelFunc
-	requests, responses account
+	requests, responses *admit.Account
 	in                  reader
 	out                 writer
 	wrote               wait.Signal
@@ -67,8 +69,8 @@ type conn struct {
 	// still then, since neither its data nor its window updates are seen.
 	pausedAt time.Time
 	writing  bool
-	// chatterBytes counts the frames other than DATA that have arrived during this write.
-	chatterBytes int
+	// controlBytes counts the frames other than DATA that have arrived during this write.
+	controlBytes int
 }
 
 // localAddr carries the connection to openCall: gRPC passes on nothing else of it.
@@ -98,19 +100,27 @@ func (c *conn) abort() {
 	}
 }
 
-// stalledFor returns the longest that a call has waited for the client to move a message, if any waits.
-func (c *conn) stalledFor() (longest time.Duration, owes bool) {
+func (c *conn) Evict() {
+	c.abort()
+	b := c.budget
+	closed := b.closed.Add(1)
+	if time.Since(b.loggedAt) >= logInterval {
+		b.logger.Warn("closed stalled gRPC connections, because others needed their memory",
+			"connections", closed-b.logged, "latest", c.RemoteAddr().String())
+		b.logged, b.loggedAt = closed, time.Now()
+	}
+}
+
+func (c *conn) Closed() bool { return c.ctx.Err() != nil }
+
+func (c *conn) Delay(now time.Time) (d admit.Delay) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := cmp.Or(c.pausedAt, time.Now())
+	now = cmp.Or(c.pausedAt, now)
 	for _, call := range c.calls {
-		for _, p := range []progress{call.receiving, call.sending} {
-			if p.running() {
-				longest, owes = max(longest, now.Sub(p.since)), true
-			}
-		}
+		d = call.sending.Longest(call.receiving.Longest(d, now), now)
 	}
-	return longest, owes
+	return d
 }
 
 // takeSlot and freeSlot need the lock.
@@ -124,7 +134,8 @@ func (c *conn) takeSlot() bool {
 }
 
 func (c *conn) freeSlot() {
-	if c.slots--; c.slots >= ownSlots {
+	c.slots--
+	if c.slots >= ownSlots {
 		c.budget.freeSlots.Add(1)
 	}
 }

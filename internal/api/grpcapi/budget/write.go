@@ -1,4 +1,4 @@
-package admit
+package budget
 
 import (
 	"net"
@@ -58,6 +58,6 @@ func (c *conn) beginWrite(p []byte) {
 func (c *conn) endWrite() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.writing, c.chatterBytes = false, 0
+	c.writing, c.controlBytes = false, 0
 	c.wrote.Broadcast()
 }

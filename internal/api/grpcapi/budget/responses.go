@@ -1,10 +1,11 @@
-package admit
+package budget
 
 import (
 	"context"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/errcode"
 )
 
@@ -12,7 +13,7 @@ var errNoRoom = errcode.New(errcode.Unavailable, "the broker had no room for the
 
 // response is a message from when it is built until it is written.
 type response struct {
-	loan
+	admit.Loan
 	wireBytes int
 }
 
@@ -28,16 +29,16 @@ func Build[M proto.Message](ctx context.Context, maxBytes int, build func() (M, 
 		return m, errNoRoom
 	}
 	var r response
-	if r.loan, err = call.conn.responses.borrow(ctx, maxBytes+messageCostBytes, false); err != nil {
+	if r.Loan, err = call.conn.responses.Borrow(ctx, maxBytes+messageCostBytes, false); err != nil {
 		err = errNoRoom
 	} else {
 		m, err = build()
 	}
 	if err != nil {
-		r.repay()
+		r.Repay()
 	} else {
 		size := proto.Size(m)
-		r = response{r.resize(size + messageCostBytes), prefixBytes + size}
+		r = response{call.conn.responses.Resize(r.Loan, size+messageCostBytes), prefixBytes + size}
 	}
 
 	call.conn.mu.Lock()
@@ -77,20 +78,24 @@ func (call *call) queue(m proto.Message) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r, ok := call.built[m]
-	if delete(call.built, m); !ok {
+	delete(call.built, m)
+	if !ok {
+		c.mu.Unlock() // Resize may close other connections
 		size := proto.Size(m)
-		r = response{c.responses.force(size + messageCostBytes), prefixBytes + size}
+		r = response{c.responses.Resize(admit.Loan{}, size+messageCostBytes), prefixBytes + size}
+		c.mu.Lock()
 		call.promisedBytes += r.wireBytes
 	}
-	if call.unsent = append(call.unsent, r); !call.sending.running() {
-		call.sending.start()
+	call.unsent = append(call.unsent, r)
+	if !call.sending.Running() {
+		call.sending.Start()
 	}
 }
 
 // sent takes note of a stream's data on its way out. It needs the lock.
 func (call *call) sent(data []byte) {
 	call.window -= len(data)
-	call.sending.advance(len(data))
+	call.sending.Advance(len(data))
 	for len(data) > 0 {
 		var ended bool
 		// The response of a unary handler does not pass through stream.
@@ -98,11 +103,13 @@ func (call *call) sent(data []byte) {
 			continue
 		}
 		call.promisedBytes -= call.unsent[0].wireBytes
-		call.unsent[0].repay()
-		if call.unsent = call.unsent[1:]; len(call.unsent) == 0 && call.handling {
-			call.sending.stop()
+		call.unsent[0].Moved()
+		call.unsent[0].Repay()
+		call.unsent = call.unsent[1:]
+		if len(call.unsent) == 0 && call.handling {
+			call.sending.Stop()
 		} else {
-			call.sending.start()
+			call.sending.Start()
 		}
 		call.changed.Broadcast()
 	}
