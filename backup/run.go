@@ -66,15 +66,11 @@ func Run(ctx context.Context, c *client.Client, cfg RunConfig) (Status, error) {
 		return Status{}, err
 	}
 
-	working, stop := context.WithCancel(context.WithoutCancel(ctx))
+	working, stop := wait.Outlast(ctx, windDown)
 	defer func() {
 		stop()
 		_ = r.wait() // a failed upload has failed the run, or was cut short with it
 	}()
-	defer context.AfterFunc(ctx, func() {
-		wait.Sleep(working, windDown)
-		stop()
-	})()
 	if cfg.Follow {
 		r.patience = math.MaxInt64
 		err = r.follow(ctx, working)

@@ -19,8 +19,8 @@ type Batch struct {
 	Watermark time.Time
 
 	// The rest is set in the batches of a Group.
-	claim *claim
-	owned context.Context
+	assignment *assignment
+	owned      context.Context
 	// The batch before this one ended at after, and this one's records begin at
 	// first. Between the two there is nothing to process.
 	after, first int64
@@ -71,7 +71,7 @@ func (b Batch) memoryBytes() (n int) {
 func committable(batches []Batch) (kept []Batch, err error) {
 	kept = make([]Batch, 0, len(batches))
 	for _, b := range batches {
-		if b.claim != nil {
+		if b.assignment != nil {
 			kept = append(kept, b)
 		} else if len(b.Records) > 0 {
 			return nil, invalid("the batch of topic %q did not come from a Group; commit its Next with Client.CommitOffsets", b.Topic)

@@ -30,16 +30,16 @@ type method[Req, Resp any] func(pb.BrokerServiceClient, context.Context, Req, ..
 
 // callKind says how a call treats brokers that are slow or fail.
 type callKind struct {
-	patience time.Duration // with one broker, before also asking the next
-	writes   bool
-	rotates  bool   // so that a broker that is cut off cannot be the only source
-	first    string // the broker to ask first, unless it has just failed
+	hedgeAfter time.Duration // with one broker, before also asking the next
+	writes     bool
+	rotates    bool   // so that a broker that is cut off cannot be the only source
+	first      string // the broker to ask first, unless it has just failed
 }
 
 var (
-	reading    = callKind{patience: 500 * time.Millisecond}
-	writing    = callKind{patience: time.Second, writes: true}
-	refreshing = callKind{patience: 100 * time.Millisecond, rotates: true}
+	reading    = callKind{hedgeAfter: 500 * time.Millisecond}
+	writing    = callKind{hedgeAfter: time.Second, writes: true}
+	refreshing = callKind{hedgeAfter: 100 * time.Millisecond, rotates: true}
 )
 
 // call makes a request that is safe to repeat, until some broker gives a final
@@ -52,7 +52,7 @@ func call[Req, Resp any](ctx context.Context, c *Client, kind callKind, m method
 	}
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	r := race[Resp]{
+	r := hedgedCall[Resp]{
 		brokers:    c.brokers,
 		kind:       kind,
 		addresses:  c.brokers.order(kind.first, kind.rotates),
@@ -78,7 +78,7 @@ func call[Req, Resp any](ctx context.Context, c *Client, kind callKind, m method
 		err = r.timedOut()
 	}
 	// These two refusals hold for every attempt alike.
-	if kind.writes && r.doubt && !errors.Is(err, ErrInvalid) && !errors.Is(err, ErrTopicExists) {
+	if kind.writes && r.inDoubt && !errors.Is(err, ErrInvalid) && !errors.Is(err, ErrTopicExists) {
 		err = unknownOutcome(err)
 	}
 	return none, err
@@ -89,7 +89,7 @@ func (c *Client) callRaw(ctx context.Context, first string, send rawcall.Send) (
 	attempt := func(broker pb.BrokerServiceClient, ctx context.Context, _ struct{}, options ...grpc.CallOption) (proto.Message, error) {
 		return send(ctx, broker, options...)
 	}
-	return call(ctx, c, callKind{patience: 4 * time.Second, first: first}, attempt, struct{}{})
+	return call(ctx, c, callKind{hedgeAfter: 4 * time.Second, first: first}, attempt, struct{}{})
 }
 
 // newRequestID lets a coordinator know the copies of a request, of which one may arrive late.
@@ -103,8 +103,8 @@ type attempt[Resp any] struct {
 	sent    bool // the request reached a connection
 }
 
-// race is the state of one call. At most one attempt waits on each broker.
-type race[Resp any] struct {
+// hedgedCall is the state of one call. At most one attempt waits on each broker.
+type hedgedCall[Resp any] struct {
 	brokers   *brokerPool
 	kind      callKind
 	send      func(pb.BrokerServiceClient, grpc.CallOption) (Resp, error)
@@ -118,12 +118,12 @@ type race[Resp any] struct {
 	// is waited out like an outage, since certificates are being replaced.
 	mismatched map[string]bool
 	refusal    error // the last error that came from a broker
-	doubt      bool  // a failed attempt may have taken effect
+	inDoubt    bool  // a failed attempt may have taken effect
 }
 
-func (r *race[Resp]) run(ctx context.Context) (none Resp, err error) {
+func (r *hedgedCall[Resp]) run(ctx context.Context) (none Resp, err error) {
 	r.askNext()
-	timer := time.NewTimer(r.kind.patience)
+	timer := time.NewTimer(r.kind.hedgeAfter)
 	defer timer.Stop()
 	for {
 		select {
@@ -131,7 +131,7 @@ func (r *race[Resp]) run(ctx context.Context) (none Resp, err error) {
 			return none, ctx.Err()
 		case <-timer.C:
 			r.askNext()
-			timer.Reset(r.kind.patience)
+			timer.Reset(r.kind.hedgeAfter)
 		case a := <-r.results:
 			r.note(a)
 			switch {
@@ -157,7 +157,7 @@ func (r *race[Resp]) run(ctx context.Context) (none Resp, err error) {
 	}
 }
 
-func (r *race[Resp]) askNext() {
+func (r *hedgedCall[Resp]) askNext() {
 	for range r.addresses {
 		address := r.addresses[r.turns%len(r.addresses)]
 		r.turns++
@@ -169,7 +169,7 @@ func (r *race[Resp]) askNext() {
 	}
 }
 
-func (r *race[Resp]) ask(address string) attempt[Resp] {
+func (r *hedgedCall[Resp]) ask(address string) attempt[Resp] {
 	broker, err := r.brokers.get(address)
 	if err != nil {
 		return attempt[Resp]{address: address, err: err}
@@ -179,14 +179,14 @@ func (r *race[Resp]) ask(address string) attempt[Resp] {
 	return attempt[Resp]{address: address, resp: resp, err: fromStatus(err), sent: reached.Addr != nil}
 }
 
-func (r *race[Resp]) note(a attempt[Resp]) {
+func (r *hedgedCall[Resp]) note(a attempt[Resp]) {
 	delete(r.waiting, a.address)
 	if codeOf(a.err) != pb.ErrorCode_ERROR_CODE_UNSPECIFIED {
 		r.refusal = a.err
-		r.doubt = r.doubt || errors.Is(a.err, ErrOutcomeUnknown)
+		r.inDoubt = r.inDoubt || errors.Is(a.err, ErrOutcomeUnknown)
 		return
 	}
-	r.doubt = r.doubt || a.sent
+	r.inDoubt = r.inDoubt || a.sent
 	switch {
 	case status.Code(a.err) == codes.Unavailable:
 		if r.causes[a.address] = networkCause(a.err); tlsMismatch(a.err) {
@@ -200,14 +200,14 @@ func (r *race[Resp]) note(a attempt[Resp]) {
 	}
 }
 
-func (r *race[Resp]) timedOut() error {
+func (r *hedgedCall[Resp]) timedOut() error {
 	if r.refusal != nil {
 		return failure("timed out: "+r.refusal.Error(), ErrUnavailable, context.DeadlineExceeded)
 	}
 	return failure("no broker answered in time; tried "+r.tried(), ErrNoBroker, ErrUnavailable, context.DeadlineExceeded)
 }
 
-func (r *race[Resp]) tried() string {
+func (r *hedgedCall[Resp]) tried() string {
 	var tried []string
 	for _, address := range slices.Sorted(maps.Keys(r.causes)) {
 		tried = append(tried, fmt.Sprintf("%s (%s)", address, r.causes[address]))

@@ -13,16 +13,17 @@ import (
 	"crypto/tls"
 	"net"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/rawcall"
-	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
 	defaultBroker  = "127.0.0.1:7420"
 	defaultTimeout = 30 * time.Second
-	windDown       = 2 * time.Second
+	// windDown is how long work that is done may take to be recorded once its context has ended.
+	windDown = 2 * time.Second
 )
 
 // Config says how to reach a cluster.
@@ -45,7 +46,7 @@ type Client struct {
 	rawCalls
 	timeout time.Duration
 	brokers *brokerPool
-	groups  groupSet
+	groups  sync.Map // has each live *Group as a key, for failed transactions to rewind
 	// life ends at Close, and every goroutine of the client with it.
 	life context.Context
 	end  context.CancelFunc
@@ -102,19 +103,5 @@ func either(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	return ctx, func() {
 		stop()
 		cancel(nil)
-	}
-}
-
-// outlast returns a context that ends windDown after ctx does. It is for
-// recording work that is already done, which would otherwise be done again.
-func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		wait.Sleep(longer, windDown)
-		cancel()
-	})
-	return longer, func() {
-		stop()
-		cancel()
 	}
 }

@@ -15,8 +15,8 @@ import (
 // skipInterval spaces out the commits that only pass markers and aborted records.
 const skipInterval = 100 * time.Millisecond
 
-// positions holds an offset for each of some claims of one member.
-type positions map[*claim]int64
+// positions holds an offset for each of some assignments of one member.
+type positions map[*assignment]int64
 
 // ErrUnfinished means that a batch was not committed, because records before it in its partition are not finished.
 var ErrUnfinished = errors.New("earlier records are unfinished")
@@ -35,7 +35,7 @@ func (g *Group) Commit(ctx context.Context, batches ...Batch) error {
 		return err
 	}
 	for _, b := range batches {
-		if b.claim.group != g {
+		if b.assignment.group != g {
 			return invalid("the batch of topic %q came from another member; commit it there", b.Topic)
 		}
 	}
@@ -52,16 +52,16 @@ func (g *Group) keepDuringCommit(reached positions) (done func()) {
 	add := func(n int) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		for c := range reached {
-			c.commitsInFlight += n
-			c.releaseIfFree()
+		for a := range reached {
+			a.commitsInFlight += n
+			a.releaseIfFree()
 		}
 	}
 	add(1)
 	return func() { add(-1) }
 }
 
-// finish notes that the batches are processed. It returns how far their claims can be committed,
+// finish notes that the batches are processed. It returns how far their assignments can be committed,
 // and why that leaves some of them out.
 func (g *Group) finish(batches []Batch) (reached positions, refusal error) {
 	slices.SortFunc(batches, func(a, b Batch) int { return cmp.Compare(a.after, b.after) })
@@ -71,29 +71,29 @@ func (g *Group) finish(batches []Batch) (reached positions, refusal error) {
 	g.commitsAlone = g.commitsAlone || (len(batches) > 0 && g.loop != runLoop)
 	var lost, gap error
 	for _, b := range batches {
-		c := b.claim
-		c.finished = max(c.finished, c.committed)
+		a := b.assignment
+		a.finished = max(a.finished, a.committed)
 		switch {
-		case c.gone != nil:
-			lost = c.gone
-		case b.after <= c.finished:
-			reached[c] = max(reached[c], c.stretch(b.Next.Offset))
-			c.finished = max(c.finished, reached[c])
+		case a.gone != nil:
+			lost = a.gone
+		case b.after <= a.finished:
+			reached[a] = max(reached[a], a.stretch(b.Next.Offset))
+			a.finished = max(a.finished, reached[a])
 		case gap == nil:
-			gap = b.wouldSkip(c.finished)
+			gap = b.wouldSkip(a.finished)
 		}
 	}
 	return reached, cmp.Or(gap, lost)
 }
 
 func (b Batch) wouldSkip(from int64) error {
-	return b.claim.wrap(failure(fmt.Sprintf("committing the batch at offset %d would skip the unfinished records from %d; commit every batch", b.first, from), ErrUnfinished))
+	return b.assignment.wrap(failure(fmt.Sprintf("committing the batch at offset %d would skip the unfinished records from %d; commit every batch", b.first, from), ErrUnfinished))
 }
 
 // stretch moves the end of the latest batch past whatever follows that is not for processing.
-func (c *claim) stretch(offset int64) int64 {
-	if offset == c.delivered {
-		return c.scanned
+func (a *assignment) stretch(offset int64) int64 {
+	if offset == a.delivered {
+		return a.scanned
 	}
 	return offset
 }
@@ -113,9 +113,9 @@ func (g *Group) sendOffsets(ctx context.Context, reached positions, req *pb.Comm
 	}
 	req.Group = g.cfg.Group
 	var subjects []subject
-	for c, offset := range reached {
-		req.Offsets = append(req.Offsets, &pb.GroupOffset{Topic: c.topic, TopicId: c.topicID, Partition: c.partition, Offset: offset, Grant: c.grant})
-		subjects = append(subjects, subject{c.topic, c.topicID, c.partition})
+	for a, offset := range reached {
+		req.Offsets = append(req.Offsets, &pb.GroupOffset{Topic: a.Topic, TopicId: a.topicID, Partition: a.Partition, Offset: offset, Grant: a.grant})
+		subjects = append(subjects, subject{a.Topic, a.topicID, a.Partition})
 	}
 	_, err := callAbout(ctx, g.client, writing, pb.BrokerServiceClient.CommitOffsets, req, subjects...)
 	if errors.Is(err, ErrNotOwner) {
@@ -127,19 +127,19 @@ func (g *Group) sendOffsets(ctx context.Context, reached positions, req *pb.Comm
 func (g *Group) noteCommitted(reached positions) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for c, offset := range reached {
-		c.committed = max(c.committed, offset)
-		if c.scanned > c.committed {
+	for a, offset := range reached {
+		a.committed = max(a.committed, offset)
+		if a.scanned > a.committed {
 			wait.Notify(g.skipped)
 		}
-		c.releaseIfFree()
+		a.releaseIfFree()
 	}
 }
 
 func (g *Group) hasCommitted(b Batch) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return b.claim.committed >= b.Next.Offset
+	return b.assignment.committed >= b.Next.Offset
 }
 
 // commitSkipped moves the group past markers and aborted records that follow its
@@ -147,9 +147,9 @@ func (g *Group) hasCommitted(b Batch) bool {
 func (g *Group) commitSkipped(ctx context.Context) {
 	reached := positions{}
 	g.mu.Lock()
-	for _, c := range g.claims {
-		if c.active() && c.delivered <= c.committed && c.committed < c.scanned && c.since.Before(time.Now()) {
-			reached[c] = c.scanned
+	for _, a := range g.assignments {
+		if a.active() && a.delivered <= a.committed && a.committed < a.scanned && a.since.Before(time.Now()) {
+			reached[a] = a.scanned
 		}
 	}
 	g.mu.Unlock()

@@ -18,7 +18,7 @@ const (
 )
 
 // stepping is a call that reads the log. Asking a second broker soon would only double the work.
-var stepping = callKind{patience: 4 * time.Second}
+var stepping = callKind{hedgeAfter: 4 * time.Second}
 
 // OffsetRange is the offsets of a partition from From up to, and not including, To.
 type OffsetRange struct {

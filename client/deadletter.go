@@ -29,8 +29,8 @@ func errorText(err error) string {
 	return text
 }
 
-// bury moves the one record of b to the dead-letter topic.
-func (r *runner) bury(b Batch, cause error, attempts int) error {
+// sendToDeadLetterTopic moves the one record of b to the dead-letter topic.
+func (r *runner) sendToDeadLetterTopic(b Batch, cause error, attempts int) error {
 	defer r.group.putDownCommitted()
 	letter, text := b.Records[0], errorText(cause)
 	letter.Topic, letter.Partition = r.cfg.DeadLetterTopic, AnyPartition

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -31,7 +30,7 @@ const (
 
 // readEnd is where the read of one partition stops. The offsets below visible are known to be readable.
 type readEnd struct {
-	topicPartition
+	TopicPartition
 	visible, stop int64
 }
 
@@ -45,24 +44,24 @@ func (i Isolation) visibleEnd(o PartitionOffsets) int64 {
 	return o.StableOffset
 }
 
-func endsOf(topic string, offsets []PartitionOffsets, isolation Isolation) map[topicPartition]*readEnd {
-	ends := map[topicPartition]*readEnd{}
+func endsOf(topic string, offsets []PartitionOffsets, isolation Isolation) map[TopicPartition]*readEnd {
+	ends := map[TopicPartition]*readEnd{}
 	for _, o := range offsets {
-		tp := topicPartition{topic, o.Partition}
+		tp := TopicPartition{topic, o.Partition}
 		ends[tp] = &readEnd{tp, isolation.visibleEnd(o), o.EndOffset}
 	}
 	return ends
 }
 
 // findEnds returns the ends of a read until q.Time, or to the end if that is zero.
-func (c *Client) findEnds(ctx context.Context, q OffsetQuery) (map[topicPartition]*readEnd, error) {
+func (c *Client) findEnds(ctx context.Context, q OffsetQuery) (map[TopicPartition]*readEnd, error) {
 	if q.Clock == EventClock {
 		q.Time = time.Time{} // the last record may have an earlier time
 	}
 	offsets, err := c.ListOffsets(ctx, q)
 	ends := endsOf(q.Topic, offsets, q.Isolation)
 	for _, o := range offsets {
-		ends[topicPartition{q.Topic, o.Partition}].stop = o.AtTime
+		ends[TopicPartition{q.Topic, o.Partition}].stop = o.AtTime
 	}
 	return ends, err
 }
@@ -105,9 +104,9 @@ func (c *Client) awaitVisible(ctx context.Context, ends []*readEnd) error {
 }
 
 func (c *Client) updateVisible(ctx context.Context, ends []*readEnd) error {
-	partitions, byName := map[string][]int32{}, map[topicPartition]*readEnd{}
+	partitions, byName := map[string][]int32{}, map[TopicPartition]*readEnd{}
 	for _, e := range ends {
-		partitions[e.topic], byName[e.topicPartition] = append(partitions[e.topic], e.partition), e
+		partitions[e.Topic], byName[e.TopicPartition] = append(partitions[e.Topic], e.Partition), e
 	}
 	for topic, numbers := range partitions {
 		offsets, err := c.ListOffsets(ctx, OffsetQuery{Topic: topic, Partitions: numbers})
@@ -115,7 +114,7 @@ func (c *Client) updateVisible(ctx context.Context, ends []*readEnd) error {
 			return err
 		}
 		for _, o := range offsets {
-			byName[topicPartition{topic, o.Partition}].visible = o.StableOffset
+			byName[TopicPartition{topic, o.Partition}].visible = o.StableOffset
 		}
 	}
 	return nil
@@ -123,16 +122,14 @@ func (c *Client) updateVisible(ctx context.Context, ends []*readEnd) error {
 
 // stillOpen names the transactions that have held up a read since a time, as far as the user may see them.
 func (c *Client) stillOpen(ctx context.Context, blocked []*readEnd, since time.Time) error {
-	first := slices.MinFunc(blocked, func(a, b *readEnd) int {
-		return cmp.Or(cmp.Compare(a.topic, b.topic), cmp.Compare(a.partition, b.partition))
-	})
-	where := fmt.Sprintf("topic %q partition %d is read only up to offset %d of %d", first.topic, first.partition, first.visible, first.stop)
+	first := slices.MinFunc(blocked, func(a, b *readEnd) int { return a.compare(b.TopicPartition) })
+	where := fmt.Sprintf("topic %q partition %d is read only up to offset %d of %d", first.Topic, first.Partition, first.visible, first.stop)
 	if len(blocked) > 1 {
 		where += fmt.Sprintf(", one of %d partitions that are unfinished", len(blocked))
 	}
 	isBlocked := map[TopicPartition]bool{}
 	for _, e := range blocked {
-		isBlocked[TopicPartition{e.topic, e.partition}] = true
+		isBlocked[e.TopicPartition] = true
 	}
 	ctx, cancel := context.WithTimeout(ctx, namingTimeout)
 	defer cancel()

@@ -223,16 +223,16 @@ func noSuchPartition(topic string, partition int32, count int) error {
 	return failure(fmt.Sprintf("topic %q has no partition %d; its partitions are 0 to %d", topic, partition, count-1), ErrUnknownPartition)
 }
 
-func (tp topicPartition) wrap(err error) error {
-	return fmt.Errorf("topic %q partition %d: %w", tp.topic, tp.partition, err)
+func (tp TopicPartition) wrap(err error) error {
+	return fmt.Errorf("topic %q partition %d: %w", tp.Topic, tp.Partition, err)
 }
 
 // asOutOfRange returns the range that a broker reported with err, or nil.
-func asOutOfRange(err error, tp topicPartition) *OutOfRangeError {
+func asOutOfRange(err error, tp TopicPartition) *OutOfRangeError {
 	e, ok := errors.AsType[*brokerError](err)
 	if !ok || !errors.Is(e, ErrOutOfRange) || e.detail.GetRange() == nil {
 		return nil
 	}
 	r := e.detail.GetRange()
-	return &OutOfRangeError{tp.topic, tp.partition, r.GetRequested(), r.GetStartOffset(), r.GetEndOffset()}
+	return &OutOfRangeError{tp.Topic, tp.Partition, r.GetRequested(), r.GetStartOffset(), r.GetEndOffset()}
 }

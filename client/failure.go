@@ -47,7 +47,7 @@ func FailedAt(r Record, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &recordError{error: err, topicPartition: topicPartition{r.Topic, r.Partition}, offset: r.Offset}
+	return &recordError{error: err, TopicPartition: TopicPartition{r.Topic, r.Partition}, offset: r.Offset}
 }
 
 // Each calls process for the records in turn, and returns the first error as [FailedAt] does. A
@@ -58,7 +58,7 @@ func (b Batch) Each(process func(Record) error) error {
 	for _, r := range b.Records {
 		writes := b.txn.writeCount()
 		if err := process(r); err != nil {
-			return &recordError{err, topicPartition{r.Topic, r.Partition}, r.Offset, writes}
+			return &recordError{err, TopicPartition{r.Topic, r.Partition}, r.Offset, writes}
 		}
 	}
 	return nil
@@ -66,7 +66,7 @@ func (b Batch) Each(process func(Record) error) error {
 
 type recordError struct {
 	error
-	topicPartition
+	TopicPartition
 	offset int64
 	// finishedWrites is how many of the transaction's writes are known to be for earlier records.
 	finishedWrites int64
@@ -91,7 +91,7 @@ func blame(b Batch, cause error, writesBefore int64) *handlerError {
 	b.txn = nil
 	e := &handlerError{cause: cause, suspects: b}
 	// An error that joins several failures does not say that the records before any of them are finished.
-	if named, ok := errors.AsType[*recordError](cause); ok && !joinsFailures(cause) && named.topicPartition == b.claim.topicPartition {
+	if named, ok := errors.AsType[*recordError](cause); ok && !joinsFailures(cause) && named.TopicPartition == b.assignment.TopicPartition {
 		i, found := slices.BinarySearchFunc(b.Records, named.offset, func(r Record, offset int64) int { return cmp.Compare(r.Offset, offset) })
 		if found {
 			e.finished, b = b.Split(i)
@@ -99,7 +99,7 @@ func blame(b Batch, cause error, writesBefore int64) *handlerError {
 			writesBefore = max(writesBefore, named.finishedWrites)
 		}
 	}
-	e.tainted = tx != nil && (tx.writeCount() > writesBefore || tx.doomed() != nil)
+	e.tainted = tx != nil && (tx.writeCount() > writesBefore || tx.mustAbort() != nil)
 	return e
 }
 

@@ -38,7 +38,7 @@ var errNoLeader = errors.New("it has no leader")
 type fetcher struct {
 	client    *Client
 	router    *router
-	isolation pb.Isolation
+	isolation Isolation
 	idleAfter time.Duration
 
 	life       context.Context
@@ -48,7 +48,7 @@ type fetcher struct {
 	changed    chan struct{}  // the routes or the assignment
 
 	mu      sync.Mutex
-	cursors map[topicPartition]*cursor
+	cursors map[TopicPartition]*cursor
 	links   map[string]*fetchLink // by address
 	lastID  uint64
 	retry   *time.Timer // signals changed
@@ -60,9 +60,9 @@ type fetcher struct {
 
 // cursor is the position of a fetcher in one partition.
 type cursor struct {
-	topicPartition
+	TopicPartition
 	offset int64
-	idle   bool // in the last span
+	idle   bool // in the last fetch
 
 	link        *fetchLink // nil while there is no subscription
 	id          uint64
@@ -78,11 +78,8 @@ type cursor struct {
 func newFetcher(c *Client, isolation Isolation, idleAfter time.Duration) *fetcher {
 	f := &fetcher{
 		client: c, events: make(chan linkEvent), changed: make(chan struct{}, 1),
-		cursors: map[topicPartition]*cursor{}, links: map[string]*fetchLink{},
-		idleAfter: cmp.Or(idleAfter, watermark.DefaultIdleAfter),
-	}
-	if isolation == ReadUncommitted {
-		f.isolation = pb.Isolation_ISOLATION_UNCOMMITTED
+		cursors: map[TopicPartition]*cursor{}, links: map[string]*fetchLink{},
+		isolation: isolation, idleAfter: cmp.Or(idleAfter, watermark.DefaultIdleAfter),
 	}
 	f.life, f.end = context.WithCancel(c.life)
 	f.router = newRouter(c, f.interrupt)
@@ -103,16 +100,16 @@ func (f *fetcher) interrupt() { wait.Notify(f.changed) }
 
 // assign starts on a partition that the router knows, or moves to another offset
 // in it. What was fetched from the old offset is dropped.
-func (f *fetcher) assign(tp topicPartition, offset int64) {
+func (f *fetcher) assign(tp TopicPartition, offset int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.unsubscribe(f.cursors[tp])
-	f.cursors[tp] = &cursor{topicPartition: tp, offset: offset}
+	f.cursors[tp] = &cursor{TopicPartition: tp, offset: offset}
 	f.interrupt()
 }
 
 // unassign stops on a partition. No call of next that begins later returns its records.
-func (f *fetcher) unassign(tp topicPartition) {
+func (f *fetcher) unassign(tp TopicPartition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.unsubscribe(f.cursors[tp])
@@ -120,26 +117,26 @@ func (f *fetcher) unassign(tp topicPartition) {
 }
 
 // follows reports whether a partition is assigned, and has not been given up on.
-func (f *fetcher) follows(tp topicPartition) bool {
+func (f *fetcher) follows(tp TopicPartition) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.cursors[tp] != nil
 }
 
-// next returns the next span of any partition, or nil when the routes may have
-// changed. A span may be empty if it is the first from a leader, or if the partition
+// next returns the next fetch of any partition, or nil when the routes may have
+// changed. A fetch may be empty if it is the first from a leader, or if the partition
 // has fallen idle or woken. After an error about a partition, such as an
 // *OutOfRangeError, that partition is unassigned and the others go on.
-func (f *fetcher) next(ctx context.Context) (*span, error) {
-	s, err := f.receive(ctx)
-	if s != nil {
-		f.askForMore(s.topicPartition)
+func (f *fetcher) next(ctx context.Context) (*completedFetch, error) {
+	cf, err := f.receive(ctx)
+	if cf != nil {
+		f.askForMore(cf.TopicPartition)
 	}
-	return s, err
+	return cf, err
 }
 
-// receive is next for a caller that keeps spans. It must call askForMore when it runs out of a partition's.
-func (f *fetcher) receive(ctx context.Context) (*span, error) {
+// receive is next for a caller that keeps fetches. It must call askForMore when it runs out of a partition's.
+func (f *fetcher) receive(ctx context.Context) (*completedFetch, error) {
 	for {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -152,15 +149,15 @@ func (f *fetcher) receive(ctx context.Context) (*span, error) {
 		case <-f.changed:
 			return nil, f.reconcile(time.Since(began))
 		case e := <-f.events:
-			if s, err := f.handle(e, time.Since(began)); s != nil || err != nil {
-				return s, err
+			if cf, err := f.handle(e, time.Since(began)); cf != nil || err != nil {
+				return cf, err
 			}
 		}
 	}
 }
 
 // poll is receive that does not wait.
-func (f *fetcher) poll() (*span, error) {
+func (f *fetcher) poll() (*completedFetch, error) {
 	select {
 	case <-f.changed:
 		return nil, f.reconcile(0)
@@ -172,7 +169,7 @@ func (f *fetcher) poll() (*span, error) {
 }
 
 // askForMore renews a partition's credit, and returns how many more offsets its leader is known to have.
-func (f *fetcher) askForMore(tp topicPartition) (backlog int64) {
+func (f *fetcher) askForMore(tp TopicPartition) (backlog int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	c := f.cursors[tp]
@@ -195,13 +192,6 @@ func (f *fetcher) topUp(c *cursor) {
 	}
 }
 
-func (f *fetcher) visibleEnd(result *pb.FetchResponse) int64 {
-	if f.isolation == pb.Isolation_ISOLATION_UNCOMMITTED {
-		return result.GetEndOffset()
-	}
-	return result.GetStableOffset()
-}
-
 // reconcile subscribes each partition at its leader.
 func (f *fetcher) reconcile(waited time.Duration) error {
 	f.mu.Lock()
@@ -212,16 +202,16 @@ func (f *fetcher) reconcile(waited time.Duration) error {
 		return err
 	}
 	for _, c := range f.cursors {
-		route := f.router.route(c.topic)
+		route := f.router.route(c.Topic)
 		if route.gone != nil {
 			return f.giveUp(c, route.gone)
 		}
 		if c.trouble != nil && f.waited-c.troubleSince >= f.client.timeout {
 			return f.giveUp(c, c.wrap(failure(fmt.Sprintf("out of reach for %v: %v", f.client.timeout, c.trouble), ErrUnavailable)))
 		}
-		switch address := route.leaderOf(c.partition); {
+		switch address := route.leaderOf(c.Partition); {
 		case address == "":
-			f.setBack(c, errNoLeader)
+			f.retryLater(c, errNoLeader)
 		case c.link == nil || c.link.address != address:
 			f.unsubscribe(c)
 			f.subscribe(c, route, f.link(address))
@@ -235,14 +225,14 @@ func (f *fetcher) reconcile(waited time.Duration) error {
 	return nil
 }
 
-func (f *fetcher) handle(e linkEvent, waited time.Duration) (*span, error) {
+func (f *fetcher) handle(e linkEvent, waited time.Duration) (*completedFetch, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.waited += waited
 	if e.broke != nil {
 		cause := streamBroke(e.link.address, e.broke)
 		for _, c := range e.link.cursors {
-			f.setBack(c, cause)
+			f.retryLater(c, cause)
 		}
 		if errors.Is(cause, ErrUnauthenticated) {
 			return nil, cause
@@ -261,27 +251,28 @@ func (f *fetcher) handle(e linkEvent, waited time.Duration) (*span, error) {
 	first := c.trouble != nil
 	c.trouble = nil
 	c.creditBytes -= e.response.GetCostBytes()
-	c.backlog = max(f.visibleEnd(result)-result.GetNextOffset(), 0)
+	visible := f.isolation.visibleEnd(PartitionOffsets{StableOffset: result.GetStableOffset(), EndOffset: result.GetEndOffset()})
+	c.backlog = max(visible-result.GetNextOffset(), 0)
 	c.offsetBytes = e.response.GetCostBytes() / max(result.GetNextOffset()-c.offset, 1)
 	if !first && result.GetIdle() == c.idle && result.GetNextOffset() <= c.offset {
 		f.topUp(c)
 		return nil, nil
 	}
-	s := &span{
-		topicPartition: c.topicPartition, topicID: f.router.route(c.topic).id, batches: result.GetBatches(),
+	cf := &completedFetch{
+		TopicPartition: c.TopicPartition, topicID: f.router.route(c.Topic).id, batches: result.GetBatches(),
 		from: c.offset, to: max(result.GetNextOffset(), c.offset), endOffset: result.GetEndOffset(),
 		fetched: watermark.Partition{Ms: watermark.FromOptional(result.WatermarkMs), Idle: result.GetIdle()},
 	}
-	c.offset, c.idle = s.to, result.GetIdle()
-	return s, nil
+	c.offset, c.idle = cf.to, result.GetIdle()
+	return cf, nil
 }
 
 func (f *fetcher) subscriptionFailed(c *cursor, err error) error {
 	if transient(err) || notFound(err) {
-		f.setBack(c, err)
+		f.retryLater(c, err)
 		return nil
 	}
-	if e := asOutOfRange(err, c.topicPartition); e != nil {
+	if e := asOutOfRange(err, c.TopicPartition); e != nil {
 		return f.giveUp(c, e)
 	}
 	return f.giveUp(c, c.wrap(err))
@@ -289,13 +280,13 @@ func (f *fetcher) subscriptionFailed(c *cursor, err error) error {
 
 func (f *fetcher) giveUp(c *cursor, err error) error {
 	f.unsubscribe(c)
-	delete(f.cursors, c.topicPartition)
+	delete(f.cursors, c.TopicPartition)
 	f.interrupt() // reconcile may have been cut short
 	return err
 }
 
-// setBack ends a subscription that is to be tried again.
-func (f *fetcher) setBack(c *cursor, cause error) {
+// retryLater ends a subscription that is to be tried again.
+func (f *fetcher) retryLater(c *cursor, cause error) {
 	f.unsubscribe(c)
 	if c.trouble == nil {
 		c.troubleSince = f.waited
@@ -327,8 +318,8 @@ func (f *fetcher) subscribe(c *cursor, route *route, l *fetchLink) {
 	l.post(&pb.FetchStreamRequest{Subscribe: []*pb.Subscription{{
 		Id: c.id, CreditBytes: c.creditBytes,
 		Fetch: &pb.FetchRequest{
-			Topic: c.topic, TopicId: route.id, Partition: c.partition, Offset: c.offset,
-			MaxBytes: int32(min(f.share(), maxResponseBytes)), Isolation: f.isolation, Encoding: pb.Encoding_ENCODING_BATCHES,
+			Topic: c.Topic, TopicId: route.id, Partition: c.Partition, Offset: c.offset,
+			MaxBytes: int32(min(f.share(), maxResponseBytes)), Isolation: f.isolation.toProto(), Encoding: pb.Encoding_ENCODING_BATCHES,
 			IdleAfterMs: millisUp(f.idleAfter),
 		},
 	}}})

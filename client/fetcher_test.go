@@ -219,23 +219,23 @@ func TestAFetcherDropsWhatItFetchedBeforeASeekOrARemoval(t *testing.T) {
 	wantSpan := func(partition int32, from int64) {
 		t.Helper()
 		for {
-			s, err := f.next(ctx)
+			cf, err := f.next(ctx)
 			testkit.Must(t, err)
-			if s != nil && s.to > s.from {
-				if s.partition != partition || s.from != from {
-					t.Fatalf("got partition %d from %d, want %d from %d", s.partition, s.from, partition, from)
+			if cf != nil && cf.to > cf.from {
+				if cf.Partition != partition || cf.from != from {
+					t.Fatalf("got partition %d from %d, want %d from %d", cf.Partition, cf.from, partition, from)
 				}
 				return
 			}
 		}
 	}
-	f.assign(topicPartition{"t", 0}, 0)
-	f.assign(topicPartition{"t", 1}, 0)
+	f.assign(TopicPartition{"t", 0}, 0)
+	f.assign(TopicPartition{"t", 1}, 0)
 	wantSpan(0, 0)
 	wantSpan(0, 1)
-	f.assign(topicPartition{"t", 0}, 0)
+	f.assign(TopicPartition{"t", 0}, 0)
 	wantSpan(0, 0)
-	f.unassign(topicPartition{"t", 0})
+	f.unassign(TopicPartition{"t", 0})
 	cluster.append(1, encode("x"))
 	wantSpan(1, 0)
 }

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -32,18 +31,18 @@ type Group struct {
 	returned   chan struct{} // a caller that was stuck is back
 	skipped    chan struct{} // there may be a stretch without records to commit
 
-	// mu also guards every claim.
+	// mu also guards every assignment.
 	mu sync.Mutex
 	membership
-	claims map[topicPartition]*claim
-	// unprepared means that some claim needs the reader's attention before the next batch.
+	assignments map[TopicPartition]*assignment
+	// unprepared means that some assignment needs the reader's attention before the next batch.
 	unprepared bool
 	loop       loopKind
 	partner    *TransactionalProducer // the last to commit for this member
 	// commitsAlone means that the caller has used Commit, and so needs no transaction.
 	commitsAlone bool
 
-	hand []*claim // have a batch that the caller is working on
+	hand []*assignment // have a batch that the caller is working on
 	// busySince is zero while the caller waits, for a batch or for a retry.
 	busySince time.Time
 	watchdog  *time.Timer
@@ -70,7 +69,7 @@ func (c *Client) JoinGroup(ctx context.Context, cfg GroupConfig) (*Group, error)
 		}
 	}
 	g := &Group{
-		client: c, cfg: cfg, claims: map[topicPartition]*claim{}, membership: membership{id: rand.Text()}, busySince: time.Now(),
+		client: c, cfg: cfg, assignments: map[TopicPartition]*assignment{}, membership: membership{id: rand.Text()}, busySince: time.Now(),
 		news: make(chan struct{}, 1), returned: make(chan struct{}, 1), skipped: make(chan struct{}, 1),
 	}
 	var err error
@@ -79,7 +78,7 @@ func (c *Client) JoinGroup(ctx context.Context, cfg GroupConfig) (*Group, error)
 	}
 	g.life, g.end = context.WithCancelCause(c.life)
 	g.watchdog, g.leaseTimer = g.stoppedTimer(g.checkStuck), g.stoppedTimer(g.checkLease)
-	c.groups.add(g)
+	c.groups.Store(g, nil)
 	g.goroutines.Go(func() {
 		g.commitSkippedOften()
 		g.shutDown()
@@ -143,26 +142,14 @@ func (g *Group) MemberID() string {
 	return g.id
 }
 
-// TopicPartition names one partition.
-type TopicPartition struct {
-	Topic     string
-	Partition int32
-}
-
 // Assignment returns the partitions that the member owns at the moment, sorted.
-func (g *Group) Assignment() (owned []TopicPartition) {
+func (g *Group) Assignment() []TopicPartition {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.leased() {
 		return nil
 	}
-	for tp := range g.claims {
-		owned = append(owned, TopicPartition{tp.topic, tp.partition})
-	}
-	slices.SortFunc(owned, func(a, b TopicPartition) int {
-		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-	})
-	return owned
+	return slices.SortedFunc(maps.Keys(g.assignments), TopicPartition.compare)
 }
 
 // Close leaves the group, which moves the member's partitions at once. A static
@@ -193,7 +180,7 @@ func (g *Group) leave(ctx context.Context) error {
 }
 
 func (g *Group) shutDown() {
-	g.client.groups.remove(g)
+	g.client.groups.Delete(g)
 	g.mu.Lock()
 	g.dropAll("the member has stopped")
 	g.watchdog.Stop()
@@ -228,31 +215,4 @@ func (g *Group) stoppedTimer(f func()) *time.Timer {
 func (g *Group) wakeReader() {
 	wait.Notify(g.news)
 	g.reader.fetcher.interrupt()
-}
-
-// groupSet holds the live members of a client, for failed transactions to rewind.
-type groupSet struct {
-	mu     sync.Mutex
-	groups map[*Group]bool
-}
-
-func (s *groupSet) add(g *Group) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.groups == nil {
-		s.groups = map[*Group]bool{}
-	}
-	s.groups[g] = true
-}
-
-func (s *groupSet) remove(g *Group) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.groups, g)
-}
-
-func (s *groupSet) list() []*Group {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Collect(maps.Keys(s.groups))
 }

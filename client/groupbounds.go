@@ -13,8 +13,8 @@ import (
 // sharePoll is how often a member that has finished its partitions asks whether more are coming.
 const sharePoll = 100 * time.Millisecond
 
-// survey finds the topics and, if the settings need them, each partition's start and stop.
-func (r *groupReader) survey(ctx context.Context) (err error) {
+// findBounds finds the topics and, if the settings need them, each partition's start and stop.
+func (r *groupReader) findBounds(ctx context.Context) (err error) {
 	cfg := &r.group.cfg
 	for _, topic := range cfg.Topics {
 		if _, err := r.fetcher.router.lookup(ctx, topic); err != nil {
@@ -30,22 +30,22 @@ func (r *groupReader) survey(ctx context.Context) (err error) {
 	return err
 }
 
-func (r *groupReader) findStarts(ctx context.Context) (map[topicPartition]int64, error) {
-	cfg, located := &r.group.cfg, map[topicPartition]int64{}
+func (r *groupReader) findStarts(ctx context.Context) (map[TopicPartition]int64, error) {
+	cfg, located := &r.group.cfg, map[TopicPartition]int64{}
 	for _, topic := range cfg.Topics {
 		offsets, err := r.group.client.ListOffsets(ctx, cfg.From.query(topic, nil, cfg.Clock, cfg.Isolation))
 		if err != nil {
 			return nil, err
 		}
 		for _, o := range offsets {
-			located[topicPartition{topic, o.Partition}] = cfg.From.offset(o, cfg.Isolation)
+			located[TopicPartition{topic, o.Partition}] = cfg.From.offset(o, cfg.Isolation)
 		}
 	}
 	return located, nil
 }
 
-func (r *groupReader) findEnds(ctx context.Context) (map[topicPartition]*readEnd, error) {
-	cfg, all := &r.group.cfg, map[topicPartition]*readEnd{}
+func (r *groupReader) findEnds(ctx context.Context) (map[TopicPartition]*readEnd, error) {
+	cfg, all := &r.group.cfg, map[TopicPartition]*readEnd{}
 	for _, topic := range cfg.Topics {
 		ends, err := r.group.client.findEnds(ctx, OffsetQuery{Topic: topic, Time: cfg.Until, Clock: cfg.Clock, Isolation: cfg.Isolation})
 		if err != nil {
@@ -57,34 +57,34 @@ func (r *groupReader) findEnds(ctx context.Context) (map[topicPartition]*readEnd
 }
 
 // stop is where a partition's reading ends. One that was added since has nothing to be read.
-func (r *groupReader) stop(tp topicPartition) int64 {
+func (r *groupReader) stop(tp TopicPartition) int64 {
 	if end := r.ends[tp]; end != nil {
 		return end.stop
 	}
 	return 0
 }
 
-// unfinished yields the position and the end of each claim that has more to read.
+// unfinished yields the position and the end of each assignment that has more to read.
 func (r *groupReader) unfinished(yield func(int64, *readEnd) bool) {
 	g := r.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, c := range g.claims {
-		if c.active() && !c.done && !r.atStop(c) && !yield(c.scanned, cmp.Or(r.ends[c.topicPartition], &endless)) {
+	for _, a := range g.assignments {
+		if a.active() && !a.done && !r.atStop(a) && !yield(a.scanned, cmp.Or(r.ends[a.TopicPartition], &endless)) {
 			return
 		}
 	}
 }
 
 // atStop needs the leader's answer, or an offset past the end would pass for finished.
-func (r *groupReader) atStop(c *claim) bool {
-	return r.ends != nil && c.answered && c.scanned >= r.stop(c.topicPartition)
+func (r *groupReader) atStop(a *assignment) bool {
+	return r.ends != nil && a.answered && a.scanned >= r.stop(a.TopicPartition)
 }
 
-// idleIfStopped keeps a claim with nothing left to read from holding the watermark back. It needs the group's lock.
-func (r *groupReader) idleIfStopped(c *claim) {
-	if r.ends != nil && c.scanned >= r.stop(c.topicPartition) {
-		r.standings.of(c.topicPartition).Idle = true
+// idleIfStopped keeps an assignment with nothing left to read from holding the watermark back. It needs the group's lock.
+func (r *groupReader) idleIfStopped(a *assignment) {
+	if r.ends != nil && a.scanned >= r.stop(a.TopicPartition) {
+		r.partitions.of(a.TopicPartition).Idle = true
 	}
 }
 
@@ -102,8 +102,8 @@ func (r *groupReader) checkEnd(ctx context.Context) (patience time.Duration, err
 			return 0, err
 		}
 		g.mu.Lock()
-		for _, c := range g.claims {
-			r.idleIfStopped(c)
+		for _, a := range g.assignments {
+			r.idleIfStopped(a)
 		}
 		g.mu.Unlock()
 	}
@@ -124,21 +124,21 @@ func (r *groupReader) checkEnd(ctx context.Context) (patience time.Duration, err
 	return 0, errEndReached
 }
 
-// finished reports whether every claim has been read to its stop, and if so which they are.
-func (r *groupReader) finished() (bool, map[topicPartition]bool) {
+// finished reports whether every assignment has been read to its stop, and if so which they are.
+func (r *groupReader) finished() (bool, map[TopicPartition]bool) {
 	g := r.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.unprepared || !g.leased() {
 		return false, nil
 	}
-	for _, c := range g.claims {
-		if c.active() && !c.done && !r.atStop(c) {
+	for _, a := range g.assignments {
+		if a.active() && !a.done && !r.atStop(a) {
 			return false, nil
 		}
 	}
-	owned := map[topicPartition]bool{}
-	for tp := range g.claims {
+	owned := map[TopicPartition]bool{}
+	for tp := range g.assignments {
 		if _, bounded := r.ends[tp]; bounded {
 			owned[tp] = true
 		}
@@ -148,11 +148,11 @@ func (r *groupReader) finished() (bool, map[topicPartition]bool) {
 
 // expectsMore reports whether a partition with records to read may yet come to
 // this member: it is on its way, has no owner, or has one that has more than its share or may be dead.
-func (r *groupReader) expectsMore(d GroupDescription, owned map[topicPartition]bool) bool {
+func (r *groupReader) expectsMore(d GroupDescription, owned map[TopicPartition]bool) bool {
 	me := r.group.MemberID()
-	described, shares := map[topicPartition]GroupPartition{}, map[string]int{}
+	described, shares := map[TopicPartition]GroupPartition{}, map[string]int{}
 	for _, p := range d.Partitions {
-		described[topicPartition{p.Topic, p.Partition}] = p
+		described[TopicPartition{p.Topic, p.Partition}] = p
 		shares[p.Owner]++
 	}
 	r.owners.observe(d, time.Now())

@@ -17,29 +17,29 @@ const readyWait = time.Millisecond
 // errEndReached ends the reading of a member with StopAtEnd or Until.
 var errEndReached = errors.New("end reached")
 
-// groupReader turns a member's claims into batches. It works only while the
+// groupReader turns a member's assignments into batches. It works only while the
 // caller is asking for one, so a seek never overlaps with processing.
 type groupReader struct {
 	group   *Group
 	fetcher *fetcher
 	// starts is where From was in each partition at the join. It never changes.
-	starts map[topicPartition]int64
+	starts map[TopicPartition]int64
 
 	mu        sync.Mutex                  // keeps close from running during next; taken before the group's
-	ends      map[topicPartition]*readEnd // nil while the reading has no end
+	ends      map[TopicPartition]*readEnd // nil while the reading has no end
 	owners    ownerWatch
-	inboxes   []*inbox
-	heldBytes int        // in the inboxes, as fetched
+	buffers   []*fetchBuffer
+	heldBytes int        // in the buffers, as fetched
 	problem   error      // for next to return
 	losses    []DataLoss // for next to report, with no lock held
 
-	watermark *readerWatermark
-	standings standings // guarded by the group's lock
+	watermark  *readerWatermark
+	partitions partitionWatermarks // guarded by the group's lock
 }
 
 func newGroupReader(ctx context.Context, g *Group) (*groupReader, error) {
 	r := &groupReader{group: g, fetcher: newFetcher(g.client, g.cfg.Isolation, g.cfg.IdleAfter), watermark: newReaderWatermark(g.cfg.Lateness)}
-	if err := r.survey(ctx); err != nil {
+	if err := r.findBounds(ctx); err != nil {
 		r.fetcher.close()
 		return nil, err
 	}
@@ -49,7 +49,7 @@ func newGroupReader(ctx context.Context, g *Group) (*groupReader, error) {
 func (r *groupReader) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.discard(func(*inbox) bool { return true })
+	r.discard(func(*fetchBuffer) bool { return true })
 	r.fetcher.close()
 }
 
@@ -63,7 +63,7 @@ func (r *groupReader) next(caller context.Context) (Batch, error) {
 	defer cancel()
 	for {
 		b, err := r.step(ctx)
-		if b.claim != nil {
+		if b.assignment != nil {
 			return b, nil
 		}
 		r.reportLosses()
@@ -126,7 +126,7 @@ func (r *groupReader) ready(ctx context.Context) (Batch, bool) {
 			if !r.fetch(ctx, readyWait) {
 				break
 			}
-		} else if b, wait := r.take(); b.claim != nil {
+		} else if b, wait := r.take(); b.assignment != nil {
 			return b, true
 		} else if wait > 0 && !r.fetch(ctx, readyWait) {
 			break
@@ -144,17 +144,17 @@ func (r *groupReader) needsTurn() bool {
 	return r.problem != nil || r.group.unprepared
 }
 
-// fetch files the next span, and reports whether one came before other news. A patience of 0 has no limit.
+// fetch buffers the next response, and reports whether one came before other news. A patience of 0 has no limit.
 func (r *groupReader) fetch(ctx context.Context, patience time.Duration) bool {
 	if patience > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, patience)
 		defer cancel()
 	}
-	s, err := r.fetcher.receive(ctx)
+	cf, err := r.fetcher.receive(ctx)
 	switch {
-	case s != nil:
-		r.file(s)
+	case cf != nil:
+		r.enqueue(cf)
 	case err == nil:
 		for _, topic := range r.group.cfg.Topics {
 			// The group takes a deleted topic's partitions away without saying why.
@@ -163,23 +163,23 @@ func (r *groupReader) fetch(ctx context.Context, patience time.Duration) bool {
 	case ctx.Err() == nil || !errors.Is(err, ctx.Err()):
 		r.fetchFailed(err)
 	}
-	return s != nil
+	return cf != nil
 }
 
-// fileArrivals files the spans that have arrived, as far as there is room.
-func (r *groupReader) fileArrivals() {
-	for range r.inboxes { // a bound, since spans may never stop coming
+// enqueueArrivals buffers the fetches that have arrived, as far as there is room.
+func (r *groupReader) enqueueArrivals() {
+	for range r.buffers { // a bound, since fetches may never stop coming
 		if r.heldBytes >= maxHeldBytes {
 			return
 		}
-		s, err := r.fetcher.poll()
+		cf, err := r.fetcher.poll()
 		if err != nil {
 			r.fetchFailed(err)
 		}
-		if s == nil {
+		if cf == nil {
 			return
 		}
-		r.file(s)
+		r.enqueue(cf)
 	}
 }
 
@@ -187,17 +187,17 @@ func (r *groupReader) fetchFailed(err error) {
 	g := r.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, c := range g.claims {
-		if !c.fetching || c.inbox.cutOff || r.fetcher.follows(c.topicPartition) {
+	for _, a := range g.assignments {
+		if !a.fetching || a.buffer.cutOff || r.fetcher.follows(a.TopicPartition) {
 			continue
 		}
-		if c.inbox.open != nil {
-			c.inbox.cutOff = true
+		if a.buffer.open != nil {
+			a.buffer.cutOff = true
 			return
 		}
-		c.fetching = false
+		a.fetching = false
 		if e, ok := errors.AsType[*OutOfRangeError](err); ok {
-			c.outOfRange, c.resetID = e, newRequestID()
+			a.outOfRange, a.resetID = e, newRequestID()
 		}
 	}
 	g.unprepared = true
@@ -206,149 +206,149 @@ func (r *groupReader) fetchFailed(err error) {
 	}
 }
 
-// follow starts to fetch for a claim, from where it stands. It needs the group's lock.
-func (r *groupReader) follow(c *claim) {
-	if c.inbox != nil {
-		r.discard(func(in *inbox) bool { return in == c.inbox })
+// follow starts to fetch for an assignment, from where it stands. It needs the group's lock.
+func (r *groupReader) follow(a *assignment) {
+	if a.buffer != nil {
+		r.discard(func(buf *fetchBuffer) bool { return buf == a.buffer })
 	}
-	c.fetching, c.inbox = true, newInbox(c)
-	r.inboxes = append(r.inboxes, c.inbox)
-	r.fetcher.assign(c.topicPartition, c.scanned)
+	a.fetching, a.buffer = true, newFetchBuffer(a)
+	r.buffers = append(r.buffers, a.buffer)
+	r.fetcher.assign(a.TopicPartition, a.scanned)
 }
 
-func (r *groupReader) discard(unwanted func(*inbox) bool) {
-	r.inboxes = slices.DeleteFunc(r.inboxes, func(in *inbox) bool {
-		if !unwanted(in) {
+func (r *groupReader) discard(unwanted func(*fetchBuffer) bool) {
+	r.buffers = slices.DeleteFunc(r.buffers, func(buf *fetchBuffer) bool {
+		if !unwanted(buf) {
 			return false
 		}
-		r.heldBytes -= in.heldBytes()
-		if in.open != nil {
-			in.open.stop()
+		r.heldBytes -= buf.heldBytes()
+		if buf.open != nil {
+			buf.open.stop()
 		}
-		in.open, in.queued = nil, nil
+		buf.open, buf.queued = nil, nil
 		return true
 	})
 }
 
-// holdsRecords drops the inboxes of claims that were revoked, lost, rewound or read to
+// holdsRecords drops the buffers of assignments that were revoked, lost, rewound or read to
 // their ends, and reports whether any other has records.
 func (r *groupReader) holdsRecords() bool {
 	r.group.mu.Lock()
 	defer r.group.mu.Unlock()
-	r.discard(func(in *inbox) bool { return !in.claim.fetching })
-	return slices.ContainsFunc(r.inboxes, func(in *inbox) bool { return in.open != nil })
+	r.discard(func(buf *fetchBuffer) bool { return !buf.assignment.fetching })
+	return slices.ContainsFunc(r.buffers, func(buf *fetchBuffer) bool { return buf.open != nil })
 }
 
-func (r *groupReader) file(s *span) {
+func (r *groupReader) enqueue(cf *completedFetch) {
 	g := r.group
 	g.mu.Lock()
-	c := g.claims[s.topicPartition]
-	wanted := c != nil && c.fetching // or it was fetched for a claim that has just ended
+	a := g.assignments[cf.TopicPartition]
+	wanted := a != nil && a.fetching // or it was fetched for an assignment that has just ended
 	if wanted {
-		c.answered, c.floating = true, false
+		a.answered, a.floating = true, false
 	}
 	g.mu.Unlock()
 	if wanted {
-		c.inbox.queued, c.inbox.awaitedSince = append(c.inbox.queued, s), time.Time{}
-		r.heldBytes += s.sizeBytes()
-		r.advance(c.inbox)
+		a.buffer.queued, a.buffer.awaitedSince = append(a.buffer.queued, cf), time.Time{}
+		r.heldBytes += cf.sizeBytes()
+		r.advance(a.buffer)
 	}
 }
 
-// advance brings an inbox to its next record, past the spans that are used up or have none.
-func (r *groupReader) advance(in *inbox) {
-	for in.open == nil || in.open.head == nil {
-		if in.open != nil && !r.closeSpan(in) {
+// advance brings a buffer to its next record, past the fetches that are used up or have none.
+func (r *groupReader) advance(buf *fetchBuffer) {
+	for buf.open == nil || buf.open.head == nil {
+		if buf.open != nil && !r.closeFetch(buf) {
 			return
 		}
-		if len(in.queued) == 0 {
+		if len(buf.queued) == 0 {
 			return
 		}
-		r.openSpan(in)
+		r.openNextFetch(buf)
 	}
 }
 
-func (r *groupReader) openSpan(in *inbox) {
-	g, c, s := r.group, in.claim, in.queued[0]
-	in.queued = slices.Delete(in.queued, 0, 1)
-	if len(in.queued) == 0 {
-		in.noteBacklog(r.fetcher.askForMore(s.topicPartition), time.Now())
+func (r *groupReader) openNextFetch(buf *fetchBuffer) {
+	g, a, cf := r.group, buf.assignment, buf.queued[0]
+	buf.queued = slices.Delete(buf.queued, 0, 1)
+	if len(buf.queued) == 0 {
+		buf.noteBacklog(r.fetcher.askForMore(cf.TopicPartition), time.Now())
 	}
-	s.window = window{clock: g.cfg.Clock, from: c.since, until: g.cfg.Until}
+	cf.window = window{clock: g.cfg.Clock, from: a.since, until: g.cfg.Until}
 	if r.ends != nil {
-		s.stopAt(r.stop(s.topicPartition))
+		cf.stopAt(r.stop(cf.TopicPartition))
 	}
 	g.mu.Lock()
-	standing := r.standings.of(s.topicPartition)
-	standing.Idle = standing.Idle && !c.fetching
-	ownMs := standing.Ms
+	own := r.partitions.of(cf.TopicPartition)
+	own.Idle = own.Idle && !a.fetching
+	ownMs := own.Ms
 	g.mu.Unlock()
-	in.open = decodeFirst(s, ownMs)
+	buf.open = decodeFirst(cf, ownMs)
 }
 
-// closeSpan accounts for a span that has no more records, and reports whether its claim reads on.
-func (r *groupReader) closeSpan(in *inbox) bool {
-	g, c, s := r.group, in.claim, in.open
-	in.open = nil
-	r.heldBytes -= s.sizeBytes()
+// closeFetch accounts for a fetch that has no more records, and reports whether its assignment reads on.
+func (r *groupReader) closeFetch(buf *fetchBuffer) bool {
+	g, a, cf := r.group, buf.assignment, buf.open
+	buf.open = nil
+	r.heldBytes -= cf.sizeBytes()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	switch {
-	case !c.fetching:
-	case s.err != nil:
-		c.stopFetching()
-		r.problem, g.unprepared = s.err, true
+	case !a.fetching:
+	case cf.err != nil:
+		a.stopFetching()
+		r.problem, g.unprepared = cf.err, true
 	default:
-		*r.standings.of(c.topicPartition) = s.own
-		r.watermark.advance(s.own, r.standings.besides(c.topicPartition))
-		c.scanned = s.to
-		if c.scanned > c.committed && c.committed >= c.delivered {
+		*r.partitions.of(a.TopicPartition) = cf.own
+		r.watermark.advance(cf.own, r.partitions.besides(a.TopicPartition))
+		a.scanned = cf.to
+		if a.scanned > a.committed && a.committed >= a.delivered {
 			wait.Notify(g.skipped)
 		}
-		c.done = s.passedUntil || r.atStop(c)
-		if c.done {
-			c.stopFetching()
-		} else if in.cutOff && len(in.queued) == 0 {
-			c.stopFetching()
+		a.done = cf.passedUntil || r.atStop(a)
+		if a.done {
+			a.stopFetching()
+		} else if buf.cutOff && len(buf.queued) == 0 {
+			a.stopFetching()
 			g.unprepared = true
 		}
 	}
-	return c.fetching
+	return a.fetching
 }
 
 // take returns the batch that is due, or how long to wait for an earlier one, or neither if it
-// should be called again. Some inbox must hold records.
+// should be called again. Some buffer must hold records.
 func (r *groupReader) take() (_ Batch, wait time.Duration) {
 	g := r.group
 	g.mu.Lock()
 	ordered := g.loop == runLoop
 	g.mu.Unlock()
 	if ordered {
-		r.fileArrivals()
+		r.enqueueArrivals()
 		if !r.holdsRecords() {
 			return Batch{}, 0
 		}
 	}
-	in, lastMs := earliest(r.inboxes, g.cfg.TimeSlice)
+	buf, lastMs := earliest(r.buffers, g.cfg.TimeSlice)
 	if ordered && r.heldBytes < maxHeldBytes {
-		if wait := holdBack(r.inboxes, in, g.cfg.TimeSlice, time.Now()); wait > 0 {
+		if wait := holdBack(r.buffers, buf, g.cfg.TimeSlice, time.Now()); wait > 0 {
 			return Batch{}, wait
 		}
 	}
-	c := in.claim
+	a := buf.assignment
 	g.mu.Lock()
-	others := r.standings.besides(c.topicPartition)
+	others := r.partitions.besides(a.TopicPartition)
 	g.mu.Unlock()
-	b, own := in.open.cut(lastMs, r.watermark, others)
+	b, own := buf.open.cut(lastMs, r.watermark, others)
 
 	g.mu.Lock()
-	if !c.fetching { // it was revoked or lost meanwhile
+	if !a.fetching { // it was revoked or lost meanwhile
 		g.mu.Unlock()
 		return Batch{}, 0
 	}
-	*r.standings.of(c.topicPartition) = own
-	b = c.handOut(b)
+	*r.partitions.of(a.TopicPartition) = own
+	b = a.handOut(b)
 	g.mu.Unlock()
-	r.advance(in)
+	r.advance(buf)
 	return b, 0
 }

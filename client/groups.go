@@ -162,11 +162,11 @@ func (c *Client) SeekGroup(ctx context.Context, group string, offsets ...GroupOf
 	if _, err := callAbout(ctx, c, writing, pb.BrokerServiceClient.SeekGroup, req, subjects...); err != nil {
 		return nil, err
 	}
-	moved := map[topicPartition]bool{}
+	moved := map[TopicPartition]bool{}
 	for _, o := range offsets {
-		moved[topicPartition{o.Topic, o.Partition}] = true
+		moved[TopicPartition{o.Topic, o.Partition}] = true
 	}
-	return slices.DeleteFunc(previous, func(o GroupOffset) bool { return !moved[topicPartition{o.Topic, o.Partition}] }), nil
+	return slices.DeleteFunc(previous, func(o GroupOffset) bool { return !moved[TopicPartition{o.Topic, o.Partition}] }), nil
 }
 
 // ListGroups returns the name of every group, sorted.

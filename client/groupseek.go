@@ -8,9 +8,9 @@ import (
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// This file is how a groupReader puts each claim in position.
+// This file is how a groupReader puts each assignment in position.
 
-// prepare acts on what has happened to the claims, and starts fetching those that are idle.
+// prepare acts on what has happened to the assignments, and starts fetching those that are idle.
 func (r *groupReader) prepare(ctx context.Context) error {
 	g := r.group
 	g.mu.Lock()
@@ -30,15 +30,15 @@ func (r *groupReader) prepare(ctx context.Context) error {
 	return nil
 }
 
-func (g *Group) activeClaims(wanted func(*claim) bool) (claims []*claim) {
+func (g *Group) activeAssignments(wanted func(*assignment) bool) (assignments []*assignment) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, c := range g.claims {
-		if c.active() && wanted(c) {
-			claims = append(claims, c)
+	for _, a := range g.assignments {
+		if a.active() && wanted(a) {
+			assignments = append(assignments, a)
 		}
 	}
-	return claims
+	return assignments
 }
 
 // errStillOpen is worth waiting out: a transaction's own timeout bounds it.
@@ -47,10 +47,10 @@ var errStillOpen = errors.New("a transaction still holds the group's offsets")
 // learnOffsets asks where the group stands after a commit with an unknown outcome.
 func (r *groupReader) learnOffsets(ctx context.Context) error {
 	g := r.group
-	unsure, req := map[topicPartition]*claim{}, &pb.FetchOffsetsRequest{Group: g.cfg.Group, Stable: true}
-	for _, c := range g.activeClaims(func(c *claim) bool { return c.unsure }) {
-		unsure[c.topicPartition] = c
-		req.Partitions = append(req.Partitions, &pb.TopicPartition{Topic: c.topic, Partition: c.partition})
+	unsure, req := map[TopicPartition]*assignment{}, &pb.FetchOffsetsRequest{Group: g.cfg.Group, Stable: true}
+	for _, a := range g.activeAssignments(func(a *assignment) bool { return a.unsure }) {
+		unsure[a.TopicPartition] = a
+		req.Partitions = append(req.Partitions, &pb.TopicPartition{Topic: a.Topic, Partition: a.Partition})
 	}
 	if len(unsure) == 0 {
 		return nil
@@ -64,12 +64,12 @@ func (r *groupReader) learnOffsets(ctx context.Context) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, o := range resp.GetOffsets() {
-		if c := unsure[topicPartition{o.GetTopic(), o.GetPartition()}]; c != nil {
-			c.committed = max(c.committed, o.GetOffset())
+		if a := unsure[TopicPartition{o.GetTopic(), o.GetPartition()}]; a != nil {
+			a.committed = max(a.committed, o.GetOffset())
 		}
 	}
-	for _, c := range unsure {
-		c.unsure, c.rewindDue = false, true
+	for _, a := range unsure {
+		a.unsure, a.rewindDue = false, true
 	}
 	return nil
 }
@@ -78,12 +78,12 @@ func (r *groupReader) applyRewinds(context.Context) error {
 	g := r.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, c := range g.claims {
-		if !c.rewindDue || c.unsure || !c.active() {
+	for _, a := range g.assignments {
+		if !a.rewindDue || a.unsure || !a.active() {
 			continue
 		}
-		if c.rewindDue = false; c.committed < c.delivered || c.committed > c.scanned {
-			c.seek(c.committed)
+		if a.rewindDue = false; a.committed < a.delivered || a.committed > a.scanned {
+			a.seek(a.committed)
 		}
 	}
 	return nil
@@ -91,17 +91,17 @@ func (r *groupReader) applyRewinds(context.Context) error {
 
 func (r *groupReader) pinStarts(ctx context.Context) error {
 	g, starts := r.group, positions{}
-	claims := g.activeClaims(func(c *claim) bool { return c.unpinned })
-	for _, c := range claims {
-		starts[c] = r.starts[c.topicPartition]
+	assignments := g.activeAssignments(func(a *assignment) bool { return a.unpinned })
+	for _, a := range assignments {
+		starts[a] = r.starts[a.TopicPartition]
 	}
 	if err := g.commit(ctx, starts); err != nil {
 		return err
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, c := range claims {
-		c.unpinned = false
+	for _, a := range assignments {
+		a.unpinned = false
 	}
 	return nil
 }
@@ -110,22 +110,22 @@ func (r *groupReader) pinStarts(ctx context.Context) error {
 // ResetLatest skip what has come since.
 func (r *groupReader) applyResets(ctx context.Context) error {
 	g := r.group
-	for _, c := range g.activeClaims(func(c *claim) bool { return c.outOfRange != nil }) {
-		e := c.outOfRange // only the reader changes it
+	for _, a := range g.activeAssignments(func(a *assignment) bool { return a.outOfRange != nil }) {
+		e := a.outOfRange // only the reader changes it
 		to := e.StartOffset
-		if !c.floating || e.Lost() == 0 {
+		if !a.floating || e.Lost() == 0 {
 			if g.cfg.Reset == ResetNever {
 				return e
 			}
 			loss := g.cfg.Reset.after(e)
 			to = loss.To
-			if err := g.sendOffsets(ctx, positions{c: to}, &pb.CommitOffsetsRequest{Rewind: to < e.Offset, Skip: true, RequestId: c.resetID}); err != nil {
+			if err := g.sendOffsets(ctx, positions{a: to}, &pb.CommitOffsetsRequest{Rewind: to < e.Offset, Skip: true, RequestId: a.resetID}); err != nil {
 				return err
 			}
 			r.losses = append(r.losses, loss)
 		}
 		g.mu.Lock()
-		c.seek(to)
+		a.seek(to)
 		g.mu.Unlock()
 	}
 	return nil
@@ -146,15 +146,15 @@ func (r *groupReader) reportLosses() {
 
 func (r *groupReader) startFetching(ctx context.Context) error {
 	g := r.group
-	for _, c := range g.activeClaims(func(c *claim) bool { return !c.fetching && !c.done && !c.unpinned }) {
-		if err := r.awaitRoute(ctx, c); err != nil {
+	for _, a := range g.activeAssignments(func(a *assignment) bool { return !a.fetching && !a.done && !a.unpinned }) {
+		if err := r.awaitRoute(ctx, a); err != nil {
 			return err
 		}
 		g.mu.Lock()
-		if c.active() {
-			*r.standings.of(c.topicPartition) = unreadPartition
-			r.idleIfStopped(c)
-			r.follow(c)
+		if a.active() {
+			*r.partitions.of(a.TopicPartition) = unreadPartition
+			r.idleIfStopped(a)
+			r.follow(a)
 		}
 		g.mu.Unlock()
 	}
@@ -162,19 +162,19 @@ func (r *groupReader) startFetching(ctx context.Context) error {
 }
 
 // awaitRoute waits for the router to hear of a partition that was added lately.
-func (r *groupReader) awaitRoute(ctx context.Context, c *claim) error {
+func (r *groupReader) awaitRoute(ctx context.Context, a *assignment) error {
 	ctx, cancel := r.group.client.bound(ctx)
 	defer cancel()
 	for {
-		switch route := r.fetcher.router.route(c.topic); {
-		case route.gone != nil || route.id != c.topicID:
-			return topicDeleted(c.topic)
-		case int(c.partition) < len(route.leaders):
+		switch route := r.fetcher.router.route(a.Topic); {
+		case route.gone != nil || route.id != a.topicID:
+			return topicDeleted(a.Topic)
+		case int(a.Partition) < len(route.leaders):
 			return nil
 		}
 		r.fetcher.router.refreshSoon()
 		if !wait.Sleep(ctx, retryPause) {
-			return c.wrap(failure("no broker has described it", ErrUnavailable))
+			return a.wrap(failure("no broker has described it", ErrUnavailable))
 		}
 	}
 }

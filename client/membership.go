@@ -36,14 +36,14 @@ type membership struct {
 // keepAlive sends heartbeats, and joins again when it must, for the member's life.
 func (g *Group) keepAlive() {
 	for g.life.Err() == nil {
-		err := g.sitOutIfStuck()
+		err := g.leaveIfStuck()
 		if err == nil {
 			err = g.heartbeat(g.life)
 		}
 		switch {
 		case err == nil, errors.Is(err, context.Canceled):
 		case codeOf(err) == pb.ErrorCode_ERROR_CODE_UNKNOWN_MEMBER:
-			g.startAfresh()
+			g.resetMembership()
 		case errors.Is(err, ErrFenced), errors.Is(err, ErrInvalid), notFound(err), forbidden(err):
 			g.end(err)
 		default:
@@ -56,10 +56,10 @@ func (g *Group) keepAlive() {
 	}
 }
 
-// sitOutIfStuck leaves the group until the caller that is stuck comes back. The next
+// leaveIfStuck leaves the group until the caller that is stuck comes back. The next
 // heartbeat still uses the old id: that way a static member learns if it has been
 // replaced meanwhile, rather than fence its successor.
-func (g *Group) sitOutIfStuck() error {
+func (g *Group) leaveIfStuck() error {
 	g.mu.Lock()
 	leaving := g.leaving
 	g.mu.Unlock()
@@ -86,7 +86,7 @@ func (g *Group) sitOutIfStuck() error {
 	}
 }
 
-func (g *Group) startAfresh() {
+func (g *Group) resetMembership() {
 	g.cfg.Logger.Warn("the group no longer has this member; joining again", "member", g.MemberID())
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -111,7 +111,7 @@ func (g *Group) heartbeat(ctx context.Context) error {
 	defer cancel()
 	req := g.nextHeartbeat(cancel)
 	// Two waits, and a third at another broker if the first stays silent, fit in a session.
-	kind := callKind{patience: time.Duration(req.GetMaxWaitMs())*time.Millisecond + min(g.cfg.SessionTimeout/5, reading.patience)}
+	kind := callKind{hedgeAfter: time.Duration(req.GetMaxWaitMs())*time.Millisecond + min(g.cfg.SessionTimeout/5, reading.hedgeAfter)}
 	var subjects []subject
 	for _, topic := range req.GetJoin().GetTopics() {
 		subjects = append(subjects, subject{topic: topic})
@@ -142,15 +142,15 @@ func (g *Group) nextHeartbeat(interrupt context.CancelFunc) *pb.HeartbeatRequest
 }
 
 type grantKey struct {
-	topicPartition
+	TopicPartition
 	grant uint64
 }
 
 func grantOf(a *pb.Assignment) grantKey {
-	return grantKey{topicPartition{a.GetTopic(), a.GetPartition()}, a.GetGrant()}
+	return grantKey{TopicPartition{a.GetTopic(), a.GetPartition()}, a.GetGrant()}
 }
 
-// accept brings the claims into line with an answer. Those that it does not change are not disturbed.
+// accept brings the assignments into line with an answer. Those that it does not change are not disturbed.
 func (g *Group) accept(answer leaseAnswer) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -169,20 +169,20 @@ func (g *Group) accept(answer leaseAnswer) {
 	for _, a := range g.releases {
 		delete(listed, grantOf(a))
 	}
-	for _, c := range g.claims {
-		if listed[c.grantKey] == nil {
-			c.drop("the group has taken it away")
+	for _, a := range g.assignments {
+		if listed[a.grantKey] == nil {
+			a.drop("the group has taken it away")
 		}
 	}
-	for key, a := range listed {
-		c := g.claims[key.topicPartition]
-		if c == nil {
-			c = g.newClaim(a)
+	for key, granted := range listed {
+		a := g.assignments[key.TopicPartition]
+		if a == nil {
+			a = g.newAssignment(granted)
 		}
-		if a.GetRevoked() {
-			c.revoke()
-		} else if c.owned.Err() != nil && g.leased() {
-			c.owned, c.disown = context.WithCancelCause(g.life)
+		if granted.GetRevoked() {
+			a.revoke()
+		} else if a.owned.Err() != nil && g.leased() {
+			a.owned, a.disown = context.WithCancelCause(g.life)
 		}
 	}
 	g.wakeReader()
@@ -191,16 +191,16 @@ func (g *Group) accept(answer leaseAnswer) {
 func (g *Group) leased() bool { return time.Now().Before(g.leaseUntil) }
 
 // checkLease stops the work on partitions that may have other owners by now. The
-// claims stay, because the next answer may show that they do not.
+// assignments stay, because the next answer may show that they do not.
 func (g *Group) checkLease() {
 	if g.leased() {
 		return
 	}
-	for _, c := range g.claims {
-		c.disown(c.lost("no heartbeat succeeded within SessionTimeout"))
+	for _, a := range g.assignments {
+		a.disown(a.notOwned("no heartbeat succeeded within SessionTimeout"))
 		// The caller may drop the batch in hand on that warning, and a later commit must not pass it.
-		if c.committed < c.delivered {
-			c.rewindDue, g.unprepared = true, true
+		if a.committed < a.delivered {
+			a.rewindDue, g.unprepared = true, true
 		}
 	}
 }
@@ -233,7 +233,7 @@ func (g *Group) resumeClock() {
 	g.startClock()
 }
 
-func (g *Group) emptyHanded() bool { return len(g.claims) == 0 && len(g.hand) == 0 }
+func (g *Group) emptyHanded() bool { return len(g.assignments) == 0 && len(g.hand) == 0 }
 
 func (g *Group) checkStuck() {
 	if g.emptyHanded() || g.busySince.IsZero() || time.Since(g.busySince) < g.cfg.ProcessingTimeout {

@@ -14,9 +14,9 @@ import (
 // Slices align to the Unix epoch, as windows do, so no window of whole slices sees the difference.
 
 const (
-	// maxHeldBytes bounds the inboxes. When they are full, order gives way.
+	// maxHeldBytes bounds the buffers. When they are full, order gives way.
 	maxHeldBytes = 64 << 20
-	// The others wait up to behindPatience for the next span of a partition that has one, or
+	// The others wait up to behindPatience for the next fetch of a partition that has one, or
 	// has not answered. Then they go on without it until it comes.
 	behindPatience = 2 * time.Second
 	// A partition that is fetched more slowly than it grows would hold the others back for ever. They
@@ -30,24 +30,24 @@ const (
 	maxOvertaking = time.Minute
 )
 
-// earliest returns the inbox whose head is due, and the last event time that its batch may reach.
-// At least one inbox must be open.
-func earliest(inboxes []*inbox, slice time.Duration) (due *inbox, lastMs int64) {
+// earliest returns the buffer whose head is due, and the last event time that its batch may reach.
+// At least one buffer must be open.
+func earliest(buffers []*fetchBuffer, slice time.Duration) (due *fetchBuffer, lastMs int64) {
 	var oldest *Record
-	for _, in := range inboxes {
-		if in.open != nil && (oldest == nil || in.open.head.AppendTime.Before(oldest.AppendTime)) {
-			oldest = in.open.head
+	for _, buf := range buffers {
+		if buf.open != nil && (oldest == nil || buf.open.head.AppendTime.Before(oldest.AppendTime)) {
+			oldest = buf.open.head
 		}
 	}
 	cutoff := oldest.AppendTime.Add(maxOvertaking)
 	dueMs, rivalMs := int64(noLimit), int64(noLimit)
-	for _, in := range inboxes {
-		if in.open == nil {
+	for _, buf := range buffers {
+		if buf.open == nil {
 			continue
 		}
-		ms := in.open.head.EventTime.UnixMilli()
-		if !in.open.head.AppendTime.After(cutoff) && (due == nil || ms < dueMs) {
-			due, dueMs, ms = in, ms, dueMs
+		ms := buf.open.head.EventTime.UnixMilli()
+		if !buf.open.head.AppendTime.After(cutoff) && (due == nil || ms < dueMs) {
+			due, dueMs, ms = buf, ms, dueMs
 		}
 		rivalMs = min(rivalMs, ms)
 	}
@@ -58,21 +58,21 @@ func earliest(inboxes []*inbox, slice time.Duration) (due *inbox, lastMs int64) 
 	return due, startMs + sliceMs - 1
 }
 
-// holdBack returns how long due must wait for empty inboxes that may get earlier records, or 0.
-func holdBack(inboxes []*inbox, due *inbox, slice time.Duration, now time.Time) (wait time.Duration) {
+// holdBack returns how long due must wait for empty buffers that may get earlier records, or 0.
+func holdBack(buffers []*fetchBuffer, due *fetchBuffer, slice time.Duration, now time.Time) (wait time.Duration) {
 	backlog := watermark.Less(due.open.fetched.Ms, slice) > due.open.head.EventTime.UnixMilli()
-	for _, in := range inboxes {
-		if in.open != nil || (!in.behind && !backlog) {
+	for _, buf := range buffers {
+		if buf.open != nil || (!buf.behind && !backlog) {
 			continue
 		}
-		if in.awaitedSince.IsZero() {
-			in.awaitedSince = now
+		if buf.awaitedSince.IsZero() {
+			buf.awaitedSince = now
 		}
 		patience := caughtUpPatience
-		if in.behind {
+		if buf.behind {
 			patience = behindPatience
 		}
-		wait = max(wait, patience-now.Sub(in.awaitedSince))
+		wait = max(wait, patience-now.Sub(buf.awaitedSince))
 	}
 	return wait
 }

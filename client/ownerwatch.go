@@ -7,11 +7,11 @@ const evictionSlack = time.Second
 
 // ownerWatch tells the live members of a group from those that have died and still own partitions.
 // A member is alive if it commits, or is still there after a whole session.
-type ownerWatch map[string]*ownerSighting
+type ownerWatch map[string]*ownerProgress
 
-type ownerSighting struct {
+type ownerProgress struct {
 	since     time.Time
-	committed map[topicPartition]int64 // when each partition was first seen with this owner
+	committed map[TopicPartition]int64 // when each partition was first seen with this owner
 	moved     bool
 }
 
@@ -23,10 +23,10 @@ func (w *ownerWatch) observe(d GroupDescription, now time.Time) {
 			s = (*w)[p.Owner]
 		}
 		if s == nil {
-			s = &ownerSighting{since: now, committed: map[topicPartition]int64{}}
+			s = &ownerProgress{since: now, committed: map[TopicPartition]int64{}}
 		}
 		current[p.Owner] = s
-		tp := topicPartition{p.Topic, p.Partition}
+		tp := TopicPartition{p.Topic, p.Partition}
 		if first, seen := s.committed[tp]; !seen {
 			s.committed[tp] = p.Committed
 		} else if p.Committed > first {

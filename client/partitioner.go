@@ -83,7 +83,7 @@ func (t *topicQueues) stickyQueue() *sendQueue {
 	}
 	count := int32(len(t.route.Load().leaders))
 	for range count {
-		t.sticky = t.queue((t.sticky.partition + 1) % count)
+		t.sticky = t.queue((t.sticky.Partition + 1) % count)
 		if t.sticky.leader() != "" && (t.sticky.trouble == nil || len(t.sticky.batches) == 0) {
 			break
 		}

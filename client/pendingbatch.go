@@ -35,10 +35,10 @@ type pendingBatch struct {
 	requestID uint64         // of the attempt in flight, or 0
 	attempts  int
 	sentFirst bool  // nothing before it was outstanding when it was last sent
-	verdict   error // why the last attempt failed, until the queue has acted on it
-	// doubt means that some attempt may have been stored. Only success clears it,
+	lastErr   error // why the last attempt failed, until the queue has acted on it
+	// inDoubt means that some attempt may have been stored. Only success clears it,
 	// and until then the batch must keep its identity.
-	doubt bool
+	inDoubt bool
 }
 
 // encoded returns the batch as it is sent under the given identity.

@@ -3,14 +3,13 @@ package client
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
-
-type produceStream = pb.BrokerService_ProduceStreamClient
 
 // produceLink is one ProduceStream. It pulls batches from the queues only as
 // fast as the stream takes them, so they go on filling until the last moment.
@@ -46,6 +45,8 @@ func (l *produceLink) offer(q *sendQueue) {
 }
 
 func (l *produceLink) run() error {
+	var sender sync.WaitGroup
+	defer sender.Wait()
 	ctx, cancel := context.WithCancel(l.producer.life)
 	defer cancel()
 	broker, err := l.producer.client.brokers.get(l.address)
@@ -56,19 +57,18 @@ func (l *produceLink) run() error {
 	if err != nil {
 		return err
 	}
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		l.send(ctx, stream)
-	}()
-	err = l.receive(stream)
-	cancel()
-	<-stopped
-	return err
+	sender.Go(func() { l.send(ctx, stream) })
+	for {
+		resp, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		l.answered(resp)
+	}
 }
 
-// send ends when the stream does, and leaves it to receive to say why.
-func (l *produceLink) send(ctx context.Context, stream produceStream) {
+// send ends when the stream does, and leaves it to run to say why.
+func (l *produceLink) send(ctx context.Context, stream pb.BrokerService_ProduceStreamClient) {
 	for ctx.Err() == nil {
 		b, identity, req := l.next()
 		if b == nil {
@@ -104,16 +104,6 @@ func (l *produceLink) next() (*pendingBatch, batch.Producer, *pb.ProduceStreamRe
 		}
 	}
 	return nil, batch.Producer{}, nil
-}
-
-func (l *produceLink) receive(stream produceStream) error {
-	for {
-		resp, err := stream.Recv()
-		if err != nil {
-			return err
-		}
-		l.answered(resp)
-	}
 }
 
 func (l *produceLink) answered(resp *pb.ProduceStreamResponse) {

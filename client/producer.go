@@ -95,7 +95,7 @@ type Producer struct {
 	topics    map[string]*topicQueues
 	links     map[string]*produceLink // by address
 	heldBytes int
-	pacer     pacer
+	throttle  batchThrottle
 	room      chan struct{} // closed to wake Enqueue; nil while it is not waiting
 	headers   []batch.RecordHeader
 	failures  failureLog
@@ -134,10 +134,10 @@ func (c *Client) newProducer(cfg ProducerConfig, transactional bool) (*Producer,
 		topics: map[string]*topicQueues{}, links: map[string]*produceLink{},
 	}
 	p.mu.Lock() // the timer may fire before it is stored
-	p.pacer = pacer{charged: map[*pendingBatch]charge{}, impatience: time.AfterFunc(earlyPatience, func() {
+	p.throttle = batchThrottle{charged: map[*pendingBatch]charge{}, timer: time.AfterFunc(earlyTimeout, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.pacer.forgive()
+		p.throttle.releaseOverdue()
 	})}
 	p.mu.Unlock()
 	p.life, p.end = context.WithCancel(c.life)

@@ -186,8 +186,8 @@ func (cfg *ReadConfig) check() error {
 // Timeout. Breaking out of the loop releases everything.
 func (c *Client) Read(ctx context.Context, cfg ReadConfig) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		err := c.read(ctx, cfg, func(s *span) error {
-			return s.each(func(r *Record) bool { return yield(*r, nil) })
+		err := c.read(ctx, cfg, func(cf *completedFetch) error {
+			return cf.each(func(r *Record) bool { return yield(*r, nil) })
 		})
 		if err != nil && !errors.Is(err, errLoopEnded) {
 			yield(Record{}, err)
@@ -208,30 +208,30 @@ const (
 // records. It never waits to fill a batch.
 func (c *Client) ReadBatches(ctx context.Context, cfg ReadConfig) iter.Seq2[Batch, error] {
 	return func(yield func(Batch, error) bool) {
-		err := c.read(ctx, cfg, func(s *span) error { return yieldBatches(s, yield) })
+		err := c.read(ctx, cfg, func(cf *completedFetch) error { return yieldBatches(cf, yield) })
 		if err != nil && !errors.Is(err, errLoopEnded) {
 			yield(Batch{}, err)
 		}
 	}
 }
 
-func yieldBatches(s *span, yield func(Batch, error) bool) error {
+func yieldBatches(cf *completedFetch, yield func(Batch, error) bool) error {
 	var records []Record
 	var payloadBytes int
 	flush := func(next int64, watermark time.Time) bool {
 		b := Batch{
-			Topic: s.topic, Partition: s.partition, Records: records, EndOffset: s.endOffset, Watermark: watermark,
-			Next: GroupOffset{Topic: s.topic, TopicID: s.topicID, Partition: s.partition, Offset: next},
+			Topic: cf.Topic, Partition: cf.Partition, Records: records, EndOffset: cf.endOffset, Watermark: watermark,
+			Next: GroupOffset{Topic: cf.Topic, TopicID: cf.topicID, Partition: cf.Partition, Offset: next},
 		}
 		records, payloadBytes = nil, 0
 		return yield(b, nil)
 	}
-	err := s.each(func(r *Record) bool {
+	err := cf.each(func(r *Record) bool {
 		if (len(records) == maxBatchRecords || payloadBytes >= maxBatchBytes) && !flush(r.Offset, records[len(records)-1].Watermark) {
 			return false
 		}
 		if records == nil {
-			records = make([]Record, 0, min(max(s.to-r.Offset, 1), maxBatchRecords))
+			records = make([]Record, 0, min(max(cf.to-r.Offset, 1), maxBatchRecords))
 		}
 		records = append(records, *r)
 		payloadBytes += r.payloadBytes()
@@ -240,8 +240,8 @@ func yieldBatches(s *span, yield func(Batch, error) bool) error {
 	if len(records) == 0 {
 		return err
 	}
-	// The records before a damaged batch are good, but the rest of the span was not read.
-	next, watermark := s.to, s.watermark.time
+	// The records before a damaged batch are good, but the rest of the fetch was not read.
+	next, watermark := cf.to, cf.watermark.time
 	if last := &records[len(records)-1]; err != nil {
 		next, watermark = last.Offset+1, last.Watermark
 	}

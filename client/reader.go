@@ -18,12 +18,12 @@ type reader struct {
 	client  *Client
 	cfg     ReadConfig
 	fetcher *fetcher
-	active  map[topicPartition]*progress
+	active  map[TopicPartition]*progress
 	started map[string]int // how many partitions of each topic have been dealt with
 	bounded bool           // every partition has its stop, and no more are picked up
 
-	standings standings
-	watermark *readerWatermark
+	partitions partitionWatermarks
+	watermark  *readerWatermark
 }
 
 // progress is how far the read of one partition has come.
@@ -36,15 +36,15 @@ type progress struct {
 	floating bool
 }
 
-// read passes spans to consume until the read is complete or either fails.
-func (c *Client) read(ctx context.Context, cfg ReadConfig, consume func(*span) error) error {
+// read passes fetches to consume until the read is complete or either fails.
+func (c *Client) read(ctx context.Context, cfg ReadConfig, consume func(*completedFetch) error) error {
 	if err := cfg.check(); err != nil {
 		return err
 	}
 	cfg.Partitions = slices.Compact(slices.Sorted(slices.Values(cfg.Partitions)))
 	r := &reader{
 		client: c, cfg: cfg, fetcher: newFetcher(c, cfg.Isolation, cfg.IdleAfter), watermark: newReaderWatermark(cfg.Lateness),
-		active: map[topicPartition]*progress{}, started: map[string]int{},
+		active: map[TopicPartition]*progress{}, started: map[string]int{},
 		bounded: cfg.StopAtEnd || cfg.StopAtStable || (!cfg.Until.IsZero() && !time.Now().Before(cfg.Until)),
 	}
 	defer r.fetcher.close()
@@ -83,7 +83,7 @@ func (r *reader) unfinished(yield func(int64, *readEnd) bool) {
 }
 
 // followUntil reads until the time Until comes, and then sets the stops.
-func (r *reader) followUntil(ctx context.Context, consume func(*span) error) error {
+func (r *reader) followUntil(ctx context.Context, consume func(*completedFetch) error) error {
 	var due atomic.Bool
 	alarm := time.AfterFunc(time.Until(r.cfg.Until), func() {
 		due.Store(true)
@@ -116,32 +116,32 @@ func (r *reader) followUntil(ctx context.Context, consume func(*span) error) err
 	return nil
 }
 
-func (r *reader) ends(ctx context.Context, topic string, partitions []int32) (map[topicPartition]*readEnd, error) {
+func (r *reader) ends(ctx context.Context, topic string, partitions []int32) (map[TopicPartition]*readEnd, error) {
 	return r.client.findEnds(ctx, OffsetQuery{Topic: topic, Partitions: partitions, Time: r.cfg.Until, Clock: r.cfg.Clock, Isolation: r.cfg.Isolation})
 }
 
-func (r *reader) step(ctx context.Context, consume func(*span) error) error {
-	s, err := r.fetcher.next(ctx)
+func (r *reader) step(ctx context.Context, consume func(*completedFetch) error) error {
+	cf, err := r.fetcher.next(ctx)
 	if e, ok := errors.AsType[*OutOfRangeError](err); ok {
 		return r.reset(e)
 	}
 	if err != nil {
 		return err
 	}
-	if s == nil {
+	if cf == nil {
 		return r.pickUpPartitions(ctx)
 	}
-	p := r.active[s.topicPartition]
-	s.window = p.window
-	s.stopAt(p.end.stop)
-	s.countIn(r.watermark, &r.standings)
-	if err := consume(s); err != nil {
+	p := r.active[cf.TopicPartition]
+	cf.window = p.window
+	cf.stopAt(p.end.stop)
+	cf.countIn(r.watermark, &r.partitions)
+	if err := consume(cf); err != nil {
 		return err
 	}
-	p.next, p.floating = s.to, false
-	*r.standings.of(s.topicPartition) = s.own
-	if s.passedUntil || p.next >= p.end.stop {
-		r.drop(s.topicPartition)
+	p.next, p.floating = cf.to, false
+	*r.partitions.of(cf.TopicPartition) = cf.own
+	if cf.passedUntil || p.next >= p.end.stop {
+		r.drop(cf.TopicPartition)
 	}
 	return nil
 }
@@ -173,7 +173,7 @@ func (r *reader) begin(ctx context.Context, route *route, partitions []int32, fr
 	if err != nil {
 		return err
 	}
-	var ends map[topicPartition]*readEnd
+	var ends map[TopicPartition]*readEnd
 	if r.bounded && !r.cfg.Until.IsZero() {
 		if ends, err = r.ends(ctx, route.topic, partitions); err != nil {
 			return err
@@ -182,7 +182,7 @@ func (r *reader) begin(ctx context.Context, route *route, partitions []int32, fr
 		ends = endsOf(route.topic, offsets, r.cfg.Isolation)
 	}
 	for _, o := range offsets {
-		tp := topicPartition{route.topic, o.Partition}
+		tp := TopicPartition{route.topic, o.Partition}
 		p := &progress{end: *cmp.Or(ends[tp], &endless), window: window{clock: r.cfg.Clock, until: r.cfg.Until}}
 		if r.cfg.StopAtStable {
 			p.end.stop = min(p.end.stop, p.end.visible)
@@ -192,13 +192,13 @@ func (r *reader) begin(ctx context.Context, route *route, partitions []int32, fr
 			p.next, p.window.from = from.offset(o, r.cfg.Isolation), from.time
 			p.floating = from.kind != fromOffset && from.kind != fromLatest
 		}
-		r.active[tp], *r.standings.of(tp) = p, unreadPartition
+		r.active[tp], *r.partitions.of(tp) = p, unreadPartition
 		if p.next >= o.StableOffset {
-			*r.standings.of(tp) = watermark.Partition{Ms: watermark.Millis(o.Watermark), Idle: p.next == o.EndOffset && o.IdleFor >= r.fetcher.idleAfter}
+			*r.partitions.of(tp) = watermark.Partition{Ms: watermark.Millis(o.Watermark), Idle: p.next == o.EndOffset && o.IdleFor >= r.fetcher.idleAfter}
 		}
 		if p.next >= o.StartOffset && p.next <= o.EndOffset {
 			r.seek(tp, p.next)
-		} else if err := r.reset(&OutOfRangeError{tp.topic, tp.partition, p.next, o.StartOffset, o.EndOffset}); err != nil {
+		} else if err := r.reset(&OutOfRangeError{tp.Topic, tp.Partition, p.next, o.StartOffset, o.EndOffset}); err != nil {
 			return err
 		}
 	}
@@ -244,8 +244,8 @@ func (r *reader) pickUpPartitions(ctx context.Context) error {
 
 // reset applies the read's policy to an offset that is out of range.
 func (r *reader) reset(e *OutOfRangeError) error {
-	tp := topicPartition{e.Topic, e.Partition}
-	*r.standings.of(tp) = unreadPartition
+	tp := TopicPartition{e.Topic, e.Partition}
+	*r.partitions.of(tp) = unreadPartition
 	if r.active[tp].floating && e.Lost() > 0 {
 		r.seek(tp, e.StartOffset)
 		return nil
@@ -268,7 +268,7 @@ func (r Reset) after(e *OutOfRangeError) DataLoss {
 	return DataLoss{Topic: e.Topic, Partition: e.Partition, From: e.Offset, To: to, Lost: max(to-e.Offset, 0)}
 }
 
-func (r *reader) seek(tp topicPartition, offset int64) {
+func (r *reader) seek(tp TopicPartition, offset int64) {
 	p := r.active[tp]
 	if p.next = offset; offset >= p.end.stop {
 		r.drop(tp)
@@ -277,8 +277,8 @@ func (r *reader) seek(tp topicPartition, offset int64) {
 	}
 }
 
-func (r *reader) drop(tp topicPartition) {
+func (r *reader) drop(tp TopicPartition) {
 	delete(r.active, tp)
-	r.standings.of(tp).Idle = true
+	r.partitions.of(tp).Idle = true
 	r.fetcher.unassign(tp)
 }

@@ -1,6 +1,9 @@
 package client
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Record is one entry of a partition.
 type Record struct {
@@ -58,7 +61,12 @@ func (c Clock) timeOf(r *Record) time.Time {
 	return r.AppendTime
 }
 
-type topicPartition struct {
-	topic     string
-	partition int32
+// TopicPartition names one partition.
+type TopicPartition struct {
+	Topic     string
+	Partition int32
+}
+
+func (tp TopicPartition) compare(other TopicPartition) int {
+	return cmp.Or(cmp.Compare(tp.Topic, other.Topic), cmp.Compare(tp.Partition, other.Partition))
 }

@@ -25,9 +25,9 @@ func newIdentity() batch.Producer {
 
 // attemptFailed ends an attempt that was refused, or whose outcome is unknown.
 func (q *sendQueue) attemptFailed(b *pendingBatch, cause error, unknown bool) {
-	q.land(b)
-	b.verdict = cause
-	b.doubt = b.doubt || unknown
+	q.endAttempt(b)
+	b.lastErr = cause
+	b.inDoubt = b.inDoubt || unknown
 	q.recovering = true
 }
 
@@ -40,11 +40,11 @@ func (q *sendQueue) abandon(cause error) {
 	}
 }
 
-// abandonIfHopeless gives a deposed leader a moment to answer, because a
+// abandonIfOverdue gives a deposed leader a moment to answer, because a
 // definite answer is worth more than a quick retry.
-func (q *sendQueue) abandonIfHopeless(now time.Time) {
+func (q *sendQueue) abandonIfOverdue(now time.Time) {
 	deadline := q.deadline()
-	if q.pressure.cause(now) != nil || (q.trouble != nil && !q.batches[0].doubt) {
+	if q.backpressure.cause(now) != nil || (q.trouble != nil && !q.batches[0].inDoubt) {
 		deadline = deadline.Add(stallAfter) // this leader answers, most likely with another refusal
 	}
 	if !now.Before(deadline) || (q.stalled(now) && q.leader() != q.link.address) {
@@ -52,7 +52,7 @@ func (q *sendQueue) abandonIfHopeless(now time.Time) {
 	}
 }
 
-// recover acts on a round of failed attempts. Only the oldest batch's verdict
+// recover acts on a round of failed attempts. Only the oldest batch's error
 // counts: the others may have been refused just for following it, and will have
 // their turn.
 func (q *sendQueue) recover(now time.Time) {
@@ -61,33 +61,33 @@ func (q *sendQueue) recover(now time.Time) {
 	}
 	q.recovering = false
 	head := q.batches[0]
-	verdict := head.verdict
+	lastErr := head.lastErr
 	var doubt error
 	for _, b := range q.batches[:min(maxInFlight, len(q.batches))] {
-		if b.doubt && doubt == nil {
-			doubt = b.verdict
+		if b.inDoubt && doubt == nil {
+			doubt = b.lastErr
 		}
-		b.verdict = nil
+		b.lastErr = nil
 	}
 
-	code := codeOf(verdict)
+	code := codeOf(lastErr)
 	outOfStep := code == pb.ErrorCode_ERROR_CODE_OUT_OF_ORDER_SEQUENCE || code == pb.ErrorCode_ERROR_CODE_UNKNOWN_PRODUCER
 	switch {
-	case verdict == nil, q.producer.halted != nil: // nothing to act on, or expire will
-	case head.doubt && !q.idempotent():
-		q.fail(head, verdict)
+	case lastErr == nil, q.producer.halted != nil: // nothing to act on, or expire will
+	case head.inDoubt && !q.idempotent():
+		q.fail(head, lastErr)
 	case doubt != nil && q.producer.cfg.Guarantee == AtMostOnce:
 		q.renewIdentity(doubt)
 		q.backOff(now, doubt)
-	case errors.Is(verdict, ErrGroupBehind):
-		q.holdBack(now, verdict)
-	case transient(verdict), notFound(verdict), outOfStep && !head.sentFirst, head.doubt && errors.Is(verdict, ErrDiskFull):
-		q.backOff(now, verdict)
+	case errors.Is(lastErr, ErrGroupBehind):
+		q.holdBack(now, lastErr)
+	case transient(lastErr), notFound(lastErr), outOfStep && !head.sentFirst, head.inDoubt && errors.Is(lastErr, ErrDiskFull):
+		q.backOff(now, lastErr)
 	case code == pb.ErrorCode_ERROR_CODE_UNKNOWN_PRODUCER && !q.producer.transactional:
-		q.renewIdentity(verdict)
-		q.backOff(now, verdict)
+		q.renewIdentity(lastErr)
+		q.backOff(now, lastErr)
 	default:
-		q.fail(head, verdict)
+		q.fail(head, lastErr)
 		q.renewIdentity(errEarlierBatch)
 	}
 	q.dropFinished()
@@ -125,7 +125,7 @@ func (q *sendQueue) expire(now time.Time) {
 // timedOut quotes the last trouble without wrapping it, since its kind may not apply to this batch.
 func (q *sendQueue) timedOut(now time.Time) error {
 	why, kind := "", ErrUnavailable
-	switch refusal := q.pressure.cause(now); {
+	switch refusal := q.backpressure.cause(now); {
 	case refusal != nil:
 		why, kind = refusal.Error(), ErrGroupBehind
 	case q.trouble != nil:
@@ -147,7 +147,7 @@ func (q *sendQueue) renewIdentity(cause error) {
 		return
 	}
 	for _, b := range q.batches[:min(maxInFlight, len(q.batches))] {
-		if b.doubt && !b.finished {
+		if b.inDoubt && !b.finished {
 			q.fail(b, cause)
 		}
 		b.identity = batch.Producer{}
@@ -164,14 +164,14 @@ func (q *sendQueue) fail(b *pendingBatch, cause error) {
 	if !b.sealed {
 		q.seal()
 	}
-	if b.doubt {
+	if b.inDoubt {
 		cause = unknownOutcome(cause)
 	}
 	o, p := b.outcome, q.producer
 	o.err, o.seen, o.unseen = q.wrap(cause), make([]bool, b.count), int(b.count)
 	p.failures.add(o)
-	if p.txn != nil && p.txn.doom == nil {
-		p.txn.doom = o.err
+	if p.txn != nil && p.txn.abortCause == nil {
+		p.txn.abortCause = o.err
 	}
 	if p.cfg.StopOnFailure && p.halted == nil {
 		kinds := []error{ErrStopped}

@@ -15,9 +15,9 @@ import (
 
 const (
 	maxRetryBackoff = 30 * time.Second
-	// proofsAfterOutage is how often in a row a record must fail beside a witness once an
+	// failuresAfterOutage is how often in a row a record must fail beside a canary once an
 	// outage has been seen, since a service that is coming back fails some calls and not others.
-	proofsAfterOutage = 3
+	failuresAfterOutage = 3
 )
 
 // task is work that Run has in hand after a failure, and must do before it reads on.
@@ -97,33 +97,36 @@ func (r *runner) narrow(failed *handlerError) error {
 // retry tries one record until it succeeds, is a dead letter, or ends Run.
 func (r *runner) retry(ctx context.Context, failed *handlerError) error {
 	b, backoff := failed.suspects, wait.Backoff{First: r.cfg.RetryBackoff, Max: maxRetryBackoff}
-	search := witnessSearch{runner: r, suspect: b, began: time.Now()}
-	// proofs counts the latest attempts that came straight after a witness's success.
-	proofs, proofsNeeded := 0, 1
+	search := canarySearch{runner: r, suspect: b, began: time.Now()}
+	// confirmed counts the latest failures that came straight after a canary's success.
+	confirmed, needed := 0, 1
 	for attempts := 1; ; attempts++ {
 		kind, retriesLeft := failed.kind(), r.cfg.Retries+1-attempts
 		switch {
 		case r.cfg.DeadLetterTopic == "" && (kind == permanent || (kind == unmarked && retriesLeft <= 0)):
 			return failed.final()
-		case kind == permanent, kind == unmarked && proofs >= proofsNeeded:
-			return r.bury(b, failed.cause, attempts)
+		case kind == permanent, kind == unmarked && confirmed >= needed:
+			return r.sendToDeadLetterTopic(b, failed.cause, attempts)
 		case retriesLeft > 0:
 			if err := r.pause(ctx, b, backoff.Next()); err != nil {
 				return err
 			}
 		}
 
-		// A witness goes before each attempt whose failure could make a dead letter.
-		witnessed := false
+		// A canary goes before each attempt whose failure could make a dead letter.
+		canaryPassed := false
 		if kind == unmarked && r.cfg.DeadLetterTopic != "" && retriesLeft <= 1 {
 			var err error
-			if witnessed, err = search.try(ctx, retriesLeft < 0); err != nil {
+			if canaryPassed, err = search.try(ctx, retriesLeft < 0); err != nil {
 				return err
 			}
 		}
-		if witnessed {
-			proofs++
-		} else if proofs = 0; retriesLeft <= 0 {
+		if canaryPassed {
+			confirmed++
+		} else {
+			confirmed = 0
+		}
+		if !canaryPassed && retriesLeft <= 0 {
 			if kind == unmarked && r.cfg.hasEnded() && time.Since(search.began) >= r.cfg.ProcessingTimeout {
 				failed.cause = fmt.Errorf("no record has succeeded for %v, so none was made a dead letter; "+
 					"if the record is at fault, mark the error with client.Permanent: %w", r.cfg.ProcessingTimeout, failed.cause)
@@ -132,7 +135,7 @@ func (r *runner) retry(ctx context.Context, failed *handlerError) error {
 			pause := backoff.Next()
 			r.cfg.Logger.Warn("the handler fails and the record may not be at fault; waiting to try it again",
 				"topic", b.Topic, "partition", b.Partition, "offset", b.first, "pause", pause, "error", errorText(failed.cause))
-			proofsNeeded = proofsAfterOutage
+			needed = failuresAfterOutage
 			if err := r.pause(ctx, b, pause); err != nil {
 				return err
 			}

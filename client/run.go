@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -14,8 +16,8 @@ const (
 	roundBytes = 32 << 20
 	// Under AtMostOnce a failure loses the round, so that takes no more batches once it has lossyRoundRecords.
 	lossyRoundRecords = 256
-	// maxSetbacks is how many commits in a row may fail before Run gives up.
-	maxSetbacks = 5
+	// maxFailedCommits is how many commits in a row may fail before Run gives up.
+	maxFailedCommits = 5
 )
 
 // Handler processes a batch. Only nil lets it count as processed. ctx ends with
@@ -44,7 +46,7 @@ func (g *Group) Run(ctx context.Context, handler Handler) error {
 	g.rewind() // what an earlier loop left uncommitted was not processed
 	defer g.rewind()
 
-	finishing, cancel := outlast(ctx)
+	finishing, cancel := wait.Outlast(ctx, windDown)
 	defer cancel()
 	r := &runner{group: g, cfg: &g.cfg, handler: handler, finishing: finishing, lastGood: map[string]Batch{}}
 	defer r.closeProducer()
@@ -60,7 +62,7 @@ func (g *Group) Run(ctx context.Context, handler Handler) error {
 			return err
 		}
 		if err := r.process(ctx, b); err == nil {
-			r.setbacks = 0
+			r.failedCommits = 0
 		} else if err := r.recover(ctx, err); err != nil {
 			return err
 		}
@@ -69,12 +71,12 @@ func (g *Group) Run(ctx context.Context, handler Handler) error {
 
 // runner is the state of one Run.
 type runner struct {
-	group     *Group
-	cfg       *GroupConfig
-	handler   Handler
-	finishing context.Context // for commits
-	producer  *TransactionalProducer
-	setbacks  int
+	group         *Group
+	cfg           *GroupConfig
+	handler       Handler
+	finishing     context.Context // for commits
+	producer      *TransactionalProducer
+	failedCommits int
 
 	tasks    []task           // in the order in which they are due
 	lastGood map[string]Batch // by topic, the last record that the handler finished
@@ -135,8 +137,8 @@ func (r *runner) recover(ctx context.Context, err error) error {
 	case errors.Is(err, ErrNotOwner), errors.Is(err, errStartOver):
 		return nil
 	}
-	if r.setbacks++; r.setbacks == maxSetbacks {
-		return fmt.Errorf("%d commits in a row failed: %w", maxSetbacks, err)
+	if r.failedCommits++; r.failedCommits == maxFailedCommits {
+		return fmt.Errorf("%d commits in a row failed: %w", maxFailedCommits, err)
 	}
 	return nil
 }
@@ -181,7 +183,7 @@ func (r *runner) commitAndHandle(ctx context.Context, b Batch, more func() (Batc
 		}
 	}
 	// Whatever was committed is handled, even if some other partition is lost before or meanwhile.
-	setback := r.group.Commit(r.finishing, round...)
+	firstErr := r.group.Commit(r.finishing, round...)
 	for _, b := range round {
 		if !r.group.hasCommitted(b) {
 			continue
@@ -190,9 +192,9 @@ func (r *runner) commitAndHandle(ctx context.Context, b Batch, more func() (Batc
 		if err != nil && b.owned.Err() == nil {
 			return err
 		}
-		setback = cmp.Or(setback, err)
+		firstErr = cmp.Or(firstErr, err)
 	}
-	return setback
+	return firstErr
 }
 
 func (r *runner) handleRound(ctx context.Context, b Batch, tx *Txn, more func() (Batch, bool)) (finished []Batch, err error) {
@@ -225,22 +227,22 @@ func (r *runner) handle(ctx context.Context, b Batch, tx *Txn) error {
 	writes := tx.writeCount()
 	err := r.handler(ctx, b)
 
-	var doom error
+	var abortCause error
 	if tx != nil {
-		doom = tx.doomed()
+		abortCause = tx.mustAbort()
 	}
 	switch {
-	case err == nil && doom == nil:
+	case err == nil && abortCause == nil:
 		r.noteSuccess(b)
 		return nil
 	case b.owned.Err() != nil:
 		return context.Cause(b.owned)
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case doom != nil && !errors.Is(doom, ErrTooLarge):
-		return doom
+	case abortCause != nil && !errors.Is(abortCause, ErrTooLarge):
+		return abortCause
 	}
-	failed := blame(b, cmp.Or(err, doom), writes)
+	failed := blame(b, cmp.Or(err, abortCause), writes)
 	r.noteSuccess(failed.finished)
 	return failed
 }

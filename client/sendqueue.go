@@ -20,7 +20,7 @@ const (
 // sendQueue delivers the batches of one partition in order. Whatever happens to
 // it is followed by advance, which decides what comes next.
 type sendQueue struct {
-	topicPartition
+	TopicPartition
 	producer *Producer
 	parent   *topicQueues
 	timer    *time.Timer // calls advance
@@ -35,14 +35,14 @@ type sendQueue struct {
 	offeredTo  *produceLink // will ask for the next batch
 	progressAt time.Time
 	// recovering stops sending after a failed attempt, until the rest have come back.
-	recovering bool
-	retryAt    time.Time
-	trouble    error // the last thing to go wrong since the last success
-	pressure   pressure
+	recovering   bool
+	retryAt      time.Time
+	trouble      error // the last thing to go wrong since the last success
+	backpressure backpressure
 }
 
 func newSendQueue(t *topicQueues, partition int32) *sendQueue {
-	q := &sendQueue{topicPartition: topicPartition{t.name, partition}, producer: t.producer, parent: t, next: batch.NoProducer}
+	q := &sendQueue{TopicPartition: TopicPartition{t.name, partition}, producer: t.producer, parent: t, next: batch.NoProducer}
 	if q.idempotent() {
 		q.next = newIdentity()
 	}
@@ -57,7 +57,7 @@ func newSendQueue(t *topicQueues, partition int32) *sendQueue {
 
 func (q *sendQueue) idempotent() bool { return q.producer.cfg.Acks == AcksAll }
 
-func (q *sendQueue) leader() string { return q.parent.route.Load().leaderOf(q.partition) }
+func (q *sendQueue) leader() string { return q.parent.route.Load().leaderOf(q.Partition) }
 
 // open returns the batch that is taking records, or nil.
 func (q *sendQueue) open() *pendingBatch {
@@ -85,19 +85,19 @@ func (q *sendQueue) seal() {
 		b.sealed = true
 		q.seals++
 		q.lastBatchBytes = b.builder.Size()
-		q.hurry(b)
+		q.endLinger(b)
 	}
 }
 
 func (q *sendQueue) stopLingering() {
 	if b := q.open(); b != nil {
-		q.hurry(b)
+		q.endLinger(b)
 		q.advance()
 	}
 }
 
-// hurry ends the lingering of b, and starts the clocks that were waiting for that.
-func (q *sendQueue) hurry(b *pendingBatch) {
+// endLinger ends the lingering of b, and starts the clocks that were waiting for that.
+func (q *sendQueue) endLinger(b *pendingBatch) {
 	if now := time.Now(); now.Before(b.readyAt) {
 		b.readyAt, b.deadline = now, now.Add(q.producer.cfg.DeliveryTimeout)
 		if now.Before(q.progressAt) {
@@ -110,7 +110,7 @@ func (q *sendQueue) advance() {
 	now := time.Now()
 	q.dropFinished()
 	if q.inFlight > 0 {
-		q.abandonIfHopeless(now)
+		q.abandonIfOverdue(now)
 	}
 	if q.inFlight == 0 {
 		q.recover(now)
@@ -118,7 +118,7 @@ func (q *sendQueue) advance() {
 	}
 	if len(q.batches) == 0 {
 		q.timer.Stop()
-		q.pressure = pressure{}
+		q.backpressure = backpressure{}
 		return
 	}
 	if address := q.leader(); address == "" || q.stalled(now) {
@@ -157,20 +157,20 @@ func (q *sendQueue) nextAlarm(now time.Time) time.Time {
 func (q *sendQueue) sendable(now time.Time) *pendingBatch {
 	address := q.leader()
 	if q.producer.halted != nil || q.recovering || now.Before(q.retryAt) || address == "" ||
-		(q.inFlight > 0 && q.link.address != address) || (q.producer.txn != nil && q.producer.txn.enlisting) {
+		(q.inFlight > 0 && q.link.address != address) || (q.producer.txn != nil && q.producer.txn.addingPartitions) {
 		return nil
 	}
 	window := maxInFlight
 	if !q.idempotent() {
 		window = 1 // nothing else keeps a batch from overtaking one that was refused
-	} else if q.pressure.refused {
+	} else if q.backpressure.refused {
 		window = 1 // the others would only be refused too
 	}
 	for _, b := range q.batches[:min(window, len(q.batches))] {
 		if b.finished || b.requestID != 0 {
 			continue
 		}
-		if b.sealed || (q.inFlight == 0 && !now.Before(b.readyAt) && q.producer.pacer.admits(b)) {
+		if b.sealed || (q.inFlight == 0 && !now.Before(b.readyAt) && q.producer.throttle.admits(b)) {
 			return b
 		}
 	}
@@ -200,11 +200,11 @@ func (q *sendQueue) take(l *produceLink, requestID uint64) (*pendingBatch, *pb.P
 	q.inFlight++
 	q.link = l
 
-	req := &pb.ProduceRequest{Topic: q.topic, TopicId: q.parent.route.Load().id, Partition: q.partition, Acks: wireAcks[q.producer.cfg.Acks]}
+	req := &pb.ProduceRequest{Topic: q.Topic, TopicId: q.parent.route.Load().id, Partition: q.Partition, Acks: wireAcks[q.producer.cfg.Acks]}
 	if tx := q.producer.txn; tx != nil {
 		req.TransactionalId = tx.ref.GetTransactionalId()
 	}
-	if b.doubt {
+	if b.inDoubt {
 		req.RetryAgeMs = b.retryAge(now).Milliseconds()
 	}
 	return b, req
@@ -212,10 +212,10 @@ func (q *sendQueue) take(l *produceLink, requestID uint64) (*pendingBatch, *pb.P
 
 // acknowledged ends an attempt that succeeded.
 func (q *sendQueue) acknowledged(b *pendingBatch, resp *pb.ProduceResponse) {
-	q.land(b)
+	q.endAttempt(b)
 	q.progressAt, q.trouble = time.Now(), nil
-	q.pressure.acknowledged(q.progressAt)
-	b.outcome.first = Position{Topic: q.topic, Partition: q.partition, Offset: -1}
+	q.backpressure.acknowledged(q.progressAt)
+	b.outcome.first = Position{Topic: q.Topic, Partition: q.Partition, Offset: -1}
 	if resp.Offset != nil {
 		b.outcome.first.Offset, b.outcome.first.AppendTime = resp.GetOffset(), time.UnixMilli(resp.GetAppendTimeMs())
 	}
@@ -226,17 +226,17 @@ func (q *sendQueue) acknowledged(b *pendingBatch, resp *pb.ProduceResponse) {
 	q.finish(b)
 }
 
-func (q *sendQueue) land(b *pendingBatch) {
+func (q *sendQueue) endAttempt(b *pendingBatch) {
 	delete(q.link.inFlight, b.requestID)
 	b.requestID = 0
 	q.inFlight--
-	q.producer.pacer.release(b)
+	q.producer.throttle.release(b)
 }
 
 func (q *sendQueue) finish(b *pendingBatch) {
 	b.finished = true
 	close(b.outcome.done)
-	q.producer.pacer.release(b)
+	q.producer.throttle.release(b)
 	q.producer.heldBytes -= b.heldBytes
 	q.producer.wakeEnqueuers()
 }

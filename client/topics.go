@@ -136,11 +136,7 @@ func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) 
 // AlterTopic changes a topic. It asks nobody, even if records go as a result: see [TopicChange.DryRun].
 // After [ErrOutcomeUnknown] a new protection may not hold in every partition yet, so call it again.
 func (c *Client) AlterTopic(ctx context.Context, change TopicChange) (AlterResult, error) {
-	kind := writing
-	if change.DryRun {
-		kind = reading
-	}
-	resp, err := callAbout(ctx, c, kind, pb.BrokerServiceClient.AlterTopic, &pb.AlterTopicRequest{
+	resp, err := callAbout(ctx, c, writingUnless(change.DryRun), pb.BrokerServiceClient.AlterTopic, &pb.AlterTopicRequest{
 		Name: change.Name, Partitions: change.Partitions, ReplicationFactor: change.ReplicationFactor,
 		Config: change.Config, DryRun: change.DryRun,
 	}, subject{topic: change.Name})
@@ -179,7 +175,7 @@ func (c *Client) TrimPartition(ctx context.Context, topic string, partition int3
 	resp, err := callAbout(ctx, c, writing, pb.BrokerServiceClient.TrimPartition, &pb.TrimPartitionRequest{
 		Topic: topic, TopicId: t.GetId(), Partition: partition, BeforeOffset: before,
 	}, subject{topic, t.GetId(), partition})
-	if e := asOutOfRange(err, topicPartition{topic, partition}); e != nil {
+	if e := asOutOfRange(err, TopicPartition{topic, partition}); e != nil {
 		return 0, e
 	}
 	return resp.GetStartOffset(), err

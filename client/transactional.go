@@ -156,14 +156,17 @@ func (tp *TransactionalProducer) fenced() error {
 func (tp *TransactionalProducer) finish(ctx context.Context, tx *Txn, cause error) error {
 	cause = tx.seal(ctx, cause)
 	commit := cause == nil
-	outcome := outcomeOf(cause)
+	var outcome error
+	if !commit {
+		outcome = &abortedError{cause}
+	}
 	if len(tx.written) == 0 && len(tx.staged) == 0 && !tx.stagedLone { // the cluster has not heard of it
 		<-tp.turn
 		return outcome
 	}
 	tp.usual = tx.broadPartitions()
 
-	ctx, cancel := outlast(ctx)
+	ctx, cancel := wait.Outlast(ctx, windDown)
 	defer cancel()
 	resp, err := tp.end(ctx, tx.ref, commit)
 	answered := err == nil || codeOf(err) == pb.ErrorCode_ERROR_CODE_PRODUCER_FENCED
@@ -192,13 +195,6 @@ func (tp *TransactionalProducer) finish(ctx context.Context, tx *Txn, cause erro
 		tp.keepAsking(tx.ref, commit)
 	}
 	return outcome
-}
-
-func outcomeOf(cause error) error {
-	if cause == nil {
-		return nil
-	}
-	return &abortedError{cause}
 }
 
 // abortedBy puts the cluster's reason first, since the caller's error usually follows from it.
@@ -248,7 +244,8 @@ func (tp *TransactionalProducer) rewindConsumers() {
 	if tp.ofRun {
 		return
 	}
-	for _, g := range tp.producer.client.groups.list() {
+	for member := range tp.producer.client.groups.Range {
+		g := member.(*Group)
 		g.mu.Lock()
 		unattached := g.loop != runLoop && !g.commitsAlone && (g.partner == nil || g.partner.producer.life.Err() != nil)
 		ours := unattached || g.partner == tp

@@ -13,8 +13,8 @@ import (
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// enlistTimeout bounds the attempt to add partitions in one call. After it, each leader adds its own.
-const enlistTimeout = time.Second
+// addPartitionsTimeout bounds the attempt to add partitions in one call. After it, each leader adds its own.
+const addPartitionsTimeout = time.Second
 
 var (
 	errTxnOver = failure("the transaction is over: a Txn is good only until its function returns", ErrTransactionEnded)
@@ -32,10 +32,10 @@ type Txn struct {
 	writes atomic.Int64
 
 	// The producer's lock guards these.
-	written   map[*sendQueue]bool
-	enlisting bool // nothing is sent meanwhile
-	over      bool
-	doom      error
+	written          map[*sendQueue]bool
+	addingPartitions bool // nothing is sent meanwhile
+	over             bool
+	abortCause       error
 
 	staging sync.Mutex // held for the whole of CommitOffsets, so that the end cannot overtake it
 	staged  map[*Group]positions
@@ -123,47 +123,47 @@ func (tx *Txn) refusal() error {
 	if tx.over {
 		return errTxnOver
 	}
-	return tx.doom
+	return tx.abortCause
 }
 
 // stage checks that b follows on exactly, and notes its end in tx.staged and in added.
 func (tx *Txn) stage(b Batch, added map[*Group]positions) error {
-	c, g := b.claim, b.claim.group
+	a, g := b.assignment, b.assignment.group
 	if g.client != tx.owner.producer.client {
 		return invalid("the batch of topic %q came through another Client; join the group and make the producer with the same one", b.Topic)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.partner = tx.owner
-	switch reached := max(c.committed, tx.staged[g][c]); {
-	case c.gone != nil:
-		return c.gone
-	case c.stagedBy != nil && c.stagedBy != tx:
-		return c.wrap(fmt.Errorf("the open transaction of %q holds its offset; commit a partition's batches in one transaction at a time", c.stagedBy.owner.id))
-	case c.unsure:
-		return c.wrap(fmt.Errorf("the batch at offset %d may have been committed by a transaction whose outcome is unknown; go on to the next batch", b.first))
+	switch reached := max(a.committed, tx.staged[g][a]); {
+	case a.gone != nil:
+		return a.gone
+	case a.stagedBy != nil && a.stagedBy != tx:
+		return a.wrap(fmt.Errorf("the open transaction of %q holds its offset; commit a partition's batches in one transaction at a time", a.stagedBy.owner.id))
+	case a.unsure:
+		return a.wrap(fmt.Errorf("the batch at offset %d may have been committed by a transaction whose outcome is unknown; go on to the next batch", b.first))
 	case reached < b.after:
 		return b.wouldSkip(reached)
 	case reached > b.first:
-		return c.wrap(fmt.Errorf("the batch at offset %d would be processed twice: the records before %d are accounted for", b.first, reached))
+		return a.wrap(fmt.Errorf("the batch at offset %d would be processed twice: the records before %d are accounted for", b.first, reached))
 	}
-	c.stagedBy = tx
+	a.stagedBy = tx
 	for _, byGroup := range []map[*Group]positions{tx.staged, added} {
 		if byGroup[g] == nil {
 			byGroup[g] = positions{}
 		}
-		byGroup[g][c] = c.stretch(b.Next.Offset)
+		byGroup[g][a] = a.stretch(b.Next.Offset)
 	}
 	return nil
 }
 
-// fail dooms the transaction unless err is nil, and returns err.
+// fail makes the transaction abort unless err is nil, and returns err.
 func (tx *Txn) fail(err error) error {
 	if err != nil {
 		p := tx.owner.producer
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		tx.doom = cmp.Or(tx.doom, err)
+		tx.abortCause = cmp.Or(tx.abortCause, err)
 	}
 	return err
 }
@@ -175,11 +175,12 @@ func (tx *Txn) writeCount() int64 {
 	return tx.writes.Load()
 }
 
-func (tx *Txn) doomed() error {
+// mustAbort returns why the transaction cannot commit, or nil.
+func (tx *Txn) mustAbort() error {
 	p := tx.owner.producer
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return tx.doom
+	return tx.abortCause
 }
 
 // seal takes no more writes, and leaves none outstanding. It returns cause, or
@@ -190,12 +191,12 @@ func (tx *Txn) seal(ctx context.Context, cause error) error {
 	p.mu.Lock()
 	tx.over = true
 	p.wakeEnqueuers()
-	cause = cmp.Or(cause, tx.doom, ctx.Err())
+	cause = cmp.Or(cause, tx.abortCause, ctx.Err())
 	p.mu.Unlock()
 	tx.staging.Unlock()
 	if cause == nil {
 		err := p.Flush(ctx)
-		cause = cmp.Or(tx.doomed(), err)
+		cause = cmp.Or(tx.mustAbort(), err)
 	}
 	if cause != nil {
 		p.abort(failure("the transaction was aborted", ErrAborted))
@@ -207,20 +208,20 @@ func (tx *Txn) seal(ctx context.Context, cause error) error {
 func (tx *Txn) markUnsure() {
 	for g, reached := range tx.staged {
 		g.mu.Lock()
-		for c := range reached {
-			c.unsure = true
+		for a := range reached {
+			a.unsure = true
 		}
 		g.unprepared = true
 		g.mu.Unlock()
 	}
 }
 
-// unstage lets other transactions have the claims, which must already reflect this one's outcome.
+// unstage lets other transactions have the assignments, which must already reflect this one's outcome.
 func (tx *Txn) unstage() {
 	for g, reached := range tx.staged {
 		g.mu.Lock()
-		for c := range reached {
-			c.stagedBy = nil
+		for a := range reached {
+			a.stagedBy = nil
 		}
 		g.mu.Unlock()
 	}
@@ -233,23 +234,23 @@ func (tx *Txn) writesTo(q *sendQueue) {
 	}
 	tx.written[q] = true
 	q.next = batch.Producer{ID: tx.ref.GetProducerId(), Epoch: int16(tx.ref.GetEpoch())}
-	if len(tx.written) == 1 && slices.ContainsFunc(tx.usual, func(p *pb.TopicPartition) bool { return p.GetTopic() == q.topic }) {
-		tx.enlisting = true
-		q.producer.goroutines.Go(tx.enlistUsual)
+	if len(tx.written) == 1 && slices.ContainsFunc(tx.usual, func(p *pb.TopicPartition) bool { return p.GetTopic() == q.Topic }) {
+		tx.addingPartitions = true
+		q.producer.goroutines.Go(tx.addUsualPartitions)
 	}
 }
 
-// enlistUsual adds partitions in one round through the coordinator, where their
+// addUsualPartitions adds partitions in one round through the coordinator, where their
 // leaders would take one each. Batches fill meanwhile.
-func (tx *Txn) enlistUsual() {
+func (tx *Txn) addUsualPartitions() {
 	p := tx.owner.producer
-	ctx, cancel := context.WithTimeout(p.life, enlistTimeout)
+	ctx, cancel := context.WithTimeout(p.life, addPartitionsTimeout)
 	defer cancel()
 	// Whatever is wrong, the writes will find it too.
 	_, _ = call(ctx, p.client, writing, pb.BrokerServiceClient.AddPartitions, &pb.AddPartitionsRequest{Transaction: tx.ref, Partitions: tx.usual})
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	tx.enlisting = false
+	tx.addingPartitions = false
 	for q := range p.busyQueues() {
 		q.advance()
 	}
@@ -264,7 +265,7 @@ func (tx *Txn) broadPartitions() (partitions []*pb.TopicPartition) {
 	}
 	for q := range tx.written {
 		if route := q.parent.route.Load(); route.gone == nil && 2*counts[q.parent] > len(route.leaders) {
-			partitions = append(partitions, &pb.TopicPartition{Topic: q.topic, Partition: q.partition})
+			partitions = append(partitions, &pb.TopicPartition{Topic: q.Topic, Partition: q.Partition})
 		}
 	}
 	if len(partitions) < 2 {

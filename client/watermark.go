@@ -13,19 +13,19 @@ var (
 	absentPartition = watermark.Partition{Ms: watermark.None, Idle: true}
 )
 
-// standings is how a reader stands in each of its partitions. They are in a slice
-// because every span goes through all of them.
-type standings struct {
-	index      map[topicPartition]int
+// partitionWatermarks holds the watermark of each of a reader's partitions. They are in a slice
+// because every fetch goes through all of them.
+type partitionWatermarks struct {
+	index      map[TopicPartition]int
 	partitions []watermark.Partition
 }
 
 // of returns a pointer that is good until the next call.
-func (s *standings) of(tp topicPartition) *watermark.Partition {
+func (s *partitionWatermarks) of(tp TopicPartition) *watermark.Partition {
 	i, known := s.index[tp]
 	if !known {
 		if s.index == nil {
-			s.index = map[topicPartition]int{}
+			s.index = map[TopicPartition]int{}
 		}
 		i = len(s.partitions)
 		s.index[tp], s.partitions = i, append(s.partitions, absentPartition)
@@ -34,7 +34,7 @@ func (s *standings) of(tp topicPartition) *watermark.Partition {
 }
 
 // besides merges every partition but one.
-func (s *standings) besides(tp topicPartition) watermark.Partition {
+func (s *partitionWatermarks) besides(tp TopicPartition) watermark.Partition {
 	s.of(tp)
 	i := s.index[tp]
 	return watermark.Merge(watermark.Merge(s.partitions[:i]...), watermark.Merge(s.partitions[i+1:]...))

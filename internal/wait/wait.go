@@ -71,3 +71,17 @@ func For(ctx context.Context, ch <-chan struct{}, limit time.Duration) bool {
 
 // Sleep waits for d and reports whether ctx is still live.
 func Sleep(ctx context.Context, d time.Duration) bool { return For(ctx, nil, d) }
+
+// Outlast returns a context that ends d after ctx does. It is for recording
+// work that is already done, which would otherwise be done again.
+func Outlast(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		Sleep(longer, d)
+		cancel()
+	})
+	return longer, func() {
+		stop()
+		cancel()
+	}
+}

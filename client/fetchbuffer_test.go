@@ -5,31 +5,31 @@ import (
 	"time"
 )
 
-// holding returns an inbox whose next record has these times, in seconds since the epoch.
-func holding(event, appended int64) *inbox {
-	return &inbox{open: &openSpan{span: &span{}, head: &Record{EventTime: time.Unix(event, 0), AppendTime: time.Unix(appended, 0)}}}
+// holding returns a buffer whose next record has these times, in seconds since the epoch.
+func holding(event, appended int64) *fetchBuffer {
+	return &fetchBuffer{open: &openFetch{completedFetch: &completedFetch{}, head: &Record{EventTime: time.Unix(event, 0), AppendTime: time.Unix(appended, 0)}}}
 }
 
 func TestOldEventTimesOvertakeOnlyWhatWasAppendedAboutThen(t *testing.T) {
 	live := holding(1000, 1000)
-	if due, lastMs := earliest([]*inbox{live, holding(5, 1060), {}}, time.Second); due == live || lastMs != 1000_999 {
+	if due, lastMs := earliest([]*fetchBuffer{live, holding(5, 1060), {}}, time.Second); due == live || lastMs != 1000_999 {
 		t.Errorf("the earlier record does not go first, or may go on to %d ms", lastMs)
 	}
-	if due, _ := earliest([]*inbox{holding(5, 1061), live}, time.Second); due != live {
+	if due, _ := earliest([]*fetchBuffer{holding(5, 1061), live}, time.Second); due != live {
 		t.Error("a record waits for one that was appended more than a minute later")
 	}
-	if _, lastMs := earliest([]*inbox{live, {}}, time.Second); lastMs != noLimit {
+	if _, lastMs := earliest([]*fetchBuffer{live, {}}, time.Second); lastMs != noLimit {
 		t.Errorf("a partition that is alone is cut at %d ms", lastMs)
 	}
 }
 
 func TestASlowPartitionIsAwaitedOnlyWhileItGains(t *testing.T) {
-	due, slow, now := holding(1000, 1000), newInbox(nil), time.Unix(0, 0)
+	due, slow, now := holding(1000, 1000), newFetchBuffer(nil), time.Unix(0, 0)
 	waitAfter := func(d time.Duration, backlog int64) time.Duration {
 		now = now.Add(d)
 		slow.awaitedSince = time.Time{}
 		slow.noteBacklog(backlog, now)
-		return holdBack([]*inbox{due, slow}, due, time.Second, now)
+		return holdBack([]*fetchBuffer{due, slow}, due, time.Second, now)
 	}
 	for i, step := range []struct {
 		backlog int64
@@ -39,7 +39,7 @@ func TestASlowPartitionIsAwaitedOnlyWhileItGains(t *testing.T) {
 			t.Errorf("step %d, with a backlog of %d: the wait is %v, want %v", i, step.backlog, got, step.want)
 		}
 	}
-	if got := holdBack([]*inbox{due, slow}, due, time.Second, now.Add(behindPatience)); got != 0 {
+	if got := holdBack([]*fetchBuffer{due, slow}, due, time.Second, now.Add(behindPatience)); got != 0 {
 		t.Errorf("a partition that has stopped answering is awaited for %v more", got)
 	}
 }

@@ -8,18 +8,18 @@ import "time"
 // fill while they wait their turn. A batch stops counting after
 // earlyPatience, so that stuck partitions cannot hold up the rest.
 const (
-	earlyBytes    = 2 << 20
-	earlyPatience = 200 * time.Millisecond
+	earlyBytes   = 2 << 20
+	earlyTimeout = 200 * time.Millisecond
 )
 
-// pacer gives batches that are not full their turn, oldest first. The producer's lock guards it.
-type pacer struct {
+// batchThrottle gives batches that are not full their turn, oldest first. The producer's lock guards it.
+type batchThrottle struct {
 	waiting []*pendingBatch
 	// charged has those that count towards earlyBytes.
 	charged map[*pendingBatch]charge
 	bytes   int
-	// impatience calls forgive. It runs while any batch waits.
-	impatience *time.Timer
+	// timer calls releaseOverdue. It runs while any batch waits.
+	timer *time.Timer
 }
 
 type charge struct {
@@ -28,43 +28,43 @@ type charge struct {
 }
 
 // admits reports whether a batch has had its turn, and otherwise puts it in line.
-func (p *pacer) admits(b *pendingBatch) bool {
+func (p *batchThrottle) admits(b *pendingBatch) bool {
 	switch {
 	case b.turn != unasked:
 	case len(p.waiting) == 0 && p.bytes < earlyBytes:
 		p.charge(b)
 	default:
 		if b.turn, p.waiting = inLine, append(p.waiting, b); len(p.waiting) == 1 {
-			p.impatience.Reset(earlyPatience / 4)
+			p.timer.Reset(earlyTimeout / 4)
 		}
 	}
 	return b.turn == granted
 }
 
-func (p *pacer) charge(b *pendingBatch) {
+func (p *batchThrottle) charge(b *pendingBatch) {
 	b.turn, p.charged[b] = granted, charge{b.builder.Size(), time.Now()}
 	p.bytes += b.builder.Size()
 }
 
 // release passes on the turn of a batch that has been answered or given up.
-func (p *pacer) release(b *pendingBatch) {
+func (p *batchThrottle) release(b *pendingBatch) {
 	p.bytes -= p.charged[b].bytes
 	delete(p.charged, b)
 	p.admitWaiting()
 }
 
-func (p *pacer) forgive() {
+func (p *batchThrottle) releaseOverdue() {
 	for b, c := range p.charged {
-		if time.Since(c.at) >= earlyPatience {
+		if time.Since(c.at) >= earlyTimeout {
 			p.release(b)
 		}
 	}
 	if len(p.waiting) > 0 {
-		p.impatience.Reset(earlyPatience / 4)
+		p.timer.Reset(earlyTimeout / 4)
 	}
 }
 
-func (p *pacer) admitWaiting() {
+func (p *batchThrottle) admitWaiting() {
 	for len(p.waiting) > 0 && p.bytes < earlyBytes {
 		b := p.waiting[0]
 		p.waiting[0], p.waiting = nil, p.waiting[1:]
@@ -75,7 +75,7 @@ func (p *pacer) admitWaiting() {
 	}
 }
 
-// turn is where a batch stands with the pacer.
+// turn is where a batch stands with the throttle.
 type turn int8
 
 const (

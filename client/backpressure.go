@@ -22,8 +22,8 @@ const (
 	batchesPerLag = 4
 )
 
-// pressure is what a queue knows of being held back.
-type pressure struct {
+// backpressure is what a queue knows of being held back.
+type backpressure struct {
 	refusal   error // the latest
 	refusedAt time.Time
 	// refused is whether the last answer was a refusal. Until one is not, only the oldest batch is sent.
@@ -42,7 +42,7 @@ func batchRecordLimit(maxLag int64) int32 {
 }
 
 func (q *sendQueue) holdBack(now time.Time, refusal error) {
-	p := &q.pressure
+	p := &q.backpressure
 	if !p.refused {
 		p.backoff = wait.Backoff{First: firstRefusalPause, Max: maxRefusalPause}
 	}
@@ -50,14 +50,14 @@ func (q *sendQueue) holdBack(now time.Time, refusal error) {
 	q.trouble, q.progressAt, q.retryAt = refusal, now, now.Add(p.backoff.Next())
 }
 
-func (p *pressure) acknowledged(now time.Time) {
+func (p *backpressure) acknowledged(now time.Time) {
 	if p.refusal != nil {
 		p.refused, p.movedAt = false, now
 	}
 }
 
 // cause returns the refusal that the queue is waiting out, or nil.
-func (p *pressure) cause(now time.Time) error {
+func (p *backpressure) cause(now time.Time) error {
 	if now.Sub(p.refusedAt) > refusalLife {
 		return nil
 	}
@@ -68,7 +68,7 @@ func (p *pressure) cause(now time.Time) error {
 // longer than DeliveryTimeout, so a queue that is held back fails only if it stops moving.
 func (q *sendQueue) deadline() time.Time {
 	deadline := q.batches[0].deadline
-	if extended := q.pressure.movedAt.Add(q.producer.cfg.DeliveryTimeout); extended.After(deadline) {
+	if extended := q.backpressure.movedAt.Add(q.producer.cfg.DeliveryTimeout); extended.After(deadline) {
 		return extended
 	}
 	return deadline
@@ -81,7 +81,7 @@ func (p *Producer) blameGroup(err error, q *sendQueue) error {
 	defer p.mu.Unlock()
 	now := time.Now()
 	for busy := range p.busyQueues() {
-		if cause := busy.pressure.cause(now); cause != nil && (q == nil || q == busy) {
+		if cause := busy.backpressure.cause(now); cause != nil && (q == nil || q == busy) {
 			return fmt.Errorf("%w: %w", err, cause)
 		}
 	}

@@ -9,11 +9,11 @@ import (
 // This file is how Run tells a bad record from an outage when the handler's error does not say.
 //
 // No count of retries can, since an outage may be longer. What differs is the fate of other
-// records. So a record becomes a dead letter only if it fails straight after another, the witness,
-// has succeeded. A witness's turn is a trial: nothing of it is committed, and its writes to the
+// records. So a record becomes a dead letter only if it fails straight after another, the canary,
+// has succeeded. A canary's turn is a trial: nothing of it is committed, and its writes to the
 // transaction are aborted. It is of the same topic, since another may need other services.
 //
-// The witness is, by preference:
+// The canary is, by preference:
 //
 //  1. The last record that succeeded. To repeat it is what a crash could do as well. Its failure shows
 //     an outage, whatever becomes of a record that may need no service. So the others are asked only
@@ -23,7 +23,7 @@ import (
 //     it is the last resort: without it, a bad record at the start of a run would never be passed.
 
 const (
-	// maxBatchesRead is how many batches one try may read in search of witnesses.
+	// maxBatchesRead is how many batches one try may read in search of canaries.
 	maxBatchesRead = 16
 	// earlyLookAheads is how many later records are tried before the client's Timeout has passed. If
 	// they all fail it is most likely an outage, whose end should find the suspect's turn and not theirs.
@@ -36,22 +36,22 @@ var (
 	errStartOver = errors.New("the member's partitions have changed")
 )
 
-// witnessSearch looks for a witness against one record.
-type witnessSearch struct {
+// canarySearch looks for a canary against one record.
+type canarySearch struct {
 	*runner
 	suspect           Batch
 	began             time.Time
 	tries, lookAheads int
-	// distance is how many records after the suspect the last witness from its partition was.
+	// distance is how many records after the suspect the last canary from its partition was.
 	distance int
 }
 
 // try reports whether the handler has just succeeded with some other record. It calls it three times at most.
-func (s *witnessSearch) try(ctx context.Context, mayReorder bool) (bool, error) {
+func (s *canarySearch) try(ctx context.Context, mayReorder bool) (bool, error) {
 	s.tries++
 	last, repeatable := s.lastGood[s.suspect.Topic]
 	repeatable = repeatable && last.owned.Err() == nil
-	if repeatable && s.testify(ctx, last) {
+	if repeatable && s.trial(ctx, last) {
 		return true, nil
 	}
 	if err := s.readOn(ctx); err != nil {
@@ -60,28 +60,28 @@ func (s *witnessSearch) try(ctx context.Context, mayReorder bool) (bool, error) 
 	if repeatable && time.Since(s.began) < s.cfg.ProcessingTimeout {
 		return false, nil
 	}
-	// Once the better witnesses have failed for long, they may be bad records too.
+	// Once the better canaries have failed for long, they may be bad records too.
 	desperate := time.Since(s.began) >= s.group.client.timeout
 	others, strangers := s.nextOfOtherPartitions()
 	var later Batch
 	if mayReorder && (desperate || (!repeatable && len(others) == 0 && s.lookAheads < earlyLookAheads)) {
 		later = s.laterRecord()
-		if desperate && !repeatable && len(others) == 0 && later.claim == nil {
+		if desperate && !repeatable && len(others) == 0 && later.assignment == nil {
 			others = strangers
 		}
 	}
-	if len(others) > 0 && s.testify(ctx, others[s.tries%len(others)]) {
+	if len(others) > 0 && s.trial(ctx, others[s.tries%len(others)]) {
 		return true, nil
 	}
-	if later.claim == nil {
+	if later.assignment == nil {
 		return false, nil
 	}
 	s.lookAheads++
-	return s.testify(ctx, later), nil
+	return s.trial(ctx, later), nil
 }
 
 // readOn takes more batches in hand, within the memory of one round.
-func (s *witnessSearch) readOn(ctx context.Context) error {
+func (s *canarySearch) readOn(ctx context.Context) error {
 	heldBytes := 0
 	for _, t := range s.tasks {
 		if err := context.Cause(t.owned); err != nil {
@@ -104,13 +104,13 @@ func (s *witnessSearch) readOn(ctx context.Context) error {
 }
 
 // nextOfOtherPartitions returns the first record in hand of each, for the suspect's topic and for the rest.
-func (s *witnessSearch) nextOfOtherPartitions() (sameTopic, otherTopics []Batch) {
-	seen := map[*claim]bool{s.suspect.claim: true}
+func (s *canarySearch) nextOfOtherPartitions() (sameTopic, otherTopics []Batch) {
+	seen := map[*assignment]bool{s.suspect.assignment: true}
 	for _, t := range s.tasks {
-		if seen[t.claim] {
+		if seen[t.assignment] {
 			continue
 		}
-		seen[t.claim] = true
+		seen[t.assignment] = true
 		if first, _ := t.Split(1); t.Topic == s.suspect.Topic {
 			sameTopic = append(sameTopic, first)
 		} else {
@@ -122,11 +122,11 @@ func (s *witnessSearch) nextOfOtherPartitions() (sameTopic, otherTopics []Batch)
 
 // laterRecord returns a record that follows the suspect, or the zero Batch. Each is twice as
 // far on as the last, to get past a run of bad ones. After the furthest in hand it starts again.
-func (s *witnessSearch) laterRecord() (later Batch) {
+func (s *canarySearch) laterRecord() (later Batch) {
 	s.distance = max(2*s.distance, 1)
 	left := s.distance
 	for _, t := range s.tasks {
-		if t.claim != s.suspect.claim {
+		if t.assignment != s.suspect.assignment {
 			continue
 		}
 		_, rest := t.Split(min(left, len(t.Records)) - 1)
@@ -139,8 +139,8 @@ func (s *witnessSearch) laterRecord() (later Batch) {
 	return later
 }
 
-// testify reports whether the handler succeeds with b.
-func (r *runner) testify(ctx context.Context, b Batch) (succeeded bool) {
+// trial reports whether the handler succeeds with b.
+func (r *runner) trial(ctx context.Context, b Batch) (succeeded bool) {
 	if r.cfg.Guarantee != ExactlyOnce {
 		return r.handle(ctx, b, nil) == nil
 	}
@@ -151,7 +151,7 @@ func (r *runner) testify(ctx context.Context, b Batch) (succeeded bool) {
 	return succeeded
 }
 
-// noteSuccess keeps the last record of b as its topic's witness.
+// noteSuccess keeps the last record of b as its topic's canary.
 func (r *runner) noteSuccess(b Batch) {
 	if r.cfg.DeadLetterTopic != "" && len(b.Records) > 0 {
 		_, r.lastGood[b.Topic] = b.Split(len(b.Records) - 1)
