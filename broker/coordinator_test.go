@@ -10,10 +10,10 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
@@ -22,7 +22,7 @@ import (
 // commitBare writes an entry to a log that n leads, with none of what the service does before and after.
 func commitBare[Result proto.Message](t *testing.T, n *Node, group string, command proto.Message) {
 	t.Helper()
-	leader, err := n.member.Load().router.Leader(testkit.Context(t), group)
+	leader, err := n.member.Load().node.Host.Leader(testkit.Context(t), group)
 	testkit.Must(t, err)
 	_, err = replication.Commit[Result](testkit.Context(t), leader, command, nil)
 	testkit.Must(t, err)
@@ -40,7 +40,7 @@ func wantOffsets(t *testing.T, c *client.Client, want ...int64) {
 func TestNewEntriesWaitForTheLastBrokerToBeUpgraded(t *testing.T) {
 	t.Parallel()
 	ctx, n := testkit.Context(t), start(t, Config{})
-	c, svc := connect(t, client.Config{}, n), n.member.Load().service
+	c, svc := connect(t, client.Config{}, n), n.member.Load().grpc
 	_, err := c.CreateTopic(ctx, client.TopicSpec{Name: "orders"})
 	testkit.Must(t, err)
 	old := &statepb.Broker{Id: 2, Disk: "old", Address: testkit.AnyPort, FeatureLevel: 1}
@@ -64,7 +64,7 @@ func TestNewEntriesWaitForTheLastBrokerToBeUpgraded(t *testing.T) {
 func TestFetchOffsetsShowsACommittedTransactionBeforeItsMarker(t *testing.T) {
 	t.Parallel()
 	ctx, n := testkit.Context(t), start(t, Config{})
-	c, svc := connect(t, client.Config{}, n), n.member.Load().service
+	c, svc := connect(t, client.Config{}, n), n.member.Load().grpc
 	_, err := c.CreateTopic(ctx, client.TopicSpec{Name: "orders"})
 	testkit.Must(t, err)
 	testkit.Must(t, c.CommitOffsets(ctx, "billing", client.GroupOffset{Topic: "orders", Offset: 5}))
@@ -85,7 +85,7 @@ func TestFetchOffsetsShowsACommittedTransactionBeforeItsMarker(t *testing.T) {
 func TestAKafkaCommitThatMovesBackFailsUntilItsOwnPartitionAnswers(t *testing.T) {
 	t.Parallel()
 	ctx, n := testkit.Context(t), start(t, Config{})
-	svc := n.member.Load().service
+	svc := n.member.Load().grpc
 	absent := &statepb.Broker{Id: 2, Disk: "absent", Address: testkit.AnyPort, FeatureLevel: metadata.FeatureLevel}
 	testkit.Must(t, svc.Register(ctx, absent))
 	commitBare[*statepb.MetadataResult](t, n, metadata.GroupID, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: &statepb.CreateTopic{
@@ -96,8 +96,8 @@ func TestAKafkaCommitThatMovesBackFailsUntilItsOwnPartitionAnswers(t *testing.T)
 		online, offline = offline, online
 	}
 	commit := func(ctx context.Context, partition int32, offset int64) error {
-		return svc.CommitKafkaOffsets(ctx, "billing", &statepb.ClassicCaller{Generation: -1}, nil, []service.KafkaOffset{
-			{NamedPartition: service.NamedPartition{Topic: "orders", Partition: partition}, Offset: offset, Note: new(statepb.OffsetNote)},
+		return svc.CommitKafkaOffsets(ctx, "billing", &statepb.ClassicCaller{Generation: -1}, nil, []coordinator.KafkaOffset{
+			{TopicPartition: metadata.TopicPartition{Topic: "orders", Partition: partition}, Offset: offset, Note: new(statepb.OffsetNote)},
 		})[0]
 	}
 	moveBack := func() error {
@@ -111,7 +111,7 @@ func TestAKafkaCommitThatMovesBackFailsUntilItsOwnPartitionAnswers(t *testing.T)
 			t.Fatal("a commit moved back without the partition's answer")
 		}
 		offsets, err := svc.KafkaOffsets(ctx, "billing", nil, true)
-		return err == nil && offsets[service.NamedPartition{Topic: "orders", Partition: offline}].Offset == 1
+		return err == nil && offsets[metadata.TopicPartition{Topic: "orders", Partition: offline}].Offset == 1
 	})
 	testkit.Must(t, commit(ctx, online, 7))
 	if moveBack() == nil {

@@ -18,7 +18,7 @@ func (n *Node) serveHTTP() {
 		return
 	}
 	config := httpapi.Config{
-		Guard: n.guard, Ready: n.readiness, Metrics: n.metricsHandler(), Console: console.New(n.service),
+		Guard: n.guard, Ready: n.readiness, Metrics: n.metricsHandler(), Console: console.New(servicesOf(n, func(m *member) *console.Services { return m.console })),
 		ListenerLimit: n.httpListener.Limits().Clients, Logger: n.logger,
 	}
 	scheme := "https"
@@ -57,7 +57,7 @@ func (n *Node) readiness() error {
 	if g := m.host.Group(metadata.GroupID); g != nil && g.Err() != nil {
 		return errors.New("the broker's replica of the metadata has stopped: its log says why")
 	}
-	return m.service.CutOff()
+	return m.status.CutOff()
 }
 
 // HTTPAddr returns the address of the HTTP listener, or "" if there is none.

@@ -11,11 +11,15 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/api/console"
+	"github.com/millpond-log/millpond/internal/api/grpcapi"
+	"github.com/millpond-log/millpond/internal/api/kafka"
+	"github.com/millpond-log/millpond/internal/api/metrics"
+	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/boltlog"
@@ -29,18 +33,25 @@ var ErrDecommissioned = errors.New("this broker has been decommissioned; its dir
 
 // member is the parts of a node that exist once it is in a cluster.
 type member struct {
-	network  *peer.Network
-	host     *replication.Host
-	router   *forward.Router
-	metadata *metadata.Machine
-	service  *service.Service
+	network *peer.Network
+	host    *replication.Host
+	node    forward.Node
+	// replica is the state machine of the metadata.
+	replica  *metadata.Machine
 	replicas *replicas
+	metadata *cluster.Metadata
+	status   *cluster.Status
+
+	grpc    *grpcapi.Services
+	kafka   *kafka.Services
+	console *console.Services
+	metrics *metrics.Services
 }
 
 func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 	o, identity := n.options, n.identity.Load()
 	self := statemachine.Member{Node: identity.Node, Disk: identity.Disk}
-	m := &member{network: peer.NewNetwork(n.hello(), byNode(o.Routes)), metadata: metadata.NewMachine()}
+	m := &member{network: peer.NewNetwork(n.hello(), byNode(o.Routes)), replica: metadata.NewMachine()}
 	m.network.Dial = n.dialPeer
 	for id, address := range addresses {
 		m.network.SetAddress(id, address)
@@ -48,11 +59,9 @@ func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 	m.host = replication.NewHost(replication.Config{
 		Self: self, Network: m.network, Votes: n.votes, Now: o.Now, Logger: n.logger, ScrubBytesPerSecond: o.ScrubBytesPerSecond,
 	})
-	m.router = forward.NewRouter(self, m.host, m.network)
-	m.service = service.New(service.Config{
-		ClusterID: identity.Cluster, Self: self, Host: m.host, Router: m.router, Metadata: m.metadata, Now: o.Now, Logger: n.logger,
-		Network: m.network, SpareBytes: n.spareBytes,
-	})
+	host := forward.HostOf(m.host, self)
+	m.node = forward.Node{Self: self, Host: host, Router: forward.NewRouter(self, host, m.network), Tasks: forward.NewTasks(), Now: o.Now, Logger: n.logger}
+	n.startServices(m)
 	err := n.openMetadata(m)
 	if err == nil {
 		m.replicas, err = newReplicas(self, o.FS, n.dir.Logs(), m, n.logger)
@@ -66,7 +75,7 @@ func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 
 func (n *Node) openMetadata(m *member) error {
 	spec := replication.Spec{
-		ID: metadata.GroupID, Storage: boltlog.Storage(n.dir.Metadata()), Machine: m.metadata,
+		ID: metadata.GroupID, Storage: boltlog.Storage(n.dir.Metadata()), Machine: m.replica,
 		NewMachine: func() statemachine.Machine { return metadata.NewMachine() },
 		// At once: after a restart, a node opens the replicas that its checkpoint names.
 		CheckpointAfter: 0,
@@ -87,7 +96,7 @@ func (n *Node) openMetadata(m *member) error {
 }
 
 func (m *member) close() {
-	m.service.Close()
+	m.node.Tasks.Close()
 	m.host.Close()
 	m.network.Close()
 }
@@ -101,16 +110,16 @@ func (n *Node) stayRegistered(m *member) error {
 	}
 	for ready := false; n.ctx.Err() == nil; {
 		n.setWaiting("it cannot reach a majority of the cluster")
-		changed, pause := m.metadata.Changed(), time.Hour
+		changed, pause := m.replica.Changed(), time.Hour
 		var err error
 		if !proto.Equal(m.metadata.View().Broker(self.GetId()), self) {
-			err, pause = m.service.Register(n.ctx, self), time.Second
+			err, pause = m.metadata.Register(n.ctx, self), time.Second
 		} else if m.metadata.View().Draining(self.GetId()) && ready {
 			// It may be dropped from the metadata group before it hears that it was removed.
-			err, pause = m.service.Register(n.ctx, self), time.Second
+			err, pause = m.metadata.Register(n.ctx, self), time.Second
 			changed = nil
 		} else if !ready {
-			if _, err = m.service.Sync(n.ctx); err == nil {
+			if _, err = m.metadata.Sync(n.ctx); err == nil {
 				ready = true
 				n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_SERVING)
 				n.logger.Info("ready", "cluster", identity.Cluster, "address", self.GetAddress())
@@ -159,11 +168,11 @@ func (s *peerServer) Exchange(stream peer.Stream) error {
 	return m.network.Serve(stream, func(ctx context.Context, from *peerpb.Hello, call *peerpb.Call) (*peerpb.Reply, error) {
 		switch body := call.GetBody().(type) {
 		case *peerpb.Call_Forward:
-			return m.router.Handle(ctx, call.GetGroup(), body.Forward)
+			return m.node.Router.Handle(ctx, call.GetGroup(), body.Forward)
 		case *peerpb.Call_AwaitMetadata:
-			return new(peerpb.Reply), m.service.AwaitMetadata(ctx, body.AwaitMetadata)
+			return new(peerpb.Reply), m.metadata.AwaitMetadata(ctx, body.AwaitMetadata)
 		case *peerpb.Call_ListTroubles:
-			return &peerpb.Reply{Body: &peerpb.Reply_Troubles{Troubles: m.service.Troubles()}}, nil
+			return &peerpb.Reply{Body: &peerpb.Reply_Troubles{Troubles: m.status.Troubles()}}, nil
 		}
 		return m.host.Handle(ctx, statemachine.MemberFrom(from.GetMember()), call)
 	})

@@ -21,10 +21,8 @@ import (
 
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/api/listen"
-	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/security/certs"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
 	"github.com/millpond-log/millpond/internal/storage/votes"
 )
@@ -103,13 +101,6 @@ func StartIn(environment Environment, config Config) (_ *Node, err error) {
 	n.serveHTTP()
 	n.tasks.Go(func() { n.cancel(n.run()) })
 	return n, nil
-}
-
-func (n *Node) service() (*service.Service, error) {
-	if m := n.member.Load(); m != nil {
-		return m.service, nil
-	}
-	return nil, errcode.New(errcode.Unavailable, "broker %d is not in a cluster yet: %s", n.identity.Load().Node, *n.waiting.Load())
 }
 
 // run returns when the node is closed, or with the reason that it cannot go on.

@@ -15,7 +15,7 @@ import (
 func TestAPauseIsRefusedWhileABrokerThatWouldIgnoreItRuns(t *testing.T) {
 	t.Parallel()
 	ctx, n := testkit.Context(t), start(t, Config{})
-	svc := n.member.Load().service
+	svc := n.member.Load().grpc
 	paused := map[string]string{"cleanup.paused": "true"}
 	_, err := svc.CreateTopic(ctx, &api.CreateTopicRequest{Name: "t", Config: paused})
 	testkit.Must(t, err)

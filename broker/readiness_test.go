@@ -15,7 +15,7 @@ func TestABrokerWhoseMetadataHasStoppedIsNotReady(t *testing.T) {
 	testkit.Must(t, n.readiness())
 	// A replica stops at a command of a kind that it does not know.
 	ctx := testkit.Context(t)
-	if _, err := deliver(ctx, n.member.Load().router, metadata.GroupID, &statepb.MetadataCommand{}); err == nil {
+	if _, err := deliver(ctx, n.member.Load().node.Router, metadata.GroupID, &statepb.MetadataCommand{}); err == nil {
 		t.Fatal("an empty command was applied")
 	}
 	testkit.Until(ctx, t, "the broker is not ready", func() bool {

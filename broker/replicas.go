@@ -82,7 +82,7 @@ func (r *replicas) storage(group string) *replication.SegmentStorage {
 
 func (r *replicas) follow(ctx context.Context) {
 	for ctx.Err() == nil {
-		changed, pause := r.member.metadata.Changed(), time.Hour
+		changed, pause := r.member.replica.Changed(), time.Hour
 		view := r.member.metadata.View()
 		r.updateBrokers(view)
 		r.open(ctx, view)
@@ -207,7 +207,7 @@ func (r *replicas) removeUnwanted(ctx context.Context, view *metadata.View) bool
 	// first, so that they cannot take part in a move that comes after the new one.
 	if mustSync {
 		var err error
-		if view, err = r.member.service.Sync(ctx); err != nil {
+		if view, err = r.member.metadata.Sync(ctx); err != nil {
 			return false
 		}
 	}

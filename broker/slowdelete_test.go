@@ -9,12 +9,11 @@ import (
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
-	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/forward"
 )
 
@@ -23,11 +22,11 @@ import (
 func delayDeletes(n *Node, resume <-chan struct{}) (waiting <-chan *statepb.DeleteTopic) {
 	m, arrived := n.member.Load(), make(chan *statepb.DeleteTopic, 1)
 	// A second router keeps the service's own handler, which the node's is about to lose.
-	config := m.service.Config
-	config.Router = forward.NewRouter(config.Self, m.host, m.network)
-	service.New(config).Close()
+	config := m.node
+	config.Router = forward.NewRouter(config.Self, config.Host, m.network)
+	cluster.NewMetadata(config, m.replica, "", m.network)
 
-	forward.Register(m.router, forward.Repeatable, func(ctx context.Context, _ *replication.Leader, command *statepb.MetadataCommand) (*statepb.MetadataResult, error) {
+	forward.Register(m.node.Router, forward.Repeatable, func(ctx context.Context, _ forward.Leader, command *statepb.MetadataCommand) (*statepb.MetadataResult, error) {
 		if deletion := command.GetDeleteTopic(); deletion != nil {
 			select {
 			case arrived <- deletion:
@@ -64,7 +63,7 @@ func TestARecordWrittenWhileADeleteIsDelayedComesAfterTheDeletion(t *testing.T) 
 
 	asked, deleted := start(t, Config{ID: 2, Join: leader.Addr()}), make(chan error, 1)
 	go func() {
-		_, err := asked.member.Load().service.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: "orders"})
+		_, err := asked.member.Load().grpc.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: "orders"})
 		deleted <- err
 	}()
 	select {

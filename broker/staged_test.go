@@ -17,7 +17,7 @@ import (
 // topic's id, and a function that ends the restore with a hold and checks that the record is there.
 func stageOrders(t *testing.T, n *Node, config map[string]string) (id string, finishHeld func()) {
 	t.Helper()
-	ctx, s, id := testkit.Context(t), n.member.Load().service, uuid.NewString()
+	ctx, s, id := testkit.Context(t), n.member.Load().grpc, uuid.NewString()
 	restore := &api.Restore{Id: 1, AsOfMs: 1000, Topics: []*api.CatalogTopic{{Name: "orders", Id: id, PartitionsMs: []int64{0}, Config: config}}}
 	_, err := s.BeginRestore(ctx, &api.BeginRestoreRequest{Restore: restore})
 	testkit.Must(t, err)
@@ -40,7 +40,7 @@ func stageOrders(t *testing.T, n *Node, config map[string]string) (id string, fi
 
 func offsetsOf(t *testing.T, n *Node, topic string) *api.PartitionOffsets {
 	t.Helper()
-	response, err := n.member.Load().service.ListOffsets(testkit.Context(t), &api.ListOffsetsRequest{Topic: topic})
+	response, err := n.member.Load().grpc.ListOffsets(testkit.Context(t), &api.ListOffsetsRequest{Topic: topic})
 	testkit.Must(t, err)
 	testkit.Must(t, errcode.FromProto(response.GetPartitions()[0].GetError()))
 	return response.GetPartitions()[0]
@@ -52,7 +52,7 @@ func TestALeaderThatSeesATopicAsStagedDoesNotTrimIt(t *testing.T) {
 	id, finishHeld := stageOrders(t, n, nil)
 	// This is what a broker passes on once it has seen the end of the restore, which the leader may not have.
 	trim := func() error {
-		_, err := deliver(testkit.Context(t), n.member.Load().router, metadata.PartitionGroup(id, 0),
+		_, err := deliver(testkit.Context(t), n.member.Load().node.Router, metadata.PartitionGroup(id, 0),
 			&api.TrimPartitionRequest{Topic: "orders", TopicId: id, BeforeOffset: 1})
 		return err
 	}
@@ -68,7 +68,7 @@ func TestALeaderThatSeesATopicAsStagedDoesNotTrimIt(t *testing.T) {
 func TestRetentionLeavesAStagedTopicAlone(t *testing.T) {
 	t.Parallel()
 	n, ctx, keepNothing := start(t, Config{}), testkit.Context(t), map[string]string{"retention.ms": "0"}
-	s := n.member.Load().service
+	s := n.member.Load().grpc
 	_, finishHeld := stageOrders(t, n, keepNothing)
 	_, err := s.CreateTopic(ctx, &api.CreateTopicRequest{Name: "canary", Config: keepNothing})
 	testkit.Must(t, err)

@@ -55,7 +55,7 @@ func (l *Leader) Propose(p Proposal) {
 }
 
 // Commit proposes a command and waits for its result.
-func Commit[Result proto.Message](ctx context.Context, l *Leader, command proto.Message, body []byte) (Result, error) {
+func Commit[Result proto.Message](ctx context.Context, l interface{ Propose(Proposal) }, command proto.Message, body []byte) (Result, error) {
 	var none Result
 	head, err := proto.Marshal(command)
 	if err != nil {

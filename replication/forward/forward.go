@@ -1,4 +1,5 @@
-// Package forward runs a request on the leader of a group, wherever that is.
+// Package forward runs a request on the leader of a group, wherever that is. It also has what the
+// services that do so have in common: their state for a term, its read barrier, fan-out and tasks.
 package forward
 
 import (
@@ -12,7 +13,6 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
-	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -38,24 +38,24 @@ const (
 // Router holds the methods that leaders serve.
 type Router struct {
 	self    statemachine.Member
-	host    *replication.Host
+	host    Host
 	network *peer.Network
-	methods map[string]func(context.Context, *replication.Leader, []byte) ([]byte, error)
+	methods map[string]func(context.Context, Leader, []byte) ([]byte, error)
 }
 
 // NewRouter returns a router with no methods.
-func NewRouter(self statemachine.Member, host *replication.Host, network *peer.Network) *Router {
-	return &Router{self, host, network, map[string]func(context.Context, *replication.Leader, []byte) ([]byte, error){}}
+func NewRouter(self statemachine.Member, host Host, network *peer.Network) *Router {
+	return &Router{self, host, network, map[string]func(context.Context, Leader, []byte) ([]byte, error){}}
 }
 
-// Method calls a group's leader. Its error is fault.OutcomeUnknown if any attempt may have taken effect.
+// Method calls a group's leader. Its error is errcode.OutcomeUnknown if any attempt may have taken effect.
 type Method[Request, Response proto.Message] func(ctx context.Context, group string, request Request) (Response, error)
 
 // Register adds a method, named by its request type, before the router is used.
-func Register[Request, Response proto.Message](r *Router, effect Effect, serve func(context.Context, *replication.Leader, Request) (Response, error)) Method[Request, Response] {
+func Register[Request, Response proto.Message](r *Router, effect Effect, serve func(context.Context, Leader, Request) (Response, error)) Method[Request, Response] {
 	var sample Request
 	name := string(proto.MessageName(sample))
-	r.methods[name] = func(ctx context.Context, leader *replication.Leader, encoded []byte) ([]byte, error) {
+	r.methods[name] = func(ctx context.Context, leader Leader, encoded []byte) ([]byte, error) {
 		request, err := decode[Request](encoded)
 		if err != nil {
 			return nil, errcode.New(errcode.Invalid, "decode %s: %v", name, err)
@@ -75,7 +75,7 @@ func Register[Request, Response proto.Message](r *Router, effect Effect, serve f
 				}
 				return err
 			}
-			leader, err := r.Leader(ctx, group)
+			leader, err := r.host.Leader(ctx, group)
 			if err == nil {
 				response, err = serve(ctx, leader, request)
 			}
@@ -89,15 +89,6 @@ func decode[M proto.Message](encoded []byte) (M, error) {
 	var sample M
 	message := sample.ProtoReflect().Type().New().Interface().(M)
 	return message, proto.Unmarshal(encoded, message)
-}
-
-// Leader returns this node's leadership of a group, or fault.NotLeader.
-func (r *Router) Leader(ctx context.Context, group string) (*replication.Leader, error) {
-	g := r.host.Group(group)
-	if g == nil {
-		return nil, errcode.New(errcode.NotLeader, "broker %d has no replica of the partition", r.self.Node)
-	}
-	return g.Leader(ctx)
 }
 
 func (r *Router) retry(ctx context.Context, group string, effect Effect, attempt func(context.Context, statemachine.Member) error) error {
@@ -162,7 +153,7 @@ func (r *Router) Handle(ctx context.Context, group string, request *peerpb.Forwa
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(time.Duration(request.GetTimeoutMs())*time.Millisecond, maxDuration))
 	defer cancel()
-	leader, err := r.Leader(ctx, group)
+	leader, err := r.host.Leader(ctx, group)
 	if err != nil {
 		return nil, err
 	}

@@ -41,17 +41,17 @@ func (c *Console) Cluster(ctx context.Context, r Request) (*Cluster, error) {
 	c.traffic.want()
 	c.groups.want()
 	c.pipelines.want()
-	status, err := s.ClusterStatus(ctx, &api.ClusterStatusRequest{})
+	status, err := s.Status.ClusterStatus(ctx, &api.ClusterStatusRequest{})
 	if err != nil {
 		return nil, err
 	}
 	cluster := &Cluster{
-		ID: status.GetClusterId(), Self: s.Self.Node, User: r.Caller.Name(), NowMs: time.Now().UnixMilli(),
+		ID: status.GetClusterId(), Self: s.Metadata.Self.Node, User: r.Caller.Name(), NowMs: time.Now().UnixMilli(),
 		MetadataLeader: status.GetMetadataLeader(), Problems: status.GetProblems(), Warnings: status.GetWarnings(),
 	}
 	for _, b := range status.GetBrokers() {
 		cluster.Brokers = append(cluster.Brokers, broker{
-			b.GetId(), b.GetAddress(), b.GetKafkaAddress(), s.Network.Hello(b.GetId()).GetHttpAddress(), b.GetRack(), b.GetAlive(), b.GetDraining(),
+			b.GetId(), b.GetAddress(), b.GetKafkaAddress(), s.Metadata.Network.Hello(b.GetId()).GetHttpAddress(), b.GetRack(), b.GetAlive(), b.GetDraining(),
 		})
 	}
 	return cluster, nil
@@ -142,5 +142,5 @@ func (c *Console) describe(ctx context.Context, request *api.MetadataRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	return s.Describe(ctx, request)
+	return s.Metadata.Describe(ctx, request)
 }

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 // Request is a question from a caller who has read on the cluster, and so may see every topic and group.
@@ -19,7 +18,7 @@ type Request struct {
 
 // Console samples the whole cluster while someone is looking. All viewers share the samples.
 type Console struct {
-	service func() (*service.Service, error)
+	service func() (*Services, error)
 
 	traffic   *sampler[traffic]
 	groups    *sampler[groupSamples]
@@ -27,7 +26,7 @@ type Console struct {
 }
 
 // New takes a function that returns the node's service, or why there is none yet.
-func New(s func() (*service.Service, error)) *Console {
+func New(s func() (*Services, error)) *Console {
 	return &Console{s, newSampler(sampleTraffic), newSampler(sampleGroups), newSampler(samplePipelines)}
 }
 

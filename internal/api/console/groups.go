@@ -10,7 +10,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/pipelinelog"
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -29,7 +28,7 @@ type groupRow struct {
 	OvertakenSeconds *float64 `json:"overtakenSeconds"`
 }
 
-func summarizeGroup(s *service.Service, name string, described *api.DescribeGroupResponse) groupRow {
+func summarizeGroup(s *Services, name string, described *api.DescribeGroupResponse) groupRow {
 	row := groupRow{Name: name, State: described.GetState().String(), Pipeline: s.Metadata.View().Topic(pipelinelog.Topic(name)) != nil}
 	if described == nil {
 		return row
@@ -129,7 +128,7 @@ func (c *Console) Group(ctx context.Context, r Request) (*Group, error) {
 	sample := c.groups.get(ctx).byName[name]
 	described := sample.described
 	if described == nil || time.Since(sample.at) > roundTimeout {
-		described, err = s.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name})
+		described, err = s.Lag.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name})
 		if errcode.CodeOf(err) == errcode.Unavailable {
 			return nil, errcode.New(errcode.Unavailable, "the coordinator of group %q does not answer: %v", name, err)
 		} else if err != nil {
@@ -152,7 +151,7 @@ func (c *Console) Group(ctx context.Context, r Request) (*Group, error) {
 	return g, nil
 }
 
-func topicID(s *service.Service, name string) string {
+func topicID(s *Services, name string) string {
 	if topic := s.Metadata.View().Topic(name); topic != nil {
 		return topic.GetId()
 	}

@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -30,10 +29,10 @@ type groupSample struct {
 	lag, ingest, processed series
 }
 
-func sampleGroups(ctx context.Context, s *service.Service, last *groupSamples) (*groupSamples, int) {
+func sampleGroups(ctx context.Context, s *Services, last *groupSamples) (*groupSamples, int) {
 	listing, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	listed, err := s.ListGroups(listing, &api.ListGroupsRequest{})
+	listed, err := s.Lag.ListGroups(listing, &api.ListGroupsRequest{})
 	names := slices.DeleteFunc(listed.GetGroups(), belongsToPipeline)
 	if err != nil {
 		// A group does not vanish with its coordinator.
@@ -45,7 +44,7 @@ func sampleGroups(ctx context.Context, s *service.Service, last *groupSamples) (
 		if questions.Load() >= maxSampledPartitions {
 			return last.byName[name]
 		}
-		described, _ := s.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name}) // A failure shows as a gap.
+		described, _ := s.Lag.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name}) // A failure shows as a gap.
 		questions.Add(int64(len(described.GetPartitions()) + 2))
 		return last.byName[name].next(time.Now(), described)
 	})

@@ -8,7 +8,6 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/pipelinelog"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -43,7 +42,7 @@ func belongsToPipeline(name string) bool {
 	return ok
 }
 
-func samplePipelines(ctx context.Context, s *service.Service, last *pipelineSamples) (*pipelineSamples, int) {
+func samplePipelines(ctx context.Context, s *Services, last *pipelineSamples) (*pipelineSamples, int) {
 	view := s.Metadata.View()
 	var names []string
 	for _, topic := range view.Topics() {
@@ -64,7 +63,7 @@ func samplePipelines(ctx context.Context, s *service.Service, last *pipelineSamp
 }
 
 // samplePipeline keeps what it has read before if it fails, so that the lineage outlasts an outage.
-func samplePipeline(ctx context.Context, s *service.Service, log *controlLog) pipelineSample {
+func samplePipeline(ctx context.Context, s *Services, log *controlLog) pipelineSample {
 	err := log.catchUp(ctx, s)
 	c := &log.control
 	sample := pipelineSample{log: log, definition: c.Definition, checkpoint: c.Checkpoint, batches: c.Recent(), unfinished: c.Unfinished()}
@@ -78,8 +77,8 @@ func samplePipeline(ctx context.Context, s *service.Service, log *controlLog) pi
 }
 
 // processesOf returns the members of the group that elects a pipeline's process, the active one first.
-func processesOf(ctx context.Context, s *service.Service, group string) (names []string, _ error) {
-	described, err := s.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: group})
+func processesOf(ctx context.Context, s *Services, group string) (names []string, _ error) {
+	described, err := s.Lag.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: group})
 	if errcode.CodeOf(err) == errcode.UnknownGroup {
 		return nil, nil
 	}
@@ -104,13 +103,13 @@ type controlLog struct {
 	sizes map[string]int
 }
 
-func (l *controlLog) catchUp(ctx context.Context, s *service.Service) error {
+func (l *controlLog) catchUp(ctx context.Context, s *Services) error {
 	bounds, err := boundsOf(ctx, s, &api.ListOffsetsRequest{Topic: l.topic, Partitions: []int32{pipelinelog.ControlPartition}})
 	if err != nil {
 		return err
 	}
 	for l.next = max(l.next, bounds.GetStartOffset()); l.next < bounds.GetStableOffset(); {
-		response, err := s.Fetch(ctx, &api.FetchRequest{Topic: l.topic, TopicId: l.topicID, Partition: pipelinelog.ControlPartition, Offset: l.next})
+		response, err := s.Reads.Fetch(ctx, &api.FetchRequest{Topic: l.topic, TopicId: l.topicID, Partition: pipelinelog.ControlPartition, Offset: l.next})
 		if err != nil {
 			return err
 		}

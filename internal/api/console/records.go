@@ -12,7 +12,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/position"
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -93,8 +92,8 @@ func (c *Console) Records(ctx context.Context, r Request) (*Records, error) {
 }
 
 // linkedTopic refuses an address that was made for an earlier topic of the name, where the same offsets held other records.
-func linkedTopic(ctx context.Context, s *service.Service, name, id string) (*api.Topic, error) {
-	described, err := s.Describe(ctx, &api.MetadataRequest{Topics: []string{name}})
+func linkedTopic(ctx context.Context, s *Services, name, id string) (*api.Topic, error) {
+	described, err := s.Metadata.Describe(ctx, &api.MetadataRequest{Topics: []string{name}})
 	if err != nil {
 		return nil, err
 	}
@@ -126,7 +125,7 @@ func (page *Records) locate(ctx context.Context, r *reading) ([]*scan, error) {
 	if len(request.Partitions) == 0 {
 		return scans, nil
 	}
-	response, err := r.service.ListOffsets(ctx, request)
+	response, err := r.service.Reads.ListOffsets(ctx, request)
 	for _, bounds := range response.GetPartitions() {
 		page.place(scans[bounds.GetPartition()-r.first], bounds)
 	}

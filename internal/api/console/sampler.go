@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/wait"
 )
 
@@ -30,7 +29,7 @@ const (
 var errNoSample = errcode.New(errcode.Unavailable, "this broker is still waiting for the others to answer")
 
 // A round makes a sample from the one before it, which it must not change. It also counts its questions to leaders.
-type round[T any] func(ctx context.Context, s *service.Service, last *T) (next *T, questions int)
+type round[T any] func(ctx context.Context, s *Services, last *T) (next *T, questions int)
 
 // sampler repeats a round while its samples are wanted.
 type sampler[T any] struct {
@@ -62,7 +61,7 @@ func (s *sampler[T]) current() *T {
 	return new(T)
 }
 
-func (s *sampler[T]) run(ctx context.Context, serviceOf func() (*service.Service, error)) {
+func (s *sampler[T]) run(ctx context.Context, serviceOf func() (*Services, error)) {
 	for {
 		select {
 		case <-s.wanted:
@@ -87,7 +86,7 @@ func (s *sampler[T]) run(ctx context.Context, serviceOf func() (*service.Service
 	}
 }
 
-func (s *sampler[T]) sample(ctx context.Context, svc *service.Service) (questions int) {
+func (s *sampler[T]) sample(ctx context.Context, svc *Services) (questions int) {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
 	next, questions := s.round(ctx, svc, s.current())

@@ -7,7 +7,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -33,7 +32,7 @@ type scan struct {
 // reading is what the scans of one page share.
 type reading struct {
 	seek
-	service *service.Service
+	service *Services
 	topic   *api.Topic
 	// A stretch takes about stretchBytes, and ends early once it has found keep records.
 	stretchBytes, keep int
@@ -168,7 +167,7 @@ type stored struct {
 // fetch visits the records of one response from an offset up to end, until visit returns false. It returns where to go on.
 func (s *scan) fetch(ctx context.Context, from, end int64, visit func(stored) bool) (next int64, _ error) {
 	// As batches, because plain records have had their headers' names made valid UTF-8.
-	response, err := s.service.Fetch(ctx, &api.FetchRequest{
+	response, err := s.service.Reads.Fetch(ctx, &api.FetchRequest{
 		Topic: s.topic.GetName(), TopicId: s.topic.GetId(), Partition: s.partition, Offset: from,
 		MaxBytes: int32(s.stretchBytes), Encoding: api.Encoding_ENCODING_BATCHES,
 	})
@@ -199,8 +198,8 @@ func (s *scan) fetch(ctx context.Context, from, end int64, visit func(stored) bo
 }
 
 // boundsOf asks about one partition.
-func boundsOf(ctx context.Context, s *service.Service, request *api.ListOffsetsRequest) (*api.PartitionOffsets, error) {
-	response, err := s.ListOffsets(ctx, request)
+func boundsOf(ctx context.Context, s *Services, request *api.ListOffsetsRequest) (*api.PartitionOffsets, error) {
+	response, err := s.Reads.ListOffsets(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 // Topic is one topic in full.
@@ -71,7 +70,7 @@ func (c *Console) Topic(ctx context.Context, r Request) (*Topic, error) {
 		t.Rows = append(t.Rows, row)
 	}
 	if stored := s.Metadata.View().TopicByID(t.ID); stored != nil {
-		for _, h := range stored.HoldsInForce(s.Now().UnixMilli()) {
+		for _, h := range stored.HoldsInForce(s.Metadata.Now().UnixMilli()) {
 			t.Holds = append(t.Holds, hold{h.GetName(), h.GetPlacedBy(), exact(h.GetPlacedMs()), exact(h.GetUntilMs())})
 		}
 		t.addSizes(ctx, s, stored)
@@ -80,11 +79,11 @@ func (c *Console) Topic(ctx context.Context, r Request) (*Topic, error) {
 }
 
 // addSizes asks the leaders, which may have to read a batch for it, so only this page does and the samples do not.
-func (t *Topic) addSizes(ctx context.Context, s *service.Service, topic *metadata.Topic) {
+func (t *Topic) addSizes(ctx context.Context, s *Services, topic *metadata.Topic) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	t.Bytes = new(exact)
-	for i, bytes := range s.PartitionBytes(ctx, topic)[:len(t.Rows)] {
+	for i, bytes := range s.Reads.PartitionBytes(ctx, topic)[:len(t.Rows)] {
 		t.Rows[i].Bytes = known(bytes)
 		if bytes < 0 {
 			t.Bytes = nil

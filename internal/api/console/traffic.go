@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -32,7 +31,7 @@ type partitionSample struct {
 	appended *float64
 }
 
-func sampleTraffic(ctx context.Context, s *service.Service, last *traffic) (_ *traffic, questions int) {
+func sampleTraffic(ctx context.Context, s *Services, last *traffic) (_ *traffic, questions int) {
 	view := s.Metadata.View()
 	var all, ids []string
 	for _, topic := range view.Topics() {
@@ -53,17 +52,17 @@ func sampleTraffic(ctx context.Context, s *service.Service, last *traffic) (_ *t
 }
 
 // offsetsOf does not wait for a partition that has no leader.
-func offsetsOf(ctx context.Context, s *service.Service, topic *metadata.Topic) (at time.Time, _ []*api.PartitionOffsets) {
+func offsetsOf(ctx context.Context, s *Services, topic *metadata.Topic) (at time.Time, _ []*api.PartitionOffsets) {
 	request := &api.ListOffsetsRequest{Topic: topic.GetName()}
 	for i := range int32(len(topic.GetPartitions())) {
-		if _, led := s.Host.LeaderOf(topic.GroupID(i)); led {
+		if _, led := s.Metadata.Host.LeaderOf(topic.GroupID(i)); led {
 			request.Partitions = append(request.Partitions, i)
 		}
 	}
 	if at = time.Now(); len(request.Partitions) == 0 {
 		return at, nil
 	}
-	response, _ := s.ListOffsets(ctx, request) // It fails as a whole only for a topic that is gone.
+	response, _ := s.Reads.ListOffsets(ctx, request) // It fails as a whole only for a topic that is gone.
 	return at, response.GetPartitions()
 }
 

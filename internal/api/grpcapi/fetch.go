@@ -12,8 +12,8 @@ import (
 
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/partition/served"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -26,7 +26,7 @@ const (
 
 type fetchStream struct {
 	stream  grpc.BidiStreamingServer[api.FetchStreamRequest, api.FetchStreamResponse]
-	service *service.Service
+	service *Services
 	tasks   sync.WaitGroup
 	turns   chan struct{} // served in order, so no partition starves
 	sending sync.Mutex
@@ -148,7 +148,7 @@ func (f *fetchStream) follow(ctx context.Context, wanted *api.Subscription, sub 
 	return err
 }
 
-func (f *fetchStream) sendNext(ctx context.Context, wanted *api.Subscription, cursor *service.Cursor, sub *subscription) error {
+func (f *fetchStream) sendNext(ctx context.Context, wanted *api.Subscription, cursor *served.Cursor, sub *subscription) error {
 	if !takeSlot(ctx, f.turns) {
 		return ctx.Err()
 	}

@@ -8,7 +8,6 @@ import (
 
 	"google.golang.org/grpc/peer"
 
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -28,14 +27,14 @@ func signature(ctx context.Context, claimed string) string {
 
 func (s *server) AddHold(ctx context.Context, r *api.AddHoldRequest) (*api.AddHoldResponse, error) {
 	r.By = signature(ctx, r.GetBy())
-	return unary(ctx, s, r, (*service.Service).AddHold)
+	return unary(ctx, s, r, (*Services).AddHold)
 }
 
 func (s *server) ReleaseHold(ctx context.Context, r *api.ReleaseHoldRequest) (*api.ReleaseHoldResponse, error) {
 	r.By = signature(ctx, r.GetBy())
-	return unary(ctx, s, r, (*service.Service).ReleaseHold)
+	return unary(ctx, s, r, (*Services).ReleaseHold)
 }
 
 func (s *server) ListHolds(ctx context.Context, r *api.ListHoldsRequest) (*api.ListHoldsResponse, error) {
-	return unary(ctx, s, r, (*service.Service).ListHolds)
+	return unary(ctx, s, r, (*Services).ListHolds)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -24,7 +23,7 @@ const (
 )
 
 // responseBytes is about the most that a fetch returns: one batch comes whatever its size.
-func responseBytes(svc *service.Service, r *api.FetchRequest) int {
+func responseBytes(svc *Services, r *api.FetchRequest) int {
 	bytes := cmp.Or(min(max(int(r.GetMaxBytes()), 0), maxFetchBytes), defaultFetchBytes)
 	if topic := svc.Metadata.View().Topic(r.GetTopic()); topic != nil {
 		return max(bytes, int(topic.Settings.MaxMessageBytes))
@@ -52,7 +51,7 @@ type longPoll struct {
 	news bool
 }
 
-func (l *longPolls) fetch(ctx context.Context, svc *service.Service, r *api.FetchRequest) (*api.FetchResponse, error) {
+func (l *longPolls) fetch(ctx context.Context, svc *Services, r *api.FetchRequest) (*api.FetchResponse, error) {
 	until := time.Now().Add(min(time.Duration(r.GetMaxWaitMs())*time.Millisecond, maxFetchWait))
 	if deadline, ok := ctx.Deadline(); ok && deadline.Add(-lastReadTime).Before(until) {
 		until = deadline.Add(-lastReadTime)
@@ -60,7 +59,7 @@ func (l *longPolls) fetch(ctx context.Context, svc *service.Service, r *api.Fetc
 	for {
 		atEnd, err := isAtEnd(ctx, svc, r)
 		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-			return nil, svc.Host.Counters().FetchErrors.Count(err)
+			return nil, svc.Metadata.Host.Counters().FetchErrors.Count(err)
 		} else if err != nil {
 			return nil, err
 		}
@@ -76,7 +75,7 @@ func (l *longPolls) fetch(ctx context.Context, svc *service.Service, r *api.Fetc
 }
 
 // isAtEnd also does the waiting for a partition that has no leader. It leaves a bad request for the fetch to refuse.
-func isAtEnd(ctx context.Context, svc *service.Service, r *api.FetchRequest) (bool, error) {
+func isAtEnd(ctx context.Context, svc *Services, r *api.FetchRequest) (bool, error) {
 	listed, err := svc.ListOffsets(ctx, &api.ListOffsetsRequest{Topic: r.GetTopic(), Partitions: []int32{r.GetPartition()}})
 	if errcode.CodeOf(err) == errcode.Unavailable {
 		return false, err
@@ -92,7 +91,7 @@ func isAtEnd(ctx context.Context, svc *service.Service, r *api.FetchRequest) (bo
 }
 
 // wait returns when there is news or the time is up, with a response if it was this fetch that waited at the leader.
-func (l *longPolls) wait(ctx context.Context, svc *service.Service, r *api.FetchRequest, until time.Time) (*api.FetchResponse, error) {
+func (l *longPolls) wait(ctx context.Context, svc *Services, r *api.FetchRequest, until time.Time) (*api.FetchResponse, error) {
 	at := position{r.GetTopic(), r.GetTopicId(), r.GetPartition(), r.GetOffset(), r.GetIsolation()}
 	timer := time.NewTimer(time.Until(until))
 	defer timer.Stop()

@@ -14,14 +14,13 @@ import (
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 const maxAnswerMargin = 250 * time.Millisecond
 
 // Source returns the node's service, or why there is none yet.
-type Source func() (*service.Service, error)
+type Source func() (*Services, error)
 
 type server struct {
 	api.UnimplementedBrokerServiceServer
@@ -141,7 +140,7 @@ func toStatus(err error) error {
 }
 
 func unary[Request, Response any](ctx context.Context, s *server, request *Request,
-	method func(*service.Service, context.Context, *Request) (*Response, error),
+	method func(*Services, context.Context, *Request) (*Response, error),
 ) (*Response, error) {
 	svc, err := s.source()
 	if err != nil {

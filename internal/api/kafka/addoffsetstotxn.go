@@ -12,7 +12,7 @@ import (
 func addOffsetsToTxn(ctx context.Context, c *call, request *kmsg.AddOffsetsToTxnRequest, response *kmsg.AddOffsetsToTxnResponse) {
 	err := cmp.Or(c.checkTransactionalID(access.Write, request.TransactionalID), c.checkGroup(access.Read, request.Group))
 	if err == nil {
-		err = c.service.AddKafkaOffsets(ctx, transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), request.Group)
+		err = c.service.Transactions.AddKafkaOffsets(ctx, transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), request.Group)
 	}
 	response.ErrorCode = transactionCode(err, request.Version >= 2)
 }

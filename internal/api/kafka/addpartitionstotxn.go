@@ -7,23 +7,24 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 func addPartitionsToTxn(ctx context.Context, c *call, request *kmsg.AddPartitionsToTxnRequest, response *kmsg.AddPartitionsToTxnResponse) {
-	var partitions screened[service.NamedPartition]
+	var partitions screened[metadata.TopicPartition]
 	idRefusal := c.checkTransactionalID(access.Write, request.TransactionalID)
 	for _, topic := range request.Topics {
 		refusal := cmp.Or(idRefusal, c.checkTopic(access.Write, topic.Topic))
 		for _, partition := range topic.Partitions {
-			partitions.add(service.NamedPartition{Topic: topic.Topic, Partition: partition}, refusal)
+			partitions.add(metadata.TopicPartition{Topic: topic.Topic, Partition: partition}, refusal)
 		}
 	}
 	// All are added or none.
-	errs := slices.Repeat([]error{service.ErrNotAttempted}, len(partitions.allowed))
+	errs := slices.Repeat([]error{coordinator.ErrNotAttempted}, len(partitions.allowed))
 	if cmp.Or(partitions.refusals...) == nil {
-		errs = c.service.AddKafkaPartitions(ctx, transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), partitions.allowed)
+		errs = c.service.Transactions.AddKafkaPartitions(ctx, transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), partitions.allowed)
 	}
 	errs = partitions.merge(errs)
 	for _, topic := range request.Topics {

@@ -7,10 +7,10 @@ import (
 	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 const (
@@ -49,7 +49,7 @@ func newTopicRef(name *string, id [16]byte) topicRef {
 }
 
 // find returns the topic if the caller may see it. The id of one that it may not see is unknown.
-func (r topicRef) find(ctx context.Context, c *call, catalog *service.Catalog) (*metadata.Topic, error) {
+func (r topicRef) find(ctx context.Context, c *call, catalog *cluster.Catalog) (*metadata.Topic, error) {
 	if r.id != uuid.Nil {
 		topic, err := catalog.FindByID(ctx, r.id.String())
 		if errcode.CodeOf(err) == errcode.UnknownTopic || (err == nil && c.hidesTopic(topic.GetName())) {

@@ -46,7 +46,7 @@ func alterConfigs(ctx context.Context, c *call, r kmsg.IncrementalAlterConfigsRe
 	if err := c.checkTopic(access.Admin, r.ResourceName); err != nil {
 		return err
 	}
-	catalog, err := c.service.RecentCatalog(ctx)
+	catalog, err := c.service.Metadata.RecentCatalog(ctx)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func alterConfigs(ctx context.Context, c *call, r kmsg.IncrementalAlterConfigsRe
 	if err := c.checkConfigure(r.ResourceName, changes); err != nil {
 		return err
 	}
-	_, err = c.service.AlterTopic(ctx, &api.AlterTopicRequest{Name: r.ResourceName, Config: changes, DryRun: validateOnly})
+	_, err = c.service.Topics.AlterTopic(ctx, &api.AlterTopicRequest{Name: r.ResourceName, Config: changes, DryRun: validateOnly})
 	return err
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/api/listen"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/partition"
 )
@@ -51,7 +52,7 @@ type connection struct {
 	caller           *access.Caller
 	established      atomic.Bool
 	unanswered       atomic.Int32
-	resume           map[partitionKey]partition.Mark
+	resume           map[metadata.PartitionID]partition.Mark
 	unacknowledged   unacknowledged
 	echoes           echoes
 	// requests, elements and responses are its accounts with the server's pools.
@@ -78,7 +79,7 @@ func (e *exchange) release() {
 }
 
 func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
-	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[partitionKey]partition.Mark{}}
+	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[metadata.PartitionID]partition.Mark{}}
 	c.frameShare, c.elementShare = semaphore.NewWeighted(shareBytes), semaphore.NewWeighted(maxElements)
 	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 	listen.LimitUnsent(socket, maxUnsentBytes)

@@ -5,11 +5,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/coordinator/classic"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 // coordinatorAPIs are those of groups, committed offsets and transactions.
@@ -43,9 +43,9 @@ var coordinatorRefusals = []struct {
 	{classic.ErrSessionTimeout, kerr.InvalidSessionTimeout},
 	{classic.ErrFull, kerr.GroupMaxSizeReached},
 	{coordstate.ErrStillEnding, kerr.ConcurrentTransactions},
-	{service.ErrSubscribed, kerr.GroupSubscribedToTopic},
-	{service.ErrTransactionTimeout, kerr.InvalidTransactionTimeout},
-	{service.ErrNotAttempted, kerr.OperationNotAttempted},
+	{coordinator.ErrSubscribed, kerr.GroupSubscribedToTopic},
+	{coordinator.ErrTransactionTimeout, kerr.InvalidTransactionTimeout},
+	{coordinator.ErrNotAttempted, kerr.OperationNotAttempted},
 }
 
 // coordinatorCode is errorCode as a coordinator would report it. After an unknown
@@ -61,7 +61,7 @@ func coordinatorCode(err error) int16 {
 }
 
 func groupCode(err error) int16 {
-	if errors.Is(err, service.ErrBadName) {
+	if errors.Is(err, coordinator.ErrBadName) {
 		return kerr.InvalidGroupID.Code
 	}
 	return coordinatorCode(err)

@@ -30,7 +30,7 @@ func growTopic(ctx context.Context, c *call, t kmsg.CreatePartitionsRequestTopic
 	if len(t.Assignment) > 0 {
 		return errAssignment
 	}
-	catalog, err := c.service.RecentCatalog(ctx)
+	catalog, err := c.service.Metadata.RecentCatalog(ctx)
 	if err != nil {
 		return err
 	}
@@ -41,6 +41,6 @@ func growTopic(ctx context.Context, c *call, t kmsg.CreatePartitionsRequestTopic
 	if had := len(topic.GetPartitions()); int(t.Count) <= had {
 		return refuse(kerr.InvalidPartitions, "topic %q has %d partitions, so %d would not be more", t.Topic, had, t.Count)
 	}
-	_, err = c.service.AlterTopic(ctx, &api.AlterTopicRequest{Name: t.Topic, Partitions: t.Count, DryRun: validateOnly})
+	_, err = c.service.Topics.AlterTopic(ctx, &api.AlterTopicRequest{Name: t.Topic, Partitions: t.Count, DryRun: validateOnly})
 	return recode(err, kerr.InvalidPartitions, errcode.Invalid)
 }

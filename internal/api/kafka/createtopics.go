@@ -66,10 +66,10 @@ func creationOf(t kmsg.CreateTopicsRequestTopic) (*api.CreateTopicRequest, error
 
 func createTopic(ctx context.Context, c *call, create *api.CreateTopicRequest, validateOnly bool) (topic *api.Topic, err error) {
 	if validateOnly {
-		topic, err = c.service.PreviewTopic(ctx, create)
+		topic, err = c.service.Topics.PreviewTopic(ctx, create)
 	} else {
 		var created *api.CreateTopicResponse
-		created, err = c.service.CreateTopic(ctx, create)
+		created, err = c.service.Topics.CreateTopic(ctx, create)
 		topic = created.GetTopic()
 	}
 	// The name has been checked, and everything else has a code of its own.

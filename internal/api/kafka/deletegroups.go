@@ -13,7 +13,7 @@ func deleteGroups(ctx context.Context, c *call, request *kmsg.DeleteGroupsReques
 	for _, name := range request.Groups {
 		err := c.checkGroup(access.Admin, name)
 		if err == nil {
-			err = c.service.DeleteLocalGroup(ctx, name)
+			err = c.service.Groups.DeleteLocalGroup(ctx, name)
 		}
 		if errcode.CodeOf(err) == errcode.GroupProtected { // the response has no room to say by which topic
 			c.server.config.Logger.Info("refused a Kafka client's deletion of a group", "client", c.clientHost, "reason", err)

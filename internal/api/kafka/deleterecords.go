@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -36,7 +35,7 @@ func deleteRecords(ctx context.Context, c *call, request *kmsg.DeleteRecordsRequ
 	}
 }
 
-func trim(ctx context.Context, c *call, l *service.Log, before int64) (start int64, err error) {
+func trim(ctx context.Context, c *call, l *partitionLog, before int64) (start int64, err error) {
 	if l.Err != nil {
 		return 0, l.Err
 	}
@@ -54,7 +53,7 @@ func trim(ctx context.Context, c *call, l *service.Log, before int64) (start int
 	case before <= offsets.Start:
 		return offsets.Start, nil
 	}
-	trimmed, err := c.service.TrimPartition(ctx,
+	trimmed, err := c.service.Retention.TrimPartition(ctx,
 		&api.TrimPartitionRequest{Topic: l.TopicName, TopicId: l.Topic.GetId(), Partition: l.Partition, BeforeOffset: before})
 	return trimmed.GetStartOffset(), err
 }

@@ -16,7 +16,7 @@ func deleteTopics(ctx context.Context, c *call, request *kmsg.DeleteTopicsReques
 	for _, name := range request.TopicNames {
 		request.Topics = append(request.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
-	catalog := c.service.Catalog()
+	catalog := c.service.Metadata.Catalog()
 	for _, t := range request.Topics {
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 		var err error
@@ -41,6 +41,6 @@ func deleteTopic(ctx context.Context, c *call, name, id string) error {
 	if err := c.checkTopic(access.Admin, name); err != nil {
 		return err
 	}
-	_, err := c.service.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: name, Id: id})
+	_, err := c.service.Topics.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: name, Id: id})
 	return err
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millpond-log/millpond/internal/service"
+	"github.com/millpond-log/millpond/internal/cluster"
 )
 
 const (
@@ -35,7 +35,7 @@ func splitAddress(address string) (host string, port int32, ok bool) {
 	return host, int32(number), err == nil
 }
 
-func listBrokers(catalog *service.Catalog) (brokers brokerList) {
+func listBrokers(catalog *cluster.Catalog) (brokers brokerList) {
 	for _, b := range catalog.Brokers() {
 		host, port, ok := splitAddress(b.GetKafkaAddress())
 		if !ok {
@@ -56,14 +56,14 @@ func (l brokerList) reachable(id int32) bool {
 
 // controller says where to send administration. Any broker passes it on, and this one is known to be up.
 func (l brokerList) controller(c *call) int32 {
-	if self := c.service.Self.Node; l.reachable(self) {
+	if self := c.service.Metadata.Self.Node; l.reachable(self) {
 		return self
 	}
 	return noBroker
 }
 
 func describeCluster(ctx context.Context, c *call, request *kmsg.DescribeClusterRequest, response *kmsg.DescribeClusterResponse) {
-	catalog, err := c.service.RecentCatalog(ctx)
+	catalog, err := c.service.Metadata.RecentCatalog(ctx)
 	if request.EndpointType != brokerEndpoints {
 		err = refuse(kerr.MismatchedEndpointType, "Millpond has brokers only: connect with bootstrap.servers")
 	}
@@ -71,7 +71,7 @@ func describeCluster(ctx context.Context, c *call, request *kmsg.DescribeCluster
 		return
 	}
 	brokers := listBrokers(catalog)
-	response.ClusterID, response.ControllerID = c.service.ClusterID, brokers.controller(c)
+	response.ClusterID, response.ControllerID = c.service.Metadata.ClusterID, brokers.controller(c)
 	for _, b := range brokers {
 		if b.alive || request.IncludeFencedBrokers {
 			response.Brokers = append(response.Brokers,

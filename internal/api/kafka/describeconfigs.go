@@ -8,9 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 // brokerKeys has, for the defaults of topics, the names under which Kafka's tools ask a broker for them.
@@ -30,7 +30,7 @@ type resource struct {
 }
 
 func describeConfigs(ctx context.Context, c *call, request *kmsg.DescribeConfigsRequest, response *kmsg.DescribeConfigsResponse) {
-	catalog, catalogErr := c.service.RecentCatalog(ctx)
+	catalog, catalogErr := c.service.Metadata.RecentCatalog(ctx)
 	seen := map[resource]bool{}
 	for _, r := range request.Resources {
 		key := resource{r.ResourceType, r.ResourceName}
@@ -54,13 +54,13 @@ func describeConfigs(ctx context.Context, c *call, request *kmsg.DescribeConfigs
 	}
 }
 
-func configsOf(ctx context.Context, c *call, catalog *service.Catalog, r resource) ([]topicconfig.Entry, error) {
+func configsOf(ctx context.Context, c *call, catalog *cluster.Catalog, r resource) ([]topicconfig.Entry, error) {
 	if r.kind != kmsg.ConfigResourceTypeTopic {
 		if err := c.checkCluster(access.Read); err != nil {
 			return nil, err
 		}
 	}
-	switch self := strconv.Itoa(int(c.service.Self.Node)); {
+	switch self := strconv.Itoa(int(c.service.Metadata.Self.Node)); {
 	case r.kind == kmsg.ConfigResourceTypeTopic:
 		topic, err := topicRef{name: r.name}.find(ctx, c, catalog)
 		if err != nil {

@@ -28,7 +28,7 @@ func describeGroups(ctx context.Context, c *call, request *kmsg.DescribeGroupsRe
 		var record *statepb.ClassicGroup
 		err := c.checkGroup(access.See, name)
 		if err == nil {
-			record, err = c.service.DescribeClassic(ctx, name)
+			record, err = c.service.Groups.DescribeClassic(ctx, name)
 		}
 		group := kmsg.NewDescribeGroupsResponseGroup()
 		group.Group, group.ErrorCode = name, groupCode(err)

@@ -11,7 +11,7 @@ import (
 func endTxn(ctx context.Context, c *call, request *kmsg.EndTxnRequest, response *kmsg.EndTxnResponse) {
 	err := c.checkTransactionalID(access.Write, request.TransactionalID)
 	if err == nil {
-		err = c.service.EndKafkaTransaction(ctx, transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), request.Commit)
+		err = c.service.Transactions.EndKafkaTransaction(ctx, transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), request.Commit)
 	}
 	response.ErrorCode = transactionCode(err, request.Version >= 2)
 }

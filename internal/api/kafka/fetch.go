@@ -11,9 +11,9 @@ import (
 	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/partition/served"
 )
 
 const (
@@ -39,7 +39,7 @@ type fetching struct {
 
 // read is one partition's part of a fetch.
 type read struct {
-	*service.Log
+	*partitionLog
 	request partition.ReadRequest
 	result  partition.ReadResult
 }
@@ -58,7 +58,7 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 	defer cancel()
 	f, logs := newFetching(ctx, c, request)
 	for {
-		service.AwaitAny(polling, logs, f.hasNews)
+		served.AwaitAny(polling, logs, f.hasNews)
 		last := polling.Err() != nil
 		urgent := f.readAll(ctx, c)
 		if refused := f.recheck(c); last || urgent || refused || f.bytes >= int(request.MinBytes) {
@@ -75,8 +75,8 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 		topic := kmsg.FetchResponseTopic{Topic: t.Topic}
 		for _, r := range reads[:len(t.Partitions)] {
 			if topic.Partitions = append(topic.Partitions, r.answer()); r.Err == nil {
-				c.resume[keyOfLog(r.Log)] = r.result.Resume
-				r.CountSent(r.request.Offset, r.result)
+				c.resume[r.id()] = r.result.Resume
+				r.CountSent(r.result, r.request.Offset, r.result.Next)
 			}
 			r.result.Batches = nil // the answer has a copy
 		}
@@ -84,14 +84,14 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 	}
 }
 
-func newFetching(ctx context.Context, c *call, request *kmsg.FetchRequest) (*fetching, []*service.Log) {
+func newFetching(ctx context.Context, c *call, request *kmsg.FetchRequest) (*fetching, []*served.Reader) {
 	f := &fetching{maxBytes: min(max(int(request.MaxBytes), 1), maxFetchBytes), otherBytes: 512}
 	var wanted logSet
 	for _, t := range request.Topics {
 		f.otherBytes += len(t.Topic) + entryBytes*(1+len(t.Partitions))
 		refusal := c.checkTopic(access.Read, t.Topic)
 		for _, p := range t.Partitions {
-			f.reads = append(f.reads, &read{Log: wanted.add(t.Topic, p.Partition, p.CurrentLeaderEpoch, refusal), request: partition.ReadRequest{
+			f.reads = append(f.reads, &read{partitionLog: wanted.add(t.Topic, p.Partition, p.CurrentLeaderEpoch, refusal), request: partition.ReadRequest{
 				Offset: p.FetchOffset, MaxBytes: max(int(p.PartitionMaxBytes), 0), Committed: request.IsolationLevel == readCommitted,
 			}})
 		}
@@ -100,7 +100,7 @@ func newFetching(ctx context.Context, c *call, request *kmsg.FetchRequest) (*fet
 	var askedBytes, batchBytes int
 	for _, r := range f.reads {
 		if r.Err == nil {
-			r.request.Resume = c.resume[keyOfLog(r.Log)]
+			r.request.Resume = c.resume[r.id()]
 			askedBytes = min(askedBytes+min(r.request.MaxBytes, f.maxBytes), f.maxBytes)
 			batchBytes = max(batchBytes, int(r.Topic.Settings.MaxMessageBytes)+batch.FramingBytes)
 		}

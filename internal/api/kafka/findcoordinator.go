@@ -8,9 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 // Groups and transactional ids share the coordinators, so the kind of key does not change the answer.
@@ -49,8 +49,8 @@ func (c *call) locateCoordinator(ctx context.Context, kind int8, key string, dea
 	if err := check(access.See, key); err != nil {
 		return failed(recode(err, kerr.CoordinatorNotAvailable, errcode.Unavailable))
 	}
-	broker, err := c.service.FindCoordinator(ctx, key, deadline)
-	if errors.Is(err, service.ErrBadName) {
+	broker, err := c.service.Groups.FindCoordinator(ctx, key, deadline)
+	if errors.Is(err, coordinator.ErrBadName) {
 		return failed(err)
 	} else if err != nil {
 		return failed(refuse(kerr.CoordinatorNotAvailable, "%v", err))

@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/partition"
 )
 
@@ -47,7 +47,7 @@ func handlersByKey() map[int16]handler {
 // call is what a handler knows besides the request.
 type call struct {
 	server  *Server
-	service *service.Service
+	service *Services
 	caller  *access.Caller
 	// secured says that the connection has TLS.
 	secured bool
@@ -58,7 +58,7 @@ type call struct {
 	response      admit.Loan
 	expectedBytes int
 	// resume has where the connection's last fetch stopped, which saves the next one a search.
-	resume         map[partitionKey]partition.Mark
+	resume         map[metadata.PartitionID]partition.Mark
 	unacknowledged *unacknowledged
 	echoes         *echoes
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/wait"
@@ -20,7 +21,7 @@ const (
 // queueOrRefuse is queue for a producer that hears of a refusal. One without sequence numbers
 // may have sent more batches before it heard, and those must not overtake the retry.
 func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transactionalID string) {
-	key := partitionKey{w.topic.GetId(), number}
+	key := metadata.PartitionID{TopicID: w.topic.GetId(), Partition: number}
 	if err := c.echoes.repeat(key, time.Now()); err != nil && !w.sequenced() {
 		w.outcome <- written{err: err}
 		return
@@ -62,7 +63,7 @@ func (w write) heldBack() error {
 
 // echoes has a connection's recent refusals. Only the goroutine that reads requests uses it.
 type echoes struct {
-	byPartition map[partitionKey]echo
+	byPartition map[metadata.PartitionID]echo
 	sweptAt     time.Time
 }
 
@@ -71,18 +72,18 @@ type echo struct {
 	until   time.Time
 }
 
-func (e *echoes) note(key partitionKey, refusal error, now time.Time) {
+func (e *echoes) note(key metadata.PartitionID, refusal error, now time.Time) {
 	if e.byPartition == nil {
-		e.byPartition = map[partitionKey]echo{}
+		e.byPartition = map[metadata.PartitionID]echo{}
 	}
 	if now.Sub(e.sweptAt) > echoTime {
 		e.sweptAt = now
-		maps.DeleteFunc(e.byPartition, func(_ partitionKey, old echo) bool { return !now.Before(old.until) })
+		maps.DeleteFunc(e.byPartition, func(_ metadata.PartitionID, old echo) bool { return !now.Before(old.until) })
 	}
 	e.byPartition[key] = echo{refusal, now.Add(echoTime)}
 }
 
-func (e *echoes) repeat(key partitionKey, now time.Time) error {
+func (e *echoes) repeat(key metadata.PartitionID, now time.Time) error {
 	if recent := e.byPartition[key]; now.Before(recent.until) {
 		return recent.refusal
 	}

@@ -4,12 +4,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 )
 
 func TestARefusalIsRepeatedOnlyForItsPartitionAndOnlyForAMoment(t *testing.T) {
 	var e echoes
-	now, held, other := time.Now(), partitionKey{"t", 0}, partitionKey{"t", 1}
+	now, held, other := time.Now(), metadata.PartitionID{TopicID: "t", Partition: 0}, metadata.PartitionID{TopicID: "t", Partition: 1}
 	e.note(held, errcode.New(errcode.GroupBehind, "behind"), now)
 	if e.repeat(held, now.Add(echoTime-1)) == nil || e.repeat(other, now) != nil || e.repeat(held, now.Add(echoTime)) != nil {
 		t.Errorf("the refusal is repeated wrongly: %+v", e)

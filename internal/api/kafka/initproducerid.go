@@ -29,7 +29,7 @@ func initProducerID(ctx context.Context, c *call, request *kmsg.InitProducerIDRe
 	if request.ProducerID != -1 {
 		held = transactionOf(*request.TransactionalID, request.ProducerID, request.ProducerEpoch)
 	}
-	next, err := c.service.InitKafkaProducer(ctx, *request.TransactionalID, int64(request.TransactionTimeoutMillis), held)
+	next, err := c.service.Transactions.InitKafkaProducer(ctx, *request.TransactionalID, int64(request.TransactionTimeoutMillis), held)
 	if response.ErrorCode = transactionCode(err, request.Version >= 4); err == nil {
 		response.ProducerID, response.ProducerEpoch = next.GetProducerId(), int16(next.GetEpoch())
 	}

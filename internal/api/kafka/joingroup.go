@@ -32,7 +32,7 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 	if request.ProtocolType == classic.ConsumerType && len(request.Protocols) > 0 {
 		walkSubscription(&walker{rest: request.Protocols[0].Metadata}, func(topic string) { topics = append(topics, topic) })
 	}
-	answer := c.service.JoinClassic(ctx, request.Group, topics, classic.Join{
+	answer := c.service.Groups.JoinClassic(ctx, request.Group, topics, classic.Join{
 		Member: member, ProtocolType: request.ProtocolType, TakesID: request.Version >= 4, CanSkip: request.Version >= 9,
 	})
 	if answer.Err == nil {
@@ -41,7 +41,7 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 	if answer.Err == nil && c.hidesSubscription(answer) {
 		// A leader cannot assign without every subscription. It leaves, so that the others need not wait for it.
 		answer.Err = errHiddenTopic
-		_, _ = c.service.LeaveClassic(ctx, request.Group, []*statepb.ClassicCaller{{MemberId: answer.MemberID, StaticId: member.GetStaticId()}}) // or its session ends
+		_, _ = c.service.Groups.LeaveClassic(ctx, request.Group, []*statepb.ClassicCaller{{MemberId: answer.MemberID, StaticId: member.GetStaticId()}}) // or its session ends
 	}
 	if response.ErrorCode, response.MemberID = groupCode(answer.Err), answer.MemberID; answer.Err != nil {
 		if response.Generation = -1; response.MemberID == "" {

@@ -21,7 +21,7 @@ func leaveGroup(ctx context.Context, c *call, request *kmsg.LeaveGroupRequest, r
 	for i, m := range members {
 		leavers[i] = callerOf(m.MemberID, m.InstanceID, -1)
 	}
-	errs, err := c.service.LeaveClassic(ctx, request.Group, leavers)
+	errs, err := c.service.Groups.LeaveClassic(ctx, request.Group, leavers)
 	switch {
 	case err != nil:
 		response.ErrorCode = groupCode(err)

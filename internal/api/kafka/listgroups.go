@@ -13,7 +13,7 @@ import (
 )
 
 func listGroups(ctx context.Context, c *call, request *kmsg.ListGroupsRequest, response *kmsg.ListGroupsResponse) {
-	groups, err := c.service.LocalGroups(ctx)
+	groups, err := c.service.Groups.LocalGroups(ctx)
 	if err != nil {
 		// The one error after which clients ask the same broker again.
 		response.ErrorCode = kerr.CoordinatorLoadInProgress.Code

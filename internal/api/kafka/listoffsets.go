@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/partition"
 )
 
@@ -42,13 +41,17 @@ func listOffsets(ctx context.Context, c *call, request *kmsg.ListOffsetsRequest,
 }
 
 // findOffset leaves the answer at -1 if no record that the client may read is at or after the time.
-func findOffset(ctx context.Context, l *service.Log, timestamp int64, committed bool, answer *kmsg.ListOffsetsResponseTopicPartition) (err error) {
+func findOffset(ctx context.Context, l *partitionLog, timestamp int64, committed bool, answer *kmsg.ListOffsetsResponseTopicPartition) (err error) {
+	clock := partition.EventTime
+	if l.Topic.Settings.LogAppendTime {
+		clock = partition.AppendTime
+	}
 	var hit partition.Hit
 	switch {
 	case timestamp >= 0:
-		hit, err = l.SeekTime(ctx, timestamp)
+		hit, err = l.SeekTime(ctx, clock, timestamp)
 	case timestamp == latestTime:
-		hit, err = l.SeekLatest(ctx)
+		hit, err = l.SeekLatest(ctx, clock)
 	case timestamp < latestTime:
 		err = refuse(kerr.UnsupportedVersion, "timestamp %d is not served", timestamp)
 	}

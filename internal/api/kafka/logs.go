@@ -2,12 +2,12 @@ package kafka
 
 import (
 	"context"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/millpond-log/millpond/internal/service"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/partition/served"
 )
 
 const noEpoch = -1
@@ -27,36 +27,48 @@ func visibleEnd(offsets partition.Offsets, committed bool) int64 {
 	return offsets.End
 }
 
-// partitionKey names a partition for good: a topic's name can be used again.
-type partitionKey struct {
-	topicID string
-	number  int32
+// partitionLog is a partition that a request names. Until it is opened, it has only its name or its refusal.
+type partitionLog struct {
+	TopicName string
+	Partition int32
+	served.Opened
 }
 
-func keyOfLog(l *service.Log) partitionKey { return partitionKey{l.Topic.GetId(), l.Partition} }
+func (l *partitionLog) id() metadata.PartitionID {
+	return metadata.PartitionID{TopicID: l.Topic.GetId(), Partition: l.Partition}
+}
 
 // logSet is the partitions that a request names, each with the leader epoch that the client expects.
 type logSet struct {
-	logs   []*service.Log
+	logs   []*partitionLog
 	epochs []int32
 }
 
 // add takes the outcome of the check of permission. A partition that is refused is not looked up.
-func (s *logSet) add(topic string, number, currentEpoch int32, refusal error) *service.Log {
-	l := &service.Log{TopicName: topic, Partition: number, Err: refusal}
+func (s *logSet) add(topic string, number, currentEpoch int32, refusal error) *partitionLog {
+	l := &partitionLog{TopicName: topic, Partition: number, Opened: served.Opened{Err: refusal}}
 	s.logs, s.epochs = append(s.logs, l), append(s.epochs, currentEpoch)
 	return l
 }
 
-// open sets Err on each log that this node cannot answer for, and returns the others.
-func (s *logSet) open(ctx context.Context, c *call) (opened []*service.Log) {
-	c.service.OpenLogs(ctx, slices.DeleteFunc(slices.Clone(s.logs), func(l *service.Log) bool { return l.Err != nil }))
-	seen := make(map[partitionKey]bool, len(s.logs))
+// open sets Err on each log that this node cannot answer for, and returns the readers of the others.
+func (s *logSet) open(ctx context.Context, c *call) (readers []*served.Reader) {
+	var allowed []metadata.TopicPartition
+	for _, l := range s.logs {
+		if l.Err == nil {
+			allowed = append(allowed, metadata.TopicPartition{Topic: l.TopicName, Partition: l.Partition})
+		}
+	}
+	opened := c.service.Reads.OpenAll(ctx, allowed)
+	seen := make(map[metadata.PartitionID]bool, len(s.logs))
 	for i, l := range s.logs {
+		if l.Err == nil {
+			l.Opened, opened = opened[0], opened[1:]
+		}
 		if l.Err != nil {
 			continue
 		}
-		switch key, expected, actual := keyOfLog(l), s.epochs[i], leaderEpoch(l.Term()); {
+		switch key, expected, actual := l.id(), s.epochs[i], leaderEpoch(l.Term()); {
 		case seen[key]:
 			l.Err = refuse(kerr.InvalidRequest, "the request names the partition twice")
 		case expected > actual:
@@ -64,14 +76,14 @@ func (s *logSet) open(ctx context.Context, c *call) (opened []*service.Log) {
 		case expected < actual && expected > noEpoch:
 			l.Err = refuse(kerr.FencedLeaderEpoch, "the leader epoch is %d, no longer %d", actual, expected)
 		default:
-			seen[key], opened = true, append(opened, l)
+			seen[key], readers = true, append(readers, l.Reader)
 		}
 	}
-	return opened
+	return readers
 }
 
 // next returns the logs in the order in which they were added.
-func (s *logSet) next() *service.Log {
+func (s *logSet) next() *partitionLog {
 	l := s.logs[0]
 	s.logs = s.logs[1:]
 	return l

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -22,13 +22,13 @@ func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataReques
 		ctx, cancel := context.WithTimeout(ctx, metadataTimeout)
 		defer cancel()
 		// The response has no error of its own, and an empty one would say that no topic exists.
-		catalog, err := c.service.RecentCatalog(ctx)
+		catalog, err := c.service.Metadata.RecentCatalog(ctx)
 		if err != nil {
 			return nil, err
 		}
 		response := request.ResponseKind().(*kmsg.MetadataResponse)
 		brokers := listBrokers(catalog)
-		response.ClusterID, response.ControllerID = &c.service.ClusterID, brokers.controller(c)
+		response.ClusterID, response.ControllerID = &c.service.Metadata.ClusterID, brokers.controller(c)
 		for _, b := range brokers {
 			if b.alive {
 				response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.id, Host: b.host, Port: b.port, Rack: b.rack})
@@ -47,7 +47,7 @@ func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataReques
 	}
 }
 
-func namedTopicMetadata(ctx context.Context, c *call, catalog *service.Catalog, request *kmsg.MetadataRequest, brokers brokerList) (topics []kmsg.MetadataResponseTopic) {
+func namedTopicMetadata(ctx context.Context, c *call, catalog *cluster.Catalog, request *kmsg.MetadataRequest, brokers brokerList) (topics []kmsg.MetadataResponseTopic) {
 	create := c.server.config.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4)
 	seen := map[topicRef]bool{}
 	for _, t := range request.Topics {
@@ -81,7 +81,7 @@ func createOnDemand(ctx context.Context, c *call, name string) (*api.Topic, erro
 	if err := c.checkConfigure(name, nil); err != nil {
 		return nil, err
 	}
-	created, err := c.service.CreateTopic(ctx, &api.CreateTopicRequest{Name: name})
+	created, err := c.service.Topics.CreateTopic(ctx, &api.CreateTopicRequest{Name: name})
 	return created.GetTopic(), err
 }
 

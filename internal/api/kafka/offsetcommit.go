@@ -7,14 +7,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 func offsetCommit(ctx context.Context, c *call, request *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse) {
-	var offsets screened[service.KafkaOffset]
+	var offsets screened[coordinator.KafkaOffset]
 	groupRefusal := c.checkGroup(access.Read, request.Group)
 	for _, topic := range request.Topics {
 		refusal := cmp.Or(groupRefusal, c.checkTopic(access.Read, topic.Topic))
@@ -22,7 +23,7 @@ func offsetCommit(ctx context.Context, c *call, request *kmsg.OffsetCommitReques
 			offsets.add(offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata), refusal)
 		}
 	}
-	errs := offsets.merge(c.service.CommitKafkaOffsets(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation), nil, offsets.allowed))
+	errs := offsets.merge(c.service.Offsets.CommitKafkaOffsets(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation), nil, offsets.allowed))
 	for _, topic := range request.Topics {
 		answer := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {
@@ -33,11 +34,11 @@ func offsetCommit(ctx context.Context, c *call, request *kmsg.OffsetCommitReques
 	}
 }
 
-func offsetToCommit(topic string, partition int32, offset int64, leaderEpoch int32, metadata *string) service.KafkaOffset {
-	return service.KafkaOffset{
-		NamedPartition: service.NamedPartition{Topic: topic, Partition: partition},
+func offsetToCommit(topic string, partition int32, offset int64, leaderEpoch int32, note *string) coordinator.KafkaOffset {
+	return coordinator.KafkaOffset{
+		TopicPartition: metadata.TopicPartition{Topic: topic, Partition: partition},
 		Offset:         offset,
-		Note:           &statepb.OffsetNote{Metadata: []byte(orEmpty(metadata)), LeaderEpoch: leaderEpoch},
+		Note:           &statepb.OffsetNote{Metadata: []byte(orEmpty(note)), LeaderEpoch: leaderEpoch},
 	}
 }
 

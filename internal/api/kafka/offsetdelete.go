@@ -5,22 +5,22 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 func offsetDelete(ctx context.Context, c *call, request *kmsg.OffsetDeleteRequest, response *kmsg.OffsetDeleteResponse) {
 	if response.ErrorCode = groupCode(c.checkGroup(access.Admin, request.Group)); response.ErrorCode != 0 {
 		return
 	}
-	var partitions screened[service.NamedPartition]
+	var partitions screened[metadata.TopicPartition]
 	for _, topic := range request.Topics {
 		refusal := c.checkTopic(access.See, topic.Topic)
 		for _, p := range topic.Partitions {
-			partitions.add(service.NamedPartition{Topic: topic.Topic, Partition: p.Partition}, refusal)
+			partitions.add(metadata.TopicPartition{Topic: topic.Topic, Partition: p.Partition}, refusal)
 		}
 	}
-	errs, err := c.service.DeleteKafkaOffsets(ctx, request.Group, partitions.allowed)
+	errs, err := c.service.Offsets.DeleteKafkaOffsets(ctx, request.Group, partitions.allowed)
 	if response.ErrorCode = groupCode(err); err != nil {
 		return
 	}

@@ -8,9 +8,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 func offsetFetch(ctx context.Context, c *call, request *kmsg.OffsetFetchRequest, response *kmsg.OffsetFetchResponse) {
@@ -49,10 +50,10 @@ func offsetFetch(ctx context.Context, c *call, request *kmsg.OffsetFetchRequest,
 }
 
 func (c *call) fetchGroupOffsets(ctx context.Context, group kmsg.OffsetFetchRequestGroup, stable bool) kmsg.OffsetFetchResponseGroup {
-	var offsets map[service.NamedPartition]service.KafkaOffset
+	var offsets map[metadata.TopicPartition]coordinator.KafkaOffset
 	denied, err := c.checkOffsetFetch(group)
 	if err == nil {
-		offsets, err = c.service.KafkaOffsets(ctx, group.Group, allowedPartitions(group.Topics, denied), stable)
+		offsets, err = c.service.Offsets.KafkaOffsets(ctx, group.Group, allowedPartitions(group.Topics, denied), stable)
 	}
 	if err != nil {
 		return kmsg.OffsetFetchResponseGroup{Group: group.Group, ErrorCode: groupCode(err)}
@@ -80,11 +81,11 @@ func (c *call) checkOffsetFetch(group kmsg.OffsetFetchRequestGroup) (denied map[
 	return denied, nil
 }
 
-func allowedPartitions(topics []kmsg.OffsetFetchRequestGroupTopic, denied map[string]bool) (allowed []service.NamedPartition) {
+func allowedPartitions(topics []kmsg.OffsetFetchRequestGroupTopic, denied map[string]bool) (allowed []metadata.TopicPartition) {
 	for _, topic := range topics {
 		for _, partition := range topic.Partitions {
 			if !denied[topic.Topic] {
-				allowed = append(allowed, service.NamedPartition{Topic: topic.Topic, Partition: partition})
+				allowed = append(allowed, metadata.TopicPartition{Topic: topic.Topic, Partition: partition})
 			}
 		}
 	}
@@ -92,7 +93,7 @@ func allowedPartitions(topics []kmsg.OffsetFetchRequestGroupTopic, denied map[st
 }
 
 // committedTopics is what a request for all topics stands for.
-func committedTopics(offsets map[service.NamedPartition]service.KafkaOffset) (topics []kmsg.OffsetFetchRequestGroupTopic) {
+func committedTopics(offsets map[metadata.TopicPartition]coordinator.KafkaOffset) (topics []kmsg.OffsetFetchRequestGroupTopic) {
 	byTopic := map[string][]int32{}
 	for _, o := range offsets {
 		if o.Offset >= 0 {
@@ -107,12 +108,12 @@ func committedTopics(offsets map[service.NamedPartition]service.KafkaOffset) (to
 }
 
 // pickOffsets answers each partition once.
-func pickOffsets(wanted []kmsg.OffsetFetchRequestGroupTopic, offsets map[service.NamedPartition]service.KafkaOffset, stable bool, denied map[string]bool) (topics []kmsg.OffsetFetchResponseGroupTopic) {
-	seen := map[service.NamedPartition]bool{}
+func pickOffsets(wanted []kmsg.OffsetFetchRequestGroupTopic, offsets map[metadata.TopicPartition]coordinator.KafkaOffset, stable bool, denied map[string]bool) (topics []kmsg.OffsetFetchResponseGroupTopic) {
+	seen := map[metadata.TopicPartition]bool{}
 	for _, topic := range wanted {
 		answer := kmsg.OffsetFetchResponseGroupTopic{Topic: topic.Topic}
 		for _, partition := range topic.Partitions {
-			key := service.NamedPartition{Topic: topic.Topic, Partition: partition}
+			key := metadata.TopicPartition{Topic: topic.Topic, Partition: partition}
 			if seen[key] {
 				continue
 			}

@@ -40,7 +40,7 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 	deadline := time.Now().Add(requestTimeout(request.TimeoutMillis))
 	queueCtx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	catalog := c.service.Catalog()
+	catalog := c.service.Metadata.Catalog()
 	var writes []write
 	for _, t := range request.Topics {
 		refusal := c.checkProduce(t.Topic, orEmpty(request.TransactionID))
@@ -76,7 +76,7 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 
 func (w write) queue(ctx context.Context, c *call, number int32, transactionalID string) {
 	// Kafka's acks=1 returns an offset, which a batch has only once it is committed. So all wait for that.
-	c.service.AppendKafka(ctx, &api.ProduceRequest{
+	c.service.Writes.AppendKafka(ctx, &api.ProduceRequest{
 		Topic: w.topic.GetName(), TopicId: w.topic.GetId(), Partition: number, Batch: w.data,
 		Acks: api.Acks_ACKS_ALL, TransactionalId: transactionalID,
 	}, w.follows, func(response *api.ProduceResponse, err error) {
@@ -126,7 +126,7 @@ func finishProduce(ctx context.Context, c *call, request *kmsg.ProduceRequest, w
 			answer.Partition, answer.BaseOffset = p.Partition, -1
 			answer.ErrorCode, answer.ErrorMessage = errorCode(result.err), errorMessage(result.err)
 			if w.topic != nil {
-				answer.LogStartOffset = c.service.KnownStart(w.topic, p.Partition)
+				answer.LogStartOffset = c.service.Writes.KnownStart(w.topic, p.Partition)
 			}
 			if result.err == nil {
 				if answer.BaseOffset = result.GetOffset(); w.topic.Settings.LogAppendTime {

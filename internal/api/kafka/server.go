@@ -14,14 +14,13 @@ import (
 
 	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // Config is what the listener needs of its node.
 type Config struct {
 	// Service fails until the node is in a cluster.
-	Service          func() (*service.Service, error)
+	Service          func() (*Services, error)
 	Guard            *access.Guard
 	AutoCreateTopics bool
 	Logger           *slog.Logger

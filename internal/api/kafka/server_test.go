@@ -22,7 +22,6 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/security/credential"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -42,7 +41,7 @@ func startBare(t *testing.T, adjust func(*limits), extra ...handler) bare {
 	if adjust != nil {
 		adjust(&l)
 	}
-	s := newServer(Config{Service: func() (*service.Service, error) { return nil, nil }, Guard: access.Open(), Logger: testkit.Quiet}, l)
+	s := newServer(Config{Service: func() (*Services, error) { return nil, nil }, Guard: access.Open(), Logger: testkit.Quiet}, l)
 	for _, h := range extra {
 		s.handlers[h.key] = h
 	}

@@ -18,7 +18,7 @@ func syncGroup(ctx context.Context, c *call, request *kmsg.SyncGroupRequest, res
 	for _, a := range request.GroupAssignment {
 		assignments[a.MemberID] = bytes.Clone(a.MemberAssignment)
 	}
-	answer := c.service.SyncClassic(ctx, request.Group, classic.Sync{
+	answer := c.service.Groups.SyncClassic(ctx, request.Group, classic.Sync{
 		Caller:       callerOf(request.MemberID, request.InstanceID, request.Generation),
 		ProtocolType: request.ProtocolType, Protocol: request.Protocol, Assignments: assignments,
 	})

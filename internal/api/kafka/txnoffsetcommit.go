@@ -6,12 +6,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 func txnOffsetCommit(ctx context.Context, c *call, request *kmsg.TxnOffsetCommitRequest, response *kmsg.TxnOffsetCommitResponse) {
-	var offsets screened[service.KafkaOffset]
+	var offsets screened[coordinator.KafkaOffset]
 	groupRefusal := cmp.Or(c.checkTransactionalID(access.Write, request.TransactionalID), c.checkGroup(access.Read, request.Group))
 	for _, topic := range request.Topics {
 		refusal := cmp.Or(groupRefusal, c.checkTopic(access.Read, topic.Topic))
@@ -19,7 +19,7 @@ func txnOffsetCommit(ctx context.Context, c *call, request *kmsg.TxnOffsetCommit
 			offsets.add(offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata), refusal)
 		}
 	}
-	errs := offsets.merge(c.service.CommitKafkaOffsets(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation),
+	errs := offsets.merge(c.service.Offsets.CommitKafkaOffsets(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation),
 		transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), offsets.allowed))
 	for _, topic := range request.Topics {
 		answer := kmsg.TxnOffsetCommitResponseTopic{Topic: topic.Topic}

@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/prometheus/client_golang/prometheus"
-
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 var (
@@ -14,11 +12,11 @@ var (
 )
 
 // collectBackup reports nothing until some backup has.
-func collectBackup(ctx context.Context, s *service.Service, out chan<- prometheus.Metric) {
-	if !s.BackupKnown() {
+func collectBackup(ctx context.Context, s *Services, out chan<- prometheus.Metric) {
+	if !s.OffsetBackups.BackupKnown() {
 		return
 	}
-	if state, err := s.Backup(ctx); err == nil && state.RestorableMs > 0 {
+	if state, err := s.OffsetBackups.BackupProgress(ctx); err == nil && state.RestorableMs > 0 {
 		out <- gauge(restorable, float64(state.RestorableMs)/1000)
 		out <- gauge(backupAge, float64(max(state.NowMs-state.RestorableMs, 0))/1000)
 	}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
 )
 
@@ -40,7 +39,7 @@ type sizes struct {
 	byTopicID map[string]int64
 }
 
-func (u *diskUsage) collect(_ context.Context, s *service.Service, out chan<- prometheus.Metric) {
+func (u *diskUsage) collect(_ context.Context, s *Services, out chan<- prometheus.Metric) {
 	// A disk that hangs holds up only the scrape that met it.
 	if u.mu.TryLock() {
 		u.measure(time.Now().Add(measureBudget))

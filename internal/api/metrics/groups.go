@@ -8,7 +8,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/millpond-log/millpond/internal/service"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -30,10 +29,10 @@ var (
 )
 
 // collectGroups reports the groups that the node coordinates.
-func collectGroups(ctx context.Context, s *service.Service, out chan<- prometheus.Metric) {
+func collectGroups(ctx context.Context, s *Services, out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(ctx, groupsTimeout)
 	defer cancel()
-	described, missing := s.DescribeCoordinated(ctx, maxGroupPartitions)
+	described, missing := s.Lag.DescribeCoordinated(ctx, maxGroupPartitions)
 	for _, group := range described {
 		if collectLag(out, group) {
 			collectPace(out, group.GetGroup(), group.GetPace())

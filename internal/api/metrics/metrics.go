@@ -15,7 +15,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/internal/service"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
 )
 
@@ -25,7 +24,7 @@ const maxScrapes = 4
 // Config is the parts of a node that are reported.
 type Config struct {
 	// Service returns the node's service, or why there is none yet.
-	Service func() (*service.Service, error)
+	Service func() (*Services, error)
 	Guard   *access.Guard
 	Budget  *budget.Budget
 	// CertificateExpiry returns false on a node without TLS.
@@ -39,7 +38,7 @@ type Config struct {
 // Handler serves the node's metrics. Scrapes are cut short when ctx ends.
 func Handler(ctx context.Context, config Config) http.Handler {
 	// asMember reports nothing until the node is in a cluster.
-	asMember := func(collect func(context.Context, *service.Service, chan<- prometheus.Metric)) collector {
+	asMember := func(collect func(context.Context, *Services, chan<- prometheus.Metric)) collector {
 		return func(out chan<- prometheus.Metric) {
 			if s, err := config.Service(); err == nil {
 				collect(ctx, s, out)

@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/prometheus/client_golang/prometheus"
-
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 const maxPipelines = 1000
@@ -19,10 +17,10 @@ var (
 )
 
 // collectPipelines reports the pipelines whose checkpoints the node leads.
-func collectPipelines(ctx context.Context, s *service.Service, out chan<- prometheus.Metric) {
+func collectPipelines(ctx context.Context, s *Services, out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(ctx, groupsTimeout)
 	defer cancel()
-	checkpoints, omitted := s.PipelineCheckpoints(ctx, maxPipelines)
+	checkpoints, omitted := s.Reads.PipelineCheckpoints(ctx, maxPipelines)
 	for name, c := range checkpoints {
 		out <- sample(lateRecords, prometheus.CounterValue, float64(c.GetLateRecords()), name)
 		out <- sample(skippedValues, prometheus.CounterValue, float64(c.GetSkipped()), name)

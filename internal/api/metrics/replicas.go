@@ -5,7 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/millpond-log/millpond/internal/service"
+	"github.com/millpond-log/millpond/internal/cluster"
 )
 
 var (
@@ -28,11 +28,11 @@ var (
 	oldestTransaction = describe("transaction_oldest_age_seconds", "The age of the oldest of those, or 0.")
 )
 
-func collectReplicas(_ context.Context, s *service.Service, out chan<- prometheus.Metric) {
-	census := s.Census()
-	out <- gauge(brokers, census.Brokers)
-	out <- gauge(brokersAlive, census.BrokersAlive)
-	for kind, groups := range map[string]service.GroupCensus{"topic": census.Topics, "coordinator": census.Coordinators, "metadata": census.Metadata} {
+func collectReplicas(_ context.Context, s *Services, out chan<- prometheus.Metric) {
+	all := s.Status.Counts()
+	out <- gauge(brokers, all.Brokers)
+	out <- gauge(brokersAlive, all.BrokersAlive)
+	for kind, groups := range map[string]cluster.RaftGroupCounts{"topic": all.Topics, "coordinator": all.Coordinators, "metadata": all.Metadata} {
 		out <- gauge(partitions, groups.Total, kind)
 		out <- gauge(leaderless, groups.Leaderless, kind)
 		out <- gauge(replicas, groups.Replicas, kind)
@@ -40,10 +40,11 @@ func collectReplicas(_ context.Context, s *service.Service, out chan<- prometheu
 		out <- gauge(leaderships, groups.Led, kind)
 		out <- gauge(replicasBehind, groups.Behind, kind)
 	}
-	out <- gauge(openTransactions, census.OpenTransactions)
-	out <- gauge(oldestTransaction, census.OldestTransaction.Seconds())
+	open, oldest := s.Transactions.CountOpen()
+	out <- gauge(openTransactions, open)
+	out <- gauge(oldestTransaction, oldest.Seconds())
 
-	counts := s.Host.Counters()
+	counts := s.Metadata.Host.Counters()
 	out <- counter(elections, &counts.FirstElections, "new")
 	out <- counter(elections, &counts.Handovers, "handover")
 	out <- counter(elections, &counts.Failovers, "no_leader")

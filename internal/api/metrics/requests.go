@@ -9,7 +9,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 var (
@@ -20,8 +19,8 @@ var (
 // alarming codes are reported before they occur, so that an alert sees the first.
 var alarming = []errcode.Code{errcode.Unavailable, errcode.OutcomeUnknown, errcode.DiskFull, errcode.DataDamaged}
 
-func collectRequests(_ context.Context, s *service.Service, out chan<- prometheus.Metric) {
-	counts := s.Host.Counters()
+func collectRequests(_ context.Context, s *Services, out chan<- prometheus.Metric) {
+	counts := s.Metadata.Host.Counters()
 	out <- counts.Produce
 	out <- counts.Read
 	out <- counts.Sync

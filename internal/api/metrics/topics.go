@@ -8,7 +8,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/counters"
-	"github.com/millpond-log/millpond/internal/service"
 )
 
 // otherTopics stands for those past counters.MaxTopics. No topic can have this name.
@@ -25,9 +24,9 @@ var (
 )
 
 // labelledTopics yields each topic with the label that it is reported under.
-func labelledTopics(s *service.Service) iter.Seq2[*metadata.Topic, string] {
+func labelledTopics(s *Services) iter.Seq2[*metadata.Topic, string] {
 	return func(yield func(*metadata.Topic, string) bool) {
-		counts := &s.Host.Counters().Topics
+		counts := &s.Metadata.Host.Counters().Topics
 		for _, topic := range s.Metadata.View().Topics() {
 			label := topic.GetName()
 			if counts.Of(topic.GetId()) == &counts.Others {
@@ -41,10 +40,10 @@ func labelledTopics(s *service.Service) iter.Seq2[*metadata.Topic, string] {
 }
 
 // collectTopics reports zeros too, or a rate would miss the first event after this broker took the lead.
-func collectTopics(_ context.Context, s *service.Service, out chan<- prometheus.Metric) {
+func collectTopics(_ context.Context, s *Services, out chan<- prometheus.Metric) {
 	byLabel := map[string]*counters.Topic{}
 	for topic, label := range labelledTopics(s) {
-		byLabel[label] = s.Host.Counters().Topics.Of(topic.GetId())
+		byLabel[label] = s.Metadata.Host.Counters().Topics.Of(topic.GetId())
 	}
 	for topic, counts := range byLabel {
 		out <- counter(producedRecords, &counts.Produced.Records, topic)

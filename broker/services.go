@@ -1,0 +1,58 @@
+package broker
+
+import (
+	"github.com/millpond-log/millpond/internal/api/console"
+	"github.com/millpond-log/millpond/internal/api/grpcapi"
+	"github.com/millpond-log/millpond/internal/api/kafka"
+	"github.com/millpond-log/millpond/internal/api/metrics"
+	"github.com/millpond-log/millpond/internal/cluster"
+	"github.com/millpond-log/millpond/internal/coordinator"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/partition/served"
+)
+
+// startServices builds the three services, hands each what it needs of the others, and gives each front end the jobs that it uses.
+func (n *Node) startServices(m *member) {
+	m.metadata = cluster.NewMetadata(m.node, m.replica, n.identity.Load().Cluster, m.network)
+	partitions := served.New(served.Config{Node: m.node, Metadata: m.metadata, SpareBytes: n.spareBytes})
+	coordinators := coordinator.New(coordinator.Config{
+		Node: m.node, Metadata: m.metadata,
+		Partitions: coordinator.Partitions{Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention},
+	})
+	partitions.Start(served.Coordinators{Transactions: coordinators.Transactions, Offsets: coordinators.Offsets, Backups: coordinators.Backups})
+	admin := cluster.New(m.metadata,
+		cluster.Partitions{Retention: partitions.Retention, Backups: partitions.Backups},
+		cluster.Coordinators{Groups: coordinators.Groups, Backups: coordinators.Backups})
+
+	m.status = admin.Status
+	m.grpc = &grpcapi.Services{
+		Metadata: m.metadata, Topics: admin.Topics, Users: admin.Users, Holds: admin.Holds, Moves: admin.Moves, Restores: admin.Restores, Surveys: admin.Surveys, Status: admin.Status,
+		Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention, Backups: partitions.Backups,
+		Groups: coordinators.Groups, Offsets: coordinators.Offsets, Lag: coordinators.Lag, Transactions: coordinators.Transactions, OffsetBackups: coordinators.Backups,
+	}
+	m.kafka = &kafka.Services{
+		Metadata: m.metadata, Topics: admin.Topics,
+		Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention,
+		Groups: coordinators.Groups, Offsets: coordinators.Offsets, Transactions: coordinators.Transactions,
+	}
+	m.console = &console.Services{
+		Metadata: m.metadata, Status: admin.Status,
+		Reads: partitions.Reads,
+		Lag:   coordinators.Lag,
+	}
+	m.metrics = &metrics.Services{
+		Metadata: m.metadata, Status: admin.Status,
+		Reads: partitions.Reads,
+		Lag:   coordinators.Lag, Transactions: coordinators.Transactions, OffsetBackups: coordinators.Backups,
+	}
+}
+
+// servicesOf returns what a front end calls for its services. It starts to listen before the node has any.
+func servicesOf[S any](n *Node, pick func(*member) *S) func() (*S, error) {
+	return func() (*S, error) {
+		if m := n.member.Load(); m != nil {
+			return pick(m), nil
+		}
+		return nil, errcode.New(errcode.Unavailable, "broker %d is not in a cluster yet: %s", n.identity.Load().Node, *n.waiting.Load())
+	}
+}

@@ -1,0 +1,95 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// Describe returns the brokers, and the leaders of the topics asked for.
+func (s *Metadata) Describe(ctx context.Context, request *api.MetadataRequest) (*api.MetadataResponse, error) {
+	view, err := s.RecentView(ctx)
+	if err != nil {
+		return nil, err
+	}
+	response := &api.MetadataResponse{ClusterId: s.ClusterID, Brokers: s.describeBrokers(view)}
+	if request.GetAllTopics() {
+		for _, topic := range view.Topics() {
+			response.Topics = append(response.Topics, s.describeTopic(topic))
+		}
+		return response, nil
+	}
+	seen := map[string]bool{}
+	for _, name := range request.GetTopics() {
+		topic, err := s.Topic(ctx, name, "", 0)
+		if err != nil {
+			return nil, err
+		}
+		if !seen[name] {
+			seen[name], response.Topics = true, append(response.Topics, s.describeTopic(topic))
+		}
+	}
+	return response, nil
+}
+
+func (s *Metadata) describeBrokers(view *metadata.View) []*api.Broker {
+	var brokers []*api.Broker
+	for _, b := range view.Brokers() {
+		brokers = append(brokers, &api.Broker{
+			Id: b.GetId(), Address: b.GetAddress(), Rack: b.GetRack(), Alive: s.Host.Alive(metadata.Member(b)), Draining: view.Draining(b.GetId()),
+			KafkaAddress: b.GetKafkaAddress(),
+		})
+	}
+	return brokers
+}
+
+func (s *Metadata) describeTopic(topic *metadata.Topic) *api.Topic {
+	described := &api.Topic{
+		Name: topic.GetName(), Id: topic.GetId(), Config: topic.GetConfig(), MaxMessageBytes: int32(topic.Settings.MaxMessageBytes),
+		RetentionMs: topic.Settings.RetentionMs, RetentionBytes: topic.Settings.RetentionBytes, MaxLag: topic.MaxLag(),
+	}
+	for i, placement := range topic.GetPartitions() {
+		claim, _ := s.Host.LeaderOf(topic.GroupID(int32(i)))
+		described.Partitions = append(described.Partitions, &api.Partition{
+			Partition: int32(i), Leader: claim.Leader.Node, LeaderEpoch: claim.Term, Replicas: placement.GetReplicas(), InSync: claim.InSync,
+		})
+	}
+	return described
+}
+
+func (s *Metadata) down(view *metadata.View) (ids []int32) {
+	for _, broker := range view.Brokers() {
+		if !s.Host.Alive(metadata.Member(broker)) {
+			ids = append(ids, broker.GetId())
+		}
+	}
+	return ids
+}
+
+func (s *Metadata) hasMajority(view *metadata.View, placement *statepb.Placement) bool {
+	alive := 0
+	for _, voter := range view.Placement(placement).Voters {
+		if s.Host.Alive(voter) {
+			alive++
+		}
+	}
+	return alive > len(placement.GetReplicas())/2
+}
+
+// checkPausable refuses a pause that a running broker would ignore, and so delete what the pause is to keep.
+// A founder that has never started has level 1 too, and must not stand in the way of a restore.
+func (s *Metadata) checkPausable(config map[string]string) error {
+	if config[topicconfig.PausedKey] != "true" {
+		return nil
+	}
+	for _, broker := range s.View().Brokers() {
+		if broker.GetFeatureLevel() < metadata.LevelPause && s.Host.Alive(metadata.Member(broker)) {
+			return errcode.New(errcode.Unavailable, "broker %d would not keep to %s: upgrade it first", broker.GetId(), topicconfig.PausedKey)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// Topic finds a topic by name and, if one is given, id. It asks the metadata
+// leader before it calls one unknown, since this node's view may be behind.
+func (s *Metadata) Topic(ctx context.Context, name, id string, partition int32) (*metadata.Topic, error) {
+	if topic, err := s.View().Find(name, id, partition); err == nil {
+		return topic, nil
+	}
+	if err := metadata.CheckName(name); err != nil {
+		return nil, err
+	}
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return view.Find(name, id, partition)
+}
+
+// TopicByID asks the metadata leader before it calls a topic unknown.
+func (s *Metadata) TopicByID(ctx context.Context, id string, partition int32) (*metadata.Topic, error) {
+	has := func(topic *metadata.Topic) bool {
+		return topic != nil && partition >= 0 && int(partition) < len(topic.GetPartitions())
+	}
+	if topic := s.View().TopicByID(id); has(topic) {
+		return topic, nil
+	}
+	view, err := s.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if topic := view.TopicByID(id); has(topic) {
+		return topic, nil
+	}
+	return nil, errcode.New(errcode.UnknownTopic, "no topic with id %.40q has a partition %d", id, partition)
+}
+
+// StagedTopic is TopicByID for a topic that must be in the middle of its restore.
+func (s *Metadata) StagedTopic(ctx context.Context, id string, partition int32) (*metadata.Topic, error) {
+	topic, err := s.TopicByID(ctx, id, partition)
+	if err == nil && !topic.Staged() {
+		return nil, errcode.New(errcode.Invalid, "topic %q is not being restored", topic.GetName())
+	}
+	return topic, err
+}
+
+// FindAll returns a topic or an error for each partition. It asks the metadata leader at most once.
+func (s *Metadata) FindAll(ctx context.Context, partitions []metadata.TopicPartition) ([]*metadata.Topic, []error) {
+	catalog, topics, errs := s.Catalog(), make([]*metadata.Topic, len(partitions)), make([]error, len(partitions))
+	for i, p := range partitions {
+		topics[i], errs[i] = catalog.Find(ctx, p.Topic, p.Partition)
+	}
+	return topics, errs
+}
+
+// Catalog finds the topics of one request. It asks the metadata leader before it
+// calls a topic unknown, but only once, however many the request names.
+type Catalog struct {
+	source  *Metadata
+	view    *metadata.View
+	synced  bool
+	syncErr error
+}
+
+// Catalog starts from this node's view.
+func (s *Metadata) Catalog() *Catalog { return &Catalog{source: s, view: s.View()} }
+
+// RecentCatalog holds every acknowledged change, unless the metadata group is slow to say so.
+func (s *Metadata) RecentCatalog(ctx context.Context) (*Catalog, error) {
+	view, err := s.RecentView(ctx)
+	return &Catalog{source: s, view: view}, err
+}
+
+func (c *Catalog) sync(ctx context.Context) error {
+	if !c.synced {
+		var view *metadata.View
+		if view, c.syncErr = c.source.Sync(ctx); c.syncErr == nil {
+			c.view = view
+		}
+		c.synced = true
+	}
+	return c.syncErr
+}
+
+// Find returns the topic with a name, if it has the partition.
+func (c *Catalog) Find(ctx context.Context, name string, partition int32) (*metadata.Topic, error) {
+	if topic, err := c.view.Find(name, "", partition); err == nil {
+		return topic, nil
+	}
+	if err := c.sync(ctx); err != nil {
+		return nil, err
+	}
+	return c.view.Find(name, "", partition)
+}
+
+// FindByID returns the topic with an id.
+func (c *Catalog) FindByID(ctx context.Context, id string) (*metadata.Topic, error) {
+	if c.view.TopicByID(id) == nil {
+		if err := c.sync(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if topic := c.view.TopicByID(id); topic != nil {
+		return topic, nil
+	}
+	return nil, errcode.New(errcode.UnknownTopic, "there is no topic with id %s", id)
+}
+
+// Topics returns every topic, by name.
+func (c *Catalog) Topics() []*metadata.Topic { return c.view.Topics() }
+
+// Brokers describes the cluster's brokers.
+func (c *Catalog) Brokers() []*api.Broker { return c.source.describeBrokers(c.view) }
+
+// Describe adds to a topic who leads its partitions.
+func (c *Catalog) Describe(topic *metadata.Topic) *api.Topic { return c.source.describeTopic(topic) }

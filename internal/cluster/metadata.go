@@ -1,0 +1,160 @@
+package cluster
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/forward"
+	"github.com/millpond-log/millpond/replication/peer"
+)
+
+const (
+	syncTimeout   = 5 * time.Second
+	spreadTimeout = 2 * time.Second
+	// quickSyncTimeout bounds the wait of a call that can do with a view that is behind.
+	quickSyncTimeout = 300 * time.Millisecond
+)
+
+// Replica is this node's copy of the metadata, which may be behind. See metadata.Machine.
+type Replica interface {
+	View() *metadata.View
+	WaitFor(ctx context.Context, index uint64) (*metadata.View, error)
+}
+
+// Metadata is the node's replica of the metadata, with the means to bring it up to date and to change it.
+type Metadata struct {
+	forward.Node
+	Replica
+	ClusterID      string
+	Network        *peer.Network
+	changeMetadata forward.Method[*statepb.MetadataCommand, *statepb.MetadataResult]
+	metadataIndex  forward.Method[*statepb.MetadataSync, *statepb.MetadataResult]
+}
+
+// NewMetadata registers with the router what the metadata's leader does.
+func NewMetadata(node forward.Node, replica Replica, clusterID string, network *peer.Network) *Metadata {
+	s := &Metadata{Node: node, Replica: replica, ClusterID: clusterID, Network: network}
+	s.changeMetadata = forward.Register(node.Router, forward.Repeatable, s.commit)
+	s.metadataIndex = forward.Register(node.Router, forward.Reads, s.readIndex)
+	return s
+}
+
+// Sync returns a view that holds every metadata change acknowledged before the call.
+func (s *Metadata) Sync(ctx context.Context) (*metadata.View, error) {
+	view, _, err := s.syncWithTime(ctx)
+	return view, err
+}
+
+// syncWithTime also returns a time that may be stored: unlike this node's clock, it is bounded by a majority's.
+func (s *Metadata) syncWithTime(ctx context.Context) (_ *metadata.View, nowMs int64, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	result, err := s.metadataIndex(ctx, metadata.GroupID, &statepb.MetadataSync{})
+	if err != nil {
+		return nil, 0, err
+	}
+	view, err := s.WaitFor(ctx, result.GetIndex())
+	if err != nil {
+		return nil, 0, errcode.New(errcode.Unavailable, "broker %d has not caught up with the cluster's metadata", s.Self.Node)
+	}
+	return view, result.GetTimeMs(), nil
+}
+
+// QuickSync is Sync for a caller that cannot wait for an election.
+func (s *Metadata) QuickSync(ctx context.Context) (*metadata.View, bool) {
+	if _, led := s.Host.LeaderOf(metadata.GroupID); !led {
+		return nil, false
+	}
+	ctx, cancel := context.WithTimeout(ctx, quickSyncTimeout)
+	defer cancel()
+	view, err := s.Sync(ctx)
+	return view, err == nil
+}
+
+// RecentView is Sync where that is quick, and otherwise this node's own view.
+// Partitions keep serving while the metadata group has no leader.
+func (s *Metadata) RecentView(ctx context.Context) (*metadata.View, error) {
+	if view, ok := s.QuickSync(ctx); ok {
+		return view, nil
+	}
+	if view := s.View(); view.Index() > 0 {
+		return view, nil
+	}
+	return nil, metadata.NotReceived(s.Self.Node)
+}
+
+func (s *Metadata) readIndex(ctx context.Context, leader forward.Leader, _ *statepb.MetadataSync) (*statepb.MetadataResult, error) {
+	if err := leader.ReadIndex(ctx); err != nil {
+		return nil, err
+	}
+	return &statepb.MetadataResult{Index: s.View().Index(), TimeMs: leader.Now().UnixMilli()}, nil
+}
+
+func (s *Metadata) commit(ctx context.Context, leader forward.Leader, command *statepb.MetadataCommand) (*statepb.MetadataResult, error) {
+	if joining := command.GetRegister(); joining != nil {
+		if err := s.View().CheckFeatureLevel(joining); err != nil {
+			return nil, err
+		}
+		known := s.View().Broker(joining.GetId())
+		if proto.Equal(known, joining) && !s.View().Abandoned(joining.GetId()) {
+			return s.readIndex(ctx, leader, nil)
+		}
+		if known != nil && known.GetDisk() != joining.GetDisk() && s.Host.Alive(metadata.Member(known)) {
+			return nil, errcode.New(errcode.Invalid, "broker id %d is taken by the running broker at %s: choose another id", known.GetId(), known.GetAddress())
+		}
+	}
+	command.TimeMs = leader.Now().UnixMilli()
+	return replication.Commit[*statepb.MetadataResult](ctx, leader, command, nil)
+}
+
+// change commits a metadata command and returns a view that holds it.
+func (s *Metadata) change(ctx context.Context, command *statepb.MetadataCommand) (*metadata.View, error) {
+	// This node could commit the change, but would never see it.
+	if g := s.Host.Group(metadata.GroupID); g != nil {
+		if err := g.Err(); err != nil {
+			return nil, errcode.New(errcode.Unavailable, "broker %d cannot store metadata, so try another: %v", s.Self.Node, err)
+		}
+	}
+	result, err := s.changeMetadata(ctx, metadata.GroupID, command)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	return s.WaitFor(ctx, result.GetIndex())
+}
+
+// spreadMetadata waits until the other brokers have a view. One that does not answer in time
+// is cut off or stuck, and nothing that this node does can reach it.
+func (s *Metadata) spreadMetadata(ctx context.Context, view *metadata.View) {
+	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
+	defer cancel()
+	brokers := view.Brokers()
+	_ = forward.FanOut(len(brokers), func(i int) error {
+		if to := metadata.Member(brokers[i]); to != s.Self && s.Host.Alive(to) {
+			_, _ = s.Network.Call(ctx, to.Node, peer.Forward, &peerpb.Call{Disk: to.Disk, Body: &peerpb.Call_AwaitMetadata{AwaitMetadata: view.Index()}})
+		}
+		return nil
+	})
+}
+
+// AwaitMetadata answers another broker's spreadMetadata.
+func (s *Metadata) AwaitMetadata(ctx context.Context, index uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
+	defer cancel()
+	_, err := s.WaitFor(ctx, index)
+	return err
+}
+
+// Register records a broker's disk and address in the metadata.
+func (s *Metadata) Register(ctx context.Context, broker *statepb.Broker) error {
+	_, err := s.changeMetadata(ctx, metadata.GroupID, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_Register{Register: broker}})
+	return err
+}

@@ -1,0 +1,161 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication/forward"
+)
+
+const maxListedMoves = 1000
+
+// Moves moves replicas between brokers.
+type Moves struct {
+	*env
+	copied forward.Method[*statepb.CopyQuery, *statepb.CopyResult]
+}
+
+func partitionName(topic *metadata.Topic, partition int) string {
+	if topic.GetId() == metadata.CoordinatorsID {
+		return fmt.Sprintf("coordinator %d", partition)
+	}
+	return fmt.Sprintf("partition %d of %q", partition, topic.GetName())
+}
+
+// DecommissionBroker starts to move every replica off a broker. It is removed when they have gone.
+func (s *Moves) DecommissionBroker(ctx context.Context, request *api.DecommissionBrokerRequest) (*api.DecommissionBrokerResponse, error) {
+	view, err := s.Metadata.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, topic := range view.Placed() {
+		for i, placement := range topic.GetPartitions() {
+			if slices.Contains(placement.GetReplicas(), request.GetId()) && !s.Metadata.hasMajority(view, placement) {
+				return nil, errcode.New(errcode.Invalid, "%s cannot be moved while most of its replicas, %v, are down: bring one back, or delete the topic",
+					partitionName(topic, i), placement.GetReplicas())
+			}
+		}
+	}
+	moving, _, err := s.replan(ctx, view, request.GetDryRun(), &statepb.MetadataCommand{
+		Kind: &statepb.MetadataCommand_Decommission{Decommission: &statepb.Decommission{Id: request.GetId(), Down: s.Metadata.down(view)}},
+	})
+	if err == nil && !request.GetDryRun() {
+		s.Logger.Info("decommissioning a broker", "broker", request.GetId(), "partitions", moving)
+	}
+	return &api.DecommissionBrokerResponse{PartitionsMoving: moving}, err
+}
+
+// Rebalance starts to even out replicas and leaders.
+func (s *Moves) Rebalance(ctx context.Context, request *api.RebalanceRequest) (*api.RebalanceResponse, error) {
+	view, err := s.Metadata.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if down := slices.DeleteFunc(s.Metadata.down(view), view.Draining); len(down) > 0 {
+		return nil, errcode.New(errcode.Invalid, "brokers %v are down: bring them back or decommission them first", down)
+	}
+	moving, leaders, err := s.replan(ctx, view, request.GetDryRun(),
+		&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_Rebalance{Rebalance: &statepb.Rebalance{}}})
+	if err == nil && !request.GetDryRun() {
+		s.Logger.Info("rebalancing", "partitions", moving, "leaders", leaders)
+	}
+	return &api.RebalanceResponse{PartitionsMoving: moving, LeadersMoving: leaders}, err
+}
+
+// replan runs a command and counts the partitions that get other replicas, or only another leader.
+func (s *Moves) replan(ctx context.Context, before *metadata.View, dryRun bool, command *statepb.MetadataCommand) (moving, leaders int32, err error) {
+	after, err := before.With(command, before.Index()+1)
+	if err != nil {
+		return 0, 0, err
+	}
+	for i, topic := range before.Placed() {
+		planned := after.Placed()[i].GetPartitions()
+		for j, partition := range topic.GetPartitions() {
+			was, will := partition.GetReplicas(), planned[j].GetReplicas()
+			if !slices.Equal(slices.Sorted(slices.Values(was)), slices.Sorted(slices.Values(will))) {
+				moving++
+			} else if was[0] != will[0] {
+				leaders++
+			}
+		}
+	}
+	if !dryRun {
+		_, err = s.Metadata.change(ctx, command)
+	}
+	return moving, leaders, err
+}
+
+// ListMoves reports on the partitions whose replicas are changing.
+func (s *Moves) ListMoves(ctx context.Context, _ *api.ListMovesRequest) (*api.ListMovesResponse, error) {
+	view, err := s.Metadata.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	response := new(api.ListMovesResponse)
+	for _, broker := range view.Brokers() {
+		if view.Draining(broker.GetId()) {
+			response.Draining = append(response.Draining, broker.GetId())
+		}
+	}
+	var groups []string
+	for _, topic := range view.Placed() {
+		for i, p := range topic.GetPartitions() {
+			if !p.GetMoving() {
+				continue
+			}
+			response.Total++
+			if len(groups) < maxListedMoves {
+				groups = append(groups, topic.GroupID(int32(i)))
+				response.Moves = append(response.Moves, &api.Move{Topic: topic.GetName(), Partition: int32(i), Replicas: p.GetReplicas(), Leaving: p.GetLeaving()})
+			}
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
+	defer cancel()
+	return response, forward.FanOut(len(groups), func(i int) error {
+		result, err := s.copied(ctx, groups[i], &statepb.CopyQuery{Brokers: response.Moves[i].GetReplicas()})
+		response.Moves[i].Copied, response.Moves[i].Stalled = result.GetCopied(), err != nil
+		return nil
+	})
+}
+
+func serveCopied(_ context.Context, leader forward.Leader, query *statepb.CopyQuery) (*statepb.CopyResult, error) {
+	result := &statepb.CopyResult{Copied: 1}
+	for _, broker := range query.GetBrokers() {
+		result.Copied = min(result.Copied, leader.Copied(broker))
+	}
+	return result, nil
+}
+
+// finishMoves records the moves whose groups report the membership that was asked for.
+func (s *Moves) finishMoves(ctx context.Context, view *metadata.View) {
+	finished := new(statepb.FinishMoves)
+	for _, topic := range view.Placed() {
+		for i, placement := range topic.GetPartitions() {
+			if !placement.GetMoving() {
+				continue
+			}
+			if claim, _ := s.Host.LeaderOf(topic.GroupID(int32(i))); claim.SettledEpoch >= placement.GetEpoch() {
+				finished.Moves = append(finished.Moves, &statepb.FinishedMove{TopicId: topic.GetId(), Partition: int32(i), Epoch: placement.GetEpoch()})
+			}
+		}
+	}
+	if len(finished.Moves) > 0 {
+		_, _ = s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_FinishMoves{FinishMoves: finished}})
+	}
+}
+
+// removeDrained removes the draining brokers that hold nothing and no longer vote on the metadata.
+func (s *Moves) removeDrained(ctx context.Context, view *metadata.View) {
+	claim, _ := s.Host.LeaderOf(metadata.GroupID)
+	for _, broker := range view.Brokers() {
+		if id := broker.GetId(); view.Draining(id) && claim.SettledEpoch >= view.Index() && !view.Hosts(id) {
+			_, _ = s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_RemoveBroker{RemoveBroker: id}})
+		}
+	}
+}

@@ -1,0 +1,78 @@
+// Package cluster is the service of what the metadata holds: brokers, topics, placement, holds and users.
+//
+// Metadata reads and changes that Raft group, for the other services too. Topics, Users, Holds, Moves, Restores,
+// Surveys and Status answer administrators. The broker that leads the group is the controller.
+package cluster
+
+import (
+	"context"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication/forward"
+)
+
+// Partitions is what the cluster asks of the partition service.
+type Partitions struct {
+	Retention interface {
+		Expiring(ctx context.Context, topic *metadata.Topic, count int, nowMs int64) ([]*api.ExpiringOffsets, error)
+		CancelRemovals(context.Context, *metadata.View, []metadata.PartitionID) error
+		SpreadHolds(context.Context, *metadata.Topic) error
+	}
+	Backups interface {
+		Bounds(context.Context, time.Duration, *statepb.BoundsQuery, []metadata.PartitionID) []*api.PartitionBounds
+		AwaitBackup(context.Context, *metadata.Topic, []metadata.PartitionID)
+		LastWritten(ctx context.Context, topic *metadata.Topic, partitions []metadata.PartitionID, nowMs int64) (writtenMs, endTotal int64)
+	}
+}
+
+// Coordinators is what the cluster asks of the coordinator service.
+type Coordinators struct {
+	Groups interface {
+		CancelDeletions(context.Context, *metadata.View, *metadata.Topic) error
+	}
+	Backups interface {
+		TickAll(ctx context.Context, coordinators *metadata.Topic, atLeastMs int64) (settledMs, latestMs int64, err error)
+	}
+}
+
+// env is what the jobs share.
+type env struct {
+	forward.Node
+	Metadata     *Metadata
+	partitions   Partitions
+	coordinators Coordinators
+}
+
+// Service holds the jobs of the cluster service.
+type Service struct {
+	Topics   *Topics
+	Users    *Users
+	Holds    *Holds
+	Moves    *Moves
+	Restores *Restores
+	Surveys  *Surveys
+	Status   *Status
+}
+
+const (
+	controlInterval = time.Second
+	controlTimeout  = 10 * time.Second
+)
+
+// New also starts the controller's work. That is planned afresh from the state in each round, so a failure only delays it.
+func New(m *Metadata, partitions Partitions, coordinators Coordinators) *Service {
+	e := &env{m.Node, m, partitions, coordinators}
+	s := &Service{&Topics{e}, &Users{e}, &Holds{e}, &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, &Restores{e}, &Surveys{e}, &Status{e}}
+	e.Tasks.Every(controlInterval, controlTimeout, func(ctx context.Context) {
+		if leader := e.Host.Leading(metadata.GroupID); leader != nil {
+			view := m.View()
+			s.Restores.abandonSilentRestore(ctx, view, leader.Now())
+			s.Moves.finishMoves(ctx, view)
+			s.Moves.removeDrained(ctx, m.View())
+		}
+	})
+	return s
+}

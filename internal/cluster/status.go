@@ -1,0 +1,202 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/format/peerpb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/forward"
+	"github.com/millpond-log/millpond/replication/peer"
+)
+
+// statusTimeout bounds each question that a status puts to another broker. By then one that is down is known to be.
+const statusTimeout = 2 * time.Second
+
+// Status reports on the cluster's health.
+type Status struct{ *env }
+
+// ClusterStatus reports the cluster as this node sees it, with what each broker says of its own replicas.
+func (s *Status) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest) (*api.ClusterStatusResponse, error) {
+	var problems, warnings findings
+	if err := s.confirmView(ctx); err != nil {
+		problems.add(doubtfulView, "%v", err)
+	}
+	view := s.Metadata.View()
+	if view.Index() == 0 {
+		return nil, metadata.NotReceived(s.Self.Node)
+	}
+	s.checkReplicas(ctx, &problems, view)
+
+	brokers := s.Metadata.describeBrokers(view)
+	var full []int32
+	for _, broker := range brokers {
+		id := broker.GetId()
+		if !broker.GetAlive() {
+			problems.add(brokerDown, "broker %d", id)
+		} else if broker.GetDraining() {
+			problems.add(brokerDraining, "broker %d", id)
+		}
+		if s.Host.DiskFull(metadata.Member(view.Broker(id))) {
+			full = append(full, id)
+			problems.add(diskFull, "broker %d", id)
+		}
+	}
+	for _, group := range raftGroups(view) {
+		claim, _ := s.Host.LeaderOf(group.id)
+		group.check(&problems, claim, full)
+	}
+
+	if len(brokers) < metadata.DefaultReplicas {
+		warnings.add(fewBrokers, "%d", metadata.DefaultReplicas)
+	}
+	for _, topic := range view.Topics() {
+		if replicas := len(topic.GetPartitions()[0].GetReplicas()); replicas < metadata.DefaultReplicas {
+			warnings.add(fewReplicas, "%q (replication factor %d)", topic.GetName(), replicas)
+		}
+	}
+	claim, _ := s.Host.LeaderOf(metadata.GroupID)
+	lines := problems.lines()
+	return &api.ClusterStatusResponse{
+		ClusterId: s.Metadata.ClusterID, Healthy: len(lines) == 0, Brokers: brokers,
+		Problems: lines, Warnings: warnings.lines(), MetadataLeader: claim.Leader.Node,
+	}, nil
+}
+
+// CutOff returns why this node cannot be following the metadata, or nil. It sends no message.
+func (s *Status) CutOff() error {
+	voters, reached := s.Metadata.View().OwnPlacement().Voters, 0
+	for _, voter := range voters {
+		if s.Host.Alive(voter) {
+			reached++
+		}
+	}
+	if reached <= len(voters)/2 {
+		return fmt.Errorf("the broker reaches %d of the %d that vote on the metadata, which is no majority", reached, len(voters))
+	}
+	return nil
+}
+
+// confirmView brings the view up to date, or says why it may not be. An election is no reason: it is reported by itself.
+func (s *Status) confirmView(ctx context.Context) error {
+	if claim, _ := s.Host.LeaderOf(metadata.GroupID); len(claim.InSync) == 0 {
+		return s.CutOff()
+	}
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	if _, err := s.Metadata.Sync(ctx); err != nil {
+		return fmt.Errorf("broker %d could not confirm that it has the latest metadata", s.Self.Node)
+	}
+	return nil
+}
+
+// raftGroup is a partition, a coordinator or the metadata.
+type raftGroup struct {
+	id, name string
+	replicas []int32
+	epoch    uint64
+	// offline is the finding while it has no leader.
+	offline cause
+}
+
+// raftGroups lists the users' partitions first, so that they are the ones that a finding names.
+func raftGroups(view *metadata.View) (groups []raftGroup) {
+	topics := slices.DeleteFunc(view.Placed(), func(topic *metadata.Topic) bool { return topic.GetId() == metadata.CoordinatorsID })
+	for _, topic := range append(topics, view.Coordinators()) {
+		offline := partitionOffline
+		if topic.GetId() == metadata.CoordinatorsID {
+			offline = coordinatorOffline
+		}
+		for i, p := range topic.GetPartitions() {
+			groups = append(groups, raftGroup{topic.GroupID(int32(i)), partitionName(topic, i), p.GetReplicas(), p.GetEpoch(), offline})
+		}
+	}
+	own := raftGroup{id: metadata.GroupID, name: "the metadata", epoch: 1, offline: metadataOffline}
+	for _, broker := range view.Brokers() {
+		own.replicas = append(own.replicas, broker.GetId())
+	}
+	return append(groups, own)
+}
+
+func (g raftGroup) check(problems *findings, claim replication.LeaderInfo, full []int32) {
+	if len(claim.InSync) == 0 {
+		problems.add(g.offline, "%s", g.name)
+		return
+	}
+	var behind, short, writable int
+	for _, node := range g.replicas {
+		inSync := slices.Contains(claim.InSync, node)
+		if !inSync {
+			behind++
+			problems.add(replicaBehind, "%s on broker %d", g.name, node)
+		}
+		if slices.Contains(full, node) {
+			short++
+		} else if inSync {
+			writable++
+		}
+	}
+	// As in Leader.Room. Coordinators and the metadata go on writing, into the reserve.
+	if g.offline == partitionOffline && short > 0 && writable <= len(g.replicas)/2 {
+		problems.add(writesRefused, "%s", g.name)
+	}
+	if behind == 0 && claim.SettledEpoch < g.epoch {
+		problems.add(replicasChanging, "%s", g.name)
+	}
+}
+
+// checkReplicas asks every live broker which of its replicas are stopped or damaged. Their leaders cannot tell.
+func (s *Status) checkReplicas(ctx context.Context, problems *findings, view *metadata.View) {
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	brokers := view.Brokers()
+	reports, silent := make([]*peerpb.Troubles, len(brokers)), make([]bool, len(brokers))
+	_ = forward.FanOut(len(brokers), func(i int) error {
+		if to := metadata.Member(brokers[i]); to == s.Self {
+			reports[i] = s.Troubles()
+		} else if s.Host.Alive(to) {
+			// A broker of 0.1.0 replies, with an error. Its stopped replicas show as out of sync.
+			reply, err := s.Metadata.Network.Call(ctx, to.Node, peer.Forward, &peerpb.Call{Disk: to.Disk, Body: &peerpb.Call_ListTroubles{ListTroubles: true}})
+			reports[i], silent[i] = reply.GetTroubles(), err != nil && s.Host.Alive(to)
+		}
+		return nil
+	})
+	for i, broker := range brokers {
+		if silent[i] {
+			problems.add(brokerSilent, "broker %d", broker.GetId())
+		}
+		for _, trouble := range reports[i].GetTroubles() {
+			c := replicaStopped
+			if trouble.GetRunning() {
+				c = replicaDamaged
+			}
+			problems.add(c, "%s on broker %d: %s", trouble.GetName(), broker.GetId(), trouble.GetReason())
+		}
+	}
+}
+
+// Troubles lists this node's replicas that are stopped, or have damage that they could not repair.
+func (s *Status) Troubles() *peerpb.Troubles {
+	report := new(peerpb.Troubles)
+	for _, group := range raftGroups(s.Metadata.View()) {
+		g := s.Host.Group(group.id)
+		if g == nil {
+			continue
+		}
+		err, running := g.Err(), false
+		if err == nil {
+			err, running = g.Damage(), true
+		}
+		if err != nil {
+			// A path in the reason need not be UTF-8, which the field must be.
+			reason := strings.ToValidUTF8(err.Error(), "?")
+			report.Troubles = append(report.Troubles, &peerpb.Trouble{Name: group.name, Reason: reason, Running: running})
+		}
+	}
+	return report
+}

@@ -1,0 +1,200 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/wait"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// leadersTimeout bounds the wait for a new topic's leaders.
+const leadersTimeout = 25 * time.Second
+
+// Topics creates, alters and deletes topics.
+type Topics struct{ *env }
+
+// CreateTopic returns once the topic's partitions can be written to.
+func (s *Topics) CreateTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.CreateTopicResponse, error) {
+	if err := cmp.Or(checkCreation(request), s.Metadata.checkPausable(request.GetConfig())); err != nil {
+		return nil, err
+	}
+	id := uuid.New()
+	if request.GetId() != "" {
+		var err error
+		if id, err = uuid.Parse(request.GetId()); err != nil {
+			return nil, errcode.New(errcode.Invalid, "topic id %.100q is not a UUID", request.GetId())
+		}
+	}
+	create := &statepb.CreateTopic{
+		Name: request.GetName(), Id: id.String(), Config: request.GetConfig(), Down: s.Metadata.down(s.Metadata.View()),
+		Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(),
+	}
+	view, err := s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: create}})
+	if err != nil {
+		return nil, err
+	}
+	if created := view.TopicByID(id.String()); created != nil {
+		s.logTopic("created a topic", created)
+		if err := s.coordinators.Groups.CancelDeletions(ctx, view, created); err != nil {
+			return nil, metadata.RemovalMayFinish("the topic with its protection", err)
+		}
+	}
+	topic, err := s.whenLed(ctx, view, request.GetName(), id.String())
+	return &api.CreateTopicResponse{Topic: topic}, err
+}
+
+// PreviewTopic returns what CreateTopic would make, or why it would refuse.
+func (s *Topics) PreviewTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.Topic, error) {
+	if err := checkCreation(request); err != nil {
+		return nil, err
+	}
+	view, err := s.Metadata.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	view, err = view.With(&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: &statepb.CreateTopic{
+		Name: request.GetName(), Id: uuid.NewString(), Config: request.GetConfig(),
+		Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(),
+	}}}, view.Index()+1)
+	if err != nil {
+		return nil, err
+	}
+	return s.Metadata.describeTopic(view.Topic(request.GetName())), nil
+}
+
+func checkCreation(request *api.CreateTopicRequest) error {
+	if err := metadata.CheckName(request.GetName()); err != nil {
+		return err
+	}
+	_, err := topicconfig.Parse(request.GetConfig())
+	return err
+}
+
+func (s *Topics) logTopic(message string, topic *metadata.Topic) {
+	partitions := topic.GetPartitions()
+	s.Logger.Info(message, "topic", topic.GetName(), "topic_id", topic.GetId(),
+		"partitions", len(partitions), "replicas", len(partitions[0].GetReplicas()), "config", topic.GetConfig())
+}
+
+// whenLed describes a topic once each partition that can have a leader has one.
+// The topic exists either way, so running out of time is not an error.
+func (s *Topics) whenLed(ctx context.Context, view *metadata.View, name, id string) (*api.Topic, error) {
+	topic, err := view.Find(name, id, 0)
+	if err != nil {
+		return nil, err
+	}
+	limit := leadersTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)*3/4)
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for i := 0; i < len(topic.GetPartitions()); {
+		changed := s.Host.LeadersChanged()
+		claim, _ := s.Host.LeaderOf(topic.GroupID(int32(i)))
+		if len(claim.InSync) > 0 || !s.Metadata.hasMajority(view, topic.GetPartitions()[i]) {
+			i++
+		} else if !wait.For(ctx, changed, time.Second) {
+			break
+		}
+	}
+	return s.Metadata.describeTopic(topic), nil
+}
+
+// AlterTopic changes a topic's partitions, replicas or settings. Replicas move in the background.
+func (s *Topics) AlterTopic(ctx context.Context, request *api.AlterTopicRequest) (*api.AlterTopicResponse, error) {
+	if err := cmp.Or(topicconfig.CheckChange(request.GetConfig()), s.Metadata.checkPausable(request.GetConfig())); err != nil {
+		return nil, err
+	}
+	view, err := s.Metadata.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	topic, err := view.Find(request.GetName(), "", 0)
+	if err != nil {
+		return nil, err
+	}
+	command := &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_AlterTopic{AlterTopic: &statepb.AlterTopic{
+		Id: topic.GetId(), Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(), Config: request.GetConfig(),
+		Down: s.Metadata.down(view),
+	}}}
+	if request.GetDryRun() {
+		return s.previewAlter(ctx, view, topic, command)
+	}
+	if view, err = s.Metadata.change(ctx, command); err != nil {
+		return nil, err
+	}
+	if altered := view.TopicByID(topic.GetId()); altered != nil {
+		s.logTopic("altered a topic", altered)
+		if config := request.GetConfig(); config[topicconfig.ProtectGroupsKey] != "" || config[topicconfig.ProtectMaxLagKey] != "" || config[topicconfig.PausedKey] == "true" {
+			if err := cmp.Or(s.coordinators.Groups.CancelDeletions(ctx, view, altered), s.partitions.Retention.CancelRemovals(ctx, view, metadata.PartitionsOf(topic))); err != nil {
+				return nil, metadata.RemovalMayFinish("the change", err)
+			}
+		}
+	}
+	described, err := s.whenLed(ctx, view, topic.GetName(), topic.GetId())
+	return &api.AlterTopicResponse{Topic: described}, err
+}
+
+func (s *Topics) previewAlter(ctx context.Context, view *metadata.View, topic *metadata.Topic, command *statepb.MetadataCommand) (*api.AlterTopicResponse, error) {
+	view, err := view.With(command, view.Index()+1)
+	if err != nil {
+		return nil, err
+	}
+	altered := view.TopicByID(topic.GetId())
+	response := &api.AlterTopicResponse{Topic: s.Metadata.describeTopic(altered)}
+	if !altered.Settings.HasRetention() || altered.Settings.Paused {
+		return response, nil
+	}
+	nowMs := s.Now().UnixMilli()
+	if response.Expiring, err = s.partitions.Retention.Expiring(ctx, altered, len(topic.GetPartitions()), nowMs); err != nil {
+		return nil, err
+	}
+	if altered.MayRemove(nowMs) {
+		for _, e := range response.GetExpiring() {
+			response.RecordsExpiring += e.GetBeforeOffset() - e.GetStartOffset()
+		}
+	}
+	return response, nil
+}
+
+// DeleteTopic commits a topic's deletion. Each broker then removes its replicas.
+func (s *Topics) DeleteTopic(ctx context.Context, request *api.DeleteTopicRequest) (*api.DeleteTopicResponse, error) {
+	view, err := s.Metadata.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if view.Deleted(request.GetId()) {
+		return &api.DeleteTopicResponse{}, nil
+	}
+	topic, err := view.Find(request.GetName(), request.GetId(), 0)
+	if err != nil {
+		return nil, err
+	}
+	// The metadata decides whether the topic is held. Looking here only spares a refusal the wait.
+	if topic.CheckNotHeld(s.Now().UnixMilli()) == nil {
+		s.partitions.Backups.AwaitBackup(ctx, topic, metadata.PartitionsOf(topic))
+	}
+	// The time is taken before the look at the partitions, so that what is written
+	// while the command is on its way counts as written after the deletion.
+	_, nowMs, err := s.Metadata.syncWithTime(ctx)
+	if err != nil {
+		return nil, err
+	}
+	deletion := &statepb.DeleteTopic{Id: topic.GetId()}
+	deletion.WrittenMs, deletion.EndTotal = s.partitions.Backups.LastWritten(ctx, topic, metadata.PartitionsOf(topic), nowMs)
+	deletion.TimeMs = max(nowMs, deletion.GetWrittenMs()) + 1
+	_, err = s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_DeleteTopic{DeleteTopic: deletion}})
+	if err == nil {
+		s.Logger.Info("deleted a topic", "topic", topic.GetName(), "topic_id", topic.GetId())
+	}
+	return &api.DeleteTopicResponse{}, err
+}

@@ -1,0 +1,84 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/classic"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+)
+
+// group returns a group's state, or nil if there is no such group.
+func (r *runtime) group(ctx context.Context, group string) (*statepb.GroupState, error) {
+	result, err := r.query(ctx, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: group}})
+	return result.GetGroup(), err
+}
+
+// LocalGroups returns the groups of the coordinators that this node leads. A
+// client asks every broker, so it fails while any coordinator has no leader.
+func (s *Groups) LocalGroups(ctx context.Context) (groups []coordstate.Summary, err error) {
+	view := s.Metadata.View()
+	if view.Index() == 0 {
+		return nil, metadata.NotReceived(s.Self.Node)
+	}
+	for i := range int32(len(view.Coordinators().GetPartitions())) {
+		id := view.Coordinators().GroupID(i)
+		claim, ok := s.Host.LeaderOf(id)
+		if !ok {
+			return nil, errcode.New(errcode.Unavailable, "coordinator %d has no leader", i)
+		} else if claim.Leader != s.Self {
+			continue
+		}
+		r, err := s.terms.Leader(ctx, id)
+		if err == nil {
+			err = r.leader.Read(ctx, func(state *coordstate.Machine) error {
+				groups = append(groups, state.Summaries()...)
+				return nil
+			})
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return groups, nil
+}
+
+// DescribeClassic returns a group of either protocol as a classic one, or nil if there is no such group.
+func (s *Groups) DescribeClassic(ctx context.Context, group string) (*statepb.ClassicGroup, error) {
+	r, err := s.leadFor(ctx, "group name", group)
+	if err != nil {
+		return nil, err
+	}
+	state, err := r.group(ctx, group)
+	if err != nil || state == nil {
+		return nil, err
+	}
+	return s.asClassic(state), nil
+}
+
+func (s *env) asClassic(state *statepb.GroupState) *statepb.ClassicGroup {
+	if len(state.GetMembers()) == 0 {
+		return cmp.Or(state.GetClassic(), &statepb.ClassicGroup{})
+	}
+	view, owned := s.Metadata.View(), map[string]map[string][]int32{}
+	for _, m := range state.GetMembers() {
+		owned[m.GetId()] = map[string][]int32{}
+	}
+	for _, o := range state.GetOwnerships() {
+		if topic, byTopic := view.TopicByID(o.GetPartition().GetTopicId()), owned[o.GetOwner()]; topic != nil && byTopic != nil {
+			byTopic[topic.GetName()] = append(byTopic[topic.GetName()], o.GetPartition().GetPartition())
+		}
+	}
+	record := &statepb.ClassicGroup{Phase: classic.Stable, ProtocolType: classic.ConsumerType, Protocol: "millpond"}
+	for _, m := range describeMembers(view, state) {
+		metadata, assignment := classic.AsConsumer(m.GetTopics(), owned[m.GetId()])
+		record.Members = append(record.Members, &statepb.ClassicMember{
+			Id: m.GetId(), StaticId: m.GetStaticId(), ClientId: m.GetClientName(), Assignment: assignment,
+			Protocols: []*statepb.ClassicProtocol{{Name: record.GetProtocol(), Metadata: metadata}},
+		})
+	}
+	return record
+}

@@ -1,0 +1,131 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/wait"
+)
+
+// endingWait is how long a producer's next transaction waits for the markers of its last.
+const endingWait = time.Second
+
+var (
+	// ErrTransactionTimeout refuses a timeout that is out of range.
+	ErrTransactionTimeout = errcode.New(errcode.Invalid, "a transaction timeout is 1 to %d ms", maxTransactionMs)
+	// ErrNotAttempted is for a partition that was not added because another could not be.
+	ErrNotAttempted = errors.New("another partition of the request is unknown")
+)
+
+// InitKafkaProducer takes over a transactional id, or with held gives its producer a
+// new epoch (KIP-360). It fails with coordstate.ErrStillEnding while an earlier transaction lacks markers.
+func (s *Transactions) InitKafkaProducer(ctx context.Context, id string, timeoutMs int64, held *statepb.TransactionRef) (*statepb.TransactionRef, error) {
+	if timeoutMs <= 0 || timeoutMs > maxTransactionMs {
+		return nil, ErrTransactionTimeout
+	}
+	r, err := s.leadFor(ctx, "transactional id", id)
+	if err != nil {
+		return nil, err
+	}
+	// Otherwise each retry would spend an epoch.
+	if decision := r.leader.Applied().Ending(id); decision != nil && !r.awaitMarkers(ctx, decision) {
+		return nil, coordstate.ErrStillEnding
+	}
+	state, err := r.initProducer(ctx, &statepb.InitTransactions{Id: id, TimeoutMs: timeoutMs, Kafka: true, Held: held})
+	if err != nil {
+		return nil, err
+	}
+	// The producer may now read what its predecessor committed, and expects to find all of it.
+	if decision := r.leader.Applied().Ending(id); decision != nil && !r.awaitMarkers(ctx, decision) {
+		return nil, coordstate.ErrStillEnding
+	}
+	return state.GetCurrent(), nil
+}
+
+// awaitMarkers waits briefly for a decision's markers, and reports whether all are written.
+func (r *runtime) awaitMarkers(ctx context.Context, decision *statepb.Decision) bool {
+	done := r.finish(decision)
+	wait.For(ctx, done, endingWait)
+	select {
+	case <-done:
+		return !r.leader.Ended()
+	default:
+		return false
+	}
+}
+
+// AddKafkaPartitions adds all the partitions to a transaction or none, and returns an error for each.
+func (s *Transactions) AddKafkaPartitions(ctx context.Context, ref *statepb.TransactionRef, partitions []metadata.TopicPartition) []error {
+	refs, errs := s.partitionRefs(ctx, partitions)
+	err := ErrNotAttempted
+	if len(refs) > 0 && !slices.Contains(refs, nil) {
+		err = s.addKafka(ctx, ref, refs)
+	}
+	for i := range errs {
+		errs[i] = cmp.Or(errs[i], err)
+	}
+	return errs
+}
+
+// AddKafkaOffsets lets a transaction commit offsets for a group.
+func (s *Transactions) AddKafkaOffsets(ctx context.Context, ref *statepb.TransactionRef, group string) error {
+	at, err := s.kafkaCoordinatorFor(ctx, "group name", group)
+	if err != nil {
+		return err
+	}
+	return s.addKafka(ctx, ref, []*statepb.PartitionRef{at.Ref()})
+}
+
+func (s *Transactions) addKafka(ctx context.Context, ref *statepb.TransactionRef, participants []*statepb.PartitionRef) error {
+	r, err := s.leadFor(ctx, "transactional id", ref.GetId())
+	if err != nil {
+		return err
+	}
+	if decision := r.leader.Applied().Ending(ref.GetId()); decision != nil {
+		r.awaitMarkers(ctx, decision) // the command finds out whether that helped
+	}
+	_, err = r.commit(ctx, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Add{
+		Add: &statepb.AddParticipants{Transaction: ref, Participants: participants, Kafka: true},
+	}})
+	return err
+}
+
+// EndKafkaTransaction commits or aborts the open transaction. Asking again for the same outcome succeeds until the next opens.
+func (s *Transactions) EndKafkaTransaction(ctx context.Context, ref *statepb.TransactionRef, commit bool) error {
+	r, err := s.leadFor(ctx, "transactional id", ref.GetId())
+	if err != nil {
+		return err
+	}
+	state, err := r.endTransaction(ctx, &statepb.EndTransaction{Transaction: ref, Commit: commit, Kafka: true})
+	if err == nil && state.GetLast().GetCommitted() != commit {
+		return errcode.New(errcode.ProducerFenced, "the transaction of %q was aborted: %s", ref.GetId(), state.GetLast().GetAbortReason())
+	}
+	return err
+}
+
+// Verify returns the serial that a participant's command must carry, so that
+// it is refused if it reaches the log after its transaction's marker (KIP-890).
+func (s *Transactions) Verify(ctx context.Context, ref *statepb.TransactionRef, participant *statepb.PartitionRef) (afterSerial uint64, err error) {
+	at, err := s.kafkaCoordinatorFor(ctx, "transactional id", ref.GetId())
+	if err != nil {
+		return 0, err
+	}
+	verified, err := s.verifyParticipant(ctx, at.RaftGroup(), &statepb.VerifyParticipant{Transaction: ref, Participant: participant})
+	return verified.GetAfterSerial(), err
+}
+
+// verify takes the read barrier, since an answer about an earlier transaction would fail a sound write.
+func (r *runtime) verify(ctx context.Context, request *statepb.VerifyParticipant) (*statepb.Verified, error) {
+	verified := new(statepb.Verified)
+	return verified, r.leader.Read(ctx, func(state *coordstate.Machine) (err error) {
+		verified.AfterSerial, err = state.Verify(request)
+		return err
+	})
+}

@@ -1,0 +1,175 @@
+package coordinator
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// Offsets stores and reports where consumer groups will resume.
+type Offsets struct {
+	*env
+	transactions *Transactions
+	// rewinding has each kafkaSeek of a protected group that has yet to cancel the removals that are on their way.
+	rewinding sync.Map
+}
+
+// CommitOffsets stores where a group will resume.
+func (s *Offsets) CommitOffsets(ctx context.Context, request *api.CommitOffsetsRequest) (*api.CommitOffsetsResponse, error) {
+	offsets, err := s.storedOffsets(ctx, request.GetOffsets())
+	if err != nil {
+		return nil, err
+	}
+	commit := &statepb.CommitOffsets{Group: request.GetGroup(), Offsets: offsets, Rewind: request.GetRewind(), Skip: request.GetSkip()}
+	if request.GetTransaction() != nil {
+		if commit.Transaction, err = s.enlistOffsets(ctx, request); err != nil {
+			return nil, err
+		}
+	}
+	command := &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}}
+	if request.GetRewind() {
+		command.RequestId = request.GetRequestId()
+	}
+	if _, err = s.changeGroup(ctx, request.GetGroup(), command); err == nil && request.GetRewind() {
+		err = s.cancelRemovals(ctx, request.GetGroup(), offsets)
+	}
+	return &api.CommitOffsetsResponse{}, err
+}
+
+// enlistOffsets makes a group's coordinator a participant of the request's transaction.
+func (s *Offsets) enlistOffsets(ctx context.Context, request *api.CommitOffsetsRequest) (*statepb.TransactionRef, error) {
+	if request.GetRewind() {
+		return nil, errcode.New(errcode.Invalid, "a transaction cannot rewind offsets")
+	}
+	ref, err := transactionRef(request.GetTransaction())
+	if err != nil {
+		return nil, err
+	}
+	at, err := s.coordinatorFor(ctx, "group name", request.GetGroup())
+	if err != nil {
+		return nil, err
+	}
+	return ref, s.transactions.Enlist(ctx, ref, at.Ref())
+}
+
+// SeekGroup sets a group's offsets, and returns what they were.
+func (s *Offsets) SeekGroup(ctx context.Context, request *api.SeekGroupRequest) (*api.SeekGroupResponse, error) {
+	offsets, err := s.storedOffsets(ctx, request.GetOffsets())
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.changeGroup(ctx, request.GetGroup(), &statepb.CoordinatorCommand{
+		RequestId: request.GetRequestId(),
+		Kind:      &statepb.CoordinatorCommand_Seek{Seek: &statepb.CommitOffsets{Group: request.GetGroup(), Offsets: offsets}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.Logger.Info("set a group's offsets", "group", request.GetGroup(), "partitions", len(offsets))
+	if err := s.cancelRemovals(ctx, request.GetGroup(), offsets); err != nil {
+		return nil, err
+	}
+	previous := slices.DeleteFunc(result.GetGroup().GetOffsets(), func(old *statepb.Offset) bool {
+		return !slices.ContainsFunc(offsets, func(o *statepb.Offset) bool {
+			return o.GetTopicId() == old.GetTopicId() && o.GetPartition() == old.GetPartition()
+		})
+	})
+	named, _, err := s.namedOffsets(ctx, previous)
+	return &api.SeekGroupResponse{Previous: named}, err
+}
+
+// FetchOffsets returns a group's committed offsets.
+func (s *Offsets) FetchOffsets(ctx context.Context, request *api.FetchOffsetsRequest) (*api.FetchOffsetsResponse, error) {
+	topics, named := slices.Clone(request.GetTopics()), map[metadata.TopicPartition]bool{}
+	for _, p := range request.GetPartitions() {
+		topics, named[metadata.TopicPartition{Topic: p.GetTopic(), Partition: p.GetPartition()}] = append(topics, p.GetTopic()), true
+	}
+	read := func() (*statepb.GroupState, error) {
+		result, _, err := s.queryGroup(ctx, request.GetGroup(), slices.Compact(slices.Sorted(slices.Values(topics)))...)
+		return result.GetGroup(), err
+	}
+	state, err := read()
+	if err == nil && !request.GetStable() {
+		state, err = s.withCommittedTransactions(ctx, state, read)
+	}
+	if err != nil {
+		return nil, err
+	}
+	wanted := func(stored []*statepb.Offset) ([]*api.GroupOffset, error) {
+		offsets, _, err := s.namedOffsets(ctx, stored)
+		return slices.DeleteFunc(offsets, func(o *api.GroupOffset) bool {
+			return (len(request.GetTopics()) > 0 && !slices.Contains(request.GetTopics(), o.GetTopic())) ||
+				(len(named) > 0 && !named[metadata.TopicPartition{Topic: o.GetTopic(), Partition: o.GetPartition()}])
+		}), err
+	}
+	for _, staged := range state.GetStaged() {
+		if unstable, err := wanted(staged.GetOffsets()); request.GetStable() && (err != nil || len(unstable) > 0) {
+			return nil, errcode.New(errcode.Unavailable, "an open transaction holds offsets of group %q", request.GetGroup())
+		}
+	}
+	offsets, err := wanted(state.GetOffsets())
+	return &api.FetchOffsetsResponse{Offsets: offsets}, err
+}
+
+// withCommittedTransactions returns a state that holds the offsets of every transaction that was
+// committed before the given state was read. Its producer may have heard so before the marker
+// reached the group. Such a marker is written here, so that an open transaction delays nobody.
+func (s *Offsets) withCommittedTransactions(ctx context.Context, state *statepb.GroupState, read func() (*statepb.GroupState, error)) (*statepb.GroupState, error) {
+	if len(state.GetStaged()) == 0 {
+		return state, nil
+	}
+	at, err := s.coordinatorFor(ctx, "group name", state.GetName())
+	if err != nil {
+		return nil, err
+	}
+	// Staged offsets do not name their transactional id, so any coordinator may hold it.
+	busy := map[int64]*statepb.TransactionState{}
+	unanswered := s.queryAll(ctx, listTransactions(),
+		func(_ int32, result *statepb.CoordinatorResult) {
+			for _, t := range result.GetTransactions() {
+				busy[t.GetCurrent().GetProducerId()], busy[t.GetLast().GetTransaction().GetProducerId()] = t, t
+			}
+		})
+	self := at.Ref()
+	for _, staged := range state.GetStaged() {
+		t := busy[staged.GetProducerId()]
+		if t == nil && unanswered != nil {
+			return nil, errcode.New(errcode.Unavailable, "a transaction holds offsets of group %q, and may have committed: %v", state.GetName(), unanswered)
+		}
+		if last := t.GetLast(); last.GetCommitted() && slices.ContainsFunc(last.GetUnmarked(), func(p *statepb.PartitionRef) bool { return proto.Equal(p, self) }) {
+			if err := s.writeMarker(ctx, self, last); err != nil {
+				return nil, errcode.New(errcode.Unavailable, "a committed transaction's offsets have yet to reach group %q: %v", state.GetName(), err)
+			}
+		}
+	}
+	return read()
+}
+
+const committedTimeout = 2 * time.Second
+
+// Committed returns offsets that hold every commit acknowledged before the call.
+func (s *Offsets) Committed(ctx context.Context, group string) (map[metadata.PartitionID]int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, committedTimeout)
+	defer cancel()
+	at, err := s.coordinatorFor(ctx, "group name", group)
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.queryCoordinator(ctx, at.RaftGroup(), &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_OffsetsOf{OffsetsOf: group}})
+	if err != nil {
+		return nil, err
+	}
+	offsets := map[metadata.PartitionID]int64{}
+	for _, o := range result.GetGroup().GetOffsets() {
+		offsets[metadata.IDOf(o)] = o.GetOffset()
+	}
+	return offsets, nil
+}

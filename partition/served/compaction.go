@@ -1,0 +1,163 @@
+package served
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/replication"
+)
+
+// maxCompactionKeys makes a table of 24 MiB. A node compacts one partition at a time.
+const maxCompactionKeys = 800_000
+
+// A failed run is tried again after this long, doubling up to maxCompactionPause.
+const (
+	firstCompactionPause = 5 * time.Second
+	maxCompactionPause   = time.Hour
+)
+
+// compactTopics compacts the partitions that this node leads, as they fall due.
+func (s *Retention) compactTopics(ctx context.Context) {
+	for wait.Sleep(ctx, maintenanceInterval) {
+		for _, topic := range s.Metadata.View().Topics() {
+			for number, p := range s.leading(topic) {
+				if time.Now().Before(p.compactAfter) {
+					continue
+				}
+				if err := p.compact(ctx, topic, number); err == nil {
+					p.compactionPause = 0
+				} else if ctx.Err() == nil && !p.leader.Ended() {
+					p.compactionPause = min(max(2*p.compactionPause, firstCompactionPause), maxCompactionPause)
+					p.compactAfter = time.Now().Add(p.compactionPause)
+					s.Logger.Log(ctx, compactionLevel(err), "cannot compact", "topic", topic.GetName(), "partition", number, "error", err, "retry_in", p.compactionPause)
+				}
+			}
+		}
+	}
+}
+
+// compactionLevel keeps quiet about a run that a handover, a hold or new settings cut short.
+func compactionLevel(err error) slog.Level {
+	if code := errcode.CodeOf(err); code == errcode.NotLeader || code == errcode.Unavailable || code == errcode.Held {
+		return slog.LevelDebug
+	}
+	return slog.LevelWarn
+}
+
+// roomToCompact waits for a replica that the run itself may have left behind, since giving up wastes the run.
+func (p *Partition) roomToCompact(ctx context.Context) error {
+	const catchUpWait = 10 * time.Second
+	if room := p.leader.Room(ctx, catchUpWait); room != replication.Enough {
+		return noRoom(room, "the partition")
+	}
+	return nil
+}
+
+func (p *Partition) compact(ctx context.Context, topic *metadata.Topic, number int32) error {
+	if p.leader.Applied().CompactionPending() {
+		drop := &statepb.PartitionCommand{Kind: &statepb.PartitionCommand_FinishCompaction{FinishCompaction: &statepb.FinishCompaction{}}}
+		if _, err := p.commit(ctx, drop, nil); err != nil {
+			return err
+		}
+	}
+	settings, nowMs := topic.Settings, p.leader.Now().UnixMilli()
+	if !settings.Compact || !topic.MayRemove(nowMs) {
+		return nil
+	}
+	maxLagMs := settings.MaxCompactionLagMs
+	if firstMs := compactFirstMs(topic); firstMs > 0 {
+		maxLagMs = min(maxLagMs, nowMs-firstMs) // the size limit is waiting for this run
+	}
+	unread := sync.OnceValue(func() int64 { return p.unreadFrom(ctx, topic, number) })
+	_, err := p.leader.Applied().Compact(ctx, partition.Compaction{
+		History: p.leader.History(), NowMs: nowMs, Run: rand.Uint64(), Unread: unread,
+		Policy: partition.CompactionPolicy{
+			MinDirtyRatio: settings.MinDirtyRatio, MinDirtyBytes: settings.SegmentBytes, MinDirtyAgeMs: settings.SegmentMs,
+			MinLagMs: max(settings.MinCompactionLagMs, p.backup.uncopiedMs(nowMs)),
+			MaxLagMs: maxLagMs, TombstoneMs: settings.DeleteRetentionMs,
+			MaxKeys: maxCompactionKeys, ChunkBytes: 1 << 20,
+		},
+		Admit: func(bytes int64) error {
+			if spare := p.SpareBytes(); spare < bytes {
+				return errcode.New(errcode.DiskFull, "the run needs %d bytes of disk on each replica, and this broker has %d to spare", bytes, max(spare, 0))
+			}
+			if err := p.roomToCompact(ctx); err != nil {
+				return err
+			}
+			return p.checkUnchanged(ctx, topic)
+		},
+		Commit: func(command *statepb.PartitionCommand, body []byte) error {
+			if command.GetFinishCompaction() != nil {
+				return p.finishCompaction(ctx, topic, number, command, unread())
+			}
+			if err := p.roomToCompact(ctx); err != nil {
+				return err
+			}
+			command.TimeMs = p.leader.Now().UnixMilli()
+			_, err := p.commit(ctx, command, body)
+			return err
+		},
+	})
+	return err
+}
+
+// unreadFrom returns the first offset that a protected group has yet to read, which is 0 while that cannot be learned.
+func (p *Partition) unreadFrom(ctx context.Context, topic *metadata.Topic, partition int32) int64 {
+	offset, err := p.newUnread(ctx).from(topic, partition)
+	if err != nil {
+		return 0
+	}
+	return offset
+}
+
+// finishCompaction puts a run in force, unless the settings or the unread offset that it went by no longer hold.
+func (p *Partition) finishCompaction(ctx context.Context, topic *metadata.Topic, partition int32, finish *statepb.PartitionCommand, unread int64) error {
+	errCanceled := errcode.New(errcode.Unavailable, "the topic's protection has changed")
+	p.removals.mu.Lock()
+	p.removals.finishing = topic.GetId()
+	p.removals.mu.Unlock()
+	if err := p.checkUnchanged(ctx, topic); err != nil {
+		return err
+	}
+	if p.unreadFrom(ctx, topic, partition) < unread {
+		return errCanceled
+	}
+	finish.TimeMs = p.leader.Now().UnixMilli()
+	head, _ := proto.Marshal(finish) // it holds no strings
+	done := make(chan error, 1)
+	p.removals.mu.RLock()
+	if p.removals.finishing == topic.GetId() {
+		p.leader.Propose(replication.Proposal{Head: head, Done: func(_ proto.Message, err error) { done <- err }})
+	} else {
+		done <- errCanceled
+	}
+	p.removals.mu.RUnlock()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// checkUnchanged keeps a node that has missed a change of a topic's settings from acting on the old ones.
+func (s *env) checkUnchanged(ctx context.Context, topic *metadata.Topic) error {
+	view, err := s.Metadata.Sync(ctx)
+	if err != nil {
+		return err
+	}
+	if current := view.TopicByID(topic.GetId()); current == nil || current.Settings != topic.Settings {
+		return errcode.New(errcode.Unavailable, "the topic's settings have changed")
+	}
+	return nil
+}

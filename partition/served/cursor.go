@@ -1,0 +1,172 @@
+package served
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/counters"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/watermark"
+	"github.com/millpond-log/millpond/partition"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication/forward"
+)
+
+const (
+	defaultFetchBytes = 1 << 20
+	maxFetchBytes     = 4 << 20
+	// plainRecordBytes is charged for each plain record on top of its payload.
+	plainRecordBytes = 64
+	// maxIdleWaitMs keeps a wait within a time.Duration.
+	maxIdleWaitMs = 24 * 60 * 60 * 1000
+)
+
+// Cursor is a Reader with a position, which it turns into the API's responses.
+type Cursor struct {
+	reader      *Reader
+	next        partition.ReadRequest
+	plain       bool
+	idleAfterMs int64
+	// idle is what the last Read reported. If that reached the end too early, idleAt is when it will be so.
+	idle   bool
+	idleAt time.Time
+}
+
+func (p *Partition) openCursor(ctx context.Context, request *api.FetchRequest, failures *counters.Errors) (*Cursor, error) {
+	if request.GetOffset() < 0 || request.GetMaxBytes() < 0 || request.GetMaxWaitMs() < 0 || request.GetIdleAfterMs() < 0 {
+		return nil, errcode.New(errcode.Invalid, "a fetch's offset, max_bytes, max_wait_ms and idle_after_ms are not negative")
+	}
+	reader, err := p.openReader(ctx, failures)
+	if err != nil {
+		return nil, err
+	}
+	maxBytes := min(int(request.GetMaxBytes()), maxFetchBytes)
+	if maxBytes == 0 {
+		maxBytes = defaultFetchBytes
+	}
+	return &Cursor{
+		reader: reader, plain: request.GetEncoding() != api.Encoding_ENCODING_BATCHES,
+		idleAfterMs: request.GetIdleAfterMs(),
+		next: partition.ReadRequest{
+			Offset: request.GetOffset(), MaxBytes: maxBytes, Committed: request.GetIsolation() != api.Isolation_ISOLATION_UNCOMMITTED,
+		},
+	}, nil
+}
+
+// Wait returns when Read has something to report.
+func (c *Cursor) Wait(ctx context.Context) error {
+	var idle <-chan time.Time
+	if !c.idleAt.IsZero() {
+		timer := time.NewTimer(time.Until(c.idleAt))
+		defer timer.Stop()
+		idle = timer.C
+	}
+	for {
+		changed, offsets := c.reader.state.Changed(), c.reader.state.Offsets()
+		limit := offsets.End
+		// A transaction that opens gives nothing to read, but it does end idleness.
+		if c.next.Committed && !c.idle {
+			limit = offsets.Stable
+		}
+		if c.next.Offset < limit || c.next.Offset > offsets.End {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-idle:
+			return nil
+		case <-c.reader.leader.Done():
+			return c.reader.failures.Count(forward.ErrTermOver)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Read returns what is there, without waiting, and moves the cursor past it.
+func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
+	result, err := c.reader.Read(ctx, c.next)
+	if err != nil {
+		return nil, err
+	}
+	response := &api.FetchResponse{
+		NextOffset: result.Next, StartOffset: result.Start, EndOffset: result.End, StableOffset: result.Stable,
+		WatermarkMs: watermark.Optional(result.WatermarkMs),
+	}
+	if c.plain {
+		if err := c.addRecords(ctx, response, result); err != nil {
+			return nil, countFailure(ctx, c.reader.failures, err)
+		}
+	} else {
+		for _, b := range result.Batches {
+			if result.Visible(b) {
+				beforeMs, afterMs := b.Watermarks()
+				response.Batches = append(response.Batches, &api.Batch{
+					Data: b.Data, BaseOffset: b.Offset, AppendTimeMs: b.AppendTimeMs,
+					WatermarkBeforeMs: watermark.Optional(beforeMs), WatermarkAfterMs: watermark.Optional(afterMs),
+				})
+			}
+		}
+	}
+	c.reader.CountSent(result, c.next.Offset, response.GetNextOffset())
+	c.next.Offset, c.next.Resume = response.GetNextOffset(), result.Resume
+	c.idle, c.idleAt = c.idleness(result.Status)
+	response.Idle = c.idle
+	return response, nil
+}
+
+// idleness reports whether the cursor is at the end of an idle partition, or else when it may be.
+// The leader decides this, because a slow reader cannot tell silence from responses that it has yet to take.
+func (c *Cursor) idleness(status partition.Status) (idle bool, at time.Time) {
+	if status.End == 0 || c.next.Offset < status.End || c.idleAfterMs == 0 {
+		return status.End == 0, time.Time{}
+	}
+	leftMs := c.idleAfterMs - c.reader.idleMs(status)
+	if leftMs <= 0 {
+		return true, time.Time{}
+	}
+	return false, time.Now().Add(time.Duration(min(leftMs, maxIdleWaitMs)) * time.Millisecond)
+}
+
+// addRecords decodes batches. It stops at the byte limit, which a compressed batch can far exceed.
+func (c *Cursor) addRecords(ctx context.Context, response *api.FetchResponse, result partition.ReadResult) error {
+	if c.reader.inflating.Acquire(ctx, 1) != nil {
+		return errcode.New(errcode.Unavailable, "the broker was too busy to decode the records in time")
+	}
+	defer c.reader.inflating.Release(1)
+	bytes := 0
+	for _, b := range result.Batches {
+		if !result.Visible(b) {
+			continue
+		}
+		watermarkMs, afterMs := b.Watermarks()
+		for record, err := range batch.Records(b.Data) {
+			if err != nil {
+				return errcode.New(errcode.DataDamaged, "offsets %d to %d cannot be decoded: %v", b.Offset, b.End()-1, err)
+			}
+			offset, beforeMs := b.Offset+int64(record.OffsetDelta), watermarkMs
+			watermarkMs = watermark.Count(beforeMs, record.TimeMs, afterMs)
+			if offset < c.next.Offset {
+				continue
+			}
+			plain := &api.Record{
+				Key: record.Key, Value: record.Value, EventTimeMs: new(record.TimeMs),
+				Offset: offset, AppendTimeMs: b.AppendTimeMs, WatermarkMs: watermark.Optional(watermarkMs),
+			}
+			bytes += plainRecordBytes + len(record.Key) + len(record.Value)
+			for _, header := range record.Headers {
+				// A protobuf string must be UTF-8, or the whole response fails.
+				plain.Headers = append(plain.Headers, &api.Header{Key: strings.ToValidUTF8(header.Key, "\uFFFD"), Value: header.Value})
+				bytes += len(header.Key) + len(header.Value)
+			}
+			if len(response.Records) > 0 && bytes > c.next.MaxBytes {
+				response.NextOffset, response.WatermarkMs = offset, watermark.Optional(beforeMs)
+				return nil
+			}
+			response.Records = append(response.Records, plain)
+		}
+	}
+	return nil
+}

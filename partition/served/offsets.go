@@ -1,0 +1,110 @@
+package served
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/watermark"
+	"github.com/millpond-log/millpond/partition"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication/forward"
+)
+
+const (
+	// maxStepBytes bounds what one request may read to step over records, and maxSteps the partitions that a broker reads at once.
+	maxStepBytes = 256 << 20
+	maxSteps     = 4
+)
+
+// ListOffsets asks each partition's leader for its bounds, and for a record by time or by its distance from the end.
+// A partition that cannot answer gets an error of its own.
+func (s *Reads) ListOffsets(ctx context.Context, request *api.ListOffsetsRequest) (*api.ListOffsetsResponse, error) {
+	partitions := request.GetPartitions()
+	if len(partitions) == 0 {
+		// "Every partition" includes those that were just added.
+		if _, err := s.Metadata.RecentView(ctx); err != nil {
+			return nil, err
+		}
+	}
+	topic, err := s.Metadata.Topic(ctx, request.GetTopic(), "", 0)
+	for i := 0; err == nil && i < len(partitions); i++ {
+		topic, err = s.Metadata.Topic(ctx, request.GetTopic(), topic.GetId(), partitions[i])
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(partitions) > len(topic.GetPartitions()) {
+		return nil, errcode.New(errcode.Invalid, "the request names a partition twice")
+	}
+	if len(partitions) == 0 {
+		for i := range topic.GetPartitions() {
+			partitions = append(partitions, int32(i))
+		}
+	}
+	if request.GetLastRecords() < 0 || request.GetStepMaxBytes() < 0 {
+		return nil, errcode.New(errcode.Invalid, "last_records and step_max_bytes cannot be negative")
+	}
+	share := int32(maxStepBytes / len(partitions))
+	query := &api.ListOffsetsRequest{
+		TimeMs: request.TimeMs, Clock: request.GetClock(), Isolation: request.GetIsolation(),
+		LastRecords: request.LastRecords, BeforeOffset: request.BeforeOffset, FloorOffset: request.GetFloorOffset(),
+		StepMaxBytes: min(cmp.Or(request.GetStepMaxBytes(), share), share),
+	}
+	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
+	defer cancel()
+	answers := make([]*api.PartitionOffsets, len(partitions))
+	_ = forward.FanOut(len(partitions), func(i int) error {
+		answer, err := s.offsets(ctx, topic.GroupID(partitions[i]), query)
+		if err != nil {
+			answer = &api.PartitionOffsets{Error: errcode.ToProto(err)}
+		}
+		answer.Partition, answers[i] = partitions[i], answer
+		return nil
+	})
+	return &api.ListOffsetsResponse{Partitions: answers}, nil
+}
+
+func (r *Reader) listOffsets(ctx context.Context, request *api.ListOffsetsRequest) (*api.PartitionOffsets, error) {
+	answer := new(api.PartitionOffsets)
+	// The bounds come first: with no hit, no record before the end reported is at or after the time.
+	status := r.state.Status()
+	var err error
+	if request.TimeMs != nil {
+		clock := partition.AppendTime
+		if request.GetClock() == api.Clock_CLOCK_EVENT {
+			clock = partition.EventTime
+		}
+		var hit partition.Hit
+		if hit, err = r.SeekTime(ctx, clock, request.GetTimeMs()); hit.Found {
+			answer.TimeOffset, answer.TimeMs, status = new(hit.Offset), hit.TimeMs, r.state.Status()
+		}
+	}
+	if request.LastRecords != nil && err == nil {
+		var stepped partition.Stepped
+		stepped, err = r.stepBack(ctx, request, status.End)
+		answer.LastRecordsOffset, answer.LastRecordsFound, answer.LastRecordsUnfinished = &stepped.Offset, stepped.Records, stepped.Unfinished
+	}
+	answer.StartOffset, answer.StableOffset, answer.EndOffset = status.Start, status.Stable, status.End
+	answer.WatermarkMs = watermark.Optional(status.StableWatermarkMs)
+	if status.End > 0 {
+		answer.IdleMs = new(r.idleMs(status))
+	}
+	return answer, err
+}
+
+func (r *Reader) stepBack(ctx context.Context, request *api.ListOffsetsRequest, end int64) (partition.Stepped, error) {
+	if err := r.stepping.Acquire(ctx, 1); err != nil {
+		return partition.Stepped{}, errcode.New(errcode.Unavailable, "the broker is busy counting records for other requests")
+	}
+	defer r.stepping.Release(1)
+	return r.state.StepBack(ctx, r.leader.History(), partition.Step{
+		Before: min(*cmp.Or(request.BeforeOffset, &end), end), Floor: request.GetFloorOffset(), Records: request.GetLastRecords(),
+		Committed: request.GetIsolation() != api.Isolation_ISOLATION_UNCOMMITTED, MaxBytes: int(request.GetStepMaxBytes()),
+	})
+}
+
+// idleMs is the time since a partition's last append, which an earlier leader may have stamped ahead of this one's clock.
+func (r *Reader) idleMs(status partition.Status) int64 {
+	return max(r.leader.Now().UnixMilli()-status.LastAppendMs, 0)
+}

@@ -1,0 +1,163 @@
+package served
+
+import (
+	"context"
+	"reflect"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millpond-log/millpond/internal/counters"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/replication/forward"
+)
+
+// maxWatched keeps AwaitAny within the cases that a select can have.
+const maxWatched = 32_000
+
+// Reader is the one way to a partition's records and offsets, for every protocol. There is none without
+// the read barrier. Offsets only grow, so one barrier is enough: nothing that a Reader reports later is
+// older than what was acknowledged before it was opened. It fails with errcode.NotLeader once its term is over.
+type Reader struct {
+	*Partition
+	state *partition.Partition
+	// failures is nil for a forwarded request, since the broker that the client asked counts those.
+	failures *counters.Errors
+}
+
+func (p *Partition) openReader(ctx context.Context, failures *counters.Errors) (r *Reader, err error) {
+	err = p.leader.Read(ctx, func(state *partition.Partition) error {
+		r = &Reader{p, state, failures}
+		return nil
+	})
+	return r, err
+}
+
+// serveRead is forward.Serve for a method of a Reader.
+func serveRead[Request, Response proto.Message](e *env, read func(*Reader, context.Context, Request) (Response, error)) forward.Method[Request, Response] {
+	return forward.Serve(e.terms, forward.Reads, func(p *Partition, ctx context.Context, request Request) (response Response, err error) {
+		err = p.leader.Read(ctx, func(state *partition.Partition) (err error) {
+			response, err = read(&Reader{Partition: p, state: state}, ctx, request)
+			return err
+		})
+		return response, err
+	})
+}
+
+// Term is the partition's leader epoch.
+func (r *Reader) Term() uint64 { return r.leader.Term() }
+
+// Offsets returns the partition's bounds.
+func (r *Reader) Offsets() (partition.Offsets, error) {
+	offsets := r.state.Offsets()
+	return offsets, r.leader.AfterRead(nil)
+}
+
+// Read returns stored batches, transaction markers and aborted ones included.
+func (r *Reader) Read(ctx context.Context, request partition.ReadRequest) (partition.ReadResult, error) {
+	began := time.Now()
+	result, err := r.state.Read(ctx, r.leader.History(), request)
+	err = r.leader.AfterRead(err)
+	switch {
+	case err == nil && len(result.Batches) > 0:
+		r.leader.Counters().Read.Since(began)
+	case errcode.CodeOf(err) == errcode.OutOfRange:
+		r.leader.TopicCounters().OutOfRange.Add(1)
+		if request.Offset >= 0 && request.Offset < result.Start {
+			r.leader.TopicCounters().Lost.Add(uint64(r.losses.add(request.Offset, result.Start)))
+		}
+	}
+	return result, countFailure(ctx, r.failures, err)
+}
+
+// CountSent counts the records between two offsets of a result as fetched. Read does not, since its caller may drop them.
+func (r *Reader) CountSent(result partition.ReadResult, from, to int64) {
+	var records, bytes int
+	for _, b := range result.Batches {
+		if b.Offset < to && result.Visible(b) {
+			// A compacted batch has fewer records than offsets.
+			records += int(min(int64(b.Header.Count), min(b.End(), to)-max(b.Offset, from)))
+			bytes += len(b.Data)
+		}
+	}
+	r.leader.TopicCounters().Fetched.Add(records, bytes)
+}
+
+// SeekTime returns the first record at or after a time.
+func (r *Reader) SeekTime(ctx context.Context, clock partition.Clock, timeMs int64) (partition.Hit, error) {
+	hit, err := r.state.Seek(ctx, r.leader.History(), clock, timeMs)
+	return hit, r.leader.AfterRead(err)
+}
+
+// SeekLatest returns the first of the records with the latest time (KIP-734).
+func (r *Reader) SeekLatest(ctx context.Context, clock partition.Clock) (partition.Hit, error) {
+	if clock == partition.EventTime {
+		hit, err := r.state.SeekLatestEvent(ctx, r.leader.History())
+		return hit, r.leader.AfterRead(err)
+	}
+	offsets, err := r.Offsets()
+	if err != nil {
+		return partition.Hit{}, err
+	}
+	// Append times never go back, so the last batch has the latest.
+	last, err := r.Read(ctx, partition.ReadRequest{Offset: max(offsets.End-1, offsets.Start), MaxBytes: 1})
+	if err != nil || len(last.Batches) == 0 {
+		return partition.Hit{}, err
+	}
+	return r.SeekTime(ctx, clock, last.Batches[0].AppendTimeMs)
+}
+
+// EpochAt returns the term in which an offset was written, or 0 if that is not known.
+func (r *Reader) EpochAt(offset int64) uint64 { return r.state.EpochAt(offset) }
+
+// EpochEnd returns the last term up to the given one that the log knows of, and the offset at which it ended (KIP-101).
+func (r *Reader) EpochEnd(term uint64) (found uint64, endOffset int64, err error) {
+	found, endOffset = r.state.EpochEnd(term)
+	if term == r.Term() {
+		found = term // whether or not it has stored anything yet
+	}
+	return found, endOffset, r.leader.AfterRead(nil)
+}
+
+// AwaitAny returns once ready holds or ctx has ended. It checks again whenever
+// one of the partitions changes or its term ends, and starts no goroutine.
+func AwaitAny(ctx context.Context, readers []*Reader, ready func() bool) {
+	if ready() {
+		return
+	}
+	receive := func(ch <-chan struct{}) reflect.SelectCase {
+		return reflect.SelectCase{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(ch)}
+	}
+	readers = readers[:min(len(readers), maxWatched)]
+	cases := make([]reflect.SelectCase, 0, 2*len(readers)+1)
+	for ctx.Err() == nil {
+		cases = append(cases[:0], receive(ctx.Done()))
+		for _, r := range readers {
+			cases = append(cases, receive(r.state.Changed()), receive(r.leader.Done()))
+		}
+		if ready() {
+			return
+		}
+		reflect.Select(cases)
+	}
+}
+
+// losses spans all the offsets of a partition that readers have been told are gone.
+type losses struct {
+	mu       sync.Mutex
+	from, to int64
+}
+
+// add returns how many of the offsets lie outside the span so far, so that a retry counts nothing.
+func (l *losses) add(from, to int64) (fresh int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.to == 0 {
+		l.from, l.to = from, from
+	}
+	fresh = max(min(l.from, to)-from, 0) + max(to-max(l.to, from), 0)
+	l.from, l.to = min(l.from, from), max(l.to, to)
+	return fresh
+}

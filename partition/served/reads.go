@@ -1,0 +1,97 @@
+package served
+
+import (
+	"context"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication/forward"
+)
+
+// Reads answers consumers, and others who ask about a partition's records.
+type Reads struct {
+	*env
+	fetch   forward.Method[*api.FetchRequest, *api.FetchResponse]
+	offsets forward.Method[*api.ListOffsetsRequest, *api.PartitionOffsets]
+	flow    forward.Method[*statepb.FlowQuery, *statepb.Flow]
+}
+
+func newReads(e *env) *Reads {
+	return &Reads{e, forward.Serve(e.terms, forward.Reads, (*Partition).fetch), serveRead(e, (*Reader).listOffsets), serveRead(e, (*Reader).flow)}
+}
+
+const maxFetchWait = 30 * time.Second
+
+// Fetch reads from a partition, through its leader, waiting for records if asked to.
+func (s *Reads) Fetch(ctx context.Context, request *api.FetchRequest) (*api.FetchResponse, error) {
+	failures := &s.Host.Counters().FetchErrors
+	topic, err := s.Metadata.Topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
+	if err != nil {
+		return nil, countFailure(ctx, failures, err)
+	}
+	response, err := s.fetch(ctx, topic.GroupID(request.GetPartition()), request)
+	return response, countFailure(ctx, failures, err)
+}
+
+func (p *Partition) fetch(ctx context.Context, request *api.FetchRequest) (*api.FetchResponse, error) {
+	cursor, err := p.openCursor(ctx, request, nil)
+	if err != nil {
+		return nil, err
+	}
+	wait := min(time.Duration(request.GetMaxWaitMs())*time.Millisecond, maxFetchWait)
+	if wait > 0 {
+		waitCtx, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+		if err := cursor.Wait(waitCtx); err != nil && waitCtx.Err() == nil {
+			return nil, err
+		}
+	}
+	return cursor.Read(ctx)
+}
+
+// Follow returns a cursor on a partition that this node leads.
+func (s *Reads) Follow(ctx context.Context, request *api.FetchRequest) (*Cursor, error) {
+	failures := &s.Host.Counters().FetchErrors
+	topic, err := s.Metadata.Topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
+	if err != nil {
+		return nil, countFailure(ctx, failures, err)
+	}
+	p, err := s.terms.Leader(ctx, topic.GroupID(request.GetPartition()))
+	if err != nil {
+		return nil, countFailure(ctx, failures, err)
+	}
+	cursor, err := p.openCursor(ctx, request, failures)
+	return cursor, countFailure(ctx, failures, err)
+}
+
+// Opened is a partition's Reader and its topic, or why there is none.
+type Opened struct {
+	*Reader
+	Topic *metadata.Topic
+	Err   error
+}
+
+// OpenAll is for clients that find the leader themselves, and read many partitions in
+// one request. It takes the barriers all at once, so that their rounds share messages.
+func (s *Reads) OpenAll(ctx context.Context, partitions []metadata.TopicPartition) []Opened {
+	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
+	defer cancel()
+	failures, opened := &s.Host.Counters().FetchErrors, make([]Opened, len(partitions))
+	topics, errs := s.Metadata.FindAll(ctx, partitions)
+	_ = forward.FanOut(len(partitions), func(i int) error {
+		o := Opened{Topic: topics[i], Err: errs[i]}
+		var p *Partition
+		if o.Err == nil {
+			p, o.Err = s.terms.Leader(ctx, o.Topic.GroupID(partitions[i].Partition))
+		}
+		if o.Err == nil {
+			o.Reader, o.Err = p.openReader(ctx, failures)
+		}
+		o.Err = countFailure(ctx, failures, o.Err)
+		opened[i] = o
+		return nil
+	})
+	return opened
+}

@@ -1,0 +1,139 @@
+// Package served is the partition service: what a broker does with the partitions of topics,
+// whatever protocol its client speaks. It is a part of the broker, and carries no promise.
+//
+// Writes, Reads, Retention and Backups take a request on any broker, and get it to the partition's
+// leader. There it meets a Partition, which lives for one term, or a Reader, which is a Partition
+// behind the read barrier. The commit path is explained in produce.go.
+package served
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"runtime"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/counters"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/replication/forward"
+)
+
+// Metadata is this node's view of the cluster. See cluster.Metadata.
+type Metadata interface {
+	View() *metadata.View
+	WaitFor(ctx context.Context, index uint64) (*metadata.View, error)
+	Sync(context.Context) (*metadata.View, error)
+	RecentView(context.Context) (*metadata.View, error)
+	Topic(ctx context.Context, name, id string, partition int32) (*metadata.Topic, error)
+	TopicByID(ctx context.Context, id string, partition int32) (*metadata.Topic, error)
+	StagedTopic(ctx context.Context, id string, partition int32) (*metadata.Topic, error)
+	FindAll(context.Context, []metadata.TopicPartition) ([]*metadata.Topic, []error)
+}
+
+// Coordinators is what partitions ask of the coordinator service.
+type Coordinators struct {
+	Transactions interface {
+		Enlist(context.Context, *statepb.TransactionRef, ...*statepb.PartitionRef) error
+		Verify(context.Context, *statepb.TransactionRef, *statepb.PartitionRef) (afterSerial uint64, err error)
+	}
+	Offsets interface {
+		Committed(ctx context.Context, group string) (map[metadata.PartitionID]int64, error)
+	}
+	Backups interface {
+		BackupProgress(context.Context) (coordstate.BackupProgress, error)
+	}
+}
+
+// Config is the parts of a node that the service uses.
+type Config struct {
+	forward.Node
+	Metadata Metadata
+	// SpareBytes returns the free disk beyond the reserve.
+	SpareBytes func() int64
+}
+
+// env is what all the partitions of a node share.
+type env struct {
+	Config
+	coordinators Coordinators
+	terms        *forward.Terms[Partition]
+	// uncommitted bounds the bytes of the batches that are accepted and not yet committed.
+	uncommitted *semaphore.Weighted
+	// inflating bounds the batches that are held decompressed at one time, and stepping the calls of stepBack.
+	inflating, stepping *semaphore.Weighted
+
+	committed committedOffsetCache
+	enlisted  enlisted
+	removals  plannedRemovals
+	backup    backupPosition
+}
+
+// Service holds the jobs of the partition service.
+type Service struct {
+	Writes    *Writes
+	Reads     *Reads
+	Retention *Retention
+	Backups   *Backups
+	env       *env
+}
+
+// New registers with the router what a partition's leader does.
+func New(config Config) *Service {
+	e := &env{
+		Config:      config,
+		uncommitted: semaphore.NewWeighted(maxUncommittedBytes),
+		inflating:   semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
+		stepping:    semaphore.NewWeighted(maxSteps),
+	}
+	e.committed = committedOffsetCache{env: e, byGroup: map[string]*cachedOffsets{}}
+	e.terms = forward.NewTerms(config.Node, func(leader forward.Leader) *Partition {
+		return &Partition{env: e, leader: forward.TermOf[*partition.Partition](leader)}
+	})
+	backups := newBackups(e)
+	return &Service{newWrites(e), newReads(e), newRetention(e, backups), backups, e}
+}
+
+const (
+	maintenanceInterval = time.Second
+	maintenanceTimeout  = 10 * time.Second
+)
+
+// Start must precede the first request. It is apart from New because the coordinators need this service too.
+// The work that it starts is planned afresh from the state in each round, so a failure only delays it.
+func (s *Service) Start(coordinators Coordinators) {
+	e := s.env
+	e.coordinators = coordinators
+	e.Tasks.Go(s.Retention.compactTopics)
+	e.Tasks.Every(maintenanceInterval, maintenanceTimeout, func(ctx context.Context) {
+		view := e.Metadata.View()
+		e.terms.Prune()
+		e.committed.prune(view)
+		e.Host.Counters().Topics.Prune(view.Deleted)
+		s.Retention.refreshHolds(ctx, view)
+		s.Retention.applyRetention(ctx, view)
+	})
+}
+
+// leading yields the partitions of a topic that this node leads, by number.
+func (s *env) leading(topic *metadata.Topic) iter.Seq2[int32, *Partition] {
+	return func(yield func(int32, *Partition) bool) {
+		for number := range int32(len(topic.GetPartitions())) {
+			if p := s.terms.Leading(topic.GroupID(number)); p != nil && !yield(number, p) {
+				return
+			}
+		}
+	}
+}
+
+// countFailure returns err. A client that has hung up is no failure.
+func countFailure(ctx context.Context, failures *counters.Errors, err error) error {
+	if err != nil && errors.Is(ctx.Err(), context.Canceled) {
+		return err
+	}
+	return failures.Count(err)
+}

@@ -1,0 +1,128 @@
+package forward
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/counters"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/statemachine"
+)
+
+// Node is what each of a broker's services is built on.
+type Node struct {
+	Self   statemachine.Member
+	Host   Host
+	Router *Router
+	Tasks  *Tasks
+	// Now is this node's own clock. A time that is stored comes from Leader.Now.
+	Now    func() time.Time
+	Logger *slog.Logger
+}
+
+// Host is a node's Raft groups, and what it knows of the others'. See replication.Host.
+type Host interface {
+	// Leader returns this node's leadership of a group once it is ready, or errcode.NotLeader.
+	Leader(ctx context.Context, group string) (Leader, error)
+	// Leading is Leader without the wait. It returns nil for a group that the node does not lead.
+	Leading(group string) Leader
+	Group(id string) *replication.Group
+	LeaderOf(group string) (replication.LeaderInfo, bool)
+	LeadersChanged() <-chan struct{}
+	Alive(statemachine.Member) bool
+	DiskFull(statemachine.Member) bool
+	Counters() *counters.Broker
+}
+
+// Leader is one term in which this node leads a group. See replication.Leader.
+type Leader interface {
+	Term() uint64
+	Done() <-chan struct{}
+	Now() time.Time
+	Propose(replication.Proposal)
+	ReadIndex(context.Context) error
+	Machine() statemachine.Machine
+	History() statemachine.History
+	Room(ctx context.Context, patience time.Duration) replication.Room
+	Copied(node int32) float64
+	Counters() *counters.Broker
+	TopicCounters() *counters.Topic
+}
+
+// HostOf returns the Host of a real node.
+func HostOf(host *replication.Host, self statemachine.Member) Host { return raftHost{host, self} }
+
+type raftHost struct {
+	*replication.Host
+	self statemachine.Member
+}
+
+func (h raftHost) Leader(ctx context.Context, group string) (Leader, error) {
+	g := h.Group(group)
+	if g == nil {
+		return nil, errcode.New(errcode.NotLeader, "broker %d has no replica of the partition", h.self.Node)
+	}
+	leader, err := g.Leader(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return leader, nil
+}
+
+func (h raftHost) Leading(group string) Leader {
+	if g := h.Group(group); g != nil {
+		if leader := g.Leading(); leader != nil {
+			return leader
+		}
+	}
+	return nil
+}
+
+// Tasks owns goroutines. Unlike a sync.WaitGroup, it may be asked for one while it closes.
+type Tasks struct {
+	mu      sync.Mutex
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+// NewTasks returns an owner that has no goroutines yet.
+func NewTasks() *Tasks {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Tasks{ctx: ctx, cancel: cancel}
+}
+
+// Context ends with Close.
+func (t *Tasks) Context() context.Context { return t.ctx }
+
+// Go starts a task, or does nothing after Close.
+func (t *Tasks) Go(task func(context.Context)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ctx.Err() == nil {
+		t.running.Go(func() { task(t.ctx) })
+	}
+}
+
+// Every starts a task that runs a round of work after each pause, and gives a round at most limit.
+func (t *Tasks) Every(pause, limit time.Duration, round func(context.Context)) {
+	t.Go(func(ctx context.Context) {
+		for wait.Sleep(ctx, pause) {
+			ctx, cancel := context.WithTimeout(ctx, limit)
+			round(ctx)
+			cancel()
+		}
+	})
+}
+
+// Close cancels the tasks and waits for them.
+func (t *Tasks) Close() {
+	t.mu.Lock()
+	t.cancel()
+	t.mu.Unlock()
+	t.running.Wait()
+}
