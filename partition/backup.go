@@ -35,7 +35,7 @@ func (p *Partition) Export(ctx context.Context, history statemachine.History, of
 		if offset < v.Start || offset >= v.End {
 			return nil
 		}
-		if offset < v.plainStart() {
+		if offset < v.firstDirtyOffset() {
 			response.Compaction = max(v.compacted.GetRun(), 1)
 		}
 		result, err := v.read(ReadRequest{Offset: offset, MaxBytes: maxBytes})
@@ -61,7 +61,7 @@ func outcomeOf(command *statepb.PartitionCommand) *api.Outcome {
 func (p *Partition) LastWriteMs(producerID int64) int64 {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	if _, open := p.producers.open[producerID]; !open {
+	if p.producers.open[producerID] == nil {
 		return 0
 	}
 	return p.producers.byID[producerID].activeMs
@@ -77,15 +77,15 @@ func (p *Partition) admitImport(c *statepb.ImportBatch, header batch.Header) (st
 		return false, errcode.New(errcode.OutOfOrderSequence, "the batch at offset %d follows offset %d, but the partition ends at %d", c.GetOffset(), c.GetEndOffset(), end)
 	}
 	ps, id := &p.producers, header.ProducerID
-	first, open := ps.open[id]
+	open := ps.open[id]
 	switch {
-	case header.Control() && open:
+	case header.Control() && open != nil:
 		if !c.GetOutcome().GetCommitted() {
-			p.active.aborted = append(p.active.aborted, Aborted{id, first, c.GetOffset()})
+			p.active.aborted = append(p.active.aborted, Aborted{id, open.firstOffset, c.GetOffset()})
 		}
 		ps.drop(id)
-	case !header.Control() && header.Transactional() && !open:
-		ps.begin(ps.touch(id, 0, 0), c.GetOffset(), openTransaction{openWatermarkMs: p.active.end.watermarkMs})
+	case !header.Control() && header.Transactional() && open == nil:
+		ps.open[id] = &openTransaction{Transaction: Transaction{Epoch: ps.touch(id, 0, 0).epoch}, firstOffset: c.GetOffset(), openWatermarkMs: p.active.end.watermarkMs}
 	}
 	return true, nil
 }
@@ -99,7 +99,7 @@ func (p *Partition) finishImport(c *statepb.FinishImport) error {
 		return errcode.New(errcode.OutOfOrderSequence, "the import is of offsets %d to %d, but the partition ends at %d", c.GetStartOffset(), c.GetEndOffset(), end)
 	}
 	for _, id := range slices.Sorted(maps.Keys(p.producers.open)) {
-		p.active.aborted = append(p.active.aborted, Aborted{id, p.producers.open[id], end})
+		p.active.aborted = append(p.active.aborted, Aborted{id, p.producers.open[id].firstOffset, end})
 		p.producers.drop(id)
 	}
 	p.start, p.imported = c.GetStartOffset(), true

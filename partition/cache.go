@@ -17,28 +17,28 @@ type Cache struct {
 
 	mu    sync.Mutex
 	bytes int
-	spans *simplelru.LRU[cacheKey, span]
+	spans *simplelru.LRU[cacheKey, segmentIndex]
 }
 
 type cacheKey struct {
-	owner *sealedSpans
+	owner *sealedIndexes
 	first uint64
 }
 
 // NewCache returns a cache of about maxBytes.
 func NewCache(maxBytes int) *Cache {
 	// The bound is in bytes, and put keeps it.
-	spans, _ := simplelru.NewLRU[cacheKey, span](math.MaxInt, nil) // only a size below 1 is an error
+	spans, _ := simplelru.NewLRU[cacheKey, segmentIndex](math.MaxInt, nil) // only a size below 1 is an error
 	return &Cache{maxBytes: maxBytes, spans: spans}
 }
 
-func (c *Cache) get(key cacheKey) (span, bool) {
+func (c *Cache) get(key cacheKey) (segmentIndex, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.spans.Get(key)
 }
 
-func (c *Cache) put(key cacheKey, s span) {
+func (c *Cache) put(key cacheKey, s segmentIndex) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.spans.Contains(key) {
@@ -52,40 +52,40 @@ func (c *Cache) put(key cacheKey, s span) {
 	}
 }
 
-// sealedSpans loads the indexes of a log's sealed segments on demand, so that a
+// sealedIndexes loads the indexes of a log's sealed segments on demand, so that a
 // restart reads none. It is replaced when the log is, which orphans its cache entries.
-type sealedSpans struct {
+type sealedIndexes struct {
 	cache *Cache
 
 	mu        sync.Mutex
 	summaries map[uint64]summary // of the retained segments that a search has touched
 }
 
-func (ss *sealedSpans) span(ctx context.Context, history statemachine.History, first uint64) (span, error) {
+func (ss *sealedIndexes) segmentIndex(ctx context.Context, history statemachine.History, first uint64) (segmentIndex, error) {
 	key := cacheKey{ss, first}
 	if s, ok := ss.cache.get(key); ok {
 		return s, nil
 	}
 	lookup, err := history.Lookup(ctx, first)
 	if err != nil {
-		return span{}, err
+		return segmentIndex{}, err
 	}
-	s, err := decodeSpan(lookup)
+	s, err := decodeIndex(lookup)
 	if err != nil {
-		return span{}, err
+		return segmentIndex{}, err
 	}
 	ss.cache.put(key, s)
 	return s, nil
 }
 
-func (ss *sealedSpans) summary(ctx context.Context, history statemachine.History, first uint64) (summary, error) {
+func (ss *sealedIndexes) summary(ctx context.Context, history statemachine.History, first uint64) (summary, error) {
 	ss.mu.Lock()
 	known, ok := ss.summaries[first]
 	ss.mu.Unlock()
 	if ok {
 		return known, nil
 	}
-	s, err := ss.span(ctx, history, first)
+	s, err := ss.segmentIndex(ctx, history, first)
 	if err != nil {
 		return summary{}, err
 	}
@@ -95,7 +95,7 @@ func (ss *sealedSpans) summary(ctx context.Context, history statemachine.History
 	return s.summary, nil
 }
 
-func (ss *sealedSpans) forgetBefore(first uint64) {
+func (ss *sealedIndexes) forgetBefore(first uint64) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	maps.DeleteFunc(ss.summaries, func(segment uint64, _ summary) bool { return segment < first })

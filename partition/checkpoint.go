@@ -22,11 +22,11 @@ func (p *Partition) StartSegment(first uint64) {
 	defer p.mu.Unlock()
 	start := p.active.end
 	start.index, start.maxEventTimeMs = first, noTime
-	p.active = span{summary: summary{first: start, end: start}, marks: []Mark{start}}
+	p.active = segmentIndex{summary: summary{first: start, end: start}, marks: []Mark{start}}
 }
 
-// activeSpan returns a copy that later entries do not change: the slices only grow.
-func (p *Partition) activeSpan() span {
+// activeIndex returns a copy that later entries do not change: the slices only grow.
+func (p *Partition) activeIndex() segmentIndex {
 	s := p.active
 	s.stableOffset, s.maxEventTimeEverMs = p.offsets().Stable, p.maxEventTimeMs
 	return s
@@ -47,7 +47,7 @@ func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	lookup, err = p.activeSpan().encode()
+	lookup, err = p.activeIndex().encode()
 	return state, lookup, err
 }
 
@@ -59,10 +59,10 @@ func (p *Partition) Restore(state, lookup []byte) error {
 			return fmt.Errorf("the partition's state is %w", statemachine.ErrUnreadable)
 		}
 	}
-	var active span
+	var active segmentIndex
 	if len(lookup) > 0 {
 		var err error
-		if active, err = decodeSpan(lookup); err != nil {
+		if active, err = decodeIndex(lookup); err != nil {
 			return err
 		}
 	}
@@ -84,8 +84,8 @@ func (p *Partition) load(s *statepb.PartitionState) {
 		offset: s.GetEndOffset(), appendTimeMs: s.GetAppendTimeMs(), totalBytes: s.GetTotalBytes(),
 		maxEventTimeMs: noTime, watermarkMs: s.GetWatermarkMs(),
 	}
-	p.active = span{summary: summary{first: end, end: end}, marks: []Mark{end}}
-	p.sealed = &sealedSpans{cache: p.cache, summaries: map[uint64]summary{}}
+	p.active = segmentIndex{summary: summary{first: end, end: end}, marks: []Mark{end}}
+	p.sealed = &sealedIndexes{cache: p.cache, summaries: map[uint64]summary{}}
 	p.epochs, p.compacted = loadEpochs(s.GetEpochs()), compacted{s.GetCompacted(), s.GetCompacting()}
 	p.oldest, p.dirty = oldestBatch{}, Mark{}
 }

@@ -101,11 +101,11 @@ func nextInChunk(body []byte) (b Batch, rest []byte, err error) {
 	return b, body[end:], err
 }
 
-// plainStart is the first offset that is served from the entries as they were appended.
-func (v *view) plainStart() int64 { return max(v.Start, v.compacted.GetThroughOffset()) }
+// firstDirtyOffset is the first offset that is served from the entries as they were appended.
+func (v *view) firstDirtyOffset() int64 { return max(v.Start, v.compacted.GetThroughOffset()) }
 
 // chunkEnd returns the mark after a chunk. Its bytes are counted back from the
-// first plain batch, so that retention by size sees what is really kept.
+// first dirty batch, so that retention by size sees what is really kept.
 func (v *view) chunkEnd(number int) Mark {
 	chunks := v.compacted.GetChunks()
 	c := chunks[number]

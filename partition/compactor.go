@@ -64,14 +64,14 @@ func (p *Partition) Compact(ctx context.Context, c Compaction) (done bool, err e
 		return false, nil
 	}
 	// What a failed run has written stays on disk until a later one succeeds. So a
-	// rehearsal first finds any damage, and how much room is needed.
+	// dry run first finds any damage, and how much room is needed.
 	var bytes int64
-	rehearsal := *run
-	rehearsal.Commit = func(_ *statepb.PartitionCommand, body []byte) error {
+	dryRun := *run
+	dryRun.Commit = func(_ *statepb.PartitionCommand, body []byte) error {
 		bytes += int64(len(body))
 		return nil
 	}
-	if err := rehearsal.rewrite(); err != nil {
+	if err := dryRun.rewrite(); err != nil {
 		return false, err
 	}
 	if err := c.Admit(bytes); err != nil {
@@ -108,7 +108,7 @@ type compactor struct {
 }
 
 func (c *compactor) plan(v *view) (due bool, err error) {
-	c.start, c.dirtyFrom, c.limit = v.Start, v.plainStart(), v.Stable
+	c.start, c.dirtyFrom, c.limit = v.Start, v.firstDirtyOffset(), v.Stable
 	c.through = Mark{offset: v.compacted.GetThroughOffset(), totalBytes: v.compacted.GetThroughBytes()}
 	var cleanBytes int64
 	if chunks := v.compacted.GetChunks(); c.start < c.dirtyFrom {
@@ -139,18 +139,18 @@ func (c *compactor) plan(v *view) (due bool, err error) {
 	return ageMs >= c.Policy.MaxLagMs || float64(dirtyBytes) >= c.Policy.MinDirtyRatio*float64(dirtyBytes+cleanBytes), err
 }
 
-// oldestDirty returns the bytes before the first plain batch and its append time. It
+// oldestDirty returns the bytes before the first dirty batch and its append time. It
 // remembers them, so that a partition with nothing to do is checked without I/O.
 func (p *Partition) oldestDirty(v *view) (Mark, bool, error) {
 	p.mu.RLock()
 	known := p.dirty
 	p.mu.RUnlock()
-	if known.index != 0 && known.offset == v.plainStart() {
+	if known.index != 0 && known.offset == v.firstDirtyOffset() {
 		return known, true, nil
 	}
-	b, found, err := v.firstBatch(func(m Mark) bool { return m.offset > v.plainStart() })
+	b, found, err := v.firstBatch(func(m Mark) bool { return m.offset > v.firstDirtyOffset() })
 	if found && err == nil {
-		known = Mark{index: b.after.index, offset: v.plainStart(), appendTimeMs: b.AppendTimeMs, totalBytes: b.before.totalBytes}
+		known = Mark{index: b.after.index, offset: v.firstDirtyOffset(), appendTimeMs: b.AppendTimeMs, totalBytes: b.before.totalBytes}
 		p.mu.Lock()
 		p.dirty = known
 		p.mu.Unlock()

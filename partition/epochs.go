@@ -11,7 +11,7 @@ import (
 // so forgetting an old epoch only makes an answer less exact.
 const maxEpochs = 1000
 
-// epoch is a Raft term in which a batch was stored, and the first offset that it got.
+// epoch is a leader epoch (KIP-101): a Raft term in which a batch was stored, and the first offset that it got.
 type epoch struct {
 	term   uint64
 	offset int64

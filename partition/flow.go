@@ -51,7 +51,6 @@ func (p *Partition) Continues(header batch.Header) bool {
 	if known == nil {
 		return false
 	}
-	_, open := p.producers.open[known.id]
 	original, _ := p.producers.check(known, header)
-	return original != nil || (open && header.Transactional())
+	return original != nil || (p.producers.open[known.id] != nil && header.Transactional())
 }

@@ -389,7 +389,7 @@ func (m *model) tidy(t *rapid.T) {
 	if r.tidy(); len(r.segments) == 1 || m.start == 0 {
 		return
 	}
-	oldest, err := decodeSpan(r.lookups[r.segments[0]])
+	oldest, err := decodeIndex(r.lookups[r.segments[0]])
 	if must(t, err); oldest.end.offset <= m.start {
 		t.Fatalf("a segment that ends at %d is kept, with the log start at %d", oldest.end.offset, m.start)
 	}

@@ -1,7 +1,6 @@
-// Package partition is the state of one partition: offsets, producer sequences,
-// transaction visibility and retention. It is a deterministic function of the
-// partition's log, and knows nothing of the network or the clock. It is a part
-// of the broker, not an API for programs.
+// Package partition is the state machine of one partition: offsets, producer sequences, transaction
+// visibility, retention and compaction. It is a deterministic function of the partition's log, and knows
+// nothing of the network or the clock. It is a part of the broker and carries no promise: any release may change it.
 package partition
 
 import (
@@ -14,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/statemachine"
@@ -35,8 +35,8 @@ type Partition struct {
 	epochs           epochs
 	compacted        compacted
 	// active indexes the current segment. Its end is the partition's end.
-	active       span
-	sealed       *sealedSpans
+	active       segmentIndex
+	sealed       *sealedIndexes
 	segmentAgeMs int64
 	oldest       oldestBatch
 	dirty        Mark  // see oldestDirty
@@ -52,10 +52,12 @@ func New(cache *Cache) *Partition {
 
 // Offsets are the bounds of a partition.
 type Offsets struct {
+	// Start is the log start offset.
 	Start int64
-	// Stable is the first offset of the oldest open transaction, or End.
+	// Stable is the last stable offset: the first of the oldest open transaction, or End.
 	Stable int64
-	End    int64
+	// End is the high watermark. Only committed entries get offsets, so it is the log end offset too.
+	End int64
 }
 
 // Offsets returns the partition's bounds.
@@ -67,7 +69,7 @@ func (p *Partition) Offsets() Offsets {
 
 func (p *Partition) offsets() Offsets {
 	end := p.active.end.offset
-	return Offsets{Start: p.start, Stable: p.producers.firstOpen(end), End: end}
+	return Offsets{Start: p.start, Stable: p.producers.lastStableOffset(end), End: end}
 }
 
 // Changed returns a channel that is closed when the offsets next move.
@@ -82,6 +84,9 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 	p.mu.Lock()
 	defer p.changed.Broadcast()
 	defer p.mu.Unlock()
+	if invariants.Enabled {
+		defer p.checkInvariants(p.offsets())
+	}
 	nowMs := max(command.GetTimeMs(), p.active.end.appendTimeMs)
 	var result *statepb.PartitionResult
 	var store bool
@@ -109,10 +114,11 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 		store = err == nil && !result.GetDuplicate()
 	case *statepb.PartitionCommand_Marker:
 		result = &statepb.PartitionResult{Offset: p.active.end.offset, AppendTimeMs: nowMs}
-		var first int64
-		first, store, err = p.producers.endTransaction(kind.Marker, nowMs, command.GetKeepRecentProducers())
+		var ended *openTransaction
+		ended, err = p.producers.endTransaction(kind.Marker, nowMs, command.GetKeepRecentProducers())
+		store = ended != nil
 		if store && !kind.Marker.GetCommit() {
-			p.active.aborted = append(p.active.aborted, Aborted{kind.Marker.GetProducerId(), first, p.active.end.offset})
+			p.active.aborted = append(p.active.aborted, Aborted{kind.Marker.GetProducerId(), ended.firstOffset, p.active.end.offset})
 		}
 	default:
 		return nil, fmt.Errorf("a partition command is %w", statemachine.ErrUnreadable)
@@ -126,6 +132,19 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 		p.active.refused = append(p.active.refused, entry.Index)
 	}
 	return result, err
+}
+
+// checkInvariants follows an entry, before which the bounds were as given.
+func (p *Partition) checkInvariants(before Offsets) {
+	now := p.offsets()
+	if now.Start > now.Stable || now.Stable > now.End || now.Stable < before.Stable || now.End < before.End || now.Start < before.Start {
+		invariants.Violated("the partition's bounds went from %+v to %+v", before, now)
+	}
+	for id, t := range p.producers.open {
+		if owner := p.producers.byID[id]; owner == nil || owner.epoch != t.Epoch || t.firstOffset >= now.End {
+			invariants.Violated("the open transaction %+v does not fit its producer %+v", t, owner)
+		}
+	}
 }
 
 func decode(entry segment.Entry) (*statepb.PartitionCommand, batch.Header, error) {

@@ -43,26 +43,23 @@ type producer struct {
 	markerSerial uint64
 	// older and newer link the producers in order of activity.
 	older, newer *producer
-	// It is nil unless the producer is in producers.open.
-	*openTransaction
 }
 
 type openTransaction struct {
-	// afterSerial tells the open transaction from others of the same epoch.
-	afterSerial uint64
+	Transaction
+	firstOffset int64
 	// The partition's watermark where the open transaction began, and what its commit would raise that to.
 	openWatermarkMs, commitWatermarkMs int64
 }
 
-func (p *producer) transaction() Transaction { return Transaction{p.epoch, p.afterSerial} }
-
-// producers is what a partition remembers of those that write to it.
+// producers is the producer state of KIP-98: sequences, which make writes idempotent, and the fences and open
+// transactions that "Transaction fencing" in internal/coordinator/coordstate/transactions.go explains.
 type producers struct {
 	byID map[int64]*producer
 	// oldest and newest are the least and the most recently active.
 	oldest, newest *producer
-	// open has the first offset of each open transaction, by producer id.
-	open map[int64]int64
+	// open has the open transactions, by producer id.
+	open map[int64]*openTransaction
 	// No producer that was active after this time has been forgotten.
 	forgottenThroughMs int64
 }
@@ -105,10 +102,12 @@ func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, at Mark
 	}
 	p.recent = append(p.recent, recentBatch{h.BaseSequence, h.Count, at.offset, nowMs})
 	if h.Transactional() {
-		if _, open := ps.open[p.id]; !open {
-			ps.begin(p, at.offset, openTransaction{afterSerial: command.GetAfterSerial(), openWatermarkMs: at.watermarkMs, commitWatermarkMs: watermark.None})
+		t := ps.open[p.id]
+		if t == nil {
+			t = &openTransaction{Transaction{p.epoch, command.GetAfterSerial()}, at.offset, at.watermarkMs, watermark.None}
+			ps.open[p.id] = t
 		}
-		p.commitWatermarkMs = max(p.commitWatermarkMs, withinTolerance(command))
+		t.commitWatermarkMs = max(t.commitWatermarkMs, withinTolerance(command))
 	}
 	ps.forget(nowMs, keepRecent)
 	return result, nil
@@ -120,7 +119,7 @@ func (ps *producers) check(p *producer, h batch.Header) (*statepb.PartitionResul
 	if epoch < p.epoch {
 		return nil, errcode.New(errcode.ProducerFenced, "producer %d has epoch %d, which fences epoch %d", p.id, p.epoch, epoch)
 	}
-	if _, open := ps.open[p.id]; open && (epoch != p.epoch || !h.Transactional()) {
+	if ps.open[p.id] != nil && (epoch != p.epoch || !h.Transactional()) {
 		return nil, errcode.New(errcode.Invalid, "producer %d has a transaction open in epoch %d", p.id, p.epoch)
 	}
 	var expected int32
@@ -156,11 +155,6 @@ func (ps *producers) touch(id int64, epoch int32, nowMs int64) *producer {
 	return p
 }
 
-// begin is the only way to open a transaction, so that open and the producer agree.
-func (ps *producers) begin(p *producer, firstOffset int64, t openTransaction) {
-	ps.open[p.id], p.openTransaction = firstOffset, &t
-}
-
 func (ps *producers) link(p *producer) {
 	p.older, p.newer = ps.newest, nil
 	if ps.newest == nil {
@@ -190,7 +184,7 @@ func (ps *producers) hasRoomFor(id, nowMs int64) bool {
 		return true
 	}
 	for p := ps.oldest; p != nil && nowMs-p.activeMs > retryWindowMs; p = p.newer {
-		if p.openTransaction == nil {
+		if ps.open[p.id] == nil {
 			return true
 		}
 	}
@@ -216,7 +210,7 @@ func (ps *producers) forget(nowMs int64, keepRecent bool) {
 		if !displaced && idleMs <= producerWindowMs {
 			return
 		}
-		if p.openTransaction == nil {
+		if ps.open[p.id] == nil {
 			ps.drop(p.id)
 			ps.forgottenThroughMs = max(ps.forgottenThroughMs, p.activeMs, 1)
 		}
@@ -233,36 +227,36 @@ func (ps *producers) drop(id int64) {
 // endTransaction applies a marker. It fences the transaction, by epoch or by
 // serial, even where nothing was written, since a write may still be on its way.
 // Such a fence takes a producer's room. The coordinator repeats a marker that is refused.
-func (ps *producers) endTransaction(marker *statepb.Marker, nowMs int64, keepRecent bool) (firstOffset int64, wasOpen bool, _ error) {
+func (ps *producers) endTransaction(marker *statepb.Marker, nowMs int64, keepRecent bool) (ended *openTransaction, _ error) {
 	id := marker.GetProducerId()
 	if p := ps.byID[id]; p != nil && marker.GetSerial() <= p.markerSerial {
-		return 0, false, nil
+		return nil, nil
 	}
 	if keepRecent && !ps.hasRoomFor(id, nowMs) {
-		return 0, false, errTooManyProducers
+		return nil, errTooManyProducers
 	}
-	firstOffset, wasOpen = ps.open[id]
+	ended = ps.open[id]
 	delete(ps.open, id)
-	p := ps.touch(id, marker.GetNextEpoch(), nowMs)
-	p.markerSerial, p.openTransaction = marker.GetSerial(), nil
+	ps.touch(id, marker.GetNextEpoch(), nowMs).markerSerial = marker.GetSerial()
 	ps.forget(nowMs, keepRecent)
-	return firstOffset, wasOpen, nil
+	return ended, nil
 }
 
-func (ps *producers) firstOpen(end int64) int64 {
-	for _, offset := range ps.open {
-		end = min(end, offset)
+func (ps *producers) lastStableOffset(highWatermark int64) int64 {
+	stable := highWatermark
+	for _, t := range ps.open {
+		stable = min(stable, t.firstOffset)
 	}
-	return end
+	return stable
 }
 
 func (ps *producers) toProto() []*statepb.ProducerState {
 	states := make([]*statepb.ProducerState, 0, len(ps.byID))
 	for p := ps.oldest; p != nil; p = p.newer {
 		state := &statepb.ProducerState{Id: p.id, Epoch: p.epoch, ActiveMs: p.activeMs, MarkerSerial: p.markerSerial}
-		if offset, open := ps.open[p.id]; open {
-			state.OpenOffset, state.AfterSerial = &offset, p.afterSerial
-			state.OpenWatermarkMs, state.CommitWatermarkMs = p.openWatermarkMs, p.commitWatermarkMs
+		if t := ps.open[p.id]; t != nil {
+			state.OpenOffset, state.AfterSerial = &t.firstOffset, t.AfterSerial
+			state.OpenWatermarkMs, state.CommitWatermarkMs = t.openWatermarkMs, t.commitWatermarkMs
 		}
 		for _, b := range p.recent {
 			state.Recent = append(state.Recent,
@@ -274,13 +268,12 @@ func (ps *producers) toProto() []*statepb.ProducerState {
 }
 
 func (ps *producers) load(states []*statepb.ProducerState, forgottenThroughMs int64) {
-	ps.byID, ps.open, ps.forgottenThroughMs = make(map[int64]*producer, len(states)), map[int64]int64{}, forgottenThroughMs
-	ps.oldest, ps.newest = nil, nil
+	*ps = producers{byID: make(map[int64]*producer, len(states)), open: map[int64]*openTransaction{}, forgottenThroughMs: forgottenThroughMs}
 	for _, state := range states {
 		p := ps.touch(state.GetId(), state.GetEpoch(), state.GetActiveMs())
 		p.markerSerial = state.GetMarkerSerial()
 		if state.OpenOffset != nil {
-			ps.begin(p, state.GetOpenOffset(), openTransaction{state.GetAfterSerial(), state.GetOpenWatermarkMs(), state.GetCommitWatermarkMs()})
+			ps.open[p.id] = &openTransaction{Transaction{p.epoch, state.GetAfterSerial()}, state.GetOpenOffset(), state.GetOpenWatermarkMs(), state.GetCommitWatermarkMs()}
 		}
 		for _, b := range state.GetRecent() {
 			p.recent = append(p.recent, recentBatch{b.GetSequence(), b.GetCount(), b.GetOffset(), b.GetAppendTimeMs()})

@@ -68,7 +68,7 @@ func (v *view) read(request ReadRequest) (ReadResult, error) {
 		return b.End() < limit && bytes+len(b.Data) <= request.MaxBytes
 	}
 	beyond := func(m Mark) bool { return m.offset > request.Offset }
-	if request.Offset < v.plainStart() {
+	if request.Offset < v.firstDirtyOffset() {
 		err := v.scanChunk(v.findChunk(beyond), collect)
 		return result, err
 	}
@@ -97,7 +97,7 @@ func (v *view) read(request ReadRequest) (ReadResult, error) {
 func (v *view) aborted(number int, from, to int64) ([]Aborted, error) {
 	var found []Aborted
 	for ; number <= len(v.segments); number++ {
-		s, err := v.span(number)
+		s, err := v.segmentIndex(number)
 		if err != nil {
 			return nil, err
 		}

@@ -77,7 +77,7 @@ func (p *Partition) Retain(ctx context.Context, history statemachine.History) (r
 	p.mu.RUnlock()
 	err = p.inspect(ctx, history, func(v *view) error {
 		retention = statemachine.Retention{}
-		from := v.plainStart()
+		from := v.firstDirtyOffset()
 		if from == 0 {
 			return nil
 		}

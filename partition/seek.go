@@ -78,7 +78,7 @@ func (v *view) eventTimeBound() (int64, error) {
 		if err != nil {
 			return 0, err
 		}
-		if s.end.offset > v.plainStart() {
+		if s.end.offset > v.firstDirtyOffset() {
 			bound = max(bound, s.end.maxEventTimeMs)
 		}
 	}
@@ -97,7 +97,7 @@ func (v *view) firstBatch(passed func(Mark) bool) (first Batch, found bool, err 
 		err = v.scanChunk(number, look)
 		return first, found, err
 	}
-	if floor = v.plainStart(); !retainedAndPassed(v.active.end) {
+	if floor = v.firstDirtyOffset(); !retainedAndPassed(v.active.end) {
 		return Batch{}, false, nil
 	}
 	_, s, mark, err := v.locate(retainedAndPassed)
@@ -145,7 +145,7 @@ func (v *view) seekEventTime(timeMs int64) (Hit, error) {
 	if !e.goesOn() {
 		return e.hit, e.err
 	}
-	e.from = v.plainStart()
+	e.from = v.firstDirtyOffset()
 	number, err := v.search(func(s summary) bool { return s.end.offset > e.from && s.maxEventTimeEverMs >= timeMs })
 	for e.fail(err); e.goesOn() && number <= len(v.segments); number++ {
 		e.fail(v.seekInSegment(number, e))
@@ -157,7 +157,7 @@ func (v *view) seekInSegment(number int, e *eventSearch) error {
 	if sum, err := v.summary(number); err != nil || sum.end.maxEventTimeMs < e.timeMs {
 		return err
 	}
-	s, err := v.span(number)
+	s, err := v.segmentIndex(number)
 	if err != nil {
 		return err
 	}

@@ -92,7 +92,7 @@ func (w *walk) stretchBefore(end int64) (first int64, batches []Batch, err error
 		}
 		return b.End() < end
 	}
-	if end <= w.plainStart() {
+	if end <= w.firstDirtyOffset() {
 		number := w.findChunk(reached)
 		if number > 0 {
 			first = w.chunkEnd(number - 1).offset
@@ -109,11 +109,11 @@ func (w *walk) stretchBefore(end int64) (first int64, batches []Batch, err error
 		err = w.scan(s, mark, markBytes, collect)
 	}
 	// The log may still hold batches that the chunks have replaced.
-	first = max(mark.offset, w.plainStart())
+	first = max(mark.offset, w.firstDirtyOffset())
 	return first, slices.DeleteFunc(batches, func(b Batch) bool { return b.End() <= first }), err
 }
 
-func (w *walk) loadAborted(number int, s span) error {
+func (w *walk) loadAborted(number int, s segmentIndex) error {
 	if number == w.segment || !w.step.Committed {
 		return nil
 	}

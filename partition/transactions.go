@@ -1,7 +1,5 @@
 package partition
 
-import "maps"
-
 // Transaction tells one of a producer's transactions from the others.
 type Transaction struct {
 	Epoch int32
@@ -13,10 +11,10 @@ type Transaction struct {
 func (p *Partition) OpenTransaction(producerID int64) (Transaction, bool) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	if _, open := p.producers.open[producerID]; !open {
-		return Transaction{}, false
+	if t := p.producers.open[producerID]; t != nil {
+		return t.Transaction, true
 	}
-	return p.producers.byID[producerID].transaction(), true
+	return Transaction{}, false
 }
 
 // OpenTransactions returns the open transactions, by producer id.
@@ -24,8 +22,8 @@ func (p *Partition) OpenTransactions() map[int64]Transaction {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	open := map[int64]Transaction{}
-	for id := range p.producers.open {
-		open[id] = p.producers.byID[id].transaction()
+	for id, t := range p.producers.open {
+		open[id] = t.Transaction
 	}
 	return open
 }
@@ -34,5 +32,9 @@ func (p *Partition) OpenTransactions() map[int64]Transaction {
 func (p *Partition) openOffsets() (open map[int64]int64, end int64) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	return maps.Clone(p.producers.open), p.active.end.offset
+	open = map[int64]int64{}
+	for id, t := range p.producers.open {
+		open[id] = t.firstOffset
+	}
+	return open, p.active.end.offset
 }

@@ -19,8 +19,8 @@ type view struct {
 	trimmedMs int64
 	ctx       context.Context
 	history   statemachine.History
-	active    span
-	sealed    *sealedSpans
+	active    segmentIndex
+	sealed    *sealedIndexes
 	// compacted and compacting are nil until a run has written something.
 	compacted, compacting *statepb.Compacted
 	// segments has the first index of each sealed segment. The active one is number len(segments).
@@ -31,9 +31,9 @@ type view struct {
 func (p *Partition) inspect(ctx context.Context, history statemachine.History, read func(*view) error) error {
 	const attempts = 5
 	for range attempts {
-		// The segments are listed second, so that they include every one before the active span.
+		// The segments are listed second, so that they include every one before the active one.
 		p.mu.RLock()
-		v := &view{Status: p.status(), trimmedMs: p.trimmedMs, ctx: ctx, history: history, active: p.activeSpan(), sealed: p.sealed}
+		v := &view{Status: p.status(), trimmedMs: p.trimmedMs, ctx: ctx, history: history, active: p.activeIndex(), sealed: p.sealed}
 		v.compacted, v.compacting = p.compacted.current, p.compacted.pending
 		segments := history.Segments()
 		p.mu.RUnlock()
@@ -46,11 +46,11 @@ func (p *Partition) inspect(ctx context.Context, history statemachine.History, r
 	return errcode.New(errcode.Unavailable, "the log keeps changing under the read")
 }
 
-func (v *view) span(number int) (span, error) {
+func (v *view) segmentIndex(number int) (segmentIndex, error) {
 	if number == len(v.segments) {
 		return v.active, nil
 	}
-	return v.sealed.span(v.ctx, v.history, v.segments[number])
+	return v.sealed.segmentIndex(v.ctx, v.history, v.segments[number])
 }
 
 func (v *view) summary(number int) (summary, error) {
@@ -74,20 +74,20 @@ func (v *view) search(reached func(summary) bool) (number int, err error) {
 }
 
 // locate returns the last mark that has not passed something, with its segment.
-func (v *view) locate(passed func(Mark) bool) (number int, s span, mark Mark, err error) {
+func (v *view) locate(passed func(Mark) bool) (number int, s segmentIndex, mark Mark, err error) {
 	number = len(v.segments)
 	if passed(v.active.first) {
 		if number, err = v.search(func(s summary) bool { return passed(s.end) }); err != nil {
-			return 0, span{}, Mark{}, err
+			return 0, segmentIndex{}, Mark{}, err
 		}
 	}
-	if s, err = v.span(number); err != nil {
-		return 0, span{}, Mark{}, err
+	if s, err = v.segmentIndex(number); err != nil {
+		return 0, segmentIndex{}, Mark{}, err
 	}
 	return number, s, s.markBefore(passed), nil
 }
 
-func (s span) markBefore(passed func(Mark) bool) Mark {
+func (s segmentIndex) markBefore(passed func(Mark) bool) Mark {
 	return s.marks[max(sort.Search(len(s.marks), func(i int) bool { return passed(s.marks[i]) })-1, 0)]
 }
 
@@ -110,7 +110,7 @@ type Batch struct {
 func (b Batch) End() int64 { return b.after.offset }
 
 // scan visits the batches of s from a mark on, until visit returns false.
-func (v *view) scan(s span, at Mark, readBytes int, visit func(Batch) bool) error {
+func (v *view) scan(s segmentIndex, at Mark, readBytes int, visit func(Batch) bool) error {
 	for next := at.index; next < s.end.index; {
 		entries, err := v.history.Read(v.ctx, next, s.end.index-1, readBytes)
 		if damage, ok := errors.AsType[*segment.DamageError](err); ok {
@@ -142,7 +142,7 @@ func (v *view) scan(s span, at Mark, readBytes int, visit func(Batch) bool) erro
 }
 
 // damaged names the offsets from at up to the next mark: they cannot be counted without the damaged entry.
-func (s span) damaged(at Mark, damage *segment.DamageError) error {
+func (s segmentIndex) damaged(at Mark, damage *segment.DamageError) error {
 	resume := s.end.offset
 	if i := sort.Search(len(s.marks), func(i int) bool { return s.marks[i].index > damage.Last }); i < len(s.marks) {
 		resume = s.marks[i].offset

@@ -41,10 +41,10 @@ func withinTolerance(command *statepb.AppendBatch) int64 {
 func (p *Partition) CommitWatermark(producerID int64) int64 {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	if _, open := p.producers.open[producerID]; !open {
-		return watermark.None
+	if t := p.producers.open[producerID]; t != nil {
+		return t.commitWatermarkMs
 	}
-	return p.producers.byID[producerID].commitWatermarkMs
+	return watermark.None
 }
 
 // Status is a partition's bounds and times at one moment.
@@ -65,8 +65,8 @@ func (p *Partition) Status() Status {
 
 func (p *Partition) status() Status {
 	s := Status{p.offsets(), p.active.end.watermarkMs, p.active.end.appendTimeMs}
-	for id := range p.producers.open {
-		s.StableWatermarkMs = min(s.StableWatermarkMs, p.producers.byID[id].openWatermarkMs)
+	for _, t := range p.producers.open {
+		s.StableWatermarkMs = min(s.StableWatermarkMs, t.openWatermarkMs)
 	}
 	return s
 }

@@ -8,10 +8,10 @@ import (
 )
 
 // active counts the brokers that can be given replicas.
-func (e edit) active() int { return len(e.Brokers) - len(e.Draining) }
+func (e *edit) active() int { return len(e.Brokers) - len(e.Draining) }
 
 // placed returns a changeable copy of the coordinators and of each topic.
-func (e edit) placed() []*statepb.Topic {
+func (e *edit) placed() []*statepb.Topic {
 	var topics []*statepb.Topic
 	for _, topic := range e.before.Placed() {
 		topics = append(topics, e.topic(topic.GetId()))
@@ -19,7 +19,7 @@ func (e edit) placed() []*statepb.Topic {
 	return topics
 }
 
-func (e edit) register(broker *statepb.Broker) error {
+func (e *edit) register(broker *statepb.Broker) error {
 	if slices.ContainsFunc(e.Removed, func(m *statepb.Member) bool { return m.GetDisk() == broker.GetDisk() }) {
 		return errcode.New(errcode.UnknownBroker, "broker %d has been decommissioned", broker.GetId())
 	}
@@ -28,14 +28,14 @@ func (e edit) register(broker *statepb.Broker) error {
 		return nil
 	}
 	e.Brokers = append(e.Brokers, broker)
-	if want := min(e.active(), DefaultReplicas); len(e.Coordinators.GetPartitions()[0].GetReplicas()) < want {
-		newPlanner(e.MetadataState).resize(e.topic(CoordinatorsID), want, e.Index)
+	if want := min(e.active(), DefaultReplicas); replicationFactor(e.Coordinators) < want {
+		e.demand(e.topic(CoordinatorsID), want, nil)
 	}
 	return nil
 }
 
 // decommission never lowers a topic's replication factor by itself.
-func (e edit) decommission(d *statepb.Decommission) error {
+func (e *edit) decommission(d *statepb.Decommission) error {
 	id := d.GetId()
 	switch {
 	case e.before.Broker(id) == nil:
@@ -51,32 +51,22 @@ func (e edit) decommission(d *statepb.Decommission) error {
 	}
 	e.Draining = append(e.Draining, id)
 	for _, topic := range e.placed() {
-		replicas := len(topic.GetPartitions()[0].GetReplicas())
+		replicas := replicationFactor(topic)
 		if replicas > e.active() && topic.GetId() != CoordinatorsID {
 			return errcode.New(errcode.InvalidReplication, "topic %q has %d replicas, and %d brokers would remain: add a broker, or lower its replication factor",
 				topic.GetName(), replicas, e.active())
 		}
-		replicas = min(replicas, e.active())
-		planner := newPlanner(e.MetadataState)
-		planner.avoid(d.GetDown(), replicas)
-		planner.evacuate(topic, id, replicas, e.Index)
+		e.demand(topic, min(replicas, e.active()), d.GetDown())
 	}
 	return nil
 }
 
 // removeBroker drops a draining broker once it holds nothing.
-func (e edit) removeBroker(id int32) {
+func (e *edit) removeBroker(id int32) {
 	if !e.before.Draining(id) || e.before.Hosts(id) {
 		return
 	}
 	e.Removed = append(e.Removed, &statepb.Member{Node: id, Disk: e.before.Broker(id).GetDisk()})
 	e.Brokers = slices.DeleteFunc(e.Brokers, func(b *statepb.Broker) bool { return b.GetId() == id })
 	e.Draining, e.Abandoned = without(e.Draining, id), without(e.Abandoned, id)
-}
-
-func (e edit) rebalance() {
-	topics := e.placed()
-	// The coordinators are not in the totals, so they are planned apart.
-	newPlanner(&statepb.MetadataState{Brokers: e.Brokers, Draining: e.Draining, Topics: topics[:1]}).rebalance(topics[:1], e.Index)
-	newPlanner(e.MetadataState).rebalance(topics[1:], e.Index)
 }

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -18,11 +19,21 @@ type edit struct {
 	// nowMs is the leader's clock. Holds run out by it and not by TimeMs, which never
 	// goes back, so that a clock that was once far ahead does not end them for good.
 	nowMs int64
+	// demands are the topics whose replicas the command leaves to be placed.
+	demands []demand
 }
 
 // With returns the view after a command at the given index, or why it is refused.
 func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, error) {
-	e := edit{before: v, nowMs: command.GetTimeMs(), MetadataState: &statepb.MetadataState{
+	return v.with(command, index, placeLevel1)
+}
+
+// with turns to place only if the command has no plan.
+func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer) (*View, error) {
+	if plan := command.GetPlan(); plan != nil && plan.GetMetadataIndex() != v.Index() {
+		return nil, errStalePlan
+	}
+	e := &edit{before: v, nowMs: command.GetTimeMs(), MetadataState: &statepb.MetadataState{
 		Version: stateVersion, Index: index, TimeMs: max(v.TimeMs(), command.GetTimeMs()), Coordinators: v.state.GetCoordinators(),
 		Brokers: slices.Clone(v.state.GetBrokers()), Topics: slices.Clone(v.state.GetTopics()),
 		Deletions: slices.Clone(v.state.GetDeletions()), Holds: slices.Clone(v.state.GetHolds()),
@@ -38,7 +49,9 @@ func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, erro
 	case *statepb.MetadataCommand_RemoveBroker:
 		e.removeBroker(kind.RemoveBroker)
 	case *statepb.MetadataCommand_Rebalance:
-		e.rebalance()
+		for _, topic := range e.placed() {
+			e.demand(topic, replicationFactor(topic), nil)
+		}
 	case *statepb.MetadataCommand_CreateTopic:
 		err = e.createTopic(kind.CreateTopic)
 	case *statepb.MetadataCommand_AlterTopic:
@@ -65,11 +78,19 @@ func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, erro
 	if err != nil {
 		return nil, err
 	}
+	if command.GetPlan() == nil {
+		place(e, command)
+	} else if err := e.adopt(command.GetPlan()); err != nil {
+		return nil, err
+	}
+	if invariants.Enabled {
+		e.checkInvariants()
+	}
 	return newView(e.MetadataState), nil
 }
 
 // topic returns a copy of a topic, in the original's place, or nil.
-func (e edit) topic(id string) *statepb.Topic {
+func (e *edit) topic(id string) *statepb.Topic {
 	slot := &e.Coordinators
 	if id != CoordinatorsID {
 		i := slices.IndexFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == id })
@@ -82,4 +103,15 @@ func (e edit) topic(id string) *statepb.Topic {
 		*slot = proto.CloneOf(*slot)
 	}
 	return *slot
+}
+
+// checkInvariants holds every topic to what adopt asks of those in a plan.
+func (e *edit) checkInvariants() {
+	for _, topic := range append([]*statepb.Topic{e.Coordinators}, e.Topics...) {
+		for i, p := range topic.GetPartitions() {
+			if replicas := p.GetReplicas(); len(replicas) == 0 || len(replicas) != replicationFactor(topic) || !e.canHost(replicas) {
+				invariants.Violated("partition %d of topic %s is on brokers %v", i, topic.GetId(), replicas)
+			}
+		}
+	}
 }

@@ -1,12 +1,15 @@
 package metadata
 
 import (
+	"google.golang.org/protobuf/proto"
+
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-// Brokers of two versions apply the same logs during an upgrade. So whatever changes what an
-// entry does has a level, and is written only once View.FeatureLevel has reached it.
+// Brokers of two versions apply the same logs during an upgrade. So whatever changes what an entry does
+// has a level, like Kafka's metadata.version (KIP-778). A caller picks the form of its command by
+// View.FeatureLevel, and every proposal then passes a Gate, so one that forgets cannot split the replicas.
 const (
 	// FeatureLevel is the newest level that this build can apply.
 	FeatureLevel = 2
@@ -17,9 +20,51 @@ const (
 	LevelOrderedCommits = 2
 	// LevelRecentProducers brought PartitionCommand.keep_recent_producers.
 	LevelRecentProducers = 2
+	// LevelPlans brought MetadataCommand.plan, and the coordinators' Assign with defer_assignment.
+	LevelPlans = 2
 	// LevelPause brought the topic setting cleanup.paused, which an older leader ignores.
 	LevelPause = 2
 )
+
+// levelOf returns the level that a command needs. A test holds it to testdata/levels.txt, which lists every field.
+func levelOf(command proto.Message) uint32 {
+	level := uint32(1)
+	needs := func(feature uint32, used bool) {
+		if used {
+			level = max(level, feature)
+		}
+	}
+	switch c := command.(type) {
+	case *statepb.MetadataCommand:
+		needs(LevelPlans, c.GetPlan() != nil)
+	case *statepb.CoordinatorCommand:
+		needs(LevelSubscriptions, c.GetSubscribe() != nil)
+		needs(LevelOrderedCommits, c.GetCommit().GetOrdered() || c.GetSeek().GetOrdered())
+		needs(LevelPlans, c.GetDeferAssignment() || c.GetAssign() != nil)
+	case *statepb.PartitionCommand:
+		needs(LevelRecentProducers, c.GetKeepRecentProducers())
+	}
+	return level
+}
+
+// Gate returns the check for the proposals of a Raft group whose commands have the type of
+// prototype. It refuses one that some broker could not apply, and decodes none once all could.
+func (m *Machine) Gate(prototype proto.Message) func(head []byte) error {
+	return func(head []byte) error {
+		reached := max(m.View().FeatureLevel(), 1)
+		if reached >= FeatureLevel {
+			return nil
+		}
+		command := prototype.ProtoReflect().New().Interface()
+		if err := proto.Unmarshal(head, command); err != nil {
+			return errcode.New(errcode.Invalid, "decode the command: %v", err)
+		}
+		if level := levelOf(command); level > reached {
+			return errcode.New(errcode.Unavailable, "the request needs feature level %d, and the cluster is at level %d: upgrade every broker", level, reached)
+		}
+		return nil
+	}
+}
 
 // FeatureLevel returns the least level of all brokers, those that are down included.
 func (v *View) FeatureLevel() uint32 { return v.featureLevel }

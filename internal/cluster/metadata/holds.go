@@ -63,7 +63,7 @@ func (t *Topic) PartitionHolds() *statepb.Holds {
 	return holds
 }
 
-func (e edit) addHold(h *api.Hold) error {
+func (e *edit) addHold(h *api.Hold) error {
 	topic := e.before.TopicByID(h.GetTopicId())
 	if topic == nil {
 		return errcode.New(errcode.UnknownTopic, "topic %q has been deleted", h.GetTopic())
@@ -100,7 +100,7 @@ func (e edit) addHold(h *api.Hold) error {
 	return nil
 }
 
-func (e edit) releaseHold(r *api.ReleaseHoldRequest) error {
+func (e *edit) releaseHold(r *api.ReleaseHoldRequest) error {
 	if slices.ContainsFunc(e.Holds, func(h *api.Hold) bool { return h.GetReleaseId() == r.GetRequestId() }) {
 		return nil // a retry
 	}

@@ -9,10 +9,33 @@ import (
 // load counts what one broker holds.
 type load struct{ replicas, leaders int }
 
-// planner chooses brokers for replicas. It is part of the state machine, so its
-// choices depend only on the state: never on who is alive.
+// placeLevel1 is the placer of feature level 1, whose entries hold no plan and are placed again by
+// every replay. Genesis uses it too. So its choices, down to the last tie-break in this file,
+// moves.go, rebalance.go and balancer.go, are a stored format, which test/replay pins.
+// To place differently, write another placer and pass it in View.Plan.
+func placeLevel1(e *edit, command *statepb.MetadataCommand) {
+	if command.GetRebalance() != nil {
+		topics := e.placed()
+		// The coordinators are not in the totals, so they are planned apart.
+		newPlanner(e, topics[:1]).rebalance(topics[:1])
+		newPlanner(e, e.Topics).rebalance(topics[1:])
+		return
+	}
+	for _, d := range e.demands {
+		p := newPlanner(e, e.Topics)
+		p.avoid(d.down, d.replicas)
+		if leaving := command.GetDecommission(); leaving != nil {
+			p.evacuate(d.topic, leaving.GetId(), d.replicas)
+		} else {
+			p.resize(d.topic, d.replicas)
+			p.place(d.topic, d.replicas)
+		}
+	}
+}
+
+// planner chooses brokers for replicas. Its choices depend only on the state and the command.
 type planner struct {
-	all []*statepb.Broker
+	edit *edit
 	// brokers are those that can be given replicas.
 	brokers []*statepb.Broker
 	total   map[int32]load
@@ -23,15 +46,15 @@ type planner struct {
 	seconds map[[2]int32]int
 }
 
-func newPlanner(state *statepb.MetadataState) *planner {
-	p := &planner{all: state.GetBrokers(), brokers: state.GetBrokers(), total: map[int32]load{}, topic: map[int32]load{}, seconds: map[[2]int32]int{}}
-	for _, topic := range state.GetTopics() {
+// newPlanner counts the given topics in the brokers' totals.
+func newPlanner(e *edit, topics []*statepb.Topic) *planner {
+	p := &planner{edit: e, brokers: e.Brokers, total: map[int32]load{}, topic: map[int32]load{}, seconds: map[[2]int32]int{}}
+	for _, topic := range topics {
 		for _, partition := range topic.GetPartitions() {
 			p.count(partition.GetReplicas(), 1)
 		}
 	}
-	p.focus(nil)
-	p.avoid(state.GetDraining(), 1)
+	p.avoid(e.Draining, 1)
 	return p
 }
 
@@ -69,18 +92,11 @@ func (p *planner) count(replicas []int32, sign int) {
 	}
 }
 
-func (p *planner) broker(id int32) *statepb.Broker {
-	if i := slices.IndexFunc(p.all, func(b *statepb.Broker) bool { return b.GetId() == id }); i >= 0 {
-		return p.all[i]
-	}
-	return nil
-}
-
 // sameRack counts the other replicas in a broker's rack. A broker with no rack is in one of its own.
 func (p *planner) sameRack(id int32, replicas []int32) (count int) {
-	rack := p.broker(id).GetRack()
+	rack := findBroker(p.edit.Brokers, id).GetRack()
 	for _, other := range replicas {
-		if other != id && rack != "" && p.broker(other).GetRack() == rack {
+		if other != id && rack != "" && findBroker(p.edit.Brokers, other).GetRack() == rack {
 			count++
 		}
 	}
@@ -128,17 +144,15 @@ func (p *planner) leaderCost(id int32) []int {
 	return []int{p.topic[id].leaders, p.total[id].leaders, p.topic[id].replicas, p.total[id].replicas}
 }
 
-// place returns new partitions.
-func (p *planner) place(partitions, replicaCount int, epoch uint64) []*statepb.Placement {
-	placements := make([]*statepb.Placement, partitions)
-	for i := range placements {
-		replicas := p.fill([]int32{lowest(p.outside(nil), p.leaderCost)}, replicaCount)
-		p.order(replicas)
-		p.count(replicas, 1)
-		placements[i] = &statepb.Placement{Replicas: replicas, Epoch: epoch}
-		for _, id := range replicas {
-			placements[i].Founders = append(placements[i].Founders, &statepb.Member{Node: id, Disk: p.broker(id).GetDisk()})
+// place gives count replicas to each of a topic's partitions that has none.
+func (p *planner) place(topic *statepb.Topic, count int) {
+	p.focus(topic.GetPartitions())
+	for _, partition := range topic.GetPartitions() {
+		if len(partition.GetReplicas()) == 0 {
+			replicas := p.fill([]int32{lowest(p.outside(nil), p.leaderCost)}, count)
+			p.order(replicas)
+			p.count(replicas, 1)
+			p.edit.setReplicas(partition, replicas)
 		}
 	}
-	return placements
 }

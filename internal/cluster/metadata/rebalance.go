@@ -9,7 +9,7 @@ import (
 // rebalance spreads replicas over racks, then evens out replicas, then leaders.
 // No step undoes an earlier one, and each changes only what it strictly improves,
 // so a second run moves nothing. It never copies data just to even out leaders.
-func (p *planner) rebalance(topics []*statepb.Topic, epoch uint64) {
+func (p *planner) rebalance(topics []*statepb.Topic) {
 	plans := make([][][]int32, len(topics))
 	for i, topic := range topics {
 		p.focus(topic.GetPartitions())
@@ -17,19 +17,19 @@ func (p *planner) rebalance(topics []*statepb.Topic, epoch uint64) {
 			plans[i] = append(plans[i], p.spread(slices.Clone(partition.GetReplicas())))
 		}
 	}
-	level(plans, p.outside(nil), role{
+	balance(plans, p.outside(nil), role{
 		holders: func(replicas []int32) []int32 { return replicas },
 		allows: func(replicas []int32, from, to int32) bool {
 			others := without(replicas, from)
 			return !slices.Contains(replicas, to) && p.sameRack(to, others) <= p.sameRack(from, others)
 		},
 	})
-	level(plans, p.outside(nil), role{
+	balance(plans, p.outside(nil), role{
 		holders: func(replicas []int32) []int32 { return replicas[:1] },
 		allows:  func(replicas []int32, _, to int32) bool { return slices.Contains(replicas[1:], to) },
 	})
 	for i, topic := range topics {
-		p.replan(topic, epoch, func([]int32) (planned []int32) {
+		p.replan(topic, func([]int32) (planned []int32) {
 			planned, plans[i] = plans[i][0], plans[i][1:]
 			return planned
 		})

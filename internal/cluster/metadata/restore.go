@@ -21,7 +21,7 @@ func staged(t *statepb.Topic) bool {
 var errRestoreGone = errcode.New(errcode.Invalid, "the restore was given up: it fell silent for too long, or another took its place")
 
 // checkTarget refuses a restore whose topics cannot be shown.
-func (e edit) checkTarget(r *api.Restore) error {
+func (e *edit) checkTarget(r *api.Restore) error {
 	for _, topic := range e.before.Topics() {
 		if r.GetWholeCluster() && topic.GetRestoration().GetId() != r.GetId() {
 			return errcode.New(errcode.TopicExists, "the cluster is not empty: it has topic %q; restore into a new cluster, or restore one topic under a new name", topic.GetName())
@@ -36,7 +36,7 @@ func (e edit) checkTarget(r *api.Restore) error {
 }
 
 // begun reports whether the restore's topics exist, and whether they are shown. They come and go together.
-func (e edit) begun(r *api.Restore) (begun, finished bool, _ error) {
+func (e *edit) begun(r *api.Restore) (begun, finished bool, _ error) {
 	for _, wanted := range r.GetTopics() {
 		topic := e.before.TopicByID(wanted.GetId())
 		switch {
@@ -49,7 +49,7 @@ func (e edit) begun(r *api.Restore) (begun, finished bool, _ error) {
 	return false, false, nil
 }
 
-func (e edit) beginRestore(b *statepb.BeginRestore) error {
+func (e *edit) beginRestore(b *statepb.BeginRestore) error {
 	r := b.GetRestore()
 	begun, finished, err := e.begun(r)
 	if err != nil || finished {
@@ -81,7 +81,7 @@ func (e edit) beginRestore(b *statepb.BeginRestore) error {
 	return nil
 }
 
-func (e edit) eachStaged(restoreID uint64, change func(*statepb.Topic)) {
+func (e *edit) eachStaged(restoreID uint64, change func(*statepb.Topic)) {
 	for _, topic := range e.before.staged {
 		if topic.GetRestoration().GetId() == restoreID {
 			change(e.topic(topic.GetId()))
@@ -89,7 +89,7 @@ func (e edit) eachStaged(restoreID uint64, change func(*statepb.Topic)) {
 	}
 }
 
-func (e edit) finishRestore(f *api.FinishRestoreRequest) error {
+func (e *edit) finishRestore(f *api.FinishRestoreRequest) error {
 	r := f.GetRestore()
 	begun, finished, err := e.begun(r)
 	switch {
@@ -105,7 +105,9 @@ func (e edit) finishRestore(f *api.FinishRestoreRequest) error {
 	e.TimeMs = max(e.TimeMs, r.GetAsOfMs())
 	e.eachStaged(r.GetId(), func(t *statepb.Topic) {
 		t.Restoration.ActiveMs, t.Restoration.Finished, t.ConfiguredMs = e.TimeMs, true, e.TimeMs
-		e.born(t.GetPartitions())
+		for _, p := range t.GetPartitions() {
+			p.CreatedMs = e.TimeMs
+		}
 	})
 	known := map[uint64]bool{}
 	for _, h := range e.Holds {
@@ -128,7 +130,7 @@ func (e edit) finishRestore(f *api.FinishRestoreRequest) error {
 	return e.addUsers(f.GetUsers()...)
 }
 
-func (e edit) abandonRestore(id uint64) {
+func (e *edit) abandonRestore(id uint64) {
 	e.Topics = slices.DeleteFunc(e.Topics, func(t *statepb.Topic) bool {
 		gone := staged(t) && t.GetRestoration().GetId() == id
 		if gone {

@@ -12,7 +12,7 @@ func (v *View) Salvaged(survivor *statepb.Broker, index uint64) ([]byte, error) 
 	state.Index, state.Brokers, state.Draining, state.Removed = index, []*statepb.Broker{survivor}, nil, nil
 	state.Abandoned = nil
 	for _, topic := range v.staged {
-		edit{MetadataState: state}.abandonRestore(topic.GetRestoration().GetId())
+		(&edit{MetadataState: state}).abandonRestore(topic.GetRestoration().GetId())
 	}
 	for _, topic := range append([]*statepb.Topic{state.GetCoordinators()}, state.GetTopics()...) {
 		for i, was := range topic.GetPartitions() {
@@ -22,5 +22,5 @@ func (v *View) Salvaged(survivor *statepb.Broker, index uint64) ([]byte, error) 
 			}
 		}
 	}
-	return proto.Marshal(state)
+	return encode(state)
 }

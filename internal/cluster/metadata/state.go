@@ -79,7 +79,7 @@ func (m *Machine) Restore(state, _ []byte) error {
 
 // Checkpoint implements statemachine.Machine.
 func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
-	state, err = proto.Marshal(m.applied.state)
+	state, err = encode(m.applied.state)
 	return state, nil, err
 }
 
@@ -93,10 +93,14 @@ func (m *Machine) Retain(context.Context, statemachine.History) (statemachine.Re
 
 // Genesis returns the state of a new cluster. Every founder computes the same.
 func Genesis(founders []*statepb.Broker) ([]byte, error) {
-	state := &statepb.MetadataState{Version: stateVersion, Index: 1, Brokers: founders}
-	state.Coordinators = &statepb.Topic{
-		Id:         CoordinatorsID,
-		Partitions: newPlanner(state).place(CoordinatorCount, min(len(founders), DefaultReplicas), 1),
-	}
+	e := &edit{MetadataState: &statepb.MetadataState{Version: stateVersion, Index: 1, Brokers: founders, Coordinators: &statepb.Topic{Id: CoordinatorsID}}}
+	e.grow(e.Coordinators, CoordinatorCount)
+	e.demand(e.Coordinators, min(len(founders), DefaultReplicas), nil)
+	placeLevel1(e, nil)
+	return encode(e.MetadataState)
+}
+
+// encode gives equal states equal bytes, although a topic's settings are a map.
+func encode(state *statepb.MetadataState) ([]byte, error) {
 	return proto.MarshalOptions{Deterministic: true}.Marshal(state)
 }

@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -32,7 +33,7 @@ func nameRune(c rune) bool {
 	return c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '.' || c == '_' || c == '-'
 }
 
-func (e edit) createTopic(c *statepb.CreateTopic) error {
+func (e *edit) createTopic(c *statepb.CreateTopic) error {
 	if existing := e.before.Topic(c.GetName()); existing != nil {
 		if existing.GetId() == c.GetId() {
 			return nil // a retry
@@ -46,15 +47,10 @@ func (e edit) createTopic(c *statepb.CreateTopic) error {
 	return err
 }
 
-func (e edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
-	partitions, replicas := c.GetPartitions(), c.GetReplicationFactor()
-	if partitions == 0 {
-		partitions = 1
-	}
-	if replicas == 0 {
-		if replicas = 1; e.active() >= DefaultReplicas {
-			replicas = DefaultReplicas
-		}
+func (e *edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
+	partitions, replicas := cmp.Or(c.GetPartitions(), 1), cmp.Or(c.GetReplicationFactor(), 1)
+	if c.GetReplicationFactor() == 0 && e.active() >= DefaultReplicas {
+		replicas = DefaultReplicas
 	}
 	if err := e.checkShape(0, partitions, replicas); err != nil {
 		return nil, err
@@ -62,22 +58,23 @@ func (e edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
 	if err := checkSettings(c.GetConfig(), replicas); err != nil {
 		return nil, err
 	}
-	planner := newPlanner(e.MetadataState)
-	planner.avoid(c.GetDown(), int(replicas))
-	placements := e.born(planner.place(int(partitions), int(replicas), e.Index))
-	topic := &statepb.Topic{Name: c.GetName(), Id: c.GetId(), Config: c.GetConfig(), ConfiguredMs: e.TimeMs, Partitions: placements}
+	topic := &statepb.Topic{Name: c.GetName(), Id: c.GetId(), Config: c.GetConfig(), ConfiguredMs: e.TimeMs}
 	e.Topics = append(e.Topics, topic)
+	e.grow(topic, int(partitions))
+	e.demand(topic, int(replicas), c.GetDown())
 	return topic, nil
 }
 
-func (e edit) born(partitions []*statepb.Placement) []*statepb.Placement {
-	for _, p := range partitions {
-		p.CreatedMs = e.TimeMs
+// grow adds partitions that have no replicas yet, up to count.
+func (e *edit) grow(topic *statepb.Topic, count int) {
+	for len(topic.Partitions) < count {
+		topic.Partitions = append(topic.Partitions, &statepb.Placement{CreatedMs: e.TimeMs})
 	}
-	return partitions
 }
 
-func (e edit) checkShape(had int, partitions, replicas int32) error {
+func replicationFactor(topic *statepb.Topic) int { return len(topic.GetPartitions()[0].GetReplicas()) }
+
+func (e *edit) checkShape(had int, partitions, replicas int32) error {
 	if partitions < 1 || partitions > maxPartitions {
 		return errcode.New(errcode.Invalid, "a topic has 1 to %d partitions, not %d", maxPartitions, partitions)
 	}
@@ -100,27 +97,18 @@ func (e edit) checkShape(had int, partitions, replicas int32) error {
 	return nil
 }
 
-func (e edit) alterTopic(a *statepb.AlterTopic) error {
+func (e *edit) alterTopic(a *statepb.AlterTopic) error {
 	if e.before.TopicByID(a.GetId()) == nil {
 		return errcode.New(errcode.UnknownTopic, "the topic has been deleted")
 	}
 	topic := e.topic(a.GetId())
 	had := len(topic.GetPartitions())
-	partitions, replicas := a.GetPartitions(), a.GetReplicationFactor()
-	if partitions == 0 {
-		partitions = int32(had)
-	}
-	if replicas == 0 {
-		replicas = int32(len(topic.GetPartitions()[0].GetReplicas()))
-	}
+	partitions, replicas := cmp.Or(a.GetPartitions(), int32(had)), cmp.Or(a.GetReplicationFactor(), int32(replicationFactor(topic)))
 	if err := e.checkShape(had, partitions, replicas); err != nil {
 		return err
 	}
-	planner := newPlanner(e.MetadataState)
-	planner.avoid(a.GetDown(), int(replicas))
-	planner.resize(topic, int(replicas), e.Index)
-	planner.focus(topic.GetPartitions())
-	topic.Partitions = append(topic.Partitions, e.born(planner.place(int(partitions)-had, int(replicas), e.Index))...)
+	e.grow(topic, int(partitions))
+	e.demand(topic, int(replicas), a.GetDown())
 	if topic.Config == nil {
 		topic.Config = map[string]string{}
 	}
@@ -137,7 +125,7 @@ func checkSettings(config map[string]string, replicas int32) error {
 	return settings.CheckReplicas(int(replicas))
 }
 
-func (e edit) deleteTopic(d *statepb.DeleteTopic) error {
+func (e *edit) deleteTopic(d *statepb.DeleteTopic) error {
 	topic := e.before.TopicByID(d.GetId())
 	if topic == nil {
 		return nil // a retry
@@ -155,7 +143,7 @@ func (e edit) deleteTopic(d *statepb.DeleteTopic) error {
 	return nil
 }
 
-func (e edit) recordDeletion(d *api.Deletion) {
+func (e *edit) recordDeletion(d *api.Deletion) {
 	d.MetadataIndex = e.Index
 	e.Deletions = append(e.Deletions[max(0, len(e.Deletions)+1-maxDeletedTopics):], d)
 }

@@ -44,7 +44,7 @@ func findUser(users []*api.User, name string) (int, bool) {
 func (v *View) UserRequestDone(id uint64) bool { return slices.Contains(v.state.GetUserRequests(), id) }
 
 // putUser applies only to the users that it was planned on, so neither a concurrent change nor a late copy can undo a revocation.
-func (e edit) putUser(p *statepb.PutUser) error {
+func (e *edit) putUser(p *statepb.PutUser) error {
 	if e.before.UserRequestDone(p.GetRequestId()) {
 		return nil
 	} else if p.GetUsersIndex() != e.UsersIndex {
@@ -62,7 +62,7 @@ func (e edit) putUser(p *statepb.PutUser) error {
 }
 
 // addUsers leaves a user that exists as it is.
-func (e edit) addUsers(users ...*api.User) error {
+func (e *edit) addUsers(users ...*api.User) error {
 	for _, user := range users {
 		if len(user.GetAcls()) > MaxUserACLs {
 			return ErrTooManyACLs

@@ -111,8 +111,10 @@ func (v *View) Index() uint64 { return v.state.GetIndex() }
 func (v *View) Brokers() []*statepb.Broker { return v.state.GetBrokers() }
 
 // Broker returns a broker, or nil.
-func (v *View) Broker(id int32) *statepb.Broker {
-	for _, broker := range v.Brokers() {
+func (v *View) Broker(id int32) *statepb.Broker { return findBroker(v.Brokers(), id) }
+
+func findBroker(brokers []*statepb.Broker, id int32) *statepb.Broker {
+	for _, broker := range brokers {
 		if broker.GetId() == id {
 			return broker
 		}
@@ -189,7 +191,7 @@ func (v *View) Catalog() *api.Catalog {
 	for _, t := range v.topics {
 		topic := &api.CatalogTopic{
 			Name: t.GetName(), Id: t.GetId(), Config: t.GetConfig(), ConfiguredMs: t.GetConfiguredMs(),
-			ReplicationFactor: int32(len(t.GetPartitions()[0].GetReplicas())),
+			ReplicationFactor: int32(replicationFactor(t.Topic)),
 		}
 		r := t.GetRestoration()
 		topic.RestoredMs, topic.DormantMs = r.GetActiveMs(), r.GetActiveMs()-r.GetAsOfMs()

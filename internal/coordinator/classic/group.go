@@ -13,7 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-// The phases, by shorter names.
+// The phases, by shorter names. Kafka calls Joining PreparingRebalance, and Syncing CompletingRebalance.
 const (
 	Empty   = statepb.ClassicPhase_CLASSIC_PHASE_UNSPECIFIED
 	Joining = statepb.ClassicPhase_CLASSIC_PHASE_JOINING
@@ -68,7 +68,7 @@ type Group struct {
 	protocolType, protocol string
 	leader                 string
 	members                []*member // oldest first
-	// offered has the ids handed out with ErrMemberIDRequired, and when they lapse.
+	// offered has the ids handed out with ErrMemberIDRequired (KIP-394), and when they lapse.
 	offered map[string]time.Time
 	// deadline is when those that have not joined, or after that not synced, are removed.
 	deadline time.Time

@@ -24,7 +24,7 @@ type Join struct {
 	ProtocolType string
 	// SpareID is a random id, for a member that turns out to need one.
 	SpareID string
-	// TakesID says that the client understands ErrMemberIDRequired, and CanSkip that it understands SkipAssignment.
+	// TakesID says that the client understands ErrMemberIDRequired (KIP-394), and CanSkip that it understands SkipAssignment (KIP-814).
 	TakesID, CanSkip bool
 }
 
@@ -99,7 +99,7 @@ func subscriptionBytes(m *statepb.ClassicMember) (n int) {
 	return n
 }
 
-// replace gives a static member's place to a process that has just started, and fences the one before.
+// replace gives a static member's place to a process that has just started, and fences the one before (KIP-345).
 func (g *Group) replace(ticket Ticket, m *member, j Join, now time.Time) {
 	g.answer(m, Answer{Err: ErrFenced}, now)
 	leaderBefore := g.leader

@@ -23,9 +23,16 @@ type assignment struct {
 	shares  []*share
 }
 
-// assign sets each partition's target. A target changes only if its member has
-// gone, or has at least two partitions more than another that could take this one.
-func assign(members map[string]*statepb.GroupMember, partitions map[partitionKey]*ownership) {
+// An assignor sets the target of each partition to a member that reads its topic, if there is one.
+type assignor func(members map[string]*statepb.GroupMember, partitions map[partitionKey]*ownership)
+
+// assignLevel1 is a sticky assignor: a target changes only if its member has gone, or has at
+// least two partitions more than another that could take this one.
+//
+// Entries of feature level 1 are assigned again by every replay. So its choices, down to the last
+// tie-break, are a stored format, which test/replay pins. To assign differently, write another
+// assignor and pass it in Machine.PlanAssign.
+func assignLevel1(members map[string]*statepb.GroupMember, partitions map[partitionKey]*ownership) {
 	a := assignment{partitions: partitions, readers: map[string][]*share{}}
 	byMember := map[string]*share{}
 	for _, member := range sortedValues(members) {
@@ -101,9 +108,9 @@ func (a assignment) moveOne() bool {
 			if len(held) == 0 || s.total < to.total+2 {
 				continue
 			}
-			merit := []int{s.total, -to.total, len(held) - len(to.byTopic[candidate])}
-			if order := slices.Compare(merit, best); order > 0 || (order == 0 && s == from && candidate < topic) {
-				from, topic, best = s, candidate, merit
+			rank := []int{s.total, -to.total, len(held) - len(to.byTopic[candidate])}
+			if order := slices.Compare(rank, best); order > 0 || (order == 0 && s == from && candidate < topic) {
+				from, topic, best = s, candidate, rank
 			}
 		}
 	}

@@ -42,7 +42,7 @@ func (l layout) assigned() layout {
 	for key, target := range l.targets {
 		partitions[key] = &ownership{owner: target, target: target}
 	}
-	assign(l.members, partitions)
+	assignLevel1(l.members, partitions)
 	after := layout{l.members, map[partitionKey]string{}}
 	for key, o := range partitions {
 		after.targets[key] = o.target

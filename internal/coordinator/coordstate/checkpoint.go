@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// Version 2 has subscribers and the order of staged offsets. A state with neither is
-	// written as version 1, since during an upgrade it may be sent to an older broker.
+	// Version 2 has subscribers, group epochs and the order of staged offsets. A state with none
+	// is written as version 1, since during an upgrade it may be sent to an older broker.
 	stateVersion = 2
 	// A cluster that has been backed up within backupLifeMs keeps backupSegments of history for the next backup.
 	backupSegments = 16
@@ -34,14 +34,18 @@ func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
 	for _, g := range sortedValues(m.groups.byName) {
 		stored.Groups = append(stored.Groups, g.toProto())
 	}
-	if len(stored.GetSubscribers()) > 0 || m.groups.hasOrderedOffsets() {
+	if len(stored.GetSubscribers()) > 0 || slices.ContainsFunc(stored.GetGroups(), needsVersion2) {
 		stored.Version = stateVersion
 	}
 	if state, err = proto.Marshal(stored); err != nil {
 		return nil, nil, err
 	}
-	lookup, err = proto.Marshal(m.journal.toProto())
+	lookup, err = proto.Marshal(m.history.toProto())
 	return state, lookup, err
+}
+
+func needsVersion2(g *statepb.GroupState) bool {
+	return g.GetGroupEpoch() > 0 || slices.ContainsFunc(g.GetStaged(), func(s *statepb.StagedOffsets) bool { return len(s.GetOrders()) > 0 })
 }
 
 func sortedValues[K string | int64, V any](m map[K]V) []V {
@@ -58,24 +62,21 @@ func (m *Machine) Restore(state, lookup []byte) error {
 	if err := proto.Unmarshal(state, &stored); err != nil || stored.GetVersion() > stateVersion {
 		return fmt.Errorf("the coordinator's state is %w", statemachine.ErrUnreadable)
 	}
-	var journal *statepb.OffsetJournal
-	if len(lookup) > 0 {
-		var err error
-		if journal, err = decodeJournal(lookup); err != nil {
-			return err
-		}
+	history, err := loadHistory(lookup)
+	if err != nil {
+		return err
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.load(&stored)
-	m.journal.load(journal)
+	m.history = history
 	return nil
 }
 
 func (m *Machine) load(stored *statepb.CoordinatorState) {
 	m.timeMs, m.recent, m.protectedIndex = stored.GetTimeMs(), stored.GetRecentRequests(), stored.GetProtectedIndex()
 	m.commitFloorMs, m.backup = stored.GetCommitFloorMs(), cmp.Or(stored.GetBackup(), new(statepb.BackupState))
-	m.groups = loadGroups(stored, &m.journal)
+	m.groups = loadGroups(stored, &m.history)
 	m.transactions = loadTransactions(stored.GetTransactions())
 }
 

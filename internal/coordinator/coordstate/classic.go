@@ -22,7 +22,7 @@ func (gs groups) recordClassic(at step, r *statepb.RecordClassic) error {
 	return nil
 }
 
-// admitClassic fences a Kafka client's commit.
+// admitClassic fences a commit by generation, a transactional one too (KIP-447).
 func (gs groups) admitClassic(g *group, c *statepb.CommitOffsets) error {
 	ref := c.GetTransaction()
 	fence := gs.fences[ref.GetProducerId()]

@@ -1,7 +1,6 @@
 package coordstate
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
@@ -49,7 +48,7 @@ func (m *Machine) Reads(producerID int64) (partitions []*statepb.PartitionRef, c
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for _, g := range m.groups.staging[producerID] {
-		for key := range maps.Keys(g.staged[producerID].offsets) {
+		for key := range g.staged[producerID].offsets {
 			partitions = append(partitions, key.ref())
 		}
 	}

@@ -35,7 +35,7 @@ type Machine struct {
 	protectedIndex uint64
 	commitFloorMs  int64
 	backup         *statepb.BackupState
-	journal        journal
+	history        offsetHistory
 }
 
 var errProtectionChanged = errcode.New(errcode.Unavailable, "a topic's protect.groups has just changed")
@@ -47,6 +47,8 @@ type step struct {
 	spareID int64
 	// commitMs is the commit time of a transaction that the entry decides.
 	commitMs int64
+	// deferAssignment leaves the choice of targets to an Assign.
+	deferAssignment bool
 }
 
 // NewMachine returns a coordinator that holds nothing.
@@ -66,8 +68,8 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	defer m.mu.Unlock()
 	m.timeMs = max(m.timeMs, command.GetTimeMs(), 1)
 	m.commitFloorMs = max(m.commitFloorMs, command.GetEnd().GetAtLeastMs(), command.GetMark().GetCommitTimeMs(), command.GetUpdateTopics().GetDeletedMs())
-	at := step{entry.Index, m.timeMs, command.GetSpareProducerId(), m.clock()}
-	m.journal.begin(entry.Index, cmp.Or(command.GetMark().GetCommitTimeMs(), m.clock()))
+	at := step{entry.Index, m.timeMs, command.GetSpareProducerId(), m.clock(), command.GetDeferAssignment()}
+	m.history.begin(entry.Index, cmp.Or(command.GetMark().GetCommitTimeMs(), m.clock()))
 	result := new(statepb.CoordinatorResult)
 	var err error
 	// Which groups are protected is in another log. The leader looks there before it proposes to drop offsets.
@@ -101,6 +103,8 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 		err = m.join(at, kind.Join)
 	case *statepb.CoordinatorCommand_Leave:
 		m.groups.leave(at, kind.Leave)
+	case *statepb.CoordinatorCommand_Assign:
+		err = m.groups.adopt(at, kind.Assign)
 	case *statepb.CoordinatorCommand_Release:
 		m.groups.release(at, kind.Release)
 	case *statepb.CoordinatorCommand_RecordClassic:
@@ -123,9 +127,7 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 		if !outdated {
 			m.groups.expire(kind.Expire.GetGroups(), at.timeMs)
 		}
-		m.groups.expireFences(at.timeMs)
-		m.groups.expireSubscribers(at.timeMs)
-		m.transactions.expire(at.timeMs)
+		m.expireOthers(at.timeMs, true)
 	}
 	return result, err
 }

@@ -1,7 +1,6 @@
 package coordstate
 
 import (
-	"maps"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
@@ -21,10 +20,6 @@ func (g *group) pastRetention(nowMs int64) bool {
 	return g.retentionMs > 0 && nowMs-g.activeMs > g.retentionMs
 }
 
-func fenceExpired(fence *statepb.Fence, nowMs int64) bool {
-	return nowMs-fence.GetTimeMs() > fenceLifeMs
-}
-
 func (gs groups) expire(names []string, nowMs int64) {
 	for _, name := range names {
 		if g := gs.byName[name]; g != nil && g.expired(nowMs) {
@@ -36,34 +31,28 @@ func (gs groups) expire(names []string, nowMs int64) {
 	}
 }
 
-func (gs groups) expireFences(nowMs int64) {
-	maps.DeleteFunc(gs.fences, func(id int64, fence *statepb.Fence) bool { return gs.staging[id] == nil && fenceExpired(fence, nowMs) })
+// expireOthers finds the idle fences, subscribers and transactional ids, drops them if it is told to, and counts them.
+func (m *Machine) expireOthers(nowMs int64, drop bool) int {
+	gs, ts := m.groups, m.transactions
+	return sweep(gs.fences, drop, func(id int64, fence *statepb.Fence) bool {
+		return gs.staging[id] == nil && nowMs-fence.GetTimeMs() > fenceLifeMs
+	}) + sweep(gs.subscribers, drop, func(name string, s *subscriber) bool {
+		return gs.byName[name] == nil && nowMs-s.activeMs > subscriberLifeMs
+	}) + sweep(ts.byID, drop, func(id string, t *statepb.TransactionState) bool {
+		return ts.busy[id] == nil && nowMs-t.GetActiveMs() > transactionalIDLifeMs
+	})
 }
 
-func (gs groups) hasExpiredFence(nowMs int64) bool {
-	for id, fence := range gs.fences {
-		if gs.staging[id] == nil && fenceExpired(fence, nowMs) {
-			return true
+func sweep[K comparable, V any](all map[K]V, drop bool, idle func(K, V) bool) (count int) {
+	for key, value := range all {
+		if idle(key, value) {
+			count++
+			if drop {
+				delete(all, key)
+			}
 		}
 	}
-	return false
-}
-
-func (ts transactions) expired(id string, nowMs int64) bool {
-	return ts.busy[id] == nil && nowMs-ts.byID[id].GetActiveMs() > transactionalIDLifeMs
-}
-
-func (ts transactions) expire(nowMs int64) {
-	maps.DeleteFunc(ts.byID, func(id string, _ *statepb.TransactionState) bool { return ts.expired(id, nowMs) })
-}
-
-func (ts transactions) hasExpired(nowMs int64) bool {
-	for id := range ts.byID {
-		if ts.expired(id, nowMs) {
-			return true
-		}
-	}
-	return false
+	return count
 }
 
 // Expired returns the groups that an Expire command at nowMs could drop, in no
@@ -76,5 +65,5 @@ func (m *Machine) Expired(nowMs int64) (groups []string, others bool) {
 			groups = append(groups, name)
 		}
 	}
-	return groups, m.groups.hasExpiredFence(nowMs) || m.groups.hasExpiredSubscriber(nowMs) || m.transactions.hasExpired(nowMs)
+	return groups, m.expireOthers(nowMs, false) > 0
 }

@@ -29,6 +29,8 @@ type rig struct {
 	index   uint64
 	nowMs   int64
 	mirror  mirror
+	// deferring has commands leave their assignments to an Assign.
+	deferring bool
 }
 
 func newRig(t rapid.TB) *rig {
@@ -48,6 +50,7 @@ func (r *rig) apply(command *statepb.CoordinatorCommand) (*statepb.CoordinatorRe
 	r.t.Helper()
 	r.index++
 	command.TimeMs, command.SpareProducerId = r.nowMs, int64(1000+r.index)
+	command.DeferAssignment = r.deferring
 	head, err := proto.Marshal(command)
 	r.want(ok, err)
 	entry := segment.Entry{Index: r.index, Head: head}
@@ -57,12 +60,15 @@ func (r *rig) apply(command *statepb.CoordinatorCommand) (*statepb.CoordinatorRe
 		if !proto.Equal(result, twinResult) || !proto.Equal(errcode.ToProto(err), errcode.ToProto(twinErr)) {
 			r.t.Fatalf("{%v} gave {%v}, %v, but after a restore {%v}, %v", command, result, err, twinResult, twinErr)
 		}
-		state := r.checkpoint(r.machine)
-		if !bytes.Equal(state, r.checkpoint(r.twin)) {
+		state, lookup, err := r.machine.Checkpoint()
+		r.want(ok, err)
+		twinState, twinLookup, err := r.twin.Checkpoint()
+		r.want(ok, err)
+		if !bytes.Equal(state, twinState) || !bytes.Equal(lookup, twinLookup) {
 			r.t.Fatalf("after {%v}, a restored machine has another checkpoint", command)
 		}
-		r.want(ok, r.twin.Restore(state, nil))
-		r.followJournal()
+		r.want(ok, r.twin.Restore(state, lookup))
+		r.followHistory()
 	}
 	return result.(*statepb.CoordinatorResult), err
 }
@@ -125,6 +131,11 @@ func (r *rig) release(id string, partitions ...*statepb.Offset) {
 	r.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Release{
 		Release: &statepb.Release{Member: memberRef(id), Partitions: partitions},
 	}})
+}
+
+func (r *rig) assign(plan *statepb.Assign) error {
+	_, err := r.apply(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Assign{Assign: plan}})
+	return err
 }
 
 func (r *rig) updateTopics(update *statepb.UpdateTopics) {

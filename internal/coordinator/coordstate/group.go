@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/internal/wait"
 )
 
@@ -19,7 +20,7 @@ type ownership struct {
 
 type group struct {
 	name string
-	ledger
+	offsetStore
 	// staged holds the offsets of open transactions, by producer id.
 	staged map[int64]staged
 	// members are never changed once stored.
@@ -27,7 +28,10 @@ type group struct {
 	// classic is never changed once stored. It is nil while there are members of the other protocol.
 	classic *statepb.ClassicGroup
 	// partitions has every partition of the topics that the members read.
-	partitions  map[partitionKey]*ownership
+	partitions map[partitionKey]*ownership
+	// The targets were chosen for assignmentEpoch, which is never past groupEpoch. See rebalance.go.
+	groupEpoch, assignmentEpoch uint64
+
 	version     uint64
 	activeMs    int64
 	retentionMs int64
@@ -37,15 +41,16 @@ type group struct {
 	loneCommitMs int64
 }
 
-func loadGroup(state *statepb.GroupState, j *journal) *group {
+func loadGroup(state *statepb.GroupState, h *offsetHistory) *group {
 	g := &group{
 		name: state.GetName(), version: state.GetVersion(), activeMs: state.GetActiveMs(), retentionMs: state.GetRetentionMs(),
-		ledger: newLedger(), staged: map[int64]staged{}, classic: state.GetClassic(),
+		groupEpoch: state.GetGroupEpoch(), assignmentEpoch: state.GetAssignmentEpoch(),
+		offsetStore: newOffsetStore(), staged: map[int64]staged{}, classic: state.GetClassic(),
 		members: map[string]*statepb.GroupMember{}, partitions: map[partitionKey]*ownership{},
 	}
-	g.set(state.GetOffsets())
-	g.journal, g.owner = j, g.name
-	g.loadPaces(state.GetPaces())
+	g.set(state.GetOffsets()...)
+	g.history, g.owner = h, g.name
+	g.loadRates(state.GetPaces())
 	for _, s := range state.GetStaged() {
 		g.staged[s.GetProducerId()] = loadStaged(s)
 	}
@@ -61,7 +66,8 @@ func loadGroup(state *statepb.GroupState, j *journal) *group {
 func (g *group) toProto() *statepb.GroupState {
 	state := &statepb.GroupState{
 		Name: g.name, Version: g.version, ActiveMs: g.activeMs, RetentionMs: g.retentionMs,
-		Offsets: g.list(), Paces: g.listPaces(), Members: sortedValues(g.members), Classic: g.classic,
+		GroupEpoch: g.groupEpoch, AssignmentEpoch: g.assignmentEpoch,
+		Offsets: g.list(), Paces: g.listRates(), Members: sortedValues(g.members), Classic: g.classic,
 	}
 	for _, id := range slices.Sorted(maps.Keys(g.staged)) {
 		state.Staged = append(state.Staged, g.staged[id].toProto(id))
@@ -109,13 +115,6 @@ func (g *group) remove(id, successor string) {
 	}
 }
 
-// rebalance follows a change of members or topics.
-func (g *group) rebalance(at step) {
-	assign(g.members, g.partitions)
-	g.settle(at)
-	g.touch(at)
-}
-
 // settle asks for the partitions that should move, and hands out those that are
 // free. One whose offset an open transaction may still change is not free: its
 // new owner would not know where to begin.
@@ -123,14 +122,34 @@ func (g *group) settle(at step) (changed bool) {
 	for key, o := range g.partitions {
 		switch {
 		case o.owner == "" && o.target == "":
-			delete(g.partitions, key)
+			if !g.assignmentDue() {
+				delete(g.partitions, key) // no member reads its topic
+			}
 		case o.owner == "" && !g.isStaged(key):
 			o.owner, o.grant, changed = o.target, at.index, true
 		case o.owner != "" && o.owner != o.target && o.revokedMs == 0:
 			o.revokedMs, changed = at.timeMs, true
 		}
 	}
+	if invariants.Enabled {
+		g.checkInvariants()
+	}
 	return changed
+}
+
+// checkInvariants holds once the group has settled. A partition cannot have two owners, since it has one ownership.
+func (g *group) checkInvariants() {
+	if g.assignmentEpoch > g.groupEpoch || (len(g.members) > 0 && g.classic != nil) {
+		invariants.Violated("group %q is {%v}", g.name, g.toProto())
+	}
+	for key, o := range g.partitions {
+		switch {
+		case (o.owner == "") != (o.grant == 0) || (o.owner != "" && g.members[o.owner] == nil):
+			invariants.Violated("in group %q, %v is not granted to one member: %+v", g.name, key, *o)
+		case o.target != "" && !g.reads(o.target, key.topicID):
+			invariants.Violated("in group %q, %v is meant for a member that does not read it: %+v", g.name, key, *o)
+		}
+	}
 }
 
 // touch tells the members that there is news.

@@ -1,6 +1,7 @@
 package coordstate
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -20,16 +21,16 @@ type groups struct {
 	// fences are never changed once stored.
 	fences      map[int64]*statepb.Fence
 	subscribers subscribers
-	journal     *journal
+	history     *offsetHistory
 }
 
-func loadGroups(stored *statepb.CoordinatorState, j *journal) groups {
+func loadGroups(stored *statepb.CoordinatorState, h *offsetHistory) groups {
 	gs := groups{
 		byName: map[string]*group{}, staging: map[int64][]*group{}, fences: map[int64]*statepb.Fence{},
-		subscribers: loadSubscribers(stored.GetSubscribers()), journal: j,
+		subscribers: loadSubscribers(stored.GetSubscribers()), history: h,
 	}
 	for _, state := range stored.GetGroups() {
-		g := loadGroup(state, j)
+		g := loadGroup(state, h)
 		gs.byName[g.name] = g
 		for id := range g.staged {
 			gs.staging[id] = append(gs.staging[id], g)
@@ -49,12 +50,13 @@ func (gs groups) open(name string) (*group, error) {
 	if len(gs.byName) >= maxGroups {
 		return nil, errcode.New(errcode.Invalid, "a coordinator holds at most %d groups: delete some", maxGroups)
 	}
-	return loadGroup(&statepb.GroupState{Name: name}, gs.journal), nil
+	return loadGroup(&statepb.GroupState{Name: name}, gs.history), nil
 }
 
 // keep stores a group, or drops it if it holds nothing.
 func (gs groups) keep(g *group) {
-	if gs.byName[g.name] = g; !g.inUse() && len(g.offsets) == 0 && g.classic == nil {
+	gs.byName[g.name] = g
+	if !g.inUse() && len(g.offsets) == 0 && g.classic == nil {
 		delete(gs.byName, g.name)
 	}
 }
@@ -112,6 +114,8 @@ func (gs groups) mark(at step, m *statepb.MarkOffsets) {
 		return
 	}
 	gs.fences[id] = &statepb.Fence{ProducerId: id, NextEpoch: m.GetNextEpoch(), Serial: m.GetSerial(), TimeMs: at.timeMs}
+	// The history records the order, and a restored machine does not know that in which they were staged.
+	slices.SortFunc(gs.staging[id], func(a, b *group) int { return cmp.Compare(a.name, b.name) })
 	for _, g := range gs.staging[id] {
 		if m.GetCommit() {
 			g.commitStaged(at, g.staged[id])
@@ -214,7 +218,7 @@ func (gs groups) release(at step, r *statepb.Release) {
 
 func (gs groups) updateTopics(at step, u *statepb.UpdateTopics) {
 	gs.subscribers.topicsDeleted(at, u.GetDeleted())
-	for _, g := range gs.byName {
+	for _, g := range sortedValues(gs.byName) {
 		g.forget(u.GetDeleted())
 		count := len(g.partitions)
 		maps.DeleteFunc(g.partitions, func(key partitionKey, _ *ownership) bool { return slices.Contains(u.GetDeleted(), key.topicID) })

@@ -12,7 +12,7 @@ import (
 
 var input = partitionKey{"orders", 0}
 
-func (r *rig) initKafka(held *statepb.TransactionRef) (*statepb.TransactionState, error) {
+func (r *rig) initKeptEpoch(held *statepb.TransactionRef) (*statepb.TransactionState, error) {
 	result, err := r.apply(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Init{
 		Init: &statepb.InitTransactions{Id: "x", Kafka: true, Held: held, TimeoutMs: timeout.Milliseconds()},
 	}})
@@ -24,7 +24,7 @@ func (r *rig) initKafka(held *statepb.TransactionRef) (*statepb.TransactionState
 
 func (r *rig) kafkaProducer(held *statepb.TransactionRef) *statepb.TransactionRef {
 	r.t.Helper()
-	state, err := r.initKafka(held)
+	state, err := r.initKeptEpoch(held)
 	r.want(ok, err)
 	return state.GetCurrent()
 }
@@ -49,7 +49,7 @@ func (r *rig) open(ref *statepb.TransactionRef) uint64 {
 	return afterSerial
 }
 
-func (r *rig) endKafka(ref *statepb.TransactionRef, commit bool) error {
+func (r *rig) endKeptEpoch(ref *statepb.TransactionRef, commit bool) error {
 	_, err := r.end(&statepb.EndTransaction{Transaction: ref, Commit: commit, Kafka: true})
 	return err
 }
@@ -131,7 +131,7 @@ func TestOffsetsThatArriveAfterTheirMarkerDoNotJoinTheNextTransaction(t *testing
 	ref := r.kafkaProducer(nil)
 	first := r.open(ref)
 	r.want(ok, r.commitKafka("", -1, ref, first, 10))
-	r.want(ok, r.endKafka(ref, true))
+	r.want(ok, r.endKeptEpoch(ref, true))
 	if err := r.addKafka(ref); !errors.Is(err, ErrStillEnding) {
 		t.Errorf("before the marker, the next transaction got %v", err)
 	}
@@ -143,7 +143,7 @@ func TestOffsetsThatArriveAfterTheirMarkerDoNotJoinTheNextTransaction(t *testing
 	second := r.open(ref)
 	r.want(ok, r.commitKafka("", -1, ref, second, 4))
 	r.want(errcode.TransactionEnded, r.commitKafka("", -1, ref, first, 11))
-	r.want(ok, r.endKafka(ref, true))
+	r.want(ok, r.endKeptEpoch(ref, true))
 	r.writeMarker()
 	r.wantOffset(input, 4)
 }
@@ -156,7 +156,7 @@ func TestAKafkaProducerLosesItsEpochWhenOthersEndItsTransaction(t *testing.T) {
 		},
 		"a late commit": func(r *rig, ref *statepb.TransactionRef) error {
 			r.nowMs += timeout.Milliseconds() + 1
-			return r.endKafka(ref, true)
+			return r.endKeptEpoch(ref, true)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -168,11 +168,11 @@ func TestAKafkaProducerLosesItsEpochWhenOthersEndItsTransaction(t *testing.T) {
 			}
 			r.writeMarker()
 			r.want(errcode.ProducerFenced, r.addKafka(ref))
-			r.want(errcode.ProducerFenced, r.endKafka(ref, true))
+			r.want(errcode.ProducerFenced, r.endKeptEpoch(ref, true))
 			r.want(errcode.ProducerFenced, r.commitKafka("", -1, ref, afterSerial, 1))
 			r.open(r.kafkaProducer(ref))
 			r.kafkaProducer(nil)
-			_, err := r.initKafka(ref)
+			_, err := r.initKeptEpoch(ref)
 			r.want(errcode.ProducerFenced, err)
 		})
 	}
@@ -182,12 +182,12 @@ func TestALateTimeoutSparesTheNextTransactionOfTheEpoch(t *testing.T) {
 	r := newRig(t)
 	ref := r.kafkaProducer(nil)
 	first := r.open(ref)
-	r.want(ok, r.endKafka(ref, false))
+	r.want(ok, r.endKeptEpoch(ref, false))
 	r.writeMarker()
 	r.open(ref)
 	_, err := r.end(&statepb.EndTransaction{Transaction: ref, AbortReason: "timeout", AfterSerial: &first})
 	r.want(errcode.UnknownTransaction, err)
-	r.want(ok, r.endKafka(ref, true))
+	r.want(ok, r.endKeptEpoch(ref, true))
 }
 
 func TestATransactionalIDServesOneProtocolAtATime(t *testing.T) {

@@ -42,6 +42,22 @@ type model struct {
 	offsets   map[partitionKey]int64
 	txns      []*txn
 	current   map[string]*txn
+	plans     []*statepb.Assign
+}
+
+func (m *model) leaderPlans(*rapid.T) {
+	if plan := m.machine.PlanAssign(testGroup); plan != nil {
+		m.plans = append(m.plans, plan)
+	}
+}
+
+// planArrives delivers any plan, perhaps again.
+func (m *model) planArrives(t *rapid.T) {
+	if m.leaderPlans(t); len(m.plans) > 0 {
+		if err := m.assign(m.plans[len(m.plans)-1-rapid.IntRange(0, len(m.plans)-1).Draw(t, "plan age")]); err != nil {
+			m.want(errcode.Unavailable, err)
+		}
+	}
 }
 
 func (m *model) drawMember(t *rapid.T) string {
@@ -270,8 +286,10 @@ func (m *model) check(t *rapid.T) {
 		m.grants = append(m.grants, grant{key, now[key]})
 	}
 	m.held = now
-	got := offsets{}
-	got.set(m.group().GetOffsets())
+	got := map[partitionKey]int64{}
+	for _, o := range m.group().GetOffsets() {
+		got[offsetKey(o)] = o.GetOffset()
+	}
 	// The leader's sweep removes what a transaction commits to a deleted topic.
 	maps.DeleteFunc(got, func(key partitionKey, _ int64) bool { return m.sizes[key.topicID] == 0 })
 	if !maps.Equal(got, m.offsets) {
@@ -294,6 +312,9 @@ func (m *model) wantRest() {
 	}
 	if busy := m.busy(); len(busy) > 0 {
 		m.t.Fatalf("still busy: %v", busy)
+	}
+	if plan := m.machine.PlanAssign(testGroup); plan != nil {
+		m.want(ok, m.assign(plan))
 	}
 	held, rest := m.settle(), layout{map[string]*statepb.GroupMember{}, map[partitionKey]string{}}
 	for id, topics := range m.reads {
@@ -320,10 +341,11 @@ func TestCoordinatorKeepsItsPromisesInAnyOrderOfRequests(t *testing.T) {
 		actions := map[string]func(*rapid.T){
 			"": m.check, "join": m.memberJoins, "leave": m.memberLeaves, "release": m.memberReleases, "commit": m.memberCommits,
 			"topic": m.topicChanges, "init": m.producerStarts, "stage": m.producerStages, "stage more": m.producerStages,
-			"end": m.producerEnds, "marker": m.markerArrives,
+			"end": m.producerEnds, "marker": m.markerArrives, "plan": m.leaderPlans, "assign": m.planArrives,
 			"wait": func(*rapid.T) { m.pass(25 * time.Second) },
 		}
 		for range 3 { // One round is too short for transactions and rebalances to meet.
+			m.deferring = rapid.Bool().Draw(t, "the leader assigns")
 			t.Repeat(actions)
 		}
 		m.wantRest()

@@ -33,7 +33,7 @@ func (m *Machine) Salvage(committed func(producerID int64, afterSerial uint64) b
 	for _, g := range sortedValues(m.groups.byName) {
 		for _, id := range slices.Sorted(maps.Keys(g.staged)) {
 			if committed(id, g.staged[id].afterSerial) {
-				g.commit(g.staged[id].effective())
+				g.commit(g.staged[id].effective()...)
 			}
 		}
 		offsets, ahead := g.list(), false

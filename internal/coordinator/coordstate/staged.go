@@ -12,7 +12,7 @@ import (
 // A Kafka client's commit can move an offset back, so it matters which of two is the later.
 // As in Kafka, that is the order in which they were sent, not that of the markers.
 type staged struct {
-	ledger
+	offsetStore
 	afterSerial uint64
 	// orders has an entry for each offset that was staged by an ordered commit.
 	orders map[partitionKey]order
@@ -25,12 +25,12 @@ type order struct {
 }
 
 func newStaged(afterSerial uint64) staged {
-	return staged{newLedger(), afterSerial, map[partitionKey]order{}}
+	return staged{newOffsetStore(), afterSerial, map[partitionKey]order{}}
 }
 
 func loadStaged(state *statepb.StagedOffsets) staged {
 	s := newStaged(state.GetAfterSerial())
-	s.advance(state.GetOffsets())
+	s.advance(state.GetOffsets()...)
 	for _, o := range state.GetOrders() {
 		s.orders[refKey(o.GetPartition())] = order{o.GetIndex(), o.GetSuperseded()}
 	}
@@ -56,7 +56,7 @@ func (g *group) stage(at step, c *statepb.CommitOffsets) {
 		g.staged[id] = newStaged(c.GetAfterSerial())
 	}
 	s := g.staged[id]
-	s.advance(c.GetOffsets())
+	s.advance(c.GetOffsets()...)
 	for _, o := range c.GetOffsets() {
 		if c.GetOrdered() {
 			s.orders[offsetKey(o)] = order{index: at.index}
@@ -90,15 +90,6 @@ func (g *group) commitStaged(at step, s staged) {
 func (g *group) isStaged(key partitionKey) bool {
 	for _, s := range g.staged {
 		if _, ok := s.offsets[key]; ok {
-			return true
-		}
-	}
-	return false
-}
-
-func (gs groups) hasOrderedOffsets() bool {
-	for id, staging := range gs.staging {
-		if slices.ContainsFunc(staging, func(g *group) bool { return len(g.staged[id].orders) > 0 }) {
 			return true
 		}
 	}

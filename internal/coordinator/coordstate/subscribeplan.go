@@ -128,7 +128,7 @@ func (g *group) partitionsAtFirstOffset(topic *metadata.Topic) int32 {
 		}
 		// The times are two leaders', but no offset is older than its partition.
 		firstMs := partition.GetCreatedMs()
-		if p := g.paces[key]; p != nil {
+		if p := g.rates[key]; p != nil {
 			firstMs = max(firstMs, p.sinceMs)
 		}
 		sinceMs = min(sinceMs, firstMs)

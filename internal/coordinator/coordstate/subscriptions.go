@@ -111,7 +111,7 @@ func (gs groups) subscribe(at step, c *statepb.Subscribe) error {
 func (s *subscriber) record(g *group, subscription *statepb.Subscription, firstNew int32) {
 	s.topics[subscription.GetTopic()] = subscription
 	for partition := firstNew; partition < subscription.GetPartitions(); partition++ {
-		g.advance([]*statepb.Offset{{TopicId: subscription.GetTopicId(), Partition: partition}})
+		g.advance(&statepb.Offset{TopicId: subscription.GetTopicId(), Partition: partition})
 	}
 }
 
@@ -185,21 +185,4 @@ func (gs groups) makeRoomForSubscriber() {
 		}
 	}
 	delete(gs.subscribers, oldest)
-}
-
-func (gs groups) subscriberExpired(name string, nowMs int64) bool {
-	return gs.byName[name] == nil && nowMs-gs.subscribers[name].activeMs > subscriberLifeMs
-}
-
-func (gs groups) expireSubscribers(nowMs int64) {
-	maps.DeleteFunc(gs.subscribers, func(name string, _ *subscriber) bool { return gs.subscriberExpired(name, nowMs) })
-}
-
-func (gs groups) hasExpiredSubscriber(nowMs int64) bool {
-	for name := range gs.subscribers {
-		if gs.subscriberExpired(name, nowMs) {
-			return true
-		}
-	}
-	return false
 }

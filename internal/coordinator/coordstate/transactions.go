@@ -10,7 +10,46 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/invariants"
 )
+
+// Transaction fencing
+//
+// A transaction (KIP-98) spans several logs. This one holds its participants and the decision, and
+// the leader then writes a marker to each participant: a partition, or a coordinator with staged
+// offsets. A batch, a commit of offsets or a marker can arrive at any later time, and twice.
+//
+// The obvious way is for a marker to end whatever its producer has open. It fails twice. A batch that
+// arrives after its marker would open a transaction that no marker ends, and hold the last stable offset
+// for ever, or be committed with the next one. And a repeated marker would end the next transaction.
+//
+// So each marker leaves a fence, even where nothing was written. It has two parts:
+//
+//   - The serial is the log index of the decision, so it rises with each transaction of a producer.
+//     A participant ignores a marker unless its serial is later than the last that it has seen.
+//   - The next epoch is the least that may still write. Every decision bumps the epoch, as in KIP-890's
+//     second protocol, so a late write bears a fenced one. So does a new holder of the transactional id.
+//
+// A producer with keeps_epoch, as in Kafka's first protocol, uses one epoch for many transactions, which
+// therefore cannot tell them apart. Before its first write to a participant, that participant's leader
+// asks Verify for the serial of the decision before the open transaction, and the write carries it. A
+// marker with a later serial is this transaction's, or later still, and refuses the write. Such a producer's
+// epoch is bumped only to fence it: for a new holder, a timeout, or an abort that it did not ask for.
+//
+// The invariants, of which checkTransaction and partition's checkInvariants check those on state:
+//
+//  1. A participant is in this log before it takes a write, so whoever has a write gets a marker.
+//  2. A decision never changes, and no transaction of the id opens until all its markers are written.
+//  3. No request can name both a decided transaction and a later one: the epoch or the serial differs.
+//  4. A participant's fence never goes back, and it has at most one open transaction for a producer.
+
+func checkTransaction(t *statepb.TransactionState) {
+	current, last := t.GetCurrent(), t.GetLast()
+	reused := last != nil && last.GetTransaction().GetProducerId() == current.GetProducerId() && current.GetEpoch() < NextEpoch(last)
+	if reused || (isOpen(t) && isEnding(t)) || current.GetEpoch() >= lastEpoch || last.GetAfterSerial() > last.GetSerial() {
+		invariants.Violated("transactional id %q is {%v}", current.GetId(), t)
+	}
+}
 
 const (
 	// An idle transactional id is forgotten after this long. Beyond maxTransactionalIDs,
@@ -39,8 +78,12 @@ func loadTransactions(states []*statepb.TransactionState) transactions {
 
 func (ts transactions) store(t *statepb.TransactionState) {
 	id := t.GetCurrent().GetId()
-	if ts.byID[id], ts.busy[id] = t, t; !isOpen(t) && !isEnding(t) {
+	ts.byID[id], ts.busy[id] = t, t
+	if !isOpen(t) && !isEnding(t) {
 		delete(ts.busy, id)
+	}
+	if invariants.Enabled {
+		checkTransaction(t)
 	}
 }
 
@@ -70,8 +113,8 @@ func errFenced(ref *statepb.TransactionRef) error {
 	return errcode.New(errcode.ProducerFenced, "transactional id %q has another holder, or has expired: epoch %d is fenced", ref.GetId(), ref.GetEpoch())
 }
 
-// advance moves an id on to a transaction that no earlier request can name.
-func advance(at step, t *statepb.TransactionState) {
+// bumpEpoch moves an id on to a transaction that no earlier request can name.
+func bumpEpoch(at step, t *statepb.TransactionState) {
 	next := &statepb.TransactionRef{Id: t.GetCurrent().GetId(), ProducerId: t.GetCurrent().GetProducerId(), Epoch: t.GetCurrent().GetEpoch() + 1}
 	if next.GetEpoch() >= lastEpoch {
 		next.ProducerId, next.Epoch = at.spareID, 0
@@ -79,14 +122,14 @@ func advance(at step, t *statepb.TransactionState) {
 	t.Current, t.Superseded, t.ActiveMs = next, nil, at.timeMs
 }
 
-// decide ends the current transaction, and its epoch.
-func decide(at step, t *statepb.TransactionState, commit bool, abortReason string) {
-	conclude(at, t, commit, abortReason)
-	advance(at, t)
+// decideAndBump ends the current transaction, and its epoch.
+func decideAndBump(at step, t *statepb.TransactionState, commit bool, abortReason string) {
+	decide(at, t, commit, abortReason)
+	bumpEpoch(at, t)
 }
 
-// conclude ends the current transaction. From this entry on, the outcome is fixed.
-func conclude(at step, t *statepb.TransactionState, commit bool, abortReason string) {
+// decide ends the current transaction. From this entry on, the outcome is fixed.
+func decide(at step, t *statepb.TransactionState, commit bool, abortReason string) {
 	var afterSerial uint64
 	if t.GetKafka() {
 		afterSerial = t.GetLast().GetSerial()
@@ -115,16 +158,16 @@ func (ts transactions) init(at step, c *statepb.InitTransactions) ([]*statepb.Tr
 		}
 		t = &statepb.TransactionState{Current: &statepb.TransactionRef{Id: c.GetId(), ProducerId: at.spareID}, ActiveMs: at.timeMs}
 	case c.GetKafka():
-		if err := initKafka(at, t, c.GetHeld()); err != nil {
+		if err := initKeptEpoch(at, t, c.GetHeld()); err != nil {
 			return nil, err
 		}
 	case t.GetHolder() == c.GetHolder(): // a retry
 	case slices.Contains(t.GetReplacedHolders(), c.GetHolder()):
 		return nil, errcode.New(errcode.ProducerFenced, "another producer has taken transactional id %q from this holder", c.GetId())
 	case isOpen(t):
-		decide(at, t, false, "another producer took its transactional id")
+		decideAndBump(at, t, false, "another producer took its transactional id")
 	default:
-		advance(at, t)
+		bumpEpoch(at, t)
 	}
 	if old := t.GetHolder(); old != 0 && old != c.GetHolder() {
 		t.ReplacedHolders = appendBounded(t.GetReplacedHolders(), old, maxReplacedHolders)
@@ -170,11 +213,14 @@ func comparePartitions(a, b *statepb.PartitionRef) int { return refKey(a).compar
 func (ts transactions) add(at step, c *statepb.AddParticipants) error {
 	current := ts.current
 	if c.GetKafka() {
-		current = ts.currentKafka
+		current = ts.keptEpoch
 	}
 	t, err := current(c.GetTransaction())
 	if err != nil {
 		return err
+	}
+	if isEnding(t) {
+		return ErrStillEnding
 	}
 	if !isOpen(t) {
 		t.StartedMs = at.timeMs
@@ -188,7 +234,7 @@ func (ts transactions) add(at step, c *statepb.AddParticipants) error {
 func (ts transactions) end(at step, c *statepb.EndTransaction) ([]*statepb.TransactionState, error) {
 	ref := c.GetTransaction()
 	if t := ts.byID[ref.GetId()]; c.GetKafka() || (t.GetKafka() && same(t.GetCurrent(), ref) && c.GetAbortReason() != "") {
-		return ts.endKafka(at, c)
+		return ts.endKeptEpoch(at, c)
 	} else if same(t.GetLast().GetTransaction(), ref) {
 		return ts.result(t), nil
 	}
@@ -199,9 +245,9 @@ func (ts transactions) end(at step, c *statepb.EndTransaction) ([]*statepb.Trans
 	case c.GetAbortReason() != "" && !isOpen(t):
 		return nil, errcode.New(errcode.UnknownTransaction, "%q has no open transaction", ref.GetId())
 	case c.GetCommit() && Overdue(t, at.timeMs):
-		decide(at, t, false, TimeoutReason(t))
+		decideAndBump(at, t, false, TimeoutReason(t))
 	default:
-		decide(at, t, c.GetCommit(), c.GetAbortReason())
+		decideAndBump(at, t, c.GetCommit(), c.GetAbortReason())
 	}
 	return ts.result(t), nil
 }
@@ -219,8 +265,10 @@ func (m *Machine) Includes(c *statepb.AddParticipants) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	t, err := m.transactions.current(c.GetTransaction())
-	return err == nil && !slices.ContainsFunc(c.GetParticipants(), func(p *statepb.PartitionRef) bool {
-		_, found := slices.BinarySearchFunc(t.GetParticipants(), p, comparePartitions)
-		return !found
-	})
+	return err == nil && !slices.ContainsFunc(c.GetParticipants(), func(p *statepb.PartitionRef) bool { return !participates(t, p) })
+}
+
+func participates(t *statepb.TransactionState, p *statepb.PartitionRef) bool {
+	_, found := slices.BinarySearchFunc(t.GetParticipants(), p, comparePartitions)
+	return found
 }

@@ -20,7 +20,9 @@ func (r *rig) lastTransaction() *statepb.TransactionRef {
 		x = r.decide(x, true).GetCurrent()
 	}
 	r.twin = twin
-	r.want(ok, twin.Restore(r.checkpoint(r.machine), nil))
+	state, lookup, err := r.machine.Checkpoint()
+	r.want(ok, err)
+	r.want(ok, twin.Restore(state, lookup))
 	r.want(ok, r.add(x, orders0))
 	r.want(ok, r.commit(x, orders0.at(5, 0)))
 	return x

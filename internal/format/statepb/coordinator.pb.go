@@ -844,10 +844,14 @@ type GroupState struct {
 	ActiveMs    int64 `protobuf:"varint,7,opt,name=active_ms,json=activeMs,proto3" json:"active_ms,omitempty"`
 	RetentionMs int64 `protobuf:"varint,8,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
 	// Set if Kafka's clients were the last to be members.
-	Classic       *ClassicGroup `protobuf:"bytes,9,opt,name=classic,proto3" json:"classic,omitempty"`
-	Paces         []*Pace       `protobuf:"bytes,10,rep,name=paces,proto3" json:"paces,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Classic *ClassicGroup `protobuf:"bytes,9,opt,name=classic,proto3" json:"classic,omitempty"`
+	Paces   []*Pace       `protobuf:"bytes,10,rep,name=paces,proto3" json:"paces,omitempty"`
+	// As in KIP-848: the index of the last entry that called for an Assign, and the
+	// group epoch for which the targets were chosen. One is due while they differ.
+	GroupEpoch      uint64 `protobuf:"varint,11,opt,name=group_epoch,json=groupEpoch,proto3" json:"group_epoch,omitempty"`
+	AssignmentEpoch uint64 `protobuf:"varint,12,opt,name=assignment_epoch,json=assignmentEpoch,proto3" json:"assignment_epoch,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *GroupState) Reset() {
@@ -948,6 +952,20 @@ func (x *GroupState) GetPaces() []*Pace {
 		return x.Paces
 	}
 	return nil
+}
+
+func (x *GroupState) GetGroupEpoch() uint64 {
+	if x != nil {
+		return x.GroupEpoch
+	}
+	return 0
+}
+
+func (x *GroupState) GetAssignmentEpoch() uint64 {
+	if x != nil {
+		return x.AssignmentEpoch
+	}
+	return 0
 }
 
 // Pace is how many records a group has lately committed in a partition.
@@ -2198,6 +2216,9 @@ type CoordinatorCommand struct {
 	// For a command that drops offsets: the metadata in which no topic protected them.
 	// For a Protect: the metadata in which one does.
 	MetadataIndex uint64 `protobuf:"varint,20,opt,name=metadata_index,json=metadataIndex,proto3" json:"metadata_index,omitempty"`
+	// With join, leave or update_topics: an Assign will choose the targets. Without it,
+	// each replica works them out by the rule of feature level 1.
+	DeferAssignment bool `protobuf:"varint,24,opt,name=defer_assignment,json=deferAssignment,proto3" json:"defer_assignment,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*CoordinatorCommand_Commit
@@ -2219,6 +2240,7 @@ type CoordinatorCommand struct {
 	//	*CoordinatorCommand_Tick
 	//	*CoordinatorCommand_ReportBackup
 	//	*CoordinatorCommand_Subscribe
+	//	*CoordinatorCommand_Assign
 	Kind          isCoordinatorCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2280,6 +2302,13 @@ func (x *CoordinatorCommand) GetMetadataIndex() uint64 {
 		return x.MetadataIndex
 	}
 	return 0
+}
+
+func (x *CoordinatorCommand) GetDeferAssignment() bool {
+	if x != nil {
+		return x.DeferAssignment
+	}
+	return false
 }
 
 func (x *CoordinatorCommand) GetKind() isCoordinatorCommand_Kind {
@@ -2460,6 +2489,15 @@ func (x *CoordinatorCommand) GetSubscribe() *Subscribe {
 	return nil
 }
 
+func (x *CoordinatorCommand) GetAssign() *Assign {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_Assign); ok {
+			return x.Assign
+		}
+	}
+	return nil
+}
+
 type isCoordinatorCommand_Kind interface {
 	isCoordinatorCommand_Kind()
 }
@@ -2540,6 +2578,10 @@ type CoordinatorCommand_Subscribe struct {
 	Subscribe *Subscribe `protobuf:"bytes,23,opt,name=subscribe,proto3,oneof"`
 }
 
+type CoordinatorCommand_Assign struct {
+	Assign *Assign `protobuf:"bytes,25,opt,name=assign,proto3,oneof"`
+}
+
 func (*CoordinatorCommand_Commit) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_Seek) isCoordinatorCommand_Kind() {}
@@ -2577,6 +2619,8 @@ func (*CoordinatorCommand_Tick) isCoordinatorCommand_Kind() {}
 func (*CoordinatorCommand_ReportBackup) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_Subscribe) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_Assign) isCoordinatorCommand_Kind() {}
 
 type CommitOffsets struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -2978,6 +3022,181 @@ func (x *JoinGroup) GetRetentionMs() int64 {
 	return 0
 }
 
+// Assign is the leader's choice of targets for a group.
+type Assign struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// The group's epochs when the leader chose. The command is refused unless the group still has the second.
+	GroupEpoch      uint64 `protobuf:"varint,2,opt,name=group_epoch,json=groupEpoch,proto3" json:"group_epoch,omitempty"`
+	AssignmentEpoch uint64 `protobuf:"varint,3,opt,name=assignment_epoch,json=assignmentEpoch,proto3" json:"assignment_epoch,omitempty"`
+	// Only the targets that change.
+	Members       []*MemberTargets `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Assign) Reset() {
+	*x = Assign{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Assign) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Assign) ProtoMessage() {}
+
+func (x *Assign) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Assign.ProtoReflect.Descriptor instead.
+func (*Assign) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Assign) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Assign) GetGroupEpoch() uint64 {
+	if x != nil {
+		return x.GroupEpoch
+	}
+	return 0
+}
+
+func (x *Assign) GetAssignmentEpoch() uint64 {
+	if x != nil {
+		return x.AssignmentEpoch
+	}
+	return 0
+}
+
+func (x *Assign) GetMembers() []*MemberTargets {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+type MemberTargets struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MemberId      string                 `protobuf:"bytes,1,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
+	Topics        []*TopicPartitions     `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberTargets) Reset() {
+	*x = MemberTargets{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberTargets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberTargets) ProtoMessage() {}
+
+func (x *MemberTargets) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberTargets.ProtoReflect.Descriptor instead.
+func (*MemberTargets) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *MemberTargets) GetMemberId() string {
+	if x != nil {
+		return x.MemberId
+	}
+	return ""
+}
+
+func (x *MemberTargets) GetTopics() []*TopicPartitions {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+type TopicPartitions struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TopicId       string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Partitions    []int32                `protobuf:"varint,2,rep,packed,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopicPartitions) Reset() {
+	*x = TopicPartitions{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopicPartitions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopicPartitions) ProtoMessage() {}
+
+func (x *TopicPartitions) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopicPartitions.ProtoReflect.Descriptor instead.
+func (*TopicPartitions) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *TopicPartitions) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *TopicPartitions) GetPartitions() []int32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
 type MemberRef struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -2988,7 +3207,7 @@ type MemberRef struct {
 
 func (x *MemberRef) Reset() {
 	*x = MemberRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3000,7 +3219,7 @@ func (x *MemberRef) String() string {
 func (*MemberRef) ProtoMessage() {}
 
 func (x *MemberRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3013,7 +3232,7 @@ func (x *MemberRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberRef.ProtoReflect.Descriptor instead.
 func (*MemberRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{36}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *MemberRef) GetGroup() string {
@@ -3041,7 +3260,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3053,7 +3272,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3066,7 +3285,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{37}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Release) GetMember() *MemberRef {
@@ -3097,7 +3316,7 @@ type MarkOffsets struct {
 
 func (x *MarkOffsets) Reset() {
 	*x = MarkOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3109,7 +3328,7 @@ func (x *MarkOffsets) String() string {
 func (*MarkOffsets) ProtoMessage() {}
 
 func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3122,7 +3341,7 @@ func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkOffsets.ProtoReflect.Descriptor instead.
 func (*MarkOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{38}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *MarkOffsets) GetProducerId() int64 {
@@ -3175,7 +3394,7 @@ type InitTransactions struct {
 
 func (x *InitTransactions) Reset() {
 	*x = InitTransactions{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3187,7 +3406,7 @@ func (x *InitTransactions) String() string {
 func (*InitTransactions) ProtoMessage() {}
 
 func (x *InitTransactions) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3200,7 +3419,7 @@ func (x *InitTransactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitTransactions.ProtoReflect.Descriptor instead.
 func (*InitTransactions) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{39}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *InitTransactions) GetId() string {
@@ -3249,7 +3468,7 @@ type AddParticipants struct {
 
 func (x *AddParticipants) Reset() {
 	*x = AddParticipants{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3261,7 +3480,7 @@ func (x *AddParticipants) String() string {
 func (*AddParticipants) ProtoMessage() {}
 
 func (x *AddParticipants) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3274,7 +3493,7 @@ func (x *AddParticipants) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddParticipants.ProtoReflect.Descriptor instead.
 func (*AddParticipants) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{40}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *AddParticipants) GetTransaction() *TransactionRef {
@@ -3309,7 +3528,7 @@ type VerifyParticipant struct {
 
 func (x *VerifyParticipant) Reset() {
 	*x = VerifyParticipant{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3321,7 +3540,7 @@ func (x *VerifyParticipant) String() string {
 func (*VerifyParticipant) ProtoMessage() {}
 
 func (x *VerifyParticipant) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3334,7 +3553,7 @@ func (x *VerifyParticipant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyParticipant.ProtoReflect.Descriptor instead.
 func (*VerifyParticipant) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{41}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *VerifyParticipant) GetTransaction() *TransactionRef {
@@ -3361,7 +3580,7 @@ type Verified struct {
 
 func (x *Verified) Reset() {
 	*x = Verified{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3373,7 +3592,7 @@ func (x *Verified) String() string {
 func (*Verified) ProtoMessage() {}
 
 func (x *Verified) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3386,7 +3605,7 @@ func (x *Verified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verified.ProtoReflect.Descriptor instead.
 func (*Verified) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{42}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Verified) GetAfterSerial() uint64 {
@@ -3414,7 +3633,7 @@ type EndTransaction struct {
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3426,7 +3645,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3439,7 +3658,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{43}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *EndTransaction) GetTransaction() *TransactionRef {
@@ -3495,7 +3714,7 @@ type Completed struct {
 
 func (x *Completed) Reset() {
 	*x = Completed{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3507,7 +3726,7 @@ func (x *Completed) String() string {
 func (*Completed) ProtoMessage() {}
 
 func (x *Completed) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3520,7 +3739,7 @@ func (x *Completed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Completed.ProtoReflect.Descriptor instead.
 func (*Completed) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{44}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Completed) GetId() string {
@@ -3547,7 +3766,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3559,7 +3778,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3572,7 +3791,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{45}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Expire) GetGroups() []string {
@@ -3592,7 +3811,7 @@ type Protect struct {
 
 func (x *Protect) Reset() {
 	*x = Protect{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[46]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3604,7 +3823,7 @@ func (x *Protect) String() string {
 func (*Protect) ProtoMessage() {}
 
 func (x *Protect) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[46]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3617,7 +3836,7 @@ func (x *Protect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protect.ProtoReflect.Descriptor instead.
 func (*Protect) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{46}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{49}
 }
 
 type CoordinatorQuery struct {
@@ -3641,7 +3860,7 @@ type CoordinatorQuery struct {
 
 func (x *CoordinatorQuery) Reset() {
 	*x = CoordinatorQuery{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[47]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3653,7 +3872,7 @@ func (x *CoordinatorQuery) String() string {
 func (*CoordinatorQuery) ProtoMessage() {}
 
 func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[47]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3666,7 +3885,7 @@ func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorQuery.ProtoReflect.Descriptor instead.
 func (*CoordinatorQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{47}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *CoordinatorQuery) GetKind() isCoordinatorQuery_Kind {
@@ -3792,7 +4011,7 @@ type CoordinatorResult struct {
 
 func (x *CoordinatorResult) Reset() {
 	*x = CoordinatorResult{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[48]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3804,7 +4023,7 @@ func (x *CoordinatorResult) String() string {
 func (*CoordinatorResult) ProtoMessage() {}
 
 func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[48]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3817,7 +4036,7 @@ func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorResult.ProtoReflect.Descriptor instead.
 func (*CoordinatorResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{48}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *CoordinatorResult) GetGroup() *GroupState {
@@ -3898,7 +4117,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[49]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3910,7 +4129,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[49]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3923,7 +4142,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{49}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Heartbeat) GetMember() *MemberRef {
@@ -3980,7 +4199,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[50]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3992,7 +4211,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[50]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4005,7 +4224,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{50}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Assignments) GetVersion() uint64 {
@@ -4094,7 +4313,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\"&\n" +
 	"\vClockResult\x12\x17\n" +
-	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\"\xcb\x03\n" +
+	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\"\x97\x04\n" +
 	"\n" +
 	"GroupState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
@@ -4109,7 +4328,10 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\fretention_ms\x18\b \x01(\x03R\vretentionMs\x129\n" +
 	"\aclassic\x18\t \x01(\v2\x1f.millpond.state.v1.ClassicGroupR\aclassic\x12-\n" +
 	"\x05paces\x18\n" +
-	" \x03(\v2\x17.millpond.state.v1.PaceR\x05paces\"\xb2\x01\n" +
+	" \x03(\v2\x17.millpond.state.v1.PaceR\x05paces\x12\x1f\n" +
+	"\vgroup_epoch\x18\v \x01(\x04R\n" +
+	"groupEpoch\x12)\n" +
+	"\x10assignment_epoch\x18\f \x01(\x04R\x0fassignmentEpoch\"\xb2\x01\n" +
 	"\x04Pace\x12=\n" +
 	"\tpartition\x18\x01 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\tpartition\x12\x19\n" +
 	"\bsince_ms\x18\x02 \x01(\x03R\asinceMs\x12\x1a\n" +
@@ -4227,14 +4449,15 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"keepsEpoch\x12!\n" +
 	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\x12$\n" +
 	"\x0ecommit_time_ms\x18\n" +
-	" \x01(\x03R\fcommitTimeMs\"\x81\n" +
+	" \x01(\x03R\fcommitTimeMs\"\xe1\n" +
 	"\n" +
 	"\x12CoordinatorCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12*\n" +
 	"\x11spare_producer_id\x18\x02 \x01(\x03R\x0fspareProducerId\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x12 \x01(\x06R\trequestId\x12%\n" +
-	"\x0emetadata_index\x18\x14 \x01(\x04R\rmetadataIndex\x12:\n" +
+	"\x0emetadata_index\x18\x14 \x01(\x04R\rmetadataIndex\x12)\n" +
+	"\x10defer_assignment\x18\x18 \x01(\bR\x0fdeferAssignment\x12:\n" +
 	"\x06commit\x18\x03 \x01(\v2 .millpond.state.v1.CommitOffsetsH\x00R\x06commit\x126\n" +
 	"\x04seek\x18\x04 \x01(\v2 .millpond.state.v1.CommitOffsetsH\x00R\x04seek\x12#\n" +
 	"\fdelete_group\x18\x05 \x01(\tH\x00R\vdeleteGroup\x12F\n" +
@@ -4254,7 +4477,8 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\aprotect\x18\x13 \x01(\v2\x1a.millpond.state.v1.ProtectH\x00R\aprotect\x12-\n" +
 	"\x04tick\x18\x15 \x01(\v2\x17.millpond.state.v1.TickH\x00R\x04tick\x12G\n" +
 	"\rreport_backup\x18\x16 \x01(\v2 .millpond.v1.ReportBackupRequestH\x00R\freportBackup\x12<\n" +
-	"\tsubscribe\x18\x17 \x01(\v2\x1c.millpond.state.v1.SubscribeH\x00R\tsubscribeB\x06\n" +
+	"\tsubscribe\x18\x17 \x01(\v2\x1c.millpond.state.v1.SubscribeH\x00R\tsubscribe\x123\n" +
+	"\x06assign\x18\x19 \x01(\v2\x19.millpond.state.v1.AssignH\x00R\x06assignB\x06\n" +
 	"\x04kind\"\xc2\x02\n" +
 	"\rCommitOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x123\n" +
@@ -4288,7 +4512,21 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x126\n" +
 	"\x06member\x18\x02 \x01(\v2\x1e.millpond.state.v1.GroupMemberR\x06member\x124\n" +
 	"\x06topics\x18\x03 \x03(\v2\x1c.millpond.state.v1.TopicSizeR\x06topics\x12!\n" +
-	"\fretention_ms\x18\x04 \x01(\x03R\vretentionMs\">\n" +
+	"\fretention_ms\x18\x04 \x01(\x03R\vretentionMs\"\xa6\x01\n" +
+	"\x06Assign\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1f\n" +
+	"\vgroup_epoch\x18\x02 \x01(\x04R\n" +
+	"groupEpoch\x12)\n" +
+	"\x10assignment_epoch\x18\x03 \x01(\x04R\x0fassignmentEpoch\x12:\n" +
+	"\amembers\x18\x04 \x03(\v2 .millpond.state.v1.MemberTargetsR\amembers\"h\n" +
+	"\rMemberTargets\x12\x1b\n" +
+	"\tmember_id\x18\x01 \x01(\tR\bmemberId\x12:\n" +
+	"\x06topics\x18\x02 \x03(\v2\".millpond.state.v1.TopicPartitionsR\x06topics\"L\n" +
+	"\x0fTopicPartitions\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x02 \x03(\x05R\n" +
+	"partitions\">\n" +
 	"\tMemberRef\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tmember_id\x18\x02 \x01(\tR\bmemberId\"z\n" +
@@ -4391,7 +4629,7 @@ func file_millpond_state_v1_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_state_v1_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_millpond_state_v1_coordinator_proto_goTypes = []any{
 	(ClassicPhase)(0),              // 0: millpond.state.v1.ClassicPhase
 	(*CoordinatorState)(nil),       // 1: millpond.state.v1.CoordinatorState
@@ -4430,24 +4668,27 @@ var file_millpond_state_v1_coordinator_proto_goTypes = []any{
 	(*TopicSize)(nil),              // 34: millpond.state.v1.TopicSize
 	(*UpdateTopics)(nil),           // 35: millpond.state.v1.UpdateTopics
 	(*JoinGroup)(nil),              // 36: millpond.state.v1.JoinGroup
-	(*MemberRef)(nil),              // 37: millpond.state.v1.MemberRef
-	(*Release)(nil),                // 38: millpond.state.v1.Release
-	(*MarkOffsets)(nil),            // 39: millpond.state.v1.MarkOffsets
-	(*InitTransactions)(nil),       // 40: millpond.state.v1.InitTransactions
-	(*AddParticipants)(nil),        // 41: millpond.state.v1.AddParticipants
-	(*VerifyParticipant)(nil),      // 42: millpond.state.v1.VerifyParticipant
-	(*Verified)(nil),               // 43: millpond.state.v1.Verified
-	(*EndTransaction)(nil),         // 44: millpond.state.v1.EndTransaction
-	(*Completed)(nil),              // 45: millpond.state.v1.Completed
-	(*Expire)(nil),                 // 46: millpond.state.v1.Expire
-	(*Protect)(nil),                // 47: millpond.state.v1.Protect
-	(*CoordinatorQuery)(nil),       // 48: millpond.state.v1.CoordinatorQuery
-	(*CoordinatorResult)(nil),      // 49: millpond.state.v1.CoordinatorResult
-	(*Heartbeat)(nil),              // 50: millpond.state.v1.Heartbeat
-	(*Assignments)(nil),            // 51: millpond.state.v1.Assignments
-	nil,                            // 52: millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
-	(*v1.OffsetChange)(nil),        // 53: millpond.v1.OffsetChange
-	(*v1.ReportBackupRequest)(nil), // 54: millpond.v1.ReportBackupRequest
+	(*Assign)(nil),                 // 37: millpond.state.v1.Assign
+	(*MemberTargets)(nil),          // 38: millpond.state.v1.MemberTargets
+	(*TopicPartitions)(nil),        // 39: millpond.state.v1.TopicPartitions
+	(*MemberRef)(nil),              // 40: millpond.state.v1.MemberRef
+	(*Release)(nil),                // 41: millpond.state.v1.Release
+	(*MarkOffsets)(nil),            // 42: millpond.state.v1.MarkOffsets
+	(*InitTransactions)(nil),       // 43: millpond.state.v1.InitTransactions
+	(*AddParticipants)(nil),        // 44: millpond.state.v1.AddParticipants
+	(*VerifyParticipant)(nil),      // 45: millpond.state.v1.VerifyParticipant
+	(*Verified)(nil),               // 46: millpond.state.v1.Verified
+	(*EndTransaction)(nil),         // 47: millpond.state.v1.EndTransaction
+	(*Completed)(nil),              // 48: millpond.state.v1.Completed
+	(*Expire)(nil),                 // 49: millpond.state.v1.Expire
+	(*Protect)(nil),                // 50: millpond.state.v1.Protect
+	(*CoordinatorQuery)(nil),       // 51: millpond.state.v1.CoordinatorQuery
+	(*CoordinatorResult)(nil),      // 52: millpond.state.v1.CoordinatorResult
+	(*Heartbeat)(nil),              // 53: millpond.state.v1.Heartbeat
+	(*Assignments)(nil),            // 54: millpond.state.v1.Assignments
+	nil,                            // 55: millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
+	(*v1.OffsetChange)(nil),        // 56: millpond.v1.OffsetChange
+	(*v1.ReportBackupRequest)(nil), // 57: millpond.v1.ReportBackupRequest
 }
 var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	13, // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
@@ -4461,7 +4702,7 @@ var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	3,  // 8: millpond.state.v1.SubscriptionChange.after:type_name -> millpond.state.v1.Subscription
 	8,  // 9: millpond.state.v1.OffsetJournal.opening:type_name -> millpond.state.v1.JournalPage
 	8,  // 10: millpond.state.v1.OffsetJournal.pages:type_name -> millpond.state.v1.JournalPage
-	53, // 11: millpond.state.v1.JournalLine.change:type_name -> millpond.v1.OffsetChange
+	56, // 11: millpond.state.v1.JournalLine.change:type_name -> millpond.v1.OffsetChange
 	20, // 12: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
 	22, // 13: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
 	23, // 14: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
@@ -4487,51 +4728,54 @@ var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	31, // 34: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
 	35, // 35: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
 	36, // 36: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
-	37, // 37: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
-	38, // 38: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
-	39, // 39: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
-	40, // 40: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
-	41, // 41: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
-	44, // 42: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
-	45, // 43: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
-	46, // 44: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
+	40, // 37: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
+	41, // 38: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
+	42, // 39: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
+	43, // 40: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
+	44, // 41: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
+	47, // 42: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
+	48, // 43: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
+	49, // 44: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
 	32, // 45: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
 	33, // 46: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
-	47, // 47: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
+	50, // 47: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
 	10, // 48: millpond.state.v1.CoordinatorCommand.tick:type_name -> millpond.state.v1.Tick
-	54, // 49: millpond.state.v1.CoordinatorCommand.report_backup:type_name -> millpond.v1.ReportBackupRequest
+	57, // 49: millpond.state.v1.CoordinatorCommand.report_backup:type_name -> millpond.v1.ReportBackupRequest
 	4,  // 50: millpond.state.v1.CoordinatorCommand.subscribe:type_name -> millpond.state.v1.Subscribe
-	20, // 51: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
-	27, // 52: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
-	18, // 53: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
-	15, // 54: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
-	19, // 55: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
-	34, // 56: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
-	22, // 57: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
-	34, // 58: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
-	37, // 59: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
-	20, // 60: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
-	27, // 61: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
-	27, // 62: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
-	19, // 63: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
-	27, // 64: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
-	19, // 65: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
-	27, // 66: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
-	13, // 67: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
-	28, // 68: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
-	6,  // 69: millpond.state.v1.CoordinatorResult.backup:type_name -> millpond.state.v1.BackupState
-	13, // 70: millpond.state.v1.CoordinatorResult.states:type_name -> millpond.state.v1.GroupState
-	52, // 71: millpond.state.v1.CoordinatorResult.lone_commit_ms:type_name -> millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
-	37, // 72: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
-	36, // 73: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
-	20, // 74: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
-	20, // 75: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
-	20, // 76: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
-	77, // [77:77] is the sub-list for method output_type
-	77, // [77:77] is the sub-list for method input_type
-	77, // [77:77] is the sub-list for extension type_name
-	77, // [77:77] is the sub-list for extension extendee
-	0,  // [0:77] is the sub-list for field type_name
+	37, // 51: millpond.state.v1.CoordinatorCommand.assign:type_name -> millpond.state.v1.Assign
+	20, // 52: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
+	27, // 53: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
+	18, // 54: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
+	15, // 55: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
+	19, // 56: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
+	34, // 57: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
+	22, // 58: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
+	34, // 59: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
+	38, // 60: millpond.state.v1.Assign.members:type_name -> millpond.state.v1.MemberTargets
+	39, // 61: millpond.state.v1.MemberTargets.topics:type_name -> millpond.state.v1.TopicPartitions
+	40, // 62: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
+	20, // 63: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
+	27, // 64: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
+	27, // 65: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
+	19, // 66: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
+	27, // 67: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
+	19, // 68: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
+	27, // 69: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
+	13, // 70: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
+	28, // 71: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
+	6,  // 72: millpond.state.v1.CoordinatorResult.backup:type_name -> millpond.state.v1.BackupState
+	13, // 73: millpond.state.v1.CoordinatorResult.states:type_name -> millpond.state.v1.GroupState
+	55, // 74: millpond.state.v1.CoordinatorResult.lone_commit_ms:type_name -> millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
+	40, // 75: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
+	36, // 76: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
+	20, // 77: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
+	20, // 78: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
+	20, // 79: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
+	80, // [80:80] is the sub-list for method output_type
+	80, // [80:80] is the sub-list for method input_type
+	80, // [80:80] is the sub-list for extension type_name
+	80, // [80:80] is the sub-list for extension extendee
+	0,  // [0:80] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_coordinator_proto_init() }
@@ -4559,9 +4803,10 @@ func file_millpond_state_v1_coordinator_proto_init() {
 		(*CoordinatorCommand_Tick)(nil),
 		(*CoordinatorCommand_ReportBackup)(nil),
 		(*CoordinatorCommand_Subscribe)(nil),
+		(*CoordinatorCommand_Assign)(nil),
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[43].OneofWrappers = []any{}
-	file_millpond_state_v1_coordinator_proto_msgTypes[47].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[46].OneofWrappers = []any{}
+	file_millpond_state_v1_coordinator_proto_msgTypes[50].OneofWrappers = []any{
 		(*CoordinatorQuery_Group)(nil),
 		(*CoordinatorQuery_ListGroups)(nil),
 		(*CoordinatorQuery_ListTransactions)(nil),
@@ -4574,7 +4819,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_coordinator_proto_rawDesc), len(file_millpond_state_v1_coordinator_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   52,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

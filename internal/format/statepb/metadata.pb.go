@@ -534,6 +534,8 @@ type MetadataCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The leader's clock.
 	TimeMs int64 `protobuf:"varint,9,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// Where the replicas go. Without it, each replica works that out by the rule of feature level 1.
+	Plan *PlacementPlan `protobuf:"bytes,16,opt,name=plan,proto3" json:"plan,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*MetadataCommand_Register
@@ -590,6 +592,13 @@ func (x *MetadataCommand) GetTimeMs() int64 {
 		return x.TimeMs
 	}
 	return 0
+}
+
+func (x *MetadataCommand) GetPlan() *PlacementPlan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
 }
 
 func (x *MetadataCommand) GetKind() isMetadataCommand_Kind {
@@ -813,6 +822,166 @@ func (*MetadataCommand_AbandonRestore) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_PutUser) isMetadataCommand_Kind() {}
 
+// PlacementPlan is what the leader decided for a command.
+type PlacementPlan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The command is refused unless the state still has this index.
+	MetadataIndex uint64 `protobuf:"varint,1,opt,name=metadata_index,json=metadataIndex,proto3" json:"metadata_index,omitempty"`
+	// The partitions that are new or get other replicas.
+	Topics        []*PlannedTopic `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlacementPlan) Reset() {
+	*x = PlacementPlan{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlacementPlan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlacementPlan) ProtoMessage() {}
+
+func (x *PlacementPlan) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlacementPlan.ProtoReflect.Descriptor instead.
+func (*PlacementPlan) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PlacementPlan) GetMetadataIndex() uint64 {
+	if x != nil {
+		return x.MetadataIndex
+	}
+	return 0
+}
+
+func (x *PlacementPlan) GetTopics() []*PlannedTopic {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+type PlannedTopic struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TopicId       string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Partitions    []*PlannedPartition    `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlannedTopic) Reset() {
+	*x = PlannedTopic{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlannedTopic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlannedTopic) ProtoMessage() {}
+
+func (x *PlannedTopic) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlannedTopic.ProtoReflect.Descriptor instead.
+func (*PlannedTopic) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *PlannedTopic) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *PlannedTopic) GetPartitions() []*PlannedPartition {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+type PlannedPartition struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// As in Placement.
+	Replicas      []int32 `protobuf:"varint,2,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlannedPartition) Reset() {
+	*x = PlannedPartition{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlannedPartition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlannedPartition) ProtoMessage() {}
+
+func (x *PlannedPartition) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlannedPartition.ProtoReflect.Descriptor instead.
+func (*PlannedPartition) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PlannedPartition) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *PlannedPartition) GetReplicas() []int32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return nil
+}
+
 type PutUser struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -827,7 +996,7 @@ type PutUser struct {
 
 func (x *PutUser) Reset() {
 	*x = PutUser{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +1008,7 @@ func (x *PutUser) String() string {
 func (*PutUser) ProtoMessage() {}
 
 func (x *PutUser) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +1021,7 @@ func (x *PutUser) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutUser.ProtoReflect.Descriptor instead.
 func (*PutUser) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PutUser) GetName() string {
@@ -898,7 +1067,7 @@ type CreateTopic struct {
 
 func (x *CreateTopic) Reset() {
 	*x = CreateTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1079,7 @@ func (x *CreateTopic) String() string {
 func (*CreateTopic) ProtoMessage() {}
 
 func (x *CreateTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1092,7 @@ func (x *CreateTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopic.ProtoReflect.Descriptor instead.
 func (*CreateTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CreateTopic) GetName() string {
@@ -982,7 +1151,7 @@ type AlterTopic struct {
 
 func (x *AlterTopic) Reset() {
 	*x = AlterTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1163,7 @@ func (x *AlterTopic) String() string {
 func (*AlterTopic) ProtoMessage() {}
 
 func (x *AlterTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1007,7 +1176,7 @@ func (x *AlterTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterTopic.ProtoReflect.Descriptor instead.
 func (*AlterTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AlterTopic) GetId() string {
@@ -1058,7 +1227,7 @@ type DeleteTopic struct {
 
 func (x *DeleteTopic) Reset() {
 	*x = DeleteTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1239,7 @@ func (x *DeleteTopic) String() string {
 func (*DeleteTopic) ProtoMessage() {}
 
 func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1252,7 @@ func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopic.ProtoReflect.Descriptor instead.
 func (*DeleteTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{9}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteTopic) GetId() string {
@@ -1125,7 +1294,7 @@ type BeginRestore struct {
 
 func (x *BeginRestore) Reset() {
 	*x = BeginRestore{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1306,7 @@ func (x *BeginRestore) String() string {
 func (*BeginRestore) ProtoMessage() {}
 
 func (x *BeginRestore) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1319,7 @@ func (x *BeginRestore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRestore.ProtoReflect.Descriptor instead.
 func (*BeginRestore) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BeginRestore) GetRestore() *v1.Restore {
@@ -1176,7 +1345,7 @@ type FinishMoves struct {
 
 func (x *FinishMoves) Reset() {
 	*x = FinishMoves{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1357,7 @@ func (x *FinishMoves) String() string {
 func (*FinishMoves) ProtoMessage() {}
 
 func (x *FinishMoves) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1370,7 @@ func (x *FinishMoves) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoves.ProtoReflect.Descriptor instead.
 func (*FinishMoves) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FinishMoves) GetMoves() []*FinishedMove {
@@ -1222,7 +1391,7 @@ type FinishedMove struct {
 
 func (x *FinishedMove) Reset() {
 	*x = FinishedMove{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1403,7 @@ func (x *FinishedMove) String() string {
 func (*FinishedMove) ProtoMessage() {}
 
 func (x *FinishedMove) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1416,7 @@ func (x *FinishedMove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishedMove.ProtoReflect.Descriptor instead.
 func (*FinishedMove) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FinishedMove) GetTopicId() string {
@@ -1282,7 +1451,7 @@ type Decommission struct {
 
 func (x *Decommission) Reset() {
 	*x = Decommission{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1463,7 @@ func (x *Decommission) String() string {
 func (*Decommission) ProtoMessage() {}
 
 func (x *Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1476,7 @@ func (x *Decommission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decommission.ProtoReflect.Descriptor instead.
 func (*Decommission) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{13}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Decommission) GetId() int32 {
@@ -1332,7 +1501,7 @@ type Rebalance struct {
 
 func (x *Rebalance) Reset() {
 	*x = Rebalance{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1513,7 @@ func (x *Rebalance) String() string {
 func (*Rebalance) ProtoMessage() {}
 
 func (x *Rebalance) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1526,7 @@ func (x *Rebalance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rebalance.ProtoReflect.Descriptor instead.
 func (*Rebalance) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
 }
 
 // CopyQuery asks a leader how much of its log the slowest of these brokers has.
@@ -1370,7 +1539,7 @@ type CopyQuery struct {
 
 func (x *CopyQuery) Reset() {
 	*x = CopyQuery{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1382,7 +1551,7 @@ func (x *CopyQuery) String() string {
 func (*CopyQuery) ProtoMessage() {}
 
 func (x *CopyQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1395,7 +1564,7 @@ func (x *CopyQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyQuery.ProtoReflect.Descriptor instead.
 func (*CopyQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CopyQuery) GetBrokers() []int32 {
@@ -1414,7 +1583,7 @@ type CopyResult struct {
 
 func (x *CopyResult) Reset() {
 	*x = CopyResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1595,7 @@ func (x *CopyResult) String() string {
 func (*CopyResult) ProtoMessage() {}
 
 func (x *CopyResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1608,7 @@ func (x *CopyResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyResult.ProtoReflect.Descriptor instead.
 func (*CopyResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{16}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CopyResult) GetCopied() float64 {
@@ -1458,7 +1627,7 @@ type MetadataSync struct {
 
 func (x *MetadataSync) Reset() {
 	*x = MetadataSync{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +1639,7 @@ func (x *MetadataSync) String() string {
 func (*MetadataSync) ProtoMessage() {}
 
 func (x *MetadataSync) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1652,7 @@ func (x *MetadataSync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataSync.ProtoReflect.Descriptor instead.
 func (*MetadataSync) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{20}
 }
 
 type MetadataResult struct {
@@ -1497,7 +1666,7 @@ type MetadataResult struct {
 
 func (x *MetadataResult) Reset() {
 	*x = MetadataResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1509,7 +1678,7 @@ func (x *MetadataResult) String() string {
 func (*MetadataResult) ProtoMessage() {}
 
 func (x *MetadataResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1522,7 +1691,7 @@ func (x *MetadataResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataResult.ProtoReflect.Descriptor instead.
 func (*MetadataResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{18}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *MetadataResult) GetIndex() uint64 {
@@ -1595,9 +1764,10 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06moving\x18\x05 \x01(\bR\x06moving\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\"\x96\a\n" +
+	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\"\xcc\a\n" +
 	"\x0fMetadataCommand\x12\x17\n" +
-	"\atime_ms\x18\t \x01(\x03R\x06timeMs\x127\n" +
+	"\atime_ms\x18\t \x01(\x03R\x06timeMs\x124\n" +
+	"\x04plan\x18\x10 \x01(\v2 .millpond.state.v1.PlacementPlanR\x04plan\x127\n" +
 	"\bregister\x18\x01 \x01(\v2\x19.millpond.state.v1.BrokerH\x00R\bregister\x12C\n" +
 	"\fcreate_topic\x18\x02 \x01(\v2\x1e.millpond.state.v1.CreateTopicH\x00R\vcreateTopic\x12@\n" +
 	"\valter_topic\x18\x03 \x01(\v2\x1d.millpond.state.v1.AlterTopicH\x00R\n" +
@@ -1614,7 +1784,18 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x0efinish_restore\x18\r \x01(\v2!.millpond.v1.FinishRestoreRequestH\x00R\rfinishRestore\x12)\n" +
 	"\x0fabandon_restore\x18\x0e \x01(\x06H\x00R\x0eabandonRestore\x127\n" +
 	"\bput_user\x18\x0f \x01(\v2\x1a.millpond.state.v1.PutUserH\x00R\aputUserB\x06\n" +
-	"\x04kind\"\x84\x01\n" +
+	"\x04kind\"o\n" +
+	"\rPlacementPlan\x12%\n" +
+	"\x0emetadata_index\x18\x01 \x01(\x04R\rmetadataIndex\x127\n" +
+	"\x06topics\x18\x02 \x03(\v2\x1f.millpond.state.v1.PlannedTopicR\x06topics\"n\n" +
+	"\fPlannedTopic\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12C\n" +
+	"\n" +
+	"partitions\x18\x02 \x03(\v2#.millpond.state.v1.PlannedPartitionR\n" +
+	"partitions\"L\n" +
+	"\x10PlannedPartition\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x1a\n" +
+	"\breplicas\x18\x02 \x03(\x05R\breplicas\"\x84\x01\n" +
 	"\aPutUser\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04user\x18\x02 \x01(\v2\x11.millpond.v1.UserR\x04user\x12\x1f\n" +
@@ -1687,7 +1868,7 @@ func file_millpond_state_v1_metadata_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_metadata_proto_rawDescData
 }
 
-var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*MetadataState)(nil),           // 0: millpond.state.v1.MetadataState
 	(*Broker)(nil),                  // 1: millpond.state.v1.Broker
@@ -1695,64 +1876,70 @@ var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*Restoration)(nil),             // 3: millpond.state.v1.Restoration
 	(*Placement)(nil),               // 4: millpond.state.v1.Placement
 	(*MetadataCommand)(nil),         // 5: millpond.state.v1.MetadataCommand
-	(*PutUser)(nil),                 // 6: millpond.state.v1.PutUser
-	(*CreateTopic)(nil),             // 7: millpond.state.v1.CreateTopic
-	(*AlterTopic)(nil),              // 8: millpond.state.v1.AlterTopic
-	(*DeleteTopic)(nil),             // 9: millpond.state.v1.DeleteTopic
-	(*BeginRestore)(nil),            // 10: millpond.state.v1.BeginRestore
-	(*FinishMoves)(nil),             // 11: millpond.state.v1.FinishMoves
-	(*FinishedMove)(nil),            // 12: millpond.state.v1.FinishedMove
-	(*Decommission)(nil),            // 13: millpond.state.v1.Decommission
-	(*Rebalance)(nil),               // 14: millpond.state.v1.Rebalance
-	(*CopyQuery)(nil),               // 15: millpond.state.v1.CopyQuery
-	(*CopyResult)(nil),              // 16: millpond.state.v1.CopyResult
-	(*MetadataSync)(nil),            // 17: millpond.state.v1.MetadataSync
-	(*MetadataResult)(nil),          // 18: millpond.state.v1.MetadataResult
-	nil,                             // 19: millpond.state.v1.Topic.ConfigEntry
-	nil,                             // 20: millpond.state.v1.CreateTopic.ConfigEntry
-	nil,                             // 21: millpond.state.v1.AlterTopic.ConfigEntry
-	(*v1.Deletion)(nil),             // 22: millpond.v1.Deletion
-	(*Member)(nil),                  // 23: millpond.state.v1.Member
-	(*v1.Hold)(nil),                 // 24: millpond.v1.Hold
-	(*v1.User)(nil),                 // 25: millpond.v1.User
-	(*v1.ReleaseHoldRequest)(nil),   // 26: millpond.v1.ReleaseHoldRequest
-	(*v1.FinishRestoreRequest)(nil), // 27: millpond.v1.FinishRestoreRequest
-	(*v1.Restore)(nil),              // 28: millpond.v1.Restore
+	(*PlacementPlan)(nil),           // 6: millpond.state.v1.PlacementPlan
+	(*PlannedTopic)(nil),            // 7: millpond.state.v1.PlannedTopic
+	(*PlannedPartition)(nil),        // 8: millpond.state.v1.PlannedPartition
+	(*PutUser)(nil),                 // 9: millpond.state.v1.PutUser
+	(*CreateTopic)(nil),             // 10: millpond.state.v1.CreateTopic
+	(*AlterTopic)(nil),              // 11: millpond.state.v1.AlterTopic
+	(*DeleteTopic)(nil),             // 12: millpond.state.v1.DeleteTopic
+	(*BeginRestore)(nil),            // 13: millpond.state.v1.BeginRestore
+	(*FinishMoves)(nil),             // 14: millpond.state.v1.FinishMoves
+	(*FinishedMove)(nil),            // 15: millpond.state.v1.FinishedMove
+	(*Decommission)(nil),            // 16: millpond.state.v1.Decommission
+	(*Rebalance)(nil),               // 17: millpond.state.v1.Rebalance
+	(*CopyQuery)(nil),               // 18: millpond.state.v1.CopyQuery
+	(*CopyResult)(nil),              // 19: millpond.state.v1.CopyResult
+	(*MetadataSync)(nil),            // 20: millpond.state.v1.MetadataSync
+	(*MetadataResult)(nil),          // 21: millpond.state.v1.MetadataResult
+	nil,                             // 22: millpond.state.v1.Topic.ConfigEntry
+	nil,                             // 23: millpond.state.v1.CreateTopic.ConfigEntry
+	nil,                             // 24: millpond.state.v1.AlterTopic.ConfigEntry
+	(*v1.Deletion)(nil),             // 25: millpond.v1.Deletion
+	(*Member)(nil),                  // 26: millpond.state.v1.Member
+	(*v1.Hold)(nil),                 // 27: millpond.v1.Hold
+	(*v1.User)(nil),                 // 28: millpond.v1.User
+	(*v1.ReleaseHoldRequest)(nil),   // 29: millpond.v1.ReleaseHoldRequest
+	(*v1.FinishRestoreRequest)(nil), // 30: millpond.v1.FinishRestoreRequest
+	(*v1.Restore)(nil),              // 31: millpond.v1.Restore
 }
 var file_millpond_state_v1_metadata_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.MetadataState.brokers:type_name -> millpond.state.v1.Broker
 	2,  // 1: millpond.state.v1.MetadataState.topics:type_name -> millpond.state.v1.Topic
-	22, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
+	25, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
 	2,  // 3: millpond.state.v1.MetadataState.coordinators:type_name -> millpond.state.v1.Topic
-	23, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
-	24, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
-	25, // 6: millpond.state.v1.MetadataState.users:type_name -> millpond.v1.User
-	19, // 7: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
+	26, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
+	27, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
+	28, // 6: millpond.state.v1.MetadataState.users:type_name -> millpond.v1.User
+	22, // 7: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
 	4,  // 8: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
 	3,  // 9: millpond.state.v1.Topic.restoration:type_name -> millpond.state.v1.Restoration
-	23, // 10: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
-	1,  // 11: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
-	7,  // 12: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
-	8,  // 13: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
-	9,  // 14: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
-	11, // 15: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
-	13, // 16: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
-	14, // 17: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
-	24, // 18: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
-	26, // 19: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
-	10, // 20: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
-	27, // 21: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
-	6,  // 22: millpond.state.v1.MetadataCommand.put_user:type_name -> millpond.state.v1.PutUser
-	25, // 23: millpond.state.v1.PutUser.user:type_name -> millpond.v1.User
-	20, // 24: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
-	21, // 25: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
-	28, // 26: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
-	12, // 27: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	26, // 10: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
+	6,  // 11: millpond.state.v1.MetadataCommand.plan:type_name -> millpond.state.v1.PlacementPlan
+	1,  // 12: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
+	10, // 13: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
+	11, // 14: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
+	12, // 15: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
+	14, // 16: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
+	16, // 17: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
+	17, // 18: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
+	27, // 19: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
+	29, // 20: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
+	13, // 21: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
+	30, // 22: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
+	9,  // 23: millpond.state.v1.MetadataCommand.put_user:type_name -> millpond.state.v1.PutUser
+	7,  // 24: millpond.state.v1.PlacementPlan.topics:type_name -> millpond.state.v1.PlannedTopic
+	8,  // 25: millpond.state.v1.PlannedTopic.partitions:type_name -> millpond.state.v1.PlannedPartition
+	28, // 26: millpond.state.v1.PutUser.user:type_name -> millpond.v1.User
+	23, // 27: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
+	24, // 28: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
+	31, // 29: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
+	15, // 30: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_metadata_proto_init() }
@@ -1783,7 +1970,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_metadata_proto_rawDesc), len(file_millpond_state_v1_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

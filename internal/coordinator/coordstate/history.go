@@ -19,16 +19,16 @@ import (
 )
 
 const (
-	journalVersion = 1
+	historyVersion = 1
 	pageBytes      = 16 << 10
 	// exportPages bounds one response.
 	exportPages = 32
 )
 
-// journal is the history of the groups' offsets in the current segment, so that a
+// offsetHistory has the changes to the groups' offsets in the current segment, so that a
 // backup can tell what they were at any time. It takes about as much memory as the
 // segment's commits take disk, and is kept with the segment as its lookup.
-type journal struct {
+type offsetHistory struct {
 	firstIndex, lastIndex uint64
 	opening               *statepb.JournalPage
 	openingMs             int64
@@ -63,40 +63,55 @@ func (w *pageWriter) toProto(lastIndex uint64) *statepb.JournalPage {
 }
 
 // begin precedes the changes of an entry, so that a page holds whole entries.
-func (j *journal) begin(index uint64, timeMs int64) {
-	if j.page.lines.Len() >= pageBytes {
-		j.full, j.page = append(j.full, j.page.toProto(j.lastIndex)), pageWriter{}
+func (h *offsetHistory) begin(index uint64, timeMs int64) {
+	if h.page.lines.Len() >= pageBytes {
+		h.full, h.page = append(h.full, h.page.toProto(h.lastIndex)), pageWriter{}
 	}
-	j.lastIndex, j.timeMs = index, timeMs
+	h.lastIndex, h.timeMs = index, timeMs
 }
 
-// record does nothing in a nil journal, which is that of staged offsets.
-func (j *journal) record(group string, key partitionKey, offset int64, note *statepb.OffsetNote) {
-	if j != nil {
-		j.page.write(j.lastIndex, j.timeMs, group, key, max(offset, -1), note)
+// record does nothing in a nil history, which is that of staged offsets.
+func (h *offsetHistory) record(group string, key partitionKey, offset int64, note *statepb.OffsetNote) {
+	if h != nil {
+		h.page.write(h.lastIndex, h.timeMs, group, key, max(offset, -1), note)
 	}
 }
 
-func (j *journal) toProto() *statepb.OffsetJournal {
+func (h *offsetHistory) toProto() *statepb.OffsetJournal {
 	return &statepb.OffsetJournal{
-		Version: journalVersion, FirstIndex: j.firstIndex, LastIndex: j.lastIndex, Opening: j.opening, OpeningMs: j.openingMs,
-		Pages: append(slices.Clip(j.full), j.page.toProto(j.lastIndex)),
+		Version: historyVersion, FirstIndex: h.firstIndex, LastIndex: h.lastIndex, Opening: h.opening, OpeningMs: h.openingMs,
+		Pages: append(slices.Clip(h.full), h.page.toProto(h.lastIndex)),
 	}
 }
 
-func decodeJournal(lookup []byte) (*statepb.OffsetJournal, error) {
+func decodeHistory(lookup []byte) (*statepb.OffsetJournal, error) {
 	stored := new(statepb.OffsetJournal)
-	if err := proto.Unmarshal(lookup, stored); err != nil || stored.GetVersion() != journalVersion {
+	if err := proto.Unmarshal(lookup, stored); err != nil || stored.GetVersion() != historyVersion {
 		return nil, fmt.Errorf("the history of offsets is %w", statemachine.ErrUnreadable)
 	}
 	return stored, nil
 }
 
-func (j *journal) load(stored *statepb.OffsetJournal) {
-	*j = journal{
-		firstIndex: stored.GetFirstIndex(), lastIndex: stored.GetLastIndex(), opening: stored.GetOpening(), openingMs: stored.GetOpeningMs(),
-		full: slices.DeleteFunc(stored.GetPages(), func(p *statepb.JournalPage) bool { return len(p.GetLines()) == 0 }),
+// loadHistory goes on with the last page, so that the pages do not depend on when a replica was restored.
+func loadHistory(lookup []byte) (h offsetHistory, err error) {
+	if len(lookup) == 0 {
+		return h, nil
 	}
+	stored, err := decodeHistory(lookup)
+	if err != nil {
+		return h, err
+	}
+	h = offsetHistory{firstIndex: stored.GetFirstIndex(), lastIndex: stored.GetLastIndex(), opening: stored.GetOpening(), openingMs: stored.GetOpeningMs()}
+	if pages := stored.GetPages(); len(pages) > 0 {
+		var last api.ExportOffsetsResponse
+		err = readPage(&last, pages[len(pages)-1], 0)
+		h.full = pages[:len(pages)-1]
+		h.page.lines.Write(pages[len(pages)-1].GetLines())
+		for _, change := range last.GetChanges() {
+			h.page.group, h.page.topicID = change.GetGroup(), change.GetTopicId()
+		}
+	}
+	return h, err
 }
 
 // StartSegment implements statemachine.Machine.
@@ -109,21 +124,21 @@ func (m *Machine) StartSegment(first uint64) {
 			opening.write(first-1, 0, g.name, offsetKey(o), o.GetOffset(), o.GetNote())
 		}
 	}
-	m.journal = journal{firstIndex: first, lastIndex: first - 1, opening: opening.toProto(first - 1), openingMs: m.clock()}
+	m.history = offsetHistory{firstIndex: first, lastIndex: first - 1, opening: opening.toProto(first - 1), openingMs: m.clock()}
 }
 
 // ExportOffsets returns the changes after an index. If the log no longer has them
 // all, it starts from nothing at its oldest segment.
 func (m *Machine) ExportOffsets(ctx context.Context, history statemachine.History, after uint64) (*api.ExportOffsetsResponse, error) {
 	m.mu.RLock()
-	j, segments := m.journal.toProto(), history.Segments()
+	h, segments := m.history.toProto(), history.Segments()
 	m.mu.RUnlock()
-	lastIndex := j.GetLastIndex()
+	lastIndex := h.GetLastIndex()
 	fresh := after == 0 || after+1 < segments[0] || after > lastIndex
 	if fresh {
 		after = segments[0] - 1
 	}
-	if after+1 < j.GetFirstIndex() {
+	if after+1 < h.GetFirstIndex() {
 		i, _ := slices.BinarySearch(segments, after+2)
 		lookup, err := history.Lookup(ctx, segments[i-1])
 		if errors.Is(err, segment.ErrDropped) {
@@ -131,20 +146,20 @@ func (m *Machine) ExportOffsets(ctx context.Context, history statemachine.Histor
 		} else if err != nil {
 			return nil, err
 		}
-		if j, err = decodeJournal(lookup); err != nil {
+		if h, err = decodeHistory(lookup); err != nil {
 			return nil, err
 		}
-		j.LastIndex = segments[i] - 1
+		h.LastIndex = segments[i] - 1
 	}
-	response := &api.ExportOffsetsResponse{Position: j.GetLastIndex()}
-	pages := slices.DeleteFunc(j.GetPages(), func(p *statepb.JournalPage) bool { return p.GetLastIndex() <= after })
+	response := &api.ExportOffsetsResponse{Position: h.GetLastIndex()}
+	pages := slices.DeleteFunc(h.GetPages(), func(p *statepb.JournalPage) bool { return p.GetLastIndex() <= after })
 	if len(pages) > exportPages {
 		pages, response.Position = pages[:exportPages], pages[exportPages-1].GetLastIndex()
 	}
 	response.More = response.GetPosition() < lastIndex
 	if fresh {
-		response.SinceMs = new(j.GetOpeningMs())
-		if err := readPage(response, j.GetOpening(), 0); err != nil {
+		response.SinceMs = new(h.GetOpeningMs())
+		if err := readPage(response, h.GetOpening(), 0); err != nil {
 			return nil, err
 		}
 	}

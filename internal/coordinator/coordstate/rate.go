@@ -10,17 +10,17 @@ import (
 // A group's commits are counted in the replicated state, so a new leader knows its rate at once.
 
 const (
-	paceIntervalMs = 10_000
-	paceIntervals  = 6
+	rateIntervalMs = 10_000
+	rateIntervals  = 6
 	// WindowMs is the most that a rate looks back. It moves an interval at a time.
-	WindowMs = paceIntervals * paceIntervalMs
+	WindowMs = rateIntervals * rateIntervalMs
 	// minSpanMs keeps the first moments from showing a rate that nothing could sustain.
 	minSpanMs = 1000
 )
 
 // WindowStart returns where the window that ends at nowMs begins.
 func WindowStart(nowMs int64) int64 {
-	return (nowMs/paceIntervalMs - paceIntervals + 1) * paceIntervalMs
+	return (nowMs/rateIntervalMs - rateIntervals + 1) * rateIntervalMs
 }
 
 // PerSecond returns the rate of an amount that built up over spanMs.
@@ -33,23 +33,23 @@ func Rate(p *statepb.Pace, nowMs int64) float64 {
 	startMs := WindowStart(nowMs)
 	var records float64
 	for age, count := range p.GetRecords() {
-		if (p.GetInterval()-int64(age))*paceIntervalMs >= startMs {
+		if (p.GetInterval()-int64(age))*rateIntervalMs >= startMs {
 			records += float64(count)
 		}
 	}
 	return PerSecond(records, nowMs-max(startMs, p.GetSinceMs()))
 }
 
-// pace is a statepb.Pace that can be changed.
-type pace struct {
+// commitRate is a statepb.Pace that can be changed.
+type commitRate struct {
 	sinceMs, interval int64
-	records           [paceIntervals]int64
+	records           [rateIntervals]int64
 	outsider          bool
 }
 
-func (p *pace) add(timeMs, records int64) {
-	interval := timeMs / paceIntervalMs
-	if passed := min(interval-p.interval, paceIntervals); passed > 0 {
+func (p *commitRate) add(timeMs, records int64) {
+	interval := timeMs / rateIntervalMs
+	if passed := min(interval-p.interval, rateIntervals); passed > 0 {
 		copy(p.records[passed:], p.records[:])
 		clear(p.records[:passed])
 	}
@@ -88,22 +88,22 @@ func moveOf(c *statepb.CommitOffsets) move {
 // move changes the group's offsets, and counts the records that this shows to be processed.
 // A partition's first offset only marks a start: where the reading began is not known.
 func (g *group) move(at step, how move, values []*statepb.Offset) {
-	for i, value := range values {
+	for _, value := range values {
 		key := offsetKey(value)
 		before := g.offsets[key]
 		if how == sought {
-			g.set(values[i : i+1])
+			g.set(value)
 		} else {
-			g.commit(values[i : i+1])
+			g.commit(value)
 		}
 		after, stored := g.offsets[key]
 		if !stored {
 			continue
 		}
-		p := g.paces[key]
+		p := g.rates[key]
 		if p == nil {
-			p = &pace{sinceMs: at.timeMs}
-			g.paces[key] = p
+			p = &commitRate{sinceMs: at.timeMs}
+			g.rates[key] = p
 		} else if after > before && (how == processed || (how == outsider && p.outsider)) {
 			p.add(at.timeMs, after-before)
 			if g.memberCount() == 0 {
@@ -115,9 +115,9 @@ func (g *group) move(at step, how move, values []*statepb.Offset) {
 	g.activeMs = at.timeMs
 }
 
-func (l ledger) listPaces() (list []*statepb.Pace) {
-	for _, key := range slices.SortedFunc(maps.Keys(l.paces), partitionKey.compare) {
-		p := l.paces[key]
+func (s offsetStore) listRates() (list []*statepb.Pace) {
+	for _, key := range slices.SortedFunc(maps.Keys(s.rates), partitionKey.compare) {
+		p := s.rates[key]
 		list = append(list, &statepb.Pace{
 			Partition: key.ref(), SinceMs: p.sinceMs, Interval: p.interval, Records: slices.Clone(p.records[:]), Outsider: p.outsider,
 		})
@@ -125,10 +125,10 @@ func (l ledger) listPaces() (list []*statepb.Pace) {
 	return list
 }
 
-func (l ledger) loadPaces(list []*statepb.Pace) {
+func (s offsetStore) loadRates(list []*statepb.Pace) {
 	for _, stored := range list {
-		p := &pace{sinceMs: stored.GetSinceMs(), interval: stored.GetInterval(), outsider: stored.GetOutsider()}
+		p := &commitRate{sinceMs: stored.GetSinceMs(), interval: stored.GetInterval(), outsider: stored.GetOutsider()}
 		copy(p.records[:], stored.GetRecords())
-		l.paces[refKey(stored.GetPartition())] = p
+		s.rates[refKey(stored.GetPartition())] = p
 	}
 }

@@ -58,8 +58,8 @@ type summary struct {
 	maxEventTimeEverMs int64
 }
 
-// span is the index of one segment.
-type span struct {
+// segmentIndex is the index of one segment.
+type segmentIndex struct {
 	summary
 	marks   []Mark    // ascending; the first is summary.first
 	refused []uint64  // ascending indexes of entries whose batch took no offsets
@@ -68,7 +68,7 @@ type span struct {
 	chunkBytes int
 }
 
-func (s *span) add(entry segment.Entry, offset int64, header batch.Header, timeMs int64, times eventTimes) {
+func (s *segmentIndex) add(entry segment.Entry, offset int64, header batch.Header, timeMs int64, times eventTimes) {
 	last := s.marks[len(s.marks)-1]
 	if s.end.totalBytes-last.totalBytes+int64(s.chunkBytes) >= markBytes || entry.Index-last.index >= markEntries {
 		mark := s.end
@@ -78,7 +78,9 @@ func (s *span) add(entry segment.Entry, offset int64, header batch.Header, timeM
 	s.end = s.end.after(entry, offset, header, timeMs, times)
 }
 
-func (s span) memoryBytes() int { return 220 + 48*len(s.marks) + 8*len(s.refused) + 24*len(s.aborted) }
+func (s segmentIndex) memoryBytes() int {
+	return 220 + 48*len(s.marks) + 8*len(s.refused) + 24*len(s.aborted)
+}
 
 func (m Mark) toProto() *statepb.Mark {
 	return &statepb.Mark{
@@ -91,7 +93,7 @@ func markFromProto(m *statepb.Mark) Mark {
 	return Mark{m.GetIndex(), m.GetOffset(), m.GetAppendTimeMs(), m.GetTotalBytes(), m.GetMaxEventTimeMs(), m.GetWatermarkMs()}
 }
 
-func (s span) encode() ([]byte, error) {
+func (s segmentIndex) encode() ([]byte, error) {
 	index := &statepb.SegmentIndex{
 		Version: indexVersion, End: s.end.toProto(), StableOffset: s.stableOffset,
 		MaxEventTimeEverMs: s.maxEventTimeEverMs, Refused: s.refused,
@@ -105,12 +107,12 @@ func (s span) encode() ([]byte, error) {
 	return proto.Marshal(index)
 }
 
-func decodeSpan(lookup []byte) (span, error) {
+func decodeIndex(lookup []byte) (segmentIndex, error) {
 	var index statepb.SegmentIndex
 	if err := proto.Unmarshal(lookup, &index); err != nil || index.GetVersion() != indexVersion || len(index.GetMarks()) == 0 {
-		return span{}, fmt.Errorf("a segment's index is %w", statemachine.ErrUnreadable)
+		return segmentIndex{}, fmt.Errorf("a segment's index is %w", statemachine.ErrUnreadable)
 	}
-	s := span{refused: index.GetRefused(), marks: make([]Mark, len(index.GetMarks()))}
+	s := segmentIndex{refused: index.GetRefused(), marks: make([]Mark, len(index.GetMarks()))}
 	for i, mark := range index.GetMarks() {
 		s.marks[i] = markFromProto(mark)
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // A mirror is the machine's log, and a backup that follows it. Every rig has one, so
-// each test also checks that no change of an offset is missing from the journal.
+// each test also checks that no change of an offset is missing from the history.
 type mirror struct {
 	segments []uint64
 	lookups  map[uint64][]byte
@@ -28,7 +28,7 @@ func (m *mirror) Lookup(_ context.Context, first uint64) ([]byte, error) {
 }
 
 func (m *mirror) Read(context.Context, uint64, uint64, int) ([]segment.Entry, error) {
-	return nil, errors.New("the journal reads no entries")
+	return nil, errors.New("the history reads no entries")
 }
 
 func (r *rig) roll() {
@@ -39,6 +39,9 @@ func (r *rig) roll() {
 	}
 	r.mirror.segments = append(r.mirror.segments, r.index+1)
 	r.machine.StartSegment(r.index + 1)
+	if r.twin != nil {
+		r.twin.StartSegment(r.index + 1)
+	}
 }
 
 // export brings the mirror up to date, and returns the responses.
@@ -70,12 +73,12 @@ func (r *rig) wantMirrored() {
 		}
 	}
 	if !maps.Equal(r.mirror.offsets, want) {
-		r.t.Fatalf("the journal amounts to %v, but the offsets are %v", r.mirror.offsets, want)
+		r.t.Fatalf("the history amounts to %v, but the offsets are %v", r.mirror.offsets, want)
 	}
 }
 
-// followJournal rolls, restarts, drops segments and exports, at periods that share no factor.
-func (r *rig) followJournal() {
+// followHistory rolls, restarts, drops segments and exports, at periods that share no factor.
+func (r *rig) followHistory() {
 	r.t.Helper()
 	if r.index%7 == 0 {
 		r.roll()
@@ -85,7 +88,7 @@ func (r *rig) followJournal() {
 		r.want(ok, err)
 		restored := NewMachine()
 		r.want(ok, restored.Restore(state, lookup))
-		r.machine.journal = restored.journal
+		r.machine.history = restored.history
 	}
 	if r.index%23 == 0 {
 		r.mirror.segments = r.mirror.segments[len(r.mirror.segments)-1:]
@@ -161,4 +164,20 @@ func TestCommitTimesFollowParticipantsTicksAndEachOther(t *testing.T) {
 	if second := commit(0); second.GetCommitTimeMs() <= tick.GetSettledMs() {
 		t.Fatalf("a commit got time %d, which was already settled", second.GetCommitTimeMs())
 	}
+}
+
+func TestTheHistoryDoesNotDependOnTheOrderOfAMap(t *testing.T) {
+	r := newRig(t)
+	transaction := r.init("x", 1).GetCurrent()
+	r.want(ok, r.add(transaction, orders0))
+	for _, group := range []string{"f", "b", "e", "a", "d", "c"} {
+		commit := &statepb.CommitOffsets{Group: group, Transaction: transaction}
+		for partition := range int32(10) {
+			commit.Offsets = append(commit.Offsets, partitionKey{"a", partition}.at(1, 0))
+		}
+		r.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}})
+	}
+	// The rig compares the machine's history with its twin's.
+	r.finish(r.decide(transaction, true).GetLast())
+	r.updateTopics(&statepb.UpdateTopics{Deleted: []string{"a"}})
 }

@@ -1,43 +1,39 @@
 package coordstate
 
 import (
-	"slices"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-// In Kafka's first transaction protocol a producer keeps its epoch from one
-// transaction to the next. The epoch changes only to fence the producer, and its
-// transactions are told apart by the serial of the decision that each follows.
+// This file is for the holders that keep their epoch. See "Transaction fencing" in transactions.go.
 
-// ErrStillEnding refuses a Kafka producer's next transaction while the last lacks markers.
+// ErrStillEnding refuses such a holder's next transaction while the last lacks markers.
 var ErrStillEnding = errcode.New(errcode.Unavailable, "the previous transaction is still ending: one of its partitions may have no leader")
 
 func errNotOpen(ref *statepb.TransactionRef) error {
 	return errcode.New(errcode.TransactionEnded, "%q has no such open transaction", ref.GetId())
 }
 
-// initKafka gives an id that is already known its next epoch.
-func initKafka(at step, t *statepb.TransactionState, held *statepb.TransactionRef) error {
+// initKeptEpoch gives an id that is already known its next epoch.
+func initKeptEpoch(at step, t *statepb.TransactionState, held *statepb.TransactionRef) error {
 	switch {
 	case held != nil && same(t.GetSuperseded(), held):
 		return nil // a retry, or the producer has noticed a timeout
 	case held != nil && (!t.GetKafka() || !same(t.GetCurrent(), held)):
 		return errFenced(held)
 	case isOpen(t):
-		decide(at, t, false, "another producer took its transactional id")
+		decideAndBump(at, t, false, "another producer took its transactional id")
 	default:
-		advance(at, t)
+		bumpEpoch(at, t)
 	}
 	t.Superseded = held
 	return nil
 }
 
-// heldByKafka returns the state of an id if ref is its Kafka producer's epoch.
-func (ts transactions) heldByKafka(ref *statepb.TransactionRef) (*statepb.TransactionState, error) {
+// keptEpoch returns the state of an id if ref is the epoch that its holder keeps.
+func (ts transactions) keptEpoch(ref *statepb.TransactionRef) (*statepb.TransactionState, error) {
 	t := ts.byID[ref.GetId()]
 	switch {
 	case t == nil || (t.GetCurrent().GetProducerId() != ref.GetProducerId() && !same(t.GetSuperseded(), ref)):
@@ -48,19 +44,10 @@ func (ts transactions) heldByKafka(ref *statepb.TransactionRef) (*statepb.Transa
 	return t, nil
 }
 
-// currentKafka is current for a Kafka producer.
-func (ts transactions) currentKafka(ref *statepb.TransactionRef) (*statepb.TransactionState, error) {
-	t, err := ts.heldByKafka(ref)
-	if err == nil && isEnding(t) {
-		return nil, ErrStillEnding
-	}
-	return t, err
-}
-
-// endKafka ends a Kafka producer's transaction, at its own request or someone else's.
-func (ts transactions) endKafka(at step, c *statepb.EndTransaction) ([]*statepb.TransactionState, error) {
+// endKeptEpoch ends such a holder's transaction, at its own request or someone else's.
+func (ts transactions) endKeptEpoch(at step, c *statepb.EndTransaction) ([]*statepb.TransactionState, error) {
 	ref := c.GetTransaction()
-	t, err := ts.heldByKafka(ref)
+	t, err := ts.keptEpoch(ref)
 	imposed := c.GetAbortReason() != ""
 	switch last := t.GetLast(); {
 	case err != nil:
@@ -73,28 +60,28 @@ func (ts transactions) endKafka(at step, c *statepb.EndTransaction) ([]*statepb.
 		}
 	case imposed:
 		// The producer does not know, so it must be fenced, or it would commit the rest as if it were the whole.
-		decide(at, t, false, c.GetAbortReason())
+		decideAndBump(at, t, false, c.GetAbortReason())
 		t.Superseded = ref
 	case c.GetCommit() && Overdue(t, at.timeMs):
-		decide(at, t, false, TimeoutReason(t))
+		decideAndBump(at, t, false, TimeoutReason(t))
 		t.Superseded = ref
 	default:
-		conclude(at, t, c.GetCommit(), "")
+		decide(at, t, c.GetCommit(), "")
 		t.Last.KeepsEpoch, t.ActiveMs = true, at.timeMs
 	}
 	return ts.result(t), nil
 }
 
-// Verify returns the serial that a Kafka producer's open transaction follows, if the
+// Verify returns the serial that such a holder's open transaction follows, if the
 // participant is in it. Any marker with a later serial is that transaction's, or later still.
 func (m *Machine) Verify(v *statepb.VerifyParticipant) (afterSerial uint64, err error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	t, err := m.transactions.heldByKafka(v.GetTransaction())
+	t, err := m.transactions.keptEpoch(v.GetTransaction())
 	if err != nil {
 		return 0, err
 	}
-	if _, found := slices.BinarySearchFunc(t.GetParticipants(), v.GetParticipant(), comparePartitions); !found {
+	if !participates(t, v.GetParticipant()) {
 		return 0, errNotOpen(v.GetTransaction())
 	}
 	return t.GetLast().GetSerial(), nil

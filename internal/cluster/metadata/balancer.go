@@ -12,8 +12,8 @@ type role struct {
 	allows func(replicas []int32, from, to int32) bool
 }
 
-// leveller evens out one role.
-type leveller struct {
+// balancer evens out one role.
+type balancer struct {
 	role
 	brokers []int32
 	total   map[int32]int
@@ -49,39 +49,39 @@ type step struct {
 	before *hop
 }
 
-// level changes replicas in place: until each topic is as even as it can be, and then all of them together.
-func level(topics [][][]int32, brokers []int32, r role) {
-	l := leveller{role: r, brokers: brokers, total: map[int32]int{}}
+// balance changes replicas in place: until each topic is as even as it can be, and then all of them together.
+func balance(topics [][][]int32, brokers []int32, r role) {
+	b := balancer{role: r, brokers: brokers, total: map[int32]int{}}
 	all := make([]*holdings, len(topics))
 	for i, partitions := range topics {
 		all[i] = &holdings{load: map[int32]int{}, offers: map[[2]int32][][]int32{}}
 		for _, replicas := range partitions {
-			l.enter(all[i], replicas)
+			b.enter(all[i], replicas)
 		}
 	}
 	for i, topic := range all {
-		l.flatten(topic.load, all[i:i+1])
+		b.flatten(topic.load, all[i:i+1])
 	}
-	l.sweep(all)
-	l.flatten(l.total, all)
+	b.sweep(all)
+	b.flatten(b.total, all)
 }
 
 // sweep makes the plain moves, from above the mean to below it, in one pass. A search for each would visit every topic.
-func (l *leveller) sweep(topics []*holdings) {
+func (b *balancer) sweep(topics []*holdings) {
 	sum := 0
-	for _, load := range l.total {
+	for _, load := range b.total {
 		sum += load
 	}
-	mean := sum / len(l.brokers)
+	mean := sum / len(b.brokers)
 	for _, topic := range topics {
-		l.sortBy(l.total)
-		for _, from := range slices.Backward(l.brokers) {
-			for _, to := range l.brokers {
-				if l.total[from] <= mean+1 || l.total[to] >= mean || topic.load[from] <= topic.load[to] {
+		b.sortBy(b.total)
+		for _, from := range slices.Backward(b.brokers) {
+			for _, to := range b.brokers {
+				if b.total[from] <= mean+1 || b.total[to] >= mean || topic.load[from] <= topic.load[to] {
 					continue
 				}
-				if h := (&hop{topic: topic, from: from, to: to}); l.choose(h) {
-					l.pass(h)
+				if h := (&hop{topic: topic, from: from, to: to}); b.choose(h) {
+					b.pass(h)
 				}
 			}
 		}
@@ -89,58 +89,58 @@ func (l *leveller) sweep(topics []*holdings) {
 }
 
 // sortBy puts the idlest broker first.
-func (l *leveller) sortBy(load map[int32]int) {
-	slices.SortFunc(l.brokers, func(a, b int32) int { return cmp.Or(load[a]-load[b], l.total[a]-l.total[b], cmp.Compare(a, b)) })
+func (b *balancer) sortBy(load map[int32]int) {
+	slices.SortFunc(b.brokers, func(x, y int32) int { return cmp.Or(load[x]-load[y], b.total[x]-b.total[y], cmp.Compare(x, y)) })
 }
 
-func (l *leveller) enter(topic *holdings, replicas []int32) {
-	for _, from := range l.holders(replicas) {
+func (b *balancer) enter(topic *holdings, replicas []int32) {
+	for _, from := range b.holders(replicas) {
 		topic.load[from]++
-		l.total[from]++
-		for _, to := range l.brokers {
-			if pair := [2]int32{from, to}; l.allows(replicas, from, to) {
+		b.total[from]++
+		for _, to := range b.brokers {
+			if pair := [2]int32{from, to}; b.allows(replicas, from, to) {
 				topic.offers[pair] = append(topic.offers[pair], replicas)
 			}
 		}
 	}
 }
 
-func (l *leveller) pass(h *hop) {
-	for _, id := range l.holders(h.replicas) {
+func (b *balancer) pass(h *hop) {
+	for _, id := range b.holders(h.replicas) {
 		h.topic.load[id]--
-		l.total[id]--
+		b.total[id]--
 	}
 	from, to := slices.Index(h.replicas, h.from), slices.Index(h.replicas, h.to)
 	if h.replicas[from] = h.to; to >= 0 {
 		h.replicas[to] = h.from
 	}
-	l.enter(h.topic, h.replicas)
+	b.enter(h.topic, h.replicas)
 }
 
 // flatten unloads the busiest broker that it can, until there is none. Each chain lowers the sum of the loads' squares, so it ends.
-func (l *leveller) flatten(load map[int32]int, topics []*holdings) {
+func (b *balancer) flatten(load map[int32]int, topics []*holdings) {
 	// A broker with no chain gets none from the chains of idler ones.
 	for stuck := map[int32]bool{}; ; {
-		l.sortBy(load)
+		b.sortBy(load)
 		var chain *hop
-		for i := len(l.brokers) - 1; chain == nil; i-- {
-			source := l.brokers[i]
-			if load[source] < load[l.brokers[0]]+2 {
+		for i := len(b.brokers) - 1; chain == nil; i-- {
+			source := b.brokers[i]
+			if load[source] < load[b.brokers[0]]+2 {
 				return
 			}
 			if !stuck[source] {
-				chain = l.search(source, load, topics)
+				chain = b.search(source, load, topics)
 				stuck[source] = chain == nil
 			}
 		}
 		for ; chain != nil; chain = chain.before {
-			l.pass(chain)
+			b.pass(chain)
 		}
 	}
 }
 
 // search returns the last hop of a shortest chain to the idlest broker within reach, if that has at least two fewer than source.
-func (l *leveller) search(source int32, load map[int32]int, topics []*holdings) (best *hop) {
+func (b *balancer) search(source int32, load map[int32]int, topics []*holdings) (best *hop) {
 	limit, seen, stops := load[source]-1, map[place]bool{}, map[int32]bool{source: true}
 	var queue []step
 	takeUp := func(broker int32, before *hop) {
@@ -152,10 +152,10 @@ func (l *leveller) search(source int32, load map[int32]int, topics []*holdings) 
 	}
 	for takeUp(source, nil); len(queue) > 0; queue = queue[1:] {
 		at, before := queue[0].at, queue[0].before
-		for _, to := range l.brokers {
+		for _, to := range b.brokers {
 			next := place{at.topic, to, at.origin}
 			h := &hop{before: before, topic: at.topic, from: at.broker, to: to}
-			if seen[next] || !l.choose(h) {
+			if seen[next] || !b.choose(h) {
 				continue
 			}
 			seen[next], queue = true, append(queue, step{next, h})
@@ -166,7 +166,7 @@ func (l *leveller) search(source int32, load map[int32]int, topics []*holdings) 
 			if stops[to] = true; load[to] < limit {
 				best, limit = h, load[to]
 			}
-			if limit == load[l.brokers[0]] {
+			if limit == load[b.brokers[0]] {
 				return best
 			}
 			takeUp(to, h)
@@ -176,12 +176,12 @@ func (l *leveller) search(source int32, load map[int32]int, topics []*holdings) 
 }
 
 // choose gives a hop a partition that its chain has not used yet, if there is one.
-func (l *leveller) choose(h *hop) bool {
+func (b *balancer) choose(h *hop) bool {
 	pair := [2]int32{h.from, h.to}
 	offers := h.topic.offers[pair]
 	for i := len(offers) - 1; i >= 0; i-- {
 		replicas := offers[i]
-		if !slices.Contains(l.holders(replicas), h.from) || !l.allows(replicas, h.from, h.to) {
+		if !slices.Contains(b.holders(replicas), h.from) || !b.allows(replicas, h.from, h.to) {
 			offers = slices.Delete(offers, i, i+1)
 			h.topic.offers[pair] = offers
 		} else if !h.before.uses(replicas) {
