@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sync"
 	"time"
@@ -20,6 +21,9 @@ const (
 // stepping is a call that reads the log. Asking a second broker soon would only double the work.
 var stepping = callKind{hedgeAfter: 4 * time.Second}
 
+// errCannotCount is for a partition whose leader, or the broker that was asked, is of version 0.1.0.
+var errCannotCount = invalid("its broker is too old to count records; upgrade the brokers first")
+
 // OffsetRange is the offsets of a partition from From up to, and not including, To.
 type OffsetRange struct {
 	Partition int32
@@ -34,7 +38,8 @@ type RecordCount struct {
 
 // CountRecords returns how many committed records the ranges of a topic hold. That can be far fewer than
 // their offsets, which markers, aborted records and what compaction has removed also take. Counting reads
-// the log, so a range over its share of 1 GiB, or over 256 MiB, gives an upper bound. So does an open transaction.
+// the log, so a range over its share of 1 GiB, or over 256 MiB, gives an upper bound. So does an open transaction,
+// and so does a broker of version 0.1.0.
 func (c *Client) CountRecords(ctx context.Context, topic string, ranges []OffsetRange) (RecordCount, error) {
 	var mu sync.Mutex
 	total := RecordCount{Exact: true}
@@ -63,7 +68,9 @@ func (c *Client) countRange(ctx context.Context, topic string, r OffsetRange, ma
 		Topic: topic, Partitions: []int32{r.Partition}, LastRecords: new(int64(math.MaxInt64)),
 		BeforeOffset: &r.To, FloorOffset: r.From, StepMaxBytes: int32(maxBytes), Isolation: isolation.toProto(),
 	})
-	if err != nil {
+	if errors.Is(err, errCannotCount) {
+		return RecordCount{Records: r.To - r.From}, nil
+	} else if err != nil {
 		return RecordCount{}, err
 	}
 	p := resp.GetPartitions()[0]

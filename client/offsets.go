@@ -100,7 +100,7 @@ func (c *Client) listOffsets(ctx context.Context, req *pb.ListOffsetsRequest) (*
 	resp, err := callAbout(ctx, c, kind, listEveryOffset, req, subjects...)
 	for _, p := range resp.GetPartitions() {
 		if req.LastRecords != nil && p.LastRecordsOffset == nil {
-			return nil, TopicPartition{req.GetTopic(), p.GetPartition()}.wrap(invalid("its broker is too old to count records; upgrade the brokers first"))
+			return nil, TopicPartition{req.GetTopic(), p.GetPartition()}.wrap(errCannotCount)
 		}
 	}
 	return resp, err
