@@ -1,4 +1,4 @@
-.PHONY: build dist baseline fixture test soak lint proto interop bench ci
+.PHONY: build dist baseline fixture test soak upgrade lint proto interop bench ci
 
 VERSION = 0.1.0
 
@@ -26,6 +26,10 @@ test:
 soak:
 	go test -C test/cluster -run '^TestSoak$$' -timeout 0 -soak.seed $(or $(SEED),$(shell date +%s)) -soak.count $(or $(COUNT),20) \
 		-soak.duration $(or $(DURATION),0) -soak.parallel $(or $(PARALLEL),4) -soak.length $(or $(LENGTH),5s) $(ARGS)
+
+# Upgrade a cluster of the last release to this tree, a broker at a time, under checked traffic.
+upgrade:
+	.ci/run upgrade
 
 # go vet and golangci-lint, which is installed into bin/ on first use.
 lint:

@@ -4,19 +4,25 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 
-	"github.com/millpond-log/millpond/internal/security/access"
+	"google.golang.org/grpc/peer"
+
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // signature adds what the broker knows of a caller to what it says of itself.
 func signature(ctx context.Context, claimed string) string {
 	claimed = cmp.Or(claimed, "unknown")
-	request := access.RequestOf(ctx)
-	if name := request.Caller.Name(); name != "" {
+	if name := callerOf(ctx).Name(); name != "" {
 		claimed = fmt.Sprintf("%s (%s)", name, claimed)
 	}
-	return claimed + " from " + request.Host()
+	if p, ok := peer.FromContext(ctx); ok {
+		if host, _, err := net.SplitHostPort(p.Addr.String()); err == nil {
+			return claimed + " from " + host
+		}
+	}
+	return claimed
 }
 
 func (s *server) AddHold(ctx context.Context, r *api.AddHoldRequest) (*api.AddHoldResponse, error) {

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/millpond-log/millpond/internal/admit"
-	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/security/access"
@@ -48,13 +47,14 @@ type connection struct {
 	cancel           context.CancelCauseFunc
 	reading, writing transfer
 	reader           *bufio.Reader
+	host             string
 	secured          bool
 	caller           *access.Caller
 	established      atomic.Bool
 	unanswered       atomic.Int32
 	resume           map[metadata.PartitionID]partition.Mark
 	unacknowledged   unacknowledged
-	throttled        recentRefusals
+	echoes           echoes
 	// requests, elements and responses are its accounts with the server's pools.
 	requests, elements, responses *admit.Account
 	// The shares keep requests that wait behind a slow one, such as a join, from starving other connections.
@@ -71,7 +71,6 @@ type exchange struct {
 }
 
 func (e *exchange) release() {
-	e.server.config.Chain.End(&e.Request) // in case it was never finished
 	e.frame.Repay()
 	e.elements.Repay()
 	e.response.Repay()
@@ -82,6 +81,7 @@ func (e *exchange) release() {
 func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
 	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[metadata.PartitionID]partition.Mark{}}
 	c.frameShare, c.elementShare = semaphore.NewWeighted(shareBytes), semaphore.NewWeighted(maxElements)
+	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 	listen.LimitUnsent(socket, maxUnsentBytes)
 	ctx, cancel := context.WithCancelCause(ctx)
 	c.ctx, c.cancel = ctx, cancel
@@ -123,10 +123,7 @@ func (c *connection) serve(ctx context.Context, cancel context.CancelCauseFunc) 
 		}
 	})
 	for ctx.Err() == nil {
-		e := &exchange{call: call{
-			server: c.server, secured: c.secured, responses: c.responses,
-			resume: c.resume, unacknowledged: &c.unacknowledged, throttled: &c.throttled,
-		}}
+		e := new(exchange)
 		if err := c.receive(ctx, e); err != nil {
 			e.release()
 			cancel(err)
@@ -141,51 +138,32 @@ func (c *connection) serve(ctx context.Context, cancel context.CancelCauseFunc) 
 
 // receive reads the next request into e, and begins it.
 func (c *connection) receive(ctx context.Context, e *exchange) error {
+	s := c.server
 	p, h, err := c.awaitFrame()
+	if err == nil {
+		err = authorize(c.caller, kmsg.Key(p.key))
+	}
 	if err != nil {
 		return err
 	}
-	key := kmsg.Key(p.key)
-	e.correlationID = p.correlationID
-	e.Request = access.Request{Protocol: "Kafka", Operation: key.Name(), Address: c.socket.RemoteAddr(), Caller: c.caller}
-	var request kmsg.Request
-	err = c.server.config.Chain.Begin(&e.Request, chain.Steps{
-		Authorize: authorizer(key, c.caller),
-		Admit: func() (err error) {
-			request, err = c.admit(ctx, e, p, h)
-			return err
-		},
-	})
-	switch {
-	case err != nil:
-		return fmt.Errorf("%s: %w", e.Operation, err)
-	case request == nil:
-		e.finish = func() (kmsg.Response, error) { return unsupportedAPIVersions(h), nil }
-	default:
-		e.finish = h.begin(access.WithRequest(ctx, &e.Request), &e.call, request)
-	}
-	return nil
-}
-
-// admit reads and decodes a request, each once it has the memory. The request is nil if its version is too new.
-func (c *connection) admit(ctx context.Context, e *exchange, p preamble, h handler) (_ kmsg.Request, err error) {
 	// A connection can always have one small request, so that heartbeats pass while the budgets are spent.
 	small := p.frameBytes <= smallFrameBytes && c.unanswered.Load() == 0
 	if e.frameShare, err = acquire(ctx, c.frameShare, min(p.frameBytes, shareBytes)); err != nil {
-		return nil, err
+		return err
 	}
 	if !small {
 		if e.frame, err = borrow(ctx, c.requests, p.frameBytes, maxRoomWait); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	frame := make([]byte, p.frameBytes)
 	if err := c.read(frame); err != nil {
-		return nil, fmt.Errorf("read a request: %w", err)
+		return fmt.Errorf("read a request: %w", err)
 	}
 	e.frame.Moved()
-	if p.version > h.maxVersion {
-		return nil, nil
+	if e.correlationID = p.correlationID; p.version > h.maxVersion {
+		e.finish = func() (kmsg.Response, error) { return unsupportedAPIVersions(h), nil }
+		return nil
 	}
 	m, err := measure(p, frame)
 	if err == nil {
@@ -198,12 +176,18 @@ func (c *connection) admit(ctx context.Context, e *exchange, p preamble, h handl
 		err = m.decode()
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	e.ClientID = m.clientID
+	e.call = call{
+		server: s, caller: c.caller, secured: c.secured, clientID: m.clientID, clientHost: c.host,
+		responses: c.responses, resume: c.resume, unacknowledged: &c.unacknowledged, echoes: &c.echoes,
+	}
 	// Most responses have no place for this error. A closed connection sends the client to another broker.
-	e.service, err = c.server.config.Service()
-	return m.request, err
+	if e.service, err = s.config.Service(); err != nil {
+		return err
+	}
+	e.finish = h.begin(ctx, &e.call, m.request)
+	return nil
 }
 
 // borrow starts a timer only if it has to wait.
@@ -222,7 +206,6 @@ func borrow(ctx context.Context, from *admit.Account, amount int, maxWait time.D
 
 func (c *connection) answer(e *exchange) error {
 	response, err := e.finish()
-	c.server.config.Chain.End(&e.Request)
 	if err != nil || response == nil {
 		return err
 	}

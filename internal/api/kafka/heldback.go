@@ -14,21 +14,21 @@ import (
 const (
 	firstHoldPause = 10 * time.Millisecond
 	maxHoldPause   = 200 * time.Millisecond
-	// repeatRefusalFor is how long a refusal is repeated: longer than a round trip, and shorter than clients wait to retry.
-	repeatRefusalFor = 50 * time.Millisecond
+	// echoTime is how long a refusal is repeated: longer than a round trip, and shorter than clients wait to retry.
+	echoTime = 50 * time.Millisecond
 )
 
 // queueOrRefuse is queue for a producer that hears of a refusal. One without sequence numbers
 // may have sent more batches before it heard, and those must not overtake the retry.
 func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transactionalID string) {
 	key := metadata.PartitionID{TopicID: w.topic.GetId(), Partition: number}
-	if err := c.throttled.repeat(key, time.Now()); err != nil && !w.sequenced() {
+	if err := c.echoes.repeat(key, time.Now()); err != nil && !w.sequenced() {
 		w.outcome <- written{err: err}
 		return
 	}
 	w.queue(ctx, c, number, transactionalID)
 	if err := w.heldBack(); err != nil {
-		c.throttled.note(key, err, time.Now())
+		c.echoes.note(key, err, time.Now())
 	}
 }
 
@@ -61,31 +61,30 @@ func (w write) heldBack() error {
 	return nil
 }
 
-// recentRefusals has the partitions that have just refused a connection's write because a group is behind.
-// Only the goroutine that reads requests uses it.
-type recentRefusals struct {
-	byPartition map[metadata.PartitionID]recentRefusal
+// echoes has a connection's recent refusals. Only the goroutine that reads requests uses it.
+type echoes struct {
+	byPartition map[metadata.PartitionID]echo
 	sweptAt     time.Time
 }
 
-type recentRefusal struct {
+type echo struct {
 	refusal error
 	until   time.Time
 }
 
-func (r *recentRefusals) note(key metadata.PartitionID, refusal error, now time.Time) {
-	if r.byPartition == nil {
-		r.byPartition = map[metadata.PartitionID]recentRefusal{}
+func (e *echoes) note(key metadata.PartitionID, refusal error, now time.Time) {
+	if e.byPartition == nil {
+		e.byPartition = map[metadata.PartitionID]echo{}
 	}
-	if now.Sub(r.sweptAt) > repeatRefusalFor {
-		r.sweptAt = now
-		maps.DeleteFunc(r.byPartition, func(_ metadata.PartitionID, old recentRefusal) bool { return !now.Before(old.until) })
+	if now.Sub(e.sweptAt) > echoTime {
+		e.sweptAt = now
+		maps.DeleteFunc(e.byPartition, func(_ metadata.PartitionID, old echo) bool { return !now.Before(old.until) })
 	}
-	r.byPartition[key] = recentRefusal{refusal, now.Add(repeatRefusalFor)}
+	e.byPartition[key] = echo{refusal, now.Add(echoTime)}
 }
 
-func (r *recentRefusals) repeat(key metadata.PartitionID, now time.Time) error {
-	if recent := r.byPartition[key]; now.Before(recent.until) {
+func (e *echoes) repeat(key metadata.PartitionID, now time.Time) error {
+	if recent := e.byPartition[key]; now.Before(recent.until) {
 		return recent.refusal
 	}
 	return nil

@@ -1,0 +1,143 @@
+//go:build upgrade
+
+package upgrade_test
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protodesc"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/descriptorpb"
+	"google.golang.org/protobuf/types/dynamicpb"
+
+	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/replication/boltlog"
+)
+
+// The release ignores a field that it does not know, and so diverges in silence. So the test reads what the brokers
+// have stored with the release's own protos, in which whatever is new is an unknown field.
+const releaseProtos = "../../compat/baseline/protos.binpb"
+
+// commandKind is the kind of entry that a state machine applies.
+const commandKind = 1
+
+// releaseVersions has the latest version of each state that the release reads.
+var releaseVersions = map[protoreflect.Name]uint64{"ReplicaSnapshot": 1, "MetadataState": 1, "CoordinatorState": 1, "PartitionState": 2}
+
+// newEntries is what the traffic must make the brokers store once all are upgraded.
+var newEntries = []string{
+	"CoordinatorCommand field 23", // Subscribe
+	"CommitOffsets field 8",       // ordered
+	"PartitionCommand field 10",   // keep_recent_producers
+	"CoordinatorState version 2",
+}
+
+func (r *rollout) wantNewEntries(t *testing.T) {
+	for _, id := range r.IDs() {
+		found := novelties(t, r.Dir(id))
+		t.Logf("broker %d has stored %q", id, found)
+		for _, want := range newEntries {
+			if !slices.Contains(found, want) {
+				t.Errorf("after the upgrade, broker %d has stored no %s", id, want)
+			}
+		}
+	}
+}
+
+// novelties lists what the release does not know in the entries and checkpoints of a stopped broker.
+func novelties(t *testing.T, dir string) []string {
+	t.Helper()
+	image, err := os.ReadFile(releaseProtos)
+	set := new(descriptorpb.FileDescriptorSet)
+	testkit.Must(t, err, proto.Unmarshal(image, set))
+	s := scan{t: t, found: map[string]bool{}}
+	s.protos, err = protodesc.NewFiles(set)
+	testkit.Must(t, err)
+
+	// Opening a log may write to it.
+	scratch := t.TempDir()
+	testkit.Must(t, os.CopyFS(scratch, os.DirFS(dir)))
+	metadata, recovery, err := boltlog.Storage(filepath.Join(scratch, "metadata.db")).Open()
+	testkit.Must(t, err)
+	s.log("Metadata", metadata, recovery.Checkpoint)
+	replicas, err := os.ReadDir(filepath.Join(scratch, "logs"))
+	testkit.Must(t, err)
+	pool := segment.NewPool(segment.PoolConfig{})
+	for _, replica := range replicas {
+		log, recovery, err := pool.Open(filepath.Join(scratch, "logs", replica.Name()))
+		testkit.Must(t, err)
+		machine := "Partition"
+		if strings.HasPrefix(replica.Name(), "coordinator-") {
+			machine = "Coordinator"
+		}
+		s.log(machine, log, recovery.Checkpoint)
+	}
+	return slices.Sorted(maps.Keys(s.found))
+}
+
+type scan struct {
+	t      *testing.T
+	protos *protoregistry.Files
+	found  map[string]bool
+}
+
+type storedLog interface {
+	Base() segment.Checkpoint
+	Last() segment.Position
+	Read(from, to uint64, maxBytes int) ([]segment.Entry, error)
+	Close() error
+}
+
+// log reads a log and closes it. The machine's name begins those of its messages.
+func (s scan) log(machine string, log storedLog, latest segment.Checkpoint) {
+	for _, checkpoint := range []segment.Checkpoint{log.Base(), latest} {
+		snapshot := s.decode("ReplicaSnapshot", checkpoint.State)
+		s.decode(machine+"State", snapshot.Get(snapshot.Descriptor().Fields().ByName("machine")).Bytes())
+	}
+	for next := log.Base().Index + 1; next <= log.Last().Index; {
+		entries, err := log.Read(next, log.Last().Index, 1<<20)
+		testkit.Must(s.t, err)
+		for _, entry := range entries {
+			if entry.Kind == commandKind {
+				s.decode(machine+"Command", entry.Head)
+			}
+		}
+		next += uint64(len(entries))
+	}
+	testkit.Must(s.t, log.Close())
+}
+
+func (s scan) decode(name string, data []byte) protoreflect.Message {
+	descriptor, err := s.protos.FindDescriptorByName(protoreflect.FullName("millpond.state.v1." + name))
+	testkit.Must(s.t, err)
+	message := dynamicpb.NewMessage(descriptor.(protoreflect.MessageDescriptor))
+	testkit.Must(s.t, proto.Unmarshal(data, message))
+	if latest, ok := releaseVersions[descriptor.Name()]; ok {
+		if version := message.Get(message.Descriptor().Fields().ByName("version")).Uint(); version > latest {
+			s.found[fmt.Sprintf("%s version %d", name, version)] = true
+		}
+	}
+	testkit.Must(s.t, protorange.Range(message, func(path protopath.Values) error {
+		if last := path.Index(-1); last.Step.Kind() == protopath.UnknownAccessStep {
+			for unknown := last.Value.Bytes(); len(unknown) > 0; {
+				number, _, size := protowire.ConsumeField(unknown)
+				s.found[fmt.Sprintf("%s field %d", path.Index(-2).Value.Message().Descriptor().Name(), number)] = true
+				unknown = unknown[size:]
+			}
+		}
+		return nil
+	}))
+	return message
+}
