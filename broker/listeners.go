@@ -21,7 +21,7 @@ const (
 // sockets are bound, and take no connections yet. One that was not asked for is nil.
 type sockets struct{ grpc, kafka, http *net.TCPListener }
 
-// listen opens the listeners, and settles the advertised addresses and the guard.
+// listen opens the listeners, and decides on the advertised addresses and the guard.
 func (n *Node) listen() error {
 	var bound sockets
 	err := n.bindAll(&bound)

@@ -53,9 +53,9 @@ func (s *Metadata) describeTopic(topic *metadata.Topic) *api.Topic {
 		RetentionMs: topic.Settings.RetentionMs, RetentionBytes: topic.Settings.RetentionBytes, MaxLag: topic.MaxLag(),
 	}
 	for i, placement := range topic.GetPartitions() {
-		claim, _ := s.Host.LeaderOf(topic.GroupID(int32(i)))
+		info, _ := s.Host.LeaderOf(topic.GroupID(int32(i)))
 		described.Partitions = append(described.Partitions, &api.Partition{
-			Partition: int32(i), Leader: claim.Leader.Node, LeaderEpoch: claim.Term, Replicas: placement.GetReplicas(), InSync: claim.InSync,
+			Partition: int32(i), Leader: info.Leader.Node, LeaderEpoch: info.Term, Replicas: placement.GetReplicas(), InSync: info.InSync,
 		})
 	}
 	return described

@@ -136,12 +136,10 @@ func (s *Metadata) change(ctx context.Context, command *statepb.MetadataCommand)
 func (s *Metadata) spreadMetadata(ctx context.Context, view *metadata.View) {
 	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
 	defer cancel()
-	brokers := view.Brokers()
-	_ = forward.FanOut(len(brokers), func(i int) error {
-		if to := metadata.Member(brokers[i]); to != s.Self && s.Host.Alive(to) {
+	forward.Each(view.Brokers(), func(_ int, broker *statepb.Broker) {
+		if to := metadata.Member(broker); to != s.Self && s.Host.Alive(to) {
 			_, _ = s.Network.Call(ctx, to.Node, peer.Forward, &peerpb.Call{Disk: to.Disk, Body: &peerpb.Call_AwaitMetadata{AwaitMetadata: view.Index()}})
 		}
-		return nil
 	})
 }
 

@@ -102,26 +102,26 @@ func (s *Moves) ListMoves(ctx context.Context, _ *api.ListMovesRequest) (*api.Li
 			response.Draining = append(response.Draining, broker.GetId())
 		}
 	}
-	var groups []string
+	var raftGroups []string
 	for _, topic := range view.Placed() {
 		for i, p := range topic.GetPartitions() {
 			if !p.GetMoving() {
 				continue
 			}
 			response.Total++
-			if len(groups) < maxListedMoves {
-				groups = append(groups, topic.GroupID(int32(i)))
+			if len(raftGroups) < maxListedMoves {
+				raftGroups = append(raftGroups, topic.GroupID(int32(i)))
 				response.Moves = append(response.Moves, &api.Move{Topic: topic.GetName(), Partition: int32(i), Replicas: p.GetReplicas(), Leaving: p.GetLeaving()})
 			}
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
 	defer cancel()
-	return response, forward.FanOut(len(groups), func(i int) error {
-		result, err := s.copied(ctx, groups[i], &statepb.CopyQuery{Brokers: response.Moves[i].GetReplicas()})
-		response.Moves[i].Copied, response.Moves[i].Stalled = result.GetCopied(), err != nil
-		return nil
+	forward.Each(response.GetMoves(), func(i int, move *api.Move) {
+		result, err := s.copied(ctx, raftGroups[i], &statepb.CopyQuery{Brokers: move.GetReplicas()})
+		move.Copied, move.Stalled = result.GetCopied(), err != nil
 	})
+	return response, nil
 }
 
 func serveCopied(_ context.Context, leader forward.Leader, query *statepb.CopyQuery) (*statepb.CopyResult, error) {
@@ -140,7 +140,7 @@ func (s *Moves) finishMoves(ctx context.Context, view *metadata.View) {
 			if !placement.GetMoving() {
 				continue
 			}
-			if claim, _ := s.Host.LeaderOf(topic.GroupID(int32(i))); claim.SettledEpoch >= placement.GetEpoch() {
+			if info, _ := s.Host.LeaderOf(topic.GroupID(int32(i))); info.SettledEpoch >= placement.GetEpoch() {
 				finished.Moves = append(finished.Moves, &statepb.FinishedMove{TopicId: topic.GetId(), Partition: int32(i), Epoch: placement.GetEpoch()})
 			}
 		}
@@ -152,9 +152,9 @@ func (s *Moves) finishMoves(ctx context.Context, view *metadata.View) {
 
 // removeDrained removes the draining brokers that hold nothing and no longer vote on the metadata.
 func (s *Moves) removeDrained(ctx context.Context, view *metadata.View) {
-	claim, _ := s.Host.LeaderOf(metadata.GroupID)
+	info, _ := s.Host.LeaderOf(metadata.GroupID)
 	for _, broker := range view.Brokers() {
-		if id := broker.GetId(); view.Draining(id) && claim.SettledEpoch >= view.Index() && !view.Hosts(id) {
+		if id := broker.GetId(); view.Draining(id) && info.SettledEpoch >= view.Index() && !view.Hosts(id) {
 			_, _ = s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_RemoveBroker{RemoveBroker: id}})
 		}
 	}

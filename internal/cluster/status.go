@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/forward"
@@ -48,8 +49,8 @@ func (s *Status) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest)
 		}
 	}
 	for _, group := range raftGroups(view) {
-		claim, _ := s.Host.LeaderOf(group.id)
-		group.check(&problems, claim, full)
+		info, _ := s.Host.LeaderOf(group.id)
+		group.check(&problems, info, full)
 	}
 
 	if len(brokers) < metadata.DefaultReplicas {
@@ -60,11 +61,11 @@ func (s *Status) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest)
 			warnings.add(fewReplicas, "%q (replication factor %d)", topic.GetName(), replicas)
 		}
 	}
-	claim, _ := s.Host.LeaderOf(metadata.GroupID)
+	info, _ := s.Host.LeaderOf(metadata.GroupID)
 	lines := problems.lines()
 	return &api.ClusterStatusResponse{
 		ClusterId: s.Metadata.ClusterID, Healthy: len(lines) == 0, Brokers: brokers,
-		Problems: lines, Warnings: warnings.lines(), MetadataLeader: claim.Leader.Node,
+		Problems: lines, Warnings: warnings.lines(), MetadataLeader: info.Leader.Node,
 	}, nil
 }
 
@@ -84,7 +85,7 @@ func (s *Status) CutOff() error {
 
 // confirmView brings the view up to date, or says why it may not be. An election is no reason: it is reported by itself.
 func (s *Status) confirmView(ctx context.Context) error {
-	if claim, _ := s.Host.LeaderOf(metadata.GroupID); len(claim.InSync) == 0 {
+	if info, _ := s.Host.LeaderOf(metadata.GroupID); len(info.InSync) == 0 {
 		return s.CutOff()
 	}
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
@@ -123,14 +124,14 @@ func raftGroups(view *metadata.View) (groups []raftGroup) {
 	return append(groups, own)
 }
 
-func (g raftGroup) check(problems *findings, claim replication.LeaderInfo, full []int32) {
-	if len(claim.InSync) == 0 {
+func (g raftGroup) check(problems *findings, info replication.LeaderInfo, full []int32) {
+	if len(info.InSync) == 0 {
 		problems.add(g.offline, "%s", g.name)
 		return
 	}
 	var behind, short, writable int
 	for _, node := range g.replicas {
-		inSync := slices.Contains(claim.InSync, node)
+		inSync := slices.Contains(info.InSync, node)
 		if !inSync {
 			behind++
 			problems.add(replicaBehind, "%s on broker %d", g.name, node)
@@ -145,7 +146,7 @@ func (g raftGroup) check(problems *findings, claim replication.LeaderInfo, full 
 	if g.offline == partitionOffline && short > 0 && writable <= len(g.replicas)/2 {
 		problems.add(writesRefused, "%s", g.name)
 	}
-	if behind == 0 && claim.SettledEpoch < g.epoch {
+	if behind == 0 && info.SettledEpoch < g.epoch {
 		problems.add(replicasChanging, "%s", g.name)
 	}
 }
@@ -156,15 +157,14 @@ func (s *Status) checkReplicas(ctx context.Context, problems *findings, view *me
 	defer cancel()
 	brokers := view.Brokers()
 	reports, silent := make([]*peerpb.Troubles, len(brokers)), make([]bool, len(brokers))
-	_ = forward.FanOut(len(brokers), func(i int) error {
-		if to := metadata.Member(brokers[i]); to == s.Self {
+	forward.Each(brokers, func(i int, broker *statepb.Broker) {
+		if to := metadata.Member(broker); to == s.Self {
 			reports[i] = s.Troubles()
 		} else if s.Host.Alive(to) {
 			// A broker of 0.1.0 replies, with an error. Its stopped replicas show as out of sync.
 			reply, err := s.Metadata.Network.Call(ctx, to.Node, peer.Forward, &peerpb.Call{Disk: to.Disk, Body: &peerpb.Call_ListTroubles{ListTroubles: true}})
 			reports[i], silent[i] = reply.GetTroubles(), err != nil && s.Host.Alive(to)
 		}
-		return nil
 	})
 	for i, broker := range brokers {
 		if silent[i] {
@@ -199,4 +199,64 @@ func (s *Status) Troubles() *peerpb.Troubles {
 		}
 	}
 	return report
+}
+
+// Counts is the state of the cluster as a node has it in memory. Counting sends no message.
+type Counts struct {
+	Brokers, BrokersAlive          int
+	Topics, Coordinators, Metadata RaftGroupCounts
+}
+
+// RaftGroupCounts counts Raft groups of one kind.
+type RaftGroupCounts struct {
+	// Of the whole cluster.
+	Total, Leaderless int
+	// Of this node. Behind counts the replicas, on any node, of the groups that it leads.
+	Replicas, Stopped, Led, Behind int
+}
+
+// Counts looks at every group.
+func (s *Status) Counts() (counts Counts) {
+	view := s.Metadata.View()
+	var ids []int32
+	for _, broker := range view.Brokers() {
+		ids = append(ids, broker.GetId())
+		if s.Host.Alive(metadata.Member(broker)) {
+			counts.BrokersAlive++
+		}
+	}
+	counts.Brokers = len(ids)
+	s.countGroup(&counts.Metadata, metadata.GroupID, ids)
+	for _, topic := range view.Topics() {
+		for i, placement := range topic.GetPartitions() {
+			s.countGroup(&counts.Topics, topic.GroupID(int32(i)), placement.GetReplicas())
+		}
+	}
+	coordinators := view.Coordinators()
+	for i, placement := range coordinators.GetPartitions() {
+		s.countGroup(&counts.Coordinators, coordinators.GroupID(int32(i)), placement.GetReplicas())
+
+	}
+	return counts
+}
+
+func (s *Status) countGroup(counts *RaftGroupCounts, id string, replicas []int32) {
+	counts.Total++
+	if g := s.Host.Group(id); g != nil {
+		counts.Replicas++
+		if g.Err() != nil {
+			counts.Stopped++
+		}
+	}
+	switch info, _ := s.Host.LeaderOf(id); {
+	case len(info.InSync) == 0:
+		counts.Leaderless++
+	case info.Leader == s.Self:
+		counts.Led++
+		for _, node := range replicas {
+			if !slices.Contains(info.InSync, node) {
+				counts.Behind++
+			}
+		}
+	}
 }

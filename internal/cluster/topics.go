@@ -99,8 +99,8 @@ func (s *Topics) whenLed(ctx context.Context, view *metadata.View, name, id stri
 	defer cancel()
 	for i := 0; i < len(topic.GetPartitions()); {
 		changed := s.Host.LeadersChanged()
-		claim, _ := s.Host.LeaderOf(topic.GroupID(int32(i)))
-		if len(claim.InSync) > 0 || !s.Metadata.hasMajority(view, topic.GetPartitions()[i]) {
+		info, _ := s.Host.LeaderOf(topic.GroupID(int32(i)))
+		if len(info.InSync) > 0 || !s.Metadata.hasMajority(view, topic.GetPartitions()[i]) {
 			i++
 		} else if !wait.For(ctx, changed, time.Second) {
 			break

@@ -26,10 +26,10 @@ func (s *Groups) LocalGroups(ctx context.Context) (groups []coordstate.Summary, 
 	}
 	for i := range int32(len(view.Coordinators().GetPartitions())) {
 		id := view.Coordinators().GroupID(i)
-		claim, ok := s.Host.LeaderOf(id)
+		info, ok := s.Host.LeaderOf(id)
 		if !ok {
 			return nil, errcode.New(errcode.Unavailable, "coordinator %d has no leader", i)
-		} else if claim.Leader != s.Self {
+		} else if info.Leader != s.Self {
 			continue
 		}
 		r, err := s.terms.Leader(ctx, id)

@@ -66,8 +66,8 @@ func (s *Lag) measure(ctx context.Context, partitions []*partitionLag) {
 // led leaves out the partitions without a leader, for a caller whose wait for an election would use up the time of the others.
 func (s *Lag) led(partitions []*partitionLag) []*partitionLag {
 	return slices.DeleteFunc(slices.Clone(partitions), func(p *partitionLag) bool {
-		_, claimed := s.Host.LeaderOf(p.topic.GroupID(p.row.GetPartition()))
-		return !claimed
+		_, led := s.Host.LeaderOf(p.topic.GroupID(p.row.GetPartition()))
+		return !led
 	})
 }
 

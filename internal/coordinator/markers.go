@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -150,9 +151,8 @@ func (r *runtime) writeMarkers(ctx context.Context, decision *statepb.Decision) 
 	participants := decision.GetUnmarked()
 	marked := make([]bool, len(participants))
 	for !r.leader.Ended() && ctx.Err() == nil {
-		_ = forward.FanOut(len(participants), func(i int) error { // one failure must not hold up the others
-			marked[i] = marked[i] || r.writeMarker(ctx, participants[i], decision) == nil
-			return nil
+		forward.Each(participants, func(i int, to *statepb.PartitionRef) {
+			marked[i] = marked[i] || r.writeMarker(ctx, to, decision) == nil
 		})
 		if !slices.Contains(marked, false) {
 			return true
@@ -178,4 +178,52 @@ func (s *env) writeMarker(ctx context.Context, to *statepb.PartitionRef, decisio
 		ProducerId: ref.GetProducerId(), NextEpoch: coordstate.NextEpoch(decision), Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
 		CommitTimeMs: decision.GetCommitTimeMs(),
 	})
+}
+
+// clockWait is how long a commit waits for a participant that does not answer. The commit
+// then goes ahead, and its time is still late enough unless that one's clock was further ahead.
+const clockWait = time.Second
+
+// latestClock returns the least commit time for a transaction that wrote or read these partitions.
+func (s *env) latestClock(ctx context.Context, producerID int64, partitions []*statepb.PartitionRef) (latestMs int64, all bool) {
+	ctx, cancel := context.WithTimeout(ctx, clockWait)
+	defer cancel()
+	var mu sync.Mutex
+	all = true
+	forward.Each(partitions, func(_ int, p *statepb.PartitionRef) {
+		if s.Metadata.View().Deleted(p.GetTopicId()) {
+			return
+		}
+		result, err := s.clock(ctx, metadata.IDOf(p).RaftGroup(), &statepb.ClockQuery{ProducerId: producerID})
+		mu.Lock()
+		defer mu.Unlock()
+		latestMs, all = max(latestMs, result.GetTimeMs()), all && err == nil
+	})
+	if !all {
+		<-ctx.Done()
+	}
+	return latestMs, all
+}
+
+// serveClock answers for either kind of participant, since both get the same request.
+// It takes the read barrier, since a deposed leader would tell an early time.
+func (s *env) serveClock(ctx context.Context, leader forward.Leader, query *statepb.ClockQuery) (*statepb.ClockResult, error) {
+	if _, ok := leader.Machine().(*coordstate.Machine); !ok {
+		timeMs, err := s.Partitions.Writes.LastAppendMs(ctx, leader)
+		return &statepb.ClockResult{TimeMs: timeMs}, err
+	}
+	term := s.terms.Of(leader).leader
+	var reads []*statepb.PartitionRef
+	var clockMs int64
+	if err := term.Read(ctx, func(state *coordstate.Machine) error {
+		reads, clockMs = state.Reads(query.GetProducerId())
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	readMs, all := s.latestClock(ctx, query.GetProducerId(), reads)
+	if !all {
+		return nil, ctx.Err()
+	}
+	return &statepb.ClockResult{TimeMs: max(clockMs, readMs)}, term.AfterRead(nil)
 }

@@ -78,15 +78,14 @@ func (r *runtime) expire(ctx context.Context) {
 
 // CancelDeletions stops the deletions of a topic's groups that were checked against an earlier view. See metadata.RemovalMayFinish.
 func (s *Groups) CancelDeletions(ctx context.Context, view *metadata.View, topic *metadata.Topic) error {
-	coordinators := view.Coordinators()
-	count := len(coordinators.GetPartitions())
-	return forward.AskAll(ctx, count, func(ctx context.Context, i int) error {
-		if !slices.ContainsFunc(topic.Protected, func(group string) bool { return int(coordstate.Of(group, count)) == i }) {
+	coordinators := metadata.PartitionsOf(view.Coordinators())
+	return forward.AskAll(ctx, coordinators, func(ctx context.Context, at metadata.PartitionID) error {
+		if !slices.ContainsFunc(topic.Protected, func(group string) bool { return coordstate.Of(group, len(coordinators)) == at.Partition }) {
 			return nil
 		}
 		protect := &statepb.CoordinatorCommand{MetadataIndex: view.Index(), Kind: &statepb.CoordinatorCommand_Protect{Protect: &statepb.Protect{}}}
-		if _, err := s.changeCoordinator(ctx, coordinators.GroupID(int32(i)), protect); err != nil {
-			return fmt.Errorf("coordinator %d did not answer: %w", i, err)
+		if _, err := s.changeCoordinator(ctx, at.RaftGroup(), protect); err != nil {
+			return fmt.Errorf("coordinator %d did not answer: %w", at.Partition, err)
 		}
 		return nil
 	})

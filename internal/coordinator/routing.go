@@ -62,10 +62,10 @@ func (s *env) queryAll(ctx context.Context, query *statepb.CoordinatorQuery, col
 	return forward.FanOut(len(coordinators.GetPartitions()), func(i int) error {
 		raftGroup := coordinators.GroupID(int32(i))
 		result, err := s.queryCoordinator(ctx, raftGroup, query)
-		claim, _ := s.Host.LeaderOf(raftGroup)
+		info, _ := s.Host.LeaderOf(raftGroup)
 		mu.Lock()
 		defer mu.Unlock()
-		collect(claim.Leader.Node, result)
+		collect(info.Leader.Node, result)
 		return err
 	})
 }
@@ -111,8 +111,8 @@ func (s *Groups) FindCoordinator(ctx context.Context, name string, deadline time
 	}
 	for {
 		changed := s.Host.LeadersChanged()
-		if claim, ok := s.Host.LeaderOf(at.RaftGroup()); ok {
-			if broker := s.Metadata.View().Broker(claim.Leader.Node); broker != nil {
+		if info, ok := s.Host.LeaderOf(at.RaftGroup()); ok {
+			if broker := s.Metadata.View().Broker(info.Leader.Node); broker != nil {
 				return broker, nil
 			}
 		}

@@ -15,7 +15,7 @@ import (
 type memberKey struct{ group, id string }
 
 type session struct {
-	heardAt time.Time
+	renewedAt time.Time
 	// evicting refuses heartbeats from the moment that the eviction is decided.
 	evicting bool
 	// revokedMs is the revocation that the leader has been watching since revokedAt.
@@ -29,7 +29,7 @@ type sessions struct {
 	byMember map[memberKey]*session
 }
 
-// renew renews a member's session, unless it is too late.
+// renew extends a member's session, unless it is too late.
 func (all *sessions) renew(key memberKey) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -39,7 +39,7 @@ func (all *sessions) renew(key memberKey) error {
 	if all.byMember[key].evicting {
 		return errcode.New(errcode.UnknownMember, "member %q is being evicted from group %q", key.id, key.group)
 	}
-	all.byMember[key].heardAt = time.Now()
+	all.byMember[key].renewedAt = time.Now()
 	return nil
 }
 
@@ -51,13 +51,13 @@ func (all *sessions) overdue(members []coordstate.Member, now time.Time) (keys [
 		key := memberKey{m.Group, m.ID}
 		present[key] = true
 		if all.byMember[key] == nil {
-			all.byMember[key] = &session{heardAt: now}
+			all.byMember[key] = &session{renewedAt: now}
 		}
 		s := all.byMember[key]
 		if s.revokedMs != m.RevokedMs {
 			s.revokedMs, s.revokedAt = m.RevokedMs, now
 		}
-		if s.evicting || now.Sub(s.heardAt) > m.SessionTimeout || (m.RevokedMs != 0 && now.Sub(s.revokedAt) > m.ReleaseTimeout) {
+		if s.evicting || now.Sub(s.renewedAt) > m.SessionTimeout || (m.RevokedMs != 0 && now.Sub(s.revokedAt) > m.ReleaseTimeout) {
 			s.evicting, keys = true, append(keys, key)
 		}
 	}

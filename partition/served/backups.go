@@ -38,12 +38,12 @@ func newBackups(e *env) *Backups {
 }
 
 // backupPosition is what the node has last heard from a continuous backup.
-type backupPosition struct{ heardAt, followedMs atomic.Int64 }
+type backupPosition struct{ surveyedAt, followedMs atomic.Int64 }
 
 // uncopiedMs returns for how long a continuous backup may lack a partition's records, or 0 if there is none.
 // Were they compacted first, it would have to copy the partition anew.
 func (b *backupPosition) uncopiedMs(nowMs int64) int64 {
-	if time.Since(time.UnixMilli(b.heardAt.Load())) > coordstate.BackupTimeout {
+	if time.Since(time.UnixMilli(b.surveyedAt.Load())) > coordstate.BackupTimeout {
 		return 0
 	}
 	return min(nowMs-b.followedMs.Load()+1, maxCompactionDelayMs)
@@ -92,20 +92,19 @@ func (s *Backups) LastWritten(ctx context.Context, topic *metadata.Topic, partit
 func (s *Backups) Bounds(ctx context.Context, limit time.Duration, query *statepb.BoundsQuery, partitions []metadata.PartitionID) []*api.PartitionBounds {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	all := make([]*api.PartitionBounds, len(partitions))
-	_ = forward.FanOut(len(all), func(i int) (err error) {
-		if all[i], err = s.bounds(ctx, partitions[i].RaftGroup(), query); err != nil {
-			all[i] = &api.PartitionBounds{Error: errcode.ToProto(err)}
+	return forward.Map(partitions, func(p metadata.PartitionID) *api.PartitionBounds {
+		bounds, err := s.bounds(ctx, p.RaftGroup(), query)
+		if err != nil {
+			return &api.PartitionBounds{Error: errcode.ToProto(err)}
 		}
-		return nil
+		return bounds
 	})
-	return all
 }
 
 func (r *Reader) bounds(_ context.Context, query *statepb.BoundsQuery) (*api.PartitionBounds, error) {
 	if query.GetFollowedMs() > 0 {
 		r.backup.followedMs.Store(query.GetFollowedMs())
-		r.backup.heardAt.Store(time.Now().UnixMilli())
+		r.backup.surveyedAt.Store(time.Now().UnixMilli())
 	}
 	return r.state.Bounds(), nil
 }

@@ -27,8 +27,8 @@ type committedOffsetCache struct {
 
 type cachedOffsets struct {
 	offsets committedOffsets
-	// confirmed means that the last question was answered, at answeredAt.
-	confirmed  bool
+	// current means that the last question was answered, at answeredAt.
+	current    bool
 	answeredAt time.Time
 	// asking is closed when the question asked at askedAt is over. It is nil while there is none.
 	asking  chan struct{}
@@ -47,33 +47,33 @@ type slowestGroup struct {
 	offset int64
 	// started means that the group has an offset there.
 	started bool
-	// confirmed is false while its coordinator does not answer. The offset is then the last one seen, or 0.
-	confirmed bool
+	// current is false while its coordinator does not answer. The offset is then the last one seen, or 0.
+	current bool
 }
 
 // slowest asks again about the groups that were last seen more than maxAge ago, and may wait for the answers.
-func (c *committedOffsetCache) slowest(ctx context.Context, topic *metadata.Topic, partition int32, maxAge time.Duration, patient bool) slowestGroup {
+func (c *committedOffsetCache) slowest(ctx context.Context, topic *metadata.Topic, partition int32, maxAge time.Duration, block bool) slowestGroup {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	seen := make([]*cachedOffsets, len(topic.Protected))
 	for i, group := range topic.Protected {
 		seen[i] = c.refresh(group, maxAge)
 	}
-	var last slowestGroup
+	var slowest slowestGroup
 	for i, cached := range seen {
 		// A coordinator that has just failed to answer is not waited for again.
-		worthWaiting := patient && (cached.confirmed || cached.answeredAt.IsZero())
+		worthWaiting := block && (cached.current || cached.answeredAt.IsZero())
 		if asking := cached.asking; asking != nil && worthWaiting && time.Since(cached.answeredAt) > maxAge {
 			patience := coordinatorWait - time.Since(cached.askedAt)
 			c.mu.Unlock()
 			wait.For(ctx, asking, patience)
 			c.mu.Lock()
 		}
-		if offset, started := cached.offsets[metadata.PartitionID{TopicID: topic.GetId(), Partition: partition}]; i == 0 || offset < last.offset {
-			last = slowestGroup{topic.Protected[i], offset, started, cached.confirmed}
+		if offset, started := cached.offsets[metadata.PartitionID{TopicID: topic.GetId(), Partition: partition}]; i == 0 || offset < slowest.offset {
+			slowest = slowestGroup{topic.Protected[i], offset, started, cached.current}
 		}
 	}
-	return last
+	return slowest
 }
 
 // refresh needs the lock.
@@ -91,8 +91,8 @@ func (c *committedOffsetCache) refresh(group string, maxAge time.Duration) *cach
 		offsets, err := c.env.coordinators.Offsets.Committed(ctx, group)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		cached.confirmed = err == nil
-		if cached.confirmed {
+		cached.current = err == nil
+		if cached.current {
 			cached.offsets = offsets
 		}
 		close(cached.asking)

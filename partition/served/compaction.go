@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
@@ -113,7 +111,7 @@ func (p *Partition) compact(ctx context.Context, topic *metadata.Topic, number i
 
 // unreadFrom returns the first offset that a protected group has yet to read, which is 0 while that cannot be learned.
 func (p *Partition) unreadFrom(ctx context.Context, topic *metadata.Topic, partition int32) int64 {
-	offset, err := p.newUnread(ctx).from(topic, partition)
+	offset, err := new(unread).from(ctx, p.env, topic, partition)
 	if err != nil {
 		return 0
 	}
@@ -122,7 +120,6 @@ func (p *Partition) unreadFrom(ctx context.Context, topic *metadata.Topic, parti
 
 // finishCompaction puts a run in force, unless the settings or the unread offset that it went by no longer hold.
 func (p *Partition) finishCompaction(ctx context.Context, topic *metadata.Topic, partition int32, finish *statepb.PartitionCommand, unread int64) error {
-	errCanceled := errcode.New(errcode.Unavailable, "the topic's protection has changed")
 	p.removals.mu.Lock()
 	p.removals.finishing = topic.GetId()
 	p.removals.mu.Unlock()
@@ -133,21 +130,8 @@ func (p *Partition) finishCompaction(ctx context.Context, topic *metadata.Topic,
 		return errCanceled
 	}
 	finish.TimeMs = p.leader.Now().UnixMilli()
-	head, _ := proto.Marshal(finish) // it holds no strings
-	done := make(chan error, 1)
-	p.removals.mu.RLock()
-	if p.removals.finishing == topic.GetId() {
-		p.leader.Propose(replication.Proposal{Head: head, Done: func(_ proto.Message, err error) { done <- err }})
-	} else {
-		done <- errCanceled
-	}
-	p.removals.mu.RUnlock()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	_, err := replication.Commit[*statepb.PartitionResult](ctx, p.ifPlanned(func() bool { return p.removals.finishing == topic.GetId() }), finish, nil)
+	return err
 }
 
 // checkUnchanged keeps a node that has missed a change of a topic's settings from acting on the old ones.

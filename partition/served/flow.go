@@ -19,25 +19,18 @@ func (s *Reads) Flow(ctx context.Context, id metadata.PartitionID, query *statep
 // PartitionBytes returns the size of the batches that each partition retains, as one replica
 // stores them. It is -1 for a partition that has no leader, or whose leader cannot tell.
 func (s *Reads) PartitionBytes(ctx context.Context, topic *metadata.Topic) []int64 {
-	sizes := make([]int64, len(topic.GetPartitions()))
-	_ = forward.FanOut(len(sizes), func(i int) error {
-		sizes[i] = s.retainedBytes(ctx, topic.GroupID(int32(i)))
-		return nil
+	return forward.Map(metadata.PartitionsOf(topic), func(p metadata.PartitionID) int64 {
+		if _, led := s.Host.LeaderOf(p.RaftGroup()); !led {
+			return -1
+		}
+		// The backlog of a reader that has read nothing.
+		flow, err := s.Flow(ctx, p, &statepb.FlowQuery{Position: new(int64(0))})
+		bytes := flow.GetBacklog().GetTotalBytes()
+		if err != nil || (bytes == 0 && flow.GetStartOffset() < flow.GetEndOffset()) {
+			return -1
+		}
+		return bytes
 	})
-	return sizes
-}
-
-// retainedBytes is the backlog of a reader that has read nothing.
-func (s *Reads) retainedBytes(ctx context.Context, raftGroup string) int64 {
-	if _, led := s.Host.LeaderOf(raftGroup); !led {
-		return -1
-	}
-	flow, err := s.flow(ctx, raftGroup, &statepb.FlowQuery{Position: new(int64(0))})
-	bytes := flow.GetBacklog().GetTotalBytes()
-	if err != nil || (bytes == 0 && flow.GetStartOffset() < flow.GetEndOffset()) {
-		return -1
-	}
-	return bytes
 }
 
 // flow takes a partition's rate from its index of append times. Damage that

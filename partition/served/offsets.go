@@ -53,14 +53,13 @@ func (s *Reads) ListOffsets(ctx context.Context, request *api.ListOffsetsRequest
 	}
 	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
 	defer cancel()
-	answers := make([]*api.PartitionOffsets, len(partitions))
-	_ = forward.FanOut(len(partitions), func(i int) error {
-		answer, err := s.offsets(ctx, topic.GroupID(partitions[i]), query)
+	answers := forward.Map(partitions, func(number int32) *api.PartitionOffsets {
+		answer, err := s.offsets(ctx, topic.GroupID(number), query)
 		if err != nil {
 			answer = &api.PartitionOffsets{Error: errcode.ToProto(err)}
 		}
-		answer.Partition, answers[i] = partitions[i], answer
-		return nil
+		answer.Partition = number
+		return answer
 	})
 	return &api.ListOffsetsResponse{Partitions: answers}, nil
 }

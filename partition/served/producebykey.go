@@ -44,10 +44,8 @@ func (s *Writes) produceByKey(ctx context.Context, topic *metadata.Topic, reques
 		}
 		w.request.Batch, w.request.Records = data, nil
 	}
-	_ = forward.FanOut(len(writes), func(i int) error { // one failure must not hold up the others
-		w := writes[i]
+	forward.Each(writes, func(_ int, w *partitionWrite) {
 		w.response, w.err = s.produce(ctx, topic.GroupID(w.request.GetPartition()), w.request)
-		return nil
 	})
 	if err := failureOf(writes, len(request.GetRecords())); err != nil {
 		return nil, err

@@ -80,18 +80,17 @@ func (s *Reads) OpenAll(ctx context.Context, partitions []metadata.TopicPartitio
 	defer cancel()
 	failures, opened := &s.Host.Counters().FetchErrors, make([]Opened, len(partitions))
 	topics, errs := s.Metadata.FindAll(ctx, partitions)
-	_ = forward.FanOut(len(partitions), func(i int) error {
-		o := Opened{Topic: topics[i], Err: errs[i]}
+	forward.Each(partitions, func(i int, named metadata.TopicPartition) {
+		o := &opened[i]
+		o.Topic, o.Err = topics[i], errs[i]
 		var p *Partition
 		if o.Err == nil {
-			p, o.Err = s.terms.Leader(ctx, o.Topic.GroupID(partitions[i].Partition))
+			p, o.Err = s.terms.Leader(ctx, o.Topic.GroupID(named.Partition))
 		}
 		if o.Err == nil {
 			o.Reader, o.Err = p.openReader(ctx, failures)
 		}
 		o.Err = countFailure(ctx, failures, o.Err)
-		opened[i] = o
-		return nil
 	})
 	return opened
 }

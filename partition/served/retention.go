@@ -7,7 +7,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/forward"
@@ -65,16 +64,14 @@ func (s *Retention) applyRetention(ctx context.Context, view *metadata.View) {
 	if err != nil {
 		return
 	}
-	unread := s.newUnread(ctx)
-	_ = forward.FanOut(len(due), func(i int) error {
-		e := due[i]
+	unread := new(unread)
+	forward.Each(due, func(_ int, e expiry) {
 		if topic := current.TopicByID(e.topic.GetId()); topic == nil || topic.Settings != e.topic.Settings || !topic.Expires(e.partition.leader.Now().UnixMilli()) {
-			return nil
+			return
 		}
-		if held, err := unread.from(e.topic, e.number); err == nil {
+		if held, err := unread.from(ctx, s.env, e.topic, e.number); err == nil {
 			e.partition.remove(ctx, e.topic, min(e.before, held))
 		}
-		return nil
 	})
 }
 
@@ -104,15 +101,8 @@ func (p *Partition) remove(ctx context.Context, topic *metadata.Topic, before in
 		return
 	}
 	p.ends.note(p.leader.Now().UnixMilli(), offsets.End)
-	done := make(chan struct{})
-	p.removals.mu.RLock()
-	if p.removals.canceled[topic.GetId()] {
-		close(done)
-	} else {
-		p.proposeTrim(before, &p.leader.TopicCounters().Expired, func(int64, error) { close(done) })
-	}
-	p.removals.mu.RUnlock()
-	wait.For(ctx, done, maintenanceTimeout)
+	planned := func() bool { return !p.removals.canceled[topic.GetId()] }
+	_, _ = p.commitTrim(ctx, p.ifPlanned(planned), before, &p.leader.TopicCounters().Expired) // the next round tries again
 }
 
 func (p *Partition) expiring(ctx context.Context, query *statepb.RetentionQuery) (*statepb.RetentionResult, error) {
@@ -125,14 +115,14 @@ func (p *Partition) expiring(ctx context.Context, query *statepb.RetentionQuery)
 
 // Expiring returns what a topic's retention would remove from its first count partitions, if nothing held it.
 func (s *Retention) Expiring(ctx context.Context, topic *metadata.Topic, count int, nowMs int64) ([]*api.ExpiringOffsets, error) {
-	query, unread := retentionOf(topic, nowMs), s.newUnread(ctx)
+	query, unread := retentionOf(topic, nowMs), new(unread)
 	expiring := make([]*api.ExpiringOffsets, count)
 	err := forward.FanOut(count, func(i int) error {
 		result, err := s.expiring(ctx, topic.GroupID(int32(i)), query)
 		if err != nil || result.GetRecords() == 0 {
 			return err
 		}
-		held, err := unread.from(topic, int32(i))
+		held, err := unread.from(ctx, s.env, topic, int32(i))
 		expiring[i] = &api.ExpiringOffsets{
 			Partition: int32(i), StartOffset: result.GetBeforeOffset() - result.GetRecords(), BeforeOffset: min(result.GetBeforeOffset(), held),
 		}

@@ -62,7 +62,7 @@ func (p *Partition) admit(ctx context.Context, topic *metadata.Topic, number int
 		return nil
 	}
 	var note string
-	if offsets := state.Offsets(); !slowest.confirmed {
+	if offsets := state.Offsets(); !slowest.current {
 		note = "; that is as far as is known, since its coordinator does not answer"
 	} else if position >= offsets.Stable && offsets.Stable < offsets.End {
 		note = fmt.Sprintf("; it waits for the open transaction at offset %d", offsets.Stable)

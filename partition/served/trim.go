@@ -2,7 +2,6 @@ package served
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
@@ -46,35 +45,23 @@ func (p *Partition) trim(ctx context.Context, request *api.TrimPartitionRequest)
 			return nil, err
 		}
 	}
-	response, done := new(api.TrimPartitionResponse), make(chan error, 1)
-	p.proposeTrim(request.GetBeforeOffset(), &p.leader.TopicCounters().Trimmed, func(start int64, err error) {
-		response.StartOffset = start
-		done <- err
-	})
-	select {
-	case err := <-done:
-		return response, err
-	case <-ctx.Done():
-		return nil, fmt.Errorf("the write was not committed in time, so its outcome is unknown: %w", ctx.Err())
-	}
+	result, err := p.commitTrim(ctx, p.leader.Propose, request.GetBeforeOffset(), &p.leader.TopicCounters().Trimmed)
+	return &api.TrimPartitionResponse{StartOffset: result.GetOffset()}, err
 }
 
-// proposeTrim adds what the trim removes to removed, and calls done once with the new log start.
-func (p *Partition) proposeTrim(before int64, removed *atomic.Uint64, done func(start int64, err error)) {
-	head, err := proto.Marshal(&statepb.PartitionCommand{
-		TimeMs: p.leader.Now().UnixMilli(), Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: before}},
-	})
-	if err != nil {
-		done(0, errcode.New(errcode.Invalid, "encode the command: %v", err))
-		return
-	}
-	p.leader.Propose(replication.Proposal{Head: head, Done: func(message proto.Message, err error) {
-		if err == nil { // no later entry has been applied yet
-			removed.Add(uint64(p.leader.Applied().LastTrimmed()))
+// commitTrim adds what the trim removes to removed. The result's offset is the new log start.
+func (p *Partition) commitTrim(ctx context.Context, propose proposer, before int64, removed *atomic.Uint64) (*statepb.PartitionResult, error) {
+	command := &statepb.PartitionCommand{TimeMs: p.leader.Now().UnixMilli(), Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: before}}}
+	return replication.Commit[*statepb.PartitionResult](ctx, proposer(func(proposal replication.Proposal) {
+		done := proposal.Done
+		proposal.Done = func(result proto.Message, err error) {
+			if err == nil { // no later entry has been applied yet
+				removed.Add(uint64(p.leader.Applied().LastTrimmed()))
+			}
+			done(result, err)
 		}
-		result, _ := message.(*statepb.PartitionResult)
-		done(result.GetOffset(), err)
-	}})
+		propose(proposal)
+	}), command, nil)
 }
 
 func (p *Partition) checkTrimmable(topic *metadata.Topic) error {

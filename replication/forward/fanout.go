@@ -30,16 +30,26 @@ func FanOut(count int, work func(i int) error) error {
 	return workers.Wait()
 }
 
-// AskAll is FanOut that goes on past an error, and returns the first. It takes at most FanOutTimeout.
-func AskAll(ctx context.Context, count int, ask func(ctx context.Context, i int) error) error {
-	ctx, cancel := context.WithTimeout(ctx, FanOutTimeout)
-	defer cancel()
-	errs := make([]error, count)
-	_ = FanOut(count, func(i int) error {
-		errs[i] = ask(ctx, i)
+// Each runs work for every item, so that one that fails or is slow holds up no other.
+func Each[T any](items []T, work func(i int, item T)) {
+	_ = FanOut(len(items), func(i int) error {
+		work(i, items[i])
 		return nil
 	})
-	return cmp.Or(errs...)
+}
+
+// Map is Each with a result for every item.
+func Map[T, R any](items []T, work func(T) R) []R {
+	results := make([]R, len(items))
+	Each(items, func(i int, item T) { results[i] = work(item) })
+	return results
+}
+
+// AskAll is Each within FanOutTimeout. It returns the first error.
+func AskAll[T any](ctx context.Context, items []T, ask func(context.Context, T) error) error {
+	ctx, cancel := context.WithTimeout(ctx, FanOutTimeout)
+	defer cancel()
+	return cmp.Or(Map(items, func(item T) error { return ask(ctx, item) })...)
 }
 
 // WithinHalf shortens a wait that a request can do without, so that the request keeps half of the time that it has left.

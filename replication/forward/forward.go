@@ -98,8 +98,8 @@ func (r *Router) retry(ctx context.Context, group string, effect Effect, attempt
 	for began := time.Now(); ; {
 		changed := r.host.LeadersChanged()
 		err := errcode.New(errcode.NotLeader, "no broker leads it")
-		if claim, ok := r.host.LeaderOf(group); ok {
-			err = attempt(ctx, claim.Leader)
+		if info, ok := r.host.LeaderOf(group); ok {
+			err = attempt(ctx, info.Leader)
 		}
 		switch code := errcode.CodeOf(err); {
 		case code == errcode.OutcomeUnknown && effect == Once:
