@@ -82,7 +82,7 @@ func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, at Mark
 		if h.BaseSequence != 0 && command.GetFollows() {
 			return nil, errcode.New(errcode.OutOfOrderSequence, "producer %d sent sequence %d before an earlier one was stored", h.ProducerID, h.BaseSequence)
 		}
-		if (h.BaseSequence != 0 && !command.GetKafka()) || mayBeStored {
+		if (h.BaseSequence != 0 && !command.GetKeepsEpoch()) || mayBeStored {
 			return nil, errcode.New(errcode.UnknownProducer,
 				"the partition has no record of producer %d, so it cannot accept sequence %d", h.ProducerID, h.BaseSequence)
 		}
@@ -91,7 +91,7 @@ func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, at Mark
 		}
 	} else if original, err := ps.check(p, h); original != nil || err != nil {
 		return original, err
-	} else if command.GetKafka() && h.Transactional() && p.markerSerial > command.GetAfterSerial() {
+	} else if command.GetKeepsEpoch() && h.Transactional() && p.markerSerial > command.GetAfterSerial() {
 		// No marker would ever follow this batch, and its epoch is still good.
 		return nil, errcode.New(errcode.TransactionEnded, "the transaction of producer %d ended before the batch arrived", p.id)
 	}

@@ -24,6 +24,7 @@ const (
 	replicasChanging
 	fewBrokers
 	fewReplicas
+	levelHeldBack
 	causeCount
 )
 
@@ -44,6 +45,10 @@ var wording = [causeCount]struct{ one, several string }{
 	replicasChanging:   {"%s is changing its replicas", "partitions are changing their replicas"},
 	fewBrokers:         {one: "with fewer than %s brokers, the cluster tolerates no broker failure"},
 	fewReplicas:        {"topic %s tolerates no broker failure", "topics tolerate no broker failure"},
+	levelHeldBack: {
+		"%s holds back the cluster's feature level: start it with the newest version, or decommission it",
+		"brokers hold back the cluster's feature level, so start them with the newest version or decommission them",
+	},
 }
 
 // A line names subjects until it has maxNamed of them, or maxNamedBytes.

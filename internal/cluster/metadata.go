@@ -2,8 +2,10 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
@@ -36,11 +38,13 @@ type Metadata struct {
 	Network        *peer.Network
 	changeMetadata forward.Method[*statepb.MetadataCommand, *statepb.MetadataResult]
 	metadataIndex  forward.Method[*statepb.MetadataSync, *statepb.MetadataResult]
+	// planning admits one command at a time, so that each is checked and planned on the result of the last.
+	planning *semaphore.Weighted
 }
 
 // NewMetadata registers with the router what the metadata's leader does.
 func NewMetadata(node forward.Node, replica Replica, clusterID string, network *peer.Network) *Metadata {
-	s := &Metadata{Node: node, Replica: replica, ClusterID: clusterID, Network: network}
+	s := &Metadata{Node: node, Replica: replica, ClusterID: clusterID, Network: network, planning: semaphore.NewWeighted(1)}
 	s.changeMetadata = forward.Register(node.Router, forward.Repeatable, s.commit)
 	s.metadataIndex = forward.Register(node.Router, forward.Reads, s.readIndex)
 	return s
@@ -98,6 +102,10 @@ func (s *Metadata) readIndex(ctx context.Context, leader forward.Leader, _ *stat
 }
 
 func (s *Metadata) commit(ctx context.Context, leader forward.Leader, command *statepb.MetadataCommand) (*statepb.MetadataResult, error) {
+	if err := s.planning.Acquire(ctx, 1); err != nil {
+		return nil, errcode.New(errcode.Unavailable, "the change was not made: those before it took too long")
+	}
+	defer s.planning.Release(1)
 	if joining := command.GetRegister(); joining != nil {
 		if err := s.View().CheckFeatureLevel(joining); err != nil {
 			return nil, err
@@ -110,8 +118,17 @@ func (s *Metadata) commit(ctx context.Context, leader forward.Leader, command *s
 			return nil, errcode.New(errcode.Invalid, "broker id %d is taken by the running broker at %s: choose another id", known.GetId(), known.GetAddress())
 		}
 	}
-	command.TimeMs = leader.Now().UnixMilli()
-	return replication.Commit[*statepb.MetadataResult](ctx, leader, command, nil)
+	// A plan can lose only to the commands of callers that stopped waiting, and no more come meanwhile.
+	for {
+		command.TimeMs, command.Plan = leader.Now().UnixMilli(), nil
+		if view := s.View(); view.FeatureLevel() >= metadata.LevelPlans {
+			command.Plan = view.Plan(command)
+		}
+		result, err := replication.Commit[*statepb.MetadataResult](ctx, leader, command, nil)
+		if !errors.Is(err, metadata.ErrStalePlan) {
+			return result, err
+		}
+	}
 }
 
 // change commits a metadata command and returns a view that holds it.

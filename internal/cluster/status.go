@@ -56,6 +56,11 @@ func (s *Status) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest)
 	if len(brokers) < metadata.DefaultReplicas {
 		warnings.add(fewBrokers, "%d", metadata.DefaultReplicas)
 	}
+	for _, broker := range view.Brokers() {
+		if level := broker.GetFeatureLevel(); level < metadata.FeatureLevel {
+			warnings.add(levelHeldBack, "broker %d (level %d of %d)", broker.GetId(), level, metadata.FeatureLevel)
+		}
+	}
 	for _, topic := range view.Topics() {
 		if replicas := len(topic.GetPartitions()[0].GetReplicas()); replicas < metadata.DefaultReplicas {
 			warnings.add(fewReplicas, "%q (replication factor %d)", topic.GetName(), replicas)

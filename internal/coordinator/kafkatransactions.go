@@ -38,7 +38,7 @@ func (s *Transactions) InitKafkaProducer(ctx context.Context, id string, timeout
 	if decision := r.leader.Applied().Ending(id); decision != nil && !r.awaitMarkers(ctx, decision) {
 		return nil, coordstate.ErrStillEnding
 	}
-	state, err := r.initProducer(ctx, &statepb.InitTransactions{Id: id, TimeoutMs: timeoutMs, Kafka: true, Held: held})
+	state, err := r.initProducer(ctx, &statepb.InitTransactions{Id: id, TimeoutMs: timeoutMs, KeepsEpoch: true, Held: held})
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (s *Transactions) addKafka(ctx context.Context, ref *statepb.TransactionRef
 		r.awaitMarkers(ctx, decision) // the command finds out whether that helped
 	}
 	_, err = r.commit(ctx, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Add{
-		Add: &statepb.AddParticipants{Transaction: ref, Participants: participants, Kafka: true},
+		Add: &statepb.AddParticipants{Transaction: ref, Participants: participants, KeepsEpoch: true},
 	}})
 	return err
 }
@@ -103,7 +103,7 @@ func (s *Transactions) EndKafkaTransaction(ctx context.Context, ref *statepb.Tra
 	if err != nil {
 		return err
 	}
-	state, err := r.endTransaction(ctx, &statepb.EndTransaction{Transaction: ref, Commit: commit, Kafka: true})
+	state, err := r.endTransaction(ctx, &statepb.EndTransaction{Transaction: ref, Commit: commit, KeepsEpoch: true})
 	if err == nil && state.GetLast().GetCommitted() != commit {
 		return errcode.New(errcode.ProducerFenced, "the transaction of %q was aborted: %s", ref.GetId(), state.GetLast().GetAbortReason())
 	}

@@ -5,9 +5,12 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
+	"errors"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
@@ -32,6 +35,8 @@ type runtime struct {
 	sessions sessions
 	// openSince belongs to the goroutine that runs run.
 	openSince openSince
+	// assigning has at most one Assign on its way for each group.
+	assigning singleflight.Group
 
 	mu sync.Mutex
 	// classic has the classic groups that have members, or are about to.
@@ -78,6 +83,9 @@ func (r *runtime) run(ctx context.Context) {
 			r.sweep(ctx, r.Metadata.View())
 			swept = time.Now()
 		}
+		// These follow a change of topics, or were left by an earlier leader. The next round tries again.
+		due := r.leader.Applied().AssignmentsDue()
+		_ = forward.FanOut(len(due), func(i int) error { return r.assign(ctx, due[i]) })
 		wait.For(ctx, r.leader.Done(), tickInterval)
 	}
 }
@@ -107,10 +115,41 @@ func (r *runtime) commit(ctx context.Context, command *statepb.CoordinatorComman
 		_, _ = rand.Read(random[:]) // never fails
 		command.SpareProducerId = int64(binary.BigEndian.Uint64(random[:]) >> 1)
 	}
+	rebalanced := cmp.Or(command.GetJoin().GetGroup(), command.GetLeave().GetGroup())
+	command.DeferAssignment = (rebalanced != "" || command.GetUpdateTopics() != nil) && r.Metadata.View().FeatureLevel() >= metadata.LevelPlans
 	count := r.countCommand(command)
 	result, err := replication.Commit[*statepb.CoordinatorResult](ctx, r.leader, command, nil)
 	count(err)
+	if err == nil && rebalanced != "" {
+		err = r.assign(ctx, rebalanced)
+	}
 	return result, err
+}
+
+// assign returns once a group's targets allow for every change before the call. Callers share an Assign, so
+// one waits for two at most: that which was on its way, and the next. They end with the term at the latest.
+func (r *runtime) assign(ctx context.Context, group string) error {
+	machine := r.leader.Applied()
+	wanted, _ := machine.Epochs(group)
+	for {
+		if current, assigned := machine.Epochs(group); assigned >= min(wanted, current) {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case shared := <-r.assigning.DoChan(group, func() (any, error) {
+			plan := machine.PlanAssign(group)
+			if plan == nil {
+				return nil, nil
+			}
+			return r.commit(context.WithoutCancel(ctx), &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Assign{Assign: plan}})
+		}):
+			if shared.Err != nil && !errors.Is(shared.Err, coordstate.ErrStaleAssignment) {
+				return shared.Err
+			}
+		}
+	}
 }
 
 // countCommand returns the function that counts the outcome of a coordinator's command, which has yet to be proposed.

@@ -88,19 +88,19 @@ func (r *runtime) heartbeat(ctx context.Context, beat *statepb.Heartbeat) (*stat
 	if err != nil {
 		return nil, err
 	}
-	standing, err := machine.Standing(member, beat.GetStaticId())
-	if err == nil && standing.Assignments.GetVersion() == beat.GetSeenVersion() {
-		timer := time.NewTimer(min(time.Duration(beat.GetMaxWaitMs())*time.Millisecond, standing.SessionTimeout/4, maxHeartbeatWait))
+	assigned, err := machine.Assignment(member, beat.GetStaticId())
+	if err == nil && assigned.Assignments.GetVersion() == beat.GetSeenVersion() {
+		timer := time.NewTimer(min(time.Duration(beat.GetMaxWaitMs())*time.Millisecond, assigned.SessionTimeout/4, maxHeartbeatWait))
 		defer timer.Stop()
 		select {
-		case <-standing.Changed:
+		case <-assigned.Changed:
 		case <-timer.C:
 		case <-r.leader.Done():
 		case <-ctx.Done():
 		}
-		standing, err = machine.Standing(member, beat.GetStaticId())
+		assigned, err = machine.Assignment(member, beat.GetStaticId())
 	}
-	return standing.Assignments, r.leader.AfterRead(err)
+	return assigned.Assignments, r.leader.AfterRead(err)
 }
 
 // evictSilent removes the members that have stopped heartbeating or will not release a partition.

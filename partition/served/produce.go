@@ -108,7 +108,7 @@ func (s *Writes) Append(ctx context.Context, request *api.ProduceRequest, reply 
 // AppendKafka is Append under the rules that Kafka's producers expect. Follows
 // says that an earlier batch of the producer is not known to be stored.
 func (s *Writes) AppendKafka(ctx context.Context, request *api.ProduceRequest, follows bool, reply func(*api.ProduceResponse, error)) {
-	s.append(ctx, request, &statepb.AppendBatch{Kafka: true, Follows: follows}, &s.Host.Counters().ProduceErrors, reply)
+	s.append(ctx, request, &statepb.AppendBatch{KeepsEpoch: true, Follows: follows}, &s.Host.Counters().ProduceErrors, reply)
 }
 
 func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch, failures *counters.Errors, reply func(*api.ProduceResponse, error)) {

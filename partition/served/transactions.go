@@ -19,7 +19,7 @@ func (p *Partition) enlist(ctx context.Context, transactionalID string, id metad
 	ref := func() *statepb.TransactionRef {
 		return &statepb.TransactionRef{Id: transactionalID, ProducerId: header.ProducerID, Epoch: int32(header.ProducerEpoch)}
 	}
-	if command.GetKafka() {
+	if command.GetKeepsEpoch() {
 		// Only a transaction's first batches need ask: one that is open here will get its marker.
 		if open, ok := p.leader.Applied().OpenTransaction(header.ProducerID); ok && open.Epoch == int32(header.ProducerEpoch) {
 			command.AfterSerial = open.AfterSerial

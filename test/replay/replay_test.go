@@ -99,7 +99,7 @@ func TestPlannedEntriesGiveTheSameMetadata(t *testing.T) {
 		r.replay(t, machine, func(head []byte) []byte {
 			command := new(statepb.MetadataCommand)
 			testkit.Must(t, proto.Unmarshal(head, command))
-			command.Plan, _ = machine.View().Plan(command) // what cannot be planned must be refused too
+			command.Plan = machine.View().Plan(command)
 			planned, err := proto.Marshal(command)
 			testkit.Must(t, err)
 			return planned

@@ -31,7 +31,7 @@ func (v *View) With(command *statepb.MetadataCommand, index uint64) (*View, erro
 // with turns to place only if the command has no plan.
 func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer) (*View, error) {
 	if plan := command.GetPlan(); plan != nil && plan.GetMetadataIndex() != v.Index() {
-		return nil, errStalePlan
+		return nil, ErrStalePlan
 	}
 	e := &edit{before: v, nowMs: command.GetTimeMs(), MetadataState: &statepb.MetadataState{
 		Version: stateVersion, Index: index, TimeMs: max(v.TimeMs(), command.GetTimeMs()), Coordinators: v.state.GetCoordinators(),

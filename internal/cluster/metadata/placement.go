@@ -10,7 +10,8 @@ import (
 // The leader decides where replicas go, and the entry carries the result. Were each replica to decide
 // as it applied the entry, two versions that broke one tie differently would diverge without a sign.
 
-var errStalePlan = errcode.New(errcode.Unavailable, "the metadata changed while the replicas were being placed")
+// ErrStalePlan refuses a command that was planned on another view. Plan it again.
+var ErrStalePlan = errcode.New(errcode.Unavailable, "the metadata changed while the replicas were being placed")
 
 // demand is a topic that must end with so many replicas in each partition.
 type demand struct {
@@ -27,18 +28,18 @@ func (e *edit) demand(topic *statepb.Topic, replicas int, down []int32) {
 // A placer meets an edit's demands, by calls of setReplicas.
 type placer func(*edit, *statepb.MetadataCommand)
 
-// Plan returns the plan for a command that is to follow this view, or why the command would be refused.
-// It names a partition at most once, so the cluster's limit on partitions keeps it under 10 MB.
-func (v *View) Plan(command *statepb.MetadataCommand) (*statepb.PlacementPlan, error) {
+// Plan returns the plan for a command that has none, and is to follow this view. It names a
+// partition at most once, so the cluster's limit on partitions keeps it under 10 MB.
+func (v *View) Plan(command *statepb.MetadataCommand) *statepb.PlacementPlan {
 	return v.plan(command, placeLevel1)
 }
 
-func (v *View) plan(command *statepb.MetadataCommand, place placer) (*statepb.PlacementPlan, error) {
+func (v *View) plan(command *statepb.MetadataCommand, place placer) *statepb.PlacementPlan {
+	plan := &statepb.PlacementPlan{MetadataIndex: v.Index()}
 	after, err := v.with(command, v.Index()+1, place)
 	if err != nil {
-		return nil, err
+		return plan // the refusal is left to the log, since a deposed leader's view may be out of date
 	}
-	plan := &statepb.PlacementPlan{MetadataIndex: v.Index()}
 	for _, topic := range after.Placed() {
 		var changed []*statepb.PlannedPartition
 		for i, partition := range topic.GetPartitions() {
@@ -50,7 +51,7 @@ func (v *View) plan(command *statepb.MetadataCommand, place placer) (*statepb.Pl
 			plan.Topics = append(plan.Topics, &statepb.PlannedTopic{TopicId: topic.GetId(), Partitions: changed})
 		}
 	}
-	return plan, nil
+	return plan
 }
 
 // adopt stores a plan if it meets the demands. How even it is, is the leader's affair.

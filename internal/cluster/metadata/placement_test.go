@@ -2,7 +2,6 @@ package metadata
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -34,13 +33,13 @@ func TestAReplicaWithAnotherPlacerEndsInTheLeadersState(t *testing.T) {
 		register(3, "c"), register(4, "d"), create("t", 7, 2), alter("t", 9, 3, nil), register(5, "e"), rebalance(), decommission(1),
 	} {
 		index := leader.Index() + 1
-		var errs [4]error
+		var errs [3]error
 		unplanned, errs[0] = unplanned.With(c, index)
-		plan, err := leader.plan(c, placeBackwards)
+		plan := leader.plan(c, placeBackwards)
 		leader, errs[1] = leader.with(c, index, placeBackwards)
 		c.Plan = plan
 		follower, errs[2] = follower.With(c, index)
-		testkit.Must(t, err, errors.Join(errs[:]...))
+		testkit.Must(t, errs[:]...)
 		if !bytes.Equal(encoded(t, leader), encoded(t, follower)) {
 			t.Fatalf("after {%v} the follower has {%v}, and the leader {%v}", c, follower.state, leader.state)
 		}
@@ -54,8 +53,7 @@ func TestAPlanThatIsStaleOrUnsoundIsRefused(t *testing.T) {
 	r := found(t, "", "", "", "")
 	r.accept(create("other", 1, 1))
 	r.accept(decommission(4))
-	plan, err := r.View().Plan(create("t", 2, 2))
-	testkit.Must(t, err)
+	plan := r.View().Plan(create("t", 2, 2))
 	on := func(replicas ...int32) func(*statepb.PlacementPlan) {
 		return func(p *statepb.PlacementPlan) { p.Topics[0].Partitions[1].Replicas = replicas }
 	}
@@ -75,7 +73,7 @@ func TestAPlanThatIsStaleOrUnsoundIsRefused(t *testing.T) {
 	r.accept(remove("other"))
 	c := create("t", 2, 2)
 	c.Plan = plan
-	testkit.WantError(t, r.apply(c), errStalePlan)
+	testkit.WantError(t, r.apply(c), ErrStalePlan)
 }
 
 func TestEqualStatesHaveEqualCheckpoints(t *testing.T) {

@@ -144,9 +144,9 @@ func (r *rig) updateTopics(update *statepb.UpdateTopics) {
 
 func (r *rig) assignments(id string) *statepb.Assignments {
 	r.t.Helper()
-	standing, err := r.machine.Standing(memberRef(id), "")
+	assigned, err := r.machine.Assignment(memberRef(id), "")
 	r.want(ok, err)
-	return standing.Assignments
+	return assigned.Assignments
 }
 
 // A holding is a partition as its owner is told of it.

@@ -145,7 +145,7 @@ func (gs groups) seek(at step, c *statepb.CommitOffsets) (before *statepb.GroupS
 		return nil, errInUse(g)
 	}
 	before = g.toProto()
-	g.move(at, sought, c.GetOffsets())
+	g.move(at, seeked, c.GetOffsets())
 	gs.keep(g)
 	return before, nil
 }

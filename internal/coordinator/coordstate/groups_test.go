@@ -28,7 +28,7 @@ func TestAPartitionThatDoesNotMoveKeepsItsGrant(t *testing.T) {
 		before := r.settle()
 		for _, n := range rapid.SliceOfN(rapid.IntRange(0, 6), 5, 20).Draw(t, "members that come or go") {
 			id := fmt.Sprint("m", n)
-			if _, err := r.machine.Standing(memberRef(id), ""); err == nil {
+			if _, err := r.machine.Assignment(memberRef(id), ""); err == nil {
 				r.leave(id)
 			} else {
 				r.join(id, rapid.SampledFrom([][]*statepb.TopicSize{topics, topics[:1], topics[1:]}).Draw(t, "topics")...)
@@ -62,23 +62,23 @@ func TestAStaticMemberComesBackToTheSamePartitions(t *testing.T) {
 			t.Errorf("%v is %+v, want %+v", key, after[key], was)
 		}
 	}
-	_, err := r.machine.Standing(memberRef("old"), "host-1")
+	_, err := r.machine.Assignment(memberRef("old"), "host-1")
 	r.want(errcode.MemberFenced, err)
 }
 
 func TestMembersAreWokenByAChange(t *testing.T) {
 	r, topic := newRig(t), sized("orders", 2)
 	r.join("first", topic)
-	standing, err := r.machine.Standing(memberRef("first"), "")
+	assigned, err := r.machine.Assignment(memberRef("first"), "")
 	r.want(ok, err)
 	r.join("second", topic)
 	select {
-	case <-standing.Changed:
+	case <-assigned.Changed:
 	default:
 		t.Error("the first member was not woken")
 	}
-	if now := r.assignments("first"); now.GetVersion() == standing.Assignments.GetVersion() || len(now.GetRevoked()) != 1 {
-		t.Errorf("after {%v} it is told {%v}", standing.Assignments, now)
+	if now := r.assignments("first"); now.GetVersion() == assigned.Assignments.GetVersion() || len(now.GetRevoked()) != 1 {
+		t.Errorf("after {%v} it is told {%v}", assigned.Assignments, now)
 	}
 }
 

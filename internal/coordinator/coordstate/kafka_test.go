@@ -14,7 +14,7 @@ var input = partitionKey{"orders", 0}
 
 func (r *rig) initKeptEpoch(held *statepb.TransactionRef) (*statepb.TransactionState, error) {
 	result, err := r.apply(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Init{
-		Init: &statepb.InitTransactions{Id: "x", Kafka: true, Held: held, TimeoutMs: timeout.Milliseconds()},
+		Init: &statepb.InitTransactions{Id: "x", KeepsEpoch: true, Held: held, TimeoutMs: timeout.Milliseconds()},
 	}})
 	if err != nil {
 		return nil, err
@@ -31,7 +31,7 @@ func (r *rig) kafkaProducer(held *statepb.TransactionRef) *statepb.TransactionRe
 
 func (r *rig) addKafka(ref *statepb.TransactionRef) error {
 	_, err := r.apply(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Add{
-		Add: &statepb.AddParticipants{Transaction: ref, Participants: []*statepb.PartitionRef{input.ref()}, Kafka: true},
+		Add: &statepb.AddParticipants{Transaction: ref, Participants: []*statepb.PartitionRef{input.ref()}, KeepsEpoch: true},
 	}})
 	return err
 }
@@ -50,7 +50,7 @@ func (r *rig) open(ref *statepb.TransactionRef) uint64 {
 }
 
 func (r *rig) endKeptEpoch(ref *statepb.TransactionRef, commit bool) error {
-	_, err := r.end(&statepb.EndTransaction{Transaction: ref, Commit: commit, Kafka: true})
+	_, err := r.end(&statepb.EndTransaction{Transaction: ref, Commit: commit, KeepsEpoch: true})
 	return err
 }
 

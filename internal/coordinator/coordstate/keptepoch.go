@@ -21,7 +21,7 @@ func initKeptEpoch(at step, t *statepb.TransactionState, held *statepb.Transacti
 	switch {
 	case held != nil && same(t.GetSuperseded(), held):
 		return nil // a retry, or the producer has noticed a timeout
-	case held != nil && (!t.GetKafka() || !same(t.GetCurrent(), held)):
+	case held != nil && (!t.GetKeepsEpoch() || !same(t.GetCurrent(), held)):
 		return errFenced(held)
 	case isOpen(t):
 		decideAndBump(at, t, false, "another producer took its transactional id")
@@ -38,7 +38,7 @@ func (ts transactions) keptEpoch(ref *statepb.TransactionRef) (*statepb.Transact
 	switch {
 	case t == nil || (t.GetCurrent().GetProducerId() != ref.GetProducerId() && !same(t.GetSuperseded(), ref)):
 		return nil, errcode.New(errcode.UnknownTransaction, "transactional id %q does not belong to producer %d, or has expired", ref.GetId(), ref.GetProducerId())
-	case !t.GetKafka() || !same(t.GetCurrent(), ref):
+	case !t.GetKeepsEpoch() || !same(t.GetCurrent(), ref):
 		return nil, errFenced(ref)
 	}
 	return t, nil

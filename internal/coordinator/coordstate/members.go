@@ -9,8 +9,8 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-// Standing is a member's place in its group.
-type Standing struct {
+// Assignment is what a member owns.
+type Assignment struct {
 	Assignments    *statepb.Assignments
 	SessionTimeout time.Duration
 	// Changed is closed when the group next changes.
@@ -21,16 +21,16 @@ func errReplaced(g *group, staticID string) error {
 	return errcode.New(errcode.MemberFenced, "another process has joined group %q with the static id %q", g.name, staticID)
 }
 
-// Standing returns what a member owns, or why it is not one.
-func (m *Machine) Standing(ref *statepb.MemberRef, staticID string) (Standing, error) {
+// Assignment returns what a member owns, or why it is not one.
+func (m *Machine) Assignment(ref *statepb.MemberRef, staticID string) (Assignment, error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	g, id := m.groups.byName[ref.GetGroup()], ref.GetMemberId()
 	if g == nil || g.members[id] == nil {
 		if g != nil && g.staticMember(staticID) != nil {
-			return Standing{}, errReplaced(g, staticID)
+			return Assignment{}, errReplaced(g, staticID)
 		}
-		return Standing{}, errcode.New(errcode.UnknownMember, "group %q has no member %q: it left or was evicted", ref.GetGroup(), id)
+		return Assignment{}, errcode.New(errcode.UnknownMember, "group %q has no member %q: it left or was evicted", ref.GetGroup(), id)
 	}
 	assignments := &statepb.Assignments{Version: g.version}
 	for key, o := range g.partitions {
@@ -50,7 +50,7 @@ func (m *Machine) Standing(ref *statepb.MemberRef, staticID string) (Standing, e
 	for _, list := range [][]*statepb.Offset{assignments.Kept, assignments.Revoked} {
 		slices.SortFunc(list, func(a, b *statepb.Offset) int { return offsetKey(a).compare(offsetKey(b)) })
 	}
-	return Standing{assignments, time.Duration(g.members[id].GetSessionTimeoutMs()) * time.Millisecond, g.changed.Next()}, nil
+	return Assignment{assignments, time.Duration(g.members[id].GetSessionTimeoutMs()) * time.Millisecond, g.changed.Next()}, nil
 }
 
 // Member is what a leader needs to judge whether a member is still there.

@@ -44,7 +44,7 @@ func Rate(p *statepb.Pace, nowMs int64) float64 {
 type commitRate struct {
 	sinceMs, interval int64
 	records           [rateIntervals]int64
-	outsider          bool
+	fromNonMember     bool
 }
 
 func (p *commitRate) add(timeMs, records int64) {
@@ -63,24 +63,24 @@ type move int
 const (
 	// processed is a commit that follows work on the records.
 	processed move = iota
-	// outsider is a commit of a Kafka client that is no member. It is either a
+	// fromNonMember is a commit of a Kafka client that is no member. It is either a
 	// tool that resets the offsets, or a consumer that assigns itself partitions.
 	// So it counts only if the one before it was of the same kind.
-	outsider
+	fromNonMember
 	// skipped is a commit that passes records that were not read.
 	skipped
-	// sought sets the offsets, backwards too.
-	sought
+	// seeked sets the offsets, backwards too.
+	seeked
 )
 
 func moveOf(c *statepb.CommitOffsets) move {
 	switch {
 	case c.GetRewind():
-		return sought
+		return seeked
 	case c.GetSkip():
 		return skipped
 	case c.GetCaller().GetGeneration() < 0:
-		return outsider
+		return fromNonMember
 	}
 	return processed
 }
@@ -91,7 +91,7 @@ func (g *group) move(at step, how move, values []*statepb.Offset) {
 	for _, value := range values {
 		key := offsetKey(value)
 		before := g.offsets[key]
-		if how == sought {
+		if how == seeked {
 			g.set(value)
 		} else {
 			g.commit(value)
@@ -104,13 +104,13 @@ func (g *group) move(at step, how move, values []*statepb.Offset) {
 		if p == nil {
 			p = &commitRate{sinceMs: at.timeMs}
 			g.rates[key] = p
-		} else if after > before && (how == processed || (how == outsider && p.outsider)) {
+		} else if after > before && (how == processed || (how == fromNonMember && p.fromNonMember)) {
 			p.add(at.timeMs, after-before)
 			if g.memberCount() == 0 {
 				g.loneCommitMs = at.timeMs
 			}
 		}
-		p.outsider = how == outsider
+		p.fromNonMember = how == fromNonMember
 	}
 	g.activeMs = at.timeMs
 }
@@ -119,7 +119,7 @@ func (s offsetStore) listRates() (list []*statepb.Pace) {
 	for _, key := range slices.SortedFunc(maps.Keys(s.rates), partitionKey.compare) {
 		p := s.rates[key]
 		list = append(list, &statepb.Pace{
-			Partition: key.ref(), SinceMs: p.sinceMs, Interval: p.interval, Records: slices.Clone(p.records[:]), Outsider: p.outsider,
+			Partition: key.ref(), SinceMs: p.sinceMs, Interval: p.interval, Records: slices.Clone(p.records[:]), FromNonMember: p.fromNonMember,
 		})
 	}
 	return list
@@ -127,7 +127,7 @@ func (s offsetStore) listRates() (list []*statepb.Pace) {
 
 func (s offsetStore) loadRates(list []*statepb.Pace) {
 	for _, stored := range list {
-		p := &commitRate{sinceMs: stored.GetSinceMs(), interval: stored.GetInterval(), outsider: stored.GetOutsider()}
+		p := &commitRate{sinceMs: stored.GetSinceMs(), interval: stored.GetInterval(), fromNonMember: stored.GetFromNonMember()}
 		copy(p.records[:], stored.GetRecords())
 		s.rates[refKey(stored.GetPartition())] = p
 	}

@@ -131,7 +131,7 @@ func decideAndBump(at step, t *statepb.TransactionState, commit bool, abortReaso
 // decide ends the current transaction. From this entry on, the outcome is fixed.
 func decide(at step, t *statepb.TransactionState, commit bool, abortReason string) {
 	var afterSerial uint64
-	if t.GetKafka() {
+	if t.GetKeepsEpoch() {
 		afterSerial = t.GetLast().GetSerial()
 	}
 	t.Last = &statepb.Decision{
@@ -157,7 +157,7 @@ func (ts transactions) init(at step, c *statepb.InitTransactions) ([]*statepb.Tr
 			return nil, errcode.New(errcode.Unavailable, "a coordinator has at most %d open transactions", maxTransactionalIDs)
 		}
 		t = &statepb.TransactionState{Current: &statepb.TransactionRef{Id: c.GetId(), ProducerId: at.spareID}, ActiveMs: at.timeMs}
-	case c.GetKafka():
+	case c.GetKeepsEpoch():
 		if err := initKeptEpoch(at, t, c.GetHeld()); err != nil {
 			return nil, err
 		}
@@ -172,7 +172,7 @@ func (ts transactions) init(at step, c *statepb.InitTransactions) ([]*statepb.Tr
 	if old := t.GetHolder(); old != 0 && old != c.GetHolder() {
 		t.ReplacedHolders = appendBounded(t.GetReplacedHolders(), old, maxReplacedHolders)
 	}
-	t.Holder, t.Kafka, t.TimeoutMs = c.GetHolder(), c.GetKafka(), c.GetTimeoutMs()
+	t.Holder, t.KeepsEpoch, t.TimeoutMs = c.GetHolder(), c.GetKeepsEpoch(), c.GetTimeoutMs()
 	return ts.result(t), nil
 }
 
@@ -196,7 +196,7 @@ func (ts transactions) makeRoom() bool {
 func (ts transactions) current(ref *statepb.TransactionRef) (*statepb.TransactionState, error) {
 	t := ts.byID[ref.GetId()]
 	switch {
-	case t.GetKafka():
+	case t.GetKeepsEpoch():
 	case same(t.GetCurrent(), ref):
 		if isEnding(t) {
 			return nil, errcode.New(errcode.Unavailable, "the previous transaction of %q is still ending: one of its partitions may have no leader", ref.GetId())
@@ -212,7 +212,7 @@ func comparePartitions(a, b *statepb.PartitionRef) int { return refKey(a).compar
 
 func (ts transactions) add(at step, c *statepb.AddParticipants) error {
 	current := ts.current
-	if c.GetKafka() {
+	if c.GetKeepsEpoch() {
 		current = ts.keptEpoch
 	}
 	t, err := current(c.GetTransaction())
@@ -233,7 +233,7 @@ func (ts transactions) add(at step, c *statepb.AddParticipants) error {
 
 func (ts transactions) end(at step, c *statepb.EndTransaction) ([]*statepb.TransactionState, error) {
 	ref := c.GetTransaction()
-	if t := ts.byID[ref.GetId()]; c.GetKafka() || (t.GetKafka() && same(t.GetCurrent(), ref) && c.GetAbortReason() != "") {
+	if t := ts.byID[ref.GetId()]; c.GetKeepsEpoch() || (t.GetKeepsEpoch() && same(t.GetCurrent(), ref) && c.GetAbortReason() != "") {
 		return ts.endKeptEpoch(at, c)
 	} else if same(t.GetLast().GetTransaction(), ref) {
 		return ts.result(t), nil

@@ -977,8 +977,8 @@ type Pace struct {
 	// The latest interval, counted from the epoch, and the records of it and of those before, latest first.
 	Interval int64   `protobuf:"varint,3,opt,name=interval,proto3" json:"interval,omitempty"`
 	Records  []int64 `protobuf:"varint,4,rep,packed,name=records,proto3" json:"records,omitempty"`
-	// The last commit came from a Kafka client that was no member.
-	Outsider      bool `protobuf:"varint,5,opt,name=outsider,proto3" json:"outsider,omitempty"`
+	// The last commit had a caller, and no generation.
+	FromNonMember bool `protobuf:"varint,5,opt,name=from_non_member,json=fromNonMember,proto3" json:"from_non_member,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1041,9 +1041,9 @@ func (x *Pace) GetRecords() []int64 {
 	return nil
 }
 
-func (x *Pace) GetOutsider() bool {
+func (x *Pace) GetFromNonMember() bool {
 	if x != nil {
-		return x.Outsider
+		return x.FromNonMember
 	}
 	return false
 }
@@ -1411,7 +1411,7 @@ type Offset struct {
 	Offset    int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Only in commands.
 	Grant uint64 `protobuf:"varint,4,opt,name=grant,proto3" json:"grant,omitempty"`
-	// Set by Kafka's commits, which may also move an offset back.
+	// A commit that has one may also move the offset back.
 	Note          *OffsetNote `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1973,8 +1973,8 @@ type TransactionState struct {
 	Participants []*PartitionRef `protobuf:"bytes,5,rep,name=participants,proto3" json:"participants,omitempty"`
 	StartedMs    int64           `protobuf:"varint,6,opt,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty"`
 	Last         *Decision       `protobuf:"bytes,7,opt,name=last,proto3" json:"last,omitempty"`
-	// The holder speaks Kafka's protocol, and keeps its epoch from one transaction to the next.
-	Kafka bool `protobuf:"varint,8,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	// The holder keeps its epoch from one transaction to the next.
+	KeepsEpoch bool `protobuf:"varint,8,opt,name=keeps_epoch,json=keepsEpoch,proto3" json:"keeps_epoch,omitempty"`
 	// The epoch that such a holder had before this one, if it may not have heard of the change.
 	Superseded *TransactionRef `protobuf:"bytes,9,opt,name=superseded,proto3" json:"superseded,omitempty"`
 	// The last few holders before this one, oldest first.
@@ -2062,9 +2062,9 @@ func (x *TransactionState) GetLast() *Decision {
 	return nil
 }
 
-func (x *TransactionState) GetKafka() bool {
+func (x *TransactionState) GetKeepsEpoch() bool {
 	if x != nil {
-		return x.Kafka
+		return x.KeepsEpoch
 	}
 	return false
 }
@@ -2098,7 +2098,7 @@ type Decision struct {
 	// The producer's next transaction has the same epoch.
 	KeepsEpoch bool `protobuf:"varint,8,opt,name=keeps_epoch,json=keepsEpoch,proto3" json:"keeps_epoch,omitempty"`
 	// The serial of the decision before this one. It tells apart the transactions
-	// of a Kafka producer, and is 0 for others.
+	// of a producer that keeps its epoch, and is 0 for others.
 	AfterSerial   uint64 `protobuf:"varint,9,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
 	CommitTimeMs  int64  `protobuf:"varint,10,opt,name=commit_time_ms,json=commitTimeMs,proto3" json:"commit_time_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2629,7 +2629,7 @@ type CommitOffsets struct {
 	Rewind  bool                   `protobuf:"varint,3,opt,name=rewind,proto3" json:"rewind,omitempty"`
 	// Stages the offsets.
 	Transaction *TransactionRef `protobuf:"bytes,4,opt,name=transaction,proto3" json:"transaction,omitempty"`
-	// Set by Kafka's commits, which are fenced by generation and not by grant.
+	// Has the commit fenced by generation, and not by grant.
 	Caller *ClassicCaller `protobuf:"bytes,5,opt,name=caller,proto3" json:"caller,omitempty"`
 	// With caller and transaction: as in Decision.
 	AfterSerial uint64 `protobuf:"varint,6,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
@@ -3384,9 +3384,9 @@ type InitTransactions struct {
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Holder    uint64                 `protobuf:"fixed64,2,opt,name=holder,proto3" json:"holder,omitempty"`
 	TimeoutMs int64                  `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
-	// In place of a holder.
-	Kafka bool `protobuf:"varint,4,opt,name=kafka,proto3" json:"kafka,omitempty"`
-	// What a Kafka producer holds now, if it only wants a new epoch.
+	// In place of a holder. As in TransactionState.
+	KeepsEpoch bool `protobuf:"varint,4,opt,name=keeps_epoch,json=keepsEpoch,proto3" json:"keeps_epoch,omitempty"`
+	// With keeps_epoch: what the producer holds now, if it only wants a new epoch (KIP-360).
 	Held          *TransactionRef `protobuf:"bytes,5,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3443,9 +3443,9 @@ func (x *InitTransactions) GetTimeoutMs() int64 {
 	return 0
 }
 
-func (x *InitTransactions) GetKafka() bool {
+func (x *InitTransactions) GetKeepsEpoch() bool {
 	if x != nil {
-		return x.Kafka
+		return x.KeepsEpoch
 	}
 	return false
 }
@@ -3461,7 +3461,7 @@ type AddParticipants struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Transaction   *TransactionRef        `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	Participants  []*PartitionRef        `protobuf:"bytes,2,rep,name=participants,proto3" json:"participants,omitempty"`
-	Kafka         bool                   `protobuf:"varint,3,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	KeepsEpoch    bool                   `protobuf:"varint,3,opt,name=keeps_epoch,json=keepsEpoch,proto3" json:"keeps_epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3510,14 +3510,14 @@ func (x *AddParticipants) GetParticipants() []*PartitionRef {
 	return nil
 }
 
-func (x *AddParticipants) GetKafka() bool {
+func (x *AddParticipants) GetKeepsEpoch() bool {
 	if x != nil {
-		return x.Kafka
+		return x.KeepsEpoch
 	}
 	return false
 }
 
-// VerifyParticipant asks whether a Kafka producer has added a participant to an open transaction.
+// VerifyParticipant asks whether a producer that keeps its epoch has added a participant to an open transaction.
 type VerifyParticipant struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Transaction   *TransactionRef        `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
@@ -3621,8 +3621,8 @@ type EndTransaction struct {
 	Commit      bool                   `protobuf:"varint,2,opt,name=commit,proto3" json:"commit,omitempty"`
 	// Set when someone other than the producer aborts.
 	AbortReason string `protobuf:"bytes,3,opt,name=abort_reason,json=abortReason,proto3" json:"abort_reason,omitempty"`
-	// The producer asks, in Kafka's protocol.
-	Kafka bool `protobuf:"varint,4,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	// A producer that keeps its epoch asks.
+	KeepsEpoch bool `protobuf:"varint,4,opt,name=keeps_epoch,json=keepsEpoch,proto3" json:"keeps_epoch,omitempty"`
 	// Spares a later transaction of the same epoch. As in Decision.
 	AfterSerial *uint64 `protobuf:"varint,5,opt,name=after_serial,json=afterSerial,proto3,oneof" json:"after_serial,omitempty"`
 	// The latest of the participants' clocks.
@@ -3682,9 +3682,9 @@ func (x *EndTransaction) GetAbortReason() string {
 	return ""
 }
 
-func (x *EndTransaction) GetKafka() bool {
+func (x *EndTransaction) GetKeepsEpoch() bool {
 	if x != nil {
-		return x.Kafka
+		return x.KeepsEpoch
 	}
 	return false
 }
@@ -4331,13 +4331,13 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	" \x03(\v2\x17.millpond.state.v1.PaceR\x05paces\x12\x1f\n" +
 	"\vgroup_epoch\x18\v \x01(\x04R\n" +
 	"groupEpoch\x12)\n" +
-	"\x10assignment_epoch\x18\f \x01(\x04R\x0fassignmentEpoch\"\xb2\x01\n" +
+	"\x10assignment_epoch\x18\f \x01(\x04R\x0fassignmentEpoch\"\xbe\x01\n" +
 	"\x04Pace\x12=\n" +
 	"\tpartition\x18\x01 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\tpartition\x12\x19\n" +
 	"\bsince_ms\x18\x02 \x01(\x03R\asinceMs\x12\x1a\n" +
 	"\binterval\x18\x03 \x01(\x03R\binterval\x12\x18\n" +
-	"\arecords\x18\x04 \x03(\x03R\arecords\x12\x1a\n" +
-	"\boutsider\x18\x05 \x01(\bR\boutsider\"\xfa\x01\n" +
+	"\arecords\x18\x04 \x03(\x03R\arecords\x12&\n" +
+	"\x0ffrom_non_member\x18\x05 \x01(\bR\rfromNonMember\"\xfa\x01\n" +
 	"\fClassicGroup\x125\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1f.millpond.state.v1.ClassicPhaseR\x05phase\x12\x1e\n" +
 	"\n" +
@@ -4419,7 +4419,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vproducer_id\x18\x02 \x01(\x03R\n" +
 	"producerId\x12\x14\n" +
-	"\x05epoch\x18\x03 \x01(\x05R\x05epoch\"\xbc\x03\n" +
+	"\x05epoch\x18\x03 \x01(\x05R\x05epoch\"\xc7\x03\n" +
 	"\x10TransactionState\x12;\n" +
 	"\acurrent\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\acurrent\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\x06R\x06holder\x12\x1d\n" +
@@ -4429,8 +4429,9 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\fparticipants\x18\x05 \x03(\v2\x1f.millpond.state.v1.PartitionRefR\fparticipants\x12\x1d\n" +
 	"\n" +
 	"started_ms\x18\x06 \x01(\x03R\tstartedMs\x12/\n" +
-	"\x04last\x18\a \x01(\v2\x1b.millpond.state.v1.DecisionR\x04last\x12\x14\n" +
-	"\x05kafka\x18\b \x01(\bR\x05kafka\x12A\n" +
+	"\x04last\x18\a \x01(\v2\x1b.millpond.state.v1.DecisionR\x04last\x12\x1f\n" +
+	"\vkeeps_epoch\x18\b \x01(\bR\n" +
+	"keepsEpoch\x12A\n" +
 	"\n" +
 	"superseded\x18\t \x01(\v2!.millpond.state.v1.TransactionRefR\n" +
 	"superseded\x12)\n" +
@@ -4542,28 +4543,31 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"next_epoch\x18\x02 \x01(\x05R\tnextEpoch\x12\x16\n" +
 	"\x06commit\x18\x03 \x01(\bR\x06commit\x12\x16\n" +
 	"\x06serial\x18\x04 \x01(\x04R\x06serial\x12$\n" +
-	"\x0ecommit_time_ms\x18\x05 \x01(\x03R\fcommitTimeMs\"\xa6\x01\n" +
+	"\x0ecommit_time_ms\x18\x05 \x01(\x03R\fcommitTimeMs\"\xb1\x01\n" +
 	"\x10InitTransactions\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\x06R\x06holder\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x03 \x01(\x03R\ttimeoutMs\x12\x14\n" +
-	"\x05kafka\x18\x04 \x01(\bR\x05kafka\x125\n" +
-	"\x04held\x18\x05 \x01(\v2!.millpond.state.v1.TransactionRefR\x04held\"\xb1\x01\n" +
+	"timeout_ms\x18\x03 \x01(\x03R\ttimeoutMs\x12\x1f\n" +
+	"\vkeeps_epoch\x18\x04 \x01(\bR\n" +
+	"keepsEpoch\x125\n" +
+	"\x04held\x18\x05 \x01(\v2!.millpond.state.v1.TransactionRefR\x04held\"\xbc\x01\n" +
 	"\x0fAddParticipants\x12C\n" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12C\n" +
-	"\fparticipants\x18\x02 \x03(\v2\x1f.millpond.state.v1.PartitionRefR\fparticipants\x12\x14\n" +
-	"\x05kafka\x18\x03 \x01(\bR\x05kafka\"\x9b\x01\n" +
+	"\fparticipants\x18\x02 \x03(\v2\x1f.millpond.state.v1.PartitionRefR\fparticipants\x12\x1f\n" +
+	"\vkeeps_epoch\x18\x03 \x01(\bR\n" +
+	"keepsEpoch\"\x9b\x01\n" +
 	"\x11VerifyParticipant\x12C\n" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12A\n" +
 	"\vparticipant\x18\x02 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\vparticipant\"-\n" +
 	"\bVerified\x12!\n" +
-	"\fafter_serial\x18\x01 \x01(\x04R\vafterSerial\"\xff\x01\n" +
+	"\fafter_serial\x18\x01 \x01(\x04R\vafterSerial\"\x8a\x02\n" +
 	"\x0eEndTransaction\x12C\n" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12\x16\n" +
 	"\x06commit\x18\x02 \x01(\bR\x06commit\x12!\n" +
-	"\fabort_reason\x18\x03 \x01(\tR\vabortReason\x12\x14\n" +
-	"\x05kafka\x18\x04 \x01(\bR\x05kafka\x12&\n" +
+	"\fabort_reason\x18\x03 \x01(\tR\vabortReason\x12\x1f\n" +
+	"\vkeeps_epoch\x18\x04 \x01(\bR\n" +
+	"keepsEpoch\x12&\n" +
 	"\fafter_serial\x18\x05 \x01(\x04H\x00R\vafterSerial\x88\x01\x01\x12\x1e\n" +
 	"\vat_least_ms\x18\x06 \x01(\x03R\tatLeastMsB\x0f\n" +
 	"\r_after_serial\"3\n" +

@@ -225,12 +225,13 @@ type AppendBatch struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	MaxEventTimeMs int64                  `protobuf:"varint,1,opt,name=max_event_time_ms,json=maxEventTimeMs,proto3" json:"max_event_time_ms,omitempty"`
 	RetryAgeMs     int64                  `protobuf:"varint,2,opt,name=retry_age_ms,json=retryAgeMs,proto3" json:"retry_age_ms,omitempty"`
-	// Kafka's rules apply: a producer that the partition does not know may start at any sequence.
-	Kafka bool `protobuf:"varint,3,opt,name=kafka,proto3" json:"kafka,omitempty"`
-	// For a Kafka transaction's batch: the serial of the decision before that
+	// The producer keeps its epoch, and so its sequence, even once the partition has forgotten it or its
+	// transaction has ended. So an unknown one may start at any sequence, and after_serial fences its transactions.
+	KeepsEpoch bool `protobuf:"varint,3,opt,name=keeps_epoch,json=keepsEpoch,proto3" json:"keeps_epoch,omitempty"`
+	// With keeps_epoch, in a transaction: the serial of the decision before that
 	// transaction. The batch is refused after a marker with a later one.
 	AfterSerial uint64 `protobuf:"varint,4,opt,name=after_serial,json=afterSerial,proto3" json:"after_serial,omitempty"`
-	// For a Kafka batch: it was sent behind one that may not be stored, so it cannot be a producer's first.
+	// With keeps_epoch: it was sent behind one that may not be stored, so it cannot be a producer's first.
 	Follows bool `protobuf:"varint,5,opt,name=follows,proto3" json:"follows,omitempty"`
 	// max_event_time_ms less this, wrapping, is the greatest event time within the
 	// topic's tolerance, or the least int64 if there is none. It is nearly always 0.
@@ -283,9 +284,9 @@ func (x *AppendBatch) GetRetryAgeMs() int64 {
 	return 0
 }
 
-func (x *AppendBatch) GetKafka() bool {
+func (x *AppendBatch) GetKeepsEpoch() bool {
 	if x != nil {
-		return x.Kafka
+		return x.KeepsEpoch
 	}
 	return false
 }
@@ -1889,12 +1890,13 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x05holds\x18\a \x01(\v2\x18.millpond.state.v1.HoldsH\x00R\x05holds\x12C\n" +
 	"\fimport_batch\x18\b \x01(\v2\x1e.millpond.state.v1.ImportBatchH\x00R\vimportBatch\x12F\n" +
 	"\rfinish_import\x18\t \x01(\v2\x1f.millpond.state.v1.FinishImportH\x00R\ffinishImportB\x06\n" +
-	"\x04kind\"\xdd\x01\n" +
+	"\x04kind\"\xe8\x01\n" +
 	"\vAppendBatch\x12)\n" +
 	"\x11max_event_time_ms\x18\x01 \x01(\x03R\x0emaxEventTimeMs\x12 \n" +
 	"\fretry_age_ms\x18\x02 \x01(\x03R\n" +
-	"retryAgeMs\x12\x14\n" +
-	"\x05kafka\x18\x03 \x01(\bR\x05kafka\x12!\n" +
+	"retryAgeMs\x12\x1f\n" +
+	"\vkeeps_epoch\x18\x03 \x01(\bR\n" +
+	"keepsEpoch\x12!\n" +
 	"\fafter_serial\x18\x04 \x01(\x04R\vafterSerial\x12\x18\n" +
 	"\afollows\x18\x05 \x01(\bR\afollows\x12.\n" +
 	"\x13beyond_watermark_ms\x18\x06 \x01(\x03R\x11beyondWatermarkMs\"+\n" +

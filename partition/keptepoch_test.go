@@ -12,7 +12,7 @@ func TestAKafkaWriteAfterItsMarkerIsRefusedThoughItsEpochIsGood(t *testing.T) {
 	r := newReplica(t, nil)
 	write := func(sequence int32, afterSerial uint64, want errcode.Code) {
 		t.Helper()
-		command := &statepb.PartitionCommand{TimeMs: epochMs, Kind: &statepb.PartitionCommand_Append{Append: &statepb.AppendBatch{Kafka: true, AfterSerial: afterSerial}}}
+		command := &statepb.PartitionCommand{TimeMs: epochMs, Kind: &statepb.PartitionCommand_Append{Append: &statepb.AppendBatch{KeepsEpoch: true, AfterSerial: afterSerial}}}
 		if _, code := r.commit(command, encode(batch.Options{Producer: batch.Producer{ID: 7, Sequence: sequence}, Transactional: true}, 1, epochMs)); code != want {
 			t.Fatalf("sequence %d after serial %d got %v, want %v", sequence, afterSerial, code, want)
 		}
