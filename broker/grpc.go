@@ -30,7 +30,7 @@ func (n *Node) serve() {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	)...)
 	n.tasks.Go(func() { n.budget.Run(n.ctx) })
-	grpcapi.Register(n.server, servicesOf(n, func(m *member) *grpcapi.Services { return m.grpc }), n.guard)
+	grpcapi.Register(n.server, servicesOf(n, func(m *member) *grpcapi.Services { return m.grpc }), n.chain)
 	n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 	grpc_health_v1.RegisterHealthServer(n.server, n.health)
 	reflection.Register(n.server)

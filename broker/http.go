@@ -18,7 +18,7 @@ func (n *Node) serveHTTP() {
 		return
 	}
 	config := httpapi.Config{
-		Guard: n.guard, Ready: n.readiness, Metrics: n.metricsHandler(), Console: console.New(servicesOf(n, func(m *member) *console.Services { return m.console })),
+		Chain: n.chain, Ready: n.readiness, Metrics: n.metricsHandler(), Console: console.New(servicesOf(n, func(m *member) *console.Services { return m.console })),
 		ListenerLimit: n.httpListener.Limits().Clients, Logger: n.logger,
 	}
 	scheme := "https"

@@ -107,7 +107,7 @@ func (n *Node) secure() (err error) {
 	if n.certs, err = certs.Open(certs.Files{Cert: o.TLSCert, Key: o.TLSKey, CA: o.TLSCA}, hosts, n.logger); err != nil {
 		return err
 	}
-	n.guard = access.NewGuard(users{n}, n.logger)
+	n.chain.Guard = access.NewGuard(users{n}, n.logger)
 	n.tasks.Go(func() { n.certs.Follow(n.ctx) })
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 
+	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/security/access"
@@ -40,7 +41,7 @@ type Node struct {
 	budget   *budget.Budget
 	peers    *grpc.Server
 	health   *health.Server
-	guard    *access.Guard
+	chain    *chain.Chain
 	certs    *certs.Store // nil on an open node
 	// These are nil unless they were asked for.
 	kafkaListener net.Listener
@@ -68,7 +69,7 @@ func Start(config Config) (*Node, error) { return StartIn(Environment{}, config)
 
 // StartIn is Start on a simulated machine.
 func StartIn(environment Environment, config Config) (_ *Node, err error) {
-	n := &Node{options: options{config, environment}.withDefaults(), ready: make(chan struct{}), health: health.NewServer(), guard: access.Open()}
+	n := &Node{options: options{config, environment}.withDefaults(), ready: make(chan struct{}), health: health.NewServer(), chain: &chain.Chain{Guard: access.Open()}}
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
 	n.waiting.Store(new("it is starting"))
 	defer func() {

@@ -9,6 +9,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
@@ -56,8 +57,7 @@ func TestABrokerThatMayBeBehindCallsNoLoginWrong(t *testing.T) {
 	testkit.Must(t, err)
 
 	guess := func(n *Node) error {
-		_, err := n.guard.Password(ctx, "127.0.0.1:1", "ann", "not the right password")
-		return err
+		return n.chain.Guard.Password(ctx, &access.Request{Address: n.listener.Addr()}, "ann", "not the right password")
 	}
 	for _, n := range nodes {
 		testkit.Until(ctx, t, "a broker that is up to date calls a guess wrong", func() bool {
@@ -69,7 +69,7 @@ func TestABrokerThatMayBeBehindCallsNoLoginWrong(t *testing.T) {
 		if err := guess(n); errcode.CodeOf(err) != errcode.Unavailable || !strings.Contains(err.Error(), "cannot confirm its users") {
 			t.Errorf("%s, a guess got %v (%v), want a refusal that a client retries", state, err, errcode.CodeOf(err))
 		}
-		if _, err := n.guard.Password(ctx, "127.0.0.1:1", "ann", password); err != nil {
+		if err := n.chain.Guard.Password(ctx, &access.Request{Address: n.listener.Addr()}, "ann", password); err != nil {
 			t.Errorf("%s, the right password got %v", state, err)
 		}
 	}

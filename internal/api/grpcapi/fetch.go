@@ -10,8 +10,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition/served"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -27,6 +29,7 @@ const (
 type fetchStream struct {
 	stream  grpc.BidiStreamingServer[api.FetchStreamRequest, api.FetchStreamResponse]
 	service *Services
+	chain   *chain.Chain
 	tasks   sync.WaitGroup
 	turns   chan struct{} // served in order, so no partition starves
 	sending sync.Mutex
@@ -36,6 +39,7 @@ type fetchStream struct {
 }
 
 type subscription struct {
+	request  access.Request
 	cancel   context.CancelFunc
 	credit   atomic.Int64
 	credited chan struct{}
@@ -46,7 +50,7 @@ func (s *server) FetchStream(stream grpc.BidiStreamingServer[api.FetchStreamRequ
 	if err != nil {
 		return toStatus(err)
 	}
-	f := &fetchStream{stream: stream, service: svc, turns: make(chan struct{}, readsAtOnce), subscriptions: map[uint64]*subscription{}}
+	f := &fetchStream{stream: stream, chain: s.chain, service: svc, turns: make(chan struct{}, readsAtOnce), subscriptions: map[uint64]*subscription{}}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer f.tasks.Wait()
 	defer cancel()
@@ -77,19 +81,7 @@ func (f *fetchStream) handle(ctx context.Context, request *api.FetchStreamReques
 		if f.subscriptions[wanted.GetId()] != nil || len(f.subscriptions) >= maxSubscriptions {
 			return errcode.New(errcode.Invalid, "subscription %d: a stream has at most %d, each with an id of its own", wanted.GetId(), maxSubscriptions)
 		}
-		free, err := budget.TakeSlot(ctx)
-		if err != nil {
-			f.fail(wanted.GetId(), err)
-			continue
-		}
-		ctx, cancel := context.WithCancel(ctx)
-		sub := &subscription{cancel: cancel, credited: make(chan struct{}, 1)}
-		sub.add(wanted.GetCreditBytes())
-		f.subscriptions[wanted.GetId()] = sub
-		f.tasks.Go(func() {
-			defer free()
-			f.serve(ctx, wanted, sub)
-		})
+		f.subscribe(ctx, wanted)
 	}
 	for _, credit := range request.GetCredit() {
 		if sub := f.subscriptions[credit.GetId()]; sub != nil {
@@ -97,6 +89,30 @@ func (f *fetchStream) handle(ctx context.Context, request *api.FetchStreamReques
 		}
 	}
 	return nil
+}
+
+// subscribe needs the lock.
+func (f *fetchStream) subscribe(ctx context.Context, wanted *api.Subscription) {
+	sub := &subscription{request: *access.RequestOf(ctx), credited: make(chan struct{}, 1)}
+	var free func()
+	if err := f.chain.Begin(&sub.request, chain.Steps{
+		Authorize: func() error { return authorize(&sub.request, wanted.GetFetch()) },
+		Admit: func() (err error) {
+			free, err = budget.TakeSlot(ctx)
+			return err
+		},
+	}); err != nil {
+		f.chain.End(&sub.request)
+		f.fail(wanted.GetId(), err)
+		return
+	}
+	ctx, sub.cancel = context.WithCancel(ctx)
+	sub.add(wanted.GetCreditBytes())
+	f.subscriptions[wanted.GetId()] = sub
+	f.tasks.Go(func() {
+		defer free()
+		f.serve(ctx, wanted, sub)
+	})
 }
 
 func (sub *subscription) add(bytes int64) {
@@ -116,7 +132,9 @@ func (f *fetchStream) closeCredit() {
 
 func (f *fetchStream) serve(ctx context.Context, wanted *api.Subscription, sub *subscription) {
 	defer sub.cancel()
-	if err := f.follow(ctx, wanted, sub); err != nil && ctx.Err() == nil {
+	err := f.follow(ctx, wanted, sub)
+	f.chain.End(&sub.request)
+	if err != nil && ctx.Err() == nil {
 		f.fail(wanted.GetId(), err)
 	}
 	f.mu.Lock()
@@ -125,9 +143,6 @@ func (f *fetchStream) serve(ctx context.Context, wanted *api.Subscription, sub *
 }
 
 func (f *fetchStream) follow(ctx context.Context, wanted *api.Subscription, sub *subscription) error {
-	if err := authorize(callerOf(ctx), wanted.GetFetch()); err != nil {
-		return err
-	}
 	cursor, err := f.service.Follow(ctx, wanted.GetFetch())
 	for err == nil {
 		if err = f.sendNext(ctx, wanted, cursor, sub); err != nil {
@@ -160,7 +175,7 @@ func (f *fetchStream) sendNext(ctx context.Context, wanted *api.Subscription, cu
 		}
 		return &api.FetchStreamResponse{
 			Id: wanted.GetId(), Outcome: &api.FetchStreamResponse_Result{Result: result}, CostBytes: int64(proto.Size(result)),
-		}, authorize(callerOf(ctx), wanted.GetFetch()) // after the read, so that nothing written after a revocation is sent
+		}, authorize(&sub.request, wanted.GetFetch()) // after the read, so that nothing written after a revocation is sent
 	})
 	if err != nil {
 		return err

@@ -4,25 +4,19 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
 
-	"google.golang.org/grpc/peer"
-
+	"github.com/millpond-log/millpond/internal/security/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // signature adds what the broker knows of a caller to what it says of itself.
 func signature(ctx context.Context, claimed string) string {
 	claimed = cmp.Or(claimed, "unknown")
-	if name := callerOf(ctx).Name(); name != "" {
+	request := access.RequestOf(ctx)
+	if name := request.Caller.Name(); name != "" {
 		claimed = fmt.Sprintf("%s (%s)", name, claimed)
 	}
-	if p, ok := peer.FromContext(ctx); ok {
-		if host, _, err := net.SplitHostPort(p.Addr.String()); err == nil {
-			return claimed + " from " + host
-		}
-	}
-	return claimed
+	return claimed + " from " + request.Host()
 }
 
 func (s *server) AddHold(ctx context.Context, r *api.AddHoldRequest) (*api.AddHoldResponse, error) {

@@ -12,7 +12,7 @@ import (
 )
 
 // authorize goes by the names in a request and looks nothing up, so a refusal does not tell what exists.
-func authorize(c *access.Caller, request proto.Message) error {
+func authorize(c *access.Request, request proto.Message) error {
 	switch r := request.(type) {
 	case *api.ProduceRequest:
 		return c.CheckProduce(r.GetTopic(), r.GetTransactionalId())
@@ -121,7 +121,7 @@ func idOf(t *api.Transaction) access.Resource { return access.TransactionalID(t.
 
 type inTopic interface{ GetTopic() string }
 
-func checkNames(c *access.Caller, wanted access.Permission, topics []string) error {
+func checkNames(c *access.Request, wanted access.Permission, topics []string) error {
 	for _, topic := range topics {
 		if err := c.Check(wanted, access.Topic(topic)); err != nil {
 			return err
@@ -130,7 +130,7 @@ func checkNames(c *access.Caller, wanted access.Permission, topics []string) err
 	return nil
 }
 
-func checkTopics[T inTopic](c *access.Caller, wanted access.Permission, items []T) error {
+func checkTopics[T inTopic](c *access.Request, wanted access.Permission, items []T) error {
 	for _, item := range items {
 		if err := c.Check(wanted, access.Topic(item.GetTopic())); err != nil {
 			return err

@@ -7,12 +7,20 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // maxUnanswered bounds a stream's requests whose responses are not yet sent.
 const maxUnanswered = 1024
+
+// write is one message of a produce stream. Its parts share an allocation.
+type write struct {
+	request  access.Request
+	response api.ProduceStreamResponse
+}
 
 func (s *server) ProduceStream(stream grpc.BidiStreamingServer[api.ProduceStreamRequest, api.ProduceStreamResponse]) error {
 	svc, err := s.source()
@@ -56,14 +64,17 @@ func (s *server) ProduceStream(stream grpc.BidiStreamingServer[api.ProduceStream
 			}
 			return err
 		}
-		response := &api.ProduceStreamResponse{Id: request.GetId()}
+		w := &write{request: *access.RequestOf(ctx), response: api.ProduceStreamResponse{Id: request.GetId()}}
 		reply := func(result *api.ProduceResponse, err error) {
-			if response.Outcome = (&api.ProduceStreamResponse_Result{Result: result}); err != nil {
-				response.Outcome = &api.ProduceStreamResponse_Error{Error: errcode.ToProto(err)}
+			s.chain.End(&w.request)
+			if err != nil {
+				w.response.Outcome = &api.ProduceStreamResponse_Error{Error: errcode.ToProto(err)}
+			} else {
+				w.response.Outcome = &api.ProduceStreamResponse_Result{Result: result}
 			}
-			responses <- response
+			responses <- &w.response
 		}
-		if err := authorize(callerOf(ctx), request.GetProduce()); err != nil {
+		if err := s.chain.Begin(&w.request, chain.Steps{Authorize: func() error { return authorize(&w.request, request.GetProduce()) }}); err != nil {
 			reply(nil, err)
 		} else {
 			svc.Append(ctx, request.GetProduce(), reply)

@@ -8,10 +8,13 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
+	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -25,66 +28,75 @@ type Source func() (*Services, error)
 type server struct {
 	api.UnimplementedBrokerServiceServer
 	source Source
-	guard  *access.Guard
+	chain  *chain.Chain
 	polls  longPolls
 }
 
 // Register adds the client API to a gRPC server, which must be under a budget. Every method, unary
 // or not, gets a stream handler, so that a caller is logged in before any of its messages is read.
-func Register(registrar grpc.ServiceRegistrar, source Source, guard *access.Guard) {
-	s, desc := &server{source: source, guard: guard}, api.BrokerService_ServiceDesc
+func Register(registrar grpc.ServiceRegistrar, source Source, c *chain.Chain) {
+	s, desc := &server{source: source, chain: c}, api.BrokerService_ServiceDesc
 	streams := slices.Clone(desc.Streams)
 	for _, method := range desc.Methods {
 		streams = append(streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: answerOnce(method.Handler)})
 	}
 	for i := range streams {
-		streams[i].Handler = budget.Meter(s.admit(streams[i].Handler))
+		streams[i].Handler = budget.Meter(s.throughChain(streams[i].StreamName, streams[i].Handler))
 	}
 	desc.Methods, desc.Streams = nil, streams
 	registrar.RegisterService(&desc, s)
 }
 
-// admitted is the stream of a caller who has logged in.
-type admitted struct {
+// call is a stream whose context has its request.
+type call struct {
 	grpc.ServerStream
-	ctx context.Context
+	ctx     context.Context
+	request access.Request
 }
 
-func (a *admitted) Context() context.Context { return a.ctx }
+func (c *call) Context() context.Context { return c.ctx }
 
-func (s *server) admit(handle grpc.StreamHandler) grpc.StreamHandler {
+// throughChain asks only for a login before it admits a call, since its resources are in its messages.
+func (s *server) throughChain(method string, handle grpc.StreamHandler) grpc.StreamHandler {
 	return func(srv any, stream grpc.ServerStream) error {
-		ctx, err := s.login(stream.Context())
-		if err != nil {
-			return toStatus(err)
-		}
-		budget.Admit(ctx)
-		return handle(srv, &admitted{stream, ctx})
+		client, _ := peer.FromContext(stream.Context())
+		c := &call{ServerStream: stream, request: access.Request{Protocol: "gRPC", Operation: method, Address: client.Addr}}
+		c.ctx = access.WithRequest(stream.Context(), &c.request)
+		return s.chain.Serve(&c.request, chain.Steps{
+			Authorize: func() error { return toStatus(s.login(c.ctx, &c.request, client.AuthInfo)) },
+			Admit: func() error {
+				listen.LoggedIn(client.Addr)
+				budget.Admit(c.ctx)
+				return nil
+			},
+		}, func() error { return handle(srv, c) })
 	}
 }
 
 // answerOnce serves a unary method, within what the caller is entitled to.
 func answerOnce(handle grpc.MethodHandler) grpc.StreamHandler {
 	return func(srv any, stream grpc.ServerStream) error {
-		var caller *access.Caller
-		response, err := handle(srv, stream.Context(), func(request any) error {
-			if err := stream.RecvMsg(request); err != nil {
+		request := access.RequestOf(stream.Context())
+		var frozen *access.Caller
+		response, err := handle(srv, stream.Context(), func(message any) error {
+			if err := stream.RecvMsg(message); err != nil {
 				return err
 			}
-			// Otherwise a revocation during the call could pass for an answer, such as that a group has no offsets.
-			caller = callerOf(stream.Context()).Frozen()
-			if err := authorize(caller, request.(proto.Message)); err != nil {
-				return toStatus(err)
-			}
-			return nil
+			// The response is redacted by the ACLs that let the request in. Otherwise a revocation
+			// during the call could pass for an answer, such as that a group has no offsets.
+			live := request.Caller
+			frozen = live.Frozen()
+			request.Caller = frozen
+			defer func() { request.Caller = live }()
+			return toStatus(authorize(request, message.(proto.Message)))
 		}, nil)
 		if err != nil {
 			return err
 		}
-		if err := authorizeResponse(caller, response.(proto.Message)); err != nil {
+		if err := authorizeResponse(frozen, response.(proto.Message)); err != nil {
 			return toStatus(err)
 		}
-		redact(caller, response.(proto.Message))
+		redact(frozen, response.(proto.Message))
 		return stream.SendMsg(response)
 	}
 }
@@ -127,6 +139,9 @@ var statusCodes = map[errcode.Code]codes.Code{
 
 // toStatus gives err the nearest gRPC code, and puts the exact one in the details.
 func toStatus(err error) error {
+	if err == nil {
+		return nil
+	}
 	wire := errcode.ToProto(err)
 	code, ok := statusCodes[wire.GetCode()]
 	if !ok {

@@ -16,7 +16,7 @@ func (s *server) Fetch(ctx context.Context, r *api.FetchRequest) (*api.FetchResp
 		return s.polls.fetch(ctx, svc, r)
 	})
 	// A long poll may have outlasted the permission.
-	if denied := authorize(callerOf(ctx), r); denied != nil {
+	if denied := authorize(access.RequestOf(ctx), r); denied != nil {
 		return nil, toStatus(denied)
 	}
 	return response, err
@@ -72,7 +72,7 @@ func (s *server) DescribeGroup(ctx context.Context, r *api.DescribeGroupRequest)
 
 func (s *server) DeleteGroup(ctx context.Context, r *api.DeleteGroupRequest) (*api.DeleteGroupResponse, error) {
 	return unary(ctx, s, r, func(svc *Services, ctx context.Context, r *api.DeleteGroupRequest) (*api.DeleteGroupResponse, error) {
-		return svc.DeleteGroup(ctx, r, func(topic string) bool { return !callerOf(ctx).Allows(access.See, access.Topic(topic)) })
+		return svc.DeleteGroup(ctx, r, access.RequestOf(ctx).HidesTopic)
 	})
 }
 

@@ -9,15 +9,15 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/api/console"
-	"github.com/millpond-log/millpond/internal/security/access"
 )
 
 const (
 	maxConnections = 256
 	maxHeaderBytes = 16 << 10
 	readTimeout    = 10 * time.Second
-	// workTimeout bounds a request's wait for its lane, and its work there.
+	// workTimeout bounds a request's wait for a worker, and its work.
 	workTimeout  = 15 * time.Second
 	writeTimeout = 45 * time.Second
 	idleTimeout  = 2 * time.Minute
@@ -27,7 +27,7 @@ const (
 
 // Config has what the routes serve.
 type Config struct {
-	Guard *access.Guard
+	Chain *chain.Chain
 	// Ready returns why the node should get no traffic, or nil. It must not wait.
 	Ready   func() error
 	Metrics http.Handler
@@ -45,7 +45,7 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	// The other half is for newcomers, who must get past the listener to take a stalled client's place.
 	clients := newConnections(min(max(config.ListenerLimit/2, 1), maxConnections))
 	server := &http.Server{
-		Handler:        &gate{config, routes(config)},
+		Handler:        &handler{config, routes(config)},
 		MaxHeaderBytes: maxHeaderBytes, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
 		DisableGeneralOptionsHandler: true,
 

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/api/httpapi"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/testkit"
@@ -74,7 +75,7 @@ func serveMetrics(t *testing.T, metrics http.HandlerFunc) (address string) {
 	ctx, cancel := context.WithCancel(t.Context())
 	served := make(chan error)
 	go func() {
-		served <- httpapi.Serve(ctx, listener, httpapi.Config{Guard: access.Open(), Metrics: metrics, ListenerLimit: 40, Logger: slog.Default()})
+		served <- httpapi.Serve(ctx, listener, httpapi.Config{Chain: &chain.Chain{Guard: access.Open()}, Metrics: metrics, ListenerLimit: 40, Logger: slog.Default()})
 	}()
 	t.Cleanup(func() {
 		cancel()
@@ -113,9 +114,9 @@ func TestUnreadAnswersAreBounded(t *testing.T) {
 	}
 }
 
-func TestAFullLaneHoldsUpNeitherProbesNorItsWork(t *testing.T) {
+func TestBusyWorkersHoldUpNeitherProbesNorTheirWork(t *testing.T) {
 	t.Parallel()
-	const lane = 4
+	const workers = 4
 	var working atomic.Int64
 	release := make(chan struct{})
 	address := serveMetrics(t, func(http.ResponseWriter, *http.Request) {
@@ -124,12 +125,12 @@ func TestAFullLaneHoldsUpNeitherProbesNorItsWork(t *testing.T) {
 	})
 	const scrape = "GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n"
 	var first []net.Conn
-	for range lane {
+	for range workers {
 		first = append(first, stall(t, address, scrape))
 	}
-	testkit.Retry(t, "a full lane", func() error {
-		if working.Load() < lane {
-			return errors.New("the lane has not filled")
+	testkit.Retry(t, "busy workers", func() error {
+		if working.Load() < workers {
+			return errors.New("a worker is idle")
 		}
 		return nil
 	})
@@ -137,8 +138,8 @@ func TestAFullLaneHoldsUpNeitherProbesNorItsWork(t *testing.T) {
 		stall(t, address, scrape)
 	}
 	visit(t, "http://"+address, nil).expect("/healthz", http.StatusOK, "ok")
-	if got := working.Load(); got != lane {
-		t.Errorf("%d scrapes run at once, want %d", got, lane)
+	if got := working.Load(); got != workers {
+		t.Errorf("%d scrapes run at once, want %d", got, workers)
 	}
 	close(release)
 	for _, conn := range first {

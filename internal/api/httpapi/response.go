@@ -40,7 +40,7 @@ func newResponse() *response {
 func (r *response) Header() http.Header    { return r.header }
 func (r *response) WriteHeader(status int) { r.status = status }
 
-// Write drops the excess quietly, since the gate reports it once.
+// Write drops the excess quietly, since the handler reports it once.
 func (r *response) Write(p []byte) (int, error) {
 	if r.overflowed = r.overflowed || r.body.Len()+len(p) > maxResponseBytes; r.overflowed {
 		return len(p), nil

@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/millpond-log/millpond/internal/api/console"
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 )
 
@@ -15,43 +16,62 @@ type route struct {
 	// open is for probes: no login, and any Host.
 	open bool
 	// check, if set, asks for more. It goes by the names in the request, so a refusal does not tell what exists.
-	check func(*access.Caller, *http.Request) error
-	// lane is nil if the answer takes no work.
-	lane  lane
-	serve handler
+	check func(*access.Request, *http.Request) error
+	// workers is nil if the answer takes no work.
+	workers workers
+	serve   serveFunc
 }
 
-// A handler's caller is nil on an open route. An error replaces whatever it has written.
-type handler func(w http.ResponseWriter, r *http.Request, caller *access.Caller) error
+// A serveFunc's error replaces whatever it has written.
+type serveFunc func(http.ResponseWriter, *http.Request) error
 
-// A lane bounds the requests of one kind that are worked on at once, so that no kind starves another.
-type lane chan struct{}
+// workers bounds the requests of one kind that are worked on at once, so that no kind starves another.
+type workers chan struct{}
+
+func (w workers) take(ctx context.Context) error {
+	if w == nil {
+		return nil
+	}
+	select {
+	case w <- struct{}{}:
+		connectionOf(ctx).progress(true)
+		return nil
+	case <-ctx.Done():
+		return errcode.New(errcode.Unavailable, "the broker is busy with other requests of this kind; try again")
+	}
+}
+
+func (w workers) release() {
+	if w != nil {
+		<-w
+	}
+}
 
 // routes is every path that the node answers.
 func routes(config Config) map[string]route {
 	// A page of records may have a batch of 64 MiB to decompress.
-	scrapes, pages, records := make(lane, 4), make(lane, 4), make(lane, 2)
+	scrapes, pages, records := make(workers, 4), make(workers, 4), make(workers, 2)
 	c := config.Console
 	table := map[string]route{
 		"/healthz": {open: true, serve: probe(func() error { return nil })},
 		"/readyz":  {open: true, serve: probe(config.Ready)},
-		"/metrics": {lane: scrapes, serve: func(w http.ResponseWriter, r *http.Request, _ *access.Caller) error {
+		"/metrics": {workers: scrapes, serve: func(w http.ResponseWriter, r *http.Request) error {
 			config.Metrics.ServeHTTP(w, r)
 			return nil
 		}},
 
-		"/api/cluster":   {lane: pages, serve: asJSON(c.Cluster)},
-		"/api/overview":  {lane: pages, serve: asJSON(c.Overview)},
-		"/api/topics":    {lane: pages, serve: asJSON(c.Topics)},
-		"/api/topic":     {lane: pages, serve: asJSON(c.Topic)},
-		"/api/placement": {lane: pages, serve: asJSON(c.Placement)},
-		"/api/groups":    {lane: pages, serve: asJSON(c.Groups)},
-		"/api/group":     {lane: pages, serve: asJSON(c.Group)},
-		"/api/pipelines": {lane: pages, serve: asJSON(c.Pipelines)},
-		"/api/records":   {lane: records, serve: asJSON(c.Records), check: readsTopic},
+		"/api/cluster":   {workers: pages, serve: asJSON(c.Cluster)},
+		"/api/overview":  {workers: pages, serve: asJSON(c.Overview)},
+		"/api/topics":    {workers: pages, serve: asJSON(c.Topics)},
+		"/api/topic":     {workers: pages, serve: asJSON(c.Topic)},
+		"/api/placement": {workers: pages, serve: asJSON(c.Placement)},
+		"/api/groups":    {workers: pages, serve: asJSON(c.Groups)},
+		"/api/group":     {workers: pages, serve: asJSON(c.Group)},
+		"/api/pipelines": {workers: pages, serve: asJSON(c.Pipelines)},
+		"/api/records":   {workers: records, serve: asJSON(c.Records), check: readsTopic},
 	}
 	for path, file := range console.Files() {
-		table[path] = route{serve: func(w http.ResponseWriter, _ *http.Request, _ *access.Caller) error {
+		table[path] = route{serve: func(w http.ResponseWriter, _ *http.Request) error {
 			w.Header().Set("Content-Type", file.ContentType)
 			_, err := w.Write(file.Body)
 			return err
@@ -60,13 +80,13 @@ func routes(config Config) map[string]route {
 	return table
 }
 
-func readsTopic(caller *access.Caller, r *http.Request) error {
-	return caller.Check(access.Read, access.Topic(r.URL.Query().Get("topic")))
+func readsTopic(request *access.Request, r *http.Request) error {
+	return request.Check(access.Read, access.Topic(r.URL.Query().Get("topic")))
 }
 
-func asJSON[T any](answer func(context.Context, console.Request) (*T, error)) handler {
-	return func(w http.ResponseWriter, r *http.Request, caller *access.Caller) error {
-		value, err := answer(r.Context(), console.Request{Caller: caller, Query: r.URL.Query()})
+func asJSON[T any](answer func(context.Context, console.Request) (*T, error)) serveFunc {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		value, err := answer(r.Context(), console.Request{Caller: access.RequestOf(r.Context()).Caller, Query: r.URL.Query()})
 		if err != nil {
 			return err
 		}
@@ -75,8 +95,8 @@ func asJSON[T any](answer func(context.Context, console.Request) (*T, error)) ha
 	}
 }
 
-func probe(check func() error) handler {
-	return func(w http.ResponseWriter, _ *http.Request, _ *access.Caller) error {
+func probe(check func() error) serveFunc {
+	return func(w http.ResponseWriter, _ *http.Request) error {
 		if err := check(); err != nil {
 			return refusal{http.StatusServiceUnavailable, "not ready: " + err.Error()}
 		}

@@ -52,7 +52,7 @@ func newTopicRef(name *string, id [16]byte) topicRef {
 func (r topicRef) find(ctx context.Context, c *call, catalog *cluster.Catalog) (*metadata.Topic, error) {
 	if r.id != uuid.Nil {
 		topic, err := catalog.FindByID(ctx, r.id.String())
-		if errcode.CodeOf(err) == errcode.UnknownTopic || (err == nil && c.hidesTopic(topic.GetName())) {
+		if errcode.CodeOf(err) == errcode.UnknownTopic || (err == nil && c.HidesTopic(topic.GetName())) {
 			return nil, refuse(kerr.UnknownTopicID, "there is no topic with id %s", r.id)
 		}
 		return topic, err

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/security/access"
@@ -47,14 +48,13 @@ type connection struct {
 	cancel           context.CancelCauseFunc
 	reading, writing transfer
 	reader           *bufio.Reader
-	host             string
 	secured          bool
 	caller           *access.Caller
 	established      atomic.Bool
 	unanswered       atomic.Int32
 	resume           map[metadata.PartitionID]partition.Mark
 	unacknowledged   unacknowledged
-	echoes           echoes
+	throttled        recentRefusals
 	// requests, elements and responses are its accounts with the server's pools.
 	requests, elements, responses *admit.Account
 	// The shares keep requests that wait behind a slow one, such as a join, from starving other connections.
@@ -71,6 +71,7 @@ type exchange struct {
 }
 
 func (e *exchange) release() {
+	e.server.config.Chain.End(&e.Request) // in case it was never finished
 	e.frame.Repay()
 	e.elements.Repay()
 	e.response.Repay()
@@ -81,7 +82,6 @@ func (e *exchange) release() {
 func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
 	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[metadata.PartitionID]partition.Mark{}}
 	c.frameShare, c.elementShare = semaphore.NewWeighted(shareBytes), semaphore.NewWeighted(maxElements)
-	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 	listen.LimitUnsent(socket, maxUnsentBytes)
 	ctx, cancel := context.WithCancelCause(ctx)
 	c.ctx, c.cancel = ctx, cancel
@@ -123,7 +123,10 @@ func (c *connection) serve(ctx context.Context, cancel context.CancelCauseFunc) 
 		}
 	})
 	for ctx.Err() == nil {
-		e := new(exchange)
+		e := &exchange{call: call{
+			server: c.server, secured: c.secured, responses: c.responses,
+			resume: c.resume, unacknowledged: &c.unacknowledged, throttled: &c.throttled,
+		}}
 		if err := c.receive(ctx, e); err != nil {
 			e.release()
 			cancel(err)
@@ -138,32 +141,51 @@ func (c *connection) serve(ctx context.Context, cancel context.CancelCauseFunc) 
 
 // receive reads the next request into e, and begins it.
 func (c *connection) receive(ctx context.Context, e *exchange) error {
-	s := c.server
 	p, h, err := c.awaitFrame()
-	if err == nil {
-		err = authorize(c.caller, kmsg.Key(p.key))
-	}
 	if err != nil {
 		return err
 	}
+	key := kmsg.Key(p.key)
+	e.correlationID = p.correlationID
+	e.Request = access.Request{Protocol: "Kafka", Operation: key.Name(), Address: c.socket.RemoteAddr(), Caller: c.caller}
+	var request kmsg.Request
+	err = c.server.config.Chain.Begin(&e.Request, chain.Steps{
+		Authorize: authorizer(key, c.caller),
+		Admit: func() (err error) {
+			request, err = c.admit(ctx, e, p, h)
+			return err
+		},
+	})
+	switch {
+	case err != nil:
+		return fmt.Errorf("%s: %w", e.Operation, err)
+	case request == nil:
+		e.finish = func() (kmsg.Response, error) { return unsupportedAPIVersions(h), nil }
+	default:
+		e.finish = h.begin(access.WithRequest(ctx, &e.Request), &e.call, request)
+	}
+	return nil
+}
+
+// admit reads and decodes a request, each once it has the memory. The request is nil if its version is too new.
+func (c *connection) admit(ctx context.Context, e *exchange, p preamble, h handler) (_ kmsg.Request, err error) {
 	// A connection can always have one small request, so that heartbeats pass while the budgets are spent.
 	small := p.frameBytes <= smallFrameBytes && c.unanswered.Load() == 0
 	if e.frameShare, err = acquire(ctx, c.frameShare, min(p.frameBytes, shareBytes)); err != nil {
-		return err
+		return nil, err
 	}
 	if !small {
 		if e.frame, err = borrow(ctx, c.requests, p.frameBytes, maxRoomWait); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	frame := make([]byte, p.frameBytes)
 	if err := c.read(frame); err != nil {
-		return fmt.Errorf("read a request: %w", err)
+		return nil, fmt.Errorf("read a request: %w", err)
 	}
 	e.frame.Moved()
-	if e.correlationID = p.correlationID; p.version > h.maxVersion {
-		e.finish = func() (kmsg.Response, error) { return unsupportedAPIVersions(h), nil }
-		return nil
+	if p.version > h.maxVersion {
+		return nil, nil
 	}
 	m, err := measure(p, frame)
 	if err == nil {
@@ -176,18 +198,12 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 		err = m.decode()
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	e.call = call{
-		server: s, caller: c.caller, secured: c.secured, clientID: m.clientID, clientHost: c.host,
-		responses: c.responses, resume: c.resume, unacknowledged: &c.unacknowledged, echoes: &c.echoes,
-	}
+	e.ClientID = m.clientID
 	// Most responses have no place for this error. A closed connection sends the client to another broker.
-	if e.service, err = s.config.Service(); err != nil {
-		return err
-	}
-	e.finish = h.begin(ctx, &e.call, m.request)
-	return nil
+	e.service, err = c.server.config.Service()
+	return m.request, err
 }
 
 // borrow starts a timer only if it has to wait.
@@ -206,6 +222,7 @@ func borrow(ctx context.Context, from *admit.Account, amount int, maxWait time.D
 
 func (c *connection) answer(e *exchange) error {
 	response, err := e.finish()
+	c.server.config.Chain.End(&e.Request)
 	if err != nil || response == nil {
 		return err
 	}

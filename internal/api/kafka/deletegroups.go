@@ -16,7 +16,7 @@ func deleteGroups(ctx context.Context, c *call, request *kmsg.DeleteGroupsReques
 			err = c.service.Groups.DeleteLocalGroup(ctx, name)
 		}
 		if errcode.CodeOf(err) == errcode.GroupProtected { // the response has no room to say by which topic
-			c.server.config.Logger.Info("refused a Kafka client's deletion of a group", "client", c.clientHost, "reason", err)
+			c.server.config.Logger.Info("refused a Kafka client's deletion of a group", "client", c.Host(), "reason", err)
 		}
 		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: groupCode(err)})
 	}

@@ -64,8 +64,8 @@ func (c *call) describeClassic(group *kmsg.DescribeGroupsResponseGroup, record *
 func (c *call) describeWork(record *statepb.ClassicGroup, m *statepb.ClassicMember) (metadata, assignment []byte) {
 	topics, _ := classic.Topics(record, m)
 	owned := classic.Owned(record, m)
-	if slices.ContainsFunc(slices.AppendSeq(topics, maps.Keys(owned)), c.hidesTopic) {
-		return classic.AsConsumer(slices.DeleteFunc(topics, c.hidesTopic), owned)
+	if slices.ContainsFunc(slices.AppendSeq(topics, maps.Keys(owned)), c.HidesTopic) {
+		return classic.AsConsumer(slices.DeleteFunc(topics, c.HidesTopic), owned)
 	}
 	return classic.Metadata(m, record.GetProtocol()), m.GetAssignment()
 }

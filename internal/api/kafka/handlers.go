@@ -46,21 +46,19 @@ func handlersByKey() map[int16]handler {
 
 // call is what a handler knows besides the request.
 type call struct {
+	access.Request
 	server  *Server
 	service *Services
-	caller  *access.Caller
 	// secured says that the connection has TLS.
-	secured bool
-	// clientID is what the client calls itself, and clientHost its IP address.
-	clientID, clientHost string
-	responses            *admit.Account
+	secured   bool
+	responses *admit.Account
 	// response is held until that has been written, and expectedBytes, if set, is room enough to encode it.
 	response      admit.Loan
 	expectedBytes int
 	// resume has where the connection's last fetch stopped, which saves the next one a search.
 	resume         map[metadata.PartitionID]partition.Mark
 	unacknowledged *unacknowledged
-	echoes         *echoes
+	throttled      *recentRefusals
 }
 
 // handler serves a range of versions of one API.

@@ -14,21 +14,21 @@ import (
 const (
 	firstHoldPause = 10 * time.Millisecond
 	maxHoldPause   = 200 * time.Millisecond
-	// echoTime is how long a refusal is repeated: longer than a round trip, and shorter than clients wait to retry.
-	echoTime = 50 * time.Millisecond
+	// repeatRefusalFor is how long a refusal is repeated: longer than a round trip, and shorter than clients wait to retry.
+	repeatRefusalFor = 50 * time.Millisecond
 )
 
 // queueOrRefuse is queue for a producer that hears of a refusal. One without sequence numbers
 // may have sent more batches before it heard, and those must not overtake the retry.
 func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transactionalID string) {
 	key := metadata.PartitionID{TopicID: w.topic.GetId(), Partition: number}
-	if err := c.echoes.repeat(key, time.Now()); err != nil && !w.sequenced() {
+	if err := c.throttled.repeat(key, time.Now()); err != nil && !w.sequenced() {
 		w.outcome <- written{err: err}
 		return
 	}
 	w.queue(ctx, c, number, transactionalID)
 	if err := w.heldBack(); err != nil {
-		c.echoes.note(key, err, time.Now())
+		c.throttled.note(key, err, time.Now())
 	}
 }
 
@@ -61,30 +61,31 @@ func (w write) heldBack() error {
 	return nil
 }
 
-// echoes has a connection's recent refusals. Only the goroutine that reads requests uses it.
-type echoes struct {
-	byPartition map[metadata.PartitionID]echo
+// recentRefusals has the partitions that have just refused a connection's write because a group is behind.
+// Only the goroutine that reads requests uses it.
+type recentRefusals struct {
+	byPartition map[metadata.PartitionID]recentRefusal
 	sweptAt     time.Time
 }
 
-type echo struct {
+type recentRefusal struct {
 	refusal error
 	until   time.Time
 }
 
-func (e *echoes) note(key metadata.PartitionID, refusal error, now time.Time) {
-	if e.byPartition == nil {
-		e.byPartition = map[metadata.PartitionID]echo{}
+func (r *recentRefusals) note(key metadata.PartitionID, refusal error, now time.Time) {
+	if r.byPartition == nil {
+		r.byPartition = map[metadata.PartitionID]recentRefusal{}
 	}
-	if now.Sub(e.sweptAt) > echoTime {
-		e.sweptAt = now
-		maps.DeleteFunc(e.byPartition, func(_ metadata.PartitionID, old echo) bool { return !now.Before(old.until) })
+	if now.Sub(r.sweptAt) > repeatRefusalFor {
+		r.sweptAt = now
+		maps.DeleteFunc(r.byPartition, func(_ metadata.PartitionID, old recentRefusal) bool { return !now.Before(old.until) })
 	}
-	e.byPartition[key] = echo{refusal, now.Add(echoTime)}
+	r.byPartition[key] = recentRefusal{refusal, now.Add(repeatRefusalFor)}
 }
 
-func (e *echoes) repeat(key metadata.PartitionID, now time.Time) error {
-	if recent := e.byPartition[key]; now.Before(recent.until) {
+func (r *recentRefusals) repeat(key metadata.PartitionID, now time.Time) error {
+	if recent := r.byPartition[key]; now.Before(recent.until) {
 		return recent.refusal
 	}
 	return nil

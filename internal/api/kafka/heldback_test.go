@@ -9,13 +9,13 @@ import (
 )
 
 func TestARefusalIsRepeatedOnlyForItsPartitionAndOnlyForAMoment(t *testing.T) {
-	var e echoes
+	var e recentRefusals
 	now, held, other := time.Now(), metadata.PartitionID{TopicID: "t", Partition: 0}, metadata.PartitionID{TopicID: "t", Partition: 1}
 	e.note(held, errcode.New(errcode.GroupBehind, "behind"), now)
-	if e.repeat(held, now.Add(echoTime-1)) == nil || e.repeat(other, now) != nil || e.repeat(held, now.Add(echoTime)) != nil {
+	if e.repeat(held, now.Add(repeatRefusalFor-1)) == nil || e.repeat(other, now) != nil || e.repeat(held, now.Add(repeatRefusalFor)) != nil {
 		t.Errorf("the refusal is repeated wrongly: %+v", e)
 	}
-	if e.note(other, errcode.New(errcode.GroupBehind, "behind"), now.Add(2*echoTime)); len(e.byPartition) != 1 {
+	if e.note(other, errcode.New(errcode.GroupBehind, "behind"), now.Add(2*repeatRefusalFor)); len(e.byPartition) != 1 {
 		t.Errorf("an old refusal is kept: %+v", e)
 	}
 }

@@ -37,7 +37,7 @@ func initProducerID(ctx context.Context, c *call, request *kmsg.InitProducerIDRe
 
 func (c *call) checkInit(transactionalID *string) error {
 	if transactionalID == nil {
-		return denial(c.caller.CheckProducer(), kerr.ClusterAuthorizationFailed)
+		return denial(c.CheckProducer(), kerr.ClusterAuthorizationFailed)
 	}
 	return c.checkTransactionalID(access.Write, *transactionalID)
 }

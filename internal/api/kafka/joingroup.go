@@ -18,7 +18,7 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 		return
 	}
 	member := &statepb.ClassicMember{
-		Id: request.MemberID, StaticId: orEmpty(request.InstanceID), ClientId: c.clientID, ClientHost: c.clientHost,
+		Id: request.MemberID, StaticId: orEmpty(request.InstanceID), ClientId: c.ClientID, ClientHost: c.Host(),
 		SessionTimeoutMs: request.SessionTimeoutMillis, RebalanceTimeoutMs: request.RebalanceTimeoutMillis,
 	}
 	if request.Version == 0 || request.RebalanceTimeoutMillis <= 0 {
@@ -60,11 +60,11 @@ var errHiddenTopic = refuse(kerr.GroupAuthorizationFailed, "a member of the grou
 
 // hidesSubscription reports whether a leader's answer names a topic that the caller may not see.
 func (c *call) hidesSubscription(answer classic.Answer) (hidden bool) {
-	if answer.ProtocolType != classic.ConsumerType || c.caller.Allows(access.Admin, access.Cluster) {
+	if answer.ProtocolType != classic.ConsumerType || c.Caller.Allows(access.Admin, access.Cluster) {
 		return false
 	}
 	for _, m := range answer.Members {
-		walkSubscription(&walker{rest: m.Metadata}, func(topic string) { hidden = hidden || c.hidesTopic(topic) })
+		walkSubscription(&walker{rest: m.Metadata}, func(topic string) { hidden = hidden || c.HidesTopic(topic) })
 	}
 	return hidden
 }
@@ -72,7 +72,7 @@ func (c *call) hidesSubscription(answer classic.Answer) (hidden bool) {
 // checkJoin also covers the topics that a consumer subscribes to.
 func (c *call) checkJoin(request *kmsg.JoinGroupRequest) error {
 	err := c.checkGroup(access.Read, request.Group)
-	if err != nil || request.ProtocolType != classic.ConsumerType || c.caller.Allows(access.Admin, access.Cluster) {
+	if err != nil || request.ProtocolType != classic.ConsumerType || c.Caller.Allows(access.Admin, access.Cluster) {
 		return err
 	}
 	elements := 0

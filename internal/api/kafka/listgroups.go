@@ -29,7 +29,7 @@ func listGroups(ctx context.Context, c *call, request *kmsg.ListGroupsRequest, r
 		if g.Members > 0 {
 			listed.ProtocolType, listed.GroupState = classic.ConsumerType, groupStates[classic.Stable]
 		}
-		if wanted[listed.GroupState] && c.caller.Allows(access.See, access.Group(g.Name)) {
+		if wanted[listed.GroupState] && c.Caller.Allows(access.See, access.Group(g.Name)) {
 			response.Groups = append(response.Groups, listed)
 		}
 	}

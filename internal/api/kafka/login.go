@@ -25,6 +25,7 @@ const (
 // login is a connection that has no caller yet. It has one attempt.
 type login struct {
 	*connection
+	request access.Request
 	// mechanism is set by the handshake. After version 0 of that, messages come with only a size before them.
 	mechanism mechanism
 	unframed  bool
@@ -36,7 +37,7 @@ func (c *connection) identify(ctx context.Context) error {
 	if secured, ok := c.socket.(*tls.Conn); ok {
 		c.secured, state = true, new(secured.ConnectionState())
 	}
-	caller, err := c.server.config.Guard.Unnamed(state)
+	caller, err := c.server.config.Chain.Guard.Unnamed(state)
 	if err == nil {
 		c.caller = caller
 		return nil
@@ -46,7 +47,7 @@ func (c *connection) identify(ctx context.Context) error {
 	if err := c.socket.SetDeadline(time.Now().Add(c.server.limits.login)); err != nil {
 		return err
 	}
-	l := login{connection: c}
+	l := login{connection: c, request: access.Request{Protocol: "Kafka", Operation: kmsg.SASLAuthenticate.Name(), Address: c.socket.RemoteAddr()}}
 	for range maxLoginRequests {
 		if err := l.step(ctx); err != nil || c.caller != nil {
 			return err
@@ -67,6 +68,8 @@ func (l *login) step(ctx context.Context) error {
 	} else {
 		answer, err = l.answerUnframed(ctx, frame)
 	}
+	l.server.config.Chain.End(&l.request)
+	l.caller = l.request.Caller
 	if answer == nil {
 		return err
 	}
@@ -91,9 +94,9 @@ func (l *login) readFrame() ([]byte, error) {
 	return frame, err
 }
 
-func (l *login) answerUnframed(ctx context.Context, frame []byte) (_ []byte, err error) {
-	var answer string
-	if answer, l.caller, err = l.mechanism(ctx, string(frame[sizeBytes:])); err != nil {
+func (l *login) answerUnframed(ctx context.Context, frame []byte) ([]byte, error) {
+	answer, err := l.mechanism(ctx, string(frame[sizeBytes:]))
+	if err != nil {
 		return nil, err
 	}
 	return append(binary.BigEndian.AppendUint32(nil, uint32(len(answer))), answer...), nil
@@ -118,6 +121,7 @@ func (l *login) answerRequest(ctx context.Context, frame []byte) ([]byte, error)
 	if err != nil {
 		return nil, err
 	}
+	l.request.ClientID = m.clientID
 	response := m.request.ResponseKind()
 	switch request := m.request.(type) {
 	case *kmsg.ApiVersionsRequest:
@@ -141,7 +145,7 @@ func (l *login) handshake(request *kmsg.SASLHandshakeRequest, response *kmsg.SAS
 		return badFrame("a second SaslHandshake")
 	}
 	// The client may choose again from the list.
-	if l.mechanism = newMechanism(l.server.config.Guard, l.socket.RemoteAddr().String(), request.Mechanism); l.mechanism == nil {
+	if l.mechanism = newMechanism(l.server.config.Chain.Guard, &l.request, request.Mechanism); l.mechanism == nil {
 		response.ErrorCode = kerr.UnsupportedSaslMechanism.Code
 	} else {
 		l.unframed = request.Version == 0
@@ -151,12 +155,11 @@ func (l *login) handshake(request *kmsg.SASLHandshakeRequest, response *kmsg.SAS
 
 func (l *login) authenticate(ctx context.Context, request *kmsg.SASLAuthenticateRequest, response *kmsg.SASLAuthenticateResponse) error {
 	var answer string
-	var caller *access.Caller
 	err := refuse(kerr.IllegalSaslState, "SaslHandshake comes first")
 	if l.mechanism != nil {
-		answer, caller, err = l.mechanism(ctx, string(request.SASLAuthBytes))
+		answer, err = l.mechanism(ctx, string(request.SASLAuthBytes))
 	}
-	l.caller, response.SASLAuthBytes = caller, []byte(answer)
+	response.SASLAuthBytes = []byte(answer)
 	response.ErrorCode, response.ErrorMessage = errorCode(err), errorMessage(err)
 	return err
 }

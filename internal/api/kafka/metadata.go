@@ -36,7 +36,7 @@ func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataReques
 		}
 		if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
 			for _, topic := range catalog.Topics() {
-				if !c.hidesTopic(topic.GetName()) {
+				if !c.HidesTopic(topic.GetName()) {
 					response.Topics = append(response.Topics, topicMetadata(catalog.Describe(topic), brokers))
 				}
 			}

@@ -59,7 +59,7 @@ func (c *call) fetchGroupOffsets(ctx context.Context, group kmsg.OffsetFetchRequ
 		return kmsg.OffsetFetchResponseGroup{Group: group.Group, ErrorCode: groupCode(err)}
 	}
 	if group.Topics == nil {
-		group.Topics = slices.DeleteFunc(committedTopics(offsets), func(t kmsg.OffsetFetchRequestGroupTopic) bool { return c.hidesTopic(t.Topic) })
+		group.Topics = slices.DeleteFunc(committedTopics(offsets), func(t kmsg.OffsetFetchRequestGroupTopic) bool { return c.HidesTopic(t.Topic) })
 	}
 	return kmsg.OffsetFetchResponseGroup{Group: group.Group, Topics: pickOffsets(group.Topics, offsets, stable, denied)}
 }

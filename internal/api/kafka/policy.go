@@ -1,8 +1,6 @@
 package kafka
 
 import (
-	"fmt"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -29,13 +27,10 @@ var selfChecking = map[kmsg.Key]bool{
 	kmsg.InitProducerID: true, kmsg.AddPartitionsToTxn: true, kmsg.AddOffsetsToTxn: true, kmsg.TxnOffsetCommit: true, kmsg.EndTxn: true,
 }
 
-// authorize decides whether a request reaches its handler. An error closes the connection.
-func authorize(caller *access.Caller, key kmsg.Key) error {
+// authorizer returns the chain's first step for an API. Its error closes the connection.
+func authorizer(key kmsg.Key, caller *access.Caller) func() error {
 	if selfChecking[key] {
-		return caller.Valid()
-	}
-	if err := caller.Check(access.Admin, access.Cluster); err != nil {
-		return fmt.Errorf("%s: %w", key.Name(), err)
+		return caller.Valid
 	}
 	return nil
 }
@@ -46,34 +41,32 @@ func denial(err error, code *kerr.Error) error {
 }
 
 func (c *call) checkTopic(wanted access.Permission, name string) error {
-	return denial(c.caller.Check(wanted, access.Topic(name)), kerr.TopicAuthorizationFailed)
+	return denial(c.Check(wanted, access.Topic(name)), kerr.TopicAuthorizationFailed)
 }
 
 func (c *call) checkGroup(wanted access.Permission, name string) error {
-	return denial(c.caller.Check(wanted, access.Group(name)), kerr.GroupAuthorizationFailed)
+	return denial(c.Check(wanted, access.Group(name)), kerr.GroupAuthorizationFailed)
 }
 
 func (c *call) checkTransactionalID(wanted access.Permission, id string) error {
-	return denial(c.caller.Check(wanted, access.TransactionalID(id)), kerr.TransactionalIDAuthorizationFailed)
+	return denial(c.Check(wanted, access.TransactionalID(id)), kerr.TransactionalIDAuthorizationFailed)
 }
 
 func (c *call) checkCluster(wanted access.Permission) error {
-	return denial(c.caller.Check(wanted, access.Cluster), kerr.ClusterAuthorizationFailed)
+	return denial(c.Check(wanted, access.Cluster), kerr.ClusterAuthorizationFailed)
 }
 
 func (c *call) checkConfigure(topic string, config map[string]string) error {
-	return denial(c.caller.CheckConfigure(topic, config), kerr.TopicAuthorizationFailed)
+	return denial(c.CheckConfigure(topic, config), kerr.TopicAuthorizationFailed)
 }
 
 func (c *call) checkProduce(topic, transactionalID string) error {
-	err := c.caller.CheckProduce(topic, transactionalID)
-	if err != nil && c.caller.Allows(access.Write, access.Topic(topic)) {
+	err := c.CheckProduce(topic, transactionalID)
+	if err != nil && c.Caller.Allows(access.Write, access.Topic(topic)) {
 		return denial(err, kerr.TransactionalIDAuthorizationFailed)
 	}
 	return denial(err, kerr.TopicAuthorizationFailed)
 }
-
-func (c *call) hidesTopic(name string) bool { return !c.caller.Allows(access.See, access.Topic(name)) }
 
 // screened is a request's items, less those that are refused.
 type screened[Item any] struct {

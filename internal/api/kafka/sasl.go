@@ -23,32 +23,31 @@ var (
 	errImpersonation = errcode.New(errcode.Unauthenticated, "a user cannot act as another: leave the authorization id empty")
 )
 
-// mechanism answers each of a client's messages in a login. The last answer comes with a caller or an error.
-type mechanism func(ctx context.Context, message string) (answer string, _ *access.Caller, _ error)
+// mechanism answers each of a client's messages in a login. The last fails, or sets the request's caller.
+type mechanism func(ctx context.Context, message string) (answer string, _ error)
 
 // newMechanism returns nil for a name that is not served.
-func newMechanism(guard *access.Guard, address, name string) mechanism {
+func newMechanism(guard *access.Guard, request *access.Request, name string) mechanism {
 	if name == plainMechanism {
-		return plainLogin(guard, address)
+		return plainLogin(guard, request)
 	} else if h := scramHashes[name]; h != nil {
-		return (&scram{guard: guard, name: name, hash: h}).step
+		return (&scram{guard: guard, request: request, name: name, hash: h}).step
 	}
 	return nil
 }
 
 // plainLogin is RFC 4616.
-func plainLogin(guard *access.Guard, address string) mechanism {
-	return func(ctx context.Context, message string) (string, *access.Caller, error) {
+func plainLogin(guard *access.Guard, request *access.Request) mechanism {
+	return func(ctx context.Context, message string) (string, error) {
 		parts := strings.Split(message, "\x00")
 		if len(parts) != 3 {
-			return "", nil, errcode.New(errcode.Unauthenticated, "a PLAIN message is an authorization id, a user and a password, with zero bytes between")
+			return "", errcode.New(errcode.Unauthenticated, "a PLAIN message is an authorization id, a user and a password, with zero bytes between")
 		}
 		actingAs, user, password := parts[0], parts[1], parts[2]
 		if actingAs != "" && actingAs != user {
-			return "", nil, errImpersonation
+			return "", errImpersonation
 		}
-		caller, err := guard.Password(ctx, address, user, password)
-		return "", caller, err
+		return "", guard.Password(ctx, request, user, password)
 	}
 }
 
@@ -61,7 +60,7 @@ func needlessHandshake(_ context.Context, c *call, _ *kmsg.SASLHandshakeRequest,
 	}
 	// The response has no message, but clients print this list.
 	response.ErrorCode, response.SupportedMechanisms = kerr.UnsupportedSaslMechanism.Code, []string{"none: " + openAdvice}
-	c.server.config.Logger.Info("refused a Kafka client's login: "+openAdvice, "client", c.clientHost)
+	c.server.config.Logger.Info("refused a Kafka client's login: "+openAdvice, "client", c.Host())
 }
 
 func needlessAuthenticate(_ context.Context, c *call, _ *kmsg.SASLAuthenticateRequest, response *kmsg.SASLAuthenticateResponse) {

@@ -31,24 +31,24 @@ var (
 // scram is the server's side of one login by RFC 5802. The libraries for
 // that refuse librdkafka before 2.6.1, which sends its own nonce twice.
 type scram struct {
-	guard *access.Guard
-	name  string
-	hash  func() hash.Hash
+	guard   *access.Guard
+	request *access.Request
+	name    string
+	hash    func() hash.Hash
 
 	// The first message sets the rest.
 	header, clientNonce, nonce string
 	// transcript is what both sides sign.
 	transcript string
 	verifier   *api.Verifier
-	conclude   func(proved bool) (*access.Caller, error)
+	conclude   func(proved bool) error
 }
 
-func (s *scram) step(_ context.Context, message string) (string, *access.Caller, error) {
+func (s *scram) step(_ context.Context, message string) (string, error) {
 	if s.conclude != nil {
 		return s.verify(message)
 	}
-	challenge, err := s.challenge(message)
-	return challenge, nil, err
+	return s.challenge(message)
 }
 
 func (s *scram) challenge(message string) (string, error) {
@@ -61,27 +61,26 @@ func (s *scram) challenge(message string) (string, error) {
 		return "", errImpersonation
 	}
 	s.header, s.clientNonce, s.nonce = header, clientNonce, clientNonce+rand.Text()
-	s.verifier, s.conclude = s.guard.Challenge(scramNames.Replace(user), s.name)
+	s.verifier, s.conclude = s.guard.Challenge(s.request, scramNames.Replace(user), s.name)
 	challenge := fmt.Sprintf("r=%s,s=%s,i=%d", s.nonce, base64.StdEncoding.EncodeToString(s.verifier.GetSalt()), s.verifier.GetIterations())
 	s.transcript = bare + "," + challenge
 	return challenge, nil
 }
 
-func (s *scram) verify(message string) (string, *access.Caller, error) {
+func (s *scram) verify(message string) (string, error) {
 	parts := scramFinal.FindStringSubmatch(message)
 	if parts == nil {
-		return "", nil, errcode.New(errcode.Unauthenticated, "the final SCRAM message is malformed")
+		return "", errcode.New(errcode.Unauthenticated, "the final SCRAM message is malformed")
 	}
 	unproved, binding, nonce, proof := parts[1], parts[2], parts[3], parts[4]
 	if binding != base64.StdEncoding.EncodeToString([]byte(s.header)) || (nonce != s.nonce && nonce != s.clientNonce+s.nonce) {
-		return "", nil, errcode.New(errcode.Unauthenticated, "the final SCRAM message belongs to another login")
+		return "", errcode.New(errcode.Unauthenticated, "the final SCRAM message belongs to another login")
 	}
 	s.transcript += "," + unproved
-	caller, err := s.conclude(s.proves(proof))
-	if err != nil {
-		return "", nil, err
+	if err := s.conclude(s.proves(proof)); err != nil {
+		return "", err
 	}
-	return "v=" + base64.StdEncoding.EncodeToString(s.sign(s.verifier.GetServerKey())), caller, nil
+	return "v=" + base64.StdEncoding.EncodeToString(s.sign(s.verifier.GetServerKey())), nil
 }
 
 func (s *scram) proves(encoded string) bool {

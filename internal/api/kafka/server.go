@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/millpond-log/millpond/internal/admit"
-	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/wait"
 )
 
@@ -21,7 +21,7 @@ import (
 type Config struct {
 	// Service fails until the node is in a cluster.
 	Service          func() (*Services, error)
-	Guard            *access.Guard
+	Chain            *chain.Chain
 	AutoCreateTopics bool
 	Logger           *slog.Logger
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/security/credential"
@@ -41,7 +42,7 @@ func startBare(t *testing.T, adjust func(*limits), extra ...handler) bare {
 	if adjust != nil {
 		adjust(&l)
 	}
-	s := newServer(Config{Service: func() (*Services, error) { return nil, nil }, Guard: access.Open(), Logger: testkit.Quiet}, l)
+	s := newServer(Config{Service: func() (*Services, error) { return nil, nil }, Chain: &chain.Chain{Guard: access.Open()}, Logger: testkit.Quiet}, l)
 	for _, h := range extra {
 		s.handlers[h.key] = h
 	}
@@ -152,8 +153,8 @@ func TestLaterRequestsBeginWhileOneWaitsAndAllAreAnsweredInOrder(t *testing.T) {
 	var begun []int32
 	all := make(chan struct{})
 	b := startBare(t, nil, pipeline(0, 0, func(ctx context.Context, c *call, request *kmsg.HeartbeatRequest) finisher {
-		if c.clientID != "test" || c.clientHost != "127.0.0.1" {
-			t.Errorf("the client is %q at %q", c.clientID, c.clientHost)
+		if c.ClientID != "test" || c.Host() != "127.0.0.1" {
+			t.Errorf("the client is %q at %q", c.ClientID, c.Host())
 		}
 		if begun = append(begun, request.Generation); len(begun) == count {
 			close(all)
@@ -234,15 +235,19 @@ func TestConnectionsAreBounded(t *testing.T) {
 }
 
 func TestAnAPIWithoutARuleIsForAdmins(t *testing.T) {
+	authorize := func(caller *access.Caller, key kmsg.Key) error {
+		return new(chain.Chain).Begin(&access.Request{Caller: caller}, chain.Steps{Authorize: authorizer(key, caller)})
+	}
 	if err := authorize(nil, kmsg.DescribeACLs); errcode.CodeOf(err) != errcode.Unauthenticated {
 		t.Errorf("nobody got %v", err)
 	}
 	for permission, want := range map[access.Permission]bool{access.Read: false, access.Admin: true} {
 		user := oneUser{&api.User{Name: "u", Acls: []*api.Acl{{Permission: permission, Kind: api.ResourceKind_RESOURCE_KIND_CLUSTER}}}}
 		user.user.Verifiers = []*api.Verifier{credential.Decoy(nil, "u", credential.SHA256)}
-		_, conclude := access.NewGuard(user, testkit.Quiet).Challenge("u", credential.SHA256)
-		caller, _ := conclude(true)
-		if err := authorize(caller, kmsg.DescribeACLs); (err == nil) != want {
+		var login access.Request
+		_, conclude := access.NewGuard(user, testkit.Quiet).Challenge(&login, "u", credential.SHA256)
+		testkit.Must(t, conclude(true))
+		if err := authorize(login.Caller, kmsg.DescribeACLs); (err == nil) != want {
 			t.Errorf("%s on the cluster got %v", permission, err)
 		}
 	}
@@ -264,7 +269,7 @@ func TestALoginNeedsTLSAndHasADeadline(t *testing.T) {
 	l := defaultLimits
 	l.login = 50 * time.Millisecond
 	logger := testkit.Quiet
-	b := bare{Server: newServer(Config{Guard: access.NewGuard(oneUser{}, logger), Logger: logger}, l), t: t}
+	b := bare{Server: newServer(Config{Chain: &chain.Chain{Guard: access.NewGuard(oneUser{}, logger)}, Logger: logger}, l), t: t}
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	for _, secured := range []bool{false, true} {

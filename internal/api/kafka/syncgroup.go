@@ -34,7 +34,7 @@ func (c *call) hidesAssignment(assignment []byte) (hidden bool) {
 	w := walker{rest: assignment}
 	w.structure([]field{fixed(2), array(func(w *walker) {
 		name := w.take(w.length(2))
-		hidden = hidden || (!w.bad && c.hidesTopic(string(name)))
+		hidden = hidden || (!w.bad && c.HidesTopic(string(name)))
 		w.take(4 * min(w.length(4), len(w.rest))) // the partitions
 	})})
 	return hidden

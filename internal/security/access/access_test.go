@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"net"
 	"testing"
 	"time"
 
@@ -15,7 +16,7 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-const password, here = "correct horse", "127.0.0.1:1"
+const password = "correct horse"
 
 // directory has one user.
 type directory struct {
@@ -41,6 +42,12 @@ func newGuard(t *testing.T) (*Guard, *directory) {
 	testkit.Must(t, err)
 	d := &directory{user: &api.User{Name: "ada", Verifiers: verifiers}}
 	return NewGuard(d, testkit.Quiet), d
+}
+
+func logIn(ctx context.Context, g *Guard, name, password string) (*Request, error) {
+	r := &Request{Address: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1}}
+	defer g.Record(r)
+	return r, g.Password(ctx, r, name, password)
 }
 
 func expect(t *testing.T, what string, err error, want errcode.Code) {
@@ -72,10 +79,10 @@ func TestOnlyTheRightPasswordLogsInEvenOnceItIsRemembered(t *testing.T) {
 	g, _ := newGuard(t)
 	for range 2 {
 		for _, wrong := range [][2]string{{"ada", password + "\x00"}, {"ada", "Correct horse"}, {"ada", ""}, {"bob", password}, {"", ""}} {
-			_, err := g.Password(t.Context(), here, wrong[0], wrong[1])
+			_, err := logIn(t.Context(), g, wrong[0], wrong[1])
 			expect(t, wrong[0]+":"+wrong[1], err, errcode.Unauthenticated)
 		}
-		if _, err := g.Password(t.Context(), here, "ada", password); err != nil {
+		if _, err := logIn(t.Context(), g, "ada", password); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -86,16 +93,16 @@ func TestOnlyTheRightPasswordLogsInEvenOnceItIsRemembered(t *testing.T) {
 
 func TestGuessersDoNotHoldUpAUserWhoHasLoggedIn(t *testing.T) {
 	g, _ := newGuard(t)
-	if _, err := g.Password(t.Context(), here, "ada", password); err != nil {
+	if _, err := logIn(t.Context(), g, "ada", password); err != nil {
 		t.Fatal(err)
 	}
 	for g.hashing.cores.TryAcquire(1) {
 	}
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := g.Password(ended, here, "ada", "a guess that waits")
+	_, err := logIn(ended, g, "ada", "a guess that waits")
 	expect(t, "a guess", err, errcode.Unavailable)
-	if _, err := g.Password(ended, here, "ada", password); err != nil {
+	if _, err := logIn(ended, g, "ada", password); err != nil {
 		t.Error(err)
 	}
 	if failed, _ := g.Refusals(); failed != 1 {
@@ -107,19 +114,19 @@ func TestANodeThatHasStartedTrustsItsUsersOnlyOnceItCatchesUpOrIsCutOff(t *testi
 	g, d := newGuard(t)
 	d.user.Acls, d.behind, d.starting = []*api.Acl{{Permission: Admin, Kind: Cluster.kind}}, true, true
 	g.started = time.Now().Add(time.Hour) // however slowly the test runs
-	_, err := g.Password(t.Context(), here, "ada", password)
+	_, err := logIn(t.Context(), g, "ada", password)
 	expect(t, "a password, at the start", err, errcode.Unavailable)
-	_, conclude := g.Challenge("ada", credential.SHA512)
-	_, err = conclude(true)
+	_, conclude := g.Challenge(new(Request), "ada", credential.SHA512)
+	err = conclude(true)
 	expect(t, "SCRAM, at the start", err, errcode.Unavailable)
 
 	g.started = time.Now().Add(-catchUpWait)
-	caller, err := g.Password(t.Context(), here, "ada", password)
+	caller, err := logIn(t.Context(), g, "ada", password)
 	if err != nil || caller.Check(Write, Topic("t")) != nil {
 		t.Fatalf("a node that is cut off serves no records: %v", err)
 	}
 	expect(t, "a change of users", caller.Check(Admin, Cluster), errcode.Unavailable)
-	expect(t, "a change of a topic", caller.Frozen().CheckConfigure("t", nil), errcode.Unavailable)
+	expect(t, "a change of a topic", (&Request{Caller: caller.Caller.Frozen()}).CheckConfigure("t", nil), errcode.Unavailable)
 	if d.starting = false; caller.Check(Admin, Cluster) != nil {
 		t.Error("an admin is refused by a node that has caught up")
 	}
@@ -128,9 +135,9 @@ func TestANodeThatHasStartedTrustsItsUsersOnlyOnceItCatchesUpOrIsCutOff(t *testi
 func TestANodeThatMayBeBehindSendsTheCallerElsewhere(t *testing.T) {
 	g, d := newGuard(t)
 	d.user.Acls, d.behind = []*api.Acl{{Permission: Read, Kind: Cluster.kind}}, true
-	_, err := g.Password(t.Context(), here, "new", password)
+	_, err := logIn(t.Context(), g, "new", password)
 	expect(t, "an unknown user", err, errcode.Unavailable)
-	caller, err := g.Password(t.Context(), here, "ada", password)
+	caller, err := logIn(t.Context(), g, "ada", password)
 	if err != nil || caller.Check(Read, Cluster) != nil {
 		t.Fatalf("a known user is refused: %v", err)
 	}
@@ -153,7 +160,7 @@ func TestOnlyAVerifiedAdminCertificateThatIsInDateLogsIn(t *testing.T) {
 	} {
 		caller, err := g.Unnamed(state)
 		expect(t, what, err, errcode.Unauthenticated)
-		expect(t, what, caller.Check(See, Cluster), errcode.Unauthenticated)
+		expect(t, what, (&Request{Caller: caller}).Check(See, Cluster), errcode.Unauthenticated)
 	}
 	if caller, err := g.Unnamed(&tls.ConnectionState{VerifiedChains: [][]*x509.Certificate{leaf(certs.Admin, time.Hour)}}); err != nil || !caller.Allows(Admin, Cluster) {
 		t.Errorf("an admin is refused: %v", err)

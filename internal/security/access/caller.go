@@ -37,7 +37,7 @@ func (c *Caller) Frozen() *Caller {
 // Name is for the record. It is empty on an open node.
 func (c *Caller) Name() string { return c.name }
 
-// Valid fails with fault.Unauthenticated once the user is deleted or has another password, or the certificate has expired.
+// Valid fails with errcode.Unauthenticated once the user is deleted or has another password, or the certificate has expired.
 func (c *Caller) Valid() error {
 	_, _, err := c.rights()
 	return err
@@ -47,21 +47,6 @@ func (c *Caller) Valid() error {
 func (c *Caller) Allows(wanted Permission, r Resource) bool {
 	acls, all, _ := c.rights()
 	return all || slices.ContainsFunc(acls, func(acl *api.Acl) bool { return allows(acl, wanted, r) })
-}
-
-// Check returns nil, or a refusal, which it also counts and logs: fault.Denied, Valid's
-// error, or fault.Unavailable if this node may not have heard of a change.
-func (c *Caller) Check(wanted Permission, r Resource) error {
-	if c.Allows(wanted, r) {
-		// A node that is cut off serves records by the ACLs that it has. A change would wait for the cluster, and outlive them.
-		if wanted == Admin && c.salt != nil && !c.guard.users.CaughtUp() {
-			return errStarting
-		}
-		return nil
-	} else if err := c.Valid(); err != nil {
-		return err
-	}
-	return c.guard.refuse(&c.guard.denials, errcode.New(errcode.Denied, "user %q lacks %s permission on %s", c.name, permissionNames[wanted], r))
 }
 
 func (c *Caller) rights() (acls []*api.Acl, all bool, _ error) {

@@ -24,7 +24,6 @@ const (
 	catchUpWait = 10 * time.Second
 	// maxRemembered is above the number of users, so only deleted ones can fill the cache.
 	maxRemembered = 4096
-	logInterval   = 10 * time.Second
 )
 
 var (
@@ -47,7 +46,7 @@ type Users interface {
 	ClusterID() string
 }
 
-// Guard logs callers in. Its errors are fault.Unauthenticated, or fault.Unavailable
+// Guard logs callers in. Its errors are errcode.Unauthenticated, or errcode.Unavailable
 // when the same login may succeed later or at another broker.
 type Guard struct {
 	// users is nil on an open node.
@@ -92,12 +91,13 @@ func (g *Guard) Unnamed(state *tls.ConnectionState) (*Caller, error) {
 	return nil, errAnonymous
 }
 
-// Password logs in the client at an address. It is quick for a password that has worked before.
-func (g *Guard) Password(ctx context.Context, address, name, password string) (*Caller, error) {
+// Password sets a request's caller. It is quick for a password that has worked before.
+func (g *Guard) Password(ctx context.Context, r *Request, name, password string) error {
 	if g.users == nil {
-		return &Caller{}, nil
+		r.Caller = &Caller{}
+		return nil
 	}
-	verifier, conclude := g.Challenge(name, credential.SHA256)
+	verifier, conclude := g.Challenge(r, name, credential.SHA256)
 	quick := hmac.New(sha256.New, g.key)
 	quick.Write(verifier.GetSalt())
 	quick.Write([]byte(password))
@@ -107,7 +107,7 @@ func (g *Guard) Password(ctx context.Context, address, name, password string) (*
 	}
 
 	var right bool
-	hashed := g.hashing.take(ctx, address, func() {
+	hashed := g.hashing.take(ctx, r.Address.String(), func() {
 		// Many connections of one user arrive together after a restart. Only the first has to hash.
 		if right = g.remembers(name, digest) || credential.Matches(verifier, password); right {
 			g.remember(name, digest)
@@ -115,29 +115,31 @@ func (g *Guard) Password(ctx context.Context, address, name, password string) (*
 	})
 	if !hashed {
 		// It counts as a failure: a guesser who gets no quick welcome has its answer, and need not wait.
-		return nil, g.refuse(&g.failedLogins, errBusy)
+		return g.refuse(r, &r.failedLogins, errBusy)
 	}
 	return conclude(right)
 }
 
 // Challenge begins a SCRAM login on a node that is not open. Call conclude with
-// whether the client has proved that it knows the verifier's password.
-func (g *Guard) Challenge(name, mechanism string) (verifier *api.Verifier, conclude func(proved bool) (*Caller, error)) {
+// whether the client has proved that it knows the verifier's password, which sets the request's caller.
+func (g *Guard) Challenge(r *Request, name, mechanism string) (verifier *api.Verifier, conclude func(proved bool) error) {
 	user := g.users.User(name)
 	if verifier = credential.Of(user, mechanism); verifier == nil {
 		// A real salt is the same at every broker and after a restart, so a decoy must be too.
 		user, verifier = nil, credential.Decoy([]byte(g.users.ClusterID()), name, mechanism)
 	}
-	return verifier, func(proved bool) (*Caller, error) {
+	return verifier, func(proved bool) error {
 		// Whatever the password, so that this does not tell whether it was right.
 		if !g.users.CaughtUp() && time.Since(g.started) < catchUpWait {
-			return nil, errStarting
+			return errStarting
 		}
 		if proved && user != nil {
-			return &Caller{guard: g, name: name, salt: saltOf(user)}, nil
+			r.Caller = &Caller{guard: g, name: name, salt: saltOf(user)}
+			return nil
 		}
 		// An unknown name is not logged: it may be a password in the wrong field.
-		return nil, g.refuse(&g.failedLogins, errWrong, slog.String("user", user.GetName()))
+		r.user = user.GetName()
+		return g.refuse(r, &r.failedLogins, errWrong)
 	}
 }
 
@@ -154,21 +156,4 @@ func (g *Guard) remember(name string, digest []byte) {
 		clear(g.remembered)
 	}
 	g.remembered[name] = digest
-}
-
-// refuse counts a refusal and logs a sample of them. Clients do not retry one, so a node that may be behind gives none.
-func (g *Guard) refuse(count *atomic.Uint64, err error, details ...slog.Attr) error {
-	if !g.users.Current() {
-		return errcode.New(errcode.Unavailable, "this broker cannot confirm its users and ACLs at the moment; by those that it has, %v", err)
-	}
-	count.Add(1)
-	if now, last := time.Now().UnixNano(), g.loggedAt.Load(); time.Duration(now-last).Abs() > logInterval && g.loggedAt.CompareAndSwap(last, now) {
-		g.logger.LogAttrs(context.Background(), slog.LevelWarn, "refused a client", append(details, slog.String("reason", err.Error()))...)
-	}
-	return err
-}
-
-// Refusals counts the logins that have failed and the requests that ACLs have denied.
-func (g *Guard) Refusals() (failedLogins, denials uint64) {
-	return g.failedLogins.Load(), g.denials.Load()
 }

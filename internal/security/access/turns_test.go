@@ -36,7 +36,7 @@ func TestTheLoginsThatWaitAreBounded(t *testing.T) {
 			t.Fatalf("no room for host %d", i)
 		}
 	}
-	if queue.take(t.Context(), here, func() {}) || len(queue.hosts) != maxWaiting {
+	if queue.take(t.Context(), "127.0.0.1:1", func() {}) || len(queue.hosts) != maxWaiting {
 		t.Errorf("one too many was taken, or left a line among the %d", len(queue.hosts))
 	}
 }

@@ -1,0 +1,106 @@
+package access
+
+import (
+	"context"
+	"net"
+	"slices"
+
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/errcode"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// Request is who asks for what, in any protocol. Only one goroutine at a time may check it.
+type Request struct {
+	// Protocol is "gRPC", "Kafka" or "HTTP", and Operation that protocol's name for the method, API or path.
+	Protocol, Operation string
+	Address             net.Addr
+	// ClientID is what the client calls itself, if its protocol has that.
+	ClientID string
+	// Caller is nil until it has logged in.
+	Caller *Caller
+
+	// resources has the first few that have been checked. It is an array so that a check allocates nothing.
+	resources [4]Resource
+	// refusal is the first that Record has yet to see, and user the one whose login it was for.
+	refusal               error
+	user                  string
+	failedLogins, denials uint32
+}
+
+type requestKey struct{}
+
+// WithRequest returns a context for [RequestOf].
+func WithRequest(ctx context.Context, r *Request) context.Context {
+	return context.WithValue(ctx, requestKey{}, r)
+}
+
+// RequestOf returns the client's request that a context serves. It is nil
+// for the broker's own work, and for a request that another broker has forwarded.
+func RequestOf(ctx context.Context) *Request {
+	r, _ := ctx.Value(requestKey{}).(*Request)
+	return r
+}
+
+// Host returns the client's IP address.
+func (r *Request) Host() string {
+	host, _, _ := net.SplitHostPort(r.Address.String())
+	return host
+}
+
+// Check returns nil, or a refusal: errcode.Denied, the error of [Caller.Valid], or
+// errcode.Unavailable if this node may not have heard of a change.
+func (r *Request) Check(wanted Permission, resource Resource) error {
+	if i := slices.Index(r.resources[:], Resource{}); i >= 0 && !slices.Contains(r.resources[:i], resource) {
+		r.resources[i] = resource
+	}
+	c := r.Caller
+	if c.Allows(wanted, resource) {
+		// A node that is cut off serves records by the ACLs that it has. A change would wait for the cluster, and outlive them.
+		if wanted == Admin && c.salt != nil && !c.guard.users.CaughtUp() {
+			return errStarting
+		}
+		return nil
+	}
+	if err := c.Valid(); err != nil {
+		return err
+	}
+	return c.guard.refuse(r, &r.denials, errcode.New(errcode.Denied, "user %q lacks %s permission on %s", c.name, permissionNames[wanted], resource))
+}
+
+// CheckProduce is Check for a write, whose transactional id may be empty.
+func (r *Request) CheckProduce(topic, transactionalID string) error {
+	if err := r.Check(Write, Topic(topic)); err != nil || transactionalID == "" {
+		return err
+	}
+	return r.Check(Write, TransactionalID(transactionalID))
+}
+
+// CheckProducer is Check for writing to at least one topic, whichever that is.
+func (r *Request) CheckProducer() error {
+	c := r.Caller
+	acls, all, err := c.rights()
+	writes := func(acl *api.Acl) bool { return allows(acl, Write, Topic(acl.GetName())) }
+	if err != nil || all || slices.ContainsFunc(acls, writes) {
+		return err
+	}
+	return c.guard.refuse(r, &r.denials, errcode.New(errcode.Denied, "user %q lacks the write permission on any topic", c.name))
+}
+
+// CheckConfigure is Check for creating or altering a topic. To protect a group stops its deletion, so it must not be a stranger's.
+func (r *Request) CheckConfigure(topic string, config map[string]string) error {
+	if err := r.Check(Admin, Topic(topic)); err != nil {
+		return err
+	}
+	// The service refuses a value that does not parse.
+	parsed, _ := topicconfig.Parse(map[string]string{topicconfig.ProtectGroupsKey: config[topicconfig.ProtectGroupsKey]})
+	for _, group := range parsed.ProtectedGroups() {
+		if err := r.Check(See, Group(group)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// HidesTopic reports whether a topic's name must be kept from the caller.
+func (r *Request) HidesTopic(name string) bool { return !r.Caller.Allows(See, Topic(name)) }
