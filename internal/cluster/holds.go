@@ -11,6 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/security/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/forward"
 )
@@ -39,6 +40,7 @@ func orRandom(requestID uint64) uint64 {
 
 // AddHold returns once every partition of the topic has committed the hold.
 func (s *Holds) AddHold(ctx context.Context, request *api.AddHoldRequest) (*api.AddHoldResponse, error) {
+	request.By = access.Signature(ctx, request.GetBy())
 	if err := checkHold(request.GetName(), request.GetBy()); err != nil {
 		return nil, err
 	}
@@ -81,6 +83,7 @@ func recordOf(view *metadata.View, asked *api.Hold) (record *api.Hold) {
 
 // ReleaseHold ends the holds of a name.
 func (s *Holds) ReleaseHold(ctx context.Context, request *api.ReleaseHoldRequest) (*api.ReleaseHoldResponse, error) {
+	request.By = access.Signature(ctx, request.GetBy())
 	if err := cmp.Or(forward.CheckKnown(request), checkHold(request.GetName(), request.GetBy())); err != nil {
 		return nil, err
 	}

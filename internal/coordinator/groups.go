@@ -9,6 +9,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/security/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/forward"
 )
@@ -115,8 +116,8 @@ func leaveCommand(group, member string) *statepb.CoordinatorCommand {
 }
 
 // DeleteGroup forgets a group's offsets, unless a topic protects it. The refusal names no topic that is hidden from the caller.
-func (s *Groups) DeleteGroup(ctx context.Context, request *api.DeleteGroupRequest, hidden func(topic string) bool) (*api.DeleteGroupResponse, error) {
-	command, err := s.deletion(ctx, request.GetGroup(), hidden)
+func (s *Groups) DeleteGroup(ctx context.Context, request *api.DeleteGroupRequest) (*api.DeleteGroupResponse, error) {
+	command, err := s.deletion(ctx, request.GetGroup(), func(topic string) bool { return access.HidesTopic(ctx, topic) })
 	if err != nil {
 		return nil, err
 	}

@@ -45,12 +45,8 @@ type subscription struct {
 	credited chan struct{}
 }
 
-func (s *server) FetchStream(stream grpc.BidiStreamingServer[api.FetchStreamRequest, api.FetchStreamResponse]) error {
-	svc, err := s.source()
-	if err != nil {
-		return toStatus(err)
-	}
-	f := &fetchStream{stream: stream, chain: s.chain, service: svc, turns: make(chan struct{}, readsAtOnce), subscriptions: map[uint64]*subscription{}}
+func (m *methods) FetchStream(stream grpc.BidiStreamingServer[api.FetchStreamRequest, api.FetchStreamResponse]) error {
+	f := &fetchStream{stream: stream, chain: m.server.chain, service: m.Services, turns: make(chan struct{}, readsAtOnce), subscriptions: map[uint64]*subscription{}}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer f.tasks.Wait()
 	defer cancel()

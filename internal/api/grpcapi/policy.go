@@ -70,6 +70,15 @@ func authorize(c *access.Request, request proto.Message) error {
 	}
 }
 
+// authorizeFrozen also returns the caller with the ACLs that let the request in, by which to redact the response.
+// Otherwise a revocation during the call could pass for an answer, such as that a group has no offsets.
+func authorizeFrozen(c *access.Request, request proto.Message) (*access.Caller, error) {
+	live := c.Caller
+	c.Caller = live.Frozen()
+	defer func() { c.Caller = live }()
+	return c.Caller, authorize(c, request)
+}
+
 // authorizeResponse refuses a response that redact would make untrue: a member that
 // is not told of a partition would hold it and never read it.
 func authorizeResponse(c *access.Caller, response proto.Message) error {

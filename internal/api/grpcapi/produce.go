@@ -22,11 +22,7 @@ type write struct {
 	response api.ProduceStreamResponse
 }
 
-func (s *server) ProduceStream(stream grpc.BidiStreamingServer[api.ProduceStreamRequest, api.ProduceStreamResponse]) error {
-	svc, err := s.source()
-	if err != nil {
-		return toStatus(err)
-	}
+func (m *methods) ProduceStream(stream grpc.BidiStreamingServer[api.ProduceStreamRequest, api.ProduceStreamResponse]) error {
 	ctx, cancel := context.WithCancel(stream.Context())
 	// A slot is held from a request to its response, so there is always room in
 	// responses, and a client that does not read never blocks a partition.
@@ -66,7 +62,7 @@ func (s *server) ProduceStream(stream grpc.BidiStreamingServer[api.ProduceStream
 		}
 		w := &write{request: *access.RequestOf(ctx), response: api.ProduceStreamResponse{Id: request.GetId()}}
 		reply := func(result *api.ProduceResponse, err error) {
-			s.chain.End(&w.request)
+			m.server.chain.End(&w.request)
 			if err != nil {
 				w.response.Outcome = &api.ProduceStreamResponse_Error{Error: errcode.ToProto(err)}
 			} else {
@@ -74,10 +70,10 @@ func (s *server) ProduceStream(stream grpc.BidiStreamingServer[api.ProduceStream
 			}
 			responses <- &w.response
 		}
-		if err := s.chain.Begin(&w.request, chain.Steps{Authorize: func() error { return authorize(&w.request, request.GetProduce()) }}); err != nil {
+		if err := m.server.chain.Begin(&w.request, chain.Steps{Authorize: func() error { return authorize(&w.request, request.GetProduce()) }}); err != nil {
 			reply(nil, err)
 		} else {
-			svc.Append(ctx, request.GetProduce(), reply)
+			m.Append(ctx, request.GetProduce(), reply)
 		}
 	}
 	return ctx.Err()

@@ -35,7 +35,7 @@ func checkTopicName(name string) error {
 	return recode(metadata.CheckName(name), kerr.InvalidTopicException, errcode.Invalid)
 }
 
-// topicRef is a topic as a request gives it: by id, or else by name.
+// topicRef is a topic as a request gives it: by id (KIP-516), or else by name.
 type topicRef struct {
 	name string
 	id   uuid.UUID
@@ -64,6 +64,15 @@ func (r topicRef) find(ctx context.Context, c *call, catalog *cluster.Catalog) (
 		return nil, err
 	}
 	return catalog.Find(ctx, r.name, 0)
+}
+
+// recentTopic is for a change that depends on what the topic has now.
+func (c *call) recentTopic(ctx context.Context, name string) (*metadata.Topic, error) {
+	catalog, err := c.service.Metadata.RecentCatalog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return catalog.Find(ctx, name, 0)
 }
 
 // repeats refuses whatever a request names more than once, since it is unclear which entry should count.

@@ -46,11 +46,7 @@ func alterConfigs(ctx context.Context, c *call, r kmsg.IncrementalAlterConfigsRe
 	if err := c.checkTopic(access.Admin, r.ResourceName); err != nil {
 		return err
 	}
-	catalog, err := c.service.Metadata.RecentCatalog(ctx)
-	if err != nil {
-		return err
-	}
-	topic, err := catalog.Find(ctx, r.ResourceName, 0)
+	topic, err := c.recentTopic(ctx, r.ResourceName)
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ func apiVersions(_ context.Context, c *call, _ *kmsg.ApiVersionsRequest, respons
 	}
 }
 
-// unsupportedAPIVersions answers a request that is too new, in version 0, which every client can read.
+// unsupportedAPIVersions answers a request that is too new, in version 0, which every client can read (KIP-511).
 func unsupportedAPIVersions(h handler) kmsg.Response {
 	response := kmsg.NewPtrApiVersionsResponse()
 	response.ErrorCode, response.ApiKeys = kerr.UnsupportedVersion.Code, []kmsg.ApiVersionsResponseApiKey{h.versions()}

@@ -12,27 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-// coordinatorAPIs are those of groups, committed offsets and transactions.
-var coordinatorAPIs = []handler{
-	serve(0, 4, findCoordinator),
-	serve(0, 9, joinGroup),
-	serve(0, 5, syncGroup),
-	serve(0, 4, heartbeat),
-	serve(0, 5, leaveGroup),
-	serve(2, 8, offsetCommit),
-	serve(1, 8, offsetFetch),
-	serve(0, 5, describeGroups),
-	serve(0, 4, listGroups),
-	serve(0, 2, deleteGroups),
-	serve(0, 0, offsetDelete),
-	serve(0, 4, initProducerID),
-	serve(0, 3, addPartitionsToTxn),
-	serve(0, 3, addOffsetsToTxn),
-	serve(0, 3, txnOffsetCommit),
-	serve(0, 3, endTxn),
-}
-
-// coordinatorRefusals are finer than their faults.
+// coordinatorRefusals are finer than their error codes.
 var coordinatorRefusals = []struct {
 	err  error
 	code *kerr.Error
@@ -67,7 +47,7 @@ func groupCode(err error) int16 {
 	return coordinatorCode(err)
 }
 
-// transactionCode is for the requests that gained PRODUCER_FENCED in some version.
+// transactionCode is for the requests that gained PRODUCER_FENCED in some version (KIP-588).
 func transactionCode(err error, knowsFenced bool) int16 {
 	if knowsFenced {
 		err = recode(err, kerr.ProducerFenced, errcode.ProducerFenced)
@@ -75,7 +55,7 @@ func transactionCode(err error, knowsFenced bool) int16 {
 	return coordinatorCode(err)
 }
 
-func callerOf(memberID string, instanceID *string, generation int32) *statepb.ClassicCaller {
+func memberOf(memberID string, instanceID *string, generation int32) *statepb.ClassicCaller {
 	return &statepb.ClassicCaller{MemberId: memberID, StaticId: orEmpty(instanceID), Generation: generation}
 }
 

@@ -18,7 +18,7 @@ func createPartitions(ctx context.Context, c *call, request *kmsg.CreatePartitio
 	for _, t := range request.Topics {
 		err := cmp.Or(c.checkConfigure(t.Topic, nil), names.check(t.Topic))
 		if err == nil {
-			err = growTopic(ctx, c, t, request.ValidateOnly)
+			err = addPartitions(ctx, c, t, request.ValidateOnly)
 		}
 		answer := kmsg.CreatePartitionsResponseTopic{Topic: t.Topic}
 		answer.ErrorCode, answer.ErrorMessage = adminError(err)
@@ -26,15 +26,11 @@ func createPartitions(ctx context.Context, c *call, request *kmsg.CreatePartitio
 	}
 }
 
-func growTopic(ctx context.Context, c *call, t kmsg.CreatePartitionsRequestTopic, validateOnly bool) error {
+func addPartitions(ctx context.Context, c *call, t kmsg.CreatePartitionsRequestTopic, validateOnly bool) error {
 	if len(t.Assignment) > 0 {
 		return errAssignment
 	}
-	catalog, err := c.service.Metadata.RecentCatalog(ctx)
-	if err != nil {
-		return err
-	}
-	topic, err := catalog.Find(ctx, t.Topic, 0)
+	topic, err := c.recentTopic(ctx, t.Topic)
 	if err != nil {
 		return err
 	}

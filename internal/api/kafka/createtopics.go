@@ -12,7 +12,7 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// brokerDefault stands for a count of partitions or replicas that the client leaves to the broker.
+// brokerDefault stands for a count of partitions or replicas that the client leaves to the broker (KIP-464).
 const brokerDefault = -1
 
 var errAssignment = refuse(kerr.InvalidReplicaAssignment, "Millpond places replicas itself: give only their number")

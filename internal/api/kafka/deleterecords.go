@@ -10,6 +10,9 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
+// highWatermark is the offset that asks for every record to be deleted.
+const highWatermark = -1
+
 func deleteRecords(ctx context.Context, c *call, request *kmsg.DeleteRecordsRequest, response *kmsg.DeleteRecordsResponse) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout(request.TimeoutMillis))
 	defer cancel()
@@ -24,7 +27,7 @@ func deleteRecords(ctx context.Context, c *call, request *kmsg.DeleteRecordsRequ
 	for _, t := range request.Topics {
 		topic := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			start, err := trim(ctx, c, logs.next(), p.Offset)
+			start, err := deleteRecordsBefore(ctx, c, logs.next(), p.Offset)
 			if err != nil {
 				start = -1
 			}
@@ -35,12 +38,12 @@ func deleteRecords(ctx context.Context, c *call, request *kmsg.DeleteRecordsRequ
 	}
 }
 
-func trim(ctx context.Context, c *call, l *partitionLog, before int64) (start int64, err error) {
+func deleteRecordsBefore(ctx context.Context, c *call, l *partitionLog, before int64) (start int64, err error) {
 	if l.Err != nil {
 		return 0, l.Err
 	}
 	offsets, err := l.Offsets()
-	if before == latestOffset {
+	if before == highWatermark {
 		before = offsets.End
 	}
 	switch {

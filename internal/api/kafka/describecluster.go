@@ -14,7 +14,7 @@ import (
 
 const (
 	noBroker = -1
-	// brokerEndpoints is the endpoint type that does not ask for Kafka's controllers.
+	// brokerEndpoints is the endpoint type that does not ask for Kafka's controllers (KIP-919).
 	brokerEndpoints = 1
 )
 
@@ -41,11 +41,7 @@ func listBrokers(catalog *cluster.Catalog) (brokers brokerList) {
 		if !ok {
 			continue
 		}
-		listed := listedBroker{id: b.GetId(), host: host, port: port, alive: b.GetAlive()}
-		if b.GetRack() != "" {
-			listed.rack = new(b.GetRack())
-		}
-		brokers = append(brokers, listed)
+		brokers = append(brokers, listedBroker{id: b.GetId(), host: host, port: port, rack: orNull(b.GetRack()), alive: b.GetAlive()})
 	}
 	return brokers
 }

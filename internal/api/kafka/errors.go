@@ -3,6 +3,7 @@ package kafka
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,8 +14,8 @@ import (
 // maxMessageBytes keeps an error's text well within a Kafka string.
 const maxMessageBytes = 1000
 
-// faultCodes has Kafka's code for each fault, as a partition would report it.
-var faultCodes = map[errcode.Code]*kerr.Error{
+// errorCodes has Kafka's code for each of the broker's, as a partition would report it.
+var errorCodes = map[errcode.Code]*kerr.Error{
 	// Clients retry this one, and take it that the write may have been made.
 	errcode.OutcomeUnknown: kerr.RequestTimedOut,
 	// They retry this one too, and know that it was not. THROTTLING_QUOTA_EXCEEDED is final for librdkafka's producer.
@@ -75,10 +76,10 @@ func errorCode(err error) int16 {
 	if r, ok := errors.AsType[*refusal](err); ok {
 		return r.code.Code
 	}
-	if code, ok := faultCodes[errcode.CodeOf(err)]; ok {
+	if code, ok := errorCodes[errcode.CodeOf(err)]; ok {
 		return code.Code
 	}
-	return faultCodes[errcode.OutcomeUnknown].Code
+	return errorCodes[errcode.OutcomeUnknown].Code
 }
 
 // errorMessage returns err's text for the responses that have room for it, or nil.
@@ -90,15 +91,13 @@ func errorMessage(err error) *string {
 	return new(strings.ToValidUTF8(text[:min(len(text), maxMessageBytes)], ""))
 }
 
-// recode gives err another of Kafka's codes if it is one of the given faults.
-func recode(err error, code *kerr.Error, faults ...errcode.Code) error {
+// recode gives err another of Kafka's codes if it is one of the given codes.
+func recode(err error, code *kerr.Error, codes ...errcode.Code) error {
 	if _, final := errors.AsType[*refusal](err); err == nil || final {
 		return err
 	}
-	for _, f := range faults {
-		if errcode.CodeOf(err) == f {
-			return &refusal{code, err.Error()}
-		}
+	if slices.Contains(codes, errcode.CodeOf(err)) {
+		return &refusal{code, err.Error()}
 	}
 	return err
 }

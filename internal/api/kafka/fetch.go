@@ -23,7 +23,7 @@ const (
 	rereadPause = 50 * time.Millisecond
 	// entryBytes is above what a response takes for a topic or a partition, without names and records.
 	entryBytes = 48
-	// readCommitted is an isolation level.
+	// readCommitted is an isolation level (KIP-98).
 	readCommitted = 1
 )
 
@@ -45,7 +45,7 @@ type read struct {
 }
 
 func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *kmsg.FetchResponse) {
-	// Every response has session id 0, which tells the client that no session was made.
+	// Every response has session id 0, which tells the client that no fetch session (KIP-227) was made.
 	if request.SessionEpoch > 0 {
 		response.ErrorCode = kerr.FetchSessionIDNotFound.Code
 		return
@@ -167,7 +167,7 @@ func (f *fetching) readAll(ctx context.Context, c *call) (urgent bool) {
 	return urgent || (asked && !c.response.Shared())
 }
 
-// read lets only the first batch of a response exceed the limits, so that a consumer is never stuck behind one.
+// read lets only the first batch of a response exceed the limits, so that a consumer is never stuck behind one (KIP-74).
 func (r *read) read(ctx context.Context, roomBytes int, first bool) (bytes int) {
 	request := r.request
 	if request.MaxBytes = min(request.MaxBytes, roomBytes); request.MaxBytes <= 0 && !first {

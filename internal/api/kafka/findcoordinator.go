@@ -24,7 +24,7 @@ const electionWait = 3 * time.Second
 
 func findCoordinator(ctx context.Context, c *call, request *kmsg.FindCoordinatorRequest, response *kmsg.FindCoordinatorResponse) {
 	deadline := time.Now().Add(electionWait)
-	if request.Version < 4 {
+	if request.Version < 4 { // before KIP-699, a request has one key
 		found := c.locateCoordinator(ctx, request.CoordinatorType, request.CoordinatorKey, deadline)
 		response.ErrorCode, response.ErrorMessage = found.ErrorCode, found.ErrorMessage
 		response.NodeID, response.Host, response.Port = found.NodeID, found.Host, found.Port

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// A request and its response, with big-endian integers. Only flexible versions have tags.
+// A request and its response, with big-endian integers. Only flexible versions have tags (KIP-482).
 //
 //	size (4) | key (2) | version (2) | correlation id (4) | client id | tags | body
 //	size (4) | correlation id (4) | tags | body

@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -12,33 +11,52 @@ import (
 	"github.com/millpond-log/millpond/partition"
 )
 
-// These lists, with coordinatorAPIs, are all that is served and all that is advertised.
-var (
-	dataAPIs = []handler{
-		serve(0, 4, apiVersions),
-		// A login is answered by the login type. These two come after it, or on an open broker.
-		serve(0, 1, needlessHandshake),
-		serve(0, 2, needlessAuthenticate),
-		pipeline(0, 12, describeMetadata),
-		pipeline(0, 11, produce),
-		serve(4, 12, fetch),
-		serve(1, 7, listOffsets),
-		serve(2, 4, offsetForLeaderEpoch),
-	}
-	adminAPIs = []handler{
-		serve(2, 7, createTopics),
-		serve(1, 6, deleteTopics),
-		serve(0, 2, deleteRecords),
-		serve(0, 3, createPartitions),
-		serve(1, 4, describeConfigs),
-		serve(0, 1, incrementalAlterConfigs),
-		serve(0, 2, describeCluster),
-	}
-)
+// apis is all that is served and all that is advertised. A new one is for
+// the cluster's admins until it checks its own resources and is in selfChecking.
+var apis = []handler{
+	serve(0, 4, apiVersions), // KIP-35
+	// A login is answered by the login type. These two come after it, or on an open broker.
+	serve(0, 1, refuseHandshake),    // KIP-43
+	serve(0, 2, refuseAuthenticate), // KIP-152
+
+	pipeline(0, 12, describeMetadata),
+	pipeline(0, 11, produce),
+	serve(4, 12, fetch),
+	serve(1, 7, listOffsets),
+	serve(2, 4, offsetForLeaderEpoch), // KIP-101, KIP-320
+
+	serve(2, 7, createTopics),            // KIP-4
+	serve(1, 6, deleteTopics),            // KIP-4
+	serve(0, 2, deleteRecords),           // KIP-107
+	serve(0, 3, createPartitions),        // KIP-195
+	serve(1, 4, describeConfigs),         // KIP-133
+	serve(0, 1, incrementalAlterConfigs), // KIP-339
+	serve(0, 2, describeCluster),         // KIP-700
+
+	// The classic group protocol, with static members (KIP-345).
+	serve(0, 4, findCoordinator),
+	serve(0, 9, joinGroup),
+	serve(0, 5, syncGroup),
+	serve(0, 4, heartbeat),
+	serve(0, 5, leaveGroup),
+	serve(2, 8, offsetCommit),
+	serve(1, 8, offsetFetch),
+	serve(0, 5, describeGroups),
+	serve(0, 4, listGroups),
+	serve(0, 2, deleteGroups), // KIP-229
+	serve(0, 0, offsetDelete), // KIP-496
+
+	// Transactions are those of KIP-98, without KIP-890's new epoch for each one.
+	serve(0, 4, initProducerID),
+	serve(0, 3, addPartitionsToTxn),
+	serve(0, 3, addOffsetsToTxn),
+	serve(0, 3, txnOffsetCommit),
+	serve(0, 3, endTxn),
+}
 
 func handlersByKey() map[int16]handler {
 	byKey := map[int16]handler{}
-	for _, h := range slices.Concat(dataAPIs, adminAPIs, coordinatorAPIs) {
+	for _, h := range apis {
 		byKey[h.key] = h
 	}
 	return byKey

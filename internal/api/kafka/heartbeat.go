@@ -12,5 +12,5 @@ func heartbeat(ctx context.Context, c *call, request *kmsg.HeartbeatRequest, res
 	if response.ErrorCode = groupCode(c.checkGroup(access.Read, request.Group)); response.ErrorCode != 0 {
 		return
 	}
-	response.ErrorCode = groupCode(c.service.Groups.HeartbeatClassic(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation)))
+	response.ErrorCode = groupCode(c.service.Groups.HeartbeatClassic(ctx, request.Group, memberOf(request.MemberID, request.InstanceID, request.Generation)))
 }

@@ -25,6 +25,7 @@ func initProducerID(ctx context.Context, c *call, request *kmsg.InitProducerIDRe
 		response.ProducerID, response.ProducerEpoch = rand.Int64(), 0
 		return
 	}
+	// A producer that gives its id and epoch asks for the next epoch, and is fenced if another has had it (KIP-360).
 	var held *statepb.TransactionRef
 	if request.ProducerID != -1 {
 		held = transactionOf(*request.TransactionalID, request.ProducerID, request.ProducerEpoch)

@@ -32,6 +32,7 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 	if request.ProtocolType == classic.ConsumerType && len(request.Protocols) > 0 {
 		walkSubscription(&walker{rest: request.Protocols[0].Metadata}, func(topic string) { topics = append(topics, topic) })
 	}
+	// From version 4 a new member is first given its id (KIP-394), and from 9 a static leader need not assign again (KIP-814).
 	answer := c.service.Groups.JoinClassic(ctx, request.Group, topics, classic.Join{
 		Member: member, ProtocolType: request.ProtocolType, TakesID: request.Version >= 4, CanSkip: request.Version >= 9,
 	})

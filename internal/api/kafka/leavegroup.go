@@ -19,7 +19,7 @@ func leaveGroup(ctx context.Context, c *call, request *kmsg.LeaveGroupRequest, r
 	}
 	leavers := make([]*statepb.ClassicCaller, len(members))
 	for i, m := range members {
-		leavers[i] = callerOf(m.MemberID, m.InstanceID, -1)
+		leavers[i] = memberOf(m.MemberID, m.InstanceID, -1)
 	}
 	errs, err := c.service.Groups.LeaveClassic(ctx, request.Group, leavers)
 	switch {

@@ -12,9 +12,9 @@ import (
 
 // The timestamps that are not times.
 const (
-	latestOffset   = -1
-	earliestOffset = -2
-	latestTime     = -3
+	latestTimestamp   = -1
+	earliestTimestamp = -2
+	maxTimestamp      = -3 // KIP-734
 )
 
 func listOffsets(ctx context.Context, c *call, request *kmsg.ListOffsetsRequest, response *kmsg.ListOffsetsResponse) {
@@ -50,9 +50,9 @@ func findOffset(ctx context.Context, l *partitionLog, timestamp int64, committed
 	switch {
 	case timestamp >= 0:
 		hit, err = l.SeekTime(ctx, clock, timestamp)
-	case timestamp == latestTime:
+	case timestamp == maxTimestamp:
 		hit, err = l.SeekLatest(ctx, clock)
-	case timestamp < latestTime:
+	case timestamp < maxTimestamp:
 		err = refuse(kerr.UnsupportedVersion, "timestamp %d is not served", timestamp)
 	}
 	if err != nil {
@@ -62,12 +62,12 @@ func findOffset(ctx context.Context, l *partitionLog, timestamp int64, committed
 	switch end := visibleEnd(offsets, committed); {
 	case err != nil:
 		return err
-	case timestamp == latestOffset:
+	case timestamp == latestTimestamp:
 		answer.Offset, answer.LeaderEpoch = end, leaderEpoch(l.Term())
 		if end < offsets.End {
 			answer.LeaderEpoch = leaderEpoch(l.EpochAt(end))
 		}
-	case timestamp == earliestOffset:
+	case timestamp == earliestTimestamp:
 		answer.Offset, answer.LeaderEpoch = offsets.Start, leaderEpoch(l.EpochAt(offsets.Start))
 	case hit.Found && hit.Offset < end:
 		answer.Offset, answer.Timestamp, answer.LeaderEpoch = hit.Offset, hit.TimeMs, leaderEpoch(l.EpochAt(hit.Offset))

@@ -38,7 +38,7 @@ func (l *partitionLog) id() metadata.PartitionID {
 	return metadata.PartitionID{TopicID: l.Topic.GetId(), Partition: l.Partition}
 }
 
-// logSet is the partitions that a request names, each with the leader epoch that the client expects.
+// logSet is the partitions that a request names, each with the leader epoch that the client expects (KIP-320).
 type logSet struct {
 	logs   []*partitionLog
 	epochs []int32

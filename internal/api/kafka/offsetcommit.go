@@ -23,7 +23,7 @@ func offsetCommit(ctx context.Context, c *call, request *kmsg.OffsetCommitReques
 			offsets.add(offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata), refusal)
 		}
 	}
-	errs := offsets.merge(c.service.Offsets.CommitKafkaOffsets(ctx, request.Group, callerOf(request.MemberID, request.InstanceID, request.Generation), nil, offsets.allowed))
+	errs := offsets.merge(c.service.Offsets.CommitKafkaOffsets(ctx, request.Group, memberOf(request.MemberID, request.InstanceID, request.Generation), nil, offsets.allowed))
 	for _, topic := range request.Topics {
 		answer := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {

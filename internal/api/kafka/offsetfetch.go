@@ -15,7 +15,7 @@ import (
 )
 
 func offsetFetch(ctx context.Context, c *call, request *kmsg.OffsetFetchRequest, response *kmsg.OffsetFetchResponse) {
-	if request.Version >= 8 {
+	if request.Version >= 8 { // KIP-709
 		// A group is answered once, so that a small request cannot ask for a large answer many times over.
 		seen := map[string]bool{}
 		for _, group := range request.Groups {
@@ -122,7 +122,7 @@ func pickOffsets(wanted []kmsg.OffsetFetchRequestGroupTopic, offsets map[metadat
 			if o, ok := offsets[key]; denied[topic.Topic] {
 				p.ErrorCode = kerr.TopicAuthorizationFailed.Code
 			} else if o.Unstable && stable {
-				p.ErrorCode = kerr.UnstableOffsetCommit.Code
+				p.ErrorCode = kerr.UnstableOffsetCommit.Code // KIP-447
 			} else if ok {
 				if p.Offset = o.Offset; o.Note != nil {
 					p.LeaderEpoch, p.Metadata = o.Note.GetLeaderEpoch(), new(string(o.Note.GetMetadata()))

@@ -18,7 +18,7 @@ const (
 	// Earlier versions carry older formats. They are advertised only because
 	// librdkafka takes them as the sign that a broker accepts compression.
 	firstBatchProduceVersion = 3
-	firstZstdProduceVersion  = 7
+	firstZstdProduceVersion  = 7 // KIP-110
 )
 
 // write is one partition's part of a Produce request.

@@ -51,9 +51,9 @@ func plainLogin(guard *access.Guard, request *access.Request) mechanism {
 	}
 }
 
-// needlessHandshake answers a connection that has its caller. On an open broker
+// refuseHandshake answers a connection that has its caller. On an open broker
 // it stops the client before that sends a password in the clear.
-func needlessHandshake(_ context.Context, c *call, _ *kmsg.SASLHandshakeRequest, response *kmsg.SASLHandshakeResponse) {
+func refuseHandshake(_ context.Context, c *call, _ *kmsg.SASLHandshakeRequest, response *kmsg.SASLHandshakeResponse) {
 	if c.secured {
 		response.ErrorCode = kerr.IllegalSaslState.Code
 		return
@@ -63,7 +63,7 @@ func needlessHandshake(_ context.Context, c *call, _ *kmsg.SASLHandshakeRequest,
 	c.server.config.Logger.Info("refused a Kafka client's login: "+openAdvice, "client", c.Host())
 }
 
-func needlessAuthenticate(_ context.Context, c *call, _ *kmsg.SASLAuthenticateRequest, response *kmsg.SASLAuthenticateResponse) {
+func refuseAuthenticate(_ context.Context, c *call, _ *kmsg.SASLAuthenticateRequest, response *kmsg.SASLAuthenticateResponse) {
 	if response.ErrorCode, response.ErrorMessage = kerr.IllegalSaslState.Code, new(openAdvice); c.secured {
 		response.ErrorMessage = new("this connection has logged in: open another to log in again")
 	}

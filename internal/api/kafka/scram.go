@@ -28,8 +28,8 @@ var (
 	scramNames = strings.NewReplacer("=2C", ",", "=3D", "=")
 )
 
-// scram is the server's side of one login by RFC 5802. The libraries for
-// that refuse librdkafka before 2.6.1, which sends its own nonce twice.
+// scram is the server's side of one login by RFC 5802 (KIP-84). The libraries
+// for that refuse librdkafka before 2.6.1, which sends its own nonce twice.
 type scram struct {
 	guard   *access.Guard
 	request *access.Request

@@ -289,7 +289,7 @@ func TestALoginNeedsTLSAndHasADeadline(t *testing.T) {
 	}
 }
 
-func TestEveryFaultHasACodeAndOnlyAnUnknownOutcomeTimesOut(t *testing.T) {
+func TestEveryErrorHasACodeAndOnlyAnUnknownOutcomeTimesOut(t *testing.T) {
 	for number, name := range api.ErrorCode_name {
 		code := errcode.Code(number)
 		if timesOut := errorCode(errcode.New(code, "")) == kerr.RequestTimedOut.Code; number != 0 && timesOut != (code == errcode.OutcomeUnknown) {

@@ -17,7 +17,7 @@ func stampedCopy(batches []partition.Batch, logAppendTime bool) []byte {
 		data := joined[len(joined)-len(b.Data):]
 		batch.Stamp(data, b.Offset, leaderEpoch(b.Term))
 		if logAppendTime {
-			batch.SetAppendTime(data, b.AppendTimeMs)
+			batch.SetAppendTime(data, b.AppendTimeMs) // KIP-32
 		}
 	}
 	return joined

@@ -19,7 +19,7 @@ func syncGroup(ctx context.Context, c *call, request *kmsg.SyncGroupRequest, res
 		assignments[a.MemberID] = bytes.Clone(a.MemberAssignment)
 	}
 	answer := c.service.Groups.SyncClassic(ctx, request.Group, classic.Sync{
-		Caller:       callerOf(request.MemberID, request.InstanceID, request.Generation),
+		Caller:       memberOf(request.MemberID, request.InstanceID, request.Generation),
 		ProtocolType: request.ProtocolType, Protocol: request.Protocol, Assignments: assignments,
 	})
 	if answer.ProtocolType == classic.ConsumerType && c.hidesAssignment(answer.Assignment) {

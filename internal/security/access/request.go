@@ -1,7 +1,9 @@
 package access
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"net"
 	"slices"
 
@@ -40,6 +42,25 @@ func WithRequest(ctx context.Context, r *Request) context.Context {
 func RequestOf(ctx context.Context) *Request {
 	r, _ := ctx.Value(requestKey{}).(*Request)
 	return r
+}
+
+// HidesTopic reports whether a topic's name must be kept from the client that ctx serves.
+func HidesTopic(ctx context.Context, name string) bool {
+	r := RequestOf(ctx)
+	return r != nil && r.HidesTopic(name)
+}
+
+// Signature adds what the broker knows of the client that ctx serves to what that says of itself.
+func Signature(ctx context.Context, claimed string) string {
+	claimed = cmp.Or(claimed, "unknown")
+	r := RequestOf(ctx)
+	if r == nil {
+		return claimed
+	}
+	if name := r.Caller.Name(); name != "" {
+		claimed = fmt.Sprintf("%s (%s)", name, claimed)
+	}
+	return claimed + " from " + r.Host()
 }
 
 // Host returns the client's IP address.

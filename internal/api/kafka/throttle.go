@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	firstHoldPause = 10 * time.Millisecond
-	maxHoldPause   = 200 * time.Millisecond
+	firstThrottlePause = 10 * time.Millisecond
+	maxThrottlePause   = 200 * time.Millisecond
 	// repeatRefusalFor is how long a refusal is repeated: longer than a round trip, and shorter than clients wait to retry.
 	repeatRefusalFor = 50 * time.Millisecond
 )
@@ -27,17 +27,17 @@ func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transac
 		return
 	}
 	w.queue(ctx, c, number, transactionalID)
-	if err := w.heldBack(); err != nil {
+	if err := w.throttled(); err != nil {
 		c.throttled.note(key, err, time.Now())
 	}
 }
 
 // queueOrWait is queue for acks=0. With no answer to carry a refusal, only not reading on can slow that producer.
 func (w write) queueOrWait(ctx context.Context, c *call, number int32, transactionalID string) {
-	backoff := wait.Backoff{First: firstHoldPause, Max: maxHoldPause}
+	backoff := wait.Backoff{First: firstThrottlePause, Max: maxThrottlePause}
 	for {
 		w.queue(ctx, c, number, transactionalID)
-		if w.heldBack() == nil || !backoff.Sleep(ctx) {
+		if w.throttled() == nil || !backoff.Sleep(ctx) {
 			return
 		}
 		<-w.outcome
@@ -49,8 +49,8 @@ func (w write) sequenced() bool {
 	return err == nil && header.ProducerID >= 0
 }
 
-// heldBack returns the batch's refusal for a group that is behind, or nil. That comes before queue returns.
-func (w write) heldBack() error {
+// throttled returns the batch's refusal for a group that is behind, or nil. That comes before queue returns.
+func (w write) throttled() error {
 	select {
 	case result := <-w.outcome:
 		if w.outcome <- result; errcode.CodeOf(result.err) == errcode.GroupBehind {
