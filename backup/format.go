@@ -61,7 +61,7 @@ func frame(m proto.Message) ([]byte, error) {
 	data := binary.LittleEndian.AppendUint32([]byte(magic+"crc."), formatVersion)
 	data, err := proto.MarshalOptions{}.MarshalAppend(data, m)
 	if err == nil {
-		binary.LittleEndian.PutUint32(data[4:], crc32.Checksum(data[8:], castagnoli))
+		binary.LittleEndian.PutUint32(data[4:], checksum(data[8:]))
 	}
 	return data, err
 }
@@ -90,7 +90,7 @@ func readFrame(ctx context.Context, objects objectstore.Store, name string, into
 	if err != nil {
 		return readError(objects, name, err)
 	}
-	if len(data) < frameBytes || string(data[:4]) != magic || binary.LittleEndian.Uint32(data[4:]) != crc32.Checksum(data[8:], castagnoli) {
+	if len(data) < frameBytes || string(data[:4]) != magic || binary.LittleEndian.Uint32(data[4:]) != checksum(data[8:]) {
 		return errDamaged(objects, name, "fails its checksum")
 	}
 	if version := binary.LittleEndian.Uint32(data[8:]); version != formatVersion {

@@ -188,20 +188,17 @@ func (r *restore) run(ctx context.Context) error {
 	if err := begin(ctx); err != nil {
 		return err
 	}
-	var heartbeat errgroup.Group
-	beating, stop := context.WithCancel(ctx)
-	heartbeat.Go(func() error {
+	stopHeartbeats := wait.Go(ctx, func(beating context.Context) {
 		for wait.Sleep(beating, heartbeatInterval) {
 			_ = begin(beating) // the imports find out if the restore is gone
 		}
-		return nil
 	})
 	err := r.importRecords(ctx)
 	if err == nil && r.cfg.Topic == "" {
 		err = r.importOffsets(ctx)
 	}
-	stop()
-	if err := cmp.Or(err, heartbeat.Wait()); err != nil {
+	stopHeartbeats()
+	if err != nil {
 		return err
 	}
 	finish := &pb.FinishRestoreRequest{Restore: r.request, Holds: r.holds()}

@@ -85,3 +85,14 @@ func Outlast(ctx context.Context, d time.Duration) (context.Context, context.Can
 		cancel()
 	}
 }
+
+// Go runs task in the background. stop ends the task's context, and waits for it to return.
+func Go(ctx context.Context, task func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { task(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}

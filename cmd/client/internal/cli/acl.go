@@ -16,7 +16,7 @@ func aclCommands(e *env) *cobra.Command {
 	return parent("acl", "Say what users may do; all else is denied",
 		e.leaf("grant USER PERMISSION", "Allow a user to read, write or admin the resources named", &aclChange{}),
 		e.leaf("revoke USER PERMISSION", "Take back exactly what was granted", &aclChange{revoke: true}),
-		e.leaf("list [USER]", "List the ACLs", aclList{}),
+		e.leaf("list [USER]", "List the ACLs", query(aclList)),
 	)
 }
 
@@ -92,25 +92,17 @@ func (c *aclChange) run(ctx context.Context, e *env, args []string) error {
 	return e.print(user.ACLs)
 }
 
-type aclList struct{ noFlags }
-
-func (aclList) run(ctx context.Context, e *env, args []string) error {
+func aclList(ctx context.Context, e *env, args []string) (report, error) {
 	if len(args) > 0 {
 		user, err := findUser(ctx, e, args[0])
-		if err != nil {
-			return err
-		}
-		return e.print(user.ACLs)
+		return user.ACLs, err
 	}
 	users, err := listUsers(ctx, e)
-	if err != nil {
-		return err
-	}
 	all := aclRecords{}
 	for _, user := range users {
 		all = append(all, user.ACLs...)
 	}
-	return e.print(all)
+	return all, err
 }
 
 type aclRecord struct {
@@ -122,14 +114,6 @@ type aclRecord struct {
 }
 
 type aclRecords []aclRecord
-
-func recordACLs(user string, acls []client.ACL) aclRecords {
-	records := aclRecords{}
-	for _, a := range acls {
-		records = append(records, aclRecord{user, a.Permission, a.Kind, a.Name, a.Prefix})
-	}
-	return records
-}
 
 func (r aclRecords) writeText(w io.Writer) {
 	fmt.Fprintln(w, "USER\tPERMISSION\tKIND\tNAME\tMATCH")

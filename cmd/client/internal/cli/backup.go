@@ -93,16 +93,17 @@ type blindSpot struct {
 	Reason string    `json:"reason"`
 }
 
+func blindSpotOf(b backup.BlindSpot) blindSpot {
+	return blindSpot{eventTime(b.After), eventTime(b.Until), b.Reason}
+}
+
 func describeBackup(s backup.Status, now time.Time) describedBackup {
 	r := describedBackup{
 		ClusterID: s.ClusterID, Oldest: eventTime(s.Oldest), Newest: eventTime(s.Newest), Bytes: s.Bytes, Topics: append([]string{}, s.Topics...),
-		GapCount: s.GapCount, Gaps: gapsOf(s.Gaps), BlindSpotCount: s.BlindSpotCount, BlindSpots: []blindSpot{},
+		GapCount: s.GapCount, Gaps: listOf(s.Gaps, gapOf), BlindSpotCount: s.BlindSpotCount, BlindSpots: listOf(s.BlindSpots, blindSpotOf),
 	}
 	if !s.Newest.IsZero() {
 		r.RecoveryPointSeconds = new(recoveryPoint(s.Newest, now).Seconds())
-	}
-	for _, b := range s.BlindSpots {
-		r.BlindSpots = append(r.BlindSpots, blindSpot{eventTime(b.After), eventTime(b.Until), b.Reason})
 	}
 	return r
 }
@@ -154,15 +155,11 @@ type backupGap struct {
 
 type backupGaps []backupGap
 
-func gapsOf(gaps []backup.Gap) backupGaps {
-	all := backupGaps{}
-	for _, g := range gaps {
-		if g.Partition < 0 {
-			g.From, g.To = -1, -1
-		}
-		all = append(all, backupGap{g.Topic, g.Partition, g.From, g.To, eventTime(g.Removed), g.String()})
+func gapOf(g backup.Gap) backupGap {
+	if g.Partition < 0 {
+		g.From, g.To = -1, -1
 	}
-	return all
+	return backupGap{g.Topic, g.Partition, g.From, g.To, eventTime(g.Removed), g.String()}
 }
 
 func (gaps backupGaps) writeText(w io.Writer) {

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,18 +22,12 @@ func (e *env) longWork(describe func(elapsed time.Duration) string) (stop func()
 		return e.Progress(describe)
 	}
 	began := time.Now()
-	ctx, cancel := context.WithCancel(context.Background())
-	var writing sync.WaitGroup
-	writing.Go(func() {
+	return wait.Go(context.Background(), func(ctx context.Context) {
 		backoff := wait.Backoff{First: firstLinePause, Max: maxLinePause}
 		for backoff.Sleep(ctx) {
 			e.Notef("%s", describe(time.Since(began)))
 		}
 	})
-	return func() {
-		cancel()
-		writing.Wait()
-	}
 }
 
 // backupMeter holds the latest progress of a run or a restore.

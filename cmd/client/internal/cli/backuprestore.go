@@ -56,14 +56,11 @@ func (c *backupRestore) run(ctx context.Context, e *env, _ []string) error {
 	if stop(); err != nil {
 		return c.advise(err)
 	}
-	r := restoredBackup{
-		Time: eventTime(result.Time), Partitions: []restoredPartition{}, Groups: result.Groups, Paused: append([]string{}, result.Paused...),
-		Gaps: gapsOf(result.Gaps), Notes: append([]string{}, result.Notes...),
-	}
-	for _, cut := range result.Cuts {
-		r.Partitions = append(r.Partitions, restoredPartition{cut.Topic, cut.Partition, cut.StartOffset, cut.EndOffset})
-	}
-	return e.print(r)
+	return e.print(restoredBackup{
+		Time: eventTime(result.Time), Groups: result.Groups, Paused: append([]string{}, result.Paused...),
+		Partitions: listOf(result.Cuts, func(cut backup.Cut) restoredPartition { return restoredPartition(cut) }),
+		Gaps:       listOf(result.Gaps, gapOf), Notes: append([]string{}, result.Notes...),
+	})
 }
 
 func (c *backupRestore) advise(err error) error {

@@ -8,6 +8,8 @@ import (
 	"io"
 
 	"github.com/spf13/pflag"
+
+	"github.com/millpond-log/millpond/client"
 )
 
 var errUnhealthy = errors.New("the cluster is not healthy")
@@ -19,18 +21,14 @@ func (c *clusterStatus) bind(flags *pflag.FlagSet) {
 }
 
 func (c *clusterStatus) run(ctx context.Context, e *env, _ []string) error {
-	stop := e.waiting()
-	status, err := e.client.ClusterStatus(ctx)
-	stop()
+	status, err := awaitList(ctx, e, e.client.ClusterStatus)
 	if err != nil {
 		return err
 	}
 	r := clusterDetail{
-		ClusterID: status.ClusterID, Healthy: status.Healthy, MetadataLeader: status.MetadataLeader, Brokers: []brokerDetail{},
+		ClusterID: status.ClusterID, Healthy: status.Healthy, MetadataLeader: status.MetadataLeader,
+		Brokers:  listOf(status.Brokers, func(b client.Broker) brokerDetail { return brokerDetail(b) }),
 		Problems: append([]string{}, status.Problems...), Warnings: append([]string{}, status.Warnings...),
-	}
-	for _, b := range status.Brokers {
-		r.Brokers = append(r.Brokers, brokerDetail(b))
 	}
 	err = e.print(r)
 	for _, warning := range r.Warnings {

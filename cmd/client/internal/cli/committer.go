@@ -31,9 +31,7 @@ type committer struct {
 // start commits in the background, and calls failed if that fails. stop makes the last commit.
 func (c *committer) start(failed func()) (stop func() error) {
 	c.added = make(chan struct{}, 1)
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() {
+	stopCommitting := wait.Go(context.Background(), func(ctx context.Context) {
 		for ctx.Err() == nil {
 			select {
 			case <-ctx.Done():
@@ -46,8 +44,7 @@ func (c *committer) start(failed func()) (stop func() error) {
 		}
 	})
 	return func() error {
-		cancel()
-		running.Wait()
+		stopCommitting()
 		return c.flush()
 	}
 }

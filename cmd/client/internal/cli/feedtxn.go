@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // signalLag is how long after the end of a pipe a signal can still abort. Ctrl-C
@@ -33,7 +34,10 @@ func (f *feed) transact(ctx context.Context, cfg client.TransactionConfig) error
 		if h := f.send(ctx); h.cause != nil {
 			return f.explain(h)
 		}
-		if err := f.awaitLateSignal(ctx); err != nil {
+		if f.sources[len(f.sources)-1].isPipe() {
+			wait.Sleep(ctx, signalLag)
+		}
+		if err := ctx.Err(); err != nil {
 			return err
 		}
 		// After a second signal, the process may be gone before Transact returns.
@@ -54,14 +58,4 @@ func (f *feed) transact(ctx context.Context, cfg client.TransactionConfig) error
 		return advisedError{err, fmt.Sprintf("If the input needs more than %v, raise --txn-timeout.", cfg.Timeout)}
 	}
 	return err
-}
-
-func (f *feed) awaitLateSignal(ctx context.Context) error {
-	if f.sources[len(f.sources)-1].isPipe() {
-		select {
-		case <-ctx.Done():
-		case <-time.After(signalLag):
-		}
-	}
-	return ctx.Err()
 }

@@ -10,20 +10,9 @@ import (
 	"github.com/millpond-log/millpond/client"
 )
 
-type groupList struct{ noFlags }
-
-func (groupList) run(ctx context.Context, e *env, _ []string) error {
-	stop := e.waiting()
-	groups, err := e.client.SummarizeGroups(ctx)
-	stop()
-	if err != nil {
-		return err
-	}
-	list := groupSummaries{}
-	for _, g := range groups {
-		list = append(list, groupSummary(g))
-	}
-	return e.print(list)
+func groupList(ctx context.Context, e *env, _ []string) (report, error) {
+	groups, err := awaitList(ctx, e, e.client.SummarizeGroups)
+	return groupSummaries(listOf(groups, func(g client.GroupSummary) groupSummary { return groupSummary(g) })), err
 }
 
 type groupSummary struct {
@@ -46,14 +35,8 @@ func (r groupSummaries) writeText(w io.Writer) {
 
 func spellState(state client.GroupState) string { return strings.ReplaceAll(string(state), "_", " ") }
 
-type groupDescribe struct{ noFlags }
-
-func (groupDescribe) run(ctx context.Context, e *env, args []string) error {
-	r, err := describeGroup(ctx, e, args[0])
-	if err != nil {
-		return err
-	}
-	return e.print(r)
+func groupDescribe(ctx context.Context, e *env, args []string) (report, error) {
+	return describeGroup(ctx, e, args[0])
 }
 
 func describeGroup(ctx context.Context, e *env, name string) (groupDetail, error) {
@@ -107,6 +90,7 @@ type groupMember struct {
 	Lag        int64            `json:"lag"`
 }
 
+// topicPartition is a [client.TopicPartition] under the names that JSON shows.
 type topicPartition struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`

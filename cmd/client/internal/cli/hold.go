@@ -17,13 +17,13 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 )
 
-// holdsPatience keeps a metadata group without a leader from holding up a command that can do without it.
-const holdsPatience = 2 * time.Second
+// holdsTimeout keeps a metadata group without a leader from holding up a command that can do without it.
+const holdsTimeout = 2 * time.Second
 
 func holdCommands(e *env) *cobra.Command {
 	return parent("hold", "Keep everything in a topic, whatever its retention",
 		e.leaf("add NAME", "Stop retention, trims, compaction and deletion in a topic", &holdAdd{}),
-		e.leaf("list", "List every hold that was ever placed, with who and when", holdList{}),
+		e.leaf("list", "List every hold that was ever placed, with who and when", query(holdList)),
 		e.leaf("release NAME", "End a hold, so that records can be removed again", &holdRelease{}),
 	)
 }
@@ -106,14 +106,6 @@ func (r holdRecord) end() string {
 
 type holdRecords []holdRecord
 
-func recordHolds(holds []client.Hold) holdRecords {
-	records := holdRecords{}
-	for _, h := range holds {
-		records = append(records, recordHold(h))
-	}
-	return records
-}
-
 // inForce returns those in force that match, and never nil.
 func (r holdRecords) inForce(match func(holdRecord) bool) holdRecords {
 	return slices.DeleteFunc(append(holdRecords{}, r...), func(h holdRecord) bool { return h.State != client.HoldInForce || !match(h) })
@@ -142,25 +134,18 @@ func (r holdRecords) writeText(w io.Writer) {
 	}
 }
 
-type holdList struct{ noFlags }
-
-func (holdList) run(ctx context.Context, e *env, _ []string) error {
-	holds, err := listHolds(ctx, e)
-	if err != nil {
-		return err
-	}
-	return e.print(holds)
+func holdList(ctx context.Context, e *env, _ []string) (report, error) {
+	return listHolds(ctx, e)
 }
 
 func listHolds(ctx context.Context, e *env) (holdRecords, error) {
-	defer e.waiting()()
-	holds, err := e.client.ListHolds(ctx)
-	return recordHolds(holds), err
+	holds, err := awaitList(ctx, e, e.client.ListHolds)
+	return listOf(holds, recordHold), err
 }
 
 // holdsOn returns the holds in force on a topic. If the cluster cannot say, it warns and returns nil.
 func holdsOn(ctx context.Context, e *env, topic client.Topic) holdRecords {
-	ctx, cancel := context.WithTimeout(ctx, holdsPatience)
+	ctx, cancel := context.WithTimeout(ctx, holdsTimeout)
 	defer cancel()
 	holds, err := listHolds(ctx, e)
 	if err != nil {

@@ -58,7 +58,7 @@ func (c *holdRelease) run(ctx context.Context, e *env, args []string) error {
 	if err != nil {
 		return err
 	}
-	r.Holds, r.DryRun = recordHolds(released), false
+	r.Holds, r.DryRun = listOf(released, recordHold), false
 	return e.print(r)
 }
 
@@ -87,7 +87,7 @@ func forecastRelease(ctx context.Context, e *env, name string, others holdRecord
 		r.RecordsExpiring, r.RecordsExact = new(int64), true
 		return r
 	}
-	brief, cancel := context.WithTimeout(ctx, stakePatience)
+	brief, cancel := context.WithTimeout(ctx, impactTimeout)
 	defer cancel()
 	topic, err := await(brief, e, e.client.DescribeTopic, name)
 	if err != nil {

@@ -55,11 +55,7 @@ func (f forecast) kinds() []topicconfig.Loss {
 }
 
 func (f forecast) describe(kinds []topicconfig.Loss) losses {
-	all := losses{}
-	for _, kind := range kinds {
-		all = append(all, loss{kind, f.message(kind)})
-	}
-	return all
+	return listOf(kinds, func(kind topicconfig.Loss) loss { return loss{kind, f.message(kind)} })
 }
 
 func (f forecast) message(kind topicconfig.Loss) string {

@@ -37,9 +37,7 @@ func (c *clusterDecommission) run(ctx context.Context, e *env, args []string) er
 		return err
 	}
 	r := decommissioned{Broker: request.Broker, PartitionsMoving: plan.Partitions, stage: planned}
-	stop := e.waiting()
-	status, err := e.client.ClusterStatus(ctx)
-	stop()
+	status, err := awaitList(ctx, e, e.client.ClusterStatus)
 	if err != nil {
 		return err
 	}
@@ -136,42 +134,13 @@ func (r rebalanced) writeText(w io.Writer) {
 	}
 }
 
-// topicAlterAndWait follows the moves that a new replication factor starts.
-type topicAlterAndWait struct {
-	alter topicAlter
-	wait  moveWait
-}
-
-func (c *topicAlterAndWait) bind(flags *pflag.FlagSet) {
-	c.alter.bind(flags)
-	c.wait.bind(flags)
-}
-
-func (c *topicAlterAndWait) run(ctx context.Context, e *env, args []string) error {
-	if err := c.alter.run(ctx, e, args); err != nil || c.alter.guard.dryRun || c.alter.shape.replicas.value == 0 {
-		return err
-	}
-	return c.wait.until(ctx, e, func(m client.Moves) bool {
-		// A list that is cut short may have left the topic out.
-		return m.Total == len(m.Partitions) && !slices.ContainsFunc(m.Partitions, func(p client.Move) bool { return p.Topic == args[0] })
-	})
-}
-
-type clusterMoves struct{ noFlags }
-
-func (clusterMoves) run(ctx context.Context, e *env, _ []string) error {
-	stop := e.waiting()
-	moves, err := e.client.ListMoves(ctx)
-	stop()
-	if err != nil {
-		return err
-	}
-	r := moveList{Total: moves.Total, Moves: []moveDetail{}, Draining: append([]int32{}, moves.Draining...)}
-	for _, move := range moves.Partitions {
+func clusterMoves(ctx context.Context, e *env, _ []string) (report, error) {
+	moves, err := awaitList(ctx, e, e.client.ListMoves)
+	details := listOf(moves.Partitions, func(move client.Move) moveDetail {
 		move.Leaving = append([]int32{}, move.Leaving...)
-		r.Moves = append(r.Moves, moveDetail(move))
-	}
-	return e.print(r)
+		return moveDetail(move)
+	})
+	return moveList{Total: moves.Total, Moves: details, Draining: append([]int32{}, moves.Draining...)}, err
 }
 
 type moveList struct {

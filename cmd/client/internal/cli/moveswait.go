@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -33,8 +34,6 @@ func (m *moveWait) until(ctx context.Context, e *env, finished func(client.Moves
 	defer e.Progress(func(elapsed time.Duration) string {
 		return fmt.Sprintf("%s, %v", *line.Load(), elapsed.Truncate(time.Second))
 	})()
-	ticker := time.NewTicker(movePollInterval)
-	defer ticker.Stop()
 	for advancedAt, warned := time.Now(), false; ; {
 		moves, err := e.client.ListMoves(ctx)
 		if err != nil {
@@ -48,9 +47,7 @@ func (m *moveWait) until(ctx context.Context, e *env, finished func(client.Moves
 			warned = true
 			e.Notef("warning: no progress in %v (%s); see what is down with 'client cluster status'", e.timeout, now)
 		}
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, movePollInterval) {
 			return stoppedWaiting(ctx.Err())
 		}
 	}

@@ -5,31 +5,24 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/millpond-log/millpond/cmd/client/internal/recordtext"
 	"github.com/millpond-log/millpond/stream"
 )
 
 const seePipelines = "See the pipelines with 'client pipeline list'. One exists once it has run."
 
-type pipelineList struct{ noFlags }
-
-func (pipelineList) run(ctx context.Context, e *env, _ []string) error {
+func pipelineList(ctx context.Context, e *env, _ []string) (report, error) {
 	all, err := await(ctx, e, stream.List, e.client)
-	if err != nil {
-		return err
-	}
-	list := pipelineSummaries{}
 	for _, s := range all {
 		if s.Err != nil {
 			e.Notef("warning: cannot read pipeline %q: %v", s.Name, s.Err)
 		}
-		list = append(list, summarizePipeline(s))
 	}
-	return e.print(list)
+	return pipelineSummaries(listOf(all, summarizePipeline)), err
 }
 
 // findPipeline returns one pipeline, and all of them by name.
@@ -62,11 +55,7 @@ func edgeOf(s stream.Status) pipelineEdge {
 }
 
 func nameList(names []string) string {
-	shown := slices.Clone(names)
-	for i, name := range shown {
-		shown[i] = printable(name)
-	}
-	return cmp.Or(strings.Join(shown, ","), "-")
+	return cmp.Or(strings.Join(listOf(names, printable), ","), "-")
 }
 
 type pipelineSummary struct {
@@ -103,14 +92,10 @@ func (r pipelineSummaries) writeText(w io.Writer) {
 type eventTime time.Time
 
 func (e eventTime) String() string {
-	switch t := time.Time(e).UTC(); {
-	case t.IsZero():
+	if time.Time(e).IsZero() {
 		return "-"
-	case t.Year() < 0 || t.Year() > 9999:
-		return fmt.Sprint("@", t.UnixMilli())
-	default:
-		return t.Format("2006-01-02T15:04:05.000Z")
 	}
+	return string(recordtext.AppendTime(nil, time.Time(e)))
 }
 
 func (e eventTime) MarshalJSON() ([]byte, error) {

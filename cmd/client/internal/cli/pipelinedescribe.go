@@ -13,45 +13,33 @@ import (
 	"github.com/millpond-log/millpond/stream"
 )
 
-type pipelineDescribe struct{ noFlags }
-
-func (pipelineDescribe) run(ctx context.Context, e *env, args []string) error {
+func pipelineDescribe(ctx context.Context, e *env, args []string) (report, error) {
 	s, all, err := findPipeline(ctx, e, args[0])
 	if err != nil {
-		return err
+		return nil, err
 	}
+	lag, err := pipelineLag(ctx, e, s)
+	edge := func(name string) pipelineEdge { return edgeOf(all[name]) }
 	r := describedPipeline{
-		pipelineSummary: summarizePipeline(s), Processes: append([]string{}, s.Processes...), LateTopic: s.LateTopic,
+		pipelineSummary: summarizePipeline(s), Processes: append([]string{}, s.Processes...), Lag: lag, LateTopic: s.LateTopic,
 		StateEntries: s.StateEntries, StateBytes: s.StateBytes, Skipped: s.Skipped,
 		Final: eventTime(s.Final), ClosedEntries: s.ClosedEntries, ClosedBytes: s.ClosedBytes, Evicted: s.Evicted,
-		Upstream: edgesOf(all, s.Upstream), Downstream: edgesOf(all, s.Downstream), Batches: []pipelineBatch{},
-	}
-	if r.Lag, err = pipelineLag(ctx, e, s); err != nil {
-		return err
+		Upstream: listOf(s.Upstream, edge), Downstream: listOf(s.Downstream, edge), Batches: listOf(s.Batches, describeBatch),
 	}
 	for _, step := range s.Steps {
 		r.Steps = append(r.Steps, pipelineStep(step))
 	}
-	for _, b := range s.Batches {
-		batch := pipelineBatch{
-			Generation: b.ID.Generation, Number: b.ID.Number, Records: b.Records, Late: b.Late, Outputs: b.Outputs, Rerun: b.Rerun,
-			Watermark: eventTime(b.Watermark), Finished: eventTime(b.Finished), DurationMs: b.Duration.Milliseconds(), Ranges: []offsetRange{},
-		}
-		for _, offsets := range b.Ranges {
-			batch.Ranges = append(batch.Ranges, offsetRange(offsets))
-		}
-		r.Batches = append(r.Batches, batch)
-	}
-	return e.print(r)
+	return r, err
 }
 
-func edgesOf(all map[string]stream.Status, names []string) []pipelineEdge {
-	edges := []pipelineEdge{}
-	for _, name := range names {
-		edges = append(edges, edgeOf(all[name]))
+func describeBatch(b stream.BatchStatus) pipelineBatch {
+	return pipelineBatch{
+		Generation: b.ID.Generation, Number: b.ID.Number, Records: b.Records, Late: b.Late, Outputs: b.Outputs, Rerun: b.Rerun,
+		Watermark: eventTime(b.Watermark), Finished: eventTime(b.Finished), DurationMs: b.Duration.Milliseconds(), Ranges: listOf(b.Ranges, rangeOf),
 	}
-	return edges
 }
+
+func rangeOf(r stream.Range) offsetRange { return offsetRange(r) }
 
 // pipelineLag returns offsets, or -1 unless the pipeline's group knows of every source.
 func pipelineLag(ctx context.Context, e *env, s stream.Status) (lag int64, _ error) {

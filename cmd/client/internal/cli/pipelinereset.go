@@ -61,7 +61,7 @@ func (c *pipelineReset) run(ctx context.Context, e *env, args []string) error {
 func resetPipeline(ctx context.Context, e *env, s stream.Status, cfg stream.ResetConfig) (rewoundPipeline, error) {
 	defer e.waiting()()
 	r := rewoundPipeline{
-		Name: s.Name, stage: stage{cfg.DryRun}, Partitions: []offsetRange{}, Outputs: []pipelineOutput{}, Downstream: append([]string{}, s.Downstream...),
+		Name: s.Name, stage: stage{cfg.DryRun}, Outputs: []pipelineOutput{}, Downstream: append([]string{}, s.Downstream...),
 	}
 	// First, so that nothing can fail once the reset is made.
 	for _, name := range s.Writes {
@@ -88,9 +88,7 @@ func resetPipeline(ctx context.Context, e *env, s stream.Status, cfg stream.Rese
 		return r, err
 	}
 	r.Generation, r.StateEntries, r.Warnings = result.Generation, result.StateEntries, append([]string{}, result.Warnings...)
-	for _, move := range result.Moves {
-		r.Partitions = append(r.Partitions, offsetRange(move))
-	}
+	r.Partitions = listOf(result.Moves, rangeOf)
 	r.count(ctx, e, s.Reads)
 	return r, nil
 }

@@ -107,6 +107,12 @@ func await[Arg, Result any](ctx context.Context, e *env, call func(context.Conte
 	return call(ctx, arg)
 }
 
+// awaitList is await for a call that takes no argument.
+func awaitList[Result any](ctx context.Context, e *env, call func(context.Context) (Result, error)) (Result, error) {
+	defer e.waiting()()
+	return call(ctx)
+}
+
 func (e *env) waiting() (stop func()) {
 	return e.Progress(func(elapsed time.Duration) string {
 		return fmt.Sprintf("waiting for the cluster: %v of %v", elapsed.Truncate(time.Second), e.timeout)

@@ -41,6 +41,15 @@ func (e *env) print(r report) (err error) {
 	return outputError(err)
 }
 
+// listOf converts items for a report. Its result is never nil, since scripts expect [] and not null.
+func listOf[From, To any](items []From, convert func(From) To) []To {
+	list := make([]To, len(items))
+	for i, item := range items {
+		list[i] = convert(item)
+	}
+	return list
+}
+
 // outputError takes a closed pipe to mean that the reader has what it wanted.
 func outputError(err error) error {
 	if err == nil || errors.Is(err, syscall.EPIPE) {

@@ -19,43 +19,51 @@ type command interface {
 	run(ctx context.Context, e *env, args []string) error
 }
 
-// noFlags is embedded by the commands that have none.
-type noFlags struct{}
+// query is a command that has no flags and changes nothing. Its report is printed unless it fails.
+type query func(ctx context.Context, e *env, args []string) (report, error)
 
-func (noFlags) bind(*pflag.FlagSet) {}
+func (query) bind(*pflag.FlagSet) {}
+
+func (q query) run(ctx context.Context, e *env, args []string) error {
+	r, err := q(ctx, e, args)
+	if err != nil {
+		return err
+	}
+	return e.print(r)
+}
 
 func newRoot(e *env) *cobra.Command {
 	root := parent("client", "Write, read and administer the topics of a Millpond cluster",
 		parent("topic", "Manage topics",
 			e.leaf("create NAME", "Create a topic", &topicCreate{}),
-			e.leaf("list", "List the topics", topicList{}),
-			e.leaf("describe NAME", "Show a topic's settings, replicas and offsets", topicDescribe{}),
-			e.leaf("alter NAME", "Change a topic", &topicAlterAndWait{}),
+			e.leaf("list", "List the topics", query(topicList)),
+			e.leaf("describe NAME", "Show a topic's settings, replicas and offsets", query(topicDescribe)),
+			e.leaf("alter NAME", "Change a topic", &topicAlter{}),
 			e.leaf("delete NAME", "Delete a topic and its records", &topicDelete{}),
 			e.leaf("trim NAME", "Delete a topic's oldest records", &topicTrim{}),
 		),
 		e.leaf("produce TOPIC [FILE...]", "Send each line of the files, or of standard input, as a record", &produce{}),
 		e.leaf("consume TOPIC...", "Print records, one value on each line", &consume{}),
 		parent("group", "Manage consumer groups",
-			e.leaf("list", "List the groups", groupList{}),
-			e.leaf("describe NAME", "Show a group's members, assignment and lag", groupDescribe{}),
+			e.leaf("list", "List the groups", query(groupList)),
+			e.leaf("describe NAME", "Show a group's members, assignment and lag", query(groupDescribe)),
 			e.leaf("seek NAME", "Move a group's offsets in a topic", &groupSeek{}),
 			e.leaf("delete NAME", "Delete a group and its offsets", &groupDelete{}),
 		),
 		parent("txn", "Inspect and abort transactions",
-			e.leaf("list", "List the transactions that are open or still ending", txnList{}),
+			e.leaf("list", "List the transactions that are open or still ending", query(txnList)),
 			e.leaf("abort ID", "Abort an open transaction, so that readers can pass it", &txnAbort{}),
 		),
 		parent("pipeline", "Inspect and reset stream pipelines",
-			e.leaf("list", "List the pipelines, and what they read and write", pipelineList{}),
-			e.leaf("describe NAME", "Show a pipeline's graph, checkpoint and recent batches", pipelineDescribe{}),
+			e.leaf("list", "List the pipelines, and what they read and write", query(pipelineList)),
+			e.leaf("describe NAME", "Show a pipeline's graph, checkpoint and recent batches", query(pipelineDescribe)),
 			e.leaf("reset NAME", "Drop a pipeline's state, so that it computes its output again", &pipelineReset{}),
 		),
 		e.backupCommands(),
 		holdCommands(e),
 		parent("cluster", "Inspect the cluster, and move replicas",
 			e.leaf("status", "Show the brokers and the health of the replicas", &clusterStatus{}),
-			e.leaf("moves", "Show the replicas that are moving", clusterMoves{}),
+			e.leaf("moves", "Show the replicas that are moving", query(clusterMoves)),
 			e.leaf("rebalance", "Even out replicas and leaders over the brokers", &clusterRebalance{}),
 			e.leaf("decommission ID", "Move everything off a broker, live or dead, and remove it", &clusterDecommission{}),
 		),

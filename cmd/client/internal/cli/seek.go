@@ -128,12 +128,7 @@ func describeSeek(ctx context.Context, e *env, group, topic string, previous []c
 }
 
 func (r movedGroup) writeText(w io.Writer) {
-	count := func(n int64) string {
-		if r.Exact || n == 0 {
-			return plural(n, "record")
-		}
-		return "up to " + plural(n, "record")
-	}
+	count := func(n int64) amount { return amount{records: n, exact: r.Exact || n == 0} }
 	fmt.Fprintf(w, "%s group %q in topic %q, to skip %s and read %s again.\n", r.verb("move", "Moved"), r.Group, r.Topic, count(r.Skipped), count(r.Repeated))
 	fmt.Fprintln(w, "PARTITION\tOLD OFFSET\tNEW OFFSET")
 	for _, p := range r.Partitions {

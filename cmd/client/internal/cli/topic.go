@@ -179,20 +179,9 @@ func spellMilliseconds(ms int64) string {
 	return plural(ms, "millisecond")
 }
 
-type topicList struct{ noFlags }
-
-func (topicList) run(ctx context.Context, e *env, _ []string) error {
-	stop := e.waiting()
-	topics, err := e.client.ListTopics(ctx)
-	stop()
-	if err != nil {
-		return err
-	}
-	list := topicSummaries{}
-	for _, t := range topics {
-		list = append(list, summarize(t))
-	}
-	return e.print(list)
+func topicList(ctx context.Context, e *env, _ []string) (report, error) {
+	topics, err := awaitList(ctx, e, e.client.ListTopics)
+	return topicSummaries(listOf(topics, summarize)), err
 }
 
 type topicSummaries []topicSummary
@@ -208,19 +197,16 @@ func (r topicSummaries) writeText(w io.Writer) {
 	}
 }
 
-type topicDescribe struct{ noFlags }
-
-func (topicDescribe) run(ctx context.Context, e *env, args []string) error {
+func topicDescribe(ctx context.Context, e *env, args []string) (report, error) {
 	topic, err := await(ctx, e, e.client.DescribeTopic, args[0])
 	if err != nil {
-		return err
+		return nil, err
 	}
-	r := topicDetail{topicSummary: summarize(topic), Holds: holdsOn(ctx, e, topic)}
-	for _, p := range topic.Partitions {
+	partitions := listOf(topic.Partitions, func(p client.Partition) partitionDetail {
 		p.InSync = append([]int32{}, p.InSync...) // [], never null
-		r.Partitions = append(r.Partitions, partitionDetail(p))
-	}
-	return e.print(r)
+		return partitionDetail(p)
+	})
+	return topicDetail{topicSummary: summarize(topic), Holds: holdsOn(ctx, e, topic), Partitions: partitions}, nil
 }
 
 type topicDetail struct {
@@ -256,8 +242,5 @@ func (r topicDetail) writeText(w io.Writer) {
 }
 
 func joinIDs(ids []int32) string {
-	if len(ids) == 0 {
-		return "-"
-	}
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ",")
+	return nameList(listOf(ids, func(id int32) string { return fmt.Sprint(id) }))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/pflag"
 
@@ -14,11 +15,13 @@ import (
 type topicAlter struct {
 	shape topicShape
 	guard guard
+	wait  moveWait
 }
 
 func (c *topicAlter) bind(flags *pflag.FlagSet) {
 	c.shape.bind(flags)
 	c.guard.bind(flags)
+	c.wait.bind(flags)
 }
 
 func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
@@ -49,7 +52,13 @@ func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
 		return err
 	}
 	r.topicSummary, r.DryRun = summarize(result.Topic), false
-	return e.print(r)
+	if err := e.print(r); err != nil || !c.shape.replicas.given {
+		return err
+	}
+	return c.wait.until(ctx, e, func(m client.Moves) bool {
+		// A list that is cut short may have left the topic out.
+		return m.Total == len(m.Partitions) && !slices.ContainsFunc(m.Partitions, func(p client.Move) bool { return p.Topic == before.Name })
+	})
 }
 
 func planAlter(ctx context.Context, e *env, before client.Topic, trial client.AlterResult) alteredTopic {

@@ -64,7 +64,7 @@ func (c *topicTrim) run(ctx context.Context, e *env, args []string) error {
 
 // planTrim counts the records while they are still there.
 func planTrim(ctx context.Context, e *env, topic string, targets []target) trimmedTopic {
-	ctx, cancel := context.WithTimeout(ctx, stakePatience)
+	ctx, cancel := context.WithTimeout(ctx, impactTimeout)
 	defer cancel()
 	r := trimmedTopic{stage: planned, Name: topic, RecordsExact: true, dependents: noDependents()}
 	for _, t := range targets {

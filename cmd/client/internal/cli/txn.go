@@ -14,26 +14,12 @@ import (
 	"github.com/millpond-log/millpond/client"
 )
 
-// countPatience keeps a partition without a leader from holding up an abort.
-const countPatience = 2 * time.Second
+// countTimeout keeps a partition without a leader from holding up an abort.
+const countTimeout = 2 * time.Second
 
-type txnList struct{ noFlags }
-
-func (txnList) run(ctx context.Context, e *env, _ []string) error {
-	statuses, err := listTransactions(ctx, e)
-	if err != nil {
-		return err
-	}
-	list := txnSummaries{}
-	for _, s := range statuses {
-		list = append(list, summarizeTxn(s))
-	}
-	return e.print(list)
-}
-
-func listTransactions(ctx context.Context, e *env) ([]client.TransactionStatus, error) {
-	defer e.waiting()()
-	return e.client.ListTransactions(ctx)
+func txnList(ctx context.Context, e *env, _ []string) (report, error) {
+	statuses, err := awaitList(ctx, e, e.client.ListTransactions)
+	return txnSummaries(listOf(statuses, summarizeTxn)), err
 }
 
 type txnSummary struct {
@@ -48,14 +34,11 @@ type txnSummary struct {
 }
 
 func summarizeTxn(s client.TransactionStatus) txnSummary {
-	r := txnSummary{
+	return txnSummary{
 		ID: s.ID, State: s.State, ProducerID: s.ProducerID, Epoch: s.Epoch, Started: s.Started.UTC(),
-		TimeoutMs: s.Timeout.Milliseconds(), Coordinator: s.Coordinator, Partitions: []topicPartition{},
+		TimeoutMs: s.Timeout.Milliseconds(), Coordinator: s.Coordinator,
+		Partitions: listOf(s.Partitions, func(p client.TopicPartition) topicPartition { return topicPartition(p) }),
 	}
-	for _, p := range s.Partitions {
-		r.Partitions = append(r.Partitions, topicPartition(p))
-	}
-	return r
 }
 
 func (r txnSummary) age() time.Duration { return max(time.Since(r.Started), 0).Truncate(time.Second) }
@@ -87,7 +70,7 @@ func (r txnSummaries) writeText(w io.Writer) {
 type txnAbort struct{ guard }
 
 func (c *txnAbort) run(ctx context.Context, e *env, args []string) error {
-	statuses, err := listTransactions(ctx, e)
+	statuses, err := awaitList(ctx, e, e.client.ListTransactions)
 	if err != nil {
 		return err
 	}
@@ -123,7 +106,7 @@ func (c *txnAbort) run(ctx context.Context, e *env, args []string) error {
 // countUndecided returns how many offsets committed reads are kept from, or -1.
 // A transaction's records are among them, and so are others' that came later.
 func countUndecided(ctx context.Context, e *env, partitions map[string][]int32) (count int64) {
-	ctx, cancel := context.WithTimeout(ctx, countPatience)
+	ctx, cancel := context.WithTimeout(ctx, countTimeout)
 	defer cancel()
 	for topic, numbers := range partitions {
 		offsets, err := e.client.ListOffsets(ctx, client.OffsetQuery{Topic: topic, Partitions: numbers})

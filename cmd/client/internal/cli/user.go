@@ -18,7 +18,7 @@ import (
 func userCommands(e *env) *cobra.Command {
 	return parent("user", "Manage the users of a cluster with TLS",
 		e.leaf("create NAME", "Create a user, and print its new password", &userPassword{create: true}),
-		e.leaf("list", "List the users", userList{}),
+		e.leaf("list", "List the users", query(userList)),
 		e.leaf("password NAME", "Replace a user's password, and print the new one", &userPassword{}),
 		e.leaf("delete NAME", "Delete a user and its ACLs", &userDelete{}),
 	)
@@ -73,6 +73,12 @@ type userRecord struct {
 	ACLs aclRecords `json:"acls"`
 }
 
+func recordUser(user client.User) userRecord {
+	return userRecord{user.Name, listOf(user.ACLs, func(a client.ACL) aclRecord {
+		return aclRecord{user.Name, a.Permission, a.Kind, a.Name, a.Prefix}
+	})}
+}
+
 type userRecords []userRecord
 
 func (r userRecords) writeText(w io.Writer) {
@@ -83,13 +89,8 @@ func (r userRecords) writeText(w io.Writer) {
 }
 
 func listUsers(ctx context.Context, e *env) (userRecords, error) {
-	defer e.waiting()()
-	users, err := e.client.ListUsers(ctx)
-	records := userRecords{}
-	for _, user := range users {
-		records = append(records, userRecord{user.Name, recordACLs(user.Name, user.ACLs)})
-	}
-	return records, err
+	users, err := awaitList(ctx, e, e.client.ListUsers)
+	return listOf(users, recordUser), err
 }
 
 func findUser(ctx context.Context, e *env, name string) (userRecord, error) {
@@ -104,14 +105,8 @@ func findUser(ctx context.Context, e *env, name string) (userRecord, error) {
 	return users[i], nil
 }
 
-type userList struct{ noFlags }
-
-func (userList) run(ctx context.Context, e *env, _ []string) error {
-	users, err := listUsers(ctx, e)
-	if err != nil {
-		return err
-	}
-	return e.print(users)
+func userList(ctx context.Context, e *env, _ []string) (report, error) {
+	return listUsers(ctx, e)
 }
 
 type userDelete struct{ guard }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/millpond-log/millpond/cmd/client/internal/input"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -86,24 +87,11 @@ func (c *Console) Progress(describe func(elapsed time.Duration) string) (stop fu
 		return func() {}
 	}
 	began := time.Now()
-	stopped := make(chan struct{})
-	var drawing sync.WaitGroup
-	drawing.Go(func() {
-		ticker := time.NewTicker(redrawInterval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				c.write(describe(time.Since(began)), true)
-			case <-stopped:
-				c.write("", false)
-				return
-			}
+	return wait.Go(context.Background(), func(ctx context.Context) {
+		for wait.Sleep(ctx, redrawInterval) {
+			c.write(describe(time.Since(began)), true)
 		}
-	})
-	return sync.OnceFunc(func() {
-		close(stopped)
-		drawing.Wait()
+		c.write("", false)
 	})
 }
 

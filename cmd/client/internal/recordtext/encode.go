@@ -38,8 +38,8 @@ func appendOpenJSON(dst []byte, r *client.Record) []byte {
 		}
 		dst = append(appendPair(append(dst, '{'), []byte(h.Key), h.Value), '}')
 	}
-	dst = appendTime(append(dst, `],"event_time":"`...), r.EventTime)
-	dst = appendTime(append(dst, `","append_time":"`...), r.AppendTime)
+	dst = AppendTime(append(dst, `],"event_time":"`...), r.EventTime)
+	dst = AppendTime(append(dst, `","append_time":"`...), r.AppendTime)
 	return append(dst, '"')
 }
 
@@ -84,8 +84,8 @@ func appendString(dst, text []byte) []byte {
 	return append(append(dst, text[plain:]...), '"')
 }
 
-// appendTime falls back on epoch milliseconds for a year that RFC 3339 cannot hold.
-func appendTime(dst []byte, t time.Time) []byte {
+// AppendTime writes RFC 3339, or epoch milliseconds for a year that RFC 3339 cannot hold.
+func AppendTime(dst []byte, t time.Time) []byte {
 	if !fitsRFC3339(t) {
 		return strconv.AppendInt(append(dst, '@'), t.UnixMilli(), 10)
 	}

@@ -33,7 +33,7 @@ func AppendWatermarkedJSON(dst []byte, r *client.Record) []byte {
 	if dst = append(appendOpenJSON(dst, r), `,"watermark":`...); r.Watermark.IsZero() {
 		dst = append(dst, "null"...)
 	} else {
-		dst = append(appendTime(append(dst, '"'), r.Watermark), '"')
+		dst = append(AppendTime(append(dst, '"'), r.Watermark), '"')
 	}
 	return append(appendLate(append(dst, `,"late":`...), r), "}\n"...)
 }
@@ -42,7 +42,7 @@ func appendWatermark(dst []byte, r *client.Record) []byte {
 	if r.Watermark.IsZero() {
 		return append(dst, '-')
 	}
-	return appendTime(dst, r.Watermark)
+	return AppendTime(dst, r.Watermark)
 }
 
 func appendLate(dst []byte, r *client.Record) []byte { return strconv.AppendBool(dst, late(r)) }

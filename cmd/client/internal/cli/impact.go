@@ -12,11 +12,11 @@ import (
 	"github.com/millpond-log/millpond/stream"
 )
 
-// This file finds what is at stake when a topic is changed: how many records, and who depends on them.
+// This file finds the impact of a change to a topic: how many records, and who depends on them.
 // A removal is the way out of some outages, so none of it fails a command. What cannot be learned is said.
 
-// stakePatience bounds each of those questions.
-const stakePatience = 5 * time.Second
+// impactTimeout bounds each of those questions.
+const impactTimeout = 5 * time.Second
 
 // approveFor is approve for a plan about a topic. An answer can take long, and covers
 // neither another topic that has taken the name nor settings that the plan did not see.
@@ -57,7 +57,7 @@ func (a amount) String() string {
 
 // countRecords falls back on the number of offsets, which no count of records exceeds.
 func countRecords(ctx context.Context, e *env, topic string, ranges []client.OffsetRange) amount {
-	ctx, cancel := context.WithTimeout(ctx, stakePatience)
+	ctx, cancel := context.WithTimeout(ctx, impactTimeout)
 	defer cancel()
 	defer e.waiting()()
 	if count, err := e.client.CountRecords(ctx, topic, ranges); err == nil {
@@ -108,7 +108,7 @@ func dependentsOf(ctx context.Context, e *env, topic client.Topic) dependents {
 		d.Pipelines = []string{name}
 		return d
 	}
-	ctx, cancel := context.WithTimeout(ctx, stakePatience)
+	ctx, cancel := context.WithTimeout(ctx, impactTimeout)
 	defer cancel()
 	pipelines, err := await(ctx, e, stream.List, e.client)
 	if err != nil {
