@@ -83,7 +83,7 @@ func readError(objects objectstore.Store, name string, err error) error {
 
 func readFrame(ctx context.Context, objects objectstore.Store, name string, into proto.Message) error {
 	var data []byte
-	err := retry(ctx, readPatience, nil, func() (err error) {
+	err := retry(ctx, readTimeout, nil, func() (err error) {
 		data, err = objects.Get(ctx, name, maxFrameBytes)
 		return err
 	})
@@ -104,7 +104,7 @@ func readFrame(ctx context.Context, objects objectstore.Store, name string, into
 
 // lastRun returns the latest run that has an object of a kind, beyond a name. It passes over other people's files.
 func lastRun(ctx context.Context, objects objectstore.Store, prefix, after string, kind *regexp.Regexp) (run string, err error) {
-	err = retry(ctx, listPatience, nil, func() error {
+	err = retry(ctx, listTimeout, nil, func() error {
 		for name, err := range objects.List(ctx, prefix, after) {
 			if err != nil {
 				return err

@@ -132,7 +132,7 @@ func (m *importer) read(ctx context.Context, l *load) (*load, error) {
 		return nil, errDamaged(objects, name, "is described wrongly by its entry")
 	}
 	data, base := make([]byte, l.bytes()), l.sections[0].GetAt()
-	if err := retry(ctx, readPatience, nil, func() error { return objects.ReadAt(ctx, name, data, base) }); err != nil {
+	if err := retry(ctx, readTimeout, nil, func() error { return objects.ReadAt(ctx, name, data, base) }); err != nil {
 		return nil, readError(objects, name, err)
 	}
 	for _, s := range l.sections {

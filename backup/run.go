@@ -18,8 +18,8 @@ import (
 
 const (
 	defaultInterval = time.Second
-	// runPatience is how long a run that does not follow puts up with failures.
-	runPatience = 30 * time.Second
+	// runTimeout is how long a run that does not follow puts up with failures.
+	runTimeout = 30 * time.Second
 	// windDown is how long a run goes on after it was told to stop, to save its work.
 	windDown   = 3 * time.Second
 	roundPause = 50 * time.Millisecond
@@ -61,7 +61,7 @@ func Run(ctx context.Context, c *client.Client, cfg RunConfig) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	r := newRun(c, cfg, &writer{objects: objects, patience: runPatience, logger: cfg.Logger, head: head})
+	r := newRun(c, cfg, &writer{objects: objects, retryTimeout: runTimeout, logger: cfg.Logger, head: head})
 	if err := r.start(ctx); err != nil {
 		return Status{}, err
 	}
@@ -72,7 +72,7 @@ func Run(ctx context.Context, c *client.Client, cfg RunConfig) (Status, error) {
 		_ = r.wait() // a failed upload has failed the run, or was cut short with it
 	}()
 	if cfg.Follow {
-		r.patience = math.MaxInt64
+		r.retryTimeout = math.MaxInt64
 		err = r.follow(ctx, working)
 	} else {
 		err = r.catchUp(ctx, working)
@@ -102,8 +102,8 @@ func (r *run) checkCluster(id string) error {
 	return nil
 }
 
-// hopeless reports whether another round cannot help.
-func (r *run) hopeless(err error) bool {
+// isFatal reports whether another round cannot help.
+func (r *run) isFatal(err error) bool {
 	return r.err != nil || errors.Is(err, ErrOtherCluster) || errors.Is(err, client.ErrClosed) ||
 		errors.Is(err, client.ErrUnauthenticated) || errors.Is(err, client.ErrDenied)
 }
@@ -118,13 +118,13 @@ func (r *run) catchUp(ctx, working context.Context) error {
 			return nil
 		}
 		if deadline.IsZero() {
-			deadline = time.Now().Add(runPatience)
+			deadline = time.Now().Add(runTimeout)
 		}
 		// The client has been patient with what is unavailable. Only a delete is worth another round.
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case r.hopeless(err) || (err != nil && !errors.Is(err, client.ErrUnknownTopic)):
+		case r.isFatal(err) || (err != nil && !errors.Is(err, client.ErrUnknownTopic)):
 			return err
 		case time.Now().After(deadline):
 			return cmp.Or(err, failure(client.ErrUnavailable, "the backup cannot get past %s: a transaction does not finish, or records are removed faster than they are copied",
@@ -144,7 +144,7 @@ func (r *run) follow(ctx, working context.Context) error {
 		behind, lastMs = r.head.GetRestorableMs() < lastMs, latestMs
 		switch {
 		case ctx.Err() != nil:
-		case r.hopeless(err):
+		case r.isFatal(err):
 			return err
 		case err == nil && failing:
 			r.logger.Info("the backup is following again")

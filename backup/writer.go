@@ -30,9 +30,9 @@ const (
 // writer adds entries to a backup. Its head is ahead of the stored one by the entry
 // that is being filled and those that are being uploaded. After a failure it only fails.
 type writer struct {
-	objects  objectstore.Store
-	patience time.Duration
-	logger   *slog.Logger
+	objects      objectstore.Store
+	retryTimeout time.Duration
+	logger       *slog.Logger
 
 	mu          sync.Mutex
 	head        *statepb.BackupHead
@@ -59,17 +59,17 @@ func (w *writer) begin(ctx context.Context) error {
 }
 
 func (w *writer) put(ctx context.Context, name string, parts ...[]byte) error {
-	return retry(ctx, w.patience, w.complain, func() error { return w.objects.Put(ctx, name, parts...) })
+	return retry(ctx, w.retryTimeout, w.warnOfRetry, func() error { return w.objects.Put(ctx, name, parts...) })
 }
 
-func (w *writer) complain(err error) {
+func (w *writer) warnOfRetry(err error) {
 	w.logger.Warn("cannot write to the backup; trying again", "error", err)
 }
 
 func (w *writer) putHead(ctx context.Context) error {
 	var later string
 	name := runsPrefix + w.head.GetRun()
-	if err := retry(ctx, w.patience, w.complain, func() (err error) {
+	if err := retry(ctx, w.retryTimeout, w.warnOfRetry, func() (err error) {
 		later, err = lastRun(ctx, w.objects, runsPrefix, name, headName)
 		return err
 	}); err != nil {

@@ -54,9 +54,9 @@ func measureFollow(ctx context.Context, duration time.Duration, o options) (figu
 		var load float64
 		stop := make(chan struct{})
 		both, bothCtx := errgroup.WithContext(ctx)
-		var follower footprint
+		var backupUsed footprint
 		both.Go(func() (err error) {
-			follower, err = bed.runCLI(bothCtx, stop, "backup", "run", "--to", url, "--follow")
+			backupUsed, err = bed.runCLI(bothCtx, stop, "backup", "run", "--to", url, "--follow")
 			return err
 		})
 		both.Go(func() (err error) {
@@ -69,7 +69,7 @@ func measureFollow(ctx context.Context, duration time.Duration, o options) (figu
 			return err
 		}
 		figures = []figure{
-			{worstLag, slices.Max(lags)}, {usualLag, median(lags)}, {peakRate, peak}, {loadRate, load}, {backupMemory, follower.peakMegabytes},
+			{worstLag, slices.Max(lags)}, {usualLag, median(lags)}, {peakRate, peak}, {loadRate, load}, {backupMemory, backupUsed.peakMegabytes},
 		}
 		return errors.Join(checkCount(ctx, bed, s.topic, s.written), checkCopied(ctx, url, s.megabytes(s.written)))
 	})

@@ -8,12 +8,13 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/pipelinelog"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // leaveTimeout bounds a goodbye, which only spares a standby the wait for SessionTimeout.
 const leaveTimeout = 2 * time.Second
 
-var errDeposed = errors.New("the process lost its turn: it was out of touch for SessionTimeout, or a batch took longer than BatchTimeout")
+var errTurnLost = errors.New("the process lost its turn: it was out of touch for SessionTimeout, or a batch took longer than BatchTimeout")
 
 // candidate is a member of the group that picks a pipeline's process: the one that
 // is given the control partition. That only spares them fencing each other in turn.
@@ -23,14 +24,14 @@ type candidate struct {
 	group *client.Group
 }
 
-func (s store) stand(ctx context.Context, cfg *Config) (*candidate, error) {
+func (s store) joinElection(ctx context.Context, cfg *Config) (*candidate, error) {
 	group, err := s.client.JoinGroup(ctx, client.GroupConfig{
 		Group: s.topic, Topics: []string{s.topic}, SessionTimeout: cfg.SessionTimeout, ProcessingTimeout: cfg.BatchTimeout, Logger: cfg.Logger,
 	})
 	return &candidate{s, group}, err
 }
 
-func (c *candidate) withdraw(ctx context.Context) {
+func (c *candidate) leave(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
 	_ = c.group.Close(ctx)
@@ -59,7 +60,7 @@ func (c *candidate) rest(ctx context.Context, d time.Duration) error {
 		if err := c.showProgress(ctx); err != nil || !time.Now().Before(until) {
 			return err
 		}
-		_ = sleep(ctx, min(time.Until(until), 5*pollInterval)) // showProgress reports the end of ctx
+		wait.Sleep(ctx, min(time.Until(until), 5*pollInterval)) // showProgress reports the end of ctx
 	}
 }
 
@@ -82,11 +83,11 @@ func (c *candidate) awaitTurn(ctx context.Context, cfg *Config) (stoodBy bool, _
 	return stoodBy, nil
 }
 
-// watch calls depose when the turn is lost, or returns when ctx ends.
-func (c *candidate) watch(ctx context.Context, depose context.CancelCauseFunc) {
-	for sleep(ctx, pollInterval) == nil {
+// watch calls endTurn when the turn is lost, or returns when ctx ends.
+func (c *candidate) watch(ctx context.Context, endTurn context.CancelCauseFunc) {
+	for wait.Sleep(ctx, pollInterval) {
 		if !c.elected() {
-			depose(errDeposed)
+			endTurn(errTurnLost)
 		}
 	}
 }

@@ -54,7 +54,7 @@ func (f *feed) take(ctx context.Context, maxBytes int, idleAfter time.Duration, 
 		if len(c.ahead) > 0 {
 			at, _ := slices.BinarySearchFunc(queue, c, func(a, b *cursor) int { return inOrder(&b.ahead[0], &a.ahead[0]) })
 			queue = slices.Insert(queue, at, c) // the next is last
-		} else if at := c.standing(idleAfter); aligned && !at.Idle {
+		} else if at := c.eventTime(idleAfter); aligned && !at.Idle {
 			limitMs = min(limitMs, at.Ms)
 		}
 	}
@@ -76,8 +76,8 @@ func (f *feed) take(ctx context.Context, maxBytes int, idleAfter time.Duration, 
 	return records, len(queue) > 0, nil
 }
 
-// standing returns how far event time has come in the partition, after a take.
-func (c *cursor) standing(idleAfter time.Duration) watermark.Partition {
+// eventTime returns how far event time has come in the partition, after a take.
+func (c *cursor) eventTime(idleAfter time.Duration) watermark.Partition {
 	if len(c.ahead) > 0 {
 		// The next record will be judged by this watermark in any case.
 		return watermark.Partition{Ms: watermark.Millis(c.ahead[0].Watermark)}
@@ -112,11 +112,11 @@ func (f *feed) plan(cfg *Config, last *statepb.PipelineCheckpoint, records []cli
 
 // watermarkMs returns how far the sources have brought event time, after a take.
 func (f *feed) watermarkMs(cfg *Config) int64 {
-	var standings []watermark.Partition
+	var partitions []watermark.Partition
 	for _, c := range f.cursors() {
-		standings = append(standings, c.standing(cfg.IdleAfter))
+		partitions = append(partitions, c.eventTime(cfg.IdleAfter))
 	}
-	return watermark.Less(watermark.Combine(standings), cfg.Lateness)
+	return watermark.Less(watermark.Combine(partitions), cfg.Lateness)
 }
 
 // replay reads the records of an unfinished plan again, and moves the feed past them.

@@ -9,8 +9,8 @@ import (
 // warnEvery keeps a steady trickle of late records from filling the log.
 const warnEvery = time.Minute
 
-// tally counts what a Run has left out of its results, over all of its turns.
-type tally struct {
+// runCounts is what a Run has left out of its results, over all of its turns.
+type runCounts struct {
 	// first is the first checkpoint that the Run saw of its generation, and logged the last that it has logged.
 	first, logged *statepb.PipelineCheckpoint
 	loggedAt      time.Time
@@ -18,7 +18,7 @@ type tally struct {
 
 // begin is for the start of a turn. The counts come from checkpoints, so that they
 // include a batch whose commit was of unknown outcome.
-func (t *tally) begin(c *statepb.PipelineCheckpoint) {
+func (t *runCounts) begin(c *statepb.PipelineCheckpoint) {
 	if t.first.GetGeneration() != c.GetGeneration() {
 		t.first, t.logged = c, c
 	}
@@ -26,7 +26,7 @@ func (t *tally) begin(c *statepb.PipelineCheckpoint) {
 
 // warn logs the late records and the evictions since it last did.
 func (s *session) warn() {
-	c, was, log := s.checkpoint, s.tally.logged, s.cfg.Logger
+	c, was, log := s.checkpoint, s.counts.logged, s.cfg.Logger
 	late, evicted := c.GetLateRecords()-was.GetLateRecords(), c.GetEvictedEntries()-was.GetEvictedEntries()
 	if late == 0 && evicted == 0 {
 		return
@@ -40,12 +40,12 @@ func (s *session) warn() {
 	} else if late > 0 {
 		log.Warn("late records are missing from its windows, and were kept in its late topic", "records", late, "topic", s.lateTopic())
 	}
-	s.tally.logged, s.tally.loggedAt = c, time.Now()
+	s.counts.logged, s.counts.loggedAt = c, time.Now()
 }
 
 // conclude says what a run that has reached its end has left out.
 func (s *session) conclude() error {
-	c, first := s.checkpoint, s.tally.first
+	c, first := s.checkpoint, s.counts.first
 	if skipped := c.GetSkipped() - first.GetSkipped(); skipped > 0 {
 		s.cfg.Logger.Warn("its steps skipped values", "values", skipped)
 	}

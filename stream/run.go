@@ -13,8 +13,8 @@ import (
 	"github.com/millpond-log/millpond/internal/wait"
 )
 
-// maxSetbacks is how many turns in a row may fail without progress before Run gives up.
-const maxSetbacks = 5
+// maxFailedTurns is how many turns in a row may fail without progress before Run gives up.
+const maxFailedTurns = 5
 
 // Run waits until no other process has the pipeline, and then runs it from its last
 // checkpoint. At the end that StopAtEnd sets it returns nil or [ErrLateRecords], and
@@ -50,16 +50,16 @@ func (p *Pipeline) run(ctx context.Context, c *client.Client) error {
 	if err != nil {
 		return err
 	}
-	counts := new(tally)
+	counts := new(runCounts)
 	backoff := wait.Backoff{First: 100 * time.Millisecond, Max: time.Second}
-	for setbacks := 1; ; setbacks++ {
-		s := &session{Pipeline: p, tally: counts}
+	for failures := 1; ; failures++ {
+		s := &session{Pipeline: p, counts: counts}
 		err := s.run(ctx, store)
 		if s.progressed {
-			setbacks = 1
+			failures = 1
 			backoff.Reset()
 		}
-		if err == nil || ctx.Err() != nil || setbacks == maxSetbacks || !s.mayPass(err) {
+		if err == nil || ctx.Err() != nil || failures == maxFailedTurns || !s.isRetriable(err) {
 			return err
 		}
 		p.cfg.Logger.Warn("starting again from the last checkpoint", "error", err)
@@ -72,10 +72,10 @@ func (p *Pipeline) run(ctx context.Context, c *client.Client) error {
 // run is one turn at the pipeline. Whatever goes wrong ends it, and all that it holds
 // is dropped. So an unknown outcome needs no care: the next turn reads what was committed.
 func (s *session) run(ctx context.Context, store store) (err error) {
-	if s.candidate, err = store.stand(ctx, &s.cfg); err != nil {
+	if s.candidate, err = store.joinElection(ctx, &s.cfg); err != nil {
 		return err
 	}
-	defer s.candidate.withdraw(ctx)
+	defer s.candidate.leave(ctx)
 	if s.progressed, err = s.candidate.awaitTurn(ctx, &s.cfg); err != nil {
 		return err
 	}
@@ -96,8 +96,8 @@ func (s *session) run(ctx context.Context, store store) (err error) {
 	return err
 }
 
-// mayPass reports whether another turn could succeed where this one failed.
-func (s *session) mayPass(err error) bool {
+// isRetriable reports whether another turn could succeed where this one failed.
+func (s *session) isRetriable(err error) bool {
 	is := func(target error) bool { return errors.Is(err, target) }
 	if _, inStep := errors.AsType[stepError](err); inStep {
 		return false
@@ -106,6 +106,6 @@ func (s *session) mayPass(err error) bool {
 		return s.checkpoint.GetFloating() && !s.planned
 	}
 	final := []error{client.ErrInvalid, client.ErrUnknownTopic, client.ErrTooLarge, client.ErrClosed, client.ErrNotOwner, client.ErrOpenTransaction}
-	passing := []error{errDeposed, client.ErrUnavailable, client.ErrOutcomeUnknown, client.ErrAborted, client.ErrFenced, client.ErrGroupInUse}
+	passing := []error{errTurnLost, client.ErrUnavailable, client.ErrOutcomeUnknown, client.ErrAborted, client.ErrFenced, client.ErrGroupInUse}
 	return !slices.ContainsFunc(final, is) && slices.ContainsFunc(passing, is)
 }

@@ -21,7 +21,7 @@ type session struct {
 	checkpoint *statepb.PipelineCheckpoint
 	state      *state
 	feed       *feed
-	tally      *tally
+	counts     *runCounts
 
 	planned    bool // a plan of this generation may be stored
 	progressed bool // it did its job for a while, so a failure is not one of a series
@@ -32,7 +32,7 @@ func (s *session) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.tally.begin(s.checkpoint)
+	s.counts.begin(s.checkpoint)
 	defer s.warn()
 	s.checkLateTopic(ctx)
 	if err := s.feed.survey(ctx); err != nil {
@@ -58,7 +58,7 @@ func (s *session) serve(ctx context.Context) error {
 			return err
 		}
 		s.progressed = true
-		if time.Since(s.tally.loggedAt) >= warnEvery {
+		if time.Since(s.counts.loggedAt) >= warnEvery {
 			s.warn()
 		}
 		if s.cfg.StopAtEnd && reached(goal) {

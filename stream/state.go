@@ -94,8 +94,8 @@ func (s *state) bytes() int64 { return s.open.bytes + s.closed.bytes }
 
 func (t *table) hasClosed(timeMs int64) bool { return watermark.Late(timeMs, t.watermarkMs, t.size) }
 
-// shelf returns where the window that holds a time belongs.
-func (t *table) shelf(timeMs int64) (map[int64]*window, *usage) {
+// windowsFor returns where the window that holds a time belongs.
+func (t *table) windowsFor(timeMs int64) (map[int64]*window, *usage) {
 	if t.hasClosed(timeMs) {
 		return t.closed, &t.state.closed
 	}
@@ -104,7 +104,7 @@ func (t *table) shelf(timeMs int64) (map[int64]*window, *usage) {
 
 // windowAt returns the window that holds a time, or nil if that has nothing.
 func (t *table) windowAt(timeMs int64) *window {
-	windows, _ := t.shelf(timeMs)
+	windows, _ := t.windowsFor(timeMs)
 	return windows[watermark.Floor(timeMs, t.size)]
 }
 
@@ -150,7 +150,7 @@ func usageOf(k pipelinelog.EntryKey, e pipelinelog.Entry) usage {
 // set stores an entry without counting it as a change.
 func (t *table) set(k pipelinelog.EntryKey, e pipelinelog.Entry) {
 	t.unset(k)
-	windows, total := t.shelf(k.TimeMs)
+	windows, total := t.windowsFor(k.TimeMs)
 	w := t.windowAt(k.TimeMs)
 	if w == nil {
 		w = &window{startMs: watermark.Floor(k.TimeMs, t.size), entries: map[string]pipelinelog.Entry{}}
@@ -173,7 +173,7 @@ func (t *table) unset(k pipelinelog.EntryKey) {
 	if !ok {
 		return
 	}
-	windows, total := t.shelf(k.TimeMs)
+	windows, total := t.windowsFor(k.TimeMs)
 	w := t.windowAt(k.TimeMs)
 	if k.Member {
 		w.removeMember(memberID{k.TimeMs, k.Key})

@@ -164,8 +164,8 @@ func (s store) awaitMarkers(ctx context.Context) error {
 		if err != nil || !slices.ContainsFunc(offsets, func(o client.PartitionOffsets) bool { return o.StableOffset < o.EndOffset }) {
 			return err
 		}
-		if err := sleep(ctx, pollInterval); err != nil {
-			return err
+		if !wait.Sleep(ctx, pollInterval) {
+			return context.Cause(ctx)
 		}
 	}
 	return failure(client.ErrUnavailable, "a transaction in topic %q did not end within %v", s.topic, settleTimeout)
@@ -224,9 +224,4 @@ func groupOffsets(checkpoint *statepb.PipelineCheckpoint) (offsets []client.Grou
 		}
 	}
 	return offsets
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	wait.Sleep(ctx, d)
-	return context.Cause(ctx)
 }

@@ -39,12 +39,13 @@ type localCommand struct {
 func newLocalCommand() *cobra.Command {
 	l := &localCommand{layout: layout{Format: layoutFormat}, listeners: newLocalListeners()}
 	cmd := &cobra.Command{
-		Use:   "local",
-		Short: "Run a cluster on this machine",
-		Long:  localHelp,
-		Args:  cobra.NoArgs,
+		Use:     "local",
+		Short:   "Run a cluster on this machine",
+		Long:    localHelp,
+		Args:    cobra.NoArgs,
+		PreRunE: applyEnv,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := l.resolve(cmd.Flags()); err != nil {
+			if err := l.check(); err != nil {
 				return err
 			}
 			if err := l.prepareDir(cmd.Flags()); err != nil {
@@ -65,10 +66,7 @@ func newLocalCommand() *cobra.Command {
 	return cmd
 }
 
-func (l *localCommand) resolve(flags *pflag.FlagSet) error {
-	if err := applyEnv(flags); err != nil {
-		return err
-	}
+func (l *localCommand) check() error {
 	nodes, port := l.layout.Nodes, l.layout.Port
 	switch {
 	case l.dir == "":

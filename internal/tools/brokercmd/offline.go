@@ -28,11 +28,8 @@ cluster gets a new id, so the old members can no longer talk to it.`
 func newVerifyCommand() *cobra.Command {
 	var dir string
 	cmd := &cobra.Command{
-		Use: "verify", Short: "Check a stopped node's directory", Long: verifyHelp, Args: cobra.NoArgs,
+		Use: "verify", Short: "Check a stopped node's directory", Long: verifyHelp, Args: cobra.NoArgs, PreRunE: applyEnv,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := applyEnv(cmd.Flags()); err != nil {
-				return err
-			}
 			return failed(verify(dir, cmd.OutOrStdout()))
 		},
 	}
@@ -60,11 +57,8 @@ func newRecoverCommand() *cobra.Command {
 	var dir string
 	var accepted bool
 	cmd := &cobra.Command{
-		Use: "recover", Short: "Make a new cluster from a survivor, losing what it lacks", Long: recoverHelp, Args: cobra.NoArgs,
+		Use: "recover", Short: "Make a new cluster from a survivor, losing what it lacks", Long: recoverHelp, Args: cobra.NoArgs, PreRunE: applyEnv,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := applyEnv(cmd.Flags()); err != nil {
-				return err
-			}
 			if !accepted {
 				return errors.New("recover loses the acknowledged writes that this node lacks; if the other brokers are gone for good, give --accept-data-loss")
 			}

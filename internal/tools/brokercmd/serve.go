@@ -59,6 +59,7 @@ func newServeCommand(start StartFunc) *cobra.Command {
 		Long:    serveHelp,
 		Example: serveExample,
 		Args:    cobra.NoArgs,
+		PreRunE: applyEnv,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := s.resolve(cmd.Flags()); err != nil {
 				return err
@@ -99,11 +100,8 @@ func newServeCommand(start StartFunc) *cobra.Command {
 	return cmd
 }
 
-// resolve fills in what the command line left out, and refuses settings that contradict each other.
+// resolve fills in what the command line and the environment left out, and refuses settings that contradict each other.
 func (s *serveCommand) resolve(flags *pflag.FlagSet) error {
-	if err := applyEnv(flags); err != nil {
-		return err
-	}
 	if s.configFile != "" {
 		if err := applyFile(flags, s.configFile); err != nil {
 			return err

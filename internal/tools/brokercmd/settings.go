@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/internal/textio"
@@ -33,7 +34,8 @@ func settable(flags *pflag.FlagSet) []string {
 
 // applyEnv sets each flag that is not on the command line from its variable:
 // --log-level from MILLPOND_LOG_LEVEL. An empty variable counts as unset.
-func applyEnv(flags *pflag.FlagSet) error {
+func applyEnv(cmd *cobra.Command, _ []string) error {
+	flags := cmd.Flags()
 	for _, name := range settable(flags) {
 		variable := envPrefix + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 		value := os.Getenv(variable)

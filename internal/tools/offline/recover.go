@@ -128,13 +128,13 @@ func (r *recovery) rewrite(view *metadata.View, metadataLog replication.Log, sur
 	}
 	for _, topic := range view.Topics() {
 		for i := range topic.GetPartitions() {
-			if err := r.seizePartition(topic, int32(i)); err != nil {
+			if err := r.recoverPartition(topic, int32(i)); err != nil {
 				return fmt.Errorf("partition %d of %q: %w", i, topic.GetName(), err)
 			}
 		}
 	}
 	for i := range machines {
-		if err := r.refoundCoordinator(view.Coordinators().GroupID(i), i); err != nil {
+		if err := r.recoverCoordinator(view.Coordinators().GroupID(i), i); err != nil {
 			return fmt.Errorf("coordinator %d: %w", i, err)
 		}
 	}

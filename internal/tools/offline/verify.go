@@ -94,7 +94,7 @@ func expectedReplicas(dir *datadir.Dir, node int32) (groups []string, err error)
 	for _, topic := range machine.View().Placed() {
 		for i, p := range topic.GetPartitions() {
 			group := topic.GroupID(int32(i))
-			if ballot, _ := store.Get(group); ballot != nil && !p.GetMoving() && metadata.Hosts(p, node) {
+			if hardState, _ := store.Get(group); hardState != nil && !p.GetMoving() && metadata.Hosts(p, node) {
 				groups = append(groups, group)
 			}
 		}

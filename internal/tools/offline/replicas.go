@@ -19,7 +19,7 @@ import (
 	"github.com/millpond-log/millpond/replication"
 )
 
-func (r *recovery) seizePartition(topic *metadata.Topic, number int32) (err error) {
+func (r *recovery) recoverPartition(topic *metadata.Topic, number int32) (err error) {
 	kept := Kept{Topic: topic.GetName(), Partition: number, Replicas: len(topic.GetPartitions()[number].GetReplicas())}
 	p, behind := partition.New(partition.NewCache(0)), false
 	kept.Loss, err = r.withLog(topic.GroupID(number), p, func(log replication.Log) error {
@@ -90,7 +90,7 @@ func (r *recovery) endOf(topicID string, number int32) int64 {
 	return ends[number]
 }
 
-func (r *recovery) refoundCoordinator(group string, number int32) error {
+func (r *recovery) recoverCoordinator(group string, number int32) error {
 	machine := coordstate.NewMachine()
 	_, err := r.withLog(group, machine, func(log replication.Log) error {
 		// Staged offsets belong to a decision only while that still owes this coordinator its marker.
