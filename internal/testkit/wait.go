@@ -3,8 +3,11 @@ package testkit
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // Patience bounds a wait for something that must happen. It is long because it does not judge speed.
@@ -66,10 +69,20 @@ func (limit Within) Retry(t testing.TB, what string, attempt func() error) {
 
 func poll(ctx context.Context, t testing.TB, what string, pause time.Duration, attempt func() error) {
 	t.Helper()
+	Must(t, Await(ctx, what, pause, attempt))
+}
+
+// Await calls attempt, with a pause after each failure, until it succeeds or ctx ends.
+func Await(ctx context.Context, what string, pause time.Duration, attempt func() error) error {
+	var problem error
 	for err := attempt(); err != nil; err = attempt() {
-		if ctx.Err() != nil {
-			t.Fatalf("gave up waiting: %s: %v", what, err)
+		// The attempt that ctx cut short says less than the one before it.
+		if problem == nil || ctx.Err() == nil {
+			problem = err
 		}
-		time.Sleep(pause)
+		if !wait.Sleep(ctx, pause) {
+			return fmt.Errorf("gave up waiting: %s: %w: %w", what, context.Cause(ctx), problem)
+		}
 	}
+	return nil
 }

@@ -46,10 +46,11 @@ func (c *Cluster) ReplicaDir(ctx context.Context, id int, topic string, partitio
 		problem := errors.New("no broker is running")
 		for _, asked := range c.Running() {
 			metadata, err := c.API(asked).Metadata(ctx, &millpondv1.MetadataRequest{Topics: []string{topic}})
-			if problem = err; err == nil {
+			if err == nil {
 				dir = filepath.Join(c.Dir(id), "logs", fmt.Sprintf("%s-%d", metadata.GetTopics()[0].GetId(), partition))
-				break
+				return nil
 			}
+			problem = err
 		}
 		return problem
 	})

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -95,27 +96,17 @@ func (c *Cluster) describe(ctx context.Context, id int, topic string, partition 
 
 // poll calls attempt until it succeeds, ctx ends, or a broker has crashed and not been restarted.
 func (c *Cluster) poll(ctx context.Context, what string, attempt func(context.Context) error) error {
-	var problem error
-	for {
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	return testkit.Await(ctx, what, pollInterval, func() error {
 		attemptCtx, cancel := context.WithTimeout(ctx, attemptTimeout)
+		defer cancel()
 		err := attempt(attemptCtx)
-		cancel()
-		if err == nil {
-			return nil
-		}
-		// The attempt that ctx cut short says less than the one before it.
-		if problem == nil || ctx.Err() == nil {
-			problem = err
-		}
 		for _, b := range c.brokers {
 			if state, crashes := b.check(); state == crashed {
-				return fmt.Errorf("waiting for %s: %w", what, crashes[len(crashes)-1])
+				giveUp(crashes[len(crashes)-1])
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("waiting for %s: %w: %w", what, context.Cause(ctx), problem)
-		case <-time.After(pollInterval):
-		}
-	}
+		return err
+	})
 }

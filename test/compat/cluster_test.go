@@ -3,7 +3,6 @@ package compat_test
 import (
 	"context"
 	"io"
-	"log/slog"
 	"net"
 	"slices"
 	"sync"
@@ -24,8 +23,6 @@ import (
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-const anyPort = "127.0.0.1:0"
-
 // The brokers' clocks start at these times, whatever the date is, so that nothing in a
 // fixture ever expires. The gap is within every timeout and retention that a fixture has.
 var (
@@ -43,43 +40,35 @@ type cluster struct {
 	raw   pb.BrokerServiceClient
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // start runs a broker in each directory, on free ports. Stored addresses are out of date
 // and may be another program's by now, so the brokers reach each other only by routes.
 func start(t *testing.T, clock time.Time, dirs ...string) *cluster {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	t.Cleanup(cancel)
+	ctx := testkit.ContextFor(t, time.Minute)
 	c := &cluster{t: t, ctx: ctx, certs: certstest.New(t)}
 	offset := time.Until(clock)
 	routes, entrances := map[int]string{}, make([]net.Listener, len(dirs))
 	for i := range dirs {
-		entrance, err := net.Listen("tcp", anyPort)
-		must(t, err)
+		entrance, err := net.Listen("tcp", testkit.AnyPort)
+		testkit.Must(t, err)
 		entrances[i], routes[i+1] = entrance, entrance.Addr().String()
 	}
 	for i, dir := range dirs {
 		config := broker.Config{
-			ID: i + 1, Dir: dir, Listen: anyPort, KafkaListen: anyPort, Routes: routes,
+			ID: i + 1, Dir: dir, Listen: testkit.AnyPort, KafkaListen: testkit.AnyPort, Routes: routes,
 			TLSCA: c.certs.CA, TLSCert: c.certs.BrokerCert, TLSKey: c.certs.BrokerKey,
-			Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+			Logger: testkit.Logger(t),
 		}
 		if i > 0 {
 			config.Join = routes[1]
 		}
 		started, err := broker.StartIn(broker.Environment{Now: func() time.Time { return time.Now().Add(offset) }}, config)
-		must(t, err)
+		testkit.Must(t, err)
 		c.nodes = append(c.nodes, started)
 		relay(t, entrances[i], started.Addr())
 		t.Cleanup(func() { _ = started.Close() })
 	}
 	for _, n := range c.nodes {
-		must(t, n.Ready(ctx))
+		testkit.Must(t, n.Ready(ctx))
 	}
 	for _, n := range c.nodes {
 		c.raw = c.dial(n)
@@ -122,7 +111,7 @@ func relay(t *testing.T, entrance net.Listener, target string) {
 
 func (c *cluster) dial(n *broker.Node) pb.BrokerServiceClient {
 	conn, err := grpc.NewClient("passthrough:///"+n.Addr(), grpc.WithTransportCredentials(credentials.NewTLS(c.certs.Admin())), grpc.WithNoProxy())
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.t.Cleanup(func() { conn.Close() })
 	return pb.NewBrokerServiceClient(conn)
 }
@@ -137,14 +126,14 @@ func (c *cluster) knowsAddresses() bool {
 func (c *cluster) connect(config client.Config) *client.Client {
 	config.Brokers = []string{c.nodes[0].Addr()}
 	connected, err := client.New(config)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.t.Cleanup(func() { _ = connected.Close() })
 	return connected
 }
 
 func (c *cluster) kafka(login sasl.Mechanism, options ...kgo.Opt) *kgo.Client {
 	connected, err := kgo.NewClient(append(options, kgo.SeedBrokers(c.nodes[0].KafkaAddr()), kgo.DialTLSConfig(c.certs.Client()), kgo.SASL(login))...)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.t.Cleanup(connected.Close)
 	return connected
 }
@@ -168,7 +157,7 @@ func call[Req, Resp any](c *cluster, method func(context.Context, Req, ...grpc.C
 	for {
 		response, err := method(c.ctx, request)
 		if status.Code(err) != codes.Unavailable || c.ctx.Err() != nil {
-			must(c.t, err)
+			testkit.Must(c.t, err)
 			return response
 		}
 		time.Sleep(10 * time.Millisecond)
@@ -177,6 +166,6 @@ func call[Req, Resp any](c *cluster, method func(context.Context, Req, ...grpc.C
 
 func (c *cluster) stop() {
 	for _, n := range c.nodes {
-		must(c.t, n.Close())
+		testkit.Must(c.t, n.Close())
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/tools/offline"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/stream"
@@ -37,7 +37,7 @@ func TestReleases(t *testing.T) {
 		writeFixture(t, filepath.Join("testdata", *write))
 	}
 	releases, err := os.ReadDir("testdata")
-	must(t, err)
+	testkit.Must(t, err)
 	releases = slices.DeleteFunc(releases, func(e os.DirEntry) bool { return !e.IsDir() })
 	if len(releases) == 0 {
 		t.Fatal("testdata has no fixture")
@@ -64,21 +64,21 @@ func writeFixture(t *testing.T, fixture string) {
 	nodes, place := t.TempDir(), t.TempDir()
 	c := start(t, writtenAt, nodeDirs(nodes)...)
 	c.fill()
-	run := backup.RunConfig{To: place, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))}
+	run := backup.RunConfig{To: place, Logger: testkit.Logger(t)}
 	_, err := backup.Run(c.ctx, c.Client, run)
-	must(t, err)
+	testkit.Must(t, err)
 	// A second run adds to the first.
 	c.send(client.NoCompression, client.Record{Topic: "events", Partition: 1, Value: []byte("after the first backup"), EventTime: writtenAt})
 	_, err = backup.Run(c.ctx, c.Client, run)
-	must(t, err)
+	testkit.Must(t, err)
 	lines := c.contents()
 	c.awaitHealth()
 	c.stop()
 
-	must(t, os.MkdirAll(fixture, 0o755))
-	must(t, os.WriteFile(filepath.Join(fixture, nodesFile), pack(t, nodes), 0o644))
-	must(t, os.WriteFile(filepath.Join(fixture, backupFile), pack(t, place), 0o644))
-	must(t, os.WriteFile(filepath.Join(fixture, contentsFile), []byte(strings.Join(lines, "\n")+"\n"), 0o644))
+	testkit.Must(t, os.MkdirAll(fixture, 0o755))
+	testkit.Must(t, os.WriteFile(filepath.Join(fixture, nodesFile), pack(t, nodes), 0o644))
+	testkit.Must(t, os.WriteFile(filepath.Join(fixture, backupFile), pack(t, place), 0o644))
+	testkit.Must(t, os.WriteFile(filepath.Join(fixture, contentsFile), []byte(strings.Join(lines, "\n")+"\n"), 0o644))
 }
 
 // testOpen starts from the checkpoints. A broker would quietly rebuild one that it cannot read, so they are verified first.
@@ -86,7 +86,7 @@ func testOpen(t *testing.T, fixture string) {
 	dirs := nodeDirs(unpack(t, filepath.Join(fixture, nodesFile)))
 	for _, dir := range dirs {
 		findings, err := offline.Verify(dir)
-		must(t, err)
+		testkit.Must(t, err)
 		if len(findings.Problems) > 0 || findings.Entries == 0 {
 			t.Fatalf("verifying a node found %+v", findings)
 		}
@@ -98,12 +98,12 @@ func testOpen(t *testing.T, fixture string) {
 func testReplay(t *testing.T, fixture string) {
 	root := unpack(t, filepath.Join(fixture, nodesFile))
 	checkpoints, err := filepath.Glob(filepath.Join(root, "*", "logs", "*", "*.ckpt"))
-	must(t, err)
+	testkit.Must(t, err)
 	if len(checkpoints) == 0 {
 		t.Fatal("the fixture has no checkpoints")
 	}
 	for _, checkpoint := range checkpoints {
-		must(t, os.Remove(checkpoint))
+		testkit.Must(t, os.Remove(checkpoint))
 	}
 	start(t, openedAt, nodeDirs(root)...).expectAsLeft(fixture)
 }
@@ -111,7 +111,7 @@ func testReplay(t *testing.T, fixture string) {
 func testRestore(t *testing.T, fixture string) {
 	c := start(t, openedAt, nodeDirs(t.TempDir())...)
 	result, err := backup.Restore(c.ctx, c.Client, backup.RestoreConfig{From: unpack(t, filepath.Join(fixture, backupFile))})
-	must(t, err)
+	testkit.Must(t, err)
 	if !slices.Contains(result.Paused, "compacted") {
 		t.Errorf("the restore paused only %q", result.Paused)
 	}
@@ -125,7 +125,7 @@ func testRestore(t *testing.T, fixture string) {
 
 func stored(t *testing.T, fixture string) contents {
 	text, err := os.ReadFile(filepath.Join(fixture, contentsFile))
-	must(t, err)
+	testkit.Must(t, err)
 	return strings.Split(strings.TrimSpace(string(text)), "\n")
 }
 
@@ -163,7 +163,7 @@ func (c *cluster) expectAsLeft(fixture string) {
 	c.eventually("the open transaction's record and offset are committed", func() bool {
 		records := c.read("ledger", client.ReadCommitted)
 		offsets, err := c.FetchOffsets(c.ctx, "staged")
-		must(c.t, err)
+		testkit.Must(c.t, err)
 		return len(records) == 2 && string(records[1].Value) == "open" && len(offsets) == 1 && offsets[0].Offset == 9
 	})
 	c.expectWorking()
@@ -173,13 +173,13 @@ func (c *cluster) expectAsLeft(fixture string) {
 func (c *cluster) expectWorking() {
 	user := c.connect(client.Config{TLS: c.certs.Client(), User: shop.User, Password: shop.Pass})
 	_, err := user.DescribeTopic(c.ctx, "events")
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	if err := user.DeleteTopic(c.ctx, "ledger"); !errors.Is(err, client.ErrDenied) {
 		c.t.Errorf("a delete without an ACL got %v", err)
 	}
 	for _, login := range []sasl.Mechanism{shop.AsSha256Mechanism(), shop.AsSha512Mechanism()} {
 		_, err := kadm.NewClient(c.kafka(login)).ListTopics(c.ctx, "events")
-		must(c.t, err)
+		testkit.Must(c.t, err)
 	}
 	if _, err := c.TrimPartition(c.ctx, "events", 0, 5); !errors.Is(err, client.ErrHeld) {
 		c.t.Errorf("a trim of a held topic got %v", err)
@@ -187,15 +187,15 @@ func (c *cluster) expectWorking() {
 
 	// A stored setting that is unknown does no harm, but a new topic would be refused it.
 	settings, err := c.DescribeTopic(c.ctx, "settings")
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	_, err = c.AlterTopic(c.ctx, client.TopicChange{Name: "settings", Config: settings.Config, DryRun: true})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 
 	c.click(-5*time.Minute+2*time.Second, 0)
 	var counts []int
 	for _, record := range c.read("counts", client.ReadCommitted) {
 		var window stream.Window[int]
-		must(c.t, json.Unmarshal(record.Value, &window))
+		testkit.Must(c.t, json.Unmarshal(record.Value, &window))
 		counts = append(counts, window.Value)
 	}
 	if want := []int{1, 3}; !slices.Equal(counts, want) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -34,7 +35,7 @@ func show(data []byte) string {
 
 func (c *cluster) read(topic string, isolation client.Isolation) (records []client.Record) {
 	for record, err := range c.Read(c.ctx, client.ReadConfig{Topic: topic, Isolation: isolation, StopAtStable: true}) {
-		must(c.t, err)
+		testkit.Must(c.t, err)
 		records = append(records, record)
 	}
 	return records
@@ -42,7 +43,7 @@ func (c *cluster) read(topic string, isolation client.Isolation) (records []clie
 
 func (c *cluster) contents() (l contents) {
 	topics, err := c.ListTopics(c.ctx)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	for _, topic := range topics {
 		c.listTopic(&l, topic)
 		c.listRecords(&l, topic.Name)
@@ -63,7 +64,7 @@ func (c *cluster) listTopic(l *contents, topic client.Topic) {
 		l.add(live+"replicas %s/%d %v", topic.Name, p.Partition, p.Replicas)
 	}
 	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: topic.Name, Time: writtenAt.Add(-51 * time.Second), Clock: client.EventClock})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	for _, o := range offsets {
 		l.add("partition %s/%d start=%d watermark=%s", topic.Name, o.Partition, o.StartOffset, stamp(o.Watermark))
 		l.add("seek %s/%d %d", topic.Name, o.Partition, o.AtTime)
@@ -86,21 +87,21 @@ func (c *cluster) listRecords(l *contents, topic string) {
 
 func (c *cluster) listGroups(l *contents) {
 	groups, err := c.ListGroups(c.ctx)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	for _, group := range groups {
 		offsets, err := c.FetchOffsets(c.ctx, group)
-		must(c.t, err)
+		testkit.Must(c.t, err)
 		for _, o := range offsets {
 			l.add("offset %s %s/%d %d", group, o.Topic, o.Partition, o.Offset)
 		}
 		description, err := c.DescribeGroup(c.ctx, group)
-		must(c.t, err)
+		testkit.Must(c.t, err)
 		for _, m := range description.Members {
 			l.add(live+"member %s %s static=%s topics=%v", group, m.ID, m.StaticID, m.Topics)
 		}
 	}
 	transactions, err := c.ListTransactions(c.ctx)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	for _, t := range transactions {
 		l.add(live+"transaction %s producer=%d epoch=%d %s started=%s timeout=%v", t.ID, t.ProducerID, t.Epoch, t.State, stamp(t.Started), t.Timeout)
 	}
@@ -108,17 +109,17 @@ func (c *cluster) listGroups(l *contents) {
 
 func (c *cluster) listCluster(l *contents) {
 	state, err := c.ClusterStatus(c.ctx)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	l.add(live+"cluster %s brokers=%d", state.ClusterID, len(state.Brokers))
 
 	holds, err := c.ListHolds(c.ctx)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	for _, h := range holds {
 		l.add("hold %s %s %s until=%s placed=%s by=%q released=%s by=%q",
 			h.Name, h.Topic, h.State, stamp(h.Until), stamp(h.Placed), h.PlacedBy, stamp(h.Released), h.ReleasedBy)
 	}
 	users, err := c.ListUsers(c.ctx)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	for _, u := range users {
 		l.add("user %s", u.Name)
 		for _, acl := range u.ACLs {
@@ -126,9 +127,9 @@ func (c *cluster) listCluster(l *contents) {
 		}
 	}
 	pipelines, err := stream.List(c.ctx, c.Client)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	for _, p := range pipelines {
-		must(c.t, p.Err)
+		testkit.Must(c.t, p.Err)
 		l.add("pipeline %s reads=%v writes=%v batch=%d watermark=%s entries=%d", p.Name, p.Reads, p.Writes, p.Checkpoint.Number, stamp(p.Watermark), p.StateEntries)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/testkit"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/stream"
 )
@@ -41,7 +41,7 @@ func (c *cluster) fill() {
 	c.fillPipeline()
 	c.fillHolds()
 	c.create("deleted", 1, nil)
-	must(c.t, c.DeleteTopic(c.ctx, "deleted"))
+	testkit.Must(c.t, c.DeleteTopic(c.ctx, "deleted"))
 	c.create("sequenced", 1, nil)
 	call(c, c.raw.Produce, sequenced)
 	c.fillTransactions()
@@ -49,25 +49,25 @@ func (c *cluster) fill() {
 
 func (c *cluster) create(name string, partitions int32, config map[string]string) {
 	_, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: name, Partitions: partitions, Config: config})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 }
 
 func (c *cluster) send(compression client.Compression, records ...client.Record) {
 	p, err := c.NewProducer(client.ProducerConfig{Compression: compression, Partitioner: client.ExplicitPartition, Linger: time.Second})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	for _, record := range records {
 		_, err := p.Enqueue(c.ctx, record)
-		must(c.t, err)
+		testkit.Must(c.t, err)
 	}
-	must(c.t, p.Close(c.ctx))
+	testkit.Must(c.t, p.Close(c.ctx))
 }
 
 func (c *cluster) fillUsers() {
 	for _, name := range []string{shop.User, "departed"} {
-		must(c.t, c.CreateUser(c.ctx, name, password))
+		testkit.Must(c.t, c.CreateUser(c.ctx, name, password))
 	}
-	must(c.t, c.DeleteUser(c.ctx, "departed"))
-	must(c.t, c.Grant(c.ctx, shop.User,
+	testkit.Must(c.t, c.DeleteUser(c.ctx, "departed"))
+	testkit.Must(c.t, c.Grant(c.ctx, shop.User,
 		client.ACL{Permission: client.PermissionRead, Kind: client.ResourceTopic, Name: "events"},
 		client.ACL{Permission: client.PermissionAdmin, Kind: client.ResourceGroup, Name: "kafka", Prefix: true},
 		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTransactionalID, Name: "till"},
@@ -91,9 +91,9 @@ func (c *cluster) fillEvents() {
 		c.send(compression, records...)
 	}
 	_, err := c.TrimPartition(c.ctx, "events", 0, 3)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	_, err = c.AlterTopic(c.ctx, client.TopicChange{Name: "events", Partitions: 2})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	c.send(client.NoCompression,
 		client.Record{Topic: "events", Partition: 1, EventTime: writtenAt},
 		client.Record{Topic: "events", Partition: 1, EventTime: writtenAt, Key: []byte{}, Value: []byte{}})
@@ -120,19 +120,19 @@ func (c *cluster) fillSettings() {
 
 // fillGroups leaves offsets, and a static member of each protocol.
 func (c *cluster) fillGroups() {
-	must(c.t, c.CommitOffsets(c.ctx, "billing", client.GroupOffset{Topic: "events", Offset: 7}, client.GroupOffset{Topic: "events", Partition: 1, Offset: 1}))
+	testkit.Must(c.t, c.CommitOffsets(c.ctx, "billing", client.GroupOffset{Topic: "events", Offset: 7}, client.GroupOffset{Topic: "events", Partition: 1, Offset: 1}))
 
 	group, err := c.JoinGroup(c.ctx, client.GroupConfig{
 		Group: "audit", Topics: []string{"events"}, StaticID: "auditor", ClientName: "fixture", SessionTimeout: time.Hour, StopAtEnd: true,
 	})
-	must(c.t, err)
-	must(c.t, group.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
-	must(c.t, group.Close(c.ctx))
+	testkit.Must(c.t, err)
+	testkit.Must(c.t, group.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
+	testkit.Must(c.t, group.Close(c.ctx))
 
 	member := c.kafka(shop.AsSha512Mechanism(), kgo.ConsumerGroup("kafka-readers"), kgo.ConsumeTopics("events"), kgo.InstanceID("reader"),
 		kgo.SessionTimeout(30*time.Minute), kgo.DisableAutoCommit())
-	must(c.t, member.PollRecords(c.ctx, 1).Err())
-	must(c.t, member.CommitUncommittedOffsets(c.ctx))
+	testkit.Must(c.t, member.PollRecords(c.ctx, 1).Err())
+	testkit.Must(c.t, member.CommitUncommittedOffsets(c.ctx))
 	member.Close()
 }
 
@@ -148,35 +148,35 @@ func (c *cluster) click(times ...time.Duration) {
 	for _, at := range times {
 		c.send(client.NoCompression, client.Record{Topic: "clicks", Value: []byte(`"home"`), EventTime: writtenAt.Add(at)})
 	}
-	p := stream.New(stream.Config{Name: "counter", StopAtEnd: true, IdleAfter: time.Hour, Logger: slog.New(slog.NewTextHandler(c.t.Output(), nil))})
+	p := stream.New(stream.Config{Name: "counter", StopAtEnd: true, IdleAfter: time.Hour, Logger: testkit.Logger(c.t)})
 	stream.Aggregate(stream.From(p, stream.DecodeJSON[string], "clicks"), "count", time.Minute,
 		func(page string) string { return page },
 		func(count int, _ string) int { return count + 1 }).To("counts", stream.EncodeJSON)
-	must(c.t, p.Run(c.ctx, c.Client))
+	testkit.Must(c.t, p.Run(c.ctx, c.Client))
 }
 
 func (c *cluster) fillHolds() {
 	for _, hold := range []client.HoldSpec{{Name: "case"}, {Name: "tax", Until: writtenAt.AddDate(10, 0, 0)}, {Name: "settled"}} {
 		hold.Topic, hold.By = "events", "fixture"
 		_, err := c.AddHold(c.ctx, hold)
-		must(c.t, err)
+		testkit.Must(c.t, err)
 	}
 	_, err := c.ReleaseHold(c.ctx, client.HoldRelease{Name: "settled", By: "fixture"})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 }
 
 // fillTransactions commits one, aborts one and leaves one open. Each has a record and an offset.
 func (c *cluster) fillTransactions() {
 	c.create("ledger", 1, nil)
 	p, err := c.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "till"})
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	defer p.Close()
 	errGivenUp := errors.New("given up")
 	for i, outcome := range []error{nil, errGivenUp} {
 		err := p.Transact(c.ctx, func(tx *client.Txn) error {
 			_, err := tx.Send(c.ctx, client.Record{Topic: "ledger", Value: []byte([]string{"committed", "aborted"}[i]), EventTime: writtenAt})
-			must(c.t, err)
-			must(c.t, tx.CommitGroupOffsets(c.ctx, "tills", client.GroupOffset{Topic: "events", Offset: int64(4 + i)}))
+			testkit.Must(c.t, err)
+			testkit.Must(c.t, tx.CommitGroupOffsets(c.ctx, "tills", client.GroupOffset{Topic: "events", Offset: int64(4 + i)}))
 			return outcome
 		})
 		if !errors.Is(err, outcome) {

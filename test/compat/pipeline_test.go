@@ -2,12 +2,12 @@ package compat_test
 
 import (
 	"errors"
-	"log/slog"
 	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -16,7 +16,7 @@ func TestAWindowThatTheFirstReleaseClosedIsNotRevised(t *testing.T) {
 	t.Parallel()
 	c := start(t, openedAt, nodeDirs(unpack(t, filepath.Join("testdata", "0.1.0", nodesFile)))...)
 	c.send(client.NoCompression, client.Record{Topic: "clicks", Value: []byte(`"home"`), EventTime: writtenAt.Add(-10 * time.Minute)})
-	p := stream.New(stream.Config{Name: "counter", StopAtEnd: true, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	p := stream.New(stream.Config{Name: "counter", StopAtEnd: true, Logger: testkit.Logger(t)})
 	stream.Aggregate(stream.From(p, stream.DecodeJSON[string], "clicks"), "count", time.Minute,
 		func(page string) string { return page },
 		func(count int, _ string) int { return count + 1 }).To("counts", stream.EncodeJSON)

@@ -49,7 +49,8 @@ func (c *check) checkCopies() {
 				continue
 			}
 			way := route{original.Partition, p}
-			if copies[r.CopyOf]++; copies[r.CopyOf] > 1 {
+			copies[r.CopyOf]++
+			if copies[r.CopyOf] > 1 {
 				c.report(WrongCopy, "%q was copied again, as %q", r.CopyOf, r.Value)
 			} else if original.offset < latest[way] {
 				c.report(WrongCopy, "offset %d of %v was copied after %d", original.offset, way.from, latest[way])

@@ -130,7 +130,8 @@ func (t *turn) replace(dead bool) error {
 	}
 	id := t.victim(t.victims...)
 	t.busy[id].Lock()
-	if t.Forget(id); dead {
+	t.Forget(id)
+	if dead {
 		t.Kill(id)
 	}
 	t.busy[id].Unlock()

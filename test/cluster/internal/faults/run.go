@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -125,21 +126,11 @@ func (t *turn) holding(id int, action func() error) error {
 
 // retry calls attempt until it succeeds. Other lanes may keep it from that for a while.
 func (t *turn) retry(what string, attempt func(context.Context) error) error {
-	var problem error
-	for {
+	return testkit.Await(t.ctx, what, retryPause, func() error {
 		ctx, cancel := context.WithTimeout(t.ctx, attemptTimeout)
-		err := attempt(ctx)
-		cancel()
-		if err == nil {
-			return nil
-		}
-		if problem == nil || t.ctx.Err() == nil {
-			problem = err
-		}
-		if !wait.Sleep(t.ctx, retryPause) {
-			return fmt.Errorf("gave up waiting for %s: %w", what, problem)
-		}
-	}
+		defer cancel()
+		return attempt(ctx)
+	})
 }
 
 // awaitHealth returns once every member, none being down or paused, finds the cluster healthy.

@@ -170,7 +170,8 @@ func (a *actor) readEnd(p history.Partition) (offsets *api.PartitionOffsets, err
 			a.note(err)
 			return err
 		}
-		if offsets = response.GetPartitions()[0]; offsets.GetError() != nil {
+		offsets = response.GetPartitions()[0]
+		if offsets.GetError() != nil {
 			return errors.New(offsets.GetError().GetMessage())
 		}
 		return nil

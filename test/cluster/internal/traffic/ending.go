@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
@@ -18,19 +18,7 @@ const salvageTimeout = 2 * time.Second
 
 // await calls attempt until it succeeds or the actor's context ends.
 func (a *actor) await(what string, attempt func() error) error {
-	var problem error
-	for {
-		err := attempt()
-		if err == nil {
-			return nil
-		}
-		if problem == nil || a.ctx.Err() == nil {
-			problem = err
-		}
-		if !wait.Sleep(a.ctx, retryPause) {
-			return fmt.Errorf("gave up waiting for %s: %w", what, problem)
-		}
-	}
+	return testkit.Await(a.ctx, what, retryPause, attempt)
 }
 
 // WarmUp waits until traffic of every kind is under way, for the faults to meet.

@@ -17,15 +17,15 @@ import (
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
-func (w *Workload) hireKafka() {
+func (w *Workload) startKafkaActors() {
 	w.mu.Lock()
 	for _, p := range partitions {
 		w.positions[cursor{partition: p, kafka: true}] = 0
 	}
 	w.mu.Unlock()
-	w.hire(&w.writers, "kafka-producer", nil, (*actor).produceKafka)
-	w.hire(&w.writers, "kafka-transactor", nil, (*actor).transactKafka)
-	w.hire(&w.readers, "kafka-reader", nil, (*actor).readKafka)
+	w.startActor(&w.writers, "kafka-producer", nil, (*actor).produceKafka)
+	w.startActor(&w.writers, "kafka-transactor", nil, (*actor).transactKafka)
+	w.startActor(&w.readers, "kafka-reader", nil, (*actor).readKafka)
 }
 
 // A kafkaClient is franz-go, with timeouts so short that it retries within a fault.

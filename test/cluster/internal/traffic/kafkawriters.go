@@ -3,7 +3,6 @@ package traffic
 import (
 	"context"
 	"errors"
-	"strings"
 	"sync"
 	"time"
 
@@ -21,15 +20,12 @@ var transactionLost = []error{kerr.ProducerFenced, kerr.InvalidProducerEpoch, ke
 // No error means "not written". franz-go reports how the last attempt ended, and
 // an earlier one may have been stored and lost its reply.
 func (a *actor) sendKafka(k *kafkaClient, write history.Write, settled func(error)) {
-	write.Producer, write.Value, write.Outcome, write.Start, write.Kafka = a.name, a.unique(), history.Unknown, a.Recorder.Now(), true
-	var index int
-	a.Recorder.With(func(h *history.History) { index, h.Writes = len(h.Writes), append(h.Writes, write) })
-	record := &kgo.Record{
-		Topic: write.Partition.Topic, Partition: write.Partition.Number,
-		Value: []byte(write.Value + strings.Repeat(padding, a.random.IntN(maxPaddingBytes))),
-	}
+	write.Kafka = true
+	index, value := a.begin(&write)
+	record := &kgo.Record{Topic: write.Partition.Topic, Partition: write.Partition.Number, Value: value}
 	k.Produce(context.Background(), record, func(r *kgo.Record, err error) {
-		if write.End = a.Recorder.Now(); err == nil {
+		write.End = a.Recorder.Now()
+		if err == nil {
 			write.Outcome, write.Offset = history.Done, r.Offset
 		} else {
 			write.Error = err.Error()

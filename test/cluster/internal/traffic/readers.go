@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
@@ -17,7 +17,7 @@ const (
 	billingGroup, copyGroup = "billing", "copying"
 	// sessionTimeout is short enough for some faults to evict a member.
 	sessionTimeout = time.Second
-	maxTenure      = 6 * time.Second
+	maxMembership  = 6 * time.Second
 )
 
 // A cursor is a plain reader of one partition.
@@ -51,7 +51,7 @@ func (a *actor) record(poll history.Poll, batch client.Batch) history.Poll {
 	return poll
 }
 
-func (w *Workload) hireReader(c cursor, through *client.Client) {
+func (w *Workload) startReader(c cursor, through *client.Client) {
 	name := "reader"
 	if c.uncommitted {
 		name = "uncommitted-reader"
@@ -59,7 +59,7 @@ func (w *Workload) hireReader(c cursor, through *client.Client) {
 	w.mu.Lock()
 	w.positions[c] = 0
 	w.mu.Unlock()
-	w.hire(&w.readers, name, through, func(a *actor) { a.read(c) })
+	w.startActor(&w.readers, name, through, func(a *actor) { a.read(c) })
 }
 
 // read follows a partition from its beginning, and after an error goes on where it was.
@@ -84,7 +84,7 @@ func (a *actor) read(c cursor) {
 
 // serve joins a group again and again, each time for a while, so that partitions keep changing hands.
 func (a *actor) serve(config client.GroupConfig, handle func(context.Context, client.Batch, history.Poll) error) {
-	config.Topics, config.SessionTimeout, config.Logger = []string{eventsTopic}, sessionTimeout, slog.New(slog.DiscardHandler)
+	config.Topics, config.SessionTimeout, config.Logger = []string{eventsTopic}, sessionTimeout, testkit.Quiet
 	for a.pace(retryPause) {
 		start := a.Recorder.Now()
 		member, err := a.client.JoinGroup(a.ctx, config)
@@ -92,16 +92,16 @@ func (a *actor) serve(config client.GroupConfig, handle func(context.Context, cl
 			a.note(err)
 			continue
 		}
-		tenure, cancel := context.WithTimeout(a.ctx, time.Duration(a.random.Int64N(int64(maxTenure))))
-		err = member.Run(tenure, func(ctx context.Context, batch client.Batch) error {
+		membership, cancel := context.WithTimeout(a.ctx, time.Duration(a.random.Int64N(int64(maxMembership))))
+		err = member.Run(membership, func(ctx context.Context, batch client.Batch) error {
 			poll := a.record(history.Poll{Span: history.Span{Start: start}, Group: config.Group}, batch)
 			start = poll.End
 			return handle(ctx, batch, poll)
 		})
 		a.note(err)
 		cancel()
-		parting, cancel := context.WithTimeout(context.Background(), sessionTimeout)
-		a.note(member.Close(parting))
+		leaving, cancel := context.WithTimeout(context.Background(), sessionTimeout)
+		a.note(member.Close(leaving))
 		cancel()
 	}
 }

@@ -55,8 +55,8 @@ type Workload struct {
 	direct         directory
 	seeds          *rand.Rand
 
-	// The crews stop in this order.
-	writers, members, readers crew
+	// The sets stop in this order.
+	writers, members, readers actorSet
 
 	mu sync.Mutex
 	// acknowledged has the highest offset that a write was given in each partition.
@@ -66,14 +66,14 @@ type Workload struct {
 	touches   int
 }
 
-// A crew is goroutines that are stopped together.
-type crew struct {
+// An actorSet is actors that are stopped together.
+type actorSet struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 }
 
-func (c *crew) stop() {
+func (c *actorSet) stop() {
 	c.cancel()
 	c.running.Wait()
 }
@@ -84,7 +84,7 @@ func Start(ctx context.Context, config Config) (_ *Workload, err error) {
 		Config: config, seeds: rand.New(rand.NewPCG(config.Seed, 2)),
 		acknowledged: map[history.Partition]int64{}, positions: map[cursor]int64{},
 	}
-	for _, c := range []*crew{&w.writers, &w.members, &w.readers} {
+	for _, c := range []*actorSet{&w.writers, &w.members, &w.readers} {
 		c.ctx, c.cancel = context.WithCancel(context.Background())
 	}
 	if w.patient, err = client.New(client.Config{Brokers: config.Brokers(), Timeout: patientTimeout}); err != nil {
@@ -98,7 +98,7 @@ func Start(ctx context.Context, config Config) (_ *Workload, err error) {
 		return nil, err
 	}
 	w.Recorder.With(func(h *history.History) { h.Partitions, h.CopyGroup = partitions, copyGroup })
-	w.hireAll()
+	w.startActors()
 	return w, nil
 }
 
@@ -117,33 +117,33 @@ func (w *Workload) createTopics(ctx context.Context) error {
 	return nil
 }
 
-func (w *Workload) hireAll() {
+func (w *Workload) startActors() {
 	for name, c := range []*client.Client{w.patient, w.hasty} {
-		w.hire(&w.writers, fmt.Sprint("producer", name), c, (*actor).produce)
-		w.hire(&w.writers, fmt.Sprint("transactor", name), c, (*actor).transact)
-		w.hire(&w.writers, fmt.Sprint("committer", name), nil, (*actor).useOffsetStore)
-		w.hire(&w.members, fmt.Sprint("biller", name), w.patient, (*actor).bill)
-		w.hire(&w.members, fmt.Sprint("copier", name), c, (*actor).copyEvents)
-		w.hire(&w.readers, fmt.Sprint("watcher", name), nil, (*actor).watch)
+		w.startActor(&w.writers, fmt.Sprint("producer", name), c, (*actor).produce)
+		w.startActor(&w.writers, fmt.Sprint("transactor", name), c, (*actor).transact)
+		w.startActor(&w.writers, fmt.Sprint("committer", name), nil, (*actor).useOffsetStore)
+		w.startActor(&w.members, fmt.Sprint("biller", name), w.patient, (*actor).bill)
+		w.startActor(&w.members, fmt.Sprint("copier", name), c, (*actor).copyEvents)
+		w.startActor(&w.readers, fmt.Sprint("watcher", name), nil, (*actor).watch)
 	}
-	w.hire(&w.writers, "trimmer", w.hasty, (*actor).trim)
+	w.startActor(&w.writers, "trimmer", w.hasty, (*actor).trim)
 	for _, p := range partitions {
-		w.hireReader(cursor{partition: p}, w.patient)
+		w.startReader(cursor{partition: p}, w.patient)
 		if p != copies {
-			w.hireReader(cursor{partition: p, uncommitted: true}, w.hasty)
+			w.startReader(cursor{partition: p, uncommitted: true}, w.hasty)
 		}
 	}
-	w.hireKafka()
+	w.startKafkaActors()
 }
 
 // Close stops the clients, after which the history is complete.
 func (w *Workload) Close() {
-	for _, c := range []*crew{&w.writers, &w.members, &w.readers} {
+	for _, c := range []*actorSet{&w.writers, &w.members, &w.readers} {
 		c.cancel()
 	}
 	// This ends the waits that outlast a context. What it fails is in the history.
 	_, _ = w.patient.Close(), w.hasty.Close()
-	for _, c := range []*crew{&w.writers, &w.members, &w.readers} {
+	for _, c := range []*actorSet{&w.writers, &w.members, &w.readers} {
 		c.stop()
 	}
 	w.direct.close()
@@ -163,7 +163,7 @@ func (w *Workload) newActor(ctx context.Context, name string, c *client.Client) 
 	return &actor{Workload: w, ctx: ctx, name: name, client: c, random: rand.New(rand.NewPCG(w.seeds.Uint64(), 0))}
 }
 
-func (w *Workload) hire(into *crew, name string, c *client.Client, work func(*actor)) {
+func (w *Workload) startActor(into *actorSet, name string, c *client.Client, work func(*actor)) {
 	a := w.newActor(into.ctx, name, c)
 	into.running.Go(func() { work(a) })
 }

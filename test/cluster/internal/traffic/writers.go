@@ -28,15 +28,17 @@ type sink interface {
 	Enqueue(context.Context, client.Record) (client.Ack, error)
 }
 
+// begin records a write as of unknown outcome. It returns its index in the history, and the value to send.
+func (a *actor) begin(write *history.Write) (index int, value []byte) {
+	write.Producer, write.Value, write.Outcome, write.Start = a.name, a.unique(), history.Unknown, a.Recorder.Now()
+	a.Recorder.With(func(h *history.History) { index, h.Writes = len(h.Writes), append(h.Writes, *write) })
+	return index, []byte(write.Value + strings.Repeat(padding, a.random.IntN(maxPaddingBytes)))
+}
+
 // send records a write, enqueues it, and returns a function that waits for its outcome and records that.
 func (a *actor) send(ctx context.Context, to sink, write history.Write) (settle func() (offset int64, err error)) {
-	write.Producer, write.Value, write.Outcome, write.Start = a.name, a.unique(), history.Unknown, a.Recorder.Now()
-	var index int
-	a.Recorder.With(func(h *history.History) { index, h.Writes = len(h.Writes), append(h.Writes, write) })
-	ack, err := to.Enqueue(ctx, client.Record{
-		Topic: write.Partition.Topic, Partition: write.Partition.Number,
-		Value: []byte(write.Value + strings.Repeat(padding, a.random.IntN(maxPaddingBytes))),
-	})
+	index, value := a.begin(&write)
+	ack, err := to.Enqueue(ctx, client.Record{Topic: write.Partition.Topic, Partition: write.Partition.Number, Value: value})
 	return func() (int64, error) {
 		var position client.Position
 		if err == nil {
@@ -122,7 +124,8 @@ func (a *actor) transactOnce(producer *client.TransactionalProducer, abort bool)
 		if abandon {
 			producer.Close()
 		}
-		if t.Start = a.Recorder.Now(); abort || abandon {
+		t.Start = a.Recorder.Now()
+		if abort || abandon {
 			return errOnPurpose
 		}
 		return err
