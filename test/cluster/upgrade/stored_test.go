@@ -39,6 +39,7 @@ var releaseVersions = map[protoreflect.Name]uint64{"ReplicaSnapshot": 1, "Metada
 // newEntries is what the traffic must make the brokers store once all are upgraded.
 var newEntries = []string{
 	"CoordinatorCommand field 23", // Subscribe
+	"CoordinatorCommand field 25", // Assign
 	"CommitOffsets field 8",       // ordered
 	"PartitionCommand field 10",   // keep_recent_producers
 	"CoordinatorState version 2",
