@@ -23,17 +23,17 @@ import (
 
 func (s *site) restoreFrom(from *site, cfg backup.RestoreConfig) error {
 	cfg.From = from.url()
-	_, err := backup.Restore(s.ctx, s.Client, cfg)
+	_, err := backup.Restore(s.Ctx, s.Client, cfg)
 	return err
 }
 
 func TestDamageToAnyObjectIsRefusedByNameAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	s, target := newSite(t), newSite(t)
-	s.create("a", 1)
+	s.Create("a", 1)
 	for _, value := range []string{"one", "two", "three"} {
 		s.write("a", value)
-		s.commit("g", "a", 1)
+		s.Commit("g", "a", 1)
 		s.backUp()
 	}
 	heads := s.objects("runs/*")
@@ -65,7 +65,7 @@ func TestDamageToAnyObjectIsRefusedByNameAndLeavesNothing(t *testing.T) {
 func TestDamageSparesTheTimesBeforeIt(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1)
+	s.Create("a", 1)
 	s.write("a", "one")
 	first := s.backUp()
 	s.write("a", "two")
@@ -88,7 +88,7 @@ func TestALaterFormatIsRefusedAsSuch(t *testing.T) {
 	head[8] = 2
 	binary.LittleEndian.PutUint32(head[4:], crc32.Checksum(head[8:], crc32.MakeTable(crc32.Castagnoli)))
 	testkit.Must(t, os.WriteFile(path, head, 0o600))
-	if _, err := backup.ReadStatus(s.ctx, s.url()); err == nil || !strings.Contains(err.Error(), "format version 2") {
+	if _, err := backup.ReadStatus(s.Ctx, s.url()); err == nil || !strings.Contains(err.Error(), "format version 2") {
 		t.Fatalf("got %v, want a refusal of the version", err)
 	}
 }
@@ -97,7 +97,7 @@ func TestARestoreRefusesWhatItCannotDo(t *testing.T) {
 	t.Parallel()
 	s, target := newSite(t), newSite(t)
 	testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{}), backup.ErrNoBackup, s.dir)
-	s.create("a", 1)
+	s.Create("a", 1)
 	s.write("a", "one")
 	status := s.backUp()
 	for _, at := range []time.Time{status.Oldest.Add(-time.Millisecond), status.Newest.Add(time.Millisecond)} {
@@ -107,14 +107,14 @@ func TestARestoreRefusesWhatItCannotDo(t *testing.T) {
 	}
 	testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{Topic: "b"}), client.ErrUnknownTopic, `"b"`)
 	testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "no good"}), client.ErrInvalid, "no good")
-	target.create("mine", 1)
+	target.Create("mine", 1)
 	testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{}), client.ErrTopicExists, "not empty", "mine")
 	testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "mine"}), client.ErrTopicExists, "mine")
 	target.wantTopics("mine")
 	target.want("mine")
 
 	before := s.contents()
-	_, err := backup.Run(s.ctx, target.Client, backup.RunConfig{To: s.url()})
+	_, err := backup.Run(s.Ctx, target.Client, backup.RunConfig{To: s.url()})
 	if testkit.WantError(t, err, backup.ErrOtherCluster, status.ClusterID); len(s.contents()) != len(before) {
 		t.Fatal("the refused run wrote to the backup")
 	}
@@ -123,25 +123,25 @@ func TestARestoreRefusesWhatItCannotDo(t *testing.T) {
 func TestAnUnfinishedRestoreIsNeverSeen(t *testing.T) {
 	t.Parallel()
 	s, target := newSite(t), newSite(t)
-	s.create("a", 1)
+	s.Create("a", 1)
 	s.write("a", "one")
 	s.backUp()
 
-	ctx, cancel := context.WithCancel(s.ctx)
+	ctx, cancel := context.WithCancel(s.Ctx)
 	_, err := backup.Restore(ctx, target.Client, backup.RestoreConfig{From: s.url(), Progress: func(backup.Progress) { cancel() }})
 	testkit.WantError(t, err, context.Canceled)
 	target.wantTopics()
 
 	// This one dies without cleaning up.
 	dead := &pb.Restore{Id: 1, Topics: []*pb.CatalogTopic{{Name: "a", Id: uuid.NewString(), PartitionsMs: []int64{0}}}}
-	_, err = rawcall.Do(s.ctx, target.Client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: dead})
+	_, err = rawcall.Do(s.Ctx, target.Client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: dead})
 	testkit.Must(t, err)
 	target.wantTopics()
-	_, err = target.DescribeTopic(s.ctx, "a")
+	_, err = target.DescribeTopic(s.Ctx, "a")
 	testkit.WantError(t, err, client.ErrUnknownTopic)
 
 	testkit.Must(t, target.restoreFrom(s, backup.RestoreConfig{}))
-	_, err = rawcall.Do(s.ctx, target.Client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: dead})
+	_, err = rawcall.Do(s.Ctx, target.Client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: dead})
 	testkit.WantError(t, err, client.ErrInvalid, "given up")
 	target.want("a", "0:one")
 }
@@ -150,7 +150,7 @@ func TestAnImportTakesEachBatchOnceAndOnlyInARestore(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	restore := &pb.Restore{Id: 1, Topics: []*pb.CatalogTopic{{Name: "a", Id: uuid.NewString(), PartitionsMs: []int64{0}}}}
-	_, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: restore})
+	_, err := rawcall.Do(s.Ctx, s.Client, "", pb.BrokerServiceClient.BeginRestore, &pb.BeginRestoreRequest{Restore: restore})
 	testkit.Must(t, err)
 	stored := func(offset int64, value string) *pb.StoredBatch {
 		var b batch.Builder
@@ -158,7 +158,7 @@ func TestAnImportTakesEachBatchOnceAndOnlyInARestore(t *testing.T) {
 		return &pb.StoredBatch{Data: b.Finish(batch.Options{Producer: batch.NoProducer}), Offset: offset, AppendTimeMs: 1}
 	}
 	send := func(end int64, start *int64, batches ...*pb.StoredBatch) error {
-		_, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.ImportPartition,
+		_, err := rawcall.Do(s.Ctx, s.Client, "", pb.BrokerServiceClient.ImportPartition,
 			&pb.ImportPartitionRequest{TopicId: restore.GetTopics()[0].GetId(), EndOffset: end, Batches: batches, StartOffset: start})
 		return err
 	}
@@ -172,7 +172,7 @@ func TestAnImportTakesEachBatchOnceAndOnlyInARestore(t *testing.T) {
 	corrupt.Data[len(corrupt.GetData())-1] ^= 1
 	testkit.WantError(t, send(8, nil, corrupt), client.ErrDamaged)
 	testkit.Must(t, send(8, new(int64(2))))
-	_, err = rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: restore})
+	_, err = rawcall.Do(s.Ctx, s.Client, "", pb.BrokerServiceClient.FinishRestore, &pb.FinishRestoreRequest{Restore: restore})
 	testkit.Must(t, err)
 	testkit.WantError(t, send(8, nil, stored(8, "eight")), client.ErrInvalid, "not being restored")
 	s.want("a", "3:three", "7:seven")
@@ -185,7 +185,7 @@ func TestOtherFilesBesideABackupAreLeftAlone(t *testing.T) {
 		testkit.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(s.dir, name)), 0o700))
 		testkit.Must(t, os.WriteFile(filepath.Join(s.dir, name), []byte("mine"), 0o600))
 	}
-	s.create("a", 1)
+	s.Create("a", 1)
 	s.write("a", "one")
 	s.backUp()
 	r, _ := s.restored(time.Time{})

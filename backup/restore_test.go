@@ -15,22 +15,23 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/rawcall"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 func TestARestoreKeepsOffsetsTimesAndSettings(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("orders", 3, "retention.ms", "10y", "max.message.bytes", "16MiB")
-	s.create("empty", 1)
+	s.Create("orders", 3, "retention.ms=10y", "max.message.bytes=16MiB")
+	s.Create("empty", 1)
 	for i := range 30 {
-		s.send(client.Record{
+		s.Send(client.Record{
 			Topic: "orders", Partition: int32(i % 2), Key: fmt.Append(nil, "key", i), Value: fmt.Append(nil, "value", i),
 			Headers: []client.Header{{Key: "h", Value: []byte{0xff}}}, EventTime: time.UnixMilli(int64(1000 + i*7%30)),
 		})
 	}
-	s.send(client.Record{Topic: "orders", Value: make([]byte, 15<<20), EventTime: time.UnixMilli(5)})
-	s.commit("billing", "orders", 7)
+	s.Send(client.Record{Topic: "orders", Value: make([]byte, 15<<20), EventTime: time.UnixMilli(5)})
+	s.Commit("billing", "orders", 7)
 	s.backUp()
 
 	r, result := s.restored(time.Time{})
@@ -39,13 +40,13 @@ func TestARestoreKeepsOffsetsTimesAndSettings(t *testing.T) {
 			lines = append(lines, fmt.Sprintf("%d %d %s %.20q %d %v %v %v", r.Partition, r.Offset, r.Key, r.Value, len(r.Value), r.Headers, r.EventTime, r.AppendTime))
 		}
 		for _, clock := range []client.Clock{client.EventClock, client.AppendClock} {
-			offsets, err := s.ListOffsets(s.ctx, client.OffsetQuery{Topic: "orders", Time: time.UnixMilli(1025), Clock: clock})
+			offsets, err := s.ListOffsets(s.Ctx, client.OffsetQuery{Topic: "orders", Time: time.UnixMilli(1025), Clock: clock})
 			testkit.Must(t, err)
 			for _, o := range offsets {
 				lines = append(lines, fmt.Sprint(o.StartOffset, o.EndOffset, o.AtTime, o.Time, o.Watermark))
 			}
 		}
-		topic, err := s.DescribeTopic(s.ctx, "orders")
+		topic, err := s.DescribeTopic(s.Ctx, "orders")
 		testkit.Must(t, err)
 		delete(topic.Config, "cleanup.paused")
 		return append(lines, fmt.Sprint(topic.Config))
@@ -62,18 +63,18 @@ func TestARestoreKeepsOffsetsTimesAndSettings(t *testing.T) {
 func TestOneLaterRunRestoresEveryEarlierMoment(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1)
+	s.Create("a", 1)
 	s.write("a", "one", "two")
-	s.commit("g", "a", 1)
+	s.Commit("g", "a", 1)
 	first := moment(t)
 	s.write("a", "three")
-	s.commit("g", "a", 3)
-	s.create("b", 1)
+	s.Commit("g", "a", 3)
+	s.Create("b", 1)
 	moment(t)
-	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "a", Partitions: 2})
+	_, err := s.AlterTopic(s.Ctx, client.TopicChange{Name: "a", Partitions: 2})
 	testkit.Must(t, err)
 	second := moment(t)
-	testkit.Must(t, s.DeleteGroup(s.ctx, "g"))
+	testkit.Must(t, s.DeleteGroup(s.Ctx, "g"))
 	s.backUp()
 
 	r, result := s.restored(first)
@@ -94,23 +95,23 @@ func TestOneLaterRunRestoresEveryEarlierMoment(t *testing.T) {
 func TestMistakesAreUndoneByRestoringToJustBefore(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1, "retention.ms", "1y")
-	s.create("b", 1)
+	s.Create("a", 1, "retention.ms=1y")
+	s.Create("b", 1)
 	s.follow(200 * time.Millisecond)
 	s.write("a", "one", "two", "three")
 	beforeTrim := moment(t)
-	s.trim("a", 2)
-	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "a", Config: map[string]string{"retention.ms": "1d"}})
+	s.Trim("a", 0, 2)
+	_, err := s.AlterTopic(s.Ctx, client.TopicChange{Name: "a", Config: map[string]string{"retention.ms": "1d"}})
 	testkit.Must(t, err)
 	s.write("b", "last")
 	beforeDelete := moment(t)
-	testkit.Must(t, s.DeleteTopic(s.ctx, "b"))
-	s.create("b", 1)
+	testkit.Must(t, s.DeleteTopic(s.Ctx, "b"))
+	s.Create("b", 1)
 	s.write("b", "another")
 	s.awaitBackup(moment(t))
 
 	wantRetention := func(r *site, want string) {
-		topic, err := r.DescribeTopic(r.ctx, "a")
+		topic, err := r.DescribeTopic(r.Ctx, "a")
 		testkit.Must(t, err)
 		testkit.WantEqual(t, "retention.ms", []string{topic.Config["retention.ms"]}, want)
 	}
@@ -125,7 +126,7 @@ func TestMistakesAreUndoneByRestoringToJustBefore(t *testing.T) {
 	r.want("b", "0:another")
 	testkit.WantEqual(t, "the gaps", result.Gaps)
 
-	_, err = backup.Restore(s.ctx, s.Client, backup.RestoreConfig{From: s.url(), ToTime: beforeDelete, Topic: "b", As: "old-b"})
+	_, err = backup.Restore(s.Ctx, s.Client, backup.RestoreConfig{From: s.url(), ToTime: beforeDelete, Topic: "b", As: "old-b"})
 	testkit.Must(t, err)
 	s.want("old-b", "0:last")
 	s.want("b", "0:another")
@@ -134,18 +135,18 @@ func TestMistakesAreUndoneByRestoringToJustBefore(t *testing.T) {
 func TestATransactionIsWholeOrAbsent(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1)
-	s.create("b", 1)
-	tp, err := s.NewTransactionalProducer(s.ctx, client.TransactionConfig{ID: "t"})
+	s.Create("a", 1)
+	s.Create("b", 1)
+	tp, err := s.NewTransactionalProducer(s.Ctx, client.TransactionConfig{ID: "t"})
 	testkit.Must(t, err)
 	defer tp.Close()
 	transact := func(value string, offset int64, last func() error) error {
-		return tp.Transact(s.ctx, func(tx *client.Txn) error {
+		return tp.Transact(s.Ctx, func(tx *client.Txn) error {
 			for _, topic := range []string{"a", "b"} {
-				_, err := tx.Send(s.ctx, record(topic, value))
+				_, err := tx.Send(s.Ctx, record(topic, value))
 				testkit.Must(t, err)
 			}
-			testkit.Must(t, tx.CommitGroupOffsets(s.ctx, "g", client.GroupOffset{Topic: "a", Offset: offset}))
+			testkit.Must(t, tx.CommitGroupOffsets(s.Ctx, "g", client.GroupOffset{Topic: "a", Offset: offset}))
 			return last()
 		})
 	}
@@ -181,35 +182,29 @@ func TestATransactionIsWholeOrAbsent(t *testing.T) {
 }
 
 func (s *site) readKafka(topic, last string) (values []string) {
-	consumer, err := kgo.NewClient(kgo.SeedBrokers(s.node.KafkaAddr()), kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
-	testkit.Must(s.t, err)
+	consumer := embedded.Franz(s.T, []string{s.node.KafkaAddr()}, kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	defer consumer.Close()
 	for !slices.Contains(values, last) {
-		fetches := consumer.PollFetches(s.ctx)
-		testkit.Must(s.t, fetches.Err())
+		fetches := consumer.PollFetches(s.Ctx)
+		testkit.Must(s.T, fetches.Err())
 		fetches.EachRecord(func(r *kgo.Record) { values = append(values, string(r.Value)) })
 	}
 	return values
 }
 
-var compactAtOnce = []string{"cleanup.policy", "compact", "segment.ms", "1", "min.cleanable.dirty.ratio", "0", "delete.retention.ms", "0"}
+var compactAtOnce = []string{"cleanup.policy=compact", "segment.ms=1", "min.cleanable.dirty.ratio=0", "delete.retention.ms=0"}
 
 func TestACompactionThatOvertakesTheBackupMakesItCopyAnew(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("state", 1, "cleanup.policy", "compact")
-	s.create("other", 1)
+	s.Create("state", 1, "cleanup.policy=compact")
+	s.Create("other", 1)
 	s.write("state", "a=1", "b=1")
 	first := s.backUp()
 	s.write("state", "a=2")
 	blind := moment(t)
 	s.write("state", "b=", "c=1", "a=3")
-	config := map[string]string{}
-	for pair := range slices.Chunk(compactAtOnce, 2) {
-		config[pair[0]] = pair[1]
-	}
-	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "state", Config: config})
-	testkit.Must(t, err)
+	s.Alter("state", compactAtOnce...)
 	eventually(t, "the tombstone to go", func() bool { return slices.Equal(s.read("state"), []string{"4:c=1", "5:a=3"}) })
 	if status := s.backUp(); len(status.BlindSpots) != 1 || len(status.Gaps) != 0 {
 		t.Fatalf("got %+v, want one blind spot and no gap", status)
@@ -225,16 +220,16 @@ func TestACompactionThatOvertakesTheBackupMakesItCopyAnew(t *testing.T) {
 	r.want("state", "0:a=1", "1:b=1")
 
 	r = newSite(t)
-	_, err = backup.Restore(s.ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind})
+	_, err := backup.Restore(s.Ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind})
 	testkit.WantError(t, err, backup.ErrOutOfRange, `"state" partition 0 was compacted`, first.Newest.Format("15:04:05.000"))
-	_, err = backup.Restore(s.ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind, Topic: "other"})
+	_, err = backup.Restore(s.Ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind, Topic: "other"})
 	testkit.Must(t, err)
 }
 
 func TestCompactionWaitsForABackupThatFollows(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("state", 1, compactAtOnce...)
+	s.Create("state", 1, compactAtOnce...)
 	s.follow(1500 * time.Millisecond) // longer than compaction would otherwise take
 	s.write("state", "a=1")
 	between := moment(t)
@@ -248,7 +243,7 @@ func TestCompactionWaitsForABackupThatFollows(t *testing.T) {
 func TestRestoredRecordsHaveTheRetentionLeftThatTheyHadThen(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1, "retention.ms", "3s")
+	s.Create("a", 1, "retention.ms=3s")
 	s.write("a", "one")
 	then := s.backUp().Newest
 	eventually(t, "the original to expire", func() bool { return len(s.read("a")) == 0 })
@@ -256,7 +251,7 @@ func TestRestoredRecordsHaveTheRetentionLeftThatTheyHadThen(t *testing.T) {
 	r, _ := s.restored(then)
 	r.resume("a")
 	eventually(t, "the copy to expire", func() bool {
-		offsets, err := r.ListOffsets(r.ctx, client.OffsetQuery{Topic: "a"})
+		offsets, err := r.ListOffsets(r.Ctx, client.OffsetQuery{Topic: "a"})
 		testkit.Must(t, err)
 		return offsets[0].StartOffset == 1
 	})
@@ -268,29 +263,29 @@ func TestRestoredRecordsHaveTheRetentionLeftThatTheyHadThen(t *testing.T) {
 
 // oldest returns the oldest time of the backup, which is no later than its first record.
 func (s *site) oldest() time.Time {
-	status, err := backup.ReadStatus(s.ctx, s.url())
-	testkit.Must(s.t, err)
+	status, err := backup.ReadStatus(s.Ctx, s.url())
+	testkit.Must(s.T, err)
 	return status.Oldest
 }
 
 func TestGoingBackInTimeEndsNoHold(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1, "protect.groups", "g")
+	s.Create("a", 1, "protect.groups=g")
 	s.write("a", "one")
 	add := func(name string) {
-		_, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.AddHold, &pb.AddHoldRequest{Name: name, Topic: "a", By: "ann"})
+		_, err := rawcall.Do(s.Ctx, s.Client, "", pb.BrokerServiceClient.AddHold, &pb.AddHoldRequest{Name: name, Topic: "a", By: "ann"})
 		testkit.Must(t, err)
 	}
 	add("audit")
 	held := moment(t)
-	_, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.ReleaseHold, &pb.ReleaseHoldRequest{Name: "audit", By: "bob"})
+	_, err := rawcall.Do(s.Ctx, s.Client, "", pb.BrokerServiceClient.ReleaseHold, &pb.ReleaseHoldRequest{Name: "audit", By: "bob"})
 	testkit.Must(t, err)
 	add("lawsuit")
 	s.backUp()
 
 	holds := func(r *site) (lines []string) {
-		response, err := rawcall.Do(r.ctx, r.Client, "", pb.BrokerServiceClient.ListHolds, &pb.ListHoldsRequest{})
+		response, err := rawcall.Do(r.Ctx, r.Client, "", pb.BrokerServiceClient.ListHolds, &pb.ListHoldsRequest{})
 		testkit.Must(t, err)
 		for _, h := range response.GetHolds() {
 			lines = append(lines, fmt.Sprintf("%s|%s|%d|%s|%d", h.GetName(), h.GetPlacedBy(), h.GetPlacedMs(), h.GetReleasedBy(), h.GetReleasedMs()))
@@ -298,37 +293,37 @@ func TestGoingBackInTimeEndsNoHold(t *testing.T) {
 		return lines
 	}
 	r, result := s.restored(held)
-	testkit.WantError(t, r.DeleteTopic(r.ctx, "a"), client.ErrHeld, "audit")
-	_, err = r.TrimPartition(r.ctx, "a", 0, 1)
+	testkit.WantError(t, r.DeleteTopic(r.Ctx, "a"), client.ErrHeld, "audit")
+	_, err = r.TrimPartition(r.Ctx, "a", 0, 1)
 	testkit.WantError(t, err, client.ErrHeld, "audit")
 	if len(holds(r)) != 2 || len(result.Notes) != 1 || !strings.Contains(result.Notes[0], "lawsuit") {
 		t.Fatalf("got holds %q and notes %q, want both holds and a note of the second", holds(r), result.Notes)
 	}
-	_, err = r.ReleaseHold(r.ctx, client.HoldRelease{Name: "audit"})
+	_, err = r.ReleaseHold(r.Ctx, client.HoldRelease{Name: "audit"})
 	testkit.Must(t, err)
-	testkit.WantError(t, r.DeleteTopic(r.ctx, "a"), client.ErrHeld, "lawsuit")
+	testkit.WantError(t, r.DeleteTopic(r.Ctx, "a"), client.ErrHeld, "lawsuit")
 	r, _ = s.restored(time.Time{})
 	testkit.WantEqual(t, "the holds", holds(r), holds(s)...)
 
-	_, err = backup.Restore(s.ctx, s.Client, backup.RestoreConfig{From: s.url(), Topic: "a", As: "copy"})
+	_, err = backup.Restore(s.Ctx, s.Client, backup.RestoreConfig{From: s.url(), Topic: "a", As: "copy"})
 	testkit.Must(t, err)
-	topic, err := s.DescribeTopic(s.ctx, "copy")
+	topic, err := s.DescribeTopic(s.Ctx, "copy")
 	testkit.Must(t, err)
 	testkit.WantEqual(t, "the copy's settings", slices.Collect(maps.Keys(topic.Config)))
-	testkit.Must(t, s.DeleteTopic(s.ctx, "copy"))
+	testkit.Must(t, s.DeleteTopic(s.Ctx, "copy"))
 }
 
 func TestAProducerThatWasCutOffCanWriteToTheCopy(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1)
-	tp, err := s.NewTransactionalProducer(s.ctx, client.TransactionConfig{ID: "t"})
+	s.Create("a", 1)
+	tp, err := s.NewTransactionalProducer(s.Ctx, client.TransactionConfig{ID: "t"})
 	testkit.Must(t, err)
 	defer tp.Close()
 	var during time.Time
 	transact := func(topic, value string) {
-		testkit.Must(t, tp.Transact(s.ctx, func(tx *client.Txn) error {
-			_, err := tx.Send(s.ctx, record(topic, value))
+		testkit.Must(t, tp.Transact(s.Ctx, func(tx *client.Txn) error {
+			_, err := tx.Send(s.Ctx, record(topic, value))
 			during = moment(t)
 			return err
 		}))
@@ -347,9 +342,9 @@ func TestAProducerThatWasCutOffCanWriteToTheCopy(t *testing.T) {
 func TestSettingsFromAfterTheTimeAreNoted(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1)
+	s.Create("a", 1)
 	before := moment(t)
-	_, err := s.AlterTopic(s.ctx, client.TopicChange{Name: "a", Config: map[string]string{"retention.ms": "1h"}})
+	_, err := s.AlterTopic(s.Ctx, client.TopicChange{Name: "a", Config: map[string]string{"retention.ms": "1h"}})
 	testkit.Must(t, err)
 	s.backUp()
 	if _, result := s.restored(before); len(result.Notes) != 1 || !strings.Contains(result.Notes[0], `topic "a" has its settings of`) {

@@ -3,8 +3,6 @@ package backup_test
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"slices"
 	"strconv"
@@ -18,20 +16,20 @@ import (
 )
 
 func (s *site) writeMegabytes(topic string, count int) {
-	s.send(slices.Repeat([]client.Record{{Topic: topic, Value: make([]byte, 1e6)}}, count)...)
+	s.Send(slices.Repeat([]client.Record{{Topic: topic, Value: make([]byte, 1e6)}}, count)...)
 }
 
 func TestAnInterruptedRunResumesAndSpoilsNothing(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1)
+	s.Create("a", 1)
 	s.write("a", "one")
 	first := s.backUp()
 	earlier := s.contents()
 	const megabytes = 24
 	s.writeMegabytes("a", megabytes)
 
-	ctx, cancel := context.WithCancel(s.ctx)
+	ctx, cancel := context.WithCancel(s.Ctx)
 	var copied int64
 	_, err := backup.Run(ctx, s.Client, backup.RunConfig{To: s.url(), Progress: func(p backup.Progress) {
 		if copied = p.Bytes; p.Fraction > 0.5 {
@@ -45,7 +43,7 @@ func TestAnInterruptedRunResumesAndSpoilsNothing(t *testing.T) {
 	}
 
 	var rest int64
-	_, err = backup.Run(s.ctx, s.Client, backup.RunConfig{To: s.url(), Progress: func(p backup.Progress) { rest = p.Bytes }})
+	_, err = backup.Run(s.Ctx, s.Client, backup.RunConfig{To: s.url(), Progress: func(p backup.Progress) { rest = p.Bytes }})
 	testkit.Must(t, err)
 	if rest == 0 || (copied+rest)/1e6 != megabytes {
 		t.Fatalf("the runs copied %d and %d bytes of %d MB", copied, rest, megabytes)
@@ -63,9 +61,9 @@ func TestAnInterruptedRunResumesAndSpoilsNothing(t *testing.T) {
 func TestABackupWhoseFirstRunDidNotFinishIsRefused(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1)
+	s.Create("a", 1)
 	s.writeMegabytes("a", 4)
-	ctx, cancel := context.WithCancel(s.ctx)
+	ctx, cancel := context.WithCancel(s.Ctx)
 	_, err := backup.Run(ctx, s.Client, backup.RunConfig{To: s.url(), Progress: func(backup.Progress) { cancel() }})
 	testkit.WantError(t, err, context.Canceled)
 	testkit.WantError(t, s.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "b"}), backup.ErrNoBackup, "incomplete")
@@ -74,17 +72,17 @@ func TestABackupWhoseFirstRunDidNotFinishIsRefused(t *testing.T) {
 func TestWhatIsRemovedBeforeItIsCopiedIsAGap(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1)
-	s.create("doomed", 1)
-	s.create("quiet", 1)
+	s.Create("a", 1)
+	s.Create("doomed", 1)
+	s.Create("quiet", 1)
 	s.write("a", "zero", "one")
 	first := s.backUp()
 	s.write("a", "two", "three", "four")
 	s.write("doomed", "lost")
 	blind := moment(t)
-	s.trim("a", 4)
-	testkit.Must(t, s.DeleteTopic(s.ctx, "doomed"))
-	testkit.Must(t, s.DeleteTopic(s.ctx, "quiet"))
+	s.Trim("a", 0, 4)
+	testkit.Must(t, s.DeleteTopic(s.Ctx, "doomed"))
+	testkit.Must(t, s.DeleteTopic(s.Ctx, "quiet"))
 	status := s.backUp()
 	var gaps []string
 	for _, gap := range status.Gaps {
@@ -102,7 +100,7 @@ func TestWhatIsRemovedBeforeItIsCopiedIsAGap(t *testing.T) {
 	testkit.Must(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "quiet"}))
 
 	s.write("a", "five")
-	s.trim("a", 6)
+	s.Trim("a", 0, 6)
 	s.backUp()
 	r, result = s.restored(time.Time{})
 	testkit.WantEqual(t, "the cut of an emptied partition", result.Cuts[:1], backup.Cut{Topic: "a", StartOffset: 6, EndOffset: 6})
@@ -113,11 +111,11 @@ func TestWhatIsRemovedBeforeItIsCopiedIsAGap(t *testing.T) {
 func TestALaterRunTakesOver(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1)
+	s.Create("a", 1)
 	s.write("a", "one")
 	ended := make(chan error, 1)
 	go func() {
-		_, err := backup.Run(s.ctx, s.Client, backup.RunConfig{To: s.url(), Follow: true, Interval: time.Millisecond, Logger: testkit.Quiet})
+		_, err := backup.Run(s.Ctx, s.Client, backup.RunConfig{To: s.url(), Follow: true, Interval: time.Millisecond, Logger: testkit.Quiet})
 		ended <- err
 	}()
 	s.awaitBackup(moment(t))
@@ -131,7 +129,7 @@ func TestALaterRunTakesOver(t *testing.T) {
 func TestAFollowerCopiesTheLastRecordsWhenItIsStopped(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.create("a", 1)
+	s.Create("a", 1)
 	stop := s.follow(time.Hour)
 	s.write("a", "last")
 	testkit.Must(t, stop())
@@ -143,14 +141,7 @@ func TestBrokersShowTheNewestRestorableTime(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	metric := func() (value string) {
-		request, err := http.NewRequestWithContext(s.ctx, http.MethodGet, "http://"+s.node.HTTPAddr()+"/metrics", nil)
-		testkit.Must(t, err)
-		response, err := http.DefaultClient.Do(request)
-		testkit.Must(t, err)
-		defer func() { testkit.Must(t, response.Body.Close()) }()
-		page, err := io.ReadAll(response.Body)
-		testkit.Must(t, err)
-		_, value, _ = strings.Cut(string(page), "\nmillpond_backup_restorable_timestamp_seconds ")
+		_, value, _ = strings.Cut(s.node.Metrics(), "\nmillpond_backup_restorable_timestamp_seconds ")
 		value, _, _ = strings.Cut(value, "\n")
 		return value
 	}
@@ -168,27 +159,27 @@ func TestTheLifeOfATopicThatWasNeverCopiedCannotBeRestored(t *testing.T) {
 	t.Parallel()
 	for name, fill := range map[string]func(*site){
 		"before the first run": func(s *site) {
-			s.create("b", 1)
+			s.Create("b", 1)
 			s.write("b", "one")
 		},
 		"between two runs": func(s *site) {
 			s.backUp()
-			s.create("b", 1)
+			s.Create("b", 1)
 			s.write("b", "one")
 		},
 		"with restored records, which are older": func(s *site) {
 			s.backUp()
-			testkit.Must(s.t, s.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "b"}))
+			testkit.Must(s.T, s.restoreFrom(s, backup.RestoreConfig{Topic: "a", As: "b"}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s, target := newSite(t), newSite(t)
-			s.create("a", 1)
+			s.Create("a", 1)
 			s.write("a", "one")
 			fill(s)
 			alive := moment(t)
-			testkit.Must(t, s.DeleteTopic(s.ctx, "b"))
+			testkit.Must(t, s.DeleteTopic(s.Ctx, "b"))
 			s.backUp()
 			testkit.WantError(t, target.restoreFrom(s, backup.RestoreConfig{ToTime: alive}), backup.ErrOutOfRange)
 			testkit.Must(t, target.restoreFrom(s, backup.RestoreConfig{ToTime: alive, Topic: "a"}))

@@ -15,7 +15,7 @@ import (
 
 // logins returns, for each user, its name, which of the passwords is its own, and its ACLs' names.
 func (s *site) logins(passwords ...string) (logins []string) {
-	s.t.Helper()
+	s.T.Helper()
 	for _, user := range s.catalog().GetUsers() {
 		line := user.GetName()
 		for _, password := range passwords {
@@ -32,9 +32,9 @@ func (s *site) logins(passwords ...string) (logins []string) {
 }
 
 func (s *site) catalog() *pb.Catalog {
-	s.t.Helper()
-	survey, err := rawcall.Do(s.ctx, s.Client, "", pb.BrokerServiceClient.Survey, &pb.SurveyRequest{})
-	testkit.Must(s.t, err)
+	s.T.Helper()
+	survey, err := rawcall.Do(s.Ctx, s.Client, "", pb.BrokerServiceClient.Survey, &pb.SurveyRequest{})
+	testkit.Must(s.T, err)
 	return survey.GetCatalog()
 }
 
@@ -45,18 +45,18 @@ func TestARestoreGivesNoAccessThatWasTakenAwayOrGivenLater(t *testing.T) {
 		return client.ACL{Permission: client.PermissionRead, Kind: client.ResourceTopic, Name: topic}
 	}
 	s := newSite(t)
-	s.create("orders", 1)
+	s.Create("orders", 1)
 	for _, user := range []string{"ada", "bob", "dan"} {
-		testkit.Must(t, s.CreateUser(s.ctx, user, old))
-		testkit.Must(t, s.Grant(s.ctx, user, reading("orders")))
+		testkit.Must(t, s.CreateUser(s.Ctx, user, old))
+		testkit.Must(t, s.Grant(s.Ctx, user, reading("orders")))
 	}
 	s.backUp()
 	before := moment(t)
-	testkit.Must(t, s.SetPassword(s.ctx, "ada", fresh))
-	testkit.Must(t, s.Revoke(s.ctx, "ada", reading("orders")))
-	testkit.Must(t, s.Grant(s.ctx, "bob", reading("salaries")))
-	testkit.Must(t, s.CreateUser(s.ctx, "cy", fresh))
-	testkit.Must(t, s.DeleteUser(s.ctx, "dan"))
+	testkit.Must(t, s.SetPassword(s.Ctx, "ada", fresh))
+	testkit.Must(t, s.Revoke(s.Ctx, "ada", reading("orders")))
+	testkit.Must(t, s.Grant(s.Ctx, "bob", reading("salaries")))
+	testkit.Must(t, s.CreateUser(s.Ctx, "cy", fresh))
+	testkit.Must(t, s.DeleteUser(s.Ctx, "dan"))
 	s.backUp()
 
 	r, result := s.restored(before)
@@ -67,16 +67,16 @@ func TestARestoreGivesNoAccessThatWasTakenAwayOrGivenLater(t *testing.T) {
 	}
 
 	r = newSite(t)
-	testkit.Must(t, r.CreateUser(r.ctx, "bob", fresh))
-	result, err := backup.Restore(r.ctx, r.Client, backup.RestoreConfig{From: s.url()})
+	testkit.Must(t, r.CreateUser(r.Ctx, "bob", fresh))
+	result, err := backup.Restore(r.Ctx, r.Client, backup.RestoreConfig{From: s.url()})
 	testkit.Must(t, err)
 	testkit.WantEqual(t, "newest", r.logins(old, fresh), `ada "the new password"`, `bob "the new password"`, `cy "the new password"`)
 	if len(result.Notes) != 1 || !strings.HasSuffix(result.Notes[0], "ACLs: bob") {
 		t.Errorf("the notes are %q", result.Notes)
 	}
 
-	testkit.Must(t, s.DeleteUser(s.ctx, "bob"))
-	_, err = backup.Restore(s.ctx, s.Client, backup.RestoreConfig{From: s.url(), Topic: "orders", As: "copy"})
+	testkit.Must(t, s.DeleteUser(s.Ctx, "bob"))
+	_, err = backup.Restore(s.Ctx, s.Client, backup.RestoreConfig{From: s.url(), Topic: "orders", As: "copy"})
 	testkit.Must(t, err)
 	testkit.WantEqual(t, "after one topic's restore", s.logins(), "ada", "cy")
 }

@@ -1,7 +1,6 @@
 package client_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -11,68 +10,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 )
 
 // cluster is real brokers in this process, and a client of them.
-type cluster struct {
-	*client.Client
-	t     testing.TB
-	ctx   context.Context
-	nodes map[int32]*broker.Node
-}
+type cluster struct{ embedded.Cluster }
 
+// startCluster gives the client only the first broker's address.
 func startCluster(t testing.TB, size int) *cluster {
-	ctx := testkit.ContextFor(t, time.Minute)
-	peers := map[int]string{}
-	for id := 1; id <= size; id++ {
-		peers[id] = testkit.ReserveAddr(t)
-	}
-	c := &cluster{t: t, ctx: ctx, nodes: map[int32]*broker.Node{}}
-	for i := range size {
-		node, err := broker.Start(broker.Config{ID: i + 1, Dir: t.TempDir(), Peers: peers, Logger: testkit.Quiet})
-		testkit.Must(t, err)
-		c.nodes[int32(i+1)] = node
-		t.Cleanup(func() { c.stop(int32(i + 1)) })
-	}
-	for _, node := range c.nodes {
-		testkit.Must(t, node.Ready(ctx))
-	}
-	var err error
-	c.Client, err = client.New(client.Config{Brokers: []string{peers[1]}})
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, c.Close()) })
+	c := &cluster{*embedded.NewCluster(t, size)}
+	c.Driver = c.Nodes[1].Connect(t, client.Config{})
 	return c
-}
-
-func (c *cluster) stop(id int32) {
-	if node := c.nodes[id]; node != nil {
-		delete(c.nodes, id)
-		testkit.Must(c.t, node.Close())
-	}
-}
-
-func (c *cluster) create(name string, partitions int32) client.Topic {
-	c.t.Helper()
-	topic, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: name, Partitions: partitions})
-	testkit.Must(c.t, err)
-	return topic
-}
-
-// send writes each record in a batch of its own, to its own Partition.
-func (c *cluster) send(records ...client.Record) (positions []client.Position) {
-	c.t.Helper()
-	p, err := c.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
-	testkit.Must(c.t, err)
-	for _, r := range records {
-		pos, err := p.Send(c.ctx, r)
-		testkit.Must(c.t, err)
-		positions = append(positions, pos)
-	}
-	testkit.Must(c.t, p.Close(c.ctx))
-	return positions
 }
 
 // letters makes a record of each character.
@@ -86,7 +36,7 @@ func letters(topic string, partition int32, text string) (records []client.Recor
 // read returns the values of a read, sorted and joined.
 func (c *cluster) read(cfg client.ReadConfig) (string, error) {
 	var values []string
-	for r, err := range c.Read(c.ctx, cfg) {
+	for r, err := range c.Read(c.Ctx, cfg) {
 		if err != nil {
 			return "", err
 		}
@@ -97,15 +47,15 @@ func (c *cluster) read(cfg client.ReadConfig) (string, error) {
 }
 
 func (c *cluster) wantRead(cfg client.ReadConfig, want string) {
-	c.t.Helper()
+	c.T.Helper()
 	if got, err := c.read(cfg); err != nil || got != want {
-		c.t.Errorf("%+v read %q, %v; want %q", cfg, got, err, want)
+		c.T.Errorf("%+v read %q, %v; want %q", cfg, got, err, want)
 	}
 }
 
 func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
 	c := startCluster(t, 1)
-	topic := c.create("t", 1)
+	topic := c.Create("t", 1)
 	at := time.UnixMilli(1_700_000_000_123)
 	records := []client.Record{
 		{},
@@ -119,14 +69,14 @@ func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
 		testkit.Must(t, err)
 		for _, r := range records {
 			r.Topic, r.EventTime = "t", at
-			pos, err := p.Send(c.ctx, r)
+			pos, err := p.Send(c.Ctx, r)
 			testkit.Must(t, err)
 			r.Offset, r.AppendTime, r.Watermark = pos.Offset, pos.AppendTime, at
 			want = append(want, r)
 		}
-		testkit.Must(t, p.Close(c.ctx))
+		testkit.Must(t, p.Close(c.Ctx))
 	}
-	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t", StopAtEnd: true}) {
+	for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "t", StopAtEnd: true}) {
 		testkit.Must(t, err)
 		if !reflect.DeepEqual(r, want[0]) {
 			t.Fatalf("offset %d, appended at %v, differs from offset %d at %v", r.Offset, r.AppendTime, want[0].Offset, want[0].AppendTime)
@@ -140,19 +90,19 @@ func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
 
 func TestWeakAcksDeliverInOrderWithoutOffsets(t *testing.T) {
 	c := startCluster(t, 1)
-	c.create("t", 1)
+	c.Create("t", 1)
 	for acks, text := range []string{client.AcksLeader: "abc", client.AcksNone: "def"} {
 		p, err := c.NewProducer(client.ProducerConfig{Acks: client.Acks(acks)})
 		testkit.Must(t, err)
 		for _, r := range letters("t", 0, text) {
-			if pos, err := p.Send(c.ctx, r); err != nil || pos.Offset != -1 {
+			if pos, err := p.Send(c.Ctx, r); err != nil || pos.Offset != -1 {
 				t.Fatalf("got %+v, %v", pos, err)
 			}
 		}
-		testkit.Must(t, p.Close(c.ctx))
+		testkit.Must(t, p.Close(c.Ctx))
 	}
 	var got []byte
-	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t"}) {
+	for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "t"}) {
 		testkit.Must(t, err)
 		if got = append(got, r.Value...); len(got) == 6 {
 			break
@@ -165,13 +115,13 @@ func TestWeakAcksDeliverInOrderWithoutOffsets(t *testing.T) {
 
 func TestAReadBeginsAndEndsWhereItIsTold(t *testing.T) {
 	c := startCluster(t, 1)
-	c.create("t", 2)
-	c.create("u", 1)
+	c.Create("t", 2)
+	c.Create("u", 1)
 	records := slices.Concat(letters("t", 0, "abcd"), letters("t", 1, "ef"), letters("u", 0, "g"))
 	for i, seconds := range []int64{10, 30, 15, 40, 20, 25, 1} {
 		records[i].EventTime = time.Unix(seconds, 0)
 	}
-	positions := c.send(records...)
+	positions := c.Send(records...)
 	first := []int32{0}
 
 	c.wantRead(client.ReadConfig{Topics: []string{"t", "u"}, StopAtEnd: true}, "abcdefg")
@@ -206,15 +156,15 @@ func TestAReadBeginsAndEndsWhereItIsTold(t *testing.T) {
 
 func TestStopAtEndIgnoresLaterRecordsAndATailFindsNewPartitions(t *testing.T) {
 	c := startCluster(t, 1)
-	c.create("t", 1)
-	c.send(letters("t", 0, "a")...)
-	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t", StopAtEnd: true}) {
+	c.Create("t", 1)
+	c.Send(letters("t", 0, "a")...)
+	for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "t", StopAtEnd: true}) {
 		if err != nil || r.Offset > 0 {
 			t.Fatalf("read offset %d, %v", r.Offset, err)
 		}
-		c.send(letters("t", 0, "b")...)
+		c.Send(letters("t", 0, "b")...)
 	}
-	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t", From: client.Last(1)}) {
+	for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "t", From: client.Last(1)}) {
 		testkit.Must(t, err)
 		if r.Partition == 1 {
 			if string(r.Value) != "c" {
@@ -222,33 +172,33 @@ func TestStopAtEndIgnoresLaterRecordsAndATailFindsNewPartitions(t *testing.T) {
 			}
 			break
 		}
-		_, err = c.AlterTopic(c.ctx, client.TopicChange{Name: "t", Partitions: 2})
+		_, err = c.AlterTopic(c.Ctx, client.TopicChange{Name: "t", Partitions: 2})
 		testkit.Must(t, err)
-		c.send(letters("t", 1, "cd")...)
+		c.Send(letters("t", 1, "cd")...)
 	}
 }
 
 func TestAGroupResumesFromItsCommitAndIsToldWhatWasTrimmed(t *testing.T) {
 	c := startCluster(t, 1)
-	c.create("t", 2)
-	c.send(letters("t", 0, "ab")...)
+	c.Create("t", 2)
+	c.Send(letters("t", 0, "ab")...)
 	cfg := client.ReadConfig{Topic: "t", Group: "g", StopAtEnd: true}
-	for batch, err := range c.ReadBatches(c.ctx, cfg) {
+	for batch, err := range c.ReadBatches(c.Ctx, cfg) {
 		testkit.Must(t, err)
-		testkit.Must(t, c.CommitOffsets(c.ctx, "g", batch.Next))
+		testkit.Must(t, c.CommitOffsets(c.Ctx, "g", batch.Next))
 	}
-	c.send(slices.Concat(letters("t", 0, "cde"), letters("t", 1, "f"))...)
+	c.Send(slices.Concat(letters("t", 0, "cde"), letters("t", 1, "f"))...)
 	c.wantRead(cfg, "cdef")
-	d, err := c.DescribeGroup(c.ctx, "g")
+	d, err := c.DescribeGroup(c.Ctx, "g")
 	if err != nil || !slices.Contains(d.Partitions, client.GroupPartition{Topic: "t", Committed: 2, EndOffset: 5, Lag: 3}) {
 		t.Errorf("described %+v, %v", d, err)
 	}
 
-	previous, err := c.SeekGroup(c.ctx, "g", client.GroupOffset{Topic: "t", Offset: 1})
+	previous, err := c.SeekGroup(c.Ctx, "g", client.GroupOffset{Topic: "t", Offset: 1})
 	if err != nil || len(previous) != 1 || previous[0].Offset != 2 {
 		t.Errorf("the seek left %+v, %v", previous, err)
 	}
-	if start, err := c.TrimPartition(c.ctx, "t", 0, 4); err != nil || start != 4 {
+	if start, err := c.TrimPartition(c.Ctx, "t", 0, 4); err != nil || start != 4 {
 		t.Fatalf("trimmed to %d, %v", start, err)
 	}
 	if _, err := c.read(cfg); !errors.Is(err, client.ErrOutOfRange) || !strings.Contains(err.Error(), "3 records are gone") {
@@ -264,29 +214,29 @@ func TestAGroupResumesFromItsCommitAndIsToldWhatWasTrimmed(t *testing.T) {
 		t.Errorf("losses of %v were reported", lost)
 	}
 
-	if groups, err := c.ListGroups(c.ctx); err != nil || !slices.Equal(groups, []string{"g"}) {
+	if groups, err := c.ListGroups(c.Ctx); err != nil || !slices.Equal(groups, []string{"g"}) {
 		t.Errorf("listed %q, %v", groups, err)
 	}
-	if err := c.CommitOffsets(c.ctx, "g", client.GroupOffset{Topic: "t", Partition: 9}); !errors.Is(err, client.ErrUnknownPartition) {
+	if err := c.CommitOffsets(c.Ctx, "g", client.GroupOffset{Topic: "t", Partition: 9}); !errors.Is(err, client.ErrUnknownPartition) {
 		t.Errorf("a commit to a missing partition: %v", err)
 	}
-	testkit.Must(t, c.DeleteGroup(c.ctx, "g"))
-	if _, err := c.DescribeGroup(c.ctx, "g"); !errors.Is(err, client.ErrUnknownGroup) {
+	testkit.Must(t, c.DeleteGroup(c.Ctx, "g"))
+	if _, err := c.DescribeGroup(c.Ctx, "g"); !errors.Is(err, client.ErrUnknownGroup) {
 		t.Errorf("after the delete: %v", err)
 	}
 }
 
 func TestTopicsAreAdministered(t *testing.T) {
 	c := startCluster(t, 1)
-	created := c.create("t", 2)
-	c.send(letters("t", 1, "abc")...)
+	created := c.Create("t", 2)
+	c.Send(letters("t", 1, "abc")...)
 	for spec, want := range map[*client.TopicSpec]error{
 		{Name: "t"}:                       client.ErrTopicExists,
 		{Name: "a b"}:                     client.ErrInvalid,
 		{Name: "u", ReplicationFactor: 3}: client.ErrInvalid,
 		{Name: "u", Config: map[string]string{"retention.ms": "soon"}}: client.ErrInvalid,
 	} {
-		if _, err := c.CreateTopic(c.ctx, *spec); !errors.Is(err, want) {
+		if _, err := c.CreateTopic(c.Ctx, *spec); !errors.Is(err, want) {
 			t.Errorf("%+v: %v", spec, err)
 		}
 	}
@@ -294,33 +244,33 @@ func TestTopicsAreAdministered(t *testing.T) {
 	change := client.TopicChange{Name: "t", Config: map[string]string{"retention.ms": "3600000"}}
 	for _, dryRun := range []bool{true, false} {
 		change.DryRun = dryRun
-		result, err := c.AlterTopic(c.ctx, change)
+		result, err := c.AlterTopic(c.Ctx, change)
 		testkit.Must(t, err)
-		topic, err := c.DescribeTopic(c.ctx, "t")
+		topic, err := c.DescribeTopic(c.Ctx, "t")
 		testkit.Must(t, err)
 		if p := topic.Partitions[1]; result.Topic.RetentionMs != 3600000 || (topic.RetentionMs == -1) != dryRun ||
 			topic.ID != created.ID || p.Leader != 1 || p.StartOffset != 0 || p.EndOffset != 3 {
 			t.Errorf("dry run %v gave %+v, then %+v", dryRun, result, topic)
 		}
 	}
-	if _, err := c.TrimPartition(c.ctx, "t", 1, 4); err == nil || errors.Is(err, client.ErrOutcomeUnknown) {
+	if _, err := c.TrimPartition(c.Ctx, "t", 1, 4); err == nil || errors.Is(err, client.ErrOutcomeUnknown) {
 		t.Errorf("a trim past the end: %v", err)
 	}
-	if status, err := c.ClusterStatus(c.ctx); err != nil || len(status.Brokers) != 1 || !status.Brokers[0].Alive {
+	if status, err := c.ClusterStatus(c.Ctx); err != nil || len(status.Brokers) != 1 || !status.Brokers[0].Alive {
 		t.Errorf("status is %+v, %v", status, err)
 	}
 
 	p, err := c.NewProducer(client.ProducerConfig{})
 	testkit.Must(t, err)
-	_, err = p.Send(c.ctx, client.Record{Topic: "t"})
+	_, err = p.Send(c.Ctx, client.Record{Topic: "t"})
 	testkit.Must(t, err)
-	defer p.Close(c.ctx)
-	testkit.Must(t, c.DeleteTopic(c.ctx, "t"))
-	if topics, err := c.ListTopics(c.ctx); err != nil || len(topics) != 0 {
+	defer p.Close(c.Ctx)
+	testkit.Must(t, c.DeleteTopic(c.Ctx, "t"))
+	if topics, err := c.ListTopics(c.Ctx); err != nil || len(topics) != 0 {
 		t.Errorf("listed %+v, %v", topics, err)
 	}
-	c.create("t", 2)
-	if _, err := p.Send(c.ctx, client.Record{Topic: "t"}); !errors.Is(err, client.ErrUnknownTopic) {
+	c.Create("t", 2)
+	if _, err := p.Send(c.Ctx, client.Record{Topic: "t"}); !errors.Is(err, client.ErrUnknownTopic) {
 		t.Errorf("a send to the topic's successor: %v", err)
 	}
 }
@@ -328,20 +278,20 @@ func TestTopicsAreAdministered(t *testing.T) {
 func TestWritesAndReadsOutliveTheOnlyBrokerTheClientWasGiven(t *testing.T) {
 	const partitions, records = 6, 30000
 	c := startCluster(t, 3)
-	c.create("t", partitions)
+	c.Create("t", partitions)
 	p, err := c.NewProducer(client.ProducerConfig{BufferBytes: 64 << 10})
 	testkit.Must(t, err)
 	produced := make(chan error, 1)
 	go func() {
 		var err error
 		for i := 0; i < records && err == nil; i++ {
-			_, err = p.Enqueue(c.ctx, client.Record{Topic: "t", Key: fmt.Append(nil, i), Value: make([]byte, 100)})
+			_, err = p.Enqueue(c.Ctx, client.Record{Topic: "t", Key: fmt.Append(nil, i), Value: make([]byte, 100)})
 		}
-		produced <- errors.Join(err, p.Close(c.ctx))
+		produced <- errors.Join(err, p.Close(c.Ctx))
 	}()
 
 	last, count := slices.Repeat([]int{-1}, partitions), 0
-	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "t"}) {
+	for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "t"}) {
 		testkit.Must(t, err)
 		i, _ := strconv.Atoi(string(r.Key))
 		if i <= last[r.Partition] || client.PartitionForKey(r.Key, partitions) != r.Partition {
@@ -349,13 +299,13 @@ func TestWritesAndReadsOutliveTheOnlyBrokerTheClientWasGiven(t *testing.T) {
 		}
 		last[r.Partition] = i
 		if count++; count == records/10 {
-			c.stop(1)
+			c.Nodes[1].Stop()
 		} else if count == records {
 			break
 		}
 	}
 	testkit.Must(t, <-produced)
-	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: "t"})
+	offsets, err := c.ListOffsets(c.Ctx, client.OffsetQuery{Topic: "t"})
 	testkit.Must(t, err)
 	for _, o := range offsets {
 		count -= int(o.EndOffset)

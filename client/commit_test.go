@@ -9,9 +9,9 @@ import (
 )
 
 func (c *cluster) wantCommitted(want int64) {
-	c.t.Helper()
+	c.T.Helper()
 	if got := c.describe().Partitions[0].Committed; got != want {
-		c.t.Fatalf("the group stands at %d, want %d", got, want)
+		c.T.Fatalf("the group stands at %d, want %d", got, want)
 	}
 }
 
@@ -19,10 +19,10 @@ func TestACommitNeverPassesTheFrontOfItsBatch(t *testing.T) {
 	c := pipeline(t, "abc")
 	g := c.join(client.GroupConfig{})
 	head, rest := wantText(t, c.batches(g)(), "abc").Split(1)
-	err := g.Commit(c.ctx, rest)
+	err := g.Commit(c.Ctx, rest)
 	c.wantCommitted(-1)
 	wantError(t, err, client.ErrUnfinished)
-	testkit.Must(t, g.Commit(c.ctx, rest, head))
+	testkit.Must(t, g.Commit(c.Ctx, rest, head))
 	c.wantCommitted(3)
 }
 
@@ -32,14 +32,14 @@ func TestNothingCommitsPastASkippedBatch(t *testing.T) {
 	next := c.batches(g)
 	var batches []client.Batch
 	for _, letter := range []string{"a", "b", "c"} {
-		c.send(letters("in", 0, letter)...)
+		c.Send(letters("in", 0, letter)...)
 		batches = append(batches, wantText(t, next(), letter))
 	}
-	err := g.Commit(c.ctx, batches[2], batches[0])
+	err := g.Commit(c.Ctx, batches[2], batches[0])
 	c.wantCommitted(1)
 	wantError(t, err, client.ErrUnfinished)
-	wantError(t, tp.Transact(c.ctx, c.forward(batches[2])), client.ErrAborted, client.ErrUnfinished)
-	testkit.Must(t, g.Close(c.ctx))
+	wantError(t, tp.Transact(c.Ctx, c.forward(batches[2])), client.ErrAborted, client.ErrUnfinished)
+	testkit.Must(t, g.Close(c.Ctx))
 	if got := c.drain(c.join(client.GroupConfig{StopAtEnd: true})); got != "bc" {
 		t.Errorf("the next member read %q", got)
 	}
@@ -47,14 +47,14 @@ func TestNothingCommitsPastASkippedBatch(t *testing.T) {
 
 func TestMarkersAreNotCommittedPastAnUnfinishedBatch(t *testing.T) {
 	c := pipeline(t, "ab")
-	wantError(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, c.write(letters("in", 0, "x"), errBoom)), client.ErrAborted)
+	wantError(t, c.transactional(client.TransactionConfig{}).Transact(c.Ctx, c.write(letters("in", 0, "x"), errBoom)), client.ErrAborted)
 	g := c.join(client.GroupConfig{StopAtEnd: true})
-	for b, err := range g.Batches(c.ctx) {
+	for b, err := range g.Batches(c.Ctx) {
 		testkit.Must(t, err)
 		head, _ := b.Split(1)
-		testkit.Must(t, g.Commit(c.ctx, head))
+		testkit.Must(t, g.Commit(c.Ctx, head))
 	}
-	testkit.Must(t, g.Close(c.ctx))
+	testkit.Must(t, g.Close(c.Ctx))
 	c.wantCommitted(1)
 }
 
@@ -62,12 +62,12 @@ func TestABatchWhoseCommitFailedIsCoveredByTheNext(t *testing.T) {
 	c := pipeline(t, "ab")
 	g := c.join(client.GroupConfig{})
 	head, rest := wantText(t, c.batches(g)(), "ab").Split(1)
-	cancelled, cancel := context.WithCancel(c.ctx)
+	cancelled, cancel := context.WithCancel(c.Ctx)
 	cancel()
 	if g.Commit(cancelled, head) == nil {
 		t.Fatal("a cancelled commit succeeded")
 	}
-	testkit.Must(t, g.Commit(c.ctx, rest))
+	testkit.Must(t, g.Commit(c.Ctx, rest))
 	c.wantCommitted(2)
 }
 
@@ -76,8 +76,8 @@ func TestAFailedTransactionLeavesALoopThatCommitsByItself(t *testing.T) {
 	g := c.join(client.GroupConfig{})
 	next := c.batches(g)
 	head, _ := wantText(t, next(), "ab").Split(1)
-	testkit.Must(t, g.Commit(c.ctx, head))
-	wantError(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, c.write(nil, errBoom)), client.ErrAborted)
-	c.send(letters("in", 0, "c")...)
+	testkit.Must(t, g.Commit(c.Ctx, head))
+	wantError(t, c.transactional(client.TransactionConfig{}).Transact(c.Ctx, c.write(nil, errBoom)), client.ErrAborted)
+	c.Send(letters("in", 0, "c")...)
 	wantText(t, next(), "c")
 }

@@ -21,7 +21,7 @@ func underBoth(t *testing.T, records int, test func(*testing.T, *cluster, client
 	for name, guarantee := range map[string]client.Guarantee{"at least once": client.AtLeastOnce, "exactly once": client.ExactlyOnce} {
 		t.Run(name, func(t *testing.T) {
 			c := pipeline(t, "")
-			c.create("dead", 1)
+			c.Create("dead", 1)
 			c.load(records, func(i int) client.Record { return client.Record{Topic: "in", Value: fmt.Append(nil, i)} })
 			test(t, c, client.GroupConfig{Guarantee: guarantee, StopAtEnd: true, DeadLetterTopic: "dead", RetryBackoff: time.Microsecond})
 		})
@@ -51,11 +51,11 @@ func copyOut(ctx context.Context, b client.Batch, r client.Record) (err error) {
 }
 
 func (c *cluster) numbersIn(topic string) (numbers []int) {
-	c.t.Helper()
-	for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
-		testkit.Must(c.t, err)
+	c.T.Helper()
+	for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
+		testkit.Must(c.T, err)
 		n, err := strconv.Atoi(string(r.Value))
-		testkit.Must(c.t, err)
+		testkit.Must(c.T, err)
 		numbers = append(numbers, n)
 	}
 	return numbers
@@ -63,9 +63,9 @@ func (c *cluster) numbersIn(topic string) (numbers []int) {
 
 // wantDead checks the dead letters and, under ExactlyOnce, that each other record has one output.
 func (c *cluster) wantDead(cfg client.GroupConfig, records int, dead ...int) {
-	c.t.Helper()
+	c.T.Helper()
 	if got := c.numbersIn("dead"); !slices.Equal(got, dead) {
-		c.t.Errorf("the dead letters are %v, want %v", got, dead)
+		c.T.Errorf("the dead letters are %v, want %v", got, dead)
 	}
 	c.wantCommitted(int64(records))
 	var good []int
@@ -75,7 +75,7 @@ func (c *cluster) wantDead(cfg client.GroupConfig, records int, dead ...int) {
 		}
 	}
 	if got := c.numbersIn("out"); !slices.Equal(got, good) {
-		c.t.Errorf("the output is %v, want %v", got, good)
+		c.T.Errorf("the output is %v, want %v", got, good)
 	}
 }
 
@@ -86,7 +86,7 @@ func TestAnOutageIsWaitedOutInOrderWhereverItBeginsAndEnds(t *testing.T) {
 			c.load(100, func(i int) client.Record { return client.Record{Topic: "in", Value: fmt.Append(nil, records+i)} })
 			left, begins, reached := failures, int64(records+30+failures), int64(records)
 			g := c.join(cfg)
-			testkit.Must(t, g.Run(c.ctx, plainHandler(func(r client.Record) error {
+			testkit.Must(t, g.Run(c.Ctx, plainHandler(func(r client.Record) error {
 				if reached >= begins && left > 0 {
 					left--
 					return errDown
@@ -97,7 +97,7 @@ func TestAnOutageIsWaitedOutInOrderWhereverItBeginsAndEnds(t *testing.T) {
 				reached = max(reached, r.Offset+1)
 				return nil
 			})))
-			testkit.Must(t, g.Close(c.ctx))
+			testkit.Must(t, g.Close(c.Ctx))
 			records += 100
 		}
 		c.wantDead(cfg, records)
@@ -107,7 +107,7 @@ func TestAnOutageIsWaitedOutInOrderWhereverItBeginsAndEnds(t *testing.T) {
 func TestAnOutageFromTheStartCostsOnlyThePoisonRecords(t *testing.T) {
 	underBoth(t, 50, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
 		left := 8
-		testkit.Must(t, c.join(cfg).Run(c.ctx, plainHandler(func(r client.Record) error {
+		testkit.Must(t, c.join(cfg).Run(c.Ctx, plainHandler(func(r client.Record) error {
 			if left > 0 {
 				left--
 				return errDown
@@ -124,7 +124,7 @@ func TestAnOutageFromTheStartCostsOnlyThePoisonRecords(t *testing.T) {
 func TestTheSearchForAPoisonRecordRepeatsItsBatchAboutOnce(t *testing.T) {
 	underBoth(t, 1000, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
 		handled := 0
-		testkit.Must(t, c.join(cfg).Run(c.ctx, plainHandler(func(r client.Record) error {
+		testkit.Must(t, c.join(cfg).Run(c.Ctx, plainHandler(func(r client.Record) error {
 			if r.Offset == 999 {
 				return errBoom
 			}
@@ -147,11 +147,11 @@ func TestALonePoisonRecordIsMovedOnceAnotherRecordSucceeds(t *testing.T) {
 			}
 			if failures++; failures == 5 {
 				c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "")
-				c.send(letters("in", 0, "1")...)
+				c.Send(letters("in", 0, "1")...)
 			}
 			return errBoom
 		}))
-		c.eventually("both records", func() bool { return c.describe().Partitions[0].Committed == 2 })
+		c.Eventually("both records", func() bool { return c.describe().Partitions[0].Committed == 2 })
 		c.wantDead(cfg, 2, 0)
 	})
 }
@@ -159,18 +159,18 @@ func TestALonePoisonRecordIsMovedOnceAnotherRecordSucceeds(t *testing.T) {
 func TestARunWithAnEndGivesUpOnAnOutageAndMovesNothing(t *testing.T) {
 	underBoth(t, 3, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
 		cfg.ProcessingTimeout = 500 * time.Millisecond
-		wantError(t, c.join(cfg).Run(c.ctx, plainHandler(func(client.Record) error { return errDown })), errDown)
+		wantError(t, c.join(cfg).Run(c.Ctx, plainHandler(func(client.Record) error { return errDown })), errDown)
 		c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "")
 	})
 }
 
 func TestAnotherTopicsSuccessDoesNotMakeAnOutagePoison(t *testing.T) {
 	underBoth(t, 5, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
-		c.create("more", 1)
-		c.send(client.Record{Topic: "more", EventTime: time.Unix(1, 0)}, client.Record{Topic: "more"})
+		c.Create("more", 1)
+		c.Send(client.Record{Topic: "more", EventTime: time.Unix(1, 0)}, client.Record{Topic: "more"})
 		cfg.Topics = []string{"in", "more"}
 		left, in := 20, plainHandler(func(client.Record) error { return nil })
-		testkit.Must(t, c.join(cfg).Run(c.ctx, func(ctx context.Context, b client.Batch) error {
+		testkit.Must(t, c.join(cfg).Run(c.Ctx, func(ctx context.Context, b client.Batch) error {
 			if b.Topic == "more" {
 				return nil
 			} else if left > 0 {
@@ -185,13 +185,13 @@ func TestAnotherTopicsSuccessDoesNotMakeAnOutagePoison(t *testing.T) {
 
 func TestARecordThatTheHandlerIgnoresDoesNotOutweighAGoodOneThatFails(t *testing.T) {
 	underBoth(t, 0, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
-		c.create("two", 2)
+		c.Create("two", 2)
 		c.load(10, func(i int) client.Record {
 			return client.Record{Topic: "two", Partition: int32(i / 5), Value: fmt.Append(nil, i), EventTime: time.Unix(int64(i), 0)}
 		})
 		cfg.Topics = []string{"two"}
 		left, began := 16, false
-		testkit.Must(t, c.join(cfg).Run(c.ctx, func(_ context.Context, b client.Batch) error {
+		testkit.Must(t, c.join(cfg).Run(c.Ctx, func(_ context.Context, b client.Batch) error {
 			return b.Each(func(r client.Record) error {
 				if began = began || r.Offset == 2; began && r.Partition == 0 && left > 0 {
 					left--

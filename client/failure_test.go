@@ -16,7 +16,7 @@ func TestTheRecordsBeforeANamedFailureAreNotRepeated(t *testing.T) {
 	underBoth(t, 1000, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
 		cfg.Retries, cfg.RetryBackoff = 3, time.Hour // a permanent error has none
 		handled := 0
-		testkit.Must(t, c.join(cfg).Run(c.ctx, func(ctx context.Context, b client.Batch) error {
+		testkit.Must(t, c.join(cfg).Run(c.Ctx, func(ctx context.Context, b client.Batch) error {
 			return b.Each(func(r client.Record) error {
 				if handled++; r.Offset == 0 || r.Offset == 700 {
 					return fmt.Errorf("parse: %w", client.Permanent(errBoom))
@@ -53,9 +53,9 @@ func TestWhatAFailedRecordWroteIsNeverCommitted(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := pipeline(t, "0123456789")
-			c.create("dead", 1)
+			c.Create("dead", 1)
 			cfg := client.GroupConfig{Guarantee: client.ExactlyOnce, StopAtEnd: true, DeadLetterTopic: "dead"}
-			testkit.Must(t, c.join(cfg).Run(c.ctx, handler))
+			testkit.Must(t, c.join(cfg).Run(c.Ctx, handler))
 			c.wantDead(cfg, 10, 6)
 		})
 	}
@@ -64,7 +64,7 @@ func TestWhatAFailedRecordWroteIsNeverCommitted(t *testing.T) {
 func TestATemporaryErrorIsTriedUntilItPasses(t *testing.T) {
 	underBoth(t, 10, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
 		left := 12
-		testkit.Must(t, c.join(cfg).Run(c.ctx, plainHandler(func(r client.Record) error {
+		testkit.Must(t, c.join(cfg).Run(c.Ctx, plainHandler(func(r client.Record) error {
 			if r.Offset == 5 && left > 0 {
 				left--
 				return client.Temporary(errDown)
@@ -79,7 +79,7 @@ func TestANamedFailureEndsRunAtItsRecord(t *testing.T) {
 	c := pipeline(t, "abcd")
 	g := c.join(client.GroupConfig{})
 	failAt := func(r client.Record) error {
-		return g.Run(c.ctx, func(context.Context, client.Batch) error { return client.FailedAt(r, errBoom) })
+		return g.Run(c.Ctx, func(context.Context, client.Batch) error { return client.FailedAt(r, errBoom) })
 	}
 	wantError(t, failAt(client.Record{Topic: "another", Offset: 2}), errBoom)
 	c.wantCommitted(-1)
@@ -93,7 +93,7 @@ func TestANamedFailureEndsRunAtItsRecord(t *testing.T) {
 func TestAnErrorThatNamesSeveralRecordsPassesNoneOfThem(t *testing.T) {
 	underBoth(t, 10, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
 		down, finished := true, map[int64]bool{}
-		testkit.Must(t, c.join(cfg).Run(c.ctx, func(ctx context.Context, b client.Batch) (err error) {
+		testkit.Must(t, c.join(cfg).Run(c.Ctx, func(ctx context.Context, b client.Batch) (err error) {
 			for _, r := range b.Records {
 				switch {
 				case r.Offset == 7:

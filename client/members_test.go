@@ -78,24 +78,22 @@ func (w *wire) intercept(ctx context.Context, method string, req, reply any, con
 
 // another returns the cluster as a second client sees it, over a wire that can lose things.
 func (c *cluster) another(timeout time.Duration) (*cluster, *wire) {
-	c.t.Helper()
+	c.T.Helper()
 	other, w := *c, &wire{losses: map[string]loss{}, calls: map[string]int{}, repeats: map[string]func() error{}}
-	cs, err := c.ClusterStatus(c.ctx)
-	testkit.Must(c.t, err)
+	cs, err := c.ClusterStatus(c.Ctx)
+	testkit.Must(c.T, err)
 	cfg := client.Config{Timeout: timeout}
 	for _, b := range cs.Brokers {
 		cfg.Brokers = append(cfg.Brokers, b.Address)
 	}
-	other.Client, err = client.New(cfg)
-	testkit.Must(c.t, err)
-	testkit.Must(c.t, other.Intercept(w.intercept))
-	c.t.Cleanup(func() { testkit.Must(c.t, other.Close()) })
+	other.Driver = c.Nodes[1].Connect(c.T, cfg)
+	testkit.Must(c.T, other.Intercept(w.intercept))
 	return &other, w
 }
 
 // join makes a member of group "g", which reads topic "in" unless told otherwise.
 func (c *cluster) join(cfg client.GroupConfig) *client.Group {
-	c.t.Helper()
+	c.T.Helper()
 	cfg.Group = "g"
 	if cfg.Topics == nil {
 		cfg.Topics = []string{"in"}
@@ -103,17 +101,17 @@ func (c *cluster) join(cfg client.GroupConfig) *client.Group {
 	if cfg.Logger == nil {
 		cfg.Logger = testkit.Quiet
 	}
-	g, err := c.JoinGroup(c.ctx, cfg)
-	testkit.Must(c.t, err)
+	g, err := c.JoinGroup(c.Ctx, cfg)
+	testkit.Must(c.T, err)
 	return g
 }
 
 func (c *cluster) transactional(cfg client.TransactionConfig) *client.TransactionalProducer {
-	c.t.Helper()
+	c.T.Helper()
 	cfg.ID, cfg.Partitioner = "x", client.ExplicitPartition
-	tp, err := c.NewTransactionalProducer(c.ctx, cfg)
-	testkit.Must(c.t, err)
-	c.t.Cleanup(tp.Close)
+	tp, err := c.NewTransactionalProducer(c.Ctx, cfg)
+	testkit.Must(c.T, err)
+	c.T.Cleanup(tp.Close)
 	return tp
 }
 
@@ -121,7 +119,7 @@ func (c *cluster) transactional(cfg client.TransactionConfig) *client.Transactio
 func (c *cluster) write(records []client.Record, result error) func(*client.Txn) error {
 	return func(tx *client.Txn) error {
 		for _, r := range records {
-			if _, err := tx.Send(c.ctx, r); err != nil {
+			if _, err := tx.Send(c.Ctx, r); err != nil {
 				return err
 			}
 		}
@@ -135,65 +133,60 @@ func (c *cluster) forward(b client.Batch) func(*client.Txn) error {
 		if err := c.write(letters("out", 0, text(b)), nil)(tx); err != nil {
 			return err
 		}
-		return tx.CommitOffsets(c.ctx, b)
+		return tx.CommitOffsets(c.Ctx, b)
 	}
 }
 
 // batches returns a function that takes one turn of a loop over g.Batches.
 func (c *cluster) batches(g *client.Group) func() client.Batch {
-	next, stop := iter.Pull2(g.Batches(c.ctx))
-	c.t.Cleanup(stop)
+	next, stop := iter.Pull2(g.Batches(c.Ctx))
+	c.T.Cleanup(stop)
 	return func() client.Batch {
-		c.t.Helper()
+		c.T.Helper()
 		b, err, _ := next()
-		testkit.Must(c.t, err)
+		testkit.Must(c.T, err)
 		return b
 	}
 }
 
 // run starts g.Run, and returns a function that stops it.
 func (c *cluster) run(g *client.Group, handler client.Handler) (stop func()) {
-	ctx, cancel := context.WithCancel(c.ctx)
+	ctx, cancel := context.WithCancel(c.Ctx)
 	result := make(chan error, 1)
 	go func() { result <- g.Run(ctx, handler) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-result; !errors.Is(err, context.Canceled) {
-			c.t.Errorf("Run returned %v", err)
+			c.T.Errorf("Run returned %v", err)
 		}
 	})
-	c.t.Cleanup(stop)
+	c.T.Cleanup(stop)
 	return stop
 }
 
 // drain reads g to its end, and commits each batch.
 func (c *cluster) drain(g *client.Group) (values string) {
-	c.t.Helper()
-	testkit.Must(c.t, g.Run(c.ctx, func(_ context.Context, b client.Batch) error {
+	c.T.Helper()
+	testkit.Must(c.T, g.Run(c.Ctx, func(_ context.Context, b client.Batch) error {
 		values += text(b)
 		return nil
 	}))
-	testkit.Must(c.t, g.Close(c.ctx))
+	testkit.Must(c.T, g.Close(c.Ctx))
 	return values
 }
 
-func (c *cluster) eventually(what string, condition func() bool) {
-	c.t.Helper()
-	testkit.Until(c.ctx, c.t, what, condition)
-}
-
 func (c *cluster) describe() client.GroupDescription {
-	c.t.Helper()
-	d, err := c.DescribeGroup(c.ctx, "g")
+	c.T.Helper()
+	d, err := c.DescribeGroup(c.Ctx, "g")
 	if !errors.Is(err, client.ErrUnknownGroup) {
-		testkit.Must(c.t, err)
+		testkit.Must(c.T, err)
 	}
 	return d
 }
 
 func (c *cluster) awaitNoLag() {
-	c.t.Helper()
-	c.eventually("the lag to reach 0", func() bool {
+	c.T.Helper()
+	c.Eventually("the lag to reach 0", func() bool {
 		for _, p := range c.describe().Partitions {
 			if p.Lag != 0 {
 				return false
@@ -204,23 +197,23 @@ func (c *cluster) awaitNoLag() {
 }
 
 func (c *cluster) awaitShare(g *client.Group, partitions int) {
-	c.t.Helper()
-	c.eventually("the member's share", func() bool { return len(g.Assignment()) == partitions })
+	c.T.Helper()
+	c.Eventually("the member's share", func() bool { return len(g.Assignment()) == partitions })
 }
 
 // wantOut checks the committed values of topic "out", in any order.
 func (c *cluster) wantOut(want string) {
-	c.t.Helper()
+	c.T.Helper()
 	c.wantRead(client.ReadConfig{Topic: "out", StopAtEnd: true}, want)
 }
 
 func receive[T any](c *cluster, ch <-chan T) T {
-	c.t.Helper()
+	c.T.Helper()
 	select {
 	case v := <-ch:
 		return v
-	case <-c.ctx.Done():
-		c.t.Fatal("timed out waiting for a handler")
+	case <-c.Ctx.Done():
+		c.T.Fatal("timed out waiting for a handler")
 		panic("unreachable")
 	}
 }
@@ -256,8 +249,8 @@ func wantError(t *testing.T, err error, kinds ...error) {
 func pipeline(t *testing.T, input string) *cluster {
 	t.Parallel()
 	c := startCluster(t, 1)
-	c.create("in", 1)
-	c.create("out", 1)
-	c.send(letters("in", 0, input)...)
+	c.Create("in", 1)
+	c.Create("out", 1)
+	c.Send(letters("in", 0, input)...)
 	return c
 }

@@ -18,7 +18,7 @@ import (
 // transaction if it has one, and otherwise directly. It calls after for each.
 func (c *cluster) copier(after func(client.Record) error) client.Handler {
 	p, err := c.NewProducer(client.ProducerConfig{})
-	testkit.Must(c.t, err)
+	testkit.Must(c.T, err)
 	return func(ctx context.Context, b client.Batch) error {
 		send := p.Send
 		if b.Txn() != nil {
@@ -56,12 +56,12 @@ func TestTheGuaranteesDifferOnAFault(t *testing.T) {
 					faulty = func(context.Context, client.Batch) error { return errBoom }
 				}
 				for i, handler := range []client.Handler{c.copier(never), faulty, c.copier(never)} {
-					c.send(letters("in", 0, fmt.Sprint(i+1))...)
+					c.Send(letters("in", 0, fmt.Sprint(i+1))...)
 					g := c.join(client.GroupConfig{Guarantee: tc.guarantee, StopAtEnd: true})
-					if err := g.Run(c.ctx, handler); (i == 1) != errors.Is(err, errBoom) || (i != 1 && err != nil) {
+					if err := g.Run(c.Ctx, handler); (i == 1) != errors.Is(err, errBoom) || (i != 1 && err != nil) {
 						t.Fatalf("run %d: %v", i, err)
 					}
-					testkit.Must(t, g.Close(c.ctx))
+					testkit.Must(t, g.Close(c.Ctx))
 				}
 				c.wantOut(want)
 			})
@@ -73,9 +73,9 @@ func TestOnlyTheFailingRecordBecomesADeadLetter(t *testing.T) {
 	for _, guarantee := range []client.Guarantee{client.AtLeastOnce, client.ExactlyOnce} {
 		t.Run(fmt.Sprint(guarantee), func(t *testing.T) {
 			c := pipeline(t, "abcd")
-			c.create("dead", 1)
+			c.Create("dead", 1)
 			bad := client.Record{Topic: "in", Key: []byte("k"), Value: []byte("!"), Headers: []client.Header{{"own", []byte("h")}}}
-			c.send(slices.Concat([]client.Record{bad}, letters("in", 0, "e?f"))...)
+			c.Send(slices.Concat([]client.Record{bad}, letters("in", 0, "e?f"))...)
 			g := c.join(client.GroupConfig{Guarantee: guarantee, StopAtEnd: true, Retries: 2, RetryBackoff: time.Millisecond, DeadLetterTopic: "dead"})
 			alone, flukes := 0, 3
 			copyOut := c.copier(func(r client.Record) error {
@@ -87,7 +87,7 @@ func TestOnlyTheFailingRecordBecomesADeadLetter(t *testing.T) {
 				}
 				return nil
 			})
-			testkit.Must(t, g.Run(c.ctx, func(ctx context.Context, b client.Batch) error {
+			testkit.Must(t, g.Run(c.Ctx, func(ctx context.Context, b client.Batch) error {
 				if text(b) == "!" {
 					alone++
 				}
@@ -98,7 +98,7 @@ func TestOnlyTheFailingRecordBecomesADeadLetter(t *testing.T) {
 			}
 			c.awaitNoLag()
 			c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "!")
-			for r, err := range c.Read(c.ctx, client.ReadConfig{Topic: "dead", StopAtEnd: true}) {
+			for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "dead", StopAtEnd: true}) {
 				testkit.Must(t, err)
 				want := slices.Concat(bad.Headers, []client.Header{
 					{client.HeaderOriginTopic, []byte("in")}, {client.HeaderOriginPartition, []byte("0")}, {client.HeaderOriginOffset, []byte("4")},
@@ -115,7 +115,7 @@ func TestOnlyTheFailingRecordBecomesADeadLetter(t *testing.T) {
 func TestWithoutADeadLetterTopicRunStopsAtTheFailingRecord(t *testing.T) {
 	c := pipeline(t, "ab!c")
 	g := c.join(client.GroupConfig{Guarantee: client.ExactlyOnce, Retries: 1, RetryBackoff: time.Millisecond})
-	err := g.Run(c.ctx, c.copier(func(r client.Record) error {
+	err := g.Run(c.Ctx, c.copier(func(r client.Record) error {
 		if r.Offset == 2 {
 			return client.ErrNotOwner // a handler's error is its own, whatever it matches
 		}
@@ -131,7 +131,7 @@ func TestARecordThatIsRetriedHoldsOnlyItsOwnPartition(t *testing.T) {
 	for _, guarantee := range []client.Guarantee{client.AtLeastOnce, client.ExactlyOnce} {
 		t.Run(fmt.Sprint(guarantee), func(t *testing.T) {
 			c := pipeline(t, "a")
-			c.create("more", 1)
+			c.Create("more", 1)
 			g := c.join(client.GroupConfig{Topics: []string{"in", "more"}, Guarantee: guarantee, Retries: 1, RetryBackoff: time.Hour})
 			var last client.Batch
 			uncommitted := func(p client.GroupPartition) bool {
@@ -150,8 +150,8 @@ func TestARecordThatIsRetriedHoldsOnlyItsOwnPartition(t *testing.T) {
 				last = b
 				return nil
 			})
-			c.eventually("a round has both topics", func() bool {
-				c.send(append(letters("in", 0, "b"), letters("more", 0, "b")...)...)
+			c.Eventually("a round has both topics", func() bool {
+				c.Send(append(letters("in", 0, "b"), letters("more", 0, "b")...)...)
 				return len(failing) > 0
 			})
 			c.awaitShare(c.join(client.GroupConfig{Topics: []string{receive(c, failing)}}), 1)
@@ -161,14 +161,14 @@ func TestARecordThatIsRetriedHoldsOnlyItsOwnPartition(t *testing.T) {
 
 func TestAnAbortByTheClusterIsNotBlamedOnTheRecord(t *testing.T) {
 	c := pipeline(t, "ab")
-	c.create("dead", 1)
+	c.Create("dead", 1)
 	g := c.join(client.GroupConfig{Guarantee: client.ExactlyOnce, StopAtEnd: true, DeadLetterTopic: "dead"})
 	aborts := 2
-	testkit.Must(t, g.Run(c.ctx, c.copier(func(client.Record) error {
+	testkit.Must(t, g.Run(c.Ctx, c.copier(func(client.Record) error {
 		if aborts--; aborts >= 0 {
-			list, err := c.ListTransactions(c.ctx)
+			list, err := c.ListTransactions(c.Ctx)
 			testkit.Must(t, err)
-			testkit.Must(t, c.AbortTransaction(c.ctx, list[0]))
+			testkit.Must(t, c.AbortTransaction(c.Ctx, list[0]))
 		}
 		return nil
 	})))
@@ -178,7 +178,7 @@ func TestAnAbortByTheClusterIsNotBlamedOnTheRecord(t *testing.T) {
 
 func TestRunCommitsFinishedWorkWhenItIsCancelled(t *testing.T) {
 	c := pipeline(t, "a")
-	ctx, cancel := context.WithCancel(c.ctx)
+	ctx, cancel := context.WithCancel(c.Ctx)
 	wantError(t, c.join(client.GroupConfig{}).Run(ctx, func(_ context.Context, b client.Batch) error {
 		_, err := b.Txn().Enqueue(ctx, client.Record{})
 		wantError(t, err, client.ErrInvalid)
@@ -192,7 +192,7 @@ func TestRunCommitsFinishedWorkWhenItIsCancelled(t *testing.T) {
 
 func TestRunSaysSoWhenItsLastCommitFails(t *testing.T) {
 	c, w := pipeline(t, "a").another(0)
-	ctx, cancel := context.WithCancel(c.ctx)
+	ctx, cancel := context.WithCancel(c.Ctx)
 	err := c.join(client.GroupConfig{}).Run(ctx, func(context.Context, client.Batch) error {
 		w.set("CommitOffsets", loseRequest)
 		cancel()
@@ -205,7 +205,7 @@ func TestRunSaysSoWhenItsLastCommitFails(t *testing.T) {
 
 func TestRunStopsCleanlyBetweenRetriesWhateverTheCause(t *testing.T) {
 	c := pipeline(t, "a")
-	ctx, cancel := context.WithCancelCause(c.ctx)
+	ctx, cancel := context.WithCancelCause(c.Ctx)
 	wantError(t, c.join(client.GroupConfig{Retries: 1, RetryBackoff: time.Hour}).Run(ctx, func(context.Context, client.Batch) error {
 		time.AfterFunc(50*time.Millisecond, func() { cancel(errors.New("a signal")) })
 		return errBoom
@@ -214,8 +214,8 @@ func TestRunStopsCleanlyBetweenRetriesWhateverTheCause(t *testing.T) {
 
 func TestExactlyOnceHoldsThroughRebalancesAndTheCoordinatorsEnd(t *testing.T) {
 	c := startCluster(t, 3)
-	c.create("in", 6)
-	c.create("out", 3)
+	c.Create("in", 6)
+	c.Create("out", 3)
 	p, err := c.NewProducer(client.ProducerConfig{})
 	testkit.Must(t, err)
 	var sent []string
@@ -224,7 +224,7 @@ func TestExactlyOnceHoldsThroughRebalancesAndTheCoordinatorsEnd(t *testing.T) {
 		stop := c.run(g, c.copier(never))
 		return func() {
 			stop()
-			testkit.Must(t, g.Close(c.ctx))
+			testkit.Must(t, g.Close(c.Ctx))
 		}
 	}
 	leave := member()
@@ -233,20 +233,20 @@ func TestExactlyOnceHoldsThroughRebalancesAndTheCoordinatorsEnd(t *testing.T) {
 		for range 100 {
 			sent = append(sent, fmt.Sprintf("%04d,", len(sent)))
 			value := []byte(sent[len(sent)-1])
-			_, err := p.Enqueue(c.ctx, client.Record{Topic: "in", Key: value, Value: value})
+			_, err := p.Enqueue(c.Ctx, client.Record{Topic: "in", Key: value, Value: value})
 			testkit.Must(t, err)
 		}
-		testkit.Must(t, p.Flush(c.ctx))
+		testkit.Must(t, p.Flush(c.Ctx))
 		if round == 4 {
-			c.stop(c.describe().Coordinator)
+			c.Nodes[c.describe().Coordinator].Stop()
 		}
 		leave()
 		leave = next
 	}
 	c.awaitNoLag()
 	leave()
-	c.eventually("the last markers", func() bool {
-		list, err := c.ListTransactions(c.ctx)
+	c.Eventually("the last markers", func() bool {
+		list, err := c.ListTransactions(c.Ctx)
 		return err == nil && len(list) == 0
 	})
 	c.wantOut(strings.Join(sent, ""))

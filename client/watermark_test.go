@@ -29,43 +29,43 @@ func secondsOf(t time.Time) int64 {
 }
 
 func (c *cluster) wantWatermarks(cfg client.ReadConfig, want ...int64) {
-	c.t.Helper()
+	c.T.Helper()
 	cfg.Topic, cfg.StopAtEnd = "in", true
 	var got []int64
-	for r, err := range c.Read(c.ctx, cfg) {
-		testkit.Must(c.t, err)
+	for r, err := range c.Read(c.Ctx, cfg) {
+		testkit.Must(c.T, err)
 		got = append(got, secondsOf(r.Watermark))
 	}
 	if !slices.Equal(got, want) {
-		c.t.Errorf("%+v gave the watermarks %v, want %v", cfg, got, want)
+		c.T.Errorf("%+v gave the watermarks %v, want %v", cfg, got, want)
 	}
 }
 
 func (c *cluster) offsetsOf(partition int32) client.PartitionOffsets {
-	c.t.Helper()
-	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: "in"})
-	testkit.Must(c.t, err)
+	c.T.Helper()
+	offsets, err := c.ListOffsets(c.Ctx, client.OffsetQuery{Topic: "in"})
+	testkit.Must(c.T, err)
 	return offsets[partition]
 }
 
 func TestATransactionMovesTheWatermarkOnlyWhenItCommits(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 1)
-	c.create("in", 1)
+	c.Create("in", 1)
 	tp := c.transactional(client.TransactionConfig{})
-	c.send(events(0, 10)...)
-	wantError(t, tp.Transact(c.ctx, c.write(events(0, 900), errBoom)), client.ErrAborted)
-	testkit.Must(t, tp.Transact(c.ctx, func(tx *client.Txn) error {
+	c.Send(events(0, 10)...)
+	wantError(t, tp.Transact(c.Ctx, c.write(events(0, 900), errBoom)), client.ErrAborted)
+	testkit.Must(t, tp.Transact(c.Ctx, func(tx *client.Txn) error {
 		testkit.Must(t, c.write(events(0, 50, 40), nil)(tx))
-		c.send(events(0, 20)...)
+		c.Send(events(0, 20)...)
 		if got := secondsOf(c.offsetsOf(0).Watermark); got != 10 {
 			t.Errorf("the watermark before the open transaction is %d, want 10", got)
 		}
 		return nil
 	}))
-	c.eventually("the commit's marker", func() bool { return secondsOf(c.offsetsOf(0).Watermark) == 50 })
+	c.Eventually("the commit's marker", func() bool { return secondsOf(c.offsetsOf(0).Watermark) == 50 })
 	var last client.Batch
-	for b, err := range c.ReadBatches(c.ctx, client.ReadConfig{Topic: "in", StopAtEnd: true}) {
+	for b, err := range c.ReadBatches(c.Ctx, client.ReadConfig{Topic: "in", StopAtEnd: true}) {
 		testkit.Must(t, err)
 		last = b
 	}
@@ -73,7 +73,7 @@ func TestATransactionMovesTheWatermarkOnlyWhenItCommits(t *testing.T) {
 	if secondsOf(head.Watermark) != 10 || secondsOf(rest.Watermark) != 50 {
 		t.Errorf("the batches end with the watermarks %v and %v, want 10 and 50", head.Watermark, rest.Watermark)
 	}
-	c.send(events(0, 30)...)
+	c.Send(events(0, 30)...)
 	c.wantWatermarks(client.ReadConfig{}, 10, 10, 10, 20, 50)
 	c.wantWatermarks(client.ReadConfig{Isolation: client.ReadUncommitted}, 10, 10, 10, 10, 20, 50)
 	c.wantWatermarks(client.ReadConfig{Lateness: 3 * time.Second}, 7, 7, 7, 17, 47)
@@ -83,11 +83,11 @@ func TestATransactionMovesTheWatermarkOnlyWhenItCommits(t *testing.T) {
 func followers(idleAfter time.Duration) map[string]func(*cluster) func() client.Batch {
 	return map[string]func(*cluster) func() client.Batch{
 		"read": func(c *cluster) func() client.Batch {
-			next, stop := iter.Pull2(c.ReadBatches(c.ctx, client.ReadConfig{Topic: "in", IdleAfter: idleAfter}))
-			c.t.Cleanup(stop)
+			next, stop := iter.Pull2(c.ReadBatches(c.Ctx, client.ReadConfig{Topic: "in", IdleAfter: idleAfter}))
+			c.T.Cleanup(stop)
 			return func() client.Batch {
 				b, err, _ := next()
-				testkit.Must(c.t, err)
+				testkit.Must(c.T, err)
 				return b
 			}
 		},
@@ -99,9 +99,9 @@ func followers(idleAfter time.Duration) map[string]func(*cluster) func() client.
 
 // feedUntil writes rising event times to partition 0 until the reader's watermark passes one of them.
 func (c *cluster) feedUntil(next func() client.Batch, from int64, reached func(watermark int64) bool) (last int64) {
-	c.t.Helper()
+	c.T.Helper()
 	for last = from; ; last++ {
-		c.send(events(0, last)...)
+		c.Send(events(0, last)...)
 		b := next()
 		for b.Partition != 0 || b.Records[len(b.Records)-1].EventTime.Unix() != last {
 			b = next()
@@ -118,8 +118,8 @@ func TestALaggingPartitionHoldsTheWatermarkAndAnEmptyOneDoesNot(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := startCluster(t, 1)
-			c.create("in", 3)
-			c.send(events(1, 5)...)
+			c.Create("in", 3)
+			c.Send(events(1, 5)...)
 			if written, empty := c.offsetsOf(1), c.offsetsOf(2); written.IdleFor > time.Hour || empty.IdleFor != math.MaxInt64 || !empty.Watermark.IsZero() {
 				t.Fatalf("the offsets are %+v and %+v", written, empty)
 			}
@@ -130,7 +130,7 @@ func TestALaggingPartitionHoldsTheWatermarkAndAnEmptyOneDoesNot(t *testing.T) {
 				}
 				return watermark == 5
 			})
-			c.send(events(1, 60)...)
+			c.Send(events(1, 60)...)
 			if b := next(); secondsOf(b.Records[0].Watermark) != 60 || secondsOf(b.Watermark) != 60 {
 				t.Errorf("the lagging partition came to 60, and the watermark to %v", b.Records[0].Watermark)
 			}
@@ -144,11 +144,11 @@ func TestAPartitionThatFallsIdleLetsGoAndCannotTakeTheWatermarkBack(t *testing.T
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := startCluster(t, 1)
-			c.create("in", 2)
-			c.send(events(1, 5)...)
+			c.Create("in", 2)
+			c.Send(events(1, 5)...)
 			next := follow(c)
 			reached := c.feedUntil(next, 100, func(watermark int64) bool { return watermark >= 100 })
-			c.send(events(1, 6)...)
+			c.Send(events(1, 6)...)
 			b := next()
 			for b.Records[len(b.Records)-1].EventTime.Unix() != 6 {
 				b = next()
@@ -166,10 +166,10 @@ func TestATransactionThatOpensInAnIdlePartitionHoldsTheWatermark(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := startCluster(t, 1)
-			c.create("in", 2)
+			c.Create("in", 2)
 			next := follow(c)
 			last := c.feedUntil(next, 100, func(watermark int64) bool { return watermark >= 100 })
-			testkit.Must(t, c.transactional(client.TransactionConfig{}).Transact(c.ctx, func(tx *client.Txn) error {
+			testkit.Must(t, c.transactional(client.TransactionConfig{}).Transact(c.Ctx, func(tx *client.Txn) error {
 				testkit.Must(t, c.write(events(1, last), nil)(tx))
 				c.feedUntil(next, last+1, func(watermark int64) bool {
 					stalled := watermark == last
@@ -188,12 +188,12 @@ func TestUnreadRecordsHoldTheWatermarkHoweverOldTheyAre(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := startCluster(t, 1)
-			c.create("in", 2)
+			c.Create("in", 2)
 			records := slices.Concat(events(0, 100, 101, 102), events(1, 1, 2, 3))
 			for i := range records {
 				records[i].Value = make([]byte, 600<<10) // a response each
 			}
-			c.send(records...)
+			c.Send(records...)
 			next := follow(c)
 			var b client.Batch
 			for read := 0; read < len(records); read += len(b.Records) {
@@ -214,11 +214,11 @@ func TestUnreadRecordsHoldTheWatermarkHoweverOldTheyAre(t *testing.T) {
 func TestAFinishedPartitionDoesNotHoldABoundedRead(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 1)
-	c.create("in", 3)
-	c.send(slices.Concat(events(0, 100), events(1, 1))...)
+	c.Create("in", 3)
+	c.Send(slices.Concat(events(0, 100), events(1, 1))...)
 	for name, batches := range map[string]iter.Seq2[client.Batch, error]{
-		"read":  c.ReadBatches(c.ctx, client.ReadConfig{Topic: "in", StopAtEnd: true}),
-		"group": c.join(client.GroupConfig{StopAtEnd: true}).Batches(c.ctx),
+		"read":  c.ReadBatches(c.Ctx, client.ReadConfig{Topic: "in", StopAtEnd: true}),
+		"group": c.join(client.GroupConfig{StopAtEnd: true}).Batches(c.Ctx),
 	} {
 		var got []client.Batch
 		for b, err := range batches {
@@ -234,9 +234,9 @@ func TestAFinishedPartitionDoesNotHoldABoundedRead(t *testing.T) {
 func TestNegativeLatenessAndIdleTimesAreRefused(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 1)
-	c.create("in", 1)
+	c.Create("in", 1)
 	_, err := c.read(client.ReadConfig{Topic: "in", Lateness: -1})
 	wantError(t, err, client.ErrInvalid)
-	_, err = c.JoinGroup(c.ctx, client.GroupConfig{Group: "g", Topics: []string{"in"}, IdleAfter: -1})
+	_, err = c.JoinGroup(c.Ctx, client.GroupConfig{Group: "g", Topics: []string{"in"}, IdleAfter: -1})
 	wantError(t, err, client.ErrInvalid)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -29,62 +30,26 @@ var (
 
 // rig is a broker with the topics "in", "out" and "late".
 type rig struct {
-	*client.Client
-	t    *testing.T
-	ctx  context.Context
-	dir  string
-	node *broker.Node
-	// advertise is for the next start of the broker.
-	advertise string
+	*embedded.Driver
+	node *embedded.Node
 }
 
 func newRig(t *testing.T, partitions int32) *rig {
 	t.Parallel()
 	r := emptyRig(t)
-	r.create("in", partitions)
-	r.create("out", 1)
-	r.create("late", 1)
+	r.Create("in", partitions)
+	r.Create("out", 1)
+	r.Create("late", 1)
 	return r
 }
 
-func emptyRig(t *testing.T) *rig {
-	ctx := testkit.ContextFor(t, 2*testkit.Patience)
-	r := &rig{t: t, ctx: ctx, dir: t.TempDir()}
-	r.startBroker(testkit.ReserveAddr(t))
-	t.Cleanup(func() { _ = r.node.Close() })
-	r.Client = r.connect(0)
-	return r
-}
-
-func (r *rig) startBroker(address string) {
-	var err error
-	r.node, err = broker.Start(broker.Config{Dir: r.dir, Listen: address, Advertise: r.advertise, HTTPListen: "127.0.0.1:0", Logger: testkit.Quiet})
-	testkit.Must(r.t, err)
+func emptyRig(t *testing.T, options ...embedded.Option) *rig {
+	node := embedded.Start(t, broker.Config{}, append(options, embedded.HTTP)...)
+	return &rig{node.Connect(t, client.Config{}), node}
 }
 
 func (r *rig) connect(timeout time.Duration) *client.Client {
-	c, err := client.New(client.Config{Brokers: []string{r.node.Addr()}, Timeout: timeout})
-	testkit.Must(r.t, err)
-	r.t.Cleanup(func() { _ = c.Close() })
-	return c
-}
-
-func (r *rig) create(topic string, partitions int32) {
-	r.t.Helper()
-	_, err := r.CreateTopic(r.ctx, client.TopicSpec{Name: topic, Partitions: partitions})
-	testkit.Must(r.t, err)
-}
-
-func (r *rig) configure(topic string, config map[string]string) {
-	r.t.Helper()
-	_, err := r.AlterTopic(r.ctx, client.TopicChange{Name: topic, Config: config})
-	testkit.Must(r.t, err)
-}
-
-func (r *rig) trim(topic string, partition int32, before int64) {
-	r.t.Helper()
-	_, err := r.TrimPartition(r.ctx, topic, partition, before)
-	testkit.Must(r.t, err)
+	return r.node.Connect(r.T, client.Config{Timeout: timeout}).Client
 }
 
 // ticks turns text such as "a1 b12" into records for "in": a key of one letter, and the seconds after noon.
@@ -99,87 +64,67 @@ func ticks(partition int32, text string) (records []client.Record) {
 func (r *rig) send(partition int32, text string) { r.produce(ticks(partition, text)) }
 
 func (r *rig) produce(records []client.Record) {
-	r.t.Helper()
-	p, err := r.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
-	testkit.Must(r.t, err)
-	for _, record := range records {
-		_, err := p.Enqueue(r.ctx, record)
-		testkit.Must(r.t, err)
-	}
-	testkit.Must(r.t, p.Close(r.ctx))
-}
-
-func (r *rig) records(topic string) (records []client.Record) {
-	r.t.Helper()
-	for record, err := range r.Read(r.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
-		testkit.Must(r.t, err)
-		records = append(records, record)
-	}
-	return records
+	r.T.Helper()
+	r.Produce(client.ProducerConfig{Partitioner: client.ExplicitPartition}, records...)
 }
 
 func (r *rig) values(topic string) string {
 	var values []string
-	for _, record := range r.records(topic) {
+	for _, record := range r.Records(topic) {
 		values = append(values, string(record.Value))
 	}
 	return strings.Join(values, " ")
 }
 
 func (r *rig) holds(topic, want string) {
-	r.t.Helper()
+	r.T.Helper()
 	if got := r.values(topic); got != want {
-		r.t.Fatalf("topic %q holds %q, want %q", topic, got, want)
+		r.T.Fatalf("topic %q holds %q, want %q", topic, got, want)
 	}
 }
 
 func (r *rig) comesToHold(topic, want string) {
-	r.t.Helper()
+	r.T.Helper()
 	for deadline := time.Now().Add(testkit.Patience); r.values(topic) != want && time.Now().Before(deadline); {
 		time.Sleep(5 * time.Millisecond)
 	}
 	r.holds(topic, want)
 }
 
-func (r *rig) await(what string, condition func() bool) {
-	r.t.Helper()
-	testkit.Eventually(r.t, what, condition)
-}
-
 // status is that of the pipeline "p".
 func (r *rig) status() stream.Status {
-	r.t.Helper()
-	all, err := stream.List(r.ctx, r.Client)
-	testkit.Must(r.t, err)
+	r.T.Helper()
+	all, err := stream.List(r.Ctx, r.Client)
+	testkit.Must(r.T, err)
 	for _, s := range all {
 		if s.Name == "p" {
-			testkit.Must(r.t, s.Err)
+			testkit.Must(r.T, s.Err)
 			return s
 		}
 	}
 	return stream.Status{}
 }
 
-func (r *rig) run(p *stream.Pipeline) error { return p.Run(r.ctx, r.Client) }
+func (r *rig) run(p *stream.Pipeline) error { return p.Run(r.Ctx, r.Client) }
 
 // start runs a pipeline in the background, until stop is called.
 func (r *rig) start(p *stream.Pipeline) (stop func()) {
-	ctx, cancel := context.WithCancel(r.ctx)
+	ctx, cancel := context.WithCancel(r.Ctx)
 	done := make(chan error, 1)
 	go func() { done <- p.Run(ctx, r.Client) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-done; !errors.Is(err, context.Canceled) {
-			r.t.Errorf("Run returned %v", err)
+			r.T.Errorf("Run returned %v", err)
 		}
 	})
-	r.t.Cleanup(stop)
+	r.T.Cleanup(stop)
 	return stop
 }
 
 func (r *rig) reset(cfg stream.ResetConfig) (stream.ResetResult, error) {
 	cfg.Name = "p"
-	return stream.Reset(r.ctx, r.Client, cfg)
+	return stream.Reset(r.Ctx, r.Client, cfg)
 }
 
 var once = stream.Config{StopAtEnd: true}

@@ -17,11 +17,11 @@ import (
 func (r *rig) totalByMinute(topic string, until time.Time) (total int) {
 	p := stream.New(stream.Config{Name: "p", StopAtEnd: true, Logger: testkit.Quiet})
 	stream.Aggregate(stream.From(p, decodeText, topic), "count", time.Minute, letter, count).To("out", stream.EncodeJSON)
-	testkit.Must(r.t, r.run(p))
+	testkit.Must(r.T, r.run(p))
 	last := map[string]int{}
-	for _, record := range r.records("out") {
+	for _, record := range r.Records("out") {
 		var w stream.Window[int]
-		testkit.Must(r.t, json.Unmarshal(record.Value, &w))
+		testkit.Must(r.T, json.Unmarshal(record.Value, &w))
 		if !w.End.After(until) {
 			last[fmt.Sprint(w.Key, w.Start)] = w.Value
 		}
@@ -34,16 +34,16 @@ func (r *rig) totalByMinute(topic string, until time.Time) (total int) {
 
 func TestABacklogThatAGroupHasRekeyedIsCountedInFull(t *testing.T) {
 	r := newRig(t, 6)
-	r.create("rekeyed", 3)
+	r.Create("rekeyed", 3)
 	var records []client.Record
 	for i := range 3000 { // over two days
 		records = append(records, ticks(int32(i%6), fmt.Sprintf("%c%d", 'a'+i%7, 60*i))...)
 	}
 	r.produce(records)
-	g, err := r.JoinGroup(r.ctx, client.GroupConfig{Group: "rekey", Topics: []string{"in"}, Guarantee: client.ExactlyOnce, StopAtEnd: true, Logger: testkit.Quiet})
-	testkit.Must(r.t, err)
+	g, err := r.JoinGroup(r.Ctx, client.GroupConfig{Group: "rekey", Topics: []string{"in"}, Guarantee: client.ExactlyOnce, StopAtEnd: true, Logger: testkit.Quiet})
+	testkit.Must(r.T, err)
 	slow := map[int32]bool{}
-	testkit.Must(r.t, g.Run(r.ctx, func(ctx context.Context, batch client.Batch) error {
+	testkit.Must(r.T, g.Run(r.Ctx, func(ctx context.Context, batch client.Batch) error {
 		if !slow[batch.Partition] { // work that outlasts a commit, so that the output has several transactions
 			slow[batch.Partition] = true
 			time.Sleep(110 * time.Millisecond)
@@ -55,7 +55,7 @@ func TestABacklogThatAGroupHasRekeyedIsCountedInFull(t *testing.T) {
 		}
 		return nil
 	}))
-	testkit.Must(r.t, g.Close(r.ctx))
+	testkit.Must(r.T, g.Close(r.Ctx))
 	end := at(60 * 3000)
 	for partition := range int32(3) {
 		r.produce([]client.Record{{Topic: "rekeyed", Partition: partition, Value: []byte("z"), EventTime: end}})

@@ -110,7 +110,7 @@ func TestLastResultsEqualABatchComputation(t *testing.T) {
 	for name, limit := range map[string]int64{"default": 0, "tight": 5000} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 3)
-			r.create("counts", 2)
+			r.Create("counts", 2)
 			seed := *seedFlag
 			if seed == 0 {
 				seed = rand.Uint64()
@@ -153,14 +153,14 @@ func TestLastResultsEqualABatchComputation(t *testing.T) {
 						err = r.run(build(round == rounds-1))
 					}
 					if limit == 0 || !errors.Is(err, stream.ErrLateRecords) {
-						testkit.Must(r.t, err)
+						testkit.Must(r.T, err)
 					}
 				}
 			}
 
-			counted := r.records("in")
+			counted := r.Records("in")
 			if limit > 0 {
-				for _, late := range r.records("__late.p") {
+				for _, late := range r.Records("__late.p") {
 					origin := fmt.Sprintf("%s/%s", late.Headers[1].Value, late.Headers[2].Value)
 					counted = slices.DeleteFunc(counted, func(r client.Record) bool { return fmt.Sprintf("%d/%d", r.Partition, r.Offset) == origin })
 				}

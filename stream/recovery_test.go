@@ -23,16 +23,16 @@ func TestAnUnfinishedBatchRunsAgainExactlyAsPlanned(t *testing.T) {
 	r.send(0, "a1 c3 a6 a4 a12")
 	r.send(1, "b2 d2 b7 b11")
 	var d diary
-	testkit.WantError(r.t, r.run(counter(stream.Config{StopAtEnd: true, DropLate: true}, d.write, crash)), errCrash, "/1: step 6 (sink)")
+	testkit.WantError(r.T, r.run(counter(stream.Config{StopAtEnd: true, DropLate: true}, d.write, crash)), errCrash, "/1: step 6 (sink)")
 	r.holds("out", "")
 
 	// None of this may show in the rerun.
 	r.send(0, "a13 a30")
-	_, err := r.AlterTopic(r.ctx, client.TopicChange{Name: "in", Partitions: 3})
-	testkit.Must(r.t, err)
+	_, err := r.AlterTopic(r.Ctx, client.TopicChange{Name: "in", Partitions: 3})
+	testkit.Must(r.T, err)
 	r.send(2, "e14 e30")
 	r.send(1, "b30")
-	testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, Lateness: 4 * time.Second, LateTopic: "late"}, d.write)))
+	testkit.Must(r.T, r.run(counter(stream.Config{StopAtEnd: true, Lateness: 4 * time.Second, LateTopic: "late"}, d.write)))
 
 	if got := d.all(); len(got) != 3 || !reflect.DeepEqual(got[0], got[1]) || got[2].ID.Compare(got[1].ID) <= 0 {
 		t.Errorf("the sink got %v, want a batch twice and then another", got)
@@ -63,12 +63,12 @@ func TestCrashesAtRandomChangeNothing(t *testing.T) {
 		text := stream.Map(joined, windowText)
 		text.To(name+"-out", encodeText)
 		text.Sink(sink)
-		return p.Run(r.ctx, r.Client)
+		return p.Run(r.Ctx, r.Client)
 	}
 	for _, topic := range []string{"calm", "calm-out", "stormy", "stormy-out"} {
-		r.create(topic, 1)
+		r.Create(topic, 1)
 	}
-	testkit.Must(r.t, run("calm", 0, new(diary).write))
+	testkit.Must(r.T, run("calm", 0, new(diary).write))
 
 	seen := map[stream.BatchID]string{}
 	for err := errCrash; err != nil; {
@@ -83,7 +83,7 @@ func TestCrashesAtRandomChangeNothing(t *testing.T) {
 			return nil
 		})
 		if !errors.Is(err, errCrash) {
-			testkit.Must(r.t, err)
+			testkit.Must(r.T, err)
 		}
 	}
 	if len(seen) < 5 || r.values("calm") == "" {
@@ -95,53 +95,53 @@ func TestCrashesAtRandomChangeNothing(t *testing.T) {
 
 func TestRangesMayEndInMarkersAndAbortedRecords(t *testing.T) {
 	r := newRig(t, 1)
-	producer, err := r.NewTransactionalProducer(r.ctx, client.TransactionConfig{ID: "source"})
-	testkit.Must(r.t, err)
+	producer, err := r.NewTransactionalProducer(r.Ctx, client.TransactionConfig{ID: "source"})
+	testkit.Must(r.T, err)
 	defer producer.Close()
 	transact := func(text string, then func() error) error {
-		return producer.Transact(r.ctx, func(tx *client.Txn) error {
+		return producer.Transact(r.Ctx, func(tx *client.Txn) error {
 			for _, record := range ticks(0, text) {
-				_, err := tx.Send(r.ctx, record)
-				testkit.Must(r.t, err)
+				_, err := tx.Send(r.Ctx, record)
+				testkit.Must(r.T, err)
 			}
 			return then()
 		})
 	}
-	testkit.Must(r.t, transact("a1 a6", func() error { return nil }))
-	testkit.WantError(r.t, transact("a2 a99", func() error { return errCrash }), errCrash)
-	testkit.WantError(r.t, transact("a7", func() error {
+	testkit.Must(r.T, transact("a1 a6", func() error { return nil }))
+	testkit.WantError(r.T, transact("a2 a99", func() error { return errCrash }), errCrash)
+	testkit.WantError(r.T, transact("a7", func() error {
 		r.send(0, "a8 a11") // behind the open transaction
-		testkit.WantError(r.t, r.run(counter(stream.Config{}, crash)), errCrash)
+		testkit.WantError(r.T, r.run(counter(stream.Config{}, crash)), errCrash)
 		stop := r.start(counter(stream.Config{}))
 		r.comesToHold("out", "a@0=1")
 		stop()
 		return errCrash
 	}), errCrash)
-	testkit.Must(r.t, r.run(counter(once)))
-	testkit.WantError(r.t, transact("a12", func() error { return errCrash }), errCrash)
-	testkit.Must(r.t, r.run(counter(once)))
+	testkit.Must(r.T, r.run(counter(once)))
+	testkit.WantError(r.T, transact("a12", func() error { return errCrash }), errCrash)
+	testkit.Must(r.T, r.run(counter(once)))
 
 	r.holds("out", "a@0=1 a@5=2")
-	if group, err := r.DescribeGroup(r.ctx, "p"); err != nil || len(group.Partitions) != 1 || group.Partitions[0].Committed != 12 || group.Partitions[0].Lag != 0 {
+	if group, err := r.DescribeGroup(r.Ctx, "p"); err != nil || len(group.Partitions) != 1 || group.Partitions[0].Committed != 12 || group.Partitions[0].Lag != 0 {
 		t.Errorf("the pipeline's group is %+v, %v", group, err)
 	}
 }
 
 func TestStopAtEndWaitsForTheTransactionsThatWereOpen(t *testing.T) {
 	r := newRig(t, 1)
-	producer, err := r.NewTransactionalProducer(r.ctx, client.TransactionConfig{ID: "source"})
-	testkit.Must(r.t, err)
+	producer, err := r.NewTransactionalProducer(r.Ctx, client.TransactionConfig{ID: "source"})
+	testkit.Must(r.T, err)
 	defer producer.Close()
 	done := make(chan error, 1)
-	testkit.Must(r.t, producer.Transact(r.ctx, func(tx *client.Txn) error {
-		_, err := tx.Send(r.ctx, ticks(0, "a1")[0])
+	testkit.Must(r.T, producer.Transact(r.Ctx, func(tx *client.Txn) error {
+		_, err := tx.Send(r.Ctx, ticks(0, "a1")[0])
 		r.send(0, "a2 a6")
-		testkit.WantError(r.t, counter(once).Run(r.ctx, r.connect(time.Second)), client.ErrOpenTransaction, `"source"`)
+		testkit.WantError(r.T, counter(once).Run(r.Ctx, r.connect(time.Second)), client.ErrOpenTransaction, `"source"`)
 		go func() { done <- r.run(counter(once)) }()
-		r.await("a process", func() bool { return len(r.status().Processes) > 0 })
+		r.Eventually("a process", func() bool { return len(r.status().Processes) > 0 })
 		return err
 	}))
-	testkit.Must(r.t, <-done)
+	testkit.Must(r.T, <-done)
 	r.holds("out", "a@0=2")
 }
 
@@ -153,17 +153,17 @@ func TestAStandbyTakesOverAndAnIdlePipelineWritesNothing(t *testing.T) {
 	cfg := stream.Config{BatchTimeout: 2 * time.Second}
 	stop := r.start(counter(cfg, first.write))
 	r.comesToHold("out", "a@0=1")
-	r.await("the commit to reach every partition", func() bool {
-		offsets, err := r.ListOffsets(r.ctx, client.OffsetQuery{Topic: "__pipeline.p"})
-		testkit.Must(r.t, err)
+	r.Eventually("the commit to reach every partition", func() bool {
+		offsets, err := r.ListOffsets(r.Ctx, client.OffsetQuery{Topic: "__pipeline.p"})
+		testkit.Must(r.T, err)
 		return !slices.ContainsFunc(offsets, func(o client.PartitionOffsets) bool { return o.StableOffset < o.EndOffset })
 	})
-	written, idleSince := len(r.records("__pipeline.p")), time.Now()
+	written, idleSince := len(r.Records("__pipeline.p")), time.Now()
 	r.start(counter(cfg, second.write))
-	r.await("a standby", func() bool {
+	r.Eventually("a standby", func() bool {
 		return len(r.status().Processes) == 2 && time.Since(idleSince) > cfg.BatchTimeout+time.Second/2
 	})
-	if now := len(r.records("__pipeline.p")); now != written {
+	if now := len(r.Records("__pipeline.p")); now != written {
 		t.Errorf("the idle pipeline and its standby wrote %d records", now-written)
 	}
 
@@ -194,7 +194,7 @@ func TestAStalledProcessIsReplacedAndCommitsNothing(t *testing.T) {
 	r.comesToHold("out", "a@0=1")
 	<-batchCtx.Done()
 	release()
-	r.await("the old process to stand by", func() bool { return len(r.status().Processes) == 2 })
+	r.Eventually("the old process to stand by", func() bool { return len(r.status().Processes) == 2 })
 	r.holds("out", "a@0=1")
 	if got := d.all(); len(got) != 2 || !reflect.DeepEqual(got[0], got[1]) {
 		t.Errorf("the sink got %v, want the same batch from both", got)
@@ -206,13 +206,13 @@ func TestAProcessThatWasFencedCannotCommit(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 a6")
 	var d diary
-	testkit.Must(r.t, r.run(counter(once, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
+	testkit.Must(r.T, r.run(counter(once, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
 		if len(d.all()) > 1 {
 			r.holds("out", "")
 			return nil
 		}
 		successor, err := r.NewTransactionalProducer(ctx, client.TransactionConfig{ID: "__pipeline.p"})
-		testkit.Must(r.t, err)
+		testkit.Must(r.T, err)
 		successor.Close()
 		return nil
 	})))
@@ -225,7 +225,6 @@ func TestAProcessThatWasFencedCannotCommit(t *testing.T) {
 func TestAnOutageAtTheCheckpointIsRiddenOut(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 a6")
-	address := r.node.Addr()
 	hasty := r.connect(time.Second)
 	var d diary
 	down, done := make(chan struct{}), make(chan error, 1)
@@ -236,11 +235,11 @@ func TestAnOutageAtTheCheckpointIsRiddenOut(t *testing.T) {
 			}
 			context.AfterFunc(ctx, func() { close(down) })
 			return r.node.Close()
-		}).Run(r.ctx, hasty)
+		}).Run(r.Ctx, hasty)
 	}()
 	<-down
-	r.startBroker(address)
-	testkit.Must(r.t, <-done)
+	r.node.Restart()
+	testkit.Must(r.T, <-done)
 	r.holds("out", "a@0=1")
 	if got := d.all(); len(got) < 2 || !reflect.DeepEqual(got[0], got[1]) {
 		t.Errorf("the sink got %v, want the same batch again", got)
@@ -250,7 +249,7 @@ func TestAnOutageAtTheCheckpointIsRiddenOut(t *testing.T) {
 func TestNoTransactionIsOpenDuringASink(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 a6")
-	testkit.WantError(r.t, r.run(counter(once, func(ctx context.Context, _ stream.Batch[string]) error {
+	testkit.WantError(r.T, r.run(counter(once, func(ctx context.Context, _ stream.Batch[string]) error {
 		all, err := r.ListTransactions(ctx)
 		for _, txn := range all {
 			if txn.State == client.TransactionOpen {
@@ -264,17 +263,17 @@ func TestNoTransactionIsOpenDuringASink(t *testing.T) {
 func TestAProtectedOutputHoldsThePipelineBackForAsLongAsItTakes(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 b1 a6")
-	testkit.Must(r.t, r.run(counter(once)))
-	testkit.Must(r.t, r.CommitOffsets(r.ctx, "slow", client.GroupOffset{Topic: "out"}))
-	r.configure("out", map[string]string{"protect.groups": "slow", "protect.max.lag": "1"})
+	testkit.Must(r.T, r.run(counter(once)))
+	testkit.Must(r.T, r.CommitOffsets(r.Ctx, "slow", client.GroupOffset{Topic: "out"}))
+	r.Alter("out", "protect.groups=slow", "protect.max.lag=1")
 	r.send(0, "a11")
 	var d diary
 	hasty, done := r.connect(time.Second), make(chan error, 1)
-	go func() { done <- counter(once, d.write).Run(r.ctx, hasty) }()
-	r.await("the sink", func() bool { return len(d.all()) > 0 })
-	markers := len(r.records("__pipeline.p"))
-	r.await("a transaction that may take as long as a batch", func() bool {
-		open, err := r.ListTransactions(r.ctx)
+	go func() { done <- counter(once, d.write).Run(r.Ctx, hasty) }()
+	r.Eventually("the sink", func() bool { return len(d.all()) > 0 })
+	markers := len(r.Records("__pipeline.p"))
+	r.Eventually("a transaction that may take as long as a batch", func() bool {
+		open, err := r.ListTransactions(r.Ctx)
 		return err == nil && len(open) == 1 && open[0].Timeout == 5*time.Minute
 	})
 	select {
@@ -283,11 +282,11 @@ func TestAProtectedOutputHoldsThePipelineBackForAsLongAsItTakes(t *testing.T) {
 	case <-time.After(2500 * time.Millisecond): // two deliveries time out
 	}
 	r.holds("out", "a@0=1 b@0=1")
-	if len(r.records("__pipeline.p")) != markers {
+	if len(r.Records("__pipeline.p")) != markers {
 		t.Error("the pipeline went on, or started again")
 	}
-	testkit.Must(r.t, r.CommitOffsets(r.ctx, "slow", client.GroupOffset{Topic: "out", Offset: 3}))
-	testkit.Must(r.t, <-done)
+	testkit.Must(r.T, r.CommitOffsets(r.Ctx, "slow", client.GroupOffset{Topic: "out", Offset: 3}))
+	testkit.Must(r.T, <-done)
 	r.holds("out", "a@0=1 b@0=1 a@5=1")
 	if len(d.all()) != 1 {
 		t.Errorf("the sink got %v, want one batch", d.all())
@@ -297,12 +296,12 @@ func TestAProtectedOutputHoldsThePipelineBackForAsLongAsItTakes(t *testing.T) {
 func TestStateAndCheckpointSurviveCompaction(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, strings.Repeat("a1 ", 30)+"b6 b7")
-	testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 1})))
-	r.configure("__pipeline.p", map[string]string{"min.compaction.lag.ms": "0", "max.compaction.lag.ms": "1"})
+	testkit.Must(r.T, r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 1})))
+	r.Alter("__pipeline.p", "min.compaction.lag.ms=0", "max.compaction.lag.ms=1")
 	// The definition, checkpoint, plan and 20 batches; and two entries.
-	r.await("compaction", func() bool { return len(r.records("__pipeline.p")) <= 25 })
+	r.Eventually("compaction", func() bool { return len(r.Records("__pipeline.p")) <= 25 })
 	r.send(0, "b8 b10")
-	testkit.Must(r.t, r.run(counter(once)))
+	testkit.Must(r.T, r.run(counter(once)))
 	r.holds("out", "a@0=30 b@5=3")
 	if batches := r.status().Batches; len(batches) != 20 || batches[0].ID.Number != 14 || batches[19].ID.Number != 33 {
 		t.Errorf("the recent batches are %+v", batches)
@@ -313,25 +312,25 @@ func TestARestoredPipelineGoesOnUnderANewGeneration(t *testing.T) {
 	r := newRig(t, 1)
 	var d diary
 	r.send(0, "a1 a6")
-	testkit.Must(r.t, r.run(counter(once, d.write)))
+	testkit.Must(r.T, r.run(counter(once, d.write)))
 	r.send(0, "a7 a11")
-	testkit.WantError(r.t, r.run(counter(once, d.write, crash)), errCrash)
+	testkit.WantError(r.T, r.run(counter(once, d.write, crash)), errCrash)
 
 	url := "file://" + t.TempDir()
-	then, err := backup.Run(r.ctx, r.Client, backup.RunConfig{To: url})
-	testkit.Must(r.t, err)
+	then, err := backup.Run(r.Ctx, r.Client, backup.RunConfig{To: url})
+	testkit.Must(r.T, err)
 	// The original goes on, and the backup with it.
 	r.send(0, "a12")
-	testkit.Must(r.t, r.run(counter(once)))
-	_, err = backup.Run(r.ctx, r.Client, backup.RunConfig{To: url})
-	testkit.Must(r.t, err)
+	testkit.Must(r.T, r.run(counter(once)))
+	_, err = backup.Run(r.Ctx, r.Client, backup.RunConfig{To: url})
+	testkit.Must(r.T, err)
 
 	restored := emptyRig(t)
-	_, err = backup.Restore(r.ctx, restored.Client, backup.RestoreConfig{From: url, ToTime: then.Newest})
-	testkit.Must(r.t, err)
-	testkit.Must(restored.t, restored.run(counter(once, d.write)))
+	_, err = backup.Restore(r.Ctx, restored.Client, backup.RestoreConfig{From: url, ToTime: then.Newest})
+	testkit.Must(r.T, err)
+	testkit.Must(restored.T, restored.run(counter(once, d.write)))
 	restored.send(0, "a16")
-	testkit.Must(restored.t, restored.run(counter(once, d.write)))
+	testkit.Must(restored.T, restored.run(counter(once, d.write)))
 
 	restored.holds("out", "a@0=1 a@5=2 a@10=1")
 	got := d.all()

@@ -3,9 +3,7 @@ package stream_test
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
-	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -22,21 +20,21 @@ func journal() (*slog.Logger, *strings.Builder) {
 }
 
 func (r *rig) mentions(text fmt.Stringer, parts ...string) {
-	r.t.Helper()
+	r.T.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text.String(), part) {
-			r.t.Errorf("%q is missing from:\n%s", part, text)
+			r.T.Errorf("%q is missing from:\n%s", part, text)
 		}
 	}
 }
 
 // feed sends each text to partition 0, and runs the pipelines after each.
 func (r *rig) feed(texts []string, pipelines ...*stream.Pipeline) {
-	r.t.Helper()
+	r.T.Helper()
 	for _, text := range texts {
 		r.send(0, text)
 		for _, p := range pipelines {
-			testkit.Must(r.t, r.run(p))
+			testkit.Must(r.T, r.run(p))
 		}
 	}
 }
@@ -50,7 +48,7 @@ func TestALateRecordRevisesItsWindowWhole(t *testing.T) {
 	const window = `"start":"2025-01-01T12:00:00Z","end":"2025-01-01T12:00:05Z"`
 	r.holds("out", `{"key":"a",`+window+`,"value":2} {"key":"a",`+window+`,"value":4,"revision":1} `+
 		`{"key":"b",`+window+`,"value":1} {"key":"a",`+window+`,"value":5,"revision":2}`)
-	last := r.records("out")[3]
+	last := r.Records("out")[3]
 	if got, want := fmt.Sprintf("%s %s", last.Key, last.Headers), "a [{millpond.window p/count 1735732800000 a} {millpond.window.revision 2}]"; got != want {
 		t.Errorf("the last revision has %s, want %s", got, want)
 	}
@@ -69,9 +67,9 @@ func TestDistinctPassesALateFirstAndNoLateDuplicate(t *testing.T) {
 
 func TestACompactedOutputKeepsTheLastRevisionOfEachWindow(t *testing.T) {
 	r := newRig(t, 1)
-	r.configure("out", map[string]string{"cleanup.policy": "compact"})
+	r.Alter("out", "cleanup.policy=compact")
 	r.feed([]string{"a1 a6 a11", "a2"}, counter(once))
-	r.configure("out", map[string]string{"max.compaction.lag.ms": "1"})
+	r.Alter("out", "max.compaction.lag.ms=1")
 	r.comesToHold("out", "a@5=1 a@0=2")
 }
 
@@ -89,7 +87,7 @@ func TestARevisionThatAFilterDropsWithdrawsOnlyWhatHadPassed(t *testing.T) {
 	lone.Sink(d.write)
 	r.feed([]string{"a1 b1 b1 b1 z6", "a2 b2", "a3"}, p)
 
-	records := r.records("out")
+	records := r.Records("out")
 	if len(records) != 2 || records[1].Value != nil || string(records[1].Key) != "a" || !strings.Contains(fmt.Sprintf("%s", records[1].Headers), stream.HeaderWithdrawn) {
 		t.Errorf("the output is %+v, want a result and its tombstone", records)
 	}
@@ -109,7 +107,7 @@ func TestARevisionThatEncodeKeysOtherwiseTakesTheOldKeyBack(t *testing.T) {
 	})
 	r.feed([]string{"a1 z6", "a2"}, p)
 	var got []string
-	for _, record := range r.records("out") {
+	for _, record := range r.Records("out") {
 		got = append(got, fmt.Sprintf("%s=%s", record.Key, record.Value))
 	}
 	if want := "[1=a 1= 2=a]"; fmt.Sprint(got) != want {
@@ -134,18 +132,18 @@ func totals(cfg stream.Config) *stream.Pipeline {
 
 func TestOutputThatWasComputedAgainReplacesTheOldDownstream(t *testing.T) {
 	r := newRig(t, 1)
-	r.create("totals", 1)
+	r.Create("totals", 1)
 	upstream := counter(stream.Config{StopAtEnd: true, DropLate: true})
 	r.feed([]string{"a1 a6 a11 a2 a16"}, upstream, totals(once))
 	_, err := r.reset(stream.ResetConfig{})
-	testkit.Must(r.t, err)
+	testkit.Must(r.T, err)
 	r.feed([]string{""}, counter(once), totals(once))
 	r.holds("totals", "all@0=2 all@0=3")
 }
 
 func TestAPipelineThatDoesNotReviseFindsARevisionFromUpstreamLate(t *testing.T) {
 	r := newRig(t, 1)
-	r.create("totals", 1)
+	r.Create("totals", 1)
 	r.feed([]string{"a1 a6", "a2"}, counter(once), totals(stream.Config{LateTopic: "late"}))
 	r.holds("late", "a@0=2")
 	// Once it does revise, it still cannot take back what it has folded.
@@ -158,7 +156,7 @@ func TestWindowsThatWereForgottenGiveNoPartialRevision(t *testing.T) {
 	r := newRig(t, 1)
 	r.feed([]string{"a1 a2 a6"}, counter(stream.Config{StopAtEnd: true, DropLate: true}))
 	r.send(0, "a3 a11")
-	testkit.WantError(r.t, r.run(counter(once)), stream.ErrLateRecords, `1 in all, which are kept in topic "__late.p"`)
+	testkit.WantError(r.T, r.run(counter(once)), stream.ErrLateRecords, `1 in all, which are kept in topic "__late.p"`)
 	r.feed([]string{"a7"}, counter(once))
 	r.holds("out", "a@0=2 a@5=1 a@5=2")
 	r.holds("__late.p", "a3")
@@ -170,21 +168,16 @@ func TestClosedWindowsGiveWayToTheLimitAndNothingIsSilent(t *testing.T) {
 	p := counter(stream.Config{StopAtEnd: true, MaxStateBytes: 3*66 + 20, Logger: logger})
 	r.feed([]string{"a1 a6 a11 a16 a21"}, p)
 	r.send(0, "a7 a12")
-	testkit.WantError(r.t, r.run(p), stream.ErrLateRecords)
+	testkit.WantError(r.T, r.run(p), stream.ErrLateRecords)
 	r.holds("out", "a@0=1 a@5=1 a@10=1 a@15=1 a@10=2")
 	r.holds("__late.p", "a7")
 	r.mentions(log, `will be late" pipeline=p entries=2 final_before=2025-01-01T12:00:10Z`, "records=1 topic=__late.p", "stops with windows open")
 
-	request, err := http.NewRequestWithContext(r.ctx, http.MethodGet, "http://"+r.node.HTTPAddr()+"/metrics", nil)
-	testkit.Must(r.t, err)
 	metrics := new(strings.Builder)
-	r.await("the metric", func() bool {
-		response, err := http.DefaultClient.Do(request)
-		testkit.Must(r.t, err)
-		defer response.Body.Close()
+	r.Eventually("the metric", func() bool {
 		metrics.Reset()
-		_, err = io.Copy(metrics, response.Body)
-		return err == nil && strings.Contains(metrics.String(), `millpond_pipeline_late_records_total{pipeline="p"} 1`+"\n")
+		metrics.WriteString(r.node.Metrics())
+		return strings.Contains(metrics.String(), `millpond_pipeline_late_records_total{pipeline="p"} 1`+"\n")
 	})
 	r.mentions(metrics, `millpond_pipeline_evicted_entries_total{pipeline="p"} 2`+"\n", `millpond_pipeline_last_late_timestamp_seconds{pipeline="p"} `)
 }
@@ -203,8 +196,8 @@ func TestDroppingIsAChoice(t *testing.T) {
 	r := newRig(t, 1)
 	r.feed([]string{"a1 a6 a2"}, counter(stream.Config{StopAtEnd: true, DropLate: true}))
 	r.holds("out", "a@0=1")
-	_, err := r.DescribeTopic(r.ctx, "__late.p")
-	testkit.WantError(r.t, err, client.ErrUnknownTopic)
+	_, err := r.DescribeTopic(r.Ctx, "__late.p")
+	testkit.WantError(r.T, err, client.ErrUnknownTopic)
 	if s := r.status(); s.Late != 1 || s.LateTopic != "" {
 		t.Errorf("the status is %+v", s)
 	}
@@ -221,9 +214,9 @@ func TestANewRecordFromBeforeAResetsTimeIsSetAside(t *testing.T) {
 	r := newRig(t, 1)
 	r.feed([]string{"a1 a6 a2 a11"}, counter(once))
 	_, err := r.reset(stream.ResetConfig{To: at(5)})
-	testkit.Must(r.t, err)
+	testkit.Must(r.T, err)
 	r.send(0, "a3")
-	testkit.WantError(r.t, r.run(counter(once, func(_ context.Context, b stream.Batch[string]) error {
+	testkit.WantError(r.T, r.run(counter(once, func(_ context.Context, b stream.Batch[string]) error {
 		if !b.Since.Equal(at(5)) {
 			t.Errorf("the generation began at %v", b.Since)
 		}
@@ -250,9 +243,9 @@ func TestCloseAtEndGivesEveryWindowAndALaterRunRevisesThem(t *testing.T) {
 // A window's records change partitions when its topic gains some, or when encode keys them by their values.
 func TestARevisionIsNotUndoneByOlderRecordsFromAnotherPartition(t *testing.T) {
 	r := newRig(t, 1)
-	r.create("totals", 1)
-	_, err := r.AlterTopic(r.ctx, client.TopicChange{Name: "out", Partitions: 2})
-	testkit.Must(r.t, err)
+	r.Create("totals", 1)
+	_, err := r.AlterTopic(r.Ctx, client.TopicChange{Name: "out", Partitions: 2})
+	testkit.Must(r.T, err)
 	window := client.Header{Key: stream.HeaderWindow, Value: []byte("p/count 1735732800000 a")}
 	for _, record := range []client.Record{
 		{Partition: 1, Value: []byte("a@0=2"), Headers: []client.Header{window, {Key: stream.HeaderRevision, Value: []byte("1")}}},
@@ -261,7 +254,7 @@ func TestARevisionIsNotUndoneByOlderRecordsFromAnotherPartition(t *testing.T) {
 	} {
 		record.Topic, record.EventTime = "out", at(4)
 		r.produce([]client.Record{record})
-		testkit.Must(r.t, r.run(totals(stream.Config{CloseAtEnd: true})))
+		testkit.Must(r.T, r.run(totals(stream.Config{CloseAtEnd: true})))
 	}
 	r.holds("totals", "all@0=2")
 }
@@ -277,8 +270,8 @@ func TestClosingALongWindowMakesNoShortOneFinal(t *testing.T) {
 
 func TestAWithdrawalReachesAResultThatARelayGaveAnotherTime(t *testing.T) {
 	r := newRig(t, 1)
-	r.create("counts", 1)
-	r.create("totals", 1)
+	r.Create("counts", 1)
+	r.Create("totals", 1)
 	upstream, in := begin(once)
 	stream.Aggregate(in, "count", 5*time.Second, letter, count).To("counts", stream.EncodeJSON)
 	relay := stream.New(stream.Config{Name: "relay", StopAtEnd: true, Logger: testkit.Quiet})
@@ -294,7 +287,7 @@ func TestAWithdrawalReachesAResultThatARelayGaveAnotherTime(t *testing.T) {
 	var d diary
 	reader := stream.New(stream.Config{Name: "reader", StopAtEnd: true, Logger: testkit.Quiet})
 	stream.From(reader, decodeText, "out").Sink(d.write)
-	testkit.Must(r.t, r.run(reader))
+	testkit.Must(r.T, r.run(reader))
 	if got := d.all(); len(got) != 1 || fmt.Sprint(got[0].Values) != "[b@0=1]" || len(got[0].Withdrawn) != 1 {
 		t.Errorf("the sink got %v", got)
 	}

@@ -17,13 +17,13 @@ func TestWhatIsLateDoesNotDependOnTheSizeOfBatches(t *testing.T) {
 		t.Run(fmt.Sprint(batchBytes), func(t *testing.T) {
 			r := newRig(t, 1)
 			r.send(0, "a1 a2 a4 a6 a9 a10 a5 a13 a15 a16")
-			testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", MaxBatchBytes: batchBytes})))
+			testkit.Must(r.T, r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", MaxBatchBytes: batchBytes})))
 			r.holds("out", "a@0=3 a@5=2 a@10=2")
 			r.holds("late", "a5")
-			if late := r.records("late")[0]; !late.EventTime.Equal(noon.Add(5*time.Second)) || !strings.Contains(fmt.Sprintf("%s", late.Headers), "{millpond.origin.offset 6}") {
+			if late := r.Records("late")[0]; !late.EventTime.Equal(noon.Add(5*time.Second)) || !strings.Contains(fmt.Sprintf("%s", late.Headers), "{millpond.origin.offset 6}") {
 				t.Errorf("the late record is %+v", late)
 			}
-			if first := r.records("out")[0]; string(first.Key) != "a" || !first.EventTime.Equal(noon.Add(4999*time.Millisecond)) {
+			if first := r.Records("out")[0]; string(first.Key) != "a" || !first.EventTime.Equal(noon.Add(4999*time.Millisecond)) {
 				t.Errorf("the first result is %+v", first)
 			}
 			if s, want := r.status(), map[int]int64{0: 1, 1: 10, 1000: 3}[batchBytes]; s.Late != 1 || s.StateEntries != 1 || s.Checkpoint.Number != want {
@@ -36,7 +36,7 @@ func TestWhatIsLateDoesNotDependOnTheSizeOfBatches(t *testing.T) {
 func TestLatenessKeepsWindowsOpen(t *testing.T) {
 	r := newRig(t, 1)
 	r.send(0, "a1 a7 a2 a8 a3 a12")
-	testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", Lateness: 3 * time.Second})))
+	testkit.Must(r.T, r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", Lateness: 3 * time.Second})))
 	r.holds("out", "a@0=2")
 	r.holds("late", "a3")
 }
@@ -45,7 +45,7 @@ func TestTheSlowestPartitionHoldsWindowsOpenUntilItIsIdle(t *testing.T) {
 	r := newRig(t, 3) // the third is never written to
 	r.send(0, "a1 a20 a3")
 	r.send(1, "b2")
-	testkit.Must(r.t, r.run(counter(once)))
+	testkit.Must(r.T, r.run(counter(once)))
 	r.holds("out", "")
 
 	r.start(counter(stream.Config{IdleAfter: 50 * time.Millisecond, LateTopic: "late"}))
@@ -71,7 +71,7 @@ func TestABacklogIsReadInEventTimeOrderSoStateStaysSmall(t *testing.T) {
 	}
 	r.send(0, dense.String())
 	r.send(1, sparse.String())
-	testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 100 << 10, MaxStateBytes: 400})))
+	testkit.Must(r.T, r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 100 << 10, MaxStateBytes: 400})))
 	r.holds("out", strings.TrimSpace(want.String()))
 }
 
@@ -80,7 +80,7 @@ func TestAFullStateWaitsForASilentPartitionRatherThanOverflow(t *testing.T) {
 	r.send(1, "b0")
 	r.send(0, "a0 a5 a10 a15 a20 a25 a30 a35 a40")
 	r.start(counter(stream.Config{MaxBatchBytes: 1, MaxStateBytes: 400}))
-	r.await("the state to pass half of its limit", func() bool { return r.status().StateBytes > 200 })
+	r.Eventually("the state to pass half of its limit", func() bool { return r.status().StateBytes > 200 })
 	r.send(1, "b40")
 	r.comesToHold("out", "a@0=1 b@0=1 a@5=1 a@10=1 a@15=1 a@20=1 a@25=1 a@30=1 a@35=1")
 }
@@ -90,9 +90,9 @@ func TestDistinctRemembersKeysAcrossRunsAndForgetsClosedWindows(t *testing.T) {
 	p, in := begin(stream.Config{StopAtEnd: true, LateTopic: "late"})
 	in.Filter(func(s string) bool { return s[0] != 'x' }).Distinct("first", 10*time.Second, letter).To("out", encodeText)
 	r.send(0, "a1 b2 x2 a3")
-	testkit.Must(r.t, r.run(p))
+	testkit.Must(r.T, r.run(p))
 	r.send(0, "b4 c5 a11 d6 a12")
-	testkit.Must(r.t, r.run(p))
+	testkit.Must(r.T, r.run(p))
 	r.holds("out", "a1 b2 c5 a11")
 	r.holds("late", "d6")
 	if s := r.status(); s.StateEntries != 1 {
@@ -107,7 +107,7 @@ func TestWindowsOfWindowsLoseNothing(t *testing.T) {
 	totals := stream.Aggregate(perKey, "total", 10*time.Second, func(stream.Window[int]) string { return "all" }, func(n int, w stream.Window[int]) int { return n + w.Value })
 	stream.Map(totals, windowText).To("out", encodeText)
 	r.send(0, "a1 b2 a7 b9 a12 a31")
-	testkit.Must(r.t, r.run(p))
+	testkit.Must(r.T, r.run(p))
 	r.holds("out", "all@0=4 all@10=1")
 }
 
@@ -122,10 +122,10 @@ func TestASampleIsFairAndTheSameInEveryRun(t *testing.T) {
 		p, in := begin(stream.Config{Name: topic, StopAtEnd: true, MaxBatchBytes: batchBytes})
 		in.Sample(0.5).Sample(1).Sample(0.5).To(topic, encodeText)
 		in.Sample(0).To(topic, encodeText)
-		testkit.Must(r.t, r.run(p))
+		testkit.Must(r.T, r.run(p))
 	}
 	r.holds("late", r.values("out"))
-	if n := len(r.records("out")); n < 900 || n > 1100 {
+	if n := len(r.Records("out")); n < 900 || n > 1100 {
 		t.Errorf("half of half of 4000 came to %d", n)
 	}
 }
@@ -133,17 +133,17 @@ func TestASampleIsFairAndTheSameInEveryRun(t *testing.T) {
 func TestOnlyStateThatChangedIsWritten(t *testing.T) {
 	r := newRig(t, 1)
 	written := func() (n int) {
-		for _, record := range r.records("__pipeline.p") {
+		for _, record := range r.Records("__pipeline.p") {
 			n += int(record.Partition)
 		}
 		return n
 	}
 	r.send(0, "a1 b2 a6 b6 c6") // the first window comes and goes within the batch
 	cfg := stream.Config{StopAtEnd: true, DropLate: true}
-	testkit.Must(r.t, r.run(counter(cfg)))
+	testkit.Must(r.T, r.run(counter(cfg)))
 	before := written()
 	r.send(0, "b7 b8")
-	testkit.Must(r.t, r.run(counter(cfg)))
+	testkit.Must(r.T, r.run(counter(cfg)))
 	if after := written(); before != 3 || after != 4 {
 		t.Errorf("the batches wrote %d and %d entries, want 3 and 1", before, after-before)
 	}
@@ -174,19 +174,19 @@ func TestAMistakeInThePipelineIsRefusedAndLeavesNothingBehind(t *testing.T) {
 	} {
 		p, in := begin(once)
 		build(in)
-		testkit.WantError(r.t, r.run(p), client.ErrInvalid, want)
+		testkit.WantError(r.T, r.run(p), client.ErrInvalid, want)
 	}
-	testkit.WantError(r.t, r.run(counter(stream.Config{Name: "a/b"})), client.ErrInvalid, "name")
-	testkit.WantError(r.t, r.run(counter(stream.Config{Lateness: -1})), client.ErrInvalid, "negative")
-	testkit.WantError(r.t, r.run(counter(stream.Config{LateTopic: "late", DropLate: true})), client.ErrInvalid, "cannot go with LateTopic")
-	testkit.WantError(r.t, r.run(counter(stream.Config{LateTopic: "lat"})), client.ErrUnknownTopic, `"lat" does not exist`)
-	if topics, err := r.ListTopics(r.ctx); err != nil || len(topics) != 3 {
+	testkit.WantError(r.T, r.run(counter(stream.Config{Name: "a/b"})), client.ErrInvalid, "name")
+	testkit.WantError(r.T, r.run(counter(stream.Config{Lateness: -1})), client.ErrInvalid, "negative")
+	testkit.WantError(r.T, r.run(counter(stream.Config{LateTopic: "late", DropLate: true})), client.ErrInvalid, "cannot go with LateTopic")
+	testkit.WantError(r.T, r.run(counter(stream.Config{LateTopic: "lat"})), client.ErrUnknownTopic, `"lat" does not exist`)
+	if topics, err := r.ListTopics(r.Ctx); err != nil || len(topics) != 3 {
 		t.Errorf("the topics are %v, %v", topics, err)
 	}
 
 	r.send(0, "a1")
-	testkit.Must(r.t, r.CommitOffsets(r.ctx, "p", client.GroupOffset{Topic: "in", Offset: 1}))
-	testkit.WantError(r.t, r.run(counter(once)), client.ErrInvalid, `group "p" has members or progress already`)
+	testkit.Must(r.T, r.CommitOffsets(r.Ctx, "p", client.GroupOffset{Topic: "in", Offset: 1}))
+	testkit.WantError(r.T, r.run(counter(once)), client.ErrInvalid, `group "p" has members or progress already`)
 }
 
 func TestSkippedValuesAreCounted(t *testing.T) {
@@ -199,7 +199,7 @@ func TestSkippedValuesAreCounted(t *testing.T) {
 		}
 		return 6 / n, nil
 	}).To("out", stream.EncodeJSON)
-	testkit.Must(r.t, r.run(p))
+	testkit.Must(r.T, r.run(p))
 	r.holds("out", "6 3")
 	if skipped := r.status().Skipped; skipped != 2 {
 		t.Errorf("%d values were skipped, want 2", skipped)
@@ -211,8 +211,8 @@ func TestARecordFarAheadOpensNoWindowEvenInARerun(t *testing.T) {
 	records := ticks(0, "a1 b2 a6")
 	records[1].EventTime = time.Now().Add(2 * time.Hour)
 	r.produce(records)
-	testkit.WantError(r.t, r.run(counter(once, crash)), errCrash)
-	testkit.Must(r.t, r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", MaxAhead: 3 * time.Hour})))
+	testkit.WantError(r.T, r.run(counter(once, crash)), errCrash)
+	testkit.Must(r.T, r.run(counter(stream.Config{StopAtEnd: true, LateTopic: "late", MaxAhead: 3 * time.Hour})))
 	r.holds("late", "b2")
 	if s := r.status(); s.StateEntries != 1 || s.Late != 1 {
 		t.Errorf("the status is %+v, want one entry and one late record", s)
@@ -223,13 +223,13 @@ func TestAFinalWindowStaysGoneWithoutItsTombstone(t *testing.T) {
 	r := newRig(t, 1)
 	once := stream.Config{StopAtEnd: true, DropLate: true}
 	r.send(0, "a1")
-	testkit.Must(r.t, r.run(counter(once)))
-	records := r.records("__pipeline.p")
+	testkit.Must(r.T, r.run(counter(once)))
+	records := r.Records("__pipeline.p")
 	entry := records[slices.IndexFunc(records, func(r client.Record) bool { return r.Partition == 1 })]
 	r.send(0, "a6")
-	testkit.Must(r.t, r.run(counter(once)))
+	testkit.Must(r.T, r.run(counter(once)))
 	r.produce(slices.Repeat([]client.Record{entry}, 2000)) // enough for the load to show progress
 	r.send(0, "a11")
-	testkit.Must(r.t, r.run(counter(once)))
+	testkit.Must(r.T, r.run(counter(once)))
 	r.holds("out", "a@0=1 a@5=1")
 }

@@ -12,7 +12,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -72,36 +71,31 @@ func TestACheckpointWhoseOutcomeIsUnknownCountsOnce(t *testing.T) {
 			r.send(0, "a1 a6 a7")
 
 			listener, err := net.Listen("tcp", "127.0.0.1:0")
-			testkit.Must(r.t, err)
-			address := r.node.Addr()
-			testkit.Must(r.t, r.node.Close())
-			r.advertise = listener.Addr().String()
-			r.startBroker(address)
-			relay := &relay{deliver: committed}
-			relay.broker, err = grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()))
-			testkit.Must(r.t, err)
-			defer relay.broker.Close()
+			testkit.Must(r.T, err)
+			r.node.Config.Advertise = listener.Addr().String()
+			r.node.Restart()
+			relay := &relay{deliver: committed, broker: r.node.Dial(t, nil)}
 			server := grpc.NewServer(grpc.UnknownServiceHandler(relay.forward))
 			go func() { _ = server.Serve(listener) }()
 			defer server.Stop()
-			c, err := client.New(client.Config{Brokers: []string{r.advertise}, Timeout: 2 * time.Second})
-			testkit.Must(r.t, err)
+			c, err := client.New(client.Config{Brokers: []string{listener.Addr().String()}, Timeout: 2 * time.Second})
+			testkit.Must(r.T, err)
 			defer c.Close()
-			r.await("the new address", func() bool {
-				cluster, err := c.ClusterStatus(r.ctx)
-				return err == nil && cluster.Healthy && cluster.Brokers[0].Address == r.advertise
+			r.Eventually("the new address", func() bool {
+				cluster, err := c.ClusterStatus(r.Ctx)
+				return err == nil && cluster.Healthy && cluster.Brokers[0].Address == listener.Addr().String()
 			})
 
 			var d diary
-			testkit.Must(r.t, counter(once, d.write, func(context.Context, stream.Batch[string]) error {
+			testkit.Must(r.T, counter(once, d.write, func(context.Context, stream.Batch[string]) error {
 				relay.deaf.Store(len(d.all()) == 1)
 				return nil
-			}).Run(r.ctx, c))
+			}).Run(r.Ctx, c))
 			if want := map[bool]int{true: 1, false: 2}[committed]; len(d.all()) != want || relay.deaf.Load() {
 				t.Errorf("the sink got %v, want %d calls and a takeover", d.all(), want)
 			}
 			r.send(0, "a11")
-			testkit.Must(r.t, r.run(counter(once)))
+			testkit.Must(r.T, r.run(counter(once)))
 			r.holds("out", "a@0=1 a@5=2")
 		})
 	}

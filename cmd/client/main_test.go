@@ -9,13 +9,13 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 )
 
 // asProgram makes the test binary run main, so that signals and pipes are real.
@@ -29,21 +29,15 @@ func TestMain(m *testing.M) {
 }
 
 type fixture struct {
-	t          *testing.T
-	ctx        context.Context
-	address    string
-	stopBroker func() error
+	t    *testing.T
+	ctx  context.Context
+	node *embedded.Node
 }
 
 // newFixture starts a broker with the empty topic t.
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	ctx := testkit.ContextFor(t, time.Minute)
-	node, err := broker.Start(broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: testkit.Quiet})
-	testkit.Must(t, err)
-	f := &fixture{t, ctx, node.Addr(), sync.OnceValue(node.Close)}
-	t.Cleanup(func() { testkit.Must(t, f.stopBroker()) })
-	testkit.Must(t, node.Ready(ctx))
+	f := &fixture{t, testkit.ContextFor(t, time.Minute), embedded.Start(t, broker.Config{})}
 	f.run("", "topic create t")
 	return f
 }
@@ -59,7 +53,7 @@ type process struct {
 func (f *fixture) start(line string) *process {
 	f.t.Helper()
 	p := &process{Cmd: exec.CommandContext(f.ctx, os.Args[0], strings.Fields(line)...), t: f.t}
-	p.Env = append(os.Environ(), asProgram+"=1", "MILLPOND_BROKERS="+f.address, "GORACE=atexit_sleep_ms=0")
+	p.Env = append(os.Environ(), asProgram+"=1", "MILLPOND_BROKERS="+f.node.Addr(), "GORACE=atexit_sleep_ms=0")
 	p.Stderr = &p.stderr
 	var inErr, outErr error
 	p.stdin, inErr = p.StdinPipe()
@@ -145,7 +139,7 @@ func TestTheSecondSignalGivesUpOnTheFlush(t *testing.T) {
 	p := f.start("produce t --timeout 1h")
 	p.write("a\n")
 	f.run("", "consume t -n 1")
-	testkit.Must(t, f.stopBroker())
+	f.node.Stop()
 	// Once this is written, the producer has read some of it. The signals differ so that they cannot merge.
 	p.write(strings.Repeat(strings.Repeat("x", 999)+"\n", 1000))
 	testkit.Must(t, errors.Join(p.Process.Signal(os.Interrupt), p.Process.Signal(syscall.SIGTERM)))

@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/backup"
-	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -155,12 +155,7 @@ func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
 		t.Fatalf("the backup has blind spots: %+v", status.BlindSpots)
 	}
 
-	node, err := broker.Start(broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Logger: quiet})
-	testkit.Must(t, err)
-	defer func() { testkit.Must(t, node.Close()) }()
-	target, err := client.New(client.Config{Brokers: []string{node.Addr()}})
-	testkit.Must(t, err)
-	defer func() { testkit.Must(t, target.Close()) }()
+	target := embedded.NewCluster(t, 1).Client
 	input := readWhole(f.ctx, t, f.client, "in")
 	// The cuts that can go wrong are those within a few milliseconds of a commit.
 	times, written := []time.Time{status.Newest}, slices.Concat(readWhole(f.ctx, t, f.client, "left"), readWhole(f.ctx, t, f.client, "out"))

@@ -21,6 +21,7 @@ import (
 	"github.com/millpond-log/millpond/internal/api/httpapi"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 )
 
 // stall sends some bytes, and leaves the connection open.
@@ -36,7 +37,7 @@ func stall(t *testing.T, address, sent string) net.Conn {
 
 func TestAThousandStalledClientsKeepNobodyOut(t *testing.T) {
 	t.Parallel()
-	n := start(t, broker.Config{}, nil)
+	n := embedded.Start(t, broker.Config{}, embedded.HTTP)
 	const head = "GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 	ways := []string{"", head, head + "Content-Length: 100\r\n\r\n", head + "\r\n"}
 	var spoken []net.Conn
@@ -48,10 +49,10 @@ func TestAThousandStalledClientsKeepNobodyOut(t *testing.T) {
 		}
 		if i%100 == 99 {
 			// Each is a new connection, and gets one try.
-			n.anonymous().expect("/healthz", http.StatusOK, "ok")
+			n.Anonymous().Expect("/healthz", http.StatusOK, "ok")
 		}
 	}
-	n.anonymous().expect("/metrics", http.StatusOK, "millpond_build_info")
+	n.Anonymous().Expect("/metrics", http.StatusOK, "millpond_build_info")
 
 	var open atomic.Int64
 	var readers sync.WaitGroup
@@ -99,9 +100,9 @@ func TestUnreadAnswersAreBounded(t *testing.T) {
 		testkit.Must(t, err)
 		unread = append(unread, response)
 	}
-	v := visit(t, "http://"+address, nil)
-	v.expect("/metrics?10", http.StatusOK, strings.Repeat("\x00", 10))
-	v.expect("/metrics?"+strconv.Itoa(len(filler)), http.StatusInternalServerError, "over the limit")
+	v := embedded.Visit(t, address, nil)
+	v.Expect("/metrics?10", http.StatusOK, strings.Repeat("\x00", 10))
+	v.Expect("/metrics?"+strconv.Itoa(len(filler)), http.StatusInternalServerError, "over the limit")
 
 	kept := 0
 	for _, response := range unread {
@@ -137,7 +138,7 @@ func TestBusyWorkersHoldUpNeitherProbesNorTheirWork(t *testing.T) {
 	for range 100 {
 		stall(t, address, scrape)
 	}
-	visit(t, "http://"+address, nil).expect("/healthz", http.StatusOK, "ok")
+	embedded.Visit(t, address, nil).Expect("/healthz", http.StatusOK, "ok")
 	if got := working.Load(); got != workers {
 		t.Errorf("%d scrapes run at once, want %d", got, workers)
 	}

@@ -2,8 +2,6 @@ package kafka_test
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -36,22 +35,15 @@ func beginPolling(n *node, request *kmsg.FetchRequest) wire {
 
 func TestTheMetricsCountWhatAFetchSendsAndNotWhatItReadsAgain(t *testing.T) {
 	t.Parallel()
-	n := start(t, broker.Config{HTTPListen: testkit.AnyPort})
+	n := start(t, broker.Config{}, embedded.HTTP)
 	n.create("t", 1)
 	w, three := n.dial(), batchOf(batch.Options{Producer: batch.NoProducer}, "v", 1, 2, 3)
 	w.write("t", 0, three)
 	expect := func(records, bytes int) {
 		t.Helper()
-		request, err := http.NewRequestWithContext(testkit.Context(t), http.MethodGet, "http://"+n.HTTPAddr()+"/metrics", nil)
-		testkit.Must(t, err)
-		request.Close = true
-		response, err := new(http.Transport).RoundTrip(request)
-		testkit.Must(t, err)
-		defer response.Body.Close()
-		page, err := io.ReadAll(response.Body)
-		testkit.Must(t, err)
+		page := n.Metrics()
 		for name, value := range map[string]int{"records": records, "bytes": bytes} {
-			if want := fmt.Sprintf("millpond_fetched_%s_total{topic=\"t\"} %d\n", name, value); !strings.Contains(string(page), want) {
+			if want := fmt.Sprintf("millpond_fetched_%s_total{topic=\"t\"} %d\n", name, value); !strings.Contains(page, want) {
 				t.Errorf("the metrics lack %q", want)
 			}
 		}

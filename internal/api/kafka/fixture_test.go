@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
-	"strings"
 	"testing"
 	"time"
 
@@ -14,13 +13,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -35,30 +32,17 @@ func expectCode(t *testing.T, what string, got int16, want *kerr.Error) {
 
 // node is an embedded broker with a Kafka listener, and a gRPC client of it.
 type node struct {
-	*broker.Node
+	*embedded.Node
 	t    *testing.T
 	grpc api.BrokerServiceClient
 	// tls is what a client of a secured node needs.
 	tls *tls.Config
 }
 
-func start(t *testing.T, config broker.Config) *node {
+func start(t *testing.T, config broker.Config, options ...embedded.Option) *node {
 	t.Helper()
-	return startWith(t, config, insecure.NewCredentials())
-}
-
-func startWith(t *testing.T, config broker.Config, creds credentials.TransportCredentials) *node {
-	t.Helper()
-	config.Dir, config.Listen, config.KafkaListen = t.TempDir(), testkit.AnyPort, testkit.AnyPort
-	config.Logger = testkit.Logger(t)
-	started, err := broker.Start(config)
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, started.Close()) })
-	testkit.Must(t, started.Ready(testkit.Context(t)))
-	conn, err := grpc.NewClient(started.Addr(), grpc.WithTransportCredentials(creds), grpc.WithNoProxy())
-	testkit.Must(t, err)
-	t.Cleanup(func() { conn.Close() })
-	return &node{Node: started, t: t, grpc: api.NewBrokerServiceClient(conn)}
+	n := embedded.StartPlain(t, config, append(options, embedded.Kafka)...)
+	return &node{Node: n.Node, t: t, grpc: n.API}
 }
 
 // startThree returns a healthy cluster's nodes by id.
@@ -81,24 +65,13 @@ func (n *node) awaitHealth() {
 // create makes a topic over gRPC. Settings are key=value.
 func (n *node) create(name string, partitions int32, settings ...string) {
 	n.t.Helper()
-	request := &api.CreateTopicRequest{Name: name, Partitions: partitions, Config: map[string]string{}}
-	for _, setting := range settings {
-		key, value, _ := strings.Cut(setting, "=")
-		request.Config[key] = value
-	}
-	_, err := n.grpc.CreateTopic(testkit.Context(n.t), request)
+	_, err := n.grpc.CreateTopic(testkit.Context(n.t), &api.CreateTopicRequest{Name: name, Partitions: partitions, Config: testkit.Settings(settings...)})
 	testkit.Must(n.t, err)
 }
 
 func (n *node) client(options ...kgo.Opt) *kgo.Client {
 	n.t.Helper()
-	client, err := kgo.NewClient(append([]kgo.Opt{
-		kgo.SeedBrokers(n.KafkaAddr()), kgo.MetadataMinAge(20 * time.Millisecond),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }),
-	}, options...)...)
-	testkit.Must(n.t, err)
-	n.t.Cleanup(client.Close)
-	return client
+	return embedded.Franz(n.t, []string{n.KafkaAddr()}, options...)
 }
 
 func (n *node) admin() *kadm.Client { return kadm.NewClient(n.client()) }

@@ -9,11 +9,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"google.golang.org/grpc/credentials"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -22,8 +22,7 @@ const password = "a long password"
 // startSecured returns a node whose gRPC client is an admin.
 func startSecured(t *testing.T, set *certstest.Set, config broker.Config) *node {
 	t.Helper()
-	config.TLSCert, config.TLSKey, config.TLSCA = set.BrokerCert, set.BrokerKey, set.CA
-	n := startWith(t, config, credentials.NewTLS(set.Admin()))
+	n := start(t, config, embedded.TLS(set))
 	n.tls = set.Client()
 	n.tls.ServerName = "127.0.0.1"
 	return n

@@ -3,7 +3,6 @@ package kafka_test
 import (
 	"errors"
 	"io"
-	"net"
 	"syscall"
 	"testing"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 )
 
 func (w wire) expectEnd(what string, want error) {
@@ -42,12 +42,7 @@ func TestANewConnectionEndsInOrderOnlyWhenItIsRefused(t *testing.T) {
 }
 
 func TestABrokerThatIsNotInItsClusterYetResetsConnections(t *testing.T) {
-	mute, err := net.Listen("tcp", testkit.AnyPort)
-	testkit.Must(t, err)
-	defer mute.Close()
-	joining, err := broker.Start(broker.Config{ID: 2, Dir: t.TempDir(), Listen: testkit.AnyPort, KafkaListen: testkit.AnyPort, Join: mute.Addr().String(), Logger: testkit.Logger(t)})
-	testkit.Must(t, err)
-	defer func() { testkit.Must(t, joining.Close()) }()
+	joining := embedded.Launch(t, broker.Config{ID: 2, Join: testkit.SilentAddr(t)}, embedded.Kafka)
 	w := (&node{Node: joining, t: t}).dial()
 	w.send(kmsg.NewPtrApiVersionsRequest())
 	w.expectEnd("the connection", syscall.ECONNRESET)

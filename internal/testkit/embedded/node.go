@@ -114,12 +114,12 @@ func (n *Node) Running() bool {
 
 // A Cluster is brokers that were founded together, and a client that may do anything.
 type Cluster struct {
-	*Client
+	*Driver
 	// Nodes holds the brokers by id, from 1.
 	Nodes map[int32]*Node
 }
 
-// NewCluster returns once all its brokers are ready. Its client is given only the first one's address.
+// NewCluster returns once all its brokers are ready.
 func NewCluster(t testing.TB, size int, options ...Option) *Cluster {
 	t.Helper()
 	peers := map[int]string{}
@@ -130,18 +130,20 @@ func NewCluster(t testing.TB, size int, options ...Option) *Cluster {
 	for id := 1; id <= size; id++ {
 		c.Nodes[int32(id)] = Launch(t, broker.Config{ID: id, Peers: peers}, options...)
 	}
-	c.Client = c.Nodes[1].Connect(t, client.Config{})
+	c.Driver = c.connect(t, client.Config{})
 	for _, n := range c.Nodes {
 		testkit.Must(t, n.Ready(c.Ctx))
 	}
 	return c
 }
 
-// Connect returns another client, which is given every broker's address.
-func (c *Cluster) Connect(config client.Config) *Client {
-	c.T.Helper()
+// Connect returns another client.
+func (c *Cluster) Connect(config client.Config) *Driver { return c.connect(c.T, config) }
+
+func (c *Cluster) connect(t testing.TB, config client.Config) *Driver {
+	t.Helper()
 	for _, n := range c.Nodes {
 		config.Brokers = append(config.Brokers, n.Addr())
 	}
-	return c.Nodes[1].Connect(c.T, config)
+	return c.Nodes[1].Connect(t, config)
 }

@@ -11,11 +11,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	"github.com/millpond-log/millpond/internal/tools/offline"
 )
 
@@ -23,23 +23,13 @@ const records = 30
 
 func value(offset int) string { return fmt.Sprintf("record-%03d%s", offset, strings.Repeat(".", 400)) }
 
-func config(dir string) broker.Config {
-	return broker.Config{Dir: dir, Listen: "127.0.0.1:0", Logger: testkit.Quiet}
-}
-
 // serving runs a node on dir for as long as use takes.
 func serving(t *testing.T, dir string, use func(context.Context, *client.Client)) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	node, err := broker.Start(config(dir))
-	testkit.Must(t, err)
-	defer func() { testkit.Must(t, node.Close()) }()
-	testkit.Must(t, node.Ready(ctx))
-	c, err := client.New(client.Config{Brokers: []string{node.Addr()}})
-	testkit.Must(t, err)
-	defer c.Close()
-	use(ctx, c)
+	node := embedded.Start(t, broker.Config{Dir: dir})
+	defer node.Stop()
+	c := node.Connect(t, client.Config{})
+	use(c.Ctx, c.Client)
 }
 
 // stopped is the directory of a node with one partition of several segments, and one group.
@@ -205,7 +195,7 @@ func TestAnInterruptedRecoveryBlocksAStartUntilItIsRunAgain(t *testing.T) {
 		t.Fatal("the recovery succeeded")
 	}
 	testkit.Must(t, errors.Join(os.Remove(replica), os.Rename(replica+".away", replica)))
-	if _, err := broker.Start(config(s.dir)); err == nil || !strings.Contains(err.Error(), "run it again") {
+	if _, err := broker.Start(broker.Config{Dir: s.dir, Listen: testkit.AnyPort, Logger: testkit.Quiet}); err == nil || !strings.Contains(err.Error(), "run it again") {
 		t.Fatalf("the start got %v", err)
 	}
 	var clusters []string

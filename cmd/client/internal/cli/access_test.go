@@ -4,15 +4,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 )
 
 // securedShell returns a shell that has the admin certificate, and one that only trusts the broker.
 func securedShell(t *testing.T) (admin, guest *shell) {
 	t.Parallel()
 	certs := certstest.New(t)
-	admin = startShell(t, broker.Config{TLSCA: certs.CA, TLSCert: certs.BrokerCert, TLSKey: certs.BrokerKey})
+	admin = startShell(t, embedded.TLS(certs))
 	admin.variables = map[string]string{"MILLPOND_TLS_CA": certs.CA, "MILLPOND_TLS_CERT": certs.AdminCert, "MILLPOND_TLS_KEY": certs.AdminKey}
 	return admin, &shell{t: t, address: admin.address, variables: map[string]string{"MILLPOND_TLS_CA": certs.CA}}
 }
@@ -79,7 +79,7 @@ func TestBadUsersAndACLsAreRefusedWithTheReason(t *testing.T) {
 // The timeout is longer than the test's patience wherever the answer should come at once.
 func TestAMismatchOfTLSIsNamed(t *testing.T) {
 	_, guest := securedShell(t)
-	open := startShell(t, broker.Config{})
+	open := startShell(t)
 	guest.run("--timeout 1h topic list -b "+open.address).exits(1, "does not use TLS")
 	guest.run("--timeout 1h topic list --tls-ca "+certstest.New(t).CA).exits(1, "unknown authority", "--tls-ca")
 	open.run("--timeout 1s topic list -b "+guest.address).exits(1, "--tls-ca")

@@ -220,7 +220,7 @@ func TestBackupWithoutARestorePointSaysSo(t *testing.T) {
 
 func TestLongWorkWritesEverRarerPlainLinesWithoutATerminal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var stderr screen
+		var stderr testkit.Transcript
 		var meter backupMeter
 		e := &env{Console: &console.Console{Err: &stderr}}
 		stop := e.longWork(meter.describeRestore)

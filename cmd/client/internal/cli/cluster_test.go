@@ -13,17 +13,15 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 )
 
 // faultyBroker starts a broker whose disk the test controls. It founds the shell's cluster, or joins it.
 func (s *shell) faultyBroker(id int) (disk *faultfs.FS, dir string) {
 	s.t.Helper()
 	disk, dir = faultfs.New(1), s.t.TempDir()
-	n, err := broker.StartIn(broker.Environment{FS: disk, ScrubBytesPerSecond: 1 << 30},
-		broker.Config{ID: id, Dir: dir, Listen: "127.0.0.1:0", Join: s.address, Logger: testkit.Quiet})
-	testkit.Must(s.t, err)
-	s.t.Cleanup(func() { _ = n.Close() }) // its disk may be failing
-	testkit.Must(s.t, n.Ready(s.t.Context()))
+	n := embedded.Start(s.t, broker.Config{ID: id, Dir: dir, Join: s.address},
+		embedded.In(broker.Environment{FS: disk, ScrubBytesPerSecond: 1 << 30}), embedded.MayFail)
 	if s.address == "" {
 		s.address = n.Addr()
 	}

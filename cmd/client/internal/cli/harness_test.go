@@ -1,20 +1,19 @@
 package cli
 
 import (
-	"context"
 	"encoding/json"
 	"io"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 )
 
 func TestMain(m *testing.M) {
@@ -40,48 +39,19 @@ func (s *shell) getenv(name string) string {
 func newShell(t *testing.T) *shell {
 	t.Helper()
 	t.Parallel()
-	return startShell(t, broker.Config{})
+	return startShell(t)
 }
 
-func startShell(t *testing.T, config broker.Config) *shell {
+func startShell(t *testing.T, options ...embedded.Option) *shell {
 	t.Helper()
-	config.Dir, config.Listen, config.Logger = t.TempDir(), "127.0.0.1:0", testkit.Quiet
-	node, err := broker.Start(config)
-	testkit.Must(t, err)
-	s := &shell{t: t, address: node.Addr(), stopBroker: sync.OnceFunc(func() {
-		if err := node.Close(); err != nil {
-			t.Error(err)
-		}
-	})}
-	t.Cleanup(s.stopBroker)
-	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
-	defer cancel()
-	testkit.Must(t, node.Ready(ctx))
-	return s
-}
-
-// screen is an output that a test can read while a command writes to it.
-type screen struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (s *screen) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *screen) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
+	node := embedded.Start(t, broker.Config{}, options...)
+	return &shell{t: t, address: node.Addr(), stopBroker: node.Stop}
 }
 
 type job struct {
 	t              *testing.T
 	line           string
-	stdout, stderr screen
+	stdout, stderr testkit.Transcript
 	interrupt      chan struct{}
 	done           chan struct{}
 	code           int

@@ -54,7 +54,7 @@ func (j *job) stop() string {
 
 // heldOutput blocks every write until it is released.
 type heldOutput struct {
-	screen
+	testkit.Transcript
 	reached, released chan struct{}
 	reach, release    func()
 }
@@ -75,7 +75,7 @@ func (s *shell) startHeld(line string) (*job, *heldOutput) {
 func (o *heldOutput) Write(p []byte) (int, error) {
 	o.reach()
 	<-o.released
-	return o.screen.Write(p)
+	return o.Transcript.Write(p)
 }
 
 func TestMembersShareThePartitionsAndPrintEachRecordOnce(t *testing.T) {

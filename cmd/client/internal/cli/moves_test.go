@@ -1,27 +1,19 @@
 package cli
 
 import (
-	"context"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 )
 
-// join adds a broker to the shell's cluster.
+// join adds a broker to the shell's cluster. One that is decommissioned has an error to report.
 func (s *shell) join(id int) (stop func()) {
 	s.t.Helper()
-	node, err := broker.Start(broker.Config{ID: id, Dir: s.t.TempDir(), Listen: "127.0.0.1:0", Join: s.address, Logger: testkit.Quiet})
-	testkit.Must(s.t, err)
-	stop = sync.OnceFunc(func() { _ = node.Close() }) // a decommissioned one has an error to report
-	s.t.Cleanup(stop)
-	ctx, cancel := context.WithTimeout(s.t.Context(), testkit.Patience)
-	defer cancel()
-	testkit.Must(s.t, node.Ready(ctx))
-	return stop
+	return embedded.Start(s.t, broker.Config{ID: id, Join: s.address}, embedded.MayFail).Stop
 }
 
 func TestRebalanceNamesOnlyWhatMoves(t *testing.T) {

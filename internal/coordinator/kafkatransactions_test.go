@@ -1,0 +1,135 @@
+package coordinator_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/tools/offline"
+)
+
+func (c *cluster) transact(cl *kgo.Client, value string, end kgo.TransactionEndTry) {
+	c.T.Helper()
+	testkit.Must(c.T, cl.BeginTransaction())
+	c.produce(cl, value)
+	testkit.Must(c.T, cl.EndTransaction(c.Ctx, end))
+}
+
+func TestBothProtocolsSeeTheSameCommitsAndAborts(t *testing.T) {
+	c := start(t, 3)
+	kafka := c.client(kgo.TransactionalID(transactionalID))
+	native, err := c.NewTransactionalProducer(c.Ctx, client.TransactionConfig{ID: "native"})
+	testkit.Must(t, err)
+	defer native.Close()
+	var want []string
+	for i, commit := range []bool{true, false, false, true, false, true} {
+		value := fmt.Sprint("Kafka ", i)
+		c.transact(kafka, value, kgo.TransactionEndTry(commit))
+		err := native.Transact(c.Ctx, func(tx *client.Txn) error {
+			if _, err := tx.Send(c.Ctx, client.Record{Topic: topic, Key: keyOfPartition0(), Value: []byte("gRPC")}); err != nil || commit {
+				return err
+			}
+			return context.Canceled
+		})
+		if commit {
+			testkit.Must(t, err)
+			want = append(want, value, "gRPC")
+		}
+	}
+	c.expectCommitted(want...)
+}
+
+func keyOfPartition0() []byte {
+	key := []byte{0}
+	for client.PartitionForKey(key, partitions) != 0 {
+		key[0]++
+	}
+	return key
+}
+
+func TestATransactionOutlivesItsCoordinator(t *testing.T) {
+	c := start(t, 3)
+	cl := c.client(kgo.TransactionalID(transactionalID))
+	c.transact(cl, "before", kgo.TryCommit)
+	testkit.Must(t, cl.BeginTransaction())
+	c.produce(cl, "during")
+	c.stopCoordinator(transactionalID)
+	c.produce(cl, "still during")
+	testkit.Must(t, cl.EndTransaction(c.Ctx, kgo.TryCommit))
+	c.transact(cl, "after", kgo.TryCommit)
+	c.expectCommitted("before", "during", "still during", "after")
+}
+
+func TestATransactionThatTimesOutIsAbortedAndItsProducerCanRecover(t *testing.T) {
+	c := start(t, 1)
+	slow, _ := c.tryInit(noEpoch, 1000)
+	c.expect(c.add(slow, 0), nil)
+	c.write(slow, 0, "too slow")
+	c.produce(c.kafka, "behind it")
+	c.Eventually("the transaction is over", func() bool {
+		open, err := c.ListTransactions(c.Ctx)
+		return err == nil && len(open) == 0
+	})
+	c.expect(c.end(slow, true), kerr.ProducerFenced)
+	next := c.init(slow)
+	c.expect(c.add(next, 0), nil)
+	c.expect(c.write(next, 0, "in time"), nil)
+	c.expect(c.end(next, true), nil)
+	c.expectCommitted("behind it", "in time")
+}
+
+func TestAnOperatorCanAbortAKafkaTransaction(t *testing.T) {
+	c := start(t, 1)
+	e := c.init(noEpoch)
+	for i, value := range []string{"committed", "stuck"} {
+		c.expect(c.add(e, 0), nil)
+		if c.expect(c.write(e, int32(i), value), nil); i == 0 {
+			c.expect(c.end(e, true), nil)
+		}
+	}
+	open, err := c.ListTransactions(c.Ctx)
+	testkit.Must(t, err)
+	testkit.Must(t, c.AbortTransaction(c.Ctx, open[0]))
+	c.expect(c.end(e, true), kerr.ProducerFenced)
+	c.produce(c.kafka, "later")
+	c.expectCommitted("committed", "later")
+}
+
+func TestRecoveryDoesNotTakeAnOpenTransactionForTheCommittedOneOfItsEpoch(t *testing.T) {
+	c := start(t, 1)
+	e := c.init(noEpoch)
+	for i, value := range []string{"committed", "open"} {
+		c.expect(c.add(e, 0), nil)
+		c.expect(c.addOffsets(e), nil)
+		c.expect(c.stage(e, outsider, int64(1+i)), nil)
+		if c.expect(c.write(e, int32(i), value), nil); i == 0 {
+			c.expect(c.end(e, true), nil)
+		}
+	}
+	node := c.Nodes[1]
+	node.Stop()
+	_, err := offline.Recover(node.Config.Dir)
+	testkit.Must(t, err)
+
+	node.Restart()
+	testkit.Must(t, node.Ready(c.Ctx))
+	c.kafka = c.client()
+	c.produce(c.kafka, "later")
+	c.expectCommitted("committed", "later")
+	c.expectOffset(1)
+}
+
+func TestATransactionsOffsetDoesNotReplaceALaterCommit(t *testing.T) {
+	c := start(t, 1)
+	e := c.init(noEpoch)
+	c.expect(c.addOffsets(e), nil)
+	c.expect(c.stage(e, outsider, 10), nil)
+	testkit.Must(t, c.CommitOffsets(c.Ctx, group, client.GroupOffset{Topic: topic, Offset: 20}))
+	c.expect(c.end(e, true), nil)
+	c.expectOffset(20)
+}
