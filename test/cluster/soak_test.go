@@ -96,6 +96,9 @@ func runSchedule(ctx context.Context, seed uint64) (report string, ok bool) {
 	for _, crash := range r.Crashes() {
 		h.Surprises = append(h.Surprises, crash.Error())
 	}
+	if err := compareReplicas(r.Cluster); err != nil {
+		h.Surprises = append(h.Surprises, err.Error())
+	}
 	anomalies := checker.Check(h)
 	var did []string
 	for _, e := range r.events {
