@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -173,6 +174,34 @@ func networkCause(err error) string {
 		}
 	}
 	return text
+}
+
+// runStream opens a stream to a broker, runs send on it in the background, and passes each response
+// to receive. It returns why the stream ended, once send has returned: only Recv gives the reason.
+func runStream[Req, Resp any](ctx context.Context, brokers *brokerPool, address string,
+	open func(pb.BrokerServiceClient, context.Context, ...grpc.CallOption) (grpc.BidiStreamingClient[Req, Resp], error),
+	send func(context.Context, grpc.BidiStreamingClient[Req, Resp]), receive func(*Resp),
+) error {
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	broker, err := brokers.get(address)
+	if err != nil {
+		return err
+	}
+	stream, err := open(broker, ctx)
+	if err != nil {
+		return err
+	}
+	sender.Go(func() { send(ctx, stream) })
+	for {
+		resp, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		receive(resp)
+	}
 }
 
 // streamBroke describes the end of a stream to the broker at address.

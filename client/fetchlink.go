@@ -47,7 +47,12 @@ func (f *fetcher) link(address string) *fetchLink {
 		case <-ctx.Done():
 		}
 	}
-	f.goroutines.Go(func() { emit(linkEvent{link: l, broke: l.run(ctx, f.client.brokers, emit)}) })
+	f.goroutines.Go(func() {
+		broke := runStream(ctx, f.client.brokers, address, pb.BrokerServiceClient.FetchStream, l.send, func(resp *pb.FetchStreamResponse) {
+			emit(linkEvent{link: l, response: resp})
+		})
+		emit(linkEvent{link: l, broke: broke})
+	})
 	return l
 }
 
@@ -58,30 +63,7 @@ func (l *fetchLink) post(req *pb.FetchStreamRequest) {
 	wait.Notify(l.posted)
 }
 
-func (l *fetchLink) run(ctx context.Context, brokers *brokerPool, emit func(linkEvent)) error {
-	var sender sync.WaitGroup
-	defer sender.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	broker, err := brokers.get(l.address)
-	if err != nil {
-		return err
-	}
-	stream, err := broker.FetchStream(ctx)
-	if err != nil {
-		return err
-	}
-	sender.Go(func() { l.send(ctx, stream) })
-	for {
-		resp, err := stream.Recv()
-		if err != nil {
-			return err
-		}
-		emit(linkEvent{link: l, response: resp})
-	}
-}
-
-// send ends when the stream does, and leaves it to run to say why.
+// send ends when the stream does.
 func (l *fetchLink) send(ctx context.Context, stream pb.BrokerService_FetchStreamClient) {
 	for {
 		select {

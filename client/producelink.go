@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
@@ -30,7 +29,9 @@ func (p *Producer) link(address string) *produceLink {
 	if l == nil {
 		l = &produceLink{producer: p, address: address, wake: make(chan struct{}, 1), inFlight: map[uint64]*pendingBatch{}}
 		p.links[address] = l
-		p.goroutines.Go(func() { l.broke(l.run()) })
+		p.goroutines.Go(func() {
+			l.broke(runStream(p.life, p.client.brokers, address, pb.BrokerServiceClient.ProduceStream, l.send, l.answered))
+		})
 	}
 	return l
 }
@@ -44,30 +45,7 @@ func (l *produceLink) offer(q *sendQueue) {
 	}
 }
 
-func (l *produceLink) run() error {
-	var sender sync.WaitGroup
-	defer sender.Wait()
-	ctx, cancel := context.WithCancel(l.producer.life)
-	defer cancel()
-	broker, err := l.producer.client.brokers.get(l.address)
-	if err != nil {
-		return err
-	}
-	stream, err := broker.ProduceStream(ctx)
-	if err != nil {
-		return err
-	}
-	sender.Go(func() { l.send(ctx, stream) })
-	for {
-		resp, err := stream.Recv()
-		if err != nil {
-			return err
-		}
-		l.answered(resp)
-	}
-}
-
-// send ends when the stream does, and leaves it to run to say why.
+// send ends when the stream does.
 func (l *produceLink) send(ctx context.Context, stream pb.BrokerService_ProduceStreamClient) {
 	for ctx.Err() == nil {
 		b, identity, req := l.next()

@@ -106,13 +106,7 @@ func (r *router) refreshSoon() { wait.Notify(r.wanted) }
 
 // run refreshes the routes on request and at every interval, until ctx ends.
 func (r *router) run(ctx context.Context, interval time.Duration) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-r.wanted:
-		case <-time.After(interval):
-		}
+	for wait.For(ctx, r.wanted, interval) {
 		if topics := r.liveTopics(); len(topics) > 0 && r.refresh(ctx, topics) {
 			r.onChange()
 		}
