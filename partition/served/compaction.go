@@ -33,11 +33,11 @@ func (s *Retention) compactTopics(ctx context.Context) {
 					continue
 				}
 				if err := p.compact(ctx, topic, number); err == nil {
-					p.compactionPause = 0
+					p.compactionBackoff.Reset()
 				} else if ctx.Err() == nil && !p.leader.Ended() {
-					p.compactionPause = min(max(2*p.compactionPause, firstCompactionPause), maxCompactionPause)
-					p.compactAfter = time.Now().Add(p.compactionPause)
-					s.Logger.Log(ctx, compactionLevel(err), "cannot compact", "topic", topic.GetName(), "partition", number, "error", err, "retry_in", p.compactionPause)
+					pause := p.compactionBackoff.Next()
+					p.compactAfter = time.Now().Add(pause)
+					s.Logger.Log(ctx, compactionLevel(err), "cannot compact", "topic", topic.GetName(), "partition", number, "error", err, "retry_in", pause)
 				}
 			}
 		}

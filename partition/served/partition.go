@@ -7,6 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/forward"
@@ -23,8 +24,8 @@ type Partition struct {
 	// acknowledgedEnd follows the last batch that this term has committed. Only checkCommitted keeps it.
 	acknowledgedEnd atomic.Int64
 	// These belong to the goroutine that compacts.
-	compactAfter    time.Time
-	compactionPause time.Duration
+	compactAfter      time.Time
+	compactionBackoff wait.Backoff
 }
 
 func (p *Partition) commit(ctx context.Context, command *statepb.PartitionCommand, body []byte) (*statepb.PartitionResult, error) {

@@ -19,6 +19,7 @@ import (
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/replication/forward"
 )
@@ -92,7 +93,10 @@ func New(config Config) *Service {
 	}
 	e.committed = committedOffsetCache{env: e, byGroup: map[string]*cachedOffsets{}}
 	e.terms = forward.NewTerms(config.Node, func(leader forward.Leader) *Partition {
-		return &Partition{env: e, leader: forward.TermOf[*partition.Partition](leader)}
+		return &Partition{
+			env: e, leader: forward.TermOf[*partition.Partition](leader),
+			compactionBackoff: wait.Backoff{First: firstCompactionPause, Max: maxCompactionPause},
+		}
 	})
 	backups := newBackups(e)
 	return &Service{newWrites(e), newReads(e), newRetention(e, backups), backups, e}
