@@ -95,10 +95,11 @@ func (s *Metadata) RecentView(ctx context.Context) (*metadata.View, error) {
 }
 
 func (s *Metadata) readIndex(ctx context.Context, leader forward.Leader, _ *statepb.MetadataSync) (*statepb.MetadataResult, error) {
-	if err := leader.ReadIndex(ctx); err != nil {
-		return nil, err
-	}
-	return &statepb.MetadataResult{Index: s.View().Index(), TimeMs: leader.Now().UnixMilli()}, nil
+	result := new(statepb.MetadataResult)
+	return result, forward.TermOf[Replica](leader).Read(ctx, func(replica Replica) error {
+		result.Index, result.TimeMs = replica.View().Index(), leader.Now().UnixMilli()
+		return nil
+	})
 }
 
 func (s *Metadata) commit(ctx context.Context, leader forward.Leader, command *statepb.MetadataCommand) (*statepb.MetadataResult, error) {

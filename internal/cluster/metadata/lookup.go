@@ -1,6 +1,8 @@
 package metadata
 
 import (
+	"cmp"
+
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
@@ -24,6 +26,11 @@ func IDOf(m interface {
 },
 ) PartitionID {
 	return PartitionID{m.GetTopicId(), m.GetPartition()}
+}
+
+// Compare orders partitions by topic id, and then by number.
+func (p PartitionID) Compare(other PartitionID) int {
+	return cmp.Or(cmp.Compare(p.TopicID, other.TopicID), cmp.Compare(p.Partition, other.Partition))
 }
 
 // RaftGroup returns the id of the partition's Raft group.

@@ -5,26 +5,27 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 // share is the partitions that one member is to have.
 type share struct {
 	member  string
-	byTopic map[string][]partitionKey
+	byTopic map[string][]metadata.PartitionID
 	total   int
 }
 
 // assignment is the targets being worked out.
 type assignment struct {
-	partitions map[partitionKey]*ownership
+	partitions map[metadata.PartitionID]*ownership
 	// readers has the shares of each topic's subscribers, by member id.
 	readers map[string][]*share
 	shares  []*share
 }
 
 // An assignor sets the target of each partition to a member that reads its topic, if there is one.
-type assignor func(members map[string]*statepb.GroupMember, partitions map[partitionKey]*ownership)
+type assignor func(members map[string]*statepb.GroupMember, partitions map[metadata.PartitionID]*ownership)
 
 // assignLevel1 is a sticky assignor: a target changes only if its member has gone, or has at
 // least two partitions more than another that could take this one.
@@ -32,31 +33,31 @@ type assignor func(members map[string]*statepb.GroupMember, partitions map[parti
 // Entries of feature level 1 are assigned again by every replay. So its choices, down to the last
 // tie-break, are a stored format, which test/replay pins. To assign differently, write another
 // assignor and pass it in Machine.PlanAssign.
-func assignLevel1(members map[string]*statepb.GroupMember, partitions map[partitionKey]*ownership) {
+func assignLevel1(members map[string]*statepb.GroupMember, partitions map[metadata.PartitionID]*ownership) {
 	a := assignment{partitions: partitions, readers: map[string][]*share{}}
 	byMember := map[string]*share{}
 	for _, member := range sortedValues(members) {
-		s := &share{member: member.GetId(), byTopic: map[string][]partitionKey{}}
+		s := &share{member: member.GetId(), byTopic: map[string][]metadata.PartitionID{}}
 		byMember[s.member], a.shares = s, append(a.shares, s)
 		for _, topic := range member.GetTopicIds() {
 			a.readers[topic], s.byTopic[topic] = append(a.readers[topic], s), nil
 		}
 	}
 	// What a member is already working on comes first, and so is taken from it last.
-	var orphans []partitionKey
-	for _, key := range slices.SortedFunc(maps.Keys(partitions), func(x, y partitionKey) int {
-		return cmp.Or(cmp.Compare(partitions[x].moveRank(), partitions[y].moveRank()), x.compare(y))
+	var orphans []metadata.PartitionID
+	for _, key := range slices.SortedFunc(maps.Keys(partitions), func(x, y metadata.PartitionID) int {
+		return cmp.Or(cmp.Compare(partitions[x].moveRank(), partitions[y].moveRank()), x.Compare(y))
 	}) {
-		if s := byMember[partitions[key].target]; s != nil && s.reads(key.topicID) {
+		if s := byMember[partitions[key].target]; s != nil && s.reads(key.TopicID) {
 			a.give(key, s)
 		} else {
 			partitions[key].target, orphans = "", append(orphans, key)
 		}
 	}
 	// The topics with the fewest readers leave the least choice.
-	slices.SortStableFunc(orphans, func(x, y partitionKey) int { return len(a.readers[x.topicID]) - len(a.readers[y.topicID]) })
+	slices.SortStableFunc(orphans, func(x, y metadata.PartitionID) int { return len(a.readers[x.TopicID]) - len(a.readers[y.TopicID]) })
 	for _, key := range orphans {
-		if s := a.lightest(key.topicID); s != nil {
+		if s := a.lightest(key.TopicID); s != nil {
 			a.give(key, s)
 		}
 	}
@@ -76,9 +77,9 @@ func (s *share) reads(topic string) bool {
 	return ok
 }
 
-func (a assignment) give(key partitionKey, s *share) {
+func (a assignment) give(key metadata.PartitionID, s *share) {
 	a.partitions[key].target = s.member
-	s.byTopic[key.topicID] = append(s.byTopic[key.topicID], key)
+	s.byTopic[key.TopicID] = append(s.byTopic[key.TopicID], key)
 	s.total++
 }
 

@@ -8,18 +8,19 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 // A layout is the assignor's input: who reads what, and where each partition was headed.
 type layout struct {
 	members map[string]*statepb.GroupMember
-	targets map[partitionKey]string
+	targets map[metadata.PartitionID]string
 }
 
 // drawLayout's targets are arbitrary: lopsided, or naming members that have gone.
 func drawLayout(t *rapid.T, equalSubscriptions bool) layout {
-	l := layout{map[string]*statepb.GroupMember{}, map[partitionKey]string{}}
+	l := layout{map[string]*statepb.GroupMember{}, map[metadata.PartitionID]string{}}
 	topics := []string{"a", "b", "c", "d"}[:rapid.IntRange(1, 4).Draw(t, "topics")]
 	count := rapid.IntRange(1, 8).Draw(t, "members")
 	for i := range count {
@@ -31,19 +32,19 @@ func drawLayout(t *rapid.T, equalSubscriptions bool) layout {
 	}
 	for _, topic := range topics {
 		for partition, target := range rapid.SliceOfN(rapid.IntRange(0, count+1), 1, 20).Draw(t, "targets") {
-			l.targets[partitionKey{topic, int32(partition)}] = fmt.Sprint("m", target)
+			l.targets[metadata.PartitionID{TopicID: topic, Partition: int32(partition)}] = fmt.Sprint("m", target)
 		}
 	}
 	return l
 }
 
 func (l layout) assigned() layout {
-	partitions := map[partitionKey]*ownership{}
+	partitions := map[metadata.PartitionID]*ownership{}
 	for key, target := range l.targets {
 		partitions[key] = &ownership{owner: target, target: target}
 	}
 	assignLevel1(l.members, partitions)
-	after := layout{l.members, map[partitionKey]string{}}
+	after := layout{l.members, map[metadata.PartitionID]string{}}
 	for key, o := range partitions {
 		after.targets[key] = o.target
 	}
@@ -63,11 +64,11 @@ func (l layout) wantEven(t rapid.TB) {
 	t.Helper()
 	loads := l.loads()
 	for key, target := range l.targets {
-		if target != "" && !slices.Contains(l.members[target].GetTopicIds(), key.topicID) {
+		if target != "" && !slices.Contains(l.members[target].GetTopicIds(), key.TopicID) {
 			t.Fatalf("%v went to %s, which does not read it", key, target)
 		}
 		for id, member := range l.members {
-			if slices.Contains(member.GetTopicIds(), key.topicID) && (target == "" || loads[target] > loads[id]+1) {
+			if slices.Contains(member.GetTopicIds(), key.TopicID) && (target == "" || loads[target] > loads[id]+1) {
 				t.Fatalf("%v went to %q, which has %d partitions, while %s has %d", key, target, loads[target], id, loads[id])
 			}
 		}
@@ -140,7 +141,7 @@ func TestEachTopicIsSpreadWhenASecondMemberJoins(t *testing.T) {
 	taken := map[string]int{}
 	for key, h := range r.settle() {
 		if h.owner == "second" {
-			taken[key.topicID]++
+			taken[key.TopicID]++
 		}
 	}
 	if taken["a"] != 3 || taken["b"] != 3 {
@@ -150,13 +151,13 @@ func TestEachTopicIsSpreadWhenASecondMemberJoins(t *testing.T) {
 
 // largeLayout has 1,000 partitions, all with the first of 100 members.
 func largeLayout(topicCount int) layout {
-	l := layout{map[string]*statepb.GroupMember{}, map[partitionKey]string{}}
+	l := layout{map[string]*statepb.GroupMember{}, map[metadata.PartitionID]string{}}
 	var topics []string
 	for i := range topicCount {
 		topics = append(topics, fmt.Sprint("topic", i))
 	}
 	for i := range 1000 {
-		l.targets[partitionKey{topics[i%topicCount], int32(i / topicCount)}] = "m0"
+		l.targets[metadata.PartitionID{TopicID: topics[i%topicCount], Partition: int32(i / topicCount)}] = "m0"
 	}
 	for i := range 100 {
 		id := fmt.Sprint("m", i)

@@ -1,6 +1,7 @@
 package coordstate
 
 import (
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/classic"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
@@ -48,9 +49,9 @@ func (gs groups) deleteOffsets(d *statepb.DeleteOffsets) error {
 		return errcode.New(errcode.Unavailable, "the members of group %q have just changed", g.name)
 	}
 	for _, ref := range d.GetPartitions() {
-		g.drop(refKey(ref))
+		g.drop(metadata.IDOf(ref))
 		for _, s := range g.staged {
-			s.drop(refKey(ref))
+			s.drop(metadata.IDOf(ref))
 		}
 	}
 	gs.unsubscribe(g, d.GetPartitions())

@@ -49,7 +49,7 @@ func (m *Machine) Reads(producerID int64) (partitions []*statepb.PartitionRef, c
 	defer m.mu.RUnlock()
 	for _, g := range m.groups.staging[producerID] {
 		for key := range g.staged[producerID].offsets {
-			partitions = append(partitions, key.ref())
+			partitions = append(partitions, key.Ref())
 		}
 	}
 	return partitions, m.clock()

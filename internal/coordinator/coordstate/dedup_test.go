@@ -34,11 +34,11 @@ func TestALateStaticJoinDoesNotReplaceTheSuccessor(t *testing.T) {
 		r.want(errcode.MemberFenced, err)
 	}
 	r.must(joining("current", "host", 0, orders))
-	r.want(ok, r.commit(nil, orders0.at(1, grant)))
+	r.want(ok, r.commit(nil, offsetAt(orders0, 1, grant)))
 }
 
 func TestALateCopyDoesNotUndoLaterCommits(t *testing.T) {
-	back := &statepb.CommitOffsets{Group: testGroup, Offsets: []*statepb.Offset{orders0.at(2, 0)}, Rewind: true}
+	back := &statepb.CommitOffsets{Group: testGroup, Offsets: []*statepb.Offset{offsetAt(orders0, 2, 0)}, Rewind: true}
 	for name, command := range map[string]*statepb.CoordinatorCommand{
 		"seek":   {Kind: &statepb.CoordinatorCommand_Seek{Seek: back}},
 		"rewind": {Kind: &statepb.CoordinatorCommand_Commit{Commit: back}},
@@ -48,7 +48,7 @@ func TestALateCopyDoesNotUndoLaterCommits(t *testing.T) {
 			r := newRig(t)
 			command.RequestId = 7
 			_, _ = r.apply(command) // the deletion finds no group
-			r.want(ok, r.commit(nil, orders0.at(5, 0)))
+			r.want(ok, r.commit(nil, offsetAt(orders0, 5, 0)))
 			r.must(command)
 			r.wantOffset(orders0, 5)
 
@@ -62,7 +62,7 @@ func TestALateCopyDoesNotUndoLaterCommits(t *testing.T) {
 func TestARefusedSeekCanBeRepeated(t *testing.T) {
 	r := newRig(t)
 	seek := &statepb.CoordinatorCommand{RequestId: 7, Kind: &statepb.CoordinatorCommand_Seek{
-		Seek: &statepb.CommitOffsets{Group: testGroup, Offsets: []*statepb.Offset{orders0.at(2, 0)}},
+		Seek: &statepb.CommitOffsets{Group: testGroup, Offsets: []*statepb.Offset{offsetAt(orders0, 2, 0)}},
 	}}
 	r.join("member", orders)
 	_, err := r.apply(seek)

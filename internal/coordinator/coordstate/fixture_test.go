@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
@@ -157,23 +158,23 @@ type holding struct {
 }
 
 // holdings asks every member what it owns, and fails if two name the same partition.
-func (r *rig) holdings() map[partitionKey]holding {
+func (r *rig) holdings() map[metadata.PartitionID]holding {
 	r.t.Helper()
-	all := map[partitionKey]holding{}
+	all := map[metadata.PartitionID]holding{}
 	for _, member := range r.machine.Members() {
 		a := r.assignments(member.ID)
 		for i, o := range slices.Concat(a.GetKept(), a.GetRevoked()) {
-			if other, taken := all[offsetKey(o)]; taken {
-				r.t.Fatalf("%v belongs to both %s and %s", offsetKey(o), other.owner, member.ID)
+			if other, taken := all[metadata.IDOf(o)]; taken {
+				r.t.Fatalf("%v belongs to both %s and %s", metadata.IDOf(o), other.owner, member.ID)
 			}
-			all[offsetKey(o)] = holding{member.ID, o.GetGrant(), i >= len(a.GetKept())}
+			all[metadata.IDOf(o)] = holding{member.ID, o.GetGrant(), i >= len(a.GetKept())}
 		}
 	}
 	return all
 }
 
 // settle has every member release what is revoked. One round must be enough.
-func (r *rig) settle() map[partitionKey]holding {
+func (r *rig) settle() map[metadata.PartitionID]holding {
 	r.t.Helper()
 	for _, member := range r.group().GetMembers() {
 		if revoked := r.assignments(member.GetId()).GetRevoked(); len(revoked) > 0 {
@@ -193,11 +194,11 @@ func (r *rig) group() *statepb.GroupState {
 	return r.machine.Query(&statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: testGroup}}).GetGroup()
 }
 
-func (r *rig) wantOffset(key partitionKey, want int64) {
+func (r *rig) wantOffset(key metadata.PartitionID, want int64) {
 	r.t.Helper()
 	got := int64(-1)
 	for _, o := range r.group().GetOffsets() {
-		if offsetKey(o) == key {
+		if metadata.IDOf(o) == key {
 			got = o.GetOffset()
 		}
 	}
@@ -206,8 +207,8 @@ func (r *rig) wantOffset(key partitionKey, want int64) {
 	}
 }
 
-func (k partitionKey) at(offset int64, grant uint64) *statepb.Offset {
-	return &statepb.Offset{TopicId: k.topicID, Partition: k.partition, Offset: offset, Grant: grant}
+func offsetAt(k metadata.PartitionID, offset int64, grant uint64) *statepb.Offset {
+	return &statepb.Offset{TopicId: k.TopicID, Partition: k.Partition, Offset: offset, Grant: grant}
 }
 
 // commit stages the offsets if it is given a transaction.
@@ -230,9 +231,9 @@ func (r *rig) init(id string, holder uint64) *statepb.TransactionState {
 	}}).GetTransactions()[0]
 }
 
-func (r *rig) add(transaction *statepb.TransactionRef, participant partitionKey) error {
+func (r *rig) add(transaction *statepb.TransactionRef, participant metadata.PartitionID) error {
 	_, err := r.apply(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Add{
-		Add: &statepb.AddParticipants{Transaction: transaction, Participants: []*statepb.PartitionRef{participant.ref()}},
+		Add: &statepb.AddParticipants{Transaction: transaction, Participants: []*statepb.PartitionRef{participant.Ref()}},
 	}})
 	return err
 }

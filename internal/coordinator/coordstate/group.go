@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/internal/wait"
@@ -28,7 +29,7 @@ type group struct {
 	// classic is never changed once stored. It is nil while there are members of the other protocol.
 	classic *statepb.ClassicGroup
 	// partitions has every partition of the topics that the members read.
-	partitions map[partitionKey]*ownership
+	partitions map[metadata.PartitionID]*ownership
 	// The targets were chosen for assignmentEpoch, which is never past groupEpoch. See rebalance.go.
 	groupEpoch, assignmentEpoch uint64
 
@@ -46,7 +47,7 @@ func loadGroup(state *statepb.GroupState, h *offsetHistory) *group {
 		name: state.GetName(), version: state.GetVersion(), activeMs: state.GetActiveMs(), retentionMs: state.GetRetentionMs(),
 		groupEpoch: state.GetGroupEpoch(), assignmentEpoch: state.GetAssignmentEpoch(),
 		offsetStore: newOffsetStore(), staged: map[int64]staged{}, classic: state.GetClassic(),
-		members: map[string]*statepb.GroupMember{}, partitions: map[partitionKey]*ownership{},
+		members: map[string]*statepb.GroupMember{}, partitions: map[metadata.PartitionID]*ownership{},
 	}
 	g.set(state.GetOffsets()...)
 	g.history, g.owner = h, g.name
@@ -58,7 +59,7 @@ func loadGroup(state *statepb.GroupState, h *offsetHistory) *group {
 		g.members[member.GetId()] = member
 	}
 	for _, o := range state.GetOwnerships() {
-		g.partitions[refKey(o.GetPartition())] = &ownership{o.GetOwner(), o.GetGrant(), o.GetTarget(), o.GetRevokedMs()}
+		g.partitions[metadata.IDOf(o.GetPartition())] = &ownership{o.GetOwner(), o.GetGrant(), o.GetTarget(), o.GetRevokedMs()}
 	}
 	return g
 }
@@ -72,10 +73,10 @@ func (g *group) toProto() *statepb.GroupState {
 	for _, id := range slices.Sorted(maps.Keys(g.staged)) {
 		state.Staged = append(state.Staged, g.staged[id].toProto(id))
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(g.partitions), partitionKey.compare) {
+	for _, key := range slices.SortedFunc(maps.Keys(g.partitions), metadata.PartitionID.Compare) {
 		o := g.partitions[key]
 		state.Ownerships = append(state.Ownerships,
-			&statepb.Ownership{Partition: key.ref(), Owner: o.owner, Grant: o.grant, Target: o.target, RevokedMs: o.revokedMs})
+			&statepb.Ownership{Partition: key.Ref(), Owner: o.owner, Grant: o.grant, Target: o.target, RevokedMs: o.revokedMs})
 	}
 	return state
 }
@@ -96,7 +97,7 @@ func (g *group) staticMember(staticID string) *statepb.GroupMember {
 // grow adds a topic's partitions, up to count.
 func (g *group) grow(topicID string, count int32) {
 	for partition := range count {
-		if key := (partitionKey{topicID, partition}); g.partitions[key] == nil {
+		if key := (metadata.PartitionID{TopicID: topicID, Partition: partition}); g.partitions[key] == nil {
 			g.partitions[key] = &ownership{}
 		}
 	}
@@ -146,7 +147,7 @@ func (g *group) checkInvariants() {
 		switch {
 		case (o.owner == "") != (o.grant == 0) || (o.owner != "" && g.members[o.owner] == nil):
 			invariants.Violated("in group %q, %v is not granted to one member: %+v", g.name, key, *o)
-		case o.target != "" && !g.reads(o.target, key.topicID):
+		case o.target != "" && !g.reads(o.target, key.TopicID):
 			invariants.Violated("in group %q, %v is meant for a member that does not read it: %+v", g.name, key, *o)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
@@ -75,7 +76,7 @@ func (gs groups) admit(g *group, c *statepb.CommitOffsets) error {
 	}
 	for _, offset := range c.GetOffsets() {
 		// A partition between owners has grant 0, but is not anyone's to commit.
-		o := g.partitions[offsetKey(offset)]
+		o := g.partitions[metadata.IDOf(offset)]
 		if (o == nil && offset.GetGrant() != 0) || (o != nil && (o.owner == "" || o.grant != offset.GetGrant())) {
 			return errcode.New(errcode.NotOwner, "the committer does not own partition %d in group %q: the group has given it to another member, or will", offset.GetPartition(), g.name)
 		}
@@ -165,7 +166,7 @@ func (gs groups) delete(name string) error {
 
 func (gs groups) remove(g *group) {
 	for _, o := range g.list() {
-		g.drop(offsetKey(o))
+		g.drop(metadata.IDOf(o))
 	}
 	delete(gs.byName, g.name)
 }
@@ -208,7 +209,7 @@ func (gs groups) release(at step, r *statepb.Release) {
 		return
 	}
 	for _, released := range r.GetPartitions() {
-		if o := g.partitions[offsetKey(released)]; o != nil && o.owner == r.GetMember().GetMemberId() && o.grant == released.GetGrant() {
+		if o := g.partitions[metadata.IDOf(released)]; o != nil && o.owner == r.GetMember().GetMemberId() && o.grant == released.GetGrant() {
 			*o = ownership{target: o.target}
 		}
 	}
@@ -221,10 +222,10 @@ func (gs groups) updateTopics(at step, u *statepb.UpdateTopics) {
 	for _, g := range sortedValues(gs.byName) {
 		g.forget(u.GetDeleted())
 		count := len(g.partitions)
-		maps.DeleteFunc(g.partitions, func(key partitionKey, _ *ownership) bool { return slices.Contains(u.GetDeleted(), key.topicID) })
+		maps.DeleteFunc(g.partitions, func(key metadata.PartitionID, _ *ownership) bool { return slices.Contains(u.GetDeleted(), key.TopicID) })
 		changed := len(g.partitions) != count
 		for _, topic := range u.GetGrown() {
-			if id := topic.GetTopicId(); g.partitions[partitionKey{id, 0}] != nil {
+			if id := topic.GetTopicId(); g.partitions[metadata.PartitionID{TopicID: id, Partition: 0}] != nil {
 				gs.subscribers.topicGrew(g, topic)
 				g.grow(id, topic.GetPartitions())
 				changed = true

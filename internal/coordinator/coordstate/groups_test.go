@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
@@ -18,7 +19,7 @@ import (
 
 var (
 	orders  = sized("orders", 1)
-	orders0 = partitionKey{"orders", 0}
+	orders0 = metadata.PartitionID{TopicID: "orders", Partition: 0}
 )
 
 func TestAPartitionThatDoesNotMoveKeepsItsGrant(t *testing.T) {
@@ -55,7 +56,7 @@ func TestAStaticMemberComesBackToTheSamePartitions(t *testing.T) {
 	after := r.holdings()
 	for key, was := range before {
 		if was.owner == "old" {
-			r.want(errcode.NotOwner, r.commit(nil, key.at(1, was.grant)))
+			r.want(errcode.NotOwner, r.commit(nil, offsetAt(key, 1, was.grant)))
 			was = holding{owner: "new", grant: after[key].grant}
 		}
 		if after[key] != was {
@@ -86,14 +87,14 @@ func TestOnlyASeekMovesAnOffsetBack(t *testing.T) {
 	r := newRig(t)
 	r.join("member", orders)
 	grant := r.holdings()[orders0].grant
-	r.want(ok, r.commit(nil, orders0.at(10, grant)))
-	r.want(ok, r.commit(nil, orders0.at(4, grant)))
-	r.want(errcode.GroupInUse, r.seek(orders0.at(2, 0)))
+	r.want(ok, r.commit(nil, offsetAt(orders0, 10, grant)))
+	r.want(ok, r.commit(nil, offsetAt(orders0, 4, grant)))
+	r.want(errcode.GroupInUse, r.seek(offsetAt(orders0, 2, 0)))
 	r.wantOffset(orders0, 10)
 
 	r.leave("member")
-	r.want(errcode.NotOwner, r.commit(nil, orders0.at(20, grant)))
-	r.want(ok, r.seek(orders0.at(2, 0)))
+	r.want(errcode.NotOwner, r.commit(nil, offsetAt(orders0, 20, grant)))
+	r.want(ok, r.seek(offsetAt(orders0, 2, 0)))
 	r.wantOffset(orders0, 2)
 }
 
@@ -101,7 +102,7 @@ func TestALiveGroupKeepsItsOffsetsThroughIdleDays(t *testing.T) {
 	r := newRig(t)
 	r.must(joining("member", "", day, orders))
 	held := r.holdings()
-	r.want(ok, r.commit(nil, orders0.at(10, held[orders0].grant)))
+	r.want(ok, r.commit(nil, offsetAt(orders0, 10, held[orders0].grant)))
 	r.pass(30 * day)
 	r.wantOffset(orders0, 10)
 	if !maps.Equal(r.holdings(), held) {
@@ -120,7 +121,7 @@ func TestALiveGroupKeepsItsOffsetsThroughIdleDays(t *testing.T) {
 func TestOffsetsWithoutARetentionStayForEver(t *testing.T) {
 	r := newRig(t)
 	r.join("member", orders)
-	r.want(ok, r.commit(nil, orders0.at(10, r.holdings()[orders0].grant)))
+	r.want(ok, r.commit(nil, offsetAt(orders0, 10, r.holdings()[orders0].grant)))
 	r.leave("member")
 	r.pass(10_000 * day)
 	r.wantOffset(orders0, 10)
@@ -131,7 +132,7 @@ func TestRetentionCountsFromTheCommitOfATransaction(t *testing.T) {
 	r.must(joining("member", "", time.Second, orders))
 	x := r.init("x", 1).GetCurrent()
 	r.want(ok, r.add(x, orders0))
-	r.want(ok, r.commit(x, orders0.at(10, r.holdings()[orders0].grant)))
+	r.want(ok, r.commit(x, offsetAt(orders0, 10, r.holdings()[orders0].grant)))
 	r.leave("member")
 	r.pass(timeout / 2)
 	r.finish(r.decide(x, true).GetLast())

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
@@ -44,13 +45,13 @@ type pageWriter struct {
 	group, topicID string
 }
 
-func (w *pageWriter) write(index uint64, timeMs int64, group string, key partitionKey, offset int64, note *statepb.OffsetNote) {
-	change := &api.OffsetChange{Partition: key.partition, Offset: offset, TimeMs: timeMs}
+func (w *pageWriter) write(index uint64, timeMs int64, group string, key metadata.PartitionID, offset int64, note *statepb.OffsetNote) {
+	change := &api.OffsetChange{Partition: key.Partition, Offset: offset, TimeMs: timeMs}
 	if group != w.group {
 		change.Group, w.group = group, group
 	}
-	if key.topicID != w.topicID {
-		change.TopicId, w.topicID = key.topicID, key.topicID
+	if key.TopicID != w.topicID {
+		change.TopicId, w.topicID = key.TopicID, key.TopicID
 	}
 	if note != nil {
 		change.Metadata, change.LeaderEpoch = append([]byte{}, note.GetMetadata()...), note.GetLeaderEpoch()
@@ -71,7 +72,7 @@ func (h *offsetHistory) begin(index uint64, timeMs int64) {
 }
 
 // record does nothing in a nil history, which is that of staged offsets.
-func (h *offsetHistory) record(group string, key partitionKey, offset int64, note *statepb.OffsetNote) {
+func (h *offsetHistory) record(group string, key metadata.PartitionID, offset int64, note *statepb.OffsetNote) {
 	if h != nil {
 		h.page.write(h.lastIndex, h.timeMs, group, key, max(offset, -1), note)
 	}
@@ -121,7 +122,7 @@ func (m *Machine) StartSegment(first uint64) {
 	var opening pageWriter
 	for _, g := range sortedValues(m.groups.byName) {
 		for _, o := range g.list() {
-			opening.write(first-1, 0, g.name, offsetKey(o), o.GetOffset(), o.GetNote())
+			opening.write(first-1, 0, g.name, metadata.IDOf(o), o.GetOffset(), o.GetNote())
 		}
 	}
 	m.history = offsetHistory{firstIndex: first, lastIndex: first - 1, opening: opening.toProto(first - 1), openingMs: m.clock()}

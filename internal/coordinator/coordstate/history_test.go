@@ -7,6 +7,7 @@ import (
 	"maps"
 	"testing"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -106,7 +107,7 @@ func TestALongHistoryIsExportedInPages(t *testing.T) {
 	for offset := range int64(commits) {
 		var offsets []*statepb.Offset
 		for partition := range int32(partitions) {
-			offsets = append(offsets, partitionKey{"a", partition}.at(offset, 0))
+			offsets = append(offsets, offsetAt(metadata.PartitionID{TopicID: "a", Partition: partition}, offset, 0))
 		}
 		r.want(ok, r.commit(nil, offsets...))
 	}
@@ -122,10 +123,10 @@ func TestALongHistoryIsExportedInPages(t *testing.T) {
 func TestAnExportSaysFromWhenItKnowsTheHistory(t *testing.T) {
 	r := newRig(t)
 	r.twin = nil
-	r.want(ok, r.commit(nil, partitionKey{"a", 0}.at(1, 0)))
+	r.want(ok, r.commit(nil, offsetAt(metadata.PartitionID{TopicID: "a", Partition: 0}, 1, 0)))
 	r.export()
 	r.nowMs += 1000
-	r.want(ok, r.commit(nil, partitionKey{"a", 0}.at(2, 0)))
+	r.want(ok, r.commit(nil, offsetAt(metadata.PartitionID{TopicID: "a", Partition: 0}, 2, 0)))
 	r.roll()
 	r.mirror.segments = r.mirror.segments[1:]
 	if pages := r.export(); pages[0].GetSinceMs() != r.nowMs {
@@ -142,7 +143,7 @@ func TestCommitTimesFollowParticipantsTicksAndEachOther(t *testing.T) {
 	r := newRig(t)
 	next := r.init("x", 1).GetCurrent()
 	commit := func(atLeastMs int64) *statepb.Decision {
-		r.want(ok, r.add(next, partitionKey{"a", 0}))
+		r.want(ok, r.add(next, metadata.PartitionID{TopicID: "a", Partition: 0}))
 		state, err := r.end(&statepb.EndTransaction{Transaction: next, Commit: true, AtLeastMs: atLeastMs})
 		r.want(ok, err)
 		next = state.GetCurrent()
@@ -173,7 +174,7 @@ func TestTheHistoryDoesNotDependOnTheOrderOfAMap(t *testing.T) {
 	for _, group := range []string{"f", "b", "e", "a", "d", "c"} {
 		commit := &statepb.CommitOffsets{Group: group, Transaction: transaction}
 		for partition := range int32(10) {
-			commit.Offsets = append(commit.Offsets, partitionKey{"a", partition}.at(1, 0))
+			commit.Offsets = append(commit.Offsets, offsetAt(metadata.PartitionID{TopicID: "a", Partition: partition}, 1, 0))
 		}
 		r.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}})
 	}

@@ -5,12 +5,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/classic"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-var input = partitionKey{"orders", 0}
+var input = metadata.PartitionID{TopicID: "orders", Partition: 0}
 
 func (r *rig) initKeptEpoch(held *statepb.TransactionRef) (*statepb.TransactionState, error) {
 	result, err := r.apply(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Init{
@@ -31,13 +32,13 @@ func (r *rig) kafkaProducer(held *statepb.TransactionRef) *statepb.TransactionRe
 
 func (r *rig) addKafka(ref *statepb.TransactionRef) error {
 	_, err := r.apply(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Add{
-		Add: &statepb.AddParticipants{Transaction: ref, Participants: []*statepb.PartitionRef{input.ref()}, KeepsEpoch: true},
+		Add: &statepb.AddParticipants{Transaction: ref, Participants: []*statepb.PartitionRef{input.Ref()}, KeepsEpoch: true},
 	}})
 	return err
 }
 
 func (r *rig) verify(ref *statepb.TransactionRef) (uint64, error) {
-	return r.machine.Verify(&statepb.VerifyParticipant{Transaction: ref, Participant: input.ref()})
+	return r.machine.Verify(&statepb.VerifyParticipant{Transaction: ref, Participant: input.Ref()})
 }
 
 // open begins a transaction, and returns the serial that it follows.
@@ -63,7 +64,7 @@ func (r *rig) writeMarker() {
 }
 
 func (r *rig) commitKafka(member string, generation int32, ref *statepb.TransactionRef, afterSerial uint64, offset int64) error {
-	o := input.at(offset, 0)
+	o := offsetAt(input, offset, 0)
 	o.Note = &statepb.OffsetNote{Metadata: []byte("note"), LeaderEpoch: 3}
 	_, err := r.apply(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: &statepb.CommitOffsets{
 		Group: testGroup, Offsets: []*statepb.Offset{o}, Transaction: ref, AfterSerial: afterSerial,
@@ -93,11 +94,11 @@ func TestKafkaCommitsAreFencedByGenerationAndMayMoveBack(t *testing.T) {
 	r.wantOffset(input, 5)
 
 	r.want(ok, r.record(3))
-	r.want(ok, r.commit(nil, input.at(4, 0)))
+	r.want(ok, r.commit(nil, offsetAt(input, 4, 0)))
 	if o := r.group().GetOffsets()[0]; o.GetOffset() != 5 || string(o.GetNote().GetMetadata()) != "note" {
 		t.Errorf("a gRPC commit that is behind left {%v}", o)
 	}
-	r.want(ok, r.commit(nil, input.at(6, 0)))
+	r.want(ok, r.commit(nil, offsetAt(input, 6, 0)))
 	if o := r.group().GetOffsets()[0]; o.GetOffset() != 6 || o.GetNote() != nil {
 		t.Errorf("a gRPC commit that is ahead left {%v}", o)
 	}
@@ -115,8 +116,8 @@ func TestAGroupHasMembersOfOneProtocolAtATime(t *testing.T) {
 	r.want(ok, r.record(1, "a"))
 	_, err := r.apply(joining("g", "", 0, sized("orders", 1)))
 	r.want(errcode.GroupInUse, err)
-	r.want(errcode.NotOwner, r.commit(nil, input.at(1, 0)))
-	r.want(errcode.GroupInUse, r.seek(input.at(1, 0)))
+	r.want(errcode.NotOwner, r.commit(nil, offsetAt(input, 1, 0)))
+	r.want(errcode.GroupInUse, r.seek(offsetAt(input, 1, 0)))
 
 	r.want(ok, r.record(2))
 	r.join("g", sized("orders", 1))

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
@@ -37,7 +38,7 @@ func (m *Machine) Assignment(ref *statepb.MemberRef, staticID string) (Assignmen
 		if o.owner != id {
 			continue
 		}
-		owned := &statepb.Offset{TopicId: key.topicID, Partition: key.partition, Offset: -1, Grant: o.grant}
+		owned := &statepb.Offset{TopicId: key.TopicID, Partition: key.Partition, Offset: -1, Grant: o.grant}
 		if offset, ok := g.offsets[key]; ok {
 			owned.Offset = offset
 		}
@@ -48,7 +49,7 @@ func (m *Machine) Assignment(ref *statepb.MemberRef, staticID string) (Assignmen
 		}
 	}
 	for _, list := range [][]*statepb.Offset{assignments.Kept, assignments.Revoked} {
-		slices.SortFunc(list, func(a, b *statepb.Offset) int { return offsetKey(a).compare(offsetKey(b)) })
+		slices.SortFunc(list, func(a, b *statepb.Offset) int { return metadata.IDOf(a).Compare(metadata.IDOf(b)) })
 	}
 	return Assignment{assignments, time.Duration(g.members[id].GetSessionTimeoutMs()) * time.Millisecond, g.changed.Next()}, nil
 }
@@ -96,10 +97,10 @@ func (m *Machine) Topics() []*statepb.TopicSize {
 	for _, g := range m.groups.byName {
 		counts := map[string]int32{}
 		for key := range g.offsets {
-			sizes[key.topicID] += 0
+			sizes[key.TopicID] += 0
 		}
 		for key := range g.partitions {
-			counts[key.topicID]++
+			counts[key.TopicID]++
 		}
 		for id, count := range counts {
 			if sizes[id] == 0 || count < sizes[id] {

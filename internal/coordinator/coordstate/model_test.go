@@ -9,13 +9,14 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
 // A grant is an assignment that a member was once told of, and may use at any later time.
 type grant struct {
-	key partitionKey
+	key metadata.PartitionID
 	holding
 }
 
@@ -23,7 +24,7 @@ type grant struct {
 type txn struct {
 	ref       *statepb.TransactionRef
 	startedMs int64 // 0 until it opens
-	staged    map[partitionKey]int64
+	staged    map[metadata.PartitionID]int64
 	decision  *statepb.Decision
 	// over is set once it has been decided, or fenced before it opened.
 	over, marked bool
@@ -37,9 +38,9 @@ type model struct {
 	staticIDs map[string]string
 	wasStatic map[string]bool
 	holders   map[string]uint64
-	held      map[partitionKey]holding
+	held      map[metadata.PartitionID]holding
 	grants    []grant
-	offsets   map[partitionKey]int64
+	offsets   map[metadata.PartitionID]int64
 	txns      []*txn
 	current   map[string]*txn
 	plans     []*statepb.Assign
@@ -67,7 +68,7 @@ func (m *model) drawMember(t *rapid.T) string {
 func (m *model) forget(id string) {
 	delete(m.reads, id)
 	maps.DeleteFunc(m.staticIDs, func(_, member string) bool { return member == id })
-	maps.DeleteFunc(m.held, func(_ partitionKey, h holding) bool { return h.owner == id })
+	maps.DeleteFunc(m.held, func(_ metadata.PartitionID, h holding) bool { return h.owner == id })
 }
 
 func (m *model) memberJoins(t *rapid.T) {
@@ -102,7 +103,7 @@ func (m *model) memberLeaves(t *rapid.T) {
 // drawGrant prefers recent grants, which are the likeliest to be current.
 func (m *model) drawGrant(t *rapid.T) (g grant, current bool) {
 	if len(m.grants) == 0 {
-		return grant{key: partitionKey{slices.Min(slices.Collect(maps.Keys(m.sizes))), 0}}, false
+		return grant{key: metadata.PartitionID{TopicID: slices.Min(slices.Collect(maps.Keys(m.sizes))), Partition: 0}}, false
 	}
 	g = m.grants[len(m.grants)-1-rapid.IntRange(0, len(m.grants)-1).Draw(t, "grant age")]
 	return g, m.held[g.key].grant == g.grant
@@ -110,7 +111,7 @@ func (m *model) drawGrant(t *rapid.T) (g grant, current bool) {
 
 func (m *model) memberReleases(t *rapid.T) {
 	g, current := m.drawGrant(t)
-	if m.release(g.owner, g.key.at(0, g.grant)); current {
+	if m.release(g.owner, offsetAt(g.key, 0, g.grant)); current {
 		delete(m.held, g.key)
 	}
 }
@@ -122,10 +123,10 @@ func (m *model) isRead(topic string) bool {
 // drawOffset returns a commit under a grant, or under none, and the answer that is due.
 func (m *model) drawOffset(t *rapid.T) (*statepb.Offset, errcode.Code) {
 	g, allowed := m.drawGrant(t)
-	if m.sizes[g.key.topicID] > 0 && (g.grant == 0 || rapid.IntRange(0, 4).Draw(t, "outsider") == 4) {
-		g.grant, allowed = 0, !m.isRead(g.key.topicID)
+	if m.sizes[g.key.TopicID] > 0 && (g.grant == 0 || rapid.IntRange(0, 4).Draw(t, "outsider") == 4) {
+		g.grant, allowed = 0, !m.isRead(g.key.TopicID)
 	}
-	offset := g.key.at(rapid.Int64Range(0, 1000).Draw(t, "offset"), g.grant)
+	offset := offsetAt(g.key, rapid.Int64Range(0, 1000).Draw(t, "offset"), g.grant)
 	if !allowed {
 		return offset, errcode.NotOwner
 	}
@@ -138,7 +139,7 @@ func (m *model) memberCommits(t *rapid.T) {
 	code := max(firstCode, secondCode) // Both or neither.
 	if m.want(code, m.commit(nil, first, second)); code == ok {
 		for _, o := range []*statepb.Offset{first, second} {
-			m.offsets[offsetKey(o)] = max(m.offsets[offsetKey(o)], o.GetOffset())
+			m.offsets[metadata.IDOf(o)] = max(m.offsets[metadata.IDOf(o)], o.GetOffset())
 		}
 	}
 }
@@ -153,8 +154,8 @@ func (m *model) topicChanges(t *rapid.T) {
 	m.updateTopics(&statepb.UpdateTopics{Deleted: []string{topic}})
 	delete(m.sizes, topic)
 	m.sizes[topic+"'"] = 3
-	maps.DeleteFunc(m.held, func(key partitionKey, _ holding) bool { return key.topicID == topic })
-	maps.DeleteFunc(m.offsets, func(key partitionKey, _ int64) bool { return key.topicID == topic })
+	maps.DeleteFunc(m.held, func(key metadata.PartitionID, _ holding) bool { return key.TopicID == topic })
+	maps.DeleteFunc(m.offsets, func(key metadata.PartitionID, _ int64) bool { return key.TopicID == topic })
 }
 
 // learn takes in an answer about a transactional id.
@@ -175,7 +176,7 @@ func (m *model) learn(state *statepb.TransactionState) {
 			m.t.Fatalf("{%v} was open, and ended with no markers to write", earlier.ref)
 		}
 	}
-	m.current[id] = &txn{ref: state.GetCurrent(), staged: map[partitionKey]int64{}}
+	m.current[id] = &txn{ref: state.GetCurrent(), staged: map[metadata.PartitionID]int64{}}
 	m.txns = append(m.txns, m.current[id])
 }
 
@@ -204,7 +205,7 @@ func (m *model) blocked(x *txn) bool {
 
 func (m *model) producerStages(t *rapid.T) {
 	x := m.drawTxn(t)
-	err := m.add(x.ref, partitionKey{"coordinator", 0})
+	err := m.add(x.ref, metadata.PartitionID{TopicID: "coordinator", Partition: 0})
 	if (err == nil) == (x.over || m.blocked(x)) {
 		t.Fatalf("adding to {%v} gave %v; over: %v, blocked: %v", x.ref, err, x.over, m.blocked(x))
 	}
@@ -220,7 +221,7 @@ func (m *model) producerStages(t *rapid.T) {
 		code = errcode.TransactionEnded
 	}
 	if m.want(code, m.commit(x.ref, offset)); code == ok {
-		x.staged[offsetKey(offset)] = max(x.staged[offsetKey(offset)], offset.GetOffset())
+		x.staged[metadata.IDOf(offset)] = max(x.staged[metadata.IDOf(offset)], offset.GetOffset())
 	}
 }
 
@@ -259,7 +260,7 @@ func (m *model) markerArrives(t *rapid.T) {
 func (m *model) mark(x *txn) {
 	m.finish(x.decision)
 	for key, offset := range x.staged {
-		if x.decision.GetCommitted() && m.sizes[key.topicID] > 0 {
+		if x.decision.GetCommitted() && m.sizes[key.TopicID] > 0 {
 			m.offsets[key] = max(m.offsets[key], offset)
 		}
 	}
@@ -273,7 +274,7 @@ func (m *model) check(t *rapid.T) {
 			t.Fatalf("%v went from %+v to %+v without a release", key, was, h)
 		}
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(now), partitionKey.compare) {
+	for _, key := range slices.SortedFunc(maps.Keys(now), metadata.PartitionID.Compare) {
 		if _, known := m.held[key]; known {
 			continue
 		}
@@ -286,12 +287,12 @@ func (m *model) check(t *rapid.T) {
 		m.grants = append(m.grants, grant{key, now[key]})
 	}
 	m.held = now
-	got := map[partitionKey]int64{}
+	got := map[metadata.PartitionID]int64{}
 	for _, o := range m.group().GetOffsets() {
-		got[offsetKey(o)] = o.GetOffset()
+		got[metadata.IDOf(o)] = o.GetOffset()
 	}
 	// The leader's sweep removes what a transaction commits to a deleted topic.
-	maps.DeleteFunc(got, func(key partitionKey, _ int64) bool { return m.sizes[key.topicID] == 0 })
+	maps.DeleteFunc(got, func(key metadata.PartitionID, _ int64) bool { return m.sizes[key.TopicID] == 0 })
 	if !maps.Equal(got, m.offsets) {
 		t.Fatalf("the offsets are %v, want %v", got, m.offsets)
 	}
@@ -316,13 +317,13 @@ func (m *model) wantRest() {
 	if plan := m.machine.PlanAssign(testGroup); plan != nil {
 		m.want(ok, m.assign(plan))
 	}
-	held, rest := m.settle(), layout{map[string]*statepb.GroupMember{}, map[partitionKey]string{}}
+	held, rest := m.settle(), layout{map[string]*statepb.GroupMember{}, map[metadata.PartitionID]string{}}
 	for id, topics := range m.reads {
 		rest.members[id] = &statepb.GroupMember{TopicIds: topics}
 	}
 	for topic, size := range m.sizes {
 		for partition := range size {
-			rest.targets[partitionKey{topic, partition}] = held[partitionKey{topic, partition}].owner
+			rest.targets[metadata.PartitionID{TopicID: topic, Partition: partition}] = held[metadata.PartitionID{TopicID: topic, Partition: partition}].owner
 		}
 	}
 	rest.wantEven(m.t)
@@ -334,7 +335,7 @@ func TestCoordinatorKeepsItsPromisesInAnyOrderOfRequests(t *testing.T) {
 		m := &model{
 			rig: newRig(t), sizes: map[string]int32{"a": 4, "b": 2}, reads: map[string][]string{}, staticIDs: map[string]string{},
 			wasStatic: map[string]bool{}, holders: map[string]uint64{"x": 1, "y": 1},
-			offsets: map[partitionKey]int64{}, current: map[string]*txn{},
+			offsets: map[metadata.PartitionID]int64{}, current: map[string]*txn{},
 		}
 		m.learn(m.init("x", 1))
 		m.learn(m.init("y", 1))

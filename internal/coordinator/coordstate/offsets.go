@@ -1,52 +1,33 @@
 package coordstate
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
-
-type partitionKey struct {
-	topicID   string
-	partition int32
-}
-
-func (k partitionKey) compare(other partitionKey) int {
-	return cmp.Or(cmp.Compare(k.topicID, other.topicID), cmp.Compare(k.partition, other.partition))
-}
-
-func refKey(ref *statepb.PartitionRef) partitionKey {
-	return partitionKey{ref.GetTopicId(), ref.GetPartition()}
-}
-
-func (k partitionKey) ref() *statepb.PartitionRef {
-	return &statepb.PartitionRef{TopicId: k.topicID, Partition: k.partition}
-}
-
-func offsetKey(o *statepb.Offset) partitionKey { return partitionKey{o.GetTopicId(), o.GetPartition()} }
 
 // offsetStore is offsets, with the notes that Kafka's clients keep beside them.
 type offsetStore struct {
 	// offsets has the next offset to read in each partition.
-	offsets map[partitionKey]int64
+	offsets map[metadata.PartitionID]int64
 	// notes has an entry for each offset that such a client committed. They are never changed once stored.
-	notes map[partitionKey]*statepb.OffsetNote
+	notes map[metadata.PartitionID]*statepb.OffsetNote
 	// These are used only in a group's own store.
-	rates   map[partitionKey]*commitRate
+	rates   map[metadata.PartitionID]*commitRate
 	history *offsetHistory
 	owner   string
 }
 
 func newOffsetStore() offsetStore {
-	return offsetStore{offsets: map[partitionKey]int64{}, notes: map[partitionKey]*statepb.OffsetNote{}, rates: map[partitionKey]*commitRate{}}
+	return offsetStore{offsets: map[metadata.PartitionID]int64{}, notes: map[metadata.PartitionID]*statepb.OffsetNote{}, rates: map[metadata.PartitionID]*commitRate{}}
 }
 
 // advance moves an offset back only for a Kafka client, so that otherwise a commit that arrives late or twice does no harm.
 func (s offsetStore) advance(committed ...*statepb.Offset) {
 	for _, c := range committed {
-		if old, ok := s.offsets[offsetKey(c)]; !ok || c.GetOffset() > old || c.GetNote() != nil {
+		if old, ok := s.offsets[metadata.IDOf(c)]; !ok || c.GetOffset() > old || c.GetNote() != nil {
 			s.set(c)
 		}
 	}
@@ -54,10 +35,10 @@ func (s offsetStore) advance(committed ...*statepb.Offset) {
 
 func (s offsetStore) set(values ...*statepb.Offset) {
 	for _, v := range values {
-		s.offsets[offsetKey(v)], s.notes[offsetKey(v)] = v.GetOffset(), v.GetNote()
-		s.history.record(s.owner, offsetKey(v), v.GetOffset(), v.GetNote())
+		s.offsets[metadata.IDOf(v)], s.notes[metadata.IDOf(v)] = v.GetOffset(), v.GetNote()
+		s.history.record(s.owner, metadata.IDOf(v), v.GetOffset(), v.GetNote())
 		if v.GetNote() == nil {
-			delete(s.notes, offsetKey(v))
+			delete(s.notes, metadata.IDOf(v))
 		}
 	}
 }
@@ -66,13 +47,13 @@ func (s offsetStore) set(values ...*statepb.Offset) {
 func (s offsetStore) commit(committed ...*statepb.Offset) {
 	s.advance(committed...)
 	for _, c := range committed {
-		if s.offsets[offsetKey(c)] < 0 {
-			s.drop(offsetKey(c))
+		if s.offsets[metadata.IDOf(c)] < 0 {
+			s.drop(metadata.IDOf(c))
 		}
 	}
 }
 
-func (s offsetStore) drop(key partitionKey) {
+func (s offsetStore) drop(key metadata.PartitionID) {
 	if _, ok := s.offsets[key]; ok {
 		s.history.record(s.owner, key, -1, nil)
 	}
@@ -82,8 +63,8 @@ func (s offsetStore) drop(key partitionKey) {
 }
 
 func (s offsetStore) forget(topicIDs []string) {
-	gone := slices.DeleteFunc(slices.Collect(maps.Keys(s.offsets)), func(key partitionKey) bool { return !slices.Contains(topicIDs, key.topicID) })
-	slices.SortFunc(gone, partitionKey.compare)
+	gone := slices.DeleteFunc(slices.Collect(maps.Keys(s.offsets)), func(key metadata.PartitionID) bool { return !slices.Contains(topicIDs, key.TopicID) })
+	slices.SortFunc(gone, metadata.PartitionID.Compare)
 	for _, key := range gone {
 		s.drop(key)
 	}
@@ -91,8 +72,8 @@ func (s offsetStore) forget(topicIDs []string) {
 
 func (s offsetStore) list() []*statepb.Offset {
 	list := make([]*statepb.Offset, 0, len(s.offsets))
-	for _, key := range slices.SortedFunc(maps.Keys(s.offsets), partitionKey.compare) {
-		list = append(list, &statepb.Offset{TopicId: key.topicID, Partition: key.partition, Offset: s.offsets[key], Note: s.notes[key]})
+	for _, key := range slices.SortedFunc(maps.Keys(s.offsets), metadata.PartitionID.Compare) {
+		list = append(list, &statepb.Offset{TopicId: key.TopicID, Partition: key.Partition, Offset: s.offsets[key], Note: s.notes[key]})
 	}
 	return list
 }

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
@@ -62,7 +63,7 @@ func (m *Machine) Committed(group, topicID string, partition int32) int64 {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if g := m.groups.byName[group]; g != nil {
-		if offset, ok := g.offsets[partitionKey{topicID, partition}]; ok {
+		if offset, ok := g.offsets[metadata.PartitionID{TopicID: topicID, Partition: partition}]; ok {
 			return offset
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
@@ -89,7 +90,7 @@ func moveOf(c *statepb.CommitOffsets) move {
 // A partition's first offset only marks a start: where the reading began is not known.
 func (g *group) move(at step, how move, values []*statepb.Offset) {
 	for _, value := range values {
-		key := offsetKey(value)
+		key := metadata.IDOf(value)
 		before := g.offsets[key]
 		if how == seeked {
 			g.set(value)
@@ -116,10 +117,10 @@ func (g *group) move(at step, how move, values []*statepb.Offset) {
 }
 
 func (s offsetStore) listRates() (list []*statepb.Pace) {
-	for _, key := range slices.SortedFunc(maps.Keys(s.rates), partitionKey.compare) {
+	for _, key := range slices.SortedFunc(maps.Keys(s.rates), metadata.PartitionID.Compare) {
 		p := s.rates[key]
 		list = append(list, &statepb.Pace{
-			Partition: key.ref(), SinceMs: p.sinceMs, Interval: p.interval, Records: slices.Clone(p.records[:]), FromNonMember: p.fromNonMember,
+			Partition: key.Ref(), SinceMs: p.sinceMs, Interval: p.interval, Records: slices.Clone(p.records[:]), FromNonMember: p.fromNonMember,
 		})
 	}
 	return list
@@ -129,6 +130,6 @@ func (s offsetStore) loadRates(list []*statepb.Pace) {
 	for _, stored := range list {
 		p := &commitRate{sinceMs: stored.GetSinceMs(), interval: stored.GetInterval(), fromNonMember: stored.GetFromNonMember()}
 		copy(p.records[:], stored.GetRecords())
-		s.rates[refKey(stored.GetPartition())] = p
+		s.rates[metadata.IDOf(stored.GetPartition())] = p
 	}
 }

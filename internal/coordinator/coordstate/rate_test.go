@@ -5,11 +5,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-var paced = partitionKey{"orders", 0}
+var paced = metadata.PartitionID{TopicID: "orders", Partition: 0}
 
 func (r *rig) wantRate(want float64) {
 	r.t.Helper()
@@ -22,12 +23,12 @@ func (r *rig) wantRate(want float64) {
 func (r *rig) consume(seconds int, step int64, with *statepb.CommitOffsets) {
 	for range seconds {
 		r.nowMs += 1000
-		r.commitWith(with, r.machine.Committed(testGroup, paced.topicID, paced.partition)+step)
+		r.commitWith(with, r.machine.Committed(testGroup, paced.TopicID, paced.Partition)+step)
 	}
 }
 
 func (r *rig) commitWith(c *statepb.CommitOffsets, offset int64) {
-	c.Group, c.Offsets = testGroup, []*statepb.Offset{paced.at(offset, 0)}
+	c.Group, c.Offsets = testGroup, []*statepb.Offset{offsetAt(paced, offset, 0)}
 	r.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: c}})
 }
 
@@ -41,9 +42,9 @@ func TestTheRateFollowsTheLastMinuteAndLeavesOutJumps(t *testing.T) {
 	r.consume(70, 10, plain)
 	r.wantRate(10)
 
-	r.want(ok, r.seek(paced.at(5_000_000, 0)))
+	r.want(ok, r.seek(offsetAt(paced, 5_000_000, 0)))
 	r.wantRate(10)
-	r.want(ok, r.seek(paced.at(0, 0)))
+	r.want(ok, r.seek(offsetAt(paced, 0, 0)))
 	r.commitWith(&statepb.CommitOffsets{Skip: true}, 9000)
 	r.commitWith(&statepb.CommitOffsets{Caller: &statepb.ClassicCaller{Generation: -1}}, 99_000)
 	r.consume(2, 10, plain)
@@ -64,7 +65,7 @@ func TestTransactionsAndKafkaConsumersOutsideAGroupHaveARate(t *testing.T) {
 	next := r.init("relay", 1).GetCurrent()
 	for _, commit := range []bool{false, true} {
 		r.want(ok, r.add(next, paced))
-		r.want(ok, r.commit(next, paced.at(400, 0)))
+		r.want(ok, r.commit(next, offsetAt(paced, 400, 0)))
 		r.wantRate(50)
 		state := r.decide(next, commit)
 		r.finish(state.GetLast())
@@ -78,12 +79,12 @@ func TestNoOffsetsAreDroppedOnTheWordOfMetadataFromBeforeAProtection(t *testing.
 		"delete": {RequestId: 1, Kind: &statepb.CoordinatorCommand_DeleteGroup{DeleteGroup: testGroup}},
 		"expire": {Kind: &statepb.CoordinatorCommand_Expire{Expire: &statepb.Expire{Groups: []string{testGroup}}}},
 		"delete offsets": {Kind: &statepb.CoordinatorCommand_DeleteOffsets{
-			DeleteOffsets: &statepb.DeleteOffsets{Group: testGroup, Partitions: []*statepb.PartitionRef{paced.ref()}},
+			DeleteOffsets: &statepb.DeleteOffsets{Group: testGroup, Partitions: []*statepb.PartitionRef{paced.Ref()}},
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			r.want(ok, r.commit(nil, paced.at(5, 0)))
+			r.want(ok, r.commit(nil, offsetAt(paced, 5, 0)))
 			r.must(joining("a", "", time.Hour))
 			r.leave("a")
 			if d := command.GetDeleteOffsets(); d != nil {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
@@ -40,9 +41,9 @@ func (g *group) rebalance(at step) {
 		}
 	}
 	for key, o := range g.partitions {
-		if !read[key.topicID] {
+		if !read[key.TopicID] {
 			delete(g.partitions, key)
-		} else if !g.reads(o.target, key.topicID) {
+		} else if !g.reads(o.target, key.TopicID) {
 			o.target = ""
 		}
 	}
@@ -60,7 +61,7 @@ func (gs groups) adopt(at step, a *statepb.Assign) error {
 				continue
 			}
 			for _, partition := range topic.GetPartitions() {
-				if o := g.partitions[partitionKey{topic.GetTopicId(), partition}]; o != nil {
+				if o := g.partitions[metadata.PartitionID{TopicID: topic.GetTopicId(), Partition: partition}]; o != nil {
 					o.target = member.GetMemberId()
 				}
 			}
@@ -107,7 +108,7 @@ func (m *Machine) planAssign(name string, assign assignor) *statepb.Assign {
 	}
 	// The assignor works on a copy, so that entries do not wait for it.
 	plan := &statepb.Assign{Group: name, GroupEpoch: g.groupEpoch, AssignmentEpoch: g.assignmentEpoch}
-	members, partitions, before := maps.Clone(g.members), map[partitionKey]*ownership{}, map[partitionKey]string{}
+	members, partitions, before := maps.Clone(g.members), map[metadata.PartitionID]*ownership{}, map[metadata.PartitionID]string{}
 	for key, o := range g.partitions {
 		partitions[key], before[key] = new(*o), o.target
 	}
@@ -115,17 +116,17 @@ func (m *Machine) planAssign(name string, assign assignor) *statepb.Assign {
 
 	assign(members, partitions)
 	gained := map[string][]*statepb.TopicPartitions{}
-	for _, key := range slices.SortedFunc(maps.Keys(partitions), partitionKey.compare) {
+	for _, key := range slices.SortedFunc(maps.Keys(partitions), metadata.PartitionID.Compare) {
 		target := partitions[key].target
 		if target == before[key] {
 			continue
 		}
 		topics := gained[target]
-		if len(topics) == 0 || topics[len(topics)-1].GetTopicId() != key.topicID {
-			topics = append(topics, &statepb.TopicPartitions{TopicId: key.topicID})
+		if len(topics) == 0 || topics[len(topics)-1].GetTopicId() != key.TopicID {
+			topics = append(topics, &statepb.TopicPartitions{TopicId: key.TopicID})
 		}
 		last := topics[len(topics)-1]
-		last.Partitions, gained[target] = append(last.Partitions, key.partition), topics
+		last.Partitions, gained[target] = append(last.Partitions, key.Partition), topics
 	}
 	for member, topics := range gained {
 		plan.Members = append(plan.Members, &statepb.MemberTargets{MemberId: member, Topics: topics})

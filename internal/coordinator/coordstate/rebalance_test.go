@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
@@ -17,7 +18,7 @@ func TestReplicasKeepTheTargetsOfALeaderWithAnotherAssignor(t *testing.T) {
 	r.deferring = true
 	r.join("a", sized("orders", 6))
 	r.join("b", sized("orders", 6))
-	allToTheLast := func(members map[string]*statepb.GroupMember, partitions map[partitionKey]*ownership) {
+	allToTheLast := func(members map[string]*statepb.GroupMember, partitions map[metadata.PartitionID]*ownership) {
 		for _, o := range partitions {
 			o.target = slices.Max(slices.Collect(maps.Keys(members)))
 		}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
@@ -15,7 +16,7 @@ type staged struct {
 	offsetStore
 	afterSerial uint64
 	// orders has an entry for each offset that was staged by an ordered commit.
-	orders map[partitionKey]order
+	orders map[metadata.PartitionID]order
 }
 
 // order is a statepb.StagedOrder.
@@ -25,29 +26,29 @@ type order struct {
 }
 
 func newStaged(afterSerial uint64) staged {
-	return staged{newOffsetStore(), afterSerial, map[partitionKey]order{}}
+	return staged{newOffsetStore(), afterSerial, map[metadata.PartitionID]order{}}
 }
 
 func loadStaged(state *statepb.StagedOffsets) staged {
 	s := newStaged(state.GetAfterSerial())
 	s.advance(state.GetOffsets()...)
 	for _, o := range state.GetOrders() {
-		s.orders[refKey(o.GetPartition())] = order{o.GetIndex(), o.GetSuperseded()}
+		s.orders[metadata.IDOf(o.GetPartition())] = order{o.GetIndex(), o.GetSuperseded()}
 	}
 	return s
 }
 
 func (s staged) toProto(producerID int64) *statepb.StagedOffsets {
 	state := &statepb.StagedOffsets{ProducerId: producerID, Offsets: s.list(), AfterSerial: s.afterSerial}
-	for _, key := range slices.SortedFunc(maps.Keys(s.orders), partitionKey.compare) {
-		state.Orders = append(state.Orders, &statepb.StagedOrder{Partition: key.ref(), Index: s.orders[key].index, Superseded: s.orders[key].superseded})
+	for _, key := range slices.SortedFunc(maps.Keys(s.orders), metadata.PartitionID.Compare) {
+		state.Orders = append(state.Orders, &statepb.StagedOrder{Partition: key.Ref(), Index: s.orders[key].index, Superseded: s.orders[key].superseded})
 	}
 	return state
 }
 
 // effective returns the offsets that the transaction's commit would store.
 func (s staged) effective() []*statepb.Offset {
-	return slices.DeleteFunc(s.list(), func(o *statepb.Offset) bool { return s.orders[offsetKey(o)].superseded })
+	return slices.DeleteFunc(s.list(), func(o *statepb.Offset) bool { return s.orders[metadata.IDOf(o)].superseded })
 }
 
 func (g *group) stage(at step, c *statepb.CommitOffsets) {
@@ -59,16 +60,16 @@ func (g *group) stage(at step, c *statepb.CommitOffsets) {
 	s.advance(c.GetOffsets()...)
 	for _, o := range c.GetOffsets() {
 		if c.GetOrdered() {
-			s.orders[offsetKey(o)] = order{index: at.index}
+			s.orders[metadata.IDOf(o)] = order{index: at.index}
 		} else {
-			delete(s.orders, offsetKey(o))
+			delete(s.orders, metadata.IDOf(o))
 		}
 	}
 }
 
 // supersede follows a commit that was sent at index. Offsets that were staged before it give way, unless it was ignored.
 func (g *group) supersede(committed *statepb.Offset, index uint64) {
-	key := offsetKey(committed)
+	key := metadata.IDOf(committed)
 	if g.offsets[key] > max(committed.GetOffset(), 0) {
 		return
 	}
@@ -83,11 +84,11 @@ func (g *group) commitStaged(at step, s staged) {
 	offsets := s.effective()
 	g.move(at, processed, offsets)
 	for _, o := range offsets {
-		g.supersede(o, s.orders[offsetKey(o)].index)
+		g.supersede(o, s.orders[metadata.IDOf(o)].index)
 	}
 }
 
-func (g *group) isStaged(key partitionKey) bool {
+func (g *group) isStaged(key metadata.PartitionID) bool {
 	for _, s := range g.staged {
 		if _, ok := s.offsets[key]; ok {
 			return true

@@ -10,7 +10,7 @@ func TestTheLaterOfTwoCommitsWinsWhateverTheOrderOfMarkers(t *testing.T) {
 	type action func(*rig)
 	stage := func(producer, offset int64, ordered bool) action {
 		return func(r *rig) {
-			o := input.at(offset, 0)
+			o := offsetAt(input, offset, 0)
 			o.Note = &statepb.OffsetNote{}
 			r.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: &statepb.CommitOffsets{
 				Group: testGroup, Offsets: []*statepb.Offset{o}, Transaction: &statepb.TransactionRef{ProducerId: producer},
@@ -24,7 +24,9 @@ func TestTheLaterOfTwoCommitsWinsWhateverTheOrderOfMarkers(t *testing.T) {
 		}
 	}
 	kafka := func(offset int64) action { return func(r *rig) { r.want(ok, r.commitKafka("", -1, nil, 0, offset)) } }
-	grpc := func(offset int64) action { return func(r *rig) { r.want(ok, r.commit(nil, input.at(offset, 0))) } }
+	grpc := func(offset int64) action {
+		return func(r *rig) { r.want(ok, r.commit(nil, offsetAt(input, offset, 0))) }
+	}
 	for name, tc := range map[string]struct {
 		actions []action
 		want    int64

@@ -52,10 +52,10 @@ func (m *Machine) PlanSweep(view *metadata.View, limit int) (plans []*statepb.Su
 func (gs groups) topicsRead(view *metadata.View, g *group) []string {
 	ids := map[string]bool{}
 	for key := range g.offsets {
-		ids[key.topicID] = true
+		ids[key.TopicID] = true
 	}
 	for key := range g.partitions {
-		ids[key.topicID] = true
+		ids[key.TopicID] = true
 	}
 	names := view.TopicNames(slices.Collect(maps.Keys(ids)))
 	// Kafka's members subscribe as they join, unless that was before the cluster kept subscriptions.
@@ -122,7 +122,7 @@ func (g *group) partitionsAtFirstOffset(topic *metadata.Topic) int32 {
 		return partitionsAt(topic, sinceMs)
 	}
 	for i, partition := range topic.GetPartitions() {
-		key := partitionKey{topic.GetId(), int32(i)}
+		key := metadata.PartitionID{TopicID: topic.GetId(), Partition: int32(i)}
 		if _, ok := g.offsets[key]; !ok {
 			continue
 		}

@@ -167,7 +167,7 @@ func (gs groups) unsubscribe(g *group, deleted []*statepb.PartitionRef) {
 		done[ref.GetTopicId()] = true
 	}
 	for key := range g.offsets {
-		delete(done, key.topicID)
+		delete(done, key.TopicID)
 	}
 	maps.DeleteFunc(s.topics, func(_ string, subscription *statepb.Subscription) bool { return done[subscription.GetTopicId()] })
 }

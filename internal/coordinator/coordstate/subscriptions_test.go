@@ -50,7 +50,7 @@ func (w *world) deleteTopic(id string) {
 func (w *world) restore(id string, partitions int) {
 	restore := &api.Restore{Id: 7, Topics: []*api.CatalogTopic{{Name: "t", Id: id, PartitionsMs: make([]int64, partitions)}}}
 	w.change(&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_BeginRestore{BeginRestore: &statepb.BeginRestore{Restore: restore}}})
-	w.want(ok, w.seek(partitionKey{id, 0}.at(5, 0)))
+	w.want(ok, w.seek(offsetAt(metadata.PartitionID{TopicID: id, Partition: 0}, 5, 0)))
 	w.change(&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_FinishRestore{FinishRestore: &api.FinishRestoreRequest{Restore: restore}}})
 }
 
@@ -76,7 +76,7 @@ func (w *world) wantResume(id string, want ...int64) {
 	w.t.Helper()
 	w.follow(w.machine.PlanResume(w.view, testGroup, []string{"t"}))
 	for partition, offset := range want {
-		w.wantOffset(partitionKey{id, int32(partition)}, offset)
+		w.wantOffset(metadata.PartitionID{TopicID: id, Partition: int32(partition)}, offset)
 	}
 	if plans := w.machine.PlanSweep(w.view, 10); len(plans) > 0 {
 		w.t.Fatalf("a group that is up to date still has the plans %v", plans)
@@ -106,7 +106,7 @@ func TestWhichPartitionsAreNewToAGroup(t *testing.T) {
 			w.create("a", 1)
 			w.subscribe()
 			w.grow("a", 3)
-			w.want(ok, w.commit(nil, partitionKey{"a", 1}.at(5, 0)))
+			w.want(ok, w.commit(nil, offsetAt(metadata.PartitionID{TopicID: "a", Partition: 1}, 5, 0)))
 			w.wantResume("a", -1, 5, 0)
 		},
 		"a topic that comes after its subscription": func(w *world) {
@@ -140,11 +140,11 @@ func TestWhichPartitionsAreNewToAGroup(t *testing.T) {
 		"a group that is older than subscriptions": func(w *world) {
 			w.create("a", 1)
 			w.grow("a", 2)
-			w.want(ok, w.commit(nil, partitionKey{"a", 0}.at(5, 0)))
+			w.want(ok, w.commit(nil, offsetAt(metadata.PartitionID{TopicID: "a", Partition: 0}, 5, 0)))
 			w.grow("a", 4)
-			w.want(ok, w.commit(nil, partitionKey{"a", 0}.at(6, 0), partitionKey{"a", 3}.at(1, 0)))
+			w.want(ok, w.commit(nil, offsetAt(metadata.PartitionID{TopicID: "a", Partition: 0}, 6, 0), offsetAt(metadata.PartitionID{TopicID: "a", Partition: 3}, 1, 0)))
 			w.sweep()
-			w.wantOffset(partitionKey{"a", 2}, 0)
+			w.wantOffset(metadata.PartitionID{TopicID: "a", Partition: 2}, 0)
 			w.wantResume("a", 6, -1, 0, 1)
 		},
 		"a group that has gone is not brought back by the sweep, and is forgotten after a week": func(w *world) {
@@ -152,7 +152,7 @@ func TestWhichPartitionsAreNewToAGroup(t *testing.T) {
 			w.subscribe()
 			w.grow("a", 2)
 			w.sweep()
-			w.wantOffset(partitionKey{"a", 1}, -1)
+			w.wantOffset(metadata.PartitionID{TopicID: "a", Partition: 1}, -1)
 			w.pass(8 * day)
 			w.wantResume("a", -1, -1)
 		},
@@ -171,7 +171,7 @@ func TestWhichPartitionsAreNewToAGroup(t *testing.T) {
 			w.subscribe()
 			w.must(joining("m", "", time.Hour, sized("a", 1)))
 			w.leave("m")
-			w.want(ok, w.commit(nil, partitionKey{"a", 0}.at(5, 0)))
+			w.want(ok, w.commit(nil, offsetAt(metadata.PartitionID{TopicID: "a", Partition: 0}, 5, 0)))
 			w.must(joining("n", "", time.Hour, sized("a", 1)))
 			w.leave("n")
 			w.pass(2 * time.Hour)
@@ -181,7 +181,7 @@ func TestWhichPartitionsAreNewToAGroup(t *testing.T) {
 		"deleting the last offset in a topic ends the subscription": func(w *world) {
 			w.create("a", 1)
 			w.subscribe()
-			w.want(ok, w.commit(nil, partitionKey{"a", 0}.at(5, 0)))
+			w.want(ok, w.commit(nil, offsetAt(metadata.PartitionID{TopicID: "a", Partition: 0}, 5, 0)))
 			w.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_DeleteOffsets{
 				DeleteOffsets: &statepb.DeleteOffsets{Group: testGroup, Partitions: []*statepb.PartitionRef{{TopicId: "a"}}},
 			}})
@@ -191,7 +191,7 @@ func TestWhichPartitionsAreNewToAGroup(t *testing.T) {
 		"a plan does not undo a deletion that overtakes it": func(w *world) {
 			w.create("a", 1)
 			w.subscribe()
-			w.want(ok, w.commit(nil, partitionKey{"a", 0}.at(5, 0)))
+			w.want(ok, w.commit(nil, offsetAt(metadata.PartitionID{TopicID: "a", Partition: 0}, 5, 0)))
 			w.grow("a", 2)
 			plan := w.machine.PlanSweep(w.view, 1)[0]
 			w.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_DeleteGroup{DeleteGroup: testGroup}})
@@ -208,7 +208,7 @@ func TestAClusterWithAnOlderBrokerStoresNothingThatItCannotRead(t *testing.T) {
 	w := newWorld(t, 1)
 	w.create("a", 1)
 	w.subscribe()
-	w.want(ok, w.commit(nil, partitionKey{"a", 0}.at(5, 0)))
+	w.want(ok, w.commit(nil, offsetAt(metadata.PartitionID{TopicID: "a", Partition: 0}, 5, 0)))
 	w.grow("a", 2)
 	w.wantResume("a", 5, -1)
 	version := func() byte { return w.checkpoint(w.machine)[1] } // the first field
@@ -233,7 +233,7 @@ func TestSubscriptionsAreBounded(t *testing.T) {
 	if len(all[testGroup].topics) != maxAbsentTopics || all.find(testGroup, "0") != nil {
 		t.Errorf("the group waits for %d topics, among them {%v}", len(all[testGroup].topics), all.find(testGroup, "0"))
 	}
-	w.want(ok, w.commit(nil, input.at(5, 0)))
+	w.want(ok, w.commit(nil, offsetAt(input, 5, 0)))
 	for i := range maxSubscribers - 1 {
 		all[fmt.Sprint(i)] = &subscriber{activeMs: w.nowMs + 1 + int64(i)}
 	}

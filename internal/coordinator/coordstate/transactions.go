@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/invariants"
@@ -208,7 +209,9 @@ func (ts transactions) current(ref *statepb.TransactionRef) (*statepb.Transactio
 	return nil, errFenced(ref)
 }
 
-func comparePartitions(a, b *statepb.PartitionRef) int { return refKey(a).compare(refKey(b)) }
+func comparePartitions(a, b *statepb.PartitionRef) int {
+	return metadata.IDOf(a).Compare(metadata.IDOf(b))
+}
 
 func (ts transactions) add(at step, c *statepb.AddParticipants) error {
 	current := ts.current
@@ -226,7 +229,7 @@ func (ts transactions) add(at step, c *statepb.AddParticipants) error {
 		t.StartedMs = at.timeMs
 	}
 	t.Participants = slices.CompactFunc(slices.SortedFunc(slices.Values(slices.Concat(t.GetParticipants(), c.GetParticipants())), comparePartitions),
-		func(a, b *statepb.PartitionRef) bool { return refKey(a) == refKey(b) })
+		func(a, b *statepb.PartitionRef) bool { return metadata.IDOf(a) == metadata.IDOf(b) })
 	ts.store(t)
 	return nil
 }

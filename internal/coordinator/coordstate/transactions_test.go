@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
@@ -24,7 +25,7 @@ func (r *rig) lastTransaction() *statepb.TransactionRef {
 	r.want(ok, err)
 	r.want(ok, twin.Restore(state, lookup))
 	r.want(ok, r.add(x, orders0))
-	r.want(ok, r.commit(x, orders0.at(5, 0)))
+	r.want(ok, r.commit(x, offsetAt(orders0, 5, 0)))
 	return x
 }
 
@@ -41,10 +42,10 @@ func TestAnIDThatRunsOutOfEpochsGoesOnUnderANewProducerID(t *testing.T) {
 	}
 	r.finish(state.GetLast())
 	r.wantOffset(orders0, 5)
-	r.want(errcode.TransactionEnded, r.commit(last, orders0.at(99, 0)))
+	r.want(errcode.TransactionEnded, r.commit(last, offsetAt(orders0, 99, 0)))
 
 	r.want(ok, r.add(next, orders0))
-	r.want(ok, r.commit(next, orders0.at(6, 0)))
+	r.want(ok, r.commit(next, offsetAt(orders0, 6, 0)))
 	r.finish(r.decide(next, true).GetLast())
 	r.wantOffset(orders0, 6)
 }
@@ -78,7 +79,7 @@ func TestTheTimeoutRunsFromTheFirstWriteAndBeatsACommit(t *testing.T) {
 	r.pass(10 * timeout)
 	r.want(ok, r.add(x, orders0))
 	r.pass(timeout)
-	r.want(ok, r.add(x, partitionKey{"orders", 1}))
+	r.want(ok, r.add(x, metadata.PartitionID{TopicID: "orders", Partition: 1}))
 	if Overdue(r.busy()[0], r.nowMs) {
 		t.Fatal("it is overdue at exactly its timeout")
 	}
