@@ -54,6 +54,7 @@ func (c *cluster) wantRead(cfg client.ReadConfig, want string) {
 }
 
 func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, 1)
 	topic := c.Create("t", 1)
 	at := time.UnixMilli(1_700_000_000_123)
@@ -89,6 +90,7 @@ func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
 }
 
 func TestWeakAcksDeliverInOrderWithoutOffsets(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, 1)
 	c.Create("t", 1)
 	for acks, text := range []string{client.AcksLeader: "abc", client.AcksNone: "def"} {
@@ -114,6 +116,7 @@ func TestWeakAcksDeliverInOrderWithoutOffsets(t *testing.T) {
 }
 
 func TestAReadBeginsAndEndsWhereItIsTold(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, 1)
 	c.Create("t", 2)
 	c.Create("u", 1)
@@ -155,6 +158,7 @@ func TestAReadBeginsAndEndsWhereItIsTold(t *testing.T) {
 }
 
 func TestStopAtEndIgnoresLaterRecordsAndATailFindsNewPartitions(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, 1)
 	c.Create("t", 1)
 	c.Send(letters("t", 0, "a")...)
@@ -179,6 +183,7 @@ func TestStopAtEndIgnoresLaterRecordsAndATailFindsNewPartitions(t *testing.T) {
 }
 
 func TestAGroupResumesFromItsCommitAndIsToldWhatWasTrimmed(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, 1)
 	c.Create("t", 2)
 	c.Send(letters("t", 0, "ab")...)
@@ -227,6 +232,7 @@ func TestAGroupResumesFromItsCommitAndIsToldWhatWasTrimmed(t *testing.T) {
 }
 
 func TestTopicsAreAdministered(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, 1)
 	created := c.Create("t", 2)
 	c.Send(letters("t", 1, "abc")...)
@@ -276,6 +282,7 @@ func TestTopicsAreAdministered(t *testing.T) {
 }
 
 func TestWritesAndReadsOutliveTheOnlyBrokerTheClientWasGiven(t *testing.T) {
+	t.Parallel()
 	const partitions, records = 6, 30000
 	c := startCluster(t, 3)
 	c.Create("t", partitions)

@@ -68,6 +68,7 @@ func (r tail) wantError(kind error) error {
 }
 
 func TestAReadFollowsTheLeaderWithoutGapOrRepeat(t *testing.T) {
+	t.Parallel()
 	f := newFakeCluster(t, 3, 1)
 	f.append(0, encode("a", "b"), encode("c"))
 	r := follow(t, f.client(t, 0), ReadConfig{Topic: "t", From: AtOffset(1)})

@@ -157,6 +157,7 @@ func TestWeakAcksResendOnlyAfterARefusal(t *testing.T) {
 }
 
 func TestWritesLeaveAPausedLeaderThoughItsViewLivesOn(t *testing.T) {
+	t.Parallel()
 	f := newFakeCluster(t, 3, 1)
 	p := f.producer(t, ProducerConfig{})
 	wantOffsets(t, enqueue(t, p, "a"), 0)
@@ -201,6 +202,7 @@ func TestSequencesWrap(t *testing.T) {
 }
 
 func TestEveryOutcomeIsTrueUnderRandomFaults(t *testing.T) {
+	t.Parallel()
 	seed := rand.Uint64()
 	t.Logf("seed %d", seed)
 	random := rand.New(rand.NewPCG(seed, 0))

@@ -213,6 +213,7 @@ func TestRunStopsCleanlyBetweenRetriesWhateverTheCause(t *testing.T) {
 }
 
 func TestExactlyOnceHoldsThroughRebalancesAndTheCoordinatorsEnd(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, 3)
 	c.Create("in", 6)
 	c.Create("out", 3)

@@ -9,7 +9,10 @@ package invariants
 
 import "fmt"
 
+// Prefix begins the message of a violation. Tests look for it in the logs of their brokers.
+const Prefix = "invariant violated: "
+
 // Violated stops the program, since nothing that it does from here on can be trusted.
 func Violated(format string, args ...any) {
-	panic("invariant violated: " + fmt.Sprintf(format, args...))
+	panic(Prefix + fmt.Sprintf(format, args...))
 }

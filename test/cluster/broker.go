@@ -142,12 +142,16 @@ func (c *Cluster) Running() []int {
 	return ids
 }
 
-// Crashes reports every exit so far that the caller did not ask for.
+// Crashes reports every exit so far that the caller did not ask for, and any
+// invariant that a broker has found violated.
 func (c *Cluster) Crashes() []error {
 	var all []error
 	for _, b := range c.brokers {
 		_, crashes := b.check()
 		all = append(all, crashes...)
+		if err := b.violation(); err != nil {
+			all = append(all, err)
+		}
 	}
 	return all
 }

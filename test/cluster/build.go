@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -47,13 +48,24 @@ func Build(pkg string) (string, error) {
 	// the broker's dependencies, since it imports only the client and this package.
 	// Stack traces and profiles do not need the debugger's tables, which are half of linking.
 	program := filepath.Join(dir, path.Base(pkg))
-	cmd := exec.Command("go", "build", "-C", root, "-buildvcs=false", "-ldflags=-s -w", "-o", program, pkg)
+	cmd := exec.Command("go", "build", "-C", root, "-buildvcs=false", "-ldflags=-s -w", "-o", program)
+	if ownTest() {
+		cmd.Args = append(cmd.Args, "-tags=invariants")
+	}
+	cmd.Args = append(cmd.Args, pkg)
 	cmd.Env = append(os.Environ(), "GOWORK=off", "GOTMPDIR="+dir)
 	if _, err := output(cmd); err != nil {
 		return "", err
 	}
 	builds.programs[pkg] = program
 	return program, nil
+}
+
+// ownTest says whether this process is one of the tests under Millpond's test directory. Their brokers
+// check invariants. The examples, the benchmark and other modules get the broker as it is shipped.
+func ownTest() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && strings.HasPrefix(info.Path, modulePath+"/test/")
 }
 
 var moduleRoot = sync.OnceValues(func() (string, error) {

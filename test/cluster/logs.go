@@ -1,12 +1,15 @@
 package cluster
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/invariants"
 )
 
 const (
@@ -71,6 +74,18 @@ func readTail(path string) (string, error) {
 		}
 	}
 	return strings.Join(lines[max(0, end-tailLines):end], "\n"), nil
+}
+
+// violation returns the first violated invariant in the log, which outlasts restarts. An exit code would
+// not do: the broker may be killed while it panics, and net/http recovers the panics of its handlers.
+func (b *broker) violation() error {
+	log, _ := os.ReadFile(b.logPath) // One that never started has none.
+	_, rest, found := bytes.Cut(log, []byte(invariants.Prefix))
+	if !found {
+		return nil
+	}
+	message, _, _ := bytes.Cut(rest, []byte("\n"))
+	return fmt.Errorf("broker %d: %s%.500s", b.id, invariants.Prefix, message)
 }
 
 // note records a fault in the logs of the brokers that it touches.

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -24,6 +25,7 @@ const patience = time.Minute
 var roles = map[string]func(ctx context.Context, args []string) error{
 	"doomed-parent":   runDoomedParent,
 	"doomed-consumer": runDoomedConsumer,
+	"violator":        runViolator,
 }
 
 func TestMain(m *testing.M) {
@@ -79,7 +81,11 @@ func spawn(t *testing.T, cmd *exec.Cmd) *child {
 	c.stdout.done, c.stderr.done = c.Done(), c.Done()
 	t.Cleanup(func() {
 		c.Kill()
-		if text := c.stderr.String(); t.Failed() && text != "" {
+		text := c.stderr.String()
+		if strings.Contains(text, invariants.Prefix) {
+			t.Error("a broker found an invariant violated")
+		}
+		if t.Failed() && text != "" {
 			t.Logf("stderr of %q:\n%s", cmd.Args[1:], text)
 		}
 	})
