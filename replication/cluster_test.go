@@ -132,13 +132,8 @@ type boot struct {
 	journal *journal
 }
 
-func member(id int32) statemachine.Member { return statemachine.Member{Node: id, Disk: fmt.Sprint("disk", id)} }
-
-func members(ids ...int32) (all []statemachine.Member) {
-	for _, id := range ids {
-		all = append(all, member(id))
-	}
-	return all
+func member(id int32) statemachine.Member {
+	return statemachine.Member{Node: id, Disk: fmt.Sprint("disk", id)}
 }
 
 // newCluster returns stopped nodes, the first of which found the group.
@@ -247,7 +242,7 @@ func (n *node) stop() {
 
 func (n *node) log() Log { return n.group.instance.Load().log }
 
-func (n *node) applied() uint64 { return n.group.instance.Load().replica.applied.Load() }
+func (n *node) applied() uint64 { return n.group.instance.Load().replica.appliedIndex() }
 
 // entries returns all that the log holds.
 func (n *node) entries() (all []segment.Entry) {
@@ -291,11 +286,11 @@ func (c *cluster) leaderAfter(term uint64) (l *Leader, leading *node, others []*
 // settle returns a leader whose whole log every running node has applied.
 func (c *cluster) settle() (l *Leader, leading *node, others []*node) {
 	c.t.Helper()
-	eventually(c.t, "the replicas are level", func() bool {
+	eventually(c.t, "the replicas are caught up", func() bool {
 		l, leading, others = c.leaderAfter(0)
 		return !slices.ContainsFunc(c.nodes, func(n *node) bool {
 			in := n.group.running()
-			return n.current.Load() != nil && (in == nil || in.replica.applied.Load() != l.in.log.Last().Index)
+			return n.current.Load() != nil && (in == nil || in.replica.appliedIndex() != l.log.Last().Index)
 		})
 	})
 	return l, leading, others

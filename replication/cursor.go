@@ -7,14 +7,36 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
+
+// applyBytes bounds the entries that one replica holds in memory to apply them.
+const applyBytes = 1 << 20
+
+// reader returns at least one of the entries from..to.
+type reader func(from, to uint64, maxBytes int) ([]segment.Entry, error)
+
+// eachEntry visits the entries from..to, until one fails.
+func eachEntry(read reader, from, to uint64, visit func(segment.Entry) error) error {
+	for from <= to {
+		entries, err := read(from, to, applyBytes)
+		for i := 0; i < len(entries) && err == nil; i++ {
+			err = visit(entries[i])
+		}
+		if err != nil {
+			return err
+		}
+		from += uint64(len(entries))
+	}
+	return nil
+}
 
 // cursor is a machine at one position in the log.
 type cursor struct {
 	machine statemachine.Machine
 	at      segment.Position
-	members membership
+	members quorum.Membership
 	segment uint64 // the first index of the segment that the machine is indexing
 }
 
@@ -34,8 +56,19 @@ func (c *cursor) restore(checkpoint segment.Checkpoint, first uint64) error {
 	if atBoundary {
 		c.machine.StartSegment(first)
 	}
-	c.at, c.members, c.segment = segment.Position{Term: checkpoint.Term, Index: checkpoint.Index}, members, first
+	c.at, c.members, c.segment = checkpoint.Position(), members, first
 	return nil
+}
+
+// replay restores a checkpoint, and applies the entries after it up to last, as one segment.
+func (c *cursor) replay(from segment.Checkpoint, read reader, last uint64) error {
+	if err := c.restore(from, from.Index+1); err != nil {
+		return err
+	}
+	return eachEntry(read, from.Index+1, last, func(entry segment.Entry) error {
+		_, err := c.step(entry)
+		return err
+	})
 }
 
 // outcome is what a machine made of a command.
@@ -52,8 +85,8 @@ func (c *cursor) step(entry segment.Entry) (out outcome, err error) {
 			err = out.refusal
 		}
 	case statemachine.KindMembership:
-		var members membership
-		if members, err = decodeMembership(entry.Head); err == nil {
+		var members quorum.Membership
+		if members, err = quorum.DecodeMembership(entry.Head); err == nil {
 			c.members = members
 		}
 	case statemachine.KindNoop:
@@ -63,7 +96,7 @@ func (c *cursor) step(entry segment.Entry) (out outcome, err error) {
 	if err != nil {
 		return outcome{}, fmt.Errorf("apply entry %d: %w", entry.Index, err)
 	}
-	c.at = segment.Position{Term: entry.Term, Index: entry.Index}
+	c.at = entry.Position()
 	return out, nil
 }
 

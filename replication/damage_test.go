@@ -33,7 +33,7 @@ func TestDamageIsKnownUntilARetryRepairsIt(t *testing.T) {
 	}
 
 	in := n.group.running()
-	_ = in.replica.scrub(in, func() bool { return true }) // it cannot rebuild a checkpoint past the damage
+	_ = in.replica.scrub(in.ctx, func(int) bool { return true }) // it cannot rebuild a checkpoint past the damage
 	in.replica.retryRepairs(t.Context())
 	if n.group.Damage() == nil {
 		t.Fatal("damage that no peer repaired is forgotten")

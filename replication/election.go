@@ -4,47 +4,79 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
-	"github.com/hashicorp/raft"
-
-	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
-	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
-	// contactGrace covers the time from a vote or an append to the arrival of the leader's claim.
-	contactGrace = 500 * time.Millisecond
-	probeTimeout = time.Second
-	// A replica defers to a better candidate for this long, times its place in the line.
-	patience = time.Second
+	// contactGrace covers the time from a vote or an append until the directory names the leader.
+	contactGrace   = 500 * time.Millisecond
+	preVoteTimeout = time.Second
+	// A replica delays its campaign by this much for each better candidate.
+	campaignStagger = time.Second
 	// A campaign that has got nowhere in this long, less jitter, is given up. It doubles with each failure.
 	firstCampaignTimeout = time.Second
 	maxCampaignTimeout   = 16 * time.Second
 )
 
+func (g *Group) heardFrom(member statemachine.Member) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.contact, g.contactAt = member, time.Now()
+}
+
 // seesLeader reports whether this replica has reason to think that the group is led.
-func (in *instance) seesLeader() bool {
-	g := in.group
+func (g *Group) seesLeader(in *instance) bool {
 	if in.leading() != nil || g.ledElsewhere() || g.voting.Load() > 0 {
 		return true
 	}
 	g.mu.Lock()
-	contact, at := g.contact, g.contactAt
-	g.mu.Unlock()
-	return time.Since(at) < contactGrace && g.host.detector.alive(contact)
+	defer g.mu.Unlock()
+	return time.Since(g.contactAt) < contactGrace && g.detector.Alive(g.contact)
 }
 
-func (in *instance) standing() *peerpb.ReplicaState {
-	last, ballot, members := in.log.Last(), in.group.ballot.get(), in.members()
-	floor := ballot.floor
-	return &peerpb.ReplicaState{
-		Last: positionToProto(last), Floor: floor.toProto(), Voters: membersToProto(members.voters), LedTerm: ballot.ledTerm,
-		SeesLeader:  in.seesLeader(),
-		MayCampaign: members.votes(in.group.host.self) && !last.Less(floor.position) && !in.group.host.leaving.Load(),
+func (g *Group) preVoteResponse(in *instance) quorum.PreVoteResponse {
+	last, hard, members := in.log.Last(), g.hard.get(), in.node.Members()
+	return quorum.PreVoteResponse{
+		Last: last, LostTail: hard.lostTail, Voters: members.Voters, LedTerm: hard.ledTerm, SeesLeader: g.seesLeader(in),
+		MayCampaign: members.IsVoter(g.self) && hard.lostTail.CoveredBy(last) && !g.resigned.Load(),
 	}
+}
+
+// preVote asks the voters for their state.
+func (g *Group) preVote(in *instance, voters []statemachine.Member) quorum.PreVote {
+	placement := g.placement.Load()
+	p := quorum.PreVote{Self: g.self, Voters: voters, Preferred: slices.Concat(placement.Voters, voters), Responses: map[statemachine.Member]quorum.PreVoteResponse{}}
+	ctx, cancel := context.WithTimeout(in.ctx, preVoteTimeout)
+	defer cancel()
+	var mu sync.Mutex
+	var requests sync.WaitGroup
+	for _, voter := range voters {
+		alive := g.detector.Alive(voter)
+		if !alive && (g.detector.Replaced(voter) || slices.Contains(placement.Abandoned, voter.Node)) {
+			p.Wiped++
+		}
+		if voter == g.self || !alive {
+			continue
+		}
+		requests.Go(func() {
+			reply, err := g.requestPreVote(ctx, voter)
+			mu.Lock()
+			defer mu.Unlock()
+			if err == nil {
+				p.Responses[voter] = preVoteFromProto(reply.GetPreVote())
+			} else if reply != nil {
+				p.Starting = append(p.Starting, voter)
+			}
+		})
+	}
+	requests.Wait()
+	p.Responses[g.self] = g.preVoteResponse(in)
+	return p
 }
 
 // elect tries to get the group a leader, until it has one. A term is spent only
@@ -53,27 +85,22 @@ func (g *Group) elect() {
 	began := time.Now()
 	timeouts := wait.Backoff{First: firstCampaignTimeout, Max: maxCampaignTimeout, Jitter: true}
 	backoff := wait.Backoff{First: 10 * time.Millisecond, Max: 250 * time.Millisecond, Jitter: true}
-	for {
-		in := g.running()
-		if in == nil || in.seesLeader() {
-			return
-		}
-		if in.log.Last().Less(g.ballot.get().floor.position) {
-			if !in.settleFloor() {
+	for in := g.running(); in != nil && !g.seesLeader(in); in = g.running() {
+		if in.hasLostTail() {
+			if !g.boundLostTail(in) {
 				return // the supervisor comes back
 			}
 			continue
 		}
-		members := in.members()
-		if !members.votes(g.host.self) || g.host.detector.countAlive(members.voters) < members.quorum() {
+		members := in.node.Members()
+		if !members.IsVoter(g.self) || !quorum.HasMajority(members.Voters, g.detector.Alive) {
 			return
 		}
-		again := in.raft.State() == raft.Candidate
-		poll := in.poll(members)
-		if !poll.wouldWin() {
+		again, term := in.node.IsCandidate(), g.hard.term()
+		if p := g.preVote(in, members.Voters); !p.WouldWin() {
 			began = time.Now()
-		} else if time.Since(began) >= time.Duration(poll.rivals())*patience && g.campaign(poll.term) == nil {
-			g.countElection(poll.term, again)
+		} else if time.Since(began) >= time.Duration(p.BetterCandidates())*campaignStagger && g.campaign(term) == nil {
+			g.countElection(term, again)
 			g.awaitCampaign(timeouts.Next())
 			continue
 		}
@@ -83,34 +110,33 @@ func (g *Group) elect() {
 	}
 }
 
-// countElection leaves out a second try, which would make a slow handover look like a failure.
+// countElection leaves out a second try, which would make a slow transfer look like a failure.
 func (g *Group) countElection(fromTerm uint64, again bool) {
 	switch {
 	case again:
 	case fromTerm <= 1: // the term of a group's founding
-		g.host.counters.FirstElections.Add(1)
+		g.counters.FirstElections.Add(1)
 	default:
-		g.host.counters.Failovers.Add(1)
+		g.counters.Failovers.Add(1)
 	}
 }
 
-// settleFloor asks the peers what this replica can have lost, and reports whether
-// that lowered its floor. A change of membership may be among the lost entries, so
+// boundLostTail asks the peers what this replica can have lost, and reports whether
+// that shrank its lost tail. A change of membership may be among the lost entries, so
 // it asks the voters that later logs name too, and does so even as a learner.
-func (in *instance) settleFloor() bool {
-	g := in.group
-	voters := in.members().voters
+func (g *Group) boundLostTail(in *instance) bool {
+	voters := in.node.Members().Voters
 	if len(voters) == 0 {
 		voters = g.placement.Load().Voters
 	}
-	p := in.poll(membership{voters: union(voters, []statemachine.Member{g.host.self})})
-	if wider := p.laterVoters(); len(wider) > len(p.members.voters) {
-		p = in.poll(membership{voters: wider})
+	p := g.preVote(in, quorum.Union(voters, []statemachine.Member{g.self}))
+	if known := p.KnownVoters(); len(known) > len(p.Voters) {
+		p = g.preVote(in, known)
 	}
-	limit, ok := p.floorLimit()
+	limit, ok := p.LostTailLimit()
 	if ok {
 		g.logger.Warn("the peers show that nothing committed after this was lost", "entry", limit.Index)
-		g.ballot.lowerFloor(limit, in.log.Last())
+		g.hard.shrinkLostTail(limit, in.log.Last())
 	}
 	return ok
 }
@@ -119,18 +145,17 @@ func (in *instance) settleFloor() bool {
 func (g *Group) campaign(term uint64) error {
 	g.life.Lock()
 	defer g.life.Unlock()
-	// Raft does not restart a campaign that is under way, and only renewal ends one.
-	if in := g.running(); in != nil && in.raft.State() == raft.Candidate {
-		if err := g.renew(nil); err != nil {
+	// Raft does not restart a campaign that is under way.
+	if in := g.running(); in != nil && in.node.IsCandidate() {
+		if err := g.replaceInstance(nil); err != nil {
 			return err
 		}
 	}
 	in := g.running()
-	if in == nil || in.leading() != nil || g.ballot.get().term != term || !in.standing().GetMayCampaign() {
+	if in == nil || in.leading() != nil || g.hard.term() != term || !g.preVoteResponse(in).MayCampaign {
 		return errors.New("the replica cannot campaign now")
 	}
-	_, err := deliver[raft.TimeoutNowResponse](in, &raft.TimeoutNowRequest{RPCHeader: headerFrom(g.host.self)})
-	return err
+	return in.syncReply(in.node.Campaign())
 }
 
 func (g *Group) awaitCampaign(timeout time.Duration) {
@@ -138,29 +163,11 @@ func (g *Group) awaitCampaign(timeout time.Duration) {
 	defer cancel()
 	backoff := wait.Backoff{First: time.Millisecond, Max: 50 * time.Millisecond}
 	for backoff.Sleep(ctx) {
-		in := g.running()
-		if in == nil || in.raft.State() != raft.Candidate {
+		if in := g.running(); in == nil || !in.node.IsCandidate() {
 			return
 		}
-		if claim, ok := g.host.LeaderOf(g.spec.ID); ok && claim.Term >= g.ballot.get().term {
+		if info, ok := g.leaders.lookup(g.id); ok && info.Term >= g.hard.term() {
 			return
 		}
 	}
-}
-
-// othersIntact reports whether the group has other voters, and all of them are fit to lead.
-func (g *Group) othersIntact() bool {
-	ctx, cancel := context.WithTimeout(g.ctx, probeTimeout)
-	defer cancel()
-	others := slices.DeleteFunc(slices.Clone(g.placement.Load().Voters), func(m statemachine.Member) bool { return m == g.host.self })
-	return len(others) > 0 && !slices.ContainsFunc(others, func(m statemachine.Member) bool { return !g.mayCampaign(ctx, m) })
-}
-
-func (g *Group) probe(ctx context.Context, member statemachine.Member) (*peerpb.Reply, error) {
-	return g.call(ctx, member, peer.Control, &peerpb.Call{Body: &peerpb.Call_Probe{Probe: &peerpb.Probe{}}})
-}
-
-func (g *Group) mayCampaign(ctx context.Context, member statemachine.Member) bool {
-	reply, err := g.probe(ctx, member)
-	return err == nil && reply.GetReplica().GetMayCampaign()
 }

@@ -3,12 +3,15 @@ package replication
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/internal/raftnode"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -23,111 +26,102 @@ const (
 	commitDelay = 10 * time.Millisecond
 	// An idle follower is still checked this often.
 	idleInterval = time.Minute
-	// A follower that was level with the commit index this recently is in sync.
-	inSyncWindow = 5 * time.Second
 )
 
-// follower is a leader's view of another member, for one term.
+// appendBudget bounds the bytes in flight to one node, from all groups together. Replicas
+// that are catching up have a smaller budget of their own, so they cannot starve the rest.
+type appendBudget struct{ live, catchUp *semaphore.Weighted }
+
+// follower sends a leader's log to one other member, for one term.
 type follower struct {
-	leader *Leader
-	member statemachine.Member
-	ctx    context.Context // ends with the term, or when the member is removed
-	cancel context.CancelFunc
-	news   chan struct{}
+	*groupEnv
+	tracker
+	member  statemachine.Member
+	term    uint64
+	replica *replica
+	log     Log
+	budget  appendBudget
+	ctx     context.Context // ends with the term, or when the member is removed
+	cancel  context.CancelFunc
+
+	appended           chan struct{}
+	advanced, retryNow *wait.Signal // the leader's
 	// backoff belongs to the one goroutine that Raft runs for the follower.
 	backoff wait.Backoff
-
-	mu        sync.Mutex
-	agreed    bool // the last exchange succeeded, and the follower has not asked for another
-	match     uint64
-	told      uint64 // the commit index that it knows
-	levelAt   time.Time
-	syncedFor time.Time // since when it has been in sync; zero if it is not
 }
 
-// answer is a follower's response: where its log now ends, or where to try next.
-type answer struct {
-	term    uint64
-	success bool
-	index   uint64
-}
-
-func newFollower(l *Leader, member statemachine.Member) *follower {
-	ctx, cancel := context.WithCancel(l.ctx)
+func newFollower(ctx context.Context, env *groupEnv, member statemachine.Member, term uint64, r *replica, advanced, retryNow *wait.Signal) *follower {
+	budget, _ := env.budgets.LoadOrStore(member.Node, appendBudget{semaphore.NewWeighted(4 * appendBytes), semaphore.NewWeighted(2 * appendBytes)})
+	ctx, cancel := context.WithCancel(ctx)
 	return &follower{
-		leader: l, member: member, ctx: ctx, cancel: cancel, news: make(chan struct{}, 1),
+		groupEnv: env, member: member, term: term, replica: r, log: r.log, budget: budget.(appendBudget), ctx: ctx, cancel: cancel,
+		appended: make(chan struct{}, 1), advanced: advanced, retryNow: retryNow,
 		backoff: wait.Backoff{First: 10 * time.Millisecond, Max: 2 * time.Second},
 	}
 }
 
-// advance sends what follows previous. It parks while there is nothing to say
+func (f *follower) wake() { wait.Notify(f.appended) }
+
+// replicate sends one append, from next on. It parks while there is nothing to say
 // and retries failures, so that an idle or dead follower costs Raft nothing.
-func (f *follower) advance(previous uint64) (answer, error) {
-	host := f.leader.group.host
-	for f.park(previous) {
-		if host.detector.waitAlive(f.ctx, f.member) != nil {
-			break
-		}
-		a, err := f.send(previous)
+func (f *follower) replicate(next uint64) (raftnode.AppendResponse, error) {
+	f.setNext(next)
+	for f.park() && f.detector.WaitAlive(f.ctx, f.member) == nil {
+		response, err := f.sendAppend(next - 1)
 		if err == nil {
 			// An empty append may succeed every time where one with entries fails.
-			if a.success && (a.index > previous || f.holds(f.leader.in.log.Last().Index)) {
+			if response.Success && (response.Index >= next || f.get().holds(f.log.Last().Index)) {
 				f.backoff.Reset()
 			}
-			return a, nil
+			return response, nil
 		}
-		f.disagree()
+		f.becomeProbe()
 		if f.ctx.Err() == nil {
-			f.leader.group.logger.Debug("append failed", "broker", f.member.Node, "error", err)
+			f.logger.Debug("append failed", "broker", f.member.Node, "error", err)
 		}
 		// New entries must not hurry a retry, or a broken follower would be sent each many times.
-		wait.For(f.ctx, f.leader.nudged.Next(), f.backoff.Next())
+		wait.For(f.ctx, f.retryNow.Next(), f.backoff.Next())
 	}
-	return answer{}, errTermOver
+	return raftnode.AppendResponse{}, errTermOver
 }
 
 // park waits for a reason to send, and reports whether the term goes on.
-func (f *follower) park(previous uint64) bool {
-	replica := f.leader.in.replica
+func (f *follower) park() bool {
 	for began := time.Now(); f.ctx.Err() == nil; {
-		f.mu.Lock()
-		agreed, told := f.agreed, f.told
-		f.mu.Unlock()
-		waited := time.Since(began)
-		if !agreed || replica.log.Last().Index > previous || waited >= idleInterval ||
-			(waited >= commitDelay && replica.applied.Load() > told) {
+		pr, waited := f.get(), time.Since(began)
+		if pr.state != stateReplicate || f.log.Last().Index >= pr.next || waited >= idleInterval ||
+			(waited >= commitDelay && f.replica.appliedIndex() > pr.sentCommit) {
 			return true
 		}
 		delay := idleInterval - waited
-		if told < previous {
+		if pr.sentCommit < pr.next-1 {
 			delay = min(max(commitDelay, waited), time.Second) // the commit index is about to move
 		}
-		wait.For(f.ctx, f.news, delay)
+		wait.For(f.ctx, f.appended, delay)
 	}
 	return false
 }
 
-func (f *follower) send(previous uint64) (answer, error) {
-	log := f.leader.in.log
-	term, held := log.Term(previous)
+func (f *follower) sendAppend(previous uint64) (none raftnode.AppendResponse, err error) {
+	term, held := f.log.Term(previous)
 	if !held {
 		return f.sendBase()
 	}
 	ctx, cancel := context.WithTimeout(f.ctx, appendTimeout)
 	defer cancel()
-	commit, last := f.leader.in.replica.applied.Load(), log.Last()
+	commitIndex, last := f.replica.appliedIndex(), f.log.Last()
 	request := &peerpb.Append{
-		Term: f.leader.term, Commit: commit, LeaderLast: positionToProto(last), LeaderBase: log.BasePosition().Index,
-		Previous: positionToProto(segment.Position{Term: term, Index: previous}),
+		Term: f.term, Commit: commitIndex, LeaderLast: positionToProto(last), LeaderBase: f.log.BasePosition().Index,
+		Previous: &statepb.Position{Term: term, Index: previous},
 	}
 	lane := peer.Control
 	// Entries are loaded only once the follower's position is known, or if they are new.
-	if last.Index > previous && (previous >= commit || f.isAgreed()) {
-		bytes, release, err := f.load(ctx, request, previous < commit)
+	if last.Index > previous && (previous >= commitIndex || f.get().state == stateReplicate) {
+		bytes, release, err := f.load(ctx, request, previous < commitIndex)
 		if errors.Is(err, segment.ErrDropped) {
 			return f.sendBase()
 		} else if err != nil {
-			return answer{}, err
+			return none, err
 		}
 		defer release()
 		if bytes > smallAppendBytes {
@@ -136,28 +130,34 @@ func (f *follower) send(previous uint64) (answer, error) {
 	}
 	// The log may since have become another leader's. The term ends before that can happen.
 	if err := f.ctx.Err(); err != nil {
-		return answer{}, err
+		return none, err
 	}
-	through := previous + uint64(len(request.GetEntries()))
-	reply, err := f.leader.group.call(ctx, f.member, lane, &peerpb.Call{Body: &peerpb.Call_Append{Append: request}})
+	match := previous + uint64(len(request.GetEntries()))
+	reply, err := f.call(ctx, f.member, lane, &peerpb.Call{Body: &peerpb.Call_Append{Append: request}})
 	if err != nil {
-		return answer{}, err
+		return none, err
 	}
 	if !reply.GetAppended().GetSuccess() {
-		f.disagree()
-		return answer{term: reply.GetTerm(), index: reply.GetAppended().GetHint()}, nil
+		f.becomeBacktrack()
+		return raftnode.AppendResponse{Term: reply.GetTerm(), Index: reply.GetAppended().GetHint()}, nil
 	}
-	f.agree(through, commit)
-	return answer{term: reply.GetTerm(), success: true, index: through}, nil
+	if f.becomeReplicate(match, commitIndex) {
+		f.wakeSupervisor()
+	}
+	f.advanced.Broadcast()
+	return raftnode.AppendResponse{Term: reply.GetTerm(), Index: match, Success: true}, nil
 }
 
 // load puts entries in the request, within the memory allowed for its recipient.
 func (f *follower) load(ctx context.Context, request *peerpb.Append, behind bool) (bytes int, release func(), err error) {
-	budget := f.leader.group.host.budgetFor(f.member.Node, behind && !f.recentlyLevel())
+	budget := f.budget.live
+	if behind && time.Since(f.get().caughtUpAt) >= inSyncWindow {
+		budget = f.budget.catchUp
+	}
 	if err := budget.Acquire(ctx, appendBytes); err != nil {
 		return 0, nil, err
 	}
-	entries, err := f.leader.in.replica.Read(ctx, request.GetPrevious().GetIndex()+1, request.GetLeaderLast().GetIndex(), appendBytes)
+	entries, err := f.replica.Read(ctx, request.GetPrevious().GetIndex()+1, request.GetLeaderLast().GetIndex(), appendBytes)
 	if err != nil {
 		budget.Release(appendBytes)
 		return 0, nil, err
@@ -169,84 +169,28 @@ func (f *follower) load(ctx context.Context, request *peerpb.Append, behind bool
 }
 
 // sendBase restarts a follower that is behind the log at the log's base.
-func (f *follower) sendBase() (answer, error) {
-	base := f.leader.in.log.Base()
+func (f *follower) sendBase() (raftnode.AppendResponse, error) {
+	base := f.log.Base()
 	sum := checksum(base.State)
-	for offset := 0; ; {
+	for offset := 0; f.ctx.Err() == nil; {
 		piece := base.State[offset:min(offset+appendBytes, len(base.State))]
-		if err := f.ctx.Err(); err != nil {
-			return answer{}, err
-		}
 		ctx, cancel := context.WithTimeout(f.ctx, appendTimeout)
-		reply, err := f.leader.group.call(ctx, f.member, peer.Bulk, &peerpb.Call{Body: &peerpb.Call_Install{Install: &peerpb.Install{
-			Term: f.leader.term, Base: positionToProto(segment.Position{Term: base.Term, Index: base.Index}),
+		reply, err := f.call(ctx, f.member, peer.Bulk, &peerpb.Call{Body: &peerpb.Call_Install{Install: &peerpb.Install{
+			Term: f.term, Base: positionToProto(base.Position()),
 			Offset: uint64(offset), Data: piece, TotalBytes: uint64(len(base.State)), Checksum: sum,
 		}}})
 		cancel()
 		if err != nil {
-			return answer{}, err
+			return raftnode.AppendResponse{}, err
 		}
-		if reply.GetTerm() > f.leader.term {
-			return answer{term: reply.GetTerm()}, nil
+		if reply.GetTerm() > f.term {
+			return raftnode.AppendResponse{Term: reply.GetTerm()}, nil
 		}
-		if offset += len(piece); offset == len(base.State) {
-			f.disagree() // so that an append follows, with the commit index
-			return answer{term: reply.GetTerm(), success: true, index: base.Index}, nil
+		offset += len(piece)
+		if offset == len(base.State) {
+			f.becomeProbe() // so that an append follows, with the commit index
+			return raftnode.AppendResponse{Term: reply.GetTerm(), Index: base.Index, Success: true}, nil
 		}
 	}
-}
-
-func (f *follower) agree(match, commit uint64) {
-	f.mu.Lock()
-	wasInSync := !f.syncedFor.IsZero()
-	f.agreed, f.match, f.told = true, match, min(commit, match)
-	if match >= commit {
-		f.levelAt = time.Now()
-	}
-	f.mu.Unlock()
-	f.leader.progress.Broadcast()
-	if !wasInSync && match >= commit {
-		f.leader.group.host.wakeSupervisor()
-	}
-}
-
-func (f *follower) disagree() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.agreed, f.levelAt = false, time.Time{}
-}
-
-func (f *follower) isAgreed() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.agreed
-}
-
-func (f *follower) recentlyLevel() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return time.Since(f.levelAt) < inSyncWindow
-}
-
-func (f *follower) holds(index uint64) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.agreed && f.match >= index
-}
-
-// inSyncFor returns for how long the follower has been in sync, and whether it is.
-func (f *follower) inSyncFor(now time.Time, alive bool, commit uint64) (time.Duration, bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if alive && f.agreed && f.match >= commit {
-		f.levelAt = now
-	}
-	if !alive || now.Sub(f.levelAt) >= inSyncWindow {
-		f.syncedFor = time.Time{}
-		return 0, false
-	}
-	if f.syncedFor.IsZero() {
-		f.syncedFor = now
-	}
-	return now.Sub(f.syncedFor), true
+	return raftnode.AppendResponse{}, f.ctx.Err()
 }

@@ -1,20 +1,20 @@
 package replication
 
 import (
-	"bytes"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-// FuzzTransport takes a peer's message as far as Raft and the log would get it.
+// FuzzTransport takes a peer's message as far as Raft would get it.
 func FuzzTransport(f *testing.F) {
-	members := membership{voters: []statemachine.Member{{Node: 1, Disk: "a"}, {Node: 2, Disk: "b"}}, learners: []statemachine.Member{{Node: 3, Disk: "c"}}, epoch: 4}
-	head, _ := proto.Marshal(members.toProto())
+	members := quorum.Membership{Voters: []statemachine.Member{{Node: 1, Disk: "a"}, {Node: 2, Disk: "b"}}, Learners: []statemachine.Member{{Node: 3, Disk: "c"}}, Epoch: 4}
+	head, _ := proto.Marshal(members.ToProto())
 	state, _ := encodeSnapshot(members, []byte("machine"))
 	entries, _ := entriesToWire([]segment.Entry{
 		{Term: 1, Kind: statemachine.KindCommand, Head: []byte("head"), Body: []byte("body")}, {Term: 1, Kind: statemachine.KindNoop}, {Term: 2, Kind: statemachine.KindMembership, Head: head},
@@ -51,14 +51,9 @@ func FuzzTransport(f *testing.F) {
 		if err != nil {
 			return
 		}
-		for _, sent := range entries {
-			log, err := logOf(sent)
-			if err != nil {
-				return
-			}
-			stored, err := entryOf(log, nil)
-			if err != nil || stored.Kind != sent.Kind || stored.Term != sent.Term || !bytes.Equal(stored.Head, sent.Head) || !bytes.Equal(stored.Body, sent.Body) {
-				t.Fatalf("%+v would be stored as %+v (%v)", sent, stored, err)
+		for _, entry := range entries {
+			if (entry.Kind == statemachine.KindNoop) != (len(entry.Head) == 0) || (!statemachine.IsCommand(entry) && len(entry.Body) > 0) {
+				t.Fatalf("%+v was accepted, and would not pass through Raft unchanged", entry)
 			}
 		}
 	})

@@ -3,54 +3,57 @@ package replication
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const (
-	readyTimeout      = 2 * time.Second
-	complaintInterval = time.Hour
+	readyTimeout          = 2 * time.Second
+	appendRequestInterval = 500 * time.Millisecond
 )
 
 // Group is a node's part in one Raft group. It outlives failures of its replica.
 type Group struct {
-	host   *Host
-	spec   Spec
-	ballot *ballot
-	logger *slog.Logger
+	*groupEnv
+	hard   *hardStateStore
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	instance  atomic.Pointer[instance]
-	placement atomic.Pointer[statemachine.Placement]
+	instance atomic.Pointer[instance]
 	// busy is set while the supervisor has a task running for this group.
 	busy atomic.Bool
 	// voting counts the votes for others that are being synced. A granted one sets contact before it ends.
 	voting atomic.Int32
 
-	// life is held to open or close the replica and to replace the instance.
+	// life is held to open or close the replica and to replace the instance. It is taken before mu.
 	life    sync.Mutex
 	replica *replica
+	retired bool // its log may hold bytes that never reached the disk
 
-	mu           sync.Mutex
-	failure      error // why the replica is not running
-	retired      bool  // its log may hold bytes that never reached the disk
-	retryAt      time.Time
-	backoff      wait.Backoff
-	contact      statemachine.Member // the last leader or candidate that this replica accepted
-	contactAt    time.Time
-	nudgedAt     time.Time
-	complainedAt map[string]time.Time // by message
-	incoming     []byte               // a base being received
+	mu          sync.Mutex
+	failure     error // why the replica is not running
+	retryAt     time.Time
+	backoff     wait.Backoff
+	contact     statemachine.Member // the last leader or candidate that this replica accepted
+	contactAt   time.Time
+	requestedAt time.Time // when it last asked a leader for an append
+	incoming    []byte    // a base being received
+}
+
+func openGroup(env *groupEnv, hard *hardStateStore, placement statemachine.Placement) *Group {
+	g := &Group{groupEnv: env, hard: hard}
+	g.ctx, g.cancel = context.WithCancel(env.hostCtx)
+	g.Place(placement)
+	g.reopen()
+	return g
 }
 
 // Machine returns the group's machine. On a follower it may be behind.
@@ -59,22 +62,10 @@ func (g *Group) Machine() statemachine.Machine { return g.spec.Machine }
 // Place sets where the group should run. Its leader moves it there.
 func (g *Group) Place(placement statemachine.Placement) { g.placement.Store(&placement) }
 
-// Leader returns the current term if this node leads the group, and fault.NotLeader if not.
+// Leader returns the current term if this node leads the group, and errcode.NotLeader if not.
 func (g *Group) Leader(ctx context.Context) (*Leader, error) {
-	leader := g.instance.Load().leading()
-	if leader == nil {
-		return nil, errNotLeader
-	}
-	if leader.isReady() {
+	if leader := g.instance.Load().leading(); leader != nil && (leader.isReady() || leader.awaitReady(ctx)) {
 		return leader, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
-	defer cancel()
-	select {
-	case <-leader.ready:
-		return leader, nil
-	case <-leader.Done():
-	case <-ctx.Done():
 	}
 	return nil, errNotLeader
 }
@@ -94,7 +85,7 @@ func (g *Group) Err() error {
 	if g.failure != nil {
 		return g.failure
 	}
-	if in := g.running(); in != nil && in.log.Last().Less(g.ballot.get().floor.position) {
+	if in := g.running(); in != nil && in.hasLostTail() {
 		return fmt.Errorf("entries after %d are damaged or missing, and no peer has yet supplied them", in.log.Last().Index)
 	}
 	return nil
@@ -107,51 +98,69 @@ func (g *Group) running() *instance {
 	return nil
 }
 
-func (g *Group) call(ctx context.Context, to statemachine.Member, lane peer.Lane, call *peerpb.Call) (*peerpb.Reply, error) {
-	if !g.host.detector.alive(to) {
-		return nil, fmt.Errorf("broker %d is down", to.Node)
-	}
-	call.Group, call.Disk = g.spec.ID, to.Disk
-	reply, err := g.host.network.Call(ctx, to.Node, lane, call)
-	if err != nil {
-		return nil, err
-	}
-	return reply, errcode.FromProto(reply.GetError())
-}
-
-// others returns the other nodes that may hold a replica.
-func (g *Group) others() []statemachine.Member {
+// peers returns the other nodes that may hold a replica.
+func (g *Group) peers() []statemachine.Member {
 	placement := g.placement.Load()
 	members := slices.Concat(placement.Voters, placement.Learners)
 	if in := g.instance.Load(); in != nil {
-		members = union(members, in.members().all())
+		members = quorum.Union(members, in.node.Members().All())
 	}
-	return slices.DeleteFunc(members, func(m statemachine.Member) bool { return m == g.host.self })
-}
-
-func (g *Group) heardFrom(member statemachine.Member) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.contact, g.contactAt = member, time.Now()
-}
-
-// complain logs a lasting problem now and then.
-func (g *Group) complain(message string, err error) {
-	g.mu.Lock()
-	due := time.Since(g.complainedAt[message]) > complaintInterval
-	if due {
-		if g.complainedAt == nil {
-			g.complainedAt = map[string]time.Time{}
-		}
-		g.complainedAt[message] = time.Now()
-	}
-	g.mu.Unlock()
-	if due {
-		g.logger.Error(message, "error", err)
-	}
+	return quorum.Without(members, g.self)
 }
 
 func (g *Group) ledElsewhere() bool {
-	claim, ok := g.host.LeaderOf(g.spec.ID)
-	return ok && claim.Leader != g.host.self && claim.Term >= g.ballot.get().term
+	info, ok := g.leaders.lookup(g.id)
+	return ok && info.Leader != g.self && info.Term >= g.hard.term()
+}
+
+// review starts whatever the group needs, and returns what to publish if it leads. It never blocks.
+func (g *Group) review(now time.Time) (info LeaderInfo, leads bool) {
+	in := g.running()
+	if leader := in.leading(); leader != nil {
+		if reason := leader.reasonToStepDown(now); reason != "" {
+			g.start(func() { g.stepDown(in, reason) })
+			return LeaderInfo{}, false
+		}
+		return leader.review(now), true
+	}
+	if info, ok := g.leaders.lookup(g.id); ok && info.Leader != g.self && (in == nil || in.followedTerm.Load() < info.Term) {
+		g.requestAppend(now, info.Leader)
+	}
+	switch {
+	case in == nil:
+		if g.retryDue(now) {
+			g.start(g.reopen)
+		}
+	case !g.busy.Load() && !g.seesLeader(in):
+		g.start(g.elect)
+	case in.node.IsCandidate() && g.ledElsewhere():
+		// A candidate that lost stays one, and would ignore the next transfer.
+		g.start(func() { g.stepDown(in, "") })
+	}
+	return LeaderInfo{}, false
+}
+
+// start runs a task for the group, unless one is running.
+func (g *Group) start(task func()) {
+	if g.busy.CompareAndSwap(false, true) {
+		g.spawn(func() {
+			defer g.busy.Store(false)
+			task()
+		})
+	}
+}
+
+// requestAppend tells a leader, whose appends may be parked, that this replica has restarted or stopped.
+func (g *Group) requestAppend(now time.Time, leader statemachine.Member) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if now.Sub(g.requestedAt) < appendRequestInterval || now.Sub(g.contactAt) < appendRequestInterval {
+		return
+	}
+	g.requestedAt = now
+	g.spawn(func() {
+		ctx, cancel := context.WithTimeout(g.ctx, appendRequestInterval)
+		defer cancel()
+		_, _ = g.call(ctx, leader, peer.Control, &peerpb.Call{Body: &peerpb.Call_RequestAppend{RequestAppend: &peerpb.Nudge{}}}) // repeated until it works
+	})
 }

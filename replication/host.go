@@ -6,13 +6,12 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 
-	"github.com/millpond-log/millpond/internal/counters"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/votes"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
@@ -20,12 +19,15 @@ import (
 )
 
 const (
-	// The entries in flight to one node, from all groups together. Replicas that
-	// are catching up have a smaller budget of their own, so they cannot starve the rest.
-	liveBudgetBytes    = 4 * appendBytes
-	catchUpBudgetBytes = 2 * appendBytes
-	// maxParallel bounds the groups that are closed, tidied or handed over at once.
+	// maxParallel bounds the groups that are closed or transferred at once.
 	maxParallel = 32
+	// The supervisor looks at every group this often, and at once when something happens.
+	reviewInterval = 250 * time.Millisecond
+	// When nothing has happened for quietAfter, a node with many groups looks less often.
+	quietAfter    = 4 * time.Second
+	quietInterval = time.Second
+	// reviewGap lets a burst of events share one pass over the groups.
+	reviewGap = 5 * time.Millisecond
 )
 
 // Config is what a Host needs from its node.
@@ -41,77 +43,75 @@ type Config struct {
 
 // Host runs the groups of one node.
 type Host struct {
-	self     statemachine.Member
-	network  *peer.Network
-	votes    *votes.Store
-	logger   *slog.Logger
-	detector *detector
-	board    board
-	counters *counters.Broker
+	*hostEnv
+	config Config
 
-	ctx     context.Context
-	cancel  context.CancelFunc
-	tasks   sync.WaitGroup
-	review  chan struct{}
-	leaving atomic.Bool
-	space   atomic.Int32
-	// transfers bounds the leaders that move at one time, to restore the balance or leave a full disk.
-	transfers *semaphore.Weighted
-
-	mu      sync.RWMutex
-	groups  map[string]*Group
-	budgets map[budgetKey]*semaphore.Weighted
-}
-
-type budgetKey struct {
-	node       int32
-	catchingUp bool
+	mu     sync.RWMutex
+	groups map[string]*Group
 }
 
 // NewHost starts a host with no groups.
 func NewHost(config Config) *Host {
-	h := &Host{
-		self: config.Self, network: config.Network, votes: config.Votes, logger: config.Logger, counters: counters.New(),
-		review: make(chan struct{}, 1), transfers: semaphore.NewWeighted(maxParallel),
-		groups: map[string]*Group{}, budgets: map[budgetKey]*semaphore.Weighted{},
-	}
-	h.ctx, h.cancel = context.WithCancel(context.Background())
-	h.detector = &detector{
-		self: h.self, network: h.network, now: config.Now, logger: h.logger, nodes: map[int32]*nodeView{},
-		onChange: func() {
-			h.mergeClaims()
-			h.wakeSupervisor()
-		},
-	}
-	h.publish(nil)
+	h := &Host{hostEnv: newHostEnv(config), config: config, groups: map[string]*Group{}}
 	h.spawn(h.supervise)
-	h.spawn(h.tidy)
-	h.spawn(h.retryRepairs)
-	h.spawn(func() { h.scrub(config.ScrubBytesPerSecond) })
+	h.everyGroup(time.Second, (*Group).checkpointAndTrim)
+	h.everyGroup(repairRetryInterval, (*Group).retryRepairs)
+	pace := func(bytes int) bool {
+		return wait.Sleep(h.hostCtx, time.Duration(bytes)*time.Second/time.Duration(config.ScrubBytesPerSecond))
+	}
+	h.everyGroup(scrubPauseBytes*time.Second/time.Duration(config.ScrubBytesPerSecond), func(g *Group) { g.scrub(pace) })
 	return h
 }
 
-func (h *Host) spawn(task func()) {
-	h.mu.RLock()
-	defer h.mu.RUnlock()
-	if h.ctx.Err() == nil {
-		h.tasks.Go(task)
-	}
+// everyGroup starts a goroutine that pauses and then works on each group in turn, until the host closes.
+func (h *Host) everyGroup(pause time.Duration, work func(*Group)) {
+	h.spawn(func() {
+		for wait.Sleep(h.hostCtx, pause) {
+			for _, g := range h.allGroups() {
+				work(g)
+			}
+		}
+	})
 }
 
-func (h *Host) wakeSupervisor() { wait.Notify(h.review) }
+// supervise does for all groups what Raft's timers would do for each, and publishes which it leads.
+func (h *Host) supervise() {
+	var published map[string]LeaderInfo
+	for wokenAt := time.Now(); h.hostCtx.Err() == nil; {
+		h.detector.Track(h.hostCtx, h.spawn)
+		now := time.Now()
+		led := make(map[string]LeaderInfo, len(published))
+		for _, g := range h.allGroups() {
+			if info, leads := g.review(now); leads {
+				led[g.id] = info
+			}
+		}
+		if !maps.EqualFunc(led, published, LeaderInfo.equal) {
+			h.leaders.publish(led)
+			published = led
+		}
+		took, interval := time.Since(now), reviewInterval
+		if now.Sub(wokenAt) >= quietAfter {
+			interval = min(max(interval, 500*took), quietInterval)
+		}
+		wait.Sleep(h.hostCtx, max(reviewGap, 4*took))
+		select {
+		case <-h.wakeups:
+			wokenAt = time.Now()
+		case <-time.After(interval):
+		case <-h.hostCtx.Done():
+		}
+	}
+}
 
 // Open starts this node's replica of a group. A replica that cannot be opened is
 // reported by Group.Err and tried again; it does not fail the call.
 func (h *Host) Open(spec Spec, placement statemachine.Placement) (*Group, error) {
-	ballot, err := loadBallot(h.votes, spec.ID)
+	hard, err := loadHardState(h.config.Votes, spec.ID)
 	if err != nil {
 		return nil, err
 	}
-	g := &Group{host: h, spec: spec, ballot: ballot, logger: h.logger.With("replica", spec.ID)}
-	g.ctx, g.cancel = context.WithCancel(h.ctx)
-	g.Place(placement)
-	g.reopen()
+	g := openGroup(&groupEnv{hostEnv: h.hostEnv, id: spec.ID, spec: spec, logger: h.config.Logger.With("replica", spec.ID)}, hard, placement)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.groups[spec.ID] = g
@@ -132,6 +132,20 @@ func (h *Host) allGroups() []*Group {
 	return slices.AppendSeq(make([]*Group, 0, len(h.groups)), maps.Values(h.groups))
 }
 
+// Handle answers a call from another node's Host.
+func (h *Host) Handle(ctx context.Context, from statemachine.Member, call *peerpb.Call) (*peerpb.Reply, error) {
+	if watch := call.GetWatch(); watch != nil {
+		state := h.leaders.awaitChange(ctx, watch.GetSeenVersion())
+		state.ClockMs, state.DiskFull = h.config.Now().UnixMilli(), h.DiskFull(h.self)
+		return &peerpb.Reply{Body: &peerpb.Reply_Node{Node: state}}, nil
+	}
+	g := h.Group(call.GetGroup())
+	if g == nil || call.GetDisk() != h.self.Disk {
+		return nil, errcode.New(errcode.Unavailable, "broker %d has no such replica of %q", h.self.Node, call.GetGroup())
+	}
+	return g.handle(from, call)
+}
+
 // Stop closes a replica, if it is running.
 func (h *Host) Stop(id string) {
 	h.mu.Lock()
@@ -150,35 +164,27 @@ func (h *Host) Remove(id string, storage Storage, forever bool) error {
 	if err := storage.Remove(); err != nil || !forever {
 		return err
 	}
-	return h.votes.Delete(id)
+	return h.config.Votes.Delete(id)
 }
-
-// Counters returns the node's counts.
-func (h *Host) Counters() *counters.Broker { return h.counters }
 
 // Alive reports whether a member answers this node's calls.
-func (h *Host) Alive(member statemachine.Member) bool { return h.detector.alive(member) }
+func (h *Host) Alive(member statemachine.Member) bool { return h.detector.Alive(member) }
 
-func (h *Host) budgetFor(node int32, catchingUp bool) *semaphore.Weighted {
-	key := budgetKey{node, catchingUp}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.budgets[key] == nil {
-		size := int64(liveBudgetBytes)
-		if catchingUp {
-			size = catchUpBudgetBytes
-		}
-		h.budgets[key] = semaphore.NewWeighted(size)
-	}
-	return h.budgets[key]
-}
+// LeaderOf returns who leads a group, on any node, as far as this node can see.
+func (h *Host) LeaderOf(group string) (LeaderInfo, bool) { return h.leaders.lookup(group) }
 
-// Resign hands every group that this node leads to another, and takes up no more.
+// LeadersChanged returns a channel that is closed when any answer of LeaderOf changes.
+func (h *Host) LeadersChanged() <-chan struct{} { return h.leaders.changed() }
+
+// SetSpace records how full the disk is.
+func (h *Host) SetSpace(space Space) { h.space.Store(int32(space)) }
+
+// Resign transfers every group that this node leads to another, and takes up no more.
 func (h *Host) Resign(ctx context.Context) {
-	h.leaving.Store(true)
+	h.resigned.Store(true)
 	h.inParallel(func(g *Group) {
-		if leader := g.instance.Load().leading(); leader != nil {
-			leader.handOver(ctx)
+		if leader := g.running().leading(); leader != nil {
+			leader.transferLeadership(ctx)
 		}
 	})
 }
@@ -197,9 +203,6 @@ func (h *Host) inParallel(work func(*Group)) {
 
 // Close stops every group. No call to Open may be under way.
 func (h *Host) Close() {
-	h.mu.Lock()
-	h.cancel()
-	h.mu.Unlock()
-	h.tasks.Wait()
+	h.stopTasks()
 	h.inParallel((*Group).close)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -55,7 +56,7 @@ func (n *node) accepts(call *peerpb.Call) {
 }
 
 func (n *node) install(term uint64, base segment.Position, heads string) {
-	state, err := encodeSnapshot(membership{voters: n.cluster.placement.Voters}, []byte(heads))
+	state, err := encodeSnapshot(quorum.Membership{Voters: n.cluster.placement.Voters}, []byte(heads))
 	must(n.cluster.t, err)
 	n.handle(2, &peerpb.Call{Body: &peerpb.Call_Install{Install: &peerpb.Install{
 		Term: term, Base: positionToProto(base), Data: state, TotalBytes: uint64(len(state)), Checksum: checksum(state),
@@ -130,8 +131,8 @@ func TestACallForAnotherDiskOrGroupOrWithDamageIsRefused(t *testing.T) {
 	} {
 		tc.call.Group, tc.call.Disk = tc.group, tc.disk
 		_, err := n.host.Handle(t.Context(), member(2), tc.call)
-		if errcode.CodeOf(err) != tc.want || n.group.ballot.get().term != 1 || n.log().Last() != founding {
-			t.Errorf("%s got %v, and left %+v and a log to %v", name, err, n.group.ballot.get(), n.log().Last())
+		if errcode.CodeOf(err) != tc.want || n.group.hard.term() != 1 || n.log().Last() != founding {
+			t.Errorf("%s got %v, and left %+v and a log to %v", name, err, n.group.hard.get(), n.log().Last())
 		}
 	}
 }
@@ -142,8 +143,8 @@ func TestAVoteIsStoredBeforeItIsGrantedAndIsNotGivenTwice(t *testing.T) {
 		t.Fatal("the first vote was refused")
 	}
 	stored, err := n.votes.Get(groupID)
-	if must(t, err); stored.GetTerm() != 5 || stored.GetVoteTerm() != 5 || stored.GetVotedFor() != string(serverID(member(2))) {
-		t.Errorf("the stored ballot is %v", stored)
+	if must(t, err); stored.GetTerm() != 5 || stored.GetVoteTerm() != 5 || stored.GetVotedFor() != "2/disk2" {
+		t.Errorf("the stored hard state is %v", stored)
 	}
 	n.stop()
 	n.start()

@@ -2,34 +2,33 @@ package replication
 
 import (
 	"context"
-	"math"
+	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/raft"
-
-	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/invariants"
+	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
+	"github.com/millpond-log/millpond/replication/internal/raftnode"
+	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-const (
-	// never stands for no timer. Raft waits for up to three times its settings, which must not overflow.
-	never = 90 * 365 * 24 * time.Hour
-	// raftBatch bounds the entries in one log write.
-	raftBatch = 128
-)
+const voteTimeout = 10 * time.Second
 
-var errReplicaStopped = errcode.New(errcode.Unavailable, "the replica is not running")
+var errTermOver = errors.New("the term or the follower's membership has ended")
 
-// instance is one life of a raft.Raft over a replica.
+// instance is one life of a Raft node over a replica. Its exported methods are those of raftnode.Driver.
 type instance struct {
-	group   *Group
+	*groupEnv
 	replica *replica
 	log     Log
-	raft    *raft.Raft
-	rpcs    chan raft.RPC
+	hard    *hardStateStore
+	node    *raftnode.Node
+	onFail  func(error)
 
 	// ctx ends when the instance fails or is stopped. From then on it answers nothing.
 	ctx    context.Context
@@ -43,106 +42,128 @@ type instance struct {
 	followedTerm atomic.Uint64
 }
 
-func startInstance(r *replica) (*instance, error) {
-	g := r.group
-	in := &instance{group: g, replica: r, log: r.log, rpcs: make(chan raft.RPC)}
-	in.ctx, in.cancel = context.WithCancel(g.ctx)
-	if err := in.startRaft(); err != nil {
+func newInstance(ctx context.Context, env *groupEnv, r *replica, hard *hardStateStore, onFail func(error)) (*instance, error) {
+	in := &instance{groupEnv: env, replica: r, log: r.log, hard: hard, onFail: onFail}
+	in.ctx, in.cancel = context.WithCancel(ctx)
+	config := raftnode.Config{Self: in.self, Log: in.log, Vote: hard.get().vote, Unapplied: map[uint64]quorum.Membership{}}
+	config.Applied, config.Members = r.position()
+	err := eachEntry(r.reader(in.ctx), config.Applied.Index+1, in.log.Last().Index, func(entry segment.Entry) (err error) {
+		if entry.Kind == statemachine.KindMembership {
+			config.Unapplied[entry.Index], err = quorum.DecodeMembership(entry.Head)
+		}
+		return err
+	})
+	if err == nil {
+		in.node, err = raftnode.Start(in.ctx, config, in)
+	}
+	if err != nil {
 		in.cancel()
 		return nil, err
 	}
-	// With no timers, Raft does nothing until it is sent a message.
-	in.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
-		if state, ok := o.Data.(raft.RaftState); ok {
-			in.stateChanged(state)
-		}
-		return false
-	}))
 	return in, nil
 }
 
-func (in *instance) startRaft() error {
-	at, members := in.replica.position()
-	unapplied, err := in.membershipsAfter(at.Index)
-	if err != nil {
-		return err
+func (in *instance) stop() {
+	in.cancel()
+	in.node.Stop()
+	in.tasks.Wait()
+}
+
+// check stops the replica if err, from its disk or its machine, is not nil.
+func (in *instance) check(err error) error {
+	if err != nil && in.ctx.Err() == nil {
+		in.onFail(err)
+		in.cancel()
+		in.wakeSupervisor()
 	}
-	config := &raft.Config{
-		ProtocolVersion:          raft.ProtocolVersionMax,
-		LocalID:                  serverID(in.group.host.self),
-		HeartbeatTimeout:         never,
-		ElectionTimeout:          never,
-		LeaderLeaseTimeout:       never,
-		SnapshotInterval:         never,
-		SnapshotThreshold:        math.MaxUint64,
-		NoSnapshotRestoreOnStart: true,
-		CommitTimeout:            5 * time.Millisecond, // until an idle follower's append is parked
-		MaxAppendEntries:         raftBatch,
-		BatchApplyCh:             true,
-		PreVoteDisabled:          true, // see election.go
-		NoLegacyTelemetry:        true,
-		Logger:                   hclog.NewNullLogger(),
-	}
-	in.raft, err = raft.NewRaft(config, committer{in}, &skeleton{in, unapplied}, in.group.ballot, startingPoint{at, members}, transport{in})
 	return err
 }
 
-func (in *instance) membershipsAfter(applied uint64) (map[uint64]membership, error) {
-	found := map[uint64]membership{}
-	for next, last := applied+1, in.log.Last().Index; next <= last; {
-		entries, err := in.replica.Read(in.ctx, next, last, applyBytes)
-		if err != nil {
-			return nil, err
-		}
-		for _, entry := range entries {
-			if entry.Kind == statemachine.KindMembership {
-				if found[entry.Index], err = decodeMembership(entry.Head); err != nil {
-					return nil, err
-				}
-			}
-		}
-		next += uint64(len(entries))
+// syncReply takes the error of a message to Raft, and returns nil once the term and vote in Raft's reply are on disk.
+func (in *instance) syncReply(err error) error {
+	if err == nil && (in.check(in.hard.sync()) != nil || in.ctx.Err() != nil) {
+		return raftnode.ErrStopped
 	}
-	return found, nil
+	return err
 }
 
-func (in *instance) stateChanged(state raft.RaftState) {
-	switch state {
-	case raft.Shutdown:
-		// Reported on the goroutine of stop, which has already ended the leader's context.
-	case raft.Leader:
-		leader := newLeader(in, in.raft.CurrentTerm())
-		in.group.ballot.update(func(s *ballotState) { s.ledTerm = leader.term })
-		in.leader.Store(leader)
-		in.tasks.Go(leader.run)
-	default:
-		if leader := in.leader.Swap(nil); leader != nil {
-			leader.cancel()
-		}
-	}
-}
-
-// leading returns the current term of leadership, if there is one.
+// leading returns the current term of leadership, if there is one. The instance may be nil.
 func (in *instance) leading() *Leader {
-	if in == nil {
-		return nil
-	}
-	if leader := in.leader.Load(); leader != nil && leader.ctx.Err() == nil {
-		return leader
+	if in != nil {
+		if leader := in.leader.Load(); leader != nil && leader.ctx.Err() == nil {
+			return leader
+		}
 	}
 	return nil
 }
 
-// members returns the latest membership in the log, committed or not.
-func (in *instance) members() membership {
-	return membershipFromRaft(in.raft.GetConfiguration().Configuration())
+func (in *instance) hasLostTail() bool {
+	last := in.log.Last()
+	return !in.hard.lostTail().CoveredBy(last)
 }
 
-func (in *instance) committed(index uint64) {
+func (in *instance) BecameLeader(term uint64) {
+	if invariants.Enabled && in.hasLostTail() {
+		invariants.Violated("%s leads term %d with a log that ends before its lost tail %v", in.id, term, in.hard.lostTail())
+	}
+	leader := newLeader(in.ctx, in.groupEnv, term, in.node, in.replica, &in.tasks)
+	in.hard.update(func(h *hardState) { h.ledTerm = term })
+	in.leader.Store(leader)
+	in.tasks.Go(func() { leader.run(in.check) })
+}
+
+func (in *instance) BecameNonLeader() {
+	if leader := in.leader.Swap(nil); leader != nil {
+		leader.cancel()
+	}
+}
+
+func (in *instance) SetVote(vote raftnode.Vote) { in.hard.update(func(h *hardState) { h.vote = vote }) }
+
+// Append does not sync, except for a change of membership: Raft acts on one of those without asking.
+func (in *instance) Append(entries []segment.Entry, proposed quorum.Membership) error {
+	if err := in.check(in.hard.sync()); err != nil {
+		return err
+	}
+	leader := in.leader.Load()
+	if leader != nil {
+		if err := in.check(leader.fill(entries, proposed)); err != nil {
+			return err
+		}
+	}
+	if err := in.check(in.log.Append(entries)); err != nil {
+		return err
+	}
+	if leader != nil {
+		leader.appended()
+	}
+	for _, entry := range slices.Backward(entries) {
+		if entry.Kind == statemachine.KindMembership {
+			return in.check(in.log.SyncTo(entry.Index))
+		}
+	}
+	return nil
+}
+
+func (in *instance) TruncateFrom(index uint64) error {
+	if index <= in.replica.appliedIndex() {
+		return in.check(errors.New("a leader contradicts a committed entry"))
+	}
+	if invariants.Enabled && index <= in.node.CommitIndex() {
+		invariants.Violated("%s truncates from %d, and the commit index is %d", in.id, index, in.node.CommitIndex())
+	}
+	// The term that allows the cut must not be forgotten in a crash after it.
+	if err := in.check(in.hard.sync()); err != nil {
+		return err
+	}
+	return in.check(in.log.TruncateFrom(index))
+}
+
+func (in *instance) Commit(commitIndex uint64) {
 	if in.ctx.Err() != nil {
 		return
 	}
-	_ = in.check(in.replica.applyThrough(in.ctx, index, func(index uint64, out outcome) {
+	_ = in.check(in.replica.applyThrough(in.ctx, commitIndex, func(index uint64, out outcome) {
 		if leader := in.leader.Load(); leader != nil {
 			leader.resolve(index, out)
 		} else {
@@ -151,42 +172,23 @@ func (in *instance) committed(index uint64) {
 	}))
 }
 
-// check stops the replica if err, from its disk or its machine, is not nil.
-func (in *instance) check(err error) error {
-	if err != nil && in.ctx.Err() == nil {
-		in.group.fail(err)
-		in.cancel()
-		in.group.host.wakeSupervisor()
+func (in *instance) Replicate(to statemachine.Member, term, next uint64) (raftnode.AppendResponse, error) {
+	if leader := in.leading(); leader != nil && leader.Term() == term {
+		if f := leader.follower(to); f != nil {
+			return f.replicate(next)
+		}
 	}
-	return err
+	return raftnode.AppendResponse{}, errTermOver
 }
 
-// deliver hands a message to Raft and returns its response, once what the
-// response says of term and vote is on disk.
-func deliver[Response any](in *instance, command raft.WithRPCHeader) (*Response, error) {
-	responses := make(chan raft.RPCResponse, 1)
-	select {
-	case in.rpcs <- raft.RPC{Command: command, RespChan: responses}:
-	case <-in.ctx.Done():
-		return nil, errReplicaStopped
+func (in *instance) RequestVote(to statemachine.Member, term uint64, last segment.Position) (raftnode.VoteResponse, error) {
+	// The term must be durable, so that a restart cannot campaign in it with another log.
+	// The candidate's vote for itself is synced before it writes as leader.
+	if err := in.check(in.hard.sync()); err != nil {
+		return raftnode.VoteResponse{}, err
 	}
-	answer := <-responses // Raft answers whatever it has taken
-	if answer.Error != nil {
-		return nil, answer.Error
-	}
-	if in.check(in.group.ballot.flush()) != nil || in.ctx.Err() != nil {
-		return nil, errReplicaStopped
-	}
-	return answer.Response.(*Response), nil
-}
-
-func headerFrom(sender statemachine.Member) raft.RPCHeader {
-	id := []byte(serverID(sender))
-	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: id, Addr: id}
-}
-
-func (in *instance) stop() {
-	in.cancel()
-	_ = in.raft.Shutdown().Error() // only waits
-	in.tasks.Wait()
+	ctx, cancel := context.WithTimeout(in.ctx, voteTimeout)
+	defer cancel()
+	reply, err := in.call(ctx, to, peer.Control, &peerpb.Call{Body: &peerpb.Call_Vote{Vote: &peerpb.Vote{Term: term, Last: positionToProto(last)}}})
+	return raftnode.VoteResponse{Term: reply.GetTerm(), Granted: reply.GetGranted()}, err
 }

@@ -7,61 +7,67 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
+	"github.com/millpond-log/millpond/replication/internal/raftnode"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-var (
-	errNotLeader      = errcode.New(errcode.NotLeader, "this broker is not the leader")
-	errLeadershipLost = errcode.New(errcode.OutcomeUnknown, "leadership changed before the write was committed: its outcome is unknown")
+const (
+	// A leader that commits nothing for this long fails its proposals and steps down.
+	stallLimit    = 15 * time.Second
+	reasonStalled = "nothing is being committed"
 )
+
+var errNotLeader = errcode.New(errcode.NotLeader, "this broker is not the leader")
 
 // Leader is one term in which this node leads a group. Nothing proposed through
 // it is written in another term.
 type Leader struct {
-	group  *Group
-	in     *instance
-	term   uint64
-	began  time.Time
-	ctx    context.Context
-	cancel context.CancelFunc
+	*groupEnv
+	term    uint64
+	began   time.Time
+	node    *raftnode.Node
+	replica *replica
+	log     Log
+	tasks   *sync.WaitGroup // which must end before the log can be closed
+	ctx     context.Context
+	cancel  context.CancelFunc
 
 	// ready is closed once an entry of this term is applied, and with it all earlier ones.
 	ready    chan struct{}
 	toSync   chan struct{}
-	progress wait.Signal // an entry was applied, or a follower confirmed one
-	nudged   wait.Signal
+	advanced wait.Signal // an entry was applied, or a follower acknowledged one
+	retryNow wait.Signal // a follower asked for an append
 	// changing is set while a transfer or a change of membership is under way.
 	changing atomic.Bool
-	// makeWayAt is written by a change, and read only while none is under way.
-	makeWayAt time.Time
+	// leaveFullDiskAt is written by a change, and read only while none is under way.
+	leaveFullDiskAt time.Time
 
 	mu       sync.Mutex
 	ended    bool
-	draining bool
+	draining bool // a transfer refuses new proposals
 	// The callers bound both queues by bytes, and a stalled leader steps down.
 	queued    []pending // each has sent Raft a ticket, or is about to
 	written   []pending // in the log, by index
 	reported  uint64    // Synced has been called up to here
 	movedAt   time.Time // when the oldest proposal began to wait, or the last was resolved
-	members   membership
+	members   quorum.Membership
 	epoch     uint64 // for the next membership entry
 	followers map[statemachine.Member]*follower
-	round     *confirmation // the next one to be sent
-	confirms  bool          // a goroutine is sending them
+	nextRead  *readRound // the next one to be sent
+	reading   bool       // a goroutine is sending them
 }
 
-func newLeader(in *instance, term uint64) *Leader {
+func newLeader(ctx context.Context, env *groupEnv, term uint64, node *raftnode.Node, r *replica, tasks *sync.WaitGroup) *Leader {
 	l := &Leader{
-		group: in.group, in: in, term: term, began: time.Now(),
+		groupEnv: env, term: term, began: time.Now(), node: node, replica: r, log: r.log, tasks: tasks,
 		ready: make(chan struct{}), toSync: make(chan struct{}, 1), followers: map[statemachine.Member]*follower{},
 	}
-	l.ctx, l.cancel = context.WithCancel(in.ctx)
-	l.adopt(in.members())
+	l.ctx, l.cancel = context.WithCancel(ctx)
+	l.adopt(node.Members())
 	return l
 }
 
@@ -72,61 +78,55 @@ func (l *Leader) Term() uint64 { return l.term }
 func (l *Leader) Done() <-chan struct{} { return l.ctx.Done() }
 
 // Machine returns the group's machine, which holds every acknowledged command.
-func (l *Leader) Machine() statemachine.Machine { return l.group.spec.Machine }
+func (l *Leader) Machine() statemachine.Machine { return l.spec.Machine }
 
 // History returns the group's log.
-func (l *Leader) History() statemachine.History { return l.in.replica }
-
-// Counters returns the node's counts.
-func (l *Leader) Counters() *counters.Broker { return l.group.host.counters }
+func (l *Leader) History() statemachine.History { return l.replica }
 
 // TopicCounters returns Spec.Counters.
-func (l *Leader) TopicCounters() *counters.Topic { return l.group.spec.Counters }
+func (l *Leader) TopicCounters() *counters.Topic { return l.spec.Counters }
 
-// run syncs the leader's log while the followers sync theirs, until the term ends.
-func (l *Leader) run() {
-	defer l.end()
-	l.Propose(Proposal{Done: func(_ proto.Message, err error) {
-		if err == nil {
-			close(l.ready)
-		}
-	}})
-	l.group.host.wakeSupervisor()
-	for {
-		select {
-		case <-l.toSync:
-		case <-l.ctx.Done():
-			return
-		}
-		last := l.in.log.Last().Index
-		if l.in.check(l.in.log.SyncTo(last)) != nil {
-			return
-		}
-		l.reportSynced(last)
+// Now returns the time to stamp on a command: this node's clock, but no more
+// than a second ahead of what a majority of the voters' clocks say.
+func (l *Leader) Now() time.Time { return l.detector.BoundedNow(l.membership().Voters) }
+
+func (l *Leader) isReady() bool {
+	select {
+	case <-l.ready:
+		return true
+	default:
+		return false
 	}
 }
 
-func (l *Leader) end() {
-	l.mu.Lock()
-	queued, written := l.queued, l.written
-	l.ended, l.queued, l.written = true, nil, nil
-	l.mu.Unlock()
-	for _, p := range written {
-		p.Done(nil, errLeadershipLost)
+func (l *Leader) awaitReady(ctx context.Context) bool {
+	ctx, cancel := l.withTimeout(ctx, readyTimeout)
+	defer cancel()
+	select {
+	case <-l.ready:
+		return true
+	case <-ctx.Done():
+		return false
 	}
-	for _, p := range queued {
-		p.Done(nil, errNotLeader)
+}
+
+// withTimeout returns a context that also ends with the term.
+func (l *Leader) withTimeout(parent context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(parent, timeout)
+	stop := context.AfterFunc(l.ctx, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
 	}
-	l.group.host.wakeSupervisor()
 }
 
 // adopt takes up a membership that is entering the log, and returns it with its epoch.
-func (l *Leader) adopt(members membership) membership {
+func (l *Leader) adopt(members quorum.Membership) quorum.Membership {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	members.epoch = l.epoch
+	members.Epoch = l.epoch
 	l.members = members
-	all := members.all()
+	all := members.All()
 	for member, f := range l.followers {
 		if !slices.Contains(all, member) {
 			f.cancel()
@@ -134,14 +134,14 @@ func (l *Leader) adopt(members membership) membership {
 		}
 	}
 	for _, member := range all {
-		if l.followers[member] == nil && member != l.group.host.self {
-			l.followers[member] = newFollower(l, member)
+		if l.followers[member] == nil && member != l.self {
+			l.followers[member] = newFollower(l.ctx, l.groupEnv, member, l.term, l.replica, &l.advanced, &l.retryNow)
 		}
 	}
 	return members
 }
 
-func (l *Leader) membership() membership {
+func (l *Leader) membership() quorum.Membership {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.members
@@ -153,17 +153,69 @@ func (l *Leader) follower(member statemachine.Member) *follower {
 	return l.followers[member]
 }
 
-func (l *Leader) isReady() bool {
-	select {
-	case <-l.ready:
-		return true
-	default:
-		return false
+// probe sends an append at once to a member that has asked for one.
+func (l *Leader) probe(member statemachine.Member) {
+	if f := l.follower(member); f != nil {
+		f.becomeProbe()
+		f.wake()
+		l.retryNow.Broadcast()
 	}
 }
 
-// Now returns the time to stamp on a command: this node's clock, but no more
-// than maxClockLead ahead of what a majority of the voters' clocks say.
-func (l *Leader) Now() time.Time {
-	return l.group.host.detector.boundedNow(l.membership().voters)
+// inSync returns the in-sync replicas, the leader among them.
+func (l *Leader) inSync(now time.Time) []statemachine.Member {
+	commitIndex := l.replica.appliedIndex()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	members := append(make([]statemachine.Member, 0, len(l.followers)+1), l.self)
+	for member, f := range l.followers {
+		if f.checkInSync(now, l.detector.Alive(member), commitIndex) {
+			members = append(members, member)
+		}
+	}
+	return members
+}
+
+// Copied returns how much of the log a node holds, from 0 to 1, counted in entries.
+func (l *Leader) Copied(node int32) (share float64) {
+	if node == l.self.Node {
+		return 1
+	}
+	base, commitIndex := l.log.BasePosition().Index, l.replica.appliedIndex()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for member, f := range l.followers {
+		if member.Node == node && l.detector.Alive(member) {
+			share = float64(max(f.get().match+1, base)-base) / float64(max(commitIndex, base)+1-base)
+		}
+	}
+	return min(share, 1)
+}
+
+// reasonToStepDown includes CheckQuorum (Ongaro's thesis, §6.2). It is empty if the leader should stay.
+func (l *Leader) reasonToStepDown(now time.Time) string {
+	if info, _ := l.leaders.lookup(l.id); info.Term > l.term {
+		return "another broker leads a later term"
+	}
+	if !quorum.HasMajority(l.membership().Voters, l.detector.Alive) {
+		return "a majority is unreachable"
+	}
+	if movedAt, waiting := l.pendingSince(); waiting && now.Sub(movedAt) > stallLimit {
+		return reasonStalled
+	}
+	return ""
+}
+
+// review starts any change that is due, and returns what to publish.
+func (l *Leader) review(now time.Time) LeaderInfo {
+	info := LeaderInfo{Leader: l.self, Term: l.term}
+	if l.isReady() {
+		members, inSync := l.membership(), l.inSync(now)
+		for _, member := range inSync {
+			info.InSync = append(info.InSync, member.Node)
+		}
+		slices.Sort(info.InSync)
+		info.SettledEpoch = l.reconcileMembership(now, members, inSync)
+	}
+	return info
 }

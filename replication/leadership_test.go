@@ -24,9 +24,9 @@ func TestAProposalNeverCrossesTerms(t *testing.T) {
 		go func() {
 			defer close(ended)
 			if round%2 == 0 {
-				leading.group.stepDown(l.in, "the test says so")
+				leading.group.stepDown(leading.group.running(), "the test says so")
 			} else {
-				l.handOver(t.Context())
+				l.transferLeadership(t.Context())
 			}
 		}()
 		// Every leader so far gets proposals, through the end of one term and into the next.
@@ -60,7 +60,7 @@ func TestAStuckElectionIsRetried(t *testing.T) {
 	c := newCluster(t, 3, 0)
 	// Only node 1 can pass a pre-vote, and the requests of its first campaign are lost.
 	c.intercept(func(e exchange) (*peerpb.Reply, error) {
-		if (e.GetProbe() != nil && e.from != 1) || e.GetVote().GetTerm() == 2 {
+		if (e.GetPreVote() != nil && e.from != 1) || e.GetVote().GetTerm() == 2 {
 			return nil, errCut
 		}
 		return e.handle()
@@ -70,7 +70,7 @@ func TestAStuckElectionIsRetried(t *testing.T) {
 	}
 }
 
-func TestADeposedLeaderFailsConfirm(t *testing.T) {
+func TestADeposedLeaderFailsReadIndex(t *testing.T) {
 	c := newCluster(t, 3, 0)
 	// The others cannot reach the cut node. It reaches them, but hears of no new term unless it asks.
 	// The filter is there from the start, because a long poll from before the cut can end after it.
@@ -81,7 +81,7 @@ func TestADeposedLeaderFailsConfirm(t *testing.T) {
 		}
 		reply, err := e.handle()
 		if state := reply.GetNode(); state != nil && e.from == cut.Load() {
-			state.Claims = nil
+			state.Leaders = nil
 		}
 		return reply, err
 	})
@@ -94,7 +94,7 @@ func TestADeposedLeaderFailsConfirm(t *testing.T) {
 		t.Fatal("the old leader has noticed, so this shows nothing")
 	}
 	if err := old.ReadIndex(t.Context()); errcode.CodeOf(err) != errcode.NotLeader {
-		t.Errorf("Confirm gave %v", err)
+		t.Errorf("ReadIndex gave %v", err)
 	}
 }
 
@@ -112,11 +112,11 @@ func TestALearnerCatchesUpButCountsForNothing(t *testing.T) {
 		return e.handle()
 	})
 	if err := l.ReadIndex(t.Context()); errcode.CodeOf(err) != errcode.NotLeader {
-		t.Errorf("Confirm gave %v", err)
+		t.Errorf("ReadIndex gave %v", err)
 	}
 	index := learner.applied() + 1
 	k := propose(l, "x", 0)
-	eventually(t, "the learner has the entry", func() bool { return l.follower(learner.self).holds(index) })
+	eventually(t, "the learner has the entry", func() bool { return l.follower(learner.self).get().holds(index) })
 	notFor(t, 100*time.Millisecond, "a learner's copy made a majority", k.done)
 }
 
@@ -139,7 +139,7 @@ func TestAnIdleGroupSendsNothing(t *testing.T) {
 		}
 		return e.handle()
 	})
-	notFor(t, 3*nudgeInterval, "an idle group made calls", func() bool { return calls.Load() > 0 })
+	notFor(t, 3*appendRequestInterval, "an idle group made calls", func() bool { return calls.Load() > 0 })
 }
 
 func TestLeadershipAvoidsAFullDiskUntilItHasRoom(t *testing.T) {

@@ -1,22 +1,23 @@
 package replication
 
 import (
+	"context"
 	"errors"
 	"io/fs"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
+	"github.com/millpond-log/millpond/replication/internal/raftnode"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
-
-var everything = segment.Position{Term: math.MaxUint64, Index: math.MaxUint64}
 
 // fail records why the replica stopped, and when to try it again.
 func (g *Group) fail(err error) {
-	g.host.counters.ReplicaFailures.Add(1)
-	g.complain("the replica has stopped", err)
+	g.counters.ReplicaFailures.Add(1)
+	g.logHourly("the replica has stopped", err)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if time.Since(g.retryAt) > time.Minute {
@@ -25,43 +26,54 @@ func (g *Group) fail(err error) {
 	g.failure, g.retryAt = err, time.Now().Add(g.backoff.Next())
 }
 
-// condemn stops a replica whose log can only be replaced, if there is a leader
+func (g *Group) retryDue(now time.Time) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.failure != nil && !now.Before(g.retryAt)
+}
+
+// markCorrupt stops a replica whose log can only be replaced, if there is a leader
 // to replace it from. Otherwise what is readable is still worth serving.
-func (g *Group) condemn(err error) {
+func (g *Group) markCorrupt(err error) {
 	in := g.running()
-	if in == nil {
-		return
-	}
 	if leader := in.leading(); leader != nil {
-		g.host.spawn(func() { leader.handOver(g.ctx) })
-	} else if g.ledElsewhere() {
+		g.spawn(func() { leader.transferLeadership(g.ctx) })
+	} else if in != nil && g.ledElsewhere() {
 		_ = in.check(err)
 	}
 }
 
-// reopen closes whatever is left of the replica and opens it again.
+// reopen closes whatever is left of a replica that is not running, and opens it again.
 func (g *Group) reopen() {
+	if g.running() != nil {
+		return
+	}
 	g.life.Lock()
 	defer g.life.Unlock()
 	g.closeReplica()
-	g.mu.Lock()
-	cause, retired := g.failure, g.retired
-	g.mu.Unlock()
-	if g.ctx.Err() != nil || retired {
+	if g.ctx.Err() != nil || g.retired {
 		return
 	}
-	err := g.openReplica(errors.Is(cause, segment.ErrUnrepairable) && (g.ledElsewhere() || g.othersIntact()))
+	err := g.openReplica(errors.Is(g.Err(), segment.ErrUnrepairable) && (g.ledElsewhere() || g.otherVotersIntact()))
 	if err == nil {
 		// Cleared first: the new instance may fail as soon as it runs.
 		g.mu.Lock()
 		g.failure = nil
 		g.mu.Unlock()
-		err = g.startRaft()
+		err = g.startInstance()
 	}
 	if err != nil {
 		g.fail(err)
 	}
-	g.host.wakeSupervisor()
+	g.wakeSupervisor()
+}
+
+// otherVotersIntact reports whether the group has other voters, and all of them are fit to lead.
+func (g *Group) otherVotersIntact() bool {
+	ctx, cancel := context.WithTimeout(g.ctx, preVoteTimeout)
+	defer cancel()
+	others := quorum.Without(g.placement.Load().Voters, g.self)
+	return len(others) > 0 && !slices.ContainsFunc(others, func(m statemachine.Member) bool { return !g.mayCampaign(ctx, m) })
 }
 
 func (g *Group) openReplica(discard bool) error {
@@ -69,18 +81,18 @@ func (g *Group) openReplica(discard bool) error {
 	if err != nil {
 		return err
 	}
-	g.ballot.update(func(s *ballotState) { s.term = max(s.term, log.Last().Term) })
+	g.hard.update(func(h *hardState) { h.vote.CurrentTerm = max(h.vote.CurrentTerm, log.Last().Term) })
 	if loss := recovery.Loss; loss != nil {
-		g.host.counters.DamagedTails.Add(1)
+		g.counters.DamagedTails.Add(1)
 		g.logger.Warn("the log's tail is damaged or torn; the peers decide which", "last_good_entry", log.Last().Index)
-		g.ballot.raiseFloor(loss.Through, loss.Synced)
+		g.hard.extendLostTail(quorum.LostTail{Through: loss.Through, Synced: loss.Synced})
 	}
-	// The floor must be durable before the first write erases the evidence for it.
-	if err := g.ballot.flush(); err != nil {
+	// The lost tail must be durable before the first write erases the evidence for it.
+	if err := g.hard.sync(); err != nil {
 		return errors.Join(err, log.Close())
 	}
-	r, err := newReplica(g, log, recovery.Checkpoint)
-	if err != nil {
+	r := &replica{groupEnv: g.groupEnv, cursor: cursor{machine: g.spec.Machine}, log: log, peers: g.peers, markCorrupt: g.markCorrupt}
+	if err := r.reset(recovery.Checkpoint); err != nil {
 		return errors.Join(err, log.Close())
 	}
 	g.replica = r
@@ -89,78 +101,72 @@ func (g *Group) openReplica(discard bool) error {
 
 func (g *Group) openLog(discard bool) (Log, segment.Recovery, error) {
 	if discard {
-		g.host.counters.DamagedReplicas.Add(1)
+		g.counters.DamagedReplicas.Add(1)
 		g.logger.Warn("discarding a damaged replica, to copy it again from the leader")
 	} else if log, recovery, err := g.spec.Storage.Open(); !errors.Is(err, fs.ErrNotExist) {
 		return log, recovery, err
 	}
 	var base segment.Checkpoint
-	switch {
-	case g.ballot.everStored() || discard:
-		g.ballot.raiseFloor(everything, true)
-		if err := g.ballot.flush(); err != nil {
-			return nil, segment.Recovery{}, err
-		}
-	case slices.Contains(g.spec.Founders, g.host.self):
-		state, err := encodeSnapshot(membership{voters: g.spec.Founders}, g.spec.Genesis)
-		if err != nil {
-			return nil, segment.Recovery{}, err
-		}
-		base = segment.Checkpoint{Index: 1, Term: 1, State: state}
+	var err error
+	if _, hadLog := g.hard.onDisk(); hadLog || discard {
+		g.hard.extendLostTail(quorum.WholeLog)
+		err = g.hard.sync()
+	} else if slices.Contains(g.spec.Founders, g.self) {
+		base.Index, base.Term = 1, 1
+		base.State, err = encodeSnapshot(quorum.Membership{Voters: g.spec.Founders}, g.spec.Genesis)
+	}
+	if err != nil {
+		return nil, segment.Recovery{}, err
 	}
 	log, err := g.spec.Storage.Create(base)
 	return log, segment.Recovery{Checkpoint: base}, err
 }
 
-func (g *Group) startRaft() error {
-	in, err := startInstance(g.replica)
+func (g *Group) startInstance() error {
+	in, err := newInstance(g.ctx, g.groupEnv, g.replica, g.hard, g.fail)
 	if err == nil {
 		g.instance.Store(in)
 	}
 	return err
 }
 
-func (g *Group) stopRaft() {
+func (g *Group) stopInstance() {
 	if in := g.instance.Swap(nil); in != nil {
 		in.stop()
 	}
 }
 
-func (g *Group) closeReplica() {
-	g.stopRaft()
-	r := g.replica
-	if r == nil {
-		return
-	}
-	g.replica = nil
-	if err := r.close(); err != nil {
-		g.complain("cannot close the log", err)
-	}
-	if !r.log.Reopenable() {
-		g.mu.Lock()
-		g.retired = true
-		g.mu.Unlock()
-	}
-}
-
-// renew replaces an instance, which makes a follower of a leader or a candidate.
-// While no instance runs, between may change the log. The caller holds life.
-func (g *Group) renew(between func() error) error {
+// replaceInstance makes a follower of a leader or a candidate. While no
+// instance runs, between may change the log. The caller holds life.
+func (g *Group) replaceInstance(between func() error) (err error) {
 	if g.running() == nil {
-		return errReplicaStopped
+		return raftnode.ErrStopped
 	}
-	g.stopRaft()
-	var err error
+	g.stopInstance()
 	if between != nil {
 		err = between()
 	}
 	if err == nil {
-		err = g.startRaft()
+		err = g.startInstance()
 	}
 	if err != nil {
 		g.fail(err)
 	}
 	return err
+}
+
+func (g *Group) stepDown(in *instance, reason string) {
+	g.life.Lock()
+	defer g.life.Unlock()
+	if g.running() != in {
+		return
+	}
+	if reason == reasonStalled { // the other reasons follow from a broker's absence, which has a line of its own
+		g.logger.Warn("stepping down", "reason", reason)
+	} else if reason != "" {
+		g.logger.Debug("stepping down", "reason", reason)
+	}
+	_ = g.replaceInstance(nil) // a failure is recorded in the group
 }
 
 // install replaces the log with a leader's base, unless the log already reaches it.
@@ -169,7 +175,7 @@ func (g *Group) install(term uint64, base segment.Checkpoint) error {
 	defer g.life.Unlock()
 	in := g.running()
 	if in == nil {
-		return errReplicaStopped
+		return raftnode.ErrStopped
 	}
 	reaches := func() bool {
 		held, ok := in.log.Term(base.Index)
@@ -179,20 +185,28 @@ func (g *Group) install(term uint64, base segment.Checkpoint) error {
 		return in.check(in.log.SyncTo(base.Index))
 	}
 	superseded := false
-	err := g.renew(func() error {
+	err := g.replaceInstance(func() error {
 		// Only with Raft stopped can term and log be checked together.
-		if superseded = g.ballot.get().term != term || reaches(); superseded {
+		superseded = g.hard.term() != term || reaches()
+		if superseded {
 			return nil
 		}
 		if err := in.log.Reset(base); err != nil {
 			return err
 		}
-		return in.replica.reset(base)
+		return g.replica.reset(base)
 	})
 	if err == nil && superseded {
 		return errors.New("the replica moved on while the base was in transit")
 	}
 	return err
+}
+
+func (g *Group) closeReplica() {
+	g.stopInstance()
+	if r := g.replica; r != nil {
+		g.replica, g.retired = nil, !r.close()
+	}
 }
 
 func (g *Group) close() {

@@ -53,7 +53,10 @@ func TestAFollowerBehindTheBaseGetsItAndAllThatIsRetained(t *testing.T) {
 	segments := leading.log().Segments()
 	keepFrom := segments[len(segments)/2]
 	leading.journal.keepFrom.Store(keepFrom)
-	must(t, leading.group.tidy())
+	leading.group.life.Lock()
+	err := leading.group.replica.checkpointAndTrim(t.Context())
+	leading.group.life.Unlock()
+	must(t, err)
 
 	var installs atomic.Int32
 	c.intercept(func(e exchange) (*peerpb.Reply, error) {
@@ -105,7 +108,7 @@ func TestAnAppendSplitByBytesIsCreditedOnlyForWhatWasSent(t *testing.T) {
 	// Raft now asks for all that is left in one request.
 	through.Store(start + 2)
 	must(t, first.wait(t))
-	notFor(t, 100*time.Millisecond, "an entry that was never sent is committed", func() bool { return second.done() || l.in.raft.CommitIndex() > start+2 })
+	notFor(t, 100*time.Millisecond, "an entry that was never sent is committed", func() bool { return second.done() || l.node.CommitIndex() > start+2 })
 
 	through.Store(start + 4)
 	must(t, third.wait(t))
@@ -121,7 +124,7 @@ func TestNothingIsAcknowledgedOrShownBeforeTheLeadersOwnSync(t *testing.T) {
 	index := leading.applied() + 1
 	_, release := leading.holdSyncs()
 	k := propose(l, "x", 10)
-	eventually(t, "Raft has counted a majority", func() bool { return l.in.raft.CommitIndex() >= index })
+	eventually(t, "Raft has counted a majority", func() bool { return l.node.CommitIndex() >= index })
 	notFor(t, 10*commitDelay, "the entry took effect before the leader had synced it", func() bool {
 		return k.done() || k.synced.Load() || max(leading.applied(), others[0].applied(), others[1].applied()) >= index
 	})

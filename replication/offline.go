@@ -4,6 +4,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -12,22 +13,7 @@ import (
 
 // Replay brings a machine to the end of a log, committed or not.
 func Replay(log Log, from segment.Checkpoint, machine statemachine.Machine) error {
-	c := cursor{machine: machine}
-	if err := c.restore(from, from.Index+1); err != nil {
-		return err
-	}
-	for last := log.Last().Index; c.at.Index < last; {
-		entries, err := log.Read(c.at.Index+1, last, applyBytes)
-		if err != nil {
-			return err
-		}
-		for _, entry := range entries {
-			if _, err := c.step(entry); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return (&cursor{machine: machine}).replay(from, log.Read, log.Last().Index)
 }
 
 // RestoreBase brings a machine to the state before a log's first entry.
@@ -38,7 +24,7 @@ func RestoreBase(log Log, machine statemachine.Machine) error {
 
 // ForceSoleVoter makes self a group's only member, and appends commands, of which only head and body count.
 func ForceSoleVoter(log Log, self statemachine.Member, commands []segment.Entry) error {
-	head, err := proto.Marshal(membership{voters: []statemachine.Member{self}}.toProto())
+	head, err := proto.Marshal(quorum.Membership{Voters: []statemachine.Member{self}}.ToProto())
 	if err != nil {
 		return err
 	}
@@ -56,7 +42,7 @@ func ForceSoleVoter(log Log, self statemachine.Member, commands []segment.Entry)
 
 // ForceNewGroup atomically replaces a log with a machine's state at the next index, and self as the only member.
 func ForceNewGroup(log Log, self statemachine.Member, machine []byte) error {
-	state, err := encodeSnapshot(membership{voters: []statemachine.Member{self}}, machine)
+	state, err := encodeSnapshot(quorum.Membership{Voters: []statemachine.Member{self}}, machine)
 	if err != nil {
 		return err
 	}

@@ -2,29 +2,33 @@ package replication
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-// applyBytes bounds the entries that one replica holds in memory to apply them.
-const applyBytes = 1 << 20
-
 // replica is an open log and the machine that is derived from it.
 type replica struct {
-	group *Group
-	log   Log
-	// applied is committed and synced here. It is written under mu.
-	applied atomic.Uint64
-	// committedMembers is the cursor's membership, for readers that must not wait for mu.
-	committedMembers atomic.Pointer[membership]
+	*groupEnv
+	log Log
+	// peers returns the members that may have a good copy of damaged entries.
+	peers func() []statemachine.Member
+	// markCorrupt reports that the log cannot be repaired in place.
+	markCorrupt func(error)
+
+	// These copy the cursor's index and membership, for readers that must not wait for mu.
+	applied        atomic.Uint64
+	appliedMembers atomic.Pointer[quorum.Membership]
 	// leaderBase lets a follower with a full disk drop what was trimmed by entries that it has no room for.
 	leaderBase atomic.Uint64
-	// untidy is set when there may be something to checkpoint or drop.
-	untidy     atomic.Bool
+	// dirty is set when there may be something to checkpoint or drop.
+	dirty      atomic.Bool
 	unrepaired unrepaired
 
 	mu sync.Mutex
@@ -38,9 +42,23 @@ type replica struct {
 	rebuilding sync.Mutex
 }
 
-func newReplica(g *Group, log Log, checkpoint segment.Checkpoint) (*replica, error) {
-	r := &replica{group: g, log: log, cursor: cursor{machine: g.spec.Machine}}
-	return r, r.reset(checkpoint)
+// appliedIndex is committed, and synced here.
+func (r *replica) appliedIndex() uint64 { return r.applied.Load() }
+
+// appliedMembership returns the same pointer until another membership entry is applied.
+func (r *replica) appliedMembership() *quorum.Membership { return r.appliedMembers.Load() }
+
+// position returns the last applied entry and the membership as of it.
+func (r *replica) position() (segment.Position, quorum.Membership) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.at, r.members
+}
+
+func (r *replica) setLeaderBase(index uint64) {
+	if r.leaderBase.Swap(index) != index {
+		r.dirty.Store(true)
+	}
 }
 
 func (r *replica) reset(checkpoint segment.Checkpoint) error {
@@ -57,43 +75,34 @@ func (r *replica) reset(checkpoint segment.Checkpoint) error {
 	}
 	r.checkpointed = checkpoint.Index
 	r.applied.Store(checkpoint.Index)
-	r.committedMembers.Store(new(r.members))
-	r.untidy.Store(true)
+	r.appliedMembers.Store(new(r.members))
+	r.dirty.Store(true)
 	return nil
 }
 
-// position returns the last applied entry and the membership as of it.
-func (r *replica) position() (segment.Position, membership) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.at, r.members
-}
-
-// applyThrough applies the entries up to commit, and reports each to done.
-func (r *replica) applyThrough(ctx context.Context, commit uint64, done func(index uint64, out outcome)) error {
-	// Raft counts a leader's own copy as soon as it is written.
-	if err := r.log.SyncTo(commit); err != nil {
+// applyThrough applies the entries up to commitIndex, and reports each to done.
+func (r *replica) applyThrough(ctx context.Context, commitIndex uint64, done func(index uint64, out outcome)) error {
+	if invariants.Enabled && (r.appliedIndex() > commitIndex || commitIndex > r.log.Last().Index) {
+		invariants.Violated("%s has applied %d, committed %d and written %d", r.id, r.appliedIndex(), commitIndex, r.log.Last().Index)
+	}
+	if err := r.log.SyncTo(commitIndex); err != nil {
 		return err
 	}
-	for r.applied.Load() < commit {
-		entries, err := r.Read(ctx, r.applied.Load()+1, commit, applyBytes)
-		if err != nil {
-			return err
-		}
-		for _, entry := range entries {
-			out, err := r.apply(entry)
-			if err != nil {
-				return err
-			}
+	return eachEntry(r.reader(ctx), r.appliedIndex()+1, commitIndex, func(entry segment.Entry) error {
+		out, err := r.apply(entry)
+		if err == nil {
 			done(entry.Index, out)
 		}
-	}
-	return nil
+		return err
+	})
 }
 
 func (r *replica) apply(entry segment.Entry) (outcome, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if invariants.Enabled && (entry.Index != r.at.Index+1 || entry.Index > r.log.Synced()) {
+		invariants.Violated("%s applies entry %d after %d, and has synced %d", r.id, entry.Index, r.at.Index, r.log.Synced())
+	}
 	r.sealIfDue()
 	if r.at.Index == r.checkpointed {
 		r.dirtySince, r.dirtyBytes = time.Now(), 0
@@ -102,53 +111,46 @@ func (r *replica) apply(entry segment.Entry) (outcome, error) {
 	out, err := r.step(entry)
 	r.applied.Store(r.at.Index)
 	if entry.Kind == statemachine.KindMembership {
-		r.committedMembers.Store(new(r.members))
+		r.appliedMembers.Store(new(r.members))
 	}
-	r.untidy.Store(true)
+	r.dirty.Store(true)
 	return out, err
 }
 
-// sealIfDue writes the final checkpoint of a segment whose last entry has been applied.
-func (r *replica) sealIfDue() {
-	next := r.at.Index + 1
-	if r.segment == next || !r.log.StartsSegment(next) {
-		return
-	}
-	r.saveCheckpoint()
-	r.machine.StartSegment(next)
-	r.segment = next
+// Segments implements History.
+func (r *replica) Segments() []uint64 { return r.log.Segments() }
+
+// Lookup implements History.
+func (r *replica) Lookup(ctx context.Context, first uint64) ([]byte, error) {
+	checkpoint, err := r.sealedCheckpoint(ctx, first)
+	return checkpoint.Lookup, err
 }
 
-func (r *replica) saveCheckpoint() {
-	r.checkpointed = max(r.checkpointed, r.beginCheckpoint()())
-}
-
-// beginCheckpoint takes the state, under mu. The function that it returns must be
-// called, with or without mu: it writes the state, and returns its index or 0.
-// That may fail without harm: a checkpoint is rebuilt from the log when it is needed.
-func (r *replica) beginCheckpoint() func() uint64 {
-	if r.at.Index == r.checkpointed || r.segment > r.at.Index {
-		return func() uint64 { return 0 }
-	}
-	checkpoint, err := r.checkpoint()
-	r.dirtySince, r.dirtyBytes = time.Now(), 0
-	r.saving.Lock()
-	return func() uint64 {
-		defer r.saving.Unlock()
-		if err == nil {
-			err = r.log.SaveCheckpoint(checkpoint)
+// Read implements History.
+func (r *replica) Read(ctx context.Context, from, to uint64, maxBytes int) ([]segment.Entry, error) {
+	var repaired uint64
+	for {
+		entries, err := r.log.Read(from, to, maxBytes)
+		damage, damaged := errors.AsType[*segment.DamageError](err)
+		// A wide range takes several repairs. One that stays damaged takes no second.
+		if !damaged || damage.First <= repaired || !r.repair(ctx, damage) {
+			return entries, err
 		}
-		if err != nil {
-			r.group.complain("cannot save a checkpoint", err)
-			return 0
-		}
-		return checkpoint.Index
+		repaired = damage.First
 	}
 }
 
-func (r *replica) close() error {
+func (r *replica) reader(ctx context.Context) reader {
+	return func(from, to uint64, maxBytes int) ([]segment.Entry, error) { return r.Read(ctx, from, to, maxBytes) }
+}
+
+// close saves a checkpoint and closes the log, and reports whether that may be opened again.
+func (r *replica) close() (reopenable bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.saveCheckpoint()
-	return r.log.Close()
+	if err := r.log.Close(); err != nil {
+		r.logHourly("cannot close the log", err)
+	}
+	return r.log.Reopenable()
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -21,14 +22,9 @@ const (
 	Exhausted
 )
 
-// SetSpace records how full the disk is.
-func (h *Host) SetSpace(space Space) { h.space.Store(int32(space)) }
-
-func (h *Host) diskFull() bool { return Space(h.space.Load()) != Ample }
-
-// refusesData keeps the last of the disk for votes and small commands, such as those that free space.
-func (h *Host) refusesData(entries []segment.Entry) bool {
-	if Space(h.space.Load()) != Exhausted {
+// refuses keeps the last of the disk for votes and small commands, such as those that free space.
+func (s Space) refuses(entries []segment.Entry) bool {
+	if s != Exhausted {
 		return false
 	}
 	bytes := 0
@@ -46,7 +42,7 @@ type Room int
 const (
 	// Enough means that no full disk stands in the way.
 	Enough Room = iota
-	// Elsewhere means that the leader's disk is full, and that it is handing over to a majority with room.
+	// Elsewhere means that the leader's disk is full, and that it is transferring leadership to a majority with room.
 	Elsewhere
 	// OutOfReach means that a majority with room needs a voter that is down or behind.
 	OutOfReach
@@ -58,16 +54,15 @@ const (
 const firstAnswerWait = 500 * time.Millisecond
 
 // Room reports whether the group can take new data through this leader. It waits
-// up to patience for a voter that is needed to get in sync.
-func (l *Leader) Room(ctx context.Context, patience time.Duration) Room {
+// up to timeout for a voter that is needed to get in sync.
+func (l *Leader) Room(ctx context.Context, timeout time.Duration) Room {
 	room := l.room()
 	if room != OutOfReach {
 		return room
 	}
-	ctx, cancel := context.WithTimeout(ctx, max(patience, firstAnswerWait-time.Since(l.began)))
+	ctx, cancel := l.withTimeout(ctx, max(timeout, firstAnswerWait-time.Since(l.began)))
 	defer cancel()
-	defer context.AfterFunc(l.ctx, cancel)()
-	_ = l.progress.Until(ctx, func() bool { // if it fails, the room is still out of reach
+	_ = l.advanced.Until(ctx, func() bool { // if it fails, the room is still out of reach
 		room = l.room()
 		return room != OutOfReach
 	})
@@ -75,30 +70,19 @@ func (l *Leader) Room(ctx context.Context, patience time.Duration) Room {
 }
 
 func (l *Leader) room() Room {
-	host, members := l.group.host, l.membership()
-	if !slices.ContainsFunc(members.voters, host.isFull) {
+	voters := l.membership().Voters
+	if !slices.ContainsFunc(voters, l.DiskFull) {
 		return Enough
 	}
-	roomy := slices.DeleteFunc(slices.Clone(members.voters), host.isFull)
-	if len(roomy) < members.quorum() {
+	if !quorum.HasMajority(voters, func(m statemachine.Member) bool { return !l.DiskFull(m) }) {
 		return NoRoom
 	}
-	h := l.health(time.Now())
-	if len(slices.DeleteFunc(roomy, func(voter statemachine.Member) bool { return !h.has(voter) })) < members.quorum() {
+	inSync := l.inSync(time.Now())
+	if !quorum.HasMajority(voters, func(m statemachine.Member) bool { return !l.DiskFull(m) && slices.Contains(inSync, m) }) {
 		return OutOfReach
 	}
-	if host.diskFull() {
+	if l.DiskFull(l.self) {
 		return Elsewhere
 	}
 	return Enough
-}
-
-// DiskFull reports whether a live member has less free space than its reserve.
-func (h *Host) DiskFull(member statemachine.Member) bool { return h.isFull(member) }
-
-func (h *Host) isFull(member statemachine.Member) bool {
-	if member == h.self {
-		return h.diskFull()
-	}
-	return h.detector.isFull(member)
 }

@@ -2,6 +2,7 @@ package replication
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -26,7 +27,7 @@ func TestRoomCountsOnlyVotersThatCanTakeTheData(t *testing.T) {
 
 	c.cutAppendsTo(others[0])
 	fill(t, l, "a", 1)
-	eventually(t, "the replica is out of sync", func() bool { return !l.health(time.Now()).has(others[0].self) })
+	eventually(t, "the replica is out of sync", func() bool { return !slices.Contains(l.inSync(time.Now()), others[0].self) })
 	if room := l.room(); room != Enough {
 		t.Fatalf("with no disk full, the room is %v", room)
 	}

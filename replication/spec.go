@@ -40,6 +40,7 @@ type Storage interface {
 type Log interface {
 	Append(entries []segment.Entry) error
 	SyncTo(index uint64) error
+	Synced() uint64
 	Last() segment.Position
 	Base() segment.Checkpoint
 	BasePosition() segment.Position

@@ -1,5 +1,6 @@
 // Package boltlog keeps the metadata group's log in raft-boltdb. Each checkpoint
 // becomes the base, so the log stays short enough to be held in memory too.
+// It is a part of the broker, and carries no promise.
 package boltlog
 
 import (
@@ -10,13 +11,11 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/internal/raftnode"
 )
 
 var (
@@ -41,7 +40,7 @@ func (s Storage) Open() (replication.Log, segment.Recovery, error) {
 	if err != nil {
 		return nil, segment.Recovery{}, err
 	}
-	if l.store, err = raftboltdb.New(raftboltdb.Options{Path: string(s), BoltOptions: boltfile.Options()}); err != nil {
+	if l.store, err = raftnode.OpenBoltStore(string(s), boltfile.Options()); err != nil {
 		return nil, segment.Recovery{}, err
 	}
 	return l, segment.Recovery{Checkpoint: l.base}, nil
@@ -59,7 +58,7 @@ func (s Storage) load() (*log, error) {
 	}
 	l := &log{storage: s}
 	err := boltfile.Guard(func() error {
-		store, err := raftboltdb.New(raftboltdb.Options{Path: string(s), BoltOptions: boltfile.ReadOnly()})
+		store, err := raftnode.OpenBoltStore(string(s), boltfile.ReadOnly())
 		if err != nil {
 			return err
 		}
@@ -75,7 +74,7 @@ func (s Storage) load() (*log, error) {
 	return l, nil
 }
 
-func (l *log) readFrom(store *raftboltdb.BoltStore) error {
+func (l *log) readFrom(store raftnode.BoltStore) error {
 	base, err := getSealed(store, baseKey, 16)
 	if err != nil {
 		return err
@@ -90,11 +89,11 @@ func (l *log) readFrom(store *raftboltdb.BoltStore) error {
 		return err
 	}
 	for index := l.base.Index + 1; index <= max(last, binary.BigEndian.Uint64(end)); index++ {
-		var stored raft.Log
-		if err := store.GetLog(index, &stored); err != nil {
+		stored, err := store.Entry(index)
+		if err != nil {
 			return fmt.Errorf("entry %d: %w", index, err)
 		}
-		entry, err := decodeEntry(index, stored.Data)
+		entry, err := decodeEntry(index, stored)
 		if err != nil {
 			return err
 		}
@@ -103,7 +102,7 @@ func (l *log) readFrom(store *raftboltdb.BoltStore) error {
 	return nil
 }
 
-func getSealed(store *raftboltdb.BoltStore, key []byte, minBytes int) ([]byte, error) {
+func getSealed(store raftnode.BoltStore, key []byte, minBytes int) ([]byte, error) {
 	sealed, err := store.Get(key)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", key, err)
@@ -118,9 +117,8 @@ func getSealed(store *raftboltdb.BoltStore, key []byte, minBytes int) ([]byte, e
 func number(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
 
 // An entry's data is term, kind, head, sealed with its index. Metadata entries have no body.
-func encodeEntry(e segment.Entry) *raft.Log {
-	value := append(append(number(e.Term), e.Kind), e.Head...)
-	return &raft.Log{Index: e.Index, Term: e.Term, Data: boltfile.Seal(number(e.Index), value)}
+func encodeEntry(e segment.Entry) []byte {
+	return boltfile.Seal(number(e.Index), append(append(number(e.Term), e.Kind), e.Head...))
 }
 
 func decodeEntry(index uint64, sealed []byte) (segment.Entry, error) {
@@ -131,25 +129,24 @@ func decodeEntry(index uint64, sealed []byte) (segment.Entry, error) {
 	return segment.Entry{Index: index, Term: binary.BigEndian.Uint64(value), Kind: value[8], Head: value[9:]}, nil
 }
 
-func setBase(store *raftboltdb.BoltStore, base segment.Checkpoint) error {
+func setBase(store raftnode.BoltStore, base segment.Checkpoint) error {
 	value := append(binary.BigEndian.AppendUint64(number(base.Index), base.Term), base.State...)
 	return store.Set(baseKey, boltfile.Seal(baseKey, value))
 }
 
-func setEnd(store *raftboltdb.BoltStore, index uint64) error {
+func setEnd(store raftnode.BoltStore, index uint64) error {
 	return store.Set(endKey, boltfile.Seal(endKey, number(index)))
 }
 
 // storeEntries writes the entries that follow previous.
-func storeEntries(store *raftboltdb.BoltStore, previous uint64, entries []segment.Entry) error {
-	logs := make([]*raft.Log, len(entries))
-	for i, entry := range entries {
+func storeEntries(store raftnode.BoltStore, previous uint64, entries []segment.Entry) error {
+	for _, entry := range entries {
 		if len(entry.Body) > 0 || entry.Index != previous+1 {
 			return fmt.Errorf("entry %d has a body or does not follow entry %d", entry.Index, previous)
 		}
-		logs[i], previous = encodeEntry(entry), entry.Index
+		previous = entry.Index
 	}
-	if err := store.StoreLogs(logs); err != nil {
+	if err := store.PutEntries(entries, encodeEntry); err != nil {
 		return err
 	}
 	return setEnd(store, previous)
@@ -165,14 +162,13 @@ func (s Storage) Create(base segment.Checkpoint) (replication.Log, error) {
 }
 
 // replace atomically swaps the file for one that holds base and the entries after it.
-func (s Storage) replace(base segment.Checkpoint, entries ...segment.Entry) (*raftboltdb.BoltStore, error) {
+func (s Storage) replace(base segment.Checkpoint, entries ...segment.Entry) (store raftnode.BoltStore, err error) {
 	fresh := string(s) + ".new"
 	if err := os.RemoveAll(fresh); err != nil {
-		return nil, err
+		return store, err
 	}
-	store, err := raftboltdb.New(raftboltdb.Options{Path: fresh, BoltOptions: boltfile.Options()})
-	if err != nil {
-		return nil, err
+	if store, err = raftnode.OpenBoltStore(fresh, boltfile.Options()); err != nil {
+		return store, err
 	}
 	err = errors.Join(setBase(store, base), storeEntries(store, base.Index, entries))
 	if err == nil {
@@ -182,7 +178,7 @@ func (s Storage) replace(base segment.Checkpoint, entries ...segment.Entry) (*ra
 		err = vfs.OS.SyncDir(filepath.Dir(string(s)))
 	}
 	if err != nil {
-		return nil, errors.Join(err, store.Close())
+		return store, errors.Join(err, store.Close())
 	}
 	return store, nil
 }

@@ -5,10 +5,9 @@ import (
 	"slices"
 	"sync"
 
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/internal/raftnode"
 )
 
 // log is a replication.Log of one segment, in which every write is synced.
@@ -16,7 +15,7 @@ type log struct {
 	storage Storage
 
 	writing sync.Mutex
-	store   *raftboltdb.BoltStore
+	store   raftnode.BoltStore
 
 	mu      sync.RWMutex
 	base    segment.Checkpoint
@@ -83,9 +82,9 @@ func (l *log) Last() segment.Position {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	if n := len(l.entries); n > 0 {
-		return segment.Position{Term: l.entries[n-1].Term, Index: l.entries[n-1].Index}
+		return l.entries[n-1].Position()
 	}
-	return segment.Position{Term: l.base.Term, Index: l.base.Index}
+	return l.base.Position()
 }
 
 func (l *log) Base() segment.Checkpoint {
@@ -94,10 +93,7 @@ func (l *log) Base() segment.Checkpoint {
 	return l.base
 }
 
-func (l *log) BasePosition() segment.Position {
-	base := l.Base()
-	return segment.Position{Term: base.Term, Index: base.Index}
-}
+func (l *log) BasePosition() segment.Position { return l.Base().Position() }
 
 func (l *log) Term(index uint64) (uint64, bool) {
 	l.mu.RLock()
@@ -150,6 +146,7 @@ func (l *log) Close() error {
 }
 
 func (l *log) SyncTo(uint64) error       { return nil }
+func (l *log) Synced() uint64            { return l.Last().Index }
 func (l *log) Roll() error               { return nil }
 func (l *log) Segments() []uint64        { return []uint64{l.Base().Index + 1} }
 func (l *log) StartsSegment(uint64) bool { return false }

@@ -1,5 +1,5 @@
 // Package peer carries calls between brokers, over a few gRPC streams per pair
-// of nodes that all Raft groups share.
+// of nodes that all Raft groups share. It is a part of the broker, and carries no promise.
 package peer
 
 import (

@@ -334,10 +334,10 @@ type Call struct {
 	//	*Call_Append
 	//	*Call_Install
 	//	*Call_Vote
-	//	*Call_Probe
+	//	*Call_PreVote
 	//	*Call_ReadTerm
-	//	*Call_Campaign
-	//	*Call_Nudge
+	//	*Call_TimeoutNow
+	//	*Call_RequestAppend
 	//	*Call_ReadEntries
 	//	*Call_Forward
 	//	*Call_AwaitMetadata
@@ -441,10 +441,10 @@ func (x *Call) GetVote() *Vote {
 	return nil
 }
 
-func (x *Call) GetProbe() *Probe {
+func (x *Call) GetPreVote() *Probe {
 	if x != nil {
-		if x, ok := x.Body.(*Call_Probe); ok {
-			return x.Probe
+		if x, ok := x.Body.(*Call_PreVote); ok {
+			return x.PreVote
 		}
 	}
 	return nil
@@ -459,19 +459,19 @@ func (x *Call) GetReadTerm() *ReadTerm {
 	return nil
 }
 
-func (x *Call) GetCampaign() *Campaign {
+func (x *Call) GetTimeoutNow() *Campaign {
 	if x != nil {
-		if x, ok := x.Body.(*Call_Campaign); ok {
-			return x.Campaign
+		if x, ok := x.Body.(*Call_TimeoutNow); ok {
+			return x.TimeoutNow
 		}
 	}
 	return nil
 }
 
-func (x *Call) GetNudge() *Nudge {
+func (x *Call) GetRequestAppend() *Nudge {
 	if x != nil {
-		if x, ok := x.Body.(*Call_Nudge); ok {
-			return x.Nudge
+		if x, ok := x.Body.(*Call_RequestAppend); ok {
+			return x.RequestAppend
 		}
 	}
 	return nil
@@ -533,20 +533,20 @@ type Call_Vote struct {
 	Vote *Vote `protobuf:"bytes,7,opt,name=vote,proto3,oneof"`
 }
 
-type Call_Probe struct {
-	Probe *Probe `protobuf:"bytes,8,opt,name=probe,proto3,oneof"`
+type Call_PreVote struct {
+	PreVote *Probe `protobuf:"bytes,8,opt,name=pre_vote,json=preVote,proto3,oneof"`
 }
 
 type Call_ReadTerm struct {
 	ReadTerm *ReadTerm `protobuf:"bytes,9,opt,name=read_term,json=readTerm,proto3,oneof"`
 }
 
-type Call_Campaign struct {
-	Campaign *Campaign `protobuf:"bytes,10,opt,name=campaign,proto3,oneof"`
+type Call_TimeoutNow struct {
+	TimeoutNow *Campaign `protobuf:"bytes,10,opt,name=timeout_now,json=timeoutNow,proto3,oneof"`
 }
 
-type Call_Nudge struct {
-	Nudge *Nudge `protobuf:"bytes,11,opt,name=nudge,proto3,oneof"`
+type Call_RequestAppend struct {
+	RequestAppend *Nudge `protobuf:"bytes,11,opt,name=request_append,json=requestAppend,proto3,oneof"`
 }
 
 type Call_ReadEntries struct {
@@ -574,13 +574,13 @@ func (*Call_Install) isCall_Body() {}
 
 func (*Call_Vote) isCall_Body() {}
 
-func (*Call_Probe) isCall_Body() {}
+func (*Call_PreVote) isCall_Body() {}
 
 func (*Call_ReadTerm) isCall_Body() {}
 
-func (*Call_Campaign) isCall_Body() {}
+func (*Call_TimeoutNow) isCall_Body() {}
 
-func (*Call_Nudge) isCall_Body() {}
+func (*Call_RequestAppend) isCall_Body() {}
 
 func (*Call_ReadEntries) isCall_Body() {}
 
@@ -601,7 +601,7 @@ type Reply struct {
 	//	*Reply_Node
 	//	*Reply_Appended
 	//	*Reply_Granted
-	//	*Reply_Replica
+	//	*Reply_PreVote
 	//	*Reply_Entries
 	//	*Reply_Forwarded
 	//	*Reply_Troubles
@@ -695,10 +695,10 @@ func (x *Reply) GetGranted() bool {
 	return false
 }
 
-func (x *Reply) GetReplica() *ReplicaState {
+func (x *Reply) GetPreVote() *ReplicaState {
 	if x != nil {
-		if x, ok := x.Body.(*Reply_Replica); ok {
-			return x.Replica
+		if x, ok := x.Body.(*Reply_PreVote); ok {
+			return x.PreVote
 		}
 	}
 	return nil
@@ -747,8 +747,8 @@ type Reply_Granted struct {
 	Granted bool `protobuf:"varint,6,opt,name=granted,proto3,oneof"`
 }
 
-type Reply_Replica struct {
-	Replica *ReplicaState `protobuf:"bytes,7,opt,name=replica,proto3,oneof"`
+type Reply_PreVote struct {
+	PreVote *ReplicaState `protobuf:"bytes,7,opt,name=pre_vote,json=preVote,proto3,oneof"`
 }
 
 type Reply_Entries struct {
@@ -769,7 +769,7 @@ func (*Reply_Appended) isReply_Body() {}
 
 func (*Reply_Granted) isReply_Body() {}
 
-func (*Reply_Replica) isReply_Body() {}
+func (*Reply_PreVote) isReply_Body() {}
 
 func (*Reply_Entries) isReply_Body() {}
 
@@ -883,7 +883,7 @@ func (x *Trouble) GetRunning() bool {
 	return false
 }
 
-// Watch returns when the node's claims differ from the version seen, or after a short wait.
+// Watch returns when the groups that the node leads differ from the version seen, or after a short wait.
 type Watch struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SeenVersion   uint64                 `protobuf:"varint,1,opt,name=seen_version,json=seenVersion,proto3" json:"seen_version,omitempty"`
@@ -932,7 +932,7 @@ type NodeState struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// Only when version differs from the one seen.
-	Claims        []*Claim `protobuf:"bytes,2,rep,name=claims,proto3" json:"claims,omitempty"`
+	Leaders       []*Claim `protobuf:"bytes,2,rep,name=leaders,proto3" json:"leaders,omitempty"`
 	ClockMs       int64    `protobuf:"varint,3,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
 	DiskFull      bool     `protobuf:"varint,4,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -976,9 +976,9 @@ func (x *NodeState) GetVersion() uint64 {
 	return 0
 }
 
-func (x *NodeState) GetClaims() []*Claim {
+func (x *NodeState) GetLeaders() []*Claim {
 	if x != nil {
-		return x.Claims
+		return x.Leaders
 	}
 	return nil
 }
@@ -1464,7 +1464,7 @@ func (x *Vote) GetLast() *statepb.Position {
 	return nil
 }
 
-// Probe is the pre-vote: it asks a replica how it stands, and changes nothing.
+// Probe is a pre-vote request. It changes nothing at the recipient.
 type Probe struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1501,10 +1501,11 @@ func (*Probe) Descriptor() ([]byte, []int) {
 	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
+// ReplicaState is a pre-vote response. The one who asked works out from it how the replica would vote.
 type ReplicaState struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Last          *statepb.Position      `protobuf:"bytes,1,opt,name=last,proto3" json:"last,omitempty"`
-	Floor         *statepb.Floor         `protobuf:"bytes,2,opt,name=floor,proto3" json:"floor,omitempty"`
+	LostTail      *statepb.Floor         `protobuf:"bytes,2,opt,name=lost_tail,json=lostTail,proto3" json:"lost_tail,omitempty"`
 	SeesLeader    bool                   `protobuf:"varint,3,opt,name=sees_leader,json=seesLeader,proto3" json:"sees_leader,omitempty"`
 	MayCampaign   bool                   `protobuf:"varint,4,opt,name=may_campaign,json=mayCampaign,proto3" json:"may_campaign,omitempty"`
 	Voters        []*statepb.Member      `protobuf:"bytes,5,rep,name=voters,proto3" json:"voters,omitempty"`
@@ -1550,9 +1551,9 @@ func (x *ReplicaState) GetLast() *statepb.Position {
 	return nil
 }
 
-func (x *ReplicaState) GetFloor() *statepb.Floor {
+func (x *ReplicaState) GetLostTail() *statepb.Floor {
 	if x != nil {
-		return x.Floor
+		return x.LostTail
 	}
 	return nil
 }
@@ -1585,6 +1586,7 @@ func (x *ReplicaState) GetLedTerm() uint64 {
 	return 0
 }
 
+// ReadTerm asks a voter for its term, for a ReadIndex.
 type ReadTerm struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1621,7 +1623,7 @@ func (*ReadTerm) Descriptor() ([]byte, []int) {
 	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
-// Campaign hands leadership of a term to the recipient.
+// Campaign is Raft's TimeoutNow: the leader of term asks the recipient to start an election.
 type Campaign struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
@@ -1847,7 +1849,7 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x05calls\x18\x02 \x03(\v2\x16.millpond.peer.v1.CallR\x05calls\"t\n" +
 	"\x10ExchangeResponse\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.millpond.peer.v1.HelloR\x05hello\x121\n" +
-	"\areplies\x18\x02 \x03(\v2\x17.millpond.peer.v1.ReplyR\areplies\"\xb4\x05\n" +
+	"\areplies\x18\x02 \x03(\v2\x17.millpond.peer.v1.ReplyR\areplies\"\xcf\x05\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
@@ -1855,25 +1857,26 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x05watch\x18\x04 \x01(\v2\x17.millpond.peer.v1.WatchH\x00R\x05watch\x122\n" +
 	"\x06append\x18\x05 \x01(\v2\x18.millpond.peer.v1.AppendH\x00R\x06append\x125\n" +
 	"\ainstall\x18\x06 \x01(\v2\x19.millpond.peer.v1.InstallH\x00R\ainstall\x12,\n" +
-	"\x04vote\x18\a \x01(\v2\x16.millpond.peer.v1.VoteH\x00R\x04vote\x12/\n" +
-	"\x05probe\x18\b \x01(\v2\x17.millpond.peer.v1.ProbeH\x00R\x05probe\x129\n" +
-	"\tread_term\x18\t \x01(\v2\x1a.millpond.peer.v1.ReadTermH\x00R\breadTerm\x128\n" +
-	"\bcampaign\x18\n" +
-	" \x01(\v2\x1a.millpond.peer.v1.CampaignH\x00R\bcampaign\x12/\n" +
-	"\x05nudge\x18\v \x01(\v2\x17.millpond.peer.v1.NudgeH\x00R\x05nudge\x12B\n" +
+	"\x04vote\x18\a \x01(\v2\x16.millpond.peer.v1.VoteH\x00R\x04vote\x124\n" +
+	"\bpre_vote\x18\b \x01(\v2\x17.millpond.peer.v1.ProbeH\x00R\apreVote\x129\n" +
+	"\tread_term\x18\t \x01(\v2\x1a.millpond.peer.v1.ReadTermH\x00R\breadTerm\x12=\n" +
+	"\vtimeout_now\x18\n" +
+	" \x01(\v2\x1a.millpond.peer.v1.CampaignH\x00R\n" +
+	"timeoutNow\x12@\n" +
+	"\x0erequest_append\x18\v \x01(\v2\x17.millpond.peer.v1.NudgeH\x00R\rrequestAppend\x12B\n" +
 	"\fread_entries\x18\f \x01(\v2\x1d.millpond.peer.v1.ReadEntriesH\x00R\vreadEntries\x125\n" +
 	"\aforward\x18\r \x01(\v2\x19.millpond.peer.v1.ForwardH\x00R\aforward\x12'\n" +
 	"\x0eawait_metadata\x18\x0e \x01(\x04H\x00R\rawaitMetadata\x12%\n" +
 	"\rlist_troubles\x18\x0f \x01(\bH\x00R\flistTroublesB\x06\n" +
-	"\x04body\"\xb3\x03\n" +
+	"\x04body\"\xb4\x03\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x05error\x18\x02 \x01(\v2\x12.millpond.v1.ErrorR\x05error\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x121\n" +
 	"\x04node\x18\x04 \x01(\v2\x1b.millpond.peer.v1.NodeStateH\x00R\x04node\x128\n" +
 	"\bappended\x18\x05 \x01(\v2\x1a.millpond.peer.v1.AppendedH\x00R\bappended\x12\x1a\n" +
-	"\agranted\x18\x06 \x01(\bH\x00R\agranted\x12:\n" +
-	"\areplica\x18\a \x01(\v2\x1e.millpond.peer.v1.ReplicaStateH\x00R\areplica\x125\n" +
+	"\agranted\x18\x06 \x01(\bH\x00R\agranted\x12;\n" +
+	"\bpre_vote\x18\a \x01(\v2\x1e.millpond.peer.v1.ReplicaStateH\x00R\apreVote\x125\n" +
 	"\aentries\x18\b \x01(\v2\x19.millpond.peer.v1.EntriesH\x00R\aentries\x12\x1e\n" +
 	"\tforwarded\x18\t \x01(\fH\x00R\tforwarded\x128\n" +
 	"\btroubles\x18\n" +
@@ -1886,10 +1889,10 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\bR\arunning\"*\n" +
 	"\x05Watch\x12!\n" +
-	"\fseen_version\x18\x01 \x01(\x04R\vseenVersion\"\x8e\x01\n" +
+	"\fseen_version\x18\x01 \x01(\x04R\vseenVersion\"\x90\x01\n" +
 	"\tNodeState\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\x04R\aversion\x12/\n" +
-	"\x06claims\x18\x02 \x03(\v2\x17.millpond.peer.v1.ClaimR\x06claims\x12\x19\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x121\n" +
+	"\aleaders\x18\x02 \x03(\v2\x17.millpond.peer.v1.ClaimR\aleaders\x12\x19\n" +
 	"\bclock_ms\x18\x03 \x01(\x03R\aclockMs\x12\x1b\n" +
 	"\tdisk_full\x18\x04 \x01(\bR\bdiskFull\"o\n" +
 	"\x05Claim\x12\x14\n" +
@@ -1928,10 +1931,10 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x04Vote\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12/\n" +
 	"\x04last\x18\x02 \x01(\v2\x1b.millpond.state.v1.PositionR\x04last\"\a\n" +
-	"\x05Probe\"\x81\x02\n" +
+	"\x05Probe\"\x88\x02\n" +
 	"\fReplicaState\x12/\n" +
-	"\x04last\x18\x01 \x01(\v2\x1b.millpond.state.v1.PositionR\x04last\x12.\n" +
-	"\x05floor\x18\x02 \x01(\v2\x18.millpond.state.v1.FloorR\x05floor\x12\x1f\n" +
+	"\x04last\x18\x01 \x01(\v2\x1b.millpond.state.v1.PositionR\x04last\x125\n" +
+	"\tlost_tail\x18\x02 \x01(\v2\x18.millpond.state.v1.FloorR\blostTail\x12\x1f\n" +
 	"\vsees_leader\x18\x03 \x01(\bR\n" +
 	"seesLeader\x12!\n" +
 	"\fmay_campaign\x18\x04 \x01(\bR\vmayCampaign\x121\n" +
@@ -2012,20 +2015,20 @@ var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
 	14, // 9: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
 	16, // 10: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
 	17, // 11: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
-	18, // 12: millpond.peer.v1.Call.probe:type_name -> millpond.peer.v1.Probe
+	18, // 12: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
 	20, // 13: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
-	21, // 14: millpond.peer.v1.Call.campaign:type_name -> millpond.peer.v1.Campaign
-	22, // 15: millpond.peer.v1.Call.nudge:type_name -> millpond.peer.v1.Nudge
+	21, // 14: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
+	22, // 15: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
 	23, // 16: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
 	24, // 17: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
 	27, // 18: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
 	10, // 19: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
 	15, // 20: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
-	19, // 21: millpond.peer.v1.Reply.replica:type_name -> millpond.peer.v1.ReplicaState
+	19, // 21: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
 	13, // 22: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
 	7,  // 23: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
 	8,  // 24: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
-	11, // 25: millpond.peer.v1.NodeState.claims:type_name -> millpond.peer.v1.Claim
+	11, // 25: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
 	12, // 26: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
 	28, // 27: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
 	12, // 28: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
@@ -2033,7 +2036,7 @@ var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
 	28, // 30: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
 	28, // 31: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
 	28, // 32: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
-	29, // 33: millpond.peer.v1.ReplicaState.floor:type_name -> millpond.state.v1.Floor
+	29, // 33: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
 	26, // 34: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
 	1,  // 35: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
 	3,  // 36: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
@@ -2056,10 +2059,10 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Call_Append)(nil),
 		(*Call_Install)(nil),
 		(*Call_Vote)(nil),
-		(*Call_Probe)(nil),
+		(*Call_PreVote)(nil),
 		(*Call_ReadTerm)(nil),
-		(*Call_Campaign)(nil),
-		(*Call_Nudge)(nil),
+		(*Call_TimeoutNow)(nil),
+		(*Call_RequestAppend)(nil),
 		(*Call_ReadEntries)(nil),
 		(*Call_Forward)(nil),
 		(*Call_AwaitMetadata)(nil),
@@ -2069,7 +2072,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Reply_Node)(nil),
 		(*Reply_Appended)(nil),
 		(*Reply_Granted)(nil),
-		(*Reply_Replica)(nil),
+		(*Reply_PreVote)(nil),
 		(*Reply_Entries)(nil),
 		(*Reply_Forwarded)(nil),
 		(*Reply_Troubles)(nil),

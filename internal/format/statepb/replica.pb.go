@@ -249,12 +249,12 @@ func (x *ReplicaSnapshot) GetMachine() []byte {
 	return nil
 }
 
-// Floor bounds what a replica may have acknowledged and then lost.
+// Floor is a lost tail: it bounds what a replica may have acknowledged and then lost.
 type Floor struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Position *Position              `protobuf:"bytes,1,opt,name=position,proto3" json:"position,omitempty"`
 	// The lost entries are known to have been synced, so it was not a torn write.
-	Proven        bool `protobuf:"varint,2,opt,name=proven,proto3" json:"proven,omitempty"`
+	Synced        bool `protobuf:"varint,2,opt,name=synced,proto3" json:"synced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -296,40 +296,40 @@ func (x *Floor) GetPosition() *Position {
 	return nil
 }
 
-func (x *Floor) GetProven() bool {
+func (x *Floor) GetSynced() bool {
 	if x != nil {
-		return x.Proven
+		return x.Synced
 	}
 	return false
 }
 
-// Ballot is what a replica must remember even if it loses its log.
-type Ballot struct {
+// HardState is what a replica must remember even if it loses its log.
+type HardState struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Term     uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
 	VoteTerm uint64                 `protobuf:"varint,2,opt,name=vote_term,json=voteTerm,proto3" json:"vote_term,omitempty"`
 	VotedFor string                 `protobuf:"bytes,3,opt,name=voted_for,json=votedFor,proto3" json:"voted_for,omitempty"`
-	Floor    *Floor                 `protobuf:"bytes,4,opt,name=floor,proto3" json:"floor,omitempty"`
+	LostTail *Floor                 `protobuf:"bytes,4,opt,name=lost_tail,json=lostTail,proto3" json:"lost_tail,omitempty"`
 	// The last term that the replica led.
 	LedTerm       uint64 `protobuf:"varint,5,opt,name=led_term,json=ledTerm,proto3" json:"led_term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Ballot) Reset() {
-	*x = Ballot{}
+func (x *HardState) Reset() {
+	*x = HardState{}
 	mi := &file_millpond_state_v1_replica_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Ballot) String() string {
+func (x *HardState) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Ballot) ProtoMessage() {}
+func (*HardState) ProtoMessage() {}
 
-func (x *Ballot) ProtoReflect() protoreflect.Message {
+func (x *HardState) ProtoReflect() protoreflect.Message {
 	mi := &file_millpond_state_v1_replica_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -341,40 +341,40 @@ func (x *Ballot) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Ballot.ProtoReflect.Descriptor instead.
-func (*Ballot) Descriptor() ([]byte, []int) {
+// Deprecated: Use HardState.ProtoReflect.Descriptor instead.
+func (*HardState) Descriptor() ([]byte, []int) {
 	return file_millpond_state_v1_replica_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Ballot) GetTerm() uint64 {
+func (x *HardState) GetTerm() uint64 {
 	if x != nil {
 		return x.Term
 	}
 	return 0
 }
 
-func (x *Ballot) GetVoteTerm() uint64 {
+func (x *HardState) GetVoteTerm() uint64 {
 	if x != nil {
 		return x.VoteTerm
 	}
 	return 0
 }
 
-func (x *Ballot) GetVotedFor() string {
+func (x *HardState) GetVotedFor() string {
 	if x != nil {
 		return x.VotedFor
 	}
 	return ""
 }
 
-func (x *Ballot) GetFloor() *Floor {
+func (x *HardState) GetLostTail() *Floor {
 	if x != nil {
-		return x.Floor
+		return x.LostTail
 	}
 	return nil
 }
 
-func (x *Ballot) GetLedTerm() uint64 {
+func (x *HardState) GetLedTerm() uint64 {
 	if x != nil {
 		return x.LedTerm
 	}
@@ -405,12 +405,12 @@ const file_millpond_state_v1_replica_proto_rawDesc = "" +
 	"\amachine\x18\x03 \x01(\fR\amachine\"X\n" +
 	"\x05Floor\x127\n" +
 	"\bposition\x18\x01 \x01(\v2\x1b.millpond.state.v1.PositionR\bposition\x12\x16\n" +
-	"\x06proven\x18\x02 \x01(\bR\x06proven\"\xa1\x01\n" +
-	"\x06Ballot\x12\x12\n" +
+	"\x06synced\x18\x02 \x01(\bR\x06synced\"\xab\x01\n" +
+	"\tHardState\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x1b\n" +
 	"\tvote_term\x18\x02 \x01(\x04R\bvoteTerm\x12\x1b\n" +
-	"\tvoted_for\x18\x03 \x01(\tR\bvotedFor\x12.\n" +
-	"\x05floor\x18\x04 \x01(\v2\x18.millpond.state.v1.FloorR\x05floor\x12\x19\n" +
+	"\tvoted_for\x18\x03 \x01(\tR\bvotedFor\x125\n" +
+	"\tlost_tail\x18\x04 \x01(\v2\x18.millpond.state.v1.FloorR\blostTail\x12\x19\n" +
 	"\bled_term\x18\x05 \x01(\x04R\aledTermB:Z8github.com/millpond-log/millpond/internal/format/statepbb\x06proto3"
 
 var (
@@ -432,14 +432,14 @@ var file_millpond_state_v1_replica_proto_goTypes = []any{
 	(*Membership)(nil),      // 2: millpond.state.v1.Membership
 	(*ReplicaSnapshot)(nil), // 3: millpond.state.v1.ReplicaSnapshot
 	(*Floor)(nil),           // 4: millpond.state.v1.Floor
-	(*Ballot)(nil),          // 5: millpond.state.v1.Ballot
+	(*HardState)(nil),       // 5: millpond.state.v1.HardState
 }
 var file_millpond_state_v1_replica_proto_depIdxs = []int32{
 	0, // 0: millpond.state.v1.Membership.voters:type_name -> millpond.state.v1.Member
 	0, // 1: millpond.state.v1.Membership.learners:type_name -> millpond.state.v1.Member
 	2, // 2: millpond.state.v1.ReplicaSnapshot.membership:type_name -> millpond.state.v1.Membership
 	1, // 3: millpond.state.v1.Floor.position:type_name -> millpond.state.v1.Position
-	4, // 4: millpond.state.v1.Ballot.floor:type_name -> millpond.state.v1.Floor
+	4, // 4: millpond.state.v1.HardState.lost_tail:type_name -> millpond.state.v1.Floor
 	5, // [5:5] is the sub-list for method output_type
 	5, // [5:5] is the sub-list for method input_type
 	5, // [5:5] is the sub-list for extension type_name

@@ -164,7 +164,7 @@ func (l *Log) VerifyBase() (rewritten bool, err error) {
 		return false, err
 	}
 	got, err := l.dir.readBase()
-	if err == nil && got.salt == want.salt && got.position() == want.position() && bytes.Equal(got.State, want.State) {
+	if err == nil && got.salt == want.salt && got.Position() == want.Position() && bytes.Equal(got.State, want.State) {
 		return false, nil
 	}
 	if err := l.dir.writeBase(want); err != nil {

@@ -40,7 +40,7 @@ func headerOf(e Entry, synced uint64) header {
 	}
 }
 
-func (h header) position() Position { return Position{Term: h.term, Index: h.index} }
+func (h header) Position() Position { return Position{Term: h.term, Index: h.index} }
 
 func (h header) frameBytes() int64 { return headerBytes + int64(h.headBytes) + int64(h.bodyBytes) }
 

@@ -44,7 +44,7 @@ func (p *Pool) inspect(d directory) (Report, error) {
 		return Report{}, err
 	}
 	if base.wiping {
-		return Report{Base: base.position(), Last: base.position(), Segments: 1}, nil
+		return Report{Base: base.Position(), Last: base.Position(), Segments: 1}, nil
 	}
 	names, err := p.fs.ReadDir(d.path)
 	if err != nil {
@@ -56,7 +56,7 @@ func (p *Pool) inspect(d directory) (Report, error) {
 	}
 	defer l.forgetFiles(l.id)
 	report := Report{
-		Base: base.position(), Last: l.last, Segments: len(l.firsts), Entries: l.last.Index - base.Index,
+		Base: base.Position(), Last: l.last, Segments: len(l.firsts), Entries: l.last.Index - base.Index,
 		TornBytes: found.tornBytes, Loss: found.Loss,
 	}
 	for _, first := range l.firsts {

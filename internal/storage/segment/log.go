@@ -83,8 +83,8 @@ func (p *Pool) newLog(dir directory, base Checkpoint, salt uint32) *Log {
 // startAfterLocked makes the log empty in memory.
 func (l *Log) startAfterLocked(base Checkpoint, salt uint32) {
 	l.id, l.salt = l.pool.lastLogID.Add(1), salt
-	l.base, l.last, l.checkpointed = base, base.position(), base.Index
-	l.terms = termTable{base.position()}
+	l.base, l.last, l.checkpointed = base, base.Position(), base.Index
+	l.terms = termTable{base.Position()}
 	l.firsts = []uint64{base.Index + 1}
 	l.resident = map[uint64]*residentSegment{}
 	l.activateLocked(&residentSegment{layout: emptyLayout(base.Index + 1)})
@@ -118,7 +118,7 @@ func (l *Log) Base() Checkpoint {
 }
 
 // BasePosition returns the position that the first entry follows.
-func (l *Log) BasePosition() Position { return l.Base().position() }
+func (l *Log) BasePosition() Position { return l.Base().Position() }
 
 // Term returns the term of an index from the base's to the last, without I/O.
 func (l *Log) Term(index uint64) (uint64, bool) {

@@ -353,7 +353,7 @@ func (w *world) checkSidecars() {
 			continue
 		}
 		want := makeCheckpoint(index, w.before.at(index).Term)
-		if err != nil || got.position() != want.position() || !bytes.Equal(got.State, want.State) || !bytes.Equal(got.Lookup, want.Lookup) {
+		if err != nil || got.Position() != want.Position() || !bytes.Equal(got.State, want.State) || !bytes.Equal(got.Lookup, want.Lookup) {
 			w.t.Fatalf("LoadCheckpoint(%d) = %+v, %v", first, got, err)
 		}
 	}

@@ -56,7 +56,7 @@ func (l *Log) resumeAtCheckpoint() (Checkpoint, error) {
 		if next != i+1 || s.terms[0].Index > l.base.Index || s.terms.at(l.base.Index) != l.base.Term {
 			return Checkpoint{}, fmt.Errorf("the checkpoint at entry %d does not fit the other files: %w", s.Index, ErrUnrepairable)
 		}
-		l.terms, l.last, l.checkpointed = s.terms.from(l.base.Index), s.position(), s.Index
+		l.terms, l.last, l.checkpointed = s.terms.from(l.base.Index), s.Position(), s.Index
 		clear(l.resident)
 		if s.sealed && !followed {
 			l.firsts = slices.Insert(l.firsts, next, s.Index+1)
@@ -119,7 +119,7 @@ func (l *Log) scanActive(s *scanner, later []uint64) (tornBytes int64, whole boo
 		if _, ok := s.entry(h); !ok || h.term < l.last.Term {
 			return 0, false
 		}
-		l.last = h.position()
+		l.last = h.Position()
 		l.terms = l.terms.with(l.last)
 		l.active.add(s.at, h.frameBytes())
 		s.skip(h)

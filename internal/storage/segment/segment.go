@@ -32,6 +32,9 @@ func (e Entry) Sum() uint32 {
 	return crc32.Update(crc32.Checksum(e.Head, castagnoli), castagnoli, e.Body)
 }
 
+// Position returns the entry's term and index.
+func (e Entry) Position() Position { return Position{Term: e.Term, Index: e.Index} }
+
 // Position names an entry.
 type Position struct{ Term, Index uint64 }
 
@@ -52,7 +55,8 @@ type Checkpoint struct {
 	Lookup []byte
 }
 
-func (c Checkpoint) position() Position { return Position{Term: c.Term, Index: c.Index} }
+// Position returns the last entry that the checkpoint covers.
+func (c Checkpoint) Position() Position { return Position{Term: c.Term, Index: c.Index} }
 
 var (
 	// ErrDropped means that the entry or segment is at or below the base.

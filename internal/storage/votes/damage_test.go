@@ -61,7 +61,7 @@ func TestNoFlipInBoltsStructureGivesOlderBallotsOrExhaustsMemory(t *testing.T) {
 				got, err := load(path)
 				runtime.ReadMemStats(&after)
 				if !errors.Is(err, boltfile.ErrDamaged) && (err != nil || !reflect.DeepEqual(got, want)) {
-					t.Fatalf("bit %d of byte %d gave other ballots (%v)", bit, at, err)
+					t.Fatalf("bit %d of byte %d gave other states (%v)", bit, at, err)
 				}
 				if mib := (after.TotalAlloc - before.TotalAlloc) >> 20; mib > 8 {
 					t.Fatalf("bit %d of byte %d took %d MiB", bit, at, mib)

@@ -24,16 +24,16 @@ import (
 var (
 	// The bucket's name is the format version.
 	bucketName = []byte("ballots-v1")
-	// digestKey holds a sum over all ballots, which shows that none is missing or stale.
+	// digestKey holds a sum over all hard states, which shows that none is missing or stale.
 	digestKey = []byte("/digest")
 )
 
-// Store holds the ballots. It is safe for concurrent use.
+// Store holds the hard states. It is safe for concurrent use.
 type Store struct {
 	db *bbolt.DB
 
 	mu      sync.Mutex
-	ballots map[string][]byte // as committed, sealed
+	states map[string][]byte // as committed, sealed
 	next    *commit
 
 	writing sync.Mutex
@@ -63,14 +63,14 @@ func Create(path string) (*Store, error) {
 
 // Open opens an existing store. A missing or damaged one gives boltfile.ErrDamaged.
 func Open(path string) (*Store, error) {
-	ballots, err := load(path)
+	states, err := load(path)
 	if err != nil {
 		return nil, err
 	}
 	if err := boltfile.Renew(path); err != nil {
 		return nil, err
 	}
-	return open(path, ballots)
+	return open(path, states)
 }
 
 // Verify checks a store without changing it.
@@ -79,12 +79,12 @@ func Verify(path string) error {
 	return err
 }
 
-func open(path string, ballots map[string][]byte) (*Store, error) {
+func open(path string, states map[string][]byte) (*Store, error) {
 	db, err := bbolt.Open(path, 0o600, boltfile.Options())
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	return &Store{db: db, ballots: ballots}, nil
+	return &Store{db: db, states: states}, nil
 }
 
 func load(path string) (map[string][]byte, error) {
@@ -93,22 +93,22 @@ func load(path string) (map[string][]byte, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	ballots := map[string][]byte{}
+	states := map[string][]byte{}
 	err := boltfile.Guard(func() error {
 		db, err := bbolt.Open(path, 0o600, boltfile.ReadOnly())
 		if err != nil {
 			return err
 		}
 		defer func() { _ = db.Close() }()
-		return db.View(func(tx *bbolt.Tx) error { return readAll(tx, ballots) })
+		return db.View(func(tx *bbolt.Tx) error { return readAll(tx, states) })
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", path, err)
 	}
-	return ballots, nil
+	return states, nil
 }
 
-func readAll(tx *bbolt.Tx, ballots map[string][]byte) error {
+func readAll(tx *bbolt.Tx, states map[string][]byte) error {
 	bucket := tx.Bucket(bucketName)
 	if bucket == nil {
 		return fmt.Errorf("%w: it holds no ballots", boltfile.ErrDamaged)
@@ -117,43 +117,43 @@ func readAll(tx *bbolt.Tx, ballots map[string][]byte) error {
 		if _, err := boltfile.Unseal(key, sealed); err != nil {
 			return err
 		}
-		ballots[string(key)] = append([]byte(nil), sealed...)
+		states[string(key)] = append([]byte(nil), sealed...)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	stored := ballots[string(digestKey)]
-	delete(ballots, string(digestKey))
-	if string(stored) != string(digest(ballots)) {
+	stored := states[string(digestKey)]
+	delete(states, string(digestKey))
+	if string(stored) != string(digest(states)) {
 		return fmt.Errorf("%w: a ballot is missing or out of date", boltfile.ErrDamaged)
 	}
 	return nil
 }
 
-func digest(ballots map[string][]byte) []byte {
+func digest(states map[string][]byte) []byte {
 	var sum uint64
-	for _, sealed := range ballots {
+	for _, sealed := range states {
 		sum += 1<<32 + uint64(binary.BigEndian.Uint32(sealed))
 	}
 	return boltfile.Seal(digestKey, binary.BigEndian.AppendUint64(nil, sum))
 }
 
-// Get returns a group's ballot, or nil if the node has never had one.
-func (s *Store) Get(group string) (*statepb.Ballot, error) {
+// Get returns a group's hard state, or nil if the node has never had one.
+func (s *Store) Get(group string) (*statepb.HardState, error) {
 	s.mu.Lock()
-	sealed, ok := s.ballots[group]
+	sealed, ok := s.states[group]
 	s.mu.Unlock()
 	if !ok {
 		return nil, nil
 	}
-	ballot := new(statepb.Ballot)
-	return ballot, proto.Unmarshal(sealed[crc32.Size:], ballot)
+	state := new(statepb.HardState)
+	return state, proto.Unmarshal(sealed[crc32.Size:], state)
 }
 
-// Put stores a group's ballot durably.
-func (s *Store) Put(group string, ballot *statepb.Ballot) error {
-	value, err := proto.Marshal(ballot)
+// Put stores a group's hard state durably.
+func (s *Store) Put(group string, state *statepb.HardState) error {
+	value, err := proto.Marshal(state)
 	if err != nil {
 		return err
 	}
@@ -184,7 +184,7 @@ func (s *Store) submit(group string, sealed []byte) error {
 }
 
 func (s *Store) write(writes map[string][]byte) error {
-	after := maps.Clone(s.ballots) // only write changes s.ballots
+	after := maps.Clone(s.states) // only write changes s.states
 	maps.Copy(after, writes)
 	maps.DeleteFunc(after, func(_ string, sealed []byte) bool { return sealed == nil })
 	err := boltfile.Guard(func() error {
@@ -207,7 +207,7 @@ func (s *Store) write(writes map[string][]byte) error {
 		return fmt.Errorf("store votes: %w", err)
 	}
 	s.mu.Lock()
-	s.ballots = after
+	s.states = after
 	s.mu.Unlock()
 	return nil
 }

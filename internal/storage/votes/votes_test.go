@@ -20,7 +20,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// filled returns a closed store and each group's term. Older ballots linger in its free pages.
+// filled returns a closed store and each group's term. Older states linger in its free pages.
 func filled(t *testing.T, groups int) (path string, terms map[string]uint64) {
 	path, terms = filepath.Join(t.TempDir(), "votes.db"), map[string]uint64{}
 	store, err := Create(path)
@@ -31,7 +31,7 @@ func filled(t *testing.T, groups int) (path string, terms map[string]uint64) {
 		terms[group] = 3
 		writers.Go(func() {
 			for term := range uint64(4) {
-				err := store.Put(group, &statepb.Ballot{Term: term})
+				err := store.Put(group, &statepb.HardState{Term: term})
 				if got, _ := store.Get(group); err != nil || got.GetTerm() != term {
 					t.Errorf("after a put of term %d (%v), %s has %v", term, err, group, got)
 				}
@@ -39,7 +39,7 @@ func filled(t *testing.T, groups int) (path string, terms map[string]uint64) {
 		})
 	}
 	writers.Wait()
-	must(t, store.Put("deleted", &statepb.Ballot{Term: 1}))
+	must(t, store.Put("deleted", &statepb.HardState{Term: 1}))
 	must(t, store.Delete("deleted"))
 	must(t, store.Close())
 	return path, terms
@@ -51,10 +51,10 @@ func reopened(t *testing.T, path string) (map[string]uint64, error) {
 		return nil, err
 	}
 	terms := map[string]uint64{}
-	for group := range store.ballots {
-		ballot, err := store.Get(group)
+	for group := range store.states {
+		state, err := store.Get(group)
 		must(t, err)
-		terms[group] = ballot.GetTerm()
+		terms[group] = state.GetTerm()
 	}
 	must(t, store.Close())
 	return terms, nil

@@ -1,4 +1,7 @@
-package replication
+// Package liveness is a node's one failure detector, in place of heartbeats in each of its groups.
+// It long-polls every other node. The answer carries that node's clock, whether its disk is full,
+// and the groups that it leads. Elections and routing use this; no guarantee rests on it.
+package liveness
 
 import (
 	"context"
@@ -10,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -17,27 +21,27 @@ import (
 const (
 	// maxClockLead bounds how far a stamped time can be ahead of a majority's clocks.
 	maxClockLead = time.Second
-	// A watch is answered within watchHold. A node that takes watchTimeout is down.
-	watchHold    = 250 * time.Millisecond
+	// A watch is answered within WatchHold. A node that takes watchTimeout is down.
+	WatchHold    = 250 * time.Millisecond
 	watchTimeout = 1500 * time.Millisecond
 	redialDelay  = 50 * time.Millisecond
 	// A node that is down for less than this may only be restarting, which is no cause for a warning.
 	restartGrace = 30 * time.Second
 )
 
-// detector watches every other node, on behalf of all groups. A node is alive
-// while calls to it are answered, so a cut in either direction counts.
-type detector struct {
-	self    statemachine.Member
-	network *peer.Network
-	now     func() time.Time
-	logger  *slog.Logger
-	// onChange is called after a node's liveness or claims have changed.
-	onChange func()
-	changed  wait.Signal
+// Detector watches every other node. A node is alive while calls to it are answered, so a cut in
+// either direction counts. Its exported fields must be set before the first call.
+type Detector struct {
+	Self    statemachine.Member
+	Network *peer.Network
+	Now     func() time.Time
+	Logger  *slog.Logger
+	// OnChange is called after a node's liveness, or what it leads, has changed.
+	OnChange func()
 
-	mu    sync.RWMutex
-	nodes map[int32]*nodeView
+	changed wait.Signal
+	mu      sync.RWMutex
+	nodes   map[int32]*nodeView
 }
 
 // nodeView is the last that was heard from a node.
@@ -45,7 +49,7 @@ type nodeView struct {
 	alive    bool
 	disk     string
 	diskFull bool
-	claims   []*peerpb.Claim
+	leaders  []*peerpb.Claim
 	clock    time.Time // its clock at heardAt
 	heardAt  time.Time
 	stop     context.CancelFunc
@@ -54,11 +58,14 @@ type nodeView struct {
 	warned bool
 }
 
-// track starts and stops watchers to match the nodes that the network knows.
-func (d *detector) track(ctx context.Context, spawn func(func())) {
-	known := d.network.Addresses()
+// Track starts and stops watchers to match the nodes that the network knows.
+func (d *Detector) Track(ctx context.Context, spawn func(func())) {
+	known := d.Network.Addresses()
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if d.nodes == nil {
+		d.nodes = map[int32]*nodeView{}
+	}
 	for node, view := range d.nodes {
 		if _, ok := known[node]; !ok {
 			view.stop()
@@ -75,8 +82,8 @@ func (d *detector) track(ctx context.Context, spawn func(func())) {
 	}
 }
 
-func (d *detector) watch(ctx context.Context, node int32, view *nodeView) {
-	defer d.onChange()
+func (d *Detector) watch(ctx context.Context, node int32, view *nodeView) {
+	defer d.OnChange()
 	var seen uint64
 	for delay := redialDelay; ctx.Err() == nil; {
 		state, disk, err := d.ask(ctx, node, seen)
@@ -94,61 +101,61 @@ func (d *detector) watch(ctx context.Context, node int32, view *nodeView) {
 	}
 }
 
-func (d *detector) ask(ctx context.Context, node int32, seen uint64) (*peerpb.NodeState, string, error) {
+func (d *Detector) ask(ctx context.Context, node int32, seen uint64) (*peerpb.NodeState, string, error) {
 	ctx, cancel := context.WithTimeout(ctx, watchTimeout)
 	defer cancel()
-	reply, err := d.network.Call(ctx, node, peer.Control, &peerpb.Call{Body: &peerpb.Call_Watch{Watch: &peerpb.Watch{SeenVersion: seen}}})
+	reply, err := d.Network.Call(ctx, node, peer.Control, &peerpb.Call{Body: &peerpb.Call_Watch{Watch: &peerpb.Watch{SeenVersion: seen}}})
 	if err != nil {
 		return nil, "", err
 	}
-	hello := d.network.Hello(node)
+	hello := d.Network.Hello(node)
 	if hello == nil {
 		return nil, "", peer.ErrNotSent
 	}
 	return reply.GetNode(), hello.GetMember().GetDisk(), errcode.FromProto(reply.GetError())
 }
 
-func (d *detector) heard(node int32, view *nodeView, disk string, state *peerpb.NodeState, newClaims bool) {
+func (d *Detector) heard(node int32, view *nodeView, disk string, state *peerpb.NodeState, newLeaders bool) {
 	d.mu.Lock()
 	returned := !view.alive && (view.warned || !view.heardAt.IsZero())
 	view.warnAt, view.warned = time.Time{}, false
 	view.alive, view.disk, view.diskFull = true, disk, state.GetDiskFull()
 	view.clock, view.heardAt = time.UnixMilli(state.GetClockMs()), time.Now()
-	if newClaims {
-		view.claims = state.GetClaims()
+	if newLeaders {
+		view.leaders = state.GetLeaders()
 	}
 	d.mu.Unlock()
 	if returned {
-		d.logger.Info("a broker is reachable again", "broker", node)
+		d.Logger.Info("a broker is reachable again", "broker", node)
 	}
-	if newClaims {
+	if newLeaders {
 		d.changed.Broadcast()
-		d.onChange()
+		d.OnChange()
 	}
 }
 
-func (d *detector) lost(node int32, view *nodeView, cause error) {
+func (d *Detector) lost(node int32, view *nodeView, cause error) {
 	d.mu.Lock()
 	wasAlive := view.alive
-	view.alive, view.claims = false, nil
+	view.alive, view.leaders = false, nil
 	if view.warnAt.IsZero() {
 		view.warnAt = time.Now().Add(restartGrace)
 	}
 	warn := !view.warned && time.Now().After(view.warnAt)
 	view.warned = view.warned || warn
 	d.mu.Unlock()
-	d.network.Reset(node)
+	d.Network.Reset(node)
 	if warn {
-		d.logger.Warn("a broker is still unreachable", "broker", node, "error", cause)
+		d.Logger.Warn("a broker is still unreachable", "broker", node, "error", cause)
 	}
 	if wasAlive {
-		d.logger.Info("a broker is unreachable", "broker", node, "error", cause)
-		d.onChange()
+		d.Logger.Info("a broker is unreachable", "broker", node, "error", cause)
+		d.OnChange()
 	}
 }
 
-func (d *detector) alive(member statemachine.Member) bool {
-	if member == d.self {
+func (d *Detector) Alive(member statemachine.Member) bool {
+	if member == d.Self {
 		return true
 	}
 	d.mu.RLock()
@@ -157,10 +164,10 @@ func (d *detector) alive(member statemachine.Member) bool {
 	return view != nil && view.alive && view.disk == member.Disk
 }
 
-// replaced reports whether a member's node is running with another disk.
-func (d *detector) replaced(member statemachine.Member) bool {
-	if member.Node == d.self.Node {
-		return member != d.self
+// Replaced reports whether a member's node is running with another disk.
+func (d *Detector) Replaced(member statemachine.Member) bool {
+	if member.Node == d.Self.Node {
+		return member != d.Self
 	}
 	d.mu.RLock()
 	defer d.mu.RUnlock()
@@ -168,60 +175,51 @@ func (d *detector) replaced(member statemachine.Member) bool {
 	return view != nil && view.alive && view.disk != member.Disk
 }
 
-func (d *detector) waitAlive(ctx context.Context, member statemachine.Member) error {
-	if d.alive(member) {
+func (d *Detector) WaitAlive(ctx context.Context, member statemachine.Member) error {
+	if d.Alive(member) {
 		return nil
 	}
-	return d.changed.Until(ctx, func() bool { return d.alive(member) })
+	return d.changed.Until(ctx, func() bool { return d.Alive(member) })
 }
 
-func (d *detector) countAlive(members []statemachine.Member) (count int) {
-	for _, member := range members {
-		if d.alive(member) {
-			count++
-		}
-	}
-	return count
-}
-
-func (d *detector) isFull(member statemachine.Member) bool {
+func (d *Detector) DiskFull(member statemachine.Member) bool {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	view := d.nodes[member.Node]
 	return view != nil && view.alive && view.diskFull
 }
 
-// eachClaim visits the claims of the live nodes.
-func (d *detector) eachClaim(visit func(by statemachine.Member, claim *peerpb.Claim)) {
+// EachLeader visits the groups that the live nodes say they lead.
+func (d *Detector) EachLeader(visit func(by statemachine.Member, leader *peerpb.Claim)) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for node, view := range d.nodes {
-		for _, claim := range view.claims {
-			visit(statemachine.Member{Node: node, Disk: view.disk}, claim)
+		for _, leader := range view.leaders {
+			visit(statemachine.Member{Node: node, Disk: view.disk}, leader)
 		}
 	}
 }
 
-// boundedNow returns this node's time, held back to maxClockLead past the latest
+// BoundedNow returns this node's time, held back to maxClockLead past the latest
 // time that a majority of voters has reached. An unheard voter has reached none.
-func (d *detector) boundedNow(voters []statemachine.Member) time.Time {
-	now := d.now().Round(0)
+func (d *Detector) BoundedNow(voters []statemachine.Member) time.Time {
+	now := d.Now().Round(0)
 	clocks := make([]time.Time, 0, 8)
 	d.mu.RLock()
 	for _, voter := range voters {
-		if voter == d.self {
+		if voter == d.Self {
 			clocks = append(clocks, now)
 		} else if view := d.nodes[voter.Node]; view != nil && !view.heardAt.IsZero() {
 			clocks = append(clocks, view.clock.Add(time.Since(view.heardAt)))
 		}
 	}
 	d.mu.RUnlock()
-	quorum := len(voters)/2 + 1
-	if len(clocks) < quorum {
+	majority := quorum.Majority(voters)
+	if len(clocks) < majority {
 		return time.UnixMilli(0)
 	}
 	slices.SortFunc(clocks, time.Time.Compare)
-	if limit := clocks[len(clocks)-quorum].Add(maxClockLead); limit.Before(now) {
+	if limit := clocks[len(clocks)-majority].Add(maxClockLead); limit.Before(now) {
 		return limit
 	}
 	return now

@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -54,22 +55,37 @@ func positionFromProto(p *statepb.Position) segment.Position {
 	return segment.Position{Term: p.GetTerm(), Index: p.GetIndex()}
 }
 
-func later(a, b segment.Position) segment.Position {
-	if a.Less(b) {
-		return b
-	}
-	return a
+func lostTailToProto(t quorum.LostTail) *statepb.Floor {
+	return &statepb.Floor{Position: positionToProto(t.Through), Synced: t.Synced}
 }
 
-func encodeSnapshot(members membership, machine []byte) ([]byte, error) {
-	return proto.Marshal(&statepb.ReplicaSnapshot{Version: snapshotVersion, Membership: members.toProto(), Machine: machine})
+func lostTailFromProto(t *statepb.Floor) quorum.LostTail {
+	return quorum.LostTail{Through: positionFromProto(t.GetPosition()), Synced: t.GetSynced()}
+}
+
+func preVoteToProto(r quorum.PreVoteResponse) *peerpb.ReplicaState {
+	return &peerpb.ReplicaState{
+		Last: positionToProto(r.Last), LostTail: lostTailToProto(r.LostTail), Voters: quorum.MembersToProto(r.Voters),
+		LedTerm: r.LedTerm, SeesLeader: r.SeesLeader, MayCampaign: r.MayCampaign,
+	}
+}
+
+func preVoteFromProto(r *peerpb.ReplicaState) quorum.PreVoteResponse {
+	return quorum.PreVoteResponse{
+		Last: positionFromProto(r.GetLast()), LostTail: lostTailFromProto(r.GetLostTail()), Voters: quorum.MembersFromProto(r.GetVoters()),
+		LedTerm: r.GetLedTerm(), SeesLeader: r.GetSeesLeader(), MayCampaign: r.GetMayCampaign(),
+	}
+}
+
+func encodeSnapshot(members quorum.Membership, machine []byte) ([]byte, error) {
+	return proto.Marshal(&statepb.ReplicaSnapshot{Version: snapshotVersion, Membership: members.ToProto(), Machine: machine})
 }
 
 // decodeSnapshot takes no bytes as the state of a replica that holds nothing.
-func decodeSnapshot(data []byte) (membership, []byte, error) {
+func decodeSnapshot(data []byte) (quorum.Membership, []byte, error) {
 	var s statepb.ReplicaSnapshot
 	if err := proto.Unmarshal(data, &s); err != nil || s.GetVersion() > snapshotVersion {
-		return membership{}, nil, fmt.Errorf("the checkpoint is %w", statemachine.ErrUnreadable)
+		return quorum.Membership{}, nil, fmt.Errorf("the checkpoint is %w", statemachine.ErrUnreadable)
 	}
-	return membershipFromProto(s.GetMembership()), s.GetMachine(), nil
+	return quorum.MembershipFromProto(s.GetMembership()), s.GetMachine(), nil
 }

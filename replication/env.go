@@ -1,0 +1,123 @@
+package replication
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/millpond-log/millpond/internal/counters"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/internal/liveness"
+	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
+)
+
+// hostEnv is what a Host lends to all its groups. Every field is constant or synchronises itself.
+type hostEnv struct {
+	self     statemachine.Member
+	network  *peer.Network
+	detector *liveness.Detector
+	leaders  *leaderDirectory
+	counters *counters.Broker
+	// transfers bounds the leaders that move at one time, to restore the balance or leave a full disk.
+	transfers *semaphore.Weighted
+	budgets   sync.Map // of appendBudget, by node
+	space     atomic.Int32
+	resigned  atomic.Bool
+	wakeups   chan struct{} // for the supervisor
+
+	hostCtx    context.Context
+	cancelHost context.CancelFunc
+	spawning   sync.RWMutex // orders spawn against stopTasks
+	spawned    sync.WaitGroup
+}
+
+func newHostEnv(config Config) *hostEnv {
+	e := &hostEnv{
+		self: config.Self, network: config.Network, counters: counters.New(),
+		transfers: semaphore.NewWeighted(maxParallel), wakeups: make(chan struct{}, 1),
+	}
+	e.hostCtx, e.cancelHost = context.WithCancel(context.Background())
+	e.detector = &liveness.Detector{Self: e.self, Network: e.network, Now: config.Now, Logger: config.Logger, OnChange: func() {
+		e.leaders.merge()
+		e.wakeSupervisor()
+	}}
+	e.leaders = &leaderDirectory{detector: e.detector}
+	e.leaders.publish(nil)
+	return e
+}
+
+// Counters returns the node's counts.
+func (e *hostEnv) Counters() *counters.Broker { return e.counters }
+
+// DiskFull reports whether a live member has less free space than its reserve.
+func (e *hostEnv) DiskFull(member statemachine.Member) bool {
+	if member == e.self {
+		return Space(e.space.Load()) != Ample
+	}
+	return e.detector.DiskFull(member)
+}
+
+func (e *hostEnv) wakeSupervisor() { wait.Notify(e.wakeups) }
+
+// spawn runs a task that stopTasks waits for, unless that has been called.
+func (e *hostEnv) spawn(task func()) {
+	e.spawning.RLock()
+	defer e.spawning.RUnlock()
+	if e.hostCtx.Err() == nil {
+		e.spawned.Go(task)
+	}
+}
+
+func (e *hostEnv) stopTasks() {
+	e.spawning.Lock()
+	e.cancelHost()
+	e.spawning.Unlock()
+	e.spawned.Wait()
+}
+
+// groupEnv is what a Group lends to its parts: its spec, its placement, and a way to call its peers.
+type groupEnv struct {
+	*hostEnv
+	id        string // spec.ID
+	spec      Spec
+	logger    *slog.Logger
+	placement atomic.Pointer[statemachine.Placement]
+	loggedAt  sync.Map // of time.Time, by message
+}
+
+func (e *groupEnv) call(ctx context.Context, to statemachine.Member, lane peer.Lane, call *peerpb.Call) (*peerpb.Reply, error) {
+	if !e.detector.Alive(to) {
+		return nil, fmt.Errorf("broker %d is down", to.Node)
+	}
+	call.Group, call.Disk = e.id, to.Disk
+	reply, err := e.network.Call(ctx, to.Node, lane, call)
+	if err != nil {
+		return nil, err
+	}
+	return reply, errcode.FromProto(reply.GetError())
+}
+
+func (e *groupEnv) requestPreVote(ctx context.Context, to statemachine.Member) (*peerpb.Reply, error) {
+	return e.call(ctx, to, peer.Control, &peerpb.Call{Body: &peerpb.Call_PreVote{PreVote: &peerpb.Probe{}}})
+}
+
+func (e *groupEnv) mayCampaign(ctx context.Context, member statemachine.Member) bool {
+	reply, err := e.requestPreVote(ctx, member)
+	return err == nil && reply.GetPreVote().GetMayCampaign()
+}
+
+// logHourly logs a lasting problem at most once an hour.
+func (e *groupEnv) logHourly(message string, err error) {
+	last, logged := e.loggedAt.LoadOrStore(message, time.Now())
+	if !logged || (time.Since(last.(time.Time)) > time.Hour && e.loggedAt.CompareAndSwap(message, last, time.Now())) {
+		e.logger.Error(message, "error", err)
+	}
+}

@@ -1,0 +1,97 @@
+package replication
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/internal/quorum"
+	"github.com/millpond-log/millpond/replication/statemachine"
+)
+
+const (
+	// Leadership returns to the preferred replica once that has been in sync this long, unless its disk is full.
+	balanceAfter  = 3 * time.Second
+	changeTimeout = 10 * time.Second
+	// A leader that failed to leave its full disk gives other changes this long before it tries again.
+	leaveFullDiskPause = time.Second
+)
+
+// reconcileMembership moves membership and leadership towards the placement, one change at
+// a time. It returns the placement's epoch if the committed membership is the one asked for.
+func (l *Leader) reconcileMembership(now time.Time, members quorum.Membership, inSync []statemachine.Member) (settledEpoch uint64) {
+	want, idle, committed := l.placement.Load(), !l.changing.Load(), l.replica.appliedMembership()
+	if idle && l.DiskFull(l.self) && now.After(l.leaveFullDiskAt) && l.room() == Elsewhere && l.transfers.TryAcquire(1) {
+		idle = false
+		l.startChange(func() {
+			defer l.transfers.Release(1)
+			l.transferToFirst(l.ctx, slices.DeleteFunc(l.successors(), l.DiskFull)) // one with a full disk would only hand back
+			l.leaveFullDiskAt = time.Now().Add(leaveFullDiskPause)
+		})
+	}
+	if len(want.Voters) == 0 || want.Epoch < committed.Epoch || !members.Is(committed.Voters, committed.Learners) {
+		return 0
+	}
+	if !members.Is(want.Voters, want.Learners) {
+		switch change := members.NextChange(want, inSync, l.self); {
+		case !idle:
+		case change.Member == l.self:
+			l.startChange(func() {
+				l.transferLeadership(l.ctx)
+				wait.Sleep(l.ctx, reviewInterval) // if that failed, before the next try
+			})
+		case change.Kind != quorum.NoChange:
+			l.startChange(func() { l.changeMembership(change, want.Epoch) })
+		}
+		return 0
+	}
+	// A move that was undone before its first step has left no epoch in the log to fence the older
+	// placement. Promoting the leader, a voter already, writes one and changes nothing else.
+	if committed.Epoch < want.MovedAt {
+		if idle {
+			l.startChange(func() { l.changeMembership(quorum.Change{Kind: quorum.Promote, Member: l.self}, want.Epoch) })
+		}
+		return 0
+	}
+	if idle {
+		l.preferLeader(now, want.Voters[0])
+	}
+	return want.Epoch
+}
+
+// preferLeader is Kafka's preferred leader election.
+func (l *Leader) preferLeader(now time.Time, preferred statemachine.Member) {
+	f := l.follower(preferred)
+	if f == nil {
+		return
+	}
+	if since := f.get().inSyncSince; !since.IsZero() && now.Sub(since) >= balanceAfter && !l.DiskFull(preferred) && l.transfers.TryAcquire(1) {
+		l.startChange(func() {
+			defer l.transfers.Release(1)
+			if !l.transferTo(l.ctx, preferred) {
+				f.checkInSync(time.Now(), false, 0) // so that the next try waits for balanceAfter again
+			}
+		})
+	}
+}
+
+func (l *Leader) startChange(task func()) {
+	l.changing.Store(true)
+	l.spawn(func() {
+		task()
+		l.changing.Store(false)
+		l.wakeSupervisor()
+	})
+}
+
+func (l *Leader) changeMembership(change quorum.Change, epoch uint64) {
+	l.mu.Lock()
+	l.epoch = epoch
+	l.mu.Unlock()
+	before := l.replica.appliedMembership()
+	l.node.ProposeChange(change, changeTimeout)
+	ctx, cancel := context.WithTimeout(l.ctx, changeTimeout)
+	defer cancel()
+	_ = l.advanced.Until(ctx, func() bool { return l.replica.appliedMembership() != before }) // reviewed again either way
+}
