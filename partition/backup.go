@@ -23,7 +23,7 @@ func (p *Partition) Bounds() *api.PartitionBounds {
 
 func boundsOf(s Status, trimmedMs int64, run *statepb.Compacted) *api.PartitionBounds {
 	return &api.PartitionBounds{
-		StartOffset: s.Start, EndOffset: s.End, TransactionOpen: s.Stable < s.End,
+		StartOffset: s.LogStart, EndOffset: s.HighWatermark, TransactionOpen: s.LastStable < s.HighWatermark,
 		AppendTimeMs: s.LastAppendMs, TrimmedMs: trimmedMs, CompactedMs: run.GetFinishedMs(),
 	}
 }
@@ -32,7 +32,7 @@ func boundsOf(s Status, trimmedMs int64, run *statepb.Compacted) *api.PartitionB
 func (p *Partition) Export(ctx context.Context, history statemachine.History, offset int64, maxBytes int) (response *api.ExportPartitionResponse, err error) {
 	err = p.inspect(ctx, history, func(v *view) error {
 		response = &api.ExportPartitionResponse{Bounds: boundsOf(v.Status, v.trimmedMs, v.compacted)}
-		if offset < v.Start || offset >= v.End {
+		if offset < v.LogStart || offset >= v.HighWatermark {
 			return nil
 		}
 		if offset < v.firstDirtyOffset() {

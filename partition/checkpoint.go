@@ -28,7 +28,7 @@ func (p *Partition) StartSegment(first uint64) {
 // activeIndex returns a copy that later entries do not change: the slices only grow.
 func (p *Partition) activeIndex() segmentIndex {
 	s := p.active
-	s.stableOffset, s.maxEventTimeEverMs = p.offsets().Stable, p.maxEventTimeMs
+	s.stableOffset, s.maxEventTimeEverMs = p.offsets().LastStable, p.maxEventTimeMs
 	return s
 }
 

@@ -102,7 +102,7 @@ func nextInChunk(body []byte) (b Batch, rest []byte, err error) {
 }
 
 // firstDirtyOffset is the first offset that is served from the entries as they were appended.
-func (v *view) firstDirtyOffset() int64 { return max(v.Start, v.compacted.GetThroughOffset()) }
+func (v *view) firstDirtyOffset() int64 { return max(v.LogStart, v.compacted.GetThroughOffset()) }
 
 // chunkEnd returns the mark after a chunk. Its bytes are counted back from the
 // first dirty batch, so that retention by size sees what is really kept.
@@ -125,7 +125,7 @@ func (v *view) scanChunk(number int, visit func(Batch) bool) error {
 	chunks, end := v.compacted.GetChunks(), v.chunkEnd(number)
 	entries, err := v.history.Read(v.ctx, chunks[number].GetIndex(), chunks[number].GetIndex(), 1)
 	if _, ok := errors.AsType[*segment.DamageError](err); ok {
-		from := v.Start
+		from := v.LogStart
 		if number > 0 {
 			from = max(from, chunks[number-1].GetEndOffset())
 		}

@@ -70,7 +70,7 @@ func (r *replica) write(options batch.Options, nowMs int64, records []keyed) []k
 // readKeyed reads from an offset, and checks that a reader's position gets to the stable offset.
 func (r *replica) readKeyed(from int64, maxBytes int) (records []keyed) {
 	request := ReadRequest{Offset: from, MaxBytes: maxBytes, Committed: true}
-	for request.Offset < r.Offsets().Stable {
+	for request.Offset < r.Offsets().LastStable {
 		result, err := r.Partition.Read(ctx, r, request)
 		must(r.t, err)
 		if result.Next <= request.Offset {
@@ -139,12 +139,12 @@ func (m *compactionModel) endTransaction(commit bool) {
 
 func (m *compactionModel) retained() []keyed {
 	offsets := m.Offsets()
-	return slices.DeleteFunc(slices.Clone(m.committed), func(r keyed) bool { return r.offset < offsets.Start || r.offset >= offsets.Stable })
+	return slices.DeleteFunc(slices.Clone(m.committed), func(r keyed) bool { return r.offset < offsets.LogStart || r.offset >= offsets.LastStable })
 }
 
 func (m *compactionModel) checkWatermarks(t *rapid.T) {
 	status := m.Status()
-	for offset := status.Start; offset < status.Stable; {
+	for offset := status.LogStart; offset < status.LastStable; {
 		result, err := m.Partition.Read(ctx, m, ReadRequest{Offset: offset, MaxBytes: 1 << 20, Committed: true})
 		must(t, err)
 		for _, b := range result.Batches {
@@ -155,7 +155,7 @@ func (m *compactionModel) checkWatermarks(t *rapid.T) {
 				t.Fatalf("offset %d has watermarks %d and %d, and had %d", b.Offset, before, after, first)
 			}
 		}
-		if offset = result.Next; offset == status.Stable && result.WatermarkMs != status.StableWatermarkMs {
+		if offset = result.Next; offset == status.LastStable && result.WatermarkMs != status.StableWatermarkMs {
 			t.Fatalf("a read ends with the watermark %d, want %d", result.WatermarkMs, status.StableWatermarkMs)
 		}
 	}
@@ -164,7 +164,7 @@ func (m *compactionModel) checkWatermarks(t *rapid.T) {
 func (m *compactionModel) check(t *rapid.T) {
 	m.checkWatermarks(t)
 	offsets, want := m.Offsets(), m.retained()
-	got := m.readKeyed(offsets.Start, rapid.SampledFrom([]int{1, 1 << 20}).Draw(t, "bytes"))
+	got := m.readKeyed(offsets.LogStart, rapid.SampledFrom([]int{1, 1 << 20}).Draw(t, "bytes"))
 	for i, record := range got {
 		if !slices.Contains(want, record) || (i > 0 && record.offset <= got[i-1].offset) {
 			t.Fatalf("offset %d holds a record that was not committed there, or is out of order", record.offset)
@@ -173,7 +173,7 @@ func (m *compactionModel) check(t *rapid.T) {
 	if !maps.Equal(latestValues(got), latestValues(want)) {
 		t.Fatalf("the latest values differ: read keys %v, want %v", slices.Sorted(maps.Keys(latestValues(got))), slices.Sorted(maps.Keys(latestValues(want))))
 	}
-	if offsets.Stable < offsets.End || m.epoch > 0 {
+	if offsets.LastStable < offsets.HighWatermark || m.epoch > 0 {
 		return // seeks also find uncommitted records and aborted ones
 	}
 	timeMs := rapid.Int64Range(0, 51).Draw(t, "seek")
@@ -215,7 +215,7 @@ func TestCompactionKeepsTheLatestValueOfEveryKey(t *testing.T) {
 			},
 			"wait": func(*rapid.T) { m.nowMs += 600 },
 			"trim": func(t *rapid.T) {
-				m.trim(min(m.Offsets().Start+rapid.Int64Range(0, 3).Draw(t, "count"), m.Offsets().End))
+				m.trim(min(m.Offsets().LogStart+rapid.Int64Range(0, 3).Draw(t, "count"), m.Offsets().HighWatermark))
 			},
 			"roll":    func(*rapid.T) { m.roll(); m.tidy() },
 			"restart": func(*rapid.T) { m.restart() },
@@ -229,7 +229,7 @@ func TestCompactionKeepsTheLatestValueOfEveryKey(t *testing.T) {
 		}
 		m.tidy()
 		m.check(t)
-		if got, want := m.readKeyed(m.Offsets().Start, 1<<20), latestValues(m.retained()); len(got) != len(want) {
+		if got, want := m.readKeyed(m.Offsets().LogStart, 1<<20), latestValues(m.retained()); len(got) != len(want) {
 			t.Fatalf("%d records remain for %d keys", len(got), len(want))
 		}
 	})

@@ -108,7 +108,7 @@ type compactor struct {
 }
 
 func (c *compactor) plan(v *view) (due bool, err error) {
-	c.start, c.dirtyFrom, c.limit = v.Start, v.firstDirtyOffset(), v.Stable
+	c.start, c.dirtyFrom, c.limit = v.LogStart, v.firstDirtyOffset(), v.LastStable
 	c.through = Mark{offset: v.compacted.GetThroughOffset(), totalBytes: v.compacted.GetThroughBytes()}
 	var cleanBytes int64
 	if chunks := v.compacted.GetChunks(); c.start < c.dirtyFrom {

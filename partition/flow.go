@@ -31,12 +31,12 @@ func (p *Partition) TailFrom(ctx context.Context, history statemachine.History, 
 func (p *Partition) tail(ctx context.Context, history statemachine.History, passed func(Mark) bool) (tail Tail, err error) {
 	err = p.inspect(ctx, history, func(v *view) error {
 		end := v.active.end
-		tail = Tail{FirstMs: end.appendTimeMs, LastMs: end.appendTimeMs, Whole: v.Start == v.End}
+		tail = Tail{FirstMs: end.appendTimeMs, LastMs: end.appendTimeMs, Whole: v.LogStart == v.HighWatermark}
 		b, found, err := v.firstBatch(passed)
 		if found {
-			tail.Records, tail.FirstBytes = v.End-b.Offset, int64(len(b.Data))
+			tail.Records, tail.FirstBytes = v.HighWatermark-b.Offset, int64(len(b.Data))
 			tail.Bytes = end.totalBytes - b.after.totalBytes + tail.FirstBytes
-			tail.FirstMs, tail.Whole = b.AppendTimeMs, b.Offset <= v.Start
+			tail.FirstMs, tail.Whole = b.AppendTimeMs, b.Offset <= v.LogStart
 		}
 		return err
 	})

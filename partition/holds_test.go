@@ -25,13 +25,13 @@ func (r *replica) setHeld(metadataIndex uint64, holds ...*statepb.PartitionHold)
 
 func (r *replica) expectTrim(before, timeMs int64, want errcode.Code) {
 	r.t.Helper()
-	start := r.Offsets().Start
+	start := r.Offsets().LogStart
 	if want == accepted {
 		start = before
 	}
 	_, code := r.commit(&statepb.PartitionCommand{TimeMs: timeMs, Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: before}}}, nil)
-	if code != want || r.Offsets().Start != start {
-		r.t.Fatalf("a trim before %d got %v and left the start at %d, want %v and %d", before, code, r.Offsets().Start, want, start)
+	if code != want || r.Offsets().LogStart != start {
+		r.t.Fatalf("a trim before %d got %v and left the start at %d, want %v and %d", before, code, r.Offsets().LogStart, want, start)
 	}
 }
 

@@ -27,7 +27,7 @@ func TestAKafkaWriteAfterItsMarkerIsRefusedThoughItsEpochIsGood(t *testing.T) {
 	mark(20)
 	r.restart()
 	write(1, 10, errcode.TransactionEnded)
-	if got := r.Offsets(); got != (Offsets{Stable: 2, End: 2}) {
+	if got := r.Offsets(); got != (Offsets{LastStable: 2, HighWatermark: 2}) {
 		t.Fatalf("the offsets are %+v", got)
 	}
 

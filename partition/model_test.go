@@ -68,14 +68,14 @@ func newModel(t *rapid.T) *model {
 }
 
 func (m *model) offsets() Offsets {
-	o := Offsets{Start: m.start}
+	o := Offsets{LogStart: m.start}
 	if n := len(m.batches); n > 0 {
-		o.End = m.batches[n-1].end
+		o.HighWatermark = m.batches[n-1].end
 	}
-	o.Stable = o.End
+	o.LastStable = o.HighWatermark
 	for _, p := range m.producers {
 		if len(p.open) > 0 {
-			o.Stable = min(o.Stable, p.open[0].offset)
+			o.LastStable = min(o.LastStable, p.open[0].offset)
 		}
 	}
 	return o
@@ -106,7 +106,7 @@ func (m *model) tick(t *rapid.T) int64 {
 }
 
 func (m *model) store(b *stored) {
-	b.offset, b.appendTimeMs = m.offsets().End, m.clockMs
+	b.offset, b.appendTimeMs = m.offsets().HighWatermark, m.clockMs
 	b.end = b.offset + int64(max(len(b.eventTimesMs), 1))
 	if n := len(m.batches); n > 0 {
 		b.appendTimeMs = max(b.appendTimeMs, m.batches[n-1].appendTimeMs)
@@ -229,13 +229,13 @@ func (m *model) endTransaction(t *rapid.T) {
 
 func (m *model) trim(t *rapid.T) {
 	o := m.offsets()
-	before := rapid.Int64Range(max(o.Start-1, 0), o.End+1).Draw(t, "before")
+	before := rapid.Int64Range(max(o.LogStart-1, 0), o.HighWatermark+1).Draw(t, "before")
 	result, code := m.replica.trim(before)
-	if before > o.End {
+	if before > o.HighWatermark {
 		if code != errcode.OutOfRange {
 			t.Fatalf("a trim past the end got %v", code)
 		}
-	} else if m.start = max(o.Start, min(before, o.Stable)); code != accepted || result.GetOffset() != m.start {
+	} else if m.start = max(o.LogStart, min(before, o.LastStable)); code != accepted || result.GetOffset() != m.start {
 		t.Fatalf("got %v (%v), want start %d", result, code, m.start)
 	}
 }
@@ -249,13 +249,13 @@ func (m *model) from(offset int64) []*stored {
 func (m *model) read(t *rapid.T) {
 	o := m.offsets()
 	request := ReadRequest{
-		Offset: rapid.Int64Range(o.Start-1, o.End+1).Draw(t, "offset"), Committed: rapid.Bool().Draw(t, "committed"),
+		Offset: rapid.Int64Range(o.LogStart-1, o.HighWatermark+1).Draw(t, "offset"), Committed: rapid.Bool().Draw(t, "committed"),
 		MaxBytes: rapid.SampledFrom([]int{1, 1000, 100_000, 1 << 20}).Draw(t, "maxBytes"), Resume: m.resume,
 	}
-	want := slices.DeleteFunc(m.from(request.Offset), func(b *stored) bool { return request.Committed && b.offset >= o.Stable })
+	want := slices.DeleteFunc(m.from(request.Offset), func(b *stored) bool { return request.Committed && b.offset >= o.LastStable })
 	for {
 		result, err := m.replica.Partition.Read(ctx, m.replica, request)
-		if request.Offset < o.Start || request.Offset > o.End {
+		if request.Offset < o.LogStart || request.Offset > o.HighWatermark {
 			if errcode.CodeOf(err) != errcode.OutOfRange {
 				t.Fatalf("offset %d of %+v got %v", request.Offset, o, err)
 			}
@@ -285,11 +285,11 @@ func (m *model) checkWatermarks(t *rapid.T, request ReadRequest, result ReadResu
 	}
 	next := result.Next
 	if request.Committed {
-		next = min(next, result.Stable)
+		next = min(next, result.LastStable)
 	}
-	if result.WatermarkMs != m.watermarkAt(next) || result.StableWatermarkMs != m.watermarkAt(result.Stable) {
+	if result.WatermarkMs != m.watermarkAt(next) || result.StableWatermarkMs != m.watermarkAt(result.LastStable) {
 		t.Fatalf("the watermark is %d at offset %d and %d at offset %d, want %d and %d",
-			result.WatermarkMs, next, result.StableWatermarkMs, result.Stable, m.watermarkAt(next), m.watermarkAt(result.Stable))
+			result.WatermarkMs, next, result.StableWatermarkMs, result.LastStable, m.watermarkAt(next), m.watermarkAt(result.LastStable))
 	}
 }
 
@@ -362,7 +362,7 @@ func (m *model) expire(t *rapid.T) {
 	want := m.start
 	for i, b := range retained {
 		if (policy.MaxAgeMs >= 0 && nowMs-b.appendTimeMs > policy.MaxAgeMs) || (policy.MaxBytes >= 0 && after[i] >= policy.MaxBytes) {
-			want = min(b.end, m.offsets().Stable)
+			want = min(b.end, m.offsets().LastStable)
 		}
 	}
 	got, err := m.replica.Expired(ctx, m.replica, policy, nowMs)

@@ -52,12 +52,11 @@ func New(cache *Cache) *Partition {
 
 // Offsets are the bounds of a partition.
 type Offsets struct {
-	// Start is the log start offset.
-	Start int64
-	// Stable is the last stable offset: the first of the oldest open transaction, or End.
-	Stable int64
-	// End is the high watermark. Only committed entries get offsets, so it is the log end offset too.
-	End int64
+	LogStart int64
+	// LastStable is the first offset of the oldest open transaction, or HighWatermark.
+	LastStable int64
+	// HighWatermark is the log end offset too, since only committed entries get offsets.
+	HighWatermark int64
 }
 
 // Offsets returns the partition's bounds.
@@ -69,7 +68,7 @@ func (p *Partition) Offsets() Offsets {
 
 func (p *Partition) offsets() Offsets {
 	end := p.active.end.offset
-	return Offsets{Start: p.start, Stable: p.producers.lastStableOffset(end), End: end}
+	return Offsets{LogStart: p.start, LastStable: p.producers.lastStableOffset(end), HighWatermark: end}
 }
 
 // Changed returns a channel that is closed when the offsets next move.
@@ -137,11 +136,11 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 // checkInvariants follows an entry, before which the bounds were as given.
 func (p *Partition) checkInvariants(before Offsets) {
 	now := p.offsets()
-	if now.Start > now.Stable || now.Stable > now.End || now.Stable < before.Stable || now.End < before.End || now.Start < before.Start {
+	if now.LogStart > now.LastStable || now.LastStable > now.HighWatermark || now.LastStable < before.LastStable || now.HighWatermark < before.HighWatermark || now.LogStart < before.LogStart {
 		invariants.Violated("the partition's bounds went from %+v to %+v", before, now)
 	}
 	for id, t := range p.producers.open {
-		if owner := p.producers.byID[id]; owner == nil || owner.epoch != t.Epoch || t.firstOffset >= now.End {
+		if owner := p.producers.byID[id]; owner == nil || owner.epoch != t.Epoch || t.firstOffset >= now.HighWatermark {
 			invariants.Violated("the open transaction %+v does not fit its producer %+v", t, owner)
 		}
 	}
@@ -160,21 +159,21 @@ func decode(entry segment.Entry) (*statepb.PartitionCommand, batch.Header, error
 	return command, header, nil
 }
 
-// trim stops at an open transaction, so that the stable offset is always in the log.
+// trim stops at an open transaction, so that the last stable offset is always in the log.
 func (p *Partition) trim(before, timeMs int64) (proto.Message, error) {
 	offsets := p.offsets()
-	if before > offsets.End {
-		return nil, errcode.OffsetOutOfRange(before, offsets.Start, offsets.End)
+	if before > offsets.HighWatermark {
+		return nil, errcode.OffsetOutOfRange(before, offsets.LogStart, offsets.HighWatermark)
 	}
 	if before > p.start {
 		if err := p.checkNotHeld(timeMs); err != nil {
 			return nil, err
 		}
 	}
-	if start := min(before, offsets.Stable); start > p.start {
+	if start := min(before, offsets.LastStable); start > p.start {
 		p.start, p.trimmedMs = start, max(p.trimmedMs, timeMs, p.active.end.appendTimeMs)
 	}
-	p.lastTrimmed = p.start - offsets.Start
+	p.lastTrimmed = p.start - offsets.LogStart
 	return &statepb.PartitionResult{Offset: p.start}, nil
 }
 

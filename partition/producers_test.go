@@ -53,7 +53,7 @@ func TestAMillionShortLivedProducersKeepTheStateBounded(t *testing.T) {
 	if known, bytes := len(r.producers.byID), len(r.checkpoint().State); known > crowdedProducers || len(r.producers.toProto()) != known || bytes > 1<<20 {
 		t.Errorf("%d producers are remembered, in a checkpoint of %d bytes", known, bytes)
 	}
-	if r.producers.byID[inTransaction] == nil || r.Offsets() != (Offsets{End: count + 1}) {
+	if r.producers.byID[inTransaction] == nil || r.Offsets() != (Offsets{HighWatermark: count + 1}) {
 		t.Errorf("the open transaction was forgotten: the offsets are %+v", r.Offsets())
 	}
 }
@@ -114,10 +114,10 @@ func TestAForgottenProducersRetryIsRefusedNotDoubled(t *testing.T) {
 			}
 			r.roll()
 			r.restart()
-			end := r.Offsets().End
+			end := r.Offsets().HighWatermark
 			for sequence := range int32(2) {
-				if _, code := r.send(0, sequence, nowMs, tc.laterMs); code != errcode.UnknownProducer || r.Offsets().End != end {
-					t.Errorf("the retry of sequence %d got %v, and the end went from %d to %d", sequence, code, end, r.Offsets().End)
+				if _, code := r.send(0, sequence, nowMs, tc.laterMs); code != errcode.UnknownProducer || r.Offsets().HighWatermark != end {
+					t.Errorf("the retry of sequence %d got %v, and the end went from %d to %d", sequence, code, end, r.Offsets().HighWatermark)
 				}
 			}
 			// This one was first sent long after anyone who is forgotten was active.

@@ -13,7 +13,7 @@ import (
 type ReadRequest struct {
 	Offset   int64
 	MaxBytes int
-	// Committed stops at the stable offset and reports aborted transactions.
+	// Committed stops at the last stable offset and reports aborted transactions.
 	Committed bool
 	// Resume, from the result of an earlier read, saves a search. It is optional.
 	Resume Mark
@@ -28,7 +28,7 @@ type ReadResult struct {
 	Aborted []Aborted
 	// Next is the offset after the batches.
 	Next int64
-	// WatermarkMs is as of Next, or of Stable for a read that waits behind an open transaction.
+	// WatermarkMs is as of Next, or of LastStable for a read that waits behind an open transaction.
 	WatermarkMs int64
 	Resume      Mark
 }
@@ -44,12 +44,12 @@ func (p *Partition) Read(ctx context.Context, history statemachine.History, requ
 
 func (v *view) read(request ReadRequest) (ReadResult, error) {
 	result := ReadResult{Status: v.Status, Next: request.Offset, WatermarkMs: v.active.end.watermarkMs, Resume: request.Resume}
-	if request.Offset < v.Start || request.Offset > v.End {
-		return result, errcode.OffsetOutOfRange(request.Offset, v.Start, v.End)
+	if request.Offset < v.LogStart || request.Offset > v.HighWatermark {
+		return result, errcode.OffsetOutOfRange(request.Offset, v.LogStart, v.HighWatermark)
 	}
-	limit := v.End
+	limit := v.HighWatermark
 	if request.Committed {
-		limit, result.WatermarkMs = v.Stable, v.StableWatermarkMs
+		limit, result.WatermarkMs = v.LastStable, v.StableWatermarkMs
 	}
 	if request.Offset >= limit {
 		return result, nil

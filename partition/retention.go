@@ -46,13 +46,13 @@ func (p *Partition) Expired(ctx context.Context, history statemachine.History, p
 			return (policy.MaxAgeMs < 0 || nowMs-after.appendTimeMs <= policy.MaxAgeMs) &&
 				(policy.MaxBytes < 0 || v.active.end.totalBytes-after.totalBytes < policy.MaxBytes)
 		}
-		if before = v.Start; oldest.known && oldest.start == v.Start && oldest.run == v.compacted.GetRun() && kept(oldest.after) {
+		if before = v.LogStart; oldest.known && oldest.start == v.LogStart && oldest.run == v.compacted.GetRun() && kept(oldest.after) {
 			return nil
 		}
 		b, found, err := v.firstBatch(kept)
-		if before = v.Stable; found {
-			before = min(max(b.Offset, v.Start), v.Stable)
-			oldest = oldestBatch{true, max(b.Offset, v.Start), v.compacted.GetRun(), b.after}
+		if before = v.LastStable; found {
+			before = min(max(b.Offset, v.LogStart), v.LastStable)
+			oldest = oldestBatch{true, max(b.Offset, v.LogStart), v.compacted.GetRun(), b.after}
 		}
 		return err
 	})
@@ -88,7 +88,7 @@ func (p *Partition) Retain(ctx context.Context, history statemachine.History) (r
 		if retention.From = v.active.first.index; number < len(v.segments) {
 			retention.From = v.segments[number]
 		}
-		if i := v.findChunk(func(m Mark) bool { return m.offset > v.Start }); i < len(v.compacted.GetChunks()) {
+		if i := v.findChunk(func(m Mark) bool { return m.offset > v.LogStart }); i < len(v.compacted.GetChunks()) {
 			retention.From = min(retention.From, v.compacted.GetChunks()[i].GetIndex())
 		}
 		if pending := v.compacting.GetChunks(); len(pending) > 0 {
@@ -98,7 +98,7 @@ func (p *Partition) Retain(ctx context.Context, history statemachine.History) (r
 		if from <= v.active.first.offset {
 			return nil
 		}
-		if retention.Roll = from == v.End; retention.Roll {
+		if retention.Roll = from == v.HighWatermark; retention.Roll {
 			return nil
 		}
 		return v.scan(v.active, v.active.first, 1, func(first Batch) bool {

@@ -33,7 +33,7 @@ func (p *Partition) Seek(ctx context.Context, history statemachine.History, cloc
 			return err
 		}
 		b, found, err := v.firstBatch(func(m Mark) bool { return m.appendTimeMs >= timeMs })
-		hit = Hit{found, max(b.Offset, v.Start), b.AppendTimeMs}
+		hit = Hit{found, max(b.Offset, v.LogStart), b.AppendTimeMs}
 		return err
 	})
 	return hit, err
@@ -69,7 +69,7 @@ func (p *Partition) SeekLatestEvent(ctx context.Context, history statemachine.Hi
 func (v *view) eventTimeBound() (int64, error) {
 	bound := int64(noTime)
 	for number := range v.compacted.GetChunks() {
-		if end := v.chunkEnd(number); end.offset > v.Start {
+		if end := v.chunkEnd(number); end.offset > v.LogStart {
 			bound = max(bound, end.maxEventTimeMs)
 		}
 	}
@@ -87,7 +87,7 @@ func (v *view) eventTimeBound() (int64, error) {
 
 // firstBatch returns the first retained batch after which passed holds.
 func (v *view) firstBatch(passed func(Mark) bool) (first Batch, found bool, err error) {
-	floor := v.Start
+	floor := v.LogStart
 	retainedAndPassed := func(m Mark) bool { return m.offset > floor && passed(m) }
 	look := func(b Batch) bool {
 		first, found = b, retainedAndPassed(b.after)
@@ -136,9 +136,9 @@ func (e *eventSearch) visit(b Batch) bool {
 // seekEventTime may have to try several chunks and segments: event times are in no
 // order, and the record that made one look right may have been trimmed.
 func (v *view) seekEventTime(timeMs int64) (Hit, error) {
-	e := &eventSearch{from: v.Start, timeMs: timeMs}
+	e := &eventSearch{from: v.LogStart, timeMs: timeMs}
 	for number := 0; e.goesOn() && number < len(v.compacted.GetChunks()); number++ {
-		if end := v.chunkEnd(number); end.offset > v.Start && end.maxEventTimeMs >= timeMs {
+		if end := v.chunkEnd(number); end.offset > v.LogStart && end.maxEventTimeMs >= timeMs {
 			e.fail(v.scanChunk(number, e.visit))
 		}
 	}

@@ -56,7 +56,7 @@ type walk struct {
 }
 
 func (w *walk) run() (Stepped, error) {
-	floor := min(max(w.step.Floor, w.Start), w.End)
+	floor := min(max(w.step.Floor, w.LogStart), w.HighWatermark)
 	at := Stepped{Offset: max(w.step.Before, floor)}
 	for bytes := 0; at.Offset > floor && at.Records < w.step.Records; {
 		if bytes > w.step.MaxBytes {

@@ -11,11 +11,11 @@ import (
 func checkStepBack(t *rapid.T, r *replica, committed bool, records []int64) {
 	o := r.Offsets()
 	step := Step{
-		Before: rapid.Int64Range(0, o.End+2).Draw(t, "before"), Floor: rapid.Int64Range(-o.End, o.End).Draw(t, "floor"),
+		Before: rapid.Int64Range(0, o.HighWatermark+2).Draw(t, "before"), Floor: rapid.Int64Range(-o.HighWatermark, o.HighWatermark).Draw(t, "floor"),
 		Records:  rapid.OneOf(rapid.Int64Range(1, 30), rapid.Just[int64](math.MaxInt64)).Draw(t, "records"),
 		MaxBytes: rapid.SampledFrom([]int{1, 1 << 30}).Draw(t, "budget"), Committed: committed,
 	}
-	want := Stepped{Offset: max(step.Floor, o.Start)}
+	want := Stepped{Offset: max(step.Floor, o.LogStart)}
 	records = slices.DeleteFunc(records, func(offset int64) bool { return offset < want.Offset || offset >= step.Before })
 	want.Records = min(step.Records, int64(len(records)))
 	if want.Records == step.Records {
@@ -52,11 +52,11 @@ func (m *model) stepBack(t *rapid.T) {
 func (m *compactionModel) stepBack(t *rapid.T) {
 	o := m.Offsets()
 	var records []int64
-	for _, record := range m.readKeyed(o.Start, 1<<20) {
+	for _, record := range m.readKeyed(o.LogStart, 1<<20) {
 		records = append(records, record.offset)
 	}
 	for _, record := range m.committed {
-		if record.offset >= o.Stable {
+		if record.offset >= o.LastStable {
 			records = append(records, record.offset)
 		}
 	}

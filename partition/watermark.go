@@ -52,7 +52,7 @@ type Status struct {
 	Offsets
 	// StableWatermarkMs leaves out what follows an open transaction, which a reader has yet to see.
 	StableWatermarkMs int64
-	// LastAppendMs means nothing while End is 0.
+	// LastAppendMs means nothing while HighWatermark is 0.
 	LastAppendMs int64
 }
 

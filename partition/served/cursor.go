@@ -65,12 +65,12 @@ func (c *Cursor) Wait(ctx context.Context) error {
 	}
 	for {
 		changed, offsets := c.reader.state.Changed(), c.reader.state.Offsets()
-		limit := offsets.End
+		limit := offsets.HighWatermark
 		// A transaction that opens gives nothing to read, but it does end idleness.
 		if c.next.Committed && !c.idle {
-			limit = offsets.Stable
+			limit = offsets.LastStable
 		}
-		if c.next.Offset < limit || c.next.Offset > offsets.End {
+		if c.next.Offset < limit || c.next.Offset > offsets.HighWatermark {
 			return nil
 		}
 		select {
@@ -92,7 +92,7 @@ func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
 		return nil, err
 	}
 	response := &api.FetchResponse{
-		NextOffset: result.Next, StartOffset: result.Start, EndOffset: result.End, StableOffset: result.Stable,
+		NextOffset: result.Next, StartOffset: result.LogStart, EndOffset: result.HighWatermark, StableOffset: result.LastStable,
 		WatermarkMs: watermark.Optional(result.WatermarkMs),
 	}
 	if c.plain {
@@ -120,8 +120,8 @@ func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
 // idleness reports whether the cursor is at the end of an idle partition, or else when it may be.
 // The leader decides this, because a slow reader cannot tell silence from responses that it has yet to take.
 func (c *Cursor) idleness(status partition.Status) (idle bool, at time.Time) {
-	if status.End == 0 || c.next.Offset < status.End || c.idleAfterMs == 0 {
-		return status.End == 0, time.Time{}
+	if status.HighWatermark == 0 || c.next.Offset < status.HighWatermark || c.idleAfterMs == 0 {
+		return status.HighWatermark == 0, time.Time{}
 	}
 	leftMs := c.idleAfterMs - c.reader.idleMs(status)
 	if leftMs <= 0 {

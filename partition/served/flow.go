@@ -38,14 +38,14 @@ func (s *Reads) PartitionBytes(ctx context.Context, topic *metadata.Topic) []int
 func (r *Reader) flow(ctx context.Context, query *statepb.FlowQuery) (*statepb.Flow, error) {
 	nowMs := r.leader.Now().UnixMilli()
 	offsets, startMs := r.state.Offsets(), coordstate.WindowStart(nowMs)
-	flow := &statepb.Flow{StartOffset: offsets.Start, EndOffset: offsets.End}
+	flow := &statepb.Flow{StartOffset: offsets.LogStart, EndOffset: offsets.HighWatermark}
 	if tail, err := r.state.TailSince(ctx, r.leader.History(), startMs); err == nil {
 		records, sinceMs := tail.Records, startMs
 		if tail.Whole {
 			// The partition is young, or retention has taken a part of the window.
 			sinceMs = max(tail.FirstMs, startMs)
 			if end, ok := r.ends.firstSince(startMs); ok && end.timeMs < sinceMs {
-				records, sinceMs = max(offsets.End-end.offset, 0), end.timeMs
+				records, sinceMs = max(offsets.HighWatermark-end.offset, 0), end.timeMs
 			}
 		}
 		flow.RecordsPerSecond = coordstate.PerSecond(float64(records), nowMs-sinceMs)

@@ -32,7 +32,7 @@ func (p *Partition) importBatches(ctx context.Context, request *api.ImportPartit
 	if room := p.leader.Room(ctx, 0); room != replication.Enough {
 		return nil, noRoom(room, fmt.Sprintf("partition %d", request.GetPartition()))
 	}
-	proposals, err := importProposals(request, p.leader.Applied().Offsets().End)
+	proposals, err := importProposals(request, p.leader.Applied().Offsets().HighWatermark)
 	if err != nil {
 		return nil, err
 	}

@@ -81,12 +81,12 @@ func (r *Reader) listOffsets(ctx context.Context, request *api.ListOffsetsReques
 	}
 	if request.LastRecords != nil && err == nil {
 		var stepped partition.Stepped
-		stepped, err = r.stepBack(ctx, request, status.End)
+		stepped, err = r.stepBack(ctx, request, status.HighWatermark)
 		answer.LastRecordsOffset, answer.LastRecordsFound, answer.LastRecordsUnfinished = &stepped.Offset, stepped.Records, stepped.Unfinished
 	}
-	answer.StartOffset, answer.StableOffset, answer.EndOffset = status.Start, status.Stable, status.End
+	answer.StartOffset, answer.StableOffset, answer.EndOffset = status.LogStart, status.LastStable, status.HighWatermark
 	answer.WatermarkMs = watermark.Optional(status.StableWatermarkMs)
-	if status.End > 0 {
+	if status.HighWatermark > 0 {
 		answer.IdleMs = new(r.idleMs(status))
 	}
 	return answer, err

@@ -157,7 +157,7 @@ func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, comman
 // checkCommitted checks the first two invariants for a batch that is about to be acknowledged.
 func (p *Partition) checkCommitted(offset int64, records int) {
 	end := offset + int64(records)
-	if applied := p.leader.Applied().Offsets().End; end > applied {
+	if applied := p.leader.Applied().Offsets().HighWatermark; end > applied {
 		invariants.Violated("a batch is acknowledged up to offset %d, but the partition ends at %d", end, applied)
 	}
 	if previous := p.acknowledgedEnd.Swap(end); offset < previous {
@@ -222,7 +222,7 @@ func (s *env) keepsRecentProducers() bool {
 // KnownStart returns the log start of a partition that this node leads, or -1. It takes no barrier, so it may be behind.
 func (s *Writes) KnownStart(topic *metadata.Topic, number int32) int64 {
 	if p := s.terms.Leading(topic.GroupID(number)); p != nil {
-		return p.leader.Applied().Offsets().Start
+		return p.leader.Applied().Offsets().LogStart
 	}
 	return -1
 }

@@ -65,8 +65,8 @@ func (r *Reader) Read(ctx context.Context, request partition.ReadRequest) (parti
 		r.leader.Counters().Read.Since(began)
 	case errcode.CodeOf(err) == errcode.OutOfRange:
 		r.leader.TopicCounters().OutOfRange.Add(1)
-		if request.Offset >= 0 && request.Offset < result.Start {
-			r.leader.TopicCounters().Lost.Add(uint64(r.losses.add(request.Offset, result.Start)))
+		if request.Offset >= 0 && request.Offset < result.LogStart {
+			r.leader.TopicCounters().Lost.Add(uint64(r.losses.add(request.Offset, result.LogStart)))
 		}
 	}
 	return result, countFailure(ctx, r.failures, err)
@@ -102,7 +102,7 @@ func (r *Reader) SeekLatest(ctx context.Context, clock partition.Clock) (partiti
 		return partition.Hit{}, err
 	}
 	// Append times never go back, so the last batch has the latest.
-	last, err := r.Read(ctx, partition.ReadRequest{Offset: max(offsets.End-1, offsets.Start), MaxBytes: 1})
+	last, err := r.Read(ctx, partition.ReadRequest{Offset: max(offsets.HighWatermark-1, offsets.LogStart), MaxBytes: 1})
 	if err != nil || len(last.Batches) == 0 {
 		return partition.Hit{}, err
 	}

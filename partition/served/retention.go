@@ -97,17 +97,17 @@ func compactFirstMs(topic *metadata.Topic) int64 {
 // remove trims a partition, unless the round's removals from its topic have been canceled.
 func (p *Partition) remove(ctx context.Context, topic *metadata.Topic, before int64) {
 	offsets := p.leader.Applied().Offsets()
-	if before <= offsets.Start {
+	if before <= offsets.LogStart {
 		return
 	}
-	p.ends.note(p.leader.Now().UnixMilli(), offsets.End)
+	p.ends.note(p.leader.Now().UnixMilli(), offsets.HighWatermark)
 	planned := func() bool { return !p.removals.canceled[topic.GetId()] }
 	_, _ = p.commitTrim(ctx, p.ifPlanned(planned), before, &p.leader.TopicCounters().Expired) // the next round tries again
 }
 
 func (p *Partition) expiring(ctx context.Context, query *statepb.RetentionQuery) (*statepb.RetentionResult, error) {
 	state := p.leader.Applied()
-	start := state.Offsets().Start
+	start := state.Offsets().LogStart
 	policy := partition.Policy{MaxAgeMs: query.GetMaxAgeMs(), MaxBytes: query.GetMaxBytes(), CompactFirstMs: query.GetCompactFirstMs()}
 	before, err := state.Expired(ctx, p.leader.History(), policy, p.leader.Now().UnixMilli())
 	return &statepb.RetentionResult{BeforeOffset: before, Records: before - start}, p.leader.AfterRead(err)

@@ -64,8 +64,8 @@ func (p *Partition) admit(ctx context.Context, topic *metadata.Topic, number int
 	var note string
 	if offsets := state.Offsets(); !slowest.current {
 		note = "; that is as far as is known, since its coordinator does not answer"
-	} else if position >= offsets.Stable && offsets.Stable < offsets.End {
-		note = fmt.Sprintf("; it waits for the open transaction at offset %d", offsets.Stable)
+	} else if position >= offsets.LastStable && offsets.LastStable < offsets.HighWatermark {
+		note = fmt.Sprintf("; it waits for the open transaction at offset %d", offsets.LastStable)
 	} else if !slowest.started {
 		note = "; it has no offset there, so commit one or seek the group"
 	}
@@ -97,16 +97,16 @@ func (t *lagThrottle) enter(p *partition.Partition, header batch.Header, positio
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	offsets := p.Offsets()
-	position = min(max(position, offsets.Start), offsets.End)
-	lag = offsets.End + t.pending - position
+	position = min(max(position, offsets.LogStart), offsets.HighWatermark)
+	lag = offsets.HighWatermark + t.pending - position
 	// A reader cannot pass an open transaction, so one that has begun here must be able to finish.
 	if lag >= maxLag && t.opening[header.ProducerID] == 0 && !p.Continues(header) {
-		if t.stuckAt != offsets.Stable {
-			t.stuckAt, t.overtaking = offsets.Stable, 0
+		if t.stuckAt != offsets.LastStable {
+			t.stuckAt, t.overtaking = offsets.LastStable, 0
 		}
 		// The transaction that the reader waits for may be waiting for this one in another partition.
 		// It may also have been abandoned, so only a few get in on these grounds.
-		if !header.Transactional() || position < offsets.Stable || t.overtaking == maxOvertaking {
+		if !header.Transactional() || position < offsets.LastStable || t.overtaking == maxOvertaking {
 			return lag, false
 		}
 		t.overtaking++
@@ -143,7 +143,7 @@ func (t *lagThrottle) nextRecord(ctx context.Context, leader *forward.Term[*part
 	t.skipMu.Lock()
 	defer t.skipMu.Unlock()
 	p := leader.Applied()
-	committed = max(committed, p.Offsets().Start)
+	committed = max(committed, p.Offsets().LogStart)
 	if committed < t.blankFrom || committed > t.blankTo {
 		t.blankFrom, t.blankTo, t.atRecord = committed, committed, false
 	}

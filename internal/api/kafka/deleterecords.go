@@ -44,7 +44,7 @@ func deleteRecordsBefore(ctx context.Context, c *call, l *partitionLog, before i
 	}
 	offsets, err := l.Offsets()
 	if before == highWatermark {
-		before = offsets.End
+		before = offsets.HighWatermark
 	}
 	switch {
 	case err != nil:
@@ -53,8 +53,8 @@ func deleteRecordsBefore(ctx context.Context, c *call, l *partitionLog, before i
 		return 0, refuse(kerr.PolicyViolation, "the topic's cleanup.policy does not include delete")
 	case before < 0:
 		return 0, refuse(kerr.OffsetOutOfRange, "offset %d is negative", before)
-	case before <= offsets.Start:
-		return offsets.Start, nil
+	case before <= offsets.LogStart:
+		return offsets.LogStart, nil
 	}
 	trimmed, err := c.service.Retention.TrimPartition(ctx,
 		&api.TrimPartitionRequest{Topic: l.TopicName, TopicId: l.Topic.GetId(), Partition: l.Partition, BeforeOffset: before})

@@ -139,7 +139,7 @@ func (r *read) look() bool {
 		r.result = partition.ReadResult{Next: r.request.Offset, Resume: r.request.Resume}
 		r.result.Offsets, r.Err = r.Offsets()
 	}
-	return r.Err != nil || r.hasMore() || r.request.Offset < r.result.Start || r.request.Offset > r.result.End
+	return r.Err != nil || r.hasMore() || r.request.Offset < r.result.LogStart || r.request.Offset > r.result.HighWatermark
 }
 
 func (r *read) hasMore() bool {
@@ -202,7 +202,7 @@ func (r *read) answer() kmsg.FetchResponseTopicPartition {
 	if answer.ErrorCode = errorCode(r.Err); r.Err != nil {
 		return answer
 	}
-	answer.LogStartOffset, answer.LastStableOffset, answer.HighWatermark = r.result.Start, r.result.Stable, r.result.End
+	answer.LogStartOffset, answer.LastStableOffset, answer.HighWatermark = r.result.LogStart, r.result.LastStable, r.result.HighWatermark
 	answer.RecordBatches = stampedCopy(r.result.Batches, r.Topic.Settings.LogAppendTime)
 	if r.request.Committed {
 		answer.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, len(r.result.Aborted))

@@ -64,11 +64,11 @@ func findOffset(ctx context.Context, l *partitionLog, timestamp int64, committed
 		return err
 	case timestamp == latestTimestamp:
 		answer.Offset, answer.LeaderEpoch = end, leaderEpoch(l.Term())
-		if end < offsets.End {
+		if end < offsets.HighWatermark {
 			answer.LeaderEpoch = leaderEpoch(l.EpochAt(end))
 		}
 	case timestamp == earliestTimestamp:
-		answer.Offset, answer.LeaderEpoch = offsets.Start, leaderEpoch(l.EpochAt(offsets.Start))
+		answer.Offset, answer.LeaderEpoch = offsets.LogStart, leaderEpoch(l.EpochAt(offsets.LogStart))
 	case hit.Found && hit.Offset < end:
 		answer.Offset, answer.Timestamp, answer.LeaderEpoch = hit.Offset, hit.TimeMs, leaderEpoch(l.EpochAt(hit.Offset))
 	}

@@ -22,9 +22,9 @@ func leaderEpoch(term uint64) int32 {
 
 func visibleEnd(offsets partition.Offsets, committed bool) int64 {
 	if committed {
-		return offsets.Stable
+		return offsets.LastStable
 	}
-	return offsets.End
+	return offsets.HighWatermark
 }
 
 // partitionLog is a partition that a request names. Until it is opened, it has only its name or its refusal.

@@ -42,7 +42,7 @@ func (r *recovery) recoverPartition(topic *metadata.Topic, number int32) (err er
 			}
 			markers = append(markers, segment.Entry{Head: head, Body: batch.Marker(id, math.MaxInt16, commit, 0)})
 		}
-		kept.Start, kept.End = p.Offsets().Start, p.Offsets().End+int64(len(markers))
+		kept.Start, kept.End = p.Offsets().LogStart, p.Offsets().HighWatermark+int64(len(markers))
 		if p.HoldsIndex() > 0 {
 			// They may be from metadata that is lost, and could then never be released. The leader sets them again.
 			head, err := proto.Marshal(&statepb.PartitionCommand{Kind: &statepb.PartitionCommand_Holds{Holds: &statepb.Holds{}}})
@@ -55,7 +55,7 @@ func (r *recovery) recoverPartition(topic *metadata.Topic, number int32) (err er
 		if err := replication.RestoreBase(log, atBase); err != nil {
 			return err
 		}
-		if from := p.HeldFrom(log.BasePosition().Index, atBase.Offsets().End); from > kept.Start {
+		if from := p.HeldFrom(log.BasePosition().Index, atBase.Offsets().HighWatermark); from > kept.Start {
 			head, err := proto.Marshal(&statepb.PartitionCommand{Kind: &statepb.PartitionCommand_Trim{Trim: &statepb.Trim{BeforeOffset: from}}})
 			if err != nil {
 				return err
