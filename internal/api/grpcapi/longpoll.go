@@ -59,7 +59,7 @@ func (l *longPolls) fetch(ctx context.Context, svc *Services, r *api.FetchReques
 	for {
 		atEnd, err := isAtEnd(ctx, svc, r)
 		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-			return nil, svc.Metadata.Host.Counters().FetchErrors.Count(err)
+			return nil, svc.Host.Counters().FetchErrors.Count(err)
 		} else if err != nil {
 			return nil, err
 		}

@@ -44,6 +44,7 @@ var errNoRoom = errors.New("the broker had no memory for its request in time")
 type connection struct {
 	server           *Server
 	socket           net.Conn
+	address          net.Addr
 	ctx              context.Context // ends when the connection is closed
 	cancel           context.CancelCauseFunc
 	reading, writing transfer
@@ -80,7 +81,7 @@ func (e *exchange) release() {
 }
 
 func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
-	c := &connection{server: s, socket: socket, reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[metadata.PartitionID]partition.Mark{}}
+	c := &connection{server: s, socket: socket, address: socket.RemoteAddr(), reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[metadata.PartitionID]partition.Mark{}}
 	c.frameShare, c.elementShare = semaphore.NewWeighted(shareBytes), semaphore.NewWeighted(maxElements)
 	listen.LimitUnsent(socket, maxUnsentBytes)
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -95,7 +96,7 @@ func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
 	if err := c.identify(ctx); err != nil {
 		cancel(err)
 	} else {
-		listen.LoggedIn(socket.RemoteAddr())
+		listen.LoggedIn(c.address)
 		c.serve(ctx, cancel)
 	}
 	<-closed
@@ -104,7 +105,7 @@ func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
 	if errors.Is(reason, errBadFrame) || errors.Is(reason, errEvicted) || errors.Is(reason, errNoRoom) {
 		level = slog.LevelInfo
 	}
-	s.config.Logger.Log(ctx, level, "closed a Kafka connection", "client", socket.RemoteAddr(), "reason", reason)
+	s.config.Logger.Log(ctx, level, "closed a Kafka connection", "client", c.address, "reason", reason)
 }
 
 // serve returns once ctx has ended.
@@ -147,7 +148,7 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 	}
 	key := kmsg.Key(p.key)
 	e.correlationID = p.correlationID
-	e.Request = access.Request{Protocol: "Kafka", Operation: key.Name(), Address: c.socket.RemoteAddr(), Caller: c.caller}
+	e.Request = access.Request{Protocol: "Kafka", Operation: key.Name(), Address: c.address, Caller: c.caller}
 	var request kmsg.Request
 	err = c.server.config.Chain.Begin(&e.Request, chain.Steps{
 		Authorize: authorizer(key, c.caller),

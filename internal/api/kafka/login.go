@@ -47,7 +47,7 @@ func (c *connection) identify(ctx context.Context) error {
 	if err := c.socket.SetDeadline(time.Now().Add(c.server.limits.login)); err != nil {
 		return err
 	}
-	l := login{connection: c, request: access.Request{Protocol: "Kafka", Operation: kmsg.SASLAuthenticate.Name(), Address: c.socket.RemoteAddr()}}
+	l := login{connection: c, request: access.Request{Protocol: "Kafka", Operation: kmsg.SASLAuthenticate.Name(), Address: c.address}}
 	for range maxLoginRequests {
 		if err := l.step(ctx); err != nil || c.caller != nil {
 			return err

@@ -44,7 +44,7 @@ func (c Config) serverTLS() *tls.Config {
 }
 
 // identify returns the connection as its server should see it, and the way to that server.
-func (p *Port) identify(c *caller) (net.Conn, *door, error) {
+func (p *Port) identify(c *inbound) (net.Conn, *acceptQueue, error) {
 	socket := c.TCPConn
 	first, err := peek(socket)
 	switch {
@@ -71,7 +71,7 @@ func (p *Port) identify(c *caller) (net.Conn, *door, error) {
 	return socket, &p.peers, answer(socket, nil)
 }
 
-func (p *Port) identifySecured(c *caller) (net.Conn, *door, error) {
+func (p *Port) identifySecured(c *inbound) (net.Conn, *acceptQueue, error) {
 	socket, conn := c.TCPConn, tls.Server(c, p.tls)
 	c.allowance = maxHandshakeBytes
 	err := conn.Handshake()

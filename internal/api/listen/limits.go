@@ -34,37 +34,37 @@ func Within(descriptors int) Limits {
 	return Limits{Clients: min(max(descriptors-waiting, 1), maxClients), Waiting: waiting}
 }
 
-// quota bounds a set of open connections. It asks them whether they have been closed, since a
+// connLimit bounds a set of open connections. It asks them whether they have been closed, since a
 // wrapper that saw Close would hide the concrete type by which gRPC and net/http choose their paths.
-type quota struct {
+type connLimit struct {
 	limit int
 
-	mu      sync.Mutex
-	callers []*caller // oldest first
+	mu    sync.Mutex
+	conns []*inbound // oldest first
 }
 
 // admit makes room by closing the oldest anonymous caller, so those who cannot log in keep nobody out.
-func (q *quota) admit(c *caller) bool {
+func (q *connLimit) admit(c *inbound) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.callers) >= q.limit {
-		q.callers = slices.DeleteFunc(q.callers, (*caller).isClosed)
+	if len(q.conns) >= q.limit {
+		q.conns = slices.DeleteFunc(q.conns, (*inbound).isClosed)
 	}
-	if len(q.callers) >= q.limit {
-		i := slices.IndexFunc(q.callers, func(other *caller) bool { return other.anonymous.Load() })
+	if len(q.conns) >= q.limit {
+		i := slices.IndexFunc(q.conns, func(other *inbound) bool { return other.anonymous.Load() })
 		if i < 0 {
 			return false
 		}
-		_ = q.callers[i].Close()
-		q.callers = slices.Delete(q.callers, i, i+1)
+		_ = q.conns[i].Close()
+		q.conns = slices.Delete(q.conns, i, i+1)
 	}
-	q.callers = append(q.callers, c)
+	q.conns = append(q.conns, c)
 	return true
 }
 
-// lobby holds the connections that have not said what they are. When it is
+// handshakes holds the connections that have not said what they are. When it is
 // full the oldest is closed, so stalled ones cannot keep a new one out.
-type lobby struct {
+type handshakes struct {
 	limit int
 
 	mu      sync.Mutex
@@ -77,7 +77,7 @@ type waiter struct {
 }
 
 // enter returns the function that takes the socket out again. Only one goroutine may call it.
-func (l *lobby) enter(ctx context.Context, socket *net.TCPConn) (leave func()) {
+func (l *handshakes) enter(ctx context.Context, socket *net.TCPConn) (leave func()) {
 	for !l.makeRoom() && wait.Sleep(ctx, grace/50) {
 		continue
 	}
@@ -91,7 +91,7 @@ func (l *lobby) enter(ctx context.Context, socket *net.TCPConn) (leave func()) {
 	}
 }
 
-func (l *lobby) makeRoom() bool {
+func (l *handshakes) makeRoom() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.waiters.Len() < l.limit {

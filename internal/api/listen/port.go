@@ -45,7 +45,7 @@ type Config struct {
 	timeout time.Duration // in place of handshakeTimeout
 }
 
-func (c Config) patience() time.Duration {
+func (c Config) handshakeLimit() time.Duration {
 	if c.Protocol == Kafka && c.Certs == nil {
 		return silenceTimeout
 	}
@@ -61,26 +61,26 @@ type Port struct {
 	config         Config
 	socket         *net.TCPListener
 	tls            *tls.Config
-	lobby          lobby
-	clients, peers door
+	handshakes     handshakes
+	clients, peers acceptQueue
 
 	ctx    context.Context
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 }
 
-// door leads to one server.
-type door struct {
-	quota
+// acceptQueue hands connections to one server.
+type acceptQueue struct {
+	connLimit
 	admitted chan net.Conn
 }
 
 // Open takes connections from the socket until the port is closed.
 func Open(socket *net.TCPListener, config Config) *Port {
 	p := &Port{
-		config: config, socket: socket, tls: config.serverTLS(), lobby: lobby{limit: config.Limits.Waiting},
-		clients: door{quota{limit: config.Limits.Clients}, make(chan net.Conn)},
-		peers:   door{quota{limit: maxPeers}, make(chan net.Conn)},
+		config: config, socket: socket, tls: config.serverTLS(), handshakes: handshakes{limit: config.Limits.Waiting},
+		clients: acceptQueue{connLimit{limit: config.Limits.Clients}, make(chan net.Conn)},
+		peers:   acceptQueue{connLimit{limit: maxPeers}, make(chan net.Conn)},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.tasks.Go(p.acceptAll)
@@ -111,9 +111,9 @@ type peerListener struct{ *Port }
 
 func (l peerListener) Accept() (net.Conn, error) { return l.next(&l.peers) }
 
-func (p *Port) next(d *door) (net.Conn, error) {
+func (p *Port) next(queue *acceptQueue) (net.Conn, error) {
 	select {
-	case conn := <-d.admitted:
+	case conn := <-queue.admitted:
 		return conn, nil
 	case <-p.ctx.Done():
 		return nil, net.ErrClosed
@@ -127,7 +127,7 @@ func (p *Port) acceptAll() {
 			if p.config.Protocol == Kafka {
 				ResetOnClose(socket, true)
 			}
-			leave := p.lobby.enter(p.ctx, socket)
+			leave := p.handshakes.enter(p.ctx, socket)
 			p.tasks.Go(func() { p.receive(socket, leave) })
 		} else if p.ctx.Err() == nil {
 			// The process is probably out of descriptors, which passes.
@@ -138,24 +138,24 @@ func (p *Port) acceptAll() {
 }
 
 // receive hands a connection to its server, or closes it.
-func (p *Port) receive(socket *net.TCPConn, leaveLobby func()) {
+func (p *Port) receive(socket *net.TCPConn, endHandshake func()) {
 	stop := context.AfterFunc(p.ctx, func() { _ = socket.Close() })
-	_ = socket.SetDeadline(time.Now().Add(p.config.patience()))
-	c := &caller{TCPConn: socket, allowance: -1}
-	conn, d, err := p.identify(c)
+	_ = socket.SetDeadline(time.Now().Add(p.config.handshakeLimit()))
+	c := &inbound{TCPConn: socket, allowance: -1}
+	conn, queue, err := p.identify(c)
 	_ = socket.SetDeadline(time.Time{})
-	leaveLobby()
+	endHandshake()
 	stop()
 	switch {
 	case err != nil:
 		ResetOnClose(socket, false) // The caller is to read why.
 		p.config.Logger.Log(p.ctx, levelOf(err), "a connection failed its handshake",
 			"listener", p.config.Protocol, "from", socket.RemoteAddr().String(), "error", err)
-	case !d.admit(c):
-		p.config.Logger.Warn("refused a connection: the listener is at its limit", "listener", p.config.Protocol, "limit", d.limit)
+	case !queue.admit(c):
+		p.config.Logger.Warn("refused a connection: the listener is at its limit", "listener", p.config.Protocol, "limit", queue.limit)
 	default:
 		select {
-		case d.admitted <- conn:
+		case queue.admitted <- conn:
 			return
 		case <-p.ctx.Done():
 		}

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	patience = time.Minute
-	crowd    = 1000
+	patience       = time.Minute
+	stalledClients = 1000
 )
 
 func must[T any](value T, err error) T {
@@ -162,7 +162,7 @@ func TestStalledConnectionsKeepNobodyOut(t *testing.T) {
 	set := certstest.New(t)
 	p := open(t, Config{Protocol: GRPC, Certs: storeOf(set)})
 	oldest := p.send("")
-	for i := range crowd {
+	for i := range stalledClients {
 		p.send("\x16\x03\x01\x01\x00\x01"[:i%7])
 	}
 	wantClosed(t, oldest)
@@ -173,7 +173,7 @@ func TestStalledConnectionsKeepNobodyOut(t *testing.T) {
 func TestSilentKafkaConnectionsTakeNoClientsPlace(t *testing.T) {
 	t.Parallel()
 	p := open(t, Config{Protocol: Kafka})
-	for range crowd {
+	for range stalledClients {
 		p.send("")
 	}
 	client := p.send("\x00")

@@ -12,7 +12,7 @@ func Socket(conn net.Conn) *net.TCPConn {
 	switch conn := conn.(type) {
 	case *tls.Conn:
 		return Socket(conn.NetConn())
-	case *caller:
+	case *inbound:
 		return conn.TCPConn
 	case *net.TCPConn:
 		return conn

@@ -12,8 +12,8 @@ const maxHandshakeBytes = 32 << 10
 
 var errLongHandshake = fmt.Errorf("the caller's TLS handshake is over %d KiB", maxHandshakeBytes>>10)
 
-// caller is a connection to a port. On a secured port it lies beneath the tls.Conn.
-type caller struct {
+// inbound is a connection to a port. On a secured port it lies beneath the tls.Conn.
+type inbound struct {
 	*net.TCPConn
 	// allowance is what the TLS handshake may still read, and negative outside it.
 	allowance int
@@ -21,7 +21,7 @@ type caller struct {
 	anonymous atomic.Bool
 }
 
-func (c *caller) Read(p []byte) (int, error) {
+func (c *inbound) Read(p []byte) (int, error) {
 	switch {
 	case c.allowance < 0:
 		return c.TCPConn.Read(p)
@@ -33,23 +33,23 @@ func (c *caller) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// callerAddr leads back to the connection, of which gRPC shows its handlers nothing else.
-type callerAddr struct {
+// inboundAddr leads back to the connection, of which gRPC shows its handlers nothing else.
+type inboundAddr struct {
 	net.Addr
-	caller *caller
+	inbound *inbound
 }
 
-func (c *caller) RemoteAddr() net.Addr { return callerAddr{c.TCPConn.RemoteAddr(), c} }
+func (c *inbound) RemoteAddr() net.Addr { return inboundAddr{c.TCPConn.RemoteAddr(), c} }
 
 // LoggedIn takes the RemoteAddr of a connection whose client has logged in. A secured port that
 // is full closes connections that have not, to make room. Any other address is ignored.
 func LoggedIn(remote net.Addr) {
-	if address, ok := remote.(callerAddr); ok {
-		address.caller.anonymous.Store(false)
+	if address, ok := remote.(inboundAddr); ok {
+		address.inbound.anonymous.Store(false)
 	}
 }
 
-func (c *caller) isClosed() bool {
+func (c *inbound) isClosed() bool {
 	raw, err := c.SyscallConn()
 	return err != nil || raw.Control(func(uintptr) {}) != nil
 }
