@@ -77,6 +77,7 @@ func (n *Node) openMetadata(m *member) error {
 	spec := replication.Spec{
 		ID: metadata.GroupID, Storage: boltlog.Storage(n.dir.Metadata()), Machine: m.replica,
 		NewMachine: func() statemachine.Machine { return metadata.NewMachine() },
+		Gate:       m.replica.Gate(new(statepb.MetadataCommand)),
 		// At once: after a restart, a node opens the replicas that its checkpoint names.
 		CheckpointAfter: 0,
 	}

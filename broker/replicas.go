@@ -141,9 +141,12 @@ func (r *replicas) open(ctx context.Context, view *metadata.View) {
 
 func (r *replicas) spec(id string, topic *metadata.Topic, placement *statepb.Placement) replication.Spec {
 	spec := replication.Spec{ID: id, Storage: r.storage(id), CheckpointAfter: checkpointAfter}
-	if spec.NewMachine = func() statemachine.Machine { return partition.New(r.indexes) }; topic.GetId() == metadata.CoordinatorsID {
+	if topic.GetId() == metadata.CoordinatorsID {
 		spec.NewMachine = func() statemachine.Machine { return coordstate.NewMachine() }
+		spec.Gate = r.member.replica.Gate(new(statepb.CoordinatorCommand))
 	} else {
+		spec.NewMachine = func() statemachine.Machine { return partition.New(r.indexes) }
+		spec.Gate = r.member.replica.Gate(new(statepb.PartitionCommand))
 		spec.Counters = r.member.host.Counters().Topics.Of(topic.GetId())
 	}
 	spec.Machine = spec.NewMachine()

@@ -65,6 +65,12 @@ func (l *Leader) Propose(p Proposal) {
 		p.Done(nil, errcode.New(errcode.TooLarge, "the request takes %d bytes in the log, and the limit is %d", bytes, segment.MaxEntryBytes))
 		return
 	}
+	if l.spec.Gate != nil {
+		if err := l.spec.Gate(p.Head); err != nil {
+			p.Done(nil, err)
+			return
+		}
+	}
 	l.mu.Lock()
 	if l.ended || l.draining {
 		l.mu.Unlock()

@@ -21,6 +21,8 @@ type Spec struct {
 	Machine statemachine.Machine
 	// NewMachine returns a scratch machine, to rebuild a lost checkpoint with.
 	NewMachine func() statemachine.Machine
+	// Gate, if set, refuses a proposal whose command some replica could not apply.
+	Gate func(head []byte) error
 	// CheckpointAfter bounds how long applied entries go without a checkpoint.
 	CheckpointAfter time.Duration
 	// Counters is for a partition's leader to count its topic's traffic in.
