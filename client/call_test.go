@@ -39,7 +39,7 @@ func TestNoReachableBrokerIsAnErrorThatNamesEachAddress(t *testing.T) {
 	c, err := New(Config{Brokers: []string{closed, silent}, Timeout: 500 * time.Millisecond})
 	testkit.Must(t, err)
 	defer c.Close()
-	_, err = c.CreateTopic(testContext(t), TopicSpec{Name: "t"})
+	_, err = c.CreateTopic(testkit.Context(t), TopicSpec{Name: "t"})
 	if !errors.Is(err, ErrNoBroker) || !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrOutcomeUnknown) ||
 		!strings.Contains(err.Error(), closed+" (connection refused)") || !strings.Contains(err.Error(), silent+" (no answer)") {
 		t.Errorf("got %v", err)
@@ -52,7 +52,7 @@ func TestACallPassesOverASilentBroker(t *testing.T) {
 	c, err := New(Config{Brokers: []string{silent, f.addresses[0]}})
 	testkit.Must(t, err)
 	defer c.Close()
-	if _, err := c.ListTopics(testContext(t)); err != nil {
+	if _, err := c.ListTopics(testkit.Context(t)); err != nil {
 		t.Fatal(err)
 	}
 	if order := c.brokers.order("", false); order[0] != f.addresses[0] {
@@ -76,10 +76,10 @@ func TestARetriedCreateFindsItsOwnTopic(t *testing.T) {
 	f := newFakeCluster(t, 1, 1)
 	c := f.client(t, 0)
 	failOnce[*pb.CreateTopicRequest](f, outcomeUnknown)
-	if _, err := c.CreateTopic(testContext(t), TopicSpec{Name: "new"}); err != nil {
+	if _, err := c.CreateTopic(testkit.Context(t), TopicSpec{Name: "new"}); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := c.CreateTopic(testContext(t), TopicSpec{Name: "new"}); !errors.Is(err, ErrTopicExists) {
+	if _, err := c.CreateTopic(testkit.Context(t), TopicSpec{Name: "new"}); !errors.Is(err, ErrTopicExists) {
 		t.Fatalf("a second create: %v", err)
 	}
 }
@@ -87,7 +87,7 @@ func TestARetriedCreateFindsItsOwnTopic(t *testing.T) {
 func TestAWriteThatWasSentAndNotAnsweredHasAnUnknownOutcome(t *testing.T) {
 	f := newFakeCluster(t, 1, 1)
 	c := f.client(t, 0)
-	if _, err := c.ListTopics(testContext(t)); err != nil {
+	if _, err := c.ListTopics(testkit.Context(t)); err != nil {
 		t.Fatal(err)
 	}
 	f.do(func() { f.paused[1] = true })
@@ -102,11 +102,11 @@ func TestOnlyTheMetadataCanSayThatATopicIsUnknown(t *testing.T) {
 	f := newFakeCluster(t, 1, 1)
 	c := f.client(t, 0)
 	failOnce[*pb.ListOffsetsRequest](f, unknownTopic)
-	if _, err := c.ListOffsets(testContext(t), OffsetQuery{Topic: "t"}); err != nil {
+	if _, err := c.ListOffsets(testkit.Context(t), OffsetQuery{Topic: "t"}); err != nil {
 		t.Fatal(err)
 	}
 	failOnce[*pb.ListOffsetsRequest](f, unknownTopic)
-	if _, err := c.ListOffsets(testContext(t), OffsetQuery{Topic: "other"}); !errors.Is(err, ErrUnknownTopic) {
+	if _, err := c.ListOffsets(testkit.Context(t), OffsetQuery{Topic: "other"}); !errors.Is(err, ErrUnknownTopic) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -126,7 +126,7 @@ func (f *fakeCluster) waitFor(t *testing.T, what string, condition func() bool) 
 	t.Helper()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.await(testContext(t), condition) != nil {
+	if f.await(testkit.Context(t), condition) != nil {
 		t.Fatalf("timed out waiting for %s", what)
 	}
 }
@@ -171,11 +171,6 @@ func (f *fakeCluster) client(t testing.TB, timeout time.Duration) *Client {
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c
-}
-
-func testContext(t testing.TB) context.Context {
-	ctx := testkit.ContextFor(t, 30*time.Second)
-	return ctx
 }
 
 func (p *fakePartition) store(req *pb.ProduceRequest) (*pb.ProduceResponse, pb.ErrorCode) {

@@ -29,7 +29,7 @@ func (f *fakeCluster) append(partition int, batches ...[]byte) {
 }
 
 func readValues(t *testing.T, c *Client, cfg ReadConfig) (values []string, err error) {
-	for r, err := range c.Read(testContext(t), cfg) {
+	for r, err := range c.Read(testkit.Context(t), cfg) {
 		if err != nil {
 			return values, err
 		}
@@ -44,7 +44,7 @@ type tail struct {
 }
 
 func follow(t *testing.T, c *Client, cfg ReadConfig) tail {
-	next, stop := iter.Pull2(c.Read(testContext(t), cfg))
+	next, stop := iter.Pull2(c.Read(testkit.Context(t), cfg))
 	t.Cleanup(stop)
 	return tail{t, next}
 }
@@ -173,7 +173,7 @@ func TestReadAheadIsBoundedAndFair(t *testing.T) {
 	}
 	seen := map[int32]bool{}
 	read := 0
-	for r, err := range f.client(t, 0).Read(testContext(t), ReadConfig{Topic: "t", StopAtEnd: true}) {
+	for r, err := range f.client(t, 0).Read(testkit.Context(t), ReadConfig{Topic: "t", StopAtEnd: true}) {
 		testkit.Must(t, err)
 		if read++; read == 1 {
 			f.waitFor(t, "read-ahead", func() bool { return f.fetchedBytes >= readAheadBytes })
@@ -196,7 +196,7 @@ func TestBatchesAreCutAtOffsetsThatCanBeCommitted(t *testing.T) {
 	f := newFakeCluster(t, 1, 1)
 	f.append(0, encode(make([]string, maxBatchRecords+10)...))
 	var sizes []int
-	for b, err := range f.client(t, 0).ReadBatches(testContext(t), ReadConfig{Topic: "t", StopAtEnd: true}) {
+	for b, err := range f.client(t, 0).ReadBatches(testkit.Context(t), ReadConfig{Topic: "t", StopAtEnd: true}) {
 		testkit.Must(t, err)
 		sizes = append(sizes, len(b.Records))
 		if want := (GroupOffset{"t", "first", 0, b.Records[len(b.Records)-1].Offset + 1}); b.Next != want {
@@ -213,7 +213,7 @@ func TestAFetcherDropsWhatItFetchedBeforeASeekOrARemoval(t *testing.T) {
 	cluster.append(0, encode("a"), encode("b"), encode("c"))
 	f := newFetcher(cluster.client(t, 0), ReadCommitted, 0)
 	defer f.close()
-	ctx := testContext(t)
+	ctx := testkit.Context(t)
 	if _, err := f.router.lookup(ctx, "t"); err != nil {
 		t.Fatal(err)
 	}

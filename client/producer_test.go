@@ -27,7 +27,7 @@ func (f *fakeCluster) producer(t testing.TB, cfg ProducerConfig) *Producer {
 func enqueue(t *testing.T, p *Producer, values ...string) (acks []Ack) {
 	t.Helper()
 	for _, v := range values {
-		ack, err := p.Enqueue(testContext(t), Record{Topic: "t", Value: []byte(v)})
+		ack, err := p.Enqueue(testkit.Context(t), Record{Topic: "t", Value: []byte(v)})
 		testkit.Must(t, err)
 		acks = append(acks, ack)
 	}
@@ -58,7 +58,7 @@ func ended() context.Context {
 func wantOffsets(t *testing.T, acks []Ack, first int64) {
 	t.Helper()
 	for i, ack := range acks {
-		if pos, err := ack.Wait(testContext(t)); err != nil || pos.Offset != first+int64(i) {
+		if pos, err := ack.Wait(testkit.Context(t)); err != nil || pos.Offset != first+int64(i) {
 			t.Fatalf("record %d: offset %d, %v; want %d", i, pos.Offset, err, first+int64(i))
 		}
 	}
@@ -68,7 +68,7 @@ func wantFailure(t *testing.T, ack Ack, kind error, unknown bool) {
 	t.Helper()
 	select {
 	case <-ack.Done():
-	case <-testContext(t).Done():
+	case <-testkit.Context(t).Done():
 		t.Fatal("the record has no outcome")
 	}
 	if _, err := ack.Wait(t.Context()); !errors.Is(err, kind) || errors.Is(err, ErrOutcomeUnknown) != unknown {
@@ -124,12 +124,12 @@ func TestStuckPartitionsDoNotHoldUpTheRest(t *testing.T) {
 	f.faults(map[int]fault{0: {withhold: true}, 1: {withhold: true}, 2: {withhold: true}})
 	p := f.producer(t, ProducerConfig{Partitioner: ExplicitPartition})
 	for partition := range int32(3) {
-		if _, err := p.Enqueue(testContext(t), Record{Topic: "t", Partition: partition, Value: make([]byte, earlyBytes*2/5)}); err != nil {
+		if _, err := p.Enqueue(testkit.Context(t), Record{Topic: "t", Partition: partition, Value: make([]byte, earlyBytes*2/5)}); err != nil {
 			t.Fatal(err)
 		}
 	}
 	f.waitForRequests(t, 3)
-	if _, err := p.Send(testContext(t), Record{Topic: "t", Partition: 3, Value: []byte("passes")}); err != nil {
+	if _, err := p.Send(testkit.Context(t), Record{Topic: "t", Partition: 3, Value: []byte("passes")}); err != nil {
 		t.Fatal(err)
 	}
 	f.release()
@@ -141,7 +141,7 @@ func TestLingerEndsByItselfAndAtFlush(t *testing.T) {
 
 	p := f.producer(t, ProducerConfig{Linger: time.Hour})
 	enqueue(t, p, "b", "c", "d")
-	testkit.Must(t, p.Flush(testContext(t)))
+	testkit.Must(t, p.Flush(testkit.Context(t)))
 	if _, h := f.request(t, 1); h.Count != 3 {
 		t.Errorf("the lingering batch has %d records", h.Count)
 	}
@@ -177,7 +177,7 @@ func TestASmallBufferServesManyPartitionsAndHugeRecords(t *testing.T) {
 	f := newFakeCluster(t, 1, 1000)
 	f.do(func() { f.maxMessageBytes = 16 << 20 })
 	p := f.producer(t, ProducerConfig{BufferBytes: 64 << 10, Linger: time.Hour})
-	ctx := testContext(t)
+	ctx := testkit.Context(t)
 	for i := range 3000 {
 		r := Record{Topic: "t", Key: fmt.Append(nil, i)}
 		if i%1500 == 700 {
@@ -203,12 +203,12 @@ func TestAnOversizedRecordIsRefusedWithTheLimit(t *testing.T) {
 	p := f.producer(t, ProducerConfig{})
 	over := Record{Topic: "t", Key: make([]byte, 500), Value: make([]byte, 499), Headers: []Header{{"h", []byte("v")}}}
 	for _, r := range []Record{over, {Topic: "t", Headers: make([]Header, 1100)}} {
-		if _, err := p.Enqueue(testContext(t), r); !errors.Is(err, ErrTooLarge) || !strings.Contains(err.Error(), "limit of 1000") {
+		if _, err := p.Enqueue(testkit.Context(t), r); !errors.Is(err, ErrTooLarge) || !strings.Contains(err.Error(), "limit of 1000") {
 			t.Errorf("got %v", err)
 		}
 	}
 	f.do(func() { f.maxMessageBytes = 1001 })
-	if pos, err := p.Send(testContext(t), over); err != nil || pos.Offset != 0 {
+	if pos, err := p.Send(testkit.Context(t), over); err != nil || pos.Offset != 0 {
 		t.Errorf("at a limit that was just raised: %+v, %v", pos, err)
 	}
 }
@@ -229,7 +229,7 @@ func TestRecordsWithoutAKeyTakeThePartitionsInTurn(t *testing.T) {
 	p := f.producer(t, ProducerConfig{Linger: time.Hour})
 	for range 3 {
 		enqueue(t, p, "a", "b")
-		testkit.Must(t, p.Flush(testContext(t)))
+		testkit.Must(t, p.Flush(testkit.Context(t)))
 	}
 	for i := range 3 {
 		if got := f.values(t, i); !slices.Equal(got, []string{"a", "b"}) {
@@ -242,11 +242,11 @@ func TestAnExplicitPartitionMustExistButMayBeNew(t *testing.T) {
 	f := newFakeCluster(t, 1, 2)
 	p := f.producer(t, ProducerConfig{Partitioner: ExplicitPartition})
 	r := Record{Topic: "t", Partition: 2, Key: []byte("k")}
-	if _, err := p.Send(testContext(t), r); !errors.Is(err, ErrUnknownPartition) {
+	if _, err := p.Send(testkit.Context(t), r); !errors.Is(err, ErrUnknownPartition) {
 		t.Fatalf("got %v", err)
 	}
 	f.do(func() { f.addPartitions(1) })
-	if pos, err := p.Send(testContext(t), r); err != nil || pos.Partition != 2 {
+	if pos, err := p.Send(testkit.Context(t), r); err != nil || pos.Partition != 2 {
 		t.Fatalf("got %+v, %v", pos, err)
 	}
 }
@@ -272,15 +272,15 @@ func TestFlushReturnsOnlyFailuresThatNobodyHasSeen(t *testing.T) {
 	f.do(func() { f.script = func(int) fault { return fault{refuse: diskFull} } })
 	p := f.producer(t, ProducerConfig{Linger: time.Hour})
 	wantFailure(t, enqueueBatches(t, p, "seen")[0], ErrDiskFull, false)
-	if err := p.Flush(testContext(t)); err != nil {
+	if err := p.Flush(testkit.Context(t)); err != nil {
 		t.Fatalf("a failure that was seen came again: %v", err)
 	}
 	enqueue(t, p, "unseen")
 	wantFailure(t, enqueueBatches(t, p, "seen, in the same batch")[0], ErrDiskFull, false)
-	if err := p.Flush(testContext(t)); !errors.Is(err, ErrDiskFull) {
+	if err := p.Flush(testkit.Context(t)); !errors.Is(err, ErrDiskFull) {
 		t.Fatalf("got %v", err)
 	}
-	if err := p.Close(testContext(t)); err != nil {
+	if err := p.Close(testkit.Context(t)); err != nil {
 		t.Fatalf("Close repeats what Flush returned: %v", err)
 	}
 }
@@ -288,7 +288,7 @@ func TestFlushReturnsOnlyFailuresThatNobodyHasSeen(t *testing.T) {
 func TestClosingFailsWhatIsLeftAndSaysWhatWasSent(t *testing.T) {
 	for name, stop := range map[string]func(*Producer) error{
 		"producer": func(p *Producer) error { return p.Close(ended()) },
-		"client":   func(p *Producer) error { return errors.Join(p.client.Close(), p.Close(testContext(t))) },
+		"client":   func(p *Producer) error { return errors.Join(p.client.Close(), p.Close(testkit.Context(t))) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFakeCluster(t, 1, 1)

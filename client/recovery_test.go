@@ -175,7 +175,7 @@ func TestADeletedTopicFailsItsProducer(t *testing.T) {
 		wantOffsets(t, enqueue(t, p, "a"), 0)
 		f.do(func() { f.topicID = nextID })
 		for range 2 {
-			if _, err := p.Send(testContext(t), Record{Topic: "t"}); !errors.Is(err, ErrUnknownTopic) {
+			if _, err := p.Send(testkit.Context(t), Record{Topic: "t"}); !errors.Is(err, ErrUnknownTopic) {
 				t.Errorf("with the name given to %q: %v", nextID, err)
 			}
 		}
@@ -225,7 +225,7 @@ func TestEveryOutcomeIsTrueUnderRandomFaults(t *testing.T) {
 		}
 	})
 	p := f.producer(t, ProducerConfig{BufferBytes: 128 << 10, Compression: Snappy})
-	ctx := testContext(t)
+	ctx := testkit.Context(t)
 	acks := make([]Ack, records)
 	for i := range acks {
 		var err error
@@ -282,7 +282,7 @@ func TestAtMostOnceResendsOnlyWhatWasRefused(t *testing.T) {
 			acks := enqueueBatches(t, p, "b", "c")
 			f.waitForRequests(t, 3)
 			f.release()
-			if _, err := acks[0].Wait(testContext(t)); !errors.Is(err, tc.want) {
+			if _, err := acks[0].Wait(testkit.Context(t)); !errors.Is(err, tc.want) {
 				t.Errorf("got %v, want %v", err, tc.want)
 			}
 			wantOffsets(t, enqueue(t, p, "d"), int64(len(tc.log)-1))
@@ -294,7 +294,7 @@ func TestAtMostOnceResendsOnlyWhatWasRefused(t *testing.T) {
 func TestATransactionIsAbortedRatherThanResequenced(t *testing.T) {
 	f := newFakeCluster(t, 1, 1)
 	f.faults(map[int]fault{1: {hangUp: true}, 4: {forget: true}})
-	ctx := testContext(t)
+	ctx := testkit.Context(t)
 	tp, err := f.client(t, 0).NewTransactionalProducer(ctx, TransactionConfig{ID: "x"})
 	testkit.Must(t, err)
 	for epoch, want := range []error{nil, ErrAborted, nil} {

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -18,9 +19,7 @@ func TestLatencyIsInSecondsWithTheDashboardsBuckets(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(produce)
 	families, err := registry.Gather()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	got := families[0].GetName()
 	for _, bucket := range families[0].GetMetric()[0].GetHistogram().GetBucket() {
 		got += fmt.Sprintf(" %v:%d", bucket.GetUpperBound(), bucket.GetCumulativeCount())

@@ -94,7 +94,7 @@ func (s stage) wantConsistent(ctx context.Context, t *testing.T, c *client.Clien
 	}
 	read := sortedTexts(readWhole(ctx, t, c, s.from), func(r client.Record) (string, bool) { return string(r.Value), r.Offset < next[r.Partition] })
 	for _, topic := range s.to {
-		wantEqual(t, topic, sortedTexts(readWhole(ctx, t, c, topic), func(r client.Record) (string, bool) { return string(r.Value), true }), read)
+		testkit.WantEqual(t, topic, sortedTexts(readWhole(ctx, t, c, topic), func(r client.Record) (string, bool) { return string(r.Value), true }), read...)
 	}
 	return len(read)
 }
@@ -170,8 +170,8 @@ func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
 		placed := func(r client.Record) string {
 			return fmt.Sprint(r.Partition, r.Offset, string(r.Value), r.AppendTime, r.EventTime)
 		}
-		wantEqual(t, "in", sortedTexts(readWhole(f.ctx, t, target, "in"), func(r client.Record) (string, bool) { return placed(r), true }),
-			sortedTexts(input, func(r client.Record) (string, bool) { return placed(r), !r.AppendTime.After(at) }))
+		testkit.WantEqual(t, "in", sortedTexts(readWhole(f.ctx, t, target, "in"), func(r client.Record) (string, bool) { return placed(r), true }),
+			sortedTexts(input, func(r client.Record) (string, bool) { return placed(r), !r.AppendTime.After(at) })...)
 		first, second := stages[0].wantConsistent(f.ctx, t, target, result.Cuts), stages[1].wantConsistent(f.ctx, t, target, result.Cuts)
 		if t.Logf("the stages had done %d and %d", first, second); at.Equal(status.Newest) && cmp.Or(first-records, second-records) != 0 {
 			t.Fatal("the newest time lacks acknowledged work")

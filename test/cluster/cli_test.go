@@ -78,7 +78,7 @@ func TestCLIProducesAndConsumesThroughALeaderKill(t *testing.T) {
 
 	want := strings.Split(numberedLines(0, 20000), "\n")
 	rest := runCLI(t, brokers(c), "", "consume", "lines", "-g", "readers", "-e")
-	wantEqual(t, "the group's two runs", strings.Split(first+rest, "\n"), want)
+	testkit.WantEqual(t, "the group's two runs", strings.Split(first+rest, "\n"), want...)
 	tail.wantExit(t, 0)
-	wantEqual(t, "the consumer that ran throughout", strings.Split(tail.stdout.String(), "\n"), want)
+	testkit.WantEqual(t, "the consumer that ran throughout", strings.Split(tail.stdout.String(), "\n"), want...)
 }

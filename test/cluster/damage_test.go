@@ -130,7 +130,7 @@ func TestRecordDamagedOnEveryReplicaGivesAnErrorThatNamesItsOffsets(t *testing.T
 	if named[0] > damaged || named[1] < damaged || named[2] != named[1]+1 {
 		t.Fatalf("offset %d is damaged, and the error is %q", damaged, failure)
 	}
-	wantEqual(t, "what precedes the damage", read, e.want[:named[0]])
+	testkit.WantEqual(t, "what precedes the damage", read, e.want[:named[0]]...)
 	for _, id := range e.IDs() {
 		e.awaitProblem(id, "could not repair")
 	}
@@ -141,7 +141,7 @@ func TestRecordDamagedOnEveryReplicaGivesAnErrorThatNamesItsOffsets(t *testing.T
 		testkit.Must(t, err)
 		read = append(read, string(r.Value))
 	}
-	wantEqual(t, "what follows the damage", read, e.want[named[2]:])
+	testkit.WantEqual(t, "what follows the damage", read, e.want[named[2]:]...)
 }
 
 func (f *fixture) awaitSidecars(dir string) {
@@ -228,7 +228,7 @@ func (f *fixture) wantValues(name string, partition int32, want ...string) {
 		testkit.Must(f.t, err)
 		got = append(got, string(r.Value))
 	}
-	wantEqual(f.t, name, got, want)
+	testkit.WantEqual(f.t, name, got, want...)
 }
 
 func TestBrokerWithDamagedVotesRejoinsAsANewMember(t *testing.T) {
@@ -288,7 +288,7 @@ func TestRestartDoesNotReplayALongLog(t *testing.T) {
 	e.start = e.end() - 2
 	tail, err := e.streamFrom(1)
 	testkit.Must(t, err)
-	wantEqual(t, "the end of the log", tail, e.want[e.start:])
+	testkit.WantEqual(t, "the end of the log", tail, e.want[e.start:]...)
 }
 
 func TestMissingReplicaOfTwoIsCopiedFromTheOther(t *testing.T) {

@@ -72,7 +72,7 @@ func (e *estate) wantAll() {
 	for _, t := range metadata.GetTopics() {
 		names = append(names, t.GetName())
 	}
-	wantEqual(e.t, "the topics", names, slices.Sorted(slices.Values(e.topics)))
+	testkit.WantEqual(e.t, "the topics", names, slices.Sorted(slices.Values(e.topics))...)
 }
 
 // wantAllOn is wantAll for one of three brokers. It leaves that one alone with the latest changes, so that it must lead.

@@ -49,7 +49,7 @@ func (f *fixture) streamThrough(fault func()) {
 	f.wantAcks(inFlight)
 	o := <-read
 	testkit.Must(f.t, o.err)
-	wantEqual(f.t, "what the live reader saw", o.values, f.want[from:])
+	testkit.WantEqual(f.t, "what the live reader saw", o.values, f.want[from:]...)
 }
 
 func TestLeaderDeathMidStreamLosesAndRepeatsNothing(t *testing.T) {

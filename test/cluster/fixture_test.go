@@ -124,7 +124,7 @@ func (f *fixture) wantLog() {
 		}
 		got = append(got, string(r.Value))
 	}
-	wantEqual(f.t, "the log", got, f.want[f.start:])
+	testkit.WantEqual(f.t, "the log", got, f.want[f.start:]...)
 }
 
 // wantLogOn compares one broker's own copy with the model. It leaves the broker
@@ -147,7 +147,7 @@ func (f *fixture) wantLogOn(id int) {
 		got, err = f.streamFrom(id)
 		return err
 	})
-	wantEqual(f.t, fmt.Sprintf("the log of broker %d", id), got, f.want[f.start:])
+	testkit.WantEqual(f.t, fmt.Sprintf("the log of broker %d", id), got, f.want[f.start:]...)
 }
 
 func (f *fixture) streamFrom(id int) ([]string, error) {
@@ -262,18 +262,6 @@ func retriable(code millpondv1.ErrorCode) bool {
 		millpondv1.ErrorCode_ERROR_CODE_UNAVAILABLE,
 		millpondv1.ErrorCode_ERROR_CODE_OUTCOME_UNKNOWN,
 	}, code)
-}
-
-func wantEqual(t *testing.T, what string, got, want []string) {
-	t.Helper()
-	for i := range min(len(got), len(want)) {
-		if got[i] != want[i] {
-			t.Fatalf("%s: item %d is %q, want %q", what, i, got[i], want[i])
-		}
-	}
-	if len(got) != len(want) {
-		t.Fatalf("%s: %d items, want %d", what, len(got), len(want))
-	}
 }
 
 func (f *fixture) metadataLeader(ask int) (leader int) {

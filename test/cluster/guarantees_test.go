@@ -114,7 +114,7 @@ func TestGuaranteesDifferWhenWorkersAreKilledOnM2(t *testing.T) {
 			f.awaitNoTransactions()
 
 			f.wantVisible(copies, test.want...)
-			wantEqual(t, "an uncommitted read", f.visible(copies, pb.Isolation_ISOLATION_UNCOMMITTED), test.written)
+			testkit.WantEqual(t, "an uncommitted read", f.visible(copies, pb.Isolation_ISOLATION_UNCOMMITTED), test.written...)
 		})
 	}
 }

@@ -43,6 +43,6 @@ func TestMorePartitionsThanFileDescriptorsSurviveAKillAndARestart(t *testing.T) 
 		got[r.Partition] = append(got[r.Partition], string(r.Value))
 	}
 	for partition, values := range got {
-		wantEqual(t, fmt.Sprint("partition ", partition), values, rounds)
+		testkit.WantEqual(t, fmt.Sprint("partition ", partition), values, rounds...)
 	}
 }

@@ -52,7 +52,7 @@ func TestAPipelineGivesEachWindowOnceThroughABrokersDeathAndReturn(t *testing.T)
 				break
 			}
 		}
-		wantEqual(t, "the sums", got, want)
+		testkit.WantEqual(t, "the sums", got, want...)
 	}
 
 	p := stream.New(stream.Config{Name: "sum", Interval: 10 * time.Millisecond, MaxBatchBytes: 32 << 10, Logger: testkit.Quiet})

@@ -117,7 +117,7 @@ func TestKilledConsumerResumesFromItsLastCommit(t *testing.T) {
 		for offset := first; offset <= last; offset++ {
 			want = append(want, fmt.Sprint(offset))
 		}
-		wantEqual(t, "the offsets read", strings.Fields(consumer.stdout.String()), want)
+		testkit.WantEqual(t, "the offsets read", strings.Fields(consumer.stdout.String()), want...)
 	}
 
 	consumeAndDie(0, 349)

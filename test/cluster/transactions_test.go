@@ -108,7 +108,7 @@ func TestRecordsAndOffsetsCommitOrAbortTogether(t *testing.T) {
 	f.wantVisible(topic, "committed")
 	f.wantVisible("other", "committed")
 	f.wantCommitted(2)
-	wantEqual(t, "an uncommitted read", f.visible(topic, pb.Isolation_ISOLATION_UNCOMMITTED), []string{"aborted", "committed", "aborted again"})
+	testkit.WantEqual(t, "an uncommitted read", f.visible(topic, pb.Isolation_ISOLATION_UNCOMMITTED), "aborted", "committed", "aborted again")
 }
 
 func TestDelayedCommitOrAbortCannotAffectTheNextTransaction(t *testing.T) {

@@ -2,10 +2,7 @@ package compat_test
 
 import (
 	"context"
-	"io"
-	"net"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -13,13 +10,13 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -32,132 +29,57 @@ var (
 
 // cluster is secured brokers in this process, and their admin.
 type cluster struct {
-	*client.Client
-	t     *testing.T
-	ctx   context.Context
-	certs *certstest.Set
-	nodes []*broker.Node
+	*embedded.Driver
+	nodes []*embedded.Node
 	raw   pb.BrokerServiceClient
 }
 
 // start runs a broker in each directory, on free ports. Stored addresses are out of date
 // and may be another program's by now, so the brokers reach each other only by routes.
 func start(t *testing.T, clock time.Time, dirs ...string) *cluster {
-	ctx := testkit.ContextFor(t, time.Minute)
-	c := &cluster{t: t, ctx: ctx, certs: certstest.New(t)}
-	offset := time.Until(clock)
-	routes, entrances := map[int]string{}, make([]net.Listener, len(dirs))
+	c, certs, offset := new(cluster), certstest.New(t), time.Until(clock)
+	environment := broker.Environment{Now: func() time.Time { return time.Now().Add(offset) }}
+	routes := map[int]string{}
 	for i := range dirs {
-		entrance, err := net.Listen("tcp", testkit.AnyPort)
-		testkit.Must(t, err)
-		entrances[i], routes[i+1] = entrance, entrance.Addr().String()
+		routes[i+1] = testkit.ReserveAddr(t)
 	}
 	for i, dir := range dirs {
-		config := broker.Config{
-			ID: i + 1, Dir: dir, Listen: testkit.AnyPort, KafkaListen: testkit.AnyPort, Routes: routes,
-			TLSCA: c.certs.CA, TLSCert: c.certs.BrokerCert, TLSKey: c.certs.BrokerKey,
-			Logger: testkit.Logger(t),
-		}
+		config := broker.Config{ID: i + 1, Dir: dir, Listen: routes[i+1], Routes: routes}
 		if i > 0 {
 			config.Join = routes[1]
 		}
-		started, err := broker.StartIn(broker.Environment{Now: func() time.Time { return time.Now().Add(offset) }}, config)
-		testkit.Must(t, err)
-		c.nodes = append(c.nodes, started)
-		relay(t, entrances[i], started.Addr())
-		t.Cleanup(func() { _ = started.Close() })
+		c.nodes = append(c.nodes, embedded.Launch(t, config, embedded.Kafka, embedded.TLS(certs), embedded.In(environment)))
+	}
+	c.Driver = c.nodes[0].Connect(t, client.Config{})
+	for _, n := range c.nodes {
+		testkit.Must(t, n.Ready(c.Ctx))
 	}
 	for _, n := range c.nodes {
-		testkit.Must(t, n.Ready(ctx))
+		c.raw = n.Plain(t).API
+		c.Eventually("a broker knows every new address", c.knowsAddresses)
 	}
-	for _, n := range c.nodes {
-		c.raw = c.dial(n)
-		c.eventually("a broker knows every new address", c.knowsAddresses)
-	}
-	c.Client = c.connect(client.Config{TLS: c.certs.Admin()})
-	c.awaitHealth()
+	c.AwaitHealth()
 	return c
 }
 
-// relay gives a broker an address that is known before the broker has a port. The
-// connections end when the brokers do.
-func relay(t *testing.T, entrance net.Listener, target string) {
-	var tasks sync.WaitGroup
-	t.Cleanup(func() {
-		entrance.Close()
-		tasks.Wait()
-	})
-	pipe := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		to.Close()
-		from.Close()
-	}
-	tasks.Go(func() {
-		for {
-			in, err := entrance.Accept()
-			if err != nil {
-				return
-			}
-			out, err := net.Dial("tcp", target)
-			if err != nil {
-				in.Close()
-				return
-			}
-			tasks.Go(func() { pipe(in, out) })
-			tasks.Go(func() { pipe(out, in) })
-		}
-	})
-}
-
-func (c *cluster) dial(n *broker.Node) pb.BrokerServiceClient {
-	conn, err := grpc.NewClient("passthrough:///"+n.Addr(), grpc.WithTransportCredentials(credentials.NewTLS(c.certs.Admin())), grpc.WithNoProxy())
-	testkit.Must(c.t, err)
-	c.t.Cleanup(func() { conn.Close() })
-	return pb.NewBrokerServiceClient(conn)
-}
-
 func (c *cluster) knowsAddresses() bool {
-	metadata, err := c.raw.Metadata(c.ctx, &pb.MetadataRequest{})
+	metadata, err := c.raw.Metadata(c.Ctx, &pb.MetadataRequest{})
 	brokers := metadata.GetBrokers()
 	return err == nil && len(brokers) == len(c.nodes) &&
 		!slices.ContainsFunc(brokers, func(b *pb.Broker) bool { return b.GetAddress() != c.nodes[b.GetId()-1].Addr() })
 }
 
-func (c *cluster) connect(config client.Config) *client.Client {
-	config.Brokers = []string{c.nodes[0].Addr()}
-	connected, err := client.New(config)
-	testkit.Must(c.t, err)
-	c.t.Cleanup(func() { _ = connected.Close() })
-	return connected
-}
-
 func (c *cluster) kafka(login sasl.Mechanism, options ...kgo.Opt) *kgo.Client {
-	connected, err := kgo.NewClient(append(options, kgo.SeedBrokers(c.nodes[0].KafkaAddr()), kgo.DialTLSConfig(c.certs.Client()), kgo.SASL(login))...)
-	testkit.Must(c.t, err)
-	c.t.Cleanup(connected.Close)
-	return connected
-}
-
-func (c *cluster) eventually(what string, done func() bool) {
-	c.t.Helper()
-	testkit.Until(c.ctx, c.t, what, done)
-}
-
-func (c *cluster) awaitHealth() {
-	c.t.Helper()
-	c.eventually("every replica is in sync", func() bool {
-		state, err := c.ClusterStatus(c.ctx)
-		return err == nil && state.Healthy
-	})
+	return embedded.Franz(c.T, []string{c.nodes[0].KafkaAddr()}, append(options, kgo.DialTLSConfig(c.nodes[0].Certs.Client()), kgo.SASL(login))...)
 }
 
 // call repeats a raw request, which has to be idempotent, while leaders are on the move.
 func call[Req, Resp any](c *cluster, method func(context.Context, Req, ...grpc.CallOption) (Resp, error), request Req) Resp {
-	c.t.Helper()
+	c.T.Helper()
 	for {
-		response, err := method(c.ctx, request)
-		if status.Code(err) != codes.Unavailable || c.ctx.Err() != nil {
-			testkit.Must(c.t, err)
+		response, err := method(c.Ctx, request)
+		if status.Code(err) != codes.Unavailable || c.Ctx.Err() != nil {
+			testkit.Must(c.T, err)
 			return response
 		}
 		time.Sleep(10 * time.Millisecond)
@@ -166,6 +88,6 @@ func call[Req, Resp any](c *cluster, method func(context.Context, Req, ...grpc.C
 
 func (c *cluster) stop() {
 	for _, n := range c.nodes {
-		testkit.Must(c.t, n.Close())
+		n.Stop()
 	}
 }

@@ -65,14 +65,14 @@ func writeFixture(t *testing.T, fixture string) {
 	c := start(t, writtenAt, nodeDirs(nodes)...)
 	c.fill()
 	run := backup.RunConfig{To: place, Logger: testkit.Logger(t)}
-	_, err := backup.Run(c.ctx, c.Client, run)
+	_, err := backup.Run(c.Ctx, c.Client, run)
 	testkit.Must(t, err)
 	// A second run adds to the first.
 	c.send(client.NoCompression, client.Record{Topic: "events", Partition: 1, Value: []byte("after the first backup"), EventTime: writtenAt})
-	_, err = backup.Run(c.ctx, c.Client, run)
+	_, err = backup.Run(c.Ctx, c.Client, run)
 	testkit.Must(t, err)
 	lines := c.contents()
-	c.awaitHealth()
+	c.AwaitHealth()
 	c.stop()
 
 	testkit.Must(t, os.MkdirAll(fixture, 0o755))
@@ -110,7 +110,7 @@ func testReplay(t *testing.T, fixture string) {
 
 func testRestore(t *testing.T, fixture string) {
 	c := start(t, openedAt, nodeDirs(t.TempDir())...)
-	result, err := backup.Restore(c.ctx, c.Client, backup.RestoreConfig{From: unpack(t, filepath.Join(fixture, backupFile))})
+	result, err := backup.Restore(c.Ctx, c.Client, backup.RestoreConfig{From: unpack(t, filepath.Join(fixture, backupFile))})
 	testkit.Must(t, err)
 	if !slices.Contains(result.Paused, "compacted") {
 		t.Errorf("the restore paused only %q", result.Paused)
@@ -123,7 +123,7 @@ func testRestore(t *testing.T, fixture string) {
 	c.expectWorking()
 }
 
-func stored(t *testing.T, fixture string) contents {
+func stored(t testing.TB, fixture string) contents {
 	text, err := os.ReadFile(filepath.Join(fixture, contentsFile))
 	testkit.Must(t, err)
 	return strings.Split(strings.TrimSpace(string(text)), "\n")
@@ -138,32 +138,32 @@ func (c *cluster) expectContents(want contents) {
 	got := c.contents()
 	for _, line := range want {
 		if !slices.Contains(got, line) {
-			c.t.Errorf("lost: %s", line)
+			c.T.Errorf("lost: %s", line)
 		}
 	}
 	for _, line := range got {
 		if !slices.Contains(want, line) && slices.ContainsFunc(want, func(w string) bool { return kind(w) == kind(line) }) {
-			c.t.Errorf("gained: %s", line)
+			c.T.Errorf("gained: %s", line)
 		}
 	}
 }
 
 // expectAsLeft also checks that the producers that were cut off can carry on.
 func (c *cluster) expectAsLeft(fixture string) {
-	c.expectContents(stored(c.t, fixture))
+	c.expectContents(stored(c.T, fixture))
 	if answer := call(c, c.raw.Produce, sequenced); !answer.GetDuplicate() || answer.GetOffset() != 0 {
-		c.t.Errorf("a repeated write got %v, want a duplicate of offset 0", answer)
+		c.T.Errorf("a repeated write got %v, want a duplicate of offset 0", answer)
 	}
 
 	open := call(c, c.raw.ListTransactions, &pb.ListTransactionsRequest{}).GetTransactions()
 	if len(open) != 1 {
-		c.t.Fatalf("the open transactions are %v, want one", open)
+		c.T.Fatalf("the open transactions are %v, want one", open)
 	}
 	call(c, c.raw.EndTransaction, &pb.EndTransactionRequest{Transaction: open[0].GetTransaction(), Commit: true})
-	c.eventually("the open transaction's record and offset are committed", func() bool {
+	c.Eventually("the open transaction's record and offset are committed", func() bool {
 		records := c.read("ledger", client.ReadCommitted)
-		offsets, err := c.FetchOffsets(c.ctx, "staged")
-		testkit.Must(c.t, err)
+		offsets, err := c.FetchOffsets(c.Ctx, "staged")
+		testkit.Must(c.T, err)
 		return len(records) == 2 && string(records[1].Value) == "open" && len(offsets) == 1 && offsets[0].Offset == 9
 	})
 	c.expectWorking()
@@ -171,34 +171,34 @@ func (c *cluster) expectAsLeft(fixture string) {
 
 // expectWorking checks what no list shows: passwords, the force of a hold, settings, and a pipeline's state.
 func (c *cluster) expectWorking() {
-	user := c.connect(client.Config{TLS: c.certs.Client(), User: shop.User, Password: shop.Pass})
-	_, err := user.DescribeTopic(c.ctx, "events")
-	testkit.Must(c.t, err)
-	if err := user.DeleteTopic(c.ctx, "ledger"); !errors.Is(err, client.ErrDenied) {
-		c.t.Errorf("a delete without an ACL got %v", err)
+	user := c.nodes[0].LogIn(c.T, shop.User, shop.Pass)
+	_, err := user.DescribeTopic(c.Ctx, "events")
+	testkit.Must(c.T, err)
+	if err := user.DeleteTopic(c.Ctx, "ledger"); !errors.Is(err, client.ErrDenied) {
+		c.T.Errorf("a delete without an ACL got %v", err)
 	}
 	for _, login := range []sasl.Mechanism{shop.AsSha256Mechanism(), shop.AsSha512Mechanism()} {
-		_, err := kadm.NewClient(c.kafka(login)).ListTopics(c.ctx, "events")
-		testkit.Must(c.t, err)
+		_, err := kadm.NewClient(c.kafka(login)).ListTopics(c.Ctx, "events")
+		testkit.Must(c.T, err)
 	}
-	if _, err := c.TrimPartition(c.ctx, "events", 0, 5); !errors.Is(err, client.ErrHeld) {
-		c.t.Errorf("a trim of a held topic got %v", err)
+	if _, err := c.TrimPartition(c.Ctx, "events", 0, 5); !errors.Is(err, client.ErrHeld) {
+		c.T.Errorf("a trim of a held topic got %v", err)
 	}
 
 	// A stored setting that is unknown does no harm, but a new topic would be refused it.
-	settings, err := c.DescribeTopic(c.ctx, "settings")
-	testkit.Must(c.t, err)
-	_, err = c.AlterTopic(c.ctx, client.TopicChange{Name: "settings", Config: settings.Config, DryRun: true})
-	testkit.Must(c.t, err)
+	settings, err := c.DescribeTopic(c.Ctx, "settings")
+	testkit.Must(c.T, err)
+	_, err = c.AlterTopic(c.Ctx, client.TopicChange{Name: "settings", Config: settings.Config, DryRun: true})
+	testkit.Must(c.T, err)
 
 	c.click(-5*time.Minute+2*time.Second, 0)
 	var counts []int
 	for _, record := range c.read("counts", client.ReadCommitted) {
 		var window stream.Window[int]
-		testkit.Must(c.t, json.Unmarshal(record.Value, &window))
+		testkit.Must(c.T, json.Unmarshal(record.Value, &window))
 		counts = append(counts, window.Value)
 	}
 	if want := []int{1, 3}; !slices.Equal(counts, want) {
-		c.t.Errorf("the pipeline has counted %v, want %v", counts, want)
+		c.T.Errorf("the pipeline has counted %v, want %v", counts, want)
 	}
 }

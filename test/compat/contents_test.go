@@ -34,16 +34,16 @@ func show(data []byte) string {
 }
 
 func (c *cluster) read(topic string, isolation client.Isolation) (records []client.Record) {
-	for record, err := range c.Read(c.ctx, client.ReadConfig{Topic: topic, Isolation: isolation, StopAtStable: true}) {
-		testkit.Must(c.t, err)
+	for record, err := range c.Read(c.Ctx, client.ReadConfig{Topic: topic, Isolation: isolation, StopAtStable: true}) {
+		testkit.Must(c.T, err)
 		records = append(records, record)
 	}
 	return records
 }
 
 func (c *cluster) contents() (l contents) {
-	topics, err := c.ListTopics(c.ctx)
-	testkit.Must(c.t, err)
+	topics, err := c.ListTopics(c.Ctx)
+	testkit.Must(c.T, err)
 	for _, topic := range topics {
 		c.listTopic(&l, topic)
 		c.listRecords(&l, topic.Name)
@@ -63,8 +63,8 @@ func (c *cluster) listTopic(l *contents, topic client.Topic) {
 	for _, p := range topic.Partitions {
 		l.add(live+"replicas %s/%d %v", topic.Name, p.Partition, p.Replicas)
 	}
-	offsets, err := c.ListOffsets(c.ctx, client.OffsetQuery{Topic: topic.Name, Time: writtenAt.Add(-51 * time.Second), Clock: client.EventClock})
-	testkit.Must(c.t, err)
+	offsets, err := c.ListOffsets(c.Ctx, client.OffsetQuery{Topic: topic.Name, Time: writtenAt.Add(-51 * time.Second), Clock: client.EventClock})
+	testkit.Must(c.T, err)
 	for _, o := range offsets {
 		l.add("partition %s/%d start=%d watermark=%s", topic.Name, o.Partition, o.StartOffset, stamp(o.Watermark))
 		l.add("seek %s/%d %d", topic.Name, o.Partition, o.AtTime)
@@ -86,50 +86,50 @@ func (c *cluster) listRecords(l *contents, topic string) {
 }
 
 func (c *cluster) listGroups(l *contents) {
-	groups, err := c.ListGroups(c.ctx)
-	testkit.Must(c.t, err)
+	groups, err := c.ListGroups(c.Ctx)
+	testkit.Must(c.T, err)
 	for _, group := range groups {
-		offsets, err := c.FetchOffsets(c.ctx, group)
-		testkit.Must(c.t, err)
+		offsets, err := c.FetchOffsets(c.Ctx, group)
+		testkit.Must(c.T, err)
 		for _, o := range offsets {
 			l.add("offset %s %s/%d %d", group, o.Topic, o.Partition, o.Offset)
 		}
-		description, err := c.DescribeGroup(c.ctx, group)
-		testkit.Must(c.t, err)
+		description, err := c.DescribeGroup(c.Ctx, group)
+		testkit.Must(c.T, err)
 		for _, m := range description.Members {
 			l.add(live+"member %s %s static=%s topics=%v", group, m.ID, m.StaticID, m.Topics)
 		}
 	}
-	transactions, err := c.ListTransactions(c.ctx)
-	testkit.Must(c.t, err)
+	transactions, err := c.ListTransactions(c.Ctx)
+	testkit.Must(c.T, err)
 	for _, t := range transactions {
 		l.add(live+"transaction %s producer=%d epoch=%d %s started=%s timeout=%v", t.ID, t.ProducerID, t.Epoch, t.State, stamp(t.Started), t.Timeout)
 	}
 }
 
 func (c *cluster) listCluster(l *contents) {
-	state, err := c.ClusterStatus(c.ctx)
-	testkit.Must(c.t, err)
+	state, err := c.ClusterStatus(c.Ctx)
+	testkit.Must(c.T, err)
 	l.add(live+"cluster %s brokers=%d", state.ClusterID, len(state.Brokers))
 
-	holds, err := c.ListHolds(c.ctx)
-	testkit.Must(c.t, err)
+	holds, err := c.ListHolds(c.Ctx)
+	testkit.Must(c.T, err)
 	for _, h := range holds {
 		l.add("hold %s %s %s until=%s placed=%s by=%q released=%s by=%q",
 			h.Name, h.Topic, h.State, stamp(h.Until), stamp(h.Placed), h.PlacedBy, stamp(h.Released), h.ReleasedBy)
 	}
-	users, err := c.ListUsers(c.ctx)
-	testkit.Must(c.t, err)
+	users, err := c.ListUsers(c.Ctx)
+	testkit.Must(c.T, err)
 	for _, u := range users {
 		l.add("user %s", u.Name)
 		for _, acl := range u.ACLs {
 			l.add("acl %s %s %s %q prefix=%t", u.Name, acl.Permission, acl.Kind, acl.Name, acl.Prefix)
 		}
 	}
-	pipelines, err := stream.List(c.ctx, c.Client)
-	testkit.Must(c.t, err)
+	pipelines, err := stream.List(c.Ctx, c.Client)
+	testkit.Must(c.T, err)
 	for _, p := range pipelines {
-		testkit.Must(c.t, p.Err)
+		testkit.Must(c.T, p.Err)
 		l.add("pipeline %s reads=%v writes=%v batch=%d watermark=%s entries=%d", p.Name, p.Reads, p.Writes, p.Checkpoint.Number, stamp(p.Watermark), p.StateEntries)
 	}
 }

@@ -41,33 +41,33 @@ func (c *cluster) fill() {
 	c.fillPipeline()
 	c.fillHolds()
 	c.create("deleted", 1, nil)
-	testkit.Must(c.t, c.DeleteTopic(c.ctx, "deleted"))
+	testkit.Must(c.T, c.DeleteTopic(c.Ctx, "deleted"))
 	c.create("sequenced", 1, nil)
 	call(c, c.raw.Produce, sequenced)
 	c.fillTransactions()
 }
 
 func (c *cluster) create(name string, partitions int32, config map[string]string) {
-	_, err := c.CreateTopic(c.ctx, client.TopicSpec{Name: name, Partitions: partitions, Config: config})
-	testkit.Must(c.t, err)
+	_, err := c.CreateTopic(c.Ctx, client.TopicSpec{Name: name, Partitions: partitions, Config: config})
+	testkit.Must(c.T, err)
 }
 
 func (c *cluster) send(compression client.Compression, records ...client.Record) {
 	p, err := c.NewProducer(client.ProducerConfig{Compression: compression, Partitioner: client.ExplicitPartition, Linger: time.Second})
-	testkit.Must(c.t, err)
+	testkit.Must(c.T, err)
 	for _, record := range records {
-		_, err := p.Enqueue(c.ctx, record)
-		testkit.Must(c.t, err)
+		_, err := p.Enqueue(c.Ctx, record)
+		testkit.Must(c.T, err)
 	}
-	testkit.Must(c.t, p.Close(c.ctx))
+	testkit.Must(c.T, p.Close(c.Ctx))
 }
 
 func (c *cluster) fillUsers() {
 	for _, name := range []string{shop.User, "departed"} {
-		testkit.Must(c.t, c.CreateUser(c.ctx, name, password))
+		testkit.Must(c.T, c.CreateUser(c.Ctx, name, password))
 	}
-	testkit.Must(c.t, c.DeleteUser(c.ctx, "departed"))
-	testkit.Must(c.t, c.Grant(c.ctx, shop.User,
+	testkit.Must(c.T, c.DeleteUser(c.Ctx, "departed"))
+	testkit.Must(c.T, c.Grant(c.Ctx, shop.User,
 		client.ACL{Permission: client.PermissionRead, Kind: client.ResourceTopic, Name: "events"},
 		client.ACL{Permission: client.PermissionAdmin, Kind: client.ResourceGroup, Name: "kafka", Prefix: true},
 		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTransactionalID, Name: "till"},
@@ -90,10 +90,10 @@ func (c *cluster) fillEvents() {
 		}
 		c.send(compression, records...)
 	}
-	_, err := c.TrimPartition(c.ctx, "events", 0, 3)
-	testkit.Must(c.t, err)
-	_, err = c.AlterTopic(c.ctx, client.TopicChange{Name: "events", Partitions: 2})
-	testkit.Must(c.t, err)
+	_, err := c.TrimPartition(c.Ctx, "events", 0, 3)
+	testkit.Must(c.T, err)
+	_, err = c.AlterTopic(c.Ctx, client.TopicChange{Name: "events", Partitions: 2})
+	testkit.Must(c.T, err)
 	c.send(client.NoCompression,
 		client.Record{Topic: "events", Partition: 1, EventTime: writtenAt},
 		client.Record{Topic: "events", Partition: 1, EventTime: writtenAt, Key: []byte{}, Value: []byte{}})
@@ -106,7 +106,7 @@ func (c *cluster) fillCompacted() {
 	}
 	c.send(client.Zstd, set("kept", []byte("first")), set("changed", []byte("old")), set("gone", []byte("old")))
 	c.send(client.NoCompression, set("changed", []byte("new")), set("gone", nil))
-	c.eventually("the topic is compacted", func() bool { return len(c.read("compacted", client.ReadCommitted)) == 3 })
+	c.Eventually("the topic is compacted", func() bool { return len(c.read("compacted", client.ReadCommitted)) == 3 })
 }
 
 // fillSettings names every setting that this version has.
@@ -120,19 +120,19 @@ func (c *cluster) fillSettings() {
 
 // fillGroups leaves offsets, and a static member of each protocol.
 func (c *cluster) fillGroups() {
-	testkit.Must(c.t, c.CommitOffsets(c.ctx, "billing", client.GroupOffset{Topic: "events", Offset: 7}, client.GroupOffset{Topic: "events", Partition: 1, Offset: 1}))
+	testkit.Must(c.T, c.CommitOffsets(c.Ctx, "billing", client.GroupOffset{Topic: "events", Offset: 7}, client.GroupOffset{Topic: "events", Partition: 1, Offset: 1}))
 
-	group, err := c.JoinGroup(c.ctx, client.GroupConfig{
+	group, err := c.JoinGroup(c.Ctx, client.GroupConfig{
 		Group: "audit", Topics: []string{"events"}, StaticID: "auditor", ClientName: "fixture", SessionTimeout: time.Hour, StopAtEnd: true,
 	})
-	testkit.Must(c.t, err)
-	testkit.Must(c.t, group.Run(c.ctx, func(context.Context, client.Batch) error { return nil }))
-	testkit.Must(c.t, group.Close(c.ctx))
+	testkit.Must(c.T, err)
+	testkit.Must(c.T, group.Run(c.Ctx, func(context.Context, client.Batch) error { return nil }))
+	testkit.Must(c.T, group.Close(c.Ctx))
 
 	member := c.kafka(shop.AsSha512Mechanism(), kgo.ConsumerGroup("kafka-readers"), kgo.ConsumeTopics("events"), kgo.InstanceID("reader"),
 		kgo.SessionTimeout(30*time.Minute), kgo.DisableAutoCommit())
-	testkit.Must(c.t, member.PollRecords(c.ctx, 1).Err())
-	testkit.Must(c.t, member.CommitUncommittedOffsets(c.ctx))
+	testkit.Must(c.T, member.PollRecords(c.Ctx, 1).Err())
+	testkit.Must(c.T, member.CommitUncommittedOffsets(c.Ctx))
 	member.Close()
 }
 
@@ -148,39 +148,39 @@ func (c *cluster) click(times ...time.Duration) {
 	for _, at := range times {
 		c.send(client.NoCompression, client.Record{Topic: "clicks", Value: []byte(`"home"`), EventTime: writtenAt.Add(at)})
 	}
-	p := stream.New(stream.Config{Name: "counter", StopAtEnd: true, IdleAfter: time.Hour, Logger: testkit.Logger(c.t)})
+	p := stream.New(stream.Config{Name: "counter", StopAtEnd: true, IdleAfter: time.Hour, Logger: testkit.Logger(c.T)})
 	stream.Aggregate(stream.From(p, stream.DecodeJSON[string], "clicks"), "count", time.Minute,
 		func(page string) string { return page },
 		func(count int, _ string) int { return count + 1 }).To("counts", stream.EncodeJSON)
-	testkit.Must(c.t, p.Run(c.ctx, c.Client))
+	testkit.Must(c.T, p.Run(c.Ctx, c.Client))
 }
 
 func (c *cluster) fillHolds() {
 	for _, hold := range []client.HoldSpec{{Name: "case"}, {Name: "tax", Until: writtenAt.AddDate(10, 0, 0)}, {Name: "settled"}} {
 		hold.Topic, hold.By = "events", "fixture"
-		_, err := c.AddHold(c.ctx, hold)
-		testkit.Must(c.t, err)
+		_, err := c.AddHold(c.Ctx, hold)
+		testkit.Must(c.T, err)
 	}
-	_, err := c.ReleaseHold(c.ctx, client.HoldRelease{Name: "settled", By: "fixture"})
-	testkit.Must(c.t, err)
+	_, err := c.ReleaseHold(c.Ctx, client.HoldRelease{Name: "settled", By: "fixture"})
+	testkit.Must(c.T, err)
 }
 
 // fillTransactions commits one, aborts one and leaves one open. Each has a record and an offset.
 func (c *cluster) fillTransactions() {
 	c.create("ledger", 1, nil)
-	p, err := c.NewTransactionalProducer(c.ctx, client.TransactionConfig{ID: "till"})
-	testkit.Must(c.t, err)
+	p, err := c.NewTransactionalProducer(c.Ctx, client.TransactionConfig{ID: "till"})
+	testkit.Must(c.T, err)
 	defer p.Close()
 	errGivenUp := errors.New("given up")
 	for i, outcome := range []error{nil, errGivenUp} {
-		err := p.Transact(c.ctx, func(tx *client.Txn) error {
-			_, err := tx.Send(c.ctx, client.Record{Topic: "ledger", Value: []byte([]string{"committed", "aborted"}[i]), EventTime: writtenAt})
-			testkit.Must(c.t, err)
-			testkit.Must(c.t, tx.CommitGroupOffsets(c.ctx, "tills", client.GroupOffset{Topic: "events", Offset: int64(4 + i)}))
+		err := p.Transact(c.Ctx, func(tx *client.Txn) error {
+			_, err := tx.Send(c.Ctx, client.Record{Topic: "ledger", Value: []byte([]string{"committed", "aborted"}[i]), EventTime: writtenAt})
+			testkit.Must(c.T, err)
+			testkit.Must(c.T, tx.CommitGroupOffsets(c.Ctx, "tills", client.GroupOffset{Topic: "events", Offset: int64(4 + i)}))
 			return outcome
 		})
 		if !errors.Is(err, outcome) {
-			c.t.Fatalf("the transaction ended with %v, want %v", err, outcome)
+			c.T.Fatalf("the transaction ended with %v, want %v", err, outcome)
 		}
 	}
 

@@ -20,7 +20,7 @@ func TestAWindowThatTheFirstReleaseClosedIsNotRevised(t *testing.T) {
 	stream.Aggregate(stream.From(p, stream.DecodeJSON[string], "clicks"), "count", time.Minute,
 		func(page string) string { return page },
 		func(count int, _ string) int { return count + 1 }).To("counts", stream.EncodeJSON)
-	if err := p.Run(c.ctx, c.Client); !errors.Is(err, stream.ErrLateRecords) {
+	if err := p.Run(c.Ctx, c.Client); !errors.Is(err, stream.ErrLateRecords) {
 		t.Fatalf("got %v, want the record to be late", err)
 	}
 	if counts, late := c.read("counts", client.ReadCommitted), c.read("__late.counter", client.ReadCommitted); len(counts) != 1 || len(late) != 1 {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // apacheConfig is Kafka's defaults but for what one node needs, and for having
@@ -34,7 +36,7 @@ func startApacheKafka(t *testing.T) string {
 	t.Helper()
 	ports, dir := reservePorts(t, 2), tempDir(t)
 	config := filepath.Join(dir, "server.properties")
-	check(t, os.WriteFile(config, fmt.Appendf(nil, apacheConfig, ports.Addr(0), ports.Addr(1), filepath.Join(dir, "data")), 0o600))
+	testkit.Must(t, os.WriteFile(config, fmt.Appendf(nil, apacheConfig, ports.Addr(0), ports.Addr(1), filepath.Join(dir, "data")), 0o600))
 	run(t, java(t, "kafka.tools.StorageTool", "format", "--cluster-id", "bWlsbHBvbmQtaW50ZXJvcA", "--config", config))
 	spawn(t, java(t, "kafka.Kafka", config)).await(t, "Kafka to listen", func() error {
 		conn, err := net.Dial("tcp", ports.Addr(0))

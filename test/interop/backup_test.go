@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/seaweed"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -155,7 +156,7 @@ type backupShell struct {
 func newBackupShell(t *testing.T) backupShell {
 	t.Helper()
 	program, err := cluster.Build("./cmd/client")
-	check(t, err)
+	testkit.Must(t, err)
 	return backupShell{t, program, cluster.New(t, cluster.Config{Brokers: 1, NoProxies: true}).Addr(1)}
 }
 
@@ -172,7 +173,7 @@ type backupPoint struct {
 
 func (s backupShell) backup(args ...string) (point backupPoint) {
 	s.t.Helper()
-	check(s.t, json.Unmarshal([]byte(run(s.t, s.command(append([]string{"--json", "backup"}, args...)...))), &point))
+	testkit.Must(s.t, json.Unmarshal([]byte(run(s.t, s.command(append([]string{"--json", "backup"}, args...)...))), &point))
 	return point
 }
 

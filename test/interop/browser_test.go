@@ -14,6 +14,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // A browser is one tab of headless Chromium, driven by the DevTools protocol over a pair of pipes.
@@ -51,12 +53,12 @@ func newBrowser(t *testing.T) *browser {
 		cmd.Args = append(cmd.Args, "--no-sandbox") // It refuses to start as root otherwise.
 	}
 	theirInput, commands, err := os.Pipe()
-	check(t, err)
+	testkit.Must(t, err)
 	messages, theirOutput, err := os.Pipe()
-	check(t, err)
+	testkit.Must(t, err)
 	cmd.ExtraFiles, cmd.Env = []*os.File{theirInput, theirOutput}, append(os.Environ(), "XDG_CONFIG_HOME="+profile, "XDG_CACHE_HOME="+profile)
 	process := spawn(t, cmd)
-	check(t, errors.Join(theirInput.Close(), theirOutput.Close()))
+	testkit.Must(t, errors.Join(theirInput.Close(), theirOutput.Close()))
 
 	b := &browser{t: t, commands: commands, replies: make(chan devtoolsMessage, 1)}
 	var listening sync.WaitGroup
@@ -122,15 +124,15 @@ func (b *browser) call(method string, arguments params, result any) {
 		command["sessionId"] = b.session
 	}
 	encoded, err := json.Marshal(command)
-	check(b.t, err)
+	testkit.Must(b.t, err)
 	_, err = b.commands.Write(append(encoded, 0))
-	check(b.t, err)
+	testkit.Must(b.t, err)
 	select {
 	case reply, ok := <-b.replies:
 		if !ok || reply.Error != nil {
 			b.t.Fatalf("%s failed, or Chromium has exited: %s", method, reply.Error)
 		} else if result != nil {
-			check(b.t, json.Unmarshal(reply.Result, result))
+			testkit.Must(b.t, json.Unmarshal(reply.Result, result))
 		}
 	case <-time.After(patience):
 		b.t.Fatalf("Chromium does not answer %s", method)

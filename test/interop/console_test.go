@@ -14,7 +14,9 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -40,7 +42,7 @@ func TestConsoleInABrowser(t *testing.T) {
 	}})}
 	var err error
 	f.client, err = client.New(client.Config{Brokers: f.Addrs()})
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = f.client.Close() })
 	c := tour{newBrowser(t), f, "http://" + ports.Addr(0) + "/", "http://" + ports.Addr(1) + "/"}
 
@@ -84,7 +86,7 @@ func (c tour) picture(name string) {
 		c.evaluate(`document.activeElement.blur()`)
 		for _, colours := range []string{"dark", "light"} {
 			c.prefer(colours)
-			check(c.t, os.WriteFile(filepath.Join(*screenshots, fmt.Sprintf("%s-%d-%s.png", name, width, colours)), c.screenshot(), 0o644))
+			testkit.Must(c.t, os.WriteFile(filepath.Join(*screenshots, fmt.Sprintf("%s-%d-%s.png", name, width, colours)), c.screenshot(), 0o644))
 		}
 	}
 }
@@ -149,7 +151,7 @@ func (c tour) busyPages() {
 	c.visit("placement")
 	for partition := range 6 {
 		leader, err := c.cluster.Leader(c.cluster.context(), "orders", partition)
-		check(c.t, err)
+		testkit.Must(c.t, err)
 		c.sees(fmt.Sprintf(`td:nth-child(%d) .chip.leader[title^="orders partition"]`, leader+1), fmt.Sprint(partition))
 	}
 	c.picture("replicas")
@@ -190,7 +192,7 @@ func (c tour) recordsStayText() {
 	)
 	const farOffset = 1<<53 + 1 // the first that JavaScript rounds
 	group := markup + "/?#&%"
-	check(c.t, f.client.CommitOffsets(f.context(), group, client.GroupOffset{Topic: "odd", Offset: farOffset}))
+	testkit.Must(c.t, f.client.CommitOffsets(f.context(), group, client.GroupOffset{Topic: "odd", Offset: farOffset}))
 	inert := func() {
 		c.t.Helper()
 		if got := c.evaluate(`[window.injected, document.querySelectorAll('main :is(img, script, u), :is(td, pre) b').length]`); got != ",0" {
@@ -317,12 +319,13 @@ func (c tour) badAddresses() {
 func (c tour) outages() {
 	f := c.cluster
 	_, err := f.client.CreateTopic(f.context(), client.TopicSpec{Name: "single", Partitions: 3, ReplicationFactor: 1})
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	f.produceValues("single", numbered("value %d", 0, 30))
 	remote := -1
 	for partition := range 3 {
 		leader, err := f.Leader(f.context(), "single", partition)
-		if check(c.t, err); leader == 3 {
+		testkit.Must(c.t, err)
+		if leader == 3 {
 			remote = partition
 		}
 	}
@@ -369,20 +372,13 @@ func (c tour) anotherBroker() {
 }
 
 func (c tour) securedBroker() {
-	t, ctx, certs := c.t, c.cluster.context(), certstest.New(c.t)
-	node, err := broker.Start(broker.Config{
-		Dir: tempDir(t), Listen: "127.0.0.1:0", HTTPListen: "127.0.0.1:0", TLSCert: certs.BrokerCert, TLSKey: certs.BrokerKey, TLSCA: certs.CA, Logger: silent,
-	})
-	check(t, err)
-	defer node.Close()
-	admin, err := client.New(client.Config{Brokers: []string{node.Addr()}, TLS: certs.Admin()})
-	check(t, err)
-	defer admin.Close()
-	_, err = admin.CreateTopic(ctx, client.TopicSpec{Name: "payroll"})
-	check(t, err)
+	node := embedded.Start(c.t, broker.Config{Dir: tempDir(c.t)}, embedded.HTTP, embedded.TLS(certstest.New(c.t)))
+	defer node.Stop()
+	admin := node.Connect(c.t, client.Config{})
+	admin.Create("payroll", 1)
 	const password = "a-long-enough-password"
-	check(t, admin.CreateUser(ctx, "watcher", password))
-	check(t, admin.Grant(ctx, "watcher", client.ACL{Permission: client.PermissionRead, Kind: client.ResourceCluster}))
+	testkit.Must(c.t, admin.CreateUser(admin.Ctx, "watcher", password))
+	testkit.Must(c.t, admin.Grant(admin.Ctx, "watcher", client.ACL{Permission: client.PermissionRead, Kind: client.ResourceCluster}))
 
 	c.call("Security.setIgnoreCertificateErrors", params{"ignore": true}, nil) // The browser does not know the test's CA.
 	c.open("https://watcher:" + password + "@" + node.HTTPAddr() + "/#/topic?name=payroll")

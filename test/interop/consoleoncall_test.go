@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // click is for a control that the Tab key would take long to reach, or would scroll to.
@@ -53,9 +54,9 @@ func (c tour) searches() {
 	c.sees(".extent", "Not searched for this page: 200 older, 50 newer.")
 
 	producer, err := f.client.NewTransactionalProducer(f.context(), client.TransactionConfig{ID: "slow"})
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	defer producer.Close()
-	check(c.t, producer.Transact(f.context(), func(tx *client.Txn) error {
+	testkit.Must(c.t, producer.Transact(f.context(), func(tx *client.Txn) error {
 		_, err := tx.Send(f.context(), client.Record{Topic: "tickets", Key: []byte("pending")})
 		c.visit("records?topic=tickets&key=pending")
 		c.sees("main", "1 behind an open transaction", "A transaction is open at offset", "Nothing matches in the part that was searched")
@@ -68,12 +69,12 @@ func (c tour) lagAndLongNames() {
 	f := c.cluster
 	topic, group := "wide."+strings.Repeat("payments_eu_west", 12), "wide-"+strings.Repeat("reconciliation", 15)
 	_, err := f.client.CreateTopic(f.context(), client.TopicSpec{Name: topic, Config: map[string]string{"retention.ms": "7d", "cleanup.paused": "true"}})
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	f.produceValues(topic, numbered("entry %d", 0, 900))
 	_, err = f.client.AddHold(f.context(), client.HoldSpec{Name: "<u>audit</u>", Topic: topic})
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	for name, offset := range map[string]int64{group: 67, "wide-a": 900, "wide-b": 895} {
-		check(c.t, f.client.CommitOffsets(f.context(), name, client.GroupOffset{Topic: topic, Offset: offset}))
+		testkit.Must(c.t, f.client.CommitOffsets(f.context(), name, client.GroupOffset{Topic: topic, Offset: offset}))
 	}
 
 	const first = "tbody tr:first-child"
@@ -87,7 +88,7 @@ func (c tour) lagAndLongNames() {
 	c.sees("tbody tr:only-child", group)
 	// A link to the page that is open changes its entry in the history, and must not stop its updates.
 	c.follow("Group")
-	check(c.t, f.client.CommitOffsets(f.context(), group, client.GroupOffset{Topic: topic, Offset: 100}))
+	testkit.Must(c.t, f.client.CommitOffsets(f.context(), group, client.GroupOffset{Topic: topic, Offset: 100}))
 	c.sees(first, "\t800\t")
 	c.follow(group)
 	c.sees(".heading", group, "not reading")
@@ -136,7 +137,7 @@ func (c tour) recreatedTopic() {
 	f := c.cluster
 	c.visit("records?topic=journal&at=7")
 	c.sees("tbody tr:first-child", "entry 7.")
-	check(c.t, f.client.DeleteTopic(f.context(), "journal"))
+	testkit.Must(c.t, f.client.DeleteTopic(f.context(), "journal"))
 	f.createTopic("journal", 1)
 	f.produceValues("journal", numbered("other %d.", 0, 10))
 	c.follow("7")

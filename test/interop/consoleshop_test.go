@@ -5,12 +5,12 @@ package interop
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"math"
 	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/stream"
 )
@@ -44,20 +44,18 @@ func (f *fixture) openShop() (stop func()) {
 	return stop
 }
 
-var silent = slog.New(slog.DiscardHandler)
-
 type shopOrder struct {
 	ID, Shop string
 	Cents    int
 }
 
 func shopPipelines() []*stream.Pipeline {
-	clean := stream.New(stream.Config{Name: "clean-orders", Lateness: time.Second, LateTopic: "orders-late", Logger: silent})
+	clean := stream.New(stream.Config{Name: "clean-orders", Lateness: time.Second, LateTopic: "orders-late", Logger: testkit.Quiet})
 	stream.From(clean, stream.DecodeJSON[shopOrder], "orders").
 		Filter(func(o shopOrder) bool { return o.Cents > 3000 }).
 		Distinct("ids", 5*time.Second, func(o shopOrder) string { return o.ID }).
 		To("paid-orders", stream.EncodeJSON)
-	sum := stream.New(stream.Config{Name: "shop-revenue", Lateness: time.Second, Logger: silent})
+	sum := stream.New(stream.Config{Name: "shop-revenue", Lateness: time.Second, Logger: testkit.Quiet})
 	stream.Aggregate(stream.From(sum, stream.DecodeJSON[shopOrder], "paid-orders"), "cents", 5*time.Second,
 		func(o shopOrder) string { return o.Shop }, func(cents int, o shopOrder) int { return cents + o.Cents }).
 		To("revenue", stream.EncodeJSON)
@@ -86,7 +84,7 @@ func (f *fixture) writeOrders(ctx context.Context) error {
 
 func (f *fixture) consume(name, topic string, perRecord time.Duration) func(context.Context) error {
 	return func(ctx context.Context) error {
-		group, err := f.client.JoinGroup(ctx, client.GroupConfig{Group: name, Topics: []string{topic}, ClientName: name + "-1", From: client.Earliest, Logger: silent})
+		group, err := f.client.JoinGroup(ctx, client.GroupConfig{Group: name, Topics: []string{topic}, ClientName: name + "-1", From: client.Earliest, Logger: testkit.Quiet})
 		if err != nil {
 			return err
 		}

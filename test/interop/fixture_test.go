@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -32,7 +33,7 @@ func newFixture(t *testing.T, flags ...string) *fixture {
 	}})
 	var err error
 	f.client, err = client.New(client.Config{Brokers: f.Addrs()})
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = f.client.Close() })
 	return f
 }
@@ -46,7 +47,7 @@ func (f *fixture) context() context.Context {
 func (f *fixture) createTopic(name string, partitions int32) {
 	f.t.Helper()
 	_, err := f.client.CreateTopic(f.context(), client.TopicSpec{Name: name, Partitions: partitions})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 }
 
 // produce returns once the records are acknowledged.
@@ -54,12 +55,12 @@ func (f *fixture) produce(records ...client.Record) {
 	f.t.Helper()
 	ctx := f.context()
 	producer, err := f.client.NewProducer(client.ProducerConfig{})
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	for _, record := range records {
 		_, err := producer.Enqueue(ctx, record)
-		check(f.t, err)
+		testkit.Must(f.t, err)
 	}
-	check(f.t, producer.Close(ctx))
+	testkit.Must(f.t, producer.Close(ctx))
 }
 
 // produceValues writes each value with itself as the key, which spreads them over the partitions.
@@ -77,7 +78,7 @@ func (f *fixture) read(topic string) []client.Record {
 	f.t.Helper()
 	var records []client.Record
 	for record, err := range f.client.Read(f.context(), client.ReadConfig{Topic: topic, From: client.Earliest, StopAtEnd: true}) {
-		check(f.t, err)
+		testkit.Must(f.t, err)
 		records = append(records, record)
 	}
 	return records
@@ -97,7 +98,7 @@ func (f *fixture) readValues(topic string) []string {
 func (f *fixture) killLeader(topic string, partition int) int {
 	f.t.Helper()
 	id, err := f.Leader(f.context(), topic, partition)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	f.Kill(id)
 	return id
 }
@@ -105,15 +106,15 @@ func (f *fixture) killLeader(topic string, partition int) int {
 // revive restarts a broker and waits until it has caught up.
 func (f *fixture) revive(id int) {
 	f.t.Helper()
-	check(f.t, f.Restart(f.context(), id))
-	check(f.t, f.WaitHealthy(f.context()))
+	testkit.Must(f.t, f.Restart(f.context(), id))
+	testkit.Must(f.t, f.WaitHealthy(f.context()))
 }
 
 // committed adds up a group's offsets in a topic.
 func (f *fixture) committed(group, topic string) (sum int64) {
 	f.t.Helper()
 	offsets, err := f.client.FetchOffsets(f.context(), group, topic)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	for _, o := range offsets {
 		sum += o.Offset
 	}

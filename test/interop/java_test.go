@@ -10,30 +10,31 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestJavaClientsWithDefaultSettingsRideOutALeaderKill(t *testing.T) {
 	f := newFixture(t)
 	input, feed, err := os.Pipe()
-	check(t, err)
+	testkit.Must(t, err)
 	defer feed.Close()
 	cmd := java(t, "Relay", f.bootstrap)
 	cmd.Stdin = input
 	relay := spawn(t, cmd)
-	check(t, input.Close())
+	testkit.Must(t, input.Close())
 
 	// Each part fits in the pipe. The second is on its way when the leader dies.
 	values := numbered("value-%04d", 0, 6000)
 	write := func(part []string) {
 		_, err := fmt.Fprintln(feed, strings.Join(part, "\n"))
-		check(t, err)
+		testkit.Must(t, err)
 	}
 	write(values[:2000])
 	relay.awaitOutput(t, "value-")
 	write(values[2000:4000])
 	f.killLeader("relay", 0)
 	write(values[4000:])
-	check(t, feed.Close())
+	testkit.Must(t, feed.Close())
 
 	wantLines(t, "read by Java", sorted(lines(relay.finish(t))), values)
 	wantLines(t, "read over gRPC", sorted(f.readValues("relay")), values)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -40,7 +41,7 @@ func TestKcatWritesInEveryCodecWhatGRPCReads(t *testing.T) {
 
 		// librdkafka silently sends plain batches to a broker whose versions it does not like.
 		stored, err := f.API(1).Fetch(f.context(), &millpondv1.FetchRequest{Topic: codec, Encoding: millpondv1.Encoding_ENCODING_BATCHES})
-		check(t, err)
+		testkit.Must(t, err)
 		const codecAt, codecMask = 22, 7
 		if got := int(stored.GetBatches()[0].GetData()[codecAt] & codecMask); got != number {
 			t.Errorf("with -z %s, the stored batch has codec %d, want %d", codec, got, number)
@@ -65,7 +66,7 @@ func TestKcatListsSeeksAndSharesAGroupsOffsetsWithGRPC(t *testing.T) {
 	wantMatches(t, run(t, f.kcat("-Q", "-t", "events:0:3500")), `offset 3$`)
 	wantLines(t, "from a time", lines(run(t, f.kcat("-C", "-t", "events", "-o", "s@3500", "-e", "-f", kcatFormat))), want[3:])
 
-	check(t, f.client.CommitOffsets(f.context(), "readers", client.GroupOffset{Topic: "events", Offset: 6}))
+	testkit.Must(t, f.client.CommitOffsets(f.context(), "readers", client.GroupOffset{Topic: "events", Offset: 6}))
 	wantLines(t, "in a group", lines(run(t, f.kcat("-G", "readers", "-e", "-f", kcatFormat, "events"))), want[6:])
 	if got := f.committed("readers", "events"); got != 10 {
 		t.Errorf("kcat left the group at offset %d, want 10", got)
@@ -77,12 +78,12 @@ func TestKcatCommitsATransactionAndSkipsOneAbortedOverGRPC(t *testing.T) {
 	f.createTopic("ledger", 1)
 	ctx := f.context()
 	producer, err := f.client.NewTransactionalProducer(ctx, client.TransactionConfig{ID: "go"})
-	check(t, err)
+	testkit.Must(t, err)
 	defer producer.Close()
 	regret := errors.New("regret")
 	err = producer.Transact(ctx, func(tx *client.Txn) error {
 		_, err := tx.Send(ctx, client.Record{Topic: "ledger", Value: []byte("aborted")})
-		check(t, err)
+		testkit.Must(t, err)
 		return regret
 	})
 	if !errors.Is(err, regret) {

@@ -20,20 +20,13 @@ import (
 // patience bounds every wait. It is long because no test here judges speed.
 const patience = 2 * time.Minute
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 var eventually = testkit.Within(patience).Retry
 
 // installed returns the absolute path of something that ./setup puts in .tools.
 func installed(t *testing.T, name string) string {
 	t.Helper()
 	path, err := filepath.Abs(filepath.Join(".tools", name))
-	check(t, err)
+	testkit.Must(t, err)
 	if _, err := os.Stat(path); err != nil {
 		t.Fatalf("%v; run 'make interop' or test/interop/setup", err)
 	}
@@ -44,14 +37,14 @@ func installed(t *testing.T, name string) string {
 func tempDir(t *testing.T) string {
 	t.Helper()
 	dir, err := cluster.TempDir()
-	check(t, err)
+	testkit.Must(t, err)
 	return dir
 }
 
 func reservePorts(t *testing.T, n int) *cluster.Ports {
 	t.Helper()
 	ports, err := cluster.ReservePorts(n)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(ports.Release)
 	return ports
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestConsumersFromLatestReadAddedPartitionsFromTheirStart(t *testing.T) {
@@ -26,7 +27,7 @@ func TestConsumersFromLatestReadAddedPartitionsFromTheirStart(t *testing.T) {
 		// grow returns the values that it wrote to the partitions that it added.
 		grow := func(from, to int32) (added []string) {
 			_, err := f.client.AlterTopic(f.context(), client.TopicChange{Name: name, Partitions: to})
-			check(t, err)
+			testkit.Must(t, err)
 			added = slices.DeleteFunc(numbered(fmt.Sprint("of-", to, "-%d-end"), 0, 100), func(value string) bool {
 				return client.PartitionForKey([]byte(value), int(to)) < from
 			})

@@ -11,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // A probe puts single requests to a cluster, and writes down the answers.
@@ -57,7 +59,7 @@ func (p *probe) settled(attempt func() int16) (code int16) {
 // must is for the requests that only set the scene.
 func (p *probe) must(code int16) {
 	p.t.Helper()
-	check(p.t, kerr.ErrorForCode(code))
+	testkit.Must(p.t, kerr.ErrorForCode(code))
 }
 
 func (p *probe) dial(host string, port int32) *wire {

@@ -3,17 +3,16 @@
 package interop
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -40,7 +39,7 @@ func python(t *testing.T, script string, args ...string) *exec.Cmd {
 type child struct {
 	*cluster.Process
 	name           string
-	stdout, stderr transcript
+	stdout, stderr testkit.Transcript
 }
 
 // spawn starts cmd and kills it when the test ends. A failed test prints the end of its stderr.
@@ -51,7 +50,7 @@ func spawn(t *testing.T, cmd *exec.Cmd) *child {
 	cmd.Stdout, cmd.Stderr = &c.stdout, &c.stderr
 	var err error
 	c.Process, err = cluster.StartProcess(cmd)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() {
 		c.Kill()
 		if text := c.stderr.String(); t.Failed() && text != "" {
@@ -115,23 +114,6 @@ func (c *child) awaitOutput(t *testing.T, text string) {
 // stop sends SIGTERM and waits for exit code 0.
 func (c *child) stop(t *testing.T) {
 	t.Helper()
-	check(t, syscall.Kill(c.Pid(), syscall.SIGTERM))
+	testkit.Must(t, syscall.Kill(c.Pid(), syscall.SIGTERM))
 	c.finish(t)
-}
-
-type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (tr *transcript) Write(p []byte) (int, error) {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return tr.text.Write(p)
-}
-
-func (tr *transcript) String() string {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return tr.text.String()
 }

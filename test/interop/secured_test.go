@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -20,15 +21,15 @@ func newSecuredFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, Cluster: cluster.New(t, cluster.Config{NoProxies: true, Kafka: true, Secured: true})}
 	f.bootstrap = strings.Join(f.KafkaAddrs(), ",")
 	admin, err := f.AdminTLS()
-	check(t, err)
+	testkit.Must(t, err)
 	f.client, err = client.New(client.Config{Brokers: f.Addrs(), TLS: admin})
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = f.client.Close() })
 	for _, topic := range []string{"in", "out", "private"} {
 		f.createTopic(topic, 1)
 	}
-	check(t, f.client.CreateUser(f.context(), "shop", shopPassword))
-	check(t, f.client.Grant(f.context(), "shop",
+	testkit.Must(t, f.client.CreateUser(f.context(), "shop", shopPassword))
+	testkit.Must(t, f.client.Grant(f.context(), "shop",
 		client.ACL{Permission: client.PermissionRead, Kind: client.ResourceTopic, Name: "in"},
 		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTopic, Name: "out"},
 		client.ACL{Permission: client.PermissionRead, Kind: client.ResourceGroup, Name: "java"},

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // One test has the kills and the trims, because each start of Spark costs many seconds.
@@ -76,7 +78,7 @@ func TestSparkStartsEachPartitionAtItsFirstRecordFromATimestamp(t *testing.T) {
 func (s *shops) submit(checkpoint string, args ...string) *child {
 	s.t.Helper()
 	jars, err := filepath.Glob(filepath.Join(installed(s.t, "connector"), "*.jar"))
-	check(s.t, err)
+	testkit.Must(s.t, err)
 	scratch := tempDir(s.t)
 	cmd := exec.Command(installed(s.t, "venv/bin/spark-submit"), append([]string{
 		"--master", "local[2]", "--jars", strings.Join(jars, ","),
@@ -117,7 +119,7 @@ func (s *shops) tradeUntilInBatch(job *child, checkpoint string) {
 func lastBatch(t *testing.T, checkpoint, log string) int {
 	t.Helper()
 	files, err := os.ReadDir(filepath.Join(checkpoint, log))
-	check(t, err)
+	testkit.Must(t, err)
 	last := -1
 	for _, file := range files {
 		if n, err := strconv.Atoi(file.Name()); err == nil {

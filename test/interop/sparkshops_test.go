@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // shops writes the input of examples/spark over gRPC, and works out its result without Spark or a broker.
@@ -47,7 +48,7 @@ func (s *shops) trade(minutes int) {
 	const perRound, spreadMs = 90, 90_000
 	ctx := s.context()
 	producer, err := s.client.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition})
-	check(s.t, err)
+	testkit.Must(s.t, err)
 	start := s.now
 	for minute := range minutes + 1 {
 		s.now = start.Add(time.Duration(minute) * time.Minute)
@@ -65,16 +66,16 @@ func (s *shops) trade(minutes int) {
 			_, err := producer.Enqueue(ctx, client.Record{
 				Topic: "orders", Partition: int32(p), Key: []byte(o.shop), Value: []byte(o.price), EventTime: o.time,
 			})
-			check(s.t, err)
+			testkit.Must(s.t, err)
 		}
 	}
-	check(s.t, producer.Close(ctx))
+	testkit.Must(s.t, producer.Close(ctx))
 }
 
 func (s *shops) trim(partition int32, before int) {
 	s.t.Helper()
 	_, err := s.client.TrimPartition(s.context(), "orders", partition, int64(before))
-	check(s.t, err)
+	testkit.Must(s.t, err)
 }
 
 // batchTotals returns, sorted, the totals of the minutes that the watermark has passed.

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // The classes behind kafka-topics.sh, kafka-configs.sh, kafka-consumer-groups.sh and kafka-console-consumer.sh.
@@ -37,9 +38,9 @@ func TestTopicToolsCreateChangeAndDeleteATopic(t *testing.T) {
 	run(t, f.tool(topicsTool, "--create", "--topic", "orders", "--partitions", "2", "--config", "retention.ms=3600000"))
 	run(t, f.tool(topicsTool, "--alter", "--topic", "orders", "--partitions", "3"))
 	run(t, f.tool(configsTool, "--alter", "--topic", "orders", "--add-config", "max.message.bytes=2000000"))
-	check(t, f.WaitHealthy(f.context()))
+	testkit.Must(t, f.WaitHealthy(f.context()))
 	topic, err := f.client.DescribeTopic(f.context(), "orders")
-	check(t, err)
+	testkit.Must(t, err)
 	if len(topic.Partitions) != 3 || topic.RetentionMs != 3600000 || topic.MaxMessageBytes != 2000000 {
 		t.Fatalf("over gRPC the topic is %+v", topic)
 	}
@@ -76,6 +77,6 @@ func TestGroupToolDescribesResetsAndDeletesAGroup(t *testing.T) {
 	}
 	wantMatches(t, run(t, f.tool(groupsTool, "--delete", "--group", "billing")), `successful`)
 	groups, err := f.client.ListGroups(f.context())
-	check(t, err)
+	testkit.Must(t, err)
 	wantLines(t, "groups after the deletion", groups, nil)
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // A wire is a connection on which requests go out exactly as written. A client
@@ -24,7 +26,7 @@ type wire struct {
 func dial(t *testing.T, addr string) *wire {
 	t.Helper()
 	conn, err := net.Dial("tcp", addr)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return &wire{t: t, conn: conn}
 }
@@ -34,9 +36,9 @@ func exchange[Response kmsg.Response](w *wire, version int16, request kmsg.Reque
 	w.t.Helper()
 	w.sent++
 	request.SetVersion(version)
-	check(w.t, w.conn.SetDeadline(time.Now().Add(patience)))
+	testkit.Must(w.t, w.conn.SetDeadline(time.Now().Add(patience)))
 	_, err := w.conn.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("edges")).AppendRequest(nil, request, w.sent))
-	check(w.t, err)
+	testkit.Must(w.t, err)
 
 	var header struct{ SizeBytes, CorrelationID int32 }
 	if err := binary.Read(w.conn, binary.BigEndian, &header); err != nil || header.CorrelationID != w.sent {
@@ -44,12 +46,12 @@ func exchange[Response kmsg.Response](w *wire, version int16, request kmsg.Reque
 	}
 	body := make([]byte, header.SizeBytes-4)
 	_, err = io.ReadFull(w.conn, body)
-	check(w.t, err)
+	testkit.Must(w.t, err)
 	response := request.ResponseKind()
 	if response.IsFlexible() {
 		body = body[1:] // The header's count of tags, which is 0.
 	}
-	check(w.t, response.ReadFrom(body))
+	testkit.Must(w.t, response.ReadFrom(body))
 	return response.(Response)
 }
 

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"log/slog"
 	"net"
 	"os"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/security/certs"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 )
 
@@ -29,7 +29,7 @@ func must[T any](value T, err error) T {
 }
 
 func storeOf(set *certstest.Set) *certs.Store {
-	return must(certs.Open(certs.Files{Cert: set.BrokerCert, Key: set.BrokerKey, CA: set.CA}, nil, slog.New(slog.DiscardHandler)))
+	return must(certs.Open(certs.Files{Cert: set.BrokerCert, Key: set.BrokerKey, CA: set.CA}, nil, testkit.Quiet))
 }
 
 type testPort struct {
@@ -39,7 +39,7 @@ type testPort struct {
 
 // open returns a port on which nothing times out before the test does, unless the config says so.
 func open(t *testing.T, config Config) testPort {
-	config.Logger = slog.New(slog.DiscardHandler)
+	config.Logger = testkit.Quiet
 	if config.Limits == (Limits{}) {
 		config.Limits = Limits{Clients: 8, Waiting: 200}
 	}
@@ -57,9 +57,7 @@ func open(t *testing.T, config Config) testPort {
 
 func (p testPort) keep(conn net.Conn, err error) net.Conn {
 	p.t.Helper()
-	if err != nil {
-		p.t.Fatal(err)
-	}
+	testkit.Must(p.t, err)
 	_ = conn.SetDeadline(time.Now().Add(patience))
 	p.t.Cleanup(func() { conn.Close() })
 	return conn

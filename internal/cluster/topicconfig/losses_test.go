@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestEverySettingSaysWhetherItCanLoseData(t *testing.T) {
@@ -22,9 +24,7 @@ func TestLossesFollowFromTheSettingsInForce(t *testing.T) {
 			values[key] = value
 		}
 		config, err := Parse(values)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		return config
 	}
 	for _, c := range []struct {

@@ -7,18 +7,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/millpond-log/millpond/internal/testkit"
+)
 
 func open(t *testing.T, path string) *Dir {
 	dir, err := Open(path)
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = dir.Close() })
 	return dir
 }
@@ -38,10 +33,10 @@ func TestADirectoryIsLockedUntilClosedAndKeepsItsIdentity(t *testing.T) {
 	if identity, err := dir.Identity(); err != nil || identity.Format != 0 {
 		t.Fatalf("a new directory has %+v (%v)", identity, err)
 	}
-	must(t, dir.SetIdentity(sample))
+	testkit.Must(t, dir.SetIdentity(sample))
 	_, err := Open(path)
 	expectError(t, err, "locked by another broker")
-	must(t, dir.Close())
+	testkit.Must(t, dir.Close())
 
 	got, err := open(t, path).Identity()
 	want := sample
@@ -52,18 +47,18 @@ func TestADirectoryIsLockedUntilClosedAndKeepsItsIdentity(t *testing.T) {
 
 func TestAFlippedBitOrAShortFileGivesTheSameIdentityOrAnError(t *testing.T) {
 	dir := open(t, t.TempDir())
-	must(t, dir.SetIdentity(sample))
+	testkit.Must(t, dir.SetIdentity(sample))
 	want, err := dir.Identity()
-	must(t, err)
+	testkit.Must(t, err)
 	good, err := os.ReadFile(dir.identityPath())
-	must(t, err)
+	testkit.Must(t, err)
 	file, err := os.OpenFile(dir.identityPath(), os.O_WRONLY, 0)
-	must(t, err)
+	testkit.Must(t, err)
 	defer file.Close()
 	check := func(data []byte) {
 		_, err := file.WriteAt(data, 0)
-		must(t, err)
-		must(t, file.Truncate(int64(len(data))))
+		testkit.Must(t, err)
+		testkit.Must(t, file.Truncate(int64(len(data))))
 		if got, err := dir.Identity(); err == nil && !reflect.DeepEqual(got, want) {
 			t.Fatalf("%q was read as %+v", data, got)
 		}
@@ -80,11 +75,11 @@ func TestAFlippedBitOrAShortFileGivesTheSameIdentityOrAnError(t *testing.T) {
 
 func TestANewerFormatOrDataWithNoIdentityIsRefused(t *testing.T) {
 	dir := open(t, t.TempDir())
-	must(t, os.WriteFile(dir.Metadata(), nil, 0o600))
+	testkit.Must(t, os.WriteFile(dir.Metadata(), nil, 0o600))
 	_, err := dir.Identity()
 	expectError(t, err, "holds data but no node.json")
 
-	must(t, os.WriteFile(dir.identityPath(), []byte(`{"format": 2, "node": "no longer a number"}`), 0o600))
+	testkit.Must(t, os.WriteFile(dir.identityPath(), []byte(`{"format": 2, "node": "no longer a number"}`), 0o600))
 	_, err = dir.Identity()
 	expectError(t, err, "format 2, which is newer")
 }

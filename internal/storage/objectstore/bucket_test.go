@@ -7,6 +7,8 @@ import (
 	"net/http/httptest"
 	"testing"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // fakeBucket returns a store whose server is handler, for answers that SeaweedFS never gives.
@@ -85,7 +87,7 @@ func TestGetWithoutALengthKeepsToItsLimit(t *testing.T) {
 	})
 	wantObject(t, s, "x", []byte("12345"))
 	_, err := s.Get(t.Context(), "x", 5)
-	check(t, err)
+	testkit.Must(t, err)
 	_, err = s.Get(t.Context(), "x", 4)
 	wantPermanent(t, err, ErrTooLarge, "4 bytes")
 }

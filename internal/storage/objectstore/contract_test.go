@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // runContract holds any kind of store to the interface. Each call of fresh returns an empty one.
@@ -49,7 +51,7 @@ func objectIsItsParts(t *testing.T, s Store) {
 		slices.Collect(slices.Chunk(large[:30_000], 10)),
 	} {
 		name, want := fmt.Sprint("deep/er/", i), bytes.Join(parts, nil)
-		check(t, s.Put(t.Context(), name, parts...))
+		testkit.Must(t, s.Put(t.Context(), name, parts...))
 		wantObject(t, s, name, want)
 		if !bytes.Equal(bytes.Join(parts, nil), want) {
 			t.Errorf("Put changed the parts of %s", name)
@@ -59,7 +61,7 @@ func objectIsItsParts(t *testing.T, s Store) {
 
 func putReplaces(t *testing.T, s Store) {
 	for _, text := range []string{"a long first version", "short", ""} {
-		check(t, s.Put(t.Context(), "runs/1", []byte(text)))
+		testkit.Must(t, s.Put(t.Context(), "runs/1", []byte(text)))
 		wantObject(t, s, "runs/1", []byte(text))
 	}
 	wantList(t, s, "runs/", "", "runs/1")
@@ -77,20 +79,20 @@ func missingObjects(t *testing.T, s Store) {
 }
 
 func getKeepsToItsLimit(t *testing.T, s Store) {
-	check(t, s.Put(t.Context(), "x", pattern(1, 100)))
+	testkit.Must(t, s.Put(t.Context(), "x", pattern(1, 100)))
 	_, err := s.Get(t.Context(), "x", 100)
-	check(t, err)
+	testkit.Must(t, err)
 	_, err = s.Get(t.Context(), "x", 99)
 	wantPermanent(t, err, ErrTooLarge, "99 bytes")
 }
 
 func ranges(t *testing.T, s Store) {
 	data := pattern(1, 100)
-	check(t, s.Put(t.Context(), "x", data))
-	check(t, s.Put(t.Context(), "empty"))
+	testkit.Must(t, s.Put(t.Context(), "x", data))
+	testkit.Must(t, s.Put(t.Context(), "empty"))
 	for _, r := range [][2]int{{0, 100}, {0, 1}, {99, 100}, {13, 57}, {0, 0}, {100, 100}} {
 		got := make([]byte, r[1]-r[0])
-		check(t, s.ReadAt(t.Context(), "x", got, int64(r[0])))
+		testkit.Must(t, s.ReadAt(t.Context(), "x", got, int64(r[0])))
 		if !bytes.Equal(got, data[r[0]:r[1]]) {
 			t.Errorf("the range %v has the wrong bytes", r)
 		}
@@ -168,7 +170,7 @@ func listStopsEarly(t *testing.T, s Store) {
 	for stop := range backupNames {
 		var got []string
 		for name, err := range s.List(t.Context(), "", "") {
-			check(t, err)
+			testkit.Must(t, err)
 			if got = append(got, name); len(got) > stop {
 				break
 			}
@@ -206,20 +208,13 @@ func racingWritersLeaveOneWhole(t *testing.T, s Store) {
 	for _, version := range versions {
 		group.Go(func() error { return s.Put(t.Context(), "new/folder/x", version[:100], version[100:]) })
 	}
-	check(t, group.Wait())
+	testkit.Must(t, group.Wait())
 	got, err := s.Get(t.Context(), "new/folder/x", math.MaxInt)
-	check(t, err)
+	testkit.Must(t, err)
 	if !slices.ContainsFunc(versions, func(version []byte) bool { return bytes.Equal(got, version) }) {
 		t.Errorf("got %d bytes that nobody wrote", len(got))
 	}
 	wantList(t, s, "", "", "new/folder/x")
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // pattern returns the same incompressible bytes for the same seed.
@@ -233,7 +228,7 @@ func pattern(seed, size int) []byte {
 func openWith(t *testing.T, url string, env ...string) Store {
 	t.Helper()
 	s, err := open(url, lookup(env))
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(s.Close)
 	return s
 }
@@ -255,7 +250,7 @@ func putNames(t *testing.T, s Store, names ...string) {
 	for _, name := range names {
 		group.Go(func() error { return s.Put(t.Context(), name, []byte(name)) })
 	}
-	check(t, group.Wait())
+	testkit.Must(t, group.Wait())
 }
 
 func collect(ctx context.Context, s Store, prefix, after string) (names []string, err error) {
@@ -271,7 +266,7 @@ func collect(ctx context.Context, s Store, prefix, after string) (names []string
 func wantList(t *testing.T, s Store, prefix, after string, want ...string) {
 	t.Helper()
 	got, err := collect(t.Context(), s, prefix, after)
-	check(t, err)
+	testkit.Must(t, err)
 	if !slices.Equal(got, want) {
 		t.Errorf("under %q after %q:\n got %q\nwant %q", prefix, after, got, want)
 	}
@@ -280,7 +275,7 @@ func wantList(t *testing.T, s Store, prefix, after string, want ...string) {
 func wantObject(t *testing.T, s Store, name string, want []byte) {
 	t.Helper()
 	got, err := s.Get(t.Context(), name, math.MaxInt)
-	check(t, err)
+	testkit.Must(t, err)
 	if !bytes.Equal(got, want) {
 		t.Fatalf("%s has %d bytes that are not the %d expected", name, len(got), len(want))
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestDirectoryKeepsTheContract(t *testing.T) {
@@ -30,7 +31,7 @@ func onFaults(dir string, seed uint64) (Store, *faultfs.FS) {
 func modes(t *testing.T, dir string) map[string]fs.FileMode {
 	t.Helper()
 	found := map[string]fs.FileMode{}
-	check(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+	testkit.Must(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
 		if err == nil && path != dir {
 			found[strings.TrimPrefix(path, dir+"/")] = info.Mode()
 		}
@@ -59,7 +60,7 @@ func TestPowerCutLeavesTheOldObjectOrTheNew(t *testing.T) {
 				acknowledged[put.name] = put.data
 			}
 			done = !disk.IsCut()
-			check(t, disk.PowerCut())
+			testkit.Must(t, disk.PowerCut())
 
 			s, _ = onFaults(dir, 0)
 			var present []string
@@ -95,7 +96,7 @@ func TestFailedPutLeavesNoFileAndItsRetryIsDurable(t *testing.T) {
 			})
 			err := s.Put(t.Context(), "log/1/a", data)
 			if calls < call {
-				check(t, err)
+				testkit.Must(t, err)
 				break
 			}
 			disk.FailWhen(nil)
@@ -109,8 +110,8 @@ func TestFailedPutLeavesNoFileAndItsRetryIsDurable(t *testing.T) {
 			if seed%2 == 0 {
 				s = newDirectory(disk, filepath.Join(dir, "not/yet"), dir)
 			}
-			check(t, s.Put(t.Context(), "log/1/a", data))
-			check(t, disk.PowerCut())
+			testkit.Must(t, s.Put(t.Context(), "log/1/a", data))
+			testkit.Must(t, disk.PowerCut())
 			s, _ = onFaults(dir, 0)
 			wantObject(t, s, "log/1/a", data)
 		}
@@ -124,13 +125,13 @@ func TestFullDiskIsWorthAnotherTry(t *testing.T) {
 	putNames(t, s, "x")
 	wantPassing(t, s.Put(t.Context(), "x", pattern(1, 2000)), "no space")
 	wantObject(t, s, "x", []byte("x"))
-	check(t, s.Put(t.Context(), "y", pattern(1, 999)))
+	testkit.Must(t, s.Put(t.Context(), "y", pattern(1, 999)))
 }
 
 func TestUnusableDirectoryIsPermanent(t *testing.T) {
 	t.Parallel()
 	file := filepath.Join(t.TempDir(), "file")
-	check(t, os.WriteFile(file, nil, 0o600))
+	testkit.Must(t, os.WriteFile(file, nil, 0o600))
 	denied, disk := onFaults(t.TempDir(), 1)
 	disk.FailWhen(func(faultfs.Op, string) error { return syscall.EACCES })
 	for text, s := range map[string]Store{"not a directory": openWith(t, file), "permission denied": denied} {
@@ -192,7 +193,7 @@ func TestListTouchesOnlyWhatItNeeds(t *testing.T) {
 		return nil
 	})
 	for _, err := range s.List(t.Context(), "log/", "log/02/000002/") {
-		check(t, err)
+		testkit.Must(t, err)
 		break
 	}
 	want := []string{

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // fakeRole is a container's credentials service.
@@ -33,7 +35,7 @@ func isolateAWS(t *testing.T, sharedFile string) *fakeRole {
 	t.Setenv("HOME", dir)
 	if sharedFile != "" {
 		t.Setenv("AWS_SHARED_CREDENTIALS_FILE", filepath.Join(dir, "keys"))
-		check(t, os.WriteFile(filepath.Join(dir, "keys"), []byte(sharedFile), 0o600))
+		testkit.Must(t, os.WriteFile(filepath.Join(dir, "keys"), []byte(sharedFile), 0o600))
 	}
 	role := &fakeRole{}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -73,9 +75,9 @@ func TestKeysComeFromTheFirstSourceThatHasAny(t *testing.T) {
 				t.Setenv(name, value)
 			}
 			keys, err := newKeychain(s3Config{endpoint: c.endpoint}, os.Getenv)
-			check(t, err)
+			testkit.Must(t, err)
 			got, err := credentials.New(keys).GetWithContext(nil)
-			check(t, err)
+			testkit.Must(t, err)
 			if got.AccessKeyID != c.want || got.SignerType.IsAnonymous() != (c.want == "") || role.calls.Load() != c.roleCalls {
 				t.Errorf("got the key %q (%v) after %d calls to the role", got.AccessKeyID, got.SignerType, role.calls.Load())
 			}
@@ -86,10 +88,10 @@ func TestKeysComeFromTheFirstSourceThatHasAny(t *testing.T) {
 func TestFailedRenewalDoesNotTurnAnonymous(t *testing.T) {
 	role := isolateAWS(t, "")
 	keys, err := newKeychain(s3Config{}, os.Getenv)
-	check(t, err)
+	testkit.Must(t, err)
 	keys.sources[1].required = false // As an instance's role is.
 	_, err = keys.Retrieve()
-	check(t, err)
+	testkit.Must(t, err)
 	role.broken.Store(true)
 	_, err = keys.Retrieve()
 	wantPassing(t, err, "get credentials from the AWS role")
@@ -100,7 +102,7 @@ func TestUnusableKeysAreRefusedWithoutTheirSecrets(t *testing.T) {
 		isolateAWS(t, file)
 		t.Setenv("AWS_PROFILE", "mine")
 		keys, err := newKeychain(s3Config{}, os.Getenv)
-		check(t, err)
+		testkit.Must(t, err)
 		_, err = keys.Retrieve()
 		wantPermanent(t, err, nil, want)
 		if text := fmt.Sprint(err); strings.Contains(text, "hunter2") || !strings.Contains(text, `profile "mine"`) {

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/seaweed"
 )
 
@@ -62,7 +63,7 @@ func fullPages(t *testing.T, s Store, proxy *seaweed.Proxy) {
 	wantList(t, s, "log/", names[50], names[51:]...)
 	wantList(t, s, "log/", names[950], names[951:]...)
 	for _, err := range s.List(t.Context(), "log/", "") {
-		check(t, err)
+		testkit.Must(t, err)
 		break
 	}
 	if got, want := proxy.Pages(), 2+2+1+1; got != want {
@@ -120,7 +121,7 @@ func failedUploadLeavesNothing(t *testing.T, s Store, proxy *seaweed.Proxy, faul
 		wantPermanent(t, err, fs.ErrNotExist, "log/new")
 		wantList(t, s, "log/", "", "log/old")
 	}
-	check(t, s.Put(t.Context(), "log/new", large))
+	testkit.Must(t, s.Put(t.Context(), "log/new", large))
 	wantObject(t, s, "log/new", large)
 }
 
@@ -141,7 +142,7 @@ func oneFailureIsRetried(t *testing.T, s Store, proxy *seaweed.Proxy) {
 			return seaweed.None
 		})
 		data := pattern(i, 1<<20)
-		check(t, s.Put(t.Context(), "x", data[:10], data[10:]))
+		testkit.Must(t, s.Put(t.Context(), "x", data[:10], data[10:]))
 		wantObject(t, s, "x", data)
 	}
 	if got := proxy.Faults(); got != 2 {
@@ -150,7 +151,7 @@ func oneFailureIsRetried(t *testing.T, s Store, proxy *seaweed.Proxy) {
 }
 
 func cutDownloadIsNoShortObject(t *testing.T, s Store, proxy *seaweed.Proxy) {
-	check(t, s.Put(t.Context(), "x", pattern(1, 1<<20)))
+	testkit.Must(t, s.Put(t.Context(), "x", pattern(1, 1<<20)))
 	proxy.FailWhen(always(seaweed.CutDownload))
 	_, err := s.Get(t.Context(), "x", 1<<20)
 	wantPassing(t, err, "EOF")

@@ -4,14 +4,16 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestPathsAsPeopleTypeThem(t *testing.T) {
 	t.Parallel()
 	cwd, err := os.Getwd()
-	check(t, err)
+	testkit.Must(t, err)
 	home, err := os.UserHomeDir()
-	check(t, err)
+	testkit.Must(t, err)
 	for url, want := range map[string]string{
 		"file:///var/backup":          "/var/backup",
 		"FILE:/var/backup/":           "/var/backup",

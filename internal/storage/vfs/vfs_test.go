@@ -8,27 +8,22 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
-)
 
-func must(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/millpond-log/millpond/internal/testkit"
+)
 
 func TestWriteAtTakesMoreBuffersThanOneSystemCall(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "f")
 	file, err := OS.Open(path, Create)
-	must(t, err)
+	testkit.Must(t, err)
 	var buffers [][]byte
 	for i := range 3 * maxVectors {
 		buffers = append(buffers, bytes.Repeat([]byte{byte(i)}, i%5))
 	}
 	want := append(make([]byte, 7), bytes.Join(buffers, nil)...)
-	must(t, file.WriteAt(buffers, 7), file.Sync(), file.Close())
+	testkit.Must(t, file.WriteAt(buffers, 7), file.Sync(), file.Close())
 	got, err := ReadFile(OS, path)
-	must(t, err)
+	testkit.Must(t, err)
 	if !bytes.Equal(got, want) || !bytes.Equal(bytes.Join(buffers, nil), want[7:]) {
 		t.Error("the file or the caller's buffers differ from what was written")
 	}
@@ -49,12 +44,12 @@ func TestAtomicWriteReplacesTheFileAndLeavesNothingElse(t *testing.T) {
 	if _, err := ReadFile(OS, path); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("reading a missing file = %v", err)
 	}
-	must(t, MkdirDurable(OS, dir), MkdirDurable(OS, dir))
-	must(t, WriteFileAtomic(OS, path, []byte("longer")), WriteFileAtomic(OS, path, []byte("new")))
+	testkit.Must(t, MkdirDurable(OS, dir), MkdirDurable(OS, dir))
+	testkit.Must(t, WriteFileAtomic(OS, path, []byte("longer")), WriteFileAtomic(OS, path, []byte("new")))
 	data, readErr := os.ReadFile(path)
 	names, listErr := OS.ReadDir(dir)
 	free, freeErr := OS.FreeBytes(dir)
-	must(t, readErr, listErr, freeErr)
+	testkit.Must(t, readErr, listErr, freeErr)
 	if string(data) != "new" || !slices.Equal(names, []string{"f"}) || free <= 0 {
 		t.Errorf("contents %q, names %q, %d bytes free", data, names, free)
 	}
@@ -63,12 +58,12 @@ func TestAtomicWriteReplacesTheFileAndLeavesNothingElse(t *testing.T) {
 func TestADirectoryHasOneHolderAtATime(t *testing.T) {
 	dir := t.TempDir()
 	first, err := Lock(dir)
-	must(t, err)
+	testkit.Must(t, err)
 	if _, err := Lock(dir); !errors.Is(err, ErrLocked) {
 		t.Fatalf("second Lock = %v", err)
 	}
-	must(t, first.Close())
+	testkit.Must(t, first.Close())
 	second, err := Lock(dir)
-	must(t, err)
-	must(t, second.Close())
+	testkit.Must(t, err)
+	testkit.Must(t, second.Close())
 }

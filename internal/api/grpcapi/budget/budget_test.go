@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func wantCode(t *testing.T, err error, want codes.Code) {
@@ -42,7 +43,7 @@ func (f *fixture) fill(p *admit.Pool, freeBytes int) (release func()) {
 	inLine := newAccount(p)
 	first, _ := inLine.TryBorrow(step, true)
 	inExpress, err := newAccount(p).Borrow(f.ctx, poolLimits.Line, false)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	loans := []admit.Loan{inExpress, first}
 	for l, ok := inLine.TryBorrow(step, true); ok; l, ok = inLine.TryBorrow(step, true) {
 		loans = append(loans, l)
@@ -123,14 +124,14 @@ func TestRequestWithNoRoomEndsOnlyItsStream(t *testing.T) {
 		_ = producer.SendMsg(filled(bytes))
 	}
 	f.until("the large request to wait", func(u Usage) bool { return u.Requests.Waiting == 1 || u.Refused == 1 })
-	check(t, exchange(f.open(f.dial(mib), "Echo"), 100))
-	check(t, exchange(heartbeats, 100))
+	testkit.Must(t, exchange(f.open(f.dial(mib), "Echo"), 100))
+	testkit.Must(t, exchange(heartbeats, 100))
 
-	check(t, producer.RecvMsg(new(message)))
+	testkit.Must(t, producer.RecvMsg(new(message)))
 	// The small request behind it had room, but must not overtake.
 	wantCode(t, producer.RecvMsg(new(message)), codes.Unavailable)
 	release()
-	check(t, exchange(f.open(conn, "Echo"), mib))
+	testkit.Must(t, exchange(f.open(conn, "Echo"), mib))
 	if u := f.Usage(); u.Refused != 1 || u.Closed != 0 {
 		t.Fatalf("%+v, want one refusal and no close", u)
 	}
@@ -149,7 +150,7 @@ func TestPausedReadersAreClosedOnlyWhenTheyCrowdOthersOut(t *testing.T) {
 	}
 	release()
 	for range 10 {
-		check(t, errors.Join(narrow.RecvMsg(new(message)), wide.RecvMsg(new(message))))
+		testkit.Must(t, errors.Join(narrow.RecvMsg(new(message)), wide.RecvMsg(new(message))))
 	}
 
 	for range 50 {
@@ -158,13 +159,13 @@ func TestPausedReadersAreClosedOnlyWhenTheyCrowdOthersOut(t *testing.T) {
 	f.until("paused readers to be closed", func(u Usage) bool { return u.Closed > 0 })
 	// With a window that takes whole responses, it held nothing.
 	for range 10 {
-		check(t, wide.RecvMsg(new(message)))
+		testkit.Must(t, wide.RecvMsg(new(message)))
 	}
 }
 
 func TestRequestThatTheServerHoldsIsNoStall(t *testing.T) {
 	f := newFixture(t)
-	check(t, exchange(f.open(f.dial(mib), "Hold"), poolLimits.Tolerated+mib))
+	testkit.Must(t, exchange(f.open(f.dial(mib), "Hold"), poolLimits.Tolerated+mib))
 	f.fill(f.requests, mib/2)
 	wantCode(t, exchange(f.open(f.dial(mib), "Echo"), mib), codes.Unavailable)
 	if closed := f.Usage().Closed; closed > 0 {
@@ -180,15 +181,15 @@ func TestLimitsOfACall(t *testing.T) {
 	probe := grpc_health_v1.NewHealthClient(conn)
 	for i := range maxAnonymousCalls + 1 {
 		watch, err := probe.Watch(f.ctx, &grpc_health_v1.HealthCheckRequest{})
-		check(t, err)
+		testkit.Must(t, err)
 		if _, err = watch.Recv(); i < maxAnonymousCalls {
-			check(t, err)
+			testkit.Must(t, err)
 		} else {
 			wantCode(t, err, codes.ResourceExhausted)
 		}
 	}
 	watch, err := grpc_health_v1.NewHealthClient(f.dial(mib)).Watch(f.ctx, &grpc_health_v1.HealthCheckRequest{Service: strings.Repeat("x", maxAnonymousBytes)})
-	check(t, err)
+	testkit.Must(t, err)
 	if _, err := watch.Recv(); err == nil {
 		t.Fatal("a large request was taken without a login")
 	}
@@ -197,7 +198,7 @@ func TestLimitsOfACall(t *testing.T) {
 	defer f.freeSlots.Add(sharedSlots)
 	conn = f.dial(mib)
 	for range ownSlots {
-		check(t, exchange(f.open(conn, "Echo"), 1))
+		testkit.Must(t, exchange(f.open(conn, "Echo"), 1))
 	}
 	wantCode(t, exchange(f.open(conn, "Echo"), 1), codes.Unavailable)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"net"
 	"sync"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 const mib = 1 << 20
@@ -36,8 +36,8 @@ func newFixture(t *testing.T) *fixture {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	check(t, err)
-	f := &fixture{Budget: New("test", slog.New(slog.DiscardHandler)), t: t, ctx: ctx, address: listener.Addr().String()}
+	testkit.Must(t, err)
+	f := &fixture{Budget: New("test", testkit.Quiet), t: t, ctx: ctx, address: listener.Addr().String()}
 	server := grpc.NewServer(append(f.ServerOptions(insecure.NewCredentials()), grpc.WaitForHandlers(true))...)
 	service := grpc.ServiceDesc{ServiceName: "test"}
 	for name, handle := range map[string]func(grpc.ServerStream) error{"Echo": echo, "Hold": hold, "Flood": flood} {
@@ -111,14 +111,14 @@ func filled(bytes int) *message { return wrapperspb.Bytes(zeros[:bytes]) }
 func (f *fixture) dial(windowBytes int32) *grpc.ClientConn {
 	conn, err := grpc.NewClient("passthrough:///"+f.address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
 		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(windowBytes))
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	f.t.Cleanup(func() { conn.Close() })
 	return conn
 }
 
 func (f *fixture) open(conn *grpc.ClientConn, method string) grpc.ClientStream {
 	stream, err := conn.NewStream(f.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/test/"+method)
-	check(f.t, err)
+	testkit.Must(f.t, err)
 	return stream
 }
 
@@ -134,12 +134,5 @@ func (f *fixture) until(what string, holds func(Usage) bool) {
 		if f.ctx.Err() != nil {
 			f.t.Fatalf("gave up waiting for %s: %+v", what, f.Usage())
 		}
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // bench is a file system and a directory to use it in.
@@ -28,9 +29,7 @@ func newBench(t *testing.T, seed uint64) bench {
 
 func (b bench) ok(errs ...error) {
 	b.t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		b.t.Fatal(err)
-	}
+	testkit.Must(b.t, errors.Join(errs...))
 }
 
 func (b bench) path(name string) string { return filepath.Join(b.dir, name) }
