@@ -84,7 +84,8 @@ func (n *Node) openMetadata(m *member) error {
 	var founders []*statepb.Broker
 	for _, f := range n.identity.Load().Founders {
 		founder := &statepb.Broker{Id: f.Node, Disk: f.Disk, Address: f.Address, Rack: f.Rack, FeatureLevel: 1}
-		if founders = append(founders, founder); len(founders) <= metadata.MaxVoters {
+		founders = append(founders, founder)
+		if len(founders) <= metadata.MaxVoters {
 			spec.Founders = append(spec.Founders, metadata.Member(founder))
 		}
 	}

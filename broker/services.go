@@ -1,6 +1,9 @@
 package broker
 
 import (
+	"context"
+	"time"
+
 	"github.com/millpond-log/millpond/internal/api/console"
 	"github.com/millpond-log/millpond/internal/api/grpcapi"
 	"github.com/millpond-log/millpond/internal/api/kafka"
@@ -8,7 +11,13 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition/served"
+)
+
+const (
+	maintenanceInterval = time.Second
+	maintenanceTimeout  = 10 * time.Second
 )
 
 // startServices builds the three services, hands each what it needs of the others, and gives each front end the jobs that it uses.
@@ -23,6 +32,15 @@ func (n *Node) startServices(m *member) {
 	admin := cluster.New(m.metadata,
 		cluster.Partitions{Retention: partitions.Retention, Backups: partitions.Backups},
 		cluster.Coordinators{Groups: coordinators.Groups, Backups: coordinators.Backups})
+	// Each round is planned afresh from the state, so a failure only delays the work.
+	m.node.Tasks.Go(func(ctx context.Context) {
+		for wait.Sleep(ctx, maintenanceInterval) {
+			ctx, cancel := context.WithTimeout(ctx, maintenanceTimeout)
+			partitions.Maintain(ctx)
+			admin.Control(ctx)
+			cancel()
+		}
+	})
 
 	m.status = admin.Status
 	m.grpc = &grpcapi.Services{

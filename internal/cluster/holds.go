@@ -59,7 +59,8 @@ func (s *Holds) AddHold(ctx context.Context, request *api.AddHoldRequest) (*api.
 	if view, err = s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_AddHold{AddHold: hold}}); err != nil {
 		return nil, err
 	}
-	if hold = recordOf(view, hold); hold == nil || hold.GetReleasedMs() != 0 {
+	hold = recordOf(view, hold)
+	if hold == nil || hold.GetReleasedMs() != 0 {
 		return nil, errcode.New(errcode.Invalid, "hold %q was placed, and has ended since: add it again if it still applies", request.GetName())
 	}
 	if err := s.spreadHolds(ctx, view, hold); err != nil {
@@ -74,7 +75,8 @@ func recordOf(view *metadata.View, asked *api.Hold) (record *api.Hold) {
 		if h.GetName() != asked.GetName() || h.GetTopicId() != asked.GetTopicId() || h.GetUntilMs() != asked.GetUntilMs() {
 			continue
 		}
-		if record = h; h.GetPlaceId() == asked.GetPlaceId() {
+		record = h
+		if h.GetPlaceId() == asked.GetPlaceId() {
 			break
 		}
 	}

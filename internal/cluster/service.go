@@ -57,22 +57,18 @@ type Service struct {
 	Status   *Status
 }
 
-const (
-	controlInterval = time.Second
-	controlTimeout  = 10 * time.Second
-)
-
-// New also starts the controller's work. That is planned afresh from the state in each round, so a failure only delays it.
+// New registers with the router what any Raft group's leader does for a move.
 func New(m *Metadata, partitions Partitions, coordinators Coordinators) *Service {
 	e := &env{m.Node, m, partitions, coordinators}
-	s := &Service{&Topics{e}, &Users{e}, &Holds{e}, &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, &Restores{e}, &Surveys{e}, &Status{e}}
-	e.Tasks.Every(controlInterval, controlTimeout, func(ctx context.Context) {
-		if leader := e.Host.Leading(metadata.GroupID); leader != nil {
-			view := m.View()
-			s.Restores.abandonSilentRestore(ctx, view, leader.Now())
-			s.Moves.finishMoves(ctx, view)
-			s.Moves.removeDrained(ctx, m.View())
-		}
-	})
-	return s
+	return &Service{&Topics{e}, &Users{e}, &Holds{e}, &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, &Restores{e}, &Surveys{e}, &Status{e}}
+}
+
+// Control does one round of the controller's work, if this node is the controller.
+func (s *Service) Control(ctx context.Context) {
+	m := s.Moves.Metadata
+	if leader := m.Host.Leading(metadata.GroupID); leader != nil {
+		s.Restores.abandonSilentRestore(ctx, m.View(), leader.Now())
+		s.Moves.finishMoves(ctx, m.View())
+		s.Moves.removeDrained(ctx, m.View())
+	}
 }

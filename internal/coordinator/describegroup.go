@@ -132,11 +132,11 @@ func (s *Lag) ListGroups(ctx context.Context, request *api.ListGroupsRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	coordinators := view.Coordinators()
-	names := make([][]string, len(coordinators.GetPartitions()))
+	coordinators := metadata.PartitionsOf(view.Coordinators())
+	names := make([][]string, len(coordinators))
 	lags := make([][]*groupLag, len(names))
 	err = forward.FanOut(len(names), func(i int) (err error) {
-		names[i], lags[i], err = s.groupsOf(ctx, coordinators.GroupID(int32(i)), request.GetSummarize())
+		names[i], lags[i], err = s.groupsOf(ctx, coordinators[i].RaftGroup(), request.GetSummarize())
 		return err
 	})
 	response := &api.ListGroupsResponse{Groups: slices.Concat(names...)}

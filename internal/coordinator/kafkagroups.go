@@ -24,15 +24,14 @@ func (s *Groups) LocalGroups(ctx context.Context) (groups []coordstate.Summary, 
 	if view.Index() == 0 {
 		return nil, metadata.NotReceived(s.Self.Node)
 	}
-	for i := range int32(len(view.Coordinators().GetPartitions())) {
-		id := view.Coordinators().GroupID(i)
-		info, ok := s.Host.LeaderOf(id)
+	for i, at := range metadata.PartitionsOf(view.Coordinators()) {
+		info, ok := s.Host.LeaderOf(at.RaftGroup())
 		if !ok {
 			return nil, errcode.New(errcode.Unavailable, "coordinator %d has no leader", i)
 		} else if info.Leader != s.Self {
 			continue
 		}
-		r, err := s.terms.Leader(ctx, id)
+		r, err := s.terms.Leader(ctx, at.RaftGroup())
 		if err == nil {
 			err = r.leader.Read(ctx, func(state *coordstate.Machine) error {
 				groups = append(groups, state.Summaries()...)

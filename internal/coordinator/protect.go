@@ -59,7 +59,8 @@ func (r *runtime) expire(ctx context.Context) {
 	groups, others := r.leader.Applied().Expired(r.leader.Now().UnixMilli())
 	view := r.Metadata.View()
 	protected := func(group string) bool { return len(view.Protecting(group)) > 0 }
-	if groups = slices.DeleteFunc(groups, protected); len(groups) > 0 {
+	groups = slices.DeleteFunc(groups, protected)
+	if len(groups) > 0 {
 		// This must be quick, since the same goroutine evicts members and ends transactions.
 		if current, ok := r.Metadata.QuickSync(ctx); ok {
 			view = current

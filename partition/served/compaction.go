@@ -26,7 +26,7 @@ const (
 
 // compactTopics compacts the partitions that this node leads, as they fall due.
 func (s *Retention) compactTopics(ctx context.Context) {
-	for wait.Sleep(ctx, maintenanceInterval) {
+	for wait.Sleep(ctx, time.Second) {
 		for _, topic := range s.Metadata.View().Topics() {
 			for number, p := range s.leading(topic) {
 				if time.Now().Before(p.compactAfter) {

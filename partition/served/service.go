@@ -11,7 +11,6 @@ import (
 	"errors"
 	"iter"
 	"runtime"
-	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -102,25 +101,20 @@ func New(config Config) *Service {
 	return &Service{newWrites(e), newReads(e), newRetention(e, backups), backups, e}
 }
 
-const (
-	maintenanceInterval = time.Second
-	maintenanceTimeout  = 10 * time.Second
-)
-
 // Start must precede the first request. It is apart from New because the coordinators need this service too.
-// The work that it starts is planned afresh from the state in each round, so a failure only delays it.
 func (s *Service) Start(coordinators Coordinators) {
-	e := s.env
-	e.coordinators = coordinators
-	e.Tasks.Go(s.Retention.compactTopics)
-	e.Tasks.Every(maintenanceInterval, maintenanceTimeout, func(ctx context.Context) {
-		view := e.Metadata.View()
-		e.terms.Prune()
-		e.committed.prune(view)
-		e.Host.Counters().Topics.Prune(view.Deleted)
-		s.Retention.refreshHolds(ctx, view)
-		s.Retention.applyRetention(ctx, view)
-	})
+	s.env.coordinators = coordinators
+	s.env.Tasks.Go(s.Retention.compactTopics)
+}
+
+// Maintain does one round of what partitions' leaders do without being asked.
+func (s *Service) Maintain(ctx context.Context) {
+	view := s.env.Metadata.View()
+	s.env.terms.Prune()
+	s.env.committed.prune(view)
+	s.env.Host.Counters().Topics.Prune(view.Deleted)
+	s.Retention.refreshHolds(ctx, view)
+	s.Retention.applyRetention(ctx, view)
 }
 
 // leading yields the partitions of a topic that this node leads, by number.

@@ -38,8 +38,7 @@ func newFixture(t *testing.T, settings ...string) *fixture {
 	f.topic = f.node.CreateTopic("orders", settings...)
 	f.log = f.node.Lead(f.topic.GroupID(0), partition.New(partition.NewCache(1<<20)))
 	f.Service = New(Config{Node: f.node.Node, Metadata: f.node})
-	// Not Start: a test runs each round of retention itself.
-	f.env.coordinators = Coordinators{f, f, f}
+	f.Start(Coordinators{f, f, f})
 	return f
 }
 
@@ -160,7 +159,7 @@ func TestASeekCancelsTheRetentionThatReadTheOffsetsBeforeIt(t *testing.T) {
 	f := newFixture(t, "protect.groups=billing", "retention.bytes=1")
 	testkit.Must(t, f.produce(), f.produce(), f.produce())
 	startAfterRound := func() int64 {
-		f.Retention.applyRetention(f.ctx, f.node.View())
+		f.Maintain(f.ctx)
 		return f.Writes.KnownStart(f.topic, 0)
 	}
 	f.committedOffset.Store(1)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -106,17 +105,6 @@ func (t *Tasks) Go(task func(context.Context)) {
 	if t.ctx.Err() == nil {
 		t.running.Go(func() { task(t.ctx) })
 	}
-}
-
-// Every starts a task that runs a round of work after each pause, and gives a round at most limit.
-func (t *Tasks) Every(pause, limit time.Duration, round func(context.Context)) {
-	t.Go(func(ctx context.Context) {
-		for wait.Sleep(ctx, pause) {
-			ctx, cancel := context.WithTimeout(ctx, limit)
-			round(ctx)
-			cancel()
-		}
-	})
 }
 
 // Close cancels the tasks and waits for them.
