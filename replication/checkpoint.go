@@ -25,12 +25,13 @@ func (g *Group) checkpointAndTrim() {
 		return
 	}
 	if err := g.replica.checkpointAndTrim(g.ctx); err != nil && g.ctx.Err() == nil && !errors.Is(err, segment.ErrDropped) {
-		g.replica.dirty.Store(true)
+		g.replica.markDirty()
 		g.logHourly("cannot drop old segments", err)
 	}
 }
 
 func (r *replica) isDirty() bool { return r.dirty.Load() }
+func (r *replica) markDirty()    { r.dirty.Store(true) }
 
 func (r *replica) checkpointAndTrim(ctx context.Context) error {
 	r.dirty.Store(false)
@@ -43,7 +44,7 @@ func (r *replica) checkpointAndTrim(ctx context.Context) error {
 		if err := r.log.Roll(); err != nil {
 			return err
 		}
-		r.dirty.Store(true)
+		r.markDirty()
 	}
 	// The new base is the final checkpoint of the last segment dropped.
 	segments := r.log.Segments()
@@ -71,7 +72,7 @@ func (r *replica) checkpointIfDue() uint64 {
 		r.checkpointed = max(r.checkpointed, saved)
 	}
 	if r.at.Index != r.checkpointed {
-		r.dirty.Store(true)
+		r.markDirty()
 	}
 	return r.segment
 }

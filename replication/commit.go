@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
@@ -200,6 +201,11 @@ func (l *Leader) resolve(index uint64, out outcome) {
 	}
 	l.mu.Unlock()
 	if done != nil {
+		if invariants.Enabled {
+			if at, _ := l.replica.position(); at != (segment.Position{Term: l.term, Index: index}) {
+				invariants.Violated("%s answers entry %d of term %d with its machine at %v", l.id, index, l.term, at)
+			}
+		}
 		done(out.result, out.refusal)
 	}
 	l.advanced.Broadcast()

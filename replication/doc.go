@@ -1,7 +1,7 @@
 // Package replication runs many Raft groups on one node. It knows nothing of
 // records. It is a part of the broker, not an API for programs, and carries no promise.
 //
-// Each part owns its state and its lock, and has no pointer to the part that owns it:
+// Each part owns its state and its lock. It is handed what it needs (env.go), and never its owner:
 //
 //	Host      the node's groups, and one supervisor that does the work of all their timers
 //	Group     this node's place in one group: its hard state, elections, and restarts after a failure

@@ -182,3 +182,17 @@ func TestAFailedSyncStopsTheReplicaAndAnotherLeads(t *testing.T) {
 	successor, _, _ := c.leaderAfter(l.Term())
 	must(t, propose(successor, "y", 10).wait(t))
 }
+
+func TestAFollowerThatLosesWhatItAcknowledgedIsSentItAgain(t *testing.T) {
+	c := newCluster(t, 3, 0).start()
+	eventually(t, "the preferred replica leads", func() bool { return c.nodes[0].group.Leading() != nil })
+	l, _, others := c.settle()
+	heads, loser := fill(t, l, "a", 3), others[0]
+	c.settle()
+	loser.stop()
+	must(t, loser.group.spec.Storage.Remove())
+	loser.start()
+	c.settle()
+	loser.expectJournal(heads...)
+	eventually(t, "its lost tail is cleared", func() bool { return loser.group.Err() == nil })
+}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
@@ -36,6 +37,9 @@ type readRound struct {
 //     majority is in no later term when asked, no later leader had acknowledged anything before then.
 //   - A call shares only a round that has not been sent yet, so every answer is later than the call.
 func (l *Leader) ReadIndex(ctx context.Context) error {
+	if invariants.Enabled && !l.isReady() {
+		invariants.Violated("%s serves a read before it has applied an entry of term %d", l.id, l.term)
+	}
 	l.mu.Lock()
 	if l.ended {
 		l.mu.Unlock()

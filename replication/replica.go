@@ -57,7 +57,7 @@ func (r *replica) position() (segment.Position, quorum.Membership) {
 
 func (r *replica) setLeaderBase(index uint64) {
 	if r.leaderBase.Swap(index) != index {
-		r.dirty.Store(true)
+		r.markDirty()
 	}
 }
 
@@ -76,7 +76,7 @@ func (r *replica) reset(checkpoint segment.Checkpoint) error {
 	r.checkpointed = checkpoint.Index
 	r.applied.Store(checkpoint.Index)
 	r.appliedMembers.Store(new(r.members))
-	r.dirty.Store(true)
+	r.markDirty()
 	return nil
 }
 
@@ -113,7 +113,7 @@ func (r *replica) apply(entry segment.Entry) (outcome, error) {
 	if entry.Kind == statemachine.KindMembership {
 		r.appliedMembers.Store(new(r.members))
 	}
-	r.dirty.Store(true)
+	r.markDirty()
 	return out, err
 }
 

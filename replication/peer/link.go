@@ -21,8 +21,9 @@ import (
 const (
 	// MaxMessageBytes fits the largest batch, with what is coalesced before it.
 	MaxMessageBytes = 32 << 20
-	// WindowBytes and BufferBytes size gRPC for bulk data.
+	// WindowBytes is gRPC's flow-control window, sized for bulk data.
 	WindowBytes = 8 << 20
+	// BufferBytes is the size of its read and write buffers.
 	BufferBytes = 256 << 10
 
 	// Small messages that are waiting go out together, up to this size.

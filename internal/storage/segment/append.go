@@ -40,7 +40,7 @@ func checkSequence(previous Position, entries []Entry) error {
 		case size > MaxEntryBytes:
 			return fmt.Errorf("entry %d has %d bytes, and the limit is %d", e.Index, size, MaxEntryBytes)
 		}
-		previous = Position{Term: e.Term, Index: e.Index}
+		previous = e.Position()
 	}
 	return nil
 }
@@ -83,7 +83,7 @@ func (l *Log) publish(entries []Entry, file *handle) (kept bool, err error) {
 		return false, l.failure
 	}
 	for _, e := range entries {
-		l.last = Position{Term: e.Term, Index: e.Index}
+		l.last = e.Position()
 		l.terms = l.terms.with(l.last)
 		l.active.add(l.active.end, e.frameBytes())
 	}

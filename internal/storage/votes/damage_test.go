@@ -13,7 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
 )
 
-func TestAFlippedBitGivesTheSameBallotsOrErrDamaged(t *testing.T) {
+func TestAFlippedBitGivesTheSameVotesOrErrDamaged(t *testing.T) {
 	const seed, flips = 1, 300
 	path, want := filled(t, 100)
 	good, err := os.ReadFile(path)
@@ -39,7 +39,7 @@ func TestAFlippedBitGivesTheSameBallotsOrErrDamaged(t *testing.T) {
 
 // Bolt trusts the page numbers and lengths at the start of each page. One wrong bit
 // can lead it in a circle, or to the whole of the transaction before the last.
-func TestNoFlipInBoltsStructureGivesOlderBallotsOrExhaustsMemory(t *testing.T) {
+func TestNoFlipInBoltsStructureGivesOlderVotesOrExhaustsMemory(t *testing.T) {
 	path, _ := filled(t, 100)
 	want, err := load(path)
 	must(t, err)

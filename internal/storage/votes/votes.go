@@ -32,9 +32,9 @@ var (
 type Store struct {
 	db *bbolt.DB
 
-	mu      sync.Mutex
+	mu     sync.Mutex
 	states map[string][]byte // as committed, sealed
-	next    *commit
+	next   *commit
 
 	writing sync.Mutex
 }
