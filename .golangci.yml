@@ -8,6 +8,7 @@ linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
   enable:
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - gocritic
@@ -18,6 +19,89 @@ linters:
     - revive
     - unconvert
   settings:
+    depguard:
+      # Imports go cmd, broker, api, the three services, replication, storage, format. See docs/architecture.md.
+      # Each rule names what lies above or beside its packages. Tests may import what they need to start a broker.
+      rules:
+        broker:
+          files: ["${config-path}/broker/**", "!$test"]
+          deny:
+            - pkg: github.com/millpond-log/millpond/cmd
+            - pkg: github.com/millpond-log/millpond/client
+            - pkg: github.com/millpond-log/millpond/stream
+            - pkg: github.com/millpond-log/millpond/backup
+            - pkg: github.com/millpond-log/millpond/internal/tools
+        below-broker:
+          files: ["${config-path}/internal/api/**", "${config-path}/internal/admit/**", "${config-path}/internal/security/**", "${config-path}/internal/cluster/**", "${config-path}/internal/coordinator/**", "${config-path}/partition/**", "${config-path}/replication/**", "${config-path}/internal/storage/**", "${config-path}/internal/format/**", "!$test"]
+          deny:
+            - pkg: github.com/millpond-log/millpond/cmd
+            - pkg: github.com/millpond-log/millpond/broker
+            - pkg: github.com/millpond-log/millpond/client
+            - pkg: github.com/millpond-log/millpond/stream
+            - pkg: github.com/millpond-log/millpond/backup
+            - pkg: github.com/millpond-log/millpond/internal/tools
+        below-api:
+          files: ["${config-path}/internal/admit/**", "${config-path}/internal/security/**", "${config-path}/internal/cluster/**", "${config-path}/internal/coordinator/**", "${config-path}/partition/**", "${config-path}/replication/**", "${config-path}/internal/storage/**", "${config-path}/internal/format/**", "!$test"]
+          deny:
+            - pkg: github.com/millpond-log/millpond/internal/api
+        # The services meet only through interfaces. They share the state packages below each other.
+        partition-service:
+          files: ["${config-path}/partition/**", "!$test"]
+          deny:
+            - pkg: github.com/millpond-log/millpond/internal/cluster$
+            - pkg: github.com/millpond-log/millpond/internal/coordinator$
+        coordinator-service:
+          files: ["${config-path}/internal/coordinator/**", "!$test"]
+          deny:
+            - pkg: github.com/millpond-log/millpond/internal/cluster$
+            - pkg: github.com/millpond-log/millpond/partition/served
+        cluster-service:
+          files: ["${config-path}/internal/cluster/**", "!$test"]
+          deny:
+            - pkg: github.com/millpond-log/millpond/internal/coordinator$
+            - pkg: github.com/millpond-log/millpond/partition/served
+        state-machines:
+          list-mode: lax
+          files: ["${config-path}/partition/*.go", "${config-path}/partition/compaction/**", "${config-path}/internal/coordinator/*/**", "${config-path}/internal/cluster/*/**", "${config-path}/replication/statemachine/**", "!$test"]
+          allow: [github.com/millpond-log/millpond/replication/statemachine]
+          deny:
+            - pkg: github.com/millpond-log/millpond/replication
+            - pkg: github.com/millpond-log/millpond/partition/served
+            - pkg: github.com/millpond-log/millpond/internal/cluster$
+            - pkg: github.com/millpond-log/millpond/internal/coordinator$
+            - pkg: go.etcd.io/bbolt
+            - pkg: google.golang.org/grpc
+        below-services:
+          files: ["${config-path}/replication/**", "${config-path}/internal/storage/**", "${config-path}/internal/format/**", "!$test"]
+          deny:
+            - pkg: github.com/millpond-log/millpond/partition
+            - pkg: github.com/millpond-log/millpond/internal/cluster
+            - pkg: github.com/millpond-log/millpond/internal/coordinator
+            - pkg: github.com/millpond-log/millpond/internal/admit
+            - pkg: github.com/millpond-log/millpond/internal/security
+        below-replication:
+          files: ["${config-path}/internal/storage/**", "${config-path}/internal/format/**", "${config-path}/internal/admit/**", "${config-path}/internal/security/**", "!$test"]
+          deny:
+            - pkg: github.com/millpond-log/millpond/replication
+        format:
+          files: ["${config-path}/internal/format/**", "!$test"]
+          deny:
+            - pkg: github.com/millpond-log/millpond/internal/storage
+        # A program that imports these links no broker.
+        libraries:
+          files: ["${config-path}/client/**", "${config-path}/stream/**", "${config-path}/backup/**", "${config-path}/cmd/client/**", "!$test"]
+          deny:
+            - pkg: github.com/millpond-log/millpond/broker
+            - pkg: github.com/millpond-log/millpond/partition
+            - pkg: github.com/millpond-log/millpond/replication
+            - pkg: github.com/millpond-log/millpond/internal/api
+            - pkg: github.com/millpond-log/millpond/internal/coordinator
+            - pkg: github.com/millpond-log/millpond/internal/cluster$
+            - pkg: github.com/millpond-log/millpond/internal/cluster/metadata
+        raft:
+          files: ["$all", "!${config-path}/replication/internal/raftnode/**"]
+          deny:
+            - pkg: github.com/hashicorp/raft
     errcheck:
       # Closing a file is not listed: that error can mean lost data.
       # Where it cannot, write `_ = f.Close()`, or defer the call.
