@@ -15,9 +15,9 @@ import (
 type Cache struct {
 	maxBytes int
 
-	mu    sync.Mutex
-	bytes int
-	spans *simplelru.LRU[cacheKey, segmentIndex]
+	mu      sync.Mutex
+	bytes   int
+	indexes *simplelru.LRU[cacheKey, segmentIndex]
 }
 
 type cacheKey struct {
@@ -28,26 +28,26 @@ type cacheKey struct {
 // NewCache returns a cache of about maxBytes.
 func NewCache(maxBytes int) *Cache {
 	// The bound is in bytes, and put keeps it.
-	spans, _ := simplelru.NewLRU[cacheKey, segmentIndex](math.MaxInt, nil) // only a size below 1 is an error
-	return &Cache{maxBytes: maxBytes, spans: spans}
+	indexes, _ := simplelru.NewLRU[cacheKey, segmentIndex](math.MaxInt, nil) // only a size below 1 is an error
+	return &Cache{maxBytes: maxBytes, indexes: indexes}
 }
 
 func (c *Cache) get(key cacheKey) (segmentIndex, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.spans.Get(key)
+	return c.indexes.Get(key)
 }
 
 func (c *Cache) put(key cacheKey, s segmentIndex) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.spans.Contains(key) {
+	if c.indexes.Contains(key) {
 		return
 	}
-	c.spans.Add(key, s)
+	c.indexes.Add(key, s)
 	c.bytes += s.memoryBytes()
-	for c.bytes > c.maxBytes && c.spans.Len() > 1 {
-		_, oldest, _ := c.spans.RemoveOldest()
+	for c.bytes > c.maxBytes && c.indexes.Len() > 1 {
+		_, oldest, _ := c.indexes.RemoveOldest()
 		c.bytes -= oldest.memoryBytes()
 	}
 }

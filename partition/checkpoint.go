@@ -41,7 +41,7 @@ func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 		Version: stateVersion, StartOffset: p.start, EndOffset: end.offset, AppendTimeMs: end.appendTimeMs,
 		TotalBytes: end.totalBytes, MaxEventTimeMs: p.maxEventTimeMs, WatermarkMs: end.watermarkMs,
 		Producers: p.producers.toProto(), ForgottenThroughMs: p.producers.forgottenThroughMs,
-		Epochs: p.epochs.toProto(), Compacted: p.compacted.current, Compacting: p.compacted.pending,
+		Epochs: p.epochs, Compacted: p.compacted.current, Compacting: p.compacted.pending,
 		Holds: p.holds, TrimmedMs: p.trimmedMs, Imported: p.imported,
 	})
 	if err != nil {
@@ -86,6 +86,6 @@ func (p *Partition) load(s *statepb.PartitionState) {
 	}
 	p.active = segmentIndex{summary: summary{first: end, end: end}, marks: []Mark{end}}
 	p.sealed = &sealedIndexes{cache: p.cache, summaries: map[uint64]summary{}}
-	p.epochs, p.compacted = loadEpochs(s.GetEpochs()), compacted{s.GetCompacted(), s.GetCompacting()}
+	p.epochs, p.compacted = s.GetEpochs(), compacted{s.GetCompacted(), s.GetCompacting()}
 	p.oldest, p.dirty = oldestBatch{}, Mark{}
 }

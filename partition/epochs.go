@@ -11,19 +11,14 @@ import (
 // so forgetting an old epoch only makes an answer less exact.
 const maxEpochs = 1000
 
-// epoch is a leader epoch (KIP-101): a Raft term in which a batch was stored, and the first offset that it got.
-type epoch struct {
-	term   uint64
-	offset int64
-}
+// leaderEpochs (KIP-101) has the Raft terms in which batches were stored, each with the first offset that it gave.
+type leaderEpochs []*statepb.Epoch
 
-type epochs []epoch
-
-func (es epochs) with(term uint64, offset int64) epochs {
-	if len(es) > 0 && es[len(es)-1].term == term {
+func (es leaderEpochs) with(term uint64, offset int64) leaderEpochs {
+	if len(es) > 0 && es[len(es)-1].GetTerm() == term {
 		return es
 	}
-	return append(slices.Delete(es, 0, max(0, len(es)+1-maxEpochs)), epoch{term, offset})
+	return append(slices.Delete(es, 0, max(0, len(es)+1-maxEpochs)), &statepb.Epoch{Term: term, Offset: offset})
 }
 
 // EpochEnd returns the last leader epoch up to term that stored a batch, and the
@@ -31,13 +26,13 @@ func (es epochs) with(term uint64, offset int64) epochs {
 func (p *Partition) EpochEnd(term uint64) (found uint64, endOffset int64) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	later := sort.Search(len(p.epochs), func(i int) bool { return p.epochs[i].term > term })
+	later := sort.Search(len(p.epochs), func(i int) bool { return p.epochs[i].GetTerm() > term })
 	found, endOffset = term, p.active.end.offset
 	if later < len(p.epochs) {
-		endOffset = p.epochs[later].offset
+		endOffset = p.epochs[later].GetOffset()
 	}
 	if later > 0 {
-		found = p.epochs[later-1].term
+		found = p.epochs[later-1].GetTerm()
 	}
 	return found, endOffset
 }
@@ -46,23 +41,8 @@ func (p *Partition) EpochEnd(term uint64) (found uint64, endOffset int64) {
 func (p *Partition) EpochAt(offset int64) uint64 {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	if later := sort.Search(len(p.epochs), func(i int) bool { return p.epochs[i].offset > offset }); later > 0 {
-		return p.epochs[later-1].term
+	if later := sort.Search(len(p.epochs), func(i int) bool { return p.epochs[i].GetOffset() > offset }); later > 0 {
+		return p.epochs[later-1].GetTerm()
 	}
 	return 0
-}
-
-func (es epochs) toProto() []*statepb.Epoch {
-	stored := make([]*statepb.Epoch, len(es))
-	for i, e := range es {
-		stored[i] = &statepb.Epoch{Term: e.term, Offset: e.offset}
-	}
-	return stored
-}
-
-func loadEpochs(stored []*statepb.Epoch) (es epochs) {
-	for _, e := range stored {
-		es = append(es, epoch{e.GetTerm(), e.GetOffset()})
-	}
-	return es
 }

@@ -32,7 +32,7 @@ type Partition struct {
 	imported         bool
 	maxEventTimeMs   int64
 	producers        producers
-	epochs           epochs
+	epochs           leaderEpochs
 	compacted        compacted
 	// active indexes the current segment. Its end is the partition's end.
 	active       segmentIndex

@@ -46,7 +46,7 @@ func (t *Topic) longestHold() *api.Hold {
 	return slices.MaxFunc(t.holds, func(a, b *api.Hold) int { return cmp.Compare(endMs(a), endMs(b)) })
 }
 
-// CheckNotHeld returns a fault.Held if a hold keeps the topic at a time.
+// CheckNotHeld returns an errcode.Held if a hold keeps the topic at a time.
 func (t *Topic) CheckNotHeld(nowMs int64) error {
 	if h := t.longestHold(); h != nil && inForce(h, nowMs) {
 		return errcode.HeldBy(t.GetName(), h.GetName(), h.GetUntilMs())

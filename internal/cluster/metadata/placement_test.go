@@ -20,7 +20,7 @@ func placeBackwards(e *edit, c *command) {
 	slices.Reverse(e.Brokers)
 }
 
-func encoded(t *testing.T, v *View) []byte {
+func encoded(t testkit.T, v *View) []byte {
 	state, err := encode(v.state)
 	testkit.Must(t, err)
 	return state

@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"testing"
@@ -146,7 +147,7 @@ func TestViewsNeverChangeAndReplicasAgree(t *testing.T) {
 			must(t, restarting.Restore(state, nil))
 
 			c := drawCommand(t, steady.index)
-			if a, b := steady.apply(c), restarting.apply(c); errcode.CodeOf(a) != errcode.CodeOf(b) || !proto.Equal(steady.View().state, restarting.View().state) {
+			if a, b := steady.apply(c), restarting.apply(c); errcode.CodeOf(a) != errcode.CodeOf(b) || !bytes.Equal(encoded(t, steady.View()), encoded(t, restarting.View())) {
 				t.Fatalf("the replicas differ after %v, which got %v and %v", c, a, b)
 			}
 		}

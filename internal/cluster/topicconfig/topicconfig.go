@@ -92,7 +92,7 @@ var settings = map[string]setting{
 	"flush.messages":                 fixed("1", "every write is synced"),
 }
 
-// Parse returns the settings, or a fault.InvalidConfig that names the first bad
+// Parse returns the settings, or an errcode.InvalidConfig that names the first bad
 // one. Even then the good ones are applied, so a stored key that only a later
 // version knows does no harm.
 func Parse(values map[string]string) (Config, error) {
