@@ -57,7 +57,8 @@ func (c *copier) copy(ctx, working context.Context, bounds *pb.PartitionBounds) 
 		}
 		bounds = response.GetBounds()
 		if run := response.GetCompaction(); run != 0 && run != c.GetCompaction() {
-			if recopies++; recopies > maxRecopies {
+			recopies++
+			if recopies > maxRecopies {
 				return errors.New("it is compacted faster than it can be copied")
 			}
 			err = c.run.update(working, func() { c.noteCompaction(bounds, run) })

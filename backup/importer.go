@@ -165,7 +165,8 @@ func (m *importer) queueAll(ctx context.Context) error {
 func (m *importer) showProgress(done, put int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.done, m.put = m.done+done, m.put+put; m.cfg.Progress != nil {
+	m.done, m.put = m.done+done, m.put+put
+	if m.cfg.Progress != nil {
 		m.cfg.Progress(Progress{Bytes: m.put, Fraction: float64(m.done+1) / float64(m.total+1)})
 	}
 }
@@ -237,7 +238,8 @@ func (t *target) request() *pb.ImportPartitionRequest {
 
 func (m *importer) send(ctx context.Context, t *target, request *pb.ImportPartitionRequest) error {
 	response, err := rawcall.Do(ctx, m.client, t.leader, pb.BrokerServiceClient.ImportPartition, request)
-	if t.leader = response.GetLeaderAddress(); err != nil {
+	t.leader = response.GetLeaderAddress()
+	if err != nil {
 		return fmt.Errorf("restore topic %q partition %d: %w", t.topic.GetName(), t.partition, err)
 	}
 	return nil

@@ -214,7 +214,8 @@ func (p *plan) applySection(at place, s *statepb.BackupSection) bool {
 	if part == nil || part.next != s.GetFromOffset() {
 		return false
 	}
-	if part.next = s.GetNextOffset(); s.GetTrimmedMs() <= p.timeMs {
+	part.next = s.GetNextOffset()
+	if s.GetTrimmedMs() <= p.timeMs {
 		part.start = max(part.start, s.GetStartOffset())
 	}
 	if s.GetFirstMs() <= p.timeMs {

@@ -89,10 +89,12 @@ func (r *run) showProgress() {
 
 func (r *run) settle(settledMs int64) {
 	h := r.head
-	if h.SettledMs = max(h.GetSettledMs(), settledMs); h.GetBlindUntilMs() > h.GetSettledMs() {
+	h.SettledMs = max(h.GetSettledMs(), settledMs)
+	if h.GetBlindUntilMs() > h.GetSettledMs() {
 		return
 	}
-	if h.RestorableMs = h.GetSettledMs(); h.GetOldestMs() == 0 {
+	h.RestorableMs = h.GetSettledMs()
+	if h.GetOldestMs() == 0 {
 		firstMs := h.GetSettledMs()
 		for _, topic := range h.GetCatalog().GetTopics() {
 			firstMs = min(firstMs, topic.GetPartitionsMs()[0])
@@ -120,7 +122,8 @@ func (r *run) noteCatalog(survey *pb.SurveyResponse) {
 	}
 	h.Cursors = slices.DeleteFunc(h.Cursors, func(c *statepb.BackupCursor) bool { return gone[c.GetTopicId()] != nil })
 	maps.DeleteFunc(r.cursors, func(key partitionKey, _ *cursor) bool { return gone[key.topicID] != nil })
-	if h.MetadataIndex = survey.GetMetadataIndex(); !proto.Equal(h.GetCatalog(), survey.GetCatalog()) {
+	h.MetadataIndex = survey.GetMetadataIndex()
+	if !proto.Equal(h.GetCatalog(), survey.GetCatalog()) {
 		h.Catalog, r.entry.Catalog = survey.GetCatalog(), survey.GetCatalog()
 	}
 	h.Positions = append(h.Positions, make([]uint64, max(0, int(survey.GetCoordinators())-len(h.GetPositions())))...)
@@ -143,7 +146,8 @@ func (r *run) noteDeletion(d *pb.Deletion) {
 	if d.GetWrittenMs() <= h.GetSettledMs() && d.GetEndTotal() <= copied {
 		return
 	}
-	if r.addBlindSpot(spot); h.GetMetadataIndex() > 0 { // what went before the first run is not missed
+	r.addBlindSpot(spot)
+	if h.GetMetadataIndex() > 0 { // what went before the first run is not missed
 		r.addGap(gap)
 	}
 }
@@ -159,7 +163,8 @@ func (r *run) copyAll(ctx, working context.Context, survey *pb.SurveyResponse) e
 	for _, topic := range survey.GetCatalog().GetTopics() {
 		for partition := range int32(len(topic.GetPartitionsMs())) {
 			key, bounds := partitionKey{topic.GetId(), partition}, all[0]
-			if all = all[1:]; r.cursors[key] == nil {
+			all = all[1:]
+			if r.cursors[key] == nil {
 				r.cursors[key] = &cursor{}
 			}
 			c := r.cursors[key]
@@ -192,7 +197,8 @@ func (r *run) copyOffsets(ctx, working context.Context, coordinator int32) error
 			if offsets.GetFresh() {
 				r.addBlindSpot(&statepb.BlindSpot{UntilMs: page.GetSinceMs(), Reason: "the history of group offsets was dropped before it was copied"})
 			}
-			if r.head.Positions[coordinator] = page.GetPosition(); offsets.GetFresh() || len(offsets.GetChanges()) > 0 {
+			r.head.Positions[coordinator] = page.GetPosition()
+			if offsets.GetFresh() || len(offsets.GetChanges()) > 0 {
 				r.entry.Offsets, r.indexBytes = append(r.entry.Offsets, offsets), r.indexBytes+proto.Size(offsets)
 			}
 		}); err != nil {

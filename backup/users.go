@@ -67,7 +67,8 @@ func byName(users []*pb.User) map[string]*pb.User {
 }
 
 func (r *restore) noteUsers(format string, names []string) {
-	if slices.Sort(names); len(names) > maxNamedUsers {
+	slices.Sort(names)
+	if len(names) > maxNamedUsers {
 		names = append(names[:maxNamedUsers], "and more")
 	}
 	if len(names) > 0 {

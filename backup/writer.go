@@ -92,7 +92,8 @@ func (w *writer) update(ctx context.Context, change func()) error {
 	if w.err != nil {
 		return w.err
 	}
-	if change(); w.dataBytes+int64(w.indexBytes) < entryBytes {
+	change()
+	if w.dataBytes+int64(w.indexBytes) < entryBytes {
 		return nil
 	}
 	if w.err = w.seal(ctx); w.err == nil && (time.Since(w.committedAt) >= commitInterval || w.uploading.Err() != nil) {
@@ -124,7 +125,8 @@ func (w *writer) addGap(gap *statepb.BackupGap) {
 
 // addBlindSpot is for a change. Times that are already settled stay restorable.
 func (w *writer) addBlindSpot(spot *statepb.BlindSpot) {
-	if spot.AfterMs = max(spot.GetAfterMs(), w.head.GetSettledMs()); spot.GetUntilMs() <= spot.GetAfterMs()+1 {
+	spot.AfterMs = max(spot.GetAfterMs(), w.head.GetSettledMs())
+	if spot.GetUntilMs() <= spot.GetAfterMs()+1 {
 		return
 	}
 	w.entry.BlindSpots = append(w.entry.BlindSpots, spot)

@@ -139,7 +139,8 @@ func sampleLag(ctx context.Context, url string, ended <-chan time.Time) (lags []
 		if err != nil {
 			return nil, fmt.Errorf("read the backup's status: %w", err)
 		}
-		if lags = append(lags, time.Since(status.Newest).Seconds()); !end.IsZero() && !status.Newest.Before(end) {
+		lags = append(lags, time.Since(status.Newest).Seconds())
+		if !end.IsZero() && !status.Newest.Before(end) {
 			return lags, nil
 		}
 		select {

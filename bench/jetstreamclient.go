@@ -118,7 +118,8 @@ func (d *jetDriver) describe(ctx context.Context, t topic) ([]*jetstream.StreamI
 		if err != nil {
 			return err
 		}
-		if infos[partition] = stream.CachedInfo(); leaderOf(infos[partition]) == 0 {
+		infos[partition] = stream.CachedInfo()
+		if leaderOf(infos[partition]) == 0 {
 			return errors.New("it has no leader")
 		}
 		return nil

@@ -34,7 +34,8 @@ func (p *batchThrottle) admits(b *pendingBatch) bool {
 	case len(p.waiting) == 0 && p.bytes < earlyBytes:
 		p.charge(b)
 	default:
-		if b.turn, p.waiting = inLine, append(p.waiting, b); len(p.waiting) == 1 {
+		b.turn, p.waiting = inLine, append(p.waiting, b)
+		if len(p.waiting) == 1 {
 			p.timer.Reset(earlyTimeout / 4)
 		}
 	}

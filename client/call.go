@@ -189,7 +189,8 @@ func (r *hedgedCall[Resp]) note(a attempt[Resp]) {
 	r.inDoubt = r.inDoubt || a.sent
 	switch {
 	case status.Code(a.err) == codes.Unavailable:
-		if r.causes[a.address] = networkCause(a.err); tlsMismatch(a.err) {
+		r.causes[a.address] = networkCause(a.err)
+		if tlsMismatch(a.err) {
 			r.mismatched[a.address] = true
 		}
 	case r.causes[a.address] != "": // the deadline says less than an earlier failure

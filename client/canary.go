@@ -131,7 +131,8 @@ func (s *canarySearch) laterRecord() (later Batch) {
 		}
 		_, rest := t.Split(min(left, len(t.Records)) - 1)
 		later, _ = rest.Split(1)
-		if left -= len(t.Records); left <= 0 {
+		left -= len(t.Records)
+		if left <= 0 {
 			return later
 		}
 	}

@@ -85,7 +85,8 @@ func (cf *completedFetch) decode(visit func(*Record) bool) error {
 			if err != nil {
 				return cf.wrap(failure(fmt.Sprintf("the batch at offset %d arrived damaged: %v", b.GetBaseOffset(), err), ErrDamaged))
 			}
-			if r.Offset = b.GetBaseOffset() + int64(raw.OffsetDelta); r.Offset >= cf.to {
+			r.Offset = b.GetBaseOffset() + int64(raw.OffsetDelta)
+			if r.Offset >= cf.to {
 				continue
 			}
 			// The records that are left out count too, so the watermark does not depend on where a read began.

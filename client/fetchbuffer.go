@@ -74,7 +74,8 @@ func decodeFirst(cf *completedFetch, ownMs int64) *openFetch {
 	o.resume, o.stop = iter.Pull(func(suspend func(struct{}) bool) {
 		o.err = cf.each(func(r *Record) bool {
 			for !o.accept(r) {
-				if o.head = r; !suspend(struct{}{}) {
+				o.head = r
+				if !suspend(struct{}{}) {
 					return false
 				}
 			}

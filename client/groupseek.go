@@ -82,7 +82,8 @@ func (r *groupReader) applyRewinds(context.Context) error {
 		if !a.rewindDue || a.unsure || !a.active() {
 			continue
 		}
-		if a.rewindDue = false; a.committed < a.delivered || a.committed > a.scanned {
+		a.rewindDue = false
+		if a.committed < a.delivered || a.committed > a.scanned {
 			a.seek(a.committed)
 		}
 	}

@@ -116,7 +116,8 @@ func holdFrom(h *pb.Hold, nowMs int64) Hold {
 		PlacedBy: h.GetPlacedBy(), Placed: time.UnixMilli(h.GetPlacedMs()).UTC(),
 	}
 	if h.GetUntilMs() != 0 {
-		if hold.Until = time.UnixMilli(h.GetUntilMs()).UTC(); nowMs >= h.GetUntilMs() {
+		hold.Until = time.UnixMilli(h.GetUntilMs()).UTC()
+		if nowMs >= h.GetUntilMs() {
 			hold.State = HoldRunOut
 		}
 	}

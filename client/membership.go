@@ -215,7 +215,8 @@ func (g *Group) doubtLease() {
 
 // startClock gives the caller a whole ProcessingTimeout to ask for the next batch.
 func (g *Group) startClock() {
-	if g.busySince = time.Now(); g.life.Err() == nil {
+	g.busySince = time.Now()
+	if g.life.Err() == nil {
 		g.watchdog.Reset(g.cfg.ProcessingTimeout)
 	}
 }

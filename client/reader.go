@@ -270,7 +270,8 @@ func (r Reset) after(e *OutOfRangeError) DataLoss {
 
 func (r *reader) seek(tp TopicPartition, offset int64) {
 	p := r.active[tp]
-	if p.next = offset; offset >= p.end.stop {
+	p.next = offset
+	if offset >= p.end.stop {
 		r.drop(tp)
 	} else {
 		r.fetcher.assign(tp, offset)

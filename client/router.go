@@ -161,7 +161,8 @@ func (r *router) merge(t *pb.Topic, brokers []*pb.Broker) (changed bool) {
 		old = &route{topic: topic, id: t.GetId()}
 	}
 	if t.GetId() != old.id {
-		if r.mismatches[topic]++; r.mismatches[topic] < mismatchesToBelieve {
+		r.mismatches[topic]++
+		if r.mismatches[topic] < mismatchesToBelieve {
 			r.refreshSoon()
 			return false
 		}

@@ -137,7 +137,8 @@ func (r *runner) recover(ctx context.Context, err error) error {
 	case errors.Is(err, ErrNotOwner), errors.Is(err, errStartOver):
 		return nil
 	}
-	if r.failedCommits++; r.failedCommits == maxFailedCommits {
+	r.failedCommits++
+	if r.failedCommits == maxFailedCommits {
 		return fmt.Errorf("%d commits in a row failed: %w", maxFailedCommits, err)
 	}
 	return nil

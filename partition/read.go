@@ -59,7 +59,8 @@ func (v *view) read(request ReadRequest) (ReadResult, error) {
 		if b.End() <= request.Offset {
 			return true
 		}
-		if bytes += len(b.Data); len(result.Batches) > 0 && bytes > request.MaxBytes {
+		bytes += len(b.Data)
+		if len(result.Batches) > 0 && bytes > request.MaxBytes {
 			return false
 		}
 		result.Batches, result.Next, result.Resume = append(result.Batches, b), b.End(), b.after

@@ -46,11 +46,13 @@ func (p *Partition) Expired(ctx context.Context, history statemachine.History, p
 			return (policy.MaxAgeMs < 0 || nowMs-after.appendTimeMs <= policy.MaxAgeMs) &&
 				(policy.MaxBytes < 0 || v.active.end.totalBytes-after.totalBytes < policy.MaxBytes)
 		}
-		if before = v.LogStart; oldest.known && oldest.start == v.LogStart && oldest.run == v.compacted.GetRun() && kept(oldest.after) {
+		before = v.LogStart
+		if oldest.known && oldest.start == v.LogStart && oldest.run == v.compacted.GetRun() && kept(oldest.after) {
 			return nil
 		}
 		b, found, err := v.firstBatch(kept)
-		if before = v.LastStable; found {
+		before = v.LastStable
+		if found {
 			before = min(max(b.Offset, v.LogStart), v.LastStable)
 			oldest = oldestBatch{true, max(b.Offset, v.LogStart), v.compacted.GetRun(), b.after}
 		}
@@ -85,7 +87,8 @@ func (p *Partition) Retain(ctx context.Context, history statemachine.History) (r
 		if err != nil {
 			return err
 		}
-		if retention.From = v.active.first.index; number < len(v.segments) {
+		retention.From = v.active.first.index
+		if number < len(v.segments) {
 			retention.From = v.segments[number]
 		}
 		if i := v.findChunk(func(m Mark) bool { return m.offset > v.LogStart }); i < len(v.compacted.GetChunks()) {
@@ -98,7 +101,8 @@ func (p *Partition) Retain(ctx context.Context, history statemachine.History) (r
 		if from <= v.active.first.offset {
 			return nil
 		}
-		if retention.Roll = from == v.HighWatermark; retention.Roll {
+		retention.Roll = from == v.HighWatermark
+		if retention.Roll {
 			return nil
 		}
 		return v.scan(v.active, v.active.first, 1, func(first Batch) bool {

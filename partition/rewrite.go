@@ -8,7 +8,8 @@ import (
 // rewrite appends the survivors and puts them in force. Markers and aborted records are not among them.
 func (c *compactor) rewrite() error {
 	err := c.each(c.start, c.through.offset, func(b Batch, visible bool) (bool, error) {
-		if c.throughTerm, c.through.watermarkMs = b.Term, b.after.watermarkMs; !visible {
+		c.throughTerm, c.through.watermarkMs = b.Term, b.after.watermarkMs
+		if !visible {
 			return true, nil
 		}
 		return true, c.keep(b)

@@ -45,13 +45,15 @@ func (p *Partition) SeekLatestEvent(ctx context.Context, history statemachine.Hi
 		// The latest time that the indexes know of may be of a record that is gone,
 		// so this closes in from below: found <= latest <= bound.
 		bound, err := v.eventTimeBound()
-		if hit = (Hit{}); err != nil || bound == noTime {
+		hit = (Hit{})
+		if err != nil || bound == noTime {
 			return err
 		}
 		for probe := bound; ; probe = hit.TimeMs + 1 + int64(uint64(bound-hit.TimeMs-1)/2) {
 			next, err := v.seekEventTime(probe)
 			if err == nil && !next.Found {
-				if bound = probe - 1; !hit.Found {
+				bound = probe - 1
+				if !hit.Found {
 					next, err = v.seekEventTime(noTime + 1)
 				}
 			}
@@ -97,7 +99,8 @@ func (v *view) firstBatch(passed func(Mark) bool) (first Batch, found bool, err 
 		err = v.scanChunk(number, look)
 		return first, found, err
 	}
-	if floor = v.firstDirtyOffset(); !retainedAndPassed(v.active.end) {
+	floor = v.firstDirtyOffset()
+	if !retainedAndPassed(v.active.end) {
 		return Batch{}, false, nil
 	}
 	_, s, mark, err := v.locate(retainedAndPassed)

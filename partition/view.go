@@ -133,7 +133,8 @@ func (v *view) scan(s segmentIndex, at Mark, readBytes int, visit func(Batch) bo
 			times := eventTimesOf(command, header)
 			b := Batch{Data: entry.Body, Header: header, Offset: at.offsetOf(command), Term: entry.Term, maxEventTimeMs: times.maxMs, before: at, command: command}
 			at = at.after(entry, b.Offset, header, command.GetTimeMs(), times)
-			if b.after, b.AppendTimeMs = at, at.appendTimeMs; !visit(b) {
+			b.after, b.AppendTimeMs = at, at.appendTimeMs
+			if !visit(b) {
 				return nil
 			}
 		}

@@ -16,7 +16,8 @@ type eventTimes struct{ maxMs, watermarkMs int64 }
 func eventTimesOf(command *statepb.PartitionCommand, header batch.Header) eventTimes {
 	times := eventTimes{noTime, watermark.None}
 	if appended := command.GetAppend(); appended != nil {
-		if times.maxMs = appended.GetMaxEventTimeMs(); !header.Transactional() {
+		times.maxMs = appended.GetMaxEventTimeMs()
+		if !header.Transactional() {
 			times.watermarkMs = withinTolerance(appended)
 		}
 	} else if marker := command.GetMarker(); marker.GetCommit() {

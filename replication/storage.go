@@ -28,7 +28,8 @@ func NewSegmentStorage(pool *segment.Pool, dir string) *SegmentStorage {
 func (s *SegmentStorage) SetSegmentBytes(bytes int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.segmentBytes = bytes; s.log != nil {
+	s.segmentBytes = bytes
+	if s.log != nil {
 		s.log.SetSegmentBytes(bytes)
 	}
 }
@@ -39,7 +40,8 @@ func (s *SegmentStorage) adopt(log *segment.Log, err error) (Log, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.log = log; s.segmentBytes > 0 {
+	s.log = log
+	if s.segmentBytes > 0 {
 		log.SetSegmentBytes(s.segmentBytes)
 	}
 	return log, nil

@@ -82,7 +82,8 @@ func (f *feed) survey(ctx context.Context) error {
 				s.cursors = append(s.cursors, &cursor{source: s})
 			}
 			c := s.cursors[i]
-			if c.PartitionOffsets = o; c.next < o.StartOffset || c.next > o.EndOffset {
+			c.PartitionOffsets = o
+			if c.next < o.StartOffset || c.next > o.EndOffset {
 				if err := f.confirm(ctx); err != nil {
 					return err
 				}

@@ -108,7 +108,8 @@ func reset(ctx context.Context, c *client.Client, cfg ResetConfig) (none ResetRe
 func (s store) tombstones(ctx context.Context) (records []pipelinelog.Record, _ error) {
 	live := map[string]bool{}
 	err := s.read(ctx, pipelinelog.StatePartition, func(key, value []byte) error {
-		if live[string(key)] = true; value == nil {
+		live[string(key)] = true
+		if value == nil {
 			delete(live, string(key))
 		}
 		return nil
@@ -135,7 +136,8 @@ func (s store) planReset(ctx context.Context, cfg ResetConfig) (*rewind, error) 
 	if err != nil {
 		return r, err
 	}
-	if r.last = control.Checkpoint; r.last == nil {
+	r.last = control.Checkpoint
+	if r.last == nil {
 		return r, errNeverRan
 	}
 	if !cfg.To.IsZero() {
@@ -176,7 +178,8 @@ func abridge(losses []string) []string {
 func (r *rewind) align(d *statepb.PipelineDefinition) {
 	askedMs := r.cfg.To.UnixMilli()
 	toMs := boundary(askedMs, d)
-	if r.cfg.To = time.UnixMilli(toMs); toMs != askedMs {
+	r.cfg.To = time.UnixMilli(toMs)
+	if toMs != askedMs {
 		r.result.Warnings = append(r.result.Warnings, fmt.Sprintf("it begins at %s, the last boundary of all its windows", formatMs(toMs)))
 	}
 	windowed := slices.ContainsFunc(d.GetSteps(), func(s *statepb.PipelineStep) bool { return s.GetWindowMs() > 0 })
@@ -196,7 +199,8 @@ func boundary(ms int64, definitions ...*statepb.PipelineDefinition) int64 {
 		}
 	}
 	at := big.NewInt(ms)
-	if at.Sub(at, new(big.Int).Mod(at, period)); !at.IsInt64() {
+	at.Sub(at, new(big.Int).Mod(at, period))
+	if !at.IsInt64() {
 		return watermark.None
 	}
 	return at.Int64()

@@ -128,7 +128,8 @@ func pinStart(ctx context.Context, c *client.Client, source *statepb.PipelineSou
 		if i == len(source.GetNext()) {
 			source.Next, source.Origin = append(source.Next, firstSince(o, since)), append(source.Origin, o.StartOffset)
 		}
-		if source.Next[i] = max(source.Next[i], o.StartOffset); since.IsZero() {
+		source.Next[i] = max(source.Next[i], o.StartOffset)
+		if since.IsZero() {
 			source.Origin[i] = source.Next[i]
 		}
 	}

@@ -40,7 +40,8 @@ func (t *tally) add(r client.Record) {
 		t.seenAgain++
 	default:
 		t.log[r.Offset] = line
-		if t.copies[line]++; t.copies[line] > 1 {
+		t.copies[line]++
+		if t.copies[line] > 1 {
 			t.duplicated++
 		} else if line < t.lastLine {
 			t.outOfOrder++

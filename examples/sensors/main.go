@@ -51,7 +51,8 @@ func main() {
 		flag.StringVar(&s.db, "db", "", "keep the disturbed run's table in this new `file`")
 		flag.Uint64Var(&s.seed, "seed", rand.Uint64N(1e6), "decides the readings")
 		flag.BoolVar(&s.forgetIDs, "forget-ids", false, "let the sink ignore batch ids, to see the tables differ")
-		if flag.Parse(); flag.NArg() > 0 {
+		flag.Parse()
+		if flag.NArg() > 0 {
 			fmt.Fprintln(os.Stderr, "sensors: there are no arguments; see -help")
 			os.Exit(2)
 		}

@@ -42,7 +42,8 @@ func (s *Offsets) CommitKafkaOffsets(ctx context.Context, group string, caller *
 	for i, o := range offsets {
 		if errs[i] == nil && o.Offset < 0 { // which removes the stored offset
 			var view *metadata.View
-			if view, errs[i] = currentView(); errs[i] == nil {
+			view, errs[i] = currentView()
+			if errs[i] == nil {
 				errs[i] = checkDroppable(view, group, refs[i].GetTopicId())
 			}
 		}

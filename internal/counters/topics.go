@@ -44,7 +44,8 @@ func (t *Topics) Of(id string) *Topic {
 		t.byID = map[string]*Topic{}
 	}
 	if t.byID[id] == nil {
-		if t.byID[id] = &t.Others; t.own < MaxTopics {
+		t.byID[id] = &t.Others
+		if t.own < MaxTopics {
 			t.byID[id] = new(Topic)
 			t.own++
 		}
@@ -58,7 +59,8 @@ func (t *Topics) Prune(deleted func(id string) bool) {
 	defer t.mu.Unlock()
 	for id, counts := range t.byID {
 		if deleted(id) {
-			if delete(t.byID, id); counts != &t.Others {
+			delete(t.byID, id)
+			if counts != &t.Others {
 				t.own--
 			}
 		}

@@ -75,7 +75,8 @@ func (r *Reader) listOffsets(ctx context.Context, request *api.ListOffsetsReques
 			clock = partition.EventTime
 		}
 		var hit partition.Hit
-		if hit, err = r.SeekTime(ctx, clock, request.GetTimeMs()); hit.Found {
+		hit, err = r.SeekTime(ctx, clock, request.GetTimeMs())
+		if hit.Found {
 			answer.TimeOffset, answer.TimeMs, status = new(hit.Offset), hit.TimeMs, r.state.Status()
 		}
 	}

@@ -119,7 +119,8 @@ func (l *log) Read(from, to uint64, maxBytes int) ([]segment.Entry, error) {
 	entries := l.entries[from-l.base.Index-1:]
 	count := 1
 	for bytes := len(entries[0].Head); count < len(entries) && entries[count].Index <= to; count++ {
-		if bytes += len(entries[count].Head); bytes > maxBytes {
+		bytes += len(entries[count].Head)
+		if bytes > maxBytes {
 			break
 		}
 	}

@@ -192,7 +192,8 @@ func pump[M proto.Message](ctx context.Context, queue <-chan M, send func([]M) e
 			return ctx.Err()
 		}
 		for size := 0; len(queue) > 0; {
-			if size += proto.Size(messages[len(messages)-1]); size >= coalesceBytes {
+			size += proto.Size(messages[len(messages)-1])
+			if size >= coalesceBytes {
 				break
 			}
 			messages = append(messages, <-queue)

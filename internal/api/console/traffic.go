@@ -59,7 +59,8 @@ func offsetsOf(ctx context.Context, s *Services, topic *metadata.Topic) (at time
 			request.Partitions = append(request.Partitions, i)
 		}
 	}
-	if at = time.Now(); len(request.Partitions) == 0 {
+	at = time.Now()
+	if len(request.Partitions) == 0 {
 		return at, nil
 	}
 	response, _ := s.Reads.ListOffsets(ctx, request) // It fails as a whole only for a topic that is gone.

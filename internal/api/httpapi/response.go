@@ -42,7 +42,8 @@ func (r *response) WriteHeader(status int) { r.status = status }
 
 // Write drops the excess quietly, since the handler reports it once.
 func (r *response) Write(p []byte) (int, error) {
-	if r.overflowed = r.overflowed || r.body.Len()+len(p) > maxResponseBytes; r.overflowed {
+	r.overflowed = r.overflowed || r.body.Len()+len(p) > maxResponseBytes
+	if r.overflowed {
 		return len(p), nil
 	}
 	return r.body.Write(p)
@@ -66,7 +67,8 @@ func (r refusal) Error() string { return r.message }
 func failure(err error) *response {
 	r := newResponse()
 	r.header.Set("Content-Type", plainText)
-	switch r.status = statusOf(err); r.status {
+	r.status = statusOf(err)
+	switch r.status {
 	case http.StatusUnauthorized:
 		r.header.Set("WWW-Authenticate", `Basic realm="Millpond", charset="UTF-8"`)
 	case http.StatusMethodNotAllowed:

@@ -29,7 +29,8 @@ func createTopics(ctx context.Context, c *call, request *kmsg.CreateTopicsReques
 		}
 		answer := kmsg.NewCreateTopicsResponseTopic()
 		answer.Topic = t.Topic
-		if answer.ErrorCode, answer.ErrorMessage = adminError(err); err == nil {
+		answer.ErrorCode, answer.ErrorMessage = adminError(err)
+		if err == nil {
 			partitions := topic.GetPartitions()
 			answer.NumPartitions, answer.ReplicationFactor = int32(len(partitions)), int16(len(partitions[0].GetReplicas()))
 			if !request.ValidateOnly {

@@ -63,7 +63,8 @@ func describeCluster(ctx context.Context, c *call, request *kmsg.DescribeCluster
 	if request.EndpointType != brokerEndpoints {
 		err = refuse(kerr.MismatchedEndpointType, "Millpond has brokers only: connect with bootstrap.servers")
 	}
-	if response.ErrorCode, response.ErrorMessage = adminError(err); err != nil {
+	response.ErrorCode, response.ErrorMessage = adminError(err)
+	if err != nil {
 		return
 	}
 	brokers := listBrokers(catalog)

@@ -77,7 +77,8 @@ func configsOf(ctx context.Context, c *call, catalog *cluster.Catalog, r resourc
 	autoCreate := c.server.config.AutoCreateTopics
 	entries := []topicconfig.Entry{{Key: "auto.create.topics.enable", Value: strconv.FormatBool(autoCreate), Default: !autoCreate}}
 	for _, entry := range topicconfig.Describe(nil) {
-		if entry.Key = brokerKeys[entry.Key]; entry.Key != "" {
+		entry.Key = brokerKeys[entry.Key]
+		if entry.Key != "" {
 			entries = append(entries, entry)
 		}
 	}

@@ -44,7 +44,8 @@ func describeGroups(ctx context.Context, c *call, request *kmsg.DescribeGroupsRe
 // describeClassic leaves out what a rebalance has yet to settle.
 func (c *call) describeClassic(group *kmsg.DescribeGroupsResponseGroup, record *statepb.ClassicGroup) {
 	stable := record.GetPhase() == classic.Stable
-	if group.State, group.ProtocolType = groupStates[record.GetPhase()], record.GetProtocolType(); stable {
+	group.State, group.ProtocolType = groupStates[record.GetPhase()], record.GetProtocolType()
+	if stable {
 		group.Protocol = record.GetProtocol()
 	}
 	for _, m := range record.GetMembers() {

@@ -74,7 +74,8 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 	for _, t := range request.Topics {
 		topic := kmsg.FetchResponseTopic{Topic: t.Topic}
 		for _, r := range reads[:len(t.Partitions)] {
-			if topic.Partitions = append(topic.Partitions, r.answer()); r.Err == nil {
+			topic.Partitions = append(topic.Partitions, r.answer())
+			if r.Err == nil {
 				c.resume[r.id()] = r.result.Resume
 				r.CountSent(r.result, r.request.Offset, r.result.Next)
 			}
@@ -106,7 +107,8 @@ func newFetching(ctx context.Context, c *call, request *kmsg.FetchRequest) (*fet
 		}
 	}
 	// Only the first batch can exceed a limit.
-	if f.mostBytes = max(askedBytes, batchBytes); len(logs) > 1 {
+	f.mostBytes = max(askedBytes, batchBytes)
+	if len(logs) > 1 {
 		f.mostBytes = min(askedBytes+batchBytes, max(f.maxBytes, batchBytes))
 	}
 	return f, logs
@@ -174,7 +176,8 @@ func (r *read) read(ctx context.Context, roomBytes int, first bool) (bytes int) 
 		return 0
 	}
 	result, err := r.Read(ctx, request)
-	if r.Err = err; err != nil {
+	r.Err = err
+	if err != nil {
 		return 0
 	}
 	for _, b := range result.Batches {
@@ -199,7 +202,8 @@ func (r *read) answer() kmsg.FetchResponseTopicPartition {
 	answer := kmsg.NewFetchResponseTopicPartition()
 	// librdkafka cannot read null records.
 	answer.Partition, answer.HighWatermark, answer.RecordBatches = r.Partition, -1, []byte{}
-	if answer.ErrorCode = errorCode(r.Err); r.Err != nil {
+	answer.ErrorCode = errorCode(r.Err)
+	if r.Err != nil {
 		return answer
 	}
 	answer.LogStartOffset, answer.LastStableOffset, answer.HighWatermark = r.result.LogStart, r.result.LastStable, r.result.HighWatermark

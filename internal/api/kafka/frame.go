@@ -80,7 +80,8 @@ func measure(p preamble, frame []byte) (measured, error) {
 	w.tags()
 	m.body = w.rest
 	w.structure(layouts[kmsg.Key(p.key)])
-	if m.elements = w.elements; m.elements > maxElements {
+	m.elements = w.elements
+	if m.elements > maxElements {
 		return m, badFrame("%s lists more than %d items", kmsg.NameForKey(p.key), maxElements)
 	} else if w.bad {
 		return m, m.malformed()

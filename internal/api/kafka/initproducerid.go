@@ -31,7 +31,8 @@ func initProducerID(ctx context.Context, c *call, request *kmsg.InitProducerIDRe
 		held = transactionOf(*request.TransactionalID, request.ProducerID, request.ProducerEpoch)
 	}
 	next, err := c.service.Transactions.InitKafkaProducer(ctx, *request.TransactionalID, int64(request.TransactionTimeoutMillis), held)
-	if response.ErrorCode = transactionCode(err, request.Version >= 4); err == nil {
+	response.ErrorCode = transactionCode(err, request.Version >= 4)
+	if err == nil {
 		response.ProducerID, response.ProducerEpoch = next.GetProducerId(), int16(next.GetEpoch())
 	}
 }

@@ -44,8 +44,10 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 		answer.Err = errHiddenTopic
 		_, _ = c.service.Groups.LeaveClassic(ctx, request.Group, []*statepb.ClassicCaller{{MemberId: answer.MemberID, StaticId: member.GetStaticId()}}) // or its session ends
 	}
-	if response.ErrorCode, response.MemberID = groupCode(answer.Err), answer.MemberID; answer.Err != nil {
-		if response.Generation = -1; response.MemberID == "" {
+	response.ErrorCode, response.MemberID = groupCode(answer.Err), answer.MemberID
+	if answer.Err != nil {
+		response.Generation = -1
+		if response.MemberID == "" {
 			response.MemberID = request.MemberID
 		}
 		return

@@ -140,7 +140,8 @@ func (l *login) answerRequest(ctx context.Context, frame []byte) ([]byte, error)
 }
 
 func (l *login) handshake(request *kmsg.SASLHandshakeRequest, response *kmsg.SASLHandshakeResponse) error {
-	if response.SupportedMechanisms = mechanismNames; l.mechanism != nil {
+	response.SupportedMechanisms = mechanismNames
+	if l.mechanism != nil {
 		response.ErrorCode = kerr.IllegalSaslState.Code
 		return badFrame("a second SaslHandshake")
 	}

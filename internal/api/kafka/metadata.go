@@ -68,7 +68,8 @@ func namedTopicMetadata(ctx context.Context, c *call, catalog *cluster.Catalog, 
 			continue
 		}
 		failed := kmsg.NewMetadataResponseTopic()
-		if failed.Topic, failed.TopicID = t.Topic, t.TopicID; t.Topic == nil && request.Version < 12 {
+		failed.Topic, failed.TopicID = t.Topic, t.TopicID
+		if t.Topic == nil && request.Version < 12 {
 			failed.Topic = new("")
 		}
 		failed.ErrorCode = errorCode(recode(err, kerr.LeaderNotAvailable, errcode.TopicExists, errcode.NotLeader, errcode.Unavailable, errcode.OutcomeUnknown))

@@ -21,7 +21,8 @@ func offsetDelete(ctx context.Context, c *call, request *kmsg.OffsetDeleteReques
 		}
 	}
 	errs, err := c.service.Offsets.DeleteKafkaOffsets(ctx, request.Group, partitions.allowed)
-	if response.ErrorCode = groupCode(err); err != nil {
+	response.ErrorCode = groupCode(err)
+	if err != nil {
 		return
 	}
 	errs = partitions.merge(errs)

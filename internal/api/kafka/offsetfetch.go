@@ -35,7 +35,8 @@ func offsetFetch(ctx context.Context, c *call, request *kmsg.OffsetFetchRequest,
 	}
 	fetched := c.fetchGroupOffsets(ctx, group, request.RequireStable)
 	// Version 1 has room for an error only beside each partition.
-	if response.ErrorCode = fetched.ErrorCode; response.ErrorCode != 0 && request.Version == 1 {
+	response.ErrorCode = fetched.ErrorCode
+	if response.ErrorCode != 0 && request.Version == 1 {
 		fetched.Topics = pickOffsets(group.Topics, nil, false, nil)
 	}
 	for _, topic := range fetched.Topics {
@@ -124,7 +125,8 @@ func pickOffsets(wanted []kmsg.OffsetFetchRequestGroupTopic, offsets map[metadat
 			} else if o.Unstable && stable {
 				p.ErrorCode = kerr.UnstableOffsetCommit.Code // KIP-447
 			} else if ok {
-				if p.Offset = o.Offset; o.Note != nil {
+				p.Offset = o.Offset
+				if o.Note != nil {
 					p.LeaderEpoch, p.Metadata = o.Note.GetLeaderEpoch(), new(string(o.Note.GetMetadata()))
 				}
 			}

@@ -25,7 +25,8 @@ func offsetForLeaderEpoch(ctx context.Context, c *call, request *kmsg.OffsetForL
 			l, answer := logs.next(), kmsg.NewOffsetForLeaderEpochResponseTopicPartition()
 			if l.Err == nil && p.LeaderEpoch >= 0 && uint64(p.LeaderEpoch) <= l.Term() {
 				found, end, err := l.EpochEnd(uint64(p.LeaderEpoch))
-				if l.Err = err; err == nil {
+				l.Err = err
+				if err == nil {
 					answer.LeaderEpoch, answer.EndOffset = int32(found), end
 				}
 			}

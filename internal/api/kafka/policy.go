@@ -75,7 +75,8 @@ type screened[Item any] struct {
 }
 
 func (s *screened[Item]) add(item Item, refusal error) {
-	if s.refusals = append(s.refusals, refusal); refusal == nil {
+	s.refusals = append(s.refusals, refusal)
+	if refusal == nil {
 		s.allowed = append(s.allowed, item)
 	}
 }

@@ -56,7 +56,8 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 			if err == nil {
 				transactionalID, err = w.check(request)
 			}
-			if writes = append(writes, w); err != nil {
+			writes = append(writes, w)
+			if err != nil {
 				w.outcome <- written{err: err}
 				continue
 			}
@@ -129,7 +130,8 @@ func finishProduce(ctx context.Context, c *call, request *kmsg.ProduceRequest, w
 				answer.LogStartOffset = c.service.Writes.KnownStart(w.topic, p.Partition)
 			}
 			if result.err == nil {
-				if answer.BaseOffset = result.GetOffset(); w.topic.Settings.LogAppendTime {
+				answer.BaseOffset = result.GetOffset()
+				if w.topic.Settings.LogAppendTime {
 					answer.LogAppendTime = result.GetAppendTimeMs()
 				}
 			}

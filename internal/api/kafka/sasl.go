@@ -64,7 +64,8 @@ func refuseHandshake(_ context.Context, c *call, _ *kmsg.SASLHandshakeRequest, r
 }
 
 func refuseAuthenticate(_ context.Context, c *call, _ *kmsg.SASLAuthenticateRequest, response *kmsg.SASLAuthenticateResponse) {
-	if response.ErrorCode, response.ErrorMessage = kerr.IllegalSaslState.Code, new(openAdvice); c.secured {
+	response.ErrorCode, response.ErrorMessage = kerr.IllegalSaslState.Code, new(openAdvice)
+	if c.secured {
 		response.ErrorMessage = new("this connection has logged in: open another to log in again")
 	}
 }

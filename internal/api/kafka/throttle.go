@@ -53,7 +53,8 @@ func (w write) sequenced() bool {
 func (w write) throttled() error {
 	select {
 	case result := <-w.outcome:
-		if w.outcome <- result; errcode.CodeOf(result.err) == errcode.GroupBehind {
+		w.outcome <- result
+		if errcode.CodeOf(result.err) == errcode.GroupBehind {
 			return result.err
 		}
 	default:

@@ -38,7 +38,8 @@ func DialPeer(ctx context.Context, address string, store *certs.Store) (net.Conn
 }
 
 func introduce(socket net.Conn, address string, store *certs.Store) (conn net.Conn, err error) {
-	if conn = socket; store == nil {
+	conn = socket
+	if store == nil {
 		_, err = io.WriteString(conn, peerProtocol+"\n")
 	} else {
 		conn, err = secure(socket, address, store)

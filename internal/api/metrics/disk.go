@@ -72,7 +72,8 @@ func (u *diskUsage) measure(deadline time.Time) {
 		bytes := sizeOf(filepath.Join(u.dir.Logs(), name))
 		u.round.total += bytes
 		u.round.byTopicID[name[:max(strings.LastIndexByte(name, '-'), 0)]] += bytes
-		if u.pending = u.pending[1:]; len(u.pending) > 0 && time.Now().After(deadline) {
+		u.pending = u.pending[1:]
+		if len(u.pending) > 0 && time.Now().After(deadline) {
 			return
 		}
 	}

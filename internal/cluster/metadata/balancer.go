@@ -111,7 +111,8 @@ func (b *balancer) pass(h *hop) {
 		b.total[id]--
 	}
 	from, to := slices.Index(h.replicas, h.from), slices.Index(h.replicas, h.to)
-	if h.replicas[from] = h.to; to >= 0 {
+	h.replicas[from] = h.to
+	if to >= 0 {
 		h.replicas[to] = h.from
 	}
 	b.enter(h.topic, h.replicas)
@@ -163,7 +164,8 @@ func (b *balancer) search(source int32, load map[int32]int, topics []*holdings) 
 			if at.topic.load[to] >= at.origin || stops[to] {
 				continue
 			}
-			if stops[to] = true; load[to] < limit {
+			stops[to] = true
+			if load[to] < limit {
 				best, limit = h, load[to]
 			}
 			if limit == load[b.brokers[0]] {

@@ -50,7 +50,8 @@ func (p *planner) evacuate(topic *statepb.Topic, id int32, count int) {
 			return replicas
 		}
 		led := replicas[0] == id
-		if replicas = p.fill(without(replicas, id), count); led {
+		replicas = p.fill(without(replicas, id), count)
+		if led {
 			p.order(replicas)
 		}
 		return replicas

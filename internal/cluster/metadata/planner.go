@@ -77,7 +77,8 @@ func (p *planner) focus(partitions []*statepb.Placement) {
 func addLoad(loads map[int32]load, replicas []int32, sign int) {
 	for i, id := range replicas {
 		l := loads[id]
-		if l.replicas += sign; i == 0 {
+		l.replicas += sign
+		if i == 0 {
 			l.leaders += sign
 		}
 		loads[id] = l

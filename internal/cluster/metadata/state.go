@@ -47,7 +47,8 @@ func (m *Machine) WaitFor(ctx context.Context, index uint64) (*View, error) {
 }
 
 func (m *Machine) publish(view *View) {
-	if m.applied = view; view.Index() >= m.View().Index() {
+	m.applied = view
+	if view.Index() >= m.View().Index() {
 		m.view.Store(view)
 		m.changed.Broadcast()
 	}

@@ -73,7 +73,8 @@ func newView(state *statepb.MetadataState) *View {
 	for _, stored := range state.GetTopics() {
 		settings, _ := topicconfig.Parse(stored.GetConfig()) // checked before it was proposed
 		topic := &Topic{Topic: stored, Settings: settings, Protected: settings.ProtectedGroups()}
-		if v.byID[stored.GetId()] = topic; topic.Staged() {
+		v.byID[stored.GetId()] = topic
+		if topic.Staged() {
 			v.staged = append(v.staged, topic)
 		} else {
 			v.topics, v.byName[stored.GetName()] = append(v.topics, topic), topic

@@ -30,12 +30,14 @@ func (c Config) ProtectedGroups() []string {
 }
 
 func setProtectGroups(c *Config, text string) bool {
-	if c.protectGroups = ""; text == "" {
+	c.protectGroups = ""
+	if text == "" {
 		return true
 	}
 	names := strings.SplitN(text, ",", maxProtectedGroups+1)
 	for i, name := range names {
-		if names[i] = strings.TrimSpace(name); names[i] == "" || len(names[i]) > maxGroupNameBytes {
+		names[i] = strings.TrimSpace(name)
+		if names[i] == "" || len(names[i]) > maxGroupNameBytes {
 			return false
 		}
 	}

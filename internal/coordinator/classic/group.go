@@ -161,7 +161,8 @@ func (g *Group) Leave(leavers []*statepb.ClassicCaller, now time.Time) []error {
 			id = m.GetId()
 		}
 		var m *member
-		if m, errs[i] = identify(g.members, id, leaver.GetStaticId()); m != nil {
+		m, errs[i] = identify(g.members, id, leaver.GetStaticId())
+		if m != nil {
 			leaving[m] = true
 		}
 	}

@@ -52,7 +52,8 @@ func (g *Group) Join(ticket Ticket, j Join, now time.Time) {
 		g.offered[j.SpareID] = now.Add(millis(j.Member.GetSessionTimeoutMs()))
 		g.answers = append(g.answers, Answer{To: ticket, Err: ErrMemberIDRequired, MemberID: j.SpareID})
 	default:
-		if delete(g.offered, j.Member.GetId()); j.Member.GetId() == "" {
+		delete(g.offered, j.Member.GetId())
+		if j.Member.GetId() == "" {
 			j.Member.Id = j.SpareID
 		}
 		m = &member{ClassicMember: j.Member}
@@ -114,7 +115,8 @@ func (g *Group) replace(ticket Ticket, m *member, j Join, now time.Time) {
 		return
 	}
 	a := g.joined(m)
-	if a.SkipAssignment = j.CanSkip && m.GetId() == g.leader; !a.SkipAssignment {
+	a.SkipAssignment = j.CanSkip && m.GetId() == g.leader
+	if !a.SkipAssignment {
 		a.Leader, a.Members = leaderBefore, nil // so that it does not assign
 	}
 	m.waiting = ticket

@@ -27,7 +27,8 @@ func (g *Group) Sync(ticket Ticket, s Sync, now time.Time) {
 		g.refuse(ticket, ErrRebalancing)
 	default:
 		g.await(m, ticket, now)
-		if m.synced = true; g.phase == Stable {
+		m.synced = true
+		if g.phase == Stable {
 			g.answerSync(m, now)
 		} else if m.GetId() == g.leader {
 			g.assign(m, s.Assignments, now)

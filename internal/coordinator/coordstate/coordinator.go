@@ -110,7 +110,8 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	case *statepb.CoordinatorCommand_RecordClassic:
 		err = m.groups.recordClassic(at, kind.RecordClassic)
 	case *statepb.CoordinatorCommand_DeleteOffsets:
-		if err = errProtectionChanged; !outdated {
+		err = errProtectionChanged
+		if !outdated {
 			err = m.groups.deleteOffsets(kind.DeleteOffsets)
 		}
 	case *statepb.CoordinatorCommand_Mark:

@@ -181,7 +181,8 @@ func readPage(into *api.ExportOffsetsResponse, page *statepb.JournalPage, from u
 		}
 		c := line.GetChange()
 		group, topicID = cmp.Or(c.GetGroup(), group), cmp.Or(c.GetTopicId(), topicID)
-		if c.Group, c.TopicId = group, topicID; line.GetIndex() >= from {
+		c.Group, c.TopicId = group, topicID
+		if line.GetIndex() >= from {
 			into.Changes = append(into.Changes, c)
 		}
 	}

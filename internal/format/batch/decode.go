@@ -70,7 +70,8 @@ func validateRecords(h Header, body []byte, limitMs int64) (EventTimes, error) {
 		if r.OffsetDelta != i {
 			return times, corrupt("record %d has offset delta %d", i, r.OffsetDelta)
 		}
-		if times.MaxMs = max(times.MaxMs, r.TimeMs); r.TimeMs <= limitMs {
+		times.MaxMs = max(times.MaxMs, r.TimeMs)
+		if r.TimeMs <= limitMs {
 			times.MaxWithinMs = max(times.MaxWithinMs, r.TimeMs)
 		}
 	}

@@ -72,7 +72,8 @@ func Combine(partitions []Partition) int64 { return Merge(partitions...).Ms }
 func Merge(partitions ...Partition) Partition {
 	least, greatest, idle := int64(math.MaxInt64), None, true
 	for _, p := range partitions {
-		if greatest = max(greatest, p.Ms); !p.Idle {
+		greatest = max(greatest, p.Ms)
+		if !p.Idle {
 			least, idle = min(least, p.Ms), false
 		}
 	}

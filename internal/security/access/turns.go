@@ -78,7 +78,8 @@ func (t *turns) leave(host netip.Prefix, line *hostLine) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.waiting--
-	if line.waiting--; line.waiting == 0 {
+	line.waiting--
+	if line.waiting == 0 {
 		delete(t.hosts, host)
 	}
 }

@@ -118,7 +118,8 @@ func parseCertificates(text string) (certificates []*x509.Certificate, err error
 	data := []byte(text)
 	unread := bytes.Count(data, []byte("-----BEGIN"))
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		if unread--; block.Type != "CERTIFICATE" {
+		unread--
+		if block.Type != "CERTIFICATE" {
 			continue
 		}
 		certificate, err := x509.ParseCertificate(block.Bytes)

@@ -168,7 +168,8 @@ func (b *bucket) List(ctx context.Context, prefix, after string) iter.Seq2[strin
 			if name <= previous {
 				return permanentf("the server does not list in order: %q came after %q", name, previous)
 			}
-			if previous = name; !emit(name) {
+			previous = name
+			if !emit(name) {
 				return nil
 			}
 		}

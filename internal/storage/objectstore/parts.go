@@ -10,7 +10,8 @@ func (j joined) ReadAt(into []byte, offset int64) (int, error) {
 	for _, part := range j {
 		skip := min(offset, int64(len(part)))
 		offset -= skip
-		if n += copy(into[n:], part[skip:]); n == len(into) {
+		n += copy(into[n:], part[skip:])
+		if n == len(into) {
 			return n, nil
 		}
 	}

@@ -90,7 +90,8 @@ func (u *uploadBody) Close() error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	source := u.source
-	if u.source = nil; source == nil {
+	u.source = nil
+	if source == nil {
 		return nil
 	}
 	return source.Close()

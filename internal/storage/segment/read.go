@@ -120,7 +120,8 @@ func (l *Log) readDisk(r *diskRead) bool {
 
 func (r *diskRead) scan(s *scanner) {
 	y := &r.view.layout
-	if s.at = r.at; s.at.index != r.from {
+	s.at = r.at
+	if s.at.index != r.from {
 		if damage := s.seek(y, r.view.last, r.from); damage != nil {
 			r.err = damage
 			return
@@ -133,7 +134,8 @@ func (r *diskRead) scan(s *scanner) {
 			r.err, _ = s.skipDamage(y, r.view.last)
 			return
 		}
-		if room -= h.frameBytes(); room < 0 && len(r.entries) > 0 {
+		room -= h.frameBytes()
+		if room < 0 && len(r.entries) > 0 {
 			return
 		}
 		e, ok := s.entry(h)

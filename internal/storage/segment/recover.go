@@ -98,7 +98,8 @@ func (l *Log) scanTail(found *findings) error {
 // scanActive adds the active file's intact frames to the log, and reports
 // whether they are all there is, but for a torn write.
 func (l *Log) scanActive(s *scanner, later []uint64) (tornBytes int64, whole bool) {
-	if s.at = l.active.end; s.limit < s.at.offset && s.err == nil {
+	s.at = l.active.end
+	if s.limit < s.at.offset && s.err == nil {
 		s.err = fmt.Errorf("segment %d ends before its checkpoint: %w", l.active.first(), ErrUnrepairable)
 	}
 	for len(later) == 0 || s.at.index < later[0] {

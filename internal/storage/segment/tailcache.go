@@ -82,7 +82,8 @@ func (c *tailCache) get(run *cachedRun, from, to uint64, maxBytes int64) []Entry
 	var entries []Entry
 	for i := int(from - run.at(0).Index); i < len(run.elements); i++ {
 		e := run.at(i).Entry
-		if maxBytes -= e.frameBytes(); e.Index > to || maxBytes < 0 && len(entries) > 0 {
+		maxBytes -= e.frameBytes()
+		if e.Index > to || maxBytes < 0 && len(entries) > 0 {
 			break
 		}
 		entries = append(entries, e)

@@ -36,7 +36,8 @@ func (l *Log) viewLocked(index uint64) view {
 		key:  segmentKey{logID: l.id, first: l.firsts[i]},
 		salt: l.salt, generation: l.generation, terms: l.terms, last: l.last.Index,
 	}
-	if v.sealed = i+1 < len(l.firsts); v.sealed {
+	v.sealed = i+1 < len(l.firsts)
+	if v.sealed {
 		v.last = l.firsts[i+1] - 1
 	}
 	if segment := l.resident[v.key.first]; segment != nil {

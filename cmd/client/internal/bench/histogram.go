@@ -32,7 +32,8 @@ func (h *Histogram) Add(d time.Duration) {
 func (h *Histogram) Quantile(q float64) time.Duration {
 	rank := max(int64(math.Ceil(q*float64(h.count))), 1)
 	for i := range h.buckets {
-		if rank -= h.buckets[i]; rank <= 0 {
+		rank -= h.buckets[i]
+		if rank <= 0 {
 			shift := max(i>>precisionBits-1, 0)
 			lowest := time.Duration(i-shift<<precisionBits) << shift
 			return min(lowest+(1<<shift-1), h.max)

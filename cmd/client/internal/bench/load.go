@@ -87,7 +87,8 @@ func (l Load) Pipelined(ctx context.Context, p *client.Producer, m *Meter) error
 		}
 	})
 	for r := range sent {
-		if <-r.flight.landed; r.flight.err != nil {
+		<-r.flight.landed
+		if r.flight.err != nil {
 			return r.flight.err
 		}
 		l.count(m, began, r.due, r.flight.ackedAt)

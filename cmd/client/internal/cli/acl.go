@@ -81,7 +81,8 @@ func (c *aclChange) run(ctx context.Context, e *env, args []string) error {
 	}
 	stop := e.waiting()
 	err = change(ctx, args[0], acls...)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return err
 	}
 	user, err := findUser(ctx, e, args[0])

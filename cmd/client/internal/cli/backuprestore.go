@@ -53,7 +53,8 @@ func (c *backupRestore) run(ctx context.Context, e *env, _ []string) error {
 	result, err := backup.Restore(ctx, e.client, backup.RestoreConfig{
 		From: c.from.value, ToTime: c.toTime.value, Topic: c.topic.value, As: c.as.value, Progress: meter.set,
 	})
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return c.advise(err)
 	}
 	return e.print(restoredBackup{

@@ -63,7 +63,8 @@ func describeMoves(moves client.Moves) string {
 	}
 	copied, stalled := 0.0, 0
 	for _, move := range moves.Partitions {
-		if copied += move.Copied; move.Stalled {
+		copied += move.Copied
+		if move.Stalled {
 			stalled++
 		}
 	}

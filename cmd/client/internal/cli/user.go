@@ -47,7 +47,8 @@ func (c *userPassword) run(ctx context.Context, e *env, args []string) (err erro
 	}
 	stop := e.waiting()
 	err = set(ctx, r.User, password)
-	if stop(); errors.Is(err, client.ErrOutcomeUnknown) {
+	stop()
+	if errors.Is(err, client.ErrOutcomeUnknown) {
 		return advisedError{err, "The user may now have a password that was not shown. Set one with 'client user password NAME'."}
 	} else if err != nil {
 		return err
@@ -121,7 +122,8 @@ func (c *userDelete) run(ctx context.Context, e *env, args []string) error {
 	}
 	stop := e.waiting()
 	err = e.client.DeleteUser(ctx, user.Name)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return err
 	}
 	return e.print(deletedUser{userRecord: user})

@@ -30,7 +30,8 @@ func AppendWatermarkedValue(dst []byte, r *client.Record) []byte {
 
 // AppendWatermarkedJSON is AppendJSON with the fields watermark and late.
 func AppendWatermarkedJSON(dst []byte, r *client.Record) []byte {
-	if dst = append(appendOpenJSON(dst, r), `,"watermark":`...); r.Watermark.IsZero() {
+	dst = append(appendOpenJSON(dst, r), `,"watermark":`...)
+	if r.Watermark.IsZero() {
 		dst = append(dst, "null"...)
 	} else {
 		dst = append(AppendTime(append(dst, '"'), r.Watermark), '"')

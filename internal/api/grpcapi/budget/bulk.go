@@ -48,7 +48,8 @@ func (b *bulk) take() bool {
 
 func (b *bulk) release() {
 	bulkBuffers.Put(b.buffer)
-	if b.buffer, b.data = nil, nil; b.state.CompareAndSwap(holding, idle) {
+	b.buffer, b.data = nil, nil
+	if b.state.CompareAndSwap(holding, idle) {
 		b.holders.Add(-1)
 	}
 }
@@ -73,13 +74,15 @@ func (r *readAhead) Read(p []byte) (int, error) {
 		}
 		// A socket that has failed says so again.
 		n, err := r.from.Read(r.buffer[:])
-		if r.data = r.buffer[:n]; n == 0 {
+		r.data = r.buffer[:n]
+		if n == 0 {
 			r.release()
 			return 0, err
 		}
 	}
 	n := copy(p, r.data)
-	if r.data = r.data[n:]; len(r.data) == 0 {
+	r.data = r.data[n:]
+	if len(r.data) == 0 {
 		r.release()
 	}
 	return n, nil

@@ -40,7 +40,8 @@ func (s *splitter) next(data []byte) (rest []byte, began, ended bool) {
 		return data[n:], false, s.left == 0
 	}
 	n := copy(s.prefix[s.filled:], data)
-	if s.filled += n; s.filled < prefixBytes {
+	s.filled += n
+	if s.filled < prefixBytes {
 		return nil, false, false
 	}
 	s.filled, s.left = 0, int(binary.BigEndian.Uint32(s.prefix[1:]))

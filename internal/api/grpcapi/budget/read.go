@@ -103,7 +103,8 @@ func (c *conn) beginData() error {
 		}
 		return nil
 	}
-	if call.framesLeft--; call.incoming.left > 0 && call.framesLeft < 0 {
+	call.framesLeft--
+	if call.incoming.left > 0 && call.framesLeft < 0 {
 		return errTooManyFrames
 	}
 	in.call = call
@@ -119,7 +120,8 @@ func (c *conn) sawData(data []byte) {
 	skipped := min(in.skip, len(data))
 	data = data[skipped:]
 	data = data[:min(in.data, len(data))]
-	if in.skip, in.data = in.skip-skipped, in.data-len(data); len(data) == 0 {
+	in.skip, in.data = in.skip-skipped, in.data-len(data)
+	if len(data) == 0 {
 		return
 	}
 	c.mu.Lock()
@@ -127,7 +129,8 @@ func (c *conn) sawData(data []byte) {
 	call.receiving.Advance(len(data))
 	for len(data) > 0 {
 		var began bool
-		if data, began, _ = call.incoming.next(data); began {
+		data, began, _ = call.incoming.next(data)
+		if began {
 			in.announced = append(in.announced, call.incoming.left)
 			call.framesLeft = spareFrames + call.incoming.left/frameCostBytes
 		}

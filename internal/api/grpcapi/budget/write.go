@@ -43,7 +43,8 @@ func (c *conn) beginWrite(p []byte) {
 			continue
 		}
 		n := copy(out.header[out.filled:], p)
-		if out.filled, p = out.filled+n, p[n:]; out.filled < frameHeaderBytes {
+		out.filled, p = out.filled+n, p[n:]
+		if out.filled < frameHeaderBytes {
 			return
 		}
 		out.frame = parseHeader(out.header[:])

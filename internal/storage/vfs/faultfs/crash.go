@@ -156,7 +156,8 @@ func splitAtSectors(edits []edit) []edit {
 			piece := e
 			piece.data = e.data[:min(int64(len(e.data)), sectorBytes-e.offset%sectorBytes)]
 			pieces = append(pieces, piece)
-			if e.offset, e.data = piece.end(), e.data[len(piece.data):]; len(e.data) == 0 {
+			e.offset, e.data = piece.end(), e.data[len(piece.data):]
+			if len(e.data) == 0 {
 				break
 			}
 		}

@@ -144,7 +144,8 @@ func (f *FS) FreeBytes(dir string) (free int64, err error) {
 // admit counts a call and returns the fault that it is to suffer.
 func (f *FS) admit(op Op, path string) error {
 	f.mu.Lock()
-	if f.calls++; f.calls == f.cutAtCall {
+	f.calls++
+	if f.calls == f.cutAtCall {
 		f.cutLocked()
 	}
 	cut, fault := f.cut, f.fault
