@@ -17,6 +17,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/test/cluster"
 	"github.com/millpond-log/millpond/test/cluster/internal/traffic"
 )
 
@@ -117,8 +118,8 @@ var (
 )
 
 func (r *rollout) wantQuietLogs(t *testing.T) {
-	dir := t.TempDir()
-	testkit.Must(t, r.SaveLogs(dir))
+	dir, err := cluster.TempDir()
+	testkit.Must(t, err, r.SaveLogs(dir))
 	for _, id := range r.IDs() {
 		log, err := os.ReadFile(filepath.Join(dir, fmt.Sprintf("broker-%d.log", id)))
 		testkit.Must(t, err)

@@ -5,7 +5,6 @@ package upgrade_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -29,10 +28,10 @@ func (r *rollout) joinKafkaGroup(group, topic string) (*kgo.GroupTransactSession
 }
 
 // transact commits the offsets of one poll, with a copy of its records if there is a topic to copy them to.
-func transact(ctx context.Context, session *kgo.GroupTransactSession, copyTo string) (committed bool, err error) {
+func transact(ctx context.Context, session *kgo.GroupTransactSession, copyTo string) error {
 	fetches := session.PollFetches(ctx)
 	if err := errors.Join(fetches.Err(), session.Begin()); err != nil {
-		return false, err
+		return err
 	}
 	if copyTo != "" {
 		var copies []*kgo.Record
@@ -40,27 +39,28 @@ func transact(ctx context.Context, session *kgo.GroupTransactSession, copyTo str
 			copies = append(copies, &kgo.Record{Topic: copyTo, Partition: record.Partition, Value: record.Value})
 		}
 		if err := session.ProduceSync(ctx, copies...).FirstErr(); err != nil {
-			return false, err
+			return err
 		}
 	}
-	return session.End(ctx, kgo.TryCommit)
+	_, err := session.End(ctx, kgo.TryCommit) // After an abort the session polls the same records again.
+	return err
 }
 
-// readAsKafkaGroup joins, commits once, and leaves.
+// readAsKafkaGroup joins, commits what there is, and leaves. It starts again if its coordinator moves at a bad time.
 func (r *rollout) readAsKafkaGroup(group, topic string) error {
 	ctx, cancel := context.WithTimeout(r.ctx, testkit.Patience)
 	defer cancel()
-	session, err := r.joinKafkaGroup(group, topic)
-	if err != nil {
-		return err
-	}
-	defer session.Close()
-	for committed := false; !committed; {
-		if committed, err = transact(ctx, session, ""); err != nil {
-			return fmt.Errorf("group %s: %w", group, err)
+	return testkit.Await(ctx, "a commit of group "+group, kafkaPause, func() error {
+		if offsets, err := r.client.FetchOffsets(ctx, group); err != nil || len(offsets) > 0 {
+			return err
 		}
-	}
-	return nil
+		session, err := r.joinKafkaGroup(group, topic)
+		if err != nil {
+			return err
+		}
+		defer session.Close()
+		return errors.Join(errors.New("the group had no offset"), transact(ctx, session, ""))
+	})
 }
 
 // A kafkaRelay copies the readings exactly once, in a group whose generation passes between coordinators of both versions.
@@ -100,7 +100,7 @@ func (r *rollout) relay(ctx context.Context) error {
 	}
 	defer session.Close()
 	for err == nil && wait.Sleep(ctx, kafkaPause) {
-		_, err = transact(ctx, session, kafkaRelayed)
+		err = transact(ctx, session, kafkaRelayed)
 	}
 	return err
 }

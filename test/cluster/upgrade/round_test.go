@@ -126,7 +126,7 @@ func (r *rollout) useGroups(t *testing.T) {
 	topic := sharedTopic(r.rounds)
 	_, err := r.client.CreateTopic(r.ctx, client.TopicSpec{Name: topic})
 	testkit.Must(t, err)
-	command{r.newClient, r.Addr(r.Running()[0])}.feed(t, "a\nb\n", "produce %s", topic)
+	command{r.newClient, r.Addr(r.Running()[0])}.feed(t, "a\n", "produce %s", topic)
 	testkit.Retry(t, "each running broker leads a coordinator", r.checkCoordinators)
 
 	errs := make([]error, metadata.CoordinatorCount)
@@ -165,7 +165,7 @@ func (r *rollout) checkCoordinators() error {
 
 // checkSharedOffsets expects an offset in the added partition only at the new level, whose subscriptions give it.
 func (r *rollout) checkSharedOffsets(topic string) error {
-	want := []int64{2, 0}
+	want := []int64{1, 0}
 	if r.mixed() {
 		want = want[:1]
 	}

@@ -92,7 +92,6 @@ func TestRollingUpgrade(t *testing.T) {
 		})
 		r.Kill(r.IDs()...)
 		r.wantNewEntries(t)
-		r.wantQuietLogs(t)
 	})
 }
 
@@ -115,6 +114,7 @@ func startRelease(t *testing.T) *rollout {
 			cmd.Path = oldProgram("broker")
 		}
 	}})
+	t.Cleanup(func() { r.wantQuietLogs(t) }) // After a failure too, which the logs may explain.
 	r.ctx = testkit.ContextFor(t, runLimit)
 	r.client = connect(t, r.Cluster)
 	return r
