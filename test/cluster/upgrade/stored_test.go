@@ -14,8 +14,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
-	"google.golang.org/protobuf/reflect/protopath"
-	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
@@ -34,7 +32,7 @@ const releaseProtos = "../../compat/baseline/protos.binpb"
 const commandKind = 1
 
 // releaseVersions has the latest version of each state that the release reads.
-var releaseVersions = map[protoreflect.Name]uint64{"ReplicaSnapshot": 1, "MetadataState": 1, "CoordinatorState": 1, "PartitionState": 2}
+var releaseVersions = map[string]uint64{"ReplicaSnapshot": 1, "MetadataState": 1, "CoordinatorState": 1, "PartitionState": 2}
 
 // newEntries is what the traffic must make the brokers store once all are upgraded.
 var newEntries = []string{
@@ -104,15 +102,16 @@ type storedLog interface {
 // log reads a log and closes it. The machine's name begins those of its messages.
 func (s scan) log(machine string, log storedLog, latest segment.Checkpoint) {
 	for _, checkpoint := range []segment.Checkpoint{log.Base(), latest} {
-		snapshot := s.decode("ReplicaSnapshot", checkpoint.State)
-		s.decode(machine+"State", snapshot.Get(snapshot.Descriptor().Fields().ByName("machine")).Bytes())
+		snapshot := s.state("ReplicaSnapshot", checkpoint.State)
+		s.state(machine+"State", snapshot.Get(snapshot.Descriptor().Fields().ByName("machine")).Bytes())
 	}
+	command := s.message(machine + "Command")
 	for next := log.Base().Index + 1; next <= log.Last().Index; {
 		entries, err := log.Read(next, log.Last().Index, 1<<20)
 		testkit.Must(s.t, err)
 		for _, entry := range entries {
 			if entry.Kind == commandKind {
-				s.decode(machine+"Command", entry.Head)
+				s.fields(command, entry.Head)
 			}
 		}
 		next += uint64(len(entries))
@@ -120,25 +119,36 @@ func (s scan) log(machine string, log storedLog, latest segment.Checkpoint) {
 	testkit.Must(s.t, log.Close())
 }
 
-func (s scan) decode(name string, data []byte) protoreflect.Message {
+func (s scan) message(name string) protoreflect.MessageDescriptor {
 	descriptor, err := s.protos.FindDescriptorByName(protoreflect.FullName("millpond.state.v1." + name))
 	testkit.Must(s.t, err)
-	message := dynamicpb.NewMessage(descriptor.(protoreflect.MessageDescriptor))
-	testkit.Must(s.t, proto.Unmarshal(data, message))
-	if latest, ok := releaseVersions[descriptor.Name()]; ok {
-		if version := message.Get(message.Descriptor().Fields().ByName("version")).Uint(); version > latest {
-			s.found[fmt.Sprintf("%s version %d", name, version)] = true
-		}
+	return descriptor.(protoreflect.MessageDescriptor)
+}
+
+// state reads a message that has a version.
+func (s scan) state(name string, data []byte) protoreflect.Message {
+	state := dynamicpb.NewMessage(s.message(name))
+	testkit.Must(s.t, proto.Unmarshal(data, state))
+	if version := state.Get(state.Descriptor().Fields().ByName("version")).Uint(); version > releaseVersions[name] {
+		s.found[fmt.Sprintf("%s version %d", name, version)] = true
 	}
-	testkit.Must(s.t, protorange.Range(message, func(path protopath.Values) error {
-		if last := path.Index(-1); last.Step.Kind() == protopath.UnknownAccessStep {
-			for unknown := last.Value.Bytes(); len(unknown) > 0; {
-				number, _, size := protowire.ConsumeField(unknown)
-				s.found[fmt.Sprintf("%s field %d", path.Index(-2).Value.Message().Descriptor().Name(), number)] = true
-				unknown = unknown[size:]
-			}
+	s.fields(state.Descriptor(), data)
+	return state
+}
+
+// fields notes the unknown ones, at any depth. It reads the encoding, since to decode every entry is slow.
+func (s scan) fields(message protoreflect.MessageDescriptor, data []byte) {
+	for len(data) > 0 {
+		number, _, size := protowire.ConsumeField(data)
+		if size < 0 {
+			s.t.Fatalf("a %s is garbled: %v", message.Name(), protowire.ParseError(size))
 		}
-		return nil
-	}))
-	return message
+		if field := message.Fields().ByNumber(number); field == nil {
+			s.found[fmt.Sprintf("%s field %d", message.Name(), number)] = true
+		} else if field.Message() != nil {
+			nested, _ := protowire.ConsumeBytes(data[protowire.SizeTag(number):])
+			s.fields(field.Message(), nested)
+		}
+		data = data[size:]
+	}
 }

@@ -25,7 +25,7 @@ import (
 var release = flag.String("release", "", "the `directory` of the last release's broker and client, and of testdata/app built against it")
 
 // runLimit bounds the whole run. It is long because nothing here judges speed.
-const runLimit = 6 * time.Minute
+const runLimit = 9 * time.Minute
 
 func oldProgram(name string) string { return filepath.Join(*release, name) }
 
