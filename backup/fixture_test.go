@@ -18,7 +18,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Overlap(2)
+	testkit.Overlap(3)
 	m.Run()
 }
 

@@ -20,7 +20,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Overlap(2)
+	testkit.Overlap(3)
 	goleak.VerifyTestMain(m)
 }
 

@@ -38,9 +38,8 @@ func (s *shell) problems() []string {
 }
 
 // awaitProblems waits until the first problems begin with these texts, or with none until there are none.
-func (s *shell) awaitProblems(want ...string) {
+func (s *shell) awaitProblems(want ...string) (got []string) {
 	s.t.Helper()
-	var got []string
 	defer func() {
 		if s.t.Failed() {
 			s.t.Logf("the problems are %q", got)
@@ -50,6 +49,7 @@ func (s *shell) awaitProblems(want ...string) {
 		got = s.problems()
 		return len(got) >= len(want) && slices.EqualFunc(got[:min(len(got), max(len(want), 1))], want, strings.HasPrefix)
 	})
+	return got
 }
 
 func TestAFullDiskIsNotHealthy(t *testing.T) {
@@ -75,8 +75,8 @@ func TestAnOfflinePartitionComesBeforeAnyNumberOfLesserProblems(t *testing.T) {
 	s.run("topic create z -p 3 -r 1").succeeds()
 	s.awaitProblems()
 	stop()
-	s.awaitProblems("partition ", "broker 3 is down", "33 replicas are not in sync: ")
-	if got := s.problems(); !strings.HasSuffix(got[0], `of "z" has no leader that is ready`) || !strings.HasSuffix(got[2], ", and 23 more") {
+	got := s.awaitProblems("partition ", "broker 3 is down", "33 replicas are not in sync: ")
+	if !strings.HasSuffix(got[0], `of "z" has no leader that is ready`) || !strings.HasSuffix(got[2], ", and 23 more") {
 		t.Errorf("the problems are %q", got)
 	}
 	s.run("consume z -e --timeout 2s").exits(ExitFailure, `topic "z" partition `, "Raft group ")
