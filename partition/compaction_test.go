@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/format/watermark"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // keyed is a record as a reader sees it. An empty value stands for a tombstone.
@@ -41,7 +42,7 @@ func (r *replica) compact(policy CompactionPolicy, nowMs int64, steps int, betwe
 			return nil
 		}})
 	if !errors.Is(err, errCrash) {
-		must(r.t, err)
+		testkit.Must(r.t, err)
 	}
 	return done && err == nil
 }
@@ -72,13 +73,13 @@ func (r *replica) readKeyed(from int64, maxBytes int) (records []keyed) {
 	request := ReadRequest{Offset: from, MaxBytes: maxBytes, Committed: true}
 	for request.Offset < r.Offsets().LastStable {
 		result, err := r.Partition.Read(ctx, r, request)
-		must(r.t, err)
+		testkit.Must(r.t, err)
 		if result.Next <= request.Offset {
 			r.t.Fatalf("a reader is stuck at offset %d of %+v", request.Offset, result.Offsets)
 		}
 		for _, b := range result.Batches {
 			for raw, err := range batch.Records(b.Data) {
-				must(r.t, err)
+				testkit.Must(r.t, err)
 				if offset := b.Offset + int64(raw.OffsetDelta); result.Visible(b) && offset >= request.Offset {
 					records = append(records, keyed{offset, raw.TimeMs, string(raw.Key), string(raw.Value)})
 				}
@@ -146,7 +147,7 @@ func (m *compactionModel) checkWatermarks(t *rapid.T) {
 	status := m.Status()
 	for offset := status.LogStart; offset < status.LastStable; {
 		result, err := m.Partition.Read(ctx, m, ReadRequest{Offset: offset, MaxBytes: 1 << 20, Committed: true})
-		must(t, err)
+		testkit.Must(t, err)
 		for _, b := range result.Batches {
 			before, after := b.Watermarks()
 			if first, seen := m.watermarks[b.Offset]; !seen {
@@ -178,12 +179,12 @@ func (m *compactionModel) check(t *rapid.T) {
 	}
 	timeMs := rapid.Int64Range(0, 51).Draw(t, "seek")
 	hit, err := m.Seek(ctx, m, EventTime, timeMs)
-	must(t, err)
+	testkit.Must(t, err)
 	if i := slices.IndexFunc(got, func(r keyed) bool { return r.eventMs >= timeMs }); hit.Found != (i >= 0) || (hit.Found && hit.Offset != got[i].offset) {
 		t.Fatalf("a seek to %d found %+v", timeMs, hit)
 	}
 	hit, err = m.SeekLatestEvent(ctx, m)
-	must(t, err)
+	testkit.Must(t, err)
 	if hit.Found != (len(got) > 0) || (hit.Found && hit.Offset != slices.MaxFunc(got, func(a, b keyed) int { return int(a.eventMs - b.eventMs) }).offset) {
 		t.Fatalf("the latest event was found at %+v", hit)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // Two of replication's kinds of entry.
@@ -24,23 +25,10 @@ const (
 
 var ctx = context.Background()
 
-// failer is what *testing.T and *rapid.T share.
-type failer interface {
-	Helper()
-	Fatalf(format string, args ...any)
-}
-
-func must(t failer, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-}
-
 // replica drives a partition as replication does, over a log in memory.
 type replica struct {
 	*Partition
-	t        failer
+	t        testkit.T
 	entries  []segment.Entry // entry i has index i+1
 	segments []uint64
 	lookups  map[uint64][]byte
@@ -48,7 +36,7 @@ type replica struct {
 	reads    int
 }
 
-func newReplica(t failer, genesis []byte) *replica {
+func newReplica(t testkit.T, genesis []byte) *replica {
 	r := &replica{t: t, segments: []uint64{1}, lookups: map[uint64][]byte{}, saved: segment.Checkpoint{State: genesis}}
 	r.restart()
 	return r
@@ -80,7 +68,7 @@ func (r *replica) Lookup(_ context.Context, first uint64) ([]byte, error) {
 
 func (r *replica) checkpoint() segment.Checkpoint {
 	state, lookup, err := r.Checkpoint()
-	must(r.t, err)
+	testkit.Must(r.t, err)
 	return segment.Checkpoint{Index: r.next() - 1, State: state, Lookup: lookup}
 }
 
@@ -98,7 +86,7 @@ func (r *replica) roll() {
 // restart replays the log from the saved checkpoint. The cache holds only a few indexes.
 func (r *replica) restart() {
 	r.Partition = New(NewCache(1000))
-	must(r.t, r.Restore(r.saved.State, r.saved.Lookup))
+	testkit.Must(r.t, r.Restore(r.saved.State, r.saved.Lookup))
 	if r.saved.Lookup == nil {
 		r.StartSegment(r.saved.Index + 1)
 	}
@@ -113,7 +101,7 @@ func (r *replica) restart() {
 func (r *replica) tidy() {
 	for again := true; again; {
 		retention, err := r.Retain(ctx, r)
-		must(r.t, err)
+		testkit.Must(r.t, err)
 		for len(r.segments) > 1 && r.segments[1] <= retention.From {
 			r.segments = r.segments[1:]
 		}
@@ -127,9 +115,9 @@ func (r *replica) noop() {
 	r.entries = append(r.entries, segment.Entry{Index: r.next(), Kind: kindNoop})
 }
 
-func commandEntry(t failer, index uint64, command *statepb.PartitionCommand, body []byte) segment.Entry {
+func commandEntry(t testkit.T, index uint64, command *statepb.PartitionCommand, body []byte) segment.Entry {
 	head, err := proto.Marshal(command)
-	must(t, err)
+	testkit.Must(t, err)
 	return segment.Entry{Index: index, Term: 1, Kind: kindCommand, Head: head, Body: body}
 }
 

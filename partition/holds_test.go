@@ -8,6 +8,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // withOneKey has three records, of which compaction keeps the last.
@@ -40,7 +41,7 @@ var audit = &statepb.PartitionHold{Name: "audit"}
 func TestATrimThatWasPlannedBeforeAHoldIsRefusedAfterIt(t *testing.T) {
 	r := withOneKey(t)
 	before, err := r.Expired(ctx, r, Policy{MaxBytes: -1}, epochMs+1)
-	must(t, err)
+	testkit.Must(t, err)
 	r.setHeld(5, audit)
 	r.expectTrim(before, epochMs+1, errcode.Held)
 	r.expectTrim(0, epochMs+1, accepted) // it removes nothing

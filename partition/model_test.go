@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/format/watermark"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // stored is a batch in the model, which keeps everything and searches linearly.
@@ -61,7 +62,7 @@ func newModel(t *rapid.T) *model {
 	genesis, err := proto.Marshal(&statepb.PartitionState{Version: stateVersion, MaxEventTimeMs: noTime, WatermarkMs: watermark.None, Producers: []*statepb.ProducerState{
 		{ActiveMs: epochMs, Recent: []*statepb.RecentBatch{{Sequence: nearWrap, Count: 1, Offset: -1}}},
 	}})
-	must(t, err)
+	testkit.Must(t, err)
 	m := &model{replica: newReplica(t, genesis), clockMs: epochMs}
 	m.producers[0] = modelProducer{known: true, sent: []*stored{{sequence: nearWrap, offset: -1}}}
 	return m
@@ -123,7 +124,7 @@ func (m *model) send(t *rapid.T, options batch.Options, count int) (*stored, *st
 	}
 	b.data = encode(options, rapid.SampledFrom([]int{200, markBytes / 3}).Draw(t, "size"), b.eventTimesMs...)
 	_, times, err := batch.Validate(b.data, b.limitMs)
-	must(t, err)
+	testkit.Must(t, err)
 	command := appendCommand(m.tick(t), 0, 0)
 	SetEventTimes(command.GetAppend(), times)
 	result, code := m.replica.commit(command, b.data)
@@ -261,7 +262,7 @@ func (m *model) read(t *rapid.T) {
 			}
 			return
 		}
-		must(t, err)
+		testkit.Must(t, err)
 		if len(result.Batches) > len(want) || (len(result.Batches) == 0 && len(want) > 0) || result.Offsets != o {
 			t.Fatalf("offset %d gave %d batches of the %d left, and %+v for %+v", request.Offset, len(result.Batches), len(want), result.Offsets, o)
 		}
@@ -339,7 +340,7 @@ func (m *model) seek(t *rapid.T) {
 	for _, clock := range []Clock{AppendTime, EventTime} {
 		for _, timeMs := range timesMs {
 			got, err := m.replica.Seek(ctx, m.replica, clock, timeMs)
-			must(t, err)
+			testkit.Must(t, err)
 			if want := m.firstAt(clock, timeMs); got != want && (got.Found || want.Found) {
 				t.Fatalf("clock %d at %d gave %+v, want %+v", clock, timeMs, got, want)
 			}
@@ -366,7 +367,8 @@ func (m *model) expire(t *rapid.T) {
 		}
 	}
 	got, err := m.replica.Expired(ctx, m.replica, policy, nowMs)
-	if must(t, err); got != want {
+	testkit.Must(t, err)
+	if got != want {
 		t.Fatalf("%+v expires before %d, want %d", policy, got, want)
 	}
 	if rapid.IntRange(0, 3).Draw(t, "act") == 3 {
@@ -390,7 +392,8 @@ func (m *model) tidy(t *rapid.T) {
 		return
 	}
 	oldest, err := decodeIndex(r.lookups[r.segments[0]])
-	if must(t, err); oldest.end.offset <= m.start {
+	testkit.Must(t, err)
+	if oldest.end.offset <= m.start {
 		t.Fatalf("a segment that ends at %d is kept, with the log start at %d", oldest.end.offset, m.start)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -148,7 +149,7 @@ func TestCheckingRetentionAgainReadsNothing(t *testing.T) {
 	for range 2 {
 		r.reads = 0
 		_, err := r.Expired(ctx, r, Policy{MaxAgeMs: 1000, MaxBytes: 1 << 20}, epochMs)
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	if r.reads != 0 {
 		t.Errorf("the second check made %d reads", r.reads)

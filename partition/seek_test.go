@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestASeekByEitherClockReadsIndexesAndNotTheLog(t *testing.T) {
@@ -21,7 +22,8 @@ func TestASeekByEitherClockReadsIndexesAndNotTheLog(t *testing.T) {
 		r.reads = 0
 		hit, err := r.Seek(ctx, r, clock, want.TimeMs)
 		// A binary search of the segments, then that segment's index and the entries after one mark.
-		if must(t, err); hit != want || r.reads > 10 {
+		testkit.Must(t, err)
+		if hit != want || r.reads > 10 {
 			t.Errorf("clock %d found %+v in %d reads, want %+v", clock, hit, r.reads, want)
 		}
 	}

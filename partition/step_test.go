@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"pgregory.net/rapid"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // checkStepBack compares a walk of any budget with the offsets of the records that it should count.
@@ -25,7 +27,7 @@ func checkStepBack(t *rapid.T, r *replica, committed bool, records []int64) {
 	got := Stepped{Unfinished: true}
 	for next := step; got.Unfinished; {
 		part, err := r.StepBack(ctx, r, next)
-		must(t, err)
+		testkit.Must(t, err)
 		if part.Unfinished && part.Offset >= next.Before {
 			t.Fatalf("%+v made no progress", next)
 		}

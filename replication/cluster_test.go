@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"path/filepath"
 	"slices"
@@ -37,13 +36,6 @@ const (
 )
 
 var errCut = errors.New("cut by the test")
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 var eventually = testkit.Within(waitLimit).Until
 
@@ -143,7 +135,7 @@ func newCluster(t *testing.T, voters, learners int32) *cluster {
 	c.intercept(func(e exchange) (*peerpb.Reply, error) { return e.handle() })
 	for id := int32(1); id <= voters+learners; id++ {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		must(t, err)
+		testkit.Must(t, err)
 		n := &node{cluster: c, self: member(id), dir: t.TempDir(), address: listener.Addr().String()}
 		server := grpc.NewServer(grpc.MaxRecvMsgSize(peer.MaxMessageBytes), grpc.WaitForHandlers(true))
 		peerpb.RegisterPeerServiceServer(server, n)
@@ -206,12 +198,12 @@ func (n *node) start(prepare ...func(*boot)) {
 	}
 	var err error
 	b.votes, err = open(filepath.Join(n.dir, "votes.db"))
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	b.network = peer.NewNetwork(&peerpb.Hello{ClusterId: "test", Member: &statepb.Member{Node: n.self.Node, Disk: n.self.Disk}, Address: n.address}, nil)
 	for _, other := range c.nodes {
 		b.network.SetAddress(other.self.Node, other.address)
 	}
-	logger := slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", n.self.Node)
+	logger := testkit.Logger(c.t).With("node", n.self.Node)
 	b.host = NewHost(Config{Self: n.self, Network: b.network, Votes: b.votes, Now: time.Now, Logger: logger, ScrubBytesPerSecond: 1 << 10})
 	for _, f := range prepare {
 		f(b)
@@ -222,7 +214,7 @@ func (n *node) start(prepare ...func(*boot)) {
 		ID: groupID, Founders: c.placement.Voters, Storage: storage, Machine: b.journal,
 		NewMachine: func() statemachine.Machine { return new(journal) }, CheckpointAfter: time.Hour,
 	}, c.placement)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	n.boot = b
 	n.current.Store(b)
 }
@@ -237,7 +229,7 @@ func (n *node) stop() {
 	defer b.calls.Unlock()
 	b.host.Close()
 	b.network.Close()
-	must(n.cluster.t, b.votes.Close())
+	testkit.Must(n.cluster.t, b.votes.Close())
 }
 
 func (n *node) log() Log { return n.group.instance.Load().log }
@@ -249,7 +241,7 @@ func (n *node) entries() (all []segment.Entry) {
 	log := n.log()
 	for next, last := log.BasePosition().Index+1, log.Last().Index; next <= last; {
 		entries, err := log.Read(next, last, 1<<20)
-		must(n.cluster.t, err)
+		testkit.Must(n.cluster.t, err)
 		all, next = append(all, entries...), next+uint64(len(entries))
 	}
 	return all
@@ -330,7 +322,7 @@ func fill(t *testing.T, l *Leader, prefix string, count int) (heads []string) {
 	for i := range count {
 		k := propose(l, fmt.Sprint(prefix, i), segmentBytes/10)
 		if heads = append(heads, k.head); i%10 == 9 || i == count-1 {
-			must(t, k.wait(t))
+			testkit.Must(t, k.wait(t))
 		}
 	}
 	return heads

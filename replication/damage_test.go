@@ -9,12 +9,13 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestDamageIsKnownUntilARetryRepairsIt(t *testing.T) {
 	c := newCluster(t, 3, 0).start()
 	l, n, _ := c.settle()
-	must(t, propose(l, "fragile", 0).wait(t))
+	testkit.Must(t, propose(l, "fragile", 0).wait(t))
 	n.expectJournal(append([]string{"fragile"}, fill(t, l, "a", 30)...)...)
 	var withheld atomic.Bool
 	withheld.Store(true)
@@ -25,10 +26,10 @@ func TestDamageIsKnownUntilARetryRepairsIt(t *testing.T) {
 		return e.handle()
 	})
 	files, err := filepath.Glob(filepath.Join(n.dir, "log", "*"))
-	must(t, err)
+	testkit.Must(t, err)
 	for _, file := range files {
 		if data, _ := os.ReadFile(file); bytes.Contains(data, []byte("fragile")) {
-			must(t, os.WriteFile(file, bytes.Replace(data, []byte("fragile"), []byte("broken!"), 1), 0o600))
+			testkit.Must(t, os.WriteFile(file, bytes.Replace(data, []byte("fragile"), []byte("broken!"), 1), 0o600))
 		}
 	}
 
@@ -40,6 +41,6 @@ func TestDamageIsKnownUntilARetryRepairsIt(t *testing.T) {
 	}
 	withheld.Store(false)
 	in.replica.retryRepairs(t.Context())
-	must(t, n.group.Damage())
+	testkit.Must(t, n.group.Damage())
 	n.entries()
 }

@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // holdHardState makes saves of the term and the vote wait for release.
@@ -23,7 +25,7 @@ func TestAReplicaDoesNotCampaignWhileItSyncsAVoteForAnother(t *testing.T) {
 	l, _, _ := c.settle()
 
 	release := c.nodes[0].holdHardState()
-	must(t, successor.campaign(l.Term()))
+	testkit.Must(t, successor.campaign(l.Term()))
 	eventually(t, "the vote is cast", func() bool { return voter.hard.get().vote.Term > l.Term() })
 	// The sync takes so long that no earlier contact counts.
 	voter.mu.Lock()

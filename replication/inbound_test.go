@@ -8,6 +8,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -57,7 +58,7 @@ func (n *node) accepts(call *peerpb.Call) {
 
 func (n *node) install(term uint64, base segment.Position, heads string) {
 	state, err := encodeSnapshot(quorum.Membership{Voters: n.cluster.placement.Voters}, []byte(heads))
-	must(n.cluster.t, err)
+	testkit.Must(n.cluster.t, err)
 	n.handle(2, &peerpb.Call{Body: &peerpb.Call_Install{Install: &peerpb.Install{
 		Term: term, Base: positionToProto(base), Data: state, TotalBytes: uint64(len(state)), Checksum: checksum(state),
 	}}})
@@ -143,7 +144,8 @@ func TestAVoteIsStoredBeforeItIsGrantedAndIsNotGivenTwice(t *testing.T) {
 		t.Fatal("the first vote was refused")
 	}
 	stored, err := n.votes.Get(groupID)
-	if must(t, err); stored.GetTerm() != 5 || stored.GetVoteTerm() != 5 || stored.GetVotedFor() != "2/disk2" {
+	testkit.Must(t, err)
+	if stored.GetTerm() != 5 || stored.GetVoteTerm() != 5 || stored.GetVotedFor() != "2/disk2" {
 		t.Errorf("the stored hard state is %v", stored)
 	}
 	n.stop()
@@ -157,7 +159,7 @@ func TestAReplicaThatLostItsLogVotesAsIfItStillHadIt(t *testing.T) {
 	n := loneFollower(t)
 	n.accepts(appendCall(2, founding, 0, "a"))
 	n.stop()
-	must(t, n.group.spec.Storage.Remove())
+	testkit.Must(t, n.group.spec.Storage.Remove())
 	n.start()
 	if n.handle(3, voteCall(3, founding)).GetGranted() || n.group.Err() == nil {
 		t.Errorf("it votes for a log without the lost entry, or hides its trouble: %v", n.group.Err())

@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -86,10 +87,10 @@ func TestADeposedLeaderFailsReadIndex(t *testing.T) {
 		return reply, err
 	})
 	old, deposed, _ := c.start().settle()
-	must(t, old.ReadIndex(t.Context()))
+	testkit.Must(t, old.ReadIndex(t.Context()))
 	cut.Store(deposed.self.Node)
 	successor, _, _ := c.leaderAfter(old.Term())
-	must(t, propose(successor, "x", 0).wait(t))
+	testkit.Must(t, propose(successor, "x", 0).wait(t))
 	if deposed.group.Leading() != old {
 		t.Fatal("the old leader has noticed, so this shows nothing")
 	}

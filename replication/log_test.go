@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestARestartReadsOnlyTheTail(t *testing.T) {
@@ -21,7 +22,7 @@ func TestARestartReadsOnlyTheTail(t *testing.T) {
 	l, n, _ := c.settle()
 	heads := fill(t, l, "c", 500)
 	segments := len(n.log().Segments())
-	must(t, n.fs.PowerCut())
+	testkit.Must(t, n.fs.PowerCut())
 	n.stop()
 
 	var mu sync.Mutex
@@ -56,7 +57,7 @@ func TestAFollowerBehindTheBaseGetsItAndAllThatIsRetained(t *testing.T) {
 	leading.group.life.Lock()
 	err := leading.group.replica.checkpointAndTrim(t.Context())
 	leading.group.life.Unlock()
-	must(t, err)
+	testkit.Must(t, err)
 
 	var installs atomic.Int32
 	c.intercept(func(e exchange) (*peerpb.Reply, error) {
@@ -107,11 +108,11 @@ func TestAnAppendSplitByBytesIsCreditedOnlyForWhatWasSent(t *testing.T) {
 	eventually(t, "the small command is committed", func() bool { return leading.applied() > start })
 	// Raft now asks for all that is left in one request.
 	through.Store(start + 2)
-	must(t, first.wait(t))
+	testkit.Must(t, first.wait(t))
 	notFor(t, 100*time.Millisecond, "an entry that was never sent is committed", func() bool { return second.done() || l.node.CommitIndex() > start+2 })
 
 	through.Store(start + 4)
-	must(t, third.wait(t))
+	testkit.Must(t, third.wait(t))
 	c.settle()
 	for _, n := range c.nodes {
 		n.expectJournal("small", "first", "second", "third")
@@ -129,7 +130,7 @@ func TestNothingIsAcknowledgedOrShownBeforeTheLeadersOwnSync(t *testing.T) {
 		return k.done() || k.synced.Load() || max(leading.applied(), others[0].applied(), others[1].applied()) >= index
 	})
 	release()
-	must(t, k.wait(t))
+	testkit.Must(t, k.wait(t))
 }
 
 func TestNothingIsAcknowledgedBeforeAFollowersSync(t *testing.T) {
@@ -141,7 +142,7 @@ func TestNothingIsAcknowledgedBeforeAFollowersSync(t *testing.T) {
 	eventually(t, "only the leader has synced", func() bool { return k.synced.Load() && held0.Load() > 0 && held1.Load() > 0 })
 	notFor(t, 100*time.Millisecond, "the entry was acknowledged with one copy on disk", k.done)
 	release()
-	must(t, k.wait(t))
+	testkit.Must(t, k.wait(t))
 }
 
 func TestWhatWasAcknowledgedSurvivesAPowerCutOfEveryNode(t *testing.T) {
@@ -152,7 +153,7 @@ func TestWhatWasAcknowledgedSurvivesAPowerCutOfEveryNode(t *testing.T) {
 		propose(l, "unsure", 100)
 	}
 	for _, n := range c.nodes {
-		must(t, n.fs.PowerCut())
+		testkit.Must(t, n.fs.PowerCut())
 	}
 	for _, n := range c.nodes {
 		n.stop()
@@ -180,7 +181,7 @@ func TestAFailedSyncStopsTheReplicaAndAnotherLeads(t *testing.T) {
 		t.Fatalf("the write got %v, synced: %v, and the replica reports %v", err, k.synced.Load(), broken.group.Err())
 	}
 	successor, _, _ := c.leaderAfter(l.Term())
-	must(t, propose(successor, "y", 10).wait(t))
+	testkit.Must(t, propose(successor, "y", 10).wait(t))
 }
 
 func TestAFollowerThatLosesWhatItAcknowledgedIsSentItAgain(t *testing.T) {
@@ -190,7 +191,7 @@ func TestAFollowerThatLosesWhatItAcknowledgedIsSentItAgain(t *testing.T) {
 	heads, loser := fill(t, l, "a", 3), others[0]
 	c.settle()
 	loser.stop()
-	must(t, loser.group.spec.Storage.Remove())
+	testkit.Must(t, loser.group.spec.Storage.Remove())
 	loser.start()
 	c.settle()
 	loser.expectJournal(heads...)

@@ -12,15 +12,9 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/replication"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func entries(term, first, last uint64) (all []segment.Entry) {
 	for index := first; index <= last; index++ {
@@ -39,7 +33,7 @@ func contentOf(t *testing.T, l replication.Log) content {
 	c := content{base: l.Base()}
 	for next := c.base.Index + 1; next <= l.Last().Index; {
 		read, err := l.Read(next, l.Last().Index, 500)
-		must(t, err)
+		testkit.Must(t, err)
 		c.entries, next = append(c.entries, read...), next+uint64(len(read))
 	}
 	return c
@@ -54,14 +48,14 @@ func reopened(t *testing.T, s Storage) (content, error) {
 	if !reflect.DeepEqual(recovery, segment.Recovery{Checkpoint: c.base}) {
 		t.Errorf("recovered %+v with the base at %+v", recovery, c.base)
 	}
-	must(t, l.Close())
+	testkit.Must(t, l.Close())
 	return c, nil
 }
 
 func expectStored(t *testing.T, s Storage, l replication.Log, want content) {
 	t.Helper()
 	open := contentOf(t, l)
-	must(t, l.Close())
+	testkit.Must(t, l.Close())
 	if stored, err := reopened(t, s); err != nil || !reflect.DeepEqual(open, want) || !reflect.DeepEqual(stored, want) {
 		t.Fatalf("the log held %v, and after a reopen %v (%v); want %v", open, stored, err, want)
 	}
@@ -71,13 +65,13 @@ func expectStored(t *testing.T, s Storage, l replication.Log, want content) {
 func filled(t *testing.T) (Storage, replication.Log, content) {
 	s := Storage(filepath.Join(t.TempDir(), "metadata.db"))
 	l, err := s.Create(segment.Checkpoint{Index: 1, Term: 1, State: []byte("genesis")})
-	must(t, err)
+	testkit.Must(t, err)
 	base := segment.Checkpoint{Index: 10, Term: 2, State: []byte("ten")}
-	must(t, l.Append(entries(2, 2, 60)))
-	must(t, l.SaveCheckpoint(base))
-	must(t, l.TruncateFrom(50))
-	must(t, l.Append(entries(3, 50, 54)))
-	must(t, l.Append(entries(3, 55, 55)))
+	testkit.Must(t, l.Append(entries(2, 2, 60)))
+	testkit.Must(t, l.SaveCheckpoint(base))
+	testkit.Must(t, l.TruncateFrom(50))
+	testkit.Must(t, l.Append(entries(3, 50, 54)))
+	testkit.Must(t, l.Append(entries(3, 55, 55)))
 	return s, l, content{base, slices.Concat(entries(2, 11, 49), entries(3, 50, 55))}
 }
 
@@ -86,13 +80,13 @@ func TestEveryKindOfWriteSurvivesAReopen(t *testing.T) {
 	expectStored(t, s, l, want)
 
 	l, _, err := s.Open()
-	must(t, err)
+	testkit.Must(t, err)
 	want = content{segment.Checkpoint{Index: 20, Term: 4, State: []byte("installed")}, entries(4, 21, 22)}
-	must(t, l.Reset(want.base))
-	must(t, l.Append(want.entries))
+	testkit.Must(t, l.Reset(want.base))
+	testkit.Must(t, l.Append(want.entries))
 	expectStored(t, s, l, want)
 
-	must(t, s.Remove())
+	testkit.Must(t, s.Remove())
 	if _, err := reopened(t, s); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a removed log gave %v", err)
 	}
@@ -123,12 +117,12 @@ func TestARefusedCallChangesNothing(t *testing.T) {
 func TestDamageUnderAnOpenLogIsMendedFromMemory(t *testing.T) {
 	s, l, want := filled(t)
 	data, err := os.ReadFile(string(s))
-	must(t, err)
+	testkit.Must(t, err)
 	file, err := os.OpenFile(string(s), os.O_WRONLY, 0)
-	must(t, err)
+	testkit.Must(t, err)
 	defer file.Close()
 	_, err = file.WriteAt(bytes.ReplaceAll(data, []byte("30 of 2"), []byte("31 of 2")), 0)
-	must(t, err)
+	testkit.Must(t, err)
 	for _, damaged := range []bool{true, false} {
 		if rewritten, err := l.VerifyBase(); rewritten != damaged || err != nil {
 			t.Fatalf("VerifyBase returned %v, %v, want %v", rewritten, err, damaged)

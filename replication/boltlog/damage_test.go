@@ -9,22 +9,23 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestAFlippedBitGivesTheSameLogOrErrUnrepairable(t *testing.T) {
 	const seed, flips = 1, 300
 	s, l, want := filled(t)
-	must(t, l.Close())
+	testkit.Must(t, l.Close())
 	good, err := os.ReadFile(string(s))
-	must(t, err)
+	testkit.Must(t, err)
 	random, detected := rand.New(rand.NewPCG(seed, 0)), 0
 	for range flips {
 		// Half go to the start of a page, where Bolt keeps its structure.
 		at, bit := random.IntN(len(good)/4096)*4096+random.IntN([]int{96, 4096}[random.IntN(2)]), random.IntN(8)
 		data := slices.Clone(good)
 		data[at] ^= 1 << bit
-		must(t, s.Remove())
-		must(t, os.WriteFile(string(s), data, 0o600))
+		testkit.Must(t, s.Remove())
+		testkit.Must(t, os.WriteFile(string(s), data, 0o600))
 		if got, err := reopened(t, s); errors.Is(err, segment.ErrUnrepairable) {
 			detected++
 		} else if err != nil || !reflect.DeepEqual(got, want) {

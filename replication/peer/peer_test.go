@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -43,9 +44,7 @@ func (e *echo) Exchange(stream Stream) error {
 // connect returns a network that takes the echo for nodes 2 and 3.
 func connect(t *testing.T, self *peerpb.Hello) (*Network, *echo) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	server, e := grpc.NewServer(grpc.WaitForHandlers(true)), &echo{hanging: make(chan struct{}, 1)}
 	peerpb.RegisterPeerServiceServer(server, e)
 	go func() { _ = server.Serve(listener) }()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -52,9 +53,9 @@ func TestAHoldStopsDeletionAndItsRecordOutlivesTheTopic(t *testing.T) {
 		t.Error("the release changed an older view")
 	}
 	state, _, err := r.Checkpoint()
-	must(t, err)
+	testkit.Must(t, err)
 	restored := NewMachine()
-	must(t, restored.Restore(state, nil))
+	testkit.Must(t, restored.Restore(state, nil))
 	if h := restored.View().Holds()[0]; h.GetPlacedBy() != "ann" || h.GetPlacedMs() != 100 || h.GetReleasedBy() != "bob" || h.GetReleasedMs() != 200 {
 		t.Errorf("the record is %v", h)
 	}
@@ -101,7 +102,7 @@ func TestALateCopyOfAHoldOrAReleaseChangesNothing(t *testing.T) {
 	r := holdable(t, "a")
 	r.accept(placeHold(1, "audit", "a", 0))
 	r.accept(liftHold(2, "audit", ""))
-	must(t, r.accept(placeHold(1, "audit", "a", 0)).Topic("a").CheckNotHeld(300))
+	testkit.Must(t, r.accept(placeHold(1, "audit", "a", 0)).Topic("a").CheckNotHeld(300))
 	r.accept(placeHold(3, "audit", "a", 0))
 	r.accept(liftHold(2, "audit", ""))
 	r.expectRefusal(remove("a"), errcode.Held, `"audit"`)

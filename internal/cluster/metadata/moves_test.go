@@ -11,6 +11,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func decommission(id int32, down ...int32) *command {
@@ -80,7 +81,7 @@ func missingFrom(others, ids []int32) []int32 {
 }
 
 // expectSafeMoves checks that exactly the former holders are leaving, and that only what changed is moving.
-func expectSafeMoves(t failer, before, after *View) {
+func expectSafeMoves(t testkit.T, before, after *View) {
 	t.Helper()
 	eachPartition(before, after, func(was, now *statepb.Placement) {
 		if slices.Equal(was.GetReplicas(), now.GetReplicas()) {
@@ -96,7 +97,7 @@ func expectSafeMoves(t failer, before, after *View) {
 	})
 }
 
-func expectNoMoves(t failer, before, after *View) {
+func expectNoMoves(t testkit.T, before, after *View) {
 	t.Helper()
 	eachPartition(before, after, func(was, now *statepb.Placement) {
 		if !proto.Equal(was, now) {
@@ -105,14 +106,14 @@ func expectNoMoves(t failer, before, after *View) {
 	})
 }
 
-func expectAllApart(t failer, before, after *View, brokers, racks int) {
+func expectAllApart(t testkit.T, before, after *View, brokers, racks int) {
 	t.Helper()
 	for i, topic := range before.Placed() {
 		expectApart(t, after, after.Placed()[i], min(len(topic.GetPartitions()[0].GetReplicas()), brokers), racks)
 	}
 }
 
-func expectBalanced(t failer, view *View) {
+func expectBalanced(t testkit.T, view *View) {
 	t.Helper()
 	for _, topic := range view.Placed() {
 		held, led := tally(view, topic)
@@ -306,7 +307,7 @@ func BenchmarkRebalanceAfterAJoin(b *testing.B) {
 			view := r.accept(register(7, "new"))
 			for b.Loop() {
 				_, err := view.With(rebalance(), view.Index()+1)
-				must(b, err)
+				testkit.Must(b, err)
 			}
 		})
 	}

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // tally counts what each broker holds, those that hold nothing included.
@@ -27,7 +29,7 @@ func tally(view *View, topics ...*Topic) (replicas, leaders map[int32]int) {
 	return replicas, leaders
 }
 
-func expectEven(t failer, what string, counts map[int32]int, slack int) {
+func expectEven(t testkit.T, what string, counts map[int32]int, slack int) {
 	t.Helper()
 	if values := slices.Collect(maps.Values(counts)); slices.Max(values)-slices.Min(values) > slack {
 		t.Fatalf("%s differ by more than %d: %v", what, slack, counts)
@@ -35,7 +37,7 @@ func expectEven(t failer, what string, counts map[int32]int, slack int) {
 }
 
 // expectApart checks that a partition's replicas are on different brokers, and in as many racks as can be.
-func expectApart(t failer, view *View, topic *Topic, replicas, racks int) {
+func expectApart(t testkit.T, view *View, topic *Topic, replicas, racks int) {
 	t.Helper()
 	for _, p := range topic.GetPartitions() {
 		onBrokers, inRacks := map[int32]bool{}, map[string]bool{}

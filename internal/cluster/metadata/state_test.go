@@ -12,46 +12,34 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
-
-// failer is what *testing.T and *rapid.T share.
-type failer interface {
-	Helper()
-	Fatalf(format string, args ...any)
-}
-
-func must(t failer, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-}
 
 type command = statepb.MetadataCommand
 
 // replica is a machine and the index that it has reached.
 type replica struct {
 	*Machine
-	t     failer
+	t     testkit.T
 	index uint64
 }
 
 // found returns a new cluster with a broker for each rack, numbered from 1.
-func found(t failer, racks ...string) *replica {
+func found(t testkit.T, racks ...string) *replica {
 	var brokers []*statepb.Broker
 	for i, rack := range racks {
 		brokers = append(brokers, &statepb.Broker{Id: int32(i + 1), Disk: fmt.Sprint("disk", i+1), Rack: rack})
 	}
 	genesis, err := Genesis(brokers)
-	must(t, err)
+	testkit.Must(t, err)
 	r := &replica{NewMachine(), t, 1}
-	must(t, r.Restore(genesis, nil))
+	testkit.Must(t, r.Restore(genesis, nil))
 	return r
 }
 
 func (r *replica) apply(c *command) error {
 	head, err := proto.Marshal(c)
-	must(r.t, err)
+	testkit.Must(r.t, err)
 	r.index++
 	_, err = r.Apply(segment.Entry{Index: r.index, Head: head})
 	return err
@@ -59,7 +47,7 @@ func (r *replica) apply(c *command) error {
 
 func (r *replica) accept(c *command) *View {
 	r.t.Helper()
-	must(r.t, r.apply(c))
+	testkit.Must(r.t, r.apply(c))
 	return r.View()
 }
 
@@ -142,9 +130,9 @@ func TestViewsNeverChangeAndReplicasAgree(t *testing.T) {
 		for range 40 {
 			copies[steady.View()] = proto.Clone(steady.View().state)
 			state, _, err := restarting.Checkpoint()
-			must(t, err)
+			testkit.Must(t, err)
 			restarting.Machine = NewMachine()
-			must(t, restarting.Restore(state, nil))
+			testkit.Must(t, restarting.Restore(state, nil))
 
 			c := drawCommand(t, steady.index)
 			if a, b := steady.apply(c), restarting.apply(c); errcode.CodeOf(a) != errcode.CodeOf(b) || !bytes.Equal(encoded(t, steady.View()), encoded(t, restarting.View())) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -42,7 +43,7 @@ func TestAChangePastTheLimitsOnACLsLeavesTheUserAsItWas(t *testing.T) {
 func TestUsersStayAsTheyWereWhileAReplicaIsCopiedAgain(t *testing.T) {
 	r := found(t, "")
 	genesis, _, err := r.Checkpoint()
-	must(t, err)
+	testkit.Must(t, err)
 	grant := putUser(r.View(), 1, "ada", 2)
 	revoke := putUser(r.accept(grant), 2, "ada", 0)
 	r.accept(revoke)
@@ -53,17 +54,17 @@ func TestUsersStayAsTheyWereWhileAReplicaIsCopiedAgain(t *testing.T) {
 			t.Errorf("%s, the user is %v", when, ada)
 		}
 	}
-	must(t, r.Restore(nil, nil))
+	testkit.Must(t, r.Restore(nil, nil))
 	expectRevoked("with an empty log")
-	must(t, r.Restore(genesis, nil))
+	testkit.Must(t, r.Restore(genesis, nil))
 	r.index = 1
 	r.accept(grant)
 	expectRevoked("in the middle of the log")
 
 	state, _, err := r.Checkpoint()
-	must(t, err)
+	testkit.Must(t, err)
 	other := NewMachine()
-	must(t, other.Restore(state, nil))
+	testkit.Must(t, other.Restore(state, nil))
 	if view := other.View(); view.Index() != r.index || len(view.User("ada").GetAcls()) != 2 {
 		t.Errorf("the checkpoint of entry %d has entry %d, and user %v", r.index, view.Index(), view.User("ada"))
 	}

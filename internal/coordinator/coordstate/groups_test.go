@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -155,9 +156,7 @@ func TestAFullGroupRefusesAllButAReturningStaticMember(t *testing.T) {
 
 func TestWhatALaterVersionWroteIsRefused(t *testing.T) {
 	state, err := proto.Marshal(&statepb.CoordinatorState{Version: stateVersion + 1})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	if err := NewMachine().Restore(state, nil); !errors.Is(err, statemachine.ErrUnreadable) {
 		t.Errorf("restoring a later version gave %v", err)
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestAThousandLogsShareFourHundredDescriptors(t *testing.T) {
@@ -17,15 +18,15 @@ func TestAThousandLogsShareFourHundredDescriptors(t *testing.T) {
 	for i := range logs {
 		var err error
 		logs[i], err = pool.Create(filepath.Join(dir, fmt.Sprint(i)), Checkpoint{})
-		must(t, err)
-		must(t, logs[i].Append([]Entry{makeEntry(1, uint64(i), 100)}))
+		testkit.Must(t, err)
+		testkit.Must(t, logs[i].Append([]Entry{makeEntry(1, uint64(i), 100)}))
 	}
 	for i, l := range logs {
-		must(t, l.SaveCheckpoint(makeCheckpoint(1, uint64(i))))
+		testkit.Must(t, l.SaveCheckpoint(makeCheckpoint(1, uint64(i))))
 		wantEntries(t, l, []Entry{makeEntry(1, uint64(i), 100)}, 1)
 	}
 	for _, l := range logs {
-		must(t, l.Close())
+		testkit.Must(t, l.Close())
 	}
 	if used := meter.take(); used.mostOpen != 400 || used.closedUnsynced != 0 || used.open != 0 {
 		t.Errorf("usage = %+v", used)
@@ -37,7 +38,7 @@ func TestAppendIsOneWriteAndRecentEntriesAreReadByReference(t *testing.T) {
 	f.meter.take()
 	f.add(50, 1, 1000)
 	got, err := f.Read(1, 50, 1<<20)
-	must(t, err)
+	testkit.Must(t, err)
 	if used := f.meter.take(); used.writes != 1 || used.syncs+used.reads != 0 || &got[49].Body[0] != &f.entries[49].Body[0] {
 		t.Errorf("usage = %+v, or the body was copied", used)
 	}
@@ -46,17 +47,18 @@ func TestAppendIsOneWriteAndRecentEntriesAreReadByReference(t *testing.T) {
 func TestTheTailCacheIsBoundedAcrossLogs(t *testing.T) {
 	f := newFixture(t, PoolConfig{TailCacheBytes: 10 * cachedOverheadBytes})
 	other, err := f.pool.Create(f.path+"2", Checkpoint{})
-	must(t, err)
+	testkit.Must(t, err)
 	f.add(100, 1, 0)
 	if n := f.pool.tail.order.Len(); n != 10 {
 		t.Errorf("%d empty entries are cached, want 10", n)
 	}
-	must(t, other.Append([]Entry{makeEntry(1, 1, 9*cachedOverheadBytes)}))
+	testkit.Must(t, other.Append([]Entry{makeEntry(1, 1, 9*cachedOverheadBytes)}))
 	if f.cached.elements != nil || len(other.cached.elements) != 1 {
 		t.Error("the idle log's entries did not make way")
 	}
 	f.wantAll()
-	if must(t, other.Close()); f.pool.tail.bytes != 0 {
+	testkit.Must(t, other.Close())
+	if f.pool.tail.bytes != 0 {
 		t.Errorf("%d bytes stay cached", f.pool.tail.bytes)
 	}
 }
@@ -70,7 +72,7 @@ func TestSequentialColdReadsTakeOneReadEachAndWasteLittle(t *testing.T) {
 		calls := 0
 		for next := uint64(1); next <= uint64(c.entries); calls++ {
 			got, err := f.Read(next, maxIndex, c.maxBytes)
-			must(t, err)
+			testkit.Must(t, err)
 			next += uint64(len(got))
 		}
 		total := c.entries * (headerBytes + c.size)
@@ -87,7 +89,7 @@ func TestSealedLayoutsLeaveMemory(t *testing.T) {
 			f.seal()
 		} else {
 			f.checkpoint(f.Last().Index)
-			must(t, f.Roll())
+			testkit.Must(t, f.Roll())
 		}
 	}
 	if f.wantAll(); len(f.resident) != 1 || f.pool.layouts.Len() != maxCachedLayouts {
@@ -99,14 +101,14 @@ func BenchmarkAppendAndSync(b *testing.B) {
 	for _, size := range []int{1 << 10, 1 << 20} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			l, err := NewPool(PoolConfig{TailCacheBytes: 32 << 20}).Create(filepath.Join(b.TempDir(), "log"), Checkpoint{})
-			must(b, err)
+			testkit.Must(b, err)
 			e := makeEntry(0, 1, size)
 			b.SetBytes(int64(size))
 			for b.Loop() {
 				e.Index++
-				must(b, l.Append([]Entry{e}), l.SyncTo(e.Index))
+				testkit.Must(b, l.Append([]Entry{e}), l.SyncTo(e.Index))
 			}
-			must(b, l.Close())
+			testkit.Must(b, l.Close())
 		})
 	}
 }

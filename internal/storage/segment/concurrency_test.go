@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // holdNext holds back the next call of one kind. Start the call, wait for
@@ -52,7 +53,7 @@ func TestASyncBlocksNobodyAndThoseWhoWaitShareTheNext(t *testing.T) {
 	}
 	close(release)
 	for _, result := range results {
-		must(t, <-result)
+		testkit.Must(t, <-result)
 	}
 	if syncs := f.meter.take().syncs; syncs != 2 || f.Synced() != 21 {
 		t.Errorf("%d syncs reached entry %d", syncs, f.Synced())
@@ -69,9 +70,9 @@ func TestASyncFromBeforeATruncationDoesNotCoverNewEntries(t *testing.T) {
 		return errors.Join(f.TruncateFrom(3), f.Append([]Entry{makeEntry(3, 2, 1), makeEntry(4, 2, 1), makeEntry(5, 2, 1)}))
 	})
 	close(release)
-	must(t, <-synced, <-replaced)
+	testkit.Must(t, <-synced, <-replaced)
 	claimed := f.Synced()
-	must(t, f.disk.PowerCut())
+	testkit.Must(t, f.disk.PowerCut())
 	_ = f.Close() // It fails after a cut.
 	if f.openIn(f.boot(1)); claimed < 2 || f.Last().Index < claimed {
 		t.Errorf("Synced was %d, and %d survived", claimed, f.Last().Index)
@@ -94,8 +95,8 @@ func TestAFailedWriteDoesNotCutOffASyncInFlight(t *testing.T) {
 		runtime.Gosched()
 	}
 	close(release)
-	wantError(t, <-synced, syscall.EIO)
-	if wantError(t, <-appended, syscall.EIO); f.Synced() != 3 {
+	testkit.WantError(t, <-synced, syscall.EIO)
+	if testkit.WantError(t, <-appended, syscall.EIO); f.Synced() != 3 {
 		t.Errorf("Synced = %d", f.Synced())
 	}
 	f.wantRecovered(3, nil)
@@ -106,17 +107,17 @@ func TestAReadOvertakenByAChangeReportsTheChange(t *testing.T) {
 		change func(*fixture)
 		want   error
 	}{
-		"truncation":  {func(f *fixture) { must(f.t, f.TruncateFrom(2)) }, ErrTruncated},
-		"replacement": {func(f *fixture) { must(f.t, f.TruncateFrom(2)); f.add(4, 2, 77) }, nil},
-		"retention":   {func(f *fixture) { f.checkpoint(4); must(f.t, f.DropBefore(5)) }, ErrDropped},
-		"reset":       {func(f *fixture) { must(f.t, f.Reset(Checkpoint{})); f.add(4, 2, 77) }, nil},
-		"close":       {func(f *fixture) { must(f.t, f.Close()) }, ErrClosed},
+		"truncation":  {func(f *fixture) { testkit.Must(f.t, f.TruncateFrom(2)) }, ErrTruncated},
+		"replacement": {func(f *fixture) { testkit.Must(f.t, f.TruncateFrom(2)); f.add(4, 2, 77) }, nil},
+		"retention":   {func(f *fixture) { f.checkpoint(4); testkit.Must(f.t, f.DropBefore(5)) }, ErrDropped},
+		"reset":       {func(f *fixture) { testkit.Must(f.t, f.Reset(Checkpoint{})); f.add(4, 2, 77) }, nil},
+		"close":       {func(f *fixture) { testkit.Must(f.t, f.Close()) }, ErrClosed},
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, PoolConfig{})
 			f.add(4, 1, 100)
-			must(t, f.Roll())
+			testkit.Must(t, f.Roll())
 			reached, release := f.holdNext(faultfs.OpRead, nil)
 			var got []Entry
 			read := background(func() (err error) {
@@ -126,10 +127,11 @@ func TestAReadOvertakenByAChangeReportsTheChange(t *testing.T) {
 			<-reached
 			c.change(f)
 			close(release)
-			if wantError(t, <-read, c.want); c.want == nil && !sameEntry(got[0], f.entries[2]) {
+			if testkit.WantError(t, <-read, c.want); c.want == nil && !sameEntry(got[0], f.entries[2]) {
 				t.Error("Read returned a replaced entry")
 			}
-			if must(t, f.Close()); f.meter.take().open != 0 {
+			testkit.Must(t, f.Close())
+			if f.meter.take().open != 0 {
 				t.Error("a file stays open")
 			}
 		})
@@ -164,11 +166,11 @@ func TestAllCallersAtOnce(t *testing.T) {
 	stop.Store(true)
 	callers.Wait()
 	last := s.Last()
-	must(t, err, s.Close())
+	testkit.Must(t, err, s.Close())
 	if used := s.meter.take(); used.mostOpen > 3 || used.open != 0 {
 		t.Errorf("usage = %+v", used)
 	}
-	must(t, s.disk.PowerCut())
+	testkit.Must(t, s.disk.PowerCut())
 	if report := s.inspect(); report.Last != last || report.Damaged != nil || report.Loss != nil {
 		t.Errorf("Inspect = %+v, want a whole log up to %+v", report, last)
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func (f *fixture) wantFailedForGood(cause error) {
@@ -19,9 +20,9 @@ func (f *fixture) wantFailedForGood(cause error) {
 		f.Append([]Entry{makeEntry(last.Index+1, last.Term, 1)}), f.SyncTo(last.Index), f.Roll(),
 		f.TruncateFrom(last.Index), f.Reset(Checkpoint{}), f.SaveCheckpoint(makeCheckpoint(1, 1)), f.Repair(f.entries[:1]),
 	} {
-		wantError(f.t, err, cause)
+		testkit.WantError(f.t, err, cause)
 	}
-	must(f.t, f.Close())
+	testkit.Must(f.t, f.Close())
 	if used := f.meter.take(); used.syncs+used.writes+used.open != 0 {
 		f.t.Fatalf("the failed log went on with %+v", used)
 	}
@@ -43,10 +44,10 @@ func TestAFailedWriteOrSyncEndsTheLogAtWhatWasSynced(t *testing.T) {
 			f.sync()
 			f.add(1, 1, 1000)
 			c.spoil(f)
-			wantError(t, errors.Join(f.Append(f.next(2, 1, 1000)), f.SyncTo(5)), c.cause)
+			testkit.WantError(t, errors.Join(f.Append(f.next(2, 1, 1000)), f.SyncTo(5)), c.cause)
 			wantEntries(t, f.Log, f.entries[:2], 1<<20)
 			_, err := f.Read(3, 3, 1)
-			if wantError(t, err, c.cause); f.Synced() != 2 || !f.Reopenable() {
+			if testkit.WantError(t, err, c.cause); f.Synced() != 2 || !f.Reopenable() {
 				t.Fatalf("Synced = %d, Reopenable = %v", f.Synced(), f.Reopenable())
 			}
 			f.wantFailedForGood(c.cause)
@@ -56,7 +57,7 @@ func TestAFailedWriteOrSyncEndsTheLogAtWhatWasSynced(t *testing.T) {
 			}
 			f.add(2, 2, 700)
 			f.sync()
-			must(t, f.disk.PowerCut())
+			testkit.Must(t, f.disk.PowerCut())
 			f.wantRecovered(4, nil)
 		})
 	}
@@ -66,7 +67,7 @@ func TestOpenNeverTrustsBytesThatAFailedSyncLeftInTheCache(t *testing.T) {
 	cases := map[string]func(*fixture){
 		"the truncation failed too": func(f *fixture) {
 			f.failOn(segmentSuffix, syscall.EIO, faultfs.OpSync, faultfs.OpTruncate)
-			if wantError(f.t, f.SyncTo(20), syscall.EIO); f.Reopenable() {
+			if testkit.WantError(f.t, f.SyncTo(20), syscall.EIO); f.Reopenable() {
 				f.t.Fatal("the log claims to be reopenable")
 			}
 			f.wantFailedForGood(syscall.EIO)
@@ -75,7 +76,7 @@ func TestOpenNeverTrustsBytesThatAFailedSyncLeftInTheCache(t *testing.T) {
 			f.abandon()
 			f.failOn(segmentSuffix, syscall.EIO, faultfs.OpSync)
 			_, _, err := f.pool.Open(f.path)
-			wantError(f.t, err, syscall.EIO)
+			testkit.WantError(f.t, err, syscall.EIO)
 			f.disk.FailWhen(nil)
 		},
 	}
@@ -87,7 +88,7 @@ func TestOpenNeverTrustsBytesThatAFailedSyncLeftInTheCache(t *testing.T) {
 			}
 			fail(f)
 			f.openIn(f.pool)
-			must(t, f.disk.PowerCut())
+			testkit.Must(t, f.disk.PowerCut())
 			f.wantRecovered(20, nil)
 		})
 	}
@@ -112,13 +113,13 @@ func TestAnErrorAtAnyStepLosesNothingThatWasSynced(t *testing.T) {
 		}
 		f.disk.FailWhen(nil)
 		synced := f.Synced()
-		must(t, f.Close())
+		testkit.Must(t, f.Close())
 		f.openIn(f.pool)
 		last := f.Last().Index
 		if last < synced {
 			t.Fatalf("call %d: reopened at %d, but %d was synced", call, last, synced)
 		}
-		must(t, f.disk.PowerCut())
+		testkit.Must(t, f.disk.PowerCut())
 		f.wantRecovered(last, nil)
 	}
 }
@@ -129,8 +130,8 @@ func TestAFullDiskFailsACheckpointButNotTheLogOrRetention(t *testing.T) {
 	f.seal()
 	f.add(1, 1, 1000)
 	f.disk.SetFreeBytes(0)
-	wantError(t, f.SaveCheckpoint(makeCheckpoint(6, 1)), syscall.ENOSPC)
-	must(t, f.DropBefore(6))
+	testkit.WantError(t, f.SaveCheckpoint(makeCheckpoint(6, 1)), syscall.ENOSPC)
+	testkit.Must(t, f.DropBefore(6))
 	f.add(1, 1, 1000)
 	f.checkpoint(7)
 	if files := f.files(); len(files) != 3 {
@@ -143,7 +144,7 @@ func TestBadArgumentsAreRefusedAndChangeNothing(t *testing.T) {
 	f := newFixture(t, PoolConfig{})
 	f.add(3, 2, 10)
 	f.checkpoint(2)
-	must(t, f.Roll())
+	testkit.Must(t, f.Roll())
 	_, readErr := f.Read(2, 1, 100)
 	for want, err := range map[string]error{
 		"entry 5 cannot follow entry 3":   f.Append([]Entry{makeEntry(5, 2, 1)}),
@@ -165,8 +166,8 @@ func TestBadArgumentsAreRefusedAndChangeNothing(t *testing.T) {
 	f.add(1, 2, MaxEntryBytes)
 	f.wantRecovered(4, nil)
 
-	must(t, f.Close())
+	testkit.Must(t, f.Close())
 	_, readErr = f.Read(1, 1, 1)
-	wantError(t, readErr, ErrClosed)
-	wantError(t, f.Append(f.next(1, 2, 1)), ErrClosed)
+	testkit.WantError(t, readErr, ErrClosed)
+	testkit.WantError(t, f.Append(f.next(1, 2, 1)), ErrClosed)
 }

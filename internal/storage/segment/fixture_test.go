@@ -12,27 +12,8 @@ import (
 
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
-
-// failer is what testing.T and rapid.T share.
-type failer interface {
-	Helper()
-	Fatalf(format string, args ...any)
-}
-
-func must(t failer, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatalf("%v", err)
-	}
-}
-
-func wantError(t failer, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("error = %v, want %v", err, want)
-	}
-}
 
 // makeEntry returns an entry whose contents are a function of its arguments.
 func makeEntry(index, term uint64, size int) Entry {
@@ -55,7 +36,7 @@ func makeCheckpoint(index, term uint64) Checkpoint {
 }
 
 // wantEntries reads want through to its end, however Read splits it.
-func wantEntries(t failer, l *Log, want []Entry, maxBytes int) {
+func wantEntries(t testkit.T, l *Log, want []Entry, maxBytes int) {
 	t.Helper()
 	for len(want) > 0 {
 		got, err := l.Read(want[0].Index, want[len(want)-1].Index, maxBytes)
@@ -91,7 +72,7 @@ func newFixture(t testing.TB, config PoolConfig) *fixture {
 	f := &fixture{t: t, path: filepath.Join(t.TempDir(), "log"), config: config}
 	var err error
 	f.Log, err = f.boot(1).Create(f.path, Checkpoint{})
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = f.Close() })
 	return f
 }
@@ -106,14 +87,14 @@ func (f *fixture) boot(seed uint64) *Pool {
 // reopen closes the log and opens it in a new pool.
 func (f *fixture) reopen() Recovery {
 	f.t.Helper()
-	must(f.t, f.Close())
+	testkit.Must(f.t, f.Close())
 	return f.openIn(f.boot(1))
 }
 
 func (f *fixture) openIn(pool *Pool) Recovery {
 	f.t.Helper()
 	l, recovery, err := pool.Open(f.path)
-	must(f.t, err)
+	testkit.Must(f.t, err)
 	f.Log = l
 	return recovery
 }
@@ -130,23 +111,23 @@ func (f *fixture) next(n int, term uint64, size int) []Entry {
 
 func (f *fixture) add(n int, term uint64, size int) {
 	f.t.Helper()
-	must(f.t, f.Append(f.next(n, term, size)))
+	testkit.Must(f.t, f.Append(f.next(n, term, size)))
 }
 
 func (f *fixture) sync() {
 	f.t.Helper()
-	must(f.t, f.SyncTo(math.MaxUint64))
+	testkit.Must(f.t, f.SyncTo(math.MaxUint64))
 }
 
 func (f *fixture) checkpoint(index uint64) {
 	f.t.Helper()
-	must(f.t, f.SaveCheckpoint(makeCheckpoint(index, f.entries[index-1].Term)))
+	testkit.Must(f.t, f.SaveCheckpoint(makeCheckpoint(index, f.entries[index-1].Term)))
 }
 
 // seal ends the active segment and gives it its final checkpoint.
 func (f *fixture) seal() {
 	f.t.Helper()
-	must(f.t, f.Roll())
+	testkit.Must(f.t, f.Roll())
 	f.checkpoint(f.Last().Index)
 }
 
@@ -160,8 +141,8 @@ func (f *fixture) edit(name string, change func([]byte) []byte) {
 	f.t.Helper()
 	path := filepath.Join(f.path, name)
 	data, err := os.ReadFile(path)
-	must(f.t, err)
-	must(f.t, os.WriteFile(path, change(data), 0o600))
+	testkit.Must(f.t, err)
+	testkit.Must(f.t, os.WriteFile(path, change(data), 0o600))
 }
 
 func (f *fixture) flip(name string, offset int) {
@@ -174,23 +155,23 @@ func (f *fixture) flip(name string, offset int) {
 
 func (f *fixture) shorten(name string, size int) {
 	f.t.Helper()
-	must(f.t, os.Truncate(filepath.Join(f.path, name), int64(size)))
+	testkit.Must(f.t, os.Truncate(filepath.Join(f.path, name), int64(size)))
 }
 
 func (f *fixture) delete(name string) {
 	f.t.Helper()
-	must(f.t, os.Remove(filepath.Join(f.path, name)))
+	testkit.Must(f.t, os.Remove(filepath.Join(f.path, name)))
 }
 
 // files returns the contents of the log's directory.
 func (f *fixture) files() map[string]string {
 	f.t.Helper()
 	names, err := vfs.OS.ReadDir(f.path)
-	must(f.t, err)
+	testkit.Must(f.t, err)
 	files := map[string]string{}
 	for _, name := range names {
 		data, err := os.ReadFile(filepath.Join(f.path, name))
-		must(f.t, err)
+		testkit.Must(f.t, err)
 		files[name] = string(data)
 	}
 	return files
@@ -217,7 +198,7 @@ func (f *fixture) scrub() (found []DamageError) {
 		if damage, ok := errors.AsType[*DamageError](err); ok {
 			found = append(found, *damage)
 		} else {
-			must(f.t, err)
+			testkit.Must(f.t, err)
 		}
 	}
 	return found
@@ -231,6 +212,6 @@ func (r Report) healthy() bool {
 func (f *fixture) inspect() Report {
 	f.t.Helper()
 	report, err := Inspect(vfs.OS, f.path)
-	must(f.t, err)
+	testkit.Must(f.t, err)
 	return report
 }

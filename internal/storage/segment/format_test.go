@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 const testSalt = 0x04030201
@@ -35,7 +36,7 @@ func sampleSidecar() []byte {
 func TestTheFormatsAreAsDocumented(t *testing.T) {
 	unhex := func(s string) []byte {
 		b, err := hex.DecodeString(s)
-		must(t, err)
+		testkit.Must(t, err)
 		return b
 	}
 	fields := unhex("01" + "09" + "0000" + "0700000000000000" + "0300000000000000" + "0500000000000000" + "01000000" + "04000000")
@@ -88,7 +89,7 @@ func FuzzFrames(f *testing.F) {
 				t.Fatalf("the frame at %+v does not encode to the bytes it came from", at)
 			}
 		})
-		must(t, s.err)
+		testkit.Must(t, s.err)
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // model is what a log should hold.
@@ -60,7 +61,7 @@ func (m *model) activeBytes() (size int64) {
 // world applies each operation to a log and to its model. An operation returns
 // an error only after a power cut or a kill; then recover checks what is left.
 type world struct {
-	t            failer
+	t            testkit.T
 	path         string
 	config       PoolConfig
 	segmentBytes int64
@@ -247,7 +248,7 @@ func (w *world) recoverFromKill() {
 // recover cuts the power if it is still on, and boots.
 func (w *world) recover(seed uint64) {
 	w.t.Helper()
-	must(w.t, w.disk.PowerCut())
+	testkit.Must(w.t, w.disk.PowerCut())
 	w.close()
 	w.boot(seed)
 	w.reopen()
@@ -263,7 +264,7 @@ func (w *world) reopen() {
 		w.before, w.after = model{}, model{}
 		return
 	}
-	must(w.t, err, inspectErr)
+	testkit.Must(w.t, err, inspectErr)
 	w.adopt(l)
 	if w.lossPending = recovery.Loss != nil; w.lossPending && recovery.Loss.Synced {
 		w.t.Fatalf("a power cut was reported as damage: %+v", recovery.Loss)
@@ -337,9 +338,9 @@ func (w *world) check() {
 	}
 	wantEntries(w.t, l, m.entries, 1<<20)
 	_, err := l.Read(m.base.Index, m.lastIndex(), 1)
-	wantError(w.t, err, ErrDropped)
+	testkit.WantError(w.t, err, ErrDropped)
 	_, err = l.Read(m.lastIndex()+1, m.lastIndex()+1, 1)
-	wantError(w.t, err, ErrTruncated)
+	testkit.WantError(w.t, err, ErrTruncated)
 	w.checkSidecars()
 }
 
@@ -349,7 +350,7 @@ func (w *world) checkSidecars() {
 		got, err := w.log.LoadCheckpoint(first)
 		index, saved := w.before.saved[first]
 		if !saved {
-			wantError(w.t, err, ErrNoCheckpoint)
+			testkit.WantError(w.t, err, ErrNoCheckpoint)
 			continue
 		}
 		want := makeCheckpoint(index, w.before.at(index).Term)

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // On a failure rapid prints its seed, and the shortest history that shows it.
@@ -24,7 +25,7 @@ func TestRandomHistoriesWithPowerCutsMatchTheModel(t *testing.T) {
 			},
 		}
 		w.boot(rapid.Uint64().Draw(t, "seed"))
-		defer func() { w.close(); must(t, os.RemoveAll(w.path)) }()
+		defer func() { w.close(); testkit.Must(t, os.RemoveAll(w.path)) }()
 		for range rapid.IntRange(10, 60).Draw(t, "steps") {
 			cut := rapid.IntRange(0, 7).Draw(t, "cut") == 7
 			if cut {
@@ -105,7 +106,7 @@ func TestAPowerCutOrKillAtEveryStepKeepsWhatWasSynced(t *testing.T) {
 	// Each operation starts from entries 11 to 20 in the segments 11, 14, 17
 	// and 20, with the first two checkpointed and entry 20 not synced.
 	prepare := func(w *world) {
-		must(w.t, w.create(10), w.append(900, 900, 900, 900, 900, 900, 900, 900, 900, 900), w.checkpoint(13), w.checkpoint(16))
+		testkit.Must(w.t, w.create(10), w.append(900, 900, 900, 900, 900, 900, 900, 900, 900, 900), w.checkpoint(13), w.checkpoint(16))
 	}
 	operations := map[string]func(*world) error{
 		"create over a log":        func(w *world) error { return w.create(13) },
@@ -142,7 +143,7 @@ func TestAPowerCutOrKillAtEveryStepKeepsWhatWasSynced(t *testing.T) {
 						w.recover(seed)
 					}
 					w.goOn(seed)
-					must(t, os.RemoveAll(filepath.Dir(path)))
+					testkit.Must(t, os.RemoveAll(filepath.Dir(path)))
 				}
 			}
 		})
@@ -152,9 +153,9 @@ func TestAPowerCutOrKillAtEveryStepKeepsWhatWasSynced(t *testing.T) {
 // goOn checks that what was recovered takes writes and keeps them.
 func (w *world) goOn(seed uint64) {
 	if w.log == nil {
-		must(w.t, w.create(5))
+		testkit.Must(w.t, w.create(5))
 	}
-	must(w.t, w.append(100), w.sync(maxIndex))
+	testkit.Must(w.t, w.append(100), w.sync(maxIndex))
 	w.recover(seed)
 	w.close()
 }
@@ -164,7 +165,7 @@ func TestAnInterruptedRemoveNeverLeavesAShorterLog(t *testing.T) {
 	for seed := range uint64(150) {
 		w := &world{t: labelled{t, fmt.Sprint("seed ", seed)}, path: path, segmentBytes: 1}
 		w.boot(seed)
-		must(w.t, w.create(0), w.append(1, 1, 1), w.sync(3))
+		testkit.Must(w.t, w.create(0), w.append(1, 1, 1), w.sync(3))
 		// All is removed by then, and the least of it is durable.
 		w.disk.FailWhen(func(op faultfs.Op, synced string) error {
 			if op == faultfs.OpSyncDir && synced == filepath.Dir(path) {
@@ -172,7 +173,7 @@ func TestAnInterruptedRemoveNeverLeavesAShorterLog(t *testing.T) {
 			}
 			return nil
 		})
-		wantError(w.t, w.remove(), faultfs.ErrPowerCut)
+		testkit.WantError(w.t, w.remove(), faultfs.ErrPowerCut)
 		w.recover(seed)
 		w.close()
 	}

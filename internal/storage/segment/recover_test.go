@@ -9,6 +9,8 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 const (
@@ -28,9 +30,9 @@ func (f *fixture) wantRecovered(last uint64, want *Loss) {
 
 func (f *fixture) wantOpenError(want error) {
 	f.t.Helper()
-	must(f.t, f.Close())
+	testkit.Must(f.t, f.Close())
 	_, _, err := f.boot(1).Open(f.path)
-	wantError(f.t, err, want)
+	testkit.WantError(f.t, err, want)
 	if open := f.meter.take().open; open != 0 {
 		f.t.Fatalf("a failed Open left %d files open", open)
 	}
@@ -90,7 +92,7 @@ func TestDamageBeforeALaterSegmentWasSynced(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, PoolConfig{})
 			f.add(3, 1, smallPayload)
-			must(t, f.Roll())
+			testkit.Must(t, f.Roll())
 			f.add(c.later, 2, smallPayload)
 			c.spoil(f)
 			f.wantRecovered(c.last, &Loss{Through: c.want, Synced: true})
@@ -103,8 +105,8 @@ func TestDamageBeforeALaterSegmentWasSynced(t *testing.T) {
 func TestALossStaysOnDiskUntilTheFirstWrite(t *testing.T) {
 	writes := map[string]func(*fixture){
 		"append":   func(f *fixture) { f.add(1, 2, 3) },
-		"truncate": func(f *fixture) { must(f.t, f.TruncateFrom(3)) },
-		"reset":    func(f *fixture) { must(f.t, f.Reset(makeCheckpoint(2, 1))) },
+		"truncate": func(f *fixture) { testkit.Must(f.t, f.TruncateFrom(3)) },
+		"reset":    func(f *fixture) { testkit.Must(f.t, f.Reset(makeCheckpoint(2, 1))) },
 	}
 	for name, write := range writes {
 		t.Run(name, func(t *testing.T) {
@@ -115,14 +117,14 @@ func TestALossStaysOnDiskUntilTheFirstWrite(t *testing.T) {
 			damaged, loss := f.files(), &Loss{Through: f.Last(), Synced: true}
 			for range 2 {
 				f.wantRecovered(2, loss)
-				must(t, f.Roll(), f.SyncTo(10), f.Append(nil))
+				testkit.Must(t, f.Roll(), f.SyncTo(10), f.Append(nil))
 				if !maps.Equal(f.files(), damaged) {
 					t.Fatal("the files changed")
 				}
 			}
 			write(f)
 			f.sync()
-			must(t, f.disk.PowerCut())
+			testkit.Must(t, f.disk.PowerCut())
 			f.wantRecovered(f.Last().Index, nil)
 		})
 	}
@@ -132,7 +134,7 @@ func TestPayloadsCannotPassForFrames(t *testing.T) {
 	f := newFixture(t, PoolConfig{})
 	// The payload is a frame of another log, and reaches the end of the file.
 	forged := slices.Concat(encodeFrames([]Entry{makeEntry(2, 9, 10)}, f.salt+1, 1)...)
-	must(t, f.Append([]Entry{{Index: 1, Term: 1, Body: forged}}))
+	testkit.Must(t, f.Append([]Entry{{Index: 1, Term: 1, Body: forged}}))
 	f.flip(segmentName(1), 0)
 	f.wantRecovered(0, &Loss{Through: unknownEnd})
 }
@@ -149,7 +151,7 @@ func TestADamagedSidecarFallsBackToTheOneBefore(t *testing.T) {
 			t.Fatalf("byte %d: recovery = %+v", offset, got)
 		}
 		_, err := f.LoadCheckpoint(4)
-		wantError(t, err, ErrNoCheckpoint)
+		testkit.WantError(t, err, ErrNoCheckpoint)
 		f.flip(sidecarName(4), offset)
 	}
 	if got := f.reopen().Checkpoint; !reflect.DeepEqual(got, makeCheckpoint(5, 2)) {
@@ -161,7 +163,7 @@ func TestADamagedBaseIsRefusedAtOpenAndMendedWhileOpen(t *testing.T) {
 	f := newFixture(t, PoolConfig{})
 	f.add(3, 1, smallPayload)
 	f.seal()
-	must(t, f.DropBefore(4))
+	testkit.Must(t, f.DropBefore(4))
 	verify := func(damaged bool) {
 		t.Helper()
 		if rewritten, err := f.VerifyBase(); rewritten != damaged || err != nil {
@@ -217,8 +219,8 @@ func TestADirectoryWithoutALogDoesNotExist(t *testing.T) {
 	pool, dir := NewPool(PoolConfig{}), t.TempDir()
 	for _, path := range []string{dir, filepath.Join(dir, "missing")} {
 		_, _, err := pool.Open(path)
-		wantError(t, err, fs.ErrNotExist)
-		must(t, pool.Remove(path))
+		testkit.WantError(t, err, fs.ErrNotExist)
+		testkit.Must(t, pool.Remove(path))
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // wantDamage checks that exactly first..last are unreadable, by every path.
@@ -42,7 +44,8 @@ func (f *fixture) mend(n uint64) {
 			next = damage.First
 			err = f.Repair(f.entries[next-1 : min(next-1+n, uint64(len(f.entries)))])
 		}
-		if must(f.t, err); repairs > 3*len(f.entries) {
+		testkit.Must(f.t, err)
+		if repairs > 3*len(f.entries) {
 			f.t.Fatalf("repairs make no progress at entry %d", next)
 		}
 	}
@@ -128,7 +131,7 @@ func TestWideDamageIsRepairedWithOrWithoutTheSidecar(t *testing.T) {
 				if bad := f.inspect().BadSidecars; !slices.Equal(bad, []uint64{1}) {
 					t.Fatalf("bad sidecars = %v", bad)
 				}
-				wantError(t, f.DropBefore(61), ErrNoCheckpoint)
+				testkit.WantError(t, f.DropBefore(61), ErrNoCheckpoint)
 				if f.checkpoint(60); !f.inspect().healthy() || f.files()[sidecarName(1)] != sidecar {
 					t.Fatal("the rewritten sidecar differs from the original")
 				}
@@ -213,11 +216,11 @@ func TestPowerCutDuringARepairSpreadsNoDamage(t *testing.T) {
 	for call, finished := 1, false; !finished; call++ {
 		f := sealedFixture(t)
 		f.edit(segmentName(1), zero(4*mediumFrame, 7*mediumFrame))
-		must(t, f.Close())
+		testkit.Must(t, f.Close())
 		f.openIn(f.boot(uint64(call)))
 		f.disk.PowerCutAtCall(call)
 		finished = f.Repair(f.entries[2:10]) == nil
-		must(t, f.disk.PowerCut())
+		testkit.Must(t, f.disk.PowerCut())
 		_ = f.Close() // It fails after a cut.
 		f.openIn(f.boot(1))
 		for _, damage := range f.scrub() {
@@ -232,7 +235,7 @@ func TestPowerCutDuringARepairSpreadsNoDamage(t *testing.T) {
 func TestInspectMeasuresALogAndWritesNothing(t *testing.T) {
 	f := sealedFixture(t)
 	f.add(2, 3, smallPayload)
-	must(t, f.Close())
+	testkit.Must(t, f.Close())
 	f.flip(segmentName(61), 2*(headerBytes+10)+headerBytes)
 	before := f.files()
 	want := Report{

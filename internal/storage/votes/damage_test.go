@@ -11,21 +11,22 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestAFlippedBitGivesTheSameVotesOrErrDamaged(t *testing.T) {
 	const seed, flips = 1, 300
 	path, want := filled(t, 100)
 	good, err := os.ReadFile(path)
-	must(t, err)
+	testkit.Must(t, err)
 	random, detected := rand.New(rand.NewPCG(seed, 0)), 0
 	for range flips {
 		// Half go to the start of a page, where Bolt keeps its structure.
 		at, bit := random.IntN(len(good)/4096)*4096+random.IntN([]int{96, 4096}[random.IntN(2)]), random.IntN(8)
 		data := slices.Clone(good)
 		data[at] ^= 1 << bit
-		must(t, os.Remove(path))
-		must(t, os.WriteFile(path, data, 0o600))
+		testkit.Must(t, os.Remove(path))
+		testkit.Must(t, os.WriteFile(path, data, 0o600))
 		if got, err := reopened(t, path); errors.Is(err, boltfile.ErrDamaged) {
 			detected++
 		} else if err != nil || !maps.Equal(got, want) {
@@ -42,15 +43,15 @@ func TestAFlippedBitGivesTheSameVotesOrErrDamaged(t *testing.T) {
 func TestNoFlipInBoltsStructureGivesOlderVotesOrExhaustsMemory(t *testing.T) {
 	path, _ := filled(t, 100)
 	want, err := load(path)
-	must(t, err)
+	testkit.Must(t, err)
 	good, err := os.ReadFile(path)
-	must(t, err)
+	testkit.Must(t, err)
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	must(t, err)
+	testkit.Must(t, err)
 	defer file.Close()
 	set := func(at int, value byte) {
 		_, err := file.WriteAt([]byte{value}, int64(at))
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	for page := 0; page < len(good); page += 4096 {
 		for at := page; at < page+48 && good[page+8] != 0; at++ { // a page of no kind was never used

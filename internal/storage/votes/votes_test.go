@@ -11,20 +11,14 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
+	"github.com/millpond-log/millpond/internal/testkit"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // filled returns a closed store and each group's term. Older states linger in its free pages.
 func filled(t *testing.T, groups int) (path string, terms map[string]uint64) {
 	path, terms = filepath.Join(t.TempDir(), "votes.db"), map[string]uint64{}
 	store, err := Create(path)
-	must(t, err)
+	testkit.Must(t, err)
 	var writers sync.WaitGroup
 	for i := range groups {
 		group := fmt.Sprintf("%036d-0", i)
@@ -39,9 +33,9 @@ func filled(t *testing.T, groups int) (path string, terms map[string]uint64) {
 		})
 	}
 	writers.Wait()
-	must(t, store.Put("deleted", &statepb.HardState{Term: 1}))
-	must(t, store.Delete("deleted"))
-	must(t, store.Close())
+	testkit.Must(t, store.Put("deleted", &statepb.HardState{Term: 1}))
+	testkit.Must(t, store.Delete("deleted"))
+	testkit.Must(t, store.Close())
 	return path, terms
 }
 
@@ -53,10 +47,10 @@ func reopened(t *testing.T, path string) (map[string]uint64, error) {
 	terms := map[string]uint64{}
 	for group := range store.states {
 		state, err := store.Get(group)
-		must(t, err)
+		testkit.Must(t, err)
 		terms[group] = state.GetTerm()
 	}
-	must(t, store.Close())
+	testkit.Must(t, store.Close())
 	return terms, nil
 }
 
@@ -72,12 +66,12 @@ func TestConcurrentWritesSurviveAReopen(t *testing.T) {
 func TestAMissingOrShortFileIsDamageNotAnEmptyStore(t *testing.T) {
 	path, _ := filled(t, 200)
 	for _, size := range []int64{3 * 4096, 2 * 4096, 100, 0} {
-		must(t, os.Truncate(path, size))
+		testkit.Must(t, os.Truncate(path, size))
 		if _, err := reopened(t, path); !errors.Is(err, boltfile.ErrDamaged) {
 			t.Errorf("%d bytes gave %v", size, err)
 		}
 	}
-	must(t, os.Remove(path))
+	testkit.Must(t, os.Remove(path))
 	if _, err := reopened(t, path); !errors.Is(err, boltfile.ErrDamaged) {
 		t.Errorf("no file gave %v", err)
 	}
