@@ -2,10 +2,12 @@ package kafka
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
@@ -41,11 +43,11 @@ type topicRef struct {
 	id   uuid.UUID
 }
 
-func newTopicRef(name *string, id [16]byte) topicRef {
-	if name == nil || *name == "" {
-		return topicRef{id: id}
+func newTopicRef(t kmsg.MetadataRequestTopic) topicRef {
+	if name := orEmpty(t.Topic); name != "" {
+		return topicRef{name: name}
 	}
-	return topicRef{name: *name}
+	return topicRef{id: t.TopicID}
 }
 
 // find returns the topic if the caller may see it. The id of one that it may not see is unknown.
@@ -73,6 +75,16 @@ func (c *call) recentTopic(ctx context.Context, name string) (*metadata.Topic, e
 		return nil, err
 	}
 	return catalog.Find(ctx, name, 0)
+}
+
+// distinct keeps the first item with each key, so that a small request cannot ask for a large answer many times over.
+func distinct[Item any, Key comparable](items []Item, key func(Item) Key) []Item {
+	seen := map[Key]bool{}
+	return slices.DeleteFunc(items, func(item Item) bool {
+		repeated := seen[key(item)]
+		seen[key(item)] = true
+		return repeated
+	})
 }
 
 // repeats refuses whatever a request names more than once, since it is unclear which entry should count.

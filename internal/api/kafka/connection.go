@@ -49,13 +49,14 @@ type connection struct {
 	cancel           context.CancelCauseFunc
 	reading, writing transfer
 	reader           *bufio.Reader
-	secured          bool
+	secured          bool // it has TLS
 	caller           *access.Caller
 	established      atomic.Bool
 	unanswered       atomic.Int32
-	resume           map[metadata.PartitionID]partition.Mark
-	unacknowledged   unacknowledged
-	throttled        recentRefusals
+	// resume has where the last fetch stopped, which saves the next one a search.
+	resume         map[metadata.PartitionID]partition.Mark
+	unacknowledged unacknowledged
+	throttled      recentRefusals
 	// requests, elements and responses are its accounts with the server's pools.
 	requests, elements, responses *admit.Account
 	// The shares keep requests that wait behind a slow one, such as a join, from starving other connections.
@@ -124,10 +125,7 @@ func (c *connection) serve(ctx context.Context, cancel context.CancelCauseFunc) 
 		}
 	})
 	for ctx.Err() == nil {
-		e := &exchange{call: call{
-			server: c.server, secured: c.secured, responses: c.responses,
-			resume: c.resume, unacknowledged: &c.unacknowledged, throttled: &c.throttled,
-		}}
+		e := &exchange{call: call{server: c.server, conn: c}}
 		if err := c.receive(ctx, e); err != nil {
 			e.release()
 			cancel(err)

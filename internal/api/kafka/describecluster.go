@@ -18,15 +18,8 @@ const (
 	brokerEndpoints = 1
 )
 
-// listedBroker is a broker that has a Kafka listener.
-type listedBroker struct {
-	id, port int32
-	host     string
-	rack     *string
-	alive    bool
-}
-
-type brokerList []listedBroker
+// brokerList has the brokers that have a Kafka listener. One that does not answer counts as fenced.
+type brokerList []kmsg.DescribeClusterResponseBroker
 
 // splitAddress reports false for the address of a broker that has no Kafka listener.
 func splitAddress(address string) (host string, port int32, ok bool) {
@@ -37,17 +30,15 @@ func splitAddress(address string) (host string, port int32, ok bool) {
 
 func listBrokers(catalog *cluster.Catalog) (brokers brokerList) {
 	for _, b := range catalog.Brokers() {
-		host, port, ok := splitAddress(b.GetKafkaAddress())
-		if !ok {
-			continue
+		if host, port, ok := splitAddress(b.GetKafkaAddress()); ok {
+			brokers = append(brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.GetId(), Host: host, Port: port, Rack: orNull(b.GetRack()), IsFenced: !b.GetAlive()})
 		}
-		brokers = append(brokers, listedBroker{id: b.GetId(), host: host, port: port, rack: orNull(b.GetRack()), alive: b.GetAlive()})
 	}
 	return brokers
 }
 
 func (l brokerList) reachable(id int32) bool {
-	return slices.ContainsFunc(l, func(b listedBroker) bool { return b.id == id && b.alive })
+	return slices.ContainsFunc(l, func(b kmsg.DescribeClusterResponseBroker) bool { return b.NodeID == id && !b.IsFenced })
 }
 
 // controller says where to send administration. Any broker passes it on, and this one is known to be up.
@@ -70,9 +61,8 @@ func describeCluster(ctx context.Context, c *call, request *kmsg.DescribeCluster
 	brokers := listBrokers(catalog)
 	response.ClusterID, response.ControllerID = c.service.Metadata.ClusterID, brokers.controller(c)
 	for _, b := range brokers {
-		if b.alive || request.IncludeFencedBrokers {
-			response.Brokers = append(response.Brokers,
-				kmsg.DescribeClusterResponseBroker{NodeID: b.id, Host: b.host, Port: b.port, Rack: b.rack, IsFenced: !b.alive})
+		if !b.IsFenced || request.IncludeFencedBrokers {
+			response.Brokers = append(response.Brokers, b)
 		}
 	}
 }

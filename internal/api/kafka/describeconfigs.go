@@ -31,23 +31,18 @@ type resource struct {
 
 func describeConfigs(ctx context.Context, c *call, request *kmsg.DescribeConfigsRequest, response *kmsg.DescribeConfigsResponse) {
 	catalog, catalogErr := c.service.Metadata.RecentCatalog(ctx)
-	seen := map[resource]bool{}
-	for _, r := range request.Resources {
-		key := resource{r.ResourceType, r.ResourceName}
-		if seen[key] {
-			continue
-		}
-		seen[key] = true
+	keyOf := func(r kmsg.DescribeConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
+	for _, r := range distinct(request.Resources, keyOf) {
 		var entries []topicconfig.Entry
 		err := catalogErr
 		if err == nil {
-			entries, err = configsOf(ctx, c, catalog, key)
+			entries, err = configsOf(ctx, c, catalog, keyOf(r))
 		}
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
 		answer.ErrorCode, answer.ErrorMessage = adminError(err)
 		for _, entry := range entries {
 			if len(r.ConfigNames) == 0 || slices.Contains(r.ConfigNames, entry.Key) {
-				answer.Configs = append(answer.Configs, describeConfig(entry, key, request.IncludeSynonyms))
+				answer.Configs = append(answer.Configs, describeConfig(entry, keyOf(r), request.IncludeSynonyms))
 			}
 		}
 		response.Resources = append(response.Resources, answer)

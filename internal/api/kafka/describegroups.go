@@ -18,13 +18,7 @@ var groupStates = map[statepb.ClassicPhase]string{
 }
 
 func describeGroups(ctx context.Context, c *call, request *kmsg.DescribeGroupsRequest, response *kmsg.DescribeGroupsResponse) {
-	// A group is answered once, so that a small request cannot ask for a large answer many times over.
-	seen := map[string]bool{}
-	for _, name := range request.Groups {
-		if seen[name] {
-			continue
-		}
-		seen[name] = true
+	for _, name := range distinct(request.Groups, func(name string) string { return name }) {
 		var record *statepb.ClassicGroup
 		err := c.checkGroup(access.See, name)
 		if err == nil {

@@ -69,14 +69,14 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 	}
 
 	c.expectedBytes = f.frameBytes(f.bytes)
-	clear(c.resume)
+	clear(c.conn.resume)
 	reads := f.reads
 	for _, t := range request.Topics {
 		topic := kmsg.FetchResponseTopic{Topic: t.Topic}
 		for _, r := range reads[:len(t.Partitions)] {
 			topic.Partitions = append(topic.Partitions, r.answer())
 			if r.Err == nil {
-				c.resume[r.id()] = r.result.Resume
+				c.conn.resume[r.id()] = r.result.Resume
 				r.CountSent(r.result, r.request.Offset, r.result.Next)
 			}
 			r.result.Batches = nil // the answer has a copy
@@ -101,7 +101,7 @@ func newFetching(ctx context.Context, c *call, request *kmsg.FetchRequest) (*fet
 	var askedBytes, batchBytes int
 	for _, r := range f.reads {
 		if r.Err == nil {
-			r.request.Resume = c.resume[r.id()]
+			r.request.Resume = c.conn.resume[r.id()]
 			askedBytes = min(askedBytes+min(r.request.MaxBytes, f.maxBytes), f.maxBytes)
 			batchBytes = max(batchBytes, int(r.Topic.Settings.MaxMessageBytes)+batch.FramingBytes)
 		}
@@ -157,7 +157,7 @@ func (f *fetching) readAll(ctx context.Context, c *call) (urgent bool) {
 	for _, r := range f.reads {
 		if r.look() && r.Err == nil {
 			if !asked {
-				c.response, _ = borrow(ctx, c.responses, f.frameBytes(f.mostBytes), admit.RecentFor)
+				c.response, _ = borrow(ctx, c.conn.responses, f.frameBytes(f.mostBytes), admit.RecentFor)
 				asked = true
 			}
 			if c.response.Shared() {

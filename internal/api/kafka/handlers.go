@@ -6,9 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/admit"
-	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/partition"
 )
 
 // apis is all that is served and all that is advertised. A new one is for
@@ -66,17 +64,11 @@ func handlersByKey() map[int16]handler {
 type call struct {
 	access.Request
 	server  *Server
+	conn    *connection
 	service *Services
-	// secured says that the connection has TLS.
-	secured   bool
-	responses *admit.Account
 	// response is held until that has been written, and expectedBytes, if set, is room enough to encode it.
 	response      admit.Loan
 	expectedBytes int
-	// resume has where the connection's last fetch stopped, which saves the next one a search.
-	resume         map[metadata.PartitionID]partition.Mark
-	unacknowledged *unacknowledged
-	throttled      *recentRefusals
 }
 
 // handler serves a range of versions of one API.

@@ -30,8 +30,8 @@ func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataReques
 		brokers := listBrokers(catalog)
 		response.ClusterID, response.ControllerID = &c.service.Metadata.ClusterID, brokers.controller(c)
 		for _, b := range brokers {
-			if b.alive {
-				response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.id, Host: b.host, Port: b.port, Rack: b.rack})
+			if !b.IsFenced {
+				response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.NodeID, Host: b.Host, Port: b.Port, Rack: b.Rack})
 			}
 		}
 		if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
@@ -49,13 +49,8 @@ func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataReques
 
 func namedTopicMetadata(ctx context.Context, c *call, catalog *cluster.Catalog, request *kmsg.MetadataRequest, brokers brokerList) (topics []kmsg.MetadataResponseTopic) {
 	create := c.server.config.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4)
-	seen := map[topicRef]bool{}
-	for _, t := range request.Topics {
-		ref := newTopicRef(t.Topic, t.TopicID)
-		if seen[ref] {
-			continue
-		}
-		seen[ref] = true
+	for _, t := range distinct(request.Topics, newTopicRef) {
+		ref := newTopicRef(t)
 		var described *api.Topic
 		topic, err := ref.find(ctx, c, catalog)
 		if err == nil {

@@ -16,13 +16,8 @@ import (
 
 func offsetFetch(ctx context.Context, c *call, request *kmsg.OffsetFetchRequest, response *kmsg.OffsetFetchResponse) {
 	if request.Version >= 8 { // KIP-709
-		// A group is answered once, so that a small request cannot ask for a large answer many times over.
-		seen := map[string]bool{}
-		for _, group := range request.Groups {
-			if !seen[group.Group] {
-				seen[group.Group] = true
-				response.Groups = append(response.Groups, c.fetchGroupOffsets(ctx, group, request.RequireStable))
-			}
+		for _, group := range distinct(request.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group }) {
+			response.Groups = append(response.Groups, c.fetchGroupOffsets(ctx, group, request.RequireStable))
 		}
 		return
 	}

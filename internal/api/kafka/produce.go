@@ -47,7 +47,7 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 		for _, p := range t.Partitions {
 			w := write{data: p.Records, outcome: make(chan written, 1)}
 			// Entered before any refusal, which the batches behind it must not overtake.
-			w.follows, w.stored = c.unacknowledged.enter(t.Topic, p.Partition, p.Records)
+			w.follows, w.stored = c.conn.unacknowledged.enter(t.Topic, p.Partition, p.Records)
 			var transactionalID string
 			err := refusal
 			if err == nil {

@@ -28,10 +28,11 @@ type mechanism func(ctx context.Context, message string) (answer string, _ error
 
 // newMechanism returns nil for a name that is not served.
 func newMechanism(guard *access.Guard, request *access.Request, name string) mechanism {
-	if name == plainMechanism {
+	switch name {
+	case plainMechanism:
 		return plainLogin(guard, request)
-	} else if h := scramHashes[name]; h != nil {
-		return (&scram{guard: guard, request: request, name: name, hash: h}).step
+	case credential.SHA256, credential.SHA512:
+		return (&scram{guard: guard, request: request, name: name}).step
 	}
 	return nil
 }
@@ -54,7 +55,7 @@ func plainLogin(guard *access.Guard, request *access.Request) mechanism {
 // refuseHandshake answers a connection that has its caller. On an open broker
 // it stops the client before that sends a password in the clear.
 func refuseHandshake(_ context.Context, c *call, _ *kmsg.SASLHandshakeRequest, response *kmsg.SASLHandshakeResponse) {
-	if c.secured {
+	if c.conn.secured {
 		response.ErrorCode = kerr.IllegalSaslState.Code
 		return
 	}
@@ -65,7 +66,7 @@ func refuseHandshake(_ context.Context, c *call, _ *kmsg.SASLHandshakeRequest, r
 
 func refuseAuthenticate(_ context.Context, c *call, _ *kmsg.SASLAuthenticateRequest, response *kmsg.SASLAuthenticateResponse) {
 	response.ErrorCode, response.ErrorMessage = kerr.IllegalSaslState.Code, new(openAdvice)
-	if c.secured {
+	if c.conn.secured {
 		response.ErrorMessage = new("this connection has logged in: open another to log in again")
 	}
 }

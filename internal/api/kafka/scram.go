@@ -2,14 +2,9 @@ package kafka
 
 import (
 	"context"
-	"crypto/hmac"
 	"crypto/rand"
-	"crypto/sha256"
-	"crypto/sha512"
-	"crypto/subtle"
 	"encoding/base64"
 	"fmt"
-	"hash"
 	"regexp"
 	"strings"
 
@@ -20,8 +15,6 @@ import (
 )
 
 var (
-	scramHashes = map[string]func() hash.Hash{credential.SHA256: sha256.New, credential.SHA512: sha512.New}
-
 	// Channel binding, which Kafka's clients do not use, and mandatory extensions do not match.
 	scramFirst = regexp.MustCompile(`^([ny],(?:a=([^,]+))?,)(n=([^,]+),r=([^,]+)(?:,[^,]+)*)$`)
 	scramFinal = regexp.MustCompile(`^(c=([^,]+),r=([^,]+)(?:,[^,]+)*),p=([^,]+)$`)
@@ -34,7 +27,6 @@ type scram struct {
 	guard   *access.Guard
 	request *access.Request
 	name    string
-	hash    func() hash.Hash
 
 	// The first message sets the rest.
 	header, clientNonce, nonce string
@@ -77,26 +69,9 @@ func (s *scram) verify(message string) (string, error) {
 		return "", errcode.New(errcode.Unauthenticated, "the final SCRAM message belongs to another login")
 	}
 	s.transcript += "," + unproved
-	if err := s.conclude(s.proves(proof)); err != nil {
+	decoded, err := base64.StdEncoding.DecodeString(proof)
+	if err := s.conclude(err == nil && credential.Proves(s.verifier, s.transcript, decoded)); err != nil {
 		return "", err
 	}
-	return "v=" + base64.StdEncoding.EncodeToString(s.sign(s.verifier.GetServerKey())), nil
-}
-
-func (s *scram) proves(encoded string) bool {
-	proof, err := base64.StdEncoding.DecodeString(encoded)
-	clientKey := s.sign(s.verifier.GetStoredKey())
-	if err != nil || len(proof) != len(clientKey) {
-		return false
-	}
-	subtle.XORBytes(clientKey, clientKey, proof)
-	stored := s.hash()
-	stored.Write(clientKey)
-	return hmac.Equal(stored.Sum(nil), s.verifier.GetStoredKey())
-}
-
-func (s *scram) sign(key []byte) []byte {
-	mac := hmac.New(s.hash, key)
-	mac.Write([]byte(s.transcript))
-	return mac.Sum(nil)
+	return "v=" + base64.StdEncoding.EncodeToString(credential.ServerSignature(s.verifier, s.transcript)), nil
 }

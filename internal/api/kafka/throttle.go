@@ -22,13 +22,13 @@ const (
 // may have sent more batches before it heard, and those must not overtake the retry.
 func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transactionalID string) {
 	key := metadata.PartitionID{TopicID: w.topic.GetId(), Partition: number}
-	if err := c.throttled.repeat(key, time.Now()); err != nil && !w.sequenced() {
+	if err := c.conn.throttled.repeat(key, time.Now()); err != nil && !w.sequenced() {
 		w.outcome <- written{err: err}
 		return
 	}
 	w.queue(ctx, c, number, transactionalID)
 	if err := w.throttled(); err != nil {
-		c.throttled.note(key, err, time.Now())
+		c.conn.throttled.note(key, err, time.Now())
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/sha512"
+	"crypto/subtle"
 	"hash"
 	"strings"
 
@@ -91,6 +92,24 @@ func Matches(v *api.Verifier, password string) bool {
 	}
 	storedKey, _, err := derive(v, password)
 	return err == nil && hmac.Equal(storedKey, v.GetStoredKey())
+}
+
+// Proves reports whether a SCRAM client's proof of a transcript was made with the verifier's password (RFC 5802).
+func Proves(v *api.Verifier, transcript string, proof []byte) bool {
+	h := hashes[v.GetMechanism()]
+	clientKey := mac(h, v.GetStoredKey(), transcript)
+	if len(proof) != len(clientKey) {
+		return false
+	}
+	subtle.XORBytes(clientKey, clientKey, proof)
+	stored := h()
+	stored.Write(clientKey)
+	return hmac.Equal(stored.Sum(nil), v.GetStoredKey())
+}
+
+// ServerSignature shows a SCRAM client that the broker has its verifier.
+func ServerSignature(v *api.Verifier, transcript string) []byte {
+	return mac(hashes[v.GetMechanism()], v.GetServerKey(), transcript)
 }
 
 // Decoy returns a verifier that no password matches, and that is the same for the same key
