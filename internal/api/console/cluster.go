@@ -34,24 +34,20 @@ type broker struct {
 
 // Cluster also keeps the samples coming, whichever page is open.
 func (c *Console) Cluster(ctx context.Context, r Request) (*Cluster, error) {
-	s, err := c.service()
-	if err != nil {
-		return nil, err
-	}
 	c.traffic.want()
 	c.groups.want()
 	c.pipelines.want()
-	status, err := s.Status.ClusterStatus(ctx, &api.ClusterStatusRequest{})
+	status, err := r.service.Status.ClusterStatus(ctx, &api.ClusterStatusRequest{})
 	if err != nil {
 		return nil, err
 	}
 	cluster := &Cluster{
-		ID: status.GetClusterId(), Self: s.Metadata.Self.Node, User: r.Caller.Name(), NowMs: time.Now().UnixMilli(),
+		ID: status.GetClusterId(), Self: r.service.Metadata.Self.Node, User: r.Caller.Name(), NowMs: time.Now().UnixMilli(),
 		MetadataLeader: status.GetMetadataLeader(), Problems: status.GetProblems(), Warnings: status.GetWarnings(),
 	}
 	for _, b := range status.GetBrokers() {
 		cluster.Brokers = append(cluster.Brokers, broker{
-			b.GetId(), b.GetAddress(), b.GetKafkaAddress(), s.Metadata.Network.Hello(b.GetId()).GetHttpAddress(), b.GetRack(), b.GetAlive(), b.GetDraining(),
+			b.GetId(), b.GetAddress(), b.GetKafkaAddress(), r.service.Metadata.Network.Hello(b.GetId()).GetHttpAddress(), b.GetRack(), b.GetAlive(), b.GetDraining(),
 		})
 	}
 	return cluster, nil
@@ -83,7 +79,7 @@ type load struct {
 }
 
 func (c *Console) Overview(ctx context.Context, r Request) (*Overview, error) {
-	described, err := c.describe(ctx, &api.MetadataRequest{AllTopics: true})
+	described, err := r.service.Metadata.Describe(ctx, &api.MetadataRequest{AllTopics: true})
 	if err != nil {
 		return nil, err
 	}
@@ -135,12 +131,4 @@ func (o *Overview) place(p *api.Partition, appended *float64) {
 			}
 		}
 	}
-}
-
-func (c *Console) describe(ctx context.Context, request *api.MetadataRequest) (*api.MetadataResponse, error) {
-	s, err := c.service()
-	if err != nil {
-		return nil, err
-	}
-	return s.Metadata.Describe(ctx, request)
 }

@@ -12,8 +12,9 @@ import (
 
 // Request is a question from a caller who has read on the cluster, and so may see every topic and group.
 type Request struct {
-	Caller *access.Caller
-	Query  url.Values
+	Caller  *access.Caller
+	Query   url.Values
+	service *Services
 }
 
 // Console samples the whole cluster while someone is looking. All viewers share the samples.
@@ -28,6 +29,12 @@ type Console struct {
 // New takes a function that returns the node's service, or why there is none yet.
 func New(s func() (*Services, error)) *Console {
 	return &Console{s, newSampler(sampleTraffic), newSampler(sampleGroups), newSampler(samplePipelines)}
+}
+
+// NewRequest fails until the node is in a cluster.
+func (c *Console) NewRequest(caller *access.Caller, query url.Values) (Request, error) {
+	s, err := c.service()
+	return Request{caller, query, s}, err
 }
 
 // Run takes the samples, and returns when ctx ends.

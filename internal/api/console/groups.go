@@ -56,10 +56,6 @@ type Groups struct {
 }
 
 func (c *Console) Groups(ctx context.Context, r Request) (*Groups, error) {
-	s, err := c.service()
-	if err != nil {
-		return nil, err
-	}
 	samples := c.groups.get(ctx)
 	if samples.byName == nil {
 		return nil, errNoSample
@@ -71,7 +67,7 @@ func (c *Console) Groups(ctx context.Context, r Request) (*Groups, error) {
 	list := &Groups{Total: len(samples.names), Problem: samples.problem}
 	for _, name := range matching(samples.names, r.Query, func(name string) string { return name }) {
 		// A lag that is unknown may be any, so no filter hides it.
-		if row := summarizeGroup(s, name, samples.byName[name].described); row.Lag == nil || *row.Lag >= exact(minLag) {
+		if row := summarizeGroup(r.service, name, samples.byName[name].described); row.Lag == nil || *row.Lag >= exact(minLag) {
 			list.Groups, list.LagPlot = append(list.Groups, row), append(list.LagPlot, line{name, samples.byName[name].lag})
 		}
 	}
@@ -120,15 +116,12 @@ type groupPosition struct {
 
 // Group asks afresh for a group whose sample is missing or old, which also gets the reason if there is one.
 func (c *Console) Group(ctx context.Context, r Request) (*Group, error) {
-	s, err := c.service()
-	if err != nil {
-		return nil, err
-	}
 	name := r.Query.Get("name")
 	sample := c.groups.get(ctx).byName[name]
 	described := sample.described
 	if described == nil || time.Since(sample.at) > roundTimeout {
-		described, err = s.Lag.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name})
+		var err error
+		described, err = r.service.Lag.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: name})
 		if errcode.CodeOf(err) == errcode.Unavailable {
 			return nil, errcode.New(errcode.Unavailable, "the coordinator of group %q does not answer: %v", name, err)
 		} else if err != nil {
@@ -136,7 +129,7 @@ func (c *Console) Group(ctx context.Context, r Request) (*Group, error) {
 		}
 	}
 	g := &Group{
-		groupRow: summarizeGroup(s, name, described), Coordinator: described.GetCoordinator(), ProtectedBy: described.GetProtectedBy(),
+		groupRow: summarizeGroup(r.service, name, described), Coordinator: described.GetCoordinator(), ProtectedBy: described.GetProtectedBy(),
 		LagPlot: []line{{"lag", sample.lag}}, RatePlot: []line{{"appended", sample.ingest}, {"processed", sample.processed}},
 	}
 	for _, m := range described.GetMembers() {
@@ -144,7 +137,7 @@ func (c *Console) Group(ctx context.Context, r Request) (*Group, error) {
 	}
 	for _, p := range described.GetPartitions() {
 		g.Rows = append(g.Rows, groupPosition{
-			p.GetTopic(), topicID(s, p.GetTopic()), p.GetPartition(),
+			p.GetTopic(), topicID(r.service, p.GetTopic()), p.GetPartition(),
 			known(p.GetCommitted()), known(p.GetStartOffset()), known(p.GetEndOffset()), known(p.GetLag()), p.GetOwner(),
 		})
 	}

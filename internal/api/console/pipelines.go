@@ -68,10 +68,6 @@ type pipelineBatch struct {
 
 // Pipelines shows of each what its topic would show the caller.
 func (c *Console) Pipelines(ctx context.Context, r Request) (*Pipelines, error) {
-	s, err := c.service()
-	if err != nil {
-		return nil, err
-	}
 	samples, groups := c.pipelines.get(ctx), c.groups.get(ctx)
 	if samples.byName == nil {
 		return nil, errNoSample
@@ -90,7 +86,7 @@ func (c *Console) Pipelines(ctx context.Context, r Request) (*Pipelines, error) 
 	list.Pipelines = slices.DeleteFunc(list.Pipelines, func(row pipelineRow) bool { return !slices.Contains(related, row.Name) })
 	if _, ok := readable[chosen]; ok {
 		list.Detail = samples.byName[chosen].detail(chosen, groups.byName[chosen])
-		list.Detail.LateTopicExists = s.Metadata.View().Topic(list.Detail.LateTopic) != nil
+		list.Detail.LateTopicExists = r.service.Metadata.View().Topic(list.Detail.LateTopic) != nil
 	}
 	return list, nil
 }

@@ -56,11 +56,7 @@ type Records struct {
 
 // Records reads through the partitions' leaders. The caller must have read on the query's topic.
 func (c *Console) Records(ctx context.Context, r Request) (*Records, error) {
-	s, err := c.service()
-	if err != nil {
-		return nil, err
-	}
-	topic, err := linkedTopic(ctx, s, r.Query.Get("topic"), r.Query.Get("id"))
+	topic, err := linkedTopic(ctx, r.service, r.Query.Get("topic"), r.Query.Get("id"))
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +70,7 @@ func (c *Console) Records(ctx context.Context, r Request) (*Records, error) {
 	}
 	count := len(k.cursor)
 	scans, err := page.locate(ctx, &reading{
-		seek: k, service: s, topic: topic,
+		seek: k, service: r.service, topic: topic,
 		stretchBytes: min(sharedStretchBytes/count, maxStretchBytes), keep: min(sharedFound/count, k.limits.records),
 	})
 	if err != nil {

@@ -46,11 +46,7 @@ type partitionRow struct {
 }
 
 func (c *Console) Topic(ctx context.Context, r Request) (*Topic, error) {
-	s, err := c.service()
-	if err != nil {
-		return nil, err
-	}
-	topic, err := linkedTopic(ctx, s, r.Query.Get("name"), "")
+	topic, err := linkedTopic(ctx, r.service, r.Query.Get("name"), "")
 	if err != nil {
 		return nil, err
 	}
@@ -63,17 +59,17 @@ func (c *Console) Topic(ctx context.Context, r Request) (*Topic, error) {
 	}
 	for _, p := range topic.GetPartitions() {
 		row := partitionRow{placed: placementOf(p), Partition: p.GetPartition(), Epoch: exact(p.GetLeaderEpoch())}
-		if s, ok := sample.partitions[p.GetPartition()]; ok {
-			row.Start, row.Stable, row.End = known(s.offsets.GetStartOffset()), known(s.offsets.GetStableOffset()), known(s.offsets.GetEndOffset())
-			row.WatermarkMs, row.Appended = (*exact)(s.offsets.WatermarkMs), s.appended
+		if sampled, ok := sample.partitions[p.GetPartition()]; ok {
+			row.Start, row.Stable, row.End = known(sampled.offsets.GetStartOffset()), known(sampled.offsets.GetStableOffset()), known(sampled.offsets.GetEndOffset())
+			row.WatermarkMs, row.Appended = (*exact)(sampled.offsets.WatermarkMs), sampled.appended
 		}
 		t.Rows = append(t.Rows, row)
 	}
-	if stored := s.Metadata.View().TopicByID(t.ID); stored != nil {
-		for _, h := range stored.HoldsInForce(s.Metadata.Now().UnixMilli()) {
+	if stored := r.service.Metadata.View().TopicByID(t.ID); stored != nil {
+		for _, h := range stored.HoldsInForce(r.service.Metadata.Now().UnixMilli()) {
 			t.Holds = append(t.Holds, hold{h.GetName(), h.GetPlacedBy(), exact(h.GetPlacedMs()), exact(h.GetUntilMs())})
 		}
-		t.addSizes(ctx, s, stored)
+		t.addSizes(ctx, r.service, stored)
 	}
 	return t, nil
 }

@@ -73,7 +73,7 @@ type Topics struct {
 }
 
 func (c *Console) Topics(ctx context.Context, r Request) (*Topics, error) {
-	topics, err := c.matchingTopics(ctx, r)
+	topics, err := matchingTopics(ctx, r)
 	if err != nil {
 		return nil, err
 	}
@@ -90,8 +90,8 @@ func (c *Console) Topics(ctx context.Context, r Request) (*Topics, error) {
 }
 
 // matchingTopics puts the pipelines' own topics last.
-func (c *Console) matchingTopics(ctx context.Context, r Request) ([]*api.Topic, error) {
-	described, err := c.describe(ctx, &api.MetadataRequest{AllTopics: true})
+func matchingTopics(ctx context.Context, r Request) ([]*api.Topic, error) {
+	described, err := r.service.Metadata.Describe(ctx, &api.MetadataRequest{AllTopics: true})
 	var users, pipelines []*api.Topic
 	for _, topic := range described.GetTopics() {
 		if belongsToPipeline(topic.GetName()) {
@@ -129,7 +129,7 @@ type placedTopic struct {
 }
 
 func (c *Console) Placement(ctx context.Context, r Request) (*Placement, error) {
-	topics, err := c.matchingTopics(ctx, r)
+	topics, err := matchingTopics(ctx, r)
 	if err != nil {
 		return nil, err
 	}

@@ -60,15 +60,15 @@ func routes(config Config) map[string]route {
 			return nil
 		}},
 
-		"/api/cluster":   {workers: pages, serve: asJSON(c.Cluster)},
-		"/api/overview":  {workers: pages, serve: asJSON(c.Overview)},
-		"/api/topics":    {workers: pages, serve: asJSON(c.Topics)},
-		"/api/topic":     {workers: pages, serve: asJSON(c.Topic)},
-		"/api/placement": {workers: pages, serve: asJSON(c.Placement)},
-		"/api/groups":    {workers: pages, serve: asJSON(c.Groups)},
-		"/api/group":     {workers: pages, serve: asJSON(c.Group)},
-		"/api/pipelines": {workers: pages, serve: asJSON(c.Pipelines)},
-		"/api/records":   {workers: records, serve: asJSON(c.Records), check: readsTopic},
+		"/api/cluster":   {workers: pages, serve: asJSON(c, c.Cluster)},
+		"/api/overview":  {workers: pages, serve: asJSON(c, c.Overview)},
+		"/api/topics":    {workers: pages, serve: asJSON(c, c.Topics)},
+		"/api/topic":     {workers: pages, serve: asJSON(c, c.Topic)},
+		"/api/placement": {workers: pages, serve: asJSON(c, c.Placement)},
+		"/api/groups":    {workers: pages, serve: asJSON(c, c.Groups)},
+		"/api/group":     {workers: pages, serve: asJSON(c, c.Group)},
+		"/api/pipelines": {workers: pages, serve: asJSON(c, c.Pipelines)},
+		"/api/records":   {workers: records, serve: asJSON(c, c.Records), check: readsTopic},
 	}
 	for path, file := range console.Files() {
 		table[path] = route{serve: func(w http.ResponseWriter, _ *http.Request) error {
@@ -84,9 +84,13 @@ func readsTopic(request *access.Request, r *http.Request) error {
 	return request.Check(access.Read, access.Topic(r.URL.Query().Get("topic")))
 }
 
-func asJSON[T any](answer func(context.Context, console.Request) (*T, error)) serveFunc {
+func asJSON[T any](c *console.Console, answer func(context.Context, console.Request) (*T, error)) serveFunc {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		value, err := answer(r.Context(), console.Request{Caller: access.RequestOf(r.Context()).Caller, Query: r.URL.Query()})
+		request, err := c.NewRequest(access.RequestOf(r.Context()).Caller, r.URL.Query())
+		if err != nil {
+			return err
+		}
+		value, err := answer(r.Context(), request)
 		if err != nil {
 			return err
 		}
