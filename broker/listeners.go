@@ -12,10 +12,11 @@ import (
 	"github.com/millpond-log/millpond/internal/security/certs"
 )
 
-// Shares of `ulimit -n`. With the segments' 40%, they leave a tenth for peers and other files.
+// Shares of `ulimit -n`. They leave a tenth for peers and other files.
 const (
-	clientPercent = 45 // halved between gRPC and Kafka when both are on
-	httpPercent   = 5
+	segmentPercent = 40
+	clientPercent  = 45 // halved between gRPC and Kafka when both are on
+	httpPercent    = 5
 )
 
 // sockets are bound, and take no connections yet. One that was not asked for is nil.
@@ -120,9 +121,14 @@ func (n *Node) certificateExpiry() (time.Time, bool) {
 	return n.certs.Expiry(), true
 }
 
-func (n *Node) openPort(socket *net.TCPListener, protocol listen.Protocol, percent int) *listen.Port {
+// descriptors returns a share of `ulimit -n`.
+func descriptors(percent int) int {
 	limit := syscall.Rlimit{Cur: 1024}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // On failure, the usual limit stands.
-	limits := listen.Within(int(min(limit.Cur, 1<<20)) * percent / 100)
+	return int(min(limit.Cur, 1<<20)) * percent / 100
+}
+
+func (n *Node) openPort(socket *net.TCPListener, protocol listen.Protocol, percent int) *listen.Port {
+	limits := listen.Within(descriptors(percent))
 	return listen.Open(socket, listen.Config{Protocol: protocol, Certs: n.certs, Limits: limits, Logger: n.logger})
 }

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -52,7 +51,7 @@ func newReplicas(self statemachine.Member, fs vfs.FS, dir string, m *member, log
 	r := &replicas{
 		self: self, dir: dir, member: m, logger: logger,
 		pool: segment.NewPool(segment.PoolConfig{
-			FS: fs, MaxOpenFiles: fileBudget(), TailCacheBytes: tailCacheBytes, OnSync: m.host.Counters().Sync.Since,
+			FS: fs, MaxOpenFiles: min(descriptors(segmentPercent), maxOpenFiles), TailCacheBytes: tailCacheBytes, OnSync: m.host.Counters().Sync.Since,
 		}),
 		indexes: partition.NewCache(indexCacheBytes),
 		stored:  map[string]*replication.SegmentStorage{}, addresses: map[int32]string{}, forgotten: map[string]bool{},
@@ -62,15 +61,6 @@ func newReplicas(self statemachine.Member, fs vfs.FS, dir string, m *member, log
 		r.storage(name)
 	}
 	return r, err
-}
-
-// fileBudget leaves most descriptors to connections.
-func fileBudget() int {
-	var limit syscall.Rlimit
-	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
-		return 256
-	}
-	return int(min(limit.Cur*2/5, maxOpenFiles))
 }
 
 func (r *replicas) storage(group string) *replication.SegmentStorage {

@@ -48,7 +48,7 @@ func (l *Limiter) NewPool(limits Limits) *Pool {
 }
 
 // Run closes stalled connections whenever others wait for their memory, until ctx ends.
-// A limiter whose clients never wait, and only call [Loan.Resize], does not need it.
+// A limiter whose clients never wait, and only call [Account.Resize], does not need it.
 func (l *Limiter) Run(ctx context.Context) {
 	for {
 		select {

@@ -111,21 +111,19 @@ func replay(storage replication.Storage, machine statemachine.Machine) (replicat
 // rewrite changes the coordinators after the partitions, so that a second run still finds their decisions.
 func (r *recovery) rewrite(view *metadata.View, metadataLog replication.Log, survivor *statepb.Broker) (err error) {
 	r.commits, r.Coordinators = map[int64]*statepb.Decision{}, len(view.Coordinators().GetPartitions())
-	machines := map[int32]*coordstate.Machine{}
+	var usable []int32
 	for i := range int32(r.Coordinators) {
 		machine := coordstate.NewMachine()
-		loss, err := r.withLog(view.Coordinators().GroupID(i), machine, func(replication.Log) error {
-			machines[i] = machine
+		_, err := r.withLog(view.Coordinators().GroupID(i), machine, func(replication.Log) error {
+			usable = append(usable, i)
 			maps.Copy(r.commits, machine.Commits())
 			return nil
 		})
 		if err != nil {
 			return err
 		}
-		if loss != "" && machines[i] == nil {
-			r.LostCoordinators++
-		}
 	}
+	r.LostCoordinators = r.Coordinators - len(usable)
 	for _, topic := range view.Topics() {
 		for i := range topic.GetPartitions() {
 			if err := r.recoverPartition(topic, int32(i)); err != nil {
@@ -133,7 +131,7 @@ func (r *recovery) rewrite(view *metadata.View, metadataLog replication.Log, sur
 			}
 		}
 	}
-	for i := range machines {
+	for _, i := range usable {
 		if err := r.recoverCoordinator(view.Coordinators().GroupID(i), i); err != nil {
 			return fmt.Errorf("coordinator %d: %w", i, err)
 		}
