@@ -21,6 +21,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/wait"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/boltlog"
 	"github.com/millpond-log/millpond/replication/forward"
@@ -178,4 +179,36 @@ func (s *peerServer) Exchange(stream peer.Stream) error {
 		}
 		return m.host.Handle(ctx, statemachine.MemberFrom(from.GetMember()), call)
 	})
+}
+
+// users is the node as an access.Users.
+type users struct{ node *Node }
+
+func (u users) User(name string) *api.User {
+	if m := u.node.member.Load(); m != nil {
+		return m.metadata.View().User(name)
+	}
+	return nil
+}
+
+func (u users) ClusterID() string { return u.node.identity.Load().Cluster }
+
+// Current is true once the node has caught up with the metadata, and while its replica runs under a leader.
+func (u users) Current() bool {
+	if !u.CaughtUp() {
+		return false
+	}
+	host := u.node.member.Load().host
+	_, led := host.LeaderOf(metadata.GroupID)
+	replica := host.Group(metadata.GroupID)
+	return led && replica != nil && replica.Err() == nil
+}
+
+func (u users) CaughtUp() bool {
+	select {
+	case <-u.node.ready:
+		return true
+	default:
+		return false
+	}
 }

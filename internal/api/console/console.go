@@ -4,11 +4,24 @@ package console
 
 import (
 	"context"
+	"embed"
 	"net/url"
+	"path"
 	"sync"
 
+	"github.com/millpond-log/millpond/internal/cluster"
+	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/partition/served"
 )
+
+// Services is the parts of a broker that the console asks.
+type Services struct {
+	Metadata *cluster.Metadata
+	Status   *cluster.Status
+	Reads    *served.Reads
+	Lag      *coordinator.Lag
+}
 
 // Request is a question from a caller who has read on the cluster, and so may see every topic and group.
 type Request struct {
@@ -45,4 +58,36 @@ func (c *Console) Run(ctx context.Context) {
 	tasks.Go(func() { c.groups.run(ctx, c.service) })
 	tasks.Go(func() { c.pipelines.run(ctx, c.service) })
 	tasks.Wait()
+}
+
+//go:embed web
+var web embed.FS
+
+// File is a part of the console's page.
+type File struct {
+	ContentType string
+	Body        []byte
+}
+
+// contentTypes does not depend on the machine, as package mime does.
+var contentTypes = map[string]string{
+	".html": "text/html; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".svg":  "image/svg+xml",
+}
+
+// Files returns the files by the paths that they are served at.
+func Files() map[string]File {
+	files := map[string]File{}
+	entries, _ := web.ReadDir("web") // What is embedded cannot fail to be read.
+	for _, entry := range entries {
+		body, _ := web.ReadFile("web/" + entry.Name())
+		at := "/console/" + entry.Name()
+		if entry.Name() == "index.html" {
+			at = "/"
+		}
+		files[at] = File{contentTypes[path.Ext(entry.Name())], body}
+	}
+	return files
 }

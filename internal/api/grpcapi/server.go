@@ -3,15 +3,21 @@ package grpcapi
 
 import (
 	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/api/listen"
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -121,4 +127,24 @@ func serveUnary(handle grpc.MethodHandler) func(*call) error {
 		redact(frozen, response.(proto.Message))
 		return c.SendMsg(response)
 	}
+}
+
+// login sets a request's caller. A password counts before a certificate.
+func (s *server) login(ctx context.Context, request *access.Request, auth credentials.AuthInfo) (err error) {
+	var state *tls.ConnectionState
+	if info, ok := auth.(credentials.TLSInfo); ok {
+		state = &info.State
+	}
+	headers := metadata.ValueFromIncomingContext(ctx, "authorization")
+	if len(headers) == 0 || state == nil {
+		request.Caller, err = s.chain.Guard.Unnamed(state)
+		return err
+	}
+	scheme, encoded, _ := strings.Cut(headers[0], " ")
+	decoded, err := base64.StdEncoding.DecodeString(encoded)
+	user, password, ok := strings.Cut(string(decoded), ":")
+	if err != nil || !ok || !strings.EqualFold(scheme, "Basic") {
+		return errcode.New(errcode.Unauthenticated, `the authorization metadata is not "Basic " and the base64 of USER:PASSWORD`)
+	}
+	return s.chain.Guard.Password(ctx, request, user, password)
 }

@@ -1,16 +1,69 @@
 package kafka
 
 import (
+	"context"
 	"errors"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/coordinator/classic"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/security/access"
 )
+
+// Groups and transactional ids share the coordinators, so the kind of key does not change the answer.
+const (
+	groupKey       = 0
+	transactionKey = 1
+)
+
+// electionWait is shared by a request's keys. franz-go fails a transaction whose coordinator is not found at the first try.
+const electionWait = 3 * time.Second
+
+func findCoordinator(ctx context.Context, c *call, request *kmsg.FindCoordinatorRequest, response *kmsg.FindCoordinatorResponse) {
+	deadline := time.Now().Add(electionWait)
+	if request.Version < 4 { // before KIP-699, a request has one key
+		found := c.locateCoordinator(ctx, request.CoordinatorType, request.CoordinatorKey, deadline)
+		response.ErrorCode, response.ErrorMessage = found.ErrorCode, found.ErrorMessage
+		response.NodeID, response.Host, response.Port = found.NodeID, found.Host, found.Port
+		return
+	}
+	for _, key := range request.CoordinatorKeys {
+		response.Coordinators = append(response.Coordinators, c.locateCoordinator(ctx, request.CoordinatorType, key, deadline))
+	}
+}
+
+func (c *call) locateCoordinator(ctx context.Context, kind int8, key string, deadline time.Time) kmsg.FindCoordinatorResponseCoordinator {
+	failed := func(err error) kmsg.FindCoordinatorResponseCoordinator {
+		return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1, ErrorCode: errorCode(err), ErrorMessage: errorMessage(err)}
+	}
+	if kind != groupKey && kind != transactionKey {
+		return failed(refuse(kerr.InvalidRequest, "there are coordinators for groups and transactions, not for key type %d", kind))
+	}
+	check := c.checkGroup
+	if kind == transactionKey {
+		check = c.checkTransactionalID
+	}
+	if err := check(access.See, key); err != nil {
+		return failed(recode(err, kerr.CoordinatorNotAvailable, errcode.Unavailable))
+	}
+	broker, err := c.service.Groups.FindCoordinator(ctx, key, deadline)
+	if errors.Is(err, coordinator.ErrBadName) {
+		return failed(err)
+	} else if err != nil {
+		return failed(refuse(kerr.CoordinatorNotAvailable, "%v", err))
+	}
+	host, port, ok := splitAddress(broker.GetKafkaAddress())
+	if !ok {
+		return failed(refuse(kerr.CoordinatorNotAvailable, "broker %d coordinates %q, and has no Kafka listener: start it with --kafka-listen", broker.GetId(), key))
+	}
+	return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: broker.GetId(), Host: host, Port: port}
+}
 
 // coordinatorRefusals are finer than their error codes.
 var coordinatorRefusals = []struct {

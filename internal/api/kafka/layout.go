@@ -1,6 +1,10 @@
 package kafka
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"encoding/binary"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
 
 // layouts has the shape of every request, in the versions that are served. It lets
 // a request's items be counted before kmsg allocates for them. A test holds it to what kmsg encodes.
@@ -68,5 +72,85 @@ func until(version int16, f field) field {
 		if w.version <= version {
 			f(w)
 		}
+	}
+}
+
+// A few bytes on the wire can become a struct of dozens, or for a tag a map of
+// hundreds. So a request's elements (topics, partitions, tags) are limited as well as its bytes.
+const (
+	maxElements = 50_000
+	// tagElements is what a tag counts for, besides one for each of its bytes, which may hold more tags.
+	tagElements = 4
+)
+
+// walker steps over a request and counts its elements, without allocating. Once it is bad it holds no more bytes.
+type walker struct {
+	rest     []byte
+	version  int16
+	flexible bool
+	elements int
+	bad      bool
+}
+
+func (w *walker) fail() { w.rest, w.bad = nil, true }
+
+func (w *walker) take(count int) []byte {
+	if count > len(w.rest) {
+		w.fail()
+		return nil
+	}
+	taken := w.rest[:count]
+	w.rest = w.rest[count:]
+	return taken
+}
+
+func (w *walker) uvarint() int {
+	value, size := binary.Uvarint(w.rest)
+	if size <= 0 || size > binary.MaxVarintLen32 || value >= 1<<31 {
+		w.fail()
+		return 0
+	}
+	w.rest = w.rest[size:]
+	return int(value)
+}
+
+// length reads that of a string, an array or bytes. Null is 0.
+func (w *walker) length(lengthBytes int) int {
+	if w.flexible {
+		return max(w.uvarint()-1, 0)
+	}
+	switch b := w.take(lengthBytes); len(b) {
+	case 2:
+		return max(int(int16(binary.BigEndian.Uint16(b))), 0)
+	case 4:
+		return max(int(int32(binary.BigEndian.Uint32(b))), 0)
+	}
+	return 0
+}
+
+// repeat stops early once there are too many elements.
+func (w *walker) repeat(count int, item field) {
+	if count > len(w.rest) {
+		w.fail()
+		return
+	}
+	for w.elements += count; count > 0 && !w.bad && w.elements <= maxElements; count-- {
+		item(w)
+	}
+}
+
+func (w *walker) structure(fields []field) {
+	for _, f := range fields {
+		f(w)
+	}
+	w.tags()
+}
+
+func (w *walker) tags() {
+	if w.flexible {
+		w.repeat(w.uvarint(), func(w *walker) {
+			w.uvarint()
+			w.elements += tagElements - 1 + len(w.take(w.uvarint()))
+		})
 	}
 }

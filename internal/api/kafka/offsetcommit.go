@@ -45,3 +45,51 @@ func offsetToCommit(topic string, partition int32, offset int64, leaderEpoch int
 func commitCode(err error) int16 {
 	return groupCode(recode(err, kerr.OffsetMetadataTooLarge, errcode.TooLarge))
 }
+
+func txnOffsetCommit(ctx context.Context, c *call, request *kmsg.TxnOffsetCommitRequest, response *kmsg.TxnOffsetCommitResponse) {
+	var offsets screened[coordinator.KafkaOffset]
+	groupRefusal := cmp.Or(c.checkTransactionalID(access.Write, request.TransactionalID), c.checkGroup(access.Read, request.Group))
+	for _, topic := range request.Topics {
+		refusal := cmp.Or(groupRefusal, c.checkTopic(access.Read, topic.Topic))
+		for _, p := range topic.Partitions {
+			offsets.add(offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata), refusal)
+		}
+	}
+	errs := offsets.merge(c.service.Offsets.CommitKafkaOffsets(ctx, request.Group, memberOf(request.MemberID, request.InstanceID, request.Generation),
+		transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), offsets.allowed))
+	for _, topic := range request.Topics {
+		answer := kmsg.TxnOffsetCommitResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			answer.Partitions = append(answer.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: commitCode(errs[0])})
+			errs = errs[1:]
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+}
+
+func offsetDelete(ctx context.Context, c *call, request *kmsg.OffsetDeleteRequest, response *kmsg.OffsetDeleteResponse) {
+	if response.ErrorCode = groupCode(c.checkGroup(access.Admin, request.Group)); response.ErrorCode != 0 {
+		return
+	}
+	var partitions screened[metadata.TopicPartition]
+	for _, topic := range request.Topics {
+		refusal := c.checkTopic(access.See, topic.Topic)
+		for _, p := range topic.Partitions {
+			partitions.add(metadata.TopicPartition{Topic: topic.Topic, Partition: p.Partition}, refusal)
+		}
+	}
+	errs, err := c.service.Offsets.DeleteKafkaOffsets(ctx, request.Group, partitions.allowed)
+	response.ErrorCode = groupCode(err)
+	if err != nil {
+		return
+	}
+	errs = partitions.merge(errs)
+	for _, topic := range request.Topics {
+		answer := kmsg.OffsetDeleteResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			answer.Partitions = append(answer.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: groupCode(errs[0])})
+			errs = errs[1:]
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+}

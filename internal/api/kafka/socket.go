@@ -2,7 +2,10 @@ package kafka
 
 import (
 	"errors"
+	"io"
 	"net"
+	"os"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -10,6 +13,97 @@ import (
 	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/api/listen"
 )
+
+var errUnread = errors.New("the client does not read it")
+
+// awaitFrame returns once a frame that may be served has arrived, or has filled the read buffer.
+// Until then the frame has cost nothing.
+func (c *connection) awaitFrame() (preamble, handler, error) {
+	for {
+		busy := c.unanswered.Load() > 0
+		_, err := c.peek(1, c.server.limits.idle)
+		if err == nil {
+			break
+		} else if !busy || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return preamble{}, handler{}, err
+		}
+	}
+	stall := c.server.limits.stall
+	start, err := c.peek(sizeBytes, stall)
+	if err == nil {
+		err = checkSize(start)
+	}
+	if err == nil {
+		start, err = c.peek(preambleBytes, stall)
+	}
+	if err != nil {
+		return preamble{}, handler{}, err
+	}
+	p := parsePreamble(start)
+	h, err := c.server.handlerFor(p)
+	if err == nil {
+		_, err = c.peek(min(p.frameBytes, smallFrameBytes), stall)
+	}
+	return p, h, err
+}
+
+func (c *connection) peek(count int, limit time.Duration) ([]byte, error) {
+	if c.reader.Buffered() < count {
+		if err := c.socket.SetReadDeadline(time.Now().Add(limit)); err != nil {
+			return nil, err
+		}
+	}
+	return c.reader.Peek(count)
+}
+
+func (c *connection) read(frame []byte) error {
+	return c.reading.inSteps(frame, c.server.limits.stall, c.socket.SetReadDeadline, func(b []byte) (int, error) { return io.ReadFull(c.reader, b) })
+}
+
+func (c *connection) write(frame []byte) error {
+	err := c.writing.inSteps(frame, c.server.limits.unread, c.socket.SetWriteDeadline, c.socket.Write)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return errUnread
+	}
+	return err
+}
+
+// transfer times one direction of a connection, for the limiter's goroutine to read.
+type transfer struct {
+	mu    sync.Mutex
+	clock admit.Transfer
+}
+
+func (t *transfer) longest(d admit.Delay, now time.Time) admit.Delay {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.clock.Longest(d, now)
+}
+
+func (t *transfer) update(change func(*admit.Transfer)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change(&t.clock)
+}
+
+// inSteps moves a frame with a deadline for each part, so that a slow client is served and a stalled one is not waited for.
+func (t *transfer) inSteps(frame []byte, limit time.Duration, setDeadline func(time.Time) error, move func([]byte) (int, error)) error {
+	t.update((*admit.Transfer).Start)
+	defer t.update((*admit.Transfer).Stop)
+	for at := 0; at < len(frame); at += admit.StepBytes {
+		if at%progressBytes == 0 {
+			if err := setDeadline(time.Now().Add(limit)); err != nil {
+				return err
+			}
+		}
+		moved, err := move(frame[at:min(len(frame), at+admit.StepBytes)])
+		if err != nil {
+			return err
+		}
+		t.update(func(clock *admit.Transfer) { clock.Advance(moved) })
+	}
+	return nil
+}
 
 // maxUnsentBytes is what the kernel may keep for a client beyond what is in flight.
 const maxUnsentBytes = 128 << 10

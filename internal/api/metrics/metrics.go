@@ -14,9 +14,22 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
+	"github.com/millpond-log/millpond/internal/cluster"
+	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
+	"github.com/millpond-log/millpond/partition/served"
 )
+
+// Services is the parts of a broker that a scrape asks.
+type Services struct {
+	Metadata      *cluster.Metadata
+	Status        *cluster.Status
+	Reads         *served.Reads
+	Lag           *coordinator.Lag
+	Transactions  *coordinator.Transactions
+	OffsetBackups *coordinator.OffsetBackups
+}
 
 // maxScrapes is how many can run at once. More get status 503.
 const maxScrapes = 4

@@ -4,13 +4,39 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/coordinator/classic"
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/security/access"
 )
+
+func listGroups(ctx context.Context, c *call, request *kmsg.ListGroupsRequest, response *kmsg.ListGroupsResponse) {
+	groups, err := c.service.Groups.LocalGroups(ctx)
+	if err != nil {
+		// The one error after which clients ask the same broker again.
+		response.ErrorCode = kerr.CoordinatorLoadInProgress.Code
+		return
+	}
+	wanted := map[string]bool{}
+	for _, state := range groupStates {
+		wanted[state] = len(request.StatesFilter) == 0 ||
+			slices.ContainsFunc(request.StatesFilter, func(s string) bool { return strings.EqualFold(strings.TrimSpace(s), state) })
+	}
+	for _, g := range groups {
+		listed := kmsg.ListGroupsResponseGroup{Group: g.Name, ProtocolType: g.Classic.GetProtocolType(), GroupState: groupStates[g.Classic.GetPhase()]}
+		if g.Members > 0 {
+			listed.ProtocolType, listed.GroupState = classic.ConsumerType, groupStates[classic.Stable]
+		}
+		if wanted[listed.GroupState] && c.Caller.Allows(access.See, access.Group(g.Name)) {
+			response.Groups = append(response.Groups, listed)
+		}
+	}
+}
 
 // groupStates has Kafka's name for each phase.
 var groupStates = map[statepb.ClassicPhase]string{
@@ -63,4 +89,17 @@ func (c *call) describeWork(record *statepb.ClassicGroup, m *statepb.ClassicMemb
 		return classic.AsConsumer(slices.DeleteFunc(topics, c.HidesTopic), owned)
 	}
 	return classic.Metadata(m, record.GetProtocol()), m.GetAssignment()
+}
+
+func deleteGroups(ctx context.Context, c *call, request *kmsg.DeleteGroupsRequest, response *kmsg.DeleteGroupsResponse) {
+	for _, name := range request.Groups {
+		err := c.checkGroup(access.Admin, name)
+		if err == nil {
+			err = c.service.Groups.DeleteLocalGroup(ctx, name)
+		}
+		if errcode.CodeOf(err) == errcode.GroupProtected { // the response has no room to say by which topic
+			c.server.config.Logger.Info("refused a Kafka client's deletion of a group", "client", c.Host(), "reason", err)
+		}
+		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: groupCode(err)})
+	}
 }

@@ -5,13 +5,67 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
+	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
 
 	"github.com/millpond-log/millpond/internal/api/console"
+	"github.com/millpond-log/millpond/internal/api/grpcapi"
+	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/api/httpapi"
+	"github.com/millpond-log/millpond/internal/api/kafka"
+	"github.com/millpond-log/millpond/internal/api/listen"
+	"github.com/millpond-log/millpond/internal/api/metrics"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/format/rpccodec"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
+
+// serve starts the gRPC server of the clients.
+func (n *Node) serve() {
+	n.budget = budget.New(api.BrokerService_ServiceDesc.ServiceName, n.logger)
+	n.server = grpc.NewServer(append(n.budget.ServerOptions(listen.Credentials()),
+		grpc.ConnectionTimeout(10*time.Second),
+		grpc.ForceServerCodecV2(rpccodec.Codec{}),
+		experimental.BufferPool(rpccodec.FramePool{}),
+		grpc.WaitForHandlers(true),
+		// Streams of a client that has vanished end within a minute.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+	)...)
+	n.tasks.Go(func() { n.budget.Run(n.ctx) })
+	grpcapi.Register(n.server, servicesOf(n, func(m *member) *grpcapi.Services { return m.grpc }), n.chain)
+	n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	grpc_health_v1.RegisterHealthServer(n.server, n.health)
+	reflection.Register(n.server)
+	n.tasks.Go(func() {
+		if err := n.server.Serve(n.listener); err != nil {
+			n.cancel(fmt.Errorf("accept connections: %w", err))
+		}
+	})
+}
+
+func (n *Node) serveKafka() {
+	if n.kafkaListener == nil {
+		return
+	}
+	server := kafka.NewServer(kafka.Config{Service: servicesOf(n, func(m *member) *kafka.Services { return m.kafka }), Chain: n.chain, AutoCreateTopics: n.options.AutoCreateTopics, Logger: n.logger})
+	n.logger.Info("serving Kafka clients", "address", n.options.KafkaAdvertise)
+	n.tasks.Go(func() { server.Serve(n.ctx, n.kafkaListener) })
+}
+
+// KafkaAddr returns the address of the Kafka listener, or "" if there is none.
+func (n *Node) KafkaAddr() string {
+	if n.kafkaListener == nil {
+		return ""
+	}
+	return n.kafkaListener.Addr().String()
+}
 
 func (n *Node) serveHTTP() {
 	if n.httpListener == nil {
@@ -80,4 +134,11 @@ func (n *Node) consoleAddress() string {
 		return ""
 	}
 	return dialAddress(bound, n.options.Advertise)
+}
+
+func (n *Node) metricsHandler() http.Handler {
+	return metrics.Handler(n.ctx, metrics.Config{
+		Service: servicesOf(n, func(m *member) *metrics.Services { return m.metrics }), Guard: n.chain.Guard, CertificateExpiry: n.certificateExpiry, Budget: n.budget, Logger: n.logger,
+		Dir: n.dir, ReserveBytes: n.options.ReserveBytes, FreeBytes: func() (int64, error) { return n.options.FS.FreeBytes(n.dir.Path()) },
+	})
 }

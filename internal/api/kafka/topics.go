@@ -1,0 +1,195 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/access"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
+)
+
+// brokerDefault stands for a count of partitions or replicas that the client leaves to the broker (KIP-464).
+const brokerDefault = -1
+
+var errAssignment = refuse(kerr.InvalidReplicaAssignment, "Millpond places replicas itself: give only their number")
+
+func createTopics(ctx context.Context, c *call, request *kmsg.CreateTopicsRequest, response *kmsg.CreateTopicsResponse) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout(request.TimeoutMillis))
+	defer cancel()
+	names := findRepeats(request.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
+	for _, t := range request.Topics {
+		var topic *api.Topic
+		create, err := creationOf(t)
+		if err = cmp.Or(c.checkConfigure(t.Topic, create.GetConfig()), names.check(t.Topic), err); err == nil {
+			topic, err = createTopic(ctx, c, create, request.ValidateOnly)
+		}
+		answer := kmsg.NewCreateTopicsResponseTopic()
+		answer.Topic = t.Topic
+		answer.ErrorCode, answer.ErrorMessage = adminError(err)
+		if err == nil {
+			partitions := topic.GetPartitions()
+			answer.NumPartitions, answer.ReplicationFactor = int32(len(partitions)), int16(len(partitions[0].GetReplicas()))
+			if !request.ValidateOnly {
+				answer.TopicID = topicUUID(topic.GetId())
+			}
+			for _, entry := range topicconfig.Describe(topic.GetConfig()) {
+				answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: entry.Key, Value: &entry.Value, Source: int8(sourceOf(entry))})
+			}
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+}
+
+func creationOf(t kmsg.CreateTopicsRequestTopic) (*api.CreateTopicRequest, error) {
+	switch {
+	case len(t.ReplicaAssignment) > 0:
+		return nil, errAssignment
+	case t.NumPartitions < 1 && t.NumPartitions != brokerDefault:
+		return nil, refuse(kerr.InvalidPartitions, "a topic has at least one partition, not %d", t.NumPartitions)
+	case t.ReplicationFactor < 1 && t.ReplicationFactor != brokerDefault:
+		return nil, refuse(kerr.InvalidReplicationFactor, "a partition has at least one replica, not %d", t.ReplicationFactor)
+	}
+	create := &api.CreateTopicRequest{
+		Name: t.Topic, Partitions: max(t.NumPartitions, 0), ReplicationFactor: int32(max(t.ReplicationFactor, 0)), Config: map[string]string{},
+	}
+	for _, config := range t.Configs {
+		if config.Value == nil {
+			return nil, errNoValue(config.Name)
+		}
+		create.Config[config.Name] = *config.Value
+	}
+	return create, checkTopicName(t.Topic)
+}
+
+func createTopic(ctx context.Context, c *call, create *api.CreateTopicRequest, validateOnly bool) (topic *api.Topic, err error) {
+	if validateOnly {
+		topic, err = c.service.Topics.PreviewTopic(ctx, create)
+	} else {
+		var created *api.CreateTopicResponse
+		created, err = c.service.Topics.CreateTopic(ctx, create)
+		topic = created.GetTopic()
+	}
+	// The name has been checked, and everything else has a code of its own.
+	return topic, recode(err, kerr.InvalidPartitions, errcode.Invalid)
+}
+
+func createPartitions(ctx context.Context, c *call, request *kmsg.CreatePartitionsRequest, response *kmsg.CreatePartitionsResponse) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout(request.TimeoutMillis))
+	defer cancel()
+	names := findRepeats(request.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
+	for _, t := range request.Topics {
+		err := cmp.Or(c.checkConfigure(t.Topic, nil), names.check(t.Topic))
+		if err == nil {
+			err = addPartitions(ctx, c, t, request.ValidateOnly)
+		}
+		answer := kmsg.CreatePartitionsResponseTopic{Topic: t.Topic}
+		answer.ErrorCode, answer.ErrorMessage = adminError(err)
+		response.Topics = append(response.Topics, answer)
+	}
+}
+
+func addPartitions(ctx context.Context, c *call, t kmsg.CreatePartitionsRequestTopic, validateOnly bool) error {
+	if len(t.Assignment) > 0 {
+		return errAssignment
+	}
+	topic, err := c.recentTopic(ctx, t.Topic)
+	if err != nil {
+		return err
+	}
+	if had := len(topic.GetPartitions()); int(t.Count) <= had {
+		return refuse(kerr.InvalidPartitions, "topic %q has %d partitions, so %d would not be more", t.Topic, had, t.Count)
+	}
+	_, err = c.service.Topics.AlterTopic(ctx, &api.AlterTopicRequest{Name: t.Topic, Partitions: t.Count, DryRun: validateOnly})
+	return recode(err, kerr.InvalidPartitions, errcode.Invalid)
+}
+
+func deleteTopics(ctx context.Context, c *call, request *kmsg.DeleteTopicsRequest, response *kmsg.DeleteTopicsResponse) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout(request.TimeoutMillis))
+	defer cancel()
+	for _, name := range request.TopicNames {
+		request.Topics = append(request.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
+	}
+	catalog := c.service.Metadata.Catalog()
+	for _, t := range request.Topics {
+		answer := kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
+		var err error
+		switch byID := t.TopicID != [16]byte{}; {
+		case byID == (t.Topic != nil):
+			err = refuse(kerr.InvalidRequest, "give a topic's name or its id, and not both")
+		case byID:
+			topic, findErr := topicRef{id: t.TopicID}.find(ctx, c, catalog)
+			if err = findErr; err == nil {
+				answer.Topic = new(topic.GetName())
+				err = deleteTopic(ctx, c, topic.GetName(), topic.GetId())
+			}
+		default:
+			err = deleteTopic(ctx, c, *t.Topic, "")
+		}
+		answer.ErrorCode, answer.ErrorMessage = adminError(err)
+		response.Topics = append(response.Topics, answer)
+	}
+}
+
+func deleteTopic(ctx context.Context, c *call, name, id string) error {
+	if err := c.checkTopic(access.Admin, name); err != nil {
+		return err
+	}
+	_, err := c.service.Topics.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: name, Id: id})
+	return err
+}
+
+// highWatermark is the offset that asks for every record to be deleted.
+const highWatermark = -1
+
+func deleteRecords(ctx context.Context, c *call, request *kmsg.DeleteRecordsRequest, response *kmsg.DeleteRecordsResponse) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout(request.TimeoutMillis))
+	defer cancel()
+	var logs logSet
+	for _, t := range request.Topics {
+		refusal := c.checkTopic(access.Admin, t.Topic)
+		for _, p := range t.Partitions {
+			logs.add(t.Topic, p.Partition, noEpoch, refusal)
+		}
+	}
+	logs.open(ctx, c)
+	for _, t := range request.Topics {
+		topic := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			start, err := deleteRecordsBefore(ctx, c, logs.next(), p.Offset)
+			if err != nil {
+				start = -1
+			}
+			topic.Partitions = append(topic.Partitions,
+				kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: start, ErrorCode: errorCode(err)})
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+}
+
+func deleteRecordsBefore(ctx context.Context, c *call, l *partitionLog, before int64) (start int64, err error) {
+	if l.Err != nil {
+		return 0, l.Err
+	}
+	offsets, err := l.Offsets()
+	if before == highWatermark {
+		before = offsets.HighWatermark
+	}
+	switch {
+	case err != nil:
+		return 0, err
+	case !l.Topic.Settings.Delete:
+		return 0, refuse(kerr.PolicyViolation, "the topic's cleanup.policy does not include delete")
+	case before < 0:
+		return 0, refuse(kerr.OffsetOutOfRange, "offset %d is negative", before)
+	case before <= offsets.LogStart:
+		return offsets.LogStart, nil
+	}
+	trimmed, err := c.service.Retention.TrimPartition(ctx,
+		&api.TrimPartitionRequest{Topic: l.TopicName, TopicId: l.Topic.GetId(), Partition: l.Partition, BeforeOffset: before})
+	return trimmed.GetStartOffset(), err
+}
