@@ -5,7 +5,6 @@ import (
 	"net"
 	"strconv"
 	"syscall"
-	"time"
 
 	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/security/access"
@@ -111,14 +110,6 @@ func (n *Node) secure() (err error) {
 	n.chain.Guard = access.NewGuard(users{n}, n.logger)
 	n.tasks.Go(func() { n.certs.Follow(n.ctx) })
 	return nil
-}
-
-// certificateExpiry reports false on an open node.
-func (n *Node) certificateExpiry() (time.Time, bool) {
-	if n.certs == nil {
-		return time.Time{}, false
-	}
-	return n.certs.Expiry(), true
 }
 
 // descriptors returns a share of `ulimit -n`.

@@ -123,9 +123,6 @@ func (l *longPolls) join(at position) (poll *longPoll, first bool) {
 	if poll := l.waiting[at]; poll != nil {
 		return poll, false
 	}
-	if l.waiting == nil {
-		l.waiting = map[position]*longPoll{}
-	}
 	l.waiting[at] = &longPoll{done: make(chan struct{})}
 	return l.waiting[at], true
 }

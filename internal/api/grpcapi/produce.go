@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/wait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -24,17 +25,12 @@ type write struct {
 
 func (m *methods) ProduceStream(stream grpc.BidiStreamingServer[api.ProduceStreamRequest, api.ProduceStreamResponse]) error {
 	ctx, cancel := context.WithCancel(stream.Context())
+	defer cancel()
 	// A slot is held from a request to its response, so there is always room in
 	// responses, and a client that does not read never blocks a partition.
 	slots := make(chan struct{}, maxUnanswered)
 	responses := make(chan *api.ProduceStreamResponse, maxUnanswered)
-	sent := make(chan struct{})
-	defer func() {
-		cancel()
-		<-sent
-	}()
-	go func() {
-		defer close(sent)
+	stopSending := wait.Go(ctx, func(ctx context.Context) {
 		defer cancel()
 		for {
 			select {
@@ -47,7 +43,8 @@ func (m *methods) ProduceStream(stream grpc.BidiStreamingServer[api.ProduceStrea
 				return
 			}
 		}
-	}()
+	})
+	defer stopSending()
 
 	for takeSlot(ctx, slots) {
 		request, err := stream.Recv()

@@ -36,7 +36,7 @@ type server struct {
 // Register adds the client API to a gRPC server, which must be under a budget. Every method, unary or not, gets
 // a stream handler that goes through the chain, so that a caller is logged in before any of its messages is read.
 func Register(registrar grpc.ServiceRegistrar, source Source, c *chain.Chain) {
-	s, desc := &server{source: source, chain: c}, api.BrokerService_ServiceDesc
+	s, desc := &server{source: source, chain: c, polls: longPolls{waiting: map[position]*longPoll{}}}, api.BrokerService_ServiceDesc
 	var streams []grpc.StreamDesc
 	for _, stream := range desc.Streams {
 		stream.Handler = s.throughChain(stream.StreamName, serveStream(stream.Handler))

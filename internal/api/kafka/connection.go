@@ -69,7 +69,7 @@ type exchange struct {
 	correlationID            int32
 	finish                   finisher
 	frame, elements          admit.Loan
-	frameShare, elementShare lease
+	frameShare, elementShare int64 // what it holds of the connection's
 }
 
 func (e *exchange) release() {
@@ -77,8 +77,8 @@ func (e *exchange) release() {
 	e.frame.Repay()
 	e.elements.Repay()
 	e.response.Repay()
-	e.frameShare.release()
-	e.elementShare.release()
+	e.conn.frameShare.Release(e.frameShare)
+	e.conn.elementShare.Release(e.elementShare)
 }
 
 func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
@@ -203,6 +203,14 @@ func (c *connection) admit(ctx context.Context, e *exchange, p preamble, h handl
 	// Most responses have no place for this error. A closed connection sends the client to another broker.
 	e.service, err = c.server.config.Service()
 	return m.request, err
+}
+
+// acquire returns how much it has taken, which is nothing on an error.
+func acquire(ctx context.Context, share *semaphore.Weighted, amount int) (int64, error) {
+	if err := share.Acquire(ctx, int64(amount)); err != nil {
+		return 0, err
+	}
+	return int64(amount), nil
 }
 
 // borrow starts a timer only if it has to wait.

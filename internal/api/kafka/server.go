@@ -92,11 +92,9 @@ func newServer(config Config, l limits) *Server {
 
 // Serve returns once ctx has ended, the listener is closed and no connection is left.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) {
-	var limiting, connections sync.WaitGroup
-	defer limiting.Wait()
-	limiterCtx, stopLimiter := context.WithCancel(ctx)
+	stopLimiter := wait.Go(ctx, s.limiter.Run)
 	defer stopLimiter()
-	limiting.Go(func() { s.limiter.Run(limiterCtx) })
+	var connections sync.WaitGroup
 	defer connections.Wait()
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
@@ -130,23 +128,4 @@ func (s *Server) takePlace(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, s.limits.vacate)
 	defer cancel()
 	return s.connections.Acquire(ctx, 1) == nil
-}
-
-// lease is a part of a connection's share. The zero value holds nothing.
-type lease struct {
-	share *semaphore.Weighted
-	held  int64
-}
-
-func acquire(ctx context.Context, share *semaphore.Weighted, amount int) (lease, error) {
-	if err := share.Acquire(ctx, int64(amount)); err != nil {
-		return lease{}, err
-	}
-	return lease{share, int64(amount)}, nil
-}
-
-func (l lease) release() {
-	if l.held > 0 {
-		l.share.Release(l.held)
-	}
 }

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net/http"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -17,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/security/certs"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
 	"github.com/millpond-log/millpond/partition/served"
 )
@@ -37,15 +37,14 @@ const maxScrapes = 4
 // Config is the parts of a node that are reported.
 type Config struct {
 	// Service returns the node's service, or why there is none yet.
-	Service func() (*Services, error)
-	Guard   *access.Guard
-	Budget  *budget.Budget
-	// CertificateExpiry returns false on a node without TLS.
-	CertificateExpiry func() (time.Time, bool)
-	Dir               *datadir.Dir
-	FreeBytes         func() (int64, error)
-	ReserveBytes      int64
-	Logger            *slog.Logger
+	Service      func() (*Services, error)
+	Guard        *access.Guard
+	Budget       *budget.Budget
+	Certs        *certs.Store // nil on a node without TLS
+	Dir          *datadir.Dir
+	FreeBytes    func() (int64, error)
+	ReserveBytes int64
+	Logger       *slog.Logger
 }
 
 // Handler serves the node's metrics. Scrapes are cut short when ctx ends.

@@ -28,8 +28,8 @@ func (c Config) collectNode(out chan<- prometheus.Metric) {
 	failed, denied := c.Guard.Refusals()
 	out <- sample(loginFailures, prometheus.CounterValue, float64(failed))
 	out <- sample(accessDenials, prometheus.CounterValue, float64(denied))
-	if expiry, ok := c.CertificateExpiry(); ok {
-		out <- gauge(certificateExpiry, expiry.Unix())
+	if c.Certs != nil {
+		out <- gauge(certificateExpiry, c.Certs.Expiry().Unix())
 	}
 }
 

@@ -52,21 +52,18 @@ func newCertsCommand() *cobra.Command {
 
 func issue(dir certs.Directory, order certs.Order, out io.Writer) error {
 	written, err := dir.Issue(order)
+	var added []string
 	for _, issued := range written {
 		verb := "Made"
 		if issued.Replaced {
 			verb = "Replaced"
+		} else if issued.Name != certs.AuthorityName && issued.Name != certs.AdminName {
+			added = append(added, issued.Name)
 		}
 		fmt.Fprintf(out, "%s %s and %s\n", verb, shellLine(dir.Cert(issued.Name)), shellLine(dir.Key(issued.Name)))
 	}
 	if err != nil {
 		return err
-	}
-	var added []string
-	for _, issued := range written {
-		if !issued.Replaced && issued.Name != certs.AuthorityName && issued.Name != certs.AdminName {
-			added = append(added, issued.Name)
-		}
 	}
 	if order.Renew && len(added) < len(order.Hosts) {
 		fmt.Fprintf(out, "\nCopy each renewed pair over the files that its broker uses. It takes them up within a second.\n")
