@@ -29,11 +29,11 @@ func boundsOf(s Status, trimmedMs int64, run *statepb.Compacted) *api.PartitionB
 }
 
 // Export reads batches as they are stored, with the bounds of the same moment.
-func (p *Partition) Export(ctx context.Context, history statemachine.History, offset int64, maxBytes int) (response *api.ExportPartitionResponse, err error) {
-	err = p.inspect(ctx, history, func(v *view) error {
-		response = &api.ExportPartitionResponse{Bounds: boundsOf(v.Status, v.trimmedMs, v.compacted)}
+func (p *Partition) Export(ctx context.Context, history statemachine.History, offset int64, maxBytes int) (*api.ExportPartitionResponse, error) {
+	return inspect(ctx, p, history, func(v *view) (*api.ExportPartitionResponse, error) {
+		response := &api.ExportPartitionResponse{Bounds: boundsOf(v.Status, v.trimmedMs, v.compacted)}
 		if offset < v.LogStart || offset >= v.HighWatermark {
-			return nil
+			return response, nil
 		}
 		if offset < v.firstDirtyOffset() {
 			response.Compaction = max(v.compacted.GetRun(), 1)
@@ -45,9 +45,8 @@ func (p *Partition) Export(ctx context.Context, history statemachine.History, of
 				WatermarkMs: watermark.Optional(b.after.watermarkMs), Outcome: outcomeOf(b.command),
 			})
 		}
-		return err
+		return response, err
 	})
-	return response, err
 }
 
 func outcomeOf(command *statepb.PartitionCommand) *api.Outcome {

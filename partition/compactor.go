@@ -50,11 +50,7 @@ func (p *Partition) Compact(ctx context.Context, c Compaction) (done bool, err e
 		c.Unread = func() int64 { return math.MaxInt64 }
 	}
 	run := &compactor{Compaction: c, partition: p, ctx: ctx, oldestTombstoneMs: math.MaxInt64}
-	var due bool
-	if err := p.inspect(ctx, c.History, func(v *view) (err error) {
-		due, err = run.plan(v)
-		return err
-	}); err != nil || !due {
+	if due, err := inspect(ctx, p, c.History, run.plan); err != nil || !due {
 		return false, err
 	}
 	if err := run.collectKeys(); err != nil {

@@ -28,19 +28,18 @@ func (p *Partition) TailFrom(ctx context.Context, history statemachine.History, 
 	return p.tail(ctx, history, func(m Mark) bool { return m.offset > offset })
 }
 
-func (p *Partition) tail(ctx context.Context, history statemachine.History, passed func(Mark) bool) (tail Tail, err error) {
-	err = p.inspect(ctx, history, func(v *view) error {
+func (p *Partition) tail(ctx context.Context, history statemachine.History, passed func(Mark) bool) (Tail, error) {
+	return inspect(ctx, p, history, func(v *view) (Tail, error) {
 		end := v.active.end
-		tail = Tail{FirstMs: end.appendTimeMs, LastMs: end.appendTimeMs, Whole: v.LogStart == v.HighWatermark}
+		tail := Tail{FirstMs: end.appendTimeMs, LastMs: end.appendTimeMs, Whole: v.LogStart == v.HighWatermark}
 		b, found, err := v.firstBatch(passed)
 		if found {
 			tail.Records, tail.FirstBytes = v.HighWatermark-b.Offset, int64(len(b.Data))
 			tail.Bytes = end.totalBytes - b.after.totalBytes + tail.FirstBytes
 			tail.FirstMs, tail.Whole = b.AppendTimeMs, b.Offset <= v.LogStart
 		}
-		return err
+		return tail, err
 	})
-	return tail, err
 }
 
 // Continues reports whether a batch is a retry of one that is stored, or belongs to a transaction that is open here.

@@ -56,8 +56,8 @@ type openTransaction struct {
 // transactions that "Transaction fencing" in internal/coordinator/coordstate/transactions.go explains.
 type producers struct {
 	byID map[int64]*producer
-	// oldest and newest are the least and the most recently active.
-	oldest, newest *producer
+	// ring is no producer, and closes their links: its newer is the least recently active, and its older the most.
+	ring producer
 	// open has the open transactions, by producer id.
 	open map[int64]*openTransaction
 	// No producer that was active after this time has been forgotten.
@@ -145,9 +145,10 @@ func (ps *producers) touch(id int64, epoch int32, nowMs int64) *producer {
 		p = &producer{id: id}
 		ps.byID[id] = p
 	} else {
-		ps.unlink(p)
+		p.unlink()
 	}
-	ps.link(p)
+	p.older, p.newer = ps.ring.older, &ps.ring
+	p.older.newer, p.newer.older = p, p
 	p.activeMs = nowMs
 	if epoch > p.epoch {
 		p.epoch, p.recent = epoch, nil
@@ -155,27 +156,8 @@ func (ps *producers) touch(id int64, epoch int32, nowMs int64) *producer {
 	return p
 }
 
-func (ps *producers) link(p *producer) {
-	p.older, p.newer = ps.newest, nil
-	if ps.newest == nil {
-		ps.oldest = p
-	} else {
-		ps.newest.newer = p
-	}
-	ps.newest = p
-}
-
-func (ps *producers) unlink(p *producer) {
-	if p.older == nil {
-		ps.oldest = p.newer
-	} else {
-		p.older.newer = p.newer
-	}
-	if p.newer == nil {
-		ps.newest = p.older
-	} else {
-		p.newer.older = p.older
-	}
+func (p *producer) unlink() {
+	p.older.newer, p.newer.older = p.newer, p.older
 }
 
 // hasRoomFor reports whether a producer is known, fits, or can take the place of one that may be forgotten.
@@ -183,7 +165,7 @@ func (ps *producers) hasRoomFor(id, nowMs int64) bool {
 	if len(ps.byID) < maxProducers || ps.byID[id] != nil {
 		return true
 	}
-	for p := ps.oldest; p != nil && nowMs-p.activeMs > retryWindowMs; p = p.newer {
+	for p := ps.ring.newer; p != &ps.ring && nowMs-p.activeMs > retryWindowMs; p = p.newer {
 		if ps.open[p.id] == nil {
 			return true
 		}
@@ -204,7 +186,7 @@ func (p *Partition) CheckRoomFor(producerID, nowMs int64) error {
 // forget drops the producers outside the window, except those in a transaction. An entry
 // without keepRecent is from before metadata.LevelRecentProducers, when a crowd displaced any.
 func (ps *producers) forget(nowMs int64, keepRecent bool) {
-	for p := ps.oldest; p != ps.newest; p = p.newer {
+	for p := ps.ring.newer; p != ps.ring.older; p = p.newer {
 		idleMs := nowMs - p.activeMs
 		displaced := len(ps.byID) > crowdedProducers && (idleMs > retryWindowMs || !keepRecent)
 		if !displaced && idleMs <= producerWindowMs {
@@ -219,7 +201,7 @@ func (ps *producers) forget(nowMs int64, keepRecent bool) {
 
 // drop leaves the producer's own links, so that a walk can go on from it.
 func (ps *producers) drop(id int64) {
-	ps.unlink(ps.byID[id])
+	ps.byID[id].unlink()
 	delete(ps.byID, id)
 	delete(ps.open, id)
 }
@@ -252,7 +234,7 @@ func (ps *producers) lastStableOffset(highWatermark int64) int64 {
 
 func (ps *producers) toProto() []*statepb.ProducerState {
 	states := make([]*statepb.ProducerState, 0, len(ps.byID))
-	for p := ps.oldest; p != nil; p = p.newer {
+	for p := ps.ring.newer; p != &ps.ring; p = p.newer {
 		state := &statepb.ProducerState{Id: p.id, Epoch: p.epoch, ActiveMs: p.activeMs, MarkerSerial: p.markerSerial}
 		if t := ps.open[p.id]; t != nil {
 			state.OpenOffset, state.AfterSerial = &t.firstOffset, t.AfterSerial
@@ -269,6 +251,7 @@ func (ps *producers) toProto() []*statepb.ProducerState {
 
 func (ps *producers) load(states []*statepb.ProducerState, forgottenThroughMs int64) {
 	*ps = producers{byID: make(map[int64]*producer, len(states)), open: map[int64]*openTransaction{}, forgottenThroughMs: forgottenThroughMs}
+	ps.ring.older, ps.ring.newer = &ps.ring, &ps.ring
 	for _, state := range states {
 		p := ps.touch(state.GetId(), state.GetEpoch(), state.GetActiveMs())
 		p.markerSerial = state.GetMarkerSerial()

@@ -34,12 +34,8 @@ type ReadResult struct {
 }
 
 // Read returns at least one batch, whatever its size, if there is one to read.
-func (p *Partition) Read(ctx context.Context, history statemachine.History, request ReadRequest) (result ReadResult, err error) {
-	err = p.inspect(ctx, history, func(v *view) (err error) {
-		result, err = v.read(request)
-		return err
-	})
-	return result, err
+func (p *Partition) Read(ctx context.Context, history statemachine.History, request ReadRequest) (ReadResult, error) {
+	return inspect(ctx, p, history, func(v *view) (ReadResult, error) { return v.read(request) })
 }
 
 func (v *view) read(request ReadRequest) (ReadResult, error) {

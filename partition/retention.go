@@ -32,11 +32,11 @@ func (p *Partition) Expired(ctx context.Context, history statemachine.History, p
 	p.mu.RLock()
 	oldest := p.oldest
 	p.mu.RUnlock()
-	err = p.inspect(ctx, history, func(v *view) error {
+	before, err = inspect(ctx, p, history, func(v *view) (int64, error) {
 		if policy.CompactFirstMs > 0 {
 			dirty, found, err := p.oldestDirty(v)
 			if err != nil {
-				return err
+				return 0, err
 			}
 			if found && dirty.appendTimeMs <= policy.CompactFirstMs {
 				policy.MaxBytes = -1
@@ -46,17 +46,15 @@ func (p *Partition) Expired(ctx context.Context, history statemachine.History, p
 			return (policy.MaxAgeMs < 0 || nowMs-after.appendTimeMs <= policy.MaxAgeMs) &&
 				(policy.MaxBytes < 0 || v.active.end.totalBytes-after.totalBytes < policy.MaxBytes)
 		}
-		before = v.LogStart
 		if oldest.known && oldest.start == v.LogStart && oldest.run == v.compacted.GetRun() && kept(oldest.after) {
-			return nil
+			return v.LogStart, nil
 		}
 		b, found, err := v.firstBatch(kept)
-		before = v.LastStable
-		if found {
-			before = min(max(b.Offset, v.LogStart), v.LastStable)
-			oldest = oldestBatch{true, max(b.Offset, v.LogStart), v.compacted.GetRun(), b.after}
+		if !found {
+			return v.LastStable, err
 		}
-		return err
+		oldest = oldestBatch{true, max(b.Offset, v.LogStart), v.compacted.GetRun(), b.after}
+		return min(oldest.start, v.LastStable), err
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -73,19 +71,18 @@ func (p *Partition) SetSegmentAge(ms int64) {
 }
 
 // Retain implements statemachine.Machine.
-func (p *Partition) Retain(ctx context.Context, history statemachine.History) (retention statemachine.Retention, err error) {
+func (p *Partition) Retain(ctx context.Context, history statemachine.History) (statemachine.Retention, error) {
 	p.mu.RLock()
 	segmentAgeMs := p.segmentAgeMs
 	p.mu.RUnlock()
-	err = p.inspect(ctx, history, func(v *view) error {
-		retention = statemachine.Retention{}
+	return inspect(ctx, p, history, func(v *view) (retention statemachine.Retention, _ error) {
 		from := v.firstDirtyOffset()
 		if from == 0 {
-			return nil
+			return retention, nil
 		}
 		number, err := v.search(func(s summary) bool { return s.end.offset > from })
 		if err != nil {
-			return err
+			return retention, err
 		}
 		retention.From = v.active.first.index
 		if number < len(v.segments) {
@@ -99,18 +96,17 @@ func (p *Partition) Retain(ctx context.Context, history statemachine.History) (r
 		}
 		v.sealed.forgetBefore(retention.From)
 		if from <= v.active.first.offset {
-			return nil
+			return retention, nil
 		}
 		retention.Roll = from == v.HighWatermark
-		if retention.Roll {
-			return nil
+		if !retention.Roll {
+			err = v.scan(v.active, v.active.first, 1, func(first Batch) bool {
+				retention.Roll = v.active.end.appendTimeMs-first.AppendTimeMs >= segmentAgeMs
+				return false
+			})
 		}
-		return v.scan(v.active, v.active.first, 1, func(first Batch) bool {
-			retention.Roll = v.active.end.appendTimeMs-first.AppendTimeMs >= segmentAgeMs
-			return false
-		})
+		return retention, err
 	})
-	return retention, err
 }
 
 // HeldFrom returns the offset from which a log has all records, given its base and

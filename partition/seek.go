@@ -26,28 +26,24 @@ type Hit struct {
 }
 
 // Seek returns the first retained record whose time is at least timeMs.
-func (p *Partition) Seek(ctx context.Context, history statemachine.History, clock Clock, timeMs int64) (hit Hit, err error) {
-	err = p.inspect(ctx, history, func(v *view) (err error) {
+func (p *Partition) Seek(ctx context.Context, history statemachine.History, clock Clock, timeMs int64) (Hit, error) {
+	return inspect(ctx, p, history, func(v *view) (Hit, error) {
 		if clock == EventTime {
-			hit, err = v.seekEventTime(max(timeMs, noTime+1))
-			return err
+			return v.seekEventTime(max(timeMs, noTime+1))
 		}
 		b, found, err := v.firstBatch(func(m Mark) bool { return m.appendTimeMs >= timeMs })
-		hit = Hit{found, max(b.Offset, v.LogStart), b.AppendTimeMs}
-		return err
+		return Hit{found, max(b.Offset, v.LogStart), b.AppendTimeMs}, err
 	})
-	return hit, err
 }
 
 // SeekLatestEvent returns the first of the retained records with the latest event time.
-func (p *Partition) SeekLatestEvent(ctx context.Context, history statemachine.History) (hit Hit, err error) {
-	err = p.inspect(ctx, history, func(v *view) error {
+func (p *Partition) SeekLatestEvent(ctx context.Context, history statemachine.History) (Hit, error) {
+	return inspect(ctx, p, history, func(v *view) (hit Hit, _ error) {
 		// The latest time that the indexes know of may be of a record that is gone,
 		// so this closes in from below: found <= latest <= bound.
 		bound, err := v.eventTimeBound()
-		hit = (Hit{})
 		if err != nil || bound == noTime {
-			return err
+			return hit, err
 		}
 		for probe := bound; ; probe = hit.TimeMs + 1 + int64(uint64(bound-hit.TimeMs-1)/2) {
 			next, err := v.seekEventTime(probe)
@@ -61,11 +57,10 @@ func (p *Partition) SeekLatestEvent(ctx context.Context, history statemachine.Hi
 				hit = next
 			}
 			if err != nil || !hit.Found || hit.TimeMs >= bound {
-				return err
+				return hit, err
 			}
 		}
 	})
-	return hit, err
 }
 
 func (v *view) eventTimeBound() (int64, error) {

@@ -33,16 +33,14 @@ type Stepped struct {
 }
 
 // StepBack returns the offset of the Step.Records-th record before Step.Before, or the floor if there are fewer.
-func (p *Partition) StepBack(ctx context.Context, history statemachine.History, step Step) (stepped Stepped, err error) {
+func (p *Partition) StepBack(ctx context.Context, history statemachine.History, step Step) (Stepped, error) {
 	// The view is taken later, so it has the outcome of every transaction below this end that is not in open.
 	open, end := p.openOffsets()
 	step.Before = min(step.Before, end)
-	err = p.inspect(ctx, history, func(v *view) (err error) {
+	return inspect(ctx, p, history, func(v *view) (Stepped, error) {
 		w := &walk{view: v, step: step, open: open, segment: -1}
-		stepped, err = w.run()
-		return err
+		return w.run()
 	})
-	return stepped, err
 }
 
 // walk is one StepBack. A log can be read only forwards, so it takes the stretches between marks from last to first.

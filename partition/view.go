@@ -28,7 +28,7 @@ type view struct {
 }
 
 // inspect runs read on a view, again on a new one if retention takes a segment meanwhile.
-func (p *Partition) inspect(ctx context.Context, history statemachine.History, read func(*view) error) error {
+func inspect[T any](ctx context.Context, p *Partition, history statemachine.History, read func(*view) (T, error)) (result T, err error) {
 	const attempts = 5
 	for range attempts {
 		// The segments are listed second, so that they include every one before the active one.
@@ -39,11 +39,11 @@ func (p *Partition) inspect(ctx context.Context, history statemachine.History, r
 		p.mu.RUnlock()
 		count, _ := slices.BinarySearch(segments, v.active.first.index)
 		v.segments = segments[:count]
-		if err := read(v); !errors.Is(err, segment.ErrDropped) {
-			return err
+		if result, err = read(v); !errors.Is(err, segment.ErrDropped) {
+			return result, err
 		}
 	}
-	return errcode.New(errcode.Unavailable, "the log keeps changing under the read")
+	return result, errcode.New(errcode.Unavailable, "the log keeps changing under the read")
 }
 
 func (v *view) segmentIndex(number int) (segmentIndex, error) {
