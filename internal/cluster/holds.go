@@ -31,12 +31,7 @@ func checkHold(name, by string) error {
 	return nil
 }
 
-func orRandom(requestID uint64) uint64 {
-	if requestID == 0 {
-		return rand.Uint64() | 1
-	}
-	return requestID
-}
+func orRandom(requestID uint64) uint64 { return cmp.Or(requestID, rand.Uint64()|1) }
 
 // AddHold returns once every partition of the topic has committed the hold.
 func (s *Holds) AddHold(ctx context.Context, request *api.AddHoldRequest) (*api.AddHoldResponse, error) {

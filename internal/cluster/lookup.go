@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
@@ -26,20 +27,12 @@ func (s *Metadata) Topic(ctx context.Context, name, id string, partition int32) 
 
 // TopicByID asks the metadata leader before it calls a topic unknown.
 func (s *Metadata) TopicByID(ctx context.Context, id string, partition int32) (*metadata.Topic, error) {
-	has := func(topic *metadata.Topic) bool {
-		return topic != nil && partition >= 0 && int(partition) < len(topic.GetPartitions())
-	}
-	if topic := s.View().TopicByID(id); has(topic) {
-		return topic, nil
-	}
-	view, err := s.Sync(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if topic := view.TopicByID(id); has(topic) {
-		return topic, nil
-	}
-	return nil, errcode.New(errcode.UnknownTopic, "no topic with id %.40q has a partition %d", id, partition)
+	return s.Catalog().find(ctx, func(view *metadata.View) (*metadata.Topic, error) {
+		if topic := view.TopicByID(id); topic != nil && partition >= 0 && int(partition) < len(topic.GetPartitions()) {
+			return topic, nil
+		}
+		return nil, errcode.New(errcode.UnknownTopic, "no topic with id %.40q has a partition %d", id, partition)
+	})
 }
 
 // StagedTopic is TopicByID for a topic that must be in the middle of its restore.
@@ -78,39 +71,33 @@ func (s *Metadata) RecentCatalog(ctx context.Context) (*Catalog, error) {
 	return &Catalog{source: s, view: view}, err
 }
 
-func (c *Catalog) sync(ctx context.Context) error {
-	if !c.synced {
-		var view *metadata.View
-		if view, c.syncErr = c.source.Sync(ctx); c.syncErr == nil {
-			c.view = view
-		}
-		c.synced = true
+func (c *Catalog) find(ctx context.Context, in func(*metadata.View) (*metadata.Topic, error)) (*metadata.Topic, error) {
+	if topic, err := in(c.view); err == nil {
+		return topic, nil
 	}
-	return c.syncErr
+	if !c.synced {
+		view, err := c.source.Sync(ctx)
+		c.view, c.synced, c.syncErr = cmp.Or(view, c.view), true, err
+	}
+	if c.syncErr != nil {
+		return nil, c.syncErr
+	}
+	return in(c.view)
 }
 
 // Find returns the topic with a name, if it has the partition.
 func (c *Catalog) Find(ctx context.Context, name string, partition int32) (*metadata.Topic, error) {
-	if topic, err := c.view.Find(name, "", partition); err == nil {
-		return topic, nil
-	}
-	if err := c.sync(ctx); err != nil {
-		return nil, err
-	}
-	return c.view.Find(name, "", partition)
+	return c.find(ctx, func(view *metadata.View) (*metadata.Topic, error) { return view.Find(name, "", partition) })
 }
 
 // FindByID returns the topic with an id.
 func (c *Catalog) FindByID(ctx context.Context, id string) (*metadata.Topic, error) {
-	if c.view.TopicByID(id) == nil {
-		if err := c.sync(ctx); err != nil {
-			return nil, err
+	return c.find(ctx, func(view *metadata.View) (*metadata.Topic, error) {
+		if topic := view.TopicByID(id); topic != nil {
+			return topic, nil
 		}
-	}
-	if topic := c.view.TopicByID(id); topic != nil {
-		return topic, nil
-	}
-	return nil, errcode.New(errcode.UnknownTopic, "there is no topic with id %s", id)
+		return nil, errcode.New(errcode.UnknownTopic, "there is no topic with id %s", id)
+	})
 }
 
 // Topics returns every topic, by name.

@@ -226,11 +226,8 @@ func (s *Status) Counts() (counts Counts) {
 	var ids []int32
 	for _, broker := range view.Brokers() {
 		ids = append(ids, broker.GetId())
-		if s.Host.Alive(metadata.Member(broker)) {
-			counts.BrokersAlive++
-		}
 	}
-	counts.Brokers = len(ids)
+	counts.Brokers, counts.BrokersAlive = len(ids), len(ids)-len(s.Metadata.down(view))
 	s.countGroup(&counts.Metadata, metadata.GroupID, ids)
 	for _, topic := range view.Topics() {
 		for i, placement := range topic.GetPartitions() {

@@ -71,11 +71,8 @@ func (s *Topics) PreviewTopic(ctx context.Context, request *api.CreateTopicReque
 }
 
 func checkCreation(request *api.CreateTopicRequest) error {
-	if err := metadata.CheckName(request.GetName()); err != nil {
-		return err
-	}
 	_, err := topicconfig.Parse(request.GetConfig())
-	return err
+	return cmp.Or(metadata.CheckName(request.GetName()), err)
 }
 
 func (s *Topics) logTopic(message string, topic *metadata.Topic) {

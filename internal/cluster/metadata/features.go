@@ -69,15 +69,6 @@ func (m *Machine) Gate(prototype proto.Message) func(head []byte) error {
 // FeatureLevel returns the least level of all brokers, those that are down included.
 func (v *View) FeatureLevel() uint32 { return v.featureLevel }
 
-func leastLevel(brokers []*statepb.Broker) (level uint32) {
-	for i, broker := range brokers {
-		if i == 0 || broker.GetFeatureLevel() < level {
-			level = broker.GetFeatureLevel()
-		}
-	}
-	return level
-}
-
 // CheckFeatureLevel refuses a broker that could not apply what the logs may already hold.
 func (v *View) CheckFeatureLevel(broker *statepb.Broker) error {
 	if broker.GetFeatureLevel() < v.featureLevel {

@@ -95,7 +95,11 @@ func newView(state *statepb.MetadataState) *View {
 	for _, d := range state.GetDeletions() {
 		v.deleted[d.GetTopicId()] = true
 	}
-	v.featureLevel = leastLevel(state.GetBrokers())
+	for i, broker := range state.GetBrokers() {
+		if i == 0 || broker.GetFeatureLevel() < v.featureLevel {
+			v.featureLevel = broker.GetFeatureLevel()
+		}
+	}
 	v.abandoned = slices.Clone(state.GetAbandoned())
 	for _, removed := range state.GetRemoved() {
 		if v.Broker(removed.GetNode()) == nil {

@@ -2,6 +2,7 @@
 package topicconfig
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -102,9 +103,7 @@ func Parse(values map[string]string) (Config, error) {
 	}
 	var first error
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		if err := set(&config, key, values[key]); err != nil && first == nil {
-			first = err
-		}
+		first = cmp.Or(first, set(&config, key, values[key]))
 	}
 	if !config.Delete {
 		config.RetentionMs, config.RetentionBytes = -1, -1
