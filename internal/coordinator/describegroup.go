@@ -21,7 +21,7 @@ type Lag struct{ *env }
 // that it reads or that protect it. A protected group is described even before it has joined.
 func (s *Lag) DescribeGroup(ctx context.Context, request *api.DescribeGroupRequest) (*api.DescribeGroupResponse, error) {
 	group := request.GetGroup()
-	result, raftGroup, err := s.queryGroup(ctx, group)
+	result, err := s.queryGroup(ctx, group, groupQuery(group))
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (s *Lag) DescribeGroup(ctx context.Context, request *api.DescribeGroupReque
 	if err != nil {
 		return nil, err
 	}
-	info, _ := s.Host.LeaderOf(raftGroup)
+	info, _ := s.Host.LeaderOf(coordinatorOf(view, group).RaftGroup())
 	lag.response.Coordinator = info.Leader.Node
 	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
 	defer cancel()
@@ -92,7 +92,7 @@ func (s *Lag) beginLag(ctx context.Context, report groupReport) (*groupLag, erro
 	response.Members = describeMembers(view, state)
 	v := &groupLag{
 		response: response, owners: owners, committed: map[metadata.PartitionID]int64{}, rates: map[metadata.PartitionID]float64{},
-		hasReaders: report.hasReaders(), idle: report.idle(), nowMs: s.Now().UnixMilli(),
+		progress: groupProgress{hasReaders: report.hasReaders(), idle: report.idle()}, nowMs: s.Now().UnixMilli(),
 	}
 	for _, pace := range state.GetPaces() {
 		v.rates[metadata.IDOf(pace.GetPartition())] = coordstate.Rate(pace, report.nowMs)

@@ -82,8 +82,8 @@ func (s *Lag) findPipelines(ctx context.Context, lags ...*groupLag) {
 			return nil
 		}
 		// Without an answer, the group's own commits decide.
-		if result, _, err := s.queryGroup(ctx, election); err == nil {
-			lags[i].hasReaders = len(result.GetGroup().GetMembers())+len(lags[i].response.GetMembers()) > 0
+		if result, err := s.queryGroup(ctx, election, groupQuery(election)); err == nil {
+			lags[i].progress.hasReaders = len(result.GetGroup().GetMembers())+len(lags[i].response.GetMembers()) > 0
 		}
 		return ctx.Err()
 	})

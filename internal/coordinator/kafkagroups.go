@@ -13,7 +13,7 @@ import (
 
 // group returns a group's state, or nil if there is no such group.
 func (r *runtime) group(ctx context.Context, group string) (*statepb.GroupState, error) {
-	result, err := r.query(ctx, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: group}})
+	result, err := r.query(ctx, groupQuery(group))
 	return result.GetGroup(), err
 }
 

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -58,9 +59,7 @@ func (s *Offsets) CommitKafkaOffsets(ctx context.Context, group string, caller *
 	}
 	err := s.commitKafka(ctx, commit)
 	for i := range errs {
-		if errs[i] == nil {
-			errs[i] = err
-		}
+		errs[i] = cmp.Or(errs[i], err)
 	}
 	return errs
 }
@@ -75,8 +74,7 @@ func (s *Offsets) commitKafka(ctx context.Context, commit *statepb.CommitOffsets
 		return err
 	}
 	if commit.GetTransaction() != nil {
-		self := at.Ref()
-		if commit.AfterSerial, err = s.transactions.Verify(ctx, commit.GetTransaction(), self); err != nil {
+		if commit.AfterSerial, err = s.transactions.Verify(ctx, commit.GetTransaction(), at.Ref()); err != nil {
 			return err
 		}
 		commit.Ordered = s.Metadata.View().FeatureLevel() >= metadata.LevelOrderedCommits
@@ -152,11 +150,7 @@ func (s *Offsets) KafkaOffsets(ctx context.Context, group string, asked []metada
 	if err := r.resume(ctx, group, slices.Compact(topics)); err != nil {
 		return nil, err
 	}
-	read := func() (*statepb.GroupState, error) { return r.group(ctx, group) }
-	state, err := read()
-	if err == nil && !stable {
-		state, err = s.withCommittedTransactions(ctx, state, read)
-	}
+	state, err := s.readGroup(ctx, stable, func() (*statepb.GroupState, error) { return r.group(ctx, group) })
 	if err != nil {
 		return nil, err
 	}

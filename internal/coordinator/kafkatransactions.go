@@ -35,7 +35,7 @@ func (s *Transactions) InitKafkaProducer(ctx context.Context, id string, timeout
 		return nil, err
 	}
 	// Otherwise each retry would spend an epoch.
-	if decision := r.leader.Applied().Ending(id); decision != nil && !r.awaitMarkers(ctx, decision) {
+	if !r.awaitMarkers(ctx, id) {
 		return nil, coordstate.ErrStillEnding
 	}
 	state, err := r.initProducer(ctx, &statepb.InitTransactions{Id: id, TimeoutMs: timeoutMs, KeepsEpoch: true, Held: held})
@@ -43,22 +43,21 @@ func (s *Transactions) InitKafkaProducer(ctx context.Context, id string, timeout
 		return nil, err
 	}
 	// The producer may now read what its predecessor committed, and expects to find all of it.
-	if decision := r.leader.Applied().Ending(id); decision != nil && !r.awaitMarkers(ctx, decision) {
+	if !r.awaitMarkers(ctx, id) {
 		return nil, coordstate.ErrStillEnding
 	}
 	return state.GetCurrent(), nil
 }
 
-// awaitMarkers waits briefly for a decision's markers, and reports whether all are written.
-func (r *runtime) awaitMarkers(ctx context.Context, decision *statepb.Decision) bool {
+// awaitMarkers waits briefly for those of a transactional id's last decision, and reports whether all are written.
+func (r *runtime) awaitMarkers(ctx context.Context, id string) bool {
+	decision := r.leader.Applied().Ending(id)
+	if decision == nil {
+		return true
+	}
 	done := r.finish(decision)
 	wait.For(ctx, done, endingWait)
-	select {
-	case <-done:
-		return !r.leader.Ended()
-	default:
-		return false
-	}
+	return wait.Closed(done) && !r.leader.Ended()
 }
 
 // AddKafkaPartitions adds all the partitions to a transaction or none, and returns an error for each.
@@ -88,9 +87,7 @@ func (s *Transactions) addKafka(ctx context.Context, ref *statepb.TransactionRef
 	if err != nil {
 		return err
 	}
-	if decision := r.leader.Applied().Ending(ref.GetId()); decision != nil {
-		r.awaitMarkers(ctx, decision) // the command finds out whether that helped
-	}
+	r.awaitMarkers(ctx, ref.GetId()) // the command finds out whether that helped
 	_, err = r.commit(ctx, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Add{
 		Add: &statepb.AddParticipants{Transaction: ref, Participants: participants, KeepsEpoch: true},
 	}})

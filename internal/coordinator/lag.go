@@ -19,8 +19,7 @@ type groupLag struct {
 	owners    map[metadata.PartitionID]string
 	rates     map[metadata.PartitionID]float64
 	nowMs     int64
-	// These are as in groupProgress.
-	hasReaders, idle bool
+	progress  groupProgress
 	// partitions is empty until layOut.
 	partitions []*partitionLag
 }
@@ -73,7 +72,7 @@ func (s *Lag) led(partitions []*partitionLag) []*partitionLag {
 
 func (v *groupLag) finish() *api.DescribeGroupResponse {
 	pace := &api.GroupPace{WindowMs: coordstate.WindowMs}
-	progress := groupProgress{hasReaders: v.hasReaders, idle: v.idle}
+	progress := v.progress
 	overtaken := never
 	for _, p := range v.partitions {
 		row := p.row
@@ -118,7 +117,6 @@ func (v *groupLag) finish() *api.DescribeGroupResponse {
 // each is described once. It looks at no more than maxPartitions, and counts the groups that it leaves out.
 func (s *Lag) DescribeCoordinated(ctx context.Context, maxPartitions int) (groups []*api.DescribeGroupResponse, omitted int) {
 	view := s.Metadata.View()
-	count := len(view.Coordinators().GetPartitions())
 	var lags []*groupLag
 	var led []*partitionLag
 	for number, r := range s.leading(view) {
@@ -131,7 +129,7 @@ func (s *Lag) DescribeCoordinated(ctx context.Context, maxPartitions int) (group
 		}
 		names := listed.GetGroups()
 		for name := range view.ProtectedGroups() {
-			if int(coordstate.Of(name, count)) == number {
+			if int(coordinatorOf(view, name).Partition) == number {
 				names = append(names, name)
 			}
 		}
@@ -141,7 +139,7 @@ func (s *Lag) DescribeCoordinated(ctx context.Context, maxPartitions int) (group
 				omitted++
 				continue
 			}
-			result := r.leader.Applied().Query(&statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: name}})
+			result := r.leader.Applied().Query(groupQuery(name))
 			result.TimeMs = listed.GetTimeMs()
 			v, err := s.beginLag(ctx, reportOf(name, result.GetGroup(), result))
 			if err == nil {

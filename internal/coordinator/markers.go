@@ -137,11 +137,7 @@ func (r *runtime) marked() map[uint64]bool {
 	defer r.mu.Unlock()
 	serials := map[uint64]bool{}
 	for serial, done := range r.marking {
-		select {
-		case <-done:
-			serials[serial] = true
-		default:
-		}
+		serials[serial] = wait.Closed(done)
 	}
 	return serials
 }

@@ -92,14 +92,10 @@ func (s *Offsets) FetchOffsets(ctx context.Context, request *api.FetchOffsetsReq
 	for _, p := range request.GetPartitions() {
 		topics, named[metadata.TopicPartition{Topic: p.GetTopic(), Partition: p.GetPartition()}] = append(topics, p.GetTopic()), true
 	}
-	read := func() (*statepb.GroupState, error) {
-		result, _, err := s.queryGroup(ctx, request.GetGroup(), slices.Compact(slices.Sorted(slices.Values(topics)))...)
+	state, err := s.readGroup(ctx, request.GetStable(), func() (*statepb.GroupState, error) {
+		result, err := s.queryGroup(ctx, request.GetGroup(), groupQuery(request.GetGroup(), slices.Compact(slices.Sorted(slices.Values(topics)))...))
 		return result.GetGroup(), err
-	}
-	state, err := read()
-	if err == nil && !request.GetStable() {
-		state, err = s.withCommittedTransactions(ctx, state, read)
-	}
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -119,12 +115,13 @@ func (s *Offsets) FetchOffsets(ctx context.Context, request *api.FetchOffsetsReq
 	return &api.FetchOffsetsResponse{Offsets: offsets}, err
 }
 
-// withCommittedTransactions returns a state that holds the offsets of every transaction that was
-// committed before the given state was read. Its producer may have heard so before the marker
-// reached the group. Such a marker is written here, so that an open transaction delays nobody.
-func (s *Offsets) withCommittedTransactions(ctx context.Context, state *statepb.GroupState, read func() (*statepb.GroupState, error)) (*statepb.GroupState, error) {
-	if len(state.GetStaged()) == 0 {
-		return state, nil
+// readGroup returns a state that holds the offsets of every transaction that was committed before the call.
+// Its producer may have heard so before the marker reached the group. Such a marker is written here, so
+// that an open transaction delays nobody. A stable caller waits for transactions by itself.
+func (s *Offsets) readGroup(ctx context.Context, stable bool, read func() (*statepb.GroupState, error)) (*statepb.GroupState, error) {
+	state, err := read()
+	if err != nil || stable || len(state.GetStaged()) == 0 {
+		return state, err
 	}
 	at, err := s.coordinatorFor(ctx, "group name", state.GetName())
 	if err != nil {
@@ -132,12 +129,9 @@ func (s *Offsets) withCommittedTransactions(ctx context.Context, state *statepb.
 	}
 	// Staged offsets do not name their transactional id, so any coordinator may hold it.
 	busy := map[int64]*statepb.TransactionState{}
-	unanswered := s.queryAll(ctx, listTransactions(),
-		func(_ int32, result *statepb.CoordinatorResult) {
-			for _, t := range result.GetTransactions() {
-				busy[t.GetCurrent().GetProducerId()], busy[t.GetLast().GetTransaction().GetProducerId()] = t, t
-			}
-		})
+	unanswered := s.eachTransaction(ctx, func(_ int32, t *statepb.TransactionState) {
+		busy[t.GetCurrent().GetProducerId()], busy[t.GetLast().GetTransaction().GetProducerId()] = t, t
+	})
 	self := at.Ref()
 	for _, staged := range state.GetStaged() {
 		t := busy[staged.GetProducerId()]
@@ -159,11 +153,7 @@ const committedTimeout = 2 * time.Second
 func (s *Offsets) Committed(ctx context.Context, group string) (map[metadata.PartitionID]int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, committedTimeout)
 	defer cancel()
-	at, err := s.coordinatorFor(ctx, "group name", group)
-	if err != nil {
-		return nil, err
-	}
-	result, err := s.queryCoordinator(ctx, at.RaftGroup(), &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_OffsetsOf{OffsetsOf: group}})
+	result, err := s.queryGroup(ctx, group, &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_OffsetsOf{OffsetsOf: group}})
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
-	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/replication/forward"
@@ -79,9 +78,8 @@ func (r *runtime) expire(ctx context.Context) {
 
 // CancelDeletions stops the deletions of a topic's groups that were checked against an earlier view. See metadata.RemovalMayFinish.
 func (s *Groups) CancelDeletions(ctx context.Context, view *metadata.View, topic *metadata.Topic) error {
-	coordinators := metadata.PartitionsOf(view.Coordinators())
-	return forward.AskAll(ctx, coordinators, func(ctx context.Context, at metadata.PartitionID) error {
-		if !slices.ContainsFunc(topic.Protected, func(group string) bool { return coordstate.Of(group, len(coordinators)) == at.Partition }) {
+	return forward.AskAll(ctx, metadata.PartitionsOf(view.Coordinators()), func(ctx context.Context, at metadata.PartitionID) error {
+		if !slices.ContainsFunc(topic.Protected, func(group string) bool { return coordinatorOf(view, group) == at }) {
 			return nil
 		}
 		protect := &statepb.CoordinatorCommand{MetadataIndex: view.Index(), Kind: &statepb.CoordinatorCommand_Protect{Protect: &statepb.Protect{}}}

@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/errcode"
@@ -30,29 +32,31 @@ func (s *env) coordinatorFor(ctx context.Context, what, name string) (metadata.P
 			return metadata.PartitionID{}, err
 		}
 	}
-	return metadata.PartitionID{TopicID: metadata.CoordinatorsID, Partition: coordstate.Of(name, len(view.Coordinators().GetPartitions()))}, nil
+	return coordinatorOf(view, name), nil
 }
 
-func (s *env) changeGroup(ctx context.Context, group string, command *statepb.CoordinatorCommand) (*statepb.CoordinatorResult, error) {
-	at, err := s.coordinatorFor(ctx, "group name", group)
-	if err != nil {
-		return nil, err
+func coordinatorOf(view *metadata.View, name string) metadata.PartitionID {
+	return metadata.PartitionID{TopicID: metadata.CoordinatorsID, Partition: coordstate.Of(name, len(view.Coordinators().GetPartitions()))}
+}
+
+// byName returns a method that takes a group name or a transactional id in place of its coordinator's Raft group.
+func byName[Request, Response proto.Message](s *env, what string, method forward.Method[Request, Response]) forward.Method[Request, Response] {
+	return func(ctx context.Context, name string, request Request) (none Response, _ error) {
+		at, err := s.coordinatorFor(ctx, what, name)
+		if err != nil {
+			return none, err
+		}
+		return method(ctx, at.RaftGroup(), request)
 	}
-	return s.changeCoordinator(ctx, at.RaftGroup(), command)
 }
 
-// queryGroup's result has no group if there is none of that name.
-func (s *env) queryGroup(ctx context.Context, group string, topics ...string) (result *statepb.CoordinatorResult, raftGroup string, err error) {
-	at, err := s.coordinatorFor(ctx, "group name", group)
-	if err != nil {
-		return nil, "", err
-	}
-	result, err = s.queryCoordinator(ctx, at.RaftGroup(), &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: group}, Topics: topics})
-	return result, at.RaftGroup(), err
+// groupQuery's result has no group if there is none of that name.
+func groupQuery(group string, topics ...string) *statepb.CoordinatorQuery {
+	return &statepb.CoordinatorQuery{Kind: &statepb.CoordinatorQuery_Group{Group: group}, Topics: topics}
 }
 
-// queryAll puts a query to every coordinator. Collect is called for one result at a time.
-func (s *env) queryAll(ctx context.Context, query *statepb.CoordinatorQuery, collect func(leader int32, result *statepb.CoordinatorResult)) error {
+// eachTransaction visits those that are open or still ending in any coordinator, one at a time.
+func (s *env) eachTransaction(ctx context.Context, visit func(leader int32, state *statepb.TransactionState)) error {
 	view, err := s.Metadata.RecentView(ctx)
 	if err != nil {
 		return err
@@ -61,11 +65,13 @@ func (s *env) queryAll(ctx context.Context, query *statepb.CoordinatorQuery, col
 	coordinators := view.Coordinators()
 	return forward.FanOut(len(coordinators.GetPartitions()), func(i int) error {
 		raftGroup := coordinators.GroupID(int32(i))
-		result, err := s.queryCoordinator(ctx, raftGroup, query)
+		result, err := s.queryCoordinator(ctx, raftGroup, listTransactions())
 		info, _ := s.Host.LeaderOf(raftGroup)
 		mu.Lock()
 		defer mu.Unlock()
-		collect(info.Leader.Node, result)
+		for _, state := range result.GetTransactions() {
+			visit(info.Leader.Node, state)
+		}
 		return err
 	})
 }

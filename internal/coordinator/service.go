@@ -53,6 +53,9 @@ type env struct {
 	changeCoordinator forward.Method[*statepb.CoordinatorCommand, *statepb.CoordinatorResult]
 	queryCoordinator  forward.Method[*statepb.CoordinatorQuery, *statepb.CoordinatorResult]
 	clock             forward.Method[*statepb.ClockQuery, *statepb.ClockResult]
+	// These take a group's name.
+	changeGroup forward.Method[*statepb.CoordinatorCommand, *statepb.CoordinatorResult]
+	queryGroup  forward.Method[*statepb.CoordinatorQuery, *statepb.CoordinatorResult]
 }
 
 // Service holds the jobs of the coordinator service.
@@ -70,6 +73,8 @@ func New(config Config) *Service {
 	e.terms = forward.NewTerms(config.Node, e.startRuntime)
 	e.changeCoordinator = forward.Serve(e.terms, forward.Once, (*runtime).serveCommand)
 	e.queryCoordinator = forward.Serve(e.terms, forward.Reads, (*runtime).serveQuery)
+	e.changeGroup = byName(e, "group name", e.changeCoordinator)
+	e.queryGroup = byName(e, "group name", e.queryCoordinator)
 	e.clock = forward.Register(e.Router, forward.Reads, e.serveClock)
 	transactions := newTransactions(e)
 	s := &Service{newGroups(e), &Offsets{env: e, transactions: transactions}, &Lag{e}, transactions, newOffsetBackups(e)}

@@ -21,18 +21,19 @@ const (
 // Transactions opens and ends producers' transactions (KIP-98).
 type Transactions struct {
 	*env
-	initTransactions  forward.Method[*statepb.InitTransactions, *statepb.TransactionState]
-	addParticipants   forward.Method[*statepb.AddParticipants, *statepb.CoordinatorResult]
-	endTransaction    forward.Method[*statepb.EndTransaction, *statepb.TransactionState]
+	initTransactions forward.Method[*statepb.InitTransactions, *statepb.TransactionState]
+	addParticipants  forward.Method[*statepb.AddParticipants, *statepb.CoordinatorResult]
+	endTransaction   forward.Method[*statepb.EndTransaction, *statepb.TransactionState]
+	// verifyParticipant takes a Raft group, and those above a transactional id.
 	verifyParticipant forward.Method[*statepb.VerifyParticipant, *statepb.Verified]
 }
 
 func newTransactions(e *env) *Transactions {
 	return &Transactions{
 		env:               e,
-		initTransactions:  forward.Serve(e.terms, forward.Repeatable, (*runtime).initProducer),
-		addParticipants:   forward.Serve(e.terms, forward.Repeatable, (*runtime).addParticipants),
-		endTransaction:    forward.Serve(e.terms, forward.Once, (*runtime).endTransaction),
+		initTransactions:  byName(e, "transactional id", forward.Serve(e.terms, forward.Repeatable, (*runtime).initProducer)),
+		addParticipants:   byName(e, "transactional id", forward.Serve(e.terms, forward.Repeatable, (*runtime).addParticipants)),
+		endTransaction:    byName(e, "transactional id", forward.Serve(e.terms, forward.Once, (*runtime).endTransaction)),
 		verifyParticipant: forward.Serve(e.terms, forward.Reads, (*runtime).verify),
 	}
 }
@@ -62,11 +63,7 @@ func (s *Transactions) InitTransactions(ctx context.Context, request *api.InitTr
 	if request.GetHolder() == 0 {
 		return nil, errcode.New(errcode.Invalid, "holder is a random number other than 0")
 	}
-	at, err := s.coordinatorFor(ctx, "transactional id", request.GetTransactionalId())
-	if err != nil {
-		return nil, err
-	}
-	state, err := s.initTransactions(ctx, at.RaftGroup(), &statepb.InitTransactions{Id: request.GetTransactionalId(), Holder: request.GetHolder(), TimeoutMs: timeoutMs})
+	state, err := s.initTransactions(ctx, request.GetTransactionalId(), &statepb.InitTransactions{Id: request.GetTransactionalId(), Holder: request.GetHolder(), TimeoutMs: timeoutMs})
 	return &api.InitTransactionsResponse{Next: transactionOf(state.GetCurrent())}, err
 }
 
@@ -90,11 +87,7 @@ func (s *Transactions) AddPartitions(ctx context.Context, request *api.AddPartit
 // Enlist returns once the participants are certain to get the transaction's marker.
 // Nothing may be written for a transaction before that, or it could stay open for ever.
 func (s *Transactions) Enlist(ctx context.Context, ref *statepb.TransactionRef, participants ...*statepb.PartitionRef) error {
-	at, err := s.coordinatorFor(ctx, "transactional id", ref.GetId())
-	if err != nil {
-		return err
-	}
-	_, err = s.addParticipants(ctx, at.RaftGroup(), &statepb.AddParticipants{Transaction: ref, Participants: participants})
+	_, err := s.addParticipants(ctx, ref.GetId(), &statepb.AddParticipants{Transaction: ref, Participants: participants})
 	if errcode.CodeOf(err) == errcode.OutcomeUnknown {
 		// What the caller cares about is its own write, which has not been made.
 		return errcode.New(errcode.Unavailable, "add to the transaction: %v", err)
@@ -107,11 +100,7 @@ func (s *Transactions) end(ctx context.Context, transaction *api.Transaction, co
 	if err != nil {
 		return nil, err
 	}
-	at, err := s.coordinatorFor(ctx, "transactional id", ref.GetId())
-	if err != nil {
-		return nil, err
-	}
-	return s.endTransaction(ctx, at.RaftGroup(), &statepb.EndTransaction{Transaction: ref, Commit: commit, AbortReason: abortReason})
+	return s.endTransaction(ctx, ref.GetId(), &statepb.EndTransaction{Transaction: ref, Commit: commit, AbortReason: abortReason})
 }
 
 // EndTransaction commits or aborts a transaction, or tells how it ended.
@@ -145,12 +134,9 @@ func (s *Transactions) AbortTransaction(ctx context.Context, request *api.AbortT
 // ListTransactions returns the transactions that are open or still ending.
 func (s *Transactions) ListTransactions(ctx context.Context, _ *api.ListTransactionsRequest) (*api.ListTransactionsResponse, error) {
 	var list []*api.TransactionStatus
-	err := s.queryAll(ctx, listTransactions(),
-		func(leader int32, result *statepb.CoordinatorResult) {
-			for _, state := range result.GetTransactions() {
-				list = append(list, s.describeTransaction(state, leader))
-			}
-		})
+	err := s.eachTransaction(ctx, func(leader int32, state *statepb.TransactionState) {
+		list = append(list, s.describeTransaction(state, leader))
+	})
 	slices.SortFunc(list, func(a, b *api.TransactionStatus) int {
 		return cmp.Compare(a.GetTransaction().GetTransactionalId(), b.GetTransaction().GetTransactionalId())
 	})

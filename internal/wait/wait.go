@@ -57,6 +57,16 @@ func Notify(ch chan<- struct{}) {
 	}
 }
 
+// Closed reports whether a channel that is only ever closed has been.
+func Closed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
 // For returns once ch is ready, limit has passed or ctx has ended, and reports whether ctx is still live.
 func For(ctx context.Context, ch <-chan struct{}, limit time.Duration) bool {
 	timer := time.NewTimer(limit)

@@ -111,10 +111,7 @@ func (p *Partition) compact(ctx context.Context, topic *metadata.Topic, number i
 
 // unreadFrom returns the first offset that a protected group has yet to read, which is 0 while that cannot be learned.
 func (p *Partition) unreadFrom(ctx context.Context, topic *metadata.Topic, partition int32) int64 {
-	offset, err := new(unread).from(ctx, p.env, topic, partition)
-	if err != nil {
-		return 0
-	}
+	offset, _ := new(unread).from(ctx, p.env, topic, partition)
 	return offset
 }
 

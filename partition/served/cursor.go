@@ -1,6 +1,7 @@
 package served
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -42,10 +43,7 @@ func (p *Partition) openCursor(ctx context.Context, request *api.FetchRequest, f
 	if err != nil {
 		return nil, err
 	}
-	maxBytes := min(int(request.GetMaxBytes()), maxFetchBytes)
-	if maxBytes == 0 {
-		maxBytes = defaultFetchBytes
-	}
+	maxBytes := min(cmp.Or(int(request.GetMaxBytes()), defaultFetchBytes), maxFetchBytes)
 	return &Cursor{
 		reader: reader, plain: request.GetEncoding() != api.Encoding_ENCODING_BATCHES,
 		idleAfterMs: request.GetIdleAfterMs(),

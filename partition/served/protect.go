@@ -77,7 +77,7 @@ type unread struct {
 	byGroup map[string]func() (committedOffsets, error)
 }
 
-// from returns the first offset that retention must keep. A group with no offset keeps everything.
+// from returns the first offset that retention must keep. A group with no offset keeps everything, and so does a failure.
 func (u *unread) from(ctx context.Context, e *env, topic *metadata.Topic, partition int32) (int64, error) {
 	held := int64(math.MaxInt64)
 	for _, group := range topic.Protected {

@@ -3,6 +3,7 @@
 package forward
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -102,21 +103,15 @@ func (r *Router) retry(ctx context.Context, group string, effect Effect, attempt
 			err = attempt(ctx, info.Leader)
 		}
 		switch code := errcode.CodeOf(err); {
-		case code == errcode.OutcomeUnknown && effect == Once:
+		case err == nil, code == errcode.OutcomeUnknown && effect == Once:
 			return err
 		case code == errcode.OutcomeUnknown && effect == Repeatable:
 			unknown = err
 		case code != errcode.OutcomeUnknown && code != errcode.NotLeader:
-			if err != nil && unknown != nil {
-				return unknown
-			}
-			return err
+			return cmp.Or(unknown, err)
 		}
 		if time.Since(began) > leaderWait || !wait.For(ctx, changed, retryDelay) {
-			if unknown != nil {
-				return unknown
-			}
-			return r.unavailable(group, err)
+			return cmp.Or(unknown, r.unavailable(group, err))
 		}
 	}
 }

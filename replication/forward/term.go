@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // ErrTermOver fails a read or a wait whose term ended before it did.
@@ -35,16 +36,7 @@ func (t *Term[M]) Read(ctx context.Context, read func(M) error) error {
 func (t *Term[M]) Applied() M { return t.machine }
 
 // Ended reports whether the term is over.
-func (t *Term[M]) Ended() bool { return ended(t.Leader) }
-
-func ended(leader Leader) bool {
-	select {
-	case <-leader.Done():
-		return true
-	default:
-		return false
-	}
-}
+func (t *Term[M]) Ended() bool { return wait.Closed(t.Done()) }
 
 // AfterRead voids a read that outlasted its term: the replica may have been replaced under it.
 func (t *Term[M]) AfterRead(err error) error {
@@ -106,7 +98,7 @@ func (t *Terms[T]) Leading(group string) *T {
 // Prune forgets the terms that are over.
 func (t *Terms[T]) Prune() {
 	for leader := range t.byLeader.Range {
-		if ended(leader.(Leader)) {
+		if wait.Closed(leader.(Leader).Done()) {
 			t.byLeader.Delete(leader)
 		}
 	}

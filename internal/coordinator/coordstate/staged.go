@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
@@ -16,24 +18,14 @@ type staged struct {
 	offsetStore
 	afterSerial uint64
 	// orders has an entry for each offset that was staged by an ordered commit.
-	orders map[metadata.PartitionID]order
-}
-
-// order is a statepb.StagedOrder.
-type order struct {
-	index      uint64
-	superseded bool
-}
-
-func newStaged(afterSerial uint64) staged {
-	return staged{newOffsetStore(), afterSerial, map[metadata.PartitionID]order{}}
+	orders map[metadata.PartitionID]*statepb.StagedOrder
 }
 
 func loadStaged(state *statepb.StagedOffsets) staged {
-	s := newStaged(state.GetAfterSerial())
+	s := staged{newOffsetStore(), state.GetAfterSerial(), map[metadata.PartitionID]*statepb.StagedOrder{}}
 	s.advance(state.GetOffsets()...)
 	for _, o := range state.GetOrders() {
-		s.orders[metadata.IDOf(o.GetPartition())] = order{o.GetIndex(), o.GetSuperseded()}
+		s.orders[metadata.IDOf(o.GetPartition())] = o
 	}
 	return s
 }
@@ -41,26 +33,26 @@ func loadStaged(state *statepb.StagedOffsets) staged {
 func (s staged) toProto(producerID int64) *statepb.StagedOffsets {
 	state := &statepb.StagedOffsets{ProducerId: producerID, Offsets: s.list(), AfterSerial: s.afterSerial}
 	for _, key := range slices.SortedFunc(maps.Keys(s.orders), metadata.PartitionID.Compare) {
-		state.Orders = append(state.Orders, &statepb.StagedOrder{Partition: key.Ref(), Index: s.orders[key].index, Superseded: s.orders[key].superseded})
+		state.Orders = append(state.Orders, proto.CloneOf(s.orders[key]))
 	}
 	return state
 }
 
 // effective returns the offsets that the transaction's commit would store.
 func (s staged) effective() []*statepb.Offset {
-	return slices.DeleteFunc(s.list(), func(o *statepb.Offset) bool { return s.orders[metadata.IDOf(o)].superseded })
+	return slices.DeleteFunc(s.list(), func(o *statepb.Offset) bool { return s.orders[metadata.IDOf(o)].GetSuperseded() })
 }
 
 func (g *group) stage(at step, c *statepb.CommitOffsets) {
 	id := c.GetTransaction().GetProducerId()
 	if _, ok := g.staged[id]; !ok {
-		g.staged[id] = newStaged(c.GetAfterSerial())
+		g.staged[id] = loadStaged(&statepb.StagedOffsets{AfterSerial: c.GetAfterSerial()})
 	}
 	s := g.staged[id]
 	s.advance(c.GetOffsets()...)
 	for _, o := range c.GetOffsets() {
 		if c.GetOrdered() {
-			s.orders[metadata.IDOf(o)] = order{index: at.index}
+			s.orders[metadata.IDOf(o)] = &statepb.StagedOrder{Partition: metadata.IDOf(o).Ref(), Index: at.index}
 		} else {
 			delete(s.orders, metadata.IDOf(o))
 		}
@@ -74,8 +66,8 @@ func (g *group) supersede(committed *statepb.Offset, index uint64) {
 		return
 	}
 	for _, s := range g.staged {
-		if earlier, ok := s.orders[key]; ok && earlier.index < index {
-			s.orders[key] = order{earlier.index, true}
+		if earlier := s.orders[key]; earlier != nil && earlier.GetIndex() < index {
+			earlier.Superseded = true
 		}
 	}
 }
@@ -84,7 +76,7 @@ func (g *group) commitStaged(at step, s staged) {
 	offsets := s.effective()
 	g.move(at, processed, offsets)
 	for _, o := range offsets {
-		g.supersede(o, s.orders[metadata.IDOf(o)].index)
+		g.supersede(o, s.orders[metadata.IDOf(o)].GetIndex())
 	}
 }
 
