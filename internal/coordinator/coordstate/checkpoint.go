@@ -78,6 +78,7 @@ func (m *Machine) load(stored *statepb.CoordinatorState) {
 	m.commitFloorMs, m.backup = stored.GetCommitFloorMs(), cmp.Or(stored.GetBackup(), new(statepb.BackupState))
 	m.groups = loadGroups(stored, &m.history)
 	m.transactions = loadTransactions(stored.GetTransactions())
+	m.sweptBy.Store(nil)
 }
 
 // Retain implements statemachine.Machine. The state needs no old entry, but one

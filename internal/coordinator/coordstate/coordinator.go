@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"hash/fnv"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
@@ -36,6 +38,8 @@ type Machine struct {
 	commitFloorMs  int64
 	backup         *statepb.BackupState
 	history        offsetHistory
+	// sweptBy is the view by which PlanSweep found nothing to do, until an entry may change that. It is not replicated.
+	sweptBy atomic.Pointer[metadata.View]
 }
 
 var errProtectionChanged = errcode.New(errcode.Unavailable, "a topic's protect.groups has just changed")
@@ -70,6 +74,9 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	m.commitFloorMs = max(m.commitFloorMs, command.GetEnd().GetAtLeastMs(), command.GetMark().GetCommitTimeMs(), command.GetUpdateTopics().GetDeletedMs())
 	at := step{entry.Index, m.timeMs, command.GetSpareProducerId(), m.clock(), command.GetDeferAssignment()}
 	m.history.begin(entry.Index, cmp.Or(command.GetMark().GetCommitTimeMs(), m.clock()))
+	if !m.groups.onlyMovesOffsets(command.GetCommit()) {
+		m.sweptBy.Store(nil)
+	}
 	result := new(statepb.CoordinatorResult)
 	var err error
 	// Which groups are protected is in another log. The leader looks there before it proposes to drop offsets.

@@ -37,6 +37,9 @@ func (m *Machine) PlanResume(view *metadata.View, group string, asked []string) 
 func (m *Machine) PlanSweep(view *metadata.View, limit int) (plans []*statepb.Subscribe) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
+	if m.sweptBy.Load() == view {
+		return nil
+	}
 	for name, g := range m.groups.byName {
 		if plan := m.groups.plan(view, name, m.groups.topicsRead(view, g)); plan != nil {
 			plans = append(plans, plan)
@@ -45,7 +48,19 @@ func (m *Machine) PlanSweep(view *metadata.View, limit int) (plans []*statepb.Su
 			break
 		}
 	}
+	if len(plans) == 0 {
+		m.sweptBy.Store(view)
+	}
 	return plans
+}
+
+// onlyMovesOffsets holds for nearly every commit. Such a one gives its group no new topic, and so a sweep no work.
+func (gs groups) onlyMovesOffsets(c *statepb.CommitOffsets) bool {
+	g := gs.byName[c.GetGroup()]
+	return c != nil && g != nil && !slices.ContainsFunc(c.GetOffsets(), func(o *statepb.Offset) bool {
+		_, stored := g.offsets[metadata.IDOf(o)]
+		return !stored
+	})
 }
 
 // topicsRead names the topics in which a group has offsets or shares out partitions.

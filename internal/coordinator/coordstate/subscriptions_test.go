@@ -204,6 +204,33 @@ func TestWhichPartitionsAreNewToAGroup(t *testing.T) {
 	}
 }
 
+func TestASweepIsSkippedOnlyWhileItWouldFindNothing(t *testing.T) {
+	w := newWorld(t, metadata.FeatureLevel)
+	commit := func(topicID string, offset int64) {
+		w.want(ok, w.commit(nil, offsetAt(metadata.PartitionID{TopicID: topicID}, offset, 0)))
+	}
+	wantPlans := func(after string, want int) {
+		t.Helper()
+		if plans := w.machine.PlanSweep(w.view, 10); len(plans) != want {
+			t.Fatalf("after %s the sweep plans %v, want %d", after, plans, want)
+		}
+	}
+	w.create("a", 1)
+	commit("unknown", 1)
+	wantPlans("a commit in an unknown topic", 0)
+	commit("unknown", 2)
+	if w.machine.sweptBy.Load() != w.view {
+		t.Fatal("a commit that only moves an offset calls for another sweep")
+	}
+	commit("a", 1)
+	wantPlans("a first offset", 1)
+	wantPlans("a plan that was not followed", 1)
+	w.sweep()
+	wantPlans("its plan", 0)
+	w.grow("a", 2)
+	wantPlans("a new partition", 1)
+}
+
 func TestAClusterWithAnOlderBrokerStoresNothingThatItCannotRead(t *testing.T) {
 	w := newWorld(t, 1)
 	w.create("a", 1)
