@@ -2,6 +2,7 @@ package coordstate
 
 import (
 	"slices"
+	"time"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -54,3 +55,14 @@ func (m *Machine) Reads(producerID int64) (partitions []*statepb.PartitionRef, c
 	}
 	return partitions, m.clock()
 }
+
+// BackupProgress is what the cluster has been told of its backups.
+type BackupProgress struct {
+	// RestorableMs is 0 if there has been none.
+	RestorableMs, NowMs int64
+	// Running means that a continuous backup has reported within BackupTimeout.
+	Running bool
+}
+
+// BackupTimeout is how long a continuous backup may be silent before it counts as gone.
+const BackupTimeout = 15 * time.Second
