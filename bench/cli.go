@@ -8,9 +8,12 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/millpond-log/millpond/test/cluster"
 )
+
+// cli returns a command of Millpond's CLI on the cluster.
+func (bed *testbed) cli(args ...string) *exec.Cmd {
+	return exec.Command(bed.cliPath, append([]string{"-b", strings.Join(bed.brokers.Addrs(), ",")}, args...)...)
+}
 
 // A cliBench runs one of the CLI's bench commands, with one flag added.
 type cliBench struct {
@@ -30,15 +33,11 @@ type cliResult struct {
 }
 
 func (b cliBench) run(ctx context.Context, bed *testbed, duration time.Duration) ([]figure, error) {
-	cli, err := cluster.Build("./cmd/client")
-	if err != nil {
-		return nil, err
-	}
 	t, err := bed.newTopic(ctx, b.partitions, usualRecordBytes)
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(cli, "-b", strings.Join(bed.brokers.Addrs(), ","), "--json", "bench", b.command, t.name,
+	cmd := bed.cli("--json", "bench", b.command, t.name,
 		"--size", fmt.Sprint(t.recordBytes), "--duration", duration.String(), b.flag, b.value)
 	var printed string
 	spent, err := bed.meter("write", func() (err error) {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millpond-log/millpond/test/cluster"
@@ -36,41 +36,33 @@ func writeFiles(ctx context.Context, duration time.Duration, files int, evicting
 
 	runCtx, cancel := context.WithTimeout(ctx, duration)
 	defer cancel()
-	var writers sync.WaitGroup
-	written, errs := make([]int64, files), make([]error, files)
+	var written atomic.Int64
 	start := time.Now()
-	for i := range files {
-		writers.Go(func() { written[i], errs[i] = appendAndSync(runCtx, filepath.Join(dir, fmt.Sprint(i)), evicting) })
-	}
-	writers.Wait()
-	seconds := time.Since(start).Seconds()
-
-	var totalBytes int64
-	for _, n := range written {
-		totalBytes += n
-	}
-	return float64(totalBytes) / replicas / 1e6 / seconds, errors.Join(ctx.Err(), errors.Join(errs...))
+	err = inParallel(files, func(i int) error {
+		return appendAndSync(runCtx, filepath.Join(dir, fmt.Sprint(i)), evicting, &written)
+	})
+	return float64(written.Load()) / replicas / 1e6 / time.Since(start).Seconds(), errors.Join(ctx.Err(), err)
 }
 
-func appendAndSync(ctx context.Context, path string, evicting bool) (written int64, err error) {
+func appendAndSync(ctx context.Context, path string, evicting bool, written *atomic.Int64) error {
 	f, err := os.Create(path)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer f.Close()
 	for ctx.Err() == nil {
 		if _, err := f.Write(noise[:appendBytes]); err != nil {
-			return written, err
+			return err
 		}
 		if err := syncData(f); err != nil {
-			return written, err
+			return err
 		}
 		if evicting {
 			if err := evict(f); err != nil {
-				return written, err
+				return err
 			}
 		}
-		written += appendBytes
+		written.Add(appendBytes)
 	}
-	return written, nil
+	return nil
 }

@@ -132,8 +132,7 @@ func loadUnderBackup(ctx context.Context, s *stream, url string, offered float64
 
 // sampleLag goes on until the backup has reached the time that comes from ended.
 func sampleLag(ctx context.Context, url string, ended <-chan time.Time) (lags []float64, _ error) {
-	ticks := time.NewTicker(lagInterval)
-	defer ticks.Stop()
+	ticks := time.Tick(lagInterval)
 	for end := (time.Time{}); ; {
 		status, err := backup.ReadStatus(ctx, url)
 		if err != nil {
@@ -145,7 +144,7 @@ func sampleLag(ctx context.Context, url string, ended <-chan time.Time) (lags []
 		}
 		select {
 		case end = <-ended:
-		case <-ticks.C:
+		case <-ticks:
 		case <-ctx.Done():
 			return nil, fmt.Errorf("waiting for the backup, which is %.1f s behind: %w", lags[len(lags)-1], context.Cause(ctx))
 		}

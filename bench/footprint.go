@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"strings"
 	"time"
 
@@ -20,11 +19,7 @@ type footprint struct {
 
 // runCLI runs the CLI on the cluster: to its end, or if stop is set, until that is closed.
 func (bed *testbed) runCLI(ctx context.Context, stop <-chan struct{}, args ...string) (footprint, error) {
-	cli, err := cluster.Build("./cmd/client")
-	if err != nil {
-		return footprint{}, err
-	}
-	cmd := exec.Command(cli, append([]string{"-b", strings.Join(bed.brokers.Addrs(), ",")}, args...)...)
+	cmd := bed.cli(args...)
 	var printed bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &printed, &printed
 	began := time.Now()
@@ -42,14 +37,13 @@ func (bed *testbed) runCLI(ctx context.Context, stop <-chan struct{}, args ...st
 // watchMemory returns once the process has exited. It polls, because the peak
 // that Linux reports at the exit is never less than that of the parent at the start.
 func watchMemory(ctx context.Context, p *cluster.Process, stop <-chan struct{}) (peakBytes int64, err error) {
-	ticks := time.NewTicker(pollInterval)
-	defer ticks.Stop()
+	ticks := time.Tick(pollInterval)
 	for {
 		if used, err := processUsage(p.Pid()); err == nil { // It fails while the process exits.
 			peakBytes = max(peakBytes, used.peakBytes)
 		}
 		select {
-		case <-ticks.C:
+		case <-ticks:
 			continue
 		case <-stop:
 			err = p.Stop(ctx)

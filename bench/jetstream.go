@@ -42,14 +42,10 @@ func installJetStream(ctx context.Context) (string, error) {
 
 func natsName(id int) string { return fmt.Sprint("n", id) }
 
-func startJetStream(d durability) func(context.Context, options) (*testbed, error) {
-	var sync string
-	if d == syncing {
-		sync = "sync_interval: always"
-	}
+func startJetStream(setting string) func(context.Context, options) (*testbed, error) {
 	config := func(p *peers, id int) string {
 		routes := perServer(func(id int) string { return fmt.Sprintf("%q", "nats://"+p.peerAddr(id)) })
-		return fmt.Sprintf(natsConfig, natsName(id), p.clientAddr(id), p.Dir(id), sync, p.peerAddr(id), strings.Join(routes, ", "))
+		return fmt.Sprintf(natsConfig, natsName(id), p.clientAddr(id), p.Dir(id), setting, p.peerAddr(id), strings.Join(routes, ", "))
 	}
 	return func(ctx context.Context, _ options) (*testbed, error) {
 		server, err := natsServer(ctx)

@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/synadia-io/orbit.go/jetstreamext"
-	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -27,7 +27,7 @@ type jetProducer struct {
 	links   links
 	streams []jetPartition
 	value   []byte
-	failure chan error // Holds the first that a server reports by itself.
+	failure atomic.Pointer[error] // The first that a server reports by itself.
 }
 
 type jetPartition struct {
@@ -41,7 +41,7 @@ func (d *jetDriver) newProducer(ctx context.Context, t topic, _ tuning) (produce
 	if err != nil {
 		return nil, err
 	}
-	p := &jetProducer{topic: t, failure: make(chan error, 1)}
+	p := &jetProducer{topic: t}
 	if p.links, err = dialAll(d.addrs); err != nil {
 		return nil, err
 	}
@@ -57,12 +57,7 @@ func (p *jetProducer) newBatch(js jetstream.JetStream) (jetstreamext.FastPublish
 	flow := min(jetMaxFlow, window/2)
 	return jetstreamext.NewFastPublisher(js,
 		jetstreamext.FastPublishFlowControl{Flow: uint16(flow), MaxOutstandingAcks: uint16((window + flow - 1) / flow), AckTimeout: patience},
-		jetstreamext.WithFastPublisherErrorHandler(func(err error) {
-			select {
-			case p.failure <- err:
-			default:
-			}
-		}))
+		jetstreamext.WithFastPublisherErrorHandler(func(err error) { p.failure.CompareAndSwap(nil, &err) }))
 }
 
 func (p *jetProducer) enqueue(ctx context.Context, n int64) (err error) {
@@ -91,12 +86,10 @@ func (p *jetProducer) flush(ctx context.Context) error {
 
 // explain prefers what a server reported to err, which may only follow from it.
 func (p *jetProducer) explain(err error) error {
-	select {
-	case cause := <-p.failure:
-		return fmt.Errorf("a batch failed: %w", cause)
-	default:
-		return err
+	if cause := p.failure.Load(); cause != nil {
+		return fmt.Errorf("a batch failed: %w", *cause)
 	}
+	return err
 }
 
 // send is a plain publish, with the id that makes it safe to repeat.
@@ -110,12 +103,3 @@ func (p *jetProducer) send(ctx context.Context, n int64) error {
 }
 
 func (p *jetProducer) close() { p.links.close() }
-
-// inParallel calls work with 0 to n-1, and returns the first error.
-func inParallel(n int, work func(i int) error) error {
-	var all errgroup.Group
-	for i := range n {
-		all.Go(func() error { return work(i) })
-	}
-	return all.Wait()
-}

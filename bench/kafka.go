@@ -69,11 +69,7 @@ func kafkaCommand(jars string, args ...string) *exec.Cmd {
 	return exec.Command("java", slices.Concat(kafkaJVMFlags, []string{"-cp", filepath.Join(jars, "*")}, args)...)
 }
 
-func startKafka(d durability) func(context.Context, options) (*testbed, error) {
-	var topicConfig map[string]*string
-	if d == syncing {
-		topicConfig = map[string]*string{"flush.messages": new("1")}
-	}
+func startKafka(topicConfig map[string]*string) func(context.Context, options) (*testbed, error) {
 	config := func(p *peers, id int) string {
 		voters := perServer(func(id int) string { return fmt.Sprintf("%d@%s", id, p.peerAddr(id)) })
 		return fmt.Sprintf(kafkaConfig, id, p.clientAddr(id), p.peerAddr(id), strings.Join(voters, ","), p.Dir(id))

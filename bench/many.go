@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -76,9 +77,7 @@ func (c crowd) idle(ctx context.Context, duration time.Duration) ([]figure, erro
 		}
 		before[id] = used.cpu
 	}
-	select {
-	case <-time.After(duration):
-	case <-ctx.Done():
+	if !wait.Sleep(ctx, duration) {
 		return nil, ctx.Err()
 	}
 	var percent, megabytes float64

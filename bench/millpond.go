@@ -36,6 +36,9 @@ func startMillpondForKafka(ctx context.Context, o options) (*testbed, error) {
 // startBrokers leaves every setting at its default.
 func startBrokers(ctx context.Context, o options, kafka bool, drive func(millpondDriver) (driver, error)) (_ *testbed, err error) {
 	bed := new(testbed)
+	if bed.cliPath, err = cluster.Build("./cmd/client"); err != nil {
+		return nil, err
+	}
 	if bed.profiler, err = newProfiler(o.profileDir); err != nil {
 		return nil, err
 	}

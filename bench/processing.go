@@ -10,17 +10,11 @@ import (
 	"github.com/millpond-log/millpond/client"
 )
 
-// A guarantee is measured by a consume-transform-produce loop, written as a user of Group.Run would.
-type guarantee client.Guarantee
-
-const (
-	atMostOnce  = guarantee(client.AtMostOnce)
-	atLeastOnce = guarantee(client.AtLeastOnce)
-	exactlyOnce = guarantee(client.ExactlyOnce)
-)
+// A processor is a consume-transform-produce loop, written as a user of Group.Run would.
+type processor struct{ guarantee client.Guarantee }
 
 // measure writes a backlog for the duration, and then times one member through all of it.
-func (g guarantee) measure(ctx context.Context, bed *testbed, duration time.Duration) ([]figure, error) {
+func (p processor) measure(ctx context.Context, bed *testbed, duration time.Duration) ([]figure, error) {
 	backlog, err := bed.newStream(ctx, usualPartitions, usualRecordBytes, forThroughput)
 	if err != nil {
 		return nil, err
@@ -39,14 +33,14 @@ func (g guarantee) measure(ctx context.Context, bed *testbed, duration time.Dura
 	}
 	defer c.Close()
 	member, err := c.JoinGroup(ctx, client.GroupConfig{
-		Group: backlog.name, Topics: []string{backlog.name}, Guarantee: client.Guarantee(g), StopAtEnd: true,
+		Group: backlog.name, Topics: []string{backlog.name}, Guarantee: p.guarantee, StopAtEnd: true,
 	})
 	if err != nil {
 		return nil, err
 	}
 	var processed int64
 	spent, err := bed.meter("process", func() (err error) {
-		processed, err = g.process(ctx, c, member, results.name)
+		processed, err = p.process(ctx, c, member, results.name)
 		return err
 	})
 	if err := errors.Join(err, member.Close(ctx)); err != nil {
@@ -61,14 +55,14 @@ func (g guarantee) measure(ctx context.Context, bed *testbed, duration time.Dura
 }
 
 // process returns once all its output is acknowledged.
-func (g guarantee) process(ctx context.Context, c *client.Client, member *client.Group, topic string) (records int64, err error) {
-	p, err := c.NewProducer(client.ProducerConfig{Guarantee: client.Guarantee(g)})
+func (p processor) process(ctx context.Context, c *client.Client, member *client.Group, topic string) (records int64, err error) {
+	producer, err := c.NewProducer(client.ProducerConfig{Guarantee: p.guarantee})
 	if err != nil {
 		return 0, err
 	}
 	err = member.Run(ctx, func(ctx context.Context, batch client.Batch) error {
-		enqueue := p.Enqueue
-		if g == exactlyOnce {
+		enqueue := producer.Enqueue
+		if p.guarantee == client.ExactlyOnce {
 			enqueue = batch.Txn().Enqueue
 		}
 		for _, r := range batch.Records {
@@ -78,10 +72,10 @@ func (g guarantee) process(ctx context.Context, c *client.Client, member *client
 			}
 		}
 		records += int64(len(batch.Records))
-		if g == atLeastOnce {
-			return p.Flush(ctx) // Returning lets the batch be committed, so its output must be safe.
+		if p.guarantee == client.AtLeastOnce {
+			return producer.Flush(ctx) // Returning lets the batch be committed, so its output must be safe.
 		}
 		return nil
 	})
-	return records, cmp.Or(err, p.Close(ctx))
+	return records, cmp.Or(err, producer.Close(ctx))
 }

@@ -104,7 +104,7 @@ func bulk(partitions, recordBytes int) runFunc {
 		}
 		reads := []figure{{readRate, s.megabytes(s.written) / read.elapsed.Seconds()}}
 		if partitions == usualPartitions && recordBytes == usualRecordBytes {
-			if err := emptyCache(bed.servers); err != nil {
+			if err := emptyCache(perServer(bed.Dir)...); err != nil {
 				return nil, err
 			}
 			cold, err := bed.catchUp(ctx, "cold-read", s)

@@ -20,48 +20,40 @@ import (
 // A profiler writes Go profiles of Millpond's brokers and of this process, as
 // SYSTEM.WORKLOAD.PHASE.PROCESS.KIND.pprof. A later round replaces them.
 // Allocations count from a process's start: give the allocs-before file to
-// pprof's -base. A nil profiler does nothing.
+// pprof's -base. The zero value does nothing.
 type profiler struct {
 	dir   string
 	ports *cluster.Ports
 	name  string // Empty while warming up.
 }
 
-func newProfiler(dir string) (*profiler, error) {
+func newProfiler(dir string) (p profiler, err error) {
 	if dir == "" {
-		return nil, nil
+		return p, nil
 	}
+	p.dir = dir
 	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, err
+		return p, err
 	}
-	ports, err := cluster.ReservePorts(replicas)
-	if err != nil {
-		return nil, err
-	}
-	return &profiler{dir: dir, ports: ports}, nil
+	p.ports, err = cluster.ReservePorts(replicas)
+	return p, err
 }
 
 func (p *profiler) brokerFlags(id int) []string {
-	if p == nil {
+	if p.ports == nil {
 		return nil
 	}
 	return []string{"--pprof-listen", p.ports.Addr(id - 1)}
 }
 
-func (p *profiler) label(name string) {
-	if p != nil {
-		p.name = name
-	}
-}
-
 func (p *profiler) close() {
-	if p != nil {
+	if p.ports != nil {
 		p.ports.Release()
 	}
 }
 
 func (p *profiler) during(phase string, work func() error) error {
-	if p == nil || p.name == "" {
+	if p.ports == nil || p.name == "" {
 		return work()
 	}
 	if err := p.saveAllocations(phase, "allocs-before"); err != nil {

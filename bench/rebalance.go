@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -34,8 +34,7 @@ type groupRun struct {
 type member struct {
 	client *client.Client
 	group  *client.Group
-	stop   context.CancelFunc
-	loop   sync.WaitGroup
+	stop   func()
 }
 
 func measureRebalance(ctx context.Context, bed *testbed, duration time.Duration) ([]figure, error) {
@@ -44,10 +43,9 @@ func measureRebalance(ctx context.Context, bed *testbed, duration time.Duration)
 		return nil, err
 	}
 	ctx, fail := context.WithCancelCause(ctx)
-	var producer sync.WaitGroup
-	defer producer.Wait()
 	defer fail(nil)
-	producer.Go(func() { fail(trickle(ctx, bed.brokers.Addrs(), t.name)) })
+	stopTrickle := wait.Go(ctx, func(ctx context.Context) { fail(trickle(ctx, bed.brokers.Addrs(), t.name)) })
+	defer stopTrickle()
 
 	r := &groupRun{brokers: bed.brokers.Addrs(), topic: t.name, fail: fail}
 	defer func() {
@@ -90,10 +88,8 @@ func (r *groupRun) settle(ctx context.Context, change func(context.Context) erro
 		return 0, err
 	}
 	for !r.settled() {
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, time.Millisecond) {
 			return 0, fmt.Errorf("a group of %d did not settle: %w", len(r.members), context.Cause(ctx))
-		case <-time.After(time.Millisecond):
 		}
 	}
 	return millisSince(began), nil
@@ -120,8 +116,7 @@ func (r *groupRun) join(ctx context.Context) (err error) {
 		_ = m.client.Close() // It has done nothing.
 		return err
 	}
-	ctx, m.stop = context.WithCancel(ctx)
-	m.loop.Go(func() {
+	m.stop = wait.Go(ctx, func(ctx context.Context) {
 		err := m.group.Run(ctx, func(_ context.Context, batch client.Batch) error {
 			r.lastReader[batch.Partition].Store(m)
 			return nil
@@ -140,7 +135,6 @@ func (r *groupRun) leave(ctx context.Context) error {
 	r.members = r.members[1:]
 	defer m.client.Close()
 	m.stop()
-	m.loop.Wait()
 	return m.group.Close(ctx)
 }
 

@@ -86,7 +86,7 @@ func (bed *testbed) fillAndBackUp(ctx context.Context, dir string, records int) 
 // restore reads the backup from the disk, not the page cache. The command can end
 // while a third replica is behind, so a second rate runs on as that of [bulk] does.
 func (bed *testbed) restore(ctx context.Context, dir string, t topic, records int64) ([]figure, error) {
-	if err := evictTree(dir); err != nil {
+	if err := emptyCache(dir); err != nil {
 		return nil, err
 	}
 	began := time.Now()

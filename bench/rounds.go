@@ -60,7 +60,7 @@ func (p plan) measureSystem(ctx context.Context, r *report, round int, s system)
 			return fmt.Errorf("warm up: %w", err)
 		}
 		for _, w := range workloads {
-			bed.profiler.label(fmt.Sprintf("%s.%s", s.name, w.name))
+			bed.profiler.name = s.name + "." + w.name
 			figures, err := bed.run(ctx, w.run, w.duration)
 			if err != nil {
 				return fmt.Errorf("%s: %w", w.name, err)

@@ -105,7 +105,7 @@ func (a *archive) grow(ctx context.Context, megabytes float64) error {
 func (a *archive) restartAndSeek(ctx context.Context) (figures []figure, err error) {
 	ids := a.brokers.IDs()
 	a.Kill(ids...)
-	if err := emptyCache(a.servers); err != nil {
+	if err := emptyCache(perServer(a.Dir)...); err != nil {
 		return nil, err
 	}
 	began := time.Now()

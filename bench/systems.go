@@ -30,20 +30,12 @@ type system struct {
 
 var systems = []system{
 	{millpond, "Millpond", installMillpond, startMillpond},
-	{kafkaSync, "Kafka, syncing", installKafka, startKafka(syncing)},
-	{jetSync, "JetStream, syncing", installJetStream, startJetStream(syncing)},
+	{kafkaSync, "Kafka, syncing", installKafka, startKafka(map[string]*string{"flush.messages": new("1")})},
+	{jetSync, "JetStream, syncing", installJetStream, startJetStream("sync_interval: always")},
 	{millpondKafka, "Millpond, Kafka client", installMillpond, startMillpondForKafka},
-	{kafkaDefault, "Kafka, not syncing", installKafka, startKafka(asShipped)},
-	{jetDefault, "JetStream, not syncing", installJetStream, startJetStream(asShipped)},
+	{kafkaDefault, "Kafka, not syncing", installKafka, startKafka(nil)},
+	{jetDefault, "JetStream, not syncing", installJetStream, startJetStream("")},
 }
-
-// durability says whether a peer syncs a write before it acknowledges it.
-type durability int
-
-const (
-	syncing durability = iota
-	asShipped
-)
 
 // servers is the processes of a system, numbered from 1. A [cluster.Cluster] is one.
 type servers interface {

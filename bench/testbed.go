@@ -8,6 +8,9 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -23,8 +26,9 @@ const (
 type testbed struct {
 	servers
 	driver
-	brokers  *cluster.Cluster // Set only for Millpond, as is profiler.
-	profiler *profiler
+	brokers  *cluster.Cluster // Set only for Millpond, as are cliPath and profiler.
+	cliPath  string
+	profiler profiler
 
 	topics  []topic
 	created int
@@ -84,7 +88,7 @@ func (bed *testbed) clear(ctx context.Context) error {
 	defer flushDisks()
 	return await(ctx, "deleted topics to leave the disk", func() error {
 		var bytes int64
-		eachFile(bed.servers, func(_ string, info fs.FileInfo) { bytes += info.Sys().(*syscall.Stat_t).Blocks * 512 })
+		eachFile(perServer(bed.Dir), func(_ string, info fs.FileInfo) { bytes += info.Sys().(*syscall.Stat_t).Blocks * 512 })
 		if bytes > leftoverBytes {
 			return fmt.Errorf("%d bytes remain", bytes)
 		}
@@ -98,10 +102,10 @@ func (bed *testbed) close() error {
 	return bed.Close()
 }
 
-// eachFile visits the servers' data files, but for any that go meanwhile.
-func eachFile(s servers, visit func(path string, info fs.FileInfo)) {
-	for id := 1; id <= replicas; id++ {
-		_ = filepath.Walk(s.Dir(id), func(path string, info fs.FileInfo, err error) error {
+// eachFile visits the files under dirs, but for any that go meanwhile.
+func eachFile(dirs []string, visit func(path string, info fs.FileInfo)) {
+	for _, dir := range dirs {
+		_ = filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
 			if err == nil && info.Mode().IsRegular() {
 				visit(path, info)
 			}
@@ -121,10 +125,17 @@ func await(ctx context.Context, what string, attempt func() error) error {
 		if problem == nil || ctx.Err() == nil { // An attempt that ctx cut short says little.
 			problem = err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pollInterval) {
 			return fmt.Errorf("waiting for %s: %w: %w", what, context.Cause(ctx), problem)
-		case <-time.After(pollInterval):
 		}
 	}
+}
+
+// inParallel calls work with 0 to n-1, and returns the first error.
+func inParallel(n int, work func(i int) error) error {
+	var all errgroup.Group
+	for i := range n {
+		all.Go(func() error { return work(i) })
+	}
+	return all.Wait()
 }

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"time"
+
+	"github.com/millpond-log/millpond/client"
 )
 
 // A workload is one thing to measure. To add one, write its function and list it below.
@@ -77,9 +79,9 @@ var workloads = []workload{
 		name: "rebalance", suite: featureSuite, about: "a third member joins and leaves a group that reads 12 busy partitions",
 		duration: featureRun, run: measureRebalance,
 	},
-	processing("at-least-once", "", atLeastOnce),
-	processing("at-most-once", "process-at-least-once", atMostOnce),
-	processing("exactly-once", "process-at-least-once", exactlyOnce),
+	processing("at-least-once", "", client.AtLeastOnce),
+	processing("at-most-once", "process-at-least-once", client.AtMostOnce),
+	processing("exactly-once", "process-at-least-once", client.ExactlyOnce),
 
 	{name: "failover", suite: compareSuite, about: "from SIGKILL of a partition's leader to the next acknowledgement", run: measureFailover},
 	{
@@ -115,9 +117,9 @@ func cliLatency(acks, baseline string) workload {
 	}
 }
 
-func processing(name, baseline string, g guarantee) workload {
+func processing(name, baseline string, g client.Guarantee) workload {
 	return workload{
 		name: "process-" + name, suite: featureSuite, about: "one member consumes, transforms and produces a backlog of 1 KiB records, 6 partitions",
-		baseline: baseline, duration: featureRun, run: g.measure,
+		baseline: baseline, duration: featureRun, run: processor{g}.measure,
 	}
 }
