@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -65,4 +66,24 @@ func appendAndSync(ctx context.Context, path string, evicting bool, written *ato
 		written.Add(appendBytes)
 	}
 	return nil
+}
+
+// emptyCache drops the files under dirs from the page cache.
+func emptyCache(dirs ...string) (err error) {
+	flushDisks()
+	eachFile(dirs, func(path string, _ fs.FileInfo) {
+		if failure := evictFile(path); !errors.Is(failure, fs.ErrNotExist) { // A running server deletes files.
+			err = errors.Join(err, failure)
+		}
+	})
+	return err
+}
+
+func evictFile(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return evict(f)
 }
