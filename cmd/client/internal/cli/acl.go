@@ -6,19 +6,10 @@ import (
 	"io"
 	"strings"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
 )
-
-func aclCommands(e *env) *cobra.Command {
-	return parent("acl", "Say what users may do; all else is denied",
-		e.leaf("grant USER PERMISSION", "Allow a user to read, write or admin the resources named", &aclChange{}),
-		e.leaf("revoke USER PERMISSION", "Take back exactly what was granted", &aclChange{revoke: true}),
-		e.leaf("list [USER]", "List the ACLs", query(aclList)),
-	)
-}
 
 type aclChange struct {
 	revoke              bool
@@ -79,10 +70,7 @@ func (c *aclChange) run(ctx context.Context, e *env, args []string) error {
 	if c.revoke {
 		change = e.client.Revoke
 	}
-	stop := e.waiting()
-	err = change(ctx, args[0], acls...)
-	stop()
-	if err != nil {
+	if err := awaitDone(e, func() error { return change(ctx, args[0], acls...) }); err != nil {
 		return err
 	}
 	user, err := findUser(ctx, e, args[0])

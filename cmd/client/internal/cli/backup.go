@@ -7,7 +7,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/backup"
@@ -15,14 +14,6 @@ import (
 )
 
 const backupURLForms = "file:///path or s3://bucket/prefix"
-
-func (e *env) backupCommands() *cobra.Command {
-	return parent("backup", "Copy a cluster to a directory or a bucket, and restore it",
-		e.leaf("run", "Copy what the backup lacks, once or continuously", &backupRun{}),
-		e.leaf("status", "Show the times as of which a backup can be restored; needs no broker", &backupStatus{}),
-		e.leaf("restore", "Fill an empty cluster, or add one topic, as of a time", &backupRestore{}),
-	)
-}
 
 // backupFlag is --to or --from.
 type backupFlag struct {

@@ -221,9 +221,9 @@ func TestBackupWithoutARestorePointSaysSo(t *testing.T) {
 func TestLongWorkWritesEverRarerPlainLinesWithoutATerminal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var stderr testkit.Transcript
-		var meter backupMeter
+		meter := backupMeter{doing: "restoring"}
 		e := &env{Console: &console.Console{Err: &stderr}}
-		stop := e.longWork(meter.describeRestore)
+		stop := e.longWork(meter.describe)
 		time.Sleep(6 * time.Second)
 		meter.set(backup.Progress{Bytes: 105e6, Fraction: 0.259})
 		slog.New(noteHandler{console: e.Console}).Warn("trying again", "error", errors.New("no room"))

@@ -32,32 +32,25 @@ func (e *env) longWork(describe func(elapsed time.Duration) string) (stop func()
 
 // backupMeter holds the latest progress of a run or a restore.
 type backupMeter struct {
+	doing  string
 	latest atomic.Pointer[backup.Progress]
 }
 
 func (m *backupMeter) set(p backup.Progress) { m.latest.Store(&p) }
 
-func (m *backupMeter) describe(doing string, elapsed time.Duration) string {
+func (m *backupMeter) describe(elapsed time.Duration) string {
 	p := m.latest.Load()
 	if p == nil {
 		return fmt.Sprintf("preparing: %v", elapsed.Truncate(time.Second))
 	}
 	rate := int64(float64(p.Bytes) / elapsed.Seconds())
-	return fmt.Sprintf("%s: %s, %s, %s/s, %v", doing, percent(p.Fraction), byteSize(p.Bytes), byteSize(rate), elapsed.Truncate(time.Second))
-}
-
-func (m *backupMeter) describeCopy(elapsed time.Duration) string {
-	return m.describe("copying", elapsed)
-}
-
-func (m *backupMeter) describeRestore(elapsed time.Duration) string {
-	return m.describe("restoring", elapsed)
+	return fmt.Sprintf("%s: %s, %s, %s/s, %v", m.doing, percent(p.Fraction), byteSize(p.Bytes), byteSize(rate), elapsed.Truncate(time.Second))
 }
 
 func (m *backupMeter) describeFollowing(elapsed time.Duration) string {
 	p := m.latest.Load()
 	if p == nil || p.Newest.IsZero() {
-		return m.describeCopy(elapsed)
+		return m.describe(elapsed)
 	}
 	return fmt.Sprintf("following: recovery point %v ago, %s copied, round at %s", roughly(recoveryPoint(p.Newest, time.Now())), byteSize(p.Bytes), percent(p.Fraction))
 }

@@ -48,8 +48,8 @@ func (c *backupRestore) run(ctx context.Context, e *env, _ []string) error {
 	if _, err := c.from.read(ctx, e); err != nil {
 		return c.advise(err)
 	}
-	var meter backupMeter
-	stop := e.longWork(meter.describeRestore)
+	meter := backupMeter{doing: "restoring"}
+	stop := e.longWork(meter.describe)
 	result, err := backup.Restore(ctx, e.client, backup.RestoreConfig{
 		From: c.from.value, ToTime: c.toTime.value, Topic: c.topic.value, As: c.as.value, Progress: meter.set,
 	})

@@ -59,8 +59,8 @@ func (c *backupRun) run(ctx context.Context, e *env, _ []string) error {
 
 // copy returns the status from before if the run ends before it has one.
 func (c *backupRun) copy(ctx context.Context, e *env, before backup.Status) (backup.Status, error) {
-	var meter backupMeter
-	describe := meter.describeCopy
+	meter := backupMeter{doing: "copying"}
+	describe := meter.describe
 	if c.follow {
 		describe = meter.describeFollowing
 	}

@@ -192,10 +192,7 @@ func (c *groupDelete) run(ctx context.Context, e *env, args []string) error {
 	if approved, err := c.approve(ctx, e, r); !approved {
 		return err
 	}
-	stop := e.waiting()
-	err = e.client.DeleteGroup(ctx, args[0])
-	stop()
-	if err != nil {
+	if err := awaitDone(e, func() error { return e.client.DeleteGroup(ctx, args[0]) }); err != nil {
 		return err
 	}
 	r.DryRun = false

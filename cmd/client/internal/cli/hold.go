@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
@@ -19,14 +18,6 @@ import (
 
 // holdsTimeout keeps a metadata group without a leader from holding up a command that can do without it.
 const holdsTimeout = 2 * time.Second
-
-func holdCommands(e *env) *cobra.Command {
-	return parent("hold", "Keep everything in a topic, whatever its retention",
-		e.leaf("add NAME", "Stop retention, trims, compaction and deletion in a topic", &holdAdd{}),
-		e.leaf("list", "List every hold that was ever placed, with who and when", query(holdList)),
-		e.leaf("release NAME", "End a hold, so that records can be removed again", &holdRelease{}),
-	)
-}
 
 type holdAdd struct {
 	topic option[string]

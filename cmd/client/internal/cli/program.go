@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // The exit codes.
@@ -34,10 +34,8 @@ type Program struct {
 func (p Program) Run(ctx context.Context, args []string) int {
 	e := &env{Console: p.Console, getenv: p.Getenv, windDown: ctx}
 	ctx, interrupt := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
 	defer interrupt()
-	watcher.Go(func() {
+	stopWatching := wait.Go(ctx, func(ctx context.Context) {
 		select {
 		case <-p.Interrupt:
 			if e.ErrIsTerminal {
@@ -47,6 +45,7 @@ func (p Program) Run(ctx context.Context, args []string) int {
 		case <-ctx.Done():
 		}
 	})
+	defer stopWatching()
 
 	root := newRoot(e)
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
@@ -111,6 +110,12 @@ func await[Arg, Result any](ctx context.Context, e *env, call func(context.Conte
 func awaitList[Result any](ctx context.Context, e *env, call func(context.Context) (Result, error)) (Result, error) {
 	defer e.waiting()()
 	return call(ctx)
+}
+
+// awaitDone is await for a call that has no result.
+func awaitDone(e *env, call func() error) error {
+	defer e.waiting()()
+	return call()
 }
 
 func (e *env) waiting() (stop func()) {

@@ -137,10 +137,7 @@ func (c *topicDelete) delete(ctx context.Context, e *env, name string) error {
 	if approved, err := c.guard.approveFor(ctx, e, topic, r); !approved {
 		return err
 	}
-	stop := e.waiting()
-	err = e.client.DeleteTopic(ctx, topic.Name)
-	stop()
-	if err != nil {
+	if err := awaitDone(e, func() error { return e.client.DeleteTopic(ctx, topic.Name) }); err != nil {
 		return err
 	}
 	r.DryRun = false

@@ -90,9 +90,7 @@ func (c *txnAbort) run(ctx context.Context, e *env, args []string) error {
 	if approved, err := c.approve(ctx, e, r); !approved {
 		return err
 	}
-	stop := e.waiting()
-	err = e.client.AbortTransaction(ctx, status)
-	stop()
+	err = awaitDone(e, func() error { return e.client.AbortTransaction(ctx, status) })
 	if !errors.Is(err, client.ErrOutcomeUnknown) && (errors.Is(err, client.ErrTransactionEnded) || errors.Is(err, client.ErrUnknownTransaction)) {
 		return fmt.Errorf("nothing was aborted, because transaction %q ended meanwhile: %w", status.ID, err)
 	}

@@ -8,21 +8,11 @@ import (
 	"io"
 	"slices"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/cmd/client/internal/input"
 )
-
-func userCommands(e *env) *cobra.Command {
-	return parent("user", "Manage the users of a cluster with TLS",
-		e.leaf("create NAME", "Create a user, and print its new password", &userPassword{create: true}),
-		e.leaf("list", "List the users", query(userList)),
-		e.leaf("password NAME", "Replace a user's password, and print the new one", &userPassword{}),
-		e.leaf("delete NAME", "Delete a user and its ACLs", &userDelete{}),
-	)
-}
 
 // userPassword gives a password to a new user or to one that exists.
 type userPassword struct{ create, fromStdin bool }
@@ -45,9 +35,7 @@ func (c *userPassword) run(ctx context.Context, e *env, args []string) (err erro
 	if c.create {
 		set, done = e.client.CreateUser, "Created user %q, who may do nothing until 'client acl grant' allows it."
 	}
-	stop := e.waiting()
-	err = set(ctx, r.User, password)
-	stop()
+	err = awaitDone(e, func() error { return set(ctx, r.User, password) })
 	if errors.Is(err, client.ErrOutcomeUnknown) {
 		return advisedError{err, "The user may now have a password that was not shown. Set one with 'client user password NAME'."}
 	} else if err != nil {
@@ -120,10 +108,7 @@ func (c *userDelete) run(ctx context.Context, e *env, args []string) error {
 	if approved, err := c.approve(ctx, e, deletedUser{planned, user}); !approved {
 		return err
 	}
-	stop := e.waiting()
-	err = e.client.DeleteUser(ctx, user.Name)
-	stop()
-	if err != nil {
+	if err := awaitDone(e, func() error { return e.client.DeleteUser(ctx, user.Name) }); err != nil {
 		return err
 	}
 	return e.print(deletedUser{userRecord: user})
