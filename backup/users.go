@@ -26,7 +26,10 @@ func (r *restore) users(ctx context.Context) (users []*pb.User, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	then := byName(r.plan.users.GetUsers())
+	then := map[string]*pb.User{}
+	for _, user := range r.plan.users.GetUsers() {
+		then[user.GetName()] = user
+	}
 	var kept, changed, later []string
 	for _, newest := range r.chain.head.GetCatalog().GetUsers() {
 		name := newest.GetName()
@@ -56,14 +59,6 @@ func (r *restore) users(ctx context.Context) (users []*pb.User, _ error) {
 	r.noteUsers("these users were deleted later, and are not restored: %s", slices.Collect(maps.Keys(then)))
 	r.noteUsers("these users were created later, and are not restored: %s", later)
 	return users, nil
-}
-
-func byName(users []*pb.User) map[string]*pb.User {
-	named := map[string]*pb.User{}
-	for _, user := range users {
-		named[user.GetName()] = user
-	}
-	return named
 }
 
 func (r *restore) noteUsers(format string, names []string) {

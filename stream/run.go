@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
@@ -80,11 +79,10 @@ func (s *session) run(ctx context.Context, store store) (err error) {
 		return err
 	}
 
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
 	turn, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	watcher.Go(func() { s.candidate.watch(turn, end) })
+	stopWatching := wait.Go(turn, func(ctx context.Context) { s.candidate.watch(ctx, end) })
+	defer stopWatching()
 
 	if s.writer, err = store.takeOver(turn, s.cfg.BatchTimeout); err == nil {
 		defer s.writer.producer.Close()

@@ -51,8 +51,7 @@ func sendTransfers(ctx context.Context, c *client.Client, seed uint64, enough <-
 		return nil, err
 	}
 	defer producer.Close(ctx)
-	random, ticker := rand.New(rand.NewPCG(seed, 0)), time.NewTicker(sendInterval)
-	defer ticker.Stop()
+	random, ticks := rand.New(rand.NewPCG(seed, 0)), time.Tick(sendInterval)
 
 	var sent []transfer
 	for {
@@ -67,7 +66,7 @@ func sendTransfers(ctx context.Context, c *client.Client, seed uint64, enough <-
 		select {
 		case <-enough:
 			return sent, producer.Flush(ctx)
-		case <-ticker.C:
+		case <-ticks:
 		}
 	}
 }

@@ -131,14 +131,14 @@ func (f *FS) SetFreeBytes(n int64) {
 }
 
 // FreeBytes returns the space left under SetFreeBytes, or else on the real disk.
-func (f *FS) FreeBytes(dir string) (free int64, err error) {
-	err = f.do(OpStat, dir, func() (err error) {
-		if free, err = vfs.OS.FreeBytes(dir); err == nil && f.limited {
-			free = f.freeBytes
+func (f *FS) FreeBytes(dir string) (int64, error) {
+	return ask(f, OpStat, dir, func(dir string) (int64, error) {
+		free, err := vfs.OS.FreeBytes(dir)
+		if err == nil && f.limited {
+			return f.freeBytes, nil
 		}
-		return err
+		return free, err
 	})
-	return free, err
 }
 
 // admit counts a call and returns the fault that it is to suffer.
@@ -175,6 +175,15 @@ func (f *FS) do(op Op, path string, action func() error) error {
 		return err
 	}
 	return f.powered(op, path, action)
+}
+
+// ask is do for a call that has a result.
+func ask[T any](f *FS, op Op, path string, query func(path string) (T, error)) (result T, err error) {
+	err = f.do(op, path, func() (err error) {
+		result, err = query(path)
+		return err
+	})
+	return result, err
 }
 
 // sync makes durable what preceded the call, and not what is changed while it

@@ -39,12 +39,8 @@ func (h *file) Close() error { return h.real.Close() }
 
 func (h *file) Uncache(size int64) { h.real.Uncache(size) }
 
-func (h *file) Size() (size int64, err error) {
-	err = h.fs.do(OpStat, h.path, func() (err error) {
-		size, err = h.real.Size()
-		return err
-	})
-	return size, err
+func (h *file) Size() (int64, error) {
+	return ask(h.fs, OpStat, h.path, func(string) (int64, error) { return h.real.Size() })
 }
 
 func (h *file) ReadAt(b []byte, offset int64) (int, error) {

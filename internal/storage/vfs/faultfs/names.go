@@ -51,22 +51,10 @@ func (h *file) open(mode vfs.Mode) error {
 }
 
 // Exists implements vfs.FS.
-func (f *FS) Exists(path string) (exists bool, err error) {
-	err = f.do(OpStat, path, func() (err error) {
-		exists, err = vfs.OS.Exists(path)
-		return err
-	})
-	return exists, err
-}
+func (f *FS) Exists(path string) (bool, error) { return ask(f, OpStat, path, vfs.OS.Exists) }
 
 // ReadDir implements vfs.FS.
-func (f *FS) ReadDir(dir string) (names []string, err error) {
-	err = f.do(OpReadDir, dir, func() (err error) {
-		names, err = vfs.OS.ReadDir(dir)
-		return err
-	})
-	return names, err
-}
+func (f *FS) ReadDir(dir string) ([]string, error) { return ask(f, OpReadDir, dir, vfs.OS.ReadDir) }
 
 // MkdirAll implements vfs.FS.
 func (f *FS) MkdirAll(dir string) error {
