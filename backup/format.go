@@ -11,11 +11,13 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"strconv"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/objectstore"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // A backup is a chain of numbered entries. Each run adds to it under a name of its
@@ -148,4 +150,29 @@ func readHeadOf(ctx context.Context, objects objectstore.Store, run string) (*st
 		return nil, errDamaged(objects, runsPrefix+run, "is the head of another run")
 	}
 	return head, nil
+}
+
+const (
+	readTimeout = 30 * time.Second
+	// listTimeout is short, since a wrong address first shows in a listing.
+	listTimeout = 2 * time.Second
+	firstPause  = 100 * time.Millisecond
+	maxPause    = 5 * time.Second
+)
+
+// retry repeats a call of a store until it succeeds, cannot succeed, or has failed for longer than timeout.
+func retry(ctx context.Context, timeout time.Duration, failed func(error), call func() error) error {
+	began, backoff := time.Now(), wait.Backoff{First: firstPause, Max: maxPause}
+	for {
+		err := call()
+		if err == nil || objectstore.Permanent(err) || ctx.Err() != nil || time.Since(began) > timeout {
+			return err
+		}
+		if failed != nil {
+			failed(err)
+		}
+		if !backoff.Sleep(ctx) {
+			return err
+		}
+	}
 }
