@@ -28,6 +28,7 @@ type system struct {
 	start func(context.Context, options) (*testbed, error)
 }
 
+// The settings given to a syncing peer make it sync a write before it acknowledges it.
 var systems = []system{
 	{millpond, "Millpond", installMillpond, startMillpond},
 	{kafkaSync, "Kafka, syncing", installKafka, startKafka(map[string]*string{"flush.messages": new("1")})},
