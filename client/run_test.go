@@ -212,8 +212,8 @@ func TestRunStopsCleanlyBetweenRetriesWhateverTheCause(t *testing.T) {
 	}), context.Canceled)
 }
 
+// Not parallel: three brokers and its members' transactions are too much to share the cores under the race detector.
 func TestExactlyOnceHoldsThroughRebalancesAndTheCoordinatorsEnd(t *testing.T) {
-	t.Parallel()
 	c := startCluster(t, 3)
 	c.Create("in", 6)
 	c.Create("out", 3)
