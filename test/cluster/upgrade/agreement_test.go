@@ -108,6 +108,9 @@ func (r *rollout) wantReleaseRefused(t *testing.T) {
 	testkit.Must(t, r.Stop(r.ctx, 3))
 	wantRefused(r.args[3]...)
 	testkit.Must(t, r.Restart(r.ctx, 3), r.WaitHealthy(r.ctx))
+	if status, err := r.client.ClusterStatus(r.ctx); err != nil || len(status.Brokers) != 3 {
+		t.Fatalf("the brokers are %+v, %v", status.Brokers, err)
+	}
 }
 
 var (

@@ -50,12 +50,12 @@ func (u *oldUsers) finish(t *testing.T) (written int) {
 	if written < 100 {
 		t.Fatalf("there are only %d readings", written)
 	}
+	u.awaitConsumer(t, written)
 	testkit.Retry(t, "the readings have gone through", func() error {
 		u.app.wantRunning(t)
-		u.consumer.wantRunning(t)
-		relayed, printed, sums := len(read(t, u.client, "relayed")), len(firstOfEach(strings.Fields(u.consumer.stdout.String()))), len(read(t, u.client, "tens"))
-		if relayed < written || printed < written || sums < closedWindows(written) {
-			return fmt.Errorf("of %d, %d are relayed and %d printed, and there are %d sums", written, relayed, printed, sums)
+		relayed, sums := len(read(t, u.client, "relayed")), len(read(t, u.client, "tens"))
+		if relayed < written || sums < closedWindows(written) {
+			return fmt.Errorf("of %d, %d are relayed, and there are %d sums:\n%s", written, relayed, sums, &u.app.stderr)
 		}
 		return nil
 	})
@@ -69,6 +69,22 @@ func (u *oldUsers) finish(t *testing.T) (written int) {
 	wantReadings(t, "what was printed", firstOfEach(printed), written)
 	testkit.WantEqual(t, "piped", read(t, u.client, "piped"), printed...)
 	return written
+}
+
+// awaitConsumer asks only for progress. The release's consumer commits each batch as it was fetched, often
+// a single record, so on a slow machine it falls far behind.
+func (u *oldUsers) awaitConsumer(t *testing.T, written int) {
+	count := func() int { return len(firstOfEach(strings.Fields(u.consumer.stdout.String()))) }
+	t.Logf("the release's consumer is %d readings behind", written-count())
+	for printed := count(); printed < written; printed = count() {
+		testkit.Retry(t, "the consumer goes on", func() error {
+			u.consumer.wantRunning(t)
+			if count() > printed {
+				return nil
+			}
+			return fmt.Errorf("it has printed %d of %d:\n%s", printed, written, &u.consumer.stderr)
+		})
+	}
 }
 
 // closedWindows counts those that all three partitions have passed.
