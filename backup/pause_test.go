@@ -2,7 +2,7 @@ package backup_test
 
 import (
 	"fmt"
-	"slices"
+	"math"
 	"strings"
 	"testing"
 	"time"
@@ -84,7 +84,7 @@ func TestRestoredRecordsStayUntilTheirTopicIsResumed(t *testing.T) {
 		r.resume(topic)
 	}
 	eventually(t, "retention and compaction to resume", func() bool {
-		return len(r.read("aged")) == 0 && len(r.read("compacted")) == 1 && len(r.read("sized")) == 1
+		return r.kept("aged") == 0 && r.kept("compacted") == 1 && r.kept("sized") == 1
 	})
 }
 
@@ -98,10 +98,22 @@ func TestARestoredTopicIsCompactedBeforeItsSizeLimitApplies(t *testing.T) {
 	r, _ := s.restored(time.Time{})
 	r.release()
 	r.resume("state")
-	eventually(t, "a removal", func() bool { return len(r.read("state")) < 6 })
+	eventually(t, "a removal", func() bool { return r.kept("state") < 6 })
 	r.want("state", "0:rare=1", "5:k=last")
 	for i := range 4 {
 		r.write("state", fmt.Sprint("new", i, "=", big))
 	}
-	eventually(t, "the limit to apply", func() bool { return !slices.Contains(r.read("state"), "0:rare=1") })
+	eventually(t, "the limit to apply", func() bool {
+		offsets, err := r.ListOffsets(r.Ctx, client.OffsetQuery{Topic: "state"})
+		testkit.Must(t, err)
+		return offsets[0].StartOffset > 0
+	})
+}
+
+// kept counts a topic's records. Unlike a read, it cannot be overtaken by retention.
+func (s *site) kept(topic string) int64 {
+	s.T.Helper()
+	count, err := s.CountRecords(s.Ctx, topic, []client.OffsetRange{{To: math.MaxInt64}})
+	testkit.Must(s.T, err)
+	return count.Records
 }
