@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/internal/testkit/fakelog"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // fixture is the service with one topic, "orders", and the partitions and coordinators that it asks.
@@ -99,6 +101,29 @@ func TestOnlyAChangeOfProtectionMustReachThePartitions(t *testing.T) {
 	testkit.Must(t, err)
 	_, err = f.Topics.AlterTopic(f.ctx, &api.AlterTopicRequest{Name: "orders", Config: testkit.Settings("protect.groups=billing")})
 	fakelog.WantCode(t, "a new protection", err, errcode.OutcomeUnknown)
+}
+
+// A real broker would not do here: it registers its own level again as soon as it sees another.
+func TestAPauseIsRefusedWhileABrokerThatWouldIgnoreItRuns(t *testing.T) {
+	f := newFixture(t)
+	paused := testkit.Settings("cleanup.paused=true")
+	_, err := f.Topics.AlterTopic(f.ctx, &api.AlterTopicRequest{Name: "orders", Config: paused})
+	testkit.Must(t, err)
+
+	old := &statepb.Broker{Id: f.node.Self.Node, Disk: f.node.Self.Disk, FeatureLevel: 1}
+	_, err = replication.Commit[*statepb.MetadataResult](f.ctx, f.node.Leading(metadata.GroupID),
+		&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_Register{Register: old}}, nil)
+	testkit.Must(t, err)
+	_, created := f.Topics.CreateTopic(f.ctx, &api.CreateTopicRequest{Name: "u", Config: paused})
+	_, altered := f.Topics.AlterTopic(f.ctx, &api.AlterTopicRequest{Name: "orders", Config: paused})
+	_, restored := f.Restores.BeginRestore(f.ctx, &api.BeginRestoreRequest{Restore: &api.Restore{Id: 1, Topics: []*api.CatalogTopic{
+		{Name: "v", Id: "00000000-0000-4000-8000-000000000001", Config: paused, PartitionsMs: []int64{1}},
+	}}})
+	for _, err := range []error{created, altered, restored} {
+		if err == nil || !strings.Contains(err.Error(), "upgrade it first") {
+			t.Errorf("got %v, want a refusal", err)
+		}
+	}
 }
 
 func TestADeletionComesAfterTheLastWriteOfALeaderWhoseClockIsAhead(t *testing.T) {
