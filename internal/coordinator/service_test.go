@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/internal/testkit/fakelog"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/forward"
 )
 
@@ -115,6 +116,24 @@ func TestTheNextTermWritesTheMarkersThatAreLeft(t *testing.T) {
 	f.node.Lead(metadata.PartitionGroup(metadata.CoordinatorsID, number), f.logs[number].Machine())
 	f.down.Store(false)
 	f.wantCompleted()
+}
+
+func TestTheNextTermAssignsAMemberWhoseJoinWasLeftWithoutIt(t *testing.T) {
+	f := newFixture(t)
+	number, topicID := coordstate.Of("billing", len(f.logs)), f.node.View().Topic("orders").GetId()
+	_, err := replication.Commit[*statepb.CoordinatorResult](f.ctx, f.logs[number], &statepb.CoordinatorCommand{
+		DeferAssignment: true, Kind: &statepb.CoordinatorCommand_Join{Join: &statepb.JoinGroup{
+			Group: "billing", Topics: []*statepb.TopicSize{{TopicId: topicID, Partitions: 1}},
+			Member: &statepb.GroupMember{Id: "m", TopicIds: []string{topicID}, SessionTimeoutMs: maxSessionMs},
+		}},
+	}, nil)
+	testkit.Must(t, err)
+	f.node.Lead(metadata.PartitionGroup(metadata.CoordinatorsID, number), f.logs[number].Machine())
+	var beat *api.HeartbeatResponse
+	for len(beat.GetAssignments()) == 0 {
+		beat, err = f.Groups.Heartbeat(f.ctx, &api.HeartbeatRequest{Group: "billing", MemberId: "m", SeenVersion: beat.GetVersion(), MaxWaitMs: 1000})
+		testkit.Must(t, err, f.ctx.Err())
+	}
 }
 
 func TestADeposedCoordinatorReportsNoOffsetsAndRenewsNoLease(t *testing.T) {
