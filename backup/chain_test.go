@@ -80,7 +80,8 @@ func TestALongRunTakesNewNamesAndStaysOneChain(t *testing.T) {
 	must(err)
 	var next int32
 	for entry, err := range c.entries(ctx) {
-		if must(err); entry.GetSections()[0].GetPartition() != next {
+		must(err)
+		if entry.GetSections()[0].GetPartition() != next {
 			t.Fatalf("entry %d is {%v}", next, entry)
 		}
 		next++

@@ -49,7 +49,8 @@ func (s *site) url() string { return "file://" + s.dir }
 func record(topic, text string) client.Record {
 	r := client.Record{Topic: topic, Value: []byte(text)}
 	if key, value, keyed := strings.Cut(text, "="); keyed {
-		if r.Key, r.Value = []byte(key), []byte(value); value == "" {
+		r.Key, r.Value = []byte(key), []byte(value)
+		if value == "" {
 			r.Value = nil
 		}
 	}

@@ -115,7 +115,8 @@ func TestARestoreRefusesWhatItCannotDo(t *testing.T) {
 
 	before := s.contents()
 	_, err := backup.Run(s.Ctx, target.Client, backup.RunConfig{To: s.url()})
-	if testkit.WantError(t, err, backup.ErrOtherCluster, status.ClusterID); len(s.contents()) != len(before) {
+	testkit.WantError(t, err, backup.ErrOtherCluster, status.ClusterID)
+	if len(s.contents()) != len(before) {
 		t.Fatal("the refused run wrote to the backup")
 	}
 }

@@ -32,13 +32,15 @@ func TestAnInterruptedRunResumesAndSpoilsNothing(t *testing.T) {
 	ctx, cancel := context.WithCancel(s.Ctx)
 	var copied int64
 	_, err := backup.Run(ctx, s.Client, backup.RunConfig{To: s.url(), Progress: func(p backup.Progress) {
-		if copied = p.Bytes; p.Fraction > 0.5 {
+		copied = p.Bytes
+		if p.Fraction > 0.5 {
 			cancel()
 		}
 	}})
 	testkit.WantError(t, err, context.Canceled)
 	r, result := s.restored(time.Time{})
-	if r.want("a", "0:one"); !result.Time.Equal(first.Newest) {
+	r.want("a", "0:one")
+	if !result.Time.Equal(first.Newest) {
 		t.Fatalf("the newest time moved from %v to %v", first.Newest, result.Time)
 	}
 
@@ -53,7 +55,8 @@ func TestAnInterruptedRunResumesAndSpoilsNothing(t *testing.T) {
 			t.Fatalf("%s of the first run has changed (%v)", path, err)
 		}
 	}
-	if r, _ = s.restored(time.Time{}); len(r.records("a", client.ReadCommitted)) != 1+megabytes {
+	r, _ = s.restored(time.Time{})
+	if len(r.records("a", client.ReadCommitted)) != 1+megabytes {
 		t.Fatal("records are missing after the resumed run")
 	}
 }

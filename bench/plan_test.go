@@ -49,7 +49,8 @@ func TestEachRoundRunsEverySystemAndStartsWithAnother(t *testing.T) {
 			names = append(names, s.name)
 		}
 		firsts[names[0]] = true
-		if slices.Sort(names); len(slices.Compact(names)) != len(systems) {
+		slices.Sort(names)
+		if len(slices.Compact(names)) != len(systems) {
 			t.Errorf("round %d runs %v", round, names)
 		}
 	}

@@ -68,7 +68,8 @@ func TestARestartKeepsRecordsTrimsProducersAndGroupOffsets(t *testing.T) {
 	_, err = n.API.CommitOffsets(ctx, &api.CommitOffsetsRequest{Group: "g", Offsets: []*api.GroupOffset{{Topic: "t", Offset: 15}}})
 	testkit.Must(t, err)
 	testkit.Must(t, n.Close())
-	if <-n.Done(); n.Err() != nil {
+	<-n.Done()
+	if n.Err() != nil {
 		t.Errorf("a closed node reports %v", n.Err())
 	}
 

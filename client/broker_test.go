@@ -305,7 +305,8 @@ func TestWritesAndReadsOutliveTheOnlyBrokerTheClientWasGiven(t *testing.T) {
 			t.Fatalf("partition %d has %d after %d", r.Partition, i, last[r.Partition])
 		}
 		last[r.Partition] = i
-		if count++; count == records/10 {
+		count++
+		if count == records/10 {
 			c.Nodes[1].Stop()
 		} else if count == records {
 			break

@@ -131,7 +131,8 @@ func TestTheSearchForAPoisonRecordRepeatsItsBatchAboutOnce(t *testing.T) {
 			handled++
 			return nil
 		})))
-		if c.wantDead(cfg, 1000, 999); handled > 2050 {
+		c.wantDead(cfg, 1000, 999)
+		if handled > 2050 {
 			t.Errorf("999 good records were handled %d times", handled)
 		}
 	})
@@ -145,7 +146,8 @@ func TestALonePoisonRecordIsMovedOnceAnotherRecordSucceeds(t *testing.T) {
 			if r.Offset > 0 {
 				return nil
 			}
-			if failures++; failures == 5 {
+			failures++
+			if failures == 5 {
 				c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "")
 				c.Send(letters("in", 0, "1")...)
 			}

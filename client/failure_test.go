@@ -18,13 +18,15 @@ func TestTheRecordsBeforeANamedFailureAreNotRepeated(t *testing.T) {
 		handled := 0
 		testkit.Must(t, c.join(cfg).Run(c.Ctx, func(ctx context.Context, b client.Batch) error {
 			return b.Each(func(r client.Record) error {
-				if handled++; r.Offset == 0 || r.Offset == 700 {
+				handled++
+				if r.Offset == 0 || r.Offset == 700 {
 					return fmt.Errorf("parse: %w", client.Permanent(errBoom))
 				}
 				return copyOut(ctx, b, r)
 			})
 		}))
-		if c.wantDead(cfg, 1000, 0, 700); handled != 1000 {
+		c.wantDead(cfg, 1000, 0, 700)
+		if handled != 1000 {
 			t.Errorf("1000 records were handled %d times", handled)
 		}
 	})
@@ -84,7 +86,8 @@ func TestANamedFailureEndsRunAtItsRecord(t *testing.T) {
 	wantError(t, failAt(client.Record{Topic: "another", Offset: 2}), errBoom)
 	c.wantCommitted(-1)
 	err := failAt(client.Record{Topic: "in", Offset: 2})
-	if wantError(t, err, errBoom); !strings.Contains(err.Error(), "offset 2 ") {
+	wantError(t, err, errBoom)
+	if !strings.Contains(err.Error(), "offset 2 ") {
 		t.Errorf("Run returned %v", err)
 	}
 	c.wantCommitted(2)
@@ -107,7 +110,8 @@ func TestAnErrorThatNamesSeveralRecordsPassesNoneOfThem(t *testing.T) {
 			}
 			return err
 		}))
-		if c.wantDead(cfg, 10, 7); len(finished) != 9 {
+		c.wantDead(cfg, 10, 7)
+		if len(finished) != 9 {
 			t.Errorf("the finished records are %v", finished)
 		}
 	})

@@ -91,7 +91,8 @@ func (b *fakeBroker) FetchStream(stream pb.BrokerService_FetchStreamServer) erro
 		err := b.await(ctx, func() bool {
 			for i, s := range subscriptions {
 				if resp = b.serve(s); resp != nil {
-					if subscriptions = slices.Delete(subscriptions, i, i+1); resp.GetError() == nil {
+					subscriptions = slices.Delete(subscriptions, i, i+1)
+					if resp.GetError() == nil {
 						subscriptions = append(subscriptions, s)
 					}
 					return true

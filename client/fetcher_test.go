@@ -175,7 +175,8 @@ func TestReadAheadIsBoundedAndFair(t *testing.T) {
 	read := 0
 	for r, err := range f.client(t, 0).Read(testkit.Context(t), ReadConfig{Topic: "t", StopAtEnd: true}) {
 		testkit.Must(t, err)
-		if read++; read == 1 {
+		read++
+		if read == 1 {
 			f.waitFor(t, "read-ahead", func() bool { return f.fetchedBytes >= readAheadBytes })
 		}
 		var aheadBytes int
@@ -183,7 +184,8 @@ func TestReadAheadIsBoundedAndFair(t *testing.T) {
 		if aheadBytes > streamWindowBytes+4*batchBytes {
 			t.Fatalf("the broker is %d bytes ahead", aheadBytes)
 		}
-		if seen[r.Partition] = true; read == 2*partitions && len(seen) < partitions {
+		seen[r.Partition] = true
+		if read == 2*partitions && len(seen) < partitions {
 			t.Fatalf("two rounds served only %d partitions", len(seen))
 		}
 	}

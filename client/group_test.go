@@ -235,7 +235,8 @@ func TestFromAndUntilApplyToAGroup(t *testing.T) {
 	latest := client.GroupConfig{StopAtEnd: true, From: client.Latest}
 	got := c.drain(c.join(latest))
 	c.Send(letters("in", 0, "e")...)
-	if got += c.drain(c.join(latest)); got != "e" {
+	got += c.drain(c.join(latest))
+	if got != "e" {
 		t.Errorf("two members in turn read %q from the latest offset", got)
 	}
 }

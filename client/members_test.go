@@ -67,7 +67,8 @@ func (w *wire) intercept(ctx context.Context, method string, req, reply any, con
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.calls[path.Base(method)]++; w.calls[path.Base(method)] == 1 {
+	w.calls[path.Base(method)]++
+	if w.calls[path.Base(method)] == 1 {
 		w.repeats[path.Base(method)] = func() error { return invoke(context.WithoutCancel(ctx), method, req, &emptypb.Empty{}, conn) }
 	}
 	if l != loseNothing {

@@ -165,7 +165,8 @@ func TestAnAbortByTheClusterIsNotBlamedOnTheRecord(t *testing.T) {
 	g := c.join(client.GroupConfig{Guarantee: client.ExactlyOnce, StopAtEnd: true, DeadLetterTopic: "dead"})
 	aborts := 2
 	testkit.Must(t, g.Run(c.Ctx, c.copier(func(client.Record) error {
-		if aborts--; aborts >= 0 {
+		aborts--
+		if aborts >= 0 {
 			list, err := c.ListTransactions(c.Ctx)
 			testkit.Must(t, err)
 			testkit.Must(t, c.AbortTransaction(c.Ctx, list[0]))

@@ -143,7 +143,8 @@ func TestAProducerGoesOnAfterATimeoutOrAnOperatorsAbort(t *testing.T) {
 				c.Eventually("the abort", func() bool { return len(open()) == 0 })
 				return c.write(letters("out", 0, more), nil)(tx)
 			})
-			if wantError(t, err, client.ErrAborted); !strings.Contains(err.Error(), reason) {
+			wantError(t, err, client.ErrAborted)
+			if !strings.Contains(err.Error(), reason) {
 				t.Errorf("%q does not mention the %s", err, reason)
 			}
 		}

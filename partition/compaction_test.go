@@ -32,7 +32,8 @@ func eager() CompactionPolicy {
 func (r *replica) compact(policy CompactionPolicy, nowMs int64, steps int, between func()) bool {
 	done, err := r.Compact(ctx, Compaction{Policy: policy, History: r, NowMs: nowMs, Run: r.next(), Admit: func(int64) error { return nil },
 		Commit: func(command *statepb.PartitionCommand, body []byte) error {
-			if steps--; steps < 0 {
+			steps--
+			if steps < 0 {
 				return errCrash
 			}
 			between()
@@ -262,7 +263,8 @@ func TestCompactionFreesTheOldSegmentsAndThenRests(t *testing.T) {
 	if !r.compact(policy, epochMs, math.MaxInt, func() {}) {
 		t.Fatal("nothing was compacted")
 	}
-	if r.tidy(); len(r.segments) > 2 {
+	r.tidy()
+	if len(r.segments) > 2 {
 		t.Errorf("%d segments remain", len(r.segments))
 	}
 	r.write(plain, epochMs, []keyed{{key: "0", value: "w"}})
@@ -304,7 +306,8 @@ func TestARunThatIsNotAdmittedWritesNothing(t *testing.T) {
 	if !errors.Is(err, errCrash) || len(r.entries) != 1 {
 		t.Fatalf("got %v and %d entries", err, len(r.entries))
 	}
-	if r.compact(eager(), epochMs, math.MaxInt, func() {}); int64(len(r.entries[1].Body)) != asked {
+	r.compact(eager(), epochMs, math.MaxInt, func() {})
+	if int64(len(r.entries[1].Body)) != asked {
 		t.Errorf("the run asked for %d bytes and wrote %d", asked, len(r.entries[1].Body))
 	}
 }

@@ -47,12 +47,14 @@ func (r *replica) next() uint64 { return uint64(len(r.entries)) + 1 }
 func (r *replica) Segments() []uint64 { return r.segments }
 
 func (r *replica) Read(_ context.Context, from, to uint64, maxBytes int) ([]segment.Entry, error) {
-	if r.reads++; from < r.segments[0] {
+	r.reads++
+	if from < r.segments[0] {
 		return nil, segment.ErrDropped
 	}
 	last := from
 	for bytes := len(r.entries[from-1].Body); last < to; last++ {
-		if bytes += len(r.entries[last].Body); bytes > maxBytes {
+		bytes += len(r.entries[last].Body)
+		if bytes > maxBytes {
 			break
 		}
 	}
@@ -60,7 +62,8 @@ func (r *replica) Read(_ context.Context, from, to uint64, maxBytes int) ([]segm
 }
 
 func (r *replica) Lookup(_ context.Context, first uint64) ([]byte, error) {
-	if r.reads++; first < r.segments[0] {
+	r.reads++
+	if first < r.segments[0] {
 		return nil, segment.ErrDropped
 	}
 	return r.lookups[first], nil

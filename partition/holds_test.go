@@ -71,7 +71,8 @@ func TestACompactionThatBeganBeforeAHoldIsRefusedAfterIt(t *testing.T) {
 		t.Fatalf("the partition has %v, want %v", got, written)
 	}
 	r.setHeld(6)
-	if r.compact(eager(), epochMs+1, 100, func() {}); len(r.readKeyed(0, 1000)) != 1 {
+	r.compact(eager(), epochMs+1, 100, func() {})
+	if len(r.readKeyed(0, 1000)) != 1 {
 		t.Fatal("compaction did not resume")
 	}
 }

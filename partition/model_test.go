@@ -119,7 +119,8 @@ func (m *model) send(t *rapid.T, options batch.Options, count int) (*stored, *st
 	options.Codec = rapid.SampledFrom([]batch.Codec{batch.None, batch.None, batch.Snappy, batch.Zstd}).Draw(t, "codec")
 	b := &stored{sequence: int64(options.Producer.Sequence), eventTimesMs: rapid.SliceOfN(rapid.Int64Range(-50, 500), count, count).Draw(t, "events")}
 	// The limit rises as the log grows, or the watermark would stop after a few batches.
-	if b.limitMs = rapid.Int64Range(-60, 10*int64(len(m.batches))).Draw(t, "limit"); !options.Transactional {
+	b.limitMs = rapid.Int64Range(-60, 10*int64(len(m.batches))).Draw(t, "limit")
+	if !options.Transactional {
 		b.counts = []*stored{b}
 	}
 	b.data = encode(options, rapid.SampledFrom([]int{200, markBytes / 3}).Draw(t, "size"), b.eventTimesMs...)
@@ -188,7 +189,8 @@ func (m *model) appendSequenced(t *rapid.T) {
 		if epoch > p.epoch {
 			p.sent = nil
 		}
-		if p.known, p.epoch, p.sent = true, epoch, append(p.sent, b); transactional {
+		p.known, p.epoch, p.sent = true, epoch, append(p.sent, b)
+		if transactional {
 			p.open = append(p.open, b)
 		}
 	}
@@ -219,11 +221,13 @@ func (m *model) endTransaction(t *rapid.T) {
 		m.store(end)
 	}
 	for _, b := range p.open {
-		if b.aborted = !commit; commit {
+		b.aborted = !commit
+		if commit {
 			end.counts = append(end.counts, b)
 		}
 	}
-	if p.known, p.open = true, nil; nextEpoch > p.epoch {
+	p.known, p.open = true, nil
+	if nextEpoch > p.epoch {
 		p.epoch, p.sent = nextEpoch, nil
 	}
 }
@@ -305,7 +309,8 @@ func checkRead(t *rapid.T, request ReadRequest, result ReadResult, want []*store
 		if hidden := b.marker || (request.Committed && b.aborted); result.Visible(got) == hidden {
 			t.Fatalf("offset %d should be hidden: %v; the aborted ranges are %v", b.offset, hidden, result.Aborted)
 		}
-		if size += len(b.data); i > 0 && size > request.MaxBytes {
+		size += len(b.data)
+		if i > 0 && size > request.MaxBytes {
 			t.Fatalf("%d batches take %d bytes, over %d", i+1, size, request.MaxBytes)
 		}
 	}
@@ -388,7 +393,8 @@ func (m *model) restart(t *rapid.T) {
 // tidy checks that no more is kept than is needed. The reads check that no less is.
 func (m *model) tidy(t *rapid.T) {
 	r := m.replica
-	if r.tidy(); len(r.segments) == 1 || m.start == 0 {
+	r.tidy()
+	if len(r.segments) == 1 || m.start == 0 {
 		return
 	}
 	oldest, err := decodeIndex(r.lookups[r.segments[0]])

@@ -42,7 +42,8 @@ var eventually = testkit.Within(waitLimit).Until
 // notFor watches for something that must not happen. A slow machine can only make it pass.
 func notFor(t *testing.T, window time.Duration, what string, happened func() bool) {
 	t.Helper()
-	if time.Sleep(window); happened() {
+	time.Sleep(window)
+	if happened() {
 		t.Fatal(what)
 	}
 }
@@ -141,7 +142,8 @@ func newCluster(t *testing.T, voters, learners int32) *cluster {
 		peerpb.RegisterPeerServiceServer(server, n)
 		go func() { _ = server.Serve(listener) }()
 		t.Cleanup(server.Stop)
-		if c.nodes = append(c.nodes, n); id <= voters {
+		c.nodes = append(c.nodes, n)
+		if id <= voters {
 			c.placement.Voters = append(c.placement.Voters, n.self)
 		} else {
 			c.placement.Learners = append(c.placement.Learners, n.self)
@@ -321,7 +323,8 @@ func fill(t *testing.T, l *Leader, prefix string, count int) (heads []string) {
 	t.Helper()
 	for i := range count {
 		k := propose(l, fmt.Sprint(prefix, i), segmentBytes/10)
-		if heads = append(heads, k.head); i%10 == 9 || i == count-1 {
+		heads = append(heads, k.head)
+		if i%10 == 9 || i == count-1 {
 			testkit.Must(t, k.wait(t))
 		}
 	}

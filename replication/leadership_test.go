@@ -45,7 +45,8 @@ func TestAProposalNeverCrossesTerms(t *testing.T) {
 	_, leading, _ := c.settle()
 	copies := map[string]int{}
 	for _, entry := range leading.entries() {
-		if copies[string(entry.Head)]++; statemachine.IsCommand(entry) && !strings.HasPrefix(string(entry.Head), fmt.Sprint(entry.Term, "/")) {
+		copies[string(entry.Head)]++
+		if statemachine.IsCommand(entry) && !strings.HasPrefix(string(entry.Head), fmt.Sprint(entry.Term, "/")) {
 			t.Errorf("%s was written in term %d", entry.Head, entry.Term)
 		}
 	}

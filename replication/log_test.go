@@ -29,7 +29,8 @@ func TestARestartReadsOnlyTheTail(t *testing.T) {
 	files := map[string]bool{}
 	n.start(func(b *boot) {
 		b.fs.FailWhen(func(op faultfs.Op, path string) error {
-			if mu.Lock(); op == faultfs.OpRead {
+			mu.Lock()
+			if op == faultfs.OpRead {
 				files[filepath.Base(path)] = true
 			}
 			mu.Unlock()

@@ -74,7 +74,8 @@ func TestCrashesAtRandomChangeNothing(t *testing.T) {
 	for err := errCrash; err != nil; {
 		err = run("stormy", 2000+random.IntN(8000), func(_ context.Context, b stream.Batch[string]) error {
 			first, again := seen[b.ID]
-			if seen[b.ID] = fmt.Sprint(b); again && first != seen[b.ID] {
+			seen[b.ID] = fmt.Sprint(b)
+			if again && first != seen[b.ID] {
 				t.Errorf("batch %v was %s, and then %s", b.ID, first, seen[b.ID])
 			}
 			if !again || random.IntN(4) == 0 {

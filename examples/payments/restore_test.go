@@ -217,7 +217,8 @@ func (b *bank) startCLI(t *testing.T, args ...string) *cli {
 	c.Process, err = cluster.StartProcess(cmd)
 	testkit.Must(t, err)
 	t.Cleanup(func() {
-		if c.Kill(); t.Failed() && c.stderr.Len() > 0 {
+		c.Kill()
+		if t.Failed() && c.stderr.Len() > 0 {
 			t.Logf("stderr of %q:\n%s", args, &c.stderr)
 		}
 	})

@@ -97,10 +97,12 @@ func TestAStalledClientIsClosedOnlyOnceItsMemoryIsWanted(t *testing.T) {
 		longest := b.hold(4, time.Hour, 0)
 		time.Sleep(time.Second)
 		other, steady := b.hold(4, time.Hour, 0), b.hold(8, StallAfter/2, 0)
-		if time.Sleep(expressTimeout / 2); longest.Closed() {
+		time.Sleep(expressTimeout / 2)
+		if longest.Closed() {
 			t.Fatal("it was closed while nobody waited")
 		}
-		if b.work(newConn(b.t), 4); !longest.Closed() || other.Closed() || steady.Closed() {
+		b.work(newConn(b.t), 4)
+		if !longest.Closed() || other.Closed() || steady.Closed() {
 			t.Error("the longest stalled client was not the one closed")
 		}
 	})
@@ -140,7 +142,8 @@ func TestAWorkingClientDoesNotWaitInAFloodOfNewStalledOnes(t *testing.T) {
 func TestALoanLargerThanTheLineHasItAlone(t *testing.T) {
 	withBank(t, func(b *bank) {
 		stalled := b.hold(1, time.Hour, 0)
-		if b.work(newConn(b.t), 100); !stalled.Closed() {
+		b.work(newConn(b.t), 100)
+		if !stalled.Closed() {
 			t.Error("it shared the line")
 		}
 	})

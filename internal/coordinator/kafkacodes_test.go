@@ -86,7 +86,8 @@ func TestCodesOfCommitsWithoutMembers(t *testing.T) {
 	}
 	all := ask[*kmsg.OffsetFetchResponse](c, &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{{Group: group}, {Group: "other"}}})
 	for _, g := range all.Groups {
-		if c.expect(g.ErrorCode, nil); len(all.Groups) != 2 || (len(g.Topics) == 1) != (g.Group == group) {
+		c.expect(g.ErrorCode, nil)
+		if len(all.Groups) != 2 || (len(g.Topics) == 1) != (g.Group == group) {
 			t.Errorf("all offsets are %+v", all.Groups)
 		}
 	}

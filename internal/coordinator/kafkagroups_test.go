@@ -49,7 +49,8 @@ func (c *cluster) consume(m *consumer, want string) {
 		fetches := m.PollFetches(c.Ctx)
 		testkit.Must(c.T, fetches.Err())
 		for _, r := range fetches.Records() {
-			if got++; string(r.Value) != want {
+			got++
+			if string(r.Value) != want {
 				c.T.Fatalf("partition %d gave %q, want %q", r.Partition, r.Value, want)
 			}
 		}
@@ -108,7 +109,8 @@ func TestStaticMembersRestartWithoutARebalance(t *testing.T) {
 		c.awaitEvenShares(members...)
 		c.produce(c.kafka, name)
 		for _, m := range members {
-			if c.consume(m, name); m.generation() != generation {
+			c.consume(m, name)
+			if m.generation() != generation {
 				t.Fatalf("the generation went from %d to %d", generation, m.generation())
 			}
 		}
@@ -192,7 +194,8 @@ func TestAGroupPassesFromOneProtocolToTheOtherWithItsOffsets(t *testing.T) {
 			t.Fatalf("gRPC resumed at %q", batch.Records[0].Value)
 		}
 		testkit.Must(t, native.Commit(c.Ctx, batch))
-		if got++; got == partitions {
+		got++
+		if got == partitions {
 			c.expectNativeMember()
 			break
 		}

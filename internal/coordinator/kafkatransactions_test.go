@@ -88,7 +88,8 @@ func TestAnOperatorCanAbortAKafkaTransaction(t *testing.T) {
 	e := c.init(noEpoch)
 	for i, value := range []string{"committed", "stuck"} {
 		c.expect(c.add(e, 0), nil)
-		if c.expect(c.write(e, int32(i), value), nil); i == 0 {
+		c.expect(c.write(e, int32(i), value), nil)
+		if i == 0 {
 			c.expect(c.end(e, true), nil)
 		}
 	}
@@ -107,7 +108,8 @@ func TestRecoveryDoesNotTakeAnOpenTransactionForTheCommittedOneOfItsEpoch(t *tes
 		c.expect(c.add(e, 0), nil)
 		c.expect(c.addOffsets(e), nil)
 		c.expect(c.stage(e, outsider, int64(1+i)), nil)
-		if c.expect(c.write(e, int32(i), value), nil); i == 0 {
+		c.expect(c.write(e, int32(i), value), nil)
+		if i == 0 {
 			c.expect(c.end(e, true), nil)
 		}
 	}

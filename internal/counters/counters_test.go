@@ -33,7 +33,8 @@ func TestLatencyIsInSecondsWithTheDashboardsBuckets(t *testing.T) {
 func TestEveryErrorCodeHasItsOwnCount(t *testing.T) {
 	var counts Errors
 	for code, name := range api.ErrorCode_name {
-		if _ = counts.Count(errcode.New(errcode.Code(code), "")); counts[code].Load() != 1 {
+		_ = counts.Count(errcode.New(errcode.Code(code), ""))
+		if counts[code].Load() != 1 {
 			t.Errorf("%s was counted %d times", name, counts[code].Load())
 		}
 	}

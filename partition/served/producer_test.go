@@ -29,7 +29,8 @@ func TestEveryWaitThatRunsOutNamesTheGroup(t *testing.T) {
 
 	p := c.Producer(client.ProducerConfig{BufferBytes: 8 << 10})
 	_, err := p.Send(testkit.ContextFor(c.T, patience), record(4))
-	if c.expectBehind(err); !errors.Is(err, client.ErrOutcomeUnknown) || !errors.Is(err, context.DeadlineExceeded) {
+	c.expectBehind(err)
+	if !errors.Is(err, client.ErrOutcomeUnknown) || !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("the record is still on its way, but the error is %v", err)
 	}
 	_, err = p.Send(c.Ctx, client.Record{Topic: "other"}) // on the same stream

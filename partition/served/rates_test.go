@@ -67,7 +67,8 @@ func TestRecordsThatRetentionTookCountAsIngestedAndNotAsProcessed(t *testing.T) 
 		c.Eventually("retention takes everything", func() bool { return c.Offsets(topic)[0].StartOffset == end })
 	}
 	d := c.Describe(group)
-	if c.expectRate("ingestion", d.IngestRate, 500, began); d.Overtaken != 0 {
+	c.expectRate("ingestion", d.IngestRate, 500, began)
+	if d.Overtaken != 0 {
 		t.Errorf("the group is overtaken in %v", d.Overtaken)
 	}
 	g, err := c.JoinGroup(c.Ctx, client.GroupConfig{

@@ -89,7 +89,8 @@ func (c *cluster) take(due int64, config client.ReadConfig) int64 {
 		if r.Offset != due || !bytes.Equal(r.Value, value(due)) {
 			c.T.Fatalf("offset %d holds record %s, where %d was due", r.Offset, bytes.TrimLeft(r.Value, "0"), due)
 		}
-		if due, taken = due+1, taken+1; taken == step {
+		due, taken = due+1, taken+1
+		if taken == step {
 			break
 		}
 	}

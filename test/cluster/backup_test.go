@@ -173,7 +173,8 @@ func TestEveryCutIsConsistentThoughClocksDisagreeAndABrokerDies(t *testing.T) {
 		testkit.WantEqual(t, "in", sortedTexts(readWhole(f.ctx, t, target, "in"), func(r client.Record) (string, bool) { return placed(r), true }),
 			sortedTexts(input, func(r client.Record) (string, bool) { return placed(r), !r.AppendTime.After(at) })...)
 		first, second := stages[0].wantConsistent(f.ctx, t, target, result.Cuts), stages[1].wantConsistent(f.ctx, t, target, result.Cuts)
-		if t.Logf("the stages had done %d and %d", first, second); at.Equal(status.Newest) && cmp.Or(first-records, second-records) != 0 {
+		t.Logf("the stages had done %d and %d", first, second)
+		if at.Equal(status.Newest) && cmp.Or(first-records, second-records) != 0 {
 			t.Fatal("the newest time lacks acknowledged work")
 		}
 		for _, cut := range result.Cuts {

@@ -15,7 +15,8 @@ func (f *fixture) table() (values map[string]string, records int) {
 	values = map[string]string{}
 	for r, err := range f.client.Read(f.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
 		testkit.Must(f.t, err)
-		if records++; r.Value == nil {
+		records++
+		if r.Value == nil {
 			delete(values, string(r.Key))
 		} else {
 			values[string(r.Key)] = string(r.Value)
@@ -36,7 +37,8 @@ func TestANewReplicaOfACompactedPartitionHasTheSameLatestValues(t *testing.T) {
 	update := func(count int) {
 		for range count {
 			record := client.Record{Topic: topic, Key: fmt.Appendf(nil, "key-%d", written%40)}
-			if delete(want, string(record.Key)); written%7 != 3 {
+			delete(want, string(record.Key))
+			if written%7 != 3 {
 				record.Value, want[string(record.Key)] = []byte(value(written)), value(written)
 			}
 			_, err := f.producer.Send(f.ctx, record)

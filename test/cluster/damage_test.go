@@ -114,7 +114,8 @@ func TestRecordDamagedOnEveryReplicaGivesAnErrorThatNamesItsOffsets(t *testing.T
 	var read []string
 	var failure error
 	for r, err := range e.client.Read(e.ctx, client.ReadConfig{Topic: topic, StopAtEnd: true}) {
-		if failure = err; err != nil {
+		failure = err
+		if err != nil {
 			break
 		}
 		read = append(read, string(r.Value))

@@ -200,7 +200,8 @@ func TestAFullDiskStopsWritesOnlyWhenTheMajorityNeedsIt(t *testing.T) {
 	full := e.leader()
 	e.SetFreeBytes(full, reserveBytes/2)
 	eventually(t, "another leader", func() error {
-		if e.append(1); e.leader() == full {
+		e.append(1)
+		if e.leader() == full {
 			return errors.New("the full broker leads")
 		}
 		return nil

@@ -161,7 +161,8 @@ func (m *wireMember) watch() (stop func() error) {
 				last = true
 			default:
 			}
-			if err = m.beat(); !maps.Equal(m.grants(), before) {
+			err = m.beat()
+			if !maps.Equal(m.grants(), before) {
 				err = errors.Join(err, fmt.Errorf("the grants of %s went from %v to %v", m.id, before, m.grants()))
 			}
 		}

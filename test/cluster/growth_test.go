@@ -89,7 +89,8 @@ func (f *fixture) wantBrokers(want ...int) {
 			for _, b := range metadata.GetBrokers() {
 				ids = append(ids, int(b.GetId()))
 			}
-			if slices.Sort(ids); !slices.Equal(ids, want) {
+			slices.Sort(ids)
+			if !slices.Equal(ids, want) {
 				return errors.Join(fmt.Errorf("broker %d knows of %v", asked, ids), err)
 			}
 		}

@@ -27,7 +27,8 @@ func runCopier(ctx context.Context, args []string) error {
 	}
 	guarantee := client.Guarantee(number)
 	reach := func(step string) {
-		if fmt.Println(step); step == args[1] {
+		fmt.Println(step)
+		if step == args[1] {
 			<-ctx.Done()
 		}
 	}

@@ -46,7 +46,8 @@ func scrape(t testing.TB, address string) string {
 	response, err := web.Get("http://" + address + "/metrics")
 	testkit.Must(t, err)
 	page, err := io.ReadAll(response.Body)
-	if _ = response.Body.Close(); err != nil || response.StatusCode != http.StatusOK {
+	_ = response.Body.Close()
+	if err != nil || response.StatusCode != http.StatusOK {
 		t.Fatalf("the scrape got %s, %v: %s", response.Status, err, page)
 	}
 	return string(page)

@@ -31,7 +31,8 @@ func TestWatermarksAreTheSameAfterFailoverTrimCompactionAndRestart(t *testing.T)
 		t.Helper()
 		for r, err := range f.client.Read(f.ctx, client.ReadConfig{Topic: topic, From: from, StopAtEnd: true}) {
 			testkit.Must(t, err)
-			if records++; !r.Watermark.Equal(time.UnixMilli(want[r.Offset])) {
+			records++
+			if !r.Watermark.Equal(time.UnixMilli(want[r.Offset])) {
 				t.Fatalf("%s, offset %d has the watermark %d, want %d", when, r.Offset, r.Watermark.UnixMilli(), want[r.Offset])
 			}
 		}

@@ -187,7 +187,8 @@ func (b *browser) fill(selector, text string) {
 func (b *browser) follow(text string) {
 	b.t.Helper()
 	for range 200 {
-		if b.press("Tab"); b.evaluate(`document.activeElement.textContent`) == text {
+		b.press("Tab")
+		if b.evaluate(`document.activeElement.textContent`) == text {
 			b.press("Enter")
 			return
 		}

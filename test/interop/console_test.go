@@ -107,7 +107,8 @@ func (c tour) emptyPages() {
 	const background = `getComputedStyle(document.body).backgroundColor`
 	c.prefer("dark")
 	dark := c.evaluate(background)
-	if c.prefer("light"); c.evaluate(background) == dark {
+	c.prefer("light")
+	if c.evaluate(background) == dark {
 		c.t.Errorf("the background is %s in both light and dark", dark)
 	}
 }

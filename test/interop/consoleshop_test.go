@@ -93,7 +93,8 @@ func (f *fixture) consume(name, topic string, perRecord time.Duration) func(cont
 		committed := time.Now()
 		for batch, err := range group.Batches(ctx) {
 			wait.Sleep(ctx, time.Duration(len(batch.Records))*perRecord)
-			if done = append(done, batch); err == nil && time.Since(committed) > 500*time.Millisecond {
+			done = append(done, batch)
+			if err == nil && time.Since(committed) > 500*time.Millisecond {
 				err = group.Commit(ctx, done...)
 				done, committed = nil, time.Now()
 			}

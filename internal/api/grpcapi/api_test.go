@@ -70,7 +70,8 @@ func plainRecords(t *testing.T, topic string, _, other *embedded.Plain) {
 	}
 	for i, want := range sent {
 		want.WatermarkMs = got[0].EventTimeMs
-		if want.Offset, want.AppendTimeMs = int64(i+1), produced.GetAppendTimeMs(); !proto.Equal(got[i+1], want) {
+		want.Offset, want.AppendTimeMs = int64(i+1), produced.GetAppendTimeMs()
+		if !proto.Equal(got[i+1], want) {
 			t.Errorf("got %v, want %v", got[i+1], want)
 		}
 	}

@@ -115,7 +115,8 @@ func TestEveryMethodRefusesWhoeverIsNotEntitled(t *testing.T) {
 	for _, method := range closedMethods(t, anonymous) {
 		name := string(method.Name())
 		cases, listed := known[name]
-		if delete(known, name); !listed {
+		delete(known, name)
+		if !listed {
 			cases = []probe{{dynamicpb.NewMessage(method.Input()), []client.ACL{onCluster(admin)}}}
 		}
 		for _, c := range cases {

@@ -64,7 +64,8 @@ func TestAThousandStalledClientsKeepNobodyOut(t *testing.T) {
 			}
 		})
 	}
-	if readers.Wait(); open.Load() > httpapi.MaxConnections {
+	readers.Wait()
+	if open.Load() > httpapi.MaxConnections {
 		t.Errorf("%d stalled connections are still open, want at most %d", open.Load(), httpapi.MaxConnections)
 	}
 }

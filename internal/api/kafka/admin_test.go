@@ -85,7 +85,8 @@ func TestATopicThatCannotBeCreatedGetsKafkasCodeAndAReason(t *testing.T) {
 		for _, validateOnly := range []bool{true, false} {
 			request := &kmsg.CreateTopicsRequest{Version: 7, Topics: []topic{c.topic}, ValidateOnly: validateOnly}
 			answer := w.ask(request).(*kmsg.CreateTopicsResponse).Topics[0]
-			if expectCode(t, says, answer.ErrorCode, c.code); answer.ErrorMessage == nil || !strings.Contains(*answer.ErrorMessage, says) {
+			expectCode(t, says, answer.ErrorCode, c.code)
+			if answer.ErrorMessage == nil || !strings.Contains(*answer.ErrorMessage, says) {
 				t.Errorf("%s: the reason is missing from %+v", says, answer)
 			}
 		}

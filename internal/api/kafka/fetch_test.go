@@ -128,7 +128,8 @@ func TestOnlyTheFirstBatchOfAResponseExceedsTheLimits(t *testing.T) {
 		}
 		var got []int
 		for _, answer := range fetched(w.ask(request)) {
-			if got = append(got, len(answer.RecordBatches)/size); answer.HighWatermark != 3 {
+			got = append(got, len(answer.RecordBatches)/size)
+			if answer.HighWatermark != 3 {
 				t.Errorf("%+v: the end is given as %d", c, answer.HighWatermark)
 			}
 		}
@@ -162,7 +163,8 @@ func TestAFetchThatCannotBeServedSaysWhyAtOnce(t *testing.T) {
 		"future epoch":    {inEpoch(1), kerr.UnknownLeaderEpoch},
 	} {
 		answer := fetched(w.ask(waiting(c.request, 1)))[0]
-		if expectCode(t, what, answer.ErrorCode, c.code); answer.HighWatermark != -1 {
+		expectCode(t, what, answer.ErrorCode, c.code)
+		if answer.HighWatermark != -1 {
 			t.Errorf("%s: the end is given as %d", what, answer.HighWatermark)
 		}
 	}

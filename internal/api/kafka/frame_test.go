@@ -79,7 +79,8 @@ func TestLayoutsMatchWhatKmsgEncodes(t *testing.T) {
 		name := fmt.Sprintf("%s v%d", kmsg.NameForKey(request.Key()), request.GetVersion())
 		layout, ok := layouts[kmsg.Key(request.Key())]
 		w := walker{rest: request.AppendTo(nil), version: request.GetVersion(), flexible: request.IsFlexible()}
-		if w.structure(layout); !ok || w.bad || len(w.rest) > 0 {
+		w.structure(layout)
+		if !ok || w.bad || len(w.rest) > 0 {
 			t.Errorf("%s: has a layout: %t; ran out of bytes: %t; bytes left: %d", name, ok, w.bad, len(w.rest))
 		}
 	}

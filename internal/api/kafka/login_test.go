@@ -83,7 +83,8 @@ func TestLogins(t *testing.T) {
 			session, message, err := mechanism.Authenticate(context.Background(), "")
 			for ; err == nil; shape += "," {
 				answer := w.authenticate(string(message))
-				if shape += strconv.Itoa(len(answer.SASLAuthBytes)); answer.ErrorCode != 0 {
+				shape += strconv.Itoa(len(answer.SASLAuthBytes))
+				if answer.ErrorCode != 0 {
 					expectCode(t, mechanism.Name(), answer.ErrorCode, kerr.SaslAuthenticationFailed)
 					w.expectClosed("after a failed login")
 					return shape + *answer.ErrorMessage

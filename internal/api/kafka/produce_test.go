@@ -119,7 +119,8 @@ func TestAProducersSequencesAndEpochsFollowKafkasRules(t *testing.T) {
 		{"an unknown producer in mid-sequence", batchOf(batch.Options{Producer: batch.Producer{ID: 8, Sequence: 40}}, "v", 1), 6, nil},
 	} {
 		answer := produced(w.ask(produceRequest("t", 0, step.data)))
-		if expectCode(t, step.what, answer.ErrorCode, step.code); answer.BaseOffset != step.offset || answer.LogStartOffset != 0 {
+		expectCode(t, step.what, answer.ErrorCode, step.code)
+		if answer.BaseOffset != step.offset || answer.LogStartOffset != 0 {
 			t.Errorf("%s: got offset %d and log start %d, want %d and 0", step.what, answer.BaseOffset, answer.LogStartOffset, step.offset)
 		}
 	}
@@ -162,7 +163,8 @@ func TestABadWriteGetsKafkasCodeAndStoresNothing(t *testing.T) {
 		"zstd in version six": {as(6, 1, batchOf(batch.Options{Codec: batch.Zstd}, strings.Repeat("x", 999), 1)), kerr.UnsupportedCompressionType},
 	} {
 		answer := produced(w.ask(c.request))
-		if expectCode(t, what, answer.ErrorCode, c.code); answer.BaseOffset != -1 {
+		expectCode(t, what, answer.ErrorCode, c.code)
+		if answer.BaseOffset != -1 {
 			t.Errorf("%s: got offset %d", what, answer.BaseOffset)
 		}
 	}

@@ -175,7 +175,8 @@ func TestLaterRequestsBeginWhileOneWaitsAndAllAreAnsweredInOrder(t *testing.T) {
 	for i := range int32(count) {
 		b.expectAnswer(conn, i)
 	}
-	if <-all; !slices.IsSorted(begun) {
+	<-all
+	if !slices.IsSorted(begun) {
 		t.Fatalf("the requests began in the order %v", begun)
 	}
 }

@@ -15,7 +15,8 @@ func TestARefusalIsRepeatedOnlyForItsPartitionAndOnlyForAMoment(t *testing.T) {
 	if e.repeat(held, now.Add(repeatRefusalFor-1)) == nil || e.repeat(other, now) != nil || e.repeat(held, now.Add(repeatRefusalFor)) != nil {
 		t.Errorf("the refusal is repeated wrongly: %+v", e)
 	}
-	if e.note(other, errcode.New(errcode.GroupBehind, "behind"), now.Add(2*repeatRefusalFor)); len(e.byPartition) != 1 {
+	e.note(other, errcode.New(errcode.GroupBehind, "behind"), now.Add(2*repeatRefusalFor))
+	if len(e.byPartition) != 1 {
 		t.Errorf("an old refusal is kept: %+v", e)
 	}
 }

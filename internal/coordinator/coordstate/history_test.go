@@ -55,7 +55,8 @@ func (r *rig) export() (pages []*api.ExportOffsetsResponse) {
 		}
 		for _, c := range page.GetChanges() {
 			key := fmt.Sprint(c.GetGroup(), "/", c.GetTopicId(), "/", c.GetPartition())
-			if m.offsets[key] = fmt.Sprint(c.GetOffset(), c.Metadata != nil, string(c.GetMetadata()), c.GetLeaderEpoch()); c.GetOffset() < 0 {
+			m.offsets[key] = fmt.Sprint(c.GetOffset(), c.Metadata != nil, string(c.GetMetadata()), c.GetLeaderEpoch())
+			if c.GetOffset() < 0 {
 				delete(m.offsets, key)
 			}
 		}
@@ -115,7 +116,8 @@ func TestALongHistoryIsExportedInPages(t *testing.T) {
 	for _, page := range pages {
 		changes += len(page.GetChanges())
 	}
-	if r.wantMirrored(); len(pages) < 2 || changes != commits*partitions {
+	r.wantMirrored()
+	if len(pages) < 2 || changes != commits*partitions {
 		t.Fatalf("%d changes came in %d responses, want %d in several", changes, len(pages), commits*partitions)
 	}
 }

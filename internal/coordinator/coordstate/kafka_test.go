@@ -103,10 +103,12 @@ func TestKafkaCommitsAreFencedByGenerationAndMayMoveBack(t *testing.T) {
 		t.Errorf("a gRPC commit that is ahead left {%v}", o)
 	}
 	r.want(ok, r.commitKafka("", -1, nil, 0, -1))
-	if r.pass(9 * time.Minute); r.group() == nil || len(r.group().GetOffsets()) > 0 {
+	r.pass(9 * time.Minute)
+	if r.group() == nil || len(r.group().GetOffsets()) > 0 {
 		t.Errorf("after a negative commit the group is {%v}", r.group())
 	}
-	if r.pass(2 * time.Minute); r.group() != nil {
+	r.pass(2 * time.Minute)
+	if r.group() != nil {
 		t.Errorf("a group that holds nothing is still {%v}", r.group())
 	}
 }
@@ -164,7 +166,8 @@ func TestAKafkaProducerLosesItsEpochWhenOthersEndItsTransaction(t *testing.T) {
 			r := newRig(t)
 			ref := r.kafkaProducer(nil)
 			afterSerial := r.open(ref)
-			if r.want(ok, end(r, ref)); r.machine.Ending("x").GetCommitted() {
+			r.want(ok, end(r, ref))
+			if r.machine.Ending("x").GetCommitted() {
 				t.Fatal("the transaction committed")
 			}
 			r.writeMarker()

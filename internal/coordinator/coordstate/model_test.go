@@ -54,7 +54,8 @@ func (m *model) leaderPlans(*rapid.T) {
 
 // planArrives delivers any plan, perhaps again.
 func (m *model) planArrives(t *rapid.T) {
-	if m.leaderPlans(t); len(m.plans) > 0 {
+	m.leaderPlans(t)
+	if len(m.plans) > 0 {
 		if err := m.assign(m.plans[len(m.plans)-1-rapid.IntRange(0, len(m.plans)-1).Draw(t, "plan age")]); err != nil {
 			m.want(errcode.Unavailable, err)
 		}
@@ -88,7 +89,8 @@ func (m *model) memberJoins(t *rapid.T) {
 	if m.reads[id] != nil {
 		return // a retry
 	}
-	if m.reads[id] = names; staticID != "" {
+	m.reads[id] = names
+	if staticID != "" {
 		m.forget(m.staticIDs[staticID])
 		m.staticIDs[staticID] = id
 	}
@@ -111,7 +113,8 @@ func (m *model) drawGrant(t *rapid.T) (g grant, current bool) {
 
 func (m *model) memberReleases(t *rapid.T) {
 	g, current := m.drawGrant(t)
-	if m.release(g.owner, offsetAt(g.key, 0, g.grant)); current {
+	m.release(g.owner, offsetAt(g.key, 0, g.grant))
+	if current {
 		delete(m.held, g.key)
 	}
 }
@@ -137,7 +140,8 @@ func (m *model) memberCommits(t *rapid.T) {
 	first, firstCode := m.drawOffset(t)
 	second, secondCode := m.drawOffset(t)
 	code := max(firstCode, secondCode) // Both or neither.
-	if m.want(code, m.commit(nil, first, second)); code == ok {
+	m.want(code, m.commit(nil, first, second))
+	if code == ok {
 		for _, o := range []*statepb.Offset{first, second} {
 			m.offsets[metadata.IDOf(o)] = max(m.offsets[metadata.IDOf(o)], o.GetOffset())
 		}
@@ -169,7 +173,8 @@ func (m *model) learn(state *statepb.TransactionState) {
 		m.t.Fatalf("{%v} was handed out twice", state.GetCurrent())
 	}
 	if earlier != nil {
-		if earlier.over = true; same(state.GetLast().GetTransaction(), earlier.ref) {
+		earlier.over = true
+		if same(state.GetLast().GetTransaction(), earlier.ref) {
 			earlier.decision = state.GetLast()
 		}
 		if earlier.startedMs != 0 && len(earlier.decision.GetUnmarked()) == 0 {
@@ -184,7 +189,8 @@ func (m *model) producerStarts(t *rapid.T) {
 	id := rapid.SampledFrom([]string{"x", "y"}).Draw(t, "id")
 	earlier := m.current[id]
 	m.holders[id] += rapid.Uint64Range(0, 1).Draw(t, "new holder")
-	if m.learn(m.init(id, m.holders[id])); earlier.decision.GetCommitted() {
+	m.learn(m.init(id, m.holders[id]))
+	if earlier.decision.GetCommitted() {
 		t.Fatalf("taking over %q committed its transaction", id)
 	}
 }
@@ -220,7 +226,8 @@ func (m *model) producerStages(t *rapid.T) {
 	if x.marked {
 		code = errcode.TransactionEnded
 	}
-	if m.want(code, m.commit(x.ref, offset)); code == ok {
+	m.want(code, m.commit(x.ref, offset))
+	if code == ok {
 		x.staged[metadata.IDOf(offset)] = max(x.staged[metadata.IDOf(offset)], offset.GetOffset())
 	}
 }

@@ -127,7 +127,8 @@ func TestANodeThatHasStartedTrustsItsUsersOnlyOnceItCatchesUpOrIsCutOff(t *testi
 	}
 	expect(t, "a change of users", caller.Check(Admin, Cluster), errcode.Unavailable)
 	expect(t, "a change of a topic", (&Request{Caller: caller.Caller.Frozen()}).CheckConfigure("t", nil), errcode.Unavailable)
-	if d.starting = false; caller.Check(Admin, Cluster) != nil {
+	d.starting = false
+	if caller.Check(Admin, Cluster) != nil {
 		t.Error("an admin is refused by a node that has caught up")
 	}
 }

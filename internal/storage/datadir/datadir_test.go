@@ -40,7 +40,8 @@ func TestADirectoryIsLockedUntilClosedAndKeepsItsIdentity(t *testing.T) {
 
 	got, err := open(t, path).Identity()
 	want := sample
-	if want.Format, want.Checksum = Format, got.Checksum; err != nil || !reflect.DeepEqual(got, want) {
+	want.Format, want.Checksum = Format, got.Checksum
+	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v (%v), want %+v", got, err, want)
 	}
 }

@@ -89,7 +89,8 @@ func TestFailedPutLeavesNoFileAndItsRetryIsDurable(t *testing.T) {
 			s, disk := onFaults(dir, seed<<8+uint64(call))
 			calls := 0
 			disk.FailWhen(func(faultfs.Op, string) error {
-				if calls++; calls == call {
+				calls++
+				if calls == call {
 					return syscall.EIO
 				}
 				return nil

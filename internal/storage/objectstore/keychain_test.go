@@ -39,7 +39,8 @@ func isolateAWS(t *testing.T, sharedFile string) *fakeRole {
 	}
 	role := &fakeRole{}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if role.calls.Add(1); role.broken.Load() {
+		role.calls.Add(1)
+		if role.broken.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 		fmt.Fprintf(w, `{"AccessKeyId": "role", "SecretAccessKey": "s", "Expiration": %q}`, time.Now().Add(time.Hour).Format(time.RFC3339))

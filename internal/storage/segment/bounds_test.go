@@ -85,14 +85,16 @@ func TestSequentialColdReadsTakeOneReadEachAndWasteLittle(t *testing.T) {
 func TestSealedLayoutsLeaveMemory(t *testing.T) {
 	f := newFixture(t, PoolConfig{})
 	for i := range maxCachedLayouts + 10 {
-		if f.add(1, 1, 10); i%2 == 0 {
+		f.add(1, 1, 10)
+		if i%2 == 0 {
 			f.seal()
 		} else {
 			f.checkpoint(f.Last().Index)
 			testkit.Must(t, f.Roll())
 		}
 	}
-	if f.wantAll(); len(f.resident) != 1 || f.pool.layouts.Len() != maxCachedLayouts {
+	f.wantAll()
+	if len(f.resident) != 1 || f.pool.layouts.Len() != maxCachedLayouts {
 		t.Errorf("%d layouts are resident and %d cached", len(f.resident), f.pool.layouts.Len())
 	}
 }

@@ -48,7 +48,8 @@ func TestASyncBlocksNobodyAndThoseWhoWaitShareTheNext(t *testing.T) {
 		last := f.Last().Index
 		results = append(results, background(func() error { return f.SyncTo(last) }))
 	}
-	if f.wantAll(); f.Synced() != 0 {
+	f.wantAll()
+	if f.Synced() != 0 {
 		t.Errorf("Synced = %d before any sync has ended", f.Synced())
 	}
 	close(release)
@@ -74,7 +75,8 @@ func TestASyncFromBeforeATruncationDoesNotCoverNewEntries(t *testing.T) {
 	claimed := f.Synced()
 	testkit.Must(t, f.disk.PowerCut())
 	_ = f.Close() // It fails after a cut.
-	if f.openIn(f.boot(1)); claimed < 2 || f.Last().Index < claimed {
+	f.openIn(f.boot(1))
+	if claimed < 2 || f.Last().Index < claimed {
 		t.Errorf("Synced was %d, and %d survived", claimed, f.Last().Index)
 	}
 }
@@ -96,7 +98,8 @@ func TestAFailedWriteDoesNotCutOffASyncInFlight(t *testing.T) {
 	}
 	close(release)
 	testkit.WantError(t, <-synced, syscall.EIO)
-	if testkit.WantError(t, <-appended, syscall.EIO); f.Synced() != 3 {
+	testkit.WantError(t, <-appended, syscall.EIO)
+	if f.Synced() != 3 {
 		t.Errorf("Synced = %d", f.Synced())
 	}
 	f.wantRecovered(3, nil)
@@ -127,7 +130,8 @@ func TestAReadOvertakenByAChangeReportsTheChange(t *testing.T) {
 			<-reached
 			c.change(f)
 			close(release)
-			if testkit.WantError(t, <-read, c.want); c.want == nil && !sameEntry(got[0], f.entries[2]) {
+			testkit.WantError(t, <-read, c.want)
+			if c.want == nil && !sameEntry(got[0], f.entries[2]) {
 				t.Error("Read returned a replaced entry")
 			}
 			testkit.Must(t, f.Close())

@@ -47,7 +47,8 @@ func TestAFailedWriteOrSyncEndsTheLogAtWhatWasSynced(t *testing.T) {
 			testkit.WantError(t, errors.Join(f.Append(f.next(2, 1, 1000)), f.SyncTo(5)), c.cause)
 			wantEntries(t, f.Log, f.entries[:2], 1<<20)
 			_, err := f.Read(3, 3, 1)
-			if testkit.WantError(t, err, c.cause); f.Synced() != 2 || !f.Reopenable() {
+			testkit.WantError(t, err, c.cause)
+			if f.Synced() != 2 || !f.Reopenable() {
 				t.Fatalf("Synced = %d, Reopenable = %v", f.Synced(), f.Reopenable())
 			}
 			f.wantFailedForGood(c.cause)
@@ -67,7 +68,8 @@ func TestOpenNeverTrustsBytesThatAFailedSyncLeftInTheCache(t *testing.T) {
 	cases := map[string]func(*fixture){
 		"the truncation failed too": func(f *fixture) {
 			f.failOn(segmentSuffix, syscall.EIO, faultfs.OpSync, faultfs.OpTruncate)
-			if testkit.WantError(f.t, f.SyncTo(20), syscall.EIO); f.Reopenable() {
+			testkit.WantError(f.t, f.SyncTo(20), syscall.EIO)
+			if f.Reopenable() {
 				f.t.Fatal("the log claims to be reopenable")
 			}
 			f.wantFailedForGood(syscall.EIO)
@@ -102,7 +104,8 @@ func TestAnErrorAtAnyStepLosesNothingThatWasSynced(t *testing.T) {
 		f.sync()
 		calls := 0
 		f.disk.FailWhen(func(faultfs.Op, string) error {
-			if calls++; calls == call {
+			calls++
+			if calls == call {
 				return syscall.ENOSPC
 			}
 			return nil

@@ -45,7 +45,8 @@ func wantEntries(t testkit.T, l *Log, want []Entry, maxBytes int) {
 		}
 		var size int64
 		for i, e := range got {
-			if size += e.frameBytes(); !sameEntry(e, want[i]) {
+			size += e.frameBytes()
+			if !sameEntry(e, want[i]) {
 				t.Fatalf("entry %d differs from what was appended", want[i].Index)
 			}
 		}

@@ -71,7 +71,8 @@ func (f *meteredFile) WriteAt(buffers [][]byte, offset int64) error {
 	}
 	f.fs.update(func(u *usage) {
 		u.writes++
-		if f.unsynced = true; f.coversBadSector(offset, size) {
+		f.unsynced = true
+		if f.coversBadSector(offset, size) {
 			f.fs.badPath = ""
 		}
 	})
@@ -85,7 +86,8 @@ func (f *meteredFile) Sync() error {
 
 func (f *meteredFile) Close() error {
 	f.fs.update(func(u *usage) {
-		if u.open--; f.unsynced {
+		u.open--
+		if f.unsynced {
 			u.closedUnsynced++
 		}
 	})

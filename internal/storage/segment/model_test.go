@@ -103,7 +103,8 @@ func (w *world) close() {
 }
 
 func (w *world) adopt(l *Log) {
-	if w.log = l; l != nil {
+	w.log = l
+	if l != nil {
 		l.SetSegmentBytes(w.segmentBytes)
 	}
 }
@@ -203,7 +204,8 @@ func (w *world) restart() error {
 		defer killed.abandon()
 		w.pool = NewPool(w.config)
 		l, recovery, err := w.pool.Open(w.path)
-		if w.adopt(l); err == nil && (recovery.Loss != nil) != w.lossPending {
+		w.adopt(l)
+		if err == nil && (recovery.Loss != nil) != w.lossPending {
 			w.t.Fatalf("loss after a restart = %+v", recovery.Loss)
 		}
 		return err
@@ -225,7 +227,8 @@ var errKilled = errors.New("the process was killed")
 // sync pass, because failing one would lose data.
 func (w *world) killAtCall(n int) {
 	w.disk.FailWhen(func(op faultfs.Op, _ string) error {
-		if n--; n > 0 || op == faultfs.OpSync {
+		n--
+		if n > 0 || op == faultfs.OpSync {
 			return nil
 		}
 		return errKilled
@@ -240,7 +243,8 @@ func (w *world) recoverFromKill() {
 	}
 	w.disk.FailWhen(nil)
 	w.pool = NewPool(w.config)
-	if w.reopen(); w.lossPending {
+	w.reopen()
+	if w.lossPending {
 		w.t.Fatalf("a kill was reported as a loss")
 	}
 }
@@ -266,7 +270,8 @@ func (w *world) reopen() {
 	}
 	testkit.Must(w.t, err, inspectErr)
 	w.adopt(l)
-	if w.lossPending = recovery.Loss != nil; w.lossPending && recovery.Loss.Synced {
+	w.lossPending = recovery.Loss != nil
+	if w.lossPending && recovery.Loss.Synced {
 		w.t.Fatalf("a power cut was reported as damage: %+v", recovery.Loss)
 	}
 	if report.Last != l.Last() || len(report.Damaged) > 0 || (report.Loss != nil) != w.lossPending {

@@ -31,7 +31,8 @@ func TestRandomHistoriesWithPowerCutsMatchTheModel(t *testing.T) {
 			if cut {
 				w.disk.PowerCutAtCall(rapid.IntRange(1, 12).Draw(t, "call"))
 			}
-			if _ = w.randomStep(t); cut {
+			_ = w.randomStep(t)
+			if cut {
 				w.recover(rapid.Uint64().Draw(t, "seed"))
 			} else if w.log != nil {
 				w.randomRead(t)

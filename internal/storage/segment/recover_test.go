@@ -202,14 +202,16 @@ func TestNewerFormatsAreRefusedUntouched(t *testing.T) {
 		f.seal()
 		f.add(1, 1, smallPayload)
 		f.edit(name, func(b []byte) []byte {
-			if b[versionOffset]++; name != segmentName(2) {
+			b[versionOffset]++
+			if name != segmentName(2) {
 				return withChecksum(b[:len(b)-checksumBytes])
 			}
 			byteOrder.PutUint32(b, crc32.Update(f.salt, castagnoli, b[versionOffset:headerBytes]))
 			return b
 		})
 		before := f.files()
-		if f.wantOpenError(ErrNewerFormat); !maps.Equal(f.files(), before) {
+		f.wantOpenError(ErrNewerFormat)
+		if !maps.Equal(f.files(), before) {
 			t.Errorf("%s: the files changed", name)
 		}
 	}

@@ -132,7 +132,8 @@ func TestWideDamageIsRepairedWithOrWithoutTheSidecar(t *testing.T) {
 					t.Fatalf("bad sidecars = %v", bad)
 				}
 				testkit.WantError(t, f.DropBefore(61), ErrNoCheckpoint)
-				if f.checkpoint(60); !f.inspect().healthy() || f.files()[sidecarName(1)] != sidecar {
+				f.checkpoint(60)
+				if !f.inspect().healthy() || f.files()[sidecarName(1)] != sidecar {
 					t.Fatal("the rewritten sidecar differs from the original")
 				}
 			}

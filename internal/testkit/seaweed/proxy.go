@@ -124,7 +124,8 @@ func (p *Proxy) faultOf(r *http.Request) Fault {
 func (p *Proxy) outgoing(r *http.Request, body []byte) *http.Request {
 	out := r.Clone(r.Context())
 	out.RequestURI, out.URL.Scheme, out.URL.Host = "", "http", p.serverAddr
-	if out.Body = nil; len(body) > 0 {
+	out.Body = nil
+	if len(body) > 0 {
 		out.Body = io.NopCloser(bytes.NewReader(body))
 	}
 	query := out.URL.Query()

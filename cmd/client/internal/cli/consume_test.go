@@ -58,7 +58,8 @@ type failingOutput struct {
 
 func (o *failingOutput) Write(p []byte) (int, error) {
 	n := min(len(p), o.roomBytes)
-	if o.roomBytes -= n; n < len(p) {
+	o.roomBytes -= n
+	if n < len(p) {
 		return n, o.err
 	}
 	return n, nil

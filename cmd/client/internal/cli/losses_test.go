@@ -31,7 +31,8 @@ func (s *shell) asks(topic, flags, kind, says string) {
 	if after := state(); after != before {
 		s.t.Fatalf("%s changed\n%s to\n%s", line, before, after)
 	}
-	if s.run(line+" --yes").reports("Altered", says); state() == before {
+	s.run(line+" --yes").reports("Altered", says)
+	if state() == before {
 		s.t.Fatalf("%s --yes changed nothing", line)
 	}
 }
@@ -149,7 +150,8 @@ func TestCreateAndDeleteCanBeRepeated(t *testing.T) {
 	s := newShell(t)
 	s.run("topic create t --if-not-exists --json -p 2 -c retention.ms=1h -c protect.groups=a,b").reports(`"created":true`)
 	same := s.run("topic create t --if-not-exists -p 2 -c retention.ms=60m -c protect.groups=b,a -c cleanup.policy=delete")
-	if same.reports("already exists"); same.stderr.String() != "" {
+	same.reports("already exists")
+	if same.stderr.String() != "" {
 		t.Errorf("a topic that is as asked got %q", &same.stderr)
 	}
 	s.run("topic create t --if-not-exists --json -p 3 -c retention.ms=2h").

@@ -17,7 +17,8 @@ func (s *shell) awaitGroup(what string, condition func(groupDetail) bool) (g gro
 	s.t.Helper()
 	testkit.Eventually(s.t, what, func() bool {
 		j := s.run("group describe g --json")
-		if <-j.done; j.code != ExitSuccess {
+		<-j.done
+		if j.code != ExitSuccess {
 			return false
 		}
 		g = decoded[groupDetail](j)

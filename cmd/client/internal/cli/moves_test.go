@@ -24,7 +24,8 @@ func TestRebalanceNamesOnlyWhatMoves(t *testing.T) {
 	} {
 		r.Finished = true
 		var got strings.Builder
-		if r.writeText(&got); got.String() != want {
+		r.writeText(&got)
+		if got.String() != want {
 			t.Errorf("got %q, want %q", got.String(), want)
 		}
 	}

@@ -98,7 +98,8 @@ func TestATimeRangeIsReplayedByEitherClockWhenEventTimesAreOutOfOrder(t *testing
 			if n%50 == 49 {
 				n /= 2 // a straggler
 			}
-			if seconds = append(seconds, n); n >= 700 && n < 1100 {
+			seconds = append(seconds, n)
+			if n >= 700 && n < 1100 {
 				inRange += fmt.Sprintln(n)
 			}
 		}

@@ -40,7 +40,8 @@ func TestProgressIsErasedBeforeANoteAndAtTheEnd(t *testing.T) {
 	c := Console{Err: &screen, ErrIsTerminal: true}
 	calls, redrawn := 0, make(chan struct{})
 	stop := c.Progress(func(time.Duration) string {
-		if calls++; calls == 2 {
+		calls++
+		if calls == 2 {
 			c.Notef("note")
 			close(redrawn)
 		}

@@ -54,7 +54,8 @@ func TestAnyRecordSurvivesJSON(t *testing.T) {
 		if err != nil || got.EventTime.IsZero() || got.EventTime.UnixMilli() != want.EventTime.UnixMilli() {
 			t.Fatalf("%s: got time %v, %v", line, got.EventTime, err)
 		}
-		if got.EventTime = want.EventTime; !reflect.DeepEqual(got, want) {
+		got.EventTime = want.EventTime
+		if !reflect.DeepEqual(got, want) {
 			t.Fatalf("%s: got %#v", line, got)
 		}
 	})

@@ -182,7 +182,8 @@ func TestLimitsOfACall(t *testing.T) {
 	for i := range maxAnonymousCalls + 1 {
 		watch, err := probe.Watch(f.ctx, &grpc_health_v1.HealthCheckRequest{})
 		testkit.Must(t, err)
-		if _, err = watch.Recv(); i < maxAnonymousCalls {
+		_, err = watch.Recv()
+		if i < maxAnonymousCalls {
 			testkit.Must(t, err)
 		} else {
 			wantCode(t, err, codes.ResourceExhausted)

@@ -49,7 +49,8 @@ func TestSplitterFindsMessagesHoweverTheyAreCut(t *testing.T) {
 		piece := data[:min(1+random.IntN(30), len(data))]
 		for data = data[len(piece):]; len(piece) > 0; {
 			var began, ended bool
-			if piece, began, ended = s.next(piece); began {
+			piece, began, ended = s.next(piece)
+			if began {
 				got = append(got, s.left)
 			}
 			if ended {
