@@ -212,14 +212,14 @@ func TestCompactionKeepsTheLatestValueOfEveryKey(t *testing.T) {
 				m.compact(policy, m.nowMs, rapid.SampledFrom([]int{1, 2, 99}).Draw(t, "steps"), func() {
 					m.append(t)
 					m.roll()
-					m.tidy()
+					m.dropSegments()
 				})
 			},
 			"wait": func(*rapid.T) { m.nowMs += 600 },
 			"trim": func(t *rapid.T) {
 				m.trim(min(m.Offsets().LogStart+rapid.Int64Range(0, 3).Draw(t, "count"), m.Offsets().HighWatermark))
 			},
-			"roll":    func(*rapid.T) { m.roll(); m.tidy() },
+			"roll":    func(*rapid.T) { m.roll(); m.dropSegments() },
 			"restart": func(*rapid.T) { m.restart() },
 			"":        m.check,
 		})
@@ -229,7 +229,7 @@ func TestCompactionKeepsTheLatestValueOfEveryKey(t *testing.T) {
 			m.nowMs += 2000
 			m.compact(eager(), m.nowMs, math.MaxInt, func() {})
 		}
-		m.tidy()
+		m.dropSegments()
 		m.check(t)
 		if got, want := m.readKeyed(m.Offsets().LogStart, 1<<20), latestValues(m.retained()); len(got) != len(want) {
 			t.Fatalf("%d records remain for %d keys", len(got), len(want))
@@ -263,7 +263,7 @@ func TestCompactionFreesTheOldSegmentsAndThenRests(t *testing.T) {
 	if !r.compact(policy, epochMs, math.MaxInt, func() {}) {
 		t.Fatal("nothing was compacted")
 	}
-	r.tidy()
+	r.dropSegments()
 	if len(r.segments) > 2 {
 		t.Errorf("%d segments remain", len(r.segments))
 	}

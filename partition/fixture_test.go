@@ -100,8 +100,8 @@ func (r *replica) restart() {
 	}
 }
 
-// tidy drops the segments that the partition lets go.
-func (r *replica) tidy() {
+// dropSegments drops the segments that the partition lets go.
+func (r *replica) dropSegments() {
 	for again := true; again; {
 		retention, err := r.Retain(ctx, r)
 		testkit.Must(r.t, err)

@@ -65,7 +65,7 @@ func TestACompactionThatBeganBeforeAHoldIsRefusedAfterIt(t *testing.T) {
 		t.Fatalf("the run got %v, and left chunks pending: %v", err, r.CompactionPending())
 	}
 	r.roll()
-	r.tidy()
+	r.dropSegments()
 	r.restart()
 	if got := r.readKeyed(0, 1000); !slices.Equal(got, written) {
 		t.Fatalf("the partition has %v, want %v", got, written)

@@ -390,10 +390,10 @@ func (m *model) restart(t *rapid.T) {
 	}
 }
 
-// tidy checks that no more is kept than is needed. The reads check that no less is.
-func (m *model) tidy(t *rapid.T) {
+// checkRetained checks that no more is kept than is needed. The reads check that no less is.
+func (m *model) checkRetained(t *rapid.T) {
 	r := m.replica
-	r.tidy()
+	r.dropSegments()
 	if len(r.segments) == 1 || m.start == 0 {
 		return
 	}
@@ -409,7 +409,7 @@ func TestPartitionAgreesWithAModel(t *testing.T) {
 		m := newModel(t)
 		steps := []func(*rapid.T){
 			m.appendSequenced, m.appendSequenced, m.appendSequenced, m.appendSequenced, m.appendSequenced, m.appendSequenced,
-			m.read, m.read, m.appendPlain, m.endTransaction, m.endTransaction, m.seek, m.expire, m.restart, m.tidy, m.trim, m.stepBack,
+			m.read, m.read, m.appendPlain, m.endTransaction, m.endTransaction, m.seek, m.expire, m.restart, m.checkRetained, m.trim, m.stepBack,
 			func(*rapid.T) { m.replica.roll() },
 			func(*rapid.T) { m.replica.noop() },
 			func(*rapid.T) {

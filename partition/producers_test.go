@@ -22,7 +22,7 @@ func TestARetryIsRecognisedAfterRetentionRemovedItsRecord(t *testing.T) {
 	r.send(8, 0, epochMs, 0)
 	r.send(7, 0, epochMs+1, 0)
 	r.trim(2)
-	r.tidy()
+	r.dropSegments()
 	r.restart()
 	if r.segments[0] != r.next() {
 		t.Fatalf("the log still holds the entries from %d", r.segments[0])

@@ -71,8 +71,8 @@ func (f *fixture) beginRestore(id uint64, name string, asOf time.Time) *millpond
 	return restore
 }
 
-// awaitChores returns once each of three brokers has begun and ended a round of its chores.
-func (f *fixture) awaitChores() {
+// awaitRetention returns once each of three brokers has begun and ended a round of retention.
+func (f *fixture) awaitRetention() {
 	f.t.Helper()
 	_, err := f.client.CreateTopic(f.ctx, client.TopicSpec{Name: "canary", Partitions: 3, Config: map[string]string{"retention.ms": "0"}})
 	if !errors.Is(err, client.ErrTopicExists) {
@@ -119,7 +119,7 @@ func TestAClockThatIsAheadNeitherEmptiesARestoredTopicNorGivesUpARestore(t *test
 
 	// Like every broker, this one also leads a partition of each topic.
 	f.SkewClock(f.metadataLeader(1), farAhead)
-	f.awaitChores()
+	f.awaitRetention()
 	for partition := range int32(3) {
 		f.wantValues("finished", partition, "old")
 	}
@@ -132,7 +132,7 @@ func TestAClockThatIsAheadNeitherEmptiesARestoredTopicNorGivesUpARestore(t *test
 	testkit.Must(t, err)
 	_, err = backup.Restore(f.ctx, f.client, backup.RestoreConfig{From: url, Topic: "finished", As: "again"})
 	testkit.Must(t, err)
-	f.awaitChores()
+	f.awaitRetention()
 	f.wantValues("again", 0, "old")
 }
 

@@ -96,7 +96,7 @@ func TestATornTailAndTwoReplicasThatCannotBeOpenedElectNobodyAndDiscardNothing(t
 	}
 	e.tearTails(3, make([]byte, 4096))
 	testkit.Must(t, e.Restart(e.ctx, e.IDs()...))
-	e.awaitChores()
+	e.awaitRetention()
 	e.awaitProblem(3, `partition 0 of "log" on broker 3: entries after`)
 	e.awaitOnDisk(1, value(0), true)
 	e.awaitOnDisk(2, value(0), true)

@@ -111,7 +111,7 @@ func load(path string) (map[string][]byte, error) {
 func readAll(tx *bbolt.Tx, states map[string][]byte) error {
 	bucket := tx.Bucket(bucketName)
 	if bucket == nil {
-		return fmt.Errorf("%w: it holds no ballots", boltfile.ErrDamaged)
+		return fmt.Errorf("%w: it holds no hard states", boltfile.ErrDamaged)
 	}
 	err := bucket.ForEach(func(key, sealed []byte) error {
 		if _, err := boltfile.Unseal(key, sealed); err != nil {
@@ -126,7 +126,7 @@ func readAll(tx *bbolt.Tx, states map[string][]byte) error {
 	stored := states[string(digestKey)]
 	delete(states, string(digestKey))
 	if string(stored) != string(digest(states)) {
-		return fmt.Errorf("%w: a ballot is missing or out of date", boltfile.ErrDamaged)
+		return fmt.Errorf("%w: a hard state is missing or out of date", boltfile.ErrDamaged)
 	}
 	return nil
 }
