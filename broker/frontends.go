@@ -23,6 +23,7 @@ import (
 	"github.com/millpond-log/millpond/internal/api/metrics"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/rpccodec"
+	"github.com/millpond-log/millpond/internal/wait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -95,9 +96,7 @@ func (n *Node) serveHTTP() {
 // readiness sends no message, since anyone may ask. It does not need a
 // metadata leader, or one election would take every broker out of service.
 func (n *Node) readiness() error {
-	select {
-	case <-n.ready:
-	default:
+	if !wait.Closed(n.ready) {
 		if n.options.secured() { // the reason can name other brokers
 			return errors.New("the broker is not in a cluster yet: its log says why")
 		}

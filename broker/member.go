@@ -61,7 +61,7 @@ func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 		Self: self, Network: m.network, Votes: n.votes, Now: o.Now, Logger: n.logger, ScrubBytesPerSecond: o.ScrubBytesPerSecond,
 	})
 	host := forward.HostOf(m.host, self)
-	m.node = forward.Node{Self: self, Host: host, Router: forward.NewRouter(self, host, m.network), Tasks: forward.NewTasks(), Now: o.Now, Logger: n.logger}
+	m.node = forward.Node{Self: self, Host: host, Router: forward.NewRouter(self, host, m.network), Tasks: wait.NewTasks(), Now: o.Now, Logger: n.logger}
 	n.startServices(m)
 	err := n.openMetadata(m)
 	if err == nil {
@@ -163,7 +163,7 @@ func (s *peerServer) Identify(context.Context, *peerpb.IdentifyRequest) (*peerpb
 	return response, nil
 }
 
-func (s *peerServer) Exchange(stream peer.Stream) error {
+func (s *peerServer) Exchange(stream peerpb.PeerService_ExchangeServer) error {
 	m := s.node.member.Load()
 	if m == nil {
 		return status.Error(codes.Unavailable, "the broker is not in a cluster yet")
@@ -204,11 +204,4 @@ func (u users) Current() bool {
 	return led && replica != nil && replica.Err() == nil
 }
 
-func (u users) CaughtUp() bool {
-	select {
-	case <-u.node.ready:
-		return true
-	default:
-		return false
-	}
-}
+func (u users) CaughtUp() bool { return wait.Closed(u.node.ready) }

@@ -6,7 +6,7 @@ import "time"
 // sending each batch as soon as it has a record would keep all of them small. So
 // only earlyBytes of batches that could have grown are in flight, and the others
 // fill while they wait their turn. A batch stops counting after
-// earlyPatience, so that stuck partitions cannot hold up the rest.
+// earlyTimeout, so that stuck partitions cannot hold up the rest.
 const (
 	earlyBytes   = 2 << 20
 	earlyTimeout = 200 * time.Millisecond

@@ -66,7 +66,7 @@ type openFetch struct {
 	stop   func()
 }
 
-// decodeFirst opens s. ownMs is the partition's watermark before it.
+// decodeFirst opens cf. ownMs is the partition's watermark before it.
 func decodeFirst(cf *completedFetch, ownMs int64) *openFetch {
 	// Decoding runs a record ahead, and must not move the reader's watermark: cut does that.
 	cf.watermark, cf.own, cf.others = newReaderWatermark(0), watermark.Partition{Ms: ownMs}, absentPartition

@@ -166,7 +166,7 @@ func (c *cluster) start() *cluster {
 
 func (c *cluster) intercept(filter func(exchange) (*peerpb.Reply, error)) { c.filter.Store(&filter) }
 
-func (n *node) Exchange(stream peer.Stream) error {
+func (n *node) Exchange(stream peerpb.PeerService_ExchangeServer) error {
 	b := n.current.Load()
 	if b == nil {
 		return errCut

@@ -27,24 +27,19 @@ type hostEnv struct {
 	leaders  *leaderDirectory
 	counters *counters.Broker
 	// transfers bounds the leaders that move at one time, to restore the balance or leave a full disk.
-	transfers *semaphore.Weighted
-	budgets   sync.Map // of appendBudget, by node
-	space     atomic.Int32
-	resigned  atomic.Bool
-	wakeups   chan struct{} // for the supervisor
-
-	hostCtx    context.Context
-	cancelHost context.CancelFunc
-	spawning   sync.RWMutex // orders spawn against stopTasks
-	spawned    sync.WaitGroup
+	transfers  *semaphore.Weighted
+	budgets    sync.Map // of appendBudget, by node
+	space      atomic.Int32
+	resigned   atomic.Bool
+	wakeups    chan struct{} // for the supervisor
+	background *wait.Tasks
 }
 
 func newHostEnv(config Config) *hostEnv {
 	e := &hostEnv{
 		self: config.Self, network: config.Network, counters: counters.New(),
-		transfers: semaphore.NewWeighted(maxParallel), wakeups: make(chan struct{}, 1),
+		transfers: semaphore.NewWeighted(maxParallel), wakeups: make(chan struct{}, 1), background: wait.NewTasks(),
 	}
-	e.hostCtx, e.cancelHost = context.WithCancel(context.Background())
 	e.detector = &liveness.Detector{Self: e.self, Network: e.network, Now: config.Now, Logger: config.Logger, OnChange: func() {
 		e.leaders.merge()
 		e.wakeSupervisor()
@@ -67,21 +62,8 @@ func (e *hostEnv) DiskFull(member statemachine.Member) bool {
 
 func (e *hostEnv) wakeSupervisor() { wait.Notify(e.wakeups) }
 
-// spawn runs a task that stopTasks waits for, unless that has been called.
-func (e *hostEnv) spawn(task func()) {
-	e.spawning.RLock()
-	defer e.spawning.RUnlock()
-	if e.hostCtx.Err() == nil {
-		e.spawned.Go(task)
-	}
-}
-
-func (e *hostEnv) stopTasks() {
-	e.spawning.Lock()
-	e.cancelHost()
-	e.spawning.Unlock()
-	e.spawned.Wait()
-}
+// spawn runs a task that Host.Close waits for, unless that has been called.
+func (e *hostEnv) spawn(task func()) { e.background.Go(func(context.Context) { task() }) }
 
 // groupEnv is what a Group lends to its parts: its spec, its placement, and a way to call its peers.
 type groupEnv struct {

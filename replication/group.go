@@ -50,7 +50,7 @@ type Group struct {
 
 func openGroup(env *groupEnv, hard *hardStateStore, placement statemachine.Placement) *Group {
 	g := &Group{groupEnv: env, hard: hard}
-	g.ctx, g.cancel = context.WithCancel(env.hostCtx)
+	g.ctx, g.cancel = context.WithCancel(env.background.Context())
 	g.Place(placement)
 	g.reopen()
 	return g

@@ -53,11 +53,11 @@ type Host struct {
 // NewHost starts a host with no groups.
 func NewHost(config Config) *Host {
 	h := &Host{hostEnv: newHostEnv(config), config: config, groups: map[string]*Group{}}
-	h.spawn(h.supervise)
+	h.background.Go(h.supervise)
 	h.everyGroup(time.Second, (*Group).checkpointAndTrim)
 	h.everyGroup(repairRetryInterval, (*Group).retryRepairs)
 	pace := func(bytes int) bool {
-		return wait.Sleep(h.hostCtx, time.Duration(bytes)*time.Second/time.Duration(config.ScrubBytesPerSecond))
+		return wait.Sleep(h.background.Context(), time.Duration(bytes)*time.Second/time.Duration(config.ScrubBytesPerSecond))
 	}
 	h.everyGroup(scrubPauseBytes*time.Second/time.Duration(config.ScrubBytesPerSecond), func(g *Group) { g.scrub(pace) })
 	return h
@@ -65,8 +65,8 @@ func NewHost(config Config) *Host {
 
 // everyGroup starts a goroutine that pauses and then works on each group in turn, until the host closes.
 func (h *Host) everyGroup(pause time.Duration, work func(*Group)) {
-	h.spawn(func() {
-		for wait.Sleep(h.hostCtx, pause) {
+	h.background.Go(func(ctx context.Context) {
+		for wait.Sleep(ctx, pause) {
 			for _, g := range h.allGroups() {
 				work(g)
 			}
@@ -75,10 +75,10 @@ func (h *Host) everyGroup(pause time.Duration, work func(*Group)) {
 }
 
 // supervise does for all groups what Raft's timers would do for each, and publishes which it leads.
-func (h *Host) supervise() {
+func (h *Host) supervise(ctx context.Context) {
 	var published map[string]LeaderInfo
-	for wokenAt := time.Now(); h.hostCtx.Err() == nil; {
-		h.detector.Track(h.hostCtx, h.spawn)
+	for wokenAt := time.Now(); ctx.Err() == nil; {
+		h.detector.Track(ctx, h.spawn)
 		now := time.Now()
 		led := make(map[string]LeaderInfo, len(published))
 		for _, g := range h.allGroups() {
@@ -94,12 +94,12 @@ func (h *Host) supervise() {
 		if now.Sub(wokenAt) >= quietAfter {
 			interval = min(max(interval, 500*took), quietInterval)
 		}
-		wait.Sleep(h.hostCtx, max(reviewGap, 4*took))
+		wait.Sleep(ctx, max(reviewGap, 4*took))
 		select {
 		case <-h.wakeups:
 			wokenAt = time.Now()
 		case <-time.After(interval):
-		case <-h.hostCtx.Done():
+		case <-ctx.Done():
 		}
 	}
 }
@@ -203,6 +203,6 @@ func (h *Host) inParallel(work func(*Group)) {
 
 // Close stops every group. No call to Open may be under way.
 func (h *Host) Close() {
-	h.stopTasks()
+	h.background.Close()
 	h.inParallel((*Group).close)
 }

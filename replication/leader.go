@@ -90,14 +90,7 @@ func (l *Leader) TopicCounters() *counters.Topic { return l.spec.Counters }
 // than a second ahead of what a majority of the voters' clocks say.
 func (l *Leader) Now() time.Time { return l.detector.BoundedNow(l.membership().Voters) }
 
-func (l *Leader) isReady() bool {
-	select {
-	case <-l.ready:
-		return true
-	default:
-		return false
-	}
-}
+func (l *Leader) isReady() bool { return wait.Closed(l.ready) }
 
 func (l *Leader) awaitReady(ctx context.Context) bool {
 	ctx, cancel := l.withTimeout(ctx, readyTimeout)

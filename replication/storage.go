@@ -41,9 +41,7 @@ func (s *SegmentStorage) adopt(log *segment.Log, err error) (Log, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.log = log
-	if s.segmentBytes > 0 {
-		log.SetSegmentBytes(s.segmentBytes)
-	}
+	log.SetSegmentBytes(s.segmentBytes)
 	return log, nil
 }
 

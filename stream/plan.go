@@ -116,7 +116,7 @@ func (f *feed) watermarkMs(cfg *Config) int64 {
 	for _, c := range f.cursors() {
 		partitions = append(partitions, c.eventTime(cfg.IdleAfter))
 	}
-	return watermark.Less(watermark.Combine(partitions), cfg.Lateness)
+	return watermark.Less(watermark.Merge(partitions...).Ms, cfg.Lateness)
 }
 
 // replay reads the records of an unfinished plan again, and moves the feed past them.

@@ -106,3 +106,37 @@ func Go(ctx context.Context, task func(context.Context)) (stop func()) {
 		running.Wait()
 	}
 }
+
+// Tasks owns goroutines. Unlike a sync.WaitGroup, it may be asked for one while it closes.
+type Tasks struct {
+	mu      sync.Mutex
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+// NewTasks returns an owner that has no goroutines yet.
+func NewTasks() *Tasks {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Tasks{ctx: ctx, cancel: cancel}
+}
+
+// Context ends with Close.
+func (t *Tasks) Context() context.Context { return t.ctx }
+
+// Go starts a task, or does nothing after Close.
+func (t *Tasks) Go(task func(context.Context)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ctx.Err() == nil {
+		t.running.Go(func() { task(t.ctx) })
+	}
+}
+
+// Close cancels the tasks and waits for them.
+func (t *Tasks) Close() {
+	t.mu.Lock()
+	t.cancel()
+	t.mu.Unlock()
+	t.running.Wait()
+}

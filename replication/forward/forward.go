@@ -1,5 +1,5 @@
 // Package forward runs a request on the leader of a group, wherever that is. It also has what the
-// services that do so have in common: their state for a term, its read barrier, fan-out and tasks.
+// services that do so have in common: their state for a term, its read barrier and fan-out.
 package forward
 
 import (

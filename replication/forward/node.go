@@ -3,11 +3,11 @@ package forward
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -17,7 +17,7 @@ type Node struct {
 	Self   statemachine.Member
 	Host   Host
 	Router *Router
-	Tasks  *Tasks
+	Tasks  *wait.Tasks
 	// Now is this node's own clock. A time that is stored comes from Leader.Now.
 	Now    func() time.Time
 	Logger *slog.Logger
@@ -79,38 +79,4 @@ func (h raftHost) Leading(group string) Leader {
 		}
 	}
 	return nil
-}
-
-// Tasks owns goroutines. Unlike a sync.WaitGroup, it may be asked for one while it closes.
-type Tasks struct {
-	mu      sync.Mutex
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-}
-
-// NewTasks returns an owner that has no goroutines yet.
-func NewTasks() *Tasks {
-	ctx, cancel := context.WithCancel(context.Background())
-	return &Tasks{ctx: ctx, cancel: cancel}
-}
-
-// Context ends with Close.
-func (t *Tasks) Context() context.Context { return t.ctx }
-
-// Go starts a task, or does nothing after Close.
-func (t *Tasks) Go(task func(context.Context)) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.ctx.Err() == nil {
-		t.running.Go(func() { task(t.ctx) })
-	}
-}
-
-// Close cancels the tasks and waits for them.
-func (t *Tasks) Close() {
-	t.mu.Lock()
-	t.cancel()
-	t.mu.Unlock()
-	t.running.Wait()
 }

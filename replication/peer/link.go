@@ -32,8 +32,6 @@ const (
 	helloTimeout  = 2 * time.Second
 )
 
-type clientStream = grpc.BidiStreamingClient[peerpb.ExchangeRequest, peerpb.ExchangeResponse]
-
 // link is one outgoing connection. It never reconnects: a new link replaces it.
 type link struct {
 	ctx    context.Context
@@ -118,7 +116,7 @@ func (l *link) run(dial Dialer, self *peerpb.Hello, node int32, address string) 
 	}
 }
 
-func (l *link) greet(conn *grpc.ClientConn, self *peerpb.Hello, node int32) (clientStream, error) {
+func (l *link) greet(conn *grpc.ClientConn, self *peerpb.Hello, node int32) (peerpb.PeerService_ExchangeClient, error) {
 	timer := time.AfterFunc(helloTimeout, func() { l.cancel(errors.New("no answer")) })
 	defer timer.Stop()
 	stream, err := peerpb.NewPeerServiceClient(conn).Exchange(l.ctx)

@@ -29,7 +29,7 @@ type echo struct {
 	hanging chan struct{}
 }
 
-func (e *echo) Exchange(stream Stream) error {
+func (e *echo) Exchange(stream peerpb.PeerService_ExchangeServer) error {
 	network := NewNetwork(hello(2, "ours", 1), nil)
 	defer network.Close()
 	return network.Serve(stream, func(ctx context.Context, _ *peerpb.Hello, call *peerpb.Call) (*peerpb.Reply, error) {

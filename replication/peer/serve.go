@@ -23,9 +23,6 @@ const maxCallsPerStream = 1 << 16
 // Handler answers one call. Calls run concurrently.
 type Handler func(ctx context.Context, from *peerpb.Hello, call *peerpb.Call) (*peerpb.Reply, error)
 
-// Stream is the receiving end of a link.
-type Stream = grpc.BidiStreamingServer[peerpb.ExchangeRequest, peerpb.ExchangeResponse]
-
 // NewServer returns a gRPC server that is sized for links. It trusts every connection that its listener gives it.
 func NewServer() *grpc.Server {
 	return grpc.NewServer(
@@ -45,7 +42,7 @@ func NewServer() *grpc.Server {
 }
 
 // Serve answers the calls on an incoming stream until it ends.
-func (n *Network) Serve(stream Stream, handle Handler) error {
+func (n *Network) Serve(stream peerpb.PeerService_ExchangeServer, handle Handler) error {
 	from, err := n.welcome(stream)
 	if err != nil {
 		return err
@@ -81,7 +78,7 @@ func (n *Network) Serve(stream Stream, handle Handler) error {
 	}
 }
 
-func (n *Network) welcome(stream Stream) (*peerpb.Hello, error) {
+func (n *Network) welcome(stream peerpb.PeerService_ExchangeServer) (*peerpb.Hello, error) {
 	first, err := stream.Recv()
 	if err != nil {
 		return nil, err

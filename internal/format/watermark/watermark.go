@@ -63,12 +63,9 @@ type Partition struct {
 	Idle bool
 }
 
-// Combine returns the least watermark of the partitions that are not idle. When all are
-// idle it returns the greatest, so that the result does not depend on which fell idle last.
+// Merge returns one Partition that counts as all of these do. It has the least watermark of those that are
+// not idle. When all are idle it has the greatest, so that the result does not depend on which fell idle last.
 // It can be lower than an earlier result: a reader keeps the greatest that it has had.
-func Combine(partitions []Partition) int64 { return Merge(partitions...).Ms }
-
-// Merge returns one Partition that counts in Combine as all of these do.
 func Merge(partitions ...Partition) Partition {
 	least, greatest, idle := int64(math.MaxInt64), None, true
 	for _, p := range partitions {

@@ -19,7 +19,7 @@ func TestTheLeastBusyPartitionDecidesOrElseTheGreatestIdleOne(t *testing.T) {
 	} {
 		for cut := range len(tc.partitions) + 1 {
 			halves := []Partition{Merge(tc.partitions[:cut]...), Merge(tc.partitions[cut:]...)}
-			if whole, merged := Combine(tc.partitions), Combine(halves); whole != tc.want || merged != tc.want {
+			if whole, merged := Merge(tc.partitions...).Ms, Merge(halves...).Ms; whole != tc.want || merged != tc.want {
 				t.Errorf("%v gave %d, and %d when cut at %d; want %d", tc.partitions, whole, merged, cut, tc.want)
 			}
 		}

@@ -40,7 +40,7 @@ type Node struct {
 // NewNode returns a node that leads only the metadata. Its tasks end with the test.
 func NewNode(t testing.TB) *Node {
 	n := &Node{Machine: metadata.NewMachine(), t: t, counters: counters.New(), logs: map[string]*Log{}}
-	n.Node = forward.Node{Self: self, Host: n, Router: forward.NewRouter(self, n, nil), Tasks: forward.NewTasks(), Now: time.Now, Logger: testkit.Logger(t)}
+	n.Node = forward.Node{Self: self, Host: n, Router: forward.NewRouter(self, n, nil), Tasks: wait.NewTasks(), Now: time.Now, Logger: testkit.Logger(t)}
 	t.Cleanup(n.Tasks.Close)
 	genesis, err := metadata.Genesis([]*statepb.Broker{{Id: self.Node, Disk: self.Disk, FeatureLevel: metadata.FeatureLevel}})
 	testkit.Must(t, err, n.Restore(genesis, nil))

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const maxUnacknowledged = 1 << 16
@@ -112,12 +113,7 @@ func (l Load) count(m *Meter, began, due, acked time.Time) {
 }
 
 func (l Load) goesOn(elapsed time.Duration) bool {
-	select {
-	case <-l.Stop:
-		return false
-	default:
-		return elapsed < l.Duration
-	}
+	return !wait.Closed(l.Stop) && elapsed < l.Duration
 }
 
 // awaitTurn waits until record n is due, and reports whether to send it.
