@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/rawcall"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -88,12 +89,7 @@ func (c *Client) Close() error {
 
 // bound limits ctx to the client's timeout and lifetime.
 func (c *Client) bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	stop := context.AfterFunc(c.life, cancel)
-	return ctx, func() {
-		stop()
-		cancel()
-	}
+	return wait.Within(ctx, c.life, c.timeout)
 }
 
 // either returns a context that also ends with other, and then for other's cause.

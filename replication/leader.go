@@ -93,23 +93,13 @@ func (l *Leader) Now() time.Time { return l.detector.BoundedNow(l.membership().V
 func (l *Leader) isReady() bool { return wait.Closed(l.ready) }
 
 func (l *Leader) awaitReady(ctx context.Context) bool {
-	ctx, cancel := l.withTimeout(ctx, readyTimeout)
+	ctx, cancel := wait.Within(ctx, l.ctx, readyTimeout)
 	defer cancel()
 	select {
 	case <-l.ready:
 		return true
 	case <-ctx.Done():
 		return false
-	}
-}
-
-// withTimeout returns a context that also ends with the term.
-func (l *Leader) withTimeout(parent context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(parent, timeout)
-	stop := context.AfterFunc(l.ctx, cancel)
-	return ctx, func() {
-		stop()
-		cancel()
 	}
 }
 

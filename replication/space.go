@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -60,7 +61,7 @@ func (l *Leader) Room(ctx context.Context, timeout time.Duration) Room {
 	if room != OutOfReach {
 		return room
 	}
-	ctx, cancel := l.withTimeout(ctx, max(timeout, firstAnswerWait-time.Since(l.began)))
+	ctx, cancel := wait.Within(ctx, l.ctx, max(timeout, firstAnswerWait-time.Since(l.began)))
 	defer cancel()
 	_ = l.advanced.Until(ctx, func() bool { // if it fails, the room is still out of reach
 		room = l.room()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
@@ -37,7 +38,7 @@ func (l *Leader) transferToFirst(ctx context.Context, candidates []statemachine.
 // transferTo is Raft's leadership transfer (Ongaro's thesis, §3.10), and reports whether the term is
 // over. It refuses new proposals and lets the accepted ones finish, so that none has an unknown outcome.
 func (l *Leader) transferTo(parent context.Context, to statemachine.Member) bool {
-	ctx, cancel := l.withTimeout(parent, transferTimeout)
+	ctx, cancel := wait.Within(parent, l.ctx, transferTimeout)
 	defer cancel()
 	successor := l.follower(to)
 	// Asking first spares writers the pause when the successor would refuse.

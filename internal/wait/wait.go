@@ -82,6 +82,16 @@ func For(ctx context.Context, ch <-chan struct{}, limit time.Duration) bool {
 // Sleep waits for d and reports whether ctx is still live.
 func Sleep(ctx context.Context, d time.Duration) bool { return For(ctx, nil, d) }
 
+// Within returns a context that ends after timeout, or with its owner's life.
+func Within(ctx, life context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	stop := context.AfterFunc(life, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
 // Outlast returns a context that ends d after ctx does. It is for recording
 // work that is already done, which would otherwise be done again.
 func Outlast(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
