@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 )
 
@@ -73,6 +74,9 @@ type Environment struct {
 	// FS holds the segment files.
 	FS  vfs.FS
 	Now func() time.Time
+	// Bind and Dial are the network.
+	Bind func(address string) (net.Listener, error)
+	Dial listen.Dialer
 	// ReserveBytes of disk are kept free of records, for votes, commits and trims.
 	ReserveBytes        int64
 	ScrubBytesPerSecond int
@@ -85,6 +89,9 @@ func (o options) withDefaults() options {
 	o.ScrubBytesPerSecond = cmp.Or(o.ScrubBytesPerSecond, 4<<20)
 	if o.FS == nil {
 		o.FS = vfs.OS
+	}
+	if o.Dial == nil {
+		o.Dial = listen.TCP
 	}
 	if o.Now == nil {
 		o.Now = time.Now

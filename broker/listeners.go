@@ -19,7 +19,7 @@ const (
 )
 
 // sockets are bound, and take no connections yet. One that was not asked for is nil.
-type sockets struct{ grpc, kafka, http *net.TCPListener }
+type sockets struct{ grpc, kafka, http net.Listener }
 
 // listen opens the listeners, and decides on the advertised addresses and the guard.
 func (n *Node) listen() error {
@@ -29,7 +29,7 @@ func (n *Node) listen() error {
 		err = n.secure()
 	}
 	if err != nil {
-		for _, socket := range []*net.TCPListener{bound.grpc, bound.kafka, bound.http} {
+		for _, socket := range []net.Listener{bound.grpc, bound.kafka, bound.http} {
 			if socket != nil {
 				_ = socket.Close()
 			}
@@ -79,7 +79,10 @@ func dialAddress(bound *net.TCPAddr, advertised string) string {
 	return net.JoinHostPort(host, strconv.Itoa(bound.Port))
 }
 
-func (n *Node) bind(flag, address string) (*net.TCPListener, error) {
+func (n *Node) bind(flag, address string) (net.Listener, error) {
+	if n.options.Bind != nil {
+		return n.options.Bind(address)
+	}
 	return listen.Bind(n.ctx, flag, address, n.options.secured() || n.options.Insecure)
 }
 
@@ -119,7 +122,7 @@ func descriptors(percent int) int {
 	return int(min(limit.Cur, 1<<20)) * percent / 100
 }
 
-func (n *Node) openPort(socket *net.TCPListener, protocol listen.Protocol, percent int) *listen.Port {
+func (n *Node) openPort(socket net.Listener, protocol listen.Protocol, percent int) *listen.Port {
 	limits := listen.Within(descriptors(percent))
 	return listen.Open(socket, listen.Config{Protocol: protocol, Certs: n.certs, Limits: limits, Logger: n.logger})
 }

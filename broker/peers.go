@@ -27,7 +27,7 @@ func (n *Node) servePeers() {
 
 // dialPeer connects to another broker, and reports one that is up but cannot be talked to.
 func (n *Node) dialPeer(ctx context.Context, address string) (net.Conn, error) {
-	conn, err := listen.DialPeer(ctx, address, n.certs)
+	conn, err := listen.DialPeer(ctx, n.options.Dial, address, n.certs)
 	if err == nil {
 		n.mismatches.clear(address)
 	} else if errors.Is(err, listen.ErrMismatch) {

@@ -16,6 +16,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"github.com/millpond-log/millpond/internal/rawcall"
 	"github.com/millpond-log/millpond/internal/wait"
 )
@@ -40,6 +42,8 @@ type Config struct {
 	TLS *tls.Config
 	// User and Password log in. They need TLS.
 	User, Password string
+	// Dial opens the connections to brokers, for instance through a tunnel. The default is TCP.
+	Dial func(ctx context.Context, address string) (net.Conn, error)
 }
 
 // Client holds the connections to one cluster. It is safe for concurrent use.
@@ -73,6 +77,9 @@ func New(cfg Config) (*Client, error) {
 	security, err := securityOptions(cfg)
 	if err != nil {
 		return nil, err
+	}
+	if cfg.Dial != nil {
+		security = append(security, grpc.WithContextDialer(cfg.Dial))
 	}
 	c := &Client{timeout: cmp.Or(cfg.Timeout, defaultTimeout), brokers: newBrokerPool(cfg.Brokers, security)}
 	c.rawCalls = c.callRaw

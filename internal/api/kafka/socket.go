@@ -136,16 +136,12 @@ func (c *connection) hangUp(cause error) {
 		return
 	}
 	listen.ResetOnClose(c.socket, false)
-	if socket := listen.Socket(c.socket); socket != nil {
-		defer time.AfterFunc(goodbyeWait, func() { socket.Close() }).Stop()
-	}
+	defer time.AfterFunc(goodbyeWait, func() { listen.Socket(c.socket).Close() }).Stop()
 	c.socket.Close()
 }
 
 func reset(conn net.Conn) {
 	listen.ResetOnClose(conn, true)
-	if socket := listen.Socket(conn); socket != nil {
-		_ = socket.Close() // first, or TLS would announce an orderly end
-	}
+	_ = listen.Socket(conn).Close() // first, or TLS would announce an orderly end
 	conn.Close()
 }

@@ -14,7 +14,7 @@ var errExposed = errors.New("it is not a loopback address")
 
 // Bind listens on the address that a flag gave. Unless anywhere is set, it refuses
 // an address that, once resolved, is not on loopback. Nothing is bound then.
-func Bind(ctx context.Context, flag, address string, anywhere bool) (*net.TCPListener, error) {
+func Bind(ctx context.Context, flag, address string, anywhere bool) (net.Listener, error) {
 	config := net.ListenConfig{Control: func(_, resolved string, _ syscall.RawConn) error { return permit(resolved, anywhere) }}
 	socket, err := config.Listen(ctx, "tcp", address)
 	if errors.Is(err, errExposed) {
@@ -23,7 +23,7 @@ func Bind(ctx context.Context, flag, address string, anywhere bool) (*net.TCPLis
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot listen on %s: %w; free the port, or choose another with %s", address, err, flag)
 	}
-	return socket.(*net.TCPListener), nil
+	return socket, nil
 }
 
 func permit(resolved string, anywhere bool) error {

@@ -16,9 +16,17 @@ import (
 // Unlike a broker that is down, that needs an operator.
 var ErrMismatch = errors.New("the handshake failed")
 
+// A Dialer opens a connection.
+type Dialer func(ctx context.Context, address string) (net.Conn, error)
+
+// TCP is the Dialer of a real network.
+func TCP(ctx context.Context, address string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
+}
+
 // DialPeer connects to the peer server of the broker at address. The store is nil on an open node.
-func DialPeer(ctx context.Context, address string, store *certs.Store) (net.Conn, error) {
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+func DialPeer(ctx context.Context, dial Dialer, address string, store *certs.Store) (net.Conn, error) {
+	socket, err := dial(ctx, address)
 	if err != nil {
 		return nil, err
 	}

@@ -45,7 +45,7 @@ func (c Config) serverTLS() *tls.Config {
 
 // identify returns the connection as its server should see it, and the way to that server.
 func (p *Port) identify(c *inbound) (net.Conn, *acceptQueue, error) {
-	socket := c.TCPConn
+	socket := c.Conn
 	first, err := peek(socket)
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -72,7 +72,7 @@ func (p *Port) identify(c *inbound) (net.Conn, *acceptQueue, error) {
 }
 
 func (p *Port) identifySecured(c *inbound) (net.Conn, *acceptQueue, error) {
-	socket, conn := c.TCPConn, tls.Server(c, p.tls)
+	socket, conn := c.Conn, tls.Server(c, p.tls)
 	c.allowance = maxHandshakeBytes
 	err := conn.Handshake()
 	c.allowance = -1
@@ -123,8 +123,11 @@ func readLine(conn net.Conn) (string, error) {
 }
 
 // peek waits for the first byte and leaves it in the socket.
-func peek(socket *net.TCPConn) (byte, error) {
-	raw, err := socket.SyscallConn()
+func peek(socket net.Conn) (byte, error) {
+	if socket, ok := socket.(simulated); ok {
+		return socket.Peek()
+	}
+	raw, err := socket.(syscall.Conn).SyscallConn()
 	if err != nil {
 		return 0, err
 	}

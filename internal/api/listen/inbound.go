@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"sync/atomic"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/credentials"
@@ -17,9 +18,16 @@ const maxHandshakeBytes = 32 << 10
 
 var errLongHandshake = fmt.Errorf("the caller's TLS handshake is over %d KiB", maxHandshakeBytes>>10)
 
+// simulated is a connection that has no descriptor to ask the kernel about.
+type simulated interface {
+	// Peek waits for the next byte and leaves it unread.
+	Peek() (byte, error)
+	Closed() bool
+}
+
 // inbound is a connection to a port. On a secured port it lies beneath the tls.Conn.
 type inbound struct {
-	*net.TCPConn
+	net.Conn
 	// allowance is what the TLS handshake may still read, and negative outside it.
 	allowance int
 	// anonymous is set from the TLS handshake of a client until it logs in.
@@ -29,11 +37,11 @@ type inbound struct {
 func (c *inbound) Read(p []byte) (int, error) {
 	switch {
 	case c.allowance < 0:
-		return c.TCPConn.Read(p)
+		return c.Conn.Read(p)
 	case c.allowance == 0:
 		return 0, errLongHandshake
 	}
-	n, err := c.TCPConn.Read(p[:min(len(p), c.allowance)])
+	n, err := c.Conn.Read(p[:min(len(p), c.allowance)])
 	c.allowance -= n
 	return n, err
 }
@@ -44,7 +52,7 @@ type inboundAddr struct {
 	inbound *inbound
 }
 
-func (c *inbound) RemoteAddr() net.Addr { return inboundAddr{c.TCPConn.RemoteAddr(), c} }
+func (c *inbound) RemoteAddr() net.Addr { return inboundAddr{c.Conn.RemoteAddr(), c} }
 
 // LoggedIn takes the RemoteAddr of a connection whose client has logged in. A secured port that
 // is full closes connections that have not, to make room. Any other address is ignored.
@@ -55,21 +63,22 @@ func LoggedIn(remote net.Addr) {
 }
 
 func (c *inbound) isClosed() bool {
-	raw, err := c.SyscallConn()
+	if socket, ok := c.Conn.(simulated); ok {
+		return socket.Closed()
+	}
+	raw, err := c.Conn.(syscall.Conn).SyscallConn()
 	return err != nil || raw.Control(func(uintptr) {}) != nil
 }
 
-// Socket returns the socket beneath a connection, with or without TLS, or nil if it has none.
-func Socket(conn net.Conn) *net.TCPConn {
+// Socket returns the socket beneath a connection, with or without TLS.
+func Socket(conn net.Conn) net.Conn {
 	switch conn := conn.(type) {
 	case *tls.Conn:
 		return Socket(conn.NetConn())
 	case *inbound:
-		return conn.TCPConn
-	case *net.TCPConn:
-		return conn
+		return conn.Conn
 	}
-	return nil
+	return conn
 }
 
 // ResetOnClose chooses how the connection ends when it is closed or the process dies:
@@ -79,7 +88,7 @@ func ResetOnClose(conn net.Conn, reset bool) {
 	if reset {
 		linger = 0
 	}
-	if socket := Socket(conn); socket != nil {
+	if socket, ok := Socket(conn).(interface{ SetLinger(seconds int) error }); ok {
 		_ = socket.SetLinger(linger) // It fails only once the connection has ended.
 	}
 }
@@ -88,8 +97,8 @@ func ResetOnClose(conn net.Conn, reset bool) {
 // What is on its way does not count, so the limit does not slow a long link.
 // A kernel without the option still has its own limit on a socket's buffer.
 func LimitUnsent(conn net.Conn, maxBytes int) {
-	socket := Socket(conn)
-	if socket == nil {
+	socket, ok := Socket(conn).(syscall.Conn)
+	if !ok {
 		return
 	}
 	if raw, err := socket.SyscallConn(); err == nil {

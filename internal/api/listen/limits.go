@@ -72,12 +72,12 @@ type handshakes struct {
 }
 
 type waiter struct {
-	socket *net.TCPConn
+	socket net.Conn
 	since  time.Time
 }
 
 // enter returns the function that takes the socket out again. Only one goroutine may call it.
-func (l *handshakes) enter(ctx context.Context, socket *net.TCPConn) (leave func()) {
+func (l *handshakes) enter(ctx context.Context, socket net.Conn) (leave func()) {
 	for !l.makeRoom() && wait.Sleep(ctx, grace/50) {
 		continue
 	}

@@ -59,7 +59,7 @@ func (c Config) handshakeLimit() time.Duration {
 // new connection for a mistake in its TLS or SASL settings and gives up, but retries a reset.
 type Port struct {
 	config         Config
-	socket         *net.TCPListener
+	socket         net.Listener
 	tls            *tls.Config
 	handshakes     handshakes
 	clients, peers acceptQueue
@@ -76,7 +76,7 @@ type acceptQueue struct {
 }
 
 // Open takes connections from the socket until the port is closed.
-func Open(socket *net.TCPListener, config Config) *Port {
+func Open(socket net.Listener, config Config) *Port {
 	p := &Port{
 		config: config, socket: socket, tls: config.serverTLS(), handshakes: handshakes{limit: config.Limits.Waiting},
 		clients: acceptQueue{connLimit{limit: config.Limits.Clients}, make(chan net.Conn)},
@@ -122,7 +122,7 @@ func (p *Port) next(queue *acceptQueue) (net.Conn, error) {
 
 func (p *Port) acceptAll() {
 	for p.ctx.Err() == nil {
-		socket, err := p.socket.AcceptTCP()
+		socket, err := p.socket.Accept()
 		if err == nil {
 			if p.config.Protocol == Kafka {
 				ResetOnClose(socket, true)
@@ -138,10 +138,10 @@ func (p *Port) acceptAll() {
 }
 
 // receive hands a connection to its server, or closes it.
-func (p *Port) receive(socket *net.TCPConn, endHandshake func()) {
+func (p *Port) receive(socket net.Conn, endHandshake func()) {
 	stop := context.AfterFunc(p.ctx, func() { _ = socket.Close() })
 	_ = socket.SetDeadline(time.Now().Add(p.config.handshakeLimit()))
-	c := &inbound{TCPConn: socket, allowance: -1}
+	c := &inbound{Conn: socket, allowance: -1}
 	conn, queue, err := p.identify(c)
 	_ = socket.SetDeadline(time.Time{})
 	endHandshake()

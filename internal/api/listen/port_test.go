@@ -78,7 +78,7 @@ func (p testPort) dialTLS(config *tls.Config) net.Conn {
 func (p testPort) dialPeer(store *certs.Store) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(p.t.Context(), patience)
 	defer cancel()
-	return DialPeer(ctx, p.Addr().String(), store)
+	return DialPeer(ctx, TCP, p.Addr().String(), store)
 }
 
 func wantJoined(t *testing.T, a, b net.Conn) {
