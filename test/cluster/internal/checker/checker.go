@@ -31,6 +31,7 @@ const (
 	NotLinearizable Kind = "offset store is not linearizable"
 	Surprise        Kind = "unexpected error"
 	NoRecovery      Kind = "failure to recover"
+	NoProgress      Kind = "no progress"
 	Vacuous         Kind = "vacuous run"
 )
 
@@ -39,6 +40,8 @@ type Anomaly struct {
 	Kind   Kind
 	Detail string
 	Count  int
+	// Stuck says who and what made [NoProgress].
+	Stuck []Stuck
 }
 
 func (a Anomaly) String() string { return fmt.Sprintf("%s (%d): %s", a.Kind, a.Count, a.Detail) }
@@ -56,6 +59,7 @@ func Check(h *history.History) []Anomaly {
 	c.checkProgress()
 	c.checkCopies()
 	c.checkOffsetStore()
+	c.checkDemands()
 	c.checkRecovery()
 	c.checkSubstance()
 	return c.found
@@ -102,12 +106,13 @@ func newCheck(h *history.History) *check {
 	return c
 }
 
-func (c *check) report(kind Kind, format string, args ...any) {
+func (c *check) report(kind Kind, format string, args ...any) *Anomaly {
 	for i := range c.found {
 		if c.found[i].Kind == kind {
 			c.found[i].Count++
-			return
+			return &c.found[i]
 		}
 	}
-	c.found = append(c.found, Anomaly{kind, fmt.Sprintf(format, args...), 1})
+	c.found = append(c.found, Anomaly{Kind: kind, Detail: fmt.Sprintf(format, args...), Count: 1})
+	return &c.found[len(c.found)-1]
 }

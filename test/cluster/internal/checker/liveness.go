@@ -3,104 +3,171 @@ package checker
 import (
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
-// These are a small fraction of what even a slow machine manages.
+// ProgressLimit is how long everything may take to work again once a majority is healthy.
+const ProgressLimit = 10 * time.Second
+
+// A Step is a way of making progress.
+type Step string
+
+// Each step needs a write or a commit that began after the demand. So an answer
+// that was already on its way, or a backlog in a client's buffer, proves nothing.
 const (
-	minWritesUnderFaults      = 30
-	minKafkaWritesUnderFaults = 20
-	minKafkaPolled            = 30
+	Writing     Step = "write"
+	Reading     Step = "read"
+	Committing  Step = "commit of offsets"
+	Transacting Step = "commit of a transaction"
 )
 
-// Counts says how much the gRPC clients of a history put to the test.
-type Counts struct {
-	// Acknowledged counts writes, and UnderFaults those of them that were sent while the faults lasted.
-	Acknowledged, UnderFaults int
-	Unknown, Refused          int
-	Committed, Aborted        int
-	Polled, GroupPolled       int
-	Copies                    int
-	OffsetOps, EndReads       int
-	Logs                      int
+// A Need is a step that somebody must take. A field that is left empty matches any.
+type Need struct {
+	Step      Step
+	Partition history.Partition
+	Group     string
+	Client    string
 }
 
-func (n Counts) String() string {
-	return fmt.Sprintf("writes %d acked, %d unknown, %d refused; txns %d committed, %d aborted; polled %d, in groups %d; copies %d; offset ops %d; ends %d; logs %d",
-		n.Acknowledged, n.Unknown, n.Refused, n.Committed, n.Aborted, n.Polled, n.GroupPolled, n.Copies, n.OffsetOps, n.EndReads, n.Logs)
+// A Stuck is a need that was not met.
+type Stuck struct {
+	Need
+	// LastError is that of the client, if the need names one and it has had any.
+	LastError history.Failure
 }
 
-// Count adds up what the gRPC clients did.
-func Count(h *history.History) Counts {
-	n := Counts{EndReads: len(h.EndReads), Logs: len(h.Logs)}
-	for _, t := range h.Transactions {
-		add(&n.Committed, !t.Kafka && t.Outcome == history.Done)
-		add(&n.Aborted, !t.Kafka && t.Outcome == history.Refused)
+func (s Stuck) String() string {
+	text := fmt.Sprint("no ", s.Step)
+	if s.Partition.Topic != "" {
+		text += fmt.Sprint(" in ", s.Partition)
 	}
-	for _, w := range h.Writes {
-		if w.Kafka {
+	if s.Group != "" {
+		text += fmt.Sprintf(" for group %q", s.Group)
+	}
+	if s.Client != "" {
+		text += " by " + s.Client
+	}
+	if s.LastError.Error != "" {
+		text += fmt.Sprintf(" (at %v: %s)", s.LastError.At, s.LastError.Error)
+	}
+	return text
+}
+
+// checkDemands requires every partition, group and client to make progress soon after each demand.
+func (c *check) checkDemands() {
+	for _, demand := range c.Demands {
+		var stuck []Stuck
+		var lines []string
+		for _, need := range Unmet(c.History, demand.Start) {
+			s := Stuck{need, demand.LastErrors[need.Client]}
+			stuck, lines = append(stuck, s), append(lines, s.String())
+		}
+		if len(stuck) == 0 {
 			continue
 		}
-		add(&n.Acknowledged, w.Outcome == history.Done)
-		add(&n.UnderFaults, w.Outcome == history.Done && w.Start >= h.Faults.Start && w.Start < h.Faults.End)
-		add(&n.Unknown, w.Outcome == history.Unknown)
-		add(&n.Refused, w.Outcome == history.Refused)
-		add(&n.Copies, w.CopyOf != "" && w.Outcome == history.Done)
+		anomaly := c.report(NoProgress, "a majority was healthy from %v, and in the next %v there was\n\t%s", demand.Start, ProgressLimit, strings.Join(lines, "\n\t"))
+		if anomaly.Count == 1 {
+			anomaly.Stuck = stuck
+		}
+	}
+}
+
+// Unmet returns the needs that a history does not meet within [ProgressLimit] of an instant.
+// Partitions come first, then groups and then clients, as each can hold up the next.
+func Unmet(h *history.History, since time.Duration) []Need {
+	steps := stepsTaken(h, history.Span{Start: since, End: since + ProgressLimit})
+	return slices.DeleteFunc(needs(h), func(need Need) bool {
+		for step := range steps {
+			if need.Step == step.Step && matches(need.Partition, step.Partition) && matches(need.Group, step.Group) && matches(need.Client, step.Client) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+func matches[T comparable](want, got T) bool {
+	var anything T
+	return want == anything || want == got
+}
+
+func needs(h *history.History) (all []Need) {
+	for _, p := range h.Partitions {
+		all = append(all, Need{Step: Writing, Partition: p}, Need{Step: Reading, Partition: p})
+	}
+	for _, g := range h.Groups {
+		for _, p := range g.Partitions {
+			all = append(all, Need{Step: Reading, Partition: p, Group: g.Name}, Need{Step: Committing, Partition: p, Group: g.Name})
+		}
+	}
+	for _, name := range h.StoreGroups {
+		all = append(all, Need{Step: Committing, Group: name})
+	}
+	for _, client := range h.Clients {
+		switch client.Role {
+		case history.Producer:
+			for _, p := range client.Partitions {
+				all = append(all, Need{Step: Writing, Partition: p, Client: client.Name})
+			}
+		case history.Reader:
+			for _, p := range client.Partitions {
+				all = append(all, Need{Step: Reading, Partition: p, Client: client.Name})
+			}
+		case history.Transactor:
+			all = append(all, Need{Step: Transacting, Client: client.Name})
+		case history.Member:
+			all = append(all, Need{Step: Reading, Group: client.Group, Client: client.Name})
+		}
+	}
+	return all
+}
+
+// stepsTaken returns the steps that fall within a window, each as the narrowest need that it meets.
+func stepsTaken(h *history.History, window history.Span) map[Need]bool {
+	steps := map[Need]bool{}
+	within := func(s history.Span) bool { return s.Start >= window.Start && s.End <= window.End }
+	// fresh has the values that were sent within the window, and firstFresh the lowest offset that one was read at.
+	fresh, firstFresh := map[string]bool{}, map[history.Partition]int64{}
+	for _, w := range h.Writes {
+		if w.Start >= window.Start {
+			fresh[w.Value] = true
+		}
+		if w.Outcome == history.Done && within(w.Span) {
+			steps[Need{Step: Writing, Partition: w.Partition, Client: w.Producer}] = true
+		}
 	}
 	for _, poll := range h.Polls {
-		if poll.Kafka {
+		if poll.End < window.Start || poll.End > window.End {
 			continue
 		}
-		if poll.Group == "" {
-			n.Polled += len(poll.Records)
-		} else {
-			n.GroupPolled += len(poll.Records)
+		i := slices.IndexFunc(poll.Records, func(r history.Record) bool { return fresh[r.Value] })
+		if i < 0 {
+			continue
+		}
+		steps[Need{Reading, poll.Partition, poll.Group, poll.Reader}] = true
+		if first, ok := firstFresh[poll.Partition]; !ok || poll.Records[i].Offset < first {
+			firstFresh[poll.Partition] = poll.Records[i].Offset
+		}
+	}
+	for _, p := range h.Progress {
+		if first, ok := firstFresh[p.Partition]; ok && p.Offset > first && p.End <= window.End {
+			steps[Need{Step: Committing, Partition: p.Partition, Group: p.Group}] = true
 		}
 	}
 	for _, op := range h.OffsetOps {
-		add(&n.OffsetOps, op.Outcome == history.Done)
-	}
-	return n
-}
-
-// KafkaCounts says how much the Kafka clients of a history put to the test.
-type KafkaCounts struct {
-	// UnderFaults counts the acknowledged writes, outside transactions, that were sent while the faults lasted.
-	Acknowledged, UnderFaults, Unknown int
-	Committed, Aborted                 int
-	Polled                             int
-}
-
-func (n KafkaCounts) String() string {
-	return fmt.Sprintf("Kafka: writes %d acked, %d unknown; txns %d committed, %d aborted; polled %d",
-		n.Acknowledged, n.Unknown, n.Committed, n.Aborted, n.Polled)
-}
-
-// CountKafka adds up what the Kafka clients did.
-func CountKafka(h *history.History) (n KafkaCounts) {
-	for _, t := range h.Transactions {
-		add(&n.Committed, t.Kafka && t.Outcome == history.Done)
-		add(&n.Aborted, t.Kafka && t.Outcome == history.Refused)
-	}
-	for _, w := range h.Writes {
-		acknowledged := w.Kafka && w.Outcome == history.Done
-		add(&n.Acknowledged, acknowledged)
-		add(&n.UnderFaults, acknowledged && w.Transaction == "" && w.Start >= h.Faults.Start && w.Start < h.Faults.End)
-		add(&n.Unknown, w.Kafka && w.Outcome == history.Unknown)
-	}
-	for _, poll := range h.Polls {
-		if poll.Kafka {
-			n.Polled += len(poll.Records)
+		if op.Call == history.Commit && op.Outcome == history.Done && within(op.Span) {
+			steps[Need{Step: Committing, Partition: op.Partition, Group: op.Group}] = true
 		}
 	}
-	return n
-}
-
-func add(counter *int, condition bool) {
-	if condition {
-		*counter++
+	for _, t := range h.Transactions {
+		if t.Outcome == history.Done && within(t.Span) {
+			steps[Need{Step: Transacting, Client: t.Producer}] = true
+		}
 	}
+	return steps
 }
 
 // checkRecovery requires each partition to take a write and to be read back, both ways, after the faults.
@@ -124,19 +191,5 @@ func (c *check) checkRecovery() {
 				c.report(NoRecovery, "%v was not read back after the faults", p)
 			}
 		}
-	}
-}
-
-// checkSubstance keeps a run from passing because it did next to nothing.
-func (c *check) checkSubstance() {
-	n := Count(c.History)
-	if n.UnderFaults < minWritesUnderFaults {
-		c.report(Vacuous, "only %d writes that were sent during the faults were acknowledged", n.UnderFaults)
-	}
-	if min(n.Committed, n.Aborted, n.Polled, n.GroupPolled, n.Copies, n.OffsetOps, n.EndReads, n.Logs) == 0 {
-		c.report(Vacuous, "some kind of traffic never succeeded: %v", n)
-	}
-	if k := CountKafka(c.History); k.UnderFaults < minKafkaWritesUnderFaults || k.Polled < minKafkaPolled || min(k.Committed, k.Aborted) == 0 {
-		c.report(Vacuous, "Kafka's clients did too little, with %d plain writes during the faults: %v", k.UnderFaults, k)
 	}
 }

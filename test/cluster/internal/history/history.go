@@ -12,8 +12,15 @@ type History struct {
 	// Began is the wall-clock time from which all spans are measured.
 	Began      time.Time
 	Partitions []Partition
-	// Faults is when the cluster was being harmed. From its end on, all is healed.
-	Faults Span
+	Groups     []Group
+	// StoreGroups are the groups that have offsets but no members.
+	StoreGroups []string
+	Clients     []Client
+	// Pace is how many times longer than usual the clients paused between operations.
+	Pace float64
+	// Faults is when the cluster was being harmed. From its end on, a majority is healthy.
+	Faults  Span
+	Demands []Demand
 
 	// Writes has each producer's writes in the order in which it made them.
 	Writes       []Write
@@ -79,9 +86,10 @@ type Write struct {
 // asked for. It is Done if it committed and Refused if it was aborted.
 type Transaction struct {
 	Span
-	Name    string
-	Outcome Outcome
-	Error   string `json:",omitempty"`
+	Producer string
+	Name     string
+	Outcome  Outcome
+	Error    string `json:",omitempty"`
 	// Kafka says that the client spoke Kafka's protocol.
 	Kafka bool `json:",omitempty"`
 }

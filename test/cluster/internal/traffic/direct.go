@@ -30,6 +30,9 @@ var storeGroups = []string{"ledger", "audit", "export"}
 
 // A directory has a connection to each broker that has been called.
 type directory struct {
+	dial   dialer
+	redial time.Duration
+
 	mu    sync.Mutex
 	conns map[string]*grpc.ClientConn
 }
@@ -38,11 +41,19 @@ func (d *directory) get(address string) (api.BrokerServiceClient, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.conns[address] == nil {
-		conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
+		options := []grpc.DialOption{
+			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
 			grpc.WithConnectParams(grpc.ConnectParams{
-				Backoff:           backoff.Config{BaseDelay: 2 * retryPause, Multiplier: 1, MaxDelay: 2 * retryPause},
+				Backoff:           backoff.Config{BaseDelay: d.redial, Multiplier: 1, MaxDelay: d.redial},
 				MinConnectTimeout: 5 * time.Second,
-			}))
+			}),
+			// A connection that is not idle would go on dialling a dead broker through a rest.
+			grpc.WithIdleTimeout(time.Minute),
+		}
+		if d.dial != nil {
+			options = append(options, grpc.WithContextDialer(d.dial))
+		}
+		conn, err := grpc.NewClient("passthrough:///"+address, options...)
 		if err != nil {
 			return nil, err
 		}
@@ -65,7 +76,12 @@ func (d *directory) close() {
 
 // once makes one attempt at a call, and returns when it ran and what the API promises of its effect.
 func (a *actor) once(call func(context.Context, api.BrokerServiceClient, grpc.CallOption) error) (history.Span, history.Outcome, error) {
-	broker, err := a.direct.get(pick(a.random, a.Brokers()...))
+	address := a.answering
+	if address == "" || !a.conductor.in(urgent) {
+		address = pick(a.random, a.Brokers()...)
+	}
+	a.answering = ""
+	broker, err := a.direct.get(address)
 	if err != nil {
 		return history.Span{}, history.Refused, err
 	}
@@ -76,6 +92,7 @@ func (a *actor) once(call func(context.Context, api.BrokerServiceClient, grpc.Ca
 	err = call(ctx, broker, grpc.Peer(&reached))
 	span := a.Recorder.Since(start)
 	if err == nil {
+		a.answering = address
 		return span, history.Done, nil
 	}
 	for _, detail := range status.Convert(err).Details() {
@@ -93,8 +110,10 @@ func (a *actor) once(call func(context.Context, api.BrokerServiceClient, grpc.Ca
 func (a *actor) useOffsetStore() {
 	unknownSeeks := map[string]int{}
 	for a.pace(40 * time.Millisecond) {
-		group, level := pick(a.random, storeGroups...), a.Recorder.Now().Microseconds()
+		group, level := choose(a, storeGroups), a.Recorder.Now().Microseconds()
 		switch n := a.random.IntN(10); {
+		case a.conductor.in(urgent):
+			a.store(history.Commit, group, level)
 		case n < 5:
 			_ = a.fetchStored(group) // It is in the history.
 		case n < 9 || unknownSeeks[group] == maxUnknownSeeks:
@@ -188,7 +207,7 @@ func (a *actor) readEnd(p history.Partition) (offsets *api.PartitionOffsets, err
 func (a *actor) watch() {
 	for a.pace(40 * time.Millisecond) {
 		if a.random.IntN(3) == 0 {
-			_, _ = a.fetchProgress(pick(a.random, billingGroup, copyGroup))
+			_, _ = a.fetchProgress(pick(a.random, groups...).Name)
 		} else {
 			_, _ = a.readEnd(pick(a.random, partitions...))
 		}

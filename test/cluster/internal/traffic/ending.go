@@ -18,7 +18,7 @@ const salvageTimeout = 2 * time.Second
 
 // await calls attempt until it succeeds or the actor's context ends.
 func (a *actor) await(what string, attempt func() error) error {
-	return testkit.Await(a.ctx, what, retryPause, attempt)
+	return testkit.Await(a.ctx, what, a.stretch(retryPause, maxUrgentPause), attempt)
 }
 
 // WarmUp waits until traffic of every kind is under way, for the faults to meet.
@@ -42,9 +42,9 @@ func (w *Workload) WarmUp(ctx context.Context) error {
 }
 
 func (a *actor) awaitGroups(past map[history.Partition]int64) error {
-	for _, group := range []string{billingGroup, copyGroup} {
-		err := a.await(fmt.Sprintf("group %q to catch up", group), func() error {
-			offsets, err := a.fetchProgress(group)
+	for _, group := range groups {
+		err := a.await(fmt.Sprintf("group %q to catch up", group.Name), func() error {
+			offsets, err := a.fetchProgress(group.Name)
 			for _, p := range events {
 				if err == nil && offsets[p.Number] <= past[p] {
 					err = fmt.Errorf("it is at %d in %v, which holds %d", offsets[p.Number], p, past[p])
@@ -81,12 +81,13 @@ func (w *Workload) Touch(ctx context.Context) (map[history.Partition]int64, erro
 	return offsets, nil
 }
 
-// Drain ends the traffic in good order, on a cluster that has been healed. It
+// Drain ends the traffic in good order, once a majority is healthy. It
 // fails unless every partition takes a new record, every reader and group that
 // lived through the faults gets that far, and every transaction ends.
 func (w *Workload) Drain(ctx context.Context) error {
 	defer context.AfterFunc(ctx, w.Close)()
 	a := w.newActor(ctx, "drain", w.patient)
+	w.conductor.enter(urgent)
 	w.writers.stop()
 	fresh, err := w.Touch(ctx)
 	if err != nil {
@@ -126,9 +127,9 @@ func (w *Workload) ReadBack(ctx context.Context) error {
 	for _, group := range storeGroups {
 		errs = append(errs, a.await(fmt.Sprintf("the offsets of %q", group), func() error { return a.fetchStored(group) }))
 	}
-	for _, group := range []string{billingGroup, copyGroup} {
-		errs = append(errs, a.await(fmt.Sprintf("the offsets of %q", group), func() error {
-			_, err := a.fetchProgress(group)
+	for _, group := range groups {
+		errs = append(errs, a.await(fmt.Sprintf("the offsets of %q", group.Name), func() error {
+			_, err := a.fetchProgress(group.Name)
 			return err
 		}))
 	}
@@ -145,7 +146,7 @@ func (w *Workload) ReadBack(ctx context.Context) error {
 func (w *Workload) Salvage() {
 	w.Close()
 	defer w.direct.close()
-	c, err := client.New(client.Config{Brokers: w.Brokers()})
+	c, err := w.newClient(patientTimeout)
 	if err != nil {
 		return
 	}

@@ -3,17 +3,18 @@ package traffic
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
@@ -23,9 +24,9 @@ func (w *Workload) startKafkaActors() {
 		w.positions[cursor{partition: p, kafka: true}] = 0
 	}
 	w.mu.Unlock()
-	w.startActor(&w.writers, "kafka-producer", nil, (*actor).produceKafka)
-	w.startActor(&w.writers, "kafka-transactor", nil, (*actor).transactKafka)
-	w.startActor(&w.readers, "kafka-reader", nil, (*actor).readKafka)
+	w.startClient(&w.writers, history.Client{Name: "kafka-producer", Role: history.Producer, Partitions: sources}, nil, (*actor).produceKafka)
+	w.startClient(&w.writers, history.Client{Name: "kafka-transactor", Role: history.Transactor}, nil, (*actor).transactKafka)
+	w.startClient(&w.readers, history.Client{Name: "kafka-reader", Role: history.Reader, Partitions: partitions}, nil, (*actor).readKafka)
 }
 
 // A kafkaClient is franz-go, with timeouts so short that it retries within a fault.
@@ -39,31 +40,53 @@ type kafkaClient struct {
 // OnBrokerDisconnect implements [kgo.HookBrokerDisconnect].
 func (k *kafkaClient) OnBrokerDisconnect(kgo.BrokerMetadata, net.Conn) { k.disconnected.Store(true) }
 
+// A kafkaLog takes the warnings of franz-go, which retries most errors without returning them.
+type kafkaLog struct{ *actor }
+
+// Level implements [kgo.Logger].
+func (kafkaLog) Level() kgo.LogLevel { return kgo.LogLevelWarn }
+
+// Log implements [kgo.Logger].
+func (l kafkaLog) Log(_ kgo.LogLevel, message string, details ...any) {
+	l.remember(fmt.Errorf("%s %v", message, details))
+}
+
 func (a *actor) dialKafka(options ...kgo.Opt) (k *kafkaClient, err error) {
+	seeds, dial := a.bootstrap(a.KafkaBrokers)
+	if dial == nil {
+		options = append(options, kgo.DialTimeout(hastyTimeout))
+	} else {
+		options = append(options, kgo.Dialer(func(ctx context.Context, _, address string) (net.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, hastyTimeout)
+			defer cancel()
+			return dial(ctx, address)
+		}))
+	}
+	backoff := a.stretch(2*retryPause, hastyTimeout/4)
 	k = new(kafkaClient)
 	k.Client, err = kgo.NewClient(append(options,
-		kgo.SeedBrokers(a.KafkaBrokers()...), kgo.WithHooks(k),
+		kgo.SeedBrokers(seeds...), kgo.WithHooks(k), kgo.WithLogger(kafkaLog{a}),
 		kgo.AlwaysRetryEOF(), // Or a proxy that hangs up for a dead broker is taken for a sign of missing TLS.
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
 		kgo.ProducerBatchCompression(pick(a.random, kgo.NoCompression(), kgo.SnappyCompression(), kgo.Lz4Compression())),
-		kgo.ProduceRequestTimeout(hastyTimeout/2), kgo.RequestTimeoutOverhead(hastyTimeout/2), kgo.FetchMaxWait(hastyTimeout/4),
-		kgo.MetadataMinAge(2*retryPause), kgo.RetryBackoffFn(func(int) time.Duration { return 2 * retryPause }),
+		kgo.ProduceRequestTimeout(hastyTimeout/2), kgo.RequestTimeoutOverhead(hastyTimeout/2), kgo.FetchMaxWait(a.stretch(hastyTimeout/4, hastyTimeout)),
+		kgo.MetadataMinAge(backoff), kgo.RetryBackoffFn(func(int) time.Duration { return backoff }),
+		kgo.MetadataMaxAge(time.Hour), // A rest is cheap, and only errors can tell a client to move.
 	)...)
 	if err != nil {
 		return nil, err
 	}
 	// The readers stop last. Closing the client then ends the waits that outlast a context.
-	closeOnce := sync.OnceFunc(k.Close)
-	forget := context.AfterFunc(a.readers.ctx, closeOnce)
-	k.close = func() {
-		forget()
-		closeOnce()
-	}
+	k.close = wait.Go(a.readers.ctx, func(ctx context.Context) {
+		<-ctx.Done()
+		k.Close()
+	})
 	return k, nil
 }
 
 // noteKafka records an error unless a fault can cause it, or it is one of the expected.
 func (a *actor) noteKafka(err error, expected ...error) {
+	a.remember(err)
 	_, network := errors.AsType[net.Error](err)
 	_, hungUp := errors.AsType[*kgo.ErrFirstReadEOF](err)
 	if err == nil || network || hungUp || kerr.IsRetriable(err) || kgo.IsRetryableBrokerErr(err) {
@@ -89,25 +112,36 @@ func (a *actor) readKafka() {
 	}
 	defer k.close()
 	for a.pace(retryPause) {
-		start := a.Recorder.Now()
-		fetches := k.PollFetches(a.ctx)
-		span := a.Recorder.Since(start)
-		fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
-			a.noteKafka(fetched.Err)
-			if len(fetched.Records) > 0 {
-				a.recordKafka(span, fetched)
+		k.ResumeFetchTopics(Topics()...)
+		ctx, stop := a.untilRest()
+		for ctx.Err() == nil {
+			for _, poll := range a.pollKafka(ctx, k) {
+				a.mu.Lock()
+				a.positions[cursor{partition: poll.Partition, kafka: true}] = poll.Records[len(poll.Records)-1].Offset + 1
+				a.mu.Unlock()
 			}
-		})
+			a.linger(a.stretch(retryPause, maxUrgentPause/2))
+		}
+		stop()
+		k.PauseFetchTopics(Topics()...)
 	}
 }
 
-func (a *actor) recordKafka(span history.Span, fetched kgo.FetchTopicPartition) {
-	poll := history.Poll{Span: span, Reader: a.name, Partition: history.Partition{Topic: fetched.Topic, Number: fetched.Partition}, Kafka: true}
-	for _, r := range fetched.Records {
-		poll.Records = append(poll.Records, history.Record{Offset: r.Offset, Value: strings.TrimRight(string(r.Value), padding), AppendMs: r.Timestamp.UnixMilli()})
-	}
-	a.Recorder.With(func(h *history.History) { h.Polls = append(h.Polls, poll) })
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.positions[cursor{partition: poll.Partition, kafka: true}] = poll.Records[len(poll.Records)-1].Offset + 1
+// pollKafka waits for records, and adds those of each partition to the history.
+func (a *actor) pollKafka(ctx context.Context, k *kafkaClient) (polls []history.Poll) {
+	start := a.Recorder.Now()
+	fetches := k.PollFetches(ctx)
+	span := a.Recorder.Since(start)
+	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
+		a.noteKafka(fetched.Err)
+		poll := history.Poll{Span: span, Reader: a.name, Partition: history.Partition{Topic: fetched.Topic, Number: fetched.Partition}, Kafka: true}
+		for _, r := range fetched.Records {
+			poll.Records = append(poll.Records, history.Record{Offset: r.Offset, Value: strings.TrimRight(string(r.Value), padding), AppendMs: r.Timestamp.UnixMilli()})
+		}
+		if len(poll.Records) > 0 {
+			polls = append(polls, poll)
+		}
+	})
+	a.Recorder.With(func(h *history.History) { h.Polls = append(h.Polls, polls...) })
+	return polls
 }

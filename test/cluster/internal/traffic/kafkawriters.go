@@ -12,8 +12,10 @@ import (
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
-// transactionLost is what a producer hears once its transaction has timed out, or a late request has taken its id.
-var transactionLost = []error{kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.ConcurrentTransactions, kerr.OperationNotAttempted}
+// transactionLost is what a producer hears once its transaction has timed out, a late request has taken its id, or the id has expired.
+var transactionLost = []error{
+	kerr.InvalidProducerIDMapping, kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.ConcurrentTransactions, kerr.OperationNotAttempted,
+}
 
 // sendKafka records a write and enqueues it. Once its outcome is recorded too, it calls settled.
 //
@@ -35,6 +37,14 @@ func (a *actor) sendKafka(k *kafkaClient, write history.Write, settled func(erro
 	})
 }
 
+// identify gets a producer id before the first record needs one. franz-go holds a sync.Mutex
+// while it asks, and virtual time would stand still if two partitions' leaders waited for that.
+func (a *actor) identify(k *kafkaClient) bool {
+	_, _, err := k.ProducerID(a.ctx)
+	a.noteKafka(err, transactionLost...)
+	return err == nil
+}
+
 // produceKafka sends small bursts and retries for ever, so only closing the client may fail a record.
 func (a *actor) produceKafka() {
 	// By default franz-go would hide a broken sequence, by taking a new epoch.
@@ -44,10 +54,15 @@ func (a *actor) produceKafka() {
 		return
 	}
 	defer k.close()
+	for !a.identify(k) {
+		if !a.pace(retryPause) {
+			return
+		}
+	}
 	var settling sync.WaitGroup
 	defer settling.Wait()
 	for a.pace(40 * time.Millisecond) {
-		partition := pick(a.random, sources...)
+		partition := choose(a, sources)
 		for range 1 + a.random.IntN(4) {
 			settling.Add(1)
 			a.sendKafka(k, history.Write{Partition: partition}, func(err error) {
@@ -72,12 +87,12 @@ func (a *actor) transactKafka() {
 			a.surprise(err)
 			return
 		}
-		for alive := true; alive && a.pace(100*time.Millisecond); first = false {
+		for alive := a.identify(k); alive && a.pace(100*time.Millisecond); first = false {
 			if err := k.BeginTransaction(); err != nil {
 				a.noteKafka(err, transactionLost...)
 				break
 			}
-			alive = a.transactKafkaOnce(k, first || a.random.IntN(5) == 0) && !k.disconnected.Load()
+			alive = a.transactKafkaOnce(k, first || a.oneIn(5)) && !k.disconnected.Load()
 		}
 		k.close()
 	}
@@ -85,13 +100,13 @@ func (a *actor) transactKafka() {
 
 func (a *actor) transactKafkaOnce(k *kafkaClient, abort bool) (alive bool) {
 	// It stays refused unless a commit is sent.
-	t := history.Transaction{Name: a.unique(), Outcome: history.Refused, Kafka: true}
+	t := history.Transaction{Producer: a.name, Name: a.unique(), Outcome: history.Refused, Kafka: true}
 	err := a.fillKafka(k, t.Name)
-	a.pace(10 * time.Millisecond)
+	a.linger(10 * time.Millisecond)
 	// A context that ended at the stop would leave the last transaction to time out.
 	ctx := a.readers.ctx
 	t.Start = a.Recorder.Now()
-	switch abandon := a.random.IntN(30) == 0; {
+	switch abandon := a.oneIn(30); {
 	case abandon:
 		t.Error = errOnPurpose.Error()
 	case abort || err != nil:

@@ -15,9 +15,9 @@ import (
 
 const (
 	billingGroup, copyGroup = "billing", "copying"
-	// sessionTimeout is short enough for some faults to evict a member.
-	sessionTimeout = time.Second
-	maxMembership  = 6 * time.Second
+	// A session is short enough for some faults to evict a member. At a slow pace it is longer, for fewer heartbeats.
+	minSession, maxSession = time.Second, 2 * time.Second
+	maxMembership          = 6 * time.Second
 )
 
 // A cursor is a plain reader of one partition.
@@ -52,21 +52,22 @@ func (a *actor) record(poll history.Poll, batch client.Batch) history.Poll {
 }
 
 func (w *Workload) startReader(c cursor, through *client.Client) {
-	name := "reader"
+	name := fmt.Sprint("reader of ", c.partition)
 	if c.uncommitted {
-		name = "uncommitted-reader"
+		name = "uncommitted " + name
 	}
 	w.mu.Lock()
 	w.positions[c] = 0
 	w.mu.Unlock()
-	w.startActor(&w.readers, name, through, func(a *actor) { a.read(c) })
+	w.startClient(&w.readers, history.Client{Name: name, Role: history.Reader, Partitions: []history.Partition{c.partition}}, through, func(a *actor) { a.read(c) })
 }
 
 // read follows a partition from its beginning, and after an error goes on where it was.
 func (a *actor) read(c cursor) {
 	for next := int64(0); a.pace(retryPause); {
 		start := a.Recorder.Now()
-		for batch, err := range a.client.ReadBatches(a.ctx, c.config(client.AtOffset(next))) {
+		ctx, stop := a.untilRest()
+		for batch, err := range a.client.ReadBatches(ctx, c.config(client.AtOffset(next))) {
 			if gone, ok := errors.AsType[*client.OutOfRangeError](err); ok && gone.Lost() > 0 && c.partition == trimmed {
 				next = gone.StartOffset // The checker knows how much may have been trimmed.
 				break
@@ -79,12 +80,13 @@ func (a *actor) read(c cursor) {
 			a.positions[c] = next
 			a.mu.Unlock()
 		}
+		stop()
 	}
 }
 
 // serve joins a group again and again, each time for a while, so that partitions keep changing hands.
 func (a *actor) serve(config client.GroupConfig, handle func(context.Context, client.Batch, history.Poll) error) {
-	config.Topics, config.SessionTimeout, config.Logger = []string{eventsTopic}, sessionTimeout, testkit.Quiet
+	config.Topics, config.SessionTimeout, config.Logger = []string{eventsTopic}, a.stretch(minSession, maxSession), testkit.Quiet
 	for a.pace(retryPause) {
 		start := a.Recorder.Now()
 		member, err := a.client.JoinGroup(a.ctx, config)
@@ -92,15 +94,15 @@ func (a *actor) serve(config client.GroupConfig, handle func(context.Context, cl
 			a.note(err)
 			continue
 		}
-		membership, cancel := context.WithTimeout(a.ctx, time.Duration(a.random.Int64N(int64(maxMembership))))
+		membership, stop := a.stay(a.upTo(maxMembership))
 		err = member.Run(membership, func(ctx context.Context, batch client.Batch) error {
 			poll := a.record(history.Poll{Span: history.Span{Start: start}, Group: config.Group}, batch)
 			start = poll.End
 			return handle(ctx, batch, poll)
 		})
 		a.note(err)
-		cancel()
-		leaving, cancel := context.WithTimeout(context.Background(), sessionTimeout)
+		stop()
+		leaving, cancel := context.WithTimeout(context.Background(), config.SessionTimeout)
 		a.note(member.Close(leaving))
 		cancel()
 	}
@@ -109,7 +111,7 @@ func (a *actor) serve(config client.GroupConfig, handle func(context.Context, cl
 // gather holds up a member now and then, so that several batches share each commit.
 func (a *actor) gather(last *time.Time) {
 	if time.Since(*last) > 100*time.Millisecond {
-		a.pace(40 * time.Millisecond)
+		a.linger(40 * time.Millisecond)
 		*last = time.Now()
 	}
 }
@@ -136,15 +138,15 @@ func (a *actor) copyEvents() {
 		if batch.Txn() != current {
 			current, name = batch.Txn(), a.unique()
 			a.Recorder.With(func(h *history.History) {
-				h.Transactions = append(h.Transactions, history.Transaction{Span: poll.Span, Name: name, Outcome: history.Unknown})
+				h.Transactions = append(h.Transactions, history.Transaction{Span: poll.Span, Producer: a.name, Name: name, Outcome: history.Unknown})
 			})
-			a.pace(40 * time.Millisecond)
+			a.linger(40 * time.Millisecond)
 		}
 		for _, r := range poll.Records {
 			settle := a.send(ctx, current, history.Write{Partition: copies, Transaction: name, CopyOf: r.Value})
 			settling.Go(func() { _, _ = settle() }) // A failure aborts the transaction, and is in the history.
 		}
-		if a.random.IntN(200) == 0 {
+		if a.oneIn(200) {
 			return fmt.Errorf("%s: %w", name, errOnPurpose)
 		}
 		return nil

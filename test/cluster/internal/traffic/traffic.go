@@ -1,5 +1,5 @@
 // Package traffic runs a seeded workload against a cluster and records its history.
-// It judges nothing, and knows nothing of faults.
+// It leaves judging that to package checker, and knows nothing of faults.
 //
 // The seed fixes what each client does, but not how the clients interleave.
 package traffic
@@ -9,11 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
@@ -33,6 +33,7 @@ var (
 	copies     = history.Partition{Topic: copiesTopic}
 	sources    = []history.Partition{events[0], events[1], trimmed}
 	partitions = []history.Partition{events[0], events[1], trimmed, copies}
+	groups     = []history.Group{{Name: billingGroup, Partitions: events}, {Name: copyGroup, Partitions: events}}
 )
 
 // Topics lists the topics that a workload creates.
@@ -46,6 +47,11 @@ type Config struct {
 	// KafkaBrokers does the same for their Kafka listeners.
 	KafkaBrokers func() []string
 	Recorder     *history.Recorder
+	// Dial makes every connection, of both protocols. The default is TCP.
+	Dial func(ctx context.Context, address string) (net.Conn, error)
+	// Pace multiplies the pauses between operations: at 10 there are about a tenth as many,
+	// and clients poll less often. The default, and the least, is 1.
+	Pace float64
 }
 
 // A Workload is the clients of one run.
@@ -54,6 +60,7 @@ type Workload struct {
 	patient, hasty *client.Client
 	direct         directory
 	seeds          *rand.Rand
+	conductor      conductor
 
 	// The sets stop in this order.
 	writers, members, readers actorSet
@@ -63,7 +70,9 @@ type Workload struct {
 	acknowledged map[history.Partition]int64
 	// positions has the next offset that each plain reader is due.
 	positions map[cursor]int64
-	touches   int
+	// lastErrors has each actor's latest error, excused or not.
+	lastErrors map[string]history.Failure
+	touches    int
 }
 
 // An actorSet is actors that are stopped together.
@@ -80,26 +89,36 @@ func (c *actorSet) stop() {
 
 // Start creates the topics and starts the clients. ctx bounds only that. The caller must Close the workload.
 func Start(ctx context.Context, config Config) (_ *Workload, err error) {
+	config.Pace = max(config.Pace, 1)
 	w := &Workload{
 		Config: config, seeds: rand.New(rand.NewPCG(config.Seed, 2)),
-		acknowledged: map[history.Partition]int64{}, positions: map[cursor]int64{},
+		acknowledged: map[history.Partition]int64{}, positions: map[cursor]int64{}, lastErrors: map[string]history.Failure{},
+		conductor: conductor{active: map[string]bool{}},
 	}
+	w.direct = directory{dial: w.Dial, redial: w.stretch(2*retryPause, directTimeout)}
 	for _, c := range []*actorSet{&w.writers, &w.members, &w.readers} {
 		c.ctx, c.cancel = context.WithCancel(context.Background())
 	}
-	if w.patient, err = client.New(client.Config{Brokers: config.Brokers(), Timeout: patientTimeout}); err != nil {
+	if w.patient, err = w.newClient(patientTimeout); err != nil {
 		return nil, err
 	}
-	if w.hasty, err = client.New(client.Config{Brokers: config.Brokers(), Timeout: hastyTimeout}); err != nil {
+	if w.hasty, err = w.newClient(hastyTimeout); err != nil {
 		return nil, errors.Join(err, w.patient.Close())
 	}
 	if err := w.createTopics(ctx); err != nil {
 		w.Close()
 		return nil, err
 	}
-	w.Recorder.With(func(h *history.History) { h.Partitions, h.CopyGroup = partitions, copyGroup })
+	w.Recorder.With(func(h *history.History) {
+		h.Partitions, h.Groups, h.StoreGroups, h.CopyGroup, h.Pace = partitions, groups, storeGroups, copyGroup, w.Pace
+	})
 	w.startActors()
 	return w, nil
+}
+
+func (w *Workload) newClient(timeout time.Duration) (*client.Client, error) {
+	seeds, dial := w.bootstrap(w.Brokers)
+	return client.New(client.Config{Brokers: seeds, Dial: dial, Timeout: timeout})
 }
 
 // createTopics makes the segments so small that they roll several times a second.
@@ -119,11 +138,11 @@ func (w *Workload) createTopics(ctx context.Context) error {
 
 func (w *Workload) startActors() {
 	for name, c := range []*client.Client{w.patient, w.hasty} {
-		w.startActor(&w.writers, fmt.Sprint("producer", name), c, (*actor).produce)
-		w.startActor(&w.writers, fmt.Sprint("transactor", name), c, (*actor).transact)
+		w.startClient(&w.writers, history.Client{Name: fmt.Sprint("producer", name), Role: history.Producer, Partitions: sources}, c, (*actor).produce)
+		w.startClient(&w.writers, history.Client{Name: fmt.Sprint("transactor", name), Role: history.Transactor}, c, (*actor).transact)
 		w.startActor(&w.writers, fmt.Sprint("committer", name), nil, (*actor).useOffsetStore)
-		w.startActor(&w.members, fmt.Sprint("biller", name), w.patient, (*actor).bill)
-		w.startActor(&w.members, fmt.Sprint("copier", name), c, (*actor).copyEvents)
+		w.startClient(&w.members, history.Client{Name: fmt.Sprint("biller", name), Role: history.Member, Group: billingGroup}, w.patient, (*actor).bill)
+		w.startClient(&w.members, history.Client{Name: fmt.Sprint("copier", name), Role: history.Member, Group: copyGroup}, c, (*actor).copyEvents)
 		w.startActor(&w.readers, fmt.Sprint("watcher", name), nil, (*actor).watch)
 	}
 	w.startActor(&w.writers, "trimmer", w.hasty, (*actor).trim)
@@ -157,6 +176,9 @@ type actor struct {
 	client *client.Client
 	random *rand.Rand
 	serial int
+	turns  int
+	// answering is the broker that answered the last direct call, if one did.
+	answering string
 }
 
 func (w *Workload) newActor(ctx context.Context, name string, c *client.Client) *actor {
@@ -165,12 +187,17 @@ func (w *Workload) newActor(ctx context.Context, name string, c *client.Client) 
 
 func (w *Workload) startActor(into *actorSet, name string, c *client.Client, work func(*actor)) {
 	a := w.newActor(into.ctx, name, c)
-	into.running.Go(func() { work(a) })
+	w.conductor.setActive(name, true)
+	into.running.Go(func() {
+		defer w.conductor.setActive(name, false)
+		work(a)
+	})
 }
 
-// pace waits for the mean time on average, and reports whether to go on.
-func (a *actor) pace(mean time.Duration) bool {
-	return wait.Sleep(a.ctx, time.Duration(a.random.Int64N(int64(2*mean))))
+// startClient starts an actor that must make progress whenever that is demanded.
+func (w *Workload) startClient(into *actorSet, as history.Client, c *client.Client, work func(*actor)) {
+	w.Recorder.With(func(h *history.History) { h.Clients = append(h.Clients, as) })
+	w.startActor(into, as.Name, c, work)
 }
 
 // unique returns a name that no other call in the run returns.
@@ -180,6 +207,15 @@ func (a *actor) unique() string {
 }
 
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
+
+// choose is pick, except that it takes each in turn while progress is urgent, so that none is left out by chance.
+func choose[T any](a *actor, from []T) T {
+	if !a.conductor.in(urgent) {
+		return pick(a.random, from...)
+	}
+	a.turns++
+	return from[a.turns%len(from)]
+}
 
 // excused are the errors that a fault, or the end of the run, can cause.
 var excused = []error{
@@ -193,12 +229,23 @@ var errOnPurpose = errors.New("the workload chose to fail")
 
 // note records an error unless a fault can cause it.
 func (a *actor) note(err error) {
+	a.remember(err)
 	for _, excuse := range excused {
 		if err == nil || errors.Is(err, excuse) {
 			return
 		}
 	}
 	a.surprise(err)
+}
+
+// remember keeps an error that may explain why the actor is stuck.
+func (a *actor) remember(err error) {
+	if err == nil || errors.Is(err, errOnPurpose) || errors.Is(err, context.Canceled) {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.lastErrors[a.name] = history.Failure{At: a.Recorder.Now(), Error: err.Error()}
 }
 
 func (a *actor) surprise(err error) {

@@ -68,7 +68,7 @@ func (a *actor) produce() {
 	var settling sync.WaitGroup
 	room := make(chan struct{}, maxUnsettled)
 	for a.pace(30 * time.Millisecond) {
-		partition := pick(a.random, sources...)
+		partition := choose(a, sources)
 		for range 1 + a.random.IntN(4) {
 			room <- struct{}{}
 			settle := a.send(a.ctx, producer, history.Write{Partition: partition})
@@ -96,15 +96,15 @@ func (a *actor) transact() {
 		}
 		// A run's first transaction aborts, so that even a short one has both outcomes.
 		for alive := true; alive && a.pace(100*time.Millisecond); first = false {
-			alive = a.transactOnce(producer, first || a.random.IntN(5) == 0)
+			alive = a.transactOnce(producer, first || a.oneIn(5))
 		}
 		producer.Close()
 	}
 }
 
 func (a *actor) transactOnce(producer *client.TransactionalProducer, abort bool) (alive bool) {
-	t := history.Transaction{Name: a.unique()}
-	abandon := a.random.IntN(30) == 0
+	t := history.Transaction{Producer: a.name, Name: a.unique()}
+	abandon := a.oneIn(30)
 	var unsettled []func() (int64, error)
 	// A context that ended at the stop would leave the last transaction to time out.
 	ctx := context.WithoutCancel(a.ctx)
@@ -120,7 +120,7 @@ func (a *actor) transactOnce(producer *client.TransactionalProducer, abort bool)
 		// The rest may still be on their way when the end is asked for.
 		_, err := unsettled[0]()
 		unsettled = unsettled[1:]
-		a.pace(10 * time.Millisecond)
+		a.linger(10 * time.Millisecond)
 		if abandon {
 			producer.Close()
 		}
