@@ -71,7 +71,7 @@ type options struct {
 // Environment is the machine as a node sees it. The zero value is the real one.
 // It is there for the project's own fault tests, and may change in any release.
 type Environment struct {
-	// FS holds the segment files.
+	// FS holds the data directory.
 	FS  vfs.FS
 	Now func() time.Time
 	// Bind and Dial are the network.

@@ -19,7 +19,7 @@ const diskCheckInterval = 250 * time.Millisecond
 
 func (n *Node) openDirectory() (err error) {
 	o := n.options
-	if n.dir, err = datadir.Open(o.Dir); err != nil {
+	if n.dir, err = datadir.Open(o.FS, o.Dir); err != nil {
 		return err
 	}
 	if err := n.checkStaysSecured(); err != nil {
@@ -69,7 +69,7 @@ func (n *Node) checkStaysSecured() error {
 // The id is stored first, so that the old one is never paired with empty votes.
 func (n *Node) openVotes(identity *datadir.Identity, isNew bool) (err error) {
 	if !isNew {
-		if n.votes, err = votes.Open(n.dir.Votes()); !errors.Is(err, boltfile.ErrDamaged) {
+		if n.votes, err = votes.Open(n.options.FS, n.dir.Votes()); !errors.Is(err, boltfile.ErrDamaged) {
 			return err
 		}
 		n.logger.Error("the votes are damaged, so this broker rejoins its groups as a new member; "+
@@ -79,7 +79,7 @@ func (n *Node) openVotes(identity *datadir.Identity, isNew bool) (err error) {
 	if err := n.dir.SetIdentity(*identity); err != nil {
 		return err
 	}
-	n.votes, err = votes.Create(n.dir.Votes())
+	n.votes, err = votes.Create(n.options.FS, n.dir.Votes())
 	return err
 }
 

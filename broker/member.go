@@ -76,7 +76,7 @@ func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 
 func (n *Node) openMetadata(m *member) error {
 	spec := replication.Spec{
-		ID: metadata.GroupID, Storage: boltlog.Storage(n.dir.Metadata()), Machine: m.replica,
+		ID: metadata.GroupID, Storage: boltlog.NewStorage(n.options.FS, n.dir.Metadata()), Machine: m.replica,
 		NewMachine: func() statemachine.Machine { return metadata.NewMachine() },
 		Gate:       m.replica.Gate(new(statepb.MetadataCommand)),
 		// At once: after a restart, a node opens the replicas that its checkpoint names.

@@ -20,6 +20,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 	"github.com/millpond-log/millpond/internal/storage/votes"
 	"github.com/millpond-log/millpond/internal/testkit"
@@ -199,7 +200,7 @@ func (n *node) start(prepare ...func(*boot)) {
 		open = votes.Create
 	}
 	var err error
-	b.votes, err = open(filepath.Join(n.dir, "votes.db"))
+	b.votes, err = open(vfs.OS, filepath.Join(n.dir, "votes.db"))
 	testkit.Must(c.t, err)
 	b.network = peer.NewNetwork(&peerpb.Hello{ClusterId: "test", Member: &statepb.Member{Node: n.self.Node, Disk: n.self.Disk}, Address: n.address}, nil)
 	for _, other := range c.nodes {

@@ -7,8 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
@@ -25,22 +23,28 @@ var (
 	endKey = []byte("end-v1")
 )
 
-// Storage is the path of a log's file. It implements replication.Storage.
-type Storage string
+// boltFile is raft-boltdb's store in a file. Each of the store's writes is a transaction.
+type boltFile = boltfile.File[raftnode.BoltStore]
+
+// Storage is a log's file. It implements replication.Storage.
+type Storage struct {
+	fs   vfs.FS
+	path string
+}
+
+// NewStorage returns the storage at path, which need not exist.
+func NewStorage(fs vfs.FS, path string) Storage { return Storage{fs, path} }
 
 // Open implements replication.Storage.
 func (s Storage) Open() (replication.Log, segment.Recovery, error) {
 	l, err := s.load()
 	if err == nil {
-		err = boltfile.Renew(string(s))
+		l.file, err = boltfile.Open(s.fs, s.path, raftnode.OpenBoltStore)
 	}
 	if errors.Is(err, boltfile.ErrDamaged) {
 		err = fmt.Errorf("%w: %w", segment.ErrUnrepairable, err)
 	}
 	if err != nil {
-		return nil, segment.Recovery{}, err
-	}
-	if l.store, err = raftnode.OpenBoltStore(string(s), boltfile.Options()); err != nil {
 		return nil, segment.Recovery{}, err
 	}
 	return l, segment.Recovery{Checkpoint: l.base}, nil
@@ -53,25 +57,13 @@ func (s Storage) Verify() error {
 }
 
 func (s Storage) load() (*log, error) {
-	if err := boltfile.CheckHeaders(string(s)); err != nil {
-		return nil, err
-	}
 	l := &log{storage: s}
-	err := boltfile.Guard(func() error {
-		store, err := raftnode.OpenBoltStore(string(s), boltfile.ReadOnly())
-		if err != nil {
-			return err
-		}
-		defer func() { _ = store.Close() }()
+	return l, boltfile.Read(s.fs, s.path, raftnode.OpenBoltStore, func(store raftnode.BoltStore) error {
 		if err := l.readFrom(store); err != nil {
 			return fmt.Errorf("%w: %w", boltfile.ErrDamaged, err)
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", s, err)
-	}
-	return l, nil
 }
 
 func (l *log) readFrom(store raftnode.BoltStore) error {
@@ -129,64 +121,57 @@ func decodeEntry(index uint64, sealed []byte) (segment.Entry, error) {
 	return segment.Entry{Index: index, Term: binary.BigEndian.Uint64(value), Kind: value[8], Head: value[9:]}, nil
 }
 
-func setBase(store raftnode.BoltStore, base segment.Checkpoint) error {
-	value := append(binary.BigEndian.AppendUint64(number(base.Index), base.Term), base.State...)
-	return store.Set(baseKey, boltfile.Seal(baseKey, value))
+func set(file *boltFile, key, value []byte) error {
+	return file.Transact(func(store raftnode.BoltStore) error { return store.Set(key, boltfile.Seal(key, value)) })
 }
 
-func setEnd(store raftnode.BoltStore, index uint64) error {
-	return store.Set(endKey, boltfile.Seal(endKey, number(index)))
+func setBase(file *boltFile, base segment.Checkpoint) error {
+	return set(file, baseKey, append(binary.BigEndian.AppendUint64(number(base.Index), base.Term), base.State...))
+}
+
+func setEnd(file *boltFile, index uint64) error { return set(file, endKey, number(index)) }
+
+func deleteEntries(file *boltFile, first, last uint64) error {
+	return file.Transact(func(store raftnode.BoltStore) error { return store.DeleteRange(first, last) })
 }
 
 // storeEntries writes the entries that follow previous.
-func storeEntries(store raftnode.BoltStore, previous uint64, entries []segment.Entry) error {
+func storeEntries(file *boltFile, previous uint64, entries []segment.Entry) error {
 	for _, entry := range entries {
 		if len(entry.Body) > 0 || entry.Index != previous+1 {
 			return fmt.Errorf("entry %d has a body or does not follow entry %d", entry.Index, previous)
 		}
 		previous = entry.Index
 	}
-	if err := store.PutEntries(entries, encodeEntry); err != nil {
+	if err := file.Transact(func(store raftnode.BoltStore) error { return store.PutEntries(entries, encodeEntry) }); err != nil {
 		return err
 	}
-	return setEnd(store, previous)
+	return setEnd(file, previous)
+}
+
+// holding returns a function that fills an empty file with base and the entries after it.
+func holding(base segment.Checkpoint, entries []segment.Entry) func(*boltFile) error {
+	return func(file *boltFile) error {
+		if err := setBase(file, base); err != nil {
+			return err
+		}
+		return storeEntries(file, base.Index, entries)
+	}
 }
 
 // Create implements replication.Storage.
 func (s Storage) Create(base segment.Checkpoint) (replication.Log, error) {
-	store, err := s.replace(base)
+	file, err := boltfile.Create(s.fs, s.path, raftnode.OpenBoltStore, holding(base, nil))
 	if err != nil {
 		return nil, err
 	}
-	return &log{storage: s, store: store, base: base}, nil
-}
-
-// replace atomically swaps the file for one that holds base and the entries after it.
-func (s Storage) replace(base segment.Checkpoint, entries ...segment.Entry) (store raftnode.BoltStore, err error) {
-	fresh := string(s) + ".new"
-	if err := os.RemoveAll(fresh); err != nil {
-		return store, err
-	}
-	if store, err = raftnode.OpenBoltStore(fresh, boltfile.Options()); err != nil {
-		return store, err
-	}
-	err = errors.Join(setBase(store, base), storeEntries(store, base.Index, entries))
-	if err == nil {
-		err = os.Rename(fresh, string(s))
-	}
-	if err == nil {
-		err = vfs.OS.SyncDir(filepath.Dir(string(s)))
-	}
-	if err != nil {
-		return store, errors.Join(err, store.Close())
-	}
-	return store, nil
+	return &log{storage: s, file: file, base: base}, nil
 }
 
 // Remove implements replication.Storage.
 func (s Storage) Remove() error {
-	if err := os.Remove(string(s)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := s.fs.RemoveAll(s.path); err != nil {
 		return err
 	}
-	return nil
+	return s.fs.SyncDir(filepath.Dir(s.path))
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/replication"
 )
@@ -63,7 +64,7 @@ func expectStored(t *testing.T, s Storage, l replication.Log, want content) {
 
 // filled returns an open log that has been checkpointed and cut. What it once held lingers in its free pages.
 func filled(t *testing.T) (Storage, replication.Log, content) {
-	s := Storage(filepath.Join(t.TempDir(), "metadata.db"))
+	s := NewStorage(vfs.OS, filepath.Join(t.TempDir(), "metadata.db"))
 	l, err := s.Create(segment.Checkpoint{Index: 1, Term: 1, State: []byte("genesis")})
 	testkit.Must(t, err)
 	base := segment.Checkpoint{Index: 10, Term: 2, State: []byte("ten")}
@@ -116,9 +117,9 @@ func TestARefusedCallChangesNothing(t *testing.T) {
 
 func TestDamageUnderAnOpenLogIsMendedFromMemory(t *testing.T) {
 	s, l, want := filled(t)
-	data, err := os.ReadFile(string(s))
+	data, err := os.ReadFile(s.path)
 	testkit.Must(t, err)
-	file, err := os.OpenFile(string(s), os.O_WRONLY, 0)
+	file, err := os.OpenFile(s.path, os.O_WRONLY, 0)
 	testkit.Must(t, err)
 	defer file.Close()
 	_, err = file.WriteAt(bytes.ReplaceAll(data, []byte("30 of 2"), []byte("31 of 2")), 0)

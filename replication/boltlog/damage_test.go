@@ -16,7 +16,7 @@ func TestAFlippedBitGivesTheSameLogOrErrUnrepairable(t *testing.T) {
 	const seed, flips = 1, 300
 	s, l, want := filled(t)
 	testkit.Must(t, l.Close())
-	good, err := os.ReadFile(string(s))
+	good, err := os.ReadFile(s.path)
 	testkit.Must(t, err)
 	random, detected := rand.New(rand.NewPCG(seed, 0)), 0
 	for range flips {
@@ -25,7 +25,7 @@ func TestAFlippedBitGivesTheSameLogOrErrUnrepairable(t *testing.T) {
 		data := slices.Clone(good)
 		data[at] ^= 1 << bit
 		testkit.Must(t, s.Remove())
-		testkit.Must(t, os.WriteFile(string(s), data, 0o600))
+		testkit.Must(t, os.WriteFile(s.path, data, 0o600))
 		if got, err := reopened(t, s); errors.Is(err, segment.ErrUnrepairable) {
 			detected++
 		} else if err != nil || !reflect.DeepEqual(got, want) {

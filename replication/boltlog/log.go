@@ -7,15 +7,15 @@ import (
 
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/replication/internal/raftnode"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // log is a replication.Log of one segment, in which every write is synced.
 type log struct {
 	storage Storage
 
-	writing sync.Mutex
-	store   raftnode.BoltStore
+	writing wait.Lock
+	file    *boltFile
 
 	mu      sync.RWMutex
 	base    segment.Checkpoint
@@ -26,8 +26,8 @@ type log struct {
 func (l *log) write(onDisk func() error, inMemory func()) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	if err := boltfile.Guard(onDisk); err != nil {
-		return fmt.Errorf("write %s: %w", l.storage, err)
+	if err := onDisk(); err != nil {
+		return fmt.Errorf("write %s: %w", l.storage.path, err)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -36,7 +36,7 @@ func (l *log) write(onDisk func() error, inMemory func()) error {
 }
 
 func (l *log) Append(entries []segment.Entry) error {
-	return l.write(func() error { return storeEntries(l.store, l.Last().Index, entries) },
+	return l.write(func() error { return storeEntries(l.file, l.Last().Index, entries) },
 		func() { l.entries = append(l.entries, entries...) })
 }
 
@@ -45,25 +45,15 @@ func (l *log) TruncateFrom(index uint64) error {
 		if index <= l.BasePosition().Index {
 			return segment.ErrDropped
 		}
-		if err := setEnd(l.store, index-1); err != nil {
+		if err := setEnd(l.file, index-1); err != nil {
 			return err
 		}
-		return l.store.DeleteRange(index, l.Last().Index)
+		return deleteEntries(l.file, index, l.Last().Index)
 	}, func() { l.entries = slices.Clone(l.entries[:index-l.base.Index-1]) })
 }
 
 func (l *log) Reset(base segment.Checkpoint) error {
-	return l.write(func() error { return l.replace(base, nil) }, func() { l.base, l.entries = base, nil })
-}
-
-func (l *log) replace(base segment.Checkpoint, entries []segment.Entry) error {
-	store, err := l.storage.replace(base, entries...)
-	if err != nil {
-		return err
-	}
-	store, l.store = l.store, store
-	_ = store.Close() // its file is gone
-	return nil
+	return l.write(func() error { return l.file.Replace(holding(base, nil)) }, func() { l.base, l.entries = base, nil })
 }
 
 func (l *log) SaveCheckpoint(checkpoint segment.Checkpoint) error {
@@ -71,10 +61,10 @@ func (l *log) SaveCheckpoint(checkpoint segment.Checkpoint) error {
 		if term, held := l.Term(checkpoint.Index); !held || term != checkpoint.Term {
 			return fmt.Errorf("entry %d is not in the log", checkpoint.Index)
 		}
-		if err := setBase(l.store, checkpoint); err != nil {
+		if err := setBase(l.file, checkpoint); err != nil {
 			return err
 		}
-		return l.store.DeleteRange(0, checkpoint.Index)
+		return deleteEntries(l.file, 0, checkpoint.Index)
 	}, func() { l.base, l.entries = checkpoint, slices.Clone(l.entries[checkpoint.Index-l.base.Index:]) })
 }
 
@@ -130,20 +120,28 @@ func (l *log) Read(from, to uint64, maxBytes int) ([]segment.Entry, error) {
 // VerifyBase reads the whole file back, and writes it anew from memory if it is damaged.
 func (l *log) VerifyBase() (rewritten bool, err error) {
 	err = l.write(func() error {
-		stored := new(log)
-		if boltfile.CheckHeaders(string(l.storage)) == nil && boltfile.Guard(func() error { return stored.readFrom(l.store) }) == nil && stored.Last() == l.Last() {
+		if l.isStored() {
 			return nil
 		}
 		rewritten = true
-		return l.replace(l.base, l.entries)
+		return l.file.Replace(holding(l.base, l.entries))
 	}, func() {})
 	return rewritten && err == nil, err
+}
+
+// isStored reports whether the file can be read, and ends where the log does.
+func (l *log) isStored() bool {
+	if boltfile.CheckHeaders(l.storage.fs, l.storage.path) != nil {
+		return false
+	}
+	stored := new(log)
+	return l.file.Transact(stored.readFrom) == nil && stored.Last() == l.Last()
 }
 
 func (l *log) Close() error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	return boltfile.Guard(l.store.Close)
+	return l.file.Close()
 }
 
 func (l *log) SyncTo(uint64) error       { return nil }

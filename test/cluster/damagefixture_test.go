@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 	millpondv1 "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/boltlog"
@@ -133,7 +134,7 @@ func (f *fixture) awaitMetadataCheckpoint(id int, text string) {
 		data, err := os.ReadFile(filepath.Join(f.Dir(id), string(cluster.MetadataDB)))
 		testkit.Must(f.t, err)
 		testkit.Must(f.t, os.WriteFile(copied, data, 0o600))
-		log, _, err := boltlog.Storage(copied).Open()
+		log, _, err := boltlog.NewStorage(vfs.OS, copied).Open()
 		if err != nil {
 			return err // The broker wrote as we read.
 		}

@@ -6,13 +6,14 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/datadir"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestLocalServesANodeThatHasRunSecuredOnlyIfInsecure(t *testing.T) {
 	t.Parallel()
 	dir := tempDir(t)
-	node, err := datadir.Open(filepath.Join(dir, "node-1"))
+	node, err := datadir.Open(vfs.OS, filepath.Join(dir, "node-1"))
 	testkit.Must(t, err)
 	testkit.Must(t, node.MarkSecured())
 	testkit.Must(t, node.Close())

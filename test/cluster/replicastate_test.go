@@ -60,7 +60,7 @@ func compareReplicas(c *cluster.Cluster) (err error) {
 		if err := os.CopyFS(dir, os.DirFS(c.Dir(id))); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		storages := map[string]replication.Storage{metadata.GroupID: boltlog.Storage(filepath.Join(dir, "metadata.db"))}
+		storages := map[string]replication.Storage{metadata.GroupID: boltlog.NewStorage(vfs.OS, filepath.Join(dir, "metadata.db"))}
 		logs, _ := filepath.Glob(filepath.Join(dir, "logs", "*"))
 		for _, path := range logs {
 			storages[filepath.Base(path)] = replication.NewSegmentStorage(pool, path)

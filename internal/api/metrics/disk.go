@@ -2,8 +2,6 @@ package metrics
 
 import (
 	"context"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -31,7 +29,7 @@ type diskUsage struct {
 	mu sync.Mutex
 	// round is nil between rounds. Pending has the replicas that it has yet to measure.
 	round   *sizes
-	pending []fs.DirEntry
+	pending []string
 }
 
 type sizes struct {
@@ -62,14 +60,14 @@ func (u *diskUsage) collect(_ context.Context, s *Services, out chan<- prometheu
 func (u *diskUsage) measure(deadline time.Time) {
 	if u.round == nil {
 		var err error
-		if u.pending, err = os.ReadDir(u.dir.Logs()); err != nil {
+		if u.pending, err = u.dir.FS().ReadDir(u.dir.Logs()); err != nil {
 			return
 		}
-		u.round = &sizes{total: sizeOf(u.dir.Metadata()) + sizeOf(u.dir.Votes()), byTopicID: map[string]int64{}}
+		u.round = &sizes{total: u.sizeOf(u.dir.Metadata()) + u.sizeOf(u.dir.Votes()), byTopicID: map[string]int64{}}
 	}
 	for len(u.pending) > 0 {
-		name := u.pending[0].Name()
-		bytes := sizeOf(filepath.Join(u.dir.Logs(), name))
+		name := u.pending[0]
+		bytes := u.sizeOf(filepath.Join(u.dir.Logs(), name))
 		u.round.total += bytes
 		u.round.byTopicID[name[:max(strings.LastIndexByte(name, '-'), 0)]] += bytes
 		u.pending = u.pending[1:]
@@ -82,14 +80,14 @@ func (u *diskUsage) measure(deadline time.Time) {
 }
 
 // sizeOf leaves out what it cannot look at, since files come and go meanwhile.
-func sizeOf(root string) (bytes int64) {
-	_ = filepath.WalkDir(root, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			if info, err := entry.Info(); err == nil {
-				bytes += info.Size()
-			}
-		}
-		return nil
-	})
+func (u *diskUsage) sizeOf(path string) (bytes int64) {
+	info, _ := u.dir.FS().Stat(path)
+	if !info.IsDir {
+		return info.Size
+	}
+	names, _ := u.dir.FS().ReadDir(path)
+	for _, name := range names {
+		bytes += u.sizeOf(filepath.Join(path, name))
+	}
 	return bytes
 }

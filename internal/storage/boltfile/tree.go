@@ -4,7 +4,7 @@ import "encoding/binary"
 
 // checkTree walks the pages that the newer header names. Bolt trusts them: a wrong
 // page number or length makes it loop, allocate without limit, or read an earlier
-// transaction from the free pages. It panics on damage, so call it under Guard.
+// transaction from the free pages. It panics on damage, so call it under guard.
 func checkTree(file []byte) {
 	const headerBytes, elementBytes, bucketBytes, branchPage, leafPage, longList = 16, 16, 16, 1, 2, 0xFFFF
 	const rootAt, freeListAt, transactionAt = headerBytes + 16, headerBytes + 32, headerBytes + 48

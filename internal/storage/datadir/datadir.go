@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -45,23 +44,27 @@ type Founder struct {
 
 // Dir is a locked data directory.
 type Dir struct {
+	fs   vfs.FS
 	path string
 	lock io.Closer
 }
 
 // Open creates the directory if need be, and locks it.
-func Open(path string) (*Dir, error) {
-	if err := vfs.MkdirDurable(vfs.OS, path); err != nil {
+func Open(fs vfs.FS, path string) (*Dir, error) {
+	if err := vfs.MkdirDurable(fs, path); err != nil {
 		return nil, fmt.Errorf("create data directory %q: %w", path, err)
 	}
-	lock, err := vfs.Lock(path)
+	lock, err := fs.Lock(path)
 	if errors.Is(err, vfs.ErrLocked) {
 		return nil, fmt.Errorf("data directory %q is locked by another broker: stop that one, or choose another directory", path)
 	} else if err != nil {
 		return nil, fmt.Errorf("lock data directory %q: %w", path, err)
 	}
-	return &Dir{path, lock}, nil
+	return &Dir{fs, path, lock}, nil
 }
+
+// FS returns the file system that the directory is on.
+func (d *Dir) FS() vfs.FS { return d.fs }
 
 // Path returns the directory.
 func (d *Dir) Path() string { return d.path }
@@ -80,12 +83,13 @@ func (d *Dir) identityPath() string { return filepath.Join(d.path, "node.json") 
 // Identity returns whose the directory is. For a new one, Format is 0.
 func (d *Dir) Identity() (Identity, error) {
 	var identity Identity
-	data, err := os.ReadFile(d.identityPath())
-	if errors.Is(err, fs.ErrNotExist) {
-		if _, err := os.Stat(d.Metadata()); err == nil {
+	data, err := vfs.ReadFile(d.fs, d.identityPath())
+	if errors.Is(err, os.ErrNotExist) {
+		hasData, err := d.fs.Exists(d.Metadata())
+		if hasData {
 			return identity, fmt.Errorf("data directory %q holds data but no node.json: restore that file, or empty the directory to rejoin as a new member", d.path)
 		}
-		return identity, nil
+		return identity, err
 	} else if err != nil {
 		return identity, err
 	}
@@ -116,7 +120,7 @@ func (d *Dir) SetIdentity(identity Identity) error {
 	if err != nil {
 		return err
 	}
-	return vfs.WriteFileAtomic(vfs.OS, d.identityPath(), append(data, '\n'))
+	return vfs.WriteFileAtomic(d.fs, d.identityPath(), append(data, '\n'))
 }
 
 // securedMark returns the path of the file that says that the directory has been served with TLS.
@@ -124,7 +128,7 @@ func (d *Dir) SetIdentity(identity Identity) error {
 func (d *Dir) securedMark() string { return filepath.Join(d.path, "secured") }
 
 // Secured reports whether MarkSecured was ever called for the directory.
-func (d *Dir) Secured() (bool, error) { return vfs.OS.Exists(d.securedMark()) }
+func (d *Dir) Secured() (bool, error) { return d.fs.Exists(d.securedMark()) }
 
 // MarkSecured records durably that the directory is served with TLS.
 func (d *Dir) MarkSecured() error {
@@ -132,7 +136,7 @@ func (d *Dir) MarkSecured() error {
 	if secured, err := d.Secured(); secured || err != nil {
 		return err
 	}
-	return vfs.WriteFileAtomic(vfs.OS, d.securedMark(), nil)
+	return vfs.WriteFileAtomic(d.fs, d.securedMark(), nil)
 }
 
 // Close unlocks the directory.

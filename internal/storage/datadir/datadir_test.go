@@ -8,11 +8,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func open(t *testing.T, path string) *Dir {
-	dir, err := Open(path)
+	dir, err := Open(vfs.OS, path)
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = dir.Close() })
 	return dir
@@ -34,7 +35,7 @@ func TestADirectoryIsLockedUntilClosedAndKeepsItsIdentity(t *testing.T) {
 		t.Fatalf("a new directory has %+v (%v)", identity, err)
 	}
 	testkit.Must(t, dir.SetIdentity(sample))
-	_, err := Open(path)
+	_, err := Open(vfs.OS, path)
 	expectError(t, err, "locked by another broker")
 	testkit.Must(t, dir.Close())
 

@@ -3,8 +3,10 @@ package vfs
 import (
 	"errors"
 	"io"
+	"os"
 	"path/filepath"
-	"sync"
+	"slices"
+	"syscall"
 )
 
 // TempSuffix ends the name of a file that WriteFileAtomic has not finished.
@@ -18,11 +20,16 @@ func ReadFile(fs FS, path string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
+	return ReadAll(file, nil)
+}
+
+// ReadAll returns the contents of a file, in the room of buffer if they fit.
+func ReadAll(file File, buffer []byte) ([]byte, error) {
 	size, err := file.Size()
 	if err != nil {
 		return nil, err
 	}
-	data := make([]byte, size)
+	data := slices.Grow(buffer[:0], int(size))[:size]
 	n, err := file.ReadAt(data, 0)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
@@ -56,38 +63,34 @@ func writeSynced(fs FS, path string, data []byte) error {
 	return errors.Join(err, file.Close())
 }
 
-// ancestorsMu keeps one call from relying on a parent that another has made
-// but not yet synced.
-var ancestorsMu sync.Mutex
-
-// MkdirDurable makes dir and its missing parents, and syncs the names of dir
-// and of the parents it made.
+// MkdirDurable makes dir and its missing parents, and syncs their names.
+//
+// A directory is given a child only once its own name is synced. So of those that
+// exist, only the deepest can be the unfinished work of a call that failed, was
+// killed, or is still running, and that one's name is synced again.
 func MkdirDurable(fs FS, dir string) error {
 	dir = filepath.Clean(dir)
-	ancestorsMu.Lock()
-	err := mkdirMissing(fs, filepath.Dir(dir))
-	ancestorsMu.Unlock()
+	exists, err := fs.Exists(dir)
 	if err != nil {
 		return err
 	}
-	return mkdirSynced(fs, dir)
-}
-
-func mkdirMissing(fs FS, dir string) error {
-	if exists, err := fs.Exists(dir); exists || err != nil {
-		return err
-	}
-	if parent := filepath.Dir(dir); parent != dir {
-		if err := mkdirMissing(fs, parent); err != nil {
+	if parent := filepath.Dir(dir); !exists && parent != dir {
+		if err := MkdirDurable(fs, parent); err != nil {
 			return err
 		}
 	}
-	return mkdirSynced(fs, dir)
-}
-
-func mkdirSynced(fs FS, dir string) error {
 	if err := fs.MkdirAll(dir); err != nil {
 		return err
 	}
-	return fs.SyncDir(filepath.Dir(dir))
+	err = fs.SyncDir(filepath.Dir(dir))
+	if !errors.Is(err, os.ErrPermission) && !errors.Is(err, syscall.EROFS) && !errors.Is(err, syscall.EINVAL) {
+		return err
+	}
+	// The parent cannot be synced: this user may not list it, as under mode 0711, or
+	// it is a read-only image. What exists there is an administrator's work. For a new
+	// directory its own sync is the most that can be done, and on ext4 and XFS it is enough.
+	if exists {
+		return nil
+	}
+	return fs.SyncDir(dir)
 }

@@ -13,10 +13,11 @@ import (
 // ErrLocked means that another process, or another node in this one, holds the directory.
 var ErrLocked = errors.New("directory is in use")
 
-// Lock takes dir, which must exist, for the caller alone, until the result is
-// closed or the process ends. It does not wait, and always uses the real disk.
-func Lock(dir string) (io.Closer, error) {
-	file, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDONLY|os.O_CREATE, filePermissions)
+// LockName is the name of the empty file that Lock keeps in its directory.
+const LockName = "lock"
+
+func (osFS) Lock(dir string) (io.Closer, error) {
+	file, err := os.OpenFile(filepath.Join(dir, LockName), os.O_RDONLY|os.O_CREATE, filePermissions)
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,7 @@ const (
 
 type osFS struct{}
 
-func (osFS) Open(path string, mode Mode) (File, error) {
+func openFile(path string, mode Mode) (*os.File, error) {
 	flags := os.O_RDONLY
 	switch mode {
 	case ReadOnly:
@@ -31,11 +31,44 @@ func (osFS) Open(path string, mode Mode) (File, error) {
 	case Create:
 		flags = os.O_RDWR | os.O_CREATE | os.O_TRUNC
 	}
-	file, err := os.OpenFile(path, flags, filePermissions)
+	return os.OpenFile(path, flags, filePermissions)
+}
+
+func (osFS) Open(path string, mode Mode) (File, error) {
+	file, err := openFile(path, mode)
 	if err != nil {
 		return nil, err
 	}
 	return osFile{file}, nil
+}
+
+func (osFS) OpenBolt(path string, mode Mode) (BoltFile, error) {
+	file, err := openFile(path, mode)
+	if err != nil {
+		return nil, err
+	}
+	return osBoltFile{file}, nil
+}
+
+type osBoltFile struct{ file *os.File }
+
+func (f osBoltFile) Descriptor() (*os.File, bool)    { return f.file, false }
+func (f osBoltFile) Transact(use func() error) error { return use() }
+
+// Close has work to do only if Bolt could not be closed. Its mapping would then keep its lock.
+func (f osBoltFile) Close() error {
+	if err := (heldLock(f)).Close(); !errors.Is(err, os.ErrClosed) {
+		return err
+	}
+	return nil
+}
+
+func (osFS) Stat(path string) (Info, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return Info{}, err
+	}
+	return Info{IsDir: info.IsDir(), Size: info.Size()}, nil
 }
 
 func (osFS) Exists(path string) (bool, error) {

@@ -1,8 +1,11 @@
-// Package vfs is the one seam for data-file I/O, so that tests can lose
+// Package vfs is the one seam for a broker's disk I/O, so that tests can lose
 // unsynced writes and fail calls.
 package vfs
 
-import "io"
+import (
+	"io"
+	"os"
+)
 
 // Mode says how a file is opened.
 type Mode int
@@ -21,7 +24,10 @@ const (
 // and the syscall errors under errors.Is.
 type FS interface {
 	Open(path string, mode Mode) (File, error)
+	// OpenBolt opens a file for Bolt, which does its own I/O.
+	OpenBolt(path string, mode Mode) (BoltFile, error)
 	Exists(path string) (bool, error)
+	Stat(path string) (Info, error)
 	MkdirAll(dir string) error
 	// ReadDir returns the names in dir, sorted.
 	ReadDir(dir string) ([]string, error)
@@ -33,6 +39,29 @@ type FS interface {
 	SyncDir(dir string) error
 	// FreeBytes returns the space left for this user on the disk that holds dir.
 	FreeBytes(dir string) (int64, error)
+	// Lock takes dir, which must exist, for the caller alone, until the result is
+	// closed or the process ends. It does not wait: a second caller gets ErrLocked.
+	Lock(dir string) (io.Closer, error)
+}
+
+// Info describes a file or a directory.
+type Info struct {
+	IsDir bool
+	Size  int64
+}
+
+// BoltPageBytes is the page size of every Bolt file. The first two pages are its headers.
+const BoltPageBytes = 4096
+
+// BoltFile is a file that Bolt maps into memory, for which it needs a descriptor of
+// the kernel's. A simulated disk gives it a copy. It is not safe for concurrent use.
+type BoltFile interface {
+	// Descriptor returns the file to give to Bolt, which may close it. A copy needs no syncs.
+	Descriptor() (file *os.File, isCopy bool)
+	// Transact runs a use of the descriptor that commits at most one transaction,
+	// or that fills an empty file. Without an error, what it committed is durable.
+	Transact(use func() error) error
+	io.Closer
 }
 
 // File is an open file, safe for concurrent use.

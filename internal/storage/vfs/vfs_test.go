@@ -57,13 +57,13 @@ func TestAtomicWriteReplacesTheFileAndLeavesNothingElse(t *testing.T) {
 
 func TestADirectoryHasOneHolderAtATime(t *testing.T) {
 	dir := t.TempDir()
-	first, err := Lock(dir)
+	first, err := OS.Lock(dir)
 	testkit.Must(t, err)
-	if _, err := Lock(dir); !errors.Is(err, ErrLocked) {
+	if _, err := OS.Lock(dir); !errors.Is(err, ErrLocked) {
 		t.Fatalf("second Lock = %v", err)
 	}
 	testkit.Must(t, first.Close())
-	second, err := Lock(dir)
+	second, err := OS.Lock(dir)
 	testkit.Must(t, err)
 	testkit.Must(t, second.Close())
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 )
 
@@ -42,7 +43,7 @@ func TestAFlippedBitGivesTheSameVotesOrErrDamaged(t *testing.T) {
 // can lead it in a circle, or to the whole of the transaction before the last.
 func TestNoFlipInBoltsStructureGivesOlderVotesOrExhaustsMemory(t *testing.T) {
 	path, _ := filled(t, 100)
-	want, err := load(path)
+	want, err := load(vfs.OS, path)
 	testkit.Must(t, err)
 	good, err := os.ReadFile(path)
 	testkit.Must(t, err)
@@ -59,7 +60,7 @@ func TestNoFlipInBoltsStructureGivesOlderVotesOrExhaustsMemory(t *testing.T) {
 				set(at, good[at]^1<<bit)
 				var before, after runtime.MemStats
 				runtime.ReadMemStats(&before)
-				got, err := load(path)
+				got, err := load(vfs.OS, path)
 				runtime.ReadMemStats(&after)
 				if !errors.Is(err, boltfile.ErrDamaged) && (err != nil || !reflect.DeepEqual(got, want)) {
 					t.Fatalf("bit %d of byte %d gave other states (%v)", bit, at, err)

@@ -3,14 +3,13 @@
 package votes
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"go.etcd.io/bbolt"
@@ -19,6 +18,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 var (
@@ -30,13 +30,17 @@ var (
 
 // Store holds the hard states. It is safe for concurrent use.
 type Store struct {
-	db *bbolt.DB
+	fs   vfs.FS
+	path string
 
 	mu     sync.Mutex
 	states map[string][]byte // as committed, sealed
 	next   *commit
 
-	writing sync.Mutex
+	// writing guards the rest.
+	writing wait.Lock
+	file    *boltfile.File[*bbolt.DB]
+	closed  bool
 }
 
 // commit is the writes that share one transaction. A nil value deletes.
@@ -46,64 +50,43 @@ type commit struct {
 	err    error
 }
 
-// Create makes an empty store, replacing any other.
-func Create(path string) (*Store, error) {
-	if err := os.RemoveAll(path); err != nil {
-		return nil, err
-	}
-	s, err := open(path, map[string][]byte{})
+// Create makes an empty store, and atomically replaces any other.
+func Create(fs vfs.FS, path string) (*Store, error) {
+	file, err := boltfile.Create(fs, path, boltfile.Plain, func(fresh *boltfile.File[*bbolt.DB]) error { return update(fresh, nil, nil) })
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("create %s: %w", path, err)
 	}
-	if err := errors.Join(s.write(nil), vfs.OS.SyncDir(filepath.Dir(path))); err != nil {
-		return nil, errors.Join(err, s.Close())
-	}
-	return s, nil
+	return &Store{fs: fs, path: path, file: file, states: map[string][]byte{}}, nil
 }
 
 // Open opens an existing store. A missing or damaged one gives boltfile.ErrDamaged.
-func Open(path string) (*Store, error) {
-	states, err := load(path)
+func Open(fs vfs.FS, path string) (*Store, error) {
+	states, err := load(fs, path)
 	if err != nil {
 		return nil, err
 	}
-	if err := boltfile.Renew(path); err != nil {
+	file, err := boltfile.Open(fs, path, boltfile.Plain)
+	if err != nil {
 		return nil, err
 	}
-	return open(path, states)
+	return &Store{fs: fs, path: path, file: file, states: states}, nil
 }
 
 // Verify checks a store without changing it.
-func Verify(path string) error {
-	_, err := load(path)
+func Verify(fs vfs.FS, path string) error {
+	_, err := load(fs, path)
 	return err
 }
 
-func open(path string, states map[string][]byte) (*Store, error) {
-	db, err := bbolt.Open(path, 0o600, boltfile.Options())
-	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
-	}
-	return &Store{db: db, states: states}, nil
-}
-
-func load(path string) (map[string][]byte, error) {
-	if err := boltfile.CheckHeaders(path); errors.Is(err, fs.ErrNotExist) {
+func load(fs vfs.FS, path string) (map[string][]byte, error) {
+	states := map[string][]byte{}
+	err := boltfile.Read(fs, path, boltfile.Plain, func(db *bbolt.DB) error {
+		return db.View(func(tx *bbolt.Tx) error { return readAll(tx, states) })
+	})
+	if errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("%w: %s is missing", boltfile.ErrDamaged, path)
 	} else if err != nil {
 		return nil, err
-	}
-	states := map[string][]byte{}
-	err := boltfile.Guard(func() error {
-		db, err := bbolt.Open(path, 0o600, boltfile.ReadOnly())
-		if err != nil {
-			return err
-		}
-		defer func() { _ = db.Close() }()
-		return db.View(func(tx *bbolt.Tx) error { return readAll(tx, states) })
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", path, err)
 	}
 	return states, nil
 }
@@ -151,7 +134,8 @@ func (s *Store) Get(group string) (*statepb.HardState, error) {
 	return state, proto.Unmarshal(sealed[crc32.Size:], state)
 }
 
-// Put stores a group's hard state durably.
+// Put stores a group's hard state durably. After an error, Get returns the
+// earlier state, and a restart may find either.
 func (s *Store) Put(group string, state *statepb.HardState) error {
 	value, err := proto.Marshal(state)
 	if err != nil {
@@ -187,8 +171,50 @@ func (s *Store) write(writes map[string][]byte) error {
 	after := maps.Clone(s.states) // only write changes s.states
 	maps.Copy(after, writes)
 	maps.DeleteFunc(after, func(_ string, sealed []byte) bool { return sealed == nil })
-	err := boltfile.Guard(func() error {
-		return s.db.Update(func(tx *bbolt.Tx) error {
+	var err error
+	switch {
+	case s.closed:
+		err = os.ErrClosed
+	case s.file.Err() != nil:
+		err = s.rewrite(after)
+	default:
+		err = update(s.file, writes, after)
+	}
+	if err != nil {
+		return fmt.Errorf("store votes: %w", err)
+	}
+	s.mu.Lock()
+	s.states = after
+	s.mu.Unlock()
+	return nil
+}
+
+// rewrite makes the file hold exactly states, after a failed write that it may or may not hold.
+func (s *Store) rewrite(states map[string][]byte) error {
+	_ = s.file.Close() // It has failed already.
+	reopened, err := Open(s.fs, s.path)
+	if errors.Is(err, boltfile.ErrDamaged) {
+		return s.file.Replace(func(fresh *boltfile.File[*bbolt.DB]) error { return update(fresh, states, states) })
+	} else if err != nil {
+		return err
+	}
+	// Writing only the difference needs no room on a full disk.
+	writes := maps.Clone(states)
+	for group, stored := range reopened.states {
+		if bytes.Equal(stored, states[group]) {
+			delete(writes, group)
+		} else {
+			writes[group] = states[group]
+		}
+	}
+	s.file = reopened.file
+	return update(s.file, writes, states)
+}
+
+// update commits writes, which leave the file holding after.
+func update(file *boltfile.File[*bbolt.DB], writes, after map[string][]byte) error {
+	return file.Transact(func(db *bbolt.DB) error {
+		return db.Update(func(tx *bbolt.Tx) error {
 			bucket, err := tx.CreateBucketIfNotExists(bucketName)
 			if err != nil {
 				return err
@@ -203,14 +229,12 @@ func (s *Store) write(writes map[string][]byte) error {
 			return errors.Join(err, bucket.Put(digestKey, digest(after)))
 		})
 	})
-	if err != nil {
-		return fmt.Errorf("store votes: %w", err)
-	}
-	s.mu.Lock()
-	s.states = after
-	s.mu.Unlock()
-	return nil
 }
 
 // Close releases the file.
-func (s *Store) Close() error { return s.db.Close() }
+func (s *Store) Close() error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.closed = true
+	return s.file.Close()
+}

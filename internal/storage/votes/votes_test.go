@@ -11,13 +11,14 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 // filled returns a closed store and each group's term. Older states linger in its free pages.
 func filled(t *testing.T, groups int) (path string, terms map[string]uint64) {
 	path, terms = filepath.Join(t.TempDir(), "votes.db"), map[string]uint64{}
-	store, err := Create(path)
+	store, err := Create(vfs.OS, path)
 	testkit.Must(t, err)
 	var writers sync.WaitGroup
 	for i := range groups {
@@ -40,7 +41,7 @@ func filled(t *testing.T, groups int) (path string, terms map[string]uint64) {
 }
 
 func reopened(t *testing.T, path string) (map[string]uint64, error) {
-	store, err := Open(path)
+	store, err := Open(vfs.OS, path)
 	if err != nil {
 		return nil, err
 	}

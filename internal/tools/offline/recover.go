@@ -70,7 +70,7 @@ func Recover(path string) (_ Salvage, err error) {
 		return Salvage{}, err
 	}
 	machine := metadata.NewMachine()
-	log, _, err := replay(boltlog.Storage(dir.Metadata()), machine)
+	log, _, err := replay(boltlog.NewStorage(vfs.OS, dir.Metadata()), machine)
 	if err != nil {
 		return Salvage{}, fmt.Errorf("the metadata cannot be read, so recover from another node: %w", err)
 	}
@@ -143,7 +143,7 @@ func (r *recovery) rewrite(view *metadata.View, metadataLog replication.Log, sur
 	if err := replication.ForceNewGroup(metadataLog, r.self, state); err != nil {
 		return err
 	}
-	store, err := votes.Create(r.dir.Votes())
+	store, err := votes.Create(vfs.OS, r.dir.Votes())
 	if err != nil {
 		return err
 	}

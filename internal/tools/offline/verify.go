@@ -31,7 +31,7 @@ func open(path string) (*datadir.Dir, error) {
 	if _, err := os.Stat(filepath.Join(path, "node.json")); err != nil {
 		return nil, fmt.Errorf("%q is not a broker's data directory: %w", path, err)
 	}
-	return datadir.Open(path)
+	return datadir.Open(vfs.OS, path)
 }
 
 // Verify reads every byte that a node has stored, and changes nothing.
@@ -43,8 +43,8 @@ func Verify(path string) (f Findings, err error) {
 	defer func() { err = errors.Join(err, dir.Close()) }()
 	identity, err := dir.Identity()
 	f.note("node.json", err)
-	f.note("the votes", votes.Verify(dir.Votes()))
-	if err := boltlog.Storage(dir.Metadata()).Verify(); identity.Cluster != "" || !errors.Is(err, fs.ErrNotExist) {
+	f.note("the votes", votes.Verify(vfs.OS, dir.Votes()))
+	if err := boltlog.NewStorage(vfs.OS, dir.Metadata()).Verify(); identity.Cluster != "" || !errors.Is(err, fs.ErrNotExist) {
 		f.note("the metadata", err)
 	}
 	knowsReplicas := len(f.Problems) == 0 && identity.Cluster != ""
@@ -81,13 +81,13 @@ func expectedReplicas(dir *datadir.Dir, node int32) (groups []string, err error)
 	if err := errors.Join(copyFile(votesCopy, dir.Votes()), copyFile(metadataCopy, dir.Metadata())); err != nil {
 		return nil, err
 	}
-	store, err := votes.Open(votesCopy)
+	store, err := votes.Open(vfs.OS, votesCopy)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
 	machine := metadata.NewMachine()
-	log, _, err := replay(boltlog.Storage(metadataCopy), machine)
+	log, _, err := replay(boltlog.NewStorage(vfs.OS, metadataCopy), machine)
 	if err != nil {
 		return nil, err
 	}

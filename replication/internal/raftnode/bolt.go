@@ -11,8 +11,9 @@ import (
 // BoltStore is raft-boltdb's store, with entries read and written in other types than Raft's.
 type BoltStore struct{ *raftboltdb.BoltStore }
 
+// OpenBoltStore commits one transaction, unless the options are read-only.
 func OpenBoltStore(path string, options *bbolt.Options) (BoltStore, error) {
-	store, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: options})
+	store, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: options, NoSync: options.NoSync})
 	return BoltStore{store}, err
 }
 

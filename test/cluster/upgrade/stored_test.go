@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/replication/boltlog"
 )
@@ -68,7 +69,7 @@ func novelties(t *testing.T, dir string) []string {
 	// Opening a log may write to it.
 	scratch := t.TempDir()
 	testkit.Must(t, os.CopyFS(scratch, os.DirFS(dir)))
-	metadata, recovery, err := boltlog.Storage(filepath.Join(scratch, "metadata.db")).Open()
+	metadata, recovery, err := boltlog.NewStorage(vfs.OS, filepath.Join(scratch, "metadata.db")).Open()
 	testkit.Must(t, err)
 	s.log("Metadata", metadata, recovery.Checkpoint)
 	replicas, err := os.ReadDir(filepath.Join(scratch, "logs"))

@@ -2,9 +2,7 @@ package faultfs
 
 import (
 	"errors"
-	"io"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -17,15 +15,15 @@ const sectorBytes = 512
 // survival returns a function that says, for each of n changes in turn, whether
 // it reached the disk. Tossing a coin for each would almost never give the
 // common cases, so one of four fates is chosen first: none, all, a prefix, any.
-func (f *FS) survival(n int) func() bool {
-	switch f.random.IntN(4) {
+func (d *device) survival(n int) func() bool {
+	switch d.random.IntN(4) {
 	case 0:
 		n = 0
 	case 1:
 	case 2:
-		n = f.random.IntN(n + 1)
+		n = d.random.IntN(n + 1)
 	default:
-		return func() bool { return f.random.IntN(2) == 0 }
+		return func() bool { return d.random.IntN(2) == 0 }
 	}
 	return func() bool {
 		n--
@@ -33,35 +31,35 @@ func (f *FS) survival(n int) func() bool {
 	}
 }
 
-// crashDir rewrites a real directory and all that is known below it.
-func (f *FS) crashDir(dir *node, path string) error {
-	if exists, err := vfs.OS.Exists(path); !exists {
+// crashDir rewrites a directory and all that is known below it.
+func (d *device) crashDir(dir *node, path string) error {
+	if exists, err := d.medium.Exists(path); !exists {
 		return err
 	}
-	survivors := f.survivingNames(dir)
+	survivors := d.survivingNames(dir)
 	var errs []error
 	for name, n := range dir.children {
 		if survivors[name] != n {
-			errs = append(errs, takeAway(n, filepath.Join(path, name)))
+			errs = append(errs, d.takeAway(n, filepath.Join(path, name)))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(survivors)) {
 		n, childPath := survivors[name], filepath.Join(path, name)
 		if dir.children[name] != n {
-			errs = append(errs, putBack(n, childPath))
+			errs = append(errs, d.putBack(n, childPath))
 		}
 		if n.isDir() {
-			errs = append(errs, f.crashDir(n, childPath))
+			errs = append(errs, d.crashDir(n, childPath))
 		} else {
-			errs = append(errs, f.crashFile(n, childPath))
+			errs = append(errs, d.crashFile(n, childPath))
 		}
 	}
-	dir.commitLinks(f.clock)
+	dir.commitLinks(d.clock)
 	return errors.Join(errs...)
 }
 
 // survivingNames undoes a directory's unsynced changes, and redoes some.
-func (f *FS) survivingNames(dir *node) map[string]*node {
+func (d *device) survivingNames(dir *node) map[string]*node {
 	if len(dir.links) == 0 {
 		return dir.children
 	}
@@ -72,7 +70,7 @@ func (f *FS) survivingNames(dir *node) map[string]*node {
 			names[l.from] = l.after
 		}
 	}
-	survives := f.survival(len(dir.links))
+	survives := d.survival(len(dir.links))
 	for _, l := range dir.links {
 		// A create or a remove cannot overtake an earlier change to its name.
 		if !survives() || l.from == "" && names[l.name] != l.before {
@@ -85,44 +83,48 @@ func (f *FS) survivingNames(dir *node) map[string]*node {
 }
 
 // takeAway removes a name. A file is kept, as it may return under an older one.
-func takeAway(n *node, path string) error {
-	if !n.isDir() && isStillAt(n, path) {
+func (d *device) takeAway(n *node, path string) error {
+	if !n.isDir() && d.isStillAt(n, path) {
 		var err error
-		if n.kept, err = os.Open(path); err != nil {
+		if n.kept, err = d.medium.Open(path, vfs.ReadOnly); err != nil {
 			return err
 		}
 	}
-	return os.RemoveAll(path)
+	return d.medium.RemoveAll(path)
 }
 
-func putBack(n *node, path string) error {
+func (d *device) putBack(n *node, path string) error {
 	if n.isDir() {
-		return vfs.OS.MkdirAll(path)
+		return d.medium.MkdirAll(path)
 	}
 	if n.kept == nil {
 		return nil // It was removed behind our back.
 	}
-	restored, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, n.identity.Mode())
+	data, err := vfs.ReadAll(n.kept, nil)
 	if err != nil {
 		return err
 	}
-	if _, err = io.Copy(restored, n.kept); err == nil {
-		n.identity, err = restored.Stat()
+	restored, err := d.medium.Open(path, vfs.Create)
+	if err != nil {
+		return err
+	}
+	if err = restored.WriteAt([][]byte{data}, 0); err == nil {
+		n.identity, _, err = d.medium.identify(path)
 	}
 	return errors.Join(err, restored.Close(), n.kept.Close())
 }
 
-func isStillAt(n *node, path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && os.SameFile(n.identity, info)
+func (d *device) isStillAt(n *node, path string) bool {
+	id, _, err := d.medium.identify(path)
+	return err == nil && id == n.identity
 }
 
 // crashFile undoes a file's unsynced edits, and redoes some of their sectors.
-func (f *FS) crashFile(n *node, path string) error {
-	if len(n.edits)+len(n.stale) == 0 || !isStillAt(n, path) {
+func (d *device) crashFile(n *node, path string) error {
+	if len(n.edits)+len(n.stale) == 0 || !d.isStillAt(n, path) {
 		return nil
 	}
-	file, err := vfs.OS.Open(path, vfs.ReadWrite)
+	file, err := d.medium.Open(path, vfs.ReadWrite)
 	if err != nil {
 		return err
 	}
@@ -135,7 +137,7 @@ func (f *FS) crashFile(n *node, path string) error {
 		errs = append(errs, file.WriteAt([][]byte{e.data}, e.offset))
 	}
 	pieces := splitAtSectors(n.edits)
-	survives := f.survival(len(pieces))
+	survives := d.survival(len(pieces))
 	for _, piece := range pieces {
 		if survives() && !piece.lost {
 			errs = append(errs, piece.redo(file))
@@ -143,7 +145,7 @@ func (f *FS) crashFile(n *node, path string) error {
 	}
 	// The size can reach the disk ahead of the data, which then reads as zeros.
 	size, err := file.Size()
-	if err == nil && size < fullSize && f.random.IntN(3) == 0 {
+	if err == nil && size < fullSize && d.random.IntN(3) == 0 {
 		err = file.Truncate(fullSize)
 	}
 	return errors.Join(append(errs, err, file.Close())...)

@@ -1,6 +1,8 @@
 // Package faultfs is a file system for tests that can lose power, fail calls
-// and fill up. It works on the real disk, so it can run inside a broker process
-// and its files can be inspected, and it remembers what has not been synced.
+// and fill up. It remembers what has not been synced, over one of two media.
+// [New] works on the real disk, so it can run inside a broker process whose files
+// others inspect. A [Disk] is in memory, lasts for many boots, and makes no call
+// that waits, so it can run on virtual time.
 //
 // What is on disk when it first sees a path counts as durable. Files that are
 // written behind its back are left alone, unless a power cut undoes the
@@ -10,14 +12,16 @@ package faultfs
 import (
 	"errors"
 	"io/fs"
-	"math/rand/v2"
-	"sync"
+	"math"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 )
 
 // ErrPowerCut is the error of every call once the power is cut.
 var ErrPowerCut = errors.New("the power is cut")
+
+// ErrKilled is the error of every call after Kill.
+var ErrKilled = errors.New("the process is killed")
 
 // Op is a kind of call.
 type Op string
@@ -30,12 +34,13 @@ const (
 	OpWrite    Op = "write"
 	OpTruncate Op = "truncate"
 	OpSync     Op = "sync"
-	OpStat     Op = "stat" // Exists, Size and FreeBytes
+	OpStat     Op = "stat" // Exists, Stat, Size and FreeBytes
 	OpMkdir    Op = "mkdir"
 	OpReadDir  Op = "readdir"
 	OpRemove   Op = "remove"
 	OpRename   Op = "rename" // reported with the new path
 	OpSyncDir  Op = "syncdir"
+	OpLock     Op = "lock"
 )
 
 // Option configures New.
@@ -45,53 +50,66 @@ type Option func(*FS)
 // PowerCut does not depend on them.
 func SkipRealSync() Option { return func(f *FS) { f.skipRealSync = true } }
 
-// FS is a vfs.FS with faults, safe for concurrent use. It lasts for one boot:
-// after a power cut, go on with a new one.
+// FS is one process's view of a disk: a vfs.FS with faults, safe for concurrent
+// use. It lasts until it is killed or the power is cut.
 type FS struct {
+	*device
 	skipRealSync bool
+	// raw marks the view of Disk.Raw.
+	raw bool
+	// boot is the number of power cuts that preceded this process.
+	boot int
 
-	// mu is held across each change to the disk, so that a cut falls between two.
-	mu     sync.Mutex
-	random *rand.Rand
-	root   *node
-	// clock orders changes and syncs.
-	clock     uint64
+	// The device's mutex guards these.
 	calls     int
 	cutAtCall int
-	cut       bool
-	cutErr    error
-	fault     func(Op, string) error
-	limited   bool
-	freeBytes int64
+	killed    bool
 }
 
 var _ vfs.FS = (*FS)(nil)
 
-// New returns a working file system. The same seed and the same calls give the
-// same state after a power cut.
+// New returns a working file system on the real disk. The same seed and the same
+// calls give the same state after a power cut. After one, go on with a new FS.
 func New(seed uint64, options ...Option) *FS {
-	f := &FS{random: rand.New(rand.NewPCG(seed, 0)), root: newDir()}
+	f := &FS{device: newDevice(realDisk{vfs.OS}, seed)}
 	for _, option := range options {
 		option(f)
 	}
 	return f
 }
 
-// PowerCut fails all later calls, and rewrites the real files to a state that
+// PowerCut fails all later calls, and rewrites the files to a state that
 // a power loss could leave. The error says that the rewriting failed; calling
 // it again only returns that error.
 func (f *FS) PowerCut() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.cutLocked()
+	if f.boot == f.cuts {
+		f.cut()
+	}
 	return f.cutErr
 }
 
-func (f *FS) cutLocked() {
-	if !f.cut {
-		f.cut = true
-		f.cutErr = f.crashDir(f.root, "/")
+// Kill fails all later calls, and releases the process's locks. What it wrote
+// stays readable, and what it did not sync stays at the mercy of a power cut.
+func (f *FS) Kill() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.killed = true
+	f.releaseLocks()
+}
+
+// ended returns the error of a process that is gone. The caller holds the mutex.
+func (f *FS) ended() error {
+	switch {
+	case f.raw:
+		return nil
+	case f.boot != f.cuts:
+		return ErrPowerCut
+	case f.killed:
+		return ErrKilled
 	}
+	return nil
 }
 
 // PowerCutAtCall cuts the power in place of the nth call from now, counting from 1.
@@ -105,66 +123,49 @@ func (f *FS) PowerCutAtCall(n int) {
 func (f *FS) IsCut() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.cut
+	return f.boot != f.cuts
 }
 
-// FailWhen has fault consulted before each call, which fails if it returns an
-// error. It runs concurrently and under no lock, so it may block to hold a call
-// back. Nil ends the faults.
-//
-// A failed write may have written a prefix. A failed sync may lose unsynced
-// writes as Linux does: they stay readable, later syncs succeed, and only a
-// power cut shows that they never reached the disk.
-func (f *FS) FailWhen(fault func(op Op, path string) error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.fault = fault
-}
-
-// SetFreeBytes shrinks or grows the disk so that n bytes are free now. Files
-// take from that as they grow and give back as they shrink or go, and a write
-// that does not fit stops with ENOSPC. A negative n lifts the limit.
-func (f *FS) SetFreeBytes(n int64) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.limited, f.freeBytes = n >= 0, n
-}
-
-// FreeBytes returns the space left under SetFreeBytes, or else on the real disk.
+// FreeBytes returns the space left under SetFreeBytes, or else on the medium.
 func (f *FS) FreeBytes(dir string) (int64, error) {
 	return ask(f, OpStat, dir, func(dir string) (int64, error) {
-		free, err := vfs.OS.FreeBytes(dir)
+		free, err := f.medium.FreeBytes(dir)
 		if err == nil && f.limited {
-			return f.freeBytes, nil
+			return max(f.freeBytes, 0), nil
 		}
 		return free, err
 	})
+}
+
+// room returns how many bytes files may grow by. The caller holds the mutex.
+func (f *FS) room() int64 {
+	if !f.limited || f.raw {
+		return math.MaxInt64 / 2
+	}
+	return max(f.freeBytes, 0)
 }
 
 // admit counts a call and returns the fault that it is to suffer.
 func (f *FS) admit(op Op, path string) error {
 	f.mu.Lock()
 	f.calls++
-	if f.calls == f.cutAtCall {
-		f.cutLocked()
+	if f.calls == f.cutAtCall && f.ended() == nil {
+		f.cut()
 	}
-	cut, fault := f.cut, f.fault
+	ended, fault := f.ended(), f.fault
 	f.mu.Unlock()
-	switch {
-	case cut:
-		return pathError(op, path, ErrPowerCut)
-	case fault != nil:
-		return pathError(op, path, fault(op, path))
+	if ended != nil || fault == nil || f.raw {
+		return pathError(op, path, ended)
 	}
-	return nil
+	return pathError(op, path, fault(op, path))
 }
 
-// powered runs action under the lock, unless the power is cut.
+// powered runs action under the lock, unless the process is gone.
 func (f *FS) powered(op Op, path string, action func() error) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.cut {
-		return pathError(op, path, ErrPowerCut)
+	if err := f.ended(); err != nil {
+		return pathError(op, path, err)
 	}
 	return action()
 }
@@ -201,11 +202,6 @@ func (f *FS) sync(op Op, path string, realSync func() error, commit func(upTo ui
 		}
 	}
 	return f.powered(op, path, func() error { return commit(began) })
-}
-
-func (f *FS) tick() uint64 {
-	f.clock++
-	return f.clock
 }
 
 func pathError(op Op, path string, err error) error {

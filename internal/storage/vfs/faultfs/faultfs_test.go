@@ -3,9 +3,7 @@ package faultfs
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,7 +21,13 @@ type bench struct {
 	dir string
 }
 
+// newBench makes even seeds in memory and odd ones on the real disk, so that one model is tested on both.
 func newBench(t *testing.T, seed uint64) bench {
+	if seed%2 == 0 {
+		disk := NewDisk(seed)
+		testkit.Must(t, disk.Raw().MkdirAll("/bench"))
+		return bench{FS: disk.Boot(), t: t, dir: "/bench"}
+	}
 	return bench{FS: New(seed, SkipRealSync()), t: t, dir: t.TempDir()}
 }
 
@@ -55,34 +59,50 @@ func write(file vfs.File, offset int64, data string) error {
 	return file.WriteAt([][]byte{[]byte(data)}, offset)
 }
 
-// state describes the real directory, as in "a=1 d/ d/b=2".
+// state describes the directory, as in "a=1 d/ d/b=2".
 func (b bench) state() string {
 	var parts []string
-	b.ok(fs.WalkDir(os.DirFS(b.dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || name == "." {
-			return err
+	var walk func(dir string)
+	walk = func(dir string) {
+		names, err := b.behind().ReadDir(b.path(dir))
+		b.ok(err)
+		for _, name := range names {
+			name = filepath.Join(dir, name)
+			if info, _ := b.behind().Stat(b.path(name)); info.IsDir {
+				parts = append(parts, name+"/")
+				walk(name)
+				continue
+			}
+			data, err := vfs.ReadFile(b.behind(), b.path(name))
+			b.ok(err)
+			parts = append(parts, name+"="+strings.ReplaceAll(string(data), "\x00", "_"))
 		}
-		if entry.IsDir() {
-			parts = append(parts, name+"/")
-			return nil
-		}
-		data, err := os.ReadFile(b.path(name))
-		parts = append(parts, name+"="+strings.ReplaceAll(string(data), "\x00", "_"))
-		return err
-	}))
+	}
+	walk("")
 	return strings.Join(parts, " ")
+}
+
+// behind returns a view behind the file system's back.
+func (b bench) behind() vfs.FS {
+	if m, ok := b.medium.(*memory); ok {
+		return (&Disk{device: b.device, memory: m}).Raw()
+	}
+	return vfs.OS
 }
 
 // outcomes returns the states that a power cut leaves after work, over many seeds.
 func outcomes(t *testing.T, work func(bench)) []string {
-	seen := map[string]bool{}
-	for seed := range uint64(150) {
+	seen := []map[string]bool{{}, {}}
+	for seed := range uint64(300) {
 		b := newBench(t, seed)
 		work(b)
 		b.ok(b.PowerCut())
-		seen[b.state()] = true
+		seen[seed%2][b.state()] = true
 	}
-	return slices.Sorted(maps.Keys(seen))
+	if !maps.Equal(seen[0], seen[1]) {
+		t.Errorf("in memory the states are %v, and on the real disk %v", seen[0], seen[1])
+	}
+	return slices.Sorted(maps.Keys(seen[0]))
 }
 
 func TestPowerCutLeavesEveryPossibleStateAndNoOther(t *testing.T) {
@@ -142,7 +162,7 @@ func TestPowerCutLeavesEveryPossibleStateAndNoOther(t *testing.T) {
 		},
 		"changes behind its back": {
 			func(b bench) {
-				b.ok(write(b.durable("a", "1"), 1, "2"), os.Remove(b.path("a")), os.WriteFile(b.path("b"), []byte("3"), 0o600))
+				b.ok(write(b.durable("a", "1"), 1, "2"), b.behind().Remove(b.path("a")), vfs.WriteFileAtomic(b.behind(), b.path("b"), []byte("3")))
 			},
 			[]string{"b=3"},
 		},
@@ -222,7 +242,7 @@ func TestAtomicWriteLeavesOldOrNewAtEveryStep(t *testing.T) {
 				t.Fatalf("call %d: error %v, yet finished is %v", call, err, finished)
 			}
 			b.ok(b.PowerCut())
-			data, err := os.ReadFile(b.path("a"))
+			data, err := vfs.ReadFile(b.behind(), b.path("a"))
 			if string(data) != "new" && (finished || string(data) != "old") {
 				t.Fatalf("call %d, seed %d: the file holds %q (%v)", call, seed, data, err)
 			}
@@ -262,7 +282,7 @@ func TestOnlyChosenCallsFail(t *testing.T) {
 		t.Errorf("write = %v", err)
 	}
 	b.ok(bad.Sync(), write(good, 0, "123"))
-	if data, _ := os.ReadFile(b.path("bad")); !slices.Contains([]string{"", "1", "12", "123"}, string(data)) {
+	if data, _ := vfs.ReadFile(b.behind(), b.path("bad")); !slices.Contains([]string{"", "1", "12", "123"}, string(data)) {
 		t.Errorf("the failed write left %q", data)
 	}
 }

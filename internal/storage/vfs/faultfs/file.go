@@ -33,6 +33,8 @@ type file struct {
 	path string
 	node *node
 	real vfs.File
+	// writeUnit is what a failed write writes whole or not at all.
+	writeUnit int
 }
 
 func (h *file) Close() error { return h.real.Close() }
@@ -48,9 +50,9 @@ func (h *file) ReadAt(b []byte, offset int64) (int, error) {
 		return 0, err
 	}
 	n, err := h.real.ReadAt(b, offset)
-	if h.fs.IsCut() {
-		// The read may have seen the file while the cut rewrote it.
-		return 0, pathError(OpRead, h.path, ErrPowerCut)
+	// The read may have seen the file while a cut rewrote it.
+	if ended := h.fs.powered(OpRead, h.path, func() error { return nil }); ended != nil {
+		return 0, ended
 	}
 	return n, err
 }
@@ -64,9 +66,9 @@ func (h *file) WriteAt(buffers [][]byte, offset int64) error {
 			return err
 		}
 		if fault != nil {
-			data = data[:h.fs.random.IntN(len(data)+1)]
+			data = data[:h.fs.random.IntN(len(data)/h.writeUnit+1)*h.writeUnit]
 		}
-		if room := max(size+h.fs.freeBytes-offset, 0); h.fs.limited && int64(len(data)) > room {
+		if room := max(size+h.fs.room()-offset, 0); int64(len(data)) > room {
 			data, fault = data[:room], pathError(OpWrite, h.path, syscall.ENOSPC)
 		}
 		if len(data) == 0 {
@@ -85,7 +87,7 @@ func (h *file) truncate(size int64) error {
 	if err != nil {
 		return err
 	}
-	if h.fs.limited && size-oldSize > h.fs.freeBytes {
+	if size-oldSize > h.fs.room() {
 		return pathError(OpTruncate, h.path, syscall.ENOSPC)
 	}
 	return h.perform(edit{extent: extent{offset: size}, truncation: true, oldSize: oldSize})
@@ -106,6 +108,9 @@ func (h *file) perform(e edit) error {
 	e.time = h.fs.tick()
 	h.node.edits = append(h.node.edits, e)
 	h.fs.freeBytes -= newSize - e.oldSize
+	if h.fs.raw {
+		h.node.commitEdits(e.time)
+	}
 	return nil
 }
 
@@ -130,6 +135,9 @@ func (h *file) Sync() error {
 	}
 	h.fs.mu.Lock()
 	defer h.fs.mu.Unlock()
+	if h.fs.ended() != nil {
+		return err
+	}
 	for i := range h.node.edits {
 		if e := &h.node.edits[i]; !e.truncation && h.fs.random.IntN(2) == 0 {
 			e.lost = true

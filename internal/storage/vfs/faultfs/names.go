@@ -3,7 +3,6 @@ package faultfs
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs"
@@ -11,11 +10,19 @@ import (
 
 // Open implements vfs.FS.
 func (f *FS) Open(path string, mode vfs.Mode) (vfs.File, error) {
+	opened, err := f.open(path, mode)
+	if err != nil {
+		return nil, err
+	}
+	return opened, nil
+}
+
+func (f *FS) open(path string, mode vfs.Mode) (*file, error) {
 	op := OpOpen
 	if mode == vfs.Create {
 		op = OpCreate
 	}
-	opened := &file{fs: f, path: path}
+	opened := &file{fs: f, path: path, writeUnit: 1}
 	if err := f.do(op, path, func() error { return opened.open(mode) }); err != nil {
 		if opened.real != nil {
 			err = errors.Join(err, opened.real.Close())
@@ -35,26 +42,29 @@ func (h *file) open(mode vfs.Mode) error {
 	if empty {
 		mode = vfs.ReadWrite
 	}
-	if h.real, err = vfs.OS.Open(h.path, mode); err != nil {
+	if h.real, err = h.fs.medium.Open(h.path, mode); err != nil {
 		return err
 	}
-	if h.node, err = p.node(); err != nil {
+	if h.node, err = h.fs.nodeAt(p); err != nil {
 		return err
 	}
 	if empty {
 		return h.truncate(0)
 	}
 	if mode == vfs.Create {
-		h.fs.record(p.dir, link{name: p.name, after: h.node})
+		h.fs.link(p.dir, link{name: p.name, after: h.node})
 	}
 	return nil
 }
 
 // Exists implements vfs.FS.
-func (f *FS) Exists(path string) (bool, error) { return ask(f, OpStat, path, vfs.OS.Exists) }
+func (f *FS) Exists(path string) (bool, error) { return ask(f, OpStat, path, f.medium.Exists) }
+
+// Stat implements vfs.FS.
+func (f *FS) Stat(path string) (vfs.Info, error) { return ask(f, OpStat, path, f.medium.Stat) }
 
 // ReadDir implements vfs.FS.
-func (f *FS) ReadDir(dir string) ([]string, error) { return ask(f, OpReadDir, dir, vfs.OS.ReadDir) }
+func (f *FS) ReadDir(dir string) ([]string, error) { return ask(f, OpReadDir, dir, f.medium.ReadDir) }
 
 // MkdirAll implements vfs.FS.
 func (f *FS) MkdirAll(dir string) error {
@@ -67,7 +77,7 @@ func (f *FS) mkdirAll(dir string) error {
 		return err
 	}
 	if existing != nil {
-		return vfs.OS.MkdirAll(dir) // It fails if that is a file.
+		return f.medium.MkdirAll(dir) // It fails if that is a file.
 	}
 	if err := f.mkdirAll(filepath.Dir(p.path)); err != nil {
 		return err
@@ -76,10 +86,10 @@ func (f *FS) mkdirAll(dir string) error {
 	if p, err = f.locate(dir); err != nil {
 		return err
 	}
-	if err := vfs.OS.MkdirAll(dir); err != nil {
+	if err := f.medium.MkdirAll(dir); err != nil {
 		return err
 	}
-	f.record(p.dir, link{name: p.name, after: newDir()})
+	f.link(p.dir, link{name: p.name, after: newDir()})
 	return nil
 }
 
@@ -93,10 +103,10 @@ func (f *FS) remove(path string) error {
 	if err != nil {
 		return err
 	}
-	if err := f.displace(n, path, func() error { return vfs.OS.Remove(path) }); err != nil {
+	if err := f.displace(n, path, func() error { return f.medium.Remove(path) }); err != nil {
 		return err
 	}
-	f.record(p.dir, link{name: p.name, before: n})
+	f.link(p.dir, link{name: p.name, before: n})
 	return nil
 }
 
@@ -106,24 +116,31 @@ func (f *FS) RemoveAll(path string) error {
 }
 
 func (f *FS) removeAll(path string) error {
-	info, err := os.Lstat(path)
+	err := f.remove(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if !errors.Is(err, fs.ErrExist) { // That is a directory that is not empty.
 		return err
 	}
-	if info.IsDir() {
-		names, err := vfs.OS.ReadDir(path)
-		if err != nil {
+	names, err := f.medium.ReadDir(path)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := f.removeAll(filepath.Join(path, name)); err != nil {
 			return err
-		}
-		for _, name := range names {
-			if err := f.removeAll(filepath.Join(path, name)); err != nil {
-				return err
-			}
 		}
 	}
 	return f.remove(path)
+}
+
+// link records a change to a directory.
+func (f *FS) link(dir *node, l link) {
+	f.record(dir, l)
+	if f.raw {
+		dir.commitLinks(f.clock)
+	}
 }
 
 // Rename implements vfs.FS, and refuses what that does not promise.
@@ -141,17 +158,17 @@ func (f *FS) Rename(oldPath, newPath string) error {
 		case moved == replaced:
 			return nil
 		}
-		if err := f.displace(replaced, newPath, func() error { return vfs.OS.Rename(oldPath, newPath) }); err != nil {
+		if err := f.displace(replaced, newPath, func() error { return f.medium.Rename(oldPath, newPath) }); err != nil {
 			return err
 		}
-		f.record(to.dir, link{name: to.name, from: from.name, before: replaced, after: moved})
+		f.link(to.dir, link{name: to.name, from: from.name, before: replaced, after: moved})
 		return nil
 	})
 }
 
 // SyncDir implements vfs.FS.
 func (f *FS) SyncDir(dir string) error {
-	return f.sync(OpSyncDir, dir, func() error { return vfs.OS.SyncDir(dir) }, func(upTo uint64) error {
+	return f.sync(OpSyncDir, dir, func() error { return f.medium.SyncDir(dir) }, func(upTo uint64) error {
 		_, n, err := f.find(dir)
 		if err != nil {
 			return err

@@ -3,9 +3,10 @@ package faultfs
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 )
 
 // node is a file or a directory that the file system has seen.
@@ -16,9 +17,9 @@ type node struct {
 	links []link
 
 	// identity tells a file from another that took its name behind our back.
-	identity fs.FileInfo
+	identity identity
 	// kept holds on to a file that lost its name, until that is durable.
-	kept *os.File
+	kept vfs.File
 	// edits are a file's unsynced changes, oldest first.
 	edits []edit
 	// stale is what the disk holds where a failed sync lost a write, oldest first.
@@ -58,47 +59,47 @@ func (n *node) subdir(name string) *node {
 	return n.children[name]
 }
 
-func (f *FS) locate(path string) (place, error) {
+func (d *device) locate(path string) (place, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return place{}, err
 	}
-	p := place{dir: f.root, path: "/"}
+	p := place{dir: d.root, path: "/"}
 	for name := range strings.SplitSeq(path[1:], "/") {
 		p = p.child(name)
 	}
 	return p, nil
 }
 
-// node returns what the real disk has at p, or nil.
-func (p place) node() (*node, error) {
-	info, err := os.Stat(p.path)
+// nodeAt returns what the medium has at p, or nil.
+func (d *device) nodeAt(p place) (*node, error) {
+	id, isDir, err := d.medium.identify(p.path)
 	switch known := p.dir.children[p.name]; {
 	case errors.Is(err, fs.ErrNotExist):
 		delete(p.dir.children, p.name)
 		return nil, nil
 	case err != nil:
 		return nil, err
-	case info.IsDir():
+	case isDir:
 		return p.dir.subdir(p.name), nil
-	case known == nil || known.isDir() || !os.SameFile(known.identity, info):
-		p.dir.children[p.name] = &node{identity: info}
+	case known == nil || known.isDir() || known.identity != id:
+		p.dir.children[p.name] = &node{identity: id}
 	}
 	return p.dir.children[p.name], nil
 }
 
-func (f *FS) find(path string) (place, *node, error) {
-	p, err := f.locate(path)
+func (d *device) find(path string) (place, *node, error) {
+	p, err := d.locate(path)
 	if err != nil {
 		return place{}, nil, err
 	}
-	n, err := p.node()
+	n, err := d.nodeAt(p)
 	return p, n, err
 }
 
-// record notes a change that the real directory has just undergone.
-func (f *FS) record(dir *node, l link) {
-	l.time = f.tick()
+// record notes a change that the medium's directory has just undergone.
+func (d *device) record(dir *node, l link) {
+	l.time = d.tick()
 	dir.links = append(dir.links, l)
 	delete(dir.children, l.from)
 	setName(dir.children, l.name, l.after)
@@ -113,15 +114,15 @@ func setName(names map[string]*node, name string, n *node) {
 }
 
 // displace runs an action that takes the name of n, and keeps n's contents.
-func (f *FS) displace(n *node, path string, action func() error) error {
+func (d *device) displace(n *node, path string, action func() error) error {
 	if n == nil || n.isDir() {
 		return action()
 	}
-	kept, err := os.Open(path)
+	kept, err := d.medium.Open(path, vfs.ReadOnly)
 	if err != nil {
 		return err
 	}
-	info, err := kept.Stat()
+	size, err := kept.Size()
 	if err == nil {
 		err = action()
 	}
@@ -129,7 +130,7 @@ func (f *FS) displace(n *node, path string, action func() error) error {
 		return errors.Join(err, kept.Close())
 	}
 	n.kept = kept
-	f.freeBytes += info.Size()
+	d.freeBytes += size
 	return nil
 }
 
