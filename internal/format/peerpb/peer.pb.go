@@ -36,7 +36,9 @@ type Hello struct {
 	Address   string          `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
 	Rack      string          `protobuf:"bytes,6,opt,name=rack,proto3" json:"rack,omitempty"`
 	// Where a browser reaches the sender's console. Empty if it has none to offer.
-	HttpAddress   string `protobuf:"bytes,7,opt,name=http_address,json=httpAddress,proto3" json:"http_address,omitempty"`
+	HttpAddress string `protobuf:"bytes,7,opt,name=http_address,json=httpAddress,proto3" json:"http_address,omitempty"`
+	// The latest runs on the sender's directory, ending with this one. Only in Exchange, and not from 0.1.0.
+	Runs          []*statepb.Run `protobuf:"bytes,8,rep,name=runs,proto3" json:"runs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -118,6 +120,13 @@ func (x *Hello) GetHttpAddress() string {
 		return x.HttpAddress
 	}
 	return ""
+}
+
+func (x *Hello) GetRuns() []*statepb.Run {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
 }
 
 type IdentifyRequest struct {
@@ -221,6 +230,7 @@ type ExchangeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Hello         *Hello                 `protobuf:"bytes,1,opt,name=hello,proto3" json:"hello,omitempty"`
 	Calls         []*Call                `protobuf:"bytes,2,rep,name=calls,proto3" json:"calls,omitempty"`
+	Fence         *Fence                 `protobuf:"bytes,3,opt,name=fence,proto3" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,10 +279,18 @@ func (x *ExchangeRequest) GetCalls() []*Call {
 	return nil
 }
 
+func (x *ExchangeRequest) GetFence() *Fence {
+	if x != nil {
+		return x.Fence
+	}
+	return nil
+}
+
 type ExchangeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Hello         *Hello                 `protobuf:"bytes,1,opt,name=hello,proto3" json:"hello,omitempty"`
 	Replies       []*Reply               `protobuf:"bytes,2,rep,name=replies,proto3" json:"replies,omitempty"`
+	Fence         *Fence                 `protobuf:"bytes,3,opt,name=fence,proto3" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,6 +339,59 @@ func (x *ExchangeResponse) GetReplies() []*Reply {
 	return nil
 }
 
+func (x *ExchangeResponse) GetFence() *Fence {
+	if x != nil {
+		return x.Fence
+	}
+	return nil
+}
+
+// Fence answers a hello whose sender must stop acting as the member that it names.
+type Fence struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where another process runs as that member. If this is empty, the directory was rolled back.
+	DuplicateOf   string `protobuf:"bytes,1,opt,name=duplicate_of,json=duplicateOf,proto3" json:"duplicate_of,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fence) Reset() {
+	*x = Fence{}
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fence) ProtoMessage() {}
+
+func (x *Fence) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fence.ProtoReflect.Descriptor instead.
+func (*Fence) Descriptor() ([]byte, []int) {
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Fence) GetDuplicateOf() string {
+	if x != nil {
+		return x.DuplicateOf
+	}
+	return ""
+}
+
 type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -349,7 +420,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -361,7 +432,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -374,7 +445,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Call) GetId() uint64 {
@@ -612,7 +683,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +695,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +708,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -786,7 +857,7 @@ type Troubles struct {
 
 func (x *Troubles) Reset() {
 	*x = Troubles{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -798,7 +869,7 @@ func (x *Troubles) String() string {
 func (*Troubles) ProtoMessage() {}
 
 func (x *Troubles) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -811,7 +882,7 @@ func (x *Troubles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Troubles.ProtoReflect.Descriptor instead.
 func (*Troubles) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Troubles) GetTroubles() []*Trouble {
@@ -834,7 +905,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -846,7 +917,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -859,7 +930,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Trouble) GetName() string {
@@ -893,7 +964,7 @@ type Watch struct {
 
 func (x *Watch) Reset() {
 	*x = Watch{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +976,7 @@ func (x *Watch) String() string {
 func (*Watch) ProtoMessage() {}
 
 func (x *Watch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +989,7 @@ func (x *Watch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watch.ProtoReflect.Descriptor instead.
 func (*Watch) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Watch) GetSeenVersion() uint64 {
@@ -932,16 +1003,18 @@ type NodeState struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// Only when version differs from the one seen.
-	Leaders       []*Claim `protobuf:"bytes,2,rep,name=leaders,proto3" json:"leaders,omitempty"`
-	ClockMs       int64    `protobuf:"varint,3,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
-	DiskFull      bool     `protobuf:"varint,4,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
+	Leaders  []*Claim `protobuf:"bytes,2,rep,name=leaders,proto3" json:"leaders,omitempty"`
+	ClockMs  int64    `protobuf:"varint,3,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
+	DiskFull bool     `protobuf:"varint,4,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
+	// The sender's run, as far as it is on disk.
+	Run           *statepb.Run `protobuf:"bytes,5,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeState) Reset() {
 	*x = NodeState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1026,7 @@ func (x *NodeState) String() string {
 func (*NodeState) ProtoMessage() {}
 
 func (x *NodeState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1039,7 @@ func (x *NodeState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeState.ProtoReflect.Descriptor instead.
 func (*NodeState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *NodeState) GetVersion() uint64 {
@@ -997,6 +1070,13 @@ func (x *NodeState) GetDiskFull() bool {
 	return false
 }
 
+func (x *NodeState) GetRun() *statepb.Run {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
 // Claim says that the sender leads a group.
 type Claim struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1011,7 +1091,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1023,7 +1103,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1036,7 +1116,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Claim) GetGroup() string {
@@ -1081,7 +1161,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1093,7 +1173,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1106,7 +1186,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Entry) GetTerm() uint64 {
@@ -1153,7 +1233,7 @@ type Entries struct {
 
 func (x *Entries) Reset() {
 	*x = Entries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1165,7 +1245,7 @@ func (x *Entries) String() string {
 func (*Entries) ProtoMessage() {}
 
 func (x *Entries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1178,7 +1258,7 @@ func (x *Entries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entries.ProtoReflect.Descriptor instead.
 func (*Entries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Entries) GetEntries() []*Entry {
@@ -1196,14 +1276,16 @@ type Append struct {
 	Commit     uint64                 `protobuf:"varint,4,opt,name=commit,proto3" json:"commit,omitempty"`
 	LeaderLast *statepb.Position      `protobuf:"bytes,5,opt,name=leader_last,json=leaderLast,proto3" json:"leader_last,omitempty"`
 	// Nobody needs the entries up to here any more.
-	LeaderBase    uint64 `protobuf:"varint,6,opt,name=leader_base,json=leaderBase,proto3" json:"leader_base,omitempty"`
+	LeaderBase uint64 `protobuf:"varint,6,opt,name=leader_base,json=leaderBase,proto3" json:"leader_base,omitempty"`
+	// The leader's, until the follower has accepted an append.
+	TermStarts    []*statepb.TermStart `protobuf:"bytes,7,rep,name=term_starts,json=termStarts,proto3" json:"term_starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Append) Reset() {
 	*x = Append{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1297,7 @@ func (x *Append) String() string {
 func (*Append) ProtoMessage() {}
 
 func (x *Append) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1310,7 @@ func (x *Append) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Append.ProtoReflect.Descriptor instead.
 func (*Append) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Append) GetTerm() uint64 {
@@ -1273,6 +1355,13 @@ func (x *Append) GetLeaderBase() uint64 {
 	return 0
 }
 
+func (x *Append) GetTermStarts() []*statepb.TermStart {
+	if x != nil {
+		return x.TermStarts
+	}
+	return nil
+}
+
 type Appended struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Success bool                   `protobuf:"varint,1,opt,name=success,proto3" json:"success,omitempty"`
@@ -1284,7 +1373,7 @@ type Appended struct {
 
 func (x *Appended) Reset() {
 	*x = Appended{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1385,7 @@ func (x *Appended) String() string {
 func (*Appended) ProtoMessage() {}
 
 func (x *Appended) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1398,7 @@ func (x *Appended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Appended.ProtoReflect.Descriptor instead.
 func (*Appended) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Appended) GetSuccess() bool {
@@ -1335,14 +1424,15 @@ type Install struct {
 	Data       []byte                 `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
 	TotalBytes uint64                 `protobuf:"varint,5,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
 	// CRC-32C of the whole.
-	Checksum      uint32 `protobuf:"fixed32,6,opt,name=checksum,proto3" json:"checksum,omitempty"`
+	Checksum      uint32               `protobuf:"fixed32,6,opt,name=checksum,proto3" json:"checksum,omitempty"`
+	TermStarts    []*statepb.TermStart `protobuf:"bytes,7,rep,name=term_starts,json=termStarts,proto3" json:"term_starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Install) Reset() {
 	*x = Install{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1444,7 @@ func (x *Install) String() string {
 func (*Install) ProtoMessage() {}
 
 func (x *Install) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1457,7 @@ func (x *Install) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Install.ProtoReflect.Descriptor instead.
 func (*Install) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Install) GetTerm() uint64 {
@@ -1412,6 +1502,13 @@ func (x *Install) GetChecksum() uint32 {
 	return 0
 }
 
+func (x *Install) GetTermStarts() []*statepb.TermStart {
+	if x != nil {
+		return x.TermStarts
+	}
+	return nil
+}
+
 type Vote struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
@@ -1422,7 +1519,7 @@ type Vote struct {
 
 func (x *Vote) Reset() {
 	*x = Vote{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1531,7 @@ func (x *Vote) String() string {
 func (*Vote) ProtoMessage() {}
 
 func (x *Vote) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1544,7 @@ func (x *Vote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vote.ProtoReflect.Descriptor instead.
 func (*Vote) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Vote) GetTerm() uint64 {
@@ -1473,7 +1570,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1582,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1595,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 // ReplicaState is a pre-vote response. The one who asked works out from it how the replica would vote.
@@ -1516,7 +1613,7 @@ type ReplicaState struct {
 
 func (x *ReplicaState) Reset() {
 	*x = ReplicaState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1528,7 +1625,7 @@ func (x *ReplicaState) String() string {
 func (*ReplicaState) ProtoMessage() {}
 
 func (x *ReplicaState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1541,7 +1638,7 @@ func (x *ReplicaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaState.ProtoReflect.Descriptor instead.
 func (*ReplicaState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReplicaState) GetLast() *statepb.Position {
@@ -1595,7 +1692,7 @@ type ReadTerm struct {
 
 func (x *ReadTerm) Reset() {
 	*x = ReadTerm{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1607,7 +1704,7 @@ func (x *ReadTerm) String() string {
 func (*ReadTerm) ProtoMessage() {}
 
 func (x *ReadTerm) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1620,7 +1717,7 @@ func (x *ReadTerm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadTerm.ProtoReflect.Descriptor instead.
 func (*ReadTerm) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 // Campaign is Raft's TimeoutNow: the leader of term asks the recipient to start an election.
@@ -1633,7 +1730,7 @@ type Campaign struct {
 
 func (x *Campaign) Reset() {
 	*x = Campaign{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1645,7 +1742,7 @@ func (x *Campaign) String() string {
 func (*Campaign) ProtoMessage() {}
 
 func (x *Campaign) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1658,7 +1755,7 @@ func (x *Campaign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Campaign.ProtoReflect.Descriptor instead.
 func (*Campaign) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Campaign) GetTerm() uint64 {
@@ -1677,7 +1774,7 @@ type Nudge struct {
 
 func (x *Nudge) Reset() {
 	*x = Nudge{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1689,7 +1786,7 @@ func (x *Nudge) String() string {
 func (*Nudge) ProtoMessage() {}
 
 func (x *Nudge) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1702,7 +1799,7 @@ func (x *Nudge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nudge.ProtoReflect.Descriptor instead.
 func (*Nudge) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 // ReadEntries asks for a copy of entries, to repair damaged ones.
@@ -1716,7 +1813,7 @@ type ReadEntries struct {
 
 func (x *ReadEntries) Reset() {
 	*x = ReadEntries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1728,7 +1825,7 @@ func (x *ReadEntries) String() string {
 func (*ReadEntries) ProtoMessage() {}
 
 func (x *ReadEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1741,7 +1838,7 @@ func (x *ReadEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadEntries.ProtoReflect.Descriptor instead.
 func (*ReadEntries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{23}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReadEntries) GetFirst() uint64 {
@@ -1771,7 +1868,7 @@ type Forward struct {
 
 func (x *Forward) Reset() {
 	*x = Forward{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1783,7 +1880,7 @@ func (x *Forward) String() string {
 func (*Forward) ProtoMessage() {}
 
 func (x *Forward) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1796,7 +1893,7 @@ func (x *Forward) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forward.ProtoReflect.Descriptor instead.
 func (*Forward) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Forward) GetMethod() string {
@@ -1824,7 +1921,7 @@ var File_millpond_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1bmillpond/peer/v1/peer.proto\x12\x10millpond.peer.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x17millpond/v1/error.proto\"\xec\x01\n" +
+	"\x1bmillpond/peer/v1/peer.proto\x12\x10millpond.peer.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x17millpond/v1/error.proto\"\x98\x02\n" +
 	"\x05Hello\x12\x1f\n" +
 	"\vmin_version\x18\x01 \x01(\rR\n" +
 	"minVersion\x12\x1f\n" +
@@ -1835,7 +1932,8 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x06member\x18\x04 \x01(\v2\x19.millpond.state.v1.MemberR\x06member\x12\x18\n" +
 	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04rack\x18\x06 \x01(\tR\x04rack\x12!\n" +
-	"\fhttp_address\x18\a \x01(\tR\vhttpAddress\"\x11\n" +
+	"\fhttp_address\x18\a \x01(\tR\vhttpAddress\x12*\n" +
+	"\x04runs\x18\b \x03(\v2\x16.millpond.state.v1.RunR\x04runs\"\x11\n" +
 	"\x0fIdentifyRequest\"\x85\x02\n" +
 	"\x10IdentifyResponse\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.millpond.peer.v1.HelloR\x05hello\x123\n" +
@@ -1843,13 +1941,17 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\taddresses\x18\x03 \x03(\v21.millpond.peer.v1.IdentifyResponse.AddressesEntryR\taddresses\x1a<\n" +
 	"\x0eAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9d\x01\n" +
 	"\x0fExchangeRequest\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.millpond.peer.v1.HelloR\x05hello\x12,\n" +
-	"\x05calls\x18\x02 \x03(\v2\x16.millpond.peer.v1.CallR\x05calls\"t\n" +
+	"\x05calls\x18\x02 \x03(\v2\x16.millpond.peer.v1.CallR\x05calls\x12-\n" +
+	"\x05fence\x18\x03 \x01(\v2\x17.millpond.peer.v1.FenceR\x05fence\"\xa3\x01\n" +
 	"\x10ExchangeResponse\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.millpond.peer.v1.HelloR\x05hello\x121\n" +
-	"\areplies\x18\x02 \x03(\v2\x17.millpond.peer.v1.ReplyR\areplies\"\xcf\x05\n" +
+	"\areplies\x18\x02 \x03(\v2\x17.millpond.peer.v1.ReplyR\areplies\x12-\n" +
+	"\x05fence\x18\x03 \x01(\v2\x17.millpond.peer.v1.FenceR\x05fence\"*\n" +
+	"\x05Fence\x12!\n" +
+	"\fduplicate_of\x18\x01 \x01(\tR\vduplicateOf\"\xcf\x05\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
@@ -1889,12 +1991,13 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\bR\arunning\"*\n" +
 	"\x05Watch\x12!\n" +
-	"\fseen_version\x18\x01 \x01(\x04R\vseenVersion\"\x90\x01\n" +
+	"\fseen_version\x18\x01 \x01(\x04R\vseenVersion\"\xba\x01\n" +
 	"\tNodeState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x121\n" +
 	"\aleaders\x18\x02 \x03(\v2\x17.millpond.peer.v1.ClaimR\aleaders\x12\x19\n" +
 	"\bclock_ms\x18\x03 \x01(\x03R\aclockMs\x12\x1b\n" +
-	"\tdisk_full\x18\x04 \x01(\bR\bdiskFull\"o\n" +
+	"\tdisk_full\x18\x04 \x01(\bR\bdiskFull\x12(\n" +
+	"\x03run\x18\x05 \x01(\v2\x16.millpond.state.v1.RunR\x03run\"o\n" +
 	"\x05Claim\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x17\n" +
@@ -1907,7 +2010,7 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x04body\x18\x04 \x01(\fR\x04body\x12\x1a\n" +
 	"\bchecksum\x18\x05 \x01(\aR\bchecksum\"<\n" +
 	"\aEntries\x121\n" +
-	"\aentries\x18\x01 \x03(\v2\x17.millpond.peer.v1.EntryR\aentries\"\xff\x01\n" +
+	"\aentries\x18\x01 \x03(\v2\x17.millpond.peer.v1.EntryR\aentries\"\xbe\x02\n" +
 	"\x06Append\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x127\n" +
 	"\bprevious\x18\x02 \x01(\v2\x1b.millpond.state.v1.PositionR\bprevious\x121\n" +
@@ -1916,10 +2019,12 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\vleader_last\x18\x05 \x01(\v2\x1b.millpond.state.v1.PositionR\n" +
 	"leaderLast\x12\x1f\n" +
 	"\vleader_base\x18\x06 \x01(\x04R\n" +
-	"leaderBase\"8\n" +
+	"leaderBase\x12=\n" +
+	"\vterm_starts\x18\a \x03(\v2\x1c.millpond.state.v1.TermStartR\n" +
+	"termStarts\"8\n" +
 	"\bAppended\x12\x18\n" +
 	"\asuccess\x18\x01 \x01(\bR\asuccess\x12\x12\n" +
-	"\x04hint\x18\x02 \x01(\x04R\x04hint\"\xb7\x01\n" +
+	"\x04hint\x18\x02 \x01(\x04R\x04hint\"\xf6\x01\n" +
 	"\aInstall\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12/\n" +
 	"\x04base\x18\x02 \x01(\v2\x1b.millpond.state.v1.PositionR\x04base\x12\x16\n" +
@@ -1927,7 +2032,9 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x04data\x18\x04 \x01(\fR\x04data\x12\x1f\n" +
 	"\vtotal_bytes\x18\x05 \x01(\x04R\n" +
 	"totalBytes\x12\x1a\n" +
-	"\bchecksum\x18\x06 \x01(\aR\bchecksum\"K\n" +
+	"\bchecksum\x18\x06 \x01(\aR\bchecksum\x12=\n" +
+	"\vterm_starts\x18\a \x03(\v2\x1c.millpond.state.v1.TermStartR\n" +
+	"termStarts\"K\n" +
 	"\x04Vote\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12/\n" +
 	"\x04last\x18\x02 \x01(\v2\x1b.millpond.state.v1.PositionR\x04last\"\a\n" +
@@ -1969,84 +2076,93 @@ func file_millpond_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_millpond_peer_v1_peer_proto_rawDescData
 }
 
-var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_millpond_peer_v1_peer_proto_goTypes = []any{
-	(*Hello)(nil),            // 0: millpond.peer.v1.Hello
-	(*IdentifyRequest)(nil),  // 1: millpond.peer.v1.IdentifyRequest
-	(*IdentifyResponse)(nil), // 2: millpond.peer.v1.IdentifyResponse
-	(*ExchangeRequest)(nil),  // 3: millpond.peer.v1.ExchangeRequest
-	(*ExchangeResponse)(nil), // 4: millpond.peer.v1.ExchangeResponse
-	(*Call)(nil),             // 5: millpond.peer.v1.Call
-	(*Reply)(nil),            // 6: millpond.peer.v1.Reply
-	(*Troubles)(nil),         // 7: millpond.peer.v1.Troubles
-	(*Trouble)(nil),          // 8: millpond.peer.v1.Trouble
-	(*Watch)(nil),            // 9: millpond.peer.v1.Watch
-	(*NodeState)(nil),        // 10: millpond.peer.v1.NodeState
-	(*Claim)(nil),            // 11: millpond.peer.v1.Claim
-	(*Entry)(nil),            // 12: millpond.peer.v1.Entry
-	(*Entries)(nil),          // 13: millpond.peer.v1.Entries
-	(*Append)(nil),           // 14: millpond.peer.v1.Append
-	(*Appended)(nil),         // 15: millpond.peer.v1.Appended
-	(*Install)(nil),          // 16: millpond.peer.v1.Install
-	(*Vote)(nil),             // 17: millpond.peer.v1.Vote
-	(*Probe)(nil),            // 18: millpond.peer.v1.Probe
-	(*ReplicaState)(nil),     // 19: millpond.peer.v1.ReplicaState
-	(*ReadTerm)(nil),         // 20: millpond.peer.v1.ReadTerm
-	(*Campaign)(nil),         // 21: millpond.peer.v1.Campaign
-	(*Nudge)(nil),            // 22: millpond.peer.v1.Nudge
-	(*ReadEntries)(nil),      // 23: millpond.peer.v1.ReadEntries
-	(*Forward)(nil),          // 24: millpond.peer.v1.Forward
-	nil,                      // 25: millpond.peer.v1.IdentifyResponse.AddressesEntry
-	(*statepb.Member)(nil),   // 26: millpond.state.v1.Member
-	(*v1.Error)(nil),         // 27: millpond.v1.Error
-	(*statepb.Position)(nil), // 28: millpond.state.v1.Position
-	(*statepb.Floor)(nil),    // 29: millpond.state.v1.Floor
+	(*Hello)(nil),             // 0: millpond.peer.v1.Hello
+	(*IdentifyRequest)(nil),   // 1: millpond.peer.v1.IdentifyRequest
+	(*IdentifyResponse)(nil),  // 2: millpond.peer.v1.IdentifyResponse
+	(*ExchangeRequest)(nil),   // 3: millpond.peer.v1.ExchangeRequest
+	(*ExchangeResponse)(nil),  // 4: millpond.peer.v1.ExchangeResponse
+	(*Fence)(nil),             // 5: millpond.peer.v1.Fence
+	(*Call)(nil),              // 6: millpond.peer.v1.Call
+	(*Reply)(nil),             // 7: millpond.peer.v1.Reply
+	(*Troubles)(nil),          // 8: millpond.peer.v1.Troubles
+	(*Trouble)(nil),           // 9: millpond.peer.v1.Trouble
+	(*Watch)(nil),             // 10: millpond.peer.v1.Watch
+	(*NodeState)(nil),         // 11: millpond.peer.v1.NodeState
+	(*Claim)(nil),             // 12: millpond.peer.v1.Claim
+	(*Entry)(nil),             // 13: millpond.peer.v1.Entry
+	(*Entries)(nil),           // 14: millpond.peer.v1.Entries
+	(*Append)(nil),            // 15: millpond.peer.v1.Append
+	(*Appended)(nil),          // 16: millpond.peer.v1.Appended
+	(*Install)(nil),           // 17: millpond.peer.v1.Install
+	(*Vote)(nil),              // 18: millpond.peer.v1.Vote
+	(*Probe)(nil),             // 19: millpond.peer.v1.Probe
+	(*ReplicaState)(nil),      // 20: millpond.peer.v1.ReplicaState
+	(*ReadTerm)(nil),          // 21: millpond.peer.v1.ReadTerm
+	(*Campaign)(nil),          // 22: millpond.peer.v1.Campaign
+	(*Nudge)(nil),             // 23: millpond.peer.v1.Nudge
+	(*ReadEntries)(nil),       // 24: millpond.peer.v1.ReadEntries
+	(*Forward)(nil),           // 25: millpond.peer.v1.Forward
+	nil,                       // 26: millpond.peer.v1.IdentifyResponse.AddressesEntry
+	(*statepb.Member)(nil),    // 27: millpond.state.v1.Member
+	(*statepb.Run)(nil),       // 28: millpond.state.v1.Run
+	(*v1.Error)(nil),          // 29: millpond.v1.Error
+	(*statepb.Position)(nil),  // 30: millpond.state.v1.Position
+	(*statepb.TermStart)(nil), // 31: millpond.state.v1.TermStart
+	(*statepb.Floor)(nil),     // 32: millpond.state.v1.Floor
 }
 var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
-	26, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
-	0,  // 1: millpond.peer.v1.IdentifyResponse.hello:type_name -> millpond.peer.v1.Hello
-	0,  // 2: millpond.peer.v1.IdentifyResponse.founders:type_name -> millpond.peer.v1.Hello
-	25, // 3: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
-	0,  // 4: millpond.peer.v1.ExchangeRequest.hello:type_name -> millpond.peer.v1.Hello
-	5,  // 5: millpond.peer.v1.ExchangeRequest.calls:type_name -> millpond.peer.v1.Call
-	0,  // 6: millpond.peer.v1.ExchangeResponse.hello:type_name -> millpond.peer.v1.Hello
-	6,  // 7: millpond.peer.v1.ExchangeResponse.replies:type_name -> millpond.peer.v1.Reply
-	9,  // 8: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
-	14, // 9: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
-	16, // 10: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
-	17, // 11: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
-	18, // 12: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
-	20, // 13: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
-	21, // 14: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
-	22, // 15: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
-	23, // 16: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
-	24, // 17: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
-	27, // 18: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
-	10, // 19: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
-	15, // 20: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
-	19, // 21: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
-	13, // 22: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
-	7,  // 23: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
-	8,  // 24: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
-	11, // 25: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
-	12, // 26: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
-	28, // 27: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
-	12, // 28: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
-	28, // 29: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
-	28, // 30: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
-	28, // 31: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
-	28, // 32: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
-	29, // 33: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
-	26, // 34: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
-	1,  // 35: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
-	3,  // 36: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
-	2,  // 37: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
-	4,  // 38: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
-	37, // [37:39] is the sub-list for method output_type
-	35, // [35:37] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	27, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
+	28, // 1: millpond.peer.v1.Hello.runs:type_name -> millpond.state.v1.Run
+	0,  // 2: millpond.peer.v1.IdentifyResponse.hello:type_name -> millpond.peer.v1.Hello
+	0,  // 3: millpond.peer.v1.IdentifyResponse.founders:type_name -> millpond.peer.v1.Hello
+	26, // 4: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
+	0,  // 5: millpond.peer.v1.ExchangeRequest.hello:type_name -> millpond.peer.v1.Hello
+	6,  // 6: millpond.peer.v1.ExchangeRequest.calls:type_name -> millpond.peer.v1.Call
+	5,  // 7: millpond.peer.v1.ExchangeRequest.fence:type_name -> millpond.peer.v1.Fence
+	0,  // 8: millpond.peer.v1.ExchangeResponse.hello:type_name -> millpond.peer.v1.Hello
+	7,  // 9: millpond.peer.v1.ExchangeResponse.replies:type_name -> millpond.peer.v1.Reply
+	5,  // 10: millpond.peer.v1.ExchangeResponse.fence:type_name -> millpond.peer.v1.Fence
+	10, // 11: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
+	15, // 12: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
+	17, // 13: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
+	18, // 14: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
+	19, // 15: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
+	21, // 16: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
+	22, // 17: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
+	23, // 18: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
+	24, // 19: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
+	25, // 20: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
+	29, // 21: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
+	11, // 22: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
+	16, // 23: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
+	20, // 24: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
+	14, // 25: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
+	8,  // 26: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
+	9,  // 27: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
+	12, // 28: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
+	28, // 29: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
+	13, // 30: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
+	30, // 31: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
+	13, // 32: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
+	30, // 33: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
+	31, // 34: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
+	30, // 35: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
+	31, // 36: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
+	30, // 37: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
+	30, // 38: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
+	32, // 39: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
+	27, // 40: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
+	1,  // 41: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
+	3,  // 42: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
+	2,  // 43: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
+	4,  // 44: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
+	43, // [43:45] is the sub-list for method output_type
+	41, // [41:43] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_millpond_peer_v1_peer_proto_init() }
@@ -2054,7 +2170,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 	if File_millpond_peer_v1_peer_proto != nil {
 		return
 	}
-	file_millpond_peer_v1_peer_proto_msgTypes[5].OneofWrappers = []any{
+	file_millpond_peer_v1_peer_proto_msgTypes[6].OneofWrappers = []any{
 		(*Call_Watch)(nil),
 		(*Call_Append)(nil),
 		(*Call_Install)(nil),
@@ -2068,7 +2184,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Call_AwaitMetadata)(nil),
 		(*Call_ListTroubles)(nil),
 	}
-	file_millpond_peer_v1_peer_proto_msgTypes[6].OneofWrappers = []any{
+	file_millpond_peer_v1_peer_proto_msgTypes[7].OneofWrappers = []any{
 		(*Reply_Node)(nil),
 		(*Reply_Appended)(nil),
 		(*Reply_Granted)(nil),
@@ -2083,7 +2199,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_peer_v1_peer_proto_rawDesc), len(file_millpond_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

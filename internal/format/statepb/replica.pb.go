@@ -311,7 +311,9 @@ type HardState struct {
 	VotedFor string                 `protobuf:"bytes,3,opt,name=voted_for,json=votedFor,proto3" json:"voted_for,omitempty"`
 	LostTail *Floor                 `protobuf:"bytes,4,opt,name=lost_tail,json=lostTail,proto3" json:"lost_tail,omitempty"`
 	// The last term that the replica led.
-	LedTerm       uint64 `protobuf:"varint,5,opt,name=led_term,json=ledTerm,proto3" json:"led_term,omitempty"`
+	LedTerm uint64 `protobuf:"varint,5,opt,name=led_term,json=ledTerm,proto3" json:"led_term,omitempty"`
+	// The latest terms that had a leader, newest first.
+	TermStarts    []*TermStart `protobuf:"bytes,6,rep,name=term_starts,json=termStarts,proto3" json:"term_starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -381,6 +383,264 @@ func (x *HardState) GetLedTerm() uint64 {
 	return 0
 }
 
+func (x *HardState) GetTermStarts() []*TermStart {
+	if x != nil {
+		return x.TermStarts
+	}
+	return nil
+}
+
+// TermStart says how a term's leader began.
+type TermStart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Term  uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	// Random, so that two leaders of one term differ.
+	Nonce uint64 `protobuf:"fixed64,2,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	// The end of the leader's log when it was elected.
+	After         *Position `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TermStart) Reset() {
+	*x = TermStart{}
+	mi := &file_millpond_state_v1_replica_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TermStart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TermStart) ProtoMessage() {}
+
+func (x *TermStart) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_replica_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TermStart.ProtoReflect.Descriptor instead.
+func (*TermStart) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_replica_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *TermStart) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *TermStart) GetNonce() uint64 {
+	if x != nil {
+		return x.Nonce
+	}
+	return 0
+}
+
+func (x *TermStart) GetAfter() *Position {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+// Run is one start of a broker on a data directory.
+type Run struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One more than that of the run before it.
+	Number uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// Random, so that runs on two copies of a directory differ.
+	Id uint64 `protobuf:"fixed64,2,opt,name=id,proto3" json:"id,omitempty"`
+	// How often the run has durably recorded that the directory changed. Its start is the first time.
+	Stamps uint64 `protobuf:"varint,3,opt,name=stamps,proto3" json:"stamps,omitempty"`
+	// It has led or followed another broker.
+	TookPart      bool `protobuf:"varint,4,opt,name=took_part,json=tookPart,proto3" json:"took_part,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Run) Reset() {
+	*x = Run{}
+	mi := &file_millpond_state_v1_replica_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Run) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Run) ProtoMessage() {}
+
+func (x *Run) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_replica_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Run.ProtoReflect.Descriptor instead.
+func (*Run) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_replica_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Run) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Run) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Run) GetStamps() uint64 {
+	if x != nil {
+		return x.Stamps
+	}
+	return 0
+}
+
+func (x *Run) GetTookPart() bool {
+	if x != nil {
+		return x.TookPart
+	}
+	return false
+}
+
+// Sighting is the furthest that another broker's directory is known to have got.
+type Sighting struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Member *Member                `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
+	Run    *Run                   `protobuf:"bytes,2,opt,name=run,proto3" json:"run,omitempty"`
+	// The directory was rolled back, and took part in its groups before that was found out.
+	Diverged      bool `protobuf:"varint,3,opt,name=diverged,proto3" json:"diverged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sighting) Reset() {
+	*x = Sighting{}
+	mi := &file_millpond_state_v1_replica_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sighting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sighting) ProtoMessage() {}
+
+func (x *Sighting) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_replica_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sighting.ProtoReflect.Descriptor instead.
+func (*Sighting) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_replica_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Sighting) GetMember() *Member {
+	if x != nil {
+		return x.Member
+	}
+	return nil
+}
+
+func (x *Sighting) GetRun() *Run {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+func (x *Sighting) GetDiverged() bool {
+	if x != nil {
+		return x.Diverged
+	}
+	return false
+}
+
+// Lineage is a data directory's latest runs, and what it has seen of others'. Both are oldest first.
+type Lineage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Runs          []*Run                 `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
+	Sightings     []*Sighting            `protobuf:"bytes,2,rep,name=sightings,proto3" json:"sightings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lineage) Reset() {
+	*x = Lineage{}
+	mi := &file_millpond_state_v1_replica_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lineage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lineage) ProtoMessage() {}
+
+func (x *Lineage) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_replica_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lineage.ProtoReflect.Descriptor instead.
+func (*Lineage) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_replica_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Lineage) GetRuns() []*Run {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+func (x *Lineage) GetSightings() []*Sighting {
+	if x != nil {
+		return x.Sightings
+	}
+	return nil
+}
+
 var File_millpond_state_v1_replica_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_replica_proto_rawDesc = "" +
@@ -405,13 +665,31 @@ const file_millpond_state_v1_replica_proto_rawDesc = "" +
 	"\amachine\x18\x03 \x01(\fR\amachine\"X\n" +
 	"\x05Floor\x127\n" +
 	"\bposition\x18\x01 \x01(\v2\x1b.millpond.state.v1.PositionR\bposition\x12\x16\n" +
-	"\x06synced\x18\x02 \x01(\bR\x06synced\"\xab\x01\n" +
+	"\x06synced\x18\x02 \x01(\bR\x06synced\"\xea\x01\n" +
 	"\tHardState\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x1b\n" +
 	"\tvote_term\x18\x02 \x01(\x04R\bvoteTerm\x12\x1b\n" +
 	"\tvoted_for\x18\x03 \x01(\tR\bvotedFor\x125\n" +
 	"\tlost_tail\x18\x04 \x01(\v2\x18.millpond.state.v1.FloorR\blostTail\x12\x19\n" +
-	"\bled_term\x18\x05 \x01(\x04R\aledTermB:Z8github.com/millpond-log/millpond/internal/format/statepbb\x06proto3"
+	"\bled_term\x18\x05 \x01(\x04R\aledTerm\x12=\n" +
+	"\vterm_starts\x18\x06 \x03(\v2\x1c.millpond.state.v1.TermStartR\n" +
+	"termStarts\"h\n" +
+	"\tTermStart\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x14\n" +
+	"\x05nonce\x18\x02 \x01(\x06R\x05nonce\x121\n" +
+	"\x05after\x18\x03 \x01(\v2\x1b.millpond.state.v1.PositionR\x05after\"b\n" +
+	"\x03Run\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\x06R\x02id\x12\x16\n" +
+	"\x06stamps\x18\x03 \x01(\x04R\x06stamps\x12\x1b\n" +
+	"\ttook_part\x18\x04 \x01(\bR\btookPart\"\x83\x01\n" +
+	"\bSighting\x121\n" +
+	"\x06member\x18\x01 \x01(\v2\x19.millpond.state.v1.MemberR\x06member\x12(\n" +
+	"\x03run\x18\x02 \x01(\v2\x16.millpond.state.v1.RunR\x03run\x12\x1a\n" +
+	"\bdiverged\x18\x03 \x01(\bR\bdiverged\"p\n" +
+	"\aLineage\x12*\n" +
+	"\x04runs\x18\x01 \x03(\v2\x16.millpond.state.v1.RunR\x04runs\x129\n" +
+	"\tsightings\x18\x02 \x03(\v2\x1b.millpond.state.v1.SightingR\tsightingsB:Z8github.com/millpond-log/millpond/internal/format/statepbb\x06proto3"
 
 var (
 	file_millpond_state_v1_replica_proto_rawDescOnce sync.Once
@@ -425,7 +703,7 @@ func file_millpond_state_v1_replica_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_replica_proto_rawDescData
 }
 
-var file_millpond_state_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_millpond_state_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_millpond_state_v1_replica_proto_goTypes = []any{
 	(*Member)(nil),          // 0: millpond.state.v1.Member
 	(*Position)(nil),        // 1: millpond.state.v1.Position
@@ -433,18 +711,28 @@ var file_millpond_state_v1_replica_proto_goTypes = []any{
 	(*ReplicaSnapshot)(nil), // 3: millpond.state.v1.ReplicaSnapshot
 	(*Floor)(nil),           // 4: millpond.state.v1.Floor
 	(*HardState)(nil),       // 5: millpond.state.v1.HardState
+	(*TermStart)(nil),       // 6: millpond.state.v1.TermStart
+	(*Run)(nil),             // 7: millpond.state.v1.Run
+	(*Sighting)(nil),        // 8: millpond.state.v1.Sighting
+	(*Lineage)(nil),         // 9: millpond.state.v1.Lineage
 }
 var file_millpond_state_v1_replica_proto_depIdxs = []int32{
-	0, // 0: millpond.state.v1.Membership.voters:type_name -> millpond.state.v1.Member
-	0, // 1: millpond.state.v1.Membership.learners:type_name -> millpond.state.v1.Member
-	2, // 2: millpond.state.v1.ReplicaSnapshot.membership:type_name -> millpond.state.v1.Membership
-	1, // 3: millpond.state.v1.Floor.position:type_name -> millpond.state.v1.Position
-	4, // 4: millpond.state.v1.HardState.lost_tail:type_name -> millpond.state.v1.Floor
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	0,  // 0: millpond.state.v1.Membership.voters:type_name -> millpond.state.v1.Member
+	0,  // 1: millpond.state.v1.Membership.learners:type_name -> millpond.state.v1.Member
+	2,  // 2: millpond.state.v1.ReplicaSnapshot.membership:type_name -> millpond.state.v1.Membership
+	1,  // 3: millpond.state.v1.Floor.position:type_name -> millpond.state.v1.Position
+	4,  // 4: millpond.state.v1.HardState.lost_tail:type_name -> millpond.state.v1.Floor
+	6,  // 5: millpond.state.v1.HardState.term_starts:type_name -> millpond.state.v1.TermStart
+	1,  // 6: millpond.state.v1.TermStart.after:type_name -> millpond.state.v1.Position
+	0,  // 7: millpond.state.v1.Sighting.member:type_name -> millpond.state.v1.Member
+	7,  // 8: millpond.state.v1.Sighting.run:type_name -> millpond.state.v1.Run
+	7,  // 9: millpond.state.v1.Lineage.runs:type_name -> millpond.state.v1.Run
+	8,  // 10: millpond.state.v1.Lineage.sightings:type_name -> millpond.state.v1.Sighting
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_replica_proto_init() }
@@ -458,7 +746,7 @@ func file_millpond_state_v1_replica_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_replica_proto_rawDesc), len(file_millpond_state_v1_replica_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
