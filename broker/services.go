@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"path/filepath"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/api/console"
@@ -12,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/partition/served"
 )
 
@@ -23,7 +25,8 @@ const (
 // startServices builds the three services, hands each what it needs of the others, and gives each front end the jobs that it uses.
 func (n *Node) startServices(m *member) {
 	m.metadata = cluster.NewMetadata(m.node, m.replica, n.identity.Load().Cluster, m.network)
-	partitions := served.New(served.Config{Node: m.node, Metadata: m.metadata, SpareBytes: n.spareBytes})
+	scratch := partition.Scratch{FS: n.options.FS, Dir: filepath.Join(n.dir.Path(), "scratch"), SpareBytes: n.spareBytes}
+	partitions := served.New(served.Config{Node: m.node, Metadata: m.metadata, Scratch: scratch})
 	coordinators := coordinator.New(coordinator.Config{
 		Node: m.node, Metadata: m.metadata,
 		Partitions: coordinator.Partitions{Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention},

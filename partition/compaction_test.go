@@ -30,7 +30,7 @@ func eager() CompactionPolicy {
 
 // compact lets steps commands through, and calls between before each.
 func (r *replica) compact(policy CompactionPolicy, nowMs int64, steps int, between func()) bool {
-	done, err := r.Compact(ctx, Compaction{Policy: policy, History: r, NowMs: nowMs, Run: r.next(), Admit: func(int64) error { return nil },
+	done, err := r.Compact(ctx, Compaction{Policy: policy, History: r, Scratch: r.scratch, NowMs: nowMs, Run: r.next(), Admit: func(int64) error { return nil },
 		Commit: func(command *statepb.PartitionCommand, body []byte) error {
 			steps--
 			if steps < 0 {
@@ -192,8 +192,10 @@ func (m *compactionModel) check(t *rapid.T) {
 }
 
 func TestCompactionKeepsTheLatestValueOfEveryKey(t *testing.T) {
+	scratch, _ := newScratch(t)
 	rapid.Check(t, func(t *rapid.T) {
 		m := &compactionModel{replica: newReplica(t, nil), nowMs: epochMs, watermarks: map[int64][2]int64{}}
+		m.scratch = scratch
 		transactional := rapid.Bool().Draw(t, "transactional")
 		t.Repeat(map[string]func(*rapid.T){
 			"append": m.append,
@@ -211,6 +213,7 @@ func TestCompactionKeepsTheLatestValueOfEveryKey(t *testing.T) {
 				policy.MaxKeys, policy.MinLagMs = rapid.IntRange(1, 20).Draw(t, "keys"), rapid.SampledFrom([]int64{0, 500}).Draw(t, "lag")
 				m.compact(policy, m.nowMs, rapid.SampledFrom([]int{1, 2, 99}).Draw(t, "steps"), func() {
 					m.append(t)
+					m.trim(min(m.Offsets().LogStart+rapid.SampledFrom([]int64{0, 0, 0, 2, 9}).Draw(t, "trimmed"), m.Offsets().HighWatermark))
 					m.roll()
 					m.dropSegments()
 				})

@@ -1,10 +1,13 @@
 package partition
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/replication/statemachine"
@@ -22,7 +25,7 @@ type CompactionPolicy struct {
 	MinLagMs int64
 	// A tombstone is kept for TombstoneMs after the run that first saw it.
 	TombstoneMs int64
-	// A run takes in at most MaxKeys new keys, at 30 bytes each.
+	// A run holds about MaxKeys keys in memory, at 30 bytes each. With more, it uses its Scratch.
 	MaxKeys int
 	// ChunkBytes is how much is read, and written, at a time.
 	ChunkBytes int
@@ -32,13 +35,14 @@ type CompactionPolicy struct {
 type Compaction struct {
 	Policy  CompactionPolicy
 	History statemachine.History
+	Scratch Scratch
 	NowMs   int64
 	// Run differs from that of any other run that could be in the log beside it.
 	Run uint64
 	// Unread returns the first offset that a protected group has yet to read. Tombstones from there on
 	// are kept. It is called only if the answer matters, and must give the same one each time. Nil protects none.
 	Unread func() int64
-	// Admit is told how much the run will write, before it writes anything.
+	// Admit is told how much disk the run will take, before it writes to Scratch and before it writes to the log.
 	Admit func(bytes int64) error
 	// Commit returns once a command has been applied.
 	Commit func(command *statepb.PartitionCommand, body []byte) error
@@ -59,6 +63,20 @@ func (p *Partition) Compact(ctx context.Context, c Compaction) (done bool, err e
 	if run.through.offset <= run.start || (run.through.offset <= run.dirtyFrom && !run.tombstonesDue) {
 		return false, nil
 	}
+	newJudge := func() judge { return run.keys.superseded }
+	if run.keys == nil {
+		defer func() { err = errors.Join(err, c.Scratch.Clear()) }()
+		file, err := c.Scratch.create("superseded")
+		if err != nil {
+			return false, err
+		}
+		defer func() { _ = file.Close() }() // nothing in it has to last
+		spilled, err := run.spill(file)
+		if err != nil {
+			return false, err
+		}
+		newJudge = spilled.reader
+	}
 	// What a failed run has written stays on disk until a later one succeeds. So a
 	// dry run first finds any damage, and how much room is needed.
 	var bytes int64
@@ -67,14 +85,17 @@ func (p *Partition) Compact(ctx context.Context, c Compaction) (done bool, err e
 		bytes += int64(len(body))
 		return nil
 	}
-	if err := dryRun.rewrite(); err != nil {
+	if err := dryRun.rewrite(newJudge()); err != nil {
 		return false, err
 	}
 	if err := c.Admit(bytes); err != nil {
 		return false, err
 	}
-	return true, run.rewrite()
+	return true, run.rewrite(newJudge())
 }
+
+// A judge reports whether a record's key has a later offset. It is asked in the order of the offsets.
+type judge func(key []byte, offset int64) (superseded bool, err error)
 
 // CompactionPending reports whether a run has written chunks and not finished.
 // They pin their segments until another run, or a FinishCompaction with no chunks.
@@ -89,9 +110,12 @@ type compactor struct {
 	partition *Partition
 	ctx       context.Context
 
+	// start follows the log start, which trims move while the run goes on.
 	start, dirtyFrom, limit int64
 	tombstonesDue           bool
-	keys                    *keyTable
+	// keys is nil if the dirty records have more than it can hold.
+	keys                     *keyTable
+	dirtyRecords, dirtyBytes int64
 	// through is the end of what this run covers, and throughTerm the term there.
 	through     Mark
 	throughTerm uint64
@@ -154,7 +178,8 @@ func (p *Partition) oldestDirty(v *view) (Mark, bool, error) {
 	return known, found, err
 }
 
-// each visits the batches from one offset to another, which ends a batch.
+// each visits the batches from one offset to another, which ends a batch. It skips those that are trimmed before it gets
+// to them. That misleads no judge: a record is trimmed only after all that it supersedes.
 func (c *compactor) each(from, to int64, visit func(b Batch, visible bool) (more bool, err error)) error {
 	request := ReadRequest{Offset: from, MaxBytes: c.Policy.ChunkBytes, Committed: true}
 	for request.Offset < to {
@@ -162,7 +187,10 @@ func (c *compactor) each(from, to int64, visit func(b Batch, visible bool) (more
 			return err
 		}
 		result, err := c.partition.Read(c.ctx, c.History, request)
-		if err != nil {
+		if errcode.CodeOf(err) == errcode.OutOfRange && result.LogStart > request.Offset {
+			c.start, request.Offset = result.LogStart, result.LogStart
+			continue
+		} else if err != nil {
 			return err
 		}
 		if len(result.Batches) == 0 {
@@ -181,50 +209,46 @@ func (c *compactor) each(from, to int64, visit func(b Batch, visible bool) (more
 	return nil
 }
 
-// collectKeys notes the latest offset of each key that is not yet compacted, as
-// far as the table, the lag and the stable offset allow.
+// collectKeys finds how far the lag and the stable offset let the run go, and notes the latest offset of each key up to there.
 func (c *compactor) collectKeys() error {
 	c.keys = newKeyTable(int(min(int64(c.Policy.MaxKeys), max(c.limit-c.dirtyFrom, 0))))
 	return c.each(c.dirtyFrom, c.limit, func(b Batch, visible bool) (bool, error) {
-		if c.NowMs-b.AppendTimeMs < c.Policy.MinLagMs || (visible && c.keys.used > 0 && c.keys.room() < c.dirtyRecords(b)) {
+		if c.NowMs-b.AppendTimeMs < c.Policy.MinLagMs {
 			return false, nil
 		}
-		if visible {
-			if err := c.collect(b); err != nil {
-				return false, err
-			}
-		}
 		c.through, c.throughTerm = b.after, b.Term
-		return true, nil
+		if !visible {
+			return true, nil
+		}
+		c.dirtyRecords, c.dirtyBytes = c.dirtyRecords+int64(b.Header.Count), c.dirtyBytes+int64(len(b.Data))
+		return true, c.collect(b)
 	})
 }
 
-func (c *compactor) dirtyRecords(b Batch) int { return int(b.End() - max(b.Offset, c.dirtyFrom)) }
-
 func (c *compactor) collect(b Batch) error {
-	// A batch is taken whole. One with more records than the table has room for gets a table of its own.
-	if c.keys.room() < c.dirtyRecords(b) {
-		c.keys = newKeyTable(c.dirtyRecords(b))
+	if c.keys == nil {
+		return nil
 	}
 	for record, err := range batch.Records(b.Data) {
 		if err != nil {
 			return err
 		}
-		if offset := b.Offset + int64(record.OffsetDelta); record.Key != nil && offset >= c.dirtyFrom {
-			c.keys.put(record.Key, offset)
+		if offset := b.Offset + int64(record.OffsetDelta); record.Key != nil && offset >= c.dirtyFrom && !c.keys.put(record.Key, offset) {
+			c.keys = nil
+			break
 		}
 	}
 	return nil
 }
 
 // rewrite appends the survivors and puts them in force. Markers and aborted records are not among them.
-func (c *compactor) rewrite() error {
+func (c *compactor) rewrite(superseded judge) error {
 	err := c.each(c.start, c.through.offset, func(b Batch, visible bool) (bool, error) {
 		c.throughTerm, c.through.watermarkMs = b.Term, b.after.watermarkMs
 		if !visible {
 			return true, nil
 		}
-		return true, c.keep(b)
+		return true, c.keep(b, superseded)
 	})
 	// A Kafka consumer's position reaches the end only by way of a batch.
 	if err == nil && c.writtenThrough < c.through.offset {
@@ -243,16 +267,24 @@ func (c *compactor) rewrite() error {
 	}}}, nil)
 }
 
-func (c *compactor) keep(b Batch) (err error) {
+func (c *compactor) keep(b Batch, superseded judge) (err error) {
 	seenBefore := b.compactedMs != 0
 	if !seenBefore {
 		b.compactedMs = max(c.NowMs, 1)
 	}
 	maxEventTimeMs := int64(noTime)
+	var judgeErr error
 	b.Data, err = batch.Filter(b.Data, func(r batch.Record) bool {
 		offset := b.Offset + int64(r.OffsetDelta)
-		if offset < c.start || (r.Key != nil && c.keys.superseded(r.Key, offset)) {
+		if offset < c.start || judgeErr != nil {
 			return false
+		}
+		if r.Key != nil {
+			var gone bool
+			gone, judgeErr = superseded(r.Key, offset)
+			if gone {
+				return false
+			}
 		}
 		if r.Key != nil && r.Value == nil {
 			if seenBefore && c.NowMs-b.compactedMs > c.Policy.TombstoneMs && offset < c.Unread() {
@@ -263,7 +295,7 @@ func (c *compactor) keep(b Batch) (err error) {
 		maxEventTimeMs = max(maxEventTimeMs, r.TimeMs)
 		return true
 	})
-	if b.Data == nil || err != nil {
+	if err := cmp.Or(err, judgeErr); b.Data == nil || err != nil {
 		return err
 	}
 	return c.write(b, b.End(), maxEventTimeMs)

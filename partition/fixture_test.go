@@ -34,6 +34,10 @@ type replica struct {
 	lookups  map[uint64][]byte
 	saved    segment.Checkpoint
 	reads    int
+	// readBytes counts the bodies that were read, and onRead precedes each read.
+	readBytes int64
+	onRead    func()
+	scratch   Scratch
 }
 
 func newReplica(t testkit.T, genesis []byte) *replica {
@@ -48,6 +52,9 @@ func (r *replica) Segments() []uint64 { return r.segments }
 
 func (r *replica) Read(_ context.Context, from, to uint64, maxBytes int) ([]segment.Entry, error) {
 	r.reads++
+	if r.onRead != nil {
+		r.onRead()
+	}
 	if from < r.segments[0] {
 		return nil, segment.ErrDropped
 	}
@@ -57,6 +64,9 @@ func (r *replica) Read(_ context.Context, from, to uint64, maxBytes int) ([]segm
 		if bytes > maxBytes {
 			break
 		}
+	}
+	for _, entry := range r.entries[from-1 : last] {
+		r.readBytes += int64(len(entry.Body))
 	}
 	return r.entries[from-1 : last], nil
 }

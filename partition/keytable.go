@@ -2,10 +2,18 @@ package partition
 
 import "hash/maphash"
 
-// keyTable holds the latest offset of each key, in a fixed amount of memory. It
-// knows a key by 128 bits of hash under seeds that no producer can learn.
+// keyHasher knows a key by 128 bits of hash, under seeds that no producer can learn.
+type keyHasher [2]maphash.Seed
+
+func newKeyHasher() keyHasher { return keyHasher{maphash.MakeSeed(), maphash.MakeSeed()} }
+
+func (h keyHasher) hash(key []byte) [2]uint64 {
+	return [2]uint64{maphash.Bytes(h[0], key), maphash.Bytes(h[1], key)}
+}
+
+// keyTable holds the latest offset of each key, in a fixed amount of memory.
 type keyTable struct {
-	seeds          [2]maphash.Seed
+	hasher         keyHasher
 	slots          []keySlot
 	used, capacity int
 }
@@ -17,13 +25,11 @@ type keySlot struct {
 }
 
 func newKeyTable(keys int) *keyTable {
-	return &keyTable{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, slots: make([]keySlot, keys+keys/4+1), capacity: keys}
+	return &keyTable{hasher: newKeyHasher(), slots: make([]keySlot, keys+keys/4+1), capacity: keys}
 }
 
-func (t *keyTable) room() int { return t.capacity - t.used }
-
 func (t *keyTable) find(key []byte) (slot *keySlot, hash [2]uint64) {
-	hash = [2]uint64{maphash.Bytes(t.seeds[0], key), maphash.Bytes(t.seeds[1], key)}
+	hash = t.hasher.hash(key)
 	for i := hash[0] % uint64(len(t.slots)); ; i = (i + 1) % uint64(len(t.slots)) {
 		if slot = &t.slots[i]; slot.next == 0 || slot.hash == hash {
 			return slot, hash
@@ -31,17 +37,21 @@ func (t *keyTable) find(key []byte) (slot *keySlot, hash [2]uint64) {
 	}
 }
 
-// put records a key's offset. There must be room.
-func (t *keyTable) put(key []byte, offset int64) {
+// put records a key's offset, unless the key is new and the table is full.
+func (t *keyTable) put(key []byte, offset int64) (fits bool) {
 	slot, hash := t.find(key)
 	if slot.next == 0 {
+		if t.used == t.capacity {
+			return false
+		}
 		t.used++
 	}
 	*slot = keySlot{hash, offset + 1}
+	return true
 }
 
-// superseded reports whether the key has a later offset.
-func (t *keyTable) superseded(key []byte, offset int64) bool {
+// superseded is a judge.
+func (t *keyTable) superseded(key []byte, offset int64) (bool, error) {
 	slot, _ := t.find(key)
-	return slot.next > offset+1
+	return slot.next > offset+1, nil
 }

@@ -26,6 +26,9 @@ const (
 
 // compactTopics compacts the partitions that this node leads, as they fall due.
 func (s *Retention) compactTopics(ctx context.Context) {
+	if err := s.Scratch.Clear(); err != nil {
+		s.Logger.Warn("cannot remove the scratch files of an interrupted compaction", "error", err)
+	}
 	for wait.Sleep(ctx, time.Second) {
 		for _, topic := range s.Metadata.View().Topics() {
 			for number, p := range s.leading(topic) {
@@ -78,7 +81,7 @@ func (p *Partition) compact(ctx context.Context, topic *metadata.Topic, number i
 	}
 	unread := sync.OnceValue(func() int64 { return p.unreadFrom(ctx, topic, number) })
 	_, err := p.leader.Applied().Compact(ctx, partition.Compaction{
-		History: p.leader.History(), NowMs: nowMs, Run: rand.Uint64(), Unread: unread,
+		History: p.leader.History(), Scratch: p.Scratch, NowMs: nowMs, Run: rand.Uint64(), Unread: unread,
 		Policy: partition.CompactionPolicy{
 			MinDirtyRatio: settings.MinDirtyRatio, MinDirtyBytes: settings.SegmentBytes, MinDirtyAgeMs: settings.SegmentMs,
 			MinLagMs: max(settings.MinCompactionLagMs, p.backup.uncopiedMs(nowMs)),
@@ -86,7 +89,7 @@ func (p *Partition) compact(ctx context.Context, topic *metadata.Topic, number i
 			MaxKeys: maxCompactionKeys, ChunkBytes: 1 << 20,
 		},
 		Admit: func(bytes int64) error {
-			if spare := p.SpareBytes(); spare < bytes {
+			if spare := p.Scratch.SpareBytes(); spare < bytes {
 				return errcode.New(errcode.DiskFull, "the run needs %d bytes of disk on each replica, and this broker has %d to spare", bytes, max(spare, 0))
 			}
 			if err := p.roomToCompact(ctx); err != nil {

@@ -53,8 +53,8 @@ type Coordinators struct {
 type Config struct {
 	forward.Node
 	Metadata Metadata
-	// SpareBytes returns the free disk beyond the reserve.
-	SpareBytes func() int64
+	// Scratch is for compaction. Its SpareBytes returns the free disk beyond the reserve.
+	Scratch partition.Scratch
 }
 
 // env is what all the partitions of a node share.

@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/fakelog"
 	"github.com/millpond-log/millpond/partition"
@@ -37,7 +38,7 @@ func newFixture(t *testing.T, settings ...string) *fixture {
 	f := &fixture{t: t, ctx: testkit.Context(t), node: fakelog.NewNode(t), onCommitted: func() {}}
 	f.topic = f.node.CreateTopic("orders", settings...)
 	f.log = f.node.Lead(f.topic.GroupID(0), partition.New(partition.NewCache(1<<20)))
-	f.Service = New(Config{Node: f.node.Node, Metadata: f.node})
+	f.Service = New(Config{Node: f.node.Node, Metadata: f.node, Scratch: partition.Scratch{FS: vfs.OS, Dir: t.TempDir()}})
 	f.Start(Coordinators{f, f, f})
 	return f
 }
