@@ -41,10 +41,9 @@ type replicas struct {
 	pool    *segment.Pool
 	indexes *partition.Cache
 	// stored has every replica on disk, running or not.
-	stored    map[string]*replication.SegmentStorage
-	addresses map[int32]string
-	// forgotten has the disks of removed brokers. A newcomer with the same id must not be forgotten in their place.
-	forgotten map[string]bool
+	stored map[string]*replication.SegmentStorage
+	// brokers are those that the network has been told of.
+	brokers []*statepb.Broker
 }
 
 func newReplicas(self statemachine.Member, fs vfs.FS, dir string, m *member, logger *slog.Logger) (*replicas, error) {
@@ -54,7 +53,7 @@ func newReplicas(self statemachine.Member, fs vfs.FS, dir string, m *member, log
 			FS: fs, MaxOpenFiles: min(descriptors(segmentPercent), maxOpenFiles), TailCacheBytes: tailCacheBytes, OnSync: m.host.Counters().Sync.Since,
 		}),
 		indexes: partition.NewCache(indexCacheBytes),
-		stored:  map[string]*replication.SegmentStorage{}, addresses: map[int32]string{}, forgotten: map[string]bool{},
+		stored:  map[string]*replication.SegmentStorage{},
 	}
 	names, err := fs.ReadDir(dir)
 	for _, name := range names {
@@ -84,19 +83,14 @@ func (r *replicas) follow(ctx context.Context) {
 }
 
 func (r *replicas) updateBrokers(view *metadata.View) {
-	for _, broker := range view.Brokers() {
-		// Only a change counts: the network may have heard of a newer address from the node itself.
-		if r.addresses[broker.GetId()] != broker.GetAddress() {
-			r.addresses[broker.GetId()] = broker.GetAddress()
-			r.member.network.SetAddress(broker.GetId(), broker.GetAddress())
+	for _, broker := range r.brokers {
+		if view.Broker(broker.GetId()) == nil {
+			r.member.network.Forget(broker.GetId())
 		}
 	}
-	for _, removed := range view.Removed() {
-		if id := removed.GetNode(); view.Broker(id) == nil && !r.forgotten[removed.GetDisk()] {
-			r.forgotten[removed.GetDisk()] = true
-			delete(r.addresses, id)
-			r.member.network.Forget(id)
-		}
+	r.brokers = view.Brokers()
+	for _, broker := range r.brokers {
+		r.member.network.SetAddress(broker.GetId(), broker.GetAddress())
 	}
 	r.member.host.Group(metadata.GroupID).Place(view.OwnPlacement())
 }

@@ -34,21 +34,22 @@ const (
 
 // link is one outgoing connection. It never reconnects: a new link replaces it.
 type link struct {
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	open   chan struct{} // closed after the hellos
-	remote atomic.Pointer[peerpb.Hello]
-	queue  chan *peerpb.Call
+	address string
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	open    chan struct{} // closed after the hellos
+	remote  atomic.Pointer[peerpb.Hello]
+	queue   chan *peerpb.Call
 
 	mu      sync.Mutex
 	lastID  uint64
 	waiting map[uint64]chan *peerpb.Reply
 }
 
-func newLink(parent context.Context) *link {
+func newLink(parent context.Context, address string) *link {
 	ctx, cancel := context.WithCancelCause(parent)
 	return &link{
-		ctx: ctx, cancel: cancel, open: make(chan struct{}),
+		address: address, ctx: ctx, cancel: cancel, open: make(chan struct{}),
 		queue: make(chan *peerpb.Call, queueLength), waiting: map[uint64]chan *peerpb.Reply{},
 	}
 }
@@ -83,15 +84,15 @@ func Identify(ctx context.Context, dial Dialer, address string) (*peerpb.Identif
 }
 
 // run connects and carries calls until the link fails, and returns why.
-func (l *link) run(dial Dialer, self *peerpb.Hello, node int32, address string) error {
-	conn, err := dial.connect(address)
+func (l *link) run(dial Dialer, self *peerpb.Hello, node int32) error {
+	conn, err := dial.connect(l.address)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
 	stream, err := l.greet(conn, self, node)
 	if err != nil {
-		return fmt.Errorf("connect to %s: %w", address, err)
+		return fmt.Errorf("connect to %s: %w", l.address, err)
 	}
 	close(l.open)
 

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
@@ -36,6 +35,8 @@ var ErrNotSent = errors.New("not sent")
 type Network struct {
 	// Dial may be set before the first call.
 	Dial Dialer
+	// OnStranger, if set before Serve, is told of each caller that is refused for its cluster. It must not block.
+	OnStranger func(*peerpb.Hello)
 
 	self   *peerpb.Hello
 	routes map[int32]string
@@ -45,7 +46,7 @@ type Network struct {
 	tasks  sync.WaitGroup
 
 	mu        sync.Mutex
-	addresses map[int32]string
+	locations map[int32]*location
 	links     map[linkKey]*link
 }
 
@@ -60,41 +61,21 @@ func NewNetwork(self *peerpb.Hello, routes map[int32]string) *Network {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Network{
 		self: self, routes: routes, ctx: ctx, cancel: cancel,
-		addresses: map[int32]string{}, links: map[linkKey]*link{},
+		locations: map[int32]*location{}, links: map[linkKey]*link{},
 	}
-}
-
-// SetAddress records where a node is. Open connections stay as they are.
-func (n *Network) SetAddress(node int32, address string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if node != n.self.GetMember().GetNode() {
-		n.addresses[node] = address
-	}
-}
-
-// Forget drops a node that has left the cluster.
-func (n *Network) Forget(node int32) {
-	n.mu.Lock()
-	delete(n.addresses, node)
-	n.mu.Unlock()
-	n.Reset(node)
-}
-
-// Addresses returns the known nodes other than this one.
-func (n *Network) Addresses() map[int32]string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return maps.Clone(n.addresses)
 }
 
 // Reset closes the connections to a node and fails the calls that wait on them.
 func (n *Network) Reset(node int32) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.disconnect(node, errors.New("the broker stopped answering"))
+}
+
+func (n *Network) disconnect(node int32, cause error) {
 	for lane := range laneCount {
 		if l := n.links[linkKey{node, lane}]; l != nil {
-			l.cancel(errors.New("the broker stopped answering"))
+			l.cancel(cause)
 		}
 	}
 }
@@ -118,6 +99,10 @@ func (n *Network) Call(ctx context.Context, node int32, lane Lane, call *peerpb.
 func (n *Network) Hello(node int32) *peerpb.Hello {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	return n.hello(node)
+}
+
+func (n *Network) hello(node int32) *peerpb.Hello {
 	if l := n.links[linkKey{node, Control}]; l != nil && l.ctx.Err() == nil {
 		return l.remote.Load()
 	}
@@ -134,16 +119,13 @@ func (n *Network) link(node int32, lane Lane) (*link, error) {
 	if n.ctx.Err() != nil {
 		return nil, fmt.Errorf("%w: this broker is stopping", ErrNotSent)
 	}
-	address, known := n.addresses[node]
-	if !known {
+	address := n.nextAddress(node, lane)
+	if address == "" {
 		return nil, fmt.Errorf("%w: no address is known for broker %d", ErrNotSent, node)
 	}
-	if route, ok := n.routes[node]; ok {
-		address = route
-	}
-	l := newLink(n.ctx)
+	l := newLink(n.ctx, address)
 	n.links[key] = l
-	n.tasks.Go(func() { l.cancel(l.run(n.Dial, n.self, node, address)) })
+	n.tasks.Go(func() { l.cancel(l.run(n.Dial, n.self, node)) })
 	return l, nil
 }
 

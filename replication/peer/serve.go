@@ -47,6 +47,10 @@ func (n *Network) Serve(stream peerpb.PeerService_ExchangeServer, handle Handler
 	if err != nil {
 		return err
 	}
+	defer n.calledFrom(from.GetMember().GetNode(), from.GetAddress())()
+	if err := stream.Send(&peerpb.ExchangeResponse{Hello: n.self}); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
@@ -85,16 +89,15 @@ func (n *Network) welcome(stream peerpb.PeerService_ExchangeServer) (*peerpb.Hel
 	}
 	from := first.GetHello()
 	if err := Compatible(n.self, from); err != nil {
+		if n.OnStranger != nil && from.GetClusterId() != "" && from.GetClusterId() != n.self.GetClusterId() {
+			n.OnStranger(from)
+		}
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
 	if from.GetClusterId() == "" {
 		return nil, status.Error(codes.FailedPrecondition, "the caller belongs to no cluster")
 	}
-	// A node whose metadata is behind must still be able to answer a new or moved one.
-	if node := from.GetMember().GetNode(); n.Hello(node) == nil {
-		n.SetAddress(node, from.GetAddress())
-	}
-	return from, stream.Send(&peerpb.ExchangeResponse{Hello: n.self})
+	return from, nil
 }
 
 func (n *Network) answer(ctx context.Context, from *peerpb.Hello, call *peerpb.Call, handle Handler) *peerpb.Reply {

@@ -170,7 +170,13 @@ type IdentifyResponse struct {
 	Hello    *Hello                 `protobuf:"bytes,1,opt,name=hello,proto3" json:"hello,omitempty"`
 	Founders []*Hello               `protobuf:"bytes,2,rep,name=founders,proto3" json:"founders,omitempty"`
 	// Where the other brokers are, by id.
-	Addresses     map[int32]string `protobuf:"bytes,3,rep,name=addresses,proto3" json:"addresses,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Addresses map[int32]string `protobuf:"bytes,3,rep,name=addresses,proto3" json:"addresses,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The brokers that have been decommissioned, as far as the sender has heard.
+	Removed []*statepb.Member `protobuf:"bytes,4,rep,name=removed,proto3" json:"removed,omitempty"`
+	// The sender founded its cluster by itself, and has never had company.
+	Alone bool `protobuf:"varint,5,opt,name=alone,proto3" json:"alone,omitempty"`
+	// The metadata's voters that came back with other disks, if the rest are no majority.
+	LostVoters    []int32 `protobuf:"varint,6,rep,packed,name=lost_voters,json=lostVoters,proto3" json:"lost_voters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -222,6 +228,27 @@ func (x *IdentifyResponse) GetFounders() []*Hello {
 func (x *IdentifyResponse) GetAddresses() map[int32]string {
 	if x != nil {
 		return x.Addresses
+	}
+	return nil
+}
+
+func (x *IdentifyResponse) GetRemoved() []*statepb.Member {
+	if x != nil {
+		return x.Removed
+	}
+	return nil
+}
+
+func (x *IdentifyResponse) GetAlone() bool {
+	if x != nil {
+		return x.Alone
+	}
+	return false
+}
+
+func (x *IdentifyResponse) GetLostVoters() []int32 {
+	if x != nil {
+		return x.LostVoters
 	}
 	return nil
 }
@@ -1934,11 +1961,15 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x04rack\x18\x06 \x01(\tR\x04rack\x12!\n" +
 	"\fhttp_address\x18\a \x01(\tR\vhttpAddress\x12*\n" +
 	"\x04runs\x18\b \x03(\v2\x16.millpond.state.v1.RunR\x04runs\"\x11\n" +
-	"\x0fIdentifyRequest\"\x85\x02\n" +
+	"\x0fIdentifyRequest\"\xf1\x02\n" +
 	"\x10IdentifyResponse\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.millpond.peer.v1.HelloR\x05hello\x123\n" +
 	"\bfounders\x18\x02 \x03(\v2\x17.millpond.peer.v1.HelloR\bfounders\x12O\n" +
-	"\taddresses\x18\x03 \x03(\v21.millpond.peer.v1.IdentifyResponse.AddressesEntryR\taddresses\x1a<\n" +
+	"\taddresses\x18\x03 \x03(\v21.millpond.peer.v1.IdentifyResponse.AddressesEntryR\taddresses\x123\n" +
+	"\aremoved\x18\x04 \x03(\v2\x19.millpond.state.v1.MemberR\aremoved\x12\x14\n" +
+	"\x05alone\x18\x05 \x01(\bR\x05alone\x12\x1f\n" +
+	"\vlost_voters\x18\x06 \x03(\x05R\n" +
+	"lostVoters\x1a<\n" +
 	"\x0eAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9d\x01\n" +
@@ -2118,51 +2149,52 @@ var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
 	0,  // 2: millpond.peer.v1.IdentifyResponse.hello:type_name -> millpond.peer.v1.Hello
 	0,  // 3: millpond.peer.v1.IdentifyResponse.founders:type_name -> millpond.peer.v1.Hello
 	26, // 4: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
-	0,  // 5: millpond.peer.v1.ExchangeRequest.hello:type_name -> millpond.peer.v1.Hello
-	6,  // 6: millpond.peer.v1.ExchangeRequest.calls:type_name -> millpond.peer.v1.Call
-	5,  // 7: millpond.peer.v1.ExchangeRequest.fence:type_name -> millpond.peer.v1.Fence
-	0,  // 8: millpond.peer.v1.ExchangeResponse.hello:type_name -> millpond.peer.v1.Hello
-	7,  // 9: millpond.peer.v1.ExchangeResponse.replies:type_name -> millpond.peer.v1.Reply
-	5,  // 10: millpond.peer.v1.ExchangeResponse.fence:type_name -> millpond.peer.v1.Fence
-	10, // 11: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
-	15, // 12: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
-	17, // 13: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
-	18, // 14: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
-	19, // 15: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
-	21, // 16: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
-	22, // 17: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
-	23, // 18: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
-	24, // 19: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
-	25, // 20: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
-	29, // 21: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
-	11, // 22: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
-	16, // 23: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
-	20, // 24: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
-	14, // 25: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
-	8,  // 26: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
-	9,  // 27: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
-	12, // 28: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
-	28, // 29: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
-	13, // 30: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
-	30, // 31: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
-	13, // 32: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
-	30, // 33: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
-	31, // 34: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
-	30, // 35: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
-	31, // 36: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
-	30, // 37: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
-	30, // 38: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
-	32, // 39: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
-	27, // 40: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
-	1,  // 41: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
-	3,  // 42: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
-	2,  // 43: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
-	4,  // 44: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
-	43, // [43:45] is the sub-list for method output_type
-	41, // [41:43] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	27, // 5: millpond.peer.v1.IdentifyResponse.removed:type_name -> millpond.state.v1.Member
+	0,  // 6: millpond.peer.v1.ExchangeRequest.hello:type_name -> millpond.peer.v1.Hello
+	6,  // 7: millpond.peer.v1.ExchangeRequest.calls:type_name -> millpond.peer.v1.Call
+	5,  // 8: millpond.peer.v1.ExchangeRequest.fence:type_name -> millpond.peer.v1.Fence
+	0,  // 9: millpond.peer.v1.ExchangeResponse.hello:type_name -> millpond.peer.v1.Hello
+	7,  // 10: millpond.peer.v1.ExchangeResponse.replies:type_name -> millpond.peer.v1.Reply
+	5,  // 11: millpond.peer.v1.ExchangeResponse.fence:type_name -> millpond.peer.v1.Fence
+	10, // 12: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
+	15, // 13: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
+	17, // 14: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
+	18, // 15: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
+	19, // 16: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
+	21, // 17: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
+	22, // 18: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
+	23, // 19: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
+	24, // 20: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
+	25, // 21: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
+	29, // 22: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
+	11, // 23: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
+	16, // 24: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
+	20, // 25: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
+	14, // 26: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
+	8,  // 27: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
+	9,  // 28: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
+	12, // 29: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
+	28, // 30: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
+	13, // 31: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
+	30, // 32: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
+	13, // 33: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
+	30, // 34: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
+	31, // 35: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
+	30, // 36: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
+	31, // 37: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
+	30, // 38: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
+	30, // 39: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
+	32, // 40: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
+	27, // 41: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
+	1,  // 42: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
+	3,  // 43: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
+	2,  // 44: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
+	4,  // 45: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
+	44, // [44:46] is the sub-list for method output_type
+	42, // [42:44] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_millpond_peer_v1_peer_proto_init() }
