@@ -62,7 +62,7 @@ func (b Batch) Context() context.Context {
 func (b Batch) memoryBytes() (n int) {
 	const recordOverheadBytes = 160
 	for i := range b.Records {
-		n += b.Records[i].payloadBytes() + recordOverheadBytes
+		n += b.Records[i].decodedBytes() + recordOverheadBytes
 	}
 	return n
 }

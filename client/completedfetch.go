@@ -97,10 +97,15 @@ func (cf *completedFetch) decode(visit func(*Record) bool) error {
 			if r.Offset < cf.from {
 				continue
 			}
-			r.Key, r.Value, r.Headers, r.EventTime = raw.Key, raw.Value, headersFrom(raw.Headers), time.UnixMilli(raw.TimeMs)
+			r.Key, r.Value, r.EventTime = raw.Key, raw.Value, time.UnixMilli(raw.TimeMs)
 			if timed && !cf.window.holds(&r) {
 				continue
 			}
+			if count := raw.Headers.Len(); count > maxReadHeaders {
+				return cf.wrap(failure(fmt.Sprintf("the record at offset %d has %d headers, and a reader's limit is %d: go on from offset %d",
+					r.Offset, count, maxReadHeaders, r.Offset+1), ErrTooLarge))
+			}
+			r.Headers = headersFrom(raw.Headers)
 			if !visit(&r) {
 				return errLoopEnded
 			}
@@ -114,13 +119,16 @@ func (w *window) holds(r *Record) bool {
 	return (w.from.IsZero() || !t.Before(w.from)) && (w.until.IsZero() || t.Before(w.until))
 }
 
-func headersFrom(raw []batch.RecordHeader) []Header {
-	if len(raw) == 0 {
+// maxReadHeaders is for records that 0.1.0 stored, which had no limit. It is more than fit in the default max.message.bytes.
+const maxReadHeaders = 1 << 20
+
+func headersFrom(raw batch.HeadersView) []Header {
+	if raw.Len() == 0 {
 		return nil
 	}
-	headers := make([]Header, len(raw))
-	for i, h := range raw {
-		headers[i] = Header(h)
+	headers := make([]Header, 0, raw.Len())
+	for key, value := range raw.All() {
+		headers = append(headers, Header{string(key), value})
 	}
 	return headers
 }

@@ -128,6 +128,9 @@ func (p *Producer) place(route *route, r *Record) (int32, error) {
 }
 
 func checkSize(route *route, r *Record) error {
+	if len(r.Headers) > batch.MaxHeaders {
+		return failure(fmt.Sprintf("the record has %d headers, over the limit of %d", len(r.Headers), batch.MaxHeaders), ErrTooLarge)
+	}
 	size, with := r.payloadBytes(), ""
 	if size <= route.maxMessageBytes {
 		if len(r.Headers) == 0 {

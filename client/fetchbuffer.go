@@ -97,15 +97,15 @@ func (o *openFetch) cut(lastMs int64, w *readerWatermark, others watermark.Parti
 	if lastMs == noLimit {
 		b.Records = make([]Record, 0, min(o.to-o.head.Offset, maxBatchRecords))
 	}
-	payloadBytes := 0
+	decodedBytes := 0
 	o.accept = func(r *Record) bool {
-		if n := len(b.Records); n == maxBatchRecords || payloadBytes >= maxBatchBytes || (n > 0 && r.EventTime.UnixMilli() > lastMs) {
+		if n := len(b.Records); n == maxBatchRecords || decodedBytes >= maxBatchBytes || (n > 0 && r.EventTime.UnixMilli() > lastMs) {
 			return false
 		}
 		own = o.own
 		r.Watermark = w.advance(own, others)
 		b.Records = append(b.Records, *r)
-		payloadBytes += r.payloadBytes()
+		decodedBytes += r.decodedBytes()
 		return true
 	}
 	o.resume()

@@ -217,24 +217,24 @@ func (c *Client) ReadBatches(ctx context.Context, cfg ReadConfig) iter.Seq2[Batc
 
 func yieldBatches(cf *completedFetch, yield func(Batch, error) bool) error {
 	var records []Record
-	var payloadBytes int
+	var decodedBytes int
 	flush := func(next int64, watermark time.Time) bool {
 		b := Batch{
 			Topic: cf.Topic, Partition: cf.Partition, Records: records, EndOffset: cf.endOffset, Watermark: watermark,
 			Next: GroupOffset{Topic: cf.Topic, TopicID: cf.topicID, Partition: cf.Partition, Offset: next},
 		}
-		records, payloadBytes = nil, 0
+		records, decodedBytes = nil, 0
 		return yield(b, nil)
 	}
 	err := cf.each(func(r *Record) bool {
-		if (len(records) == maxBatchRecords || payloadBytes >= maxBatchBytes) && !flush(r.Offset, records[len(records)-1].Watermark) {
+		if (len(records) == maxBatchRecords || decodedBytes >= maxBatchBytes) && !flush(r.Offset, records[len(records)-1].Watermark) {
 			return false
 		}
 		if records == nil {
 			records = make([]Record, 0, min(max(cf.to-r.Offset, 1), maxBatchRecords))
 		}
 		records = append(records, *r)
-		payloadBytes += r.payloadBytes()
+		decodedBytes += r.decodedBytes()
 		return true
 	})
 	if len(records) == 0 {

@@ -30,7 +30,7 @@ type Record struct {
 	Watermark time.Time
 }
 
-// Header is a named value attached to a record. Names may repeat.
+// Header is a named value attached to a record. Names may repeat. A record has at most 65,536.
 type Header struct {
 	Key   string
 	Value []byte
@@ -43,6 +43,12 @@ func (r *Record) payloadBytes() int {
 		n += len(h.Key) + len(h.Value)
 	}
 	return n
+}
+
+// decodedBytes is the payload and the list of headers, which can be 20 times their size in a batch.
+func (r *Record) decodedBytes() int {
+	const headerBytes = 40
+	return r.payloadBytes() + len(r.Headers)*headerBytes
 }
 
 // Clock chooses one of a record's two times.

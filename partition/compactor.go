@@ -274,7 +274,7 @@ func (c *compactor) keep(b Batch, superseded judge) (err error) {
 	}
 	maxEventTimeMs := int64(noTime)
 	var judgeErr error
-	b.Data, err = batch.Filter(b.Data, func(r batch.Record) bool {
+	b.Data, err = batch.Filter(b.Data, func(r batch.RecordView) bool {
 		offset := b.Offset + int64(r.OffsetDelta)
 		if offset < c.start || judgeErr != nil {
 			return false

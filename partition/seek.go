@@ -120,7 +120,7 @@ func (e *eventSearch) visit(b Batch) bool {
 	if b.End() <= e.from || b.maxEventTimeMs < e.timeMs {
 		return true
 	}
-	for record, err := range batch.Records(b.Data) {
+	for record, err := range batch.Scan(b.Data) {
 		if err != nil {
 			e.err = errcode.New(errcode.DataDamaged, "the batch at offset %d cannot be decoded: %v", b.Offset, err)
 		} else if offset := b.Offset + int64(record.OffsetDelta); offset >= e.from && record.TimeMs >= e.timeMs {

@@ -155,7 +155,7 @@ func lastRecords(b Batch, floor, end, limit int64) (offset, records int64, err e
 	}
 	// Only the records say which offsets compaction has left.
 	var offsets []int64
-	for record, err := range batch.Records(b.Data) {
+	for record, err := range batch.Scan(b.Data) {
 		if err != nil {
 			return 0, 0, errcode.New(errcode.DataDamaged, "the batch at offset %d cannot be decoded: %v", b.Offset, err)
 		}

@@ -176,7 +176,8 @@ func detach(r client.Record) client.Record {
 }
 
 func sizeOf(r *client.Record) int {
-	size := recordOverheadBytes + len(r.Key) + len(r.Value)
+	const headerOverheadBytes = 40
+	size := recordOverheadBytes + len(r.Key) + len(r.Value) + len(r.Headers)*headerOverheadBytes
 	for _, h := range r.Headers {
 		size += len(h.Key) + len(h.Value)
 	}

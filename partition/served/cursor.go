@@ -1,6 +1,7 @@
 package served
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"strings"
@@ -18,8 +19,9 @@ import (
 const (
 	defaultFetchBytes = 1 << 20
 	maxFetchBytes     = 4 << 20
-	// plainRecordBytes is charged for each plain record on top of its payload.
+	// These are charged for each plain record, and each of its headers, on top of the payload.
 	plainRecordBytes = 64
+	plainHeaderBytes = 32
 	// maxIdleWaitMs keeps a wait within a time.Duration.
 	maxIdleWaitMs = 24 * 60 * 60 * 1000
 )
@@ -134,13 +136,15 @@ func (c *Cursor) addRecords(ctx context.Context, response *api.FetchResponse, re
 		return errcode.New(errcode.Unavailable, "the broker was too busy to decode the records in time")
 	}
 	defer c.reader.inflating.Release(1)
-	bytes := 0
+	size := 0
 	for _, b := range result.Batches {
 		if !result.Visible(b) {
 			continue
 		}
+		// The response must not point into a scratch, nor keep a batch that is larger than it may be itself.
+		detach := b.Header.Codec() != batch.None || len(b.Data) > c.next.MaxBytes
 		watermarkMs, afterMs := b.Watermarks()
-		for record, err := range batch.Records(b.Data) {
+		for record, err := range batch.Scan(b.Data) {
 			if err != nil {
 				return errcode.New(errcode.DataDamaged, "offsets %d to %d cannot be decoded: %v", b.Offset, b.End()-1, err)
 			}
@@ -149,22 +153,39 @@ func (c *Cursor) addRecords(ctx context.Context, response *api.FetchResponse, re
 			if offset < c.next.Offset {
 				continue
 			}
-			plain := &api.Record{
-				Key: record.Key, Value: record.Value, EventTimeMs: new(record.TimeMs),
-				Offset: offset, AppendTimeMs: b.AppendTimeMs, WatermarkMs: watermark.Optional(watermarkMs),
-			}
-			bytes += plainRecordBytes + len(record.Key) + len(record.Value)
-			for _, header := range record.Headers {
-				// A protobuf string must be UTF-8, or the whole response fails.
-				plain.Headers = append(plain.Headers, &api.Header{Key: strings.ToValidUTF8(header.Key, "\uFFFD"), Value: header.Value})
-				bytes += len(header.Key) + len(header.Value)
-			}
-			if len(response.Records) > 0 && bytes > c.next.MaxBytes {
+			size += plainBytes(record)
+			tooManyHeaders := record.Headers.Len() > batch.MaxHeaders
+			if len(response.Records) > 0 && (size > c.next.MaxBytes || tooManyHeaders) {
 				response.NextOffset, response.WatermarkMs = offset, watermark.Optional(beforeMs)
 				return nil
 			}
+			if tooManyHeaders {
+				return errcode.New(errcode.TooLarge, "the record at offset %d has %d headers, and the limit is %d: fetch it with ENCODING_BATCHES, or go on from offset %d",
+					offset, record.Headers.Len(), batch.MaxHeaders, offset+1)
+			}
+			plain := plainRecord(record, detach)
+			plain.Offset, plain.AppendTimeMs, plain.WatermarkMs = offset, b.AppendTimeMs, watermark.Optional(watermarkMs)
 			response.Records = append(response.Records, plain)
 		}
 	}
 	return nil
+}
+
+func plainBytes(r batch.RecordView) int {
+	return plainRecordBytes + len(r.Key) + len(r.Value) + r.Headers.Len()*plainHeaderBytes + r.Headers.Bytes()
+}
+
+func plainRecord(r batch.RecordView, detach bool) *api.Record {
+	keep := func(field []byte) []byte {
+		if detach {
+			return bytes.Clone(field)
+		}
+		return field
+	}
+	plain := &api.Record{Key: keep(r.Key), Value: keep(r.Value), EventTimeMs: new(r.TimeMs)}
+	for key, value := range r.Headers.All() {
+		// A protobuf string must be UTF-8, or the whole response fails.
+		plain.Headers = append(plain.Headers, &api.Header{Key: strings.ToValidUTF8(string(key), "\uFFFD"), Value: keep(value)})
+	}
+	return plain
 }

@@ -100,7 +100,7 @@ func checkProducer(header batch.Header, request *api.ProduceRequest) error {
 
 // checkKeys refuses a record that compaction could never remove.
 func checkKeys(topic *metadata.Topic, data []byte) error {
-	for record, err := range batch.Records(data) {
+	for record, err := range batch.Scan(data) {
 		if err != nil {
 			return errcode.New(errcode.CorruptBatch, "%v", err)
 		}

@@ -44,10 +44,13 @@ type excerpt struct {
 func (l limits) show(r stored, sought []byte) record {
 	shown := record{
 		Partition: r.partition, Offset: exact(r.offset), AppendTimeMs: exact(r.appendTimeMs), EventTimeMs: exact(r.TimeMs),
-		Key: excerptOf(r.Key, sought, l.keyBytes), Value: excerptOf(r.Value, sought, l.valueBytes), HeaderCount: len(r.Headers),
+		Key: excerptOf(r.Key, sought, l.keyBytes), Value: excerptOf(r.Value, sought, l.valueBytes), HeaderCount: r.Headers.Len(),
 	}
-	for _, h := range r.Headers[:min(len(r.Headers), l.headers)] {
-		shown.Headers = append(shown.Headers, header{excerptOf([]byte(h.Key), sought, l.headerBytes), excerptOf(h.Value, sought, l.headerBytes)})
+	for name, value := range r.Headers.All() {
+		if len(shown.Headers) == l.headers {
+			break
+		}
+		shown.Headers = append(shown.Headers, header{excerptOf(name, sought, l.headerBytes), excerptOf(value, sought, l.headerBytes)})
 	}
 	return shown
 }

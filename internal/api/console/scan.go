@@ -91,7 +91,7 @@ func (s *scan) advance(ctx context.Context) {
 func (s *scan) readAfter(ctx context.Context) error {
 	next, err := s.fetch(ctx, s.reached, s.bounds.GetStableOffset(), func(r stored) bool {
 		s.reached, s.reachedMs = r.offset+1, r.appendTimeMs
-		if s.search.matches(r.Record) {
+		if s.search.matches(r.RecordView) {
 			s.found = append(s.found, s.limits.show(r, s.search.text))
 		}
 		return len(s.found) < s.keep
@@ -113,7 +113,7 @@ func (s *scan) readBefore(ctx context.Context) error {
 	for next := from; count > 0 && next < s.reached; {
 		next, err = s.fetch(ctx, next, s.reached, func(r stored) bool {
 			count, reachedMs = count-1, min(reachedMs, r.appendTimeMs)
-			if s.search.matches(r.Record) {
+			if s.search.matches(r.RecordView) {
 				found = append(found, s.limits.show(r, s.search.text))
 			}
 			if len(found) > s.keep {
@@ -159,7 +159,7 @@ var errOldLeader = errcode.New(errcode.Unavailable, "its leader runs a version t
 
 // stored is a record with its place in the log.
 type stored struct {
-	batch.Record
+	batch.RecordView
 	partition            int32
 	offset, appendTimeMs int64
 }
@@ -182,7 +182,7 @@ func (s *scan) fetch(ctx context.Context, from, end int64, visit func(stored) bo
 	}
 	for _, b := range response.GetBatches() {
 		s.bytes += len(b.GetData())
-		for r, err := range batch.Records(b.GetData()) {
+		for r, err := range batch.Scan(b.GetData()) {
 			offset := b.GetBaseOffset() + int64(r.OffsetDelta)
 			switch {
 			case err != nil:

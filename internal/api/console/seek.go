@@ -126,11 +126,17 @@ type search struct{ key, text []byte }
 
 func (s search) active() bool { return len(s.key)+len(s.text) > 0 }
 
-func (s search) matches(r batch.Record) bool {
+func (s search) matches(r batch.RecordView) bool {
 	if len(s.key) > 0 && !bytes.Equal(r.Key, s.key) {
 		return false
 	}
-	return bytes.Contains(r.Key, s.text) || bytes.Contains(r.Value, s.text) || slices.ContainsFunc(r.Headers, func(h batch.RecordHeader) bool {
-		return bytes.Contains([]byte(h.Key), s.text) || bytes.Contains(h.Value, s.text)
-	})
+	if bytes.Contains(r.Key, s.text) || bytes.Contains(r.Value, s.text) {
+		return true
+	}
+	for name, value := range r.Headers.All() {
+		if bytes.Contains(name, s.text) || bytes.Contains(value, s.text) {
+			return true
+		}
+	}
+	return false
 }

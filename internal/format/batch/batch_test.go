@@ -51,7 +51,11 @@ func collect(b []byte) (records []Record, err error) {
 		if err != nil {
 			return records, err
 		}
-		records = append(records, r)
+		record := Record{OffsetDelta: r.OffsetDelta, TimeMs: r.TimeMs, Key: r.Key, Value: r.Value}
+		for key, value := range r.Headers.All() {
+			record.Headers = append(record.Headers, RecordHeader{string(key), value})
+		}
+		records = append(records, record)
 	}
 	return records, nil
 }

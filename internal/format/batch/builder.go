@@ -76,9 +76,9 @@ func (b *Builder) finish(o Options, attributes uint16) []byte {
 	buf := b.buf
 	if o.Codec != None {
 		s := acquireScratch()
-		s.buf = compress(o.Codec, s.buf[:0], buf[HeaderBytes:])
-		if len(s.buf) < len(buf)-HeaderBytes {
-			buf = append(buf[:HeaderBytes], s.buf...)
+		s.data = compress(o.Codec, s.data, buf[HeaderBytes:])
+		if len(s.data) < len(buf)-HeaderBytes {
+			buf = append(buf[:HeaderBytes], s.data...)
 			attributes |= uint16(o.Codec)
 		}
 		s.release()

@@ -53,11 +53,6 @@ var (
 		must(w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false)))
 		return w
 	}}
-	zstdReaders = sync.Pool{New: func() any {
-		r, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxDecompressedBytes))
-		must(err)
-		return r
-	}}
 	zstdWriters = sync.Pool{New: func() any {
 		w, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false))
 		must(err)
@@ -103,8 +98,8 @@ func compressStream(writers *sync.Pool, dst, src []byte) []byte {
 	return out.Bytes()
 }
 
-// decompress returns the records in src, using the capacity of the empty slice dst.
-func decompress(c Codec, dst, src []byte) (out []byte, err error) {
+// decompress returns the records in src. If src is compressed they are in b, which must be empty.
+func (b *buffer) decompress(c Codec, src []byte) (_ []byte, err error) {
 	switch c {
 	case None:
 		return src, nil
@@ -112,46 +107,45 @@ func decompress(c Codec, dst, src []byte) (out []byte, err error) {
 		r := gzipReaders.Get().(*gzip.Reader)
 		defer gzipReaders.Put(r)
 		if err = r.Reset(bytes.NewReader(src)); err == nil {
-			out, err = readLimited(slices.Grow(dst, 2*len(src)), r)
+			err = b.appendStream(r, 2*len(src))
 		}
 	case LZ4:
 		r := lz4Readers.Get().(*lz4.Reader)
 		defer lz4Readers.Put(r)
 		r.Reset(bytes.NewReader(src))
-		out, err = readLimited(slices.Grow(dst, 2*len(src)), r)
+		err = b.appendStream(r, 2*len(src))
 	case Snappy:
-		out, err = decompressSnappy(dst, src)
+		err = b.appendSnappy(src)
 	case Zstd:
-		r := zstdReaders.Get().(*zstd.Decoder)
-		defer zstdReaders.Put(r)
-		out, err = r.DecodeAll(src, dst)
+		err = b.appendZstd(src)
 	default:
 		return nil, corrupt("compression %s is unknown", c)
 	}
 	switch {
-	case errors.Is(err, ErrTooLarge), errors.Is(err, zstd.ErrDecoderSizeExceeded), len(out) > MaxDecompressedBytes:
-		return nil, errOverLimit
+	case errors.Is(err, ErrTooLarge):
+		return nil, err
 	case err != nil:
 		return nil, corrupt("%s: %v", c, err)
 	}
-	return out, nil
+	return b.data, nil
 }
 
-// readLimited appends r to dst, and stops one byte past MaxDecompressedBytes.
-func readLimited(dst []byte, r io.Reader) ([]byte, error) {
-	const limit = MaxDecompressedBytes + 1
-	for len(dst) < limit {
-		if len(dst) == cap(dst) {
-			dst = append(make([]byte, 0, min(2*len(dst)+4096, limit)), dst...)
+// appendStream reads r to its end, or to just past the limit.
+func (b *buffer) appendStream(r io.Reader, expectedBytes int) error {
+	b.grow(expectedBytes)
+	for {
+		if len(b.data) == cap(b.data) {
+			b.grow(4096)
 		}
-		n, err := r.Read(dst[len(dst):min(cap(dst), limit)])
-		dst = dst[:len(dst)+n]
-		if errors.Is(err, io.EOF) {
-			return dst, nil
-		}
-		if err != nil {
-			return nil, err
+		n, err := r.Read(b.data[len(b.data):cap(b.data)])
+		b.data = b.data[:len(b.data)+n]
+		switch {
+		case b.room() < 0:
+			return errOverLimit
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
 		}
 	}
-	return nil, errOverLimit
 }

@@ -2,11 +2,11 @@ package batch
 
 import (
 	"encoding/binary"
-	"iter"
+	"fmt"
 	"math"
 )
 
-// Record is one record of a batch. A nil key or value differs from an empty one.
+// Record is a record to put in a batch. A nil key or value differs from an empty one.
 type Record struct {
 	OffsetDelta int32 // from the batch's base offset
 	TimeMs      int64 // event time
@@ -28,7 +28,7 @@ type EventTimes struct {
 }
 
 // Validate checks that b is exactly one batch that a producer may send: intact,
-// within MaxDecompressedBytes, and holding one or more well-formed records with
+// within the limits, and holding one or more well-formed records with
 // consecutive offsets. An uncompressed batch costs no allocation.
 func Validate(b []byte, limitMs int64) (h Header, times EventTimes, err error) {
 	h, err = VerifiedHeader(b)
@@ -37,6 +37,8 @@ func Validate(b []byte, limitMs int64) (h Header, times EventTimes, err error) {
 		return Header{}, times, err
 	case h.Count < 1:
 		return Header{}, times, corrupt("record count is %d", h.Count)
+	case h.Count > MaxRecords:
+		return Header{}, times, fmt.Errorf("%w: it has %d records, and the limit is %d", ErrTooLarge, h.Count, MaxRecords)
 	case h.LastOffsetDelta != h.Count-1:
 		return Header{}, times, corrupt("last offset delta is %d with %d records", h.LastOffsetDelta, h.Count)
 	case h.Attributes&appendTimeBit != 0:
@@ -48,10 +50,9 @@ func Validate(b []byte, limitMs int64) (h Header, times EventTimes, err error) {
 	if h.Codec() != None {
 		s := acquireScratch()
 		defer s.release()
-		if body, err = decompress(h.Codec(), s.buf[:0], body); err != nil {
+		if body, err = s.decompress(h.Codec(), body); err != nil {
 			return Header{}, times, err
 		}
-		s.buf = body
 	}
 	if times, err = validateRecords(h, body, limitMs); err != nil {
 		return Header{}, times, err
@@ -62,12 +63,14 @@ func Validate(b []byte, limitMs int64) (h Header, times EventTimes, err error) {
 func validateRecords(h Header, body []byte, limitMs int64) (EventTimes, error) {
 	times := EventTimes{math.MinInt64, math.MinInt64}
 	c := cursor{rest: body}
-	var r Record
+	var r RecordView
 	for i := range h.Count {
-		if !c.record(&r, h.FirstTimeMs, false) {
+		switch ok := c.record(&r, h.FirstTimeMs); {
+		case ok && r.Headers.Len() > MaxHeaders:
+			return times, fmt.Errorf("%w: record %d has %d headers, and the limit is %d", ErrTooLarge, i, r.Headers.Len(), MaxHeaders)
+		case !ok || !r.Headers.wellFormed():
 			return times, malformedRecord(i, h)
-		}
-		if r.OffsetDelta != i {
+		case r.OffsetDelta != i:
 			return times, corrupt("record %d has offset delta %d", i, r.OffsetDelta)
 		}
 		times.MaxMs = max(times.MaxMs, r.TimeMs)
@@ -76,38 +79,6 @@ func validateRecords(h Header, body []byte, limitMs int64) (EventTimes, error) {
 		}
 	}
 	return times, c.end()
-}
-
-// Records verifies the checksum of b and yields its records. An error is the
-// last thing yielded. Keys and values point into b or, when b is compressed,
-// into a new buffer that is never reused.
-func Records(b []byte) iter.Seq2[Record, error] {
-	return func(yield func(Record, error) bool) {
-		h, err := VerifiedHeader(b)
-		if err != nil {
-			yield(Record{}, err)
-			return
-		}
-		body, err := decompress(h.Codec(), nil, b[HeaderBytes:])
-		if err != nil {
-			yield(Record{}, err)
-			return
-		}
-		c := cursor{rest: body}
-		var r Record
-		for i := range h.Count {
-			if !c.record(&r, h.FirstTimeMs, true) {
-				yield(Record{}, malformedRecord(i, h))
-				return
-			}
-			if !yield(r, nil) {
-				return
-			}
-		}
-		if err := c.end(); err != nil {
-			yield(Record{}, err)
-		}
-	}
 }
 
 func malformedRecord(i int32, h Header) error {
@@ -121,13 +92,13 @@ type cursor struct {
 	bad  bool
 }
 
-// record reads the next record into r. Every number is a zigzag varint, and a
-// length of -1 means nil:
+// record reads the next record into r, and leaves it to the caller to check its headers.
+// Every number is a zigzag varint, and a length of -1 means nil:
 //
 //	length | attributes (1 byte) | time delta | offset delta |
 //	key length | key | value length | value |
 //	header count | { key length | key | value length | value }...
-func (c *cursor) record(r *Record, firstTimeMs int64, keepHeaders bool) bool {
+func (c *cursor) record(r *RecordView, firstTimeMs int64) bool {
 	f := cursor{rest: c.bytes()}
 	if len(f.rest) == 0 {
 		return false
@@ -137,26 +108,25 @@ func (c *cursor) record(r *Record, firstTimeMs int64, keepHeaders bool) bool {
 	r.OffsetDelta = f.int32()
 	r.Key = f.bytes()
 	r.Value = f.bytes()
-	r.Headers = nil
+	r.Headers.count = int(f.int32())
+	r.Headers.encoded = f.rest
+	// A header takes two bytes or more.
+	return !f.bad && r.Headers.count >= 0 && r.Headers.count <= len(f.rest)/2
+}
 
-	// A header takes two bytes or more, which bounds what a false count can allocate.
-	count := int(f.int32())
-	if count < 0 || count > len(f.rest)/2 {
-		return false
-	}
-	if keepHeaders && count > 0 {
-		r.Headers = make([]RecordHeader, count)
-	}
-	for i := range count {
-		key, value := f.bytes(), f.bytes()
-		if key == nil {
+func (v *HeadersView) wellFormed() bool {
+	return len(v.encoded) == 0 || holdsHeaders(v.encoded, v.count)
+}
+
+func holdsHeaders(encoded []byte, count int) bool {
+	c := cursor{rest: encoded}
+	for range count {
+		if key := c.bytes(); key == nil {
 			return false
 		}
-		if keepHeaders {
-			r.Headers[i] = RecordHeader{Key: string(key), Value: value}
-		}
+		c.bytes()
 	}
-	return !f.bad && len(f.rest) == 0
+	return !c.bad && len(c.rest) == 0
 }
 
 // int64 refuses a padded varint longer than maxBytes, as Kafka's consumers do.

@@ -5,22 +5,27 @@ import "slices"
 // Filter returns a batch with only the records that keep accepts, or nil if there
 // are none. The batch still spans the same offsets, and its records keep theirs.
 // The result is no longer part of a transaction. It is a new buffer.
-func Filter(b []byte, keep func(Record) bool) ([]byte, error) {
+// What a record points to is valid only until keep returns.
+func Filter(b []byte, keep func(RecordView) bool) ([]byte, error) {
 	h, err := VerifiedHeader(b)
 	if err != nil {
 		return nil, err
 	}
-	body, err := decompress(h.Codec(), nil, b[HeaderBytes:])
+	// Not a scratch, since keep may wait.
+	body, err := new(buffer).decompress(h.Codec(), b[HeaderBytes:])
 	if err != nil {
 		return nil, err
 	}
 	var kept []byte
+	if h.Codec() != None {
+		kept = body[:0] // the survivors move down over records that have been read
+	}
 	var count int32
-	var r Record
+	var r RecordView
 	c := cursor{rest: body}
 	for i := range h.Count {
 		before := c.rest
-		if !c.record(&r, h.FirstTimeMs, false) {
+		if !c.record(&r, h.FirstTimeMs) || !r.Headers.wellFormed() {
 			return nil, malformedRecord(i, h)
 		}
 		if keep(r) {

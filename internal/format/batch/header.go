@@ -15,6 +15,10 @@ const (
 	HeaderBytes = 61
 	// MaxDecompressedBytes bounds the records of one batch after decompression.
 	MaxDecompressedBytes = 64 << 20
+	// MaxRecords bounds the records of one batch. The largest batch that is not compressed holds fewer.
+	MaxRecords = 2_000_000
+	// MaxHeaders bounds the headers of one record. Two bytes of a batch make one, and readers spend 40 or more on it.
+	MaxHeaders = 65_536
 	// FramingBytes is how far an encoded batch may exceed max.message.bytes, so
 	// that a record whose payload is exactly at the limit still fits.
 	FramingBytes = 1024
@@ -23,7 +27,7 @@ const (
 var (
 	// ErrCorrupt means that a batch fails its checksum or is malformed.
 	ErrCorrupt = errors.New("corrupt batch")
-	// ErrTooLarge means that a batch decompresses to more than MaxDecompressedBytes.
+	// ErrTooLarge means that a batch is past MaxDecompressedBytes, MaxRecords or MaxHeaders.
 	ErrTooLarge = errors.New("batch too large")
 )
 

@@ -3,7 +3,6 @@ package batch
 import (
 	"bytes"
 	"io"
-	"slices"
 
 	"github.com/klauspost/compress/snappy"
 )
@@ -16,34 +15,40 @@ const (
 	xerialHeaderBytes = len(xerialMagic) + 8
 )
 
-func decompressSnappy(dst, src []byte) (out []byte, err error) {
+// maxSnappyRatio is above what snappy can reach: its best element makes 64 bytes of 3.
+const maxSnappyRatio = 22
+
+func (b *buffer) appendSnappy(src []byte) error {
 	if len(src) < xerialHeaderBytes || !bytes.HasPrefix(src, []byte(xerialMagic)) {
-		return appendSnappyBlock(dst, src)
+		return b.appendSnappyBlock(src)
 	}
 	for src = src[xerialHeaderBytes:]; len(src) > 0; {
 		if len(src) < 4 || int64(be.Uint32(src)) > int64(len(src)-4) {
-			return nil, io.ErrUnexpectedEOF
+			return io.ErrUnexpectedEOF
 		}
 		end := 4 + int(be.Uint32(src))
-		if dst, err = appendSnappyBlock(dst, src[4:end]); err != nil {
-			return nil, err
+		if err := b.appendSnappyBlock(src[4:end]); err != nil {
+			return err
 		}
 		src = src[end:]
 	}
-	return dst, nil
+	return nil
 }
 
-func appendSnappyBlock(dst, block []byte) ([]byte, error) {
+func (b *buffer) appendSnappyBlock(block []byte) error {
 	n, err := snappy.DecodedLen(block)
-	if err != nil {
-		return nil, err
+	switch {
+	case err != nil:
+		return err
+	case n > b.room():
+		return errOverLimit
+	case n > maxSnappyRatio*len(block):
+		return snappy.ErrCorrupt
 	}
-	if n > MaxDecompressedBytes-len(dst) {
-		return nil, errOverLimit
-	}
-	start := len(dst)
-	dst = slices.Grow(dst, n)[:start+n]
+	b.grow(n)
+	start := len(b.data)
+	b.data = b.data[:start+n]
 	// The default decoder also takes S2's extensions, which other consumers cannot read.
-	_, err = snappy.DecodeStrict(dst[start:], block)
-	return dst, err
+	_, err = snappy.DecodeStrict(b.data[start:], block)
+	return err
 }
