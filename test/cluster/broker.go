@@ -8,14 +8,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/millpond-log/millpond/test/cluster/internal/machine"
+	"github.com/millpond-log/millpond/test/cluster/internal/probe"
 )
 
 type brokerState int
@@ -46,14 +44,7 @@ type broker struct {
 }
 
 func newBroker(id int, listen, parent string, dial func(context.Context, string) (net.Conn, error)) (*broker, error) {
-	conn, err := grpc.NewClient("passthrough:///"+listen,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(dial), // It does any TLS.
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(128<<20)),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: pollInterval, Multiplier: 1.5, MaxDelay: 5 * pollInterval},
-			MinConnectTimeout: 10 * time.Second,
-		}))
+	conn, err := probe.Connect(listen, dial)
 	if err != nil {
 		return nil, err
 	}

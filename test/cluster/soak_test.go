@@ -140,7 +140,7 @@ func (r *soakRun) exercise(parent context.Context) (err error) {
 	ctx, cancel = context.WithTimeout(parent, r.schedule.Length+soakRecovery)
 	defer cancel()
 	start := r.recorder.Now()
-	r.events, err = faults.Run(ctx, r.Cluster, r.schedule, traffic.Topics())
+	r.events, err = faults.Run(ctx, faults.Processes{Cluster: r.Cluster}, r.schedule, traffic.Topics())
 	r.recorder.With(func(h *history.History) { h.Faults = r.recorder.Since(start) })
 	if err != nil {
 		return err

@@ -8,6 +8,8 @@ import (
 
 // sever cuts links for the step's time. Only one lane cuts, so it can heal them all.
 func (t *turn) sever(cut func()) error {
+	t.network.Lock()
+	defer t.network.Unlock()
 	cut()
 	t.linger()
 	t.HealAll()
@@ -29,6 +31,12 @@ func (t *turn) cut() error         { return t.severPair(t.Cut) }
 func (t *turn) cutCalls() error    { return t.severPair(t.CutCalls) }
 func (t *turn) cutClients() error  { return t.sever(func() { t.Cut(cluster.Clients, t.victim()) }) }
 func (t *turn) dropReplies() error { return t.sever(func() { t.DropReplies(t.victim()) }) }
+
+func (t *turn) lag() error {
+	return t.sever(func() {
+		t.sim.Lag(t.victim(), pick(t.random, []time.Duration{20 * time.Millisecond, 300 * time.Millisecond, time.Second}))
+	})
+}
 
 // cutOneWay makes a broker mute or deaf, to one other or to all.
 func (t *turn) cutOneWay() error {

@@ -1,7 +1,7 @@
 // Package faults plans a schedule of faults from a seed, and inflicts it on a cluster.
 //
 // A schedule has lanes that run side by side, so faults of different lanes
-// overlap. Every step undoes its own harm. All that takes away a copy of the data
+// overlap. Every step but [BreakForGood] undoes its own harm. All that takes away a copy of the data
 // is in one lane, and waits until the copy is back: that keeps a schedule inside
 // the fault model.
 package faults
@@ -55,6 +55,33 @@ const (
 	ReplaceLive Kind = "replace-live"
 )
 
+// The kinds that only a simulated cluster can suffer.
+const (
+	PowerAtStart  Kind = "power-at-start"
+	Readdress     Kind = "readdress"
+	SwapAddresses Kind = "swap-addresses"
+	SwapDirs      Kind = "swap-dirs"
+	Lag           Kind = "lag"
+	SlowDisk      Kind = "slow-disk"
+	RollBack      Kind = "roll-back"
+	Unmount       Kind = "unmount"
+	RunCopy       Kind = "run-copy"
+	BreakForGood  Kind = "break"
+	BeginMoves    Kind = "begin-moves"
+)
+
+// A cut or a pause is noticed after 1.5 s, so some faults are shorter and some longer.
+const brief, long = 700 * time.Millisecond, 2500 * time.Millisecond
+
+// A repertoire has the kinds that each lane draws on. One that is listed twice comes twice as often.
+type repertoire struct{ process, network, storage []Kind }
+
+var everywhere = repertoire{
+	process: []Kind{Kill, Term, Pause, PowerOne, PowerOne, PowerAll, PowerAll},
+	network: []Kind{Isolate, Isolate, Cut, CutOneWay, CutCalls, CutClients, DropReplies},
+	storage: []Kind{FlipSegment, FlipSegment, FlipSegment, FlipSidecar, FlipBase, FlipMetadata, FlipVotes, Wipe, Wipe, FailWrites, FailSyncs, FillDisk, Shrink},
+}
+
 // A Step is one fault.
 type Step struct {
 	Kind Kind
@@ -79,20 +106,15 @@ type Schedule struct {
 // Plan returns the schedule of a seed. Each uses only some kinds of fault, so
 // that rare combinations are not drowned by the rest.
 func Plan(seed uint64, length time.Duration) Schedule {
-	p := planner{Rand: rand.New(rand.NewPCG(seed, 1)), length: length}
-	s := Schedule{Seed: seed, Length: length, Brokers: 3, WrongClock: 2 + p.IntN(2)}
-	// A cut or a pause is noticed after 1.5 s, so some are shorter and some longer.
-	const brief, long = 700 * time.Millisecond, 2500 * time.Millisecond
-	process := p.lane(1, brief, Kill, Term, Pause, PowerOne, PowerOne, PowerAll, PowerAll)
-	for i, step := range process {
-		if step.Kind == Pause {
-			process[i].For *= 3
-		}
-	}
-	network := p.lane(0.75, long, Isolate, Isolate, Cut, CutOneWay, CutCalls, CutClients, DropReplies)
+	return planner{Rand: rand.New(rand.NewPCG(seed, 1)), length: length}.schedule(seed, 3, everywhere)
+}
+
+func (p planner) schedule(seed uint64, brokers int, kinds repertoire) Schedule {
+	s := Schedule{Seed: seed, Length: p.length, Brokers: brokers, WrongClock: 2 + p.IntN(2)}
+	process := p.lane(1, brief, kinds.process...)
+	network := p.lane(0.75, long, kinds.network...)
 	clock := p.lane(0.4, long, Skew)
-	storage := p.lane(0.75, brief, FlipSegment, FlipSegment, FlipSegment, FlipSidecar, FlipBase, FlipMetadata, FlipVotes,
-		Wipe, Wipe, FailWrites, FailSyncs, FillDisk, Shrink)
+	storage := p.lane(0.75, brief, kinds.storage...)
 
 	var membership []Step
 	change := p.step(pick(p.Rand, []Kind{Grow, ReplaceDead, Rebalance, Widen, ReplaceLive}), 0, long/2)
@@ -113,9 +135,11 @@ func Plan(seed uint64, length time.Duration) Schedule {
 func (s Schedule) Cluster() cluster.Config {
 	return cluster.Config{
 		Brokers: s.Brokers, Spares: s.Spares, Kafka: true,
-		Machine: &cluster.Machine{Seed: s.Seed, SyncTime: time.Duration(1+s.Seed%4*2) * time.Millisecond, ScrubBytesPerSecond: scrubBytesPerSecond},
+		Machine: &cluster.Machine{Seed: s.Seed, SyncTime: s.syncTime(), ScrubBytesPerSecond: scrubBytesPerSecond},
 	}
 }
+
+func (s Schedule) syncTime() time.Duration { return time.Duration(1+s.Seed%4*2) * time.Millisecond }
 
 type planner struct {
 	*rand.Rand
@@ -135,6 +159,9 @@ func (p planner) lane(chance float64, longest time.Duration, kinds ...Kind) (ste
 		}
 		step.For = min(step.For, p.length-step.At)
 		steps, free = append(steps, step), step.At+step.For+200*time.Millisecond
+		if step.Kind == Pause {
+			steps[len(steps)-1].For *= 3
+		}
 	}
 }
 

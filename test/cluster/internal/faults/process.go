@@ -1,6 +1,11 @@
 package faults
 
-import "slices"
+import (
+	"slices"
+	"time"
+
+	"github.com/millpond-log/millpond/internal/wait"
+)
 
 // bounce brings a broker down and, after the step's time, up again.
 func (t *turn) bounce(id int, down func() error) error {
@@ -31,6 +36,19 @@ func (t *turn) powerOne() error {
 	return t.bounce(id, func() error { return t.PowerCut(id) })
 }
 
+// powerAtStart cuts the power again while the broker recovers from the first cut.
+func (t *turn) powerAtStart() error {
+	id := t.victim()
+	return t.bounce(id, func() error {
+		if err := t.PowerCut(id); err != nil {
+			return err
+		}
+		t.sim.Launch(id)
+		wait.Sleep(t.ctx, time.Duration(t.random.Int64N(int64(40*t.schedule.syncTime()))))
+		return t.PowerCut(id)
+	})
+}
+
 func (t *turn) pause() error {
 	id := t.victim()
 	return t.holding(id, func() error {
@@ -43,10 +61,7 @@ func (t *turn) pause() error {
 
 // powerAll brings the brokers back in a random order, a majority first.
 func (t *turn) powerAll() error {
-	for id := range t.busy {
-		t.busy[id].Lock()
-		defer t.busy[id].Unlock()
-	}
+	defer t.holdAll()()
 	t.victims = t.IDs()
 	if err := t.PowerCut(t.victims...); err != nil {
 		return err

@@ -11,11 +11,14 @@ import (
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster"
+	"github.com/millpond-log/millpond/test/cluster/sim"
 )
 
 const (
-	retryPause     = 50 * time.Millisecond
-	attemptTimeout = 2 * time.Second
+	retryPause = 50 * time.Millisecond
+	// Virtual time is free, and an attempt is not.
+	simulatedRetryPause = 250 * time.Millisecond
+	attemptTimeout      = 2 * time.Second
 )
 
 var actions = map[Kind]func(*turn) error{
@@ -30,6 +33,10 @@ var actions = map[Kind]func(*turn) error{
 
 	Shrink: (*turn).shrink, Grow: (*turn).grow, ReplaceDead: (*turn).replaceDead,
 	Rebalance: (*turn).rebalance, Widen: (*turn).widen, ReplaceLive: (*turn).replaceLive,
+
+	PowerAtStart: (*turn).powerAtStart, Readdress: (*turn).readdress, SwapAddresses: (*turn).swapAddresses, SwapDirs: (*turn).swapDirs,
+	Lag: (*turn).lag, SlowDisk: (*turn).slowDisk, RollBack: (*turn).rollBack, Unmount: (*turn).unmount, RunCopy: (*turn).runCopy,
+	BreakForGood: (*turn).breakForGood, BeginMoves: (*turn).beginMoves,
 }
 
 // An Event is a step that was taken.
@@ -43,10 +50,11 @@ type Event struct {
 // Run inflicts a schedule on a cluster that has the given topics. It returns once
 // every step is undone, or with an error once one cannot be, as when ctx ends
 // before a damaged broker is repaired.
-func Run(ctx context.Context, c *cluster.Cluster, s Schedule, topics []string) ([]Event, error) {
+func Run(ctx context.Context, c Cluster, s Schedule, topics []string) ([]Event, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	r := &run{Cluster: c, ctx: ctx, schedule: s, topics: topics, began: time.Now(), busy: make([]sync.Mutex, 1+s.Brokers+s.Spares)}
+	r := &run{Cluster: c, ctx: ctx, schedule: s, topics: topics, began: time.Now(), busy: make([]wait.Lock, 1+s.Brokers+s.Spares)}
+	r.sim, _ = c.(*sim.Cluster)
 	var lanes sync.WaitGroup
 	for _, lane := range s.Lanes {
 		lanes.Go(func() {
@@ -62,13 +70,17 @@ func Run(ctx context.Context, c *cluster.Cluster, s Schedule, topics []string) (
 }
 
 type run struct {
-	*cluster.Cluster
+	Cluster
+	// sim is the cluster if it is simulated, as some kinds of fault need it to be.
+	sim      *sim.Cluster
 	ctx      context.Context
 	schedule Schedule
 	topics   []string
 	began    time.Time
 	// busy has a lock for each broker, held by the step that stops and starts its process.
-	busy []sync.Mutex
+	busy []wait.Lock
+	// network is held by the step that cuts links, until it has healed them.
+	network wait.Lock
 
 	mu      sync.Mutex
 	events  []Event
@@ -84,7 +96,7 @@ func (r *run) follow(lane []Step) error {
 		err := actions[step.Kind](t)
 		r.mu.Lock()
 		if len(t.victims) > 0 {
-			r.events = append(r.events, Event{step.Kind, t.victims, start, time.Now()})
+			r.events = append(r.events, Event{t.step.Kind, t.victims, start, time.Now()})
 		}
 		if err != nil && r.failure == nil {
 			r.failure = fmt.Errorf("%s of %v: %w", step.Kind, t.victims, err)
@@ -114,6 +126,18 @@ func (t *turn) victim(except ...int) int {
 // linger lets the harm last.
 func (t *turn) linger() { wait.Sleep(t.ctx, t.step.For) }
 
+// holdAll keeps every other step from stopping or starting any broker, until release.
+func (t *turn) holdAll() (release func()) {
+	for id := range t.busy {
+		t.busy[id].Lock()
+	}
+	return func() {
+		for id := range t.busy {
+			t.busy[id].Unlock()
+		}
+	}
+}
+
 // holding runs action while no other step stops or starts the broker, unless it has left the cluster.
 func (t *turn) holding(id int, action func() error) error {
 	t.busy[id].Lock()
@@ -126,7 +150,11 @@ func (t *turn) holding(id int, action func() error) error {
 
 // retry calls attempt until it succeeds. Other lanes may keep it from that for a while.
 func (t *turn) retry(what string, attempt func(context.Context) error) error {
-	return testkit.Await(t.ctx, what, retryPause, func() error {
+	pause := retryPause
+	if t.sim != nil {
+		pause = simulatedRetryPause
+	}
+	return testkit.Await(t.ctx, what, pause, func() error {
 		ctx, cancel := context.WithTimeout(t.ctx, attemptTimeout)
 		defer cancel()
 		return attempt(ctx)

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/test/cluster"
+	"github.com/millpond-log/millpond/test/cluster/internal/damage"
 )
 
 // maxFlips is how many files of one broker a step damages.
@@ -20,7 +22,7 @@ const maxFlips = 3
 // flipIn damages files of a kind, on a broker that is running or one that is down.
 func flipIn(kind cluster.FileKind) func(*turn) error {
 	return func(t *turn) error {
-		var flips []cluster.Flip
+		var flips []damage.Flip
 		id, whileDown := t.victim(), t.random.IntN(2) == 0
 		isBolt := kind == cluster.MetadataDB || kind == cluster.VotesDB
 		err := t.holding(id, func() (err error) {
@@ -35,7 +37,7 @@ func flipIn(kind cluster.FileKind) func(*turn) error {
 			return err
 		})
 		if err == nil && !isBolt {
-			err = t.awaitRepair(flips)
+			err = t.awaitRepair(id, flips)
 		}
 		if err != nil {
 			return err
@@ -44,18 +46,23 @@ func flipIn(kind cluster.FileKind) func(*turn) error {
 	}
 }
 
-func (t *turn) flipSome(id int, kind cluster.FileKind) (flips []cluster.Flip, err error) {
-	paths := cluster.Files(t.Dir(id), kind)
+func (t *turn) flipSome(id int, kind cluster.FileKind) (flips []damage.Flip, err error) {
+	disk := t.Disk(id)
+	paths := damage.Files(disk, t.Dir(id), string(kind))
 	t.random.Shuffle(len(paths), func(i, j int) { paths[i], paths[j] = paths[j], paths[i] })
 	for _, path := range paths[:min(len(paths), 1+t.random.IntN(maxFlips))] {
 		// Damage near the end of a log is the hardest to tell from a torn write.
-		if siblings := cluster.Files(filepath.Dir(path), kind); len(siblings) > 0 && t.random.IntN(2) == 0 {
+		if siblings := damage.Files(disk, filepath.Dir(path), string(kind)); len(siblings) > 0 && t.random.IntN(2) == 0 {
 			path = siblings[len(siblings)-1]
 		}
-		if slices.ContainsFunc(flips, func(f cluster.Flip) bool { return f.Path == path }) {
+		if slices.ContainsFunc(flips, func(f damage.Flip) bool { return f.Path == path }) {
 			continue
 		}
-		flip, err := t.FlipRandomBit(id, path, t.random)
+		var flip damage.Flip
+		offset, err := damage.PickByte(disk, path, t.random)
+		if err == nil {
+			flip, err = t.FlipBit(id, path, offset, t.random.IntN(8))
+		}
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
 			continue // It is empty, or was trimmed away just now.
 		} else if err != nil {
@@ -66,10 +73,10 @@ func (t *turn) flipSome(id int, kind cluster.FileKind) (flips []cluster.Flip, er
 	return flips, nil
 }
 
-func (t *turn) awaitRepair(flips []cluster.Flip) error {
+func (t *turn) awaitRepair(id int, flips []damage.Flip) error {
 	return t.retry("a repair", func(context.Context) error {
 		for _, flip := range flips {
-			if !flip.Repaired() && !isOpenSidecar(flip.Path) && t.isInUse(flip.Path) {
+			if !flip.Repaired() && !isOpenSidecar(t.Disk(id), flip.Path) && slices.Contains(t.IDs(), id) {
 				return fmt.Errorf("byte %d of %s is still damaged", flip.Offset, flip.Path)
 			}
 		}
@@ -79,24 +86,22 @@ func (t *turn) awaitRepair(flips []cluster.Flip) error {
 
 // isOpenSidecar reports whether a file is the sidecar of a log's last segment. That
 // holds nothing that the segment does not, and is replaced only by the next checkpoint.
-func isOpenSidecar(path string) bool {
+func isOpenSidecar(disk vfs.FS, path string) bool {
 	name, isSidecar := strings.CutSuffix(path, ".ckpt")
-	segments := cluster.Files(filepath.Dir(path), cluster.Segment)
+	segments := damage.Files(disk, filepath.Dir(path), string(cluster.Segment))
 	return isSidecar && len(segments) > 0 && segments[len(segments)-1] == name+".log"
 }
 
-// isInUse reports whether a file belongs to a broker that is still a member.
-func (t *turn) isInUse(path string) bool {
-	return slices.ContainsFunc(t.IDs(), func(id int) bool { return strings.HasPrefix(path, t.Dir(id)+string(os.PathSeparator)) })
+// soleFounder returns the broker, if there is one, whose command line names no other. With an empty disk it founds a cluster.
+func (t *turn) soleFounder() []int {
+	if t.schedule.Brokers == 1 {
+		return []int{1}
+	}
+	return nil
 }
 
 func (t *turn) wipe() error {
-	var spared []int
-	if t.schedule.Brokers == 1 {
-		// Its command line names no other broker, so with an empty disk it founds a cluster.
-		spared = []int{1}
-	}
-	id := t.victim(spared...)
+	id := t.victim(t.soleFounder()...)
 	if err := t.bounce(id, func() error { return t.Wipe(id) }); err != nil {
 		return err
 	}
@@ -124,6 +129,14 @@ func (t *turn) failWrites() error {
 // failSyncs spares the data directory itself: another lane may start the broker, which refuses unless it can sync that.
 func (t *turn) failSyncs() error {
 	return t.breakDisk(func(id int) { t.FailSyncs(id, pick(t.random, []string{"/logs", ".log", ".ckpt"})) })
+}
+
+func (t *turn) slowDisk() error {
+	id := t.victim()
+	t.sim.SlowDisk(id, pick(t.random, []time.Duration{50 * time.Millisecond, 600 * time.Millisecond, 5 * time.Second}))
+	t.linger()
+	t.sim.SlowDisk(id, t.schedule.syncTime())
+	return nil
 }
 
 // fillDisk ends with no restart: a broker is to carry on by itself once there is room.

@@ -6,7 +6,9 @@
 package simnet
 
 import (
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -104,12 +106,16 @@ func (n *Network) Unassign(host string) { n.change(func() { delete(n.owners, hos
 // Set changes what happens on a route.
 func (n *Network) Set(route Route, flow Flow) { n.change(func() { n.flows[route] = flow }) }
 
-// Heal has every route pass, without lag.
-func (n *Network) Heal() {
+// Heal has every route pass, without lag, but for those of the machines in except.
+func (n *Network) Heal(except ...int) {
 	n.change(func() {
-		clear(n.flows)
-		for _, m := range n.machines {
-			m.lag = 0
+		maps.DeleteFunc(n.flows, func(route Route, _ Flow) bool {
+			return !slices.Contains(except, route.Dialer) && !slices.Contains(except, route.Listener)
+		})
+		for id, m := range n.machines {
+			if !slices.Contains(except, id) {
+				m.lag = 0
+			}
 		}
 	})
 }

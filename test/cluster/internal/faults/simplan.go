@@ -1,0 +1,64 @@
+package faults
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/millpond-log/millpond/test/cluster/sim"
+)
+
+const (
+	stormLength = 6 * time.Second
+	siegeLength = 4 * time.Second
+	// simulatedScrubBytesPerSecond checks every replica about once in ten seconds.
+	simulatedScrubBytesPerSecond = 8 << 20
+)
+
+// A Simulation is the whole life of a simulated cluster.
+type Simulation struct {
+	// Storm has every kind of fault, and undoes them all.
+	Storm Schedule
+	// The cluster then runs without traffic for Idle, and is switched off for Off. Mostly both are 0.
+	Idle, Off time.Duration
+	// Siege breaks a minority for good, and meanwhile harasses the majority in ways that leave its data intact.
+	Siege   Schedule
+	Latency time.Duration
+}
+
+// PlanSimulation returns the simulation of a seed.
+func PlanSimulation(seed uint64) Simulation {
+	p := planner{Rand: rand.New(rand.NewPCG(seed, 4)), length: stormLength}
+	network := append(slices.Clone(everywhere.network), Lag)
+	s := Simulation{Latency: pick(p.Rand, []time.Duration{50 * time.Microsecond, 250 * time.Microsecond, 2 * time.Millisecond})}
+	s.Storm = p.schedule(seed, pick(p.Rand, []int{3, 3, 3, 3, 3, 3, 3, 5, 5, 7}), repertoire{
+		process: append(slices.Clone(everywhere.process), PowerAtStart, PowerAtStart, Readdress, SwapAddresses),
+		network: network,
+		storage: append(slices.Clone(everywhere.storage), RollBack, RollBack, SwapDirs, Unmount, RunCopy),
+	})
+	s.Storm.Lanes = append(s.Storm.Lanes, p.lane(0.3, 2*long, SlowDisk))
+
+	switch p.IntN(20) {
+	case 0:
+		s.Idle = 3 * time.Minute // Past the minute at which an idle group sends a message.
+	case 1, 2:
+		s.Off = pick(p.Rand, []time.Duration{time.Hour, 3 * 24 * time.Hour, 6 * 24 * time.Hour})
+	}
+
+	p.length, s.Siege = siegeLength, s.Storm
+	breaking := p.step(BreakForGood, 0, long)
+	breaking.At *= 3
+	s.Siege.Length, s.Siege.Lanes = siegeLength, [][]Step{{breaking}, p.lane(0.6, brief, Kill, Term, Pause), p.lane(0.6, long, network...)}
+	if p.IntN(3) == 0 {
+		s.Siege.Lanes = append(s.Siege.Lanes, []Step{p.step(BeginMoves, 0, long)})
+	}
+	return s
+}
+
+// Cluster returns the cluster that the simulation is for.
+func (s Simulation) Cluster() sim.Config {
+	return sim.Config{
+		Brokers: s.Storm.Brokers, Spares: s.Storm.Spares, Seed: s.Storm.Seed,
+		SyncTime: s.Storm.syncTime(), Latency: s.Latency, ScrubBytesPerSecond: simulatedScrubBytesPerSecond,
+	}
+}
