@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster"
+	"github.com/millpond-log/millpond/test/cluster/internal/agreement"
 	"github.com/millpond-log/millpond/test/cluster/internal/checker"
 	"github.com/millpond-log/millpond/test/cluster/internal/faults"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
@@ -96,15 +96,11 @@ func runSchedule(ctx context.Context, seed uint64) (report string, ok bool) {
 	for _, crash := range r.Crashes() {
 		h.Surprises = append(h.Surprises, crash.Error())
 	}
-	if err := compareReplicas(r.Cluster); err != nil {
+	if err := agreement.Check(faults.Processes{Cluster: r.Cluster}); err != nil {
 		h.Surprises = append(h.Surprises, err.Error())
 	}
 	anomalies := checker.Check(h)
-	var did []string
-	for _, e := range r.events {
-		did = append(did, fmt.Sprint(e.Kind, e.Victims))
-	}
-	line := fmt.Sprintf("seed %d (%.1fs): %s | %v | %v\n", seed, r.recorder.Now().Seconds(), strings.Join(did, " "), checker.Count(h), checker.CountKafka(h))
+	line := fmt.Sprintf("seed %d (%.1fs): %s | %v | %v\n", seed, r.recorder.Now().Seconds(), faults.Describe(r.events), checker.Count(h), checker.CountKafka(h))
 	if len(anomalies) == 0 {
 		return "ok   " + line, true
 	}
@@ -187,13 +183,7 @@ func (r *soakRun) readEachReplica(ctx context.Context, workload *traffic.Workloa
 
 // keep saves the report, the history, and the brokers' logs and data.
 func (r *soakRun) keep(h *history.History, report string) (dir string, err error) {
-	if dir, err = filepath.Abs(*soakKeep); err != nil {
-		return dir, err
-	}
-	if err := os.MkdirAll(dir, 0o750); err != nil {
-		return dir, err
-	}
-	if dir, err = os.MkdirTemp(dir, fmt.Sprintf("soak-%d-", r.schedule.Seed)); err != nil {
+	if dir, err = history.NewEvidenceDir(*soakKeep, fmt.Sprintf("soak-%d-", r.schedule.Seed)); err != nil {
 		return dir, err
 	}
 	report += fmt.Sprintf("\nTo run the schedule again: make soak SEED=%d COUNT=1 LENGTH=%v\n", r.schedule.Seed, r.schedule.Length)

@@ -19,8 +19,9 @@ const maxEvents = 200_000
 type Trace struct {
 	began time.Time
 
-	mu     sync.Mutex
-	events []event
+	mu      sync.Mutex
+	events  []event
+	stopped bool
 }
 
 // An event is formatted only if it is printed.
@@ -41,10 +42,20 @@ func (t *Trace) Note(format string, args ...any) {
 func (t *Trace) add(e event) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.stopped {
+		return
+	}
 	if len(t.events) == maxEvents {
 		t.events = slices.Clone(t.events[maxEvents/2:])
 	}
 	t.events = append(t.events, e)
+}
+
+// Stop ends the trace, so that its last lines are about a failure and not about cleaning up.
+func (t *Trace) Stop() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stopped = true
 }
 
 // String returns all of the trace.

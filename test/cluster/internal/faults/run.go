@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -45,6 +46,15 @@ type Event struct {
 	// Victims are brokers, or [cluster.Clients].
 	Victims    []int
 	Start, End time.Time
+}
+
+// Describe lists the kinds and the victims of events, in one line.
+func Describe(events []Event) string {
+	var did []string
+	for _, e := range events {
+		did = append(did, fmt.Sprint(e.Kind, e.Victims))
+	}
+	return strings.Join(did, " ")
 }
 
 // Run inflicts a schedule on a cluster that has the given topics. It returns once

@@ -1,4 +1,5 @@
-package cluster_test
+// Package agreement compares the replicas on the disks of a stopped cluster.
+package agreement
 
 import (
 	"crypto/sha256"
@@ -6,19 +7,19 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
-	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
+	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/boltlog"
 	"github.com/millpond-log/millpond/replication/statemachine"
-	"github.com/millpond-log/millpond/test/cluster"
 )
 
 // storedReplica is a stopped broker's log of one Raft group.
@@ -46,24 +47,29 @@ func newMachine(group string) (kind string, machine statemachine.Machine) {
 	return "partition", partition.New(partition.NewCache(0))
 }
 
-// compareReplicas checks that the stopped brokers' state machines agree wherever their logs do. Opening
-// a log may change it, so it reads copies. What is damaged is passed over, but some of each kind must be compared.
-func compareReplicas(c *cluster.Cluster) (err error) {
-	scratch, err := os.MkdirTemp("", "millpond-replicas-")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
-	pool, groups := segment.NewPool(segment.PoolConfig{FS: vfs.OS, MaxOpenFiles: 64}), map[string][]storedReplica{}
+// A Cluster has brokers whose files can be read.
+type Cluster interface {
+	IDs(except ...int) []int
+	Disk(id int) vfs.FS
+	Dir(id int) string
+}
+
+// Check requires the stopped brokers' state machines to agree wherever their logs do. Opening a
+// log may change it, so it reads copies. What is damaged is passed over, but some of each kind must be compared.
+func Check(c Cluster) (err error) {
+	scratch := faultfs.NewDisk(0)
+	defer func() { err = errors.Join(err, scratch.Close()) }()
+	files := scratch.Boot()
+	pool, groups := segment.NewPool(segment.PoolConfig{FS: files, MaxOpenFiles: 64}), map[string][]storedReplica{}
 	for _, id := range c.IDs() {
-		dir := filepath.Join(scratch, fmt.Sprint(id))
-		if err := os.CopyFS(dir, os.DirFS(c.Dir(id))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		dir := fmt.Sprint("/", id)
+		if err := copyTree(c.Disk(id), c.Dir(id), scratch.Raw(), dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		storages := map[string]replication.Storage{metadata.GroupID: boltlog.NewStorage(vfs.OS, filepath.Join(dir, "metadata.db"))}
-		logs, _ := filepath.Glob(filepath.Join(dir, "logs", "*"))
-		for _, path := range logs {
-			storages[filepath.Base(path)] = replication.NewSegmentStorage(pool, path)
+		storages := map[string]replication.Storage{metadata.GroupID: boltlog.NewStorage(files, filepath.Join(dir, "metadata.db"))}
+		logs, _ := files.ReadDir(filepath.Join(dir, "logs")) // A broker without replicas has none.
+		for _, group := range logs {
+			storages[group] = replication.NewSegmentStorage(pool, filepath.Join(dir, "logs", group))
 		}
 		for group, storage := range storages {
 			if log, recovered, err := storage.Open(); err == nil {
@@ -85,6 +91,26 @@ func compareReplicas(c *cluster.Cluster) (err error) {
 		return fmt.Errorf("too few replicas' states could be compared: %v", compared)
 	}
 	return nil
+}
+
+func copyTree(from vfs.FS, path string, to vfs.FS, target string) error {
+	names, err := from.ReadDir(path)
+	if errors.Is(err, syscall.ENOTDIR) {
+		data, err := vfs.ReadFile(from, path)
+		if err != nil {
+			return err
+		}
+		return vfs.WriteFileAtomic(to, target, data)
+	}
+	if err == nil {
+		err = to.MkdirAll(target)
+	}
+	for _, name := range names {
+		if err == nil {
+			err = copyTree(from, filepath.Join(path, name), to, filepath.Join(target, name))
+		}
+	}
+	return err
 }
 
 // compareGroup hashes the state at each replica's checkpoint, which its running machine wrote, and at the end of
