@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/wait"
@@ -25,7 +24,7 @@ type groupReader struct {
 	// starts is where From was in each partition at the join. It never changes.
 	starts map[TopicPartition]int64
 
-	mu        sync.Mutex                  // keeps close from running during next; taken before the group's
+	mu        wait.Lock                   // keeps close from running during next; taken before the group's
 	ends      map[TopicPartition]*readEnd // nil while the reading has no end
 	owners    ownerWatch
 	buffers   []*fetchBuffer

@@ -5,11 +5,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/wait"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -37,7 +37,7 @@ type Txn struct {
 	over             bool
 	abortCause       error
 
-	staging sync.Mutex // held for the whole of CommitOffsets, so that the end cannot overtake it
+	staging wait.Lock // held for the whole of CommitOffsets, so that the end cannot overtake it
 	staged  map[*Group]positions
 	// stagedLone means that CommitGroupOffsets may have reached the cluster.
 	stagedLone bool

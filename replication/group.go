@@ -34,7 +34,7 @@ type Group struct {
 	voting atomic.Int32
 
 	// life is held to open or close the replica and to replace the instance. It is taken before mu.
-	life    sync.Mutex
+	life    wait.Lock
 	replica *replica
 	retired bool // its log may hold bytes that never reached the disk
 

@@ -6,6 +6,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/storage/votes"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/internal/raftnode"
 )
@@ -22,7 +23,7 @@ type hardStateStore struct {
 	votes *votes.Store
 	group string
 
-	syncing sync.Mutex
+	syncing wait.Lock
 
 	mu      sync.Mutex
 	current hardState

@@ -3,12 +3,12 @@ package replication
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -31,15 +31,15 @@ type replica struct {
 	dirty      atomic.Bool
 	unrepaired unrepaired
 
-	mu sync.Mutex
+	mu wait.Lock
 	cursor
 	checkpointed uint64
 	dirtySince   time.Time // when applied passed checkpointed
 	dirtyBytes   int
 
 	// saving keeps checkpoints in order. It is taken under mu, and may outlast it.
-	saving     sync.Mutex
-	rebuilding sync.Mutex
+	saving     wait.Lock
+	rebuilding wait.Lock
 }
 
 // appliedIndex is committed, and synced here.

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const defaultSegmentBytes = 64 << 20
@@ -22,10 +24,10 @@ type Log struct {
 
 	// historyMu serialises changes to what has been written: checkpoints,
 	// retention, truncation, repair and reset.
-	historyMu sync.Mutex
+	historyMu wait.Lock
 
 	// writeMu serialises writes to segment files, and guards these fields.
-	writeMu sync.Mutex
+	writeMu wait.Lock
 	// writtenBytes is how far writes to the active file may have reached.
 	writtenBytes int64
 	// lost is the damaged tail that Open found, until it is removed.

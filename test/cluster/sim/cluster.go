@@ -40,8 +40,12 @@ import (
 // Clients stands for all clients, where a method that cuts links takes a broker's id.
 const Clients = cluster.Clients
 
-// operator is the machine of [Cluster.API], whose links are never cut.
-const operator = -1
+const (
+	// operator is the machine of [Cluster.API], whose links are never cut.
+	operator = -1
+	// stranger is a machine on which nothing listens.
+	stranger = -2
+)
 
 // patience bounds the waits that take no context.
 const patience = time.Minute

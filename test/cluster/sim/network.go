@@ -43,12 +43,16 @@ func (c *Cluster) assignNewHost(m *machine) {
 	c.network.Assign(m.host, m.id)
 }
 
-// Readdress kills the brokers and gives them new IP addresses. The old ones lead nowhere.
+// Readdress kills the brokers and gives them new IP addresses. The old ones refuse clients,
+// and are silent to brokers: how long a Kafka client waits for a silent address is its own setting.
 func (c *Cluster) Readdress(ids ...int) {
 	c.Kill(ids...)
 	for _, id := range ids {
 		c.alter(id, "change the address", func(m *machine) {
-			c.network.Unassign(m.host)
+			c.network.Assign(m.host, stranger)
+			for _, other := range c.machines {
+				c.network.Set(simnet.Route{Dialer: other.id, Listener: stranger}, simnet.Hold)
+			}
 			c.assignNewHost(m)
 		})
 	}
@@ -115,5 +119,5 @@ func (c *Cluster) setRoutes(event string, flow simnet.Flow, routes ...simnet.Rou
 // HealAll undoes every fault of the network, but for those of abandoned brokers.
 func (c *Cluster) HealAll() {
 	c.trace.Note("heal the network")
-	c.network.Heal(c.list(func(m *machine) bool { return m.role == abandoned })...)
+	c.network.Heal(append(c.list(func(m *machine) bool { return m.role == abandoned }), stranger)...)
 }

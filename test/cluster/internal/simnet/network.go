@@ -100,9 +100,6 @@ func (n *Network) change(apply func()) {
 // Assign has a host name or an IP address lead to a machine.
 func (n *Network) Assign(host string, machine int) { n.change(func() { n.owners[host] = machine }) }
 
-// Unassign has it lead nowhere, so that dials to it hang.
-func (n *Network) Unassign(host string) { n.change(func() { delete(n.owners, host) }) }
-
 // Set changes what happens on a route.
 func (n *Network) Set(route Route, flow Flow) { n.change(func() { n.flows[route] = flow }) }
 
