@@ -26,6 +26,8 @@ const (
 	DirtyRead       Kind = "read before commit"
 	TornTransaction Kind = "torn transaction"
 	WrongCopy       Kind = "copy is not exactly once"
+	Resurrected     Kind = "resurrected record"
+	BrokenHold      Kind = "removal under a hold"
 	WrongEnd        Kind = "wrong end offset"
 	OffsetWentBack  Kind = "committed offset went back"
 	NotLinearizable Kind = "offset store is not linearizable"
@@ -49,11 +51,12 @@ func (a Anomaly) String() string { return fmt.Sprintf("%s (%d): %s", a.Kind, a.C
 // Check returns the anomalies in a history, at most one of each kind.
 func Check(h *history.History) []Anomaly {
 	c := newCheck(h)
-	c.placeRecords()
 	c.checkLogs()
 	c.checkOrder()
 	c.checkAppendTimes()
 	c.checkPolls()
+	c.checkTombstones()
+	c.checkHolds()
 	c.checkTransactions()
 	c.checkEnds()
 	c.checkProgress()
@@ -77,21 +80,37 @@ type check struct {
 	// committed has the transactions that were reported so, or shown to a reader of committed records.
 	committed map[string]bool
 	// placed has every record whose offset is known, by value, and logs has the same in offset order.
-	placed map[string]*record
-	logs   map[history.Partition][]*record
+	placed   map[string]*record
+	logs     map[history.Partition][]*record
+	versions map[key][]*history.Write
+	// progress has the groups' offsets that were fetched, and those that Kafka's members were told are committed.
+	progress []history.Progress
+	// compacted counts the times that a read lacked a record because of compaction.
+	compacted int
+}
+
+// A key is one of a compacted partition.
+type key struct {
+	partition history.Partition
+	name      string
 }
 
 func newCheck(h *history.History) *check {
 	c := &check{
 		History: h, writes: map[string]*history.Write{}, transactions: map[string]history.Transaction{},
 		committed: map[string]bool{}, placed: map[string]*record{}, logs: map[history.Partition][]*record{},
+		versions: map[key][]*history.Write{}, progress: progressOf(h),
 	}
 	c.reads = append(c.reads, h.Polls...)
 	for _, log := range h.Logs {
 		c.reads = append(c.reads, history.Poll(log))
 	}
 	for i := range h.Writes {
-		c.writes[h.Writes[i].Value] = &h.Writes[i]
+		w := &h.Writes[i]
+		c.writes[w.Value] = w
+		if k := (key{w.Partition, w.Key}); w.Key != "" {
+			c.versions[k] = append(c.versions[k], w)
+		}
 	}
 	for _, t := range h.Transactions {
 		c.transactions[t.Name], c.committed[t.Name] = t, t.Outcome == history.Done
@@ -103,6 +122,8 @@ func newCheck(h *history.History) *check {
 			}
 		}
 	}
+	c.placeRecords()
+	c.notePresence()
 	return c
 }
 

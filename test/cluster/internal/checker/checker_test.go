@@ -2,6 +2,7 @@ package checker_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -21,7 +22,7 @@ var (
 // The input holds v0 to v39 at offsets 0 to 39, then transactions: kept-a and
 // kept-b at 40 and 41, dropped at 43, and doubtful, which did commit, at 45. The
 // group "copier" copies the first three records to the output. Kafka's clients
-// have a partition to themselves.
+// have a partition to themselves. useKafkaGroup and useRemoval tell the rest.
 type story struct {
 	history.History
 	clock time.Duration
@@ -83,7 +84,7 @@ func (s *story) useKafka() {
 
 func newStory() *story {
 	s := &story{logs: map[history.Partition][]history.Record{}, ends: map[history.Partition]int64{}}
-	s.Began, s.Partitions, s.CopyGroup = time.Unix(1e9, 0), []history.Partition{input, output, aside}, "copier"
+	s.Began, s.Partitions, s.CopyGroup = time.Unix(1e9, 0), []history.Partition{input, output, aside, table, expiring}, "copier"
 	for i := range 40 {
 		s.send(input, fmt.Sprint("v", i), "", "")
 	}
@@ -108,6 +109,8 @@ func newStory() *story {
 	s.call(history.Fetch, history.NoOffset, history.Done)
 	s.call(history.Commit, 10, history.Done)
 	s.useKafka()
+	s.useKafkaGroup()
+	s.useRemoval()
 
 	s.Faults.End = s.next().End
 	for _, p := range s.Partitions {
@@ -158,7 +161,7 @@ func (s *story) swap(a, b string) {
 }
 
 func TestCorrectHistoriesPass(t *testing.T) {
-	for name, change := range map[string]func(*story){
+	changes := map[string]func(*story){
 		"as it is":                              func(*story) {},
 		"a write of unknown outcome was stored": func(s *story) { s.write("v5").Outcome = history.Unknown },
 		"a write of unknown outcome was not": func(s *story) {
@@ -196,7 +199,10 @@ func TestCorrectHistoriesPass(t *testing.T) {
 				s.call(history.Fetch, 10, history.Done)
 			}
 		},
-	} {
+	}
+	maps.Copy(changes, correctRemovals)
+	maps.Copy(changes, correctKafkaGroups)
+	for name, change := range changes {
 		t.Run(name, func(t *testing.T) {
 			s := newStory()
 			change(s)
@@ -207,11 +213,13 @@ func TestCorrectHistoriesPass(t *testing.T) {
 	}
 }
 
-var spoilers = []struct {
+type spoiler struct {
 	name  string
 	want  checker.Kind
 	spoil func(*story)
-}{
+}
+
+var spoilers = []spoiler{
 	{"an acknowledged write is never read", checker.LostWrite, func(s *story) {
 		s.eachRead(func(p *history.Poll) { p.Records = without(p.Records, "fresh-input") })
 	}},
@@ -290,12 +298,12 @@ var spoilers = []struct {
 	{"Kafka's client never commits", checker.Vacuous, func(s *story) { s.Transactions[4].Outcome = history.Unknown }},
 	{"Kafka's client never aborts", checker.Vacuous, func(s *story) { s.Transactions[5].Outcome = history.Unknown }},
 	{"Kafka's client reads little", checker.Vacuous, func(s *story) { s.Polls[6].Records = s.Polls[6].Records[:5] }},
-	{"only Kafka's client aborts", checker.Vacuous, func(s *story) { s.Transactions[1].Kafka = true }},
+	{"only Kafka's client aborts", checker.Vacuous, func(s *story) { s.Transactions[1].Kafka, last(s.Transactions).Kafka = true, true }},
 	{"the offset store never answers", checker.Vacuous, func(s *story) { s.OffsetOps = nil }},
 }
 
 func TestEachAnomalyIsFoundAndNoOther(t *testing.T) {
-	for _, c := range spoilers {
+	for _, c := range slices.Concat(spoilers, removalSpoilers, kafkaGroupSpoilers) {
 		t.Run(c.name, func(t *testing.T) {
 			s := newStory()
 			c.spoil(s)

@@ -22,6 +22,7 @@ const (
 	Reading     Step = "read"
 	Committing  Step = "commit of offsets"
 	Transacting Step = "commit of a transaction"
+	Holding     Step = "new hold"
 )
 
 // A Need is a step that somebody must take. A field that is left empty matches any.
@@ -118,6 +119,8 @@ func needs(h *history.History) (all []Need) {
 			}
 		case history.Transactor:
 			all = append(all, Need{Step: Transacting, Client: client.Name})
+		case history.Holder:
+			all = append(all, Need{Step: Holding, Client: client.Name})
 		case history.Member:
 			all = append(all, Need{Step: Reading, Group: client.Group, Client: client.Name})
 		}
@@ -152,7 +155,7 @@ func stepsTaken(h *history.History, window history.Span) map[Need]bool {
 			firstFresh[poll.Partition] = poll.Records[i].Offset
 		}
 	}
-	for _, p := range h.Progress {
+	for _, p := range progressOf(h) {
 		if first, ok := firstFresh[p.Partition]; ok && p.Offset > first && p.End <= window.End {
 			steps[Need{Step: Committing, Partition: p.Partition, Group: p.Group}] = true
 		}
@@ -165,6 +168,11 @@ func stepsTaken(h *history.History, window history.Span) map[Need]bool {
 	for _, t := range h.Transactions {
 		if t.Outcome == history.Done && within(t.Span) {
 			steps[Need{Step: Transacting, Client: t.Producer}] = true
+		}
+	}
+	for _, hold := range h.Holds {
+		if within(history.Span{Start: hold.Asked, End: hold.Placed}) {
+			steps[Need{Step: Holding, Client: hold.Client}] = true
 		}
 	}
 	return steps

@@ -19,6 +19,7 @@ func newLivelyStory() *story {
 		{Name: "transactor", Role: history.Transactor},
 		{Name: "reader", Role: history.Reader, Partitions: []history.Partition{input}},
 		{Name: "second", Role: history.Member, Group: "billing"},
+		{Name: "holder", Role: history.Holder},
 	}
 	s.Demands = []history.Demand{{Span: s.next(), LastErrors: map[string]history.Failure{"reader": {At: 7, Error: "it has no leader"}}}}
 	for _, p := range s.Partitions {
@@ -27,9 +28,11 @@ func newLivelyStory() *story {
 	s.send(aside, "live-txn", "live", "")
 	s.end(aside, "live", history.Done)
 	s.write("live-txn").Producer, last(s.Transactions).Producer = "transactor", "transactor"
+	s.hold(output)
 	s.call(history.Commit, 11, history.Done)
 	s.Polls = append(s.Polls,
 		s.poll("other", "", output, false, 0, 99), s.poll("other", "", aside, false, 0, 99),
+		s.poll("other", "", table, false, 0, 99), s.poll("other", "", expiring, false, 0, 99),
 		s.poll("reader", "", input, false, 46, 99), s.poll("second", "billing", input, false, 46, 99))
 	s.progress("billing", s.ends[input])
 	return s
@@ -105,6 +108,10 @@ func TestWhatMakesNoProgressIsNamed(t *testing.T) {
 		"a group with no members takes no commit": {
 			func(s *story) { last(s.OffsetOps).Outcome = history.Refused },
 			needs{{Step: checker.Committing, Group: "raw"}},
+		},
+		"no hold can be placed": {
+			func(s *story) { last(s.Holds).Placed += checker.ProgressLimit },
+			needs{{Step: checker.Holding, Client: "holder"}},
 		},
 		"no transaction commits": {
 			func(s *story) { last(s.Transactions).Outcome = history.Unknown },

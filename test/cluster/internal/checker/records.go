@@ -18,6 +18,8 @@ type record struct {
 	offset int64
 	// knownAt is when that first happened.
 	knownAt time.Duration
+	// presentAt is a time at which it had not been removed.
+	presentAt time.Duration
 }
 
 // placeRecords builds each partition's log from acknowledgements and reads, which must all agree.
@@ -37,7 +39,7 @@ func (c *check) placeRecords() {
 		case w == nil || w.Partition != at.partition || when < w.Start:
 			c.report(Phantom, "%s found %q at offset %d of %v", witness, value, at.offset, at.partition)
 		case r == nil:
-			c.placed[value] = &record{w, at.offset, when}
+			c.placed[value] = &record{Write: w, offset: at.offset, knownAt: when}
 			c.logs[at.partition] = append(c.logs[at.partition], c.placed[value])
 			if w.Outcome == history.Refused {
 				c.report(RefusedWrite, "%s found %q at offset %d of %v, though its producer was told: %s", witness, value, at.offset, at.partition, w.Error)
@@ -56,6 +58,9 @@ func (c *check) placeRecords() {
 	for _, poll := range c.reads {
 		for _, r := range poll.Records {
 			place(poll.Reader, slot{poll.Partition, r.Offset}, r.Value, poll.End)
+			if w := c.writes[r.Value]; w != nil && (w.Key != r.Key || w.Tombstone != r.Tombstone) {
+				c.report(Phantom, "%s found %+v in %v, which was sent with key %q and tombstone %v", poll.Reader, r, poll.Partition, w.Key, w.Tombstone)
+			}
 		}
 	}
 	for _, log := range c.logs {
@@ -78,25 +83,15 @@ func (c *check) stands(w *history.Write) bool {
 	return w.Transaction == "" || c.committed[w.Transaction]
 }
 
-// trimmedBy returns the offset below which a partition may have been trimmed by some time.
-func (c *check) trimmedBy(p history.Partition, when time.Duration) (before int64) {
-	for _, trim := range c.Trims {
-		if trim.Partition == p && trim.Start <= when {
-			before = max(before, trim.Before)
-		}
-	}
-	return before
-}
-
-// checkLogs requires each log to hold all that had been acknowledged or read before it.
+// checkLogs requires each log to hold all that had been acknowledged or read before it, unless that was removed.
 func (c *check) checkLogs() {
 	for _, log := range c.Logs {
-		held, start := valuesOf(log), c.trimmedBy(log.Partition, log.End)
+		held := valuesOf(log)
 		for _, r := range c.logs[log.Partition] {
-			if r.knownAt >= log.Start || r.offset < start || held[r.Value] {
+			if r.knownAt >= log.Start || held[r.Value] {
 				continue
 			}
-			if log.Uncommitted || r.Transaction == "" {
+			if (log.Uncommitted || r.Transaction == "") && !c.accountFor(r, history.Poll(log)) {
 				c.report(LostWrite, "%q was at offset %d of %v at %v, and is missing from %s", r.Value, r.offset, log.Partition, r.knownAt, log.Reader)
 			}
 		}

@@ -2,6 +2,9 @@ package checker
 
 import (
 	"fmt"
+	"maps"
+	"slices"
+	"time"
 
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
@@ -13,6 +16,8 @@ const (
 	minKafkaPolled            = 30
 	// maxRelief is the most that a slower pace divides them by. A run that is slower still must be longer.
 	maxRelief = 3
+	// cleanupRound is how often a broker looks for records to expire or compact.
+	cleanupRound = time.Second
 )
 
 // Counts says how much the gRPC clients of a history put to the test.
@@ -25,11 +30,13 @@ type Counts struct {
 	Copies                    int
 	OffsetOps, EndReads       int
 	Logs                      int
+	// Holds counts those that were watched for a whole round of retention and compaction.
+	Holds int
 }
 
 func (n Counts) String() string {
-	return fmt.Sprintf("writes %d acked, %d unknown, %d refused; txns %d committed, %d aborted; polled %d, in groups %d; copies %d; offset ops %d; ends %d; logs %d",
-		n.Acknowledged, n.Unknown, n.Refused, n.Committed, n.Aborted, n.Polled, n.GroupPolled, n.Copies, n.OffsetOps, n.EndReads, n.Logs)
+	return fmt.Sprintf("writes %d acked, %d unknown, %d refused; txns %d committed, %d aborted; polled %d, in groups %d; copies %d; offset ops %d; ends %d; logs %d; holds %d",
+		n.Acknowledged, n.Unknown, n.Refused, n.Committed, n.Aborted, n.Polled, n.GroupPolled, n.Copies, n.OffsetOps, n.EndReads, n.Logs, n.Holds)
 }
 
 // Count adds up what the gRPC clients did.
@@ -62,6 +69,12 @@ func Count(h *history.History) Counts {
 	for _, op := range h.OffsetOps {
 		add(&n.OffsetOps, op.Outcome == history.Done)
 	}
+	for _, hold := range h.Holds {
+		add(&n.Holds, slices.ContainsFunc(h.Partitions, func(p history.Partition) bool {
+			reads := endsUnder(h, hold, p)
+			return len(reads) > 0 && reads[len(reads)-1].Start-reads[0].End >= cleanupRound
+		}))
+	}
 	return n
 }
 
@@ -71,11 +84,13 @@ type KafkaCounts struct {
 	Acknowledged, UnderFaults, Unknown int
 	Committed, Aborted                 int
 	Polled                             int
+	// Members counts those that were handed records, and Generations those in which a commit was acknowledged.
+	Members, Commits, Generations int
 }
 
 func (n KafkaCounts) String() string {
-	return fmt.Sprintf("Kafka: writes %d acked, %d unknown; txns %d committed, %d aborted; polled %d",
-		n.Acknowledged, n.Unknown, n.Committed, n.Aborted, n.Polled)
+	return fmt.Sprintf("Kafka: writes %d acked, %d unknown; txns %d committed, %d aborted; polled %d; %d members made %d commits in %d generations",
+		n.Acknowledged, n.Unknown, n.Committed, n.Aborted, n.Polled, n.Members, n.Commits, n.Generations)
 }
 
 // CountKafka adds up what the Kafka clients did.
@@ -90,11 +105,21 @@ func CountKafka(h *history.History) (n KafkaCounts) {
 		add(&n.UnderFaults, acknowledged && w.Transaction == "" && w.Start >= h.Faults.Start && w.Start < h.Faults.End)
 		add(&n.Unknown, w.Kafka && w.Outcome == history.Unknown)
 	}
+	members, generations := map[string]bool{}, map[int32]bool{}
 	for _, poll := range h.Polls {
-		if poll.Kafka {
+		if poll.Kafka && poll.Group == "" {
 			n.Polled += len(poll.Records)
+		} else if poll.Kafka {
+			members[poll.Reader] = true
 		}
 	}
+	for _, commit := range h.KafkaCommits {
+		if commit.Acknowledged {
+			n.Commits++
+			generations[commit.Generation] = true
+		}
+	}
+	n.Members, n.Generations = len(members), len(generations)
 	return n
 }
 
@@ -104,17 +129,47 @@ func add(counter *int, condition bool) {
 	}
 }
 
+// Untried returns the kinds of traffic that have yet to succeed in a history.
+func Untried(h *history.History) []string {
+	c := newCheck(h)
+	c.checkPolls()
+	return c.untried()
+}
+
+// untried needs the polls to have been checked.
+func (c *check) untried() []string {
+	n, k := Count(c.History), CountKafka(c.History)
+	kinds := map[string]bool{
+		"a commit of a transaction":          n.Committed > 0,
+		"an abort":                           n.Aborted > 0,
+		"a read":                             n.Polled > 0,
+		"a read in a group":                  n.GroupPolled > 0,
+		"a copy":                             n.Copies > 0,
+		"a call on the offset store":         n.OffsetOps > 0,
+		"a read of an end offset":            n.EndReads > 0,
+		"a hold":                             n.Holds > 0,
+		"a read of what compaction has left": c.compacted > 0,
+		"a tombstone":                        slices.ContainsFunc(c.Writes, func(w history.Write) bool { return w.Tombstone && w.Outcome == history.Done }),
+		"retention":                          slices.ContainsFunc(c.EndReads, func(e history.EndRead) bool { return e.Partition.Topic == c.ExpiringTopic && e.LogStart > 0 }),
+		"a commit of a Kafka transaction":    k.Committed > 0,
+		"an abort of a Kafka transaction":    k.Aborted > 0,
+		"a second member of Kafka's group":   k.Members > 1,
+		"a commit on each side of a rebalance of Kafka's group": k.Generations > 1,
+	}
+	maps.DeleteFunc(kinds, func(_ string, succeeded bool) bool { return succeeded })
+	return slices.Sorted(maps.Keys(kinds))
+}
+
 // checkSubstance keeps a run from passing because it did next to nothing.
 func (c *check) checkSubstance() {
 	floor := func(usual float64) int { return int(usual / min(max(c.Pace, 1), maxRelief)) }
-	n := Count(c.History)
-	if n.UnderFaults < floor(minWritesUnderFaults) {
+	if n := Count(c.History); n.UnderFaults < floor(minWritesUnderFaults) {
 		c.report(Vacuous, "only %d writes that were sent during the faults were acknowledged", n.UnderFaults)
 	}
-	if min(n.Committed, n.Aborted, n.Polled, n.GroupPolled, n.Copies, n.OffsetOps, n.EndReads, n.Logs) == 0 {
-		c.report(Vacuous, "some kind of traffic never succeeded: %v", n)
+	if untried := c.untried(); len(untried) > 0 {
+		c.report(Vacuous, "some kinds of traffic never succeeded: %q", untried)
 	}
-	if k := CountKafka(c.History); k.UnderFaults < floor(minKafkaWritesUnderFaults) || k.Polled < floor(minKafkaPolled) || min(k.Committed, k.Aborted) == 0 {
+	if k := CountKafka(c.History); k.UnderFaults < floor(minKafkaWritesUnderFaults) || k.Polled < floor(minKafkaPolled) {
 		c.report(Vacuous, "Kafka's clients did too little, with %d plain writes during the faults: %v", k.UnderFaults, k)
 	}
 }

@@ -23,13 +23,13 @@ func (c *check) checkTransactions() {
 		}
 	}
 	for _, log := range c.Logs {
-		held, start := valuesOf(log), c.trimmedBy(log.Partition, log.End)
+		held, intact := valuesOf(log), c.trimmedBy(log.Partition, log.End) == 0
 		for _, w := range c.Writes {
 			if w.Partition != log.Partition || !c.committed[w.Transaction] || held[w.Value] || c.transactions[w.Transaction].End >= log.Start {
 				continue
 			}
 			// A record whose offset nobody learnt may have been anywhere.
-			if r := c.placed[w.Value]; start == 0 || r != nil && r.offset >= start {
+			if r := c.placed[w.Value]; r == nil && intact && w.Key == "" || r != nil && !c.accountFor(r, history.Poll(log)) {
 				c.report(TornTransaction, "%s committed, but %s lacks its %q in %v", w.Transaction, log.Reader, w.Value, log.Partition)
 			}
 		}

@@ -26,11 +26,15 @@ type History struct {
 	Writes       []Write
 	Transactions []Transaction
 	Trims        []Trim
+	Holds        []Hold
+	// ExpiringTopic has so short a retention that any record may go, except under a hold.
+	ExpiringTopic string
 	// Polls has each reader's polls of a partition in the order in which it got them.
 	Polls    []Poll
 	EndReads []EndRead
 	// Progress is what was seen of the offsets of groups that have members.
-	Progress []Progress
+	Progress     []Progress
+	KafkaCommits []KafkaCommit
 	// OffsetOps are calls on the offsets of groups that have none.
 	OffsetOps []OffsetOp
 	// CopyGroup is the group that copies each record exactly once.
@@ -70,7 +74,11 @@ type Write struct {
 	Span
 	Producer  string
 	Partition Partition
-	Value     string
+	// Value names the write. A tombstone has it in a header.
+	Value string
+	// Key is set in compacted topics, and in no others.
+	Key       string `json:",omitempty"`
+	Tombstone bool   `json:",omitempty"`
 	Outcome   Outcome
 	// Offset is set if the outcome is Done.
 	Offset      int64
@@ -94,18 +102,13 @@ type Transaction struct {
 	Kafka bool `json:",omitempty"`
 }
 
-// A Trim is a request, whatever its outcome, to delete the records before an offset.
-type Trim struct {
-	Start     time.Duration
-	Partition Partition
-	Before    int64
-}
-
 // A Record is one that was read.
 type Record struct {
-	Offset   int64
-	Value    string
-	AppendMs int64
+	Offset    int64
+	Value     string
+	AppendMs  int64
+	Key       string `json:",omitempty"`
+	Tombstone bool   `json:",omitempty"`
 }
 
 // A Poll is records that a reader was handed together. A reader with no group
@@ -131,6 +134,7 @@ type EndRead struct {
 	Span
 	Partition Partition
 	Offset    int64
+	LogStart  int64
 }
 
 // NoOffset is a group's offset in a partition where it has committed none.
@@ -142,6 +146,16 @@ type Progress struct {
 	Group     string
 	Partition Partition
 	Offset    int64
+}
+
+// A KafkaCommit is a member's request to commit an offset, over Kafka's protocol.
+type KafkaCommit struct {
+	Progress
+	Generation   int32
+	Acknowledged bool
+	// Straggling says that a copy of the request may still be on its way. It sets
+	// the offset when it arrives, even to a lower one, unless the generation is over.
+	Straggling bool `json:",omitempty"`
 }
 
 // An OffsetCall is a kind of OffsetOp.

@@ -26,12 +26,13 @@ type Group struct {
 type Role string
 
 // A producer writes to each of its partitions, and a reader follows each of its own.
-// A transactor commits transactions, and a member reads what its group gives it.
+// A transactor commits transactions, and a member reads what its group gives it. A holder places holds.
 const (
 	Producer   Role = "producer"
 	Reader     Role = "reader"
 	Transactor Role = "transactor"
 	Member     Role = "member"
+	Holder     Role = "holder"
 )
 
 // A Client is one that lives through the whole run.

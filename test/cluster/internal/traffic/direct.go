@@ -197,7 +197,7 @@ func (a *actor) readEnd(p history.Partition) (offsets *api.PartitionOffsets, err
 	})
 	if err == nil {
 		a.Recorder.With(func(h *history.History) {
-			h.EndReads = append(h.EndReads, history.EndRead{Span: span, Partition: p, Offset: offsets.GetEndOffset()})
+			h.EndReads = append(h.EndReads, history.EndRead{Span: span, Partition: p, Offset: offsets.GetEndOffset(), LogStart: offsets.GetStartOffset()})
 		})
 	}
 	return offsets, err

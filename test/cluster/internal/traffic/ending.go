@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/test/cluster/internal/checker"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
@@ -27,17 +27,14 @@ func (w *Workload) WarmUp(ctx context.Context) error {
 	if err := a.awaitGroups(map[history.Partition]int64{events[0]: 0, events[1]: 0}); err != nil {
 		return err
 	}
-	return a.await("the first transactions", func() (err error) {
-		a.Recorder.With(func(h *history.History) {
-			for _, outcome := range []history.Outcome{history.Done, history.Refused} {
-				for protocol, kafka := range map[string]bool{"gRPC": false, "Kafka": true} {
-					if !slices.ContainsFunc(h.Transactions, func(t history.Transaction) bool { return t.Outcome == outcome && t.Kafka == kafka }) {
-						err = fmt.Errorf("none over %s has the outcome %q", protocol, outcome)
-					}
-				}
-			}
-		})
-		return err
+	return a.await("traffic of every kind", func() error {
+		_, _ = a.readEnd(expiring) // A read that fails says nothing.
+		var untried []string
+		a.Recorder.With(func(h *history.History) { untried = checker.Untried(h) })
+		if len(untried) > 0 {
+			return fmt.Errorf("these have yet to succeed: %q", untried)
+		}
+		return nil
 	})
 }
 
@@ -83,7 +80,8 @@ func (w *Workload) Touch(ctx context.Context) (map[history.Partition]int64, erro
 
 // Drain ends the traffic in good order, once a majority is healthy. It
 // fails unless every partition takes a new record, every reader and group that
-// lived through the faults gets that far, and every transaction ends.
+// lived through the faults gets that far, and every transaction ends. It leaves
+// holds in force, so that the logs stay as they are for ReadBack.
 func (w *Workload) Drain(ctx context.Context) error {
 	defer context.AfterFunc(ctx, w.Close)()
 	a := w.newActor(ctx, "drain", w.patient)
@@ -98,6 +96,11 @@ func (w *Workload) Drain(ctx context.Context) error {
 	}
 	w.members.stop()
 	w.readers.stop()
+	for _, p := range shrinking {
+		if _, err := a.place("final", p.Topic); err != nil {
+			return err
+		}
+	}
 	return a.await("the transactions to end", func() error {
 		open, err := a.client.ListTransactions(ctx)
 		if len(open) > 0 {

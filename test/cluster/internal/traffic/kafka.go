@@ -14,19 +14,22 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
 func (w *Workload) startKafkaActors() {
-	w.mu.Lock()
-	for _, p := range partitions {
-		w.positions[cursor{partition: p, kafka: true}] = 0
+	for _, p := range lasting {
+		w.advance(cursor{partition: p, kafka: true}, 0)
 	}
-	w.mu.Unlock()
+	for i := range events {
+		w.startClient(&w.members, history.Client{Name: fmt.Sprint("kafka-member", i), Role: history.Member, Group: kafkaGroup}, nil, (*actor).invoice)
+	}
+	w.startActor(&w.members, "kafka-visitor", nil, (*actor).visit)
 	w.startClient(&w.writers, history.Client{Name: "kafka-producer", Role: history.Producer, Partitions: sources}, nil, (*actor).produceKafka)
 	w.startClient(&w.writers, history.Client{Name: "kafka-transactor", Role: history.Transactor}, nil, (*actor).transactKafka)
-	w.startClient(&w.readers, history.Client{Name: "kafka-reader", Role: history.Reader, Partitions: partitions}, nil, (*actor).readKafka)
+	w.startClient(&w.readers, history.Client{Name: "kafka-reader", Role: history.Reader, Partitions: lasting}, nil, (*actor).readKafka)
 }
 
 // A kafkaClient is franz-go, with timeouts so short that it retries within a fault.
@@ -93,7 +96,7 @@ func (a *actor) noteKafka(err error, expected ...error) {
 		return
 	}
 	// franz-go does not export this one. A broker that it knew has died, and the metadata no longer lists it.
-	if err.Error() == "unknown broker" {
+	if strings.HasSuffix(err.Error(), "unknown broker") {
 		return
 	}
 	expected = append(expected, context.Canceled, io.EOF, io.ErrUnexpectedEOF, kgo.ErrClientClosed)
@@ -102,41 +105,44 @@ func (a *actor) noteKafka(err error, expected ...error) {
 	}
 }
 
-// readKafka follows the committed records of every partition from its beginning.
+// readKafka follows the committed records of the lasting partitions from their beginnings.
 func (a *actor) readKafka() {
+	topics := topicsOf(lasting)
 	// After a trim it goes on at the start. The checker knows how much may have been trimmed.
-	k, err := a.dialKafka(kgo.ConsumeTopics(Topics()...), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()))
+	k, err := a.dialKafka(kgo.ConsumeTopics(topics...), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()))
 	if err != nil {
 		a.surprise(err)
 		return
 	}
 	defer k.close()
 	for a.pace(retryPause) {
-		k.ResumeFetchTopics(Topics()...)
+		k.ResumeFetchTopics(topics...)
 		ctx, stop := a.untilRest()
 		for ctx.Err() == nil {
-			for _, poll := range a.pollKafka(ctx, k) {
-				a.mu.Lock()
-				a.positions[cursor{partition: poll.Partition, kafka: true}] = poll.Records[len(poll.Records)-1].Offset + 1
-				a.mu.Unlock()
+			for _, poll := range a.pollKafka(ctx, k, "") {
+				a.advance(cursor{partition: poll.Partition, kafka: true}, poll.Records[len(poll.Records)-1].Offset+1)
 			}
 			a.linger(a.stretch(retryPause, maxUrgentPause/2))
 		}
 		stop()
-		k.PauseFetchTopics(Topics()...)
+		k.PauseFetchTopics(topics...)
 	}
 }
 
 // pollKafka waits for records, and adds those of each partition to the history.
-func (a *actor) pollKafka(ctx context.Context, k *kafkaClient) (polls []history.Poll) {
+func (a *actor) pollKafka(ctx context.Context, k *kafkaClient, group string) (polls []history.Poll) {
 	start := a.Recorder.Now()
 	fetches := k.PollFetches(ctx)
 	span := a.Recorder.Since(start)
 	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
-		a.noteKafka(fetched.Err)
-		poll := history.Poll{Span: span, Reader: a.name, Partition: history.Partition{Topic: fetched.Topic, Number: fetched.Partition}, Kafka: true}
+		a.noteKafka(fetched.Err, membershipLost...)
+		poll := history.Poll{Span: span, Reader: a.name, Group: group, Partition: history.Partition{Topic: fetched.Topic, Number: fetched.Partition}, Kafka: true}
 		for _, r := range fetched.Records {
-			poll.Records = append(poll.Records, history.Record{Offset: r.Offset, Value: strings.TrimRight(string(r.Value), padding), AppendMs: r.Timestamp.UnixMilli()})
+			record := client.Record{Offset: r.Offset, Key: r.Key, Value: r.Value, AppendTime: r.Timestamp}
+			for _, header := range r.Headers {
+				record.Headers = append(record.Headers, client.Header(header))
+			}
+			poll.Records = append(poll.Records, recordOf(record))
 		}
 		if len(poll.Records) > 0 {
 			polls = append(polls, poll)

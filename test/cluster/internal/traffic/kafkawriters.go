@@ -23,8 +23,11 @@ var transactionLost = []error{
 // an earlier one may have been stored and lost its reply.
 func (a *actor) sendKafka(k *kafkaClient, write history.Write, settled func(error)) {
 	write.Kafka = true
-	index, value := a.begin(&write)
-	record := &kgo.Record{Topic: write.Partition.Topic, Partition: write.Partition.Number, Value: value}
+	index, r := a.begin(&write)
+	record := &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value}
+	for _, header := range r.Headers {
+		record.Headers = append(record.Headers, kgo.RecordHeader(header))
+	}
 	k.Produce(context.Background(), record, func(r *kgo.Record, err error) {
 		write.End = a.Recorder.Now()
 		if err == nil {

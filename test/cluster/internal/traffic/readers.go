@@ -1,10 +1,10 @@
 package traffic
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -38,17 +38,24 @@ func (c cursor) config(from client.Start) client.ReadConfig {
 func recordsOf(batch client.Batch) []history.Record {
 	records := make([]history.Record, len(batch.Records))
 	for i, r := range batch.Records {
-		records[i] = history.Record{Offset: r.Offset, Value: strings.TrimRight(string(r.Value), padding), AppendMs: r.AppendTime.UnixMilli()}
+		records[i] = recordOf(r)
 	}
 	return records
 }
 
 // record completes a poll with a batch, and adds it to the history.
 func (a *actor) record(poll history.Poll, batch client.Batch) history.Poll {
-	poll.End, poll.Reader, poll.Records = a.Recorder.Now(), a.name, recordsOf(batch)
+	poll.End, poll.Reader, poll.Records = a.Recorder.Now(), cmp.Or(poll.Reader, a.name), recordsOf(batch)
 	poll.Partition = history.Partition{Topic: batch.Topic, Number: batch.Partition}
 	a.Recorder.With(func(h *history.History) { h.Polls = append(h.Polls, poll) })
 	return poll
+}
+
+// advance notes the next offset that a reader is due.
+func (w *Workload) advance(c cursor, next int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.positions[c] = next
 }
 
 func (w *Workload) startReader(c cursor, through *client.Client) {
@@ -56,9 +63,7 @@ func (w *Workload) startReader(c cursor, through *client.Client) {
 	if c.uncommitted {
 		name = "uncommitted " + name
 	}
-	w.mu.Lock()
-	w.positions[c] = 0
-	w.mu.Unlock()
+	w.advance(c, 0)
 	w.startClient(&w.readers, history.Client{Name: name, Role: history.Reader, Partitions: []history.Partition{c.partition}}, through, func(a *actor) { a.read(c) })
 }
 
@@ -68,17 +73,16 @@ func (a *actor) read(c cursor) {
 		start := a.Recorder.Now()
 		ctx, stop := a.untilRest()
 		for batch, err := range a.client.ReadBatches(ctx, c.config(client.AtOffset(next))) {
-			if gone, ok := errors.AsType[*client.OutOfRangeError](err); ok && gone.Lost() > 0 && c.partition == trimmed {
-				next = gone.StartOffset // The checker knows how much may have been trimmed.
+			if gone, ok := errors.AsType[*client.OutOfRangeError](err); ok && gone.Lost() > 0 && (c.partition == trimmed || c.partition == expiring) {
+				next = gone.StartOffset // The checker knows how much may have been removed.
+				a.advance(c, next)
 				break
 			} else if err != nil {
 				a.note(err)
 				break
 			}
 			start, next = a.record(history.Poll{Span: history.Span{Start: start}, Uncommitted: c.uncommitted}, batch).End, batch.Next.Offset
-			a.mu.Lock()
-			a.positions[c] = next
-			a.mu.Unlock()
+			a.advance(c, next)
 		}
 		stop()
 	}

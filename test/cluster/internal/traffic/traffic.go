@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,20 +25,31 @@ const (
 	hastyTimeout   = time.Second
 	retryPause     = 25 * time.Millisecond
 
-	eventsTopic, trimmedTopic, copiesTopic = "events", "trimmed", "copies"
+	eventsTopic = "events"
 )
 
 var (
-	events     = []history.Partition{{Topic: eventsTopic}, {Topic: eventsTopic, Number: 1}}
-	trimmed    = history.Partition{Topic: trimmedTopic}
-	copies     = history.Partition{Topic: copiesTopic}
-	sources    = []history.Partition{events[0], events[1], trimmed}
-	partitions = []history.Partition{events[0], events[1], trimmed, copies}
-	groups     = []history.Group{{Name: billingGroup, Partitions: events}, {Name: copyGroup, Partitions: events}}
+	events   = []history.Partition{{Topic: eventsTopic}, {Topic: eventsTopic, Number: 1}}
+	trimmed  = history.Partition{Topic: "trimmed"}
+	table    = history.Partition{Topic: "table"} // compacted
+	copies   = history.Partition{Topic: "copies"}
+	expiring = history.Partition{Topic: "expiring"}
+	sources  = []history.Partition{events[0], events[1], trimmed, table}
+	// lasting has the partitions that keep their latest record.
+	lasting    = []history.Partition{events[0], events[1], trimmed, table, copies}
+	partitions = []history.Partition{events[0], events[1], trimmed, table, copies, expiring}
+	groups     = []history.Group{{Name: billingGroup, Partitions: events}, {Name: copyGroup, Partitions: events}, {Name: kafkaGroup, Partitions: events}}
 )
 
 // Topics lists the topics that a workload creates.
-func Topics() []string { return []string{eventsTopic, trimmedTopic, copiesTopic} }
+func Topics() []string { return topicsOf(partitions) }
+
+func topicsOf(partitions []history.Partition) (topics []string) {
+	for _, p := range partitions {
+		topics = append(topics, p.Topic)
+	}
+	return slices.Compact(topics)
+}
 
 // Config describes a workload.
 type Config struct {
@@ -110,7 +122,8 @@ func Start(ctx context.Context, config Config) (_ *Workload, err error) {
 		return nil, err
 	}
 	w.Recorder.With(func(h *history.History) {
-		h.Partitions, h.Groups, h.StoreGroups, h.CopyGroup, h.Pace = partitions, groups, storeGroups, copyGroup, w.Pace
+		h.Partitions, h.Groups, h.StoreGroups, h.Pace = partitions, groups, storeGroups, w.Pace
+		h.CopyGroup, h.ExpiringTopic = copyGroup, expiring.Topic
 	})
 	w.startActors()
 	return w, nil
@@ -121,12 +134,17 @@ func (w *Workload) newClient(timeout time.Duration) (*client.Client, error) {
 	return client.New(client.Config{Brokers: seeds, Dial: dial, Timeout: timeout})
 }
 
-// createTopics makes the segments so small that they roll several times a second.
+// createTopics makes the segments so small that they roll several times a second, and has
+// retention and compaction find work in each of their rounds.
 func (w *Workload) createTopics(ctx context.Context) error {
 	for _, spec := range []client.TopicSpec{
 		{Name: eventsTopic, Partitions: int32(len(events)), Config: map[string]string{"segment.bytes": fmt.Sprint(4096 << w.seeds.IntN(4))}},
-		{Name: trimmedTopic, Config: map[string]string{"segment.bytes": "4KiB"}},
-		{Name: copiesTopic, Config: map[string]string{"segment.bytes": "16KiB"}},
+		{Name: trimmed.Topic, Config: map[string]string{"segment.bytes": "4KiB"}},
+		{Name: copies.Topic, Config: map[string]string{"segment.bytes": "16KiB"}},
+		{Name: expiring.Topic, Config: map[string]string{"segment.bytes": "4KiB", "retention.ms": "500ms"}},
+		{Name: table.Topic, Config: map[string]string{
+			"segment.bytes": "4KiB", "segment.ms": "200ms", "cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0.1", "delete.retention.ms": "1s",
+		}},
 	} {
 		spec.Config["message.timestamp.type"] = "LogAppendTime" // Or Kafka's readers would not see append times.
 		if _, err := w.patient.CreateTopic(ctx, spec); err != nil {
@@ -138,17 +156,19 @@ func (w *Workload) createTopics(ctx context.Context) error {
 
 func (w *Workload) startActors() {
 	for name, c := range []*client.Client{w.patient, w.hasty} {
-		w.startClient(&w.writers, history.Client{Name: fmt.Sprint("producer", name), Role: history.Producer, Partitions: sources}, c, (*actor).produce)
+		w.startProducer(fmt.Sprint("producer", name), c, sources, 30*time.Millisecond)
 		w.startClient(&w.writers, history.Client{Name: fmt.Sprint("transactor", name), Role: history.Transactor}, c, (*actor).transact)
 		w.startActor(&w.writers, fmt.Sprint("committer", name), nil, (*actor).useOffsetStore)
 		w.startClient(&w.members, history.Client{Name: fmt.Sprint("biller", name), Role: history.Member, Group: billingGroup}, w.patient, (*actor).bill)
 		w.startClient(&w.members, history.Client{Name: fmt.Sprint("copier", name), Role: history.Member, Group: copyGroup}, c, (*actor).copyEvents)
 		w.startActor(&w.readers, fmt.Sprint("watcher", name), nil, (*actor).watch)
 	}
-	w.startActor(&w.writers, "trimmer", w.hasty, (*actor).trim)
+	w.startActor(&w.writers, "trimmer", nil, (*actor).trim)
+	w.startProducer("expiring-producer", w.patient, []history.Partition{expiring}, 80*time.Millisecond)
+	w.startClient(&w.writers, history.Client{Name: "holder", Role: history.Holder}, w.patient, (*actor).hold)
 	for _, p := range partitions {
 		w.startReader(cursor{partition: p}, w.patient)
-		if p != copies {
+		if slices.Contains(sources, p) {
 			w.startReader(cursor{partition: p, uncommitted: true}, w.hasty)
 		}
 	}

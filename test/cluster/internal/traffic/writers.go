@@ -3,6 +3,7 @@ package traffic
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"time"
@@ -12,6 +13,9 @@ import (
 )
 
 const (
+	// A tombstone has no value, so its name goes in this header.
+	nameHeader = "name"
+	tableKeys  = 24
 	// A value is a unique name and then padding, which the history leaves out.
 	padding         = "."
 	maxPaddingBytes = 400
@@ -19,8 +23,6 @@ const (
 	maxUnsettled = 1000
 	// An abandoned transaction holds up readers for this long.
 	transactionTimeout = 1500 * time.Millisecond
-	// keptRecords is few enough that a replica that was down for a moment needs a base.
-	keptRecords = 10
 )
 
 // A sink is a producer or a transaction.
@@ -28,17 +30,38 @@ type sink interface {
 	Enqueue(context.Context, client.Record) (client.Ack, error)
 }
 
-// begin records a write as of unknown outcome. It returns its index in the history, and the value to send.
-func (a *actor) begin(write *history.Write) (index int, value []byte) {
+// begin records a write as of unknown outcome. It returns its index in the history, and the record to send.
+func (a *actor) begin(write *history.Write) (index int, record client.Record) {
 	write.Producer, write.Value, write.Outcome, write.Start = a.name, a.unique(), history.Unknown, a.Recorder.Now()
+	record = client.Record{Topic: write.Partition.Topic, Partition: write.Partition.Number}
+	if write.Partition == table {
+		// Low keys are often superseded, and high ones live through many compactions.
+		write.Key, write.Tombstone = fmt.Sprint("key", a.random.IntN(1+a.random.IntN(tableKeys))), a.oneIn(4)
+		record.Key = []byte(write.Key)
+	}
+	if write.Tombstone {
+		record.Headers = []client.Header{{Key: nameHeader, Value: []byte(write.Value)}}
+	} else {
+		record.Value = []byte(write.Value + strings.Repeat(padding, a.random.IntN(maxPaddingBytes)))
+	}
 	a.Recorder.With(func(h *history.History) { index, h.Writes = len(h.Writes), append(h.Writes, *write) })
-	return index, []byte(write.Value + strings.Repeat(padding, a.random.IntN(maxPaddingBytes)))
+	return index, record
+}
+
+// recordOf is the inverse of begin.
+func recordOf(r client.Record) history.Record {
+	record := history.Record{Offset: r.Offset, AppendMs: r.AppendTime.UnixMilli(), Key: string(r.Key), Tombstone: r.Value == nil}
+	record.Value = strings.TrimRight(string(r.Value), padding)
+	if record.Tombstone && len(r.Headers) == 1 && r.Headers[0].Key == nameHeader {
+		record.Value = string(r.Headers[0].Value)
+	}
+	return record
 }
 
 // send records a write, enqueues it, and returns a function that waits for its outcome and records that.
 func (a *actor) send(ctx context.Context, to sink, write history.Write) (settle func() (offset int64, err error)) {
-	index, value := a.begin(&write)
-	ack, err := to.Enqueue(ctx, client.Record{Topic: write.Partition.Topic, Partition: write.Partition.Number, Value: value})
+	index, record := a.begin(&write)
+	ack, err := to.Enqueue(ctx, record)
 	return func() (int64, error) {
 		var position client.Position
 		if err == nil {
@@ -56,8 +79,12 @@ func (a *actor) send(ctx context.Context, to sink, write history.Write) (settle 
 	}
 }
 
+func (w *Workload) startProducer(name string, through *client.Client, to []history.Partition, interval time.Duration) {
+	w.startClient(&w.writers, history.Client{Name: name, Role: history.Producer, Partitions: to}, through, func(a *actor) { a.produce(to, interval) })
+}
+
 // produce sends small bursts, and does not wait for one before it sends the next.
-func (a *actor) produce() {
+func (a *actor) produce(to []history.Partition, interval time.Duration) {
 	producer, err := a.client.NewProducer(client.ProducerConfig{
 		Partitioner: client.ExplicitPartition, Compression: pick(a.random, client.NoCompression, client.NoCompression, client.Snappy),
 	})
@@ -67,8 +94,8 @@ func (a *actor) produce() {
 	}
 	var settling sync.WaitGroup
 	room := make(chan struct{}, maxUnsettled)
-	for a.pace(30 * time.Millisecond) {
-		partition := choose(a, sources)
+	for a.pace(interval) {
+		partition := choose(a, to)
 		for range 1 + a.random.IntN(4) {
 			room <- struct{}{}
 			settle := a.send(a.ctx, producer, history.Write{Partition: partition})
@@ -139,20 +166,4 @@ func (a *actor) transactOnce(producer *client.TransactionalProducer, abort bool)
 	}
 	// An attempt to take the id that timed out can arrive late, and fence its successor.
 	return !abandon && !errors.Is(err, client.ErrFenced)
-}
-
-func (a *actor) trim() {
-	for a.pace(250 * time.Millisecond) {
-		a.mu.Lock()
-		before := a.acknowledged[trimmed] - keptRecords
-		a.mu.Unlock()
-		if before <= 0 {
-			continue
-		}
-		a.Recorder.With(func(h *history.History) {
-			h.Trims = append(h.Trims, history.Trim{Start: a.Recorder.Now(), Partition: trimmed, Before: before})
-		})
-		_, err := a.client.TrimPartition(a.ctx, trimmed.Topic, trimmed.Number, before)
-		a.note(err)
-	}
 }
