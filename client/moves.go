@@ -19,6 +19,22 @@ type Rebalance struct {
 	DryRun bool
 }
 
+// Cancel describes a request to cancel the moves that are under way.
+type Cancel struct {
+	// DryRun reports the effect, but cancels nothing.
+	DryRun bool
+}
+
+// Cancellation is the effect of [Client.CancelMoves].
+type Cancellation struct {
+	// Partitions counts those that turn back, internal ones included.
+	Partitions int
+	// BrokersKept were being decommissioned, and stay.
+	BrokersKept []int32
+	// TopicsShrinking go back to a lower replication factor.
+	TopicsShrinking []string
+}
+
 // MovePlan counts what a change moves, internal partitions included.
 type MovePlan struct {
 	// Partitions get other replicas. Leaders keep theirs, and get another leader.
@@ -33,6 +49,8 @@ type Moves struct {
 	Partitions []Move
 	// Draining lists the brokers that are being decommissioned.
 	Draining []int32
+	// Cancellations grows each time moves are cancelled, so that one who waits can tell that from their end.
+	Cancellations uint64
 }
 
 // Move is a partition whose replicas are changing. Brokers are given by id.
@@ -50,6 +68,7 @@ type Move struct {
 
 // DecommissionBroker starts to move every replica off a broker, and returns.
 // The broker is removed, and exits, once [Client.ListMoves] no longer has it as draining.
+// It is refused if the moves need a broker that is down.
 func (c *Client) DecommissionBroker(ctx context.Context, d Decommission) (MovePlan, error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
@@ -75,7 +94,7 @@ func (c *Client) ListMoves(ctx context.Context) (Moves, error) {
 	if err != nil {
 		return Moves{}, err
 	}
-	moves := Moves{Total: int(resp.GetTotal()), Draining: resp.GetDraining()}
+	moves := Moves{Total: int(resp.GetTotal()), Draining: resp.GetDraining(), Cancellations: resp.GetCancellations()}
 	for _, m := range resp.GetMoves() {
 		moves.Partitions = append(moves.Partitions, Move{
 			Topic: m.GetTopic(), Partition: m.GetPartition(), Replicas: m.GetReplicas(), Leaving: m.GetLeaving(),
@@ -83,6 +102,14 @@ func (c *Client) ListMoves(ctx context.Context) (Moves, error) {
 		})
 	}
 	return moves, nil
+}
+
+// CancelMoves sends every moving partition back to the replicas that it had, ends every decommission,
+// and returns. [Client.ListMoves] shows the way back. A partition whose move has finished stays where
+// it is, unless its topic goes back to another replication factor.
+func (c *Client) CancelMoves(ctx context.Context, cancel Cancel) (Cancellation, error) {
+	resp, err := call(ctx, c, writingUnless(cancel.DryRun), pb.BrokerServiceClient.CancelMoves, &pb.CancelMovesRequest{DryRun: cancel.DryRun})
+	return Cancellation{Partitions: int(resp.GetPartitionsMoving()), BrokersKept: resp.GetBrokersKept(), TopicsShrinking: resp.GetTopicsShrinking()}, err
 }
 
 func writingUnless(dryRun bool) callKind {

@@ -67,27 +67,58 @@ func (s *Moves) Rebalance(ctx context.Context, request *api.RebalanceRequest) (*
 	return &api.RebalanceResponse{PartitionsMoving: moving, LeadersMoving: leaders}, err
 }
 
-// replan runs a command and counts the partitions that get other replicas, or only another leader.
+// replan runs a command, unless its moves could not finish.
 func (s *Moves) replan(ctx context.Context, before *metadata.View, dryRun bool, command *statepb.MetadataCommand) (moving, leaders int32, err error) {
-	after, err := before.With(command, before.Index()+1)
+	after, err := s.Metadata.previewMoves(before, command)
 	if err != nil {
 		return 0, 0, err
 	}
-	for i, topic := range before.Placed() {
-		planned := after.Placed()[i].GetPartitions()
-		for j, partition := range topic.GetPartitions() {
-			was, will := partition.GetReplicas(), planned[j].GetReplicas()
-			if !slices.Equal(slices.Sorted(slices.Values(was)), slices.Sorted(slices.Values(will))) {
-				moving++
-			} else if was[0] != will[0] {
-				leaders++
-			}
-		}
-	}
+	moving, leaders = countMoves(before, after)
 	if !dryRun {
 		_, err = s.Metadata.change(ctx, command)
 	}
 	return moving, leaders, err
+}
+
+// CancelMoves sends every moving partition back to the replicas that it had, and ends every decommission.
+// No broker that is down stands in its way, since that is what it is for.
+func (s *Moves) CancelMoves(ctx context.Context, request *api.CancelMovesRequest) (*api.CancelMovesResponse, error) {
+	before, err := s.Metadata.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if before.FeatureLevel() < metadata.LevelCancel {
+		return nil, errcode.New(errcode.Invalid, "moves cannot be cancelled until every broker is upgraded or decommissioned")
+	}
+	command := &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CancelMoves{CancelMoves: &statepb.CancelMoves{Down: s.Metadata.down(before)}}}
+	after, err := before.With(command, before.Index()+1)
+	if err != nil {
+		return nil, err
+	}
+	moving, leaders := countMoves(before, after)
+	response := &api.CancelMovesResponse{PartitionsMoving: moving + leaders, BrokersKept: draining(before)}
+	for i, topic := range before.Topics() {
+		if len(after.Topics()[i].GetPartitions()[0].GetReplicas()) < len(topic.GetPartitions()[0].GetReplicas()) {
+			response.TopicsShrinking = append(response.TopicsShrinking, topic.GetName())
+		}
+	}
+	if request.GetDryRun() {
+		return response, nil
+	}
+	if _, err := s.Metadata.change(ctx, command); err != nil {
+		return nil, err
+	}
+	s.Logger.Info("cancelled the moves", "partitions", response.GetPartitionsMoving(), "brokers_kept", response.GetBrokersKept())
+	return response, nil
+}
+
+func draining(view *metadata.View) (ids []int32) {
+	for _, broker := range view.Brokers() {
+		if view.Draining(broker.GetId()) {
+			ids = append(ids, broker.GetId())
+		}
+	}
+	return ids
 }
 
 // ListMoves reports on the partitions whose replicas are changing.
@@ -96,12 +127,7 @@ func (s *Moves) ListMoves(ctx context.Context, _ *api.ListMovesRequest) (*api.Li
 	if err != nil {
 		return nil, err
 	}
-	response := new(api.ListMovesResponse)
-	for _, broker := range view.Brokers() {
-		if view.Draining(broker.GetId()) {
-			response.Draining = append(response.Draining, broker.GetId())
-		}
-	}
+	response := &api.ListMovesResponse{Draining: draining(view), Cancellations: view.Cancellations()}
 	var raftGroups []string
 	for _, topic := range view.Placed() {
 		for i, p := range topic.GetPartitions() {

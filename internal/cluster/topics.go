@@ -123,8 +123,12 @@ func (s *Topics) AlterTopic(ctx context.Context, request *api.AlterTopicRequest)
 		Id: topic.GetId(), Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(), Config: request.GetConfig(),
 		Down: s.Metadata.down(view),
 	}}}
+	after, err := s.Metadata.previewMoves(view, command)
+	if err != nil {
+		return nil, err
+	}
 	if request.GetDryRun() {
-		return s.previewAlter(ctx, view, topic, command)
+		return s.previewAlter(ctx, after, topic)
 	}
 	if view, err = s.Metadata.change(ctx, command); err != nil {
 		return nil, err
@@ -141,17 +145,14 @@ func (s *Topics) AlterTopic(ctx context.Context, request *api.AlterTopicRequest)
 	return &api.AlterTopicResponse{Topic: described}, err
 }
 
-func (s *Topics) previewAlter(ctx context.Context, view *metadata.View, topic *metadata.Topic, command *statepb.MetadataCommand) (*api.AlterTopicResponse, error) {
-	view, err := view.With(command, view.Index()+1)
-	if err != nil {
-		return nil, err
-	}
+func (s *Topics) previewAlter(ctx context.Context, view *metadata.View, topic *metadata.Topic) (*api.AlterTopicResponse, error) {
 	altered := view.TopicByID(topic.GetId())
 	response := &api.AlterTopicResponse{Topic: s.Metadata.describeTopic(altered)}
 	if !altered.Settings.HasRetention() || altered.Settings.Paused {
 		return response, nil
 	}
 	nowMs := s.Now().UnixMilli()
+	var err error
 	if response.Expiring, err = s.partitions.Retention.Expiring(ctx, altered, len(topic.GetPartitions()), nowMs); err != nil {
 		return nil, err
 	}

@@ -39,6 +39,7 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 		Deletions: slices.Clone(v.state.GetDeletions()), Holds: slices.Clone(v.state.GetHolds()),
 		Draining: slices.Clone(v.state.GetDraining()), Removed: slices.Clone(v.state.GetRemoved()), Abandoned: slices.Clone(v.state.GetAbandoned()),
 		Users: slices.Clone(v.Users()), UsersIndex: v.UsersIndex(), UsersMs: v.state.GetUsersMs(), UserRequests: slices.Clone(v.state.GetUserRequests()),
+		Cancellations: v.Cancellations(),
 	}}
 	var err error
 	switch kind := command.GetKind().(type) {
@@ -52,6 +53,8 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 		for _, topic := range e.placed() {
 			e.demand(topic, replicationFactor(topic), nil)
 		}
+	case *statepb.MetadataCommand_CancelMoves:
+		err = e.cancelMoves(kind.CancelMoves)
 	case *statepb.MetadataCommand_CreateTopic:
 		err = e.createTopic(kind.CreateTopic)
 	case *statepb.MetadataCommand_AlterTopic:
@@ -82,6 +85,9 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 		place(e, command)
 	} else if err := e.adopt(command.GetPlan()); err != nil {
 		return nil, err
+	}
+	if v.FeatureLevel() >= LevelCancel {
+		e.recordOrigins(command.GetCancelMoves() != nil)
 	}
 	if invariants.Enabled {
 		e.checkInvariants()

@@ -22,6 +22,8 @@ const (
 	LevelRecentProducers = 2
 	// LevelPlans brought MetadataCommand.plan, and the coordinators' Assign with defer_assignment.
 	LevelPlans = 2
+	// LevelCancel brought CancelMoves, and Placement.origin.
+	LevelCancel = 2
 	// LevelPause brought the topic setting cleanup.paused, which an older leader ignores.
 	LevelPause = 2
 )
@@ -37,6 +39,7 @@ func levelOf(command proto.Message) uint32 {
 	switch c := command.(type) {
 	case *statepb.MetadataCommand:
 		needs(LevelPlans, c.GetPlan() != nil)
+		needs(LevelCancel, c.GetCancelMoves() != nil)
 	case *statepb.CoordinatorCommand:
 		needs(LevelSubscriptions, c.GetSubscribe() != nil)
 		needs(LevelOrderedCommits, c.GetCommit().GetOrdered() || c.GetSeek().GetOrdered())

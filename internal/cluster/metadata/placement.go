@@ -113,7 +113,7 @@ func (e *edit) finishMoves(moves []*statepb.FinishedMove) {
 	for _, move := range moves {
 		partitions := e.topic(move.GetTopicId()).GetPartitions()
 		if i := int(move.GetPartition()); i >= 0 && i < len(partitions) && partitions[i].GetEpoch() == move.GetEpoch() {
-			partitions[i].Leaving, partitions[i].Moving = nil, false
+			partitions[i].Leaving, partitions[i].Origin, partitions[i].Moving = nil, nil, false
 		}
 	}
 }

@@ -26,6 +26,8 @@ func placeLevel1(e *edit, command *statepb.MetadataCommand) {
 		p.avoid(d.down, d.replicas)
 		if leaving := command.GetDecommission(); leaving != nil {
 			p.evacuate(d.topic, leaving.GetId(), d.replicas)
+		} else if command.GetCancelMoves() != nil {
+			p.turnBack(d.topic, d.replicas)
 		} else {
 			p.resize(d.topic, d.replicas)
 			p.place(d.topic, d.replicas)

@@ -49,7 +49,9 @@ type MetadataState struct {
 	UsersIndex uint64 `protobuf:"varint,13,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
 	UsersMs    int64  `protobuf:"varint,14,opt,name=users_ms,json=usersMs,proto3" json:"users_ms,omitempty"`
 	// The ids of the latest PutUser commands, oldest first.
-	UserRequests  []uint64 `protobuf:"fixed64,15,rep,packed,name=user_requests,json=userRequests,proto3" json:"user_requests,omitempty"`
+	UserRequests []uint64 `protobuf:"fixed64,15,rep,packed,name=user_requests,json=userRequests,proto3" json:"user_requests,omitempty"`
+	// Counts the CancelMoves commands that found something to cancel.
+	Cancellations uint64 `protobuf:"varint,20,opt,name=cancellations,proto3" json:"cancellations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -187,6 +189,13 @@ func (x *MetadataState) GetUserRequests() []uint64 {
 		return x.UserRequests
 	}
 	return nil
+}
+
+func (x *MetadataState) GetCancellations() uint64 {
+	if x != nil {
+		return x.Cancellations
+	}
+	return 0
 }
 
 type Broker struct {
@@ -452,8 +461,10 @@ type Placement struct {
 	// The index of the command that last changed replicas.
 	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The group's membership has not yet been seen to match replicas.
-	Moving        bool  `protobuf:"varint,5,opt,name=moving,proto3" json:"moving,omitempty"`
-	CreatedMs     int64 `protobuf:"varint,6,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	Moving    bool  `protobuf:"varint,5,opt,name=moving,proto3" json:"moving,omitempty"`
+	CreatedMs int64 `protobuf:"varint,6,opt,name=created_ms,json=createdMs,proto3" json:"created_ms,omitempty"`
+	// What a cancellation makes the replicas. Set only while it is moving, from feature level 2 on.
+	Origin        []int32 `protobuf:"varint,7,rep,packed,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -530,6 +541,13 @@ func (x *Placement) GetCreatedMs() int64 {
 	return 0
 }
 
+func (x *Placement) GetOrigin() []int32 {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
 type MetadataCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The leader's clock.
@@ -552,6 +570,7 @@ type MetadataCommand struct {
 	//	*MetadataCommand_FinishRestore
 	//	*MetadataCommand_AbandonRestore
 	//	*MetadataCommand_PutUser
+	//	*MetadataCommand_CancelMoves
 	Kind          isMetadataCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -734,6 +753,15 @@ func (x *MetadataCommand) GetPutUser() *PutUser {
 	return nil
 }
 
+func (x *MetadataCommand) GetCancelMoves() *CancelMoves {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_CancelMoves); ok {
+			return x.CancelMoves
+		}
+	}
+	return nil
+}
+
 type isMetadataCommand_Kind interface {
 	isMetadataCommand_Kind()
 }
@@ -794,6 +822,10 @@ type MetadataCommand_PutUser struct {
 	PutUser *PutUser `protobuf:"bytes,15,opt,name=put_user,json=putUser,proto3,oneof"`
 }
 
+type MetadataCommand_CancelMoves struct {
+	CancelMoves *CancelMoves `protobuf:"bytes,20,opt,name=cancel_moves,json=cancelMoves,proto3,oneof"`
+}
+
 func (*MetadataCommand_Register) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_CreateTopic) isMetadataCommand_Kind() {}
@@ -821,6 +853,8 @@ func (*MetadataCommand_FinishRestore) isMetadataCommand_Kind() {}
 func (*MetadataCommand_AbandonRestore) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_PutUser) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_CancelMoves) isMetadataCommand_Kind() {}
 
 // PlacementPlan is what the leader decided for a command.
 type PlacementPlan struct {
@@ -1529,6 +1563,51 @@ func (*Rebalance) Descriptor() ([]byte, []int) {
 	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
 }
 
+type CancelMoves struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in AlterTopic.
+	Down          []int32 `protobuf:"varint,1,rep,packed,name=down,proto3" json:"down,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelMoves) Reset() {
+	*x = CancelMoves{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelMoves) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelMoves) ProtoMessage() {}
+
+func (x *CancelMoves) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelMoves.ProtoReflect.Descriptor instead.
+func (*CancelMoves) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *CancelMoves) GetDown() []int32 {
+	if x != nil {
+		return x.Down
+	}
+	return nil
+}
+
 // CopyQuery asks a leader how much of its log the slowest of these brokers has.
 type CopyQuery struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1539,7 +1618,7 @@ type CopyQuery struct {
 
 func (x *CopyQuery) Reset() {
 	*x = CopyQuery{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1551,7 +1630,7 @@ func (x *CopyQuery) String() string {
 func (*CopyQuery) ProtoMessage() {}
 
 func (x *CopyQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1564,7 +1643,7 @@ func (x *CopyQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyQuery.ProtoReflect.Descriptor instead.
 func (*CopyQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{18}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CopyQuery) GetBrokers() []int32 {
@@ -1583,7 +1662,7 @@ type CopyResult struct {
 
 func (x *CopyResult) Reset() {
 	*x = CopyResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1674,7 @@ func (x *CopyResult) String() string {
 func (*CopyResult) ProtoMessage() {}
 
 func (x *CopyResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1687,7 @@ func (x *CopyResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyResult.ProtoReflect.Descriptor instead.
 func (*CopyResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{19}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CopyResult) GetCopied() float64 {
@@ -1627,7 +1706,7 @@ type MetadataSync struct {
 
 func (x *MetadataSync) Reset() {
 	*x = MetadataSync{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1639,7 +1718,7 @@ func (x *MetadataSync) String() string {
 func (*MetadataSync) ProtoMessage() {}
 
 func (x *MetadataSync) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1652,7 +1731,7 @@ func (x *MetadataSync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataSync.ProtoReflect.Descriptor instead.
 func (*MetadataSync) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{20}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{21}
 }
 
 type MetadataResult struct {
@@ -1666,7 +1745,7 @@ type MetadataResult struct {
 
 func (x *MetadataResult) Reset() {
 	*x = MetadataResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1678,7 +1757,7 @@ func (x *MetadataResult) String() string {
 func (*MetadataResult) ProtoMessage() {}
 
 func (x *MetadataResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1691,7 +1770,7 @@ func (x *MetadataResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataResult.ProtoReflect.Descriptor instead.
 func (*MetadataResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{21}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MetadataResult) GetIndex() uint64 {
@@ -1712,7 +1791,7 @@ var File_millpond_state_v1_metadata_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xd4\x04\n" +
+	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xfa\x04\n" +
 	"\rMetadataState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x123\n" +
@@ -1730,7 +1809,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\vusers_index\x18\r \x01(\x04R\n" +
 	"usersIndex\x12\x19\n" +
 	"\busers_ms\x18\x0e \x01(\x03R\ausersMs\x12#\n" +
-	"\ruser_requests\x18\x0f \x03(\x06R\fuserRequests\"\xa4\x01\n" +
+	"\ruser_requests\x18\x0f \x03(\x06R\fuserRequests\x12$\n" +
+	"\rcancellations\x18\x14 \x01(\x04R\rcancellations\"\xa4\x01\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\tR\x04disk\x12\x18\n" +
@@ -1756,7 +1836,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x18\n" +
 	"\bas_of_ms\x18\x02 \x01(\x03R\x06asOfMs\x12\x1b\n" +
 	"\tactive_ms\x18\x03 \x01(\x03R\bactiveMs\x12\x1a\n" +
-	"\bfinished\x18\x04 \x01(\bR\bfinished\"\xc5\x01\n" +
+	"\bfinished\x18\x04 \x01(\bR\bfinished\"\xdd\x01\n" +
 	"\tPlacement\x12\x1a\n" +
 	"\breplicas\x18\x01 \x03(\x05R\breplicas\x125\n" +
 	"\bfounders\x18\x02 \x03(\v2\x19.millpond.state.v1.MemberR\bfounders\x12\x18\n" +
@@ -1764,7 +1844,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x16\n" +
 	"\x06moving\x18\x05 \x01(\bR\x06moving\x12\x1d\n" +
 	"\n" +
-	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\"\xcc\a\n" +
+	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\x12\x16\n" +
+	"\x06origin\x18\a \x03(\x05R\x06origin\"\x91\b\n" +
 	"\x0fMetadataCommand\x12\x17\n" +
 	"\atime_ms\x18\t \x01(\x03R\x06timeMs\x124\n" +
 	"\x04plan\x18\x10 \x01(\v2 .millpond.state.v1.PlacementPlanR\x04plan\x127\n" +
@@ -1783,7 +1864,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\rbegin_restore\x18\f \x01(\v2\x1f.millpond.state.v1.BeginRestoreH\x00R\fbeginRestore\x12J\n" +
 	"\x0efinish_restore\x18\r \x01(\v2!.millpond.v1.FinishRestoreRequestH\x00R\rfinishRestore\x12)\n" +
 	"\x0fabandon_restore\x18\x0e \x01(\x06H\x00R\x0eabandonRestore\x127\n" +
-	"\bput_user\x18\x0f \x01(\v2\x1a.millpond.state.v1.PutUserH\x00R\aputUserB\x06\n" +
+	"\bput_user\x18\x0f \x01(\v2\x1a.millpond.state.v1.PutUserH\x00R\aputUser\x12C\n" +
+	"\fcancel_moves\x18\x14 \x01(\v2\x1e.millpond.state.v1.CancelMovesH\x00R\vcancelMovesB\x06\n" +
 	"\x04kind\"o\n" +
 	"\rPlacementPlan\x12%\n" +
 	"\x0emetadata_index\x18\x01 \x01(\x04R\rmetadataIndex\x127\n" +
@@ -1845,7 +1927,9 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\fDecommission\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
 	"\x04down\x18\x02 \x03(\x05R\x04down\"\v\n" +
-	"\tRebalance\"%\n" +
+	"\tRebalance\"!\n" +
+	"\vCancelMoves\x12\x12\n" +
+	"\x04down\x18\x01 \x03(\x05R\x04down\"%\n" +
 	"\tCopyQuery\x12\x18\n" +
 	"\abrokers\x18\x01 \x03(\x05R\abrokers\"$\n" +
 	"\n" +
@@ -1868,7 +1952,7 @@ func file_millpond_state_v1_metadata_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_metadata_proto_rawDescData
 }
 
-var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*MetadataState)(nil),           // 0: millpond.state.v1.MetadataState
 	(*Broker)(nil),                  // 1: millpond.state.v1.Broker
@@ -1888,33 +1972,34 @@ var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*FinishedMove)(nil),            // 15: millpond.state.v1.FinishedMove
 	(*Decommission)(nil),            // 16: millpond.state.v1.Decommission
 	(*Rebalance)(nil),               // 17: millpond.state.v1.Rebalance
-	(*CopyQuery)(nil),               // 18: millpond.state.v1.CopyQuery
-	(*CopyResult)(nil),              // 19: millpond.state.v1.CopyResult
-	(*MetadataSync)(nil),            // 20: millpond.state.v1.MetadataSync
-	(*MetadataResult)(nil),          // 21: millpond.state.v1.MetadataResult
-	nil,                             // 22: millpond.state.v1.Topic.ConfigEntry
-	nil,                             // 23: millpond.state.v1.CreateTopic.ConfigEntry
-	nil,                             // 24: millpond.state.v1.AlterTopic.ConfigEntry
-	(*v1.Deletion)(nil),             // 25: millpond.v1.Deletion
-	(*Member)(nil),                  // 26: millpond.state.v1.Member
-	(*v1.Hold)(nil),                 // 27: millpond.v1.Hold
-	(*v1.User)(nil),                 // 28: millpond.v1.User
-	(*v1.ReleaseHoldRequest)(nil),   // 29: millpond.v1.ReleaseHoldRequest
-	(*v1.FinishRestoreRequest)(nil), // 30: millpond.v1.FinishRestoreRequest
-	(*v1.Restore)(nil),              // 31: millpond.v1.Restore
+	(*CancelMoves)(nil),             // 18: millpond.state.v1.CancelMoves
+	(*CopyQuery)(nil),               // 19: millpond.state.v1.CopyQuery
+	(*CopyResult)(nil),              // 20: millpond.state.v1.CopyResult
+	(*MetadataSync)(nil),            // 21: millpond.state.v1.MetadataSync
+	(*MetadataResult)(nil),          // 22: millpond.state.v1.MetadataResult
+	nil,                             // 23: millpond.state.v1.Topic.ConfigEntry
+	nil,                             // 24: millpond.state.v1.CreateTopic.ConfigEntry
+	nil,                             // 25: millpond.state.v1.AlterTopic.ConfigEntry
+	(*v1.Deletion)(nil),             // 26: millpond.v1.Deletion
+	(*Member)(nil),                  // 27: millpond.state.v1.Member
+	(*v1.Hold)(nil),                 // 28: millpond.v1.Hold
+	(*v1.User)(nil),                 // 29: millpond.v1.User
+	(*v1.ReleaseHoldRequest)(nil),   // 30: millpond.v1.ReleaseHoldRequest
+	(*v1.FinishRestoreRequest)(nil), // 31: millpond.v1.FinishRestoreRequest
+	(*v1.Restore)(nil),              // 32: millpond.v1.Restore
 }
 var file_millpond_state_v1_metadata_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.MetadataState.brokers:type_name -> millpond.state.v1.Broker
 	2,  // 1: millpond.state.v1.MetadataState.topics:type_name -> millpond.state.v1.Topic
-	25, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
+	26, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
 	2,  // 3: millpond.state.v1.MetadataState.coordinators:type_name -> millpond.state.v1.Topic
-	26, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
-	27, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
-	28, // 6: millpond.state.v1.MetadataState.users:type_name -> millpond.v1.User
-	22, // 7: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
+	27, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
+	28, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
+	29, // 6: millpond.state.v1.MetadataState.users:type_name -> millpond.v1.User
+	23, // 7: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
 	4,  // 8: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
 	3,  // 9: millpond.state.v1.Topic.restoration:type_name -> millpond.state.v1.Restoration
-	26, // 10: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
+	27, // 10: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
 	6,  // 11: millpond.state.v1.MetadataCommand.plan:type_name -> millpond.state.v1.PlacementPlan
 	1,  // 12: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
 	10, // 13: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
@@ -1923,23 +2008,24 @@ var file_millpond_state_v1_metadata_proto_depIdxs = []int32{
 	14, // 16: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
 	16, // 17: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
 	17, // 18: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
-	27, // 19: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
-	29, // 20: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
+	28, // 19: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
+	30, // 20: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
 	13, // 21: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
-	30, // 22: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
+	31, // 22: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
 	9,  // 23: millpond.state.v1.MetadataCommand.put_user:type_name -> millpond.state.v1.PutUser
-	7,  // 24: millpond.state.v1.PlacementPlan.topics:type_name -> millpond.state.v1.PlannedTopic
-	8,  // 25: millpond.state.v1.PlannedTopic.partitions:type_name -> millpond.state.v1.PlannedPartition
-	28, // 26: millpond.state.v1.PutUser.user:type_name -> millpond.v1.User
-	23, // 27: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
-	24, // 28: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
-	31, // 29: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
-	15, // 30: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	18, // 24: millpond.state.v1.MetadataCommand.cancel_moves:type_name -> millpond.state.v1.CancelMoves
+	7,  // 25: millpond.state.v1.PlacementPlan.topics:type_name -> millpond.state.v1.PlannedTopic
+	8,  // 26: millpond.state.v1.PlannedTopic.partitions:type_name -> millpond.state.v1.PlannedPartition
+	29, // 27: millpond.state.v1.PutUser.user:type_name -> millpond.v1.User
+	24, // 28: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
+	25, // 29: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
+	32, // 30: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
+	15, // 31: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_metadata_proto_init() }
@@ -1963,6 +2049,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 		(*MetadataCommand_FinishRestore)(nil),
 		(*MetadataCommand_AbandonRestore)(nil),
 		(*MetadataCommand_PutUser)(nil),
+		(*MetadataCommand_CancelMoves)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1970,7 +2057,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_metadata_proto_rawDesc), len(file_millpond_state_v1_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1302,7 +1302,9 @@ type ListMovesResponse struct {
 	// At most 1,000 of them.
 	Moves []*Move `protobuf:"bytes,2,rep,name=moves,proto3" json:"moves,omitempty"`
 	// The brokers that are being decommissioned.
-	Draining      []int32 `protobuf:"varint,3,rep,packed,name=draining,proto3" json:"draining,omitempty"`
+	Draining []int32 `protobuf:"varint,3,rep,packed,name=draining,proto3" json:"draining,omitempty"`
+	// Grows each time moves are cancelled, so that one who waits can tell that from their end.
+	Cancellations uint64 `protobuf:"varint,4,opt,name=cancellations,proto3" json:"cancellations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1358,6 +1360,122 @@ func (x *ListMovesResponse) GetDraining() []int32 {
 	return nil
 }
 
+func (x *ListMovesResponse) GetCancellations() uint64 {
+	if x != nil {
+		return x.Cancellations
+	}
+	return 0
+}
+
+// CancelMovesRequest sends every moving partition back to the replicas that it
+// had, and ends every decommission. The call returns once they have turned back.
+type CancelMovesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	DryRun        bool                   `protobuf:"varint,1,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelMovesRequest) Reset() {
+	*x = CancelMovesRequest{}
+	mi := &file_millpond_v1_admin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelMovesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelMovesRequest) ProtoMessage() {}
+
+func (x *CancelMovesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_admin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelMovesRequest.ProtoReflect.Descriptor instead.
+func (*CancelMovesRequest) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *CancelMovesRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type CancelMovesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partitions that get other replicas, or only another leader, internal ones included.
+	PartitionsMoving int32 `protobuf:"varint,1,opt,name=partitions_moving,json=partitionsMoving,proto3" json:"partitions_moving,omitempty"`
+	// The brokers that were being decommissioned, and stay.
+	BrokersKept []int32 `protobuf:"varint,2,rep,packed,name=brokers_kept,json=brokersKept,proto3" json:"brokers_kept,omitempty"`
+	// The topics whose replication factor goes back to a lower one.
+	TopicsShrinking []string `protobuf:"bytes,3,rep,name=topics_shrinking,json=topicsShrinking,proto3" json:"topics_shrinking,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *CancelMovesResponse) Reset() {
+	*x = CancelMovesResponse{}
+	mi := &file_millpond_v1_admin_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelMovesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelMovesResponse) ProtoMessage() {}
+
+func (x *CancelMovesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_admin_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelMovesResponse.ProtoReflect.Descriptor instead.
+func (*CancelMovesResponse) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *CancelMovesResponse) GetPartitionsMoving() int32 {
+	if x != nil {
+		return x.PartitionsMoving
+	}
+	return 0
+}
+
+func (x *CancelMovesResponse) GetBrokersKept() []int32 {
+	if x != nil {
+		return x.BrokersKept
+	}
+	return nil
+}
+
+func (x *CancelMovesResponse) GetTopicsShrinking() []string {
+	if x != nil {
+		return x.TopicsShrinking
+	}
+	return nil
+}
+
 // Move is a partition whose replicas are changing.
 type Move struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1376,7 +1494,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[22]
+	mi := &file_millpond_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1506,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[22]
+	mi := &file_millpond_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1519,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Move) GetTopic() string {
@@ -1549,11 +1667,18 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\x11RebalanceResponse\x12+\n" +
 	"\x11partitions_moving\x18\x01 \x01(\x05R\x10partitionsMoving\x12%\n" +
 	"\x0eleaders_moving\x18\x02 \x01(\x05R\rleadersMoving\"\x12\n" +
-	"\x10ListMovesRequest\"n\n" +
+	"\x10ListMovesRequest\"\x94\x01\n" +
 	"\x11ListMovesResponse\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x05R\x05total\x12'\n" +
 	"\x05moves\x18\x02 \x03(\v2\x11.millpond.v1.MoveR\x05moves\x12\x1a\n" +
-	"\bdraining\x18\x03 \x03(\x05R\bdraining\"\xa2\x01\n" +
+	"\bdraining\x18\x03 \x03(\x05R\bdraining\x12$\n" +
+	"\rcancellations\x18\x04 \x01(\x04R\rcancellations\"-\n" +
+	"\x12CancelMovesRequest\x12\x17\n" +
+	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"\x90\x01\n" +
+	"\x13CancelMovesResponse\x12+\n" +
+	"\x11partitions_moving\x18\x01 \x01(\x05R\x10partitionsMoving\x12!\n" +
+	"\fbrokers_kept\x18\x02 \x03(\x05R\vbrokersKept\x12)\n" +
+	"\x10topics_shrinking\x18\x03 \x03(\tR\x0ftopicsShrinking\"\xa2\x01\n" +
 	"\x04Move\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x1a\n" +
@@ -1574,7 +1699,7 @@ func file_millpond_v1_admin_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_admin_proto_rawDescData
 }
 
-var file_millpond_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_millpond_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_millpond_v1_admin_proto_goTypes = []any{
 	(*MetadataRequest)(nil),            // 0: millpond.v1.MetadataRequest
 	(*MetadataResponse)(nil),           // 1: millpond.v1.MetadataResponse
@@ -1598,23 +1723,25 @@ var file_millpond_v1_admin_proto_goTypes = []any{
 	(*RebalanceResponse)(nil),          // 19: millpond.v1.RebalanceResponse
 	(*ListMovesRequest)(nil),           // 20: millpond.v1.ListMovesRequest
 	(*ListMovesResponse)(nil),          // 21: millpond.v1.ListMovesResponse
-	(*Move)(nil),                       // 22: millpond.v1.Move
-	nil,                                // 23: millpond.v1.Topic.ConfigEntry
-	nil,                                // 24: millpond.v1.CreateTopicRequest.ConfigEntry
-	nil,                                // 25: millpond.v1.AlterTopicRequest.ConfigEntry
+	(*CancelMovesRequest)(nil),         // 22: millpond.v1.CancelMovesRequest
+	(*CancelMovesResponse)(nil),        // 23: millpond.v1.CancelMovesResponse
+	(*Move)(nil),                       // 24: millpond.v1.Move
+	nil,                                // 25: millpond.v1.Topic.ConfigEntry
+	nil,                                // 26: millpond.v1.CreateTopicRequest.ConfigEntry
+	nil,                                // 27: millpond.v1.AlterTopicRequest.ConfigEntry
 }
 var file_millpond_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: millpond.v1.MetadataResponse.brokers:type_name -> millpond.v1.Broker
 	3,  // 1: millpond.v1.MetadataResponse.topics:type_name -> millpond.v1.Topic
-	23, // 2: millpond.v1.Topic.config:type_name -> millpond.v1.Topic.ConfigEntry
+	25, // 2: millpond.v1.Topic.config:type_name -> millpond.v1.Topic.ConfigEntry
 	4,  // 3: millpond.v1.Topic.partitions:type_name -> millpond.v1.Partition
-	24, // 4: millpond.v1.CreateTopicRequest.config:type_name -> millpond.v1.CreateTopicRequest.ConfigEntry
+	26, // 4: millpond.v1.CreateTopicRequest.config:type_name -> millpond.v1.CreateTopicRequest.ConfigEntry
 	3,  // 5: millpond.v1.CreateTopicResponse.topic:type_name -> millpond.v1.Topic
-	25, // 6: millpond.v1.AlterTopicRequest.config:type_name -> millpond.v1.AlterTopicRequest.ConfigEntry
+	27, // 6: millpond.v1.AlterTopicRequest.config:type_name -> millpond.v1.AlterTopicRequest.ConfigEntry
 	3,  // 7: millpond.v1.AlterTopicResponse.topic:type_name -> millpond.v1.Topic
 	9,  // 8: millpond.v1.AlterTopicResponse.expiring:type_name -> millpond.v1.ExpiringOffsets
 	2,  // 9: millpond.v1.ClusterStatusResponse.brokers:type_name -> millpond.v1.Broker
-	22, // 10: millpond.v1.ListMovesResponse.moves:type_name -> millpond.v1.Move
+	24, // 10: millpond.v1.ListMovesResponse.moves:type_name -> millpond.v1.Move
 	11, // [11:11] is the sub-list for method output_type
 	11, // [11:11] is the sub-list for method input_type
 	11, // [11:11] is the sub-list for extension type_name
@@ -1633,7 +1760,7 @@ func file_millpond_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_admin_proto_rawDesc), len(file_millpond_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

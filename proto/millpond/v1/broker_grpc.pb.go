@@ -33,6 +33,7 @@ const (
 	BrokerService_DecommissionBroker_FullMethodName = "/millpond.v1.BrokerService/DecommissionBroker"
 	BrokerService_Rebalance_FullMethodName          = "/millpond.v1.BrokerService/Rebalance"
 	BrokerService_ListMoves_FullMethodName          = "/millpond.v1.BrokerService/ListMoves"
+	BrokerService_CancelMoves_FullMethodName        = "/millpond.v1.BrokerService/CancelMoves"
 	BrokerService_CommitOffsets_FullMethodName      = "/millpond.v1.BrokerService/CommitOffsets"
 	BrokerService_FetchOffsets_FullMethodName       = "/millpond.v1.BrokerService/FetchOffsets"
 	BrokerService_SeekGroup_FullMethodName          = "/millpond.v1.BrokerService/SeekGroup"
@@ -93,6 +94,7 @@ type BrokerServiceClient interface {
 	DecommissionBroker(ctx context.Context, in *DecommissionBrokerRequest, opts ...grpc.CallOption) (*DecommissionBrokerResponse, error)
 	Rebalance(ctx context.Context, in *RebalanceRequest, opts ...grpc.CallOption) (*RebalanceResponse, error)
 	ListMoves(ctx context.Context, in *ListMovesRequest, opts ...grpc.CallOption) (*ListMovesResponse, error)
+	CancelMoves(ctx context.Context, in *CancelMovesRequest, opts ...grpc.CallOption) (*CancelMovesResponse, error)
 	CommitOffsets(ctx context.Context, in *CommitOffsetsRequest, opts ...grpc.CallOption) (*CommitOffsetsResponse, error)
 	FetchOffsets(ctx context.Context, in *FetchOffsetsRequest, opts ...grpc.CallOption) (*FetchOffsetsResponse, error)
 	SeekGroup(ctx context.Context, in *SeekGroupRequest, opts ...grpc.CallOption) (*SeekGroupResponse, error)
@@ -274,6 +276,16 @@ func (c *brokerServiceClient) ListMoves(ctx context.Context, in *ListMovesReques
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListMovesResponse)
 	err := c.cc.Invoke(ctx, BrokerService_ListMoves_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) CancelMoves(ctx context.Context, in *CancelMovesRequest, opts ...grpc.CallOption) (*CancelMovesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CancelMovesResponse)
+	err := c.cc.Invoke(ctx, BrokerService_CancelMoves_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -617,6 +629,7 @@ type BrokerServiceServer interface {
 	DecommissionBroker(context.Context, *DecommissionBrokerRequest) (*DecommissionBrokerResponse, error)
 	Rebalance(context.Context, *RebalanceRequest) (*RebalanceResponse, error)
 	ListMoves(context.Context, *ListMovesRequest) (*ListMovesResponse, error)
+	CancelMoves(context.Context, *CancelMovesRequest) (*CancelMovesResponse, error)
 	CommitOffsets(context.Context, *CommitOffsetsRequest) (*CommitOffsetsResponse, error)
 	FetchOffsets(context.Context, *FetchOffsetsRequest) (*FetchOffsetsResponse, error)
 	SeekGroup(context.Context, *SeekGroupRequest) (*SeekGroupResponse, error)
@@ -699,6 +712,9 @@ func (UnimplementedBrokerServiceServer) Rebalance(context.Context, *RebalanceReq
 }
 func (UnimplementedBrokerServiceServer) ListMoves(context.Context, *ListMovesRequest) (*ListMovesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListMoves not implemented")
+}
+func (UnimplementedBrokerServiceServer) CancelMoves(context.Context, *CancelMovesRequest) (*CancelMovesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CancelMoves not implemented")
 }
 func (UnimplementedBrokerServiceServer) CommitOffsets(context.Context, *CommitOffsetsRequest) (*CommitOffsetsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CommitOffsets not implemented")
@@ -1040,6 +1056,24 @@ func _BrokerService_ListMoves_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(BrokerServiceServer).ListMoves(ctx, req.(*ListMovesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_CancelMoves_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CancelMovesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).CancelMoves(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_CancelMoves_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).CancelMoves(ctx, req.(*CancelMovesRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1656,6 +1690,10 @@ var BrokerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListMoves",
 			Handler:    _BrokerService_ListMoves_Handler,
+		},
+		{
+			MethodName: "CancelMoves",
+			Handler:    _BrokerService_CancelMoves_Handler,
 		},
 		{
 			MethodName: "CommitOffsets",

@@ -137,7 +137,7 @@ func (r rebalanced) writeText(w io.Writer) {
 	}
 }
 
-func clusterMoves(ctx context.Context, e *env, _ []string) (report, error) {
+func listMoves(ctx context.Context, e *env) (report, error) {
 	moves, err := awaitList(ctx, e, e.client.ListMoves)
 	details := listOf(moves.Partitions, func(move client.Move) moveDetail {
 		move.Leaving = append([]int32{}, move.Leaving...)
@@ -187,6 +187,8 @@ const (
 	followMoves      = "Follow the moves with 'client cluster moves'."
 )
 
+var errMovesCancelled = errors.New("the moves were cancelled before they had all finished")
+
 // moveWait follows moves, which the brokers carry out whether or not anyone waits.
 type moveWait struct{ skip bool }
 
@@ -204,18 +206,23 @@ func (m *moveWait) until(ctx context.Context, e *env, finished func(client.Moves
 	defer e.Progress(func(elapsed time.Duration) string {
 		return fmt.Sprintf("%s, %v", *line.Load(), elapsed.Truncate(time.Second))
 	})()
+	var first *client.Moves
 	for advancedAt, warned := time.Now(), false; ; {
 		moves, err := e.client.ListMoves(ctx)
-		if err != nil {
+		first = cmp.Or(first, &moves)
+		switch {
+		case err != nil:
 			return stoppedWaiting(err)
-		} else if finished(moves) {
+		case moves.Cancellations != first.Cancellations:
+			return errMovesCancelled
+		case finished(moves):
 			return nil
 		}
 		if now := describeMoves(moves); now != *line.Swap(&now) {
 			advancedAt = time.Now()
 		} else if !warned && time.Since(advancedAt) > e.timeout {
 			warned = true
-			e.Notef("warning: no progress in %v (%s); see what is down with 'client cluster status'", e.timeout, now)
+			e.Notef("warning: no progress in %v (%s); see what is down with 'client cluster status', or turn back with 'client cluster moves --cancel'", e.timeout, now)
 		}
 		if !wait.Sleep(ctx, movePollInterval) {
 			return stoppedWaiting(ctx.Err())

@@ -1,11 +1,15 @@
 package cli
 
 import (
+	"path/filepath"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
 )
@@ -63,44 +67,93 @@ func TestRebalanceAndDecommissionSayWhatMovesAndWaitForIt(t *testing.T) {
 	s.run("consume t -e").prints("a\n")
 }
 
+// unwritable is a disk that takes no new replica while it is set.
+type unwritable struct {
+	vfs.FS
+	atomic.Bool
+}
+
+func (u *unwritable) MkdirAll(dir string) error {
+	if u.Load() && filepath.Base(filepath.Dir(dir)) == "logs" {
+		return syscall.EROFS
+	}
+	return u.FS.MkdirAll(dir)
+}
+
+func (s *shell) awaitHealth() {
+	s.t.Helper()
+	testkit.Eventually(s.t, "health", func() bool { return decoded[clusterDetail](s.run("cluster status --json")).Healthy })
+}
+
+// joinStuck adds a broker to which no later move can finish.
+func (s *shell) joinStuck(id int) (stop func()) {
+	s.t.Helper()
+	disk := &unwritable{FS: vfs.OS}
+	node := embedded.Start(s.t, broker.Config{ID: id, Join: s.address}, embedded.MayFail, embedded.In(broker.Environment{FS: disk}))
+	s.awaitHealth()
+	disk.Store(true)
+	return func() {
+		node.Stop()
+		testkit.Eventually(s.t, "the broker is down", func() bool {
+			return !decoded[clusterDetail](s.run("cluster status --json")).Brokers[id-1].Alive
+		})
+	}
+}
+
 func TestAMoveThatIsStuckShowsAndOutlivesAnInterrupt(t *testing.T) {
 	s := newShell(t)
 	s.fill("t", 10)
 	s.join(2)
-	stop := s.join(3)
 	s.run("topic alter t -r 2").succeeds()
 	if p := decoded[topicDetail](s.run("topic describe t --json")).Partitions[0]; len(p.InSync) != 2 {
 		t.Fatalf("the command returned with the partition at %+v", p)
 	}
-	testkit.Eventually(t, "health", func() bool { return decoded[clusterDetail](s.run("cluster status --json")).Healthy })
+	stop := s.joinStuck(3)
 
-	stop()
 	j := s.start(&console.Console{ErrIsTerminal: true}, "topic alter t -r 3 --timeout 2s")
 	testkit.Eventually(t, "a warning", func() bool { return strings.Contains(j.stderr.String(), "warning: no progress in 2s") })
 	close(j.interrupt)
 	j.exits(ExitFailure, "\r\x1b[K1 partition left to move, 0% copied", "interrupted", "The moves go on", "client cluster moves")
+	stop()
 	s.run("cluster moves").reports("TOPIC PARTITION REPLICAS LEAVING COPIED t 0 ", "3 - 0%")
 	s.run("topic alter t -r 3 --no-wait").succeeds()
 	s.run("cluster rebalance").exits(ExitFailure, "brokers [3] are down")
 
-	s.run("topic alter t -r 2 --yes").succeeds()
+	s.run("cluster moves --yes").exits(ExitMisuse, "go with --cancel")
+	s.run("cluster moves --cancel").exits(ExitFailure, `topic "t" its lower replication factor`, "--yes")
+	s.run("cluster moves --cancel --yes").reports("Moved 1 partition back")
+	s.run("topic alter t -r 3").exits(ExitFailure, `partition 0 of "t" could not be moved without broker 3, which is down`)
+	s.run("cluster decommission 2 --yes").exits(ExitFailure, "without broker 3, which is down")
 	s.run("cluster decommission 3 --yes --no-wait").reports("off broker 3, which will then be removed", "client cluster moves")
 	testkit.Eventually(t, "the dead broker to go", func() bool { return len(decoded[clusterDetail](s.run("cluster status --json")).Brokers) == 2 })
 	s.run("consume t -e").prints(numbers(0, 10))
 }
 
-func TestStatusShowsABrokerThatIsDraining(t *testing.T) {
+func TestADecommissionWhoseTargetDiesIsCancelledAndThenRefused(t *testing.T) {
 	s := newShell(t)
 	s.join(2)
-	stop := s.join(3)
+	s.join(3)
+	s.fill("t", 10)
+	stop := s.joinStuck(4)
 	status := func() clusterDetail { return decoded[clusterDetail](s.run("cluster status --json")) }
-	testkit.Eventually(t, "health", func() bool { return status().Healthy })
-	// The coordinators cannot shrink onto a broker that is down, so the decommission stays under way.
-	stop()
-	s.run("cluster decommission 2 --yes --no-wait").succeeds()
+
+	j := s.start(&console.Console{ErrIsTerminal: true}, "cluster decommission 3 --yes")
+	testkit.Eventually(t, "the command waits", func() bool { return strings.Contains(j.stderr.String(), "left to move") })
 	s.run("cluster status").reports("alive, being decommissioned")
-	s.run("cluster moves").reports("Broker 2 is being decommissioned.", "(coordinator)")
-	if brokers := status().Brokers; brokers[0].Draining || !brokers[1].Draining {
+	s.run("cluster moves").reports("Broker 3 is being decommissioned.", "(coordinator)")
+	if brokers := status().Brokers; brokers[0].Draining || !brokers[2].Draining {
 		t.Errorf("the brokers are %+v", brokers)
 	}
+	stop()
+
+	s.run("cluster moves --cancel --dry-run").reports("This would move 9 partitions back", "This would end the decommission of broker 3")
+	s.run("cluster moves --cancel --json").prints(`{"partitions_moving":9,"brokers_kept":[3],"topics_shrinking":[],"finished":true,"dry_run":false}` + "\n")
+	j.exits(ExitFailure, "the moves were cancelled")
+	s.run("cluster moves --json").prints(`{"total":0,"moves":[],"draining":[]}` + "\n")
+	s.run("cluster moves --cancel").prints("No partition has a move to cancel.\n")
+
+	s.run("cluster decommission 3 --yes").exits(ExitFailure, "could not be moved without broker 4, which is down")
+	s.run("cluster decommission 4 --yes").succeeds()
+	s.awaitHealth()
+	s.run("consume t -e").prints(numbers(0, 10))
 }

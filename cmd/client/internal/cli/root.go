@@ -71,7 +71,7 @@ func newRoot(e *env) *cobra.Command {
 		),
 		parent("cluster", "Inspect the cluster, and move replicas",
 			e.leaf("status", "Show the brokers and the health of the replicas", &clusterStatus{}),
-			e.leaf("moves", "Show the replicas that are moving", query(clusterMoves)),
+			e.leaf("moves", "Show the replicas that are moving, or cancel their moves", &clusterMoves{}),
 			e.leaf("rebalance", "Even out replicas and leaders over the brokers", &clusterRebalance{}),
 			e.leaf("decommission ID", "Move everything off a broker, live or dead, and remove it", &clusterDecommission{}),
 		),
