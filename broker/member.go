@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/api/console"
@@ -59,6 +57,7 @@ func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 	}
 	m.host = replication.NewHost(replication.Config{
 		Self: self, Network: m.network, Votes: n.votes, Now: o.Now, Logger: n.logger, ScrubBytesPerSecond: o.ScrubBytesPerSecond,
+		Keep: n.keepConflict,
 	})
 	host := forward.HostOf(m.host, self)
 	m.node = forward.Node{Self: self, Host: host, Router: forward.NewRouter(self, host, m.network), Tasks: wait.NewTasks(), Now: o.Now, Logger: n.logger}
@@ -166,7 +165,7 @@ func (s *peerServer) Identify(context.Context, *peerpb.IdentifyRequest) (*peerpb
 func (s *peerServer) Exchange(stream peerpb.PeerService_ExchangeServer) error {
 	m := s.node.member.Load()
 	if m == nil {
-		return status.Error(codes.Unavailable, "the broker is not in a cluster yet")
+		return peer.ErrStarting
 	}
 	return m.network.Serve(stream, func(ctx context.Context, from *peerpb.Hello, call *peerpb.Call) (*peerpb.Reply, error) {
 		switch body := call.GetBody().(type) {

@@ -117,6 +117,7 @@ func (n *Node) run() error {
 	n.member.Store(m)
 	n.tasks.Go(func() { m.replicas.follow(n.ctx) })
 	n.tasks.Go(func() { n.watchDisk(m.host) })
+	n.tasks.Go(func() { n.watchFence(m) })
 	return n.stayRegistered(m)
 }
 

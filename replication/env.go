@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/internal/lineage"
 	"github.com/millpond-log/millpond/replication/internal/liveness"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
@@ -24,8 +25,10 @@ type hostEnv struct {
 	self     statemachine.Member
 	network  *peer.Network
 	detector *liveness.Detector
+	ledger   *lineage.Ledger
 	leaders  *leaderDirectory
 	counters *counters.Broker
+	keep     func(ctx context.Context, group, name string) (path string, err error)
 	// transfers bounds the leaders that move at one time, to restore the balance or leave a full disk.
 	transfers  *semaphore.Weighted
 	budgets    sync.Map // of appendBudget, by node
@@ -37,10 +40,11 @@ type hostEnv struct {
 
 func newHostEnv(config Config) *hostEnv {
 	e := &hostEnv{
-		self: config.Self, network: config.Network, counters: counters.New(),
+		self: config.Self, network: config.Network, counters: counters.New(), ledger: lineage.Open(config.Votes), keep: config.Keep,
 		transfers: semaphore.NewWeighted(maxParallel), wakeups: make(chan struct{}, 1), background: wait.NewTasks(),
 	}
-	e.detector = &liveness.Detector{Self: e.self, Network: e.network, Now: config.Now, Logger: config.Logger, OnChange: func() {
+	e.network.Witness = e.ledger
+	e.detector = &liveness.Detector{Self: e.self, Network: e.network, Ledger: e.ledger, Now: config.Now, Logger: config.Logger, OnChange: func() {
 		e.leaders.merge()
 		e.wakeSupervisor()
 	}}

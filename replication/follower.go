@@ -114,6 +114,9 @@ func (f *follower) sendAppend(previous uint64) (none raftnode.AppendResponse, er
 		Term: f.term, Commit: commitIndex, LeaderLast: positionToProto(last), LeaderBase: f.log.BasePosition().Index,
 		Previous: &statepb.Position{Term: term, Index: previous},
 	}
+	if f.get().state != stateReplicate {
+		request.TermStarts = f.replica.hard.get().terms.ToProto()
+	}
 	lane := peer.Control
 	// Entries are loaded only once the follower's position is known, or if they are new.
 	if last.Index > previous && (previous >= commitIndex || f.get().state == stateReplicate) {
@@ -176,7 +179,7 @@ func (f *follower) sendBase() (raftnode.AppendResponse, error) {
 		piece := base.State[offset:min(offset+appendBytes, len(base.State))]
 		ctx, cancel := context.WithTimeout(f.ctx, appendTimeout)
 		reply, err := f.call(ctx, f.member, peer.Bulk, &peerpb.Call{Body: &peerpb.Call_Install{Install: &peerpb.Install{
-			Term: f.term, Base: positionToProto(base.Position()),
+			Term: f.term, Base: positionToProto(base.Position()), TermStarts: f.replica.hard.get().terms.ToProto(),
 			Offset: uint64(offset), Data: piece, TotalBytes: uint64(len(base.State)), Checksum: sum,
 		}}})
 		cancel()

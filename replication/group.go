@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/internal/liveness"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
@@ -33,6 +34,12 @@ type Group struct {
 	// voting counts the votes for others that are being synced. A granted one sets contact before it ends.
 	voting atomic.Int32
 
+	// surveyed is set for good once every peer has had its chance to fence this node, or at surveyEnds.
+	surveyed   atomic.Bool
+	surveyEnds time.Time
+	// stamped is the replica as of the ledger's last stamp. Only Host.saveLedger uses it.
+	stamped footprint
+
 	// life is held to open or close the replica and to replace the instance. It is taken before mu.
 	life    wait.Lock
 	replica *replica
@@ -53,6 +60,7 @@ func openGroup(env *groupEnv, hard *hardStateStore, placement statemachine.Place
 	g.ctx, g.cancel = context.WithCancel(env.background.Context())
 	g.Place(placement)
 	g.reopen()
+	g.surveyEnds = time.Now().Add(liveness.SurveyTimeout)
 	return g
 }
 
@@ -131,7 +139,7 @@ func (g *Group) review(now time.Time) (info LeaderInfo, leads bool) {
 		if g.retryDue(now) {
 			g.start(g.reopen)
 		}
-	case !g.busy.Load() && !g.seesLeader(in):
+	case !g.busy.Load() && !g.seesLeader(in) && g.vouched():
 		g.start(g.elect)
 	case in.node.IsCandidate() && g.ledElsewhere():
 		// A candidate that lost stays one, and would ignore the next transfer.

@@ -7,6 +7,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/storage/votes"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/internal/lineage"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/internal/raftnode"
 )
@@ -16,6 +17,7 @@ type hardState struct {
 	vote     raftnode.Vote
 	lostTail quorum.LostTail
 	ledTerm  uint64 // the last term that it led
+	terms    *lineage.Terms
 }
 
 // hardStateStore holds a hardState. An update only changes memory, and whoever is about to act on it calls sync.
@@ -34,7 +36,7 @@ type hardStateStore struct {
 func loadHardState(store *votes.Store, group string) (*hardStateStore, error) {
 	stored, err := store.Get(group)
 	vote := raftnode.Vote{CurrentTerm: stored.GetTerm(), Term: stored.GetVoteTerm(), For: stored.GetVotedFor()}
-	state := hardState{vote, lostTailFromProto(stored.GetLostTail()), stored.GetLedTerm()}
+	state := hardState{vote, lostTailFromProto(stored.GetLostTail()), stored.GetLedTerm(), lineage.TermsFromProto(stored.GetTermStarts())}
 	return &hardStateStore{votes: store, group: group, current: state, synced: state, exists: stored != nil}, err
 }
 
@@ -79,6 +81,7 @@ func (s *hardStateStore) sync() error {
 	}
 	err := s.votes.Put(s.group, &statepb.HardState{
 		Term: h.vote.CurrentTerm, VoteTerm: h.vote.Term, VotedFor: h.vote.For, LostTail: lostTailToProto(h.lostTail), LedTerm: h.ledTerm,
+		TermStarts: h.terms.ToProto(),
 	})
 	if err == nil {
 		s.mu.Lock()

@@ -37,6 +37,8 @@ type Config struct {
 	Votes   *votes.Store
 	Now     func() time.Time
 	Logger  *slog.Logger
+	// Keep durably copies a group's closed log under a name, for people to look at, and returns where it is.
+	Keep func(ctx context.Context, group, name string) (path string, err error)
 	// ScrubBytesPerSecond paces the background check of stored entries.
 	ScrubBytesPerSecond int
 }
@@ -53,6 +55,9 @@ type Host struct {
 // NewHost starts a host with no groups.
 func NewHost(config Config) *Host {
 	h := &Host{hostEnv: newHostEnv(config), config: config, groups: map[string]*Group{}}
+	// The run's first stamp goes with its first hello. If it fails, keepLedger says so and tries again.
+	_ = h.saveLedger()
+	h.background.Go(h.keepLedger)
 	h.background.Go(h.supervise)
 	h.everyGroup(time.Second, (*Group).checkpointAndTrim)
 	h.everyGroup(repairRetryInterval, (*Group).retryRepairs)
@@ -136,12 +141,15 @@ func (h *Host) allGroups() []*Group {
 func (h *Host) Handle(ctx context.Context, from statemachine.Member, call *peerpb.Call) (*peerpb.Reply, error) {
 	if watch := call.GetWatch(); watch != nil {
 		state := h.leaders.awaitChange(ctx, watch.GetSeenVersion())
-		state.ClockMs, state.DiskFull = h.config.Now().UnixMilli(), h.DiskFull(h.self)
+		state.ClockMs, state.DiskFull, state.Run = h.config.Now().UnixMilli(), h.DiskFull(h.self), h.ledger.Current()
 		return &peerpb.Reply{Body: &peerpb.Reply_Node{Node: state}}, nil
 	}
 	g := h.Group(call.GetGroup())
 	if g == nil || call.GetDisk() != h.self.Disk {
 		return nil, errcode.New(errcode.Unavailable, "broker %d has no such replica of %q", h.self.Node, call.GetGroup())
+	}
+	if err := g.awaitVouched(ctx); err != nil {
+		return nil, err
 	}
 	return g.handle(from, call)
 }
@@ -204,5 +212,6 @@ func (h *Host) inParallel(work func(*Group)) {
 // Close stops every group. No call to Open may be under way.
 func (h *Host) Close() {
 	h.background.Close()
+	_ = h.saveLedger() // Without it, the stop is as good as a crash.
 	h.inParallel((*Group).close)
 }

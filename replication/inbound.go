@@ -66,6 +66,9 @@ func (g *Group) handleAppend(in *instance, from statemachine.Member, request *pe
 		in.replica.setLeaderBase(request.GetLeaderBase())
 		return nil, errcode.New(errcode.DiskFull, "the disk of broker %d is full", g.self.Node)
 	}
+	if err := in.compareTerms(term, request.GetTermStarts()); err != nil {
+		return nil, err
+	}
 	response, err := g.append(in, from, term, previous, entries, request.GetCommit())
 	if err != nil {
 		return nil, err
@@ -105,6 +108,9 @@ func (g *Group) append(in *instance, from statemachine.Member, term uint64, prev
 
 // handleInstall is InstallSnapshot (the Raft paper, §7), with the leader's base. An empty append first settles the term.
 func (g *Group) handleInstall(in *instance, from statemachine.Member, request *peerpb.Install) (*peerpb.Reply, error) {
+	if err := in.compareTerms(request.GetTerm(), request.GetTermStarts()); err != nil {
+		return nil, err
+	}
 	response, err := g.append(in, from, request.GetTerm(), segment.Position{}, nil, 0)
 	if err != nil {
 		return nil, err
@@ -118,6 +124,9 @@ func (g *Group) handleInstall(in *instance, from statemachine.Member, request *p
 		return reply, err
 	}
 	base := request.GetBase()
+	if term, held := in.log.Term(base.GetIndex()); held && term != base.GetTerm() && base.GetIndex() <= in.replica.committedIndex() {
+		return nil, in.check(in.replica.conflictAfter(in.log.BasePosition().Index))
+	}
 	return reply, g.install(request.GetTerm(), segment.Checkpoint{Index: base.GetIndex(), Term: base.GetTerm(), State: state})
 }
 

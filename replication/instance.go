@@ -107,7 +107,11 @@ func (in *instance) BecameLeader(term uint64) {
 		invariants.Violated("%s leads term %d with a log that ends before its lost tail %v", in.id, term, in.hard.lostTail())
 	}
 	leader := newLeader(in.ctx, in.groupEnv, term, in.node, in.replica, &in.tasks)
-	in.hard.update(func(h *hardState) { h.ledTerm = term })
+	last := in.log.Last()
+	in.hard.update(func(h *hardState) { h.ledTerm, h.terms = term, h.terms.Begin(term, last) })
+	if len(leader.membership().Voters) > 1 {
+		in.ledger.TookPart()
+	}
 	in.leader.Store(leader)
 	in.tasks.Go(func() { leader.run(in.check) })
 }
@@ -146,8 +150,8 @@ func (in *instance) Append(entries []segment.Entry, proposed quorum.Membership) 
 }
 
 func (in *instance) TruncateFrom(index uint64) error {
-	if index <= in.replica.appliedIndex() {
-		return in.check(errors.New("a leader contradicts a committed entry"))
+	if index <= in.replica.committedIndex() {
+		return in.check(in.replica.conflictAfter(index - 1))
 	}
 	if invariants.Enabled && index <= in.node.CommitIndex() {
 		invariants.Violated("%s truncates from %d, and the commit index is %d", in.id, index, in.node.CommitIndex())

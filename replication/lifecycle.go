@@ -77,6 +77,11 @@ func (g *Group) otherVotersIntact() bool {
 }
 
 func (g *Group) openReplica(discard bool) error {
+	if discard {
+		if err := g.keepConflict(); err != nil {
+			return err
+		}
+	}
 	log, recovery, err := g.openLog(discard)
 	if err != nil {
 		return err
@@ -87,11 +92,15 @@ func (g *Group) openReplica(discard bool) error {
 		g.logger.Warn("the log's tail is damaged or torn; the peers decide which", "last_good_entry", log.Last().Index)
 		g.hard.extendLostTail(quorum.LostTail{Through: loss.Through, Synced: loss.Synced})
 	}
+	appliedBefore := g.checkApplied(log)
 	// The lost tail must be durable before the first write erases the evidence for it.
 	if err := g.hard.sync(); err != nil {
 		return errors.Join(err, log.Close())
 	}
-	r := &replica{groupEnv: g.groupEnv, cursor: cursor{machine: g.spec.Machine}, log: log, peers: g.peers, markCorrupt: g.markCorrupt}
+	r := &replica{
+		groupEnv: g.groupEnv, cursor: cursor{machine: g.spec.Machine}, log: log, peers: g.peers, markCorrupt: g.markCorrupt,
+		hard: g.hard, appliedBefore: appliedBefore,
+	}
 	if err := r.reset(recovery.Checkpoint); err != nil {
 		return errors.Join(err, log.Close())
 	}

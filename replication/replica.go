@@ -21,6 +21,10 @@ type replica struct {
 	peers func() []statemachine.Member
 	// markCorrupt reports that the log cannot be repaired in place.
 	markCorrupt func(error)
+	// hard is for a leader's senders, which pass on its terms.
+	hard *hardStateStore
+	// appliedBefore is how far the log is known to have been applied before it was opened.
+	appliedBefore uint64
 
 	// These copy the cursor's index and membership, for readers that must not wait for mu.
 	applied        atomic.Uint64

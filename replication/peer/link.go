@@ -84,13 +84,13 @@ func Identify(ctx context.Context, dial Dialer, address string) (*peerpb.Identif
 }
 
 // run connects and carries calls until the link fails, and returns why.
-func (l *link) run(dial Dialer, self *peerpb.Hello, node int32) error {
-	conn, err := dial.connect(l.address)
+func (l *link) run(n *Network, node int32) error {
+	conn, err := n.Dial.connect(l.address)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	stream, err := l.greet(conn, self, node)
+	stream, err := l.greet(n, conn, node)
 	if err != nil {
 		return fmt.Errorf("connect to %s: %w", l.address, err)
 	}
@@ -117,26 +117,39 @@ func (l *link) run(dial Dialer, self *peerpb.Hello, node int32) error {
 	}
 }
 
-func (l *link) greet(conn *grpc.ClientConn, self *peerpb.Hello, node int32) (peerpb.PeerService_ExchangeClient, error) {
+func (l *link) greet(n *Network, conn *grpc.ClientConn, node int32) (peerpb.PeerService_ExchangeClient, error) {
 	timer := time.AfterFunc(helloTimeout, func() { l.cancel(errors.New("no answer")) })
 	defer timer.Stop()
 	stream, err := peerpb.NewPeerServiceClient(conn).Exchange(l.ctx)
 	if err != nil {
 		return nil, err
 	}
-	_ = stream.Send(&peerpb.ExchangeRequest{Hello: self}) // Recv has the reason for a failure
+	_ = stream.Send(&peerpb.ExchangeRequest{Hello: n.introduce()}) // Recv has the reason for a failure
 	response, err := stream.Recv()
 	if err != nil {
 		return nil, err
+	}
+	if fence := response.GetFence(); fence != nil {
+		return nil, n.obey(response.GetHello(), fence)
 	}
 	remote := response.GetHello()
 	if got := remote.GetMember().GetNode(); got != node {
 		return nil, fmt.Errorf("broker %d answers there, not broker %d", got, node)
 	}
-	if err := Compatible(self, remote); err != nil {
+	if err := Compatible(n.self, remote); err != nil {
 		return nil, err
 	}
+	if fence := n.judge(l.ctx, remote); fence != nil {
+		// It is told here too, in case it cannot reach this node. It hangs up when it has heard.
+		_ = stream.Send(&peerpb.ExchangeRequest{Fence: fence})
+		_, _ = stream.Recv()
+		return nil, fmt.Errorf("broker %d runs there on a directory that was rolled back or copied", node)
+	}
 	l.remote.Store(remote)
+	// A run that was admitted just now has not seen this link to close it.
+	if n.superseded(remote) {
+		return nil, errSuperseded
+	}
 	return stream, nil
 }
 

@@ -37,6 +37,8 @@ type Network struct {
 	Dial Dialer
 	// OnStranger, if set before Serve, is told of each caller that is refused for its cluster. It must not block.
 	OnStranger func(*peerpb.Hello)
+	// Witness may be set before the first call and before Serve. Without one, every run of a member is admitted.
+	Witness Witness
 
 	self   *peerpb.Hello
 	routes map[int32]string
@@ -44,6 +46,8 @@ type Network struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
+	fenced context.Context
+	fence  context.CancelCauseFunc
 
 	mu        sync.Mutex
 	locations map[int32]*location
@@ -59,8 +63,9 @@ type linkKey struct {
 // override the addresses that nodes advertise.
 func NewNetwork(self *peerpb.Hello, routes map[int32]string) *Network {
 	ctx, cancel := context.WithCancel(context.Background())
+	fenced, fence := context.WithCancelCause(context.Background())
 	return &Network{
-		self: self, routes: routes, ctx: ctx, cancel: cancel,
+		self: self, routes: routes, ctx: ctx, cancel: cancel, fenced: fenced, fence: fence,
 		locations: map[int32]*location{}, links: map[linkKey]*link{},
 	}
 }
@@ -109,6 +114,16 @@ func (n *Network) hello(node int32) *peerpb.Hello {
 	return nil
 }
 
+// open returns a link that is open, with the hello of its other end, or two nils.
+func (n *Network) open(node int32, lane Lane) (*link, *peerpb.Hello) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if l := n.links[linkKey{node, lane}]; l != nil && l.ctx.Err() == nil && l.remote.Load() != nil {
+		return l, l.remote.Load()
+	}
+	return nil, nil
+}
+
 func (n *Network) link(node int32, lane Lane) (*link, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -125,7 +140,7 @@ func (n *Network) link(node int32, lane Lane) (*link, error) {
 	}
 	l := newLink(n.ctx, address)
 	n.links[key] = l
-	n.tasks.Go(func() { l.cancel(l.run(n.Dial, n.self, node)) })
+	n.tasks.Go(func() { l.cancel(l.run(n, node)) })
 	return l, nil
 }
 

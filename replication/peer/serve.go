@@ -20,6 +20,9 @@ import (
 // can have outstanding, so that the bound never delays a liveness check.
 const maxCallsPerStream = 1 << 16
 
+// ErrStarting is what a node answers while it listens and has no Network yet.
+var ErrStarting = status.Error(codes.Unavailable, "the broker is not in a cluster yet")
+
 // Handler answers one call. Calls run concurrently.
 type Handler func(ctx context.Context, from *peerpb.Hello, call *peerpb.Call) (*peerpb.Reply, error)
 
@@ -47,14 +50,18 @@ func (n *Network) Serve(stream peerpb.PeerService_ExchangeServer, handle Handler
 	if err != nil {
 		return err
 	}
+	if fence := n.judge(stream.Context(), from); fence != nil {
+		return stream.Send(&peerpb.ExchangeResponse{Hello: n.self, Fence: fence})
+	}
 	defer n.calledFrom(from.GetMember().GetNode(), from.GetAddress())()
-	if err := stream.Send(&peerpb.ExchangeResponse{Hello: n.self}); err != nil {
+	if err := stream.Send(&peerpb.ExchangeResponse{Hello: n.introduce()}); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	defer cancel()
+	defer context.AfterFunc(n.fenced, cancel)()
 
 	replies := make(chan *peerpb.Reply, queueLength)
 	tasks.Go(func() {
@@ -66,8 +73,15 @@ func (n *Network) Serve(stream peerpb.PeerService_ExchangeServer, handle Handler
 	slots := make(chan struct{}, maxCallsPerStream)
 	for {
 		request, err := stream.Recv()
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
+		case request.GetFence() != nil:
+			return n.obey(from, request.GetFence())
+		case n.Err() != nil:
+			return n.Err()
+		case n.superseded(from):
+			return errSuperseded
 		}
 		for _, call := range request.GetCalls() {
 			slots <- struct{}{}
@@ -85,6 +99,9 @@ func (n *Network) Serve(stream peerpb.PeerService_ExchangeServer, handle Handler
 func (n *Network) welcome(stream peerpb.PeerService_ExchangeServer) (*peerpb.Hello, error) {
 	first, err := stream.Recv()
 	if err != nil {
+		return nil, err
+	}
+	if err := n.Err(); err != nil {
 		return nil, err
 	}
 	from := first.GetHello()

@@ -141,19 +141,21 @@ func (s *Store) Put(group string, state *statepb.HardState) error {
 	if err != nil {
 		return err
 	}
-	return s.submit(group, boltfile.Seal([]byte(group), value))
+	return s.submit(map[string][]byte{group: boltfile.Seal([]byte(group), value)})
 }
 
 // Delete forgets a group, which must never run again.
-func (s *Store) Delete(group string) error { return s.submit(group, nil) }
+func (s *Store) Delete(group string) error {
+	return s.submit(map[string][]byte{group: nil, appliedPrefix + group: nil})
+}
 
-func (s *Store) submit(group string, sealed []byte) error {
+func (s *Store) submit(writes map[string][]byte) error {
 	s.mu.Lock()
 	if s.next == nil {
 		s.next = &commit{writes: map[string][]byte{}}
 	}
 	c := s.next
-	c.writes[group] = sealed
+	maps.Copy(c.writes, writes)
 	s.mu.Unlock()
 
 	s.writing.Lock()

@@ -1,11 +1,14 @@
 // Package liveness is a node's one failure detector, in place of heartbeats in each of its groups.
 // It long-polls every other node. The answer carries that node's clock, whether its disk is full,
 // and the groups that it leads. Elections and routing use this; no guarantee rests on it.
+// It also brings the peers' stamps, and says when each has had its chance to fence this node (package lineage).
 package liveness
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -13,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/internal/lineage"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
@@ -27,6 +31,8 @@ const (
 	redialDelay  = 50 * time.Millisecond
 	// A node that is down for less than this may only be restarting, which is no cause for a warning.
 	restartGrace = 30 * time.Second
+	// SurveyTimeout bounds a starting node's wait for its first try of each peer.
+	SurveyTimeout = 2 * time.Second
 )
 
 // Detector watches every other node. A node is alive while calls to it are answered, so a cut in
@@ -38,6 +44,7 @@ type Detector struct {
 	Logger  *slog.Logger
 	// OnChange is called after a node's liveness, or what it leads, has changed.
 	OnChange func()
+	Ledger   *lineage.Ledger
 
 	changed wait.Signal
 	mu      sync.RWMutex
@@ -46,6 +53,8 @@ type Detector struct {
 
 // nodeView is the last that was heard from a node.
 type nodeView struct {
+	// tried is set once the node has answered, or has been found out of reach.
+	tried    bool
 	alive    bool
 	disk     string
 	diskFull bool
@@ -88,9 +97,13 @@ func (d *Detector) watch(ctx context.Context, node int32, view *nodeView) {
 	for delay := redialDelay; ctx.Err() == nil; {
 		state, disk, err := d.ask(ctx, node, seen)
 		if err == nil {
+			d.Ledger.Saw(statemachine.Member{Node: node, Disk: disk}, state.GetRun())
 			d.heard(node, view, disk, state, state.GetVersion() != seen)
 			seen, delay = state.GetVersion(), redialDelay
 			continue
+		}
+		if seen != 0 {
+			d.Ledger.Hurry() // What this node knows may be all that is left, and it may be the next to fail.
 		}
 		seen = 0
 		if ctx.Err() == nil {
@@ -119,7 +132,7 @@ func (d *Detector) heard(node int32, view *nodeView, disk string, state *peerpb.
 	d.mu.Lock()
 	returned := !view.alive && (view.warned || !view.heardAt.IsZero())
 	view.warnAt, view.warned = time.Time{}, false
-	view.alive, view.disk, view.diskFull = true, disk, state.GetDiskFull()
+	view.tried, view.alive, view.disk, view.diskFull = true, true, disk, state.GetDiskFull()
 	view.clock, view.heardAt = time.UnixMilli(state.GetClockMs()), time.Now()
 	if newLeaders {
 		view.leaders = state.GetLeaders()
@@ -137,7 +150,8 @@ func (d *Detector) heard(node int32, view *nodeView, disk string, state *peerpb.
 func (d *Detector) lost(node int32, view *nodeView, cause error) {
 	d.mu.Lock()
 	wasAlive := view.alive
-	view.alive, view.leaders = false, nil
+	firstTry := !view.tried && !errors.Is(cause, peer.ErrStarting)
+	view.tried, view.alive, view.leaders = view.tried || firstTry, false, nil
 	if view.warnAt.IsZero() {
 		view.warnAt = time.Now().Add(restartGrace)
 	}
@@ -150,9 +164,28 @@ func (d *Detector) lost(node int32, view *nodeView, cause error) {
 	}
 	if wasAlive {
 		d.Logger.Info("a broker is unreachable", "broker", node, "error", cause)
+	}
+	if wasAlive || firstTry {
+		d.changed.Broadcast()
 		d.OnChange()
 	}
 }
+
+// Surveyed reports whether the nodes that the network knows, and these members too, have all been tried.
+func (d *Detector) Surveyed(members []statemachine.Member) bool {
+	nodes := slices.Collect(maps.Keys(d.Network.Addresses()))
+	for _, member := range members {
+		nodes = append(nodes, member.Node)
+	}
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return !slices.ContainsFunc(nodes, func(node int32) bool {
+		return node != d.Self.Node && (d.nodes[node] == nil || !d.nodes[node].tried)
+	})
+}
+
+// Changed returns a channel that is closed when a node has been tried, is back, or leads something else.
+func (d *Detector) Changed() <-chan struct{} { return d.changed.Next() }
 
 func (d *Detector) Alive(member statemachine.Member) bool {
 	if member == d.Self {
