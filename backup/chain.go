@@ -36,7 +36,8 @@ type stretch struct {
 // not matter. From there it follows the runs back by their entries, so that no earlier head is needed.
 func openChain(ctx context.Context, objects objectstore.Store, head *statepb.BackupHead, timeMs int64) (*chain, error) {
 	c := &chain{objects: objects, head: head, reachMs: timeMs + head.GetLateMs()}
-	for head.GetParent() != "" {
+	// A parent sorts before its child. Following any other could go round for ever.
+	for head.GetParent() != "" && head.GetParent() < head.GetRun() {
 		parent, err := readHeadOf(ctx, objects, head.GetParent())
 		if err != nil || parent.GetRestorableMs() < c.reachMs || parent.GetEntries() != head.GetInherited() {
 			break

@@ -15,6 +15,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/format/protoitems"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/objectstore"
 	"github.com/millpond-log/millpond/internal/wait"
@@ -98,8 +99,8 @@ func readFrame(ctx context.Context, objects objectstore.Store, name string, into
 	if version := binary.LittleEndian.Uint32(data[8:]); version != formatVersion {
 		return fmt.Errorf("%s of %s has format version %d, and this program reads only version %d: upgrade it", name, objects, version, formatVersion)
 	}
-	if proto.Unmarshal(data[frameBytes:], into) != nil {
-		return errDamaged(objects, name, "cannot be decoded")
+	if err := protoitems.UnmarshalOwn(data[frameBytes:], into); err != nil {
+		return errDamaged(objects, name, "cannot be decoded: "+err.Error())
 	}
 	return nil
 }

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/protoitems"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/rawcall"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -138,8 +138,11 @@ func (m *importer) read(ctx context.Context, l *load) (*load, error) {
 	for _, s := range l.sections {
 		var decoded statepb.BackupBatches
 		from, to := s.GetAt()-base, s.GetAt()-base+int64(s.GetLength())
-		if from < 0 || to < from || to > int64(len(data)) || checksum(data[from:to]) != s.GetChecksum() || proto.Unmarshal(data[from:to], &decoded) != nil {
+		if from < 0 || to < from || to > int64(len(data)) || checksum(data[from:to]) != s.GetChecksum() {
 			return nil, errDamaged(objects, name, fmt.Sprintf("fails its checksum at byte %d", s.GetAt()))
+		}
+		if err := protoitems.UnmarshalOwn(data[from:to], &decoded); err != nil {
+			return nil, errDamaged(objects, name, fmt.Sprintf("cannot be decoded at byte %d: %v", s.GetAt(), err))
 		}
 		l.batches = append(l.batches, decoded.GetBatches())
 	}

@@ -32,7 +32,6 @@ func (n *Node) serve() {
 	n.budget = budget.New(api.BrokerService_ServiceDesc.ServiceName, n.logger)
 	n.server = grpc.NewServer(append(n.budget.ServerOptions(listen.Credentials()),
 		grpc.ConnectionTimeout(10*time.Second),
-		grpc.ForceServerCodecV2(rpccodec.Codec{}),
 		experimental.BufferPool(rpccodec.FramePool{}),
 		grpc.WaitForHandlers(true),
 		// Streams of a client that has vanished end within a minute.

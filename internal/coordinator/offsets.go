@@ -77,11 +77,11 @@ func (s *Offsets) SeekGroup(ctx context.Context, request *api.SeekGroupRequest) 
 	if err := s.cancelRemovals(ctx, request.GetGroup(), offsets); err != nil {
 		return nil, err
 	}
-	previous := slices.DeleteFunc(result.GetGroup().GetOffsets(), func(old *statepb.Offset) bool {
-		return !slices.ContainsFunc(offsets, func(o *statepb.Offset) bool {
-			return o.GetTopicId() == old.GetTopicId() && o.GetPartition() == old.GetPartition()
-		})
-	})
+	sought := make(map[metadata.PartitionID]bool)
+	for _, o := range offsets {
+		sought[metadata.IDOf(o)] = true
+	}
+	previous := slices.DeleteFunc(result.GetGroup().GetOffsets(), func(old *statepb.Offset) bool { return !sought[metadata.IDOf(old)] })
 	named, _, err := s.namedOffsets(ctx, previous)
 	return &api.SeekGroupResponse{Previous: named}, err
 }
@@ -99,10 +99,12 @@ func (s *Offsets) FetchOffsets(ctx context.Context, request *api.FetchOffsetsReq
 	if err != nil {
 		return nil, err
 	}
+	sortedTopics := slices.Sorted(slices.Values(request.GetTopics()))
 	wanted := func(stored []*statepb.Offset) ([]*api.GroupOffset, error) {
 		offsets, _, err := s.namedOffsets(ctx, stored)
 		return slices.DeleteFunc(offsets, func(o *api.GroupOffset) bool {
-			return (len(request.GetTopics()) > 0 && !slices.Contains(request.GetTopics(), o.GetTopic())) ||
+			_, listed := slices.BinarySearch(sortedTopics, o.GetTopic())
+			return (len(sortedTopics) > 0 && !listed) ||
 				(len(named) > 0 && !named[metadata.TopicPartition{Topic: o.GetTopic(), Partition: o.GetPartition()}])
 		}), err
 	}

@@ -105,5 +105,7 @@ func (s *Offsets) cancelRemovals(ctx context.Context, group string, offsets []*s
 			protecting = append(protecting, metadata.IDOf(o))
 		}
 	}
-	return metadata.RemovalMayFinish("the seek", s.Partitions.Retention.CancelRemovals(ctx, view, protecting))
+	// Each costs a commit, and a request may name a partition many times.
+	slices.SortFunc(protecting, metadata.PartitionID.Compare)
+	return metadata.RemovalMayFinish("the seek", s.Partitions.Retention.CancelRemovals(ctx, view, slices.Compact(protecting)))
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/format/protoitems"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
@@ -57,8 +58,11 @@ func Register[Request, Response proto.Message](r *Router, effect Effect, serve f
 	var sample Request
 	name := string(proto.MessageName(sample))
 	r.methods[name] = func(ctx context.Context, leader Leader, encoded []byte) ([]byte, error) {
-		request, err := decode[Request](encoded)
-		if err != nil {
+		request := empty[Request]()
+		// A broker of 0.1.0 passes on whatever its client sent.
+		if err := protoitems.Unmarshal(encoded, request, protoitems.MaxForwarded); errors.Is(err, protoitems.ErrTooMany) {
+			return nil, errcode.New(errcode.TooLarge, "%v", err)
+		} else if err != nil {
 			return nil, errcode.New(errcode.Invalid, "decode %s: %v", name, err)
 		}
 		response, err := serve(ctx, leader, request)
@@ -72,7 +76,8 @@ func Register[Request, Response proto.Message](r *Router, effect Effect, serve f
 			if to != r.self {
 				encoded, err := r.send(ctx, to, group, name, request)
 				if err == nil {
-					response, err = decode[Response](encoded)
+					response = empty[Response]()
+					err = protoitems.UnmarshalOwn(encoded, response)
 				}
 				return err
 			}
@@ -86,10 +91,9 @@ func Register[Request, Response proto.Message](r *Router, effect Effect, serve f
 	}
 }
 
-func decode[M proto.Message](encoded []byte) (M, error) {
+func empty[M proto.Message]() M {
 	var sample M
-	message := sample.ProtoReflect().Type().New().Interface().(M)
-	return message, proto.Unmarshal(encoded, message)
+	return sample.ProtoReflect().Type().New().Interface().(M)
 }
 
 func (r *Router) retry(ctx context.Context, group string, effect Effect, attempt func(context.Context, statemachine.Member) error) error {

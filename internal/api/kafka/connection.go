@@ -145,7 +145,7 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 		return err
 	}
 	key := kmsg.Key(p.key)
-	e.correlationID = p.correlationID
+	e.correlationID, e.frameBytes = p.correlationID, p.frameBytes
 	e.Request = access.Request{Protocol: "Kafka", Operation: key.Name(), Address: c.address, Caller: c.caller}
 	var request kmsg.Request
 	err = c.server.config.Chain.Begin(&e.Request, chain.Steps{

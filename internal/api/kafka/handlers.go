@@ -69,6 +69,8 @@ type call struct {
 	server  *Server
 	conn    *connection
 	service *Services
+	// frameBytes is the size of the request, which any slice of its bytes keeps in memory.
+	frameBytes int
 	// response is held until that has been written, and expectedBytes, if set, is room enough to encode it.
 	response      admit.Loan
 	expectedBytes int

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"time"
@@ -23,11 +24,13 @@ const (
 
 // write is one partition's part of a Produce request.
 type write struct {
-	topic   *metadata.Topic
-	data    []byte
-	outcome chan written
-	follows bool
-	stored  func()
+	topic *metadata.Topic
+	data  []byte
+	// frameBytes is the size of the request, into which data points.
+	frameBytes int
+	outcome    chan written
+	follows    bool
+	stored     func()
 }
 
 type written struct {
@@ -45,7 +48,7 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 	for _, t := range request.Topics {
 		refusal := c.checkProduce(t.Topic, orEmpty(request.TransactionID))
 		for _, p := range t.Partitions {
-			w := write{data: p.Records, outcome: make(chan written, 1)}
+			w := write{data: p.Records, frameBytes: c.frameBytes, outcome: make(chan written, 1)}
 			// Entered before any refusal, which the batches behind it must not overtake.
 			w.follows, w.stored = c.conn.unacknowledged.enter(t.Topic, p.Partition, p.Records)
 			var transactionalID string
@@ -78,7 +81,7 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 func (w write) queue(ctx context.Context, c *call, number int32, transactionalID string) {
 	// Kafka's acks=1 returns an offset, which a batch has only once it is committed. So all wait for that.
 	c.service.Writes.AppendKafka(ctx, &api.ProduceRequest{
-		Topic: w.topic.GetName(), TopicId: w.topic.GetId(), Partition: number, Batch: w.data,
+		Topic: w.topic.GetName(), TopicId: w.topic.GetId(), Partition: number, Batch: w.detached(),
 		Acks: api.Acks_ACKS_ALL, TransactionalId: transactionalID,
 	}, w.follows, func(response *api.ProduceResponse, err error) {
 		if err == nil {
@@ -86,6 +89,15 @@ func (w write) queue(ctx context.Context, c *call, number int32, transactionalID
 		}
 		w.outcome <- written{response, err}
 	})
+}
+
+// detached returns the batch in a buffer that holds little else. The log and its cache keep a batch long after
+// its request is answered, and count only the batch. A request of one batch, which is the most common, is not copied.
+func (w write) detached() []byte {
+	if w.frameBytes <= len(w.data)+len(w.data)/8 {
+		return w.data
+	}
+	return bytes.Clone(w.data)
 }
 
 // check applies the rules that only Kafka has, and returns the batch's transactional id, if it has one.

@@ -38,7 +38,7 @@ func (v HeadersView) All() iter.Seq2[[]byte, []byte] {
 
 // Records verifies the checksum of b and yields its records. An error is the
 // last thing yielded. Keys and values point into b or, when b is compressed,
-// into a new buffer that is never reused. A broker calls Scan instead.
+// into a new buffer that is never reused. Whatever runs for a client's request calls Scan instead.
 func Records(b []byte) iter.Seq2[RecordView, error] {
 	return func(yield func(RecordView, error) bool) { eachRecord(b, false, yield) }
 }

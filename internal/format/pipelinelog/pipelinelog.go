@@ -9,6 +9,7 @@ package pipelinelog
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +17,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/millpond-log/millpond/internal/format/protoitems"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/format/watermark"
 )
@@ -36,6 +38,9 @@ const (
 	topicPrefix   = "__pipeline."
 	latePrefix    = "__late."
 	recentBatches = 20
+
+	// maxItems is above a checkpoint of every partition that a cluster can have, and the most headers that fit an entry of state.
+	maxItems = 800_000
 )
 
 // Topic returns the name of a pipeline's topic.
@@ -66,7 +71,10 @@ func encode(partition int32, key []byte, r *statepb.PipelineRecord) (Record, err
 
 func decode(value []byte) (*statepb.PipelineRecord, error) {
 	r := new(statepb.PipelineRecord)
-	switch err := proto.Unmarshal(value, r); {
+	// Brokers read these too, and any producer may have written one.
+	switch err := protoitems.Unmarshal(value, r, maxItems); {
+	case errors.Is(err, protoitems.ErrTooMany):
+		return nil, err
 	case err != nil || r.GetVersion() == 0:
 		return nil, fmt.Errorf("a pipeline did not write the value %.40q", value)
 	case r.GetVersion() > checkpointVersion:

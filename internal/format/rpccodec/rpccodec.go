@@ -10,6 +10,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/millpond-log/millpond/internal/format/protoitems"
 )
 
 // bulkBytes is the size from which a copy costs more than reflection does.
@@ -91,20 +93,63 @@ func canHoldBulk(field protoreflect.FieldDescriptor) bool {
 	return field != nil && !field.IsMap() && (field.Kind() == protoreflect.BytesKind || field.Kind() == protoreflect.MessageKind)
 }
 
-// Unmarshal implements encoding.CodecV2.
+// Unmarshal implements encoding.CodecV2. It takes an *Encoded, or a message that Millpond wrote.
 func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
-	m, ok := v.(proto.Message)
-	if !ok {
-		return fmt.Errorf("cannot decode into a %T", v)
+	switch v := v.(type) {
+	case *Encoded:
+		v.take(data)
+		return nil
+	case proto.Message:
+		var e Encoded
+		e.take(data)
+		defer e.Free()
+		if err := protoitems.CheckOwn(e.Bytes(), v); err != nil {
+			return err
+		}
+		return e.Decode(v)
 	}
+	return fmt.Errorf("cannot decode into a %T", v)
+}
+
+// Encoded is a message that has been received and not decoded. A server that passes one
+// to RecvMsg can look at a request before it spends memory on it. It must then call Free.
+type Encoded struct {
+	whole []byte
+	// frame is set if whole is still in gRPC's buffer, which is reused.
+	frame mem.Buffer
+}
+
+func (e *Encoded) take(data mem.BufferSlice) {
+	e.Free()
 	if len(data) == 1 {
-		return proto.Unmarshal(data[0].ReadOnlyData(), m)
+		data[0].Ref()
+		e.whole, e.frame = data[0].ReadOnlyData(), data[0]
+		return
 	}
 	frames := make([][]byte, len(data))
 	for i, frame := range data {
 		frames[i] = frame.ReadOnlyData()
 	}
-	whole := bytes.Join(frames, nil) // unlike Materialize, this does not clear the buffer first
+	e.whole = bytes.Join(frames, nil) // unlike Materialize, this does not clear the buffer first
+}
+
+// Bytes is valid until Free.
+func (e *Encoded) Bytes() []byte { return e.whole }
+
+// Free may be repeated.
+func (e *Encoded) Free() {
+	if e.frame != nil {
+		e.frame.Free()
+	}
+	*e = Encoded{}
+}
+
+// Decode fills in m, which stays valid after Free.
+func (e *Encoded) Decode(m proto.Message) error {
+	whole := e.whole
+	if e.frame != nil {
+		return proto.Unmarshal(whole, m)
+	}
 	proto.Reset(m)
 	var d decoder
 	if err := d.message(whole, m.ProtoReflect(), 0); err != nil {

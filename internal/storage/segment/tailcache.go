@@ -8,7 +8,8 @@ import (
 // cachedOverheadBytes is about what the cache itself spends on an entry.
 const cachedOverheadBytes = 160
 
-// tailCache keeps the entries most recently appended to any log, by reference.
+// tailCache keeps the entries most recently appended to any log, by reference. It counts
+// their own bytes, so whoever appends must not pass a small slice of a large buffer.
 type tailCache struct {
 	maxBytes int64
 

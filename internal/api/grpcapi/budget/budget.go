@@ -1,7 +1,8 @@
 // Package budget puts a gRPC server under the memory limiter, by following the HTTP/2 frames of each connection.
 //
 // A request is paid for when its length arrives, and until then the connection is not read; if that takes
-// too long, the request is refused and ends its stream. A response is paid for until its last byte is written.
+// too long, the request is refused and ends its stream. Its items are counted and paid for before it is
+// decoded. A response is paid for until its last byte is written.
 //
 // gRPC's public contract cannot give this bound. It takes in whatever fits a stream's window, which is 64 KiB
 // at least, for every stream of every connection. Once a handler asks for a message it widens the window to
@@ -21,6 +22,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/millpond-log/millpond/internal/admit"
+	"github.com/millpond-log/millpond/internal/format/rpccodec"
 )
 
 const (
@@ -54,6 +56,7 @@ type Budget struct {
 	logger                *slog.Logger
 	limiter               *admit.Limiter
 	requests, responses   *admit.Pool
+	items                 *admit.Pool
 	freeSlots             atomic.Int64
 	bulkReads, bulkWrites atomic.Int64
 	closed, refused       atomic.Uint64
@@ -67,6 +70,7 @@ type Budget struct {
 func New(service string, logger *slog.Logger) *Budget {
 	b := &Budget{guarded: "/" + service + "/", logger: logger, limiter: admit.NewLimiter()}
 	b.requests, b.responses = b.limiter.NewPool(poolLimits), b.limiter.NewPool(poolLimits)
+	b.items = b.limiter.NewPool(itemLimits)
 	b.freeSlots.Store(sharedSlots)
 	return b
 }
@@ -74,10 +78,11 @@ func New(service string, logger *slog.Logger) *Budget {
 // Run closes stalled connections whenever their memory is wanted, until ctx ends.
 func (b *Budget) Run(ctx context.Context) { b.limiter.Run(ctx) }
 
-// ServerOptions puts a server under the budget. They take the place of grpc.Creds.
+// ServerOptions puts a server under the budget. They take the place of grpc.Creds, and choose the codec.
 func (b *Budget) ServerOptions(creds credentials.TransportCredentials) []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.Creds(metered{creds, b}),
+		grpc.ForceServerCodecV2(rpccodec.Codec{}),
 		grpc.InTapHandle(b.openCall),
 		grpc.ChainStreamInterceptor(meterAnonymous),
 		// Without a buffer of its own, gRPC has acted on each frame before it reads the next. conn relies on that.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/rpccodec"
 	"github.com/millpond-log/millpond/internal/wait"
 )
 
@@ -45,6 +46,8 @@ type call struct {
 	ended     bool
 	refusal   error
 	receiving admit.Transfer
+	// encoded is the handler's own, and is here to save an allocation for each request.
+	encoded rpccodec.Encoded
 
 	outgoing splitter
 	built    map[proto.Message]response

@@ -37,6 +37,7 @@ func (m metered) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	client := &admit.Client{Conn: c}
 	c.requests, c.responses = m.budget.requests.Account(client), m.budget.responses.Account(client)
+	c.items = m.budget.items.Account(client)
 	c.in.left, c.in.ahead.from, c.out.behind.to = len(http2.ClientPreface), plain, plain
 	if _, secured := info.(credentials.TLSInfo); !secured {
 		c.in.ahead.holders, c.out.behind.holders = &m.budget.bulkReads, &m.budget.bulkWrites
@@ -56,6 +57,7 @@ type conn struct {
 	ctx                 context.Context // ends when the connection is closed
 	cancel              context.CancelFunc
 	requests, responses *admit.Account
+	items               *admit.Account
 	in                  reader
 	out                 writer
 	wrote               wait.Signal

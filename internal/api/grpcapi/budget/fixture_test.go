@@ -58,6 +58,9 @@ func newFixture(t *testing.T) *fixture {
 		cancel()
 		server.Stop()
 		tasks.Wait()
+		if items := f.items.Usage(); items != (admit.Usage{}) {
+			t.Errorf("still lent: %v for items", items)
+		}
 		buffers := f.bulkReads.Load() + f.bulkWrites.Load()
 		if f.requests.Usage() != (admit.Usage{}) || f.responses.Usage() != (admit.Usage{}) || f.freeSlots.Load() != sharedSlots || buffers != 0 {
 			t.Errorf("still lent: %v for requests, %v for responses, %d slots, %d buffers",

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/admit"
 )
@@ -25,6 +26,13 @@ var errNoRoomForRequest = status.Error(codes.Unavailable,
 type request struct {
 	admit.Loan // nothing, for a call that needs no login
 	length     int
+	items      admit.Loan // nothing until it is decoded
+}
+
+// Repay may be repeated.
+func (r *request) Repay() {
+	r.Loan.Repay()
+	r.items.Repay()
 }
 
 // payFor blocks the connection's reader until the requests that began in a frame are paid for or refused.
@@ -42,7 +50,7 @@ func (call *call) payFor(lengths []int, ended bool) {
 			call.refusal = err
 			return
 		}
-		call.unread, call.borrowing = append(call.unread, request{l, length}), l.Shared()
+		call.unread, call.borrowing = append(call.unread, request{Loan: l, length: length}), l.Shared()
 		call.changed.Broadcast()
 	}
 	call.ended = call.ended || ended
@@ -120,8 +128,14 @@ func (s stream) RecvMsg(m any) error {
 	if err := s.call.beginReceiving(); err != nil {
 		return err
 	}
-	defer s.call.endReceiving()
-	return s.ServerStream.RecvMsg(m)
+	encoded := &s.call.encoded
+	defer encoded.Free()
+	err := s.ServerStream.RecvMsg(encoded)
+	s.call.endReceiving()
+	if err != nil {
+		return err
+	}
+	return s.call.decode(encoded, m.(proto.Message))
 }
 
 func (call *call) beginReceiving() error {
