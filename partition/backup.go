@@ -60,10 +60,11 @@ func outcomeOf(command *statepb.PartitionCommand) *api.Outcome {
 func (p *Partition) LastWriteMs(producerID int64) int64 {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	if p.producers.open[producerID] == nil {
+	if p.producers.open.byProducer[producerID] == nil {
 		return 0
 	}
-	return p.producers.byID[producerID].activeMs
+	writer, _ := p.producers.table.get(producerID)
+	return writer.activeMs
 }
 
 // admitImport decides on a batch from a backup. A copy of one that is stored is no error.
@@ -76,15 +77,17 @@ func (p *Partition) admitImport(c *statepb.ImportBatch, header batch.Header) (st
 		return false, errcode.New(errcode.OutOfOrderSequence, "the batch at offset %d follows offset %d, but the partition ends at %d", c.GetOffset(), c.GetEndOffset(), end)
 	}
 	ps, id := &p.producers, header.ProducerID
-	open := ps.open[id]
+	open := ps.open.byProducer[id]
 	switch {
 	case header.Control() && open != nil:
 		if !c.GetOutcome().GetCommitted() {
-			p.active.aborted = append(p.active.aborted, Aborted{id, open.firstOffset, c.GetOffset()})
+			p.active.addAborted(Aborted{id, open.firstOffset, c.GetOffset()})
 		}
 		ps.drop(id)
 	case !header.Control() && header.Transactional() && open == nil:
-		ps.open[id] = &openTransaction{Transaction: Transaction{Epoch: ps.touch(id, 0, 0).epoch}, firstOffset: c.GetOffset(), openWatermarkMs: p.active.end.watermarkMs}
+		writer, _ := ps.table.get(id)
+		ps.touch(&writer, 0)
+		ps.open.begin(id, &openTransaction{Transaction: Transaction{Epoch: writer.epoch}, firstOffset: c.GetOffset(), openWatermarkMs: p.active.end.watermarkMs})
 	}
 	return true, nil
 }
@@ -97,8 +100,8 @@ func (p *Partition) finishImport(c *statepb.FinishImport) error {
 	} else if c.GetEndOffset() != end || c.GetStartOffset() < 0 || c.GetStartOffset() > end {
 		return errcode.New(errcode.OutOfOrderSequence, "the import is of offsets %d to %d, but the partition ends at %d", c.GetStartOffset(), c.GetEndOffset(), end)
 	}
-	for _, id := range slices.Sorted(maps.Keys(p.producers.open)) {
-		p.active.aborted = append(p.active.aborted, Aborted{id, p.producers.open[id].firstOffset, end})
+	for _, id := range slices.Sorted(maps.Keys(p.producers.open.byProducer)) {
+		p.active.addAborted(Aborted{id, p.producers.open.byProducer[id].firstOffset, end})
 		p.producers.drop(id)
 	}
 	p.start, p.imported = c.GetStartOffset(), true

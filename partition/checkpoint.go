@@ -37,10 +37,19 @@ func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	end := p.active.end
+	// The three parts make one message, with its fields in their usual order.
 	state, err = proto.Marshal(&statepb.PartitionState{
 		Version: stateVersion, StartOffset: p.start, EndOffset: end.offset, AppendTimeMs: end.appendTimeMs,
-		TotalBytes: end.totalBytes, MaxEventTimeMs: p.maxEventTimeMs, WatermarkMs: end.watermarkMs,
-		Producers: p.producers.toProto(), ForgottenThroughMs: p.producers.forgottenThroughMs,
+		TotalBytes: end.totalBytes, MaxEventTimeMs: p.maxEventTimeMs,
+	})
+	if err == nil {
+		state, err = p.producers.appendTo(state)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	state, err = proto.MarshalOptions{}.MarshalAppend(state, &statepb.PartitionState{
+		ForgottenThroughMs: p.producers.forgottenThroughMs, WatermarkMs: end.watermarkMs,
 		Epochs: p.epochs, Compacted: p.compacted.current, Compacting: p.compacted.pending,
 		Holds: p.holds, TrimmedMs: p.trimmedMs, Imported: p.imported,
 	})

@@ -46,10 +46,10 @@ func (p *Partition) tail(ctx context.Context, history statemachine.History, pass
 func (p *Partition) Continues(header batch.Header) bool {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	known := p.producers.byID[header.ProducerID]
-	if known == nil {
+	writer, known := p.producers.table.get(header.ProducerID)
+	if !known {
 		return false
 	}
-	original, _ := p.producers.check(known, header)
-	return original != nil || (p.producers.open[known.id] != nil && header.Transactional())
+	original, _ := p.producers.check(&writer, header)
+	return original != nil || (p.producers.open.byProducer[writer.id] != nil && header.Transactional())
 }

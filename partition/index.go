@@ -64,6 +64,8 @@ type segmentIndex struct {
 	marks   []Mark    // ascending; the first is summary.first
 	refused []uint64  // ascending indexes of entries whose batch took no offsets
 	aborted []Aborted // those whose marker is in the segment, in marker order
+	// longestAborted is the most offsets that one of those spans.
+	longestAborted int64
 	// chunkBytes of compacted data follow the last mark. A lookup should not have to read through them.
 	chunkBytes int
 }
@@ -76,6 +78,10 @@ func (s *segmentIndex) add(entry segment.Entry, offset int64, header batch.Heade
 		s.marks, s.chunkBytes = append(s.marks, mark), 0
 	}
 	s.end = s.end.after(entry, offset, header, timeMs, times)
+}
+
+func (s *segmentIndex) addAborted(a Aborted) {
+	s.aborted, s.longestAborted = append(s.aborted, a), max(s.longestAborted, a.MarkerOffset-a.FirstOffset)
 }
 
 func (s segmentIndex) memoryBytes() int {
@@ -117,7 +123,7 @@ func decodeIndex(lookup []byte) (segmentIndex, error) {
 		s.marks[i] = markFromProto(mark)
 	}
 	for _, a := range index.GetAborted() {
-		s.aborted = append(s.aborted, Aborted{a.GetProducerId(), a.GetFirstOffset(), a.GetMarkerOffset()})
+		s.addAborted(Aborted{a.GetProducerId(), a.GetFirstOffset(), a.GetMarkerOffset()})
 	}
 	s.summary = summary{s.marks[0], markFromProto(index.GetEnd()), index.GetStableOffset(), index.GetMaxEventTimeEverMs()}
 	return s, nil

@@ -95,6 +95,9 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 	case *statepb.PartitionCommand_Holds:
 		p.setHolds(kind.Holds)
 		return nil, nil
+	case *statepb.PartitionCommand_ForgetProducers:
+		p.producers.forget(nowMs, int(kind.ForgetProducers.GetKeep()), true)
+		return nil, nil
 	case *statepb.PartitionCommand_FinishImport:
 		return nil, p.finishImport(kind.FinishImport)
 	case *statepb.PartitionCommand_ImportBatch:
@@ -117,7 +120,7 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 		ended, err = p.producers.endTransaction(kind.Marker, nowMs, command.GetKeepRecentProducers())
 		store = ended != nil
 		if store && !kind.Marker.GetCommit() {
-			p.active.aborted = append(p.active.aborted, Aborted{kind.Marker.GetProducerId(), ended.firstOffset, p.active.end.offset})
+			p.active.addAborted(Aborted{kind.Marker.GetProducerId(), ended.firstOffset, p.active.end.offset})
 		}
 	default:
 		return nil, fmt.Errorf("a partition command is %w", statemachine.ErrUnreadable)
@@ -139,8 +142,8 @@ func (p *Partition) checkInvariants(before Offsets) {
 	if now.LogStart > now.LastStable || now.LastStable > now.HighWatermark || now.LastStable < before.LastStable || now.HighWatermark < before.HighWatermark || now.LogStart < before.LogStart {
 		invariants.Violated("the partition's bounds went from %+v to %+v", before, now)
 	}
-	for id, t := range p.producers.open {
-		if owner := p.producers.byID[id]; owner == nil || owner.epoch != t.Epoch || t.firstOffset >= now.HighWatermark {
+	for id, t := range p.producers.open.byProducer {
+		if owner, known := p.producers.table.get(id); !known || owner.epoch != t.Epoch || t.firstOffset >= now.HighWatermark || t.firstOffset < now.LastStable {
 			invariants.Violated("the open transaction %+v does not fit its producer %+v", t, owner)
 		}
 	}

@@ -1,8 +1,13 @@
 package partition
 
 import (
+	"cmp"
+	"maps"
 	"math"
+	"slices"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
@@ -29,39 +34,16 @@ var errTooManyProducers = errcode.New(errcode.Unavailable,
 	"%d producers have written to the partition in the last %d minutes, so a new one must wait: keep producers open and reuse them",
 	maxProducers, retryWindowMs/time.Minute.Milliseconds())
 
-type recentBatch struct {
-	sequence, count int32
-	offset          int64
-	appendTimeMs    int64
-}
-
-type producer struct {
-	id           int64
-	epoch        int32
-	activeMs     int64
-	recent       []recentBatch // oldest first, all of the current epoch
-	markerSerial uint64
-	// older and newer link the producers in order of activity.
-	older, newer *producer
-}
-
-type openTransaction struct {
-	Transaction
-	firstOffset int64
-	// The partition's watermark where the open transaction began, and what its commit would raise that to.
-	openWatermarkMs, commitWatermarkMs int64
-}
-
 // producers is the producer state of KIP-98: sequences, which make writes idempotent, and the fences and open
 // transactions that "Transaction fencing" in internal/coordinator/coordstate/transactions.go explains.
 type producers struct {
-	byID map[int64]*producer
-	// ring is no producer, and closes their links: its newer is the least recently active, and its older the most.
-	ring producer
-	// open has the open transactions, by producer id.
-	open map[int64]*openTransaction
+	table producerTable
+	open  openTransactions
 	// No producer that was active after this time has been forgotten.
 	forgottenThroughMs int64
+	// The producers up to pinned, in order of activity, all have a transaction open, and none was active
+	// after pinnedMs. That only saves forget from passing them again for each entry, and is not replicated.
+	pinned, pinnedMs int64
 }
 
 func nextSequence(sequence, count int32) int32 {
@@ -74,8 +56,8 @@ func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, at Mark
 	if h.ProducerID < 0 {
 		return result, nil
 	}
-	p := ps.byID[h.ProducerID]
-	if p == nil {
+	p, known := ps.table.get(h.ProducerID)
+	if !known {
 		// The first batch of a forgotten producer looks like the first batch of a new one.
 		mayBeStored := command.GetRetryAgeMs() > 0 && ps.forgottenThroughMs > 0 &&
 			nowMs-command.GetRetryAgeMs()-retrySlackMs <= ps.forgottenThroughMs
@@ -89,27 +71,25 @@ func (ps *producers) admit(h batch.Header, command *statepb.AppendBatch, at Mark
 		if keepRecent && !ps.hasRoomFor(h.ProducerID, nowMs) {
 			return nil, errTooManyProducers
 		}
-	} else if original, err := ps.check(p, h); original != nil || err != nil {
+	} else if original, err := ps.check(&p, h); original != nil || err != nil {
 		return original, err
 	} else if command.GetKeepsEpoch() && h.Transactional() && p.markerSerial > command.GetAfterSerial() {
 		// No marker would ever follow this batch, and its epoch is still good.
 		return nil, errcode.New(errcode.TransactionEnded, "the transaction of producer %d ended before the batch arrived", p.id)
 	}
 
-	p = ps.touch(h.ProducerID, int32(h.ProducerEpoch), nowMs)
-	if len(p.recent) == recentBatches {
-		p.recent = append(p.recent[:0], p.recent[1:]...)
-	}
-	p.recent = append(p.recent, recentBatch{h.BaseSequence, h.Count, at.offset, nowMs})
+	p.raiseEpoch(int32(h.ProducerEpoch))
+	p.remember(recentBatch{h.BaseSequence, h.Count, at.offset, nowMs})
+	ps.touch(&p, nowMs)
 	if h.Transactional() {
-		t := ps.open[p.id]
+		t := ps.open.byProducer[p.id]
 		if t == nil {
-			t = &openTransaction{Transaction{p.epoch, command.GetAfterSerial()}, at.offset, at.watermarkMs, watermark.None}
-			ps.open[p.id] = t
+			t = &openTransaction{Transaction: Transaction{p.epoch, command.GetAfterSerial()}, firstOffset: at.offset, openWatermarkMs: at.watermarkMs, commitWatermarkMs: watermark.None}
+			ps.open.begin(p.id, t)
 		}
 		t.commitWatermarkMs = max(t.commitWatermarkMs, withinTolerance(command))
 	}
-	ps.forget(nowMs, keepRecent)
+	ps.forget(nowMs, crowdedProducers, keepRecent)
 	return result, nil
 }
 
@@ -119,12 +99,12 @@ func (ps *producers) check(p *producer, h batch.Header) (*statepb.PartitionResul
 	if epoch < p.epoch {
 		return nil, errcode.New(errcode.ProducerFenced, "producer %d has epoch %d, which fences epoch %d", p.id, p.epoch, epoch)
 	}
-	if ps.open[p.id] != nil && (epoch != p.epoch || !h.Transactional()) {
+	if ps.open.byProducer[p.id] != nil && (epoch != p.epoch || !h.Transactional()) {
 		return nil, errcode.New(errcode.Invalid, "producer %d has a transaction open in epoch %d", p.id, p.epoch)
 	}
 	var expected int32
 	if epoch == p.epoch {
-		for _, b := range p.recent {
+		for _, b := range p.recent[:p.batches] {
 			if b.sequence == h.BaseSequence && b.count == h.Count {
 				return &statepb.PartitionResult{Offset: b.offset, AppendTimeMs: b.appendTimeMs, Duplicate: true}, nil
 			}
@@ -138,36 +118,51 @@ func (ps *producers) check(p *producer, h batch.Header) (*statepb.PartitionResul
 	return nil, nil
 }
 
-// touch makes a producer the most recently active, in at least the given epoch.
-func (ps *producers) touch(id int64, epoch int32, nowMs int64) *producer {
-	p := ps.byID[id]
-	if p == nil {
-		p = &producer{id: id}
-		ps.byID[id] = p
-	} else {
-		p.unlink()
-	}
-	p.older, p.newer = ps.ring.older, &ps.ring
-	p.older.newer, p.newer.older = p, p
-	p.activeMs = nowMs
+func (p *producer) raiseEpoch(epoch int32) {
 	if epoch > p.epoch {
-		p.epoch, p.recent = epoch, nil
+		p.epoch, p.batches = epoch, 0
 	}
-	return p
 }
 
-func (p *producer) unlink() {
-	p.older.newer, p.newer.older = p.newer, p.older
+// touch stores a producer as the most recently active.
+func (ps *producers) touch(p *producer, nowMs int64) {
+	ps.unpin(p.id)
+	p.activeMs = nowMs
+	ps.table.put(p)
+}
+
+func (ps *producers) drop(id int64) {
+	ps.unpin(id)
+	ps.table.remove(id)
+	ps.open.end(id)
+}
+
+// unpin precedes a producer's leaving its place in the order.
+func (ps *producers) unpin(id int64) {
+	if id == ps.pinned && id != noProducer {
+		ps.pinned = ps.table.before(id)
+	}
+}
+
+// skippable returns the pinned producers' last, if each of them is idle enough for a walk to go past it.
+func (ps *producers) skippable(idle func(activeMs int64) bool) int64 {
+	if idle(ps.pinnedMs) {
+		return ps.pinned
+	}
+	return noProducer
 }
 
 // hasRoomFor reports whether a producer is known, fits, or can take the place of one that may be forgotten.
 func (ps *producers) hasRoomFor(id, nowMs int64) bool {
-	if len(ps.byID) < maxProducers || ps.byID[id] != nil {
-		return true
-	}
-	for p := ps.ring.newer; p != &ps.ring && nowMs-p.activeMs > retryWindowMs; p = p.newer {
-		if ps.open[p.id] == nil {
-			return true
+	return ps.table.size() < maxProducers || ps.table.has(id) || ps.canForget(nowMs)
+}
+
+// canForget reports whether a producer is past the retry window, and in no transaction.
+func (ps *producers) canForget(nowMs int64) bool {
+	idle := func(activeMs int64) bool { return nowMs-activeMs > retryWindowMs }
+	for id, activeMs := range ps.table.after(ps.skippable(idle)) {
+		if !idle(activeMs) || ps.open.byProducer[id] == nil {
+			return idle(activeMs)
 		}
 	}
 	return false
@@ -183,83 +178,121 @@ func (p *Partition) CheckRoomFor(producerID, nowMs int64) error {
 	return nil
 }
 
-// forget drops the producers outside the window, except those in a transaction. An entry
-// without keepRecent is from before metadata.LevelRecentProducers, when a crowd displaced any.
-func (ps *producers) forget(nowMs int64, keepRecent bool) {
-	for p := ps.ring.newer; p != ps.ring.older; p = p.newer {
-		idleMs := nowMs - p.activeMs
-		displaced := len(ps.byID) > crowdedProducers && (idleMs > retryWindowMs || !keepRecent)
-		if !displaced && idleMs <= producerWindowMs {
-			return
-		}
-		if ps.open[p.id] == nil {
-			ps.drop(p.id)
-			ps.forgottenThroughMs = max(ps.forgottenThroughMs, p.activeMs, 1)
-		}
-	}
+// Producers returns how many producers the partition remembers.
+func (p *Partition) Producers() int {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.producers.table.size()
 }
 
-// drop leaves the producer's own links, so that a walk can go on from it.
-func (ps *producers) drop(id int64) {
-	ps.byID[id].unlink()
-	delete(ps.byID, id)
-	delete(ps.open, id)
+// Remembers reports whether a producer is one of those.
+func (p *Partition) Remembers(producerID int64) bool {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.producers.table.has(producerID)
+}
+
+// CanForgetProducers reports whether a ForgetProducers command would forget any.
+func (p *Partition) CanForgetProducers(keep int, nowMs int64) bool {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.producers.table.size() > max(keep, 1) && p.producers.canForget(max(nowMs, p.active.end.appendTimeMs))
+}
+
+// forget drops the producers outside the window, except the newest and those in a transaction. An entry
+// without keepRecent is from before metadata.LevelRecentProducers, when a crowd displaced any.
+func (ps *producers) forget(nowMs int64, crowd int, keepRecent bool) {
+	idle := func(activeMs int64) bool {
+		displaced := ps.table.size() > crowd && (nowMs-activeMs > retryWindowMs || !keepRecent)
+		return displaced || nowMs-activeMs > producerWindowMs
+	}
+	ps.pinned = ps.skippable(idle)
+	if ps.pinned == noProducer {
+		ps.pinnedMs = 0
+	}
+	for id, activeMs := range ps.table.after(ps.pinned) {
+		if !idle(activeMs) || id == ps.table.newest() {
+			return
+		}
+		if ps.open.byProducer[id] != nil {
+			ps.pinned, ps.pinnedMs = id, max(ps.pinnedMs, activeMs)
+		} else {
+			ps.drop(id)
+			ps.forgottenThroughMs = max(ps.forgottenThroughMs, activeMs, 1)
+		}
+	}
 }
 
 // endTransaction applies a marker. It fences the transaction, by epoch or by
 // serial, even where nothing was written, since a write may still be on its way.
 // Such a fence takes a producer's room. The coordinator repeats a marker that is refused.
 func (ps *producers) endTransaction(marker *statepb.Marker, nowMs int64, keepRecent bool) (ended *openTransaction, _ error) {
-	id := marker.GetProducerId()
-	if p := ps.byID[id]; p != nil && marker.GetSerial() <= p.markerSerial {
+	p, known := ps.table.get(marker.GetProducerId())
+	if known && marker.GetSerial() <= p.markerSerial {
 		return nil, nil
 	}
-	if keepRecent && !ps.hasRoomFor(id, nowMs) {
+	if keepRecent && !ps.hasRoomFor(p.id, nowMs) {
 		return nil, errTooManyProducers
 	}
-	ended = ps.open[id]
-	delete(ps.open, id)
-	ps.touch(id, marker.GetNextEpoch(), nowMs).markerSerial = marker.GetSerial()
-	ps.forget(nowMs, keepRecent)
+	ended = ps.open.end(p.id)
+	p.raiseEpoch(marker.GetNextEpoch())
+	p.markerSerial = marker.GetSerial()
+	ps.touch(&p, nowMs)
+	ps.forget(nowMs, crowdedProducers, keepRecent)
 	return ended, nil
 }
 
 func (ps *producers) lastStableOffset(highWatermark int64) int64 {
-	stable := highWatermark
-	for _, t := range ps.open {
-		stable = min(stable, t.firstOffset)
+	if t := ps.open.oldest(); t != nil {
+		return t.firstOffset
 	}
-	return stable
+	return highWatermark
 }
 
-func (ps *producers) toProto() []*statepb.ProducerState {
-	states := make([]*statepb.ProducerState, 0, len(ps.byID))
-	for p := ps.ring.newer; p != &ps.ring; p = p.newer {
-		state := &statepb.ProducerState{Id: p.id, Epoch: p.epoch, ActiveMs: p.activeMs, MarkerSerial: p.markerSerial}
-		if t := ps.open[p.id]; t != nil {
+// appendTo adds the field of a PartitionState that lists the producers. It
+// encodes one at a time, since messages for all would take several times the table's memory.
+func (ps *producers) appendTo(encoded []byte) (_ []byte, err error) {
+	state := new(statepb.ProducerState)
+	one := &statepb.PartitionState{Producers: []*statepb.ProducerState{state}}
+	var recent [recentBatches]*statepb.RecentBatch
+	for i := range recent {
+		recent[i] = new(statepb.RecentBatch)
+	}
+	for id := range ps.table.after(noProducer) {
+		p, _ := ps.table.get(id)
+		*state = statepb.ProducerState{Id: id, Epoch: p.epoch, ActiveMs: p.activeMs, MarkerSerial: p.markerSerial, Recent: recent[:p.batches]}
+		if t := ps.open.byProducer[id]; t != nil {
 			state.OpenOffset, state.AfterSerial = &t.firstOffset, t.AfterSerial
 			state.OpenWatermarkMs, state.CommitWatermarkMs = t.openWatermarkMs, t.commitWatermarkMs
 		}
-		for _, b := range p.recent {
-			state.Recent = append(state.Recent,
-				&statepb.RecentBatch{Sequence: b.sequence, Count: b.count, Offset: b.offset, AppendTimeMs: b.appendTimeMs})
+		for i, b := range p.recent[:p.batches] {
+			*recent[i] = statepb.RecentBatch{Sequence: b.sequence, Count: b.count, Offset: b.offset, AppendTimeMs: b.appendTimeMs}
 		}
-		states = append(states, state)
+		if encoded, err = (proto.MarshalOptions{}).MarshalAppend(encoded, one); err != nil {
+			return nil, err
+		}
 	}
-	return states
+	return encoded, nil
 }
 
 func (ps *producers) load(states []*statepb.ProducerState, forgottenThroughMs int64) {
-	*ps = producers{byID: make(map[int64]*producer, len(states)), open: map[int64]*openTransaction{}, forgottenThroughMs: forgottenThroughMs}
-	ps.ring.older, ps.ring.newer = &ps.ring, &ps.ring
+	*ps = producers{table: newProducerTable(len(states)), forgottenThroughMs: forgottenThroughMs, pinned: noProducer}
+	open := map[int64]*openTransaction{}
 	for _, state := range states {
-		p := ps.touch(state.GetId(), state.GetEpoch(), state.GetActiveMs())
-		p.markerSerial = state.GetMarkerSerial()
-		if state.OpenOffset != nil {
-			ps.open[p.id] = &openTransaction{Transaction{p.epoch, state.GetAfterSerial()}, state.GetOpenOffset(), state.GetOpenWatermarkMs(), state.GetCommitWatermarkMs()}
-		}
+		p := producer{id: state.GetId(), epoch: state.GetEpoch(), markerSerial: state.GetMarkerSerial()}
 		for _, b := range state.GetRecent() {
-			p.recent = append(p.recent, recentBatch{b.GetSequence(), b.GetCount(), b.GetOffset(), b.GetAppendTimeMs()})
+			p.remember(recentBatch{b.GetSequence(), b.GetCount(), b.GetOffset(), b.GetAppendTimeMs()})
 		}
+		ps.touch(&p, state.GetActiveMs())
+		if state.OpenOffset != nil {
+			open[p.id] = &openTransaction{
+				Transaction: Transaction{p.epoch, state.GetAfterSerial()}, firstOffset: state.GetOpenOffset(),
+				openWatermarkMs: state.GetOpenWatermarkMs(), commitWatermarkMs: state.GetCommitWatermarkMs(),
+			}
+		}
+	}
+	ps.open.byProducer = make(map[int64]*openTransaction, len(open))
+	for _, id := range slices.SortedFunc(maps.Keys(open), func(a, b int64) int { return cmp.Compare(open[a].firstOffset, open[b].firstOffset) }) {
+		ps.open.begin(id, open[id])
 	}
 }

@@ -51,10 +51,10 @@ func TestAMillionShortLivedProducersKeepTheStateBounded(t *testing.T) {
 		}
 		entry.Index++
 	}
-	if known, bytes := len(r.producers.byID), len(r.checkpoint().State); known > crowdedProducers || len(r.producers.toProto()) != known || bytes > 1<<20 {
+	if known, bytes := r.Producers(), len(r.checkpoint().State); known > crowdedProducers || len(r.producers.table.rows) != known+1 || bytes > 1<<20 {
 		t.Errorf("%d producers are remembered, in a checkpoint of %d bytes", known, bytes)
 	}
-	if r.producers.byID[inTransaction] == nil || r.Offsets() != (Offsets{HighWatermark: count + 1}) {
+	if !r.Remembers(inTransaction) || r.Offsets() != (Offsets{HighWatermark: count + 1}) {
 		t.Errorf("the open transaction was forgotten: the offsets are %+v", r.Offsets())
 	}
 }
@@ -96,8 +96,8 @@ func TestNewProducersWaitSoThatNoRecentOneIsForgotten(t *testing.T) {
 	if got := send(maxProducers, lastMs+1, accepted); got.GetOffset() != maxProducers {
 		t.Errorf("the producer that waited got {%v}", got)
 	}
-	if _, open := r.OpenTransaction(0); !open || len(r.producers.byID) != crowdedProducers {
-		t.Errorf("%d producers are remembered once the crowd is old, and the transaction is open: %v", len(r.producers.byID), open)
+	if _, open := r.OpenTransaction(0); !open || r.Producers() != crowdedProducers {
+		t.Errorf("%d producers are remembered once the crowd is old, and the transaction is open: %v", r.Producers(), open)
 	}
 }
 

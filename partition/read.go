@@ -83,6 +83,7 @@ func (v *view) read(request ReadRequest) (ReadResult, error) {
 	}
 	if request.Committed && slices.ContainsFunc(result.Batches, func(b Batch) bool { return b.Header.Transactional() }) {
 		result.Aborted, err = v.aborted(number, request.Offset, result.Next)
+		markAborted(result.Batches, result.Aborted)
 		return result, err
 	}
 	return result, nil
@@ -100,6 +101,9 @@ func (v *view) aborted(number int, from, to int64) ([]Aborted, error) {
 		}
 		first, _ := slices.BinarySearchFunc(s.aborted, from, func(a Aborted, offset int64) int { return cmp.Compare(a.MarkerOffset, offset) })
 		for _, a := range s.aborted[first:] {
+			if a.MarkerOffset-s.longestAborted >= to {
+				break
+			}
 			if a.FirstOffset < to {
 				found = append(found, a)
 			}
@@ -114,11 +118,18 @@ func (v *view) aborted(number int, from, to int64) ([]Aborted, error) {
 
 // Visible reports whether a consumer should see a batch of this result: it has
 // records, and is neither a transaction marker nor part of a transaction listed as aborted.
-func (r ReadResult) Visible(b Batch) bool {
-	if b.Header.Control() || b.Header.Count == 0 {
-		return false
+func (ReadResult) Visible(b Batch) bool {
+	return !b.Header.Control() && b.Header.Count != 0 && !b.aborted
+}
+
+// markAborted goes through both lists once. A producer's transactions do not overlap.
+func markAborted(batches []Batch, aborted []Aborted) {
+	markers := map[int64]int64{}
+	for i := range batches {
+		b := &batches[i]
+		for ; len(aborted) > 0 && aborted[0].FirstOffset <= b.Offset; aborted = aborted[1:] {
+			markers[aborted[0].ProducerID] = aborted[0].MarkerOffset
+		}
+		b.aborted = b.Header.Transactional() && b.Offset < markers[b.Header.ProducerID]
 	}
-	return !b.Header.Transactional() || !slices.ContainsFunc(r.Aborted, func(a Aborted) bool {
-		return a.ProducerID == b.Header.ProducerID && a.FirstOffset <= b.Offset && b.Offset < a.MarkerOffset
-	})
 }

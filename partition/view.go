@@ -102,6 +102,7 @@ type Batch struct {
 
 	maxEventTimeMs int64
 	compactedMs    int64 // when it was first compacted, or 0
+	aborted        bool  // by a transaction that its ReadResult lists
 	before, after  Mark
 	command        *statepb.PartitionCommand // nil once compacted
 }

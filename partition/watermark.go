@@ -42,7 +42,7 @@ func withinTolerance(command *statepb.AppendBatch) int64 {
 func (p *Partition) CommitWatermark(producerID int64) int64 {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	if t := p.producers.open[producerID]; t != nil {
+	if t := p.producers.open.byProducer[producerID]; t != nil {
 		return t.commitWatermarkMs
 	}
 	return watermark.None
@@ -66,7 +66,7 @@ func (p *Partition) Status() Status {
 
 func (p *Partition) status() Status {
 	s := Status{p.offsets(), p.active.end.watermarkMs, p.active.end.appendTimeMs}
-	for _, t := range p.producers.open {
+	if t := p.producers.open.oldest(); t != nil {
 		s.StableWatermarkMs = min(s.StableWatermarkMs, t.openWatermarkMs)
 	}
 	return s

@@ -3,6 +3,7 @@ package testkit
 import (
 	"runtime"
 	"syscall"
+	"testing"
 	"time"
 )
 
@@ -19,4 +20,16 @@ func LiveHeap() int64 {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
+}
+
+// MeasureCPU runs a benchmark of an operation, which is given the number of its call, and reports its CPU time and allocations.
+func MeasureCPU(b *testing.B, operation func(i int64)) {
+	b.ReportAllocs()
+	runtime.GC()
+	began := CPUTime()
+	var calls int64
+	for ; b.Loop(); calls++ {
+		operation(calls)
+	}
+	b.ReportMetric(float64(CPUTime()-began)/float64(calls), "cpu-ns/op")
 }

@@ -196,7 +196,7 @@ func (s *Writes) prepare(ctx context.Context, request *api.ProduceRequest, comma
 	}
 	keepRecent := s.keepsRecentProducers()
 	if err == nil && keepRecent {
-		err = p.leader.Applied().CheckRoomFor(header.ProducerID, checkedMs)
+		err = p.checkRoomFor(header.ProducerID, checkedMs)
 	}
 	if err == nil && header.Transactional() {
 		err = p.enlist(ctx, request.GetTransactionalId(), metadata.PartitionID{TopicID: topic.GetId(), Partition: request.GetPartition()}, header, command)

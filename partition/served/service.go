@@ -7,6 +7,7 @@
 package served
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -55,6 +56,8 @@ type Config struct {
 	Metadata Metadata
 	// Scratch is for compaction. Its SpareBytes returns the free disk beyond the reserve.
 	Scratch partition.Scratch
+	// MaxProducers bounds the producers that the node's replicas remember. 0 is the default.
+	MaxProducers int64
 }
 
 // env is what all the partitions of a node share.
@@ -69,6 +72,7 @@ type env struct {
 
 	committed committedOffsetCache
 	enlisted  enlisted
+	producers producerBudget
 	removals  plannedRemovals
 	backup    backupPosition
 }
@@ -90,6 +94,7 @@ func New(config Config) *Service {
 		inflating:   semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
 		stepping:    semaphore.NewWeighted(maxSteps),
 	}
+	e.producers.limit = cmp.Or(config.MaxProducers, defaultMaxProducers)
 	e.committed = committedOffsetCache{env: e, byGroup: map[string]*cachedOffsets{}}
 	e.terms = forward.NewTerms(config.Node, func(leader forward.Leader) *Partition {
 		return &Partition{
@@ -115,6 +120,7 @@ func (s *Service) Maintain(ctx context.Context) {
 	s.env.Host.Counters().Topics.Prune(view.Deleted)
 	s.Retention.refreshHolds(ctx, view)
 	s.Retention.applyRetention(ctx, view)
+	s.env.boundProducers(ctx, view)
 }
 
 // leading yields the partitions of a topic that this node leads, by number.

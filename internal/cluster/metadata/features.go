@@ -18,8 +18,10 @@ const (
 	LevelSubscriptions = 2
 	// LevelOrderedCommits brought CommitOffsets.ordered.
 	LevelOrderedCommits = 2
-	// LevelRecentProducers brought PartitionCommand.keep_recent_producers.
+	// LevelRecentProducers brought PartitionCommand.keep_recent_producers and forget_producers.
 	LevelRecentProducers = 2
+	// LevelRecentRequests brought CoordinatorCommand.keep_recent.
+	LevelRecentRequests = 2
 	// LevelPlans brought MetadataCommand.plan, and the coordinators' Assign with defer_assignment.
 	LevelPlans = 2
 	// LevelCancel brought CancelMoves, and Placement.origin.
@@ -42,10 +44,11 @@ func levelOf(command proto.Message) uint32 {
 		needs(LevelCancel, c.GetCancelMoves() != nil)
 	case *statepb.CoordinatorCommand:
 		needs(LevelSubscriptions, c.GetSubscribe() != nil)
+		needs(LevelRecentRequests, c.GetKeepRecent())
 		needs(LevelOrderedCommits, c.GetCommit().GetOrdered() || c.GetSeek().GetOrdered())
 		needs(LevelPlans, c.GetDeferAssignment() || c.GetAssign() != nil)
 	case *statepb.PartitionCommand:
-		needs(LevelRecentProducers, c.GetKeepRecentProducers())
+		needs(LevelRecentProducers, c.GetKeepRecentProducers() || c.GetForgetProducers() != nil)
 	}
 	return level
 }

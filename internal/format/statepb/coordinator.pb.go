@@ -92,8 +92,10 @@ type CoordinatorState struct {
 	CommitFloorMs int64         `protobuf:"varint,8,opt,name=commit_floor_ms,json=commitFloorMs,proto3" json:"commit_floor_ms,omitempty"`
 	Backup        *BackupState  `protobuf:"bytes,9,opt,name=backup,proto3" json:"backup,omitempty"`
 	Subscribers   []*Subscriber `protobuf:"bytes,10,rep,name=subscribers,proto3" json:"subscribers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// When each of recent_requests came, or 0 if its command had no keep_recent. Empty if all are 0.
+	RecentRequestMs []int64 `protobuf:"varint,11,rep,packed,name=recent_request_ms,json=recentRequestMs,proto3" json:"recent_request_ms,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *CoordinatorState) Reset() {
@@ -192,6 +194,13 @@ func (x *CoordinatorState) GetBackup() *BackupState {
 func (x *CoordinatorState) GetSubscribers() []*Subscriber {
 	if x != nil {
 		return x.Subscribers
+	}
+	return nil
+}
+
+func (x *CoordinatorState) GetRecentRequestMs() []int64 {
+	if x != nil {
+		return x.RecentRequestMs
 	}
 	return nil
 }
@@ -2219,6 +2228,9 @@ type CoordinatorCommand struct {
 	// With join, leave or update_topics: an Assign will choose the targets. Without it,
 	// each replica works them out by the rule of feature level 1.
 	DeferAssignment bool `protobuf:"varint,24,opt,name=defer_assignment,json=deferAssignment,proto3" json:"defer_assignment,omitempty"`
+	// The entry forgets no request or transactional id of the last 15 minutes,
+	// and is refused if its own is new and there is no room for it.
+	KeepRecent bool `protobuf:"varint,26,opt,name=keep_recent,json=keepRecent,proto3" json:"keep_recent,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*CoordinatorCommand_Commit
@@ -2307,6 +2319,13 @@ func (x *CoordinatorCommand) GetMetadataIndex() uint64 {
 func (x *CoordinatorCommand) GetDeferAssignment() bool {
 	if x != nil {
 		return x.DeferAssignment
+	}
+	return false
+}
+
+func (x *CoordinatorCommand) GetKeepRecent() bool {
+	if x != nil {
+		return x.KeepRecent
 	}
 	return false
 }
@@ -4252,7 +4271,7 @@ var File_millpond_state_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\xea\x03\n" +
+	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\x96\x04\n" +
 	"\x10CoordinatorState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x17\n" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x125\n" +
@@ -4264,7 +4283,8 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x0fcommit_floor_ms\x18\b \x01(\x03R\rcommitFloorMs\x126\n" +
 	"\x06backup\x18\t \x01(\v2\x1e.millpond.state.v1.BackupStateR\x06backup\x12?\n" +
 	"\vsubscribers\x18\n" +
-	" \x03(\v2\x1d.millpond.state.v1.SubscriberR\vsubscribers\"\x86\x01\n" +
+	" \x03(\v2\x1d.millpond.state.v1.SubscriberR\vsubscribers\x12*\n" +
+	"\x11recent_request_ms\x18\v \x03(\x03R\x0frecentRequestMs\"\x86\x01\n" +
 	"\n" +
 	"Subscriber\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12E\n" +
@@ -4450,15 +4470,16 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"keepsEpoch\x12!\n" +
 	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\x12$\n" +
 	"\x0ecommit_time_ms\x18\n" +
-	" \x01(\x03R\fcommitTimeMs\"\xe1\n" +
-	"\n" +
+	" \x01(\x03R\fcommitTimeMs\"\x82\v\n" +
 	"\x12CoordinatorCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12*\n" +
 	"\x11spare_producer_id\x18\x02 \x01(\x03R\x0fspareProducerId\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x12 \x01(\x06R\trequestId\x12%\n" +
 	"\x0emetadata_index\x18\x14 \x01(\x04R\rmetadataIndex\x12)\n" +
-	"\x10defer_assignment\x18\x18 \x01(\bR\x0fdeferAssignment\x12:\n" +
+	"\x10defer_assignment\x18\x18 \x01(\bR\x0fdeferAssignment\x12\x1f\n" +
+	"\vkeep_recent\x18\x1a \x01(\bR\n" +
+	"keepRecent\x12:\n" +
 	"\x06commit\x18\x03 \x01(\v2 .millpond.state.v1.CommitOffsetsH\x00R\x06commit\x126\n" +
 	"\x04seek\x18\x04 \x01(\v2 .millpond.state.v1.CommitOffsetsH\x00R\x04seek\x12#\n" +
 	"\fdelete_group\x18\x05 \x01(\tH\x00R\vdeleteGroup\x12F\n" +

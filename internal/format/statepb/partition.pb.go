@@ -40,6 +40,7 @@ type PartitionCommand struct {
 	//	*PartitionCommand_Holds
 	//	*PartitionCommand_ImportBatch
 	//	*PartitionCommand_FinishImport
+	//	*PartitionCommand_ForgetProducers
 	Kind          isPartitionCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -168,6 +169,15 @@ func (x *PartitionCommand) GetFinishImport() *FinishImport {
 	return nil
 }
 
+func (x *PartitionCommand) GetForgetProducers() *ForgetProducers {
+	if x != nil {
+		if x, ok := x.Kind.(*PartitionCommand_ForgetProducers); ok {
+			return x.ForgetProducers
+		}
+	}
+	return nil
+}
+
 type isPartitionCommand_Kind interface {
 	isPartitionCommand_Kind()
 }
@@ -204,6 +214,10 @@ type PartitionCommand_FinishImport struct {
 	FinishImport *FinishImport `protobuf:"bytes,9,opt,name=finish_import,json=finishImport,proto3,oneof"`
 }
 
+type PartitionCommand_ForgetProducers struct {
+	ForgetProducers *ForgetProducers `protobuf:"bytes,11,opt,name=forget_producers,json=forgetProducers,proto3,oneof"`
+}
+
 func (*PartitionCommand_Append) isPartitionCommand_Kind() {}
 
 func (*PartitionCommand_Trim) isPartitionCommand_Kind() {}
@@ -219,6 +233,8 @@ func (*PartitionCommand_Holds) isPartitionCommand_Kind() {}
 func (*PartitionCommand_ImportBatch) isPartitionCommand_Kind() {}
 
 func (*PartitionCommand_FinishImport) isPartitionCommand_Kind() {}
+
+func (*PartitionCommand_ForgetProducers) isPartitionCommand_Kind() {}
 
 // AppendBatch's body is a record batch.
 type AppendBatch struct {
@@ -312,6 +328,52 @@ func (x *AppendBatch) GetBeyondWatermarkMs() int64 {
 	return 0
 }
 
+// ForgetProducers forgets the least recently active until keep remain, but none
+// that was active in the last 15 minutes or has a transaction open.
+type ForgetProducers struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Keep          uint32                 `protobuf:"varint,1,opt,name=keep,proto3" json:"keep,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetProducers) Reset() {
+	*x = ForgetProducers{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetProducers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetProducers) ProtoMessage() {}
+
+func (x *ForgetProducers) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetProducers.ProtoReflect.Descriptor instead.
+func (*ForgetProducers) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ForgetProducers) GetKeep() uint32 {
+	if x != nil {
+		return x.Keep
+	}
+	return 0
+}
+
 type Trim struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	BeforeOffset  int64                  `protobuf:"varint,1,opt,name=before_offset,json=beforeOffset,proto3" json:"before_offset,omitempty"`
@@ -321,7 +383,7 @@ type Trim struct {
 
 func (x *Trim) Reset() {
 	*x = Trim{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -333,7 +395,7 @@ func (x *Trim) String() string {
 func (*Trim) ProtoMessage() {}
 
 func (x *Trim) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -346,7 +408,7 @@ func (x *Trim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trim.ProtoReflect.Descriptor instead.
 func (*Trim) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{2}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Trim) GetBeforeOffset() int64 {
@@ -376,7 +438,7 @@ type Marker struct {
 
 func (x *Marker) Reset() {
 	*x = Marker{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -388,7 +450,7 @@ func (x *Marker) String() string {
 func (*Marker) ProtoMessage() {}
 
 func (x *Marker) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -401,7 +463,7 @@ func (x *Marker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Marker.ProtoReflect.Descriptor instead.
 func (*Marker) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{3}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Marker) GetProducerId() int64 {
@@ -464,7 +526,7 @@ type Holds struct {
 
 func (x *Holds) Reset() {
 	*x = Holds{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +538,7 @@ func (x *Holds) String() string {
 func (*Holds) ProtoMessage() {}
 
 func (x *Holds) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +551,7 @@ func (x *Holds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holds.ProtoReflect.Descriptor instead.
 func (*Holds) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{4}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Holds) GetMetadataIndex() uint64 {
@@ -517,7 +579,7 @@ type PartitionHold struct {
 
 func (x *PartitionHold) Reset() {
 	*x = PartitionHold{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +591,7 @@ func (x *PartitionHold) String() string {
 func (*PartitionHold) ProtoMessage() {}
 
 func (x *PartitionHold) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +604,7 @@ func (x *PartitionHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionHold.ProtoReflect.Descriptor instead.
 func (*PartitionHold) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{5}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PartitionHold) GetName() string {
@@ -574,7 +636,7 @@ type ImportBatch struct {
 
 func (x *ImportBatch) Reset() {
 	*x = ImportBatch{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -586,7 +648,7 @@ func (x *ImportBatch) String() string {
 func (*ImportBatch) ProtoMessage() {}
 
 func (x *ImportBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -599,7 +661,7 @@ func (x *ImportBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportBatch.ProtoReflect.Descriptor instead.
 func (*ImportBatch) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ImportBatch) GetEndOffset() int64 {
@@ -648,7 +710,7 @@ type FinishImport struct {
 
 func (x *FinishImport) Reset() {
 	*x = FinishImport{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +722,7 @@ func (x *FinishImport) String() string {
 func (*FinishImport) ProtoMessage() {}
 
 func (x *FinishImport) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +735,7 @@ func (x *FinishImport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishImport.ProtoReflect.Descriptor instead.
 func (*FinishImport) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FinishImport) GetStartOffset() int64 {
@@ -701,7 +763,7 @@ type PartitionResult struct {
 
 func (x *PartitionResult) Reset() {
 	*x = PartitionResult{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +775,7 @@ func (x *PartitionResult) String() string {
 func (*PartitionResult) ProtoMessage() {}
 
 func (x *PartitionResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +788,7 @@ func (x *PartitionResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionResult.ProtoReflect.Descriptor instead.
 func (*PartitionResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PartitionResult) GetOffset() int64 {
@@ -780,7 +842,7 @@ type PartitionState struct {
 
 func (x *PartitionState) Reset() {
 	*x = PartitionState{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +854,7 @@ func (x *PartitionState) String() string {
 func (*PartitionState) ProtoMessage() {}
 
 func (x *PartitionState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +867,7 @@ func (x *PartitionState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionState.ProtoReflect.Descriptor instead.
 func (*PartitionState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{9}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PartitionState) GetVersion() uint32 {
@@ -924,7 +986,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +998,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1011,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Epoch) GetTerm() uint64 {
@@ -982,7 +1044,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1056,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1007,7 +1069,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Chunk) GetRun() uint64 {
@@ -1059,7 +1121,7 @@ type FinishCompaction struct {
 
 func (x *FinishCompaction) Reset() {
 	*x = FinishCompaction{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1071,7 +1133,7 @@ func (x *FinishCompaction) String() string {
 func (*FinishCompaction) ProtoMessage() {}
 
 func (x *FinishCompaction) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1084,7 +1146,7 @@ func (x *FinishCompaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishCompaction.ProtoReflect.Descriptor instead.
 func (*FinishCompaction) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FinishCompaction) GetRun() uint64 {
@@ -1140,7 +1202,7 @@ type Compacted struct {
 
 func (x *Compacted) Reset() {
 	*x = Compacted{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1214,7 @@ func (x *Compacted) String() string {
 func (*Compacted) ProtoMessage() {}
 
 func (x *Compacted) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1227,7 @@ func (x *Compacted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacted.ProtoReflect.Descriptor instead.
 func (*Compacted) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{13}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Compacted) GetRun() uint64 {
@@ -1231,7 +1293,7 @@ type ChunkRef struct {
 
 func (x *ChunkRef) Reset() {
 	*x = ChunkRef{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +1305,7 @@ func (x *ChunkRef) String() string {
 func (*ChunkRef) ProtoMessage() {}
 
 func (x *ChunkRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1256,7 +1318,7 @@ func (x *ChunkRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRef.ProtoReflect.Descriptor instead.
 func (*ChunkRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ChunkRef) GetIndex() uint64 {
@@ -1314,7 +1376,7 @@ type ProducerState struct {
 
 func (x *ProducerState) Reset() {
 	*x = ProducerState{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1326,7 +1388,7 @@ func (x *ProducerState) String() string {
 func (*ProducerState) ProtoMessage() {}
 
 func (x *ProducerState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1339,7 +1401,7 @@ func (x *ProducerState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerState.ProtoReflect.Descriptor instead.
 func (*ProducerState) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ProducerState) GetId() int64 {
@@ -1417,7 +1479,7 @@ type RecentBatch struct {
 
 func (x *RecentBatch) Reset() {
 	*x = RecentBatch{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1429,7 +1491,7 @@ func (x *RecentBatch) String() string {
 func (*RecentBatch) ProtoMessage() {}
 
 func (x *RecentBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1442,7 +1504,7 @@ func (x *RecentBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecentBatch.ProtoReflect.Descriptor instead.
 func (*RecentBatch) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{16}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RecentBatch) GetSequence() int32 {
@@ -1490,7 +1552,7 @@ type SegmentIndex struct {
 
 func (x *SegmentIndex) Reset() {
 	*x = SegmentIndex{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1502,7 +1564,7 @@ func (x *SegmentIndex) String() string {
 func (*SegmentIndex) ProtoMessage() {}
 
 func (x *SegmentIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1515,7 +1577,7 @@ func (x *SegmentIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SegmentIndex.ProtoReflect.Descriptor instead.
 func (*SegmentIndex) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{17}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SegmentIndex) GetVersion() uint32 {
@@ -1583,7 +1645,7 @@ type Mark struct {
 
 func (x *Mark) Reset() {
 	*x = Mark{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1657,7 @@ func (x *Mark) String() string {
 func (*Mark) ProtoMessage() {}
 
 func (x *Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1670,7 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mark.ProtoReflect.Descriptor instead.
 func (*Mark) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{18}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Mark) GetIndex() uint64 {
@@ -1664,7 +1726,7 @@ type AbortedRange struct {
 
 func (x *AbortedRange) Reset() {
 	*x = AbortedRange{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1676,7 +1738,7 @@ func (x *AbortedRange) String() string {
 func (*AbortedRange) ProtoMessage() {}
 
 func (x *AbortedRange) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1689,7 +1751,7 @@ func (x *AbortedRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortedRange.ProtoReflect.Descriptor instead.
 func (*AbortedRange) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{19}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AbortedRange) GetProducerId() int64 {
@@ -1726,7 +1788,7 @@ type RetentionQuery struct {
 
 func (x *RetentionQuery) Reset() {
 	*x = RetentionQuery{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1738,7 +1800,7 @@ func (x *RetentionQuery) String() string {
 func (*RetentionQuery) ProtoMessage() {}
 
 func (x *RetentionQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1751,7 +1813,7 @@ func (x *RetentionQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetentionQuery.ProtoReflect.Descriptor instead.
 func (*RetentionQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{20}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RetentionQuery) GetMaxAgeMs() int64 {
@@ -1785,7 +1847,7 @@ type RetentionResult struct {
 
 func (x *RetentionResult) Reset() {
 	*x = RetentionResult{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1797,7 +1859,7 @@ func (x *RetentionResult) String() string {
 func (*RetentionResult) ProtoMessage() {}
 
 func (x *RetentionResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1810,7 +1872,7 @@ func (x *RetentionResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetentionResult.ProtoReflect.Descriptor instead.
 func (*RetentionResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{21}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RetentionResult) GetBeforeOffset() int64 {
@@ -1838,7 +1900,7 @@ type BoundsQuery struct {
 
 func (x *BoundsQuery) Reset() {
 	*x = BoundsQuery{}
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1850,7 +1912,7 @@ func (x *BoundsQuery) String() string {
 func (*BoundsQuery) ProtoMessage() {}
 
 func (x *BoundsQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_partition_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1863,7 +1925,7 @@ func (x *BoundsQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BoundsQuery.ProtoReflect.Descriptor instead.
 func (*BoundsQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{22}
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *BoundsQuery) GetFollowedMs() int64 {
@@ -1877,7 +1939,7 @@ var File_millpond_state_v1_partition_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\n" +
-	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\xca\x04\n" +
+	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\x9b\x05\n" +
 	"\x10PartitionCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x122\n" +
 	"\x15keep_recent_producers\x18\n" +
@@ -1889,7 +1951,8 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x11finish_compaction\x18\x06 \x01(\v2#.millpond.state.v1.FinishCompactionH\x00R\x10finishCompaction\x120\n" +
 	"\x05holds\x18\a \x01(\v2\x18.millpond.state.v1.HoldsH\x00R\x05holds\x12C\n" +
 	"\fimport_batch\x18\b \x01(\v2\x1e.millpond.state.v1.ImportBatchH\x00R\vimportBatch\x12F\n" +
-	"\rfinish_import\x18\t \x01(\v2\x1f.millpond.state.v1.FinishImportH\x00R\ffinishImportB\x06\n" +
+	"\rfinish_import\x18\t \x01(\v2\x1f.millpond.state.v1.FinishImportH\x00R\ffinishImport\x12O\n" +
+	"\x10forget_producers\x18\v \x01(\v2\".millpond.state.v1.ForgetProducersH\x00R\x0fforgetProducersB\x06\n" +
 	"\x04kind\"\xe8\x01\n" +
 	"\vAppendBatch\x12)\n" +
 	"\x11max_event_time_ms\x18\x01 \x01(\x03R\x0emaxEventTimeMs\x12 \n" +
@@ -1899,7 +1962,9 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"keepsEpoch\x12!\n" +
 	"\fafter_serial\x18\x04 \x01(\x04R\vafterSerial\x12\x18\n" +
 	"\afollows\x18\x05 \x01(\bR\afollows\x12.\n" +
-	"\x13beyond_watermark_ms\x18\x06 \x01(\x03R\x11beyondWatermarkMs\"+\n" +
+	"\x13beyond_watermark_ms\x18\x06 \x01(\x03R\x11beyondWatermarkMs\"%\n" +
+	"\x0fForgetProducers\x12\x12\n" +
+	"\x04keep\x18\x01 \x01(\rR\x04keep\"+\n" +
 	"\x04Trim\x12#\n" +
 	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\"\xf6\x01\n" +
 	"\x06Marker\x12\x1f\n" +
@@ -2055,59 +2120,61 @@ func file_millpond_state_v1_partition_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_partition_proto_rawDescData
 }
 
-var file_millpond_state_v1_partition_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_millpond_state_v1_partition_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_millpond_state_v1_partition_proto_goTypes = []any{
 	(*PartitionCommand)(nil), // 0: millpond.state.v1.PartitionCommand
 	(*AppendBatch)(nil),      // 1: millpond.state.v1.AppendBatch
-	(*Trim)(nil),             // 2: millpond.state.v1.Trim
-	(*Marker)(nil),           // 3: millpond.state.v1.Marker
-	(*Holds)(nil),            // 4: millpond.state.v1.Holds
-	(*PartitionHold)(nil),    // 5: millpond.state.v1.PartitionHold
-	(*ImportBatch)(nil),      // 6: millpond.state.v1.ImportBatch
-	(*FinishImport)(nil),     // 7: millpond.state.v1.FinishImport
-	(*PartitionResult)(nil),  // 8: millpond.state.v1.PartitionResult
-	(*PartitionState)(nil),   // 9: millpond.state.v1.PartitionState
-	(*Epoch)(nil),            // 10: millpond.state.v1.Epoch
-	(*Chunk)(nil),            // 11: millpond.state.v1.Chunk
-	(*FinishCompaction)(nil), // 12: millpond.state.v1.FinishCompaction
-	(*Compacted)(nil),        // 13: millpond.state.v1.Compacted
-	(*ChunkRef)(nil),         // 14: millpond.state.v1.ChunkRef
-	(*ProducerState)(nil),    // 15: millpond.state.v1.ProducerState
-	(*RecentBatch)(nil),      // 16: millpond.state.v1.RecentBatch
-	(*SegmentIndex)(nil),     // 17: millpond.state.v1.SegmentIndex
-	(*Mark)(nil),             // 18: millpond.state.v1.Mark
-	(*AbortedRange)(nil),     // 19: millpond.state.v1.AbortedRange
-	(*RetentionQuery)(nil),   // 20: millpond.state.v1.RetentionQuery
-	(*RetentionResult)(nil),  // 21: millpond.state.v1.RetentionResult
-	(*BoundsQuery)(nil),      // 22: millpond.state.v1.BoundsQuery
-	(*v1.Outcome)(nil),       // 23: millpond.v1.Outcome
+	(*ForgetProducers)(nil),  // 2: millpond.state.v1.ForgetProducers
+	(*Trim)(nil),             // 3: millpond.state.v1.Trim
+	(*Marker)(nil),           // 4: millpond.state.v1.Marker
+	(*Holds)(nil),            // 5: millpond.state.v1.Holds
+	(*PartitionHold)(nil),    // 6: millpond.state.v1.PartitionHold
+	(*ImportBatch)(nil),      // 7: millpond.state.v1.ImportBatch
+	(*FinishImport)(nil),     // 8: millpond.state.v1.FinishImport
+	(*PartitionResult)(nil),  // 9: millpond.state.v1.PartitionResult
+	(*PartitionState)(nil),   // 10: millpond.state.v1.PartitionState
+	(*Epoch)(nil),            // 11: millpond.state.v1.Epoch
+	(*Chunk)(nil),            // 12: millpond.state.v1.Chunk
+	(*FinishCompaction)(nil), // 13: millpond.state.v1.FinishCompaction
+	(*Compacted)(nil),        // 14: millpond.state.v1.Compacted
+	(*ChunkRef)(nil),         // 15: millpond.state.v1.ChunkRef
+	(*ProducerState)(nil),    // 16: millpond.state.v1.ProducerState
+	(*RecentBatch)(nil),      // 17: millpond.state.v1.RecentBatch
+	(*SegmentIndex)(nil),     // 18: millpond.state.v1.SegmentIndex
+	(*Mark)(nil),             // 19: millpond.state.v1.Mark
+	(*AbortedRange)(nil),     // 20: millpond.state.v1.AbortedRange
+	(*RetentionQuery)(nil),   // 21: millpond.state.v1.RetentionQuery
+	(*RetentionResult)(nil),  // 22: millpond.state.v1.RetentionResult
+	(*BoundsQuery)(nil),      // 23: millpond.state.v1.BoundsQuery
+	(*v1.Outcome)(nil),       // 24: millpond.v1.Outcome
 }
 var file_millpond_state_v1_partition_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.PartitionCommand.append:type_name -> millpond.state.v1.AppendBatch
-	2,  // 1: millpond.state.v1.PartitionCommand.trim:type_name -> millpond.state.v1.Trim
-	3,  // 2: millpond.state.v1.PartitionCommand.marker:type_name -> millpond.state.v1.Marker
-	11, // 3: millpond.state.v1.PartitionCommand.chunk:type_name -> millpond.state.v1.Chunk
-	12, // 4: millpond.state.v1.PartitionCommand.finish_compaction:type_name -> millpond.state.v1.FinishCompaction
-	4,  // 5: millpond.state.v1.PartitionCommand.holds:type_name -> millpond.state.v1.Holds
-	6,  // 6: millpond.state.v1.PartitionCommand.import_batch:type_name -> millpond.state.v1.ImportBatch
-	7,  // 7: millpond.state.v1.PartitionCommand.finish_import:type_name -> millpond.state.v1.FinishImport
-	5,  // 8: millpond.state.v1.Holds.holds:type_name -> millpond.state.v1.PartitionHold
-	23, // 9: millpond.state.v1.ImportBatch.outcome:type_name -> millpond.v1.Outcome
-	15, // 10: millpond.state.v1.PartitionState.producers:type_name -> millpond.state.v1.ProducerState
-	10, // 11: millpond.state.v1.PartitionState.epochs:type_name -> millpond.state.v1.Epoch
-	13, // 12: millpond.state.v1.PartitionState.compacted:type_name -> millpond.state.v1.Compacted
-	13, // 13: millpond.state.v1.PartitionState.compacting:type_name -> millpond.state.v1.Compacted
-	4,  // 14: millpond.state.v1.PartitionState.holds:type_name -> millpond.state.v1.Holds
-	14, // 15: millpond.state.v1.Compacted.chunks:type_name -> millpond.state.v1.ChunkRef
-	16, // 16: millpond.state.v1.ProducerState.recent:type_name -> millpond.state.v1.RecentBatch
-	18, // 17: millpond.state.v1.SegmentIndex.marks:type_name -> millpond.state.v1.Mark
-	18, // 18: millpond.state.v1.SegmentIndex.end:type_name -> millpond.state.v1.Mark
-	19, // 19: millpond.state.v1.SegmentIndex.aborted:type_name -> millpond.state.v1.AbortedRange
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	3,  // 1: millpond.state.v1.PartitionCommand.trim:type_name -> millpond.state.v1.Trim
+	4,  // 2: millpond.state.v1.PartitionCommand.marker:type_name -> millpond.state.v1.Marker
+	12, // 3: millpond.state.v1.PartitionCommand.chunk:type_name -> millpond.state.v1.Chunk
+	13, // 4: millpond.state.v1.PartitionCommand.finish_compaction:type_name -> millpond.state.v1.FinishCompaction
+	5,  // 5: millpond.state.v1.PartitionCommand.holds:type_name -> millpond.state.v1.Holds
+	7,  // 6: millpond.state.v1.PartitionCommand.import_batch:type_name -> millpond.state.v1.ImportBatch
+	8,  // 7: millpond.state.v1.PartitionCommand.finish_import:type_name -> millpond.state.v1.FinishImport
+	2,  // 8: millpond.state.v1.PartitionCommand.forget_producers:type_name -> millpond.state.v1.ForgetProducers
+	6,  // 9: millpond.state.v1.Holds.holds:type_name -> millpond.state.v1.PartitionHold
+	24, // 10: millpond.state.v1.ImportBatch.outcome:type_name -> millpond.v1.Outcome
+	16, // 11: millpond.state.v1.PartitionState.producers:type_name -> millpond.state.v1.ProducerState
+	11, // 12: millpond.state.v1.PartitionState.epochs:type_name -> millpond.state.v1.Epoch
+	14, // 13: millpond.state.v1.PartitionState.compacted:type_name -> millpond.state.v1.Compacted
+	14, // 14: millpond.state.v1.PartitionState.compacting:type_name -> millpond.state.v1.Compacted
+	5,  // 15: millpond.state.v1.PartitionState.holds:type_name -> millpond.state.v1.Holds
+	15, // 16: millpond.state.v1.Compacted.chunks:type_name -> millpond.state.v1.ChunkRef
+	17, // 17: millpond.state.v1.ProducerState.recent:type_name -> millpond.state.v1.RecentBatch
+	19, // 18: millpond.state.v1.SegmentIndex.marks:type_name -> millpond.state.v1.Mark
+	19, // 19: millpond.state.v1.SegmentIndex.end:type_name -> millpond.state.v1.Mark
+	20, // 20: millpond.state.v1.SegmentIndex.aborted:type_name -> millpond.state.v1.AbortedRange
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_partition_proto_init() }
@@ -2124,17 +2191,18 @@ func file_millpond_state_v1_partition_proto_init() {
 		(*PartitionCommand_Holds)(nil),
 		(*PartitionCommand_ImportBatch)(nil),
 		(*PartitionCommand_FinishImport)(nil),
+		(*PartitionCommand_ForgetProducers)(nil),
 	}
-	file_millpond_state_v1_partition_proto_msgTypes[3].OneofWrappers = []any{}
-	file_millpond_state_v1_partition_proto_msgTypes[6].OneofWrappers = []any{}
-	file_millpond_state_v1_partition_proto_msgTypes[15].OneofWrappers = []any{}
+	file_millpond_state_v1_partition_proto_msgTypes[4].OneofWrappers = []any{}
+	file_millpond_state_v1_partition_proto_msgTypes[7].OneofWrappers = []any{}
+	file_millpond_state_v1_partition_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_partition_proto_rawDesc), len(file_millpond_state_v1_partition_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
