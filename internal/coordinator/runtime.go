@@ -25,6 +25,8 @@ const (
 	tickInterval = 200 * time.Millisecond
 	// sweepInterval is how often it looks for what has expired, and for changed topics.
 	sweepInterval = time.Second
+	// sweptPerInterval spaces the sweeps of a large coordinator, so that they cost no more than a small one's. A change of topics is still swept at once.
+	sweptPerInterval = 10_000
 )
 
 // runtime is a coordinator for one term of this node's leadership. A new leader
@@ -75,13 +77,18 @@ func (s *env) leading(view *metadata.View) (runtimes []*runtime) {
 // run does a coordinator's own work until its term ends.
 func (r *runtime) run(ctx context.Context) {
 	r.adoptClassic()
+	var sweptBy *metadata.View
 	for swept := time.Now(); ctx.Err() == nil && !r.leader.Ended(); {
 		r.evictSilent(ctx)
 		r.tickClassic()
 		r.resolveTransactions(ctx)
-		if time.Since(swept) >= sweepInterval {
-			r.sweep(ctx, r.Metadata.View())
-			swept = time.Now()
+		view, pause := r.Metadata.View(), sweepInterval
+		if view == sweptBy {
+			pause *= time.Duration(1 + r.leader.Applied().SweepSize()/sweptPerInterval)
+		}
+		if time.Since(swept) >= pause {
+			r.sweep(ctx, view)
+			swept, sweptBy = time.Now(), view
 		}
 		// These follow a change of topics, or were left by an earlier leader. The next round tries again.
 		due := r.leader.Applied().AssignmentsDue()
@@ -117,7 +124,15 @@ func (r *runtime) commit(ctx context.Context, command *statepb.CoordinatorComman
 	}
 	rebalanced := cmp.Or(command.GetJoin().GetGroup(), command.GetLeave().GetGroup())
 	command.DeferAssignment = (rebalanced != "" || command.GetUpdateTopics() != nil) && r.Metadata.View().FeatureLevel() >= metadata.LevelPlans
+	remembered := command.GetRequestId() != 0 || command.GetInit() != nil || command.GetJoin() != nil
+	command.KeepRecent = remembered && r.Metadata.View().FeatureLevel() >= metadata.LevelRecentRequests
 	count := r.countCommand(command)
+	if offsets := cmp.Or(command.GetCommit(), command.GetSeek()); offsets != nil {
+		if err := r.leader.Applied().CheckRoomFor(offsets); err != nil {
+			count(err)
+			return nil, err
+		}
+	}
 	result, err := replication.Commit[*statepb.CoordinatorResult](ctx, r.leader, command, nil)
 	count(err)
 	if err == nil && rebalanced != "" {

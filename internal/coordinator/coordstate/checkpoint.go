@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// Version 2 has subscribers, group epochs and the order of staged offsets. A state with none
+	// Version 2 has subscribers, group epochs, the times of requests and the order of staged offsets. A state with none
 	// is written as version 1, since during an upgrade it may be sent to an older broker.
 	stateVersion = 2
 	// A cluster that has been backed up within backupLifeMs keeps backupSegments of history for the next backup.
@@ -27,14 +27,14 @@ func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	stored := &statepb.CoordinatorState{
-		Version: 1, TimeMs: m.timeMs, RecentRequests: m.recent, ProtectedIndex: m.protectedIndex,
+		Version: 1, TimeMs: m.timeMs, RecentRequests: m.recent.digests, RecentRequestMs: m.recent.storedTimes(), ProtectedIndex: m.protectedIndex,
 		CommitFloorMs: m.commitFloorMs, Backup: m.backup,
 		Fences: sortedValues(m.groups.fences), Transactions: sortedValues(m.transactions.byID), Subscribers: m.groups.subscribers.toProto(),
 	}
 	for _, g := range sortedValues(m.groups.byName) {
 		stored.Groups = append(stored.Groups, g.toProto())
 	}
-	if len(stored.GetSubscribers()) > 0 || slices.ContainsFunc(stored.GetGroups(), needsVersion2) {
+	if len(stored.GetSubscribers()) > 0 || len(stored.GetRecentRequestMs()) > 0 || slices.ContainsFunc(stored.GetGroups(), needsVersion2) {
 		stored.Version = stateVersion
 	}
 	if state, err = proto.Marshal(stored); err != nil {
@@ -74,7 +74,7 @@ func (m *Machine) Restore(state, lookup []byte) error {
 }
 
 func (m *Machine) load(stored *statepb.CoordinatorState) {
-	m.timeMs, m.recent, m.protectedIndex = stored.GetTimeMs(), stored.GetRecentRequests(), stored.GetProtectedIndex()
+	m.timeMs, m.recent, m.protectedIndex = stored.GetTimeMs(), loadRecent(stored), stored.GetProtectedIndex()
 	m.commitFloorMs, m.backup = stored.GetCommitFloorMs(), cmp.Or(stored.GetBackup(), new(statepb.BackupState))
 	m.groups = loadGroups(stored, &m.history)
 	m.transactions = loadTransactions(stored.GetTransactions())

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"fmt"
 	"hash/fnv"
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -53,6 +54,16 @@ type step struct {
 	commitMs int64
 	// deferAssignment leaves the choice of targets to an Assign.
 	deferAssignment bool
+	// keepRecent is unset in an entry from before metadata.LevelRecentRequests, when a crowd displaced anything.
+	keepRecent bool
+}
+
+// forgetBeforeMs returns the time before which a request or an idle transactional id may give way to a crowd.
+func (at step) forgetBeforeMs() int64 {
+	if !at.keepRecent {
+		return math.MaxInt64
+	}
+	return at.timeMs - retryWindowMs
 }
 
 // NewMachine returns a coordinator that holds nothing.
@@ -72,7 +83,7 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	defer m.mu.Unlock()
 	m.timeMs = max(m.timeMs, command.GetTimeMs(), 1)
 	m.commitFloorMs = max(m.commitFloorMs, command.GetEnd().GetAtLeastMs(), command.GetMark().GetCommitTimeMs(), command.GetUpdateTopics().GetDeletedMs())
-	at := step{entry.Index, m.timeMs, command.GetSpareProducerId(), m.clock(), command.GetDeferAssignment()}
+	at := step{entry.Index, m.timeMs, command.GetSpareProducerId(), m.clock(), command.GetDeferAssignment(), command.GetKeepRecent()}
 	m.history.begin(entry.Index, cmp.Or(command.GetMark().GetCommitTimeMs(), m.clock()))
 	if !m.groups.onlyMovesOffsets(command.GetCommit()) {
 		m.sweptBy.Store(nil)
@@ -83,14 +94,14 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	outdated := command.GetMetadataIndex() < m.protectedIndex
 	switch kind := command.GetKind().(type) {
 	case *statepb.CoordinatorCommand_Commit:
-		err = m.recent.once("rewind", kind.Commit.GetGroup(), command.GetRequestId(), func() error { return m.groups.commit(at, kind.Commit) })
+		err = m.recent.once(at, "rewind", kind.Commit.GetGroup(), command.GetRequestId(), func() error { return m.groups.commit(at, kind.Commit) })
 	case *statepb.CoordinatorCommand_Seek:
-		err = m.recent.once("seek", kind.Seek.GetGroup(), command.GetRequestId(), func() (err error) {
+		err = m.recent.once(at, "seek", kind.Seek.GetGroup(), command.GetRequestId(), func() (err error) {
 			result.Group, err = m.groups.seek(at, kind.Seek)
 			return err
 		})
 	case *statepb.CoordinatorCommand_DeleteGroup:
-		err = m.recent.once("delete", kind.DeleteGroup, command.GetRequestId(), func() error {
+		err = m.recent.once(at, "delete", kind.DeleteGroup, command.GetRequestId(), func() error {
 			if outdated {
 				return errProtectionChanged
 			}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
@@ -13,19 +14,67 @@ import (
 // A client sends a slow request again, and either copy can arrive long after the
 // other. Most requests are harmless then. This file stops those that are not.
 
-const maxRecent = 10_000
+// These decide which entries count, so changing one needs a new feature level.
+const (
+	// retryWindowMs outlasts clients' timeouts. No request or transactional id is forgotten sooner.
+	retryWindowMs = int64(15 * time.Minute / time.Millisecond)
+	// An older request is forgotten once crowdedRequests have followed it. While maxRequests are all recent, new ones wait.
+	crowdedRequests = 10_000
+	maxRequests     = 200_000
+)
 
-// recent holds digests of the latest such requests, oldest first. It is kept apart
-// from the groups, so that it outlives their deletion.
-type recent []uint64
+var errTooManyRequests = errcode.New(errcode.Unavailable,
+	"the coordinator has had %d seeks, deletions of groups and joins of static members in the last 15 minutes, so this one must wait", maxRequests)
+
+// recent holds digests of the latest such requests. It is kept apart from the groups, so that it outlives their deletion.
+type recent struct {
+	// digests are oldest first, and timesMs has the time of each: 0 if its entry is of feature level 1.
+	digests []uint64
+	timesMs []int64
+	known   map[uint64]struct{}
+}
+
+func loadRecent(stored *statepb.CoordinatorState) recent {
+	r := recent{stored.GetRecentRequests(), make([]int64, len(stored.GetRecentRequests())), map[uint64]struct{}{}}
+	copy(r.timesMs, stored.GetRecentRequestMs())
+	for _, request := range r.digests {
+		r.known[request] = struct{}{}
+	}
+	return r
+}
+
+// storedTimes returns nil for a state that a broker of feature level 1 could have.
+func (r *recent) storedTimes() []int64 {
+	if !slices.ContainsFunc(r.timesMs, func(ms int64) bool { return ms != 0 }) {
+		return nil
+	}
+	return r.timesMs
+}
 
 func digest(kind, group, id string) uint64 {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %q %q", kind, group, id))
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-func (r *recent) add(request uint64) {
-	*r = appendBounded(*r, request, maxRecent)
+func (r *recent) has(request uint64) bool {
+	_, known := r.known[request]
+	return known
+}
+
+func (r *recent) hasRoom(at step) bool {
+	return len(r.digests) < maxRequests || r.timesMs[0] < at.forgetBeforeMs()
+}
+
+func (r *recent) add(at step, request uint64) {
+	for len(r.digests) >= crowdedRequests && r.timesMs[0] < at.forgetBeforeMs() {
+		delete(r.known, r.digests[0])
+		r.digests, r.timesMs = r.digests[1:], r.timesMs[1:]
+	}
+	var timeMs int64
+	if at.keepRecent {
+		timeMs = at.timeMs
+	}
+	r.digests, r.timesMs, r.known[request] = append(r.digests, request), append(r.timesMs, timeMs), struct{}{}
 }
 
 // appendBounded drops the oldest value to stay within limit.
@@ -34,18 +83,21 @@ func appendBounded(values []uint64, value uint64, limit int) []uint64 {
 }
 
 // once makes a change to a group, unless a copy of the request has made it. An id of 0 is no id.
-func (r *recent) once(kind, group string, id uint64, change func() error) error {
+func (r *recent) once(at step, kind, group string, id uint64, change func() error) error {
 	if id == 0 {
 		return change()
 	}
 	request := digest(kind, group, fmt.Sprint(id))
-	if slices.Contains(*r, request) {
+	if r.has(request) {
 		return nil
+	}
+	if !r.hasRoom(at) {
+		return errTooManyRequests
 	}
 	err := change()
 	// A deletion that finds no group has its wish too, and must spare the next group of that name.
 	if err == nil || errcode.CodeOf(err) == errcode.UnknownGroup {
-		r.add(request)
+		r.add(at, request)
 	}
 	return err
 }
@@ -57,13 +109,16 @@ func (m *Machine) join(at step, j *statepb.JoinGroup) error {
 		return m.groups.join(at, j)
 	}
 	request := digest("join", j.GetGroup(), member.GetId())
-	seen := slices.Contains(m.recent, request)
+	seen := m.recent.has(request)
+	if !seen && !m.recent.hasRoom(at) {
+		return errTooManyRequests
+	}
 	if seen && g != nil && g.members[member.GetId()] == nil && g.staticMember(member.GetStaticId()) != nil {
 		return errReplaced(g, member.GetStaticId())
 	}
 	err := m.groups.join(at, j)
 	if err == nil && !seen {
-		m.recent.add(request)
+		m.recent.add(at, request)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package coordstate
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/errcode"
@@ -72,12 +73,81 @@ func TestARefusedSeekCanBeRepeated(t *testing.T) {
 	r.wantOffset(orders0, 2)
 }
 
-func TestOnlyTheLatestRequestsAreRemembered(t *testing.T) {
-	var r recent
-	for i := range uint64(maxRecent + 5) {
-		r.add(i)
+func TestOnlyTheLatestRequestsOfFeatureLevel1AreRemembered(t *testing.T) {
+	r := loadRecent(nil)
+	for i := range uint64(crowdedRequests + 5) {
+		r.add(step{timeMs: 1}, i)
 	}
-	if len(r) != maxRecent || r[0] != 5 {
-		t.Errorf("%d are remembered, from %d", len(r), r[0])
+	if len(r.digests) != crowdedRequests || r.digests[0] != 5 || r.has(4) || r.storedTimes() != nil {
+		t.Errorf("%d are remembered, from %d", len(r.digests), r.digests[0])
+	}
+}
+
+// reopen goes on with a machine that is restored from a checkpoint.
+func (r *rig) reopen() {
+	state := r.checkpoint(r.machine)
+	r.machine = NewMachine()
+	r.want(ok, r.machine.Restore(state, nil))
+}
+
+func TestNewRequestsWaitSoThatNoRecentOneIsForgotten(t *testing.T) {
+	r := newRig(t)
+	r.twin = nil
+	seek := func(id uint64) error {
+		_, err := r.apply(&statepb.CoordinatorCommand{RequestId: id, KeepRecent: true, Kind: &statepb.CoordinatorCommand_Seek{
+			Seek: &statepb.CommitOffsets{Group: testGroup, Offsets: []*statepb.Offset{offsetAt(orders0, int64(id), 0)}},
+		}})
+		return err
+	}
+	r.want(ok, seek(1))
+	for i := range uint64(maxRequests - 2) {
+		r.machine.recent.add(step{timeMs: r.nowMs, keepRecent: true}, i)
+	}
+	r.want(ok, seek(2))
+	r.reopen()
+
+	r.nowMs += retryWindowMs
+	r.want(ok, seek(1))
+	r.want(errcode.Unavailable, seek(3))
+	join := joining("member", "host", 0, orders)
+	join.KeepRecent = true
+	_, err := r.apply(join)
+	r.want(errcode.Unavailable, err)
+	r.wantOffset(orders0, 2)
+
+	r.nowMs++
+	r.want(ok, seek(3))
+	r.wantOffset(orders0, 3)
+	if held := len(r.machine.recent.known); held != crowdedRequests {
+		t.Errorf("%d requests are remembered once the crowd is old", held)
+	}
+}
+
+func TestNewTransactionalIDsWaitSoThatNoRecentOneIsForgotten(t *testing.T) {
+	r := newRig(t)
+	r.twin = nil
+	initID := func(id string) error {
+		_, err := r.apply(&statepb.CoordinatorCommand{KeepRecent: true, Kind: &statepb.CoordinatorCommand_Init{Init: &statepb.InitTransactions{Id: id, Holder: 1}}})
+		return err
+	}
+	first := r.init("a", 1).GetCurrent()
+	r.want(ok, r.add(first, orders0))
+	r.finish(r.decide(first, true).GetLast())
+	for i := range maxTransactionalIDs - 2 {
+		r.machine.transactions.store(&statepb.TransactionState{Current: &statepb.TransactionRef{Id: fmt.Sprint("id-", i)}, ActiveMs: r.nowMs})
+	}
+
+	r.nowMs += retryWindowMs
+	r.want(ok, initID("last"))
+	r.want(errcode.Unavailable, initID("new"))
+	r.want(ok, initID("id-0"))
+	if !r.decide(first, true).GetLast().GetCommitted() {
+		t.Error("a repeated commit was not told that it had committed")
+	}
+
+	r.nowMs++
+	r.want(ok, initID("new"))
+	if held := len(r.machine.transactions.byID); held != crowdedTransactionalIDs {
+		t.Errorf("%d ids are remembered once the crowd is old", held)
 	}
 }

@@ -31,16 +31,19 @@ func (gs groups) expire(names []string, nowMs int64) {
 	}
 }
 
-// expireOthers finds the idle fences, subscribers and transactional ids, drops them if it is told to, and counts them.
-func (m *Machine) expireOthers(nowMs int64, drop bool) int {
+// expireOthers reports whether there are idle fences, subscribers or transactional ids, and drops them if it is told to.
+func (m *Machine) expireOthers(nowMs int64, drop bool) bool {
 	gs, ts := m.groups, m.transactions
-	return sweep(gs.fences, drop, func(id int64, fence *statepb.Fence) bool {
+	_, found := ts.idle.oldest(nowMs - transactionalIDLifeMs)
+	for more := drop; more; {
+		more = ts.forgetOldest(nowMs - transactionalIDLifeMs)
+	}
+	count := sweep(gs.fences, drop, func(id int64, fence *statepb.Fence) bool {
 		return gs.staging[id] == nil && nowMs-fence.GetTimeMs() > fenceLifeMs
 	}) + sweep(gs.subscribers, drop, func(name string, s *subscriber) bool {
 		return gs.byName[name] == nil && nowMs-s.activeMs > subscriberLifeMs
-	}) + sweep(ts.byID, drop, func(id string, t *statepb.TransactionState) bool {
-		return ts.busy[id] == nil && nowMs-t.GetActiveMs() > transactionalIDLifeMs
 	})
+	return found || count > 0
 }
 
 func sweep[K comparable, V any](all map[K]V, drop bool, idle func(K, V) bool) (count int) {
@@ -65,5 +68,5 @@ func (m *Machine) Expired(nowMs int64) (groups []string, others bool) {
 			groups = append(groups, name)
 		}
 	}
-	return groups, m.expireOthers(nowMs, false) > 0
+	return groups, m.expireOthers(nowMs, false)
 }

@@ -69,6 +69,9 @@ func (r *rig) apply(command *statepb.CoordinatorCommand) (*statepb.CoordinatorRe
 			r.t.Fatalf("after {%v}, a restored machine has another checkpoint", command)
 		}
 		r.want(ok, r.twin.Restore(state, lookup))
+		if kept, counted := r.machine.groups, r.twin.groups; *kept.usage != *counted.usage || len(kept.joined) != len(counted.joined) {
+			r.t.Fatalf("after {%v}, the usage is %+v with %d groups joined, but a restore counts %+v and %d", command, *kept.usage, len(kept.joined), *counted.usage, len(counted.joined))
+		}
 		r.followHistory()
 	}
 	return result.(*statepb.CoordinatorResult), err

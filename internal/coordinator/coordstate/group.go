@@ -42,13 +42,14 @@ type group struct {
 	loneCommitMs int64
 }
 
-func loadGroup(state *statepb.GroupState, h *offsetHistory) *group {
+func loadGroup(state *statepb.GroupState, h *offsetHistory, u *usage) *group {
 	g := &group{
 		name: state.GetName(), version: state.GetVersion(), activeMs: state.GetActiveMs(), retentionMs: state.GetRetentionMs(),
 		groupEpoch: state.GetGroupEpoch(), assignmentEpoch: state.GetAssignmentEpoch(),
 		offsetStore: newOffsetStore(), staged: map[int64]staged{}, classic: state.GetClassic(),
 		members: map[string]*statepb.GroupMember{}, partitions: map[metadata.PartitionID]*ownership{},
 	}
+	g.usage = u
 	g.set(state.GetOffsets()...)
 	g.history, g.owner = h, g.name
 	g.loadRates(state.GetPaces())

@@ -17,22 +17,25 @@ const (
 
 type groups struct {
 	byName map[string]*group
+	// joined has those with members that are not classic. The leader looks at them several times a second.
+	joined map[string]*group
 	// staging has the groups in which each producer has staged offsets.
 	staging map[int64][]*group
 	// fences are never changed once stored.
 	fences      map[int64]*statepb.Fence
 	subscribers subscribers
 	history     *offsetHistory
+	usage       *usage
 }
 
 func loadGroups(stored *statepb.CoordinatorState, h *offsetHistory) groups {
 	gs := groups{
-		byName: map[string]*group{}, staging: map[int64][]*group{}, fences: map[int64]*statepb.Fence{},
-		subscribers: loadSubscribers(stored.GetSubscribers()), history: h,
+		byName: map[string]*group{}, joined: map[string]*group{}, staging: map[int64][]*group{}, fences: map[int64]*statepb.Fence{},
+		subscribers: loadSubscribers(stored.GetSubscribers()), history: h, usage: new(usage),
 	}
 	for _, state := range stored.GetGroups() {
-		g := loadGroup(state, h)
-		gs.byName[g.name] = g
+		g := loadGroup(state, h, gs.usage)
+		gs.store(g)
 		for id := range g.staged {
 			gs.staging[id] = append(gs.staging[id], g)
 		}
@@ -51,12 +54,21 @@ func (gs groups) open(name string) (*group, error) {
 	if len(gs.byName) >= maxGroups {
 		return nil, errcode.New(errcode.Invalid, "a coordinator holds at most %d groups: delete some", maxGroups)
 	}
-	return loadGroup(&statepb.GroupState{Name: name}, gs.history), nil
+	return loadGroup(&statepb.GroupState{Name: name}, gs.history, gs.usage), nil
+}
+
+func (gs groups) store(g *group) {
+	gs.byName[g.name] = g
+	if len(g.members) > 0 {
+		gs.joined[g.name] = g
+	} else {
+		delete(gs.joined, g.name)
+	}
 }
 
 // keep stores a group, or drops it if it holds nothing.
 func (gs groups) keep(g *group) {
-	gs.byName[g.name] = g
+	gs.store(g)
 	if !g.inUse() && len(g.offsets) == 0 && g.classic == nil {
 		delete(gs.byName, g.name)
 	}
@@ -218,11 +230,15 @@ func (gs groups) release(at step, r *statepb.Release) {
 }
 
 func (gs groups) updateTopics(at step, u *statepb.UpdateTopics) {
-	gs.subscribers.topicsDeleted(at, u.GetDeleted())
+	deleted := map[string]bool{}
+	for _, id := range u.GetDeleted() {
+		deleted[id] = true
+	}
+	gs.subscribers.topicsDeleted(at, deleted)
 	for _, g := range sortedValues(gs.byName) {
-		g.forget(u.GetDeleted())
+		g.forget(deleted)
 		count := len(g.partitions)
-		maps.DeleteFunc(g.partitions, func(key metadata.PartitionID, _ *ownership) bool { return slices.Contains(u.GetDeleted(), key.TopicID) })
+		maps.DeleteFunc(g.partitions, func(key metadata.PartitionID, _ *ownership) bool { return deleted[key.TopicID] })
 		changed := len(g.partitions) != count
 		for _, topic := range u.GetGrown() {
 			if id := topic.GetTopicId(); g.partitions[metadata.PartitionID{TopicID: id, Partition: 0}] != nil {

@@ -67,10 +67,7 @@ type Member struct {
 func (m *Machine) Members() (members []Member) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	for _, g := range m.groups.byName {
-		if len(g.members) == 0 {
-			continue
-		}
+	for _, g := range m.groups.joined {
 		revokedMs := map[string]int64{}
 		for _, o := range g.partitions {
 			if o.revokedMs != 0 && (revokedMs[o.owner] == 0 || o.revokedMs < revokedMs[o.owner]) {

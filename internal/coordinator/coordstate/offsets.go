@@ -17,6 +17,7 @@ type offsetStore struct {
 	// These are used only in a group's own store.
 	rates   map[metadata.PartitionID]*commitRate
 	history *offsetHistory
+	usage   *usage
 	owner   string
 }
 
@@ -35,7 +36,9 @@ func (s offsetStore) advance(committed ...*statepb.Offset) {
 
 func (s offsetStore) set(values ...*statepb.Offset) {
 	for _, v := range values {
+		count, replaced := len(s.offsets), s.notes[metadata.IDOf(v)]
 		s.offsets[metadata.IDOf(v)], s.notes[metadata.IDOf(v)] = v.GetOffset(), v.GetNote()
+		s.usage.add(len(s.offsets)-count, len(v.GetNote().GetMetadata())-len(replaced.GetMetadata()))
 		s.history.record(s.owner, metadata.IDOf(v), v.GetOffset(), v.GetNote())
 		if v.GetNote() == nil {
 			delete(s.notes, metadata.IDOf(v))
@@ -56,14 +59,15 @@ func (s offsetStore) commit(committed ...*statepb.Offset) {
 func (s offsetStore) drop(key metadata.PartitionID) {
 	if _, ok := s.offsets[key]; ok {
 		s.history.record(s.owner, key, -1, nil)
+		s.usage.add(-1, -len(s.notes[key].GetMetadata()))
 	}
 	delete(s.offsets, key)
 	delete(s.notes, key)
 	delete(s.rates, key)
 }
 
-func (s offsetStore) forget(topicIDs []string) {
-	gone := slices.DeleteFunc(slices.Collect(maps.Keys(s.offsets)), func(key metadata.PartitionID) bool { return !slices.Contains(topicIDs, key.TopicID) })
+func (s offsetStore) forget(topicIDs map[string]bool) {
+	gone := slices.DeleteFunc(slices.Collect(maps.Keys(s.offsets)), func(key metadata.PartitionID) bool { return !topicIDs[key.TopicID] })
 	slices.SortFunc(gone, metadata.PartitionID.Compare)
 	for _, key := range gone {
 		s.drop(key)

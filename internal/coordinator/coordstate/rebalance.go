@@ -87,7 +87,7 @@ func (m *Machine) Epochs(name string) (groupEpoch, assignmentEpoch uint64) {
 func (m *Machine) AssignmentsDue() (names []string) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	for name, g := range m.groups.byName {
+	for name, g := range m.groups.joined {
 		if g.assignmentDue() {
 			names = append(names, name)
 		}

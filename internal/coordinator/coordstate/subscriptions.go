@@ -24,8 +24,10 @@ import (
 const (
 	// Subscriptions are kept for this long after their group is gone, which is how long Kafka keeps offsets.
 	subscriberLifeMs = int64(7 * 24 * time.Hour / time.Millisecond)
-	// Beyond maxSubscribers, the one that has been without a group for longest goes sooner.
-	maxSubscribers = maxGroups + 20_000
+	// Beyond maxSubscribers, the displacedSubscribers that have been without a group for longest go
+	// sooner. They go together, since finding them takes a look at all.
+	maxSubscribers       = maxGroups + 20_000
+	displacedSubscribers = 1000
 	// maxAbsentTopics bounds a group's subscriptions to topics that do not exist. The oldest go first.
 	maxAbsentTopics = 1000
 )
@@ -134,10 +136,10 @@ func absent(at step, topic string) *statepb.Subscription {
 }
 
 // topicsDeleted keeps the names, so that a topic which takes one is read from its start.
-func (all subscribers) topicsDeleted(at step, ids []string) {
+func (all subscribers) topicsDeleted(at step, ids map[string]bool) {
 	for _, s := range all {
 		for name, subscription := range s.topics {
-			if slices.Contains(ids, subscription.GetTopicId()) {
+			if ids[subscription.GetTopicId()] {
 				s.topics[name], s.activeMs = absent(at, name), at.timeMs
 			}
 		}
@@ -172,17 +174,25 @@ func (gs groups) unsubscribe(g *group, deleted []*statepb.PartitionRef) {
 	maps.DeleteFunc(s.topics, func(_ string, subscription *statepb.Subscription) bool { return done[subscription.GetTopicId()] })
 }
 
-// makeRoomForSubscriber always finds one without a group, since there are fewer groups than subscribers.
+// makeRoomForSubscriber always finds enough without a group, since there are fewer groups than subscribers.
 func (gs groups) makeRoomForSubscriber() {
 	if len(gs.subscribers) < maxSubscribers {
 		return
 	}
-	var oldest string
+	type candidate struct {
+		activeMs int64
+		name     string
+	}
+	var vacant []candidate
 	for name, s := range gs.subscribers {
-		older := oldest == "" || cmp.Or(cmp.Compare(s.activeMs, gs.subscribers[oldest].activeMs), cmp.Compare(name, oldest)) < 0
-		if older && gs.byName[name] == nil {
-			oldest = name
+		if gs.byName[name] == nil {
+			vacant = append(vacant, candidate{s.activeMs, name})
 		}
 	}
-	delete(gs.subscribers, oldest)
+	slices.SortFunc(vacant, func(a, b candidate) int {
+		return cmp.Or(cmp.Compare(a.activeMs, b.activeMs), cmp.Compare(a.name, b.name))
+	})
+	for _, oldest := range vacant[:displacedSubscribers] {
+		delete(gs.subscribers, oldest.name)
+	}
 }

@@ -265,7 +265,7 @@ func TestSubscriptionsAreBounded(t *testing.T) {
 		all[fmt.Sprint(i)] = &subscriber{activeMs: w.nowMs + 1 + int64(i)}
 	}
 	w.follow(w.machine.PlanSubscribe(w.view, "another", []string{"t"}))
-	if len(all) != maxSubscribers || all["0"] != nil || all[testGroup] == nil {
+	if len(all) != maxSubscribers+1-displacedSubscribers || all["0"] != nil || all[fmt.Sprint(displacedSubscribers)] == nil || all[testGroup] == nil {
 		t.Errorf("there are %d subscribers; want the oldest without a group dropped", len(all))
 	}
 }

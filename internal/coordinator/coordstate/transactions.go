@@ -53,10 +53,11 @@ func checkTransaction(t *statepb.TransactionState) {
 }
 
 const (
-	// An idle transactional id is forgotten after this long. Beyond maxTransactionalIDs,
-	// the one idle for longest goes sooner. Its producer is then fenced.
-	transactionalIDLifeMs = int64(7 * 24 * time.Hour / time.Millisecond)
-	maxTransactionalIDs   = 20_000
+	// An idle transactional id is forgotten after this long, and its producer is then fenced. Beyond crowdedTransactionalIDs,
+	// the one idle for longest goes once it is past retryWindowMs. While maxTransactionalIDs are all more recent, new ones wait.
+	transactionalIDLifeMs   = int64(7 * 24 * time.Hour / time.Millisecond)
+	crowdedTransactionalIDs = 20_000
+	maxTransactionalIDs     = 100_000
 	// The last epoch is never used, so that a marker can fence the one before it.
 	lastEpoch = math.MaxInt16
 	// An id remembers this many earlier holders, whose late requests must not take it back.
@@ -67,10 +68,12 @@ type transactions struct {
 	byID map[string]*statepb.TransactionState
 	// busy has the ids with a transaction that is open or still lacks markers.
 	busy map[string]*statepb.TransactionState
+	// idle has the others.
+	idle *idleIDs
 }
 
 func loadTransactions(states []*statepb.TransactionState) transactions {
-	ts := transactions{byID: map[string]*statepb.TransactionState{}, busy: map[string]*statepb.TransactionState{}}
+	ts := transactions{byID: map[string]*statepb.TransactionState{}, busy: map[string]*statepb.TransactionState{}, idle: &idleIDs{places: map[string]int{}}}
 	for _, state := range states {
 		ts.store(state)
 	}
@@ -80,8 +83,10 @@ func loadTransactions(states []*statepb.TransactionState) transactions {
 func (ts transactions) store(t *statepb.TransactionState) {
 	id := t.GetCurrent().GetId()
 	ts.byID[id], ts.busy[id] = t, t
+	ts.idle.remove(id)
 	if !isOpen(t) && !isEnding(t) {
 		delete(ts.busy, id)
+		ts.idle.add(id, t.GetActiveMs())
 	}
 	if invariants.Enabled {
 		checkTransaction(t)
@@ -154,8 +159,8 @@ func (ts transactions) init(at step, c *statepb.InitTransactions) ([]*statepb.Tr
 	t := ts.byID[c.GetId()]
 	switch {
 	case t == nil:
-		if !ts.makeRoom() {
-			return nil, errcode.New(errcode.Unavailable, "a coordinator has at most %d open transactions", maxTransactionalIDs)
+		if err := ts.makeRoom(at); err != nil {
+			return nil, err
 		}
 		t = &statepb.TransactionState{Current: &statepb.TransactionRef{Id: c.GetId(), ProducerId: at.spareID}, ActiveMs: at.timeMs}
 	case c.GetKeepsEpoch():
@@ -177,20 +182,31 @@ func (ts transactions) init(at step, c *statepb.InitTransactions) ([]*statepb.Tr
 	return ts.result(t), nil
 }
 
-func (ts transactions) makeRoom() bool {
-	if len(ts.byID) < maxTransactionalIDs {
-		return true
-	}
-	var oldest *statepb.TransactionState
-	for id, t := range ts.byID {
-		older := oldest == nil || t.GetActiveMs() < oldest.GetActiveMs() ||
-			(t.GetActiveMs() == oldest.GetActiveMs() && id < oldest.GetCurrent().GetId())
-		if older && ts.busy[id] == nil {
-			oldest = t
+// makeRoom precedes a new id.
+func (ts transactions) makeRoom(at step) error {
+	for len(ts.byID) >= crowdedTransactionalIDs {
+		if !ts.forgetOldest(at.forgetBeforeMs()) {
+			break
 		}
 	}
-	delete(ts.byID, oldest.GetCurrent().GetId())
-	return oldest != nil
+	switch {
+	case !at.keepRecent && len(ts.byID) >= crowdedTransactionalIDs:
+		return errcode.New(errcode.Unavailable, "a coordinator has at most %d open transactions", crowdedTransactionalIDs)
+	case len(ts.byID) >= maxTransactionalIDs:
+		return errcode.New(errcode.Unavailable,
+			"%d transactional ids of the coordinator have been used in the last 15 minutes, so a new one must wait: reuse them", maxTransactionalIDs)
+	}
+	return nil
+}
+
+// forgetOldest drops the id that has been idle for longest, if that was last active before a time.
+func (ts transactions) forgetOldest(beforeMs int64) (found bool) {
+	id, found := ts.idle.oldest(beforeMs)
+	if found {
+		ts.idle.remove(id)
+		delete(ts.byID, id)
+	}
+	return found
 }
 
 // current returns the state of an id if ref is its current transaction.
@@ -228,10 +244,22 @@ func (ts transactions) add(at step, c *statepb.AddParticipants) error {
 	if !isOpen(t) {
 		t.StartedMs = at.timeMs
 	}
-	t.Participants = slices.CompactFunc(slices.SortedFunc(slices.Values(slices.Concat(t.GetParticipants(), c.GetParticipants())), comparePartitions),
-		func(a, b *statepb.PartitionRef) bool { return metadata.IDOf(a) == metadata.IDOf(b) })
+	addParticipants(t, c.GetParticipants())
 	ts.store(t)
 	return nil
+}
+
+// addParticipants merges from the back, since partitions often come one at a time and a sort for each would be quadratic.
+func addParticipants(t *statepb.TransactionState, asked []*statepb.PartitionRef) {
+	added := slices.DeleteFunc(slices.SortedFunc(slices.Values(asked), comparePartitions), func(p *statepb.PartitionRef) bool { return participates(t, p) })
+	added = slices.CompactFunc(added, func(a, b *statepb.PartitionRef) bool { return metadata.IDOf(a) == metadata.IDOf(b) })
+	unmoved := len(t.Participants)
+	t.Participants = append(t.Participants, added...)
+	for i, p := range slices.Backward(added) {
+		place, _ := slices.BinarySearchFunc(t.Participants[:unmoved], p, comparePartitions)
+		copy(t.Participants[place+i+1:], t.Participants[place:unmoved])
+		t.Participants[place+i], unmoved = p, place
+	}
 }
 
 func (ts transactions) end(at step, c *statepb.EndTransaction) ([]*statepb.TransactionState, error) {

@@ -129,12 +129,12 @@ func TestShortLivedIDsKeepTheStateBounded(t *testing.T) {
 	open := r.init("open", 1).GetCurrent()
 	r.want(ok, r.add(open, orders0))
 	oldest := r.init("oldest", 1).GetCurrent()
-	for i := range maxTransactionalIDs + 50 {
+	for i := range crowdedTransactionalIDs + 50 {
 		r.nowMs++
 		r.init(fmt.Sprint("id-", i), 1)
 	}
-	if held := len(r.machine.transactions.byID); held != maxTransactionalIDs {
-		t.Errorf("%d ids are held, want %d", held, maxTransactionalIDs)
+	if held := len(r.machine.transactions.byID); held != crowdedTransactionalIDs {
+		t.Errorf("%d ids are held, want %d", held, crowdedTransactionalIDs)
 	}
 	r.want(errcode.ProducerFenced, r.add(oldest, orders0))
 	if !r.decide(open, true).GetLast().GetCommitted() {
