@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -16,10 +15,6 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/version"
 )
-
-// softMemoryLimitBytes makes the collector work harder before a busy node grows
-// large. The node's queues are bounded well below it.
-const softMemoryLimitBytes = 200 << 20
 
 // Node is the part of *broker.Node that the commands use.
 type Node interface {
@@ -35,9 +30,7 @@ type StartFunc func(broker.Config) (Node, error)
 // Main runs the process's command line and returns its exit code: 0 on
 // success, 1 on failure, 2 on misuse.
 func Main(start StartFunc) int {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(softMemoryLimitBytes)
-	}
+	limitMemory()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// The first signal stops in good order; the second has its default effect.
