@@ -25,6 +25,9 @@ const (
 	scrubPauseBytes = 64 * scrubStepBytes
 )
 
+// ErrLogFailed from a Log's VerifyBase means that the log takes no more writes until it is opened again.
+var ErrLogFailed = errors.New("the log has failed")
+
 // unrepaired is the damage that a replica has met in its log and still has.
 type unrepaired struct {
 	mu     sync.Mutex
@@ -150,7 +153,10 @@ func (r *replica) fetchCopy(ctx context.Context, member statemachine.Member, dam
 // peer still has a good copy. pace waits for as long as so many bytes may take.
 func (g *Group) scrub(pace func(bytes int) bool) {
 	if in := g.running(); pace(scrubMinBytes) && in != nil {
-		if err := in.replica.scrub(in.ctx, pace); err != nil && in.ctx.Err() == nil && !errors.Is(err, segment.ErrDropped) {
+		err := in.replica.scrub(in.ctx, pace)
+		if errors.Is(err, ErrLogFailed) {
+			_ = in.check(err) // The group records it, and opens the log again.
+		} else if err != nil && in.ctx.Err() == nil && !errors.Is(err, segment.ErrDropped) {
 			g.logHourly("cannot check the log", err)
 		}
 	}

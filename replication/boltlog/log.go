@@ -1,6 +1,7 @@
 package boltlog
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -8,25 +9,44 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/boltfile"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/internal/raftnode"
 )
 
 // log is a replication.Log of one segment, in which every write is synced.
 type log struct {
 	storage Storage
 
-	writing wait.Lock
-	file    *boltFile
+	// writing guards file and rewritten. Base and entries change only under it too.
+	writing   wait.Lock
+	file      *boltFile
+	rewritten bool
 
 	mu      sync.RWMutex
 	base    segment.Checkpoint
 	entries []segment.Entry // those after base
 }
 
-// write changes the file and then, if that worked, memory.
+// write changes the file and then, if that worked, memory. Memory has the only good
+// copy of a damaged file, so the file is written anew and not given up.
 func (l *log) write(onDisk func() error, inMemory func()) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	if err := onDisk(); err != nil {
+	err := l.file.Err()
+	if err == nil {
+		err = onDisk()
+	}
+	if errors.Is(err, boltfile.ErrDamaged) {
+		err = l.file.Replace(holding(l.base, l.entries))
+		if err == nil {
+			l.rewritten = true
+			err = onDisk()
+		}
+	}
+	if failure := l.file.Err(); failure != nil && !errors.Is(failure, boltfile.ErrDamaged) {
+		err = fmt.Errorf("%w: %w", replication.ErrLogFailed, err)
+	}
+	if err != nil {
 		return fmt.Errorf("write %s: %w", l.storage.path, err)
 	}
 	l.mu.Lock()
@@ -118,24 +138,27 @@ func (l *log) Read(from, to uint64, maxBytes int) ([]segment.Entry, error) {
 }
 
 // VerifyBase reads the whole file back, and writes it anew from memory if it is damaged.
+// It also reports a rewrite that a write has made since the last call.
 func (l *log) VerifyBase() (rewritten bool, err error) {
-	err = l.write(func() error {
-		if l.isStored() {
-			return nil
-		}
-		rewritten = true
-		return l.file.Replace(holding(l.base, l.entries))
-	}, func() {})
-	return rewritten && err == nil, err
+	err = l.write(l.verifyFile, func() { rewritten, l.rewritten = l.rewritten, false })
+	return rewritten, err
 }
 
-// isStored reports whether the file can be read, and ends where the log does.
-func (l *log) isStored() bool {
-	if boltfile.CheckHeaders(l.storage.fs, l.storage.path) != nil {
-		return false
+// verifyFile takes a file that cannot be read for damaged.
+func (l *log) verifyFile() error {
+	if err := boltfile.CheckHeaders(l.storage.fs, l.storage.path); err != nil {
+		return fmt.Errorf("%w: %w", boltfile.ErrDamaged, err)
 	}
-	stored := new(log)
-	return l.file.Transact(stored.readFrom) == nil && stored.Last() == l.Last()
+	return l.file.Transact(func(store raftnode.BoltStore) error {
+		stored := new(log)
+		if err := stored.readFrom(store); err != nil {
+			return fmt.Errorf("%w: %w", boltfile.ErrDamaged, err)
+		}
+		if stored.Last() != l.Last() {
+			return fmt.Errorf("%w: it ends at entry %d", boltfile.ErrDamaged, stored.Last().Index)
+		}
+		return nil
+	})
 }
 
 func (l *log) Close() error {

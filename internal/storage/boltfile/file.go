@@ -218,9 +218,6 @@ func (f *File[DB]) Close() (err error) {
 		err = guard(f.db.Close)
 	}
 	err = errors.Join(err, f.handle.Close())
-	f.handle = nil
-	if f.failure == nil {
-		f.failure = os.ErrClosed
-	}
+	f.handle, f.failure = nil, os.ErrClosed
 	return err
 }

@@ -107,7 +107,7 @@ func (osFS) FreeBytes(dir string) (int64, error) {
 	if err := unix.Statfs(dir, &stat); err != nil {
 		return 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
-	return int64(stat.Bavail * uint64(stat.Bsize)), nil
+	return freeBytes(&stat), nil
 }
 
 type osFile struct{ *os.File }

@@ -10,3 +10,6 @@ func (f osFile) Uncache(size int64) {
 	// It is only advice.
 	_ = f.control("advise", func(fd int) error { return unix.Fadvise(fd, 0, size, unix.FADV_DONTNEED) })
 }
+
+// freeBytes counts in Frsize. Bsize is the best size for a transfer, which on virtiofs is 256 times as much.
+func freeBytes(stat *unix.Statfs_t) int64 { return int64(stat.Bavail * uint64(stat.Frsize)) }

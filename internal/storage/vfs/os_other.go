@@ -2,4 +2,8 @@
 
 package vfs
 
+import "golang.org/x/sys/unix"
+
 func (osFile) Uncache(int64) {}
+
+func freeBytes(stat *unix.Statfs_t) int64 { return int64(stat.Bavail * uint64(stat.Bsize)) }
