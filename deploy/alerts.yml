@@ -76,6 +76,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} could not repair damaged records. Bring back the other replicas, or restore the topic from a backup."
+      - alert: MillpondConflict
+        expr: millpond_conflicts > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} holds records that may have been acknowledged and that the cluster lost, after a data directory was rolled back or cut short. Save them from its conflicts folder, then empty that."
       - alert: MillpondBackupStale
         # For a backup that follows the cluster. With scheduled runs, allow for their interval.
         expr: time() - max by (job) (max_over_time(millpond_backup_restorable_timestamp_seconds[1h])) > 3600

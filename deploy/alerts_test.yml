@@ -90,6 +90,17 @@ tests:
           - {labels: '{alertname="MillpondReplicaFailing",instance="a"}', value: 1}
           - {labels: '{alertname="MillpondDamageFound",instance="a"}', value: 1}
           - {labels: '{alertname="MillpondRepairFailed",instance="a",outcome="failed"}', value: 1}
+  - name: a conflict is kept, and then dealt with
+    interval: 1m
+    input_series:
+      - {series: 'millpond_conflicts{instance="a"}', values: 0x2 1x2 0x2}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 2m, exp_samples: []}
+      - expr: count without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="MillpondConflict",instance="a"}', value: 1}
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 7m, exp_samples: []}
   - name: a backup stops
     interval: 1m
     input_series:

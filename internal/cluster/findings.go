@@ -14,6 +14,7 @@ const (
 	partitionOffline
 	coordinatorOffline
 	writesRefused
+	conflictKept
 	replicaDamaged
 	replicaStopped
 	brokerDown
@@ -35,16 +36,20 @@ var wording = [causeCount]struct{ one, several string }{
 	partitionOffline:   {"%s has no leader that is ready", "partitions have no leader that is ready"},
 	coordinatorOffline: {"%s has no leader that is ready, so its groups and transactions wait", "coordinators have no leader that is ready, so their groups and transactions wait"},
 	writesRefused:      {"%s refuses writes for lack of disk space", "partitions refuse writes for lack of disk space"},
-	replicaDamaged:     {"a replica has damage that it could not repair: %s", "replicas have damage that they could not repair"},
-	replicaStopped:     {"a replica has stopped: %s", "replicas have stopped"},
-	brokerDown:         {"%s is down", "brokers are down"},
-	diskFull:           {"the disk of %s is full", "brokers have a full disk"},
-	brokerSilent:       {"%s did not report on its replicas in time", "brokers did not report on their replicas in time"},
-	replicaBehind:      {"%s is not in sync", "replicas are not in sync"},
-	brokerDraining:     {"%s is being decommissioned", "brokers are being decommissioned"},
-	replicasChanging:   {"%s is changing its replicas", "partitions are changing their replicas"},
-	fewBrokers:         {one: "with fewer than %s brokers, the cluster tolerates no broker failure"},
-	fewReplicas:        {"topic %s tolerates no broker failure", "topics tolerate no broker failure"},
+	conflictKept: {
+		"a replica held entries that may have been acknowledged and that its group went on without; save what you need from its copy, then remove that: %s",
+		"replicas held entries that may have been acknowledged and that their groups went on without; save what you need from their copies, then remove those",
+	},
+	replicaDamaged:   {"a replica has damage that it could not repair: %s", "replicas have damage that they could not repair"},
+	replicaStopped:   {"a replica has stopped: %s", "replicas have stopped"},
+	brokerDown:       {"%s is down", "brokers are down"},
+	diskFull:         {"the disk of %s is full", "brokers have a full disk"},
+	brokerSilent:     {"%s did not report on its replicas in time", "brokers did not report on their replicas in time"},
+	replicaBehind:    {"%s is not in sync", "replicas are not in sync"},
+	brokerDraining:   {"%s is being decommissioned", "brokers are being decommissioned"},
+	replicasChanging: {"%s is changing its replicas", "partitions are changing their replicas"},
+	fewBrokers:       {one: "with fewer than %s brokers, the cluster tolerates no broker failure"},
+	fewReplicas:      {"topic %s tolerates no broker failure", "topics tolerate no broker failure"},
 	levelHeldBack: {
 		"%s holds back the cluster's feature level: start it with the newest version, or decommission it",
 		"brokers hold back the cluster's feature level, so start them with the newest version or decommission them",

@@ -60,7 +60,7 @@ type Service struct {
 // New registers with the router what any Raft group's leader does for a move.
 func New(m *Metadata, partitions Partitions, coordinators Coordinators) *Service {
 	e := &env{m.Node, m, partitions, coordinators}
-	return &Service{&Topics{e}, &Users{e}, &Holds{e}, &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, &Restores{e}, &Surveys{e}, &Status{e}}
+	return &Service{&Topics{e}, &Users{e}, &Holds{e}, &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, &Restores{e}, &Surveys{e}, &Status{env: e}}
 }
 
 // Control does one round of the controller's work, if this node is the controller.

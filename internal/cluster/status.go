@@ -20,7 +20,11 @@ import (
 const statusTimeout = 2 * time.Second
 
 // Status reports on the cluster's health.
-type Status struct{ *env }
+type Status struct {
+	*env
+	// Conflicts, if set, lists the copies that this node has kept of logs that their groups contradicted.
+	Conflicts func() ([]string, error)
+}
 
 // ClusterStatus reports the cluster as this node sees it, with what each broker says of its own replicas.
 func (s *Status) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest) (*api.ClusterStatusResponse, error) {
@@ -175,6 +179,9 @@ func (s *Status) checkReplicas(ctx context.Context, problems *findings, view *me
 		if silent[i] {
 			problems.add(brokerSilent, "broker %d", broker.GetId())
 		}
+		for _, path := range reports[i].GetConflicts() {
+			problems.add(conflictKept, "%s on broker %d", path, broker.GetId())
+		}
 		for _, trouble := range reports[i].GetTroubles() {
 			c := replicaStopped
 			if trouble.GetRunning() {
@@ -185,9 +192,15 @@ func (s *Status) checkReplicas(ctx context.Context, problems *findings, view *me
 	}
 }
 
-// Troubles lists this node's replicas that are stopped, or have damage that they could not repair.
+// Troubles lists this node's replicas that are stopped, or have damage that they could not repair, and its conflicts.
 func (s *Status) Troubles() *peerpb.Troubles {
 	report := new(peerpb.Troubles)
+	if s.Conflicts != nil {
+		paths, _ := s.Conflicts() // A disk that cannot be read stops the replicas, which are reported.
+		for _, path := range paths {
+			report.Conflicts = append(report.Conflicts, strings.ToValidUTF8(path, "?"))
+		}
+	}
 	for _, group := range raftGroups(s.Metadata.View()) {
 		g := s.Host.Group(group.id)
 		if g == nil {

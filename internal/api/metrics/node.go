@@ -13,6 +13,7 @@ var (
 	buildInfo         = describe("build_info", "Always 1. The labels say which build is running.", "version", "goversion")
 	diskFree          = describe("disk_free_bytes", "Space left on the disk of the data directory.")
 	diskReserve       = describe("disk_reserve_bytes", "The free space below which the broker refuses records.")
+	conflicts         = describe("conflicts", "Copies kept of replicas whose groups went on without entries that may have been acknowledged.")
 	loginFailures     = describe("login_failures_total", "Logins refused, in any protocol.")
 	accessDenials     = describe("access_denials_total", "Requests that the ACLs denied.")
 	certificateExpiry = describe("certificate_expiry_timestamp_seconds", "When the broker's certificate expires.")
@@ -25,6 +26,9 @@ func (c Config) collectNode(out chan<- prometheus.Metric) {
 		out <- gauge(diskFree, free)
 	}
 	out <- gauge(diskReserve, c.ReserveBytes)
+	if paths, err := c.Dir.Conflicts(); err == nil {
+		out <- gauge(conflicts, len(paths))
+	}
 	failed, denied := c.Guard.Refusals()
 	out <- sample(loginFailures, prometheus.CounterValue, float64(failed))
 	out <- sample(accessDenials, prometheus.CounterValue, float64(denied))

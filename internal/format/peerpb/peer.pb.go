@@ -876,8 +876,10 @@ func (*Reply_Forwarded) isReply_Body() {}
 func (*Reply_Troubles) isReply_Body() {}
 
 type Troubles struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Troubles      []*Trouble             `protobuf:"bytes,1,rep,name=troubles,proto3" json:"troubles,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Troubles []*Trouble             `protobuf:"bytes,1,rep,name=troubles,proto3" json:"troubles,omitempty"`
+	// The paths of the copies that the broker has kept of logs that their groups contradicted.
+	Conflicts     []string `protobuf:"bytes,2,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -915,6 +917,13 @@ func (*Troubles) Descriptor() ([]byte, []int) {
 func (x *Troubles) GetTroubles() []*Trouble {
 	if x != nil {
 		return x.Troubles
+	}
+	return nil
+}
+
+func (x *Troubles) GetConflicts() []string {
+	if x != nil {
+		return x.Conflicts
 	}
 	return nil
 }
@@ -2014,9 +2023,10 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\tforwarded\x18\t \x01(\fH\x00R\tforwarded\x128\n" +
 	"\btroubles\x18\n" +
 	" \x01(\v2\x1a.millpond.peer.v1.TroublesH\x00R\btroublesB\x06\n" +
-	"\x04body\"A\n" +
+	"\x04body\"_\n" +
 	"\bTroubles\x125\n" +
-	"\btroubles\x18\x01 \x03(\v2\x19.millpond.peer.v1.TroubleR\btroubles\"O\n" +
+	"\btroubles\x18\x01 \x03(\v2\x19.millpond.peer.v1.TroubleR\btroubles\x12\x1c\n" +
+	"\tconflicts\x18\x02 \x03(\tR\tconflicts\"O\n" +
 	"\aTrouble\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
