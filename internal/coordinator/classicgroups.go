@@ -7,13 +7,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/classic"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/forward"
 )
 
@@ -23,7 +23,7 @@ const maxClassicGroups = 100_000
 // classicGroup runs a classic.Group for one term.
 type classicGroup struct {
 	// mu is held while a record is replicated, so that nobody hears of a state that could be lost.
-	mu      sync.Mutex
+	mu      wait.Lock
 	state   *classic.Group
 	waiting map[classic.Ticket]chan<- classic.Answer
 	tickets classic.Ticket
