@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/wait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster/internal/agreement"
 	"github.com/millpond-log/millpond/test/cluster/internal/checker"
@@ -73,6 +75,8 @@ type run struct {
 	workload *traffic.Workload
 	events   []faults.Event
 	topicIDs map[string]string
+	// off is held while the brokers are switched off.
+	off wait.Lock
 	// recovered is how long everything took to make progress after the siege.
 	recovered time.Duration
 }
@@ -158,7 +162,7 @@ func (r *run) start(ctx context.Context) (err error) {
 		return err
 	}
 	r.workload, err = traffic.Start(ctx, traffic.Config{
-		Seed: r.plan.Storm.Seed, Brokers: r.Addrs, KafkaBrokers: r.KafkaAddrs, Dial: r.Dial, Pace: pace, Recorder: r.recorder,
+		Seed: r.plan.Storm.Seed, Brokers: r.Addrs, KafkaBrokers: r.KafkaAddrs, Dial: r.dial, Pace: pace, Recorder: r.recorder,
 	})
 	if err != nil {
 		return err
@@ -171,6 +175,13 @@ func (r *run) start(ctx context.Context) (err error) {
 		r.topicIDs[topic.GetName()] = topic.GetId()
 	}
 	return err
+}
+
+// dial stalls the clients while the brokers are off, or days of their retries would have to be simulated.
+func (r *run) dial(ctx context.Context, address string) (net.Conn, error) {
+	r.off.Lock()
+	r.off.Unlock() //nolint:staticcheck // It is a gate.
+	return r.Dial(ctx, address)
 }
 
 func (r *run) inflict(ctx context.Context, schedule faults.Schedule) error {
@@ -201,7 +212,9 @@ func (r *run) rest(ctx context.Context) error {
 		if err := r.PowerCut(r.IDs()...); err != nil {
 			return err
 		}
+		r.off.Lock()
 		time.Sleep(r.plan.Off)
+		r.off.Unlock()
 		if err := r.Restart(ctx, r.IDs()...); err != nil {
 			return err
 		}
