@@ -96,7 +96,7 @@ func runSchedule(ctx context.Context, seed uint64) (report string, ok bool) {
 	for _, crash := range r.Crashes() {
 		h.Surprises = append(h.Surprises, crash.Error())
 	}
-	if err := agreement.Check(faults.Processes{Cluster: r.Cluster}); err != nil {
+	if err := agreement.Check(faults.Processes{Cluster: r.Cluster}, r.IDs()); err != nil {
 		h.Surprises = append(h.Surprises, err.Error())
 	}
 	anomalies := checker.Check(h)

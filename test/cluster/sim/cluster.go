@@ -26,7 +26,6 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/millpond-log/millpond/broker"
@@ -86,7 +85,7 @@ type Cluster struct {
 // Test runs test in a bubble of its own, on a healthy cluster. It fails if a broker stops by itself.
 func Test(t *testing.T, config Config, test func(*testing.T, *Cluster)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	Bubble(t, func(t *testing.T) {
 		c := New(t, config)
 		t.Cleanup(func() {
 			if err := errors.Join(c.Crashes()...); err != nil {
@@ -102,7 +101,7 @@ func Test(t *testing.T, config Config, test func(*testing.T, *Cluster)) {
 	})
 }
 
-// New returns a cluster whose brokers have yet to start. It must be called in a bubble, and lasts until t ends.
+// New returns a cluster whose brokers have yet to start. It must be called in a [Bubble], and lasts until t ends.
 func New(t testing.TB, config Config) *Cluster {
 	config.Brokers, config.SyncTime = cmp.Or(config.Brokers, 3), cmp.Or(config.SyncTime, time.Millisecond)
 	c := &Cluster{t: t, config: config, network: simnet.New(config.Seed, cmp.Or(config.Latency, 100*time.Microsecond)), trace: newTrace()}
@@ -118,7 +117,7 @@ func New(t testing.TB, config Config) *Cluster {
 }
 
 func (c *Cluster) close() {
-	c.Kill(c.allIDs()...)
+	c.Kill(c.Machines()...)
 	c.processes.Wait()
 	for _, m := range c.machines {
 		testkit.Must(c.t, m.conn.Close(), m.disk.Close())
@@ -151,7 +150,8 @@ func (c *Cluster) Running() []int {
 	return c.list(func(m *machine) bool { return m.role == member && m.process != nil && !m.paused })
 }
 
-func (c *Cluster) allIDs() []int { return c.list(func(*machine) bool { return true }) }
+// Machines lists all of them, whatever their roles.
+func (c *Cluster) Machines() []int { return c.list(func(*machine) bool { return true }) }
 
 func (c *Cluster) list(wanted func(*machine) bool) (ids []int) {
 	c.mu.Lock()

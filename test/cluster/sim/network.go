@@ -90,7 +90,7 @@ func (c *Cluster) CutCalls(from, to int) {
 // Isolate cuts the given brokers off from the other brokers. They still reach each other, and clients still reach them.
 func (c *Cluster) Isolate(ids ...int) {
 	for _, id := range ids {
-		for _, other := range c.allIDs() {
+		for _, other := range c.Machines() {
 			if !slices.Contains(ids, other) {
 				c.Cut(id, other)
 			}

@@ -8,11 +8,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
@@ -38,10 +36,8 @@ var (
 
 const (
 	// recovery bounds, in virtual time, each wait that is not the measured one.
-	recovery = time.Minute
-	// hang is how long a schedule may take in real time, besides its idleness.
-	hang       = 3 * time.Minute
-	pace       = 10
+	recovery   = time.Minute
+	pace       = 15
 	traceLines = 80
 )
 
@@ -53,16 +49,11 @@ func TestSchedules(t *testing.T) {
 	for seed := *firstSeed; passed+failed < *count && (failed == 0 || *keepGoing); seed += *stride {
 		// A node's panic ends the process, so the seed comes first.
 		fmt.Printf("seed %d ", seed)
-		watchdog := time.AfterFunc(hang+*idle/10, func() {
-			debug.SetTraceback("all")
-			panic(fmt.Sprintf("seed %d hangs: a goroutine spins, or waits for a sync.Mutex whose holder needs time to pass", seed))
-		})
-		if t.Run(fmt.Sprint(seed), func(t *testing.T) { synctest.Test(t, func(t *testing.T) { simulate(t, seed) }) }) {
+		if t.Run(fmt.Sprint(seed), func(t *testing.T) { sim.Bubble(t, func(t *testing.T) { simulate(t, seed) }) }) {
 			passed++
 		} else {
 			failed++
 		}
-		watchdog.Stop()
 	}
 	fmt.Printf("%d schedules passed and %d failed in %v\n", passed, failed, time.Since(began).Round(time.Second))
 }
@@ -88,14 +79,14 @@ func simulate(t *testing.T, seed uint64) {
 	}
 	r.Cluster = sim.New(t, r.plan.Cluster())
 	stall := r.exercise(t.Context())
-	r.Kill(r.IDs()...)
+	r.Kill(r.Machines()...)
 
 	var h *history.History
 	r.recorder.With(func(recorded *history.History) { h = recorded })
 	if stall != nil {
 		h.Stalls = append(h.Stalls, stall.Error())
 	}
-	for _, surprise := range append(r.Crashes(), agreement.Check(r)) {
+	for _, surprise := range append(r.Crashes(), agreement.Check(r, r.Machines())) {
 		if surprise != nil {
 			h.Surprises = append(h.Surprises, surprise.Error())
 		}

@@ -49,19 +49,18 @@ func newMachine(group string) (kind string, machine statemachine.Machine) {
 
 // A Cluster has brokers whose files can be read.
 type Cluster interface {
-	IDs(except ...int) []int
 	Disk(id int) vfs.FS
 	Dir(id int) string
 }
 
 // Check requires the stopped brokers' state machines to agree wherever their logs do. Opening a
 // log may change it, so it reads copies. What is damaged is passed over, but some of each kind must be compared.
-func Check(c Cluster) (err error) {
+func Check(c Cluster, ids []int) (err error) {
 	scratch := faultfs.NewDisk(0)
 	defer func() { err = errors.Join(err, scratch.Close()) }()
 	files := scratch.Boot()
 	pool, groups := segment.NewPool(segment.PoolConfig{FS: files, MaxOpenFiles: 64}), map[string][]storedReplica{}
-	for _, id := range c.IDs() {
+	for _, id := range ids {
 		dir := fmt.Sprint("/", id)
 		if err := copyTree(c.Disk(id), c.Dir(id), scratch.Raw(), dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
