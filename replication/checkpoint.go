@@ -13,6 +13,10 @@ import (
 // checkpointBytes bounds what a restart has to read again, give or take one round of checkpointAndTrim.
 const checkpointBytes = 8 << 20
 
+// A checkpoint repeats the whole state. So one of a large state waits for entries of
+// 1/maxCheckpointRatio of its size, which a restart reads in about the time that it takes to load it.
+const maxCheckpointRatio = 4
+
 // checkpointAndTrim saves a checkpoint if one is due, and drops the segments that nobody needs.
 func (g *Group) checkpointAndTrim() {
 	if in := g.running(); in == nil || !in.replica.isDirty() {
@@ -64,14 +68,15 @@ func (r *replica) checkpointIfDue() uint64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.sealIfDue()
-	if time.Since(r.dirtySince) >= r.spec.CheckpointAfter || r.dirtyBytes >= checkpointBytes {
+	worthwhile := r.spec.CheckpointAfter == 0 || r.stateBytes <= segment.SmallStateBytes || r.dirtyBytes >= r.stateBytes/maxCheckpointRatio
+	if worthwhile && (time.Since(r.dirtySince) >= r.spec.CheckpointAfter || r.dirtyBytes >= checkpointBytes) {
 		save := r.beginCheckpoint()
 		r.mu.Unlock() // Acknowledgements must not wait for the disk.
 		saved := save()
 		r.mu.Lock()
 		r.checkpointed = max(r.checkpointed, saved)
 	}
-	if r.at.Index != r.checkpointed {
+	if worthwhile && r.at.Index != r.checkpointed {
 		r.markDirty()
 	}
 	return r.segment
@@ -96,7 +101,7 @@ func (r *replica) beginCheckpoint() func() uint64 {
 		return func() uint64 { return 0 }
 	}
 	checkpoint, err := r.checkpoint()
-	r.dirtySince, r.dirtyBytes = time.Now(), 0
+	r.dirtySince, r.dirtyBytes, r.stateBytes = time.Now(), 0, len(checkpoint.State)
 	r.saving.Lock()
 	return func() uint64 {
 		defer r.saving.Unlock()

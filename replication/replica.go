@@ -40,6 +40,7 @@ type replica struct {
 	checkpointed uint64
 	dirtySince   time.Time // when applied passed checkpointed
 	dirtyBytes   int
+	stateBytes   int // in the last checkpoint
 
 	// saving keeps checkpoints in order. It is taken under mu, and may outlast it.
 	saving     wait.Lock
@@ -77,7 +78,7 @@ func (r *replica) reset(checkpoint segment.Checkpoint) error {
 	if err := r.restore(checkpoint, first); err != nil {
 		return err
 	}
-	r.checkpointed = checkpoint.Index
+	r.checkpointed, r.stateBytes = checkpoint.Index, len(checkpoint.State)
 	r.applied.Store(checkpoint.Index)
 	r.appliedMembers.Store(new(r.members))
 	r.markDirty()

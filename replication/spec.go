@@ -23,7 +23,8 @@ type Spec struct {
 	NewMachine func() statemachine.Machine
 	// Gate, if set, refuses a proposal whose command some replica could not apply.
 	Gate func(head []byte) error
-	// CheckpointAfter bounds how long applied entries go without a checkpoint.
+	// CheckpointAfter bounds how long applied entries go without a checkpoint, unless they are few beside
+	// a large state. At 0, each round that has applied any saves one.
 	CheckpointAfter time.Duration
 	// Counters is for a partition's leader to count its topic's traffic in.
 	Counters *counters.Topic

@@ -47,7 +47,7 @@ func checkSequence(previous Position, entries []Entry) error {
 
 // fitting counts the entries that start before the active segment is full.
 func (l *Log) fitting(entries []Entry) int {
-	room := l.segmentBytes.Load() - l.active.end.offset
+	room := max(l.segmentBytes.Load(), l.largeStateBytes.Load()) - l.active.end.offset
 	n := 0
 	for ; n < len(entries) && room > 0; n++ {
 		room -= entries[n].frameBytes()

@@ -15,6 +15,11 @@ import (
 // write the sidecar does not fail the log. A *DamageError means that the end of
 // that entry cannot be found until the damage is repaired.
 func (l *Log) SaveCheckpoint(cp Checkpoint) error {
+	var large int64
+	if len(cp.State) > SmallStateBytes {
+		large = int64(len(cp.State))
+	}
+	l.largeStateBytes.Store(large)
 	l.historyMu.Lock()
 	defer l.historyMu.Unlock()
 	if err := l.saveCheckpoint(cp); err != nil {

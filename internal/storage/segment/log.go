@@ -10,6 +10,9 @@ import (
 
 const defaultSegmentBytes = 64 << 20
 
+// SmallStateBytes is the most state that costs little more to save than a checkpoint's syncs do.
+const SmallStateBytes = 64 << 10
+
 // Log is one Raft log. All methods are safe for concurrent use.
 //
 // After a failed write or sync the log is failed for good: every later write
@@ -18,7 +21,10 @@ type Log struct {
 	pool         *Pool
 	dir          directory
 	segmentBytes atomic.Int64
-	cached       cachedRun
+	// largeStateBytes is the size of the last checkpoint's state, or 0 if that was small. Each
+	// segment is sealed with a copy of the state, so it grows to that size whatever segmentBytes is.
+	largeStateBytes atomic.Int64
+	cached          cachedRun
 
 	// Locks are taken in the order below.
 
