@@ -92,7 +92,7 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 	if invariants.Enabled {
 		e.checkInvariants()
 	}
-	return newView(e.MetadataState), nil
+	return newViewAfter(v, e.MetadataState), nil
 }
 
 // topic returns a copy of a topic, in the original's place, or nil.

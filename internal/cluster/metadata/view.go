@@ -68,11 +68,20 @@ func PartitionGroup(topicID string, partition int32) string {
 	return topicID + "-" + strconv.Itoa(int(partition))
 }
 
-func newView(state *statepb.MetadataState) *View {
-	v := &View{state: state, byName: map[string]*Topic{}, byID: map[string]*Topic{}, deleted: map[string]bool{}}
+func newView(state *statepb.MetadataState) *View { return newViewAfter(new(View), state) }
+
+// newViewAfter takes from an earlier view the settings and deletions that have not changed, since parsing them is most of a command's cost.
+func newViewAfter(before *View, state *statepb.MetadataState) *View {
+	count := len(state.GetTopics())
+	v := &View{state: state, byName: make(map[string]*Topic, count), byID: make(map[string]*Topic, count), topics: make([]*Topic, 0, count), deleted: before.deleted}
 	for _, stored := range state.GetTopics() {
-		settings, _ := topicconfig.Parse(stored.GetConfig()) // checked before it was proposed
-		topic := &Topic{Topic: stored, Settings: settings, Protected: settings.ProtectedGroups()}
+		topic := &Topic{Topic: stored}
+		if old := before.byID[stored.GetId()]; old != nil && old.Topic == stored {
+			topic.Settings, topic.Protected = old.Settings, old.Protected
+		} else {
+			topic.Settings, _ = topicconfig.Parse(stored.GetConfig()) // checked before it was proposed
+			topic.Protected = topic.Settings.ProtectedGroups()
+		}
 		v.byID[stored.GetId()] = topic
 		if topic.Staged() {
 			v.staged = append(v.staged, topic)
@@ -92,8 +101,11 @@ func newView(state *statepb.MetadataState) *View {
 			v.protecting[group] = append(v.protecting[group], topic)
 		}
 	}
-	for _, d := range state.GetDeletions() {
-		v.deleted[d.GetTopicId()] = true
+	if !slices.Equal(before.Deletions(), state.GetDeletions()) {
+		v.deleted = make(map[string]bool, len(state.GetDeletions()))
+		for _, d := range state.GetDeletions() {
+			v.deleted[d.GetTopicId()] = true
+		}
 	}
 	for i, broker := range state.GetBrokers() {
 		if i == 0 || broker.GetFeatureLevel() < v.featureLevel {
