@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -39,7 +40,7 @@ func (n *Node) openDirectory() (err error) {
 	case isNew:
 		identity.Node = int32(cmp.Or(o.ID, 1))
 	case o.ID != 0 && o.ID != int(identity.Node):
-		return fmt.Errorf("data directory %q belongs to broker %d, not broker %d", o.Dir, identity.Node, o.ID)
+		return fmt.Errorf("data directory %q belongs to broker %d, not broker %d: correct --id or --dir", o.Dir, identity.Node, o.ID)
 	}
 	if _, listed := o.Peers[int(identity.Node)]; len(o.Peers) > 0 && !listed {
 		return fmt.Errorf("--peers does not list this broker, %d: add it there, or use --join", identity.Node)
@@ -84,7 +85,7 @@ func (n *Node) openVotes(identity *datadir.Identity, isNew bool) (err error) {
 }
 
 // watchDisk tells the groups how much room there is.
-func (n *Node) watchDisk(host *replication.Host) {
+func (n *Node) watchDisk(ctx context.Context, host *replication.Host) {
 	for was := replication.Ample; ; {
 		if free, err := n.options.FS.FreeBytes(n.dir.Path()); err == nil {
 			space := replication.Ample
@@ -101,7 +102,7 @@ func (n *Node) watchDisk(host *replication.Host) {
 			host.SetSpace(space)
 			was = space
 		}
-		if !wait.Sleep(n.ctx, diskCheckInterval) {
+		if !wait.Sleep(ctx, diskCheckInterval) {
 			return
 		}
 	}

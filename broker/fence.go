@@ -15,9 +15,10 @@ import (
 var ErrDuplicate = peer.ErrDuplicate
 
 // watchFence ends the node if a peer refuses its directory.
-func (n *Node) watchFence(m *member) {
+func (n *Node) watchFence(ctx context.Context, m *member) error {
 	select {
-	case <-n.ctx.Done():
+	case <-ctx.Done():
+		return ctx.Err()
 	case <-m.network.Fenced():
 		err := m.network.Err()
 		if errors.Is(err, peer.ErrRolledBack) {
@@ -25,7 +26,7 @@ func (n *Node) watchFence(m *member) {
 			identity.Disk = datadir.NewID()
 			err = errors.Join(fmt.Errorf("%w; start the broker again, and it rejoins as a new member", err), n.dir.SetIdentity(identity))
 		}
-		n.cancel(err)
+		return err
 	}
 }
 

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -36,10 +37,7 @@ func (n *Node) hello() *peerpb.Hello {
 func (n *Node) seeds() map[int32]string {
 	seeds := map[int32]string{}
 	for id, address := range n.options.Peers {
-		if route, ok := n.options.Routes[id]; ok {
-			address = route
-		}
-		seeds[int32(id)] = address
+		seeds[int32(id)] = n.route(int32(id), address)
 	}
 	delete(seeds, n.identity.Load().Node)
 	if n.options.Join != "" {
@@ -48,20 +46,31 @@ func (n *Node) seeds() map[int32]string {
 	return seeds
 }
 
-// identifySeeds returns the answers of the seeds that are up and are who they should be.
-func (n *Node) identifySeeds(ctx context.Context, timeout time.Duration) map[int32]*peerpb.IdentifyResponse {
+// route returns where to dial a node that advertises an address.
+func (n *Node) route(id int32, address string) string {
+	return cmp.Or(n.options.Routes[int(id)], address)
+}
+
+func (n *Node) routed(addresses map[int32]string) (routes []string) {
+	for id, address := range addresses {
+		routes = append(routes, n.route(id, address))
+	}
+	return routes
+}
+
+// identifyAll returns, by address, the answers that come in time.
+func (n *Node) identifyAll(ctx context.Context, timeout time.Duration, addresses []string) map[string]*peerpb.IdentifyResponse {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var mu sync.Mutex
 	var calls sync.WaitGroup
-	answers := map[int32]*peerpb.IdentifyResponse{}
-	for id, address := range n.seeds() {
+	answers := map[string]*peerpb.IdentifyResponse{}
+	for _, address := range slices.Compact(slices.Sorted(slices.Values(addresses))) {
 		calls.Go(func() {
-			answer, err := peer.Identify(ctx, n.dialPeer, address)
-			if err == nil && (id == joinSeed || id == answer.GetHello().GetMember().GetNode()) {
+			if answer, err := peer.Identify(ctx, n.dialPeer, address); err == nil {
 				mu.Lock()
 				defer mu.Unlock()
-				answers[id] = answer
+				answers[address] = answer
 			}
 		})
 	}
@@ -69,44 +78,41 @@ func (n *Node) identifySeeds(ctx context.Context, timeout time.Duration) map[int
 	return answers
 }
 
-// checkCluster fails if the nodes on the command line are of another cluster
-// than the directory. One stray among them is not this node's fault.
-func (n *Node) checkCluster(ctx context.Context, timeout time.Duration) error {
-	own := n.identity.Load().Cluster
-	if own == "" {
-		return nil
-	}
-	others := map[string]int{}
-	for _, answer := range n.identifySeeds(ctx, timeout) {
-		others[answer.GetHello().GetClusterId()]++
-	}
-	for cluster, count := range others {
-		if cluster != "" && others[own] == 0 && 2*count > len(n.seeds()) {
-			return fmt.Errorf("data directory %q belongs to another cluster, %s, than the brokers named by --peers or --join, which are in %q",
-				n.options.Dir, own, cluster)
+// ofSeeds picks the answers of the seeds that are who they should be.
+func (n *Node) ofSeeds(answers map[string]*peerpb.IdentifyResponse) map[int32]*peerpb.IdentifyResponse {
+	picked := map[int32]*peerpb.IdentifyResponse{}
+	for id, address := range n.seeds() {
+		if answer := answers[address]; answer != nil && (id == joinSeed || id == answer.GetHello().GetMember().GetNode()) {
+			picked[id] = answer
 		}
 	}
-	return nil
+	return picked
 }
 
-// findCluster returns once the directory names a cluster, with where its nodes may be.
+// findCluster returns once the directory names a cluster, with where the seeds said that its nodes are.
 //
 // A node that finds a peer in a cluster takes up that one, so a founder that has
 // lost its disk comes back as a newcomer. A new cluster needs every founder to be
 // up and in none, and only the founder with the lowest id creates it.
 func (n *Node) findCluster() (map[int32]string, error) {
+	if err := n.finishDiscarding(); err != nil {
+		return nil, err
+	}
 	addresses := map[int32]string{}
 	for began, reported := time.Now(), false; n.identity.Load().Cluster == ""; {
-		answers := n.identifySeeds(n.ctx, probeTimeout)
+		answers := n.ofSeeds(n.identifyAll(n.ctx, probeTimeout, slices.Collect(maps.Values(n.seeds()))))
 		cluster, founders, err := n.chooseCluster(answers, addresses)
 		if err != nil {
 			return nil, err
 		}
 		if cluster != "" {
-			if err := n.recordCluster(cluster, founders); err != nil {
+			if err := n.checkIDIsFree(cluster, addresses); err != nil {
 				return nil, err
 			}
-			break
+			if len(n.seeds()) == 0 && n.addressIsChosen() {
+				n.hiddenUntil.Store(new(time.Now().Add(oldPeersCallWithin)))
+			}
+			return addresses, n.recordCluster(cluster, founders)
 		}
 		n.setWaiting(n.describeWait(answers))
 		if !reported && time.Since(began) > 2*time.Second {
@@ -117,13 +123,26 @@ func (n *Node) findCluster() (map[int32]string, error) {
 			return nil, n.ctx.Err()
 		}
 	}
-	known := map[int32]string{}
-	for _, founder := range n.identity.Load().Founders {
-		known[founder.Node] = founder.Address
+	return addresses, nil
+}
+
+// checkIDIsFree asks whoever has this node's id. The metadata's leader would refuse
+// the node too, but by then the directory would be tied to the id.
+func (n *Node) checkIDIsFree(cluster string, addresses map[int32]string) error {
+	identity := n.identity.Load()
+	address, listed := addresses[identity.Node]
+	if !listed {
+		return nil
 	}
-	maps.Copy(known, byNode(n.options.Peers))
-	maps.Copy(known, addresses)
-	return known, nil
+	hello := n.identifyAll(n.ctx, startupProbeTimeout, []string{address})[address].GetHello()
+	if hello.GetClusterId() == cluster && hello.GetMember().GetNode() == identity.Node {
+		return idTaken(hello)
+	}
+	return nil
+}
+
+func idTaken(by *peerpb.Hello) error {
+	return fmt.Errorf("broker id %d is taken by the broker at %s: choose another id", by.GetMember().GetNode(), by.GetAddress())
 }
 
 func (n *Node) chooseCluster(answers map[int32]*peerpb.IdentifyResponse, addresses map[int32]string) (cluster string, founders []*peerpb.Hello, err error) {
@@ -137,10 +156,10 @@ func (n *Node) chooseCluster(answers map[int32]*peerpb.IdentifyResponse, address
 			continue
 		}
 		if hello.GetMember().GetNode() == self.GetMember().GetNode() {
-			return "", nil, fmt.Errorf("broker id %d is taken by the broker at %s: choose another id", hello.GetMember().GetNode(), hello.GetAddress())
+			return "", nil, idTaken(hello)
 		}
 		if cluster != "" && cluster != hello.GetClusterId() {
-			return "", nil, fmt.Errorf("the brokers in --peers belong to different clusters, %q and %q", cluster, hello.GetClusterId())
+			return "", nil, fmt.Errorf("the brokers in --peers belong to different clusters, %q and %q: correct the list, or the directory of one of them", cluster, hello.GetClusterId())
 		}
 		cluster, founders = hello.GetClusterId(), answers[id].GetFounders()
 		maps.Copy(addresses, answers[id].GetAddresses())

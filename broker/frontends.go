@@ -95,7 +95,8 @@ func (n *Node) serveHTTP() {
 // readiness sends no message, since anyone may ask. It does not need a
 // metadata leader, or one election would take every broker out of service.
 func (n *Node) readiness() error {
-	if !wait.Closed(n.ready) {
+	m := n.member.Load()
+	if m == nil || !wait.Closed(m.ready) {
 		if n.options.secured() { // the reason can name other brokers
 			return errors.New("the broker is not in a cluster yet: its log says why")
 		}
@@ -104,7 +105,6 @@ func (n *Node) readiness() error {
 	if health, _ := n.health.Check(n.ctx, &grpc_health_v1.HealthCheckRequest{}); health.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
 		return errors.New("the broker is stopping")
 	}
-	m := n.member.Load()
 	// Without it the broker hears of no new topic, and of no user that was deleted.
 	if g := m.host.Group(metadata.GroupID); g != nil && g.Err() != nil {
 		return errors.New("the broker's replica of the metadata has stopped: its log says why")

@@ -2,12 +2,11 @@ package broker
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/api/console"
 	"github.com/millpond-log/millpond/internal/api/grpcapi"
@@ -15,7 +14,6 @@ import (
 	"github.com/millpond-log/millpond/internal/api/metrics"
 	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
-	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/wait"
@@ -26,9 +24,6 @@ import (
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
-
-// ErrDecommissioned ends a node that the cluster has removed.
-var ErrDecommissioned = errors.New("this broker has been decommissioned; its directory can be deleted")
 
 // member is the parts of a node that exist once it is in a cluster.
 type member struct {
@@ -41,19 +36,33 @@ type member struct {
 	metadata *cluster.Metadata
 	status   *cluster.Status
 
+	startedAt time.Time
+	// ready is closed once the node has registered, and has the metadata of that time.
+	ready chan struct{}
+	// strangers has a caller of another cluster that is yet to be examined.
+	strangers chan *peerpb.Hello
+	// lostVoters is set while so many have lost their directories that the metadata can have no leader.
+	lostVoters atomic.Pointer[[]int32]
+
 	grpc    *grpcapi.Services
 	kafka   *kafka.Services
 	console *console.Services
 	metrics *metrics.Services
 }
 
-func (n *Node) newMember(addresses map[int32]string) (*member, error) {
+func (n *Node) newMember() (*member, error) {
 	o, identity := n.options, n.identity.Load()
 	self := statemachine.Member{Node: identity.Node, Disk: identity.Disk}
-	m := &member{network: peer.NewNetwork(n.hello(), byNode(o.Routes)), replica: metadata.NewMachine()}
+	m := &member{
+		network: peer.NewNetwork(n.hello(), byNode(o.Routes)), replica: metadata.NewMachine(),
+		startedAt: time.Now(), ready: make(chan struct{}), strangers: make(chan *peerpb.Hello, 1),
+	}
 	m.network.Dial = n.dialPeer
-	for id, address := range addresses {
-		m.network.SetAddress(id, address)
+	m.network.OnStranger = func(caller *peerpb.Hello) {
+		select {
+		case m.strangers <- caller:
+		default: // It will call again.
+		}
 	}
 	m.host = replication.NewHost(replication.Config{
 		Self: self, Network: m.network, Votes: n.votes, Now: o.Now, Logger: n.logger, ScrubBytesPerSecond: o.ScrubBytesPerSecond,
@@ -70,7 +79,47 @@ func (n *Node) newMember(addresses map[int32]string) (*member, error) {
 		m.close()
 		return nil, err
 	}
+	m.replicas.updateBrokers(m.metadata.View())
 	return m, nil
+}
+
+// serveAs returns when the node is closed, or with the reason why the member cannot go on.
+func (n *Node) serveAs(m *member, addresses map[int32]string) error {
+	n.member.Store(m)
+	tasks, ctx := errgroup.WithContext(n.ctx)
+	tasks.Go(func() error { return n.stayRegistered(ctx, m, addresses) })
+	tasks.Go(func() error { return n.watchStrangers(ctx, m) })
+	tasks.Go(func() error { return n.watchFence(ctx, m) })
+	tasks.Go(func() error {
+		m.replicas.follow(ctx)
+		return nil
+	})
+	tasks.Go(func() error {
+		n.watchDisk(ctx, m.host)
+		return nil
+	})
+	return tasks.Wait()
+}
+
+func (n *Node) markReady(m *member) {
+	if !wait.Closed(m.ready) {
+		n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_SERVING)
+		n.logger.Info("ready", "cluster", n.identity.Load().Cluster, "address", n.options.Advertise)
+		close(m.ready)
+		n.becameReady.Broadcast()
+	}
+}
+
+func (n *Node) isReady() bool {
+	m := n.member.Load()
+	return m != nil && wait.Closed(m.ready)
+}
+
+// retire closes a member whose serveAs has returned, while the node goes on listening.
+func (n *Node) retire(m *member) {
+	n.member.Store(nil)
+	n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	m.close()
 }
 
 func (n *Node) openMetadata(m *member) error {
@@ -103,53 +152,16 @@ func (m *member) close() {
 	m.network.Close()
 }
 
-// stayRegistered keeps the node's entry in the metadata true, until the node is closed or refused.
-func (n *Node) stayRegistered(m *member) error {
-	identity := n.identity.Load()
-	self := &statepb.Broker{
-		Id: identity.Node, Disk: identity.Disk, Address: n.options.Advertise, KafkaAddress: n.options.KafkaAdvertise,
-		Rack: n.options.Rack, FeatureLevel: metadata.FeatureLevel,
-	}
-	for ready := false; n.ctx.Err() == nil; {
-		n.setWaiting("it cannot reach a majority of the cluster")
-		changed, pause := m.replica.Changed(), time.Hour
-		var err error
-		if !proto.Equal(m.metadata.View().Broker(self.GetId()), self) {
-			err, pause = m.metadata.Register(n.ctx, self), time.Second
-		} else if m.metadata.View().Draining(self.GetId()) && ready {
-			// It may be dropped from the metadata group before it hears that it was removed.
-			err, pause = m.metadata.Register(n.ctx, self), time.Second
-			changed = nil
-		} else if !ready {
-			if _, err = m.metadata.Sync(n.ctx); err == nil {
-				ready = true
-				n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_SERVING)
-				n.logger.Info("ready", "cluster", identity.Cluster, "address", self.GetAddress())
-				close(n.ready)
-			}
-		}
-		if errcode.CodeOf(err) == errcode.UnknownBroker {
-			return ErrDecommissioned
-		} else if errcode.CodeOf(err) == errcode.Invalid {
-			return fmt.Errorf("the cluster refuses this broker: %w", err)
-		} else if err != nil {
-			if err := n.checkCluster(n.ctx, probeTimeout); err != nil {
-				return err
-			}
-			pause = formationInterval
-		}
-		wait.For(n.ctx, changed, pause)
-	}
-	return n.ctx.Err()
-}
-
 // peerServer answers other brokers.
 type peerServer struct {
 	peerpb.UnimplementedPeerServiceServer
 	node *Node
 }
 
-func (s *peerServer) Identify(context.Context, *peerpb.IdentifyRequest) (*peerpb.IdentifyResponse, error) {
+func (s *peerServer) Identify(ctx context.Context, _ *peerpb.IdentifyRequest) (*peerpb.IdentifyResponse, error) {
+	if until := s.node.hiddenUntil.Load(); until != nil {
+		wait.Sleep(ctx, time.Until(*until))
+	}
 	// The cluster id is read first: once it is set, so are the founders.
 	response := &peerpb.IdentifyResponse{Hello: s.node.hello()}
 	for _, f := range s.node.identity.Load().Founders {
@@ -157,7 +169,11 @@ func (s *peerServer) Identify(context.Context, *peerpb.IdentifyRequest) (*peerpb
 			&peerpb.Hello{Member: &statepb.Member{Node: f.Node, Disk: f.Disk}, Address: f.Address, Rack: f.Rack})
 	}
 	if m := s.node.member.Load(); m != nil {
-		response.Addresses = m.network.Addresses()
+		view := m.metadata.View()
+		response.Addresses, response.Removed, response.Alone = m.network.Addresses(), view.Removed(), s.node.alone(view)
+		if lost := m.lostVoters.Load(); lost != nil {
+			response.LostVoters = *lost
+		}
 	}
 	return response, nil
 }
@@ -194,13 +210,13 @@ func (u users) ClusterID() string { return u.node.identity.Load().Cluster }
 
 // Current is true once the node has caught up with the metadata, and while its replica runs under a leader.
 func (u users) Current() bool {
-	if !u.CaughtUp() {
+	m := u.node.member.Load()
+	if m == nil || !wait.Closed(m.ready) {
 		return false
 	}
-	host := u.node.member.Load().host
-	_, led := host.LeaderOf(metadata.GroupID)
-	replica := host.Group(metadata.GroupID)
+	_, led := m.host.LeaderOf(metadata.GroupID)
+	replica := m.host.Group(metadata.GroupID)
 	return led && replica != nil && replica.Err() == nil
 }
 
-func (u users) CaughtUp() bool { return wait.Closed(u.node.ready) }
+func (u users) CaughtUp() bool { return u.node.isReady() }

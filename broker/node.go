@@ -26,6 +26,7 @@ import (
 	"github.com/millpond-log/millpond/internal/security/certs"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
 	"github.com/millpond-log/millpond/internal/storage/votes"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const resignTimeout = 10 * time.Second
@@ -49,10 +50,12 @@ type Node struct {
 
 	identity atomic.Pointer[datadir.Identity]
 	// member is nil until the node belongs to a cluster, and waiting says why.
-	member     atomic.Pointer[member]
-	waiting    atomic.Pointer[string]
-	ready      chan struct{}
-	mismatches mismatches
+	member      atomic.Pointer[member]
+	waiting     atomic.Pointer[string]
+	becameReady wait.Signal
+	mismatches  mismatches
+	// hiddenUntil keeps newcomers from a cluster that this node founded alone, until any old peers have called.
+	hiddenUntil atomic.Pointer[time.Time]
 
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
@@ -69,7 +72,7 @@ func Start(config Config) (*Node, error) { return StartIn(Environment{}, config)
 
 // StartIn is Start on a simulated machine.
 func StartIn(environment Environment, config Config) (_ *Node, err error) {
-	n := &Node{options: options{config, environment}.withDefaults(), ready: make(chan struct{}), health: health.NewServer(), chain: &chain.Chain{Guard: access.Open()}}
+	n := &Node{options: options{config, environment}.withDefaults(), health: health.NewServer(), chain: &chain.Chain{Guard: access.Open()}}
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
 	n.waiting.Store(new("it is starting"))
 	defer func() {
@@ -84,9 +87,6 @@ func StartIn(environment Environment, config Config) (_ *Node, err error) {
 		return nil, err
 	}
 	if err := n.listen(); err != nil {
-		return nil, err
-	}
-	if err := n.checkCluster(n.ctx, startupProbeTimeout); err != nil {
 		return nil, err
 	}
 	// Late, so that a start that fails on its certificate leaves an open directory open.
@@ -106,19 +106,23 @@ func StartIn(environment Environment, config Config) (_ *Node, err error) {
 
 // run returns when the node is closed, or with the reason that it cannot go on.
 func (n *Node) run() error {
-	addresses, err := n.findCluster()
-	if err != nil {
-		return err
+	for {
+		addresses, err := n.findCluster()
+		if err != nil {
+			return err
+		}
+		m, err := n.newMember()
+		if err != nil {
+			return err
+		}
+		err = n.serveAs(m, addresses)
+		if d, ok := errors.AsType[*displaced](err); ok {
+			err = n.giveWay(m, d)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	m, err := n.newMember(addresses)
-	if err != nil {
-		return err
-	}
-	n.member.Store(m)
-	n.tasks.Go(func() { m.replicas.follow(n.ctx) })
-	n.tasks.Go(func() { n.watchDisk(m.host) })
-	n.tasks.Go(func() { n.watchFence(m) })
-	return n.stayRegistered(m)
 }
 
 // Addr returns the address that the node listens on.
@@ -126,13 +130,18 @@ func (n *Node) Addr() string { return n.listener.Addr().String() }
 
 // Ready waits until the node is a registered member of a cluster that has a majority.
 func (n *Node) Ready(ctx context.Context) error {
-	select {
-	case <-n.ready:
-		return nil
-	case <-n.ctx.Done():
-		return context.Cause(n.ctx)
-	case <-ctx.Done():
-		return fmt.Errorf("the broker is not ready: %s: %w", *n.waiting.Load(), ctx.Err())
+	for {
+		changed := n.becameReady.Next()
+		if n.isReady() {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-n.ctx.Done():
+			return context.Cause(n.ctx)
+		case <-ctx.Done():
+			return fmt.Errorf("the broker is not ready: %s: %w", *n.waiting.Load(), ctx.Err())
+		}
 	}
 }
 

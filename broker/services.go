@@ -20,6 +20,8 @@ import (
 const (
 	maintenanceInterval = time.Second
 	maintenanceTimeout  = 10 * time.Second
+	// registrationWait ends because partitions are served while the metadata has no leader.
+	registrationWait = 2 * time.Second
 )
 
 // startServices builds the three services, hands each what it needs of the others, and gives each front end the jobs that it uses.
@@ -69,9 +71,10 @@ func (n *Node) startServices(m *member) {
 }
 
 // servicesOf returns what a front end calls for its services. It starts to listen before the node has any.
+// A node that has just started may have been removed while it was down, so callers wait for it to register.
 func servicesOf[S any](n *Node, pick func(*member) *S) func() (*S, error) {
 	return func() (*S, error) {
-		if m := n.member.Load(); m != nil {
+		if m := n.member.Load(); m != nil && (wait.Closed(m.ready) || wait.For(n.ctx, m.ready, time.Until(m.startedAt.Add(registrationWait)))) {
 			return pick(m), nil
 		}
 		return nil, errcode.New(errcode.Unavailable, "broker %d is not in a cluster yet: %s", n.identity.Load().Node, *n.waiting.Load())

@@ -30,6 +30,8 @@ type Identity struct {
 	Founders []Founder `json:"founders"`
 	// Recovering is set while `broker recover` rewrites the directory.
 	Recovering bool `json:"recovering,omitempty"`
+	// Discarding is set while the node deletes a cluster that it founded by mistake, and that held nothing.
+	Discarding bool `json:"discarding,omitempty"`
 	// Checksum is the CRC-32 of the JSON with this field at 0.
 	Checksum uint32 `json:"checksum"`
 }
