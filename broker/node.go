@@ -27,6 +27,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/datadir"
 	"github.com/millpond-log/millpond/internal/storage/votes"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/peer"
 )
 
 const resignTimeout = 10 * time.Second
@@ -118,6 +119,8 @@ func (n *Node) run() error {
 		err = n.serveAs(m, addresses)
 		if d, ok := errors.AsType[*displaced](err); ok {
 			err = n.giveWay(m, d)
+		} else if errors.Is(err, peer.ErrRolledBack) {
+			err = n.renewDisk(m, err)
 		}
 		if err != nil {
 			return err

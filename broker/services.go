@@ -47,6 +47,7 @@ func (n *Node) startServices(m *member) {
 		}
 	})
 
+	admin.Status.Conflicts = n.dir.Conflicts
 	m.status = admin.Status
 	m.grpc = &grpcapi.Services{
 		Metadata: m.metadata, Topics: admin.Topics, Users: admin.Users, Holds: admin.Holds, Moves: admin.Moves, Restores: admin.Restores, Surveys: admin.Surveys, Status: admin.Status,
