@@ -25,6 +25,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -71,6 +72,7 @@ type Cluster struct {
 	network           *simnet.Network
 	clients, operator *simnet.Process
 	trace             *Trace
+	leapt             atomic.Int64
 	// processes counts the nodes that have yet to be closed, the dead ones included.
 	processes sync.WaitGroup
 	// changed is broadcast when a disk's speed changes, or a process is resumed or ends.

@@ -90,6 +90,16 @@ func (c *Cluster) SkewClock(id int, skew time.Duration) {
 	c.alter(id, fmt.Sprint("clock skew ", skew), func(m *machine) { m.skew.Store(int64(skew)) })
 }
 
+// Leap sets every broker's wall clock ahead, as if so much time had passed at once. Their timers are not affected.
+func (c *Cluster) Leap(d time.Duration) {
+	c.trace.Note("all clocks leap by %v", d)
+	c.leapt.Add(int64(d))
+}
+
+func (c *Cluster) now(m *machine) time.Time {
+	return time.Now().Add(time.Duration(c.leapt.Load() + m.skew.Load()))
+}
+
 // Dir returns the path of a broker's data directory on its [Cluster.Disk].
 func (c *Cluster) Dir(int) string { return dataDir }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
-	"github.com/millpond-log/millpond/internal/wait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster/internal/agreement"
 	"github.com/millpond-log/millpond/test/cluster/internal/checker"
@@ -66,8 +64,6 @@ type run struct {
 	workload *traffic.Workload
 	events   []faults.Event
 	topicIDs map[string]string
-	// off is held while the brokers are switched off.
-	off wait.Lock
 	// recovered is how long everything took to make progress after the siege.
 	recovered time.Duration
 }
@@ -75,7 +71,7 @@ type run struct {
 func simulate(t *testing.T, seed uint64) {
 	r := &run{plan: faults.PlanSimulation(seed), recorder: history.NewRecorder(), topicIDs: map[string]string{}}
 	if *idle > 0 {
-		r.plan.Idle = *idle
+		r.plan.Idle, r.plan.Leap, r.plan.SwitchedOff = *idle, 0, false
 	}
 	r.Cluster = sim.New(t, r.plan.Cluster())
 	stall := r.exercise(t.Context())
@@ -130,7 +126,7 @@ func (r *run) exercise(ctx context.Context) (err error) {
 	}{
 		{"the start", recovery, r.start},
 		{"the storm", 2 * recovery, r.storm},
-		{"the rest", recovery + r.plan.Idle + r.plan.Off, r.rest},
+		{"the rest", recovery + r.plan.Idle, r.rest},
 		{"the siege", recovery, r.siege},
 		{"the drain", recovery, func(ctx context.Context) error { return r.workload.Drain(ctx) }},
 		{"the reading back", recovery, func(ctx context.Context) error { return r.workload.ReadBack(ctx) }},
@@ -153,7 +149,7 @@ func (r *run) start(ctx context.Context) (err error) {
 		return err
 	}
 	r.workload, err = traffic.Start(ctx, traffic.Config{
-		Seed: r.plan.Storm.Seed, Brokers: r.Addrs, KafkaBrokers: r.KafkaAddrs, Dial: r.dial, Pace: pace, Recorder: r.recorder,
+		Seed: r.plan.Storm.Seed, Brokers: r.Addrs, KafkaBrokers: r.KafkaAddrs, Dial: r.Dial, Pace: pace, Recorder: r.recorder,
 	})
 	if err != nil {
 		return err
@@ -166,13 +162,6 @@ func (r *run) start(ctx context.Context) (err error) {
 		r.topicIDs[topic.GetName()] = topic.GetId()
 	}
 	return err
-}
-
-// dial stalls the clients while the brokers are off, or days of their retries would have to be simulated.
-func (r *run) dial(ctx context.Context, address string) (net.Conn, error) {
-	r.off.Lock()
-	r.off.Unlock() //nolint:staticcheck // It is a gate.
-	return r.Dial(ctx, address)
 }
 
 func (r *run) inflict(ctx context.Context, schedule faults.Schedule) error {
@@ -190,27 +179,28 @@ func (r *run) storm(ctx context.Context) error {
 	return r.WaitHealthy(ctx)
 }
 
-// rest leaves the cluster idle or switched off. The same clients must then make progress at once.
+// rest leaves the cluster without traffic. The same clients must then make progress at once.
 func (r *run) rest(ctx context.Context) error {
-	if r.plan.Idle+r.plan.Off == 0 {
+	if r.plan.Idle == 0 {
 		return nil
 	}
 	if err := r.workload.Rest(ctx); err != nil {
 		return err
 	}
-	time.Sleep(r.plan.Idle)
-	if r.plan.Off > 0 {
+	if r.plan.SwitchedOff {
 		if err := r.PowerCut(r.IDs()...); err != nil {
 			return err
 		}
-		r.off.Lock()
-		time.Sleep(r.plan.Off)
-		r.off.Unlock()
+	}
+	r.recorder.Leap(r.plan.Leap)
+	r.Leap(r.plan.Leap)
+	time.Sleep(r.plan.Idle)
+	if r.plan.SwitchedOff {
 		if err := r.Restart(ctx, r.IDs()...); err != nil {
 			return err
 		}
 	}
-	r.events = append(r.events, faults.Event{Kind: faults.Kind(fmt.Sprintf("idle:%v,off:%v", r.plan.Idle, r.plan.Off))})
+	r.events = append(r.events, faults.Event{Kind: faults.Kind(fmt.Sprintf("idle:%v+%v,off:%t", r.plan.Idle, r.plan.Leap, r.plan.SwitchedOff))})
 	return errors.Join(r.workload.AwaitProgress(ctx), r.WaitHealthy(ctx))
 }
 

@@ -19,8 +19,10 @@ const (
 type Simulation struct {
 	// Storm has every kind of fault, and undoes them all.
 	Storm Schedule
-	// The cluster then runs without traffic for Idle, and is switched off for Off. Mostly both are 0.
-	Idle, Off time.Duration
+	// Some clusters then have no traffic for Idle, and may be switched off meanwhile. A running broker
+	// wakes several times a second, so days would take minutes: every wall clock leaps over them instead.
+	Idle, Leap  time.Duration
+	SwitchedOff bool
 	// Siege breaks a minority for good, and meanwhile harasses the majority in ways that leave its data intact.
 	Siege   Schedule
 	Latency time.Duration
@@ -38,11 +40,10 @@ func PlanSimulation(seed uint64) Simulation {
 	})
 	s.Storm.Lanes = append(s.Storm.Lanes, p.lane(0.3, 2*long, SlowDisk))
 
-	switch p.IntN(20) {
-	case 0:
-		s.Idle = 3 * time.Minute // Past the minute at which an idle group sends a message.
-	case 1, 2:
-		s.Off = pick(p.Rand, []time.Duration{time.Hour, 3 * 24 * time.Hour, 6 * 24 * time.Hour})
+	if p.IntN(6) == 0 {
+		// An idle group sends a message each minute, and a producer is forgotten after 7 days.
+		s.Idle = pick(p.Rand, []time.Duration{5 * time.Second, 5 * time.Second, 70 * time.Second})
+		s.Leap, s.SwitchedOff = pick(p.Rand, []time.Duration{3, 8, 40})*24*time.Hour, p.IntN(3) == 0
 	}
 
 	p.length, s.Siege = siegeLength, s.Storm

@@ -4,12 +4,14 @@ import (
 	"encoding/json"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // A Recorder lets many clients add to one history.
 type Recorder struct {
 	began time.Time
+	leapt atomic.Int64
 
 	mu      sync.Mutex
 	history History
@@ -22,7 +24,10 @@ func NewRecorder() *Recorder {
 }
 
 // Now returns the time for a [Span].
-func (r *Recorder) Now() time.Duration { return time.Since(r.began) }
+func (r *Recorder) Now() time.Duration { return time.Since(r.began) + time.Duration(r.leapt.Load()) }
+
+// Leap sets the history's clock ahead, to keep up with a simulation's wall clocks.
+func (r *Recorder) Leap(d time.Duration) { r.leapt.Add(int64(d)) }
 
 // Since returns the span from start to now.
 func (r *Recorder) Since(start time.Duration) Span { return Span{start, r.Now()} }
