@@ -189,6 +189,8 @@ func (s *peerServer) Exchange(stream peerpb.PeerService_ExchangeServer) error {
 			return m.node.Router.Handle(ctx, call.GetGroup(), body.Forward)
 		case *peerpb.Call_AwaitMetadata:
 			return new(peerpb.Reply), m.metadata.AwaitMetadata(ctx, body.AwaitMetadata)
+		case *peerpb.Call_Relay:
+			return &peerpb.Reply{Body: &peerpb.Reply_Relayed{Relayed: m.metadata.Relay(body.Relay)}}, nil
 		case *peerpb.Call_ListTroubles:
 			return &peerpb.Reply{Body: &peerpb.Reply_Troubles{Troubles: m.status.Troubles()}}, nil
 		}

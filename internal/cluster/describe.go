@@ -8,6 +8,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 )
 
 // Describe returns the brokers, and the leaders of the topics asked for.
@@ -48,12 +49,16 @@ func (s *Metadata) describeBrokers(view *metadata.View) []*api.Broker {
 }
 
 func (s *Metadata) describeTopic(topic *metadata.Topic) *api.Topic {
+	return describeTopic(topic, s.Host.LeaderOf)
+}
+
+func describeTopic(topic *metadata.Topic, leaderOf func(group string) (replication.LeaderInfo, bool)) *api.Topic {
 	described := &api.Topic{
 		Name: topic.GetName(), Id: topic.GetId(), Config: topic.GetConfig(), MaxMessageBytes: int32(topic.Settings.MaxMessageBytes),
 		RetentionMs: topic.Settings.RetentionMs, RetentionBytes: topic.Settings.RetentionBytes, MaxLag: topic.MaxLag(),
 	}
 	for i, placement := range topic.GetPartitions() {
-		info, _ := s.Host.LeaderOf(topic.GroupID(int32(i)))
+		info, _ := leaderOf(topic.GroupID(int32(i)))
 		described.Partitions = append(described.Partitions, &api.Partition{
 			Partition: int32(i), Leader: info.Leader.Node, LeaderEpoch: info.Term, Replicas: placement.GetReplicas(), InSync: info.InSync,
 		})

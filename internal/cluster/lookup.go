@@ -6,7 +6,6 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
-	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // Topic finds a topic by name and, if one is given, id. It asks the metadata
@@ -102,9 +101,3 @@ func (c *Catalog) FindByID(ctx context.Context, id string) (*metadata.Topic, err
 
 // Topics returns every topic, by name.
 func (c *Catalog) Topics() []*metadata.Topic { return c.view.Topics() }
-
-// Brokers describes the cluster's brokers.
-func (c *Catalog) Brokers() []*api.Broker { return c.source.describeBrokers(c.view) }
-
-// Describe adds to a topic who leads its partitions.
-func (c *Catalog) Describe(topic *metadata.Topic) *api.Topic { return c.source.describeTopic(topic) }

@@ -28,9 +28,15 @@ func requestTimeout(timeoutMs int32) time.Duration {
 	return min(max(time.Duration(timeoutMs)*time.Millisecond, minRequestTimeout), maxRequestTimeout)
 }
 
-// adminError returns err for a request that no partition's leader answers.
-func adminError(err error) (code int16, message *string) {
-	return errorCode(recode(err, kerr.RequestTimedOut, errcode.NotLeader, errcode.Unavailable)), errorMessage(err)
+// adminError returns err for a request that no partition's leader answers. Clients keep
+// their controller through any error but NOT_CONTROLLER, so that is what a broker says that sees no leader of the metadata.
+func (c *call) adminError(err error) (code int16, message *string) {
+	unavailable := kerr.RequestTimedOut
+	if _, led := c.service.Metadata.Host.LeaderOf(metadata.GroupID); !led {
+		unavailable = kerr.NotController
+		c.dismiss = c.dismiss || errcode.CodeOf(err) == errcode.Unavailable
+	}
+	return errorCode(recode(err, unavailable, errcode.NotLeader, errcode.Unavailable)), errorMessage(err)
 }
 
 func checkTopicName(name string) error {

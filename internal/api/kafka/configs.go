@@ -43,7 +43,7 @@ func describeConfigs(ctx context.Context, c *call, request *kmsg.DescribeConfigs
 			entries, err = configsOf(ctx, c, catalog, keyOf(r))
 		}
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
-		answer.ErrorCode, answer.ErrorMessage = adminError(err)
+		answer.ErrorCode, answer.ErrorMessage = c.adminError(err)
 		for _, entry := range entries {
 			if len(r.ConfigNames) == 0 || slices.Contains(r.ConfigNames, entry.Key) {
 				answer.Configs = append(answer.Configs, describeConfig(entry, keyOf(r), request.IncludeSynonyms))
@@ -123,7 +123,7 @@ func incrementalAlterConfigs(ctx context.Context, c *call, request *kmsg.Increme
 			err = alterConfigs(ctx, c, r, request.ValidateOnly)
 		}
 		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
-		answer.ErrorCode, answer.ErrorMessage = adminError(err)
+		answer.ErrorCode, answer.ErrorMessage = c.adminError(err)
 		response.Resources = append(response.Resources, answer)
 	}
 }

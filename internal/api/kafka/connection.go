@@ -253,5 +253,8 @@ func (c *connection) answer(e *exchange) error {
 	}
 	e.response.Moved()
 	c.answered(response.Key())
+	if e.dismiss {
+		return errDismissed
+	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/coordinator/classic"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
@@ -26,19 +27,49 @@ const (
 const electionWait = 3 * time.Second
 
 func findCoordinator(ctx context.Context, c *call, request *kmsg.FindCoordinatorRequest, response *kmsg.FindCoordinatorResponse) {
-	deadline := time.Now().Add(electionWait)
+	search := &coordinatorSearch{call: c, deadline: time.Now().Add(electionWait)}
 	if request.Version < 4 { // before KIP-699, a request has one key
-		found := c.locateCoordinator(ctx, request.CoordinatorType, request.CoordinatorKey, deadline)
+		found := search.locate(ctx, request.CoordinatorType, request.CoordinatorKey)
 		response.ErrorCode, response.ErrorMessage = found.ErrorCode, found.ErrorMessage
 		response.NodeID, response.Host, response.Port = found.NodeID, found.Host, found.Port
 		return
 	}
 	for _, key := range request.CoordinatorKeys {
-		response.Coordinators = append(response.Coordinators, c.locateCoordinator(ctx, request.CoordinatorType, key, deadline))
+		response.Coordinators = append(response.Coordinators, search.locate(ctx, request.CoordinatorType, key))
 	}
 }
 
-func (c *call) locateCoordinator(ctx context.Context, kind int8, key string, deadline time.Time) kmsg.FindCoordinatorResponseCoordinator {
+// coordinatorSearch is a FindCoordinator request in progress.
+type coordinatorSearch struct {
+	*call
+	deadline time.Time
+	// reach is from the last time that this broker knew of no leader.
+	reach *cluster.Reach
+}
+
+// find waits for an election, but not for a leader that this broker cannot see. That gets no error, since
+// the client would ask here again. If it gets a wrong guess, it is told NOT_COORDINATOR there, and asks again.
+func (c *coordinatorSearch) find(ctx context.Context, key string) (*statepb.Broker, error) {
+	const lookAgain = 250 * time.Millisecond
+	for until := time.Now(); ; until = time.Now().Add(lookAgain) {
+		late := time.Now().After(c.deadline)
+		broker, err := c.service.Groups.FindCoordinator(ctx, key, until)
+		if errcode.CodeOf(err) != errcode.Unavailable || c.service.Metadata.View().Index() == 0 {
+			return broker, err
+		}
+		if c.reach == nil || !late && c.reach.Coordinator(key) == nil {
+			c.reach = c.service.Metadata.Catalog().Reach(ctx)
+		}
+		if broker := c.reach.Coordinator(key); broker != nil {
+			return broker, nil
+		}
+		if late || ctx.Err() != nil {
+			return nil, err
+		}
+	}
+}
+
+func (c *coordinatorSearch) locate(ctx context.Context, kind int8, key string) kmsg.FindCoordinatorResponseCoordinator {
 	failed := func(err error) kmsg.FindCoordinatorResponseCoordinator {
 		return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1, ErrorCode: errorCode(err), ErrorMessage: errorMessage(err)}
 	}
@@ -52,7 +83,7 @@ func (c *call) locateCoordinator(ctx context.Context, kind int8, key string, dea
 	if err := check(access.See, key); err != nil {
 		return failed(recode(err, kerr.CoordinatorNotAvailable, errcode.Unavailable))
 	}
-	broker, err := c.service.Groups.FindCoordinator(ctx, key, deadline)
+	broker, err := c.find(ctx, key)
 	if errors.Is(err, coordinator.ErrBadName) {
 		return failed(err)
 	} else if err != nil {

@@ -74,6 +74,8 @@ type call struct {
 	// response is held until that has been written, and expectedBytes, if set, is room enough to encode it.
 	response      admit.Loan
 	expectedBytes int
+	// dismiss closes the connection after the response, so that the client turns to another broker.
+	dismiss bool
 }
 
 // handler serves a range of versions of one API.

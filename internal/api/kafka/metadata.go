@@ -29,34 +29,36 @@ func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataReques
 			return nil, err
 		}
 		response := request.ResponseKind().(*kmsg.MetadataResponse)
-		brokers := listBrokers(catalog)
-		response.ClusterID, response.ControllerID = &c.service.Metadata.ClusterID, brokers.controller(c)
+		reach := catalog.Reach(ctx)
+		brokers, cutOff := listBrokers(reach), reach.CutOff()
+		response.ClusterID, response.ControllerID = &c.service.Metadata.ClusterID, brokers.controller(reach)
 		for _, b := range brokers {
-			if !b.IsFenced {
+			if !b.IsFenced || cutOff {
 				response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.NodeID, Host: b.Host, Port: b.Port, Rack: b.Rack})
 			}
 		}
 		if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
 			for _, topic := range catalog.Topics() {
 				if !c.HidesTopic(topic.GetName()) {
-					response.Topics = append(response.Topics, topicMetadata(catalog.Describe(topic), brokers))
+					response.Topics = append(response.Topics, topicMetadata(reach.Describe(topic), brokers))
 				}
 			}
 		} else {
-			response.Topics = namedTopicMetadata(ctx, c, catalog, request, brokers)
+			response.Topics = namedTopicMetadata(ctx, c, catalog, reach, request, brokers)
 		}
+		c.dismiss = cutOff && leadAway(response, reach) || hasUnsureTopic(response)
 		return response, nil
 	}
 }
 
-func namedTopicMetadata(ctx context.Context, c *call, catalog *cluster.Catalog, request *kmsg.MetadataRequest, brokers brokerList) (topics []kmsg.MetadataResponseTopic) {
+func namedTopicMetadata(ctx context.Context, c *call, catalog *cluster.Catalog, reach *cluster.Reach, request *kmsg.MetadataRequest, brokers brokerList) (topics []kmsg.MetadataResponseTopic) {
 	create := c.server.config.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4)
 	for _, t := range distinct(request.Topics, newTopicRef) {
 		ref := newTopicRef(t)
 		var described *api.Topic
 		topic, err := ref.find(ctx, c, catalog)
 		if err == nil {
-			described = catalog.Describe(topic)
+			described = reach.Describe(topic)
 		} else if create && errcode.CodeOf(err) == errcode.UnknownTopic {
 			described, err = createOnDemand(ctx, c, ref.name)
 		}
@@ -112,7 +114,7 @@ const (
 	brokerEndpoints = 1
 )
 
-// brokerList has the brokers that have a Kafka listener. One that does not answer counts as fenced.
+// brokerList has the brokers that have a Kafka listener. One that no peer of this broker reaches either counts as fenced.
 type brokerList []kmsg.DescribeClusterResponseBroker
 
 // splitAddress reports false for the address of a broker that has no Kafka listener.
@@ -122,8 +124,8 @@ func splitAddress(address string) (host string, port int32, ok bool) {
 	return host, int32(number), err == nil
 }
 
-func listBrokers(catalog *cluster.Catalog) (brokers brokerList) {
-	for _, b := range catalog.Brokers() {
+func listBrokers(reach *cluster.Reach) (brokers brokerList) {
+	for _, b := range reach.Brokers() {
 		if host, port, ok := splitAddress(b.GetKafkaAddress()); ok {
 			brokers = append(brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.GetId(), Host: host, Port: port, Rack: orNull(b.GetRack()), IsFenced: !b.GetAlive()})
 		}
@@ -135,10 +137,11 @@ func (l brokerList) reachable(id int32) bool {
 	return slices.ContainsFunc(l, func(b kmsg.DescribeClusterResponseBroker) bool { return b.NodeID == id && !b.IsFenced })
 }
 
-// controller says where to send administration. Any broker passes it on, and this one is known to be up.
-func (l brokerList) controller(c *call) int32 {
-	if self := c.service.Metadata.Self.Node; l.reachable(self) {
-		return self
+// controller says where to send administration, which any broker passes on.
+func (l brokerList) controller(reach *cluster.Reach) int32 {
+	id := reach.Controller()
+	if slices.ContainsFunc(l, func(b kmsg.DescribeClusterResponseBroker) bool { return b.NodeID == id }) {
+		return id
 	}
 	return noBroker
 }
@@ -148,14 +151,15 @@ func describeCluster(ctx context.Context, c *call, request *kmsg.DescribeCluster
 	if request.EndpointType != brokerEndpoints {
 		err = refuse(kerr.MismatchedEndpointType, "Millpond has brokers only: connect with bootstrap.servers")
 	}
-	response.ErrorCode, response.ErrorMessage = adminError(err)
+	response.ErrorCode, response.ErrorMessage = c.adminError(err)
 	if err != nil {
 		return
 	}
-	brokers := listBrokers(catalog)
-	response.ClusterID, response.ControllerID = c.service.Metadata.ClusterID, brokers.controller(c)
+	reach := catalog.Reach(ctx)
+	brokers, cutOff := listBrokers(reach), reach.CutOff()
+	response.ClusterID, response.ControllerID = c.service.Metadata.ClusterID, brokers.controller(reach)
 	for _, b := range brokers {
-		if !b.IsFenced || request.IncludeFencedBrokers {
+		if !b.IsFenced || request.IncludeFencedBrokers || cutOff {
 			response.Brokers = append(response.Brokers, b)
 		}
 	}

@@ -30,7 +30,7 @@ func createTopics(ctx context.Context, c *call, request *kmsg.CreateTopicsReques
 		}
 		answer := kmsg.NewCreateTopicsResponseTopic()
 		answer.Topic = t.Topic
-		answer.ErrorCode, answer.ErrorMessage = adminError(err)
+		answer.ErrorCode, answer.ErrorMessage = c.adminError(err)
 		if err == nil {
 			partitions := topic.GetPartitions()
 			answer.NumPartitions, answer.ReplicationFactor = int32(len(partitions)), int16(len(partitions[0].GetReplicas()))
@@ -88,7 +88,7 @@ func createPartitions(ctx context.Context, c *call, request *kmsg.CreatePartitio
 			err = addPartitions(ctx, c, t, request.ValidateOnly)
 		}
 		answer := kmsg.CreatePartitionsResponseTopic{Topic: t.Topic}
-		answer.ErrorCode, answer.ErrorMessage = adminError(err)
+		answer.ErrorCode, answer.ErrorMessage = c.adminError(err)
 		response.Topics = append(response.Topics, answer)
 	}
 }
@@ -130,7 +130,7 @@ func deleteTopics(ctx context.Context, c *call, request *kmsg.DeleteTopicsReques
 		default:
 			err = deleteTopic(ctx, c, *t.Topic, "")
 		}
-		answer.ErrorCode, answer.ErrorMessage = adminError(err)
+		answer.ErrorCode, answer.ErrorMessage = c.adminError(err)
 		response.Topics = append(response.Topics, answer)
 	}
 }

@@ -440,6 +440,7 @@ type Call struct {
 	//	*Call_Forward
 	//	*Call_AwaitMetadata
 	//	*Call_ListTroubles
+	//	*Call_Relay
 	Body          isCall_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -611,6 +612,15 @@ func (x *Call) GetListTroubles() bool {
 	return false
 }
 
+func (x *Call) GetRelay() *Relay {
+	if x != nil {
+		if x, ok := x.Body.(*Call_Relay); ok {
+			return x.Relay
+		}
+	}
+	return nil
+}
+
 type isCall_Body interface {
 	isCall_Body()
 }
@@ -664,6 +674,10 @@ type Call_ListTroubles struct {
 	ListTroubles bool `protobuf:"varint,15,opt,name=list_troubles,json=listTroubles,proto3,oneof"`
 }
 
+type Call_Relay struct {
+	Relay *Relay `protobuf:"bytes,30,opt,name=relay,proto3,oneof"`
+}
+
 func (*Call_Watch) isCall_Body() {}
 
 func (*Call_Append) isCall_Body() {}
@@ -688,6 +702,8 @@ func (*Call_AwaitMetadata) isCall_Body() {}
 
 func (*Call_ListTroubles) isCall_Body() {}
 
+func (*Call_Relay) isCall_Body() {}
+
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -703,6 +719,7 @@ type Reply struct {
 	//	*Reply_Entries
 	//	*Reply_Forwarded
 	//	*Reply_Troubles
+	//	*Reply_Relayed
 	Body          isReply_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -829,6 +846,15 @@ func (x *Reply) GetTroubles() *Troubles {
 	return nil
 }
 
+func (x *Reply) GetRelayed() *Relayed {
+	if x != nil {
+		if x, ok := x.Body.(*Reply_Relayed); ok {
+			return x.Relayed
+		}
+	}
+	return nil
+}
+
 type isReply_Body interface {
 	isReply_Body()
 }
@@ -861,6 +887,10 @@ type Reply_Troubles struct {
 	Troubles *Troubles `protobuf:"bytes,10,opt,name=troubles,proto3,oneof"`
 }
 
+type Reply_Relayed struct {
+	Relayed *Relayed `protobuf:"bytes,30,opt,name=relayed,proto3,oneof"`
+}
+
 func (*Reply_Node) isReply_Body() {}
 
 func (*Reply_Appended) isReply_Body() {}
@@ -875,6 +905,98 @@ func (*Reply_Forwarded) isReply_Body() {}
 
 func (*Reply_Troubles) isReply_Body() {}
 
+func (*Reply_Relayed) isReply_Body() {}
+
+// Relay asks about the nodes that the caller cannot reach.
+type Relay struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Nodes         []int32                `protobuf:"varint,1,rep,packed,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Relay) Reset() {
+	*x = Relay{}
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Relay) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Relay) ProtoMessage() {}
+
+func (x *Relay) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Relay.ProtoReflect.Descriptor instead.
+func (*Relay) Descriptor() ([]byte, []int) {
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Relay) GetNodes() []int32 {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+type Relayed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that the recipient reaches, each with only the groups that it leads.
+	Nodes         map[int32]*NodeState `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Relayed) Reset() {
+	*x = Relayed{}
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Relayed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Relayed) ProtoMessage() {}
+
+func (x *Relayed) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Relayed.ProtoReflect.Descriptor instead.
+func (*Relayed) Descriptor() ([]byte, []int) {
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Relayed) GetNodes() map[int32]*NodeState {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
 type Troubles struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Troubles []*Trouble             `protobuf:"bytes,1,rep,name=troubles,proto3" json:"troubles,omitempty"`
@@ -886,7 +1008,7 @@ type Troubles struct {
 
 func (x *Troubles) Reset() {
 	*x = Troubles{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +1020,7 @@ func (x *Troubles) String() string {
 func (*Troubles) ProtoMessage() {}
 
 func (x *Troubles) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +1033,7 @@ func (x *Troubles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Troubles.ProtoReflect.Descriptor instead.
 func (*Troubles) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Troubles) GetTroubles() []*Trouble {
@@ -941,7 +1063,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1075,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1088,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Trouble) GetName() string {
@@ -1000,7 +1122,7 @@ type Watch struct {
 
 func (x *Watch) Reset() {
 	*x = Watch{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +1134,7 @@ func (x *Watch) String() string {
 func (*Watch) ProtoMessage() {}
 
 func (x *Watch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1025,7 +1147,7 @@ func (x *Watch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watch.ProtoReflect.Descriptor instead.
 func (*Watch) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Watch) GetSeenVersion() uint64 {
@@ -1050,7 +1172,7 @@ type NodeState struct {
 
 func (x *NodeState) Reset() {
 	*x = NodeState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1062,7 +1184,7 @@ func (x *NodeState) String() string {
 func (*NodeState) ProtoMessage() {}
 
 func (x *NodeState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1075,7 +1197,7 @@ func (x *NodeState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeState.ProtoReflect.Descriptor instead.
 func (*NodeState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NodeState) GetVersion() uint64 {
@@ -1127,7 +1249,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1139,7 +1261,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1152,7 +1274,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Claim) GetGroup() string {
@@ -1197,7 +1319,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1331,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1344,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Entry) GetTerm() uint64 {
@@ -1269,7 +1391,7 @@ type Entries struct {
 
 func (x *Entries) Reset() {
 	*x = Entries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1281,7 +1403,7 @@ func (x *Entries) String() string {
 func (*Entries) ProtoMessage() {}
 
 func (x *Entries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1294,7 +1416,7 @@ func (x *Entries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entries.ProtoReflect.Descriptor instead.
 func (*Entries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Entries) GetEntries() []*Entry {
@@ -1321,7 +1443,7 @@ type Append struct {
 
 func (x *Append) Reset() {
 	*x = Append{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1455,7 @@ func (x *Append) String() string {
 func (*Append) ProtoMessage() {}
 
 func (x *Append) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1468,7 @@ func (x *Append) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Append.ProtoReflect.Descriptor instead.
 func (*Append) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Append) GetTerm() uint64 {
@@ -1409,7 +1531,7 @@ type Appended struct {
 
 func (x *Appended) Reset() {
 	*x = Appended{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1421,7 +1543,7 @@ func (x *Appended) String() string {
 func (*Appended) ProtoMessage() {}
 
 func (x *Appended) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1434,7 +1556,7 @@ func (x *Appended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Appended.ProtoReflect.Descriptor instead.
 func (*Appended) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Appended) GetSuccess() bool {
@@ -1468,7 +1590,7 @@ type Install struct {
 
 func (x *Install) Reset() {
 	*x = Install{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1480,7 +1602,7 @@ func (x *Install) String() string {
 func (*Install) ProtoMessage() {}
 
 func (x *Install) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1493,7 +1615,7 @@ func (x *Install) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Install.ProtoReflect.Descriptor instead.
 func (*Install) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Install) GetTerm() uint64 {
@@ -1555,7 +1677,7 @@ type Vote struct {
 
 func (x *Vote) Reset() {
 	*x = Vote{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1689,7 @@ func (x *Vote) String() string {
 func (*Vote) ProtoMessage() {}
 
 func (x *Vote) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1702,7 @@ func (x *Vote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vote.ProtoReflect.Descriptor instead.
 func (*Vote) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Vote) GetTerm() uint64 {
@@ -1606,7 +1728,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +1740,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +1753,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 // ReplicaState is a pre-vote response. The one who asked works out from it how the replica would vote.
@@ -1649,7 +1771,7 @@ type ReplicaState struct {
 
 func (x *ReplicaState) Reset() {
 	*x = ReplicaState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1661,7 +1783,7 @@ func (x *ReplicaState) String() string {
 func (*ReplicaState) ProtoMessage() {}
 
 func (x *ReplicaState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1674,7 +1796,7 @@ func (x *ReplicaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaState.ProtoReflect.Descriptor instead.
 func (*ReplicaState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReplicaState) GetLast() *statepb.Position {
@@ -1728,7 +1850,7 @@ type ReadTerm struct {
 
 func (x *ReadTerm) Reset() {
 	*x = ReadTerm{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +1862,7 @@ func (x *ReadTerm) String() string {
 func (*ReadTerm) ProtoMessage() {}
 
 func (x *ReadTerm) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1753,7 +1875,7 @@ func (x *ReadTerm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadTerm.ProtoReflect.Descriptor instead.
 func (*ReadTerm) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 // Campaign is Raft's TimeoutNow: the leader of term asks the recipient to start an election.
@@ -1766,7 +1888,7 @@ type Campaign struct {
 
 func (x *Campaign) Reset() {
 	*x = Campaign{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1778,7 +1900,7 @@ func (x *Campaign) String() string {
 func (*Campaign) ProtoMessage() {}
 
 func (x *Campaign) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1791,7 +1913,7 @@ func (x *Campaign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Campaign.ProtoReflect.Descriptor instead.
 func (*Campaign) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Campaign) GetTerm() uint64 {
@@ -1810,7 +1932,7 @@ type Nudge struct {
 
 func (x *Nudge) Reset() {
 	*x = Nudge{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1822,7 +1944,7 @@ func (x *Nudge) String() string {
 func (*Nudge) ProtoMessage() {}
 
 func (x *Nudge) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1835,7 +1957,7 @@ func (x *Nudge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nudge.ProtoReflect.Descriptor instead.
 func (*Nudge) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{23}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 // ReadEntries asks for a copy of entries, to repair damaged ones.
@@ -1849,7 +1971,7 @@ type ReadEntries struct {
 
 func (x *ReadEntries) Reset() {
 	*x = ReadEntries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1861,7 +1983,7 @@ func (x *ReadEntries) String() string {
 func (*ReadEntries) ProtoMessage() {}
 
 func (x *ReadEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1874,7 +1996,7 @@ func (x *ReadEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadEntries.ProtoReflect.Descriptor instead.
 func (*ReadEntries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReadEntries) GetFirst() uint64 {
@@ -1904,7 +2026,7 @@ type Forward struct {
 
 func (x *Forward) Reset() {
 	*x = Forward{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2038,7 @@ func (x *Forward) String() string {
 func (*Forward) ProtoMessage() {}
 
 func (x *Forward) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2051,7 @@ func (x *Forward) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forward.ProtoReflect.Descriptor instead.
 func (*Forward) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Forward) GetMethod() string {
@@ -1991,7 +2113,7 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\areplies\x18\x02 \x03(\v2\x17.millpond.peer.v1.ReplyR\areplies\x12-\n" +
 	"\x05fence\x18\x03 \x01(\v2\x17.millpond.peer.v1.FenceR\x05fence\"*\n" +
 	"\x05Fence\x12!\n" +
-	"\fduplicate_of\x18\x01 \x01(\tR\vduplicateOf\"\xcf\x05\n" +
+	"\fduplicate_of\x18\x01 \x01(\tR\vduplicateOf\"\x80\x06\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
@@ -2009,8 +2131,9 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\fread_entries\x18\f \x01(\v2\x1d.millpond.peer.v1.ReadEntriesH\x00R\vreadEntries\x125\n" +
 	"\aforward\x18\r \x01(\v2\x19.millpond.peer.v1.ForwardH\x00R\aforward\x12'\n" +
 	"\x0eawait_metadata\x18\x0e \x01(\x04H\x00R\rawaitMetadata\x12%\n" +
-	"\rlist_troubles\x18\x0f \x01(\bH\x00R\flistTroublesB\x06\n" +
-	"\x04body\"\xb4\x03\n" +
+	"\rlist_troubles\x18\x0f \x01(\bH\x00R\flistTroubles\x12/\n" +
+	"\x05relay\x18\x1e \x01(\v2\x17.millpond.peer.v1.RelayH\x00R\x05relayB\x06\n" +
+	"\x04body\"\xeb\x03\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x05error\x18\x02 \x01(\v2\x12.millpond.v1.ErrorR\x05error\x12\x12\n" +
@@ -2022,8 +2145,17 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\aentries\x18\b \x01(\v2\x19.millpond.peer.v1.EntriesH\x00R\aentries\x12\x1e\n" +
 	"\tforwarded\x18\t \x01(\fH\x00R\tforwarded\x128\n" +
 	"\btroubles\x18\n" +
-	" \x01(\v2\x1a.millpond.peer.v1.TroublesH\x00R\btroublesB\x06\n" +
-	"\x04body\"_\n" +
+	" \x01(\v2\x1a.millpond.peer.v1.TroublesH\x00R\btroubles\x125\n" +
+	"\arelayed\x18\x1e \x01(\v2\x19.millpond.peer.v1.RelayedH\x00R\arelayedB\x06\n" +
+	"\x04body\"\x1d\n" +
+	"\x05Relay\x12\x14\n" +
+	"\x05nodes\x18\x01 \x03(\x05R\x05nodes\"\x9c\x01\n" +
+	"\aRelayed\x12:\n" +
+	"\x05nodes\x18\x01 \x03(\v2$.millpond.peer.v1.Relayed.NodesEntryR\x05nodes\x1aU\n" +
+	"\n" +
+	"NodesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x05R\x03key\x121\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.millpond.peer.v1.NodeStateR\x05value:\x028\x01\"_\n" +
 	"\bTroubles\x125\n" +
 	"\btroubles\x18\x01 \x03(\v2\x19.millpond.peer.v1.TroubleR\btroubles\x12\x1c\n" +
 	"\tconflicts\x18\x02 \x03(\tR\tconflicts\"O\n" +
@@ -2117,7 +2249,7 @@ func file_millpond_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_millpond_peer_v1_peer_proto_rawDescData
 }
 
-var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_millpond_peer_v1_peer_proto_goTypes = []any{
 	(*Hello)(nil),             // 0: millpond.peer.v1.Hello
 	(*IdentifyRequest)(nil),   // 1: millpond.peer.v1.IdentifyRequest
@@ -2127,84 +2259,91 @@ var file_millpond_peer_v1_peer_proto_goTypes = []any{
 	(*Fence)(nil),             // 5: millpond.peer.v1.Fence
 	(*Call)(nil),              // 6: millpond.peer.v1.Call
 	(*Reply)(nil),             // 7: millpond.peer.v1.Reply
-	(*Troubles)(nil),          // 8: millpond.peer.v1.Troubles
-	(*Trouble)(nil),           // 9: millpond.peer.v1.Trouble
-	(*Watch)(nil),             // 10: millpond.peer.v1.Watch
-	(*NodeState)(nil),         // 11: millpond.peer.v1.NodeState
-	(*Claim)(nil),             // 12: millpond.peer.v1.Claim
-	(*Entry)(nil),             // 13: millpond.peer.v1.Entry
-	(*Entries)(nil),           // 14: millpond.peer.v1.Entries
-	(*Append)(nil),            // 15: millpond.peer.v1.Append
-	(*Appended)(nil),          // 16: millpond.peer.v1.Appended
-	(*Install)(nil),           // 17: millpond.peer.v1.Install
-	(*Vote)(nil),              // 18: millpond.peer.v1.Vote
-	(*Probe)(nil),             // 19: millpond.peer.v1.Probe
-	(*ReplicaState)(nil),      // 20: millpond.peer.v1.ReplicaState
-	(*ReadTerm)(nil),          // 21: millpond.peer.v1.ReadTerm
-	(*Campaign)(nil),          // 22: millpond.peer.v1.Campaign
-	(*Nudge)(nil),             // 23: millpond.peer.v1.Nudge
-	(*ReadEntries)(nil),       // 24: millpond.peer.v1.ReadEntries
-	(*Forward)(nil),           // 25: millpond.peer.v1.Forward
-	nil,                       // 26: millpond.peer.v1.IdentifyResponse.AddressesEntry
-	(*statepb.Member)(nil),    // 27: millpond.state.v1.Member
-	(*statepb.Run)(nil),       // 28: millpond.state.v1.Run
-	(*v1.Error)(nil),          // 29: millpond.v1.Error
-	(*statepb.Position)(nil),  // 30: millpond.state.v1.Position
-	(*statepb.TermStart)(nil), // 31: millpond.state.v1.TermStart
-	(*statepb.Floor)(nil),     // 32: millpond.state.v1.Floor
+	(*Relay)(nil),             // 8: millpond.peer.v1.Relay
+	(*Relayed)(nil),           // 9: millpond.peer.v1.Relayed
+	(*Troubles)(nil),          // 10: millpond.peer.v1.Troubles
+	(*Trouble)(nil),           // 11: millpond.peer.v1.Trouble
+	(*Watch)(nil),             // 12: millpond.peer.v1.Watch
+	(*NodeState)(nil),         // 13: millpond.peer.v1.NodeState
+	(*Claim)(nil),             // 14: millpond.peer.v1.Claim
+	(*Entry)(nil),             // 15: millpond.peer.v1.Entry
+	(*Entries)(nil),           // 16: millpond.peer.v1.Entries
+	(*Append)(nil),            // 17: millpond.peer.v1.Append
+	(*Appended)(nil),          // 18: millpond.peer.v1.Appended
+	(*Install)(nil),           // 19: millpond.peer.v1.Install
+	(*Vote)(nil),              // 20: millpond.peer.v1.Vote
+	(*Probe)(nil),             // 21: millpond.peer.v1.Probe
+	(*ReplicaState)(nil),      // 22: millpond.peer.v1.ReplicaState
+	(*ReadTerm)(nil),          // 23: millpond.peer.v1.ReadTerm
+	(*Campaign)(nil),          // 24: millpond.peer.v1.Campaign
+	(*Nudge)(nil),             // 25: millpond.peer.v1.Nudge
+	(*ReadEntries)(nil),       // 26: millpond.peer.v1.ReadEntries
+	(*Forward)(nil),           // 27: millpond.peer.v1.Forward
+	nil,                       // 28: millpond.peer.v1.IdentifyResponse.AddressesEntry
+	nil,                       // 29: millpond.peer.v1.Relayed.NodesEntry
+	(*statepb.Member)(nil),    // 30: millpond.state.v1.Member
+	(*statepb.Run)(nil),       // 31: millpond.state.v1.Run
+	(*v1.Error)(nil),          // 32: millpond.v1.Error
+	(*statepb.Position)(nil),  // 33: millpond.state.v1.Position
+	(*statepb.TermStart)(nil), // 34: millpond.state.v1.TermStart
+	(*statepb.Floor)(nil),     // 35: millpond.state.v1.Floor
 }
 var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
-	27, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
-	28, // 1: millpond.peer.v1.Hello.runs:type_name -> millpond.state.v1.Run
+	30, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
+	31, // 1: millpond.peer.v1.Hello.runs:type_name -> millpond.state.v1.Run
 	0,  // 2: millpond.peer.v1.IdentifyResponse.hello:type_name -> millpond.peer.v1.Hello
 	0,  // 3: millpond.peer.v1.IdentifyResponse.founders:type_name -> millpond.peer.v1.Hello
-	26, // 4: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
-	27, // 5: millpond.peer.v1.IdentifyResponse.removed:type_name -> millpond.state.v1.Member
+	28, // 4: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
+	30, // 5: millpond.peer.v1.IdentifyResponse.removed:type_name -> millpond.state.v1.Member
 	0,  // 6: millpond.peer.v1.ExchangeRequest.hello:type_name -> millpond.peer.v1.Hello
 	6,  // 7: millpond.peer.v1.ExchangeRequest.calls:type_name -> millpond.peer.v1.Call
 	5,  // 8: millpond.peer.v1.ExchangeRequest.fence:type_name -> millpond.peer.v1.Fence
 	0,  // 9: millpond.peer.v1.ExchangeResponse.hello:type_name -> millpond.peer.v1.Hello
 	7,  // 10: millpond.peer.v1.ExchangeResponse.replies:type_name -> millpond.peer.v1.Reply
 	5,  // 11: millpond.peer.v1.ExchangeResponse.fence:type_name -> millpond.peer.v1.Fence
-	10, // 12: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
-	15, // 13: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
-	17, // 14: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
-	18, // 15: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
-	19, // 16: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
-	21, // 17: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
-	22, // 18: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
-	23, // 19: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
-	24, // 20: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
-	25, // 21: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
-	29, // 22: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
-	11, // 23: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
-	16, // 24: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
-	20, // 25: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
-	14, // 26: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
-	8,  // 27: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
-	9,  // 28: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
-	12, // 29: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
-	28, // 30: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
-	13, // 31: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
-	30, // 32: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
-	13, // 33: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
-	30, // 34: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
-	31, // 35: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
-	30, // 36: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
-	31, // 37: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
-	30, // 38: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
-	30, // 39: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
-	32, // 40: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
-	27, // 41: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
-	1,  // 42: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
-	3,  // 43: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
-	2,  // 44: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
-	4,  // 45: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
-	44, // [44:46] is the sub-list for method output_type
-	42, // [42:44] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	12, // 12: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
+	17, // 13: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
+	19, // 14: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
+	20, // 15: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
+	21, // 16: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
+	23, // 17: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
+	24, // 18: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
+	25, // 19: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
+	26, // 20: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
+	27, // 21: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
+	8,  // 22: millpond.peer.v1.Call.relay:type_name -> millpond.peer.v1.Relay
+	32, // 23: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
+	13, // 24: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
+	18, // 25: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
+	22, // 26: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
+	16, // 27: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
+	10, // 28: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
+	9,  // 29: millpond.peer.v1.Reply.relayed:type_name -> millpond.peer.v1.Relayed
+	29, // 30: millpond.peer.v1.Relayed.nodes:type_name -> millpond.peer.v1.Relayed.NodesEntry
+	11, // 31: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
+	14, // 32: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
+	31, // 33: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
+	15, // 34: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
+	33, // 35: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
+	15, // 36: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
+	33, // 37: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
+	34, // 38: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
+	33, // 39: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
+	34, // 40: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
+	33, // 41: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
+	33, // 42: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
+	35, // 43: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
+	30, // 44: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
+	13, // 45: millpond.peer.v1.Relayed.NodesEntry.value:type_name -> millpond.peer.v1.NodeState
+	1,  // 46: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
+	3,  // 47: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
+	2,  // 48: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
+	4,  // 49: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
+	48, // [48:50] is the sub-list for method output_type
+	46, // [46:48] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_millpond_peer_v1_peer_proto_init() }
@@ -2225,6 +2364,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Call_Forward)(nil),
 		(*Call_AwaitMetadata)(nil),
 		(*Call_ListTroubles)(nil),
+		(*Call_Relay)(nil),
 	}
 	file_millpond_peer_v1_peer_proto_msgTypes[7].OneofWrappers = []any{
 		(*Reply_Node)(nil),
@@ -2234,6 +2374,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Reply_Entries)(nil),
 		(*Reply_Forwarded)(nil),
 		(*Reply_Troubles)(nil),
+		(*Reply_Relayed)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2241,7 +2382,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_peer_v1_peer_proto_rawDesc), len(file_millpond_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
