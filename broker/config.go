@@ -80,6 +80,8 @@ type Environment struct {
 	// ReserveBytes of disk are kept free of records, for votes, commits and trims.
 	ReserveBytes        int64
 	ScrubBytesPerSecond int
+	// MaxProducers bounds the producers that the replicas remember.
+	MaxProducers int64
 }
 
 func (o options) withDefaults() options {

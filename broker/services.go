@@ -28,7 +28,7 @@ const (
 func (n *Node) startServices(m *member) {
 	m.metadata = cluster.NewMetadata(m.node, m.replica, n.identity.Load().Cluster, m.network)
 	scratch := partition.Scratch{FS: n.options.FS, Dir: filepath.Join(n.dir.Path(), "scratch"), SpareBytes: n.spareBytes}
-	partitions := served.New(served.Config{Node: m.node, Metadata: m.metadata, Scratch: scratch})
+	partitions := served.New(served.Config{Node: m.node, Metadata: m.metadata, Scratch: scratch, MaxProducers: n.options.MaxProducers})
 	coordinators := coordinator.New(coordinator.Config{
 		Node: m.node, Metadata: m.metadata,
 		Partitions: coordinator.Partitions{Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention},

@@ -58,9 +58,10 @@ type Config struct {
 	Seed uint64
 	// SyncTime is how long a sync takes; 1 ms when 0. Latency is the least time on a link; 100 µs when 0.
 	SyncTime, Latency time.Duration
-	// ReserveBytes and ScrubBytesPerSecond have the broker's defaults when 0.
+	// ReserveBytes, ScrubBytesPerSecond and MaxProducers have the broker's defaults when 0.
 	ReserveBytes        int64
 	ScrubBytesPerSecond int
+	MaxProducers        int64
 	// Prepare, if set, may change a broker's settings each time it is about to start.
 	Prepare func(config *broker.Config)
 }

@@ -55,7 +55,7 @@ func (c *Cluster) boot(m *machine, config broker.Config) *process {
 	config.Logger = slog.New(&traceHandler{trace: c.trace, machine: m.id, silenced: p.ended})
 	environment := broker.Environment{
 		FS: p.files, Bind: p.sockets.Listen, Dial: p.sockets.Dial, Now: func() time.Time { return c.now(m) },
-		ReserveBytes: c.config.ReserveBytes, ScrubBytesPerSecond: c.config.ScrubBytesPerSecond,
+		ReserveBytes: c.config.ReserveBytes, ScrubBytesPerSecond: c.config.ScrubBytesPerSecond, MaxProducers: c.config.MaxProducers,
 	}
 	c.processes.Go(func() {
 		node, err := broker.StartIn(environment, config)
