@@ -67,15 +67,21 @@ func (n *Node) checkStaysSecured() error {
 }
 
 // openVotes gives the node a new disk id if it has no votes that it can trust.
-// The id is stored first, so that the old one is never paired with empty votes.
 func (n *Node) openVotes(identity *datadir.Identity, isNew bool) (err error) {
-	if !isNew {
-		if n.votes, err = votes.Open(n.options.FS, n.dir.Votes()); !errors.Is(err, boltfile.ErrDamaged) {
+	if isNew {
+		// The votes come first: a start that ended between the two would leave an identity whose votes seem lost.
+		if n.votes, err = votes.Create(n.options.FS, n.dir.Votes()); err != nil {
 			return err
 		}
-		n.logger.Error("the votes are damaged, so this broker rejoins its groups as a new member; "+
-			"a group that has no majority without it needs `broker recover`", "error", err)
+		identity.Disk = datadir.NewID()
+		return n.dir.SetIdentity(*identity)
 	}
+	if n.votes, err = votes.Open(n.options.FS, n.dir.Votes()); !errors.Is(err, boltfile.ErrDamaged) {
+		return err
+	}
+	n.logger.Error("the votes are damaged, so this broker rejoins its groups as a new member; "+
+		"a group that has no majority without it needs `broker recover`", "error", err)
+	// Here the id comes first, so that the old one is never paired with empty votes.
 	identity.Disk = datadir.NewID()
 	if err := n.dir.SetIdentity(*identity); err != nil {
 		return err
