@@ -47,10 +47,11 @@ type Kept struct {
 }
 
 type recovery struct {
-	dir     *datadir.Dir
-	pool    *segment.Pool
-	self    statemachine.Member
-	commits map[int64]*statepb.Decision
+	dir      *datadir.Dir
+	progress progress
+	pool     *segment.Pool
+	self     statemachine.Member
+	commits  map[int64]*statepb.Decision
 	// ends has the end offset of each partition, by topic id.
 	ends map[string][]int64
 	Salvage
@@ -59,8 +60,10 @@ type recovery struct {
 // Recover turns one node's directory into a new cluster of one, with all that
 // the node had, committed or not. The new cluster id shuts out the old members.
 // If it is interrupted, the node refuses to start until it has been run again.
-func Recover(path string) (_ Salvage, err error) {
-	dir, err := open(path)
+func Recover(path string) (Salvage, error) { return recoverOn(vfs.OS, path) }
+
+func recoverOn(disk vfs.FS, path string) (_ Salvage, err error) {
+	dir, err := open(disk, path)
 	if err != nil {
 		return Salvage{}, err
 	}
@@ -70,7 +73,7 @@ func Recover(path string) (_ Salvage, err error) {
 		return Salvage{}, err
 	}
 	machine := metadata.NewMachine()
-	log, _, err := replay(boltlog.NewStorage(vfs.OS, dir.Metadata()), machine)
+	log, _, err := replay(boltlog.NewStorage(disk, dir.Metadata()), machine)
 	if err != nil {
 		return Salvage{}, fmt.Errorf("the metadata cannot be read, so recover from another node: %w", err)
 	}
@@ -80,6 +83,12 @@ func Recover(path string) (_ Salvage, err error) {
 		return Salvage{}, errors.New("this node never received the metadata, so recover from another node")
 	}
 
+	progress := progressOf(dir)
+	if !identity.Recovering {
+		if err := progress.forgetCommits(); err != nil {
+			return Salvage{}, err
+		}
+	}
 	survivor := &statepb.Broker{Id: identity.Node, Disk: datadir.NewID(), Address: view.Broker(identity.Node).GetAddress(), FeatureLevel: metadata.FeatureLevel}
 	identity.Cluster, identity.Disk, identity.Recovering = datadir.NewID(), survivor.GetDisk(), true
 	identity.Founders = []datadir.Founder{{Node: identity.Node, Disk: identity.Disk, Address: survivor.GetAddress()}}
@@ -87,14 +96,18 @@ func Recover(path string) (_ Salvage, err error) {
 		return Salvage{}, err
 	}
 	r := &recovery{
-		dir: dir, ends: map[string][]int64{}, self: metadata.Member(survivor), pool: segment.NewPool(segment.PoolConfig{FS: vfs.OS, MaxOpenFiles: 64}),
+		dir: dir, progress: progress, ends: map[string][]int64{}, self: metadata.Member(survivor), pool: segment.NewPool(segment.PoolConfig{FS: disk, MaxOpenFiles: 64}),
 		Salvage: Salvage{Node: identity.Node, ClusterID: identity.Cluster},
 	}
 	if err := r.rewrite(view, log, survivor); err != nil {
 		return Salvage{}, err
 	}
 	identity.Recovering = false
-	return r.Salvage, dir.SetIdentity(identity)
+	if err := dir.SetIdentity(identity); err != nil {
+		return Salvage{}, err
+	}
+	_ = progress.clear() // If it stays, a later recovery repeats these losses.
+	return r.Salvage, nil
 }
 
 func replay(storage replication.Storage, machine statemachine.Machine) (replication.Log, *segment.Loss, error) {
@@ -108,7 +121,7 @@ func replay(storage replication.Storage, machine statemachine.Machine) (replicat
 	return log, recovered.Loss, nil
 }
 
-// rewrite changes the coordinators after the partitions, so that a second run still finds their decisions.
+// rewrite changes the coordinators after the partitions, whose ends bound their offsets.
 func (r *recovery) rewrite(view *metadata.View, metadataLog replication.Log, survivor *statepb.Broker) (err error) {
 	r.commits, r.Coordinators = map[int64]*statepb.Decision{}, len(view.Coordinators().GetPartitions())
 	var usable []int32
@@ -122,6 +135,10 @@ func (r *recovery) rewrite(view *metadata.View, metadataLog replication.Log, sur
 		if err != nil {
 			return err
 		}
+	}
+	// Rewriting one coordinator drops its decisions, on which the offsets in the next depend.
+	if err := r.progress.mergeCommits(r.commits); err != nil {
+		return err
 	}
 	r.LostCoordinators = r.Coordinators - len(usable)
 	for _, topic := range view.Topics() {
@@ -143,7 +160,7 @@ func (r *recovery) rewrite(view *metadata.View, metadataLog replication.Log, sur
 	if err := replication.ForceNewGroup(metadataLog, r.self, state); err != nil {
 		return err
 	}
-	store, err := votes.Create(vfs.OS, r.dir.Votes())
+	store, err := votes.Create(r.dir.FS(), r.dir.Votes())
 	if err != nil {
 		return err
 	}
@@ -152,22 +169,50 @@ func (r *recovery) rewrite(view *metadata.View, metadataLog replication.Log, sur
 
 // withLog replays a group's log into a machine and calls use. If there is no
 // usable log it does not, and the group will start empty.
-func (r *recovery) withLog(group string, machine statemachine.Machine, use func(replication.Log) error) (loss string, err error) {
-	path := filepath.Join(r.dir.Logs(), group)
-	storage := replication.NewSegmentStorage(r.pool, path)
+func (r *recovery) withLog(group string, machine statemachine.Machine, use func(replication.Log) error) (usable bool, err error) {
+	storage := replication.NewSegmentStorage(r.pool, filepath.Join(r.dir.Logs(), group))
 	log, tail, err := replay(storage, machine)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return "this node had no replica", nil
+		return false, nil
 	case errors.Is(err, segment.ErrUnrepairable):
-		aside := filepath.Join(r.dir.Path(), "damaged-"+group)
-		return fmt.Sprintf("the replica is unreadable, and was moved to %q", aside), errors.Join(os.Rename(path, aside), vfs.OS.SyncDir(r.dir.Logs()))
+		return false, r.moveAside(group)
 	case err != nil:
-		return "", err
+		return false, err
 	case log.Last().Index == 0:
-		return "this node's replica was still empty", errors.Join(log.Close(), storage.Remove())
+		if err := errors.Join(log.Close(), r.progress.recordLoss(group, "this node's replica was still empty")); err != nil {
+			return false, err
+		}
+		return false, storage.Remove()
 	case tail != nil:
-		loss = "a damaged or torn tail was cut off"
+		err = r.progress.recordLoss(group, "a damaged or torn tail was cut off")
 	}
-	return loss, errors.Join(use(log), log.Close())
+	if err == nil {
+		err = use(log)
+	}
+	return true, errors.Join(err, log.Close())
+}
+
+// moveAside keeps an unreadable replica, and any that an earlier recovery moved.
+func (r *recovery) moveAside(group string) error {
+	first := filepath.Join(r.dir.Path(), "damaged-"+group)
+	aside := first
+	for n := 2; ; n++ {
+		taken, err := r.dir.FS().Exists(aside)
+		if err != nil {
+			return err
+		}
+		if !taken {
+			break
+		}
+		aside = fmt.Sprintf("%s.%d", first, n)
+	}
+	if err := r.progress.recordLoss(group, fmt.Sprintf("the replica is unreadable, and was moved to %q", aside)); err != nil {
+		return err
+	}
+	// A vfs.FS renames only files.
+	if err := os.Rename(filepath.Join(r.dir.Logs(), group), aside); err != nil {
+		return err
+	}
+	return errors.Join(r.dir.FS().SyncDir(r.dir.Path()), r.dir.FS().SyncDir(r.dir.Logs()))
 }

@@ -5,7 +5,6 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -14,15 +13,14 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/replication"
 )
 
-func (r *recovery) recoverPartition(topic *metadata.Topic, number int32) (err error) {
+func (r *recovery) recoverPartition(topic *metadata.Topic, number int32) error {
 	kept := Kept{Topic: topic.GetName(), Partition: number, Replicas: len(topic.GetPartitions()[number].GetReplicas())}
-	p, behind := partition.New(partition.NewCache(0)), false
-	kept.Loss, err = r.withLog(topic.GroupID(number), p, func(log replication.Log) error {
+	p, group := partition.New(partition.NewCache(0)), topic.GroupID(number)
+	usable, err := r.withLog(group, p, func(log replication.Log) error {
 		// An open transaction would block readers for ever, since its id is forgotten.
 		var markers []segment.Entry
 		open := p.OpenTransactions()
@@ -43,6 +41,11 @@ func (r *recovery) recoverPartition(topic *metadata.Topic, number int32) (err er
 			markers = append(markers, segment.Entry{Head: head, Body: batch.Marker(id, math.MaxInt16, commit, 0)})
 		}
 		kept.Start, kept.End = p.Offsets().LogStart, p.Offsets().HighWatermark+int64(len(markers))
+		if p.HoldsIndex() > topic.GetHoldsIndex() {
+			if err := r.progress.recordLoss(group, "the latest change to the topic's holds is lost: check them before retention runs"); err != nil {
+				return err
+			}
+		}
 		if p.HoldsIndex() > 0 {
 			// They may be from metadata that is lost, and could then never be released. The leader sets them again.
 			head, err := proto.Marshal(&statepb.PartitionCommand{Kind: &statepb.PartitionCommand_Holds{Holds: &statepb.Holds{}}})
@@ -60,22 +63,28 @@ func (r *recovery) recoverPartition(topic *metadata.Topic, number int32) (err er
 			if err != nil {
 				return err
 			}
-			markers, kept.Start, behind = append(markers, segment.Entry{Head: head}), from, true
+			if err := r.progress.recordLoss(group, "the replica was still catching up, and lacks what came before START"); err != nil {
+				return err
+			}
+			markers, kept.Start = append(markers, segment.Entry{Head: head}), from
 		}
 		return replication.ForceSoleVoter(log, r.self, markers)
 	})
-	if p.HoldsIndex() > topic.GetHoldsIndex() {
-		kept.Loss = strings.TrimPrefix(kept.Loss+"; the latest change to the topic's holds is lost: check them before retention runs", "; ")
+	if err != nil {
+		return err
 	}
-	if behind {
-		kept.Loss = strings.TrimPrefix(kept.Loss+"; the replica was still catching up, and lacks what came before START", "; ")
+	if kept.Loss, err = r.progress.loss(group); err != nil {
+		return err
+	}
+	if !usable && kept.Loss == "" {
+		kept.Loss = "this node had no replica"
 	}
 	// The replay began at the last checkpoint, and no peer is left to repair what is older.
-	if report, _ := segment.Inspect(vfs.OS, filepath.Join(r.dir.Logs(), topic.GroupID(number))); len(report.Damaged) > 0 {
-		kept.Loss = strings.TrimPrefix(kept.Loss+"; some records are damaged, and reading them fails", "; ")
+	if report, _ := segment.Inspect(r.dir.FS(), filepath.Join(r.dir.Logs(), group)); len(report.Damaged) > 0 {
+		kept.Loss = joinLosses(kept.Loss, "some records are damaged, and reading them fails")
 	}
 	r.Partitions, r.ends[topic.GetId()] = append(r.Partitions, kept), append(r.ends[topic.GetId()], kept.End)
-	return err
+	return nil
 }
 
 // endOf sets no limit in a topic that is gone. A partition that the metadata lacks starts empty if it is added again.

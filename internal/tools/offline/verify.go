@@ -27,16 +27,16 @@ type Findings struct {
 }
 
 // open locks a directory that a node has used. It creates none.
-func open(path string) (*datadir.Dir, error) {
-	if _, err := os.Stat(filepath.Join(path, "node.json")); err != nil {
+func open(disk vfs.FS, path string) (*datadir.Dir, error) {
+	if _, err := disk.Stat(filepath.Join(path, "node.json")); err != nil {
 		return nil, fmt.Errorf("%q is not a broker's data directory: %w", path, err)
 	}
-	return datadir.Open(vfs.OS, path)
+	return datadir.Open(disk, path)
 }
 
 // Verify reads every byte that a node has stored, and changes nothing.
 func Verify(path string) (f Findings, err error) {
-	dir, err := open(path)
+	dir, err := open(vfs.OS, path)
 	if err != nil {
 		return f, err
 	}

@@ -1,0 +1,4 @@
+package offline
+
+// RecoverOn is Recover on any file system.
+var RecoverOn = recoverOn
