@@ -41,23 +41,18 @@ type Issued struct {
 
 // Issue carries out an order, and returns what it wrote. An order that it refuses writes nothing.
 func (d Directory) Issue(order Order) ([]Issued, error) {
-	if err := os.MkdirAll(string(d), 0o700); err != nil {
+	if err := vfs.MkdirDurable(vfs.OS, string(d)); err != nil {
+		return nil, err
+	}
+	if err := d.finishInterrupted(); err != nil {
 		return nil, err
 	}
 	planned, err := d.plan(order)
 	if err != nil {
 		return nil, err
 	}
-	for i, issued := range planned {
-		// A certificate is never there without its key.
-		if err := write(d.Key(issued.Name), issued.pair.Key, 0o600, issued.Replaced); err != nil {
-			return planned[:i], err
-		}
-		if err := write(d.Cert(issued.Name), issued.pair.Cert, 0o644, issued.Replaced); err != nil {
-			return planned[:i], err
-		}
-	}
-	return planned, vfs.OS.SyncDir(string(d))
+	installed, err := d.install(planned)
+	return planned[:installed], err
 }
 
 func (d Directory) plan(order Order) ([]Issued, error) {
@@ -115,23 +110,4 @@ func (d Directory) has(name string) bool {
 	_, certErr := os.Lstat(d.Cert(name))
 	_, keyErr := os.Lstat(d.Key(name))
 	return !errors.Is(certErr, fs.ErrNotExist) || !errors.Is(keyErr, fs.ErrNotExist)
-}
-
-// write never leaves half a file. Unless replace is set, it fails if something has appeared at path.
-func write(path string, data []byte, mode fs.FileMode, replace bool) error {
-	file, err := os.CreateTemp(filepath.Dir(path), ".new-*")
-	if err != nil {
-		return fmt.Errorf("write %q: %w", path, err)
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err == nil && replace {
-		err = os.Rename(file.Name(), path)
-	} else if err == nil {
-		err = os.Link(file.Name(), path)
-	}
-	if err != nil {
-		return fmt.Errorf("write %q: %w", path, err)
-	}
-	return nil
 }

@@ -8,6 +8,8 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 )
 
 const (
@@ -74,13 +76,13 @@ func loadLayout(dir string) (l layout, found bool, err error) {
 	return l, true, nil
 }
 
-func (l layout) save(dir string) error {
+func (l layout) save(disk vfs.FS, dir string) error {
 	data, err := json.Marshal(l)
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(dir, 0o750); err != nil {
+	if err := vfs.MkdirDurable(disk, dir); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, layoutFile), append(data, '\n'), 0o640)
+	return vfs.WriteFileAtomic(disk, filepath.Join(dir, layoutFile), append(data, '\n'))
 }

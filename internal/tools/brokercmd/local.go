@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 )
 
 const (
@@ -95,7 +97,7 @@ func (l *localCommand) prepareDir(flags *pflag.FlagSet) (err error) {
 		if err := l.layout.checkPortsFree(); err != nil {
 			return fmt.Errorf("%w; stop what holds the port, or choose another --port", err)
 		}
-		return l.layout.save(l.dir)
+		return l.layout.save(vfs.OS, l.dir)
 	}
 	if flags.Changed("nodes") && l.layout.Nodes != saved.Nodes || flags.Changed("port") && l.layout.Port != saved.Port {
 		return fmt.Errorf("%q holds a cluster made with --nodes %d --port %d; use those, or another --dir", l.dir, saved.Nodes, saved.Port)

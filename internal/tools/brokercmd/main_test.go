@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 )
 
@@ -177,7 +178,7 @@ func TestServeAndLocalRefuseEachOthersDirectory(t *testing.T) {
 		t.Error("local wrote its layout into the node's directory")
 	}
 
-	testkit.Must(t, (layout{Format: layoutFormat, Nodes: 3, Port: 7420}).save(node))
+	testkit.Must(t, (layout{Format: layoutFormat, Nodes: 3, Port: 7420}).save(vfs.OS, node))
 	if cfg, _, stderr := runUntilStart(t, "serve", "--dir", node); cfg == nil {
 		t.Errorf("a node that already shares its directory was not started: %s", stderr)
 	}
