@@ -1,4 +1,4 @@
-.PHONY: build dist baseline fixture test soak upgrade lint proto interop bench ci
+.PHONY: build dist baseline fixture test sim soak upgrade lint proto interop bench ci
 
 VERSION = 0.1.0
 
@@ -20,6 +20,10 @@ fixture:
 
 test:
 	go test ./...
+
+# The soak's traffic and more faults on virtual time, in JOBS processes: make sim COUNT=2000 SEED=1.
+sim:
+	test/cluster/sim/run $(or $(SEED),$(shell date +%s)) $(or $(COUNT),100) $(or $(JOBS),$(shell getconf _NPROCESSORS_ONLN)) $(ARGS)
 
 # Traffic under random faults, checked: make soak DURATION=1h, or COUNT=200 SEED=1 PARALLEL=4.
 # Without SEED it starts from the time, so that each run tries new schedules.

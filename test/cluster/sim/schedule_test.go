@@ -45,8 +45,8 @@ func TestSchedules(t *testing.T) {
 	}
 	began, passed, failed := time.Now(), 0, 0
 	for seed := *firstSeed; passed+failed < *count && (failed == 0 || *keepGoing); seed += *stride {
-		// A node's panic ends the process, so the seed comes first.
-		fmt.Printf("seed %d ", seed)
+		// A node's panic ends the process, so the seed must be out before.
+		fmt.Printf("run  seed %d\n", seed)
 		if t.Run(fmt.Sprint(seed), func(t *testing.T) { sim.Bubble(t, func(t *testing.T) { simulate(t, seed) }) }) {
 			passed++
 		} else {
@@ -88,9 +88,9 @@ func simulate(t *testing.T, seed uint64) {
 		}
 	}
 	anomalies := checker.Check(h)
-	line := fmt.Sprintf("(%d brokers, progress in %.1fs): %s | %d writes", r.plan.Storm.Brokers, r.recovered.Seconds(), faults.Describe(r.events), len(h.Writes))
+	line := fmt.Sprintf("seed %d (%d brokers, progress in %.1fs): %s | %d writes", seed, r.plan.Storm.Brokers, r.recovered.Seconds(), faults.Describe(r.events), len(h.Writes))
 	if len(anomalies) == 0 {
-		fmt.Println("ok", line)
+		fmt.Println("ok  ", line)
 		return
 	}
 	t.Fail()

@@ -2,6 +2,7 @@ package simnet
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net"
 	"net/netip"
@@ -115,7 +116,7 @@ func (p *Process) Dial(ctx context.Context, address string) (net.Conn, error) {
 		return nil, opError("dial", timeout)
 	}
 	if err != nil {
-		return nil, opError("dial", os.NewSyscallError("connect", err))
+		return nil, opError("dial", err)
 	}
 	return c, nil
 }
@@ -184,4 +185,10 @@ func (l *listener) Close() error {
 	}
 }
 
-func opError(op string, err error) error { return &net.OpError{Op: op, Net: "tcp", Err: err} }
+// opError wraps an error as package net does, since clients decide by that whether to retry.
+func opError(op string, err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = os.NewSyscallError(op, errno)
+	}
+	return &net.OpError{Op: op, Net: "tcp", Err: err}
+}
