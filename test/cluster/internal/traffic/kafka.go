@@ -43,6 +43,27 @@ type kafkaClient struct {
 // OnBrokerDisconnect implements [kgo.HookBrokerDisconnect].
 func (k *kafkaClient) OnBrokerDisconnect(kgo.BrokerMetadata, net.Conn) { k.disconnected.Store(true) }
 
+// OnNewClient implements [kgo.HookNewClient], which comes before any other hook.
+func (k *kafkaClient) OnNewClient(franz *kgo.Client) { k.Client = franz }
+
+// OnBrokerConnect implements [kgo.HookBrokerConnect].
+func (k *kafkaClient) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	k.refreshAfterTimeout(err)
+}
+
+// OnBrokerE2E implements [kgo.HookBrokerE2E].
+func (k *kafkaClient) OnBrokerE2E(_ kgo.BrokerMetadata, _ int16, e2e kgo.BrokerE2E) {
+	k.refreshAfterTimeout(e2e.Err())
+}
+
+// refreshAfterTimeout stands in for a MetadataMaxAge of a few seconds, which would poll through a rest.
+// A franz-go producer keeps trying a leader that is silent until its metadata is that old.
+func (k *kafkaClient) refreshAfterTimeout(err error) {
+	if network, ok := errors.AsType[net.Error](err); ok && network.Timeout() {
+		k.ForceMetadataRefresh()
+	}
+}
+
 // A kafkaLog takes the warnings of franz-go, which retries most errors without returning them.
 type kafkaLog struct{ *actor }
 
@@ -67,14 +88,14 @@ func (a *actor) dialKafka(options ...kgo.Opt) (k *kafkaClient, err error) {
 	}
 	backoff := a.stretch(2*retryPause, hastyTimeout/4)
 	k = new(kafkaClient)
-	k.Client, err = kgo.NewClient(append(options,
+	_, err = kgo.NewClient(append(options,
 		kgo.SeedBrokers(seeds...), kgo.WithHooks(k), kgo.WithLogger(kafkaLog{a}),
 		kgo.AlwaysRetryEOF(), // Or a proxy that hangs up for a dead broker is taken for a sign of missing TLS.
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
 		kgo.ProducerBatchCompression(pick(a.random, kgo.NoCompression(), kgo.SnappyCompression(), kgo.Lz4Compression())),
 		kgo.ProduceRequestTimeout(hastyTimeout/2), kgo.RequestTimeoutOverhead(hastyTimeout/2), kgo.FetchMaxWait(a.stretch(hastyTimeout/4, hastyTimeout)),
 		kgo.MetadataMinAge(backoff), kgo.RetryBackoffFn(func(int) time.Duration { return backoff }),
-		kgo.MetadataMaxAge(time.Hour), // A rest is cheap, and only errors can tell a client to move.
+		kgo.MetadataMaxAge(time.Hour),
 	)...)
 	if err != nil {
 		return nil, err
