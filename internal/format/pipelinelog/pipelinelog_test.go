@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/testkit/costly"
 )
 
 func TestAnEntryKeepsItsStoredForm(t *testing.T) {
@@ -25,9 +26,10 @@ func TestAnEntryKeepsItsStoredForm(t *testing.T) {
 func TestForeignAndNewerRecordsAreRefused(t *testing.T) {
 	for value, want := range map[string]string{
 		"": "did not write", "hello": "did not write", "\x08\x03": "format version 3", "\x08\x01\x32\x00": "does not belong",
+		string(costly.Nested(2, costly.Empty(1, maxItems))): "limit of 800000",
 	} {
 		if err := new(Control).Apply([]byte("plan"), []byte(value)); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%q: got %v, want %q", value, err, want)
+			t.Errorf("%.40q: got %v, want %q", value, err, want)
 		}
 	}
 	if _, _, _, err := DecodeEntry([]byte("short"), nil); err == nil {

@@ -31,7 +31,7 @@ type fixture struct {
 	address string
 }
 
-// The server has three methods. Echo returns each request, Hold keeps its first, and Flood sends without end.
+// Echo returns each request, Hold keeps its first, HoldList answers a list, and Flood sends without end.
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -40,7 +40,7 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{Budget: New("test", testkit.Quiet), t: t, ctx: ctx, address: listener.Addr().String()}
 	server := grpc.NewServer(append(f.ServerOptions(insecure.NewCredentials()), grpc.WaitForHandlers(true))...)
 	service := grpc.ServiceDesc{ServiceName: "test"}
-	for name, handle := range map[string]func(grpc.ServerStream) error{"Echo": echo, "Hold": hold, "Flood": flood} {
+	for name, handle := range map[string]func(grpc.ServerStream) error{"Echo": echo, "Hold": hold, "HoldList": holdList, "Flood": flood} {
 		service.Streams = append(service.Streams, grpc.StreamDesc{
 			StreamName: name, ClientStreams: true, ServerStreams: true,
 			Handler: Meter(func(_ any, stream grpc.ServerStream) error {
