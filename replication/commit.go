@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -146,7 +147,10 @@ func (l *Leader) appended() {
 
 // run syncs the leader's log while the followers sync theirs, until the term ends or check returns an error.
 func (l *Leader) run(check func(error) error) {
-	defer l.end()
+	// The proposals are answered when the term ends, even if a sync never returns.
+	end := sync.OnceFunc(l.end)
+	defer end()
+	defer context.AfterFunc(l.ctx, end)()
 	// A leader knows what is committed only once an entry of its own term is (the Raft paper, §8).
 	l.Propose(Proposal{Done: func(_ proto.Message, err error) {
 		if err == nil {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
@@ -28,10 +26,6 @@ const (
 	idleInterval = time.Minute
 )
 
-// appendBudget bounds the bytes in flight to one node, from all groups together. Replicas
-// that are catching up have a smaller budget of their own, so they cannot starve the rest.
-type appendBudget struct{ live, catchUp *semaphore.Weighted }
-
 // follower sends a leader's log to one other member, for one term.
 type follower struct {
 	*groupEnv
@@ -51,7 +45,7 @@ type follower struct {
 }
 
 func newFollower(ctx context.Context, env *groupEnv, member statemachine.Member, term uint64, r *replica, advanced, retryNow *wait.Signal) *follower {
-	budget, _ := env.budgets.LoadOrStore(member.Node, appendBudget{semaphore.NewWeighted(4 * appendBytes), semaphore.NewWeighted(2 * appendBytes)})
+	budget, _ := env.budgets.LoadOrStore(member.Node, newAppendBudget())
 	ctx, cancel := context.WithCancel(ctx)
 	return &follower{
 		groupEnv: env, member: member, term: term, replica: r, log: r.log, budget: budget.(appendBudget), ctx: ctx, cancel: cancel,
@@ -168,7 +162,7 @@ func (f *follower) load(ctx context.Context, request *peerpb.Append, behind bool
 	request.Entries, bytes = entriesToWire(entries)
 	held := int64(min(bytes, appendBytes))
 	budget.Release(appendBytes - held)
-	return bytes, func() { budget.Release(held) }, nil
+	return bytes, f.budget.hold(budget, held), nil
 }
 
 // sendBase restarts a follower that is behind the log at the log's base.

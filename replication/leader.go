@@ -92,8 +92,9 @@ func (l *Leader) Now() time.Time { return l.detector.BoundedNow(l.membership().V
 
 func (l *Leader) isReady() bool { return wait.Closed(l.ready) }
 
+// awaitReady waits only early in the term. A leader whose followers stall never gets ready, and would hold up each request of a stream in turn.
 func (l *Leader) awaitReady(ctx context.Context) bool {
-	ctx, cancel := wait.Within(ctx, l.ctx, readyTimeout)
+	ctx, cancel := wait.Within(ctx, l.ctx, readyTimeout-time.Since(l.began))
 	defer cancel()
 	select {
 	case <-l.ready:

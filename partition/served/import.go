@@ -38,12 +38,14 @@ func (p *Partition) importBatches(ctx context.Context, request *api.ImportPartit
 	}
 	results := make(chan error, len(proposals))
 	for _, proposal := range proposals {
-		cost := int64(len(proposal.Body) + proposalBytes)
-		if p.uncommitted.Acquire(ctx, cost) != nil {
-			return nil, fmt.Errorf("the broker had no room for the batches in time: %w", ctx.Err())
+		charge, err := p.share.admit(ctx, proposal.Body)
+		if err != nil {
+			// Not a refusal, since the batches before this one may be stored.
+			return nil, errcode.New(errcode.OutcomeUnknown, "not all of the batches were taken: %v", err)
 		}
-		proposal.Done = func(_ proto.Message, err error) {
-			p.uncommitted.Release(cost)
+		proposal.Synced = charge.synced
+		proposal.Done = func(result proto.Message, err error) {
+			charge.done(result)
 			results <- err
 		}
 		p.leader.Propose(proposal)

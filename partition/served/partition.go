@@ -18,6 +18,7 @@ import (
 type Partition struct {
 	*env
 	leader   *forward.Term[*partition.Partition]
+	share    share
 	throttle lagThrottle
 	ends     pastEnds
 	losses   losses

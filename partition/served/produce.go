@@ -24,7 +24,7 @@ import (
 //
 //  1. prepare checks all that does not depend on the order of the log: the topic, the disks, the batch's
 //     size, checksum and records, and that its transaction will send a marker here. It stamps the time.
-//  2. append takes the batch's share of the node's memory, and the lag throttle lets it in.
+//  2. append takes the batch's share of the node's memory (uncommitted.go), and the lag throttle lets it in.
 //  3. Leader.Propose gives it its place in the log. The leader syncs while its followers receive and sync.
 //  4. Once a majority has synced, the leader among them, every replica applies it. Only here does the batch
 //     get its offsets, or turn out to be a retry, out of sequence or fenced (KIP-98).
@@ -45,12 +45,6 @@ import (
 // second copy of the producers' state that runs ahead of the committed one, and that copy is wrong as soon as a proposal is
 // lost with its term, or a marker gets into the log first. Deciding in step 4 leaves one state, the same on every
 // replica. The price is that a refused batch stays in the log, where it takes no offset and readers skip it.
-
-const (
-	maxUncommittedBytes = 32 << 20
-	// proposalBytes is charged for each batch on top of its size.
-	proposalBytes = 1 << 10
-)
 
 // Writes appends producers' batches and transactions' markers.
 type Writes struct {
@@ -100,7 +94,7 @@ func (s *Writes) appendAndWait(ctx context.Context, _ forward.Leader, request *a
 
 // Append queues a batch for a partition that this node leads, and calls reply
 // exactly once, from any goroutine. Batches are appended in the order of the
-// calls. It blocks while the node has too much that is not yet committed.
+// calls. It blocks while the node or the partition has too much that is not yet committed.
 func (s *Writes) Append(ctx context.Context, request *api.ProduceRequest, reply func(*api.ProduceResponse, error)) {
 	s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, &s.Host.Counters().ProduceErrors, reply)
 }
@@ -118,17 +112,18 @@ func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, comman
 		reply(nil, countFailure(ctx, failures, err))
 		return
 	}
-	cost := int64(len(proposal.Body) + proposalBytes)
-	if s.uncommitted.Acquire(ctx, cost) != nil {
-		reply(nil, countFailure(ctx, failures, errcode.New(errcode.Unavailable, "the broker had no room for the batch in time")))
+	charge, err := p.share.admit(ctx, proposal.Body)
+	if err != nil {
+		reply(nil, countFailure(ctx, failures, err))
 		return
 	}
 	header, _ := batch.ParseHeader(proposal.Body) // it has been validated
-	records, bytes := int(header.Count), len(proposal.Body)
+	// The callbacks must not refer to the request: a batch that is in the log takes no memory.
+	records, bytes, acks := int(header.Count), len(proposal.Body), request.GetAcks()
 	var once sync.Once
 	early := func() { once.Do(func() { reply(&api.ProduceResponse{}, nil) }) }
 	proposal.Done = func(message proto.Message, err error) {
-		s.uncommitted.Release(cost)
+		charge.done(message)
 		result, _ := message.(*statepb.PartitionResult)
 		if failures.Count(err) == nil && !result.GetDuplicate() {
 			if invariants.Enabled {
@@ -137,7 +132,7 @@ func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, comman
 			p.leader.TopicCounters().Produced.Add(records, bytes)
 			p.leader.Counters().Produce.Since(began)
 		}
-		if err == nil && !idempotent(request.GetAcks()) {
+		if err == nil && !idempotent(acks) {
 			early()
 			return
 		}
@@ -145,11 +140,14 @@ func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, comman
 			reply(&api.ProduceResponse{Offset: new(result.GetOffset()), AppendTimeMs: result.GetAppendTimeMs(), Duplicate: result.GetDuplicate()}, err)
 		})
 	}
-	if request.GetAcks() == api.Acks_ACKS_LEADER {
-		proposal.Synced = early
+	proposal.Synced = func() {
+		charge.synced()
+		if acks == api.Acks_ACKS_LEADER {
+			early()
+		}
 	}
 	p.propose(ctx, request, header, proposal)
-	if request.GetAcks() == api.Acks_ACKS_NONE {
+	if acks == api.Acks_ACKS_NONE {
 		early()
 	}
 }

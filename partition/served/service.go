@@ -98,7 +98,7 @@ func New(config Config) *Service {
 	e.committed = committedOffsetCache{env: e, byGroup: map[string]*cachedOffsets{}}
 	e.terms = forward.NewTerms(config.Node, func(leader forward.Leader) *Partition {
 		return &Partition{
-			env: e, leader: forward.TermOf[*partition.Partition](leader),
+			env: e, leader: forward.TermOf[*partition.Partition](leader), share: share{node: e.uncommitted},
 			compactionBackoff: wait.Backoff{First: firstCompactionPause, Max: maxCompactionPause},
 		}
 	})

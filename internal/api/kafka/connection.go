@@ -162,6 +162,9 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 		e.finish = func() (kmsg.Response, error) { return unsupportedAPIVersions(h), nil }
 	default:
 		e.finish = h.begin(access.WithRequest(ctx, &e.Request), &e.call, request)
+		if e.frameUnused {
+			e.frame.Repay()
+		}
 	}
 	return nil
 }

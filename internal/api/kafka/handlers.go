@@ -71,6 +71,8 @@ type call struct {
 	service *Services
 	// frameBytes is the size of the request, which any slice of its bytes keeps in memory.
 	frameBytes int
+	// frameUnused says that the handler, having begun, keeps no such slice.
+	frameUnused bool
 	// response is held until that has been written, and expectedBytes, if set, is room enough to encode it.
 	response      admit.Loan
 	expectedBytes int

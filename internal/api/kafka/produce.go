@@ -3,6 +3,7 @@ package kafka
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/partition/served"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -45,7 +47,9 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 	defer cancel()
 	catalog := c.service.Metadata.Catalog()
 	var writes []write
+	response, acks := request.ResponseKind().(*kmsg.ProduceResponse), request.Acks
 	for _, t := range request.Topics {
+		topic := kmsg.ProduceResponseTopic{Topic: t.Topic}
 		refusal := c.checkProduce(t.Topic, orEmpty(request.TransactionID))
 		for _, p := range t.Partitions {
 			w := write{data: p.Records, frameBytes: c.frameBytes, outcome: make(chan written, 1)}
@@ -59,36 +63,56 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 			if err == nil {
 				transactionalID, err = w.check(request)
 			}
-			writes = append(writes, w)
-			if err != nil {
+			switch {
+			case err != nil:
 				w.outcome <- written{err: err}
-				continue
-			}
-			if request.Acks == 0 {
+			case acks == 0:
 				w.queueOrWait(queueCtx, c, p.Partition, transactionalID)
-			} else {
+			default:
 				w.queueOrRefuse(queueCtx, c, p.Partition, transactionalID)
 			}
+			answer := kmsg.NewProduceResponseTopicPartition()
+			answer.Partition, answer.BaseOffset = p.Partition, -1
+			topic.Partitions, writes = append(topic.Partitions, answer), append(writes, w.withoutData())
 		}
+		response.Topics = append(response.Topics, topic)
 	}
+	// The partitions count the batches from here on, and nothing else refers to the request.
+	// Were its loan kept until the answer, the writers of one stalled partition could take them all.
+	c.frameUnused = true
 	return func() (kmsg.Response, error) {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
-		return finishProduce(ctx, c, request, writes)
+		return finishProduce(ctx, c, response, acks, writes)
 	}
 }
 
 func (w write) queue(ctx context.Context, c *call, number int32, transactionalID string) {
+	stored, outcome := w.stored, w.outcome
 	// Kafka's acks=1 returns an offset, which a batch has only once it is committed. So all wait for that.
 	c.service.Writes.AppendKafka(ctx, &api.ProduceRequest{
 		Topic: w.topic.GetName(), TopicId: w.topic.GetId(), Partition: number, Batch: w.detached(),
 		Acks: api.Acks_ACKS_ALL, TransactionalId: transactionalID,
 	}, w.follows, func(response *api.ProduceResponse, err error) {
 		if err == nil {
-			w.stored()
+			stored()
 		}
-		w.outcome <- written{response, err}
+		outcome <- written{response, err}
 	})
+}
+
+// withoutData is for a write that has been queued or refused. A corrupt batch is refused before queue returns.
+func (w write) withoutData() write {
+	if len(w.outcome) > 0 {
+		result := <-w.outcome
+		// Clients resend a corrupt batch, which is no use if it arrived as it was made.
+		if errcode.CodeOf(result.err) == errcode.CorruptBatch && batch.Intact(w.data) {
+			result.err = recode(result.err, kerr.InvalidRecord, errcode.CorruptBatch)
+		}
+		w.outcome <- result
+	}
+	w.data = nil
+	return w
 }
 
 // detached returns the batch in a buffer that holds little else. The log and its cache keep a batch long after
@@ -123,23 +147,19 @@ func (w write) check(request *kmsg.ProduceRequest) (transactionalID string, err 
 	return "", nil
 }
 
-func finishProduce(ctx context.Context, c *call, request *kmsg.ProduceRequest, writes []write) (kmsg.Response, error) {
-	response := request.ResponseKind().(*kmsg.ProduceResponse)
-	for _, t := range request.Topics {
-		topic := kmsg.ProduceResponseTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
-			w := writes[0]
+func finishProduce(ctx context.Context, c *call, response *kmsg.ProduceResponse, acks int16, writes []write) (kmsg.Response, error) {
+	for _, topic := range response.Topics {
+		for i := range topic.Partitions {
+			w, answer := writes[0], &topic.Partitions[i]
 			writes = writes[1:]
 			result := w.await(ctx)
-			if result.err != nil && request.Acks == 0 {
+			if result.err != nil && acks == 0 {
 				// Losing the connection is the only way for this producer to learn that it needs new metadata.
 				return nil, fmt.Errorf("a write with acks=0 failed: %w", result.err)
 			}
-			answer := kmsg.NewProduceResponseTopicPartition()
-			answer.Partition, answer.BaseOffset = p.Partition, -1
 			answer.ErrorCode, answer.ErrorMessage = errorCode(result.err), errorMessage(result.err)
 			if w.topic != nil {
-				answer.LogStartOffset = c.service.Writes.KnownStart(w.topic, p.Partition)
+				answer.LogStartOffset = c.service.Writes.KnownStart(w.topic, answer.Partition)
 			}
 			if result.err == nil {
 				answer.BaseOffset = result.GetOffset()
@@ -147,11 +167,9 @@ func finishProduce(ctx context.Context, c *call, request *kmsg.ProduceRequest, w
 					answer.LogAppendTime = result.GetAppendTimeMs()
 				}
 			}
-			topic.Partitions = append(topic.Partitions, answer)
 		}
-		response.Topics = append(response.Topics, topic)
 	}
-	if request.Acks == 0 {
+	if acks == 0 {
 		return nil, nil
 	}
 	return response, nil
@@ -166,9 +184,8 @@ func (w write) await(ctx context.Context) (result written) {
 		}
 		result = <-w.outcome
 	}
-	// Clients resend a corrupt batch, which is no use if it arrived as it was made.
-	if errcode.CodeOf(result.err) == errcode.CorruptBatch && batch.Intact(w.data) {
-		result.err = recode(result.err, kerr.InvalidRecord, errcode.CorruptBatch)
+	if errors.Is(result.err, served.ErrStalled) {
+		result.err = refuse(kerr.NotEnoughReplicas, "%v", result.err)
 	}
 	result.err = recode(result.err, kerr.InvalidRecord, errcode.Invalid)
 	return result

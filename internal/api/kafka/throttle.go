@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/partition/served"
 )
 
 const (
@@ -49,12 +51,12 @@ func (w write) sequenced() bool {
 	return err == nil && header.ProducerID >= 0
 }
 
-// throttled returns the batch's refusal for a group that is behind, or nil. That comes before queue returns.
+// throttled returns the batch's refusal for a group that is behind or a partition that is stalled, or nil. That comes before queue returns.
 func (w write) throttled() error {
 	select {
 	case result := <-w.outcome:
 		w.outcome <- result
-		if errcode.CodeOf(result.err) == errcode.GroupBehind {
+		if errcode.CodeOf(result.err) == errcode.GroupBehind || errors.Is(result.err, served.ErrStalled) {
 			return result.err
 		}
 	default:
@@ -62,7 +64,7 @@ func (w write) throttled() error {
 	return nil
 }
 
-// recentRefusals has the partitions that have just refused a connection's write because a group is behind.
+// recentRefusals has the partitions that have just refused a connection's write, to slow it.
 // Only the goroutine that reads requests uses it.
 type recentRefusals struct {
 	byPartition map[metadata.PartitionID]recentRefusal
