@@ -6,7 +6,7 @@ name: millpond
 
 x-broker: &broker
   build: ..
-  restart: unless-stopped
+  restart: on-failure # A decommissioned broker exits 0, and stays down.
   stop_grace_period: 1m
   read_only: true
   cap_drop: [ALL]
