@@ -7,8 +7,12 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
+	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -16,12 +20,17 @@ const (
 	// contactGrace covers the time from a vote or an append until the directory names the leader.
 	contactGrace   = 500 * time.Millisecond
 	preVoteTimeout = time.Second
-	// A replica delays its campaign by this much for each better candidate.
+	// A replica delays its campaign by this much for each better candidate, up to maxStaggers.
 	campaignStagger = time.Second
+	maxStaggers     = 3
 	// A campaign that has got nowhere in this long, less jitter, is given up. It doubles with each failure.
 	firstCampaignTimeout = time.Second
 	maxCampaignTimeout   = 16 * time.Second
+	// The long ones are for slow disks. A sound majority that has not elected in this time is not going to.
+	soundCampaignTimeout = 2500 * time.Millisecond
 )
+
+var errCannotCampaign = errors.New("the replica cannot campaign now")
 
 func (g *Group) heardFrom(member statemachine.Member) {
 	g.mu.Lock()
@@ -40,37 +49,52 @@ func (g *Group) seesLeader(in *instance) bool {
 }
 
 func (g *Group) preVoteResponse(in *instance) quorum.PreVoteResponse {
+	// The term is read before the log, which then shows all that was accepted in earlier terms.
+	stored, _ := g.hard.onDisk()
 	last, hard, members := in.log.Last(), g.hard.get(), in.node.Members()
-	return quorum.PreVoteResponse{
-		Last: last, LostTail: hard.lostTail, Voters: members.Voters, LedTerm: hard.ledTerm, SeesLeader: g.seesLeader(in),
-		MayCampaign: members.IsVoter(g.self) && hard.lostTail.CoveredBy(last) && !g.resigned.Load(),
+	r := quorum.PreVoteResponse{
+		Term: stored.vote.CurrentTerm, Last: last, LostTail: hard.lostTail, Voters: members.Voters, Learners: members.Learners,
+		LedTerm: hard.ledTerm, SeesLeader: g.seesLeader(in), Impaired: g.impaired(members.Voters),
 	}
+	if change := in.change.Load(); change != nil && change.at.Index > in.replica.appliedIndex() {
+		r.ChangedAt, r.PreviousVoters = change.at, change.previousVoters
+	}
+	r.MayCampaign = r.CanLead() && members.IsVoter(g.self) && !g.resigned.Load()
+	return r
 }
 
-// preVote asks the voters for their state.
-func (g *Group) preVote(in *instance, voters []statemachine.Member) quorum.PreVote {
+// handlePreVote remembers the caller, which may be the only way to the group's present members.
+func (g *Group) handlePreVote(in *instance, from statemachine.Member) *peerpb.Reply {
+	if in.hasLostTail() {
+		g.callers.Store(from.Node, from)
+	}
+	return preVoteToProto(g.preVoteResponse(in))
+}
+
+// preVote asks members for their state.
+func (g *Group) preVote(in *instance, members []statemachine.Member) quorum.PreVote {
 	placement := g.placement.Load()
-	p := quorum.PreVote{Self: g.self, Voters: voters, Preferred: slices.Concat(placement.Voters, voters), Responses: map[statemachine.Member]quorum.PreVoteResponse{}}
+	p := quorum.PreVote{Self: g.self, Preferred: slices.Concat(placement.Voters, members), Responses: map[statemachine.Member]quorum.PreVoteResponse{}}
 	ctx, cancel := context.WithTimeout(in.ctx, preVoteTimeout)
 	defer cancel()
 	var mu sync.Mutex
 	var requests sync.WaitGroup
-	for _, voter := range voters {
-		alive := g.detector.Alive(voter)
-		if !alive && (g.detector.Replaced(voter) || slices.Contains(placement.Abandoned, voter.Node)) {
-			p.Wiped++
+	for _, member := range members {
+		alive := g.detector.Alive(member)
+		if !alive && (g.detector.Replaced(member) || slices.Contains(placement.Abandoned, member.Node)) {
+			p.Wiped = append(p.Wiped, member)
 		}
-		if voter == g.self || !alive {
+		if member == g.self || !alive {
 			continue
 		}
 		requests.Go(func() {
-			reply, err := g.requestPreVote(ctx, voter)
+			reply, err := g.requestPreVote(ctx, member)
 			mu.Lock()
 			defer mu.Unlock()
 			if err == nil {
-				p.Responses[voter] = preVoteFromProto(reply.GetPreVote())
+				p.Responses[member] = preVoteFromProto(reply, in.node.Members().Voters)
 			} else if reply != nil {
-				p.Starting = append(p.Starting, voter)
+				p.Starting = append(p.Starting, member)
 			}
 		})
 	}
@@ -92,14 +116,14 @@ func (g *Group) elect() {
 			}
 			continue
 		}
-		members := in.node.Members()
-		if !members.IsVoter(g.self) || !quorum.HasMajority(members.Voters, g.detector.Alive) {
+		voters := in.node.Members().Voters
+		if !quorum.HasMajority(voters, g.detector.Alive) {
 			return
 		}
 		again, term := in.node.IsCandidate(), g.hard.term()
-		if p := g.preVote(in, members.Voters); !p.WouldWin() {
+		if p := g.preVote(in, voters); !p.WouldWin() {
 			began = time.Now()
-		} else if time.Since(began) >= time.Duration(p.BetterCandidates())*campaignStagger && g.campaign(term) == nil {
+		} else if time.Since(began) >= time.Duration(min(p.BetterCandidates(), maxStaggers))*campaignStagger && g.campaign(term) == nil {
 			g.countElection(term, again)
 			g.awaitCampaign(timeouts.Next())
 			continue
@@ -121,27 +145,37 @@ func (g *Group) countElection(fromTerm uint64, again bool) {
 	}
 }
 
-// boundLostTail asks the peers what this replica can have lost, and reports whether
-// that shrank its lost tail. A change of membership may be among the lost entries, so
-// it asks the voters that later logs name too, and does so even as a learner.
+// boundLostTail asks the peers what this replica can have lost, and reports whether that got it further.
 func (g *Group) boundLostTail(in *instance) bool {
-	voters := in.node.Members().Voters
-	if len(voters) == 0 {
-		voters = g.placement.Load().Voters
+	var callers []statemachine.Member
+	for _, caller := range g.callers.Range {
+		callers = append(callers, caller.(statemachine.Member))
 	}
-	p := g.preVote(in, quorum.Union(voters, []statemachine.Member{g.self}))
-	if known := p.KnownVoters(); len(known) > len(p.Voters) {
-		p = g.preVote(in, known)
+	bound := quorum.BoundLostTail(g.preVoteResponse(in), g.placement.Load().Voters, callers, func(members []statemachine.Member) quorum.PreVote {
+		return g.preVote(in, members)
+	})
+	if bound.Found {
+		g.logger.Warn("the peers show that nothing committed after this was lost", "entry", bound.Limit.Index)
+		g.hard.shrinkLostTail(bound.Limit, in.log.Last())
 	}
-	limit, ok := p.LostTailLimit()
-	if ok {
-		g.logger.Warn("the peers show that nothing committed after this was lost", "entry", limit.Index)
-		g.hard.shrinkLostTail(limit, in.log.Last())
-	}
-	return ok
+	return bound.Found || (len(bound.Fence) > 0 && g.fence(in, bound.Fence, bound.FenceTerm))
 }
 
-// campaign starts an election, unless the replica has left term or must not lead.
+// fence moves members to a term, by asking for a vote that none can grant: it is for an empty log.
+func (g *Group) fence(in *instance, members []statemachine.Member, term uint64) bool {
+	ctx, cancel := context.WithTimeout(in.ctx, preVoteTimeout)
+	defer cancel()
+	var requests errgroup.Group
+	for _, member := range members {
+		requests.Go(func() error {
+			_, err := g.call(ctx, member, peer.Control, &peerpb.Call{Body: &peerpb.Call_Vote{Vote: &peerpb.Vote{Term: term}}})
+			return err
+		})
+	}
+	return requests.Wait() == nil
+}
+
+// campaign starts an election, unless the replica has left term, must not lead, or cannot win.
 func (g *Group) campaign(term uint64) error {
 	g.life.Lock()
 	defer g.life.Unlock()
@@ -152,8 +186,16 @@ func (g *Group) campaign(term uint64) error {
 		}
 	}
 	in := g.running()
-	if in == nil || in.leading() != nil || g.hard.term() != term || !g.preVoteResponse(in).MayCampaign {
-		return errors.New("the replica cannot campaign now")
+	if in == nil || in.leading() != nil || g.hard.term() != term || g.resigned.Load() {
+		return errCannotCampaign
+	}
+	if own := g.preVoteResponse(in); !own.CanLead() || !quorum.HasMajority(own.Voters, g.detector.Alive) {
+		return errCannotCampaign
+	}
+	if heard := g.heardTerm.Load(); heard > term {
+		if err := in.node.EnterTerm(heard); err != nil {
+			return err
+		}
 	}
 	return in.syncReply(in.node.Campaign())
 }
@@ -162,11 +204,16 @@ func (g *Group) awaitCampaign(timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(g.ctx, timeout)
 	defer cancel()
 	backoff := wait.Backoff{First: time.Millisecond, Max: 50 * time.Millisecond}
-	for backoff.Sleep(ctx) {
-		if in := g.running(); in == nil || !in.node.IsCandidate() {
+	sound := func(voter statemachine.Member) bool { return !g.unsound(voter) }
+	for began := time.Now(); backoff.Sleep(ctx); {
+		in := g.running()
+		if in == nil || !in.node.IsCandidate() {
 			return
 		}
 		if info, ok := g.leaders.lookup(g.id); ok && info.Term >= g.hard.term() {
+			return
+		}
+		if time.Since(began) >= soundCampaignTimeout && quorum.HasMajority(in.node.Members().Voters, sound) {
 			return
 		}
 	}

@@ -33,6 +33,7 @@ type hostEnv struct {
 	transfers  *semaphore.Weighted
 	budgets    sync.Map // of appendBudget, by node
 	space      atomic.Int32
+	disk       liveness.DiskTimer
 	resigned   atomic.Bool
 	wakeups    chan struct{} // for the supervisor
 	background *wait.Tasks
@@ -77,6 +78,8 @@ type groupEnv struct {
 	logger    *slog.Logger
 	placement atomic.Pointer[statemachine.Placement]
 	loggedAt  sync.Map // of time.Time, by message
+	// heardTerm is the latest term in any reply. It deposes a leader, and a campaign starts above it.
+	heardTerm atomic.Uint64
 }
 
 func (e *groupEnv) call(ctx context.Context, to statemachine.Member, lane peer.Lane, call *peerpb.Call) (*peerpb.Reply, error) {
@@ -88,7 +91,16 @@ func (e *groupEnv) call(ctx context.Context, to statemachine.Member, lane peer.L
 	if err != nil {
 		return nil, err
 	}
+	e.hearTerm(reply.GetTerm())
 	return reply, errcode.FromProto(reply.GetError())
+}
+
+func (e *groupEnv) hearTerm(term uint64) {
+	for heard := e.heardTerm.Load(); term > heard; heard = e.heardTerm.Load() {
+		if e.heardTerm.CompareAndSwap(heard, term) {
+			e.wakeSupervisor()
+		}
+	}
 }
 
 func (e *groupEnv) requestPreVote(ctx context.Context, to statemachine.Member) (*peerpb.Reply, error) {

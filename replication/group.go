@@ -33,6 +33,8 @@ type Group struct {
 	busy atomic.Bool
 	// voting counts the votes for others that are being synced. A granted one sets contact before it ends.
 	voting atomic.Int32
+	// callers holds, by node, the members that asked for a pre-vote while the replica had a lost tail.
+	callers sync.Map
 
 	// surveyed is set for good once every peer has had its chance to fence this node, or at surveyEnds.
 	surveyed   atomic.Bool
@@ -45,14 +47,15 @@ type Group struct {
 	replica *replica
 	retired bool // its log may hold bytes that never reached the disk
 
-	mu          sync.Mutex
-	failure     error // why the replica is not running
-	retryAt     time.Time
-	backoff     wait.Backoff
-	contact     statemachine.Member // the last leader or candidate that this replica accepted
-	contactAt   time.Time
-	requestedAt time.Time // when it last asked a leader for an append
-	incoming    []byte    // a base being received
+	mu            sync.Mutex
+	failure       error // why the replica is not running
+	retryAt       time.Time
+	backoff       wait.Backoff
+	contact       statemachine.Member // the last leader or candidate that this replica accepted
+	contactAt     time.Time
+	requestedAt   time.Time // when it last asked a leader for an append
+	impairedUntil time.Time // see impaired.go
+	incoming      []byte    // a base being received
 }
 
 func openGroup(env *groupEnv, hard *hardStateStore, placement statemachine.Placement) *Group {
@@ -129,6 +132,7 @@ func (g *Group) review(now time.Time) (info LeaderInfo, leads bool) {
 			g.start(func() { g.stepDown(in, reason) })
 			return LeaderInfo{}, false
 		}
+		g.reviewTrouble(now, in, leader)
 		return leader.review(now), true
 	}
 	if info, ok := g.leaders.lookup(g.id); ok && info.Leader != g.self && (in == nil || in.followedTerm.Load() < info.Term) {

@@ -8,6 +8,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/votes"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/internal/lineage"
+	"github.com/millpond-log/millpond/replication/internal/liveness"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/internal/raftnode"
 )
@@ -23,6 +24,7 @@ type hardState struct {
 // hardStateStore holds a hardState. An update only changes memory, and whoever is about to act on it calls sync.
 type hardStateStore struct {
 	votes *votes.Store
+	disk  *liveness.DiskTimer
 	group string
 
 	syncing wait.Lock
@@ -33,11 +35,11 @@ type hardStateStore struct {
 	exists  bool // the node has had a replica of this group
 }
 
-func loadHardState(store *votes.Store, group string) (*hardStateStore, error) {
+func loadHardState(store *votes.Store, disk *liveness.DiskTimer, group string) (*hardStateStore, error) {
 	stored, err := store.Get(group)
 	vote := raftnode.Vote{CurrentTerm: stored.GetTerm(), Term: stored.GetVoteTerm(), For: stored.GetVotedFor()}
 	state := hardState{vote, lostTailFromProto(stored.GetLostTail()), stored.GetLedTerm(), lineage.TermsFromProto(stored.GetTermStarts())}
-	return &hardStateStore{votes: store, group: group, current: state, synced: state, exists: stored != nil}, err
+	return &hardStateStore{votes: store, disk: disk, group: group, current: state, synced: state, exists: stored != nil}, err
 }
 
 func (s *hardStateStore) get() hardState {
@@ -79,10 +81,11 @@ func (s *hardStateStore) sync() error {
 	if clean {
 		return nil
 	}
-	err := s.votes.Put(s.group, &statepb.HardState{
+	stored := &statepb.HardState{
 		Term: h.vote.CurrentTerm, VoteTerm: h.vote.Term, VotedFor: h.vote.For, LostTail: lostTailToProto(h.lostTail), LedTerm: h.ledTerm,
 		TermStarts: h.terms.ToProto(),
-	})
+	}
+	err := s.disk.Time(func() error { return s.votes.Put(s.group, stored) })
 	if err == nil {
 		s.mu.Lock()
 		s.synced, s.exists = h, true

@@ -59,6 +59,7 @@ func NewHost(config Config) *Host {
 	_ = h.saveLedger()
 	h.background.Go(h.keepLedger)
 	h.background.Go(h.supervise)
+	h.background.Go(h.probeSlowDisk)
 	h.everyGroup(time.Second, (*Group).checkpointAndTrim)
 	h.everyGroup(repairRetryInterval, (*Group).retryRepairs)
 	pace := func(bytes int) bool {
@@ -112,7 +113,7 @@ func (h *Host) supervise(ctx context.Context) {
 // Open starts this node's replica of a group. A replica that cannot be opened is
 // reported by Group.Err and tried again; it does not fail the call.
 func (h *Host) Open(spec Spec, placement statemachine.Placement) (*Group, error) {
-	hard, err := loadHardState(h.config.Votes, spec.ID)
+	hard, err := loadHardState(h.config.Votes, &h.disk, spec.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -142,6 +143,7 @@ func (h *Host) Handle(ctx context.Context, from statemachine.Member, call *peerp
 	if watch := call.GetWatch(); watch != nil {
 		state := h.leaders.awaitChange(ctx, watch.GetSeenVersion())
 		state.ClockMs, state.DiskFull, state.Run = h.config.Now().UnixMilli(), h.DiskFull(h.self), h.ledger.Current()
+		state.DiskSlow = h.disk.Slow()
 		return &peerpb.Reply{Body: &peerpb.Reply_Node{Node: state}}, nil
 	}
 	g := h.Group(call.GetGroup())

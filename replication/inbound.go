@@ -38,8 +38,9 @@ func (g *Group) handle(from statemachine.Member, call *peerpb.Call) (*peerpb.Rep
 	case *peerpb.Call_Vote:
 		return g.handleVote(in, from, body.Vote)
 	case *peerpb.Call_PreVote:
-		return &peerpb.Reply{Term: g.hard.term(), Body: &peerpb.Reply_PreVote{PreVote: preVoteToProto(g.preVoteResponse(in))}}, nil
+		return g.handlePreVote(in, from), nil
 	case *peerpb.Call_TimeoutNow:
+		g.hearTerm(body.TimeoutNow.GetTerm())
 		err := g.campaign(body.TimeoutNow.GetTerm())
 		if err == nil {
 			g.counters.Handovers.Add(1)
@@ -156,7 +157,13 @@ func (g *Group) collectBase(piece *peerpb.Install) (state []byte, complete bool,
 func (g *Group) handleVote(in *instance, from statemachine.Member, request *peerpb.Vote) (*peerpb.Reply, error) {
 	term, last, hard := request.GetTerm(), positionFromProto(request.GetLast()), g.hard.get()
 	if !hard.lostTail.CoveredBy(last) {
-		return &peerpb.Reply{Term: hard.vote.CurrentTerm}, nil
+		// The vote is refused, but its term counts like any other.
+		var err error
+		if term > hard.vote.CurrentTerm {
+			err = in.node.EnterTerm(term)
+		}
+		err = in.syncReply(err)
+		return &peerpb.Reply{Term: g.hard.term()}, err
 	}
 	// Raft drops its leader before the vote is synced. Seeing nobody meanwhile, this
 	// replica would campaign against the one that it is voting for, and undo a transfer.

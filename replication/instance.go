@@ -40,6 +40,13 @@ type instance struct {
 	leader atomic.Pointer[Leader]
 	// followedTerm is the last term in which an append from the leader was accepted.
 	followedTerm atomic.Uint64
+	// change is the latest membership entry, or nil if that is known to be committed.
+	change atomic.Pointer[membershipChange]
+}
+
+type membershipChange struct {
+	at             segment.Position
+	previousVoters []statemachine.Member
 }
 
 func newInstance(ctx context.Context, env *groupEnv, r *replica, hard *hardStateStore, onFail func(error)) (*instance, error) {
@@ -47,9 +54,11 @@ func newInstance(ctx context.Context, env *groupEnv, r *replica, hard *hardState
 	in.ctx, in.cancel = context.WithCancel(ctx)
 	config := raftnode.Config{Self: in.self, Log: in.log, Vote: hard.get().vote, Unapplied: map[uint64]quorum.Membership{}}
 	config.Applied, config.Members = r.position()
+	latest := config.Members
 	err := eachEntry(r.reader(in.ctx), config.Applied.Index+1, in.log.Last().Index, func(entry segment.Entry) (err error) {
 		if entry.Kind == statemachine.KindMembership {
-			config.Unapplied[entry.Index], err = quorum.DecodeMembership(entry.Head)
+			latest, err = in.noteChange(latest, entry)
+			config.Unapplied[entry.Index] = latest
 		}
 		return err
 	})
@@ -61,6 +70,12 @@ func newInstance(ctx context.Context, env *groupEnv, r *replica, hard *hardState
 		return nil, err
 	}
 	return in, nil
+}
+
+// noteChange takes a membership entry and the membership before it, and returns the one after.
+func (in *instance) noteChange(previous quorum.Membership, entry segment.Entry) (quorum.Membership, error) {
+	in.change.Store(&membershipChange{entry.Position(), previous.Voters})
+	return quorum.DecodeMembership(entry.Head)
 }
 
 func (in *instance) stop() {
@@ -141,12 +156,16 @@ func (in *instance) Append(entries []segment.Entry, proposed quorum.Membership) 
 	if leader != nil {
 		leader.appended()
 	}
-	for _, entry := range slices.Backward(entries) {
-		if entry.Kind == statemachine.KindMembership {
-			return in.check(in.log.SyncTo(entry.Index))
+	if !slices.ContainsFunc(entries, func(e segment.Entry) bool { return e.Kind == statemachine.KindMembership }) {
+		return nil
+	}
+	members, err := in.node.Members(), in.log.SyncTo(entries[len(entries)-1].Index)
+	for _, entry := range entries {
+		if entry.Kind == statemachine.KindMembership && err == nil {
+			members, err = in.noteChange(members, entry)
 		}
 	}
-	return nil
+	return in.check(err)
 }
 
 func (in *instance) TruncateFrom(index uint64) error {
@@ -159,6 +178,10 @@ func (in *instance) TruncateFrom(index uint64) error {
 	// The term that allows the cut must not be forgotten in a crash after it.
 	if err := in.check(in.hard.sync()); err != nil {
 		return err
+	}
+	// A leader proposes a change only once the one before is committed.
+	if change := in.change.Load(); change != nil && change.at.Index >= index {
+		in.change.Store(nil)
 	}
 	return in.check(in.log.TruncateFrom(index))
 }

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// A leader that commits nothing for this long fails its proposals and steps down.
+	// A leader that commits nothing for this long steps down, even if nobody seems able to do better (impaired.go).
 	stallLimit    = 15 * time.Second
 	reasonStalled = "nothing is being committed"
 )
@@ -45,6 +45,8 @@ type Leader struct {
 	changing atomic.Bool
 	// leaveFullDiskAt is written by a change, and read only while none is under way.
 	leaveFullDiskAt time.Time
+	// giveWayAt is when a leader in trouble may next ask the voters. It belongs to the supervisor.
+	giveWayAt time.Time
 
 	mu       sync.Mutex
 	ended    bool
@@ -67,6 +69,7 @@ func newLeader(ctx context.Context, env *groupEnv, term uint64, node *raftnode.N
 		ready: make(chan struct{}), toSync: make(chan struct{}, 1), followers: map[statemachine.Member]*follower{},
 	}
 	l.ctx, l.cancel = context.WithCancel(ctx)
+	context.AfterFunc(l.ctx, l.end) // run may be in a sync that never returns
 	l.adopt(node.Members())
 	return l
 }
@@ -181,7 +184,14 @@ func (l *Leader) reasonToStepDown(now time.Time) string {
 	if info, _ := l.leaders.lookup(l.id); info.Term > l.term {
 		return "another broker leads a later term"
 	}
-	if !quorum.HasMajority(l.membership().Voters, l.detector.Alive) {
+	if l.heardTerm.Load() > l.term {
+		return "another replica is in a later term"
+	}
+	members := l.membership()
+	if l.isReady() && !members.IsVoter(l.self) {
+		return "the voters have this replica's log, and it is not one of them"
+	}
+	if !quorum.HasMajority(members.Voters, l.detector.Alive) {
 		return "a majority is unreachable"
 	}
 	if movedAt, waiting := l.pendingSince(); waiting && now.Sub(movedAt) > stallLimit {

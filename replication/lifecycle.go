@@ -24,6 +24,7 @@ func (g *Group) fail(err error) {
 		g.backoff = wait.Backoff{First: 200 * time.Millisecond, Max: 5 * time.Second}
 	}
 	g.failure, g.retryAt = err, time.Now().Add(g.backoff.Next())
+	g.impairedUntil = g.retryAt.Add(impairedAfterFailure)
 }
 
 func (g *Group) retryDue(now time.Time) bool {
@@ -98,7 +99,7 @@ func (g *Group) openReplica(discard bool) error {
 		return errors.Join(err, log.Close())
 	}
 	r := &replica{
-		groupEnv: g.groupEnv, cursor: cursor{machine: g.spec.Machine}, log: log, peers: g.peers, markCorrupt: g.markCorrupt,
+		groupEnv: g.groupEnv, cursor: cursor{machine: g.spec.Machine}, log: timedLog{log, &g.disk}, peers: g.peers, markCorrupt: g.markCorrupt,
 		hard: g.hard, appliedBefore: appliedBefore,
 	}
 	if err := r.reset(recovery.Checkpoint); err != nil {
@@ -164,18 +165,25 @@ func (g *Group) replaceInstance(between func() error) (err error) {
 	return err
 }
 
+// stepDown ends the term at once. Replacing the instance waits for the disk, which may be the reason.
 func (g *Group) stepDown(in *instance, reason string) {
-	g.life.Lock()
-	defer g.life.Unlock()
 	if g.running() != in {
 		return
 	}
-	if reason == reasonStalled { // the other reasons follow from a broker's absence, which has a line of its own
+	in.node.Halt()
+	if leader := in.leading(); leader != nil {
+		leader.cancel()
+	}
+	if reason == reasonStalled || reason == reasonGivingWay { // the other reasons follow from a broker's absence, which has a line of its own
 		g.logger.Warn("stepping down", "reason", reason)
 	} else if reason != "" {
 		g.logger.Debug("stepping down", "reason", reason)
 	}
-	_ = g.replaceInstance(nil) // a failure is recorded in the group
+	g.life.Lock()
+	defer g.life.Unlock()
+	if g.running() == in {
+		_ = g.replaceInstance(nil) // a failure is recorded in the group
+	}
 }
 
 // install replaces the log with a leader's base, unless the log already reaches it.

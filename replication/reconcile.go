@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// Leadership returns to the preferred replica once that has been in sync this long, unless its disk is full.
+	// Leadership returns to the preferred replica once that has been in sync this long, unless it is impaired.
 	balanceAfter  = 3 * time.Second
 	changeTimeout = 10 * time.Second
 	// A leader that failed to leave its full disk gives other changes this long before it tries again.
@@ -66,14 +66,22 @@ func (l *Leader) preferLeader(now time.Time, preferred statemachine.Member) {
 	if f == nil {
 		return
 	}
-	if since := f.get().inSyncSince; !since.IsZero() && now.Sub(since) >= balanceAfter && !l.DiskFull(preferred) && l.transfers.TryAcquire(1) {
+	if since := f.get().inSyncSince; !since.IsZero() && now.Sub(since) >= balanceAfter && !l.unsound(preferred) && l.transfers.TryAcquire(1) {
 		l.startChange(func() {
 			defer l.transfers.Release(1)
-			if !l.transferTo(l.ctx, preferred) {
+			if !l.asWellPlaced(preferred) || !l.transferTo(l.ctx, preferred) {
 				f.checkInSync(time.Now(), false, 0) // so that the next try waits for balanceAfter again
 			}
 		})
 	}
+}
+
+// asWellPlaced reports whether a voter is not impaired, and can count on every voter that this leader can.
+func (l *Leader) asWellPlaced(voter statemachine.Member) bool {
+	ctx, cancel := context.WithTimeout(l.ctx, preVoteTimeout)
+	defer cancel()
+	reply, err := l.requestPreVote(ctx, voter)
+	return err == nil && !slices.ContainsFunc(preVoteFromProto(reply, nil).Impaired, func(m statemachine.Member) bool { return !l.unsound(m) })
 }
 
 func (l *Leader) startChange(task func()) {

@@ -14,9 +14,9 @@ import (
 
 const transferTimeout = 2 * time.Second
 
-// transferLeadership hands over to the most preferred voter that will take it, and to one with a full disk last.
+// transferLeadership hands over to the most preferred voter that will take it, and to an unsound one last.
 func (l *Leader) transferLeadership(ctx context.Context) {
-	l.transferToFirst(ctx, slices.Concat(slices.DeleteFunc(l.successors(), l.DiskFull), l.successors()))
+	l.transferToFirst(ctx, slices.Concat(slices.DeleteFunc(l.successors(), l.unsound), l.successors()))
 }
 
 // successors lists the voters by preference, some of them twice.

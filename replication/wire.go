@@ -3,6 +3,7 @@ package replication
 import (
 	"fmt"
 	"hash/crc32"
+	"math"
 
 	"google.golang.org/protobuf/proto"
 
@@ -63,18 +64,27 @@ func lostTailFromProto(t *statepb.Floor) quorum.LostTail {
 	return quorum.LostTail{Through: positionFromProto(t.GetPosition()), Synced: t.GetSynced()}
 }
 
-func preVoteToProto(r quorum.PreVoteResponse) *peerpb.ReplicaState {
-	return &peerpb.ReplicaState{
+func preVoteToProto(r quorum.PreVoteResponse) *peerpb.Reply {
+	return &peerpb.Reply{Term: r.Term, Body: &peerpb.Reply_PreVote{PreVote: &peerpb.ReplicaState{
 		Last: positionToProto(r.Last), LostTail: lostTailToProto(r.LostTail), Voters: quorum.MembersToProto(r.Voters),
-		LedTerm: r.LedTerm, SeesLeader: r.SeesLeader, MayCampaign: r.MayCampaign,
-	}
+		Learners: quorum.MembersToProto(r.Learners), ChangedAt: positionToProto(r.ChangedAt), PreviousVoters: quorum.MembersToProto(r.PreviousVoters),
+		LedTerm: r.LedTerm, SeesLeader: r.SeesLeader, MayCampaign: r.MayCampaign, Impaired: quorum.MembersToProto(r.Impaired),
+	}}}
 }
 
-func preVoteFromProto(r *peerpb.ReplicaState) quorum.PreVoteResponse {
-	return quorum.PreVoteResponse{
-		Last: positionFromProto(r.GetLast()), LostTail: lostTailFromProto(r.GetLostTail()), Voters: quorum.MembersFromProto(r.GetVoters()),
-		LedTerm: r.GetLedTerm(), SeesLeader: r.GetSeesLeader(), MayCampaign: r.GetMayCampaign(),
+func preVoteFromProto(reply *peerpb.Reply, ownVoters []statemachine.Member) quorum.PreVoteResponse {
+	r := reply.GetPreVote()
+	response := quorum.PreVoteResponse{
+		Term: reply.GetTerm(), Last: positionFromProto(r.GetLast()), LostTail: lostTailFromProto(r.GetLostTail()), Voters: quorum.MembersFromProto(r.GetVoters()),
+		Learners: quorum.MembersFromProto(r.GetLearners()), ChangedAt: positionFromProto(r.GetChangedAt()), PreviousVoters: quorum.MembersFromProto(r.GetPreviousVoters()),
+		LedTerm: r.GetLedTerm(), SeesLeader: r.GetSeesLeader(), MayCampaign: r.GetMayCampaign(), Impaired: quorum.MembersFromProto(r.GetImpaired()),
 	}
+	// 0.1.0 does not say what its membership replaced, so that may be the asker's. It also
+	// ignores the term of a vote that its lost tail refuses, so nobody can wait to fence it.
+	if r.GetChangedAt() == nil {
+		response.Term, response.ChangedAt, response.PreviousVoters = math.MaxUint64, response.Last, ownVoters
+	}
+	return response
 }
 
 func encodeSnapshot(members quorum.Membership, machine []byte) ([]byte, error) {

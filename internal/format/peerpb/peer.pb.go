@@ -1165,7 +1165,9 @@ type NodeState struct {
 	ClockMs  int64    `protobuf:"varint,3,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
 	DiskFull bool     `protobuf:"varint,4,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
 	// The sender's run, as far as it is on disk.
-	Run           *statepb.Run `protobuf:"bytes,5,opt,name=run,proto3" json:"run,omitempty"`
+	Run *statepb.Run `protobuf:"bytes,5,opt,name=run,proto3" json:"run,omitempty"`
+	// A write or a sync has lately taken a second or more.
+	DiskSlow      bool `protobuf:"varint,10,opt,name=disk_slow,json=diskSlow,proto3" json:"disk_slow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1233,6 +1235,13 @@ func (x *NodeState) GetRun() *statepb.Run {
 		return x.Run
 	}
 	return nil
+}
+
+func (x *NodeState) GetDiskSlow() bool {
+	if x != nil {
+		return x.DiskSlow
+	}
+	return false
 }
 
 // Claim says that the sender leads a group.
@@ -1758,13 +1767,20 @@ func (*Probe) Descriptor() ([]byte, []int) {
 
 // ReplicaState is a pre-vote response. The one who asked works out from it how the replica would vote.
 type ReplicaState struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Last          *statepb.Position      `protobuf:"bytes,1,opt,name=last,proto3" json:"last,omitempty"`
-	LostTail      *statepb.Floor         `protobuf:"bytes,2,opt,name=lost_tail,json=lostTail,proto3" json:"lost_tail,omitempty"`
-	SeesLeader    bool                   `protobuf:"varint,3,opt,name=sees_leader,json=seesLeader,proto3" json:"sees_leader,omitempty"`
-	MayCampaign   bool                   `protobuf:"varint,4,opt,name=may_campaign,json=mayCampaign,proto3" json:"may_campaign,omitempty"`
-	Voters        []*statepb.Member      `protobuf:"bytes,5,rep,name=voters,proto3" json:"voters,omitempty"`
-	LedTerm       uint64                 `protobuf:"varint,6,opt,name=led_term,json=ledTerm,proto3" json:"led_term,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Last        *statepb.Position      `protobuf:"bytes,1,opt,name=last,proto3" json:"last,omitempty"`
+	LostTail    *statepb.Floor         `protobuf:"bytes,2,opt,name=lost_tail,json=lostTail,proto3" json:"lost_tail,omitempty"`
+	SeesLeader  bool                   `protobuf:"varint,3,opt,name=sees_leader,json=seesLeader,proto3" json:"sees_leader,omitempty"`
+	MayCampaign bool                   `protobuf:"varint,4,opt,name=may_campaign,json=mayCampaign,proto3" json:"may_campaign,omitempty"`
+	Voters      []*statepb.Member      `protobuf:"bytes,5,rep,name=voters,proto3" json:"voters,omitempty"`
+	LedTerm     uint64                 `protobuf:"varint,6,opt,name=led_term,json=ledTerm,proto3" json:"led_term,omitempty"`
+	Learners    []*statepb.Member      `protobuf:"bytes,7,rep,name=learners,proto3" json:"learners,omitempty"`
+	// The entry of the latest membership, or zeros if that is known to be committed. Absent from 0.1.0.
+	ChangedAt *statepb.Position `protobuf:"bytes,8,opt,name=changed_at,json=changedAt,proto3" json:"changed_at,omitempty"`
+	// The voters before that entry.
+	PreviousVoters []*statepb.Member `protobuf:"bytes,9,rep,name=previous_voters,json=previousVoters,proto3" json:"previous_voters,omitempty"`
+	// The voters that the sender cannot count on, which may include itself.
+	Impaired      []*statepb.Member `protobuf:"bytes,10,rep,name=impaired,proto3" json:"impaired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1839,6 +1855,34 @@ func (x *ReplicaState) GetLedTerm() uint64 {
 		return x.LedTerm
 	}
 	return 0
+}
+
+func (x *ReplicaState) GetLearners() []*statepb.Member {
+	if x != nil {
+		return x.Learners
+	}
+	return nil
+}
+
+func (x *ReplicaState) GetChangedAt() *statepb.Position {
+	if x != nil {
+		return x.ChangedAt
+	}
+	return nil
+}
+
+func (x *ReplicaState) GetPreviousVoters() []*statepb.Member {
+	if x != nil {
+		return x.PreviousVoters
+	}
+	return nil
+}
+
+func (x *ReplicaState) GetImpaired() []*statepb.Member {
+	if x != nil {
+		return x.Impaired
+	}
+	return nil
 }
 
 // ReadTerm asks a voter for its term, for a ReadIndex.
@@ -2164,13 +2208,15 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\bR\arunning\"*\n" +
 	"\x05Watch\x12!\n" +
-	"\fseen_version\x18\x01 \x01(\x04R\vseenVersion\"\xba\x01\n" +
+	"\fseen_version\x18\x01 \x01(\x04R\vseenVersion\"\xd7\x01\n" +
 	"\tNodeState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x121\n" +
 	"\aleaders\x18\x02 \x03(\v2\x17.millpond.peer.v1.ClaimR\aleaders\x12\x19\n" +
 	"\bclock_ms\x18\x03 \x01(\x03R\aclockMs\x12\x1b\n" +
 	"\tdisk_full\x18\x04 \x01(\bR\bdiskFull\x12(\n" +
-	"\x03run\x18\x05 \x01(\v2\x16.millpond.state.v1.RunR\x03run\"o\n" +
+	"\x03run\x18\x05 \x01(\v2\x16.millpond.state.v1.RunR\x03run\x12\x1b\n" +
+	"\tdisk_slow\x18\n" +
+	" \x01(\bR\bdiskSlow\"o\n" +
 	"\x05Claim\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x17\n" +
@@ -2211,7 +2257,7 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x04Vote\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12/\n" +
 	"\x04last\x18\x02 \x01(\v2\x1b.millpond.state.v1.PositionR\x04last\"\a\n" +
-	"\x05Probe\"\x88\x02\n" +
+	"\x05Probe\"\xf6\x03\n" +
 	"\fReplicaState\x12/\n" +
 	"\x04last\x18\x01 \x01(\v2\x1b.millpond.state.v1.PositionR\x04last\x125\n" +
 	"\tlost_tail\x18\x02 \x01(\v2\x18.millpond.state.v1.FloorR\blostTail\x12\x1f\n" +
@@ -2219,7 +2265,13 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"seesLeader\x12!\n" +
 	"\fmay_campaign\x18\x04 \x01(\bR\vmayCampaign\x121\n" +
 	"\x06voters\x18\x05 \x03(\v2\x19.millpond.state.v1.MemberR\x06voters\x12\x19\n" +
-	"\bled_term\x18\x06 \x01(\x04R\aledTerm\"\n" +
+	"\bled_term\x18\x06 \x01(\x04R\aledTerm\x125\n" +
+	"\blearners\x18\a \x03(\v2\x19.millpond.state.v1.MemberR\blearners\x12:\n" +
+	"\n" +
+	"changed_at\x18\b \x01(\v2\x1b.millpond.state.v1.PositionR\tchangedAt\x12B\n" +
+	"\x0fprevious_voters\x18\t \x03(\v2\x19.millpond.state.v1.MemberR\x0epreviousVoters\x125\n" +
+	"\bimpaired\x18\n" +
+	" \x03(\v2\x19.millpond.state.v1.MemberR\bimpaired\"\n" +
 	"\n" +
 	"\bReadTerm\"\x1e\n" +
 	"\bCampaign\x12\x12\n" +
@@ -2334,16 +2386,20 @@ var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
 	33, // 42: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
 	35, // 43: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
 	30, // 44: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
-	13, // 45: millpond.peer.v1.Relayed.NodesEntry.value:type_name -> millpond.peer.v1.NodeState
-	1,  // 46: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
-	3,  // 47: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
-	2,  // 48: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
-	4,  // 49: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
-	48, // [48:50] is the sub-list for method output_type
-	46, // [46:48] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	30, // 45: millpond.peer.v1.ReplicaState.learners:type_name -> millpond.state.v1.Member
+	33, // 46: millpond.peer.v1.ReplicaState.changed_at:type_name -> millpond.state.v1.Position
+	30, // 47: millpond.peer.v1.ReplicaState.previous_voters:type_name -> millpond.state.v1.Member
+	30, // 48: millpond.peer.v1.ReplicaState.impaired:type_name -> millpond.state.v1.Member
+	13, // 49: millpond.peer.v1.Relayed.NodesEntry.value:type_name -> millpond.peer.v1.NodeState
+	1,  // 50: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
+	3,  // 51: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
+	2,  // 52: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
+	4,  // 53: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
+	52, // [52:54] is the sub-list for method output_type
+	50, // [50:52] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_millpond_peer_v1_peer_proto_init() }

@@ -1,5 +1,5 @@
 // Package liveness is a node's one failure detector, in place of heartbeats in each of its groups.
-// It long-polls every other node. The answer carries that node's clock, whether its disk is full,
+// It long-polls every other node. The answer carries that node's clock, whether its disk is full or slow,
 // and the groups that it leads. Elections and routing use this; no guarantee rests on it.
 // It also brings the peers' stamps, and says when each has had its chance to fence this node (package lineage).
 package liveness
@@ -58,6 +58,7 @@ type nodeView struct {
 	alive    bool
 	disk     string
 	diskFull bool
+	diskSlow bool
 	leaders  []*peerpb.Claim
 	clock    time.Time // its clock at heardAt
 	heardAt  time.Time
@@ -133,6 +134,7 @@ func (d *Detector) heard(node int32, view *nodeView, disk string, state *peerpb.
 	returned := !view.alive && (view.warned || !view.heardAt.IsZero())
 	view.warnAt, view.warned = time.Time{}, false
 	view.tried, view.alive, view.disk, view.diskFull = true, true, disk, state.GetDiskFull()
+	view.diskSlow = state.GetDiskSlow()
 	view.clock, view.heardAt = time.UnixMilli(state.GetClockMs()), time.Now()
 	if newLeaders {
 		view.leaders = state.GetLeaders()
@@ -220,6 +222,14 @@ func (d *Detector) DiskFull(member statemachine.Member) bool {
 	defer d.mu.RUnlock()
 	view := d.nodes[member.Node]
 	return view != nil && view.alive && view.diskFull
+}
+
+// DiskSlow reports what a live node's DiskTimer says.
+func (d *Detector) DiskSlow(member statemachine.Member) bool {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	view := d.nodes[member.Node]
+	return view != nil && view.alive && view.diskSlow
 }
 
 // EachLeader visits the groups that the live nodes say they lead.

@@ -20,7 +20,7 @@ import (
 //  2. It grants no vote to a log that ends before that position, as if it still had the entries.
 //  3. It does not campaign while its own log ends before it.
 //  4. The position falls only to one past which the replica cannot have helped to commit anything:
-//     the end of a leader's log, or what PreVote.LostTailLimit shows when there is no leader.
+//     the end of a leader's log, or what BoundLostTail shows when there is no leader.
 //  5. It is cleared only once the replica's synced log reaches it.
 type LostTail struct {
 	Through segment.Position
@@ -51,38 +51,6 @@ func (t LostTail) Shrink(limit, held segment.Position) LostTail {
 		return LostTail{}
 	}
 	return t
-}
-
-// LostTailLimit returns a position, below Self's lost tail, past which Self cannot have helped to
-// commit anything, if the responses show one.
-func (p PreVote) LostTailLimit() (limit segment.Position, ok bool) {
-	own := p.Responses[p.Self]
-	if own.LostTail.CoveredBy(own.Last) {
-		return limit, false
-	}
-	// A leader syncs what it commits, so an intact leader of the lost tail's term has it all.
-	lost := own.LostTail.Through
-	for _, r := range p.Responses {
-		if r.LedTerm == lost.Term && r.Last.Term >= lost.Term && r.LostTail.CoveredBy(r.Last) && r.Last.Less(lost) {
-			return r.Last, true
-		}
-	}
-	// Otherwise some other voter has each committed entry, unless a majority is
-	// damaged. So once all have answered, nothing past the longest log was committed.
-	if len(p.Responses)+p.Wiped < len(p.KnownVoters()) {
-		return limit, false
-	}
-	damaged, majority := p.Wiped, Majority(p.Voters)
-	for _, r := range p.Responses {
-		if len(r.Voters) > 0 && !r.Last.Less(own.Last) {
-			majority = min(majority, Majority(r.Voters))
-		}
-		if len(r.Voters) == 0 || (r.LostTail.Synced && !r.LostTail.CoveredBy(r.Last)) {
-			damaged++
-		}
-		limit = later(limit, r.Last)
-	}
-	return limit, damaged < majority && limit.Less(lost)
 }
 
 func later(a, b segment.Position) segment.Position {

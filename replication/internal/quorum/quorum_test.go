@@ -1,8 +1,10 @@
 package quorum
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
@@ -28,18 +30,24 @@ type answers map[int32]PreVoteResponse
 // preVoteOf returns node 2's pre-vote among three voters.
 func preVoteOf(answered answers) PreVote {
 	all := members(1, 2, 3)
-	p := PreVote{Self: member(2), Voters: all, Preferred: all, Responses: map[statemachine.Member]PreVoteResponse{}}
+	p := PreVote{Self: member(2), Preferred: all, Responses: map[statemachine.Member]PreVoteResponse{}}
 	for id, r := range answered {
 		if r.Voters == nil {
 			r.Voters = all
 		}
-		r.MayCampaign = r.LostTail.CoveredBy(r.Last)
+		r.Term, r.MayCampaign = cmp.Or(r.Term, 3), r.CanLead() && slices.Contains(r.Voters, member(id))
 		p.Responses[member(id)] = r
 	}
 	return p
 }
 
+func boundOf(answered answers) Bound {
+	p := preVoteOf(answered)
+	return BoundLostTail(p.Responses[p.Self], nil, nil, func([]statemachine.Member) PreVote { return p })
+}
+
 var (
+	sickly  = PreVoteResponse{Last: at(2, 5), Impaired: members(1)}
 	short   = PreVoteResponse{Last: at(2, 5)}
 	long    = PreVoteResponse{Last: at(2, 7)}
 	led     = PreVoteResponse{Last: at(2, 5), SeesLeader: true}
@@ -65,6 +73,10 @@ func TestAPreVoteSaysWhoWouldWinAndWhoGoesFirst(t *testing.T) {
 		"it may have lost entries":       {answers{1: short, 2: torn, 3: short}, false, 1},
 		"the other may have lost more":   {answers{1: torn, 2: long}, false, 0},
 		"it holds what the other lost":   {answers{1: damaged, 2: {Last: at(2, 9)}}, true, 0},
+		"an impaired voter is no rival":  {answers{1: sickly, 2: short, 3: short}, true, 0},
+		"it is impaired itself":          {answers{2: {Last: at(2, 7), Impaired: members(2)}, 3: short}, true, 1},
+		"demoted, and ahead":             {answers{1: short, 2: {Last: at(2, 6), Voters: members(1, 3)}, 3: short}, true, 2},
+		"demoted, and not needed":        {answers{1: short, 2: {Last: at(2, 7), Voters: members(1, 3)}, 3: long}, false, 2},
 		"a damaged voter is not a rival": {answers{1: damaged, 2: short, 3: short}, true, 0},
 	} {
 		if p := preVoteOf(tc.answers); p.WouldWin() != tc.wins || p.BetterCandidates() != tc.rivals {
@@ -97,8 +109,38 @@ func TestALostTailShrinksOnlyWhenThePeersProveItTooLong(t *testing.T) {
 		"the lost entry changed the voters":  {answers{1: short, 2: torn, 3: {Last: at(2, 7), Voters: members(1, 3)}}, at(2, 7)},
 		"one knows of other voters":          {answers{1: short, 2: torn, 3: {Last: at(2, 7), Voters: members(1, 2, 3, 4)}}, stays},
 	} {
-		if limit, lower := preVoteOf(tc.answers).LostTailLimit(); lower != (tc.want != stays) || (lower && limit != tc.want) {
-			t.Errorf("%s: got %v, %v, want %v", name, limit, lower, tc.want)
+		if bound := boundOf(tc.answers); bound.Found != (tc.want != stays) || bound.Limit != tc.want || bound.Fence != nil {
+			t.Errorf("%s: got %+v, want %v", name, bound, tc.want)
+		}
+	}
+}
+
+func TestALostTailShrinksOnlyOnceItsTermIsOverForThePeers(t *testing.T) {
+	bound := boundOf(answers{1: short, 2: torn, 3: {Term: 2, Last: short.Last}})
+	if bound.Found || !slices.Equal(bound.Fence, members(3)) || bound.FenceTerm != 3 {
+		t.Errorf("got %+v", bound)
+	}
+	if bound := boundOf(answers{1: led, 2: torn, 3: {Term: 2, Last: short.Last}}); bound.Found || bound.Fence != nil {
+		t.Errorf("with a leader in sight, got %+v", bound)
+	}
+}
+
+func TestALeaderGivesWayOnlyToASoundMajority(t *testing.T) {
+	sees := func(impaired ...int32) PreVoteResponse { return PreVoteResponse{Impaired: members(impaired...)} }
+	for name, tc := range map[string]struct {
+		answers answers
+		want    bool
+	}{
+		"two sound followers":                {answers{1: sees(2), 2: sees(2), 3: sees(2)}, true},
+		"one reaches the one that it cannot": {answers{1: sees(), 2: sees(3)}, true},
+		"the other is down":                  {answers{1: sees(3), 2: sees(3)}, false},
+		"the other has lost its tail":        {answers{1: sees(), 2: sees(), 3: torn}, false},
+		"the other has lately failed":        {answers{1: sees(), 2: sees(), 3: sees(3)}, false},
+		"they do not reach each other":       {answers{1: sees(3), 2: sees(), 3: sees(1)}, false},
+		"every disk is slow":                 {answers{1: sees(1, 2, 3), 2: sees(1, 2, 3), 3: sees(1, 2, 3)}, false},
+	} {
+		if got := preVoteOf(tc.answers).OthersCanServe(); got != tc.want {
+			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }

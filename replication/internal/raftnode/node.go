@@ -28,6 +28,8 @@
 //  11. Raft drops what a learner acknowledges, even of the entry that promotes it. So one more entry
 //     follows a promotion, for the new voter to acknowledge.
 //  12. Raft's own no-op is never passed to the FSM, so a new leader proposes one to learn its commit index.
+//  13. A TimeoutNow makes a candidate of a member that is not a voter, which then counts only the voters'
+//     votes and copies.
 //
 // Futures are never awaited, because a shutdown can strand them.
 package raftnode
@@ -37,6 +39,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -107,10 +110,12 @@ type Node struct {
 	log     Log
 	rpcs    chan raft.RPC
 	stopped <-chan struct{}
+	halt    func() raft.Future
 }
 
 // Start returns a follower, which takes messages until ctx ends.
 func Start(ctx context.Context, config Config, driver Driver) (*Node, error) {
+	ctx, cancel := context.WithCancel(ctx)
 	n := &Node{self: config.Self, log: config.Log, rpcs: make(chan raft.RPC), stopped: ctx.Done()}
 	settings := &raft.Config{
 		ProtocolVersion:          raft.ProtocolVersionMax,
@@ -132,8 +137,13 @@ func Start(ctx context.Context, config Config, driver Driver) (*Node, error) {
 	n.raft, err = raft.NewRaft(settings, fsmAdapter{driver}, &logStoreAdapter{driver, config.Log, config.Unapplied},
 		&stableStoreAdapter{driver, config.Vote}, snapshotStoreAdapter{config.Applied, config.Members}, transportAdapter{driver, n.self, n.rpcs})
 	if err != nil {
+		cancel()
 		return nil, err
 	}
+	n.halt = sync.OnceValue(func() raft.Future {
+		cancel()
+		return n.raft.Shutdown()
+	})
 	n.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
 		switch state, ok := o.Data.(raft.RaftState); {
 		case ok && state == raft.Leader:
@@ -146,8 +156,11 @@ func Start(ctx context.Context, config Config, driver Driver) (*Node, error) {
 	return n, nil
 }
 
-// Stop returns once no call to the driver is under way. The caller must first make those return.
-func (n *Node) Stop() { _ = n.raft.Shutdown().Error() }
+// Halt makes the node take no more messages or proposals, and frees those who wait to give it one. It does not block.
+func (n *Node) Halt() { n.halt() }
+
+// Stop halts the node, and returns once no call to the driver is under way. The caller must first make those return.
+func (n *Node) Stop() { _ = n.halt().Error() }
 
 func (n *Node) IsCandidate() bool { return n.raft.State() == raft.Candidate }
 
@@ -180,6 +193,12 @@ func (n *Node) ProposeChange(change quorum.Change, timeout time.Duration) {
 // Campaign starts an election in the next term.
 func (n *Node) Campaign() error {
 	_, err := step[raft.TimeoutNowResponse](n, &raft.TimeoutNowRequest{RPCHeader: headerFrom(n.self)})
+	return err
+}
+
+// EnterTerm makes the node a follower in a term, unless it is in a later one. It casts no vote.
+func (n *Node) EnterTerm(term uint64) error {
+	_, err := step[raft.AppendEntriesResponse](n, &raft.AppendEntriesRequest{RPCHeader: headerFrom(n.self), Term: term})
 	return err
 }
 

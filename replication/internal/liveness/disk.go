@@ -1,0 +1,64 @@
+package liveness
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	// SlowWrite is how long a write or a sync takes on a disk that counts as slow.
+	SlowWrite = time.Second
+	// A disk stays slow for this long after such a call.
+	slowMemory = 5 * time.Second
+)
+
+// DiskTimer times a node's writes, those that have not returned included. The zero value is ready for use.
+type DiskTimer struct {
+	mu       sync.Mutex
+	lastID   uint64
+	underWay map[uint64]time.Time
+	// The last slow call took slowTook, and ended at slowEnded.
+	slowTook  time.Duration
+	slowEnded time.Time
+}
+
+// Time runs a write.
+func (t *DiskTimer) Time(write func() error) error {
+	began := time.Now()
+	t.mu.Lock()
+	if t.underWay == nil {
+		t.underWay = map[uint64]time.Time{}
+	}
+	t.lastID++
+	id := t.lastID
+	t.underWay[id] = began
+	t.mu.Unlock()
+
+	err := write()
+
+	took := time.Since(began)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.underWay, id)
+	if took >= SlowWrite {
+		t.slowTook, t.slowEnded = took, began.Add(took)
+	}
+	return err
+}
+
+// Delay returns the longer of the oldest call under way and a recent slow one.
+func (t *DiskTimer) Delay() (delay time.Duration) {
+	now := time.Now()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if now.Sub(t.slowEnded) < slowMemory {
+		delay = t.slowTook
+	}
+	for _, began := range t.underWay {
+		delay = max(delay, now.Sub(began))
+	}
+	return delay
+}
+
+// Slow reports whether the disk counts as slow.
+func (t *DiskTimer) Slow() bool { return t.Delay() >= SlowWrite }
