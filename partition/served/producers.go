@@ -69,6 +69,8 @@ func (s *env) boundProducers(ctx context.Context, view *metadata.View) {
 		}
 	}
 	forward.Each(due, func(_ int, p *Partition) {
+		ctx, cancel := unlessStalled(ctx)
+		defer cancel()
 		forget := &statepb.PartitionCommand_ForgetProducers{ForgetProducers: &statepb.ForgetProducers{Keep: uint32(share / 2)}}
 		_, _ = p.commit(ctx, &statepb.PartitionCommand{TimeMs: p.leader.Now().UnixMilli(), Kind: forget}, nil) // the next round tries again
 	})

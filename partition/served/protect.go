@@ -129,5 +129,9 @@ func (s *Retention) refreshHolds(ctx context.Context, view *metadata.View) {
 			}
 		}
 	}
-	forward.Each(behind, func(i int, p *Partition) { _, _ = p.setHolds(ctx, topics[i].PartitionHolds()) }) // the next round tries again
+	forward.Each(behind, func(i int, p *Partition) {
+		ctx, cancel := unlessStalled(ctx)
+		defer cancel()
+		_, _ = p.setHolds(ctx, topics[i].PartitionHolds()) // the next round tries again
+	})
 }

@@ -102,6 +102,8 @@ func (p *Partition) remove(ctx context.Context, topic *metadata.Topic, before in
 	}
 	p.ends.note(p.leader.Now().UnixMilli(), offsets.HighWatermark)
 	planned := func() bool { return !p.removals.canceled[topic.GetId()] }
+	ctx, cancel := unlessStalled(ctx)
+	defer cancel()
 	_, _ = p.commitTrim(ctx, p.ifPlanned(planned), before, &p.leader.TopicCounters().Expired) // the next round tries again
 }
 

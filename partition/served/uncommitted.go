@@ -162,3 +162,9 @@ func (c *charge) done(result proto.Message) {
 	}
 	c.settle()
 }
+
+// unlessStalled bounds the wait for a command in a round of Maintain, so that one partition does not delay
+// the next round for all. The command keeps its place in the log, and does no harm if that round repeats it.
+func unlessStalled(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, stallAfter)
+}

@@ -99,3 +99,23 @@ func franzSender(c *sim.Cluster) func(context.Context, string, int32, []byte) fu
 		return func() error { return <-done }
 	}
 }
+
+func TestAStalledPartitionHoldsUpNoOthersRetention(t *testing.T) {
+	sim.Test(t, sim.Config{}, func(t *testing.T, c *sim.Cluster) {
+		d := c.Connect(client.Config{})
+		_, err := d.CreateTopic(d.Ctx, client.TopicSpec{Name: "single", ReplicationFactor: 1, Config: testkit.Settings("retention.ms=1")})
+		testkit.Must(t, err)
+		leader := c.Leader("single", 0)
+		d.Create("orders", 3, "retention.ms=1000")
+		d.AwaitHealth()
+		for number := range int32(3) {
+			d.Produce(client.ProducerConfig{Partitioner: func(client.Record, int) int32 { return number }}, client.Record{Topic: "orders"})
+		}
+		for _, id := range c.IDs(leader) {
+			c.SlowDisk(id, time.Hour)
+		}
+		time.Sleep(3 * time.Second)
+		d.Send(client.Record{Topic: "single"})
+		testkit.Until(testkit.ContextFor(t, 4*time.Second), t, "the record expires", func() bool { return d.Offsets("single")[0].StartOffset == 1 })
+	})
+}
