@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/rpccodec"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // maxCallsPerStream is above the number of calls that the groups of one node
@@ -61,7 +62,6 @@ func (n *Network) Serve(stream peerpb.PeerService_ExchangeServer, handle Handler
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	defer cancel()
-	defer context.AfterFunc(n.fenced, cancel)()
 
 	replies := make(chan *peerpb.Reply, queueLength)
 	tasks.Go(func() {
@@ -78,7 +78,7 @@ func (n *Network) Serve(stream peerpb.PeerService_ExchangeServer, handle Handler
 			return err
 		case request.GetFence() != nil:
 			return n.obey(from, request.GetFence())
-		case n.Err() != nil:
+		case wait.Closed(n.Fenced()):
 			return n.Err()
 		case n.superseded(from):
 			return errSuperseded
@@ -87,8 +87,13 @@ func (n *Network) Serve(stream peerpb.PeerService_ExchangeServer, handle Handler
 			slots <- struct{}{}
 			tasks.Go(func() {
 				defer func() { <-slots }()
+				reply := n.answer(ctx, from, call, handle)
+				// A fenced node still ends a watch, since the caller's next one ends the stream.
+				if wait.Closed(n.Fenced()) && call.GetWatch() == nil {
+					return
+				}
 				select {
-				case replies <- n.answer(ctx, from, call, handle):
+				case replies <- reply:
 				case <-ctx.Done():
 				}
 			})
