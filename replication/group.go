@@ -39,6 +39,8 @@ type Group struct {
 	// surveyed is set for good once every peer has had its chance to fence this node, or at surveyEnds.
 	surveyed   atomic.Bool
 	surveyEnds time.Time
+	// opened is replica, for the ledger. That must not wait for life, nor miss a leader that is stepping down.
+	opened atomic.Pointer[replica]
 	// stamped is the replica as of the ledger's last stamp. Only Host.saveLedger uses it.
 	stamped footprint
 

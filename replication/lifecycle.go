@@ -106,6 +106,7 @@ func (g *Group) openReplica(discard bool) error {
 		return errors.Join(err, log.Close())
 	}
 	g.replica = r
+	g.opened.Store(r)
 	return nil
 }
 
@@ -221,6 +222,7 @@ func (g *Group) install(term uint64, base segment.Checkpoint) error {
 
 func (g *Group) closeReplica() {
 	g.stopInstance()
+	g.opened.Store(nil)
 	if r := g.replica; r != nil {
 		g.replica, g.retired = nil, !r.close()
 	}

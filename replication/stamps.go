@@ -46,12 +46,12 @@ func (h *Host) saveLedger() error {
 }
 
 func (g *Group) footprint() (now footprint, ok bool) {
-	in := g.instance.Load()
-	if in == nil {
+	r := g.opened.Load()
+	if r == nil {
 		return now, false
 	}
-	now = footprint{hard: g.hard.get(), last: in.log.Last(), applied: segment.Position{Index: in.replica.appliedIndex()}}
-	now.applied.Term, ok = in.log.Term(now.applied.Index)
+	now = footprint{hard: g.hard.get(), last: r.log.Last(), applied: segment.Position{Index: r.appliedIndex()}}
+	now.applied.Term, ok = r.log.Term(now.applied.Index)
 	return now, ok
 }
 

@@ -341,10 +341,11 @@ func (l *ledger) takeConflict(keeper int) map[string][]byte {
 		l.t.Fatal("no copy of the partition was kept")
 	}
 	l.start(keeper)
-	l.client.Eventually("the conflict is reported, also after a restart", func() bool {
-		status, err := l.API(l.b).ClusterStatus(l.t.Context(), &api.ClusterStatusRequest{})
-		return err == nil && !status.GetHealthy() && strings.Contains(strings.Join(status.GetProblems(), " "), report)
-	})
+	time.Sleep(stampsSpread)
+	status, err := l.API(l.b).ClusterStatus(l.t.Context(), &api.ClusterStatusRequest{})
+	if status.GetHealthy() || !strings.Contains(strings.Join(status.GetProblems(), " "), report) {
+		l.t.Fatalf("after a restart, the status is %v (%v)", status, err)
+	}
 	for _, id := range l.IDs() {
 		testkit.Must(l.t, l.Disk(id).RemoveAll(filepath.Join(l.Dir(id), "conflicts")))
 	}
@@ -483,10 +484,10 @@ func TestAConflictingLogStaysUntilThereIsRoomForItsCopy(t *testing.T) {
 		before := l.files(l.a, l.folder)
 		l.SetFreeBytes(l.a, 200<<20)
 		bringBack()
-		l.client.Eventually("the lack of room is reported", func() bool {
-			status, err := l.client.ClusterStatus(l.client.Ctx)
-			return err == nil && strings.Contains(strings.Join(status.Problems, " "), "more bytes of free space")
-		})
+		time.Sleep(10 * time.Second)
+		if status, err := l.client.ClusterStatus(l.client.Ctx); !strings.Contains(fmt.Sprint(status), "more bytes of free space") {
+			l.t.Fatalf("the status is %+v (%v)", status, err)
+		}
 		if !maps.EqualFunc(before, l.files(l.a, l.folder), bytes.Equal) {
 			l.t.Fatal("the log has changed")
 		}
