@@ -183,9 +183,6 @@ func (p *Partition) oldestDirty(v *view) (Mark, bool, error) {
 func (c *compactor) each(from, to int64, visit func(b Batch, visible bool) (more bool, err error)) error {
 	request := ReadRequest{Offset: from, MaxBytes: c.Policy.ChunkBytes, Committed: true}
 	for request.Offset < to {
-		if err := c.ctx.Err(); err != nil {
-			return err
-		}
 		result, err := c.partition.Read(c.ctx, c.History, request)
 		if errcode.CodeOf(err) == errcode.OutOfRange && result.LogStart > request.Offset {
 			c.start, request.Offset = result.LogStart, result.LogStart
@@ -199,6 +196,10 @@ func (c *compactor) each(from, to int64, visit func(b Batch, visible bool) (more
 		for _, b := range result.Batches {
 			if b.Offset >= to {
 				return nil
+			}
+			// One read can hold hundreds of batches that each decompress to 64 MiB.
+			if err := c.ctx.Err(); err != nil {
+				return err
 			}
 			if more, err := visit(b, result.Visible(b)); !more || err != nil {
 				return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -27,7 +28,8 @@ import (
 )
 
 const (
-	// memoryCapBytes is an RLIMIT_DATA. It counts all the heap that Go has ever mapped, and Go dies when it is refused more.
+	// memoryCapBytes is an RLIMIT_DATA. It counts all the heap that Go has ever mapped, and Go dies when it is refused
+	// more. Linux lets one large mapping past it, over addresses that were reserved, so the peak is checked too.
 	memoryCapBytes = 640 << 20
 	manyHeaders    = 33_000_000
 )
@@ -91,8 +93,20 @@ func TestCostlyInputsLeaveABrokerUnderAMemoryCapRunning(t *testing.T) {
 		if _, err := c.API(1).Metadata(c.ctx, new(pb.MetadataRequest)); err != nil {
 			t.Errorf("%s: the broker is gone: %.300v", input.name, err)
 			c.restart(1)
+		} else if peak := c.peakBytes(); peak > memoryCapBytes {
+			t.Errorf("%s: the broker has held %d MiB", input.name, peak>>20)
+			c.restart(1)
 		}
 	}
+	t.Logf("the broker held %d MiB at most", c.peakBytes()>>20)
+}
+
+func (c *capped) peakBytes() int {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", c.Pid(1)))
+	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	var kiB int
+	testkit.Must(c.t, err, errorOf(fmt.Sscan(peak, &kiB)))
+	return kiB << 10
 }
 
 func errorOf[Response any](_ Response, err error) error { return err }

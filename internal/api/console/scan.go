@@ -181,6 +181,10 @@ func (s *scan) fetch(ctx context.Context, from, end int64, visit func(stored) bo
 		s.bytes += s.stretchBytes // The leader has read aborted records.
 	}
 	for _, b := range response.GetBatches() {
+		// A response can hold hundreds of batches that each decompress to 64 MiB.
+		if ctx.Err() != nil {
+			return 0, errcode.New(errcode.Unavailable, "its records took too long to decode")
+		}
 		s.bytes += len(b.GetData())
 		for r, err := range batch.Scan(b.GetData()) {
 			offset := b.GetBaseOffset() + int64(r.OffsetDelta)

@@ -111,6 +111,9 @@ func (c *consume) run(ctx context.Context, e *env, topics []string) error {
 		})()
 	}
 	err := c.read(ctx, e, topics, p)
+	if errors.Is(err, client.ErrTooLarge) {
+		return advisedError{err, "Pass over that record with --from, or for a group with 'client group seek'."}
+	}
 	if err == nil && ctx.Err() != nil && c.hasEnd() && !p.finished() {
 		return fmt.Errorf("%w before the end, after %s", ctx.Err(), plural(p.records.Load(), "record"))
 	}
