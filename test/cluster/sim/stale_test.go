@@ -26,7 +26,7 @@ import (
 const (
 	// stampsSpread is how long a change takes to be known, durably, to the peers.
 	stampsSpread = 3 * time.Second
-	rolledBack   = "restored from a snapshot or a copy"
+	rolledBack   = "rejoins its groups as a new member"
 )
 
 // ledger is a cluster with one partition, which a leads and b and c follow.
@@ -187,6 +187,9 @@ func TestARolledBackBrokerDoesNotVoteIfAnyoneCanTell(t *testing.T) {
 				}
 				l.start(l.b, l.c)
 				l.expectNoLeader()
+				if l.Trace().Count(l.b, rolledBack)+l.Trace().Count(l.b, "cut short") == 0 {
+					l.t.Error("the rollback was not logged")
+				}
 				l.start(l.a)
 				l.expectWhole(early, late)
 			})
