@@ -1,20 +1,42 @@
 package cluster
 
 import (
+	"context"
 	"slices"
+	"time"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/forward"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
+// arrivalWait is how long this node may take to hear from a broker that has just started.
+const arrivalWait = 750 * time.Millisecond
+
 // previewMoves returns the view that a command would make. It refuses one whose moves would wait for a broker that is down.
-func (s *Metadata) previewMoves(before *metadata.View, command *statepb.MetadataCommand) (*metadata.View, error) {
+func (s *Metadata) previewMoves(ctx context.Context, before *metadata.View, command *statepb.MetadataCommand) (*metadata.View, error) {
 	after, err := before.With(command, before.Index()+1)
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, forward.WithinHalf(ctx, arrivalWait))
+	defer cancel()
+	for {
+		changed := s.Host.LeadersChanged()
+		err := s.checkCanMove(before, after)
+		if err == nil {
+			return after, nil
+		}
+		if !wait.For(ctx, changed, arrivalWait) {
+			return nil, err
+		}
+	}
+}
+
+func (s *Metadata) checkCanMove(before, after *metadata.View) error {
 	refuse := func(what string, id int32) error {
 		return errcode.New(errcode.Invalid, "%s could not be moved without broker %d, which is down: bring it back, add a broker, or decommission it first", what, id)
 	}
@@ -22,14 +44,14 @@ func (s *Metadata) previewMoves(before *metadata.View, command *statepb.Metadata
 	for i, topic := range before.Placed() {
 		for j, partition := range topic.GetPartitions() {
 			if id, needed := s.needsDown(before.Placement(partition), after.Placement(planned[i].GetPartitions()[j])); needed {
-				return nil, refuse(partitionName(topic, j), id)
+				return refuse(partitionName(topic, j), id)
 			}
 		}
 	}
 	if id, needed := s.needsDown(before.OwnPlacement(), after.OwnPlacement()); needed {
-		return nil, refuse("the vote on the metadata", id)
+		return refuse("the vote on the metadata", id)
 	}
-	return after, nil
+	return nil
 }
 
 // needsDown returns a broker that is down, and that a move must copy to or count in its new majority.

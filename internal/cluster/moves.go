@@ -69,7 +69,7 @@ func (s *Moves) Rebalance(ctx context.Context, request *api.RebalanceRequest) (*
 
 // replan runs a command, unless its moves could not finish.
 func (s *Moves) replan(ctx context.Context, before *metadata.View, dryRun bool, command *statepb.MetadataCommand) (moving, leaders int32, err error) {
-	after, err := s.Metadata.previewMoves(before, command)
+	after, err := s.Metadata.previewMoves(ctx, before, command)
 	if err != nil {
 		return 0, 0, err
 	}

@@ -123,7 +123,7 @@ func (s *Topics) AlterTopic(ctx context.Context, request *api.AlterTopicRequest)
 		Id: topic.GetId(), Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(), Config: request.GetConfig(),
 		Down: s.Metadata.down(view),
 	}}}
-	after, err := s.Metadata.previewMoves(view, command)
+	after, err := s.Metadata.previewMoves(ctx, view, command)
 	if err != nil {
 		return nil, err
 	}
