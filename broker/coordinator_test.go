@@ -47,7 +47,8 @@ func TestNewEntriesWaitForTheLastBrokerToBeUpgraded(t *testing.T) {
 	if err := svc.Register(ctx, old); errcode.CodeOf(err) != errcode.Invalid {
 		t.Fatalf("an older broker joined a cluster that has passed its level: %v", err)
 	}
-	commitBare[*statepb.MetadataResult](t, n, metadata.GroupID, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_Register{Register: old}})
+	n = restartBesideOldBroker(t, n)
+	c, svc = connect(t, client.Config{}, n), n.member.Load().grpc
 
 	testkit.Must(t, c.CommitOffsets(ctx, "billing", client.GroupOffset{Topic: "orders", Offset: 5}))
 	committedMs := time.Now().UnixMilli()

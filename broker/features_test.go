@@ -15,19 +15,34 @@ import (
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/fakelog"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
+	"github.com/millpond-log/millpond/replication/boltlog"
 )
+
+// restartBesideOldBroker gives a lone node's cluster a broker 2, which is down and has level 1.
+func restartBesideOldBroker(t *testing.T, n *Node) *Node {
+	testkit.Must(t, n.Close())
+	machine := metadata.NewMachine()
+	log, recovered, err := boltlog.NewStorage(n.options.FS, n.dir.Metadata()).Open()
+	testkit.Must(t, err)
+	testkit.Must(t, replication.Replay(log, recovered.Checkpoint, machine))
+	state := fakelog.StateWith(t, machine, &statepb.Broker{Id: 2, Disk: "old", Address: testkit.AnyPort, FeatureLevel: 1})
+	testkit.Must(t, replication.ForceNewGroup(log, n.member.Load().node.Self, state), log.Close())
+	n, err = Start(Config{Dir: n.options.Dir, Listen: testkit.AnyPort, Logger: testkit.Logger(t)})
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, n.Close()) })
+	testkit.Must(t, n.Ready(testkit.Context(t)))
+	return n
+}
 
 func TestAnOlderBrokerKeepsNewEntriesOutOfEveryLogAndIsNamed(t *testing.T) {
 	t.Parallel()
-	ctx, n := testkit.Context(t), start(t, Config{})
+	ctx, n := testkit.Context(t), restartBesideOldBroker(t, start(t, Config{}))
 	c, m := connect(t, client.Config{}, n), n.member.Load()
 	topic, err := c.CreateTopic(ctx, client.TopicSpec{Name: "orders"})
 	testkit.Must(t, err)
-	commitBare[*statepb.MetadataResult](t, n, metadata.GroupID, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_Register{
-		Register: &statepb.Broker{Id: 2, Disk: "old", Address: testkit.AnyPort, FeatureLevel: 1},
-	}})
 	for group, command := range map[string]proto.Message{
 		metadata.GroupID: &statepb.MetadataCommand{Plan: new(statepb.PlacementPlan), Kind: new(statepb.MetadataCommand_RemoveBroker)},
 		metadata.PartitionGroup(metadata.CoordinatorsID, 0): &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Assign{Assign: new(statepb.Assign)}},

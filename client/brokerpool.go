@@ -54,6 +54,7 @@ func dial(address string, security []grpc.DialOption) (*grpc.ClientConn, error) 
 type brokerPool struct {
 	seeds    []string
 	security []grpc.DialOption
+	pin      clusterPin
 
 	mu        sync.Mutex
 	conns     map[string]*grpc.ClientConn // nil once closed
@@ -76,7 +77,7 @@ func (p *brokerPool) get(address string) (pb.BrokerServiceClient, error) {
 	conn := p.conns[address]
 	if conn == nil {
 		var err error
-		if conn, err = dial(address, p.security); err != nil {
+		if conn, err = dial(address, append(slices.Clip(p.security), grpc.WithPerRPCCredentials(&p.pin))); err != nil {
 			return nil, fmt.Errorf("dial %q: %w", address, err)
 		}
 		p.conns[address] = conn

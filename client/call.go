@@ -61,6 +61,10 @@ func call[Req, Resp any](ctx context.Context, c *Client, kind callKind, m method
 		mismatched: map[string]bool{},
 		results:    make(chan attempt[Resp]),
 		send: func(broker pb.BrokerServiceClient, o grpc.CallOption) (Resp, error) {
+			// With each attempt, since a client may be started before its brokers.
+			if err := c.brokers.checkSeeds(ctx, broker); err != nil {
+				return none, err
+			}
 			return m(broker, ctx, req, o)
 		},
 	}

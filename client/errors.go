@@ -19,6 +19,8 @@ var (
 	ErrNoBroker = errors.New("no broker answered")
 	// ErrInvalid means that a request or a setting can never work as it is.
 	ErrInvalid = errors.New("invalid argument")
+	// ErrTwoClusters comes with ErrInvalid when the addresses in [Config.Brokers] lead to different clusters.
+	ErrTwoClusters = errors.New("two clusters")
 	// ErrUnknownTopic means that a topic does not exist. A producer or a read
 	// also gets it once its topic is deleted, even if another takes the name.
 	ErrUnknownTopic = errors.New("unknown topic")

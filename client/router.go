@@ -91,11 +91,11 @@ func (r *router) unreachable() error {
 
 // lookup asks for a topic's route now, and keeps it fresh from then on.
 func (r *router) lookup(ctx context.Context, topic string) (*route, error) {
-	t, brokers, err := r.client.topicMetadata(ctx, topic)
+	t, resp, err := r.client.topicMetadata(ctx, topic)
 	if err != nil {
 		return nil, err
 	}
-	if r.merge(t, brokers) {
+	if r.merge(t, resp.GetBrokers()) {
 		r.onChange()
 	}
 	return r.route(topic), nil
@@ -183,12 +183,13 @@ func (r *router) markGone(topic string) {
 
 func (c *Client) metadata(ctx context.Context, kind callKind, req *pb.MetadataRequest) (*pb.MetadataResponse, error) {
 	resp, err := call(ctx, c, kind, pb.BrokerServiceClient.Metadata, req)
+	c.brokers.pin.learn(resp)
 	c.brokers.learn(resp.GetBrokers())
 	return resp, err
 }
 
 // topicMetadata returns a topic, which has at least one partition.
-func (c *Client) topicMetadata(ctx context.Context, topic string) (*pb.Topic, []*pb.Broker, error) {
+func (c *Client) topicMetadata(ctx context.Context, topic string) (*pb.Topic, *pb.MetadataResponse, error) {
 	if topic == "" {
 		return nil, nil, invalid("the topic name is empty")
 	}
@@ -198,7 +199,7 @@ func (c *Client) topicMetadata(ctx context.Context, topic string) (*pb.Topic, []
 	}
 	for _, t := range resp.GetTopics() {
 		if t.GetName() == topic && len(t.GetPartitions()) > 0 {
-			return t, resp.GetBrokers(), nil
+			return t, resp, nil
 		}
 	}
 	return nil, nil, fmt.Errorf("the broker's answer does not describe topic %q", topic)

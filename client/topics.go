@@ -23,6 +23,9 @@ type Topic struct {
 	// RetentionMs and RetentionBytes are -1 where they set no limit.
 	RetentionMs, RetentionBytes int64
 	Partitions                  []Partition
+	// Unconfirmed is set by [Client.DescribeTopic] if the broker that answered could not reach
+	// the metadata's leader. The topic may have been changed or deleted since.
+	Unconfirmed bool
 }
 
 // Partition describes a partition. Brokers are given by id.
@@ -102,11 +105,12 @@ func (c *Client) ListTopics(ctx context.Context) ([]Topic, error) {
 func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	t, _, err := c.topicMetadata(ctx, name)
+	t, described, err := c.topicMetadata(ctx, name)
 	if err != nil {
 		return Topic{}, err
 	}
 	topic := topicFrom(t)
+	topic.Unconfirmed = described.GetUnconfirmed()
 	req := &pb.ListOffsetsRequest{Topic: name}
 	led := map[int32]*Partition{}
 	for i, p := range topic.Partitions {

@@ -11,13 +11,24 @@ import (
 	"github.com/millpond-log/millpond/replication"
 )
 
-// Describe returns the brokers, and the leaders of the topics asked for.
+// Describe returns the brokers, and the leaders of the topics asked for. Clients route by this, so it answers
+// while the metadata has no leader, and says so. It refuses to list the topics then: a list would pass for complete.
 func (s *Metadata) Describe(ctx context.Context, request *api.MetadataRequest) (*api.MetadataResponse, error) {
-	view, err := s.RecentView(ctx)
+	view, confirmed, err := s.recentView(ctx)
 	if err != nil {
 		return nil, err
 	}
-	response := &api.MetadataResponse{ClusterId: s.ClusterID, Brokers: s.describeBrokers(view)}
+	if !confirmed && request.GetAllTopics() {
+		// An election is waited for. A node that is cut off would wait in vain.
+		if err = s.cutOff(); err == nil {
+			view, err = s.Sync(ctx)
+		}
+		if err != nil {
+			return nil, errcode.New(errcode.Unavailable, "broker %d cannot confirm that its list of topics is current: %v", s.Self.Node, err)
+		}
+		confirmed = true
+	}
+	response := &api.MetadataResponse{ClusterId: s.ClusterID, Brokers: s.describeBrokers(view), Unconfirmed: !confirmed}
 	if request.GetAllTopics() {
 		for _, topic := range view.Topics() {
 			response.Topics = append(response.Topics, s.describeTopic(topic))

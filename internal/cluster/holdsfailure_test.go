@@ -48,6 +48,7 @@ func TestAHoldSurvivesRecoveryAndCanBeReleased(t *testing.T) {
 	_, err := offline.Recover(c.Nodes[1].Config.Dir)
 	testkit.Must(t, err)
 	c.Nodes[1].Restart()
+	c.Driver = c.Nodes[1].Connect(t, client.Config{})
 	c.expectRefusals(topic)
 	c.awaitRetention()
 	c.expectWhole(topic)
@@ -75,6 +76,7 @@ func TestRecoverySaysWhenItLosesAHold(t *testing.T) {
 	}
 	// A hold that nobody can list or release must not stay in the partition.
 	c.Nodes[1].Restart()
+	c.Driver = c.Nodes[1].Connect(t, client.Config{})
 	_, err = c.TrimPartition(c.Ctx, topic, 0, 1)
 	testkit.Must(t, err)
 }

@@ -85,13 +85,18 @@ func (s *Metadata) QuickSync(ctx context.Context) (*metadata.View, bool) {
 // RecentView is Sync where that is quick, and otherwise this node's own view.
 // Partitions keep serving while the metadata group has no leader.
 func (s *Metadata) RecentView(ctx context.Context) (*metadata.View, error) {
+	view, _, err := s.recentView(ctx)
+	return view, err
+}
+
+func (s *Metadata) recentView(ctx context.Context) (_ *metadata.View, confirmed bool, _ error) {
 	if view, ok := s.QuickSync(ctx); ok {
-		return view, nil
+		return view, true, nil
 	}
 	if view := s.View(); view.Index() > 0 {
-		return view, nil
+		return view, false, nil
 	}
-	return nil, metadata.NotReceived(s.Self.Node)
+	return nil, false, metadata.NotReceived(s.Self.Node)
 }
 
 func (s *Metadata) readIndex(ctx context.Context, leader forward.Leader, _ *statepb.MetadataSync) (*statepb.MetadataResult, error) {
@@ -108,7 +113,7 @@ func (s *Metadata) commit(ctx context.Context, leader forward.Leader, command *s
 	}
 	defer s.planning.Release(1)
 	if joining := command.GetRegister(); joining != nil {
-		if err := s.View().CheckFeatureLevel(joining); err != nil {
+		if err := s.View().CheckRegister(joining); err != nil {
 			return nil, err
 		}
 		known := s.View().Broker(joining.GetId())
@@ -116,7 +121,8 @@ func (s *Metadata) commit(ctx context.Context, leader forward.Leader, command *s
 			return s.readIndex(ctx, leader, nil)
 		}
 		if known != nil && known.GetDisk() != joining.GetDisk() && s.Host.Alive(metadata.Member(known)) {
-			return nil, errcode.New(errcode.Invalid, "broker id %d is taken by the running broker at %s: choose another id", known.GetId(), known.GetAddress())
+			return nil, errcode.New(errcode.Invalid, "broker id %d is taken by the running broker at %s: stop that one first, or choose another id and an empty directory",
+				known.GetId(), known.GetAddress())
 		}
 	}
 	// A plan can lose only to the commands of callers that stopped waiting, and no more come meanwhile.

@@ -14,7 +14,6 @@ import (
 	"github.com/millpond-log/millpond/internal/testkit/fakelog"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
-	"github.com/millpond-log/millpond/replication"
 )
 
 // fixture is the service with one topic, "orders", and the partitions and coordinators that it asks.
@@ -111,9 +110,7 @@ func TestAPauseIsRefusedWhileABrokerThatWouldIgnoreItRuns(t *testing.T) {
 	testkit.Must(t, err)
 
 	old := &statepb.Broker{Id: f.node.Self.Node, Disk: f.node.Self.Disk, FeatureLevel: 1}
-	_, err = replication.Commit[*statepb.MetadataResult](f.ctx, f.node.Leading(metadata.GroupID),
-		&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_Register{Register: old}}, nil)
-	testkit.Must(t, err)
+	testkit.Must(t, f.node.Restore(fakelog.StateWith(t, f.node.Machine, old), nil))
 	_, created := f.Topics.CreateTopic(f.ctx, &api.CreateTopicRequest{Name: "u", Config: paused})
 	_, altered := f.Topics.AlterTopic(f.ctx, &api.AlterTopicRequest{Name: "orders", Config: paused})
 	_, restored := f.Restores.BeginRestore(f.ctx, &api.BeginRestoreRequest{Restore: &api.Restore{Id: 1, Topics: []*api.CatalogTopic{

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/forward"
 	"github.com/millpond-log/millpond/replication/peer"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // statusTimeout bounds each question that a status puts to another broker. By then one that is down is known to be.
@@ -79,8 +81,10 @@ func (s *Status) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest)
 }
 
 // CutOff returns why this node cannot be following the metadata, or nil. It sends no message.
-func (s *Status) CutOff() error {
-	voters, reached := s.Metadata.View().OwnPlacement().Voters, 0
+func (s *Status) CutOff() error { return s.Metadata.cutOff() }
+
+func (s *Metadata) cutOff() error {
+	voters, reached := s.View().OwnPlacement().Voters, 0
 	for _, voter := range voters {
 		if s.Host.Alive(voter) {
 			reached++
@@ -112,6 +116,15 @@ type raftGroup struct {
 	epoch    uint64
 	// offline is the finding while it has no leader.
 	offline cause
+	// founders is nil for the metadata.
+	founders []*statepb.Member
+}
+
+var errStranded = errors.New("its only copy was made in another data directory of this broker: start the broker on that one, or delete the topic")
+
+// strandedOn reports whether the group began with one replica, on another disk of this node, and is on no other node.
+func (g raftGroup) strandedOn(self statemachine.Member) bool {
+	return len(g.founders) == 1 && g.founders[0].GetNode() == self.Node && g.founders[0].GetDisk() != self.Disk && slices.Equal(g.replicas, []int32{self.Node})
 }
 
 // raftGroups lists the users' partitions first, so that they are the ones that a finding names.
@@ -123,7 +136,7 @@ func raftGroups(view *metadata.View) (groups []raftGroup) {
 			offline = coordinatorOffline
 		}
 		for i, p := range topic.GetPartitions() {
-			groups = append(groups, raftGroup{topic.GroupID(int32(i)), partitionName(topic, i), p.GetReplicas(), p.GetEpoch(), offline})
+			groups = append(groups, raftGroup{topic.GroupID(int32(i)), partitionName(topic, i), p.GetReplicas(), p.GetEpoch(), offline, p.GetFounders()})
 		}
 	}
 	own := raftGroup{id: metadata.GroupID, name: "the metadata", epoch: 1, offline: metadataOffline}
@@ -210,6 +223,9 @@ func (s *Status) Troubles() *peerpb.Troubles {
 		if err == nil {
 			err, running = g.Damage(), true
 		}
+		if _, led := s.Host.LeaderOf(group.id); err == nil && !led && group.strandedOn(s.Self) {
+			err, running = errStranded, false
+		}
 		if err != nil {
 			// A path in the reason need not be UTF-8, which the field must be.
 			reason := strings.ToValidUTF8(err.Error(), "?")
@@ -223,6 +239,8 @@ func (s *Status) Troubles() *peerpb.Troubles {
 type Counts struct {
 	Brokers, BrokersAlive          int
 	Topics, Coordinators, Metadata RaftGroupCounts
+	// Current is whether the metadata's leader reports this node as in sync. Otherwise the rest may be out of date.
+	Current bool
 }
 
 // RaftGroupCounts counts Raft groups of one kind.
@@ -241,6 +259,8 @@ func (s *Status) Counts() (counts Counts) {
 		ids = append(ids, broker.GetId())
 	}
 	counts.Brokers, counts.BrokersAlive = len(ids), len(ids)-len(s.Metadata.down(view))
+	info, _ := s.Host.LeaderOf(metadata.GroupID)
+	counts.Current = slices.Contains(info.InSync, s.Self.Node)
 	s.countGroup(&counts.Metadata, metadata.GroupID, ids)
 	for _, topic := range view.Topics() {
 		for i, placement := range topic.GetPartitions() {

@@ -32,3 +32,6 @@ func Do[Req, Resp proto.Message](ctx context.Context, c Client, first string,
 	resp, _ := answer.(Resp) // nil after an error
 	return resp, err
 }
+
+// ClusterHeader is the gRPC metadata in which a client may name its cluster. A broker of another refuses the call.
+const ClusterHeader = "millpond-cluster"

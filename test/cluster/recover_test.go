@@ -173,6 +173,7 @@ func TestSingleBrokerWithDamagedVotesIsRecoveredWhole(t *testing.T) {
 	testkit.Must(t, e.Stop(e.ctx, 1))
 	e.offline(1, "recover", "--accept-data-loss").wantExit(t, 0)
 	e.restart(1)
+	e.reconnect()
 	e.wantAll()
 	e.wantRecognised(7, 0, 0)
 	e.writeAll()

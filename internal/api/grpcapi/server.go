@@ -18,6 +18,7 @@ import (
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/rawcall"
 	"github.com/millpond-log/millpond/internal/security/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -59,10 +60,17 @@ type call struct {
 
 func (c *call) Context() context.Context { return c.ctx }
 
-// bind gives the call its services. It fails until the node is in a cluster.
+// bind gives the call its services. It fails until the node is in a cluster, and if the client names another.
 func (c *call) bind() (err error) {
-	c.methods.Services, err = c.methods.server.source()
-	return err
+	if c.methods.Services, err = c.methods.server.source(); err != nil {
+		return err
+	}
+	own := c.methods.Services.Metadata
+	if named := metadata.ValueFromIncomingContext(c.ctx, rawcall.ClusterHeader); len(named) > 0 && named[0] != own.ClusterID {
+		return errcode.New(errcode.Unavailable, "broker %d belongs to cluster %s, and this client to cluster %.40q: if the cluster was replaced, restart the client",
+			own.Self.Node, own.ClusterID, named[0])
+	}
+	return nil
 }
 
 // throughChain asks only for a login before it admits a call, since its resources are in its messages.

@@ -11,6 +11,7 @@ import (
 var (
 	brokers      = describe("cluster_brokers", "Members of the cluster.")
 	brokersAlive = describe("cluster_brokers_alive", "Members that answer this broker, itself included.")
+	current      = describe("cluster_view_current", "1 while the metadata's leader has this broker in sync. At 0 its figures for the cluster may be out of date.")
 	partitions   = describe("cluster_partitions", "Replicated logs in the cluster.", "kind")
 	leaderless   = describe("cluster_partitions_without_leader", "Those for which this broker knows no leader that is ready.", "kind")
 
@@ -32,6 +33,11 @@ func collectReplicas(_ context.Context, s *Services, out chan<- prometheus.Metri
 	all := s.Status.Counts()
 	out <- gauge(brokers, all.Brokers)
 	out <- gauge(brokersAlive, all.BrokersAlive)
+	isCurrent := 0
+	if all.Current {
+		isCurrent = 1
+	}
+	out <- gauge(current, isCurrent)
 	for kind, groups := range map[string]cluster.RaftGroupCounts{"topic": all.Topics, "coordinator": all.Coordinators, "metadata": all.Metadata} {
 		out <- gauge(partitions, groups.Total, kind)
 		out <- gauge(leaderless, groups.Leaderless, kind)

@@ -19,9 +19,22 @@ func (e *edit) placed() []*statepb.Topic {
 	return topics
 }
 
-func (e *edit) register(broker *statepb.Broker) error {
-	if slices.ContainsFunc(e.Removed, func(m *statepb.Member) bool { return m.GetDisk() == broker.GetDisk() }) {
+// CheckRegister refuses a broker that has been removed, or that would lower the feature level.
+func (v *View) CheckRegister(broker *statepb.Broker) error {
+	if slices.ContainsFunc(v.Removed(), func(m *statepb.Member) bool { return m.GetDisk() == broker.GetDisk() }) {
 		return errcode.New(errcode.UnknownBroker, "broker %d has been decommissioned", broker.GetId())
+	}
+	// 0.1.0 applies any level, so entries of level 1 do too.
+	if v.featureLevel > 1 && broker.GetFeatureLevel() < v.featureLevel {
+		return errcode.New(errcode.Invalid, "broker %d has feature level %d, and the cluster has reached level %d: run a newer version of the broker",
+			broker.GetId(), broker.GetFeatureLevel(), v.featureLevel)
+	}
+	return nil
+}
+
+func (e *edit) register(broker *statepb.Broker) error {
+	if err := e.before.CheckRegister(broker); err != nil {
+		return err
 	}
 	if i := slices.IndexFunc(e.Brokers, func(b *statepb.Broker) bool { return b.GetId() == broker.GetId() }); i >= 0 {
 		e.Brokers[i], e.Abandoned = broker, without(e.Abandoned, broker.GetId())

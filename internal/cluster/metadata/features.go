@@ -74,12 +74,3 @@ func (m *Machine) Gate(prototype proto.Message) func(head []byte) error {
 
 // FeatureLevel returns the least level of all brokers, those that are down included.
 func (v *View) FeatureLevel() uint32 { return v.featureLevel }
-
-// CheckFeatureLevel refuses a broker that could not apply what the logs may already hold.
-func (v *View) CheckFeatureLevel(broker *statepb.Broker) error {
-	if broker.GetFeatureLevel() < v.featureLevel {
-		return errcode.New(errcode.Invalid, "broker %d has feature level %d, and the cluster has reached level %d: run a newer version of the broker",
-			broker.GetId(), broker.GetFeatureLevel(), v.featureLevel)
-	}
-	return nil
-}

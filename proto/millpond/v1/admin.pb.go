@@ -24,8 +24,9 @@ const (
 type MetadataRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The topics to describe. An unknown one fails the call.
-	Topics        []string `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
-	AllTopics     bool     `protobuf:"varint,2,opt,name=all_topics,json=allTopics,proto3" json:"all_topics,omitempty"`
+	Topics []string `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	// Refused by a broker that cannot confirm that it has the latest metadata.
+	AllTopics     bool `protobuf:"varint,2,opt,name=all_topics,json=allTopics,proto3" json:"all_topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -75,10 +76,12 @@ func (x *MetadataRequest) GetAllTopics() bool {
 }
 
 type MetadataResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ClusterId     string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	Brokers       []*Broker              `protobuf:"bytes,2,rep,name=brokers,proto3" json:"brokers,omitempty"`
-	Topics        []*Topic               `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	Brokers   []*Broker              `protobuf:"bytes,2,rep,name=brokers,proto3" json:"brokers,omitempty"`
+	Topics    []*Topic               `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
+	// The broker could not reach the metadata's leader, so this may be out of date. It is still good to route by.
+	Unconfirmed   bool `protobuf:"varint,4,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -132,6 +135,13 @@ func (x *MetadataResponse) GetTopics() []*Topic {
 		return x.Topics
 	}
 	return nil
+}
+
+func (x *MetadataResponse) GetUnconfirmed() bool {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return false
 }
 
 type Broker struct {
@@ -1572,12 +1582,13 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\x0fMetadataRequest\x12\x16\n" +
 	"\x06topics\x18\x01 \x03(\tR\x06topics\x12\x1d\n" +
 	"\n" +
-	"all_topics\x18\x02 \x01(\bR\tallTopics\"\x8c\x01\n" +
+	"all_topics\x18\x02 \x01(\bR\tallTopics\"\xae\x01\n" +
 	"\x10MetadataResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12-\n" +
 	"\abrokers\x18\x02 \x03(\v2\x13.millpond.v1.BrokerR\abrokers\x12*\n" +
-	"\x06topics\x18\x03 \x03(\v2\x12.millpond.v1.TopicR\x06topics\"\x9d\x01\n" +
+	"\x06topics\x18\x03 \x03(\v2\x12.millpond.v1.TopicR\x06topics\x12 \n" +
+	"\vunconfirmed\x18\x04 \x01(\bR\vunconfirmed\"\x9d\x01\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +

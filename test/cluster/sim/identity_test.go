@@ -163,7 +163,7 @@ func TestABrokerRejoinsOnItsOwnDirectoryAfterAStartOnAnEmptyOne(t *testing.T) {
 		other := s.IDs(id)[0]
 		s.d.Eventually("only the lost partition is missed", func() bool {
 			status, err := s.d.ClusterStatus(s.d.Ctx)
-			return err == nil && !slices.ContainsFunc(status.Problems, func(p string) bool { return !strings.Contains(p, `"single"`) })
+			return err == nil && len(status.Problems) == 2 && strings.Contains(status.Problems[1], "another data directory of this broker")
 		})
 		s.Kill(other)
 		s.write("orders", "meanwhile")
@@ -497,5 +497,50 @@ func TestAMajorityOfWipedFoundersStopsAndNamesTheRemedy(t *testing.T) {
 		}
 		s.start(1, 2)
 		s.wantWhole()
+	})
+}
+
+func TestABrokerThatIsCutOffPresentsNothingAsCurrent(t *testing.T) {
+	onSite(t, sim.Config{}, func(t *testing.T, s *site) {
+		s.Cut(3, 1)
+		s.Cut(3, 2)
+		s.only(1).Create("later", 1)
+		time.Sleep(2 * time.Second)
+		_, err := s.API(3).Metadata(s.d.Ctx, &api.MetadataRequest{AllTopics: true})
+		testkit.WantError(t, err, err, "cannot confirm that its list of topics is current")
+		if groups, err := s.API(3).ListGroups(s.d.Ctx, &api.ListGroupsRequest{}); err == nil {
+			t.Errorf("it listed the groups {%v}", groups)
+		}
+		for id, want := range map[int]bool{1: false, 3: true} {
+			if topic, err := s.only(id).DescribeTopic(s.d.Ctx, "orders"); err != nil || topic.Unconfirmed != want {
+				t.Errorf("broker %d describes %+v (%v)", id, topic, err)
+			}
+		}
+		if topics, err := s.Connect(client.Config{Brokers: []string{s.Addr(3), s.Addr(1)}}).ListTopics(s.d.Ctx); len(topics) != 2 {
+			t.Errorf("the client lists %v (%v)", topics, err)
+		}
+	})
+}
+
+func TestAClientKeepsToOneCluster(t *testing.T) {
+	onSite(t, sim.Config{Spares: 1}, func(t *testing.T, s *site) {
+		s.startWith(4, onItsOwn(9))
+		s.Forget(4)
+		theirs := s.only(4)
+		theirs.Create("orders", 1)
+		_, err := s.Connect(client.Config{Brokers: []string{s.Addr(1), s.Addr(4)}}).CreateTopic(s.d.Ctx, client.TopicSpec{Name: "which"})
+		testkit.WantError(t, err, client.ErrTwoClusters, s.Addr(1), s.Addr(4))
+
+		// An address that leads to the other cluster only later is passed over.
+		s.Kill(4)
+		late := s.Connect(client.Config{Brokers: []string{s.Addr(4), s.Addr(1)}, Timeout: 2 * time.Second})
+		wantValues(late, "orders", "before")
+		s.startWith(4, onItsOwn(9))
+		s.Kill(1, 2, 3)
+		_, err = late.CreateTopic(s.d.Ctx, client.TopicSpec{Name: "which"})
+		testkit.WantError(t, err, client.ErrUnavailable, "belongs to cluster", "restart the client")
+		if topics, err := theirs.ListTopics(s.d.Ctx); len(topics) != 1 {
+			t.Errorf("the other cluster has %v (%v)", topics, err)
+		}
 	})
 }

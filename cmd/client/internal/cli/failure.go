@@ -69,6 +69,7 @@ var failureKinds = []struct {
 	{client.ErrTooLarge, "too_large", "Send smaller records, or raise the limit with 'client topic alter NAME -c max.message.bytes=BYTES'."},
 	{client.ErrDiskFull, "disk_full", "Make room with 'client topic trim' or 'client topic delete'."},
 	{client.ErrDamaged, "damaged", "Check the brokers' data with 'broker verify'."},
+	{client.ErrTwoClusters, "invalid", "Name the brokers of one cluster in -b or MILLPOND_BROKERS. If these should be one, see their logs."},
 	{client.ErrInvalid, "invalid", ""},
 	{client.ErrUnfinished, "invalid", ""},
 	{client.ErrAborted, "aborted", ""},

@@ -206,14 +206,15 @@ func topicDescribe(ctx context.Context, e *env, args []string) (report, error) {
 		p.InSync = append([]int32{}, p.InSync...) // [], never null
 		return partitionDetail(p)
 	})
-	return topicDetail{topicSummary: summarize(topic), Holds: holdsOn(ctx, e, topic), Partitions: partitions}, nil
+	return topicDetail{topicSummary: summarize(topic), Holds: holdsOn(ctx, e, topic), Partitions: partitions, Unconfirmed: topic.Unconfirmed}, nil
 }
 
 type topicDetail struct {
 	topicSummary
 	// Holds has those in force. It is null if the cluster could not say.
-	Holds      holdRecords       `json:"holds"`
-	Partitions []partitionDetail `json:"partitions"`
+	Holds       holdRecords       `json:"holds"`
+	Partitions  []partitionDetail `json:"partitions"`
+	Unconfirmed bool              `json:"unconfirmed,omitempty"`
 }
 
 type partitionDetail struct {
@@ -226,6 +227,9 @@ type partitionDetail struct {
 }
 
 func (r topicDetail) writeText(w io.Writer) {
+	if r.Unconfirmed {
+		fmt.Fprintln(w, "The broker that answered cannot reach the metadata's leader, so this may be out of date: ask another with -b.")
+	}
 	fmt.Fprintf(w, "Topic %q (%s) has %s.\n", r.Name, r.ID, r.shape())
 	r.writePromises(w)
 	for _, h := range r.Holds {
