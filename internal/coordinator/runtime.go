@@ -127,11 +127,9 @@ func (r *runtime) commit(ctx context.Context, command *statepb.CoordinatorComman
 	remembered := command.GetRequestId() != 0 || command.GetInit() != nil || command.GetJoin() != nil
 	command.KeepRecent = remembered && r.Metadata.View().FeatureLevel() >= metadata.LevelRecentRequests
 	count := r.countCommand(command)
-	if offsets := cmp.Or(command.GetCommit(), command.GetSeek()); offsets != nil {
-		if err := r.leader.Applied().CheckRoomFor(offsets); err != nil {
-			count(err)
-			return nil, err
-		}
+	if err := r.leader.Applied().CheckRoomFor(command); err != nil {
+		count(err)
+		return nil, err
 	}
 	result, err := replication.Commit[*statepb.CoordinatorResult](ctx, r.leader, command, nil)
 	count(err)

@@ -1,10 +1,6 @@
 package coordstate
 
-import (
-	"time"
-
-	"github.com/millpond-log/millpond/internal/format/statepb"
-)
+import "time"
 
 // vacantLifeMs is how long a classic group with neither members nor offsets is still listed, as Kafka's tools expect.
 const vacantLifeMs = int64(10 * time.Minute / time.Millisecond)
@@ -25,7 +21,7 @@ func (gs groups) expire(names []string, nowMs int64) {
 		if g := gs.byName[name]; g != nil && g.expired(nowMs) {
 			gs.remove(g)
 			if g.pastRetention(nowMs) {
-				delete(gs.subscribers, name)
+				gs.dropSubscriber(name)
 			}
 		}
 	}
@@ -38,24 +34,23 @@ func (m *Machine) expireOthers(nowMs int64, drop bool) bool {
 	for more := drop; more; {
 		more = ts.forgetOldest(nowMs - transactionalIDLifeMs)
 	}
-	count := sweep(gs.fences, drop, func(id int64, fence *statepb.Fence) bool {
-		return gs.staging[id] == nil && nowMs-fence.GetTimeMs() > fenceLifeMs
-	}) + sweep(gs.subscribers, drop, func(name string, s *subscriber) bool {
-		return gs.byName[name] == nil && nowMs-s.activeMs > subscriberLifeMs
-	})
-	return found || count > 0
-}
-
-func sweep[K comparable, V any](all map[K]V, drop bool, idle func(K, V) bool) (count int) {
-	for key, value := range all {
-		if idle(key, value) {
-			count++
+	for id, fence := range gs.fences {
+		if gs.staging[id] == nil && nowMs-fence.GetTimeMs() > fenceLifeMs {
+			found = true
 			if drop {
-				delete(all, key)
+				delete(gs.fences, id)
 			}
 		}
 	}
-	return count
+	for name, s := range gs.subscribers {
+		if gs.byName[name] == nil && nowMs-s.activeMs > subscriberLifeMs {
+			found = true
+			if drop {
+				gs.dropSubscriber(name)
+			}
+		}
+	}
+	return found
 }
 
 // Expired returns the groups that an Expire command at nowMs could drop, in no

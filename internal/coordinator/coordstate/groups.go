@@ -40,6 +40,9 @@ func loadGroups(stored *statepb.CoordinatorState, h *offsetHistory) groups {
 			gs.staging[id] = append(gs.staging[id], g)
 		}
 	}
+	for _, s := range gs.subscribers {
+		gs.usage.subscriptions += len(s.topics)
+	}
 	for _, fence := range stored.GetFences() {
 		gs.fences[fence.GetProducerId()] = fence
 	}
@@ -168,7 +171,7 @@ func (gs groups) delete(name string) error {
 	if g != nil && g.inUse() {
 		return errInUse(g)
 	}
-	delete(gs.subscribers, name)
+	gs.dropSubscriber(name)
 	if g == nil {
 		return errcode.New(errcode.UnknownGroup, "there is no group %q", name)
 	}
@@ -234,7 +237,7 @@ func (gs groups) updateTopics(at step, u *statepb.UpdateTopics) {
 	for _, id := range u.GetDeleted() {
 		deleted[id] = true
 	}
-	gs.subscribers.topicsDeleted(at, deleted)
+	gs.topicsDeleted(at, deleted)
 	for _, g := range sortedValues(gs.byName) {
 		g.forget(deleted)
 		count := len(g.partitions)

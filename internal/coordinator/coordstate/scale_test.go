@@ -22,7 +22,9 @@ func TestACommitPastALimitIsRefusedAndOneThatMovesOffsetsIsNot(t *testing.T) {
 	}
 	check := func(want errcode.Code, o *statepb.Offset) {
 		t.Helper()
-		r.want(want, r.machine.CheckRoomFor(&statepb.CommitOffsets{Group: testGroup, Offsets: []*statepb.Offset{o}}))
+		r.want(want, r.machine.CheckRoomFor(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{
+			Commit: &statepb.CommitOffsets{Group: testGroup, Offsets: []*statepb.Offset{o}},
+		}}))
 	}
 	r.want(ok, r.commit(nil, noted(orders0, 10)))
 	other := metadata.PartitionID{TopicID: "other"}
@@ -33,6 +35,12 @@ func TestACommitPastALimitIsRefusedAndOneThatMovesOffsetsIsNot(t *testing.T) {
 	r.machine.groups.usage.add(1, 1)
 	check(errcode.Invalid, noted(other, 0))
 	check(ok, noted(orders0, 10))
+
+	r.machine.groups.usage.subscriptions = maxSubscriptions
+	for want, before := range map[errcode.Code]*statepb.Subscription{ok: {Topic: "t"}, errcode.Invalid: nil} {
+		subscribe := &statepb.Subscribe{Changes: []*statepb.SubscriptionChange{{Before: before}}}
+		r.want(want, r.machine.CheckRoomFor(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Subscribe{Subscribe: subscribe}}))
+	}
 }
 
 func TestParticipantsStaySortedAndDistinct(t *testing.T) {

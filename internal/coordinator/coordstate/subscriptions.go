@@ -94,6 +94,7 @@ func (gs groups) subscribe(at step, c *statepb.Subscribe) error {
 		s = &subscriber{topics: map[string]*statepb.Subscription{}}
 		gs.subscribers[g.name] = s
 	}
+	had := len(s.topics)
 	for _, change := range c.GetChanges() {
 		after := change.GetAfter()
 		if after.GetTopicId() == "" {
@@ -103,6 +104,7 @@ func (gs groups) subscribe(at step, c *statepb.Subscribe) error {
 	}
 	s.activeMs = at.timeMs
 	s.boundAbsent()
+	gs.usage.subscriptions += len(s.topics) - had
 	// Added partitions are no activity of a group's, and must not put off its expiry.
 	g.activeMs = cmp.Or(g.activeMs, at.timeMs)
 	gs.keep(g)
@@ -136,14 +138,16 @@ func absent(at step, topic string) *statepb.Subscription {
 }
 
 // topicsDeleted keeps the names, so that a topic which takes one is read from its start.
-func (all subscribers) topicsDeleted(at step, ids map[string]bool) {
-	for _, s := range all {
+func (gs groups) topicsDeleted(at step, ids map[string]bool) {
+	for _, s := range gs.subscribers {
+		had := len(s.topics)
 		for name, subscription := range s.topics {
 			if ids[subscription.GetTopicId()] {
 				s.topics[name], s.activeMs = absent(at, name), at.timeMs
 			}
 		}
 		s.boundAbsent()
+		gs.usage.subscriptions += len(s.topics) - had
 	}
 }
 
@@ -171,7 +175,16 @@ func (gs groups) unsubscribe(g *group, deleted []*statepb.PartitionRef) {
 	for key := range g.offsets {
 		delete(done, key.TopicID)
 	}
+	had := len(s.topics)
 	maps.DeleteFunc(s.topics, func(_ string, subscription *statepb.Subscription) bool { return done[subscription.GetTopicId()] })
+	gs.usage.subscriptions += len(s.topics) - had
+}
+
+func (gs groups) dropSubscriber(name string) {
+	if s := gs.subscribers[name]; s != nil {
+		gs.usage.subscriptions -= len(s.topics)
+		delete(gs.subscribers, name)
+	}
 }
 
 // makeRoomForSubscriber always finds enough without a group, since there are fewer groups than subscribers.
@@ -193,6 +206,6 @@ func (gs groups) makeRoomForSubscriber() {
 		return cmp.Or(cmp.Compare(a.activeMs, b.activeMs), cmp.Compare(a.name, b.name))
 	})
 	for _, oldest := range vacant[:displacedSubscribers] {
-		delete(gs.subscribers, oldest.name)
+		gs.dropSubscriber(oldest.name)
 	}
 }
