@@ -143,7 +143,7 @@ func (h *Host) Handle(ctx context.Context, from statemachine.Member, call *peerp
 	if watch := call.GetWatch(); watch != nil {
 		state := h.leaders.awaitChange(ctx, watch.GetSeenVersion())
 		state.ClockMs, state.DiskFull, state.Run = h.config.Now().UnixMilli(), h.DiskFull(h.self), h.ledger.Current()
-		state.DiskSlow = h.disk.Slow()
+		state.DiskSlow, state.Reaches = h.disk.Slow(), h.detector.Reaches()
 		return &peerpb.Reply{Body: &peerpb.Reply_Node{Node: state}}, nil
 	}
 	g := h.Group(call.GetGroup())

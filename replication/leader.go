@@ -47,6 +47,8 @@ type Leader struct {
 	leaveFullDiskAt time.Time
 	// giveWayAt is when a leader in trouble may next ask the voters. It belongs to the supervisor.
 	giveWayAt time.Time
+	// outlinkedSince is when another voter began to have more links, or zero. It belongs to the supervisor.
+	outlinkedSince time.Time
 
 	mu       sync.Mutex
 	ended    bool

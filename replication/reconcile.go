@@ -16,6 +16,8 @@ const (
 	changeTimeout = 10 * time.Second
 	// A leader that failed to leave its full disk gives other changes this long before it tries again.
 	leaveFullDiskPause = time.Second
+	// Nodes notice a death or a return at different times, so another voter must have more links for this long.
+	outlinkedAfter = time.Second
 )
 
 // reconcileMembership moves membership and leadership towards the placement, one change at
@@ -29,6 +31,9 @@ func (l *Leader) reconcileMembership(now time.Time, members quorum.Membership, i
 			l.transferToFirst(l.ctx, slices.DeleteFunc(l.successors(), l.DiskFull)) // one with a full disk would only hand back
 			l.leaveFullDiskAt = time.Now().Add(leaveFullDiskPause)
 		})
+	}
+	if idle && l.followLinks(now, members.Voters) {
+		idle = false
 	}
 	if len(want.Voters) == 0 || want.Epoch < committed.Epoch || !members.Is(committed.Voters, committed.Learners) {
 		return 0
@@ -60,6 +65,32 @@ func (l *Leader) reconcileMembership(now time.Time, members quorum.Membership, i
 	return want.Epoch
 }
 
+// followLinks starts a transfer to a sound voter that is linked to more voters than this leader, and reports
+// whether it did. A majority is enough to commit, but the rest cannot forward to a leader that they cannot reach.
+func (l *Leader) followLinks(now time.Time, voters []statemachine.Member) bool {
+	var better []statemachine.Member
+	if own, _ := l.detector.Links(l.self, voters); own < len(voters) {
+		better = slices.DeleteFunc(l.successors(), func(m statemachine.Member) bool {
+			links, known := l.detector.Links(m, voters)
+			return !known || links <= own || l.unsound(m)
+		})
+	}
+	switch {
+	case len(better) == 0:
+		l.outlinkedSince = time.Time{}
+	case l.outlinkedSince.IsZero():
+		l.outlinkedSince = now
+	case now.Sub(l.outlinkedSince) >= outlinkedAfter && l.transfers.TryAcquire(1):
+		l.outlinkedSince = time.Time{}
+		l.startChange(func() {
+			defer l.transfers.Release(1)
+			l.transferToFirst(l.ctx, better)
+		})
+		return true
+	}
+	return false
+}
+
 // preferLeader is Kafka's preferred leader election.
 func (l *Leader) preferLeader(now time.Time, preferred statemachine.Member) {
 	f := l.follower(preferred)
@@ -76,8 +107,13 @@ func (l *Leader) preferLeader(now time.Time, preferred statemachine.Member) {
 	}
 }
 
-// asWellPlaced reports whether a voter is not impaired, and can count on every voter that this leader can.
+// asWellPlaced reports whether a voter is not impaired, has as many links as this leader, and can count on the same voters.
 func (l *Leader) asWellPlaced(voter statemachine.Member) bool {
+	voters := l.membership().Voters
+	own, _ := l.detector.Links(l.self, voters)
+	if links, known := l.detector.Links(voter, voters); known && links < own {
+		return false
+	}
 	ctx, cancel := context.WithTimeout(l.ctx, preVoteTimeout)
 	defer cancel()
 	reply, err := l.requestPreVote(ctx, voter)

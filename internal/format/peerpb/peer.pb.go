@@ -1167,7 +1167,9 @@ type NodeState struct {
 	// The sender's run, as far as it is on disk.
 	Run *statepb.Run `protobuf:"bytes,5,opt,name=run,proto3" json:"run,omitempty"`
 	// A write or a sync has lately taken a second or more.
-	DiskSlow      bool `protobuf:"varint,10,opt,name=disk_slow,json=diskSlow,proto3" json:"disk_slow,omitempty"`
+	DiskSlow bool `protobuf:"varint,10,opt,name=disk_slow,json=diskSlow,proto3" json:"disk_slow,omitempty"`
+	// The nodes that answer the sender, itself among them. Empty from 0.1.0.
+	Reaches       []int32 `protobuf:"varint,11,rep,packed,name=reaches,proto3" json:"reaches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1242,6 +1244,13 @@ func (x *NodeState) GetDiskSlow() bool {
 		return x.DiskSlow
 	}
 	return false
+}
+
+func (x *NodeState) GetReaches() []int32 {
+	if x != nil {
+		return x.Reaches
+	}
+	return nil
 }
 
 // Claim says that the sender leads a group.
@@ -2208,7 +2217,7 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\bR\arunning\"*\n" +
 	"\x05Watch\x12!\n" +
-	"\fseen_version\x18\x01 \x01(\x04R\vseenVersion\"\xd7\x01\n" +
+	"\fseen_version\x18\x01 \x01(\x04R\vseenVersion\"\xf1\x01\n" +
 	"\tNodeState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x121\n" +
 	"\aleaders\x18\x02 \x03(\v2\x17.millpond.peer.v1.ClaimR\aleaders\x12\x19\n" +
@@ -2216,7 +2225,8 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\tdisk_full\x18\x04 \x01(\bR\bdiskFull\x12(\n" +
 	"\x03run\x18\x05 \x01(\v2\x16.millpond.state.v1.RunR\x03run\x12\x1b\n" +
 	"\tdisk_slow\x18\n" +
-	" \x01(\bR\bdiskSlow\"o\n" +
+	" \x01(\bR\bdiskSlow\x12\x18\n" +
+	"\areaches\x18\v \x03(\x05R\areaches\"o\n" +
 	"\x05Claim\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x17\n" +

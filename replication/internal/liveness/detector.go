@@ -59,6 +59,7 @@ type nodeView struct {
 	disk     string
 	diskFull bool
 	diskSlow bool
+	reaches  []int32
 	leaders  []*peerpb.Claim
 	clock    time.Time // its clock at heardAt
 	heardAt  time.Time
@@ -134,7 +135,7 @@ func (d *Detector) heard(node int32, view *nodeView, disk string, state *peerpb.
 	returned := !view.alive && (view.warned || !view.heardAt.IsZero())
 	view.warnAt, view.warned = time.Time{}, false
 	view.tried, view.alive, view.disk, view.diskFull = true, true, disk, state.GetDiskFull()
-	view.diskSlow = state.GetDiskSlow()
+	view.diskSlow, view.reaches = state.GetDiskSlow(), state.GetReaches()
 	view.clock, view.heardAt = time.UnixMilli(state.GetClockMs()), time.Now()
 	if newLeaders {
 		view.leaders = state.GetLeaders()

@@ -356,6 +356,33 @@ func Test12RaftsOwnNoopIsCommittedInSilence(t *testing.T) {
 	})
 }
 
+func Test13ALearnerCanLeadAndItsOwnVoteAndCopyDoNotCount(t *testing.T) {
+	config := Config{Members: quorum.Membership{Voters: []statemachine.Member{other}, Learners: []statemachine.Member{self}}}
+	run(t, at(1, 1), nil, config, func(r *rig) {
+		r.silent = true
+		r.campaign()
+		expect(r, "whether it is a candidate", new(r.node.IsCandidate()), true)
+	})
+	run(t, at(1, 1), nil, config, func(r *rig) {
+		r.campaign()
+		expect(r, "the last entry", new(r.Last()), at(2, 2))
+		expect(r, "the commit index", new(r.node.CommitIndex() < 2), true)
+		r.acknowledge(2, 2)
+		expect(r, "the commit index", new(r.node.CommitIndex()), 2)
+	})
+}
+
+func TestEnteringATermEndsLeadershipAndCastsNoVote(t *testing.T) {
+	runFounded(t, func(r *rig) {
+		r.campaign()
+		if err := r.node.EnterTerm(7); err != nil {
+			r.Fatal(err)
+		}
+		expect(r, "the last event", &r.events[len(r.events)-1], "does not lead")
+		expect(r, "the hard state", &r.votes[len(r.votes)-1], Vote{CurrentTerm: 7, Term: 2, For: "1/a"})
+	})
+}
+
 // FuzzEntry takes an entry from a leader through Raft's type and back.
 func FuzzEntry(f *testing.F) {
 	members, _ := proto.Marshal(quorum.Membership{Voters: []statemachine.Member{self}, Epoch: 4}.ToProto())
