@@ -69,6 +69,7 @@ func (p *Pool) directory(dir string) directory { return directory{fs: p.fs, path
 
 // Create durably replaces whatever dir holds with an empty log whose first
 // entry will be base.Index+1. A crash leaves the old log, none, or the new.
+// The directory above dir must be durable.
 func (p *Pool) Create(dir string, base Checkpoint) (*Log, error) {
 	d, salt := p.directory(dir), newSalt()
 	base, err := asBase(base)
@@ -76,7 +77,10 @@ func (p *Pool) Create(dir string, base Checkpoint) (*Log, error) {
 		err = p.remove(d)
 	}
 	if err == nil {
-		err = vfs.MkdirDurable(p.fs, d.path)
+		err = p.fs.MkdirAll(d.path)
+	}
+	if err == nil {
+		err = p.fs.SyncDir(filepath.Dir(d.path))
 	}
 	if err == nil {
 		err = d.startAfter(base, salt)
