@@ -108,13 +108,21 @@ func (t *turn) wipe() error {
 	return t.awaitHealth()
 }
 
-// breakDisk lets a disk misbehave for the step's time. The power is then cut,
-// which shows whether the broker took for durable what the disk had lost.
-func (t *turn) breakDisk(harm func(id int)) error {
-	id := t.victim()
-	harm(id)
+// breakDisk fails calls on some of a broker's paths for the step's time. The power is
+// then cut, which shows whether the broker took for durable what the disk had lost.
+func (t *turn) breakDisk(fail func(id int, pathPart string)) error {
+	id, pathPart := t.victim(), pick(t.random, []string{"", ".db", "/logs", ".log", ".ckpt"})
+	// A broker that cannot sync its votes refuses to start, and only a simulated one has a supervisor.
+	mustKeepRunning := t.sim == nil && (pathPart == "" || pathPart == ".db")
+	if mustKeepRunning {
+		t.busy[id].Lock()
+	}
+	fail(id, pathPart)
 	t.linger()
 	t.HealDisk(id)
+	if mustKeepRunning {
+		t.busy[id].Unlock()
+	}
 	t.step.For = 0
 	if err := t.bounce(id, func() error { return t.PowerCut(id) }); err != nil {
 		return err
@@ -122,14 +130,8 @@ func (t *turn) breakDisk(harm func(id int)) error {
 	return t.awaitHealth()
 }
 
-func (t *turn) failWrites() error {
-	return t.breakDisk(func(id int) { t.FailWrites(id, pick(t.random, []string{"", ".log", ".ckpt"})) })
-}
-
-// failSyncs spares the data directory itself: another lane may start the broker, which refuses unless it can sync that.
-func (t *turn) failSyncs() error {
-	return t.breakDisk(func(id int) { t.FailSyncs(id, pick(t.random, []string{"/logs", ".log", ".ckpt"})) })
-}
+func (t *turn) failWrites() error { return t.breakDisk(t.FailWrites) }
+func (t *turn) failSyncs() error  { return t.breakDisk(t.FailSyncs) }
 
 func (t *turn) slowDisk() error {
 	id := t.victim()
