@@ -59,6 +59,7 @@ type brokerPool struct {
 	mu        sync.Mutex
 	conns     map[string]*grpc.ClientConn // nil once closed
 	members   []string                    // as the cluster last listed them
+	learnedAt time.Time
 	preferred string
 	failedAt  map[string]time.Time
 	turn      int
@@ -132,20 +133,6 @@ func (p *brokerPool) suspect(address string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.failedAt[address] = time.Now()
-}
-
-func (p *brokerPool) learn(brokers []*pb.Broker) {
-	var members []string
-	for _, b := range brokers {
-		if b.GetAddress() != "" {
-			members = append(members, b.GetAddress())
-		}
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(members) > 0 {
-		p.members = members
-	}
 }
 
 func (p *brokerPool) close() error {

@@ -33,13 +33,15 @@ type callKind struct {
 	hedgeAfter time.Duration // with one broker, before also asking the next
 	writes     bool
 	rotates    bool   // so that a broker that is cut off cannot be the only source
+	discovers  bool   // the call is the one that learns of the brokers
 	first      string // the broker to ask first, unless it has just failed
 }
 
 var (
-	reading    = callKind{hedgeAfter: 500 * time.Millisecond}
-	writing    = callKind{hedgeAfter: time.Second, writes: true}
-	refreshing = callKind{hedgeAfter: 100 * time.Millisecond, rotates: true}
+	reading     = callKind{hedgeAfter: 500 * time.Millisecond}
+	writing     = callKind{hedgeAfter: time.Second, writes: true}
+	discovering = callKind{hedgeAfter: reading.hedgeAfter, discovers: true}
+	refreshing  = callKind{hedgeAfter: 100 * time.Millisecond, rotates: true}
 )
 
 // call makes a request that is safe to repeat, until some broker gives a final
@@ -52,6 +54,11 @@ func call[Req, Resp any](ctx context.Context, c *Client, kind callKind, m method
 	}
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
+	if !kind.discovers {
+		if err := c.discover(ctx); err != nil {
+			return none, err
+		}
+	}
 	r := hedgedCall[Resp]{
 		brokers:    c.brokers,
 		kind:       kind,

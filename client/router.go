@@ -193,9 +193,13 @@ func (c *Client) topicMetadata(ctx context.Context, topic string) (*pb.Topic, *p
 	if topic == "" {
 		return nil, nil, invalid("the topic name is empty")
 	}
-	resp, err := c.metadata(ctx, reading, &pb.MetadataRequest{Topics: []string{topic}})
+	req := &pb.MetadataRequest{Topics: []string{topic}}
+	resp, err := c.metadata(ctx, reading, req)
 	if err != nil {
 		return nil, nil, err
+	}
+	if resp.GetUnconfirmed() {
+		resp = c.secondOpinion(ctx, req, resp)
 	}
 	for _, t := range resp.GetTopics() {
 		if t.GetName() == topic && len(t.GetPartitions()) > 0 {

@@ -511,13 +511,18 @@ func TestABrokerThatIsCutOffPresentsNothingAsCurrent(t *testing.T) {
 		if groups, err := s.API(3).ListGroups(s.d.Ctx, &api.ListGroupsRequest{}); err == nil {
 			t.Errorf("it listed the groups {%v}", groups)
 		}
-		for id, want := range map[int]bool{1: false, 3: true} {
-			if topic, err := s.only(id).DescribeTopic(s.d.Ctx, "orders"); err != nil || topic.Unconfirmed != want {
+		for _, id := range []int{1, 3} {
+			if topic, err := s.only(id).DescribeTopic(s.d.Ctx, "orders"); err != nil || topic.Unconfirmed || topic.Partitions[0].Leader == 0 {
 				t.Errorf("broker %d describes %+v (%v)", id, topic, err)
 			}
 		}
 		if topics, err := s.Connect(client.Config{Brokers: []string{s.Addr(3), s.Addr(1)}}).ListTopics(s.d.Ctx); len(topics) != 2 {
 			t.Errorf("the client lists %v (%v)", topics, err)
+		}
+		s.Cut(sim.Clients, 1)
+		s.Cut(sim.Clients, 2)
+		if topic, err := s.only(3).DescribeTopic(s.d.Ctx, "orders"); err != nil || !topic.Unconfirmed {
+			t.Errorf("with no other broker in reach, broker 3 describes %+v (%v)", topic, err)
 		}
 	})
 }

@@ -25,12 +25,11 @@ func (r *rollout) round(t *testing.T, leader int) {
 	step(t, fmt.Sprintf("led by %d", leader), func(t *testing.T) {
 		testkit.Retry(t, "the leader of the metadata", func() error { return r.checkLeader(leader) })
 		var tasks sync.WaitGroup
-		for name, c := range map[string]command{
-			"old": {oldProgram("client"), r.Addr(r.unlike(false))},
-			"new": {r.newClient, r.Addr(r.unlike(true))},
-		} {
+		for name, program := range map[string]string{"old": oldProgram("client"), "new": r.newClient} {
+			asked := r.unlike(name == "new")
+			c, refusesThree := command{program, r.Addr(asked)}, r.upgraded[asked] && len(r.Running()) < 3
 			topic := fmt.Sprintf("%s-%d", name, r.rounds)
-			tasks.Go(func() { t.Run(name+" client/administer", func(t *testing.T) { administer(t, c, topic) }) })
+			tasks.Go(func() { t.Run(name+" client/administer", func(t *testing.T) { administer(t, c, topic, refusesThree) }) })
 			tasks.Go(func() { t.Run(name+" client/compact", func(t *testing.T) { compact(t, c, topic+"-table") }) })
 		}
 		tasks.Go(func() { t.Run("groups", r.useGroups) })
@@ -53,7 +52,7 @@ func (r *rollout) checkLeader(leader int) error {
 	return nil
 }
 
-func administer(t *testing.T, c command, topic string) {
+func administer(t *testing.T, c command, topic string, refusesThree bool) {
 	c.run(t, "topic create %s -p 2 -r 2", topic)
 	c.feed(t, "a\nb\nc\nd\n", "produce %s -p 1", topic)
 	testkit.WantEqual(t, "the group's records", c.run(t, "consume %s -g %[1]s -e", topic), "a", "b", "c", "d")
@@ -71,8 +70,12 @@ func administer(t *testing.T, c command, topic string) {
 	c.wantRefusal(t, "--yes", "topic trim %s -p 1 --before 2", topic)
 	c.run(t, "topic trim %s -p 1 --before 2 --yes", topic)
 	testkit.WantEqual(t, "the records after a trim", c.run(t, "consume %s -p 1 -e", topic), "c", "d")
-	// A broker may be down, and its copy cannot be made until it is back.
-	c.run(t, "topic alter %s -r 3 --yes --no-wait", topic)
+	// A broker may be down. The release then begins a copy that waits for it, and this version refuses.
+	if refusesThree {
+		c.wantRefusal(t, "which is down", "topic alter %s -r 3 --yes --no-wait", topic)
+	} else {
+		c.run(t, "topic alter %s -r 3 --yes --no-wait", topic)
+	}
 }
 
 // compact uses as many partitions as brokers, so that leaders of both versions do it.
