@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"strings"
 	"testing"
 
@@ -47,6 +48,7 @@ var (
 		{4, config{a | b | c, d}, budget{elections: 1, changes: 2, powerCuts: 1, wipes: 1}},
 	}
 	deepScopes = []scope{
+		{4, config{a | b | c, d}, budget{elections: 3, damage: 1}},
 		{4, config{a | b | c | d, 0}, budget{elections: 2, changes: 1, damage: 1}},
 		{3, config{a | b | c, 0}, budget{elections: 2, changes: 2, powerCuts: 1, damage: 1}},
 		{3, config{a | b | c, 0}, budget{elections: 3, changes: 1, damage: 1}},
@@ -191,7 +193,7 @@ func (s *search) elects(w world, up set) bool {
 func TestEveryReachableStateIsSafeAndCanElectALeader(t *testing.T) {
 	scopes := quickScopes
 	if *deep {
-		scopes = deepScopes
+		scopes = slices.Concat(scopes, deepScopes)
 	}
 	for _, scope := range scopes {
 		t.Run(scope.String(), func(t *testing.T) {
@@ -220,11 +222,23 @@ func TestTheSearchFindsALossWhenARuleIsBroken(t *testing.T) {
 				}
 			}
 		},
+		"a lost tail shrinks while its term goes on": func(s *search) {
+			s.bound = func(w *world, node int, reach set, informed bool) {
+				fenced := *w
+				for other := range fenced.replicas {
+					fenced.replicas[other].term = 99
+				}
+				fenced.boundLostTail(node, reach, informed)
+				w.replicas[node].setLostTail(fenced.replicas[node].lostTail())
+			}
+		},
 	} {
-		s := newSearch(quickScopes[0])
+		s := newSearch(scope{4, config{a | b | c, d}, budget{elections: 3, damage: 1}})
 		mutate(s)
-		if _, failure := s.run(safety); !strings.Contains(failure, "leads without committed entry") {
-			t.Errorf("%s: the search found %q", name, failure)
+		_, failure := s.run(safety)
+		t.Logf("%s:\n%s", name, failure)
+		if !strings.Contains(failure, "leads without committed entry") {
+			t.Errorf("%s, and the search finds no loss", name)
 		}
 	}
 }
