@@ -182,13 +182,16 @@ func TestACutOffBrokerKeepsWhatItServesVisibleAndPointsElsewhereForTheRest(t *te
 	})
 }
 
+// Leadership stays where it is, since the broker that is asked has no replica.
 func TestABrokerNamesALeaderThatOnlyItsPeersReach(t *testing.T) {
-	sim.Test(t, sim.Config{}, func(t *testing.T, c *sim.Cluster) {
+	sim.Test(t, sim.Config{Spares: 1}, func(t *testing.T, c *sim.Cluster) {
+		const asked = 4
 		d := c.Connect(client.Config{})
 		d.Create("orders", 1)
+		testkit.Must(t, c.Join(d.Ctx, asked))
 		d.AwaitHealth()
 		leader := c.Leader("orders", 0)
-		asked, group := c.IDs(leader)[0], nameAt(t, c, leader, "group")
+		group := nameAt(t, c, leader, "group")
 		c.Cut(asked, leader)
 		time.Sleep(moveWithin)
 
