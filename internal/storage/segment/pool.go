@@ -69,7 +69,7 @@ func (p *Pool) directory(dir string) directory { return directory{fs: p.fs, path
 
 // Create durably replaces whatever dir holds with an empty log whose first
 // entry will be base.Index+1. A crash leaves the old log, none, or the new.
-// The directory above dir must be durable.
+// If the directory above dir exists, it must be durable.
 func (p *Pool) Create(dir string, base Checkpoint) (*Log, error) {
 	d, salt := p.directory(dir), newSalt()
 	base, err := asBase(base)
@@ -77,10 +77,7 @@ func (p *Pool) Create(dir string, base Checkpoint) (*Log, error) {
 		err = p.remove(d)
 	}
 	if err == nil {
-		err = p.fs.MkdirAll(d.path)
-	}
-	if err == nil {
-		err = p.fs.SyncDir(filepath.Dir(d.path))
+		err = p.mkdir(d.path)
 	}
 	if err == nil {
 		err = d.startAfter(base, salt)
@@ -89,6 +86,21 @@ func (p *Pool) Create(dir string, base Checkpoint) (*Log, error) {
 		return nil, fmt.Errorf("create log %q: %w", dir, err)
 	}
 	return p.newLog(d, base, salt), nil
+}
+
+// mkdir is vfs.MkdirDurable, without the sync that a parent which exists would cost every log.
+func (p *Pool) mkdir(dir string) error {
+	hasParent, err := p.fs.Exists(filepath.Dir(dir))
+	if err != nil {
+		return err
+	}
+	if !hasParent {
+		return vfs.MkdirDurable(p.fs, dir)
+	}
+	if err := p.fs.MkdirAll(dir); err != nil {
+		return err
+	}
+	return p.fs.SyncDir(filepath.Dir(dir))
 }
 
 // Remove durably deletes dir. A missing dir is no error.
