@@ -53,6 +53,10 @@ func (n *Node) stayRegistered(ctx context.Context, m *member, addresses map[int3
 		Rack: n.options.Rack, FeatureLevel: metadata.FeatureLevel,
 	}}
 	n.setWaiting(errNoLeader.Error())
+	// A supervisor starts it again and again, and it must take no write before its old peers have called.
+	if identity.Displaced {
+		wait.Sleep(ctx, registrationWait)
+	}
 	// First, so that a directory that is not where it belongs does not move its broker here.
 	if err := r.inquiry.ask(ctx, startupProbeTimeout); err != nil {
 		return err

@@ -51,8 +51,8 @@ func (n *Node) alone(view *metadata.View) bool {
 }
 
 // holdsNothing is true until the first topic or user.
-func holdsNothing(view *metadata.View) bool {
-	return len(view.Placed()) == 1 && len(view.Deletions()) == 0 && view.UsersIndex() == 0
+func (n *Node) holdsNothing(view *metadata.View) bool {
+	return !n.identity.Load().Displaced && len(view.Placed()) == 1 && len(view.Deletions()) == 0 && view.UsersIndex() == 0
 }
 
 // addressIsChosen is false if the kernel picked the port, which may have been any cluster's.
@@ -64,7 +64,7 @@ func (n *Node) addressIsChosen() bool {
 // watchStrangers returns when ctx ends, or with a *displaced.
 func (n *Node) watchStrangers(ctx context.Context, m *member) error {
 	// Until then the view is that of a checkpoint, and may lack topics that the log has.
-	if len(n.identity.Load().Founders) == 1 {
+	if identity := n.identity.Load(); len(identity.Founders) == 1 && !identity.Displaced {
 		select {
 		case <-m.ready:
 		case <-ctx.Done():
@@ -108,7 +108,7 @@ func (n *Node) examine(ctx context.Context, view *metadata.View, caller *peerpb.
 			d.id = id
 		}
 	}
-	empty := alone && holdsNothing(view)
+	empty := alone && n.holdsNothing(view)
 	// Without --id, the id went with the directory.
 	idForgotten := empty && d.id != 0 && n.options.ID == 0
 	unlisted := func(b *statepb.Broker) bool { return others[b.GetId()] != b.GetAddress() }
@@ -139,10 +139,12 @@ func (n *Node) giveWay(m *member, d *displaced) error {
 	n.retire(m)
 	// Only now can nothing more be acknowledged.
 	join := d.by.GetHello().GetAddress()
-	if view := m.metadata.View(); !n.alone(view) || !holdsNothing(view) {
-		return fmt.Errorf("%s, but data directory %q holds a second cluster, %s, that was founded in its place and is kept: "+
+	if view := m.metadata.View(); !n.alone(view) || !n.holdsNothing(view) {
+		identity := *n.identity.Load()
+		identity.Displaced = true
+		return errors.Join(fmt.Errorf("%s, but data directory %q holds a second cluster, %s, that was founded in its place and is kept: "+
 			"start this broker on its own directory, or on an empty one with --id %d --join %s; to read the second cluster, serve it at another address",
-			d.Error(), n.options.Dir, n.identity.Load().Cluster, d.id, join)
+			d.Error(), n.options.Dir, identity.Cluster, d.id, join), n.dir.SetIdentity(identity))
 	}
 	// A new disk id, stored first, so that the old one is never paired with empty votes.
 	identity := datadir.Identity{Node: n.identity.Load().Node, Disk: datadir.NewID(), Discarding: true}

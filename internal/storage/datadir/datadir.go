@@ -32,6 +32,8 @@ type Identity struct {
 	Recovering bool `json:"recovering,omitempty"`
 	// Discarding is set while the node deletes a cluster that it founded by mistake, and that held nothing.
 	Discarding bool `json:"discarding,omitempty"`
+	// Displaced is set once the node has stopped because its address is a broker of another cluster.
+	Displaced bool `json:"displaced,omitempty"`
 	// Checksum is the CRC-32 of the JSON with this field at 0.
 	Checksum uint32 `json:"checksum"`
 }

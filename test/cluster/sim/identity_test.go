@@ -45,9 +45,13 @@ func onSite(t *testing.T, config sim.Config, test func(*testing.T, *site)) {
 		s.Cluster, s.t, s.d = c, t, c.Connect(client.Config{})
 		s.d.Create("orders", 1)
 		s.write("orders", "before")
+		awaitCheckpoint()
 		test(t, s)
 	})
 }
+
+// awaitCheckpoint lets the brokers store their views of the metadata, which are what they believe when they start.
+func awaitCheckpoint() { time.Sleep(2 * time.Second) }
 
 // startWith starts one machine with an edited command line.
 func (s *site) startWith(id int, edit func(*broker.Config)) {
@@ -87,7 +91,7 @@ func (s *site) grow(ids ...int) {
 	_, err := s.d.AlterTopic(s.d.Ctx, client.TopicChange{Name: "orders", ReplicationFactor: int32(len(s.IDs()))})
 	testkit.Must(s.t, err)
 	s.wantHealth()
-	time.Sleep(2 * time.Second) // for a checkpoint of the metadata, which is how they know each other after a restart
+	awaitCheckpoint()
 }
 
 func (s *site) wantHealth() {
@@ -221,6 +225,7 @@ func TestADecommissionedBrokerThatWasAwayStopsAndShowsNothingOld(t *testing.T) {
 			onSite(t, sim.Config{Spares: 2}, func(t *testing.T, s *site) {
 				testkit.Must(t, s.Join(s.d.Ctx, 4))
 				s.wantHealth()
+				awaitCheckpoint()
 				leaveAndReturn(s, func() {
 					time.Sleep(2 * time.Second)
 					s.decommission(3)
@@ -268,6 +273,15 @@ func TestAWipedLoneFounderThatTookWritesStopsAndKeepsThem(t *testing.T) {
 		s.startWith(2, joining(s.Addr(1)))
 		s.startWith(3, joining(s.Addr(1)))
 		s.wantStop(1, nil, "holds a second cluster", "--id 1 --join")
+		// Started again, it serves nobody in the moment before they call.
+		s.Isolate(2, 3)
+		s.start(1)
+		time.AfterFunc(200*time.Millisecond, s.HealAll)
+		if _, err := s.API(1).Produce(testkit.ContextFor(t, 3*time.Second),
+			&api.ProduceRequest{Topic: "second", Records: []*api.Record{{Value: []byte("too late")}}}, grpc.WaitForReady(true)); err == nil {
+			t.Error("it took a write")
+		}
+		s.wantStop(1, nil, "holds a second cluster")
 		s.wantRunning(2, 3)
 		wantValues(s.only(2), "orders", "before")
 
@@ -357,6 +371,7 @@ func TestABrokerStartsAlthoughItsJoinAddressHasPassedToAnotherCluster(t *testing
 	onSite(t, sim.Config{Spares: 1}, func(_ *testing.T, s *site) {
 		s.startWith(4, onItsOwn(9))
 		s.Forget(4)
+		time.Sleep(time.Second) // until it answers newcomers
 		s.startWith(3, joining(s.Addr(4)))
 		s.wantRunning(3)
 		s.wantWhole()
