@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,8 @@ type inquiry struct {
 	suggested      map[int32]string
 	// disks has the disk that each broker last answered with.
 	disks map[int32]string
+	// atOwnAddress is who last answered at this node's address. Of two that have swapped, one stops first.
+	atOwnAddress *peerpb.Hello
 }
 
 func newInquiry(n *Node, m *member, addresses map[int32]string) *inquiry {
@@ -101,7 +104,7 @@ func (q *inquiry) askIfDue(ctx context.Context) error {
 func (q *inquiry) ask(ctx context.Context, timeout time.Duration) error {
 	n, self := q.node, q.node.hello()
 	addresses := slices.AppendSeq(n.routed(q.member.network.Addresses()), maps.Values(n.seeds()))
-	if q.outOfPatience() {
+	if !wait.Closed(q.member.ready) && !q.askedAt.IsZero() {
 		addresses = append(addresses, self.GetAddress())
 	}
 	answers := n.identifyAll(ctx, timeout, addresses)
@@ -119,7 +122,8 @@ func (q *inquiry) ask(ctx context.Context, timeout time.Duration) error {
 		return err
 	}
 	q.learn(peers)
-	return errors.Join(q.checkAddress(answers[self.GetAddress()].GetHello()), q.checkMajority(peers))
+	q.atOwnAddress = cmp.Or(answers[self.GetAddress()].GetHello(), q.atOwnAddress)
+	return errors.Join(q.checkAddress(), q.checkMajority(peers))
 }
 
 func (q *inquiry) outOfPatience() bool { return time.Since(q.since) >= patience }
@@ -176,8 +180,8 @@ func (q *inquiry) checkCluster(seeds map[int32]*peerpb.IdentifyResponse, reaches
 
 // checkAddress fails if the node's own address leads to another broker of its cluster,
 // as when two directories are swapped and each brings its id to the other's machine.
-func (q *inquiry) checkAddress(there *peerpb.Hello) error {
-	n, identity := q.node, q.node.identity.Load()
+func (q *inquiry) checkAddress() error {
+	n, identity, there := q.node, q.node.identity.Load(), q.atOwnAddress
 	if !q.outOfPatience() || wait.Closed(q.member.ready) || there.GetClusterId() != identity.Cluster || there.GetMember().GetDisk() == identity.Disk {
 		return nil
 	}

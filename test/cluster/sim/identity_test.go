@@ -430,6 +430,7 @@ func TestSwappedDirectoriesAreRefused(t *testing.T) {
 			s.startWith(id, func(config *broker.Config) { config.ID, config.Advertise = 0, "" })
 		}
 		s.wantStop(2, nil, "makes this broker 3", "another broker, 2, answers there")
+		s.wantStop(3, nil, "makes this broker 2", "another broker, 3, answers there")
 		swap()
 		s.start(1, 2, 3)
 		s.wantWhole()
