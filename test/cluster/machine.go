@@ -14,8 +14,7 @@ import (
 const powerCutTimeout = 30 * time.Second
 
 // A Machine describes the simulated machine that each broker runs on. The
-// simulated disk holds the segment files, their sidecars and bases. The Bolt
-// files and node.json are on the real disk, always synced and never full.
+// simulated disk holds the whole data directory, the Bolt files and node.json included.
 type Machine struct {
 	// Seed decides what each power cut keeps of the unsynced writes.
 	Seed uint64
