@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"path/filepath"
+	"slices"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 )
@@ -128,7 +129,7 @@ func (s *stack) pop(tag []byte) (offset int64, err error) {
 }
 
 func (s *stack) readTop() error {
-	data := append(s.top, make([]byte, s.below.length)...)
+	data := slices.Grow(s.top, int(s.below.length))[:s.below.length]
 	if _, err := s.file.ReadAt(data, s.below.position); err != nil {
 		return fmt.Errorf("read the compaction's scratch file: %w", err)
 	}
