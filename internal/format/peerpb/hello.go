@@ -1,3 +1,4 @@
+// Package peerpb holds the messages between brokers.
 package peerpb
 
 import "github.com/millpond-log/millpond/internal/format/statepb"
