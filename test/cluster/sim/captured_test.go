@@ -67,7 +67,7 @@ func startClients(t *testing.T, c *sim.Cluster, seed int) (round func(ctx contex
 		record := client.Record{Topic: "orders", Value: []byte(name)}
 		isWanted := func(r client.Record) bool { return string(r.Value) == name }
 		runAll(ctx, t, map[string]func() error{
-			"an admin":   func() error { return errOf(admin.CreateTopic(ctx, client.TopicSpec{Name: name})) },
+			"an admin": func() error { return errOf(admin.CreateTopic(ctx, client.TopicSpec{Name: name})) },
 			"a description": func() error {
 				for {
 					described, err := describer.DescribeTopic(ctx, "orders")
