@@ -31,10 +31,11 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/simnet"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster"
 	"github.com/millpond-log/millpond/test/cluster/internal/probe"
-	"github.com/millpond-log/millpond/test/cluster/internal/simnet"
 )
 
 // Clients stands for all clients, where a method that cuts links takes a broker's id.
@@ -88,7 +89,7 @@ type Cluster struct {
 // Test runs test in a bubble of its own, on a healthy cluster. It fails if a broker stops by itself.
 func Test(t *testing.T, config Config, test func(*testing.T, *Cluster)) {
 	t.Helper()
-	Bubble(t, func(t *testing.T) {
+	virtual.Bubble(t, func(t *testing.T) {
 		c := New(t, config)
 		t.Cleanup(func() {
 			if err := errors.Join(c.Crashes()...); err != nil {
@@ -104,7 +105,7 @@ func Test(t *testing.T, config Config, test func(*testing.T, *Cluster)) {
 	})
 }
 
-// New returns a cluster whose brokers have yet to start. It must be called in a [Bubble], and lasts until t ends.
+// New returns a cluster whose brokers have yet to start. It must be called in a [virtual.Bubble], and lasts until t ends.
 func New(t testing.TB, config Config) *Cluster {
 	config.Brokers, config.SyncTime = cmp.Or(config.Brokers, 3), cmp.Or(config.SyncTime, time.Millisecond)
 	c := &Cluster{t: t, config: config, network: simnet.New(config.Seed, cmp.Or(config.Latency, 100*time.Microsecond)), trace: newTrace()}

@@ -16,7 +16,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
-	"github.com/millpond-log/millpond/test/cluster/internal/simnet"
+	"github.com/millpond-log/millpond/internal/testkit/simnet"
 )
 
 var mishapStride = flag.Int("sim.mishap-stride", 101, "a lone broker suffers a mishap at one disk call in so many")

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-log/millpond/test/cluster/internal/simnet"
+	"github.com/millpond-log/millpond/internal/testkit/simnet"
 )
 
 const grpcPort, kafkaPort = ":7420", ":9092"

@@ -9,8 +9,8 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
+	"github.com/millpond-log/millpond/internal/testkit/simnet"
 	"github.com/millpond-log/millpond/internal/wait"
-	"github.com/millpond-log/millpond/test/cluster/internal/simnet"
 )
 
 // restartDelay is how long a supervisor takes to start a broker that its disk has stopped.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster/internal/agreement"
 	"github.com/millpond-log/millpond/test/cluster/internal/checker"
@@ -47,7 +48,7 @@ func TestSchedules(t *testing.T) {
 	for seed := *firstSeed; passed+failed < *count && (failed == 0 || *keepGoing); seed += *stride {
 		// A node's panic ends the process, so the seed must be out before.
 		fmt.Printf("run  seed %d\n", seed)
-		if t.Run(fmt.Sprint(seed), func(t *testing.T) { sim.Bubble(t, func(t *testing.T) { simulate(t, seed) }) }) {
+		if t.Run(fmt.Sprint(seed), func(t *testing.T) { virtual.Bubble(t, func(t *testing.T) { simulate(t, seed) }) }) {
 			passed++
 		} else {
 			failed++

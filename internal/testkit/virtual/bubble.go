@@ -1,4 +1,4 @@
-package sim
+package virtual
 
 import (
 	"context"
@@ -18,6 +18,12 @@ const hang = 30 * time.Second
 // Bubble is synctest.Test, except that it ends the process, with every goroutine's stack, if virtual time stands still.
 func Bubble(t *testing.T, test func(*testing.T)) {
 	t.Helper()
+	bubbleAt(t, time.Time{}, test)
+}
+
+// bubbleAt first moves the bubble's clock, which starts in the year 2000, on to start.
+func bubbleAt(t *testing.T, start time.Time, test func(*testing.T)) {
+	t.Helper()
 	var seconds atomic.Int64
 	defer wait.Go(t.Context(), func(ctx context.Context) {
 		for last := int64(0); wait.Sleep(ctx, hang); last = seconds.Load() {
@@ -28,6 +34,7 @@ func Bubble(t *testing.T, test func(*testing.T)) {
 		}
 	})()
 	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(start))
 		defer wait.Go(t.Context(), func(ctx context.Context) {
 			for wait.Sleep(ctx, time.Second) {
 				seconds.Add(1)

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/testkit"
-	"github.com/millpond-log/millpond/test/cluster/internal/simnet"
+	"github.com/millpond-log/millpond/internal/testkit/simnet"
 )
 
 const address = "10.0.0.2:7420"
