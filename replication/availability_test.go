@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
@@ -109,8 +110,9 @@ func TestALeaderWhoseSyncHangsAnswersItsWritesAndGivesWay(t *testing.T) {
 	// A checkpoint that hangs holds this too.
 	hung.group.life.Lock()
 	defer hung.group.life.Unlock()
-	if err := propose(old, "x", 10).wait(t); errcode.CodeOf(err) != errcode.OutcomeUnknown {
-		t.Fatalf("the write got %v", err)
+	began := time.Now()
+	if err := propose(old, "x", 10).wait(t); errcode.CodeOf(err) != errcode.OutcomeUnknown || time.Since(began) >= stallLimit {
+		t.Fatalf("after %v, the write got %v", time.Since(began), err)
 	}
 	l, _, _ := c.leaderAfter(old.Term())
 	testkit.Must(t, propose(l, "y", 10).wait(t))

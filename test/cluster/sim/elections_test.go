@@ -56,12 +56,12 @@ func (p everywhere) term(seenBy int) uint64 {
 	return response.GetTopics()[0].GetPartitions()[0].GetLeaderEpoch()
 }
 
-// keepsItsLeader writes now and then, with gaps in which a slow disk has no work.
+// keepsItsLeader writes now and then, for several times as long as leadership takes to return to a preferred replica.
 func (p everywhere) keepsItsLeader(through int, timeout time.Duration) {
 	p.Helper()
 	term := p.term(through)
 	for range 2 {
-		time.Sleep(9 * time.Second)
+		time.Sleep(6 * time.Second)
 		testkit.Must(p.T, p.write(through, timeout))
 	}
 	if now := p.term(through); now != term {
@@ -95,9 +95,16 @@ func TestASoundMajorityServesWhateverItsLeaderSuffers(t *testing.T) {
 			linkOnlyTo(p, p.replicas[1])
 			p.SlowDisk(leader, never)
 		}},
-		"a full disk and one link": {3, func(p everywhere, leader int) {
-			linkOnlyTo(p, p.replicas[1])
+		// No voter has more links than the leader, but it lacks the one that a majority with room needs.
+		"a majority only with full disks": {5, func(p everywhere, leader int) {
+			linkOnlyTo(p, p.replicas[1], p.replicas[2], p.replicas[4])
+			for _, id := range p.replicas[1:4] {
+				p.Cut(id, p.replicas[4])
+			}
+			time.Sleep(2 * time.Second) // until it knows
 			p.SetFreeBytes(leader, 1<<20)
+			p.SetFreeBytes(p.replicas[4], 1<<20)
+			time.Sleep(time.Second)
 		}},
 		"one link of four": {5, func(p everywhere, _ int) { linkOnlyTo(p, p.replicas[1]) }},
 		"a majority only with a hung disk": {5, func(p everywhere, _ int) {
@@ -115,10 +122,15 @@ func TestASoundMajorityServesWhateverItsLeaderSuffers(t *testing.T) {
 	}
 }
 
-func TestLeadershipReturnsToADiskThatIsNoLongerSlow(t *testing.T) {
+func TestLeadershipReturnsToADiskOnlyOnceItIsNoLongerSlow(t *testing.T) {
 	onEveryBroker(t, 3, func(p everywhere) {
 		p.SlowDisk(p.replicas[0], 5*time.Second)
 		p.servesWithin(5*time.Second, p.replicas[1])
+		term := p.term(p.replicas[1])
+		time.Sleep(40 * time.Second)
+		if now := p.term(p.replicas[1]); now != term {
+			t.Fatalf("while the slow disk was idle, the term went from %d to %d", term, now)
+		}
 		p.HealDisk(p.replicas[0])
 		p.Leader("t", 0, p.replicas[1:]...)
 	})
