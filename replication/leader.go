@@ -71,7 +71,6 @@ func newLeader(ctx context.Context, env *groupEnv, term uint64, node *raftnode.N
 		ready: make(chan struct{}), toSync: make(chan struct{}, 1), followers: map[statemachine.Member]*follower{},
 	}
 	l.ctx, l.cancel = context.WithCancel(ctx)
-	context.AfterFunc(l.ctx, l.end) // run may be in a sync that never returns
 	l.adopt(node.Members())
 	return l
 }

@@ -116,6 +116,7 @@ func TestASoundMajorityServesWhateverItsLeaderSuffers(t *testing.T) {
 			onEveryBroker(t, test.brokers, func(p everywhere) {
 				test.harm(p, p.replicas[0])
 				p.servesWithin(5*time.Second, p.replicas[2])
+				time.Sleep(2 * time.Second) // The winner may pass it on to a voter with more links.
 				p.keepsItsLeader(p.replicas[2], time.Second/2)
 			})
 		})
