@@ -2,7 +2,6 @@ package client
 
 import (
 	"testing"
-	"time"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/testkit"
@@ -18,22 +17,15 @@ func TestARecordWithTooManyHeadersIsNotSent(t *testing.T) {
 
 func TestEmptyHeadersCountTowardsABatchAndTooManyEndARead(t *testing.T) {
 	t.Parallel()
-	f := newFakeCluster(t, 1, 1)
-	f.do(func() {
-		p := f.partitions[0]
-		for _, headers := range []int{110_000, 110_000, maxReadHeaders + 1} {
-			p.batches = append(p.batches, &pb.Batch{Data: costly.ManyHeaders("k", headers), BaseOffset: p.end})
-			p.end++
-		}
-	})
-	var sizes []int
-	var failed error
-	for b, err := range f.client(t, time.Minute).ReadBatches(testkit.Context(t), ReadConfig{Topic: "t", StopAtEnd: true}) {
-		failed = err
-		if err == nil {
-			sizes = append(sizes, len(b.Records))
-		}
+	fetched := &completedFetch{to: 3, watermark: new(readerWatermark)}
+	for offset, headers := range []int{110_000, 110_000, maxReadHeaders + 1} {
+		fetched.batches = append(fetched.batches, &pb.Batch{Data: costly.ManyHeaders("k", headers), BaseOffset: int64(offset)})
 	}
+	var sizes []int
+	failed := yieldBatches(fetched, func(b Batch, _ error) bool {
+		sizes = append(sizes, len(b.Records))
+		return true
+	})
 	testkit.WantEqual(t, "records in each batch", sizes, 1, 1)
 	testkit.WantError(t, failed, ErrTooLarge, "offset 2 has 1048577 headers", "go on from offset 3")
 }
