@@ -79,9 +79,11 @@ func (e *edit) recordOrigins(cancelling bool) {
 		before := cmp.Or(e.before.TopicByID(d.topic.GetId()), e.before.Coordinators()).GetPartitions()
 		for i, partition := range d.topic.GetPartitions() {
 			switch {
-			case !partition.GetMoving() || partition.GetEpoch() != e.Index:
+			case !partition.GetMoving():
 			case cancelling:
+				// Also where the plan changes nothing: an origin may have been resized into the present replicas.
 				partition.Origin = partition.GetReplicas()
+			case partition.GetEpoch() != e.Index:
 			case before[i].GetMoving():
 				partition.Origin = origin(before[i])
 			default:

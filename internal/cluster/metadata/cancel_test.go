@@ -85,3 +85,21 @@ func TestAMoveFromBeforeTheUpgradeIsCancelled(t *testing.T) {
 		}
 	}
 }
+
+func TestARepeatedCancellationChangesNothingWhenOriginsDifferInSize(t *testing.T) {
+	r := found(t, "", "", "", "")
+	r.upgrade()
+	testkit.Must(t, r.planned(create("t", 2, 1)), r.planned(alter("t", 0, 2, nil)))
+	grown := r.View().Topic("t").GetPartitions()[0]
+	r.accept(finish("t", grown.GetEpoch(), 0))
+	// Partition 0 is then on its way from two replicas, and partition 1 from one.
+	testkit.Must(t, r.planned(decommission(grown.GetReplicas()[0])))
+	for i := range 2 {
+		testkit.Must(t, r.planned(cancelMoves()))
+		for _, p := range r.View().Topic("t").GetPartitions() {
+			if len(p.GetReplicas()) != 2 {
+				t.Errorf("cancellation %d made {%v}", i+1, p)
+			}
+		}
+	}
+}
