@@ -40,6 +40,18 @@ func (n *Network) Start(machine int) *Process {
 	return &Process{network: n, machine: machine}
 }
 
+// ResetConnections resets all the connections of a process, at both ends, as a firewall does to idle ones.
+func (p *Process) ResetConnections() {
+	p.network.change(func() {
+		for c := range p.network.conns {
+			if c.process == p {
+				c.endAt(time.Now(), syscall.ECONNRESET)
+				c.peer.endAt(time.Now(), syscall.ECONNRESET)
+			}
+		}
+	})
+}
+
 // Kill ends the process. The kernel closes its sockets.
 func (p *Process) Kill() { p.end((*conn).close) }
 

@@ -90,10 +90,12 @@ func (c *Cluster) SkewClock(id int, skew time.Duration) {
 	c.alter(id, fmt.Sprint("clock skew ", skew), func(m *machine) { m.skew.Store(int64(skew)) })
 }
 
-// Leap sets every broker's wall clock ahead, as if so much time had passed at once. Their timers are not affected.
+// Leap sets every broker's wall clock ahead, as if so much time had passed at once. Their timers
+// are not affected, but the clients lose their connections, as they would to an idle timeout.
 func (c *Cluster) Leap(d time.Duration) {
 	c.trace.Note("all clocks leap by %v", d)
 	c.leapt.Add(int64(d))
+	c.clients.ResetConnections()
 }
 
 func (c *Cluster) now(m *machine) time.Time {

@@ -65,6 +65,10 @@ func Check(c Cluster, ids []int) (err error) {
 		if err := copyTree(c.Disk(id), c.Dir(id), scratch.Raw(), dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
+		// Within the fault model, no group ever goes on without an entry that it has committed.
+		if kept, _ := files.ReadDir(filepath.Join(dir, "conflicts")); len(kept) > 0 {
+			return fmt.Errorf("broker %d has kept conflicts: %q", id, kept)
+		}
 		storages := map[string]replication.Storage{metadata.GroupID: boltlog.NewStorage(files, filepath.Join(dir, "metadata.db"))}
 		logs, _ := files.ReadDir(filepath.Join(dir, "logs")) // A broker without replicas has none.
 		for _, group := range logs {

@@ -13,7 +13,7 @@ import (
 
 // spokenTo is how long a healthy broker under traffic must run after a snapshot,
 // for every peer to be able to tell that snapshot from its directory.
-const spokenTo = 3 * time.Second
+const spokenTo = 4 * time.Second
 
 // readdress restarts some of the brokers, or all, at new addresses.
 func (t *turn) readdress() error {

@@ -65,6 +65,7 @@ func (a *actor) consumeKafka(ctx context.Context) {
 		a.surprise(err)
 		return
 	}
+	defer k.AllowRebalance() // Closing polls, which would hold up a leave for ever.
 	defer k.close()
 	for ctx.Err() == nil {
 		if polls := a.pollKafka(ctx, k, kafkaGroup); len(polls) > 0 {
