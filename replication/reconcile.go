@@ -32,7 +32,7 @@ func (l *Leader) reconcileMembership(now time.Time, members quorum.Membership, i
 			l.leaveFullDiskAt = time.Now().Add(leaveFullDiskPause)
 		})
 	}
-	if idle && l.followLinks(now, members.Voters) {
+	if idle && l.followLinks(now) {
 		idle = false
 	}
 	if len(want.Voters) == 0 || want.Epoch < committed.Epoch || !members.Is(committed.Voters, committed.Learners) {
@@ -65,14 +65,15 @@ func (l *Leader) reconcileMembership(now time.Time, members quorum.Membership, i
 	return want.Epoch
 }
 
-// followLinks starts a transfer to a sound voter that is linked to more voters than this leader, and reports
-// whether it did. A majority is enough to commit, but the rest cannot forward to a leader that they cannot reach.
-func (l *Leader) followLinks(now time.Time, voters []statemachine.Member) bool {
+// followLinks starts a transfer to a sound voter that is linked to more nodes than this leader, and reports
+// whether it did. A majority is enough to commit, but any node may have to reach the leader: to
+// forward a request, to write a transaction's marker, or to copy the metadata.
+func (l *Leader) followLinks(now time.Time) bool {
 	var better []statemachine.Member
-	if own, _ := l.detector.Links(l.self, voters); own < len(voters) {
+	if own, _ := l.detector.MissingLinks(l.self); own > 0 {
 		better = slices.DeleteFunc(l.successors(), func(m statemachine.Member) bool {
-			links, known := l.detector.Links(m, voters)
-			return !known || links <= own || l.unsound(m)
+			missing, known := l.detector.MissingLinks(m)
+			return !known || missing >= own || l.unsound(m)
 		})
 	}
 	switch {
@@ -109,9 +110,8 @@ func (l *Leader) preferLeader(now time.Time, preferred statemachine.Member) {
 
 // asWellPlaced reports whether a voter is not impaired, has as many links as this leader, and can count on the same voters.
 func (l *Leader) asWellPlaced(voter statemachine.Member) bool {
-	voters := l.membership().Voters
-	own, _ := l.detector.Links(l.self, voters)
-	if links, known := l.detector.Links(voter, voters); known && links < own {
+	own, _ := l.detector.MissingLinks(l.self)
+	if missing, known := l.detector.MissingLinks(voter); known && missing > own {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(l.ctx, preVoteTimeout)

@@ -6,7 +6,7 @@ import (
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-// Reaches lists the nodes that are alive, this one included, for the other nodes' Links.
+// Reaches lists the nodes that are alive, this one included, for the other nodes' MissingLinks.
 func (d *Detector) Reaches() []int32 {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
@@ -19,19 +19,23 @@ func (d *Detector) Reaches() []int32 {
 	return nodes
 }
 
-// Links counts the members, itself included, that a member can call and be called by. It is
-// known only for one that says whom it reaches. Of the others, one that does not say is taken to reach it.
-func (d *Detector) Links(of statemachine.Member, among []statemachine.Member) (links int, known bool) {
+// MissingLinks counts the nodes that a member cannot both call and be called by. It is known
+// only for one that says whom it reaches. Of the others, one that does not say is taken to reach it.
+func (d *Detector) MissingLinks(of statemachine.Member) (missing int, known bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	for _, other := range among {
-		out, _ := d.reaches(of.Node, other.Node)
-		if back, says := d.reaches(other.Node, of.Node); out && (back || !says) {
-			links++
+	count := func(other int32) {
+		out, _ := d.reaches(of.Node, other)
+		if back, says := d.reaches(other, of.Node); !out || (says && !back) {
+			missing++
 		}
 	}
+	count(d.Self.Node)
+	for other := range d.nodes {
+		count(other)
+	}
 	_, known = d.reaches(of.Node, of.Node)
-	return links, known
+	return missing, known
 }
 
 func (d *Detector) reaches(from, to int32) (reaches, known bool) {

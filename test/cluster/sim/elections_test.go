@@ -145,3 +145,16 @@ func TestLeadershipStaysPutWhenEveryDiskIsSlow(t *testing.T) {
 		p.keepsItsLeader(p.replicas[1], 9*time.Second)
 	})
 }
+
+// The broker that is cut off has no replica, so the group itself lacks nothing.
+func TestLeadershipMovesToWhereEveryBrokerCanReachIt(t *testing.T) {
+	sim.Test(t, sim.Config{Brokers: 4}, func(t *testing.T, c *sim.Cluster) {
+		d, p := c.Connect(client.Config{}), everywhere{T: t, Cluster: c}
+		replicas := d.Create("t", 1).Partitions[0].Replicas
+		d.AwaitHealth()
+		outsider := c.IDs(int(replicas[0]), int(replicas[1]), int(replicas[2]))[0]
+		c.Cut(outsider, c.Leader("t", 0))
+		p.servesWithin(5*time.Second, outsider)
+		p.keepsItsLeader(outsider, time.Second)
+	})
+}
