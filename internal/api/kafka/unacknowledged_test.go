@@ -18,7 +18,9 @@ func TestARefusedBatchHoldsUpOnlyThoseSoonAfterItsLastTry(t *testing.T) {
 			follows  bool
 		}{{0, 20, false}, {0, 21, true}, {followWindow, 20, false}, {followWindow, 21, true}, {time.Second, 25, false}, {0, 26, true}} {
 			time.Sleep(step.after)
-			data := batchOf(batch.Options{Producer: batch.Producer{ID: 7, Sequence: step.sequence}}, "v", 1)
+			var builder batch.Builder
+			builder.Add(batch.Record{})
+			data := builder.Finish(batch.Options{Producer: batch.Producer{ID: 7, Sequence: step.sequence}})
 			if follows, _ := u.enter("t", 0, data); follows != step.follows {
 				t.Errorf("step %d: sequence %d follows: %t", i, step.sequence, follows)
 			}
