@@ -54,7 +54,12 @@ func (g *Group) preVoteResponse(in *instance) quorum.PreVoteResponse {
 	last, hard, members := in.log.Last(), g.hard.get(), in.node.Members()
 	r := quorum.PreVoteResponse{
 		Term: stored.vote.CurrentTerm, Last: last, LostTail: hard.lostTail, Voters: members.Voters, Learners: members.Learners,
-		LedTerm: hard.ledTerm, SeesLeader: g.seesLeader(in), Impaired: g.impaired(members.Voters),
+		SeesLeader: g.seesLeader(in), Impaired: g.impaired(members.Voters),
+	}
+	// A directory that was rolled back keeps its hard state under a new disk id. It was another member that
+	// led, and this log may lack what that one committed. No log that names this member ends in that term.
+	if slices.Contains(members.All(), g.self) {
+		r.LedTerm = hard.ledTerm
 	}
 	if change := in.change.Load(); change != nil && change.at.Index > in.replica.appliedIndex() {
 		r.ChangedAt, r.PreviousVoters = change.at, change.previousVoters
