@@ -16,6 +16,8 @@ type location struct {
 	failures int
 }
 
+func (l *location) registeredCalls() bool { return slices.Contains(l.callers, l.registered) }
+
 // candidates lists the addresses, likeliest first. Of two callers with one id, that is the registered one.
 func (l *location) candidates() []string {
 	var ordered []string
@@ -24,7 +26,7 @@ func (l *location) candidates() []string {
 			ordered = append(ordered, address)
 		}
 	}
-	if slices.Contains(l.callers, l.registered) {
+	if l.registeredCalls() {
 		add(l.registered)
 	}
 	for _, address := range slices.Backward(l.callers) {
@@ -86,7 +88,7 @@ func (n *Network) relocate(node int32, change func(*location)) {
 		l = new(location)
 		n.locations[node] = l
 	}
-	before := l.candidates()
+	before, registeredCalled := l.candidates(), l.registeredCalls()
 	change(l)
 	after := l.candidates()
 	if !slices.Equal(before, after) {
@@ -95,7 +97,8 @@ func (n *Network) relocate(node int32, change func(*location)) {
 	if len(after) == 0 && len(l.callers) == 0 {
 		delete(n.locations, node)
 	}
-	if reached := n.hello(node); reached != nil && reached.GetAddress() != l.registered && slices.Contains(l.callers, l.registered) {
+	// Only when it begins to call: the streams of a broker that lost power stay open for a while after it has moved.
+	if reached := n.hello(node); reached != nil && reached.GetAddress() != l.registered && l.registeredCalls() && !registeredCalled {
 		n.disconnect(node, errors.New("another broker with its id is the registered one"))
 	}
 }
