@@ -96,8 +96,21 @@ func serveStream(handle grpc.StreamHandler) func(*call) error {
 		if err := c.bind(); err != nil {
 			return toStatus(err)
 		}
-		return handle(&c.methods, c)
+		return handle(&c.methods, boundStream{c})
 	}
+}
+
+// boundStream ends once its services are no longer the node's, which has then rejoined its cluster as a new member.
+type boundStream struct{ *call }
+
+func (s boundStream) RecvMsg(message any) error {
+	if err := s.call.RecvMsg(message); err != nil {
+		return err
+	}
+	if present, _ := s.methods.server.source(); present != s.methods.Services { // nil while it has none
+		return toStatus(errcode.New(errcode.Unavailable, "broker %d has become a new member of its cluster: open another stream", s.methods.Services.Metadata.Self.Node))
+	}
+	return nil
 }
 
 // serveUnary answers within what the caller is entitled to.
