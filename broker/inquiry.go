@@ -47,8 +47,22 @@ func newInquiry(n *Node, m *member, addresses map[int32]string) *inquiry {
 	}
 	q.suggest(byNode(n.options.Peers))
 	q.suggest(addresses)
+	q.suggest(unappliedAddresses(m))
 	m.network.Suggest(q.suggested)
 	return q
+}
+
+// unappliedAddresses returns the registrations that came after the metadata's checkpoint. They are applied only
+// once there is a leader, and may be all that says where the voters are that could elect one.
+func unappliedAddresses(m *member) map[int32]string {
+	addresses := map[int32]string{}
+	heads, _ := m.host.Group(metadata.GroupID).Unapplied() // They are hints, and the group reports its own failure.
+	for _, head := range heads {
+		if command := new(statepb.MetadataCommand); proto.Unmarshal(head, command) == nil && command.GetRegister() != nil {
+			addresses[command.GetRegister().GetId()] = command.GetRegister().GetAddress()
+		}
+	}
+	return addresses
 }
 
 // suggest keeps what is news. The address in the metadata is tried in any case.

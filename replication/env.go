@@ -32,6 +32,7 @@ type hostEnv struct {
 	// transfers bounds the leaders that move at one time, to restore the balance or leave a full disk.
 	transfers  *semaphore.Weighted
 	budgets    sync.Map // of appendBudget, by node
+	inbound    sync.Map // of *semaphore.Weighted, by node: the bytes of its calls that are under way here
 	space      atomic.Int32
 	disk       liveness.DiskTimer
 	resigned   atomic.Bool

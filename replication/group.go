@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
+	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/internal/liveness"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
@@ -35,6 +36,9 @@ type Group struct {
 	voting atomic.Int32
 	// callers holds, by node, the members that asked for a pre-vote while the replica had a lost tail.
 	callers sync.Map
+	// Of the calls that may wait for the disk, smallCalls counts the small ones, and largeCall is set during a large one.
+	smallCalls atomic.Int32
+	largeCall  atomic.Bool
 
 	// surveyed is set for good once every peer has had its chance to fence this node, or at surveyEnds.
 	surveyed   atomic.Bool
@@ -102,6 +106,21 @@ func (g *Group) Err() error {
 		return fmt.Errorf("entries after %d are damaged or missing, and no peer has yet supplied them", in.log.Last().Index)
 	}
 	return nil
+}
+
+// Unapplied returns the heads of the commands that the log holds and the machine does not yet. Some may never be committed.
+func (g *Group) Unapplied() (heads [][]byte, err error) {
+	in := g.running()
+	if in == nil {
+		return nil, g.Err()
+	}
+	err = eachEntry(in.log.Read, in.replica.appliedIndex()+1, in.log.Last().Index, func(entry segment.Entry) error {
+		if entry.Kind == statemachine.KindCommand {
+			heads = append(heads, entry.Head)
+		}
+		return nil
+	})
+	return heads, err
 }
 
 func (g *Group) running() *instance {

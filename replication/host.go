@@ -153,6 +153,11 @@ func (h *Host) Handle(ctx context.Context, from statemachine.Member, call *peerp
 	if err := g.awaitVouched(ctx); err != nil {
 		return nil, err
 	}
+	release, err := g.admit(from.Node, call)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	return g.handle(from, call)
 }
 
