@@ -32,11 +32,16 @@ type ledger struct {
 	folder string
 }
 
-func withLedger(t *testing.T, test func(l *ledger)) {
+func withLedger(t *testing.T, test func(l *ledger)) { withLedgerOn(t, 3, test) }
+
+// withLedgerOn gives each of the brokers a replica.
+func withLedgerOn(t *testing.T, brokers int, test func(l *ledger)) {
 	t.Parallel()
-	sim.Test(t, sim.Config{}, func(t *testing.T, c *sim.Cluster) {
+	sim.Test(t, sim.Config{Brokers: brokers}, func(t *testing.T, c *sim.Cluster) {
 		l := &ledger{Cluster: c, t: t, client: c.Connect(client.Config{})}
-		l.folder = "logs/" + l.client.Create("ledger", 1).ID + "-0"
+		topic, err := l.client.CreateTopic(l.client.Ctx, client.TopicSpec{Name: "ledger", ReplicationFactor: int32(brokers)})
+		testkit.Must(t, err)
+		l.folder = "logs/" + topic.ID + "-0"
 		l.client.AwaitHealth()
 		l.a = c.Leader("ledger", 0)
 		l.b, l.c = c.IDs(l.a)[0], c.IDs(l.a)[1]
@@ -131,11 +136,15 @@ func (l *ledger) snapshot(part string) (rollBack func()) {
 	}
 }
 
+// segments returns the paths of b's segments, oldest first.
+func (l *ledger) segments() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(l.files(l.b, l.folder))), func(path string) bool { return filepath.Ext(path) != ".log" })
+}
+
 // cutLog kills b and leaves the first frames of its last segment.
 func (l *ledger) cutLog(frames int) {
 	l.Kill(l.b)
-	files := l.files(l.b, l.folder)
-	paths := slices.DeleteFunc(slices.Sorted(maps.Keys(files)), func(path string) bool { return filepath.Ext(path) != ".log" })
+	files, paths := l.files(l.b, l.folder), l.segments()
 	path, end := paths[len(paths)-1], uint32(0)
 	for range frames {
 		header := files[path][end:]
