@@ -3,6 +3,7 @@ package embedded
 import (
 	"context"
 	"fmt"
+	"net"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // Password is that of every user whom NewUser creates.
@@ -33,6 +35,9 @@ func (n *Node) Connect(t testing.TB, config client.Config) *Driver {
 	if config.TLS == nil && n.Certs != nil {
 		config.TLS = n.Certs.Admin()
 	}
+	if config.Dial == nil {
+		config.Dial = virtual.Dialer(t)
+	}
 	c, err := client.New(config)
 	testkit.Must(t, err)
 	t.Cleanup(func() { testkit.Must(t, c.Close()) })
@@ -49,6 +54,9 @@ func (n *Node) LogIn(t testing.TB, user, password string) *Driver {
 func Franz(t testing.TB, seeds []string, options ...kgo.Opt) *kgo.Client {
 	t.Helper()
 	const soon = 20 * time.Millisecond
+	if dial := virtual.Dialer(t); dial != nil {
+		options = append(options, kgo.Dialer(func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address) }))
+	}
 	c, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(seeds...), kgo.MetadataMinAge(soon), kgo.RetryBackoffFn(func(int) time.Duration { return soon }),
 	}, options...)...)

@@ -1,14 +1,17 @@
 package embedded
 
 import (
+	"context"
 	"crypto/tls"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // A Visitor is an HTTP client of one listener.
@@ -30,7 +33,11 @@ type Answer struct {
 
 // Visit returns a visitor of an address, who speaks TLS unless config is nil.
 func Visit(t testing.TB, address string, config *tls.Config) Visitor {
-	web := &http.Client{Timeout: testkit.Patience, Transport: &http.Transport{TLSClientConfig: config}}
+	transport := &http.Transport{TLSClientConfig: config}
+	if dial := virtual.Dialer(t); dial != nil {
+		transport.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address) }
+	}
+	web := &http.Client{Timeout: testkit.Patience, Transport: transport}
 	t.Cleanup(web.CloseIdleConnections)
 	if config != nil {
 		return Visitor{T: t, web: web, base: "https://" + address}

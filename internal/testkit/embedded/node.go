@@ -1,15 +1,19 @@
 // Package embedded runs brokers inside a test's own process, and gives the test clients of them.
-// Whatever it starts ends with the test. For brokers that can be killed or cut off, see test/cluster.
+// Whatever it starts ends with the test, and under virtual.Test it uses that test's network.
+// For brokers that can be killed or cut off, see test/cluster.
 package embedded
 
 import (
 	"cmp"
+	"net"
 	"testing"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // A Node is one broker, through all its restarts. It keeps its directory and its addresses.
@@ -61,6 +65,7 @@ func Start(t testing.TB, config broker.Config, options ...Option) *Node {
 }
 
 // Launch starts a node. Unless config says otherwise, it has a new directory and a free port, and logs to the test.
+// Its syncs reach the device only in a benchmark, or on a disk from [In].
 func Launch(t testing.TB, config broker.Config, options ...Option) *Node {
 	t.Helper()
 	if config.Dir == "" {
@@ -69,14 +74,22 @@ func Launch(t testing.TB, config broker.Config, options ...Option) *Node {
 	if config.Listen == "" && config.Peers == nil {
 		config.Listen = testkit.ReserveAddr(t)
 	}
+	_, benchmark := t.(*testing.B)
 	logger := testkit.Quiet // A benchmark prints its output even when it passes.
-	if _, benchmark := t.(*testing.B); !benchmark {
+	if !benchmark {
 		logger = testkit.Logger(t)
 	}
 	config.Logger = cmp.Or(config.Logger, logger)
 	n := &Node{Config: config, t: t}
 	for _, option := range options {
 		option(n)
+	}
+	if virtual.Is(t) {
+		n.environment.Bind = func(address string) (net.Listener, error) { return virtual.Listen(t, address) }
+		n.environment.Dial = virtual.Dialer(t)
+	}
+	if n.environment.FS == nil && !benchmark {
+		n.environment.FS = unsynced{vfs.OS}
 	}
 	n.Restart()
 	t.Cleanup(n.Stop)

@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -23,6 +24,7 @@ func (n *Node) Dial(t testing.TB, config *tls.Config, options ...grpc.DialOption
 	if config != nil {
 		transport = credentials.NewTLS(config)
 	}
+	options = append(options, grpc.WithContextDialer(virtual.Dialer(t)))
 	conn, err := grpc.NewClient(n.Addr(), append(options, grpc.WithTransportCredentials(transport), grpc.WithNoProxy())...)
 	testkit.Must(t, err)
 	t.Cleanup(func() { conn.Close() })

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -29,12 +30,14 @@ type Program struct {
 	Getenv  func(string) string
 	// Interrupt is closed to ask the command to finish what it has begun, and stop.
 	Interrupt <-chan struct{}
+	// Dial opens the connections to brokers. The default is TCP.
+	Dial func(ctx context.Context, address string) (net.Conn, error)
 }
 
 // Run carries out a command line and returns its exit code. When ctx ends, the
 // command stops without waiting for the cluster.
 func (p Program) Run(ctx context.Context, args []string) int {
-	e := &env{Console: p.Console, getenv: p.Getenv, windDown: ctx}
+	e := &env{Console: p.Console, getenv: p.Getenv, dial: p.Dial, windDown: ctx}
 	ctx, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 	stopWatching := wait.Go(ctx, func(ctx context.Context) {
@@ -75,6 +78,7 @@ func (p Program) Run(ctx context.Context, args []string) int {
 type env struct {
 	*console.Console
 	getenv func(string) string
+	dial   func(ctx context.Context, address string) (net.Conn, error)
 	client *client.Client
 	// windDown outlives the command's context, which ends at the first
 	// interrupt. Flushes and commits use it.
@@ -94,7 +98,7 @@ func (e *env) connect() (err error) {
 	if len(addresses) == 0 {
 		return misuse("-b names no broker; give HOST:PORT")
 	}
-	cfg := client.Config{Brokers: addresses, Timeout: e.timeout}
+	cfg := client.Config{Brokers: addresses, Timeout: e.timeout, Dial: e.dial}
 	if err := e.login.configure(&cfg, e.getenv); err != nil {
 		return err
 	}
