@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func (s *site) resume(topic string) {
@@ -51,62 +52,64 @@ func (s *site) release() {
 }
 
 func TestRestoredRecordsStayUntilTheirTopicIsResumed(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Create("aged", 1, "retention.ms=1")
-	s.Create("compacted", 1, compactAtOnce...)
-	s.Create("sized", 1, "retention.bytes=1")
-	s.Create("plain", 1)
-	topics := []string{"aged", "compacted", "sized"}
-	s.backUpHeld(func() {
-		for _, topic := range topics {
-			s.write(topic, "k=1", "k=2")
+	virtual.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.Create("aged", 1, "retention.ms=1")
+		s.Create("compacted", 1, compactAtOnce...)
+		s.Create("sized", 1, "retention.bytes=1")
+		s.Create("plain", 1)
+		topics := []string{"aged", "compacted", "sized"}
+		s.backUpHeld(func() {
+			for _, topic := range topics {
+				s.write(topic, "k=1", "k=2")
+			}
+		}, topics...)
+
+		// The records go through a second backup, in which no hold keeps them.
+		first, _ := s.restored(time.Time{})
+		first.release()
+		first.backUp()
+		r, result := first.restored(time.Time{})
+		_, err := backup.Restore(r.Ctx, r.Client, backup.RestoreConfig{From: s.url(), Topic: "aged", As: "copy"})
+		testkit.Must(t, err)
+		r.node.Restart()
+		testkit.Must(t, r.node.Ready(r.Ctx))
+		r.awaitCleanup()
+		for _, topic := range append(topics, "copy") {
+			r.want(topic, "0:k=1", "1:k=2")
 		}
-	}, topics...)
+		testkit.WantEqual(t, "the paused topics", result.Paused, topics...)
 
-	// The records go through a second backup, in which no hold keeps them.
-	first, _ := s.restored(time.Time{})
-	first.release()
-	first.backUp()
-	r, result := first.restored(time.Time{})
-	_, err := backup.Restore(r.Ctx, r.Client, backup.RestoreConfig{From: s.url(), Topic: "aged", As: "copy"})
-	testkit.Must(t, err)
-	r.node.Restart()
-	testkit.Must(t, r.node.Ready(r.Ctx))
-	r.awaitCleanup()
-	for _, topic := range append(topics, "copy") {
-		r.want(topic, "0:k=1", "1:k=2")
-	}
-	testkit.WantEqual(t, "the paused topics", result.Paused, topics...)
-
-	testkit.Must(t, r.DeleteTopic(r.Ctx, "copy"))
-	for _, topic := range topics {
-		r.resume(topic)
-	}
-	eventually(t, "retention and compaction to resume", func() bool {
-		return r.kept("aged") == 0 && r.kept("compacted") == 1 && r.kept("sized") == 1
+		testkit.Must(t, r.DeleteTopic(r.Ctx, "copy"))
+		for _, topic := range topics {
+			r.resume(topic)
+		}
+		eventually(t, "retention and compaction to resume", func() bool {
+			return r.kept("aged") == 0 && r.kept("compacted") == 1 && r.kept("sized") == 1
+		})
 	})
 }
 
 func TestARestoredTopicIsCompactedBeforeItsSizeLimitApplies(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Create("state", 1, "cleanup.policy=compact,delete", "retention.bytes=3000")
-	big := strings.Repeat("x", 1000)
-	s.backUpHeld(func() { s.write("state", "rare=1", "k="+big, "k="+big, "k="+big, "k="+big, "k=last") }, "state")
+	virtual.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.Create("state", 1, "cleanup.policy=compact,delete", "retention.bytes=3000")
+		big := strings.Repeat("x", 1000)
+		s.backUpHeld(func() { s.write("state", "rare=1", "k="+big, "k="+big, "k="+big, "k="+big, "k=last") }, "state")
 
-	r, _ := s.restored(time.Time{})
-	r.release()
-	r.resume("state")
-	eventually(t, "a removal", func() bool { return r.kept("state") < 6 })
-	r.want("state", "0:rare=1", "5:k=last")
-	for i := range 4 {
-		r.write("state", fmt.Sprint("new", i, "=", big))
-	}
-	eventually(t, "the limit to apply", func() bool {
-		offsets, err := r.ListOffsets(r.Ctx, client.OffsetQuery{Topic: "state"})
-		testkit.Must(t, err)
-		return offsets[0].StartOffset > 0
+		r, _ := s.restored(time.Time{})
+		r.release()
+		r.resume("state")
+		eventually(t, "a removal", func() bool { return r.kept("state") < 6 })
+		r.want("state", "0:rare=1", "5:k=last")
+		for i := range 4 {
+			r.write("state", fmt.Sprint("new", i, "=", big))
+		}
+		eventually(t, "the limit to apply", func() bool {
+			offsets, err := r.ListOffsets(r.Ctx, client.OffsetQuery{Topic: "state"})
+			testkit.Must(t, err)
+			return offsets[0].StartOffset > 0
+		})
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/internal/rawcall"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -93,43 +94,44 @@ func TestOneLaterRunRestoresEveryEarlierMoment(t *testing.T) {
 }
 
 func TestMistakesAreUndoneByRestoringToJustBefore(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Create("a", 1, "retention.ms=1y")
-	s.Create("b", 1)
-	s.follow(200 * time.Millisecond)
-	s.write("a", "one", "two", "three")
-	beforeTrim := moment(t)
-	s.Trim("a", 0, 2)
-	_, err := s.AlterTopic(s.Ctx, client.TopicChange{Name: "a", Config: map[string]string{"retention.ms": "1d"}})
-	testkit.Must(t, err)
-	s.write("b", "last")
-	beforeDelete := moment(t)
-	testkit.Must(t, s.DeleteTopic(s.Ctx, "b"))
-	s.Create("b", 1)
-	s.write("b", "another")
-	s.awaitBackup(moment(t))
-
-	wantRetention := func(r *site, want string) {
-		topic, err := r.DescribeTopic(r.Ctx, "a")
+	virtual.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.Create("a", 1, "retention.ms=1y")
+		s.Create("b", 1)
+		s.follow(200 * time.Millisecond)
+		s.write("a", "one", "two", "three")
+		beforeTrim := moment(t)
+		s.Trim("a", 0, 2)
+		_, err := s.AlterTopic(s.Ctx, client.TopicChange{Name: "a", Config: map[string]string{"retention.ms": "1d"}})
 		testkit.Must(t, err)
-		testkit.WantEqual(t, "retention.ms", []string{topic.Config["retention.ms"]}, want)
-	}
-	r, _ := s.restored(beforeTrim)
-	r.want("a", "0:one", "1:two", "2:three")
-	wantRetention(r, "1y")
-	r, _ = s.restored(beforeDelete)
-	r.want("a", "2:three")
-	r.want("b", "0:last")
-	wantRetention(r, "1d")
-	r, result := s.restored(time.Time{})
-	r.want("b", "0:another")
-	testkit.WantEqual(t, "the gaps", result.Gaps)
+		s.write("b", "last")
+		beforeDelete := moment(t)
+		testkit.Must(t, s.DeleteTopic(s.Ctx, "b"))
+		s.Create("b", 1)
+		s.write("b", "another")
+		s.awaitBackup(moment(t))
 
-	_, err = backup.Restore(s.Ctx, s.Client, backup.RestoreConfig{From: s.url(), ToTime: beforeDelete, Topic: "b", As: "old-b"})
-	testkit.Must(t, err)
-	s.want("old-b", "0:last")
-	s.want("b", "0:another")
+		wantRetention := func(r *site, want string) {
+			topic, err := r.DescribeTopic(r.Ctx, "a")
+			testkit.Must(t, err)
+			testkit.WantEqual(t, "retention.ms", []string{topic.Config["retention.ms"]}, want)
+		}
+		r, _ := s.restored(beforeTrim)
+		r.want("a", "0:one", "1:two", "2:three")
+		wantRetention(r, "1y")
+		r, _ = s.restored(beforeDelete)
+		r.want("a", "2:three")
+		r.want("b", "0:last")
+		wantRetention(r, "1d")
+		r, result := s.restored(time.Time{})
+		r.want("b", "0:another")
+		testkit.WantEqual(t, "the gaps", result.Gaps)
+
+		_, err = backup.Restore(s.Ctx, s.Client, backup.RestoreConfig{From: s.url(), ToTime: beforeDelete, Topic: "b", As: "old-b"})
+		testkit.Must(t, err)
+		s.want("old-b", "0:last")
+		s.want("b", "0:another")
+	})
 }
 
 func TestATransactionIsWholeOrAbsent(t *testing.T) {
@@ -195,70 +197,73 @@ func (s *site) readKafka(topic, last string) (values []string) {
 var compactAtOnce = []string{"cleanup.policy=compact", "segment.ms=1", "min.cleanable.dirty.ratio=0", "delete.retention.ms=0"}
 
 func TestACompactionThatOvertakesTheBackupMakesItCopyAnew(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Create("state", 1, "cleanup.policy=compact")
-	s.Create("other", 1)
-	s.write("state", "a=1", "b=1")
-	first := s.backUp()
-	s.write("state", "a=2")
-	blind := moment(t)
-	s.write("state", "b=", "c=1", "a=3")
-	s.Alter("state", compactAtOnce...)
-	eventually(t, "the tombstone to go", func() bool { return slices.Equal(s.read("state"), []string{"4:c=1", "5:a=3"}) })
-	if status := s.backUp(); len(status.BlindSpots) != 1 || len(status.Gaps) != 0 {
-		t.Fatalf("got %+v, want one blind spot and no gap", status)
-	}
+	virtual.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.Create("state", 1, "cleanup.policy=compact")
+		s.Create("other", 1)
+		s.write("state", "a=1", "b=1")
+		first := s.backUp()
+		s.write("state", "a=2")
+		blind := moment(t)
+		s.write("state", "b=", "c=1", "a=3")
+		s.Alter("state", compactAtOnce...)
+		eventually(t, "the tombstone to go", func() bool { return slices.Equal(s.read("state"), []string{"4:c=1", "5:a=3"}) })
+		if status := s.backUp(); len(status.BlindSpots) != 1 || len(status.Gaps) != 0 {
+			t.Fatalf("got %+v, want one blind spot and no gap", status)
+		}
 
-	r, _ := s.restored(time.Time{})
-	r.want("state", "4:c=1", "5:a=3")
-	testkit.WantEqual(t, "what a Kafka consumer reads", r.readKafka("state", "3"), "1", "3")
-	r.write("state", "c=2")
-	r.resume("state")
-	eventually(t, "a compaction of the restored topic", func() bool { return slices.Equal(r.read("state"), []string{"5:a=3", "6:c=2"}) })
-	r, _ = s.restored(first.Newest)
-	r.want("state", "0:a=1", "1:b=1")
+		r, _ := s.restored(time.Time{})
+		r.want("state", "4:c=1", "5:a=3")
+		testkit.WantEqual(t, "what a Kafka consumer reads", r.readKafka("state", "3"), "1", "3")
+		r.write("state", "c=2")
+		r.resume("state")
+		eventually(t, "a compaction of the restored topic", func() bool { return slices.Equal(r.read("state"), []string{"5:a=3", "6:c=2"}) })
+		r, _ = s.restored(first.Newest)
+		r.want("state", "0:a=1", "1:b=1")
 
-	r = newSite(t)
-	_, err := backup.Restore(s.Ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind})
-	testkit.WantError(t, err, backup.ErrOutOfRange, `"state" partition 0 was compacted`, first.Newest.Format("15:04:05.000"))
-	_, err = backup.Restore(s.Ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind, Topic: "other"})
-	testkit.Must(t, err)
+		r = newSite(t)
+		_, err := backup.Restore(s.Ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind})
+		testkit.WantError(t, err, backup.ErrOutOfRange, `"state" partition 0 was compacted`, first.Newest.Format("15:04:05.000"))
+		_, err = backup.Restore(s.Ctx, r.Client, backup.RestoreConfig{From: s.url(), ToTime: blind, Topic: "other"})
+		testkit.Must(t, err)
+	})
 }
 
 func TestCompactionWaitsForABackupThatFollows(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Create("state", 1, compactAtOnce...)
-	s.follow(1500 * time.Millisecond) // longer than compaction would otherwise take
-	s.write("state", "a=1")
-	between := moment(t)
-	s.write("state", "a=2")
-	eventually(t, "a compaction", func() bool { return slices.Equal(s.read("state"), []string{"1:a=2"}) })
-	s.awaitBackup(between)
-	r, _ := s.restored(between)
-	r.want("state", "0:a=1")
+	virtual.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.Create("state", 1, compactAtOnce...)
+		s.follow(1500 * time.Millisecond) // longer than compaction would otherwise take
+		s.write("state", "a=1")
+		between := moment(t)
+		s.write("state", "a=2")
+		eventually(t, "a compaction", func() bool { return slices.Equal(s.read("state"), []string{"1:a=2"}) })
+		s.awaitBackup(between)
+		r, _ := s.restored(between)
+		r.want("state", "0:a=1")
+	})
 }
 
 func TestRestoredRecordsHaveTheRetentionLeftThatTheyHadThen(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Create("a", 1, "retention.ms=3s")
-	s.write("a", "one")
-	then := s.backUp().Newest
-	eventually(t, "the original to expire", func() bool { return len(s.read("a")) == 0 })
-	written := time.Now()
-	r, _ := s.restored(then)
-	r.resume("a")
-	eventually(t, "the copy to expire", func() bool {
-		offsets, err := r.ListOffsets(r.Ctx, client.OffsetQuery{Topic: "a"})
-		testkit.Must(t, err)
-		return offsets[0].StartOffset == 1
+	virtual.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.Create("a", 1, "retention.ms=3s")
+		s.write("a", "one")
+		then := s.backUp().Newest
+		eventually(t, "the original to expire", func() bool { return len(s.read("a")) == 0 })
+		written := time.Now()
+		r, _ := s.restored(then)
+		r.resume("a")
+		eventually(t, "the copy to expire", func() bool {
+			offsets, err := r.ListOffsets(r.Ctx, client.OffsetQuery{Topic: "a"})
+			testkit.Must(t, err)
+			return offsets[0].StartOffset == 1
+		})
+		// It had nearly three seconds left, less the time of the backup.
+		if lived, left := time.Since(written), 3*time.Second-then.Sub(s.oldest()); lived < left {
+			t.Fatalf("the restored record lived for %v, and had %v left", lived, left)
+		}
 	})
-	// It had nearly three seconds left, less the time of the backup.
-	if lived, left := time.Since(written), 3*time.Second-then.Sub(s.oldest()); lived < left {
-		t.Fatalf("the restored record lived for %v, and had %v left", lived, left)
-	}
 }
 
 // oldest returns the oldest time of the backup, which is no later than its first record.

@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func (s *site) writeMegabytes(topic string, count int) {
@@ -73,60 +74,62 @@ func TestABackupWhoseFirstRunDidNotFinishIsRefused(t *testing.T) {
 }
 
 func TestWhatIsRemovedBeforeItIsCopiedIsAGap(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Create("a", 1)
-	s.Create("doomed", 1)
-	s.Create("quiet", 1)
-	s.write("a", "zero", "one")
-	first := s.backUp()
-	s.write("a", "two", "three", "four")
-	s.write("doomed", "lost")
-	blind := moment(t)
-	s.Trim("a", 0, 4)
-	testkit.Must(t, s.DeleteTopic(s.Ctx, "doomed"))
-	testkit.Must(t, s.DeleteTopic(s.Ctx, "quiet"))
-	status := s.backUp()
-	var gaps []string
-	for _, gap := range status.Gaps {
-		gaps = append(gaps, fmt.Sprint(gap.Topic, " ", gap.Partition, " ", gap.From, " ", gap.To))
-	}
-	testkit.WantEqual(t, "the gaps", gaps, "doomed -1 0 0", "a 0 2 4")
+	virtual.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.Create("a", 1)
+		s.Create("doomed", 1)
+		s.Create("quiet", 1)
+		s.write("a", "zero", "one")
+		first := s.backUp()
+		s.write("a", "two", "three", "four")
+		s.write("doomed", "lost")
+		blind := moment(t)
+		s.Trim("a", 0, 4)
+		testkit.Must(t, s.DeleteTopic(s.Ctx, "doomed"))
+		testkit.Must(t, s.DeleteTopic(s.Ctx, "quiet"))
+		status := s.backUp()
+		var gaps []string
+		for _, gap := range status.Gaps {
+			gaps = append(gaps, fmt.Sprint(gap.Topic, " ", gap.Partition, " ", gap.From, " ", gap.To))
+		}
+		testkit.WantEqual(t, "the gaps", gaps, "doomed -1 0 0", "a 0 2 4")
 
-	r, result := s.restored(time.Time{})
-	r.want("a", "4:four")
-	testkit.WantEqual(t, "the gaps of the restore", result.Gaps, status.Gaps...)
-	r, _ = s.restored(first.Newest)
-	r.want("a", "0:zero", "1:one")
-	testkit.WantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "a", As: "b"}), backup.ErrOutOfRange, "lost records")
-	testkit.WantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "doomed"}), backup.ErrOutOfRange, "was deleted")
-	testkit.Must(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "quiet"}))
+		r, result := s.restored(time.Time{})
+		r.want("a", "4:four")
+		testkit.WantEqual(t, "the gaps of the restore", result.Gaps, status.Gaps...)
+		r, _ = s.restored(first.Newest)
+		r.want("a", "0:zero", "1:one")
+		testkit.WantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "a", As: "b"}), backup.ErrOutOfRange, "lost records")
+		testkit.WantError(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "doomed"}), backup.ErrOutOfRange, "was deleted")
+		testkit.Must(t, s.restoreFrom(s, backup.RestoreConfig{ToTime: blind, Topic: "quiet"}))
 
-	s.write("a", "five")
-	s.Trim("a", 0, 6)
-	s.backUp()
-	r, result = s.restored(time.Time{})
-	testkit.WantEqual(t, "the cut of an emptied partition", result.Cuts[:1], backup.Cut{Topic: "a", StartOffset: 6, EndOffset: 6})
-	r.write("a", "six")
-	r.want("a", "6:six")
+		s.write("a", "five")
+		s.Trim("a", 0, 6)
+		s.backUp()
+		r, result = s.restored(time.Time{})
+		testkit.WantEqual(t, "the cut of an emptied partition", result.Cuts[:1], backup.Cut{Topic: "a", StartOffset: 6, EndOffset: 6})
+		r.write("a", "six")
+		r.want("a", "6:six")
+	})
 }
 
 func TestALaterRunTakesOver(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Create("a", 1)
-	s.write("a", "one")
-	ended := make(chan error, 1)
-	go func() {
-		_, err := backup.Run(s.Ctx, s.Client, backup.RunConfig{To: s.url(), Follow: true, Interval: time.Millisecond, Logger: testkit.Quiet})
-		ended <- err
-	}()
-	s.awaitBackup(moment(t))
-	s.write("a", "two")
-	s.backUp()
-	testkit.WantError(t, <-ended, backup.ErrTakenOver)
-	r, _ := s.restored(time.Time{})
-	r.want("a", "0:one", "1:two")
+	virtual.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.Create("a", 1)
+		s.write("a", "one")
+		ended := make(chan error, 1)
+		go func() {
+			_, err := backup.Run(s.Ctx, s.Client, backup.RunConfig{To: s.url(), Follow: true, Interval: time.Millisecond, Logger: testkit.Quiet})
+			ended <- err
+		}()
+		s.awaitBackup(moment(t))
+		s.write("a", "two")
+		s.backUp()
+		testkit.WantError(t, <-ended, backup.ErrTakenOver)
+		r, _ := s.restored(time.Time{})
+		r.want("a", "0:one", "1:two")
+	})
 }
 
 func TestAFollowerCopiesTheLastRecordsWhenItIsStopped(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // cluster is real brokers in this process, and a client of them.
@@ -158,28 +159,29 @@ func TestAReadBeginsAndEndsWhereItIsTold(t *testing.T) {
 }
 
 func TestStopAtEndIgnoresLaterRecordsAndATailFindsNewPartitions(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t, 1)
-	c.Create("t", 1)
-	c.Send(letters("t", 0, "a")...)
-	for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "t", StopAtEnd: true}) {
-		if err != nil || r.Offset > 0 {
-			t.Fatalf("read offset %d, %v", r.Offset, err)
-		}
-		c.Send(letters("t", 0, "b")...)
-	}
-	for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "t", From: client.Last(1)}) {
-		testkit.Must(t, err)
-		if r.Partition == 1 {
-			if string(r.Value) != "c" {
-				t.Errorf("the new partition began at %q", r.Value)
+	virtual.Test(t, func(t *testing.T) {
+		c := startCluster(t, 1)
+		c.Create("t", 1)
+		c.Send(letters("t", 0, "a")...)
+		for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "t", StopAtEnd: true}) {
+			if err != nil || r.Offset > 0 {
+				t.Fatalf("read offset %d, %v", r.Offset, err)
 			}
-			break
+			c.Send(letters("t", 0, "b")...)
 		}
-		_, err = c.AlterTopic(c.Ctx, client.TopicChange{Name: "t", Partitions: 2})
-		testkit.Must(t, err)
-		c.Send(letters("t", 1, "cd")...)
-	}
+		for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "t", From: client.Last(1)}) {
+			testkit.Must(t, err)
+			if r.Partition == 1 {
+				if string(r.Value) != "c" {
+					t.Errorf("the new partition began at %q", r.Value)
+				}
+				break
+			}
+			_, err = c.AlterTopic(c.Ctx, client.TopicChange{Name: "t", Partitions: 2})
+			testkit.Must(t, err)
+			c.Send(letters("t", 1, "cd")...)
+		}
+	})
 }
 
 func TestAGroupResumesFromItsCommitAndIsToldWhatWasTrimmed(t *testing.T) {

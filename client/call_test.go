@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -34,6 +35,7 @@ func TestBadSettingsAreRefused(t *testing.T) {
 }
 
 func TestNoReachableBrokerIsAnErrorThatNamesEachAddress(t *testing.T) {
+	t.Parallel()
 	silent := testkit.SilentAddr(t)
 	closed := testkit.ReserveAddr(t)
 	c, err := New(Config{Brokers: []string{closed, silent}, Timeout: 500 * time.Millisecond})
@@ -47,6 +49,7 @@ func TestNoReachableBrokerIsAnErrorThatNamesEachAddress(t *testing.T) {
 }
 
 func TestACallPassesOverASilentBroker(t *testing.T) {
+	t.Parallel()
 	f := newFakeCluster(t, 1, 1)
 	silent := testkit.SilentAddr(t)
 	c, err := New(Config{Brokers: []string{silent, f.addresses[0]}})
@@ -85,17 +88,19 @@ func TestARetriedCreateFindsItsOwnTopic(t *testing.T) {
 }
 
 func TestAWriteThatWasSentAndNotAnsweredHasAnUnknownOutcome(t *testing.T) {
-	f := newFakeCluster(t, 1, 1)
-	c := f.client(t, 0)
-	if _, err := c.ListTopics(testkit.Context(t)); err != nil {
-		t.Fatal(err)
-	}
-	f.do(func() { f.paused[1] = true })
-	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
-	defer cancel()
-	if _, err := c.CreateTopic(ctx, TopicSpec{Name: "new"}); !errors.Is(err, ErrOutcomeUnknown) || !errors.Is(err, context.DeadlineExceeded) {
-		t.Fatalf("got %v", err)
-	}
+	virtual.Test(t, func(t *testing.T) {
+		f := newFakeCluster(t, 1, 1)
+		c := f.client(t, 0)
+		if _, err := c.ListTopics(testkit.Context(t)); err != nil {
+			t.Fatal(err)
+		}
+		f.do(func() { f.paused[1] = true })
+		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer cancel()
+		if _, err := c.CreateTopic(ctx, TopicSpec{Name: "new"}); !errors.Is(err, ErrOutcomeUnknown) || !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("got %v", err)
+		}
+	})
 }
 
 func TestOnlyTheMetadataCanSayThatATopicIsUnknown(t *testing.T) {

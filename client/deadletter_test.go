@@ -11,6 +11,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 var errDown = errors.New("the database is down")
@@ -20,10 +21,12 @@ func underBoth(t *testing.T, records int, test func(*testing.T, *cluster, client
 	t.Parallel()
 	for name, guarantee := range map[string]client.Guarantee{"at least once": client.AtLeastOnce, "exactly once": client.ExactlyOnce} {
 		t.Run(name, func(t *testing.T) {
-			c := pipeline(t, "")
-			c.Create("dead", 1)
-			c.load(records, func(i int) client.Record { return client.Record{Topic: "in", Value: fmt.Append(nil, i)} })
-			test(t, c, client.GroupConfig{Guarantee: guarantee, StopAtEnd: true, DeadLetterTopic: "dead", RetryBackoff: time.Microsecond})
+			virtual.Test(t, func(t *testing.T) {
+				c := pipeline(t, "")
+				c.Create("dead", 1)
+				c.load(records, func(i int) client.Record { return client.Record{Topic: "in", Value: fmt.Append(nil, i)} })
+				test(t, c, client.GroupConfig{Guarantee: guarantee, StopAtEnd: true, DeadLetterTopic: "dead", RetryBackoff: time.Microsecond})
+			})
 		})
 	}
 }

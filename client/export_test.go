@@ -2,9 +2,9 @@ package client
 
 import (
 	"context"
+	"slices"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -13,8 +13,7 @@ import (
 // can lose the requests and answers of real brokers.
 func (c *Client) Intercept(hook grpc.UnaryClientInterceptor) error {
 	for _, address := range c.brokers.seeds {
-		conn, err := grpc.NewClient("passthrough:///"+address,
-			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(), grpc.WithUnaryInterceptor(hook))
+		conn, err := dial(address, append(slices.Clip(c.brokers.security), grpc.WithUnaryInterceptor(hook)))
 		if err != nil {
 			return err
 		}

@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"math"
-	"net"
 	"slices"
 	"sync"
 	"testing"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -87,7 +87,7 @@ func newFakeCluster(t testing.TB, brokers, partitions int) *fakeCluster {
 	f.changed = sync.NewCond(&f.mu)
 	f.addPartitions(partitions)
 	for id := range int32(brokers) {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		listener, err := virtual.Listen(t, testkit.ReserveAddr(t))
 		testkit.Must(t, err)
 		f.addresses = append(f.addresses, listener.Addr().String())
 		b := &fakeBroker{fakeCluster: f, id: id + 1}
@@ -167,7 +167,7 @@ func (f *fakeCluster) values(t *testing.T, partition int) (values []string) {
 }
 
 func (f *fakeCluster) client(t testing.TB, timeout time.Duration) *Client {
-	c, err := New(Config{Brokers: f.addresses[:1], Timeout: timeout})
+	c, err := New(Config{Brokers: f.addresses[:1], Timeout: timeout, Dial: virtual.Dialer(t)})
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -68,23 +69,25 @@ func (r tail) wantError(kind error) error {
 }
 
 func TestAReadFollowsTheLeaderWithoutGapOrRepeat(t *testing.T) {
-	t.Parallel()
-	f := newFakeCluster(t, 3, 1)
-	f.append(0, encode("a", "b"), encode("c"))
-	r := follow(t, f.client(t, 0), ReadConfig{Topic: "t", From: AtOffset(1)})
-	r.want("b")
-	f.elect(2)
-	f.append(0, encode("d"))
-	r.want("c", "d")
+	virtual.Test(t, func(t *testing.T) {
+		f := newFakeCluster(t, 3, 1)
+		f.append(0, encode("a", "b"), encode("c"))
+		r := follow(t, f.client(t, 0), ReadConfig{Topic: "t", From: AtOffset(1)})
+		r.want("b")
+		f.elect(2)
+		f.append(0, encode("d"))
+		r.want("c", "d")
 
-	// An idle stream to a paused leader gives no sign of trouble.
-	f.do(func() { f.paused[2] = true })
-	f.elect(3)
-	f.append(0, encode("e"))
-	r.want("e")
+		// An idle stream to a paused leader gives no sign of trouble.
+		f.do(func() { f.paused[2] = true })
+		f.elect(3)
+		f.append(0, encode("e"))
+		r.want("e")
+	})
 }
 
 func TestAReadEndsWhenItsPartitionIsLostToIt(t *testing.T) {
+	t.Parallel()
 	for name, tc := range map[string]struct {
 		change func(*fakeCluster)
 		want   error
@@ -95,13 +98,14 @@ func TestAReadEndsWhenItsPartitionIsLostToIt(t *testing.T) {
 		"recreated": {func(f *fakeCluster) { f.topicID = "second" }, ErrUnknownTopic},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			f := newFakeCluster(t, 1, 1)
-			f.append(0, encode("a"))
-			r := follow(t, f.client(t, time.Second), ReadConfig{Topic: "t"})
-			r.want("a")
-			f.do(func() { tc.change(f) })
-			t.Log(r.wantError(tc.want))
+			virtual.Test(t, func(t *testing.T) {
+				f := newFakeCluster(t, 1, 1)
+				f.append(0, encode("a"))
+				r := follow(t, f.client(t, time.Second), ReadConfig{Topic: "t"})
+				r.want("a")
+				f.do(func() { tc.change(f) })
+				t.Log(r.wantError(tc.want))
+			})
 		})
 	}
 }

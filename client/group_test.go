@@ -9,48 +9,50 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 const shortSession = 500 * time.Millisecond
 
 func TestAPartitionMovesOnlyAfterItsBatchIsCommittedAndTheOthersStay(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t, 1)
-	c.Create("in", 2)
-	first := c.join(client.GroupConfig{})
-	// A trial shows which of the two partitions the group moves.
-	trial := c.join(client.GroupConfig{})
-	c.awaitShare(trial, 1)
-	moves := trial.Assignment()[0].Partition
-	testkit.Must(t, trial.Close(c.Ctx))
-	c.awaitShare(first, 2)
+	virtual.Test(t, func(t *testing.T) {
+		c := startCluster(t, 1)
+		c.Create("in", 2)
+		first := c.join(client.GroupConfig{})
+		// A trial shows which of the two partitions the group moves.
+		trial := c.join(client.GroupConfig{})
+		c.awaitShare(trial, 1)
+		moves := trial.Assignment()[0].Partition
+		testkit.Must(t, trial.Close(c.Ctx))
+		c.awaitShare(first, 2)
 
-	next := c.batches(first)
-	c.Send(letters("in", 1-moves, "s")...)
-	stays := wantText(t, next(), "s")
-	c.Send(letters("in", moves, "a")...)
-	inHand := wantText(t, next(), "a")
+		next := c.batches(first)
+		c.Send(letters("in", 1-moves, "s")...)
+		stays := wantText(t, next(), "s")
+		c.Send(letters("in", moves, "a")...)
+		inHand := wantText(t, next(), "a")
 
-	other, w := c.another(0)
-	second := other.join(client.GroupConfig{SessionTimeout: shortSession})
-	c.Eventually("longer than a finished batch is waited for", func() bool { return w.count("Heartbeat") > 8 })
-	if len(second.Assignment()) > 0 || inHand.Context().Err() != nil {
-		t.Fatal("the partition moved while its batch was in hand")
-	}
-	testkit.Must(t, first.Commit(c.Ctx, inHand))
-	c.Send(slices.Concat(letters("in", moves, "b"), letters("in", 1-moves, "t"))...)
-	// "s" was never committed, so a seek would bring it again.
-	if b := next(); text(b) != "t" || stays.Context().Err() != nil {
-		t.Fatalf("the partition that stays was disturbed: got %q", text(b))
-	}
-	wantText(t, c.batches(second)(), "b")
-	wantError(t, first.Commit(c.Ctx, inHand), client.ErrNotOwner)
+		other, w := c.another(0)
+		second := other.join(client.GroupConfig{SessionTimeout: shortSession})
+		c.Eventually("longer than a finished batch is waited for", func() bool { return w.count("Heartbeat") > 8 })
+		if len(second.Assignment()) > 0 || inHand.Context().Err() != nil {
+			t.Fatal("the partition moved while its batch was in hand")
+		}
+		testkit.Must(t, first.Commit(c.Ctx, inHand))
+		c.Send(slices.Concat(letters("in", moves, "b"), letters("in", 1-moves, "t"))...)
+		// "s" was never committed, so a seek would bring it again.
+		if b := next(); text(b) != "t" || stays.Context().Err() != nil {
+			t.Fatalf("the partition that stays was disturbed: got %q", text(b))
+		}
+		wantText(t, c.batches(second)(), "b")
+		wantError(t, first.Commit(c.Ctx, inHand), client.ErrNotOwner)
 
-	d := c.describe()
-	if len(d.Members) != 2 || d.Partitions[moves].Owner != second.MemberID() || d.Partitions[1-moves].Owner != first.MemberID() {
-		t.Errorf("described as %+v", d)
-	}
-	wantError(t, c.DeleteGroup(c.Ctx, "g"), client.ErrGroupInUse)
+		d := c.describe()
+		if len(d.Members) != 2 || d.Partitions[moves].Owner != second.MemberID() || d.Partitions[1-moves].Owner != first.MemberID() {
+			t.Errorf("described as %+v", d)
+		}
+		wantError(t, c.DeleteGroup(c.Ctx, "g"), client.ErrGroupInUse)
+	})
 }
 
 func TestARevokedBatchThatDoesNotFinishIsCancelled(t *testing.T) {
@@ -72,15 +74,17 @@ func TestARevokedBatchThatDoesNotFinishIsCancelled(t *testing.T) {
 }
 
 func TestSlowProcessingOutlastsManySessions(t *testing.T) {
-	c := pipeline(t, "a")
-	slow, w := c.another(0)
-	g := slow.join(client.GroupConfig{SessionTimeout: shortSession})
-	id, b := g.MemberID(), c.batches(g)()
-	c.Eventually("three sessions of heartbeats", func() bool { return w.count("Heartbeat") > 16 })
-	testkit.Must(t, g.Commit(c.Ctx, b))
-	if g.MemberID() != id {
-		t.Error("the member was evicted")
-	}
+	virtual.Test(t, func(t *testing.T) {
+		c := pipeline(t, "a")
+		slow, w := c.another(0)
+		g := slow.join(client.GroupConfig{SessionTimeout: shortSession})
+		id, b := g.MemberID(), c.batches(g)()
+		c.Eventually("three sessions of heartbeats", func() bool { return w.count("Heartbeat") > 16 })
+		testkit.Must(t, g.Commit(c.Ctx, b))
+		if g.MemberID() != id {
+			t.Error("the member was evicted")
+		}
+	})
 }
 
 func TestAStuckMemberLeavesAndComesBack(t *testing.T) {
@@ -98,13 +102,15 @@ func TestAStuckMemberLeavesAndComesBack(t *testing.T) {
 }
 
 func TestAMemberThatIsNotReadLeavesUntilItIs(t *testing.T) {
-	c := pipeline(t, "a")
-	g := c.join(client.GroupConfig{ProcessingTimeout: 300 * time.Millisecond})
-	left := func() bool { return len(c.describe().Members) == 0 }
-	c.Eventually("a member that was never read to leave", left)
-	wantError(t, g.Run(c.Ctx, func(context.Context, client.Batch) error { return errBoom }), errBoom)
-	c.Eventually("the member to leave after Run", left)
-	wantText(t, c.batches(g)(), "a")
+	virtual.Test(t, func(t *testing.T) {
+		c := pipeline(t, "a")
+		g := c.join(client.GroupConfig{ProcessingTimeout: 300 * time.Millisecond})
+		left := func() bool { return len(c.describe().Members) == 0 }
+		c.Eventually("a member that was never read to leave", left)
+		wantError(t, g.Run(c.Ctx, func(context.Context, client.Batch) error { return errBoom }), errBoom)
+		c.Eventually("the member to leave after Run", left)
+		wantText(t, c.batches(g)(), "a")
+	})
 }
 
 func TestAMemberWhoseCallbackBlocksLeaves(t *testing.T) {
@@ -118,70 +124,77 @@ func TestAMemberWhoseCallbackBlocksLeaves(t *testing.T) {
 }
 
 func TestAMemberThatWaitsForRecordsOrOwnsNothingStays(t *testing.T) {
-	c, w := pipeline(t, "").another(0)
-	cfg := client.GroupConfig{ProcessingTimeout: 500 * time.Millisecond, SessionTimeout: 2 * time.Second}
-	waiting := c.join(cfg)
-	c.run(waiting, func(context.Context, client.Batch) error { return nil })
-	spare := c.join(cfg)
-	ids := []string{waiting.MemberID(), spare.MemberID()}
-	c.Eventually("more than twice the timeout", func() bool { return w.count("Heartbeat") > 10 })
-	members := c.describe().Members
-	if len(members) != 2 || !slices.Contains(ids, members[0].ID) || !slices.Contains(ids, members[1].ID) {
-		t.Errorf("the members were %q, and are %+v", ids, members)
-	}
+	virtual.Test(t, func(t *testing.T) {
+		c, w := pipeline(t, "").another(0)
+		cfg := client.GroupConfig{ProcessingTimeout: 500 * time.Millisecond, SessionTimeout: 2 * time.Second}
+		waiting := c.join(cfg)
+		c.run(waiting, func(context.Context, client.Batch) error { return nil })
+		spare := c.join(cfg)
+		ids := []string{waiting.MemberID(), spare.MemberID()}
+		c.Eventually("more than twice the timeout", func() bool { return w.count("Heartbeat") > 10 })
+		members := c.describe().Members
+		if len(members) != 2 || !slices.Contains(ids, members[0].ID) || !slices.Contains(ids, members[1].ID) {
+			t.Errorf("the members were %q, and are %+v", ids, members)
+		}
+	})
 }
 
 func TestAMemberThatIsCutOffStopsCannotCommitAndRejoins(t *testing.T) {
-	c := pipeline(t, "a")
-	cut, w := c.another(0)
-	g := cut.join(client.GroupConfig{SessionTimeout: shortSession})
-	next := c.batches(g)
-	late := next()
-	w.set("Heartbeat", loseRequest)
-	successor := c.join(client.GroupConfig{})
-	wantText(t, c.batches(successor)(), "a")
-	receive(c, late.Context().Done())
-	wantError(t, g.Commit(c.Ctx, late), client.ErrNotOwner)
+	virtual.Test(t, func(t *testing.T) {
+		c := pipeline(t, "a")
+		cut, w := c.another(0)
+		g := cut.join(client.GroupConfig{SessionTimeout: shortSession})
+		next := c.batches(g)
+		late := next()
+		w.set("Heartbeat", loseRequest)
+		successor := c.join(client.GroupConfig{})
+		wantText(t, c.batches(successor)(), "a")
+		receive(c, late.Context().Done())
+		wantError(t, g.Commit(c.Ctx, late), client.ErrNotOwner)
 
-	w.set("Heartbeat", loseNothing)
-	testkit.Must(t, successor.Close(c.Ctx))
-	testkit.Must(t, g.Commit(c.Ctx, wantText(t, next(), "a")))
+		w.set("Heartbeat", loseNothing)
+		testkit.Must(t, successor.Close(c.Ctx))
+		testkit.Must(t, g.Commit(c.Ctx, wantText(t, next(), "a")))
+	})
 }
 
 func TestALeaseThatRunsOutWithoutAnEvictionIsRenewed(t *testing.T) {
-	c := pipeline(t, "a")
-	deaf, w := c.another(0)
-	g := deaf.join(client.GroupConfig{SessionTimeout: time.Second})
-	id, next := g.MemberID(), c.batches(g)
-	b := next()
-	w.set("Heartbeat", loseAnswer)
-	receive(c, b.Context().Done())
-	w.set("Heartbeat", loseNothing)
-	c.Send(letters("in", 0, "b")...)
-	// The warning allowed the caller to drop "a", so it comes again.
-	if b = wantText(t, next(), "ab"); b.Context().Err() != nil || g.MemberID() != id {
-		t.Error("the member did not go on under its id")
-	}
+	virtual.Test(t, func(t *testing.T) {
+		c := pipeline(t, "a")
+		deaf, w := c.another(0)
+		g := deaf.join(client.GroupConfig{SessionTimeout: time.Second})
+		id, next := g.MemberID(), c.batches(g)
+		b := next()
+		w.set("Heartbeat", loseAnswer)
+		receive(c, b.Context().Done())
+		w.set("Heartbeat", loseNothing)
+		c.Send(letters("in", 0, "b")...)
+		// The warning allowed the caller to drop "a", so it comes again.
+		if b = wantText(t, next(), "ab"); b.Context().Err() != nil || g.MemberID() != id {
+			t.Error("the member did not go on under its id")
+		}
+	})
 }
 
 func TestAStaticMemberKeepsItsPlaceAndFencesItsTwin(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t, 1)
-	c.Create("in", 2)
-	bystander := c.join(client.GroupConfig{})
-	old := c.join(client.GroupConfig{StaticID: "s"})
-	c.awaitShare(old, 1)
-	share := old.Assignment()
-	testkit.Must(t, old.Close(c.Ctx))
-	if len(c.describe().Members) != 2 {
-		t.Fatal("Close made the static member leave")
-	}
-	restarted := c.join(client.GroupConfig{StaticID: "s"})
-	if !slices.Equal(restarted.Assignment(), share) || len(bystander.Assignment()) != 1 {
-		t.Fatalf("the restart changed the assignment from %v to %v", share, restarted.Assignment())
-	}
-	c.join(client.GroupConfig{StaticID: "s"})
-	wantError(t, restarted.Run(c.Ctx, func(context.Context, client.Batch) error { return nil }), client.ErrFenced)
+	virtual.Test(t, func(t *testing.T) {
+		c := startCluster(t, 1)
+		c.Create("in", 2)
+		bystander := c.join(client.GroupConfig{})
+		old := c.join(client.GroupConfig{StaticID: "s"})
+		c.awaitShare(old, 1)
+		share := old.Assignment()
+		testkit.Must(t, old.Close(c.Ctx))
+		if len(c.describe().Members) != 2 {
+			t.Fatal("Close made the static member leave")
+		}
+		restarted := c.join(client.GroupConfig{StaticID: "s"})
+		if !slices.Equal(restarted.Assignment(), share) || len(bystander.Assignment()) != 1 {
+			t.Fatalf("the restart changed the assignment from %v to %v", share, restarted.Assignment())
+		}
+		c.join(client.GroupConfig{StaticID: "s"})
+		wantError(t, restarted.Run(c.Ctx, func(context.Context, client.Batch) error { return nil }), client.ErrFenced)
+	})
 }
 
 func TestPartOfABatchCanBeCommitted(t *testing.T) {
@@ -242,16 +255,17 @@ func TestFromAndUntilApplyToAGroup(t *testing.T) {
 }
 
 func TestStopAtEndWaitsForTheMembersShare(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t, 1)
-	c.Create("in", 2)
-	c.Send(slices.Concat(letters("in", 0, "a"), letters("in", 1, "a"))...)
-	slow, w := c.another(0)
-	slow.join(client.GroupConfig{SessionTimeout: 2 * time.Second})
-	w.set("Heartbeat", loseRequest)
-	if got := c.drain(c.join(client.GroupConfig{StopAtEnd: true})); got == "" {
-		t.Error("the member stopped before it was given anything")
-	}
+	virtual.Test(t, func(t *testing.T) {
+		c := startCluster(t, 1)
+		c.Create("in", 2)
+		c.Send(slices.Concat(letters("in", 0, "a"), letters("in", 1, "a"))...)
+		slow, w := c.another(0)
+		slow.join(client.GroupConfig{SessionTimeout: 2 * time.Second})
+		w.set("Heartbeat", loseRequest)
+		if got := c.drain(c.join(client.GroupConfig{StopAtEnd: true})); got == "" {
+			t.Error("the member stopped before it was given anything")
+		}
+	})
 }
 
 func TestAGroupOutsideTheLogFailsOrResets(t *testing.T) {
@@ -300,23 +314,25 @@ func TestLateCopiesOfRequestsLeaveLaterCommitsAlone(t *testing.T) {
 }
 
 func TestAMemberFollowsNewPartitionsAndReportsADeletedTopic(t *testing.T) {
-	c := pipeline(t, "")
-	g := c.join(client.GroupConfig{From: client.Latest})
-	_, err := c.AlterTopic(c.Ctx, client.TopicChange{Name: "in", Partitions: 2})
-	testkit.Must(t, err)
-	c.Send(letters("in", 1, "a")...)
-	var got string
-	for b, err := range g.Batches(c.Ctx) {
-		if err != nil {
-			wantError(t, err, client.ErrUnknownTopic)
-			break
+	virtual.Test(t, func(t *testing.T) {
+		c := pipeline(t, "")
+		g := c.join(client.GroupConfig{From: client.Latest})
+		_, err := c.AlterTopic(c.Ctx, client.TopicChange{Name: "in", Partitions: 2})
+		testkit.Must(t, err)
+		c.Send(letters("in", 1, "a")...)
+		var got string
+		for b, err := range g.Batches(c.Ctx) {
+			if err != nil {
+				wantError(t, err, client.ErrUnknownTopic)
+				break
+			}
+			got += text(b)
+			testkit.Must(t, c.DeleteTopic(c.Ctx, "in"))
 		}
-		got += text(b)
-		testkit.Must(t, c.DeleteTopic(c.Ctx, "in"))
-	}
-	if got != "a" {
-		t.Errorf("read %q", got)
-	}
+		if got != "a" {
+			t.Errorf("read %q", got)
+		}
+	})
 }
 
 func TestBadGroupSettingsAreRefused(t *testing.T) {

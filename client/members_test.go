@@ -17,6 +17,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // This file holds what the tests of groups and transactions share.
@@ -248,7 +249,7 @@ func wantError(t *testing.T, err error, kinds ...error) {
 
 // pipeline starts a broker with the topics "in", which holds input in one partition, and "out".
 func pipeline(t *testing.T, input string) *cluster {
-	t.Parallel()
+	virtual.Parallel(t)
 	c := startCluster(t, 1)
 	c.Create("in", 1)
 	c.Create("out", 1)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // load writes records to their own partitions, in large batches.
@@ -84,30 +85,31 @@ func TestTimeOrderKeepsBatchesAsLargeAsASlice(t *testing.T) {
 }
 
 func TestAPartitionWithoutALeaderDoesNotHoldUpTheRest(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t, 3)
-	_, err := c.CreateTopic(c.Ctx, client.TopicSpec{Name: "in", Partitions: 3, ReplicationFactor: 1})
-	testkit.Must(t, err)
-	c.load(30, func(i int) client.Record {
-		return client.Record{Topic: "in", Partition: int32(i % 3), EventTime: time.Unix(int64(i), 0)}
-	})
-	g := c.join(client.GroupConfig{})
-	c.Nodes[c.describe().Coordinator%3+1].Stop()
-	seen := make(chan int64, 30)
-	c.run(g, func(_ context.Context, b client.Batch) error {
-		for _, r := range b.Records {
-			seen <- r.EventTime.Unix()
+	virtual.Test(t, func(t *testing.T) {
+		c := startCluster(t, 3)
+		_, err := c.CreateTopic(c.Ctx, client.TopicSpec{Name: "in", Partitions: 3, ReplicationFactor: 1})
+		testkit.Must(t, err)
+		c.load(30, func(i int) client.Record {
+			return client.Record{Topic: "in", Partition: int32(i % 3), EventTime: time.Unix(int64(i), 0)}
+		})
+		g := c.join(client.GroupConfig{})
+		c.Nodes[c.describe().Coordinator%3+1].Stop()
+		seen := make(chan int64, 30)
+		c.run(g, func(_ context.Context, b client.Batch) error {
+			for _, r := range b.Records {
+				seen <- r.EventTime.Unix()
+			}
+			return nil
+		})
+		last := int64(-1)
+		for range 20 {
+			second := receive(c, seen)
+			if second < last {
+				t.Fatalf("second %d came after %d", second, last)
+			}
+			last = second
 		}
-		return nil
 	})
-	last := int64(-1)
-	for range 20 {
-		second := receive(c, seen)
-		if second < last {
-			t.Fatalf("second %d came after %d", second, last)
-		}
-		last = second
-	}
 }
 
 func TestAReaderThatIsBehindGetsWhatHasPiledUpInOneBatch(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -120,19 +121,21 @@ func TestAtMostFiveBatchesFollowTheOldestUnansweredOne(t *testing.T) {
 }
 
 func TestStuckPartitionsDoNotHoldUpTheRest(t *testing.T) {
-	f := newFakeCluster(t, 1, 4)
-	f.faults(map[int]fault{0: {withhold: true}, 1: {withhold: true}, 2: {withhold: true}})
-	p := f.producer(t, ProducerConfig{Partitioner: ExplicitPartition})
-	for partition := range int32(3) {
-		if _, err := p.Enqueue(testkit.Context(t), Record{Topic: "t", Partition: partition, Value: make([]byte, earlyBytes*2/5)}); err != nil {
+	virtual.Test(t, func(t *testing.T) {
+		f := newFakeCluster(t, 1, 4)
+		f.faults(map[int]fault{0: {withhold: true}, 1: {withhold: true}, 2: {withhold: true}})
+		p := f.producer(t, ProducerConfig{Partitioner: ExplicitPartition})
+		for partition := range int32(3) {
+			if _, err := p.Enqueue(testkit.Context(t), Record{Topic: "t", Partition: partition, Value: make([]byte, earlyBytes*2/5)}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		f.waitForRequests(t, 3)
+		if _, err := p.Send(testkit.Context(t), Record{Topic: "t", Partition: 3, Value: []byte("passes")}); err != nil {
 			t.Fatal(err)
 		}
-	}
-	f.waitForRequests(t, 3)
-	if _, err := p.Send(testkit.Context(t), Record{Topic: "t", Partition: 3, Value: []byte("passes")}); err != nil {
-		t.Fatal(err)
-	}
-	f.release()
+		f.release()
+	})
 }
 
 func TestLingerEndsByItselfAndAtFlush(t *testing.T) {
@@ -148,29 +151,31 @@ func TestLingerEndsByItselfAndAtFlush(t *testing.T) {
 }
 
 func TestAFullBufferBlocksUntilThereIsRoom(t *testing.T) {
-	f := newFakeCluster(t, 1, 1)
-	p := f.producer(t, ProducerConfig{BufferBytes: 64 << 10})
-	record := Record{Topic: "t", Value: make([]byte, 1000)}
-	wantOffsets(t, enqueue(t, p, "first"), 0)
-	f.do(func() { f.paused[1] = true })
+	virtual.Test(t, func(t *testing.T) {
+		f := newFakeCluster(t, 1, 1)
+		p := f.producer(t, ProducerConfig{BufferBytes: 64 << 10})
+		record := Record{Topic: "t", Value: make([]byte, 1000)}
+		wantOffsets(t, enqueue(t, p, "first"), 0)
+		f.do(func() { f.paused[1] = true })
 
-	var acks []Ack
-	for {
-		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-		ack, err := p.Enqueue(ctx, record)
-		cancel()
-		if err != nil {
-			if !errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrOutcomeUnknown) {
-				t.Fatal(err)
+		var acks []Ack
+		for {
+			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+			ack, err := p.Enqueue(ctx, record)
+			cancel()
+			if err != nil {
+				if !errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrOutcomeUnknown) {
+					t.Fatal(err)
+				}
+				break
 			}
-			break
+			if acks = append(acks, ack); len(acks) > 64+16 {
+				t.Fatal("the buffer took more than its limit and a batch")
+			}
 		}
-		if acks = append(acks, ack); len(acks) > 64+16 {
-			t.Fatal("the buffer took more than its limit and a batch")
-		}
-	}
-	f.do(func() { f.paused[1] = false })
-	wantOffsets(t, append(acks, enqueue(t, p, slices.Repeat([]string{string(record.Value)}, 200)...)...), 1)
+		f.do(func() { f.paused[1] = false })
+		wantOffsets(t, append(acks, enqueue(t, p, slices.Repeat([]string{string(record.Value)}, 200)...)...), 1)
+	})
 }
 
 func TestASmallBufferServesManyPartitionsAndHugeRecords(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // faultInRound lets one request pass, applies first to the next, and withholds
@@ -67,18 +68,21 @@ func TestPassingTroubleIsInvisible(t *testing.T) {
 }
 
 func TestABatchInDoubtIsNeverResentUnderANewIdentity(t *testing.T) {
+	t.Parallel()
 	for name, faults := range map[string]map[int]fault{
 		"forgotten":               {0: {hangUp: true}, 1: {forget: true}},
 		"refused, then forgotten": {0: {hangUp: true}, 1: {refuse: notLeader}, 2: {forget: true}},
 		"refused for good":        {0: {hangUp: true}, 1: {refuse: tooLarge}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFakeCluster(t, 1, 1)
-			f.faults(faults)
-			p := f.producer(t, ProducerConfig{})
-			wantFailure(t, enqueue(t, p, "a")[0], ErrOutcomeUnknown, true)
-			wantOffsets(t, enqueue(t, p, "b"), 1)
-			f.wantLog(t, "a", "b")
+			virtual.Test(t, func(t *testing.T) {
+				f := newFakeCluster(t, 1, 1)
+				f.faults(faults)
+				p := f.producer(t, ProducerConfig{})
+				wantFailure(t, enqueue(t, p, "a")[0], ErrOutcomeUnknown, true)
+				wantOffsets(t, enqueue(t, p, "b"), 1)
+				f.wantLog(t, "a", "b")
+			})
 		})
 	}
 }
@@ -112,6 +116,7 @@ func TestStopOnFailureSendsNothingLater(t *testing.T) {
 }
 
 func TestDeliveryTimeoutSaysWhetherTheRecordMayBeStored(t *testing.T) {
+	t.Parallel()
 	for name, tc := range map[string]struct {
 		fault   fault
 		unknown bool
@@ -120,12 +125,14 @@ func TestDeliveryTimeoutSaysWhetherTheRecordMayBeStored(t *testing.T) {
 		"unanswered": {fault{refuse: unavailable, withhold: true}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFakeCluster(t, 1, 1)
-			f.do(func() { f.script = func(int) fault { return tc.fault } })
-			p := f.producer(t, ProducerConfig{DeliveryTimeout: 500 * time.Millisecond})
-			wantFailure(t, enqueue(t, p, "a")[0], ErrUnavailable, tc.unknown)
-			f.faults(nil)
-			wantOffsets(t, enqueue(t, p, "b"), 0)
+			virtual.Test(t, func(t *testing.T) {
+				f := newFakeCluster(t, 1, 1)
+				f.do(func() { f.script = func(int) fault { return tc.fault } })
+				p := f.producer(t, ProducerConfig{DeliveryTimeout: 500 * time.Millisecond})
+				wantFailure(t, enqueue(t, p, "a")[0], ErrUnavailable, tc.unknown)
+				f.faults(nil)
+				wantOffsets(t, enqueue(t, p, "b"), 0)
+			})
 		})
 	}
 }
@@ -157,15 +164,16 @@ func TestWeakAcksResendOnlyAfterARefusal(t *testing.T) {
 }
 
 func TestWritesLeaveAPausedLeaderThoughItsViewLivesOn(t *testing.T) {
-	t.Parallel()
-	f := newFakeCluster(t, 3, 1)
-	p := f.producer(t, ProducerConfig{})
-	wantOffsets(t, enqueue(t, p, "a"), 0)
-	f.do(func() { f.paused[1], f.stale[2] = true, f.topic() })
-	acks := enqueueBatches(t, p, "b", "c")
-	f.elect(3)
-	wantOffsets(t, acks, 1)
-	f.wantLog(t, "a", "b", "c")
+	virtual.Test(t, func(t *testing.T) {
+		f := newFakeCluster(t, 3, 1)
+		p := f.producer(t, ProducerConfig{})
+		wantOffsets(t, enqueue(t, p, "a"), 0)
+		f.do(func() { f.paused[1], f.stale[2] = true, f.topic() })
+		acks := enqueueBatches(t, p, "b", "c")
+		f.elect(3)
+		wantOffsets(t, acks, 1)
+		f.wantLog(t, "a", "b", "c")
+	})
 }
 
 func TestADeletedTopicFailsItsProducer(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // copier returns a handler that copies records to topic "out": in the batch's
@@ -192,16 +193,18 @@ func TestRunCommitsFinishedWorkWhenItIsCancelled(t *testing.T) {
 }
 
 func TestRunSaysSoWhenItsLastCommitFails(t *testing.T) {
-	c, w := pipeline(t, "a").another(0)
-	ctx, cancel := context.WithCancel(c.Ctx)
-	err := c.join(client.GroupConfig{}).Run(ctx, func(context.Context, client.Batch) error {
-		w.set("CommitOffsets", loseRequest)
-		cancel()
-		return nil
+	virtual.Test(t, func(t *testing.T) {
+		c, w := pipeline(t, "a").another(0)
+		ctx, cancel := context.WithCancel(c.Ctx)
+		err := c.join(client.GroupConfig{}).Run(ctx, func(context.Context, client.Batch) error {
+			w.set("CommitOffsets", loseRequest)
+			cancel()
+			return nil
+		})
+		if err == nil || errors.Is(err, context.Canceled) {
+			t.Errorf("Run returned %v", err)
+		}
 	})
-	if err == nil || errors.Is(err, context.Canceled) {
-		t.Errorf("Run returned %v", err)
-	}
 }
 
 func TestRunStopsCleanlyBetweenRetriesWhateverTheCause(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 var errBoom = errors.New("boom")
@@ -40,26 +41,28 @@ func TestTransactionsCommitOrAbortWholeAndAddPartitionsInOneCall(t *testing.T) {
 }
 
 func TestAnAbortWithRecordsInFlightLeavesTheNextTransactionWhole(t *testing.T) {
-	c := pipeline(t, "")
-	tp := c.transactional(client.TransactionConfig{})
-	for i := range 40 {
-		value, result := "a", error(nil)
-		if i%2 == 0 {
-			value, result = "x", errBoom
-		}
-		err := tp.Transact(c.Ctx, func(tx *client.Txn) error {
-			for _, r := range letters("out", 0, strings.Repeat(value, 300)) {
-				if _, err := tx.Enqueue(c.Ctx, r); err != nil {
-					return err
-				}
+	virtual.Test(t, func(t *testing.T) {
+		c := pipeline(t, "")
+		tp := c.transactional(client.TransactionConfig{})
+		for i := range 40 {
+			value, result := "a", error(nil)
+			if i%2 == 0 {
+				value, result = "x", errBoom
 			}
-			return result
-		})
-		if !errors.Is(err, result) {
-			t.Fatalf("transaction %d: %v", i, err)
+			err := tp.Transact(c.Ctx, func(tx *client.Txn) error {
+				for _, r := range letters("out", 0, strings.Repeat(value, 300)) {
+					if _, err := tx.Enqueue(c.Ctx, r); err != nil {
+						return err
+					}
+				}
+				return result
+			})
+			if !errors.Is(err, result) {
+				t.Fatalf("transaction %d: %v", i, err)
+			}
 		}
-	}
-	c.wantOut(strings.Repeat("a", 20*300))
+		c.wantOut(strings.Repeat("a", 20*300))
+	})
 }
 
 func TestAFailedWriteAbortsEvenIfItIsIgnored(t *testing.T) {
@@ -122,35 +125,37 @@ func TestTwoProducersCannotBothCommitOneBatch(t *testing.T) {
 }
 
 func TestAProducerGoesOnAfterATimeoutOrAnOperatorsAbort(t *testing.T) {
-	c := pipeline(t, "")
-	open := func() []client.TransactionStatus {
-		list, err := c.ListTransactions(c.Ctx)
-		testkit.Must(t, err)
-		return list
-	}
-	for reason, timeout := range map[string]time.Duration{"timeout": 500 * time.Millisecond, "operator": 0} {
-		tp := c.transactional(client.TransactionConfig{Timeout: timeout})
-		for _, more := range []string{"", "y"} {
-			err := tp.Transact(c.Ctx, func(tx *client.Txn) error {
-				testkit.Must(t, c.write(letters("out", 0, "x"), nil)(tx))
-				if timeout == 0 {
-					list := open()
-					if len(list) != 1 || list[0].State != client.TransactionOpen || !slices.Equal(list[0].Partitions, []client.TopicPartition{{Topic: "out"}}) {
-						t.Fatalf("listed %+v", list)
-					}
-					testkit.Must(t, c.AbortTransaction(c.Ctx, list[0]))
-				}
-				c.Eventually("the abort", func() bool { return len(open()) == 0 })
-				return c.write(letters("out", 0, more), nil)(tx)
-			})
-			wantError(t, err, client.ErrAborted)
-			if !strings.Contains(err.Error(), reason) {
-				t.Errorf("%q does not mention the %s", err, reason)
-			}
+	virtual.Test(t, func(t *testing.T) {
+		c := pipeline(t, "")
+		open := func() []client.TransactionStatus {
+			list, err := c.ListTransactions(c.Ctx)
+			testkit.Must(t, err)
+			return list
 		}
-		testkit.Must(t, tp.Transact(c.Ctx, c.write(letters("out", 0, "a"), nil)))
-	}
-	c.wantOut("aa")
+		for reason, timeout := range map[string]time.Duration{"timeout": 500 * time.Millisecond, "operator": 0} {
+			tp := c.transactional(client.TransactionConfig{Timeout: timeout})
+			for _, more := range []string{"", "y"} {
+				err := tp.Transact(c.Ctx, func(tx *client.Txn) error {
+					testkit.Must(t, c.write(letters("out", 0, "x"), nil)(tx))
+					if timeout == 0 {
+						list := open()
+						if len(list) != 1 || list[0].State != client.TransactionOpen || !slices.Equal(list[0].Partitions, []client.TopicPartition{{Topic: "out"}}) {
+							t.Fatalf("listed %+v", list)
+						}
+						testkit.Must(t, c.AbortTransaction(c.Ctx, list[0]))
+					}
+					c.Eventually("the abort", func() bool { return len(open()) == 0 })
+					return c.write(letters("out", 0, more), nil)(tx)
+				})
+				wantError(t, err, client.ErrAborted)
+				if !strings.Contains(err.Error(), reason) {
+					t.Errorf("%q does not mention the %s", err, reason)
+				}
+			}
+			testkit.Must(t, tp.Transact(c.Ctx, c.write(letters("out", 0, "a"), nil)))
+		}
+		c.wantOut("aa")
+	})
 }
 
 func TestANewHolderFencesTheOldForGood(t *testing.T) {
@@ -198,6 +203,7 @@ func TestACommitWhoseOutcomeWasForgottenIsNotCalledAnAbort(t *testing.T) {
 }
 
 func TestAfterAnUnknownOutcomeTheConsumerGoesOnFromWhatHappened(t *testing.T) {
+	t.Parallel()
 	for name, tc := range map[string]struct {
 		lose    loss
 		aborted bool
@@ -208,47 +214,50 @@ func TestAfterAnUnknownOutcomeTheConsumerGoesOnFromWhatHappened(t *testing.T) {
 		"it is aborted, later": {loseRequest, true, "ab"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c, w := pipeline(t, "a").another(time.Second)
-			tp, next := c.transactional(client.TransactionConfig{}), c.batches(c.join(client.GroupConfig{}))
-			a := next()
-			w.set("EndTransaction", tc.lose)
-			wantError(t, tp.Transact(c.Ctx, c.forward(a)), client.ErrOutcomeUnknown)
-			if tc.aborted {
-				list, err := c.ListTransactions(c.Ctx)
-				testkit.Must(t, err)
-				testkit.Must(t, c.AbortTransaction(c.Ctx, list[0]))
-			}
-			c.Send(letters("in", 0, "b")...)
-			w.set("EndTransaction", loseNothing)
-			wantError(t, tp.Transact(c.Ctx, c.forward(a)), client.ErrAborted)
-			testkit.Must(t, tp.Transact(c.Ctx, c.forward(wantText(t, next(), tc.then))))
-			c.wantOut("ab")
+			virtual.Test(t, func(t *testing.T) {
+				c, w := pipeline(t, "a").another(time.Second)
+				tp, next := c.transactional(client.TransactionConfig{}), c.batches(c.join(client.GroupConfig{}))
+				a := next()
+				w.set("EndTransaction", tc.lose)
+				wantError(t, tp.Transact(c.Ctx, c.forward(a)), client.ErrOutcomeUnknown)
+				if tc.aborted {
+					list, err := c.ListTransactions(c.Ctx)
+					testkit.Must(t, err)
+					testkit.Must(t, c.AbortTransaction(c.Ctx, list[0]))
+				}
+				c.Send(letters("in", 0, "b")...)
+				w.set("EndTransaction", loseNothing)
+				wantError(t, tp.Transact(c.Ctx, c.forward(a)), client.ErrAborted)
+				testkit.Must(t, tp.Transact(c.Ctx, c.forward(wantText(t, next(), tc.then))))
+				c.wantOut("ab")
+			})
 		})
 	}
 }
 
 func TestAnUnknownOutcomeIsLearnedDespiteOtherMembersTransactions(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t, 1)
-	c.Create("in", 2)
-	c.Create("out", 1)
-	lossy, w := c.another(time.Second)
-	g, neighbour := lossy.join(client.GroupConfig{}), c.join(client.GroupConfig{})
-	c.awaitShare(neighbour, 1)
-	c.Send(slices.Concat(letters("in", 0, "a"), letters("in", 1, "a"))...)
-	tp, next := lossy.transactional(client.TransactionConfig{}), c.batches(g)
-	slow, err := c.NewTransactionalProducer(c.Ctx, client.TransactionConfig{ID: "y", Timeout: time.Hour})
-	testkit.Must(t, err)
-	defer slow.Close()
-	testkit.Must(t, slow.Transact(c.Ctx, func(tx *client.Txn) error {
-		testkit.Must(t, tx.CommitOffsets(c.Ctx, c.batches(neighbour)()))
-		a := next()
-		w.set("EndTransaction", loseAnswer)
-		wantError(t, tp.Transact(c.Ctx, c.forward(a)), client.ErrOutcomeUnknown)
-		c.Send(letters("in", a.Partition, "b")...)
-		wantText(t, next(), "b")
-		return nil
-	}))
+	virtual.Test(t, func(t *testing.T) {
+		c := startCluster(t, 1)
+		c.Create("in", 2)
+		c.Create("out", 1)
+		lossy, w := c.another(time.Second)
+		g, neighbour := lossy.join(client.GroupConfig{}), c.join(client.GroupConfig{})
+		c.awaitShare(neighbour, 1)
+		c.Send(slices.Concat(letters("in", 0, "a"), letters("in", 1, "a"))...)
+		tp, next := lossy.transactional(client.TransactionConfig{}), c.batches(g)
+		slow, err := c.NewTransactionalProducer(c.Ctx, client.TransactionConfig{ID: "y", Timeout: time.Hour})
+		testkit.Must(t, err)
+		defer slow.Close()
+		testkit.Must(t, slow.Transact(c.Ctx, func(tx *client.Txn) error {
+			testkit.Must(t, tx.CommitOffsets(c.Ctx, c.batches(neighbour)()))
+			a := next()
+			w.set("EndTransaction", loseAnswer)
+			wantError(t, tp.Transact(c.Ctx, c.forward(a)), client.ErrOutcomeUnknown)
+			c.Send(letters("in", a.Partition, "b")...)
+			wantText(t, next(), "b")
+			return nil
+		}))
+	})
 }
 
 func TestAReadFromAGroupsOffsetsWaitsForTheTransactionThatHoldsThem(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -55,40 +56,44 @@ func TestALostTailDoesNotWaitForAVoterThatWasReplaced(t *testing.T) {
 }
 
 func TestAVoterWhoseDemotionReachedOnlyItselfGetsTheOthersALeader(t *testing.T) {
-	c := newCluster(t, 4, 0).start()
-	old, demoted := c.ledByFirst(), c.nodes[3]
-	c.intercept(func(e exchange) (*peerpb.Reply, error) {
-		if e.GetAppend().GetTerm() == old.Term() && e.to != demoted.self.Node {
-			return nil, errCut
-		}
-		return e.handle()
-	})
-	for _, n := range c.nodes {
-		n.group.Place(statemachine.Placement{Voters: c.placement.Voters[:3], Learners: c.placement.Voters[3:], Epoch: 1})
-	}
-	eventually(t, "it has its demotion", func() bool { return !demoted.group.running().node.Members().IsVoter(demoted.self) })
-	c.nodes[0].stop()
-
-	var l *Leader
-	eventually(t, "a voter leads", func() bool {
-		return slices.ContainsFunc(c.nodes[1:3], func(n *node) bool {
-			l = n.group.Leading()
-			return l != nil
+	virtual.Test(t, func(t *testing.T) {
+		c := newCluster(t, 4, 0).start()
+		old, demoted := c.ledByFirst(), c.nodes[3]
+		c.intercept(func(e exchange) (*peerpb.Reply, error) {
+			if e.GetAppend().GetTerm() == old.Term() && e.to != demoted.self.Node {
+				return nil, errCut
+			}
+			return e.handle()
 		})
+		for _, n := range c.nodes {
+			n.group.Place(statemachine.Placement{Voters: c.placement.Voters[:3], Learners: c.placement.Voters[3:], Epoch: 1})
+		}
+		eventually(t, "it has its demotion", func() bool { return !demoted.group.running().node.Members().IsVoter(demoted.self) })
+		c.nodes[0].stop()
+
+		var l *Leader
+		eventually(t, "a voter leads", func() bool {
+			return slices.ContainsFunc(c.nodes[1:3], func(n *node) bool {
+				l = n.group.Leading()
+				return l != nil
+			})
+		})
+		testkit.Must(t, propose(l, "x", 0).wait(t))
 	})
-	testkit.Must(t, propose(l, "x", 0).wait(t))
 }
 
 func TestALaterTermInTheAnswerToAReadDeposesTheLeader(t *testing.T) {
-	c := newCluster(t, 3, 0).start()
-	old := c.ledByFirst()
-	c.nodes[2].stop()
-	c.nodes[1].handle(3, voteCall(old.Term()+5, segment.Position{}))
-	if err := old.ReadIndex(t.Context()); errcode.CodeOf(err) != errcode.NotLeader {
-		t.Fatalf("ReadIndex gave %v", err)
-	}
-	l, _, _ := c.leaderAfter(old.Term() + 5)
-	testkit.Must(t, l.ReadIndex(t.Context()))
+	virtual.Test(t, func(t *testing.T) {
+		c := newCluster(t, 3, 0).start()
+		old := c.ledByFirst()
+		c.nodes[2].stop()
+		c.nodes[1].handle(3, voteCall(old.Term()+5, segment.Position{}))
+		if err := old.ReadIndex(t.Context()); errcode.CodeOf(err) != errcode.NotLeader {
+			t.Fatalf("ReadIndex gave %v", err)
+		}
+		l, _, _ := c.leaderAfter(old.Term() + 5)
+		testkit.Must(t, l.ReadIndex(t.Context()))
+	})
 }
 
 func TestAVoteThatALostTailRefusesStillRaisesTheTerm(t *testing.T) {
@@ -104,16 +109,18 @@ func TestAVoteThatALostTailRefusesStillRaisesTheTerm(t *testing.T) {
 }
 
 func TestALeaderWhoseSyncHangsAnswersItsWritesAndGivesWay(t *testing.T) {
-	c := newCluster(t, 3, 0).start()
-	old, hung := c.ledByFirst(), c.nodes[0]
-	hung.holdSyncs()
-	// A checkpoint that hangs holds this too.
-	hung.group.life.Lock()
-	defer hung.group.life.Unlock()
-	began := time.Now()
-	if err := propose(old, "x", 10).wait(t); errcode.CodeOf(err) != errcode.OutcomeUnknown || time.Since(began) >= stallLimit {
-		t.Fatalf("after %v, the write got %v", time.Since(began), err)
-	}
-	l, _, _ := c.leaderAfter(old.Term())
-	testkit.Must(t, propose(l, "y", 10).wait(t))
+	virtual.Test(t, func(t *testing.T) {
+		c := newCluster(t, 3, 0).start()
+		old, hung := c.ledByFirst(), c.nodes[0]
+		hung.holdSyncs()
+		// A checkpoint that hangs holds this too.
+		hung.group.life.Lock()
+		defer hung.group.life.Unlock()
+		began := time.Now()
+		if err := propose(old, "x", 10).wait(t); errcode.CodeOf(err) != errcode.OutcomeUnknown || time.Since(began) >= stallLimit {
+			t.Fatalf("after %v, the write got %v", time.Since(began), err)
+		}
+		l, _, _ := c.leaderAfter(old.Term())
+		testkit.Must(t, propose(l, "y", 10).wait(t))
+	})
 }

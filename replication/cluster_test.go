@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,6 +23,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 	"github.com/millpond-log/millpond/internal/storage/votes"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	"github.com/millpond-log/millpond/replication/peer"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -132,11 +132,11 @@ func member(id int32) statemachine.Member {
 
 // newCluster returns stopped nodes, the first of which found the group.
 func newCluster(t *testing.T, voters, learners int32) *cluster {
-	t.Parallel()
+	virtual.Parallel(t)
 	c := &cluster{t: t}
 	c.intercept(func(e exchange) (*peerpb.Reply, error) { return e.handle() })
 	for id := int32(1); id <= voters+learners; id++ {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		listener, err := virtual.Listen(t, testkit.ReserveAddr(t))
 		testkit.Must(t, err)
 		n := &node{cluster: c, self: member(id), dir: t.TempDir(), address: listener.Addr().String()}
 		server := grpc.NewServer(grpc.MaxRecvMsgSize(peer.MaxMessageBytes), grpc.WaitForHandlers(true))
@@ -203,6 +203,9 @@ func (n *node) start(prepare ...func(*boot)) {
 	b.votes, err = open(vfs.OS, filepath.Join(n.dir, "votes.db"))
 	testkit.Must(c.t, err)
 	b.network = peer.NewNetwork(&peerpb.Hello{ClusterId: "test", Member: &statepb.Member{Node: n.self.Node, Disk: n.self.Disk}, Address: n.address}, nil)
+	if dial := virtual.Dialer(c.t); dial != nil {
+		b.network.Dial = dial
+	}
 	for _, other := range c.nodes {
 		b.network.SetAddress(other.self.Node, other.address)
 	}

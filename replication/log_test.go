@@ -15,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func TestARestartReadsOnlyTheTail(t *testing.T) {
@@ -169,20 +170,22 @@ func TestWhatWasAcknowledgedSurvivesAPowerCutOfEveryNode(t *testing.T) {
 }
 
 func TestAFailedSyncStopsTheReplicaAndAnotherLeads(t *testing.T) {
-	c := newCluster(t, 3, 0).start()
-	l, broken, _ := c.settle()
-	broken.fs.FailWhen(func(op faultfs.Op, _ string) error {
-		if op == faultfs.OpSync {
-			return syscall.EIO
+	virtual.Test(t, func(t *testing.T) {
+		c := newCluster(t, 3, 0).start()
+		l, broken, _ := c.settle()
+		broken.fs.FailWhen(func(op faultfs.Op, _ string) error {
+			if op == faultfs.OpSync {
+				return syscall.EIO
+			}
+			return nil
+		})
+		k := propose(l, "x", 10)
+		if err := k.wait(t); errcode.CodeOf(err) != errcode.OutcomeUnknown || k.synced.Load() || broken.group.Err() == nil {
+			t.Fatalf("the write got %v, synced: %v, and the replica reports %v", err, k.synced.Load(), broken.group.Err())
 		}
-		return nil
+		successor, _, _ := c.leaderAfter(l.Term())
+		testkit.Must(t, propose(successor, "y", 10).wait(t))
 	})
-	k := propose(l, "x", 10)
-	if err := k.wait(t); errcode.CodeOf(err) != errcode.OutcomeUnknown || k.synced.Load() || broken.group.Err() == nil {
-		t.Fatalf("the write got %v, synced: %v, and the replica reports %v", err, k.synced.Load(), broken.group.Err())
-	}
-	successor, _, _ := c.leaderAfter(l.Term())
-	testkit.Must(t, propose(successor, "y", 10).wait(t))
 }
 
 func TestAFollowerThatLosesWhatItAcknowledgedIsSentItAgain(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -35,7 +36,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, partitions int32) *rig {
-	t.Parallel()
+	virtual.Parallel(t)
 	r := emptyRig(t)
 	r.Create("in", partitions)
 	r.Create("out", 1)

@@ -15,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -129,122 +130,132 @@ func TestRangesMayEndInMarkersAndAbortedRecords(t *testing.T) {
 }
 
 func TestStopAtEndWaitsForTheTransactionsThatWereOpen(t *testing.T) {
-	r := newRig(t, 1)
-	producer, err := r.NewTransactionalProducer(r.Ctx, client.TransactionConfig{ID: "source"})
-	testkit.Must(r.T, err)
-	defer producer.Close()
-	done := make(chan error, 1)
-	testkit.Must(r.T, producer.Transact(r.Ctx, func(tx *client.Txn) error {
-		_, err := tx.Send(r.Ctx, ticks(0, "a1")[0])
-		r.send(0, "a2 a6")
-		testkit.WantError(r.T, counter(once).Run(r.Ctx, r.connect(time.Second)), client.ErrOpenTransaction, `"source"`)
-		go func() { done <- r.run(counter(once)) }()
-		r.Eventually("a process", func() bool { return len(r.status().Processes) > 0 })
-		return err
-	}))
-	testkit.Must(r.T, <-done)
-	r.holds("out", "a@0=2")
+	virtual.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		producer, err := r.NewTransactionalProducer(r.Ctx, client.TransactionConfig{ID: "source"})
+		testkit.Must(r.T, err)
+		defer producer.Close()
+		done := make(chan error, 1)
+		testkit.Must(r.T, producer.Transact(r.Ctx, func(tx *client.Txn) error {
+			_, err := tx.Send(r.Ctx, ticks(0, "a1")[0])
+			r.send(0, "a2 a6")
+			testkit.WantError(r.T, counter(once).Run(r.Ctx, r.connect(time.Second)), client.ErrOpenTransaction, `"source"`)
+			go func() { done <- r.run(counter(once)) }()
+			r.Eventually("a process", func() bool { return len(r.status().Processes) > 0 })
+			return err
+		}))
+		testkit.Must(r.T, <-done)
+		r.holds("out", "a@0=2")
+	})
 }
 
 func TestAStandbyTakesOverAndAnIdlePipelineWritesNothing(t *testing.T) {
-	r := newRig(t, 1)
-	var first, second diary
-	r.send(0, "a1 a6")
-	// Resting for longer than BatchTimeout is no stall.
-	cfg := stream.Config{BatchTimeout: 2 * time.Second}
-	stop := r.start(counter(cfg, first.write))
-	r.comesToHold("out", "a@0=1")
-	r.Eventually("the commit to reach every partition", func() bool {
-		offsets, err := r.ListOffsets(r.Ctx, client.OffsetQuery{Topic: "__pipeline.p"})
-		testkit.Must(r.T, err)
-		return !slices.ContainsFunc(offsets, func(o client.PartitionOffsets) bool { return o.StableOffset < o.EndOffset })
-	})
-	written, idleSince := len(r.Records("__pipeline.p")), time.Now()
-	r.start(counter(cfg, second.write))
-	r.Eventually("a standby", func() bool {
-		return len(r.status().Processes) == 2 && time.Since(idleSince) > cfg.BatchTimeout+time.Second/2
-	})
-	if now := len(r.Records("__pipeline.p")); now != written {
-		t.Errorf("the idle pipeline and its standby wrote %d records", now-written)
-	}
+	virtual.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		var first, second diary
+		r.send(0, "a1 a6")
+		// Resting for longer than BatchTimeout is no stall.
+		cfg := stream.Config{BatchTimeout: 2 * time.Second}
+		stop := r.start(counter(cfg, first.write))
+		r.comesToHold("out", "a@0=1")
+		r.Eventually("the commit to reach every partition", func() bool {
+			offsets, err := r.ListOffsets(r.Ctx, client.OffsetQuery{Topic: "__pipeline.p"})
+			testkit.Must(r.T, err)
+			return !slices.ContainsFunc(offsets, func(o client.PartitionOffsets) bool { return o.StableOffset < o.EndOffset })
+		})
+		written, idleSince := len(r.Records("__pipeline.p")), time.Now()
+		r.start(counter(cfg, second.write))
+		r.Eventually("a standby", func() bool {
+			return len(r.status().Processes) == 2 && time.Since(idleSince) > cfg.BatchTimeout+time.Second/2
+		})
+		if now := len(r.Records("__pipeline.p")); now != written {
+			t.Errorf("the idle pipeline and its standby wrote %d records", now-written)
+		}
 
-	r.send(0, "a7 a11")
-	r.comesToHold("out", "a@0=1 a@5=2")
-	stop()
-	r.send(0, "a12 a16")
-	r.comesToHold("out", "a@0=1 a@5=2 a@10=2")
-	if len(first.all()) != 2 || len(second.all()) != 1 {
-		t.Errorf("the first process got %v, and the second %v", first.all(), second.all())
-	}
+		r.send(0, "a7 a11")
+		r.comesToHold("out", "a@0=1 a@5=2")
+		stop()
+		r.send(0, "a12 a16")
+		r.comesToHold("out", "a@0=1 a@5=2 a@10=2")
+		if len(first.all()) != 2 || len(second.all()) != 1 {
+			t.Errorf("the first process got %v, and the second %v", first.all(), second.all())
+		}
+	})
 }
 
 func TestAStalledProcessIsReplacedAndCommitsNothing(t *testing.T) {
-	r := newRig(t, 1)
-	r.send(0, "a1 a6")
-	stalled, wake := make(chan context.Context, 1), make(chan struct{})
-	release := sync.OnceFunc(func() { close(wake) })
-	defer release()
-	var d diary
-	r.start(counter(stream.Config{BatchTimeout: time.Second}, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
-		stalled <- ctx
-		<-wake
-		return nil
-	}))
-	batchCtx := <-stalled
-	r.start(counter(stream.Config{}, d.write))
-	r.comesToHold("out", "a@0=1")
-	<-batchCtx.Done()
-	release()
-	r.Eventually("the old process to stand by", func() bool { return len(r.status().Processes) == 2 })
-	r.holds("out", "a@0=1")
-	if got := d.all(); len(got) != 2 || !reflect.DeepEqual(got[0], got[1]) {
-		t.Errorf("the sink got %v, want the same batch from both", got)
-	}
+	virtual.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		r.send(0, "a1 a6")
+		stalled, wake := make(chan context.Context, 1), make(chan struct{})
+		release := sync.OnceFunc(func() { close(wake) })
+		defer release()
+		var d diary
+		r.start(counter(stream.Config{BatchTimeout: time.Second}, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
+			stalled <- ctx
+			<-wake
+			return nil
+		}))
+		batchCtx := <-stalled
+		r.start(counter(stream.Config{}, d.write))
+		r.comesToHold("out", "a@0=1")
+		<-batchCtx.Done()
+		release()
+		r.Eventually("the old process to stand by", func() bool { return len(r.status().Processes) == 2 })
+		r.holds("out", "a@0=1")
+		if got := d.all(); len(got) != 2 || !reflect.DeepEqual(got[0], got[1]) {
+			t.Errorf("the sink got %v, want the same batch from both", got)
+		}
+	})
 }
 
 // The election is no guard here: the first process still believes that it is the only one.
 func TestAProcessThatWasFencedCannotCommit(t *testing.T) {
-	r := newRig(t, 1)
-	r.send(0, "a1 a6")
-	var d diary
-	testkit.Must(r.T, r.run(counter(once, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
-		if len(d.all()) > 1 {
-			r.holds("out", "")
+	virtual.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		r.send(0, "a1 a6")
+		var d diary
+		testkit.Must(r.T, r.run(counter(once, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
+			if len(d.all()) > 1 {
+				r.holds("out", "")
+				return nil
+			}
+			successor, err := r.NewTransactionalProducer(ctx, client.TransactionConfig{ID: "__pipeline.p"})
+			testkit.Must(r.T, err)
+			successor.Close()
 			return nil
+		})))
+		r.holds("out", "a@0=1")
+		if len(d.all()) != 2 {
+			t.Errorf("the sink got %v, want the batch again after the refused commit", d.all())
 		}
-		successor, err := r.NewTransactionalProducer(ctx, client.TransactionConfig{ID: "__pipeline.p"})
-		testkit.Must(r.T, err)
-		successor.Close()
-		return nil
-	})))
-	r.holds("out", "a@0=1")
-	if len(d.all()) != 2 {
-		t.Errorf("the sink got %v, want the batch again after the refused commit", d.all())
-	}
+	})
 }
 
 func TestAnOutageAtTheCheckpointIsRiddenOut(t *testing.T) {
-	r := newRig(t, 1)
-	r.send(0, "a1 a6")
-	hasty := r.connect(time.Second)
-	var d diary
-	down, done := make(chan struct{}), make(chan error, 1)
-	go func() {
-		done <- counter(stream.Config{StopAtEnd: true, SessionTimeout: time.Second}, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
-			if len(d.all()) > 1 {
-				return nil
-			}
-			context.AfterFunc(ctx, func() { close(down) })
-			return r.node.Close()
-		}).Run(r.Ctx, hasty)
-	}()
-	<-down
-	r.node.Restart()
-	testkit.Must(r.T, <-done)
-	r.holds("out", "a@0=1")
-	if got := d.all(); len(got) < 2 || !reflect.DeepEqual(got[0], got[1]) {
-		t.Errorf("the sink got %v, want the same batch again", got)
-	}
+	virtual.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		r.send(0, "a1 a6")
+		hasty := r.connect(time.Second)
+		var d diary
+		down, done := make(chan struct{}), make(chan error, 1)
+		go func() {
+			done <- counter(stream.Config{StopAtEnd: true, SessionTimeout: time.Second}, d.write, func(ctx context.Context, _ stream.Batch[string]) error {
+				if len(d.all()) > 1 {
+					return nil
+				}
+				context.AfterFunc(ctx, func() { close(down) })
+				return r.node.Close()
+			}).Run(r.Ctx, hasty)
+		}()
+		<-down
+		r.node.Restart()
+		testkit.Must(r.T, <-done)
+		r.holds("out", "a@0=1")
+		if got := d.all(); len(got) < 2 || !reflect.DeepEqual(got[0], got[1]) {
+			t.Errorf("the sink got %v, want the same batch again", got)
+		}
+	})
 }
 
 func TestNoTransactionIsOpenDuringASink(t *testing.T) {
@@ -262,51 +273,55 @@ func TestNoTransactionIsOpenDuringASink(t *testing.T) {
 }
 
 func TestAProtectedOutputHoldsThePipelineBackForAsLongAsItTakes(t *testing.T) {
-	r := newRig(t, 1)
-	r.send(0, "a1 b1 a6")
-	testkit.Must(r.T, r.run(counter(once)))
-	testkit.Must(r.T, r.CommitOffsets(r.Ctx, "slow", client.GroupOffset{Topic: "out"}))
-	r.Alter("out", "protect.groups=slow", "protect.max.lag=1")
-	r.send(0, "a11")
-	var d diary
-	hasty, done := r.connect(time.Second), make(chan error, 1)
-	go func() { done <- counter(once, d.write).Run(r.Ctx, hasty) }()
-	r.Eventually("the sink", func() bool { return len(d.all()) > 0 })
-	markers := len(r.Records("__pipeline.p"))
-	r.Eventually("a transaction that may take as long as a batch", func() bool {
-		open, err := r.ListTransactions(r.Ctx)
-		return err == nil && len(open) == 1 && open[0].Timeout == 5*time.Minute
+	virtual.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		r.send(0, "a1 b1 a6")
+		testkit.Must(r.T, r.run(counter(once)))
+		testkit.Must(r.T, r.CommitOffsets(r.Ctx, "slow", client.GroupOffset{Topic: "out"}))
+		r.Alter("out", "protect.groups=slow", "protect.max.lag=1")
+		r.send(0, "a11")
+		var d diary
+		hasty, done := r.connect(time.Second), make(chan error, 1)
+		go func() { done <- counter(once, d.write).Run(r.Ctx, hasty) }()
+		r.Eventually("the sink", func() bool { return len(d.all()) > 0 })
+		markers := len(r.Records("__pipeline.p"))
+		r.Eventually("a transaction that may take as long as a batch", func() bool {
+			open, err := r.ListTransactions(r.Ctx)
+			return err == nil && len(open) == 1 && open[0].Timeout == 5*time.Minute
+		})
+		select {
+		case err := <-done:
+			t.Fatalf("Run returned %v while the group was behind", err)
+		case <-time.After(2500 * time.Millisecond): // two deliveries time out
+		}
+		r.holds("out", "a@0=1 b@0=1")
+		if len(r.Records("__pipeline.p")) != markers {
+			t.Error("the pipeline went on, or started again")
+		}
+		testkit.Must(r.T, r.CommitOffsets(r.Ctx, "slow", client.GroupOffset{Topic: "out", Offset: 3}))
+		testkit.Must(r.T, <-done)
+		r.holds("out", "a@0=1 b@0=1 a@5=1")
+		if len(d.all()) != 1 {
+			t.Errorf("the sink got %v, want one batch", d.all())
+		}
 	})
-	select {
-	case err := <-done:
-		t.Fatalf("Run returned %v while the group was behind", err)
-	case <-time.After(2500 * time.Millisecond): // two deliveries time out
-	}
-	r.holds("out", "a@0=1 b@0=1")
-	if len(r.Records("__pipeline.p")) != markers {
-		t.Error("the pipeline went on, or started again")
-	}
-	testkit.Must(r.T, r.CommitOffsets(r.Ctx, "slow", client.GroupOffset{Topic: "out", Offset: 3}))
-	testkit.Must(r.T, <-done)
-	r.holds("out", "a@0=1 b@0=1 a@5=1")
-	if len(d.all()) != 1 {
-		t.Errorf("the sink got %v, want one batch", d.all())
-	}
 }
 
 func TestStateAndCheckpointSurviveCompaction(t *testing.T) {
-	r := newRig(t, 1)
-	r.send(0, strings.Repeat("a1 ", 30)+"b6 b7")
-	testkit.Must(r.T, r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 1})))
-	r.Alter("__pipeline.p", "min.compaction.lag.ms=0", "max.compaction.lag.ms=1")
-	// The definition, checkpoint, plan and 20 batches; and two entries.
-	r.Eventually("compaction", func() bool { return len(r.Records("__pipeline.p")) <= 25 })
-	r.send(0, "b8 b10")
-	testkit.Must(r.T, r.run(counter(once)))
-	r.holds("out", "a@0=30 b@5=3")
-	if batches := r.status().Batches; len(batches) != 20 || batches[0].ID.Number != 14 || batches[19].ID.Number != 33 {
-		t.Errorf("the recent batches are %+v", batches)
-	}
+	virtual.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		r.send(0, strings.Repeat("a1 ", 30)+"b6 b7")
+		testkit.Must(r.T, r.run(counter(stream.Config{StopAtEnd: true, MaxBatchBytes: 1})))
+		r.Alter("__pipeline.p", "min.compaction.lag.ms=0", "max.compaction.lag.ms=1")
+		// The definition, checkpoint, plan and 20 batches; and two entries.
+		r.Eventually("compaction", func() bool { return len(r.Records("__pipeline.p")) <= 25 })
+		r.send(0, "b8 b10")
+		testkit.Must(r.T, r.run(counter(once)))
+		r.holds("out", "a@0=30 b@5=3")
+		if batches := r.status().Batches; len(batches) != 20 || batches[0].ID.Number != 14 || batches[19].ID.Number != 33 {
+			t.Errorf("the recent batches are %+v", batches)
+		}
+	})
 }
 
 func TestARestoredPipelineGoesOnUnderANewGeneration(t *testing.T) {

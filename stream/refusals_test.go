@@ -7,6 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -68,6 +69,7 @@ func TestCodeThatDoesNotFitTheStateIsRefused(t *testing.T) {
 }
 
 func TestASourceThatLosesPlannedRecordsIsAnError(t *testing.T) {
+	t.Parallel()
 	for want, lose := range map[string]func(*rig){
 		"2 records are gone": func(r *rig) { r.Trim("in", 0, 2) },
 		"created again": func(r *rig) {
@@ -81,15 +83,17 @@ func TestASourceThatLosesPlannedRecordsIsAnError(t *testing.T) {
 		},
 	} {
 		t.Run(want, func(t *testing.T) {
-			r := newRig(t, 1)
-			r.send(0, "a1 a2 a6")
-			testkit.WantError(r.T, r.run(counter(once, crash)), errCrash)
-			lose(r)
-			testkit.WantError(r.T, r.run(counter(once)), stream.ErrSourceGone, want)
-			r.holds("out", "")
-			_, err := r.reset(stream.ResetConfig{AcceptDataLoss: true})
-			testkit.Must(r.T, err)
-			testkit.Must(r.T, r.run(counter(once)))
+			virtual.Test(t, func(t *testing.T) {
+				r := newRig(t, 1)
+				r.send(0, "a1 a2 a6")
+				testkit.WantError(r.T, r.run(counter(once, crash)), errCrash)
+				lose(r)
+				testkit.WantError(r.T, r.run(counter(once)), stream.ErrSourceGone, want)
+				r.holds("out", "")
+				_, err := r.reset(stream.ResetConfig{AcceptDataLoss: true})
+				testkit.Must(r.T, err)
+				testkit.Must(r.T, r.run(counter(once)))
+			})
 		})
 	}
 }

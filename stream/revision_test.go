@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -66,11 +67,13 @@ func TestDistinctPassesALateFirstAndNoLateDuplicate(t *testing.T) {
 }
 
 func TestACompactedOutputKeepsTheLastRevisionOfEachWindow(t *testing.T) {
-	r := newRig(t, 1)
-	r.Alter("out", "cleanup.policy=compact")
-	r.feed([]string{"a1 a6 a11", "a2"}, counter(once))
-	r.Alter("out", "max.compaction.lag.ms=1")
-	r.comesToHold("out", "a@5=1 a@0=2")
+	virtual.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		r.Alter("out", "cleanup.policy=compact")
+		r.feed([]string{"a1 a6 a11", "a2"}, counter(once))
+		r.Alter("out", "max.compaction.lag.ms=1")
+		r.comesToHold("out", "a@5=1 a@0=2")
+	})
 }
 
 func TestARevisionThatAFilterDropsWithdrawsOnlyWhatHadPassed(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -42,19 +43,21 @@ func TestLatenessKeepsWindowsOpen(t *testing.T) {
 }
 
 func TestTheSlowestPartitionHoldsWindowsOpenUntilItIsIdle(t *testing.T) {
-	r := newRig(t, 3) // the third is never written to
-	r.send(0, "a1 a20 a3")
-	r.send(1, "b2")
-	testkit.Must(r.T, r.run(counter(once)))
-	r.holds("out", "")
+	virtual.Test(t, func(t *testing.T) {
+		r := newRig(t, 3) // the third is never written to
+		r.send(0, "a1 a20 a3")
+		r.send(1, "b2")
+		testkit.Must(r.T, r.run(counter(once)))
+		r.holds("out", "")
 
-	r.start(counter(stream.Config{IdleAfter: 50 * time.Millisecond, LateTopic: "late"}))
-	r.comesToHold("out", "a@0=2 b@0=1")
-	if last := r.status().Batches[1]; last.Records != 0 || !last.Watermark.Equal(noon.Add(20*time.Second)) {
-		t.Errorf("the windows were closed by %+v, want a batch of no records", last)
-	}
-	r.send(1, "b4")
-	r.comesToHold("late", "b4")
+		r.start(counter(stream.Config{IdleAfter: 50 * time.Millisecond, LateTopic: "late"}))
+		r.comesToHold("out", "a@0=2 b@0=1")
+		if last := r.status().Batches[1]; last.Records != 0 || !last.Watermark.Equal(noon.Add(20*time.Second)) {
+			t.Errorf("the windows were closed by %+v, want a batch of no records", last)
+		}
+		r.send(1, "b4")
+		r.comesToHold("late", "b4")
+	})
 }
 
 func TestABacklogIsReadInEventTimeOrderSoStateStaysSmall(t *testing.T) {
@@ -76,13 +79,15 @@ func TestABacklogIsReadInEventTimeOrderSoStateStaysSmall(t *testing.T) {
 }
 
 func TestAFullStateWaitsForASilentPartitionRatherThanOverflow(t *testing.T) {
-	r := newRig(t, 2)
-	r.send(1, "b0")
-	r.send(0, "a0 a5 a10 a15 a20 a25 a30 a35 a40")
-	r.start(counter(stream.Config{MaxBatchBytes: 1, MaxStateBytes: 400}))
-	r.Eventually("the state to pass half of its limit", func() bool { return r.status().StateBytes > 200 })
-	r.send(1, "b40")
-	r.comesToHold("out", "a@0=1 b@0=1 a@5=1 a@10=1 a@15=1 a@20=1 a@25=1 a@30=1 a@35=1")
+	virtual.Test(t, func(t *testing.T) {
+		r := newRig(t, 2)
+		r.send(1, "b0")
+		r.send(0, "a0 a5 a10 a15 a20 a25 a30 a35 a40")
+		r.start(counter(stream.Config{MaxBatchBytes: 1, MaxStateBytes: 400}))
+		r.Eventually("the state to pass half of its limit", func() bool { return r.status().StateBytes > 200 })
+		r.send(1, "b40")
+		r.comesToHold("out", "a@0=1 b@0=1 a@5=1 a@10=1 a@15=1 a@20=1 a@25=1 a@30=1 a@35=1")
+	})
 }
 
 func TestDistinctRemembersKeysAcrossRunsAndForgetsClosedWindows(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"path"
 	"sync/atomic"
 	"testing"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	"github.com/millpond-log/millpond/stream"
 )
 
@@ -65,38 +65,41 @@ func (r *relay) forward(_ any, in grpc.ServerStream) error {
 }
 
 func TestACheckpointWhoseOutcomeIsUnknownCountsOnce(t *testing.T) {
+	t.Parallel()
 	for name, committed := range map[string]bool{"it committed": true, "it did not": false} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, 1)
-			r.send(0, "a1 a6 a7")
+			virtual.Test(t, func(t *testing.T) {
+				r := newRig(t, 1)
+				r.send(0, "a1 a6 a7")
 
-			listener, err := net.Listen("tcp", "127.0.0.1:0")
-			testkit.Must(r.T, err)
-			r.node.Config.Advertise = listener.Addr().String()
-			r.node.Restart()
-			relay := &relay{deliver: committed, broker: r.node.Dial(t, nil)}
-			server := grpc.NewServer(grpc.UnknownServiceHandler(relay.forward))
-			go func() { _ = server.Serve(listener) }()
-			defer server.Stop()
-			c, err := client.New(client.Config{Brokers: []string{listener.Addr().String()}, Timeout: 2 * time.Second})
-			testkit.Must(r.T, err)
-			defer c.Close()
-			r.Eventually("the new address", func() bool {
-				cluster, err := c.ClusterStatus(r.Ctx)
-				return err == nil && cluster.Healthy && cluster.Brokers[0].Address == listener.Addr().String()
+				listener, err := virtual.Listen(t, testkit.ReserveAddr(t))
+				testkit.Must(r.T, err)
+				r.node.Config.Advertise = listener.Addr().String()
+				r.node.Restart()
+				relay := &relay{deliver: committed, broker: r.node.Dial(t, nil)}
+				server := grpc.NewServer(grpc.UnknownServiceHandler(relay.forward))
+				go func() { _ = server.Serve(listener) }()
+				defer server.Stop()
+				c, err := client.New(client.Config{Brokers: []string{listener.Addr().String()}, Timeout: 2 * time.Second, Dial: virtual.Dialer(t)})
+				testkit.Must(r.T, err)
+				defer c.Close()
+				r.Eventually("the new address", func() bool {
+					cluster, err := c.ClusterStatus(r.Ctx)
+					return err == nil && cluster.Healthy && cluster.Brokers[0].Address == listener.Addr().String()
+				})
+
+				var d diary
+				testkit.Must(r.T, counter(once, d.write, func(context.Context, stream.Batch[string]) error {
+					relay.deaf.Store(len(d.all()) == 1)
+					return nil
+				}).Run(r.Ctx, c))
+				if want := map[bool]int{true: 1, false: 2}[committed]; len(d.all()) != want || relay.deaf.Load() {
+					t.Errorf("the sink got %v, want %d calls and a takeover", d.all(), want)
+				}
+				r.send(0, "a11")
+				testkit.Must(r.T, r.run(counter(once)))
+				r.holds("out", "a@0=1 a@5=2")
 			})
-
-			var d diary
-			testkit.Must(r.T, counter(once, d.write, func(context.Context, stream.Batch[string]) error {
-				relay.deaf.Store(len(d.all()) == 1)
-				return nil
-			}).Run(r.Ctx, c))
-			if want := map[bool]int{true: 1, false: 2}[committed]; len(d.all()) != want || relay.deaf.Load() {
-				t.Errorf("the sink got %v, want %d calls and a takeover", d.all(), want)
-			}
-			r.send(0, "a11")
-			testkit.Must(r.T, r.run(counter(once)))
-			r.holds("out", "a@0=1 a@5=2")
 		})
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func TestMain(m *testing.M) {
@@ -39,7 +40,7 @@ type cluster struct {
 }
 
 func start(t *testing.T, size int) *cluster {
-	t.Parallel()
+	virtual.Parallel(t)
 	c := new(cluster)
 	now := func() time.Time { return time.Now().Add(time.Duration(c.ahead.Load())) }
 	c.Cluster = embedded.NewCluster(t, size, embedded.Kafka, embedded.In(broker.Environment{Now: now}), embedded.LogTo(&c.log))

@@ -9,78 +9,87 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/rawcall"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 func TestAHoldStopsRetentionTrimsAndDeletionUntilItIsReleased(t *testing.T) {
-	c := start(t, 1)
-	topics := map[string]string{"by-time": "retention.ms=0", "by-size": "retention.bytes=0"}
-	for name, setting := range topics {
-		c.Create(name, 2, setting)
-		c.hold(name)
-		c.fill(name)
-		c.expectRefusals(name)
-	}
-	c.awaitRetention()
-	for name := range topics {
-		c.expectWhole(name)
-	}
-	c.release()
-	for name := range topics {
-		c.awaitEmpty(name)
-		testkit.Must(t, c.DeleteTopic(c.Ctx, name))
-	}
+	virtual.Test(t, func(t *testing.T) {
+		c := start(t, 1)
+		topics := map[string]string{"by-time": "retention.ms=0", "by-size": "retention.bytes=0"}
+		for name, setting := range topics {
+			c.Create(name, 2, setting)
+			c.hold(name)
+			c.fill(name)
+			c.expectRefusals(name)
+		}
+		c.awaitRetention()
+		for name := range topics {
+			c.expectWhole(name)
+		}
+		c.release()
+		for name := range topics {
+			c.awaitEmpty(name)
+			testkit.Must(t, c.DeleteTopic(c.Ctx, name))
+		}
+	})
 }
 
 func TestAHoldStopsCompactionUntilItIsReleased(t *testing.T) {
-	c := start(t, 1)
-	c.Create(topic, 1, eagerCompaction...)
-	c.hold(topic)
-	c.fill(topic)
-	c.Create("witness", 1, eagerCompaction...)
-	for range 2 {
-		c.fill("witness")
-		c.Eventually("compaction has run", func() bool { return len(c.Records("witness")) == 1 })
-	}
-	c.expectWhole(topic)
-	c.release()
-	c.Eventually("compaction has resumed", func() bool { return len(c.Records(topic)) == 1 })
+	virtual.Test(t, func(t *testing.T) {
+		c := start(t, 1)
+		c.Create(topic, 1, eagerCompaction...)
+		c.hold(topic)
+		c.fill(topic)
+		c.Create("witness", 1, eagerCompaction...)
+		for range 2 {
+			c.fill("witness")
+			c.Eventually("compaction has run", func() bool { return len(c.Records("witness")) == 1 })
+		}
+		c.expectWhole(topic)
+		c.release()
+		c.Eventually("compaction has resumed", func() bool { return len(c.Records(topic)) == 1 })
+	})
 }
 
 func TestPartitionsThatAreAddedLaterAreHeld(t *testing.T) {
-	c := start(t, 1)
-	c.Create(topic, 1, "retention.ms=0")
-	c.hold(topic)
-	_, err := c.AlterTopic(c.Ctx, client.TopicChange{Name: topic, Partitions: 3})
-	testkit.Must(t, err)
-	c.fill(topic)
-	c.expectRefusals(topic)
-	c.awaitRetention()
-	c.expectWhole(topic)
-	c.release()
-	c.awaitEmpty(topic)
+	virtual.Test(t, func(t *testing.T) {
+		c := start(t, 1)
+		c.Create(topic, 1, "retention.ms=0")
+		c.hold(topic)
+		_, err := c.AlterTopic(c.Ctx, client.TopicChange{Name: topic, Partitions: 3})
+		testkit.Must(t, err)
+		c.fill(topic)
+		c.expectRefusals(topic)
+		c.awaitRetention()
+		c.expectWhole(topic)
+		c.release()
+		c.awaitEmpty(topic)
+	})
 }
 
 func TestAHoldRunsOutAndRetentionResumes(t *testing.T) {
-	c := start(t, 1)
-	c.Create(topic, 1, "retention.ms=0")
-	until := time.Now().Add(time.Hour).Truncate(time.Millisecond)
-	placed, err := c.AddHold(c.Ctx, client.HoldSpec{Name: hold, Topic: topic, Until: until})
-	testkit.Must(t, err)
-	if !placed.Until.Equal(until) || placed.State != client.HoldInForce {
-		t.Fatalf("placed %+v", placed)
-	}
-	c.fill(topic)
-	c.expectRefusals(topic)
-	c.awaitRetention()
-	c.expectWhole(topic)
+	virtual.Test(t, func(t *testing.T) {
+		c := start(t, 1)
+		c.Create(topic, 1, "retention.ms=0")
+		until := time.Now().Add(time.Hour).Truncate(time.Millisecond)
+		placed, err := c.AddHold(c.Ctx, client.HoldSpec{Name: hold, Topic: topic, Until: until})
+		testkit.Must(t, err)
+		if !placed.Until.Equal(until) || placed.State != client.HoldInForce {
+			t.Fatalf("placed %+v", placed)
+		}
+		c.fill(topic)
+		c.expectRefusals(topic)
+		c.awaitRetention()
+		c.expectWhole(topic)
 
-	c.ahead.Store(int64(time.Hour))
-	c.awaitEmpty(topic)
-	if holds, err := c.ListHolds(c.Ctx); err != nil || len(holds) != 1 || holds[0].State != client.HoldRunOut {
-		t.Fatalf("the holds are %+v (%v)", holds, err)
-	}
-	testkit.Must(t, c.DeleteTopic(c.Ctx, topic))
+		c.ahead.Store(int64(time.Hour))
+		c.awaitEmpty(topic)
+		if holds, err := c.ListHolds(c.Ctx); err != nil || len(holds) != 1 || holds[0].State != client.HoldRunOut {
+			t.Fatalf("the holds are %+v (%v)", holds, err)
+		}
+		testkit.Must(t, c.DeleteTopic(c.Ctx, topic))
+	})
 }
 
 func TestWhoAndWhenOutliveTheHoldItsTopicAndARestart(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func TestMain(m *testing.M) {
@@ -31,7 +32,7 @@ type cluster struct{ *embedded.Cluster }
 
 // start returns a cluster that has the topic, with one partition. Settings are key=value.
 func start(t *testing.T, size int, settings ...string) *cluster {
-	t.Parallel()
+	virtual.Parallel(t)
 	c := &cluster{embedded.NewCluster(t, size, embedded.Kafka, embedded.HTTP)}
 	c.Create(topic, 1, settings...)
 	return c

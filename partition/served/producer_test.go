@@ -15,55 +15,60 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 func TestEveryWaitThatRunsOutNamesTheGroup(t *testing.T) {
-	c := start(t, 1, "protect.groups=audit,billing", "protect.max.lag=4")
-	c.Create("other", 1)
-	c.write(0, 4)
-	c.Commit("audit", topic, 4)
-	if err := c.expectHeldBack(); errors.Is(err, client.ErrOutcomeUnknown) || errors.Is(err, client.ErrUnavailable) {
-		t.Errorf("a refusal was reported as %v", err)
-	}
-
-	p := c.Producer(client.ProducerConfig{BufferBytes: 8 << 10})
-	_, err := p.Send(testkit.ContextFor(c.T, patience), record(4))
-	c.expectBehind(err)
-	if !errors.Is(err, client.ErrOutcomeUnknown) || !errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("the record is still on its way, but the error is %v", err)
-	}
-	_, err = p.Send(c.Ctx, client.Record{Topic: "other"}) // on the same stream
-	testkit.Must(t, err)
-	c.expectBehind(p.Flush(testkit.ContextFor(c.T, patience)))
-	next := int64(5)
-	for ; ; next++ {
-		if _, err = p.Enqueue(testkit.ContextFor(c.T, patience), record(next)); err != nil {
-			break
+	virtual.Test(t, func(t *testing.T) {
+		c := start(t, 1, "protect.groups=audit,billing", "protect.max.lag=4")
+		c.Create("other", 1)
+		c.write(0, 4)
+		c.Commit("audit", topic, 4)
+		if err := c.expectHeldBack(); errors.Is(err, client.ErrOutcomeUnknown) || errors.Is(err, client.ErrUnavailable) {
+			t.Errorf("a refusal was reported as %v", err)
 		}
-	}
-	c.expectBehind(err)
 
-	c.Alter(topic, "protect.max.lag=")
-	testkit.Must(t, p.Flush(c.Ctx))
-	if end := c.Offsets(topic)[0].EndOffset; end != next {
-		t.Errorf("the log ends at %d, want %d", end, next)
-	}
+		p := c.Producer(client.ProducerConfig{BufferBytes: 8 << 10})
+		_, err := p.Send(testkit.ContextFor(c.T, patience), record(4))
+		c.expectBehind(err)
+		if !errors.Is(err, client.ErrOutcomeUnknown) || !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("the record is still on its way, but the error is %v", err)
+		}
+		_, err = p.Send(c.Ctx, client.Record{Topic: "other"}) // on the same stream
+		testkit.Must(t, err)
+		c.expectBehind(p.Flush(testkit.ContextFor(c.T, patience)))
+		next := int64(5)
+		for ; ; next++ {
+			if _, err = p.Enqueue(testkit.ContextFor(c.T, patience), record(next)); err != nil {
+				break
+			}
+		}
+		c.expectBehind(err)
+
+		c.Alter(topic, "protect.max.lag=")
+		testkit.Must(t, p.Flush(c.Ctx))
+		if end := c.Offsets(topic)[0].EndOffset; end != next {
+			t.Errorf("the log ends at %d, want %d", end, next)
+		}
+	})
 }
 
 func TestARecordThatKeepsMovingUpOutlivesTheDeliveryTimeout(t *testing.T) {
-	c := start(t, 1, protected, "protect.max.lag=1")
-	p := c.Producer(client.ProducerConfig{DeliveryTimeout: 3 * patience})
-	const count = 5
-	for number := range int64(count) {
-		_, err := p.Enqueue(c.Ctx, record(number))
-		testkit.Must(t, err)
-	}
-	for committed := range int64(count - 1) {
-		c.expectBehind(p.Flush(testkit.ContextFor(c.T, patience)))
-		c.Commit(group, topic, committed+1)
-	}
-	testkit.Must(t, p.Flush(c.Ctx))
+	virtual.Test(t, func(t *testing.T) {
+		c := start(t, 1, protected, "protect.max.lag=1")
+		p := c.Producer(client.ProducerConfig{DeliveryTimeout: 3 * patience})
+		const count = 5
+		for number := range int64(count) {
+			_, err := p.Enqueue(c.Ctx, record(number))
+			testkit.Must(t, err)
+		}
+		for committed := range int64(count - 1) {
+			c.expectBehind(p.Flush(testkit.ContextFor(c.T, patience)))
+			c.Commit(group, topic, committed+1)
+		}
+		testkit.Must(t, p.Flush(c.Ctx))
+	})
 }
 
 func TestABatchOverTheLimitGetsInAndItsRetryIsAnswered(t *testing.T) {
@@ -114,24 +119,26 @@ func (c *cluster) writeIn(tx *client.Txn, count int64) error {
 }
 
 func TestATransactionOverTheLimitFinishesAndTheNextOneWaits(t *testing.T) {
-	c := start(t, 1, protected, "protect.max.lag=8")
-	first, second := c.transactional(client.TransactionConfig{ID: "first"}), c.transactional(client.TransactionConfig{ID: "second"})
-	late := c.transactional(client.TransactionConfig{ID: "late", DeliveryTimeout: patience})
-	testkit.Must(t, first.Transact(c.Ctx, func(tx *client.Txn) error {
-		testkit.Must(t, c.writeIn(tx, 50))
-		if err := c.expectHeldBack(); !strings.Contains(err.Error(), "waits for the open transaction at offset 0") {
-			t.Errorf("got %v", err)
-		}
-		// The first transaction may be waiting for one of these in another partition.
-		for range 16 {
-			testkit.Must(t, second.Transact(c.Ctx, func(tx *client.Txn) error { return c.writeIn(tx, 10) }))
-		}
+	virtual.Test(t, func(t *testing.T) {
+		c := start(t, 1, protected, "protect.max.lag=8")
+		first, second := c.transactional(client.TransactionConfig{ID: "first"}), c.transactional(client.TransactionConfig{ID: "second"})
+		late := c.transactional(client.TransactionConfig{ID: "late", DeliveryTimeout: patience})
+		testkit.Must(t, first.Transact(c.Ctx, func(tx *client.Txn) error {
+			testkit.Must(t, c.writeIn(tx, 50))
+			if err := c.expectHeldBack(); !strings.Contains(err.Error(), "waits for the open transaction at offset 0") {
+				t.Errorf("got %v", err)
+			}
+			// The first transaction may be waiting for one of these in another partition.
+			for range 16 {
+				testkit.Must(t, second.Transact(c.Ctx, func(tx *client.Txn) error { return c.writeIn(tx, 10) }))
+			}
+			c.expectBehind(late.Transact(c.Ctx, func(tx *client.Txn) error { return c.writeIn(tx, 1) }))
+			return nil
+		}))
 		c.expectBehind(late.Transact(c.Ctx, func(tx *client.Txn) error { return c.writeIn(tx, 1) }))
-		return nil
-	}))
-	c.expectBehind(late.Transact(c.Ctx, func(tx *client.Txn) error { return c.writeIn(tx, 1) }))
-	c.Commit(group, topic, 50+16*11)
-	testkit.Must(t, first.Transact(c.Ctx, func(tx *client.Txn) error { return c.writeIn(tx, 50) }))
+		c.Commit(group, topic, 50+16*11)
+		testkit.Must(t, first.Transact(c.Ctx, func(tx *client.Txn) error { return c.writeIn(tx, 50) }))
+	})
 }
 
 func TestMarkersAndAbortedRecordsDoNotHoldProducersBack(t *testing.T) {

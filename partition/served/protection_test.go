@@ -13,6 +13,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func (c *cluster) expectExpiring(want int64, settings ...string) {
@@ -24,26 +25,28 @@ func (c *cluster) expectExpiring(want int64, settings ...string) {
 }
 
 func TestRetentionKeepsWhatAnyProtectedGroupHasNotCommitted(t *testing.T) {
-	c := start(t, 1, "protect.groups=audit,billing")
-	c.write(0, 100)
-	c.Commit(group, topic, 80)
-	c.Alter(topic, "retention.ms=0")
-	c.expectStart(0) // audit has no offset
-	c.expectExpiring(0, "retention.ms=0")
-	c.expectExpiring(80, protected)
-	c.expectExpiring(100, "protect.groups=")
+	virtual.Test(t, func(t *testing.T) {
+		c := start(t, 1, "protect.groups=audit,billing")
+		c.write(0, 100)
+		c.Commit(group, topic, 80)
+		c.Alter(topic, "retention.ms=0")
+		c.expectStart(0) // audit has no offset
+		c.expectExpiring(0, "retention.ms=0")
+		c.expectExpiring(80, protected)
+		c.expectExpiring(100, "protect.groups=")
 
-	c.Commit("audit", topic, 30)
-	_, err := c.SeekGroup(c.Ctx, group, client.GroupOffset{Topic: topic, Offset: 40})
-	testkit.Must(t, err)
-	c.Commit("audit", topic, 100)
-	c.expectStart(40)
+		c.Commit("audit", topic, 30)
+		_, err := c.SeekGroup(c.Ctx, group, client.GroupOffset{Topic: topic, Offset: 40})
+		testkit.Must(t, err)
+		c.Commit("audit", topic, 100)
+		c.expectStart(40)
 
-	if start, err := c.TrimPartition(c.Ctx, topic, 0, 50); err != nil || start != 50 {
-		t.Fatalf("a trim reached %d (%v)", start, err)
-	}
-	c.Alter(topic, "protect.groups=")
-	c.Eventually("retention takes the rest", func() bool { return c.Offsets(topic)[0].StartOffset == 100 })
+		if start, err := c.TrimPartition(c.Ctx, topic, 0, 50); err != nil || start != 50 {
+			t.Fatalf("a trim reached %d (%v)", start, err)
+		}
+		c.Alter(topic, "protect.groups=")
+		c.Eventually("retention takes the rest", func() bool { return c.Offsets(topic)[0].StartOffset == 100 })
+	})
 }
 
 func TestAProtectedGroupCannotBeDeletedThroughEitherProtocol(t *testing.T) {
@@ -80,27 +83,29 @@ func TestAProtectedGroupCannotBeDeletedThroughEitherProtocol(t *testing.T) {
 }
 
 func TestAProtectedGroupExpiresOnlyOnceItIsNoLongerNamed(t *testing.T) {
-	c := start(t, 1, protected)
-	c.write(0, 1)
-	exists := func(name string) bool {
-		names, err := c.ListGroups(c.Ctx)
-		testkit.Must(t, err)
-		return slices.Contains(names, name)
-	}
-	visit := func(name string) {
-		g, err := c.JoinGroup(c.Ctx, client.GroupConfig{Group: name, Topics: []string{topic}, OffsetRetention: time.Millisecond, StopAtEnd: true})
-		testkit.Must(t, err)
-		testkit.Must(t, g.Run(c.Ctx, func(context.Context, client.Batch) error { return nil }))
-		testkit.Must(t, g.Close(c.Ctx))
-	}
-	visit(group)
-	for range 2 { // so that the other's coordinator has swept too
-		visit("unnamed")
-		c.Eventually("the unprotected group expires", func() bool { return !exists("unnamed") })
-	}
-	if !exists(group) {
-		t.Fatal("the protected group has expired")
-	}
-	c.Alter(topic, "protect.groups=")
-	c.Eventually("the group expires", func() bool { return !exists(group) })
+	virtual.Test(t, func(t *testing.T) {
+		c := start(t, 1, protected)
+		c.write(0, 1)
+		exists := func(name string) bool {
+			names, err := c.ListGroups(c.Ctx)
+			testkit.Must(t, err)
+			return slices.Contains(names, name)
+		}
+		visit := func(name string) {
+			g, err := c.JoinGroup(c.Ctx, client.GroupConfig{Group: name, Topics: []string{topic}, OffsetRetention: time.Millisecond, StopAtEnd: true})
+			testkit.Must(t, err)
+			testkit.Must(t, g.Run(c.Ctx, func(context.Context, client.Batch) error { return nil }))
+			testkit.Must(t, g.Close(c.Ctx))
+		}
+		visit(group)
+		for range 2 { // so that the other's coordinator has swept too
+			visit("unnamed")
+			c.Eventually("the unprotected group expires", func() bool { return !exists("unnamed") })
+		}
+		if !exists(group) {
+			t.Fatal("the protected group has expired")
+		}
+		c.Alter(topic, "protect.groups=")
+		c.Eventually("the group expires", func() bool { return !exists(group) })
+	})
 }

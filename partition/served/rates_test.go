@@ -14,6 +14,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // expectRate checks the rate of a count of records that all came after began.
@@ -59,27 +60,29 @@ func TestAKafkaGroupHasRatesAndForecasts(t *testing.T) {
 }
 
 func TestRecordsThatRetentionTookCountAsIngestedAndNotAsProcessed(t *testing.T) {
-	c := start(t, 1, "retention.ms=0")
-	c.Commit(group, topic, 0)
-	began := time.Now()
-	for _, end := range []int64{1, 501} {
-		c.write(c.Offsets(topic)[0].EndOffset, end)
-		c.Eventually("retention takes everything", func() bool { return c.Offsets(topic)[0].StartOffset == end })
-	}
-	d := c.Describe(group)
-	c.expectRate("ingestion", d.IngestRate, 500, began)
-	if d.Overtaken != 0 {
-		t.Errorf("the group is overtaken in %v", d.Overtaken)
-	}
-	g, err := c.JoinGroup(c.Ctx, client.GroupConfig{
-		Group: group, Topics: []string{topic}, StopAtEnd: true, Reset: client.ResetEarliest, OnDataLoss: func(client.DataLoss) {},
+	virtual.Test(t, func(t *testing.T) {
+		c := start(t, 1, "retention.ms=0")
+		c.Commit(group, topic, 0)
+		began := time.Now()
+		for _, end := range []int64{1, 501} {
+			c.write(c.Offsets(topic)[0].EndOffset, end)
+			c.Eventually("retention takes everything", func() bool { return c.Offsets(topic)[0].StartOffset == end })
+		}
+		d := c.Describe(group)
+		c.expectRate("ingestion", d.IngestRate, 500, began)
+		if d.Overtaken != 0 {
+			t.Errorf("the group is overtaken in %v", d.Overtaken)
+		}
+		g, err := c.JoinGroup(c.Ctx, client.GroupConfig{
+			Group: group, Topics: []string{topic}, StopAtEnd: true, Reset: client.ResetEarliest, OnDataLoss: func(client.DataLoss) {},
+		})
+		testkit.Must(t, err)
+		testkit.Must(t, g.Run(c.Ctx, func(context.Context, client.Batch) error { return nil }))
+		testkit.Must(t, g.Close(c.Ctx))
+		if d = c.Describe(group); d.ProcessRate != 0 || d.Partitions[0].Lag != 0 {
+			t.Errorf("after skipping, the group is %+v", d)
+		}
 	})
-	testkit.Must(t, err)
-	testkit.Must(t, g.Run(c.Ctx, func(context.Context, client.Batch) error { return nil }))
-	testkit.Must(t, g.Close(c.Ctx))
-	if d = c.Describe(group); d.ProcessRate != 0 || d.Partitions[0].Lag != 0 {
-		t.Errorf("after skipping, the group is %+v", d)
-	}
 }
 
 // scrape returns the values that the brokers report for each series.

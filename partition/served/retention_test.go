@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -17,7 +18,7 @@ const largeBytes = 10_000
 
 // filled returns a node with 50 records in a topic, all still on disk.
 func filled(t *testing.T, settings ...string) (n *embedded.Plain, topic *api.Topic, values []string) {
-	t.Parallel()
+	virtual.Parallel(t)
 	n = embedded.StartPlain(t, broker.Config{})
 	topic = n.Create(t, "t", 1, settings...)
 	for i := range 50 {
@@ -37,33 +38,37 @@ func alter(t *testing.T, n *embedded.Plain, key, value string, dryRun bool) int6
 }
 
 func TestRetentionByBytesKeepsTheNewestAndFreesTheRest(t *testing.T) {
-	n, topic, values := filled(t, "segment.bytes=32KiB")
-	if expiring := alter(t, n, "retention.bytes", "1", true); expiring != 49 {
-		t.Errorf("the dry run counts %d records", expiring)
-	}
-	alter(t, n, "retention.bytes", fmt.Sprint(10*largeBytes), false)
-	testkit.Eventually(t, "the disk is freed", func() bool { return diskBytes(n, topic) < 16*largeBytes })
-	if got := n.Offsets(t, "t"); got.GetStartOffset() != 40 {
-		t.Errorf("the offsets are %v", got)
-	}
-	n.WantLog(t, "t", 40, values[40:]...)
+	virtual.Test(t, func(t *testing.T) {
+		n, topic, values := filled(t, "segment.bytes=32KiB")
+		if expiring := alter(t, n, "retention.bytes", "1", true); expiring != 49 {
+			t.Errorf("the dry run counts %d records", expiring)
+		}
+		alter(t, n, "retention.bytes", fmt.Sprint(10*largeBytes), false)
+		testkit.Eventually(t, "the disk is freed", func() bool { return diskBytes(n, topic) < 16*largeBytes })
+		if got := n.Offsets(t, "t"); got.GetStartOffset() != 40 {
+			t.Errorf("the offsets are %v", got)
+		}
+		n.WantLog(t, "t", 40, values[40:]...)
+	})
 }
 
 func TestRetentionByTimeFreesEvenTheActiveSegment(t *testing.T) {
-	n, topic, _ := filled(t)
-	if expiring := alter(t, n, "retention.ms", "1h", true); expiring != 0 {
-		t.Errorf("an hour's retention would remove %d new records", expiring)
-	}
-	alter(t, n, "retention.ms", "100", false)
-	testkit.Eventually(t, "the disk is freed", func() bool { return diskBytes(n, topic) < largeBytes })
-	alter(t, n, "retention.ms", "", false)
-	testkit.Must(t, n.Close())
+	virtual.Test(t, func(t *testing.T) {
+		n, topic, _ := filled(t)
+		if expiring := alter(t, n, "retention.ms", "1h", true); expiring != 0 {
+			t.Errorf("an hour's retention would remove %d new records", expiring)
+		}
+		alter(t, n, "retention.ms", "100", false)
+		testkit.Eventually(t, "the disk is freed", func() bool { return diskBytes(n, topic) < largeBytes })
+		alter(t, n, "retention.ms", "", false)
+		testkit.Must(t, n.Close())
 
-	n = embedded.StartPlain(t, broker.Config{Dir: n.Config.Dir})
-	if got := n.Write(t, "t", "next"); got.GetOffset() != 50 {
-		t.Errorf("the emptied partition went on at %d", got.GetOffset())
-	}
-	n.WantLog(t, "t", 50, "next")
+		n = embedded.StartPlain(t, broker.Config{Dir: n.Config.Dir})
+		if got := n.Write(t, "t", "next"); got.GetOffset() != 50 {
+			t.Errorf("the emptied partition went on at %d", got.GetOffset())
+		}
+		n.WantLog(t, "t", 50, "next")
+	})
 }
 
 func TestDeletingATopicFreesItsDiskAndItsName(t *testing.T) {

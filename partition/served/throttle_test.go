@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 const (
@@ -108,40 +109,42 @@ func TestAFastProducerIsSlowedToItsProtectedGroupAndNothingIsLost(t *testing.T) 
 		"franz-go acks=0": franz(true, kgo.RequiredAcks(kgo.NoAck()), kgo.DisableIdempotentWrite()),
 	} {
 		t.Run(name, func(t *testing.T) {
-			// Unprotected, this retention would keep nothing.
-			c := start(t, 1, protected, fmt.Sprint("protect.max.lag=", maxLag), "retention.ms=0", "retention.bytes=0")
-			w := newWriter(c)
-			var enqueued atomic.Int64
-			var producing errgroup.Group
-			producing.Go(func() error {
-				for number := range int64(total) { // all within the consumer's first step
-					if err := w.enqueue(c.Ctx, number); err != nil {
-						return err
+			virtual.Test(t, func(t *testing.T) {
+				// Unprotected, this retention would keep nothing.
+				c := start(t, 1, protected, fmt.Sprint("protect.max.lag=", maxLag), "retention.ms=0", "retention.bytes=0")
+				w := newWriter(c)
+				var enqueued atomic.Int64
+				var producing errgroup.Group
+				producing.Go(func() error {
+					for number := range int64(total) { // all within the consumer's first step
+						if err := w.enqueue(c.Ctx, number); err != nil {
+							return err
+						}
+						enqueued.Add(1)
 					}
-					enqueued.Add(1)
-				}
-				return w.flush(c.Ctx)
-			})
-			for committed := int64(0); committed < total; committed = c.take(committed, client.ReadConfig{}) {
-				if committed == 0 || committed == total/2 {
-					c.expectStart(committed) // meanwhile the producer gets as far ahead as it can
-				}
-				c.Eventually("the producer is at the limit", func() bool {
-					accepted, end := enqueued.Load(), c.Offsets(topic)[0].EndOffset
-					if end-committed >= maxLag+batchRecords {
-						t.Fatalf("the lag is %d", end-committed)
-					}
-					// With the weaker acks, records also leave the buffer before they count.
-					if !w.unbounded && accepted-end > bufferRecords+maxLag {
-						t.Fatalf("the producer holds %d records", accepted-end)
-					}
-					return end >= min(committed+maxLag, total)
+					return w.flush(c.Ctx)
 				})
-			}
-			testkit.Must(t, producing.Wait())
-			if end := c.Offsets(topic)[0].EndOffset; end != total {
-				t.Errorf("the log ends at %d, want %d", end, total)
-			}
+				for committed := int64(0); committed < total; committed = c.take(committed, client.ReadConfig{}) {
+					if committed == 0 || committed == total/2 {
+						c.expectStart(committed) // meanwhile the producer gets as far ahead as it can
+					}
+					c.Eventually("the producer is at the limit", func() bool {
+						accepted, end := enqueued.Load(), c.Offsets(topic)[0].EndOffset
+						if end-committed >= maxLag+batchRecords {
+							t.Fatalf("the lag is %d", end-committed)
+						}
+						// With the weaker acks, records also leave the buffer before they count.
+						if !w.unbounded && accepted-end > bufferRecords+maxLag {
+							t.Fatalf("the producer holds %d records", accepted-end)
+						}
+						return end >= min(committed+maxLag, total)
+					})
+				}
+				testkit.Must(t, producing.Wait())
+				if end := c.Offsets(topic)[0].EndOffset; end != total {
+					t.Errorf("the log ends at %d, want %d", end, total)
+				}
+			})
 		})
 	}
 }
@@ -150,29 +153,31 @@ func TestAnUnprotectedConsumerIsToldExactlyHowManyRecordsRetentionTook(t *testin
 	t.Parallel()
 	for name, newWriter := range map[string]func(*cluster) writer{"library": library(client.AcksAll), "franz-go": franz(false)} {
 		t.Run(name, func(t *testing.T) {
-			const rounds, keptBytes = 2, 3 * step * valueBytes
-			c := start(t, 1)
-			c.Commit(group, topic, 0)
-			w := newWriter(c)
-			var committed, written, lost int64
-			for range rounds {
-				for goal := written + speedUp*step; written < goal; written++ {
-					testkit.Must(t, w.enqueue(c.Ctx, written))
+			virtual.Test(t, func(t *testing.T) {
+				const rounds, keptBytes = 2, 3 * step * valueBytes
+				c := start(t, 1)
+				c.Commit(group, topic, 0)
+				w := newWriter(c)
+				var committed, written, lost int64
+				for range rounds {
+					for goal := written + speedUp*step; written < goal; written++ {
+						testkit.Must(t, w.enqueue(c.Ctx, written))
+					}
+					testkit.Must(t, w.flush(c.Ctx))
+					// Retention is on only while nothing is written, so that the log start holds still.
+					c.Alter(topic, fmt.Sprint("retention.bytes=", keptBytes))
+					c.Eventually("retention overtakes the group", func() bool { return c.Offsets(topic)[0].StartOffset > committed })
+					c.Alter(topic, "retention.bytes=")
+					want := lost + c.Offsets(topic)[0].StartOffset - committed
+					committed = c.take(committed, client.ReadConfig{Reset: client.ResetEarliest, OnDataLoss: func(loss client.DataLoss) { lost += loss.Lost }})
+					if lost != want {
+						t.Fatalf("the consumer was told of %d lost records, want %d", lost, want)
+					}
 				}
-				testkit.Must(t, w.flush(c.Ctx))
-				// Retention is on only while nothing is written, so that the log start holds still.
-				c.Alter(topic, fmt.Sprint("retention.bytes=", keptBytes))
-				c.Eventually("retention overtakes the group", func() bool { return c.Offsets(topic)[0].StartOffset > committed })
-				c.Alter(topic, "retention.bytes=")
-				want := lost + c.Offsets(topic)[0].StartOffset - committed
-				committed = c.take(committed, client.ReadConfig{Reset: client.ResetEarliest, OnDataLoss: func(loss client.DataLoss) { lost += loss.Lost }})
-				if lost != want {
-					t.Fatalf("the consumer was told of %d lost records, want %d", lost, want)
+				if unread := written - committed; lost+rounds*step+unread != written || lost < written/2 {
+					t.Errorf("of %d records, %d were lost, %d read and %d are left", written, lost, rounds*step, unread)
 				}
-			}
-			if unread := written - committed; lost+rounds*step+unread != written || lost < written/2 {
-				t.Errorf("of %d records, %d were lost, %d read and %d are left", written, lost, rounds*step, unread)
-			}
+			})
 		})
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -143,61 +144,63 @@ func awaitGroups(v visitor, query string, want ...string) (list groupList) {
 }
 
 func TestGroupsAreRankedByTheirLagNow(t *testing.T) {
-	t.Parallel()
-	n := start(t)
-	v := visitor{n.Anonymous()}
-	n.write("work", make([]client.Record, 100)...)
-	commit := func(offset int64, groups ...string) {
-		for _, group := range groups {
-			n.client.Commit(group, "work", offset)
+	virtual.Test(t, func(t *testing.T) {
+		n := start(t)
+		v := visitor{n.Anonymous()}
+		n.write("work", make([]client.Record, 100)...)
+		commit := func(offset int64, groups ...string) {
+			for _, group := range groups {
+				n.client.Commit(group, "work", offset)
+			}
 		}
-	}
-	recovered := []string{"a", "b", "c", "d", "e", "f"}
-	commit(0, recovered...)
-	commit(17, "stuck")
-	awaitGroups(v, "filter=f", "f=100")
-	commit(100, recovered...)
-	awaitGroups(v, "filter=f", "f=0")
+		recovered := []string{"a", "b", "c", "d", "e", "f"}
+		commit(0, recovered...)
+		commit(17, "stuck")
+		awaitGroups(v, "filter=f", "f=100")
+		commit(100, recovered...)
+		awaitGroups(v, "filter=f", "f=0")
 
-	for _, page := range []string{"/api/overview", "/api/groups"} {
-		if plotted := fmt.Sprint(decoded[struct{ LagPlot []struct{ Name string } }](v, page)); !strings.Contains(plotted, "stuck") {
-			t.Errorf("%s plots %s, without the one group that is behind", page, plotted)
+		for _, page := range []string{"/api/overview", "/api/groups"} {
+			if plotted := fmt.Sprint(decoded[struct{ LagPlot []struct{ Name string } }](v, page)); !strings.Contains(plotted, "stuck") {
+				t.Errorf("%s plots %s, without the one group that is behind", page, plotted)
+			}
 		}
-	}
-	if list := awaitGroups(v, "", "stuck=83", "a=0"); list.Groups[0].State != "GROUP_STATE_NOT_READING" {
-		t.Errorf("a group with lag and no members is %q", list.Groups[0].State)
-	}
-	awaitGroups(v, "sort=name", "a=0")
-	for query, want := range map[string]int{"lag=0": 7, "lag=83": 1, "lag=84": 0, "lag=1&filter=a": 0} {
-		if got := len(awaitGroups(v, query).Groups); got != want {
-			t.Errorf("%q lists %d groups, want %d", query, got, want)
+		if list := awaitGroups(v, "", "stuck=83", "a=0"); list.Groups[0].State != "GROUP_STATE_NOT_READING" {
+			t.Errorf("a group with lag and no members is %q", list.Groups[0].State)
 		}
-	}
-	v.Expect("/api/groups?lag=much", http.StatusBadRequest, "whole number")
-	v.Expect("/api/groups?sort=colour", http.StatusBadRequest, "must be name or one of")
+		awaitGroups(v, "sort=name", "a=0")
+		for query, want := range map[string]int{"lag=0": 7, "lag=83": 1, "lag=84": 0, "lag=1&filter=a": 0} {
+			if got := len(awaitGroups(v, query).Groups); got != want {
+				t.Errorf("%q lists %d groups, want %d", query, got, want)
+			}
+		}
+		v.Expect("/api/groups?lag=much", http.StatusBadRequest, "whole number")
+		v.Expect("/api/groups?sort=colour", http.StatusBadRequest, "must be name or one of")
+	})
 }
 
 func TestTheGroupFurthestBehindIsListedWhateverItsName(t *testing.T) {
-	t.Parallel()
-	n := start(t)
-	n.write("work", make([]client.Record, 5)...)
-	// More than are listed, and more than one round samples.
-	const caughtUp = 1000
-	var commits errgroup.Group
-	commits.SetLimit(32)
-	for i := range caughtUp {
-		commits.Go(func() error {
-			return n.client.CommitOffsets(testkit.Context(t), fmt.Sprint("group-", i), client.GroupOffset{Topic: "work", Offset: 5})
-		})
-	}
-	testkit.Must(t, commits.Wait())
-	n.client.Commit("zebra", "work", 1)
+	virtual.Test(t, func(t *testing.T) {
+		n := start(t)
+		n.write("work", make([]client.Record, 5)...)
+		// More than are listed, and more than one round samples.
+		const caughtUp = 1000
+		var commits errgroup.Group
+		commits.SetLimit(32)
+		for i := range caughtUp {
+			commits.Go(func() error {
+				return n.client.CommitOffsets(testkit.Context(t), fmt.Sprint("group-", i), client.GroupOffset{Topic: "work", Offset: 5})
+			})
+		}
+		testkit.Must(t, commits.Wait())
+		n.client.Commit("zebra", "work", 1)
 
-	v := visitor{n.Anonymous()}
-	if list := awaitGroups(v, "", "zebra=4"); len(list.Groups)+list.Omitted != caughtUp+1 {
-		t.Errorf("%d groups are listed and %d counted, of %d", len(list.Groups), list.Omitted, caughtUp+1)
-	}
-	v.Expect("/api/topic?name=work", http.StatusOK, `"name":"zebra"`)
+		v := visitor{n.Anonymous()}
+		if list := awaitGroups(v, "", "zebra=4"); len(list.Groups)+list.Omitted != caughtUp+1 {
+			t.Errorf("%d groups are listed and %d counted, of %d", len(list.Groups), list.Omitted, caughtUp+1)
+		}
+		v.Expect("/api/topic?name=work", http.StatusOK, `"name":"zebra"`)
+	})
 }
 
 func TestATopicShowsItsSettingsSizeAndHolds(t *testing.T) {

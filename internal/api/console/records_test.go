@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 type recordPage struct {
@@ -187,23 +188,24 @@ func TestLatestAfterAnAbortedTransaction(t *testing.T) {
 }
 
 func TestOlderOnACompactedTopic(t *testing.T) {
-	t.Parallel()
-	n := start(t)
-	n.client.Create("state", 1, "cleanup.policy=compact", "max.compaction.lag.ms=1")
-	n.produce("state", slices.Concat(numbered(0, 30), slices.Repeat(numbered(30, 31), 500), numbered(30, 80))...)
-	v := visitor{n.Anonymous()}
-	testkit.Retry(t, "a compaction", func() error {
-		if keys := v.records("topic=state&offset=30").keys(); !slices.Equal(keys, numbers(30, 80)) {
-			return fmt.Errorf("the keys are %v", keys)
+	virtual.Test(t, func(t *testing.T) {
+		n := start(t)
+		n.client.Create("state", 1, "cleanup.policy=compact", "max.compaction.lag.ms=1")
+		n.produce("state", slices.Concat(numbered(0, 30), slices.Repeat(numbered(30, 31), 500), numbered(30, 80))...)
+		v := visitor{n.Anonymous()}
+		testkit.Retry(t, "a compaction", func() error {
+			if keys := v.records("topic=state&offset=30").keys(); !slices.Equal(keys, numbers(30, 80)) {
+				return fmt.Errorf("the keys are %v", keys)
+			}
+			return nil
+		})
+		v.records("topic=state&before="+v.records("topic=state").Older).expectKeys(t, "Older", numbers(0, 30))
+		v.expectWalks("topic=state", numbers(0, 80))
+		// Each record takes some 20 bytes.
+		if size := decoded[topicPage](v, "/api/topic?name=state").Bytes; size < 80*10 || size > 80*40 {
+			t.Errorf("the 80 records that are left of 580 take %d bytes", size)
 		}
-		return nil
 	})
-	v.records("topic=state&before="+v.records("topic=state").Older).expectKeys(t, "Older", numbers(0, 30))
-	v.expectWalks("topic=state", numbers(0, 80))
-	// Each record takes some 20 bytes.
-	if size := decoded[topicPage](v, "/api/topic?name=state").Bytes; size < 80*10 || size > 80*40 {
-		t.Errorf("the 80 records that are left of 580 take %d bytes", size)
-	}
 }
 
 func TestLargeRecordsArePagedAndSearchedWithinLimits(t *testing.T) {

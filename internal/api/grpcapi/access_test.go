@@ -25,6 +25,7 @@ import (
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -130,73 +131,75 @@ func TestAChangeOfAccessReachesOpenStreams(t *testing.T) {
 }
 
 func TestAGroupMemberAndABackupEndWhenTheirLoginDoes(t *testing.T) {
-	t.Parallel()
-	n, ctx := startSecured(t), testkit.Context(t)
-	_, err := n.admin.CreateTopic(ctx, client.TopicSpec{Name: "t"})
-	testkit.Must(t, err)
-	user := n.admin.NewUser(onCluster(admin))
-	own := n.LogIn(t, user, password)
-	// Another member has the one partition, so that it is a heartbeat that is refused.
-	config := client.GroupConfig{Group: "g", Topics: []string{"t"}, Logger: testkit.Logger(t)}
-	owner, err := n.admin.JoinGroup(ctx, config)
-	testkit.Must(t, err)
-	defer owner.Close(ctx)
-	testkit.Eventually(t, "the partition has an owner", func() bool { return len(owner.Assignment()) == 1 })
-	config.SessionTimeout = 2 * time.Second
-	member, err := own.JoinGroup(ctx, config)
-	testkit.Must(t, err)
-	defer member.Close(ctx)
-	url, followed := "file://"+t.TempDir(), make(chan error, 1)
-	go func() {
-		_, err := backup.Run(ctx, own.Client, backup.RunConfig{To: url, Follow: true, Interval: 20 * time.Millisecond, Logger: testkit.Logger(t)})
-		followed <- err
-	}()
-	testkit.Eventually(t, "the backup follows", func() bool {
-		status, err := backup.ReadStatus(ctx, url)
-		return err == nil && !status.Newest.IsZero()
+	virtual.Test(t, func(t *testing.T) {
+		n, ctx := startSecured(t), testkit.Context(t)
+		_, err := n.admin.CreateTopic(ctx, client.TopicSpec{Name: "t"})
+		testkit.Must(t, err)
+		user := n.admin.NewUser(onCluster(admin))
+		own := n.LogIn(t, user, password)
+		// Another member has the one partition, so that it is a heartbeat that is refused.
+		config := client.GroupConfig{Group: "g", Topics: []string{"t"}, Logger: testkit.Logger(t)}
+		owner, err := n.admin.JoinGroup(ctx, config)
+		testkit.Must(t, err)
+		defer owner.Close(ctx)
+		testkit.Eventually(t, "the partition has an owner", func() bool { return len(owner.Assignment()) == 1 })
+		config.SessionTimeout = 2 * time.Second
+		member, err := own.JoinGroup(ctx, config)
+		testkit.Must(t, err)
+		defer member.Close(ctx)
+		url, followed := "file://"+t.TempDir(), make(chan error, 1)
+		go func() {
+			_, err := backup.Run(ctx, own.Client, backup.RunConfig{To: url, Follow: true, Interval: 20 * time.Millisecond, Logger: testkit.Logger(t)})
+			followed <- err
+		}()
+		testkit.Eventually(t, "the backup follows", func() bool {
+			status, err := backup.ReadStatus(ctx, url)
+			return err == nil && !status.Newest.IsZero()
+		})
+
+		testkit.Must(t, n.admin.SetPassword(ctx, user, "another "+password))
+		wantKind(t, "the backup", <-followed, client.ErrUnauthenticated)
+		ignore := func(context.Context, client.Batch) error { return nil }
+		wantKind(t, "the member", member.Run(ctx, ignore), client.ErrUnauthenticated)
+
+		// The old password works again, so only a member that has given up still fails.
+		testkit.Must(t, n.admin.SetPassword(ctx, user, password))
+		wantKind(t, "the member, later", member.Run(ctx, ignore), client.ErrUnauthenticated)
 	})
-
-	testkit.Must(t, n.admin.SetPassword(ctx, user, "another "+password))
-	wantKind(t, "the backup", <-followed, client.ErrUnauthenticated)
-	ignore := func(context.Context, client.Batch) error { return nil }
-	wantKind(t, "the member", member.Run(ctx, ignore), client.ErrUnauthenticated)
-
-	// The old password works again, so only a member that has given up still fails.
-	testkit.Must(t, n.admin.SetPassword(ctx, user, password))
-	wantKind(t, "the member, later", member.Run(ctx, ignore), client.ErrUnauthenticated)
 }
 
 func TestAChangeIsInForceOnEveryBrokerWhenItReturns(t *testing.T) {
-	t.Parallel()
-	first, ctx := startSecured(t), testkit.Context(t)
-	nodes := []*secured{first, first.join(t, 2), first.join(t, 3)}
-	user := first.admin.NewUser()
-	var brokers []api.BrokerServiceClient
-	for _, n := range nodes {
-		brokers = append(brokers, api.NewBrokerServiceClient(n.dial(t, user, password)))
-	}
-	for round := range 12 {
-		through := nodes[round%len(nodes)].admin
-		change, allowed := through.Grant, round%2 == 0
-		if !allowed {
-			change = through.Revoke
+	virtual.Test(t, func(t *testing.T) {
+		first, ctx := startSecured(t), testkit.Context(t)
+		nodes := []*secured{first, first.join(t, 2), first.join(t, 3)}
+		user := first.admin.NewUser()
+		var brokers []api.BrokerServiceClient
+		for _, n := range nodes {
+			brokers = append(brokers, api.NewBrokerServiceClient(n.dial(t, user, password)))
 		}
-		testkit.Must(t, change(ctx, user, onCluster(read)))
-		for i, b := range brokers {
-			if _, err := b.ClusterStatus(ctx, &api.ClusterStatusRequest{}); (err == nil) != allowed {
-				t.Fatalf("round %d, broker %d: %v", round, i+1, err)
+		for round := range 12 {
+			through := nodes[round%len(nodes)].admin
+			change, allowed := through.Grant, round%2 == 0
+			if !allowed {
+				change = through.Revoke
+			}
+			testkit.Must(t, change(ctx, user, onCluster(read)))
+			for i, b := range brokers {
+				if _, err := b.ClusterStatus(ctx, &api.ClusterStatusRequest{}); (err == nil) != allowed {
+					t.Fatalf("round %d, broker %d: %v", round, i+1, err)
+				}
 			}
 		}
-	}
 
-	var grants errgroup.Group
-	for i := range 9 {
-		grants.Go(func() error { return nodes[i%len(nodes)].admin.Grant(ctx, user, onTopic(read, fmt.Sprint(i))) })
-	}
-	testkit.Must(t, grants.Wait())
-	if users, err := first.admin.ListUsers(ctx); err != nil || len(users[0].ACLs) != 9 {
-		t.Errorf("after 9 grants at once: %v, %v", users, err)
-	}
+		var grants errgroup.Group
+		for i := range 9 {
+			grants.Go(func() error { return nodes[i%len(nodes)].admin.Grant(ctx, user, onTopic(read, fmt.Sprint(i))) })
+		}
+		testkit.Must(t, grants.Wait())
+		if users, err := first.admin.ListUsers(ctx); err != nil || len(users[0].ACLs) != 9 {
+			t.Errorf("after 9 grants at once: %v, %v", users, err)
+		}
+	})
 }
 
 func TestALateCopyOfAGrantDoesNotUndoARevocation(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // backupJSON spells the fields out, since scripts rely on them.
@@ -78,35 +79,39 @@ func TestBackupRestoresAsOfATimeThatItPrinted(t *testing.T) {
 }
 
 func TestBackupFailsOnceForAGapThatItLeaves(t *testing.T) {
-	s, dir, _ := backedUp(t)
-	s.pipe(numbers(10, 20), "produce orders").succeeds()
-	s.run("topic trim orders --before 15 --yes").succeeds()
-	const gap = `offsets 10 to 14 of topic "orders" partition 0 were removed before they were copied`
-	j := s.run("backup run --to", dir).exits(ExitFailure, "warning: gap: "+gap+"\n", "1 new gap", "Everything else was copied")
-	j.holds("stdout", j.stdout.String(), []string{"Gap: " + gap, "NOT RESTORABLE AFTER", "lost records before they were copied"})
-	s.run("backup run --to", dir).reports("Gaps: 1")
-	s.run("backup run --to", t.TempDir()).reports("Gaps: 1") // a first run could have done no better
-	s.run("--json backup status --from", dir).reports(`"gaps":[{"topic":"orders","partition":0,"from_offset":10,"to_offset":15,"removed":"2`, `"blind_spots":[{"after":"2`)
-	s.run("backup restore --topic orders --as copy --from", dir).reports("copy 0 15 20", "Gap: "+gap)
-	s.run("backup run --to", dir).reports("Gaps: 1") // the copy never had the offsets before 15
+	virtual.Test(t, func(t *testing.T) {
+		s, dir, _ := backedUp(t)
+		s.pipe(numbers(10, 20), "produce orders").succeeds()
+		s.run("topic trim orders --before 15 --yes").succeeds()
+		const gap = `offsets 10 to 14 of topic "orders" partition 0 were removed before they were copied`
+		j := s.run("backup run --to", dir).exits(ExitFailure, "warning: gap: "+gap+"\n", "1 new gap", "Everything else was copied")
+		j.holds("stdout", j.stdout.String(), []string{"Gap: " + gap, "NOT RESTORABLE AFTER", "lost records before they were copied"})
+		s.run("backup run --to", dir).reports("Gaps: 1")
+		s.run("backup run --to", t.TempDir()).reports("Gaps: 1") // a first run could have done no better
+		s.run("--json backup status --from", dir).reports(`"gaps":[{"topic":"orders","partition":0,"from_offset":10,"to_offset":15,"removed":"2`, `"blind_spots":[{"after":"2`)
+		s.run("backup restore --topic orders --as copy --from", dir).reports("copy 0 15 20", "Gap: "+gap)
+		s.run("backup run --to", dir).reports("Gaps: 1") // the copy never had the offsets before 15
+	})
 }
 
 func TestARestoreSaysHowToResumeRetentionWhichAsksFirst(t *testing.T) {
-	s, dir := newShell(t), t.TempDir()
-	s.run("topic create t -c retention.bytes=0 -c protect.groups=g").succeeds()
-	s.pipe(numbers(0, 3), "produce t").succeeds()
-	s.run("backup run --to", dir).succeeds()
-	const resume = "topic alter copy -c cleanup.paused=false"
-	s.run("backup restore --topic t --as copy --from", dir).reports("paused in 1 topic", "client "+resume)
-	s.run("topic describe copy").reports("Retention and compaction are paused", "client "+resume)
-	s.run("topic list").reports("copy 1 1 0 bytes per partition (paused)")
-	s.run("topic trim copy --before 1 --yes").reports("Deleted 1 record ")
-	for _, line := range []string{resume, "topic alter copy -c cleanup.paused="} {
-		s.run(line).exits(ExitFailure, "deletes 2 records now", "--yes")
-	}
-	s.run("consume copy -e").prints(numbers(1, 3))
-	s.run(resume + " --yes").succeeds()
-	testkit.Eventually(t, "retention", func() bool { return s.run("consume copy -e").succeeds() == "" })
+	virtual.Test(t, func(t *testing.T) {
+		s, dir := newShell(t), t.TempDir()
+		s.run("topic create t -c retention.bytes=0 -c protect.groups=g").succeeds()
+		s.pipe(numbers(0, 3), "produce t").succeeds()
+		s.run("backup run --to", dir).succeeds()
+		const resume = "topic alter copy -c cleanup.paused=false"
+		s.run("backup restore --topic t --as copy --from", dir).reports("paused in 1 topic", "client "+resume)
+		s.run("topic describe copy").reports("Retention and compaction are paused", "client "+resume)
+		s.run("topic list").reports("copy 1 1 0 bytes per partition (paused)")
+		s.run("topic trim copy --before 1 --yes").reports("Deleted 1 record ")
+		for _, line := range []string{resume, "topic alter copy -c cleanup.paused="} {
+			s.run(line).exits(ExitFailure, "deletes 2 records now", "--yes")
+		}
+		s.run("consume copy -e").prints(numbers(1, 3))
+		s.run(resume + " --yes").succeeds()
+		testkit.Eventually(t, "retention", func() bool { return s.run("consume copy -e").succeeds() == "" })
+	})
 }
 
 func TestBackupThatFollowsSavesItsWorkWhenInterrupted(t *testing.T) {

@@ -7,28 +7,31 @@ import (
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func TestRangesIncludeFromAndExcludeUntil(t *testing.T) {
-	s := newShell(t)
-	s.fill("t", 5)
-	between := s.laterMillisecond()
-	s.pipe(numbers(5, 10), "produce t").succeeds()
-	for flags, want := range map[string]string{
-		"-e":                   numbers(0, 10),
-		"-n 0":                 "",
-		"-n 2 --from 3":        numbers(3, 5),
-		"-e --from -3":         numbers(7, 10),
-		"--from -50 -e":        numbers(0, 10),
-		"--from -15m -e":       numbers(0, 10),
-		"-e --from latest":     "",
-		"-e --from " + between: numbers(5, 10),
-		"--until " + between:   numbers(0, 5),
-		"--until -15m":         "",
-	} {
-		s.run("consume t " + flags).prints(want)
-	}
-	s.run("consume t --from 11").exits(ExitFailure, "past the end")
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.fill("t", 5)
+		between := s.laterMillisecond()
+		s.pipe(numbers(5, 10), "produce t").succeeds()
+		for flags, want := range map[string]string{
+			"-e":                   numbers(0, 10),
+			"-n 0":                 "",
+			"-n 2 --from 3":        numbers(3, 5),
+			"-e --from -3":         numbers(7, 10),
+			"--from -50 -e":        numbers(0, 10),
+			"--from -15m -e":       numbers(0, 10),
+			"-e --from latest":     "",
+			"-e --from " + between: numbers(5, 10),
+			"--until " + between:   numbers(0, 5),
+			"--until -15m":         "",
+		} {
+			s.run("consume t " + flags).prints(want)
+		}
+		s.run("consume t --from 11").exits(ExitFailure, "past the end")
+	})
 }
 
 func TestTheEventClockSelectsByTheProducersTimes(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // listed is a row of group list, as a script sees it.
@@ -37,7 +38,7 @@ func (s *shell) expectListed(want listed) {
 
 func (s *shell) library() *client.Client {
 	s.t.Helper()
-	c, err := client.New(client.Config{Brokers: []string{s.address}})
+	c, err := client.New(client.Config{Brokers: []string{s.address}, Dial: virtual.Dialer(s.t)})
 	testkit.Must(s.t, err)
 	s.t.Cleanup(func() { _ = c.Close() })
 	return c
@@ -77,17 +78,19 @@ func TestAGroupPastTheEndHasNotCaughtUp(t *testing.T) {
 }
 
 func TestAPipelineIsReadingWhileItHasAProcess(t *testing.T) {
-	s := newShell(t)
-	const election = "__pipeline.p"
-	s.fill("t", 5)
-	s.fill(election, 2)
-	s.run("group seek p --topic t --to 0 --yes").succeeds()
-	process, err := s.library().JoinGroup(t.Context(), client.GroupConfig{Group: election, Topics: []string{election}})
-	testkit.Must(t, err)
-	s.expectListed(listed{"p", "behind", 0, 5})
-	s.expectListed(listed{election, "caught_up", 1, 0})
-	testkit.Must(t, process.Close(t.Context()))
-	s.expectListed(listed{"p", "not_reading", 0, 5})
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		const election = "__pipeline.p"
+		s.fill("t", 5)
+		s.fill(election, 2)
+		s.run("group seek p --topic t --to 0 --yes").succeeds()
+		process, err := s.library().JoinGroup(t.Context(), client.GroupConfig{Group: election, Topics: []string{election}})
+		testkit.Must(t, err)
+		s.expectListed(listed{"p", "behind", 0, 5})
+		s.expectListed(listed{election, "caught_up", 1, 0})
+		testkit.Must(t, process.Close(t.Context()))
+		s.expectListed(listed{"p", "not_reading", 0, 5})
+	})
 }
 
 func TestGroupListMeasuresThousandsOfGroups(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func TestMain(m *testing.M) {
@@ -38,7 +39,7 @@ func (s *shell) getenv(name string) string {
 
 func newShell(t *testing.T) *shell {
 	t.Helper()
-	t.Parallel()
+	virtual.Parallel(t)
 	return startShell(t)
 }
 
@@ -69,7 +70,7 @@ func (s *shell) start(c *console.Console, line string, more ...string) *job {
 	c.Err = &j.stderr
 	go func() {
 		defer close(j.done)
-		j.code = Program{Console: c, Getenv: s.getenv, Interrupt: j.interrupt}.Run(s.t.Context(), append(strings.Fields(line), more...))
+		j.code = Program{Console: c, Getenv: s.getenv, Interrupt: j.interrupt, Dial: virtual.Dialer(s.t)}.Run(s.t.Context(), append(strings.Fields(line), more...))
 	}()
 	s.t.Cleanup(func() { <-j.done })
 	return j

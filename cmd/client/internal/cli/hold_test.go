@@ -7,26 +7,29 @@ import (
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func TestAHoldIsShownAndRefusesBeforeAnyQuestion(t *testing.T) {
-	s := newShell(t)
-	s.fill("t", 10)
-	s.run("hold list --json").prints("[]\n")
-	s.run("topic describe t --json").reports(`"holds":[]`)
-	s.run("hold add audit --topic t").reports(`under hold "audit"`, "until it is released")
-	s.run("topic describe t").reports(`under hold "audit" until it is released`)
-	s.run("topic describe t --json").reports(`"holds":[{"name":"audit","topic":"t"`, `"state":"in_force","until":null`, `"released":null`)
-	for _, line := range []string{"topic delete t", "topic trim t --before 4"} {
-		for _, flag := range []string{"", " --yes", " --dry-run"} {
-			j := s.answer("y\n", line+flag).exits(ExitFailure, `hold "audit"`, "client hold list")
-			if strings.Contains(j.stderr.String(), "[y/N]") || j.stdout.String() != "" {
-				t.Fatalf("%s asked, or printed a plan: %s%s", j.line, &j.stdout, &j.stderr)
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.fill("t", 10)
+		s.run("hold list --json").prints("[]\n")
+		s.run("topic describe t --json").reports(`"holds":[]`)
+		s.run("hold add audit --topic t").reports(`under hold "audit"`, "until it is released")
+		s.run("topic describe t").reports(`under hold "audit" until it is released`)
+		s.run("topic describe t --json").reports(`"holds":[{"name":"audit","topic":"t"`, `"state":"in_force","until":null`, `"released":null`)
+		for _, line := range []string{"topic delete t", "topic trim t --before 4"} {
+			for _, flag := range []string{"", " --yes", " --dry-run"} {
+				j := s.answer("y\n", line+flag).exits(ExitFailure, `hold "audit"`, "client hold list")
+				if strings.Contains(j.stderr.String(), "[y/N]") || j.stdout.String() != "" {
+					t.Fatalf("%s asked, or printed a plan: %s%s", j.line, &j.stdout, &j.stderr)
+				}
 			}
 		}
-	}
-	s.run("topic alter t -c retention.ms=1 --yes").exits(ExitSuccess, `under hold "audit"`).reports("deletes 0 records now")
-	s.run("consume t -e").prints(numbers(0, 10))
+		s.run("topic alter t -c retention.ms=1 --yes").exits(ExitSuccess, `under hold "audit"`).reports("deletes 0 records now")
+		s.run("consume t -e").prints(numbers(0, 10))
+	})
 }
 
 func TestAReleaseAsksFirstAndSaysWhatFollows(t *testing.T) {
@@ -77,28 +80,30 @@ func TestConsentDoesNotCoverAHoldThatCameAfterTheQuestion(t *testing.T) {
 }
 
 func TestUntilTakesATimeOrASpanAhead(t *testing.T) {
-	s := newShell(t)
-	s.run("topic create t").succeeds()
-	for text, days := range map[string]int{"30d": 30, "+30d": 30, "6mo": 186, "10y": 3660} {
-		least := time.Now().UTC().AddDate(0, 0, days).Truncate(time.Millisecond)
-		until := *decoded[holdRecord](s.run("hold add --json --topic t --until", text, text)).Until
-		if until.Before(least) || until.After(time.Now().UTC().AddDate(0, 0, days)) {
-			t.Errorf("%s ends at %v, want %v", text, until, least)
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.run("topic create t").succeeds()
+		for text, days := range map[string]int{"30d": 30, "+30d": 30, "6mo": 186, "10y": 3660} {
+			least := time.Now().UTC().AddDate(0, 0, days).Truncate(time.Millisecond)
+			until := *decoded[holdRecord](s.run("hold add --json --topic t --until", text, text)).Until
+			if until.Before(least) || until.After(time.Now().UTC().AddDate(0, 0, days)) {
+				t.Errorf("%s ends at %v, want %v", text, until, least)
+			}
 		}
-	}
-	s.run("hold add 10y --topic t --until 10y").succeeds() // as after a failure
-	for text, says := range map[string]string{"2030": "span ahead", "-15m": "has passed", "2020-01-01": "has passed", "01/02/2030": "ambiguous"} {
-		s.run("hold add h --topic t --until="+text).exits(ExitMisuse, says)
-	}
-	s.run("hold add h --topic t --until 290000000y").exits(ExitFailure, "9999")
-	s.run("hold add h").exits(ExitMisuse, "--topic")
-	s.run("hold add h --topic u").exits(ExitFailure, `"u"`, "client topic list")
+		s.run("hold add 10y --topic t --until 10y").succeeds() // as after a failure
+		for text, says := range map[string]string{"2030": "span ahead", "-15m": "has passed", "2020-01-01": "has passed", "01/02/2030": "ambiguous"} {
+			s.run("hold add h --topic t --until="+text).exits(ExitMisuse, says)
+		}
+		s.run("hold add h --topic t --until 290000000y").exits(ExitFailure, "9999")
+		s.run("hold add h").exits(ExitMisuse, "--topic")
+		s.run("hold add h --topic u").exits(ExitFailure, `"u"`, "client topic list")
 
-	s.run("hold add brief --topic t --until 1s").succeeds()
-	testkit.Eventually(t, "the hold to run out", func() bool { return strings.Contains(s.run("hold list --json").succeeds(), `"run_out"`) })
-	if described := s.run("topic describe t").succeeds(); strings.Contains(described, "brief") {
-		t.Errorf("a hold that has run out is shown:\n%s", described)
-	}
+		s.run("hold add brief --topic t --until 1s").succeeds()
+		testkit.Eventually(t, "the hold to run out", func() bool { return strings.Contains(s.run("hold list --json").succeeds(), `"run_out"`) })
+		if described := s.run("topic describe t").succeeds(); strings.Contains(described, "brief") {
+			t.Errorf("a hold that has run out is shown:\n%s", described)
+		}
+	})
 }
 
 func TestALongRetentionIsSpelledInMonthsOrYears(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // keyed creates a topic that has three records, of two keys.
@@ -58,13 +59,15 @@ func TestEveryAlterThatCanLoseRecordsAsksFirst(t *testing.T) {
 }
 
 func TestFewerReplicasAskFirst(t *testing.T) {
-	s := newShell(t)
-	s.join(2)
-	s.join(3)
-	s.keyed("t", "-r 3")
-	s.asks("t", "-r 1 --no-wait", "replicas", "deletes 2 of the 3 copies of its 3 records")
-	s.run("topic create empty -r 3").succeeds()
-	s.run("topic alter empty -r 1 --no-wait").succeeds()
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.join(2)
+		s.join(3)
+		s.keyed("t", "-r 3")
+		s.asks("t", "-r 1 --no-wait", "replicas", "deletes 2 of the 3 copies of its 3 records")
+		s.run("topic create empty -r 3").succeeds()
+		s.run("topic alter empty -r 1 --no-wait").succeeds()
+	})
 }
 
 func TestAnAlterThatLosesNothingAsksNothing(t *testing.T) {
@@ -82,35 +85,39 @@ func TestAnAlterThatLosesNothingAsksNothing(t *testing.T) {
 }
 
 func TestAChangeUnderAHoldAndItsReleaseSayWhatGoesWhenItEnds(t *testing.T) {
-	s := newShell(t)
-	s.keyed("t", "")
-	s.run("hold add audit --topic t").succeeds()
-	s.asks("t", "-c retention.bytes=0", "retention", "deletes 0 records now, 3 records when the last hold ends")
-	s.asks("t", "-c cleanup.policy=compact,delete", "compaction", "Compaction deletes")
-	s.run("hold release audit --dry-run").reports("deletes 3 records now", "Compaction resumes", "has 3 records")
-	s.run("hold release audit --dry-run --json").reports(`"records_expiring":3`)
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.keyed("t", "")
+		s.run("hold add audit --topic t").succeeds()
+		s.asks("t", "-c retention.bytes=0", "retention", "deletes 0 records now, 3 records when the last hold ends")
+		s.asks("t", "-c cleanup.policy=compact,delete", "compaction", "Compaction deletes")
+		s.run("hold release audit --dry-run").reports("deletes 3 records now", "Compaction resumes", "has 3 records")
+		s.run("hold release audit --dry-run --json").reports(`"records_expiring":3`)
+	})
 }
 
 func TestPlansCountRecordsAndNotOffsets(t *testing.T) {
-	s := newShell(t)
-	s.run("topic create t").succeeds()
-	s.pipe("a\n", "produce t --txn-id x").succeeds()
-	aborted := s.openTransactionIn("t")
-	s.run("topic trim t --before latest --dry-run").exits(ExitSuccess, "stops at offset 2, where an open transaction begins").reports("delete 1 record ")
-	close(aborted.interrupt)
-	aborted.exits(ExitFailure)
-	s.pipe("b\n", "produce t --txn-id x").succeeds()
-	s.run("consume t -e").prints("a\nb\n")
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.run("topic create t").succeeds()
+		s.pipe("a\n", "produce t --txn-id x").succeeds()
+		aborted := s.openTransactionIn("t")
+		s.run("topic trim t --before latest --dry-run").exits(ExitSuccess, "stops at offset 2, where an open transaction begins").reports("delete 1 record ")
+		close(aborted.interrupt)
+		aborted.exits(ExitFailure)
+		s.pipe("b\n", "produce t --txn-id x").succeeds()
+		s.run("consume t -e").prints("a\nb\n")
 
-	s.run("topic delete t --dry-run").reports(`"t": 2 records in`)
-	s.run("topic delete t --dry-run --json").reports(`"records":2,"records_exact":true`)
-	s.run("topic alter t -c retention.bytes=0 --dry-run --json").reports(`"records_expiring":2,"records_exact":true`)
-	s.run("hold add audit --topic t").succeeds()
-	s.run("topic alter t -c retention.bytes=0 --yes").succeeds()
-	s.run("hold release audit --dry-run --json").reports(`"records_expiring":2,"records_exact":true`)
-	s.run("topic alter t -c retention.bytes=").succeeds()
-	s.run("hold release audit --yes").succeeds()
-	s.run("topic trim t --before latest --yes").reports("Deleted 2 records")
+		s.run("topic delete t --dry-run").reports(`"t": 2 records in`)
+		s.run("topic delete t --dry-run --json").reports(`"records":2,"records_exact":true`)
+		s.run("topic alter t -c retention.bytes=0 --dry-run --json").reports(`"records_expiring":2,"records_exact":true`)
+		s.run("hold add audit --topic t").succeeds()
+		s.run("topic alter t -c retention.bytes=0 --yes").succeeds()
+		s.run("hold release audit --dry-run --json").reports(`"records_expiring":2,"records_exact":true`)
+		s.run("topic alter t -c retention.bytes=").succeeds()
+		s.run("hold release audit --yes").succeeds()
+		s.run("topic trim t --before latest --yes").reports("Deleted 2 records")
+	})
 }
 
 // openTransactionIn leaves a transaction of two records open, until its job is interrupted.

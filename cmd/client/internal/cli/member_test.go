@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // awaitGroup returns group g once it meets the condition.
@@ -80,45 +81,49 @@ func (o *heldOutput) Write(p []byte) (int, error) {
 }
 
 func TestMembersShareThePartitionsAndPrintEachRecordOnce(t *testing.T) {
-	s := newShell(t)
-	s.run("topic create t -p 4").succeeds()
-	sent := 0
-	send := func() {
-		for p := range 4 {
-			s.pipe(numbers(sent, sent+500), fmt.Sprint("produce t -p ", p)).succeeds()
-			sent += 500
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.run("topic create t -p 4").succeeds()
+		sent := 0
+		send := func() {
+			for p := range 4 {
+				s.pipe(numbers(sent, sent+500), fmt.Sprint("produce t -p ", p)).succeeds()
+				sent += 500
+			}
 		}
-	}
-	first := s.run("consume t -g g --session-timeout 1h")
-	send()
-	second := s.run("consume t -g g")
-	send()
-	s.awaitShares(2, 2)
-	send()
-	s.awaitNoLag()
-	send()
-	printed := first.stop()
-	s.awaitShares(4)
-	send()
-	s.awaitNoLag()
-	other := second.stop()
+		first := s.run("consume t -g g --session-timeout 1h")
+		send()
+		second := s.run("consume t -g g")
+		send()
+		s.awaitShares(2, 2)
+		send()
+		s.awaitNoLag()
+		send()
+		printed := first.stop()
+		s.awaitShares(4)
+		send()
+		s.awaitNoLag()
+		other := second.stop()
 
-	got, want := strings.Fields(printed+other), strings.Fields(numbers(0, sent))
-	slices.Sort(got)
-	slices.Sort(want)
-	if !slices.Equal(got, want) || printed == "" || other == "" {
-		t.Fatalf("the members printed %d and %d of %d records", len(strings.Fields(printed)), len(strings.Fields(other)), sent)
-	}
+		got, want := strings.Fields(printed+other), strings.Fields(numbers(0, sent))
+		slices.Sort(got)
+		slices.Sort(want)
+		if !slices.Equal(got, want) || printed == "" || other == "" {
+			t.Fatalf("the members printed %d and %d of %d records", len(strings.Fields(printed)), len(strings.Fields(other)), sent)
+		}
+	})
 }
 
 func TestDescribeShowsMembersTheirPartitionsAndLag(t *testing.T) {
-	s := newShell(t)
-	s.fill("t", 7)
-	s.startHeld("consume t -g g --static-id one")
-	id := s.awaitShares(1).Members[0].ID
-	s.run("group describe g").reports(id+" one ", " t 1 7 ", "t 0 - 7 7 "+id)
-	s.run("group describe g --json").reports(`"static_id":"one"`, `"assignment":[{"topic":"t","partition":0}],"lag":7`, `"owner":"`+id+`"`)
-	s.run("consume t -g g -e --session-timeout 500ms").exits(ExitSuccess, "Other members", "7 records").prints("")
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.fill("t", 7)
+		s.startHeld("consume t -g g --static-id one")
+		id := s.awaitShares(1).Members[0].ID
+		s.run("group describe g").reports(id+" one ", " t 1 7 ", "t 0 - 7 7 "+id)
+		s.run("group describe g --json").reports(`"static_id":"one"`, `"assignment":[{"topic":"t","partition":0}],"lag":7`, `"owner":"`+id+`"`)
+		s.run("consume t -g g -e --session-timeout 500ms").exits(ExitSuccess, "Other members", "7 records").prints("")
+	})
 }
 
 func TestALiveGroupIsRefusedBeforeAnyQuestion(t *testing.T) {
@@ -174,15 +179,17 @@ func TestAFailedWriteIsRepeatedOrLostAsTheDeliverySays(t *testing.T) {
 }
 
 func TestAStaticIDKeepsItsPartitionsAndFencesItsEarlierHolder(t *testing.T) {
-	s := newShell(t)
-	s.fill("t", 4)
-	const line = "consume t -g g --static-id one --session-timeout 1h"
-	s.run(line + " -n 2").prints(numbers(0, 2))
-	s.run("consume t -g g -e --session-timeout 500ms").prints("")
-	earlier := s.run(line)
-	s.awaitNoLag()
-	s.run(line + " -e").prints("")
-	earlier.exits(ExitFailure, `"one"`, "id of its own").holds("stdout", earlier.stdout.String(), []string{numbers(2, 4)})
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.fill("t", 4)
+		const line = "consume t -g g --static-id one --session-timeout 1h"
+		s.run(line + " -n 2").prints(numbers(0, 2))
+		s.run("consume t -g g -e --session-timeout 500ms").prints("")
+		earlier := s.run(line)
+		s.awaitNoLag()
+		s.run(line + " -e").prints("")
+		earlier.exits(ExitFailure, `"one"`, "id of its own").holds("stdout", earlier.stdout.String(), []string{numbers(2, 4)})
+	})
 }
 
 func TestAMemberWithAStuckOutputLosesItsPartitionAndCarriesOn(t *testing.T) {
@@ -201,9 +208,11 @@ func TestAMemberWithAStuckOutputLosesItsPartitionAndCarriesOn(t *testing.T) {
 }
 
 func TestAReadToTheEndWaitsForTheShareOfAMemberThatDied(t *testing.T) {
-	s := newShell(t)
-	s.fill("t", 4)
-	const line = "consume t -g g --session-timeout 2s"
-	s.run(line + " --static-id killed -n 2").prints(numbers(0, 2)) // it stops without leaving
-	s.run(line + " -e").prints(numbers(2, 4))
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.fill("t", 4)
+		const line = "consume t -g g --session-timeout 2s"
+		s.run(line + " --static-id killed -n 2").prints(numbers(0, 2)) // it stops without leaving
+		s.run(line + " -e").prints(numbers(2, 4))
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func TestEachFileIsDecodedOnItsOwn(t *testing.T) {
@@ -119,13 +120,15 @@ func TestLinesAreSentAsTheyArriveAndAnInterruptDropsHalfALine(t *testing.T) {
 }
 
 func TestLosingTheBrokerEndsAnIdleProducerWithTheLastAcknowledgedLine(t *testing.T) {
-	s := newShell(t)
-	s.run("topic create t").succeeds()
-	in, write := s.openInput()
-	producer := s.start(&console.Console{In: in, ErrIsTerminal: true}, "produce t --timeout 2s")
-	write("a\nb\n")
-	testkit.Eventually(t, "progress to show both", func() bool { return strings.Contains(producer.stderr.String(), "acknowledged 2 records") })
-	s.stopBroker()
-	write("c\n")
-	producer.exits(ExitFailure, "standard input line 3", "up to line 2 of standard input")
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.run("topic create t").succeeds()
+		in, write := s.openInput()
+		producer := s.start(&console.Console{In: in, ErrIsTerminal: true}, "produce t --timeout 2s")
+		write("a\nb\n")
+		testkit.Eventually(t, "progress to show both", func() bool { return strings.Contains(producer.stderr.String(), "acknowledged 2 records") })
+		s.stopBroker()
+		write("c\n")
+		producer.exits(ExitFailure, "standard input line 3", "up to line 2 of standard input")
+	})
 }

@@ -1,15 +1,21 @@
 package cli
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
+)
 
 func TestAProtectedGroupIsNamedWhereverItGetsInTheWay(t *testing.T) {
-	s := newShell(t)
-	s.run("topic create t -c protect.groups=g -c protect.max.lag=4 -c retention.ms=0").succeeds()
-	s.pipe(numbers(0, 10), "produce t --timeout 1s").exits(ExitFailure, `group "g" is 4 records behind`, "up to line 4 ", "client group describe")
-	s.run("group describe g").reports("t 0 - 4 4", "offsets/s came in and 0 were processed", "does not catch up", `protected by topic "t"`)
-	s.run("group delete g --dry-run").exits(ExitFailure, `protect.groups of topic "t"`, "client topic alter")
-	s.run("topic alter t -c protect.groups=").exits(ExitFailure, "retention deletes 4 records now", "--yes")
-	s.run("topic trim t --before 2 --dry-run").exits(ExitSuccess, "the protected groups (g)")
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		s.run("topic create t -c protect.groups=g -c protect.max.lag=4 -c retention.ms=0").succeeds()
+		s.pipe(numbers(0, 10), "produce t --timeout 1s").exits(ExitFailure, `group "g" is 4 records behind`, "up to line 4 ", "client group describe")
+		s.run("group describe g").reports("t 0 - 4 4", "offsets/s came in and 0 were processed", "does not catch up", `protected by topic "t"`)
+		s.run("group delete g --dry-run").exits(ExitFailure, `protect.groups of topic "t"`, "client topic alter")
+		s.run("topic alter t -c protect.groups=").exits(ExitFailure, "retention deletes 4 records now", "--yes")
+		s.run("topic trim t --before 2 --dry-run").exits(ExitSuccess, "the protected groups (g)")
+	})
 }
 
 func TestDescribeShowsAGroupsPace(t *testing.T) {

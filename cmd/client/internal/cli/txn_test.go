@@ -7,6 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 // openTransaction returns a producer that has stored the lines a and b in the new topic t, and its input.
@@ -29,23 +30,25 @@ func (s *shell) wantNothingCommitted() {
 }
 
 func TestATransactionShowsOnlyOnceItsInputHasEnded(t *testing.T) {
-	s := newShell(t)
-	producer, input := s.openTransaction("")
-	for _, read := range []*job{s.run("consume t -e --timeout 1s"), s.run("consume t -g g -e --timeout 1s")} {
-		if printed := read.exits(ExitFailure, `"import" is still open`).stdout.String(); printed != "" {
-			t.Errorf("%s printed %q", read.line, printed)
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		producer, input := s.openTransaction("")
+		for _, read := range []*job{s.run("consume t -e --timeout 1s"), s.run("consume t -g g -e --timeout 1s")} {
+			if printed := read.exits(ExitFailure, `"import" is still open`).stdout.String(); printed != "" {
+				t.Errorf("%s printed %q", read.line, printed)
+			}
 		}
-	}
-	s.run("consume t -e --isolation uncommitted").prints("a\nb\n")
-	s.run("consume t -g dirty -e --isolation uncommitted").prints("a\nb\n")
-	s.run("txn list").reports("import open", "1m0s 1 t")
-	s.run("txn list --json").reports(`"id":"import","state":"open"`, `"partitions":[{"topic":"t","partition":0}]`)
+		s.run("consume t -e --isolation uncommitted").prints("a\nb\n")
+		s.run("consume t -g dirty -e --isolation uncommitted").prints("a\nb\n")
+		s.run("txn list").reports("import open", "1m0s 1 t")
+		s.run("txn list --json").reports(`"id":"import","state":"open"`, `"partitions":[{"topic":"t","partition":0}]`)
 
-	_ = input.Close()
-	producer.exits(ExitSuccess, `2 records to "t" in committed transaction "import"`)
-	s.run("consume t -g g -e").prints("a\nb\n")
-	s.run("group describe g --json").reports(`"lag":0`)
-	s.run("txn list --json").prints("[]\n")
+		_ = input.Close()
+		producer.exits(ExitSuccess, `2 records to "t" in committed transaction "import"`)
+		s.run("consume t -g g -e").prints("a\nb\n")
+		s.run("group describe g --json").reports(`"lag":0`)
+		s.run("txn list --json").prints("[]\n")
+	})
 }
 
 func TestABadLineInAnyFileAbortsTheTransaction(t *testing.T) {
@@ -66,30 +69,36 @@ func TestAnInterruptAbortsAnIdleTransaction(t *testing.T) {
 }
 
 func TestATransactionThatOutlastsItsTimeoutIsAborted(t *testing.T) {
-	s := newShell(t)
-	producer, input := s.openTransaction("--txn-timeout 1s")
-	s.wantNothingCommitted()
-	_ = input.Close()
-	producer.exits(ExitFailure, "No line was committed", "--txn-timeout")
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		producer, input := s.openTransaction("--txn-timeout 1s")
+		s.wantNothingCommitted()
+		_ = input.Close()
+		producer.exits(ExitFailure, "No line was committed", "--txn-timeout")
+	})
 }
 
 func TestASecondProducerWithTheIDFencesTheFirst(t *testing.T) {
-	s := newShell(t)
-	first, input := s.openTransaction("")
-	s.pipe("c\n", "produce t --txn-id import --json").reports(`"records":1`, `"txn_id":"import"`)
-	_, _ = io.WriteString(input, "d\n")
-	first.exits(ExitFailure, "another producer", "No line was committed")
-	s.run("consume t -e").prints("c\n")
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		first, input := s.openTransaction("")
+		s.pipe("c\n", "produce t --txn-id import --json").reports(`"records":1`, `"txn_id":"import"`)
+		_, _ = io.WriteString(input, "d\n")
+		first.exits(ExitFailure, "another producer", "No line was committed")
+		s.run("consume t -e").prints("c\n")
+	})
 }
 
 func TestAnUnansweredCommitIsReportedAsUnknown(t *testing.T) {
-	s := newShell(t)
-	producer, input := s.openTransaction("--timeout 2s")
-	s.stopBroker()
-	_ = input.Close()
-	if notes := producer.exits(ExitFailure, "is unknown", "txn list").stderr.String(); strings.Contains(notes, "abort") {
-		t.Fatalf("an unknown outcome was called an abort: %s", notes)
-	}
+	virtual.Test(t, func(t *testing.T) {
+		s := newShell(t)
+		producer, input := s.openTransaction("--timeout 2s")
+		s.stopBroker()
+		_ = input.Close()
+		if notes := producer.exits(ExitFailure, "is unknown", "txn list").stderr.String(); strings.Contains(notes, "abort") {
+			t.Fatalf("an unknown outcome was called an abort: %s", notes)
+		}
+	})
 }
 
 func TestAnOperatorAbortsATransactionOnlyWithConsent(t *testing.T) {

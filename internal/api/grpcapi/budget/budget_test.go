@@ -19,6 +19,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func wantCode(t *testing.T, err error, want codes.Code) {
@@ -116,61 +117,67 @@ func (f *fixture) pipeline(conn *grpc.ClientConn, requests [][]byte) error {
 }
 
 func TestRequestWithNoRoomEndsOnlyItsStream(t *testing.T) {
-	f := newFixture(t)
-	release := f.fill(f.requests, 0)
-	conn := f.dial(mib)
-	producer, heartbeats := f.open(conn, "Echo"), f.open(conn, "Echo")
-	for _, bytes := range []int{1, mib, 2} {
-		_ = producer.SendMsg(filled(bytes))
-	}
-	f.until("the large request to wait", func(u Usage) bool { return u.Requests.Waiting == 1 || u.Refused == 1 })
-	testkit.Must(t, exchange(f.open(f.dial(mib), "Echo"), 100))
-	testkit.Must(t, exchange(heartbeats, 100))
+	virtual.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		release := f.fill(f.requests, 0)
+		conn := f.dial(mib)
+		producer, heartbeats := f.open(conn, "Echo"), f.open(conn, "Echo")
+		for _, bytes := range []int{1, mib, 2} {
+			_ = producer.SendMsg(filled(bytes))
+		}
+		f.until("the large request to wait", func(u Usage) bool { return u.Requests.Waiting == 1 || u.Refused == 1 })
+		testkit.Must(t, exchange(f.open(f.dial(mib), "Echo"), 100))
+		testkit.Must(t, exchange(heartbeats, 100))
 
-	testkit.Must(t, producer.RecvMsg(new(message)))
-	// The small request behind it had room, but must not overtake.
-	wantCode(t, producer.RecvMsg(new(message)), codes.Unavailable)
-	release()
-	testkit.Must(t, exchange(f.open(conn, "Echo"), mib))
-	if u := f.Usage(); u.Refused != 1 || u.Closed != 0 {
-		t.Fatalf("%+v, want one refusal and no close", u)
-	}
+		testkit.Must(t, producer.RecvMsg(new(message)))
+		// The small request behind it had room, but must not overtake.
+		wantCode(t, producer.RecvMsg(new(message)), codes.Unavailable)
+		release()
+		testkit.Must(t, exchange(f.open(conn, "Echo"), mib))
+		if u := f.Usage(); u.Refused != 1 || u.Closed != 0 {
+			t.Fatalf("%+v, want one refusal and no close", u)
+		}
+	})
 }
 
 func TestPausedReadersAreClosedOnlyWhenTheyCrowdOthersOut(t *testing.T) {
-	f := newFixture(t)
-	narrow, wide := f.open(f.dial(64<<10), "Flood"), f.open(f.dial(8*mib), "Flood")
-	f.until("the narrow window's responses to be held", func(u Usage) bool { return u.Responses.Borrowed >= mib })
-	// A shortage that they have little part in, for longer than makes a stall.
-	release := f.fill(f.responses, 0)
-	ctx, cancel := context.WithTimeout(f.ctx, 2*admit.StallAfter)
-	defer cancel()
-	if _, err := newAccount(f.responses).Borrow(ctx, 11*mib, false); err == nil {
-		t.Fatal("there was no shortage")
-	}
-	release()
-	for range 10 {
-		testkit.Must(t, errors.Join(narrow.RecvMsg(new(message)), wide.RecvMsg(new(message))))
-	}
+	virtual.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		narrow, wide := f.open(f.dial(64<<10), "Flood"), f.open(f.dial(8*mib), "Flood")
+		f.until("the narrow window's responses to be held", func(u Usage) bool { return u.Responses.Borrowed >= mib })
+		// A shortage that they have little part in, for longer than makes a stall.
+		release := f.fill(f.responses, 0)
+		ctx, cancel := context.WithTimeout(f.ctx, 2*admit.StallAfter)
+		defer cancel()
+		if _, err := newAccount(f.responses).Borrow(ctx, 11*mib, false); err == nil {
+			t.Fatal("there was no shortage")
+		}
+		release()
+		for range 10 {
+			testkit.Must(t, errors.Join(narrow.RecvMsg(new(message)), wide.RecvMsg(new(message))))
+		}
 
-	for range 50 {
-		f.open(f.dial(64<<10), "Flood")
-	}
-	f.until("paused readers to be closed", func(u Usage) bool { return u.Closed > 0 })
-	// With a window that takes whole responses, it held nothing.
-	for range 10 {
-		testkit.Must(t, wide.RecvMsg(new(message)))
-	}
+		for range 50 {
+			f.open(f.dial(64<<10), "Flood")
+		}
+		f.until("paused readers to be closed", func(u Usage) bool { return u.Closed > 0 })
+		// With a window that takes whole responses, it held nothing.
+		for range 10 {
+			testkit.Must(t, wide.RecvMsg(new(message)))
+		}
+	})
 }
 
 func TestRequestThatTheServerHoldsIsNoStall(t *testing.T) {
-	f := newFixture(t)
-	testkit.Must(t, exchange(f.open(f.dial(mib), "Hold"), poolLimits.Tolerated+mib))
-	f.fill(f.requests, mib/2)
-	wantCode(t, exchange(f.open(f.dial(mib), "Echo"), mib), codes.Unavailable)
-	if closed := f.Usage().Closed; closed > 0 {
-		t.Fatalf("%d connections were closed", closed)
-	}
+	virtual.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		testkit.Must(t, exchange(f.open(f.dial(mib), "Hold"), poolLimits.Tolerated+mib))
+		f.fill(f.requests, mib/2)
+		wantCode(t, exchange(f.open(f.dial(mib), "Echo"), mib), codes.Unavailable)
+		if closed := f.Usage().Closed; closed > 0 {
+			t.Fatalf("%d connections were closed", closed)
+		}
+	})
 }
 
 func TestLimitsOfACall(t *testing.T) {

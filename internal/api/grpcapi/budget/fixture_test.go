@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"sync"
 	"testing"
 	"time"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 const mib = 1 << 20
@@ -33,9 +33,9 @@ type fixture struct {
 
 // Echo returns each request, Hold keeps its first, HoldList answers a list, and Flood sends without end.
 func newFixture(t *testing.T) *fixture {
-	t.Parallel()
+	virtual.Parallel(t)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	listener, err := virtual.Listen(t, testkit.ReserveAddr(t))
 	testkit.Must(t, err)
 	f := &fixture{Budget: New("test", testkit.Quiet), t: t, ctx: ctx, address: listener.Addr().String()}
 	server := grpc.NewServer(append(f.ServerOptions(insecure.NewCredentials()), grpc.WaitForHandlers(true))...)
@@ -113,7 +113,7 @@ func filled(bytes int) *message { return wrapperspb.Bytes(zeros[:bytes]) }
 
 func (f *fixture) dial(windowBytes int32) *grpc.ClientConn {
 	conn, err := grpc.NewClient("passthrough:///"+f.address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
-		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(windowBytes))
+		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(windowBytes), grpc.WithContextDialer(virtual.Dialer(f.t)))
 	testkit.Must(f.t, err)
 	f.t.Cleanup(func() { conn.Close() })
 	return conn
