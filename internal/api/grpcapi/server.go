@@ -108,7 +108,7 @@ func (s boundStream) RecvMsg(message any) error {
 		return err
 	}
 	if present, _ := s.methods.server.source(); present != s.methods.Services { // nil while it has none
-		return toStatus(errcode.New(errcode.Unavailable, "broker %d has become a new member of its cluster: open another stream", s.methods.Services.Metadata.Self.Node))
+		return toStatus(errcode.New(errcode.Unavailable, "broker %d has become a new member of its cluster: open another stream", s.methods.Self.Node))
 	}
 	return nil
 }
