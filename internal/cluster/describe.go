@@ -96,15 +96,15 @@ func (s *Metadata) hasMajority(view *metadata.View, placement *statepb.Placement
 	return alive > len(placement.GetReplicas())/2
 }
 
-// checkPausable refuses a pause that a running broker would ignore, and so delete what the pause is to keep.
-// A founder that has never started has level 1 too, and must not stand in the way of a restore.
+// checkPausable refuses a pause that a broker would ignore, and so delete what the pause is to keep. One that
+// is down may come back as it was, and a founder that has never started cannot be told from such a one.
 func (s *Metadata) checkPausable(config map[string]string) error {
 	if config[topicconfig.PausedKey] != "true" {
 		return nil
 	}
 	for _, broker := range s.View().Brokers() {
-		if broker.GetFeatureLevel() < metadata.LevelPause && s.Host.Alive(metadata.Member(broker)) {
-			return errcode.New(errcode.Unavailable, "broker %d would not keep to %s: upgrade it first", broker.GetId(), topicconfig.PausedKey)
+		if broker.GetFeatureLevel() < metadata.LevelPause {
+			return errcode.New(errcode.Unavailable, "broker %d would not keep to %s: upgrade it first, and start or decommission it if it is down", broker.GetId(), topicconfig.PausedKey)
 		}
 	}
 	return nil

@@ -102,14 +102,13 @@ func TestOnlyAChangeOfProtectionMustReachThePartitions(t *testing.T) {
 	fakelog.WantCode(t, "a new protection", err, errcode.OutcomeUnknown)
 }
 
-// A real broker would not do here: it registers its own level again as soon as it sees another.
-func TestAPauseIsRefusedWhileABrokerThatWouldIgnoreItRuns(t *testing.T) {
+func TestAPauseIsRefusedWhileABrokerThatWouldIgnoreItIsDown(t *testing.T) {
 	f := newFixture(t)
 	paused := testkit.Settings("cleanup.paused=true")
 	_, err := f.Topics.AlterTopic(f.ctx, &api.AlterTopicRequest{Name: "orders", Config: paused})
 	testkit.Must(t, err)
 
-	old := &statepb.Broker{Id: f.node.Self.Node, Disk: f.node.Self.Disk, FeatureLevel: 1}
+	old := &statepb.Broker{Id: f.node.Self.Node + 1, Disk: "down", FeatureLevel: 1}
 	testkit.Must(t, f.node.Restore(fakelog.StateWith(t, f.node.Machine, old), nil))
 	_, created := f.Topics.CreateTopic(f.ctx, &api.CreateTopicRequest{Name: "u", Config: paused})
 	_, altered := f.Topics.AlterTopic(f.ctx, &api.AlterTopicRequest{Name: "orders", Config: paused})
