@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -113,7 +114,7 @@ func (s *Metadata) commit(ctx context.Context, leader forward.Leader, command *s
 	}
 	defer s.planning.Release(1)
 	if joining := command.GetRegister(); joining != nil {
-		if err := s.View().CheckRegister(joining); err != nil {
+		if err := cmp.Or(s.View().CheckRegister(joining), s.View().CheckRoomForBroker(joining.GetId())); err != nil {
 			return nil, err
 		}
 		known := s.View().Broker(joining.GetId())

@@ -7,11 +7,25 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
+// maxBrokers is checked by the leader before it proposes, so it decides nothing in the log.
+const maxBrokers = 256
+
+// CheckRoomForBroker refuses a new broker if the cluster is at its limit.
+func (v *View) CheckRoomForBroker(id int32) error {
+	if len(v.Brokers()) >= maxBrokers && v.Broker(id) == nil {
+		return errcode.New(errcode.Invalid, "a cluster has at most %d brokers, those that are down included: decommission one first", maxBrokers)
+	}
+	return nil
+}
+
 // active counts the brokers that can be given replicas.
 func (e *edit) active() int { return len(e.Brokers) - len(e.Draining) }
 
 // placed returns a changeable copy of the coordinators and of each topic.
 func (e *edit) placed() []*statepb.Topic {
+	for i, topic := range e.Topics {
+		e.slots[topic.GetId()] = i
+	}
 	var topics []*statepb.Topic
 	for _, topic := range e.before.Placed() {
 		topics = append(topics, e.topic(topic.GetId()))

@@ -11,8 +11,8 @@ import (
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-// edit is a state being changed. Its slices are its own, but their elements are
-// shared with older views until they are cloned.
+// edit is a state being changed. Its slices are its own, or are clipped and only appended to.
+// Their elements are shared with older views until they are cloned.
 type edit struct {
 	*statepb.MetadataState
 	before *View
@@ -21,6 +21,8 @@ type edit struct {
 	nowMs int64
 	// demands are the topics whose replicas the command leaves to be placed.
 	demands []demand
+	// slots has where in Topics a topic was last found.
+	slots map[string]int
 }
 
 // With returns the view after a command at the given index, or why it is refused.
@@ -33,12 +35,13 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 	if plan := command.GetPlan(); plan != nil && plan.GetMetadataIndex() != v.Index() {
 		return nil, ErrStalePlan
 	}
-	e := &edit{before: v, nowMs: command.GetTimeMs(), MetadataState: &statepb.MetadataState{
+	e := &edit{before: v, slots: map[string]int{}, nowMs: command.GetTimeMs(), MetadataState: &statepb.MetadataState{
 		Version: stateVersion, Index: index, TimeMs: max(v.TimeMs(), command.GetTimeMs()), Coordinators: v.state.GetCoordinators(),
 		Brokers: slices.Clone(v.state.GetBrokers()), Topics: slices.Clone(v.state.GetTopics()),
-		Deletions: slices.Clone(v.state.GetDeletions()), Holds: slices.Clone(v.state.GetHolds()),
+		Deletions: slices.Clip(v.state.GetDeletions()), Holds: slices.Clone(v.state.GetHolds()),
 		Draining: slices.Clone(v.state.GetDraining()), Removed: slices.Clone(v.state.GetRemoved()), Abandoned: slices.Clone(v.state.GetAbandoned()),
-		Users: slices.Clone(v.Users()), UsersIndex: v.UsersIndex(), UsersMs: v.state.GetUsersMs(), UserRequests: slices.Clone(v.state.GetUserRequests()),
+		Users: slices.Clone(v.Users()), UsersIndex: v.UsersIndex(), UsersMs: v.state.GetUsersMs(),
+		UserRequests: slices.Clip(v.state.GetUserRequests()), UserRequestMs: slices.Clip(v.state.GetUserRequestMs()),
 		Cancellations: v.Cancellations(),
 	}}
 	var err error
@@ -99,11 +102,14 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 func (e *edit) topic(id string) *statepb.Topic {
 	slot := &e.Coordinators
 	if id != CoordinatorsID {
-		i := slices.IndexFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == id })
+		i, found := e.slots[id]
+		if !found || i >= len(e.Topics) || e.Topics[i].GetId() != id {
+			i = slices.IndexFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == id })
+		}
 		if i < 0 {
 			return nil
 		}
-		slot = &e.Topics[i]
+		slot, e.slots[id] = &e.Topics[i], i
 	}
 	if original := e.before.TopicByID(id); *slot == e.before.state.GetCoordinators() || (original != nil && *slot == original.Topic) {
 		*slot = proto.CloneOf(*slot)

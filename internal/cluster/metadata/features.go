@@ -20,12 +20,14 @@ const (
 	LevelOrderedCommits = 2
 	// LevelRecentProducers brought PartitionCommand.keep_recent_producers and forget_producers.
 	LevelRecentProducers = 2
-	// LevelRecentRequests brought CoordinatorCommand.keep_recent.
+	// LevelRecentRequests brought CoordinatorCommand.keep_recent, and the same rule for the metadata: see retries.go.
 	LevelRecentRequests = 2
 	// LevelPlans brought MetadataCommand.plan, and the coordinators' Assign with defer_assignment.
 	LevelPlans = 2
 	// LevelCancel brought CancelMoves, and Placement.origin.
 	LevelCancel = 2
+	// LevelRewinds brought CommitOffsets.note_rewinds and ConfirmRewinds.
+	LevelRewinds = 2
 	// LevelPause brought the topic setting cleanup.paused, which an older leader ignores.
 	LevelPause = 2
 )
@@ -46,6 +48,7 @@ func levelOf(command proto.Message) uint32 {
 		needs(LevelSubscriptions, c.GetSubscribe() != nil)
 		needs(LevelRecentRequests, c.GetKeepRecent())
 		needs(LevelOrderedCommits, c.GetCommit().GetOrdered() || c.GetSeek().GetOrdered())
+		needs(LevelRewinds, c.GetCommit().GetNoteRewinds() || c.GetSeek().GetNoteRewinds() || c.GetConfirmRewinds() != nil)
 		needs(LevelPlans, c.GetDeferAssignment() || c.GetAssign() != nil)
 	case *statepb.PartitionCommand:
 		needs(LevelRecentProducers, c.GetKeepRecentProducers() || c.GetForgetProducers() != nil)

@@ -40,7 +40,8 @@ func (v *View) plan(command *statepb.MetadataCommand, place placer) *statepb.Pla
 	if err != nil {
 		return plan // the refusal is left to the log, since a deposed leader's view may be out of date
 	}
-	for _, topic := range after.Placed() {
+	_, edited := v.diffTopics(after.state.GetTopics())
+	for _, topic := range append(edited, after.state.GetCoordinators()) {
 		var changed []*statepb.PlannedPartition
 		for i, partition := range topic.GetPartitions() {
 			if partition.GetEpoch() == after.Index() {

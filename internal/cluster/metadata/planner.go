@@ -17,12 +17,17 @@ func placeLevel1(e *edit, command *statepb.MetadataCommand) {
 	if command.GetRebalance() != nil {
 		topics := e.placed()
 		// The coordinators are not in the totals, so they are planned apart.
-		newPlanner(e, topics[:1]).rebalance(topics[:1])
-		newPlanner(e, e.Topics).rebalance(topics[1:])
+		newPlanner(e, totals{}.after(nil, topics[:1])).rebalance(topics[:1])
+		newPlanner(e, e.totals()).rebalance(topics[1:])
 		return
 	}
+	// Each planner leaves the totals up to date for the next.
+	shared := e.totals()
 	for _, d := range e.demands {
-		p := newPlanner(e, e.Topics)
+		p := newPlanner(e, shared)
+		if d.topic.GetId() == CoordinatorsID {
+			p.totals = e.totals()
+		}
 		p.avoid(d.down, d.replicas)
 		if leaving := command.GetDecommission(); leaving != nil {
 			p.evacuate(d.topic, leaving.GetId(), d.replicas)
@@ -40,22 +45,14 @@ type planner struct {
 	edit *edit
 	// brokers are those that can be given replicas.
 	brokers []*statepb.Broker
-	total   map[int32]load
+	totals
 	// topic is the load from the topic being planned, which is evened out first.
 	topic map[int32]load
-	// seconds counts, for a leader, how often each broker is next in line. Evening
-	// that out spreads a dead broker's leaderships over all the others.
-	seconds map[[2]int32]int
 }
 
-// newPlanner counts the given topics in the brokers' totals.
-func newPlanner(e *edit, topics []*statepb.Topic) *planner {
-	p := &planner{edit: e, brokers: e.Brokers, total: map[int32]load{}, topic: map[int32]load{}, seconds: map[[2]int32]int{}}
-	for _, topic := range topics {
-		for _, partition := range topic.GetPartitions() {
-			p.count(partition.GetReplicas(), 1)
-		}
-	}
+// newPlanner counts its choices in the totals.
+func newPlanner(e *edit, t totals) *planner {
+	p := &planner{edit: e, brokers: e.Brokers, totals: t, topic: map[int32]load{}}
 	p.avoid(e.Draining, 1)
 	return p
 }
@@ -88,11 +85,8 @@ func addLoad(loads map[int32]load, replicas []int32, sign int) {
 }
 
 func (p *planner) count(replicas []int32, sign int) {
-	addLoad(p.total, replicas, sign)
+	p.add(replicas, sign)
 	addLoad(p.topic, replicas, sign)
-	if len(replicas) > 1 {
-		p.seconds[[2]int32{replicas[0], replicas[1]}] += sign
-	}
 }
 
 // sameRack counts the other replicas in a broker's rack. A broker with no rack is in one of its own.

@@ -9,7 +9,7 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// BenchmarkStoredCounts measures the creation of a topic among some count of things, and among ten times as many.
+// BenchmarkStoredCounts measures the planning and creation of a topic among some count of things, and among ten times as many.
 func BenchmarkStoredCounts(b *testing.B) {
 	for _, kind := range []struct {
 		name  string
@@ -21,7 +21,7 @@ func BenchmarkStoredCounts(b *testing.B) {
 				Name: name, Id: name, Config: map[string]string{"retention.ms": "1000"}, Partitions: []*statepb.Placement{{Replicas: []int32{1, 2, 3}}},
 			})
 		}},
-		{"deletions", maxDeletedTopics / 10, func(state *statepb.MetadataState, name string) {
+		{"deletions", crowdedDeletions / 10, func(state *statepb.MetadataState, name string) {
 			state.Deletions = append(state.Deletions, &api.Deletion{TopicId: name})
 		}},
 		{"users and ACLs", maxUsers / 10, func(state *statepb.MetadataState, name string) {
@@ -42,7 +42,9 @@ func BenchmarkStoredCounts(b *testing.B) {
 				}
 				view := newView(state)
 				testkit.MeasureCPU(b, func(int64) {
-					_, err := view.With(create("new", 1, 3), 2)
+					planned := create("new", 1, 3)
+					planned.Plan = view.Plan(planned)
+					_, err := view.With(planned, 2)
 					testkit.Must(b, err)
 				})
 			})

@@ -94,7 +94,7 @@ func (m *Machine) Retain(context.Context, statemachine.History) (statemachine.Re
 
 // Genesis returns the state of a new cluster. Every founder computes the same.
 func Genesis(founders []*statepb.Broker) ([]byte, error) {
-	e := &edit{MetadataState: &statepb.MetadataState{Version: stateVersion, Index: 1, Brokers: founders, Coordinators: &statepb.Topic{Id: CoordinatorsID}}}
+	e := &edit{before: new(View), MetadataState: &statepb.MetadataState{Version: stateVersion, Index: 1, Brokers: founders, Coordinators: &statepb.Topic{Id: CoordinatorsID}}}
 	e.grow(e.Coordinators, CoordinatorCount)
 	e.demand(e.Coordinators, min(len(founders), DefaultReplicas), nil)
 	placeLevel1(e, nil)
@@ -112,7 +112,7 @@ func (v *View) Salvaged(survivor *statepb.Broker, index uint64) ([]byte, error) 
 	state.Index, state.Brokers, state.Draining, state.Removed = index, []*statepb.Broker{survivor}, nil, nil
 	state.Abandoned = nil
 	for _, topic := range v.staged {
-		(&edit{MetadataState: state}).abandonRestore(topic.GetRestoration().GetId())
+		(&edit{before: v, MetadataState: state}).abandonRestore(topic.GetRestoration().GetId())
 	}
 	for _, topic := range append([]*statepb.Topic{state.GetCoordinators()}, state.GetTopics()...) {
 		for i, was := range topic.GetPartitions() {

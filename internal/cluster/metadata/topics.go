@@ -17,8 +17,6 @@ const (
 	maxClusterPartitions = 100_000
 	maxReplicas          = 7
 	maxNameLength        = 249
-	// A broker that sleeps through more deletes than this keeps the oldest ones' data.
-	maxDeletedTopics = 10_000
 )
 
 // CheckName returns why a topic name is not allowed, or nil.
@@ -52,7 +50,7 @@ func (e *edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
 	if c.GetReplicationFactor() == 0 && e.active() >= DefaultReplicas {
 		replicas = DefaultReplicas
 	}
-	if err := e.checkShape(0, partitions, replicas); err != nil {
+	if err := cmp.Or(e.checkShape(0, partitions, replicas), e.checkRoomForDeletion()); err != nil {
 		return nil, err
 	}
 	if err := checkSettings(c.GetConfig(), replicas); err != nil {
@@ -81,10 +79,7 @@ func (e *edit) checkShape(had int, partitions, replicas int32) error {
 	if int(partitions) < had {
 		return errcode.New(errcode.Invalid, "the topic has %d partitions, and their number can only grow", had)
 	}
-	total := int(partitions) - had
-	for _, topic := range e.Topics {
-		total += len(topic.GetPartitions())
-	}
+	total := e.totals().partitions + int(partitions) - had
 	if total > maxClusterPartitions {
 		return errcode.New(errcode.Invalid, "a cluster has at most %d partitions, and this would make %d", maxClusterPartitions, total)
 	}
@@ -133,7 +128,7 @@ func (e *edit) deleteTopic(d *statepb.DeleteTopic) error {
 	if err := topic.CheckNotHeld(e.nowMs); err != nil {
 		return err
 	}
-	e.Topics = slices.DeleteFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == d.GetId() })
+	e.Topics = slices.DeleteFunc(e.Topics, func(t *statepb.Topic) bool { return t == topic.Topic })
 	// The next topic of this name must not seem to be there at the same time.
 	e.TimeMs = max(e.TimeMs, d.GetTimeMs())
 	e.recordDeletion(&api.Deletion{
@@ -141,9 +136,4 @@ func (e *edit) deleteTopic(d *statepb.DeleteTopic) error {
 		TimeMs: d.GetTimeMs(), WrittenMs: d.GetWrittenMs(), EndTotal: d.GetEndTotal(),
 	})
 	return nil
-}
-
-func (e *edit) recordDeletion(d *api.Deletion) {
-	d.MetadataIndex = e.Index
-	e.Deletions = append(e.Deletions[max(0, len(e.Deletions)+1-maxDeletedTopics):], d)
 }

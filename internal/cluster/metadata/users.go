@@ -16,8 +16,6 @@ const (
 	maxClusterACLs = 10_000
 	maxUserName    = 64
 	maxACLName     = 255
-	// maxUserRequests is how many changes can overtake a copy of a request before it is taken for a new one.
-	maxUserRequests = 4096
 )
 
 var ErrTooManyACLs = errcode.New(errcode.Invalid, "a user has at most %d ACLs; a prefix covers many names", MaxUserACLs)
@@ -40,9 +38,6 @@ func findUser(users []*api.User, name string) (int, bool) {
 	return slices.BinarySearchFunc(users, name, func(u *api.User, name string) int { return cmp.Compare(u.GetName(), name) })
 }
 
-// UserRequestDone reports whether a recent change of a user had this id.
-func (v *View) UserRequestDone(id uint64) bool { return slices.Contains(v.state.GetUserRequests(), id) }
-
 // putUser applies only to the users that it was planned on, so neither a concurrent change nor a late copy can undo a revocation.
 func (e *edit) putUser(p *statepb.PutUser) error {
 	if e.before.UserRequestDone(p.GetRequestId()) {
@@ -50,7 +45,9 @@ func (e *edit) putUser(p *statepb.PutUser) error {
 	} else if p.GetUsersIndex() != e.UsersIndex {
 		return errcode.New(errcode.Unavailable, "the users were changed meanwhile")
 	}
-	e.UserRequests = append(e.UserRequests[max(len(e.UserRequests)+1-maxUserRequests, 0):], p.GetRequestId())
+	if err := e.recordUserRequest(p.GetRequestId(), p.GetUser() == nil); err != nil {
+		return err
+	}
 	if i, found := findUser(e.Users, p.GetName()); found {
 		e.Users = slices.Delete(e.Users, i, i+1)
 	}

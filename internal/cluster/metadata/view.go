@@ -1,9 +1,7 @@
 package metadata
 
 import (
-	"cmp"
 	"iter"
-	"maps"
 	"slices"
 	"strconv"
 
@@ -29,14 +27,16 @@ const (
 // View is the metadata as of one command. Nothing reachable from it may be changed.
 type View struct {
 	state  *statepb.MetadataState
-	byName map[string]*Topic
-	byID   map[string]*Topic
+	byName cowMap[*Topic]
+	byID   cowMap[*Topic]
 	topics []*Topic
 	// staged has the topics of unfinished restores. They are in byID, and not in byName or topics.
 	staged  []*Topic
-	deleted map[string]bool
+	deleted cowMap[bool]
+	// totals leaves out the coordinators.
+	totals totals
 	// protecting has, for each group that is named in protect.groups, the topics that name it.
-	protecting map[string][]*Topic
+	protecting cowMap[[]*Topic]
 	// abandoned has the brokers that were given up for dead or have been removed.
 	abandoned    []int32
 	featureLevel uint32
@@ -66,59 +66,6 @@ func (t *Topic) GroupID(partition int32) string { return PartitionGroup(t.GetId(
 // PartitionGroup names the Raft group of one partition of a topic.
 func PartitionGroup(topicID string, partition int32) string {
 	return topicID + "-" + strconv.Itoa(int(partition))
-}
-
-func newView(state *statepb.MetadataState) *View { return newViewAfter(new(View), state) }
-
-// newViewAfter takes from an earlier view the settings and deletions that have not changed, since parsing them is most of a command's cost.
-func newViewAfter(before *View, state *statepb.MetadataState) *View {
-	count := len(state.GetTopics())
-	v := &View{state: state, byName: make(map[string]*Topic, count), byID: make(map[string]*Topic, count), topics: make([]*Topic, 0, count), deleted: before.deleted}
-	for _, stored := range state.GetTopics() {
-		topic := &Topic{Topic: stored}
-		if old := before.byID[stored.GetId()]; old != nil && old.Topic == stored {
-			topic.Settings, topic.Protected = old.Settings, old.Protected
-		} else {
-			topic.Settings, _ = topicconfig.Parse(stored.GetConfig()) // checked before it was proposed
-			topic.Protected = topic.Settings.ProtectedGroups()
-		}
-		v.byID[stored.GetId()] = topic
-		if topic.Staged() {
-			v.staged = append(v.staged, topic)
-		} else {
-			v.topics, v.byName[stored.GetName()] = append(v.topics, topic), topic
-		}
-	}
-	for _, h := range state.GetHolds() {
-		if topic := v.byID[h.GetTopicId()]; topic != nil && h.GetReleasedMs() == 0 {
-			topic.holds = append(topic.holds, h)
-		}
-	}
-	slices.SortFunc(v.topics, func(a, b *Topic) int { return cmp.Compare(a.GetName(), b.GetName()) })
-	v.protecting = map[string][]*Topic{}
-	for _, topic := range v.topics {
-		for _, group := range topic.Protected {
-			v.protecting[group] = append(v.protecting[group], topic)
-		}
-	}
-	if !slices.Equal(before.Deletions(), state.GetDeletions()) {
-		v.deleted = make(map[string]bool, len(state.GetDeletions()))
-		for _, d := range state.GetDeletions() {
-			v.deleted[d.GetTopicId()] = true
-		}
-	}
-	for i, broker := range state.GetBrokers() {
-		if i == 0 || broker.GetFeatureLevel() < v.featureLevel {
-			v.featureLevel = broker.GetFeatureLevel()
-		}
-	}
-	v.abandoned = slices.Clone(state.GetAbandoned())
-	for _, removed := range state.GetRemoved() {
-		if v.Broker(removed.GetNode()) == nil {
-			v.abandoned = append(v.abandoned, removed.GetNode())
-		}
-	}
-	return v
 }
 
 // Index is that of the last command that changed the view; 0 before a node has any metadata.
@@ -164,15 +111,15 @@ func Hosts(partition *statepb.Placement, id int32) bool {
 func (v *View) Topics() []*Topic { return v.topics }
 
 // Topic returns a topic, or nil.
-func (v *View) Topic(name string) *Topic { return v.byName[name] }
+func (v *View) Topic(name string) *Topic { return v.byName.get(name) }
 
 // TopicByID returns a topic, or nil.
-func (v *View) TopicByID(id string) *Topic { return v.byID[id] }
+func (v *View) TopicByID(id string) *Topic { return v.byID.get(id) }
 
 // TopicNames returns the names of those of the topics that clients can see.
 func (v *View) TopicNames(ids []string) (names []string) {
 	for _, id := range ids {
-		if topic := v.byID[id]; topic != nil && !topic.Staged() {
+		if topic := v.byID.get(id); topic != nil && !topic.Staged() {
 			names = append(names, topic.GetName())
 		}
 	}
@@ -180,13 +127,13 @@ func (v *View) TopicNames(ids []string) (names []string) {
 }
 
 // Protecting returns the topics that protect a group, by name.
-func (v *View) Protecting(group string) []*Topic { return v.protecting[group] }
+func (v *View) Protecting(group string) []*Topic { return v.protecting.get(group) }
 
 // ProtectedGroups returns the groups that any topic protects, in no order.
-func (v *View) ProtectedGroups() iter.Seq[string] { return maps.Keys(v.protecting) }
+func (v *View) ProtectedGroups() iter.Seq[string] { return v.protecting.keys() }
 
 // Deleted reports whether a topic's deletion was committed.
-func (v *View) Deleted(id string) bool { return v.deleted[id] }
+func (v *View) Deleted(id string) bool { return v.deleted.get(id) }
 
 // Coordinators returns the coordinator groups as a topic.
 func (v *View) Coordinators() *Topic { return &Topic{Topic: v.state.GetCoordinators()} }

@@ -857,8 +857,9 @@ type GroupState struct {
 	Paces   []*Pace       `protobuf:"bytes,10,rep,name=paces,proto3" json:"paces,omitempty"`
 	// As in KIP-848: the index of the last entry that called for an Assign, and the
 	// group epoch for which the targets were chosen. One is due while they differ.
-	GroupEpoch      uint64 `protobuf:"varint,11,opt,name=group_epoch,json=groupEpoch,proto3" json:"group_epoch,omitempty"`
-	AssignmentEpoch uint64 `protobuf:"varint,12,opt,name=assignment_epoch,json=assignmentEpoch,proto3" json:"assignment_epoch,omitempty"`
+	GroupEpoch      uint64    `protobuf:"varint,11,opt,name=group_epoch,json=groupEpoch,proto3" json:"group_epoch,omitempty"`
+	AssignmentEpoch uint64    `protobuf:"varint,12,opt,name=assignment_epoch,json=assignmentEpoch,proto3" json:"assignment_epoch,omitempty"`
+	Rewinds         []*Rewind `protobuf:"bytes,13,rep,name=rewinds,proto3" json:"rewinds,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -975,6 +976,13 @@ func (x *GroupState) GetAssignmentEpoch() uint64 {
 		return x.AssignmentEpoch
 	}
 	return 0
+}
+
+func (x *GroupState) GetRewinds() []*Rewind {
+	if x != nil {
+		return x.Rewinds
+	}
+	return nil
 }
 
 // Pace is how many records a group has lately committed in a partition.
@@ -2253,6 +2261,7 @@ type CoordinatorCommand struct {
 	//	*CoordinatorCommand_ReportBackup
 	//	*CoordinatorCommand_Subscribe
 	//	*CoordinatorCommand_Assign
+	//	*CoordinatorCommand_ConfirmRewinds
 	Kind          isCoordinatorCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2517,6 +2526,15 @@ func (x *CoordinatorCommand) GetAssign() *Assign {
 	return nil
 }
 
+func (x *CoordinatorCommand) GetConfirmRewinds() *ConfirmRewinds {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_ConfirmRewinds); ok {
+			return x.ConfirmRewinds
+		}
+	}
+	return nil
+}
+
 type isCoordinatorCommand_Kind interface {
 	isCoordinatorCommand_Kind()
 }
@@ -2601,6 +2619,10 @@ type CoordinatorCommand_Assign struct {
 	Assign *Assign `protobuf:"bytes,25,opt,name=assign,proto3,oneof"`
 }
 
+type CoordinatorCommand_ConfirmRewinds struct {
+	ConfirmRewinds *ConfirmRewinds `protobuf:"bytes,27,opt,name=confirm_rewinds,json=confirmRewinds,proto3,oneof"`
+}
+
 func (*CoordinatorCommand_Commit) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_Seek) isCoordinatorCommand_Kind() {}
@@ -2641,6 +2663,8 @@ func (*CoordinatorCommand_Subscribe) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_Assign) isCoordinatorCommand_Kind() {}
 
+func (*CoordinatorCommand_ConfirmRewinds) isCoordinatorCommand_Kind() {}
+
 type CommitOffsets struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -2655,7 +2679,9 @@ type CommitOffsets struct {
 	// The records passed over were not processed.
 	Skip bool `protobuf:"varint,7,opt,name=skip,proto3" json:"skip,omitempty"`
 	// With transaction: the offsets give way to any that are committed after this entry.
-	Ordered       bool `protobuf:"varint,8,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	Ordered bool `protobuf:"varint,8,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	// Each offset that moves back leaves a Rewind.
+	NoteRewinds   bool `protobuf:"varint,9,opt,name=note_rewinds,json=noteRewinds,proto3" json:"note_rewinds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2746,6 +2772,121 @@ func (x *CommitOffsets) GetOrdered() bool {
 	return false
 }
 
+func (x *CommitOffsets) GetNoteRewinds() bool {
+	if x != nil {
+		return x.NoteRewinds
+	}
+	return false
+}
+
+// Rewind says that a Kafka client moved a protected group back, and that the
+// partition's leader may not have dropped the removals that it had planned.
+type Rewind struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition *PartitionRef          `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// Of the commit's entry.
+	Index         uint64 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rewind) Reset() {
+	*x = Rewind{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rewind) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rewind) ProtoMessage() {}
+
+func (x *Rewind) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rewind.ProtoReflect.Descriptor instead.
+func (*Rewind) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Rewind) GetPartition() *PartitionRef {
+	if x != nil {
+		return x.Partition
+	}
+	return nil
+}
+
+func (x *Rewind) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+// ConfirmRewinds drops those that the partitions' leaders have heard of. A later one of the same partition stays.
+type ConfirmRewinds struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Rewinds       []*Rewind              `protobuf:"bytes,2,rep,name=rewinds,proto3" json:"rewinds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfirmRewinds) Reset() {
+	*x = ConfirmRewinds{}
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfirmRewinds) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfirmRewinds) ProtoMessage() {}
+
+func (x *ConfirmRewinds) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfirmRewinds.ProtoReflect.Descriptor instead.
+func (*ConfirmRewinds) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ConfirmRewinds) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ConfirmRewinds) GetRewinds() []*Rewind {
+	if x != nil {
+		return x.Rewinds
+	}
+	return nil
+}
+
 type RecordClassic struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -2756,7 +2897,7 @@ type RecordClassic struct {
 
 func (x *RecordClassic) Reset() {
 	*x = RecordClassic{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2768,7 +2909,7 @@ func (x *RecordClassic) String() string {
 func (*RecordClassic) ProtoMessage() {}
 
 func (x *RecordClassic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[31]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2781,7 +2922,7 @@ func (x *RecordClassic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordClassic.ProtoReflect.Descriptor instead.
 func (*RecordClassic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{31}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RecordClassic) GetGroup() string {
@@ -2810,7 +2951,7 @@ type DeleteOffsets struct {
 
 func (x *DeleteOffsets) Reset() {
 	*x = DeleteOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2822,7 +2963,7 @@ func (x *DeleteOffsets) String() string {
 func (*DeleteOffsets) ProtoMessage() {}
 
 func (x *DeleteOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[32]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2835,7 +2976,7 @@ func (x *DeleteOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteOffsets.ProtoReflect.Descriptor instead.
 func (*DeleteOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{32}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeleteOffsets) GetGroup() string {
@@ -2869,7 +3010,7 @@ type TopicSize struct {
 
 func (x *TopicSize) Reset() {
 	*x = TopicSize{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2881,7 +3022,7 @@ func (x *TopicSize) String() string {
 func (*TopicSize) ProtoMessage() {}
 
 func (x *TopicSize) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[33]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2894,7 +3035,7 @@ func (x *TopicSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicSize.ProtoReflect.Descriptor instead.
 func (*TopicSize) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{33}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *TopicSize) GetTopicId() string {
@@ -2924,7 +3065,7 @@ type UpdateTopics struct {
 
 func (x *UpdateTopics) Reset() {
 	*x = UpdateTopics{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2936,7 +3077,7 @@ func (x *UpdateTopics) String() string {
 func (*UpdateTopics) ProtoMessage() {}
 
 func (x *UpdateTopics) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[34]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2949,7 +3090,7 @@ func (x *UpdateTopics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopics.ProtoReflect.Descriptor instead.
 func (*UpdateTopics) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{34}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *UpdateTopics) GetDeleted() []string {
@@ -2985,7 +3126,7 @@ type JoinGroup struct {
 
 func (x *JoinGroup) Reset() {
 	*x = JoinGroup{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2997,7 +3138,7 @@ func (x *JoinGroup) String() string {
 func (*JoinGroup) ProtoMessage() {}
 
 func (x *JoinGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[35]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3010,7 +3151,7 @@ func (x *JoinGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinGroup.ProtoReflect.Descriptor instead.
 func (*JoinGroup) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{35}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *JoinGroup) GetGroup() string {
@@ -3056,7 +3197,7 @@ type Assign struct {
 
 func (x *Assign) Reset() {
 	*x = Assign{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3068,7 +3209,7 @@ func (x *Assign) String() string {
 func (*Assign) ProtoMessage() {}
 
 func (x *Assign) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[36]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3081,7 +3222,7 @@ func (x *Assign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assign.ProtoReflect.Descriptor instead.
 func (*Assign) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{36}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Assign) GetGroup() string {
@@ -3122,7 +3263,7 @@ type MemberTargets struct {
 
 func (x *MemberTargets) Reset() {
 	*x = MemberTargets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3134,7 +3275,7 @@ func (x *MemberTargets) String() string {
 func (*MemberTargets) ProtoMessage() {}
 
 func (x *MemberTargets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[37]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3147,7 +3288,7 @@ func (x *MemberTargets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberTargets.ProtoReflect.Descriptor instead.
 func (*MemberTargets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{37}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *MemberTargets) GetMemberId() string {
@@ -3174,7 +3315,7 @@ type TopicPartitions struct {
 
 func (x *TopicPartitions) Reset() {
 	*x = TopicPartitions{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3186,7 +3327,7 @@ func (x *TopicPartitions) String() string {
 func (*TopicPartitions) ProtoMessage() {}
 
 func (x *TopicPartitions) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[38]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3199,7 +3340,7 @@ func (x *TopicPartitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicPartitions.ProtoReflect.Descriptor instead.
 func (*TopicPartitions) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{38}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *TopicPartitions) GetTopicId() string {
@@ -3226,7 +3367,7 @@ type MemberRef struct {
 
 func (x *MemberRef) Reset() {
 	*x = MemberRef{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3238,7 +3379,7 @@ func (x *MemberRef) String() string {
 func (*MemberRef) ProtoMessage() {}
 
 func (x *MemberRef) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[39]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3251,7 +3392,7 @@ func (x *MemberRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberRef.ProtoReflect.Descriptor instead.
 func (*MemberRef) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{39}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *MemberRef) GetGroup() string {
@@ -3279,7 +3420,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3291,7 +3432,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[40]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3304,7 +3445,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{40}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Release) GetMember() *MemberRef {
@@ -3335,7 +3476,7 @@ type MarkOffsets struct {
 
 func (x *MarkOffsets) Reset() {
 	*x = MarkOffsets{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3347,7 +3488,7 @@ func (x *MarkOffsets) String() string {
 func (*MarkOffsets) ProtoMessage() {}
 
 func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[41]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3360,7 +3501,7 @@ func (x *MarkOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkOffsets.ProtoReflect.Descriptor instead.
 func (*MarkOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{41}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *MarkOffsets) GetProducerId() int64 {
@@ -3413,7 +3554,7 @@ type InitTransactions struct {
 
 func (x *InitTransactions) Reset() {
 	*x = InitTransactions{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3425,7 +3566,7 @@ func (x *InitTransactions) String() string {
 func (*InitTransactions) ProtoMessage() {}
 
 func (x *InitTransactions) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[42]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3438,7 +3579,7 @@ func (x *InitTransactions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InitTransactions.ProtoReflect.Descriptor instead.
 func (*InitTransactions) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{42}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *InitTransactions) GetId() string {
@@ -3487,7 +3628,7 @@ type AddParticipants struct {
 
 func (x *AddParticipants) Reset() {
 	*x = AddParticipants{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3499,7 +3640,7 @@ func (x *AddParticipants) String() string {
 func (*AddParticipants) ProtoMessage() {}
 
 func (x *AddParticipants) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[43]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3512,7 +3653,7 @@ func (x *AddParticipants) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddParticipants.ProtoReflect.Descriptor instead.
 func (*AddParticipants) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{43}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *AddParticipants) GetTransaction() *TransactionRef {
@@ -3547,7 +3688,7 @@ type VerifyParticipant struct {
 
 func (x *VerifyParticipant) Reset() {
 	*x = VerifyParticipant{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3559,7 +3700,7 @@ func (x *VerifyParticipant) String() string {
 func (*VerifyParticipant) ProtoMessage() {}
 
 func (x *VerifyParticipant) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[44]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3572,7 +3713,7 @@ func (x *VerifyParticipant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyParticipant.ProtoReflect.Descriptor instead.
 func (*VerifyParticipant) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{44}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *VerifyParticipant) GetTransaction() *TransactionRef {
@@ -3599,7 +3740,7 @@ type Verified struct {
 
 func (x *Verified) Reset() {
 	*x = Verified{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3611,7 +3752,7 @@ func (x *Verified) String() string {
 func (*Verified) ProtoMessage() {}
 
 func (x *Verified) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[45]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3624,7 +3765,7 @@ func (x *Verified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verified.ProtoReflect.Descriptor instead.
 func (*Verified) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{45}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Verified) GetAfterSerial() uint64 {
@@ -3652,7 +3793,7 @@ type EndTransaction struct {
 
 func (x *EndTransaction) Reset() {
 	*x = EndTransaction{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[46]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3664,7 +3805,7 @@ func (x *EndTransaction) String() string {
 func (*EndTransaction) ProtoMessage() {}
 
 func (x *EndTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[46]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3677,7 +3818,7 @@ func (x *EndTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndTransaction.ProtoReflect.Descriptor instead.
 func (*EndTransaction) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{46}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *EndTransaction) GetTransaction() *TransactionRef {
@@ -3733,7 +3874,7 @@ type Completed struct {
 
 func (x *Completed) Reset() {
 	*x = Completed{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[47]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3745,7 +3886,7 @@ func (x *Completed) String() string {
 func (*Completed) ProtoMessage() {}
 
 func (x *Completed) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[47]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3758,7 +3899,7 @@ func (x *Completed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Completed.ProtoReflect.Descriptor instead.
 func (*Completed) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{47}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Completed) GetId() string {
@@ -3785,7 +3926,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[48]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3797,7 +3938,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[48]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3810,7 +3951,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{48}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Expire) GetGroups() []string {
@@ -3830,7 +3971,7 @@ type Protect struct {
 
 func (x *Protect) Reset() {
 	*x = Protect{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[49]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3842,7 +3983,7 @@ func (x *Protect) String() string {
 func (*Protect) ProtoMessage() {}
 
 func (x *Protect) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[49]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3855,7 +3996,7 @@ func (x *Protect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protect.ProtoReflect.Descriptor instead.
 func (*Protect) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{49}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{51}
 }
 
 type CoordinatorQuery struct {
@@ -3879,7 +4020,7 @@ type CoordinatorQuery struct {
 
 func (x *CoordinatorQuery) Reset() {
 	*x = CoordinatorQuery{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[50]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3891,7 +4032,7 @@ func (x *CoordinatorQuery) String() string {
 func (*CoordinatorQuery) ProtoMessage() {}
 
 func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[50]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3904,7 +4045,7 @@ func (x *CoordinatorQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorQuery.ProtoReflect.Descriptor instead.
 func (*CoordinatorQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{50}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *CoordinatorQuery) GetKind() isCoordinatorQuery_Kind {
@@ -4030,7 +4171,7 @@ type CoordinatorResult struct {
 
 func (x *CoordinatorResult) Reset() {
 	*x = CoordinatorResult{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[51]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4042,7 +4183,7 @@ func (x *CoordinatorResult) String() string {
 func (*CoordinatorResult) ProtoMessage() {}
 
 func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[51]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4055,7 +4196,7 @@ func (x *CoordinatorResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorResult.ProtoReflect.Descriptor instead.
 func (*CoordinatorResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{51}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *CoordinatorResult) GetGroup() *GroupState {
@@ -4136,7 +4277,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[52]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4148,7 +4289,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[52]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4161,7 +4302,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{52}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Heartbeat) GetMember() *MemberRef {
@@ -4218,7 +4359,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[53]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4230,7 +4371,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[53]
+	mi := &file_millpond_state_v1_coordinator_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4243,7 +4384,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{53}
+	return file_millpond_state_v1_coordinator_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Assignments) GetVersion() uint64 {
@@ -4333,7 +4474,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\"&\n" +
 	"\vClockResult\x12\x17\n" +
-	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\"\x97\x04\n" +
+	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\"\xcc\x04\n" +
 	"\n" +
 	"GroupState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
@@ -4351,7 +4492,8 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	" \x03(\v2\x17.millpond.state.v1.PaceR\x05paces\x12\x1f\n" +
 	"\vgroup_epoch\x18\v \x01(\x04R\n" +
 	"groupEpoch\x12)\n" +
-	"\x10assignment_epoch\x18\f \x01(\x04R\x0fassignmentEpoch\"\xbe\x01\n" +
+	"\x10assignment_epoch\x18\f \x01(\x04R\x0fassignmentEpoch\x123\n" +
+	"\arewinds\x18\r \x03(\v2\x19.millpond.state.v1.RewindR\arewinds\"\xbe\x01\n" +
 	"\x04Pace\x12=\n" +
 	"\tpartition\x18\x01 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\tpartition\x12\x19\n" +
 	"\bsince_ms\x18\x02 \x01(\x03R\asinceMs\x12\x1a\n" +
@@ -4470,7 +4612,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"keepsEpoch\x12!\n" +
 	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\x12$\n" +
 	"\x0ecommit_time_ms\x18\n" +
-	" \x01(\x03R\fcommitTimeMs\"\x82\v\n" +
+	" \x01(\x03R\fcommitTimeMs\"\xd0\v\n" +
 	"\x12CoordinatorCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12*\n" +
 	"\x11spare_producer_id\x18\x02 \x01(\x03R\x0fspareProducerId\x12\x1d\n" +
@@ -4500,8 +4642,9 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x04tick\x18\x15 \x01(\v2\x17.millpond.state.v1.TickH\x00R\x04tick\x12G\n" +
 	"\rreport_backup\x18\x16 \x01(\v2 .millpond.v1.ReportBackupRequestH\x00R\freportBackup\x12<\n" +
 	"\tsubscribe\x18\x17 \x01(\v2\x1c.millpond.state.v1.SubscribeH\x00R\tsubscribe\x123\n" +
-	"\x06assign\x18\x19 \x01(\v2\x19.millpond.state.v1.AssignH\x00R\x06assignB\x06\n" +
-	"\x04kind\"\xc2\x02\n" +
+	"\x06assign\x18\x19 \x01(\v2\x19.millpond.state.v1.AssignH\x00R\x06assign\x12L\n" +
+	"\x0fconfirm_rewinds\x18\x1b \x01(\v2!.millpond.state.v1.ConfirmRewindsH\x00R\x0econfirmRewindsB\x06\n" +
+	"\x04kind\"\xe5\x02\n" +
 	"\rCommitOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x123\n" +
 	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.state.v1.OffsetR\aoffsets\x12\x16\n" +
@@ -4510,7 +4653,14 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x06caller\x18\x05 \x01(\v2 .millpond.state.v1.ClassicCallerR\x06caller\x12!\n" +
 	"\fafter_serial\x18\x06 \x01(\x04R\vafterSerial\x12\x12\n" +
 	"\x04skip\x18\a \x01(\bR\x04skip\x12\x18\n" +
-	"\aordered\x18\b \x01(\bR\aordered\"`\n" +
+	"\aordered\x18\b \x01(\bR\aordered\x12!\n" +
+	"\fnote_rewinds\x18\t \x01(\bR\vnoteRewinds\"]\n" +
+	"\x06Rewind\x12=\n" +
+	"\tpartition\x18\x01 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\tpartition\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\x04R\x05index\"[\n" +
+	"\x0eConfirmRewinds\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x123\n" +
+	"\arewinds\x18\x02 \x03(\v2\x19.millpond.state.v1.RewindR\arewinds\"`\n" +
 	"\rRecordClassic\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x129\n" +
 	"\aclassic\x18\x02 \x01(\v2\x1f.millpond.state.v1.ClassicGroupR\aclassic\"\x80\x01\n" +
@@ -4654,7 +4804,7 @@ func file_millpond_state_v1_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_state_v1_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_millpond_state_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
 var file_millpond_state_v1_coordinator_proto_goTypes = []any{
 	(ClassicPhase)(0),              // 0: millpond.state.v1.ClassicPhase
 	(*CoordinatorState)(nil),       // 1: millpond.state.v1.CoordinatorState
@@ -4688,32 +4838,34 @@ var file_millpond_state_v1_coordinator_proto_goTypes = []any{
 	(*Decision)(nil),               // 29: millpond.state.v1.Decision
 	(*CoordinatorCommand)(nil),     // 30: millpond.state.v1.CoordinatorCommand
 	(*CommitOffsets)(nil),          // 31: millpond.state.v1.CommitOffsets
-	(*RecordClassic)(nil),          // 32: millpond.state.v1.RecordClassic
-	(*DeleteOffsets)(nil),          // 33: millpond.state.v1.DeleteOffsets
-	(*TopicSize)(nil),              // 34: millpond.state.v1.TopicSize
-	(*UpdateTopics)(nil),           // 35: millpond.state.v1.UpdateTopics
-	(*JoinGroup)(nil),              // 36: millpond.state.v1.JoinGroup
-	(*Assign)(nil),                 // 37: millpond.state.v1.Assign
-	(*MemberTargets)(nil),          // 38: millpond.state.v1.MemberTargets
-	(*TopicPartitions)(nil),        // 39: millpond.state.v1.TopicPartitions
-	(*MemberRef)(nil),              // 40: millpond.state.v1.MemberRef
-	(*Release)(nil),                // 41: millpond.state.v1.Release
-	(*MarkOffsets)(nil),            // 42: millpond.state.v1.MarkOffsets
-	(*InitTransactions)(nil),       // 43: millpond.state.v1.InitTransactions
-	(*AddParticipants)(nil),        // 44: millpond.state.v1.AddParticipants
-	(*VerifyParticipant)(nil),      // 45: millpond.state.v1.VerifyParticipant
-	(*Verified)(nil),               // 46: millpond.state.v1.Verified
-	(*EndTransaction)(nil),         // 47: millpond.state.v1.EndTransaction
-	(*Completed)(nil),              // 48: millpond.state.v1.Completed
-	(*Expire)(nil),                 // 49: millpond.state.v1.Expire
-	(*Protect)(nil),                // 50: millpond.state.v1.Protect
-	(*CoordinatorQuery)(nil),       // 51: millpond.state.v1.CoordinatorQuery
-	(*CoordinatorResult)(nil),      // 52: millpond.state.v1.CoordinatorResult
-	(*Heartbeat)(nil),              // 53: millpond.state.v1.Heartbeat
-	(*Assignments)(nil),            // 54: millpond.state.v1.Assignments
-	nil,                            // 55: millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
-	(*v1.OffsetChange)(nil),        // 56: millpond.v1.OffsetChange
-	(*v1.ReportBackupRequest)(nil), // 57: millpond.v1.ReportBackupRequest
+	(*Rewind)(nil),                 // 32: millpond.state.v1.Rewind
+	(*ConfirmRewinds)(nil),         // 33: millpond.state.v1.ConfirmRewinds
+	(*RecordClassic)(nil),          // 34: millpond.state.v1.RecordClassic
+	(*DeleteOffsets)(nil),          // 35: millpond.state.v1.DeleteOffsets
+	(*TopicSize)(nil),              // 36: millpond.state.v1.TopicSize
+	(*UpdateTopics)(nil),           // 37: millpond.state.v1.UpdateTopics
+	(*JoinGroup)(nil),              // 38: millpond.state.v1.JoinGroup
+	(*Assign)(nil),                 // 39: millpond.state.v1.Assign
+	(*MemberTargets)(nil),          // 40: millpond.state.v1.MemberTargets
+	(*TopicPartitions)(nil),        // 41: millpond.state.v1.TopicPartitions
+	(*MemberRef)(nil),              // 42: millpond.state.v1.MemberRef
+	(*Release)(nil),                // 43: millpond.state.v1.Release
+	(*MarkOffsets)(nil),            // 44: millpond.state.v1.MarkOffsets
+	(*InitTransactions)(nil),       // 45: millpond.state.v1.InitTransactions
+	(*AddParticipants)(nil),        // 46: millpond.state.v1.AddParticipants
+	(*VerifyParticipant)(nil),      // 47: millpond.state.v1.VerifyParticipant
+	(*Verified)(nil),               // 48: millpond.state.v1.Verified
+	(*EndTransaction)(nil),         // 49: millpond.state.v1.EndTransaction
+	(*Completed)(nil),              // 50: millpond.state.v1.Completed
+	(*Expire)(nil),                 // 51: millpond.state.v1.Expire
+	(*Protect)(nil),                // 52: millpond.state.v1.Protect
+	(*CoordinatorQuery)(nil),       // 53: millpond.state.v1.CoordinatorQuery
+	(*CoordinatorResult)(nil),      // 54: millpond.state.v1.CoordinatorResult
+	(*Heartbeat)(nil),              // 55: millpond.state.v1.Heartbeat
+	(*Assignments)(nil),            // 56: millpond.state.v1.Assignments
+	nil,                            // 57: millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
+	(*v1.OffsetChange)(nil),        // 58: millpond.v1.OffsetChange
+	(*v1.ReportBackupRequest)(nil), // 59: millpond.v1.ReportBackupRequest
 }
 var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	13, // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
@@ -4727,80 +4879,84 @@ var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	3,  // 8: millpond.state.v1.SubscriptionChange.after:type_name -> millpond.state.v1.Subscription
 	8,  // 9: millpond.state.v1.OffsetJournal.opening:type_name -> millpond.state.v1.JournalPage
 	8,  // 10: millpond.state.v1.OffsetJournal.pages:type_name -> millpond.state.v1.JournalPage
-	56, // 11: millpond.state.v1.JournalLine.change:type_name -> millpond.v1.OffsetChange
+	58, // 11: millpond.state.v1.JournalLine.change:type_name -> millpond.v1.OffsetChange
 	20, // 12: millpond.state.v1.GroupState.offsets:type_name -> millpond.state.v1.Offset
 	22, // 13: millpond.state.v1.GroupState.members:type_name -> millpond.state.v1.GroupMember
 	23, // 14: millpond.state.v1.GroupState.ownerships:type_name -> millpond.state.v1.Ownership
 	24, // 15: millpond.state.v1.GroupState.staged:type_name -> millpond.state.v1.StagedOffsets
 	15, // 16: millpond.state.v1.GroupState.classic:type_name -> millpond.state.v1.ClassicGroup
 	14, // 17: millpond.state.v1.GroupState.paces:type_name -> millpond.state.v1.Pace
-	19, // 18: millpond.state.v1.Pace.partition:type_name -> millpond.state.v1.PartitionRef
-	0,  // 19: millpond.state.v1.ClassicGroup.phase:type_name -> millpond.state.v1.ClassicPhase
-	16, // 20: millpond.state.v1.ClassicGroup.members:type_name -> millpond.state.v1.ClassicMember
-	17, // 21: millpond.state.v1.ClassicMember.protocols:type_name -> millpond.state.v1.ClassicProtocol
-	21, // 22: millpond.state.v1.Offset.note:type_name -> millpond.state.v1.OffsetNote
-	19, // 23: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
-	20, // 24: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
-	25, // 25: millpond.state.v1.StagedOffsets.orders:type_name -> millpond.state.v1.StagedOrder
-	19, // 26: millpond.state.v1.StagedOrder.partition:type_name -> millpond.state.v1.PartitionRef
-	27, // 27: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
-	19, // 28: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
-	29, // 29: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
-	27, // 30: millpond.state.v1.TransactionState.superseded:type_name -> millpond.state.v1.TransactionRef
-	27, // 31: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
-	19, // 32: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
-	31, // 33: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
-	31, // 34: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
-	35, // 35: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
-	36, // 36: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
-	40, // 37: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
-	41, // 38: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
-	42, // 39: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
-	43, // 40: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
-	44, // 41: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
-	47, // 42: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
-	48, // 43: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
-	49, // 44: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
-	32, // 45: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
-	33, // 46: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
-	50, // 47: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
-	10, // 48: millpond.state.v1.CoordinatorCommand.tick:type_name -> millpond.state.v1.Tick
-	57, // 49: millpond.state.v1.CoordinatorCommand.report_backup:type_name -> millpond.v1.ReportBackupRequest
-	4,  // 50: millpond.state.v1.CoordinatorCommand.subscribe:type_name -> millpond.state.v1.Subscribe
-	37, // 51: millpond.state.v1.CoordinatorCommand.assign:type_name -> millpond.state.v1.Assign
-	20, // 52: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
-	27, // 53: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
-	18, // 54: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
-	15, // 55: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
-	19, // 56: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
-	34, // 57: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
-	22, // 58: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
-	34, // 59: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
-	38, // 60: millpond.state.v1.Assign.members:type_name -> millpond.state.v1.MemberTargets
-	39, // 61: millpond.state.v1.MemberTargets.topics:type_name -> millpond.state.v1.TopicPartitions
-	40, // 62: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
-	20, // 63: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
-	27, // 64: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
-	27, // 65: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
-	19, // 66: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
-	27, // 67: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
-	19, // 68: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
-	27, // 69: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
-	13, // 70: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
-	28, // 71: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
-	6,  // 72: millpond.state.v1.CoordinatorResult.backup:type_name -> millpond.state.v1.BackupState
-	13, // 73: millpond.state.v1.CoordinatorResult.states:type_name -> millpond.state.v1.GroupState
-	55, // 74: millpond.state.v1.CoordinatorResult.lone_commit_ms:type_name -> millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
-	40, // 75: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
-	36, // 76: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
-	20, // 77: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
-	20, // 78: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
-	20, // 79: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
-	80, // [80:80] is the sub-list for method output_type
-	80, // [80:80] is the sub-list for method input_type
-	80, // [80:80] is the sub-list for extension type_name
-	80, // [80:80] is the sub-list for extension extendee
-	0,  // [0:80] is the sub-list for field type_name
+	32, // 18: millpond.state.v1.GroupState.rewinds:type_name -> millpond.state.v1.Rewind
+	19, // 19: millpond.state.v1.Pace.partition:type_name -> millpond.state.v1.PartitionRef
+	0,  // 20: millpond.state.v1.ClassicGroup.phase:type_name -> millpond.state.v1.ClassicPhase
+	16, // 21: millpond.state.v1.ClassicGroup.members:type_name -> millpond.state.v1.ClassicMember
+	17, // 22: millpond.state.v1.ClassicMember.protocols:type_name -> millpond.state.v1.ClassicProtocol
+	21, // 23: millpond.state.v1.Offset.note:type_name -> millpond.state.v1.OffsetNote
+	19, // 24: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
+	20, // 25: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
+	25, // 26: millpond.state.v1.StagedOffsets.orders:type_name -> millpond.state.v1.StagedOrder
+	19, // 27: millpond.state.v1.StagedOrder.partition:type_name -> millpond.state.v1.PartitionRef
+	27, // 28: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
+	19, // 29: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
+	29, // 30: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
+	27, // 31: millpond.state.v1.TransactionState.superseded:type_name -> millpond.state.v1.TransactionRef
+	27, // 32: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
+	19, // 33: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
+	31, // 34: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
+	31, // 35: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
+	37, // 36: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
+	38, // 37: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
+	42, // 38: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
+	43, // 39: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
+	44, // 40: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
+	45, // 41: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
+	46, // 42: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
+	49, // 43: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
+	50, // 44: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
+	51, // 45: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
+	34, // 46: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
+	35, // 47: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
+	52, // 48: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
+	10, // 49: millpond.state.v1.CoordinatorCommand.tick:type_name -> millpond.state.v1.Tick
+	59, // 50: millpond.state.v1.CoordinatorCommand.report_backup:type_name -> millpond.v1.ReportBackupRequest
+	4,  // 51: millpond.state.v1.CoordinatorCommand.subscribe:type_name -> millpond.state.v1.Subscribe
+	39, // 52: millpond.state.v1.CoordinatorCommand.assign:type_name -> millpond.state.v1.Assign
+	33, // 53: millpond.state.v1.CoordinatorCommand.confirm_rewinds:type_name -> millpond.state.v1.ConfirmRewinds
+	20, // 54: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
+	27, // 55: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
+	18, // 56: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
+	19, // 57: millpond.state.v1.Rewind.partition:type_name -> millpond.state.v1.PartitionRef
+	32, // 58: millpond.state.v1.ConfirmRewinds.rewinds:type_name -> millpond.state.v1.Rewind
+	15, // 59: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
+	19, // 60: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
+	36, // 61: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
+	22, // 62: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
+	36, // 63: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
+	40, // 64: millpond.state.v1.Assign.members:type_name -> millpond.state.v1.MemberTargets
+	41, // 65: millpond.state.v1.MemberTargets.topics:type_name -> millpond.state.v1.TopicPartitions
+	42, // 66: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
+	20, // 67: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
+	27, // 68: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
+	27, // 69: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
+	19, // 70: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
+	27, // 71: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
+	19, // 72: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
+	27, // 73: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
+	13, // 74: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
+	28, // 75: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
+	6,  // 76: millpond.state.v1.CoordinatorResult.backup:type_name -> millpond.state.v1.BackupState
+	13, // 77: millpond.state.v1.CoordinatorResult.states:type_name -> millpond.state.v1.GroupState
+	57, // 78: millpond.state.v1.CoordinatorResult.lone_commit_ms:type_name -> millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
+	42, // 79: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
+	38, // 80: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
+	20, // 81: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
+	20, // 82: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
+	20, // 83: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
+	84, // [84:84] is the sub-list for method output_type
+	84, // [84:84] is the sub-list for method input_type
+	84, // [84:84] is the sub-list for extension type_name
+	84, // [84:84] is the sub-list for extension extendee
+	0,  // [0:84] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_coordinator_proto_init() }
@@ -4829,9 +4985,10 @@ func file_millpond_state_v1_coordinator_proto_init() {
 		(*CoordinatorCommand_ReportBackup)(nil),
 		(*CoordinatorCommand_Subscribe)(nil),
 		(*CoordinatorCommand_Assign)(nil),
+		(*CoordinatorCommand_ConfirmRewinds)(nil),
 	}
-	file_millpond_state_v1_coordinator_proto_msgTypes[46].OneofWrappers = []any{}
-	file_millpond_state_v1_coordinator_proto_msgTypes[50].OneofWrappers = []any{
+	file_millpond_state_v1_coordinator_proto_msgTypes[48].OneofWrappers = []any{}
+	file_millpond_state_v1_coordinator_proto_msgTypes[52].OneofWrappers = []any{
 		(*CoordinatorQuery_Group)(nil),
 		(*CoordinatorQuery_ListGroups)(nil),
 		(*CoordinatorQuery_ListTransactions)(nil),
@@ -4844,7 +5001,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_coordinator_proto_rawDesc), len(file_millpond_state_v1_coordinator_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   55,
+			NumMessages:   57,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -52,6 +52,8 @@ type MetadataState struct {
 	UserRequests []uint64 `protobuf:"fixed64,15,rep,packed,name=user_requests,json=userRequests,proto3" json:"user_requests,omitempty"`
 	// Counts the CancelMoves commands that found something to cancel.
 	Cancellations uint64 `protobuf:"varint,20,opt,name=cancellations,proto3" json:"cancellations,omitempty"`
+	// The times of the last of user_requests: those that were applied from feature level 2 on.
+	UserRequestMs []int64 `protobuf:"varint,21,rep,packed,name=user_request_ms,json=userRequestMs,proto3" json:"user_request_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,6 +198,13 @@ func (x *MetadataState) GetCancellations() uint64 {
 		return x.Cancellations
 	}
 	return 0
+}
+
+func (x *MetadataState) GetUserRequestMs() []int64 {
+	if x != nil {
+		return x.UserRequestMs
+	}
+	return nil
 }
 
 type Broker struct {
@@ -1791,7 +1800,7 @@ var File_millpond_state_v1_metadata_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xfa\x04\n" +
+	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xa2\x05\n" +
 	"\rMetadataState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x123\n" +
@@ -1810,7 +1819,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"usersIndex\x12\x19\n" +
 	"\busers_ms\x18\x0e \x01(\x03R\ausersMs\x12#\n" +
 	"\ruser_requests\x18\x0f \x03(\x06R\fuserRequests\x12$\n" +
-	"\rcancellations\x18\x14 \x01(\x04R\rcancellations\"\xa4\x01\n" +
+	"\rcancellations\x18\x14 \x01(\x04R\rcancellations\x12&\n" +
+	"\x0fuser_request_ms\x18\x15 \x03(\x03R\ruserRequestMs\"\xa4\x01\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\tR\x04disk\x12\x18\n" +

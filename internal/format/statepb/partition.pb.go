@@ -1935,6 +1935,69 @@ func (x *BoundsQuery) GetFollowedMs() int64 {
 	return 0
 }
 
+// ProducerPressure tells a partition's leader that one of its replicas is on a broker with many producers.
+type ProducerPressure struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Broker int32                  `protobuf:"varint,1,opt,name=broker,proto3" json:"broker,omitempty"`
+	// How many producers that broker allows each of its replicas.
+	Share int64 `protobuf:"varint,2,opt,name=share,proto3" json:"share,omitempty"`
+	// The broker is at its limit.
+	Full          bool `protobuf:"varint,3,opt,name=full,proto3" json:"full,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProducerPressure) Reset() {
+	*x = ProducerPressure{}
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProducerPressure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProducerPressure) ProtoMessage() {}
+
+func (x *ProducerPressure) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_partition_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProducerPressure.ProtoReflect.Descriptor instead.
+func (*ProducerPressure) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_partition_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ProducerPressure) GetBroker() int32 {
+	if x != nil {
+		return x.Broker
+	}
+	return 0
+}
+
+func (x *ProducerPressure) GetShare() int64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *ProducerPressure) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
 var File_millpond_state_v1_partition_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_partition_proto_rawDesc = "" +
@@ -2106,7 +2169,11 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\".\n" +
 	"\vBoundsQuery\x12\x1f\n" +
 	"\vfollowed_ms\x18\x01 \x01(\x03R\n" +
-	"followedMsB:Z8github.com/millpond-log/millpond/internal/format/statepbb\x06proto3"
+	"followedMs\"T\n" +
+	"\x10ProducerPressure\x12\x16\n" +
+	"\x06broker\x18\x01 \x01(\x05R\x06broker\x12\x14\n" +
+	"\x05share\x18\x02 \x01(\x03R\x05share\x12\x12\n" +
+	"\x04full\x18\x03 \x01(\bR\x04fullB:Z8github.com/millpond-log/millpond/internal/format/statepbb\x06proto3"
 
 var (
 	file_millpond_state_v1_partition_proto_rawDescOnce sync.Once
@@ -2120,7 +2187,7 @@ func file_millpond_state_v1_partition_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_partition_proto_rawDescData
 }
 
-var file_millpond_state_v1_partition_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_millpond_state_v1_partition_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_millpond_state_v1_partition_proto_goTypes = []any{
 	(*PartitionCommand)(nil), // 0: millpond.state.v1.PartitionCommand
 	(*AppendBatch)(nil),      // 1: millpond.state.v1.AppendBatch
@@ -2146,7 +2213,8 @@ var file_millpond_state_v1_partition_proto_goTypes = []any{
 	(*RetentionQuery)(nil),   // 21: millpond.state.v1.RetentionQuery
 	(*RetentionResult)(nil),  // 22: millpond.state.v1.RetentionResult
 	(*BoundsQuery)(nil),      // 23: millpond.state.v1.BoundsQuery
-	(*v1.Outcome)(nil),       // 24: millpond.v1.Outcome
+	(*ProducerPressure)(nil), // 24: millpond.state.v1.ProducerPressure
+	(*v1.Outcome)(nil),       // 25: millpond.v1.Outcome
 }
 var file_millpond_state_v1_partition_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.PartitionCommand.append:type_name -> millpond.state.v1.AppendBatch
@@ -2159,7 +2227,7 @@ var file_millpond_state_v1_partition_proto_depIdxs = []int32{
 	8,  // 7: millpond.state.v1.PartitionCommand.finish_import:type_name -> millpond.state.v1.FinishImport
 	2,  // 8: millpond.state.v1.PartitionCommand.forget_producers:type_name -> millpond.state.v1.ForgetProducers
 	6,  // 9: millpond.state.v1.Holds.holds:type_name -> millpond.state.v1.PartitionHold
-	24, // 10: millpond.state.v1.ImportBatch.outcome:type_name -> millpond.v1.Outcome
+	25, // 10: millpond.state.v1.ImportBatch.outcome:type_name -> millpond.v1.Outcome
 	16, // 11: millpond.state.v1.PartitionState.producers:type_name -> millpond.state.v1.ProducerState
 	11, // 12: millpond.state.v1.PartitionState.epochs:type_name -> millpond.state.v1.Epoch
 	14, // 13: millpond.state.v1.PartitionState.compacted:type_name -> millpond.state.v1.Compacted
@@ -2202,7 +2270,7 @@ func file_millpond_state_v1_partition_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_partition_proto_rawDesc), len(file_millpond_state_v1_partition_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
