@@ -144,6 +144,9 @@ func (s *Groups) JoinClassic(ctx context.Context, group string, topics []string,
 	}
 	r, err := s.leadFor(ctx, "group name", group)
 	if err == nil {
+		err = r.leader.Applied().CheckRoomForClassic(group, member)
+	}
+	if err == nil {
 		err = r.subscribe(ctx, group, topics)
 	}
 	if err != nil {

@@ -82,39 +82,42 @@ func (s *Offsets) commitKafka(ctx context.Context, commit *statepb.CommitOffsets
 	if err := r.renewCommitter(commit.GetGroup(), commit.GetCaller()); err != nil {
 		return err
 	}
-	// Kafka has no other seek than a commit that moves back. The retry of one that failed no longer looks like it.
+	if len(s.Metadata.View().Protecting(commit.GetGroup())) > 0 {
+		return s.commitProtected(ctx, r, commit)
+	}
+	_, err = r.serveCommand(ctx, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}})
+	return err
+}
+
+// commitProtected cancels the removals that a commit has moved back over, since Kafka has no other seek. The retry of
+// one that failed no longer moves back, and may meet another leader. So the log notes each rewind until it is confirmed.
+func (s *Offsets) commitProtected(ctx context.Context, r *runtime, commit *statepb.CommitOffsets) error {
 	group := commit.GetGroup()
+	commit.NoteRewinds = s.Metadata.View().FeatureLevel() >= metadata.LevelRewinds
 	var back []*statepb.Offset
-	if len(s.Metadata.View().Protecting(group)) > 0 {
-		for _, o := range commit.GetOffsets() {
-			_, retry := s.rewinding.Load(seekOf(group, o))
-			if retry || o.GetOffset() < r.leader.Applied().Committed(group, o.GetTopicId(), o.GetPartition()) {
-				// Before the commit, since a client may retry while this call still waits.
-				s.rewinding.Store(seekOf(group, o), true)
-				back = append(back, o)
-			}
-		}
+	if !commit.GetNoteRewinds() { // then any commit that does not move on may be such a retry
+		back = slices.DeleteFunc(slices.Clone(commit.GetOffsets()), func(o *statepb.Offset) bool {
+			return o.GetOffset() > r.leader.Applied().Committed(group, o.GetTopicId(), o.GetPartition())
+		})
 	}
 	if _, err := r.serveCommand(ctx, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{Commit: commit}}); err != nil {
 		return err
 	}
+	rewinds := r.leader.Applied().Rewinds(commit)
+	if err := r.leader.AfterRead(nil); err != nil {
+		return err
+	}
+	for _, rewind := range rewinds {
+		back = append(back, &statepb.Offset{TopicId: rewind.GetPartition().GetTopicId(), Partition: rewind.GetPartition().GetPartition()})
+	}
 	if err := s.cancelRemovals(ctx, group, back); err != nil {
 		return err
 	}
-	for _, o := range back {
-		s.rewinding.Delete(seekOf(group, o))
+	if len(rewinds) > 0 {
+		confirm := &statepb.CoordinatorCommand_ConfirmRewinds{ConfirmRewinds: &statepb.ConfirmRewinds{Group: group, Rewinds: rewinds}}
+		_, _ = r.commit(ctx, &statepb.CoordinatorCommand{Kind: confirm}) // or else the next commit cancels again
 	}
 	return nil
-}
-
-// kafkaSeek is a group's move back in one partition. Each member commits its own partitions.
-type kafkaSeek struct {
-	group     string
-	partition metadata.PartitionID
-}
-
-func seekOf(group string, o *statepb.Offset) kafkaSeek {
-	return kafkaSeek{group, metadata.IDOf(o)}
 }
 
 // renewCommitter counts a commit as a heartbeat. It also knows of those that left during a rebalance, which the log does not yet.

@@ -159,7 +159,7 @@ func (r *runtime) writeMarkers(ctx context.Context, decision *statepb.Decision) 
 }
 
 func (s *env) writeMarker(ctx context.Context, to *statepb.PartitionRef, decision *statepb.Decision) (err error) {
-	if s.Metadata.View().Deleted(to.GetTopicId()) {
+	if s.isDeleted(ctx, to.GetTopicId()) {
 		return nil
 	}
 	id, ref := metadata.IDOf(to), decision.GetTransaction()
@@ -174,6 +174,19 @@ func (s *env) writeMarker(ctx context.Context, to *statepb.PartitionRef, decisio
 		ProducerId: ref.GetProducerId(), NextEpoch: coordstate.NextEpoch(decision), Commit: decision.GetCommitted(), Serial: decision.GetSerial(),
 		CommitTimeMs: decision.GetCommitTimeMs(),
 	})
+}
+
+// isDeleted reports whether a participant's topic is known to be gone. A transaction can outlast the record of the deletion.
+func (s *env) isDeleted(ctx context.Context, topicID string) bool {
+	view := s.Metadata.View()
+	if topicID == metadata.CoordinatorsID || view.TopicByID(topicID) != nil {
+		return false
+	}
+	if view.Deleted(topicID) {
+		return true
+	}
+	current, ok := s.Metadata.QuickSync(ctx)
+	return ok && current.TopicByID(topicID) == nil
 }
 
 // clockWait is how long a commit waits for a participant that does not answer. The commit

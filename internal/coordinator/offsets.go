@@ -3,7 +3,6 @@ package coordinator
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -18,8 +17,6 @@ import (
 type Offsets struct {
 	*env
 	transactions *Transactions
-	// rewinding has each kafkaSeek of a protected group that has yet to cancel the removals that are on their way.
-	rewinding sync.Map
 }
 
 // CommitOffsets stores where a group will resume.
@@ -151,7 +148,7 @@ func (s *Offsets) readGroup(ctx context.Context, stable bool, read func() (*stat
 
 const committedTimeout = 2 * time.Second
 
-// Committed returns offsets that hold every commit acknowledged before the call.
+// Committed returns offsets that hold every commit acknowledged before the call. Where an open transaction would move one back, it has the lower.
 func (s *Offsets) Committed(ctx context.Context, group string) (map[metadata.PartitionID]int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, committedTimeout)
 	defer cancel()

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -162,6 +163,44 @@ func TestAProtectedGroupIsNotDeletedAndItsSeekMustReachThePartition(t *testing.T
 	f.down.Store(false)
 	_, err = f.Offsets.SeekGroup(f.ctx, seek)
 	testkit.Must(t, err)
+}
+
+func TestAKafkaRewindMustReachThePartitionWhicheverCoordinatorGetsItsRetry(t *testing.T) {
+	for _, level := range []uint32{1, metadata.LevelRewinds} {
+		t.Run(fmt.Sprint("level ", level), func(t *testing.T) {
+			f := newFixture(t, "protect.groups=billing")
+			testkit.Must(t, f.node.Restore(fakelog.StateWith(t, f.node.Machine, &statepb.Broker{Id: 9, Disk: "other", FeatureLevel: level}), nil))
+			commit := func(offsets *Offsets, offset int64) error {
+				return offsets.CommitKafkaOffsets(f.ctx, "billing", &statepb.ClassicCaller{Generation: -1}, nil, []KafkaOffset{
+					{TopicPartition: metadata.TopicPartition{Topic: "orders"}, Offset: offset, Note: new(statepb.OffsetNote)},
+				})[0]
+			}
+			f.down.Store(true)
+			testkit.Must(t, commit(f.Offsets, 5))
+			fakelog.WantCode(t, "a rewind", commit(f.Offsets, 1), errcode.OutcomeUnknown)
+
+			number, restored := coordstate.Of("billing", len(f.logs)), coordstate.NewMachine()
+			state, lookup, err := f.logs[number].Machine().Checkpoint()
+			testkit.Must(t, err, restored.Restore(state, lookup))
+			f.node.Lead(metadata.PartitionGroup(metadata.CoordinatorsID, number), restored)
+			successor := &Offsets{env: f.Offsets.env}
+			fakelog.WantCode(t, "its retry", commit(successor, 1), errcode.OutcomeUnknown)
+			f.down.Store(false)
+			testkit.Must(t, commit(successor, 1))
+
+			f.down.Store(true)
+			if level >= metadata.LevelRewinds {
+				testkit.Must(t, commit(successor, 1))
+			}
+			testkit.Must(t, commit(successor, 2))
+		})
+	}
+}
+
+func TestAMarkerIsNotOwedToATopicWhoseDeletionHasBeenForgotten(t *testing.T) {
+	f := newFixture(t)
+	f.down.Store(true)
+	testkit.Must(t, f.Transactions.writeMarker(f.ctx, &statepb.PartitionRef{TopicId: "forgotten"}, new(statepb.Decision)))
 }
 
 func TestLagIsUnknownWhileAPartitionDoesNotAnswer(t *testing.T) {

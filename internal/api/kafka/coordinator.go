@@ -106,6 +106,7 @@ var coordinatorRefusals = []struct {
 	{classic.ErrInconsistentProtocol, kerr.InconsistentGroupProtocol},
 	{classic.ErrSessionTimeout, kerr.InvalidSessionTimeout},
 	{classic.ErrFull, kerr.GroupMaxSizeReached},
+	{coordstate.ErrTooManyMembers, kerr.GroupMaxSizeReached},
 	{coordstate.ErrStillEnding, kerr.ConcurrentTransactions},
 	{coordinator.ErrSubscribed, kerr.GroupSubscribedToTopic},
 	{coordinator.ErrTransactionTimeout, kerr.InvalidTransactionTimeout},

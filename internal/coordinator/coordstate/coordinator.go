@@ -107,6 +107,8 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 			}
 			return m.groups.delete(kind.DeleteGroup)
 		})
+	case *statepb.CoordinatorCommand_ConfirmRewinds:
+		m.groups.confirmRewinds(kind.ConfirmRewinds)
 	case *statepb.CoordinatorCommand_Protect:
 		m.protectedIndex = max(m.protectedIndex, command.GetMetadataIndex())
 	case *statepb.CoordinatorCommand_Tick:
@@ -135,7 +137,7 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 	case *statepb.CoordinatorCommand_Mark:
 		m.groups.mark(at, kind.Mark)
 	case *statepb.CoordinatorCommand_Init:
-		result.Transactions, err = m.transactions.init(at, kind.Init)
+		result.Transactions, err = m.init(at, kind.Init)
 	case *statepb.CoordinatorCommand_Add:
 		err = m.transactions.add(at, kind.Add)
 	case *statepb.CoordinatorCommand_End:

@@ -24,7 +24,7 @@ const (
 )
 
 var errTooManyRequests = errcode.New(errcode.Unavailable,
-	"the coordinator has had %d seeks, deletions of groups and joins of static members in the last 15 minutes, so this one must wait", maxRequests)
+	"the coordinator has had %d seeks, deletions of groups, joins of static members and takeovers of transactional ids in the last 15 minutes, so this one must wait", maxRequests)
 
 // recent holds digests of the latest such requests. It is kept apart from the groups, so that it outlives their deletion.
 type recent struct {
@@ -121,4 +121,29 @@ func (m *Machine) join(at step, j *statepb.JoinGroup) error {
 		m.recent.add(at, request)
 	}
 	return err
+}
+
+// init keeps a holder's late request from taking its transactional id back. The id's own list of
+// replaced holders is short, so one that drops off it is remembered among the recent requests.
+func (m *Machine) init(at step, c *statepb.InitTransactions) ([]*statepb.TransactionState, error) {
+	t := m.transactions.byID[c.GetId()]
+	replaced := t.GetReplacedHolders()
+	if !at.keepRecent || len(replaced) < maxReplacedHolders || t.GetHolder() == c.GetHolder() {
+		return m.transactions.init(at, c)
+	}
+	if !c.GetKeepsEpoch() && m.recent.has(digest("init", c.GetId(), fmt.Sprint(c.GetHolder()))) {
+		return nil, errHolderReplaced(c.GetId())
+	}
+	if t.GetHolder() == 0 { // which is not listed, so nobody drops off
+		return m.transactions.init(at, c)
+	}
+	if !m.recent.hasRoom(at) {
+		return nil, errTooManyRequests
+	}
+	dropped := digest("init", c.GetId(), fmt.Sprint(replaced[0]))
+	states, err := m.transactions.init(at, c)
+	if err == nil && !m.recent.has(dropped) {
+		m.recent.add(at, dropped)
+	}
+	return states, err
 }

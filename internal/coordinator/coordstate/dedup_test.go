@@ -151,3 +151,20 @@ func TestNewTransactionalIDsWaitSoThatNoRecentOneIsForgotten(t *testing.T) {
 		t.Errorf("%d ids are remembered once the crowd is old", held)
 	}
 }
+
+func TestAHolderThatManyHaveReplacedCannotTakeItsIDBack(t *testing.T) {
+	r := newRig(t)
+	initAs := func(holder uint64) error {
+		_, err := r.apply(&statepb.CoordinatorCommand{KeepRecent: true, Kind: &statepb.CoordinatorCommand_Init{Init: &statepb.InitTransactions{Id: "a", Holder: holder}}})
+		return err
+	}
+	const last = 3 * maxReplacedHolders
+	for holder := range uint64(last) {
+		r.want(ok, initAs(holder+1))
+	}
+	r.nowMs += retryWindowMs
+	for holder := range uint64(last - 1) {
+		r.want(errcode.ProducerFenced, initAs(holder+1))
+	}
+	r.want(ok, initAs(last))
+}

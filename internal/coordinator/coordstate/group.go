@@ -40,6 +40,8 @@ type group struct {
 	// loneCommitMs is when a reader that is no member last moved the group on. It is only
 	// reported, and matters for seconds, so checkpoints leave it out.
 	loneCommitMs int64
+	// countedMembers is what the coordinator's usage has of this group.
+	countedMembers int
 }
 
 func loadGroup(state *statepb.GroupState, h *offsetHistory, u *usage) *group {
@@ -53,6 +55,9 @@ func loadGroup(state *statepb.GroupState, h *offsetHistory, u *usage) *group {
 	g.set(state.GetOffsets()...)
 	g.history, g.owner = h, g.name
 	g.loadRates(state.GetPaces())
+	for _, rewind := range state.GetRewinds() {
+		g.setRewind(metadata.IDOf(rewind.GetPartition()), rewind.GetIndex())
+	}
 	for _, s := range state.GetStaged() {
 		g.staged[s.GetProducerId()] = loadStaged(s)
 	}
@@ -69,7 +74,7 @@ func (g *group) toProto() *statepb.GroupState {
 	state := &statepb.GroupState{
 		Name: g.name, Version: g.version, ActiveMs: g.activeMs, RetentionMs: g.retentionMs,
 		GroupEpoch: g.groupEpoch, AssignmentEpoch: g.assignmentEpoch,
-		Offsets: g.list(), Paces: g.listRates(), Members: sortedValues(g.members), Classic: g.classic,
+		Offsets: g.list(), Paces: g.listRates(), Rewinds: g.listRewinds(), Members: sortedValues(g.members), Classic: g.classic,
 	}
 	for _, id := range slices.Sorted(maps.Keys(g.staged)) {
 		state.Staged = append(state.Staged, g.staged[id].toProto(id))

@@ -62,6 +62,8 @@ func (gs groups) open(name string) (*group, error) {
 
 func (gs groups) store(g *group) {
 	gs.byName[g.name] = g
+	gs.usage.members += g.memberCount() - g.countedMembers
+	g.countedMembers = g.memberCount()
 	if len(g.members) > 0 {
 		gs.joined[g.name] = g
 	} else {
@@ -106,6 +108,9 @@ func (gs groups) commit(at step, c *statepb.CommitOffsets) error {
 	}
 	if err := gs.admit(g, c); err != nil {
 		return err
+	}
+	if c.GetNoteRewinds() {
+		g.noteRewinds(at, c.GetOffsets())
 	}
 	if c.GetTransaction() == nil {
 		g.move(at, moveOf(c), c.GetOffsets())

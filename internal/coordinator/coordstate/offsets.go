@@ -15,7 +15,9 @@ type offsetStore struct {
 	// notes has an entry for each offset that such a client committed. They are never changed once stored.
 	notes map[metadata.PartitionID]*statepb.OffsetNote
 	// These are used only in a group's own store.
-	rates   map[metadata.PartitionID]*commitRate
+	rates map[metadata.PartitionID]*commitRate
+	// rewinds has the index of each statepb.Rewind. It is nil until needed.
+	rewinds map[metadata.PartitionID]uint64
 	history *offsetHistory
 	usage   *usage
 	owner   string
@@ -64,6 +66,7 @@ func (s offsetStore) drop(key metadata.PartitionID) {
 	delete(s.offsets, key)
 	delete(s.notes, key)
 	delete(s.rates, key)
+	delete(s.rewinds, key)
 }
 
 func (s offsetStore) forget(topicIDs map[string]bool) {

@@ -28,7 +28,7 @@ func (m *Machine) Query(query *statepb.CoordinatorQuery) *statepb.CoordinatorRes
 		}
 	case query.GetOffsetsOf() != "":
 		if g := m.groups.byName[query.GetOffsetsOf()]; g != nil {
-			result.Group = &statepb.GroupState{Name: g.name, Offsets: g.list()}
+			result.Group = &statepb.GroupState{Name: g.name, Offsets: g.lowestOffsets()}
 		}
 	default:
 		if g := m.groups.byName[query.GetGroup()]; g != nil {

@@ -43,6 +43,43 @@ func TestACommitPastALimitIsRefusedAndOneThatMovesOffsetsIsNot(t *testing.T) {
 	}
 }
 
+func TestANewMemberIsRefusedAtTheLimitAndAKnownOneIsNot(t *testing.T) {
+	r := newRig(t)
+	r.must(joining("first", "host", 0, orders))
+	r.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_RecordClassic{RecordClassic: &statepb.RecordClassic{
+		Group: "kafka", Classic: &statepb.ClassicGroup{Members: []*statepb.ClassicMember{{Id: "second", StaticId: "host"}}},
+	}}})
+	r.machine.groups.usage.members += maxAllMembers - 3
+	r.want(ok, r.machine.CheckRoomFor(joining("new", "", 0, orders)))
+	r.want(ok, r.machine.CheckRoomForClassic("kafka", new(statepb.ClassicMember)))
+
+	r.machine.groups.usage.members++
+	r.want(errcode.Invalid, r.machine.CheckRoomFor(joining("new", "", 0, orders)))
+	r.want(errcode.Invalid, r.machine.CheckRoomForClassic("kafka", new(statepb.ClassicMember)))
+	r.want(ok, r.machine.CheckRoomFor(joining("first", "", 0, orders)))
+	r.want(ok, r.machine.CheckRoomFor(joining("restarted", "host", 0, orders)))
+	r.want(ok, r.machine.CheckRoomForClassic("kafka", &statepb.ClassicMember{Id: "second"}))
+	r.want(ok, r.machine.CheckRoomForClassic("kafka", &statepb.ClassicMember{StaticId: "host"}))
+}
+
+func TestANewProducersOffsetsWaitAtTheLimitOfFences(t *testing.T) {
+	r := newRig(t)
+	stage := func(producerID int64) error {
+		return r.machine.CheckRoomFor(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Commit{
+			Commit: &statepb.CommitOffsets{Group: testGroup, Transaction: &statepb.TransactionRef{ProducerId: producerID}},
+		}})
+	}
+	fence := new(statepb.Fence)
+	r.machine.groups.fences = make(map[int64]*statepb.Fence, maxFences)
+	for id := range int64(maxFences - 1) {
+		r.machine.groups.fences[id] = fence
+	}
+	r.want(ok, stage(maxFences))
+	r.machine.groups.fences[maxFences-1] = fence
+	r.want(errcode.Unavailable, stage(maxFences))
+	r.want(ok, stage(1))
+}
+
 func TestParticipantsStaySortedAndDistinct(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		state := new(statepb.TransactionState)

@@ -60,7 +60,7 @@ const (
 	maxTransactionalIDs     = 100_000
 	// The last epoch is never used, so that a marker can fence the one before it.
 	lastEpoch = math.MaxInt16
-	// An id remembers this many earlier holders, whose late requests must not take it back.
+	// An id remembers this many earlier holders, whose late requests must not take it back. Machine.init keeps more.
 	maxReplacedHolders = 8
 )
 
@@ -119,6 +119,10 @@ func errFenced(ref *statepb.TransactionRef) error {
 	return errcode.New(errcode.ProducerFenced, "transactional id %q has another holder, or has expired: epoch %d is fenced", ref.GetId(), ref.GetEpoch())
 }
 
+func errHolderReplaced(id string) error {
+	return errcode.New(errcode.ProducerFenced, "another producer has taken transactional id %q from this holder", id)
+}
+
 // bumpEpoch moves an id on to a transaction that no earlier request can name.
 func bumpEpoch(at step, t *statepb.TransactionState) {
 	next := &statepb.TransactionRef{Id: t.GetCurrent().GetId(), ProducerId: t.GetCurrent().GetProducerId(), Epoch: t.GetCurrent().GetEpoch() + 1}
@@ -169,7 +173,7 @@ func (ts transactions) init(at step, c *statepb.InitTransactions) ([]*statepb.Tr
 		}
 	case t.GetHolder() == c.GetHolder(): // a retry
 	case slices.Contains(t.GetReplacedHolders(), c.GetHolder()):
-		return nil, errcode.New(errcode.ProducerFenced, "another producer has taken transactional id %q from this holder", c.GetId())
+		return nil, errHolderReplaced(c.GetId())
 	case isOpen(t):
 		decideAndBump(at, t, false, "another producer took its transactional id")
 	default:

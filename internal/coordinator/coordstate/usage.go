@@ -2,6 +2,7 @@ package coordstate
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
@@ -13,11 +14,20 @@ const (
 	maxOffsets       = 1_000_000
 	maxMetadataBytes = 64 << 20
 	maxSubscriptions = 2_000_000
+	maxAllMembers    = 200_000
+	// A marker is never refused, so it is the offsets of a new producer that wait.
+	maxFences = 1_000_000
 )
+
+// ErrTooManyMembers refuses a new member.
+var ErrTooManyMembers = errcode.New(errcode.Invalid, "the groups of a coordinator have at most %d members in all: stop some", maxAllMembers)
+
+var errTooManyFences = errcode.New(errcode.Unavailable,
+	"%d transactional producers have committed offsets at the coordinator in the last hour, so a new one must wait: reuse their ids", maxFences)
 
 // usage is what all the groups of a coordinator hold.
 type usage struct {
-	offsets, metadataBytes, subscriptions int
+	offsets, metadataBytes, subscriptions, members int
 }
 
 // add does nothing to a nil usage, which is that of staged offsets.
@@ -56,8 +66,34 @@ func (m *Machine) CheckRoomFor(command *statepb.CoordinatorCommand) error {
 		return errcode.New(errcode.Invalid, "a coordinator holds at most %d MiB of offsets' metadata: commit less of it, or delete some groups", maxMetadataBytes>>20)
 	case added.subscriptions > 0 && used.subscriptions+added.subscriptions > maxSubscriptions:
 		return errcode.New(errcode.Invalid, "a coordinator holds at most %d subscriptions of groups to topics: delete some groups", maxSubscriptions)
+	case command.GetJoin() != nil && used.members >= maxAllMembers && !m.groups.hasPlaceOf(command.GetJoin()):
+		return ErrTooManyMembers
+	case c.GetTransaction() != nil && len(m.groups.fences)+len(m.groups.staging) >= maxFences && !m.groups.knowsProducer(c.GetTransaction().GetProducerId()):
+		return errTooManyFences
 	}
 	return nil
+}
+
+// hasPlaceOf reports whether a join repeats one, or replaces a static member.
+func (gs groups) hasPlaceOf(j *statepb.JoinGroup) bool {
+	g := gs.byName[j.GetGroup()]
+	return g != nil && (g.members[j.GetMember().GetId()] != nil || g.staticMember(j.GetMember().GetStaticId()) != nil)
+}
+
+func (gs groups) knowsProducer(id int64) bool { return gs.fences[id] != nil || gs.staging[id] != nil }
+
+// CheckRoomForClassic refuses the join of a new classic member. To refuse the record of its rebalance would fail the others too.
+func (m *Machine) CheckRoomForClassic(name string, joining *statepb.ClassicMember) error {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if m.groups.usage.members < maxAllMembers || joining.GetId() != "" {
+		return nil
+	}
+	replaces := func(old *statepb.ClassicMember) bool { return old.GetStaticId() == joining.GetStaticId() }
+	if g := m.groups.byName[name]; g != nil && joining.GetStaticId() != "" && slices.ContainsFunc(g.classic.GetMembers(), replaces) {
+		return nil
+	}
+	return ErrTooManyMembers
 }
 
 // SweepSize returns how many things Topics, PlanSweep and Expired go through.

@@ -11,6 +11,10 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
@@ -34,6 +38,7 @@ func (r *rollout) round(t *testing.T, leader int) {
 		}
 		tasks.Go(func() { t.Run("groups", r.useGroups) })
 		tasks.Go(func() { t.Run("pause", r.tryPause) })
+		tasks.Go(func() { t.Run("rewind", r.rewindOverKafka) })
 		tasks.Wait()
 		r.wantAgreement(t)
 	})
@@ -109,6 +114,28 @@ func (r *rollout) tryPause(t *testing.T) {
 				return nil
 			}
 			return err
+		})
+	}
+}
+
+// rewindOverKafka moves a protected group back, which the new level notes in the coordinator's log.
+func (r *rollout) rewindOverKafka(t *testing.T) {
+	name := fmt.Sprint("rewound-", r.rounds)
+	_, err := r.client.CreateTopic(r.ctx, client.TopicSpec{Name: name, Config: testkit.Settings("protect.groups=" + name)})
+	testkit.Must(t, err)
+	franz, err := kgo.NewClient(kgo.SeedBrokers(r.KafkaAddrs()...), kgo.AlwaysRetryEOF())
+	testkit.Must(t, err)
+	defer franz.Close()
+	for _, offset := range []int64{1, 0} {
+		testkit.Retry(t, "a commit", func() error {
+			request := &kmsg.OffsetCommitRequest{Group: name, Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{
+				{Topic: name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset, LeaderEpoch: -1}}},
+			}}
+			response, err := request.RequestWith(r.ctx, franz)
+			if err != nil {
+				return err
+			}
+			return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
 		})
 	}
 }

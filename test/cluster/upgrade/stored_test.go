@@ -35,11 +35,15 @@ const commandKind = 1
 // releaseVersions has the latest version of each state that the release reads.
 var releaseVersions = map[string]uint64{"ReplicaSnapshot": 1, "MetadataState": 1, "CoordinatorState": 1, "PartitionState": 2}
 
-// newEntries is what the traffic must make the brokers store once all are upgraded.
+// newEntries is what the traffic must make the brokers store once all are upgraded. It lacks ForgetProducers, which
+// takes 500,000 producers and 15 minutes, and the metadata's commands, whose log is shortened at each checkpoint.
 var newEntries = []string{
 	"CoordinatorCommand field 23", // Subscribe
 	"CoordinatorCommand field 25", // Assign
+	"CoordinatorCommand field 26", // keep_recent
+	"CoordinatorCommand field 27", // ConfirmRewinds
 	"CommitOffsets field 8",       // ordered
+	"CommitOffsets field 9",       // note_rewinds
 	"PartitionCommand field 10",   // keep_recent_producers
 	"CoordinatorState version 2",
 }
