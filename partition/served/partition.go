@@ -24,6 +24,7 @@ type Partition struct {
 	losses   losses
 	// acknowledgedEnd follows the last batch that this term has committed. Only checkCommitted keeps it.
 	acknowledgedEnd atomic.Int64
+	fullFollower    atomic.Pointer[fullFollower]
 	// These belong to the goroutine that compacts.
 	compactAfter      time.Time
 	compactionBackoff wait.Backoff

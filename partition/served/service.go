@@ -102,6 +102,7 @@ func New(config Config) *Service {
 			compactionBackoff: wait.Backoff{First: firstCompactionPause, Max: maxCompactionPause},
 		}
 	})
+	e.producers.relieve = forward.Serve(e.terms, forward.Repeatable, (*Partition).relieve)
 	backups := newBackups(e)
 	return &Service{newWrites(e), newReads(e), newRetention(e, backups), backups, e}
 }

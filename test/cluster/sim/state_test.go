@@ -2,7 +2,9 @@ package sim_test
 
 import (
 	"bytes"
+	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -84,6 +86,47 @@ func TestNewProducersWaitForABrokersRoomWhileKnownOnesGoOn(t *testing.T) {
 		want(limit + 2)(overGRPC(100, 0))
 		want(limit + 3)(overKafka(101, 0))
 		want(limit)(overGRPC(1, 1))
+	})
+}
+
+func TestNewProducersWaitForTheRoomOfABrokerThatOnlyFollows(t *testing.T) {
+	const limit = 40
+	sim.Test(t, sim.Config{Brokers: 3, MaxProducers: limit}, func(t *testing.T, c *sim.Cluster) {
+		// The first topic's follower is to be the only broker that has the second too.
+		d := c.Connect(client.Config{})
+		var names []string
+		var replicas [][]int32
+		var first, second int
+		for first == second {
+			names = append(names, fmt.Sprint("topic", len(names)))
+			topic, err := d.CreateTopic(t.Context(), client.TopicSpec{Name: names[len(replicas)], ReplicationFactor: 2})
+			testkit.Must(t, err)
+			added := topic.Partitions[0].Replicas
+			if i := slices.IndexFunc(replicas, func(r []int32) bool { return slices.Contains(added, r[1]) && !slices.Contains(added, r[0]) }); i >= 0 {
+				first, second = i, len(replicas)
+			}
+			replicas = append(replicas, added)
+			if len(replicas) > 12 {
+				t.Fatalf("no two of %v will do", replicas)
+			}
+		}
+		for id := range int64(limit / 2) {
+			for _, i := range []int{first, second} {
+				_, err := produceAs(t, c, names[i], id+1, 0)
+				testkit.Must(t, err)
+			}
+		}
+		time.Sleep(3 * time.Second)
+		_, err := produceAs(t, c, names[first], 100, 0)
+		if status.Code(err) != codes.Unavailable || !strings.Contains(err.Error(), fmt.Sprint("the partitions of broker ", replicas[first][1])) {
+			t.Fatalf("a new producer got %v", err)
+		}
+		_, err = produceAs(t, c, names[first], 1, 1)
+		testkit.Must(t, err)
+
+		time.Sleep(15*time.Minute + 10*time.Second)
+		_, err = produceAs(t, c, names[first], 100, 0)
+		testkit.Must(t, err)
 	})
 }
 
