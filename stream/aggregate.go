@@ -41,7 +41,7 @@ func Aggregate[T, A any](s Stream[T], name string, window time.Duration, key fun
 	lost := lostInJSON(reflect.TypeFor[A](), map[reflect.Type]bool{})
 	s.pipeline.require(lost == "", "an aggregate is kept as JSON, which would lose %s", lost)
 	a := aggregator[T, A]{s, s.pipeline.cfg.Name + "/" + name, window, key, add}
-	index := s.pipeline.addTable(name, tableSpec{window, a.settle})
+	index := s.pipeline.addTable(name, tableSpec{size: window, settle: a.settle})
 	step := &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_AGGREGATE, Name: name, WindowMs: window.Milliseconds()}
 	return derive(s, step, a.remake, func(w *work, in []event[T]) ([]event[Window[A]], error) {
 		t := w.state.tables[index]

@@ -20,7 +20,7 @@ import (
 // too, and it is withdrawn if a revision or a late result makes another one the first.
 func (s Stream[T]) Distinct(name string, window time.Duration, key func(T) string) Stream[T] {
 	s.pipeline.require(key != nil, "Distinct needs a function")
-	index := s.pipeline.addTable(name, tableSpec{window, func(t *table, g group, _ []member) error {
+	index := s.pipeline.addTable(name, tableSpec{size: window, settle: func(t *table, g group, _ []member) error {
 		t.put(t.entryKey(g), pipelinelog.Entry{})
 		return nil
 	}})

@@ -21,6 +21,7 @@ import (
 // A record that was made from a window has [HeaderWindow]. If the topic is compacted and the
 // pipeline revises, that is also its default Key, so that the last revision of every window
 // stays. A result that a revision takes back, as when it no longer passes a Filter, gets a tombstone.
+// If the result was read from a topic, the state keeps the Key that encode gave it for [Config.ReviseFor].
 func (s Stream[T]) To(topic string, encode func(T) (client.Record, error)) {
 	s.pipeline.require(encode != nil, "To needs a function")
 	to := topicOutput[T]{topic: topic, encode: encode}
@@ -31,27 +32,10 @@ func (s Stream[T]) To(topic string, encode func(T) (client.Record, error)) {
 	}
 	step := &statepb.PipelineStep{Kind: statepb.PipelineStepKind_PIPELINE_STEP_KIND_TO, Topics: []string{topic}}
 	derive(s, step, s.remake, func(w *work, in []event[T]) ([]event[T], error) {
-		var records []output
-		for i, e := range in {
-			if e.tense != current && !e.withdraws() {
-				continue
-			}
-			r, err := to.record(e)
-			if err != nil {
-				return nil, err
-			}
-			if e.tense == current && i > 0 && in[i-1].withdraws() && e.result != nil && in[i-1].memberID() == e.memberID() {
-				// The revision itself replaces the earlier record, unless encode has put it elsewhere.
-				tombstone := records[len(records)-1]
-				if in[i-1].tense == unknown || (bytes.Equal(tombstone.Key, r.Key) && tombstone.EventTime.Equal(r.EventTime)) {
-					records = records[:len(records)-1]
-				}
-			}
-			records = append(records, r)
-		}
+		records, err := to.records(w, in)
 		w.records = append(w.records, records...)
 		w.outputs += int64(len(records))
-		return nil, nil
+		return nil, err
 	})
 }
 
@@ -69,13 +53,47 @@ type topicOutput[T any] struct {
 	prefix string
 }
 
-// record returns a tombstone for an event that is not current.
-func (to topicOutput[T]) record(e event[T]) (out output, err error) {
-	if e.tense != unknown {
-		if out.Record, err = to.encode(e.value); err != nil {
-			return out, fmt.Errorf("encode %v: %w", e.provenance, err)
+func (to topicOutput[T]) records(w *work, in []event[T]) (records []output, err error) {
+	// withdrawn says that the event before has left a tombstone at the end of records.
+	withdrawn := false
+	for i, e := range in {
+		var r client.Record
+		if e.tense == unknown {
+			r.Key = w.takeKey(to.keyID(e.result))
+			if r.Key == nil && !e.withdraws() {
+				withdrawn = false
+				continue
+			}
+		} else if r, err = to.encode(e.value); err != nil {
+			return nil, fmt.Errorf("encode %v: %w", e.provenance, err)
 		}
+		relayed := e.tense == current && i > 0 && in[i-1].tense == unknown && in[i-1].provenance == e.provenance
+		if relayed && r.Key != nil {
+			if err := w.keepKey(to.keyID(e.result), e.provenance, r.Key); err != nil {
+				return nil, err
+			}
+		}
+		out := to.complete(e, r)
+		if e.tense == current && withdrawn && e.result != nil && in[i-1].memberID() == e.memberID() {
+			// The revision itself replaces the earlier record, unless encode has put it elsewhere.
+			tombstone := records[len(records)-1]
+			sameKey := bytes.Equal(tombstone.Key, out.Key)
+			keyUnknown := in[i-1].tense == unknown && tombstone.compactedKey != nil
+			if keyUnknown || (sameKey && (in[i-1].tense == unknown || tombstone.EventTime.Equal(out.EventTime))) {
+				records = records[:len(records)-1]
+			}
+		}
+		records, withdrawn = append(records, out), e.tense != current
 	}
+	return records, nil
+}
+
+// keyID names a result of this output in the keyTable.
+func (to topicOutput[T]) keyID(r *result) string { return to.topic + " " + to.prefix + r.id }
+
+// complete fills in what encode has left out. It returns a tombstone for an event that is not current.
+func (to topicOutput[T]) complete(e event[T], encoded client.Record) output {
+	out := output{Record: encoded}
 	if e.result != nil {
 		stamp := result{id: to.prefix + e.result.id, revision: e.result.revision}
 		if e.tense != current {
@@ -93,7 +111,7 @@ func (to topicOutput[T]) record(e event[T]) (out output, err error) {
 	if out.EventTime.IsZero() {
 		out.EventTime = time.UnixMilli(e.timeMs)
 	}
-	return out, nil
+	return out
 }
 
 // keyed returns a batch's records with the keys that their topics need. Under the window's own key,

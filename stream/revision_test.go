@@ -295,3 +295,46 @@ func TestAWithdrawalReachesAResultThatARelayGaveAnotherTime(t *testing.T) {
 		t.Errorf("the sink got %v", got)
 	}
 }
+
+func TestARelaysTombstoneHasTheKeyThatEncodeGave(t *testing.T) {
+	r := newRig(t, 1)
+	r.Create("counts", 1)
+	upstream, in := begin(once)
+	stream.Aggregate(in, "count", 5*time.Second, letter, count).
+		Filter(func(w stream.Window[int]) bool { return w.Key != "b" || w.Value < 2 }).
+		To("counts", stream.EncodeJSON)
+	relay := stream.New(stream.Config{Name: "relay", StopAtEnd: true, Logger: testkit.Quiet})
+	stream.From(relay, stream.DecodeJSON[stream.Window[int]], "counts").
+		Filter(func(w stream.Window[int]) bool { return w.Value < 3 }).
+		To("out", func(w stream.Window[int]) (client.Record, error) {
+			key := "own-" + w.Key
+			if w.Key == "c" {
+				key += fmt.Sprint(w.Value)
+			}
+			return client.Record{Key: []byte(key), Value: fmt.Append(nil, w.Value)}, nil
+		})
+	// The relay drops a revision of a, the upstream withdraws b, and c changes its key. Each run loads the state anew.
+	r.feed([]string{"a1 b1 c1 z6", "a2", "a3", "b2", "c2"}, upstream, relay)
+	var got []string
+	for _, record := range r.Records("out") {
+		got = append(got, fmt.Sprintf("%s=%s", record.Key, record.Value))
+	}
+	if want := "[own-a=1 own-b=1 own-c1=1 own-a=2 own-a= own-b= own-c1= own-c2=2]"; fmt.Sprint(got) != want {
+		t.Errorf("the output is %v, want %s", got, want)
+	}
+}
+
+func TestARelayForgetsKeysWhoseTimeIsFinal(t *testing.T) {
+	r := newRig(t, 1)
+	p, in := begin(stream.Config{StopAtEnd: true, DropLate: true})
+	in.To("out", func(string) (client.Record, error) { return client.Record{Key: []byte("own")}, nil })
+	for i, record := range ticks(0, "a1 a5 a9 a2") {
+		record.Headers = []client.Header{{Key: stream.HeaderWindow, Value: fmt.Appendf(nil, "up/count %d a", i)}}
+		r.produce([]client.Record{record})
+		testkit.Must(r.T, r.run(p))
+	}
+	testkit.Must(r.T, r.run(p))
+	if s := r.status(); s.StateEntries != 0 || s.ClosedEntries != 1 {
+		t.Errorf("the status is %+v, want only the latest key", s)
+	}
+}

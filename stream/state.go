@@ -36,7 +36,7 @@ type usage struct{ entries, bytes int64 }
 func (u *usage) add(v usage)      { u.entries, u.bytes = u.entries+v.entries, u.bytes+v.bytes }
 func (u *usage) subtract(v usage) { u.add(usage{-v.entries, -v.bytes}) }
 
-// table is the state of one step.
+// table is the state of one step, or the keyTable.
 type table struct {
 	tableSpec
 	state *state
@@ -52,6 +52,8 @@ type table struct {
 
 type tableSpec struct {
 	size time.Duration
+	// neverOpen is for a table that gives no result, so that nothing waits for the watermark to close its windows.
+	neverOpen bool
 	// settle makes the earliest members of a group a lasting part of its entry.
 	settle func(t *table, g group, members []member) error
 }
@@ -81,7 +83,7 @@ func (g group) String() string {
 
 func newState(specs []tableSpec, watermarkMs int64) *state {
 	s := &state{changed: map[pipelinelog.EntryKey]bool{}}
-	for i, spec := range specs {
+	for i, spec := range slices.Concat(specs, []tableSpec{keyTable}) {
 		s.tables = append(s.tables, &table{
 			tableSpec: spec, state: s, index: uint32(i), open: map[int64]*window{}, closed: map[int64]*window{}, watermarkMs: watermarkMs,
 			memberTimes: map[string]int64{},
@@ -92,7 +94,9 @@ func newState(specs []tableSpec, watermarkMs int64) *state {
 
 func (s *state) bytes() int64 { return s.open.bytes + s.closed.bytes }
 
-func (t *table) hasClosed(timeMs int64) bool { return watermark.Late(timeMs, t.watermarkMs, t.size) }
+func (t *table) hasClosed(timeMs int64) bool {
+	return t.neverOpen || watermark.Late(timeMs, t.watermarkMs, t.size)
+}
 
 // windowsFor returns where the window that holds a time belongs.
 func (t *table) windowsFor(timeMs int64) (map[int64]*window, *usage) {

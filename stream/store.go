@@ -105,7 +105,7 @@ func (s store) readState(ctx context.Context, checkpoint *statepb.PipelineCheckp
 		if err != nil {
 			return err
 		}
-		if int(k.Table) < len(tables) { // or else it is of other code, from before a reset
+		if int(k.Table) < len(loaded.tables) { // or else it is of other code, from before a reset
 			t, finalMs := loaded.tables[k.Table], checkpoint.GetFinalMs()
 			if final := watermark.Late(k.TimeMs, finalMs, t.size) || (k.Member && k.TimeMs < finalMs); present && !final {
 				t.set(k, entry)
