@@ -25,6 +25,7 @@ type Batch struct {
 	// first. Between the two there is nothing to process.
 	after, first int64
 	txn          *Txn
+	calls        *serviceCalls
 }
 
 // Split returns the first n records, and the rest, as batches that can be

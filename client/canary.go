@@ -1,8 +1,10 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -13,11 +15,15 @@ import (
 // has succeeded. A canary's turn is a trial: nothing of it is committed, and its writes to the
 // transaction are aborted. It is of the same topic, since another may need other services.
 //
+// A record that the handler ignores succeeds in any outage. So if the suspect failed in a call of a service,
+// a canary counts only if it makes one too: see serviceCalls. To bound the wait for a bad record, any canary
+// counts after ProcessingTimeout, unless another record has failed in a call as well.
+//
 // The canary is, by preference:
 //
-//  1. The last record that succeeded. To repeat it is what a crash could do as well. Its failure shows
-//     an outage, whatever becomes of a record that may need no service. So the others are asked only
-//     after ProcessingTimeout, in case it is the repetition that fails.
+//  1. The last record that succeeded with a call, if that is known, or else the last that succeeded. To
+//     repeat it is what a crash could do as well. Its failure shows an outage. So the others are then asked
+//     only after ProcessingTimeout, in case it is the repetition that fails.
 //  2. The next record of another partition, which disturbs no order either.
 //  3. A later record of the same partition. That is out of order if the suspect then succeeds, so
 //     it is the last resort: without it, a bad record at the start of a run would never be passed.
@@ -44,15 +50,24 @@ type canarySearch struct {
 	tries, lookAheads int
 	// distance is how many records after the suspect the last canary from its partition was.
 	distance int
+	// otherCallFailed says that a canary has failed in a call of a service.
+	otherCallFailed bool
 }
 
 // try reports whether the handler has just succeeded with some other record. It calls it three times at most.
-func (s *canarySearch) try(ctx context.Context, mayReorder bool) (bool, error) {
+func (s *canarySearch) try(ctx context.Context, suspectCalled, mayReorder bool) (bool, error) {
 	s.tries++
+	shows := func() bool {
+		return s.lastCalled || !suspectCalled || (!s.otherCallFailed && time.Since(s.began) >= s.cfg.ProcessingTimeout)
+	}
+	passes := func(b Batch) bool { return s.trial(ctx, b) && shows() }
 	last, repeatable := s.lastGood[s.suspect.Topic]
 	repeatable = repeatable && last.owned.Err() == nil
-	if repeatable && s.trial(ctx, last) {
-		return true, nil
+	if repeatable && s.trial(ctx, last.Batch) {
+		if shows() {
+			return true, nil
+		}
+		repeatable = false // the handler ignores it
 	}
 	if err := s.readOn(ctx); err != nil {
 		return false, err
@@ -70,14 +85,14 @@ func (s *canarySearch) try(ctx context.Context, mayReorder bool) (bool, error) {
 			others = strangers
 		}
 	}
-	if len(others) > 0 && s.trial(ctx, others[s.tries%len(others)]) {
+	if len(others) > 0 && passes(others[s.tries%len(others)]) {
 		return true, nil
 	}
 	if later.assignment == nil {
 		return false, nil
 	}
 	s.lookAheads++
-	return s.trial(ctx, later), nil
+	return passes(later), nil
 }
 
 // readOn takes more batches in hand, within the memory of one round.
@@ -141,20 +156,47 @@ func (s *canarySearch) laterRecord() (later Batch) {
 }
 
 // trial reports whether the handler succeeds with b.
-func (r *runner) trial(ctx context.Context, b Batch) (succeeded bool) {
-	if r.cfg.Guarantee != ExactlyOnce {
-		return r.handle(ctx, b, nil) == nil
-	}
-	_ = r.producer.Transact(r.finishing, func(tx *Txn) error { // the next attempt meets whatever is wrong with the cluster
-		succeeded = r.handle(ctx, b, tx) == nil
+func (s *canarySearch) trial(ctx context.Context, b Batch) (succeeded bool) {
+	handle := func(tx *Txn) error {
+		err := s.handle(ctx, b, tx)
+		if failed, ok := errors.AsType[*handlerError](err); ok && failed.called {
+			s.otherCallFailed = true
+		}
+		succeeded = err == nil
 		return errTrialOver
-	})
+	}
+	if s.cfg.Guarantee == ExactlyOnce {
+		_ = s.producer.Transact(s.finishing, handle) // the next attempt meets whatever is wrong with the cluster
+	} else {
+		_ = handle(nil)
+	}
 	return succeeded
 }
 
-// noteSuccess keeps the last record of b as its topic's canary.
-func (r *runner) noteSuccess(b Batch) {
-	if r.cfg.DeadLetterTopic != "" && len(b.Records) > 0 {
-		_, r.lastGood[b.Topic] = b.Split(len(b.Records) - 1)
+// goodRecord is one record that the handler has finished.
+type goodRecord struct {
+	Batch
+	// called says that it is known to have called a service.
+	called bool
+}
+
+// noteSuccess chooses a topic's canary. The handler finished b, which is either all that it was given or what preceded a failure.
+func (r *runner) noteSuccess(b Batch, calls *serviceCalls, whole bool) {
+	if calls == nil || len(b.Records) == 0 {
+		return
 	}
+	b.txn, b.calls = nil, nil
+	r.lastCalled = calls.count() > 0
+	i, known := slices.BinarySearchFunc(b.Records, calls.lastCaller.Load(), func(r Record, offset int64) int { return cmp.Compare(r.Offset, offset) })
+	if !known {
+		// Without Each, a call before a failure may be any record's. With it, it is the suspect's.
+		mayHaveCalled := r.lastCalled && (whole || !calls.usedEach.Load())
+		if old := r.lastGood[b.Topic]; old.called && old.owned.Err() == nil && !mayHaveCalled {
+			return
+		}
+		i, known = len(b.Records)-1, whole && r.lastCalled && len(b.Records) == 1
+	}
+	_, rest := b.Split(i)
+	good, _ := rest.Split(1)
+	r.lastGood[b.Topic] = goodRecord{good, known}
 }

@@ -211,3 +211,88 @@ func TestARecordThatTheHandlerIgnoresDoesNotOutweighAGoodOneThatFails(t *testing
 		}
 	})
 }
+
+// save fails as a database's driver does, which also looks at its context.
+func save(ctx context.Context, down bool) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	default:
+	}
+	if down {
+		return errDown
+	}
+	return nil
+}
+
+// bothLoops runs a test with a handler that uses Each, and with one that has a loop of its own.
+func bothLoops(t *testing.T, test func(*testing.T, *cluster, client.GroupConfig, func(func(context.Context, client.Record) error) client.Handler)) {
+	for name, each := range map[string]bool{"Each": true, "a plain loop": false} {
+		t.Run(name, func(t *testing.T) {
+			underBoth(t, 40, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
+				test(t, c, cfg, func(process func(context.Context, client.Record) error) client.Handler {
+					return func(ctx context.Context, b client.Batch) error {
+						if each {
+							return b.Each(func(r client.Record) error { return process(ctx, r) })
+						}
+						for _, r := range b.Records {
+							if err := process(ctx, r); err != nil {
+								return err
+							}
+						}
+						return nil
+					}
+				})
+			})
+		})
+	}
+}
+
+func TestRecordsThatTheHandlerIgnoresDoNotMakeAnOutagePoison(t *testing.T) {
+	bothLoops(t, func(t *testing.T, c *cluster, cfg client.GroupConfig, handler func(func(context.Context, client.Record) error) client.Handler) {
+		left, began := 12, false
+		testkit.Must(t, c.join(cfg).Run(c.Ctx, handler(func(ctx context.Context, r client.Record) error {
+			if r.Offset%4 != 0 {
+				return nil
+			}
+			began = began || r.Offset == 12
+			if began && left > 0 {
+				left--
+				return save(ctx, true)
+			}
+			return save(ctx, r.Offset == 28)
+		})))
+		if got := c.numbersIn("dead"); !slices.Equal(got, []int{28}) {
+			t.Errorf("the dead letters are %v, want only the poison record", got)
+		}
+	})
+}
+
+func TestAnOutageAmongIgnoredRecordsMakesNoDeadLetterHoweverLongItLasts(t *testing.T) {
+	bothLoops(t, func(t *testing.T, c *cluster, cfg client.GroupConfig, handler func(func(context.Context, client.Record) error) client.Handler) {
+		cfg.ProcessingTimeout = 500 * time.Millisecond
+		wantError(t, c.join(cfg).Run(c.Ctx, handler(func(ctx context.Context, r client.Record) error {
+			if r.Offset%2 == 0 {
+				return nil
+			}
+			return save(ctx, true)
+		})), errDown)
+		c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "")
+	})
+}
+
+func TestAPoisonRecordAmongIgnoredOnesGoesAfterProcessingTimeout(t *testing.T) {
+	bothLoops(t, func(t *testing.T, c *cluster, cfg client.GroupConfig, handler func(func(context.Context, client.Record) error) client.Handler) {
+		cfg.ProcessingTimeout, cfg.StopAtEnd = 500*time.Millisecond, false
+		c.run(c.join(cfg), handler(func(ctx context.Context, r client.Record) error {
+			if r.Offset != 7 {
+				return nil
+			}
+			return save(ctx, true)
+		}))
+		c.Eventually("all records", func() bool { return c.describe().Partitions[0].Committed == 40 })
+		if got := c.numbersIn("dead"); !slices.Equal(got, []int{7}) {
+			t.Errorf("the dead letters are %v", got)
+		}
+	})
+}

@@ -56,10 +56,11 @@ func FailedAt(r Record, err error) error {
 // the one that failed had already written to the transaction.
 func (b Batch) Each(process func(Record) error) error {
 	for _, r := range b.Records {
-		writes := b.txn.writeCount()
+		writes, calls := b.txn.writeCount(), b.calls.count()
 		if err := process(r); err != nil {
 			return &recordError{err, TopicPartition{r.Topic, r.Partition}, r.Offset, writes}
 		}
+		b.calls.finished(r.Offset, calls)
 	}
 	return nil
 }
@@ -81,15 +82,17 @@ type handlerError struct {
 	finished, suspects, untried Batch
 	// tainted means that the transaction may hold writes for the suspects, and so cannot commit.
 	tainted bool
+	// called means that the handler may have failed in a call of a service.
+	called bool
 	// undone holds the batches that were finished in the transaction that it aborted.
 	undone []Batch
 }
 
 // blame reads a handler's error. The transaction had writesBefore writes when the handler was called.
 func blame(b Batch, cause error, writesBefore int64) *handlerError {
-	tx := b.txn
-	b.txn = nil
-	e := &handlerError{cause: cause, suspects: b}
+	tx, called := b.txn, b.calls.unexplained()
+	b.txn, b.calls = nil, nil
+	e := &handlerError{cause: cause, suspects: b, called: called}
 	// An error that joins several failures does not say that the records before any of them are finished.
 	if named, ok := errors.AsType[*recordError](cause); ok && !joinsFailures(cause) && named.TopicPartition == b.assignment.TopicPartition {
 		i, found := slices.BinarySearchFunc(b.Records, named.offset, func(r Record, offset int64) int { return cmp.Compare(r.Offset, offset) })

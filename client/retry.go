@@ -117,7 +117,7 @@ func (r *runner) retry(ctx context.Context, failed *handlerError) error {
 		canaryPassed := false
 		if kind == unmarked && r.cfg.DeadLetterTopic != "" && retriesLeft <= 1 {
 			var err error
-			if canaryPassed, err = search.try(ctx, retriesLeft < 0); err != nil {
+			if canaryPassed, err = search.try(ctx, failed.called, retriesLeft < 0); err != nil {
 				return err
 			}
 		}
@@ -140,8 +140,12 @@ func (r *runner) retry(ctx context.Context, failed *handlerError) error {
 				return err
 			}
 		}
+		hadCalled := failed.called
 		if err := r.attempt(ctx, b, nil); !errors.As(err, &failed) {
 			return err
+		}
+		if failed.called && !hadCalled {
+			confirmed = 0 // its canary did not have to call a service
 		}
 	}
 }

@@ -48,7 +48,7 @@ func (g *Group) Run(ctx context.Context, handler Handler) error {
 
 	finishing, cancel := wait.Outlast(ctx, windDown)
 	defer cancel()
-	r := &runner{group: g, cfg: &g.cfg, handler: handler, finishing: finishing, lastGood: map[string]Batch{}}
+	r := &runner{group: g, cfg: &g.cfg, handler: handler, finishing: finishing, lastGood: map[string]goodRecord{}}
 	defer r.closeProducer()
 	// Before the first batch, which may be waiting for this to abort a predecessor's transaction.
 	if err := r.openProducer(ctx); err != nil {
@@ -78,8 +78,10 @@ type runner struct {
 	producer      *TransactionalProducer
 	failedCommits int
 
-	tasks    []task           // in the order in which they are due
-	lastGood map[string]Batch // by topic, the last record that the handler finished
+	tasks    []task                // in the order in which they are due
+	lastGood map[string]goodRecord // by topic
+	// lastCalled says whether the handler called a service when it last succeeded.
+	lastCalled bool
 }
 
 func (r *runner) openProducer(ctx context.Context) (err error) {
@@ -226,7 +228,12 @@ func (r *runner) handle(ctx context.Context, b Batch, tx *Txn) error {
 	defer cancel()
 	b.txn = tx
 	writes := tx.writeCount()
-	err := r.handler(ctx, b)
+	handlerCtx := ctx
+	if r.cfg.DeadLetterTopic != "" {
+		b.calls = watchServiceCalls(ctx)
+		handlerCtx = b.calls
+	}
+	err := r.handler(handlerCtx, b)
 
 	var abortCause error
 	if tx != nil {
@@ -234,7 +241,7 @@ func (r *runner) handle(ctx context.Context, b Batch, tx *Txn) error {
 	}
 	switch {
 	case err == nil && abortCause == nil:
-		r.noteSuccess(b)
+		r.noteSuccess(b, b.calls, true)
 		return nil
 	case b.owned.Err() != nil:
 		return context.Cause(b.owned)
@@ -244,6 +251,6 @@ func (r *runner) handle(ctx context.Context, b Batch, tx *Txn) error {
 		return abortCause
 	}
 	failed := blame(b, cmp.Or(err, abortCause), writes)
-	r.noteSuccess(failed.finished)
+	r.noteSuccess(failed.finished, b.calls, false)
 	return failed
 }
