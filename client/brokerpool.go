@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
@@ -30,9 +31,12 @@ const (
 	suspectFor = time.Second
 )
 
-func dial(address string, security []grpc.DialOption) (*grpc.ClientConn, error) {
+func (p *brokerPool) dial(address string) (conn *brokerConn, err error) {
+	conn = new(brokerConn)
 	// With passthrough, every reconnection resolves the name anew.
-	return grpc.NewClient("passthrough:///"+address, append(slices.Clone(security),
+	conn.grpc, err = grpc.NewClient("passthrough:///"+address, append(slices.Clone(p.options),
+		grpc.WithTransportCredentials(watchedTransport{p.transport, conn}),
+		grpc.WithPerRPCCredentials(&p.pin),
 		grpc.WithNoProxy(),
 		experimental.WithBufferPool(rpccodec.FramePool{}),
 		grpc.WithDisableRetry(),
@@ -45,31 +49,34 @@ func dial(address string, security []grpc.DialOption) (*grpc.ClientConn, error) 
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 200 * time.Millisecond},
 			MinConnectTimeout: 5 * time.Second,
 		}),
-		// Pings replace a connection that died silently while its broker stayed leader.
+		// Pings find a dead connection whose calls are all given up before it is probed.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
 	)...)
+	conn.BrokerServiceClient = pb.NewBrokerServiceClient(conn.grpc)
+	return conn, err
 }
 
 // brokerPool holds a connection to each broker, and knows which to ask first.
 type brokerPool struct {
-	seeds    []string
-	security []grpc.DialOption
-	pin      clusterPin
+	seeds     []string
+	transport credentials.TransportCredentials
+	options   []grpc.DialOption
+	pin       clusterPin
 
 	mu        sync.Mutex
-	conns     map[string]*grpc.ClientConn // nil once closed
-	members   []string                    // as the cluster last listed them
+	conns     map[string]*brokerConn // nil once closed
+	members   []string               // as the cluster last listed them
 	learnedAt time.Time
 	preferred string
 	failedAt  map[string]time.Time
 	turn      int
 }
 
-func newBrokerPool(seeds []string, security []grpc.DialOption) *brokerPool {
-	return &brokerPool{seeds: slices.Clone(seeds), security: security, conns: map[string]*grpc.ClientConn{}, failedAt: map[string]time.Time{}}
+func newBrokerPool(seeds []string, transport credentials.TransportCredentials, options []grpc.DialOption) *brokerPool {
+	return &brokerPool{seeds: slices.Clone(seeds), transport: transport, options: options, conns: map[string]*brokerConn{}, failedAt: map[string]time.Time{}}
 }
 
-func (p *brokerPool) get(address string) (pb.BrokerServiceClient, error) {
+func (p *brokerPool) get(address string) (*brokerConn, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.conns == nil {
@@ -78,12 +85,12 @@ func (p *brokerPool) get(address string) (pb.BrokerServiceClient, error) {
 	conn := p.conns[address]
 	if conn == nil {
 		var err error
-		if conn, err = dial(address, append(slices.Clip(p.security), grpc.WithPerRPCCredentials(&p.pin))); err != nil {
+		if conn, err = p.dial(address); err != nil {
 			return nil, fmt.Errorf("dial %q: %w", address, err)
 		}
 		p.conns[address] = conn
 	}
-	return pb.NewBrokerServiceClient(conn), nil
+	return conn, nil
 }
 
 // order lists every known address, in the order to ask them. It begins with the one
@@ -142,7 +149,7 @@ func (p *brokerPool) close() error {
 	p.mu.Unlock()
 	var errs []error
 	for _, conn := range conns {
-		errs = append(errs, conn.Close())
+		errs = append(errs, conn.grpc.Close())
 	}
 	return errors.Join(errs...)
 }
@@ -178,6 +185,7 @@ func runStream[Req, Resp any](ctx context.Context, brokers *brokerPool, address 
 	if err != nil {
 		return err
 	}
+	defer broker.watch()()
 	stream, err := open(broker, ctx)
 	if err != nil {
 		return err

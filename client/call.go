@@ -185,6 +185,7 @@ func (r *hedgedCall[Resp]) ask(address string) attempt[Resp] {
 	if err != nil {
 		return attempt[Resp]{address: address, err: err}
 	}
+	defer broker.watch()()
 	var reached peer.Peer
 	resp, err := r.send(broker, grpc.Peer(&reached))
 	return attempt[Resp]{address: address, resp: resp, err: fromStatus(err), sent: reached.Addr != nil}

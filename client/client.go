@@ -74,14 +74,14 @@ func New(cfg Config) (*Client, error) {
 			return nil, invalid("broker address %q is not HOST:PORT, such as %s", address, defaultBroker)
 		}
 	}
-	security, err := securityOptions(cfg)
+	transport, options, err := securityOptions(cfg)
 	if err != nil {
 		return nil, err
 	}
 	if cfg.Dial != nil {
-		security = append(security, grpc.WithContextDialer(cfg.Dial))
+		options = append(options, grpc.WithContextDialer(cfg.Dial))
 	}
-	c := &Client{timeout: cmp.Or(cfg.Timeout, defaultTimeout), brokers: newBrokerPool(cfg.Brokers, security)}
+	c := &Client{timeout: cmp.Or(cfg.Timeout, defaultTimeout), brokers: newBrokerPool(cfg.Brokers, transport, options)}
 	c.rawCalls = c.callRaw
 	c.life, c.end = context.WithCancel(context.Background())
 	return c, nil

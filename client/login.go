@@ -11,23 +11,23 @@ import (
 )
 
 // securityOptions returns how connections are encrypted and calls signed.
-func securityOptions(cfg Config) ([]grpc.DialOption, error) {
+func securityOptions(cfg Config) (credentials.TransportCredentials, []grpc.DialOption, error) {
 	switch {
 	case (cfg.User == "") != (cfg.Password == ""):
-		return nil, invalid("a user and a password go together")
+		return nil, nil, invalid("a user and a password go together")
 	case strings.Contains(cfg.User, ":"):
-		return nil, invalid("a user's name has no colon")
+		return nil, nil, invalid("a user's name has no colon")
 	case cfg.TLS == nil && cfg.User != "":
-		return nil, invalid("a password is sent only over TLS, which is not configured")
+		return nil, nil, invalid("a password is sent only over TLS, which is not configured")
 	case cfg.TLS == nil:
-		return []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}, nil
+		return insecure.NewCredentials(), nil, nil
 	}
-	options := []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLS(cfg.TLS))}
+	var options []grpc.DialOption
 	if cfg.User != "" {
 		header := "Basic " + base64.StdEncoding.EncodeToString([]byte(cfg.User+":"+cfg.Password))
 		options = append(options, grpc.WithPerRPCCredentials(basicLogin{"authorization": header}))
 	}
-	return options, nil
+	return credentials.NewTLS(cfg.TLS), options, nil
 }
 
 // notTLS is what crypto/tls says of a server without it. gRPC passes on only the text of a handshake's error.
