@@ -33,6 +33,7 @@ type write struct {
 	outcome    chan written
 	follows    bool
 	stored     func()
+	refusal    *recentRefusal
 }
 
 type written struct {
@@ -69,7 +70,7 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 			case acks == 0:
 				w.queueOrWait(queueCtx, c, p.Partition, transactionalID)
 			default:
-				w.queueOrRefuse(queueCtx, c, p.Partition, transactionalID)
+				w.refusal = w.queueOrRefuse(queueCtx, c, p.Partition, transactionalID)
 			}
 			answer := kmsg.NewProduceResponseTopicPartition()
 			answer.Partition, answer.BaseOffset = p.Partition, -1
@@ -83,7 +84,13 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 	return func() (kmsg.Response, error) {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
-		return finishProduce(ctx, c, response, acks, writes)
+		answer, err := finishProduce(ctx, c, response, acks, writes)
+		for _, w := range writes {
+			if w.refusal != nil {
+				w.refusal.answered(time.Now())
+			}
+		}
+		return answer, err
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
@@ -16,22 +17,24 @@ import (
 const (
 	firstThrottlePause = 10 * time.Millisecond
 	maxThrottlePause   = 200 * time.Millisecond
-	// repeatRefusalFor is how long a refusal is repeated: longer than a round trip, and shorter than clients wait to retry.
+	// repeatRefusalFor is how long a refusal is repeated once it has been answered: longer than a round trip, and shorter than clients wait to retry.
 	repeatRefusalFor = 50 * time.Millisecond
 )
 
 // queueOrRefuse is queue for a producer that hears of a refusal. One without sequence numbers
 // may have sent more batches before it heard, and those must not overtake the retry.
-func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transactionalID string) {
+// It returns a new refusal, which is repeated until the caller says that it is answered.
+func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transactionalID string) *recentRefusal {
 	key := metadata.PartitionID{TopicID: w.topic.GetId(), Partition: number}
 	if err := c.conn.throttled.repeat(key, time.Now()); err != nil && !w.sequenced() {
 		w.outcome <- written{err: err}
-		return
+		return nil
 	}
 	w.queue(ctx, c, number, transactionalID)
 	if err := w.throttled(); err != nil {
-		c.conn.throttled.note(key, err, time.Now())
+		return c.conn.throttled.note(key, err, time.Now())
 	}
+	return nil
 }
 
 // queueOrWait is queue for acks=0. With no answer to carry a refusal, only not reading on can slow that producer.
@@ -67,28 +70,38 @@ func (w write) throttled() error {
 // recentRefusals has the partitions that have just refused a connection's write, to slow it.
 // Only the goroutine that reads requests uses it.
 type recentRefusals struct {
-	byPartition map[metadata.PartitionID]recentRefusal
+	byPartition map[metadata.PartitionID]*recentRefusal
 	sweptAt     time.Time
 }
 
 type recentRefusal struct {
 	refusal error
-	until   time.Time
+	// answeredAt is nil while the answer waits behind those of earlier requests, as it does for a stalled partition.
+	answeredAt atomic.Pointer[time.Time]
 }
 
-func (r *recentRefusals) note(key metadata.PartitionID, refusal error, now time.Time) {
+// answered may be called on any goroutine.
+func (r *recentRefusal) answered(now time.Time) { r.answeredAt.Store(&now) }
+
+func (r *recentRefusal) over(now time.Time) bool {
+	at := r.answeredAt.Load()
+	return at != nil && now.Sub(*at) >= repeatRefusalFor
+}
+
+func (r *recentRefusals) note(key metadata.PartitionID, refusal error, now time.Time) *recentRefusal {
 	if r.byPartition == nil {
-		r.byPartition = map[metadata.PartitionID]recentRefusal{}
+		r.byPartition = map[metadata.PartitionID]*recentRefusal{}
 	}
 	if now.Sub(r.sweptAt) > repeatRefusalFor {
 		r.sweptAt = now
-		maps.DeleteFunc(r.byPartition, func(_ metadata.PartitionID, old recentRefusal) bool { return !now.Before(old.until) })
+		maps.DeleteFunc(r.byPartition, func(_ metadata.PartitionID, old *recentRefusal) bool { return old.over(now) })
 	}
-	r.byPartition[key] = recentRefusal{refusal, now.Add(repeatRefusalFor)}
+	r.byPartition[key] = &recentRefusal{refusal: refusal}
+	return r.byPartition[key]
 }
 
 func (r *recentRefusals) repeat(key metadata.PartitionID, now time.Time) error {
-	if recent := r.byPartition[key]; now.Before(recent.until) {
+	if recent := r.byPartition[key]; recent != nil && !recent.over(now) {
 		return recent.refusal
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 func TestARefusalIsRepeatedOnlyForItsPartitionAndOnlyForAMoment(t *testing.T) {
 	var e recentRefusals
 	now, held, other := time.Now(), metadata.PartitionID{TopicID: "t", Partition: 0}, metadata.PartitionID{TopicID: "t", Partition: 1}
-	e.note(held, errcode.New(errcode.GroupBehind, "behind"), now)
+	e.note(held, errcode.New(errcode.GroupBehind, "behind"), now).answered(now)
 	if e.repeat(held, now.Add(repeatRefusalFor-1)) == nil || e.repeat(other, now) != nil || e.repeat(held, now.Add(repeatRefusalFor)) != nil {
 		t.Errorf("the refusal is repeated wrongly: %+v", e)
 	}

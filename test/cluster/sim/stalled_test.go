@@ -2,14 +2,18 @@ package sim_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/test/cluster/sim"
 )
@@ -24,12 +28,8 @@ func TestPartitionsWhoseFollowersStallHoldUpNoOther(t *testing.T) {
 	}{{"one", 1, false}, {"four", 4, false}, {"four, over Kafka's protocol", 4, true}} {
 		t.Run(test.name, func(t *testing.T) {
 			sim.Test(t, sim.Config{}, func(t *testing.T, c *sim.Cluster) {
-				d := c.Connect(client.Config{})
-				_, err := d.CreateTopic(d.Ctx, client.TopicSpec{Name: "single", ReplicationFactor: 1})
-				testkit.Must(t, err)
-				leader := c.Leader("single", 0)
-				stalled := slices.DeleteFunc(d.Create("orders", 12).Partitions, func(p client.Partition) bool { return int(p.Leader) != leader })[:test.stalled]
-				d.AwaitHealth()
+				leader, led := withSingle(t, c, 12)
+				d, stalled := c.Connect(client.Config{}), led[:test.stalled]
 
 				sends := make([]func(ctx context.Context, topic string, partition int32, value []byte) (wait func() error), writers+1)
 				for i := range sends {
@@ -37,16 +37,14 @@ func TestPartitionsWhoseFollowersStallHoldUpNoOther(t *testing.T) {
 					if test.kafka {
 						sends[i] = franzSender(c)
 					}
-					testkit.Must(t, sends[i](d.Ctx, "orders", stalled[i%len(stalled)].Partition, nil)(), sends[i](d.Ctx, "single", 0, nil)())
+					testkit.Must(t, sends[i](d.Ctx, "orders", stalled[i%len(stalled)], nil)(), sends[i](d.Ctx, "single", 0, nil)())
 				}
-				for _, id := range c.IDs(leader) {
-					c.SlowDisk(id, time.Hour)
-				}
+				heal := stallFollowers(c, leader)
 				value := make([]byte, recordBytes)
 				var waits []func() error
 				for i, send := range sends[:writers] {
 					for range batches {
-						waits = append(waits, send(d.Ctx, "orders", stalled[i%len(stalled)].Partition, value))
+						waits = append(waits, send(d.Ctx, "orders", stalled[i%len(stalled)], value))
 					}
 				}
 				time.Sleep(100 * time.Millisecond)
@@ -62,9 +60,7 @@ func TestPartitionsWhoseFollowersStallHoldUpNoOther(t *testing.T) {
 				}
 				runAll(ctx, t, jobs)
 
-				for _, id := range c.IDs(leader) {
-					c.HealDisk(id)
-				}
+				heal()
 				for _, wait := range waits {
 					testkit.Must(t, wait())
 				}
@@ -111,11 +107,74 @@ func TestAStalledPartitionHoldsUpNoOthersRetention(t *testing.T) {
 		for number := range int32(3) {
 			d.Produce(client.ProducerConfig{Partitioner: func(client.Record, int) int32 { return number }}, client.Record{Topic: "orders"})
 		}
-		for _, id := range c.IDs(leader) {
-			c.SlowDisk(id, time.Hour)
-		}
+		stallFollowers(c, leader)
 		time.Sleep(3 * time.Second)
 		d.Send(client.Record{Topic: "single"})
 		testkit.Until(testkit.ContextFor(t, 4*time.Second), t, "the record expires", func() bool { return d.Offsets("single")[0].StartOffset == 1 })
+	})
+}
+
+// withSingle creates "single", with one replica, and "orders". It returns their common leader, and the partitions of "orders" that it leads.
+func withSingle(t *testing.T, c *sim.Cluster, partitions int32, settings ...string) (leader int, led []int32) {
+	d := c.Connect(client.Config{})
+	_, err := d.CreateTopic(d.Ctx, client.TopicSpec{Name: "single", ReplicationFactor: 1, Config: testkit.Settings(settings...)})
+	testkit.Must(t, err)
+	leader = c.Leader("single", 0)
+	for _, p := range d.Create("orders", partitions, settings...).Partitions {
+		if int(p.Leader) == leader {
+			led = append(led, p.Partition)
+		}
+	}
+	d.AwaitHealth()
+	return leader, led
+}
+
+func stallFollowers(c *sim.Cluster, leader int) (heal func()) {
+	for _, id := range c.IDs(leader) {
+		c.SlowDisk(id, time.Hour)
+	}
+	return func() {
+		for _, id := range c.IDs(leader) {
+			c.HealDisk(id)
+		}
+	}
+}
+
+// The refusal's answer waits behind that of a stalled batch, so the producer sends on for as long as the stall lasts.
+func TestNoKafkaBatchOvertakesOneThatAStalledPartitionRefused(t *testing.T) {
+	sim.Test(t, sim.Config{}, func(t *testing.T, c *sim.Cluster) {
+		leader, led := withSingle(t, c, 3)
+		broker := c.Franz(kgo.MaxVersions(kversion.V3_6_0())).Broker(leader)
+		send := func(valueBytes int) <-chan error {
+			var builder batch.Builder
+			builder.Add(batch.Record{TimeMs: time.Now().UnixMilli(), Value: make([]byte, valueBytes)})
+			request := &kmsg.ProduceRequest{Acks: -1, Topics: []kmsg.ProduceRequestTopic{{Topic: "orders", Partitions: []kmsg.ProduceRequestTopicPartition{
+				{Partition: led[0], Records: builder.Finish(batch.Options{Producer: batch.NoProducer})},
+			}}}}
+			result := make(chan error, 1)
+			go func() {
+				response, err := broker.Request(t.Context(), request)
+				if err == nil {
+					err = kerr.ErrorForCode(response.(*kmsg.ProduceResponse).Topics[0].Partitions[0].ErrorCode)
+				}
+				result <- err
+			}()
+			return result
+		}
+		testkit.Must(t, <-send(1))
+		heal := stallFollowers(c, leader)
+		first := send(600_000)
+		time.Sleep(1200 * time.Millisecond)
+		second := send(600_000)
+		time.Sleep(500 * time.Millisecond)
+		third := send(1)
+		time.Sleep(100 * time.Millisecond)
+		heal()
+		testkit.Must(t, <-first)
+		if second, third := <-second, <-third; !errors.Is(second, kerr.NotEnoughReplicas) || !errors.Is(third, kerr.NotEnoughReplicas) {
+			t.Fatalf("the second batch got %v, and the third %v", second, third)
+		}
+		time.Sleep(100 * time.Millisecond)
+		testkit.Must(t, <-send(600_000))
 	})
 }
