@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // Allocated returns the bytes that the process allocates while work runs. Its test must not be parallel.
@@ -13,6 +14,13 @@ func Allocated(work func()) int {
 	work()
 	runtime.ReadMemStats(&after)
 	return int(after.TotalAlloc - before.TotalAlloc)
+}
+
+// CPU returns the processor time that the process uses while work runs. Its test must not be parallel.
+func CPU(work func()) time.Duration {
+	began := cpuNs()
+	work()
+	return time.Duration(cpuNs() - began)
 }
 
 // Tenfold benchmarks a decoder at its usual size and at ten times that. It reports the processor time and the
