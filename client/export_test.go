@@ -12,12 +12,13 @@ import (
 // Intercept passes the unary calls of a new client through hook, so that tests
 // can lose the requests and answers of real brokers.
 func (c *Client) Intercept(hook grpc.UnaryClientInterceptor) error {
+	plain := c.brokers.options
+	defer func() { c.brokers.options = plain }()
+	c.brokers.options = append(slices.Clip(plain), grpc.WithUnaryInterceptor(hook))
 	for _, address := range c.brokers.seeds {
-		conn, err := dial(address, append(slices.Clip(c.brokers.security), grpc.WithUnaryInterceptor(hook)))
-		if err != nil {
+		if _, err := c.brokers.get(address); err != nil {
 			return err
 		}
-		c.brokers.conns[address] = conn
 	}
 	return nil
 }
