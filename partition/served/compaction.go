@@ -32,11 +32,12 @@ func (s *Retention) compactTopics(ctx context.Context) {
 	for wait.Sleep(ctx, time.Second) {
 		for _, topic := range s.Metadata.View().Topics() {
 			for number, p := range s.leading(topic) {
-				if time.Now().Before(p.compactAfter) {
+				if time.Now().Before(p.compactAfter) || p.share.isStalled() {
 					continue
 				}
 				if err := p.compact(ctx, topic, number); err == nil {
 					p.compactionBackoff.Reset()
+					p.compactionPatience = 0
 				} else if ctx.Err() == nil && !p.leader.Ended() {
 					pause := p.compactionBackoff.Next()
 					p.compactAfter = time.Now().Add(pause)
@@ -64,10 +65,31 @@ func (p *Partition) roomToCompact(ctx context.Context) error {
 	return nil
 }
 
+// commitInTime keeps a partition that has stalled from holding up the compaction of the others. Giving up wastes
+// the run, so a commit may take as long as the run has so far. The next run is twice as patient, in case the disks are only slow.
+func (p *Partition) commitInTime(ctx context.Context, began time.Time, commit func(context.Context) error) error {
+	patience := max(stallAfter, p.compactionPatience, time.Since(began))
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	err := commit(ctx)
+	if err != nil && ctx.Err() != nil {
+		p.compactionPatience = 2 * patience
+	}
+	return err
+}
+
 func (p *Partition) compact(ctx context.Context, topic *metadata.Topic, number int32) error {
-	if p.leader.Applied().CompactionPending() {
+	began := time.Now()
+	commit := func(command *statepb.PartitionCommand, body []byte) error {
+		return p.commitInTime(ctx, began, func(ctx context.Context) error {
+			_, err := p.commit(ctx, command, body)
+			return err
+		})
+	}
+	// A command that was given up may still be applied, and must not be while the next run reads. The drop follows it in the log.
+	if p.compactionPatience > 0 || p.leader.Applied().CompactionPending() {
 		drop := &statepb.PartitionCommand{Kind: &statepb.PartitionCommand_FinishCompaction{FinishCompaction: &statepb.FinishCompaction{}}}
-		if _, err := p.commit(ctx, drop, nil); err != nil {
+		if err := commit(drop, nil); err != nil {
 			return err
 		}
 	}
@@ -99,14 +121,14 @@ func (p *Partition) compact(ctx context.Context, topic *metadata.Topic, number i
 		},
 		Commit: func(command *statepb.PartitionCommand, body []byte) error {
 			if command.GetFinishCompaction() != nil {
-				return p.finishCompaction(ctx, topic, number, command, unread())
+				from := unread()
+				return p.commitInTime(ctx, began, func(ctx context.Context) error { return p.finishCompaction(ctx, topic, number, command, from) })
 			}
 			if err := p.roomToCompact(ctx); err != nil {
 				return err
 			}
 			command.TimeMs = p.leader.Now().UnixMilli()
-			_, err := p.commit(ctx, command, body)
-			return err
+			return commit(command, body)
 		},
 	})
 	return err

@@ -28,6 +28,8 @@ type Partition struct {
 	// These belong to the goroutine that compacts.
 	compactAfter      time.Time
 	compactionBackoff wait.Backoff
+	// compactionPatience is 0 unless a run has given up on a commit since the last that succeeded.
+	compactionPatience time.Duration
 }
 
 func (p *Partition) commit(ctx context.Context, command *statepb.PartitionCommand, body []byte) (*statepb.PartitionResult, error) {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
@@ -51,10 +52,12 @@ type Writes struct {
 	*env
 	produce forward.Method[*api.ProduceRequest, *api.ProduceResponse]
 	mark    forward.Method[*statepb.Marker, *statepb.PartitionResult]
+	// stalledCalls has maxStalledCallBytes.
+	stalledCalls *semaphore.Weighted
 }
 
 func newWrites(e *env) *Writes {
-	s := &Writes{env: e, mark: forward.Serve(e.terms, forward.Repeatable, (*Partition).writeMarker)}
+	s := &Writes{env: e, mark: forward.Serve(e.terms, forward.Repeatable, (*Partition).writeMarker), stalledCalls: semaphore.NewWeighted(maxStalledCallBytes)}
 	s.produce = forward.Register(e.Router, forward.Once, s.appendAndWait)
 	return s
 }
@@ -75,6 +78,8 @@ func (s *Writes) Produce(ctx context.Context, request *api.ProduceRequest) (*api
 	return response, countFailure(ctx, failures, err)
 }
 
+// appendAndWait is for a unary call. That keeps its request until the answer, on every broker that it has
+// passed through and in memory that all clients share. So only a few may wait for a stalled partition.
 func (s *Writes) appendAndWait(ctx context.Context, _ forward.Leader, request *api.ProduceRequest) (*api.ProduceResponse, error) {
 	type outcome struct {
 		response *api.ProduceResponse
@@ -82,8 +87,24 @@ func (s *Writes) appendAndWait(ctx context.Context, _ forward.Leader, request *a
 	}
 	done := make(chan outcome, 1)
 	// The broker that the client asked counts a failure.
-	s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, nil,
+	p := s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, nil,
 		func(response *api.ProduceResponse, err error) { done <- outcome{response, err} })
+	if p != nil {
+		if stalls := p.share.stalls.Next(); !p.share.isStalled() {
+			select {
+			case out := <-done:
+				return out.response, out.err
+			case <-stalls:
+			case <-ctx.Done():
+			}
+		}
+		bytes := int64(proto.Size(request) + len(request.GetRecords())*plainRecordBytes)
+		if s.stalledCalls.TryAcquire(bytes) {
+			defer s.stalledCalls.Release(bytes)
+		} else if len(done) == 0 && ctx.Err() == nil {
+			return nil, errStalledCall
+		}
+	}
 	select {
 	case out := <-done:
 		return out.response, out.err
@@ -105,17 +126,18 @@ func (s *Writes) AppendKafka(ctx context.Context, request *api.ProduceRequest, f
 	s.append(ctx, request, &statepb.AppendBatch{KeepsEpoch: true, Follows: follows}, &s.Host.Counters().ProduceErrors, reply)
 }
 
-func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch, failures *counters.Errors, reply func(*api.ProduceResponse, error)) {
+// append returns the partition that the batch was proposed to, or nil if it was refused before that.
+func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch, failures *counters.Errors, reply func(*api.ProduceResponse, error)) *Partition {
 	began := time.Now()
 	p, proposal, err := s.prepare(ctx, request, command)
 	if err != nil {
 		reply(nil, countFailure(ctx, failures, err))
-		return
+		return nil
 	}
 	charge, err := p.share.admit(ctx, proposal.Body)
 	if err != nil {
 		reply(nil, countFailure(ctx, failures, err))
-		return
+		return nil
 	}
 	header, _ := batch.ParseHeader(proposal.Body) // it has been validated
 	// The callbacks must not refer to the request: a batch that is in the log takes no memory.
@@ -150,6 +172,7 @@ func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, comman
 	if acks == api.Acks_ACKS_NONE {
 		early()
 	}
+	return p
 }
 
 // checkCommitted checks the first two invariants for a batch that is about to be acknowledged.

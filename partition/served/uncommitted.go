@@ -21,10 +21,15 @@ const (
 	// A partition that has batches waiting and commits none for stallAfter is stalled. It then takes more only up to stalledShareBytes.
 	stallAfter        = time.Second
 	stalledShareBytes = 1 << 20
+	// maxStalledCallBytes bounds the requests that a node's unary calls keep while they wait for stalled partitions.
+	maxStalledCallBytes = 8 << 20
 )
 
 // ErrStalled refuses a batch that would wait behind others which are not being committed. The batch was not written.
 var ErrStalled = errcode.New(errcode.Unavailable, "the partition is not committing the batches that it has: a majority of its replicas is slow")
+
+var errStalledCall = errcode.New(errcode.OutcomeUnknown,
+	"the partition has stalled with the batch in its log, and too many calls are waiting for such batches: a majority of its replicas is slow")
 
 // share is one partition's part of the node's uncommitted bytes.
 //
@@ -47,6 +52,8 @@ type share struct {
 	watchdog *time.Timer
 	watching bool
 	changed  wait.Signal
+	// stalls is broadcast when stalled is set.
+	stalls wait.Signal
 }
 
 // charge is one batch's part of a share.
@@ -117,7 +124,16 @@ func (s *share) checkStalled() {
 		return
 	}
 	s.watching, s.stalled = false, s.pending > 0
+	if s.stalled {
+		s.stalls.Broadcast()
+	}
 	s.settle()
+}
+
+func (s *share) isStalled() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.stalled
 }
 
 // settle gives the node back what the share no longer needs of it. It needs s.mu held.

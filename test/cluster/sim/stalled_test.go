@@ -15,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/testkit"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster/sim"
 )
 
@@ -138,6 +139,59 @@ func stallFollowers(c *sim.Cluster, leader int) (heal func()) {
 			c.HealDisk(id)
 		}
 	}
+}
+
+func TestUnaryCallsToStalledPartitionsLeaveRoomForOthers(t *testing.T) {
+	sim.Test(t, sim.Config{}, func(t *testing.T, c *sim.Cluster) {
+		leader, led := withSingle(t, c, 12)
+		records := []*api.Record{{Value: make([]byte, 950_000)}}
+		produce := func(ctx context.Context, topic string, partition int32) error {
+			return errOf(c.API(leader).Produce(ctx, &api.ProduceRequest{Topic: topic, Partition: partition, Records: records}))
+		}
+		heal, results := stallFollowers(c, leader), make(chan error, 55)
+		for i := range cap(results) {
+			go func() { results <- produce(t.Context(), "orders", led[i%len(led)]) }()
+			time.Sleep(10 * time.Millisecond)
+		}
+		ctx := testkit.ContextFor(t, 3*time.Second)
+		runAll(ctx, t, map[string]func() error{"another partition's writer": untilAvailable(ctx, func() error { return produce(ctx, "single", 0) })})
+		heal()
+		waited := 0
+		for range cap(results) {
+			if <-results == nil {
+				waited++
+			}
+		}
+		if waited < 8 {
+			t.Errorf("%d calls waited out the stall, and there is room for 8", waited)
+		}
+	})
+}
+
+func TestAStalledPartitionHoldsUpNoOthersCompaction(t *testing.T) {
+	sim.Test(t, sim.Config{}, func(t *testing.T, c *sim.Cluster) {
+		leader, led := withSingle(t, c, 3, "cleanup.policy=compact", "min.compaction.lag.ms=1000", "max.compaction.lag.ms=1000")
+		ctx, broker := testkit.ContextFor(t, time.Minute), c.API(leader)
+		writeTwice := func(topic string, partition int32) (compacted func() bool) {
+			record := &api.Record{Key: []byte("k"), Value: []byte("v")}
+			testkit.Must(t, errOf(broker.Produce(ctx, &api.ProduceRequest{Topic: topic, Partition: partition, Records: []*api.Record{record, record}})))
+			return func() bool {
+				fetched, err := broker.Fetch(ctx, &api.FetchRequest{Topic: topic, Partition: partition})
+				return err == nil && len(fetched.GetRecords()) == 1
+			}
+		}
+		stalled := writeTwice("orders", led[0])
+		heal := stallFollowers(c, leader)
+		time.Sleep(2 * time.Second)
+		testkit.Until(testkit.ContextFor(t, 4*time.Second), t, "the other partition is compacted", writeTwice("single", 0))
+
+		// Every commit takes longer than the first run waited.
+		heal()
+		for _, id := range c.IDs(leader) {
+			c.SlowDisk(id, 1500*time.Millisecond)
+		}
+		testkit.Until(ctx, t, "the slow partition is compacted", stalled)
+	})
 }
 
 // The refusal's answer waits behind that of a stalled batch, so the producer sends on for as long as the stall lasts.
