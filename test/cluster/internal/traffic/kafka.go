@@ -95,7 +95,7 @@ func (a *actor) dialKafka(options ...kgo.Opt) (k *kafkaClient, err error) {
 		kgo.ProducerBatchCompression(pick(a.random, kgo.NoCompression(), kgo.SnappyCompression(), kgo.Lz4Compression())),
 		kgo.ProduceRequestTimeout(hastyTimeout/2), kgo.RequestTimeoutOverhead(hastyTimeout/2), kgo.FetchMaxWait(a.stretch(hastyTimeout/4, hastyTimeout)),
 		kgo.MetadataMinAge(backoff), kgo.RetryBackoffFn(func(int) time.Duration { return backoff }),
-		kgo.MetadataMaxAge(time.Hour),
+		kgo.MetadataMaxAge(5*time.Second), // It learns in no other way that its coordinator has a new address.
 	)...)
 	if err != nil {
 		return nil, err
