@@ -65,6 +65,10 @@ func (s *Metadata) syncWithTime(ctx context.Context) (_ *metadata.View, nowMs in
 	if err != nil {
 		return nil, 0, err
 	}
+	// Waiting would be in vain, and franz-go stays with a coordinator that lets its requests time out.
+	if g := s.Host.Group(metadata.GroupID); g != nil && g.Err() != nil && s.View().Index() < result.GetIndex() {
+		return nil, 0, errcode.New(errcode.Unavailable, "broker %d cannot catch up with the cluster's metadata: its replica has stopped", s.Self.Node)
+	}
 	view, err := s.WaitFor(ctx, result.GetIndex())
 	if err != nil {
 		return nil, 0, errcode.New(errcode.Unavailable, "broker %d has not caught up with the cluster's metadata", s.Self.Node)
