@@ -56,7 +56,7 @@ func (k *kafkaClient) OnBrokerE2E(_ kgo.BrokerMetadata, _ int16, e2e kgo.BrokerE
 	k.refreshAfterTimeout(e2e.Err())
 }
 
-// refreshAfterTimeout stands in for a MetadataMaxAge of a few seconds, which would poll through a rest.
+// refreshAfterTimeout spares the client the wait for its MetadataMaxAge.
 // A franz-go producer keeps trying a leader that is silent until its metadata is that old.
 func (k *kafkaClient) refreshAfterTimeout(err error) {
 	if network, ok := errors.AsType[net.Error](err); ok && network.Timeout() {
