@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 )
@@ -65,6 +64,7 @@ type world struct {
 	path         string
 	config       PoolConfig
 	segmentBytes int64
+	device       *faultfs.Disk
 	disk         *faultfs.FS
 	pool         *Pool
 	log          *Log
@@ -76,8 +76,9 @@ type world struct {
 	before, after model
 }
 
-func (w *world) boot(seed uint64) {
-	w.disk = faultfs.New(seed, faultfs.SkipRealSync())
+// boot starts a process on a disk that is in memory, since the real one would be most of these tests' time.
+func (w *world) boot(device *faultfs.Disk) {
+	w.device, w.disk = device, device.Boot()
 	w.config.FS = w.disk
 	w.pool = NewPool(w.config)
 }
@@ -250,11 +251,11 @@ func (w *world) recoverFromKill() {
 }
 
 // recover cuts the power if it is still on, and boots.
-func (w *world) recover(seed uint64) {
+func (w *world) recover() {
 	w.t.Helper()
 	testkit.Must(w.t, w.disk.PowerCut())
 	w.close()
-	w.boot(seed)
+	w.boot(w.device.Clone()) // which has none of the faults
 	w.reopen()
 }
 
@@ -262,7 +263,7 @@ func (w *world) recover(seed uint64) {
 func (w *world) reopen() {
 	w.t.Helper()
 	w.term++
-	report, inspectErr := Inspect(vfs.OS, w.path)
+	report, inspectErr := Inspect(w.device.Raw(), w.path)
 	l, recovery, err := w.pool.Open(w.path)
 	if errors.Is(err, fs.ErrNotExist) && (!w.before.exists || !w.after.exists) {
 		w.before, w.after = model{}, model{}

@@ -2,7 +2,6 @@ package segment
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"testing"
 
@@ -14,18 +13,17 @@ import (
 
 // On a failure rapid prints its seed, and the shortest history that shows it.
 func TestRandomHistoriesWithPowerCutsMatchTheModel(t *testing.T) {
-	root := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		w := &world{
-			t: t, path: filepath.Join(root, "log"),
+			t: t, path: "/log",
 			segmentBytes: rapid.SampledFrom([]int64{1, 3000, 200_000}).Draw(t, "segmentBytes"),
 			config: PoolConfig{
 				MaxOpenFiles:   rapid.IntRange(1, 4).Draw(t, "maxOpenFiles"),
 				TailCacheBytes: rapid.SampledFrom([]int64{0, 2000, 1 << 20}).Draw(t, "cacheBytes"),
 			},
 		}
-		w.boot(rapid.Uint64().Draw(t, "seed"))
-		defer func() { w.close(); testkit.Must(t, os.RemoveAll(w.path)) }()
+		w.boot(faultfs.NewDisk(rapid.Uint64().Draw(t, "seed")))
+		defer w.close()
 		for range rapid.IntRange(10, 60).Draw(t, "steps") {
 			cut := rapid.IntRange(0, 7).Draw(t, "cut") == 7
 			if cut {
@@ -33,7 +31,7 @@ func TestRandomHistoriesWithPowerCutsMatchTheModel(t *testing.T) {
 			}
 			_ = w.randomStep(t)
 			if cut {
-				w.recover(rapid.Uint64().Draw(t, "seed"))
+				w.recover()
 			} else if w.log != nil {
 				w.randomRead(t)
 				w.check()
@@ -127,12 +125,11 @@ func TestAPowerCutOrKillAtEveryStepKeepsWhatWasSynced(t *testing.T) {
 	}
 	for name, operation := range operations {
 		t.Run(name, func(t *testing.T) {
-			path := filepath.Join(t.TempDir(), "logs", "log")
 			for call, finished := 1, false; !finished; call++ {
 				for i := range 12 {
 					seed := uint64(100*call + i)
-					w := &world{t: labelled{t, fmt.Sprintf("call %d, seed %d", call, seed)}, path: path, segmentBytes: 2500}
-					w.boot(seed)
+					w := &world{t: labelled{t, fmt.Sprintf("call %d, seed %d", call, seed)}, path: "/logs/log", segmentBytes: 2500}
+					w.boot(faultfs.NewDisk(seed))
 					prepare(w)
 					if i%3 == 0 {
 						w.killAtCall(call)
@@ -141,10 +138,9 @@ func TestAPowerCutOrKillAtEveryStepKeepsWhatWasSynced(t *testing.T) {
 					} else {
 						w.disk.PowerCutAtCall(call)
 						finished = operation(w) == nil
-						w.recover(seed)
+						w.recover()
 					}
-					w.goOn(seed)
-					testkit.Must(t, os.RemoveAll(filepath.Dir(path)))
+					w.goOn()
 				}
 			}
 		})
@@ -152,20 +148,20 @@ func TestAPowerCutOrKillAtEveryStepKeepsWhatWasSynced(t *testing.T) {
 }
 
 // goOn checks that what was recovered takes writes and keeps them.
-func (w *world) goOn(seed uint64) {
+func (w *world) goOn() {
 	if w.log == nil {
 		testkit.Must(w.t, w.create(5))
 	}
 	testkit.Must(w.t, w.append(100), w.sync(maxIndex))
-	w.recover(seed)
+	w.recover()
 	w.close()
 }
 
 func TestAnInterruptedRemoveNeverLeavesAShorterLog(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "log")
+	const path = "/log"
 	for seed := range uint64(150) {
 		w := &world{t: labelled{t, fmt.Sprint("seed ", seed)}, path: path, segmentBytes: 1}
-		w.boot(seed)
+		w.boot(faultfs.NewDisk(seed))
 		testkit.Must(w.t, w.create(0), w.append(1, 1, 1), w.sync(3))
 		// All is removed by then, and the least of it is durable.
 		w.disk.FailWhen(func(op faultfs.Op, synced string) error {
@@ -175,7 +171,7 @@ func TestAnInterruptedRemoveNeverLeavesAShorterLog(t *testing.T) {
 			return nil
 		})
 		testkit.WantError(w.t, w.remove(), faultfs.ErrPowerCut)
-		w.recover(seed)
+		w.recover()
 		w.close()
 	}
 }
