@@ -24,6 +24,9 @@ const (
 	joinSeed int32 = 0
 )
 
+// lostDirectory may be the only sign of a volume that is not mounted, since the cluster heals.
+const lostDirectory = "this broker has lost its directory, and rejoins its cluster as a new member; if its volume is only not mounted, restart it on that"
+
 func (n *Node) hello() *peerpb.Hello {
 	identity := n.identity.Load()
 	return &peerpb.Hello{
@@ -109,6 +112,9 @@ func (n *Node) findCluster() (map[int32]string, error) {
 			if err := n.checkIDIsFree(cluster, addresses); err != nil {
 				return nil, err
 			}
+			if n.replacesADirectory(founders, addresses) {
+				n.logger.Warn(lostDirectory, "cluster", cluster, "dir", n.options.Dir)
+			}
 			if len(n.seeds()) == 0 && n.addressIsChosen() {
 				n.hiddenUntil.Store(new(time.Now().Add(oldPeersCallWithin)))
 			}
@@ -124,6 +130,13 @@ func (n *Node) findCluster() (map[int32]string, error) {
 		}
 	}
 	return addresses, nil
+}
+
+// replacesADirectory reports whether a cluster that this node is about to enter knows its id from another disk.
+func (n *Node) replacesADirectory(founders []*peerpb.Hello, addresses map[int32]string) bool {
+	identity := n.identity.Load()
+	_, listed := addresses[identity.Node]
+	return listed && !slices.ContainsFunc(founders, func(f *peerpb.Hello) bool { return f.GetMember().GetDisk() == identity.Disk })
 }
 
 // checkIDIsFree asks whoever has this node's id. The metadata's leader would refuse

@@ -159,8 +159,7 @@ func (n *Node) giveWay(m *member, d *displaced) error {
 		return fmt.Errorf("%s, and data directory %q is empty: start this broker on its own directory, or with --id %d --join %s; "+
 			"to found a new cluster here, give --id 1", d.Error(), n.options.Dir, d.id, join)
 	}
-	n.logger.Warn("this broker has lost its directory, and rejoins its cluster as a new member; if its volume is only not mounted, restart it on that",
-		"cluster", d.by.GetHello().GetClusterId(), "called_by", join)
+	n.logger.Warn(lostDirectory, "cluster", d.by.GetHello().GetClusterId(), "dir", n.options.Dir, "called_by", join)
 	return n.recordCluster(d.by.GetHello().GetClusterId(), d.by.GetFounders())
 }
 

@@ -45,6 +45,31 @@ func TestABrokerRejoinsOnItsOwnDirectoryAfterAStartOnAnEmptyOne(t *testing.T) {
 	})
 }
 
+func TestOnlyABrokerThatHasLostItsDirectoryWarnsOfThat(t *testing.T) {
+	onSite(t, sim.Config{Spares: 2}, func(t *testing.T, s *site) {
+		testkit.Must(t, s.Join(s.d.Ctx, 4))
+		s.wantHealth()
+		// A founder and a newcomer are wiped, one broker only restarts, and a free id is used again.
+		for _, id := range []int{2, 4} {
+			s.Kill(id)
+			testkit.Must(t, s.Wipe(id), s.Join(s.d.Ctx, id))
+			s.wantHealth()
+		}
+		s.Kill(1)
+		s.start(1)
+		s.wantHealth()
+		s.decommission(3)
+		s.wantStop(3, broker.ErrDecommissioned)
+		s.startWith(5, as(3))
+		s.wantWhole()
+		for id, want := range map[int]int{1: 0, 2: 1, 3: 0, 4: 1, 5: 0} {
+			if got := s.Trace().Count(id, "has lost its directory"); got != want {
+				t.Errorf("machine %d warned %d times, want %d", id, got, want)
+			}
+		}
+	})
+}
+
 func TestADecommissionedBrokerThatWasAwayStopsAndShowsNothingOld(t *testing.T) {
 	for name, leaveAndReturn := range map[string]func(s *site, remove func()){
 		"down": func(s *site, remove func()) {
