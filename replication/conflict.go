@@ -25,8 +25,12 @@ type conflictError struct {
 }
 
 func (e *conflictError) Error() string {
-	return fmt.Sprintf("the leader lacks entries %d to %d, which may have been acknowledged: another broker's directory was rolled back, copied or cut short",
-		e.agreed+1, e.last.Index)
+	worth := "hold no data, so no copy is kept"
+	if e.commands {
+		worth = "may have been acknowledged"
+	}
+	return fmt.Sprintf("the leader lacks entries %d to %d, which %s: a broker's directory was rolled back, copied or cut short",
+		e.agreed+1, e.last.Index, worth)
 }
 
 // Unwrap makes the replica one that is discarded as soon as there is a leader to copy from.

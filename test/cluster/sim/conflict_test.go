@@ -105,6 +105,12 @@ func (l *ledger) takeConflict(keeper int) map[string][]byte {
 	if l.Trace().Count(keeper, "a copy of this replica is kept") == 0 {
 		l.t.Fatal("no conflict was logged")
 	}
+	// An operator who reads that entries may have been acknowledged looks for their copy.
+	for line := range strings.Lines(l.Trace().String()) {
+		if strings.Contains(line, "coordinator-") && strings.Contains(line, "may have been acknowledged") {
+			l.t.Errorf("no coordinator has had a write, yet: %s", line)
+		}
+	}
 	l.stop(keeper)
 	salvage := l.files(keeper, "node.json")
 	maps.Copy(salvage, l.files(keeper, "metadata.db"))
