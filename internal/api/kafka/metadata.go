@@ -46,7 +46,9 @@ func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataReques
 		} else {
 			response.Topics = namedTopicMetadata(ctx, c, catalog, reach, request, brokers)
 		}
-		c.dismiss = cutOff && leadAway(response, reach) || hasUnsureTopic(response)
+		if cutOff && leadAway(response, reach) {
+			c.dismiss = true
+		}
 		return response, nil
 	}
 }
@@ -72,6 +74,8 @@ func namedTopicMetadata(ctx context.Context, c *call, catalog *cluster.Catalog, 
 			failed.Topic = new("")
 		}
 		failed.ErrorCode = errorCode(recode(err, kerr.LeaderNotAvailable, errcode.TopicExists, errcode.NotLeader, errcode.Unavailable, errcode.OutcomeUnknown))
+		// Another broker may know whether the topic exists. That another client has just created it is no reason to leave.
+		c.dismiss = c.dismiss || failed.ErrorCode == kerr.LeaderNotAvailable.Code && errcode.CodeOf(err) != errcode.TopicExists
 		topics = append(topics, failed)
 	}
 	return topics

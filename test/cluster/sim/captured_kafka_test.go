@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/testkit"
@@ -200,6 +203,38 @@ func TestABrokerNamesALeaderThatOnlyItsPeersReach(t *testing.T) {
 		}
 		if got := kafkaCoordinator(t, c, asked, group); got != leader {
 			t.Errorf("broker %d coordinates, and broker %d names %d", leader, asked, got)
+		}
+	})
+}
+
+// Closing it would leave the writes that follow the question unanswered, and their retries would be stored again.
+func TestAClientThatLosesARaceToCreateATopicKeepsItsConnection(t *testing.T) {
+	sim.Test(t, sim.Config{Prepare: func(config *broker.Config) { config.AutoCreateTopics = true }}, func(t *testing.T, c *sim.Cluster) {
+		var dials, lost atomic.Int32
+		dial := func(ctx context.Context, _, address string) (net.Conn, error) {
+			dials.Add(1)
+			return c.Dial(ctx, address)
+		}
+		request := func() *kmsg.MetadataRequest {
+			return &kmsg.MetadataRequest{AllowAutoTopicCreation: true, Topics: []kmsg.MetadataRequestTopic{{Topic: new("fresh")}}}
+		}
+		jobs := map[string]func() error{}
+		for _, id := range c.IDs() {
+			seed := c.Franz(kgo.SeedBrokers(c.KafkaAddr(id)), kgo.Dialer(dial)).SeedBrokers()[0]
+			jobs[c.KafkaAddr(id)] = func() error {
+				response, err := request().RequestWith(t.Context(), seed)
+				if err != nil {
+					return err
+				}
+				if response.Topics[0].ErrorCode != 0 {
+					lost.Add(1)
+				}
+				return errOf(request().RequestWith(t.Context(), seed))
+			}
+		}
+		runAll(testkit.ContextFor(t, time.Minute), t, jobs)
+		if lost.Load() == 0 || int(dials.Load()) != len(jobs) {
+			t.Errorf("%d clients lost the race, and %d opened %d connections", lost.Load(), len(jobs), dials.Load())
 		}
 	})
 }
