@@ -65,7 +65,7 @@ func (c *brokerConn) probeIfSilent() time.Duration {
 	defer cancel()
 	_ = c.grpc.Invoke(ctx, probeMethod, new(emptypb.Empty), new(emptypb.Empty)) // a refusal is as good as an answer
 	if ctx.Err() != nil && s.heard.Load() == heard {
-		_ = s.Conn.Close() // its calls fail, and say why
+		_ = s.Close() // its calls fail, and say why
 	}
 	return probeAfter
 }
