@@ -185,16 +185,19 @@ func TestACutOffBrokerKeepsWhatItServesVisibleAndPointsElsewhereForTheRest(t *te
 	})
 }
 
-// Leadership stays where it is, since the broker that is asked has no replica.
+// Leadership stays where it is, since every other voter lacks a link too.
 func TestABrokerNamesALeaderThatOnlyItsPeersReach(t *testing.T) {
-	sim.Test(t, sim.Config{Spares: 1}, func(t *testing.T, c *sim.Cluster) {
-		const asked = 4
+	sim.Test(t, sim.Config{Spares: 2}, func(t *testing.T, c *sim.Cluster) {
+		const asked, other = 4, 5
 		d := c.Connect(client.Config{})
 		d.Create("orders", 1)
-		testkit.Must(t, c.Join(d.Ctx, asked))
+		testkit.Must(t, c.Join(d.Ctx, asked), c.Join(d.Ctx, other))
 		d.AwaitHealth()
 		leader := c.Leader("orders", 0)
 		group := nameAt(t, c, leader, "group")
+		for _, voter := range c.IDs(leader, asked, other) {
+			c.Cut(other, voter)
+		}
 		c.Cut(asked, leader)
 		time.Sleep(moveWithin)
 
