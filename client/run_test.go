@@ -71,44 +71,47 @@ func TestTheGuaranteesDifferOnAFault(t *testing.T) {
 }
 
 func TestOnlyTheFailingRecordBecomesADeadLetter(t *testing.T) {
+	t.Parallel()
 	for _, guarantee := range []client.Guarantee{client.AtLeastOnce, client.ExactlyOnce} {
 		t.Run(fmt.Sprint(guarantee), func(t *testing.T) {
-			c := pipeline(t, "abcd")
-			c.Create("dead", 1)
-			bad := client.Record{Topic: "in", Key: []byte("k"), Value: []byte("!"), Headers: []client.Header{{"own", []byte("h")}}}
-			c.Send(slices.Concat([]client.Record{bad}, letters("in", 0, "e?f"))...)
-			g := c.join(client.GroupConfig{Guarantee: guarantee, StopAtEnd: true, Retries: 2, RetryBackoff: time.Millisecond, DeadLetterTopic: "dead"})
-			alone, flukes := 0, 3
-			copyOut := c.copier(func(r client.Record) error {
-				if string(r.Value) == "?" && flukes > 0 {
-					flukes--
-					return errors.New("a passing failure")
-				} else if string(r.Value) == "!" {
-					return errBoom
-				}
-				return nil
-			})
-			testkit.Must(t, g.Run(c.Ctx, func(ctx context.Context, b client.Batch) error {
-				if text(b) == "!" {
-					alone++
-				}
-				return copyOut(ctx, b)
-			}))
-			if guarantee == client.ExactlyOnce {
-				c.wantOut("?abcdef")
-			}
-			c.awaitNoLag()
-			c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "!")
-			for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "dead", StopAtEnd: true}) {
-				testkit.Must(t, err)
-				want := slices.Concat(bad.Headers, []client.Header{
-					{client.HeaderOriginTopic, []byte("in")}, {client.HeaderOriginPartition, []byte("0")}, {client.HeaderOriginOffset, []byte("4")},
-					{client.HeaderOriginGroup, []byte("g")}, {client.HeaderError, []byte("boom")}, {client.HeaderAttempts, []byte("3")},
+			virtual.Test(t, func(t *testing.T) {
+				c := pipeline(t, "abcd")
+				c.Create("dead", 1)
+				bad := client.Record{Topic: "in", Key: []byte("k"), Value: []byte("!"), Headers: []client.Header{{"own", []byte("h")}}}
+				c.Send(slices.Concat([]client.Record{bad}, letters("in", 0, "e?f"))...)
+				g := c.join(client.GroupConfig{Guarantee: guarantee, StopAtEnd: true, Retries: 2, RetryBackoff: time.Millisecond, DeadLetterTopic: "dead"})
+				alone, flukes := 0, 3
+				copyOut := c.copier(func(r client.Record) error {
+					if string(r.Value) == "?" && flukes > 0 {
+						flukes--
+						return errors.New("a passing failure")
+					} else if string(r.Value) == "!" {
+						return errBoom
+					}
+					return nil
 				})
-				if alone != 3 || string(r.Key) != "k" || !reflect.DeepEqual(r.Headers, want) {
-					t.Errorf("after %d attempts, the dead letter has key %q and headers %q", alone, r.Key, r.Headers)
+				testkit.Must(t, g.Run(c.Ctx, func(ctx context.Context, b client.Batch) error {
+					if text(b) == "!" {
+						alone++
+					}
+					return copyOut(ctx, b)
+				}))
+				if guarantee == client.ExactlyOnce {
+					c.wantOut("?abcdef")
 				}
-			}
+				c.awaitNoLag()
+				c.wantRead(client.ReadConfig{Topic: "dead", StopAtEnd: true}, "!")
+				for r, err := range c.Read(c.Ctx, client.ReadConfig{Topic: "dead", StopAtEnd: true}) {
+					testkit.Must(t, err)
+					want := slices.Concat(bad.Headers, []client.Header{
+						{client.HeaderOriginTopic, []byte("in")}, {client.HeaderOriginPartition, []byte("0")}, {client.HeaderOriginOffset, []byte("4")},
+						{client.HeaderOriginGroup, []byte("g")}, {client.HeaderError, []byte("boom")}, {client.HeaderAttempts, []byte("3")},
+					})
+					if alone != 3 || string(r.Key) != "k" || !reflect.DeepEqual(r.Headers, want) {
+						t.Errorf("after %d attempts, the dead letter has key %q and headers %q", alone, r.Key, r.Headers)
+					}
+				}
+			})
 		})
 	}
 }
