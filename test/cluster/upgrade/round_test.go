@@ -31,9 +31,14 @@ func (r *rollout) round(t *testing.T, leader int) {
 		var tasks sync.WaitGroup
 		for name, program := range map[string]string{"old": oldProgram("client"), "new": r.newClient} {
 			asked := r.unlike(name == "new")
-			c, refusesThree := command{program, r.Addr(asked)}, r.upgraded[asked] && len(r.Running()) < 3
+			c := command{program, r.Addr(asked)}
 			topic := fmt.Sprintf("%s-%d", name, r.rounds)
-			tasks.Go(func() { t.Run(name+" client/administer", func(t *testing.T) { administer(t, c, topic, refusesThree) }) })
+			tasks.Go(func() {
+				t.Run(name+" client/administer", func(t *testing.T) {
+					administer(t, c, topic)
+					r.widen(t, c, asked, topic)
+				})
+			})
 			tasks.Go(func() { t.Run(name+" client/compact", func(t *testing.T) { compact(t, c, topic+"-table") }) })
 		}
 		tasks.Go(func() { t.Run("groups", r.useGroups) })
@@ -57,7 +62,7 @@ func (r *rollout) checkLeader(leader int) error {
 	return nil
 }
 
-func administer(t *testing.T, c command, topic string, refusesThree bool) {
+func administer(t *testing.T, c command, topic string) {
 	c.run(t, "topic create %s -p 2 -r 2", topic)
 	c.feed(t, "a\nb\nc\nd\n", "produce %s -p 1", topic)
 	testkit.WantEqual(t, "the group's records", c.run(t, "consume %s -g %[1]s -e", topic), "a", "b", "c", "d")
@@ -75,11 +80,30 @@ func administer(t *testing.T, c command, topic string, refusesThree bool) {
 	c.wantRefusal(t, "--yes", "topic trim %s -p 1 --before 2", topic)
 	c.run(t, "topic trim %s -p 1 --before 2 --yes", topic)
 	testkit.WantEqual(t, "the records after a trim", c.run(t, "consume %s -p 1 -e", topic), "c", "d")
-	// A broker may be down. The release then begins a copy that waits for it, and this version refuses.
-	if refusesThree {
-		c.wantRefusal(t, "which is down", "topic alter %s -r 3 --yes --no-wait", topic)
-	} else {
+}
+
+// widen asks for three replicas. While a broker is down, the release begins a copy that waits for
+// it, and this version refuses. A command may turn to any broker, so that is asked of one directly.
+func (r *rollout) widen(t *testing.T, c command, asked int, topic string) {
+	if len(r.Running()) == 3 {
 		c.run(t, "topic alter %s -r 3 --yes --no-wait", topic)
+		return
+	}
+	_, err := r.API(asked).AlterTopic(r.ctx, &api.AlterTopicRequest{Name: topic, ReplicationFactor: 3})
+	if !r.upgraded[asked] {
+		testkit.Must(t, err)
+	} else if err == nil || !strings.Contains(err.Error(), "which is down") {
+		t.Fatalf("broker %d answers %v, want a refusal for the broker that is down", asked, err)
+	}
+}
+
+// widenAll makes up for the refusals, so that every topic can do without a broker.
+func (r *rollout) widenAll(t *testing.T) {
+	for round := 1; round <= r.rounds; round++ {
+		for _, name := range []string{"old", "new"} {
+			_, err := r.client.AlterTopic(r.ctx, client.TopicChange{Name: fmt.Sprintf("%s-%d", name, round), ReplicationFactor: 3})
+			testkit.Must(t, err)
+		}
 	}
 }
 

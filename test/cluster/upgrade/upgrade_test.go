@@ -73,6 +73,7 @@ func TestRollingUpgrade(t *testing.T) {
 		r.upgrade(t, 3)
 		r.awaitNewLevel(t)
 		r.round(t, 1)
+		r.widenAll(t)
 		r.wantReleaseRefused(t)
 	})
 
