@@ -30,9 +30,10 @@ type machine struct {
 	conn   *grpc.ClientConn // the operator's
 	skew   atomic.Int64
 
-	role role
-	host string
-	disk *faultfs.Disk
+	role       role
+	host       string
+	disk       *faultfs.Disk
+	registered bool
 	// process is nil while the broker is down; last is not, once it has started.
 	process, last               *process
 	paused, supervised, mayStop bool
@@ -144,7 +145,7 @@ func (c *Cluster) replaceDisk(id int, event string, replacement func(*machine) *
 	c.Kill(id)
 	c.alter(id, event, func(m *machine) {
 		testkit.Must(c.t, m.disk.Close())
-		m.disk = replacement(m)
+		m.disk, m.registered = replacement(m), false
 		m.setFreeBytes(m.freeBytes)
 	})
 }

@@ -62,6 +62,9 @@ func (c *Cluster) boot(m *machine, config broker.Config) *process {
 		if err == nil {
 			p.node = node
 			close(p.listening)
+			if node.Ready(ctx) == nil {
+				c.alter(m.id, "", func(m *machine) { m.registered = m.registered || m.process == p })
+			}
 			select {
 			case <-node.Done():
 			case <-ctx.Done():
@@ -217,6 +220,11 @@ func (c *Cluster) Node(id int) *broker.Node {
 		return p.node
 	}
 	return nil
+}
+
+// Registered reports whether a broker has been ready since it got its present disk.
+func (c *Cluster) Registered(id int) bool {
+	return read(c, id, func(m *machine) bool { return m.registered })
 }
 
 // MayStop says whether it is as expected, and no crash, if a broker refuses to start or stops by itself.

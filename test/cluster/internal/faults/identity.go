@@ -36,8 +36,12 @@ func (t *turn) swapAddresses() error {
 }
 
 // restartInOrder starts the founders first, since the others' command lines name a broker that runs.
+// A broker that the cluster has yet to register knows only its command line, so it gets the new one too.
 func (t *turn) restartInOrder() error {
-	for _, id := range slices.Sorted(slices.Values(t.victims)) {
+	for _, id := range t.IDs() {
+		if !slices.Contains(t.victims, id) && t.sim.Registered(id) {
+			continue
+		}
 		if err := t.Restart(t.ctx, id); err != nil {
 			return err
 		}
