@@ -140,7 +140,8 @@ func (c *conn) send(p []byte) (sent bool, err error) {
 		return false, net.ErrClosed
 	case passed(c.writeDeadline):
 		return false, os.ErrDeadlineExceeded
-	case errors.Is(c.end, syscall.ECONNRESET) && passed(c.endsAt) && n.flow(c.route) != Hold:
+	case errors.Is(c.end, syscall.ECONNRESET) && passed(c.endsAt) && n.flow(c.route) != Hold && len(c.incoming) == 0:
+		// Never before a read would fail too: gRPC spins from its writer's failure until its reader's.
 		return false, syscall.EPIPE
 	case peer.closed && !n.machine(peer.process.machine).dark:
 		if !errors.Is(c.end, io.EOF) {

@@ -43,7 +43,7 @@ func PlanSimulation(seed uint64) Simulation {
 	if p.IntN(6) == 0 {
 		// An idle group sends a message each minute, and a producer is forgotten after 7 days.
 		s.Idle = pick(p.Rand, []time.Duration{5 * time.Second, 5 * time.Second, 70 * time.Second})
-		s.Leap, s.SwitchedOff = pick(p.Rand, []time.Duration{3, 8, 40})*24*time.Hour, p.IntN(3) == 0
+		s.Leap, s.SwitchedOff = time.Duration(pick(p.Rand, []int{3, 8, 40}))*24*time.Hour, p.IntN(3) == 0
 	}
 
 	p.length, s.Siege = siegeLength, s.Storm
