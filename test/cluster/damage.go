@@ -50,16 +50,19 @@ func (c *Cluster) ReplicaDir(ctx context.Context, id int, topic string, partitio
 	return dir, err
 }
 
-// A Flip is one bit that was changed in a file, at Path and Offset. Its method
+// A Flip is one bit that was changed in a file, at Path and Offset.
+type Flip damage.Flip
+
 // Repaired reports whether the damaged byte has been overwritten or removed.
-type Flip = damage.Flip
+func (f Flip) Repaired() bool { return damage.Flip(f).Repaired() }
 
 // FlipBit changes one bit, 0 to 7, of the byte at offset in a file of a broker,
 // which may be running. A negative offset counts from the end. Bytes 16 to 79 of
 // a Bolt file are a header, in which a broker that starts notices any flip.
 func (c *Cluster) FlipBit(id int, path string, offset int64, bit int) (Flip, error) {
 	c.note(fmt.Sprintf("flip bit %d of byte %d of %s", bit, offset, path), id)
-	return damage.FlipBit(vfs.OS, path, offset, bit)
+	flip, err := damage.FlipBit(vfs.OS, path, offset, bit)
+	return Flip(flip), err
 }
 
 // FlipText flips a bit in every copy of text in a broker's files of a kind:

@@ -15,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/test/cluster"
 	"github.com/millpond-log/millpond/test/cluster/internal/damage"
 	"github.com/millpond-log/millpond/test/cluster/internal/probe"
 )
@@ -112,9 +113,10 @@ func (c *Cluster) Disk(id int) vfs.FS {
 }
 
 // FlipBit changes one bit, 0 to 7, of the byte at offset in a broker's file. A negative offset counts from the end.
-func (c *Cluster) FlipBit(id int, path string, offset int64, bit int) (damage.Flip, error) {
+func (c *Cluster) FlipBit(id int, path string, offset int64, bit int) (cluster.Flip, error) {
 	c.trace.Note("flip bit %d of byte %d of %s: broker %d", bit, offset, path, id)
-	return damage.FlipBit(c.Disk(id), path, offset, bit)
+	flip, err := damage.FlipBit(c.Disk(id), path, offset, bit)
+	return cluster.Flip(flip), err
 }
 
 // A Snapshot is a copy of a disk. It can be restored any number of times.

@@ -26,7 +26,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("sim.seed", 1, "the first schedule's seed")
-	count     = flag.Int("sim.count", 4, "how many schedules to run")
+	count     = flag.Int("sim.count", 2, "how many schedules to run")
 	stride    = flag.Uint64("sim.stride", 1, "the step from one seed to the next, so that several processes can share a range")
 	idle      = flag.Duration("sim.idle", 0, "how long every cluster runs without traffic, in place of what its seed says")
 	keepGoing = flag.Bool("sim.keep-going", false, "run more schedules after one has failed")

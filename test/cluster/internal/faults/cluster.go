@@ -7,7 +7,6 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
-	"github.com/millpond-log/millpond/test/cluster/internal/damage"
 )
 
 // A Cluster is what faults are inflicted on: [Processes], or a simulated cluster.
@@ -36,7 +35,7 @@ type Cluster interface {
 
 	Disk(id int) vfs.FS
 	Dir(id int) string
-	FlipBit(id int, path string, offset int64, bit int) (damage.Flip, error)
+	FlipBit(id int, path string, offset int64, bit int) (cluster.Flip, error)
 	Wipe(id int) error
 	SetFreeBytes(id int, n int64)
 	FailWrites(id int, pathPart string)

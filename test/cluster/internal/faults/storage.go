@@ -22,7 +22,7 @@ const maxFlips = 3
 // flipIn damages files of a kind, on a broker that is running or one that is down.
 func flipIn(kind cluster.FileKind) func(*turn) error {
 	return func(t *turn) error {
-		var flips []damage.Flip
+		var flips []cluster.Flip
 		id, whileDown := t.victim(), t.random.IntN(2) == 0
 		isBolt := kind == cluster.MetadataDB || kind == cluster.VotesDB
 		err := t.holding(id, func() (err error) {
@@ -46,7 +46,7 @@ func flipIn(kind cluster.FileKind) func(*turn) error {
 	}
 }
 
-func (t *turn) flipSome(id int, kind cluster.FileKind) (flips []damage.Flip, err error) {
+func (t *turn) flipSome(id int, kind cluster.FileKind) (flips []cluster.Flip, err error) {
 	disk := t.Disk(id)
 	paths := damage.Files(disk, t.Dir(id), string(kind))
 	t.random.Shuffle(len(paths), func(i, j int) { paths[i], paths[j] = paths[j], paths[i] })
@@ -55,10 +55,10 @@ func (t *turn) flipSome(id int, kind cluster.FileKind) (flips []damage.Flip, err
 		if siblings := damage.Files(disk, filepath.Dir(path), string(kind)); len(siblings) > 0 && t.random.IntN(2) == 0 {
 			path = siblings[len(siblings)-1]
 		}
-		if slices.ContainsFunc(flips, func(f damage.Flip) bool { return f.Path == path }) {
+		if slices.ContainsFunc(flips, func(f cluster.Flip) bool { return f.Path == path }) {
 			continue
 		}
-		var flip damage.Flip
+		var flip cluster.Flip
 		offset, err := damage.PickByte(disk, path, t.random)
 		if err == nil {
 			flip, err = t.FlipBit(id, path, offset, t.random.IntN(8))
@@ -73,7 +73,7 @@ func (t *turn) flipSome(id int, kind cluster.FileKind) (flips []damage.Flip, err
 	return flips, nil
 }
 
-func (t *turn) awaitRepair(id int, flips []damage.Flip) error {
+func (t *turn) awaitRepair(id int, flips []cluster.Flip) error {
 	return t.retry("a repair", func(context.Context) error {
 		for _, flip := range flips {
 			if !flip.Repaired() && !isOpenSidecar(t.Disk(id), flip.Path) && slices.Contains(t.IDs(), id) {
