@@ -39,6 +39,7 @@ func (c *Cluster) Host(id int) string { return read(c, id, func(m *machine) stri
 // assignNewHost needs c.mu held.
 func (c *Cluster) assignNewHost(m *machine) {
 	c.lastHost++
+	m.registered = false
 	m.host = fmt.Sprintf("198.18.%d.%d", c.lastHost/256, c.lastHost%256)
 	c.network.Assign(m.host, m.id)
 }
@@ -64,6 +65,7 @@ func (c *Cluster) SwapAddresses(a, b int) {
 	c.alter(a, fmt.Sprintf("swap addresses with broker %d", b), func(m *machine) {
 		other := c.machines[b-1]
 		m.host, other.host = other.host, m.host
+		m.registered, other.registered = false, false
 		c.network.Assign(m.host, a)
 		c.network.Assign(other.host, b)
 	})

@@ -222,7 +222,7 @@ func (c *Cluster) Node(id int) *broker.Node {
 	return nil
 }
 
-// Registered reports whether a broker has been ready since it got its present disk.
+// Registered reports whether a broker has been ready since it got its present disk and address.
 func (c *Cluster) Registered(id int) bool {
 	return read(c, id, func(m *machine) bool { return m.registered })
 }

@@ -36,7 +36,7 @@ func (t *turn) swapAddresses() error {
 }
 
 // restartInOrder starts the founders first, since the others' command lines name a broker that runs.
-// A broker that the cluster has yet to register knows only its command line, so it gets the new one too.
+// A broker that the cluster has yet to register where it is may have only its command line to go by, so it gets the new one too.
 func (t *turn) restartInOrder() error {
 	for _, id := range t.IDs() {
 		if !slices.Contains(t.victims, id) && t.sim.Registered(id) {

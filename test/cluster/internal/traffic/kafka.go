@@ -81,7 +81,8 @@ func (a *actor) dialKafka(options ...kgo.Opt) (k *kafkaClient, err error) {
 		options = append(options, kgo.DialTimeout(hastyTimeout))
 	} else {
 		options = append(options, kgo.Dialer(func(ctx context.Context, _, address string) (net.Conn, error) {
-			ctx, cancel := context.WithTimeout(ctx, hastyTimeout)
+			// Each request that is queued for a silent broker dials in turn, and one for metadata waits behind them all.
+			ctx, cancel := context.WithTimeout(ctx, hastyTimeout/4)
 			defer cancel()
 			return dial(ctx, address)
 		}))
