@@ -65,8 +65,6 @@ type run struct {
 	workload *traffic.Workload
 	events   []faults.Event
 	topicIDs map[string]string
-	// recovered is how long everything took to make progress after the siege.
-	recovered time.Duration
 }
 
 func simulate(t *testing.T, seed uint64) {
@@ -89,7 +87,10 @@ func simulate(t *testing.T, seed uint64) {
 		}
 	}
 	anomalies := checker.Check(h)
-	line := fmt.Sprintf("seed %d (%d brokers, progress in %.1fs): %s | %d writes", seed, r.plan.Storm.Brokers, r.recovered.Seconds(), faults.Describe(r.events), len(h.Writes))
+	line := fmt.Sprintf("seed %d (%d brokers): %s | %d writes", seed, r.plan.Storm.Brokers, faults.Describe(r.events), len(h.Writes))
+	for _, demand := range h.Demands {
+		line += fmt.Sprintf(" | progress in %.1fs, ending with a %s", (demand.End - demand.Start).Seconds(), demand.Slowest)
+	}
 	if len(anomalies) == 0 {
 		fmt.Println("ok  ", line)
 		return
@@ -214,9 +215,7 @@ func (r *run) siege(ctx context.Context) error {
 		return err
 	}
 	r.Trace().Note("a majority is healthy")
-	err = r.workload.AwaitProgress(ctx)
-	r.recovered = r.recorder.Now() - healed
-	return err
+	return r.workload.AwaitProgress(ctx)
 }
 
 // failedGroup returns the Raft group that was stuck or that an anomaly names, or else the metadata's.

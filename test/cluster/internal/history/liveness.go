@@ -6,6 +6,8 @@ import "time"
 // the state of the rest. Its span ends when the workload stopped waiting for progress.
 type Demand struct {
 	Span
+	// Slowest names a need that was among the last to be met.
+	Slowest string
 	// LastErrors has each client's latest error by then, if it has had one.
 	LastErrors map[string]Failure
 }

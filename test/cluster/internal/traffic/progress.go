@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -40,7 +41,9 @@ func (w *Workload) AwaitProgress(ctx context.Context) error {
 			}
 		})
 	}
+	var slowest checker.Stuck
 	for needs := unmet(); len(needs) > 0 && wait.Sleep(ctx, progressPoll); needs = unmet() {
+		slowest.Need = needs[0]
 		for _, need := range needs {
 			consumed := !slices.Contains(needs, checker.Need{Step: checker.Reading, Partition: need.Partition, Group: need.Group})
 			if need.Step == checker.Committing && consumed {
@@ -52,7 +55,7 @@ func (w *Workload) AwaitProgress(ctx context.Context) error {
 	watchers.Wait()
 
 	w.mu.Lock()
-	demand := history.Demand{Span: w.Recorder.Since(since), LastErrors: maps.Clone(w.lastErrors)}
+	demand := history.Demand{Span: w.Recorder.Since(since), Slowest: strings.TrimPrefix(slowest.String(), "no "), LastErrors: maps.Clone(w.lastErrors)}
 	w.mu.Unlock()
 	w.Recorder.With(func(h *history.History) { h.Demands = append(h.Demands, demand) })
 	if needs := unmet(); len(needs) > 0 {
