@@ -70,7 +70,7 @@ func TestTheUnitRestartsEveryCrashAndNeitherAMistakeNorACleanEnd(t *testing.T) {
 	}{
 		{"panic", "", "panic: a bug", true},
 		{"fatal error", "", "fatal error: sync", true},
-		{"out of memory", "", "out of memory", true},
+		{"out of memory", "", "runtime.mallocgc", true}, // The race detector words the message differently.
 		{"failure", "", errNoStart.Error(), true},
 		{"failure", "no-such-setting = 1", "no-such-setting", false},
 		{"decommissioned", "", "decommissioned", false},
