@@ -40,7 +40,8 @@ type follower struct {
 
 	appended           chan struct{}
 	advanced, retryNow *wait.Signal // the leader's
-	// backoff belongs to the one goroutine that Raft runs for the follower.
+	// sending is held by the goroutine that Raft runs for the follower, and guards backoff.
+	sending wait.Lock
 	backoff wait.Backoff
 }
 
@@ -59,6 +60,8 @@ func (f *follower) wake() { wait.Notify(f.appended) }
 // replicate sends one append, from next on. It parks while there is nothing to say
 // and retries failures, so that an idle or dead follower costs Raft nothing.
 func (f *follower) replicate(next uint64) (raftnode.AppendResponse, error) {
+	f.sending.Lock()
+	defer f.sending.Unlock()
 	f.setNext(next)
 	for f.park() && f.detector.WaitAlive(f.ctx, f.member) == nil {
 		response, err := f.sendAppend(next - 1)

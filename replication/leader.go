@@ -61,8 +61,10 @@ type Leader struct {
 	members   quorum.Membership
 	epoch     uint64 // for the next membership entry
 	followers map[statemachine.Member]*follower
-	nextRead  *readRound // the next one to be sent
-	reading   bool       // a goroutine is sending them
+	// hasRemoved is set once a member has left in this term.
+	hasRemoved bool
+	nextRead   *readRound // the next one to be sent
+	reading    bool       // a goroutine is sending them
 }
 
 func newLeader(ctx context.Context, env *groupEnv, term uint64, node *raftnode.Node, r *replica, tasks *sync.WaitGroup) *Leader {
@@ -119,11 +121,13 @@ func (l *Leader) adopt(members quorum.Membership) quorum.Membership {
 		if !slices.Contains(all, member) {
 			f.cancel()
 			delete(l.followers, member)
+			l.hasRemoved = true
 		}
 	}
 	for _, member := range all {
 		if l.followers[member] == nil && member != l.self {
 			l.followers[member] = newFollower(l.ctx, l.groupEnv, member, l.term, l.replica, &l.advanced, &l.retryNow)
+			l.followers[member].twoSenders = l.hasRemoved
 		}
 	}
 	return members

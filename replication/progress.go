@@ -40,6 +40,9 @@ type progress struct {
 type tracker struct {
 	mu sync.Mutex
 	pr progress
+	// twoSenders is set for a member that may have been removed and added again. Raft's goroutine for
+	// its earlier membership makes some last calls, from a next of its own, at a time that nobody is told.
+	twoSenders bool
 }
 
 func (t *tracker) get() progress {
@@ -51,7 +54,10 @@ func (t *tracker) get() progress {
 func (t *tracker) setNext(next uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if invariants.Enabled && ((t.pr.state == stateReplicate && next != t.pr.match+1) || (t.pr.state == stateProbe && next <= t.pr.match)) {
+	astray := (t.pr.state == stateReplicate && next != t.pr.match+1) || (t.pr.state == stateProbe && next <= t.pr.match)
+	if astray && t.twoSenders {
+		t.pr.state, t.pr.caughtUpAt = stateBacktrack, time.Time{} // so that it does not park on the other's position
+	} else if invariants.Enabled && astray {
 		invariants.Violated("Raft sends from %d to a follower with progress %+v", next, t.pr)
 	}
 	t.pr.next = next

@@ -158,3 +158,25 @@ func TestLeadershipMovesToWhereEveryBrokerCanReachIt(t *testing.T) {
 		p.keepsItsLeader(outsider, time.Second)
 	})
 }
+
+// Raft's sender for a removed member makes one last call, which can come after the member is back.
+// The checks of -tags invariants, or of -race, see what that does to the leader's account of it.
+func TestAReplicaIsTakenBackAtAnyMomentOfItsRemoval(t *testing.T) {
+	sim.Test(t, sim.Config{SyncTime: 100 * time.Microsecond}, func(t *testing.T, c *sim.Cluster) {
+		d := c.Connect(client.Config{})
+		d.Create("t", 6)
+		for pause := time.Duration(0); pause < 12*time.Millisecond; pause += time.Millisecond {
+			d.AwaitHealth()
+			for _, replicas := range []int32{2, 3} {
+				_, err := d.AlterTopic(d.Ctx, client.TopicChange{Name: "t", ReplicationFactor: replicas})
+				testkit.Must(t, err)
+				time.Sleep(pause)
+			}
+			d.Send(client.Record{Topic: "t"})
+		}
+		d.AwaitHealth()
+		if records := d.Records("t"); len(records) != 12 {
+			t.Errorf("read %d records, want 12", len(records))
+		}
+	})
+}
