@@ -77,12 +77,14 @@ func (l kafkaLog) Log(_ kgo.LogLevel, message string, details ...any) {
 
 func (a *actor) dialKafka(options ...kgo.Opt) (k *kafkaClient, err error) {
 	seeds, dial := a.bootstrap(a.KafkaBrokers)
+	overhead := hastyTimeout / 2
 	if dial == nil {
 		options = append(options, kgo.DialTimeout(hastyTimeout))
 	} else {
+		// Each request that is queued for a silent broker tries to connect in turn, and one for metadata waits behind them all.
+		overhead = hastyTimeout / 4
 		options = append(options, kgo.Dialer(func(ctx context.Context, _, address string) (net.Conn, error) {
-			// Each request that is queued for a silent broker dials in turn, and one for metadata waits behind them all.
-			ctx, cancel := context.WithTimeout(ctx, hastyTimeout/4)
+			ctx, cancel := context.WithTimeout(ctx, overhead)
 			defer cancel()
 			return dial(ctx, address)
 		}))
@@ -94,7 +96,7 @@ func (a *actor) dialKafka(options ...kgo.Opt) (k *kafkaClient, err error) {
 		kgo.AlwaysRetryEOF(), // Or a proxy that hangs up for a dead broker is taken for a sign of missing TLS.
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
 		kgo.ProducerBatchCompression(pick(a.random, kgo.NoCompression(), kgo.SnappyCompression(), kgo.Lz4Compression())),
-		kgo.ProduceRequestTimeout(hastyTimeout/2), kgo.RequestTimeoutOverhead(hastyTimeout/2), kgo.FetchMaxWait(a.stretch(hastyTimeout/4, hastyTimeout)),
+		kgo.ProduceRequestTimeout(hastyTimeout/2), kgo.RequestTimeoutOverhead(overhead), kgo.FetchMaxWait(a.stretch(hastyTimeout/4, hastyTimeout)),
 		kgo.MetadataMinAge(backoff), kgo.RetryBackoffFn(func(int) time.Duration { return backoff }),
 		kgo.MetadataMaxAge(5*time.Second), // It learns in no other way that its coordinator has a new address.
 	)...)
