@@ -137,7 +137,30 @@ func (q *inquiry) ask(ctx context.Context, timeout time.Duration) error {
 	}
 	q.learn(peers)
 	q.atOwnAddress = cmp.Or(answers[self.GetAddress()].GetHello(), q.atOwnAddress)
-	return errors.Join(q.checkAddress(), q.checkMajority(peers))
+	return errors.Join(q.checkAddress(), q.checkID(ctx, peers), q.checkMajority(peers))
+}
+
+// checkID fails if the metadata's leader has this node's id. Any other leader would refuse
+// the registration, but a node never dials its own id, so it sees no leader to register with.
+func (q *inquiry) checkID(ctx context.Context, peers []*peerpb.IdentifyResponse) error {
+	if !q.outOfPatience() {
+		return nil
+	}
+	self := q.node.hello()
+	var addresses []string
+	for _, answer := range peers {
+		if address := answer.GetAddresses()[self.GetMember().GetNode()]; address != "" && address != self.GetAddress() {
+			addresses = append(addresses, address)
+		}
+	}
+	for _, answer := range q.node.identifyAll(ctx, inquiryTimeout, addresses) {
+		hello := answer.GetHello()
+		sameID := hello.GetClusterId() == self.GetClusterId() && hello.GetMember().GetNode() == self.GetMember().GetNode()
+		if sameID && answer.GetLeadsMetadata() && hello.GetMember().GetDisk() != self.GetMember().GetDisk() {
+			return idTaken(hello)
+		}
+	}
+	return nil
 }
 
 func (q *inquiry) outOfPatience() bool { return time.Since(q.since) >= patience }

@@ -171,6 +171,8 @@ func (s *peerServer) Identify(ctx context.Context, _ *peerpb.IdentifyRequest) (*
 	if m := s.node.member.Load(); m != nil {
 		view := m.metadata.View()
 		response.Addresses, response.Removed, response.Alone = m.network.Addresses(), view.Removed(), s.node.alone(view)
+		info, led := m.host.LeaderOf(metadata.GroupID)
+		response.LeadsMetadata = led && info.Leader == m.node.Self
 		if lost := m.lostVoters.Load(); lost != nil {
 			response.LostVoters = *lost
 		}

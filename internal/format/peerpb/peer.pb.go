@@ -176,7 +176,9 @@ type IdentifyResponse struct {
 	// The sender founded its cluster by itself, and has never had company.
 	Alone bool `protobuf:"varint,5,opt,name=alone,proto3" json:"alone,omitempty"`
 	// The metadata's voters that came back with other disks, if the rest are no majority.
-	LostVoters    []int32 `protobuf:"varint,6,rep,packed,name=lost_voters,json=lostVoters,proto3" json:"lost_voters,omitempty"`
+	LostVoters []int32 `protobuf:"varint,6,rep,packed,name=lost_voters,json=lostVoters,proto3" json:"lost_voters,omitempty"`
+	// The sender leads the metadata group.
+	LeadsMetadata bool `protobuf:"varint,7,opt,name=leads_metadata,json=leadsMetadata,proto3" json:"leads_metadata,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -251,6 +253,13 @@ func (x *IdentifyResponse) GetLostVoters() []int32 {
 		return x.LostVoters
 	}
 	return nil
+}
+
+func (x *IdentifyResponse) GetLeadsMetadata() bool {
+	if x != nil {
+		return x.LeadsMetadata
+	}
+	return false
 }
 
 type ExchangeRequest struct {
@@ -2145,7 +2154,7 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x04rack\x18\x06 \x01(\tR\x04rack\x12!\n" +
 	"\fhttp_address\x18\a \x01(\tR\vhttpAddress\x12*\n" +
 	"\x04runs\x18\b \x03(\v2\x16.millpond.state.v1.RunR\x04runs\"\x11\n" +
-	"\x0fIdentifyRequest\"\xf1\x02\n" +
+	"\x0fIdentifyRequest\"\x98\x03\n" +
 	"\x10IdentifyResponse\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.millpond.peer.v1.HelloR\x05hello\x123\n" +
 	"\bfounders\x18\x02 \x03(\v2\x17.millpond.peer.v1.HelloR\bfounders\x12O\n" +
@@ -2153,7 +2162,8 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\aremoved\x18\x04 \x03(\v2\x19.millpond.state.v1.MemberR\aremoved\x12\x14\n" +
 	"\x05alone\x18\x05 \x01(\bR\x05alone\x12\x1f\n" +
 	"\vlost_voters\x18\x06 \x03(\x05R\n" +
-	"lostVoters\x1a<\n" +
+	"lostVoters\x12%\n" +
+	"\x0eleads_metadata\x18\a \x01(\bR\rleadsMetadata\x1a<\n" +
 	"\x0eAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9d\x01\n" +

@@ -241,3 +241,19 @@ func TestABrokerThatIsCutOffPresentsNothingAsCurrent(t *testing.T) {
 		}
 	})
 }
+
+// It cannot be refused as others are, since it never dials a leader that has its own id.
+func TestABrokerStopsIfTheMetadatasLeaderHasItsID(t *testing.T) {
+	sim.Test(t, sim.Config{}, func(t *testing.T, c *sim.Cluster) {
+		status, err := c.API(1).ClusterStatus(t.Context(), &api.ClusterStatusRequest{})
+		testkit.Must(t, err)
+		twin := c.Copy(int(status.GetMetadataLeader()))
+		testkit.Must(t, c.Wipe(twin))
+		c.Launch(twin)
+		wait.For(t.Context(), c.Exited(twin), 10*time.Second)
+		if err := c.Err(twin); err == nil || !strings.Contains(err.Error(), "is taken") {
+			t.Fatalf("it ends with %v", err)
+		}
+		testkit.Must(t, c.WaitHealthy(testkit.Context(t)))
+	})
+}
