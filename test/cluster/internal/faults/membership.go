@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -135,14 +136,15 @@ func (t *turn) replace(dead bool) error {
 		t.Kill(id)
 	}
 	t.busy[id].Unlock()
-	err := t.ask("a decommission to begin", func(ctx context.Context, broker api.BrokerServiceClient) error {
+	// It asks until the broker is gone: only a request that finds the broker down gives it up for dead.
+	err := t.ask("a decommission", func(ctx context.Context, broker api.BrokerServiceClient) error {
 		_, err := broker.DecommissionBroker(ctx, &api.DecommissionBrokerRequest{Id: int32(id)})
 		for _, detail := range status.Convert(err).Details() {
 			if e, ok := detail.(*api.Error); ok && e.GetCode() == api.ErrorCode_ERROR_CODE_UNKNOWN_BROKER {
-				return nil // An attempt that went unanswered has done it.
+				return nil
 			}
 		}
-		return err
+		return cmp.Or(err, errors.New("it is under way"))
 	})
 	if err == nil {
 		err = t.awaitBrokers("a decommission to end", func(ids []int) bool { return !slices.Contains(ids, id) && len(ids) == len(t.IDs()) })
