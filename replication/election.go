@@ -156,9 +156,12 @@ func (g *Group) boundLostTail(in *instance) bool {
 	for _, caller := range g.callers.Range {
 		callers = append(callers, caller.(statemachine.Member))
 	}
+	var asked quorum.PreVote
 	bound := quorum.BoundLostTail(g.preVoteResponse(in), g.placement.Load().Voters, callers, func(members []statemachine.Member) quorum.PreVote {
-		return g.preVote(in, members)
+		asked = g.preVote(in, members)
+		return asked
 	})
+	g.logger.Debug("asked the peers about a lost tail", "answers", asked, "bound", bound)
 	if bound.Found {
 		g.logger.Warn("the peers show that nothing committed after this was lost", "entry", bound.Limit.Index)
 		g.hard.shrinkLostTail(bound.Limit, in.log.Last())
