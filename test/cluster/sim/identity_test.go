@@ -247,9 +247,14 @@ func TestABrokerStopsIfTheMetadatasLeaderHasItsID(t *testing.T) {
 	sim.Test(t, sim.Config{}, func(t *testing.T, c *sim.Cluster) {
 		status, err := c.API(1).ClusterStatus(t.Context(), &api.ClusterStatusRequest{})
 		testkit.Must(t, err)
-		twin := c.Copy(int(status.GetMetadataLeader()))
+		leader := int(status.GetMetadataLeader())
+		twin := c.Copy(leader)
 		testkit.Must(t, c.Wipe(twin))
+		// The cut takes it past the check that a new directory makes.
+		c.Cut(twin, leader)
 		c.Launch(twin)
+		wait.For(t.Context(), c.Exited(twin), 3*time.Second)
+		c.HealAll()
 		wait.For(t.Context(), c.Exited(twin), 10*time.Second)
 		if err := c.Err(twin); err == nil || !strings.Contains(err.Error(), "is taken") {
 			t.Fatalf("it ends with %v", err)
