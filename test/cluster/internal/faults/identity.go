@@ -57,6 +57,11 @@ func (t *turn) swapDirs() error {
 	}
 	a := t.victim()
 	b := t.victim(a)
+	// A directory that is in no cluster yet is as good as empty, and any broker may take it.
+	if !t.sim.Registered(a) || !t.sim.Registered(b) {
+		t.victims = nil
+		return nil
+	}
 	if err := t.PowerCut(a, b); err != nil {
 		return err
 	}
