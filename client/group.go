@@ -83,7 +83,7 @@ func (c *Client) JoinGroup(ctx context.Context, cfg GroupConfig) (*Group, error)
 		g.commitSkippedOften()
 		g.shutDown()
 	})
-	if err := g.heartbeat(ctx); err != nil {
+	if err := g.join(ctx); err != nil {
 		// The join may have been made, and would then hold partitions for a whole session.
 		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), windDown)
 		defer cancel()

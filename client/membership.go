@@ -33,6 +33,17 @@ type membership struct {
 	leaving bool // for that reason, and the coordinator has yet to be told
 }
 
+// join sends the first heartbeat. If its answer is lost for a whole session, the
+// retry finds the member evicted, and it starts again as another.
+func (g *Group) join(ctx context.Context) error {
+	for began := time.Now(); ; g.resetMembership() {
+		err := g.heartbeat(ctx)
+		if codeOf(err) != pb.ErrorCode_ERROR_CODE_UNKNOWN_MEMBER || time.Since(began) > g.client.timeout {
+			return err
+		}
+	}
+}
+
 // keepAlive sends heartbeats, and joins again when it must, for the member's life.
 func (g *Group) keepAlive() {
 	for g.life.Err() == nil {
