@@ -115,3 +115,22 @@ func TestOnlyTheMetadataCanSayThatATopicIsUnknown(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+func TestAMemberThatIsEvictedBeforeItsFirstAnswerJoinsAsAnother(t *testing.T) {
+	f, ids := newFakeCluster(t, 1, 1), map[string]bool{}
+	f.do(func() {
+		f.unaryFault = func(req any) *pb.Error {
+			heartbeat, ok := req.(*pb.HeartbeatRequest)
+			if !ok {
+				return nil
+			}
+			ids[heartbeat.GetMemberId()] = true
+			if len(ids) == 1 {
+				return &pb.Error{Code: pb.ErrorCode_ERROR_CODE_UNKNOWN_MEMBER}
+			}
+			return &pb.Error{Code: pb.ErrorCode_ERROR_CODE_UNKNOWN_TOPIC} // The fake has no groups.
+		}
+	})
+	_, err := f.client(t, 0).JoinGroup(testkit.Context(t), GroupConfig{Group: "g", Topics: []string{"t"}, Logger: testkit.Quiet})
+	testkit.WantError(t, err, ErrUnknownTopic)
+}
