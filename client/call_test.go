@@ -128,9 +128,9 @@ func TestAMemberThatIsEvictedBeforeItsFirstAnswerJoinsAsAnother(t *testing.T) {
 			if len(ids) == 1 {
 				return &pb.Error{Code: pb.ErrorCode_ERROR_CODE_UNKNOWN_MEMBER}
 			}
-			return &pb.Error{Code: pb.ErrorCode_ERROR_CODE_UNKNOWN_TOPIC} // The fake has no groups.
+			return &pb.Error{Code: pb.ErrorCode_ERROR_CODE_INVALID_ARGUMENT} // The fake has no groups.
 		}
 	})
 	_, err := f.client(t, 0).JoinGroup(testkit.Context(t), GroupConfig{Group: "g", Topics: []string{"t"}, Logger: testkit.Quiet})
-	testkit.WantError(t, err, ErrUnknownTopic)
+	testkit.WantError(t, err, ErrInvalid)
 }
