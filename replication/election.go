@@ -205,6 +205,7 @@ func (g *Group) campaign(term uint64) error {
 			return err
 		}
 	}
+	in.campaignTerm.Store(g.hard.term() + 1)
 	return in.syncReply(in.node.Campaign())
 }
 

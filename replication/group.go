@@ -166,7 +166,7 @@ func (g *Group) review(now time.Time) (info LeaderInfo, leads bool) {
 		}
 	case !g.busy.Load() && !g.seesLeader(in) && g.vouched():
 		g.start(g.elect)
-	case in.node.IsCandidate() && g.ledElsewhere():
+	case in.node.IsCandidate() && g.hard.term() >= in.campaignTerm.Load() && g.ledElsewhere():
 		// A candidate that lost stays one, and would ignore the next transfer.
 		g.start(func() { g.stepDown(in, "") })
 	}

@@ -8,9 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/internal/raftnode"
 	"github.com/millpond-log/millpond/replication/peer"
@@ -40,6 +42,8 @@ type instance struct {
 	leader atomic.Pointer[Leader]
 	// followedTerm is the last term in which an append from the leader was accepted.
 	followedTerm atomic.Uint64
+	// campaignTerm is that of the last campaign. Raft is a candidate for a moment before it enters the term.
+	campaignTerm atomic.Uint64
 	// change is the latest membership entry, or nil if that is known to be committed.
 	change atomic.Pointer[membershipChange]
 }
@@ -216,6 +220,14 @@ func (in *instance) RequestVote(to statemachine.Member, term uint64, last segmen
 	}
 	ctx, cancel := context.WithTimeout(in.ctx, voteTimeout)
 	defer cancel()
-	reply, err := in.call(ctx, to, peer.Control, &peerpb.Call{Body: &peerpb.Call_Vote{Vote: &peerpb.Vote{Term: term, Last: positionToProto(last)}}})
-	return raftnode.VoteResponse{Term: reply.GetTerm(), Granted: reply.GetGranted()}, err
+	// Raft asks each voter once. One that is replacing its instance cannot answer for a moment, and
+	// that is just what a leader does when it hears of its successor's term before it is asked.
+	backoff := wait.Backoff{First: 2 * time.Millisecond, Max: 500 * time.Millisecond}
+	for {
+		reply, err := in.call(ctx, to, peer.Control, &peerpb.Call{Body: &peerpb.Call_Vote{Vote: &peerpb.Vote{Term: term, Last: positionToProto(last)}}})
+		refused := reply != nil && errcode.CodeOf(err) == errcode.Unavailable
+		if !refused || !backoff.Sleep(ctx) || !in.node.IsCandidate() || in.hard.term() != term {
+			return raftnode.VoteResponse{Term: reply.GetTerm(), Granted: reply.GetGranted()}, err
+		}
+	}
 }
