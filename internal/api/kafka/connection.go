@@ -53,6 +53,7 @@ type connection struct {
 	caller           *access.Caller
 	established      atomic.Bool
 	unanswered       atomic.Int32
+	dismissal        dismissal
 	// resume has where the last fetch stopped, which saves the next one a search.
 	resume         map[metadata.PartitionID]partition.Mark
 	unacknowledged unacknowledged
@@ -121,8 +122,11 @@ func (c *connection) serve(ctx context.Context, cancel context.CancelCauseFunc) 
 				}
 			}
 			e.release()
-			c.unanswered.Add(-1)
+			if c.unanswered.Add(-1) == 0 && c.dismissal.begun.Load() {
+				c.endAnswers()
+			}
 		}
+		c.dismissal.stopTimer()
 	})
 	for ctx.Err() == nil {
 		e := &exchange{call: call{server: c.server, conn: c}}
@@ -131,14 +135,13 @@ func (c *connection) serve(ctx context.Context, cancel context.CancelCauseFunc) 
 			cancel(err)
 			break
 		}
-		c.unanswered.Add(1)
 		queue <- e
 	}
 	close(queue)
 	answering.Wait()
 }
 
-// receive reads the next request into e, and begins it.
+// receive reads the next request into e, counts it as unanswered, and begins it.
 func (c *connection) receive(ctx context.Context, e *exchange) error {
 	p, h, err := c.awaitFrame()
 	if err != nil {
@@ -155,9 +158,16 @@ func (c *connection) receive(ctx context.Context, e *exchange) error {
 			return err
 		},
 	})
-	switch {
-	case err != nil:
+	if err != nil {
 		return fmt.Errorf("%s: %w", e.Operation, err)
+	}
+	c.unanswered.Add(1) // before the look at the dismissal
+	switch {
+	case c.dismissal.begun.Load():
+		e.finish = func() (kmsg.Response, error) {
+			c.endAnswers()
+			return nil, nil
+		}
 	case request == nil:
 		e.finish = func() (kmsg.Response, error) { return unsupportedAPIVersions(h), nil }
 	default:
@@ -240,6 +250,9 @@ func (c *connection) answer(e *exchange) error {
 	if err := c.caller.Valid(); err != nil {
 		return err
 	}
+	if e.dismiss {
+		c.beginDismissal()
+	}
 	// Only the encoded copy is kept while the client takes its time.
 	e.finish = nil
 	frame := encode(e.correlationID, response, e.expectedBytes)
@@ -256,8 +269,5 @@ func (c *connection) answer(e *exchange) error {
 	}
 	e.response.Moved()
 	c.answered(response.Key())
-	if e.dismiss {
-		return errDismissed
-	}
 	return nil
 }

@@ -3,10 +3,13 @@ package kafka
 import (
 	"errors"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/api/listen"
 	"github.com/millpond-log/millpond/internal/cluster"
 )
 
@@ -19,6 +22,47 @@ import (
 // of the others, nor of the partitions that still serve here.
 
 var errDismissed = errors.New("the client must ask another broker")
+
+// lingerWait is how long a dismissed client has to close its end, once it has had every answer.
+const lingerWait = time.Second
+
+// dismissal ends a connection so that every request is either answered or never begun. A write that was begun
+// may be stored, and a producer without sequences that gets no answer to it would store it again.
+//
+// The reader counts a request as unanswered and then looks at begun. The answering goroutine sets begun and
+// then looks at the count. So a request that misses the dismissal is waited for.
+type dismissal struct {
+	begun atomic.Bool
+	// These belong to the answering goroutine.
+	timer *time.Timer
+	ended bool
+}
+
+func (d *dismissal) stopTimer() {
+	if d.timer != nil {
+		d.timer.Stop()
+	}
+}
+
+// beginDismissal comes before the answer that sends the client away, so what it sends after that is not begun.
+func (c *connection) beginDismissal() {
+	if !c.dismissal.begun.Swap(true) {
+		c.dismissal.timer = time.AfterFunc(c.server.limits.dismissal, func() { c.cancel(errDismissed) })
+	}
+}
+
+// endAnswers closes only this side of the connection at first. To close a socket
+// that has requests unread, or still gets some, resets it, which drops the answers on their way.
+func (c *connection) endAnswers() {
+	if c.dismissal.ended {
+		return
+	}
+	c.dismissal.ended = true
+	c.dismissal.timer.Reset(lingerWait)
+	if listen.CloseWrite(c.socket) != nil {
+		c.cancel(errDismissed)
+	}
+}
 
 // leadAway amends a cut-off broker's answer, which lists every broker, so that the client ends up with one that
 // knows more. It reports whether to close the connection afterwards.

@@ -55,6 +55,8 @@ type limits struct {
 	// stall closes one that takes this long over progressBytes of a request, and unread of a response.
 	// Java's consumer leaves a response unread while the application works on the one before.
 	stall, unread time.Duration
+	// dismissal bounds the wait of a dismissed connection for the answers that it owes.
+	dismissal time.Duration
 }
 
 // The express lanes have room for the largest batch.
@@ -65,6 +67,7 @@ var defaultLimits = limits{
 	elements:      admit.Limits{Line: 4 * maxElements, Express: 4 * maxElements, ExpressTimeout: time.Second},
 	responseBytes: admit.Limits{Line: 24 << 20, Express: 20 << 20, Spare: 12 << 20, ExpressTimeout: time.Second},
 	login:         10 * time.Second, idle: 10 * time.Minute, stall: 15 * time.Second, unread: 5 * time.Minute,
+	dismissal: maxRequestTimeout + time.Second,
 }
 
 // Server answers Kafka clients on one listener.

@@ -2,6 +2,7 @@ package listen
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -91,6 +92,19 @@ func ResetOnClose(conn net.Conn, reset bool) {
 	if socket, ok := Socket(conn).(interface{ SetLinger(seconds int) error }); ok {
 		_ = socket.SetLinger(linger) // It fails only once the connection has ended.
 	}
+}
+
+// CloseWrite tells the other end that nothing more will be sent, and leaves the connection open for reading.
+func CloseWrite(conn net.Conn) error {
+	if secured, ok := conn.(*tls.Conn); ok {
+		if err := secured.CloseWrite(); err != nil {
+			return err
+		}
+	}
+	if socket, ok := Socket(conn).(interface{ CloseWrite() error }); ok {
+		return socket.CloseWrite()
+	}
+	return errors.ErrUnsupported
 }
 
 // LimitUnsent keeps the kernel from taking megabytes for each client that does not read.
