@@ -65,7 +65,7 @@ func (l *Log) appendToActive(entries []Entry) error {
 		l.writtenBytes += e.frameBytes()
 	}
 	kept := false
-	if err = file.WriteAt(buffers, l.active.end.offset); err == nil {
+	if err = l.pool.bulk.write(file, buffers, l.active.end.offset); err == nil {
 		kept, err = l.publish(entries, file)
 	}
 	if !kept {

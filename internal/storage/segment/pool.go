@@ -38,6 +38,7 @@ type Pool struct {
 	fs        vfs.FS
 	files     *fileCache
 	tail      tailCache
+	bulk      bulkWriter
 	layouts   *lru.Cache[segmentKey, layout] // of the sealed segments last read from any log
 	onSync    func(began time.Time)
 	lastLogID atomic.Uint64

@@ -71,6 +71,9 @@ type File interface {
 	// WriteAt writes the buffers back to back at offset, without joining them
 	// first. After an error any prefix of them may have been written.
 	WriteAt(buffers [][]byte, offset int64) error
+	// WriteUncached is WriteAt for bulk data, past the page cache where the system allows
+	// that. It may wait for the disk, and still needs a Sync. No other write may run beside it.
+	WriteUncached(buffers [][]byte, offset int64) error
 	Truncate(size int64) error
 	// Sync makes the contents and the size durable. After a failed Sync a
 	// later one may succeed although the data never reached the disk.

@@ -78,6 +78,8 @@ func (h *file) WriteAt(buffers [][]byte, offset int64) error {
 	})
 }
 
+func (h *file) WriteUncached(buffers [][]byte, offset int64) error { return h.WriteAt(buffers, offset) }
+
 func (h *file) Truncate(size int64) error {
 	return h.fs.do(OpTruncate, h.path, func() error { return h.truncate(size) })
 }

@@ -55,6 +55,10 @@ func (f *memoryFile) WriteAt(buffers [][]byte, offset int64) error {
 	})
 }
 
+func (f *memoryFile) WriteUncached(buffers [][]byte, offset int64) error {
+	return f.WriteAt(buffers, offset)
+}
+
 func (f *memoryFile) Truncate(size int64) error {
 	return f.use(OpTruncate, func() error {
 		f.inode.growTo(size)
