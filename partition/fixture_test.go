@@ -71,6 +71,10 @@ func (r *replica) Read(_ context.Context, from, to uint64, maxBytes int) ([]segm
 	return r.entries[from-1 : last], nil
 }
 
+func (r *replica) ReadLeased(ctx context.Context, _ *segment.Lease, from, to uint64, maxBytes int) ([]segment.Entry, error) {
+	return r.Read(ctx, from, to, maxBytes)
+}
+
 func (r *replica) Lookup(_ context.Context, first uint64) ([]byte, error) {
 	r.reads++
 	if first < r.segments[0] {

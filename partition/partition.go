@@ -15,7 +15,6 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -24,7 +23,7 @@ import (
 // stays in the log but takes no offset.
 type Partition struct {
 	cache   *Cache
-	changed wait.Signal
+	changed changes
 
 	mu               sync.RWMutex
 	start, trimmedMs int64

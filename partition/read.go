@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -17,6 +18,8 @@ type ReadRequest struct {
 	Committed bool
 	// Resume, from the result of an earlier read, saves a search. It is optional.
 	Resume Mark
+	// Leased reads into reused memory, and does not fill the page cache with bulk data. See ReadResult.Lease.
+	Leased bool
 }
 
 // ReadResult holds whole batches. The first may begin before the offset asked for,
@@ -31,11 +34,44 @@ type ReadResult struct {
 	// WatermarkMs is as of Next, or of LastStable for a read that waits behind an open transaction.
 	WatermarkMs int64
 	Resume      Mark
+	// Lease holds the batches' data until the caller releases it. It is at most half as large again as they are.
+	Lease segment.Lease
+}
+
+// Bytes is the size of the batches.
+func (r *ReadResult) Bytes() (bytes int) {
+	for i := range r.Batches {
+		bytes += len(r.Batches[i].Data)
+	}
+	return bytes
 }
 
 // Read returns at least one batch, whatever its size, if there is one to read.
 func (p *Partition) Read(ctx context.Context, history statemachine.History, request ReadRequest) (ReadResult, error) {
-	return inspect(ctx, p, history, func(v *view) (ReadResult, error) { return v.read(request) })
+	var lease *segment.Lease
+	if request.Leased {
+		lease = new(segment.Lease)
+	}
+	result, err := inspect(ctx, p, history, func(v *view) (ReadResult, error) {
+		v.lease = lease
+		return v.read(request)
+	})
+	if lease != nil {
+		result.keep(lease)
+	}
+	return result, err
+}
+
+// keep copies batches that are a small part of what was read to find them, since a caller pays only for their size.
+func (r *ReadResult) keep(lease *segment.Lease) {
+	if 2*lease.Bytes() <= 3*r.Bytes() {
+		r.Lease = *lease
+		return
+	}
+	for i := range r.Batches {
+		r.Batches[i].Data = slices.Clone(r.Batches[i].Data)
+	}
+	lease.Release()
 }
 
 func (v *view) read(request ReadRequest) (ReadResult, error) {
@@ -76,7 +112,9 @@ func (v *view) read(request ReadRequest) (ReadResult, error) {
 	if request.Resume.offset <= request.Offset && request.Resume.index > mark.index {
 		mark = request.Resume
 	}
-	err = v.scan(s, mark, max(request.MaxBytes, markBytes), collect)
+	// Each read of the log is of a whole result's size, so most of one more would be left over.
+	readOn := func() bool { return bytes <= max(request.MaxBytes/2, markBytes) }
+	err = v.scanWhile(s, mark, max(request.MaxBytes, markBytes), collect, readOn)
 	// What came before a failure is served first. The next read meets the failure.
 	if len(result.Batches) == 0 {
 		return result, err

@@ -19,8 +19,10 @@ type view struct {
 	trimmedMs int64
 	ctx       context.Context
 	history   statemachine.History
-	active    segmentIndex
-	sealed    *sealedIndexes
+	// lease, if set, supplies the memory that scan reads into.
+	lease  *segment.Lease
+	active segmentIndex
+	sealed *sealedIndexes
 	// compacted and compacting are nil until a run has written something.
 	compacted, compacting *statepb.Compacted
 	// segments has the first index of each sealed segment. The active one is number len(segments).
@@ -112,8 +114,13 @@ func (b Batch) End() int64 { return b.after.offset }
 
 // scan visits the batches of s from a mark on, until visit returns false.
 func (v *view) scan(s segmentIndex, at Mark, readBytes int, visit func(Batch) bool) error {
-	for next := at.index; next < s.end.index; {
-		entries, err := v.history.Read(v.ctx, next, s.end.index-1, readBytes)
+	return v.scanWhile(s, at, readBytes, visit, func() bool { return true })
+}
+
+// scanWhile is scan that also stops, before a read of the log, unless readOn holds.
+func (v *view) scanWhile(s segmentIndex, at Mark, readBytes int, visit func(Batch) bool, readOn func() bool) error {
+	for next := at.index; next < s.end.index && readOn(); {
+		entries, err := v.history.ReadLeased(v.ctx, v.lease, next, s.end.index-1, readBytes)
 		if damage, ok := errors.AsType[*segment.DamageError](err); ok {
 			return s.damaged(at, damage)
 		} else if err != nil {

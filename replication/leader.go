@@ -83,6 +83,9 @@ func (l *Leader) Term() uint64 { return l.term }
 // Done is closed when the term is over.
 func (l *Leader) Done() <-chan struct{} { return l.ctx.Done() }
 
+// AfterTerm is context.AfterFunc for the end of the term.
+func (l *Leader) AfterTerm(f func()) (stop func() bool) { return context.AfterFunc(l.ctx, f) }
+
 // Machine returns the group's machine, which holds every acknowledged command.
 func (l *Leader) Machine() statemachine.Machine { return l.spec.Machine }
 

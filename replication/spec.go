@@ -49,6 +49,7 @@ type Log interface {
 	BasePosition() segment.Position
 	Term(index uint64) (uint64, bool)
 	Read(from, to uint64, maxBytes int) ([]segment.Entry, error)
+	ReadLeased(lease *segment.Lease, from, to uint64, maxBytes int) ([]segment.Entry, error)
 	Uncache(index uint64)
 	TruncateFrom(index uint64) error
 	Reset(base segment.Checkpoint) error

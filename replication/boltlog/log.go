@@ -117,6 +117,10 @@ func (l *log) Term(index uint64) (uint64, bool) {
 	return l.entries[index-l.base.Index-1].Term, true
 }
 
+func (l *log) ReadLeased(_ *segment.Lease, from, to uint64, maxBytes int) ([]segment.Entry, error) {
+	return l.Read(from, to, maxBytes)
+}
+
 func (l *log) Read(from, to uint64, maxBytes int) ([]segment.Entry, error) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()

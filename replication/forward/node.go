@@ -41,6 +41,7 @@ type Host interface {
 type Leader interface {
 	Term() uint64
 	Done() <-chan struct{}
+	AfterTerm(func()) (stop func() bool)
 	Now() time.Time
 	Propose(replication.Proposal)
 	ReadIndex(context.Context) error

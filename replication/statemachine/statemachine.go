@@ -56,6 +56,8 @@ type History interface {
 	// Read returns at least one of the entries from..to, repairing it from a peer
 	// if need be. It fails with segment.ErrDropped or *segment.DamageError.
 	Read(ctx context.Context, from, to uint64, maxBytes int) ([]segment.Entry, error)
+	// ReadLeased is Read for entries that are needed only until the lease is released.
+	ReadLeased(ctx context.Context, lease *segment.Lease, from, to uint64, maxBytes int) ([]segment.Entry, error)
 	// Segments returns the first index of each segment.
 	Segments() []uint64
 	// Lookup returns the machine's index of a sealed, fully applied segment.

@@ -28,6 +28,10 @@ func (m *mirror) Lookup(_ context.Context, first uint64) ([]byte, error) {
 	return m.lookups[first], nil
 }
 
+func (m *mirror) ReadLeased(ctx context.Context, _ *segment.Lease, from, to uint64, maxBytes int) ([]segment.Entry, error) {
+	return m.Read(ctx, from, to, maxBytes)
+}
+
 func (m *mirror) Read(context.Context, uint64, uint64, int) ([]segment.Entry, error) {
 	return nil, errors.New("the history reads no entries")
 }

@@ -82,5 +82,9 @@ func (y *layout) readEnd(from mark, to uint64, maxBytes int64) int64 {
 	if last := y.marks[i-1]; end-last.offset > markSpacingBytes {
 		end = max(last.offset, from.offset)
 	}
+	// The first frame is read whatever its size.
+	if _, next := y.around(from.index); next.index == from.index+1 {
+		end = max(end, next.offset)
+	}
 	return end + headerBytes
 }

@@ -11,11 +11,17 @@ import (
 // It fails with ErrDropped or ErrTruncated if from is outside the log, and
 // with a *DamageError only if from itself is unreadable.
 func (l *Log) Read(from, to uint64, maxBytes int) ([]Entry, error) {
+	return l.ReadLeased(nil, from, to, maxBytes)
+}
+
+// ReadLeased is Read for a consumer. The entries are valid only until the lease, if there
+// is one, is released. A large read under a lease does not add to the page cache.
+func (l *Log) ReadLeased(lease *Lease, from, to uint64, maxBytes int) ([]Entry, error) {
 	if to < from {
 		return nil, fmt.Errorf("read log %q: the range %d to %d is empty", l.dir.path, from, to)
 	}
 	for {
-		r := diskRead{from: from, to: to, maxBytes: int64(max(maxBytes, 0))}
+		r := diskRead{from: from, to: to, maxBytes: int64(max(maxBytes, 0)), lease: lease}
 		if cached, err := l.beginRead(&r); err != nil || cached != nil {
 			return cached, err
 		}
@@ -85,6 +91,7 @@ func (l *Log) Verify(from uint64, maxBytes int) (next uint64, err error) {
 type diskRead struct {
 	from, to uint64
 	maxBytes int64
+	lease    *Lease
 	view     view
 	// at is where from starts if a cursor knew that, and then where the read ended.
 	at mark
@@ -120,7 +127,7 @@ func (l *Log) readDisk(r *diskRead) bool {
 
 func (r *diskRead) scan(s *scanner) {
 	y := &r.view.layout
-	s.at = r.at
+	s.at, s.lease = r.at, r.lease
 	if s.at.index != r.from {
 		if damage := s.seek(y, r.view.last, r.from); damage != nil {
 			r.err = damage

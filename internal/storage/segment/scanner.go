@@ -11,6 +11,8 @@ import (
 const (
 	readAheadBytes = markSpacingBytes + headerBytes
 	pageBytes      = 4 << 10
+	// minUncachedBytes is the size from which a read is worth a trip to the disk without the kernel's read-ahead.
+	minUncachedBytes = 128 << 10
 )
 
 // scanner walks the frames of one segment file. After an I/O error it behaves
@@ -28,7 +30,9 @@ type scanner struct {
 	aheadTo int64
 	err     error
 
-	// window is never reused, because entries alias it.
+	// lease, if set, supplies the windows.
+	lease *Lease
+	// window is never filled again, because entries alias it.
 	window       []byte
 	windowOffset int64
 }
@@ -50,8 +54,7 @@ func (s *scanner) bytes(offset, n int64) []byte {
 }
 
 func (s *scanner) fill(offset, size int64) {
-	window := make([]byte, size)
-	n, err := s.file.ReadAt(window, offset)
+	window, n, err := s.read(offset, int(size))
 	if errors.Is(err, syscall.EIO) {
 		n, err = readAroundBadPages(s.file, window, offset)
 	}
@@ -61,6 +64,22 @@ func (s *scanner) fill(offset, size int64) {
 		s.err, n = err, 0
 	}
 	s.window, s.windowOffset = window[:n], offset
+}
+
+// read returns a new window of the given size, and how much of it was read.
+func (s *scanner) read(offset int64, size int) (window []byte, n int, err error) {
+	if s.lease == nil || size < minUncachedBytes {
+		window = s.lease.take(size)
+		n, err = s.file.ReadAt(window, offset)
+		return window, n, err
+	}
+	before := int(offset % pageBytes)
+	pages := s.lease.take((before + size + pageBytes - 1) / pageBytes * pageBytes)
+	n, err = s.file.ReadUncached(pages, offset-int64(before))
+	if n >= before+size {
+		return pages[before : before+size], size, nil
+	}
+	return pages[before : before+size], max(n-before, 0), err
 }
 
 // readAroundBadPages reads zeros where the disk cannot read at all. Checksums

@@ -67,6 +67,9 @@ type BoltFile interface {
 // File is an open file, safe for concurrent use.
 type File interface {
 	io.ReaderAt
+	// ReadUncached is ReadAt for bulk data. It uses the page cache if that has all of it, and otherwise adds
+	// nothing to it, where the system allows that. For this, b must be whole pages, both in memory and in the file.
+	ReadUncached(b []byte, offset int64) (int, error)
 	io.Closer
 	// WriteAt writes the buffers back to back at offset, without joining them
 	// first. After an error any prefix of them may have been written.

@@ -90,6 +90,11 @@ func (l *Log) Read(_ context.Context, from, to uint64, _ int) ([]segment.Entry, 
 	return l.stored()[from-firstIndex : to-firstIndex+1], nil
 }
 
+// ReadLeased implements statemachine.History.
+func (l *Log) ReadLeased(ctx context.Context, _ *segment.Lease, from, to uint64, maxBytes int) ([]segment.Entry, error) {
+	return l.Read(ctx, from, to, maxBytes)
+}
+
 // Lookup implements statemachine.History. The one segment is never sealed.
 func (l *Log) Lookup(context.Context, uint64) ([]byte, error) { return nil, segment.ErrDropped }
 
@@ -101,6 +106,9 @@ func (l *Log) Term() uint64 { return l.term }
 
 // Done implements forward.Leader.
 func (l *Log) Done() <-chan struct{} { return l.ctx.Done() }
+
+// AfterTerm implements forward.Leader.
+func (l *Log) AfterTerm(f func()) (stop func() bool) { return context.AfterFunc(l.ctx, f) }
 
 // Now implements forward.Leader.
 func (l *Log) Now() time.Time { return time.Now() }

@@ -45,6 +45,8 @@ func (h *file) Size() (int64, error) {
 	return ask(h.fs, OpStat, h.path, func(string) (int64, error) { return h.real.Size() })
 }
 
+func (h *file) ReadUncached(b []byte, offset int64) (int, error) { return h.ReadAt(b, offset) }
+
 func (h *file) ReadAt(b []byte, offset int64) (int, error) {
 	if err := h.fs.admit(OpRead, h.path); err != nil {
 		return 0, err

@@ -27,6 +27,8 @@ func (f *memoryFile) use(op Op, action func() error) error {
 	return action()
 }
 
+func (f *memoryFile) ReadUncached(b []byte, offset int64) (int, error) { return f.ReadAt(b, offset) }
+
 func (f *memoryFile) ReadAt(b []byte, offset int64) (n int, err error) {
 	err = f.use(OpRead, func() error {
 		if offset < 0 {
