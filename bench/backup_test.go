@@ -4,7 +4,6 @@ import (
 	"math"
 	"strings"
 	"testing"
-	"time"
 )
 
 // The workloads check the records themselves, and fail if any is missing.
@@ -13,24 +12,22 @@ func TestTheBackupSuiteMeasuresAllItsTargets(t *testing.T) {
 	for _, name := range []string{"backup-follow", "backup-restore"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p, err := newPlan(options{systems: millpond, workloads: name, rounds: 1, duration: 50 * time.Millisecond, storedGB: 1, backupGB: 0.004})
-			if err != nil {
-				t.Fatal(err)
-			}
+			p := testPlan(t, millpond, name)
+			p.rounds, p.floodGB = 1, 1
 			r := newReport(p)
-			if err := p.measure(t.Context(), r); err != nil {
-				t.Fatal(err)
+			if err := p.measure(t.Context(), r); err != nil || len(r.failures()) > 0 {
+				t.Fatal(err, r.failures())
 			}
 			values := make(map[string]float64)
 			for _, v := range evaluate(r) {
-				values[v.Name] = v.Value
+				values[v.Work] = v.Value
 			}
 			if len(values) == 0 {
 				t.Error("no target was judged")
 			}
 			for _, target := range targets {
-				if value := values[target.name]; target.of.workload == name && (!(value > 0) || math.IsInf(value, 0)) {
-					t.Errorf("%s is %g", target.name, value)
+				if value := values[target.work]; target.of.workload == name && (!(value > 0) || math.IsInf(value, 0)) {
+					t.Errorf("%s is %g", target.work, value)
 				}
 			}
 		})

@@ -28,13 +28,14 @@ const chartStyle = `
 text { font: 12px system-ui, -apple-system, "Segoe UI", Helvetica, Arial, sans-serif; fill: #1f2328 }
 .title { font-size: 17px; font-weight: 600 } .heading { font-size: 13px; font-weight: 600 }
 .note { font-size: 12px; font-weight: 400; fill: #59636e } .page { fill: #ffffff } line { stroke: #1f2328 }
-.millpond { fill: #2f81f7 } .kafka { fill: #d9822b } .jetstream { fill: #8c959f } .unsynced { fill-opacity: 0.4 }
+.millpond { fill: #2f81f7 } .release { fill: #8957e5 } .kafka { fill: #d9822b } .jetstream { fill: #8c959f } .unsynced { fill-opacity: 0.4 }
 @media (prefers-color-scheme: dark) { text { fill: #e6edf3 } .note { fill: #9198a1 } .page { fill: #0d1117 } line { stroke: #e6edf3 } }
 `
 
 // chartRows orders and colours the systems.
 var chartRows = []struct{ system, class string }{
-	{millpond, "millpond"}, {millpondKafka, "millpond"},
+	{millpond, "millpond"}, {millpondKafka, "millpond"}, {millpondTLS, "millpond"},
+	{release, "release"}, {releaseKafka, "release"},
 	{kafkaSync, "kafka"}, {jetSync, "jetstream"},
 	{kafkaDefault, "kafka unsynced"}, {jetDefault, "jetstream unsynced"},
 }
@@ -49,13 +50,15 @@ const (
 
 var panels = []panel{
 	{"Produce, 1 KiB", "MB/s to disk" + higher, "produce", throughput},
-	{"Produce, 100 B", "MB/s to disk" + higher, "produce-100b", throughput},
-	{"One record at a time", "p50 ms" + lower, "latency", medianLatency},
-	{"Producer to consumer, 10,000/s", "p99 ms" + lower, "end-to-end", tailLatency},
-	{"Catch-up read, 1 KiB", "MB/s" + higher, "produce", readRate},
-	{"Writes resume after SIGKILL", "ms" + lower, "failover", resumeTime},
 	{"Brokers' CPU to produce 1 KiB", "s/GB" + lower, "produce", brokersCPU},
+	{"Catch-up read, cached", "MB/s" + higher, "produce", readRate},
+	{"Catch-up read, cold", "MB/s" + higher, "produce", coldReadRate},
+	{"One record at a time", "p50 ms" + lower, "latency", medianLatency},
 	{"Peak memory per broker", "MB" + lower, worstWorkload, peakMemory},
+	{"10,000 records/s, 6 partitions", "p99 ms to a consumer" + lower, "end-to-end", tailLatency},
+	{"10,000 records/s, 500 partitions", "p99 ms to a consumer" + lower, "end-to-end-500p", tailLatency},
+	{"Produce, 100 B", "MB/s to disk" + higher, "produce-100b", throughput},
+	{"Writes resume after SIGKILL", "ms" + lower, "failover", resumeTime},
 }
 
 type bar struct {
@@ -76,13 +79,16 @@ func drawChart(r *report) ([]byte, error) {
 	if len(drawn) == 0 {
 		return nil, errors.New("there is nothing to chart without a workload of the " + compareSuite + " suite")
 	}
-	rows := 0
-	for _, p := range drawn {
-		rows = max(rows, len(p.bars(r)))
+	width, height := 2*chartMargin+panelColumns*panelWidth, chartHeader
+	var tops []int // Of each line of panels.
+	for line := range slices.Chunk(drawn, panelColumns) {
+		rows := 0
+		for _, p := range line {
+			rows = max(rows, len(p.bars(r)))
+		}
+		tops = append(tops, height)
+		height += panelHeader + rows*rowHeight + panelGap
 	}
-	panelHeight := panelHeader + rows*rowHeight + panelGap
-	width := 2*chartMargin + panelColumns*panelWidth
-	height := chartHeader + (len(drawn)+panelColumns-1)/panelColumns*panelHeight
 
 	svg := new(bytes.Buffer)
 	fmt.Fprintf(svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img">`+"\n", width, height)
@@ -91,9 +97,9 @@ func drawChart(r *report) ([]byte, error) {
 	fmt.Fprintf(svg, `<rect class="page" width="%d" height="%d" rx="6"/>`+"\n", width, height)
 	drawText(svg, "title", chartMargin, 30, title)
 	drawText(svg, "note", chartMargin, 50, fmt.Sprintf("%s; %s.", r.Machine, r.method()))
-	drawText(svg, "note", chartMargin, 66, "Thin lines run from the least to the greatest. Pale bars acknowledge a write before it is on disk.")
+	drawText(svg, "note", chartMargin, 66, "Thin lines run from the least to the greatest. Pale bars acknowledge a write before it is on disk. Kafka is credited with its compiling.")
 	for i, p := range drawn {
-		fmt.Fprintf(svg, `<g transform="translate(%d %d)">`+"\n", chartMargin+i%panelColumns*panelWidth, chartHeader+i/panelColumns*panelHeight)
+		fmt.Fprintf(svg, `<g transform="translate(%d %d)">`+"\n", chartMargin+i%panelColumns*panelWidth, tops[i/panelColumns])
 		p.draw(svg, r)
 		fmt.Fprintln(svg, "</g>")
 	}
@@ -103,7 +109,7 @@ func drawChart(r *report) ([]byte, error) {
 
 func (p panel) bars(r *report) (bars []bar) {
 	for _, row := range chartRows {
-		if s := r.series(p.workload, row.system, p.figure); s != nil {
+		if s, _ := r.credited(source{p.workload, row.system, p.figure}); s != nil {
 			i := slices.IndexFunc(systems, func(s system) bool { return s.name == row.system })
 			bars = append(bars, bar{s, systems[i].title, row.class})
 		}
@@ -115,8 +121,8 @@ func (p panel) draw(svg *bytes.Buffer, r *report) {
 	fmt.Fprintf(svg, `<text class="heading" y="18">%s <tspan class="note" dx="4">%s</tspan></text>`+"\n", p.title, p.unit)
 	bars := p.bars(r)
 	var limit float64
-	if disk, ok := r.medians(diskLimit); ok && p.figure == throughput {
-		limit = disk[0]
+	if disk, _ := r.credited(diskLimit.source); disk != nil && p.figure == throughput {
+		limit = disk.Median
 	}
 	full := limit
 	for _, b := range bars {

@@ -10,62 +10,91 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
 const appendBytes = 1 << 20
 
-// measureDisk finds the payload that three replicas could store on one disk if
-// they did nothing but append and sync. The second figure is harder to reach: it
-// has a file for each replica of each partition, and keeps nothing in the page cache.
-func measureDisk(ctx context.Context, duration time.Duration, _ options) ([]figure, error) {
-	limit, err := writeFiles(ctx, duration, replicas, false)
+// A diskWay is a way to append to a file and sync it. Which is the fastest depends on the machine.
+type diskWay struct {
+	figure string
+	create func(path string) (*os.File, error)
+	// evicting drops what is synced from the page cache.
+	evicting bool
+}
+
+var diskWays = []diskWay{
+	{"MB/s through a growing page cache", os.Create, false},
+	{"MB/s with direct I/O", createDirect, false},
+	{"MB/s buffered, and dropped once synced", os.Create, true},
+}
+
+// measureDisk finds the payload that three replicas could store on one disk if they
+// did nothing but append and sync. The limit is the best of the ways that the file system has.
+func measureDisk(ctx context.Context, duration time.Duration, o options) ([]figure, error) {
+	// Direct I/O needs aligned memory, and a mapping is aligned to a page.
+	data, err := unix.Mmap(-1, 0, appendBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 	if err != nil {
 		return nil, err
 	}
-	flushDisks()
-	wide, err := writeFiles(ctx, duration, replicas*usualPartitions, true)
-	return []figure{{throughput, limit}, {wideThroughput, wide}}, err
+	defer func() { _ = unix.Munmap(data) }() // It fails only for bad arguments.
+	copy(data, noise)
+	figures := []figure{{throughput, 0}}
+	for _, way := range diskWays {
+		flushDisks()
+		rate, err := way.measure(ctx, data, duration, 1000*o.floodGB)
+		if errors.Is(err, errors.ErrUnsupported) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		figures[0].value = max(figures[0].value, rate)
+		figures = append(figures, figure{way.figure, rate})
+	}
+	return figures, nil
 }
 
-func writeFiles(ctx context.Context, duration time.Duration, files int, evicting bool) (megabytesPerSecond float64, err error) {
+// measure writes a file for each replica, for the duration or up to the size, as a flood does.
+func (way diskWay) measure(ctx context.Context, data []byte, duration time.Duration, megabytes float64) (megabytesPerSecond float64, err error) {
 	dir, err := cluster.TempDir()
 	if err != nil {
 		return 0, err
 	}
 	defer os.RemoveAll(dir)
 
-	runCtx, cancel := context.WithTimeout(ctx, duration)
-	defer cancel()
-	var written atomic.Int64
-	start := time.Now()
-	err = inParallel(files, func(i int) error {
-		return appendAndSync(runCtx, filepath.Join(dir, fmt.Sprint(i)), evicting, &written)
-	})
-	return float64(written.Load()) / replicas / 1e6 / time.Since(start).Seconds(), errors.Join(ctx.Err(), err)
-}
-
-func appendAndSync(ctx context.Context, path string, evicting bool, written *atomic.Int64) error {
-	f, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	for ctx.Err() == nil {
-		if _, err := f.Write(noise[:appendBytes]); err != nil {
+	var appends atomic.Int64
+	written := func() float64 { return float64(appends.Load()) * float64(len(data)) / replicas / 1e6 }
+	began := time.Now()
+	err = inParallel(replicas, func(i int) error {
+		f, err := way.create(filepath.Join(dir, fmt.Sprint(i)))
+		if err != nil {
 			return err
 		}
-		if err := syncData(f); err != nil {
-			return err
-		}
-		if evicting {
-			if err := evict(f); err != nil {
+		defer f.Close()
+		for {
+			if err := way.appendAndSync(f, data); err != nil {
 				return err
 			}
+			appends.Add(1)
+			if ctx.Err() != nil || time.Since(began) >= duration || written() >= megabytes {
+				return ctx.Err()
+			}
 		}
-		written.Add(appendBytes)
+	})
+	return written() / time.Since(began).Seconds(), err
+}
+
+func (way diskWay) appendAndSync(f *os.File, data []byte) error {
+	if _, err := f.Write(data); err != nil {
+		return err
 	}
-	return nil
+	if err := syncData(f); err != nil || !way.evicting {
+		return err
+	}
+	return evict(f)
 }
 
 // emptyCache drops the files under dirs from the page cache.

@@ -85,7 +85,7 @@ func (bed *testbed) peakRate(ctx context.Context, duration time.Duration) (megab
 	defer s.close()
 	flushDisks()
 	before, began := s.written, time.Now()
-	if err := s.flood(ctx, duration); err != nil {
+	if err := s.flood(ctx, duration, bed.floodMegabytes); err != nil {
 		return 0, err
 	}
 	settled, err := bed.settle(ctx, s.topic)

@@ -35,8 +35,8 @@ cluster {
 `
 
 // natsServer builds the server with its own go.mod, as its release is.
-func natsServer(ctx context.Context) (string, error) {
-	dir, err := tool(ctx, "nats", natsVersion, func(dir, _ string) *exec.Cmd {
+func natsServer(ctx context.Context, o options) (string, error) {
+	dir, err := tool(ctx, o, "nats", natsVersion, func(dir, _ string) *exec.Cmd {
 		cmd := exec.Command("go", "install", "github.com/nats-io/nats-server/v2@"+natsVersion)
 		cmd.Env = append(os.Environ(), "GOBIN="+dir, "CGO_ENABLED=0")
 		return cmd
@@ -44,8 +44,8 @@ func natsServer(ctx context.Context) (string, error) {
 	return filepath.Join(dir, "nats-server"), err
 }
 
-func installJetStream(ctx context.Context) (string, error) {
-	_, err := natsServer(ctx)
+func installJetStream(ctx context.Context, o options) (string, error) {
+	_, err := natsServer(ctx, o)
 	return natsVersion, err
 }
 
@@ -56,8 +56,8 @@ func startJetStream(setting string) func(context.Context, options) (*testbed, er
 		routes := perServer(func(id int) string { return fmt.Sprintf("%q", "nats://"+p.peerAddr(id)) })
 		return fmt.Sprintf(natsConfig, natsName(id), p.clientAddr(id), p.Dir(id), setting, p.peerAddr(id), strings.Join(routes, ", "))
 	}
-	return func(ctx context.Context, _ options) (*testbed, error) {
-		server, err := natsServer(ctx)
+	return func(ctx context.Context, o options) (*testbed, error) {
+		server, err := natsServer(ctx, o)
 		if err != nil {
 			return nil, err
 		}

@@ -50,20 +50,20 @@ log.segment.delete.delay.ms=200
 log.initial.task.delay.ms=200
 `
 
-func kafkaJars(ctx context.Context) (string, error) {
-	return tool(ctx, "kafka", kafkaPOM, func(dir, pom string) *exec.Cmd {
+func kafkaJars(ctx context.Context, o options) (string, error) {
+	return tool(ctx, o, "kafka", kafkaPOM, func(dir, pom string) *exec.Cmd {
 		return exec.Command("mvn", "--batch-mode", "--quiet", "--file", pom, "-DincludeScope=runtime", "-DoutputDirectory="+dir,
 			"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")
 	})
 }
 
-func installKafka(ctx context.Context) (string, error) {
+func installKafka(ctx context.Context, o options) (string, error) {
 	const advice = "Kafka needs Java (17 or later) and Maven; -systems can leave it out"
 	java, err := output(ctx, exec.Command("java", "--version"))
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", advice, err)
 	}
-	jars, err := kafkaJars(ctx)
+	jars, err := kafkaJars(ctx, o)
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", advice, err)
 	}
@@ -76,13 +76,13 @@ func kafkaCommand(jars string, args ...string) *exec.Cmd {
 	return exec.Command("java", slices.Concat(kafkaJVMFlags, []string{"-cp", filepath.Join(jars, "*")}, args)...)
 }
 
-func startKafka(topicConfig map[string]*string) func(context.Context, options) (*testbed, error) {
+func startKafka(ctx context.Context, o options) (*testbed, error) {
 	config := func(p *peers, id int) string {
 		voters := perServer(func(id int) string { return fmt.Sprintf("%d@%s", id, p.peerAddr(id)) })
 		return fmt.Sprintf(kafkaConfig, id, p.clientAddr(id), p.peerAddr(id), strings.Join(voters, ","), p.Dir(id))
 	}
 	connect := func(ctx context.Context, p *peers) (driver, error) {
-		d, err := newKafkaDriver(perServer(p.clientAddr), topicConfig)
+		d, err := newKafkaDriver(perServer(p.clientAddr))
 		if err != nil {
 			return nil, err
 		}
@@ -92,16 +92,14 @@ func startKafka(topicConfig map[string]*string) func(context.Context, options) (
 		}
 		return d, nil
 	}
-	return func(ctx context.Context, _ options) (*testbed, error) {
-		jars, err := kafkaJars(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return startPeers(ctx, config, func(file string) (*exec.Cmd, error) {
-			_, err := output(ctx, kafkaCommand(jars, "kafka.tools.StorageTool", "format", "--cluster-id", "bWlsbHBvbmQtYmVuY2gtMQ", "--config", file))
-			return kafkaCommand(jars, "kafka.Kafka", file), err
-		}, connect)
+	jars, err := kafkaJars(ctx, o)
+	if err != nil {
+		return nil, err
 	}
+	return startPeers(ctx, config, func(file string) (*exec.Cmd, error) {
+		_, err := output(ctx, kafkaCommand(jars, "kafka.tools.StorageTool", "format", "--cluster-id", "bWlsbHBvbmQtYmVuY2gtMQ", "--config", file))
+		return kafkaCommand(jars, "kafka.Kafka", file), err
+	}, connect)
 }
 
 const (
@@ -112,6 +110,8 @@ const (
 	// kafkaLinger lets batches fill. A full buffer ends it.
 	kafkaLinger     = 50 * time.Millisecond
 	kafkaFetchBytes = 4 << 20 // For each partition.
+	// kafkaRejoinTime lets brokers that were paused find out that they have been fenced.
+	kafkaRejoinTime = 4 * time.Second
 )
 
 // kafkaDriver is franz-go, with the same settings for Kafka and for Millpond's Kafka listener.
@@ -122,8 +122,8 @@ type kafkaDriver struct {
 	admin       *kadm.Client
 }
 
-func newKafkaDriver(addrs []string, topicConfig map[string]*string) (_ *kafkaDriver, err error) {
-	d := &kafkaDriver{addrs: addrs, topicConfig: topicConfig}
+func newKafkaDriver(addrs []string) (_ *kafkaDriver, err error) {
+	d := &kafkaDriver{addrs: addrs}
 	if d.client, err = d.connect(); err != nil {
 		return nil, err
 	}

@@ -4,15 +4,15 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 )
 
 const (
-	// paceInterval offers 10,000 records a second.
-	paceInterval = 100 * time.Microsecond
-	// leadIn is paced but not measured, while the consumer connects.
+	usualRate = 10_000 // Records a second.
+	// leadIn is paced but not timed.
 	leadIn = 500 * time.Millisecond
 )
 
@@ -37,44 +37,73 @@ func measureOneAtATime(ctx context.Context, bed *testbed, duration time.Duration
 		return nil, err
 	}
 	rate := figure{recordRate, float64(len(millis)) / spent.elapsed.Seconds()}
-	return append(percentiles(millis), rate), readBack(ctx, bed, s.topic, s.written)
+	return slices.Concat(percentiles(millis), []figure{rate}, spent.perGB("", s.megabytes(int64(len(millis))))), readBack(ctx, bed, s.topic, s.written)
 }
 
-// measureEndToEnd times each record from when it should have been sent, so that
-// a stall counts against all the records that it holds up.
-func measureEndToEnd(ctx context.Context, bed *testbed, duration time.Duration) ([]figure, error) {
-	s, err := bed.newStream(ctx, usualPartitions, usualRecordBytes, forLatency)
-	if err != nil {
-		return nil, err
-	}
-	defer s.close()
-	consume, err := bed.newConsumer(ctx, s.topic)
-	if err != nil {
-		return nil, err
-	}
-	first := s.written
-	firstMeasured := first + int64(leadIn/paceInterval)
-	millis := make([]float64, max(duration/paceInterval, 1))
-	end := firstMeasured + int64(len(millis))
+// fixedRate times each record to a consumer, from when it should have been sent, so
+// that a stall counts against all the records that it holds up.
+func fixedRate(partitions, recordsPerSecond int) runFunc {
+	interval := time.Second / time.Duration(recordsPerSecond)
+	return func(ctx context.Context, bed *testbed, duration time.Duration) ([]figure, error) {
+		s, err := bed.newStream(ctx, partitions, usualRecordBytes, forLatency)
+		if err != nil {
+			return nil, err
+		}
+		defer s.close()
+		first := s.written
+		firstTimed := first + int64(leadIn/interval)
+		end := firstTimed + max(int64(duration/interval), 1)
+		var began time.Time
+		due := func(n int64) time.Time { return began.Add(time.Duration(n-first) * interval) }
 
-	spent, err := bed.meter("flow", func() error {
-		began := time.Now()
-		due := func(n int64) time.Time { return began.Add(time.Duration(n-first) * paceInterval) }
-		both, ctx := errgroup.WithContext(ctx)
-		both.Go(func() error {
-			return readAll(ctx, consume, s.topic, end, func(n int64) {
-				if n >= firstMeasured {
-					millis[n-firstMeasured] = millisSince(due(n))
-				}
+		var spent cost
+		arrivals, err := bed.follow(ctx, s.topic, first, end, func(ctx context.Context) (err error) {
+			spent, err = bed.meter("flow", func() error {
+				began = time.Now()
+				return s.pace(ctx, end, due)
 			})
+			return err
 		})
-		both.Go(func() error { return s.pace(ctx, end, due) })
-		return both.Wait()
-	})
+		if err != nil {
+			return nil, err
+		}
+		var millis []float64
+		for n := firstTimed; n < end; n++ {
+			millis = append(millis, arrivals[n].Sub(due(n)).Seconds()*1000)
+		}
+		cores := figure{brokersCores, spent.brokersCPU.Seconds() / spent.elapsed.Seconds()}
+		return slices.Concat(percentiles(millis), []figure{cores}, spent.perGB("", s.megabytes(end-first))), checkCount(ctx, bed, s.topic, end)
+	}
+}
+
+// follow returns when each record before end reached a consumer. It calls write, to add
+// those from first on, once the consumer has the others and so has found every partition.
+func (bed *testbed) follow(ctx context.Context, t topic, first, end int64, write func(context.Context) error) ([]time.Time, error) {
+	consume, err := bed.newConsumer(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	return append(percentiles(millis), spent.perGB("", s.megabytes(end-first))...), checkCount(ctx, bed, s.topic, end)
+	arrivals := make([]time.Time, end)
+	var arrived atomic.Int64
+	connected := make(chan struct{})
+	both, ctx := errgroup.WithContext(ctx)
+	both.Go(func() error {
+		return readAll(ctx, consume, t, end, func(n int64) {
+			arrivals[n] = time.Now()
+			if arrived.Add(1) == first {
+				close(connected)
+			}
+		})
+	})
+	both.Go(func() error {
+		select {
+		case <-connected:
+			return write(ctx)
+		case <-ctx.Done():
+			return nil // The reader says how far it got.
+		}
+	})
+	return arrivals, both.Wait()
 }
 
 // pace enqueues the records before end, none before it is due.

@@ -1,15 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os/exec"
 	"slices"
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
@@ -23,48 +22,63 @@ const (
 	writeAllTime = "ms to write to every partition, "
 )
 
-// crowd is three brokers with many partitions and few file descriptors.
+// crowd is three brokers with one topic of many partitions.
 type crowd struct {
 	*cluster.Cluster
-	client   *client.Client
-	producer *client.Producer
+	bed        *testbed
+	partitions int32
+	client     *client.Client
+	producer   *client.Producer
 }
 
-// measureMany creates the partitions, leaves them idle for duration, and then fails one broker in each of three ways.
-func measureMany(ctx context.Context, duration time.Duration, _ options) (_ []figure, err error) {
+func withCrowd(ctx context.Context, o options, partitions int, config cluster.Config, use func(crowd) error) error {
+	start := func(ctx context.Context, o options) (*testbed, error) { return startBrokers(ctx, o, config) }
+	return onNewCluster(ctx, system{start: start}, o, func(bed *testbed) (err error) {
+		bed.profiler.name = fmt.Sprintf("%s.%d-partitions", millpond, partitions)
+		c := crowd{Cluster: bed.brokers, bed: bed, partitions: int32(partitions)}
+		if c.client, err = client.New(client.Config{Brokers: c.Addrs(), Timeout: capacityLimit}); err != nil {
+			return err
+		}
+		defer c.client.Close()
+		if c.producer, err = c.client.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition}); err != nil {
+			return err
+		}
+		return cmp.Or(use(c), c.producer.Close(ctx))
+	})
+}
+
+// measureMany creates the partitions with few file descriptors, leaves them idle for
+// duration, and then fails one broker in each of three ways.
+func measureMany(ctx context.Context, duration time.Duration, o options) (figures []figure, err error) {
 	ctx, cancel := context.WithTimeout(ctx, duration+5*time.Minute)
 	defer cancel()
-	var c crowd
-	c.Cluster, err = cluster.Start(ctx, cluster.Config{Prepare: func(_ int, cmd *exec.Cmd) {
+	config := cluster.Config{Prepare: func(_ int, cmd *exec.Cmd) {
 		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `ulimit -n 1024 && exec "$@"`, "sh"}, cmd.Args...)
-	}})
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, c.Close()) }()
-	if c.client, err = client.New(client.Config{Brokers: c.Addrs(), Timeout: time.Minute}); err != nil {
-		return nil, err
-	}
-	defer c.client.Close()
-	if c.producer, err = c.client.NewProducer(client.ProducerConfig{Partitioner: client.ExplicitPartition}); err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, c.producer.Close(ctx)) }()
+	}}
+	err = withCrowd(ctx, o, manyPartitions, config, func(c crowd) error {
+		created, err := c.create(ctx)
+		if err != nil {
+			return err
+		}
+		idle, err := c.idle(ctx, duration)
+		if err != nil {
+			return err
+		}
+		faults, err := c.faults(ctx)
+		figures = slices.Concat([]figure{created}, idle, faults)
+		return err
+	})
+	return figures, err
+}
 
-	began := time.Now()
-	if _, err := c.client.CreateTopic(ctx, client.TopicSpec{Name: manyTopic, Partitions: manyPartitions}); err != nil {
-		return nil, err
-	}
-	if err := c.WaitHealthy(ctx); err != nil {
-		return nil, err
-	}
-	created := figure{createTime, time.Since(began).Seconds()}
-	idle, err := c.idle(ctx, duration)
-	if err != nil {
-		return nil, err
-	}
-	faults, err := c.faults(ctx)
-	return slices.Concat([]figure{created}, idle, faults), err
+func (c crowd) create(ctx context.Context) (figure, error) {
+	spent, err := c.bed.meter("create", func() error {
+		if _, err := c.client.CreateTopic(ctx, client.TopicSpec{Name: manyTopic, Partitions: c.partitions}); err != nil {
+			return fmt.Errorf("create the topic: %w", err)
+		}
+		return c.WaitHealthy(ctx)
+	})
+	return figure{createTime, spent.elapsed.Seconds()}, err
 }
 
 // idle reports the worst broker.
@@ -77,8 +91,8 @@ func (c crowd) idle(ctx context.Context, duration time.Duration) ([]figure, erro
 		}
 		before[id] = used.cpu
 	}
-	if !wait.Sleep(ctx, duration) {
-		return nil, ctx.Err()
+	if err := c.bed.profiler.during("idle", func() error { return sleep(ctx, duration) }); err != nil {
+		return nil, err
 	}
 	var percent, megabytes float64
 	for _, id := range c.IDs() {
@@ -138,7 +152,7 @@ func (c crowd) awaitBalance(ctx context.Context) error {
 }
 
 func (c crowd) writeToAll(ctx context.Context) error {
-	for partition := range int32(manyPartitions) {
+	for partition := range c.partitions {
 		if _, err := c.producer.Enqueue(ctx, client.Record{Topic: manyTopic, Partition: partition, Value: []byte("x")}); err != nil {
 			return err
 		}

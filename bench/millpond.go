@@ -4,16 +4,28 @@ import (
 	"context"
 	"errors"
 	"os/exec"
+	"path/filepath"
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
-func installMillpond(ctx context.Context) (string, error) {
-	for _, program := range []string{"./cmd/broker", "./cmd/client"} {
-		if _, err := cluster.Build(program); err != nil {
-			return "", err
-		}
+// program returns the path of "broker" or "client".
+func (o options) program(name string) (string, error) {
+	if o.programs != "" {
+		return filepath.Abs(filepath.Join(o.programs, name))
+	}
+	return cluster.Build("./cmd/" + name)
+}
+
+func installMillpond(ctx context.Context, o options) (string, error) {
+	broker, brokerErr := o.program("broker")
+	_, clientErr := o.program("client")
+	if err := errors.Join(brokerErr, clientErr); err != nil {
+		return "", err
+	}
+	if o.programs != "" {
+		return output(ctx, exec.Command(broker, "--version"))
 	}
 	commit, err := output(ctx, exec.Command("git", "describe", "--always", "--dirty"))
 	if err != nil {
@@ -23,41 +35,63 @@ func installMillpond(ctx context.Context) (string, error) {
 }
 
 func startMillpond(ctx context.Context, o options) (*testbed, error) {
-	return startBrokers(ctx, o, false, func(d millpondDriver) (driver, error) { return d, nil })
+	return startBrokers(ctx, o, cluster.Config{NoProxies: true})
 }
 
 func startMillpondForKafka(ctx context.Context, o options) (*testbed, error) {
-	return startBrokers(ctx, o, true, func(d millpondDriver) (driver, error) {
-		kafka, err := newKafkaDriver(d.brokers.KafkaAddrs(), nil)
-		return listenerDriver{kafka, d}, err
-	})
+	return startBrokers(ctx, o, cluster.Config{NoProxies: true, Kafka: true})
 }
 
-// startBrokers leaves every setting at its default.
-func startBrokers(ctx context.Context, o options, kafka bool, drive func(millpondDriver) (driver, error)) (_ *testbed, err error) {
+// startMillpondWithTLS encrypts what the client sends, and what the brokers send each other.
+func startMillpondWithTLS(ctx context.Context, o options) (*testbed, error) {
+	return startBrokers(ctx, o, cluster.Config{NoProxies: true, Secured: true})
+}
+
+// startBrokers leaves every setting at its default. With a Kafka listener, it drives that.
+func startBrokers(ctx context.Context, o options, config cluster.Config) (_ *testbed, err error) {
 	bed := new(testbed)
-	if bed.cliPath, err = cluster.Build("./cmd/client"); err != nil {
+	if config.Binary, err = o.program("broker"); err != nil {
+		return nil, err
+	}
+	if bed.cliPath, err = o.program("client"); err != nil {
 		return nil, err
 	}
 	if bed.profiler, err = newProfiler(o.profileDir); err != nil {
 		return nil, err
 	}
-	bed.brokers, err = cluster.Start(ctx, cluster.Config{
-		Brokers: replicas, NoProxies: true, Kafka: kafka,
-		Prepare: func(id int, cmd *exec.Cmd) { cmd.Args = append(cmd.Args, bed.profiler.brokerFlags(id)...) },
-	})
-	if err != nil {
+	prepare := config.Prepare
+	config.Brokers = replicas
+	config.Prepare = func(id int, cmd *exec.Cmd) {
+		cmd.Args = append(cmd.Args, bed.profiler.brokerFlags(id)...)
+		if prepare != nil {
+			prepare(id, cmd)
+		}
+	}
+	if bed.brokers, err = cluster.Start(ctx, config); err != nil {
 		return nil, err
 	}
 	bed.servers = bed.brokers
-	c, err := client.New(client.Config{Brokers: bed.brokers.Addrs()})
-	if err == nil {
-		bed.driver, err = drive(millpondDriver{bed.brokers, c})
-	}
-	if err != nil {
+	if err := bed.connect(config.Kafka); err != nil {
 		return nil, errors.Join(err, bed.Close())
 	}
 	return bed, nil
+}
+
+func (bed *testbed) connect(kafka bool) (err error) {
+	d := millpondDriver{brokers: bed.brokers, config: client.Config{Brokers: bed.brokers.Addrs()}}
+	if d.config.TLS, err = bed.brokers.AdminTLS(); err != nil {
+		return err
+	}
+	if d.client, err = client.New(d.config); err != nil {
+		return err
+	}
+	bed.driver, bed.profiler.tls = d, d.config.TLS
+	if !kafka {
+		return nil
+	}
+	listener, err := newKafkaDriver(bed.brokers.KafkaAddrs())
+	bed.driver = listenerDriver{listener, d}
+	return err
 }
 
 // listenerDriver is Kafka's client on Millpond.
@@ -75,6 +109,7 @@ func (d listenerDriver) disconnect() {
 
 type millpondDriver struct {
 	brokers *cluster.Cluster
+	config  client.Config
 	client  *client.Client
 }
 
@@ -114,7 +149,7 @@ func (d millpondDriver) newProducer(_ context.Context, t topic, _ tuning) (produ
 // newConsumer shares no connection with a producer, as in another process.
 func (d millpondDriver) newConsumer(_ context.Context, t topic) (consumer, error) {
 	return func(ctx context.Context, each func(int, []byte) error) error {
-		c, err := client.New(client.Config{Brokers: d.brokers.Addrs()})
+		c, err := client.New(d.config)
 		if err != nil {
 			return err
 		}

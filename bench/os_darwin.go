@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,6 +13,18 @@ import (
 
 // syncData uses F_FULLFSYNC, the only call here that reaches the medium.
 func syncData(f *os.File) error { return f.Sync() }
+
+// createDirect creates a file whose writes pass the page cache by.
+func createDirect(path string) (*os.File, error) {
+	f, err := os.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := unix.FcntlInt(f.Fd(), unix.F_NOCACHE, 1); err != nil {
+		return nil, errors.Join(errors.ErrUnsupported, err, f.Close())
+	}
+	return f, nil
+}
 
 // flushDisks may return before the writes are done, which flatters a system that does not sync.
 func flushDisks() { _ = syscall.Sync() }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,6 +14,15 @@ import (
 )
 
 func syncData(f *os.File) error { return syscall.Fdatasync(int(f.Fd())) }
+
+// createDirect creates a file whose writes pass the page cache by.
+func createDirect(path string) (*os.File, error) {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|unix.O_DIRECT, 0o644)
+	if errors.Is(err, unix.EINVAL) {
+		return nil, errors.ErrUnsupported
+	}
+	return f, err
+}
 
 // flushDisks returns once nothing is left to write, on any disk.
 func flushDisks() { syscall.Sync() }

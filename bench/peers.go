@@ -105,6 +105,18 @@ func (p *peers) Kill(ids ...int) {
 	}
 }
 
+func (p *peers) pause() {
+	for _, process := range p.processes {
+		process.Pause()
+	}
+}
+
+func (p *peers) resume() {
+	for _, process := range p.processes {
+		process.Resume()
+	}
+}
+
 func (p *peers) LogTails() string {
 	return strings.Join(perServer(func(id int) string {
 		log, _ := os.ReadFile(p.Dir(id) + ".log") // One that never started has none.

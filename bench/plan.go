@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 )
 
 // A plan is what the command line asks for.
@@ -23,8 +24,11 @@ func newPlan(o options) (p plan, err error) {
 	if !(o.backupGB >= 0.001) {
 		return p, errors.New("-backed-up must be at least 0.001")
 	}
+	if !(o.floodGB > 0) || o.partitions < 1 || o.topics < 2 {
+		return p, errors.New("-flood and -partitions must be above 0, and -topics at least 2")
+	}
 	p.options = o
-	wanted, err := match(o.systems, systems, func(s system) []string { return []string{s.name} })
+	wanted, err := match(cmp.Or(o.systems, "*"), systems, func(s system) []string { return []string{s.name} })
 	if err != nil {
 		return p, fmt.Errorf("-systems: %w; there are %s", err, systemNames())
 	}
@@ -34,7 +38,6 @@ func newPlan(o options) (p plan, err error) {
 	if err != nil {
 		return p, fmt.Errorf("-run: %w; there are %s", err, workloadNames())
 	}
-	wanted[diskWorkload] = true
 	for _, w := range slices.Backward(workloads) { // A baseline is listed before the workloads that need it.
 		if wanted[w.name] {
 			wanted[w.baseline] = true
@@ -43,6 +46,9 @@ func newPlan(o options) (p plan, err error) {
 			}
 			p.workloads = slices.Insert(p.workloads, 0, w)
 		}
+	}
+	if len(p.turns()) == 0 {
+		return p, errors.New("none of those workloads runs on any of those systems")
 	}
 	return p, nil
 }
@@ -72,11 +78,72 @@ func (p plan) order(round int) []system {
 	return slices.Concat(p.systems[first:], p.systems[:first])
 }
 
-// workloadsOn returns the workloads that run on the cluster that a round starts for s.
-func (p plan) workloadsOn(s system) []workload {
-	return slices.DeleteFunc(slices.Clone(p.workloads), func(w workload) bool {
-		return w.run == nil || ((w.millpondOnly || w.suite != compareSuite) && s.name != millpond)
-	})
+// A turn is the workloads that share a cluster in a round, or one that starts what it needs.
+type turn struct {
+	round     int
+	system    system
+	workloads []workload
+}
+
+// turns lists all that is to run, in order. What runs once does so in the first round, so that
+// a run that is cut short has some value for every figure.
+func (p plan) turns() (turns []turn) {
+	add := func(round int, s system, wanted func(workload) bool) {
+		chosen := slices.DeleteFunc(slices.Clone(p.workloads), func(w workload) bool { return !p.runs(w, s) || !wanted(w) })
+		if len(chosen) > 0 {
+			turns = append(turns, turn{round, s, chosen})
+		}
+	}
+	for round := range p.rounds {
+		add(round, system{name: diskSystem}, func(workload) bool { return true })
+		for _, s := range p.order(round) {
+			add(round, s, func(w workload) bool { return w.run != nil && (!w.kills || !s.isKafka()) })
+		}
+		for _, s := range p.systems {
+			for _, alone := range p.workloads {
+				add(round, s, func(w workload) bool { return w.name == alone.name && w.alone != nil && (round == 0 || !w.once) })
+			}
+		}
+	}
+	for _, s := range p.systems { // Kafka would lose its warmth with a broker, so that is left to the end.
+		add(p.rounds-1, s, func(w workload) bool { return w.kills && s.isKafka() })
+	}
+	return turns
+}
+
+func (p plan) runs(w workload, s system) bool {
+	switch {
+	case w.name == diskWorkload || s.name == diskSystem:
+		return w.name == diskWorkload && s.name == diskSystem
+	case w.suite != compareSuite:
+		return s.name == millpond
+	}
+	return p.options.systems != "" || hasTarget(w.name, s.name)
+}
+
+// What a turn takes besides its workloads, on two cores.
+const (
+	clusterStartTime = 2 * time.Second
+	kafkaStartTime   = 25 * time.Second
+)
+
+func (p plan) expectedDuration() (total time.Duration) {
+	kafkaStarted := false
+	for _, t := range p.turns() {
+		switch {
+		case !t.system.isKafka():
+			total += clusterStartTime
+		case kafkaStarted:
+			total += kafkaRejoinTime + clusterStartTime
+		default:
+			total += kafkaStartTime + p.warm
+			kafkaStarted = true
+		}
+		for _, w := range t.workloads {
+			total += w.duration + w.overhead
+		}
+	}
+	return total.Round(time.Second)
 }
 
 func systemNames() string {
@@ -92,5 +159,5 @@ func workloadNames() string {
 	for _, w := range workloads {
 		names = append(names, w.name)
 	}
-	return fmt.Sprintf("%s, and the suites %s, %s and %s", strings.Join(names, ", "), compareSuite, featureSuite, backupSuite)
+	return fmt.Sprintf("%s, and the suites %s, %s, %s and %s", strings.Join(names, ", "), compareSuite, capacitySuite, featureSuite, backupSuite)
 }

@@ -20,7 +20,7 @@ func (p processor) measure(ctx context.Context, bed *testbed, duration time.Dura
 		return nil, err
 	}
 	defer backlog.close()
-	if err := backlog.flood(ctx, duration); err != nil {
+	if err := backlog.flood(ctx, duration, bed.floodMegabytes); err != nil {
 		return nil, err
 	}
 	results, err := bed.newTopic(ctx, usualPartitions, usualRecordBytes)

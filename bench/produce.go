@@ -57,9 +57,10 @@ func (s *stream) sendNext(ctx context.Context) error {
 	return s.send(ctx, s.written-1)
 }
 
-// flood writes as fast as it can for the duration, and waits for the acknowledgements.
-func (s *stream) flood(ctx context.Context, duration time.Duration) error {
-	for began := time.Now(); time.Since(began) < duration; {
+// flood writes as fast as it can, for the duration or up to the size, and waits for the acknowledgements.
+func (s *stream) flood(ctx context.Context, duration time.Duration, megabytes float64) error {
+	first := s.written
+	for began := time.Now(); s.written == first || (time.Since(began) < duration && s.megabytes(s.written-first) < megabytes); {
 		if err := s.enqueueNext(ctx, 64); err != nil { // Asking the time for each record would show.
 			return err
 		}
@@ -67,8 +68,7 @@ func (s *stream) flood(ctx context.Context, duration time.Duration) error {
 	return s.flush(ctx)
 }
 
-// bulk floods a topic, and reads it from its start: out of the page cache and
-// then, in the usual shape, from the disk.
+// bulk floods a topic, and reads it from its start.
 //
 // A system that does not sync can acknowledge at the speed of memory for as long
 // as the kernel lets dirty pages pile up. What it could sustain lies between the
@@ -86,7 +86,7 @@ func bulk(partitions, recordBytes int) runFunc {
 		var acknowledged, stored time.Duration
 		write, err := bed.meter("write", func() error {
 			began := time.Now()
-			if err := s.flood(ctx, duration); err != nil {
+			if err := s.flood(ctx, duration, bed.floodMegabytes); err != nil {
 				return err
 			}
 			acknowledged = time.Since(began)
@@ -98,20 +98,14 @@ func bulk(partitions, recordBytes int) runFunc {
 			return nil, err
 		}
 
-		read, err := bed.catchUp(ctx, "read", s)
+		var reads []figure
+		if partitions == usualPartitions && recordBytes == usualRecordBytes {
+			reads, err = bed.readTwice(ctx, s)
+		} else {
+			_, err = bed.catchUp(ctx, "read", s) // This only checks the records.
+		}
 		if err != nil {
 			return nil, err
-		}
-		reads := []figure{{readRate, s.megabytes(s.written) / read.elapsed.Seconds()}}
-		if partitions == usualPartitions && recordBytes == usualRecordBytes {
-			if err := emptyCache(perServer(bed.Dir)...); err != nil {
-				return nil, err
-			}
-			cold, err := bed.catchUp(ctx, "cold-read", s)
-			if err != nil {
-				return nil, err
-			}
-			reads = append(reads, figure{coldReadRate, s.megabytes(s.written) / cold.elapsed.Seconds()})
 		}
 		records := s.written - before
 		return slices.Concat(
@@ -122,9 +116,25 @@ func bulk(partitions, recordBytes int) runFunc {
 			},
 			write.perGB("", s.megabytes(records)),
 			reads,
-			read.perGB("read ", s.megabytes(s.written)),
 		), checkCount(ctx, bed, s.topic, s.written)
 	}
+}
+
+// readTwice reads a stream with the page cache emptied, and then again. How much of what was
+// just written stays in memory differs by system, but each has the same chance to keep what was just read.
+func (bed *testbed) readTwice(ctx context.Context, s *stream) (figures []figure, err error) {
+	if err := emptyCache(perServer(bed.Dir)...); err != nil {
+		return nil, err
+	}
+	for _, read := range []struct{ phase, rate, prefix string }{{"cold-read", coldReadRate, coldReadPhase}, {"read", readRate, readPhase}} {
+		spent, err := bed.catchUp(ctx, read.phase, s)
+		if err != nil {
+			return nil, err
+		}
+		megabytes := s.megabytes(s.written)
+		figures = slices.Concat(figures, []figure{{read.rate, megabytes / spent.elapsed.Seconds()}}, spent.perGB(read.prefix, megabytes))
+	}
+	return figures, nil
 }
 
 // catchUp reads all of a stream. The clock stops at the last record, not when the consumer has closed.

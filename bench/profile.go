@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -24,7 +25,8 @@ import (
 type profiler struct {
 	dir   string
 	ports *cluster.Ports
-	name  string // Empty while warming up.
+	tls   *tls.Config // Set if the brokers are secured.
+	name  string      // Empty while warming up.
 }
 
 func newProfiler(dir string) (p profiler, err error) {
@@ -59,7 +61,7 @@ func (p *profiler) during(phase string, work func() error) error {
 	if err := p.saveAllocations(phase, "allocs-before"); err != nil {
 		return err
 	}
-	var requests []*net.TCPConn
+	var requests []halfCloser
 	for id := 1; id <= replicas; id++ {
 		conn, err := p.request(id, "profile?seconds=3600")
 		if err != nil {
@@ -99,16 +101,26 @@ func (p *profiler) saveAllocations(phase, kind string) error {
 	return p.save(phase, "load", kind, own.Bytes())
 }
 
-func (p *profiler) request(id int, profile string) (*net.TCPConn, error) {
+type halfCloser interface {
+	net.Conn
+	CloseWrite() error
+}
+
+func (p *profiler) request(id int, profile string) (halfCloser, error) {
 	conn, err := net.DialTimeout("tcp", p.ports.Addr(id-1), patience)
 	if err != nil {
 		return nil, err
+	}
+	if p.tls != nil {
+		config := p.tls.Clone()
+		config.ServerName, _, _ = net.SplitHostPort(p.ports.Addr(id - 1)) // It was just dialled.
+		conn = tls.Client(conn, config)
 	}
 	if _, err := fmt.Fprintf(conn, "GET /debug/pprof/%s HTTP/1.0\r\n\r\n", profile); err != nil {
 		conn.Close()
 		return nil, err
 	}
-	return conn.(*net.TCPConn), nil
+	return conn.(halfCloser), nil
 }
 
 func (p *profiler) saveAnswer(conn net.Conn, phase string, id int, kind string) error {

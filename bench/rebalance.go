@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -44,7 +43,7 @@ func measureRebalance(ctx context.Context, bed *testbed, duration time.Duration)
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	stopTrickle := wait.Go(ctx, func(ctx context.Context) { fail(trickle(ctx, bed.brokers.Addrs(), t.name)) })
+	stopTrickle := inBackground(ctx, func(ctx context.Context) { fail(trickle(ctx, bed.brokers.Addrs(), t.name)) })
 	defer stopTrickle()
 
 	r := &groupRun{brokers: bed.brokers.Addrs(), topic: t.name, fail: fail}
@@ -88,7 +87,7 @@ func (r *groupRun) settle(ctx context.Context, change func(context.Context) erro
 		return 0, err
 	}
 	for !r.settled() {
-		if !wait.Sleep(ctx, time.Millisecond) {
+		if sleep(ctx, time.Millisecond) != nil {
 			return 0, fmt.Errorf("a group of %d did not settle: %w", len(r.members), context.Cause(ctx))
 		}
 	}
@@ -116,7 +115,7 @@ func (r *groupRun) join(ctx context.Context) (err error) {
 		_ = m.client.Close() // It has done nothing.
 		return err
 	}
-	m.stop = wait.Go(ctx, func(ctx context.Context) {
+	m.stop = inBackground(ctx, func(ctx context.Context) {
 		err := m.group.Run(ctx, func(_ context.Context, batch client.Batch) error {
 			r.lastReader[batch.Partition].Store(m)
 			return nil

@@ -22,16 +22,20 @@ const reportFormat = 1
 const (
 	throughput       = "MB/s"
 	acknowledgedRate = "MB/s acknowledged"
-	readRate         = "read MB/s"
+	readRate         = "read MB/s" // A second read, of data that fits in memory.
 	coldReadRate     = "read MB/s, cache emptied"
-	wideThroughput   = "MB/s, 18 files, cache emptied"
 	recordRate       = "records/s"
 	medianLatency    = "p50 ms"
 	tailLatency      = "p99 ms"
 	brokersCPU       = "CPU s/GB, all brokers"
+	brokersCores     = "cores, all brokers"
+	compiling        = "% of the brokers' CPU spent compiling"
 	clientCPU        = "CPU s/GB, client"
 	peakMemory       = "MB peak RSS, largest broker"
 	resumeTime       = "ms until writes resume"
+
+	// These go before the names of the costs of a read.
+	readPhase, coldReadPhase = "read ", "cold read "
 )
 
 // A figure is one number from one run.
@@ -47,6 +51,8 @@ type report struct {
 	Machine     machine           `json:"machine"`
 	Versions    map[string]string `json:"versions"`
 	Rounds      int               `json:"rounds"`
+	CutShort    bool              `json:"cut_short,omitempty"`
+	FloodGB     float64           `json:"flood_limit_gb,omitempty"`
 	WarmSeconds float64           `json:"warm_limit_seconds"`
 	Workloads   []*result         `json:"workloads"`
 	Targets     []verdict         `json:"targets"`
@@ -54,10 +60,17 @@ type report struct {
 
 // A result holds one workload's figures, for every system.
 type result struct {
-	Name    string    `json:"name"`
-	About   string    `json:"about"`
-	Seconds float64   `json:"seconds,omitempty"`
-	Figures []*series `json:"figures"`
+	Name     string    `json:"name"`
+	About    string    `json:"about"`
+	Seconds  float64   `json:"seconds,omitempty"`
+	Figures  []*series `json:"figures"`
+	Failures []failure `json:"failures,omitempty"`
+}
+
+// A failure is a run that did not finish.
+type failure struct {
+	System string `json:"system"`
+	Reason string `json:"reason"`
 }
 
 // A series is one figure of one system, over the rounds.
@@ -73,7 +86,7 @@ type series struct {
 func newReport(p plan) *report {
 	r := &report{
 		Format: reportFormat, Date: time.Now().UTC().Format(time.DateOnly), Machine: thisMachine(),
-		Versions: clientVersions(), Rounds: p.rounds, WarmSeconds: p.warm.Seconds(),
+		Versions: clientVersions(), CutShort: true, FloodGB: p.floodGB, WarmSeconds: p.warm.Seconds(),
 	}
 	for _, w := range p.workloads {
 		r.Workloads = append(r.Workloads, &result{Name: w.name, About: w.about, Seconds: w.duration.Seconds()})
@@ -90,9 +103,35 @@ func (r *report) add(workload, system string, figures []figure) {
 			s = &series{System: system, Name: f.name}
 			w.Figures = append(w.Figures, s)
 		}
-		s.Values = append(s.Values, f.value)
-		s.Median, s.Min, s.Max = median(s.Values), slices.Min(s.Values), slices.Max(s.Values)
+		s.add(f.value)
 	}
+}
+
+func (s *series) add(value float64) {
+	s.Values = append(s.Values, value)
+	s.Median, s.Min, s.Max = median(s.Values), slices.Min(s.Values), slices.Max(s.Values)
+}
+
+// addFailure keeps the error's first line. The others can hold whole logs.
+func (r *report) addFailure(workload, system string, err error) {
+	reason, _, _ := strings.Cut(err.Error(), "\n")
+	w := r.result(workload)
+	w.Failures = append(w.Failures, failure{system, reason})
+}
+
+// failures describes each run that did not finish.
+func (r *report) failures() (all []string) {
+	for _, w := range r.Workloads {
+		for _, f := range w.Failures {
+			all = append(all, fmt.Sprintf("%s did not finish %s: %s", f.System, w.Name, f.Reason))
+		}
+	}
+	return all
+}
+
+func (r *report) failed(from source) bool {
+	w := r.result(from.workload)
+	return w != nil && slices.ContainsFunc(w.Failures, func(f failure) bool { return f.System == from.system })
 }
 
 func (r *report) result(workload string) *result {
@@ -104,14 +143,14 @@ func (r *report) result(workload string) *result {
 	return nil
 }
 
-// worstWorkload stands for whichever workload outside the features suite has the highest median.
+// worstWorkload stands for whichever workload of the comparison, with the usual partitions, has the highest median.
 const worstWorkload = "worst"
 
 // series returns nil for what was not measured.
 func (r *report) series(workload, system, name string) (found *series) {
 	if workload == worstWorkload {
 		for _, w := range workloads {
-			if s := r.series(w.name, system, name); w.suite != featureSuite && s != nil && (found == nil || s.Median > found.Median) {
+			if s := r.series(w.name, system, name); w.suite == compareSuite && !w.wide && !w.kills && s != nil && (found == nil || s.Median > found.Median) {
 				found = s
 			}
 		}
@@ -130,7 +169,12 @@ func median(values []float64) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
+// save judges the targets, and writes the report to path, if there is one.
 func (r *report) save(path string) error {
+	r.Targets = evaluate(r)
+	if path == "" {
+		return nil
+	}
 	text, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err
@@ -203,20 +247,59 @@ func (r *report) print(w io.Writer) error {
 			result.print(table)
 		}
 	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	_, err := io.WriteString(w, r.markdown())
+	return err
+}
+
+// markdown gives the targets as a table for docs/performance.md, and then the runs that did not finish.
+func (r *report) markdown() string {
+	var text strings.Builder
 	if len(r.Targets) > 0 {
-		fmt.Fprintln(table, "\ntargets, from the medians")
+		text.WriteString("\n| Work | Millpond | Compared with | Ratio | Target |\n|---|---|---|---|---|\n")
 	}
-	for _, v := range r.Targets {
-		fmt.Fprintf(table, "  %s\t%8s\t%s\t%s\n", v.Name, number(v.Value), v.Target, v.Outcome)
+	for i, v := range r.Targets {
+		cells := v.cells()
+		if i > 0 && v.Work == r.Targets[i-1].Work {
+			cells[0] = ""
+		}
+		fmt.Fprintf(&text, "| %s |\n", strings.Join(cells, " | "))
 	}
-	return table.Flush()
+	for _, failure := range r.failures() {
+		fmt.Fprintf(&text, "\n%s.\n", failure)
+	}
+	return text.String()
+}
+
+func (v verdict) cells() []string {
+	own, other, ratio, target := number(v.Own), "", "", v.Target
+	switch {
+	case v.Unfinished != "":
+		own, other = "", v.Against
+		ratio = v.Unfinished + " did not finish"
+	case v.Against != "":
+		other, ratio = v.Against+", "+number(v.Other), number(v.Value)
+	}
+	if v.CreditPercent > 0 {
+		other += fmt.Sprintf(" with a credit of %.0f%%", v.CreditPercent)
+	}
+	if v.Outcome == missed {
+		target += ", **missed**"
+	}
+	return []string{v.Work, own, other, ratio, target}
 }
 
 func (r *report) method() string {
+	method := fmt.Sprintf("medians of %d rounds", r.Rounds)
 	if r.Rounds == 1 {
-		return "1 round"
+		method = "1 round"
 	}
-	return fmt.Sprintf("medians of %d rounds", r.Rounds)
+	if r.CutShort {
+		method += ", cut short"
+	}
+	return method
 }
 
 // print puts the systems together under each figure.

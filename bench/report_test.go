@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/xml"
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -25,7 +26,7 @@ func reportOf(t *testing.T, values map[source][]float64) *report {
 func produceReport(t *testing.T) *report {
 	t.Helper()
 	return reportOf(t, map[source][]float64{
-		diskLimit:                          {300, 100, 160},
+		diskLimit.source:                   {300, 100, 160},
 		ours("produce", throughput):        {90, 70},
 		{"produce", kafkaSync, throughput}: {40},
 	})
@@ -33,6 +34,9 @@ func produceReport(t *testing.T) *report {
 
 func TestReportGivesMediansSpreadAndVerdicts(t *testing.T) {
 	r := produceReport(t)
+	r.add("produce", release, []figure{{throughput, 50}})
+	r.add("produce", kafkaSync, []figure{{compiling, 20}})
+	r.addFailure("produce-100p", millpond, errors.New("it timed out\nand here is a log"))
 	r.Targets = evaluate(r)
 	var out strings.Builder
 	if err := r.print(&out); err != nil {
@@ -41,7 +45,9 @@ func TestReportGivesMediansSpreadAndVerdicts(t *testing.T) {
 	words := strings.Join(strings.Fields(out.String()), " ")
 	for _, want := range []string{
 		"MB/s disk 160 100 300", "millpond 80.0 70.0 90.0",
-		"disk limit 0.50 at least 0.8 missed", "syncing Kafka 2.00 at least 1.3 met",
+		"| Produce, MB/s | 80.0 | 0.1.0, 50.0 | 1.60 | ≥ 2, **missed** | | | 80.0 | The disk limit, 160 | 0.50 | ≥ 0.5 |",
+		"| Syncing Kafka, 50.0 with a credit of 20% | 1.60 | |",
+		"| Itself with 6 | millpond did not finish | ≥ 0.8, **missed** |", "millpond did not finish produce-100p: it timed out.",
 	} {
 		if !strings.Contains(words, want) {
 			t.Errorf("the report lacks %q:\n%s", want, out.String())
@@ -61,7 +67,6 @@ func TestPercentilesAreValuesThatWereMeasured(t *testing.T) {
 
 func TestAReportComesBackFromItsFile(t *testing.T) {
 	r, path := produceReport(t), filepath.Join(t.TempDir(), "report.json")
-	r.Targets = evaluate(r)
 	if err := r.save(path); err != nil {
 		t.Fatal(err)
 	}

@@ -5,78 +5,104 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 )
 
-// measure runs every round, and adds the figures to r.
-func (p plan) measure(ctx context.Context, r *report) (err error) {
-	for _, s := range p.systems { // First, so that a missing tool costs no time and a build disturbs no run.
-		if r.Versions[s.name], err = s.install(ctx); err != nil {
+// A session carries out a plan.
+type session struct {
+	plan
+	report *report
+	kafka  warmKafka
+}
+
+// install comes first, so that a missing tool costs no time and a build disturbs no run.
+func (p plan) install(ctx context.Context, r *report) (err error) {
+	for _, t := range p.turns() {
+		s := t.system
+		if _, done := r.Versions[s.name]; done || s.install == nil {
+			continue
+		}
+		if r.Versions[s.name], err = s.install(ctx, p.options); err != nil {
 			return fmt.Errorf("install %s: %w", s.name, err)
 		}
 	}
-	for round := range p.rounds {
-		if err := p.measureAlone(ctx, r, round, diskSystem); err != nil {
+	return nil
+}
+
+// measure takes every turn, and adds the figures to r. A workload that fails is
+// noted in r, and is no error. The JSON file is written after each turn.
+func (p plan) measure(ctx context.Context, r *report) (err error) {
+	began := time.Now()
+	s := &session{plan: p, report: r}
+	defer func() { err = errors.Join(err, s.kafka.close()) }()
+	for _, t := range p.turns() {
+		s.take(ctx, t)
+		if err := errors.Join(ctx.Err(), r.save(p.json)); err != nil {
 			return err
 		}
-		for _, s := range p.order(round) {
-			if err := p.measureSystem(ctx, r, round, s); err != nil {
-				return fmt.Errorf("%s: %w", s.name, err)
-			}
-		}
-		if slices.ContainsFunc(p.systems, func(s system) bool { return s.name == millpond }) {
-			if err := p.measureAlone(ctx, r, round, millpond); err != nil {
-				return err
-			}
-		}
 	}
+	r.CutShort = false
+	progress("it took %v", time.Since(began).Round(time.Second))
 	return nil
 }
 
-// measureAlone runs those of a system's workloads that use no shared cluster.
-func (p plan) measureAlone(ctx context.Context, r *report, round int, system string) error {
-	for _, w := range p.workloads {
-		if w.alone == nil || (w.name == diskWorkload) != (system == diskSystem) || (w.once && round < p.rounds-1) {
-			continue
-		}
+func (s *session) take(ctx context.Context, t turn) {
+	switch {
+	case t.workloads[0].alone != nil:
+		w := t.workloads[0]
 		flushDisks()
-		figures, err := w.alone(ctx, w.duration, p.options)
-		if err != nil {
-			return fmt.Errorf("%s: %w", w.name, err)
+		figures, err := w.alone(ctx, w.duration, s.options)
+		s.note(ctx, t, w, figures, err)
+	case t.system.releaseOf != "":
+		s.takeOnRelease(ctx, t)
+	default:
+		for len(t.workloads) > 0 && ctx.Err() == nil {
+			t.workloads = s.runUntilFailure(ctx, t)
 		}
-		note(r, round, w, system, figures)
 	}
-	return nil
 }
 
-func (p plan) measureSystem(ctx context.Context, r *report, round int, s system) error {
-	workloads := p.workloadsOn(s)
-	if len(workloads) == 0 {
+// runUntilFailure runs a turn's workloads on one cluster. A failure can leave that
+// in any state, so it returns the workloads after one.
+func (s *session) runUntilFailure(ctx context.Context, t turn) (left []workload) {
+	left = t.workloads
+	started := false
+	run := func(bed *testbed) error {
+		started = true
+		for len(left) > 0 {
+			w := left[0]
+			left = left[1:]
+			bed.profiler.name = t.system.name + "." + w.name
+			figures, err := bed.run(ctx, w.run, w.duration)
+			s.note(ctx, t, w, figures, err)
+			if err != nil {
+				fmt.Fprint(os.Stderr, bed.LogTails())
+				break
+			}
+		}
 		return nil
 	}
-	return onNewCluster(ctx, s, p.options, func(bed *testbed) error {
-		if err := warmUp(ctx, bed, p.warm); err != nil {
-			return fmt.Errorf("warm up: %w", err)
-		}
-		for _, w := range workloads {
-			bed.profiler.name = s.name + "." + w.name
-			figures, err := bed.run(ctx, w.run, w.duration)
-			if err != nil {
-				return fmt.Errorf("%s: %w", w.name, err)
-			}
-			note(r, round, w, s.name, figures)
+	var err error
+	if t.system.isKafka() {
+		err = s.kafka.use(ctx, t.system, s.options, run)
+	} else {
+		err = onNewCluster(ctx, t.system, s.options, run)
+	}
+	if !started {
+		for _, w := range left {
+			s.note(ctx, t, w, nil, err)
 		}
 		return nil
-	})
+	}
+	if err != nil { // A server has crashed, in the last workload or before.
+		s.note(ctx, t, t.workloads[len(t.workloads)-len(left)-1], nil, err)
+	}
+	return left
 }
 
 // onNewCluster starts a system for the time of one call.
 func onNewCluster(ctx context.Context, s system, o options, use func(*testbed) error) error {
-	flushDisks()
-	startCtx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	bed, err := s.start(startCtx, o)
+	bed, err := s.newCluster(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -86,44 +112,34 @@ func onNewCluster(ctx context.Context, s system, o options, use func(*testbed) e
 	return errors.Join(err, bed.close())
 }
 
-func note(r *report, round int, w workload, system string, figures []figure) {
-	fmt.Fprintf(os.Stderr, "%s round %d: %s: %s: %s %s\n",
-		time.Now().Format(time.TimeOnly), round+1, system, w.name, number(figures[0].value), figures[0].name)
-	r.add(w.name, system, figures)
-}
-
-const (
-	warmPass = 6 * time.Second
-	// warmPercent is the share of its CPU time that a warm system may still spend on compiling.
-	warmPercent = 10
-)
-
-// warmUp takes the paths that the workloads will, pass after pass, until the
-// servers have stopped compiling or the limit is reached. One pass is enough for a
-// program that comes compiled. Three JVMs on a small machine need a minute or more.
-func warmUp(ctx context.Context, bed *testbed, limit time.Duration) error {
-	pass := min(warmPass, limit)
-	for began := time.Now(); time.Since(began) < limit; {
-		before, err := usageOf(bed.servers)
-		if err != nil {
-			return err
-		}
-		// A JVM compiles a method after some thousands of calls, so most of the time goes to small requests.
-		for _, run := range []runFunc{
-			bulk(usualPartitions, smallRecordBytes), measureEndToEnd, measureOneAtATime,
-			measureEndToEnd, measureOneAtATime, bulk(usualPartitions, usualRecordBytes),
-		} {
-			if _, err := bed.run(ctx, run, pass/6); err != nil {
-				return err
-			}
-		}
-		if after, err := usageOf(bed.servers); err != nil || compilingPercent(before, after) <= warmPercent {
-			return err
-		}
+func (s system) newCluster(ctx context.Context, o options) (*testbed, error) {
+	flushDisks()
+	ctx, cancel := context.WithTimeout(ctx, 2*patience)
+	defer cancel()
+	bed, err := s.start(ctx, o)
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	bed.floodMegabytes = 1000 * o.floodGB
+	return bed, nil
 }
 
-func compilingPercent(before, after usage) float64 {
-	return 100 * float64(after.compilerCPU-before.compilerCPU) / float64(max(after.cpu-before.cpu, 1))
+// note records one run: its figures, its failure, or the figures from before its failure.
+func (s *session) note(ctx context.Context, t turn, w workload, figures []figure, err error) {
+	if ctx.Err() != nil { // An interruption is not the system's failure.
+		return
+	}
+	s.report.Rounds = max(s.report.Rounds, t.round+1)
+	s.report.add(w.name, t.system.name, figures)
+	if len(figures) > 0 {
+		progress("round %d: %s: %s: %s %s", t.round+1, t.system.name, w.name, number(figures[0].value), figures[0].name)
+	}
+	if err != nil {
+		s.report.addFailure(w.name, t.system.name, err)
+		progress("round %d: %s: %s: did not finish: %v", t.round+1, t.system.name, w.name, err)
+	}
+}
+
+func progress(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
 }

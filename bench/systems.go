@@ -13,6 +13,9 @@ const (
 	diskSystem    = "disk" // It stores nothing, and only has figures.
 	millpond      = "millpond"
 	millpondKafka = "millpond-kafka"
+	millpondTLS   = "millpond-tls"
+	release       = releaseVersion
+	releaseKafka  = releaseVersion + "-kafka"
 	kafkaSync     = "kafka-sync"
 	kafkaDefault  = "kafka-default"
 	jetSync       = "jetstream-sync"
@@ -23,19 +26,28 @@ const (
 type system struct {
 	name, title string
 	// install fetches or builds the programs, if need be, and returns their version.
-	install func(context.Context) (string, error)
+	install func(context.Context, options) (string, error)
 	// start returns three processes that are ready to create topics. The context bounds only that.
 	start func(context.Context, options) (*testbed, error)
+	// kafkaTopics, set only for Kafka, has the settings of its topics.
+	kafkaTopics map[string]*string
+	// releaseOf, set in place of start, names the system that this is the last release of.
+	releaseOf string
 }
+
+func (s system) isKafka() bool { return s.kafkaTopics != nil }
 
 // The settings given to a syncing peer make it sync a write before it acknowledges it.
 var systems = []system{
-	{millpond, "Millpond", installMillpond, startMillpond},
-	{kafkaSync, "Kafka, syncing", installKafka, startKafka(map[string]*string{"flush.messages": new("1")})},
-	{jetSync, "JetStream, syncing", installJetStream, startJetStream("sync_interval: always")},
-	{millpondKafka, "Millpond, Kafka client", installMillpond, startMillpondForKafka},
-	{kafkaDefault, "Kafka, not syncing", installKafka, startKafka(nil)},
-	{jetDefault, "JetStream, not syncing", installJetStream, startJetStream("")},
+	{name: millpond, title: "Millpond", install: installMillpond, start: startMillpond},
+	{name: kafkaSync, title: "Kafka, syncing", install: installKafka, start: startKafka, kafkaTopics: map[string]*string{"flush.messages": new("1")}},
+	{name: jetSync, title: "JetStream, syncing", install: installJetStream, start: startJetStream("sync_interval: always")},
+	{name: release, title: "Millpond " + releaseVersion, install: installRelease, releaseOf: millpond},
+	{name: millpondKafka, title: "Millpond, Kafka client", install: installMillpond, start: startMillpondForKafka},
+	{name: releaseKafka, title: releaseVersion + ", Kafka client", install: installRelease, releaseOf: millpondKafka},
+	{name: kafkaDefault, title: "Kafka, not syncing", install: installKafka, start: startKafka, kafkaTopics: map[string]*string{}},
+	{name: millpondTLS, title: "Millpond, TLS", install: installMillpond, start: startMillpondWithTLS},
+	{name: jetDefault, title: "JetStream, not syncing", install: installJetStream, start: startJetStream("")},
 }
 
 // servers is the processes of a system, numbered from 1. A [cluster.Cluster] is one.

@@ -5,21 +5,22 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
 const (
 	// patience bounds whatever should take moments.
-	patience     = 2 * time.Minute
+	patience     = time.Minute
 	pollInterval = 10 * time.Millisecond
-	// leftoverBytes is what a cluster without topics may hold.
-	leftoverBytes = 128 << 20
+	// A cluster without topics may hold this much, in its metadata and journals.
+	leftoverBytes = 1 << 30
+	leftoverFiles = 300
 )
 
 // A testbed is a running system.
@@ -30,14 +31,16 @@ type testbed struct {
 	cliPath  string
 	profiler profiler
 
+	floodMegabytes float64 // Where a flood ends early.
+
 	topics  []topic
 	created int
 }
 
 // run runs one workload on a cluster that is rid of the last one's data, and adds
-// the peak memory to its figures, and for a JVM how far it was from warm.
+// the peak memory to its figures.
 func (bed *testbed) run(ctx context.Context, run runFunc, duration time.Duration) ([]figure, error) {
-	ctx, cancel := context.WithTimeout(ctx, 5*duration+patience)
+	ctx, cancel := context.WithTimeout(ctx, 3*duration+patience)
 	defer cancel()
 	if err := bed.clear(ctx); err != nil {
 		return nil, err
@@ -47,18 +50,11 @@ func (bed *testbed) run(ctx context.Context, run runFunc, duration time.Duration
 			return nil, err
 		}
 	}
-	before, err := usageOf(bed.servers)
-	if err != nil {
-		return nil, err
-	}
 	figures, err := run(ctx, bed, duration)
 	if err != nil {
 		return nil, err
 	}
 	after, err := usageOf(bed.servers)
-	if after.compilerCPU > 0 && after.cpu > before.cpu { // The sum falls when a server is killed.
-		figures = append(figures, figure{"% of the brokers' CPU spent compiling", compilingPercent(before, after)})
-	}
 	return append(figures, figure{peakMemory, float64(after.peakBytes) / 1e6}), err
 }
 
@@ -87,10 +83,13 @@ func (bed *testbed) clear(ctx context.Context) error {
 	bed.topics = nil
 	defer flushDisks()
 	return await(ctx, "deleted topics to leave the disk", func() error {
-		var bytes int64
-		eachFile(perServer(bed.Dir), func(_ string, info fs.FileInfo) { bytes += info.Sys().(*syscall.Stat_t).Blocks * 512 })
-		if bytes > leftoverBytes {
-			return fmt.Errorf("%d bytes remain", bytes)
+		var bytes, files int64
+		eachFile(perServer(bed.Dir), func(_ string, info fs.FileInfo) {
+			bytes += info.Sys().(*syscall.Stat_t).Blocks * 512
+			files++
+		})
+		if bytes > leftoverBytes || files > leftoverFiles {
+			return fmt.Errorf("%d bytes remain, in %d files", bytes, files)
 		}
 		return nil
 	})
@@ -125,9 +124,30 @@ func await(ctx context.Context, what string, attempt func() error) error {
 		if problem == nil || ctx.Err() == nil { // An attempt that ctx cut short says little.
 			problem = err
 		}
-		if !wait.Sleep(ctx, pollInterval) {
+		if sleep(ctx, pollInterval) != nil {
 			return fmt.Errorf("waiting for %s: %w: %w", what, context.Cause(ctx), problem)
 		}
+	}
+}
+
+// sleep and inBackground stand in for internal/wait, which the last release lacks.
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// inBackground runs work until stop is called, which waits for it.
+func inBackground(ctx context.Context, work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
 	}
 }
 
@@ -165,7 +185,11 @@ func usageOf(s servers) (all usage, err error) {
 }
 
 // A cost is what one phase of a workload took.
-type cost struct{ elapsed, brokersCPU, clientCPU time.Duration }
+type cost struct {
+	elapsed, brokersCPU, clientCPU time.Duration
+	jvm                            bool
+	compilerCPU                    time.Duration // The part of brokersCPU that went to a JVM's compilers.
+}
 
 // meter runs a phase, and profiles it if that was asked for.
 func (bed *testbed) meter(phase string, work func() error) (c cost, err error) {
@@ -181,16 +205,22 @@ func (bed *testbed) meter(phase string, work func() error) (c cost, err error) {
 		c.elapsed, c.clientCPU = time.Since(began), ownCPU()-clientBefore
 		after, err := usageOf(bed.servers)
 		c.brokersCPU = after.cpu - before.cpu
+		c.jvm, c.compilerCPU = after.compilerCPU > 0, after.compilerCPU-before.compilerCPU
 		return err
 	})
 	return c, err
 }
 
+// perGB gives the CPU time, and for a JVM how far it was from warm.
 func (c cost) perGB(prefix string, megabytes float64) []figure {
-	return []figure{
+	figures := []figure{
 		{prefix + brokersCPU, c.brokersCPU.Seconds() * 1000 / megabytes},
 		{prefix + clientCPU, c.clientCPU.Seconds() * 1000 / megabytes},
 	}
+	if c.jvm {
+		figures = append(figures, figure{prefix + compiling, percent(c.compilerCPU, c.brokersCPU)})
+	}
+	return figures
 }
 
 func ownCPU() time.Duration {

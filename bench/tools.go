@@ -13,18 +13,32 @@ import (
 	"github.com/millpond-log/millpond/test/cluster"
 )
 
-const installTimeout = 15 * time.Minute
+const (
+	installTimeout = 15 * time.Minute
+	millpondModule = "github.com/millpond-log/millpond"
+)
 
-// tool returns the folder bench/.tools/name. Unless that was last filled from the
+func repositoryRoot(ctx context.Context) (string, error) {
+	return output(ctx, exec.Command("go", "list", "-m", "-f", "{{.Dir}}", millpondModule))
+}
+
+func toolDir(ctx context.Context, o options, name string) (string, error) {
+	if o.tools != "" {
+		return filepath.Abs(filepath.Join(o.tools, name))
+	}
+	root, err := repositoryRoot(ctx)
+	return filepath.Join(root, "bench", ".tools", name), err
+}
+
+// tool returns a tool's folder. Unless that was last filled from the
 // same pins, it first runs the command that fill returns.
-func tool(ctx context.Context, name, pins string, fill func(dir, pinsFile string) *exec.Cmd) (string, error) {
+func tool(ctx context.Context, o options, name, pins string, fill func(dir, pinsFile string) *exec.Cmd) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, installTimeout)
 	defer cancel()
-	root, err := output(ctx, exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/millpond-log/millpond"))
+	dir, err := toolDir(ctx, o, name)
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(root, "bench", ".tools", name)
 	pending, done := filepath.Join(dir, "pins.pending"), filepath.Join(dir, "pins")
 	if last, err := os.ReadFile(done); err == nil && string(last) == pins {
 		return dir, nil
