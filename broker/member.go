@@ -153,12 +153,9 @@ func (m *member) close() {
 }
 
 // peerServer answers other brokers.
-type peerServer struct {
-	peerpb.UnimplementedPeerServiceServer
-	node *Node
-}
+type peerServer struct{ node *Node }
 
-func (s *peerServer) Identify(ctx context.Context, _ *peerpb.IdentifyRequest) (*peerpb.IdentifyResponse, error) {
+func (s *peerServer) Identify(ctx context.Context) *peerpb.IdentifyResponse {
 	if until := s.node.hiddenUntil.Load(); until != nil {
 		wait.Sleep(ctx, time.Until(*until))
 	}
@@ -177,15 +174,15 @@ func (s *peerServer) Identify(ctx context.Context, _ *peerpb.IdentifyRequest) (*
 			response.LostVoters = *lost
 		}
 	}
-	return response, nil
+	return response
 }
 
-func (s *peerServer) Exchange(stream peerpb.PeerService_ExchangeServer) error {
+func (s *peerServer) Exchange(ctx context.Context, stream peer.Stream) error {
 	m := s.node.member.Load()
 	if m == nil {
 		return peer.ErrStarting
 	}
-	return m.network.Serve(stream, func(ctx context.Context, from *peerpb.Hello, call *peerpb.Call) (*peerpb.Reply, error) {
+	return m.network.Serve(ctx, stream, func(ctx context.Context, from *peerpb.Hello, call *peerpb.Call) (*peerpb.Reply, error) {
 		switch body := call.GetBody().(type) {
 		case *peerpb.Call_Forward:
 			return m.node.Router.Handle(ctx, call.GetGroup(), body.Forward)

@@ -41,7 +41,7 @@ type Node struct {
 	listener *listen.Port
 	server   *grpc.Server // for clients
 	budget   *budget.Budget
-	peers    *grpc.Server
+	peers    *peer.Server
 	health   *health.Server
 	chain    *chain.Chain
 	certs    *certs.Store // nil on an open node

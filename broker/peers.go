@@ -10,14 +10,12 @@ import (
 	"sync"
 
 	"github.com/millpond-log/millpond/internal/api/listen"
-	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/replication/peer"
 )
 
 // servePeers gives other brokers a server of their own, which no client's connection reaches.
 func (n *Node) servePeers() {
-	n.peers = peer.NewServer()
-	peerpb.RegisterPeerServiceServer(n.peers, &peerServer{node: n})
+	n.peers = peer.NewServer(&peerServer{node: n})
 	n.tasks.Go(func() {
 		if err := n.peers.Serve(n.listener.Peers()); err != nil {
 			n.cancel(fmt.Errorf("accept brokers: %w", err))

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
@@ -104,7 +103,6 @@ type cluster struct {
 
 // node keeps its port while it is stopped.
 type node struct {
-	peerpb.UnimplementedPeerServiceServer
 	*boot   // for the test's goroutine; the server uses current
 	current atomic.Pointer[boot]
 	cluster *cluster
@@ -139,8 +137,7 @@ func newCluster(t *testing.T, voters, learners int32) *cluster {
 		listener, err := virtual.Listen(t, testkit.ReserveAddr(t))
 		testkit.Must(t, err)
 		n := &node{cluster: c, self: member(id), dir: t.TempDir(), address: listener.Addr().String()}
-		server := grpc.NewServer(grpc.MaxRecvMsgSize(peer.MaxMessageBytes), grpc.WaitForHandlers(true))
-		peerpb.RegisterPeerServiceServer(server, n)
+		server := peer.NewServer(n)
 		go func() { _ = server.Serve(listener) }()
 		t.Cleanup(server.Stop)
 		c.nodes = append(c.nodes, n)
@@ -167,12 +164,14 @@ func (c *cluster) start() *cluster {
 
 func (c *cluster) intercept(filter func(exchange) (*peerpb.Reply, error)) { c.filter.Store(&filter) }
 
-func (n *node) Exchange(stream peerpb.PeerService_ExchangeServer) error {
+func (*node) Identify(context.Context) *peerpb.IdentifyResponse { return nil }
+
+func (n *node) Exchange(ctx context.Context, stream peer.Stream) error {
 	b := n.current.Load()
 	if b == nil {
 		return errCut
 	}
-	return b.network.Serve(stream, func(ctx context.Context, hello *peerpb.Hello, call *peerpb.Call) (*peerpb.Reply, error) {
+	return b.network.Serve(ctx, stream, func(ctx context.Context, hello *peerpb.Hello, call *peerpb.Call) (*peerpb.Reply, error) {
 		b.calls.RLock()
 		defer b.calls.RUnlock()
 		if b.ctx.Err() != nil {
@@ -202,7 +201,9 @@ func (n *node) start(prepare ...func(*boot)) {
 	var err error
 	b.votes, err = open(vfs.OS, filepath.Join(n.dir, "votes.db"))
 	testkit.Must(c.t, err)
-	b.network = peer.NewNetwork(&peerpb.Hello{ClusterId: "test", Member: &statepb.Member{Node: n.self.Node, Disk: n.self.Disk}, Address: n.address}, nil)
+	b.network = peer.NewNetwork(&peerpb.Hello{
+		MaxVersion: peer.MaxVersion, ClusterId: "test", Member: &statepb.Member{Node: n.self.Node, Disk: n.self.Disk}, Address: n.address,
+	}, nil)
 	if dial := virtual.Dialer(c.t); dial != nil {
 		b.network.Dial = dial
 	}

@@ -9,7 +9,7 @@ import (
 
 func TestANodeIsFoundAtWhicheverOfItsAddressesIsRight(t *testing.T) {
 	for _, suggestionIsRight := range []bool{false, true} {
-		network, _ := connect(t, hello(1, "ours", 1))
+		network, _ := connect(t, current, hello(1, "ours", 1))
 		registered, suggested := network.Addresses()[2], testkit.AnyPort
 		if suggestionIsRight {
 			registered, suggested = suggested, registered

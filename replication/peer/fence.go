@@ -70,9 +70,10 @@ func (n *Network) judge(ctx context.Context, hello *peerpb.Hello) *peerpb.Fence 
 	if control, incumbent := n.open(node, Control); rivals(incumbent, hello) {
 		ctx, cancel := context.WithTimeout(ctx, incumbentTimeout)
 		defer cancel()
-		reply, err := control.call(ctx, &peerpb.Call{Body: &peerpb.Call_Watch{Watch: &peerpb.Watch{}}})
-		if err == nil && reply.GetNode() != nil {
-			return &peerpb.Fence{DuplicateOf: control.address}
+		if watch, err := control.send(ctx, &peerpb.Call{Body: &peerpb.Call_Watch{Watch: &peerpb.Watch{}}}); err == nil {
+			if reply, _ := watch.wait(ctx); reply.GetNode() != nil {
+				return &peerpb.Fence{DuplicateOf: control.address}
+			}
 		}
 	}
 	if !n.Witness.Admit(hello) {

@@ -1,4 +1,4 @@
-// Package peer carries calls between brokers, over a few gRPC streams per pair
+// Package peer carries calls between brokers, over a few connections per pair
 // of nodes that all Raft groups share. It is a part of the broker, and carries no promise.
 package peer
 
@@ -11,10 +11,10 @@ import (
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 )
 
-// The range of protocol versions that this build speaks.
+// The range of protocol versions that this build speaks. Version 2 adds frames (frames.go) and ReadTerms.
 const (
 	MinVersion = 1
-	MaxVersion = 1
+	MaxVersion = 2
 )
 
 // Lane is a connection of its own, so that one kind of traffic never queues behind another.
@@ -89,15 +89,20 @@ func (n *Network) disconnect(node int32, cause error) {
 // recipient's; a returned error is the network's, and wraps ErrNotSent if the
 // call cannot have arrived. The call must not be changed or sent again afterwards.
 func (n *Network) Call(ctx context.Context, node int32, lane Lane, call *peerpb.Call) (*peerpb.Reply, error) {
-	l, err := n.link(node, lane)
+	pending, err := n.Send(ctx, node, lane, call)
 	if err != nil {
 		return nil, err
 	}
-	reply, err := l.call(ctx, call)
+	return pending.wait(ctx)
+}
+
+// Send is the first half of Call. Calls that one goroutine sends on a lane arrive in that order.
+func (n *Network) Send(ctx context.Context, node int32, lane Lane, call *peerpb.Call) (Pending, error) {
+	l, err := n.link(node, lane)
 	if err != nil {
-		return nil, fmt.Errorf("call to broker %d: %w", node, err)
+		return Pending{}, err
 	}
-	return reply, nil
+	return l.send(ctx, call)
 }
 
 // Hello returns how a node described itself on the open control connection, or nil.
@@ -138,9 +143,9 @@ func (n *Network) link(node int32, lane Lane) (*link, error) {
 	if address == "" {
 		return nil, fmt.Errorf("%w: no address is known for broker %d", ErrNotSent, node)
 	}
-	l := newLink(n.ctx, address)
+	l := newLink(n.ctx, node, address)
 	n.links[key] = l
-	n.tasks.Go(func() { l.cancel(l.run(n, node)) })
+	n.tasks.Go(func() { l.cancel(l.run(n)) })
 	return l, nil
 }
 

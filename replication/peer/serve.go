@@ -3,23 +3,15 @@ package peer
 import (
 	"context"
 	"sync"
-	"time"
+	"sync/atomic"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/experimental"
-	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
-	"github.com/millpond-log/millpond/internal/format/rpccodec"
 	"github.com/millpond-log/millpond/internal/wait"
 )
-
-// maxCallsPerStream is above the number of calls that the groups of one node
-// can have outstanding, so that the bound never delays a liveness check.
-const maxCallsPerStream = 1 << 16
 
 // ErrStarting is what a node answers while it listens and has no Network yet.
 var ErrStarting = status.Error(codes.Unavailable, "the broker is not in a cluster yet")
@@ -27,50 +19,45 @@ var ErrStarting = status.Error(codes.Unavailable, "the broker is not in a cluste
 // Handler answers one call. Calls run concurrently.
 type Handler func(ctx context.Context, from *peerpb.Hello, call *peerpb.Call) (*peerpb.Reply, error)
 
-// NewServer returns a gRPC server that is sized for links. It trusts every connection that its listener gives it.
-func NewServer() *grpc.Server {
-	return grpc.NewServer(
-		grpc.ForceServerCodecV2(rpccodec.Codec{}),
-		experimental.BufferPool(rpccodec.FramePool{}),
-		grpc.MaxRecvMsgSize(MaxMessageBytes),
-		grpc.StaticStreamWindowSize(WindowBytes),
-		grpc.StaticConnWindowSize(WindowBytes),
-		grpc.ReadBufferSize(BufferBytes),
-		grpc.WriteBufferSize(BufferBytes),
-		grpc.ConnectionTimeout(10*time.Second),
-		grpc.MaxConcurrentStreams(16), // A link uses one.
-		grpc.WaitForHandlers(true),
-		// The streams of a peer that has vanished end within a minute.
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
-	)
+// Stream is the answering end of a link, in frames or over gRPC. One goroutine at a time may send, and one receive.
+type Stream interface {
+	Send(*peerpb.ExchangeResponse) error
+	Recv() (*peerpb.ExchangeRequest, error)
 }
 
 // Serve answers the calls on an incoming stream until it ends.
-func (n *Network) Serve(stream peerpb.PeerService_ExchangeServer, handle Handler) error {
+func (n *Network) Serve(ctx context.Context, stream Stream, handle Handler) error {
 	from, err := n.welcome(stream)
 	if err != nil {
 		return err
 	}
-	if fence := n.judge(stream.Context(), from); fence != nil {
+	if fence := n.judge(ctx, from); fence != nil {
 		return stream.Send(&peerpb.ExchangeResponse{Hello: n.self, Fence: fence})
 	}
 	defer n.calledFrom(from.GetMember().GetNode(), from.GetAddress())()
 	if err := stream.Send(&peerpb.ExchangeResponse{Hello: n.introduce()}); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(stream.Context())
+	ctx, cancel := context.WithCancel(ctx)
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	defer cancel()
 
-	replies := make(chan *peerpb.Reply, queueLength)
-	tasks.Go(func() {
-		defer cancel()
-		_ = pump(ctx, replies, func(batch []*peerpb.Reply) error { // Recv fails too, with the reason
-			return stream.Send(&peerpb.ExchangeResponse{Replies: batch})
-		})
+	replies := newOutbox(func(batch []*peerpb.Reply) error {
+		return stream.Send(&peerpb.ExchangeResponse{Replies: batch})
+	}, func(error) { cancel() }) // Recv fails too, with the reason
+	tasks.Go(func() { replies.run(ctx, nil) })
+	var handling atomic.Int32
+	handlers := newWorkers(&tasks, func(call *peerpb.Call) {
+		handling.Add(1)
+		reply := n.answer(ctx, from, call, handle)
+		quiet := handling.Add(-1) < quietCalls
+		// A fenced node still ends a watch, since the caller's next one ends the stream.
+		if !wait.Closed(n.Fenced()) || call.GetWatch() != nil {
+			replies.post(ctx, nil, reply, quiet)
+		}
 	})
-	slots := make(chan struct{}, maxCallsPerStream)
+	defer handlers.close()
 	for {
 		request, err := stream.Recv()
 		switch {
@@ -84,24 +71,14 @@ func (n *Network) Serve(stream peerpb.PeerService_ExchangeServer, handle Handler
 			return errSuperseded
 		}
 		for _, call := range request.GetCalls() {
-			slots <- struct{}{}
-			tasks.Go(func() {
-				defer func() { <-slots }()
-				reply := n.answer(ctx, from, call, handle)
-				// A fenced node still ends a watch, since the caller's next one ends the stream.
-				if wait.Closed(n.Fenced()) && call.GetWatch() == nil {
-					return
-				}
-				select {
-				case replies <- reply:
-				case <-ctx.Done():
-				}
-			})
+			if !handlers.give(ctx, call) {
+				return ctx.Err()
+			}
 		}
 	}
 }
 
-func (n *Network) welcome(stream peerpb.PeerService_ExchangeServer) (*peerpb.Hello, error) {
+func (n *Network) welcome(stream Stream) (*peerpb.Hello, error) {
 	first, err := stream.Recv()
 	if err != nil {
 		return nil, err

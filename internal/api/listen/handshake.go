@@ -14,7 +14,7 @@ import (
 )
 
 // A broker that dials another names peerProtocol: by ALPN with TLS, and as its first line
-// without. The other answers with one line, welcome or the reason why not. gRPC follows.
+// without. The other answers with one line, welcome or the reason why not. Package peer takes over from there.
 const (
 	peerProtocol = "millpond-peer/1"
 	welcome      = "ok"
@@ -108,7 +108,7 @@ func answer(conn net.Conn, refusal error) error {
 	return err
 }
 
-// readLine takes a byte at a time, to leave what follows for gRPC.
+// readLine takes a byte at a time, to leave what follows for package peer.
 func readLine(conn net.Conn) (string, error) {
 	line := make([]byte, maxLineBytes)
 	for i := range line {

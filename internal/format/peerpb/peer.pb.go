@@ -323,10 +323,12 @@ func (x *ExchangeRequest) GetFence() *Fence {
 }
 
 type ExchangeResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Hello         *Hello                 `protobuf:"bytes,1,opt,name=hello,proto3" json:"hello,omitempty"`
-	Replies       []*Reply               `protobuf:"bytes,2,rep,name=replies,proto3" json:"replies,omitempty"`
-	Fence         *Fence                 `protobuf:"bytes,3,opt,name=fence,proto3" json:"fence,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Hello   *Hello                 `protobuf:"bytes,1,opt,name=hello,proto3" json:"hello,omitempty"`
+	Replies []*Reply               `protobuf:"bytes,2,rep,name=replies,proto3" json:"replies,omitempty"`
+	Fence   *Fence                 `protobuf:"bytes,3,opt,name=fence,proto3" json:"fence,omitempty"`
+	// Only in the last frame of a connection.
+	Status        *Status `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,6 +384,66 @@ func (x *ExchangeResponse) GetFence() *Fence {
 	return nil
 }
 
+func (x *ExchangeResponse) GetStatus() *Status {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+// Status says why an exchange has ended, as gRPC's trailers do.
+type Status struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Code          uint32                 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Status) Reset() {
+	*x = Status{}
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Status) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Status) ProtoMessage() {}
+
+func (x *Status) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Status.ProtoReflect.Descriptor instead.
+func (*Status) Descriptor() ([]byte, []int) {
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Status) GetCode() uint32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *Status) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // Fence answers a hello whose sender must stop acting as the member that it names.
 type Fence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -393,7 +455,7 @@ type Fence struct {
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -405,7 +467,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -418,7 +480,7 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Fence) GetDuplicateOf() string {
@@ -449,6 +511,7 @@ type Call struct {
 	//	*Call_Forward
 	//	*Call_AwaitMetadata
 	//	*Call_ListTroubles
+	//	*Call_ReadTerms
 	//	*Call_Relay
 	Body          isCall_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
@@ -457,7 +520,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -469,7 +532,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -482,7 +545,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Call) GetId() uint64 {
@@ -621,6 +684,15 @@ func (x *Call) GetListTroubles() bool {
 	return false
 }
 
+func (x *Call) GetReadTerms() *ReadTerms {
+	if x != nil {
+		if x, ok := x.Body.(*Call_ReadTerms); ok {
+			return x.ReadTerms
+		}
+	}
+	return nil
+}
+
 func (x *Call) GetRelay() *Relay {
 	if x != nil {
 		if x, ok := x.Body.(*Call_Relay); ok {
@@ -683,6 +755,11 @@ type Call_ListTroubles struct {
 	ListTroubles bool `protobuf:"varint,15,opt,name=list_troubles,json=listTroubles,proto3,oneof"`
 }
 
+type Call_ReadTerms struct {
+	// From version 2 on.
+	ReadTerms *ReadTerms `protobuf:"bytes,16,opt,name=read_terms,json=readTerms,proto3,oneof"`
+}
+
 type Call_Relay struct {
 	Relay *Relay `protobuf:"bytes,30,opt,name=relay,proto3,oneof"`
 }
@@ -711,6 +788,8 @@ func (*Call_AwaitMetadata) isCall_Body() {}
 
 func (*Call_ListTroubles) isCall_Body() {}
 
+func (*Call_ReadTerms) isCall_Body() {}
+
 func (*Call_Relay) isCall_Body() {}
 
 type Reply struct {
@@ -728,6 +807,7 @@ type Reply struct {
 	//	*Reply_Entries
 	//	*Reply_Forwarded
 	//	*Reply_Troubles
+	//	*Reply_Terms
 	//	*Reply_Relayed
 	Body          isReply_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
@@ -736,7 +816,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +828,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +841,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -855,6 +935,15 @@ func (x *Reply) GetTroubles() *Troubles {
 	return nil
 }
 
+func (x *Reply) GetTerms() *Terms {
+	if x != nil {
+		if x, ok := x.Body.(*Reply_Terms); ok {
+			return x.Terms
+		}
+	}
+	return nil
+}
+
 func (x *Reply) GetRelayed() *Relayed {
 	if x != nil {
 		if x, ok := x.Body.(*Reply_Relayed); ok {
@@ -896,6 +985,10 @@ type Reply_Troubles struct {
 	Troubles *Troubles `protobuf:"bytes,10,opt,name=troubles,proto3,oneof"`
 }
 
+type Reply_Terms struct {
+	Terms *Terms `protobuf:"bytes,11,opt,name=terms,proto3,oneof"`
+}
+
 type Reply_Relayed struct {
 	Relayed *Relayed `protobuf:"bytes,30,opt,name=relayed,proto3,oneof"`
 }
@@ -914,6 +1007,8 @@ func (*Reply_Forwarded) isReply_Body() {}
 
 func (*Reply_Troubles) isReply_Body() {}
 
+func (*Reply_Terms) isReply_Body() {}
+
 func (*Reply_Relayed) isReply_Body() {}
 
 // Relay asks about the nodes that the caller cannot reach.
@@ -926,7 +1021,7 @@ type Relay struct {
 
 func (x *Relay) Reset() {
 	*x = Relay{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1033,7 @@ func (x *Relay) String() string {
 func (*Relay) ProtoMessage() {}
 
 func (x *Relay) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1046,7 @@ func (x *Relay) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Relay.ProtoReflect.Descriptor instead.
 func (*Relay) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Relay) GetNodes() []int32 {
@@ -971,7 +1066,7 @@ type Relayed struct {
 
 func (x *Relayed) Reset() {
 	*x = Relayed{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -983,7 +1078,7 @@ func (x *Relayed) String() string {
 func (*Relayed) ProtoMessage() {}
 
 func (x *Relayed) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -996,7 +1091,7 @@ func (x *Relayed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Relayed.ProtoReflect.Descriptor instead.
 func (*Relayed) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Relayed) GetNodes() map[int32]*NodeState {
@@ -1017,7 +1112,7 @@ type Troubles struct {
 
 func (x *Troubles) Reset() {
 	*x = Troubles{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1124,7 @@ func (x *Troubles) String() string {
 func (*Troubles) ProtoMessage() {}
 
 func (x *Troubles) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1137,7 @@ func (x *Troubles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Troubles.ProtoReflect.Descriptor instead.
 func (*Troubles) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Troubles) GetTroubles() []*Trouble {
@@ -1072,7 +1167,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1179,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1192,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Trouble) GetName() string {
@@ -1131,7 +1226,7 @@ type Watch struct {
 
 func (x *Watch) Reset() {
 	*x = Watch{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1143,7 +1238,7 @@ func (x *Watch) String() string {
 func (*Watch) ProtoMessage() {}
 
 func (x *Watch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1156,7 +1251,7 @@ func (x *Watch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watch.ProtoReflect.Descriptor instead.
 func (*Watch) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Watch) GetSeenVersion() uint64 {
@@ -1185,7 +1280,7 @@ type NodeState struct {
 
 func (x *NodeState) Reset() {
 	*x = NodeState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1197,7 +1292,7 @@ func (x *NodeState) String() string {
 func (*NodeState) ProtoMessage() {}
 
 func (x *NodeState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1210,7 +1305,7 @@ func (x *NodeState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeState.ProtoReflect.Descriptor instead.
 func (*NodeState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *NodeState) GetVersion() uint64 {
@@ -1276,7 +1371,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1383,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1396,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Claim) GetGroup() string {
@@ -1346,7 +1441,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1358,7 +1453,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1371,7 +1466,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Entry) GetTerm() uint64 {
@@ -1418,7 +1513,7 @@ type Entries struct {
 
 func (x *Entries) Reset() {
 	*x = Entries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1525,7 @@ func (x *Entries) String() string {
 func (*Entries) ProtoMessage() {}
 
 func (x *Entries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1538,7 @@ func (x *Entries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entries.ProtoReflect.Descriptor instead.
 func (*Entries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Entries) GetEntries() []*Entry {
@@ -1470,7 +1565,7 @@ type Append struct {
 
 func (x *Append) Reset() {
 	*x = Append{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1482,7 +1577,7 @@ func (x *Append) String() string {
 func (*Append) ProtoMessage() {}
 
 func (x *Append) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1495,7 +1590,7 @@ func (x *Append) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Append.ProtoReflect.Descriptor instead.
 func (*Append) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Append) GetTerm() uint64 {
@@ -1558,7 +1653,7 @@ type Appended struct {
 
 func (x *Appended) Reset() {
 	*x = Appended{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +1665,7 @@ func (x *Appended) String() string {
 func (*Appended) ProtoMessage() {}
 
 func (x *Appended) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +1678,7 @@ func (x *Appended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Appended.ProtoReflect.Descriptor instead.
 func (*Appended) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Appended) GetSuccess() bool {
@@ -1617,7 +1712,7 @@ type Install struct {
 
 func (x *Install) Reset() {
 	*x = Install{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1629,7 +1724,7 @@ func (x *Install) String() string {
 func (*Install) ProtoMessage() {}
 
 func (x *Install) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1642,7 +1737,7 @@ func (x *Install) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Install.ProtoReflect.Descriptor instead.
 func (*Install) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Install) GetTerm() uint64 {
@@ -1704,7 +1799,7 @@ type Vote struct {
 
 func (x *Vote) Reset() {
 	*x = Vote{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +1811,7 @@ func (x *Vote) String() string {
 func (*Vote) ProtoMessage() {}
 
 func (x *Vote) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +1824,7 @@ func (x *Vote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vote.ProtoReflect.Descriptor instead.
 func (*Vote) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Vote) GetTerm() uint64 {
@@ -1755,7 +1850,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1767,7 +1862,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1780,7 +1875,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 // ReplicaState is a pre-vote response. The one who asked works out from it how the replica would vote.
@@ -1805,7 +1900,7 @@ type ReplicaState struct {
 
 func (x *ReplicaState) Reset() {
 	*x = ReplicaState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1912,7 @@ func (x *ReplicaState) String() string {
 func (*ReplicaState) ProtoMessage() {}
 
 func (x *ReplicaState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1925,7 @@ func (x *ReplicaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaState.ProtoReflect.Descriptor instead.
 func (*ReplicaState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReplicaState) GetLast() *statepb.Position {
@@ -1912,7 +2007,7 @@ type ReadTerm struct {
 
 func (x *ReadTerm) Reset() {
 	*x = ReadTerm{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1924,7 +2019,7 @@ func (x *ReadTerm) String() string {
 func (*ReadTerm) ProtoMessage() {}
 
 func (x *ReadTerm) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1937,7 +2032,97 @@ func (x *ReadTerm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadTerm.ProtoReflect.Descriptor instead.
 func (*ReadTerm) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{23}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+}
+
+// ReadTerms is ReadTerm for many groups. Its call names no group.
+type ReadTerms struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Groups        []string               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadTerms) Reset() {
+	*x = ReadTerms{}
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadTerms) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadTerms) ProtoMessage() {}
+
+func (x *ReadTerms) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadTerms.ProtoReflect.Descriptor instead.
+func (*ReadTerms) Descriptor() ([]byte, []int) {
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ReadTerms) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+type Terms struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each group. It is 0 where the recipient has no replica that can answer at once.
+	Terms         []uint64 `protobuf:"varint,1,rep,packed,name=terms,proto3" json:"terms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Terms) Reset() {
+	*x = Terms{}
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Terms) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Terms) ProtoMessage() {}
+
+func (x *Terms) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Terms.ProtoReflect.Descriptor instead.
+func (*Terms) Descriptor() ([]byte, []int) {
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Terms) GetTerms() []uint64 {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
 }
 
 // Campaign is Raft's TimeoutNow: the leader of term asks the recipient to start an election.
@@ -1950,7 +2135,7 @@ type Campaign struct {
 
 func (x *Campaign) Reset() {
 	*x = Campaign{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1962,7 +2147,7 @@ func (x *Campaign) String() string {
 func (*Campaign) ProtoMessage() {}
 
 func (x *Campaign) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1975,7 +2160,7 @@ func (x *Campaign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Campaign.ProtoReflect.Descriptor instead.
 func (*Campaign) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Campaign) GetTerm() uint64 {
@@ -1994,7 +2179,7 @@ type Nudge struct {
 
 func (x *Nudge) Reset() {
 	*x = Nudge{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2006,7 +2191,7 @@ func (x *Nudge) String() string {
 func (*Nudge) ProtoMessage() {}
 
 func (x *Nudge) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2019,7 +2204,7 @@ func (x *Nudge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nudge.ProtoReflect.Descriptor instead.
 func (*Nudge) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{28}
 }
 
 // ReadEntries asks for a copy of entries, to repair damaged ones.
@@ -2033,7 +2218,7 @@ type ReadEntries struct {
 
 func (x *ReadEntries) Reset() {
 	*x = ReadEntries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2045,7 +2230,7 @@ func (x *ReadEntries) String() string {
 func (*ReadEntries) ProtoMessage() {}
 
 func (x *ReadEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2058,7 +2243,7 @@ func (x *ReadEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadEntries.ProtoReflect.Descriptor instead.
 func (*ReadEntries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReadEntries) GetFirst() uint64 {
@@ -2088,7 +2273,7 @@ type Forward struct {
 
 func (x *Forward) Reset() {
 	*x = Forward{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2100,7 +2285,7 @@ func (x *Forward) String() string {
 func (*Forward) ProtoMessage() {}
 
 func (x *Forward) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2113,7 +2298,7 @@ func (x *Forward) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forward.ProtoReflect.Descriptor instead.
 func (*Forward) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Forward) GetMethod() string {
@@ -2170,13 +2355,17 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x0fExchangeRequest\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.millpond.peer.v1.HelloR\x05hello\x12,\n" +
 	"\x05calls\x18\x02 \x03(\v2\x16.millpond.peer.v1.CallR\x05calls\x12-\n" +
-	"\x05fence\x18\x03 \x01(\v2\x17.millpond.peer.v1.FenceR\x05fence\"\xa3\x01\n" +
+	"\x05fence\x18\x03 \x01(\v2\x17.millpond.peer.v1.FenceR\x05fence\"\xd5\x01\n" +
 	"\x10ExchangeResponse\x12-\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.millpond.peer.v1.HelloR\x05hello\x121\n" +
 	"\areplies\x18\x02 \x03(\v2\x17.millpond.peer.v1.ReplyR\areplies\x12-\n" +
-	"\x05fence\x18\x03 \x01(\v2\x17.millpond.peer.v1.FenceR\x05fence\"*\n" +
+	"\x05fence\x18\x03 \x01(\v2\x17.millpond.peer.v1.FenceR\x05fence\x120\n" +
+	"\x06status\x18\x04 \x01(\v2\x18.millpond.peer.v1.StatusR\x06status\"6\n" +
+	"\x06Status\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\rR\x04code\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"*\n" +
 	"\x05Fence\x12!\n" +
-	"\fduplicate_of\x18\x01 \x01(\tR\vduplicateOf\"\x80\x06\n" +
+	"\fduplicate_of\x18\x01 \x01(\tR\vduplicateOf\"\xbe\x06\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
@@ -2194,9 +2383,11 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\fread_entries\x18\f \x01(\v2\x1d.millpond.peer.v1.ReadEntriesH\x00R\vreadEntries\x125\n" +
 	"\aforward\x18\r \x01(\v2\x19.millpond.peer.v1.ForwardH\x00R\aforward\x12'\n" +
 	"\x0eawait_metadata\x18\x0e \x01(\x04H\x00R\rawaitMetadata\x12%\n" +
-	"\rlist_troubles\x18\x0f \x01(\bH\x00R\flistTroubles\x12/\n" +
+	"\rlist_troubles\x18\x0f \x01(\bH\x00R\flistTroubles\x12<\n" +
+	"\n" +
+	"read_terms\x18\x10 \x01(\v2\x1b.millpond.peer.v1.ReadTermsH\x00R\treadTerms\x12/\n" +
 	"\x05relay\x18\x1e \x01(\v2\x17.millpond.peer.v1.RelayH\x00R\x05relayB\x06\n" +
-	"\x04body\"\xeb\x03\n" +
+	"\x04body\"\x9c\x04\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x05error\x18\x02 \x01(\v2\x12.millpond.v1.ErrorR\x05error\x12\x12\n" +
@@ -2208,7 +2399,8 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\aentries\x18\b \x01(\v2\x19.millpond.peer.v1.EntriesH\x00R\aentries\x12\x1e\n" +
 	"\tforwarded\x18\t \x01(\fH\x00R\tforwarded\x128\n" +
 	"\btroubles\x18\n" +
-	" \x01(\v2\x1a.millpond.peer.v1.TroublesH\x00R\btroubles\x125\n" +
+	" \x01(\v2\x1a.millpond.peer.v1.TroublesH\x00R\btroubles\x12/\n" +
+	"\x05terms\x18\v \x01(\v2\x17.millpond.peer.v1.TermsH\x00R\x05terms\x125\n" +
 	"\arelayed\x18\x1e \x01(\v2\x19.millpond.peer.v1.RelayedH\x00R\arelayedB\x06\n" +
 	"\x04body\"\x1d\n" +
 	"\x05Relay\x12\x14\n" +
@@ -2293,7 +2485,11 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\bimpaired\x18\n" +
 	" \x03(\v2\x19.millpond.state.v1.MemberR\bimpaired\"\n" +
 	"\n" +
-	"\bReadTerm\"\x1e\n" +
+	"\bReadTerm\"#\n" +
+	"\tReadTerms\x12\x16\n" +
+	"\x06groups\x18\x01 \x03(\tR\x06groups\"\x1d\n" +
+	"\x05Terms\x12\x14\n" +
+	"\x05terms\x18\x01 \x03(\x04R\x05terms\"\x1e\n" +
 	"\bCampaign\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\"\a\n" +
 	"\x05Nudge\"7\n" +
@@ -2321,105 +2517,111 @@ func file_millpond_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_millpond_peer_v1_peer_proto_rawDescData
 }
 
-var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_millpond_peer_v1_peer_proto_goTypes = []any{
 	(*Hello)(nil),             // 0: millpond.peer.v1.Hello
 	(*IdentifyRequest)(nil),   // 1: millpond.peer.v1.IdentifyRequest
 	(*IdentifyResponse)(nil),  // 2: millpond.peer.v1.IdentifyResponse
 	(*ExchangeRequest)(nil),   // 3: millpond.peer.v1.ExchangeRequest
 	(*ExchangeResponse)(nil),  // 4: millpond.peer.v1.ExchangeResponse
-	(*Fence)(nil),             // 5: millpond.peer.v1.Fence
-	(*Call)(nil),              // 6: millpond.peer.v1.Call
-	(*Reply)(nil),             // 7: millpond.peer.v1.Reply
-	(*Relay)(nil),             // 8: millpond.peer.v1.Relay
-	(*Relayed)(nil),           // 9: millpond.peer.v1.Relayed
-	(*Troubles)(nil),          // 10: millpond.peer.v1.Troubles
-	(*Trouble)(nil),           // 11: millpond.peer.v1.Trouble
-	(*Watch)(nil),             // 12: millpond.peer.v1.Watch
-	(*NodeState)(nil),         // 13: millpond.peer.v1.NodeState
-	(*Claim)(nil),             // 14: millpond.peer.v1.Claim
-	(*Entry)(nil),             // 15: millpond.peer.v1.Entry
-	(*Entries)(nil),           // 16: millpond.peer.v1.Entries
-	(*Append)(nil),            // 17: millpond.peer.v1.Append
-	(*Appended)(nil),          // 18: millpond.peer.v1.Appended
-	(*Install)(nil),           // 19: millpond.peer.v1.Install
-	(*Vote)(nil),              // 20: millpond.peer.v1.Vote
-	(*Probe)(nil),             // 21: millpond.peer.v1.Probe
-	(*ReplicaState)(nil),      // 22: millpond.peer.v1.ReplicaState
-	(*ReadTerm)(nil),          // 23: millpond.peer.v1.ReadTerm
-	(*Campaign)(nil),          // 24: millpond.peer.v1.Campaign
-	(*Nudge)(nil),             // 25: millpond.peer.v1.Nudge
-	(*ReadEntries)(nil),       // 26: millpond.peer.v1.ReadEntries
-	(*Forward)(nil),           // 27: millpond.peer.v1.Forward
-	nil,                       // 28: millpond.peer.v1.IdentifyResponse.AddressesEntry
-	nil,                       // 29: millpond.peer.v1.Relayed.NodesEntry
-	(*statepb.Member)(nil),    // 30: millpond.state.v1.Member
-	(*statepb.Run)(nil),       // 31: millpond.state.v1.Run
-	(*v1.Error)(nil),          // 32: millpond.v1.Error
-	(*statepb.Position)(nil),  // 33: millpond.state.v1.Position
-	(*statepb.TermStart)(nil), // 34: millpond.state.v1.TermStart
-	(*statepb.Floor)(nil),     // 35: millpond.state.v1.Floor
+	(*Status)(nil),            // 5: millpond.peer.v1.Status
+	(*Fence)(nil),             // 6: millpond.peer.v1.Fence
+	(*Call)(nil),              // 7: millpond.peer.v1.Call
+	(*Reply)(nil),             // 8: millpond.peer.v1.Reply
+	(*Relay)(nil),             // 9: millpond.peer.v1.Relay
+	(*Relayed)(nil),           // 10: millpond.peer.v1.Relayed
+	(*Troubles)(nil),          // 11: millpond.peer.v1.Troubles
+	(*Trouble)(nil),           // 12: millpond.peer.v1.Trouble
+	(*Watch)(nil),             // 13: millpond.peer.v1.Watch
+	(*NodeState)(nil),         // 14: millpond.peer.v1.NodeState
+	(*Claim)(nil),             // 15: millpond.peer.v1.Claim
+	(*Entry)(nil),             // 16: millpond.peer.v1.Entry
+	(*Entries)(nil),           // 17: millpond.peer.v1.Entries
+	(*Append)(nil),            // 18: millpond.peer.v1.Append
+	(*Appended)(nil),          // 19: millpond.peer.v1.Appended
+	(*Install)(nil),           // 20: millpond.peer.v1.Install
+	(*Vote)(nil),              // 21: millpond.peer.v1.Vote
+	(*Probe)(nil),             // 22: millpond.peer.v1.Probe
+	(*ReplicaState)(nil),      // 23: millpond.peer.v1.ReplicaState
+	(*ReadTerm)(nil),          // 24: millpond.peer.v1.ReadTerm
+	(*ReadTerms)(nil),         // 25: millpond.peer.v1.ReadTerms
+	(*Terms)(nil),             // 26: millpond.peer.v1.Terms
+	(*Campaign)(nil),          // 27: millpond.peer.v1.Campaign
+	(*Nudge)(nil),             // 28: millpond.peer.v1.Nudge
+	(*ReadEntries)(nil),       // 29: millpond.peer.v1.ReadEntries
+	(*Forward)(nil),           // 30: millpond.peer.v1.Forward
+	nil,                       // 31: millpond.peer.v1.IdentifyResponse.AddressesEntry
+	nil,                       // 32: millpond.peer.v1.Relayed.NodesEntry
+	(*statepb.Member)(nil),    // 33: millpond.state.v1.Member
+	(*statepb.Run)(nil),       // 34: millpond.state.v1.Run
+	(*v1.Error)(nil),          // 35: millpond.v1.Error
+	(*statepb.Position)(nil),  // 36: millpond.state.v1.Position
+	(*statepb.TermStart)(nil), // 37: millpond.state.v1.TermStart
+	(*statepb.Floor)(nil),     // 38: millpond.state.v1.Floor
 }
 var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
-	30, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
-	31, // 1: millpond.peer.v1.Hello.runs:type_name -> millpond.state.v1.Run
+	33, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
+	34, // 1: millpond.peer.v1.Hello.runs:type_name -> millpond.state.v1.Run
 	0,  // 2: millpond.peer.v1.IdentifyResponse.hello:type_name -> millpond.peer.v1.Hello
 	0,  // 3: millpond.peer.v1.IdentifyResponse.founders:type_name -> millpond.peer.v1.Hello
-	28, // 4: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
-	30, // 5: millpond.peer.v1.IdentifyResponse.removed:type_name -> millpond.state.v1.Member
+	31, // 4: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
+	33, // 5: millpond.peer.v1.IdentifyResponse.removed:type_name -> millpond.state.v1.Member
 	0,  // 6: millpond.peer.v1.ExchangeRequest.hello:type_name -> millpond.peer.v1.Hello
-	6,  // 7: millpond.peer.v1.ExchangeRequest.calls:type_name -> millpond.peer.v1.Call
-	5,  // 8: millpond.peer.v1.ExchangeRequest.fence:type_name -> millpond.peer.v1.Fence
+	7,  // 7: millpond.peer.v1.ExchangeRequest.calls:type_name -> millpond.peer.v1.Call
+	6,  // 8: millpond.peer.v1.ExchangeRequest.fence:type_name -> millpond.peer.v1.Fence
 	0,  // 9: millpond.peer.v1.ExchangeResponse.hello:type_name -> millpond.peer.v1.Hello
-	7,  // 10: millpond.peer.v1.ExchangeResponse.replies:type_name -> millpond.peer.v1.Reply
-	5,  // 11: millpond.peer.v1.ExchangeResponse.fence:type_name -> millpond.peer.v1.Fence
-	12, // 12: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
-	17, // 13: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
-	19, // 14: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
-	20, // 15: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
-	21, // 16: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
-	23, // 17: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
-	24, // 18: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
-	25, // 19: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
-	26, // 20: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
-	27, // 21: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
-	8,  // 22: millpond.peer.v1.Call.relay:type_name -> millpond.peer.v1.Relay
-	32, // 23: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
-	13, // 24: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
-	18, // 25: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
-	22, // 26: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
-	16, // 27: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
-	10, // 28: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
-	9,  // 29: millpond.peer.v1.Reply.relayed:type_name -> millpond.peer.v1.Relayed
-	29, // 30: millpond.peer.v1.Relayed.nodes:type_name -> millpond.peer.v1.Relayed.NodesEntry
-	11, // 31: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
-	14, // 32: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
-	31, // 33: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
-	15, // 34: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
-	33, // 35: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
-	15, // 36: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
-	33, // 37: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
-	34, // 38: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
-	33, // 39: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
-	34, // 40: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
-	33, // 41: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
-	33, // 42: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
-	35, // 43: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
-	30, // 44: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
-	30, // 45: millpond.peer.v1.ReplicaState.learners:type_name -> millpond.state.v1.Member
-	33, // 46: millpond.peer.v1.ReplicaState.changed_at:type_name -> millpond.state.v1.Position
-	30, // 47: millpond.peer.v1.ReplicaState.previous_voters:type_name -> millpond.state.v1.Member
-	30, // 48: millpond.peer.v1.ReplicaState.impaired:type_name -> millpond.state.v1.Member
-	13, // 49: millpond.peer.v1.Relayed.NodesEntry.value:type_name -> millpond.peer.v1.NodeState
-	1,  // 50: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
-	3,  // 51: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
-	2,  // 52: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
-	4,  // 53: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
-	52, // [52:54] is the sub-list for method output_type
-	50, // [50:52] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	8,  // 10: millpond.peer.v1.ExchangeResponse.replies:type_name -> millpond.peer.v1.Reply
+	6,  // 11: millpond.peer.v1.ExchangeResponse.fence:type_name -> millpond.peer.v1.Fence
+	5,  // 12: millpond.peer.v1.ExchangeResponse.status:type_name -> millpond.peer.v1.Status
+	13, // 13: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
+	18, // 14: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
+	20, // 15: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
+	21, // 16: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
+	22, // 17: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
+	24, // 18: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
+	27, // 19: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
+	28, // 20: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
+	29, // 21: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
+	30, // 22: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
+	25, // 23: millpond.peer.v1.Call.read_terms:type_name -> millpond.peer.v1.ReadTerms
+	9,  // 24: millpond.peer.v1.Call.relay:type_name -> millpond.peer.v1.Relay
+	35, // 25: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
+	14, // 26: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
+	19, // 27: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
+	23, // 28: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
+	17, // 29: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
+	11, // 30: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
+	26, // 31: millpond.peer.v1.Reply.terms:type_name -> millpond.peer.v1.Terms
+	10, // 32: millpond.peer.v1.Reply.relayed:type_name -> millpond.peer.v1.Relayed
+	32, // 33: millpond.peer.v1.Relayed.nodes:type_name -> millpond.peer.v1.Relayed.NodesEntry
+	12, // 34: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
+	15, // 35: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
+	34, // 36: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
+	16, // 37: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
+	36, // 38: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
+	16, // 39: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
+	36, // 40: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
+	37, // 41: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
+	36, // 42: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
+	37, // 43: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
+	36, // 44: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
+	36, // 45: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
+	38, // 46: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
+	33, // 47: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
+	33, // 48: millpond.peer.v1.ReplicaState.learners:type_name -> millpond.state.v1.Member
+	36, // 49: millpond.peer.v1.ReplicaState.changed_at:type_name -> millpond.state.v1.Position
+	33, // 50: millpond.peer.v1.ReplicaState.previous_voters:type_name -> millpond.state.v1.Member
+	33, // 51: millpond.peer.v1.ReplicaState.impaired:type_name -> millpond.state.v1.Member
+	14, // 52: millpond.peer.v1.Relayed.NodesEntry.value:type_name -> millpond.peer.v1.NodeState
+	1,  // 53: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
+	3,  // 54: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
+	2,  // 55: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
+	4,  // 56: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
+	55, // [55:57] is the sub-list for method output_type
+	53, // [53:55] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_millpond_peer_v1_peer_proto_init() }
@@ -2427,7 +2629,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 	if File_millpond_peer_v1_peer_proto != nil {
 		return
 	}
-	file_millpond_peer_v1_peer_proto_msgTypes[6].OneofWrappers = []any{
+	file_millpond_peer_v1_peer_proto_msgTypes[7].OneofWrappers = []any{
 		(*Call_Watch)(nil),
 		(*Call_Append)(nil),
 		(*Call_Install)(nil),
@@ -2440,9 +2642,10 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Call_Forward)(nil),
 		(*Call_AwaitMetadata)(nil),
 		(*Call_ListTroubles)(nil),
+		(*Call_ReadTerms)(nil),
 		(*Call_Relay)(nil),
 	}
-	file_millpond_peer_v1_peer_proto_msgTypes[7].OneofWrappers = []any{
+	file_millpond_peer_v1_peer_proto_msgTypes[8].OneofWrappers = []any{
 		(*Reply_Node)(nil),
 		(*Reply_Appended)(nil),
 		(*Reply_Granted)(nil),
@@ -2450,6 +2653,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Reply_Entries)(nil),
 		(*Reply_Forwarded)(nil),
 		(*Reply_Troubles)(nil),
+		(*Reply_Terms)(nil),
 		(*Reply_Relayed)(nil),
 	}
 	type x struct{}
@@ -2458,7 +2662,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_peer_v1_peer_proto_rawDesc), len(file_millpond_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -32,6 +32,7 @@ type PeerServiceClient interface {
 	// Identify works before a cluster has formed.
 	Identify(ctx context.Context, in *IdentifyRequest, opts ...grpc.CallOption) (*IdentifyResponse, error)
 	// Exchange carries the calls of every Raft group. The first message each way is a hello.
+	// From version 2 on, the same messages travel as frames without gRPC (replication/peer/frames.go).
 	Exchange(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExchangeRequest, ExchangeResponse], error)
 }
 
@@ -73,6 +74,7 @@ type PeerServiceServer interface {
 	// Identify works before a cluster has formed.
 	Identify(context.Context, *IdentifyRequest) (*IdentifyResponse, error)
 	// Exchange carries the calls of every Raft group. The first message each way is a hello.
+	// From version 2 on, the same messages travel as frames without gRPC (replication/peer/frames.go).
 	Exchange(grpc.BidiStreamingServer[ExchangeRequest, ExchangeResponse]) error
 	mustEmbedUnimplementedPeerServiceServer()
 }
