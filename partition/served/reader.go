@@ -2,7 +2,6 @@ package served
 
 import (
 	"context"
-	"reflect"
 	"sync"
 	"time"
 
@@ -13,9 +12,6 @@ import (
 	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/replication/forward"
 )
-
-// maxWatched keeps AwaitAny within the cases that a select can have.
-const maxWatched = 32_000
 
 // Reader is the one way to a partition's records and offsets, for every protocol. There is none without
 // the read barrier. Offsets only grow, so one barrier is enough: nothing that a Reader reports later is
@@ -121,26 +117,12 @@ func (r *Reader) EpochEnd(term uint64) (found uint64, endOffset int64, err error
 	return found, endOffset, r.leader.AfterRead(nil)
 }
 
-// AwaitAny returns once ready holds or ctx has ended. It checks again whenever
-// one of the partitions changes or its term ends, and starts no goroutine.
-func AwaitAny(ctx context.Context, readers []*Reader, ready func() bool) {
-	if ready() {
-		return
-	}
-	receive := func(ch <-chan struct{}) reflect.SelectCase {
-		return reflect.SelectCase{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(ch)}
-	}
-	readers = readers[:min(len(readers), maxWatched)]
-	cases := make([]reflect.SelectCase, 0, 2*len(readers)+1)
-	for ctx.Err() == nil {
-		cases = append(cases[:0], receive(ctx.Done()))
-		for _, r := range readers {
-			cases = append(cases, receive(r.state.Changed()), receive(r.leader.Done()))
-		}
-		if ready() {
-			return
-		}
-		reflect.Select(cases)
+// Watch calls notify, which must not wait, whenever the offsets may have moved, and when the term ends. No goroutine waits meanwhile.
+func (r *Reader) Watch(notify func()) (stop func()) {
+	stopChanges, stopTerm := r.state.Watch(notify), r.leader.AfterTerm(notify)
+	return func() {
+		stopChanges()
+		stopTerm()
 	}
 }
 

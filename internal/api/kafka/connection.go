@@ -54,7 +54,8 @@ type connection struct {
 	established      atomic.Bool
 	unanswered       atomic.Int32
 	dismissal        dismissal
-	// resume has where the last fetch stopped, which saves the next one a search.
+	session          *fetchSession
+	// resume has where the last fetch without a session stopped, which saves the next one a search.
 	resume         map[metadata.PartitionID]partition.Mark
 	unacknowledged unacknowledged
 	throttled      recentRefusals
@@ -67,7 +68,6 @@ type connection struct {
 // exchange is a request that has been read and not yet answered.
 type exchange struct {
 	call
-	correlationID            int32
 	finish                   finisher
 	frame, elements          admit.Loan
 	frameShare, elementShare int64 // what it holds of the connection's
@@ -78,6 +78,7 @@ func (e *exchange) release() {
 	e.frame.Repay()
 	e.elements.Repay()
 	e.response.Repay()
+	e.gathered.release()
 	e.conn.frameShare.Release(e.frameShare)
 	e.conn.elementShare.Release(e.elementShare)
 }
@@ -127,6 +128,7 @@ func (c *connection) serve(ctx context.Context, cancel context.CancelCauseFunc) 
 			}
 		}
 		c.dismissal.stopTimer()
+		c.endSession()
 	})
 	for ctx.Err() == nil {
 		e := &exchange{call: call{server: c.server, conn: c}}
@@ -255,16 +257,21 @@ func (c *connection) answer(e *exchange) error {
 	}
 	// Only the encoded copy is kept while the client takes its time.
 	e.finish = nil
-	frame := encode(e.correlationID, response, e.expectedBytes)
+	frame, heldBytes := &e.gathered, e.gathered.bytes
+	if frame.pieces == nil {
+		whole := encode(e.correlationID, response)
+		frame.add(whole)
+		heldBytes = cap(whole)
+	}
 	e.frame.Repay()
 	e.elements.Repay()
-	if len(frame) > smallResponseBytes {
-		e.response = c.responses.Resize(e.response, cap(frame))
+	if frame.bytes > smallResponseBytes {
+		e.response = c.responses.Resize(e.response, heldBytes)
 	} else {
 		e.response.Moved() // the socket takes it at once
 		e.response.Repay()
 	}
-	if err := c.write(frame); err != nil {
+	if err := c.write(frame.pieces...); err != nil {
 		return fmt.Errorf("write a response: %w", err)
 	}
 	e.response.Moved()

@@ -101,8 +101,8 @@ func (m measured) malformed() error {
 	return badFrame("%s version %d is malformed", kmsg.NameForKey(m.request.Key()), m.request.GetVersion())
 }
 
-func encode(correlationID int32, response kmsg.Response, expectedBytes int) []byte {
-	frame := make([]byte, sizeBytes, max(expectedBytes, 512))
+func encode(correlationID int32, response kmsg.Response) []byte {
+	frame := make([]byte, sizeBytes, 512)
 	frame = binary.BigEndian.AppendUint32(frame, uint32(correlationID))
 	// A client reads ApiVersions' header before it knows the version of the body.
 	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {

@@ -72,10 +72,11 @@ type call struct {
 	// frameBytes is the size of the request, which any slice of its bytes keeps in memory.
 	frameBytes int
 	// frameUnused says that the handler, having begun, keeps no such slice.
-	frameUnused bool
-	// response is held until that has been written, and expectedBytes, if set, is room enough to encode it.
-	response      admit.Loan
-	expectedBytes int
+	frameUnused   bool
+	correlationID int32
+	// response is held until that has been written. gathered is its frame, if the handler has encoded that itself.
+	response admit.Loan
+	gathered gathered
 	// dismiss closes the connection after the response, so that the client turns to another broker.
 	dismiss bool
 }

@@ -112,7 +112,7 @@ func (l *login) answerRequest(ctx context.Context, frame []byte) ([]byte, error)
 	if err != nil {
 		return nil, err
 	} else if p.version > h.maxVersion {
-		return encode(p.correlationID, unsupportedAPIVersions(h), 0), nil
+		return encode(p.correlationID, unsupportedAPIVersions(h)), nil
 	}
 	m, err := measure(p, frame)
 	if err == nil {
@@ -136,7 +136,7 @@ func (l *login) answerRequest(ctx context.Context, frame []byte) ([]byte, error)
 	default:
 		return nil, badFrame("%s came before a login; the client needs security.protocol=SASL_SSL", kmsg.NameForKey(p.key))
 	}
-	return encode(p.correlationID, response, 0), err
+	return encode(p.correlationID, response), err
 }
 
 func (l *login) handshake(request *kmsg.SASLHandshakeRequest, response *kmsg.SASLHandshakeResponse) error {

@@ -51,8 +51,8 @@ func (s *logSet) add(topic string, number, currentEpoch int32, refusal error) *p
 	return l
 }
 
-// open sets Err on each log that this node cannot answer for, and returns the readers of the others.
-func (s *logSet) open(ctx context.Context, c *call) (readers []*served.Reader) {
+// open sets Err on each log that this node cannot answer for.
+func (s *logSet) open(ctx context.Context, c *call) {
 	var allowed []metadata.TopicPartition
 	for _, l := range s.logs {
 		if l.Err == nil {
@@ -76,10 +76,9 @@ func (s *logSet) open(ctx context.Context, c *call) (readers []*served.Reader) {
 		case expected < actual && expected > noEpoch:
 			l.Err = refuse(kerr.FencedLeaderEpoch, "the leader epoch is %d, no longer %d", actual, expected)
 		default:
-			seen[key], readers = true, append(readers, l.Reader)
+			seen[key] = true
 		}
 	}
-	return readers
 }
 
 // next returns the logs in the order in which they were added.

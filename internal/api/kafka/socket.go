@@ -14,8 +14,6 @@ import (
 	"github.com/millpond-log/millpond/internal/api/listen"
 )
 
-var errUnread = errors.New("the client does not read it")
-
 // awaitFrame returns once a frame that may be served has arrived, or has filled the read buffer.
 // Until then the frame has cost nothing.
 func (c *connection) awaitFrame() (preamble, handler, error) {
@@ -57,15 +55,9 @@ func (c *connection) peek(count int, limit time.Duration) ([]byte, error) {
 }
 
 func (c *connection) read(frame []byte) error {
-	return c.reading.inSteps(frame, c.server.limits.stall, c.socket.SetReadDeadline, func(b []byte) (int, error) { return io.ReadFull(c.reader, b) })
-}
-
-func (c *connection) write(frame []byte) error {
-	err := c.writing.inSteps(frame, c.server.limits.unread, c.socket.SetWriteDeadline, c.socket.Write)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return errUnread
-	}
-	return err
+	return c.reading.inSteps(len(frame), c.server.limits.stall, c.socket.SetReadDeadline, func(at int) (int, error) {
+		return io.ReadFull(c.reader, frame[at:min(len(frame), at+admit.StepBytes)])
+	})
 }
 
 // transfer times one direction of a connection, for the limiter's goroutine to read.
@@ -87,19 +79,22 @@ func (t *transfer) update(change func(*admit.Transfer)) {
 }
 
 // inSteps moves a frame with a deadline for each part, so that a slow client is served and a stalled one is not waited for.
-func (t *transfer) inSteps(frame []byte, limit time.Duration, setDeadline func(time.Time) error, move func([]byte) (int, error)) error {
+// move takes the next step from the given place in the frame, and returns how far it got.
+func (t *transfer) inSteps(frameBytes int, limit time.Duration, setDeadline func(time.Time) error, move func(at int) (int, error)) error {
 	t.update((*admit.Transfer).Start)
 	defer t.update((*admit.Transfer).Stop)
-	for at := 0; at < len(frame); at += admit.StepBytes {
-		if at%progressBytes == 0 {
+	for at, partEnd := 0, 0; at < frameBytes; {
+		if at >= partEnd {
+			partEnd = at + progressBytes
 			if err := setDeadline(time.Now().Add(limit)); err != nil {
 				return err
 			}
 		}
-		moved, err := move(frame[at:min(len(frame), at+admit.StepBytes)])
+		moved, err := move(at)
 		if err != nil {
 			return err
 		}
+		at += moved
 		t.update(func(clock *admit.Transfer) { clock.Advance(moved) })
 	}
 	return nil

@@ -136,11 +136,12 @@ func SetProducer(b []byte, p Producer) {
 	be.PutUint32(b[crcAt:], checksum(b))
 }
 
-// SetAppendTime makes a well-formed batch say that its records' time is when they were appended.
-func SetAppendTime(b []byte, timeMs int64) {
-	be.PutUint16(b[attributesAt:], be.Uint16(b[attributesAt:])|appendTimeBit)
-	be.PutUint64(b[maxTimeAt:], uint64(timeMs))
-	be.PutUint32(b[crcAt:], checksum(b))
+// SetAppendTime makes the header of a well-formed batch say that its records' time is when they were appended.
+// The records may lie apart from it, and are only read.
+func SetAppendTime(header, records []byte, timeMs int64) {
+	be.PutUint16(header[attributesAt:], be.Uint16(header[attributesAt:])|appendTimeBit)
+	be.PutUint64(header[maxTimeAt:], uint64(timeMs))
+	be.PutUint32(header[crcAt:], crc32.Update(checksum(header[:HeaderBytes]), castagnoli, records))
 }
 
 // WithMaxTime returns a copy of a well-formed batch that states another greatest event time.

@@ -1,0 +1,308 @@
+package kafka
+
+import (
+	"context"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/wait"
+)
+
+// A fetch session (KIP-227) lets a request name only the partitions whose position has changed, and a response
+// only those with news. A fetch then costs in proportion to those, however many its consumer reads.
+//
+// A session belongs to a connection, and so to one user, and ends with it. Clients begin a new one after any
+// broken connection anyway. A connection has one at most, which only its answering goroutine uses.
+//
+// A partition passes the read barrier as a gRPC subscription does: when it enters the session, and again after a
+// seek, an error or a change of the expected epoch. That is enough for these reasons:
+//
+//   - Offsets only grow, so no end that is reported is older than a write acknowledged before that request.
+//   - Between seeks the client's position is one that this leader gave it, so it is never past the end here.
+//     One below the log start is so for every later leader too.
+//   - A leader that has been replaced steps down within the time that it takes to notice a failure.
+//     The end of its term wakes the fetch, which fails.
+//
+// A full fetch passes the barrier for all its partitions. Without a session, it has one that ends with it.
+
+// These epochs make a fetch a full one. The first asks for a session.
+const (
+	initialEpoch = 0
+	finalEpoch   = -1
+)
+
+// sessionEntryBytes is about what a session holds for a partition, and for a topic besides its name.
+const sessionEntryBytes = 768
+
+type fetchSession struct {
+	// id is 0 if the session ends with its first response. epoch is that of the next request.
+	id, epoch int32
+	committed bool
+	// topics is nil if id is 0. heldBytes is what it has taken of the server's room for sessions.
+	topics    map[string]map[int32]*read
+	heldBytes int64
+	// active has the partitions that may have something to say, in the order in which they get room in a response.
+	// Each of the others is at the end that the client last heard, or else in news.
+	active []*read
+	news   news
+}
+
+// news has the partitions that have changed since they were last looked at.
+type news struct {
+	arrived chan struct{}
+	mu      sync.Mutex
+	reads   []*read
+}
+
+func (n *news) add(r *read) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !r.queued {
+		r.queued, n.reads = true, append(n.reads, r)
+		wait.Notify(n.arrived)
+	}
+}
+
+func (n *news) take(each func(*read)) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, r := range n.reads {
+		r.queued = false
+		each(r)
+	}
+	clear(n.reads)
+	n.reads = n.reads[:0]
+}
+
+// beginSession takes in a full fetch, and returns its partitions in order. If there are none, there is no session.
+func (c *connection) beginSession(request *kmsg.FetchRequest) (s *fetchSession, named []*read) {
+	if c.session != nil && (request.SessionEpoch == initialEpoch || request.SessionID == c.session.id) {
+		c.endSession()
+	}
+	var costBytes int64
+	for _, t := range request.Topics {
+		costBytes += int64(len(t.Topic) + sessionEntryBytes*(1+len(t.Partitions)))
+		for i, p := range t.Partitions {
+			r := newRead(t.Topic, p.Partition)
+			r.update(&t.Partitions[i])
+			r.active, named = true, append(named, r)
+		}
+	}
+	if named == nil {
+		return nil, nil
+	}
+	s = &fetchSession{committed: request.IsolationLevel == readCommitted, active: slices.Clone(named), news: news{arrived: make(chan struct{}, 1)}}
+	if request.SessionEpoch == initialEpoch && c.server.sessionBytes.TryAcquire(costBytes) {
+		c.session = s
+		s.id, s.epoch, s.topics = 1+rand.Int32N(math.MaxInt32), 1, map[string]map[int32]*read{}
+		for _, r := range named {
+			r.forgotten = s.topics[r.TopicName][r.Partition] != nil // a repeat is only refused
+			if !r.forgotten {
+				s.add(r)
+			}
+		}
+		c.server.sessionBytes.Release(costBytes - s.heldBytes)
+	}
+	return s, named
+}
+
+// continueSession takes in an incremental fetch. There is no session if it is refused, or leaves no partition.
+func (c *connection) continueSession(request *kmsg.FetchRequest) (*fetchSession, error) {
+	s := c.session
+	if s == nil || request.SessionID != s.id {
+		return nil, refuse(kerr.FetchSessionIDNotFound, "the connection has no such fetch session")
+	}
+	if request.SessionEpoch != s.epoch {
+		return nil, refuse(kerr.InvalidFetchSessionEpoch, "the fetch session's epoch is %d", s.epoch)
+	}
+	s.epoch = s.epoch%math.MaxInt32 + 1
+	paidBytes := s.heldBytes
+	s.update(request)
+	if grown := s.heldBytes - paidBytes; grown < 0 {
+		c.server.sessionBytes.Release(-grown)
+	} else if grown > 0 && !c.server.sessionBytes.TryAcquire(grown) {
+		s.heldBytes = paidBytes
+		c.endSession()
+		return nil, refuse(kerr.FetchSessionIDNotFound, "there is no room for the fetch session to grow")
+	}
+	if len(s.topics) == 0 {
+		c.endSession()
+		return nil, nil
+	}
+	return s, nil
+}
+
+// endFetch follows a response. named is nil after an incremental fetch.
+func (c *connection) endFetch(s *fetchSession, named []*read) {
+	if named != nil {
+		clear(c.resume)
+	}
+	for _, r := range named {
+		if s.id == 0 || r.forgotten {
+			r.unwatch()
+		}
+		if s.id == 0 && r.Err == nil {
+			c.resume[r.id()] = r.request.Resume
+		}
+	}
+	if s.id != 0 {
+		s.rotate()
+	}
+}
+
+func (c *connection) endSession() {
+	if c.session == nil {
+		return
+	}
+	for _, partitions := range c.session.topics {
+		for _, r := range partitions {
+			r.unwatch()
+		}
+	}
+	c.server.sessionBytes.Release(c.session.heldBytes)
+	c.session = nil
+}
+
+func (s *fetchSession) add(r *read) {
+	if s.topics[r.TopicName] == nil {
+		s.topics[r.TopicName] = map[int32]*read{}
+		s.heldBytes += int64(len(r.TopicName) + sessionEntryBytes)
+	}
+	for _, other := range s.topics[r.TopicName] {
+		r.TopicName = other.TopicName // one copy of the name is paid for
+		break
+	}
+	s.topics[r.TopicName][r.Partition] = r
+	s.heldBytes += sessionEntryBytes
+}
+
+func (s *fetchSession) forget(name metadata.TopicPartition) {
+	partitions := s.topics[name.Topic]
+	r := partitions[name.Partition]
+	if r == nil {
+		return
+	}
+	r.unwatch()
+	r.forgotten = true
+	delete(partitions, name.Partition)
+	s.heldBytes -= sessionEntryBytes
+	if len(partitions) == 0 {
+		delete(s.topics, name.Topic)
+		s.heldBytes -= int64(len(name.Topic) + sessionEntryBytes)
+	}
+}
+
+func (s *fetchSession) activate(r *read) {
+	if !r.active && !r.forgotten {
+		r.active, s.active = true, append(s.active, r)
+	}
+}
+
+// update forgets last, as Kafka does.
+func (s *fetchSession) update(request *kmsg.FetchRequest) {
+	for _, t := range request.Topics {
+		for i, p := range t.Partitions {
+			r := s.topics[t.Topic][p.Partition]
+			if r == nil {
+				r = newRead(t.Topic, p.Partition)
+				s.add(r)
+			}
+			r.update(&t.Partitions[i])
+			s.activate(r)
+		}
+	}
+	for _, t := range request.ForgottenTopics {
+		for _, number := range t.Partitions {
+			s.forget(metadata.TopicPartition{Topic: t.Topic, Partition: number})
+		}
+	}
+	s.active = slices.DeleteFunc(s.active, func(r *read) bool { return r.forgotten })
+	if committed := request.IsolationLevel == readCommitted; committed != s.committed {
+		s.committed = committed
+		for _, partitions := range s.topics {
+			s.reopen(partitions)
+		}
+	}
+}
+
+func (s *fetchSession) reopen(partitions map[int32]*read) {
+	for _, r := range partitions {
+		r.confirmed = false
+		s.activate(r)
+	}
+}
+
+// open checks the permissions of the whole session, and takes through the read barrier the partitions that need it.
+func (s *fetchSession) open(ctx context.Context, c *call) {
+	for topic, partitions := range s.topics {
+		if !c.Caller.Allows(access.Read, access.Topic(topic)) {
+			s.reopen(partitions)
+		}
+	}
+	var wanted logSet
+	var opening []*read
+	permission := readPermission{call: c}
+	for _, r := range s.active {
+		if !r.confirmed || r.Err != nil {
+			r.unwatch()
+			r.partitionLog = wanted.add(r.TopicName, r.Partition, r.currentEpoch, permission.check(r.TopicName))
+			opening = append(opening, r)
+		}
+	}
+	if opening == nil {
+		return
+	}
+	wanted.open(ctx, c)
+	for _, r := range opening {
+		if r.Err == nil {
+			r.confirmed, r.sentEnd, r.told = true, r.request.Offset, untold
+			r.request.Committed, r.request.Resume = s.committed, c.conn.resume[r.id()]
+			r.stopWatching = r.Watch(func() { s.news.add(r) })
+		}
+	}
+}
+
+// await returns once a partition has records or an error to send, or ctx has ended.
+func (s *fetchSession) await(ctx context.Context) {
+	for {
+		ended, due := ctx.Err() != nil, false
+		s.news.take(s.activate)
+		for _, r := range s.active {
+			hasNews := r.look()
+			r.active, due = hasNews || r.boundsMoved(), due || hasNews
+		}
+		s.active = slices.DeleteFunc(s.active, func(r *read) bool { return !r.active })
+		if due || ended {
+			return
+		}
+		select {
+		case <-s.news.arrived:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// rotate sends the partitions that have just had records to the back, so that none starves.
+func (s *fetchSession) rotate() {
+	var served []*read
+	waiting := s.active[:0]
+	for _, r := range s.active {
+		switch {
+		case r.forgotten:
+		case r.served:
+			served = append(served, r)
+		default:
+			waiting = append(waiting, r)
+		}
+		r.served = false
+	}
+	clear(s.active[len(waiting):])
+	s.active = append(waiting, served...)
+}
