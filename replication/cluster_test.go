@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,6 +110,7 @@ type node struct {
 	self    statemachine.Member
 	dir     string
 	address string
+	version uint32 // of the protocol, if not the latest
 }
 
 // boot is what a node loses when it stops.
@@ -202,7 +204,7 @@ func (n *node) start(prepare ...func(*boot)) {
 	b.votes, err = open(vfs.OS, filepath.Join(n.dir, "votes.db"))
 	testkit.Must(c.t, err)
 	b.network = peer.NewNetwork(&peerpb.Hello{
-		MaxVersion: peer.MaxVersion, ClusterId: "test", Member: &statepb.Member{Node: n.self.Node, Disk: n.self.Disk}, Address: n.address,
+		MaxVersion: cmp.Or(n.version, peer.MaxVersion), ClusterId: "test", Member: &statepb.Member{Node: n.self.Node, Disk: n.self.Disk}, Address: n.address,
 	}, nil)
 	if dial := virtual.Dialer(c.t); dial != nil {
 		b.network.Dial = dial

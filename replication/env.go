@@ -22,6 +22,8 @@ import (
 
 // hostEnv is what a Host lends to all its groups. Every field is constant or synchronises itself.
 type hostEnv struct {
+	termReaders sync.Map // of *termReader, by member
+
 	self     statemachine.Member
 	network  *peer.Network
 	detector *liveness.Detector

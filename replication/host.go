@@ -146,6 +146,9 @@ func (h *Host) Handle(ctx context.Context, from statemachine.Member, call *peerp
 		state.DiskSlow, state.Reaches = h.disk.Slow(), h.detector.Reaches()
 		return &peerpb.Reply{Body: &peerpb.Reply_Node{Node: state}}, nil
 	}
+	if read := call.GetReadTerms(); read != nil && call.GetDisk() == h.self.Disk {
+		return h.handleReadTerms(ctx, read.GetGroups()), nil
+	}
 	g := h.Group(call.GetGroup())
 	if g == nil || call.GetDisk() != h.self.Disk {
 		return nil, errcode.New(errcode.Unavailable, "broker %d has no such replica of %q", h.self.Node, call.GetGroup())

@@ -63,8 +63,6 @@ type Leader struct {
 	followers map[statemachine.Member]*follower
 	// hasRemoved is set once a member has left in this term.
 	hasRemoved bool
-	nextRead   *readRound // the next one to be sent
-	reading    bool       // a goroutine is sending them
 }
 
 func newLeader(ctx context.Context, env *groupEnv, term uint64, node *raftnode.Node, r *replica, tasks *sync.WaitGroup) *Leader {

@@ -71,7 +71,7 @@ func (n *Network) judge(ctx context.Context, hello *peerpb.Hello) *peerpb.Fence 
 		ctx, cancel := context.WithTimeout(ctx, incumbentTimeout)
 		defer cancel()
 		if watch, err := control.send(ctx, &peerpb.Call{Body: &peerpb.Call_Watch{Watch: &peerpb.Watch{}}}); err == nil {
-			if reply, _ := watch.wait(ctx); reply.GetNode() != nil {
+			if reply, _ := watch.Wait(ctx); reply.GetNode() != nil {
 				return &peerpb.Fence{DuplicateOf: control.address}
 			}
 		}

@@ -61,16 +61,21 @@ type Pending struct {
 // Err returns why Reply was closed.
 func (p Pending) Err() error { return p.link.failed(context.Cause(p.link.ctx)) }
 
-func (p Pending) wait(ctx context.Context) (*peerpb.Reply, error) {
+// Wait is the second half of Network.Call. It takes a reply that has arrived even if ctx has ended.
+func (p Pending) Wait(ctx context.Context) (*peerpb.Reply, error) {
+	var reply *peerpb.Reply
 	select {
-	case reply, ok := <-p.Reply:
-		if !ok {
-			return nil, p.Err()
-		}
-		return reply, nil
+	case reply = <-p.Reply:
 	case <-ctx.Done():
-		return nil, p.link.failed(ctx.Err())
+		if len(p.Reply) == 0 {
+			return nil, p.link.failed(ctx.Err())
+		}
+		reply = <-p.Reply
 	}
+	if reply == nil {
+		return nil, p.Err()
+	}
+	return reply, nil
 }
 
 func newLink(parent context.Context, node int32, address string) *link {

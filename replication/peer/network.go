@@ -93,7 +93,7 @@ func (n *Network) Call(ctx context.Context, node int32, lane Lane, call *peerpb.
 	if err != nil {
 		return nil, err
 	}
-	return pending.wait(ctx)
+	return pending.Wait(ctx)
 }
 
 // Send is the first half of Call. Calls that one goroutine sends on a lane arrive in that order.

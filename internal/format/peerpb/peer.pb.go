@@ -2082,7 +2082,7 @@ func (x *ReadTerms) GetGroups() []string {
 
 type Terms struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One for each group. It is 0 where the recipient has no replica that can answer at once.
+	// One for each group. It is 0 where the recipient has no replica.
 	Terms         []uint64 `protobuf:"varint,1,rep,packed,name=terms,proto3" json:"terms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
