@@ -161,7 +161,7 @@ func serveCopied(_ context.Context, leader forward.Leader, query *statepb.CopyQu
 // finishMoves records the moves whose groups report the membership that was asked for.
 func (s *Moves) finishMoves(ctx context.Context, view *metadata.View) {
 	finished := new(statepb.FinishMoves)
-	for _, topic := range view.Placed() {
+	for _, topic := range view.Moving() {
 		for i, placement := range topic.GetPartitions() {
 			if !placement.GetMoving() {
 				continue

@@ -92,8 +92,8 @@ func (s *Restores) AbandonRestore(ctx context.Context, request *api.AbandonResto
 
 // abandonSilentRestore frees the disk that a restore took before it died.
 func (s *Restores) abandonSilentRestore(ctx context.Context, view *metadata.View, now time.Time) {
-	for _, topic := range view.Placed() {
-		if r := topic.GetRestoration(); topic.Staged() && now.Sub(time.UnixMilli(r.GetActiveMs())) > restoreLife {
+	for _, topic := range view.Staged() {
+		if r := topic.GetRestoration(); now.Sub(time.UnixMilli(r.GetActiveMs())) > restoreLife {
 			if _, err := s.AbandonRestore(ctx, &api.AbandonRestoreRequest{Id: r.GetId()}); err == nil {
 				s.Logger.Warn("gave up a restore that has fallen silent", "topic", topic.GetName())
 			}

@@ -23,9 +23,6 @@ func (e *edit) active() int { return len(e.Brokers) - len(e.Draining) }
 
 // placed returns a changeable copy of the coordinators and of each topic.
 func (e *edit) placed() []*statepb.Topic {
-	for i, topic := range e.Topics {
-		e.slots[topic.GetId()] = i
-	}
 	var topics []*statepb.Topic
 	for _, topic := range e.before.Placed() {
 		topics = append(topics, e.topic(topic.GetId()))

@@ -11,8 +11,8 @@ import (
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-// edit is a state being changed. Its slices are its own, or are clipped and only appended to.
-// Their elements are shared with older views until they are cloned.
+// edit is a state being changed. Its slices are its own, or are clipped and must be copied to be changed in place.
+// Their elements are shared with older views until they are cloned. Its Topics stay empty.
 type edit struct {
 	*statepb.MetadataState
 	before *View
@@ -21,8 +21,32 @@ type edit struct {
 	nowMs int64
 	// demands are the topics whose replicas the command leaves to be placed.
 	demands []demand
-	// slots has where in Topics a topic was last found.
-	slots map[string]int
+	// topics has, by id, those that the command has made or changed, and nil for those that it has deleted.
+	topics map[string]*statepb.Topic
+	// touched has the keys of topics, in the order in which they came.
+	touched []string
+	// addedPartitions is how many more partitions there are than before.
+	addedPartitions int
+	// forgottenDeletions counts those that have been dropped from the front of Deletions.
+	forgottenDeletions int
+}
+
+func (v *View) edit(index uint64, nowMs int64) *edit {
+	e := &edit{before: v, nowMs: nowMs, MetadataState: v.copyState()}
+	e.Version, e.Index, e.TimeMs = stateVersion, index, max(v.TimeMs(), nowMs)
+	return e
+}
+
+func (v *View) copyState() *statepb.MetadataState {
+	s := v.state
+	return &statepb.MetadataState{
+		Version: s.GetVersion(), Index: s.GetIndex(), TimeMs: s.GetTimeMs(), Coordinators: s.GetCoordinators(), Brokers: slices.Clone(s.GetBrokers()),
+		Deletions: slices.Clip(s.GetDeletions()), Holds: slices.Clip(s.GetHolds()),
+		Draining: slices.Clone(s.GetDraining()), Removed: slices.Clip(s.GetRemoved()), Abandoned: slices.Clone(s.GetAbandoned()),
+		Users: slices.Clip(s.GetUsers()), UsersIndex: s.GetUsersIndex(), UsersMs: s.GetUsersMs(),
+		UserRequests: slices.Clip(s.GetUserRequests()), UserRequestMs: slices.Clip(s.GetUserRequestMs()),
+		Cancellations: s.GetCancellations(),
+	}
 }
 
 // With returns the view after a command at the given index, or why it is refused.
@@ -35,15 +59,7 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 	if plan := command.GetPlan(); plan != nil && plan.GetMetadataIndex() != v.Index() {
 		return nil, ErrStalePlan
 	}
-	e := &edit{before: v, slots: map[string]int{}, nowMs: command.GetTimeMs(), MetadataState: &statepb.MetadataState{
-		Version: stateVersion, Index: index, TimeMs: max(v.TimeMs(), command.GetTimeMs()), Coordinators: v.state.GetCoordinators(),
-		Brokers: slices.Clone(v.state.GetBrokers()), Topics: slices.Clone(v.state.GetTopics()),
-		Deletions: slices.Clip(v.state.GetDeletions()), Holds: slices.Clone(v.state.GetHolds()),
-		Draining: slices.Clone(v.state.GetDraining()), Removed: slices.Clone(v.state.GetRemoved()), Abandoned: slices.Clone(v.state.GetAbandoned()),
-		Users: slices.Clone(v.Users()), UsersIndex: v.UsersIndex(), UsersMs: v.state.GetUsersMs(),
-		UserRequests: slices.Clip(v.state.GetUserRequests()), UserRequestMs: slices.Clip(v.state.GetUserRequestMs()),
-		Cancellations: v.Cancellations(),
-	}}
+	e := v.edit(index, command.GetTimeMs())
 	var err error
 	switch kind := command.GetKind().(type) {
 	case *statepb.MetadataCommand_Register:
@@ -92,36 +108,55 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 	if v.FeatureLevel() >= LevelCancel {
 		e.recordOrigins(command.GetCancelMoves() != nil)
 	}
+	after := e.view()
 	if invariants.Enabled {
-		e.checkInvariants()
+		e.checkInvariants(after)
 	}
-	return newViewAfter(v, e.MetadataState), nil
+	return after, nil
 }
 
 // topic returns a copy of a topic, in the original's place, or nil.
 func (e *edit) topic(id string) *statepb.Topic {
-	slot := &e.Coordinators
-	if id != CoordinatorsID {
-		i, found := e.slots[id]
-		if !found || i >= len(e.Topics) || e.Topics[i].GetId() != id {
-			i = slices.IndexFunc(e.Topics, func(t *statepb.Topic) bool { return t.GetId() == id })
+	if id == CoordinatorsID {
+		if e.Coordinators == e.before.state.GetCoordinators() {
+			e.Coordinators = proto.CloneOf(e.Coordinators)
 		}
-		if i < 0 {
-			return nil
+		return e.Coordinators
+	}
+	topic, touched := e.topics[id]
+	if original := e.before.TopicByID(id); !touched && original != nil {
+		topic = proto.CloneOf(original.Topic)
+		e.put(id, topic)
+	}
+	return topic
+}
+
+// put makes or replaces a topic, or deletes it if given nil.
+func (e *edit) put(id string, topic *statepb.Topic) {
+	if e.topics == nil {
+		e.topics = map[string]*statepb.Topic{}
+	}
+	if _, touched := e.topics[id]; !touched {
+		e.touched = append(e.touched, id)
+	}
+	e.topics[id] = topic
+}
+
+// edited returns the topics that have been made or changed.
+func (e *edit) edited() (topics []*statepb.Topic) {
+	for _, id := range e.touched {
+		if topic := e.topics[id]; topic != nil {
+			topics = append(topics, topic)
 		}
-		slot, e.slots[id] = &e.Topics[i], i
 	}
-	if original := e.before.TopicByID(id); *slot == e.before.state.GetCoordinators() || (original != nil && *slot == original.Topic) {
-		*slot = proto.CloneOf(*slot)
-	}
-	return *slot
+	return topics
 }
 
 // checkInvariants holds every topic to what adopt asks of those in a plan.
-func (e *edit) checkInvariants() {
-	for _, topic := range append([]*statepb.Topic{e.Coordinators}, e.Topics...) {
+func (e *edit) checkInvariants(after *View) {
+	for _, topic := range after.Placed() {
 		for i, p := range topic.GetPartitions() {
-			if replicas := p.GetReplicas(); len(replicas) == 0 || len(replicas) != replicationFactor(topic) || !e.canHost(replicas) {
+			if replicas := p.GetReplicas(); len(replicas) == 0 || len(replicas) != replicationFactor(topic.Topic) || !e.canHost(replicas) {
 				invariants.Violated("partition %d of topic %s is on brokers %v", i, topic.GetId(), replicas)
 			}
 		}

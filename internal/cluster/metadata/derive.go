@@ -3,36 +3,77 @@ package metadata
 import (
 	"cmp"
 	"slices"
+	"sync"
 
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// A view's indexes are those of the view before it, amended by what the command changed. Of the
-// other topics it only copies and compares pointers: to visit each would make creating many quadratic.
+// A view's indexes are those of the view before it, amended by what the command changed. No other
+// topic is visited: that would make creating many quadratic.
 // The result must equal a view that is built from a checkpoint, since replicas have either.
 
-func newView(state *statepb.MetadataState) *View { return newViewAfter(new(View), state) }
+// indexes is the topics of a view, and what is derived from them. A copy shares its trees with the original.
+type indexes struct {
+	byName, byID sortedMap[string, *Topic]
+	// byRevision has each topic once, at its last change. The revision counts changes of topics since the checkpoint.
+	byRevision sortedMap[uint64, *Topic]
+	revision   uint64
+	// staged has the topics of unfinished restores, oldest first. They are not in byName.
+	staged []*Topic
+	// moving has, by id, the topics of which a partition is moving.
+	moving sortedMap[string, *Topic]
+	// protecting has, for each group that is named in protect.groups, the topics that name it, by name.
+	protecting sortedMap[string, sortedMap[string, *Topic]]
+	deleted    sortedMap[string, bool]
+	// totals leaves out the coordinators.
+	totals totals
+}
 
-func newViewAfter(before *View, state *statepb.MetadataState) *View {
-	v := &View{state: state}
-	v.indexTopics(before)
-	v.deleted = before.deleted.fork()
-	forgotten, recorded := diff(before.Deletions(), state.GetDeletions(), (*api.Deletion).GetTopicId)
-	for _, d := range forgotten {
+// newView takes the state of a checkpoint, and keeps it.
+func newView(state *statepb.MetadataState) *View {
+	e := &edit{before: new(View), MetadataState: state}
+	for _, topic := range state.GetTopics() {
+		e.put(topic.GetId(), topic)
+	}
+	state.Topics = nil
+	v := e.view()
+	v.checkpoint = state
+	return v
+}
+
+// view returns the result of the edit, which must not be used again.
+func (e *edit) view() *View {
+	v := &View{state: e.MetadataState, checkpoint: e.before.checkpoint, indexes: e.before.indexes}
+	v.totals = e.totals()
+	// Every old topic goes first, since a new one may take its name.
+	for _, id := range e.touched {
+		if old := e.before.TopicByID(id); old != nil {
+			v.remove(old)
+		}
+	}
+	for _, topic := range parseTopics(e.edited(), v.Holds()) {
+		v.insert(topic, e.before.TopicByID(topic.GetId()))
+	}
+	v.indexStaged(e)
+	v.topics = sync.OnceValue(func() []*Topic { return slices.Clip(v.byName.valuesFrom("")) })
+
+	known := e.before.Deletions()
+	for _, d := range known[:min(e.forgottenDeletions, len(known))] {
 		v.deleted.delete(d.GetTopicId())
 	}
-	for _, d := range recorded {
+	for _, d := range v.Deletions()[max(len(known)-e.forgottenDeletions, 0):] {
 		v.deleted.set(d.GetTopicId(), true)
 	}
-	for i, broker := range state.GetBrokers() {
+
+	for i, broker := range v.Brokers() {
 		if i == 0 || broker.GetFeatureLevel() < v.featureLevel {
 			v.featureLevel = broker.GetFeatureLevel()
 		}
 	}
-	v.abandoned = slices.Clone(state.GetAbandoned())
-	for _, removed := range state.GetRemoved() {
+	v.abandoned = slices.Clone(e.Abandoned)
+	for _, removed := range e.Removed {
 		if v.Broker(removed.GetNode()) == nil {
 			v.abandoned = append(v.abandoned, removed.GetNode())
 		}
@@ -40,78 +81,69 @@ func newViewAfter(before *View, state *statepb.MetadataState) *View {
 	return v
 }
 
-// diff returns what only one of two lists has, so an element that was replaced is in both results. It
-// relies on how an edit changes a list: it removes elements, replaces them in place, and appends.
-func diff[T any](before, after []*T, id func(*T) string) (removed, added []*T) {
-	next := 0
-	for _, old := range before {
-		switch {
-		case next < len(after) && after[next] == old:
-			next++
-		case next < len(after) && id(after[next]) == id(old):
-			removed, added = append(removed, old), append(added, after[next])
-			next++
-		default:
-			removed = append(removed, old)
-		}
-	}
-	return removed, append(added, after[next:]...)
-}
-
-// diffTopics compares the topics of a later state with the view's.
-func (v *View) diffTopics(after []*statepb.Topic) (removed, added []*statepb.Topic) {
-	return diff(v.state.GetTopics(), after, (*statepb.Topic).GetId)
-}
-
-// topicChange is what leaves and what enters a list of topics.
-type topicChange struct{ removed, added []*Topic }
-
-func (v *View) indexTopics(before *View) {
-	removed, added := before.diffTopics(v.state.GetTopics())
-	v.totals = before.totals.after(removed, added)
-	v.byID, v.byName, v.protecting = before.byID.fork(), before.byName.fork(), before.protecting.fork()
-	var named topicChange
-	protecting := map[string]topicChange{}
-	for _, stored := range removed {
-		topic := before.TopicByID(stored.GetId())
-		v.byID.delete(topic.GetId())
-		if topic.Staged() {
-			continue
-		}
-		v.byName.delete(topic.GetName())
-		named.removed = append(named.removed, topic)
-		for _, group := range topic.Protected {
-			protecting[group] = topicChange{removed: append(protecting[group].removed, topic)}
-		}
-	}
-	for _, topic := range parseTopics(added, v.Holds()) {
-		v.byID.set(topic.GetId(), topic)
-		if topic.Staged() {
-			continue
-		}
-		v.byName.set(topic.GetName(), topic)
-		named.added = append(named.added, topic)
-		for _, group := range topic.Protected {
-			protecting[group] = topicChange{protecting[group].removed, append(protecting[group].added, topic)}
-		}
-	}
-	v.topics = named.applyTo(before.topics)
-	for group, change := range protecting {
-		if topics := change.applyTo(before.Protecting(group)); len(topics) > 0 {
-			v.protecting.set(group, topics)
-		} else {
-			v.protecting.delete(group)
-		}
-	}
-	if !slices.ContainsFunc(removed, staged) && !slices.ContainsFunc(added, staged) {
-		v.staged = before.staged
+func (x *indexes) remove(topic *Topic) {
+	x.byID.delete(topic.GetId())
+	x.byRevision.delete(topic.revision)
+	x.moving.delete(topic.GetId())
+	if topic.Staged() {
 		return
 	}
-	for _, stored := range v.state.GetTopics() {
-		if staged(stored) {
-			v.staged = append(v.staged, v.TopicByID(stored.GetId()))
+	x.byName.delete(topic.GetName())
+	for _, group := range topic.Protected {
+		topics := x.protecting.get(group)
+		topics.delete(topic.GetName())
+		if topics.isEmpty() {
+			x.protecting.delete(group)
+		} else {
+			x.protecting.set(group, topics)
 		}
 	}
+}
+
+// insert takes the topic's earlier version, or nil.
+func (x *indexes) insert(topic, old *Topic) {
+	x.revision++
+	topic.revision, topic.firstRevision = x.revision, x.revision
+	if old != nil {
+		topic.firstRevision = old.firstRevision
+	}
+	x.byID.set(topic.GetId(), topic)
+	x.byRevision.set(topic.revision, topic)
+	if slices.ContainsFunc(topic.GetPartitions(), (*statepb.Placement).GetMoving) {
+		x.moving.set(topic.GetId(), topic)
+	}
+	if topic.Staged() {
+		return
+	}
+	x.byName.set(topic.GetName(), topic)
+	for _, group := range topic.Protected {
+		topics := x.protecting.get(group)
+		topics.set(topic.GetName(), topic)
+		x.protecting.set(group, topics)
+	}
+}
+
+func (v *View) indexStaged(e *edit) {
+	wasOrIsStaged := func(id string) bool {
+		old := e.before.TopicByID(id)
+		return staged(e.topics[id]) || old != nil && old.Staged()
+	}
+	if !slices.ContainsFunc(e.touched, wasOrIsStaged) {
+		return
+	}
+	topics := slices.DeleteFunc(slices.Clone(v.staged), func(t *Topic) bool { return v.TopicByID(t.GetId()) != t })
+	for _, id := range e.touched {
+		if staged(e.topics[id]) {
+			topics = append(topics, v.TopicByID(id))
+		}
+	}
+	v.staged = oldestFirst(topics)
+}
+
+// oldestFirst sorts topics as a checkpoint has them.
+func oldestFirst(topics []*Topic) []*Topic {
+	slices.SortFunc(topics, func(a, b *Topic) int { return cmp.Compare(a.firstRevision, b.firstRevision) })
+	return topics
 }
 
 // parseTopics need only be given the topics that changed, since a change of holds sets its topic's holds_index.
@@ -131,26 +163,4 @@ func parseTopics(stored []*statepb.Topic, holds []*api.Hold) []*Topic {
 		}
 	}
 	return topics
-}
-
-func compareNames(a, b *Topic) int { return cmp.Compare(a.GetName(), b.GetName()) }
-
-// applyTo takes topics in order of name, which it does not change, and returns them in that order.
-func (c topicChange) applyTo(topics []*Topic) []*Topic {
-	if len(c.removed)+len(c.added) == 0 {
-		return topics
-	}
-	slices.SortFunc(c.removed, compareNames)
-	slices.SortFunc(c.added, compareNames)
-	result := make([]*Topic, 0, len(topics)+len(c.added))
-	for len(c.removed)+len(c.added) > 0 {
-		if len(c.removed) > 0 && (len(c.added) == 0 || compareNames(c.removed[0], c.added[0]) <= 0) {
-			i, _ := slices.BinarySearchFunc(topics, c.removed[0], compareNames)
-			result, topics, c.removed = append(result, topics[:i]...), topics[i+1:], c.removed[1:]
-		} else {
-			i, _ := slices.BinarySearchFunc(topics, c.added[0], compareNames)
-			result, topics, c.added = append(append(result, topics[:i]...), c.added[0]), topics[i:], c.added[1:]
-		}
-	}
-	return slices.Clip(append(result, topics...))
 }

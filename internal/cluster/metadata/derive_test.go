@@ -3,6 +3,7 @@ package metadata
 import (
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/internal/testkit"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -22,7 +24,8 @@ func indexesOf(v *View) string {
 			fmt.Fprintf(&text, "%s: %p %v %p\n", what, t.Topic, t.Protected, slices.Concat(t.holds, []*api.Hold{nil})[0])
 		}
 	}
-	list("named", v.topics...)
+	list("named", v.Topics()...)
+	list("moving", v.Moving()...)
 	list("staged", v.staged...)
 	for _, id := range slices.Sorted(v.byID.keys()) {
 		list("id "+id, v.TopicByID(id))
@@ -44,6 +47,8 @@ func TestAViewThatFollowsCommandsEqualsOneFromACheckpointAndChangesNoOther(t *te
 	rapid.Check(t, func(t *rapid.T) {
 		r := found(t, "", "", "")
 		names := rapid.SampledFrom([]string{"a", "b", "c", "d", "e", "f", "g", "h"})
+		byName := func(a, b *Topic) int { return strings.Compare(a.GetName(), b.GetName()) }
+		var views []*View
 		for i := range uint64(40) {
 			name := names.Draw(t, "name")
 			restore := &api.Restore{Id: uint64(name[0]), Topics: []*api.CatalogTopic{{Name: name, Id: "restored " + name, PartitionsMs: []int64{1}}}}
@@ -59,9 +64,11 @@ func TestAViewThatFollowsCommandsEqualsOneFromACheckpointAndChangesNoOther(t *te
 				{Kind: &statepb.MetadataCommand_FinishRestore{FinishRestore: &api.FinishRestoreRequest{Restore: restore}}},
 				{Kind: &statepb.MetadataCommand_AbandonRestore{AbandonRestore: restore.GetId()}},
 			}).Draw(t, "command")) // a refusal must change nothing either
-			if got, want := indexesOf(r.View()), indexesOf(newView(r.View().state)); got != want || !slices.IsSortedFunc(r.View().Topics(), compareNames) {
+			if got, want := indexesOf(r.View()), indexesOf(newView(r.View().stored())); got != want || !slices.IsSortedFunc(r.View().Topics(), byName) {
 				t.Fatalf("the view has\n%swant\n%s", got, want)
 			}
+			views = append(views, before)
+			checkChanges(t, rapid.SampledFrom(views).Draw(t, "earlier"), r.View())
 			if is := indexesOf(before); is != was {
 				t.Fatalf("the view before had\n%sand has\n%s", was, is)
 			}
@@ -69,19 +76,98 @@ func TestAViewThatFollowsCommandsEqualsOneFromACheckpointAndChangesNoOther(t *te
 	})
 }
 
-func TestACommandAllocatesNothingForEachOtherTopic(t *testing.T) {
-	const topics = 2000
-	r := found(t, "", "", "")
-	r.crowd(func(state *statepb.MetadataState) {
-		for i := range topics {
-			state.Topics = append(state.Topics, &statepb.Topic{Name: fmt.Sprint(i), Id: fmt.Sprint(i), Partitions: []*statepb.Placement{{Replicas: []int32{1}}}})
+// checkChanges holds Since to a comparison of the whole views.
+func checkChanges(t *rapid.T, earlier, later *View) {
+	var changed, deleted []string
+	for _, topic := range later.Placed() {
+		if !slices.ContainsFunc(earlier.Placed(), func(old *Topic) bool { return old.Topic == topic.Topic }) {
+			changed = append(changed, topic.GetId())
 		}
-	})
-	allocations := testing.AllocsPerRun(3, func() {
-		_, err := r.View().With(create("new", 1, 3), 2)
+	}
+	for _, d := range later.Deletions() {
+		if !earlier.Deleted(d.GetTopicId()) {
+			deleted = append(deleted, d.GetTopicId())
+		}
+	}
+	changes := later.Since(earlier)
+	if got := idsOf(changes.Placed); !slices.Equal(got, slices.Sorted(slices.Values(changed))) || !slices.Equal(changes.Deleted, deleted) {
+		t.Fatalf("%v changed and %v were deleted, want %v and %v", got, changes.Deleted, changed, deleted)
+	}
+}
+
+func idsOf(topics []*Topic) (ids []string) {
+	for _, topic := range topics {
+		ids = append(ids, topic.GetId())
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+func TestEverythingHasChangedAfterACheckpointOrWithABrokersDisk(t *testing.T) {
+	r := found(t, "", "", "")
+	r.accept(create("gone", 1, 1))
+	r.accept(remove("gone"))
+	earlier := r.accept(create("t", 1, 1))
+	replaced := register(2, "")
+	replaced.GetRegister().Disk = "another"
+	for name, changes := range map[string]Changes{
+		"at the start":       earlier.Since(nil),
+		"after a checkpoint": newView(earlier.stored()).Since(earlier),
+		"with a new disk":    r.accept(replaced).Since(earlier),
+	} {
+		if !slices.Equal(idsOf(changes.Placed), []string{CoordinatorsID, "t"}) || !slices.Equal(changes.Deleted, []string{"gone"}) {
+			t.Errorf("%s, %v have changed and %v are deleted", name, idsOf(changes.Placed), changes.Deleted)
+		}
+	}
+}
+
+func TestManyTopicsComeAndGoInAnyOrder(t *testing.T) {
+	const topics = 1200 // three levels of a tree
+	view, want := found(t, "").View(), map[string]bool{}
+	apply := func(c *command) {
+		e := view.edit(view.Index()+1, 0)
+		if c.GetCreateTopic() != nil {
+			testkit.Must(t, e.createTopic(c.GetCreateTopic()))
+		} else {
+			testkit.Must(t, e.deleteTopic(c.GetDeleteTopic()))
+		}
+		view = e.view()
+	}
+	for i := range topics {
+		name := fmt.Sprint(i * 7919 % topics)
+		apply(create(name, 1, 1))
+		want[name] = true
+	}
+	for i := range topics {
+		name := fmt.Sprint(i * 7 % topics)
+		apply(remove(name))
+		delete(want, name)
+		if i%100 == 99 && (!slices.Equal(idsOf(view.Topics()), slices.Sorted(maps.Keys(want))) || len(view.stored().GetTopics()) != len(want)) {
+			t.Fatalf("after %d deletions the view has %v", i+1, idsOf(view.Topics()))
+		}
+	}
+}
+
+func TestACommandAllocatesNothingForEachOtherTopic(t *testing.T) {
+	if invariants.Enabled {
+		t.Skip("the checks visit every topic")
+	}
+	allocated := func(topics int) uint64 {
+		r := found(t, "", "", "")
+		r.crowd(func(state *statepb.MetadataState) {
+			for i := range topics {
+				state.Topics = append(state.Topics, &statepb.Topic{Name: fmt.Sprint(i), Id: fmt.Sprint(i), Partitions: []*statepb.Placement{{Replicas: []int32{1}}}})
+			}
+		})
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		view, err := r.View().With(create("new", 1, 3), 2)
 		testkit.Must(t, err)
-	})
-	if allocations > topics/10 {
-		t.Errorf("a creation among %d topics makes %v allocations", topics, allocations)
+		view.Since(r.View())
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	if few, many := allocated(500), allocated(5000); many > 2*few {
+		t.Errorf("a creation allocates %d bytes among 500 topics, and %d among 5,000", few, many)
 	}
 }

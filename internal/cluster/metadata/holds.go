@@ -105,6 +105,7 @@ func (e *edit) releaseHold(r *api.ReleaseHoldRequest) error {
 		return nil // a retry
 	}
 	found := false
+	e.Holds = slices.Clone(e.Holds)
 	for i, h := range e.Holds {
 		if h.GetName() != r.GetName() || (r.GetTopic() != "" && h.GetTopic() != r.GetTopic()) || !inForce(h, e.nowMs) {
 			continue

@@ -287,11 +287,11 @@ func TestADecommissionThatCannotWorkIsRefused(t *testing.T) {
 		{found(t, ""), 1, "the last one"},
 	} {
 		view := tc.r.View()
-		before := proto.Clone(view.state)
+		before := proto.Clone(view.stored())
 		if err := tc.r.apply(decommission(tc.id)); err == nil || !strings.Contains(err.Error(), tc.says) {
 			t.Errorf("got %v, want %q", err, tc.says)
 		}
-		if tc.r.View() != view || !proto.Equal(view.state, before) {
+		if tc.r.View() != view || !proto.Equal(view.stored(), before) {
 			t.Errorf("the refusal %q changed the state", tc.says)
 		}
 	}

@@ -40,8 +40,7 @@ func (v *View) plan(command *statepb.MetadataCommand, place placer) *statepb.Pla
 	if err != nil {
 		return plan // the refusal is left to the log, since a deposed leader's view may be out of date
 	}
-	_, edited := v.diffTopics(after.state.GetTopics())
-	for _, topic := range append(edited, after.state.GetCoordinators()) {
+	for _, topic := range append(oldestFirst(after.topicsSince(v)), after.Coordinators()) {
 		var changed []*statepb.PlannedPartition
 		for i, partition := range topic.GetPartitions() {
 			if partition.GetEpoch() == after.Index() {

@@ -21,7 +21,7 @@ func placeBackwards(e *edit, c *command) {
 }
 
 func encoded(t testkit.T, v *View) []byte {
-	state, err := encode(v.state)
+	state, err := encode(v.stored())
 	testkit.Must(t, err)
 	return state
 }
@@ -41,7 +41,7 @@ func TestAReplicaWithAnotherPlacerEndsInTheLeadersState(t *testing.T) {
 		follower, errs[2] = follower.With(c, index)
 		testkit.Must(t, errs[:]...)
 		if !bytes.Equal(encoded(t, leader), encoded(t, follower)) {
-			t.Fatalf("after {%v} the follower has {%v}, and the leader {%v}", c, follower.state, leader.state)
+			t.Fatalf("after {%v} the follower has {%v}, and the leader {%v}", c, follower.stored(), leader.stored())
 		}
 	}
 	if bytes.Equal(encoded(t, leader), encoded(t, unplanned)) {

@@ -131,11 +131,10 @@ func (e *edit) finishRestore(f *api.FinishRestoreRequest) error {
 }
 
 func (e *edit) abandonRestore(id uint64) {
-	e.Topics = slices.DeleteFunc(e.Topics, func(t *statepb.Topic) bool {
-		gone := staged(t) && t.GetRestoration().GetId() == id
-		if gone {
-			e.recordDeletion(&api.Deletion{TopicId: t.GetId()})
+	for _, topic := range e.before.staged {
+		if topic.GetRestoration().GetId() == id && e.topic(topic.GetId()) != nil {
+			e.drop(topic)
+			e.recordDeletion(&api.Deletion{TopicId: topic.GetId()})
 		}
-		return gone
-	})
+	}
 }

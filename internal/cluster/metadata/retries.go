@@ -75,6 +75,7 @@ func (e *edit) recordDeletion(d *api.Deletion) {
 	}
 	for len(e.Deletions) >= crowdedDeletions && !e.mustRemember(e.Deletions[0].GetTimeMs()) {
 		e.Deletions = e.Deletions[1:]
+		e.forgottenDeletions++
 	}
 	e.Deletions = append(e.Deletions, d)
 }

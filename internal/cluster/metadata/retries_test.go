@@ -19,8 +19,9 @@ func at(timeMs int64, c *command) *command {
 
 // crowd changes the state as many commands would.
 func (r *replica) crowd(change func(*statepb.MetadataState)) {
-	change(r.View().state)
-	r.publish(newView(r.View().state))
+	state := r.View().stored()
+	change(state)
+	r.publish(newView(state))
 }
 
 func TestChangesOfUsersWaitSoThatNoRecentOneIsForgotten(t *testing.T) {

@@ -36,7 +36,7 @@ func BenchmarkStoredCounts(b *testing.B) {
 	} {
 		for _, count := range []int{kind.count, 10 * kind.count} {
 			b.Run(fmt.Sprint(kind.name, "/", count), func(b *testing.B) {
-				state := found(b, "a", "b", "c").View().state
+				state := found(b, "a", "b", "c").View().stored()
 				for i := range count {
 					kind.add(state, fmt.Sprint(i*7919%count))
 				}

@@ -80,7 +80,7 @@ func (m *Machine) Restore(state, _ []byte) error {
 
 // Checkpoint implements statemachine.Machine.
 func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
-	state, err = encode(m.applied.state)
+	state, err = encode(m.applied.stored())
 	return state, nil, err
 }
 
@@ -101,6 +101,15 @@ func Genesis(founders []*statepb.Broker) ([]byte, error) {
 	return encode(e.MetadataState)
 }
 
+// stored returns the whole state, whose elements are the view's.
+func (v *View) stored() *statepb.MetadataState {
+	state := v.copyState()
+	for _, topic := range oldestFirst(v.byRevision.valuesFrom(0)) {
+		state.Topics = append(state.Topics, topic.Topic)
+	}
+	return state
+}
+
 // encode gives equal states equal bytes, although a topic's settings are a map.
 func encode(state *statepb.MetadataState) ([]byte, error) {
 	return proto.MarshalOptions{Deterministic: true}.Marshal(state)
@@ -108,12 +117,12 @@ func encode(state *statepb.MetadataState) ([]byte, error) {
 
 // Salvaged returns the state of a new cluster that has this view's topics, all on one broker.
 func (v *View) Salvaged(survivor *statepb.Broker, index uint64) ([]byte, error) {
-	state := proto.CloneOf(v.state)
-	state.Index, state.Brokers, state.Draining, state.Removed = index, []*statepb.Broker{survivor}, nil, nil
-	state.Abandoned = nil
+	e := v.edit(index, 0)
+	e.Brokers, e.Draining, e.Removed, e.Abandoned = []*statepb.Broker{survivor}, nil, nil, nil
 	for _, topic := range v.staged {
-		(&edit{before: v, MetadataState: state}).abandonRestore(topic.GetRestoration().GetId())
+		e.abandonRestore(topic.GetRestoration().GetId())
 	}
+	state := proto.CloneOf(e.view().stored())
 	for _, topic := range append([]*statepb.Topic{state.GetCoordinators()}, state.GetTopics()...) {
 		for i, was := range topic.GetPartitions() {
 			topic.Partitions[i] = &statepb.Placement{

@@ -85,7 +85,7 @@ func TestARefusedCommandChangesNothing(t *testing.T) {
 	r.accept(create("t", 2, 2))
 	r.accept(create("gone", 1, 1))
 	view := r.accept(remove("gone"))
-	before, sameName := proto.Clone(view.state), create("t", 1, 1)
+	before, sameName := proto.Clone(view.stored()), create("t", 1, 1)
 	sameName.GetCreateTopic().Id = "other"
 	for _, tc := range []struct {
 		command *command
@@ -107,7 +107,7 @@ func TestARefusedCommandChangesNothing(t *testing.T) {
 		if err := r.apply(tc.command); errcode.CodeOf(err) != tc.code || !strings.Contains(err.Error(), tc.says) {
 			t.Errorf("%v got %v (%v), want %v saying %q", tc.command, err, errcode.CodeOf(err), tc.code, tc.says)
 		}
-		if r.View() != view || !proto.Equal(view.state, before) {
+		if r.View() != view || !proto.Equal(view.stored(), before) {
 			t.Fatalf("%v changed the state", tc.command)
 		}
 	}
@@ -128,7 +128,7 @@ func TestViewsNeverChangeAndReplicasAgree(t *testing.T) {
 		steady, restarting := found(t, "a"), found(t, "a")
 		copies := map[*View]proto.Message{}
 		for range 40 {
-			copies[steady.View()] = proto.Clone(steady.View().state)
+			copies[steady.View()] = proto.Clone(steady.View().stored())
 			state, _, err := restarting.Checkpoint()
 			testkit.Must(t, err)
 			restarting.Machine = NewMachine()
@@ -140,8 +140,8 @@ func TestViewsNeverChangeAndReplicasAgree(t *testing.T) {
 			}
 		}
 		for view, original := range copies {
-			if !proto.Equal(view.state, original) {
-				t.Fatalf("the view at %d changed from %v to %v", view.Index(), original, view.state)
+			if !proto.Equal(view.stored(), original) {
+				t.Fatalf("the view at %d changed from %v to %v", view.Index(), original, view.stored())
 			}
 		}
 	})
@@ -159,7 +159,7 @@ func TestARetriedCreateOrDeleteSucceedsAndDoesNothing(t *testing.T) {
 	r.accept(remove("t"))
 	r.accept(remove("never made"))
 	if view := r.accept(remove("t")); view.Topic("t") != nil || len(view.Deletions()) != 1 || !view.Deleted("t") {
-		t.Errorf("the deletes left %v", view.state)
+		t.Errorf("the deletes left %v", view.stored())
 	}
 }
 

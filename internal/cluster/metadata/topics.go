@@ -3,7 +3,6 @@ package metadata
 import (
 	"cmp"
 	"maps"
-	"slices"
 	"strings"
 
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
@@ -57,7 +56,7 @@ func (e *edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
 		return nil, err
 	}
 	topic := &statepb.Topic{Name: c.GetName(), Id: c.GetId(), Config: c.GetConfig(), ConfiguredMs: e.TimeMs}
-	e.Topics = append(e.Topics, topic)
+	e.put(topic.GetId(), topic)
 	e.grow(topic, int(partitions))
 	e.demand(topic, int(replicas), c.GetDown())
 	return topic, nil
@@ -67,6 +66,7 @@ func (e *edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
 func (e *edit) grow(topic *statepb.Topic, count int) {
 	for len(topic.Partitions) < count {
 		topic.Partitions = append(topic.Partitions, &statepb.Placement{CreatedMs: e.TimeMs})
+		e.addedPartitions++
 	}
 }
 
@@ -79,7 +79,7 @@ func (e *edit) checkShape(had int, partitions, replicas int32) error {
 	if int(partitions) < had {
 		return errcode.New(errcode.Invalid, "the topic has %d partitions, and their number can only grow", had)
 	}
-	total := e.totals().partitions + int(partitions) - had
+	total := e.before.totals.partitions + e.addedPartitions + int(partitions) - had
 	if total > maxClusterPartitions {
 		return errcode.New(errcode.Invalid, "a cluster has at most %d partitions, and this would make %d", maxClusterPartitions, total)
 	}
@@ -120,6 +120,11 @@ func checkSettings(config map[string]string, replicas int32) error {
 	return settings.CheckReplicas(int(replicas))
 }
 
+func (e *edit) drop(topic *Topic) {
+	e.put(topic.GetId(), nil)
+	e.addedPartitions -= len(topic.GetPartitions())
+}
+
 func (e *edit) deleteTopic(d *statepb.DeleteTopic) error {
 	topic := e.before.TopicByID(d.GetId())
 	if topic == nil {
@@ -128,7 +133,7 @@ func (e *edit) deleteTopic(d *statepb.DeleteTopic) error {
 	if err := topic.CheckNotHeld(e.nowMs); err != nil {
 		return err
 	}
-	e.Topics = slices.DeleteFunc(e.Topics, func(t *statepb.Topic) bool { return t == topic.Topic })
+	e.drop(topic)
 	// The next topic of this name must not seem to be there at the same time.
 	e.TimeMs = max(e.TimeMs, d.GetTimeMs())
 	e.recordDeletion(&api.Deletion{

@@ -41,4 +41,12 @@ func (t totals) add(replicas []int32, sign int) {
 }
 
 // totals returns those of the topics as the edit has them so far.
-func (e *edit) totals() totals { return e.before.totals.after(e.before.diffTopics(e.Topics)) }
+func (e *edit) totals() totals {
+	var originals []*statepb.Topic
+	for _, id := range e.touched {
+		if original := e.before.TopicByID(id); original != nil {
+			originals = append(originals, original.Topic)
+		}
+	}
+	return e.before.totals.after(originals, e.edited())
+}

@@ -49,7 +49,7 @@ func (e *edit) putUser(p *statepb.PutUser) error {
 		return err
 	}
 	if i, found := findUser(e.Users, p.GetName()); found {
-		e.Users = slices.Delete(e.Users, i, i+1)
+		e.Users = slices.Delete(slices.Clone(e.Users), i, i+1)
 	}
 	if p.GetUser() == nil {
 		e.UsersIndex, e.UsersMs = e.Index, e.TimeMs

@@ -26,17 +26,13 @@ const (
 
 // View is the metadata as of one command. Nothing reachable from it may be changed.
 type View struct {
-	state  *statepb.MetadataState
-	byName cowMap[*Topic]
-	byID   cowMap[*Topic]
-	topics []*Topic
-	// staged has the topics of unfinished restores. They are in byID, and not in byName or topics.
-	staged  []*Topic
-	deleted cowMap[bool]
-	// totals leaves out the coordinators.
-	totals totals
-	// protecting has, for each group that is named in protect.groups, the topics that name it.
-	protecting cowMap[[]*Topic]
+	// state has no topics. They are in the indexes.
+	state *statepb.MetadataState
+	// checkpoint is the state from which commands have led to this one. Revisions count from there.
+	checkpoint *statepb.MetadataState
+	indexes
+	// topics lists byName when it is first asked for.
+	topics func() []*Topic
 	// abandoned has the brokers that were given up for dead or have been removed.
 	abandoned    []int32
 	featureLevel uint32
@@ -50,6 +46,8 @@ type Topic struct {
 	Protected []string
 	// holds has those that have not been released. They may have run out.
 	holds []*api.Hold
+	// The revisions of its last change and of its creation.
+	revision, firstRevision uint64
 }
 
 // MaxLag returns the lag at which a partition holds producers back, or 0 if none does.
@@ -108,7 +106,7 @@ func Hosts(partition *statepb.Placement, id int32) bool {
 }
 
 // Topics returns the topics, by name.
-func (v *View) Topics() []*Topic { return v.topics }
+func (v *View) Topics() []*Topic { return v.topics() }
 
 // Topic returns a topic, or nil.
 func (v *View) Topic(name string) *Topic { return v.byName.get(name) }
@@ -127,9 +125,9 @@ func (v *View) TopicNames(ids []string) (names []string) {
 }
 
 // Protecting returns the topics that protect a group, by name.
-func (v *View) Protecting(group string) []*Topic { return v.protecting.get(group) }
+func (v *View) Protecting(group string) []*Topic { return v.protecting.get(group).valuesFrom("") }
 
-// ProtectedGroups returns the groups that any topic protects, in no order.
+// ProtectedGroups returns the groups that any topic protects.
 func (v *View) ProtectedGroups() iter.Seq[string] { return v.protecting.keys() }
 
 // Deleted reports whether a topic's deletion was committed.
@@ -140,7 +138,19 @@ func (v *View) Coordinators() *Topic { return &Topic{Topic: v.state.GetCoordinat
 
 // Placed returns everything that has partitions: the coordinators, the topics, and those that are being restored.
 func (v *View) Placed() []*Topic {
-	return slices.Concat([]*Topic{v.Coordinators()}, v.topics, v.staged)
+	return slices.Concat([]*Topic{v.Coordinators()}, v.Topics(), v.staged)
+}
+
+// Staged returns the topics that are being restored.
+func (v *View) Staged() []*Topic { return v.staged }
+
+// Moving returns those of Placed that have a partition on the move.
+func (v *View) Moving() []*Topic {
+	var topics []*Topic
+	if coordinators := v.Coordinators(); slices.ContainsFunc(coordinators.GetPartitions(), (*statepb.Placement).GetMoving) {
+		topics = append(topics, coordinators)
+	}
+	return append(topics, v.moving.valuesFrom("")...)
 }
 
 // Deletions returns the latest deletions, oldest first.
@@ -152,7 +162,7 @@ func (v *View) TimeMs() int64 { return v.state.GetTimeMs() }
 // Catalog returns what a backup keeps of the view.
 func (v *View) Catalog() *api.Catalog {
 	catalog := &api.Catalog{Holds: v.Holds(), Users: v.Users(), UsersMs: v.state.GetUsersMs()}
-	for _, t := range v.topics {
+	for _, t := range v.Topics() {
 		topic := &api.CatalogTopic{
 			Name: t.GetName(), Id: t.GetId(), Config: t.GetConfig(), ConfiguredMs: t.GetConfiguredMs(),
 			ReplicationFactor: int32(replicationFactor(t.Topic)),
