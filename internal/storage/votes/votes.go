@@ -41,6 +41,7 @@ type Store struct {
 	writing wait.Lock
 	file    *boltfile.File[*bbolt.DB]
 	closed  bool
+	sum     checksum // of states
 }
 
 // commit is the writes that share one transaction. A nil value deletes.
@@ -52,7 +53,7 @@ type commit struct {
 
 // Create makes an empty store, and atomically replaces any other.
 func Create(fs vfs.FS, path string) (*Store, error) {
-	file, err := boltfile.Create(fs, path, boltfile.Plain, func(fresh *boltfile.File[*bbolt.DB]) error { return update(fresh, nil, nil) })
+	file, err := boltfile.Create(fs, path, boltfile.Plain, func(fresh *boltfile.File[*bbolt.DB]) error { return update(fresh, nil, 0) })
 	if err != nil {
 		return nil, fmt.Errorf("create %s: %w", path, err)
 	}
@@ -69,7 +70,7 @@ func Open(fs vfs.FS, path string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{fs: fs, path: path, file: file, states: states}, nil
+	return &Store{fs: fs, path: path, file: file, states: states, sum: sumOf(states)}, nil
 }
 
 // Verify checks a store without changing it.
@@ -108,18 +109,32 @@ func readAll(tx *bbolt.Tx, states map[string][]byte) error {
 	}
 	stored := states[string(digestKey)]
 	delete(states, string(digestKey))
-	if string(stored) != string(digest(states)) {
+	if string(stored) != string(sumOf(states).digest()) {
 		return fmt.Errorf("%w: a hard state is missing or out of date", boltfile.ErrDamaged)
 	}
 	return nil
 }
 
-func digest(states map[string][]byte) []byte {
-	var sum uint64
-	for _, sealed := range states {
-		sum += 1<<32 + uint64(binary.BigEndian.Uint32(sealed))
+// checksum counts hard states in its upper half, and adds up their CRCs. So a write can amend it.
+type checksum uint64
+
+// shareOf is what one hard state adds to a checksum. Nil adds nothing.
+func shareOf(sealed []byte) checksum {
+	if sealed == nil {
+		return 0
 	}
-	return boltfile.Seal(digestKey, binary.BigEndian.AppendUint64(nil, sum))
+	return 1<<32 + checksum(binary.BigEndian.Uint32(sealed))
+}
+
+func sumOf(states map[string][]byte) (sum checksum) {
+	for _, sealed := range states {
+		sum += shareOf(sealed)
+	}
+	return sum
+}
+
+func (sum checksum) digest() []byte {
+	return boltfile.Seal(digestKey, binary.BigEndian.AppendUint64(nil, uint64(sum)))
 }
 
 // Get returns a group's hard state, or nil if the node has never had one.
@@ -170,25 +185,39 @@ func (s *Store) submit(writes map[string][]byte) error {
 }
 
 func (s *Store) write(writes map[string][]byte) error {
-	after := maps.Clone(s.states) // only write changes s.states
-	maps.Copy(after, writes)
-	maps.DeleteFunc(after, func(_ string, sealed []byte) bool { return sealed == nil })
+	sum := s.sum
+	for group, sealed := range writes {
+		sum += shareOf(sealed) - shareOf(s.states[group]) // only write changes s.states
+	}
 	var err error
 	switch {
 	case s.closed:
 		err = os.ErrClosed
 	case s.file.Err() != nil:
+		after := maps.Clone(s.states)
+		amend(after, writes)
 		err = s.rewrite(after)
 	default:
-		err = update(s.file, writes, after)
+		err = update(s.file, writes, sum)
 	}
 	if err != nil {
 		return fmt.Errorf("store votes: %w", err)
 	}
+	s.sum = sum
 	s.mu.Lock()
-	s.states = after
+	amend(s.states, writes)
 	s.mu.Unlock()
 	return nil
+}
+
+func amend(states, writes map[string][]byte) {
+	for group, sealed := range writes {
+		if sealed == nil {
+			delete(states, group)
+		} else {
+			states[group] = sealed
+		}
+	}
 }
 
 // rewrite makes the file hold exactly states, after a failed write that it may or may not hold.
@@ -196,7 +225,7 @@ func (s *Store) rewrite(states map[string][]byte) error {
 	_ = s.file.Close() // It has failed already.
 	reopened, err := Open(s.fs, s.path)
 	if errors.Is(err, boltfile.ErrDamaged) {
-		return s.file.Replace(func(fresh *boltfile.File[*bbolt.DB]) error { return update(fresh, states, states) })
+		return s.file.Replace(func(fresh *boltfile.File[*bbolt.DB]) error { return update(fresh, states, sumOf(states)) })
 	} else if err != nil {
 		return err
 	}
@@ -210,11 +239,11 @@ func (s *Store) rewrite(states map[string][]byte) error {
 		}
 	}
 	s.file = reopened.file
-	return update(s.file, writes, states)
+	return update(s.file, writes, sumOf(states))
 }
 
-// update commits writes, which leave the file holding after.
-func update(file *boltfile.File[*bbolt.DB], writes, after map[string][]byte) error {
+// update commits writes, which leave the hard states with the given sum.
+func update(file *boltfile.File[*bbolt.DB], writes map[string][]byte, sum checksum) error {
 	return file.Transact(func(db *bbolt.DB) error {
 		return db.Update(func(tx *bbolt.Tx) error {
 			bucket, err := tx.CreateBucketIfNotExists(bucketName)
@@ -228,7 +257,7 @@ func update(file *boltfile.File[*bbolt.DB], writes, after map[string][]byte) err
 					err = errors.Join(err, bucket.Put([]byte(group), sealed))
 				}
 			}
-			return errors.Join(err, bucket.Put(digestKey, digest(after)))
+			return errors.Join(err, bucket.Put(digestKey, sum.digest()))
 		})
 	})
 }
