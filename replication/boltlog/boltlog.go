@@ -21,7 +21,13 @@ var (
 	baseKey = []byte("base-v1")
 	// endKey holds an index that the log is known to have reached, which shows a lost tail.
 	endKey = []byte("end-v1")
+	// Bolt writes a whole leaf to change one of its keys, and splits only a leaf of five keys or more, after the second. These
+	// hold nothing, and sort so that the end gets another leaf than a large base. Otherwise each append would write the base again.
+	spacerKeys = []string{"base-v1-spacer", "end-v1-spacer-1", "end-v1-spacer-2"}
 )
+
+// A base of up to smallBaseBytes costs less to write again than the spacers do.
+const smallBaseBytes = 4 * vfs.BoltPageBytes
 
 // boltFile is raft-boltdb's store in a file. Each of the store's writes is a transaction.
 type boltFile = boltfile.File[raftnode.BoltStore]
@@ -126,7 +132,27 @@ func set(file *boltFile, key, value []byte) error {
 }
 
 func setBase(file *boltFile, base segment.Checkpoint) error {
+	if len(base.State) > smallBaseBytes {
+		if err := addSpacers(file); err != nil {
+			return err
+		}
+	}
 	return set(file, baseKey, append(binary.BigEndian.AppendUint64(number(base.Index), base.Term), base.State...))
+}
+
+func addSpacers(file *boltFile) error {
+	for _, key := range spacerKeys {
+		err := file.Transact(func(store raftnode.BoltStore) error {
+			if _, err := store.Get([]byte(key)); err == nil {
+				return nil
+			}
+			return store.Set([]byte(key), []byte{0})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func setEnd(file *boltFile, index uint64) error { return set(file, endKey, number(index)) }
