@@ -23,7 +23,8 @@ const (
 // reconcileMembership moves membership and leadership towards the placement, one change at
 // a time. It returns the placement's epoch if the committed membership is the one asked for.
 func (l *Leader) reconcileMembership(now time.Time, members quorum.Membership, inSync []statemachine.Member) (settledEpoch uint64) {
-	want, idle, committed := l.placement.Load(), !l.changing.Load(), l.replica.appliedMembership()
+	want, epoch := l.wantedPlacement()
+	idle, committed := !l.changing.Load(), l.replica.appliedMembership()
 	if idle && l.DiskFull(l.self) && now.After(l.leaveFullDiskAt) && l.room() == Elsewhere && l.transfers.TryAcquire(1) {
 		idle = false
 		l.startChange(func() {
@@ -35,7 +36,7 @@ func (l *Leader) reconcileMembership(now time.Time, members quorum.Membership, i
 	if idle && l.followLinks(now) {
 		idle = false
 	}
-	if len(want.Voters) == 0 || want.Epoch < committed.Epoch || !members.Is(committed.Voters, committed.Learners) {
+	if len(want.Voters) == 0 || epoch < committed.Epoch || !members.Is(committed.Voters, committed.Learners) {
 		return 0
 	}
 	if !members.Is(want.Voters, want.Learners) {
@@ -47,7 +48,7 @@ func (l *Leader) reconcileMembership(now time.Time, members quorum.Membership, i
 				wait.Sleep(l.ctx, reviewInterval) // if that failed, before the next try
 			})
 		case change.Kind != quorum.NoChange:
-			l.startChange(func() { l.changeMembership(change, want.Epoch) })
+			l.startChange(func() { l.changeMembership(change, epoch) })
 		}
 		return 0
 	}
@@ -55,7 +56,7 @@ func (l *Leader) reconcileMembership(now time.Time, members quorum.Membership, i
 	// placement. Promoting the leader, a voter already, writes one and changes nothing else.
 	if committed.Epoch < want.MovedAt {
 		if idle {
-			l.startChange(func() { l.changeMembership(quorum.Change{Kind: quorum.Promote, Member: l.self}, want.Epoch) })
+			l.startChange(func() { l.changeMembership(quorum.Change{Kind: quorum.Promote, Member: l.self}, epoch) })
 		}
 		return 0
 	}
@@ -63,6 +64,19 @@ func (l *Leader) reconcileMembership(now time.Time, members quorum.Membership, i
 		l.preferLeader(now, want.Voters[0])
 	}
 	return want.Epoch
+}
+
+// wantedPlacement also returns the latest epoch at which the placement is known to be right.
+func (l *Leader) wantedPlacement() (_ *statemachine.Placement, epoch uint64) {
+	want := l.placement.Load()
+	if want.Confirmed == nil {
+		return want, want.Epoch
+	}
+	confirmed := want.Confirmed.Load()
+	if l.placement.Load() != want {
+		return want, want.Epoch // The confirmation may be of its successor.
+	}
+	return want, max(want.Epoch, confirmed)
 }
 
 // followLinks starts a transfer to a sound voter that is linked to more nodes than this leader, and reports

@@ -1,6 +1,10 @@
 package statemachine
 
-import "github.com/millpond-log/millpond/internal/format/statepb"
+import (
+	"sync/atomic"
+
+	"github.com/millpond-log/millpond/internal/format/statepb"
+)
 
 // Member is a node with one particular disk. A node that loses its votes gets a
 // new disk id, and so is a stranger to every group it was in.
@@ -21,6 +25,9 @@ type Placement struct {
 	Abandoned []int32
 	// Epoch orders placements, so that a node with an old one never undoes a newer.
 	Epoch uint64
+	// Confirmed, if set, holds the latest epoch at which the node has found that its groups' placements are
+	// still right. It rises only after those that were not have been replaced. So a new epoch costs the others nothing.
+	Confirmed *atomic.Uint64
 	// MovedAt is the epoch at which an unfinished move began, or 0.
 	MovedAt uint64
 }
