@@ -82,6 +82,8 @@ type Environment struct {
 	ScrubBytesPerSecond int
 	// MaxProducers bounds the producers that the replicas remember.
 	MaxProducers int64
+	// SleepAfter is how long an idle partition's replica keeps its Raft node.
+	SleepAfter time.Duration
 }
 
 func (o options) withDefaults() options {
@@ -89,6 +91,7 @@ func (o options) withDefaults() options {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	o.ReserveBytes = cmp.Or(o.ReserveBytes, 256<<20)
 	o.ScrubBytesPerSecond = cmp.Or(o.ScrubBytesPerSecond, 4<<20)
+	o.SleepAfter = cmp.Or(o.SleepAfter, 5*time.Second)
 	if o.FS == nil {
 		o.FS = vfs.OS
 	}

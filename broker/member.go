@@ -73,7 +73,7 @@ func (n *Node) newMember() (*member, error) {
 	n.startServices(m)
 	err := n.openMetadata(m)
 	if err == nil {
-		m.replicas, err = newReplicas(self, o.FS, n.dir.Logs(), m, n.logger)
+		m.replicas, err = newReplicas(self, o.Environment, n.dir.Logs(), m, n.logger)
 	}
 	if err != nil {
 		m.close()

@@ -14,7 +14,6 @@ import (
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
-	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
 	"github.com/millpond-log/millpond/replication"
@@ -34,28 +33,29 @@ const (
 // replicas keeps the node's Raft groups as the metadata says they should be.
 // Only the goroutine that runs follow uses it.
 type replicas struct {
-	self    statemachine.Member
-	dir     string
-	member  *member
-	logger  *slog.Logger
-	pool    *segment.Pool
-	indexes *partition.Cache
+	self       statemachine.Member
+	dir        string
+	member     *member
+	logger     *slog.Logger
+	pool       *segment.Pool
+	indexes    *partition.Cache
+	sleepAfter time.Duration
 	// stored has every replica on disk, running or not.
 	stored map[string]*replication.SegmentStorage
 	// brokers are those that the network has been told of.
 	brokers []*statepb.Broker
 }
 
-func newReplicas(self statemachine.Member, fs vfs.FS, dir string, m *member, logger *slog.Logger) (*replicas, error) {
+func newReplicas(self statemachine.Member, env Environment, dir string, m *member, logger *slog.Logger) (*replicas, error) {
 	r := &replicas{
-		self: self, dir: dir, member: m, logger: logger,
+		self: self, dir: dir, member: m, logger: logger, sleepAfter: env.SleepAfter,
 		pool: segment.NewPool(segment.PoolConfig{
-			FS: fs, MaxOpenFiles: min(descriptors(segmentPercent), maxOpenFiles), TailCacheBytes: tailCacheBytes, OnSync: m.host.Counters().Sync.Since,
+			FS: env.FS, MaxOpenFiles: min(descriptors(segmentPercent), maxOpenFiles), TailCacheBytes: tailCacheBytes, OnSync: m.host.Counters().Sync.Since,
 		}),
 		indexes: partition.NewCache(indexCacheBytes),
 		stored:  map[string]*replication.SegmentStorage{},
 	}
-	names, err := fs.ReadDir(dir)
+	names, err := env.FS.ReadDir(dir)
 	for _, name := range names {
 		r.storage(name)
 	}
@@ -132,6 +132,7 @@ func (r *replicas) spec(id string, topic *metadata.Topic, placement *statepb.Pla
 		spec.NewMachine = func() statemachine.Machine { return partition.New(r.indexes) }
 		spec.Gate = r.member.replica.Gate(new(statepb.PartitionCommand))
 		spec.Counters = r.member.host.Counters().Topics.Of(topic.GetId())
+		spec.SleepAfter = r.sleepAfter
 	}
 	spec.Machine = spec.NewMachine()
 	for _, founder := range placement.GetFounders() {

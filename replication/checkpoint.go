@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // checkpointBytes bounds what a restart has to read again, give or take one round of checkpointAndTrim.
@@ -16,6 +17,31 @@ const checkpointBytes = 8 << 20
 // A checkpoint repeats the whole state. So one of a large state waits for entries of
 // 1/maxCheckpointRatio of its size, which a restart reads in about the time that it takes to load it.
 const maxCheckpointRatio = 4
+
+// keepCheckpoints works on the dirty groups once a second.
+func (h *Host) keepCheckpoints(ctx context.Context) {
+	for wait.Sleep(ctx, time.Second) {
+		for id := range h.dirtyGroups.take() {
+			if g := h.Group(id); g != nil {
+				g.checkpointAndTrim()
+				if r := g.opened.Load(); r != nil && r.isDirty() {
+					h.dirtyGroups.add(id)
+				}
+			}
+		}
+	}
+}
+
+// checkpointNoops has the next round save a checkpoint that would cover only no-ops. Each election leaves
+// some, so a node's failure would otherwise be followed by a checkpoint of each of its groups on every node.
+func (g *Group) checkpointNoops() {
+	if r := g.opened.Load(); r != nil && r.onlyNoops.Load() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.dirtyBytes++
+		r.markDirty()
+	}
+}
 
 // checkpointAndTrim saves a checkpoint if one is due, and drops the segments that nobody needs.
 func (g *Group) checkpointAndTrim() {
@@ -35,7 +61,12 @@ func (g *Group) checkpointAndTrim() {
 }
 
 func (r *replica) isDirty() bool { return r.dirty.Load() }
-func (r *replica) markDirty()    { r.dirty.Store(true) }
+
+func (r *replica) markDirty() {
+	if !r.dirty.Swap(true) {
+		r.dirtyGroups.add(r.id)
+	}
+}
 
 func (r *replica) checkpointAndTrim(ctx context.Context) error {
 	r.dirty.Store(false)
@@ -69,12 +100,17 @@ func (r *replica) checkpointIfDue() uint64 {
 	defer r.mu.Unlock()
 	r.sealIfDue()
 	worthwhile := r.spec.CheckpointAfter == 0 || r.stateBytes <= segment.SmallStateBytes || r.dirtyBytes >= r.stateBytes/maxCheckpointRatio
+	r.onlyNoops.Store(r.spec.CheckpointAfter > 0 && r.dirtyBytes == 0 && r.at.Index != r.checkpointed)
+	worthwhile = worthwhile && !r.onlyNoops.Load()
 	if worthwhile && (time.Since(r.dirtySince) >= r.spec.CheckpointAfter || r.dirtyBytes >= checkpointBytes) {
 		save := r.beginCheckpoint()
 		r.mu.Unlock() // Acknowledgements must not wait for the disk.
 		saved := save()
 		r.mu.Lock()
 		r.checkpointed = max(r.checkpointed, saved)
+		if saved == 0 {
+			r.dirtyBytes++ // What failed to be saved was more than no-ops.
+		}
 	}
 	if worthwhile && r.at.Index != r.checkpointed {
 		r.markDirty()

@@ -155,6 +155,7 @@ func (l *Leader) run(check func(error) error) {
 	l.Propose(Proposal{Done: func(_ proto.Message, err error) {
 		if err == nil {
 			close(l.ready)
+			l.wakeSupervisor()
 		}
 	}})
 	l.wakeSupervisor()

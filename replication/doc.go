@@ -7,6 +7,7 @@
 //	Group     this node's place in one group: its hard state, elections, and restarts after a failure
 //	replica   an open log and the machine that is derived from it
 //	instance  one life of a Raft node over a replica; it is replaced to step down or install a base
+//	lazyNode  an instance's Raft node, which is stopped while the group is idle (sleep.go)
 //	Leader    one term of leadership: the commit path (commit.go) and the read barrier (readindex.go)
 //	follower  a Leader's sender to one other member, and that member's progress
 //

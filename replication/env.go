@@ -38,8 +38,14 @@ type hostEnv struct {
 	space      atomic.Int32
 	disk       liveness.DiskTimer
 	resigned   atomic.Bool
-	wakeups    chan struct{} // for the supervisor
 	background *wait.Tasks
+
+	// The supervisor is to review the groups that are due, or all, and hears of that on wakeups.
+	due     groupSet
+	allDue  atomic.Bool
+	wakeups chan struct{}
+	// dirtyGroups has the groups with work for checkpointAndTrim, and unstamped those that may have changed since the last stamp.
+	dirtyGroups, unstamped groupSet
 }
 
 func newHostEnv(config Config) *hostEnv {
@@ -48,12 +54,10 @@ func newHostEnv(config Config) *hostEnv {
 		transfers: semaphore.NewWeighted(maxParallel), wakeups: make(chan struct{}, 1), background: wait.NewTasks(),
 	}
 	e.network.Witness = e.ledger
-	e.detector = &liveness.Detector{Self: e.self, Network: e.network, Ledger: e.ledger, Now: config.Now, Logger: config.Logger, OnChange: func() {
-		e.leaders.merge()
-		e.wakeSupervisor()
-	}}
-	e.leaders = &leaderDirectory{detector: e.detector}
-	e.leaders.publish(nil)
+	e.leaders = newLeaderDirectory(e.self.Node, e.reviewSoon)
+	e.detector = &liveness.Detector{
+		Self: e.self, Network: e.network, Ledger: e.ledger, Now: config.Now, Logger: config.Logger, OnChange: e.reviewAllSoon, OnClaims: e.leaders.merge,
+	}
 	return e
 }
 
@@ -68,7 +72,15 @@ func (e *hostEnv) DiskFull(member statemachine.Member) bool {
 	return e.detector.DiskFull(member)
 }
 
-func (e *hostEnv) wakeSupervisor() { wait.Notify(e.wakeups) }
+func (e *hostEnv) reviewSoon(group string) {
+	e.due.add(group)
+	wait.Notify(e.wakeups)
+}
+
+func (e *hostEnv) reviewAllSoon() {
+	e.allDue.Store(true)
+	wait.Notify(e.wakeups)
+}
 
 // spawn runs a task that Host.Close waits for, unless that has been called.
 func (e *hostEnv) spawn(task func()) { e.background.Go(func(context.Context) { task() }) }
@@ -84,6 +96,8 @@ type groupEnv struct {
 	// heardTerm is the latest term in any reply. It deposes a leader, and a campaign starts above it.
 	heardTerm atomic.Uint64
 }
+
+func (e *groupEnv) wakeSupervisor() { e.reviewSoon(e.id) }
 
 func (e *groupEnv) call(ctx context.Context, to statemachine.Member, lane peer.Lane, call *peerpb.Call) (*peerpb.Reply, error) {
 	if !e.detector.Alive(to) {

@@ -32,6 +32,8 @@ type Group struct {
 	instance atomic.Pointer[instance]
 	// busy is set while the supervisor has a task running for this group.
 	busy atomic.Bool
+	// idle is what the last review returned.
+	idle atomic.Bool
 	// voting counts the votes for others that are being synced. A granted one sets contact before it ends.
 	voting atomic.Int32
 	// callers holds, by node, the members that asked for a pre-vote while the replica had a lost tail.
@@ -77,7 +79,12 @@ func openGroup(env *groupEnv, hard *hardStateStore, placement statemachine.Place
 func (g *Group) Machine() statemachine.Machine { return g.spec.Machine }
 
 // Place sets where the group should run. Its leader moves it there.
-func (g *Group) Place(placement statemachine.Placement) { g.placement.Store(&placement) }
+func (g *Group) Place(placement statemachine.Placement) {
+	old := g.placement.Swap(&placement)
+	if old == nil || old.MovedAt != placement.MovedAt || !slices.Equal(old.Voters, placement.Voters) || !slices.Equal(old.Learners, placement.Learners) {
+		g.wakeSupervisor()
+	}
+}
 
 // Leader returns the current term if this node leads the group, and errcode.NotLeader if not.
 func (g *Group) Leader(ctx context.Context) (*Leader, error) {
@@ -146,7 +153,8 @@ func (g *Group) ledElsewhere() bool {
 }
 
 // review starts whatever the group needs, and returns what to publish if it leads. It never blocks.
-func (g *Group) review(now time.Time) (info LeaderInfo, leads bool) {
+// An idle group needs no other review until something happens.
+func (g *Group) review(now time.Time) (info LeaderInfo, idle bool) {
 	in := g.running()
 	if leader := in.leading(); leader != nil {
 		if reason := leader.reasonToStepDown(now); reason != "" {
@@ -154,10 +162,13 @@ func (g *Group) review(now time.Time) (info LeaderInfo, leads bool) {
 			return LeaderInfo{}, false
 		}
 		g.reviewTrouble(now, in, leader)
-		return leader.review(now), true
+		info = leader.review(now)
+		return info, g.reviewSleep(now, in) && leader.settled(info)
 	}
-	if info, ok := g.leaders.lookup(g.id); ok && info.Leader != g.self && (in == nil || in.followedTerm.Load() < info.Term) {
-		g.requestAppend(now, info.Leader)
+	claim, claimed := g.leaders.lookup(g.id)
+	follows := in != nil && in.followedTerm.Load() >= claim.Term
+	if claimed && claim.Leader != g.self && !follows {
+		g.requestAppend(now, claim.Leader)
 	}
 	switch {
 	case in == nil:
@@ -169,6 +180,8 @@ func (g *Group) review(now time.Time) (info LeaderInfo, leads bool) {
 	case in.node.IsCandidate() && g.hard.term() >= in.campaignTerm.Load() && g.ledElsewhere():
 		// A candidate that lost stays one, and would ignore the next transfer.
 		g.start(func() { g.stepDown(in, "") })
+	default:
+		return LeaderInfo{}, g.reviewSleep(now, in) && follows && g.ledElsewhere()
 	}
 	return LeaderInfo{}, false
 }

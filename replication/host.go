@@ -18,17 +18,8 @@ import (
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-const (
-	// maxParallel bounds the groups that are closed or transferred at once.
-	maxParallel = 32
-	// The supervisor looks at every group this often, and at once when something happens.
-	reviewInterval = 250 * time.Millisecond
-	// When nothing has happened for quietAfter, a node with many groups looks less often.
-	quietAfter    = 4 * time.Second
-	quietInterval = time.Second
-	// reviewGap lets a burst of events share one pass over the groups.
-	reviewGap = 5 * time.Millisecond
-)
+// maxParallel bounds the groups that are closed or transferred at once.
+const maxParallel = 32
 
 // Config is what a Host needs from its node.
 type Config struct {
@@ -60,12 +51,15 @@ func NewHost(config Config) *Host {
 	h.background.Go(h.keepLedger)
 	h.background.Go(h.supervise)
 	h.background.Go(h.probeSlowDisk)
-	h.everyGroup(time.Second, (*Group).checkpointAndTrim)
+	h.background.Go(h.keepCheckpoints)
 	h.everyGroup(repairRetryInterval, (*Group).retryRepairs)
 	pace := func(bytes int) bool {
 		return wait.Sleep(h.background.Context(), time.Duration(bytes)*time.Second/time.Duration(config.ScrubBytesPerSecond))
 	}
-	h.everyGroup(scrubPauseBytes*time.Second/time.Duration(config.ScrubBytesPerSecond), func(g *Group) { g.scrub(pace) })
+	h.everyGroup(scrubPauseBytes*time.Second/time.Duration(config.ScrubBytesPerSecond), func(g *Group) {
+		g.scrub(pace)
+		g.checkpointNoops()
+	})
 	return h
 }
 
@@ -80,36 +74,6 @@ func (h *Host) everyGroup(pause time.Duration, work func(*Group)) {
 	})
 }
 
-// supervise does for all groups what Raft's timers would do for each, and publishes which it leads.
-func (h *Host) supervise(ctx context.Context) {
-	var published map[string]LeaderInfo
-	for wokenAt := time.Now(); ctx.Err() == nil; {
-		h.detector.Track(ctx, h.spawn)
-		now := time.Now()
-		led := make(map[string]LeaderInfo, len(published))
-		for _, g := range h.allGroups() {
-			if info, leads := g.review(now); leads {
-				led[g.id] = info
-			}
-		}
-		if !maps.EqualFunc(led, published, LeaderInfo.equal) {
-			h.leaders.publish(led)
-			published = led
-		}
-		took, interval := time.Since(now), reviewInterval
-		if now.Sub(wokenAt) >= quietAfter {
-			interval = min(max(interval, 500*took), quietInterval)
-		}
-		wait.Sleep(ctx, max(reviewGap, 4*took))
-		select {
-		case <-h.wakeups:
-			wokenAt = time.Now()
-		case <-time.After(interval):
-		case <-ctx.Done():
-		}
-	}
-}
-
 // Open starts this node's replica of a group. A replica that cannot be opened is
 // reported by Group.Err and tried again; it does not fail the call.
 func (h *Host) Open(spec Spec, placement statemachine.Placement) (*Group, error) {
@@ -121,7 +85,10 @@ func (h *Host) Open(spec Spec, placement statemachine.Placement) (*Group, error)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.groups[spec.ID] = g
-	h.wakeSupervisor()
+	// What the group asked for until now was dropped, since the host did not know of it.
+	h.dirtyGroups.add(spec.ID)
+	h.unstamped.add(spec.ID)
+	g.wakeSupervisor()
 	return g, nil
 }
 
@@ -141,7 +108,7 @@ func (h *Host) allGroups() []*Group {
 // Handle answers a call from another node's Host.
 func (h *Host) Handle(ctx context.Context, from statemachine.Member, call *peerpb.Call) (*peerpb.Reply, error) {
 	if watch := call.GetWatch(); watch != nil {
-		state := h.leaders.awaitChange(ctx, watch.GetSeenVersion())
+		state := h.leaders.awaitChange(ctx, watch)
 		state.ClockMs, state.DiskFull, state.Run = h.config.Now().UnixMilli(), h.DiskFull(h.self), h.ledger.Current()
 		state.DiskSlow, state.Reaches = h.disk.Slow(), h.detector.Reaches()
 		return &peerpb.Reply{Body: &peerpb.Reply_Node{Node: state}}, nil
@@ -172,6 +139,7 @@ func (h *Host) Stop(id string) {
 	h.mu.Unlock()
 	if g != nil {
 		g.close()
+		h.reviewSoon(id)
 	}
 }
 
@@ -195,7 +163,11 @@ func (h *Host) LeaderOf(group string) (LeaderInfo, bool) { return h.leaders.look
 func (h *Host) LeadersChanged() <-chan struct{} { return h.leaders.changed() }
 
 // SetSpace records how full the disk is.
-func (h *Host) SetSpace(space Space) { h.space.Store(int32(space)) }
+func (h *Host) SetSpace(space Space) {
+	if h.space.Swap(int32(space)) != int32(space) {
+		h.reviewAllSoon()
+	}
+}
 
 // Resign transfers every group that this node leads to another, and takes up no more.
 func (h *Host) Resign(ctx context.Context) {
@@ -222,6 +194,9 @@ func (h *Host) inParallel(work func(*Group)) {
 // Close stops every group. No call to Open may be under way.
 func (h *Host) Close() {
 	h.background.Close()
+	for _, g := range h.allGroups() {
+		h.unstamped.add(g.id) // The supervisor may not have seen it wake.
+	}
 	_ = h.saveLedger() // Without it, the stop is as good as a crash.
 	h.inParallel((*Group).close)
 }

@@ -23,14 +23,18 @@ const voteTimeout = 10 * time.Second
 
 var errTermOver = errors.New("the term or the follower's membership has ended")
 
-// instance is one life of a Raft node over a replica. Its exported methods are those of raftnode.Driver.
+// instance is one life of a Raft node over a replica, its sleeps included. Its exported methods are those of raftnode.Driver.
 type instance struct {
 	*groupEnv
 	replica *replica
 	log     Log
 	hard    *hardStateStore
-	node    *raftnode.Node
+	node    *lazyNode
 	onFail  func(error)
+	// config is what the node wakes from. It is guarded by node.switching.
+	config raftnode.Config
+	// recheckAt is when a leader's sleep ends. It belongs to the supervisor.
+	recheckAt time.Time
 
 	// ctx ends when the instance fails or is stopped. From then on it answers nothing.
 	ctx    context.Context
@@ -56,7 +60,7 @@ type membershipChange struct {
 func newInstance(ctx context.Context, env *groupEnv, r *replica, hard *hardStateStore, onFail func(error)) (*instance, error) {
 	in := &instance{groupEnv: env, replica: r, log: r.log, hard: hard, onFail: onFail}
 	in.ctx, in.cancel = context.WithCancel(ctx)
-	config := raftnode.Config{Self: in.self, Log: in.log, Vote: hard.get().vote, Unapplied: map[uint64]quorum.Membership{}}
+	config := raftnode.Config{Self: in.self, Log: in.log, Unapplied: map[uint64]quorum.Membership{}}
 	config.Applied, config.Members = r.position()
 	latest := config.Members
 	err := eachEntry(r.reader(in.ctx), config.Applied.Index+1, in.log.Last().Index, func(entry segment.Entry) (err error) {
@@ -66,13 +70,11 @@ func newInstance(ctx context.Context, env *groupEnv, r *replica, hard *hardState
 		}
 		return err
 	})
-	if err == nil {
-		in.node, err = raftnode.Start(in.ctx, config, in)
-	}
 	if err != nil {
 		in.cancel()
 		return nil, err
 	}
+	in.config, in.node = config, newLazyNode(latest, in.wake, in.wakeSupervisor)
 	return in, nil
 }
 
@@ -213,6 +215,11 @@ func (in *instance) Replicate(to statemachine.Member, term, next uint64) (raftno
 }
 
 func (in *instance) RequestVote(to statemachine.Member, term uint64, last segment.Position) (raftnode.VoteResponse, error) {
+	// The node cannot stop until this returns, and a proposal would wait for that.
+	if !in.node.holdIfAwake() {
+		return raftnode.VoteResponse{}, raftnode.ErrStopped
+	}
+	defer in.node.release()
 	// The term must be durable, so that a restart cannot campaign in it with another log.
 	// The candidate's vote for itself is synced before it writes as leader.
 	if err := in.check(in.hard.sync()); err != nil {

@@ -11,7 +11,6 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
-	"github.com/millpond-log/millpond/replication/internal/raftnode"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -29,7 +28,7 @@ type Leader struct {
 	*groupEnv
 	term    uint64
 	began   time.Time
-	node    *raftnode.Node
+	node    *lazyNode
 	replica *replica
 	log     Log
 	tasks   *sync.WaitGroup // which must end before the log can be closed
@@ -65,7 +64,7 @@ type Leader struct {
 	hasRemoved bool
 }
 
-func newLeader(ctx context.Context, env *groupEnv, term uint64, node *raftnode.Node, r *replica, tasks *sync.WaitGroup) *Leader {
+func newLeader(ctx context.Context, env *groupEnv, term uint64, node *lazyNode, r *replica, tasks *sync.WaitGroup) *Leader {
 	l := &Leader{
 		groupEnv: env, term: term, began: time.Now(), node: node, replica: r, log: r.log, tasks: tasks,
 		ready: make(chan struct{}), toSync: make(chan struct{}, 1), followers: map[statemachine.Member]*follower{},
@@ -127,11 +126,15 @@ func (l *Leader) adopt(members quorum.Membership) quorum.Membership {
 	}
 	for _, member := range all {
 		if l.followers[member] == nil && member != l.self {
-			l.followers[member] = newFollower(l.ctx, l.groupEnv, member, l.term, l.replica, &l.advanced, &l.retryNow)
+			l.followers[member] = l.newFollower(member)
 			l.followers[member].twoSenders = l.hasRemoved
 		}
 	}
 	return members
+}
+
+func (l *Leader) newFollower(member statemachine.Member) *follower {
+	return newFollower(l.ctx, l.groupEnv, member, l.term, l.replica, &l.advanced, &l.retryNow)
 }
 
 func (l *Leader) membership() quorum.Membership {
@@ -148,6 +151,14 @@ func (l *Leader) follower(member statemachine.Member) *follower {
 
 // probe sends an append at once to a member that has asked for one.
 func (l *Leader) probe(member statemachine.Member) {
+	if l.follower(member) == nil {
+		return
+	}
+	// Waking replaces the followers.
+	if _, err := l.node.hold(); err != nil {
+		return
+	}
+	defer l.node.release()
 	if f := l.follower(member); f != nil {
 		f.becomeProbe()
 		f.wake()

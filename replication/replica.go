@@ -34,6 +34,8 @@ type replica struct {
 	// dirty is set when there may be something to checkpoint or drop.
 	dirty      atomic.Bool
 	unrepaired unrepaired
+	// onlyNoops is set while a checkpoint is put off because it would cover nothing else.
+	onlyNoops atomic.Bool
 
 	mu wait.Lock
 	cursor

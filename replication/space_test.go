@@ -85,7 +85,6 @@ func TestANewLeaderWaitsForItsFollowersBeforeItRefusesForRoom(t *testing.T) {
 		})
 		beforeTerm := time.Now()
 		full.host.SetSpace(Low)
-		full.host.wakeSupervisor()
 		var l *Leader
 		eventually(t, "a successor has heard only from the full disk", func() bool {
 			next, successor, _ := c.leaderAfter(old.Term())

@@ -36,7 +36,15 @@ func (h *Host) keepLedger(ctx context.Context) {
 func (h *Host) saveLedger() error {
 	return h.ledger.Save(func() map[string]segment.Position {
 		changed := map[string]segment.Position{}
-		for _, g := range h.allGroups() {
+		for id := range h.unstamped.take() {
+			g := h.Group(id)
+			if g == nil {
+				continue
+			}
+			// An idle group does not change, and the supervisor adds one that is so no longer.
+			if !g.idle.Load() {
+				h.unstamped.add(id)
+			}
 			if now, ok := g.footprint(); ok && now != g.stamped {
 				g.stamped, changed[g.id] = now, now.applied
 			}

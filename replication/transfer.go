@@ -40,6 +40,11 @@ func (l *Leader) transferToFirst(ctx context.Context, candidates []statemachine.
 func (l *Leader) transferTo(parent context.Context, to statemachine.Member) bool {
 	ctx, cancel := wait.Within(parent, l.ctx, transferTimeout)
 	defer cancel()
+	// A sleep would replace the follower that this waits for.
+	if _, err := l.node.hold(); err != nil {
+		return false
+	}
+	defer l.node.release()
 	successor := l.follower(to)
 	// Asking first spares writers the pause when the successor would refuse.
 	if successor == nil || !l.mayCampaign(ctx, to) || !l.setDraining(true) {

@@ -1218,8 +1218,10 @@ func (x *Trouble) GetRunning() bool {
 
 // Watch returns when the groups that the node leads differ from the version seen, or after a short wait.
 type Watch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SeenVersion   uint64                 `protobuf:"varint,1,opt,name=seen_version,json=seenVersion,proto3" json:"seen_version,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	SeenVersion uint64                 `protobuf:"varint,1,opt,name=seen_version,json=seenVersion,proto3" json:"seen_version,omitempty"`
+	// The caller knows of NodeState.changes_only. Not from 0.1.0.
+	TakesChanges  bool `protobuf:"varint,2,opt,name=takes_changes,json=takesChanges,proto3" json:"takes_changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1261,6 +1263,13 @@ func (x *Watch) GetSeenVersion() uint64 {
 	return 0
 }
 
+func (x *Watch) GetTakesChanges() bool {
+	if x != nil {
+		return x.TakesChanges
+	}
+	return false
+}
+
 type NodeState struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -1273,7 +1282,9 @@ type NodeState struct {
 	// A write or a sync has lately taken a second or more.
 	DiskSlow bool `protobuf:"varint,10,opt,name=disk_slow,json=diskSlow,proto3" json:"disk_slow,omitempty"`
 	// The nodes that answer the sender, itself among them. Empty from 0.1.0.
-	Reaches       []int32 `protobuf:"varint,11,rep,packed,name=reaches,proto3" json:"reaches,omitempty"`
+	Reaches []int32 `protobuf:"varint,11,rep,packed,name=reaches,proto3" json:"reaches,omitempty"`
+	// Leaders has only the claims that have changed since the version seen. One of term 0 is withdrawn.
+	ChangesOnly   bool `protobuf:"varint,12,opt,name=changes_only,json=changesOnly,proto3" json:"changes_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1355,6 +1366,13 @@ func (x *NodeState) GetReaches() []int32 {
 		return x.Reaches
 	}
 	return nil
+}
+
+func (x *NodeState) GetChangesOnly() bool {
+	if x != nil {
+		return x.ChangesOnly
+	}
+	return false
 }
 
 // Claim says that the sender leads a group.
@@ -2417,9 +2435,10 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\aTrouble\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
-	"\arunning\x18\x03 \x01(\bR\arunning\"*\n" +
+	"\arunning\x18\x03 \x01(\bR\arunning\"O\n" +
 	"\x05Watch\x12!\n" +
-	"\fseen_version\x18\x01 \x01(\x04R\vseenVersion\"\xf1\x01\n" +
+	"\fseen_version\x18\x01 \x01(\x04R\vseenVersion\x12#\n" +
+	"\rtakes_changes\x18\x02 \x01(\bR\ftakesChanges\"\x94\x02\n" +
 	"\tNodeState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x121\n" +
 	"\aleaders\x18\x02 \x03(\v2\x17.millpond.peer.v1.ClaimR\aleaders\x12\x19\n" +
@@ -2428,7 +2447,8 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x03run\x18\x05 \x01(\v2\x16.millpond.state.v1.RunR\x03run\x12\x1b\n" +
 	"\tdisk_slow\x18\n" +
 	" \x01(\bR\bdiskSlow\x12\x18\n" +
-	"\areaches\x18\v \x03(\x05R\areaches\"o\n" +
+	"\areaches\x18\v \x03(\x05R\areaches\x12!\n" +
+	"\fchanges_only\x18\f \x01(\bR\vchangesOnly\"o\n" +
 	"\x05Claim\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x17\n" +

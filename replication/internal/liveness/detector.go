@@ -42,8 +42,11 @@ type Detector struct {
 	Network *peer.Network
 	Now     func() time.Time
 	Logger  *slog.Logger
-	// OnChange is called after a node's liveness, or what it leads, has changed.
+	// OnChange is called after a node has come or gone, or has said something new of its disk or its links.
 	OnChange func()
+	// OnClaims is given each answer in which a node's claims have changed, and nil when they no longer count.
+	// It must not call the Detector.
+	OnClaims func(from statemachine.Member, state *peerpb.NodeState)
 	Ledger   *lineage.Ledger
 
 	changed wait.Signal
@@ -60,7 +63,6 @@ type nodeView struct {
 	diskFull bool
 	diskSlow bool
 	reaches  []int32
-	leaders  []*peerpb.Claim
 	clock    time.Time // its clock at heardAt
 	heardAt  time.Time
 	stop     context.CancelFunc
@@ -81,6 +83,7 @@ func (d *Detector) Track(ctx context.Context, spawn func(func())) {
 		if _, ok := known[node]; !ok {
 			view.stop()
 			delete(d.nodes, node)
+			d.OnClaims(statemachine.Member{Node: node}, nil)
 		}
 	}
 	for node := range known {
@@ -119,7 +122,7 @@ func (d *Detector) watch(ctx context.Context, node int32, view *nodeView) {
 func (d *Detector) ask(ctx context.Context, node int32, seen uint64) (*peerpb.NodeState, string, error) {
 	ctx, cancel := context.WithTimeout(ctx, watchTimeout)
 	defer cancel()
-	reply, err := d.Network.Call(ctx, node, peer.Control, &peerpb.Call{Body: &peerpb.Call_Watch{Watch: &peerpb.Watch{SeenVersion: seen}}})
+	reply, err := d.Network.Call(ctx, node, peer.Control, &peerpb.Call{Body: &peerpb.Call_Watch{Watch: &peerpb.Watch{SeenVersion: seen, TakesChanges: true}}})
 	if err != nil {
 		return nil, "", err
 	}
@@ -133,18 +136,20 @@ func (d *Detector) ask(ctx context.Context, node int32, seen uint64) (*peerpb.No
 func (d *Detector) heard(node int32, view *nodeView, disk string, state *peerpb.NodeState, newLeaders bool) {
 	d.mu.Lock()
 	returned := !view.alive && (view.warned || !view.heardAt.IsZero())
+	changed := !view.alive || view.disk != disk || view.diskFull != state.GetDiskFull() || view.diskSlow != state.GetDiskSlow() ||
+		!slices.Equal(view.reaches, state.GetReaches())
 	view.warnAt, view.warned = time.Time{}, false
 	view.tried, view.alive, view.disk, view.diskFull = true, true, disk, state.GetDiskFull()
 	view.diskSlow, view.reaches = state.GetDiskSlow(), state.GetReaches()
 	view.clock, view.heardAt = time.UnixMilli(state.GetClockMs()), time.Now()
-	if newLeaders {
-		view.leaders = state.GetLeaders()
+	if newLeaders && d.nodes[node] == view { // A watcher that was stopped may have a successor.
+		d.OnClaims(statemachine.Member{Node: node, Disk: disk}, state)
 	}
 	d.mu.Unlock()
 	if returned {
 		d.Logger.Info("a broker is reachable again", "broker", node)
 	}
-	if newLeaders {
+	if changed {
 		d.changed.Broadcast()
 		d.OnChange()
 	}
@@ -154,7 +159,10 @@ func (d *Detector) lost(node int32, view *nodeView, cause error) {
 	d.mu.Lock()
 	wasAlive := view.alive
 	firstTry := !view.tried && !errors.Is(cause, peer.ErrStarting)
-	view.tried, view.alive, view.leaders = view.tried || firstTry, false, nil
+	view.tried, view.alive = view.tried || firstTry, false
+	if wasAlive && d.nodes[node] == view {
+		d.OnClaims(statemachine.Member{Node: node}, nil)
+	}
 	if view.warnAt.IsZero() {
 		view.warnAt = time.Now().Add(restartGrace)
 	}
@@ -187,7 +195,7 @@ func (d *Detector) Surveyed(members []statemachine.Member) bool {
 	})
 }
 
-// Changed returns a channel that is closed when a node has been tried, is back, or leads something else.
+// Changed returns a channel that is closed when a node has been tried, or whenever OnChange has cause.
 func (d *Detector) Changed() <-chan struct{} { return d.changed.Next() }
 
 func (d *Detector) Alive(member statemachine.Member) bool {
@@ -231,17 +239,6 @@ func (d *Detector) DiskSlow(member statemachine.Member) bool {
 	defer d.mu.RUnlock()
 	view := d.nodes[member.Node]
 	return view != nil && view.alive && view.diskSlow
-}
-
-// EachLeader visits the groups that the live nodes say they lead.
-func (d *Detector) EachLeader(visit func(by statemachine.Member, leader *peerpb.Claim)) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	for node, view := range d.nodes {
-		for _, leader := range view.leaders {
-			visit(statemachine.Member{Node: node, Disk: view.disk}, leader)
-		}
-	}
 }
 
 // BoundedNow returns this node's time, held back to maxClockLead past the latest

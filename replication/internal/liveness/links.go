@@ -16,6 +16,7 @@ func (d *Detector) Reaches() []int32 {
 			nodes = append(nodes, node)
 		}
 	}
+	slices.Sort(nodes)
 	return nodes
 }
 

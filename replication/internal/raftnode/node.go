@@ -30,6 +30,9 @@
 //  12. Raft's own no-op is never passed to the FSM, so a new leader proposes one to learn its commit index.
 //  13. A TimeoutNow makes a candidate of a member that is not a voter, which then counts only the voters'
 //     votes and copies.
+//  14. A new leader's first write is one no-op, alone, and it first calls each follower from that index. So
+//     Resume can pass an entry that the log has for that no-op. Raft then commits nothing until a follower
+//     answers, and takes no change of membership until it has committed something.
 //
 // Futures are never awaited, because a shutdown can strand them.
 package raftnode
@@ -177,12 +180,15 @@ func (n *Node) Propose() { n.raft.Apply(nil, 0) }
 
 // ProposeChange waits up to timeout for Raft to take a change. Only the log shows whether it did.
 func (n *Node) ProposeChange(change quorum.Change, timeout time.Duration) {
+	if n.CommitIndex() == 0 {
+		n.raft.Apply(nil, timeout) // behaviour 14
+	}
 	switch id := serverID(change.Member); change.Kind {
 	case quorum.AddLearner:
 		n.raft.AddNonvoter(id, raft.ServerAddress(id), 0, timeout)
 	case quorum.Promote:
 		n.raft.AddVoter(id, raft.ServerAddress(id), 0, timeout)
-		n.raft.Barrier(timeout) // behaviour 11
+		n.raft.Apply(nil, timeout) // behaviour 11
 	case quorum.Demote:
 		n.raft.DemoteVoter(id, 0, timeout)
 	case quorum.Remove:

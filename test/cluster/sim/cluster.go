@@ -59,10 +59,11 @@ type Config struct {
 	Seed uint64
 	// SyncTime is how long a sync takes; 1 ms when 0. Latency is the least time on a link; 100 µs when 0.
 	SyncTime, Latency time.Duration
-	// ReserveBytes, ScrubBytesPerSecond and MaxProducers have the broker's defaults when 0.
+	// ReserveBytes, ScrubBytesPerSecond, MaxProducers and SleepAfter have the broker's defaults when 0.
 	ReserveBytes        int64
 	ScrubBytesPerSecond int
 	MaxProducers        int64
+	SleepAfter          time.Duration
 	// Prepare, if set, may change a broker's settings each time it is about to start.
 	Prepare func(config *broker.Config)
 }

@@ -56,6 +56,7 @@ func (c *Cluster) boot(m *machine, config broker.Config) *process {
 	environment := broker.Environment{
 		FS: p.files, Bind: p.sockets.Listen, Dial: p.sockets.Dial, Now: func() time.Time { return c.now(m) },
 		ReserveBytes: c.config.ReserveBytes, ScrubBytesPerSecond: c.config.ScrubBytesPerSecond, MaxProducers: c.config.MaxProducers,
+		SleepAfter: c.config.SleepAfter,
 	}
 	c.processes.Go(func() {
 		node, err := broker.StartIn(environment, config)

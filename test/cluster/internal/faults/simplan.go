@@ -56,10 +56,14 @@ func PlanSimulation(seed uint64) Simulation {
 	return s
 }
 
+// sleepAfter is chosen by the seed. With the first, partitions sleep between one write and the next. The last is the default.
+var sleepAfter = [...]time.Duration{time.Microsecond, time.Microsecond, 20 * time.Millisecond, 0}
+
 // Cluster returns the cluster that the simulation is for.
 func (s Simulation) Cluster() sim.Config {
 	return sim.Config{
 		Brokers: s.Storm.Brokers, Spares: s.Storm.Spares, Seed: s.Storm.Seed,
 		SyncTime: s.Storm.syncTime(), Latency: s.Latency, ScrubBytesPerSecond: simulatedScrubBytesPerSecond,
+		SleepAfter: sleepAfter[s.Storm.Seed%uint64(len(sleepAfter))],
 	}
 }

@@ -1,0 +1,150 @@
+package replication
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/millpond-log/millpond/replication/internal/raftnode"
+)
+
+// A Raft node costs three goroutines and their channels, and a leader's five more. It holds nothing that
+// the log, the hard state and the Leader do not, so a replica that has had no message for Spec.SleepAfter
+// stops its node, and the next message starts another. Each replica decides alone, and tells nobody.
+//
+// The obvious way is to let the whole group stop, and elect again when it is needed. Then the first request
+// waits for an election, and every client sees a new leader epoch. Here the Leader and its term go on. It stays
+// in the directory, and serves reads without waking, since the read barrier does not pass through Raft.
+//
+// Invariants:
+//
+//   - A node sleeps only as a follower or a ready leader, and with its whole log applied.
+//   - The log's end and the term change only through the node, so they stand still while it sleeps.
+//   - A sleeping leader owes nothing to any follower that is alive. When one returns that
+//     lacks something, the supervisor wakes the leader. One that has restarted asks for an append.
+
+// recheckAfter is the least time for which a sleeping leader sends nothing. It then sends each follower
+// an append, for one that has restarted and cannot call it. Up to as much again spreads the groups out.
+const recheckAfter = 10 * time.Minute
+
+// wake starts the instance's Raft node.
+func (in *instance) wake() (node *raftnode.Node, err error) {
+	if in.ctx.Err() != nil {
+		return nil, raftnode.ErrStopped
+	}
+	in.config.Vote = in.hard.get().vote
+	if leader := in.leading(); leader != nil {
+		in.logger.Debug("the leader wakes")
+		leader.renewFollowers()
+		node, err = raftnode.Resume(in.ctx, in.config, in)
+	} else {
+		node, err = raftnode.Start(in.ctx, in.config, in)
+	}
+	return node, in.check(err)
+}
+
+// atRest reports whether the node has nothing to do until its next message.
+func (in *instance) atRest(node *raftnode.Node) bool {
+	if in.replica.appliedIndex() != in.log.Last().Index {
+		return false
+	}
+	if leader := in.leading(); leader != nil {
+		_, waiting := leader.pendingSince()
+		return leader.isReady() && !waiting && !leader.changing.Load() && leader.owesNothing()
+	}
+	return node.IsFollower()
+}
+
+// sleep stops the node if it is at rest. If one wrote something as it stopped, the instance cannot go on, and sleep reports that.
+func (in *instance) sleep() (usable bool) {
+	usable = true
+	in.node.sleep(func(node *raftnode.Node) bool {
+		if !in.atRest(node) {
+			return false
+		}
+		if leader := in.leading(); leader != nil {
+			in.logger.Debug("the leader sleeps")
+			leader.cancelFollowers()
+		} else {
+			in.logger.Debug("the follower sleeps")
+		}
+		node.Stop()
+		in.config.Applied, in.config.Members, in.config.Unapplied = in.log.Last(), *in.replica.appliedMembership(), nil
+		if in.config.Applied.Index != in.replica.appliedIndex() {
+			usable = false
+			in.node.Halt()
+		}
+		return true
+	})
+	return usable
+}
+
+// reviewSleep is the supervisor's. It starts to put the node to sleep or to wake it, if that is due, and reports whether it sleeps on.
+func (g *Group) reviewSleep(now time.Time, in *instance) (asleep bool) {
+	if node := in.node.awake.Load(); node != nil {
+		if g.spec.SleepAfter > 0 && now.Sub(in.node.lastHeld()) >= g.spec.SleepAfter && in.atRest(node) {
+			in.recheckAt = now.Add(recheckAfter + rand.N(recheckAfter))
+			g.start(func() {
+				if !in.sleep() {
+					g.stepDown(in, "")
+				}
+			})
+		}
+		return false
+	}
+	if leader := in.leading(); leader != nil && (now.After(in.recheckAt) || !leader.owesNothing()) {
+		g.start(func() {
+			for _, member := range leader.membership().All() {
+				leader.probe(member)
+			}
+		})
+		return false
+	}
+	return true
+}
+
+// owesNothing reports whether each follower that is alive has the whole log, and knows it to be committed.
+func (l *Leader) owesNothing() bool {
+	last := l.log.Last().Index
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for member, f := range l.followers {
+		if pr := f.get(); (!pr.holds(last) || pr.sentCommit < last) && l.detector.Alive(member) {
+			return false
+		}
+	}
+	return true
+}
+
+// cancelFollowers ends the calls that Raft has parked. The followers stay, for their progress.
+func (l *Leader) cancelFollowers() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, f := range l.followers {
+		f.cancel()
+	}
+}
+
+// renewFollowers replaces the cancelled followers. One that lacks a part of the log starts as in a new term.
+func (l *Leader) renewFollowers() {
+	now, last := time.Now(), l.log.Last().Index
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for member, old := range l.followers {
+		f := l.newFollower(member)
+		if old.get().holds(last) {
+			old.checkInSync(now, l.detector.Alive(member), last) // Nobody has looked while it slept.
+			f.pr = old.get()
+		}
+		l.followers[member] = f
+	}
+}
+
+// settled reports whether time alone cannot give a sleeping leader's review anything to do.
+func (l *Leader) settled(info LeaderInfo) bool {
+	if info.SettledEpoch == 0 || l.changing.Load() || !l.outlinkedSince.IsZero() {
+		return false
+	}
+	voters := l.placement.Load().Voters
+	return len(voters) > 0 && (voters[0] == l.self || !l.detector.Alive(voters[0])) && !slices.ContainsFunc(voters, l.DiskFull)
+}
