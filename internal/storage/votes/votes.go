@@ -47,7 +47,7 @@ type Store struct {
 // commit is the writes that share one transaction. A nil value deletes.
 type commit struct {
 	writes map[string][]byte
-	done   bool
+	done   chan struct{} // closed once err is set
 	err    error
 }
 
@@ -164,23 +164,28 @@ func (s *Store) Delete(group string) error {
 	return s.submit(map[string][]byte{group: nil, appliedPrefix + group: nil})
 }
 
+// submit adds writes to the next commit. The first caller to do so writes it, and the others wait for that.
 func (s *Store) submit(writes map[string][]byte) error {
 	s.mu.Lock()
-	if s.next == nil {
-		s.next = &commit{writes: map[string][]byte{}}
+	first := s.next == nil
+	if first {
+		s.next = &commit{writes: map[string][]byte{}, done: make(chan struct{})}
 	}
 	c := s.next
 	maps.Copy(c.writes, writes)
 	s.mu.Unlock()
+	if !first {
+		<-c.done
+		return c.err
+	}
 
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if !c.done {
-		s.mu.Lock()
-		s.next = nil
-		s.mu.Unlock()
-		c.done, c.err = true, s.write(c.writes)
-	}
+	s.mu.Lock()
+	s.next = nil
+	s.mu.Unlock()
+	c.err = s.write(c.writes)
+	close(c.done)
 	return c.err
 }
 
