@@ -18,8 +18,9 @@ import (
 
 const (
 	// contactGrace covers the time from a vote or an append until the directory names the leader.
-	contactGrace   = 500 * time.Millisecond
-	preVoteTimeout = time.Second
+	contactGrace    = 500 * time.Millisecond
+	preVoteTimeout  = time.Second
+	maxPreVotePause = 250 * time.Millisecond
 	// A replica delays its campaign by this much for each better candidate, up to maxStaggers.
 	campaignStagger = time.Second
 	maxStaggers     = 3
@@ -108,35 +109,69 @@ func (g *Group) preVote(in *instance, members []statemachine.Member) quorum.PreV
 	return p
 }
 
+// election is what one call to elect remembers between its attempts.
+type election struct {
+	// winnableSince is when the pre-votes began to succeed.
+	winnableSince time.Time
+	// backlog is the longest that the node has had meanwhile. A better candidate may be waiting behind one like it.
+	backlog           time.Duration
+	timeouts, backoff wait.Backoff
+}
+
 // elect tries to get the group a leader, until it has one. A term is spent only
 // when a majority sees no leader and would vote for this replica.
 func (g *Group) elect() {
-	began := time.Now()
-	timeouts := wait.Backoff{First: firstCampaignTimeout, Max: maxCampaignTimeout, Jitter: true}
-	backoff := wait.Backoff{First: 10 * time.Millisecond, Max: 250 * time.Millisecond, Jitter: true}
-	for in := g.running(); in != nil && !g.seesLeader(in); in = g.running() {
-		if in.hasLostTail() {
-			if !g.boundLostTail(in) {
-				return // the supervisor comes back
-			}
-			continue
-		}
-		voters := in.node.Members().Voters
-		if !quorum.HasMajority(voters, g.detector.Alive) {
-			return
-		}
-		again, term := in.node.IsCandidate(), g.hard.term()
-		if p := g.preVote(in, voters); !p.WouldWin() {
-			began = time.Now()
-		} else if time.Since(began) >= time.Duration(min(p.BetterCandidates(), maxStaggers))*campaignStagger && g.campaign(term) == nil {
-			g.countElection(term, again)
-			g.awaitCampaign(timeouts.Next())
-			continue
-		}
-		if !backoff.Sleep(g.ctx) {
-			return
+	g.elections.length.Add(1)
+	defer g.elections.length.Add(-1)
+	e := &election{
+		winnableSince: time.Now(),
+		timeouts:      wait.Backoff{First: firstCampaignTimeout, Max: maxCampaignTimeout, Jitter: true},
+		backoff:       wait.Backoff{First: 10 * time.Millisecond, Max: maxPreVotePause, Jitter: true},
+	}
+	for again := true; again; {
+		var pause time.Duration
+		again = false
+		g.elections.inTurn(g.ctx, func() { pause, again = g.attemptElection(e) })
+		if again && pause > 0 {
+			again = wait.Sleep(g.ctx, pause)
 		}
 	}
+}
+
+// attemptElection holds one pre-vote, and campaigns if it may. If there is no point in another attempt, the supervisor comes back.
+func (g *Group) attemptElection(e *election) (pause time.Duration, again bool) {
+	in := g.running()
+	if in == nil || g.seesLeader(in) {
+		return 0, false
+	}
+	if in.hasLostTail() {
+		return 0, g.boundLostTail(in)
+	}
+	voters := in.node.Members().Voters
+	if !quorum.HasMajority(voters, g.detector.Alive) {
+		return 0, false
+	}
+	retry, term := in.node.IsCandidate(), g.hard.term()
+	p := g.preVote(in, voters)
+	e.backlog = max(e.backlog, g.elections.backlog())
+	var patience time.Duration
+	if better := p.BetterCandidates(); better > 0 {
+		patience = time.Duration(min(better, maxStaggers))*campaignStagger + e.backlog
+	}
+	if !p.WouldWin() {
+		e.winnableSince = time.Now()
+	} else if time.Since(e.winnableSince) >= patience && g.campaign(term) == nil {
+		g.countElection(term, retry)
+		g.awaitCampaign(e.timeouts.Next())
+		in = g.running()
+		return 0, in != nil && !g.seesLeader(in)
+	}
+	// Replicas that are only waiting leave the node's time to those that can get on.
+	pause = e.backoff.Next()
+	if patience > 0 || pause >= maxPreVotePause/2 {
+		pause += g.elections.backlog() / 2
+	}
+	return pause, true
 }
 
 // countElection leaves out a second try, which would make a slow transfer look like a failure.
@@ -212,11 +247,15 @@ func (g *Group) campaign(term uint64) error {
 func (g *Group) awaitCampaign(timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(g.ctx, timeout)
 	defer cancel()
-	backoff := wait.Backoff{First: time.Millisecond, Max: 50 * time.Millisecond}
 	sound := func(voter statemachine.Member) bool { return !g.unsound(voter) }
-	for began := time.Now(); backoff.Sleep(ctx); {
+	for began := time.Now(); ctx.Err() == nil; {
 		in := g.running()
-		if in == nil || !in.node.IsCandidate() {
+		if in == nil {
+			return
+		}
+		// Raft leads a moment before the instance hears of it.
+		changed := in.roleChanged.Next()
+		if in.leading() != nil || in.node.IsFollower() {
 			return
 		}
 		if info, ok := g.leaders.lookup(g.id); ok && info.Term >= g.hard.term() {
@@ -225,5 +264,6 @@ func (g *Group) awaitCampaign(timeout time.Duration) {
 		if time.Since(began) >= soundCampaignTimeout && quorum.HasMajority(in.node.Members().Voters, sound) {
 			return
 		}
+		wait.For(ctx, changed, 50*time.Millisecond)
 	}
 }

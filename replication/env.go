@@ -33,6 +33,7 @@ type hostEnv struct {
 	keep     func(ctx context.Context, group, name string) (path string, err error)
 	// transfers bounds the leaders that move at one time, to restore the balance or leave a full disk.
 	transfers  *semaphore.Weighted
+	elections  electionQueue
 	budgets    sync.Map // of appendBudget, by node
 	inbound    sync.Map // of *semaphore.Weighted, by node: the bytes of its calls that are under way here
 	space      atomic.Int32
@@ -53,6 +54,7 @@ func newHostEnv(config Config) *hostEnv {
 		self: config.Self, network: config.Network, counters: counters.New(), ledger: lineage.Open(config.Votes), keep: config.Keep,
 		transfers: semaphore.NewWeighted(maxParallel), wakeups: make(chan struct{}, 1), background: wait.NewTasks(),
 	}
+	e.elections.turns = semaphore.NewWeighted(maxElections)
 	e.network.Witness = e.ledger
 	e.leaders = newLeaderDirectory(e.self.Node, e.reviewSoon)
 	e.detector = &liveness.Detector{

@@ -43,7 +43,8 @@ type instance struct {
 
 	// leader is set on Raft's main goroutine before it writes anything in a term
 	// that it leads, and cleared there before it writes anything for another leader.
-	leader atomic.Pointer[Leader]
+	leader      atomic.Pointer[Leader]
+	roleChanged wait.Signal
 	// followedTerm is the last term in which an append from the leader was accepted.
 	followedTerm atomic.Uint64
 	// campaignTerm is that of the last campaign. Raft is a candidate for a moment before it enters the term.
@@ -135,12 +136,14 @@ func (in *instance) BecameLeader(term uint64) {
 	}
 	in.leader.Store(leader)
 	in.tasks.Go(func() { leader.run(in.check) })
+	in.roleChanged.Broadcast()
 }
 
 func (in *instance) BecameNonLeader() {
 	if leader := in.leader.Swap(nil); leader != nil {
 		leader.cancel()
 	}
+	in.roleChanged.Broadcast()
 }
 
 func (in *instance) SetVote(vote raftnode.Vote) { in.hard.update(func(h *hardState) { h.vote = vote }) }

@@ -124,6 +124,12 @@ func (n *lazyNode) IsCandidate() bool {
 	return node != nil && node.IsCandidate()
 }
 
+// IsFollower is true of a sleeping leader too.
+func (n *lazyNode) IsFollower() bool {
+	node := n.awake.Load()
+	return node == nil || node.IsFollower()
+}
+
 // CommitIndex starts from 0 each time that the Node wakes.
 func (n *lazyNode) CommitIndex() uint64 {
 	if node := n.awake.Load(); node != nil {
