@@ -49,6 +49,8 @@ type instance struct {
 	followedTerm atomic.Uint64
 	// campaignTerm is that of the last campaign. Raft is a candidate for a moment before it enters the term.
 	campaignTerm atomic.Uint64
+	// voteRequests counts the calls of RequestVote that are under way. One may outlast its election.
+	voteRequests atomic.Int32
 	// change is the latest membership entry, or nil if that is known to be committed.
 	change atomic.Pointer[membershipChange]
 }
@@ -218,11 +220,8 @@ func (in *instance) Replicate(to statemachine.Member, term, next uint64) (raftno
 }
 
 func (in *instance) RequestVote(to statemachine.Member, term uint64, last segment.Position) (raftnode.VoteResponse, error) {
-	// The node cannot stop until this returns, and a proposal would wait for that.
-	if !in.node.holdIfAwake() {
-		return raftnode.VoteResponse{}, raftnode.ErrStopped
-	}
-	defer in.node.release()
+	in.voteRequests.Add(1)
+	defer in.voteRequests.Add(-1)
 	// The term must be durable, so that a restart cannot campaign in it with another log.
 	// The candidate's vote for itself is synced before it writes as leader.
 	if err := in.check(in.hard.sync()); err != nil {

@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -29,23 +30,27 @@ const recheckAfter = 10 * time.Minute
 
 // wake starts the instance's Raft node.
 func (in *instance) wake() (node *raftnode.Node, err error) {
-	if in.ctx.Err() != nil {
-		return nil, raftnode.ErrStopped
-	}
 	in.config.Vote = in.hard.get().vote
-	if leader := in.leading(); leader != nil {
+	switch leader := in.leader.Load(); {
+	case in.ctx.Err() != nil || (leader != nil && leader.ctx.Err() != nil):
+		// A follower's node must not start while leader is set: Append would take its entries for tickets.
+		return nil, raftnode.ErrStopped
+	case leader == nil:
+		node, err = raftnode.Start(in.ctx, in.config, in)
+	case in.config.Vote.CurrentTerm != leader.term:
+		err = fmt.Errorf("the leader of term %d wakes in term %d", leader.term, in.config.Vote.CurrentTerm)
+	default:
 		in.logger.Debug("the leader wakes")
 		leader.renewFollowers()
 		node, err = raftnode.Resume(in.ctx, in.config, in)
-	} else {
-		node, err = raftnode.Start(in.ctx, in.config, in)
 	}
 	return node, in.check(err)
 }
 
 // atRest reports whether the node has nothing to do until its next message.
 func (in *instance) atRest(node *raftnode.Node) bool {
-	if in.replica.appliedIndex() != in.log.Last().Index {
+	// The node cannot stop until its requests for votes return, and a proposal would wait for that.
+	if in.replica.appliedIndex() != in.log.Last().Index || in.voteRequests.Load() > 0 {
 		return false
 	}
 	if leader := in.leading(); leader != nil {

@@ -2,6 +2,7 @@ package raftnode
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -15,7 +16,7 @@ import (
 // Resume returns a Node that leads config.Vote.CurrentTerm, in place of one that was stopped while it led
 // that term. Nothing is written or sent, and the driver hears of no change of leadership.
 //
-// The caller vouches that this process won the term and has not left it, and that the log ends at
+// The caller vouches that this process won the term and has not left it. The log must end at
 // config.Applied, an entry of that term. The other members then cannot tell the new Node from an old one that
 // was slow. It must never follow a restart: a leader sends entries before it has synced them, and one
 // that has lost some would write others with the same index and term.
@@ -23,6 +24,9 @@ import (
 // Raft can only be made a leader by an election. So it is started one term and one entry
 // back, and repeats the election and the entry against a driver that has both (behaviour 14).
 func Resume(ctx context.Context, config Config, driver Driver) (*Node, error) {
+	if last := config.Log.Last(); last != config.Applied || last.Term != config.Vote.CurrentTerm {
+		return nil, fmt.Errorf("cannot resume term %d with a log that ends at %v and is applied to %v", config.Vote.CurrentTerm, last, config.Applied)
+	}
 	r := &resumption{Driver: driver, Log: config.Log, last: config.Applied, caughtUp: make(chan struct{})}
 	config.Log = r
 	config.Vote.CurrentTerm--
