@@ -96,10 +96,11 @@ type exchange struct {
 
 // cluster is hosts of one group, on loopback.
 type cluster struct {
-	t         *testing.T
-	nodes     []*node
-	placement statemachine.Placement
-	filter    atomic.Pointer[func(exchange) (*peerpb.Reply, error)]
+	t          *testing.T
+	nodes      []*node
+	placement  statemachine.Placement
+	sleepAfter time.Duration
+	filter     atomic.Pointer[func(exchange) (*peerpb.Reply, error)]
 }
 
 // node keeps its port while it is stopped.
@@ -221,7 +222,7 @@ func (n *node) start(prepare ...func(*boot)) {
 	storage.SetSegmentBytes(segmentBytes)
 	b.group, err = b.host.Open(Spec{
 		ID: groupID, Founders: c.placement.Voters, Storage: storage, Machine: b.journal,
-		NewMachine: func() statemachine.Machine { return new(journal) }, CheckpointAfter: time.Hour,
+		NewMachine: func() statemachine.Machine { return new(journal) }, CheckpointAfter: time.Hour, SleepAfter: c.sleepAfter,
 	}, c.placement)
 	testkit.Must(c.t, err)
 	n.boot = b
