@@ -91,6 +91,23 @@ func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
 	if err != nil {
 		return nil, err
 	}
+	return c.advance(ctx, result)
+}
+
+// ReadLeased is Read into reused memory. The response's keys, values and batches are valid until release.
+func (c *Cursor) ReadLeased(ctx context.Context) (_ *api.FetchResponse, release func(), _ error) {
+	request := c.next
+	request.Leased = true
+	result, err := c.reader.Read(ctx, request)
+	if err != nil {
+		return nil, nil, err
+	}
+	lease := result.Lease // alone, so that release does not keep batches that the response leaves out
+	response, err := c.advance(ctx, result)
+	return response, lease.Release, err
+}
+
+func (c *Cursor) advance(ctx context.Context, result partition.ReadResult) (*api.FetchResponse, error) {
 	response := &api.FetchResponse{
 		NextOffset: result.Next, StartOffset: result.LogStart, EndOffset: result.HighWatermark, StableOffset: result.LastStable,
 		WatermarkMs: watermark.Optional(result.WatermarkMs),

@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/api/grpcapi/budget"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/rpccodec"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition/served"
@@ -164,19 +165,21 @@ func (f *fetchStream) sendNext(ctx context.Context, wanted *api.Subscription, cu
 		return ctx.Err()
 	}
 	defer func() { <-f.turns }()
-	response, err := budget.Build(ctx, responseBytes(f.service, wanted.GetFetch()), func() (*api.FetchStreamResponse, error) {
-		result, err := cursor.Read(ctx)
+	var costBytes int64
+	response, err := budget.Build(ctx, responseBytes(f.service, wanted.GetFetch()), func() (*rpccodec.Borrowed, error) {
+		result, release, err := cursor.ReadLeased(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return &api.FetchStreamResponse{
-			Id: wanted.GetId(), Outcome: &api.FetchStreamResponse_Result{Result: result}, CostBytes: int64(proto.Size(result)),
-		}, authorize(&sub.request, wanted.GetFetch()) // after the read, so that nothing written after a revocation is sent
+		costBytes = int64(proto.Size(result))
+		response := &api.FetchStreamResponse{Id: wanted.GetId(), Outcome: &api.FetchStreamResponse_Result{Result: result}, CostBytes: costBytes}
+		// The check comes after the read, so that nothing written after a revocation is sent.
+		return &rpccodec.Borrowed{Message: response, Return: release}, authorize(&sub.request, wanted.GetFetch())
 	})
 	if err != nil {
 		return err
 	}
-	sub.credit.Add(-response.GetCostBytes())
+	sub.credit.Add(-costBytes)
 	return f.send(response)
 }
 
@@ -185,8 +188,8 @@ func (f *fetchStream) fail(id uint64, err error) {
 	_ = f.send(&api.FetchStreamResponse{Id: id, Outcome: &api.FetchStreamResponse_Error{Error: errcode.ToProto(err)}})
 }
 
-func (f *fetchStream) send(response *api.FetchStreamResponse) error {
+func (f *fetchStream) send(response proto.Message) error {
 	f.sending.Lock()
 	defer f.sending.Unlock()
-	return f.stream.Send(response)
+	return f.stream.SendMsg(response)
 }

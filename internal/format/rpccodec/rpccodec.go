@@ -32,6 +32,11 @@ func (Codec) Marshal(v any) (mem.BufferSlice, error) {
 		return nil, fmt.Errorf("cannot encode a %T", v)
 	}
 	var e encoder
+	if borrowed, ok := m.(*Borrowed); ok {
+		m, e.borrowed = borrowed.Message, &references{whenNone: borrowed.Return}
+		e.borrowed.count.Store(1) // the encoder's own
+		defer e.borrowed.Put(nil)
+	}
 	err := e.message(m, proto.Size(m))
 	return append(e.pieces, mem.SliceBuffer(e.small)), err
 }
@@ -42,6 +47,8 @@ var sized = proto.MarshalOptions{UseCachedSize: true}
 type encoder struct {
 	pieces mem.BufferSlice
 	small  []byte // follows the pieces
+	// borrowed is nil unless the message is a Borrowed.
+	borrowed *references
 }
 
 func (e *encoder) message(m proto.Message, size int) (err error) {
@@ -85,7 +92,11 @@ func (e *encoder) field(field protoreflect.FieldDescriptor, value protoreflect.V
 		return nil
 	}
 	e.small = protowire.AppendVarint(e.small, uint64(len(data)))
-	e.pieces, e.small = append(e.pieces, mem.SliceBuffer(e.small), mem.SliceBuffer(data)), nil
+	var piece mem.Buffer = mem.SliceBuffer(data)
+	if e.borrowed != nil {
+		piece = e.borrowed.add(data)
+	}
+	e.pieces, e.small = append(e.pieces, mem.SliceBuffer(e.small), piece), nil
 	return nil
 }
 
