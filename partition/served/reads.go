@@ -6,6 +6,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/forward"
 )
@@ -73,24 +74,41 @@ type Opened struct {
 	Err   error
 }
 
-// OpenAll is for clients that find the leader themselves, and read many partitions in
-// one request. It takes the barriers all at once, so that their rounds share messages.
+// OpenAll is for clients that find the leader themselves, and read many partitions in one request. They share one barrier.
 func (s *Reads) OpenAll(ctx context.Context, partitions []metadata.TopicPartition) []Opened {
 	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
 	defer cancel()
 	failures, opened := &s.Host.Counters().FetchErrors, make([]Opened, len(partitions))
 	topics, errs := s.Metadata.FindAll(ctx, partitions)
-	forward.Each(partitions, func(i int, named metadata.TopicPartition) {
-		o := &opened[i]
-		o.Topic, o.Err = topics[i], errs[i]
-		var p *Partition
-		if o.Err == nil {
-			p, o.Err = s.terms.Leader(ctx, o.Topic.GroupID(named.Partition))
+
+	// Only a partition that has no ready leader here takes a goroutine, in which to wait for one.
+	led := make([]*Partition, len(partitions))
+	var unready []int
+	for i, named := range partitions {
+		if errs[i] == nil {
+			led[i] = s.terms.Leading(topics[i].GroupID(named.Partition))
+			if led[i] == nil {
+				unready = append(unready, i)
+			}
 		}
-		if o.Err == nil {
-			o.Reader, o.Err = p.openReader(ctx, failures)
-		}
-		o.Err = countFailure(ctx, failures, o.Err)
+	}
+	forward.Each(unready, func(_, i int) {
+		led[i], errs[i] = s.terms.Leader(ctx, topics[i].GroupID(partitions[i].Partition))
 	})
+
+	terms, places := make([]*forward.Term[*partition.Partition], 0, len(led)), make([]int, 0, len(led))
+	for i, p := range led {
+		if p != nil {
+			terms, places = append(terms, p.leader), append(places, i)
+		}
+	}
+	for j, err := range forward.ReadEach(ctx, terms, func(j int, state *partition.Partition) {
+		opened[places[j]].Reader = &Reader{led[places[j]], state, failures}
+	}) {
+		errs[places[j]] = err
+	}
+	for i := range opened {
+		opened[i].Topic, opened[i].Err = topics[i], countFailure(ctx, failures, errs[i])
+	}
 	return opened
 }
