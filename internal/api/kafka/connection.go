@@ -126,6 +126,7 @@ func (c *connection) serve(ctx context.Context, cancel context.CancelCauseFunc) 
 			if c.unanswered.Add(-1) == 0 && c.dismissal.begun.Load() {
 				c.endAnswers()
 			}
+			c.readAhead()
 		}
 		c.dismissal.stopTimer()
 		c.endSession()

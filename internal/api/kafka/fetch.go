@@ -37,6 +37,7 @@ type fetching struct {
 }
 
 func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *kmsg.FetchResponse) {
+	began := time.Now()
 	maxWait := min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait)
 	if request.MinBytes <= 0 {
 		maxWait = 0
@@ -71,6 +72,7 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 	for _, r := range answers {
 		r.answered()
 	}
+	f.planAhead(began)
 	c.conn.endFetch(f.session, f.named)
 }
 
@@ -144,7 +146,8 @@ func (p *readPermission) check(topic string) error {
 // readAll reads what is there. The result is urgent if waiting could not improve it. Without
 // memory it reads nothing: a working client then asks again, and a stalled one has left the queue.
 func (f *fetching) readAll(ctx context.Context) (urgent bool) {
-	asked := false
+	ahead, asked := f.session.claimAhead(), false
+	defer ahead.drop()
 	for _, r := range f.session.active {
 		if r.look() && r.Err == nil {
 			if !asked {
@@ -152,7 +155,7 @@ func (f *fetching) readAll(ctx context.Context) (urgent bool) {
 				asked = true
 			}
 			if f.response.Shared() {
-				f.bytes += r.read(ctx, f.maxBytes-f.bytes, f.bytes == 0)
+				f.bytes += r.read(ctx, ahead, f.maxBytes-f.bytes, f.bytes == 0)
 			}
 		}
 		urgent = urgent || r.Err != nil || r.hasMore()

@@ -71,15 +71,21 @@ func (r *read) hasMore() bool {
 
 func (r *read) boundsMoved() bool { return r.result.Offsets != r.told }
 
-// read lets only the first batch of a response exceed the limits, so that a consumer is never stuck behind one (KIP-74).
-func (r *read) read(ctx context.Context, roomBytes int, first bool) (bytes int) {
+// within returns the read that fits into the rest of a response, and whether that is worth making.
+// One that has no room for a batch like the last would be in vain, and go to the disk again for the next response.
+func (r *read) within(roomBytes int) (_ partition.ReadRequest, fits bool) {
 	request := r.request
 	request.MaxBytes, request.Leased = min(request.MaxBytes, roomBytes), true
-	// A batch like the last would be read in vain, and from the disk again for the next response.
-	if !first && request.MaxBytes < max(r.lastBatchBytes, 1) {
+	return request, request.MaxBytes >= max(r.lastBatchBytes, 1)
+}
+
+// read lets only the first batch of a response exceed the limits, so that a consumer is never stuck behind one (KIP-74).
+func (r *read) read(ctx context.Context, ahead *readAhead, roomBytes int, first bool) (bytes int) {
+	request, fits := r.within(roomBytes)
+	if !first && !fits {
 		return 0
 	}
-	result, err := r.Read(ctx, request)
+	result, err := ahead.read(ctx, r, request)
 	r.Err, bytes = err, result.Bytes()
 	if len(result.Batches) > 0 {
 		r.lastBatchBytes = len(result.Batches[len(result.Batches)-1].Data)

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -52,6 +53,13 @@ type fetchSession struct {
 	// Each of the others is at the end that the client last heard, or else in news.
 	active []*read
 	news   news
+
+	// unwritten says that a response is on its way to the socket, and writtenAt is when the last got there.
+	unwritten bool
+	writtenAt time.Time
+	// aheadBytes is how much to read into ahead after that.
+	aheadBytes int
+	ahead      *readAhead
 }
 
 // news has the partitions that have changed since they were last looked at.
@@ -166,6 +174,7 @@ func (c *connection) endSession() {
 			r.unwatch()
 		}
 	}
+	c.session.claimAhead().drop()
 	c.server.sessionBytes.Release(c.session.heldBytes)
 	c.session = nil
 }

@@ -50,8 +50,8 @@ type limits struct {
 	// requestBytes and elements are shared by the requests that have not been answered,
 	// and responseBytes by the responses that have not been written to their clients.
 	requestBytes, elements, responseBytes admit.Limits
-	// sessionBytes is shared by the fetch sessions.
-	sessionBytes int64
+	// sessionBytes is shared by the fetch sessions, and aheadBytes by what they read ahead.
+	sessionBytes, aheadBytes int64
 	// login closes a connection that has not logged in, and idle one that has no request in progress.
 	login, idle time.Duration
 	// stall closes one that takes this long over progressBytes of a request, and unread of a response.
@@ -69,6 +69,7 @@ var defaultLimits = limits{
 	elements:      admit.Limits{Line: 4 * maxElements, Express: 4 * maxElements, ExpressTimeout: time.Second},
 	responseBytes: admit.Limits{Line: 24 << 20, Express: 20 << 20, Spare: 12 << 20, ExpressTimeout: time.Second},
 	sessionBytes:  32 << 20,
+	aheadBytes:    4 * maxFetchBytes,
 	login:         10 * time.Second, idle: 10 * time.Minute, stall: 15 * time.Second, unread: 5 * time.Minute,
 	dismissal: maxRequestTimeout + time.Second,
 }
@@ -79,7 +80,7 @@ type Server struct {
 	limits   limits
 	handlers map[int16]handler
 
-	connections, sessionBytes *semaphore.Weighted
+	connections, sessionBytes, aheadBytes *semaphore.Weighted
 	// A request borrows from these in this order, so they cannot deadlock.
 	requests, elements, responses *admit.Pool
 	limiter                       *admit.Limiter
@@ -92,8 +93,8 @@ func newServer(config Config, l limits) *Server {
 	limiter := admit.NewLimiter()
 	return &Server{
 		config: config, limits: l, handlers: handlersByKey(), connections: semaphore.NewWeighted(int64(l.connections)), limiter: limiter,
-		sessionBytes: semaphore.NewWeighted(l.sessionBytes),
-		requests:     limiter.NewPool(l.requestBytes), elements: limiter.NewPool(l.elements), responses: limiter.NewPool(l.responseBytes),
+		sessionBytes: semaphore.NewWeighted(l.sessionBytes), aheadBytes: semaphore.NewWeighted(l.aheadBytes),
+		requests: limiter.NewPool(l.requestBytes), elements: limiter.NewPool(l.elements), responses: limiter.NewPool(l.responseBytes),
 	}
 }
 
