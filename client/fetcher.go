@@ -21,6 +21,12 @@ const (
 	readAheadBytes   = 16 << 20
 	minCreditBytes   = 4 << 10
 	maxResponseBytes = 1 << 20
+
+	// At its end, a partition has credit for up to maxSpareResponses like its last, each of up to
+	// spareResponseBytes. It has no more than the caller would get through, for all partitions, in spareTime.
+	maxSpareResponses  = 16
+	spareResponseBytes = 4 << 10
+	spareTime          = 20 * time.Millisecond
 )
 
 var errNoLeader = errors.New("it has no leader")
@@ -35,6 +41,7 @@ var errNoLeader = errors.New("it has no leader")
 // A partition gets no more credit than its backlog needs, and at its end only enough for one
 // response. With more, its leader would send each append by itself, and a caller with a cost for each
 // batch, such as a commit, would fall behind. This way what is appended meanwhile comes in one piece.
+// Only a caller that has been quick gets more, which spares it and the leader a message for each response.
 type fetcher struct {
 	client    *Client
 	router    *router
@@ -56,6 +63,27 @@ type fetcher struct {
 	// waited is the time spent in next. Timeouts use it, so that a slow consumer
 	// is not mistaken for a slow broker.
 	waited time.Duration
+	pace   pace
+}
+
+// pace is how long the caller takes over a fetch, on average.
+type pace struct {
+	perFetch time.Duration
+	// lastAt and lastWaited are the time, and the fetcher's waited clock, at the last fetch.
+	lastAt     time.Time
+	lastWaited time.Duration
+}
+
+func (p *pace) noteFetch(now time.Time, waited time.Duration) {
+	// One long pause counts for no more than it takes to end the spare credit.
+	busy := min(now.Sub(p.lastAt)-(waited-p.lastWaited), 8*spareTime)
+	p.perFetch += (busy - p.perFetch) / 8
+	p.lastAt, p.lastWaited = now, waited
+}
+
+// spareResponses is how many each partition may send unasked.
+func (p *pace) spareResponses(partitions int) int64 {
+	return min(int64(spareTime/max(p.perFetch*time.Duration(partitions), 1)), maxSpareResponses)
 }
 
 // cursor is the position of a fetcher in one partition.
@@ -69,6 +97,7 @@ type cursor struct {
 	creditBytes int64
 	// backlog is how many offsets the leader held beyond its last response, and offsetBytes what each took in that.
 	backlog, offsetBytes int64
+	responseBytes        int64 // what that response cost
 
 	// trouble is why the partition is not being served, and nil while it is.
 	trouble      error
@@ -186,8 +215,9 @@ func (f *fetcher) askForMore(tp TopicPartition) (backlog int64) {
 // It waits until half of the credit is spent, which spares a message for most responses.
 func (f *fetcher) topUp(c *cursor) {
 	backlogBytes := min(c.backlog, 2*readAheadBytes) * c.offsetBytes
-	if want := min(backlogBytes/2+1, f.share()); c.creditBytes <= want/2 {
-		c.link.post(&pb.FetchStreamRequest{Credit: []*pb.Credit{{Id: c.id, Bytes: want - c.creditBytes}}})
+	spareBytes := f.pace.spareResponses(len(f.cursors)) * min(c.responseBytes, spareResponseBytes)
+	if want := min(max(backlogBytes/2, spareBytes)+1, f.share()); c.creditBytes <= want/2 {
+		c.link.grant(&pb.Credit{Id: c.id, Bytes: want - c.creditBytes})
 		c.creditBytes = want
 	}
 }
@@ -250,10 +280,11 @@ func (f *fetcher) handle(e linkEvent, waited time.Duration) (*completedFetch, er
 
 	first := c.trouble != nil
 	c.trouble = nil
-	c.creditBytes -= e.response.GetCostBytes()
+	c.responseBytes = e.response.GetCostBytes()
+	c.creditBytes -= c.responseBytes
 	visible := f.isolation.visibleEnd(PartitionOffsets{StableOffset: result.GetStableOffset(), EndOffset: result.GetEndOffset()})
 	c.backlog = max(visible-result.GetNextOffset(), 0)
-	c.offsetBytes = e.response.GetCostBytes() / max(result.GetNextOffset()-c.offset, 1)
+	c.offsetBytes = c.responseBytes / max(result.GetNextOffset()-c.offset, 1)
 	if !first && result.GetIdle() == c.idle && result.GetNextOffset() <= c.offset {
 		f.topUp(c)
 		return nil, nil
@@ -264,6 +295,7 @@ func (f *fetcher) handle(e linkEvent, waited time.Duration) (*completedFetch, er
 		fetched: watermark.Partition{Ms: watermark.FromOptional(result.WatermarkMs), Idle: result.GetIdle()},
 	}
 	c.offset, c.idle = cf.to, result.GetIdle()
+	f.pace.noteFetch(time.Now(), f.waited)
 	return cf, nil
 }
 

@@ -246,3 +246,31 @@ func TestAFetcherDropsWhatItFetchedBeforeASeekOrARemoval(t *testing.T) {
 	cluster.append(1, encode("x"))
 	wantSpan(1, 0)
 }
+
+func TestOnlyAQuickCallerLetsTheLeaderSendAheadAtTheEnd(t *testing.T) {
+	for name, tc := range map[string]struct {
+		perRecord   time.Duration
+		least, most int
+	}{"quick": {0, maxSpareResponses / 2, maxSpareResponses + 1}, "slow": {2 * spareTime, 1, 1}} {
+		t.Run(name, func(t *testing.T) {
+			virtual.Test(t, func(t *testing.T) {
+				f, data := newFakeCluster(t, 1, 1), encode("a")
+				r := follow(t, f.client(t, 0), ReadConfig{Topic: "t"})
+				const read = 60
+				for range read {
+					f.append(0, data)
+					r.want("a")
+					time.Sleep(tc.perRecord)
+				}
+				f.append(0, slices.Repeat([][]byte{data}, 4*maxSpareResponses)...)
+				time.Sleep(time.Second)
+				var ahead int
+				f.do(func() { ahead = f.fetchedBytes/len(data) - read })
+				if ahead < tc.least || ahead > tc.most {
+					t.Errorf("the leader sent %d responses ahead, want %d to %d", ahead, tc.least, tc.most)
+				}
+				r.want(slices.Repeat([]string{"a"}, 4*maxSpareResponses)...)
+			})
+		})
+	}
+}

@@ -63,6 +63,18 @@ func (l *fetchLink) post(req *pb.FetchStreamRequest) {
 	wait.Notify(l.posted)
 }
 
+// grant adds credit to the last request if that is unsent. A broker takes a request's credit after the rest of it.
+func (l *fetchLink) grant(credit *pb.Credit) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.outbox) == 0 {
+		l.outbox = append(l.outbox, new(pb.FetchStreamRequest))
+		wait.Notify(l.posted)
+	}
+	last := l.outbox[len(l.outbox)-1]
+	last.Credit = append(last.Credit, credit)
+}
+
 // send ends when the stream does.
 func (l *fetchLink) send(ctx context.Context, stream pb.BrokerService_FetchStreamClient) {
 	for {
