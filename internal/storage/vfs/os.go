@@ -30,6 +30,11 @@ func openFile(path string, mode Mode) (*os.File, error) {
 		flags = os.O_RDWR
 	case Create:
 		flags = os.O_RDWR | os.O_CREATE | os.O_TRUNC
+	case Direct:
+		if file, err := os.OpenFile(path, os.O_RDWR|directFlag, 0); !errors.Is(err, unix.EINVAL) {
+			return file, err
+		}
+		flags = os.O_RDWR
 	}
 	return os.OpenFile(path, flags, filePermissions)
 }

@@ -4,6 +4,8 @@ package vfs
 
 import "golang.org/x/sys/unix"
 
+const directFlag = 0
+
 func (f osFile) WriteUncached(buffers [][]byte, offset int64) error {
 	return f.WriteAt(buffers, offset)
 }

@@ -17,6 +17,9 @@ const (
 	ReadWrite
 	// Create is ReadWrite on a file that is created, or emptied if it exists.
 	Create
+	// Direct is ReadWrite past the page cache, where the system allows that. Each write is then of whole
+	// 4 KiB blocks, both in memory and in the file, or fails with EINVAL. It still needs a Sync.
+	Direct
 )
 
 // FS is a file system. A name that is created, renamed or removed is durable

@@ -23,6 +23,10 @@ func (f *FS) open(path string, mode vfs.Mode) (*file, error) {
 		op = OpCreate
 	}
 	opened := &file{fs: f, path: path, writeUnit: 1}
+	if mode == vfs.Direct {
+		// The medium is also read and written at any offset, to undo edits.
+		mode, opened.writeUnit = vfs.ReadWrite, sectorBytes
+	}
 	if err := f.do(op, path, func() error { return opened.open(mode) }); err != nil {
 		if opened.real != nil {
 			err = errors.Join(err, opened.real.Close())
