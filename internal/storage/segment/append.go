@@ -66,7 +66,7 @@ func (l *Log) appendToActive(entries []Entry) error {
 	}
 	kept := false
 	if err = l.pool.bulk.write(file, buffers, l.active.end.offset); err == nil {
-		kept, err = l.publish(entries, file)
+		kept, err = l.publish(entries, buffers, file)
 	}
 	if !kept {
 		l.pool.files.release(file)
@@ -76,7 +76,7 @@ func (l *Log) appendToActive(entries []Entry) error {
 
 // publish shows written entries to readers and syncers. It reports whether it
 // kept the caller's use of file.
-func (l *Log) publish(entries []Entry, file *handle) (kept bool, err error) {
+func (l *Log) publish(entries []Entry, frames [][]byte, file *handle) (kept bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.failure != nil {
@@ -88,12 +88,13 @@ func (l *Log) publish(entries []Entry, file *handle) (kept bool, err error) {
 		l.active.add(l.active.end, e.frameBytes())
 	}
 	l.pool.tail.add(&l.cached, entries)
+	l.recent.add(frames, l.active.end.offset)
 	if l.unsynced != nil {
 		return false, nil
 	}
 	l.unsynced = file
 	// The log keeps the error of an early sync for its own next call.
-	l.pool.files.setFlush(file, func() { _ = l.syncAll() })
+	l.pool.files.setFlush(file, func() { _ = l.flushTo(maxIndex) })
 	return true, nil
 }
 

@@ -39,7 +39,9 @@ func (l *Log) saveCheckpoint(cp Checkpoint) error {
 	case int64(len(cp.State))+int64(len(cp.Lookup)) > math.MaxUint32:
 		return errors.New("the checkpoint is larger than 4 GiB")
 	}
-	if err := l.SyncTo(cp.Index); err != nil {
+	// The journal will not do: a checkpoint that its segment is too short for costs the whole log.
+	if err := l.flushTo(cp.Index); err != nil {
+		l.settle()
 		return err
 	}
 	v := l.view(cp.Index)

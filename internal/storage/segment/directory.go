@@ -14,7 +14,9 @@ import (
 )
 
 const (
-	baseName      = "base"
+	baseName = "base"
+	// lostName is an empty file, which says that entries past the last may have been lost with the journal.
+	lostName      = "lost"
 	segmentSuffix = ".log"
 	sidecarSuffix = ".ckpt"
 	nameDigits    = 20
@@ -27,6 +29,9 @@ type directory struct {
 }
 
 func (d directory) join(name string) string { return filepath.Join(d.path, name) }
+
+// name is what the journal knows the log by.
+func (d directory) name() string { return filepath.Base(d.path) }
 
 func segmentName(first uint64) string { return fmt.Sprintf("%0*d%s", nameDigits, first, segmentSuffix) }
 func sidecarName(first uint64) string { return fmt.Sprintf("%0*d%s", nameDigits, first, sidecarSuffix) }
@@ -52,8 +57,12 @@ func (d directory) remove(path string) error {
 }
 
 // createSegment durably creates an empty segment file.
-func (d directory) createSegment(first uint64) error {
-	file, err := d.fs.Open(d.segmentPath(first), vfs.Create)
+func (d directory) createSegment(first uint64) error { return d.createEmpty(d.segmentPath(first)) }
+
+func (d directory) markLost() error { return d.createEmpty(d.join(lostName)) }
+
+func (d directory) createEmpty(path string) error {
+	file, err := d.fs.Open(path, vfs.Create)
 	if err != nil {
 		return err
 	}
@@ -119,6 +128,11 @@ func (d directory) finishWipe(base Checkpoint, salt uint32) error {
 	}
 	if err := d.sweep(names, maxIndex); err != nil {
 		return err
+	}
+	if slices.Contains(names, lostName) {
+		if err := d.remove(d.join(lostName)); err != nil {
+			return err
+		}
 	}
 	return d.startAfter(base, salt)
 }

@@ -64,10 +64,14 @@ type Log struct {
 	// uncached is how far Uncache last went.
 	uncached mark
 
-	// synced follows the last durable entry. It lies in the active segment.
-	synced    mark
-	syncing   bool
-	syncEnded sync.Cond
+	// synced follows the last durable entry, and flushed the last that is durable without the
+	// journal. flushed <= synced <= active.end, and all lie in the active segment.
+	synced, flushed mark
+	// recent is what the journal would be given next.
+	recent recentFrames
+	// A sync of the file and a commit to the journal may overlap, but not two of either.
+	syncing, committing bool
+	syncEnded           sync.Cond
 	// unsynced keeps the active file open while it has unsynced writes, so
 	// that the kernel reports a failure to write them back.
 	unsynced *handle
@@ -103,7 +107,8 @@ func (l *Log) startAfterLocked(base Checkpoint, salt uint32) {
 // activateLocked makes appends go to the end of a segment that is all durable.
 func (l *Log) activateLocked(segment *residentSegment) {
 	l.active, l.resident[segment.first()] = segment, segment
-	l.synced, l.writtenBytes = segment.end, segment.end.offset
+	l.synced, l.flushed, l.writtenBytes = segment.end, segment.end, segment.end.offset
+	l.recent = recentFrames{from: segment.end.offset}
 }
 
 func (l *Log) invalidateReadsLocked() {

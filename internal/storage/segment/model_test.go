@@ -5,8 +5,10 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
 
+	"github.com/millpond-log/millpond/internal/storage/journal"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 )
@@ -68,6 +70,9 @@ type world struct {
 	disk         *faultfs.FS
 	pool         *Pool
 	log          *Log
+	// journalled says that the pool has a journal, and required that this has been started.
+	journalled, required bool
+	journal              *journal.Journal
 	// term is new after every loss of entries, so that no two entries are alike.
 	term uint64
 	// lossPending says that a lost tail is still on disk.
@@ -81,6 +86,36 @@ func (w *world) boot(device *faultfs.Disk) {
 	w.device, w.disk = device, device.Boot()
 	w.config.FS = w.disk
 	w.pool = NewPool(w.config)
+}
+
+const journalDir = "/journal"
+
+// openJournal follows each new pool. Its files are small, so that they fill up.
+func (w *world) openJournal() (err error) {
+	if !w.journalled {
+		return nil
+	}
+	w.journal, err = w.pool.OpenJournal(filepath.Dir(w.path), journal.Config{Dir: journalDir, Required: w.required, MaxFileBytes: 16 << 10})
+	return err
+}
+
+// startJournal opens the journal on a new disk, and puts it to use.
+func (w *world) startJournal() {
+	w.t.Helper()
+	testkit.Must(w.t, w.openJournal())
+	testkit.Must(w.t, w.recycle())
+}
+
+func (w *world) recycle() error {
+	if !w.journalled {
+		return nil
+	}
+	return w.step(func(*model) {}, func() error {
+		return w.journal.Recycle(func() error {
+			w.required = true
+			return nil
+		})
+	})
 }
 
 func (w *world) step(expect func(*model), do func() error) error {
@@ -204,6 +239,10 @@ func (w *world) restart() error {
 		killed := w.log
 		defer killed.abandon()
 		w.pool = NewPool(w.config)
+		if err := w.openJournal(); err != nil {
+			w.log = nil
+			return err
+		}
 		l, recovery, err := w.pool.Open(w.path)
 		w.adopt(l)
 		if err == nil && (recovery.Loss != nil) != w.lossPending {
@@ -253,17 +292,27 @@ func (w *world) recoverFromKill() {
 // recover cuts the power if it is still on, and boots.
 func (w *world) recover() {
 	w.t.Helper()
+	nothingUnsynced := !w.disk.IsCut() && w.log != nil && w.log.Synced() == w.log.Last().Index && !w.lossPending
 	testkit.Must(w.t, w.disk.PowerCut())
 	w.close()
 	w.boot(w.device.Clone()) // which has none of the faults
 	w.reopen()
+	if nothingUnsynced && w.lossPending {
+		w.t.Fatalf("a power cut with nothing unsynced was reported as a loss")
+	}
 }
 
 // reopen checks that everything synced has survived and nothing was invented.
 func (w *world) reopen() {
 	w.t.Helper()
 	w.term++
-	report, inspectErr := Inspect(w.device.Raw(), w.path)
+	held, err := journal.Read(w.device.Raw(), journalDir, w.required)
+	testkit.Must(w.t, err)
+	if held[0].Damaged || held[1].Damaged || held[0].Incomplete || held[1].Incomplete {
+		w.t.Fatalf("a crash passes for damage to the journal")
+	}
+	report, inspectErr := Inspect(Overlay(w.device.Raw(), filepath.Dir(w.path), held[:]), w.path)
+	testkit.Must(w.t, w.openJournal())
 	l, recovery, err := w.pool.Open(w.path)
 	if errors.Is(err, fs.ErrNotExist) && (!w.before.exists || !w.after.exists) {
 		w.before, w.after = model{}, model{}

@@ -24,6 +24,8 @@ type Loss struct {
 	Through Position
 	// Synced says that the damage hit synced data, so a power cut cannot explain it.
 	Synced bool
+	// Presumed says that no frame is damaged, but the journal is, and may have held more entries.
+	Presumed bool
 }
 
 // Open recovers the log in dir, reading only what follows its newest valid
@@ -39,6 +41,9 @@ func (p *Pool) Open(dir string) (*Log, Recovery, error) {
 }
 
 func (p *Pool) open(d directory) (*Log, Recovery, error) {
+	if err := p.restore(d); err != nil {
+		return nil, Recovery{}, err
+	}
 	base, err := d.readBase()
 	if err != nil {
 		return nil, Recovery{}, err

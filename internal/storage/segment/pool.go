@@ -11,7 +11,9 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/millpond-log/millpond/internal/storage/journal"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 const (
@@ -45,6 +47,9 @@ type Pool struct {
 	// suspects holds the directories where the page cache may show bytes that
 	// a failed sync left off the disk.
 	suspects sync.Map
+	// journal is nil if each log syncs its own file.
+	journal   *journal.Journal
+	redoLocks [64]wait.Lock
 }
 
 // NewPool returns a pool with the given bounds.
@@ -113,6 +118,9 @@ func (p *Pool) Remove(dir string) error {
 }
 
 func (p *Pool) remove(d directory) error {
+	lock := p.redoLock(d)
+	lock.Lock()
+	defer lock.Unlock()
 	if exists, err := p.fs.Exists(d.path); !exists {
 		return err
 	}

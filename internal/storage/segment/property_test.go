@@ -7,6 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/millpond-log/millpond/internal/storage/journal"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 )
@@ -15,7 +16,7 @@ import (
 func TestRandomHistoriesWithPowerCutsMatchTheModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := &world{
-			t: t, path: "/log",
+			t: t, path: "/log", journalled: rapid.IntRange(0, 3).Draw(t, "journalled") > 0,
 			segmentBytes: rapid.SampledFrom([]int64{1, 3000, 200_000}).Draw(t, "segmentBytes"),
 			config: PoolConfig{
 				MaxOpenFiles:   rapid.IntRange(1, 4).Draw(t, "maxOpenFiles"),
@@ -23,6 +24,7 @@ func TestRandomHistoriesWithPowerCutsMatchTheModel(t *testing.T) {
 			},
 		}
 		w.boot(faultfs.NewDisk(rapid.Uint64().Draw(t, "seed")))
+		w.startJournal()
 		defer w.close()
 		for range rapid.IntRange(10, 60).Draw(t, "steps") {
 			cut := rapid.IntRange(0, 7).Draw(t, "cut") == 7
@@ -49,11 +51,19 @@ func (w *world) randomStep(t *rapid.T) error {
 	sizes := rapid.OneOf(rapid.IntRange(0, 1500), rapid.SampledFrom([]int{0, 20_000, 70_000}))
 	switch rapid.SampledFrom([]string{
 		"append", "append", "checkpoint", "sync", "truncate", "drop", "roll", "append", "term", "restart", "reset", "create", "remove",
+		"append and sync", "append and sync", "recycle",
 	}).Draw(t, "step") {
 	case "term":
 		w.term++
 	case "sync":
 		return w.sync(index(0, m.lastIndex()+1))
+	case "append and sync":
+		if err := w.append(sizes.Draw(t, "size")); err != nil {
+			return err
+		}
+		return w.sync(maxIndex)
+	case "recycle":
+		return w.recycle()
 	case "roll":
 		return w.roll()
 	case "truncate":
@@ -124,26 +134,70 @@ func TestAPowerCutOrKillAtEveryStepKeepsWhatWasSynced(t *testing.T) {
 		"remove":                   (*world).remove,
 	}
 	for name, operation := range operations {
-		t.Run(name, func(t *testing.T) {
-			for call, finished := 1, false; !finished; call++ {
-				for i := range 12 {
-					seed := uint64(100*call + i)
-					w := &world{t: labelled{t, fmt.Sprintf("call %d, seed %d", call, seed)}, path: "/logs/log", segmentBytes: 2500}
-					w.boot(faultfs.NewDisk(seed))
-					prepare(w)
-					if i%3 == 0 {
-						w.killAtCall(call)
-						_ = operation(w)
-						w.recoverFromKill()
-					} else {
-						w.disk.PowerCutAtCall(call)
-						finished = operation(w) == nil
-						w.recover()
-					}
-					w.goOn()
-				}
+		t.Run(name, func(t *testing.T) { crashAtEveryStep(t, false, prepare, operation) })
+	}
+}
+
+func TestAPowerCutOrKillAtEveryStepKeepsWhatOnlyTheJournalHas(t *testing.T) {
+	// Each operation starts from entries 11 to 19 in the segments 11 and 14, with the first checkpointed.
+	// Entries 14 to 17 fill the journal's first file, 18 is in its second, and 19 is not synced.
+	prepare := func(w *world) {
+		testkit.Must(w.t, w.create(10), w.append(900, 900, 900), w.roll(), w.checkpoint(13))
+		for range 5 {
+			testkit.Must(w.t, w.append(300), w.sync(maxIndex))
+		}
+		testkit.Must(w.t, w.append(300))
+		held, err := journal.Read(w.device.Raw(), journalDir, true)
+		if err != nil || len(held[0].Records["log"]) != 4 || len(held[1].Records["log"]) != 1 {
+			w.t.Fatalf("the journal holds %+v, %v", held, err)
+		}
+	}
+	inTurn := func(steps ...func(*world) error) func(*world) error {
+		return func(w *world) (err error) {
+			for i := 0; i < len(steps) && err == nil; i++ {
+				err = steps[i](w)
 			}
-		})
+			return err
+		}
+	}
+	commit := func(w *world) error { return w.sync(maxIndex) }
+	// The new entry lies where an old one did, and only its segment is synced.
+	overwrite := inTurn(func(w *world) error { return w.append(journal.MaxRecordBytes) }, commit)
+	operations := map[string]func(*world) error{
+		"commit":     commit,
+		"recycle":    inTurn((*world).recycle, commit),
+		"large":      overwrite,
+		"checkpoint": func(w *world) error { return w.checkpoint(18) },
+		"truncate":   inTurn(func(w *world) error { return w.truncate(16) }, overwrite),
+		"reset":      inTurn(func(w *world) error { return w.reset(13) }, overwrite),
+		"create":     inTurn(func(w *world) error { return w.create(13) }, overwrite),
+		"remove":     (*world).remove,
+		"replay":     (*world).restart,
+	}
+	for name, operation := range operations {
+		t.Run(name, func(t *testing.T) { crashAtEveryStep(t, true, prepare, operation) })
+	}
+}
+
+func crashAtEveryStep(t *testing.T, journalled bool, prepare func(*world), operation func(*world) error) {
+	for call, finished := 1, false; !finished; call++ {
+		for i := range 12 {
+			seed := uint64(100*call + i)
+			w := &world{t: labelled{t, fmt.Sprintf("call %d, seed %d", call, seed)}, path: "/logs/log", segmentBytes: 2500, journalled: journalled}
+			w.boot(faultfs.NewDisk(seed))
+			w.startJournal()
+			prepare(w)
+			if i%3 == 0 {
+				w.killAtCall(call)
+				_ = operation(w)
+				w.recoverFromKill()
+			} else {
+				w.disk.PowerCutAtCall(call)
+				finished = operation(w) == nil && !w.disk.IsCut()
+				w.recover()
+			}
+			w.goOn()
+		}
 	}
 }
 

@@ -1,11 +1,15 @@
 package segment
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 )
+
+// unknownEnd is where a loss ends when nothing bounds it.
+var unknownEnd = Position{Term: math.MaxUint64, Index: math.MaxUint64}
 
 // findings is what reading a log's files revealed.
 type findings struct {
@@ -39,6 +43,11 @@ func (p *Pool) load(d directory, base *sidecar, names []string) (*Log, findings,
 	if err != nil {
 		l.forgetFiles(l.id)
 		return nil, findings{}, err
+	}
+	if slices.Contains(names, lostName) {
+		found.Loss = &Loss{Through: unknownEnd, Synced: found.Loss != nil && found.Loss.Synced, Presumed: found.Loss == nil}
+		l.lost = cmp.Or(l.lost, &lostTail{})
+		l.lost.marked = true
 	}
 	return l, found, nil
 }
@@ -151,7 +160,7 @@ func (l *Log) measureLoss(later []uint64) (*Loss, error) {
 		}
 	}
 	if !endIsKnown {
-		loss.Through = Position{Term: math.MaxUint64, Index: math.MaxUint64}
+		loss.Through = unknownEnd
 	}
 	return loss, nil
 }

@@ -4,7 +4,6 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"maps"
-	"math"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -17,8 +16,6 @@ const (
 	smallPayload = 20
 	smallFrame   = headerBytes + smallPayload
 )
-
-var unknownEnd = Position{Term: math.MaxUint64, Index: math.MaxUint64}
 
 func (f *fixture) wantRecovered(last uint64, want *Loss) {
 	f.t.Helper()

@@ -2,12 +2,12 @@ package segment
 
 import (
 	"fmt"
-	"math"
 	"time"
 )
 
 // SyncTo returns once the entries up to index, or all if there are fewer, are
 // durable. Concurrent callers share one sync, which blocks neither Append nor Read.
+// If there is little to sync, it is a commit to the journal, which other logs share too.
 func (l *Log) SyncTo(index uint64) error {
 	err := l.syncTo(index)
 	if err != nil {
@@ -23,8 +23,20 @@ func (l *Log) Synced() uint64 {
 	return l.synced.index - 1
 }
 
-// syncAll, under writeMu, also ensures that no sync runs until the next append.
-func (l *Log) syncAll() error { return l.syncTo(math.MaxUint64) }
+// syncAll, under writeMu, syncs the file, and ensures that no sync or commit runs until the next append.
+func (l *Log) syncAll() error {
+	err := l.flushTo(maxIndex)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.awaitSyncsLocked()
+	return err
+}
+
+func (l *Log) awaitSyncsLocked() {
+	for l.syncing || l.committing {
+		l.syncEnded.Wait()
+	}
+}
 
 func (l *Log) syncTo(index uint64) error {
 	l.mu.Lock()
@@ -38,6 +50,30 @@ func (l *Log) syncTo(index uint64) error {
 		switch {
 		case min(index, l.last.Index) < l.synced.index:
 			return nil
+		case l.committing:
+			l.syncEnded.Wait()
+		case l.pool.journal != nil && l.recent.from <= l.synced.offset:
+			l.commitLocked()
+		case l.syncing:
+			l.syncEnded.Wait()
+		default:
+			l.syncLocked()
+		}
+	}
+}
+
+// flushTo is syncTo without the journal.
+func (l *Log) flushTo(index uint64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	index = min(index, l.last.Index)
+	for {
+		if err := l.writableLocked(); err != nil {
+			return err
+		}
+		switch {
+		case min(index, l.last.Index) < l.flushed.index:
+			return nil
 		case l.syncing:
 			l.syncEnded.Wait()
 		default:
@@ -48,7 +84,20 @@ func (l *Log) syncTo(index uint64) error {
 
 // syncLocked syncs all that has been appended, with mu released meanwhile.
 func (l *Log) syncLocked() {
-	file, end := l.unsynced, l.active.end
+	end := l.active.end
+	if err := l.syncFileLocked(); err != nil {
+		l.failLocked(err)
+	} else {
+		l.flushed = end
+		l.advanceLocked(end)
+	}
+	if l.failure != nil || l.flushed == l.active.end {
+		l.releaseUnsyncedLocked()
+	}
+}
+
+func (l *Log) syncFileLocked() error {
+	file := l.unsynced
 	l.syncing = true
 	l.mu.Unlock()
 	began := time.Now()
@@ -59,13 +108,16 @@ func (l *Log) syncLocked() {
 	l.mu.Lock()
 	l.syncing = false
 	l.syncEnded.Broadcast()
-	if err != nil {
-		l.failLocked(err)
-	} else {
+	return err
+}
+
+// advanceLocked records that all before end is durable.
+func (l *Log) advanceLocked(end mark) {
+	if end.index > l.synced.index {
 		l.synced = end
 	}
-	if l.failure != nil || l.synced == l.active.end {
-		l.releaseUnsyncedLocked()
+	if l.synced == l.active.end {
+		l.recent = recentFrames{from: l.synced.offset}
 	}
 }
 
@@ -151,8 +203,10 @@ func (l *Log) rollBack() {
 		return
 	}
 	// A sync that began before the failure may yet make more entries durable.
-	for l.syncing {
-		l.syncEnded.Wait()
+	l.awaitSyncsLocked()
+	// The file is still held only if no sync of it has failed. This one saves the journal a redo.
+	if l.unsynced != nil && l.flushed != l.synced && l.syncFileLocked() == nil {
+		l.flushed = l.synced
 	}
 	l.releaseUnsyncedLocked()
 	size := l.synced.offset

@@ -20,6 +20,9 @@ func (l *Log) TruncateFrom(index uint64) error {
 		if err := l.removeLostTail(); err != nil || index > l.last.Index {
 			return err
 		}
+		if err := l.pool.evict(l.dir); err != nil {
+			return l.fail(err)
+		}
 		v := l.view(index)
 		end, err := l.locate(&v, index)
 		if err != nil {
@@ -91,15 +94,28 @@ func (l *Log) acquireOrCreate(key segmentKey) (*handle, error) {
 }
 
 // lostTail is what follows the first damaged frame that Open found.
-type lostTail struct{ laterSegments []uint64 }
+type lostTail struct {
+	laterSegments []uint64
+	// marked says that the directory has the file lostName.
+	marked bool
+}
 
 func (l *Log) removeLostTail() error {
 	if l.lost == nil {
 		return nil
 	}
-	later := l.lost.laterSegments
+	lost := l.lost
 	l.lost = nil
-	return l.fail(l.cutFiles(later))
+	err := l.pool.evict(l.dir)
+	if err == nil {
+		err = l.cutFiles(lost.laterSegments)
+	}
+	if err == nil && lost.marked {
+		if err = l.dir.remove(l.dir.join(lostName)); err == nil {
+			err = l.dir.sync()
+		}
+	}
+	return l.fail(err)
 }
 
 // Reset drops every entry and checkpoint and starts the log after base.
