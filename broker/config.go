@@ -84,6 +84,8 @@ type Environment struct {
 	MaxProducers int64
 	// SleepAfter is how long an idle partition's replica keeps its Raft node.
 	SleepAfter time.Duration
+	// JournalFileBytes bounds each of the journal's two files.
+	JournalFileBytes int64
 }
 
 func (o options) withDefaults() options {

@@ -16,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/journal"
 	"github.com/millpond-log/millpond/internal/wait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
@@ -33,6 +34,7 @@ type member struct {
 	// replica is the state machine of the metadata.
 	replica  *metadata.Machine
 	replicas *replicas
+	journal  *journal.Journal
 	metadata *cluster.Metadata
 	status   *cluster.Status
 
@@ -75,8 +77,11 @@ func (n *Node) newMember() (*member, error) {
 	if err == nil {
 		m.replicas, err = newReplicas(self, o.Environment, n.dir.Logs(), m, n.logger)
 	}
+	if err == nil {
+		m.journal, err = n.openJournal(m.replicas.pool)
+	}
 	if err != nil {
-		m.close()
+		n.closeMember(m)
 		return nil, err
 	}
 	m.replicas.updateBrokers(m.metadata.View())
@@ -96,6 +101,10 @@ func (n *Node) serveAs(m *member, addresses map[int32]string) error {
 	})
 	tasks.Go(func() error {
 		n.watchDisk(ctx, m.host)
+		return nil
+	})
+	tasks.Go(func() error {
+		n.runJournal(ctx, m)
 		return nil
 	})
 	return tasks.Wait()
@@ -119,7 +128,7 @@ func (n *Node) isReady() bool {
 func (n *Node) retire(m *member) {
 	n.member.Store(nil)
 	n.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
-	m.close()
+	n.closeMember(m)
 }
 
 func (n *Node) openMetadata(m *member) error {
@@ -146,10 +155,17 @@ func (n *Node) openMetadata(m *member) error {
 	return err
 }
 
-func (m *member) close() {
+func (n *Node) closeMember(m *member) {
 	m.node.Tasks.Close()
 	m.host.Close()
 	m.network.Close()
+	if m.journal == nil {
+		return
+	}
+	// As with a log that cannot be closed, the next start does what is left.
+	if err := m.journal.Close(); err != nil {
+		n.logger.Warn("cannot close the journal", "error", err)
+	}
 }
 
 // peerServer answers other brokers.

@@ -188,7 +188,7 @@ func (n *Node) close() (err error) {
 		_ = n.httpListener.Close() // in case it was never served
 	}
 	if m := n.member.Load(); m != nil {
-		m.close()
+		n.closeMember(m)
 	}
 	if n.votes != nil {
 		err = errors.Join(err, n.votes.Close())

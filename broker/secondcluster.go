@@ -171,7 +171,8 @@ func (n *Node) finishDiscarding() (err error) {
 	}
 	old := n.votes
 	n.votes = nil
-	err = errors.Join(old.Close(), fs.RemoveAll(n.dir.Logs()), fs.RemoveAll(n.dir.Metadata()), fs.MkdirAll(n.dir.Logs()), fs.SyncDir(n.dir.Path()))
+	err = errors.Join(old.Close(), fs.RemoveAll(n.dir.Logs()), fs.RemoveAll(n.dir.Journal()),
+		fs.RemoveAll(n.dir.Metadata()), fs.MkdirAll(n.dir.Logs()), fs.SyncDir(n.dir.Path()))
 	if err != nil {
 		return err
 	}

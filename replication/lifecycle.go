@@ -98,6 +98,12 @@ func (g *Group) openReplica(discard bool) error {
 	if err := g.hard.sync(); err != nil {
 		return errors.Join(err, log.Close())
 	}
+	// An idle log may not be written for long, and would report the same loss at every start.
+	if loss := recovery.Loss; loss != nil && loss.Presumed {
+		if err := log.TruncateFrom(log.Last().Index + 1); err != nil {
+			return errors.Join(err, log.Close())
+		}
+	}
 	r := &replica{
 		groupEnv: g.groupEnv, cursor: cursor{machine: g.spec.Machine}, log: timedLog{log, &g.disk}, peers: g.peers, markCorrupt: g.markCorrupt,
 		hard: g.hard, appliedBefore: appliedBefore,

@@ -30,6 +30,8 @@ const (
 	LevelRewinds = 2
 	// LevelPause brought the topic setting cleanup.paused, which an older leader ignores.
 	LevelPause = 2
+	// LevelJournal brought the journal in each data directory, and with it datadir.JournalFormat.
+	LevelJournal = 2
 )
 
 // levelOf returns the level that a command needs. A test holds it to testdata/levels.txt, which lists every field.

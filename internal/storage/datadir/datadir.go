@@ -16,8 +16,12 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 )
 
-// Format is the newest directory format that this build reads, and the one it writes.
-const Format = 1
+const (
+	// Format is the newest directory format that this build reads.
+	Format = JournalFormat
+	// JournalFormat is that of a directory whose logs depend on its journal. Until then it has format 1.
+	JournalFormat = 2
+)
 
 // Identity is the content of node.json.
 type Identity struct {
@@ -37,6 +41,9 @@ type Identity struct {
 	// Checksum is the CRC-32 of the JSON with this field at 0.
 	Checksum uint32 `json:"checksum"`
 }
+
+// NeedsJournal reports whether the directory must have a journal.
+func (i Identity) NeedsJournal() bool { return i.Format >= JournalFormat }
 
 // Founder is a node as it was when the cluster formed.
 type Founder struct {
@@ -82,6 +89,9 @@ func (d *Dir) Metadata() string { return filepath.Join(d.path, "metadata.db") }
 // Logs returns the directory that has a subdirectory for each replica.
 func (d *Dir) Logs() string { return filepath.Join(d.path, "logs") }
 
+// Journal returns the directory of the journal that the logs share.
+func (d *Dir) Journal() string { return filepath.Join(d.path, "journal") }
+
 func (d *Dir) identityPath() string { return filepath.Join(d.path, "node.json") }
 
 // Identity returns whose the directory is. For a new one, Format is 0.
@@ -118,7 +128,7 @@ func (i Identity) sum() uint32 {
 
 // SetIdentity replaces node.json durably.
 func (d *Dir) SetIdentity(identity Identity) error {
-	identity.Format = Format
+	identity.Format = max(identity.Format, 1)
 	identity.Checksum = identity.sum()
 	data, err := json.MarshalIndent(identity, "", "  ")
 	if err != nil {

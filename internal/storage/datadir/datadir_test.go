@@ -41,7 +41,7 @@ func TestADirectoryIsLockedUntilClosedAndKeepsItsIdentity(t *testing.T) {
 
 	got, err := open(t, path).Identity()
 	want := sample
-	want.Format, want.Checksum = Format, got.Checksum
+	want.Format, want.Checksum = 1, got.Checksum
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v (%v), want %+v", got, err, want)
 	}
@@ -81,7 +81,7 @@ func TestANewerFormatOrDataWithNoIdentityIsRefused(t *testing.T) {
 	_, err := dir.Identity()
 	expectError(t, err, "holds data but no node.json")
 
-	testkit.Must(t, os.WriteFile(dir.identityPath(), []byte(`{"format": 2, "node": "no longer a number"}`), 0o600))
+	testkit.Must(t, os.WriteFile(dir.identityPath(), []byte(`{"format": 3, "node": "no longer a number"}`), 0o600))
 	_, err = dir.Identity()
-	expectError(t, err, "format 2, which is newer")
+	expectError(t, err, "format 3, which is newer")
 }

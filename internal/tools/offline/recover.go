@@ -12,6 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
+	"github.com/millpond-log/millpond/internal/storage/journal"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/storage/votes"
@@ -99,7 +100,11 @@ func recoverOn(disk vfs.FS, path string) (_ Salvage, err error) {
 		dir: dir, progress: progress, ends: map[string][]int64{}, self: metadata.Member(survivor), pool: segment.NewPool(segment.PoolConfig{FS: disk, MaxOpenFiles: 64}),
 		Salvage: Salvage{Node: identity.Node, ClusterID: identity.Cluster},
 	}
-	if err := r.rewrite(view, log, survivor); err != nil {
+	shared, err := r.pool.OpenJournal(dir.Logs(), journal.Config{Dir: dir.Journal(), Required: identity.NeedsJournal()})
+	if err != nil {
+		return Salvage{}, err
+	}
+	if err := errors.Join(r.rewrite(view, log, survivor), shared.Close()); err != nil {
 		return Salvage{}, err
 	}
 	identity.Recovering = false

@@ -11,6 +11,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
+	"github.com/millpond-log/millpond/internal/storage/journal"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/storage/votes"
@@ -54,8 +55,9 @@ func Verify(path string) (f Findings, err error) {
 	}
 	f.note("the logs", err)
 	slices.Sort(groups)
+	redone := f.readJournal(dir, identity)
 	for _, group := range groups {
-		f.inspect(filepath.Join(dir.Logs(), group))
+		f.inspect(redone, filepath.Join(dir.Logs(), group))
 	}
 	if !knowsReplicas {
 		return f, nil
@@ -116,8 +118,22 @@ func (f *Findings) note(what string, err error) {
 	}
 }
 
-func (f *Findings) inspect(dir string) {
-	report, err := segment.Inspect(vfs.OS, dir)
+// readJournal returns the logs as the next start will have them.
+func (f *Findings) readJournal(dir *datadir.Dir, identity datadir.Identity) vfs.FS {
+	files, err := journal.Read(vfs.OS, dir.Journal(), identity.NeedsJournal())
+	f.note("the journal", err)
+	for i, contents := range files {
+		if contents.Incomplete {
+			f.note("the journal", fmt.Errorf("file %d is missing or badly damaged, so any replica may have lost its last entries", i))
+		} else if contents.Damaged {
+			f.note("the journal", fmt.Errorf("file %d has damaged sectors", i))
+		}
+	}
+	return segment.Overlay(vfs.OS, dir.Logs(), files[:])
+}
+
+func (f *Findings) inspect(disk vfs.FS, dir string) {
+	report, err := segment.Inspect(disk, dir)
 	what := fmt.Sprintf("replica %q", filepath.Base(dir))
 	f.Replicas, f.Entries, f.Bytes = f.Replicas+1, f.Entries+report.Entries, f.Bytes+report.Bytes
 	f.note(what, err)
@@ -129,6 +145,8 @@ func (f *Findings) inspect(dir string) {
 	}
 	if loss := report.Loss; loss != nil && loss.Synced {
 		f.note(what, fmt.Errorf("synced entries after %d are damaged", report.Last.Index))
+	} else if loss != nil && loss.Presumed {
+		f.note(what, fmt.Errorf("entries after %d may have been lost with the journal", report.Last.Index))
 	} else if loss != nil {
 		f.note(what, fmt.Errorf("what follows entry %d is damaged, or was torn by a power cut", report.Last.Index))
 	}
