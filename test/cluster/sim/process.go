@@ -16,6 +16,9 @@ import (
 // restartDelay is how long a supervisor takes to start a broker that its disk has stopped.
 const restartDelay = 500 * time.Millisecond
 
+// journalFileBytes keeps the journal small, so that faults meet it while it is recycled.
+const journalFileBytes = 512 << 10
+
 // A process is one run of a node. Its goroutines cannot be killed. Instead it loses its
 // sockets and its disk at one instant, after which nothing that it does has any effect, and is then closed.
 type process struct {
@@ -56,7 +59,8 @@ func (c *Cluster) boot(m *machine, config broker.Config) *process {
 	environment := broker.Environment{
 		FS: p.files, Bind: p.sockets.Listen, Dial: p.sockets.Dial, Now: func() time.Time { return c.now(m) },
 		ReserveBytes: c.config.ReserveBytes, ScrubBytesPerSecond: c.config.ScrubBytesPerSecond, MaxProducers: c.config.MaxProducers,
-		SleepAfter: c.config.SleepAfter,
+		SleepAfter:       c.config.SleepAfter,
+		JournalFileBytes: journalFileBytes,
 	}
 	c.processes.Go(func() {
 		node, err := broker.StartIn(environment, config)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/storage/journal"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/storage/vfs/faultfs"
@@ -59,7 +60,7 @@ func Check(c Cluster, ids []int) (err error) {
 	scratch := faultfs.NewDisk(0)
 	defer func() { err = errors.Join(err, scratch.Close()) }()
 	files := scratch.Boot()
-	pool, groups := segment.NewPool(segment.PoolConfig{FS: files, MaxOpenFiles: 64}), map[string][]storedReplica{}
+	groups := map[string][]storedReplica{}
 	for _, id := range ids {
 		dir := fmt.Sprint("/", id)
 		if err := copyTree(c.Disk(id), c.Dir(id), scratch.Raw(), dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -69,6 +70,12 @@ func Check(c Cluster, ids []int) (err error) {
 		if kept, _ := files.ReadDir(filepath.Join(dir, "conflicts")); len(kept) > 0 {
 			return fmt.Errorf("broker %d has kept conflicts: %q", id, kept)
 		}
+		pool := segment.NewPool(segment.PoolConfig{FS: files, MaxOpenFiles: 64})
+		shared, err := pool.OpenJournal(filepath.Join(dir, "logs"), journal.Config{Dir: filepath.Join(dir, "journal")})
+		if err != nil {
+			return err
+		}
+		defer shared.Close()
 		storages := map[string]replication.Storage{metadata.GroupID: boltlog.NewStorage(files, filepath.Join(dir, "metadata.db"))}
 		logs, _ := files.ReadDir(filepath.Join(dir, "logs")) // A broker without replicas has none.
 		for _, group := range logs {

@@ -42,6 +42,8 @@ const (
 	FlipBase     Kind = "flip-base"
 	FlipMetadata Kind = "flip-metadata"
 	FlipVotes    Kind = "flip-votes"
+	FlipJournal  Kind = "flip-journal"
+	WreckJournal Kind = "wreck-journal"
 	Wipe         Kind = "wipe"
 	FailWrites   Kind = "fail-writes"
 	FailSyncs    Kind = "fail-syncs"
@@ -79,7 +81,10 @@ type repertoire struct{ process, network, storage []Kind }
 var everywhere = repertoire{
 	process: []Kind{Kill, Term, Pause, PowerOne, PowerOne, PowerAll, PowerAll},
 	network: []Kind{Isolate, Isolate, Cut, CutOneWay, CutCalls, CutClients, DropReplies},
-	storage: []Kind{FlipSegment, FlipSegment, FlipSegment, FlipSidecar, FlipBase, FlipMetadata, FlipVotes, Wipe, Wipe, FailWrites, FailSyncs, FillDisk, Shrink},
+	storage: []Kind{
+		FlipSegment, FlipSegment, FlipSegment, FlipSidecar, FlipBase, FlipMetadata, FlipVotes, FlipJournal, FlipJournal, WreckJournal,
+		Wipe, Wipe, FailWrites, FailSyncs, FillDisk, Shrink,
+	},
 }
 
 // A Step is one fault.

@@ -55,7 +55,7 @@ func TestSchedulesHoldEveryKindOfFaultOften(t *testing.T) {
 }
 
 func TestOnlyOneLaneTakesCopiesAway(t *testing.T) {
-	costly := []Kind{FlipSegment, FlipSidecar, FlipBase, FlipMetadata, FlipVotes, Wipe, FailWrites, FailSyncs, Shrink, Grow, ReplaceDead, RollBack, Unmount, RunCopy}
+	costly := []Kind{FlipSegment, FlipSidecar, FlipBase, FlipMetadata, FlipVotes, FlipJournal, WreckJournal, Wipe, FailWrites, FailSyncs, Shrink, Grow, ReplaceDead, RollBack, Unmount, RunCopy}
 	for seed := range uint64(1000) {
 		for _, schedule := range []Schedule{Plan(seed, length), PlanSimulation(seed).Storm} {
 			lanes := slices.DeleteFunc(schedule.Lanes, func(lane []Step) bool {

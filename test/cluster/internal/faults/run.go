@@ -30,6 +30,7 @@ var actions = map[Kind]func(*turn) error{
 
 	FlipSegment: flipIn(cluster.Segment), FlipSidecar: flipIn(cluster.Sidecar), FlipBase: flipIn(cluster.Base),
 	FlipMetadata: flipIn(cluster.MetadataDB), FlipVotes: flipIn(cluster.VotesDB),
+	FlipJournal: damageJournal((*turn).flipJournal), WreckJournal: damageJournal((*turn).wreckJournal),
 	Wipe: (*turn).wipe, FailWrites: (*turn).failWrites, FailSyncs: (*turn).failSyncs, FillDisk: (*turn).fillDisk,
 
 	Shrink: (*turn).shrink, Grow: (*turn).grow, ReplaceDead: (*turn).replaceDead,

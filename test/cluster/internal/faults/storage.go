@@ -111,7 +111,7 @@ func (t *turn) wipe() error {
 // breakDisk fails calls on some of a broker's paths for the step's time. The power is
 // then cut, which shows whether the broker took for durable what the disk had lost.
 func (t *turn) breakDisk(fail func(id int, pathPart string)) error {
-	id, pathPart := t.victim(), pick(t.random, []string{"", ".db", "/logs", ".log", ".ckpt"})
+	id, pathPart := t.victim(), pick(t.random, []string{"", ".db", "/logs", ".log", ".ckpt", "/journal"})
 	// A broker that cannot sync its votes refuses to start, and only a simulated one has a supervisor.
 	mustKeepRunning := t.sim == nil && (pathPart == "" || pathPart == ".db")
 	if mustKeepRunning {

@@ -20,6 +20,9 @@ import (
 // idlePoll is how soon a broker that is doing nothing notices a power cut.
 const idlePoll = 25 * time.Millisecond
 
+// journalFileBytes keeps the journal small, so that faults meet it while it is recycled.
+const journalFileBytes = 512 << 10
+
 func main() {
 	os.Exit(brokercmd.Main(start))
 }
@@ -42,6 +45,7 @@ func start(config broker.Config) (brokercmd.Node, error) {
 	}()
 	return broker.StartIn(broker.Environment{
 		FS: s.disk, Now: s.now, ReserveBytes: state.ReserveBytes, ScrubBytesPerSecond: state.ScrubBytesPerSecond,
+		JournalFileBytes: journalFileBytes,
 	}, config)
 }
 
