@@ -32,6 +32,7 @@ func (a Ack) Done() <-chan struct{} { return a.outcome.done }
 // matches [ErrOutcomeUnknown]: the record stays on its way, and Wait can be
 // called again.
 func (a Ack) Wait(ctx context.Context) (Position, error) {
+	noteServiceCall(ctx)
 	o := a.outcome
 	if err := o.wait(ctx); err != nil {
 		return Position{}, o.queue.producer.blameGroup(err, o.queue)

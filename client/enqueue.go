@@ -15,6 +15,7 @@ const recheckTimeout = time.Second
 // background. It blocks while the buffer is full, and to look up a topic for its
 // first record. After an error, the record was not enqueued.
 func (p *Producer) Enqueue(ctx context.Context, r Record) (Ack, error) {
+	noteServiceCall(ctx)
 	return p.enqueue(ctx, r, nil)
 }
 

@@ -90,7 +90,7 @@ type handlerError struct {
 
 // blame reads a handler's error. The transaction had writesBefore writes when the handler was called.
 func blame(b Batch, cause error, writesBefore int64) *handlerError {
-	tx, called := b.txn, b.calls.unexplained()
+	tx, called := b.txn, b.calls.unexplained() || isServiceFailure(cause)
 	b.txn, b.calls = nil, nil
 	e := &handlerError{cause: cause, suspects: b, called: called}
 	// An error that joins several failures does not say that the records before any of them are finished.

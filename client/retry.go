@@ -102,10 +102,11 @@ func (r *runner) retry(ctx context.Context, failed *handlerError) error {
 	confirmed, needed := 0, 1
 	for attempts := 1; ; attempts++ {
 		kind, retriesLeft := failed.kind(), r.cfg.Retries+1-attempts
+		mayBeBad := kind == unmarked && !isClusterFailure(failed.cause)
 		switch {
 		case r.cfg.DeadLetterTopic == "" && (kind == permanent || (kind == unmarked && retriesLeft <= 0)):
 			return failed.final()
-		case kind == permanent, kind == unmarked && confirmed >= needed:
+		case kind == permanent, mayBeBad && confirmed >= needed:
 			return r.sendToDeadLetterTopic(b, failed.cause, attempts)
 		case retriesLeft > 0:
 			if err := r.pause(ctx, b, backoff.Next()); err != nil {
@@ -115,7 +116,7 @@ func (r *runner) retry(ctx context.Context, failed *handlerError) error {
 
 		// A canary goes before each attempt whose failure could make a dead letter.
 		canaryPassed := false
-		if kind == unmarked && r.cfg.DeadLetterTopic != "" && retriesLeft <= 1 {
+		if mayBeBad && r.cfg.DeadLetterTopic != "" && retriesLeft <= 1 {
 			var err error
 			if canaryPassed, err = search.try(ctx, failed.called, retriesLeft < 0); err != nil {
 				return err
@@ -128,7 +129,7 @@ func (r *runner) retry(ctx context.Context, failed *handlerError) error {
 		}
 		if !canaryPassed && retriesLeft <= 0 {
 			if kind == unmarked && r.cfg.hasEnded() && time.Since(search.began) >= r.cfg.ProcessingTimeout {
-				failed.cause = fmt.Errorf("no record has succeeded for %v, so none was made a dead letter; "+
+				failed.cause = fmt.Errorf("the handler has failed as in an outage for %v, so no record was made a dead letter; "+
 					"if the record is at fault, mark the error with client.Permanent: %w", r.cfg.ProcessingTimeout, failed.cause)
 				return failed.final()
 			}

@@ -2,8 +2,15 @@ package client
 
 import (
 	"context"
+	"database/sql/driver"
+	"errors"
+	"net"
+	"slices"
 	"sync/atomic"
 	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 // serviceCalls is a handler's context, which notes whether the handler has called a service with it. A database driver or
@@ -57,3 +64,29 @@ func (c *serviceCalls) finished(offset, before int64) {
 
 // unexplained reports whether there was a call since the last record that is known to be finished.
 func (c *serviceCalls) unexplained() bool { return c != nil && c.count() > c.explained.Load() }
+
+// noteServiceCall is for a write, which would otherwise count as a call only if its
+// acknowledgement came late enough to be waited for.
+func noteServiceCall(ctx context.Context) { ctx.Done() }
+
+// isServiceFailure reports whether an error is that of a call which got no answer. It shows
+// the call even if the handler did not pass on its context.
+func isServiceFailure(err error) bool {
+	type timeoutError interface {
+		error
+		Timeout() bool
+	}
+	// Not net.Error, which every syscall.Errno is, and so is the error of url.Parse.
+	_, network := errors.AsType[*net.OpError](err)
+	_, lookup := errors.AsType[*net.DNSError](err)
+	timeout, mayTimeOut := errors.AsType[timeoutError](err)
+	code := status.Code(err)
+	return network || lookup || (mayTimeOut && timeout.Timeout()) || errors.Is(err, driver.ErrBadConn) ||
+		code == codes.Unavailable || code == codes.DeadlineExceeded || isClusterFailure(err)
+}
+
+// isClusterFailure reports whether an error says that Millpond could not take a request. That is no
+// record's fault, and no canary can show otherwise: its partition may be one that still works.
+func isClusterFailure(err error) bool {
+	return slices.ContainsFunc([]error{ErrUnavailable, ErrOutcomeUnknown, ErrDiskFull, ErrGroupBehind}, func(cause error) bool { return errors.Is(err, cause) })
+}
