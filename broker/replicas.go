@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -44,6 +45,8 @@ type replicas struct {
 	stored map[string]*replication.SegmentStorage
 	// brokers are those that the network has been told of.
 	brokers []*statepb.Broker
+	// confirmed is the Confirmed of every running replica's placement. Their leaders read it.
+	confirmed atomic.Uint64
 }
 
 func newReplicas(self statemachine.Member, env Environment, dir string, m *member, logger *slog.Logger) (*replicas, error) {
@@ -69,13 +72,27 @@ func (r *replicas) storage(group string) *replication.SegmentStorage {
 	return r.stored[group]
 }
 
+// follow visits only the topics that have changed, or creating many would be quadratic.
 func (r *replicas) follow(ctx context.Context) {
+	// reached is the view that the replicas agree with, or nil if all of them must be visited.
+	var reached *metadata.View
 	for ctx.Err() == nil {
 		changed, pause := r.member.replica.Changed(), time.Hour
 		view := r.member.metadata.View()
 		r.updateBrokers(view)
-		r.open(ctx, view)
-		if !r.removeUnwanted(ctx, view) {
+		changes := view.Since(reached)
+		opened, unwanted := r.open(ctx, view, changes.Placed)
+		removed := (!unwanted && len(changes.Deleted) == 0) || r.removeUnwanted(ctx, view)
+		if ctx.Err() != nil {
+			return
+		}
+		// Each replica that still runs has now been given this view's placement, or an equal one.
+		r.confirmed.Store(view.Index())
+		reached = view
+		if !opened || !removed {
+			reached = nil
+		}
+		if !removed {
 			pause = time.Second
 		}
 		wait.For(ctx, changed, pause)
@@ -95,32 +112,38 @@ func (r *replicas) updateBrokers(view *metadata.View) {
 	r.member.host.Group(metadata.GroupID).Place(view.OwnPlacement())
 }
 
-func (r *replicas) open(ctx context.Context, view *metadata.View) {
+// open starts or updates the node's replicas of some topics. It reports whether all of
+// them run, and whether the node stores any other replica of those topics.
+func (r *replicas) open(ctx context.Context, view *metadata.View, topics []*metadata.Topic) (opened, unwanted bool) {
 	var opens errgroup.Group
 	opens.SetLimit(parallelOpens)
-	for _, topic := range view.Placed() {
+	for _, topic := range topics {
 		for i, placement := range topic.GetPartitions() {
+			id := topic.GroupID(int32(i))
 			if !metadata.Hosts(placement, r.self.Node) || ctx.Err() != nil {
+				unwanted = unwanted || r.stored[id] != nil
 				continue
 			}
-			id := topic.GroupID(int32(i))
-			storage := r.storage(id)
+			storage, wanted := r.storage(id), view.Placement(placement)
+			wanted.Confirmed = &r.confirmed
 			if g := r.member.host.Group(id); g != nil {
-				g.Place(view.Placement(placement))
+				g.Place(wanted)
 				configure(topic, storage, g.Machine())
 				continue
 			}
 			spec := r.spec(id, topic, placement)
 			configure(topic, storage, spec.Machine)
 			opens.Go(func() error {
-				_, err := r.member.host.Open(spec, view.Placement(placement))
+				_, err := r.member.host.Open(spec, wanted)
 				return err
 			})
 		}
 	}
-	if err := opens.Wait(); err != nil {
+	err := opens.Wait()
+	if err != nil {
 		r.logger.Error("cannot open a replica", "error", err)
 	}
+	return err == nil, unwanted
 }
 
 func (r *replicas) spec(id string, topic *metadata.Topic, placement *statepb.Placement) replication.Spec {
