@@ -147,7 +147,7 @@ func (r *replicas) open(ctx context.Context, view *metadata.View, topics []*meta
 }
 
 func (r *replicas) spec(id string, topic *metadata.Topic, placement *statepb.Placement) replication.Spec {
-	spec := replication.Spec{ID: id, Storage: r.storage(id), CheckpointAfter: checkpointAfter}
+	spec := replication.Spec{ID: id, Storage: r.storage(id), CheckpointAfter: checkpointAfter, LazyFollowers: true}
 	if topic.GetId() == metadata.CoordinatorsID {
 		spec.NewMachine = func() statemachine.Machine { return coordstate.NewMachine() }
 		spec.Gate = r.member.replica.Gate(new(statepb.CoordinatorCommand))

@@ -101,6 +101,8 @@ type cluster struct {
 	placement  statemachine.Placement
 	sleepAfter time.Duration
 	filter     atomic.Pointer[func(exchange) (*peerpb.Reply, error)]
+	// lazyFollowers is for the Spec.
+	lazyFollowers bool
 }
 
 // node keeps its port while it is stopped.
@@ -221,7 +223,7 @@ func (n *node) start(prepare ...func(*boot)) {
 	storage := NewSegmentStorage(segment.NewPool(segment.PoolConfig{FS: b.fs}), filepath.Join(n.dir, "log"))
 	storage.SetSegmentBytes(segmentBytes)
 	b.group, err = b.host.Open(Spec{
-		ID: groupID, Founders: c.placement.Voters, Storage: storage, Machine: b.journal,
+		ID: groupID, Founders: c.placement.Voters, Storage: storage, Machine: b.journal, LazyFollowers: c.lazyFollowers,
 		NewMachine: func() statemachine.Machine { return new(journal) }, CheckpointAfter: time.Hour, SleepAfter: c.sleepAfter,
 	}, c.placement)
 	testkit.Must(c.t, err)

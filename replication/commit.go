@@ -118,6 +118,9 @@ func (l *Leader) fill(entries []segment.Entry, proposed quorum.Membership) (err 
 				entry.Kind = statemachine.KindNoop
 			}
 		}
+		if len(entries[i].Head)+len(entries[i].Body) > smallAppendBytes {
+			l.replica.lastLarge.Store(entries[i].Index)
+		}
 	}
 	return err
 }

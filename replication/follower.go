@@ -17,11 +17,15 @@ import (
 const (
 	// appendBytes bounds one append, unless a single entry is larger.
 	appendBytes = 4 << 20
-	// Appends up to this size take the control lane, ahead of other groups' bulk data.
+	// Appends up to this size need no budget and take the control lane, so they pass other groups' bulk data.
 	smallAppendBytes = 4 << 10
 	appendTimeout    = 30 * time.Second
-	// A commit index waits this long for entries to travel with.
-	commitDelay = 10 * time.Millisecond
+	// Appends that begin within this time of one another share a deadline, and so a timer.
+	deadlineSlack = time.Second
+	// A commit index waits this long for entries to travel with, or the second with Spec.LazyFollowers.
+	commitDelay, lazyCommitDelay = 10 * time.Millisecond, 250 * time.Millisecond
+	// A lazy follower applies this many small entries at a time, unless lazyCommitDelay passes first.
+	lazyEntries = 32
 	// An idle follower is still checked this often.
 	idleInterval = time.Minute
 )
@@ -40,9 +44,16 @@ type follower struct {
 
 	appended           chan struct{}
 	advanced, retryNow *wait.Signal // the leader's
-	// sending is held by the goroutine that Raft runs for the follower, and guards backoff.
+	// sending is held by the goroutine that Raft runs for the follower, and guards the rest.
 	sending wait.Lock
 	backoff wait.Backoff
+	alarm   wait.Alarm
+	// commitSentAt is when an append last had the latest commit index.
+	commitSentAt time.Time
+	// calls bounds the appends that begin before callsUntil.
+	calls      context.Context
+	endCalls   context.CancelFunc
+	callsUntil time.Time
 }
 
 func newFollower(ctx context.Context, env *groupEnv, member statemachine.Member, term uint64, r *replica, advanced, retryNow *wait.Signal) *follower {
@@ -84,19 +95,39 @@ func (f *follower) replicate(next uint64) (raftnode.AppendResponse, error) {
 
 // park waits for a reason to send, and reports whether the term goes on.
 func (f *follower) park() bool {
-	for began := time.Now(); f.ctx.Err() == nil; {
-		pr, waited := f.get(), time.Since(began)
+	commitDelay := commitDelay
+	if f.spec.LazyFollowers {
+		commitDelay = lazyCommitDelay
+	}
+	began := time.Now()
+	for now := began; f.ctx.Err() == nil; now = time.Now() {
+		pr, waited := f.get(), now.Sub(began)
 		if pr.state != stateReplicate || f.log.Last().Index >= pr.next || waited >= idleInterval ||
 			(waited >= commitDelay && f.replica.appliedIndex() > pr.sentCommit) {
 			return true
 		}
-		delay := idleInterval - waited
-		if pr.sentCommit < pr.next-1 {
-			delay = min(max(commitDelay, waited), time.Second) // the commit index is about to move
+		until := began.Add(idleInterval)
+		if pr.sentCommit < pr.next-1 { // the commit index is about to move
+			until = began.Add(commitDelay)
+			if waited >= commitDelay {
+				until = now.Add(min(waited, time.Second))
+			}
 		}
-		wait.For(f.ctx, f.appended, delay)
+		f.alarm.Wait(f.ctx, f.appended, until)
 	}
 	return false
+}
+
+// callContext returns a context that ends a little over appendTimeout from now.
+func (f *follower) callContext(now time.Time) context.Context {
+	if !now.Before(f.callsUntil) {
+		if f.endCalls != nil {
+			f.endCalls()
+		}
+		f.callsUntil = now.Add(deadlineSlack)
+		f.calls, f.endCalls = context.WithDeadline(f.ctx, f.callsUntil.Add(appendTimeout))
+	}
+	return f.calls
 }
 
 func (f *follower) sendAppend(previous uint64) (none raftnode.AppendResponse, err error) {
@@ -104,19 +135,25 @@ func (f *follower) sendAppend(previous uint64) (none raftnode.AppendResponse, er
 	if !held {
 		return f.sendBase()
 	}
-	ctx, cancel := context.WithTimeout(f.ctx, appendTimeout)
-	defer cancel()
+	now, pr := time.Now(), f.get()
+	ctx := f.callContext(now)
 	commitIndex, last := f.replica.appliedIndex(), f.log.Last()
 	request := &peerpb.Append{
 		Term: f.term, Commit: commitIndex, LeaderLast: positionToProto(last), LeaderBase: f.log.BasePosition().Index,
 		Previous: &statepb.Position{Term: term, Index: previous},
 	}
-	if f.get().state != stateReplicate {
+	if pr.state != stateReplicate {
 		request.TermStarts = f.replica.hard.get().terms.ToProto()
 	}
 	lane := peer.Control
+	switch {
 	// Entries are loaded only once the follower's position is known, or if they are new.
-	if last.Index > previous && (previous >= commitIndex || f.get().state == stateReplicate) {
+	case last.Index <= previous || (previous < commitIndex && pr.state != stateReplicate):
+	case pr.state == stateReplicate && f.loadSmall(request):
+		if f.spec.LazyFollowers && commitIndex-pr.sentCommit < lazyEntries && now.Sub(f.commitSentAt) < lazyCommitDelay {
+			request.Commit = pr.sentCommit
+		}
+	default:
 		bytes, release, err := f.load(ctx, request, previous < commitIndex)
 		if errors.Is(err, segment.ErrDropped) {
 			return f.sendBase()
@@ -132,7 +169,10 @@ func (f *follower) sendAppend(previous uint64) (none raftnode.AppendResponse, er
 	if err := f.ctx.Err(); err != nil {
 		return none, err
 	}
-	match := previous + uint64(len(request.GetEntries()))
+	match, sentCommit := previous+uint64(len(request.GetEntries())), request.GetCommit()
+	if sentCommit == commitIndex {
+		f.commitSentAt = now
+	}
 	reply, err := f.call(ctx, f.member, lane, &peerpb.Call{Body: &peerpb.Call_Append{Append: request}})
 	if err != nil {
 		return none, err
@@ -141,11 +181,26 @@ func (f *follower) sendAppend(previous uint64) (none raftnode.AppendResponse, er
 		f.becomeBacktrack()
 		return raftnode.AppendResponse{Term: reply.GetTerm(), Index: reply.GetAppended().GetHint()}, nil
 	}
-	if f.becomeReplicate(match, commitIndex) {
+	if f.becomeReplicate(match, commitIndex, sentCommit) {
 		f.wakeSupervisor()
 	}
 	f.advanced.Broadcast()
 	return raftnode.AppendResponse{Term: reply.GetTerm(), Index: match, Success: true}, nil
+}
+
+// loadSmall puts the rest of the log in the request if that makes a small append, and reports whether it does.
+// A read returns its first entry whatever the size, so it is tried only where none is large. A failure is left to load.
+func (f *follower) loadSmall(request *peerpb.Append) bool {
+	previous, last := request.GetPrevious(), request.GetLeaderLast().GetIndex()
+	if previous.GetTerm() != f.term || previous.GetIndex() < f.replica.lastLarge.Load() {
+		return false
+	}
+	entries, err := f.log.Read(previous.GetIndex()+1, last, smallAppendBytes)
+	if err != nil || entries[len(entries)-1].Index != last {
+		return false
+	}
+	request.Entries, _ = entriesToWire(entries)
+	return true
 }
 
 // load puts entries in the request, within the memory allowed for its recipient.

@@ -64,10 +64,10 @@ func (t *tracker) setNext(next uint64) {
 }
 
 // becomeReplicate records an accepted append, and reports whether it brings the follower into sync.
-func (t *tracker) becomeReplicate(match, commitIndex uint64) (joins bool) {
+func (t *tracker) becomeReplicate(match, commitIndex, sentCommit uint64) (joins bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.pr.state, t.pr.match, t.pr.sentCommit = stateReplicate, match, min(commitIndex, match)
+	t.pr.state, t.pr.match, t.pr.sentCommit = stateReplicate, match, min(sentCommit, match)
 	if match >= commitIndex {
 		t.pr.caughtUpAt = time.Now()
 	}

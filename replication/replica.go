@@ -31,6 +31,8 @@ type replica struct {
 	appliedMembers atomic.Pointer[quorum.Membership]
 	// leaderBase lets a follower with a full disk drop what was trimmed by entries that it has no room for.
 	leaderBase atomic.Uint64
+	// lastLarge is the last entry of over smallAppendBytes that this replica wrote as leader. It is set before the log has it.
+	lastLarge atomic.Uint64
 	// dirty is set when there may be something to checkpoint or drop.
 	dirty      atomic.Bool
 	unrepaired unrepaired
