@@ -31,8 +31,10 @@ const (
 	maxMessageBytes = 32 << 20
 	// maxHelloBytes bounds the first frame, which may come from anybody.
 	maxHelloBytes = 1 << 20
-	// Frames up to this size pass through buffers that the connection keeps.
+	// Frames up to this size are decoded in the buffer that the connection keeps for reading.
 	bufferedBytes = 64 << 10
+	// keptBytes bounds the one that it keeps for writing.
+	keptBytes = 256 << 10
 )
 
 var errNoFrames = errors.New("the other end does not speak in frames")
@@ -44,27 +46,22 @@ type frameWriter struct {
 }
 
 func (w *frameWriter) write(m proto.Message) (err error) {
-	size := proto.Size(m)
-	if size > maxMessageBytes {
+	e := encoder{small: w.buffer[:0]}
+	e.frame(m)
+	if cap(e.small) <= keptBytes {
+		w.buffer = e.small
+	}
+	switch size := e.size() - lengthBytes; {
+	case e.err != nil:
+		return e.err
+	case size > maxMessageBytes:
 		return fmt.Errorf("a message has %d bytes, and the limit is %d", size, maxMessageBytes)
+	case e.references == nil:
+		_, err = w.conn.Write(e.small)
+	default:
+		pieces := e.pieces()
+		_, err = pieces.WriteTo(w.conn)
 	}
-	w.buffer = binary.BigEndian.AppendUint32(w.buffer[:0], uint32(size))
-	if size <= bufferedBytes {
-		if w.buffer, err = (proto.MarshalOptions{UseCachedSize: true}).MarshalAppend(w.buffer, m); err != nil {
-			return err
-		}
-		_, err = w.conn.Write(w.buffer)
-		return err
-	}
-	pieces, err := rpccodec.Codec{}.Marshal(m)
-	if err != nil {
-		return err
-	}
-	frame := append(make(net.Buffers, 0, len(pieces)+1), w.buffer)
-	for _, piece := range pieces {
-		frame = append(frame, piece.ReadOnlyData())
-	}
-	_, err = frame.WriteTo(w.conn)
 	return err
 }
 
@@ -78,6 +75,7 @@ func newFrameReader(conn io.Reader) frameReader {
 	return frameReader{bufio.NewReaderSize(conn, bufferedBytes), maxHelloBytes}
 }
 
+// read takes an empty message.
 func (r *frameReader) read(m proto.Message) error {
 	length, err := r.next(lengthBytes)
 	if err != nil {
@@ -93,7 +91,7 @@ func (r *frameReader) read(m proto.Message) error {
 		if err != nil {
 			return err
 		}
-		return proto.Unmarshal(data, m)
+		return decode(data, m)
 	}
 	data := make([]byte, size)
 	if _, err := io.ReadFull(r.conn, data); err != nil {

@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
 )
@@ -135,7 +133,7 @@ func (l *link) run(n *Network) error {
 	if err != nil {
 		return fmt.Errorf("connect to %s: %w", l.address, err)
 	}
-	l.calls = newOutbox(func(calls []*peerpb.Call) error { return stream.Send(&peerpb.ExchangeRequest{Calls: calls}) }, l.cancel)
+	l.calls = newOutbox(callBytes, func(calls []*peerpb.Call) error { return stream.Send(&peerpb.ExchangeRequest{Calls: calls}) }, l.cancel)
 	close(l.opened)
 
 	var sender sync.WaitGroup
@@ -203,7 +201,7 @@ func (l *link) send(ctx context.Context, call *peerpb.Call) (Pending, error) {
 		case <-ctx.Done():
 		}
 	}
-	w := waiter{make(chan *peerpb.Reply, 1), proto.Size(call)}
+	w := waiter{make(chan *peerpb.Reply, 1), callBytes(call)}
 	l.mu.Lock()
 	if err := l.refusal(ctx); err != nil {
 		l.mu.Unlock()

@@ -6,8 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
+	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
 )
 
@@ -19,9 +18,12 @@ const (
 	quietCalls = 3
 )
 
+type message interface{ *peerpb.Call | *peerpb.Reply }
+
 // outbox is one direction of a link. On a quiet link, whoever has a message writes it, and no other goroutine is woken.
 // On a busy one the messages queue for run, so that those of many groups share a write here and a read there.
-type outbox[M proto.Message] struct {
+type outbox[M message] struct {
+	size func(M) int
 	send func([]M) error
 	fail func(error)
 
@@ -31,8 +33,8 @@ type outbox[M proto.Message] struct {
 	writing wait.Lock
 }
 
-func newOutbox[M proto.Message](send func([]M) error, fail func(error)) *outbox[M] {
-	return &outbox[M]{send: send, fail: fail, queue: make(chan M, queueLength)}
+func newOutbox[M message](size func(M) int, send func([]M) error, fail func(error)) *outbox[M] {
+	return &outbox[M]{size: size, send: send, fail: fail, queue: make(chan M, queueLength)}
 }
 
 // post sends a message, unless life or abandon ends while the queue is full. If inline is set it may
@@ -86,13 +88,13 @@ func (o *outbox[M]) run(life context.Context, ping <-chan time.Time) {
 // gather returns first and what can go with it. The scheduler runs this goroutine right after the one that
 // woke it, so it yields once, to let the others that are ready add their messages.
 func (o *outbox[M]) gather(first M) []M {
-	messages, size := []M{first}, proto.Size(first)
+	messages, size := []M{first}, o.size(first)
 	if size < coalesceBytes {
 		runtime.Gosched()
 	}
 	for size < coalesceBytes && len(o.queue) > 0 {
 		m := <-o.queue
-		messages, size = append(messages, m), size+proto.Size(m)
+		messages, size = append(messages, m), size+o.size(m)
 	}
 	return messages
 }

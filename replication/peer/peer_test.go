@@ -272,7 +272,7 @@ func TestAServerKeepsAnIdleCallerAndDropsASilentOrDeafOne(t *testing.T) {
 func TestMessagesThatWaitShareAWriteAndAreNotOvertaken(t *testing.T) {
 	virtual.Test(t, func(t *testing.T) {
 		writes := make(chan []*peerpb.Call, 3)
-		box := newOutbox(func(calls []*peerpb.Call) error {
+		box := newOutbox(callBytes, func(calls []*peerpb.Call) error {
 			writes <- calls
 			return nil
 		}, nil)

@@ -43,7 +43,7 @@ func (n *Network) Serve(ctx context.Context, stream Stream, handle Handler) erro
 	defer tasks.Wait()
 	defer cancel()
 
-	replies := newOutbox(func(batch []*peerpb.Reply) error {
+	replies := newOutbox(replyBytes, func(batch []*peerpb.Reply) error {
 		return stream.Send(&peerpb.ExchangeResponse{Replies: batch})
 	}, func(error) { cancel() }) // Recv fails too, with the reason
 	tasks.Go(func() { replies.run(ctx, nil) })

@@ -19,6 +19,8 @@ const (
 	// silenceLimit ends the connection of a caller that has vanished, or does not read. One that has nothing to say pings.
 	silenceLimit = 50 * time.Second
 	pingInterval = 20 * time.Second
+	// A deadline is moved only this often, and not for each message.
+	deadlineStep = time.Second
 )
 
 // Service is what a node answers other brokers with.
@@ -89,7 +91,7 @@ func (s *Server) receive(ctx context.Context, conn net.Conn, toGRPC chan<- net.C
 		}
 	}
 	if _, err := conn.Write(first); err == nil {
-		stream := &serverFrames{conn: conn, in: newFrameReader(watchedReader{conn}), out: frameWriter{conn: conn}}
+		stream := &serverFrames{conn: conn, in: newFrameReader(&watchedReader{conn: conn}), out: frameWriter{conn: conn}}
 		stream.end(s.service.Exchange(ctx, stream))
 	}
 	return false
@@ -100,10 +102,12 @@ type serverFrames struct {
 	conn net.Conn
 	in   frameReader
 	out  frameWriter
+	// writeDeadline belongs to the sender.
+	writeDeadline deadline
 }
 
 func (s *serverFrames) Send(response *peerpb.ExchangeResponse) error {
-	_ = s.conn.SetWriteDeadline(time.Now().Add(silenceLimit))
+	s.writeDeadline.extend(s.conn.SetWriteDeadline)
 	return s.check(s.out.write(response))
 }
 
@@ -129,9 +133,22 @@ func (s *serverFrames) end(cause error) {
 }
 
 // watchedReader fails once nothing has arrived for silenceLimit.
-type watchedReader struct{ conn net.Conn }
+type watchedReader struct {
+	conn     net.Conn
+	deadline deadline
+}
 
-func (r watchedReader) Read(p []byte) (int, error) {
-	_ = r.conn.SetReadDeadline(time.Now().Add(silenceLimit))
+func (r *watchedReader) Read(p []byte) (int, error) {
+	r.deadline.extend(r.conn.SetReadDeadline)
 	return r.conn.Read(p)
+}
+
+// deadline keeps one of a connection's deadlines about silenceLimit ahead.
+type deadline struct{ movedAt time.Time }
+
+func (d *deadline) extend(set func(time.Time) error) {
+	if time.Since(d.movedAt) >= deadlineStep {
+		d.movedAt = time.Now()
+		_ = set(d.movedAt.Add(silenceLimit)) // It fails only once the connection has ended.
+	}
 }
