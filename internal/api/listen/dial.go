@@ -73,7 +73,8 @@ func secure(socket net.Conn, address string, store *certs.Store) (net.Conn, erro
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Client(socket, store.Client(host, peerProtocol))
+	beneath := &gatheringSocket{Conn: socket}
+	conn := tls.Client(beneath, store.Client(host, peerProtocol))
 	err = conn.Handshake()
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return nil, errors.New("it does not use TLS, and this broker does")
@@ -90,5 +91,5 @@ func secure(socket net.Conn, address string, store *certs.Store) (net.Conn, erro
 	case state.NegotiatedProtocol != peerProtocol:
 		return nil, errors.New("it is not the --listen address of a broker")
 	}
-	return conn, nil
+	return gatheringTLS{conn, beneath}, nil
 }
