@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -31,6 +32,7 @@ type StartFunc func(broker.Config) (Node, error)
 // success, 1 on failure, 2 on misuse.
 func Main(start StartFunc) int {
 	limitMemory()
+	runtime.MemProfileRate = 8 << 20 // Go's default would record a stack for each large batch.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// The first signal stops in good order; the second has its default effect.

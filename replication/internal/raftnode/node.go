@@ -57,8 +57,8 @@ import (
 const (
 	// never stands for no timer. Raft waits for up to three times its settings, which must not overflow.
 	never = 90 * 365 * 24 * time.Hour
-	// maxBatch bounds the entries in one log write.
-	maxBatch = 128
+	// maxBatch bounds the entries in one log write. Raft allocates room for as many at each append and each commit.
+	maxBatch = 32
 )
 
 // ErrStopped answers a message for a node whose context has ended.
