@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
@@ -18,34 +19,62 @@ const checkpointBytes = 8 << 20
 // 1/maxCheckpointRatio of its size, which a restart reads in about the time that it takes to load it.
 const maxCheckpointRatio = 4
 
-// keepCheckpoints works on the dirty groups once a second.
+// A checkpoint costs three syncs, however little it covers. An election or one record in each of thousands of
+// groups would be followed by thousands. So those that cover under smallCheckpointBytes wait in line.
+const (
+	smallCheckpointBytes      = 64 << 10
+	smallCheckpointsPerSecond = 10
+)
+
+// checkpointer is the state of the goroutine that runs Host.keepCheckpoints.
+type checkpointer struct {
+	*Host
+	// line has the groups that wait for a small checkpoint, each once, in the order of their times in dueAt.
+	line  []string
+	dueAt map[string]time.Time
+}
+
 func (h *Host) keepCheckpoints(ctx context.Context) {
+	c := checkpointer{Host: h, dueAt: map[string]time.Time{}}
 	for wait.Sleep(ctx, time.Second) {
 		for id := range h.dirtyGroups.take() {
-			if g := h.Group(id); g != nil {
-				g.checkpointAndTrim()
-				if r := g.opened.Load(); r != nil && r.isDirty() {
-					h.dirtyGroups.add(id)
-				}
+			c.visit(id, false)
+		}
+		for range min(smallCheckpointsPerSecond, len(c.line)) {
+			id := c.line[0]
+			if time.Now().Before(c.dueAt[id]) {
+				break
 			}
+			c.line = c.line[1:]
+			delete(c.dueAt, id)
+			c.visit(id, true)
 		}
 	}
 }
 
-// checkpointNoops has the next round save a checkpoint that would cover only no-ops. Each election leaves
-// some, so a node's failure would otherwise be followed by a checkpoint of each of its groups on every node.
-func (g *Group) checkpointNoops() {
-	if r := g.opened.Load(); r != nil && r.onlyNoops.Load() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.dirtyBytes++
-		r.markDirty()
+func (c *checkpointer) visit(id string, itsTurn bool) {
+	g := c.Group(id)
+	if g == nil {
+		return
+	}
+	g.checkpointAndTrim(itsTurn)
+	r := g.opened.Load()
+	if r == nil {
+		return
+	}
+	if r.isDirty() {
+		c.dirtyGroups.add(id)
+	}
+	if _, inLine := c.dueAt[id]; r.awaitsTurn.Load() && !inLine {
+		due := time.Now().Add(g.spec.CheckpointAfter)
+		place := sort.Search(len(c.line), func(i int) bool { return c.dueAt[c.line[i]].After(due) })
+		c.line, c.dueAt[id] = slices.Insert(c.line, place, id), due
 	}
 }
 
 // checkpointAndTrim saves a checkpoint if one is due, and drops the segments that nobody needs.
-func (g *Group) checkpointAndTrim() {
-	if in := g.running(); in == nil || !in.replica.isDirty() {
+func (g *Group) checkpointAndTrim(itsTurn bool) {
+	if in := g.running(); in == nil || (!itsTurn && !in.replica.isDirty()) {
 		return
 	}
 	// An install or a close must not pull the log away.
@@ -54,7 +83,7 @@ func (g *Group) checkpointAndTrim() {
 	if g.running() == nil {
 		return
 	}
-	if err := g.replica.checkpointAndTrim(g.ctx); err != nil && g.ctx.Err() == nil && !errors.Is(err, segment.ErrDropped) {
+	if err := g.replica.checkpointAndTrim(g.ctx, itsTurn); err != nil && g.ctx.Err() == nil && !errors.Is(err, segment.ErrDropped) {
 		g.replica.markDirty()
 		g.logHourly("cannot drop old segments", err)
 	}
@@ -68,9 +97,9 @@ func (r *replica) markDirty() {
 	}
 }
 
-func (r *replica) checkpointAndTrim(ctx context.Context) error {
+func (r *replica) checkpointAndTrim(ctx context.Context, itsTurn bool) error {
 	r.dirty.Store(false)
-	current := r.checkpointIfDue()
+	current := r.checkpointIfDue(itsTurn)
 	retention, err := r.machine.Retain(ctx, r)
 	if err != nil {
 		return err
@@ -95,24 +124,23 @@ func (r *replica) checkpointAndTrim(ctx context.Context) error {
 }
 
 // checkpointIfDue returns the segment that the machine is indexing.
-func (r *replica) checkpointIfDue() uint64 {
+func (r *replica) checkpointIfDue(itsTurn bool) uint64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.sealIfDue()
 	worthwhile := r.spec.CheckpointAfter == 0 || r.stateBytes <= segment.SmallStateBytes || r.dirtyBytes >= r.stateBytes/maxCheckpointRatio
-	r.onlyNoops.Store(r.spec.CheckpointAfter > 0 && r.dirtyBytes == 0 && r.at.Index != r.checkpointed)
-	worthwhile = worthwhile && !r.onlyNoops.Load()
-	if worthwhile && (time.Since(r.dirtySince) >= r.spec.CheckpointAfter || r.dirtyBytes >= checkpointBytes) {
+	small := r.spec.CheckpointAfter > 0 && r.dirtyBytes < smallCheckpointBytes
+	due := !small && (time.Since(r.dirtySince) >= r.spec.CheckpointAfter || r.dirtyBytes >= checkpointBytes)
+	if worthwhile && (due || (small && itsTurn)) {
 		save := r.beginCheckpoint()
 		r.mu.Unlock() // Acknowledgements must not wait for the disk.
 		saved := save()
 		r.mu.Lock()
 		r.checkpointed = max(r.checkpointed, saved)
-		if saved == 0 {
-			r.dirtyBytes++ // What failed to be saved was more than no-ops.
-		}
 	}
-	if worthwhile && r.at.Index != r.checkpointed {
+	owed := worthwhile && r.at.Index != r.checkpointed
+	r.awaitsTurn.Store(owed && small)
+	if owed && !small {
 		r.markDirty()
 	}
 	return r.segment

@@ -56,10 +56,7 @@ func NewHost(config Config) *Host {
 	pace := func(bytes int) bool {
 		return wait.Sleep(h.background.Context(), time.Duration(bytes)*time.Second/time.Duration(config.ScrubBytesPerSecond))
 	}
-	h.everyGroup(scrubPauseBytes*time.Second/time.Duration(config.ScrubBytesPerSecond), func(g *Group) {
-		g.scrub(pace)
-		g.checkpointNoops()
-	})
+	h.everyGroup(scrubPauseBytes*time.Second/time.Duration(config.ScrubBytesPerSecond), func(g *Group) { g.scrub(pace) })
 	return h
 }
 

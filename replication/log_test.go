@@ -57,7 +57,7 @@ func TestAFollowerBehindTheBaseGetsItAndAllThatIsRetained(t *testing.T) {
 	keepFrom := segments[len(segments)/2]
 	leading.journal.keepFrom.Store(keepFrom)
 	leading.group.life.Lock()
-	err := leading.group.replica.checkpointAndTrim(t.Context())
+	err := leading.group.replica.checkpointAndTrim(t.Context(), true)
 	leading.group.life.Unlock()
 	testkit.Must(t, err)
 

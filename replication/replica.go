@@ -36,8 +36,8 @@ type replica struct {
 	// dirty is set when there may be something to checkpoint or drop.
 	dirty      atomic.Bool
 	unrepaired unrepaired
-	// onlyNoops is set while a checkpoint is put off because it would cover nothing else.
-	onlyNoops atomic.Bool
+	// awaitsTurn is set while a checkpoint is put off because it would cover little.
+	awaitsTurn atomic.Bool
 
 	mu wait.Lock
 	cursor

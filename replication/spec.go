@@ -24,7 +24,7 @@ type Spec struct {
 	// Gate, if set, refuses a proposal whose command some replica could not apply.
 	Gate func(head []byte) error
 	// CheckpointAfter bounds how long applied entries go without a checkpoint, unless they are few beside
-	// a large state, or are only no-ops. At 0, each round that has applied any saves one.
+	// a large state, or are few and wait behind other groups'. At 0, each round that has applied any saves one.
 	CheckpointAfter time.Duration
 	// SleepAfter is how long a replica keeps a Raft node that it does not use (sleep.go). At 0 it keeps it for good.
 	SleepAfter time.Duration

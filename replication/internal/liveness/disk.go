@@ -14,9 +14,10 @@ const (
 
 // DiskTimer times a node's writes, those that have not returned included. The zero value is ready for use.
 type DiskTimer struct {
-	mu       sync.Mutex
-	lastID   uint64
-	underWay map[uint64]time.Time
+	mu sync.Mutex
+	// Calls are numbered as they begin. The oldest that is under way is oldestID, or there is none and that is nextID.
+	oldestID, nextID uint64
+	underWay         map[uint64]time.Time
 	// The last slow call took slowTook, and ended at slowEnded.
 	slowTook  time.Duration
 	slowEnded time.Time
@@ -29,8 +30,8 @@ func (t *DiskTimer) Time(write func() error) error {
 	if t.underWay == nil {
 		t.underWay = map[uint64]time.Time{}
 	}
-	t.lastID++
-	id := t.lastID
+	id := t.nextID
+	t.nextID++
 	t.underWay[id] = began
 	t.mu.Unlock()
 
@@ -40,6 +41,9 @@ func (t *DiskTimer) Time(write func() error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.underWay, id)
+	for t.oldestID < t.nextID && t.underWay[t.oldestID].IsZero() {
+		t.oldestID++
+	}
 	if took >= SlowWrite {
 		t.slowTook, t.slowEnded = took, began.Add(took)
 	}
@@ -54,7 +58,7 @@ func (t *DiskTimer) Delay() (delay time.Duration) {
 	if now.Sub(t.slowEnded) < slowMemory {
 		delay = t.slowTook
 	}
-	for _, began := range t.underWay {
+	if began, ok := t.underWay[t.oldestID]; ok {
 		delay = max(delay, now.Sub(began))
 	}
 	return delay
