@@ -29,7 +29,7 @@ func (s *Retention) compactTopics(ctx context.Context) {
 	if err := s.Scratch.Clear(); err != nil {
 		s.Logger.Warn("cannot remove the scratch files of an interrupted compaction", "error", err)
 	}
-	for wait.Sleep(ctx, time.Second) {
+	for wait.Sleep(ctx, roundPause(s.Metadata.View())) {
 		for _, topic := range s.Metadata.View().Topics() {
 			for number, p := range s.leading(topic) {
 				if time.Now().Before(p.compactAfter) || p.share.isStalled() {

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"iter"
 	"runtime"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -84,6 +85,8 @@ type Service struct {
 	Retention *Retention
 	Backups   *Backups
 	env       *env
+	// visitAllAt is when Maintain may next visit every partition.
+	visitAllAt time.Time
 }
 
 // New registers with the router what a partition's leader does.
@@ -104,7 +107,7 @@ func New(config Config) *Service {
 	})
 	e.producers.relieve = forward.Serve(e.terms, forward.Repeatable, (*Partition).relieve)
 	backups := newBackups(e)
-	return &Service{newWrites(e), newReads(e), newRetention(e, backups), backups, e}
+	return &Service{Writes: newWrites(e), Reads: newReads(e), Retention: newRetention(e, backups), Backups: backups, env: e}
 }
 
 // Start must precede the first request. It is apart from New because the coordinators need this service too.
@@ -113,15 +116,33 @@ func (s *Service) Start(coordinators Coordinators) {
 	s.env.Tasks.Go(s.Retention.compactTopics)
 }
 
-// Maintain does one round of what partitions' leaders do without being asked.
+// Maintain does one round of what partitions' leaders do without being asked. It is called once a second.
 func (s *Service) Maintain(ctx context.Context) {
 	view := s.env.Metadata.View()
-	s.env.terms.Prune()
 	s.env.committed.prune(view)
 	s.env.Host.Counters().Topics.Prune(view.Deleted)
 	s.Retention.refreshHolds(ctx, view)
-	s.Retention.applyRetention(ctx, view)
-	s.env.boundProducers(ctx, view)
+	visitsAll := !time.Now().Before(s.visitAllAt)
+	if visitsAll {
+		s.visitAllAt = time.Now().Add(roundPause(view) - time.Second) // The caller waits for one itself.
+		s.env.terms.Prune()
+		s.Retention.applyRetention(ctx, view)
+	}
+	if visitsAll || s.env.producers.held.Load() >= s.env.producers.limit/2 {
+		s.env.boundProducers(ctx, view)
+	}
+}
+
+// A round that visits every partition comes once a second, or at visitsPerSecond if that is slower, up to
+// maxRoundPause. At one a second, 10,000 idle partitions would cost several per cent of a core.
+const (
+	visitsPerSecond = 2000
+	maxRoundPause   = 10 * time.Second
+)
+
+// roundPause returns the time from one such round to the next.
+func roundPause(view *metadata.View) time.Duration {
+	return min(time.Duration(max(view.PartitionCount()/visitsPerSecond, 1))*time.Second, maxRoundPause)
 }
 
 // leading yields the partitions of a topic that this node leads, by number.

@@ -156,6 +156,9 @@ func (v *View) Moving() []*Topic {
 // Deletions returns the latest deletions, oldest first.
 func (v *View) Deletions() []*api.Deletion { return v.state.GetDeletions() }
 
+// PartitionCount returns how many partitions the topics have.
+func (v *View) PartitionCount() int { return v.totals.partitions }
+
 // TimeMs is the latest time that anything in the view bears.
 func (v *View) TimeMs() int64 { return v.state.GetTimeMs() }
 
