@@ -9,12 +9,14 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/version"
+	"github.com/millpond-log/millpond/internal/wait"
 )
 
 // Node is the part of *broker.Node that the commands use.
@@ -37,6 +39,7 @@ func Main(start StartFunc) int {
 	defer stop()
 	// The first signal stops in good order; the second has its default effect.
 	context.AfterFunc(ctx, stop)
+	defer wait.Go(ctx, func(ctx context.Context) { releaseAfterBursts(ctx, runtime.NumGoroutine, debug.FreeOSMemory) })()
 	return run(ctx, start, os.Args[1:], os.Stdout, os.Stderr)
 }
 

@@ -1,11 +1,14 @@
 package brokercmd
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"testing"
+	"testing/synctest"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
@@ -24,10 +27,36 @@ func TestTheSoftLimitFollowsTheLiveHeapAndTheMachine(t *testing.T) {
 		"a small container":         {40, memlimit.Limit(100 * mib), 90},
 		"a container that is full":  {80, memlimit.Limit(100 * mib), 110},
 	} {
-		if got := softLimit(tc.live*mib, overhead*mib, machineBytes(tc.cgroup, memlimit.Limit(2000*mib))); got != tc.want*mib {
+		if got := softLimit(memoryUse{live: tc.live * mib, overhead: overhead * mib}, machineBytes(tc.cgroup, memlimit.Limit(2000*mib))); got != tc.want*mib {
 			t.Errorf("%s gets %d MiB, want %d", name, got/mib, tc.want)
 		}
 	}
+}
+
+func TestTheSoftLimitLeavesRoomForStacksToGrow(t *testing.T) {
+	const mib = 1 << 20
+	if got := softLimit(memoryUse{live: 200 * mib, overhead: 120 * mib, stacks: 100 * mib}, 2000*mib); got != 620*mib {
+		t.Errorf("the limit is %d MiB, want 620", got/mib)
+	}
+}
+
+func TestMemoryIsReleasedOnceWhenABurstHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		counts := []int{200, 4000, 200, 200, 50_000, 40_000, 40_000, 20_000, 3000, 2990, 2980, 2970}
+		var releasedAt []int
+		next := 0
+		releaseAfterBursts(ctx, func() int {
+			next++
+			if next == len(counts) {
+				cancel()
+			}
+			return counts[next-1]
+		}, func() { releasedAt = append(releasedAt, counts[next-1]) })
+		if !slices.Equal(releasedAt, []int{2990}) {
+			t.Errorf("released at %v goroutines", releasedAt)
+		}
+	})
 }
 
 // The limit belongs to a process, so each case has its own.
