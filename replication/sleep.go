@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millpond-log/millpond/replication/internal/quorum"
 	"github.com/millpond-log/millpond/replication/internal/raftnode"
 )
 
@@ -97,15 +98,20 @@ func (g *Group) reviewSleep(now time.Time, in *instance) (asleep bool) {
 		}
 		return false
 	}
-	if leader := in.leading(); leader != nil && (now.After(in.recheckAt) || !leader.owesNothing()) {
-		g.start(func() {
-			for _, member := range leader.membership().All() {
-				leader.probe(member)
-			}
-		})
-		return false
+	leader := in.leading()
+	if leader == nil || (!now.After(in.recheckAt) && leader.owesNothing()) {
+		return true
 	}
-	return true
+	followers := quorum.Without(leader.membership().All(), g.self)
+	if len(followers) == 0 {
+		return true
+	}
+	g.start(func() {
+		for _, member := range followers {
+			leader.probe(member)
+		}
+	})
+	return false
 }
 
 // owesNothing reports whether each follower that is alive has the whole log, and knows it to be committed.

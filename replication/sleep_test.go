@@ -225,3 +225,28 @@ func TestASleepingGroupFollowsItsPlacement(t *testing.T) {
 		others[1].expectJournal("first", "second")
 	})
 }
+
+// A lone voter has nobody to send an append to, so nothing wakes it.
+func TestALeaderIsLeftAloneAgainAfterItsRecheck(t *testing.T) {
+	for _, voters := range []int32{1, 3} {
+		t.Run(fmt.Sprint(voters, " voters"), func(t *testing.T) {
+			whileAsleep(t, voters, func(t *testing.T, c *cluster, l *Leader, _ *node, _ []*node) {
+				var appends atomic.Int32
+				c.intercept(func(e exchange) (*peerpb.Reply, error) {
+					if e.GetAppend() != nil {
+						appends.Add(1)
+					}
+					return e.handle()
+				})
+				time.Sleep(2*recheckAfter + sweepInterval)
+				if now, _, _ := c.awaitSleep(); now != l {
+					t.Error("the term has ended")
+				}
+				// The time holds one or two rechecks.
+				if got := appends.Load(); got < voters-1 || got > 2*(voters-1) {
+					t.Errorf("%d followers were sent %d appends", voters-1, got)
+				}
+			})
+		})
+	}
+}
