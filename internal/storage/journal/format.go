@@ -45,6 +45,7 @@ var (
 // Record says that a segment file holds certain bytes.
 type Record struct {
 	// Log is the name of the log's directory, and Salt tells the log from others that have had that name.
+	// A record that has been voided has VoidSalt.
 	Log  string
 	Salt uint32
 	// Segment is the segment's first index.

@@ -18,6 +18,9 @@
 // were cut off, on top of those that replaced them. With the second invariant any subset of the records
 // can be replayed, in any order and any number of times, so damage can only leave bytes out.
 //
+// A log whose segment can be neither synced nor redone keeps its file from being emptied. The other logs'
+// records in that file are then voided where they lie, so that it holds up none of them.
+//
 // The journal is never the only way. If it is full, failing or not yet made, Commit says so at once, and
 // the log syncs its own file. docs/storage.md describes what damage to it costs.
 package journal

@@ -114,28 +114,28 @@ func (j *Journal) offer(h *half) {
 // Evict returns once the journal has no record of a log, which must commit none meanwhile.
 // That takes a sync of all the segments that share a file with it.
 func (j *Journal) Evict(name string) error {
-	return j.drainWhere(func(h *half) bool { return h.unsure || h.held[name] != nil })
+	return j.drainUntilNone(func(h *half) bool { return h.unsure || h.held[name] != nil })
 }
 
 // Restore returns once a log that is not open has all its records, and may be opened.
 //
 // A log that was open before is evicted. If it failed, it may have cut off a record whose commit failed too.
 func (j *Journal) Restore(name string) error {
-	owes := func(h *half) bool {
+	return j.drainUntilNone(func(h *half) bool {
 		held := h.held[name]
 		return h.unsure || held != nil && (!held.settled || held.source != nil)
-	}
-	if err := j.drainWhere(owes); err != nil && j.any(owes) {
-		return err
-	}
-	return nil
+	})
 }
 
-// any calls match under mu.
-func (j *Journal) any(match func(*half) bool) bool {
+// drainUntilNone is drainWhere, but a failure counts only if some half still matches. It may be another log's.
+func (j *Journal) drainUntilNone(match func(*half) bool) error {
+	err := j.drainWhere(match)
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return slices.ContainsFunc(j.halves[:], match)
+	if !slices.ContainsFunc(j.halves[:], match) {
+		return nil
+	}
+	return err
 }
 
 // drainWhere retires and drains the halves that match, which it calls under mu.
@@ -186,6 +186,8 @@ func (j *Journal) drain(h *half, parallel int, contents *Contents) error {
 	err := j.settle(h, parallel, contents)
 	if err == nil {
 		err = h.file.reset(h.spoilt)
+	} else {
+		err = errors.Join(err, j.voidSettled(h))
 	}
 	if err != nil {
 		err = fmt.Errorf("empty the journal: %w", err)

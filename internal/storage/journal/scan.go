@@ -20,6 +20,13 @@ type Contents struct {
 	Damaged bool
 
 	header header
+	// writes has the same records as they lie in the file.
+	writes []storedWrite
+}
+
+type storedWrite struct {
+	label
+	records []Record
 }
 
 // Read returns the contents of the files of the journal in dir, and changes nothing. Unless the
@@ -111,6 +118,7 @@ func scan(image []byte) Contents {
 		}
 		records, ok := decodeWrite(image[w.first*sectorBytes:next*sectorBytes], w.tableBytes, own)
 		c.Incomplete = c.Incomplete || !ok
+		c.writes = append(c.writes, storedWrite{w, records})
 		for _, r := range records {
 			c.Records[r.Log] = append(c.Records[r.Log], r)
 		}

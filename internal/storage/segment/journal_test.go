@@ -38,7 +38,7 @@ func newNode(t testkit.T, disk *faultfs.Disk, files *faultfs.FS, maxOpenFiles in
 	return n
 }
 
-func (n *node) boot(files *faultfs.FS, maxOpenFiles int, required bool) (err error) {
+func (n *node) boot(files vfs.FS, maxOpenFiles int, required bool) (err error) {
 	n.pool, n.logs = NewPool(PoolConfig{FS: files, MaxOpenFiles: maxOpenFiles}), map[string]*Log{}
 	n.journal, err = n.pool.OpenJournal("/logs", journal.Config{Dir: journalDir, Required: required, MaxFileBytes: 16 << 10})
 	return err

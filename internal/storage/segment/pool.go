@@ -149,5 +149,5 @@ func asBase(c Checkpoint) (Checkpoint, error) {
 func newSalt() uint32 {
 	var b [4]byte
 	_, _ = rand.Read(b[:]) // It never fails.
-	return byteOrder.Uint32(b[:])
+	return max(byteOrder.Uint32(b[:]), journal.VoidSalt+1)
 }

@@ -78,12 +78,9 @@ func (s storedLogs) Redo(name string, records []journal.Record, incomplete bool)
 
 func (s storedLogs) redo(d directory, records []journal.Record, incomplete bool) error {
 	base, err := d.readBase()
-	if errors.Is(err, syscall.EIO) {
-		base, err = d.readBase()
-	}
 	switch {
-	case errors.Is(err, syscall.EIO):
-		// An unreadable sector in one log must not keep the journal from the others.
+	case errors.Is(err, syscall.EIO) && incomplete:
+		// It has a loss either way, and every other log waits for this file to be emptied.
 		return d.markLost()
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, ErrUnrepairable):
 		// Nothing here can be opened. A removal that was killed may not be durable yet, though.

@@ -208,6 +208,10 @@ func (l *Log) rollBack() {
 	if l.unsynced != nil && l.flushed != l.synced && l.syncFileLocked() == nil {
 		l.flushed = l.synced
 	}
+	// The journal should mend the rest, but its copy may be damaged.
+	if l.flushed != l.synced {
+		l.pool.suspects.Store(l.dir.path, true)
+	}
 	l.releaseUnsyncedLocked()
 	size := l.synced.offset
 	l.mu.Unlock()
