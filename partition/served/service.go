@@ -94,7 +94,7 @@ func New(config Config) *Service {
 	e := &env{
 		Config:      config,
 		uncommitted: semaphore.NewWeighted(maxUncommittedBytes),
-		inflating:   semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
+		inflating:   semaphore.NewWeighted(int64(min(runtime.GOMAXPROCS(0), runtime.NumCPU()))),
 		stepping:    semaphore.NewWeighted(maxSteps),
 	}
 	e.producers.limit = cmp.Or(config.MaxProducers, defaultMaxProducers)

@@ -73,7 +73,7 @@ func Open() *Guard { return &Guard{} }
 func NewGuard(users Users, logger *slog.Logger) *Guard {
 	return &Guard{
 		users: users, logger: logger, started: time.Now(), key: []byte(rand.Text()), remembered: map[string][]byte{},
-		hashing: newTurns(max(runtime.GOMAXPROCS(0)/2, 1)),
+		hashing: newTurns(max(min(runtime.GOMAXPROCS(0), runtime.NumCPU())/2, 1)),
 	}
 }
 

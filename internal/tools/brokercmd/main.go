@@ -34,6 +34,7 @@ type StartFunc func(broker.Config) (Node, error)
 // success, 1 on failure, 2 on misuse.
 func Main(start StartFunc) int {
 	limitMemory()
+	tuneScheduler()
 	runtime.MemProfileRate = 8 << 20 // Go's default would record a stack for each large batch.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
