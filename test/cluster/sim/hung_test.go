@@ -26,7 +26,15 @@ func goroutinesIn(function string) (count int) {
 }
 
 func TestAHungDiskDoesNotCollectTheAppendsThatAreSentAgain(t *testing.T) {
-	for name, tc := range map[string]struct{ recordBytes, most int }{"large": {100_000, 1}, "small": {10, 8}} {
+	for name, tc := range map[string]struct {
+		recordBytes, most int
+		sleeps            bool
+	}{
+		"large": {100_000, 1, false},
+		"small": {10, 8, false},
+		// A leader that wakes asks about its last entry, in an empty append that waits for the same sync.
+		"large, from a leader that sleeps": {100_000, 1 + 8, true},
+	} {
 		t.Run(name, func(t *testing.T) {
 			sim.Test(t, sim.Config{}, func(t *testing.T, c *sim.Cluster) {
 				d := c.Connect(client.Config{})
@@ -42,6 +50,9 @@ func TestAHungDiskDoesNotCollectTheAppendsThatAreSentAgain(t *testing.T) {
 					time.Sleep(2 * time.Second)
 					c.HealAll()
 					time.Sleep(time.Second)
+					if !tc.sleeps {
+						d.Send(client.Record{Topic: "orders"})
+					}
 				}
 				if blocked := goroutinesIn(".handleAppend("); blocked == 0 || blocked > tc.most {
 					t.Errorf("%d appends wait for the disk, want 1 to %d", blocked, tc.most)
