@@ -38,7 +38,7 @@ func whileAsleep(t *testing.T, voters int32, test func(t *testing.T, c *cluster,
 	virtual.Test(t, func(t *testing.T) {
 		c := newCluster(t, voters, 0)
 		c.placement.Epoch = 1
-		c.sleepAfter = testSleepAfter
+		c.sleepAfter, c.lazyFollowers = testSleepAfter, true // as partitions have it
 		l, _, _ := c.start().awaitSleep()
 		testkit.Must(t, propose(l, "first", 1).wait(t))
 		l, leading, others := c.awaitSleep()
@@ -209,6 +209,32 @@ func TestASleepingLeaderCatchesUpAFollowerThatReturns(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The follower has the whole log, so nothing but its commit index says that it is owed anything.
+func TestAFollowerThatMissedOnlyTheLastCommitHearsOfItAfterTheLeaderHasSlept(t *testing.T) {
+	whileAsleep(t, 3, func(t *testing.T, c *cluster, l *Leader, leading *node, others []*node) {
+		away := others[0]
+		var cut atomic.Bool
+		c.intercept(func(e exchange) (*peerpb.Reply, error) {
+			if cut.Load() && e.to == away.self.Node {
+				return nil, errCut
+			}
+			if e.to == away.self.Node && len(e.GetAppend().GetEntries()) > 0 {
+				defer cut.Store(true)
+			}
+			return e.handle()
+		})
+		testkit.Must(t, propose(l, "second", 1).wait(t))
+		eventually(t, "the leader sleeps", leading.isAsleep)
+		away.expectJournal("first")
+		if away.log().Last() != l.log.Last() || away.isAsleep() {
+			t.Fatalf("the follower must be awake with the whole log, and is at %v", away.log().Last())
+		}
+		cut.Store(false)
+		c.awaitSleep()
+		away.expectJournal("first", "second")
+	})
 }
 
 func TestASleepingGroupFollowsItsPlacement(t *testing.T) {

@@ -81,7 +81,7 @@ func simulate(t *testing.T, seed uint64) {
 	if stall != nil {
 		h.Stalls = append(h.Stalls, stall.Error())
 	}
-	for _, surprise := range append(r.Crashes(), agreement.Check(r, r.Machines())) {
+	for _, surprise := range append(r.Crashes(), agreement.Check(r, r.Machines()), r.checkSleep()) {
 		if surprise != nil {
 			h.Surprises = append(h.Surprises, surprise.Error())
 		}
@@ -108,6 +108,15 @@ func simulate(t *testing.T, seed uint64) {
 		t.Fatalf("cannot keep the evidence in %q: %v", dir, err)
 	}
 	fmt.Println("The whole trace and the history are in", dir)
+}
+
+// checkSleep keeps a change of the traffic or of a timer from leaving sleep untested.
+func (r *run) checkSleep() error {
+	woke := func(id int) bool { return r.Trace().Count(id, "the leader wakes") > 0 }
+	if r.plan.Cluster().SleepAfter > 0 && !slices.ContainsFunc(r.Machines(), woke) {
+		return errors.New("the schedule is meant to put partitions to sleep, and no leader woke")
+	}
+	return nil
 }
 
 // exercise takes the cluster through its life. Its error is what did not happen in time.

@@ -56,7 +56,7 @@ func PlanSimulation(seed uint64) Simulation {
 	return s
 }
 
-// sleepAfter is chosen by the seed. With the first, partitions sleep between one write and the next. The last is the default.
+// sleepAfter is chosen by the seed. With the first, a partition sleeps whenever the supervisor finds it at rest. The last is the default.
 var sleepAfter = [...]time.Duration{time.Microsecond, time.Microsecond, 20 * time.Millisecond, 0}
 
 // Cluster returns the cluster that the simulation is for.
