@@ -23,6 +23,33 @@ type node struct {
 	// acknowledged has the entries of each log that SyncTo has vouched for.
 	acknowledged map[string][]Entry
 	term         uint64
+	// journalRefuses fails the journal's writes with nothing written. The disk's own failures write a prefix.
+	journalRefuses bool
+}
+
+type nodeFS struct {
+	vfs.FS
+	node *node
+}
+
+func (f nodeFS) Open(path string, mode vfs.Mode) (vfs.File, error) {
+	file, err := f.FS.Open(path, mode)
+	if err == nil && strings.HasPrefix(path, journalDir) {
+		return journalFile{file, f.node}, nil
+	}
+	return file, err
+}
+
+type journalFile struct {
+	vfs.File
+	node *node
+}
+
+func (f journalFile) WriteAt(buffers [][]byte, offset int64) error {
+	if f.node.journalRefuses {
+		return syscall.EIO
+	}
+	return f.File.WriteAt(buffers, offset)
 }
 
 func newNode(t testkit.T, disk *faultfs.Disk, files *faultfs.FS, maxOpenFiles int, names ...string) *node {
@@ -39,7 +66,7 @@ func newNode(t testkit.T, disk *faultfs.Disk, files *faultfs.FS, maxOpenFiles in
 }
 
 func (n *node) boot(files vfs.FS, maxOpenFiles int, required bool) (err error) {
-	n.pool, n.logs = NewPool(PoolConfig{FS: files, MaxOpenFiles: maxOpenFiles}), map[string]*Log{}
+	n.pool, n.logs = NewPool(PoolConfig{FS: nodeFS{files, n}, MaxOpenFiles: maxOpenFiles}), map[string]*Log{}
 	n.journal, err = n.pool.OpenJournal("/logs", journal.Config{Dir: journalDir, Required: required, MaxFileBytes: 16 << 10})
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
+	"slices"
 
 	"github.com/millpond-log/millpond/internal/storage/journal"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
@@ -12,7 +13,7 @@ import (
 // Overlay returns a view for Inspect, in which the segments of the logs in logsDir read as they
 // will once a journal's contents have been redone. Nothing may be written through it.
 func Overlay(fs vfs.FS, logsDir string, contents []journal.Contents) vfs.FS {
-	o := overlayFS{FS: fs, records: map[string][]journal.Record{}}
+	o := overlayFS{FS: fs, records: map[string][]journal.Record{}, lost: map[string]bool{}}
 	for _, c := range contents {
 		for name, records := range c.Records {
 			d := directory{fs: fs, path: filepath.Join(logsDir, name)}
@@ -22,6 +23,9 @@ func Overlay(fs vfs.FS, logsDir string, contents []journal.Contents) vfs.FS {
 			}
 			for first, records := range recordsOf(base, records) {
 				o.records[d.segmentPath(first)] = append(o.records[d.segmentPath(first)], records...)
+				if exists, err := fs.Exists(d.segmentPath(first)); err == nil && !exists {
+					o.lost[d.path] = true
+				}
 			}
 		}
 	}
@@ -32,6 +36,16 @@ type overlayFS struct {
 	vfs.FS
 	// records is by the path of their segment.
 	records map[string][]journal.Record
+	// lost has the logs that lack such a segment.
+	lost map[string]bool
+}
+
+func (o overlayFS) ReadDir(dir string) ([]string, error) {
+	names, err := o.FS.ReadDir(dir)
+	if i, found := slices.BinarySearch(names, lostName); err == nil && o.lost[dir] && !found {
+		names = slices.Insert(names, i, lostName)
+	}
+	return names, err
 }
 
 func (o overlayFS) Open(path string, mode vfs.Mode) (vfs.File, error) {

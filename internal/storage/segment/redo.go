@@ -100,14 +100,11 @@ func (s storedLogs) redo(d directory, records []journal.Record, incomplete bool)
 	if incomplete {
 		return d.markLost()
 	}
-	if len(records) > 0 && records[0].Salt != base.salt {
-		// The base that voids them may be from a reset that was killed before it was durable.
-		return d.sync()
-	}
 	return nil
 }
 
 // recordsOf returns, by segment, the records that are of the log with this base. A reset or a new log has another salt.
+// That base need not be durable yet: a reset begins by syncing the old log, and a new log by durably removing it.
 func recordsOf(base *sidecar, records []journal.Record) map[uint64][]journal.Record {
 	bySegment := map[uint64][]journal.Record{}
 	for _, r := range records {

@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
 	"syscall"
@@ -122,10 +121,7 @@ func TestADamagedRecordAfterAFailedSyncIsNotTakenForDurable(t *testing.T) {
 		disk := faultfs.NewDisk(seed)
 		n := newNode(labelled{t, fmt.Sprint("seed ", seed)}, disk, disk.Boot(), 0, "a")
 		testkit.Must(t, n.write("a", 1000))
-		n.edit(journalDir+"/0", func(b []byte) []byte {
-			b[bytes.Index(b, n.acknowledged["a"][0].Body[:100])] ^= 1
-			return b
-		})
+		n.flipInJournal(n.acknowledged["a"][0])
 		n.failOn(faultfs.OpSync, "/logs/a")
 		testkit.WantError(t, n.logs["a"].Close(), syscall.EIO)
 		disk.FailWhen(nil)
