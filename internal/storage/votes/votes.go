@@ -79,6 +79,15 @@ func Verify(fs vfs.FS, path string) error {
 	return err
 }
 
+// Read returns a store that refuses writes, and needs no Close. It does not change the file.
+func Read(fs vfs.FS, path string) (*Store, error) {
+	states, err := load(fs, path)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{states: states, closed: true}, nil
+}
+
 func load(fs vfs.FS, path string) (map[string][]byte, error) {
 	states := map[string][]byte{}
 	err := boltfile.Read(fs, path, boltfile.Plain, func(db *bbolt.DB) error {

@@ -1,6 +1,7 @@
 package offline_test
 
 import (
+	"context"
 	"encoding/binary"
 	"maps"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
 	"github.com/millpond-log/millpond/internal/storage/journal"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
@@ -66,7 +68,45 @@ func TestVerifyAndRecoverSeeWhatOnlyTheJournalHas(t *testing.T) {
 		}
 	}
 
+	without := s.copy(t)
+	testkit.Must(t, os.Remove(without.path("journal", "1")))
+	salvage, err := offline.Recover(without.dir)
+	if err != nil || !strings.Contains(salvage.Partitions[0].Loss, "journal") {
+		t.Errorf("without a file of the journal, Recover = %+v, %v", salvage, err)
+	}
+	if found, err := offline.Verify(without.dir); err != nil || len(found.Problems) > 0 {
+		t.Errorf("after that, Verify = %+v, %v", found, err)
+	}
+	without.wantServed(records)
+
 	_, err = offline.Recover(s.dir)
 	testkit.Must(t, err)
 	s.wantServed(records)
+}
+
+func TestALoneBrokerThatLostRecordsWithItsJournalIsRecoveredWithALoss(t *testing.T) {
+	s := newStopped(t)
+	s.moveLastSegmentToJournal()
+	inSegments := 0
+	for path, data := range s.files() {
+		if filepath.Ext(path) == ".log" {
+			inSegments += strings.Count(data, "record-")
+		}
+	}
+	for name, spoil := range map[string]func(stopped){
+		"the file": func(s stopped) { testkit.Must(s.t, os.Remove(s.path("journal", "0"))) },
+		"a bit":    func(s stopped) { s.flip(s.path("journal", "0"), 8192+600) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			damaged := s.copy(t)
+			spoil(damaged)
+			// A start empties the journal, and may leave the loss only in the votes.
+			serving(t, damaged.dir, func(context.Context, *client.Client) {})
+			salvage, err := offline.Recover(damaged.dir)
+			if err != nil || salvage.Partitions[0].Loss == "" {
+				t.Errorf("Recover = %+v, %v", salvage, err)
+			}
+			damaged.wantServed(inSegments)
+		})
+	}
 }

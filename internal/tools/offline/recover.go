@@ -53,6 +53,8 @@ type recovery struct {
 	pool     *segment.Pool
 	self     statemachine.Member
 	commits  map[int64]*statepb.Decision
+	// oldVotes is nil if they cannot be read.
+	oldVotes *votes.Store
 	// ends has the end offset of each partition, by topic id.
 	ends map[string][]int64
 	Salvage
@@ -100,6 +102,7 @@ func recoverOn(disk vfs.FS, path string) (_ Salvage, err error) {
 		dir: dir, progress: progress, ends: map[string][]int64{}, self: metadata.Member(survivor), pool: segment.NewPool(segment.PoolConfig{FS: disk, MaxOpenFiles: 64}),
 		Salvage: Salvage{Node: identity.Node, ClusterID: identity.Cluster},
 	}
+	r.oldVotes, _ = votes.Read(disk, dir.Votes()) // They only add to the report.
 	shared, err := r.pool.OpenJournal(dir.Logs(), journal.Config{Dir: dir.Journal(), Required: identity.NeedsJournal()})
 	if err != nil {
 		return Salvage{}, err
@@ -189,13 +192,35 @@ func (r *recovery) withLog(group string, machine statemachine.Machine, use func(
 			return false, err
 		}
 		return false, storage.Remove()
+	case tail != nil && tail.Presumed:
+		err = r.progress.recordLoss(group, "its last records may have been lost with the journal")
 	case tail != nil:
 		err = r.progress.recordLoss(group, "a damaged or torn tail was cut off")
+	default:
+		err = r.recordEarlierLoss(group, log.Last())
 	}
 	if err == nil {
 		err = use(log)
 	}
 	return true, errors.Join(err, log.Close())
+}
+
+// recordEarlierLoss covers a loss that only the votes show, because the log was cut short or a start has removed the evidence.
+func (r *recovery) recordEarlierLoss(group string, last segment.Position) error {
+	// An interrupted run may have described it already.
+	if known, err := r.progress.loss(group); err != nil || known != "" || r.oldVotes == nil {
+		return err
+	}
+	hardState, err := r.oldVotes.Get(group)
+	if err != nil {
+		return err
+	}
+	for _, held := range []*statepb.Position{hardState.GetLostTail().GetPosition(), r.oldVotes.Applied(group)} {
+		if last.Less(segment.Position{Term: held.GetTerm(), Index: held.GetIndex()}) {
+			return r.progress.recordLoss(group, "the end of the log was lost, and no peer had supplied it")
+		}
+	}
+	return nil
 }
 
 // moveAside keeps an unreadable replica, and any that an earlier recovery moved.
