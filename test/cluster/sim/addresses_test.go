@@ -69,3 +69,26 @@ func TestNewcomersFindEachOtherByAddressesThatNoCheckpointHas(t *testing.T) {
 		}
 	})
 }
+
+func TestBrokersThatHaveAllMovedMayStartInAnyOrder(t *testing.T) {
+	t.Run("a joined broker first, and a founder never", func(t *testing.T) {
+		onSite(t, sim.Config{Spares: 1}, func(_ *testing.T, s *site) {
+			s.grow(4)
+			s.Forget(1)
+			s.Kill(1)
+			s.Readdress(2, 3, 4)
+			s.start(4, 3, 2)
+			s.wantReady(2, 3, 4)
+		})
+	})
+	t.Run("the joined brokers twice, and then the founder", func(t *testing.T) {
+		onSite(t, sim.Config{Brokers: 1, Spares: 2}, func(_ *testing.T, s *site) {
+			s.grow(2, 3)
+			s.Readdress(1, 2, 3)
+			for _, id := range []int{2, 3, 2, 3, 1} {
+				s.start(id)
+			}
+			s.wantReady(1, 2, 3)
+		})
+	})
+}

@@ -74,17 +74,24 @@ func (c *Cluster) brokerConfig(id int) broker.Config {
 		}
 		config.Peers[m.broker] = config.Advertise
 	} else {
-		// An operator would name a member that runs, if there is one.
-		via := slices.IndexFunc(c.machines, func(other *machine) bool {
-			return other != m && other.role == member && other.process != nil && !other.paused
-		})
-		config.Join = c.machines[max(via, 0)].host + grpcPort
+		config.Join = c.sponsor(m).host + grpcPort
 	}
 	c.mu.Unlock()
 	if c.config.Prepare != nil {
 		c.config.Prepare(&config)
 	}
 	return config
+}
+
+// sponsor returns the machine that a broker's --join names. The flags must connect all brokers, in whatever order
+// they start, so it is an earlier member, even one that is down: two that named each other could be an island. It needs c.mu held.
+func (c *Cluster) sponsor(m *machine) *machine {
+	members := slices.DeleteFunc(slices.Clone(c.machines), func(other *machine) bool { return other.role != member || other.id == m.broker })
+	if len(members) == 0 {
+		return c.machines[0]
+	}
+	running := slices.IndexFunc(members, func(other *machine) bool { return other.id < m.broker && other.process != nil && !other.paused })
+	return members[max(running, 0)]
 }
 
 // SkewClock sets a broker's wall clock ahead, or behind if skew is negative. Its timers are not affected.

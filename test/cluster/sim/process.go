@@ -42,7 +42,11 @@ func (c *Cluster) Launch(id int) { c.launch(id) }
 func (c *Cluster) launch(id int) (p *process) {
 	c.Kill(id)
 	config := c.brokerConfig(id)
-	c.alter(id, "start", func(m *machine) { p = c.boot(m, config) })
+	event := "start"
+	if config.Join != "" {
+		event += " with --join " + config.Join
+	}
+	c.alter(id, event, func(m *machine) { p = c.boot(m, config) })
 	return p
 }
 

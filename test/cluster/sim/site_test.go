@@ -94,6 +94,16 @@ func (s *site) wantHealth() {
 	testkit.Must(s.t, s.WaitHealthy(testkit.ContextFor(s.t, 10*time.Second)))
 }
 
+func (s *site) wantReady(ids ...int) {
+	s.t.Helper()
+	ctx := testkit.ContextFor(s.t, 10*time.Second)
+	for _, id := range ids {
+		if err := s.Node(id).Ready(ctx); err != nil {
+			s.t.Fatalf("broker %d is not ready: %v", id, err)
+		}
+	}
+}
+
 func (s *site) write(topic, value string) {
 	s.t.Helper()
 	s.d.Send(client.Record{Topic: topic, Value: []byte(value)})
