@@ -96,7 +96,8 @@ func (f *follower) replicate(next uint64) (raftnode.AppendResponse, error) {
 // park waits for a reason to send, and reports whether the term goes on.
 func (f *follower) park() bool {
 	commitDelay := commitDelay
-	if f.spec.LazyFollowers {
+	// A follower that applies large entries late has lost them from its cache, and reads them from the disk.
+	if f.spec.LazyFollowers && f.replica.lastLarge.Load() <= f.get().sentCommit {
 		commitDelay = lazyCommitDelay
 	}
 	began := time.Now()

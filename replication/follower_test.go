@@ -53,3 +53,13 @@ func TestOnlySmallAppendsPassASpentBudget(t *testing.T) {
 		testkit.Must(t, large.wait(t))
 	})
 }
+
+func TestALazyFollowerHearsAtOnceThatALargeEntryIsCommitted(t *testing.T) {
+	virtual.Test(t, func(t *testing.T) {
+		c := newCluster(t, 2, 0)
+		c.lazyFollowers = true
+		l, _, others := c.start().settle()
+		testkit.Must(t, propose(l, "large", 2*smallAppendBytes).wait(t))
+		testkit.Within(lazyCommitDelay/2).Until(t, "the follower applies it", func() bool { return len(others[0].journal.all()) == 1 })
+	})
+}

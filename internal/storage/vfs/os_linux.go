@@ -1,6 +1,10 @@
 package vfs
 
-import "golang.org/x/sys/unix"
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
 
 const directFlag = unix.O_DIRECT
 
@@ -8,7 +12,11 @@ const directFlag = unix.O_DIRECT
 // is F_FULLFSYNC and so also flushes the drive's cache.
 func (f osFile) Sync() error { return f.control("sync", unix.Fdatasync) }
 
+// Uncache keeps a last page that is not full: the next append would have to read it from the disk.
 func (f osFile) Uncache(size int64) {
+	if size -= size % int64(os.Getpagesize()); size == 0 {
+		return // To the kernel, 0 means the whole file.
+	}
 	// It is only advice.
 	_ = f.control("advise", func(fd int) error { return unix.Fadvise(fd, 0, size, unix.FADV_DONTNEED) })
 }

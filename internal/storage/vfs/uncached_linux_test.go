@@ -2,6 +2,7 @@ package vfs
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -80,5 +81,22 @@ func TestAnUncachedWriteLeavesOnlyItsLastPageInTheCache(t *testing.T) {
 	}
 	if size, _ := file.Size(); cached.Cache != 1 || size != 1<<20+1 {
 		t.Errorf("%d pages are cached, of a file of %d bytes", cached.Cache, size)
+	}
+}
+
+func TestUncacheKeepsThePageThatTheNextAppendFills(t *testing.T) {
+	for _, size := range []int{100, 1<<20 + 100} {
+		file, _ := createFile(t)
+		if err := errors.Join(file.WriteAt([][]byte{make([]byte, size)}, 0), file.Sync()); err != nil {
+			t.Fatal(err)
+		}
+		file.Uncache(int64(size))
+		var cached unix.Cachestat_t
+		if err := unix.Cachestat(uint(file.(osFile).Fd()), &unix.CachestatRange{Off: uint64(size - 1), Len: 1}, &cached, 0); err != nil {
+			t.Skip("cachestat needs Linux 6.5:", err)
+		}
+		if cached.Cache != 1 {
+			t.Errorf("the last page of %d bytes has left the cache", size)
+		}
 	}
 }
