@@ -17,6 +17,11 @@ import (
 // behind, and describe an earlier topic of the same name.
 const mismatchesToBelieve = 3
 
+const (
+	pausePerPartition = 40 * time.Microsecond
+	maxRefreshPause   = 500 * time.Millisecond
+)
+
 // route is what is known of one topic. It is replaced, never changed.
 type route struct {
 	topic            string
@@ -110,8 +115,20 @@ func (r *router) run(ctx context.Context, interval time.Duration) {
 		if topics := r.liveTopics(); len(topics) > 0 && r.refresh(ctx, topics) {
 			r.onChange()
 		}
-		wait.Sleep(ctx, retryPause)
+		wait.Sleep(ctx, r.refreshPause())
 	}
+}
+
+// refreshPause grows with the answer. Otherwise, when thousands of partitions elect
+// leaders, describing them over and over would take the CPU that the elections need.
+func (r *router) refreshPause() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	partitions := 0
+	for _, route := range r.routes {
+		partitions += len(route.leaders)
+	}
+	return min(max(retryPause, time.Duration(partitions)*pausePerPartition), maxRefreshPause)
 }
 
 func (r *router) liveTopics() (topics []string) {
