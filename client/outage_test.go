@@ -106,7 +106,7 @@ func TestAWriteCountsAsACallHoweverSoonItIsAcknowledged(t *testing.T) {
 
 func TestAnErrorThatOnlyResemblesAnOutageMakesADeadLetterAtOnce(t *testing.T) {
 	underBoth(t, 4, func(t *testing.T, c *cluster, cfg client.GroupConfig) {
-		_, badURL := url.Parse(":")
+		badURL := &url.Error{Op: "parse", URL: ":", Err: errors.New("missing protocol scheme")}
 		failures := map[int64]error{1: badURL, 2: syscall.ENOENT, 3: status.Error(codes.InvalidArgument, "bad")}
 		attempts := 0
 		testkit.Must(t, c.join(cfg).Run(c.Ctx, func(_ context.Context, b client.Batch) error {

@@ -37,7 +37,7 @@ func BenchmarkThe5000thTopic(b *testing.B) {
 				took = append(took, time.Since(began))
 			}
 			slices.Sort(took)
-			return took[samples/2], time.Duration(testkit.CPUTime()-cpuBefore) / samples
+			return took[samples/2], (testkit.CPUTime() - cpuBefore) / samples
 		}
 		first, firstCPU := sample(1)
 		filling, ctx := errgroup.WithContext(b.Context())

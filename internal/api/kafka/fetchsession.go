@@ -313,5 +313,5 @@ func (s *fetchSession) rotate() {
 		r.served = false
 	}
 	clear(s.active[len(waiting):])
-	s.active = append(waiting, served...)
+	s.active = append(s.active[:len(waiting)], served...)
 }
