@@ -3,6 +3,7 @@ package raftnode
 import (
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
@@ -36,7 +37,7 @@ func Test14AResumedLeaderWritesNothingAndGoesOnFromItsLastEntry(t *testing.T) {
 		expect(r, "the events", &r.events, nil)
 		expect(r, "the hard states", &r.votes, nil)
 		r.node.Propose()
-		expect(r, "the last entry", &r.entries[len(r.entries)-1].Term, 2)
+		synctest.Wait()
 		expect(r, "the commit index before any answer", new(r.node.CommitIndex()), 0)
 		expect(r, "the end of the log", new(r.Last()), at(2, 4))
 		r.acknowledge(4, 4)
