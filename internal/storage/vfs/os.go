@@ -107,10 +107,16 @@ func (osFS) SyncDir(dir string) error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
+// unsizedBytes is what a file system that reports no size is taken to have free. Only a failed write shows that it is full.
+const unsizedBytes = 1 << 50
+
 func (osFS) FreeBytes(dir string) (int64, error) {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(dir, &stat); err != nil {
 		return 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	if stat.Blocks == 0 {
+		return unsizedBytes, nil
 	}
 	return freeBytes(&stat), nil
 }

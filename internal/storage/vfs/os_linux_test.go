@@ -20,6 +20,13 @@ func TestFreeSpaceIsCountedInFragments(t *testing.T) {
 	}
 }
 
+func TestAFileSystemThatReportsNoSizeIsNotFull(t *testing.T) {
+	// Like ramfs and some FUSE file systems, it has 0 blocks.
+	if free, err := OS.FreeBytes("/proc"); err != nil || free != unsizedBytes {
+		t.Errorf("%d bytes are free, %v", free, err)
+	}
+}
+
 // unprivileged runs work on a thread that has to obey the modes of files, even if the test runs as root.
 func unprivileged(work func() error) error {
 	const nobody = 65534
