@@ -198,7 +198,11 @@ func (g *Group) boundLostTail(in *instance) bool {
 	})
 	g.logger.Debug("asked the peers about a lost tail", "answers", asked, "bound", bound)
 	if bound.Found {
-		g.logger.Warn("the peers show that nothing committed after this was lost", "entry", bound.Limit.Index)
+		message := "the peers show that nothing committed after this was lost"
+		if len(callers) == 0 && len(quorum.Without(g.placement.Load().Voters, g.self)) == 0 {
+			message = "the replica has no peers, and goes on from this entry: later ones may have been acknowledged, and are lost"
+		}
+		g.logger.Warn(message, "entry", bound.Limit.Index)
 		g.hard.shrinkLostTail(bound.Limit, in.log.Last())
 	}
 	return bound.Found || (len(bound.Fence) > 0 && g.fence(in, bound.Fence, bound.FenceTerm))

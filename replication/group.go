@@ -110,7 +110,11 @@ func (g *Group) Err() error {
 		return g.failure
 	}
 	if in := g.running(); in != nil && in.hasLostTail() {
-		return fmt.Errorf("entries after %d are damaged or missing, and no peer has yet supplied them", in.log.Last().Index)
+		remedy := "no peer has yet supplied them"
+		if voters := g.placement.Load().Voters; len(voters) == 1 && voters[0] == g.self {
+			remedy = "it has no peers: restore a backup, or stop the broker and run `broker recover` to go on without them"
+		}
+		return fmt.Errorf("entries after %d are damaged or missing, and %s", in.log.Last().Index, remedy)
 	}
 	return nil
 }

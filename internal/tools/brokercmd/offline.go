@@ -48,7 +48,7 @@ func verify(dir string, out io.Writer) error {
 	fmt.Fprintf(out, "Checked %d replicas: %d entries, %d bytes. Problems: %d.\n",
 		findings.Replicas, findings.Entries, findings.Bytes, len(findings.Problems))
 	if len(findings.Problems) > 0 {
-		return errors.New("the directory is damaged; start the node to repair it from the other replicas")
+		return errors.New("the directory is damaged; start the node to repair it from the other replicas, or run `broker recover` if there are none")
 	}
 	return nil
 }
