@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -74,7 +75,7 @@ func TestABadStartIsRefusedAndTheDataIsKept(t *testing.T) {
 
 	identity := filepath.Join(n.Config.Dir, "node.json")
 	original := contents(t, n.Config.Dir)[identity]
-	testkit.Must(t, os.WriteFile(identity, []byte(strings.Replace(original, `"format": 1`, `"format": 3`, 1)), 0o600))
+	testkit.Must(t, os.WriteFile(identity, []byte(regexp.MustCompile(`"format": \d`).ReplaceAllString(original, `"format": 3`)), 0o600))
 	before := contents(t, n.Config.Dir)
 	expectNoStart(t, broker.Config{Dir: n.Config.Dir}, "format 3, which is newer")
 	if !maps.Equal(before, contents(t, n.Config.Dir)) {

@@ -30,8 +30,8 @@ const (
 	LevelRewinds = 2
 	// LevelPause brought the topic setting cleanup.paused, which an older leader ignores.
 	LevelPause = 2
-	// LevelJournal brought the journal in each data directory, and with it datadir.JournalFormat.
-	LevelJournal = 2
+	// LevelFormat brought format 2 of the data directory, with its journal.
+	LevelFormat = 2
 )
 
 // levelOf returns the level that a command needs. A test holds it to testdata/levels.txt, which lists every field.

@@ -17,10 +17,8 @@ import (
 )
 
 const (
-	// Format is the newest directory format that this build reads.
-	Format = JournalFormat
-	// JournalFormat is that of a directory whose logs depend on its journal. Until then it has format 1.
-	JournalFormat = 2
+	// Format is the newest directory format that this build reads. A directory keeps format 1 until every broker reads this one.
+	Format = 2
 )
 
 // Identity is the content of node.json.
@@ -38,12 +36,11 @@ type Identity struct {
 	Discarding bool `json:"discarding,omitempty"`
 	// Displaced is set once the node has stopped because its address is a broker of another cluster.
 	Displaced bool `json:"displaced,omitempty"`
+	// NeedsJournal is set, in format 2, once the logs depend on the journal.
+	NeedsJournal bool `json:"needs_journal,omitempty"`
 	// Checksum is the CRC-32 of the JSON with this field at 0.
 	Checksum uint32 `json:"checksum"`
 }
-
-// NeedsJournal reports whether the directory must have a journal.
-func (i Identity) NeedsJournal() bool { return i.Format >= JournalFormat }
 
 // Founder is a node as it was when the cluster formed.
 type Founder struct {

@@ -32,7 +32,7 @@ func (s stopped) moveLastSegmentToJournal() {
 	testkit.Must(s.t, err)
 	identity, err := dir.Identity()
 	testkit.Must(s.t, err)
-	identity.Format = datadir.JournalFormat
+	identity.Format, identity.NeedsJournal = datadir.Format, true
 	// It is never closed, which would empty it.
 	shared, err := journal.Open(journal.Config{FS: vfs.OS, Dir: dir.Journal()}, nil)
 	testkit.Must(s.t, err)

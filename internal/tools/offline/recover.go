@@ -103,7 +103,7 @@ func recoverOn(disk vfs.FS, path string) (_ Salvage, err error) {
 		Salvage: Salvage{Node: identity.Node, ClusterID: identity.Cluster},
 	}
 	r.oldVotes, _ = votes.Read(disk, dir.Votes()) // They only add to the report.
-	shared, err := r.pool.OpenJournal(dir.Logs(), journal.Config{Dir: dir.Journal(), Required: identity.NeedsJournal()})
+	shared, err := r.pool.OpenJournal(dir.Logs(), journal.Config{Dir: dir.Journal(), Required: identity.NeedsJournal})
 	if err != nil {
 		return Salvage{}, err
 	}

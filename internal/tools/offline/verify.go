@@ -120,7 +120,7 @@ func (f *Findings) note(what string, err error) {
 
 // readJournal returns the logs as the next start will have them.
 func (f *Findings) readJournal(dir *datadir.Dir, identity datadir.Identity) vfs.FS {
-	files, err := journal.Read(vfs.OS, dir.Journal(), identity.NeedsJournal())
+	files, err := journal.Read(vfs.OS, dir.Journal(), identity.NeedsJournal)
 	f.note("the journal", err)
 	for i, contents := range files {
 		if contents.Incomplete {

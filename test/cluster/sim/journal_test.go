@@ -91,7 +91,7 @@ func TestAPowerCutOfAllBrokersLosesNothingThatOnlyTheirJournalsHave(t *testing.T
 		j.wantAll()
 		for _, id := range c.IDs() {
 			identity, err := vfs.ReadFile(c.Disk(id), filepath.Join(c.Dir(id), "node.json"))
-			if lost := c.Trace().Count(id, lostTailLine); lost > 0 || !bytes.Contains(identity, []byte(`"format": 2`)) {
+			if lost := c.Trace().Count(id, lostTailLine); lost > 0 || !bytes.Contains(identity, []byte(`"needs_journal": true`)) {
 				t.Errorf("broker %d has %d lost tails and the identity %s, %v", id, lost, identity, err)
 			}
 		}
@@ -139,6 +139,20 @@ func TestALoneBrokerGoesOnWithoutAnEmptyJournalAndSaysSo(t *testing.T) {
 		j.wantAll()
 		if c.Trace().Count(1, "the journal has a fault") == 0 {
 			t.Error("the broker did not miss its journal")
+		}
+		if c.Trace().Count(1, "the replica has no peers") == 0 || c.Trace().Count(1, "the peers show") > 0 {
+			t.Error("the broker did not say that it may have lost entries")
+		}
+	})
+}
+
+func TestADirectoryGetsTheNewFormatWithoutWaitingForAJournal(t *testing.T) {
+	sim.Test(t, sim.Config{}, func(t *testing.T, c *sim.Cluster) {
+		for _, id := range c.IDs() {
+			testkit.Eventually(t, "node.json has format 2", func() bool {
+				identity, _ := vfs.ReadFile(c.Disk(id), filepath.Join(c.Dir(id), "node.json"))
+				return bytes.Contains(identity, []byte(`"format": 2`)) && !bytes.Contains(identity, []byte("needs_journal"))
+			})
 		}
 	})
 }

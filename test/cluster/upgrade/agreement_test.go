@@ -97,16 +97,16 @@ func (r *rollout) offsets(t *testing.T) (lines []string) {
 
 // wantReleaseRefused starts the release's broker as a newcomer, and in place of an upgraded one.
 func (r *rollout) wantReleaseRefused(t *testing.T) {
-	wantRefused := func(args ...string) {
+	wantRefused := func(reason string, args ...string) {
 		t.Helper()
 		err := spawn(t, io.Discard, oldProgram("broker"), args...).finish(t)
-		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 || !strings.Contains(err.Error(), "run a newer version") {
-			t.Fatalf("the release's broker %q ended with %v, want a refusal", args, err)
+		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 || !strings.Contains(err.Error(), reason) {
+			t.Fatalf("the release's broker %q ended with %v, want a refusal that has %q", args, err, reason)
 		}
 	}
-	wantRefused("serve", "--id", "4", "--dir", t.TempDir(), "--listen", testkit.ReserveAddr(t), "--join", r.Addr(1))
+	wantRefused("run a newer version", "serve", "--id", "4", "--dir", t.TempDir(), "--listen", testkit.ReserveAddr(t), "--join", r.Addr(1))
 	testkit.Must(t, r.Stop(r.ctx, 3))
-	wantRefused(r.args[3]...)
+	wantRefused("has format 2", r.args[3]...)
 	testkit.Must(t, r.Restart(r.ctx, 3), r.WaitHealthy(r.ctx))
 	if status, err := r.client.ClusterStatus(r.ctx); err != nil || len(status.Brokers) != 3 {
 		t.Fatalf("the brokers are %+v, %v", status.Brokers, err)
