@@ -24,6 +24,9 @@ const (
 	producerWindowMs = int64(7 * 24 * time.Hour / time.Millisecond)
 	retryWindowMs    = int64(15 * time.Minute / time.Millisecond)
 	crowdedProducers = 10_000
+	// Age alone forgets none of the last lastingProducers. Kafka's protocol lets a forgotten producer start
+	// at any sequence, so one whose connection breaks as it resumes could have its batches stored out of order.
+	lastingProducers = 1000
 	// While maxProducers are all within retryWindowMs, new ones wait.
 	maxProducers = 100_000
 	// retrySlackMs allows for delay in transit, and for two leaders' clocks.
@@ -204,7 +207,8 @@ func (p *Partition) CanForgetProducers(keep int, nowMs int64) bool {
 func (ps *producers) forget(nowMs int64, crowd int, keepRecent bool) {
 	idle := func(activeMs int64) bool {
 		displaced := ps.table.size() > crowd && (nowMs-activeMs > retryWindowMs || !keepRecent)
-		return displaced || nowMs-activeMs > producerWindowMs
+		expired := nowMs-activeMs > producerWindowMs && (ps.table.size() > lastingProducers || !keepRecent)
+		return displaced || expired
 	}
 	ps.pinned = ps.skippable(idle)
 	if ps.pinned == noProducer {

@@ -129,6 +129,26 @@ func TestAForgottenProducersRetryIsRefusedNotDoubled(t *testing.T) {
 	}
 }
 
+func TestAgeAloneForgetsNoneOfTheLastProducers(t *testing.T) {
+	for others, want := range map[int64]errcode.Code{lastingProducers - 1: errcode.OutOfOrderSequence, lastingProducers: accepted} {
+		r := newReplica(t, nil)
+		send := func(id int64, sequence int32, nowMs int64) errcode.Code {
+			command := appendCommand(nowMs, nowMs, 0)
+			command.KeepRecentProducers, command.GetAppend().KeepsEpoch = true, true
+			_, code := r.commit(command, encode(batch.Options{Producer: batch.Producer{ID: id, Sequence: sequence}}, 1, nowMs))
+			return code
+		}
+		send(0, 0, epochMs)
+		const laterMs = epochMs + 2*producerWindowMs
+		for id := range others {
+			send(id+1, 0, laterMs)
+		}
+		if got := send(0, 2, laterMs); got != want {
+			t.Errorf("after %d other producers, a batch that overtook another got %v, want %v", others, got, want)
+		}
+	}
+}
+
 func TestARecordStampedYearsAheadDoesNotHoldUpRetention(t *testing.T) {
 	const futureMs = epochMs + 10*365*86_400_000
 	r := newReplica(t, nil)

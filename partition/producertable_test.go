@@ -39,7 +39,8 @@ func TestProducersAreForgottenAsByAPlainList(t *testing.T) {
 			ps.forget(nowMs, crowd, keepRecent)
 			for i := 0; i < len(model)-1; {
 				idleMs := nowMs - model[i].activeMs
-				if displaced := len(model) > crowd && (idleMs > retryWindowMs || !keepRecent); !displaced && idleMs <= producerWindowMs {
+				expired := idleMs > producerWindowMs && !keepRecent // Otherwise so few are all among the lasting.
+				if displaced := len(model) > crowd && (idleMs > retryWindowMs || !keepRecent); !displaced && !expired {
 					break
 				} else if open[model[i].id] {
 					i++
