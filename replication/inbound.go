@@ -193,7 +193,9 @@ func handleReadEntries(log Log, request *peerpb.ReadEntries) (*peerpb.Reply, err
 		return nil, errcode.New(errcode.Invalid, "an empty range of entries")
 	}
 	entries, err := log.Read(request.GetFirst(), min(request.GetLast(), log.Last().Index), appendBytes)
-	if err != nil {
+	if errors.Is(err, segment.ErrDropped) {
+		return nil, errcode.New(errcode.OutOfRange, "%v", err)
+	} else if err != nil {
 		return nil, err
 	}
 	wire, _ := entriesToWire(entries)

@@ -3,10 +3,12 @@ package replication
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/replication/peer"
@@ -86,7 +88,12 @@ func (r *replica) retryRepairs(ctx context.Context) {
 			after, err := r.log.Verify(next, scrubStepBytes)
 			if damage, ok := errors.AsType[*segment.DamageError](err); ok {
 				r.unrepaired.forget(next, damage.First)
-				if !r.repair(ctx, damage) {
+				if repaired, dropped := r.repair(ctx, damage); dropped {
+					// Segments end at other entries on each replica. So this one may have to read through
+					// the damage to reach what it retains, where a peer has dropped all up to there.
+					r.markCorrupt(fmt.Errorf("%w, and a peer has dropped it: %w", damage, segment.ErrUnrepairable))
+					return
+				} else if !repaired {
 					break
 				}
 				after = damage.First
@@ -102,14 +109,17 @@ func (r *replica) retryRepairs(ctx context.Context) {
 
 // repair rewrites the start of a damaged range from any peer that has it. It
 // needs no leader: an entry with the same index and term is the same entry.
-func (r *replica) repair(ctx context.Context, damage *segment.DamageError) bool {
+// dropped means that it failed, and that a peer's log starts after the damage does.
+func (r *replica) repair(ctx context.Context, damage *segment.DamageError) (repaired, dropped bool) {
 	r.counters.DamagedEntries.Add(1)
 	ctx, cancel := context.WithTimeout(ctx, repairTimeout)
 	defer cancel()
 	message, err := "no peer has a good copy of damaged entries", error(damage)
 	for _, member := range r.peers() {
-		entries := r.fetchCopy(ctx, member, damage)
+		entries, refusal := r.fetchCopy(ctx, member, damage)
 		if len(entries) == 0 {
+			r.logger.Debug("a peer gave no copy of damaged entries", "broker", member.Node, "error", refusal)
+			dropped = dropped || errcode.CodeOf(refusal) == errcode.OutOfRange
 			continue
 		}
 		message, err = "cannot repair damaged entries", r.log.Repair(entries)
@@ -117,7 +127,7 @@ func (r *replica) repair(ctx context.Context, damage *segment.DamageError) bool 
 			r.unrepaired.forget(damage.First, damage.First+uint64(len(entries)))
 			r.counters.Repairs.Add(1)
 			r.logger.Warn("repaired damaged entries", "first", damage.First, "count", len(entries), "broker", member.Node)
-			return true
+			return true, false
 		}
 		if errors.Is(err, segment.ErrUnrepairable) {
 			r.markCorrupt(err)
@@ -127,26 +137,26 @@ func (r *replica) repair(ctx context.Context, damage *segment.DamageError) bool 
 	r.unrepaired.add(*damage)
 	r.counters.FailedRepairs.Add(1)
 	r.logHourly(message, err)
-	return false
+	return false, dropped
 }
 
-func (r *replica) fetchCopy(ctx context.Context, member statemachine.Member, damage *segment.DamageError) []segment.Entry {
+func (r *replica) fetchCopy(ctx context.Context, member statemachine.Member, damage *segment.DamageError) ([]segment.Entry, error) {
 	reply, err := r.call(ctx, member, peer.Bulk, &peerpb.Call{Body: &peerpb.Call_ReadEntries{
 		ReadEntries: &peerpb.ReadEntries{First: damage.First, Last: damage.Last},
 	}})
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	entries, err := entriesFromWire(damage.First, reply.GetEntries().GetEntries())
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	for i, entry := range entries {
 		if term, ok := r.log.Term(entry.Index); !ok || term != entry.Term {
-			return entries[:i]
+			return entries[:i], nil
 		}
 	}
-	return entries
+	return entries, nil
 }
 
 // scrub reads the replica from disk, slowly, so that damage is repaired while a
@@ -176,7 +186,7 @@ func (r *replica) scrub(ctx context.Context, pace func(bytes int) bool) error {
 		after, err := r.log.Verify(next, scrubStepBytes)
 		if damage, ok := errors.AsType[*segment.DamageError](err); ok {
 			after = damage.Last + 1
-			if r.repair(ctx, damage) {
+			if repaired, _ := r.repair(ctx, damage); repaired {
 				after = damage.First + 1
 			}
 		} else if err != nil {

@@ -142,7 +142,10 @@ func (r *replica) Read(ctx context.Context, from, to uint64, maxBytes int) ([]se
 		entries, err := r.log.Read(from, to, maxBytes)
 		damage, damaged := errors.AsType[*segment.DamageError](err)
 		// A wide range takes several repairs. One that stays damaged takes no second.
-		if !damaged || damage.First <= repaired || !r.repair(ctx, damage) {
+		if !damaged || damage.First <= repaired {
+			return entries, err
+		}
+		if ok, _ := r.repair(ctx, damage); !ok {
 			return entries, err
 		}
 		repaired = damage.First
