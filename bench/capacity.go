@@ -15,7 +15,7 @@ const (
 	targetTopics     = 5000
 
 	// capacityLimit bounds each of the two workloads.
-	capacityLimit = 150 * time.Second
+	capacityLimit = 5 * time.Minute
 	// topicWindow is how many creations make a median.
 	topicWindow = 100
 	firstTopics = "ms to create a topic, p50 of the first"

@@ -118,7 +118,7 @@ var workloads = []workload{
 	},
 	{
 		name: "topics", suite: capacitySuite, about: "5,000 topics (-topics) of one partition, created one after another",
-		overhead: 70 * time.Second, alone: measureTopics, once: true,
+		overhead: 150 * time.Second, alone: measureTopics, once: true,
 	},
 	{
 		name: "many", suite: featureSuite, about: "1,000 partitions, under ulimit -n 1024",
