@@ -162,6 +162,10 @@ func TestDamagedOrMissingCheckpointsAreRebuiltFromTheLogOrAPeer(t *testing.T) {
 	e.writeAll()
 	e.awaitHealth()
 	dirs := map[int]string{1: e.replicaDir(1), 2: e.replicaDir(2), 3: e.replicaDir(3)}
+	// A follower saves them as it applies, which it does late.
+	for _, dir := range dirs {
+		e.awaitSidecars(dir)
+	}
 	e.Kill(e.IDs()...)
 	// No broker has a good sidecar, so those can only come from the log.
 	for _, path := range cluster.Files(dirs[1], cluster.Sidecar) {
