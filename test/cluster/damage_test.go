@@ -60,6 +60,7 @@ func TestScrubRepairsWhatNobodyReads(t *testing.T) {
 	}
 	e.awaitMetadataCheckpoint(victim, name)
 	dir := e.replicaDir(victim)
+	e.awaitSidecars(dir)
 	e.Pause(victim)
 	flips := e.flipText(victim, cluster.Segment, value(5))
 	flips = append(flips, e.flipText(victim, cluster.Segment, group)...)

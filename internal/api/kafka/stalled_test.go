@@ -41,6 +41,19 @@ func (n *node) stall(sent []byte) net.Conn {
 	return conn
 }
 
+// allInLine reports whether nobody is on the way to a pool's line. On a busy machine dozens can be waiting for its lock,
+// and a new client that got in ahead of them would not be the newest, which is its only claim on the express lane.
+func allInLine() bool {
+	buffer := make([]byte, 32<<20)
+	for stack := range strings.SplitSeq(string(buffer[:runtime.Stack(buffer, true)]), "\n\n") {
+		state, _, _ := strings.Cut(stack, "\n")
+		if strings.Contains(stack, "kafka.borrow(") && !strings.Contains(state, "[select") {
+			return false
+		}
+	}
+	return true
+}
+
 // Served in turn, these clients would hold up the working one for longer than its connection's deadline.
 // They ask for 2.5 GB. The limit on the heap allows for copies that are made during a collection.
 // The test is not parallel, since it weighs the heap.
@@ -66,6 +79,7 @@ func TestAThousandStalledClientsNeitherFillMemoryNorHoldUpAnother(t *testing.T) 
 		for i := range clients {
 			stalled = append(stalled, n.stall(sent[i%2]))
 		}
+		testkit.Eventually(t, "the stalled clients are in line", allInLine)
 		w := n.dial()
 		var took []time.Duration
 		for range rounds {
