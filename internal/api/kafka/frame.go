@@ -79,7 +79,7 @@ func measure(p preamble, frame []byte) (measured, error) {
 	w.flexible = m.request.IsFlexible()
 	w.tags()
 	m.body = w.rest
-	w.structure(layouts[kmsg.Key(p.key)])
+	w.structure(apis[p.key].layout)
 	m.elements = w.elements
 	if m.elements > maxElements {
 		return m, badFrame("%s lists more than %d items", kmsg.NameForKey(p.key), maxElements)

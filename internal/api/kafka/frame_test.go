@@ -43,7 +43,7 @@ func populate(v reflect.Value) {
 
 // everyRequest returns a full request for each version of each API that is served.
 func everyRequest() (requests []kmsg.Request) {
-	for key, h := range handlersByKey() {
+	for key, h := range apis {
 		for version := h.minVersion; version <= h.maxVersion; version++ {
 			request := kmsg.RequestForKey(key)
 			populate(reflect.ValueOf(request).Elem())
@@ -77,9 +77,9 @@ func decodedElements(v reflect.Value) (count int) {
 func TestLayoutsMatchWhatKmsgEncodes(t *testing.T) {
 	for _, request := range everyRequest() {
 		name := fmt.Sprintf("%s v%d", kmsg.NameForKey(request.Key()), request.GetVersion())
-		layout, ok := layouts[kmsg.Key(request.Key())]
+		h, ok := apis[request.Key()]
 		w := walker{rest: request.AppendTo(nil), version: request.GetVersion(), flexible: request.IsFlexible()}
-		w.structure(layout)
+		w.structure(h.layout)
 		if !ok || w.bad || len(w.rest) > 0 {
 			t.Errorf("%s: has a layout: %t; ran out of bytes: %t; bytes left: %d", name, ok, w.bad, len(w.rest))
 		}

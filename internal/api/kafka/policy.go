@@ -8,28 +8,9 @@ import (
 	"github.com/millpond-log/millpond/internal/security/access"
 )
 
-// selfChecking has the APIs whose handlers ask for the permissions that each item needs, since
-// Kafka refuses item by item. They ask before they look anything up, so a refusal does not tell
-// what exists. An API that is not here is for the cluster's admins.
-var selfChecking = map[kmsg.Key]bool{
-	// These tell nothing but the versions, and the brokers' addresses.
-	kmsg.ApiVersions: true, kmsg.SASLHandshake: true, kmsg.SASLAuthenticate: true, kmsg.DescribeCluster: true,
-
-	kmsg.Metadata: true, kmsg.Produce: true, kmsg.Fetch: true, kmsg.ListOffsets: true, kmsg.OffsetForLeaderEpoch: true,
-
-	kmsg.CreateTopics: true, kmsg.DeleteTopics: true, kmsg.DeleteRecords: true, kmsg.CreatePartitions: true,
-	kmsg.DescribeConfigs: true, kmsg.IncrementalAlterConfigs: true,
-
-	kmsg.FindCoordinator: true, kmsg.JoinGroup: true, kmsg.SyncGroup: true, kmsg.Heartbeat: true, kmsg.LeaveGroup: true,
-	kmsg.OffsetCommit: true, kmsg.OffsetFetch: true, kmsg.OffsetDelete: true,
-	kmsg.DescribeGroups: true, kmsg.ListGroups: true, kmsg.DeleteGroups: true,
-
-	kmsg.InitProducerID: true, kmsg.AddPartitionsToTxn: true, kmsg.AddOffsetsToTxn: true, kmsg.TxnOffsetCommit: true, kmsg.EndTxn: true,
-}
-
 // authorizer returns the chain's first step for an API. Its error closes the connection.
 func authorizer(key kmsg.Key, caller *access.Caller) func() error {
-	if selfChecking[key] {
+	if apis[key.Int16()].checksItems {
 		return caller.Valid
 	}
 	return nil

@@ -92,7 +92,7 @@ func NewServer(config Config) *Server { return newServer(config, defaultLimits) 
 func newServer(config Config, l limits) *Server {
 	limiter := admit.NewLimiter()
 	return &Server{
-		config: config, limits: l, handlers: handlersByKey(), connections: semaphore.NewWeighted(int64(l.connections)), limiter: limiter,
+		config: config, limits: l, handlers: apis, connections: semaphore.NewWeighted(int64(l.connections)), limiter: limiter,
 		sessionBytes: semaphore.NewWeighted(l.sessionBytes), aheadBytes: semaphore.NewWeighted(l.aheadBytes),
 		requests: limiter.NewPool(l.requestBytes), elements: limiter.NewPool(l.elements), responses: limiter.NewPool(l.responseBytes),
 	}

@@ -1,0 +1,11 @@
+package kafka
+
+// configAPIs read and change settings.
+var configAPIs = []handler{
+	// KIP-133
+	serve(1, 4, describeConfigs).selfChecking().
+		reading(structs(i8, text, array(text)), i8, since(3, i8)),
+	// KIP-339
+	serve(0, 1, incrementalAlterConfigs).selfChecking().
+		reading(structs(i8, text, structs(text, i8, text)), i8),
+}
