@@ -46,14 +46,20 @@ var rules = map[string][]rule{
 	"segment.ms":                harmless,
 
 	// These concern new writes, or how stored records are shown.
-	"max.message.bytes":              harmless,
-	"message.timestamp.type":         harmless,
-	"min.insync.replicas":            harmless,
-	"watermark.tolerance.ms":         harmless,
-	ProtectMaxLagKey:                 harmless,
-	"compression.type":               harmless,
-	"unclean.leader.election.enable": harmless,
-	"flush.messages":                 harmless,
+	"max.message.bytes":               harmless,
+	"message.timestamp.type":          harmless,
+	"min.insync.replicas":             harmless,
+	"watermark.tolerance.ms":          harmless,
+	ProtectMaxLagKey:                  harmless,
+	"compression.gzip.level":          harmless,
+	"compression.lz4.level":           harmless,
+	"compression.zstd.level":          harmless,
+	"max.decompressed.message.bytes":  harmless,
+	"message.timestamp.before.max.ms": harmless,
+	"message.timestamp.after.max.ms":  harmless,
+	"compression.type":                harmless,
+	"unclean.leader.election.enable":  harmless,
+	"flush.messages":                  harmless,
 }
 
 // Losses returns each way in which the settings after a change can remove what those before it keep.

@@ -18,6 +18,19 @@ const MaxMessageBytesLimit = 16 << 20
 // PausedKey stops retention and compaction. A restore sets it.
 const PausedKey = "cleanup.paused"
 
+// Compression is a value of compression.type.
+type Compression string
+
+// The values of compression.type. AsProduced keeps the codec of each batch.
+const (
+	AsProduced   Compression = "producer"
+	Uncompressed Compression = "uncompressed"
+	Gzip         Compression = "gzip"
+	Snappy       Compression = "snappy"
+	LZ4          Compression = "lz4"
+	Zstd         Compression = "zstd"
+)
+
 // Config is a topic's settings, defaults included.
 type Config struct {
 	// A negative retention keeps everything, as does a policy without "delete".
@@ -37,8 +50,18 @@ type Config struct {
 	Paused bool
 
 	// LogAppendTime shows Kafka's clients the append time in place of the event time.
-	LogAppendTime     bool
+	LogAppendTime bool
+	// MinInSyncReplicas may be above the majority, and above the number of replicas.
 	MinInSyncReplicas int64
+
+	// Compression is the codec in which batches are stored. The levels are on Kafka's scales, and gzip's -1 is its default.
+	Compression                    Compression
+	GzipLevel, LZ4Level, ZstdLevel int64
+	// MaxDecompressedBytes limits one record of a compressed batch.
+	MaxDecompressedBytes int64
+
+	// An event time may be this far before, and after, the broker's clock. math.MaxInt64 is no limit.
+	TimestampBeforeMaxMs, TimestampAfterMaxMs int64
 
 	// WatermarkToleranceMs is how far an event time may be ahead of its append time and still advance the watermark.
 	WatermarkToleranceMs int64
@@ -82,13 +105,23 @@ var settings = map[string]setting{
 	}},
 	"min.insync.replicas": number("1", 1, 4, nil, func(c *Config) *int64 { return &c.MinInSyncReplicas }),
 
+	"compression.type": {"producer", "give producer, uncompressed, gzip, snappy, lz4 or zstd", func(c *Config, text string) bool {
+		c.Compression = Compression(text)
+		return slices.Contains([]Compression{AsProduced, Uncompressed, Gzip, Snappy, LZ4, Zstd}, c.Compression)
+	}},
+	"compression.gzip.level":          number("-1", -1, 9, nil, func(c *Config) *int64 { return &c.GzipLevel }),
+	"compression.lz4.level":           number("9", 1, 17, nil, func(c *Config) *int64 { return &c.LZ4Level }),
+	"compression.zstd.level":          number("3", -1, 22, nil, func(c *Config) *int64 { return &c.ZstdLevel }),
+	"max.decompressed.message.bytes":  size("2147483639", 1, 2147483639, func(c *Config) *int64 { return &c.MaxDecompressedBytes }),
+	"message.timestamp.before.max.ms": duration(strconv.Itoa(math.MaxInt64), 0, func(c *Config) *int64 { return &c.TimestampBeforeMaxMs }),
+	"message.timestamp.after.max.ms":  duration(strconv.Itoa(math.MaxInt64), 0, func(c *Config) *int64 { return &c.TimestampAfterMaxMs }),
+
 	"watermark.tolerance.ms": duration("300000", 0, func(c *Config) *int64 { return &c.WatermarkToleranceMs }),
 
 	ProtectGroupsKey: {"", allowedGroups, setProtectGroups},
 	ProtectMaxLagKey: {"-1", "give a number of records, at least 1, or -1 for no limit", setProtectMaxLag},
 
 	// Tools set these, and each is accepted at the value that describes what Millpond does.
-	"compression.type":               fixed("producer", "batches are stored as their producer compressed them"),
 	"unclean.leader.election.enable": fixed("false", "a replica that lacks committed records never leads"),
 	"flush.messages":                 fixed("1", "every write is synced"),
 }

@@ -34,7 +34,7 @@ func TestABadSettingIsRefusedWithWhatIsAllowed(t *testing.T) {
 		"segment.bytes=4095":               "from 4096 to",
 		"cleanup.policy=compacted":         "compact,delete",
 		"min.cleanable.dirty.ratio=NaN":    "from 0 to 1",
-		"compression.type=gzip":            "only producer is supported",
+		"compression.type=brotli":          "lz4 or zstd",
 		"protect.groups=a,,b":              "group names of 1 to 255 bytes",
 		"protect.groups=\xff":              "group names",
 		"protect.max.lag=0":                "at least 1, or -1",
