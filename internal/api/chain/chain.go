@@ -41,7 +41,7 @@ func (c *Chain) Begin(r *access.Request, steps Steps) (err error) {
 	if steps.Authorize != nil {
 		err = steps.Authorize()
 	} else {
-		err = r.Check(access.Admin, access.Cluster)
+		err = r.Check(access.All, access.Cluster)
 	}
 	if err != nil || steps.Admit == nil {
 		return err

@@ -144,7 +144,7 @@ func (writer) ClusterID() string       { return "cluster" }
 func logIn(t *testing.T, logger *slog.Logger) (*chain.Chain, *access.Request) {
 	c := &chain.Chain{Guard: access.NewGuard(writer{&api.User{
 		Name: "ada", Verifiers: []*api.Verifier{credential.Decoy(nil, "ada", credential.SHA256)},
-		Acls: []*api.Acl{{Permission: access.Write, Kind: api.ResourceKind_RESOURCE_KIND_TOPIC, Name: "t"}},
+		Acls: []*api.Acl{{Permission: api.Permission_PERMISSION_WRITE, Kind: api.ResourceKind_RESOURCE_KIND_TOPIC, Name: "t"}},
 	}}, logger)}
 	r := &access.Request{Protocol: "Kafka", Operation: "Produce", Address: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1}, ClientID: "app"}
 	_, conclude := c.Guard.Challenge(r, "ada", credential.SHA256)

@@ -19,17 +19,17 @@ func authorize(c *access.Request, request proto.Message) error {
 	case *api.FetchRequest:
 		return c.Check(access.Read, access.Topic(r.GetTopic()))
 	case *api.ListOffsetsRequest:
-		return c.Check(access.See, access.Topic(r.GetTopic()))
+		return c.Check(access.Describe, access.Topic(r.GetTopic()))
 	case *api.MetadataRequest:
-		return checkNames(c, access.See, r.GetTopics())
+		return checkNames(c, access.Describe, r.GetTopics())
 	case *api.CreateTopicRequest:
-		return c.CheckConfigure(r.GetName(), r.GetConfig())
+		return c.CheckCreate(r.GetName(), r.GetConfig())
 	case *api.AlterTopicRequest:
-		return c.CheckConfigure(r.GetName(), r.GetConfig())
+		return checkAlterTopic(c, r)
 	case *api.DeleteTopicRequest:
-		return c.Check(access.Admin, access.Topic(r.GetName()))
+		return c.Check(access.Delete, access.Topic(r.GetName()))
 	case *api.TrimPartitionRequest:
-		return c.Check(access.Admin, access.Topic(r.GetTopic()))
+		return c.Check(access.Delete, access.Topic(r.GetTopic()))
 
 	case *api.HeartbeatRequest:
 		return cmp.Or(c.Check(access.Read, access.Group(r.GetGroup())), checkNames(c, access.Read, r.GetJoin().GetTopics()))
@@ -43,13 +43,13 @@ func authorize(c *access.Request, request proto.Message) error {
 		return err
 	case *api.FetchOffsetsRequest:
 		// Silence about a topic that was asked for would send its reader back to the start.
-		return cmp.Or(c.Check(access.See, access.Group(r.GetGroup())), checkNames(c, access.See, r.GetTopics()), checkTopics(c, access.See, r.GetPartitions()))
+		return cmp.Or(c.Check(access.Describe, access.Group(r.GetGroup())), checkNames(c, access.Describe, r.GetTopics()), checkTopics(c, access.Describe, r.GetPartitions()))
 	case *api.DescribeGroupRequest:
-		return c.Check(access.See, access.Group(r.GetGroup()))
+		return c.Check(access.Describe, access.Group(r.GetGroup()))
 	case *api.SeekGroupRequest:
-		return cmp.Or(c.Check(access.Admin, access.Group(r.GetGroup())), checkTopics(c, access.See, r.GetOffsets()))
+		return cmp.Or(c.Check(access.Delete, access.Group(r.GetGroup())), c.Check(access.Read, access.Group(r.GetGroup())), checkTopics(c, access.Describe, r.GetOffsets()))
 	case *api.DeleteGroupRequest:
-		return c.Check(access.Admin, access.Group(r.GetGroup()))
+		return c.Check(access.Delete, access.Group(r.GetGroup()))
 
 	case *api.InitTransactionsRequest:
 		return c.Check(access.Write, access.TransactionalID(r.GetTransactionalId()))
@@ -58,16 +58,29 @@ func authorize(c *access.Request, request proto.Message) error {
 	case *api.EndTransactionRequest:
 		return c.Check(access.Write, idOf(r.GetTransaction()))
 	case *api.AbortTransactionRequest:
-		return c.Check(access.Admin, idOf(r.GetTransaction()))
+		return c.Check(access.All, idOf(r.GetTransaction()))
 
 	case *api.ListGroupsRequest, *api.ListTransactionsRequest, *api.ListHoldsRequest, *api.ListMovesRequest:
 		return nil // redact filters them
 	case *api.ClusterStatusRequest:
-		return c.Check(access.Read, access.Cluster)
+		return c.Check(access.Describe, access.Cluster)
+	case *api.DecommissionBrokerRequest, *api.RebalanceRequest, *api.CancelMovesRequest:
+		return c.Check(access.Alter, access.Cluster)
 	default:
-		// Users, holds, backups, brokers, and whatever is added without a case.
-		return c.Check(access.Admin, access.Cluster)
+		// Users, holds, backups, and whatever is added without a case.
+		return c.Check(access.All, access.Cluster)
 	}
+}
+
+// checkAlterTopic asks what Kafka asks for each part of the change.
+func checkAlterTopic(c *access.Request, r *api.AlterTopicRequest) error {
+	if r.GetPartitions() == 0 {
+		return c.CheckConfigure(r.GetName(), r.GetConfig())
+	}
+	if err := c.Check(access.Alter, access.Topic(r.GetName())); err != nil || len(r.GetConfig()) == 0 {
+		return err
+	}
+	return c.CheckConfigure(r.GetName(), r.GetConfig())
 }
 
 // authorizeFrozen also returns the caller with the ACLs that let the request in, by which to redact the response.
@@ -90,7 +103,7 @@ func authorizeResponse(c *access.Caller, response proto.Message) error {
 
 // redact takes out of a response the names that the caller may not see.
 func redact(c *access.Caller, response proto.Message) {
-	hidden := func(topic string) bool { return !c.Allows(access.See, access.Topic(topic)) }
+	hidden := func(topic string) bool { return !c.Allows(access.Describe, access.Topic(topic)) }
 	switch r := response.(type) {
 	case *api.MetadataResponse:
 		r.Topics = without(r.GetTopics(), func(t *api.Topic) bool { return hidden(t.GetName()) })
@@ -102,8 +115,8 @@ func redact(c *access.Caller, response proto.Message) {
 	case *api.FetchOffsetsResponse:
 		r.Offsets = visible(c, r.GetOffsets())
 	case *api.ListGroupsResponse:
-		r.Groups = without(r.GetGroups(), func(group string) bool { return !c.Allows(access.See, access.Group(group)) })
-		r.Summaries = without(r.GetSummaries(), func(g *api.GroupSummary) bool { return !c.Allows(access.See, access.Group(g.GetGroup())) })
+		r.Groups = without(r.GetGroups(), func(group string) bool { return !c.Allows(access.Describe, access.Group(group)) })
+		r.Summaries = without(r.GetSummaries(), func(g *api.GroupSummary) bool { return !c.Allows(access.Describe, access.Group(g.GetGroup())) })
 		// The figures of a whole group would tell of a hidden topic, and those of the rest would pass for the whole.
 		for _, g := range r.GetSummaries() {
 			if slices.ContainsFunc(g.GetTopics(), hidden) {
@@ -119,7 +132,7 @@ func redact(c *access.Caller, response proto.Message) {
 			member.Topics = without(member.GetTopics(), hidden)
 		}
 	case *api.ListTransactionsResponse:
-		r.Transactions = without(r.GetTransactions(), func(t *api.TransactionStatus) bool { return !c.Allows(access.See, idOf(t.GetTransaction())) })
+		r.Transactions = without(r.GetTransactions(), func(t *api.TransactionStatus) bool { return !c.Allows(access.Describe, idOf(t.GetTransaction())) })
 		for _, t := range r.GetTransactions() {
 			t.Partitions = visible(c, t.GetPartitions())
 		}
@@ -130,7 +143,7 @@ func idOf(t *api.Transaction) access.Resource { return access.TransactionalID(t.
 
 type inTopic interface{ GetTopic() string }
 
-func checkNames(c *access.Request, wanted access.Permission, topics []string) error {
+func checkNames(c *access.Request, wanted access.Operation, topics []string) error {
 	for _, topic := range topics {
 		if err := c.Check(wanted, access.Topic(topic)); err != nil {
 			return err
@@ -139,7 +152,7 @@ func checkNames(c *access.Request, wanted access.Permission, topics []string) er
 	return nil
 }
 
-func checkTopics[T inTopic](c *access.Request, wanted access.Permission, items []T) error {
+func checkTopics[T inTopic](c *access.Request, wanted access.Operation, items []T) error {
 	for _, item := range items {
 		if err := c.Check(wanted, access.Topic(item.GetTopic())); err != nil {
 			return err
@@ -149,7 +162,7 @@ func checkTopics[T inTopic](c *access.Request, wanted access.Permission, items [
 }
 
 func visible[T inTopic](c *access.Caller, items []T) []T {
-	return without(items, func(item T) bool { return !c.Allows(access.See, access.Topic(item.GetTopic())) })
+	return without(items, func(item T) bool { return !c.Allows(access.Describe, access.Topic(item.GetTopic())) })
 }
 
 // without copies, since a response may share its lists with the node's state.

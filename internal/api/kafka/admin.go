@@ -65,7 +65,7 @@ func (r topicRef) find(ctx context.Context, c *call, catalog *cluster.Catalog) (
 		}
 		return topic, err
 	}
-	if err := c.checkTopic(access.See, r.name); err != nil {
+	if err := c.checkTopic(access.Describe, r.name); err != nil {
 		return nil, err
 	}
 	if err := checkTopicName(r.name); err != nil {

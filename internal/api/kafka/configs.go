@@ -55,13 +55,16 @@ func describeConfigs(ctx context.Context, c *call, request *kmsg.DescribeConfigs
 
 func configsOf(ctx context.Context, c *call, catalog *cluster.Catalog, r resource) ([]topicconfig.Entry, error) {
 	if r.kind != kmsg.ConfigResourceTypeTopic {
-		if err := c.checkCluster(access.Read); err != nil {
+		if err := c.checkCluster(access.DescribeConfigs); err != nil {
 			return nil, err
 		}
 	}
 	switch self := strconv.Itoa(int(c.service.Metadata.Self.Node)); {
 	case r.kind == kmsg.ConfigResourceTypeTopic:
-		topic, err := topicRef{name: r.name}.find(ctx, c, catalog)
+		if err := cmp.Or(c.checkTopic(access.DescribeConfigs, r.name), checkTopicName(r.name)); err != nil {
+			return nil, err
+		}
+		topic, err := catalog.Find(ctx, r.name, 0)
 		if err != nil {
 			return nil, err
 		}
@@ -130,9 +133,9 @@ func incrementalAlterConfigs(ctx context.Context, c *call, request *kmsg.Increme
 
 func alterConfigs(ctx context.Context, c *call, r kmsg.IncrementalAlterConfigsRequestResource, validateOnly bool) error {
 	if r.ResourceType != kmsg.ConfigResourceTypeTopic {
-		return cmp.Or(c.checkCluster(access.Admin), refuse(kerr.InvalidRequest, "only a topic's configs can be changed; a broker's are its flags"))
+		return cmp.Or(c.checkCluster(access.AlterConfigs), refuse(kerr.InvalidRequest, "only a topic's configs can be changed; a broker's are its flags"))
 	}
-	if err := c.checkTopic(access.Admin, r.ResourceName); err != nil {
+	if err := c.checkTopic(access.AlterConfigs, r.ResourceName); err != nil {
 		return err
 	}
 	topic, err := c.recentTopic(ctx, r.ResourceName)

@@ -80,7 +80,7 @@ func (c *coordinatorSearch) locate(ctx context.Context, kind int8, key string) k
 	if kind == transactionKey {
 		check = c.checkTransactionalID
 	}
-	if err := check(access.See, key); err != nil {
+	if err := check(access.Describe, key); err != nil {
 		return failed(recode(err, kerr.CoordinatorNotAvailable, errcode.Unavailable))
 	}
 	broker, err := c.find(ctx, key)

@@ -32,7 +32,7 @@ func listGroups(ctx context.Context, c *call, request *kmsg.ListGroupsRequest, r
 		if g.Members > 0 {
 			listed.ProtocolType, listed.GroupState = classic.ConsumerType, groupStates[classic.Stable]
 		}
-		if wanted[listed.GroupState] && c.Caller.Allows(access.See, access.Group(g.Name)) {
+		if wanted[listed.GroupState] && c.Caller.Allows(access.Describe, access.Group(g.Name)) {
 			response.Groups = append(response.Groups, listed)
 		}
 	}
@@ -46,7 +46,7 @@ var groupStates = map[statepb.ClassicPhase]string{
 func describeGroups(ctx context.Context, c *call, request *kmsg.DescribeGroupsRequest, response *kmsg.DescribeGroupsResponse) {
 	for _, name := range distinct(request.Groups, func(name string) string { return name }) {
 		var record *statepb.ClassicGroup
-		err := c.checkGroup(access.See, name)
+		err := c.checkGroup(access.Describe, name)
 		if err == nil {
 			record, err = c.service.Groups.DescribeClassic(ctx, name)
 		}
@@ -93,7 +93,7 @@ func (c *call) describeWork(record *statepb.ClassicGroup, m *statepb.ClassicMemb
 
 func deleteGroups(ctx context.Context, c *call, request *kmsg.DeleteGroupsRequest, response *kmsg.DeleteGroupsResponse) {
 	for _, name := range request.Groups {
-		err := c.checkGroup(access.Admin, name)
+		err := c.checkGroup(access.Delete, name)
 		if err == nil {
 			err = c.service.Groups.DeleteLocalGroup(ctx, name)
 		}

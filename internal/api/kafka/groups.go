@@ -63,7 +63,7 @@ var errHiddenTopic = refuse(kerr.GroupAuthorizationFailed, "a member of the grou
 
 // hidesSubscription reports whether a leader's answer names a topic that the caller may not see.
 func (c *call) hidesSubscription(answer classic.Answer) (hidden bool) {
-	if answer.ProtocolType != classic.ConsumerType || c.Caller.Allows(access.Admin, access.Cluster) {
+	if answer.ProtocolType != classic.ConsumerType {
 		return false
 	}
 	for _, m := range answer.Members {
@@ -75,7 +75,7 @@ func (c *call) hidesSubscription(answer classic.Answer) (hidden bool) {
 // checkJoin also covers the topics that a consumer subscribes to.
 func (c *call) checkJoin(request *kmsg.JoinGroupRequest) error {
 	err := c.checkGroup(access.Read, request.Group)
-	if err != nil || request.ProtocolType != classic.ConsumerType || c.Caller.Allows(access.Admin, access.Cluster) {
+	if err != nil || request.ProtocolType != classic.ConsumerType {
 		return err
 	}
 	elements := 0

@@ -20,7 +20,7 @@ const (
 func listOffsets(ctx context.Context, c *call, request *kmsg.ListOffsetsRequest, response *kmsg.ListOffsetsResponse) {
 	var logs logSet
 	for _, t := range request.Topics {
-		refusal := c.checkTopic(access.See, t.Topic)
+		refusal := c.checkTopic(access.Describe, t.Topic)
 		for _, p := range t.Partitions {
 			logs.add(t.Topic, p.Partition, p.CurrentLeaderEpoch, refusal)
 		}
@@ -80,7 +80,7 @@ func findOffset(ctx context.Context, l *partitionLog, timestamp int64, committed
 func offsetForLeaderEpoch(ctx context.Context, c *call, request *kmsg.OffsetForLeaderEpochRequest, response *kmsg.OffsetForLeaderEpochResponse) {
 	var logs logSet
 	for _, t := range request.Topics {
-		refusal := c.checkTopic(access.See, t.Topic)
+		refusal := c.checkTopic(access.Describe, t.Topic)
 		for _, p := range t.Partitions {
 			logs.add(t.Topic, p.Partition, p.CurrentLeaderEpoch, refusal)
 		}

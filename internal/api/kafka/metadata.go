@@ -82,7 +82,7 @@ func namedTopicMetadata(ctx context.Context, c *call, catalog *cluster.Catalog, 
 }
 
 func createOnDemand(ctx context.Context, c *call, name string) (*api.Topic, error) {
-	if err := c.checkConfigure(name, nil); err != nil {
+	if err := c.checkCreate(name, nil); err != nil {
 		return nil, err
 	}
 	created, err := c.service.Topics.CreateTopic(ctx, &api.CreateTopicRequest{Name: name})

@@ -68,12 +68,12 @@ func txnOffsetCommit(ctx context.Context, c *call, request *kmsg.TxnOffsetCommit
 }
 
 func offsetDelete(ctx context.Context, c *call, request *kmsg.OffsetDeleteRequest, response *kmsg.OffsetDeleteResponse) {
-	if response.ErrorCode = groupCode(c.checkGroup(access.Admin, request.Group)); response.ErrorCode != 0 {
+	if response.ErrorCode = groupCode(c.checkGroup(access.Delete, request.Group)); response.ErrorCode != 0 {
 		return
 	}
 	var partitions screened[metadata.TopicPartition]
 	for _, topic := range request.Topics {
-		refusal := c.checkTopic(access.See, topic.Topic)
+		refusal := c.checkTopic(access.Describe, topic.Topic)
 		for _, p := range topic.Partitions {
 			partitions.add(metadata.TopicPartition{Topic: topic.Topic, Partition: p.Partition}, refusal)
 		}

@@ -62,13 +62,13 @@ func (c *call) fetchGroupOffsets(ctx context.Context, group kmsg.OffsetFetchRequ
 
 // checkOffsetFetch returns the topics that are refused, or an error for the whole group.
 func (c *call) checkOffsetFetch(group kmsg.OffsetFetchRequestGroup) (denied map[string]bool, _ error) {
-	if err := c.checkGroup(access.See, group.Group); err != nil {
+	if err := c.checkGroup(access.Describe, group.Group); err != nil {
 		return nil, err
 	}
 	denied = map[string]bool{}
 	for _, topic := range group.Topics {
 		// Clients retry a coordinator's error only if it is the group's.
-		if err := c.checkTopic(access.See, topic.Topic); errcode.CodeOf(err) == errcode.Unavailable {
+		if err := c.checkTopic(access.Describe, topic.Topic); errcode.CodeOf(err) == errcode.Unavailable {
 			return nil, err
 		} else if err != nil {
 			denied[topic.Topic] = true

@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"math"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -21,20 +23,24 @@ func denial(err error, code *kerr.Error) error {
 	return recode(err, code, errcode.Denied, errcode.Unauthenticated)
 }
 
-func (c *call) checkTopic(wanted access.Permission, name string) error {
+func (c *call) checkTopic(wanted access.Operation, name string) error {
 	return denial(c.Check(wanted, access.Topic(name)), kerr.TopicAuthorizationFailed)
 }
 
-func (c *call) checkGroup(wanted access.Permission, name string) error {
+func (c *call) checkGroup(wanted access.Operation, name string) error {
 	return denial(c.Check(wanted, access.Group(name)), kerr.GroupAuthorizationFailed)
 }
 
-func (c *call) checkTransactionalID(wanted access.Permission, id string) error {
+func (c *call) checkTransactionalID(wanted access.Operation, id string) error {
 	return denial(c.Check(wanted, access.TransactionalID(id)), kerr.TransactionalIDAuthorizationFailed)
 }
 
-func (c *call) checkCluster(wanted access.Permission) error {
+func (c *call) checkCluster(wanted access.Operation) error {
 	return denial(c.Check(wanted, access.Cluster), kerr.ClusterAuthorizationFailed)
+}
+
+func (c *call) checkCreate(topic string, config map[string]string) error {
+	return denial(c.CheckCreate(topic, config), kerr.TopicAuthorizationFailed)
 }
 
 func (c *call) checkConfigure(topic string, config map[string]string) error {
@@ -47,6 +53,14 @@ func (c *call) checkProduce(topic, transactionalID string) error {
 		return denial(err, kerr.TransactionalIDAuthorizationFailed)
 	}
 	return denial(err, kerr.TopicAuthorizationFailed)
+}
+
+// authorizedOperations is the field of KIP-430, which has its lowest value unless the request asks for it.
+func (c *call) authorizedOperations(asked bool, r access.Resource) int32 {
+	if !asked {
+		return math.MinInt32
+	}
+	return c.Caller.Operations(r)
 }
 
 // screened is a request's items, less those that are refused.

@@ -239,16 +239,16 @@ func TestAnAPIWithoutARuleIsForAdmins(t *testing.T) {
 	authorize := func(caller *access.Caller, key kmsg.Key) error {
 		return new(chain.Chain).Begin(&access.Request{Caller: caller}, chain.Steps{Authorize: authorizer(key, caller)})
 	}
-	if err := authorize(nil, kmsg.DescribeACLs); errcode.CodeOf(err) != errcode.Unauthenticated {
+	if err := authorize(nil, kmsg.CreateDelegationToken); errcode.CodeOf(err) != errcode.Unauthenticated {
 		t.Errorf("nobody got %v", err)
 	}
-	for permission, want := range map[access.Permission]bool{access.Read: false, access.Admin: true} {
+	for permission, want := range map[api.Permission]bool{api.Permission_PERMISSION_READ: false, api.Permission_PERMISSION_ADMIN: true} {
 		user := oneUser{&api.User{Name: "u", Acls: []*api.Acl{{Permission: permission, Kind: api.ResourceKind_RESOURCE_KIND_CLUSTER}}}}
 		user.user.Verifiers = []*api.Verifier{credential.Decoy(nil, "u", credential.SHA256)}
 		var login access.Request
 		_, conclude := access.NewGuard(user, testkit.Quiet).Challenge(&login, "u", credential.SHA256)
 		testkit.Must(t, conclude(true))
-		if err := authorize(login.Caller, kmsg.DescribeACLs); (err == nil) != want {
+		if err := authorize(login.Caller, kmsg.CreateDelegationToken); (err == nil) != want {
 			t.Errorf("%s on the cluster got %v", permission, err)
 		}
 	}

@@ -25,7 +25,7 @@ func createTopics(ctx context.Context, c *call, request *kmsg.CreateTopicsReques
 	for _, t := range request.Topics {
 		var topic *api.Topic
 		create, err := creationOf(t)
-		if err = cmp.Or(c.checkConfigure(t.Topic, create.GetConfig()), names.check(t.Topic), err); err == nil {
+		if err = cmp.Or(c.checkCreate(t.Topic, create.GetConfig()), names.check(t.Topic), err); err == nil {
 			topic, err = createTopic(ctx, c, create, request.ValidateOnly)
 		}
 		answer := kmsg.NewCreateTopicsResponseTopic()
@@ -83,7 +83,7 @@ func createPartitions(ctx context.Context, c *call, request *kmsg.CreatePartitio
 	defer cancel()
 	names := findRepeats(request.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
 	for _, t := range request.Topics {
-		err := cmp.Or(c.checkConfigure(t.Topic, nil), names.check(t.Topic))
+		err := cmp.Or(c.checkTopic(access.Alter, t.Topic), names.check(t.Topic))
 		if err == nil {
 			err = addPartitions(ctx, c, t, request.ValidateOnly)
 		}
@@ -136,7 +136,7 @@ func deleteTopics(ctx context.Context, c *call, request *kmsg.DeleteTopicsReques
 }
 
 func deleteTopic(ctx context.Context, c *call, name, id string) error {
-	if err := c.checkTopic(access.Admin, name); err != nil {
+	if err := c.checkTopic(access.Delete, name); err != nil {
 		return err
 	}
 	_, err := c.service.Topics.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: name, Id: id})
@@ -151,7 +151,7 @@ func deleteRecords(ctx context.Context, c *call, request *kmsg.DeleteRecordsRequ
 	defer cancel()
 	var logs logSet
 	for _, t := range request.Topics {
-		refusal := c.checkTopic(access.Admin, t.Topic)
+		refusal := c.checkTopic(access.Delete, t.Topic)
 		for _, p := range t.Partitions {
 			logs.add(t.Topic, p.Partition, noEpoch, refusal)
 		}

@@ -68,8 +68,8 @@ func TestAnACLCoversItsNameOrItsPrefix(t *testing.T) {
 		{"team.", true, "team.a", true}, {"team.", true, "team.", true}, {"team.", true, "team", false}, {"team.", true, "x.team.a", false},
 		{"", true, "anything", true},
 	} {
-		acl := &api.Acl{Permission: Read, Kind: Topic("").kind, Name: c.acl, Prefix: c.prefix}
-		if allows(acl, Read, Topic(c.topic)) != c.want || allows(acl, See, Topic(c.topic)) != c.want || allows(acl, See, Cluster) {
+		acl := &api.Acl{Permission: api.Permission_PERMISSION_READ, Kind: Topic("").kind, Name: c.acl, Prefix: c.prefix}
+		if allows(acl, Read, Topic(c.topic)) != c.want || allows(acl, Describe, Topic(c.topic)) != c.want || allows(acl, Describe, Cluster) {
 			t.Errorf("%+v", c)
 		}
 	}
@@ -112,7 +112,7 @@ func TestGuessersDoNotHoldUpAUserWhoHasLoggedIn(t *testing.T) {
 
 func TestANodeThatHasStartedTrustsItsUsersOnlyOnceItCatchesUpOrIsCutOff(t *testing.T) {
 	g, d := newGuard(t)
-	d.user.Acls, d.behind, d.starting = []*api.Acl{{Permission: Admin, Kind: Cluster.kind}}, true, true
+	d.user.Acls, d.behind, d.starting = []*api.Acl{{Permission: api.Permission_PERMISSION_ADMIN, Kind: Cluster.kind}}, true, true
 	g.started = time.Now().Add(time.Hour) // however slowly the test runs
 	_, err := logIn(t.Context(), g, "ada", password)
 	expect(t, "a password, at the start", err, errcode.Unavailable)
@@ -125,26 +125,26 @@ func TestANodeThatHasStartedTrustsItsUsersOnlyOnceItCatchesUpOrIsCutOff(t *testi
 	if err != nil || caller.Check(Write, Topic("t")) != nil {
 		t.Fatalf("a node that is cut off serves no records: %v", err)
 	}
-	expect(t, "a change of users", caller.Check(Admin, Cluster), errcode.Unavailable)
+	expect(t, "a change of users", caller.Check(All, Cluster), errcode.Unavailable)
 	expect(t, "a change of a topic", (&Request{Caller: caller.Caller.Frozen()}).CheckConfigure("t", nil), errcode.Unavailable)
 	d.starting = false
-	if caller.Check(Admin, Cluster) != nil {
+	if caller.Check(All, Cluster) != nil {
 		t.Error("an admin is refused by a node that has caught up")
 	}
 }
 
 func TestANodeThatMayBeBehindSendsTheCallerElsewhere(t *testing.T) {
 	g, d := newGuard(t)
-	d.user.Acls, d.behind = []*api.Acl{{Permission: Read, Kind: Cluster.kind}}, true
+	d.user.Acls, d.behind = []*api.Acl{{Permission: api.Permission_PERMISSION_READ, Kind: Cluster.kind}}, true
 	_, err := logIn(t.Context(), g, "new", password)
 	expect(t, "an unknown user", err, errcode.Unavailable)
 	caller, err := logIn(t.Context(), g, "ada", password)
-	if err != nil || caller.Check(Read, Cluster) != nil {
+	if err != nil || caller.Check(Describe, Cluster) != nil {
 		t.Fatalf("a known user is refused: %v", err)
 	}
-	expect(t, "while behind", caller.Check(Admin, Cluster), errcode.Unavailable)
+	expect(t, "while behind", caller.Check(All, Cluster), errcode.Unavailable)
 	d.behind = false
-	expect(t, "when current", caller.Check(Admin, Cluster), errcode.Denied)
+	expect(t, "when current", caller.Check(All, Cluster), errcode.Denied)
 }
 
 func TestOnlyAVerifiedAdminCertificateThatIsInDateLogsIn(t *testing.T) {
@@ -161,9 +161,9 @@ func TestOnlyAVerifiedAdminCertificateThatIsInDateLogsIn(t *testing.T) {
 	} {
 		caller, err := g.Unnamed(state)
 		expect(t, what, err, errcode.Unauthenticated)
-		expect(t, what, (&Request{Caller: caller}).Check(See, Cluster), errcode.Unauthenticated)
+		expect(t, what, (&Request{Caller: caller}).Check(Describe, Cluster), errcode.Unauthenticated)
 	}
-	if caller, err := g.Unnamed(&tls.ConnectionState{VerifiedChains: [][]*x509.Certificate{leaf(certs.Admin, time.Hour)}}); err != nil || !caller.Allows(Admin, Cluster) {
+	if caller, err := g.Unnamed(&tls.ConnectionState{VerifiedChains: [][]*x509.Certificate{leaf(certs.Admin, time.Hour)}}); err != nil || !caller.Allows(All, Cluster) {
 		t.Errorf("an admin is refused: %v", err)
 	}
 }

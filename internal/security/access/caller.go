@@ -44,9 +44,19 @@ func (c *Caller) Valid() error {
 }
 
 // Allows is for leaving out of a list what the caller may not know of.
-func (c *Caller) Allows(wanted Permission, r Resource) bool {
+func (c *Caller) Allows(wanted Operation, r Resource) bool {
 	acls, all, _ := c.rights()
 	return all || slices.ContainsFunc(acls, func(acl *api.Acl) bool { return allows(acl, wanted, r) })
+}
+
+// Operations has bit n set if the caller may do operation n with the resource (KIP-430).
+func (c *Caller) Operations(r Resource) (bits int32) {
+	for _, operation := range r.operations() {
+		if c.Allows(operation, r) {
+			bits |= 1 << operation
+		}
+	}
+	return bits
 }
 
 func (c *Caller) rights() (acls []*api.Acl, all bool, _ error) {

@@ -71,14 +71,14 @@ func (r *Request) Host() string {
 
 // Check returns nil, or a refusal: errcode.Denied, the error of [Caller.Valid], or
 // errcode.Unavailable if this node may not have heard of a change.
-func (r *Request) Check(wanted Permission, resource Resource) error {
+func (r *Request) Check(wanted Operation, resource Resource) error {
 	if i := slices.Index(r.resources[:], Resource{}); i >= 0 && !slices.Contains(r.resources[:i], resource) {
 		r.resources[i] = resource
 	}
 	c := r.Caller
 	if c.Allows(wanted, resource) {
 		// A node that is cut off serves records by the ACLs that it has. A change would wait for the cluster, and outlive them.
-		if wanted == Admin && c.salt != nil && !c.guard.users.CaughtUp() {
+		if wanted.administers() && c.salt != nil && !c.guard.users.CaughtUp() {
 			return errStarting
 		}
 		return nil
@@ -86,7 +86,7 @@ func (r *Request) Check(wanted Permission, resource Resource) error {
 	if err := c.Valid(); err != nil {
 		return err
 	}
-	return c.guard.refuse(r, &r.denials, errcode.New(errcode.Denied, "user %q lacks %s permission on %s", c.name, permissionNames[wanted], resource))
+	return c.guard.refuse(r, &r.denials, errcode.New(errcode.Denied, "user %q lacks the %s permission on %s", c.name, wanted, resource))
 }
 
 // CheckProduce is Check for a write, whose transactional id may be empty.
@@ -108,15 +108,32 @@ func (r *Request) CheckProducer() error {
 	return c.guard.refuse(r, &r.denials, errcode.New(errcode.Denied, "user %q lacks the write permission on any topic", c.name))
 }
 
-// CheckConfigure is Check for creating or altering a topic. To protect a group stops its deletion, so it must not be a stranger's.
-func (r *Request) CheckConfigure(topic string, config map[string]string) error {
-	if err := r.Check(Admin, Topic(topic)); err != nil {
+// CheckCreate is Check for creating a topic, which Create on the cluster allows too.
+func (r *Request) CheckCreate(topic string, config map[string]string) error {
+	resource := Topic(topic)
+	if r.Caller.Allows(Create, Cluster) {
+		resource = Cluster
+	}
+	if err := r.Check(Create, resource); err != nil {
 		return err
 	}
+	return r.checkProtection(config)
+}
+
+// CheckConfigure is Check for changing a topic's configs.
+func (r *Request) CheckConfigure(topic string, config map[string]string) error {
+	if err := r.Check(AlterConfigs, Topic(topic)); err != nil {
+		return err
+	}
+	return r.checkProtection(config)
+}
+
+// checkProtection covers the groups that a config protects. That stops a group's deletion, so it must not be a stranger's.
+func (r *Request) checkProtection(config map[string]string) error {
 	// The service refuses a value that does not parse.
 	parsed, _ := topicconfig.Parse(map[string]string{topicconfig.ProtectGroupsKey: config[topicconfig.ProtectGroupsKey]})
 	for _, group := range parsed.ProtectedGroups() {
-		if err := r.Check(See, Group(group)); err != nil {
+		if err := r.Check(Describe, Group(group)); err != nil {
 			return err
 		}
 	}
@@ -124,4 +141,4 @@ func (r *Request) CheckConfigure(topic string, config map[string]string) error {
 }
 
 // HidesTopic reports whether a topic's name must be kept from the caller.
-func (r *Request) HidesTopic(name string) bool { return !r.Caller.Allows(See, Topic(name)) }
+func (r *Request) HidesTopic(name string) bool { return !r.Caller.Allows(Describe, Topic(name)) }

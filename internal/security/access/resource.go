@@ -7,19 +7,6 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// Permission is what a caller wants to do with a resource.
-type Permission = api.Permission
-
-// The permissions.
-const (
-	Read  = api.Permission_PERMISSION_READ
-	Write = api.Permission_PERMISSION_WRITE
-	Admin = api.Permission_PERMISSION_ADMIN
-	// See is for learning that a resource exists, and its settings and offsets. No ACL
-	// names it: any permission on the resource gives it, and so does Read on the cluster.
-	See = api.Permission_PERMISSION_UNSPECIFIED
-)
-
 // Resource is something that ACLs protect. It need not exist.
 type Resource struct {
 	kind api.ResourceKind
@@ -49,12 +36,25 @@ func (r Resource) String() string {
 	return "the cluster"
 }
 
-func allows(acl *api.Acl, wanted Permission, r Resource) bool {
-	if acl.GetKind() == Cluster.kind && (acl.GetPermission() == Admin || wanted == See) {
+// operations returns those that mean something for the resource (KIP-430).
+func (r Resource) operations() []Operation {
+	switch r.kind {
+	case api.ResourceKind_RESOURCE_KIND_TOPIC:
+		return []Operation{Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs}
+	case api.ResourceKind_RESOURCE_KIND_GROUP:
+		return []Operation{Read, Delete, Describe, DescribeConfigs, AlterConfigs}
+	case api.ResourceKind_RESOURCE_KIND_TRANSACTIONAL_ID:
+		return []Operation{Write, Describe, TwoPhaseCommit}
+	}
+	return []Operation{Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite}
+}
+
+func allows(acl *api.Acl, wanted Operation, r Resource) bool {
+	has := acl.GetPermission()
+	implied := has == api.Permission_PERMISSION_ADMIN || wanted == Describe || wanted == DescribeConfigs
+	if acl.GetKind() == Cluster.kind && implied {
 		return true
 	}
 	named := acl.GetName() == r.name || (acl.GetPrefix() && strings.HasPrefix(r.name, acl.GetName()))
-	return acl.GetKind() == r.kind && named && (wanted == See || wanted == acl.GetPermission() || acl.GetPermission() == Admin)
+	return acl.GetKind() == r.kind && named && (implied || wanted == Read && has == api.Permission_PERMISSION_READ || wanted == Write && has == api.Permission_PERMISSION_WRITE)
 }
-
-var permissionNames = map[Permission]string{See: "any", Read: "the read", Write: "the write", Admin: "the admin"}
