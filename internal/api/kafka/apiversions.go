@@ -7,18 +7,104 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 )
 
 // versionAPIs has ApiVersions (KIP-35), which needs no permission.
 var versionAPIs = []handler{
-	serve(0, 4, apiVersions).selfChecking().
+	pipeline(0, 4, apiVersions).selfChecking().
 		reading(since(3, text), since(3, text)),
 }
 
-func apiVersions(_ context.Context, c *call, _ *kmsg.ApiVersionsRequest, response *kmsg.ApiVersionsResponse) {
-	for _, key := range slices.Sorted(maps.Keys(c.server.handlers)) {
-		response.ApiKeys = append(response.ApiKeys, c.server.handlers[key].versions())
+// feature is one of Kafka's cluster-wide features (KIP-584). None can be set: each follows the cluster's feature level.
+type feature struct {
+	name string
+	// versions has the finalized version at each feature level, from level 1 on. Version 0 means off.
+	versions [metadata.FeatureLevel]int16
+}
+
+// features is sorted by name. Clients choose their protocols by it.
+var features = []feature{
+	{"group.version", [...]int16{0, 1}},
+	// Kafka's tools print these as 3.9-IV0 and 4.0-IV3, and fail on a number that is not one of theirs.
+	{"metadata.version", [...]int16{21, 25}},
+}
+
+// finalized returns the feature's version at a feature level.
+func (f feature) finalized(level uint32) int16 {
+	return f.versions[min(max(level, 1), metadata.FeatureLevel)-1]
+}
+
+// supported returns the range of versions that this build can run.
+func (f feature) supported() (least, most int16) {
+	return f.finalized(1), f.finalized(metadata.FeatureLevel)
+}
+
+// gate holds back the versions from one on, while the cluster is below a feature level.
+type gate struct {
+	level   uint32
+	version int16
+}
+
+// needsLevel advertises the versions from the given one on only once the cluster has reached a feature level. If that
+// is the first version, the API is not listed until then. It is answered all the same, so its service must check the level.
+//
+// A client keeps the answer for the life of a connection, and may learn of a feature over a newer one. So
+// versions that clients use only because a feature is finalized must not be held back: the feature is their gate.
+func (h handler) needsLevel(level uint32, fromVersion int16) handler {
+	h.gate = gate{level, fromVersion}
+	return h
+}
+
+func apiVersions(ctx context.Context, c *call, request *kmsg.ApiVersionsRequest) finisher {
+	return func() (kmsg.Response, error) { return c.server.advertise(ctx, request.Version) }
+}
+
+// advertise fails if the broker cannot tell the cluster's level, which closes the connection: the client would keep a guess.
+func (s *Server) advertise(ctx context.Context, version int16) (kmsg.Response, error) {
+	level, err := s.featureLevel(ctx)
+	if err != nil {
+		return nil, err
 	}
+	response := kmsg.NewPtrApiVersionsResponse()
+	// The level never falls, and the features change only with it, so it serves as their epoch.
+	response.Version, response.FinalizedFeaturesEpoch = version, int64(level)
+	for _, key := range slices.Sorted(maps.Keys(s.handlers)) {
+		h := s.handlers[key]
+		if level < h.gate.level {
+			h.maxVersion = h.gate.version - 1
+		}
+		if h.minVersion <= h.maxVersion {
+			response.ApiKeys = append(response.ApiKeys, h.versions())
+		}
+	}
+	for _, f := range features {
+		// Clients from before version 4 fail on a range that starts at 0.
+		if least, most := f.supported(); least > 0 || version >= 4 {
+			response.SupportedFeatures = append(response.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.name, MinVersion: least, MaxVersion: most})
+		}
+		if v := f.finalized(level); v > 0 {
+			response.FinalizedFeatures = append(response.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: f.name, MinVersionLevel: v, MaxVersionLevel: v})
+		}
+	}
+	return response, nil
+}
+
+// clusterLevel trusts this node's view if that shows the newest level. A lower one may be the past, as it is
+// when a broker starts, so the metadata's leader is asked. If none answers, the lower level is still safe.
+func (c Config) clusterLevel(ctx context.Context) (uint32, error) {
+	service, err := c.Service()
+	if err != nil {
+		return 0, err
+	}
+	view := service.Metadata.View()
+	if view.FeatureLevel() < metadata.FeatureLevel {
+		if view, err = service.Metadata.RecentView(ctx); err != nil {
+			return 0, err
+		}
+	}
+	return max(view.FeatureLevel(), 1), nil
 }
 
 // unsupportedAPIVersions answers a request that is too new, in version 0, which every client can read (KIP-511).

@@ -26,7 +26,7 @@ func startBehindTLS(t *testing.T, l limits, clients int) (bare, func() net.Conn)
 	socket, err := listen.Bind(t.Context(), "--kafka-listen", "127.0.0.1:0", false)
 	testkit.Must(t, err)
 	port := listen.Open(socket, listen.Config{Protocol: listen.Kafka, Certs: store, Limits: listen.Limits{Clients: clients, Waiting: 2}, Logger: logger})
-	b := bare{newServer(Config{Chain: &chain.Chain{Guard: access.NewGuard(oneUser{}, logger)}, Logger: logger}, l), t, port.Addr().String()}
+	b := bare{newBare(Config{Chain: &chain.Chain{Guard: access.NewGuard(oneUser{}, logger)}, Logger: logger}, l), t, port.Addr().String()}
 	var serving sync.WaitGroup
 	serving.Go(func() { b.Serve(t.Context(), port) })
 	t.Cleanup(serving.Wait)

@@ -48,6 +48,8 @@ type handler struct {
 	layout []field
 	// checksItems is set by selfChecking. Without it, the API is for the cluster's admins.
 	checksItems bool
+	// gate is set by needsLevel.
+	gate gate
 }
 
 // reading gives the shape of the request, in the versions that are served.

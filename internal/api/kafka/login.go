@@ -125,7 +125,9 @@ func (l *login) answerRequest(ctx context.Context, frame []byte) ([]byte, error)
 	response := m.request.ResponseKind()
 	switch request := m.request.(type) {
 	case *kmsg.ApiVersionsRequest:
-		apiVersions(ctx, &call{server: l.server}, request, response.(*kmsg.ApiVersionsResponse))
+		if response, err = l.server.advertise(ctx, request.Version); err != nil {
+			return nil, err
+		}
 	case *kmsg.SASLHandshakeRequest:
 		err = l.handshake(request, response.(*kmsg.SASLHandshakeResponse))
 	case *kmsg.SASLAuthenticateRequest:

@@ -79,6 +79,8 @@ type Server struct {
 	config   Config
 	limits   limits
 	handlers map[int16]handler
+	// featureLevel decides what is advertised.
+	featureLevel func(context.Context) (uint32, error)
 
 	connections, sessionBytes, aheadBytes *semaphore.Weighted
 	// A request borrows from these in this order, so they cannot deadlock.
@@ -92,7 +94,8 @@ func NewServer(config Config) *Server { return newServer(config, defaultLimits) 
 func newServer(config Config, l limits) *Server {
 	limiter := admit.NewLimiter()
 	return &Server{
-		config: config, limits: l, handlers: apis, connections: semaphore.NewWeighted(int64(l.connections)), limiter: limiter,
+		config: config, limits: l, handlers: apis, featureLevel: config.clusterLevel,
+		connections: semaphore.NewWeighted(int64(l.connections)), limiter: limiter,
 		sessionBytes: semaphore.NewWeighted(l.sessionBytes), aheadBytes: semaphore.NewWeighted(l.aheadBytes),
 		requests: limiter.NewPool(l.requestBytes), elements: limiter.NewPool(l.elements), responses: limiter.NewPool(l.responseBytes),
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"slices"
@@ -37,12 +38,19 @@ type bare struct {
 	addr string
 }
 
+func newBare(config Config, l limits) *Server {
+	s := newServer(config, l)
+	s.handlers = maps.Clone(apis) // which tests add to
+	s.featureLevel = func(context.Context) (uint32, error) { return 1, nil }
+	return s
+}
+
 func startBare(t *testing.T, adjust func(*limits), extra ...handler) bare {
 	l := defaultLimits
 	if adjust != nil {
 		adjust(&l)
 	}
-	s := newServer(Config{Service: func() (*Services, error) { return nil, nil }, Chain: &chain.Chain{Guard: access.Open()}, Logger: testkit.Quiet}, l)
+	s := newBare(Config{Service: func() (*Services, error) { return nil, nil }, Chain: &chain.Chain{Guard: access.Open()}, Logger: testkit.Quiet}, l)
 	for _, h := range extra {
 		s.handlers[h.key] = h
 	}
@@ -270,7 +278,7 @@ func TestALoginNeedsTLSAndHasADeadline(t *testing.T) {
 	l := defaultLimits
 	l.login = 50 * time.Millisecond
 	logger := testkit.Quiet
-	b := bare{Server: newServer(Config{Chain: &chain.Chain{Guard: access.NewGuard(oneUser{}, logger)}, Logger: logger}, l), t: t}
+	b := bare{Server: newBare(Config{Chain: &chain.Chain{Guard: access.NewGuard(oneUser{}, logger)}, Logger: logger}, l), t: t}
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	for _, secured := range []bool{false, true} {

@@ -1,0 +1,56 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millpond-log/millpond/internal/testkit"
+)
+
+func TestWhatIsAdvertisedFollowsTheFeatureLevel(t *testing.T) {
+	s := &Server{handlers: byKey([]handler{
+		{key: 1, maxVersion: 3},
+		handler{key: 2, maxVersion: 3}.needsLevel(2, 2),
+		handler{key: 3, minVersion: 1, maxVersion: 3}.needsLevel(2, 1),
+	})}
+	for _, c := range []struct {
+		level   uint32
+		version int16
+		want    string
+	}{
+		{1, 4, "1:0-3 2:0-1 | group.version:0-1 metadata.version:21-25 | epoch 1 metadata.version=21"},
+		{2, 4, "1:0-3 2:0-3 3:1-3 | group.version:0-1 metadata.version:21-25 | epoch 2 group.version=1 metadata.version=25"},
+		{2, 3, "1:0-3 2:0-3 3:1-3 | metadata.version:21-25 | epoch 2 group.version=1 metadata.version=25"},
+	} {
+		s.featureLevel = func(context.Context) (uint32, error) { return c.level, nil }
+		answer, err := s.advertise(t.Context(), c.version)
+		testkit.Must(t, err)
+		response, got := answer.(*kmsg.ApiVersionsResponse), ""
+		for _, k := range response.ApiKeys {
+			got += fmt.Sprintf("%d:%d-%d ", k.ApiKey, k.MinVersion, k.MaxVersion)
+		}
+		got += "|"
+		for _, f := range response.SupportedFeatures {
+			got += fmt.Sprintf(" %s:%d-%d", f.Name, f.MinVersion, f.MaxVersion)
+		}
+		got += fmt.Sprint(" | epoch ", response.FinalizedFeaturesEpoch)
+		for _, f := range response.FinalizedFeatures {
+			got += fmt.Sprintf(" %s=%d", f.Name, f.MaxVersionLevel)
+		}
+		if got != c.want {
+			t.Errorf("level %d, version %d:\n got %s\nwant %s", c.level, c.version, got, c.want)
+		}
+	}
+}
+
+func TestABrokerThatCannotTellTheLevelAdvertisesNothing(t *testing.T) {
+	starting := errors.New("not in a cluster yet")
+	s := NewServer(Config{Service: func() (*Services, error) { return nil, starting }})
+	if response, err := s.advertise(t.Context(), 4); !errors.Is(err, starting) {
+		t.Errorf("got %+v, %v", response, err)
+	}
+}
