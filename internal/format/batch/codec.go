@@ -9,8 +9,6 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/s2"
-	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 )
 
@@ -43,21 +41,10 @@ func ParseCodec(name string) (Codec, bool) {
 
 var errOverLimit = fmt.Errorf("%w: it decompresses to more than %d bytes", ErrTooLarge, MaxDecompressedBytes)
 
-// None of these starts a goroutine with the options used here, so they need no Close.
+// Neither starts a goroutine with the options used here, so they need no Close.
 var (
 	gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}
-	gzipWriters = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
 	lz4Readers  = sync.Pool{New: func() any { return lz4.NewReader(nil) }}
-	lz4Writers  = sync.Pool{New: func() any {
-		w := lz4.NewWriter(nil)
-		must(w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false)))
-		return w
-	}}
-	zstdWriters = sync.Pool{New: func() any {
-		w, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false))
-		must(err)
-		return w
-	}}
 )
 
 // must is for constant options and writes to memory, which cannot fail.
@@ -65,37 +52,6 @@ func must(err error) {
 	if err != nil {
 		panic(err)
 	}
-}
-
-// compress returns src compressed, using the capacity of the empty slice dst.
-func compress(c Codec, dst, src []byte) []byte {
-	switch c {
-	case Gzip:
-		return compressStream(&gzipWriters, dst, src)
-	case LZ4:
-		return compressStream(&lz4Writers, dst, src)
-	case Snappy:
-		return s2.EncodeSnappy(dst[:cap(dst)], src)
-	case Zstd:
-		w := zstdWriters.Get().(*zstd.Encoder)
-		defer zstdWriters.Put(w)
-		return w.EncodeAll(src, dst)
-	default:
-		panic("batch: cannot compress with " + c.String())
-	}
-}
-
-func compressStream(writers *sync.Pool, dst, src []byte) []byte {
-	w := writers.Get().(interface {
-		io.WriteCloser
-		Reset(io.Writer)
-	})
-	defer writers.Put(w)
-	out := bytes.NewBuffer(dst)
-	w.Reset(out)
-	_, err := w.Write(src)
-	must(errors.Join(err, w.Close()))
-	return out.Bytes()
 }
 
 // decompress returns the records in src. If src is compressed they are in b, which must be empty.

@@ -28,7 +28,7 @@ type EventTimes struct {
 }
 
 // Validate checks that b is exactly one batch that a producer may send: intact,
-// within the limits, and holding one or more well-formed records with
+// within the limits, readable by every client, and holding one or more well-formed records with
 // consecutive offsets. An uncompressed batch costs no allocation.
 func Validate(b []byte, limitMs int64) (h Header, times EventTimes, err error) {
 	h, err = VerifiedHeader(b)
@@ -48,6 +48,9 @@ func Validate(b []byte, limitMs int64) (h Header, times EventTimes, err error) {
 
 	body := b[HeaderBytes:]
 	if h.Codec() != None {
+		if err := checkPortable(h.Codec(), body); err != nil {
+			return Header{}, times, err
+		}
 		s := acquireScratch()
 		defer s.release()
 		if body, err = s.decompress(h.Codec(), body); err != nil {
@@ -103,6 +106,7 @@ func (c *cursor) record(r *RecordView, firstTimeMs int64) bool {
 	if len(f.rest) == 0 {
 		return false
 	}
+	r.Bytes = len(f.rest)
 	f.rest = f.rest[1:]
 	r.TimeMs = firstTimeMs + f.int64(binary.MaxVarintLen64)
 	r.OffsetDelta = f.int32()

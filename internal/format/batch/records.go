@@ -8,6 +8,7 @@ type RecordView struct {
 	TimeMs      int64 // event time
 	Key, Value  []byte
 	Headers     HeadersView
+	Bytes       int // that it takes once decompressed, without its length
 }
 
 // HeadersView is a record's headers, well formed and still encoded.

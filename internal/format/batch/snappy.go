@@ -18,8 +18,12 @@ const (
 // maxSnappyRatio is above what snappy can reach: its best element makes 64 bytes of 3.
 const maxSnappyRatio = 22
 
+func isXerial(src []byte) bool {
+	return len(src) >= xerialHeaderBytes && bytes.HasPrefix(src, []byte(xerialMagic))
+}
+
 func (b *buffer) appendSnappy(src []byte) error {
-	if len(src) < xerialHeaderBytes || !bytes.HasPrefix(src, []byte(xerialMagic)) {
+	if !isXerial(src) {
 		return b.appendSnappyBlock(src)
 	}
 	for src = src[xerialHeaderBytes:]; len(src) > 0; {

@@ -2,6 +2,7 @@ package batch
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 
@@ -14,6 +15,10 @@ const (
 	zstdChecksumBytes    = 4
 	zstdMaxBlockBytes    = 128 << 10
 )
+
+// zstdMaxWindowBytes is the window that level 22 declares, and the most that Java's client reads. The library has
+// one limit for the window and the output. No window is allocated, and appendZstdFrame bounds the output.
+const zstdMaxWindowBytes = 128 << 20
 
 // The kinds of block that are not compressed.
 const (
@@ -28,7 +33,7 @@ var (
 )
 
 func newZstdReader(capped bool) *zstd.Decoder {
-	r, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxDecompressedBytes), zstd.WithDecodeAllCapLimit(capped))
+	r, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(zstdMaxWindowBytes), zstd.WithDecodeAllCapLimit(capped))
 	must(err)
 	return r
 }
@@ -52,6 +57,8 @@ func (b *buffer) appendZstd(src []byte) error {
 func (b *buffer) appendZstdFrame(src []byte, f zstdFrame) (err error) {
 	readers := &zstdReaders
 	switch {
+	case f.WindowSize > zstdMaxWindowBytes:
+		return fmt.Errorf("the frame has a window of %d bytes, and Kafka's Java client reads at most %d", f.WindowSize, zstdMaxWindowBytes)
 	case f.HasFCS && f.FrameContentSize > uint64(b.room()):
 		return errOverLimit
 	case f.HasFCS && f.FrameContentSize > uint64(f.mostContent):
