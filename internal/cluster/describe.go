@@ -71,10 +71,25 @@ func describeTopic(topic *metadata.Topic, leaderOf func(group string) (replicati
 	for i, placement := range topic.GetPartitions() {
 		info, _ := leaderOf(topic.GroupID(int32(i)))
 		described.Partitions = append(described.Partitions, &api.Partition{
-			Partition: int32(i), Leader: info.Leader.Node, LeaderEpoch: info.Term, Replicas: placement.GetReplicas(), InSync: info.InSync,
+			Partition: int32(i), Leader: info.Leader.Node, LeaderEpoch: topic.LeaderEpoch(info.Term), Replicas: placement.GetReplicas(), InSync: info.InSync,
 		})
 	}
 	return described
+}
+
+// lastTerm returns DeleteTopic.last_term, as far as the cluster's feature level allows one.
+func (s *Metadata) lastTerm(topic *metadata.Topic) (term uint64) {
+	if s.View().FeatureLevel() < metadata.LevelEpochBase {
+		return 0
+	}
+	for i := range topic.GetPartitions() {
+		info, led := s.Host.LeaderOf(topic.GroupID(int32(i)))
+		if !led {
+			return 0
+		}
+		term = max(term, info.Term)
+	}
+	return term
 }
 
 func (s *Metadata) down(view *metadata.View) (ids []int32) {

@@ -190,6 +190,7 @@ func (s *Topics) DeleteTopic(ctx context.Context, request *api.DeleteTopicReques
 	deletion := &statepb.DeleteTopic{Id: topic.GetId()}
 	deletion.WrittenMs, deletion.EndTotal = s.partitions.Backups.LastWritten(ctx, topic, metadata.PartitionsOf(topic), nowMs)
 	deletion.TimeMs = max(nowMs, deletion.GetWrittenMs()) + 1
+	deletion.LastTerm = s.Metadata.lastTerm(topic)
 	_, err = s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_DeleteTopic{DeleteTopic: deletion}})
 	if err == nil {
 		s.Logger.Info("deleted a topic", "topic", topic.GetName(), "topic_id", topic.GetId())

@@ -17,9 +17,7 @@ import (
 	"github.com/millpond-log/millpond/internal/admit"
 	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/api/listen"
-	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/security/access"
-	"github.com/millpond-log/millpond/partition"
 )
 
 const (
@@ -55,10 +53,9 @@ type connection struct {
 	unanswered       atomic.Int32
 	dismissal        dismissal
 	session          *fetchSession
-	// resume has where the last fetch without a session stopped, which saves the next one a search.
-	resume         map[metadata.PartitionID]partition.Mark
-	unacknowledged unacknowledged
-	throttled      recentRefusals
+	places           places
+	unacknowledged   unacknowledged
+	throttled        recentRefusals
 	// requests, elements and responses are its accounts with the server's pools.
 	requests, elements, responses *admit.Account
 	// The shares keep requests that wait behind a slow one, such as a join, from starving other connections.
@@ -84,7 +81,7 @@ func (e *exchange) release() {
 }
 
 func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
-	c := &connection{server: s, socket: socket, address: socket.RemoteAddr(), reader: bufio.NewReaderSize(socket, smallFrameBytes), resume: map[metadata.PartitionID]partition.Mark{}}
+	c := &connection{server: s, socket: socket, address: socket.RemoteAddr(), reader: bufio.NewReaderSize(socket, smallFrameBytes), places: places{}}
 	c.frameShare, c.elementShare = semaphore.NewWeighted(shareBytes), semaphore.NewWeighted(maxElements)
 	listen.LimitUnsent(socket, maxUnsentBytes)
 	ctx, cancel := context.WithCancelCause(ctx)

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"slices"
@@ -20,7 +21,7 @@ const (
 	// rereadPause keeps a fetch that has less than min_bytes from reading it all again for each new batch.
 	rereadPause = 50 * time.Millisecond
 	// entryBytes is above what a response takes for a topic or a partition, without names and records.
-	entryBytes = 48
+	entryBytes = 56
 	// readCommitted is an isolation level (KIP-98).
 	readCommitted = 1
 )
@@ -68,12 +69,10 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 	}
 
 	answers := f.answers()
+	c.conn.places.refuseDeleted(ctx, c, answers)
 	c.gathered = encodeFetch(c, request, f.session.id, answers)
-	for _, r := range answers {
-		r.answered()
-	}
 	f.planAhead(began)
-	c.conn.endFetch(f.session, f.named)
+	c.conn.endFetch(f.session, answers)
 }
 
 // candidates returns the partitions that the response may have to include.
@@ -92,7 +91,9 @@ func (f *fetching) answers() []*read {
 	answers := slices.DeleteFunc(slices.Clone(f.session.active), func(r *read) bool {
 		return r.Err == nil && len(r.result.Batches) == 0 && !r.boundsMoved()
 	})
-	slices.SortStableFunc(answers, func(a, b *read) int { return cmp.Compare(a.TopicName, b.TopicName) })
+	slices.SortStableFunc(answers, func(a, b *read) int {
+		return cmp.Or(cmp.Compare(a.topic.name, b.topic.name), bytes.Compare(a.topic.id[:], b.topic.id[:]))
+	})
 	return answers
 }
 

@@ -3,14 +3,18 @@ package kafka
 import (
 	"context"
 
+	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/partition"
 )
 
 // read is one partition of a fetch session.
 type read struct {
 	*partitionLog
+	// topic is as the client gives it. With an id, TopicName is empty unless that is known.
+	topic   topicRef
 	request partition.ReadRequest
 	// currentEpoch is the leader epoch that the client expects.
 	currentEpoch int32
@@ -36,8 +40,8 @@ type read struct {
 // untold differs from any partition's bounds.
 var untold = partition.Offsets{HighWatermark: -1}
 
-func newRead(topic string, number int32) *read {
-	return &read{partitionLog: &partitionLog{TopicName: topic, Partition: number}}
+func newRead(topic topicRef, number int32) *read {
+	return &read{partitionLog: &partitionLog{TopicName: topic.name, Partition: number}, topic: topic}
 }
 
 // update takes in what a request says of the partition. A position that the client
@@ -47,6 +51,16 @@ func (r *read) update(p *kmsg.FetchRequestTopicPartition) {
 		r.confirmed = false
 	}
 	r.request.Offset, r.request.MaxBytes, r.currentEpoch = p.FetchOffset, max(int(p.PartitionMaxBytes), 0), p.CurrentLeaderEpoch
+}
+
+// checkID follows the opening of a partition, which goes by its name. That may have passed to another topic meanwhile.
+func (r *read) checkID() {
+	if r.topic.id == uuid.Nil {
+		return
+	}
+	if errcode.CodeOf(r.Err) == errcode.UnknownTopic || (r.Topic != nil && topicUUID(r.Topic.GetId()) != r.topic.id) {
+		r.Err = unknownTopicID(r.topic.id)
+	}
 }
 
 func (r *read) unwatch() {

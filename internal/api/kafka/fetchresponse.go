@@ -17,6 +17,12 @@ const (
 	referencedBytesTLS = 64 << 10
 )
 
+// The tags of a partition's leader, and of the response's list of leaders (KIP-951).
+const (
+	currentLeaderTag = 1
+	nodeEndpointsTag = 0
+)
+
 // gathered is a response's frame in pieces. They are valid until release.
 type gathered struct {
 	pieces [][]byte
@@ -40,16 +46,18 @@ func (g *gathered) release() {
 func bytesBesideRecords(answers []*read) int {
 	bytes := entryBytes * (1 + len(answers))
 	for i, r := range answers {
-		if i == 0 || r.TopicName != answers[i-1].TopicName {
-			bytes += len(r.TopicName) + entryBytes
+		if i == 0 || r.topic != answers[i-1].topic {
+			bytes += len(r.topic.name) + entryBytes
 		}
 	}
 	return bytes
 }
 
-// fetchEncoder writes a Fetch response of version 4 to 12. kmsg would copy the records.
+// fetchEncoder writes a Fetch response of version 4 to 18. kmsg would copy the records.
 type fetchEncoder struct {
 	gathered
+	call  *call
+	hints leaderHints
 	// tail is what has been written since the last piece.
 	tail            []byte
 	version         int16
@@ -59,7 +67,7 @@ type fetchEncoder struct {
 
 // encodeFetch takes over the leases of the batches that it does not copy.
 func encodeFetch(c *call, request *kmsg.FetchRequest, sessionID int32, answers []*read) gathered {
-	e := fetchEncoder{version: request.Version, flexible: request.IsFlexible(), referencedBytes: referencedBytes}
+	e := fetchEncoder{call: c, version: request.Version, flexible: request.IsFlexible(), referencedBytes: referencedBytes}
 	if c.conn.secured {
 		e.referencedBytes = referencedBytesTLS
 	}
@@ -74,7 +82,7 @@ func encodeFetch(c *call, request *kmsg.FetchRequest, sessionID int32, answers [
 		} else {
 			room += r.result.Bytes()
 		}
-		if i == len(answers) || answers[i].TopicName != r.TopicName {
+		if i == len(answers) || answers[i].topic != r.topic {
 			topics, from = append(topics, answers[from:i]), i
 		}
 	}
@@ -87,18 +95,14 @@ func encodeFetch(c *call, request *kmsg.FetchRequest, sessionID int32, answers [
 	}
 	e.length(len(topics))
 	for _, partitions := range topics {
-		if e.flexible {
-			e.tail = kbin.AppendCompactString(e.tail, partitions[0].TopicName)
-		} else {
-			e.tail = kbin.AppendString(e.tail, partitions[0].TopicName)
-		}
+		e.topic(partitions[0].topic)
 		e.length(len(partitions))
 		for _, r := range partitions {
 			e.partition(r)
 		}
 		e.noTags()
 	}
-	e.noTags()
+	e.leaderAddresses()
 	e.add(e.tail)
 	binary.BigEndian.PutUint32(e.pieces[0], uint32(e.bytes-sizeBytes))
 	return e.gathered
@@ -121,6 +125,47 @@ func (e *fetchEncoder) noTags() {
 	if e.flexible {
 		e.tail = append(e.tail, 0)
 	}
+}
+
+// oneTag ends a structure that has one tagged field.
+func (e *fetchEncoder) oneTag(tag byte, value []byte) {
+	e.tail = append(kbin.AppendUvarint(append(e.tail, 1, tag), uint32(len(value))), value...)
+}
+
+func (e *fetchEncoder) topic(topic topicRef) {
+	switch {
+	case e.version >= firstTopicIDVersion:
+		e.tail = append(e.tail, topic.id[:]...)
+	case e.flexible:
+		e.tail = kbin.AppendCompactString(e.tail, topic.name)
+	default:
+		e.tail = kbin.AppendString(e.tail, topic.name)
+	}
+}
+
+// currentLeader ends a partition.
+func (e *fetchEncoder) currentLeader(r *read) {
+	if r.Err != nil && e.version >= firstHintedFetchVersion {
+		if leader, found := e.hints.find(e.call, r.Topic, r.Partition, errorCode(r.Err)); found {
+			e.oneTag(currentLeaderTag, append(kbin.AppendInt32(kbin.AppendInt32(nil, leader.LeaderID), leader.LeaderEpoch), 0))
+			return
+		}
+	}
+	e.noTags()
+}
+
+// leaderAddresses ends the response.
+func (e *fetchEncoder) leaderAddresses() {
+	if len(e.hints.brokers) == 0 {
+		e.noTags()
+		return
+	}
+	list := kbin.AppendCompactArrayLen(nil, len(e.hints.brokers))
+	for _, b := range e.hints.brokers {
+		list = kbin.AppendInt32(kbin.AppendCompactString(kbin.AppendInt32(list, b.NodeID), b.Host), b.Port)
+		list = append(kbin.AppendCompactNullableString(list, b.Rack), 0)
+	}
+	e.oneTag(nodeEndpointsTag, list)
 }
 
 func (e *fetchEncoder) partition(r *read) {
@@ -148,7 +193,7 @@ func (e *fetchEncoder) partition(r *read) {
 	}
 	e.length(result.Bytes()) // never null, which librdkafka cannot read
 	e.batches(r)
-	e.noTags()
+	e.currentLeader(r)
 }
 
 // batches writes what the log knows of each batch into a copy of its header.
@@ -159,7 +204,7 @@ func (e *fetchEncoder) batches(r *read) {
 		records := b.Data[batch.HeaderBytes:]
 		e.tail = append(e.tail, b.Data[:batch.HeaderBytes]...)
 		header := e.tail[len(e.tail)-batch.HeaderBytes:]
-		batch.Stamp(header, b.Offset, leaderEpoch(b.Term))
+		batch.Stamp(header, b.Offset, r.epochOf(b.Term))
 		if r.Topic.Settings.LogAppendTime {
 			batch.SetAppendTime(header, records, b.AppendTimeMs) // KIP-32
 		}

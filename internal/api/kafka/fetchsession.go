@@ -46,8 +46,10 @@ type fetchSession struct {
 	// id is 0 if the session ends with its first response. epoch is that of the next request.
 	id, epoch int32
 	committed bool
+	// byID says that its requests give topics by id. They cannot change to names, or back.
+	byID bool
 	// topics is nil if id is 0. heldBytes is what it has taken of the server's room for sessions.
-	topics    map[string]map[int32]*read
+	topics    map[topicRef]map[int32]*read
 	heldBytes int64
 	// active has the partitions that may have something to say, in the order in which they get room in a response.
 	// Each of the others is at the end that the client last heard, or else in news.
@@ -94,31 +96,18 @@ func (c *connection) beginSession(request *kmsg.FetchRequest) (s *fetchSession, 
 	if c.session != nil && (request.SessionEpoch == initialEpoch || request.SessionID == c.session.id) {
 		c.endSession()
 	}
-	var costBytes int64
-	for _, t := range request.Topics {
-		costBytes += int64(len(t.Topic) + sessionEntryBytes*(1+len(t.Partitions)))
-		for i, p := range t.Partitions {
-			r := newRead(t.Topic, p.Partition)
-			r.update(&t.Partitions[i])
-			r.active, named = true, append(named, r)
-		}
-	}
-	if named == nil {
+	s = &fetchSession{committed: request.IsolationLevel == readCommitted, byID: request.Version >= firstTopicIDVersion, topics: map[topicRef]map[int32]*read{}}
+	s.takeIn(request.Topics)
+	if s.active == nil {
 		return nil, nil
 	}
-	s = &fetchSession{committed: request.IsolationLevel == readCommitted, active: slices.Clone(named), news: news{arrived: make(chan struct{}, 1)}}
-	if request.SessionEpoch == initialEpoch && c.server.sessionBytes.TryAcquire(costBytes) {
-		c.session = s
-		s.id, s.epoch, s.topics = 1+rand.Int32N(math.MaxInt32), 1, map[string]map[int32]*read{}
-		for _, r := range named {
-			r.forgotten = s.topics[r.TopicName][r.Partition] != nil // a repeat is only refused
-			if !r.forgotten {
-				s.add(r)
-			}
-		}
-		c.server.sessionBytes.Release(costBytes - s.heldBytes)
+	s.news.arrived = make(chan struct{}, 1)
+	if request.SessionEpoch == initialEpoch && c.server.sessionBytes.TryAcquire(s.heldBytes) {
+		c.session, s.id, s.epoch = s, 1+rand.Int32N(math.MaxInt32), 1
+	} else {
+		s.topics = nil
 	}
-	return s, named
+	return s, slices.Clone(s.active)
 }
 
 // continueSession takes in an incremental fetch. There is no session if it is refused, or leaves no partition.
@@ -129,6 +118,9 @@ func (c *connection) continueSession(request *kmsg.FetchRequest) (*fetchSession,
 	}
 	if request.SessionEpoch != s.epoch {
 		return nil, refuse(kerr.InvalidFetchSessionEpoch, "the fetch session's epoch is %d", s.epoch)
+	}
+	if s.byID != (request.Version >= firstTopicIDVersion) {
+		return nil, refuse(kerr.FetchSessionTopicIDError, "a fetch session gives its topics either by name or by id")
 	}
 	s.epoch = s.epoch%math.MaxInt32 + 1
 	paidBytes := s.heldBytes
@@ -147,17 +139,15 @@ func (c *connection) continueSession(request *kmsg.FetchRequest) (*fetchSession,
 	return s, nil
 }
 
-// endFetch follows a response. named is nil after an incremental fetch.
-func (c *connection) endFetch(s *fetchSession, named []*read) {
-	if named != nil {
-		clear(c.resume)
-	}
-	for _, r := range named {
-		if s.id == 0 || r.forgotten {
-			r.unwatch()
+// endFetch follows a response.
+func (c *connection) endFetch(s *fetchSession, answers []*read) {
+	for _, r := range answers {
+		r.answered()
+		if r.Err == nil && (s.id == 0 || !s.byID) {
+			c.places.note(r)
 		}
-		if s.id == 0 && r.Err == nil {
-			c.resume[r.id()] = r.request.Resume
+		if s.id == 0 {
+			r.unwatch()
 		}
 	}
 	if s.id != 0 {
@@ -180,31 +170,31 @@ func (c *connection) endSession() {
 }
 
 func (s *fetchSession) add(r *read) {
-	if s.topics[r.TopicName] == nil {
-		s.topics[r.TopicName] = map[int32]*read{}
-		s.heldBytes += int64(len(r.TopicName) + sessionEntryBytes)
+	if s.topics[r.topic] == nil {
+		s.topics[r.topic] = map[int32]*read{}
+		s.heldBytes += int64(len(r.topic.name) + sessionEntryBytes)
 	}
-	for _, other := range s.topics[r.TopicName] {
-		r.TopicName = other.TopicName // one copy of the name is paid for
+	for _, other := range s.topics[r.topic] {
+		r.topic, r.TopicName = other.topic, other.TopicName // one copy of the name is paid for
 		break
 	}
-	s.topics[r.TopicName][r.Partition] = r
+	s.topics[r.topic][r.Partition] = r
 	s.heldBytes += sessionEntryBytes
 }
 
-func (s *fetchSession) forget(name metadata.TopicPartition) {
-	partitions := s.topics[name.Topic]
-	r := partitions[name.Partition]
+func (s *fetchSession) forget(topic topicRef, number int32) {
+	partitions := s.topics[topic]
+	r := partitions[number]
 	if r == nil {
 		return
 	}
 	r.unwatch()
 	r.forgotten = true
-	delete(partitions, name.Partition)
+	delete(partitions, number)
 	s.heldBytes -= sessionEntryBytes
 	if len(partitions) == 0 {
-		delete(s.topics, name.Topic)
-		s.heldBytes -= int64(len(name.Topic) + sessionEntryBytes)
+		delete(s.topics, topic)
+		s.heldBytes -= int64(len(topic.name) + sessionEntryBytes)
 	}
 }
 
@@ -214,22 +204,28 @@ func (s *fetchSession) activate(r *read) {
 	}
 }
 
-// update forgets last, as Kafka does.
-func (s *fetchSession) update(request *kmsg.FetchRequest) {
-	for _, t := range request.Topics {
+// takeIn adds or updates the partitions that a request names. Of one that is named twice, the last entry counts, as in Kafka.
+func (s *fetchSession) takeIn(topics []kmsg.FetchRequestTopic) {
+	for _, t := range topics {
+		topic := topicRef{t.Topic, t.TopicID}
 		for i, p := range t.Partitions {
-			r := s.topics[t.Topic][p.Partition]
+			r := s.topics[topic][p.Partition]
 			if r == nil {
-				r = newRead(t.Topic, p.Partition)
+				r = newRead(topic, p.Partition)
 				s.add(r)
 			}
 			r.update(&t.Partitions[i])
 			s.activate(r)
 		}
 	}
+}
+
+// update forgets last, as Kafka does.
+func (s *fetchSession) update(request *kmsg.FetchRequest) {
+	s.takeIn(request.Topics)
 	for _, t := range request.ForgottenTopics {
 		for _, number := range t.Partitions {
-			s.forget(metadata.TopicPartition{Topic: t.Topic, Partition: number})
+			s.forget(topicRef{t.Topic, t.TopicID}, number)
 		}
 	}
 	s.active = slices.DeleteFunc(s.active, func(r *read) bool { return r.forgotten })
@@ -250,18 +246,31 @@ func (s *fetchSession) reopen(partitions map[int32]*read) {
 
 // open checks the permissions of the whole session, and takes through the read barrier the partitions that need it.
 func (s *fetchSession) open(ctx context.Context, c *call) {
-	for topic, partitions := range s.topics {
-		if !c.Caller.Allows(access.Read, access.Topic(topic)) {
-			s.reopen(partitions)
+	for _, partitions := range s.topics {
+		for _, r := range partitions {
+			if !c.Caller.Allows(access.Read, access.Topic(r.TopicName)) {
+				s.reopen(partitions)
+			}
+			break // they have one name
 		}
 	}
 	var wanted logSet
 	var opening []*read
-	permission := readPermission{call: c}
+	permission, catalog := readPermission{call: c}, c.service.Metadata.Catalog()
 	for _, r := range s.active {
 		if !r.confirmed || r.Err != nil {
 			r.unwatch()
-			r.partitionLog = wanted.add(r.TopicName, r.Partition, r.currentEpoch, permission.check(r.TopicName))
+			name, err := r.topic.name, error(nil)
+			if s.byID {
+				var topic *metadata.Topic
+				if topic, err = topicWithID(ctx, c, catalog, r.topic.id); err == nil {
+					name = topic.GetName()
+				}
+			}
+			if err == nil {
+				err = permission.check(name)
+			}
+			r.partitionLog = wanted.add(name, r.Partition, r.currentEpoch, err)
 			opening = append(opening, r)
 		}
 	}
@@ -270,9 +279,10 @@ func (s *fetchSession) open(ctx context.Context, c *call) {
 	}
 	wanted.open(ctx, c)
 	for _, r := range opening {
+		r.checkID()
 		if r.Err == nil {
 			r.confirmed, r.sentEnd, r.told = true, r.request.Offset, untold
-			r.request.Committed, r.request.Resume = s.committed, c.conn.resume[r.id()]
+			r.request.Committed, r.request.Resume = s.committed, c.conn.places.resume(r)
 			r.stopWatching = r.Watch(func() { s.news.add(r) })
 		}
 	}

@@ -1,11 +1,14 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/partition"
 )
@@ -15,15 +18,40 @@ const (
 	latestTimestamp   = -1
 	earliestTimestamp = -2
 	maxTimestamp      = -3 // KIP-734
+	// These are about tiered storage. Every record is local, and none is tiered or waits to be.
+	earliestLocalTimestamp   = -4 // KIP-405
+	latestTieredTimestamp    = -5 // KIP-1005
+	earliestPendingTimestamp = -6 // KIP-1023
 )
 
+// timestampVersions has the version of ListOffsets that brought each of those.
+var timestampVersions = map[int64]int16{
+	latestTimestamp: 1, earliestTimestamp: 1, maxTimestamp: 7, earliestLocalTimestamp: 8, latestTieredTimestamp: 9, earliestPendingTimestamp: 11,
+}
+
+func checkTimestamp(timestamp int64, version int16) error {
+	if first, known := timestampVersions[timestamp]; timestamp < 0 && (!known || version < first) {
+		return refuse(kerr.UnsupportedVersion, "version %d has no timestamp %d", version, timestamp)
+	}
+	return nil
+}
+
+// listOffsets refuses a partition that is named twice, and answers it once, as Kafka does.
 func listOffsets(ctx context.Context, c *call, request *kmsg.ListOffsetsRequest, response *kmsg.ListOffsetsResponse) {
 	var logs logSet
-	for _, t := range request.Topics {
+	named := map[metadata.TopicPartition]*partitionLog{}
+	for i := range request.Topics {
+		t := &request.Topics[i]
 		refusal := c.checkTopic(access.Describe, t.Topic)
-		for _, p := range t.Partitions {
-			logs.add(t.Topic, p.Partition, p.CurrentLeaderEpoch, refusal)
-		}
+		t.Partitions = slices.DeleteFunc(t.Partitions, func(p kmsg.ListOffsetsRequestTopicPartition) bool {
+			name := metadata.TopicPartition{Topic: t.Topic, Partition: p.Partition}
+			if first := named[name]; first != nil {
+				first.Err = cmp.Or(refusal, errNamedTwice)
+				return true
+			}
+			named[name] = logs.add(t.Topic, p.Partition, p.CurrentLeaderEpoch, cmp.Or(refusal, checkTimestamp(p.Timestamp, request.Version)))
+			return false
+		})
 	}
 	logs.open(ctx, c)
 	for _, t := range request.Topics {
@@ -36,9 +64,13 @@ func listOffsets(ctx context.Context, c *call, request *kmsg.ListOffsetsRequest,
 			answer.Partition, answer.ErrorCode = p.Partition, errorCode(l.Err)
 			topic.Partitions = append(topic.Partitions, answer)
 		}
-		response.Topics = append(response.Topics, topic)
+		if topic.Partitions != nil {
+			response.Topics = append(response.Topics, topic)
+		}
 	}
 }
+
+var errNamedTwice = refuse(kerr.InvalidRequest, "the request names the partition twice")
 
 // findOffset leaves the answer at -1 if no record that the client may read is at or after the time.
 func findOffset(ctx context.Context, l *partitionLog, timestamp int64, committed bool, answer *kmsg.ListOffsetsResponseTopicPartition) (err error) {
@@ -52,8 +84,6 @@ func findOffset(ctx context.Context, l *partitionLog, timestamp int64, committed
 		hit, err = l.SeekTime(ctx, clock, timestamp)
 	case timestamp == maxTimestamp:
 		hit, err = l.SeekLatest(ctx, clock)
-	case timestamp < maxTimestamp:
-		err = refuse(kerr.UnsupportedVersion, "timestamp %d is not served", timestamp)
 	}
 	if err != nil {
 		return err
@@ -63,20 +93,20 @@ func findOffset(ctx context.Context, l *partitionLog, timestamp int64, committed
 	case err != nil:
 		return err
 	case timestamp == latestTimestamp:
-		answer.Offset, answer.LeaderEpoch = end, leaderEpoch(l.Term())
+		answer.Offset, answer.LeaderEpoch = end, l.epochOf(l.Term())
 		if end < offsets.HighWatermark {
-			answer.LeaderEpoch = leaderEpoch(l.EpochAt(end))
+			answer.LeaderEpoch = l.epochOf(l.EpochAt(end))
 		}
-	case timestamp == earliestTimestamp:
-		answer.Offset, answer.LeaderEpoch = offsets.LogStart, leaderEpoch(l.EpochAt(offsets.LogStart))
+	case timestamp == earliestTimestamp, timestamp == earliestLocalTimestamp:
+		answer.Offset, answer.LeaderEpoch = offsets.LogStart, l.epochOf(l.EpochAt(offsets.LogStart))
 	case hit.Found && hit.Offset < end:
-		answer.Offset, answer.Timestamp, answer.LeaderEpoch = hit.Offset, hit.TimeMs, leaderEpoch(l.EpochAt(hit.Offset))
+		answer.Offset, answer.Timestamp, answer.LeaderEpoch = hit.Offset, hit.TimeMs, l.epochOf(l.EpochAt(hit.Offset))
 	}
 	return nil
 }
 
 // offsetForLeaderEpoch is how a consumer checks, after a failover, that what it read
-// is still there. It always is, since only committed records are ever read.
+// is still there. Only committed records are ever read, so it is, unless the topic has been deleted since.
 func offsetForLeaderEpoch(ctx context.Context, c *call, request *kmsg.OffsetForLeaderEpochRequest, response *kmsg.OffsetForLeaderEpochResponse) {
 	var logs logSet
 	for _, t := range request.Topics {
@@ -90,16 +120,28 @@ func offsetForLeaderEpoch(ctx context.Context, c *call, request *kmsg.OffsetForL
 		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			l, answer := logs.next(), kmsg.NewOffsetForLeaderEpochResponseTopicPartition()
-			if l.Err == nil && p.LeaderEpoch >= 0 && uint64(p.LeaderEpoch) <= l.Term() {
-				found, end, err := l.EpochEnd(uint64(p.LeaderEpoch))
-				l.Err = err
-				if err == nil {
-					answer.LeaderEpoch, answer.EndOffset = int32(found), end
-				}
+			if l.Err == nil && p.LeaderEpoch >= 0 && p.LeaderEpoch <= l.epochOf(l.Term()) {
+				l.Err = findEpochEnd(l, p.LeaderEpoch, &answer)
 			}
 			answer.Partition, answer.ErrorCode = p.Partition, errorCode(l.Err)
 			topic.Partitions = append(topic.Partitions, answer)
 		}
 		response.Topics = append(response.Topics, topic)
 	}
+}
+
+func findEpochEnd(l *partitionLog, epoch int32, answer *kmsg.OffsetForLeaderEpochResponseTopicPartition) error {
+	if base := l.Topic.GetEpochBase(); uint64(epoch) > base {
+		term, end, err := l.EpochEnd(uint64(epoch) - base)
+		if err == nil {
+			answer.LeaderEpoch, answer.EndOffset = l.epochOf(term), end
+		}
+		return err
+	}
+	// The epoch is that of an earlier topic, so every record here is news to the consumer.
+	offsets, err := l.Offsets()
+	if err == nil {
+		answer.LeaderEpoch, answer.EndOffset = epoch, offsets.LogStart
+	}
+	return err
 }

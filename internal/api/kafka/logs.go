@@ -12,12 +12,12 @@ import (
 
 const noEpoch = -1
 
-// leaderEpoch returns a Raft term as Kafka's leader epoch. No leader has term 0.
-func leaderEpoch(term uint64) int32 {
-	if term == 0 {
+// leaderEpoch returns a leader epoch in Kafka's form. No leader has epoch 0.
+func leaderEpoch(epoch uint64) int32 {
+	if epoch == 0 {
 		return noEpoch
 	}
-	return int32(term)
+	return int32(epoch)
 }
 
 func visibleEnd(offsets partition.Offsets, committed bool) int64 {
@@ -34,9 +34,12 @@ type partitionLog struct {
 	served.Opened
 }
 
-func (l *partitionLog) id() metadata.PartitionID {
-	return metadata.PartitionID{TopicID: l.Topic.GetId(), Partition: l.Partition}
+func (l *partitionLog) name() metadata.TopicPartition {
+	return metadata.TopicPartition{Topic: l.TopicName, Partition: l.Partition}
 }
+
+// epochOf returns the leader epoch of one of the partition's Raft terms.
+func (l *partitionLog) epochOf(term uint64) int32 { return leaderEpoch(l.Topic.LeaderEpoch(term)) }
 
 // logSet is the partitions that a request names, each with the leader epoch that the client expects (KIP-320).
 type logSet struct {
@@ -56,11 +59,10 @@ func (s *logSet) open(ctx context.Context, c *call) {
 	var allowed []metadata.TopicPartition
 	for _, l := range s.logs {
 		if l.Err == nil {
-			allowed = append(allowed, metadata.TopicPartition{Topic: l.TopicName, Partition: l.Partition})
+			allowed = append(allowed, l.name())
 		}
 	}
 	opened := c.service.Reads.OpenAll(ctx, allowed)
-	seen := make(map[metadata.PartitionID]bool, len(s.logs))
 	for i, l := range s.logs {
 		if l.Err == nil {
 			l.Opened, opened = opened[0], opened[1:]
@@ -68,15 +70,11 @@ func (s *logSet) open(ctx context.Context, c *call) {
 		if l.Err != nil {
 			continue
 		}
-		switch key, expected, actual := l.id(), s.epochs[i], leaderEpoch(l.Term()); {
-		case seen[key]:
-			l.Err = refuse(kerr.InvalidRequest, "the request names the partition twice")
+		switch expected, actual := s.epochs[i], l.epochOf(l.Term()); {
 		case expected > actual:
 			l.Err = refuse(kerr.UnknownLeaderEpoch, "the leader epoch is %d, not yet %d", actual, expected)
 		case expected < actual && expected > noEpoch:
 			l.Err = refuse(kerr.FencedLeaderEpoch, "the leader epoch is %d, no longer %d", actual, expected)
-		default:
-			seen[key] = true
 		}
 	}
 }

@@ -90,6 +90,7 @@ func (w walk) try(served kmsg.ApiVersionsResponseApiKey, u use, name string) {
 	ask := func(s scene, version int16) kmsg.Response {
 		request := u.request(s)
 		request.SetVersion(version)
+		w.admin.addTopicIDs(request)
 		return w.user.ask(request)
 	}
 	before := w.state(name)
@@ -100,7 +101,7 @@ func (w walk) try(served kmsg.ApiVersionsResponseApiKey, u use, name string) {
 	// A stranger cannot tell the scene from one that does not exist.
 	absent := s
 	absent.name = strings.ToLower(name)
-	known, unknown := ask(s, served.MaxVersion), ask(absent, served.MaxVersion)
+	known, unknown := ask(s, lastByName(served)), ask(absent, lastByName(served))
 	if len(errorsIn(known)) == 0 || !bytes.Equal(bytes.ReplaceAll(known.AppendTo(nil), []byte(name), []byte(absent.name)), unknown.AppendTo(nil)) {
 		w.t.Errorf("%s: a stranger got %+v, and %+v for other names", name, known, unknown)
 	}

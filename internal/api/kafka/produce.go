@@ -85,6 +85,7 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
 		answer, err := finishProduce(ctx, c, response, acks, writes)
+		hintLeaders(c, response, writes)
 		for _, w := range writes {
 			if w.refusal != nil {
 				w.refusal.answered(time.Now())

@@ -3,10 +3,12 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
@@ -150,24 +152,36 @@ func deleteRecords(ctx context.Context, c *call, request *kmsg.DeleteRecordsRequ
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout(request.TimeoutMillis))
 	defer cancel()
 	var logs logSet
-	for _, t := range request.Topics {
+	// Of a partition that is named twice, the last entry counts, and it is answered once, as in Kafka.
+	before := map[metadata.TopicPartition]int64{}
+	for i := range request.Topics {
+		t := &request.Topics[i]
 		refusal := c.checkTopic(access.Delete, t.Topic)
-		for _, p := range t.Partitions {
-			logs.add(t.Topic, p.Partition, noEpoch, refusal)
-		}
+		t.Partitions = slices.DeleteFunc(t.Partitions, func(p kmsg.DeleteRecordsRequestTopicPartition) bool {
+			name := metadata.TopicPartition{Topic: t.Topic, Partition: p.Partition}
+			_, repeated := before[name]
+			before[name] = p.Offset
+			if !repeated {
+				logs.add(t.Topic, p.Partition, noEpoch, refusal)
+			}
+			return repeated
+		})
 	}
 	logs.open(ctx, c)
 	for _, t := range request.Topics {
 		topic := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			start, err := deleteRecordsBefore(ctx, c, logs.next(), p.Offset)
+			l := logs.next()
+			start, err := deleteRecordsBefore(ctx, c, l, before[l.name()])
 			if err != nil {
 				start = -1
 			}
 			topic.Partitions = append(topic.Partitions,
 				kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: start, ErrorCode: errorCode(err)})
 		}
-		response.Topics = append(response.Topics, topic)
+		if topic.Partitions != nil {
+			response.Topics = append(response.Topics, topic)
+		}
 	}
 }
 

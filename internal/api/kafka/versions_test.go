@@ -109,6 +109,7 @@ func TestEveryAdvertisedVersionIsAnswered(t *testing.T) {
 			if try != nil {
 				request, right := try(version, fmt.Sprint("spare-", version))
 				request.SetVersion(version)
+				w.addTopicIDs(request)
 				if response := w.ask(request); !right(response) {
 					t.Errorf("%T v%d: got %+v", request, version, response)
 				}

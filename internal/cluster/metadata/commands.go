@@ -41,7 +41,7 @@ func (v *View) copyState() *statepb.MetadataState {
 	s := v.state
 	return &statepb.MetadataState{
 		Version: s.GetVersion(), Index: s.GetIndex(), TimeMs: s.GetTimeMs(), Coordinators: s.GetCoordinators(), Brokers: slices.Clone(s.GetBrokers()),
-		Deletions: slices.Clip(s.GetDeletions()), Holds: slices.Clip(s.GetHolds()),
+		Deletions: slices.Clip(s.GetDeletions()), NextEpochBase: s.GetNextEpochBase(), Holds: slices.Clip(s.GetHolds()),
 		Draining: slices.Clone(s.GetDraining()), Removed: slices.Clip(s.GetRemoved()), Abandoned: slices.Clone(s.GetAbandoned()),
 		Users: slices.Clip(s.GetUsers()), UsersIndex: s.GetUsersIndex(), UsersMs: s.GetUsersMs(),
 		UserRequests: slices.Clip(s.GetUserRequests()), UserRequestMs: slices.Clip(s.GetUserRequestMs()),

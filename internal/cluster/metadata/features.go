@@ -24,6 +24,10 @@ const (
 	LevelRecentRequests = 2
 	// LevelPlans brought MetadataCommand.plan, and the coordinators' Assign with defer_assignment.
 	LevelPlans = 2
+	// LevelEpochBase brought DeleteTopic.last_term, and Topic.epoch_base: see epochs.go.
+	LevelEpochBase = 2
+	// LevelFollowerReads brought the call ReadIndexes, by which a follower serves readers.
+	LevelFollowerReads = 2
 	// LevelCancel brought CancelMoves, and Placement.origin.
 	LevelCancel = 2
 	// LevelRewinds brought CommitOffsets.note_rewinds and ConfirmRewinds.
@@ -44,6 +48,7 @@ func levelOf(command proto.Message) uint32 {
 	}
 	switch c := command.(type) {
 	case *statepb.MetadataCommand:
+		needs(LevelEpochBase, c.GetDeleteTopic().GetLastTerm() != 0)
 		needs(LevelPlans, c.GetPlan() != nil)
 		needs(LevelCancel, c.GetCancelMoves() != nil)
 	case *statepb.CoordinatorCommand:

@@ -105,6 +105,7 @@ func (e *edit) finishRestore(f *api.FinishRestoreRequest) error {
 	e.TimeMs = max(e.TimeMs, r.GetAsOfMs())
 	e.eachStaged(r.GetId(), func(t *statepb.Topic) {
 		t.Restoration.ActiveMs, t.Restoration.Finished, t.ConfiguredMs = e.TimeMs, true, e.TimeMs
+		t.EpochBase = e.epochBase() // its name may have come and gone while it was staged
 		for _, p := range t.GetPartitions() {
 			p.CreatedMs = e.TimeMs
 		}

@@ -56,6 +56,7 @@ func (e *edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
 		return nil, err
 	}
 	topic := &statepb.Topic{Name: c.GetName(), Id: c.GetId(), Config: c.GetConfig(), ConfiguredMs: e.TimeMs}
+	topic.EpochBase = e.epochBase()
 	e.put(topic.GetId(), topic)
 	e.grow(topic, int(partitions))
 	e.demand(topic, int(replicas), c.GetDown())
@@ -134,6 +135,7 @@ func (e *edit) deleteTopic(d *statepb.DeleteTopic) error {
 		return err
 	}
 	e.drop(topic)
+	e.retireEpochs(topic, d)
 	// The next topic of this name must not seem to be there at the same time.
 	e.TimeMs = max(e.TimeMs, d.GetTimeMs())
 	e.recordDeletion(&api.Deletion{

@@ -513,6 +513,7 @@ type Call struct {
 	//	*Call_ListTroubles
 	//	*Call_ReadTerms
 	//	*Call_Relay
+	//	*Call_ReadIndexes
 	Body          isCall_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -702,6 +703,15 @@ func (x *Call) GetRelay() *Relay {
 	return nil
 }
 
+func (x *Call) GetReadIndexes() *ReadIndexes {
+	if x != nil {
+		if x, ok := x.Body.(*Call_ReadIndexes); ok {
+			return x.ReadIndexes
+		}
+	}
+	return nil
+}
+
 type isCall_Body interface {
 	isCall_Body()
 }
@@ -764,6 +774,11 @@ type Call_Relay struct {
 	Relay *Relay `protobuf:"bytes,30,opt,name=relay,proto3,oneof"`
 }
 
+type Call_ReadIndexes struct {
+	// From feature level 2 on.
+	ReadIndexes *ReadIndexes `protobuf:"bytes,40,opt,name=read_indexes,json=readIndexes,proto3,oneof"`
+}
+
 func (*Call_Watch) isCall_Body() {}
 
 func (*Call_Append) isCall_Body() {}
@@ -792,6 +807,8 @@ func (*Call_ReadTerms) isCall_Body() {}
 
 func (*Call_Relay) isCall_Body() {}
 
+func (*Call_ReadIndexes) isCall_Body() {}
+
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -809,6 +826,7 @@ type Reply struct {
 	//	*Reply_Troubles
 	//	*Reply_Terms
 	//	*Reply_Relayed
+	//	*Reply_CommitIndexes
 	Body          isReply_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -953,6 +971,15 @@ func (x *Reply) GetRelayed() *Relayed {
 	return nil
 }
 
+func (x *Reply) GetCommitIndexes() *CommitIndexes {
+	if x != nil {
+		if x, ok := x.Body.(*Reply_CommitIndexes); ok {
+			return x.CommitIndexes
+		}
+	}
+	return nil
+}
+
 type isReply_Body interface {
 	isReply_Body()
 }
@@ -993,6 +1020,10 @@ type Reply_Relayed struct {
 	Relayed *Relayed `protobuf:"bytes,30,opt,name=relayed,proto3,oneof"`
 }
 
+type Reply_CommitIndexes struct {
+	CommitIndexes *CommitIndexes `protobuf:"bytes,40,opt,name=commit_indexes,json=commitIndexes,proto3,oneof"`
+}
+
 func (*Reply_Node) isReply_Body() {}
 
 func (*Reply_Appended) isReply_Body() {}
@@ -1011,6 +1042,107 @@ func (*Reply_Terms) isReply_Body() {}
 
 func (*Reply_Relayed) isReply_Body() {}
 
+func (*Reply_CommitIndexes) isReply_Body() {}
+
+// ReadIndexes asks the leader of some groups to pass the read barrier for a follower that has
+// readers, and for a while to tell that follower of each commit at once.
+type ReadIndexes struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Groups        []string               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadIndexes) Reset() {
+	*x = ReadIndexes{}
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadIndexes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadIndexes) ProtoMessage() {}
+
+func (x *ReadIndexes) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadIndexes.ProtoReflect.Descriptor instead.
+func (*ReadIndexes) Descriptor() ([]byte, []int) {
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ReadIndexes) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+// CommitIndexes has a term and a commit index for each group, in order. Both are 0 where the barrier failed.
+type CommitIndexes struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Terms         []uint64               `protobuf:"varint,1,rep,packed,name=terms,proto3" json:"terms,omitempty"`
+	Indexes       []uint64               `protobuf:"varint,2,rep,packed,name=indexes,proto3" json:"indexes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CommitIndexes) Reset() {
+	*x = CommitIndexes{}
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CommitIndexes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CommitIndexes) ProtoMessage() {}
+
+func (x *CommitIndexes) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CommitIndexes.ProtoReflect.Descriptor instead.
+func (*CommitIndexes) Descriptor() ([]byte, []int) {
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CommitIndexes) GetTerms() []uint64 {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
+func (x *CommitIndexes) GetIndexes() []uint64 {
+	if x != nil {
+		return x.Indexes
+	}
+	return nil
+}
+
 // Relay asks about the nodes that the caller cannot reach.
 type Relay struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1021,7 +1153,7 @@ type Relay struct {
 
 func (x *Relay) Reset() {
 	*x = Relay{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1033,7 +1165,7 @@ func (x *Relay) String() string {
 func (*Relay) ProtoMessage() {}
 
 func (x *Relay) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1046,7 +1178,7 @@ func (x *Relay) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Relay.ProtoReflect.Descriptor instead.
 func (*Relay) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Relay) GetNodes() []int32 {
@@ -1066,7 +1198,7 @@ type Relayed struct {
 
 func (x *Relayed) Reset() {
 	*x = Relayed{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1078,7 +1210,7 @@ func (x *Relayed) String() string {
 func (*Relayed) ProtoMessage() {}
 
 func (x *Relayed) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1091,7 +1223,7 @@ func (x *Relayed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Relayed.ProtoReflect.Descriptor instead.
 func (*Relayed) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Relayed) GetNodes() map[int32]*NodeState {
@@ -1112,7 +1244,7 @@ type Troubles struct {
 
 func (x *Troubles) Reset() {
 	*x = Troubles{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1124,7 +1256,7 @@ func (x *Troubles) String() string {
 func (*Troubles) ProtoMessage() {}
 
 func (x *Troubles) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,7 +1269,7 @@ func (x *Troubles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Troubles.ProtoReflect.Descriptor instead.
 func (*Troubles) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Troubles) GetTroubles() []*Trouble {
@@ -1167,7 +1299,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1179,7 +1311,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1192,7 +1324,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Trouble) GetName() string {
@@ -1228,7 +1360,7 @@ type Watch struct {
 
 func (x *Watch) Reset() {
 	*x = Watch{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1240,7 +1372,7 @@ func (x *Watch) String() string {
 func (*Watch) ProtoMessage() {}
 
 func (x *Watch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1253,7 +1385,7 @@ func (x *Watch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watch.ProtoReflect.Descriptor instead.
 func (*Watch) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Watch) GetSeenVersion() uint64 {
@@ -1291,7 +1423,7 @@ type NodeState struct {
 
 func (x *NodeState) Reset() {
 	*x = NodeState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +1435,7 @@ func (x *NodeState) String() string {
 func (*NodeState) ProtoMessage() {}
 
 func (x *NodeState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1448,7 @@ func (x *NodeState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeState.ProtoReflect.Descriptor instead.
 func (*NodeState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NodeState) GetVersion() uint64 {
@@ -1389,7 +1521,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +1533,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +1546,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Claim) GetGroup() string {
@@ -1459,7 +1591,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +1603,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +1616,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Entry) GetTerm() uint64 {
@@ -1531,7 +1663,7 @@ type Entries struct {
 
 func (x *Entries) Reset() {
 	*x = Entries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1543,7 +1675,7 @@ func (x *Entries) String() string {
 func (*Entries) ProtoMessage() {}
 
 func (x *Entries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1556,7 +1688,7 @@ func (x *Entries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entries.ProtoReflect.Descriptor instead.
 func (*Entries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Entries) GetEntries() []*Entry {
@@ -1583,7 +1715,7 @@ type Append struct {
 
 func (x *Append) Reset() {
 	*x = Append{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1727,7 @@ func (x *Append) String() string {
 func (*Append) ProtoMessage() {}
 
 func (x *Append) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1740,7 @@ func (x *Append) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Append.ProtoReflect.Descriptor instead.
 func (*Append) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Append) GetTerm() uint64 {
@@ -1671,7 +1803,7 @@ type Appended struct {
 
 func (x *Appended) Reset() {
 	*x = Appended{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1683,7 +1815,7 @@ func (x *Appended) String() string {
 func (*Appended) ProtoMessage() {}
 
 func (x *Appended) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1696,7 +1828,7 @@ func (x *Appended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Appended.ProtoReflect.Descriptor instead.
 func (*Appended) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Appended) GetSuccess() bool {
@@ -1730,7 +1862,7 @@ type Install struct {
 
 func (x *Install) Reset() {
 	*x = Install{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1874,7 @@ func (x *Install) String() string {
 func (*Install) ProtoMessage() {}
 
 func (x *Install) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1887,7 @@ func (x *Install) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Install.ProtoReflect.Descriptor instead.
 func (*Install) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Install) GetTerm() uint64 {
@@ -1817,7 +1949,7 @@ type Vote struct {
 
 func (x *Vote) Reset() {
 	*x = Vote{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1829,7 +1961,7 @@ func (x *Vote) String() string {
 func (*Vote) ProtoMessage() {}
 
 func (x *Vote) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1842,7 +1974,7 @@ func (x *Vote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vote.ProtoReflect.Descriptor instead.
 func (*Vote) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Vote) GetTerm() uint64 {
@@ -1868,7 +2000,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1880,7 +2012,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1893,7 +2025,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 // ReplicaState is a pre-vote response. The one who asked works out from it how the replica would vote.
@@ -1918,7 +2050,7 @@ type ReplicaState struct {
 
 func (x *ReplicaState) Reset() {
 	*x = ReplicaState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1930,7 +2062,7 @@ func (x *ReplicaState) String() string {
 func (*ReplicaState) ProtoMessage() {}
 
 func (x *ReplicaState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1943,7 +2075,7 @@ func (x *ReplicaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaState.ProtoReflect.Descriptor instead.
 func (*ReplicaState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{23}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReplicaState) GetLast() *statepb.Position {
@@ -2025,7 +2157,7 @@ type ReadTerm struct {
 
 func (x *ReadTerm) Reset() {
 	*x = ReadTerm{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2037,7 +2169,7 @@ func (x *ReadTerm) String() string {
 func (*ReadTerm) ProtoMessage() {}
 
 func (x *ReadTerm) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2050,7 +2182,7 @@ func (x *ReadTerm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadTerm.ProtoReflect.Descriptor instead.
 func (*ReadTerm) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{26}
 }
 
 // ReadTerms is ReadTerm for many groups. Its call names no group.
@@ -2063,7 +2195,7 @@ type ReadTerms struct {
 
 func (x *ReadTerms) Reset() {
 	*x = ReadTerms{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2075,7 +2207,7 @@ func (x *ReadTerms) String() string {
 func (*ReadTerms) ProtoMessage() {}
 
 func (x *ReadTerms) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2088,7 +2220,7 @@ func (x *ReadTerms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadTerms.ProtoReflect.Descriptor instead.
 func (*ReadTerms) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReadTerms) GetGroups() []string {
@@ -2108,7 +2240,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2120,7 +2252,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2133,7 +2265,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Terms) GetTerms() []uint64 {
@@ -2153,7 +2285,7 @@ type Campaign struct {
 
 func (x *Campaign) Reset() {
 	*x = Campaign{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2165,7 +2297,7 @@ func (x *Campaign) String() string {
 func (*Campaign) ProtoMessage() {}
 
 func (x *Campaign) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2178,7 +2310,7 @@ func (x *Campaign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Campaign.ProtoReflect.Descriptor instead.
 func (*Campaign) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Campaign) GetTerm() uint64 {
@@ -2197,7 +2329,7 @@ type Nudge struct {
 
 func (x *Nudge) Reset() {
 	*x = Nudge{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2209,7 +2341,7 @@ func (x *Nudge) String() string {
 func (*Nudge) ProtoMessage() {}
 
 func (x *Nudge) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2222,7 +2354,7 @@ func (x *Nudge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nudge.ProtoReflect.Descriptor instead.
 func (*Nudge) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{28}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{30}
 }
 
 // ReadEntries asks for a copy of entries, to repair damaged ones.
@@ -2236,7 +2368,7 @@ type ReadEntries struct {
 
 func (x *ReadEntries) Reset() {
 	*x = ReadEntries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2248,7 +2380,7 @@ func (x *ReadEntries) String() string {
 func (*ReadEntries) ProtoMessage() {}
 
 func (x *ReadEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2261,7 +2393,7 @@ func (x *ReadEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadEntries.ProtoReflect.Descriptor instead.
 func (*ReadEntries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{29}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReadEntries) GetFirst() uint64 {
@@ -2291,7 +2423,7 @@ type Forward struct {
 
 func (x *Forward) Reset() {
 	*x = Forward{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2303,7 +2435,7 @@ func (x *Forward) String() string {
 func (*Forward) ProtoMessage() {}
 
 func (x *Forward) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2316,7 +2448,7 @@ func (x *Forward) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forward.ProtoReflect.Descriptor instead.
 func (*Forward) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{30}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Forward) GetMethod() string {
@@ -2383,7 +2515,7 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x04code\x18\x01 \x01(\rR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"*\n" +
 	"\x05Fence\x12!\n" +
-	"\fduplicate_of\x18\x01 \x01(\tR\vduplicateOf\"\xbe\x06\n" +
+	"\fduplicate_of\x18\x01 \x01(\tR\vduplicateOf\"\x82\a\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
@@ -2404,8 +2536,9 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\rlist_troubles\x18\x0f \x01(\bH\x00R\flistTroubles\x12<\n" +
 	"\n" +
 	"read_terms\x18\x10 \x01(\v2\x1b.millpond.peer.v1.ReadTermsH\x00R\treadTerms\x12/\n" +
-	"\x05relay\x18\x1e \x01(\v2\x17.millpond.peer.v1.RelayH\x00R\x05relayB\x06\n" +
-	"\x04body\"\x9c\x04\n" +
+	"\x05relay\x18\x1e \x01(\v2\x17.millpond.peer.v1.RelayH\x00R\x05relay\x12B\n" +
+	"\fread_indexes\x18( \x01(\v2\x1d.millpond.peer.v1.ReadIndexesH\x00R\vreadIndexesB\x06\n" +
+	"\x04body\"\xe6\x04\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x05error\x18\x02 \x01(\v2\x12.millpond.v1.ErrorR\x05error\x12\x12\n" +
@@ -2419,8 +2552,14 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\btroubles\x18\n" +
 	" \x01(\v2\x1a.millpond.peer.v1.TroublesH\x00R\btroubles\x12/\n" +
 	"\x05terms\x18\v \x01(\v2\x17.millpond.peer.v1.TermsH\x00R\x05terms\x125\n" +
-	"\arelayed\x18\x1e \x01(\v2\x19.millpond.peer.v1.RelayedH\x00R\arelayedB\x06\n" +
-	"\x04body\"\x1d\n" +
+	"\arelayed\x18\x1e \x01(\v2\x19.millpond.peer.v1.RelayedH\x00R\arelayed\x12H\n" +
+	"\x0ecommit_indexes\x18( \x01(\v2\x1f.millpond.peer.v1.CommitIndexesH\x00R\rcommitIndexesB\x06\n" +
+	"\x04body\"%\n" +
+	"\vReadIndexes\x12\x16\n" +
+	"\x06groups\x18\x01 \x03(\tR\x06groups\"?\n" +
+	"\rCommitIndexes\x12\x14\n" +
+	"\x05terms\x18\x01 \x03(\x04R\x05terms\x12\x18\n" +
+	"\aindexes\x18\x02 \x03(\x04R\aindexes\"\x1d\n" +
 	"\x05Relay\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\x05R\x05nodes\"\x9c\x01\n" +
 	"\aRelayed\x12:\n" +
@@ -2537,7 +2676,7 @@ func file_millpond_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_millpond_peer_v1_peer_proto_rawDescData
 }
 
-var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_millpond_peer_v1_peer_proto_goTypes = []any{
 	(*Hello)(nil),             // 0: millpond.peer.v1.Hello
 	(*IdentifyRequest)(nil),   // 1: millpond.peer.v1.IdentifyRequest
@@ -2548,44 +2687,46 @@ var file_millpond_peer_v1_peer_proto_goTypes = []any{
 	(*Fence)(nil),             // 6: millpond.peer.v1.Fence
 	(*Call)(nil),              // 7: millpond.peer.v1.Call
 	(*Reply)(nil),             // 8: millpond.peer.v1.Reply
-	(*Relay)(nil),             // 9: millpond.peer.v1.Relay
-	(*Relayed)(nil),           // 10: millpond.peer.v1.Relayed
-	(*Troubles)(nil),          // 11: millpond.peer.v1.Troubles
-	(*Trouble)(nil),           // 12: millpond.peer.v1.Trouble
-	(*Watch)(nil),             // 13: millpond.peer.v1.Watch
-	(*NodeState)(nil),         // 14: millpond.peer.v1.NodeState
-	(*Claim)(nil),             // 15: millpond.peer.v1.Claim
-	(*Entry)(nil),             // 16: millpond.peer.v1.Entry
-	(*Entries)(nil),           // 17: millpond.peer.v1.Entries
-	(*Append)(nil),            // 18: millpond.peer.v1.Append
-	(*Appended)(nil),          // 19: millpond.peer.v1.Appended
-	(*Install)(nil),           // 20: millpond.peer.v1.Install
-	(*Vote)(nil),              // 21: millpond.peer.v1.Vote
-	(*Probe)(nil),             // 22: millpond.peer.v1.Probe
-	(*ReplicaState)(nil),      // 23: millpond.peer.v1.ReplicaState
-	(*ReadTerm)(nil),          // 24: millpond.peer.v1.ReadTerm
-	(*ReadTerms)(nil),         // 25: millpond.peer.v1.ReadTerms
-	(*Terms)(nil),             // 26: millpond.peer.v1.Terms
-	(*Campaign)(nil),          // 27: millpond.peer.v1.Campaign
-	(*Nudge)(nil),             // 28: millpond.peer.v1.Nudge
-	(*ReadEntries)(nil),       // 29: millpond.peer.v1.ReadEntries
-	(*Forward)(nil),           // 30: millpond.peer.v1.Forward
-	nil,                       // 31: millpond.peer.v1.IdentifyResponse.AddressesEntry
-	nil,                       // 32: millpond.peer.v1.Relayed.NodesEntry
-	(*statepb.Member)(nil),    // 33: millpond.state.v1.Member
-	(*statepb.Run)(nil),       // 34: millpond.state.v1.Run
-	(*v1.Error)(nil),          // 35: millpond.v1.Error
-	(*statepb.Position)(nil),  // 36: millpond.state.v1.Position
-	(*statepb.TermStart)(nil), // 37: millpond.state.v1.TermStart
-	(*statepb.Floor)(nil),     // 38: millpond.state.v1.Floor
+	(*ReadIndexes)(nil),       // 9: millpond.peer.v1.ReadIndexes
+	(*CommitIndexes)(nil),     // 10: millpond.peer.v1.CommitIndexes
+	(*Relay)(nil),             // 11: millpond.peer.v1.Relay
+	(*Relayed)(nil),           // 12: millpond.peer.v1.Relayed
+	(*Troubles)(nil),          // 13: millpond.peer.v1.Troubles
+	(*Trouble)(nil),           // 14: millpond.peer.v1.Trouble
+	(*Watch)(nil),             // 15: millpond.peer.v1.Watch
+	(*NodeState)(nil),         // 16: millpond.peer.v1.NodeState
+	(*Claim)(nil),             // 17: millpond.peer.v1.Claim
+	(*Entry)(nil),             // 18: millpond.peer.v1.Entry
+	(*Entries)(nil),           // 19: millpond.peer.v1.Entries
+	(*Append)(nil),            // 20: millpond.peer.v1.Append
+	(*Appended)(nil),          // 21: millpond.peer.v1.Appended
+	(*Install)(nil),           // 22: millpond.peer.v1.Install
+	(*Vote)(nil),              // 23: millpond.peer.v1.Vote
+	(*Probe)(nil),             // 24: millpond.peer.v1.Probe
+	(*ReplicaState)(nil),      // 25: millpond.peer.v1.ReplicaState
+	(*ReadTerm)(nil),          // 26: millpond.peer.v1.ReadTerm
+	(*ReadTerms)(nil),         // 27: millpond.peer.v1.ReadTerms
+	(*Terms)(nil),             // 28: millpond.peer.v1.Terms
+	(*Campaign)(nil),          // 29: millpond.peer.v1.Campaign
+	(*Nudge)(nil),             // 30: millpond.peer.v1.Nudge
+	(*ReadEntries)(nil),       // 31: millpond.peer.v1.ReadEntries
+	(*Forward)(nil),           // 32: millpond.peer.v1.Forward
+	nil,                       // 33: millpond.peer.v1.IdentifyResponse.AddressesEntry
+	nil,                       // 34: millpond.peer.v1.Relayed.NodesEntry
+	(*statepb.Member)(nil),    // 35: millpond.state.v1.Member
+	(*statepb.Run)(nil),       // 36: millpond.state.v1.Run
+	(*v1.Error)(nil),          // 37: millpond.v1.Error
+	(*statepb.Position)(nil),  // 38: millpond.state.v1.Position
+	(*statepb.TermStart)(nil), // 39: millpond.state.v1.TermStart
+	(*statepb.Floor)(nil),     // 40: millpond.state.v1.Floor
 }
 var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
-	33, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
-	34, // 1: millpond.peer.v1.Hello.runs:type_name -> millpond.state.v1.Run
+	35, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
+	36, // 1: millpond.peer.v1.Hello.runs:type_name -> millpond.state.v1.Run
 	0,  // 2: millpond.peer.v1.IdentifyResponse.hello:type_name -> millpond.peer.v1.Hello
 	0,  // 3: millpond.peer.v1.IdentifyResponse.founders:type_name -> millpond.peer.v1.Hello
-	31, // 4: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
-	33, // 5: millpond.peer.v1.IdentifyResponse.removed:type_name -> millpond.state.v1.Member
+	33, // 4: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
+	35, // 5: millpond.peer.v1.IdentifyResponse.removed:type_name -> millpond.state.v1.Member
 	0,  // 6: millpond.peer.v1.ExchangeRequest.hello:type_name -> millpond.peer.v1.Hello
 	7,  // 7: millpond.peer.v1.ExchangeRequest.calls:type_name -> millpond.peer.v1.Call
 	6,  // 8: millpond.peer.v1.ExchangeRequest.fence:type_name -> millpond.peer.v1.Fence
@@ -2593,55 +2734,57 @@ var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
 	8,  // 10: millpond.peer.v1.ExchangeResponse.replies:type_name -> millpond.peer.v1.Reply
 	6,  // 11: millpond.peer.v1.ExchangeResponse.fence:type_name -> millpond.peer.v1.Fence
 	5,  // 12: millpond.peer.v1.ExchangeResponse.status:type_name -> millpond.peer.v1.Status
-	13, // 13: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
-	18, // 14: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
-	20, // 15: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
-	21, // 16: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
-	22, // 17: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
-	24, // 18: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
-	27, // 19: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
-	28, // 20: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
-	29, // 21: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
-	30, // 22: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
-	25, // 23: millpond.peer.v1.Call.read_terms:type_name -> millpond.peer.v1.ReadTerms
-	9,  // 24: millpond.peer.v1.Call.relay:type_name -> millpond.peer.v1.Relay
-	35, // 25: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
-	14, // 26: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
-	19, // 27: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
-	23, // 28: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
-	17, // 29: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
-	11, // 30: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
-	26, // 31: millpond.peer.v1.Reply.terms:type_name -> millpond.peer.v1.Terms
-	10, // 32: millpond.peer.v1.Reply.relayed:type_name -> millpond.peer.v1.Relayed
-	32, // 33: millpond.peer.v1.Relayed.nodes:type_name -> millpond.peer.v1.Relayed.NodesEntry
-	12, // 34: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
-	15, // 35: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
-	34, // 36: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
-	16, // 37: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
-	36, // 38: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
-	16, // 39: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
-	36, // 40: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
-	37, // 41: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
-	36, // 42: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
-	37, // 43: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
-	36, // 44: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
-	36, // 45: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
-	38, // 46: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
-	33, // 47: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
-	33, // 48: millpond.peer.v1.ReplicaState.learners:type_name -> millpond.state.v1.Member
-	36, // 49: millpond.peer.v1.ReplicaState.changed_at:type_name -> millpond.state.v1.Position
-	33, // 50: millpond.peer.v1.ReplicaState.previous_voters:type_name -> millpond.state.v1.Member
-	33, // 51: millpond.peer.v1.ReplicaState.impaired:type_name -> millpond.state.v1.Member
-	14, // 52: millpond.peer.v1.Relayed.NodesEntry.value:type_name -> millpond.peer.v1.NodeState
-	1,  // 53: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
-	3,  // 54: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
-	2,  // 55: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
-	4,  // 56: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
-	55, // [55:57] is the sub-list for method output_type
-	53, // [53:55] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	15, // 13: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
+	20, // 14: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
+	22, // 15: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
+	23, // 16: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
+	24, // 17: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
+	26, // 18: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
+	29, // 19: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
+	30, // 20: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
+	31, // 21: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
+	32, // 22: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
+	27, // 23: millpond.peer.v1.Call.read_terms:type_name -> millpond.peer.v1.ReadTerms
+	11, // 24: millpond.peer.v1.Call.relay:type_name -> millpond.peer.v1.Relay
+	9,  // 25: millpond.peer.v1.Call.read_indexes:type_name -> millpond.peer.v1.ReadIndexes
+	37, // 26: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
+	16, // 27: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
+	21, // 28: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
+	25, // 29: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
+	19, // 30: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
+	13, // 31: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
+	28, // 32: millpond.peer.v1.Reply.terms:type_name -> millpond.peer.v1.Terms
+	12, // 33: millpond.peer.v1.Reply.relayed:type_name -> millpond.peer.v1.Relayed
+	10, // 34: millpond.peer.v1.Reply.commit_indexes:type_name -> millpond.peer.v1.CommitIndexes
+	34, // 35: millpond.peer.v1.Relayed.nodes:type_name -> millpond.peer.v1.Relayed.NodesEntry
+	14, // 36: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
+	17, // 37: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
+	36, // 38: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
+	18, // 39: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
+	38, // 40: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
+	18, // 41: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
+	38, // 42: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
+	39, // 43: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
+	38, // 44: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
+	39, // 45: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
+	38, // 46: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
+	38, // 47: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
+	40, // 48: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
+	35, // 49: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
+	35, // 50: millpond.peer.v1.ReplicaState.learners:type_name -> millpond.state.v1.Member
+	38, // 51: millpond.peer.v1.ReplicaState.changed_at:type_name -> millpond.state.v1.Position
+	35, // 52: millpond.peer.v1.ReplicaState.previous_voters:type_name -> millpond.state.v1.Member
+	35, // 53: millpond.peer.v1.ReplicaState.impaired:type_name -> millpond.state.v1.Member
+	16, // 54: millpond.peer.v1.Relayed.NodesEntry.value:type_name -> millpond.peer.v1.NodeState
+	1,  // 55: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
+	3,  // 56: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
+	2,  // 57: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
+	4,  // 58: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
+	57, // [57:59] is the sub-list for method output_type
+	55, // [55:57] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_millpond_peer_v1_peer_proto_init() }
@@ -2664,6 +2807,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Call_ListTroubles)(nil),
 		(*Call_ReadTerms)(nil),
 		(*Call_Relay)(nil),
+		(*Call_ReadIndexes)(nil),
 	}
 	file_millpond_peer_v1_peer_proto_msgTypes[8].OneofWrappers = []any{
 		(*Reply_Node)(nil),
@@ -2675,6 +2819,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Reply_Troubles)(nil),
 		(*Reply_Terms)(nil),
 		(*Reply_Relayed)(nil),
+		(*Reply_CommitIndexes)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2682,7 +2827,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_peer_v1_peer_proto_rawDesc), len(file_millpond_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   33,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

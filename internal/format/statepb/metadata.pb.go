@@ -50,6 +50,8 @@ type MetadataState struct {
 	UsersMs    int64  `protobuf:"varint,14,opt,name=users_ms,json=usersMs,proto3" json:"users_ms,omitempty"`
 	// The ids of the latest PutUser commands, oldest first.
 	UserRequests []uint64 `protobuf:"fixed64,15,rep,packed,name=user_requests,json=userRequests,proto3" json:"user_requests,omitempty"`
+	// The epoch_base of the next topic: above the leader epochs of all that have been deleted.
+	NextEpochBase uint64 `protobuf:"varint,40,opt,name=next_epoch_base,json=nextEpochBase,proto3" json:"next_epoch_base,omitempty"`
 	// Counts the CancelMoves commands that found something to cancel.
 	Cancellations uint64 `protobuf:"varint,20,opt,name=cancellations,proto3" json:"cancellations,omitempty"`
 	// The times of the last of user_requests: those that were applied from feature level 2 on.
@@ -193,6 +195,13 @@ func (x *MetadataState) GetUserRequests() []uint64 {
 	return nil
 }
 
+func (x *MetadataState) GetNextEpochBase() uint64 {
+	if x != nil {
+		return x.NextEpochBase
+	}
+	return 0
+}
+
 func (x *MetadataState) GetCancellations() uint64 {
 	if x != nil {
 		return x.Cancellations
@@ -301,6 +310,8 @@ type Topic struct {
 	Config       map[string]string      `protobuf:"bytes,3,rep,name=config,proto3" json:"config,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Partitions   []*Placement           `protobuf:"bytes,4,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	ConfiguredMs int64                  `protobuf:"varint,5,opt,name=configured_ms,json=configuredMs,proto3" json:"configured_ms,omitempty"`
+	// A partition's leader epoch is its Raft term plus this.
+	EpochBase uint64 `protobuf:"varint,40,opt,name=epoch_base,json=epochBase,proto3" json:"epoch_base,omitempty"`
 	// The index of the command that last placed or released a hold on it.
 	HoldsIndex uint64 `protobuf:"varint,6,opt,name=holds_index,json=holdsIndex,proto3" json:"holds_index,omitempty"`
 	// Set if it came from a backup.
@@ -370,6 +381,13 @@ func (x *Topic) GetPartitions() []*Placement {
 func (x *Topic) GetConfiguredMs() int64 {
 	if x != nil {
 		return x.ConfiguredMs
+	}
+	return 0
+}
+
+func (x *Topic) GetEpochBase() uint64 {
+	if x != nil {
+		return x.EpochBase
 	}
 	return 0
 }
@@ -1261,9 +1279,11 @@ type DeleteTopic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// As in millpond.v1.Deletion.
-	TimeMs        int64 `protobuf:"varint,2,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
-	WrittenMs     int64 `protobuf:"varint,3,opt,name=written_ms,json=writtenMs,proto3" json:"written_ms,omitempty"`
-	EndTotal      int64 `protobuf:"varint,4,opt,name=end_total,json=endTotal,proto3" json:"end_total,omitempty"`
+	TimeMs    int64 `protobuf:"varint,2,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	WrittenMs int64 `protobuf:"varint,3,opt,name=written_ms,json=writtenMs,proto3" json:"written_ms,omitempty"`
+	EndTotal  int64 `protobuf:"varint,4,opt,name=end_total,json=endTotal,proto3" json:"end_total,omitempty"`
+	// The highest Raft term of its partitions, or 0 if that of one is not known.
+	LastTerm      uint64 `protobuf:"varint,40,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1322,6 +1342,13 @@ func (x *DeleteTopic) GetWrittenMs() int64 {
 func (x *DeleteTopic) GetEndTotal() int64 {
 	if x != nil {
 		return x.EndTotal
+	}
+	return 0
+}
+
+func (x *DeleteTopic) GetLastTerm() uint64 {
+	if x != nil {
+		return x.LastTerm
 	}
 	return 0
 }
@@ -1800,7 +1827,7 @@ var File_millpond_state_v1_metadata_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xa2\x05\n" +
+	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xca\x05\n" +
 	"\rMetadataState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x123\n" +
@@ -1818,7 +1845,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\vusers_index\x18\r \x01(\x04R\n" +
 	"usersIndex\x12\x19\n" +
 	"\busers_ms\x18\x0e \x01(\x03R\ausersMs\x12#\n" +
-	"\ruser_requests\x18\x0f \x03(\x06R\fuserRequests\x12$\n" +
+	"\ruser_requests\x18\x0f \x03(\x06R\fuserRequests\x12&\n" +
+	"\x0fnext_epoch_base\x18( \x01(\x04R\rnextEpochBase\x12$\n" +
 	"\rcancellations\x18\x14 \x01(\x04R\rcancellations\x12&\n" +
 	"\x0fuser_request_ms\x18\x15 \x03(\x03R\ruserRequestMs\"\xa4\x01\n" +
 	"\x06Broker\x12\x0e\n" +
@@ -1827,7 +1855,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04rack\x18\x04 \x01(\tR\x04rack\x12#\n" +
 	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\x12#\n" +
-	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xea\x02\n" +
+	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\x89\x03\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12<\n" +
@@ -1835,7 +1863,9 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
 	"partitions\x18\x04 \x03(\v2\x1c.millpond.state.v1.PlacementR\n" +
 	"partitions\x12#\n" +
-	"\rconfigured_ms\x18\x05 \x01(\x03R\fconfiguredMs\x12\x1f\n" +
+	"\rconfigured_ms\x18\x05 \x01(\x03R\fconfiguredMs\x12\x1d\n" +
+	"\n" +
+	"epoch_base\x18( \x01(\x04R\tepochBase\x12\x1f\n" +
 	"\vholds_index\x18\x06 \x01(\x04R\n" +
 	"holdsIndex\x12@\n" +
 	"\vrestoration\x18\a \x01(\v2\x1e.millpond.state.v1.RestorationR\vrestoration\x1a9\n" +
@@ -1918,13 +1948,14 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x04down\x18\x05 \x03(\x05R\x04down\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"r\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8f\x01\n" +
 	"\vDeleteTopic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x12\x1d\n" +
 	"\n" +
 	"written_ms\x18\x03 \x01(\x03R\twrittenMs\x12\x1b\n" +
-	"\tend_total\x18\x04 \x01(\x03R\bendTotal\"R\n" +
+	"\tend_total\x18\x04 \x01(\x03R\bendTotal\x12\x1b\n" +
+	"\tlast_term\x18( \x01(\x04R\blastTerm\"R\n" +
 	"\fBeginRestore\x12.\n" +
 	"\arestore\x18\x01 \x01(\v2\x14.millpond.v1.RestoreR\arestore\x12\x12\n" +
 	"\x04down\x18\x02 \x03(\x05R\x04down\"D\n" +

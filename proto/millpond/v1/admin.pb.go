@@ -342,7 +342,7 @@ type Partition struct {
 	Partition int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
 	// A broker id, or 0 while there is no leader.
 	Leader int32 `protobuf:"varint,2,opt,name=leader,proto3" json:"leader,omitempty"`
-	// The leader's Raft term.
+	// It rises with each election, and is above those of any deleted topic that had this name.
 	LeaderEpoch   uint64  `protobuf:"varint,3,opt,name=leader_epoch,json=leaderEpoch,proto3" json:"leader_epoch,omitempty"`
 	Replicas      []int32 `protobuf:"varint,4,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
 	InSync        []int32 `protobuf:"varint,5,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`

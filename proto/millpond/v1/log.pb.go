@@ -942,7 +942,10 @@ type FetchRequest struct {
 	Encoding  Encoding  `protobuf:"varint,8,opt,name=encoding,proto3,enum=millpond.v1.Encoding" json:"encoding,omitempty"`
 	// How long a partition goes without an append before it is idle. When 0, only
 	// one that was never written to is. A subscription gets a response whenever idle changes.
-	IdleAfterMs   int64 `protobuf:"varint,9,opt,name=idle_after_ms,json=idleAfterMs,proto3" json:"idle_after_ms,omitempty"`
+	IdleAfterMs int64 `protobuf:"varint,9,opt,name=idle_after_ms,json=idleAfterMs,proto3" json:"idle_after_ms,omitempty"`
+	// Only in a subscription: the reader's rack. A follower in that rack then serves it, where it would refuse
+	// with ERROR_CODE_NOT_LEADER. After any error from a follower, subscribe at the leader.
+	Rack          string `protobuf:"bytes,10,opt,name=rack,proto3" json:"rack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1038,6 +1041,13 @@ func (x *FetchRequest) GetIdleAfterMs() int64 {
 		return x.IdleAfterMs
 	}
 	return 0
+}
+
+func (x *FetchRequest) GetRack() string {
+	if x != nil {
+		return x.Rack
+	}
+	return ""
 }
 
 type FetchResponse struct {
@@ -1792,7 +1802,7 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\x13watermark_before_ms\x18\x04 \x01(\x03H\x00R\x11watermarkBeforeMs\x88\x01\x01\x121\n" +
 	"\x12watermark_after_ms\x18\x05 \x01(\x03H\x01R\x10watermarkAfterMs\x88\x01\x01B\x16\n" +
 	"\x14_watermark_before_msB\x15\n" +
-	"\x13_watermark_after_ms\"\xbf\x02\n" +
+	"\x13_watermark_after_ms\"\xd3\x02\n" +
 	"\fFetchRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1c\n" +
@@ -1802,7 +1812,9 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\vmax_wait_ms\x18\x06 \x01(\x05R\tmaxWaitMs\x124\n" +
 	"\tisolation\x18\a \x01(\x0e2\x16.millpond.v1.IsolationR\tisolation\x121\n" +
 	"\bencoding\x18\b \x01(\x0e2\x15.millpond.v1.EncodingR\bencoding\x12\"\n" +
-	"\ridle_after_ms\x18\t \x01(\x03R\vidleAfterMs\"\xc1\x02\n" +
+	"\ridle_after_ms\x18\t \x01(\x03R\vidleAfterMs\x12\x12\n" +
+	"\x04rack\x18\n" +
+	" \x01(\tR\x04rack\"\xc1\x02\n" +
 	"\rFetchResponse\x12-\n" +
 	"\arecords\x18\x01 \x03(\v2\x13.millpond.v1.RecordR\arecords\x12,\n" +
 	"\abatches\x18\x02 \x03(\v2\x12.millpond.v1.BatchR\abatches\x12\x1f\n" +
