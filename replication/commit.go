@@ -50,6 +50,8 @@ type Proposal struct {
 	// Synced, if set, is called once the entry is on the leader's own disk. It
 	// may be skipped, or called after Done. It must not block.
 	Synced func()
+	// Copies, if set, is how many members must have synced the entry before Done hears of success (copies.go).
+	Copies int
 	// Done is called exactly once, and must not block. errcode.NotLeader means that
 	// the command is not in the log and never will be.
 	Done func(result proto.Message, err error)
@@ -72,6 +74,10 @@ func (l *Leader) Propose(p Proposal) {
 			p.Done(nil, err)
 			return
 		}
+	}
+	if p.Copies > 0 && l.ctx.Err() == nil && len(l.inSync(time.Now())) < p.Copies {
+		p.Done(nil, ErrTooFewInSync)
+		return
 	}
 	l.mu.Lock()
 	if l.ended || l.draining {
@@ -135,7 +141,7 @@ func (l *Leader) take(index uint64) (head, body []byte) {
 	p := l.queued[0]
 	l.queued[0] = pending{}
 	l.queued = l.queued[1:]
-	l.written = append(l.written, pending{Proposal{Synced: p.Synced, Done: p.Done}, index})
+	l.written = append(l.written, pending{Proposal{Synced: p.Synced, Copies: p.Copies, Done: p.Done}, index})
 	return p.Head, p.Body
 }
 
@@ -200,21 +206,25 @@ func (l *Leader) reportSynced(through uint64) {
 // applied, so the entry at that index is still this term's.
 func (l *Leader) resolve(index uint64, out outcome) {
 	l.mu.Lock()
-	var done func(proto.Message, error)
+	var p pending
 	if len(l.written) > 0 && l.written[0].index == index {
-		done = l.written[0].Done
+		p = l.written[0]
 		l.written[0] = pending{}
 		l.written = l.written[1:]
 		l.movedAt = time.Now()
 	}
 	l.mu.Unlock()
-	if done != nil {
+	if p.Done != nil {
 		if invariants.Enabled {
 			if at, _ := l.replica.position(); at != (segment.Position{Term: l.term, Index: index}) {
 				invariants.Violated("%s answers entry %d of term %d with its machine at %v", l.id, index, l.term, at)
 			}
 		}
-		done(out.result, out.refusal)
+		if p.Copies > 0 && out.refusal == nil {
+			l.awaitCopies(p, out.result)
+		} else {
+			p.Done(out.result, out.refusal)
+		}
 	}
 	l.advanced.Broadcast()
 }
@@ -224,6 +234,7 @@ func (l *Leader) end() {
 	queued, written := l.queued, l.written
 	l.ended, l.queued, l.written = true, nil, nil
 	l.mu.Unlock()
+	l.answerCopyWaits()
 	for _, p := range written {
 		p.Done(nil, errLeadershipLost)
 	}

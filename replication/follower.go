@@ -42,8 +42,10 @@ type follower struct {
 	ctx     context.Context // ends with the term, or when the member is removed
 	cancel  context.CancelFunc
 
-	appended           chan struct{}
-	advanced, retryNow *wait.Signal // the leader's
+	appended chan struct{}
+	// These two are the leader's.
+	acknowledged func()
+	retryNow     *wait.Signal
 	// sending is held by the goroutine that Raft runs for the follower, and guards the rest.
 	sending wait.Lock
 	backoff wait.Backoff
@@ -56,12 +58,12 @@ type follower struct {
 	callsUntil time.Time
 }
 
-func newFollower(ctx context.Context, env *groupEnv, member statemachine.Member, term uint64, r *replica, advanced, retryNow *wait.Signal) *follower {
+func newFollower(ctx context.Context, env *groupEnv, member statemachine.Member, term uint64, r *replica, acknowledged func(), retryNow *wait.Signal) *follower {
 	budget, _ := env.budgets.LoadOrStore(member.Node, newAppendBudget())
 	ctx, cancel := context.WithCancel(ctx)
 	return &follower{
 		groupEnv: env, member: member, term: term, replica: r, log: r.log, budget: budget.(appendBudget), ctx: ctx, cancel: cancel,
-		appended: make(chan struct{}, 1), advanced: advanced, retryNow: retryNow,
+		appended: make(chan struct{}, 1), acknowledged: acknowledged, retryNow: retryNow,
 		backoff: wait.Backoff{First: 10 * time.Millisecond, Max: 2 * time.Second},
 	}
 }
@@ -185,7 +187,7 @@ func (f *follower) sendAppend(previous uint64) (none raftnode.AppendResponse, er
 	if f.becomeReplicate(match, commitIndex, sentCommit) {
 		f.wakeSupervisor()
 	}
-	f.advanced.Broadcast()
+	f.acknowledged()
 	return raftnode.AppendResponse{Term: reply.GetTerm(), Index: match, Success: true}, nil
 }
 

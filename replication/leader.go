@@ -49,6 +49,8 @@ type Leader struct {
 	// outlinkedSince is when another voter began to have more links, or zero. It belongs to the supervisor.
 	outlinkedSince time.Time
 
+	copyWaits copyWaits
+
 	mu       sync.Mutex
 	ended    bool
 	draining bool // a transfer refuses new proposals
@@ -134,7 +136,13 @@ func (l *Leader) adopt(members quorum.Membership) quorum.Membership {
 }
 
 func (l *Leader) newFollower(member statemachine.Member) *follower {
-	return newFollower(l.ctx, l.groupEnv, member, l.term, l.replica, &l.advanced, &l.retryNow)
+	return newFollower(l.ctx, l.groupEnv, member, l.term, l.replica, l.acknowledged, &l.retryNow)
+}
+
+// acknowledged is called when a follower has accepted an append.
+func (l *Leader) acknowledged() {
+	l.answerCopyWaits()
+	l.advanced.Broadcast()
 }
 
 func (l *Leader) membership() quorum.Membership {
@@ -220,6 +228,7 @@ func (l *Leader) reasonToStepDown(now time.Time) string {
 // review starts any change that is due, and returns what to publish.
 func (l *Leader) review(now time.Time) LeaderInfo {
 	info := LeaderInfo{Leader: l.self, Term: l.term}
+	l.answerCopyWaits()
 	if l.isReady() {
 		members, inSync := l.membership(), l.inSync(now)
 		for _, member := range inSync {

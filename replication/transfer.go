@@ -52,7 +52,7 @@ func (l *Leader) transferTo(parent context.Context, to statemachine.Member) bool
 	}
 	err := l.advanced.Until(ctx, func() bool {
 		_, waiting := l.pendingSince()
-		return !waiting && successor.get().holds(l.log.Last().Index)
+		return !waiting && !l.copyWaits.nonEmpty.Load() && successor.get().holds(l.log.Last().Index)
 	})
 	if err == nil {
 		_, err = l.call(ctx, to, peer.Control, &peerpb.Call{Body: &peerpb.Call_TimeoutNow{TimeoutNow: &peerpb.Campaign{Term: l.term}}})

@@ -103,7 +103,7 @@ func ToProto(err error) *api.Error {
 	}
 	wire := &api.Error{Code: CodeOf(err), Message: err.Error()}
 	if coded, ok := errors.AsType[*codedError](err); ok {
-		wire.Range, wire.Records = coded.wire.GetRange(), coded.wire.GetRecords()
+		wire.Range, wire.Records, wire.InvalidRecords = coded.wire.GetRange(), coded.wire.GetRecords(), coded.wire.GetInvalidRecords()
 	}
 	return wire
 }

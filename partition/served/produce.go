@@ -29,7 +29,8 @@ import (
 //  3. Leader.Propose gives it its place in the log. The leader syncs while its followers receive and sync.
 //  4. Once a majority has synced, the leader among them, every replica applies it. Only here does the batch
 //     get its offsets, or turn out to be a retry, out of sequence or fenced (KIP-98).
-//  5. The goroutine that applies calls Proposal.Done, which frees the memory and replies.
+//  5. The goroutine that applies calls Proposal.Done, which frees the memory and replies. If
+//     min.insync.replicas is above the majority, that call waits for the other copies.
 //
 // Nothing waits between steps 3 and 5, so a stream has many batches in flight, and they share syncs.
 //
@@ -54,10 +55,13 @@ type Writes struct {
 	mark    forward.Method[*statepb.Marker, *statepb.PartitionResult]
 	// stalledCalls has maxStalledCallBytes.
 	stalledCalls *semaphore.Weighted
+	// grown has maxUncommittedBytes, for what recompression has added to the batches that wait for room.
+	grown *semaphore.Weighted
 }
 
 func newWrites(e *env) *Writes {
 	s := &Writes{env: e, mark: forward.Serve(e.terms, forward.Repeatable, (*Partition).writeMarker), stalledCalls: semaphore.NewWeighted(maxStalledCallBytes)}
+	s.grown = semaphore.NewWeighted(maxUncommittedBytes)
 	s.produce = forward.Register(e.Router, forward.Once, s.appendAndWait)
 	return s
 }
@@ -87,7 +91,7 @@ func (s *Writes) appendAndWait(ctx context.Context, _ forward.Leader, request *a
 	}
 	done := make(chan outcome, 1)
 	// The broker that the client asked counts a failure.
-	p := s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, nil,
+	p := s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, idempotent(request.GetAcks()), nil,
 		func(response *api.ProduceResponse, err error) { done <- outcome{response, err} })
 	if p != nil {
 		if stalls := p.share.stalls.Next(); !p.share.isStalled() {
@@ -117,24 +121,34 @@ func (s *Writes) appendAndWait(ctx context.Context, _ forward.Leader, request *a
 // exactly once, from any goroutine. Batches are appended in the order of the
 // calls. It blocks while the node or the partition has too much that is not yet committed.
 func (s *Writes) Append(ctx context.Context, request *api.ProduceRequest, reply func(*api.ProduceResponse, error)) {
-	s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, &s.Host.Counters().ProduceErrors, reply)
+	s.append(ctx, request, &statepb.AppendBatch{RetryAgeMs: request.GetRetryAgeMs()}, idempotent(request.GetAcks()), &s.Host.Counters().ProduceErrors, reply)
 }
 
-// AppendKafka is Append under the rules that Kafka's producers expect. Follows
-// says that an earlier batch of the producer is not known to be stored.
-func (s *Writes) AppendKafka(ctx context.Context, request *api.ProduceRequest, follows bool, reply func(*api.ProduceResponse, error)) {
-	s.append(ctx, request, &statepb.AppendBatch{KeepsEpoch: true, Follows: follows}, &s.Host.Counters().ProduceErrors, reply)
+// KafkaBatch is what Kafka's protocol knows of a batch besides its request.
+type KafkaBatch struct {
+	// Follows says that an earlier batch of the producer is not known to be stored.
+	Follows bool
+	// AcksAll holds the batch to min.insync.replicas. Every batch waits for a majority.
+	AcksAll bool
+}
+
+// AppendKafka is Append under the rules that Kafka's producers expect.
+func (s *Writes) AppendKafka(ctx context.Context, request *api.ProduceRequest, b KafkaBatch, reply func(*api.ProduceResponse, error)) {
+	s.append(ctx, request, &statepb.AppendBatch{KeepsEpoch: true, Follows: b.Follows}, b.AcksAll, &s.Host.Counters().ProduceErrors, reply)
 }
 
 // append returns the partition that the batch was proposed to, or nil if it was refused before that.
-func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch, failures *counters.Errors, reply func(*api.ProduceResponse, error)) *Partition {
+func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, command *statepb.AppendBatch, acksAll bool, failures *counters.Errors, reply func(*api.ProduceResponse, error)) *Partition {
 	began := time.Now()
 	p, proposal, err := s.prepare(ctx, request, command)
 	if err != nil {
 		reply(nil, countFailure(ctx, failures, err))
 		return nil
 	}
-	charge, err := p.share.admit(ctx, proposal.Body)
+	if !acksAll {
+		proposal.Copies = 0
+	}
+	charge, err := s.admit(ctx, p, request, proposal.Body)
 	if err != nil {
 		reply(nil, countFailure(ctx, failures, err))
 		return nil
@@ -142,13 +156,15 @@ func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, comman
 	header, _ := batch.ParseHeader(proposal.Body) // it has been validated
 	// The callbacks must not refer to the request: a batch that is in the log takes no memory.
 	records, bytes, acks := int(header.Count), len(proposal.Body), request.GetAcks()
+	waitsForCopies := proposal.Copies > 0
 	var once sync.Once
 	early := func() { once.Do(func() { reply(&api.ProduceResponse{}, nil) }) }
 	proposal.Done = func(message proto.Message, err error) {
 		charge.done(message)
 		result, _ := message.(*statepb.PartitionResult)
 		if failures.Count(err) == nil && !result.GetDuplicate() {
-			if invariants.Enabled {
+			// One that has waited for more copies can be answered after a later one that has not.
+			if invariants.Enabled && !waitsForCopies {
 				p.checkCommitted(result.GetOffset(), records)
 			}
 			p.leader.TopicCounters().Produced.Add(records, bytes)
@@ -173,6 +189,17 @@ func (s *Writes) append(ctx context.Context, request *api.ProduceRequest, comman
 		early()
 	}
 	return p
+}
+
+// admit is share.admit. The front end counts a batch as it came, so what recompression has added is counted here while it waits.
+func (s *Writes) admit(ctx context.Context, p *Partition, request *api.ProduceRequest, body []byte) (*charge, error) {
+	if grown := int64(len(body) - len(request.GetBatch())); grown > 0 && len(request.GetBatch()) > 0 {
+		if !s.grown.TryAcquire(grown) {
+			return nil, errNoMemory
+		}
+		defer s.grown.Release(grown)
+	}
+	return p.share.admit(ctx, body)
 }
 
 // checkCommitted checks the first two invariants for a batch that is about to be acknowledged.
@@ -229,11 +256,14 @@ func (s *Writes) prepare(ctx context.Context, request *api.ProduceRequest, comma
 		// Some producers leave it unset. Kafka's brokers correct it too.
 		data = batch.WithMaxTime(data, times.MaxMs)
 	}
+	if data, err = s.recompress(ctx, topic, header, data); err != nil {
+		return nil, none, err
+	}
 	partition.SetEventTimes(command, times)
 	nowMs := max(p.leader.Now().UnixMilli(), checkedMs) // the checks may have waited
 	nowMs = max(nowMs, topic.GetPartitions()[request.GetPartition()].GetCreatedMs())
 	head, err := proto.Marshal(&statepb.PartitionCommand{TimeMs: nowMs, KeepRecentProducers: keepRecent, Kind: &statepb.PartitionCommand_Append{Append: command}})
-	return p, replication.Proposal{Head: head, Body: data}, err
+	return p, replication.Proposal{Head: head, Body: data, Copies: copiesFor(topic, request.GetPartition())}, err
 }
 
 func (s *env) keepsRecentProducers() bool {

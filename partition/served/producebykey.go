@@ -40,7 +40,7 @@ func (s *Writes) produceByKey(ctx context.Context, topic *metadata.Topic, reques
 			_, _, err = s.validate(ctx, topic, data, s.Now().UnixMilli())
 		}
 		if err != nil {
-			return nil, err
+			return nil, w.renumbered(err)
 		}
 		w.request.Batch, w.request.Records = data, nil
 	}
@@ -60,6 +60,17 @@ func (s *Writes) produceByKey(ctx context.Context, topic *metadata.Topic, reques
 		}
 	}
 	return &api.ProduceResponse{Positions: positions}, nil
+}
+
+// renumbered gives the invalid records of an error their indexes in the whole request.
+func (w *partitionWrite) renumbered(err error) error {
+	wire := errcode.ToProto(err)
+	for _, indexes := range [][]int32{wire.GetInvalidRecords().GetKeyless(), wire.GetInvalidRecords().GetOutOfTime()} {
+		for i, index := range indexes {
+			indexes[i] = w.records[index]
+		}
+	}
+	return errcode.FromProto(wire)
 }
 
 func checkByKey(request *api.ProduceRequest) error {
@@ -108,7 +119,7 @@ func failureOf(writes []*partitionWrite, total int) error {
 			refused = append(refused, w.records...)
 		}
 	}
-	cause := fmt.Errorf("partition %d: %w", writes[first].request.GetPartition(), writes[first].err)
+	cause := fmt.Errorf("partition %d: %w", writes[first].request.GetPartition(), writes[first].renumbered(writes[first].err))
 	if len(refused) == total {
 		return cause
 	}

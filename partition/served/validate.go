@@ -12,6 +12,8 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
+var errTooBusy = errcode.New(errcode.Unavailable, "the broker was too busy to check the batch in time")
+
 // encode returns the request's batch, or makes one of its plain records.
 func (s *Writes) encode(topic *metadata.Topic, request *api.ProduceRequest) ([]byte, error) {
 	if (len(request.GetBatch()) > 0) == (len(request.GetRecords()) > 0) {
@@ -61,7 +63,7 @@ func (s *Writes) validate(ctx context.Context, topic *metadata.Topic, data []byt
 	}
 	if header, err := batch.ParseHeader(data); err == nil && header.Codec() != batch.None {
 		if s.inflating.Acquire(ctx, 1) != nil {
-			return header, times, errcode.New(errcode.Unavailable, "the broker was too busy to check the batch in time")
+			return header, times, errTooBusy
 		}
 		defer s.inflating.Release(1)
 	}
@@ -71,10 +73,7 @@ func (s *Writes) validate(ctx context.Context, topic *metadata.Topic, data []byt
 	} else if err != nil {
 		return header, times, errcode.New(errcode.CorruptBatch, "%v", err)
 	}
-	if topic.Settings.Compact {
-		err = checkKeys(topic, data)
-	}
-	return header, times, err
+	return header, times, checkRecords(topic, header, data, nowMs)
 }
 
 func checkProducer(header batch.Header, request *api.ProduceRequest) error {
@@ -94,19 +93,6 @@ func checkProducer(header batch.Header, request *api.ProduceRequest) error {
 		return errcode.New(errcode.Invalid, "producer %d has a negative epoch or sequence", header.ProducerID)
 	case !idempotent(request.GetAcks()):
 		return errcode.New(errcode.Invalid, "only acks=all is idempotent: send no producer id with %s", request.GetAcks())
-	}
-	return nil
-}
-
-// checkKeys refuses a record that compaction could never remove.
-func checkKeys(topic *metadata.Topic, data []byte) error {
-	for record, err := range batch.Scan(data) {
-		if err != nil {
-			return errcode.New(errcode.CorruptBatch, "%v", err)
-		}
-		if record.Key == nil {
-			return errcode.New(errcode.Invalid, "topic %q is compacted, so every record needs a key", topic.GetName())
-		}
 	}
 	return nil
 }

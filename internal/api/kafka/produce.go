@@ -3,7 +3,6 @@ package kafka
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -31,9 +30,9 @@ type write struct {
 	// frameBytes is the size of the request, into which data points.
 	frameBytes int
 	outcome    chan written
-	follows    bool
-	stored     func()
-	refusal    *recentRefusal
+	served.KafkaBatch
+	stored  func()
+	refusal *recentRefusal
 }
 
 type written struct {
@@ -54,8 +53,9 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 		refusal := c.checkProduce(t.Topic, orEmpty(request.TransactionID))
 		for _, p := range t.Partitions {
 			w := write{data: p.Records, frameBytes: c.frameBytes, outcome: make(chan written, 1)}
+			w.AcksAll = acks == -1
 			// Entered before any refusal, which the batches behind it must not overtake.
-			w.follows, w.stored = c.conn.unacknowledged.enter(t.Topic, p.Partition, p.Records)
+			w.Follows, w.stored = c.conn.unacknowledged.enter(t.Topic, p.Partition, p.Records)
 			var transactionalID string
 			err := refusal
 			if err == nil {
@@ -101,7 +101,7 @@ func (w write) queue(ctx context.Context, c *call, number int32, transactionalID
 	c.service.Writes.AppendKafka(ctx, &api.ProduceRequest{
 		Topic: w.topic.GetName(), TopicId: w.topic.GetId(), Partition: number, Batch: w.detached(),
 		Acks: api.Acks_ACKS_ALL, TransactionalId: transactionalID,
-	}, w.follows, func(response *api.ProduceResponse, err error) {
+	}, w.KafkaBatch, func(response *api.ProduceResponse, err error) {
 		if err == nil {
 			stored()
 		}
@@ -156,6 +156,7 @@ func (w write) check(request *kmsg.ProduceRequest) (transactionalID string, err 
 }
 
 func finishProduce(ctx context.Context, c *call, response *kmsg.ProduceResponse, acks int16, writes []write) (kmsg.Response, error) {
+	room := maxRecordErrors
 	for _, topic := range response.Topics {
 		for i := range topic.Partitions {
 			w, answer := writes[0], &topic.Partitions[i]
@@ -165,7 +166,9 @@ func finishProduce(ctx context.Context, c *call, response *kmsg.ProduceResponse,
 				// Losing the connection is the only way for this producer to learn that it needs new metadata.
 				return nil, fmt.Errorf("a write with acks=0 failed: %w", result.err)
 			}
-			answer.ErrorCode, answer.ErrorMessage = errorCode(result.err), errorMessage(result.err)
+			answer.ErrorCode, answer.ErrorMessage = errorCode(produceError(result.err)), errorMessage(result.err)
+			answer.ErrorRecords = recordErrors(result.err, room)
+			room -= len(answer.ErrorRecords)
 			if w.topic != nil {
 				answer.LogStartOffset = c.service.Writes.KnownStart(w.topic, answer.Partition)
 			}
@@ -192,9 +195,5 @@ func (w write) await(ctx context.Context) (result written) {
 		}
 		result = <-w.outcome
 	}
-	if errors.Is(result.err, served.ErrStalled) {
-		result.err = refuse(kerr.NotEnoughReplicas, "%v", result.err)
-	}
-	result.err = recode(result.err, kerr.InvalidRecord, errcode.Invalid)
 	return result
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition/served"
+	"github.com/millpond-log/millpond/replication"
 )
 
 const (
@@ -54,12 +55,12 @@ func (w write) sequenced() bool {
 	return err == nil && header.ProducerID >= 0
 }
 
-// throttled returns the batch's refusal for a group that is behind or a partition that is stalled, or nil. That comes before queue returns.
+// throttled returns the batch's refusal for a group that is behind or a partition that is stalled or short of replicas, or nil. That comes before queue returns.
 func (w write) throttled() error {
 	select {
 	case result := <-w.outcome:
 		w.outcome <- result
-		if errcode.CodeOf(result.err) == errcode.GroupBehind || errors.Is(result.err, served.ErrStalled) {
+		if errcode.CodeOf(result.err) == errcode.GroupBehind || errors.Is(result.err, served.ErrStalled) || errors.Is(result.err, replication.ErrTooFewInSync) {
 			return result.err
 		}
 	default:

@@ -200,9 +200,11 @@ type Error struct {
 	// With ERROR_CODE_OFFSET_OUT_OF_RANGE.
 	Range *OffsetRange `protobuf:"bytes,3,opt,name=range,proto3" json:"range,omitempty"`
 	// With ERROR_CODE_OUTCOME_UNKNOWN from a produce by key, unless over 1,000 records failed.
-	Records       *FailedRecords `protobuf:"bytes,4,opt,name=records,proto3" json:"records,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Records *FailedRecords `protobuf:"bytes,4,opt,name=records,proto3" json:"records,omitempty"`
+	// With ERROR_CODE_INVALID_ARGUMENT for a batch that was refused because of some of its records.
+	InvalidRecords *InvalidRecords `protobuf:"bytes,5,opt,name=invalid_records,json=invalidRecords,proto3" json:"invalid_records,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Error) Reset() {
@@ -263,6 +265,68 @@ func (x *Error) GetRecords() *FailedRecords {
 	return nil
 }
 
+func (x *Error) GetInvalidRecords() *InvalidRecords {
+	if x != nil {
+		return x.InvalidRecords
+	}
+	return nil
+}
+
+// InvalidRecords has indexes into a request's records, the first 1,000 of each kind. None of the request's records was written.
+type InvalidRecords struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// They have no key, and the topic is compacted.
+	Keyless []int32 `protobuf:"varint,1,rep,packed,name=keyless,proto3" json:"keyless,omitempty"`
+	// Their event times are outside the topic's bounds.
+	OutOfTime     []int32 `protobuf:"varint,2,rep,packed,name=out_of_time,json=outOfTime,proto3" json:"out_of_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InvalidRecords) Reset() {
+	*x = InvalidRecords{}
+	mi := &file_millpond_v1_error_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InvalidRecords) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InvalidRecords) ProtoMessage() {}
+
+func (x *InvalidRecords) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_error_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InvalidRecords.ProtoReflect.Descriptor instead.
+func (*InvalidRecords) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_error_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *InvalidRecords) GetKeyless() []int32 {
+	if x != nil {
+		return x.Keyless
+	}
+	return nil
+}
+
+func (x *InvalidRecords) GetOutOfTime() []int32 {
+	if x != nil {
+		return x.OutOfTime
+	}
+	return nil
+}
+
 // FailedRecords has indexes into a request's records. Those in neither list were written.
 type FailedRecords struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -276,7 +340,7 @@ type FailedRecords struct {
 
 func (x *FailedRecords) Reset() {
 	*x = FailedRecords{}
-	mi := &file_millpond_v1_error_proto_msgTypes[1]
+	mi := &file_millpond_v1_error_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -288,7 +352,7 @@ func (x *FailedRecords) String() string {
 func (*FailedRecords) ProtoMessage() {}
 
 func (x *FailedRecords) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_error_proto_msgTypes[1]
+	mi := &file_millpond_v1_error_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -301,7 +365,7 @@ func (x *FailedRecords) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailedRecords.ProtoReflect.Descriptor instead.
 func (*FailedRecords) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_error_proto_rawDescGZIP(), []int{1}
+	return file_millpond_v1_error_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *FailedRecords) GetRefused() []int32 {
@@ -330,7 +394,7 @@ type OffsetRange struct {
 
 func (x *OffsetRange) Reset() {
 	*x = OffsetRange{}
-	mi := &file_millpond_v1_error_proto_msgTypes[2]
+	mi := &file_millpond_v1_error_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -342,7 +406,7 @@ func (x *OffsetRange) String() string {
 func (*OffsetRange) ProtoMessage() {}
 
 func (x *OffsetRange) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_error_proto_msgTypes[2]
+	mi := &file_millpond_v1_error_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -355,7 +419,7 @@ func (x *OffsetRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffsetRange.ProtoReflect.Descriptor instead.
 func (*OffsetRange) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_error_proto_rawDescGZIP(), []int{2}
+	return file_millpond_v1_error_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *OffsetRange) GetRequested() int64 {
@@ -383,12 +447,16 @@ var File_millpond_v1_error_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x17millpond/v1/error.proto\x12\vmillpond.v1\"\xb3\x01\n" +
+	"\x17millpond/v1/error.proto\x12\vmillpond.v1\"\xf9\x01\n" +
 	"\x05Error\x12*\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x16.millpond.v1.ErrorCodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12.\n" +
 	"\x05range\x18\x03 \x01(\v2\x18.millpond.v1.OffsetRangeR\x05range\x124\n" +
-	"\arecords\x18\x04 \x01(\v2\x1a.millpond.v1.FailedRecordsR\arecords\"C\n" +
+	"\arecords\x18\x04 \x01(\v2\x1a.millpond.v1.FailedRecordsR\arecords\x12D\n" +
+	"\x0finvalid_records\x18\x05 \x01(\v2\x1b.millpond.v1.InvalidRecordsR\x0einvalidRecords\"J\n" +
+	"\x0eInvalidRecords\x12\x18\n" +
+	"\akeyless\x18\x01 \x03(\x05R\akeyless\x12\x1e\n" +
+	"\vout_of_time\x18\x02 \x03(\x05R\toutOfTime\"C\n" +
 	"\rFailedRecords\x12\x18\n" +
 	"\arefused\x18\x01 \x03(\x05R\arefused\x12\x18\n" +
 	"\aunknown\x18\x02 \x03(\x05R\aunknown\"m\n" +
@@ -448,22 +516,24 @@ func file_millpond_v1_error_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_v1_error_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_millpond_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_millpond_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_millpond_v1_error_proto_goTypes = []any{
-	(ErrorCode)(0),        // 0: millpond.v1.ErrorCode
-	(*Error)(nil),         // 1: millpond.v1.Error
-	(*FailedRecords)(nil), // 2: millpond.v1.FailedRecords
-	(*OffsetRange)(nil),   // 3: millpond.v1.OffsetRange
+	(ErrorCode)(0),         // 0: millpond.v1.ErrorCode
+	(*Error)(nil),          // 1: millpond.v1.Error
+	(*InvalidRecords)(nil), // 2: millpond.v1.InvalidRecords
+	(*FailedRecords)(nil),  // 3: millpond.v1.FailedRecords
+	(*OffsetRange)(nil),    // 4: millpond.v1.OffsetRange
 }
 var file_millpond_v1_error_proto_depIdxs = []int32{
 	0, // 0: millpond.v1.Error.code:type_name -> millpond.v1.ErrorCode
-	3, // 1: millpond.v1.Error.range:type_name -> millpond.v1.OffsetRange
-	2, // 2: millpond.v1.Error.records:type_name -> millpond.v1.FailedRecords
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4, // 1: millpond.v1.Error.range:type_name -> millpond.v1.OffsetRange
+	3, // 2: millpond.v1.Error.records:type_name -> millpond.v1.FailedRecords
+	2, // 3: millpond.v1.Error.invalid_records:type_name -> millpond.v1.InvalidRecords
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_error_proto_init() }
@@ -477,7 +547,7 @@ func file_millpond_v1_error_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_error_proto_rawDesc), len(file_millpond_v1_error_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
