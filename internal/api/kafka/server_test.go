@@ -134,7 +134,7 @@ func TestABadFrameClosesOnlyItsOwnConnection(t *testing.T) {
 		"oversized metadata":     preambleOf(maxRequestBytes, kmsg.Metadata, 9),
 		"unknown API":            preambleOf(100, 999, 0),
 		"API that is not served": preambleOf(100, kmsg.LeaderAndISR, 0),
-		"version too new":        preambleOf(100, kmsg.Fetch, 13),
+		"version too new":        preambleOf(100, kmsg.Fetch, 99),
 		"version too old":        preambleOf(100, kmsg.Fetch, 3),
 		"no client id":           preambleOf(8, kmsg.Metadata, 1),
 		"false array length":     append(preambleOf(14, kmsg.Metadata, 1), 0, 0, 0x7f, 0xff, 0xff, 0xff),
