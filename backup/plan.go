@@ -15,6 +15,8 @@ import (
 type plan struct {
 	timeMs int64
 	topics map[string]*pb.CatalogTopic
+	// configs is the latest catalog whose settings of the cluster are of the time, or else the first.
+	configs *pb.Catalog
 	// users is the latest catalog whose users are of the time, or else the first.
 	users      *pb.Catalog
 	partitions map[partitionKey]*partitionPlan
@@ -118,9 +120,12 @@ func (p *plan) apply(entry *statepb.BackupEntry) bool {
 		if p.users == nil || catalog.GetUsersMs() <= p.timeMs {
 			p.users = catalog
 		}
+		if p.configs == nil || catalog.GetConfigsMs() <= p.timeMs {
+			p.configs = catalog
+		}
 		for _, topic := range catalog.GetTopics() {
 			if known := p.topics[topic.GetId()]; known != nil && topic.GetConfiguredMs() > p.timeMs {
-				topic.Config, topic.ConfiguredMs = known.GetConfig(), known.GetConfiguredMs()
+				topic.Config, topic.Inherited, topic.ConfiguredMs = known.GetConfig(), known.GetInherited(), known.GetConfiguredMs()
 			}
 			p.topics[topic.GetId()] = topic
 		}

@@ -118,6 +118,7 @@ type restore struct {
 	targets map[partitionKey]*target
 	newIDs  map[string]string
 	groups  int
+	configs []*pb.ScopedConfig
 	paused  []string
 	notes   []string
 }
@@ -134,12 +135,16 @@ func (r *restore) layOut(ctx context.Context) error {
 	}
 	brokers := int32(len(slices.DeleteFunc(cluster.GetBrokers(), (*pb.Broker).GetDraining)))
 	r.request = &pb.Restore{Id: rand.Uint64() | 1, WholeCluster: r.cfg.Topic == "", AsOfMs: r.plan.timeMs}
+	if err := r.chooseConfigs(ctx, brokers); err != nil {
+		return err
+	}
 	var fewer int
 	for _, was := range slices.SortedFunc(maps.Values(r.plan.topics), func(a, b *pb.CatalogTopic) int { return cmp.Compare(a.GetName(), b.GetName()) }) {
 		topic := &pb.CatalogTopic{
-			Name: cmp.Or(r.cfg.As, was.GetName()), Id: uuid.NewString(), Config: maps.Clone(was.GetConfig()),
+			Name: cmp.Or(r.cfg.As, was.GetName()), Id: uuid.NewString(), Config: map[string]string{}, Inherited: was.GetInherited(),
 			ReplicationFactor: min(was.GetReplicationFactor(), brokers), PartitionsMs: was.GetPartitionsMs(),
 		}
+		maps.Copy(topic.Config, was.GetConfig())
 		if was.GetConfiguredMs() > r.plan.timeMs {
 			r.note("topic %q has its settings of %s, because the backup has none from before: check its retention and cleanup.policy", topic.GetName(), formatMs(was.GetConfiguredMs()))
 		}
@@ -147,7 +152,7 @@ func (r *restore) layOut(ctx context.Context) error {
 			fewer++
 			r.dropConfig(topic, "min.insync.replicas", "it has fewer replicas")
 		}
-		settings, _ := topicconfig.Parse(was.GetConfig()) // the cluster refuses what does not parse
+		settings, _ := topicconfig.Resolve(was.GetConfig(), was.GetInherited()) // the cluster refuses what does not parse
 		// A pipeline reads only the latest of its checkpoints, so compacting them loses nothing.
 		if _, checkpoints := pipelinelog.PipelineOf(topic.GetName()); settings.Paused || (settings.Removes() && !checkpoints) {
 			topic.Config[topicconfig.PausedKey], r.paused = "true", append(r.paused, topic.GetName())
@@ -201,7 +206,7 @@ func (r *restore) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	finish := &pb.FinishRestoreRequest{Restore: r.request, Holds: r.holds()}
+	finish := &pb.FinishRestoreRequest{Restore: r.request, Holds: r.holds(), Configs: r.configs}
 	if finish.Users, err = r.users(ctx); err != nil {
 		return err
 	}

@@ -54,7 +54,7 @@ func (n *Node) serveKafka() {
 	if n.kafkaListener == nil {
 		return
 	}
-	server := kafka.NewServer(kafka.Config{Service: servicesOf(n, func(m *member) *kafka.Services { return m.kafka }), Chain: n.chain, AutoCreateTopics: n.options.AutoCreateTopics, Logger: n.logger})
+	server := kafka.NewServer(kafka.Config{Service: servicesOf(n, func(m *member) *kafka.Services { return m.kafka }), Chain: n.chain, Logger: n.logger})
 	n.logger.Info("serving Kafka clients", "address", n.options.KafkaAdvertise)
 	n.tasks.Go(func() { server.Serve(n.ctx, n.kafkaListener) })
 }

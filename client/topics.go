@@ -18,6 +18,9 @@ type Topic struct {
 	ID string
 	// Config holds the keys that were set. The rest have their defaults.
 	Config map[string]string
+	// Inherited holds the defaults that are not the built-in ones: the cluster's, and
+	// the earlier ones that the topic keeps. See [Client.AlterConfig].
+	Inherited map[string]string
 	// MaxMessageBytes limits the key, value and headers of a record together.
 	MaxMessageBytes int
 	// RetentionMs and RetentionBytes are -1 where they set no limit.
@@ -43,9 +46,9 @@ type Partition struct {
 // TopicSpec describes a topic to create.
 type TopicSpec struct {
 	Name string
-	// Partitions defaults to 1.
+	// Partitions defaults to the cluster's num.partitions, which is 1 unless it is set.
 	Partitions int32
-	// ReplicationFactor defaults to 3, or to 1 with fewer than three brokers.
+	// ReplicationFactor defaults to the cluster's default.replication.factor, or else to 3, or to 1 with fewer than three brokers.
 	ReplicationFactor int32
 	// Config takes keys such as "retention.ms" and "max.message.bytes".
 	Config map[string]string
@@ -187,7 +190,7 @@ func (c *Client) TrimPartition(ctx context.Context, topic string, partition int3
 
 func topicFrom(t *pb.Topic) Topic {
 	topic := Topic{
-		Name: t.GetName(), ID: t.GetId(), Config: t.GetConfig(), MaxMessageBytes: int(t.GetMaxMessageBytes()),
+		Name: t.GetName(), ID: t.GetId(), Config: t.GetConfig(), Inherited: t.GetInherited(), MaxMessageBytes: int(t.GetMaxMessageBytes()),
 		RetentionMs: t.GetRetentionMs(), RetentionBytes: t.GetRetentionBytes(),
 	}
 	for _, p := range t.GetPartitions() {

@@ -139,7 +139,7 @@ func (w *work) keyed(ctx context.Context, c *client.Client) ([]client.Record, er
 }
 
 func isCompacted(topic client.Topic) bool {
-	return strings.Contains(topic.Config["cleanup.policy"], "compact")
+	return strings.Contains(cmp.Or(topic.Config["cleanup.policy"], topic.Inherited["cleanup.policy"]), "compact")
 }
 
 // EncodeJSON is a function for [Stream.To] that marshals a value.

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
-	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -65,7 +64,7 @@ func (s *Metadata) describeTopic(topic *metadata.Topic) *api.Topic {
 
 func describeTopic(topic *metadata.Topic, leaderOf func(group string) (replication.LeaderInfo, bool)) *api.Topic {
 	described := &api.Topic{
-		Name: topic.GetName(), Id: topic.GetId(), Config: topic.GetConfig(), MaxMessageBytes: int32(topic.Settings.MaxMessageBytes),
+		Name: topic.GetName(), Id: topic.GetId(), Config: topic.GetConfig(), Inherited: topic.Inherited, MaxMessageBytes: int32(topic.Settings.MaxMessageBytes),
 		RetentionMs: topic.Settings.RetentionMs, RetentionBytes: topic.Settings.RetentionBytes, MaxLag: topic.MaxLag(),
 	}
 	for i, placement := range topic.GetPartitions() {
@@ -109,18 +108,4 @@ func (s *Metadata) hasMajority(view *metadata.View, placement *statepb.Placement
 		}
 	}
 	return alive > len(placement.GetReplicas())/2
-}
-
-// checkPausable refuses a pause that a broker would ignore, and so delete what the pause is to keep. One that
-// is down may come back as it was, and a founder that has never started cannot be told from such a one.
-func (s *Metadata) checkPausable(config map[string]string) error {
-	if config[topicconfig.PausedKey] != "true" {
-		return nil
-	}
-	for _, broker := range s.View().Brokers() {
-		if broker.GetFeatureLevel() < metadata.LevelPause {
-			return errcode.New(errcode.Unavailable, "broker %d would not keep to %s: upgrade it first, and start or decommission it if it is down", broker.GetId(), topicconfig.PausedKey)
-		}
-	}
-	return nil
 }

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"maps"
 	"time"
 
 	"github.com/google/uuid"
@@ -35,6 +36,9 @@ func checkRestore(r *api.Restore) error {
 		if _, err := topicconfig.Parse(t.GetConfig()); err != nil {
 			return errcode.New(errcode.InvalidConfig, "topic %q: %v", t.GetName(), err)
 		}
+		if plain, err := topicconfig.Keys.Change(nil, t.GetInherited()); err != nil || !maps.Equal(plain, t.GetInherited()) {
+			return errcode.New(errcode.InvalidConfig, "topic %q inherits values that are not valid, or have units: %.200v", t.GetName(), t.GetInherited())
+		}
 		if t.GetDormantMs() < 0 || t.GetDormantMs() > r.GetAsOfMs() {
 			return errcode.New(errcode.Invalid, "topic %q cannot have been dormant for %d ms as of %d", t.GetName(), t.GetDormantMs(), r.GetAsOfMs())
 		}
@@ -52,8 +56,13 @@ func (s *Restores) BeginRestore(ctx context.Context, request *api.BeginRestoreRe
 		return nil, err
 	}
 	for _, topic := range request.GetRestore().GetTopics() {
-		if err := s.Metadata.checkPausable(topic.GetConfig()); err != nil {
+		if err := s.Metadata.checkKnownEverywhere(ctx, topic.GetConfig()); err != nil {
 			return nil, err
+		}
+		if len(topic.GetInherited()) > 0 {
+			if err := checkLevel(s.Metadata.View(), metadata.LevelConfigs, "the defaults that a restored topic inherits"); err != nil {
+				return nil, err
+			}
 		}
 	}
 	begin := &statepb.BeginRestore{Restore: request.GetRestore(), Down: s.Metadata.down(s.Metadata.View())}
@@ -63,7 +72,7 @@ func (s *Restores) BeginRestore(ctx context.Context, request *api.BeginRestoreRe
 
 // FinishRestore shows the topics of a restore.
 func (s *Restores) FinishRestore(ctx context.Context, request *api.FinishRestoreRequest) (*api.FinishRestoreResponse, error) {
-	if err := cmp.Or(forward.CheckKnown(request), checkRestore(request.GetRestore())); err != nil {
+	if err := cmp.Or(forward.CheckKnown(request), checkRestore(request.GetRestore()), checkRestoredConfigs(s.Metadata.View(), request.GetConfigs())); err != nil {
 		return nil, err
 	}
 	for _, hold := range request.GetHolds() {
@@ -78,7 +87,7 @@ func (s *Restores) FinishRestore(ctx context.Context, request *api.FinishRestore
 	}
 	// The holds need not be spread first: a view has these topics staged or with their holds, and a trim respects both.
 	view, err := s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_FinishRestore{FinishRestore: request}})
-	if err == nil && len(request.GetUsers()) > 0 {
+	if err == nil && len(request.GetUsers())+len(request.GetConfigs()) > 0 {
 		s.Metadata.spreadMetadata(ctx, view)
 	}
 	return &api.FinishRestoreResponse{}, err

@@ -1,6 +1,6 @@
 // Package cluster is the service of what the metadata holds: brokers, topics, placement, holds and users.
 //
-// Metadata reads and changes that Raft group, for the other services too. Topics, Users, Holds, Moves, Restores,
+// Metadata reads and changes that Raft group, for the other services too. Topics, Configs, Users, Holds, Moves, Restores,
 // Surveys and Status answer administrators. The broker that leads the group is the controller.
 package cluster
 
@@ -49,6 +49,7 @@ type env struct {
 // Service holds the jobs of the cluster service.
 type Service struct {
 	Topics   *Topics
+	Configs  *Configs
 	Users    *Users
 	Holds    *Holds
 	Moves    *Moves
@@ -60,7 +61,7 @@ type Service struct {
 // New registers with the router what any Raft group's leader does for a move.
 func New(m *Metadata, partitions Partitions, coordinators Coordinators) *Service {
 	e := &env{m.Node, m, partitions, coordinators}
-	return &Service{&Topics{e}, &Users{e}, &Holds{e}, &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, &Restores{e}, &Surveys{e}, &Status{env: e}}
+	return &Service{&Topics{e}, &Configs{env: e}, &Users{e}, &Holds{e}, &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, &Restores{e}, &Surveys{e}, &Status{env: e}}
 }
 
 // Control does one round of the controller's work, if this node is the controller.

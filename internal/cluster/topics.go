@@ -23,7 +23,7 @@ type Topics struct{ *env }
 
 // CreateTopic returns once the topic's partitions can be written to.
 func (s *Topics) CreateTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.CreateTopicResponse, error) {
-	if err := cmp.Or(checkCreation(request), s.Metadata.checkPausable(request.GetConfig())); err != nil {
+	if err := cmp.Or(checkCreation(request), s.Metadata.checkKnownEverywhere(ctx, request.GetConfig())); err != nil {
 		return nil, err
 	}
 	id := uuid.New()
@@ -108,7 +108,38 @@ func (s *Topics) whenLed(ctx context.Context, view *metadata.View, name, id stri
 
 // AlterTopic changes a topic's partitions, replicas or settings. Replicas move in the background.
 func (s *Topics) AlterTopic(ctx context.Context, request *api.AlterTopicRequest) (*api.AlterTopicResponse, error) {
-	if err := cmp.Or(topicconfig.CheckChange(request.GetConfig()), s.Metadata.checkPausable(request.GetConfig())); err != nil {
+	return s.alter(ctx, request, nil)
+}
+
+// EditConfig is AlterTopic for a change of settings that depends on the topic. The plan returns the change, and those of the
+// topic's own keys that it has read. If another change of one of them comes first, it is asked again.
+func (s *Topics) EditConfig(ctx context.Context, name string, dryRun bool, plan func(*metadata.Topic) (change map[string]string, read []string, _ error)) error {
+	_, err := untilUncontested(func() (*api.AlterTopicResponse, error) {
+		view, err := s.Metadata.Sync(ctx)
+		if err != nil {
+			return nil, err
+		}
+		topic, err := view.Find(name, "", 0)
+		if err != nil {
+			return nil, err
+		}
+		change, read, err := plan(topic)
+		if err != nil {
+			return nil, err
+		}
+		expected := map[string]string{}
+		if view.FeatureLevel() >= metadata.LevelConfigs {
+			for _, key := range read {
+				expected[key] = topic.GetConfig()[key]
+			}
+		}
+		return s.alter(ctx, &api.AlterTopicRequest{Name: name, Config: change, DryRun: dryRun}, expected)
+	})
+	return err
+}
+
+func (s *Topics) alter(ctx context.Context, request *api.AlterTopicRequest, expected map[string]string) (*api.AlterTopicResponse, error) {
+	if err := cmp.Or(topicconfig.CheckChange(request.GetConfig()), s.Metadata.checkKnownEverywhere(ctx, request.GetConfig())); err != nil {
 		return nil, err
 	}
 	view, err := s.Metadata.Sync(ctx)
@@ -121,7 +152,7 @@ func (s *Topics) AlterTopic(ctx context.Context, request *api.AlterTopicRequest)
 	}
 	command := &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_AlterTopic{AlterTopic: &statepb.AlterTopic{
 		Id: topic.GetId(), Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(), Config: request.GetConfig(),
-		Down: s.Metadata.down(view),
+		Down: s.Metadata.down(view), Expected: expected,
 	}}}
 	after, err := s.Metadata.previewMoves(ctx, view, command)
 	if err != nil {
@@ -135,7 +166,7 @@ func (s *Topics) AlterTopic(ctx context.Context, request *api.AlterTopicRequest)
 	}
 	if altered := view.TopicByID(topic.GetId()); altered != nil {
 		s.logTopic("altered a topic", altered)
-		if config := request.GetConfig(); config[topicconfig.ProtectGroupsKey] != "" || config[topicconfig.ProtectMaxLagKey] != "" || config[topicconfig.PausedKey] == "true" {
+		if config := request.GetConfig(); config[topicconfig.ProtectGroupsKey] != "" || config[topicconfig.ProtectMaxLagKey] != "" || topicconfig.Same(topicconfig.PausedKey, config[topicconfig.PausedKey], "true") {
 			if err := cmp.Or(s.coordinators.Groups.CancelDeletions(ctx, view, altered), s.partitions.Retention.CancelRemovals(ctx, view, metadata.PartitionsOf(topic))); err != nil {
 				return nil, metadata.RemovalMayFinish("the change", err)
 			}

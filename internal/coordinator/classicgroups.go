@@ -152,6 +152,8 @@ func (s *Groups) JoinClassic(ctx context.Context, group string, topics []string,
 	if err != nil {
 		return classic.Answer{Err: err}
 	}
+	settings := s.Metadata.View().Settings()
+	join.MinSessionMs, join.MaxSessionMs = settings.GroupMinSessionMs, settings.GroupMaxSessionMs
 	member.ClientId = strings.ToValidUTF8(member.GetClientId()[:min(len(member.GetClientId()), metadata.MaxIDBytes)], "")
 	// Clients take an id that begins with their static id to be their own.
 	join.SpareID = cmp.Or(member.GetStaticId(), member.GetClientId()) + "-" + strings.ToLower(rand.Text())

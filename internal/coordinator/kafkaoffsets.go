@@ -14,9 +14,6 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-// maxNoteBytes is Kafka's default for offset.metadata.max.bytes.
-const maxNoteBytes = 4096
-
 // ErrSubscribed refuses to delete the offset of a topic that a member reads.
 var ErrSubscribed = errcode.New(errcode.GroupInUse, "a member of the group reads the topic")
 
@@ -39,6 +36,7 @@ func (s *Offsets) CommitKafkaOffsets(ctx context.Context, group string, caller *
 	}
 	refs, errs := s.partitionRefs(ctx, partitions)
 	commit := &statepb.CommitOffsets{Group: group, Caller: caller, Transaction: transaction}
+	maxNoteBytes := int(s.Metadata.View().Settings().OffsetMetadataMaxBytes)
 	currentView := sync.OnceValues(func() (*metadata.View, error) { return s.Metadata.Sync(ctx) })
 	for i, o := range offsets {
 		if errs[i] == nil && o.Offset < 0 { // which removes the stored offset

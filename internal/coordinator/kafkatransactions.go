@@ -19,7 +19,7 @@ const endingWait = time.Second
 
 var (
 	// ErrTransactionTimeout refuses a timeout that is out of range.
-	ErrTransactionTimeout = errcode.New(errcode.Invalid, "a transaction timeout is 1 to %d ms", maxTransactionMs)
+	ErrTransactionTimeout = errcode.New(errcode.Invalid, "a transaction timeout is from 1 ms to the cluster's transaction.max.timeout.ms")
 	// ErrNotAttempted is for a partition that was not added because another could not be.
 	ErrNotAttempted = errors.New("another partition of the request is unknown")
 )
@@ -27,7 +27,7 @@ var (
 // InitKafkaProducer takes over a transactional id, or with held gives its producer a
 // new epoch (KIP-360). It fails with coordstate.ErrStillEnding while an earlier transaction lacks markers.
 func (s *Transactions) InitKafkaProducer(ctx context.Context, id string, timeoutMs int64, held *statepb.TransactionRef) (*statepb.TransactionRef, error) {
-	if timeoutMs <= 0 || timeoutMs > maxTransactionMs {
+	if timeoutMs <= 0 || timeoutMs > s.Metadata.View().Settings().TransactionMaxTimeoutMs {
 		return nil, ErrTransactionTimeout
 	}
 	r, err := s.leadFor(ctx, "transactional id", id)

@@ -13,10 +13,7 @@ import (
 	"github.com/millpond-log/millpond/replication/forward"
 )
 
-const (
-	defaultTransactionMs = 60_000
-	maxTransactionMs     = 24 * 3_600_000
-)
+const defaultTransactionMs = 60_000
 
 // Transactions opens and ends producers' transactions (KIP-98).
 type Transactions struct {
@@ -56,7 +53,8 @@ func transactionOf(ref *statepb.TransactionRef) *api.Transaction {
 
 // InitTransactions takes over a transactional id.
 func (s *Transactions) InitTransactions(ctx context.Context, request *api.InitTransactionsRequest) (*api.InitTransactionsResponse, error) {
-	timeoutMs := cmp.Or(request.GetTimeoutMs(), defaultTransactionMs)
+	maxTransactionMs := s.Metadata.View().Settings().TransactionMaxTimeoutMs
+	timeoutMs := cmp.Or(request.GetTimeoutMs(), min(defaultTransactionMs, maxTransactionMs))
 	if timeoutMs < 0 || timeoutMs > maxTransactionMs {
 		return nil, errcode.New(errcode.Invalid, "a transaction timeout is 1 to %d ms, not %d", maxTransactionMs, timeoutMs)
 	}

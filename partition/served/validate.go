@@ -54,7 +54,7 @@ func (s *Writes) encode(topic *metadata.Topic, request *api.ProduceRequest) ([]b
 }
 
 func tooLarge(topic *metadata.Topic, what string) error {
-	return errcode.New(errcode.TooLarge, "%s: topic %q has max.message.bytes=%d", what, topic.GetName(), topic.Settings.MaxMessageBytes)
+	return errcode.New(errcode.TooLarge, "%s: topic %q has %s", what, topic.GetName(), topic.Settings.MessageLimit())
 }
 
 func (s *Writes) validate(ctx context.Context, topic *metadata.Topic, data []byte, nowMs int64) (header batch.Header, times batch.EventTimes, err error) {

@@ -50,7 +50,7 @@ type topicRow struct {
 }
 
 func summarize(topic *api.Topic, sample topicSample) topicRow {
-	settings, _ := topicconfig.Parse(topic.GetConfig()) // They were checked when they were set.
+	settings, _ := topicconfig.Resolve(topic.GetConfig(), topic.GetInherited()) // They were checked when they were set.
 	row := topicRow{
 		Name: topic.GetName(), ID: topic.GetId(), Compacted: settings.Compact, Paused: settings.Paused, Appended: sample.appended.last(),
 		RetentionMs: exact(topic.GetRetentionMs()), RetentionBytes: exact(topic.GetRetentionBytes()),
@@ -203,8 +203,8 @@ func (c *Console) Topic(ctx context.Context, r Request) (*Topic, error) {
 	t := &Topic{
 		topicRow: summarize(topic, sample), Readers: c.groups.get(ctx).readersOf(topic.GetName()), AppendedPlot: []line{{topic.GetName(), sample.appended}},
 	}
-	for _, entry := range topicconfig.Describe(topic.GetConfig()) {
-		t.Settings = append(t.Settings, setting{entry.Key, entry.Value, entry.Default})
+	for _, entry := range topicconfig.Describe(topic.GetConfig(), topic.GetInherited()) {
+		t.Settings = append(t.Settings, setting{entry.Key, entry.Value(), topic.GetConfig()[entry.Key] == ""})
 	}
 	for _, p := range topic.GetPartitions() {
 		row := partitionRow{placed: placementOf(p), Partition: p.GetPartition(), Epoch: exact(p.GetLeaderEpoch())}

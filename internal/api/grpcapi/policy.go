@@ -26,6 +26,10 @@ func authorize(c *access.Request, request proto.Message) error {
 		return c.CheckCreate(r.GetName(), r.GetConfig())
 	case *api.AlterTopicRequest:
 		return checkAlterTopic(c, r)
+	case *api.DescribeConfigRequest:
+		return c.Check(access.DescribeConfigs, ownerOf(r.GetScope()))
+	case *api.AlterConfigRequest:
+		return c.Check(access.AlterConfigs, ownerOf(r.GetScope()))
 	case *api.DeleteTopicRequest:
 		return c.Check(access.Delete, access.Topic(r.GetName()))
 	case *api.TrimPartitionRequest:
@@ -137,6 +141,13 @@ func redact(c *access.Caller, response proto.Message) {
 			t.Partitions = visible(c, t.GetPartitions())
 		}
 	}
+}
+
+func ownerOf(scope *api.ConfigScope) access.Resource {
+	if group := scope.GetGroup(); group != "" {
+		return access.Group(group)
+	}
+	return access.Cluster
 }
 
 func idOf(t *api.Transaction) access.Resource { return access.TransactionalID(t.GetTransactionalId()) }

@@ -15,6 +15,7 @@ import (
 type Services struct {
 	*cluster.Metadata
 	*cluster.Topics
+	*cluster.Configs
 	*cluster.Users
 	*cluster.Holds
 	*cluster.Moves

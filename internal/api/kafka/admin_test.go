@@ -80,7 +80,7 @@ func TestATopicThatCannotBeCreatedGetsKafkasCodeAndAReason(t *testing.T) {
 		"needs 3 brokers":     {topic{Topic: "t", NumPartitions: 1, ReplicationFactor: 3}, kerr.InvalidReplicationFactor},
 		"places replicas":     {topic{Topic: "t", ReplicaAssignment: make([]kmsg.CreateTopicsRequestTopicReplicaAssignment, 1)}, kerr.InvalidReplicaAssignment},
 		"remote.storage":      {topic{Topic: "t", NumPartitions: 1, ReplicationFactor: 1, Configs: with("remote.storage.enable", "true")}, kerr.InvalidConfig},
-		"min.insync.replicas": {topic{Topic: "t", NumPartitions: 1, ReplicationFactor: 1, Configs: with("min.insync.replicas", "2")}, kerr.InvalidConfig},
+		"min.insync.replicas": {topic{Topic: "t", NumPartitions: 1, ReplicationFactor: 1, Configs: with("min.insync.replicas", "0")}, kerr.InvalidConfig},
 	} {
 		for _, validateOnly := range []bool{true, false} {
 			request := &kmsg.CreateTopicsRequest{Version: 7, Topics: []topic{c.topic}, ValidateOnly: validateOnly}
@@ -109,7 +109,8 @@ func TestConfigsAreChangedOneByOne(t *testing.T) {
 		{kadm.DeleteConfig, "retention.ms", "", "-1", nil},
 		{kadm.AppendConfig, "cleanup.policy", "compact", "delete,compact", nil},
 		{kadm.SubtractConfig, "cleanup.policy", "delete", "compact", nil},
-		{kadm.SubtractConfig, "cleanup.policy", "compact", "compact", kerr.InvalidConfig},
+		{kadm.SubtractConfig, "cleanup.policy", "compact", "", nil},
+		{kadm.AppendConfig, "cleanup.policy", "compact", "compact", nil},
 	} {
 		altered, err := admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Op: c.op, Name: c.key, Value: &c.value}}, "t")
 		testkit.Must(t, err)
@@ -127,11 +128,6 @@ func TestConfigsAreChangedOneByOne(t *testing.T) {
 	}
 	trimmed, err := admin.DeleteRecords(ctx, kadm.Offsets{"t": {0: {Topic: "t", At: -1}}})
 	expectError(t, "trimming a topic that is only compacted", errors.Join(err, trimmed.Error()), kerr.PolicyViolation)
-	brokers, err := admin.DescribeBrokerConfigs(ctx, 1)
-	testkit.Must(t, err)
-	if brokers[0].Err != nil || brokers[0].Configs[0].Key != "auto.create.topics.enable" || brokers[0].Configs[0].MaybeValue() != "false" {
-		t.Errorf("the broker's configs are %+v", brokers[0])
-	}
 }
 
 func TestATopicIsCreatedOnDemandOnlyIfBrokerAndClientAllowIt(t *testing.T) {

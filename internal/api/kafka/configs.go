@@ -11,34 +11,73 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/cluster"
-	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/cluster/setting"
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/security/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// brokerKeys has, for the defaults of topics, the names under which Kafka's tools ask a broker for them.
-var brokerKeys = map[string]string{
-	"cleanup.policy":         "log.cleanup.policy",
-	"max.message.bytes":      "message.max.bytes",
-	"message.timestamp.type": "log.message.timestamp.type",
-	"min.insync.replicas":    "min.insync.replicas",
-	"retention.bytes":        "log.retention.bytes",
-	"retention.ms":           "log.retention.ms",
-	"segment.bytes":          "log.segment.bytes",
-}
-
+// resource is whatever has configs.
 type resource struct {
 	kind kmsg.ConfigResourceType
 	name string
+}
+
+// configKinds are the kinds of resource that Kafka has.
+var configKinds = []kmsg.ConfigResourceType{
+	kmsg.ConfigResourceTypeGroupConfig, kmsg.ConfigResourceTypeClientMetrics, kmsg.ConfigResourceTypeBrokerLogger,
+	kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeTopic,
+}
+
+// check asks for the permission, and then whether the name is one that this broker can answer for.
+func (r resource) check(c *call, wanted access.Operation) error {
+	switch r.kind {
+	case kmsg.ConfigResourceTypeTopic:
+		return c.checkTopic(wanted, r.name)
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return cmp.Or(c.checkGroup(wanted, r.name), r.checkNamed())
+	case kmsg.ConfigResourceTypeClientMetrics:
+		return cmp.Or(c.checkCluster(wanted), r.checkNamed())
+	case kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeBrokerLogger:
+		if err := c.checkCluster(wanted); err != nil {
+			return err
+		}
+		if self := strconv.Itoa(int(c.service.Metadata.Self.Node)); r.name != self && !r.isCluster() {
+			return refuse(kerr.InvalidRequest, "this is broker %s, not %.20q", self, r.name)
+		}
+		return nil
+	default:
+		return refuse(kerr.InvalidRequest, "resource type %d is unknown", r.kind)
+	}
+}
+
+func (r resource) checkNamed() error {
+	if r.name == "" {
+		return refuse(kerr.InvalidRequest, "the resource needs a name")
+	}
+	return nil
+}
+
+// isCluster reports whether it is the broker with no name, which stands for all of them (KIP-226).
+func (r resource) isCluster() bool { return r == resource{kind: kmsg.ConfigResourceTypeBroker} }
+
+// scope is for a group or a broker that has passed check.
+func (r resource) scope(c *call) *api.ConfigScope {
+	switch {
+	case r.kind == kmsg.ConfigResourceTypeGroupConfig:
+		return &api.ConfigScope{Group: r.name}
+	case r.isCluster():
+		return nil
+	}
+	return &api.ConfigScope{Broker: c.service.Metadata.Self.Node}
 }
 
 func describeConfigs(ctx context.Context, c *call, request *kmsg.DescribeConfigsRequest, response *kmsg.DescribeConfigsResponse) {
 	catalog, catalogErr := c.service.Metadata.RecentCatalog(ctx)
 	keyOf := func(r kmsg.DescribeConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
 	for _, r := range distinct(request.Resources, keyOf) {
-		var entries []topicconfig.Entry
-		err := catalogErr
+		var entries []setting.Entry
+		err := cmp.Or(keyOf(r).check(c, access.DescribeConfigs), catalogErr)
 		if err == nil {
 			entries, err = configsOf(ctx, c, catalog, keyOf(r))
 		}
@@ -46,154 +85,136 @@ func describeConfigs(ctx context.Context, c *call, request *kmsg.DescribeConfigs
 		answer.ErrorCode, answer.ErrorMessage = c.adminError(err)
 		for _, entry := range entries {
 			if len(r.ConfigNames) == 0 || slices.Contains(r.ConfigNames, entry.Key) {
-				answer.Configs = append(answer.Configs, describeConfig(entry, keyOf(r), request.IncludeSynonyms))
+				answer.Configs = append(answer.Configs, describeConfig(entry, keyOf(r), request))
 			}
 		}
 		response.Resources = append(response.Resources, answer)
 	}
 }
 
-func configsOf(ctx context.Context, c *call, catalog *cluster.Catalog, r resource) ([]topicconfig.Entry, error) {
-	if r.kind != kmsg.ConfigResourceTypeTopic {
-		if err := c.checkCluster(access.DescribeConfigs); err != nil {
-			return nil, err
-		}
-	}
-	switch self := strconv.Itoa(int(c.service.Metadata.Self.Node)); {
-	case r.kind == kmsg.ConfigResourceTypeTopic:
-		if err := cmp.Or(c.checkTopic(access.DescribeConfigs, r.name), checkTopicName(r.name)); err != nil {
+func configsOf(ctx context.Context, c *call, catalog *cluster.Catalog, r resource) ([]setting.Entry, error) {
+	view := c.service.Metadata.View() // no older than the catalog's
+	switch r.kind {
+	case kmsg.ConfigResourceTypeTopic:
+		if err := checkTopicName(r.name); err != nil {
 			return nil, err
 		}
 		topic, err := catalog.Find(ctx, r.name, 0)
 		if err != nil {
 			return nil, err
 		}
-		return topicconfig.Describe(topic.GetConfig()), nil
-	case r.kind != kmsg.ConfigResourceTypeBroker:
-		return nil, refuse(kerr.InvalidRequest, "only topics and brokers have configs")
-	case r.name == "":
-		return nil, nil // those set for the whole cluster
-	case r.name != self:
-		return nil, refuse(kerr.InvalidRequest, "this is broker %s, not %.20q", self, r.name)
-	}
-	autoCreate := c.server.config.AutoCreateTopics
-	entries := []topicconfig.Entry{{Key: "auto.create.topics.enable", Value: strconv.FormatBool(autoCreate), Default: !autoCreate}}
-	for _, entry := range topicconfig.Describe(nil) {
-		entry.Key = brokerKeys[entry.Key]
-		if entry.Key != "" {
-			entries = append(entries, entry)
+		return topicconfig.Describe(topic.GetConfig(), topic.Inherited), nil
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return c.service.Configs.Entries(view, r.scope(c)), nil
+	case kmsg.ConfigResourceTypeBroker:
+		if r.isCluster() {
+			return clusterDefaults(c, view), nil
 		}
+		return brokerConfigs(c, view), nil
+	case kmsg.ConfigResourceTypeBrokerLogger:
+		return []setting.Entry{rootLogger(ctx, c)}, nil
+	default:
+		return nil, nil // no client is asked for metrics
 	}
-	return entries, nil
 }
 
-func describeConfig(entry topicconfig.Entry, of resource, withSynonyms bool) kmsg.DescribeConfigsResponseResourceConfig {
+var configSources = map[setting.Source]kmsg.ConfigSource{
+	setting.FromDefault: kmsg.ConfigSourceDefaultConfig,
+	setting.FromFlag:    kmsg.ConfigSourceStaticBrokerConfig,
+	setting.FromCluster: kmsg.ConfigSourceDynamicDefaultBrokerConfig,
+	setting.FromBroker:  kmsg.ConfigSourceDynamicBrokerConfig,
+	setting.FromGroup:   kmsg.ConfigSourceGroupConfig,
+	setting.FromTopic:   kmsg.ConfigSourceDynamicTopicConfig,
+}
+
+func describeConfig(entry setting.Entry, of resource, request *kmsg.DescribeConfigsRequest) kmsg.DescribeConfigsResponseResourceConfig {
 	config := kmsg.DescribeConfigsResponseResourceConfig{
-		Name: entry.Key, Value: &entry.Value, Source: sourceOf(entry), ReadOnly: of.kind == kmsg.ConfigResourceTypeBroker,
+		Name: entry.Key, Value: shownValue(entry, entry.Value()), Source: configSources[entry.Source()], ConfigType: kmsg.ConfigType(entry.Type),
+		ReadOnly: of.kind == kmsg.ConfigResourceTypeBrokerLogger || of.kind == kmsg.ConfigResourceTypeBroker && !isDynamic(entry.Key),
 	}
-	if config.ReadOnly && !entry.Default {
-		config.Source = kmsg.ConfigSourceStaticBrokerConfig
+	if request.IncludeDocumentation {
+		config.Documentation = &entry.Doc
 	}
-	if withSynonyms {
-		config.ConfigSynonyms = []kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{{Name: config.Name, Value: config.Value, Source: config.Source}}
+	if request.IncludeSynonyms {
+		for _, v := range entry.Values {
+			// Kafka lists a topic's default only under the broker's name for it.
+			if of.kind != kmsg.ConfigResourceTypeTopic || v.Source == setting.FromTopic || topicconfig.Keys[entry.Key].Synonym != "" {
+				config.ConfigSynonyms = append(config.ConfigSynonyms,
+					kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: v.Key, Value: shownValue(entry, v.Text), Source: configSources[v.Source]})
+			}
+		}
 	}
 	return config
 }
 
-func sourceOf(entry topicconfig.Entry) kmsg.ConfigSource {
-	if entry.Default {
-		return kmsg.ConfigSourceDefaultConfig
+// describeCreated tells the creator of a topic its configs (KIP-525), if it may know them.
+func describeCreated(c *call, topic *api.Topic, answer *kmsg.CreateTopicsResponseTopic) {
+	if !c.Caller.Allows(access.DescribeConfigs, access.Topic(topic.GetName())) {
+		answer.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
+		return
 	}
-	return kmsg.ConfigSourceDynamicTopicConfig
-}
-
-const policyKey = "cleanup.policy"
-
-func errNoValue(key string) error {
-	return refuse(kerr.InvalidConfig, "config %.100q has no value", key)
-}
-
-func incrementalAlterConfigs(ctx context.Context, c *call, request *kmsg.IncrementalAlterConfigsRequest, response *kmsg.IncrementalAlterConfigsResponse) {
-	ctx, cancel := context.WithTimeout(ctx, maxRequestTimeout)
-	defer cancel()
-	keyOf := func(r kmsg.IncrementalAlterConfigsRequestResource) resource {
-		return resource{r.ResourceType, r.ResourceName}
-	}
-	resources := findRepeats(request.Resources, keyOf)
-	for _, r := range request.Resources {
-		err := resources.check(keyOf(r))
-		if err == nil {
-			err = alterConfigs(ctx, c, r, request.ValidateOnly)
-		}
-		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
-		answer.ErrorCode, answer.ErrorMessage = c.adminError(err)
-		response.Resources = append(response.Resources, answer)
+	for _, entry := range topicconfig.Describe(topic.GetConfig(), topic.GetInherited()) {
+		answer.Configs = append(answer.Configs,
+			kmsg.CreateTopicsResponseTopicConfig{Name: entry.Key, Value: shownValue(entry, entry.Value()), Source: int8(configSources[entry.Source()])})
 	}
 }
 
-func alterConfigs(ctx context.Context, c *call, r kmsg.IncrementalAlterConfigsRequestResource, validateOnly bool) error {
-	if r.ResourceType != kmsg.ConfigResourceTypeTopic {
-		return cmp.Or(c.checkCluster(access.AlterConfigs), refuse(kerr.InvalidRequest, "only a topic's configs can be changed; a broker's are its flags"))
-	}
-	if err := c.checkTopic(access.AlterConfigs, r.ResourceName); err != nil {
-		return err
-	}
-	topic, err := c.recentTopic(ctx, r.ResourceName)
-	if err != nil {
-		return err
-	}
-	changes := map[string]string{}
-	for _, change := range r.Configs {
-		if _, twice := changes[change.Name]; twice {
-			return refuse(kerr.InvalidRequest, "the request changes %.100q twice", change.Name)
-		}
-		if changes[change.Name], err = changedValue(topic, change); err != nil {
-			return err
-		}
-	}
-	if err := c.checkConfigure(r.ResourceName, changes); err != nil {
-		return err
-	}
-	_, err = c.service.Topics.AlterTopic(ctx, &api.AlterTopicRequest{Name: r.ResourceName, Config: changes, DryRun: validateOnly})
-	return err
+// spellsNone reports whether a key's empty list is setting.None to the services. A protected group can be called that.
+func spellsNone(kind setting.Type, key string) bool {
+	return kind == setting.List && key != topicconfig.ProtectGroupsKey
 }
 
-// changedValue returns a config's new value, which is empty for the default.
-func changedValue(topic *metadata.Topic, change kmsg.IncrementalAlterConfigsRequestResourceConfig) (string, error) {
+// shownValue returns a plain value in Kafka's spelling, in which an empty list is empty, and a string that is not set is null.
+func shownValue(entry setting.Entry, plain string) *string {
 	switch {
-	case change.Op == kmsg.IncrementalAlterConfigOpDelete:
-		return "", nil
-	case change.Value == nil || *change.Value == "":
-		return "", errNoValue(change.Name)
-	case change.Op == kmsg.IncrementalAlterConfigOpSet:
-		return *change.Value, nil
-	case change.Op != kmsg.IncrementalAlterConfigOpAppend && change.Op != kmsg.IncrementalAlterConfigOpSubtract:
-		return "", refuse(kerr.InvalidRequest, "operation %d is unknown", change.Op)
+	case plain == setting.None && spellsNone(entry.Type, entry.Key):
+		return new("")
+	case plain == "" && entry.Type != setting.List:
+		return nil
 	}
-	var items []string
-	switch change.Name {
-	case topicconfig.ProtectGroupsKey:
-		items = slices.Clone(topic.Protected)
-	case policyKey:
-		if topic.Settings.Compact {
-			items = append(items, "compact")
-		}
-		if topic.Settings.Delete {
-			items = append(items, "delete")
-		}
-	default:
-		return "", refuse(kerr.InvalidConfig, "config %.100q is not a list", change.Name)
+	return &plain
+}
+
+// storedValue is the inverse of shownValue.
+func storedValue(kind setting.Type, key, value string) string {
+	if strings.TrimSpace(value) == "" && spellsNone(kind, key) {
+		return setting.None
 	}
-	for word := range strings.SplitSeq(*change.Value, ",") {
-		word = strings.TrimSpace(word)
-		items = slices.DeleteFunc(items, func(item string) bool { return item == word })
-		if change.Op == kmsg.IncrementalAlterConfigOpAppend {
-			items = append(items, word)
+	return value
+}
+
+func listConfigResources(ctx context.Context, c *call, request *kmsg.ListConfigResourcesRequest, response *kmsg.ListConfigResourcesResponse) {
+	kinds := configKinds
+	if request.Version == 0 { // which was ListClientMetricsResources (KIP-1000)
+		kinds = []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeClientMetrics}
+	}
+	err := c.checkCluster(access.DescribeConfigs)
+	for _, kind := range request.ResourceTypes {
+		if !slices.Contains(configKinds, kmsg.ConfigResourceType(kind)) {
+			err = cmp.Or(err, refuse(kerr.UnsupportedVersion, "resource type %d is unknown", kind))
 		}
 	}
-	if len(items) == 0 && change.Name == policyKey {
-		// The default, which it would otherwise return to, deletes records.
-		return "", refuse(kerr.InvalidConfig, "%s cannot be empty", policyKey)
+	view, viewErr := c.service.Metadata.RecentView(ctx)
+	if response.ErrorCode, _ = c.adminError(cmp.Or(err, viewErr)); response.ErrorCode != 0 {
+		return
 	}
-	return strings.Join(items, ","), nil
+	add := func(kind kmsg.ConfigResourceType, name string) {
+		if slices.Contains(kinds, kind) && (len(request.ResourceTypes) == 0 || slices.Contains(request.ResourceTypes, int8(kind))) {
+			response.ConfigResources = append(response.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: int8(kind)})
+		}
+	}
+	for _, config := range view.Configs() {
+		if group := config.GetScope().GetGroup(); group != "" && c.Caller.Allows(access.Describe, access.Group(group)) {
+			add(kmsg.ConfigResourceTypeGroupConfig, group)
+		}
+	}
+	for _, broker := range view.Brokers() {
+		add(kmsg.ConfigResourceTypeBrokerLogger, strconv.Itoa(int(broker.GetId())))
+		add(kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(broker.GetId())))
+	}
+	for _, topic := range view.Topics() {
+		if !c.HidesTopic(topic.GetName()) {
+			add(kmsg.ConfigResourceTypeTopic, topic.GetName())
+		}
+	}
 }

@@ -54,7 +54,7 @@ func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataReques
 }
 
 func namedTopicMetadata(ctx context.Context, c *call, catalog *cluster.Catalog, reach *cluster.Reach, request *kmsg.MetadataRequest, brokers brokerList) (topics []kmsg.MetadataResponseTopic) {
-	create := c.server.config.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4)
+	create := c.service.Configs.AutoCreates() && (request.AllowAutoTopicCreation || request.Version < 4)
 	for _, t := range distinct(request.Topics, newTopicRef) {
 		ref := newTopicRef(t)
 		var described *api.Topic

@@ -135,7 +135,7 @@ func (w write) detached() []byte {
 // check applies the rules that only Kafka has, and returns the batch's transactional id, if it has one.
 func (w write) check(request *kmsg.ProduceRequest) (transactionalID string, err error) {
 	header, err := batch.ParseHeader(w.data)
-	_, limited := w.topic.GetConfig()["max.message.bytes"]
+	limited := w.topic.IsSet("max.message.bytes")
 	switch {
 	case request.Acks < -1 || request.Acks > 1:
 		return "", refuse(kerr.InvalidRequiredAcks, "acks is -1, 0 or 1, not %d", request.Acks)
@@ -147,8 +147,8 @@ func (w write) check(request *kmsg.ProduceRequest) (transactionalID string, err 
 		return "", refuse(kerr.UnsupportedCompressionType, "zstd needs Produce version %d", firstZstdProduceVersion)
 	// Whoever sets the limit for Kafka's clients expects Kafka's meaning, which leaves nothing for framing.
 	case limited && int64(len(w.data)) > w.topic.Settings.MaxMessageBytes:
-		return "", errcode.New(errcode.TooLarge, "the batch takes %d bytes: topic %q has max.message.bytes=%d",
-			len(w.data), w.topic.GetName(), w.topic.Settings.MaxMessageBytes)
+		return "", errcode.New(errcode.TooLarge, "the batch takes %d bytes: topic %q has %s",
+			len(w.data), w.topic.GetName(), w.topic.Settings.MessageLimit())
 	case header.Transactional() && request.TransactionID != nil:
 		return *request.TransactionID, nil
 	}

@@ -24,6 +24,7 @@ import (
 type Services struct {
 	Metadata     *cluster.Metadata
 	Topics       *cluster.Topics
+	Configs      *cluster.Configs
 	Writes       *served.Writes
 	Reads        *served.Reads
 	Retention    *served.Retention
@@ -35,10 +36,9 @@ type Services struct {
 // Config is what the listener needs of its node.
 type Config struct {
 	// Service fails until the node is in a cluster.
-	Service          func() (*Services, error)
-	Chain            *chain.Chain
-	AutoCreateTopics bool
-	Logger           *slog.Logger
+	Service func() (*Services, error)
+	Chain   *chain.Chain
+	Logger  *slog.Logger
 }
 
 // limits bound what clients can make a node hold, and for how long.

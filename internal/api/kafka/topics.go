@@ -39,9 +39,7 @@ func createTopics(ctx context.Context, c *call, request *kmsg.CreateTopicsReques
 			if !request.ValidateOnly {
 				answer.TopicID = topicUUID(topic.GetId())
 			}
-			for _, entry := range topicconfig.Describe(topic.GetConfig()) {
-				answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: entry.Key, Value: &entry.Value, Source: int8(sourceOf(entry))})
-			}
+			describeCreated(c, topic, &answer)
 		}
 		response.Topics = append(response.Topics, answer)
 	}
@@ -61,11 +59,12 @@ func creationOf(t kmsg.CreateTopicsRequestTopic) (*api.CreateTopicRequest, error
 	}
 	for _, config := range t.Configs {
 		if config.Value == nil {
-			return nil, errNoValue(config.Name)
+			return nil, refuse(kerr.InvalidConfig, "config %.100q has no value", config.Name)
 		}
-		create.Config[config.Name] = *config.Value
+		create.Config[config.Name] = storedValue(topicconfig.Keys[config.Name].Type, config.Name, *config.Value)
 	}
-	return create, checkTopicName(t.Topic)
+	settings, _ := topicconfig.Parse(create.GetConfig()) // the service refuses a bad value
+	return create, cmp.Or(checkTopicName(t.Topic), settings.CheckLags())
 }
 
 func createTopic(ctx context.Context, c *call, create *api.CreateTopicRequest, validateOnly bool) (topic *api.Topic, err error) {

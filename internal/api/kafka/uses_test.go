@@ -132,6 +132,19 @@ var uses = map[kmsg.Key][]use{
 	kmsg.DescribeConfigs: {
 		{needing("see topic"), nil, func(s scene) kmsg.Request { return configsRequest(kmsg.ConfigResourceTypeTopic, s.name) }},
 		{needing("read cluster"), nil, func(scene) kmsg.Request { return configsRequest(kmsg.ConfigResourceTypeBroker, "1") }},
+		{needing("see group"), nil, func(s scene) kmsg.Request { return configsRequest(kmsg.ConfigResourceTypeGroupConfig, s.name) }},
+	},
+	kmsg.ListConfigResources: {{needing("read cluster"), nil, func(scene) kmsg.Request { return &kmsg.ListConfigResourcesRequest{} }}},
+	kmsg.AlterConfigs: {
+		{needing("admin topic", "see group"), nil, func(s scene) kmsg.Request {
+			return replaceRequest(kmsg.ConfigResourceTypeTopic, s.name, "protect.groups="+s.name)
+		}},
+		{needing("admin cluster"), nil, func(scene) kmsg.Request {
+			return replaceRequest(kmsg.ConfigResourceTypeBroker, "", "log.roll.ms=60000")
+		}},
+		{needing("admin group"), nil, func(s scene) kmsg.Request {
+			return replaceRequest(kmsg.ConfigResourceTypeGroupConfig, s.name, "consumer.session.timeout.ms=50000")
+		}},
 	},
 	kmsg.IncrementalAlterConfigs: {{needing("admin topic", "see group"), nil, func(s scene) kmsg.Request {
 		return &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{

@@ -76,6 +76,16 @@ var dataTrials = map[kmsg.Key]trial{
 		return &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{resource}},
 			judged(func(r *kmsg.DescribeConfigsResponse) bool { return *r.Resources[0].Configs[0].Value == "delete" })
 	},
+	kmsg.AlterConfigs: func(int16, string) (kmsg.Request, func(kmsg.Response) bool) {
+		return replaceRequest(kmsg.ConfigResourceTypeTopic, "t", "segment.ms=60000"),
+			judged(func(r *kmsg.AlterConfigsResponse) bool { return r.Resources[0].ErrorCode == 0 })
+	},
+	kmsg.ListConfigResources: func(version int16, _ string) (kmsg.Request, func(kmsg.Response) bool) {
+		return &kmsg.ListConfigResourcesRequest{ResourceTypes: []int8{int8(kmsg.ConfigResourceTypeBroker)}},
+			judged(func(r *kmsg.ListConfigResourcesResponse) bool {
+				return r.ErrorCode == 0 && len(r.ConfigResources) == int(version)
+			})
+	},
 	kmsg.IncrementalAlterConfigs: func(int16, string) (kmsg.Request, func(kmsg.Response) bool) {
 		resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "t"}
 		resource.Configs = []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "segment.ms", Value: new("60000")}}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
@@ -46,9 +45,6 @@ func (e *edit) cancelMoves(c *statepb.CancelMoves) error {
 		if topic.GetId() == CoordinatorsID {
 			e.demand(topic, coordinators, c.GetDown())
 		} else if replicas > 0 {
-			if err := checkSettings(topic.GetConfig(), int32(replicas)); err != nil {
-				return errcode.New(errcode.Invalid, "topic %q cannot go back to %d replicas: %v", topic.GetName(), replicas, err)
-			}
 			e.demand(topic, replicas, c.GetDown())
 		}
 	}

@@ -16,6 +16,8 @@ import (
 type edit struct {
 	*statepb.MetadataState
 	before *View
+	// defaults follows Configs.
+	defaults defaults
 	// nowMs is the leader's clock. Holds run out by it and not by TimeMs, which never
 	// goes back, so that a clock that was once far ahead does not end them for good.
 	nowMs int64
@@ -32,7 +34,7 @@ type edit struct {
 }
 
 func (v *View) edit(index uint64, nowMs int64) *edit {
-	e := &edit{before: v, nowMs: nowMs, MetadataState: v.copyState()}
+	e := &edit{before: v, defaults: v.defaults, nowMs: nowMs, MetadataState: v.copyState()}
 	e.Version, e.Index, e.TimeMs = stateVersion, index, max(v.TimeMs(), nowMs)
 	return e
 }
@@ -43,6 +45,7 @@ func (v *View) copyState() *statepb.MetadataState {
 		Version: s.GetVersion(), Index: s.GetIndex(), TimeMs: s.GetTimeMs(), Coordinators: s.GetCoordinators(), Brokers: slices.Clone(s.GetBrokers()),
 		Deletions: slices.Clip(s.GetDeletions()), NextEpochBase: s.GetNextEpochBase(), Holds: slices.Clip(s.GetHolds()),
 		Draining: slices.Clone(s.GetDraining()), Removed: slices.Clip(s.GetRemoved()), Abandoned: slices.Clone(s.GetAbandoned()),
+		Configs: s.GetConfigs(), ConfigsMs: s.GetConfigsMs(),
 		Users: slices.Clip(s.GetUsers()), UsersIndex: s.GetUsersIndex(), UsersMs: s.GetUsersMs(),
 		UserRequests: slices.Clip(s.GetUserRequests()), UserRequestMs: slices.Clip(s.GetUserRequestMs()),
 		Cancellations: s.GetCancellations(),
@@ -78,6 +81,8 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 		err = e.createTopic(kind.CreateTopic)
 	case *statepb.MetadataCommand_AlterTopic:
 		err = e.alterTopic(kind.AlterTopic)
+	case *statepb.MetadataCommand_PutConfig:
+		err = e.putConfig(kind.PutConfig)
 	case *statepb.MetadataCommand_DeleteTopic:
 		err = e.deleteTopic(kind.DeleteTopic)
 	case *statepb.MetadataCommand_AddHold:

@@ -33,7 +33,7 @@ type indexes struct {
 
 // newView takes the state of a checkpoint, and keeps it.
 func newView(state *statepb.MetadataState) *View {
-	e := &edit{before: new(View), MetadataState: state}
+	e := &edit{before: new(View), defaults: defaultsOf(state.GetConfigs()), MetadataState: state}
 	for _, topic := range state.GetTopics() {
 		e.put(topic.GetId(), topic)
 	}
@@ -45,7 +45,7 @@ func newView(state *statepb.MetadataState) *View {
 
 // view returns the result of the edit, which must not be used again.
 func (e *edit) view() *View {
-	v := &View{state: e.MetadataState, checkpoint: e.before.checkpoint, indexes: e.before.indexes}
+	v := &View{state: e.MetadataState, checkpoint: e.before.checkpoint, indexes: e.before.indexes, defaults: e.defaults}
 	v.totals = e.totals()
 	// Every old topic goes first, since a new one may take its name.
 	for _, id := range e.touched {
@@ -53,7 +53,7 @@ func (e *edit) view() *View {
 			v.remove(old)
 		}
 	}
-	for _, topic := range parseTopics(e.edited(), v.Holds()) {
+	for _, topic := range parseTopics(e.edited(), v.Holds(), v.defaults.topics) {
 		v.insert(topic, e.before.TopicByID(topic.GetId()))
 	}
 	v.indexStaged(e)
@@ -146,15 +146,17 @@ func oldestFirst(topics []*Topic) []*Topic {
 	return topics
 }
 
-// parseTopics need only be given the topics that changed, since a change of holds sets its topic's holds_index.
-func parseTopics(stored []*statepb.Topic, holds []*api.Hold) []*Topic {
+// parseTopics need only be given the topics that changed, since a change of holds sets its topic's holds_index,
+// and a change of the defaults touches every topic.
+func parseTopics(stored []*statepb.Topic, holds []*api.Hold, defaults map[string]string) []*Topic {
 	if len(stored) == 0 {
 		return nil
 	}
 	topics, byID := make([]*Topic, len(stored)), make(map[string]*Topic, len(stored))
 	for i, s := range stored {
-		settings, _ := topicconfig.Parse(s.GetConfig()) // checked before it was proposed
-		topics[i] = &Topic{Topic: s, Settings: settings, Protected: settings.ProtectedGroups()}
+		inherited := topicconfig.Inherited(defaults, s.GetKept())
+		settings, _ := topicconfig.Resolve(s.GetConfig(), inherited) // checked before it was proposed
+		topics[i] = &Topic{Topic: s, Settings: settings, Inherited: inherited, Protected: settings.ProtectedGroups()}
 		byID[s.GetId()] = topics[i]
 	}
 	for _, h := range holds {

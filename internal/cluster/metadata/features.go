@@ -32,8 +32,9 @@ const (
 	LevelCancel = 2
 	// LevelRewinds brought CommitOffsets.note_rewinds and ConfirmRewinds.
 	LevelRewinds = 2
-	// LevelPause brought the topic setting cleanup.paused, which an older leader ignores.
-	LevelPause = 2
+	// LevelConfigs brought PutConfig, the defaults that topics inherit, and the topic settings
+	// that an older leader ignores, such as cleanup.paused: see topicconfig.BeyondLevel1.
+	LevelConfigs = 2
 	// LevelFormat brought format 2 of the data directory, with its journal.
 	LevelFormat = 2
 )
@@ -50,6 +51,7 @@ func levelOf(command proto.Message) uint32 {
 	case *statepb.MetadataCommand:
 		needs(LevelEpochBase, c.GetDeleteTopic().GetLastTerm() != 0)
 		needs(LevelPlans, c.GetPlan() != nil)
+		needs(LevelConfigs, usesConfigs(c))
 		needs(LevelCancel, c.GetCancelMoves() != nil)
 	case *statepb.CoordinatorCommand:
 		needs(LevelSubscriptions, c.GetSubscribe() != nil)

@@ -3,6 +3,7 @@ package metadata
 import (
 	"slices"
 
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -76,6 +77,7 @@ func (e *edit) beginRestore(b *statepb.BeginRestore) error {
 		if err != nil {
 			return errcode.New(errcode.CodeOf(err), "topic %q: %v", t.GetName(), err)
 		}
+		topic.Kept = topicconfig.Carry(t.GetConfig(), t.GetInherited(), e.defaults.topics)
 		topic.Restoration = &statepb.Restoration{Id: r.GetId(), AsOfMs: r.GetAsOfMs() - t.GetDormantMs(), ActiveMs: e.nowMs}
 	}
 	return nil
@@ -110,6 +112,9 @@ func (e *edit) finishRestore(f *api.FinishRestoreRequest) error {
 			p.CreatedMs = e.TimeMs
 		}
 	})
+	if err := e.restoreConfigs(f.GetConfigs()); err != nil {
+		return err
+	}
 	known := map[uint64]bool{}
 	for _, h := range e.Holds {
 		known[h.GetPlaceId()] = true

@@ -2,19 +2,18 @@ package metadata
 
 import (
 	"cmp"
-	"maps"
 	"strings"
 
-	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/cluster/clusterconfig"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 const (
-	maxPartitions        = 10_000
+	maxPartitions        = clusterconfig.MaxPartitions
 	maxClusterPartitions = 100_000
-	maxReplicas          = 7
+	maxReplicas          = clusterconfig.MaxReplicas
 	maxNameLength        = 249
 )
 
@@ -45,14 +44,12 @@ func (e *edit) createTopic(c *statepb.CreateTopic) error {
 }
 
 func (e *edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
-	partitions, replicas := cmp.Or(c.GetPartitions(), 1), cmp.Or(c.GetReplicationFactor(), 1)
-	if c.GetReplicationFactor() == 0 && e.active() >= DefaultReplicas {
-		replicas = DefaultReplicas
-	}
+	partitions := cmp.Or(c.GetPartitions(), int32(e.defaults.settings.Partitions))
+	replicas := cmp.Or(c.GetReplicationFactor(), int32(e.defaults.settings.Replicas), e.before.UsualReplicas())
 	if err := cmp.Or(e.checkShape(0, partitions, replicas), e.checkRoomForDeletion()); err != nil {
 		return nil, err
 	}
-	if err := checkSettings(c.GetConfig(), replicas); err != nil {
+	if err := e.checkSettings(c.GetConfig(), replicas); err != nil {
 		return nil, err
 	}
 	topic := &statepb.Topic{Name: c.GetName(), Id: c.GetId(), Config: c.GetConfig(), ConfiguredMs: e.TimeMs}
@@ -105,20 +102,7 @@ func (e *edit) alterTopic(a *statepb.AlterTopic) error {
 	}
 	e.grow(topic, int(partitions))
 	e.demand(topic, int(replicas), a.GetDown())
-	if topic.Config == nil {
-		topic.Config = map[string]string{}
-	}
-	if len(a.GetConfig()) > 0 {
-		topic.ConfiguredMs = e.TimeMs
-	}
-	maps.Copy(topic.Config, a.GetConfig())
-	maps.DeleteFunc(topic.Config, func(_, value string) bool { return value == "" })
-	return checkSettings(topic.GetConfig(), replicas)
-}
-
-func checkSettings(config map[string]string, replicas int32) error {
-	settings, _ := topicconfig.Parse(config) // each value was checked before it was proposed
-	return settings.CheckReplicas(int(replicas))
+	return cmp.Or(e.configure(topic, a), e.checkSettings(topic.GetConfig(), replicas))
 }
 
 func (e *edit) drop(topic *Topic) {

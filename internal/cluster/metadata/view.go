@@ -31,6 +31,7 @@ type View struct {
 	// checkpoint is the state from which commands have led to this one. Revisions count from there.
 	checkpoint *statepb.MetadataState
 	indexes
+	defaults defaults
 	// topics lists byName when it is first asked for.
 	topics func() []*Topic
 	// abandoned has the brokers that were given up for dead or have been removed.
@@ -42,6 +43,8 @@ type View struct {
 type Topic struct {
 	*statepb.Topic
 	Settings topicconfig.Config
+	// Inherited has the cluster's defaults for topics, with the earlier ones that this topic keeps.
+	Inherited map[string]string
 	// Protected has the groups whose unread records retention keeps.
 	Protected []string
 	// holds has those that have not been released. They may have run out.
@@ -164,10 +167,11 @@ func (v *View) TimeMs() int64 { return v.state.GetTimeMs() }
 
 // Catalog returns what a backup keeps of the view.
 func (v *View) Catalog() *api.Catalog {
-	catalog := &api.Catalog{Holds: v.Holds(), Users: v.Users(), UsersMs: v.state.GetUsersMs()}
+	catalog := &api.Catalog{Holds: v.Holds(), Users: v.Users(), UsersMs: v.state.GetUsersMs(), Configs: v.Configs(), ConfigsMs: v.state.GetConfigsMs()}
 	for _, t := range v.Topics() {
 		topic := &api.CatalogTopic{
 			Name: t.GetName(), Id: t.GetId(), Config: t.GetConfig(), ConfiguredMs: t.GetConfiguredMs(),
+			Inherited:         topicconfig.Guarded(t.GetConfig(), t.Inherited),
 			ReplicationFactor: int32(replicationFactor(t.Topic)),
 		}
 		r := t.GetRestoration()

@@ -25,7 +25,7 @@ type rule struct {
 
 var harmless []rule
 
-// rules has every setting. They compare the settings in force and not their text, so a key that
+// rules has every setting that has an effect. They compare the settings in force and not their text, so a key that
 // returns to its default, or a limit that a new policy brings into force, needs no rule of its own.
 var rules = map[string][]rule{
 	"retention.ms":    {{Retention, func(b, a Config) bool { return tighter(b.RetentionMs, a.RetentionMs) }}},
@@ -49,7 +49,7 @@ var rules = map[string][]rule{
 	"max.message.bytes":               harmless,
 	"message.timestamp.type":          harmless,
 	"min.insync.replicas":             harmless,
-	"watermark.tolerance.ms":          harmless,
+	toleranceKey:                      harmless,
 	ProtectMaxLagKey:                  harmless,
 	"compression.gzip.level":          harmless,
 	"compression.lz4.level":           harmless,
@@ -58,8 +58,6 @@ var rules = map[string][]rule{
 	"message.timestamp.before.max.ms": harmless,
 	"message.timestamp.after.max.ms":  harmless,
 	"compression.type":                harmless,
-	"unclean.leader.election.enable":  harmless,
-	"flush.messages":                  harmless,
 }
 
 // Losses returns each way in which the settings after a change can remove what those before it keep.

@@ -10,7 +10,8 @@ import (
 )
 
 func TestEverySettingSaysWhetherItCanLoseData(t *testing.T) {
-	if known, judged := slices.Sorted(maps.Keys(settings)), slices.Sorted(maps.Keys(rules)); !slices.Equal(known, judged) {
+	known := slices.DeleteFunc(Keys.Names(), func(name string) bool { return Keys[name].Store == nil })
+	if judged := slices.Sorted(maps.Keys(rules)); !slices.Equal(known, judged) {
 		t.Errorf("the settings are\n%q, and there are rules for\n%q: give each setting its rules, or call it harmless", known, judged)
 	}
 }

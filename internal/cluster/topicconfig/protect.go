@@ -3,9 +3,10 @@ package topicconfig
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/millpond-log/millpond/internal/cluster/setting"
 )
 
 // The keys by which a topic protects groups.
@@ -29,26 +30,9 @@ func (c Config) ProtectedGroups() []string {
 	return strings.Split(c.protectGroups, ",")
 }
 
-func setProtectGroups(c *Config, text string) bool {
-	c.protectGroups = ""
-	if text == "" {
-		return true
-	}
-	names := strings.SplitN(text, ",", maxProtectedGroups+1)
-	for i, name := range names {
-		names[i] = strings.TrimSpace(name)
-		if names[i] == "" || len(names[i]) > maxGroupNameBytes {
-			return false
-		}
-	}
+func readGroups(text string) (string, bool) {
+	names := setting.Split(text)
 	slices.Sort(names)
-	valid := len(names) <= maxProtectedGroups && utf8.ValidString(text)
-	c.protectGroups = strings.Join(slices.Compact(names), ",")
-	return valid
-}
-
-func setProtectMaxLag(c *Config, text string) bool {
-	var err error
-	c.ProtectMaxLag, err = strconv.ParseInt(text, 10, 64)
-	return err == nil && (c.ProtectMaxLag > 0 || c.ProtectMaxLag == -1)
+	badName := func(name string) bool { return name == "" || len(name) > maxGroupNameBytes }
+	return strings.Join(names, ","), strings.Count(text, ",") < maxProtectedGroups && utf8.ValidString(text) && !slices.ContainsFunc(names, badName)
 }

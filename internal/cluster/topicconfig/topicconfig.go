@@ -3,17 +3,18 @@ package topicconfig
 
 import (
 	"cmp"
-	"maps"
-	"math"
+	"fmt"
 	"slices"
-	"strconv"
 
+	"github.com/millpond-log/millpond/internal/cluster/setting"
 	"github.com/millpond-log/millpond/internal/errcode"
-	"github.com/millpond-log/millpond/internal/textio"
 )
 
-// MaxMessageBytesLimit is the most that max.message.bytes can be.
-const MaxMessageBytesLimit = 16 << 20
+// Larger values of max.message.bytes and segment.bytes are accepted and described, and held to these.
+const (
+	MaxMessageBytesLimit = 16 << 20
+	segmentBytesLimit    = 1 << 30
+)
 
 // PausedKey stops retention and compaction. A restore sets it.
 const PausedKey = "cleanup.paused"
@@ -34,11 +35,12 @@ const (
 // Config is a topic's settings, defaults included.
 type Config struct {
 	// A negative retention keeps everything, as does a policy without "delete".
-	RetentionMs     int64
-	RetentionBytes  int64
-	SegmentBytes    int64
-	SegmentMs       int64
-	MaxMessageBytes int64
+	RetentionMs    int64
+	RetentionBytes int64
+	SegmentBytes   int64
+	SegmentMs      int64
+	// MaxMessageBytes is the limit in force, and askedMessageBytes what max.message.bytes says.
+	MaxMessageBytes, askedMessageBytes int64
 
 	Compact, Delete    bool
 	DeleteRetentionMs  int64
@@ -78,134 +80,53 @@ func (c Config) HasRetention() bool { return c.RetentionMs >= 0 || c.RetentionBy
 // Removes reports whether the brokers remove records by themselves, once nothing pauses or holds the topic.
 func (c Config) Removes() bool { return c.HasRetention() || c.Compact }
 
-const day = "86400000"
-
-// Each of the settings also has an entry in rules.
-var settings = map[string]setting{
-	"retention.ms":      duration("-1", -1, func(c *Config) *int64 { return &c.RetentionMs }),
-	"retention.bytes":   size("-1", -1, math.MaxInt64, func(c *Config) *int64 { return &c.RetentionBytes }),
-	"segment.bytes":     size("67108864", 4<<10, 1<<30, func(c *Config) *int64 { return &c.SegmentBytes }),
-	"segment.ms":        duration(day, 1, func(c *Config) *int64 { return &c.SegmentMs }),
-	"max.message.bytes": size("1048576", 1, MaxMessageBytesLimit, func(c *Config) *int64 { return &c.MaxMessageBytes }),
-
-	"cleanup.policy":            {"delete", "give delete, compact or compact,delete", setPolicy},
-	"delete.retention.ms":       duration(day, 0, func(c *Config) *int64 { return &c.DeleteRetentionMs }),
-	"min.compaction.lag.ms":     duration("0", 0, func(c *Config) *int64 { return &c.MinCompactionLagMs }),
-	"max.compaction.lag.ms":     duration(strconv.Itoa(math.MaxInt64), 1, func(c *Config) *int64 { return &c.MaxCompactionLagMs }),
-	"min.cleanable.dirty.ratio": {"0.5", "give a number from 0 to 1", setDirtyRatio},
-
-	PausedKey: {"false", "give true or false", func(c *Config, text string) bool {
-		c.Paused = text == "true"
-		return c.Paused || text == "false"
-	}},
-
-	"message.timestamp.type": {"CreateTime", "give CreateTime or LogAppendTime", func(c *Config, text string) bool {
-		c.LogAppendTime = text == "LogAppendTime"
-		return c.LogAppendTime || text == "CreateTime"
-	}},
-	"min.insync.replicas": number("1", 1, 4, nil, func(c *Config) *int64 { return &c.MinInSyncReplicas }),
-
-	"compression.type": {"producer", "give producer, uncompressed, gzip, snappy, lz4 or zstd", func(c *Config, text string) bool {
-		c.Compression = Compression(text)
-		return slices.Contains([]Compression{AsProduced, Uncompressed, Gzip, Snappy, LZ4, Zstd}, c.Compression)
-	}},
-	"compression.gzip.level":          number("-1", -1, 9, nil, func(c *Config) *int64 { return &c.GzipLevel }),
-	"compression.lz4.level":           number("9", 1, 17, nil, func(c *Config) *int64 { return &c.LZ4Level }),
-	"compression.zstd.level":          number("3", -1, 22, nil, func(c *Config) *int64 { return &c.ZstdLevel }),
-	"max.decompressed.message.bytes":  size("2147483639", 1, 2147483639, func(c *Config) *int64 { return &c.MaxDecompressedBytes }),
-	"message.timestamp.before.max.ms": duration(strconv.Itoa(math.MaxInt64), 0, func(c *Config) *int64 { return &c.TimestampBeforeMaxMs }),
-	"message.timestamp.after.max.ms":  duration(strconv.Itoa(math.MaxInt64), 0, func(c *Config) *int64 { return &c.TimestampAfterMaxMs }),
-
-	"watermark.tolerance.ms": duration("300000", 0, func(c *Config) *int64 { return &c.WatermarkToleranceMs }),
-
-	ProtectGroupsKey: {"", allowedGroups, setProtectGroups},
-	ProtectMaxLagKey: {"-1", "give a number of records, at least 1, or -1 for no limit", setProtectMaxLag},
-
-	// Tools set these, and each is accepted at the value that describes what Millpond does.
-	"unclean.leader.election.enable": fixed("false", "a replica that lacks committed records never leads"),
-	"flush.messages":                 fixed("1", "every write is synced"),
+// MessageLimit states the limit on a record's size, for the refusal of one that is larger.
+func (c Config) MessageLimit() string {
+	if c.askedMessageBytes > c.MaxMessageBytes {
+		return fmt.Sprintf("max.message.bytes=%d, which is held to Millpond's limit of %d", c.askedMessageBytes, c.MaxMessageBytes)
+	}
+	return fmt.Sprintf("max.message.bytes=%d", c.MaxMessageBytes)
 }
 
-// Parse returns the settings, or an errcode.InvalidConfig that names the first bad
-// one. Even then the good ones are applied, so a stored key that only a later
-// version knows does no harm.
-func Parse(values map[string]string) (Config, error) {
-	var config Config
-	for _, s := range settings {
-		s.set(&config, s.fallback)
-	}
-	var first error
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		first = cmp.Or(first, set(&config, key, values[key]))
-	}
+var builtIn = Keys.Defaults()
+
+// Parse returns the settings of a topic that inherits nothing. See Resolve.
+func Parse(values map[string]string) (Config, error) { return Resolve(values, nil) }
+
+// Resolve returns the settings of a topic with values of its own and inherited ones, or an errcode.InvalidConfig that names
+// the first bad one. Even then the good ones are applied, so a stored key that only a later version knows does no harm.
+func Resolve(own, inherited map[string]string) (Config, error) {
+	config := builtIn
+	err := cmp.Or(Keys.Apply(&config, inherited), Keys.Apply(&config, own))
 	if !config.Delete {
 		config.RetentionMs, config.RetentionBytes = -1, -1
 	}
-	return config, first
+	return config, err
 }
 
 // CheckChange is Parse for a change, in which an empty value restores the default.
 func CheckChange(values map[string]string) error {
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		if _, known := settings[key]; known && values[key] == "" {
-			continue
-		}
-		if err := set(new(Config), key, values[key]); err != nil {
-			return err
-		}
-	}
-	return nil
+	_, err := Keys.Change(nil, values)
+	return err
 }
 
 // Same reports whether two values of a setting are valid and mean the same.
 func Same(key, a, b string) bool {
-	var first, second Config
-	return set(&first, key, a) == nil && set(&second, key, b) == nil && first == second
+	a, errA := Keys.Read(key, a)
+	b, errB := Keys.Read(key, b)
+	return errA == nil && errB == nil && slices.Equal(slices.Sorted(slices.Values(setting.Split(a))), slices.Sorted(slices.Values(setting.Split(b))))
 }
 
-// CheckReplicas refuses settings that promise more than a majority of the replicas does.
-func (c Config) CheckReplicas(replicas int) error {
-	if majority := int64(replicas/2 + 1); c.MinInSyncReplicas > majority {
-		return errcode.New(errcode.InvalidConfig, "min.insync.replicas=%d is not supported: a write waits for a majority, which is %d of %d replicas",
-			c.MinInSyncReplicas, majority, replicas)
+// CheckLags refuses compaction lags that contradict each other, as Kafka does. Where they do, the minimum holds.
+func (c Config) CheckLags() error {
+	if c.MinCompactionLagMs > c.MaxCompactionLagMs {
+		return errcode.New(errcode.InvalidConfig, "min.compaction.lag.ms=%d is above max.compaction.lag.ms=%d", c.MinCompactionLagMs, c.MaxCompactionLagMs)
 	}
 	return nil
 }
 
-func set(config *Config, key, text string) error {
-	s, known := settings[key]
-	if !known {
-		return errcode.New(errcode.InvalidConfig, "unknown config key %.100q; the nearest known one is %q",
-			key, textio.Nearest(key, slices.Sorted(maps.Keys(settings))))
-	}
-	changed := *config
-	if !s.set(&changed, text) {
-		return errcode.New(errcode.InvalidConfig, "%s=%.100q is not valid: %s", key, text, s.allowed)
-	}
-	*config = changed
-	return nil
-}
-
-// Entry is one setting of a topic.
-type Entry struct {
-	Key string
-	// Value has no unit, so that Kafka's tools can parse it.
-	Value   string
-	Default bool
-}
-
-// Describe returns every setting, by key.
-func Describe(values map[string]string) []Entry {
-	var entries []Entry
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		value, isSet := values[key]
-		if !isSet {
-			value = settings[key].fallback
-		}
-		if key != ProtectGroupsKey { // a group can be called 5m
-			value = withoutUnit(value)
-		}
-		entries = append(entries, Entry{key, value, !isSet})
-	}
-	return entries
+// Describe returns every setting of a topic, by key.
+func Describe(own, inherited map[string]string) []setting.Entry {
+	entries := Keys.Describe(setting.Layer{Source: setting.FromTopic, Values: own}, setting.Layer{Source: setting.FromCluster, Values: inherited})
+	return slices.DeleteFunc(entries, func(e setting.Entry) bool { return e.Key == internalSegmentKey && e.Source() == setting.FromDefault })
 }

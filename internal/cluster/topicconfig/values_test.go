@@ -1,9 +1,10 @@
 package topicconfig
 
 import (
-	"slices"
 	"strconv"
 	"testing"
+
+	"github.com/millpond-log/millpond/internal/cluster/setting"
 )
 
 func TestMonthsAndYearsAreTheLongestOfTheirKind(t *testing.T) {
@@ -13,10 +14,10 @@ func TestMonthsAndYearsAreTheLongestOfTheirKind(t *testing.T) {
 		if got, err := Parse(values); err != nil || got.RetentionMs != want {
 			t.Errorf("a retention of %s is %d ms (%v), want %d", text, got.RetentionMs, err, want)
 		}
-		if !slices.Contains(Describe(values), Entry{Key: "retention.ms", Value: strconv.FormatInt(want, 10)}) {
+		if described(values, "retention.ms") != strconv.FormatInt(want, 10) {
 			t.Errorf("Kafka's tools would not see %s as %d", text, want)
 		}
-		if got, ok := ParseSpan(text); !ok || got != want {
+		if got, ok := setting.ParseSpan(text); !ok || got != want {
 			t.Errorf("a span of %s is %d ms (%v), want %d", text, got, ok, want)
 		}
 	}
@@ -29,7 +30,7 @@ func TestMonthsAndYearsAreTheLongestOfTheirKind(t *testing.T) {
 
 func TestASpanIsPositiveAndHasAUnit(t *testing.T) {
 	for _, text := range []string{"", "2030", "0d", "-1d", "2030-01-01", "300000000y"} {
-		if ms, ok := ParseSpan(text); ok {
+		if ms, ok := setting.ParseSpan(text); ok {
 			t.Errorf("%q was taken for %d ms", text, ms)
 		}
 	}

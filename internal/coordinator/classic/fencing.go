@@ -13,7 +13,7 @@ var (
 	ErrRebalancing          = errcode.New(errcode.NotOwner, "the group is rebalancing")
 	ErrMemberIDRequired     = errcode.New(errcode.UnknownMember, "join again with the id in this answer")
 	ErrInconsistentProtocol = errcode.New(errcode.GroupInUse, "the group's members speak another protocol")
-	ErrSessionTimeout       = errcode.New(errcode.Invalid, "a session timeout is %d to %d ms", minSessionMs, maxSessionMs)
+	ErrSessionTimeout       = errcode.New(errcode.Invalid, "a session timeout must be within group.min.session.timeout.ms and group.max.session.timeout.ms")
 	ErrFull                 = errcode.New(errcode.TooLarge, "a group has at most %d members, and %d bytes each of subscriptions and assignments", maxMembers, maxSharedBytes)
 )
 

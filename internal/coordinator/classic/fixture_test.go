@@ -55,7 +55,7 @@ func joinAs(id string, protocols ...string) Join {
 	for _, name := range protocols {
 		m.Protocols = append(m.Protocols, &statepb.ClassicProtocol{Name: name, Metadata: []byte("for " + name)})
 	}
-	return Join{Member: m, ProtocolType: ConsumerType}
+	return Join{Member: m, ProtocolType: ConsumerType, MinSessionMs: minSessionMs, MaxSessionMs: maxSessionMs}
 }
 
 // newMember is the first join of one that will get the given id.
@@ -135,3 +135,5 @@ func (r *rig) mayCommit(id string, generation int32, want error) {
 	r.t.Helper()
 	r.is(MayCommit(r.record, caller(id, generation), false), want)
 }
+
+const minSessionMs, maxSessionMs = 6_000, 30 * 60_000

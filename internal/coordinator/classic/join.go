@@ -9,12 +9,6 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-// Kafka's default bounds.
-const (
-	minSessionMs = 6_000
-	maxSessionMs = 30 * 60_000
-)
-
 const maxProtocols = 32
 
 // Join asks for a place in the next generation.
@@ -22,6 +16,8 @@ type Join struct {
 	// Member has no id the first time. The group keeps it.
 	Member       *statepb.ClassicMember
 	ProtocolType string
+	// MinSessionMs and MaxSessionMs are the cluster's bounds on its session timeout.
+	MinSessionMs, MaxSessionMs int64
 	// SpareID is a random id, for a member that turns out to need one.
 	SpareID string
 	// TakesID says that the client understands ErrMemberIDRequired (KIP-394), and CanSkip that it understands SkipAssignment (KIP-814).
@@ -65,7 +61,7 @@ func (g *Group) Join(ticket Ticket, j Join, now time.Time) {
 // admit checks a join, and returns the member that it comes from or replaces, if there is one.
 func (g *Group) admit(j Join) (m *member, err error) {
 	id, staticID := j.Member.GetId(), j.Member.GetStaticId()
-	if ms := j.Member.GetSessionTimeoutMs(); ms < minSessionMs || ms > maxSessionMs {
+	if ms := int64(j.Member.GetSessionTimeoutMs()); ms < j.MinSessionMs || ms > j.MaxSessionMs {
 		return nil, ErrSessionTimeout
 	}
 	if _, offered := g.offered[id]; id == "" {

@@ -43,6 +43,10 @@ type MetadataState struct {
 	Holds []*v1.Hold `protobuf:"bytes,10,rep,name=holds,proto3" json:"holds,omitempty"`
 	// The latest time of any command.
 	TimeMs int64 `protobuf:"varint,11,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// By group and then broker, so the cluster's come first. None is empty.
+	Configs []*v1.ScopedConfig `protobuf:"bytes,30,rep,name=configs,proto3" json:"configs,omitempty"`
+	// When they were last changed.
+	ConfigsMs int64 `protobuf:"varint,31,opt,name=configs_ms,json=configsMs,proto3" json:"configs_ms,omitempty"`
 	// By name.
 	Users []*v1.User `protobuf:"bytes,12,rep,name=users,proto3" json:"users,omitempty"`
 	// Of the last command that changed them.
@@ -163,6 +167,20 @@ func (x *MetadataState) GetHolds() []*v1.Hold {
 func (x *MetadataState) GetTimeMs() int64 {
 	if x != nil {
 		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *MetadataState) GetConfigs() []*v1.ScopedConfig {
+	if x != nil {
+		return x.Configs
+	}
+	return nil
+}
+
+func (x *MetadataState) GetConfigsMs() int64 {
+	if x != nil {
+		return x.ConfigsMs
 	}
 	return 0
 }
@@ -315,7 +333,9 @@ type Topic struct {
 	// The index of the command that last placed or released a hold on it.
 	HoldsIndex uint64 `protobuf:"varint,6,opt,name=holds_index,json=holdsIndex,proto3" json:"holds_index,omitempty"`
 	// Set if it came from a backup.
-	Restoration   *Restoration `protobuf:"bytes,7,opt,name=restoration,proto3" json:"restoration,omitempty"`
+	Restoration *Restoration `protobuf:"bytes,7,opt,name=restoration,proto3" json:"restoration,omitempty"`
+	// Earlier defaults that stay in force here, because the cluster's present ones could remove records.
+	Kept          map[string]string `protobuf:"bytes,30,rep,name=kept,proto3" json:"kept,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -402,6 +422,13 @@ func (x *Topic) GetHoldsIndex() uint64 {
 func (x *Topic) GetRestoration() *Restoration {
 	if x != nil {
 		return x.Restoration
+	}
+	return nil
+}
+
+func (x *Topic) GetKept() map[string]string {
+	if x != nil {
+		return x.Kept
 	}
 	return nil
 }
@@ -596,6 +623,7 @@ type MetadataCommand struct {
 	//	*MetadataCommand_BeginRestore
 	//	*MetadataCommand_FinishRestore
 	//	*MetadataCommand_AbandonRestore
+	//	*MetadataCommand_PutConfig
 	//	*MetadataCommand_PutUser
 	//	*MetadataCommand_CancelMoves
 	Kind          isMetadataCommand_Kind `protobuf_oneof:"kind"`
@@ -771,6 +799,15 @@ func (x *MetadataCommand) GetAbandonRestore() uint64 {
 	return 0
 }
 
+func (x *MetadataCommand) GetPutConfig() *PutConfig {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_PutConfig); ok {
+			return x.PutConfig
+		}
+	}
+	return nil
+}
+
 func (x *MetadataCommand) GetPutUser() *PutUser {
 	if x != nil {
 		if x, ok := x.Kind.(*MetadataCommand_PutUser); ok {
@@ -845,6 +882,10 @@ type MetadataCommand_AbandonRestore struct {
 	AbandonRestore uint64 `protobuf:"fixed64,14,opt,name=abandon_restore,json=abandonRestore,proto3,oneof"`
 }
 
+type MetadataCommand_PutConfig struct {
+	PutConfig *PutConfig `protobuf:"bytes,30,opt,name=put_config,json=putConfig,proto3,oneof"`
+}
+
 type MetadataCommand_PutUser struct {
 	PutUser *PutUser `protobuf:"bytes,15,opt,name=put_user,json=putUser,proto3,oneof"`
 }
@@ -878,6 +919,8 @@ func (*MetadataCommand_BeginRestore) isMetadataCommand_Kind() {}
 func (*MetadataCommand_FinishRestore) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_AbandonRestore) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_PutConfig) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_PutUser) isMetadataCommand_Kind() {}
 
@@ -1043,6 +1086,60 @@ func (x *PlannedPartition) GetReplicas() []int32 {
 	return nil
 }
 
+// PutConfig replaces all the settings of a scope.
+type PutConfig struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Config *v1.ScopedConfig       `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
+	// The command is refused unless the scope still has exactly these.
+	Expected      map[string]string `protobuf:"bytes,2,rep,name=expected,proto3" json:"expected,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutConfig) Reset() {
+	*x = PutConfig{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutConfig) ProtoMessage() {}
+
+func (x *PutConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutConfig.ProtoReflect.Descriptor instead.
+func (*PutConfig) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PutConfig) GetConfig() *v1.ScopedConfig {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+func (x *PutConfig) GetExpected() map[string]string {
+	if x != nil {
+		return x.Expected
+	}
+	return nil
+}
+
 type PutUser struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1057,7 +1154,7 @@ type PutUser struct {
 
 func (x *PutUser) Reset() {
 	*x = PutUser{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1069,7 +1166,7 @@ func (x *PutUser) String() string {
 func (*PutUser) ProtoMessage() {}
 
 func (x *PutUser) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[9]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1082,7 +1179,7 @@ func (x *PutUser) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutUser.ProtoReflect.Descriptor instead.
 func (*PutUser) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{9}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PutUser) GetName() string {
@@ -1128,7 +1225,7 @@ type CreateTopic struct {
 
 func (x *CreateTopic) Reset() {
 	*x = CreateTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1237,7 @@ func (x *CreateTopic) String() string {
 func (*CreateTopic) ProtoMessage() {}
 
 func (x *CreateTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[10]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1250,7 @@ func (x *CreateTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopic.ProtoReflect.Descriptor instead.
 func (*CreateTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{10}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CreateTopic) GetName() string {
@@ -1204,6 +1301,8 @@ type AlterTopic struct {
 	Partitions        int32                  `protobuf:"varint,2,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	ReplicationFactor int32                  `protobuf:"varint,3,opt,name=replication_factor,json=replicationFactor,proto3" json:"replication_factor,omitempty"`
 	Config            map[string]string      `protobuf:"bytes,4,rep,name=config,proto3" json:"config,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The command is refused unless these keys still have these values. An empty one stands for a key that is not set.
+	Expected map[string]string `protobuf:"bytes,30,rep,name=expected,proto3" json:"expected,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Brokers that were down. They lose replicas first, and gain them last.
 	Down          []int32 `protobuf:"varint,5,rep,packed,name=down,proto3" json:"down,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1212,7 +1311,7 @@ type AlterTopic struct {
 
 func (x *AlterTopic) Reset() {
 	*x = AlterTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1323,7 @@ func (x *AlterTopic) String() string {
 func (*AlterTopic) ProtoMessage() {}
 
 func (x *AlterTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1336,7 @@ func (x *AlterTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterTopic.ProtoReflect.Descriptor instead.
 func (*AlterTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AlterTopic) GetId() string {
@@ -1268,6 +1367,13 @@ func (x *AlterTopic) GetConfig() map[string]string {
 	return nil
 }
 
+func (x *AlterTopic) GetExpected() map[string]string {
+	if x != nil {
+		return x.Expected
+	}
+	return nil
+}
+
 func (x *AlterTopic) GetDown() []int32 {
 	if x != nil {
 		return x.Down
@@ -1290,7 +1396,7 @@ type DeleteTopic struct {
 
 func (x *DeleteTopic) Reset() {
 	*x = DeleteTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1302,7 +1408,7 @@ func (x *DeleteTopic) String() string {
 func (*DeleteTopic) ProtoMessage() {}
 
 func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1315,7 +1421,7 @@ func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopic.ProtoReflect.Descriptor instead.
 func (*DeleteTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DeleteTopic) GetId() string {
@@ -1364,7 +1470,7 @@ type BeginRestore struct {
 
 func (x *BeginRestore) Reset() {
 	*x = BeginRestore{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1376,7 +1482,7 @@ func (x *BeginRestore) String() string {
 func (*BeginRestore) ProtoMessage() {}
 
 func (x *BeginRestore) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1389,7 +1495,7 @@ func (x *BeginRestore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRestore.ProtoReflect.Descriptor instead.
 func (*BeginRestore) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{13}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BeginRestore) GetRestore() *v1.Restore {
@@ -1415,7 +1521,7 @@ type FinishMoves struct {
 
 func (x *FinishMoves) Reset() {
 	*x = FinishMoves{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1427,7 +1533,7 @@ func (x *FinishMoves) String() string {
 func (*FinishMoves) ProtoMessage() {}
 
 func (x *FinishMoves) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1440,7 +1546,7 @@ func (x *FinishMoves) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoves.ProtoReflect.Descriptor instead.
 func (*FinishMoves) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FinishMoves) GetMoves() []*FinishedMove {
@@ -1461,7 +1567,7 @@ type FinishedMove struct {
 
 func (x *FinishedMove) Reset() {
 	*x = FinishedMove{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1473,7 +1579,7 @@ func (x *FinishedMove) String() string {
 func (*FinishedMove) ProtoMessage() {}
 
 func (x *FinishedMove) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1486,7 +1592,7 @@ func (x *FinishedMove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishedMove.ProtoReflect.Descriptor instead.
 func (*FinishedMove) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FinishedMove) GetTopicId() string {
@@ -1521,7 +1627,7 @@ type Decommission struct {
 
 func (x *Decommission) Reset() {
 	*x = Decommission{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1533,7 +1639,7 @@ func (x *Decommission) String() string {
 func (*Decommission) ProtoMessage() {}
 
 func (x *Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1546,7 +1652,7 @@ func (x *Decommission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decommission.ProtoReflect.Descriptor instead.
 func (*Decommission) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{16}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Decommission) GetId() int32 {
@@ -1571,7 +1677,7 @@ type Rebalance struct {
 
 func (x *Rebalance) Reset() {
 	*x = Rebalance{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1583,7 +1689,7 @@ func (x *Rebalance) String() string {
 func (*Rebalance) ProtoMessage() {}
 
 func (x *Rebalance) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1596,7 +1702,7 @@ func (x *Rebalance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rebalance.ProtoReflect.Descriptor instead.
 func (*Rebalance) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{18}
 }
 
 type CancelMoves struct {
@@ -1609,7 +1715,7 @@ type CancelMoves struct {
 
 func (x *CancelMoves) Reset() {
 	*x = CancelMoves{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1621,7 +1727,7 @@ func (x *CancelMoves) String() string {
 func (*CancelMoves) ProtoMessage() {}
 
 func (x *CancelMoves) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1634,7 +1740,7 @@ func (x *CancelMoves) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMoves.ProtoReflect.Descriptor instead.
 func (*CancelMoves) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{18}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CancelMoves) GetDown() []int32 {
@@ -1654,7 +1760,7 @@ type CopyQuery struct {
 
 func (x *CopyQuery) Reset() {
 	*x = CopyQuery{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1666,7 +1772,7 @@ func (x *CopyQuery) String() string {
 func (*CopyQuery) ProtoMessage() {}
 
 func (x *CopyQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1679,7 +1785,7 @@ func (x *CopyQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyQuery.ProtoReflect.Descriptor instead.
 func (*CopyQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{19}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CopyQuery) GetBrokers() []int32 {
@@ -1698,7 +1804,7 @@ type CopyResult struct {
 
 func (x *CopyResult) Reset() {
 	*x = CopyResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1816,7 @@ func (x *CopyResult) String() string {
 func (*CopyResult) ProtoMessage() {}
 
 func (x *CopyResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1829,7 @@ func (x *CopyResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyResult.ProtoReflect.Descriptor instead.
 func (*CopyResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{20}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CopyResult) GetCopied() float64 {
@@ -1742,7 +1848,7 @@ type MetadataSync struct {
 
 func (x *MetadataSync) Reset() {
 	*x = MetadataSync{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1754,7 +1860,7 @@ func (x *MetadataSync) String() string {
 func (*MetadataSync) ProtoMessage() {}
 
 func (x *MetadataSync) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1767,7 +1873,7 @@ func (x *MetadataSync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataSync.ProtoReflect.Descriptor instead.
 func (*MetadataSync) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{21}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{22}
 }
 
 type MetadataResult struct {
@@ -1781,7 +1887,7 @@ type MetadataResult struct {
 
 func (x *MetadataResult) Reset() {
 	*x = MetadataResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +1899,7 @@ func (x *MetadataResult) String() string {
 func (*MetadataResult) ProtoMessage() {}
 
 func (x *MetadataResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +1912,7 @@ func (x *MetadataResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataResult.ProtoReflect.Descriptor instead.
 func (*MetadataResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{22}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MetadataResult) GetIndex() uint64 {
@@ -1827,7 +1933,7 @@ var File_millpond_state_v1_metadata_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x16millpond/v1/hold.proto\"\xca\x05\n" +
+	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x18millpond/v1/config.proto\x1a\x16millpond/v1/hold.proto\"\x9e\x06\n" +
 	"\rMetadataState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x123\n" +
@@ -1840,7 +1946,10 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\tabandoned\x18\t \x03(\x05R\tabandoned\x12'\n" +
 	"\x05holds\x18\n" +
 	" \x03(\v2\x11.millpond.v1.HoldR\x05holds\x12\x17\n" +
-	"\atime_ms\x18\v \x01(\x03R\x06timeMs\x12'\n" +
+	"\atime_ms\x18\v \x01(\x03R\x06timeMs\x123\n" +
+	"\aconfigs\x18\x1e \x03(\v2\x19.millpond.v1.ScopedConfigR\aconfigs\x12\x1d\n" +
+	"\n" +
+	"configs_ms\x18\x1f \x01(\x03R\tconfigsMs\x12'\n" +
 	"\x05users\x18\f \x03(\v2\x11.millpond.v1.UserR\x05users\x12\x1f\n" +
 	"\vusers_index\x18\r \x01(\x04R\n" +
 	"usersIndex\x12\x19\n" +
@@ -1855,7 +1964,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04rack\x18\x04 \x01(\tR\x04rack\x12#\n" +
 	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\x12#\n" +
-	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\x89\x03\n" +
+	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xfa\x03\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12<\n" +
@@ -1868,8 +1977,12 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"epoch_base\x18( \x01(\x04R\tepochBase\x12\x1f\n" +
 	"\vholds_index\x18\x06 \x01(\x04R\n" +
 	"holdsIndex\x12@\n" +
-	"\vrestoration\x18\a \x01(\v2\x1e.millpond.state.v1.RestorationR\vrestoration\x1a9\n" +
+	"\vrestoration\x18\a \x01(\v2\x1e.millpond.state.v1.RestorationR\vrestoration\x126\n" +
+	"\x04kept\x18\x1e \x03(\v2\".millpond.state.v1.Topic.KeptEntryR\x04kept\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
+	"\tKeptEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
 	"\vRestoration\x12\x0e\n" +
@@ -1885,7 +1998,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x06moving\x18\x05 \x01(\bR\x06moving\x12\x1d\n" +
 	"\n" +
 	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\x12\x16\n" +
-	"\x06origin\x18\a \x03(\x05R\x06origin\"\x91\b\n" +
+	"\x06origin\x18\a \x03(\x05R\x06origin\"\xd0\b\n" +
 	"\x0fMetadataCommand\x12\x17\n" +
 	"\atime_ms\x18\t \x01(\x03R\x06timeMs\x124\n" +
 	"\x04plan\x18\x10 \x01(\v2 .millpond.state.v1.PlacementPlanR\x04plan\x127\n" +
@@ -1903,7 +2016,9 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\frelease_hold\x18\v \x01(\v2\x1f.millpond.v1.ReleaseHoldRequestH\x00R\vreleaseHold\x12F\n" +
 	"\rbegin_restore\x18\f \x01(\v2\x1f.millpond.state.v1.BeginRestoreH\x00R\fbeginRestore\x12J\n" +
 	"\x0efinish_restore\x18\r \x01(\v2!.millpond.v1.FinishRestoreRequestH\x00R\rfinishRestore\x12)\n" +
-	"\x0fabandon_restore\x18\x0e \x01(\x06H\x00R\x0eabandonRestore\x127\n" +
+	"\x0fabandon_restore\x18\x0e \x01(\x06H\x00R\x0eabandonRestore\x12=\n" +
+	"\n" +
+	"put_config\x18\x1e \x01(\v2\x1c.millpond.state.v1.PutConfigH\x00R\tputConfig\x127\n" +
 	"\bput_user\x18\x0f \x01(\v2\x1a.millpond.state.v1.PutUserH\x00R\aputUser\x12C\n" +
 	"\fcancel_moves\x18\x14 \x01(\v2\x1e.millpond.state.v1.CancelMovesH\x00R\vcancelMovesB\x06\n" +
 	"\x04kind\"o\n" +
@@ -1917,7 +2032,13 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"partitions\"L\n" +
 	"\x10PlannedPartition\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x1a\n" +
-	"\breplicas\x18\x02 \x03(\x05R\breplicas\"\x84\x01\n" +
+	"\breplicas\x18\x02 \x03(\x05R\breplicas\"\xc3\x01\n" +
+	"\tPutConfig\x121\n" +
+	"\x06config\x18\x01 \x01(\v2\x19.millpond.v1.ScopedConfigR\x06config\x12F\n" +
+	"\bexpected\x18\x02 \x03(\v2*.millpond.state.v1.PutConfig.ExpectedEntryR\bexpected\x1a;\n" +
+	"\rExpectedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x84\x01\n" +
 	"\aPutUser\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04user\x18\x02 \x01(\v2\x11.millpond.v1.UserR\x04user\x12\x1f\n" +
@@ -1936,7 +2057,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x04down\x18\x06 \x03(\x05R\x04down\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x83\x03\n" +
 	"\n" +
 	"AlterTopic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
@@ -1944,9 +2065,13 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"partitions\x18\x02 \x01(\x05R\n" +
 	"partitions\x12-\n" +
 	"\x12replication_factor\x18\x03 \x01(\x05R\x11replicationFactor\x12A\n" +
-	"\x06config\x18\x04 \x03(\v2).millpond.state.v1.AlterTopic.ConfigEntryR\x06config\x12\x12\n" +
+	"\x06config\x18\x04 \x03(\v2).millpond.state.v1.AlterTopic.ConfigEntryR\x06config\x12G\n" +
+	"\bexpected\x18\x1e \x03(\v2+.millpond.state.v1.AlterTopic.ExpectedEntryR\bexpected\x12\x12\n" +
 	"\x04down\x18\x05 \x03(\x05R\x04down\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rExpectedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8f\x01\n" +
 	"\vDeleteTopic\x12\x0e\n" +
@@ -1993,7 +2118,7 @@ func file_millpond_state_v1_metadata_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_metadata_proto_rawDescData
 }
 
-var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*MetadataState)(nil),           // 0: millpond.state.v1.MetadataState
 	(*Broker)(nil),                  // 1: millpond.state.v1.Broker
@@ -2004,69 +2129,80 @@ var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*PlacementPlan)(nil),           // 6: millpond.state.v1.PlacementPlan
 	(*PlannedTopic)(nil),            // 7: millpond.state.v1.PlannedTopic
 	(*PlannedPartition)(nil),        // 8: millpond.state.v1.PlannedPartition
-	(*PutUser)(nil),                 // 9: millpond.state.v1.PutUser
-	(*CreateTopic)(nil),             // 10: millpond.state.v1.CreateTopic
-	(*AlterTopic)(nil),              // 11: millpond.state.v1.AlterTopic
-	(*DeleteTopic)(nil),             // 12: millpond.state.v1.DeleteTopic
-	(*BeginRestore)(nil),            // 13: millpond.state.v1.BeginRestore
-	(*FinishMoves)(nil),             // 14: millpond.state.v1.FinishMoves
-	(*FinishedMove)(nil),            // 15: millpond.state.v1.FinishedMove
-	(*Decommission)(nil),            // 16: millpond.state.v1.Decommission
-	(*Rebalance)(nil),               // 17: millpond.state.v1.Rebalance
-	(*CancelMoves)(nil),             // 18: millpond.state.v1.CancelMoves
-	(*CopyQuery)(nil),               // 19: millpond.state.v1.CopyQuery
-	(*CopyResult)(nil),              // 20: millpond.state.v1.CopyResult
-	(*MetadataSync)(nil),            // 21: millpond.state.v1.MetadataSync
-	(*MetadataResult)(nil),          // 22: millpond.state.v1.MetadataResult
-	nil,                             // 23: millpond.state.v1.Topic.ConfigEntry
-	nil,                             // 24: millpond.state.v1.CreateTopic.ConfigEntry
-	nil,                             // 25: millpond.state.v1.AlterTopic.ConfigEntry
-	(*v1.Deletion)(nil),             // 26: millpond.v1.Deletion
-	(*Member)(nil),                  // 27: millpond.state.v1.Member
-	(*v1.Hold)(nil),                 // 28: millpond.v1.Hold
-	(*v1.User)(nil),                 // 29: millpond.v1.User
-	(*v1.ReleaseHoldRequest)(nil),   // 30: millpond.v1.ReleaseHoldRequest
-	(*v1.FinishRestoreRequest)(nil), // 31: millpond.v1.FinishRestoreRequest
-	(*v1.Restore)(nil),              // 32: millpond.v1.Restore
+	(*PutConfig)(nil),               // 9: millpond.state.v1.PutConfig
+	(*PutUser)(nil),                 // 10: millpond.state.v1.PutUser
+	(*CreateTopic)(nil),             // 11: millpond.state.v1.CreateTopic
+	(*AlterTopic)(nil),              // 12: millpond.state.v1.AlterTopic
+	(*DeleteTopic)(nil),             // 13: millpond.state.v1.DeleteTopic
+	(*BeginRestore)(nil),            // 14: millpond.state.v1.BeginRestore
+	(*FinishMoves)(nil),             // 15: millpond.state.v1.FinishMoves
+	(*FinishedMove)(nil),            // 16: millpond.state.v1.FinishedMove
+	(*Decommission)(nil),            // 17: millpond.state.v1.Decommission
+	(*Rebalance)(nil),               // 18: millpond.state.v1.Rebalance
+	(*CancelMoves)(nil),             // 19: millpond.state.v1.CancelMoves
+	(*CopyQuery)(nil),               // 20: millpond.state.v1.CopyQuery
+	(*CopyResult)(nil),              // 21: millpond.state.v1.CopyResult
+	(*MetadataSync)(nil),            // 22: millpond.state.v1.MetadataSync
+	(*MetadataResult)(nil),          // 23: millpond.state.v1.MetadataResult
+	nil,                             // 24: millpond.state.v1.Topic.ConfigEntry
+	nil,                             // 25: millpond.state.v1.Topic.KeptEntry
+	nil,                             // 26: millpond.state.v1.PutConfig.ExpectedEntry
+	nil,                             // 27: millpond.state.v1.CreateTopic.ConfigEntry
+	nil,                             // 28: millpond.state.v1.AlterTopic.ConfigEntry
+	nil,                             // 29: millpond.state.v1.AlterTopic.ExpectedEntry
+	(*v1.Deletion)(nil),             // 30: millpond.v1.Deletion
+	(*Member)(nil),                  // 31: millpond.state.v1.Member
+	(*v1.Hold)(nil),                 // 32: millpond.v1.Hold
+	(*v1.ScopedConfig)(nil),         // 33: millpond.v1.ScopedConfig
+	(*v1.User)(nil),                 // 34: millpond.v1.User
+	(*v1.ReleaseHoldRequest)(nil),   // 35: millpond.v1.ReleaseHoldRequest
+	(*v1.FinishRestoreRequest)(nil), // 36: millpond.v1.FinishRestoreRequest
+	(*v1.Restore)(nil),              // 37: millpond.v1.Restore
 }
 var file_millpond_state_v1_metadata_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.MetadataState.brokers:type_name -> millpond.state.v1.Broker
 	2,  // 1: millpond.state.v1.MetadataState.topics:type_name -> millpond.state.v1.Topic
-	26, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
+	30, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
 	2,  // 3: millpond.state.v1.MetadataState.coordinators:type_name -> millpond.state.v1.Topic
-	27, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
-	28, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
-	29, // 6: millpond.state.v1.MetadataState.users:type_name -> millpond.v1.User
-	23, // 7: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
-	4,  // 8: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
-	3,  // 9: millpond.state.v1.Topic.restoration:type_name -> millpond.state.v1.Restoration
-	27, // 10: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
-	6,  // 11: millpond.state.v1.MetadataCommand.plan:type_name -> millpond.state.v1.PlacementPlan
-	1,  // 12: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
-	10, // 13: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
-	11, // 14: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
-	12, // 15: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
-	14, // 16: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
-	16, // 17: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
-	17, // 18: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
-	28, // 19: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
-	30, // 20: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
-	13, // 21: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
-	31, // 22: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
-	9,  // 23: millpond.state.v1.MetadataCommand.put_user:type_name -> millpond.state.v1.PutUser
-	18, // 24: millpond.state.v1.MetadataCommand.cancel_moves:type_name -> millpond.state.v1.CancelMoves
-	7,  // 25: millpond.state.v1.PlacementPlan.topics:type_name -> millpond.state.v1.PlannedTopic
-	8,  // 26: millpond.state.v1.PlannedTopic.partitions:type_name -> millpond.state.v1.PlannedPartition
-	29, // 27: millpond.state.v1.PutUser.user:type_name -> millpond.v1.User
-	24, // 28: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
-	25, // 29: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
-	32, // 30: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
-	15, // 31: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	31, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
+	32, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
+	33, // 6: millpond.state.v1.MetadataState.configs:type_name -> millpond.v1.ScopedConfig
+	34, // 7: millpond.state.v1.MetadataState.users:type_name -> millpond.v1.User
+	24, // 8: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
+	4,  // 9: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
+	3,  // 10: millpond.state.v1.Topic.restoration:type_name -> millpond.state.v1.Restoration
+	25, // 11: millpond.state.v1.Topic.kept:type_name -> millpond.state.v1.Topic.KeptEntry
+	31, // 12: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
+	6,  // 13: millpond.state.v1.MetadataCommand.plan:type_name -> millpond.state.v1.PlacementPlan
+	1,  // 14: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
+	11, // 15: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
+	12, // 16: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
+	13, // 17: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
+	15, // 18: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
+	17, // 19: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
+	18, // 20: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
+	32, // 21: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
+	35, // 22: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
+	14, // 23: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
+	36, // 24: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
+	9,  // 25: millpond.state.v1.MetadataCommand.put_config:type_name -> millpond.state.v1.PutConfig
+	10, // 26: millpond.state.v1.MetadataCommand.put_user:type_name -> millpond.state.v1.PutUser
+	19, // 27: millpond.state.v1.MetadataCommand.cancel_moves:type_name -> millpond.state.v1.CancelMoves
+	7,  // 28: millpond.state.v1.PlacementPlan.topics:type_name -> millpond.state.v1.PlannedTopic
+	8,  // 29: millpond.state.v1.PlannedTopic.partitions:type_name -> millpond.state.v1.PlannedPartition
+	33, // 30: millpond.state.v1.PutConfig.config:type_name -> millpond.v1.ScopedConfig
+	26, // 31: millpond.state.v1.PutConfig.expected:type_name -> millpond.state.v1.PutConfig.ExpectedEntry
+	34, // 32: millpond.state.v1.PutUser.user:type_name -> millpond.v1.User
+	27, // 33: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
+	28, // 34: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
+	29, // 35: millpond.state.v1.AlterTopic.expected:type_name -> millpond.state.v1.AlterTopic.ExpectedEntry
+	37, // 36: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
+	16, // 37: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_metadata_proto_init() }
@@ -2089,6 +2225,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 		(*MetadataCommand_BeginRestore)(nil),
 		(*MetadataCommand_FinishRestore)(nil),
 		(*MetadataCommand_AbandonRestore)(nil),
+		(*MetadataCommand_PutConfig)(nil),
 		(*MetadataCommand_PutUser)(nil),
 		(*MetadataCommand_CancelMoves)(nil),
 	}
@@ -2098,7 +2235,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_metadata_proto_rawDesc), len(file_millpond_state_v1_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

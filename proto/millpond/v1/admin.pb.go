@@ -246,7 +246,10 @@ type Topic struct {
 	RetentionMs    int64 `protobuf:"varint,6,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
 	RetentionBytes int64 `protobuf:"varint,7,opt,name=retention_bytes,json=retentionBytes,proto3" json:"retention_bytes,omitempty"`
 	// The lag at which a partition holds producers back, or 0 if none does.
-	MaxLag        int64 `protobuf:"varint,8,opt,name=max_lag,json=maxLag,proto3" json:"max_lag,omitempty"`
+	MaxLag int64 `protobuf:"varint,8,opt,name=max_lag,json=maxLag,proto3" json:"max_lag,omitempty"`
+	// What stands in for the keys that are not set, where that is not their built-in default:
+	// the cluster's defaults, and the earlier ones that the topic keeps.
+	Inherited     map[string]string `protobuf:"bytes,30,rep,name=inherited,proto3" json:"inherited,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -337,6 +340,13 @@ func (x *Topic) GetMaxLag() int64 {
 	return 0
 }
 
+func (x *Topic) GetInherited() map[string]string {
+	if x != nil {
+		return x.Inherited
+	}
+	return nil
+}
+
 type Partition struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Partition int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
@@ -418,9 +428,9 @@ func (x *Partition) GetInSync() []int32 {
 type CreateTopicRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// 1 when 0.
+	// When 0: the cluster's num.partitions, or 1.
 	Partitions int32 `protobuf:"varint,2,opt,name=partitions,proto3" json:"partitions,omitempty"`
-	// When 0: 3, or 1 with fewer than three brokers.
+	// When 0: the cluster's default.replication.factor, or else 3, or 1 with fewer than three brokers.
 	ReplicationFactor int32             `protobuf:"varint,3,opt,name=replication_factor,json=replicationFactor,proto3" json:"replication_factor,omitempty"`
 	Config            map[string]string `protobuf:"bytes,4,rep,name=config,proto3" json:"config,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Optional: a UUID for the topic. It makes a retry succeed instead of finding the name taken.
@@ -1595,7 +1605,7 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\x05alive\x18\x03 \x01(\bR\x05alive\x12\x12\n" +
 	"\x04rack\x18\x04 \x01(\tR\x04rack\x12\x1a\n" +
 	"\bdraining\x18\x05 \x01(\bR\bdraining\x12#\n" +
-	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xe7\x02\n" +
+	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xe6\x03\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x126\n" +
@@ -1606,8 +1616,12 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\x11max_message_bytes\x18\x05 \x01(\x05R\x0fmaxMessageBytes\x12!\n" +
 	"\fretention_ms\x18\x06 \x01(\x03R\vretentionMs\x12'\n" +
 	"\x0fretention_bytes\x18\a \x01(\x03R\x0eretentionBytes\x12\x17\n" +
-	"\amax_lag\x18\b \x01(\x03R\x06maxLag\x1a9\n" +
+	"\amax_lag\x18\b \x01(\x03R\x06maxLag\x12?\n" +
+	"\tinherited\x18\x1e \x03(\v2!.millpond.v1.Topic.InheritedEntryR\tinherited\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
+	"\x0eInheritedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x01\n" +
 	"\tPartition\x12\x1c\n" +
@@ -1710,7 +1724,7 @@ func file_millpond_v1_admin_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_admin_proto_rawDescData
 }
 
-var file_millpond_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_millpond_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_millpond_v1_admin_proto_goTypes = []any{
 	(*MetadataRequest)(nil),            // 0: millpond.v1.MetadataRequest
 	(*MetadataResponse)(nil),           // 1: millpond.v1.MetadataResponse
@@ -1738,26 +1752,28 @@ var file_millpond_v1_admin_proto_goTypes = []any{
 	(*CancelMovesResponse)(nil),        // 23: millpond.v1.CancelMovesResponse
 	(*Move)(nil),                       // 24: millpond.v1.Move
 	nil,                                // 25: millpond.v1.Topic.ConfigEntry
-	nil,                                // 26: millpond.v1.CreateTopicRequest.ConfigEntry
-	nil,                                // 27: millpond.v1.AlterTopicRequest.ConfigEntry
+	nil,                                // 26: millpond.v1.Topic.InheritedEntry
+	nil,                                // 27: millpond.v1.CreateTopicRequest.ConfigEntry
+	nil,                                // 28: millpond.v1.AlterTopicRequest.ConfigEntry
 }
 var file_millpond_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: millpond.v1.MetadataResponse.brokers:type_name -> millpond.v1.Broker
 	3,  // 1: millpond.v1.MetadataResponse.topics:type_name -> millpond.v1.Topic
 	25, // 2: millpond.v1.Topic.config:type_name -> millpond.v1.Topic.ConfigEntry
 	4,  // 3: millpond.v1.Topic.partitions:type_name -> millpond.v1.Partition
-	26, // 4: millpond.v1.CreateTopicRequest.config:type_name -> millpond.v1.CreateTopicRequest.ConfigEntry
-	3,  // 5: millpond.v1.CreateTopicResponse.topic:type_name -> millpond.v1.Topic
-	27, // 6: millpond.v1.AlterTopicRequest.config:type_name -> millpond.v1.AlterTopicRequest.ConfigEntry
-	3,  // 7: millpond.v1.AlterTopicResponse.topic:type_name -> millpond.v1.Topic
-	9,  // 8: millpond.v1.AlterTopicResponse.expiring:type_name -> millpond.v1.ExpiringOffsets
-	2,  // 9: millpond.v1.ClusterStatusResponse.brokers:type_name -> millpond.v1.Broker
-	24, // 10: millpond.v1.ListMovesResponse.moves:type_name -> millpond.v1.Move
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	26, // 4: millpond.v1.Topic.inherited:type_name -> millpond.v1.Topic.InheritedEntry
+	27, // 5: millpond.v1.CreateTopicRequest.config:type_name -> millpond.v1.CreateTopicRequest.ConfigEntry
+	3,  // 6: millpond.v1.CreateTopicResponse.topic:type_name -> millpond.v1.Topic
+	28, // 7: millpond.v1.AlterTopicRequest.config:type_name -> millpond.v1.AlterTopicRequest.ConfigEntry
+	3,  // 8: millpond.v1.AlterTopicResponse.topic:type_name -> millpond.v1.Topic
+	9,  // 9: millpond.v1.AlterTopicResponse.expiring:type_name -> millpond.v1.ExpiringOffsets
+	2,  // 10: millpond.v1.ClusterStatusResponse.brokers:type_name -> millpond.v1.Broker
+	24, // 11: millpond.v1.ListMovesResponse.moves:type_name -> millpond.v1.Move
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_admin_proto_init() }
@@ -1771,7 +1787,7 @@ func file_millpond_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_admin_proto_rawDesc), len(file_millpond_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

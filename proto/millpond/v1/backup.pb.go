@@ -197,7 +197,10 @@ type Catalog struct {
 	Holds  []*Hold                `protobuf:"bytes,2,rep,name=holds,proto3" json:"holds,omitempty"`
 	Users  []*User                `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty"`
 	// When the users were last changed.
-	UsersMs       int64 `protobuf:"varint,4,opt,name=users_ms,json=usersMs,proto3" json:"users_ms,omitempty"`
+	UsersMs int64 `protobuf:"varint,4,opt,name=users_ms,json=usersMs,proto3" json:"users_ms,omitempty"`
+	// The settings of the cluster, its brokers and its groups, and when they were last changed.
+	Configs       []*ScopedConfig `protobuf:"bytes,30,rep,name=configs,proto3" json:"configs,omitempty"`
+	ConfigsMs     int64           `protobuf:"varint,31,opt,name=configs_ms,json=configsMs,proto3" json:"configs_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,6 +263,20 @@ func (x *Catalog) GetUsersMs() int64 {
 	return 0
 }
 
+func (x *Catalog) GetConfigs() []*ScopedConfig {
+	if x != nil {
+		return x.Configs
+	}
+	return nil
+}
+
+func (x *Catalog) GetConfigsMs() int64 {
+	if x != nil {
+		return x.ConfigsMs
+	}
+	return 0
+}
+
 type CatalogTopic struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Name              string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -271,8 +288,10 @@ type CatalogTopic struct {
 	// When the config was last set.
 	ConfiguredMs int64 `protobuf:"varint,6,opt,name=configured_ms,json=configuredMs,proto3" json:"configured_ms,omitempty"`
 	// If the topic was itself restored: when, and how long its records had then gone without ageing.
-	RestoredMs    int64 `protobuf:"varint,7,opt,name=restored_ms,json=restoredMs,proto3" json:"restored_ms,omitempty"`
-	DormantMs     int64 `protobuf:"varint,8,opt,name=dormant_ms,json=dormantMs,proto3" json:"dormant_ms,omitempty"`
+	RestoredMs int64 `protobuf:"varint,7,opt,name=restored_ms,json=restoredMs,proto3" json:"restored_ms,omitempty"`
+	DormantMs  int64 `protobuf:"varint,8,opt,name=dormant_ms,json=dormantMs,proto3" json:"dormant_ms,omitempty"`
+	// Those of Topic.inherited that decide what is removed. A restored topic keeps them, whatever its cluster's defaults are.
+	Inherited     map[string]string `protobuf:"bytes,30,rep,name=inherited,proto3" json:"inherited,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -361,6 +380,13 @@ func (x *CatalogTopic) GetDormantMs() int64 {
 		return x.DormantMs
 	}
 	return 0
+}
+
+func (x *CatalogTopic) GetInherited() map[string]string {
+	if x != nil {
+		return x.Inherited
+	}
+	return nil
 }
 
 // Deletion is the end of a topic.
@@ -1530,7 +1556,9 @@ type FinishRestoreRequest struct {
 	Restore *Restore               `protobuf:"bytes,1,opt,name=restore,proto3" json:"restore,omitempty"`
 	Holds   []*Hold                `protobuf:"bytes,2,rep,name=holds,proto3" json:"holds,omitempty"`
 	// One whose name is taken is left out.
-	Users         []*User `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty"`
+	Users []*User `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty"`
+	// One whose scope already has settings is left out.
+	Configs       []*ScopedConfig `protobuf:"bytes,30,rep,name=configs,proto3" json:"configs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1582,6 +1610,13 @@ func (x *FinishRestoreRequest) GetHolds() []*Hold {
 func (x *FinishRestoreRequest) GetUsers() []*User {
 	if x != nil {
 		return x.Users
+	}
+	return nil
+}
+
+func (x *FinishRestoreRequest) GetConfigs() []*ScopedConfig {
+	if x != nil {
+		return x.Configs
 	}
 	return nil
 }
@@ -1707,7 +1742,7 @@ var File_millpond_v1_backup_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\n" +
-	"\x18millpond/v1/backup.proto\x12\vmillpond.v1\x1a\x18millpond/v1/access.proto\x1a\x17millpond/v1/error.proto\x1a\x16millpond/v1/hold.proto\"r\n" +
+	"\x18millpond/v1/backup.proto\x12\vmillpond.v1\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/config.proto\x1a\x17millpond/v1/error.proto\x1a\x16millpond/v1/hold.proto\"r\n" +
 	"\rSurveyRequest\x12\x19\n" +
 	"\bcatch_up\x18\x01 \x01(\bR\acatchUp\x12\x1f\n" +
 	"\vfollowed_ms\x18\x02 \x01(\x03R\n" +
@@ -1725,12 +1760,15 @@ const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\n" +
 	"partitions\x18\a \x03(\v2\x1c.millpond.v1.PartitionBoundsR\n" +
 	"partitions\x12\"\n" +
-	"\fcoordinators\x18\b \x01(\x05R\fcoordinators\"\xa9\x01\n" +
+	"\fcoordinators\x18\b \x01(\x05R\fcoordinators\"\xfd\x01\n" +
 	"\aCatalog\x121\n" +
 	"\x06topics\x18\x01 \x03(\v2\x19.millpond.v1.CatalogTopicR\x06topics\x12'\n" +
 	"\x05holds\x18\x02 \x03(\v2\x11.millpond.v1.HoldR\x05holds\x12'\n" +
 	"\x05users\x18\x03 \x03(\v2\x11.millpond.v1.UserR\x05users\x12\x19\n" +
-	"\busers_ms\x18\x04 \x01(\x03R\ausersMs\"\xe5\x02\n" +
+	"\busers_ms\x18\x04 \x01(\x03R\ausersMs\x123\n" +
+	"\aconfigs\x18\x1e \x03(\v2\x19.millpond.v1.ScopedConfigR\aconfigs\x12\x1d\n" +
+	"\n" +
+	"configs_ms\x18\x1f \x01(\x03R\tconfigsMs\"\xeb\x03\n" +
 	"\fCatalogTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12=\n" +
@@ -1741,8 +1779,12 @@ const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\vrestored_ms\x18\a \x01(\x03R\n" +
 	"restoredMs\x12\x1d\n" +
 	"\n" +
-	"dormant_ms\x18\b \x01(\x03R\tdormantMs\x1a9\n" +
+	"dormant_ms\x18\b \x01(\x03R\tdormantMs\x12F\n" +
+	"\tinherited\x18\x1e \x03(\v2(.millpond.v1.CatalogTopic.InheritedEntryR\tinherited\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
+	"\x0eInheritedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd6\x01\n" +
 	"\bDeletion\x12\x19\n" +
@@ -1834,11 +1876,12 @@ const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.v1.OffsetChangeR\aoffsets\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\x06R\trequestId\"\x17\n" +
-	"\x15ImportOffsetsResponse\"\x98\x01\n" +
+	"\x15ImportOffsetsResponse\"\xcd\x01\n" +
 	"\x14FinishRestoreRequest\x12.\n" +
 	"\arestore\x18\x01 \x01(\v2\x14.millpond.v1.RestoreR\arestore\x12'\n" +
 	"\x05holds\x18\x02 \x03(\v2\x11.millpond.v1.HoldR\x05holds\x12'\n" +
-	"\x05users\x18\x03 \x03(\v2\x11.millpond.v1.UserR\x05users\"\x17\n" +
+	"\x05users\x18\x03 \x03(\v2\x11.millpond.v1.UserR\x05users\x123\n" +
+	"\aconfigs\x18\x1e \x03(\v2\x19.millpond.v1.ScopedConfigR\aconfigs\"\x17\n" +
 	"\x15FinishRestoreResponse\"'\n" +
 	"\x15AbandonRestoreRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\"\x18\n" +
@@ -1856,7 +1899,7 @@ func file_millpond_v1_backup_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_backup_proto_rawDescData
 }
 
-var file_millpond_v1_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_millpond_v1_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_millpond_v1_backup_proto_goTypes = []any{
 	(*SurveyRequest)(nil),           // 0: millpond.v1.SurveyRequest
 	(*SurveyResponse)(nil),          // 1: millpond.v1.SurveyResponse
@@ -1885,35 +1928,40 @@ var file_millpond_v1_backup_proto_goTypes = []any{
 	(*AbandonRestoreRequest)(nil),   // 24: millpond.v1.AbandonRestoreRequest
 	(*AbandonRestoreResponse)(nil),  // 25: millpond.v1.AbandonRestoreResponse
 	nil,                             // 26: millpond.v1.CatalogTopic.ConfigEntry
-	(*Hold)(nil),                    // 27: millpond.v1.Hold
-	(*User)(nil),                    // 28: millpond.v1.User
-	(*Error)(nil),                   // 29: millpond.v1.Error
+	nil,                             // 27: millpond.v1.CatalogTopic.InheritedEntry
+	(*Hold)(nil),                    // 28: millpond.v1.Hold
+	(*User)(nil),                    // 29: millpond.v1.User
+	(*ScopedConfig)(nil),            // 30: millpond.v1.ScopedConfig
+	(*Error)(nil),                   // 31: millpond.v1.Error
 }
 var file_millpond_v1_backup_proto_depIdxs = []int32{
 	2,  // 0: millpond.v1.SurveyResponse.catalog:type_name -> millpond.v1.Catalog
 	4,  // 1: millpond.v1.SurveyResponse.deletions:type_name -> millpond.v1.Deletion
 	5,  // 2: millpond.v1.SurveyResponse.partitions:type_name -> millpond.v1.PartitionBounds
 	3,  // 3: millpond.v1.Catalog.topics:type_name -> millpond.v1.CatalogTopic
-	27, // 4: millpond.v1.Catalog.holds:type_name -> millpond.v1.Hold
-	28, // 5: millpond.v1.Catalog.users:type_name -> millpond.v1.User
-	26, // 6: millpond.v1.CatalogTopic.config:type_name -> millpond.v1.CatalogTopic.ConfigEntry
-	29, // 7: millpond.v1.PartitionBounds.error:type_name -> millpond.v1.Error
-	7,  // 8: millpond.v1.StoredBatch.outcome:type_name -> millpond.v1.Outcome
-	6,  // 9: millpond.v1.ExportPartitionResponse.batches:type_name -> millpond.v1.StoredBatch
-	5,  // 10: millpond.v1.ExportPartitionResponse.bounds:type_name -> millpond.v1.PartitionBounds
-	10, // 11: millpond.v1.ExportOffsetsResponse.changes:type_name -> millpond.v1.OffsetChange
-	16, // 12: millpond.v1.BeginRestoreRequest.restore:type_name -> millpond.v1.Restore
-	3,  // 13: millpond.v1.Restore.topics:type_name -> millpond.v1.CatalogTopic
-	6,  // 14: millpond.v1.ImportPartitionRequest.batches:type_name -> millpond.v1.StoredBatch
-	10, // 15: millpond.v1.ImportOffsetsRequest.offsets:type_name -> millpond.v1.OffsetChange
-	16, // 16: millpond.v1.FinishRestoreRequest.restore:type_name -> millpond.v1.Restore
-	27, // 17: millpond.v1.FinishRestoreRequest.holds:type_name -> millpond.v1.Hold
-	28, // 18: millpond.v1.FinishRestoreRequest.users:type_name -> millpond.v1.User
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	28, // 4: millpond.v1.Catalog.holds:type_name -> millpond.v1.Hold
+	29, // 5: millpond.v1.Catalog.users:type_name -> millpond.v1.User
+	30, // 6: millpond.v1.Catalog.configs:type_name -> millpond.v1.ScopedConfig
+	26, // 7: millpond.v1.CatalogTopic.config:type_name -> millpond.v1.CatalogTopic.ConfigEntry
+	27, // 8: millpond.v1.CatalogTopic.inherited:type_name -> millpond.v1.CatalogTopic.InheritedEntry
+	31, // 9: millpond.v1.PartitionBounds.error:type_name -> millpond.v1.Error
+	7,  // 10: millpond.v1.StoredBatch.outcome:type_name -> millpond.v1.Outcome
+	6,  // 11: millpond.v1.ExportPartitionResponse.batches:type_name -> millpond.v1.StoredBatch
+	5,  // 12: millpond.v1.ExportPartitionResponse.bounds:type_name -> millpond.v1.PartitionBounds
+	10, // 13: millpond.v1.ExportOffsetsResponse.changes:type_name -> millpond.v1.OffsetChange
+	16, // 14: millpond.v1.BeginRestoreRequest.restore:type_name -> millpond.v1.Restore
+	3,  // 15: millpond.v1.Restore.topics:type_name -> millpond.v1.CatalogTopic
+	6,  // 16: millpond.v1.ImportPartitionRequest.batches:type_name -> millpond.v1.StoredBatch
+	10, // 17: millpond.v1.ImportOffsetsRequest.offsets:type_name -> millpond.v1.OffsetChange
+	16, // 18: millpond.v1.FinishRestoreRequest.restore:type_name -> millpond.v1.Restore
+	28, // 19: millpond.v1.FinishRestoreRequest.holds:type_name -> millpond.v1.Hold
+	29, // 20: millpond.v1.FinishRestoreRequest.users:type_name -> millpond.v1.User
+	30, // 21: millpond.v1.FinishRestoreRequest.configs:type_name -> millpond.v1.ScopedConfig
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_backup_proto_init() }
@@ -1922,6 +1970,7 @@ func file_millpond_v1_backup_proto_init() {
 		return
 	}
 	file_millpond_v1_access_proto_init()
+	file_millpond_v1_config_proto_init()
 	file_millpond_v1_error_proto_init()
 	file_millpond_v1_hold_proto_init()
 	file_millpond_v1_backup_proto_msgTypes[6].OneofWrappers = []any{}
@@ -1934,7 +1983,7 @@ func file_millpond_v1_backup_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_backup_proto_rawDesc), len(file_millpond_v1_backup_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

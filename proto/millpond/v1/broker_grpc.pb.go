@@ -28,6 +28,8 @@ const (
 	BrokerService_CreateTopic_FullMethodName        = "/millpond.v1.BrokerService/CreateTopic"
 	BrokerService_AlterTopic_FullMethodName         = "/millpond.v1.BrokerService/AlterTopic"
 	BrokerService_DeleteTopic_FullMethodName        = "/millpond.v1.BrokerService/DeleteTopic"
+	BrokerService_DescribeConfig_FullMethodName     = "/millpond.v1.BrokerService/DescribeConfig"
+	BrokerService_AlterConfig_FullMethodName        = "/millpond.v1.BrokerService/AlterConfig"
 	BrokerService_TrimPartition_FullMethodName      = "/millpond.v1.BrokerService/TrimPartition"
 	BrokerService_ClusterStatus_FullMethodName      = "/millpond.v1.BrokerService/ClusterStatus"
 	BrokerService_DecommissionBroker_FullMethodName = "/millpond.v1.BrokerService/DecommissionBroker"
@@ -89,6 +91,8 @@ type BrokerServiceClient interface {
 	CreateTopic(ctx context.Context, in *CreateTopicRequest, opts ...grpc.CallOption) (*CreateTopicResponse, error)
 	AlterTopic(ctx context.Context, in *AlterTopicRequest, opts ...grpc.CallOption) (*AlterTopicResponse, error)
 	DeleteTopic(ctx context.Context, in *DeleteTopicRequest, opts ...grpc.CallOption) (*DeleteTopicResponse, error)
+	DescribeConfig(ctx context.Context, in *DescribeConfigRequest, opts ...grpc.CallOption) (*DescribeConfigResponse, error)
+	AlterConfig(ctx context.Context, in *AlterConfigRequest, opts ...grpc.CallOption) (*AlterConfigResponse, error)
 	TrimPartition(ctx context.Context, in *TrimPartitionRequest, opts ...grpc.CallOption) (*TrimPartitionResponse, error)
 	ClusterStatus(ctx context.Context, in *ClusterStatusRequest, opts ...grpc.CallOption) (*ClusterStatusResponse, error)
 	DecommissionBroker(ctx context.Context, in *DecommissionBrokerRequest, opts ...grpc.CallOption) (*DecommissionBrokerResponse, error)
@@ -226,6 +230,26 @@ func (c *brokerServiceClient) DeleteTopic(ctx context.Context, in *DeleteTopicRe
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteTopicResponse)
 	err := c.cc.Invoke(ctx, BrokerService_DeleteTopic_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) DescribeConfig(ctx context.Context, in *DescribeConfigRequest, opts ...grpc.CallOption) (*DescribeConfigResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeConfigResponse)
+	err := c.cc.Invoke(ctx, BrokerService_DescribeConfig_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) AlterConfig(ctx context.Context, in *AlterConfigRequest, opts ...grpc.CallOption) (*AlterConfigResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AlterConfigResponse)
+	err := c.cc.Invoke(ctx, BrokerService_AlterConfig_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -624,6 +648,8 @@ type BrokerServiceServer interface {
 	CreateTopic(context.Context, *CreateTopicRequest) (*CreateTopicResponse, error)
 	AlterTopic(context.Context, *AlterTopicRequest) (*AlterTopicResponse, error)
 	DeleteTopic(context.Context, *DeleteTopicRequest) (*DeleteTopicResponse, error)
+	DescribeConfig(context.Context, *DescribeConfigRequest) (*DescribeConfigResponse, error)
+	AlterConfig(context.Context, *AlterConfigRequest) (*AlterConfigResponse, error)
 	TrimPartition(context.Context, *TrimPartitionRequest) (*TrimPartitionResponse, error)
 	ClusterStatus(context.Context, *ClusterStatusRequest) (*ClusterStatusResponse, error)
 	DecommissionBroker(context.Context, *DecommissionBrokerRequest) (*DecommissionBrokerResponse, error)
@@ -697,6 +723,12 @@ func (UnimplementedBrokerServiceServer) AlterTopic(context.Context, *AlterTopicR
 }
 func (UnimplementedBrokerServiceServer) DeleteTopic(context.Context, *DeleteTopicRequest) (*DeleteTopicResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteTopic not implemented")
+}
+func (UnimplementedBrokerServiceServer) DescribeConfig(context.Context, *DescribeConfigRequest) (*DescribeConfigResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeConfig not implemented")
+}
+func (UnimplementedBrokerServiceServer) AlterConfig(context.Context, *AlterConfigRequest) (*AlterConfigResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AlterConfig not implemented")
 }
 func (UnimplementedBrokerServiceServer) TrimPartition(context.Context, *TrimPartitionRequest) (*TrimPartitionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method TrimPartition not implemented")
@@ -966,6 +998,42 @@ func _BrokerService_DeleteTopic_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(BrokerServiceServer).DeleteTopic(ctx, req.(*DeleteTopicRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_DescribeConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeConfigRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).DescribeConfig(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_DescribeConfig_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).DescribeConfig(ctx, req.(*DescribeConfigRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_AlterConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AlterConfigRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).AlterConfig(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_AlterConfig_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).AlterConfig(ctx, req.(*AlterConfigRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1670,6 +1738,14 @@ var BrokerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteTopic",
 			Handler:    _BrokerService_DeleteTopic_Handler,
+		},
+		{
+			MethodName: "DescribeConfig",
+			Handler:    _BrokerService_DescribeConfig_Handler,
+		},
+		{
+			MethodName: "AlterConfig",
+			Handler:    _BrokerService_AlterConfig_Handler,
 		},
 		{
 			MethodName: "TrimPartition",

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/client"
-	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/cluster/setting"
 )
 
 // holdsTimeout keeps a metadata group without a leader from holding up a command that can do without it.
@@ -31,7 +31,7 @@ func (c *holdAdd) bind(flags *pflag.FlagSet) {
 
 func parseUntil(text string) (time.Time, error) {
 	now := time.Now()
-	if ms, ok := topicconfig.ParseSpan(strings.TrimSpace(text)); ok {
+	if ms, ok := setting.ParseSpan(strings.TrimSpace(text)); ok {
 		return time.UnixMilli(now.UnixMilli() + min(ms, math.MaxInt64-now.UnixMilli())), nil
 	}
 	t, err := parseTime(text)

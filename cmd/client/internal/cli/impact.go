@@ -30,7 +30,7 @@ func (g *guard) approveFor(ctx context.Context, e *env, topic client.Topic, plan
 		return false, err
 	case current.ID != topic.ID:
 		return false, ofKind(errChangedMeanwhile, fmt.Errorf("nothing was changed: topic %q was deleted and created again meanwhile; run the command again", topic.Name))
-	case !maps.Equal(current.Config, topic.Config) || summarize(current).shape() != summarize(topic).shape():
+	case !maps.Equal(current.Config, topic.Config) || !maps.Equal(current.Inherited, topic.Inherited) || summarize(current).shape() != summarize(topic).shape():
 		return false, ofKind(errChangedMeanwhile, fmt.Errorf("nothing was changed: topic %q was altered meanwhile; run the command again", topic.Name))
 	}
 	return true, nil

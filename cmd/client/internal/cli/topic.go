@@ -23,8 +23,8 @@ type topicShape struct {
 }
 
 func (s *topicShape) bind(flags *pflag.FlagSet) {
-	s.partitions.bind(flags, "partitions", "p", "`N` partitions; a new topic has 1", positiveCount)
-	s.replicas.bind(flags, "replicas", "r", "`N` copies of each; a new topic has 3, or 1 with fewer than three brokers", positiveCount)
+	s.partitions.bind(flags, "partitions", "p", "`N` partitions; a new topic has the cluster's num.partitions, or 1", positiveCount)
+	s.replicas.bind(flags, "replicas", "r", "`N` copies of each; a new topic has the cluster's default, or else 3, or 1 with fewer than three brokers", positiveCount)
 	flags.VarP(&s.settings, "config", "c", "a setting, such as retention.ms=86400000; repeatable")
 }
 
@@ -79,9 +79,9 @@ func (s *topicShape) differences(topic topicSummary) (differences []string) {
 		differences = append(differences, fmt.Sprintf("%s, not %d", plural(topic.ReplicationFactor, "replica"), s.replicas.value))
 	}
 	asked := s.config()
-	for _, has := range topicconfig.Describe(topic.Config) {
-		if wanted, given := asked[has.Key]; given && !topicconfig.Same(has.Key, has.Value, wanted) {
-			differences = append(differences, fmt.Sprintf("%s=%s, not %s", has.Key, printable(has.Value), printable(wanted)))
+	for _, has := range topicconfig.Describe(topic.Config, topic.Inherited) {
+		if wanted, given := asked[has.Key]; given && !topicconfig.Same(has.Key, has.Value(), wanted) {
+			differences = append(differences, fmt.Sprintf("%s=%s, not %s", has.Key, printable(has.Value()), printable(wanted)))
 		}
 	}
 	return differences
@@ -106,6 +106,7 @@ type topicSummary struct {
 	Name              string            `json:"name"`
 	ID                string            `json:"id"`
 	Config            map[string]string `json:"config"`
+	Inherited         map[string]string `json:"inherited,omitempty"`
 	PartitionCount    int               `json:"partition_count"`
 	ReplicationFactor int               `json:"replication_factor"`
 	ToleratedFailures int               `json:"tolerated_failures"`
@@ -115,7 +116,7 @@ type topicSummary struct {
 
 func summarize(t client.Topic) topicSummary {
 	s := topicSummary{
-		Name: t.Name, ID: t.ID, Config: map[string]string{}, PartitionCount: len(t.Partitions),
+		Name: t.Name, ID: t.ID, Config: map[string]string{}, Inherited: t.Inherited, PartitionCount: len(t.Partitions),
 		RetentionMs: t.RetentionMs, RetentionBytes: t.RetentionBytes,
 	}
 	maps.Copy(s.Config, t.Config)
@@ -149,7 +150,7 @@ func resumeCommand(topic string) string {
 }
 
 func (s topicSummary) settings() topicconfig.Config {
-	settings, _ := topicconfig.Parse(s.Config) // the brokers have checked them, and may know more keys
+	settings, _ := topicconfig.Resolve(s.Config, s.Inherited) // the brokers have checked them, and may know more keys
 	return settings
 }
 
@@ -237,6 +238,11 @@ func (r topicDetail) writeText(w io.Writer) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(r.Config)) {
 		fmt.Fprintf(w, "  %s=%s\n", key, printable(r.Config[key]))
+	}
+	for _, key := range slices.Sorted(maps.Keys(r.Inherited)) {
+		if r.Config[key] == "" {
+			fmt.Fprintf(w, "  %s=%s (inherited)\n", key, printable(r.Inherited[key]))
+		}
 	}
 	fmt.Fprintln(w, "\nPARTITION\tLEADER\tREPLICAS\tIN SYNC\tSTART\tEND")
 	for _, p := range r.Partitions {
