@@ -15,6 +15,8 @@ func TestEdgeCasesGetTheSameAnswersAsFromApacheKafka(t *testing.T) {
 	f := newFixture(t)
 	apache := startApacheKafka(t)
 	scripts := map[string]func(*probe){
+		"writes": writeEdges,
+
 		"topics": topicEdges, "offsets": offsetEdges, "batches": batchEdges, "sequences": sequenceEdges,
 		"groups": groupEdges, "static members": staticMemberEdges, "transactions": transactionEdges,
 	}

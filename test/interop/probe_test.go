@@ -84,9 +84,13 @@ type shard struct {
 }
 
 // newShard creates a topic of one partition and connects to its leader.
-func (p *probe) newShard(topic string) (s shard) {
+func (p *probe) newShard(topic string) shard {
 	p.t.Helper()
-	p.must(p.createTopic(kmsg.CreateTopicsRequestTopic{Topic: topic, NumPartitions: 1, ReplicationFactor: -1}))
+	return p.newShardWith(topic)
+}
+
+func (p *probe) leaderOf(topic string) (s shard) {
+	p.t.Helper()
 	eventually(p.t, "a leader", func() error {
 		metadata := p.metadata(topic)
 		for _, partition := range metadata.Topics[0].Partitions {
