@@ -15,7 +15,7 @@ func TestEdgeCasesGetTheSameAnswersAsFromApacheKafka(t *testing.T) {
 	f := newFixture(t)
 	apache := startApacheKafka(t)
 	scripts := map[string]func(*probe){
-		"writes": writeEdges,
+		"writes": writeEdges, "addresses": addressEdges,
 
 		"topics": topicEdges, "offsets": offsetEdges, "batches": batchEdges, "sequences": sequenceEdges,
 		"groups": groupEdges, "static members": staticMemberEdges, "transactions": transactionEdges,

@@ -48,7 +48,7 @@ func exchange[Response kmsg.Response](w *wire, version int16, request kmsg.Reque
 	_, err = io.ReadFull(w.conn, body)
 	testkit.Must(w.t, err)
 	response := request.ResponseKind()
-	if response.IsFlexible() {
+	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
 		body = body[1:] // The header's count of tags, which is 0.
 	}
 	testkit.Must(w.t, response.ReadFrom(body))

@@ -13,8 +13,8 @@ import (
 
 // versionAPIs has ApiVersions (KIP-35), which needs no permission.
 var versionAPIs = []handler{
-	pipeline(0, 4, apiVersions).selfChecking().
-		reading(since(3, text), since(3, text)),
+	pipeline(0, 5, apiVersions).selfChecking().
+		reading(since(3, text), since(3, text), since(5, text), since(5, i32)),
 }
 
 // feature is one of Kafka's cluster-wide features (KIP-584). None can be set: each follows the cluster's feature level.
@@ -58,7 +58,7 @@ func (h handler) needsLevel(level uint32, fromVersion int16) handler {
 }
 
 func apiVersions(ctx context.Context, c *call, request *kmsg.ApiVersionsRequest) finisher {
-	return func() (kmsg.Response, error) { return c.server.advertise(ctx, request.Version) }
+	return func() (kmsg.Response, error) { return c.server.greet(ctx, request) }
 }
 
 // advertise fails if the broker cannot tell the cluster's level, which closes the connection: the client would keep a guess.

@@ -125,7 +125,7 @@ func (l *login) answerRequest(ctx context.Context, frame []byte) ([]byte, error)
 	response := m.request.ResponseKind()
 	switch request := m.request.(type) {
 	case *kmsg.ApiVersionsRequest:
-		if response, err = l.server.advertise(ctx, request.Version); err != nil {
+		if response, err = l.server.greet(ctx, request); err != nil {
 			return nil, err
 		}
 	case *kmsg.SASLHandshakeRequest:

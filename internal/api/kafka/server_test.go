@@ -150,7 +150,7 @@ func TestATooNewApiVersionsGetsAnAnswerInVersionZero(t *testing.T) {
 	conn := b.send(preambleOf(11, kmsg.ApiVersions, 99), []byte("???"))
 	var response kmsg.ApiVersionsResponse
 	err := response.ReadFrom(b.expectAnswer(conn, 1))
-	if err != nil || response.ErrorCode != kerr.UnsupportedVersion.Code || len(response.ApiKeys) != 1 || response.ApiKeys[0].MaxVersion != 4 {
+	if err != nil || response.ErrorCode != kerr.UnsupportedVersion.Code || len(response.ApiKeys) != 1 || response.ApiKeys[0].MaxVersion != 5 {
 		t.Fatalf("got %+v, %v", response, err)
 	}
 	b.expectServed(conn)

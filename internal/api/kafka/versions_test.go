@@ -47,7 +47,7 @@ var dataTrials = map[kmsg.Key]trial{
 		})
 	},
 	kmsg.ApiVersions: func(int16, string) (kmsg.Request, func(kmsg.Response) bool) {
-		return &kmsg.ApiVersionsRequest{}, judged(func(r *kmsg.ApiVersionsResponse) bool { return r.ErrorCode == 0 && len(r.ApiKeys) > 1 })
+		return kmsg.NewPtrApiVersionsRequest(), judged(func(r *kmsg.ApiVersionsResponse) bool { return r.ErrorCode == 0 && len(r.ApiKeys) > 1 })
 	},
 	kmsg.CreateTopics: func(_ int16, spare string) (kmsg.Request, func(kmsg.Response) bool) {
 		return &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{{Topic: spare, NumPartitions: -1, ReplicationFactor: -1}}},

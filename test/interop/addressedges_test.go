@@ -1,0 +1,21 @@
+//go:build interop
+
+package interop
+
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+// The seed is broker 1 in both clusters.
+func addressEdges(p *probe) {
+	cluster := p.metadata("unknown").ClusterID
+	greet := func(question string, cluster *string, node int32) {
+		p.note(question, exchange[*kmsg.ApiVersionsResponse](p.seed, 5, &kmsg.ApiVersionsRequest{
+			ClientSoftwareName: "edges", ClientSoftwareVersion: "1", ClusterID: cluster, NodeID: node,
+		}).ErrorCode)
+	}
+	greet("any broker", nil, -1)
+	greet("this broker", cluster, 1)
+	greet("another broker", cluster, 2)
+	greet("another cluster", new("other"), 1)
+	greet("a cluster and no broker", cluster, -1)
+	greet("a broker and no cluster", nil, 1)
+}
