@@ -207,7 +207,7 @@ func (r *restore) run(ctx context.Context) error {
 		return err
 	}
 	finish := &pb.FinishRestoreRequest{Restore: r.request, Holds: r.holds(), Configs: r.configs}
-	if finish.Users, err = r.users(ctx); err != nil {
+	if err := r.addAccess(ctx, finish); err != nil {
 		return err
 	}
 	if _, err := rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.FinishRestore, finish); err != nil {

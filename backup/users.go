@@ -15,16 +15,16 @@ import (
 // maxNamedUsers bounds the names in one note.
 const maxNamedUsers = 20
 
-// users returns those to restore. Access must be allowed both at the time and at the end of the backup: the
+// addAccess puts in the users and ACLs to restore. Access must be allowed both at the time and at the end of the backup: the
 // one undoes a grant that was a mistake, and the other keeps what was taken away from coming back.
 // It notes each way in which access will differ from either.
-func (r *restore) users(ctx context.Context) (users []*pb.User, _ error) {
+func (r *restore) addAccess(ctx context.Context, finish *pb.FinishRestoreRequest) error {
 	if r.cfg.Topic != "" {
-		return nil, nil
+		return nil
 	}
 	present, err := r.client.ListUsers(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	then := map[string]*pb.User{}
 	for _, user := range r.plan.users.GetUsers() {
@@ -48,7 +48,7 @@ func (r *restore) users(ctx context.Context) (users []*pb.User, _ error) {
 			user.Acls = slices.DeleteFunc(user.Acls, func(acl *pb.Acl) bool {
 				return !slices.ContainsFunc(earlier.GetAcls(), func(had *pb.Acl) bool { return proto.Equal(had, acl) })
 			})
-			users = append(users, user)
+			finish.Users = append(finish.Users, user)
 		}
 	}
 	if ms := r.plan.users.GetUsersMs(); ms > r.plan.timeMs {
@@ -58,7 +58,8 @@ func (r *restore) users(ctx context.Context) (users []*pb.User, _ error) {
 	r.noteUsers("these users were changed later, and have their newest passwords and only the ACLs that they had both then and last: %s", changed)
 	r.noteUsers("these users were deleted later, and are not restored: %s", slices.Collect(maps.Keys(then)))
 	r.noteUsers("these users were created later, and are not restored: %s", later)
-	return users, nil
+	finish.Bindings = r.bindings(kept)
+	return nil
 }
 
 func (r *restore) noteUsers(format string, names []string) {

@@ -80,3 +80,42 @@ func TestARestoreGivesNoAccessThatWasTakenAwayOrGivenLater(t *testing.T) {
 	testkit.Must(t, err)
 	testkit.WantEqual(t, "after one topic's restore", s.logins(), "ada", "cy")
 }
+
+func TestARestoreKeepsEveryDenialAndOnlyTheBindingsThatAllowedThroughout(t *testing.T) {
+	t.Parallel()
+	binding := func(user, topic string, deny bool) client.Binding {
+		return client.Binding{Principal: "User:" + user, Deny: deny, Operation: client.OperationRead, Kind: client.ResourceTopic, Name: topic}
+	}
+	restored := func(s *site) (names []string) {
+		bindings, err := s.ListBindings(s.Ctx)
+		testkit.Must(t, err)
+		for _, b := range bindings {
+			names = append(names, b.Name)
+		}
+		return names
+	}
+	const password = "a long password"
+	s := newSite(t)
+	s.Create("orders", 1)
+	testkit.Must(t, s.SetCredential(s.Ctx, "ada", password, client.Credential{Mechanism: client.ScramSHA512, Iterations: 4096}))
+	gone := []client.Binding{binding("*", "allowed-then", false), binding("*", "denied-then", true)}
+	testkit.Must(t, s.CreateBindings(s.Ctx, append(gone, binding("ada", "kept", false))...))
+	s.backUp()
+	before := moment(t)
+	testkit.Must(t, s.DeleteBindings(s.Ctx, gone...))
+	testkit.Must(t, s.CreateBindings(s.Ctx, binding("*", "allowed-later", false), binding("ada", "denied-later", true)))
+	s.backUp()
+
+	r, result := s.restored(before)
+	testkit.WantEqual(t, "the bindings", restored(r), "denied-then", "denied-later", "kept")
+	testkit.WantEqual(t, "the users", r.logins(password), `ada "a long password"`)
+	if len(result.Notes) != 1 || !strings.Contains(result.Notes[0], "later (4)") {
+		t.Errorf("the notes are %q", result.Notes)
+	}
+
+	r = newSite(t)
+	testkit.Must(t, r.CreateUser(r.Ctx, "ada", password))
+	_, err := backup.Restore(r.Ctx, r.Client, backup.RestoreConfig{From: s.url()})
+	testkit.Must(t, err)
+	testkit.WantEqual(t, "beside a namesake", restored(r), "allowed-later", "denied-later")
+}

@@ -16,9 +16,9 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/security/acl"
 	"github.com/millpond-log/millpond/internal/storage/journal"
 	"github.com/millpond-log/millpond/internal/wait"
-	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/boltlog"
 	"github.com/millpond-log/millpond/replication/forward"
@@ -216,11 +216,11 @@ func (s *peerServer) Exchange(ctx context.Context, stream peer.Stream) error {
 // users is the node as an access.Users.
 type users struct{ node *Node }
 
-func (u users) User(name string) *api.User {
+func (u users) Policy() *acl.Policy {
 	if m := u.node.member.Load(); m != nil {
-		return m.metadata.View().User(name)
+		return m.metadata.View().Policy()
 	}
-	return nil
+	return new(acl.Policy)
 }
 
 func (u users) ClusterID() string { return u.node.identity.Load().Cluster }

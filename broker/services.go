@@ -51,12 +51,12 @@ func (n *Node) startServices(m *member) {
 	admin.Configs.AutoCreateFlag = n.options.AutoCreateTopics
 	m.status = admin.Status
 	m.grpc = &grpcapi.Services{
-		Metadata: m.metadata, Topics: admin.Topics, Configs: admin.Configs, Users: admin.Users, Holds: admin.Holds, Moves: admin.Moves, Restores: admin.Restores, Surveys: admin.Surveys, Status: admin.Status,
+		Metadata: m.metadata, Topics: admin.Topics, Configs: admin.Configs, Users: admin.Users, ACLs: admin.ACLs, Holds: admin.Holds, Moves: admin.Moves, Restores: admin.Restores, Surveys: admin.Surveys, Status: admin.Status,
 		Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention, Backups: partitions.Backups,
 		Groups: coordinators.Groups, Offsets: coordinators.Offsets, Lag: coordinators.Lag, Transactions: coordinators.Transactions, OffsetBackups: coordinators.Backups,
 	}
 	m.kafka = &kafka.Services{
-		Metadata: m.metadata, Topics: admin.Topics, Configs: admin.Configs,
+		Metadata: m.metadata, Topics: admin.Topics, Configs: admin.Configs, Users: admin.Users, ACLs: admin.ACLs,
 		Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention,
 		Groups: coordinators.Groups, Offsets: coordinators.Offsets, Transactions: coordinators.Transactions,
 	}

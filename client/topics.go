@@ -21,6 +21,8 @@ type Topic struct {
 	// Inherited holds the defaults that are not the built-in ones: the cluster's, and
 	// the earlier ones that the topic keeps. See [Client.AlterConfig].
 	Inherited map[string]string
+	// ConfigHidden means that the user may not describe the configs, so Config and the retention are not set.
+	ConfigHidden bool
 	// MaxMessageBytes limits the key, value and headers of a record together.
 	MaxMessageBytes int
 	// RetentionMs and RetentionBytes are -1 where they set no limit.
@@ -191,7 +193,7 @@ func (c *Client) TrimPartition(ctx context.Context, topic string, partition int3
 func topicFrom(t *pb.Topic) Topic {
 	topic := Topic{
 		Name: t.GetName(), ID: t.GetId(), Config: t.GetConfig(), Inherited: t.GetInherited(), MaxMessageBytes: int(t.GetMaxMessageBytes()),
-		RetentionMs: t.GetRetentionMs(), RetentionBytes: t.GetRetentionBytes(),
+		RetentionMs: t.GetRetentionMs(), RetentionBytes: t.GetRetentionBytes(), ConfigHidden: t.GetConfigHidden(),
 	}
 	for _, p := range t.GetPartitions() {
 		topic.Partitions = append(topic.Partitions, Partition{

@@ -28,6 +28,9 @@ const (
 	ResourceGroup           ResourceKind = "group"
 	ResourceTransactionalID ResourceKind = "transactional_id"
 	ResourceCluster         ResourceKind = "cluster"
+	// Kafka's tools can make a [Binding] on these two. They are about delegation tokens, of which there are none.
+	ResourceDelegationToken ResourceKind = "delegation_token"
+	ResourceUser            ResourceKind = "user"
 )
 
 var (
@@ -37,10 +40,11 @@ var (
 	resourceKinds = map[ResourceKind]pb.ResourceKind{
 		ResourceTopic: pb.ResourceKind_RESOURCE_KIND_TOPIC, ResourceGroup: pb.ResourceKind_RESOURCE_KIND_GROUP,
 		ResourceTransactionalID: pb.ResourceKind_RESOURCE_KIND_TRANSACTIONAL_ID, ResourceCluster: pb.ResourceKind_RESOURCE_KIND_CLUSTER,
+		ResourceDelegationToken: pb.ResourceKind_RESOURCE_KIND_DELEGATION_TOKEN, ResourceUser: pb.ResourceKind_RESOURCE_KIND_USER,
 	}
 )
 
-// ACL allows a user one thing. A cluster with TLS denies what no ACL allows.
+// ACL is a grant, which allows a user one thing. A cluster with TLS denies what neither a grant nor a [Binding] allows.
 type ACL struct {
 	Permission Permission
 	Kind       ResourceKind
@@ -54,6 +58,8 @@ type ACL struct {
 type User struct {
 	Name string
 	ACLs []ACL
+	// Credentials begins with the one whose password is also for gRPC, HTTP and PLAIN.
+	Credentials []Credential
 }
 
 // CreateUser adds a user who may do nothing yet. A password has 12 to 256 printable ASCII
@@ -71,7 +77,7 @@ func (c *Client) SetPassword(ctx context.Context, user, password string) error {
 	return err
 }
 
-// DeleteUser removes a user and its ACLs.
+// DeleteUser removes a user, its grants and the bindings that allow it something. Those that deny stay.
 func (c *Client) DeleteUser(ctx context.Context, name string) error {
 	_, err := call(ctx, c, writing, pb.BrokerServiceClient.DeleteUser, &pb.DeleteUserRequest{Name: name, RequestId: newRequestID()})
 	return err
@@ -80,9 +86,13 @@ func (c *Client) DeleteUser(ctx context.Context, name string) error {
 // ListUsers returns the users, by name.
 func (c *Client) ListUsers(ctx context.Context) ([]User, error) {
 	resp, err := call(ctx, c, reading, pb.BrokerServiceClient.ListUsers, &pb.ListUsersRequest{})
+	credentials := map[string][]Credential{}
+	for _, has := range resp.GetCredentials() {
+		credentials[has.GetUser()] = append(credentials[has.GetUser()], Credential{Mechanism(has.GetMechanism()), has.GetIterations()})
+	}
 	var users []User
 	for _, u := range resp.GetUsers() {
-		user := User{Name: u.GetName()}
+		user := User{Name: u.GetName(), Credentials: credentials[u.GetName()]}
 		for _, a := range u.GetAcls() {
 			user.ACLs = append(user.ACLs, ACL{keyOf(permissions, a.GetPermission()), keyOf(resourceKinds, a.GetKind()), a.GetName(), a.GetPrefix()})
 		}

@@ -129,6 +129,9 @@ func (w *work) keyed(ctx context.Context, c *client.Client) ([]client.Record, er
 			if err != nil {
 				return nil, err
 			}
+			if topic.ConfigHidden {
+				return nil, errConfigHidden(topic)
+			}
 			compacted[r.Topic] = isCompacted(topic)
 		}
 		if compacted[r.Topic] {
@@ -136,6 +139,10 @@ func (w *work) keyed(ctx context.Context, c *client.Client) ([]client.Record, er
 		}
 	}
 	return records, nil
+}
+
+func errConfigHidden(topic client.Topic) error {
+	return fmt.Errorf("%w: the pipeline must know whether topic %q is compacted, which needs the describe-configs permission", client.ErrDenied, topic.Name)
 }
 
 func isCompacted(topic client.Topic) bool {

@@ -52,6 +52,9 @@ func openStore(ctx context.Context, c *client.Client, pipeline string) (store, e
 	if err != nil {
 		return store{}, err
 	}
+	if topic.ConfigHidden {
+		return store{}, errConfigHidden(topic)
+	}
 	if len(topic.Partitions) != int(pipelinelog.Partitions) || topic.Config["cleanup.policy"] != "compact" {
 		return store{}, invalid("topic %q holds its checkpoints, and must have %d partitions and cleanup.policy=compact", name, pipelinelog.Partitions)
 	}

@@ -80,14 +80,12 @@ func (s *Restores) FinishRestore(ctx context.Context, request *api.FinishRestore
 			return nil, err
 		}
 	}
-	for _, user := range request.GetUsers() {
-		if err := checkUser(user); err != nil {
-			return nil, err
-		}
+	if err := checkAccess(s.Metadata.View(), request.GetUsers(), request.GetBindings()); err != nil {
+		return nil, err
 	}
 	// The holds need not be spread first: a view has these topics staged or with their holds, and a trim respects both.
 	view, err := s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_FinishRestore{FinishRestore: request}})
-	if err == nil && len(request.GetUsers())+len(request.GetConfigs()) > 0 {
+	if err == nil && len(request.GetUsers())+len(request.GetBindings())+len(request.GetConfigs()) > 0 {
 		s.Metadata.spreadMetadata(ctx, view)
 	}
 	return &api.FinishRestoreResponse{}, err

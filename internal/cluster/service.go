@@ -1,6 +1,6 @@
 // Package cluster is the service of what the metadata holds: brokers, topics, placement, holds and users.
 //
-// Metadata reads and changes that Raft group, for the other services too. Topics, Configs, Users, Holds, Moves, Restores,
+// Metadata reads and changes that Raft group, for the other services too. Topics, Configs, Users, ACLs, Holds, Moves, Restores,
 // Surveys and Status answer administrators. The broker that leads the group is the controller.
 package cluster
 
@@ -51,6 +51,7 @@ type Service struct {
 	Topics   *Topics
 	Configs  *Configs
 	Users    *Users
+	ACLs     *ACLs
 	Holds    *Holds
 	Moves    *Moves
 	Restores *Restores
@@ -61,7 +62,7 @@ type Service struct {
 // New registers with the router what any Raft group's leader does for a move.
 func New(m *Metadata, partitions Partitions, coordinators Coordinators) *Service {
 	e := &env{m.Node, m, partitions, coordinators}
-	return &Service{&Topics{e}, &Configs{env: e}, &Users{e}, &Holds{e}, &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, &Restores{e}, &Surveys{e}, &Status{env: e}}
+	return &Service{&Topics{e}, &Configs{env: e}, &Users{e}, &ACLs{e}, &Holds{e}, &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, &Restores{e}, &Surveys{e}, &Status{env: e}}
 }
 
 // Control does one round of the controller's work, if this node is the controller.

@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/security/acl"
 	"github.com/millpond-log/millpond/internal/security/credential"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/forward"
@@ -43,14 +44,38 @@ func (s *Users) SetPassword(ctx context.Context, request *api.SetPasswordRequest
 	}
 	return &api.SetPasswordResponse{}, s.changeKnownUser(ctx, request.GetRequestId(), request.GetUser(), func(user *api.User) (*api.User, error) {
 		// A new salt would log out the clients of a password that is only set again.
-		if !credential.Matches(credential.Of(user, credential.SHA256), request.GetPassword()) {
+		other := func(v *api.Verifier) bool { return !credential.Matches(v, request.GetPassword()) }
+		if len(user.GetVerifiers()) < len(verifiers) || slices.ContainsFunc(user.GetVerifiers(), other) {
 			user.Verifiers = verifiers
 		}
 		return user, nil
 	})
 }
 
-// DeleteUser removes a user and its ACLs.
+// AlterCredential sets or removes a user's verifier for one mechanism.
+func (s *Users) AlterCredential(ctx context.Context, request *api.AlterCredentialRequest) (*api.AlterCredentialResponse, error) {
+	name, mechanism := request.GetCredential().GetUser(), request.GetCredential().GetMechanism()
+	var added []*api.Verifier
+	if !request.GetRemove() {
+		verifier, err := credential.FromSalted(mechanism, request.GetSalt(), request.GetCredential().GetIterations(), request.GetSaltedPassword())
+		if err := cmp.Or(metadata.CheckUserName(name), err); err != nil {
+			return nil, err
+		}
+		added = append(added, verifier)
+	}
+	return &api.AlterCredentialResponse{}, s.changeAccess(ctx, request.GetRequestId(), func(view *metadata.View) (*statepb.ChangeAccess, error) {
+		user := view.User(name)
+		others := slices.DeleteFunc(slices.Clone(user.GetVerifiers()), func(v *api.Verifier) bool { return v.GetMechanism() == mechanism })
+		if request.GetRemove() && len(others) == len(user.GetVerifiers()) {
+			return nil, errcode.New(errcode.UnknownUser, "there is no user %.100q with a credential for %.100q", name, mechanism)
+		}
+		change := new(statepb.ChangeAccess)
+		putUser(change, &api.User{Name: name, Acls: user.GetAcls(), Verifiers: slices.Concat(added, others)})
+		return change, nil
+	})
+}
+
+// DeleteUser removes a user and the ACLs that allow it something.
 func (s *Users) DeleteUser(ctx context.Context, request *api.DeleteUserRequest) (*api.DeleteUserResponse, error) {
 	return &api.DeleteUserResponse{}, s.changeKnownUser(ctx, request.GetRequestId(), request.GetName(), func(*api.User) (*api.User, error) { return nil, nil })
 }
@@ -64,6 +89,9 @@ func (s *Users) ListUsers(ctx context.Context, _ *api.ListUsersRequest) (*api.Li
 	response := new(api.ListUsersResponse)
 	for _, user := range view.Users() {
 		response.Users = append(response.Users, &api.User{Name: user.GetName(), Acls: user.GetAcls()})
+		for _, v := range user.GetVerifiers() {
+			response.Credentials = append(response.Credentials, &api.Credential{User: user.GetName(), Mechanism: v.GetMechanism(), Iterations: v.GetIterations()})
+		}
 	}
 	return response, nil
 }
@@ -74,9 +102,9 @@ func (s *Users) GrantAcls(ctx context.Context, request *api.GrantAclsRequest) (*
 		return nil, err
 	}
 	return &api.GrantAclsResponse{}, s.changeKnownUser(ctx, request.GetRequestId(), request.GetUser(), func(user *api.User) (*api.User, error) {
-		for _, acl := range request.GetAcls() {
-			if !hasACL(user.GetAcls(), acl) {
-				user.Acls = append(user.Acls, acl)
+		for _, grant := range request.GetAcls() {
+			if !hasACL(user.GetAcls(), grant) {
+				user.Acls = append(user.Acls, grant)
 			}
 		}
 		return user, nil
@@ -89,26 +117,26 @@ func (s *Users) RevokeAcls(ctx context.Context, request *api.RevokeAclsRequest) 
 		return nil, err
 	}
 	return &api.RevokeAclsResponse{}, s.changeKnownUser(ctx, request.GetRequestId(), request.GetUser(), func(user *api.User) (*api.User, error) {
-		for _, acl := range request.GetAcls() {
-			if !hasACL(user.GetAcls(), acl) {
-				return nil, errcode.New(errcode.UnknownACL, "user %q has no ACL of exactly that permission and name (%q), so none was revoked", user.GetName(), acl.GetName())
+		for _, grant := range request.GetAcls() {
+			if !hasACL(user.GetAcls(), grant) {
+				return nil, errcode.New(errcode.UnknownACL, "user %q has no ACL of exactly that permission and name (%q), so none was revoked", user.GetName(), grant.GetName())
 			}
 		}
-		user.Acls = slices.DeleteFunc(user.Acls, func(acl *api.Acl) bool { return hasACL(request.GetAcls(), acl) })
+		user.Acls = slices.DeleteFunc(user.Acls, func(grant *api.Acl) bool { return hasACL(request.GetAcls(), grant) })
 		return user, nil
 	})
 }
 
 func hasACL(acls []*api.Acl, wanted *api.Acl) bool {
-	return slices.ContainsFunc(acls, func(acl *api.Acl) bool { return proto.Equal(acl, wanted) })
+	return slices.ContainsFunc(acls, func(grant *api.Acl) bool { return proto.Equal(grant, wanted) })
 }
 
 func checkACLs(acls []*api.Acl) error {
 	if len(acls) > metadata.MaxUserACLs {
 		return metadata.ErrTooManyACLs
 	}
-	for _, acl := range acls {
-		if err := cmp.Or(forward.CheckKnown(acl), metadata.CheckACL(acl)); err != nil {
+	for _, grant := range acls {
+		if err := cmp.Or(forward.CheckKnown(grant), metadata.CheckACL(grant)); err != nil {
 			return err
 		}
 	}
@@ -119,10 +147,23 @@ func checkACLs(acls []*api.Acl) error {
 func checkUser(user *api.User) error {
 	if err := metadata.CheckUserName(user.GetName()); err != nil {
 		return err
-	} else if !credential.Complete(user) {
+	} else if !credential.Sound(user) {
 		return errcode.New(errcode.Invalid, "user %q lacks the verifiers of a password", user.GetName())
 	}
 	return checkACLs(user.GetAcls())
+}
+
+// checkAccess is for the users and bindings of a backup.
+func checkAccess(view *metadata.View, users []*api.User, bindings []*api.AclBinding) error {
+	for _, user := range users {
+		if err := checkUser(user); err != nil {
+			return err
+		}
+	}
+	if len(bindings) > 0 || slices.ContainsFunc(users, func(user *api.User) bool { return !credential.Complete(user) }) {
+		return cmp.Or(checkBindings(bindings), checkBindingsLevel(view))
+	}
+	return nil
 }
 
 // userPlan takes a copy of a user, and returns what it should become. Nil is no user.
@@ -137,29 +178,23 @@ func (s *Users) changeKnownUser(ctx context.Context, requestID uint64, name stri
 	})
 }
 
-// changeUser returns once every broker that can be reached has the change.
+// changeUser writes what every level can apply, unless the user is deleted and has bindings to go with it.
 func (s *Users) changeUser(ctx context.Context, requestID uint64, name string, plan userPlan) error {
 	if err := metadata.CheckUserName(name); err != nil {
 		return err
 	}
-	requestID = orRandom(requestID)
-	for attempt := 1; ; attempt++ {
-		view, err := s.Metadata.Sync(ctx)
+	return s.commitAccess(ctx, requestID, func(view *metadata.View, requestID uint64) (*statepb.MetadataCommand, error) {
+		user, err := plan(proto.CloneOf(view.User(name)))
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if !view.UserRequestDone(requestID) {
-			put := &statepb.PutUser{Name: name, UsersIndex: view.UsersIndex(), RequestId: requestID}
-			if put.User, err = plan(proto.CloneOf(view.User(name))); err != nil {
-				return err
+		if user == nil {
+			// A later user of that name must inherit no access, and should not slip past a denial.
+			if allowed := selected(&api.AclFilter{Principal: new(acl.Principal(name)), Deny: new(false)}, view.Bindings()); len(allowed) > 0 {
+				return accessCommand(&statepb.ChangeAccess{DeleteUsers: []string{name}, DeleteBindings: allowed}, view, requestID), nil
 			}
-			view, err = s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_PutUser{PutUser: put}})
 		}
-		if err == nil {
-			s.Metadata.spreadMetadata(ctx, view)
-		}
-		if errcode.CodeOf(err) != errcode.Unavailable || attempt == maxUserAttempts {
-			return err
-		}
-	}
+		put := &statepb.PutUser{Name: name, User: user, UsersIndex: view.UsersIndex(), RequestId: requestID}
+		return &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_PutUser{PutUser: put}}, nil
+	})
 }

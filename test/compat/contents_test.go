@@ -125,6 +125,14 @@ func (c *cluster) listCluster(l *contents) {
 		for _, acl := range u.ACLs {
 			l.add("acl %s %s %s %q prefix=%t", u.Name, acl.Permission, acl.Kind, acl.Name, acl.Prefix)
 		}
+		if len(u.Credentials) == 1 {
+			l.add("credential %s %s iterations=%d", u.Name, u.Credentials[0].Mechanism, u.Credentials[0].Iterations)
+		}
+	}
+	bindings, err := c.ListBindings(c.Ctx)
+	testkit.Must(c.T, err)
+	for _, b := range bindings {
+		l.add("binding %s deny=%t %s %s %q prefix=%t host=%q", b.Principal, b.Deny, b.Operation, b.Kind, b.Name, b.Prefix, b.Host)
 	}
 	pipelines, err := stream.List(c.Ctx, c.Client)
 	testkit.Must(c.T, err)

@@ -72,6 +72,10 @@ func (c *cluster) fillUsers() {
 		client.ACL{Permission: client.PermissionAdmin, Kind: client.ResourceGroup, Name: "kafka", Prefix: true},
 		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTransactionalID, Name: "till"},
 		client.ACL{Permission: client.PermissionRead, Kind: client.ResourceCluster}))
+	testkit.Must(c.T, c.SetCredential(c.Ctx, "single", password, client.Credential{Mechanism: client.ScramSHA512, Iterations: 4096}))
+	testkit.Must(c.T, c.CreateBindings(c.Ctx,
+		client.Binding{Principal: "User:single", Operation: client.OperationDescribeConfigs, Kind: client.ResourceTopic, Name: "ev", Prefix: true},
+		client.Binding{Principal: "User:*", Deny: true, Operation: client.OperationAll, Kind: client.ResourceCluster, Host: "192.0.2.0/24"}))
 }
 
 // fillEvents writes several segments of every kind of record and batch, and trims in mid-batch.

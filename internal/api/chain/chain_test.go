@@ -26,6 +26,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/security/acl"
 	"github.com/millpond-log/millpond/internal/security/credential"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
@@ -134,18 +135,18 @@ func nameInKafka(v reflect.Value) {
 }
 
 // writer is the one user, who may write to the topic t.
-type writer struct{ user *api.User }
+type writer struct{ policy *acl.Policy }
 
-func (w writer) User(string) *api.User { return w.user }
-func (writer) Current() bool           { return true }
-func (writer) CaughtUp() bool          { return true }
-func (writer) ClusterID() string       { return "cluster" }
+func (w writer) Policy() *acl.Policy { return w.policy }
+func (writer) Current() bool         { return true }
+func (writer) CaughtUp() bool        { return true }
+func (writer) ClusterID() string     { return "cluster" }
 
 func logIn(t *testing.T, logger *slog.Logger) (*chain.Chain, *access.Request) {
-	c := &chain.Chain{Guard: access.NewGuard(writer{&api.User{
+	c := &chain.Chain{Guard: access.NewGuard(writer{acl.NewPolicy([]*api.User{{
 		Name: "ada", Verifiers: []*api.Verifier{credential.Decoy(nil, "ada", credential.SHA256)},
 		Acls: []*api.Acl{{Permission: api.Permission_PERMISSION_WRITE, Kind: api.ResourceKind_RESOURCE_KIND_TOPIC, Name: "t"}},
-	}}, logger)}
+	}}, nil)}, logger)}
 	r := &access.Request{Protocol: "Kafka", Operation: "Produce", Address: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1}, ClientID: "app"}
 	_, conclude := c.Guard.Challenge(r, "ada", credential.SHA256)
 	testkit.Must(t, conclude(true))

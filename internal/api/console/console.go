@@ -23,7 +23,7 @@ type Services struct {
 	Lag      *coordinator.Lag
 }
 
-// Request is a question from a caller who has read on the cluster, and so may see every topic and group.
+// Request is a question from a caller who has passed CheckWatch, and so may see every topic and group.
 type Request struct {
 	Caller  *access.Caller
 	Query   url.Values

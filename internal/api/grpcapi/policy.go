@@ -51,7 +51,7 @@ func authorize(c *access.Request, request proto.Message) error {
 	case *api.DescribeGroupRequest:
 		return c.Check(access.Describe, access.Group(r.GetGroup()))
 	case *api.SeekGroupRequest:
-		return cmp.Or(c.Check(access.Delete, access.Group(r.GetGroup())), c.Check(access.Read, access.Group(r.GetGroup())), checkTopics(c, access.Describe, r.GetOffsets()))
+		return checkSeek(c, r)
 	case *api.DeleteGroupRequest:
 		return c.Check(access.Delete, access.Group(r.GetGroup()))
 
@@ -71,14 +71,55 @@ func authorize(c *access.Request, request proto.Message) error {
 	case *api.DecommissionBrokerRequest, *api.RebalanceRequest, *api.CancelMovesRequest:
 		return c.Check(access.Alter, access.Cluster)
 	default:
-		// Users, holds, backups, and whatever is added without a case.
-		return c.Check(access.All, access.Cluster)
+		return authorizeAdmin(c, request)
 	}
+}
+
+// authorizeAdmin has the requests about users, ACLs, holds and backups.
+func authorizeAdmin(c *access.Request, request proto.Message) error {
+	switch request.(type) {
+	case *api.ListUsersRequest, *api.DescribeAclsRequest:
+		return c.CheckListAccess()
+	}
+	if err := c.Check(access.Alter, access.Cluster); err != nil {
+		return err
+	}
+	switch r := request.(type) {
+	case *api.CreateUserRequest, *api.SetPasswordRequest, *api.AlterCredentialRequest, *api.DeleteUserRequest,
+		*api.GrantAclsRequest, *api.RevokeAclsRequest, *api.CreateAclsRequest, *api.DeleteAclsRequest:
+		return nil
+	case *api.AddHoldRequest, *api.ReleaseHoldRequest:
+		if topic := r.(inTopic).GetTopic(); topic != "" {
+			return c.Check(access.Describe, access.Topic(topic))
+		}
+		return c.CheckEveryTopic(access.Describe)
+	// A backup and a restore name topics by id, and are whole or nothing.
+	case *api.SurveyRequest, *api.ExportPartitionRequest, *api.ExportOffsetsRequest, *api.ReportBackupRequest:
+		return cmp.Or(c.Check(access.Describe, access.Cluster), c.Check(access.DescribeConfigs, access.Cluster),
+			c.CheckEveryTopic(access.Read, access.Describe, access.DescribeConfigs), c.CheckEveryGroup(access.Describe, access.DescribeConfigs))
+	case *api.BeginRestoreRequest, *api.ImportPartitionRequest, *api.ImportOffsetsRequest, *api.FinishRestoreRequest, *api.AbandonRestoreRequest:
+		return cmp.Or(c.Check(access.AlterConfigs, access.Cluster),
+			c.CheckEveryTopic(access.Create, access.Write, access.Read), c.CheckEveryGroup(access.Read, access.AlterConfigs))
+	default:
+		// Whatever is added without a case.
+		return cmp.Or(c.Check(access.All, access.Cluster), c.CheckEveryTopic(access.All), c.CheckEveryGroup(access.All))
+	}
+}
+
+// checkSeek asks for a commit, and for the right to remove the group's offsets, which a mere reader lacks.
+func checkSeek(c *access.Request, r *api.SeekGroupRequest) error {
+	err := cmp.Or(c.Check(access.Delete, access.Group(r.GetGroup())), c.Check(access.Read, access.Group(r.GetGroup())))
+	for _, offset := range r.GetOffsets() {
+		if err == nil {
+			err = c.CheckReset(r.GetGroup(), offset.GetTopic())
+		}
+	}
+	return err
 }
 
 // checkAlterTopic asks what Kafka asks for each part of the change.
 func checkAlterTopic(c *access.Request, r *api.AlterTopicRequest) error {
-	if r.GetPartitions() == 0 {
+	if r.GetPartitions() == 0 && r.GetReplicationFactor() == 0 {
 		return c.CheckConfigure(r.GetName(), r.GetConfig())
 	}
 	if err := c.Check(access.Alter, access.Topic(r.GetName())); err != nil || len(r.GetConfig()) == 0 {
@@ -111,6 +152,13 @@ func redact(c *access.Caller, response proto.Message) {
 	switch r := response.(type) {
 	case *api.MetadataResponse:
 		r.Topics = without(r.GetTopics(), func(t *api.Topic) bool { return hidden(t.GetName()) })
+		for i, topic := range r.GetTopics() {
+			r.Topics[i] = redactConfig(c, topic)
+		}
+	case *api.CreateTopicResponse:
+		r.Topic = redactConfig(c, r.GetTopic())
+	case *api.AlterTopicResponse:
+		r.Topic = redactConfig(c, r.GetTopic())
 	case *api.ListHoldsResponse:
 		r.Holds = visible(c, r.GetHolds())
 	case *api.ListMovesResponse:
@@ -148,6 +196,17 @@ func ownerOf(scope *api.ConfigScope) access.Resource {
 		return access.Group(group)
 	}
 	return access.Cluster
+}
+
+// redactConfig leaves the limits that a producer must know.
+func redactConfig(c *access.Caller, topic *api.Topic) *api.Topic {
+	if topic == nil || c.Allows(access.DescribeConfigs, access.Topic(topic.GetName())) {
+		return topic
+	}
+	return &api.Topic{
+		Name: topic.GetName(), Id: topic.GetId(), Partitions: topic.GetPartitions(),
+		MaxMessageBytes: topic.GetMaxMessageBytes(), MaxLag: topic.GetMaxLag(), ConfigHidden: true,
+	}
 }
 
 func idOf(t *api.Transaction) access.Resource { return access.TransactionalID(t.GetTransactionalId()) }

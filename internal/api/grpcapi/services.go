@@ -17,6 +17,7 @@ type Services struct {
 	*cluster.Topics
 	*cluster.Configs
 	*cluster.Users
+	*cluster.ACLs
 	*cluster.Holds
 	*cluster.Moves
 	*cluster.Restores

@@ -75,7 +75,7 @@ func (h *handler) authorize(route route, request *access.Request, r *http.Reques
 	}
 	err := h.login(request, r)
 	if err == nil {
-		err = request.Check(access.Describe, access.Cluster)
+		err = request.CheckWatch()
 	}
 	if err == nil && route.check != nil {
 		err = route.check(request, r)

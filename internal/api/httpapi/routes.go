@@ -11,7 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/security/access"
 )
 
-// A route answers GET at one path. Unless it is open, its caller needs read on the cluster.
+// A route answers GET at one path. Unless it is open, its caller must be allowed to watch the whole cluster.
 type route struct {
 	// open is for probes: no login, and any Host.
 	open bool

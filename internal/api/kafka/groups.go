@@ -39,7 +39,7 @@ func joinGroup(ctx context.Context, c *call, request *kmsg.JoinGroupRequest, res
 	if answer.Err == nil {
 		answer.Err = c.checkGroup(access.Read, request.Group) // a rebalance can take minutes
 	}
-	if answer.Err == nil && c.hidesSubscription(answer) {
+	if answer.Err == nil && !c.joinsAsInKafka(request.Group) && c.hidesSubscription(answer) {
 		// A leader cannot assign without every subscription. It leaves, so that the others need not wait for it.
 		answer.Err = errHiddenTopic
 		_, _ = c.service.Groups.LeaveClassic(ctx, request.Group, []*statepb.ClassicCaller{{MemberId: answer.MemberID, StaticId: member.GetStaticId()}}) // or its session ends
@@ -72,10 +72,16 @@ func (c *call) hidesSubscription(answer classic.Answer) (hidden bool) {
 	return hidden
 }
 
+// joinsAsInKafka reports whether a join needs no permission on topics. A grant of read
+// on a group is only for the topics that the user may read, and Kafka's ACL is for any.
+func (c *call) joinsAsInKafka(group string) bool {
+	return c.Caller.AllowsByBinding(access.Read, access.Group(group))
+}
+
 // checkJoin also covers the topics that a consumer subscribes to.
 func (c *call) checkJoin(request *kmsg.JoinGroupRequest) error {
 	err := c.checkGroup(access.Read, request.Group)
-	if err != nil || request.ProtocolType != classic.ConsumerType {
+	if err != nil || request.ProtocolType != classic.ConsumerType || c.joinsAsInKafka(request.Group) {
 		return err
 	}
 	elements := 0

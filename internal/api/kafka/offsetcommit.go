@@ -73,7 +73,7 @@ func offsetDelete(ctx context.Context, c *call, request *kmsg.OffsetDeleteReques
 	}
 	var partitions screened[metadata.TopicPartition]
 	for _, topic := range request.Topics {
-		refusal := c.checkTopic(access.Describe, topic.Topic)
+		refusal := denial(c.CheckReset(request.Group, topic.Topic), kerr.TopicAuthorizationFailed)
 		for _, p := range topic.Partitions {
 			partitions.add(metadata.TopicPartition{Topic: topic.Topic, Partition: p.Partition}, refusal)
 		}

@@ -17,13 +17,10 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-const (
-	plainMechanism = "PLAIN"
-	openAdvice     = "this broker has no TLS and no logins, so use security.protocol=PLAINTEXT without SASL"
-)
+const openAdvice = "this broker has no TLS and no logins, so use security.protocol=PLAINTEXT without SASL"
 
 var (
-	mechanismNames = []string{credential.SHA512, credential.SHA256, plainMechanism}
+	mechanismNames = []string{credential.SHA512, credential.SHA256, credential.Plain}
 
 	errImpersonation = errcode.New(errcode.Unauthenticated, "a user cannot act as another: leave the authorization id empty")
 )
@@ -34,7 +31,7 @@ type mechanism func(ctx context.Context, message string) (answer string, _ error
 // newMechanism returns nil for a name that is not served.
 func newMechanism(guard *access.Guard, request *access.Request, name string) mechanism {
 	switch name {
-	case plainMechanism:
+	case credential.Plain:
 		return plainLogin(guard, request)
 	case credential.SHA256, credential.SHA512:
 		return (&scram{guard: guard, request: request, name: name}).step

@@ -22,6 +22,8 @@ import (
 
 // Services is the parts of a broker that the handlers use.
 type Services struct {
+	Users        *cluster.Users
+	ACLs         *cluster.ACLs
 	Metadata     *cluster.Metadata
 	Topics       *cluster.Topics
 	Configs      *cluster.Configs

@@ -23,6 +23,7 @@ import (
 	"github.com/millpond-log/millpond/internal/api/chain"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
+	"github.com/millpond-log/millpond/internal/security/acl"
 	"github.com/millpond-log/millpond/internal/security/credential"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
@@ -264,8 +265,8 @@ func TestAnAPIWithoutARuleIsForAdmins(t *testing.T) {
 
 type oneUser struct{ user *api.User }
 
-func (o oneUser) User(string) *api.User { return o.user }
-func (oneUser) Current() bool           { return true }
+func (o oneUser) Policy() *acl.Policy { return acl.NewPolicy([]*api.User{o.user}, nil) }
+func (oneUser) Current() bool         { return true }
 
 func (oneUser) CaughtUp() bool    { return true }
 func (oneUser) ClusterID() string { return "cluster" }
@@ -292,7 +293,7 @@ func TestALoginNeedsTLSAndHasADeadline(t *testing.T) {
 		}
 		serving.Go(func() { b.serveConnection(t.Context(), far) })
 		if !secured {
-			_, _ = near.Write(frameOf(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: plainMechanism}, 1)) // it is not read
+			_, _ = near.Write(frameOf(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: credential.Plain}, 1)) // it is not read
 		}
 		b.expectClosed(near, fmt.Sprint("with TLS: ", secured))
 	}

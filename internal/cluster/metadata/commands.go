@@ -46,7 +46,7 @@ func (v *View) copyState() *statepb.MetadataState {
 		Deletions: slices.Clip(s.GetDeletions()), NextEpochBase: s.GetNextEpochBase(), Holds: slices.Clip(s.GetHolds()),
 		Draining: slices.Clone(s.GetDraining()), Removed: slices.Clip(s.GetRemoved()), Abandoned: slices.Clone(s.GetAbandoned()),
 		Configs: s.GetConfigs(), ConfigsMs: s.GetConfigsMs(),
-		Users: slices.Clip(s.GetUsers()), UsersIndex: s.GetUsersIndex(), UsersMs: s.GetUsersMs(),
+		Users: slices.Clip(s.GetUsers()), Bindings: s.GetBindings(), UsersIndex: s.GetUsersIndex(), UsersMs: s.GetUsersMs(),
 		UserRequests: slices.Clip(s.GetUserRequests()), UserRequestMs: slices.Clip(s.GetUserRequestMs()),
 		Cancellations: s.GetCancellations(),
 	}
@@ -95,6 +95,8 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 		err = e.finishRestore(kind.FinishRestore)
 	case *statepb.MetadataCommand_AbandonRestore:
 		e.abandonRestore(kind.AbandonRestore)
+	case *statepb.MetadataCommand_ChangeAccess:
+		err = e.changeAccess(kind.ChangeAccess)
 	case *statepb.MetadataCommand_PutUser:
 		err = e.putUser(kind.PutUser)
 	case *statepb.MetadataCommand_FinishMoves:

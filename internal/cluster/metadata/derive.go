@@ -57,6 +57,7 @@ func (e *edit) view() *View {
 		v.insert(topic, e.before.TopicByID(topic.GetId()))
 	}
 	v.indexStaged(e)
+	v.policy = e.policy()
 	v.topics = sync.OnceValue(func() []*Topic { return slices.Clip(v.byName.valuesFrom("")) })
 
 	known := e.before.Deletions()

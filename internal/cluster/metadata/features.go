@@ -30,6 +30,8 @@ const (
 	LevelFollowerReads = 2
 	// LevelCancel brought CancelMoves, and Placement.origin.
 	LevelCancel = 2
+	// LevelBindings brought ChangeAccess and FinishRestoreRequest.bindings, and users whose verifiers a client chose.
+	LevelBindings = 2
 	// LevelRewinds brought CommitOffsets.note_rewinds and ConfirmRewinds.
 	LevelRewinds = 2
 	// LevelConfigs brought PutConfig, the defaults that topics inherit, and the topic settings
@@ -50,6 +52,7 @@ func levelOf(command proto.Message) uint32 {
 	switch c := command.(type) {
 	case *statepb.MetadataCommand:
 		needs(LevelEpochBase, c.GetDeleteTopic().GetLastTerm() != 0)
+		needs(LevelBindings, c.GetChangeAccess() != nil || len(c.GetFinishRestore().GetBindings()) > 0)
 		needs(LevelPlans, c.GetPlan() != nil)
 		needs(LevelConfigs, usesConfigs(c))
 		needs(LevelCancel, c.GetCancelMoves() != nil)

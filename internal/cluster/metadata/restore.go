@@ -133,7 +133,10 @@ func (e *edit) finishRestore(f *api.FinishRestoreRequest) error {
 	if len(e.Holds) > maxHolds {
 		return errcode.New(errcode.Invalid, "a cluster keeps the record of at most %d holds", maxHolds)
 	}
-	return e.addUsers(f.GetUsers()...)
+	if err := e.addUsers(f.GetUsers()...); err != nil {
+		return err
+	}
+	return e.addBindings(f.GetBindings())
 }
 
 func (e *edit) abandonRestore(id uint64) {

@@ -20,10 +20,12 @@ const (
 
 var ErrTooManyACLs = errcode.New(errcode.Invalid, "a user has at most %d ACLs; a prefix covers many names", MaxUserACLs)
 
+var errUsersChanged = errcode.New(errcode.Unavailable, "the users were changed meanwhile")
+
 // Users returns the users, by name.
 func (v *View) Users() []*api.User { return v.state.GetUsers() }
 
-// UsersIndex is that of the last command that changed a user.
+// UsersIndex is that of the last command that changed a user or a binding.
 func (v *View) UsersIndex() uint64 { return v.state.GetUsersIndex() }
 
 // User returns a user, or nil.
@@ -43,7 +45,7 @@ func (e *edit) putUser(p *statepb.PutUser) error {
 	if e.before.UserRequestDone(p.GetRequestId()) {
 		return nil
 	} else if p.GetUsersIndex() != e.UsersIndex {
-		return errcode.New(errcode.Unavailable, "the users were changed meanwhile")
+		return errUsersChanged
 	}
 	if err := e.recordUserRequest(p.GetRequestId(), p.GetUser() == nil); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/security/acl"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
@@ -34,6 +35,7 @@ type View struct {
 	defaults defaults
 	// topics lists byName when it is first asked for.
 	topics func() []*Topic
+	policy func() *acl.Policy
 	// abandoned has the brokers that were given up for dead or have been removed.
 	abandoned    []int32
 	featureLevel uint32
@@ -167,7 +169,7 @@ func (v *View) TimeMs() int64 { return v.state.GetTimeMs() }
 
 // Catalog returns what a backup keeps of the view.
 func (v *View) Catalog() *api.Catalog {
-	catalog := &api.Catalog{Holds: v.Holds(), Users: v.Users(), UsersMs: v.state.GetUsersMs(), Configs: v.Configs(), ConfigsMs: v.state.GetConfigsMs()}
+	catalog := &api.Catalog{Holds: v.Holds(), Users: v.Users(), Bindings: v.Bindings(), UsersMs: v.state.GetUsersMs(), Configs: v.Configs(), ConfigsMs: v.state.GetConfigsMs()}
 	for _, t := range v.Topics() {
 		topic := &api.CatalogTopic{
 			Name: t.GetName(), Id: t.GetId(), Config: t.GetConfig(), ConfiguredMs: t.GetConfiguredMs(),

@@ -49,10 +49,12 @@ type MetadataState struct {
 	ConfigsMs int64 `protobuf:"varint,31,opt,name=configs_ms,json=configsMs,proto3" json:"configs_ms,omitempty"`
 	// By name.
 	Users []*v1.User `protobuf:"bytes,12,rep,name=users,proto3" json:"users,omitempty"`
-	// Of the last command that changed them.
+	// In the order of acl.Compare.
+	Bindings []*v1.AclBinding `protobuf:"bytes,70,rep,name=bindings,proto3" json:"bindings,omitempty"`
+	// Of the last command that changed either.
 	UsersIndex uint64 `protobuf:"varint,13,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
 	UsersMs    int64  `protobuf:"varint,14,opt,name=users_ms,json=usersMs,proto3" json:"users_ms,omitempty"`
-	// The ids of the latest PutUser commands, oldest first.
+	// The ids of the latest PutUser and ChangeAccess commands, oldest first.
 	UserRequests []uint64 `protobuf:"fixed64,15,rep,packed,name=user_requests,json=userRequests,proto3" json:"user_requests,omitempty"`
 	// The epoch_base of the next topic: above the leader epochs of all that have been deleted.
 	NextEpochBase uint64 `protobuf:"varint,40,opt,name=next_epoch_base,json=nextEpochBase,proto3" json:"next_epoch_base,omitempty"`
@@ -188,6 +190,13 @@ func (x *MetadataState) GetConfigsMs() int64 {
 func (x *MetadataState) GetUsers() []*v1.User {
 	if x != nil {
 		return x.Users
+	}
+	return nil
+}
+
+func (x *MetadataState) GetBindings() []*v1.AclBinding {
+	if x != nil {
+		return x.Bindings
 	}
 	return nil
 }
@@ -625,6 +634,7 @@ type MetadataCommand struct {
 	//	*MetadataCommand_AbandonRestore
 	//	*MetadataCommand_PutConfig
 	//	*MetadataCommand_PutUser
+	//	*MetadataCommand_ChangeAccess
 	//	*MetadataCommand_CancelMoves
 	Kind          isMetadataCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
@@ -817,6 +827,15 @@ func (x *MetadataCommand) GetPutUser() *PutUser {
 	return nil
 }
 
+func (x *MetadataCommand) GetChangeAccess() *ChangeAccess {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_ChangeAccess); ok {
+			return x.ChangeAccess
+		}
+	}
+	return nil
+}
+
 func (x *MetadataCommand) GetCancelMoves() *CancelMoves {
 	if x != nil {
 		if x, ok := x.Kind.(*MetadataCommand_CancelMoves); ok {
@@ -890,6 +909,10 @@ type MetadataCommand_PutUser struct {
 	PutUser *PutUser `protobuf:"bytes,15,opt,name=put_user,json=putUser,proto3,oneof"`
 }
 
+type MetadataCommand_ChangeAccess struct {
+	ChangeAccess *ChangeAccess `protobuf:"bytes,70,opt,name=change_access,json=changeAccess,proto3,oneof"`
+}
+
 type MetadataCommand_CancelMoves struct {
 	CancelMoves *CancelMoves `protobuf:"bytes,20,opt,name=cancel_moves,json=cancelMoves,proto3,oneof"`
 }
@@ -923,6 +946,8 @@ func (*MetadataCommand_AbandonRestore) isMetadataCommand_Kind() {}
 func (*MetadataCommand_PutConfig) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_PutUser) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_ChangeAccess) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_CancelMoves) isMetadataCommand_Kind() {}
 
@@ -1210,6 +1235,92 @@ func (x *PutUser) GetRequestId() uint64 {
 	return 0
 }
 
+// ChangeAccess changes users and bindings at once.
+type ChangeAccess struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in PutUser.
+	UsersIndex     uint64           `protobuf:"varint,1,opt,name=users_index,json=usersIndex,proto3" json:"users_index,omitempty"`
+	RequestId      uint64           `protobuf:"fixed64,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	PutUsers       []*v1.User       `protobuf:"bytes,3,rep,name=put_users,json=putUsers,proto3" json:"put_users,omitempty"`
+	DeleteUsers    []string         `protobuf:"bytes,4,rep,name=delete_users,json=deleteUsers,proto3" json:"delete_users,omitempty"`
+	DeleteBindings []*v1.AclBinding `protobuf:"bytes,5,rep,name=delete_bindings,json=deleteBindings,proto3" json:"delete_bindings,omitempty"`
+	AddBindings    []*v1.AclBinding `protobuf:"bytes,6,rep,name=add_bindings,json=addBindings,proto3" json:"add_bindings,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ChangeAccess) Reset() {
+	*x = ChangeAccess{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangeAccess) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangeAccess) ProtoMessage() {}
+
+func (x *ChangeAccess) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangeAccess.ProtoReflect.Descriptor instead.
+func (*ChangeAccess) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ChangeAccess) GetUsersIndex() uint64 {
+	if x != nil {
+		return x.UsersIndex
+	}
+	return 0
+}
+
+func (x *ChangeAccess) GetRequestId() uint64 {
+	if x != nil {
+		return x.RequestId
+	}
+	return 0
+}
+
+func (x *ChangeAccess) GetPutUsers() []*v1.User {
+	if x != nil {
+		return x.PutUsers
+	}
+	return nil
+}
+
+func (x *ChangeAccess) GetDeleteUsers() []string {
+	if x != nil {
+		return x.DeleteUsers
+	}
+	return nil
+}
+
+func (x *ChangeAccess) GetDeleteBindings() []*v1.AclBinding {
+	if x != nil {
+		return x.DeleteBindings
+	}
+	return nil
+}
+
+func (x *ChangeAccess) GetAddBindings() []*v1.AclBinding {
+	if x != nil {
+		return x.AddBindings
+	}
+	return nil
+}
+
 type CreateTopic struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Name              string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1225,7 +1336,7 @@ type CreateTopic struct {
 
 func (x *CreateTopic) Reset() {
 	*x = CreateTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1237,7 +1348,7 @@ func (x *CreateTopic) String() string {
 func (*CreateTopic) ProtoMessage() {}
 
 func (x *CreateTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[11]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1250,7 +1361,7 @@ func (x *CreateTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopic.ProtoReflect.Descriptor instead.
 func (*CreateTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{11}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CreateTopic) GetName() string {
@@ -1311,7 +1422,7 @@ type AlterTopic struct {
 
 func (x *AlterTopic) Reset() {
 	*x = AlterTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1434,7 @@ func (x *AlterTopic) String() string {
 func (*AlterTopic) ProtoMessage() {}
 
 func (x *AlterTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[12]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1447,7 @@ func (x *AlterTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterTopic.ProtoReflect.Descriptor instead.
 func (*AlterTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{12}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AlterTopic) GetId() string {
@@ -1396,7 +1507,7 @@ type DeleteTopic struct {
 
 func (x *DeleteTopic) Reset() {
 	*x = DeleteTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1519,7 @@ func (x *DeleteTopic) String() string {
 func (*DeleteTopic) ProtoMessage() {}
 
 func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[13]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1532,7 @@ func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopic.ProtoReflect.Descriptor instead.
 func (*DeleteTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{13}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteTopic) GetId() string {
@@ -1470,7 +1581,7 @@ type BeginRestore struct {
 
 func (x *BeginRestore) Reset() {
 	*x = BeginRestore{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1482,7 +1593,7 @@ func (x *BeginRestore) String() string {
 func (*BeginRestore) ProtoMessage() {}
 
 func (x *BeginRestore) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1495,7 +1606,7 @@ func (x *BeginRestore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRestore.ProtoReflect.Descriptor instead.
 func (*BeginRestore) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *BeginRestore) GetRestore() *v1.Restore {
@@ -1521,7 +1632,7 @@ type FinishMoves struct {
 
 func (x *FinishMoves) Reset() {
 	*x = FinishMoves{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1533,7 +1644,7 @@ func (x *FinishMoves) String() string {
 func (*FinishMoves) ProtoMessage() {}
 
 func (x *FinishMoves) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1546,7 +1657,7 @@ func (x *FinishMoves) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoves.ProtoReflect.Descriptor instead.
 func (*FinishMoves) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FinishMoves) GetMoves() []*FinishedMove {
@@ -1567,7 +1678,7 @@ type FinishedMove struct {
 
 func (x *FinishedMove) Reset() {
 	*x = FinishedMove{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1579,7 +1690,7 @@ func (x *FinishedMove) String() string {
 func (*FinishedMove) ProtoMessage() {}
 
 func (x *FinishedMove) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1592,7 +1703,7 @@ func (x *FinishedMove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishedMove.ProtoReflect.Descriptor instead.
 func (*FinishedMove) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{16}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FinishedMove) GetTopicId() string {
@@ -1627,7 +1738,7 @@ type Decommission struct {
 
 func (x *Decommission) Reset() {
 	*x = Decommission{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1639,7 +1750,7 @@ func (x *Decommission) String() string {
 func (*Decommission) ProtoMessage() {}
 
 func (x *Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1652,7 +1763,7 @@ func (x *Decommission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decommission.ProtoReflect.Descriptor instead.
 func (*Decommission) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Decommission) GetId() int32 {
@@ -1677,7 +1788,7 @@ type Rebalance struct {
 
 func (x *Rebalance) Reset() {
 	*x = Rebalance{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1689,7 +1800,7 @@ func (x *Rebalance) String() string {
 func (*Rebalance) ProtoMessage() {}
 
 func (x *Rebalance) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1702,7 +1813,7 @@ func (x *Rebalance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rebalance.ProtoReflect.Descriptor instead.
 func (*Rebalance) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{18}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{19}
 }
 
 type CancelMoves struct {
@@ -1715,7 +1826,7 @@ type CancelMoves struct {
 
 func (x *CancelMoves) Reset() {
 	*x = CancelMoves{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1727,7 +1838,7 @@ func (x *CancelMoves) String() string {
 func (*CancelMoves) ProtoMessage() {}
 
 func (x *CancelMoves) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1740,7 +1851,7 @@ func (x *CancelMoves) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMoves.ProtoReflect.Descriptor instead.
 func (*CancelMoves) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{19}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CancelMoves) GetDown() []int32 {
@@ -1760,7 +1871,7 @@ type CopyQuery struct {
 
 func (x *CopyQuery) Reset() {
 	*x = CopyQuery{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1772,7 +1883,7 @@ func (x *CopyQuery) String() string {
 func (*CopyQuery) ProtoMessage() {}
 
 func (x *CopyQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1785,7 +1896,7 @@ func (x *CopyQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyQuery.ProtoReflect.Descriptor instead.
 func (*CopyQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{20}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CopyQuery) GetBrokers() []int32 {
@@ -1804,7 +1915,7 @@ type CopyResult struct {
 
 func (x *CopyResult) Reset() {
 	*x = CopyResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1816,7 +1927,7 @@ func (x *CopyResult) String() string {
 func (*CopyResult) ProtoMessage() {}
 
 func (x *CopyResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1829,7 +1940,7 @@ func (x *CopyResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyResult.ProtoReflect.Descriptor instead.
 func (*CopyResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{21}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CopyResult) GetCopied() float64 {
@@ -1848,7 +1959,7 @@ type MetadataSync struct {
 
 func (x *MetadataSync) Reset() {
 	*x = MetadataSync{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1860,7 +1971,7 @@ func (x *MetadataSync) String() string {
 func (*MetadataSync) ProtoMessage() {}
 
 func (x *MetadataSync) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1873,7 +1984,7 @@ func (x *MetadataSync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataSync.ProtoReflect.Descriptor instead.
 func (*MetadataSync) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{22}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{23}
 }
 
 type MetadataResult struct {
@@ -1887,7 +1998,7 @@ type MetadataResult struct {
 
 func (x *MetadataResult) Reset() {
 	*x = MetadataResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1899,7 +2010,7 @@ func (x *MetadataResult) String() string {
 func (*MetadataResult) ProtoMessage() {}
 
 func (x *MetadataResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1912,7 +2023,7 @@ func (x *MetadataResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataResult.ProtoReflect.Descriptor instead.
 func (*MetadataResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{23}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MetadataResult) GetIndex() uint64 {
@@ -1933,7 +2044,7 @@ var File_millpond_state_v1_metadata_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/backup.proto\x1a\x18millpond/v1/config.proto\x1a\x16millpond/v1/hold.proto\"\x9e\x06\n" +
+	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x15millpond/v1/acl.proto\x1a\x18millpond/v1/backup.proto\x1a\x18millpond/v1/config.proto\x1a\x16millpond/v1/hold.proto\"\xd3\x06\n" +
 	"\rMetadataState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x123\n" +
@@ -1950,7 +2061,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\aconfigs\x18\x1e \x03(\v2\x19.millpond.v1.ScopedConfigR\aconfigs\x12\x1d\n" +
 	"\n" +
 	"configs_ms\x18\x1f \x01(\x03R\tconfigsMs\x12'\n" +
-	"\x05users\x18\f \x03(\v2\x11.millpond.v1.UserR\x05users\x12\x1f\n" +
+	"\x05users\x18\f \x03(\v2\x11.millpond.v1.UserR\x05users\x123\n" +
+	"\bbindings\x18F \x03(\v2\x17.millpond.v1.AclBindingR\bbindings\x12\x1f\n" +
 	"\vusers_index\x18\r \x01(\x04R\n" +
 	"usersIndex\x12\x19\n" +
 	"\busers_ms\x18\x0e \x01(\x03R\ausersMs\x12#\n" +
@@ -1998,7 +2110,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x06moving\x18\x05 \x01(\bR\x06moving\x12\x1d\n" +
 	"\n" +
 	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\x12\x16\n" +
-	"\x06origin\x18\a \x03(\x05R\x06origin\"\xd0\b\n" +
+	"\x06origin\x18\a \x03(\x05R\x06origin\"\x98\t\n" +
 	"\x0fMetadataCommand\x12\x17\n" +
 	"\atime_ms\x18\t \x01(\x03R\x06timeMs\x124\n" +
 	"\x04plan\x18\x10 \x01(\v2 .millpond.state.v1.PlacementPlanR\x04plan\x127\n" +
@@ -2019,7 +2131,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x0fabandon_restore\x18\x0e \x01(\x06H\x00R\x0eabandonRestore\x12=\n" +
 	"\n" +
 	"put_config\x18\x1e \x01(\v2\x1c.millpond.state.v1.PutConfigH\x00R\tputConfig\x127\n" +
-	"\bput_user\x18\x0f \x01(\v2\x1a.millpond.state.v1.PutUserH\x00R\aputUser\x12C\n" +
+	"\bput_user\x18\x0f \x01(\v2\x1a.millpond.state.v1.PutUserH\x00R\aputUser\x12F\n" +
+	"\rchange_access\x18F \x01(\v2\x1f.millpond.state.v1.ChangeAccessH\x00R\fchangeAccess\x12C\n" +
 	"\fcancel_moves\x18\x14 \x01(\v2\x1e.millpond.state.v1.CancelMovesH\x00R\vcancelMovesB\x06\n" +
 	"\x04kind\"o\n" +
 	"\rPlacementPlan\x12%\n" +
@@ -2045,7 +2158,16 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\vusers_index\x18\x03 \x01(\x04R\n" +
 	"usersIndex\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\x06R\trequestId\"\x93\x02\n" +
+	"request_id\x18\x04 \x01(\x06R\trequestId\"\x9f\x02\n" +
+	"\fChangeAccess\x12\x1f\n" +
+	"\vusers_index\x18\x01 \x01(\x04R\n" +
+	"usersIndex\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\x06R\trequestId\x12.\n" +
+	"\tput_users\x18\x03 \x03(\v2\x11.millpond.v1.UserR\bputUsers\x12!\n" +
+	"\fdelete_users\x18\x04 \x03(\tR\vdeleteUsers\x12@\n" +
+	"\x0fdelete_bindings\x18\x05 \x03(\v2\x17.millpond.v1.AclBindingR\x0edeleteBindings\x12:\n" +
+	"\fadd_bindings\x18\x06 \x03(\v2\x17.millpond.v1.AclBindingR\vaddBindings\"\x93\x02\n" +
 	"\vCreateTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
@@ -2118,7 +2240,7 @@ func file_millpond_state_v1_metadata_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_metadata_proto_rawDescData
 }
 
-var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*MetadataState)(nil),           // 0: millpond.state.v1.MetadataState
 	(*Broker)(nil),                  // 1: millpond.state.v1.Broker
@@ -2131,78 +2253,85 @@ var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*PlannedPartition)(nil),        // 8: millpond.state.v1.PlannedPartition
 	(*PutConfig)(nil),               // 9: millpond.state.v1.PutConfig
 	(*PutUser)(nil),                 // 10: millpond.state.v1.PutUser
-	(*CreateTopic)(nil),             // 11: millpond.state.v1.CreateTopic
-	(*AlterTopic)(nil),              // 12: millpond.state.v1.AlterTopic
-	(*DeleteTopic)(nil),             // 13: millpond.state.v1.DeleteTopic
-	(*BeginRestore)(nil),            // 14: millpond.state.v1.BeginRestore
-	(*FinishMoves)(nil),             // 15: millpond.state.v1.FinishMoves
-	(*FinishedMove)(nil),            // 16: millpond.state.v1.FinishedMove
-	(*Decommission)(nil),            // 17: millpond.state.v1.Decommission
-	(*Rebalance)(nil),               // 18: millpond.state.v1.Rebalance
-	(*CancelMoves)(nil),             // 19: millpond.state.v1.CancelMoves
-	(*CopyQuery)(nil),               // 20: millpond.state.v1.CopyQuery
-	(*CopyResult)(nil),              // 21: millpond.state.v1.CopyResult
-	(*MetadataSync)(nil),            // 22: millpond.state.v1.MetadataSync
-	(*MetadataResult)(nil),          // 23: millpond.state.v1.MetadataResult
-	nil,                             // 24: millpond.state.v1.Topic.ConfigEntry
-	nil,                             // 25: millpond.state.v1.Topic.KeptEntry
-	nil,                             // 26: millpond.state.v1.PutConfig.ExpectedEntry
-	nil,                             // 27: millpond.state.v1.CreateTopic.ConfigEntry
-	nil,                             // 28: millpond.state.v1.AlterTopic.ConfigEntry
-	nil,                             // 29: millpond.state.v1.AlterTopic.ExpectedEntry
-	(*v1.Deletion)(nil),             // 30: millpond.v1.Deletion
-	(*Member)(nil),                  // 31: millpond.state.v1.Member
-	(*v1.Hold)(nil),                 // 32: millpond.v1.Hold
-	(*v1.ScopedConfig)(nil),         // 33: millpond.v1.ScopedConfig
-	(*v1.User)(nil),                 // 34: millpond.v1.User
-	(*v1.ReleaseHoldRequest)(nil),   // 35: millpond.v1.ReleaseHoldRequest
-	(*v1.FinishRestoreRequest)(nil), // 36: millpond.v1.FinishRestoreRequest
-	(*v1.Restore)(nil),              // 37: millpond.v1.Restore
+	(*ChangeAccess)(nil),            // 11: millpond.state.v1.ChangeAccess
+	(*CreateTopic)(nil),             // 12: millpond.state.v1.CreateTopic
+	(*AlterTopic)(nil),              // 13: millpond.state.v1.AlterTopic
+	(*DeleteTopic)(nil),             // 14: millpond.state.v1.DeleteTopic
+	(*BeginRestore)(nil),            // 15: millpond.state.v1.BeginRestore
+	(*FinishMoves)(nil),             // 16: millpond.state.v1.FinishMoves
+	(*FinishedMove)(nil),            // 17: millpond.state.v1.FinishedMove
+	(*Decommission)(nil),            // 18: millpond.state.v1.Decommission
+	(*Rebalance)(nil),               // 19: millpond.state.v1.Rebalance
+	(*CancelMoves)(nil),             // 20: millpond.state.v1.CancelMoves
+	(*CopyQuery)(nil),               // 21: millpond.state.v1.CopyQuery
+	(*CopyResult)(nil),              // 22: millpond.state.v1.CopyResult
+	(*MetadataSync)(nil),            // 23: millpond.state.v1.MetadataSync
+	(*MetadataResult)(nil),          // 24: millpond.state.v1.MetadataResult
+	nil,                             // 25: millpond.state.v1.Topic.ConfigEntry
+	nil,                             // 26: millpond.state.v1.Topic.KeptEntry
+	nil,                             // 27: millpond.state.v1.PutConfig.ExpectedEntry
+	nil,                             // 28: millpond.state.v1.CreateTopic.ConfigEntry
+	nil,                             // 29: millpond.state.v1.AlterTopic.ConfigEntry
+	nil,                             // 30: millpond.state.v1.AlterTopic.ExpectedEntry
+	(*v1.Deletion)(nil),             // 31: millpond.v1.Deletion
+	(*Member)(nil),                  // 32: millpond.state.v1.Member
+	(*v1.Hold)(nil),                 // 33: millpond.v1.Hold
+	(*v1.ScopedConfig)(nil),         // 34: millpond.v1.ScopedConfig
+	(*v1.User)(nil),                 // 35: millpond.v1.User
+	(*v1.AclBinding)(nil),           // 36: millpond.v1.AclBinding
+	(*v1.ReleaseHoldRequest)(nil),   // 37: millpond.v1.ReleaseHoldRequest
+	(*v1.FinishRestoreRequest)(nil), // 38: millpond.v1.FinishRestoreRequest
+	(*v1.Restore)(nil),              // 39: millpond.v1.Restore
 }
 var file_millpond_state_v1_metadata_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.MetadataState.brokers:type_name -> millpond.state.v1.Broker
 	2,  // 1: millpond.state.v1.MetadataState.topics:type_name -> millpond.state.v1.Topic
-	30, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
+	31, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
 	2,  // 3: millpond.state.v1.MetadataState.coordinators:type_name -> millpond.state.v1.Topic
-	31, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
-	32, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
-	33, // 6: millpond.state.v1.MetadataState.configs:type_name -> millpond.v1.ScopedConfig
-	34, // 7: millpond.state.v1.MetadataState.users:type_name -> millpond.v1.User
-	24, // 8: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
-	4,  // 9: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
-	3,  // 10: millpond.state.v1.Topic.restoration:type_name -> millpond.state.v1.Restoration
-	25, // 11: millpond.state.v1.Topic.kept:type_name -> millpond.state.v1.Topic.KeptEntry
-	31, // 12: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
-	6,  // 13: millpond.state.v1.MetadataCommand.plan:type_name -> millpond.state.v1.PlacementPlan
-	1,  // 14: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
-	11, // 15: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
-	12, // 16: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
-	13, // 17: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
-	15, // 18: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
-	17, // 19: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
-	18, // 20: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
-	32, // 21: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
-	35, // 22: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
-	14, // 23: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
-	36, // 24: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
-	9,  // 25: millpond.state.v1.MetadataCommand.put_config:type_name -> millpond.state.v1.PutConfig
-	10, // 26: millpond.state.v1.MetadataCommand.put_user:type_name -> millpond.state.v1.PutUser
-	19, // 27: millpond.state.v1.MetadataCommand.cancel_moves:type_name -> millpond.state.v1.CancelMoves
-	7,  // 28: millpond.state.v1.PlacementPlan.topics:type_name -> millpond.state.v1.PlannedTopic
-	8,  // 29: millpond.state.v1.PlannedTopic.partitions:type_name -> millpond.state.v1.PlannedPartition
-	33, // 30: millpond.state.v1.PutConfig.config:type_name -> millpond.v1.ScopedConfig
-	26, // 31: millpond.state.v1.PutConfig.expected:type_name -> millpond.state.v1.PutConfig.ExpectedEntry
-	34, // 32: millpond.state.v1.PutUser.user:type_name -> millpond.v1.User
-	27, // 33: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
-	28, // 34: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
-	29, // 35: millpond.state.v1.AlterTopic.expected:type_name -> millpond.state.v1.AlterTopic.ExpectedEntry
-	37, // 36: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
-	16, // 37: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	32, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
+	33, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
+	34, // 6: millpond.state.v1.MetadataState.configs:type_name -> millpond.v1.ScopedConfig
+	35, // 7: millpond.state.v1.MetadataState.users:type_name -> millpond.v1.User
+	36, // 8: millpond.state.v1.MetadataState.bindings:type_name -> millpond.v1.AclBinding
+	25, // 9: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
+	4,  // 10: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
+	3,  // 11: millpond.state.v1.Topic.restoration:type_name -> millpond.state.v1.Restoration
+	26, // 12: millpond.state.v1.Topic.kept:type_name -> millpond.state.v1.Topic.KeptEntry
+	32, // 13: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
+	6,  // 14: millpond.state.v1.MetadataCommand.plan:type_name -> millpond.state.v1.PlacementPlan
+	1,  // 15: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
+	12, // 16: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
+	13, // 17: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
+	14, // 18: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
+	16, // 19: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
+	18, // 20: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
+	19, // 21: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
+	33, // 22: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
+	37, // 23: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
+	15, // 24: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
+	38, // 25: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
+	9,  // 26: millpond.state.v1.MetadataCommand.put_config:type_name -> millpond.state.v1.PutConfig
+	10, // 27: millpond.state.v1.MetadataCommand.put_user:type_name -> millpond.state.v1.PutUser
+	11, // 28: millpond.state.v1.MetadataCommand.change_access:type_name -> millpond.state.v1.ChangeAccess
+	20, // 29: millpond.state.v1.MetadataCommand.cancel_moves:type_name -> millpond.state.v1.CancelMoves
+	7,  // 30: millpond.state.v1.PlacementPlan.topics:type_name -> millpond.state.v1.PlannedTopic
+	8,  // 31: millpond.state.v1.PlannedTopic.partitions:type_name -> millpond.state.v1.PlannedPartition
+	34, // 32: millpond.state.v1.PutConfig.config:type_name -> millpond.v1.ScopedConfig
+	27, // 33: millpond.state.v1.PutConfig.expected:type_name -> millpond.state.v1.PutConfig.ExpectedEntry
+	35, // 34: millpond.state.v1.PutUser.user:type_name -> millpond.v1.User
+	35, // 35: millpond.state.v1.ChangeAccess.put_users:type_name -> millpond.v1.User
+	36, // 36: millpond.state.v1.ChangeAccess.delete_bindings:type_name -> millpond.v1.AclBinding
+	36, // 37: millpond.state.v1.ChangeAccess.add_bindings:type_name -> millpond.v1.AclBinding
+	28, // 38: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
+	29, // 39: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
+	30, // 40: millpond.state.v1.AlterTopic.expected:type_name -> millpond.state.v1.AlterTopic.ExpectedEntry
+	39, // 41: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
+	17, // 42: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_metadata_proto_init() }
@@ -2227,6 +2356,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 		(*MetadataCommand_AbandonRestore)(nil),
 		(*MetadataCommand_PutConfig)(nil),
 		(*MetadataCommand_PutUser)(nil),
+		(*MetadataCommand_ChangeAccess)(nil),
 		(*MetadataCommand_CancelMoves)(nil),
 	}
 	type x struct{}
@@ -2235,7 +2365,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_metadata_proto_rawDesc), len(file_millpond_state_v1_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

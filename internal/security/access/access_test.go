@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/acl"
 	"github.com/millpond-log/millpond/internal/security/certs"
 	"github.com/millpond-log/millpond/internal/security/credential"
 	"github.com/millpond-log/millpond/internal/testkit"
@@ -21,15 +22,11 @@ const password = "correct horse"
 // directory has one user.
 type directory struct {
 	user             *api.User
+	bindings         []*api.AclBinding
 	behind, starting bool
 }
 
-func (d *directory) User(name string) *api.User {
-	if name == d.user.GetName() {
-		return d.user
-	}
-	return nil
-}
+func (d *directory) Policy() *acl.Policy { return acl.NewPolicy([]*api.User{d.user}, d.bindings) }
 
 func (d *directory) Current() bool { return !d.behind }
 
@@ -58,6 +55,9 @@ func expect(t *testing.T, what string, err error, want errcode.Code) {
 }
 
 func TestAnACLCoversItsNameOrItsPrefix(t *testing.T) {
+	g, d := newGuard(t)
+	r, err := logIn(t.Context(), g, "ada", password)
+	testkit.Must(t, err)
 	for _, c := range []struct {
 		acl    string
 		prefix bool
@@ -68,8 +68,8 @@ func TestAnACLCoversItsNameOrItsPrefix(t *testing.T) {
 		{"team.", true, "team.a", true}, {"team.", true, "team.", true}, {"team.", true, "team", false}, {"team.", true, "x.team.a", false},
 		{"", true, "anything", true},
 	} {
-		acl := &api.Acl{Permission: api.Permission_PERMISSION_READ, Kind: Topic("").kind, Name: c.acl, Prefix: c.prefix}
-		if allows(acl, Read, Topic(c.topic)) != c.want || allows(acl, Describe, Topic(c.topic)) != c.want || allows(acl, Describe, Cluster) {
+		d.user.Acls = []*api.Acl{{Permission: api.Permission_PERMISSION_READ, Kind: acl.Topics, Name: c.acl, Prefix: c.prefix}}
+		if allows := r.Caller.Allows; allows(Read, Topic(c.topic)) != c.want || allows(Describe, Topic(c.topic)) != c.want || allows(Describe, Cluster) {
 			t.Errorf("%+v", c)
 		}
 	}
@@ -112,7 +112,7 @@ func TestGuessersDoNotHoldUpAUserWhoHasLoggedIn(t *testing.T) {
 
 func TestANodeThatHasStartedTrustsItsUsersOnlyOnceItCatchesUpOrIsCutOff(t *testing.T) {
 	g, d := newGuard(t)
-	d.user.Acls, d.behind, d.starting = []*api.Acl{{Permission: api.Permission_PERMISSION_ADMIN, Kind: Cluster.kind}}, true, true
+	d.user.Acls, d.behind, d.starting = []*api.Acl{{Permission: api.Permission_PERMISSION_ADMIN, Kind: acl.Cluster}}, true, true
 	g.started = time.Now().Add(time.Hour) // however slowly the test runs
 	_, err := logIn(t.Context(), g, "ada", password)
 	expect(t, "a password, at the start", err, errcode.Unavailable)
@@ -135,7 +135,7 @@ func TestANodeThatHasStartedTrustsItsUsersOnlyOnceItCatchesUpOrIsCutOff(t *testi
 
 func TestANodeThatMayBeBehindSendsTheCallerElsewhere(t *testing.T) {
 	g, d := newGuard(t)
-	d.user.Acls, d.behind = []*api.Acl{{Permission: api.Permission_PERMISSION_READ, Kind: Cluster.kind}}, true
+	d.user.Acls, d.behind = []*api.Acl{{Permission: api.Permission_PERMISSION_READ, Kind: acl.Cluster}}, true
 	_, err := logIn(t.Context(), g, "new", password)
 	expect(t, "an unknown user", err, errcode.Unavailable)
 	caller, err := logIn(t.Context(), g, "ada", password)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/security/acl"
 	"github.com/millpond-log/millpond/internal/security/certs"
 	"github.com/millpond-log/millpond/internal/security/credential"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -35,8 +36,8 @@ var (
 
 // Users is a node's copy of the cluster's users.
 type Users interface {
-	// User returns a user, or nil.
-	User(name string) *api.User
+	// Policy returns the users and ACLs as they are now.
+	Policy() *acl.Policy
 	// Current is false while the copy may lack recent changes.
 	Current() bool
 	// CaughtUp is false until the copy has first been current. Until then it is what the
@@ -62,7 +63,7 @@ type Guard struct {
 	loggedAt              atomic.Int64
 
 	mu sync.RWMutex
-	// remembered has, by user, a quick hash of the salt and password of the last login.
+	// remembered has, by user, a quick hash of the stored key and password of the last login.
 	remembered map[string][]byte
 }
 
@@ -85,7 +86,7 @@ func (g *Guard) Unnamed(state *tls.ConnectionState) (*Caller, error) {
 		return &Caller{}, nil
 	case certs.Holds(state, certs.Admin):
 		leaf := state.VerifiedChains[0][0]
-		caller := &Caller{guard: g, name: "certificate:" + leaf.Subject.CommonName, expires: leaf.NotAfter}
+		caller := &Caller{guard: g, client: acl.Client{User: "certificate:" + leaf.Subject.CommonName}, expires: leaf.NotAfter}
 		return caller, caller.Valid()
 	}
 	return nil, errAnonymous
@@ -97,9 +98,9 @@ func (g *Guard) Password(ctx context.Context, r *Request, name, password string)
 		r.Caller = &Caller{}
 		return nil
 	}
-	verifier, conclude := g.Challenge(r, name, credential.SHA256)
+	verifier, conclude := g.Challenge(r, name, credential.Plain)
 	quick := hmac.New(sha256.New, g.key)
-	quick.Write(verifier.GetSalt())
+	quick.Write(verifier.GetStoredKey())
 	quick.Write([]byte(password))
 	digest := quick.Sum(nil)
 	if g.remembers(name, digest) {
@@ -123,7 +124,7 @@ func (g *Guard) Password(ctx context.Context, r *Request, name, password string)
 // Challenge begins a SCRAM login on a node that is not open. Call conclude with
 // whether the client has proved that it knows the verifier's password, which sets the request's caller.
 func (g *Guard) Challenge(r *Request, name, mechanism string) (verifier *api.Verifier, conclude func(proved bool) error) {
-	user := g.users.User(name)
+	user := g.users.Policy().User(name)
 	if verifier = credential.Of(user, mechanism); verifier == nil {
 		// A real salt is the same at every broker and after a restart, so a decoy must be too.
 		user, verifier = nil, credential.Decoy([]byte(g.users.ClusterID()), name, mechanism)
@@ -134,7 +135,7 @@ func (g *Guard) Challenge(r *Request, name, mechanism string) (verifier *api.Ver
 			return errStarting
 		}
 		if proved && user != nil {
-			r.Caller = &Caller{guard: g, name: name, salt: saltOf(user)}
+			r.Caller = &Caller{guard: g, client: acl.Client{User: name, Address: r.ip()}, mechanism: mechanism, storedKey: verifier.GetStoredKey()}
 			return nil
 		}
 		// An unknown name is not logged: it may be a password in the wrong field.

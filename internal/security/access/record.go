@@ -31,7 +31,7 @@ func (g *Guard) Record(r *Request) {
 	g.denials.Add(uint64(r.denials))
 	if now, last := time.Now().UnixNano(), g.loggedAt.Load(); time.Duration(now-last).Abs() > logInterval && g.loggedAt.CompareAndSwap(last, now) {
 		if r.Caller != nil {
-			r.user = r.Caller.name
+			r.user = r.Caller.Name()
 		}
 		resources := slices.DeleteFunc(slices.Clone(r.resources[:]), func(named Resource) bool { return named == Resource{} })
 		g.logger.Warn("refused a client", "user", r.user, "reason", r.refusal.Error(), "protocol", r.Protocol, "operation", fmt.Sprintf("%.255s", r.Operation),

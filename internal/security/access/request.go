@@ -5,11 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"slices"
-
-	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
-	"github.com/millpond-log/millpond/internal/errcode"
-	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"net/netip"
 )
 
 // Request is who asks for what, in any protocol. Only one goroutine at a time may check it.
@@ -69,75 +65,13 @@ func (r *Request) Host() string {
 	return host
 }
 
-// Check returns nil, or a refusal: errcode.Denied, the error of [Caller.Valid], or
-// errcode.Unavailable if this node may not have heard of a change.
-func (r *Request) Check(wanted Operation, resource Resource) error {
-	if i := slices.Index(r.resources[:], Resource{}); i >= 0 && !slices.Contains(r.resources[:i], resource) {
-		r.resources[i] = resource
+// ip returns the client's address as ACLs have it.
+func (r *Request) ip() netip.Addr {
+	if r.Address == nil {
+		return netip.Addr{}
 	}
-	c := r.Caller
-	if c.Allows(wanted, resource) {
-		// A node that is cut off serves records by the ACLs that it has. A change would wait for the cluster, and outlive them.
-		if wanted.administers() && c.salt != nil && !c.guard.users.CaughtUp() {
-			return errStarting
-		}
-		return nil
-	}
-	if err := c.Valid(); err != nil {
-		return err
-	}
-	return c.guard.refuse(r, &r.denials, errcode.New(errcode.Denied, "user %q lacks the %s permission on %s", c.name, wanted, resource))
-}
-
-// CheckProduce is Check for a write, whose transactional id may be empty.
-func (r *Request) CheckProduce(topic, transactionalID string) error {
-	if err := r.Check(Write, Topic(topic)); err != nil || transactionalID == "" {
-		return err
-	}
-	return r.Check(Write, TransactionalID(transactionalID))
-}
-
-// CheckProducer is Check for writing to at least one topic, whichever that is.
-func (r *Request) CheckProducer() error {
-	c := r.Caller
-	acls, all, err := c.rights()
-	writes := func(acl *api.Acl) bool { return allows(acl, Write, Topic(acl.GetName())) }
-	if err != nil || all || slices.ContainsFunc(acls, writes) {
-		return err
-	}
-	return c.guard.refuse(r, &r.denials, errcode.New(errcode.Denied, "user %q lacks the write permission on any topic", c.name))
-}
-
-// CheckCreate is Check for creating a topic, which Create on the cluster allows too.
-func (r *Request) CheckCreate(topic string, config map[string]string) error {
-	resource := Topic(topic)
-	if r.Caller.Allows(Create, Cluster) {
-		resource = Cluster
-	}
-	if err := r.Check(Create, resource); err != nil {
-		return err
-	}
-	return r.checkProtection(config)
-}
-
-// CheckConfigure is Check for changing a topic's configs.
-func (r *Request) CheckConfigure(topic string, config map[string]string) error {
-	if err := r.Check(AlterConfigs, Topic(topic)); err != nil {
-		return err
-	}
-	return r.checkProtection(config)
-}
-
-// checkProtection covers the groups that a config protects. That stops a group's deletion, so it must not be a stranger's.
-func (r *Request) checkProtection(config map[string]string) error {
-	// The service refuses a value that does not parse.
-	parsed, _ := topicconfig.Parse(map[string]string{topicconfig.ProtectGroupsKey: config[topicconfig.ProtectGroupsKey]})
-	for _, group := range parsed.ProtectedGroups() {
-		if err := r.Check(Describe, Group(group)); err != nil {
-			return err
-		}
-	}
-	return nil
+	parsed, _ := netip.ParseAddrPort(r.Address.String()) // what is not an IP address is in no network
+	return parsed.Addr().Unmap().WithZone("")
 }
 
 // HidesTopic reports whether a topic's name must be kept from the caller.

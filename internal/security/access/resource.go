@@ -1,60 +1,44 @@
 package access
 
-import (
-	"fmt"
-	"strings"
+import "github.com/millpond-log/millpond/internal/security/acl"
 
-	api "github.com/millpond-log/millpond/proto/millpond/v1"
+// The front ends name what they check in these words, so that they need only this package.
+type (
+	// Operation is what a caller wants to do with a resource.
+	Operation = acl.Operation
+	// Resource is something that ACLs protect. It need not exist.
+	Resource = acl.Resource
 )
 
-// Resource is something that ACLs protect. It need not exist.
-type Resource struct {
-	kind api.ResourceKind
-	name string
-}
+// The operations that a request can need.
+const (
+	All             = acl.All
+	Read            = acl.Read
+	Write           = acl.Write
+	Create          = acl.Create
+	Delete          = acl.Delete
+	Alter           = acl.Alter
+	Describe        = acl.Describe
+	ClusterAction   = acl.ClusterAction
+	DescribeConfigs = acl.DescribeConfigs
+	AlterConfigs    = acl.AlterConfigs
+	IdempotentWrite = acl.IdempotentWrite
+	TwoPhaseCommit  = acl.TwoPhaseCommit
+)
 
-// Cluster stands for the brokers, users, holds and backups.
-var Cluster = Resource{kind: api.ResourceKind_RESOURCE_KIND_CLUSTER}
+// Cluster stands for the brokers, users and ACLs.
+var Cluster = Resource{Kind: acl.Cluster, Name: acl.ClusterName}
 
-func Topic(name string) Resource { return Resource{api.ResourceKind_RESOURCE_KIND_TOPIC, name} }
+// Topic returns the resource for a topic's name.
+func Topic(name string) Resource { return Resource{Kind: acl.Topics, Name: name} }
 
-func Group(name string) Resource { return Resource{api.ResourceKind_RESOURCE_KIND_GROUP, name} }
+// Group returns the resource for a group's name.
+func Group(name string) Resource { return Resource{Kind: acl.Groups, Name: name} }
 
-func TransactionalID(id string) Resource {
-	return Resource{api.ResourceKind_RESOURCE_KIND_TRANSACTIONAL_ID, id}
-}
+// TransactionalID returns the resource for a transactional id.
+func TransactionalID(id string) Resource { return Resource{Kind: acl.TransactionalIDs, Name: id} }
 
-func (r Resource) String() string {
-	switch r.kind {
-	case api.ResourceKind_RESOURCE_KIND_TOPIC:
-		return fmt.Sprintf("topic %.300q", r.name)
-	case api.ResourceKind_RESOURCE_KIND_GROUP:
-		return fmt.Sprintf("group %.300q", r.name)
-	case api.ResourceKind_RESOURCE_KIND_TRANSACTIONAL_ID:
-		return fmt.Sprintf("transactional id %.300q", r.name)
-	}
-	return "the cluster"
-}
-
-// operations returns those that mean something for the resource (KIP-430).
-func (r Resource) operations() []Operation {
-	switch r.kind {
-	case api.ResourceKind_RESOURCE_KIND_TOPIC:
-		return []Operation{Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs}
-	case api.ResourceKind_RESOURCE_KIND_GROUP:
-		return []Operation{Read, Delete, Describe, DescribeConfigs, AlterConfigs}
-	case api.ResourceKind_RESOURCE_KIND_TRANSACTIONAL_ID:
-		return []Operation{Write, Describe, TwoPhaseCommit}
-	}
-	return []Operation{Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite}
-}
-
-func allows(acl *api.Acl, wanted Operation, r Resource) bool {
-	has := acl.GetPermission()
-	implied := has == api.Permission_PERMISSION_ADMIN || wanted == Describe || wanted == DescribeConfigs
-	if acl.GetKind() == Cluster.kind && implied {
-		return true
-	}
-	named := acl.GetName() == r.name || (acl.GetPrefix() && strings.HasPrefix(r.name, acl.GetName()))
-	return acl.GetKind() == r.kind && named && (implied || wanted == Read && has == api.Permission_PERMISSION_READ || wanted == Write && has == api.Permission_PERMISSION_WRITE)
+// administers reports whether an operation changes the cluster, as against using or watching it.
+func administers(o Operation) bool {
+	return o != Read && o != Write && o != Describe && o != DescribeConfigs && o != IdempotentWrite
 }

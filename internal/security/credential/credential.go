@@ -2,6 +2,8 @@
 package credential
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/hmac"
 	"crypto/pbkdf2"
 	"crypto/rand"
@@ -15,10 +17,12 @@ import (
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
-// The mechanisms for which a user has a verifier.
+// The mechanisms.
 const (
 	SHA256 = "SCRAM-SHA-256"
 	SHA512 = "SCRAM-SHA-512"
+	// Plain is every login that sends the password itself. It has no verifier of its own, and uses the user's first.
+	Plain = "PLAIN"
 )
 
 const (
@@ -26,6 +30,10 @@ const (
 	Iterations = 16384
 	// SaltBytes is the length of a new salt.
 	SaltBytes = 16
+
+	// minIterations is the least that Kafka allows.
+	minIterations = 4096
+	maxSaltBytes  = 256
 
 	minPasswordBytes = 12
 	maxPasswordBytes = 256
@@ -47,15 +55,14 @@ func CheckPassword(password string) error {
 
 // New returns a verifier for each mechanism, with fresh salts.
 func New(password string) ([]*api.Verifier, error) {
-	if err := CheckPassword(password); err != nil {
-		return nil, err
-	}
 	var verifiers []*api.Verifier
 	for _, mechanism := range []string{SHA256, SHA512} {
-		v := &api.Verifier{Mechanism: mechanism, Salt: make([]byte, SaltBytes), Iterations: Iterations}
-		_, _ = rand.Read(v.Salt) // it never fails
-		var err error
-		if v.StoredKey, v.ServerKey, err = derive(v, password); err != nil {
+		salt, salted, err := Salt(mechanism, password, Iterations)
+		if err != nil {
+			return nil, err
+		}
+		v, err := FromSalted(mechanism, salt, Iterations, salted)
+		if err != nil {
 			return nil, err
 		}
 		verifiers = append(verifiers, v)
@@ -63,17 +70,69 @@ func New(password string) ([]*api.Verifier, error) {
 	return verifiers, nil
 }
 
+// Salt returns what a client sends in place of a password for one mechanism (KIP-554): a fresh salt, and the salted password.
+func Salt(mechanism, password string, iterations int32) (salt, salted []byte, err error) {
+	salt = make([]byte, SaltBytes)
+	_, _ = rand.Read(salt) // it never fails
+	if err := cmp.Or(CheckPassword(password), checkParameters(mechanism, salt, iterations)); err != nil {
+		return nil, nil, err
+	}
+	salted, err = saltPassword(mechanism, password, salt, iterations)
+	return salt, salted, err
+}
+
+// FromSalted returns the verifier of a password that a client has salted.
+func FromSalted(mechanism string, salt []byte, iterations int32, salted []byte) (*api.Verifier, error) {
+	if err := checkParameters(mechanism, salt, iterations); err != nil {
+		return nil, err
+	}
+	h := hashes[mechanism]
+	if size := h().Size(); len(salted) != size {
+		return nil, errcode.New(errcode.Invalid, "a salted password for %s has %d bytes, not %d", mechanism, size, len(salted))
+	}
+	stored := h()
+	stored.Write(mac(h, salted, "Client Key"))
+	return &api.Verifier{
+		Mechanism: mechanism, Salt: bytes.Clone(salt), Iterations: iterations, StoredKey: stored.Sum(nil), ServerKey: mac(h, salted, "Server Key"),
+	}, nil
+}
+
+func checkParameters(mechanism string, salt []byte, iterations int32) error {
+	switch {
+	case hashes[mechanism] == nil:
+		return errcode.New(errcode.Invalid, "mechanism %.100q is neither %s nor %s", mechanism, SHA256, SHA512)
+	case iterations < minIterations || iterations > Iterations:
+		return errcode.New(errcode.Invalid, "a credential has %d to %d iterations, not %d", minIterations, Iterations, iterations)
+	case len(salt) == 0 || len(salt) > maxSaltBytes:
+		return errcode.New(errcode.Invalid, "a salt has 1 to %d bytes, not %d", maxSaltBytes, len(salt))
+	}
+	return nil
+}
+
 // Of returns a user's verifier for a mechanism, or nil.
 func Of(user *api.User, mechanism string) *api.Verifier {
 	for _, v := range user.GetVerifiers() {
-		if v.GetMechanism() == mechanism {
+		if v.GetMechanism() == mechanism || mechanism == Plain {
 			return v
 		}
 	}
 	return nil
 }
 
-// Complete reports whether a user has verifiers such as New makes. It is for those that come from a backup.
+// Sound reports whether a user from a backup is one that a cluster could have stored.
+func Sound(user *api.User) bool {
+	for _, v := range user.GetVerifiers() {
+		if checkParameters(v.GetMechanism(), v.GetSalt(), v.GetIterations()) != nil || Of(user, v.GetMechanism()) != v {
+			return false
+		}
+		if size := hashes[v.GetMechanism()]().Size(); len(v.GetStoredKey()) != size || len(v.GetServerKey()) != size {
+			return false
+		}
+	}
+	return true
+}
+
+// Complete reports whether a user has verifiers such as New makes, which are the only ones of feature level 1.
 func Complete(user *api.User) bool {
 	for mechanism, h := range hashes {
 		v, size := Of(user, mechanism), h().Size()
@@ -87,11 +146,16 @@ func Complete(user *api.User) bool {
 // Matches reports whether a verifier was made from the password. It takes milliseconds.
 func Matches(v *api.Verifier, password string) bool {
 	// HMAC pads its key with zeros, so a password would also match with some added.
-	if CheckPassword(password) != nil {
+	// CheckPassword does not apply: a client that salts a password chooses any.
+	if v == nil || password == "" || strings.Contains(password, "\x00") {
 		return false
 	}
-	storedKey, _, err := derive(v, password)
-	return err == nil && hmac.Equal(storedKey, v.GetStoredKey())
+	salted, err := saltPassword(v.GetMechanism(), password, v.GetSalt(), v.GetIterations())
+	if err != nil {
+		return false
+	}
+	derived, err := FromSalted(v.GetMechanism(), v.GetSalt(), v.GetIterations(), salted)
+	return err == nil && hmac.Equal(derived.GetStoredKey(), v.GetStoredKey())
 }
 
 // Proves reports whether a SCRAM client's proof of a transcript was made with the verifier's password (RFC 5802).
@@ -115,6 +179,9 @@ func ServerSignature(v *api.Verifier, transcript string) []byte {
 // Decoy returns a verifier that no password matches, and that is the same for the same key
 // and name. With it, a login as an unknown user looks like one with a wrong password.
 func Decoy(key []byte, name, mechanism string) *api.Verifier {
+	if mechanism == Plain {
+		mechanism = SHA256
+	}
 	size := hashes[mechanism]().Size()
 	return &api.Verifier{
 		Mechanism: mechanism, Salt: mac(sha256.New, key, mechanism+" "+name)[:SaltBytes], Iterations: Iterations,
@@ -122,15 +189,9 @@ func Decoy(key []byte, name, mechanism string) *api.Verifier {
 	}
 }
 
-func derive(v *api.Verifier, password string) (storedKey, serverKey []byte, err error) {
-	h := hashes[v.GetMechanism()]
-	salted, err := pbkdf2.Key(h, password, v.GetSalt(), int(v.GetIterations()), h().Size())
-	if err != nil {
-		return nil, nil, err
-	}
-	stored := h()
-	stored.Write(mac(h, salted, "Client Key"))
-	return stored.Sum(nil), mac(h, salted, "Server Key"), nil
+func saltPassword(mechanism, password string, salt []byte, iterations int32) ([]byte, error) {
+	h := hashes[mechanism]
+	return pbkdf2.Key(h, password, salt, int(iterations), h().Size())
 }
 
 func mac(h func() hash.Hash, key []byte, text string) []byte {

@@ -84,6 +84,9 @@ const (
 	ResourceKind_RESOURCE_KIND_GROUP            ResourceKind = 2
 	ResourceKind_RESOURCE_KIND_TRANSACTIONAL_ID ResourceKind = 3
 	ResourceKind_RESOURCE_KIND_CLUSTER          ResourceKind = 4
+	// Only in an AclBinding. These two are about Kafka's delegation tokens, of which there are none.
+	ResourceKind_RESOURCE_KIND_DELEGATION_TOKEN ResourceKind = 5
+	ResourceKind_RESOURCE_KIND_USER             ResourceKind = 6
 )
 
 // Enum value maps for ResourceKind.
@@ -94,6 +97,8 @@ var (
 		2: "RESOURCE_KIND_GROUP",
 		3: "RESOURCE_KIND_TRANSACTIONAL_ID",
 		4: "RESOURCE_KIND_CLUSTER",
+		5: "RESOURCE_KIND_DELEGATION_TOKEN",
+		6: "RESOURCE_KIND_USER",
 	}
 	ResourceKind_value = map[string]int32{
 		"RESOURCE_KIND_UNSPECIFIED":      0,
@@ -101,6 +106,8 @@ var (
 		"RESOURCE_KIND_GROUP":            2,
 		"RESOURCE_KIND_TRANSACTIONAL_ID": 3,
 		"RESOURCE_KIND_CLUSTER":          4,
+		"RESOURCE_KIND_DELEGATION_TOKEN": 5,
+		"RESOURCE_KIND_USER":             6,
 	}
 )
 
@@ -136,9 +143,9 @@ type User struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 1 to 64 of A-Z a-z 0-9 . _ - @
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// What no ACL allows is denied.
+	// What neither these nor an AclBinding allows is denied.
 	Acls []*Acl `protobuf:"bytes,2,rep,name=acls,proto3" json:"acls,omitempty"`
-	// Only in a Catalog.
+	// Only in a Catalog. The first is the one for PLAIN, gRPC and HTTP.
 	Verifiers     []*Verifier `protobuf:"bytes,3,rep,name=verifiers,proto3" json:"verifiers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -543,6 +550,7 @@ func (*SetPasswordResponse) Descriptor() ([]byte, []int) {
 	return file_millpond_v1_access_proto_rawDescGZIP(), []int{6}
 }
 
+// DeleteUserRequest also removes the bindings that allow the user something. Those that deny stay.
 type DeleteUserRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -671,7 +679,9 @@ func (*ListUsersRequest) Descriptor() ([]byte, []int) {
 type ListUsersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By name.
-	Users         []*User `protobuf:"bytes,1,rep,name=users,proto3" json:"users,omitempty"`
+	Users []*User `protobuf:"bytes,1,rep,name=users,proto3" json:"users,omitempty"`
+	// In the same order.
+	Credentials   []*Credential `protobuf:"bytes,2,rep,name=credentials,proto3" json:"credentials,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -713,6 +723,76 @@ func (x *ListUsersResponse) GetUsers() []*User {
 	return nil
 }
 
+func (x *ListUsersResponse) GetCredentials() []*Credential {
+	if x != nil {
+		return x.Credentials
+	}
+	return nil
+}
+
+// Credential is what may be told of a user's password for one mechanism.
+type Credential struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	User  string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// As in Verifier.
+	Mechanism string `protobuf:"bytes,2,opt,name=mechanism,proto3" json:"mechanism,omitempty"`
+	// 4096 to 16384.
+	Iterations    int32 `protobuf:"varint,3,opt,name=iterations,proto3" json:"iterations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Credential) Reset() {
+	*x = Credential{}
+	mi := &file_millpond_v1_access_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Credential) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Credential) ProtoMessage() {}
+
+func (x *Credential) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_access_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Credential.ProtoReflect.Descriptor instead.
+func (*Credential) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_access_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Credential) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Credential) GetMechanism() string {
+	if x != nil {
+		return x.Mechanism
+	}
+	return ""
+}
+
+func (x *Credential) GetIterations() int32 {
+	if x != nil {
+		return x.Iterations
+	}
+	return 0
+}
+
 // GrantAclsRequest adds those of the ACLs that the user lacks.
 type GrantAclsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -726,7 +806,7 @@ type GrantAclsRequest struct {
 
 func (x *GrantAclsRequest) Reset() {
 	*x = GrantAclsRequest{}
-	mi := &file_millpond_v1_access_proto_msgTypes[11]
+	mi := &file_millpond_v1_access_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -738,7 +818,7 @@ func (x *GrantAclsRequest) String() string {
 func (*GrantAclsRequest) ProtoMessage() {}
 
 func (x *GrantAclsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_access_proto_msgTypes[11]
+	mi := &file_millpond_v1_access_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -751,7 +831,7 @@ func (x *GrantAclsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantAclsRequest.ProtoReflect.Descriptor instead.
 func (*GrantAclsRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_access_proto_rawDescGZIP(), []int{11}
+	return file_millpond_v1_access_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GrantAclsRequest) GetUser() string {
@@ -783,7 +863,7 @@ type GrantAclsResponse struct {
 
 func (x *GrantAclsResponse) Reset() {
 	*x = GrantAclsResponse{}
-	mi := &file_millpond_v1_access_proto_msgTypes[12]
+	mi := &file_millpond_v1_access_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +875,7 @@ func (x *GrantAclsResponse) String() string {
 func (*GrantAclsResponse) ProtoMessage() {}
 
 func (x *GrantAclsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_access_proto_msgTypes[12]
+	mi := &file_millpond_v1_access_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +888,7 @@ func (x *GrantAclsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantAclsResponse.ProtoReflect.Descriptor instead.
 func (*GrantAclsResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_access_proto_rawDescGZIP(), []int{12}
+	return file_millpond_v1_access_proto_rawDescGZIP(), []int{13}
 }
 
 // RevokeAclsRequest removes ACLs that are equal to these. If the user lacks one of
@@ -825,7 +905,7 @@ type RevokeAclsRequest struct {
 
 func (x *RevokeAclsRequest) Reset() {
 	*x = RevokeAclsRequest{}
-	mi := &file_millpond_v1_access_proto_msgTypes[13]
+	mi := &file_millpond_v1_access_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +917,7 @@ func (x *RevokeAclsRequest) String() string {
 func (*RevokeAclsRequest) ProtoMessage() {}
 
 func (x *RevokeAclsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_access_proto_msgTypes[13]
+	mi := &file_millpond_v1_access_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +930,7 @@ func (x *RevokeAclsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeAclsRequest.ProtoReflect.Descriptor instead.
 func (*RevokeAclsRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_access_proto_rawDescGZIP(), []int{13}
+	return file_millpond_v1_access_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RevokeAclsRequest) GetUser() string {
@@ -882,7 +962,7 @@ type RevokeAclsResponse struct {
 
 func (x *RevokeAclsResponse) Reset() {
 	*x = RevokeAclsResponse{}
-	mi := &file_millpond_v1_access_proto_msgTypes[14]
+	mi := &file_millpond_v1_access_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +974,7 @@ func (x *RevokeAclsResponse) String() string {
 func (*RevokeAclsResponse) ProtoMessage() {}
 
 func (x *RevokeAclsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_access_proto_msgTypes[14]
+	mi := &file_millpond_v1_access_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +987,7 @@ func (x *RevokeAclsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeAclsResponse.ProtoReflect.Descriptor instead.
 func (*RevokeAclsResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_access_proto_rawDescGZIP(), []int{14}
+	return file_millpond_v1_access_proto_rawDescGZIP(), []int{15}
 }
 
 var File_millpond_v1_access_proto protoreflect.FileDescriptor
@@ -953,9 +1033,17 @@ const file_millpond_v1_access_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x02 \x01(\x06R\trequestId\"\x14\n" +
 	"\x12DeleteUserResponse\"\x12\n" +
-	"\x10ListUsersRequest\"<\n" +
+	"\x10ListUsersRequest\"w\n" +
 	"\x11ListUsersResponse\x12'\n" +
-	"\x05users\x18\x01 \x03(\v2\x11.millpond.v1.UserR\x05users\"k\n" +
+	"\x05users\x18\x01 \x03(\v2\x11.millpond.v1.UserR\x05users\x129\n" +
+	"\vcredentials\x18\x02 \x03(\v2\x17.millpond.v1.CredentialR\vcredentials\"^\n" +
+	"\n" +
+	"Credential\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x1c\n" +
+	"\tmechanism\x18\x02 \x01(\tR\tmechanism\x12\x1e\n" +
+	"\n" +
+	"iterations\x18\x03 \x01(\x05R\n" +
+	"iterations\"k\n" +
 	"\x10GrantAclsRequest\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12$\n" +
 	"\x04acls\x18\x02 \x03(\v2\x10.millpond.v1.AclR\x04acls\x12\x1d\n" +
@@ -973,13 +1061,15 @@ const file_millpond_v1_access_proto_rawDesc = "" +
 	"\x16PERMISSION_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPERMISSION_READ\x10\x01\x12\x14\n" +
 	"\x10PERMISSION_WRITE\x10\x02\x12\x14\n" +
-	"\x10PERMISSION_ADMIN\x10\x03*\x9e\x01\n" +
+	"\x10PERMISSION_ADMIN\x10\x03*\xda\x01\n" +
 	"\fResourceKind\x12\x1d\n" +
 	"\x19RESOURCE_KIND_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13RESOURCE_KIND_TOPIC\x10\x01\x12\x17\n" +
 	"\x13RESOURCE_KIND_GROUP\x10\x02\x12\"\n" +
 	"\x1eRESOURCE_KIND_TRANSACTIONAL_ID\x10\x03\x12\x19\n" +
-	"\x15RESOURCE_KIND_CLUSTER\x10\x04B?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
+	"\x15RESOURCE_KIND_CLUSTER\x10\x04\x12\"\n" +
+	"\x1eRESOURCE_KIND_DELEGATION_TOKEN\x10\x05\x12\x16\n" +
+	"\x12RESOURCE_KIND_USER\x10\x06B?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var (
 	file_millpond_v1_access_proto_rawDescOnce sync.Once
@@ -994,7 +1084,7 @@ func file_millpond_v1_access_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_millpond_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_millpond_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_millpond_v1_access_proto_goTypes = []any{
 	(Permission)(0),             // 0: millpond.v1.Permission
 	(ResourceKind)(0),           // 1: millpond.v1.ResourceKind
@@ -1009,24 +1099,26 @@ var file_millpond_v1_access_proto_goTypes = []any{
 	(*DeleteUserResponse)(nil),  // 10: millpond.v1.DeleteUserResponse
 	(*ListUsersRequest)(nil),    // 11: millpond.v1.ListUsersRequest
 	(*ListUsersResponse)(nil),   // 12: millpond.v1.ListUsersResponse
-	(*GrantAclsRequest)(nil),    // 13: millpond.v1.GrantAclsRequest
-	(*GrantAclsResponse)(nil),   // 14: millpond.v1.GrantAclsResponse
-	(*RevokeAclsRequest)(nil),   // 15: millpond.v1.RevokeAclsRequest
-	(*RevokeAclsResponse)(nil),  // 16: millpond.v1.RevokeAclsResponse
+	(*Credential)(nil),          // 13: millpond.v1.Credential
+	(*GrantAclsRequest)(nil),    // 14: millpond.v1.GrantAclsRequest
+	(*GrantAclsResponse)(nil),   // 15: millpond.v1.GrantAclsResponse
+	(*RevokeAclsRequest)(nil),   // 16: millpond.v1.RevokeAclsRequest
+	(*RevokeAclsResponse)(nil),  // 17: millpond.v1.RevokeAclsResponse
 }
 var file_millpond_v1_access_proto_depIdxs = []int32{
-	3, // 0: millpond.v1.User.acls:type_name -> millpond.v1.Acl
-	4, // 1: millpond.v1.User.verifiers:type_name -> millpond.v1.Verifier
-	0, // 2: millpond.v1.Acl.permission:type_name -> millpond.v1.Permission
-	1, // 3: millpond.v1.Acl.kind:type_name -> millpond.v1.ResourceKind
-	2, // 4: millpond.v1.ListUsersResponse.users:type_name -> millpond.v1.User
-	3, // 5: millpond.v1.GrantAclsRequest.acls:type_name -> millpond.v1.Acl
-	3, // 6: millpond.v1.RevokeAclsRequest.acls:type_name -> millpond.v1.Acl
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	3,  // 0: millpond.v1.User.acls:type_name -> millpond.v1.Acl
+	4,  // 1: millpond.v1.User.verifiers:type_name -> millpond.v1.Verifier
+	0,  // 2: millpond.v1.Acl.permission:type_name -> millpond.v1.Permission
+	1,  // 3: millpond.v1.Acl.kind:type_name -> millpond.v1.ResourceKind
+	2,  // 4: millpond.v1.ListUsersResponse.users:type_name -> millpond.v1.User
+	13, // 5: millpond.v1.ListUsersResponse.credentials:type_name -> millpond.v1.Credential
+	3,  // 6: millpond.v1.GrantAclsRequest.acls:type_name -> millpond.v1.Acl
+	3,  // 7: millpond.v1.RevokeAclsRequest.acls:type_name -> millpond.v1.Acl
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_access_proto_init() }
@@ -1040,7 +1132,7 @@ func file_millpond_v1_access_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_access_proto_rawDesc), len(file_millpond_v1_access_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

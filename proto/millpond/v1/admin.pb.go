@@ -249,7 +249,9 @@ type Topic struct {
 	MaxLag int64 `protobuf:"varint,8,opt,name=max_lag,json=maxLag,proto3" json:"max_lag,omitempty"`
 	// What stands in for the keys that are not set, where that is not their built-in default:
 	// the cluster's defaults, and the earlier ones that the topic keeps.
-	Inherited     map[string]string `protobuf:"bytes,30,rep,name=inherited,proto3" json:"inherited,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Inherited map[string]string `protobuf:"bytes,30,rep,name=inherited,proto3" json:"inherited,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The caller may not describe the configs, so config and the retention are not set.
+	ConfigHidden  bool `protobuf:"varint,70,opt,name=config_hidden,json=configHidden,proto3" json:"config_hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -345,6 +347,13 @@ func (x *Topic) GetInherited() map[string]string {
 		return x.Inherited
 	}
 	return nil
+}
+
+func (x *Topic) GetConfigHidden() bool {
+	if x != nil {
+		return x.ConfigHidden
+	}
+	return false
 }
 
 type Partition struct {
@@ -1605,7 +1614,7 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\x05alive\x18\x03 \x01(\bR\x05alive\x12\x12\n" +
 	"\x04rack\x18\x04 \x01(\tR\x04rack\x12\x1a\n" +
 	"\bdraining\x18\x05 \x01(\bR\bdraining\x12#\n" +
-	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xe6\x03\n" +
+	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\x8b\x04\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x126\n" +
@@ -1617,7 +1626,8 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\fretention_ms\x18\x06 \x01(\x03R\vretentionMs\x12'\n" +
 	"\x0fretention_bytes\x18\a \x01(\x03R\x0eretentionBytes\x12\x17\n" +
 	"\amax_lag\x18\b \x01(\x03R\x06maxLag\x12?\n" +
-	"\tinherited\x18\x1e \x03(\v2!.millpond.v1.Topic.InheritedEntryR\tinherited\x1a9\n" +
+	"\tinherited\x18\x1e \x03(\v2!.millpond.v1.Topic.InheritedEntryR\tinherited\x12#\n" +
+	"\rconfig_hidden\x18F \x01(\bR\fconfigHidden\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +

@@ -192,11 +192,12 @@ func (x *SurveyResponse) GetCoordinators() int32 {
 
 // Catalog is a cluster apart from its records and offsets.
 type Catalog struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Topics []*CatalogTopic        `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
-	Holds  []*Hold                `protobuf:"bytes,2,rep,name=holds,proto3" json:"holds,omitempty"`
-	Users  []*User                `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty"`
-	// When the users were last changed.
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Topics   []*CatalogTopic        `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	Holds    []*Hold                `protobuf:"bytes,2,rep,name=holds,proto3" json:"holds,omitempty"`
+	Users    []*User                `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty"`
+	Bindings []*AclBinding          `protobuf:"bytes,70,rep,name=bindings,proto3" json:"bindings,omitempty"`
+	// When the users or bindings were last changed.
 	UsersMs int64 `protobuf:"varint,4,opt,name=users_ms,json=usersMs,proto3" json:"users_ms,omitempty"`
 	// The settings of the cluster, its brokers and its groups, and when they were last changed.
 	Configs       []*ScopedConfig `protobuf:"bytes,30,rep,name=configs,proto3" json:"configs,omitempty"`
@@ -252,6 +253,13 @@ func (x *Catalog) GetHolds() []*Hold {
 func (x *Catalog) GetUsers() []*User {
 	if x != nil {
 		return x.Users
+	}
+	return nil
+}
+
+func (x *Catalog) GetBindings() []*AclBinding {
+	if x != nil {
+		return x.Bindings
 	}
 	return nil
 }
@@ -1558,7 +1566,9 @@ type FinishRestoreRequest struct {
 	// One whose name is taken is left out.
 	Users []*User `protobuf:"bytes,3,rep,name=users,proto3" json:"users,omitempty"`
 	// One whose scope already has settings is left out.
-	Configs       []*ScopedConfig `protobuf:"bytes,30,rep,name=configs,proto3" json:"configs,omitempty"`
+	Configs []*ScopedConfig `protobuf:"bytes,30,rep,name=configs,proto3" json:"configs,omitempty"`
+	// They are added to the cluster's own.
+	Bindings      []*AclBinding `protobuf:"bytes,70,rep,name=bindings,proto3" json:"bindings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1617,6 +1627,13 @@ func (x *FinishRestoreRequest) GetUsers() []*User {
 func (x *FinishRestoreRequest) GetConfigs() []*ScopedConfig {
 	if x != nil {
 		return x.Configs
+	}
+	return nil
+}
+
+func (x *FinishRestoreRequest) GetBindings() []*AclBinding {
+	if x != nil {
+		return x.Bindings
 	}
 	return nil
 }
@@ -1742,7 +1759,7 @@ var File_millpond_v1_backup_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\n" +
-	"\x18millpond/v1/backup.proto\x12\vmillpond.v1\x1a\x18millpond/v1/access.proto\x1a\x18millpond/v1/config.proto\x1a\x17millpond/v1/error.proto\x1a\x16millpond/v1/hold.proto\"r\n" +
+	"\x18millpond/v1/backup.proto\x12\vmillpond.v1\x1a\x18millpond/v1/access.proto\x1a\x15millpond/v1/acl.proto\x1a\x18millpond/v1/config.proto\x1a\x17millpond/v1/error.proto\x1a\x16millpond/v1/hold.proto\"r\n" +
 	"\rSurveyRequest\x12\x19\n" +
 	"\bcatch_up\x18\x01 \x01(\bR\acatchUp\x12\x1f\n" +
 	"\vfollowed_ms\x18\x02 \x01(\x03R\n" +
@@ -1760,11 +1777,12 @@ const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\n" +
 	"partitions\x18\a \x03(\v2\x1c.millpond.v1.PartitionBoundsR\n" +
 	"partitions\x12\"\n" +
-	"\fcoordinators\x18\b \x01(\x05R\fcoordinators\"\xfd\x01\n" +
+	"\fcoordinators\x18\b \x01(\x05R\fcoordinators\"\xb2\x02\n" +
 	"\aCatalog\x121\n" +
 	"\x06topics\x18\x01 \x03(\v2\x19.millpond.v1.CatalogTopicR\x06topics\x12'\n" +
 	"\x05holds\x18\x02 \x03(\v2\x11.millpond.v1.HoldR\x05holds\x12'\n" +
-	"\x05users\x18\x03 \x03(\v2\x11.millpond.v1.UserR\x05users\x12\x19\n" +
+	"\x05users\x18\x03 \x03(\v2\x11.millpond.v1.UserR\x05users\x123\n" +
+	"\bbindings\x18F \x03(\v2\x17.millpond.v1.AclBindingR\bbindings\x12\x19\n" +
 	"\busers_ms\x18\x04 \x01(\x03R\ausersMs\x123\n" +
 	"\aconfigs\x18\x1e \x03(\v2\x19.millpond.v1.ScopedConfigR\aconfigs\x12\x1d\n" +
 	"\n" +
@@ -1876,12 +1894,13 @@ const file_millpond_v1_backup_proto_rawDesc = "" +
 	"\aoffsets\x18\x02 \x03(\v2\x19.millpond.v1.OffsetChangeR\aoffsets\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\x06R\trequestId\"\x17\n" +
-	"\x15ImportOffsetsResponse\"\xcd\x01\n" +
+	"\x15ImportOffsetsResponse\"\x82\x02\n" +
 	"\x14FinishRestoreRequest\x12.\n" +
 	"\arestore\x18\x01 \x01(\v2\x14.millpond.v1.RestoreR\arestore\x12'\n" +
 	"\x05holds\x18\x02 \x03(\v2\x11.millpond.v1.HoldR\x05holds\x12'\n" +
 	"\x05users\x18\x03 \x03(\v2\x11.millpond.v1.UserR\x05users\x123\n" +
-	"\aconfigs\x18\x1e \x03(\v2\x19.millpond.v1.ScopedConfigR\aconfigs\"\x17\n" +
+	"\aconfigs\x18\x1e \x03(\v2\x19.millpond.v1.ScopedConfigR\aconfigs\x123\n" +
+	"\bbindings\x18F \x03(\v2\x17.millpond.v1.AclBindingR\bbindings\"\x17\n" +
 	"\x15FinishRestoreResponse\"'\n" +
 	"\x15AbandonRestoreRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\"\x18\n" +
@@ -1931,8 +1950,9 @@ var file_millpond_v1_backup_proto_goTypes = []any{
 	nil,                             // 27: millpond.v1.CatalogTopic.InheritedEntry
 	(*Hold)(nil),                    // 28: millpond.v1.Hold
 	(*User)(nil),                    // 29: millpond.v1.User
-	(*ScopedConfig)(nil),            // 30: millpond.v1.ScopedConfig
-	(*Error)(nil),                   // 31: millpond.v1.Error
+	(*AclBinding)(nil),              // 30: millpond.v1.AclBinding
+	(*ScopedConfig)(nil),            // 31: millpond.v1.ScopedConfig
+	(*Error)(nil),                   // 32: millpond.v1.Error
 }
 var file_millpond_v1_backup_proto_depIdxs = []int32{
 	2,  // 0: millpond.v1.SurveyResponse.catalog:type_name -> millpond.v1.Catalog
@@ -1941,27 +1961,29 @@ var file_millpond_v1_backup_proto_depIdxs = []int32{
 	3,  // 3: millpond.v1.Catalog.topics:type_name -> millpond.v1.CatalogTopic
 	28, // 4: millpond.v1.Catalog.holds:type_name -> millpond.v1.Hold
 	29, // 5: millpond.v1.Catalog.users:type_name -> millpond.v1.User
-	30, // 6: millpond.v1.Catalog.configs:type_name -> millpond.v1.ScopedConfig
-	26, // 7: millpond.v1.CatalogTopic.config:type_name -> millpond.v1.CatalogTopic.ConfigEntry
-	27, // 8: millpond.v1.CatalogTopic.inherited:type_name -> millpond.v1.CatalogTopic.InheritedEntry
-	31, // 9: millpond.v1.PartitionBounds.error:type_name -> millpond.v1.Error
-	7,  // 10: millpond.v1.StoredBatch.outcome:type_name -> millpond.v1.Outcome
-	6,  // 11: millpond.v1.ExportPartitionResponse.batches:type_name -> millpond.v1.StoredBatch
-	5,  // 12: millpond.v1.ExportPartitionResponse.bounds:type_name -> millpond.v1.PartitionBounds
-	10, // 13: millpond.v1.ExportOffsetsResponse.changes:type_name -> millpond.v1.OffsetChange
-	16, // 14: millpond.v1.BeginRestoreRequest.restore:type_name -> millpond.v1.Restore
-	3,  // 15: millpond.v1.Restore.topics:type_name -> millpond.v1.CatalogTopic
-	6,  // 16: millpond.v1.ImportPartitionRequest.batches:type_name -> millpond.v1.StoredBatch
-	10, // 17: millpond.v1.ImportOffsetsRequest.offsets:type_name -> millpond.v1.OffsetChange
-	16, // 18: millpond.v1.FinishRestoreRequest.restore:type_name -> millpond.v1.Restore
-	28, // 19: millpond.v1.FinishRestoreRequest.holds:type_name -> millpond.v1.Hold
-	29, // 20: millpond.v1.FinishRestoreRequest.users:type_name -> millpond.v1.User
-	30, // 21: millpond.v1.FinishRestoreRequest.configs:type_name -> millpond.v1.ScopedConfig
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	30, // 6: millpond.v1.Catalog.bindings:type_name -> millpond.v1.AclBinding
+	31, // 7: millpond.v1.Catalog.configs:type_name -> millpond.v1.ScopedConfig
+	26, // 8: millpond.v1.CatalogTopic.config:type_name -> millpond.v1.CatalogTopic.ConfigEntry
+	27, // 9: millpond.v1.CatalogTopic.inherited:type_name -> millpond.v1.CatalogTopic.InheritedEntry
+	32, // 10: millpond.v1.PartitionBounds.error:type_name -> millpond.v1.Error
+	7,  // 11: millpond.v1.StoredBatch.outcome:type_name -> millpond.v1.Outcome
+	6,  // 12: millpond.v1.ExportPartitionResponse.batches:type_name -> millpond.v1.StoredBatch
+	5,  // 13: millpond.v1.ExportPartitionResponse.bounds:type_name -> millpond.v1.PartitionBounds
+	10, // 14: millpond.v1.ExportOffsetsResponse.changes:type_name -> millpond.v1.OffsetChange
+	16, // 15: millpond.v1.BeginRestoreRequest.restore:type_name -> millpond.v1.Restore
+	3,  // 16: millpond.v1.Restore.topics:type_name -> millpond.v1.CatalogTopic
+	6,  // 17: millpond.v1.ImportPartitionRequest.batches:type_name -> millpond.v1.StoredBatch
+	10, // 18: millpond.v1.ImportOffsetsRequest.offsets:type_name -> millpond.v1.OffsetChange
+	16, // 19: millpond.v1.FinishRestoreRequest.restore:type_name -> millpond.v1.Restore
+	28, // 20: millpond.v1.FinishRestoreRequest.holds:type_name -> millpond.v1.Hold
+	29, // 21: millpond.v1.FinishRestoreRequest.users:type_name -> millpond.v1.User
+	31, // 22: millpond.v1.FinishRestoreRequest.configs:type_name -> millpond.v1.ScopedConfig
+	30, // 23: millpond.v1.FinishRestoreRequest.bindings:type_name -> millpond.v1.AclBinding
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_backup_proto_init() }
@@ -1970,6 +1992,7 @@ func file_millpond_v1_backup_proto_init() {
 		return
 	}
 	file_millpond_v1_access_proto_init()
+	file_millpond_v1_acl_proto_init()
 	file_millpond_v1_config_proto_init()
 	file_millpond_v1_error_proto_init()
 	file_millpond_v1_hold_proto_init()

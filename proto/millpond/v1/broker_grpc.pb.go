@@ -58,6 +58,10 @@ const (
 	BrokerService_ListUsers_FullMethodName          = "/millpond.v1.BrokerService/ListUsers"
 	BrokerService_GrantAcls_FullMethodName          = "/millpond.v1.BrokerService/GrantAcls"
 	BrokerService_RevokeAcls_FullMethodName         = "/millpond.v1.BrokerService/RevokeAcls"
+	BrokerService_AlterCredential_FullMethodName    = "/millpond.v1.BrokerService/AlterCredential"
+	BrokerService_DescribeAcls_FullMethodName       = "/millpond.v1.BrokerService/DescribeAcls"
+	BrokerService_CreateAcls_FullMethodName         = "/millpond.v1.BrokerService/CreateAcls"
+	BrokerService_DeleteAcls_FullMethodName         = "/millpond.v1.BrokerService/DeleteAcls"
 	BrokerService_Survey_FullMethodName             = "/millpond.v1.BrokerService/Survey"
 	BrokerService_ExportPartition_FullMethodName    = "/millpond.v1.BrokerService/ExportPartition"
 	BrokerService_ExportOffsets_FullMethodName      = "/millpond.v1.BrokerService/ExportOffsets"
@@ -121,6 +125,10 @@ type BrokerServiceClient interface {
 	ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error)
 	GrantAcls(ctx context.Context, in *GrantAclsRequest, opts ...grpc.CallOption) (*GrantAclsResponse, error)
 	RevokeAcls(ctx context.Context, in *RevokeAclsRequest, opts ...grpc.CallOption) (*RevokeAclsResponse, error)
+	AlterCredential(ctx context.Context, in *AlterCredentialRequest, opts ...grpc.CallOption) (*AlterCredentialResponse, error)
+	DescribeAcls(ctx context.Context, in *DescribeAclsRequest, opts ...grpc.CallOption) (*DescribeAclsResponse, error)
+	CreateAcls(ctx context.Context, in *CreateAclsRequest, opts ...grpc.CallOption) (*CreateAclsResponse, error)
+	DeleteAcls(ctx context.Context, in *DeleteAclsRequest, opts ...grpc.CallOption) (*DeleteAclsResponse, error)
 	Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (*SurveyResponse, error)
 	ExportPartition(ctx context.Context, in *ExportPartitionRequest, opts ...grpc.CallOption) (*ExportPartitionResponse, error)
 	ExportOffsets(ctx context.Context, in *ExportOffsetsRequest, opts ...grpc.CallOption) (*ExportOffsetsResponse, error)
@@ -536,6 +544,46 @@ func (c *brokerServiceClient) RevokeAcls(ctx context.Context, in *RevokeAclsRequ
 	return out, nil
 }
 
+func (c *brokerServiceClient) AlterCredential(ctx context.Context, in *AlterCredentialRequest, opts ...grpc.CallOption) (*AlterCredentialResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AlterCredentialResponse)
+	err := c.cc.Invoke(ctx, BrokerService_AlterCredential_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) DescribeAcls(ctx context.Context, in *DescribeAclsRequest, opts ...grpc.CallOption) (*DescribeAclsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeAclsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_DescribeAcls_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) CreateAcls(ctx context.Context, in *CreateAclsRequest, opts ...grpc.CallOption) (*CreateAclsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateAclsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_CreateAcls_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) DeleteAcls(ctx context.Context, in *DeleteAclsRequest, opts ...grpc.CallOption) (*DeleteAclsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteAclsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_DeleteAcls_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *brokerServiceClient) Survey(ctx context.Context, in *SurveyRequest, opts ...grpc.CallOption) (*SurveyResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SurveyResponse)
@@ -678,6 +726,10 @@ type BrokerServiceServer interface {
 	ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error)
 	GrantAcls(context.Context, *GrantAclsRequest) (*GrantAclsResponse, error)
 	RevokeAcls(context.Context, *RevokeAclsRequest) (*RevokeAclsResponse, error)
+	AlterCredential(context.Context, *AlterCredentialRequest) (*AlterCredentialResponse, error)
+	DescribeAcls(context.Context, *DescribeAclsRequest) (*DescribeAclsResponse, error)
+	CreateAcls(context.Context, *CreateAclsRequest) (*CreateAclsResponse, error)
+	DeleteAcls(context.Context, *DeleteAclsRequest) (*DeleteAclsResponse, error)
 	Survey(context.Context, *SurveyRequest) (*SurveyResponse, error)
 	ExportPartition(context.Context, *ExportPartitionRequest) (*ExportPartitionResponse, error)
 	ExportOffsets(context.Context, *ExportOffsetsRequest) (*ExportOffsetsResponse, error)
@@ -813,6 +865,18 @@ func (UnimplementedBrokerServiceServer) GrantAcls(context.Context, *GrantAclsReq
 }
 func (UnimplementedBrokerServiceServer) RevokeAcls(context.Context, *RevokeAclsRequest) (*RevokeAclsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeAcls not implemented")
+}
+func (UnimplementedBrokerServiceServer) AlterCredential(context.Context, *AlterCredentialRequest) (*AlterCredentialResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AlterCredential not implemented")
+}
+func (UnimplementedBrokerServiceServer) DescribeAcls(context.Context, *DescribeAclsRequest) (*DescribeAclsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeAcls not implemented")
+}
+func (UnimplementedBrokerServiceServer) CreateAcls(context.Context, *CreateAclsRequest) (*CreateAclsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateAcls not implemented")
+}
+func (UnimplementedBrokerServiceServer) DeleteAcls(context.Context, *DeleteAclsRequest) (*DeleteAclsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteAcls not implemented")
 }
 func (UnimplementedBrokerServiceServer) Survey(context.Context, *SurveyRequest) (*SurveyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Survey not implemented")
@@ -1542,6 +1606,78 @@ func _BrokerService_RevokeAcls_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BrokerService_AlterCredential_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AlterCredentialRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).AlterCredential(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_AlterCredential_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).AlterCredential(ctx, req.(*AlterCredentialRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_DescribeAcls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeAclsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).DescribeAcls(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_DescribeAcls_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).DescribeAcls(ctx, req.(*DescribeAclsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_CreateAcls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateAclsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).CreateAcls(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_CreateAcls_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).CreateAcls(ctx, req.(*CreateAclsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_DeleteAcls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteAclsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).DeleteAcls(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_DeleteAcls_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).DeleteAcls(ctx, req.(*DeleteAclsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _BrokerService_Survey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SurveyRequest)
 	if err := dec(in); err != nil {
@@ -1858,6 +1994,22 @@ var BrokerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeAcls",
 			Handler:    _BrokerService_RevokeAcls_Handler,
+		},
+		{
+			MethodName: "AlterCredential",
+			Handler:    _BrokerService_AlterCredential_Handler,
+		},
+		{
+			MethodName: "DescribeAcls",
+			Handler:    _BrokerService_DescribeAcls_Handler,
+		},
+		{
+			MethodName: "CreateAcls",
+			Handler:    _BrokerService_CreateAcls_Handler,
+		},
+		{
+			MethodName: "DeleteAcls",
+			Handler:    _BrokerService_DeleteAcls_Handler,
 		},
 		{
 			MethodName: "Survey",

@@ -84,3 +84,38 @@ func TestAMismatchOfTLSIsNamed(t *testing.T) {
 	guest.run("--timeout 1h topic list --tls-ca "+certstest.New(t).CA).exits(1, "unknown authority", "--tls-ca")
 	open.run("--timeout 1s topic list -b "+guest.address).exits(1, "--tls-ca")
 }
+
+func TestADenialOverridesAGrantUntilItIsRemoved(t *testing.T) {
+	admin, guest := securedShell(t)
+	admin.run("acl allow shop create,write --topic shop. --prefix --host 127.0.0.0/8").reports("allow create from 127.0.0.0/8", "prefix")
+	admin.run("acl list shop").reports("allow write")
+	guest.variables["MILLPOND_USER"], guest.variables["MILLPOND_PASSWORD"] = "shop", strings.TrimSpace(admin.run("user create shop").succeeds())
+	guest.run("topic create shop.orders -c retention.ms=1d").reports("retention is hidden")
+	admin.run("acl grant shop read --topic shop.orders").reports("allow write", "read")
+	guest.run("topic list").reports("1d")
+
+	admin.run("acl deny * write --topic *").reports("deny write", "all")
+	guest.pipe("tea\n", "produce shop.orders").exits(1, "denied the write permission")
+	admin.run("acl remove * write --topic *").exits(1, "none was removed")
+	if acls := decoded[[]aclRecord](admin.run("--json acl list shop")); len(acls) != 4 || acls[0] != (aclRecord{User: "*", Permission: "deny", Operation: "write", Kind: "topic", Prefix: true}) {
+		t.Errorf("the ACLs are %v", acls)
+	}
+	admin.run("acl remove * write --topic * --deny").succeeds()
+	guest.pipe("tea\n", "produce shop.orders").succeeds()
+	admin.run("acl deny shop own --topic t").exits(2, "describe-configs")
+	admin.run("acl allow shop read --topic t --host=").exits(2, "empty")
+	admin.run("acl deny shop read --topic t --host example.com").exits(1, "IP address")
+
+	guest.variables["MILLPOND_PASSWORD"] = strings.TrimSpace(admin.run("user password shop --mechanism SCRAM-SHA-512 --iterations 4096").succeeds())
+	admin.run("user delete shop --mechanism SCRAM-SHA-256 --yes").reports("SCRAM-SHA-256 password")
+	if users := decoded[[]userRecord](admin.run("--json user list")); len(users[0].Credentials) != 1 || users[0].Credentials[0] != (credentialRecord{"SCRAM-SHA-512", 4096}) {
+		t.Errorf("the users are %v", users)
+	}
+	guest.run("consume shop.orders -e").prints("tea\n")
+
+	admin.run("acl deny shop delete --topic shop.orders").succeeds()
+	admin.run("user delete shop --yes").reports("3 ACLs")
+	if acls := decoded[[]aclRecord](admin.run("--json acl list")); len(acls) != 1 || acls[0].Permission != "deny" {
+		t.Errorf("the deleted user left %v", acls)
+	}
+}

@@ -78,6 +78,9 @@ func (s *topicShape) differences(topic topicSummary) (differences []string) {
 	if s.replicas.given && int(s.replicas.value) != topic.ReplicationFactor {
 		differences = append(differences, fmt.Sprintf("%s, not %d", plural(topic.ReplicationFactor, "replica"), s.replicas.value))
 	}
+	if topic.ConfigHidden {
+		return differences
+	}
 	asked := s.config()
 	for _, has := range topicconfig.Describe(topic.Config, topic.Inherited) {
 		if wanted, given := asked[has.Key]; given && !topicconfig.Same(has.Key, has.Value(), wanted) {
@@ -112,12 +115,13 @@ type topicSummary struct {
 	ToleratedFailures int               `json:"tolerated_failures"`
 	RetentionMs       int64             `json:"retention_ms"`
 	RetentionBytes    int64             `json:"retention_bytes"`
+	ConfigHidden      bool              `json:"config_hidden,omitempty"`
 }
 
 func summarize(t client.Topic) topicSummary {
 	s := topicSummary{
 		Name: t.Name, ID: t.ID, Config: map[string]string{}, Inherited: t.Inherited, PartitionCount: len(t.Partitions),
-		RetentionMs: t.RetentionMs, RetentionBytes: t.RetentionBytes,
+		RetentionMs: t.RetentionMs, RetentionBytes: t.RetentionBytes, ConfigHidden: t.ConfigHidden,
 	}
 	maps.Copy(s.Config, t.Config)
 	for i, p := range t.Partitions {
@@ -155,6 +159,9 @@ func (s topicSummary) settings() topicconfig.Config {
 }
 
 func (s topicSummary) retention() string {
+	if s.ConfigHidden {
+		return "hidden"
+	}
 	var limits []string
 	if s.RetentionMs >= 0 {
 		limits = append(limits, spellMilliseconds(s.RetentionMs))
