@@ -37,6 +37,7 @@ type member struct {
 	journal  *journal.Journal
 	metadata *cluster.Metadata
 	status   *cluster.Status
+	disks    *cluster.Disks
 
 	startedAt time.Time
 	// ready is closed once the node has registered, and has the metadata of that time.
@@ -206,6 +207,8 @@ func (s *peerServer) Exchange(ctx context.Context, stream peer.Stream) error {
 			return new(peerpb.Reply), m.metadata.AwaitMetadata(ctx, body.AwaitMetadata)
 		case *peerpb.Call_Relay:
 			return &peerpb.Reply{Body: &peerpb.Reply_Relayed{Relayed: m.metadata.Relay(body.Relay)}}, nil
+		case *peerpb.Call_DescribeDisk:
+			return &peerpb.Reply{Body: &peerpb.Reply_Disk{Disk: m.disks.OwnDisk(ctx, body.DescribeDisk)}}, nil
 		case *peerpb.Call_ListTroubles:
 			return &peerpb.Reply{Body: &peerpb.Reply_Troubles{Troubles: m.status.Troubles()}}, nil
 		}

@@ -49,14 +49,17 @@ func (n *Node) startServices(m *member) {
 
 	admin.Status.Conflicts = n.dir.Conflicts
 	admin.Configs.AutoCreateFlag = n.options.AutoCreateTopics
-	m.status = admin.Status
+	admin.Disks.Dir = n.dir
+	m.status, m.disks = admin.Status, admin.Disks
 	m.grpc = &grpcapi.Services{
 		Metadata: m.metadata, Topics: admin.Topics, Configs: admin.Configs, Users: admin.Users, ACLs: admin.ACLs, Holds: admin.Holds, Moves: admin.Moves, Restores: admin.Restores, Surveys: admin.Surveys, Status: admin.Status,
+		Leaders: admin.Leaders, Disks: admin.Disks,
 		Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention, Backups: partitions.Backups,
 		Groups: coordinators.Groups, Offsets: coordinators.Offsets, Lag: coordinators.Lag, Transactions: coordinators.Transactions, OffsetBackups: coordinators.Backups,
 	}
 	m.kafka = &kafka.Services{
 		Metadata: m.metadata, Topics: admin.Topics, Configs: admin.Configs, Users: admin.Users, ACLs: admin.ACLs,
+		Moves: admin.Moves, Leaders: admin.Leaders, Disks: admin.Disks,
 		Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention,
 		Groups: coordinators.Groups, Offsets: coordinators.Offsets, Transactions: coordinators.Transactions,
 	}

@@ -54,6 +54,9 @@ type TopicSpec struct {
 	ReplicationFactor int32
 	// Config takes keys such as "retention.ms" and "max.message.bytes".
 	Config map[string]string
+	// Assignments, if set, has the ids of the brokers for each partition, the preferred leader first.
+	// Each must have as many. Partitions and ReplicationFactor follow from it.
+	Assignments [][]int32
 }
 
 // TopicChange describes a change to a topic. What is zero stays as it is.
@@ -62,6 +65,8 @@ type TopicChange struct {
 	// Partitions can only grow. Keys then map to different partitions.
 	Partitions        int32
 	ReplicationFactor int32
+	// Assignments, if set, has the ids of the brokers for each partition that Partitions adds.
+	Assignments [][]int32
 	// Config sets keys. An empty value returns a key to its default.
 	Config map[string]string
 	// DryRun checks the change and reports its effect, but does not make it.
@@ -83,12 +88,14 @@ type AlterResult struct {
 func (c *Client) CreateTopic(ctx context.Context, spec TopicSpec) (Topic, error) {
 	resp, err := call(ctx, c, writing, pb.BrokerServiceClient.CreateTopic, &pb.CreateTopicRequest{
 		Name: spec.Name, Partitions: spec.Partitions, ReplicationFactor: spec.ReplicationFactor, Config: spec.Config,
-		Id: uuid.NewString(), // by which a retry recognises its own topic
+		Assignments: assignmentsToProto(spec.Assignments),
+		Id:          uuid.NewString(), // by which a retry recognises its own topic
 	})
 	if err != nil {
 		return Topic{}, err
 	}
-	return topicFrom(resp.GetTopic()), nil
+	topic := topicFrom(resp.GetTopic())
+	return topic, checkAssigned(topic, spec.Assignments)
 }
 
 // ListTopics returns every topic, sorted by name.
@@ -147,7 +154,7 @@ func (c *Client) DescribeTopic(ctx context.Context, name string) (Topic, error) 
 func (c *Client) AlterTopic(ctx context.Context, change TopicChange) (AlterResult, error) {
 	resp, err := callAbout(ctx, c, writingUnless(change.DryRun), pb.BrokerServiceClient.AlterTopic, &pb.AlterTopicRequest{
 		Name: change.Name, Partitions: change.Partitions, ReplicationFactor: change.ReplicationFactor,
-		Config: change.Config, DryRun: change.DryRun,
+		Config: change.Config, DryRun: change.DryRun, Assignments: assignmentsToProto(change.Assignments),
 	}, subject{topic: change.Name})
 	if err != nil {
 		return AlterResult{}, err
@@ -156,7 +163,7 @@ func (c *Client) AlterTopic(ctx context.Context, change TopicChange) (AlterResul
 	for _, e := range resp.GetExpiring() {
 		result.Expiring = append(result.Expiring, OffsetRange{Partition: e.GetPartition(), From: e.GetStartOffset(), To: e.GetBeforeOffset()})
 	}
-	return result, nil
+	return result, checkAssigned(result.Topic, change.Assignments)
 }
 
 // DeleteTopic deletes a topic and its records.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/invariants"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // A follower that had the commit index this recently is in sync, like Kafka's replica.lag.time.max.ms.
@@ -34,6 +35,8 @@ type progress struct {
 	caughtUpAt time.Time
 	// inSyncSince is zero while it is out of sync.
 	inSyncSince time.Time
+	// seenAt is when it was last found alive, and lastCaughtUpAt the latest caughtUpAt by then. They are only reported.
+	seenAt, lastCaughtUpAt time.Time
 }
 
 // tracker holds a progress, for the follower's sender and the leader to share.
@@ -98,10 +101,53 @@ func (t *tracker) checkInSync(now time.Time, alive bool, commitIndex uint64) boo
 	if alive && t.pr.holds(commitIndex) {
 		t.pr.caughtUpAt = now
 	}
+	if alive {
+		t.pr.seenAt = now
+	}
+	if !t.pr.caughtUpAt.IsZero() {
+		t.pr.lastCaughtUpAt = t.pr.caughtUpAt
+	}
 	if !alive || now.Sub(t.pr.caughtUpAt) >= inSyncWindow {
 		t.pr.inSyncSince = time.Time{}
 	} else if t.pr.inSyncSince.IsZero() {
 		t.pr.inSyncSince = now
 	}
 	return !t.pr.inSyncSince.IsZero()
+}
+
+// MemberProgress is how far one member of a group has got, as the leader sees it.
+type MemberProgress struct {
+	statemachine.Member
+	Voter, Leads bool
+	// Match is the last index that it is known to hold.
+	Match uint64
+	// SeenAt is when it was last alive, and CaughtUpAt when it last had the commit
+	// index, both by Leader.Now. They and Match are zero until that happens in this term.
+	SeenAt, CaughtUpAt time.Time
+}
+
+// Progress returns the commit index, and how far each member has got.
+func (l *Leader) Progress() (commitIndex uint64, members []MemberProgress) {
+	now, clock, membership := time.Now(), l.Now(), l.membership()
+	byClock := func(t time.Time) time.Time {
+		if t.IsZero() {
+			return t
+		}
+		return clock.Add(min(t.Sub(now), 0))
+	}
+	commitIndex = l.replica.appliedIndex()
+	l.inSync(now) // brings the followers' times up to now
+	for _, member := range membership.All() {
+		var pr progress
+		if member == l.self {
+			pr = progress{match: l.log.Last().Index, seenAt: now, lastCaughtUpAt: now}
+		} else if f := l.follower(member); f != nil {
+			pr = f.get()
+		}
+		members = append(members, MemberProgress{
+			Member: member, Voter: membership.IsVoter(member), Leads: member == l.self,
+			Match: pr.match, SeenAt: byClock(pr.seenAt), CaughtUpAt: byClock(pr.lastCaughtUpAt),
+		})
+	}
+	return commitIndex, members
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/internal/quorum"
@@ -17,6 +18,26 @@ const transferTimeout = 2 * time.Second
 // transferLeadership hands over to the most preferred voter that will take it, and to an unsound one last.
 func (l *Leader) transferLeadership(ctx context.Context) {
 	l.transferToFirst(ctx, slices.Concat(slices.DeleteFunc(l.successors(), l.unsound), l.successors()))
+}
+
+// TransferTo hands the group to a voter, unless that is behind or would soon hand it on. It fails with
+// errcode.NotLeader if it is worth asking again, of this leader or the next.
+func (l *Leader) TransferTo(ctx context.Context, to statemachine.Member) error {
+	switch {
+	case to == l.self:
+		return nil
+	case !l.membership().IsVoter(to) || !slices.Contains(l.inSync(time.Now()), to):
+		return errcode.New(errcode.Unavailable, "broker %d is not in sync", to.Node)
+	case l.unsound(to) || !l.asWellPlaced(to):
+		return errcode.New(errcode.Unavailable, "broker %d is impaired, or reaches fewer brokers than the leader", to.Node)
+	case l.transfers.Acquire(ctx, 1) != nil:
+		return errcode.New(errcode.Unavailable, "broker %d is still handing over other partitions", l.self.Node)
+	}
+	defer l.transfers.Release(1)
+	if !l.transferTo(ctx, to) {
+		return errcode.New(errcode.NotLeader, "broker %d did not take over", to.Node)
+	}
+	return nil
 }
 
 // successors lists the voters by preference, some of them twice.

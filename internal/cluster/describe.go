@@ -71,6 +71,7 @@ func describeTopic(topic *metadata.Topic, leaderOf func(group string) (replicati
 		info, _ := leaderOf(topic.GroupID(int32(i)))
 		described.Partitions = append(described.Partitions, &api.Partition{
 			Partition: int32(i), Leader: info.Leader.Node, LeaderEpoch: topic.LeaderEpoch(info.Term), Replicas: placement.GetReplicas(), InSync: info.InSync,
+			Leaving: placement.GetLeaving(),
 		})
 	}
 	return described

@@ -22,34 +22,36 @@ func (s *Metadata) previewMoves(ctx context.Context, before *metadata.View, comm
 	if err != nil {
 		return nil, err
 	}
+	return after, s.allowingForArrivals(ctx, func() error { return s.checkCanMove(before, after) })
+}
+
+// allowingForArrivals repeats a check of which brokers are alive, until it passes or arrivalWait is over.
+func (s *Metadata) allowingForArrivals(ctx context.Context, check func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, forward.WithinHalf(ctx, arrivalWait))
 	defer cancel()
 	for {
 		changed := s.Host.LeadersChanged()
-		err := s.checkCanMove(before, after)
-		if err == nil {
-			return after, nil
-		}
-		if !wait.For(ctx, changed, arrivalWait) {
-			return nil, err
+		if err := check(); err == nil || !wait.For(ctx, changed, arrivalWait) {
+			return err
 		}
 	}
 }
 
+func errNeedsDown(what string, id int32) error {
+	return errcode.New(errcode.Invalid, "%s could not be moved without broker %d, which is down: bring it back, add a broker, or decommission it first", what, id)
+}
+
 func (s *Metadata) checkCanMove(before, after *metadata.View) error {
-	refuse := func(what string, id int32) error {
-		return errcode.New(errcode.Invalid, "%s could not be moved without broker %d, which is down: bring it back, add a broker, or decommission it first", what, id)
-	}
 	planned := after.Placed()
 	for i, topic := range before.Placed() {
 		for j, partition := range topic.GetPartitions() {
 			if id, needed := s.needsDown(before.Placement(partition), after.Placement(planned[i].GetPartitions()[j])); needed {
-				return refuse(partitionName(topic, j), id)
+				return errNeedsDown(partitionName(topic, j), id)
 			}
 		}
 	}
 	if id, needed := s.needsDown(before.OwnPlacement(), after.OwnPlacement()); needed {
-		return refuse("the vote on the metadata", id)
+		return errNeedsDown("the vote on the metadata", id)
 	}
 	return nil
 }

@@ -35,9 +35,11 @@ func (s *Moves) DecommissionBroker(ctx context.Context, request *api.Decommissio
 	}
 	for _, topic := range view.Placed() {
 		for i, placement := range topic.GetPartitions() {
-			if slices.Contains(placement.GetReplicas(), request.GetId()) && !s.Metadata.hasMajority(view, placement) {
-				return nil, errcode.New(errcode.Invalid, "%s cannot be moved while most of its replicas, %v, are down: bring one back, or delete the topic",
-					partitionName(topic, i), placement.GetReplicas())
+			if !slices.Contains(placement.GetReplicas(), request.GetId()) {
+				continue
+			}
+			if err := s.checkAlive(view, topic, i); err != nil {
+				return nil, err
 			}
 		}
 	}
@@ -48,6 +50,17 @@ func (s *Moves) DecommissionBroker(ctx context.Context, request *api.Decommissio
 		s.Logger.Info("decommissioning a broker", "broker", request.GetId(), "partitions", moving)
 	}
 	return &api.DecommissionBrokerResponse{PartitionsMoving: moving}, err
+}
+
+// checkAlive refuses to move a partition that can have no leader to copy from.
+// The replicas of one that is moving are only its target, so it may have a leader without them.
+func (s *Moves) checkAlive(view *metadata.View, topic *metadata.Topic, partition int) error {
+	placement := topic.GetPartitions()[partition]
+	if _, led := s.Host.LeaderOf(topic.GroupID(int32(partition))); (led && placement.GetMoving()) || s.Metadata.hasMajority(view, placement) {
+		return nil
+	}
+	return errcode.New(errcode.Invalid, "%s cannot be moved while most of its replicas, %v, are down: bring one back, or delete the topic",
+		partitionName(topic, partition), placement.GetReplicas())
 }
 
 // Rebalance starts to even out replicas and leaders.
@@ -98,7 +111,7 @@ func (s *Moves) CancelMoves(ctx context.Context, request *api.CancelMovesRequest
 	moving, leaders := countMoves(before, after)
 	response := &api.CancelMovesResponse{PartitionsMoving: moving + leaders, BrokersKept: draining(before)}
 	for i, topic := range before.Topics() {
-		if len(after.Topics()[i].GetPartitions()[0].GetReplicas()) < len(topic.GetPartitions()[0].GetReplicas()) {
+		if shrinks(topic, after.Topics()[i]) {
 			response.TopicsShrinking = append(response.TopicsShrinking, topic.GetName())
 		}
 	}
@@ -110,6 +123,15 @@ func (s *Moves) CancelMoves(ctx context.Context, request *api.CancelMovesRequest
 	}
 	s.Logger.Info("cancelled the moves", "partitions", response.GetPartitionsMoving(), "brokers_kept", response.GetBrokersKept())
 	return response, nil
+}
+
+func shrinks(before, after *metadata.Topic) bool {
+	for i, partition := range before.GetPartitions() {
+		if len(after.GetPartitions()[i].GetReplicas()) < len(partition.GetReplicas()) {
+			return true
+		}
+	}
+	return false
 }
 
 func draining(view *metadata.View) (ids []int32) {

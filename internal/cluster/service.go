@@ -1,7 +1,7 @@
 // Package cluster is the service of what the metadata holds: brokers, topics, placement, holds and users.
 //
-// Metadata reads and changes that Raft group, for the other services too. Topics, Configs, Users, ACLs, Holds, Moves, Restores,
-// Surveys and Status answer administrators. The broker that leads the group is the controller.
+// Metadata reads and changes that Raft group, for the other services too. Topics, Configs, Users, ACLs, Holds, Moves, Leaders,
+// Disks, Restores, Surveys and Status answer administrators. The broker that leads the group is the controller.
 package cluster
 
 import (
@@ -57,12 +57,18 @@ type Service struct {
 	Restores *Restores
 	Surveys  *Surveys
 	Status   *Status
+	Leaders  *Leaders
+	Disks    *Disks
 }
 
 // New registers with the router what any Raft group's leader does for a move.
 func New(m *Metadata, partitions Partitions, coordinators Coordinators) *Service {
 	e := &env{m.Node, m, partitions, coordinators}
-	return &Service{&Topics{e}, &Configs{env: e}, &Users{e}, &ACLs{e}, &Holds{e}, &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, &Restores{e}, &Surveys{e}, &Status{env: e}}
+	return &Service{
+		Topics: &Topics{e}, Configs: &Configs{env: e}, Users: &Users{e}, ACLs: &ACLs{e}, Holds: &Holds{e},
+		Moves: &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, Leaders: newLeaders(e), Disks: &Disks{env: e},
+		Restores: &Restores{e}, Surveys: &Surveys{e}, Status: &Status{env: e},
+	}
 }
 
 // Control does one round of the controller's work, if this node is the controller.

@@ -68,7 +68,7 @@ func (s *Status) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest)
 		}
 	}
 	for _, topic := range view.Topics() {
-		if replicas := len(topic.GetPartitions()[0].GetReplicas()); replicas < metadata.DefaultReplicas {
+		if replicas, _ := metadata.FactorRange(topic.Topic); replicas < metadata.DefaultReplicas {
 			warnings.add(fewReplicas, "%q (replication factor %d)", topic.GetName(), replicas)
 		}
 	}

@@ -37,6 +37,9 @@ func (s *Topics) CreateTopic(ctx context.Context, request *api.CreateTopicReques
 		Name: request.GetName(), Id: id.String(), Config: request.GetConfig(), Down: s.Metadata.down(s.Metadata.View()),
 		Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(),
 	}
+	if err := s.assignNew(ctx, create, request.GetAssignments()); err != nil {
+		return nil, err
+	}
 	view, err := s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: create}})
 	if err != nil {
 		return nil, err
@@ -60,10 +63,14 @@ func (s *Topics) PreviewTopic(ctx context.Context, request *api.CreateTopicReque
 	if err != nil {
 		return nil, err
 	}
-	view, err = view.With(&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: &statepb.CreateTopic{
+	create := &statepb.CreateTopic{
 		Name: request.GetName(), Id: uuid.NewString(), Config: request.GetConfig(),
 		Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(),
-	}}}, view.Index()+1)
+	}
+	if err := s.assignNew(ctx, create, request.GetAssignments()); err != nil {
+		return nil, err
+	}
+	view, err = view.With(&statepb.MetadataCommand{Kind: &statepb.MetadataCommand_CreateTopic{CreateTopic: create}}, view.Index()+1)
 	if err != nil {
 		return nil, err
 	}
@@ -154,6 +161,9 @@ func (s *Topics) alter(ctx context.Context, request *api.AlterTopicRequest, expe
 		Id: topic.GetId(), Partitions: request.GetPartitions(), ReplicationFactor: request.GetReplicationFactor(), Config: request.GetConfig(),
 		Down: s.Metadata.down(view), Expected: expected,
 	}}}
+	if command.GetAlterTopic().Assignments, err = s.checkAssignments(ctx, request.GetAssignments()); err != nil {
+		return nil, err
+	}
 	after, err := s.Metadata.previewMoves(ctx, view, command)
 	if err != nil {
 		return nil, err

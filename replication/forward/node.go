@@ -49,6 +49,8 @@ type Leader interface {
 	History() statemachine.History
 	Room(ctx context.Context, patience time.Duration) replication.Room
 	Copied(node int32) float64
+	Progress() (commitIndex uint64, members []replication.MemberProgress)
+	TransferTo(context.Context, statemachine.Member) error
 	Counters() *counters.Broker
 	TopicCounters() *counters.Topic
 }

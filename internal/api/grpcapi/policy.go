@@ -66,9 +66,9 @@ func authorize(c *access.Request, request proto.Message) error {
 
 	case *api.ListGroupsRequest, *api.ListTransactionsRequest, *api.ListHoldsRequest, *api.ListMovesRequest:
 		return nil // redact filters them
-	case *api.ClusterStatusRequest:
+	case *api.ClusterStatusRequest, *api.DescribeDisksRequest, *api.DescribeQuorumRequest:
 		return c.Check(access.Describe, access.Cluster)
-	case *api.DecommissionBrokerRequest, *api.RebalanceRequest, *api.CancelMovesRequest:
+	case *api.DecommissionBrokerRequest, *api.RebalanceRequest, *api.CancelMovesRequest, *api.ReassignPartitionsRequest, *api.ElectLeadersRequest:
 		return c.Check(access.Alter, access.Cluster)
 	default:
 		return authorizeAdmin(c, request)

@@ -20,6 +20,8 @@ type Services struct {
 	*cluster.ACLs
 	*cluster.Holds
 	*cluster.Moves
+	*cluster.Leaders
+	*cluster.Disks
 	*cluster.Restores
 	*cluster.Surveys
 	*cluster.Status

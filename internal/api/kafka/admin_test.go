@@ -78,7 +78,7 @@ func TestATopicThatCannotBeCreatedGetsKafkasCodeAndAReason(t *testing.T) {
 		"one partition":       {topic{Topic: "t", ReplicationFactor: 1}, kerr.InvalidPartitions},
 		"10000":               {topic{Topic: "t", NumPartitions: 20_000, ReplicationFactor: 1}, kerr.InvalidPartitions},
 		"needs 3 brokers":     {topic{Topic: "t", NumPartitions: 1, ReplicationFactor: 3}, kerr.InvalidReplicationFactor},
-		"places replicas":     {topic{Topic: "t", ReplicaAssignment: make([]kmsg.CreateTopicsRequestTopicReplicaAssignment, 1)}, kerr.InvalidReplicaAssignment},
+		"1 to 7 replicas":     {topic{Topic: "t", NumPartitions: -1, ReplicationFactor: -1, ReplicaAssignment: make([]kmsg.CreateTopicsRequestTopicReplicaAssignment, 1)}, kerr.InvalidReplicaAssignment},
 		"remote.storage":      {topic{Topic: "t", NumPartitions: 1, ReplicationFactor: 1, Configs: with("remote.storage.enable", "true")}, kerr.InvalidConfig},
 		"min.insync.replicas": {topic{Topic: "t", NumPartitions: 1, ReplicationFactor: 1, Configs: with("min.insync.replicas", "0")}, kerr.InvalidConfig},
 	} {

@@ -20,6 +20,15 @@ func array(item field) field { return func(w *walker) { w.repeat(w.length(4), it
 
 func structs(fields ...field) field { return array(func(w *walker) { w.structure(fields) }) }
 
+// nullable is a struct behind a byte that is -1 if it is absent.
+func nullable(fields ...field) field {
+	return func(w *walker) {
+		if marker := w.take(1); len(marker) == 1 && int8(marker[0]) != -1 {
+			w.structure(fields)
+		}
+	}
+}
+
 func since(version int16, f field) field {
 	return func(w *walker) {
 		if w.version >= version {

@@ -95,7 +95,7 @@ func topicMetadata(topic *api.Topic, brokers brokerList) kmsg.MetadataResponseTo
 	for _, p := range topic.GetPartitions() {
 		answer := kmsg.MetadataResponseTopicPartition{
 			Partition: p.GetPartition(), Leader: p.GetLeader(), LeaderEpoch: leaderEpoch(p.GetLeaderEpoch()),
-			Replicas: p.GetReplicas(), ISR: p.GetInSync(), OfflineReplicas: slices.DeleteFunc(slices.Clone(p.GetReplicas()), brokers.reachable),
+			Replicas: withLeaving(p), ISR: p.GetInSync(), OfflineReplicas: slices.DeleteFunc(withLeaving(p), brokers.reachable),
 		}
 		if !brokers.reachable(answer.Leader) {
 			answer.Leader, answer.ErrorCode = noBroker, kerr.LeaderNotAvailable.Code
@@ -114,8 +114,8 @@ func topicUUID(id string) [16]byte {
 
 const (
 	noBroker = -1
-	// brokerEndpoints is the endpoint type that does not ask for Kafka's controllers (KIP-919).
-	brokerEndpoints = 1
+	// The types of endpoint (KIP-919).
+	brokerEndpoints, controllerEndpoints = 1, 2
 )
 
 // brokerList has the brokers that have a Kafka listener. One that no peer of this broker reaches either counts as fenced.
@@ -152,8 +152,10 @@ func (l brokerList) controller(reach *cluster.Reach) int32 {
 
 func describeCluster(ctx context.Context, c *call, request *kmsg.DescribeClusterRequest, response *kmsg.DescribeClusterResponse) {
 	catalog, err := c.service.Metadata.RecentCatalog(ctx)
-	if request.EndpointType != brokerEndpoints {
+	if request.EndpointType == controllerEndpoints {
 		err = refuse(kerr.MismatchedEndpointType, "Millpond has brokers only: connect with bootstrap.servers")
+	} else if request.EndpointType != brokerEndpoints {
+		err = refuse(kerr.UnsupportedEndpointType, "there is no endpoint of type %d", request.EndpointType)
 	}
 	response.ErrorCode, response.ErrorMessage = c.adminError(err)
 	if err != nil {

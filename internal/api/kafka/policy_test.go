@@ -40,6 +40,9 @@ func TestEveryAPIServesOnlyTheEntitled(t *testing.T) {
 			continue
 		case kmsg.ListGroups:
 			w.tryListGroups()
+		case kmsg.ElectLeaders:
+			w.tryClusterAPIs()
+		case kmsg.DescribeLogDirs, kmsg.UnregisterBroker: // tried with ElectLeaders
 		case kmsg.DescribeCluster:
 			// Every user is told the brokers' addresses, by Metadata too.
 			if described := w.user.succeed(kmsg.NewPtrDescribeClusterRequest()).(*kmsg.DescribeClusterResponse); len(described.Brokers) != 1 {

@@ -27,6 +27,9 @@ type Services struct {
 	Metadata     *cluster.Metadata
 	Topics       *cluster.Topics
 	Configs      *cluster.Configs
+	Moves        *cluster.Moves
+	Leaders      *cluster.Leaders
+	Disks        *cluster.Disks
 	Writes       *served.Writes
 	Reads        *served.Reads
 	Retention    *served.Retention

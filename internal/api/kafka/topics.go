@@ -10,15 +10,12 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
-	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // brokerDefault stands for a count of partitions or replicas that the client leaves to the broker (KIP-464).
 const brokerDefault = -1
-
-var errAssignment = refuse(kerr.InvalidReplicaAssignment, "Millpond places replicas itself: give only their number")
 
 func createTopics(ctx context.Context, c *call, request *kmsg.CreateTopicsRequest, response *kmsg.CreateTopicsResponse) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout(request.TimeoutMillis))
@@ -46,9 +43,10 @@ func createTopics(ctx context.Context, c *call, request *kmsg.CreateTopicsReques
 }
 
 func creationOf(t kmsg.CreateTopicsRequestTopic) (*api.CreateTopicRequest, error) {
+	assignments, err := assignmentsOf(t)
 	switch {
-	case len(t.ReplicaAssignment) > 0:
-		return nil, errAssignment
+	case err != nil:
+		return nil, err
 	case t.NumPartitions < 1 && t.NumPartitions != brokerDefault:
 		return nil, refuse(kerr.InvalidPartitions, "a topic has at least one partition, not %d", t.NumPartitions)
 	case t.ReplicationFactor < 1 && t.ReplicationFactor != brokerDefault:
@@ -56,6 +54,7 @@ func creationOf(t kmsg.CreateTopicsRequestTopic) (*api.CreateTopicRequest, error
 	}
 	create := &api.CreateTopicRequest{
 		Name: t.Topic, Partitions: max(t.NumPartitions, 0), ReplicationFactor: int32(max(t.ReplicationFactor, 0)), Config: map[string]string{},
+		Assignments: assignments,
 	}
 	for _, config := range t.Configs {
 		if config.Value == nil {
@@ -75,8 +74,7 @@ func createTopic(ctx context.Context, c *call, create *api.CreateTopicRequest, v
 		created, err = c.service.Topics.CreateTopic(ctx, create)
 		topic = created.GetTopic()
 	}
-	// The name has been checked, and everything else has a code of its own.
-	return topic, recode(err, kerr.InvalidPartitions, errcode.Invalid)
+	return topic, shapeError(err, create.GetAssignments())
 }
 
 func createPartitions(ctx context.Context, c *call, request *kmsg.CreatePartitionsRequest, response *kmsg.CreatePartitionsResponse) {
@@ -95,9 +93,6 @@ func createPartitions(ctx context.Context, c *call, request *kmsg.CreatePartitio
 }
 
 func addPartitions(ctx context.Context, c *call, t kmsg.CreatePartitionsRequestTopic, validateOnly bool) error {
-	if len(t.Assignment) > 0 {
-		return errAssignment
-	}
 	topic, err := c.recentTopic(ctx, t.Topic)
 	if err != nil {
 		return err
@@ -105,8 +100,15 @@ func addPartitions(ctx context.Context, c *call, t kmsg.CreatePartitionsRequestT
 	if had := len(topic.GetPartitions()); int(t.Count) <= had {
 		return refuse(kerr.InvalidPartitions, "topic %q has %d partitions, so %d would not be more", t.Topic, had, t.Count)
 	}
-	_, err = c.service.Topics.AlterTopic(ctx, &api.AlterTopicRequest{Name: t.Topic, Partitions: t.Count, DryRun: validateOnly})
-	return recode(err, kerr.InvalidPartitions, errcode.Invalid)
+	if t.Assignment != nil && len(t.Assignment) == 0 {
+		return refuse(kerr.InvalidReplicaAssignment, "the assignment of replicas is empty: give one for each new partition, or null")
+	}
+	alter := &api.AlterTopicRequest{Name: t.Topic, Partitions: t.Count, DryRun: validateOnly}
+	for _, a := range t.Assignment {
+		alter.Assignments = append(alter.Assignments, &api.ReplicaAssignment{Replicas: a.Replicas})
+	}
+	_, err = c.service.Topics.AlterTopic(ctx, alter)
+	return shapeError(err, alter.GetAssignments())
 }
 
 func deleteTopics(ctx context.Context, c *call, request *kmsg.DeleteTopicsRequest, response *kmsg.DeleteTopicsResponse) {

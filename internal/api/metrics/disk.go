@@ -63,11 +63,11 @@ func (u *diskUsage) measure(deadline time.Time) {
 		if u.pending, err = u.dir.FS().ReadDir(u.dir.Logs()); err != nil {
 			return
 		}
-		u.round = &sizes{total: u.sizeOf(u.dir.Metadata()) + u.sizeOf(u.dir.Votes()), byTopicID: map[string]int64{}}
+		u.round = &sizes{total: u.dir.SizeOf(u.dir.Metadata()) + u.dir.SizeOf(u.dir.Votes()), byTopicID: map[string]int64{}}
 	}
 	for len(u.pending) > 0 {
 		name := u.pending[0]
-		bytes := u.sizeOf(filepath.Join(u.dir.Logs(), name))
+		bytes := u.dir.SizeOf(filepath.Join(u.dir.Logs(), name))
 		u.round.total += bytes
 		u.round.byTopicID[name[:max(strings.LastIndexByte(name, '-'), 0)]] += bytes
 		u.pending = u.pending[1:]
@@ -77,17 +77,4 @@ func (u *diskUsage) measure(deadline time.Time) {
 	}
 	u.last.Store(u.round)
 	u.round, u.pending = nil, nil
-}
-
-// sizeOf leaves out what it cannot look at, since files come and go meanwhile.
-func (u *diskUsage) sizeOf(path string) (bytes int64) {
-	info, _ := u.dir.FS().Stat(path)
-	if !info.IsDir {
-		return info.Size
-	}
-	names, _ := u.dir.FS().ReadDir(path)
-	for _, name := range names {
-		bytes += u.sizeOf(filepath.Join(path, name))
-	}
-	return bytes
 }

@@ -75,12 +75,12 @@ func (e *edit) decommission(d *statepb.Decommission) error {
 	}
 	e.Draining = append(e.Draining, id)
 	for _, topic := range e.placed() {
-		replicas := replicationFactor(topic)
+		_, replicas := FactorRange(topic)
 		if replicas > e.active() && topic.GetId() != CoordinatorsID {
 			return errcode.New(errcode.InvalidReplication, "topic %q has %d replicas, and %d brokers would remain: add a broker, or lower its replication factor",
 				topic.GetName(), replicas, e.active())
 		}
-		e.demand(topic, min(replicas, e.active()), d.GetDown())
+		e.demandEach(topic, d.GetDown(), func(p *statepb.Placement) int { return min(len(p.GetReplicas()), e.active()) })
 	}
 	return nil
 }

@@ -29,6 +29,7 @@ func turnsBack(partition *statepb.Placement) bool {
 }
 
 // cancelMoves ends every decommission, and demands of each topic the replication factor that it had.
+// Where partitions may differ in it, only those that turn back change.
 func (e *edit) cancelMoves(c *statepb.CancelMoves) error {
 	cancelled := len(e.Draining) > 0
 	e.Draining, e.Abandoned = nil, nil
@@ -44,6 +45,13 @@ func (e *edit) cancelMoves(c *statepb.CancelMoves) error {
 		cancelled = cancelled || replicas > 0
 		if topic.GetId() == CoordinatorsID {
 			e.demand(topic, coordinators, c.GetDown())
+		} else if replicas > 0 && topic.GetMixedFactors() {
+			e.demandEach(topic, c.GetDown(), func(p *statepb.Placement) int {
+				if turnsBack(p) {
+					return len(origin(p))
+				}
+				return len(p.GetReplicas())
+			})
 		} else if replicas > 0 {
 			e.demand(topic, replicas, c.GetDown())
 		}
@@ -56,7 +64,7 @@ func (e *edit) cancelMoves(c *statepb.CancelMoves) error {
 
 // turnBack gives a topic's moving partitions their origins. If its replication
 // factor was changing, those that have finished are resized to match.
-func (p *planner) turnBack(topic *statepb.Topic, count int) {
+func (p *planner) turnBack(topic *statepb.Topic, counts []int) {
 	for _, partition := range topic.GetPartitions() {
 		if turnsBack(partition) {
 			back := slices.Clone(origin(partition))
@@ -65,7 +73,7 @@ func (p *planner) turnBack(topic *statepb.Topic, count int) {
 			p.edit.setReplicas(partition, back)
 		}
 	}
-	p.resize(topic, count)
+	p.resize(topic, counts)
 }
 
 // recordOrigins notes where the partitions that a command moves have come from.

@@ -73,10 +73,12 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 		e.removeBroker(kind.RemoveBroker)
 	case *statepb.MetadataCommand_Rebalance:
 		for _, topic := range e.placed() {
-			e.demand(topic, replicationFactor(topic), nil)
+			e.demandAsIs(topic, nil)
 		}
 	case *statepb.MetadataCommand_CancelMoves:
 		err = e.cancelMoves(kind.CancelMoves)
+	case *statepb.MetadataCommand_Reassign:
+		err = e.reassign(kind.Reassign)
 	case *statepb.MetadataCommand_CreateTopic:
 		err = e.createTopic(kind.CreateTopic)
 	case *statepb.MetadataCommand_AlterTopic:
@@ -163,7 +165,8 @@ func (e *edit) edited() (topics []*statepb.Topic) {
 func (e *edit) checkInvariants(after *View) {
 	for _, topic := range after.Placed() {
 		for i, p := range topic.GetPartitions() {
-			if replicas := p.GetReplicas(); len(replicas) == 0 || len(replicas) != replicationFactor(topic.Topic) || !e.canHost(replicas) {
+			replicas := p.GetReplicas()
+			if len(replicas) == 0 || (len(replicas) != replicationFactor(topic.Topic) && !topic.GetMixedFactors()) || !e.canHost(replicas) {
 				invariants.Violated("partition %d of topic %s is on brokers %v", i, topic.GetId(), replicas)
 			}
 		}

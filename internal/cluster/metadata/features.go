@@ -32,6 +32,8 @@ const (
 	LevelCancel = 2
 	// LevelBindings brought ChangeAccess and FinishRestoreRequest.bindings, and users whose verifiers a client chose.
 	LevelBindings = 2
+	// LevelAssignments brought Reassign, the assignments of CreateTopic and AlterTopic, and Topic.mixed_factors.
+	LevelAssignments = 2
 	// LevelRewinds brought CommitOffsets.note_rewinds and ConfirmRewinds.
 	LevelRewinds = 2
 	// LevelConfigs brought PutConfig, the defaults that topics inherit, and the topic settings
@@ -56,6 +58,7 @@ func levelOf(command proto.Message) uint32 {
 		needs(LevelPlans, c.GetPlan() != nil)
 		needs(LevelConfigs, usesConfigs(c))
 		needs(LevelCancel, c.GetCancelMoves() != nil)
+		needs(LevelAssignments, c.GetReassign() != nil || len(c.GetCreateTopic().GetAssignments())+len(c.GetAlterTopic().GetAssignments()) > 0)
 	case *statepb.CoordinatorCommand:
 		needs(LevelSubscriptions, c.GetSubscribe() != nil)
 		needs(LevelRecentRequests, c.GetKeepRecent())

@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/millpond-log/millpond/internal/errcode"
@@ -15,14 +16,29 @@ var ErrStalePlan = errcode.New(errcode.Unavailable, "the metadata changed while 
 
 // demand is a topic that must end with so many replicas in each partition.
 type demand struct {
-	topic    *statepb.Topic
-	replicas int
+	topic *statepb.Topic
+	// counts has a number for each partition.
+	counts []int
 	// down are the brokers to do without, if the others suffice.
 	down []int32
 }
 
+// demand asks for the same number of replicas in every partition.
 func (e *edit) demand(topic *statepb.Topic, replicas int, down []int32) {
-	e.demands = append(e.demands, demand{topic, replicas, down})
+	e.demandEach(topic, down, func(*statepb.Placement) int { return replicas })
+}
+
+// demandAsIs lets each partition keep its number of replicas. One that has none yet gets as many as the first.
+func (e *edit) demandAsIs(topic *statepb.Topic, down []int32) {
+	e.demandEach(topic, down, func(p *statepb.Placement) int { return cmp.Or(len(p.GetReplicas()), replicationFactor(topic)) })
+}
+
+func (e *edit) demandEach(topic *statepb.Topic, down []int32, count func(*statepb.Placement) int) {
+	counts := make([]int, len(topic.GetPartitions()))
+	for i, partition := range topic.GetPartitions() {
+		counts[i] = count(partition)
+	}
+	e.demands = append(e.demands, demand{topic, counts, down})
 }
 
 // A placer meets an edit's demands, by calls of setReplicas.
@@ -72,7 +88,7 @@ func (e *edit) adopt(plan *statepb.PlacementPlan) error {
 	}
 	for _, d := range e.demands {
 		for i, partition := range d.topic.GetPartitions() {
-			if replicas := partition.GetReplicas(); len(replicas) != d.replicas || !e.canHost(replicas) {
+			if replicas := partition.GetReplicas(); len(replicas) != d.counts[i] || !e.canHost(replicas) {
 				return errcode.New(errcode.Invalid, "the plan leaves partition %d of topic %s on brokers %v", i, d.topic.GetId(), replicas)
 			}
 		}

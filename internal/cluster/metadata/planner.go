@@ -28,14 +28,14 @@ func placeLevel1(e *edit, command *statepb.MetadataCommand) {
 		if d.topic.GetId() == CoordinatorsID {
 			p.totals = e.totals()
 		}
-		p.avoid(d.down, d.replicas)
+		p.avoid(d.down, slices.Max(d.counts))
 		if leaving := command.GetDecommission(); leaving != nil {
-			p.evacuate(d.topic, leaving.GetId(), d.replicas)
+			p.evacuate(d.topic, leaving.GetId(), d.counts)
 		} else if command.GetCancelMoves() != nil {
-			p.turnBack(d.topic, d.replicas)
+			p.turnBack(d.topic, d.counts)
 		} else {
-			p.resize(d.topic, d.replicas)
-			p.place(d.topic, d.replicas)
+			p.resize(d.topic, d.counts)
+			p.place(d.topic, d.counts)
 		}
 	}
 }
@@ -141,12 +141,12 @@ func (p *planner) leaderCost(id int32) []int {
 	return []int{p.topic[id].leaders, p.total[id].leaders, p.topic[id].replicas, p.total[id].replicas}
 }
 
-// place gives count replicas to each of a topic's partitions that has none.
-func (p *planner) place(topic *statepb.Topic, count int) {
+// place gives its count of replicas to each of a topic's partitions that has none.
+func (p *planner) place(topic *statepb.Topic, counts []int) {
 	p.focus(topic.GetPartitions())
-	for _, partition := range topic.GetPartitions() {
+	for i, partition := range topic.GetPartitions() {
 		if len(partition.GetReplicas()) == 0 {
-			replicas := p.fill([]int32{lowest(p.outside(nil), p.leaderCost)}, count)
+			replicas := p.fill([]int32{lowest(p.outside(nil), p.leaderCost)}, counts[i])
 			p.order(replicas)
 			p.count(replicas, 1)
 			p.edit.setReplicas(partition, replicas)
@@ -156,19 +156,20 @@ func (p *planner) place(topic *statepb.Topic, count int) {
 
 // replan gives each partition of a topic the replicas that choose returns.
 // The loads that choose sees leave that partition out.
-func (p *planner) replan(topic *statepb.Topic, choose func(replicas []int32) []int32) {
+func (p *planner) replan(topic *statepb.Topic, choose func(partition int, replicas []int32) []int32) {
 	p.focus(topic.GetPartitions())
-	for _, partition := range topic.GetPartitions() {
+	for i, partition := range topic.GetPartitions() {
 		p.count(partition.GetReplicas(), -1)
-		replicas := choose(slices.Clone(partition.GetReplicas()))
+		replicas := choose(i, slices.Clone(partition.GetReplicas()))
 		p.count(replicas, 1)
 		p.edit.setReplicas(partition, replicas)
 	}
 }
 
-// resize gives each of a topic's placed partitions count replicas, moving as little as it can.
-func (p *planner) resize(topic *statepb.Topic, count int) {
-	p.replan(topic, func(replicas []int32) []int32 {
+// resize gives each of a topic's placed partitions its count of replicas, moving as little as it can.
+func (p *planner) resize(topic *statepb.Topic, counts []int) {
+	p.replan(topic, func(partition int, replicas []int32) []int32 {
+		count := counts[partition]
 		if len(replicas) == count || len(replicas) == 0 {
 			return replicas
 		}
@@ -191,14 +192,14 @@ func (p *planner) resize(topic *statepb.Topic, count int) {
 	})
 }
 
-// evacuate replaces a broker in each of a topic's partitions, up to count replicas.
-func (p *planner) evacuate(topic *statepb.Topic, id int32, count int) {
-	p.replan(topic, func(replicas []int32) []int32 {
+// evacuate replaces a broker in each of a topic's partitions, up to its count of replicas.
+func (p *planner) evacuate(topic *statepb.Topic, id int32, counts []int) {
+	p.replan(topic, func(partition int, replicas []int32) []int32 {
 		if !slices.Contains(replicas, id) {
 			return replicas
 		}
 		led := replicas[0] == id
-		replicas = p.fill(without(replicas, id), count)
+		replicas = p.fill(without(replicas, id), counts[partition])
 		if led {
 			p.order(replicas)
 		}

@@ -29,10 +29,7 @@ func (p *planner) rebalance(topics []*statepb.Topic) {
 		allows:  func(replicas []int32, _, to int32) bool { return slices.Contains(replicas[1:], to) },
 	})
 	for i, topic := range topics {
-		p.replan(topic, func([]int32) (planned []int32) {
-			planned, plans[i] = plans[i][0], plans[i][1:]
-			return planned
-		})
+		p.replan(topic, func(partition int, _ []int32) []int32 { return plans[i][partition] })
 	}
 }
 

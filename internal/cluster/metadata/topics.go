@@ -57,7 +57,7 @@ func (e *edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
 	e.put(topic.GetId(), topic)
 	e.grow(topic, int(partitions))
 	e.demand(topic, int(replicas), c.GetDown())
-	return topic, nil
+	return topic, e.assign(topic, 0, c.GetAssignments(), int(replicas))
 }
 
 // grow adds partitions that have no replicas yet, up to count.
@@ -68,6 +68,7 @@ func (e *edit) grow(topic *statepb.Topic, count int) {
 	}
 }
 
+// replicationFactor is that of the first partition, which is what Kafka gives new ones.
 func replicationFactor(topic *statepb.Topic) int { return len(topic.GetPartitions()[0].GetReplicas()) }
 
 func (e *edit) checkShape(had int, partitions, replicas int32) error {
@@ -101,8 +102,12 @@ func (e *edit) alterTopic(a *statepb.AlterTopic) error {
 		return err
 	}
 	e.grow(topic, int(partitions))
-	e.demand(topic, int(replicas), a.GetDown())
-	return cmp.Or(e.configure(topic, a), e.checkSettings(topic.GetConfig(), replicas))
+	if a.GetReplicationFactor() == 0 {
+		e.demandAsIs(topic, a.GetDown())
+	} else {
+		e.demand(topic, int(replicas), a.GetDown())
+	}
+	return cmp.Or(e.assign(topic, had, a.GetAssignments(), int(replicas)), e.configure(topic, a), e.checkSettings(topic.GetConfig(), replicas))
 }
 
 func (e *edit) drop(topic *Topic) {

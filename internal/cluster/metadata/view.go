@@ -171,10 +171,12 @@ func (v *View) TimeMs() int64 { return v.state.GetTimeMs() }
 func (v *View) Catalog() *api.Catalog {
 	catalog := &api.Catalog{Holds: v.Holds(), Users: v.Users(), Bindings: v.Bindings(), UsersMs: v.state.GetUsersMs(), Configs: v.Configs(), ConfigsMs: v.state.GetConfigsMs()}
 	for _, t := range v.Topics() {
+		// A restore places replicas anew, and must give no partition fewer than it had.
+		_, replicas := FactorRange(t.Topic)
 		topic := &api.CatalogTopic{
 			Name: t.GetName(), Id: t.GetId(), Config: t.GetConfig(), ConfiguredMs: t.GetConfiguredMs(),
 			Inherited:         topicconfig.Guarded(t.GetConfig(), t.Inherited),
-			ReplicationFactor: int32(replicationFactor(t.Topic)),
+			ReplicationFactor: int32(replicas),
 		}
 		r := t.GetRestoration()
 		topic.RestoredMs, topic.DormantMs = r.GetActiveMs(), r.GetActiveMs()-r.GetAsOfMs()

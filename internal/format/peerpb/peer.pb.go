@@ -514,6 +514,7 @@ type Call struct {
 	//	*Call_ReadTerms
 	//	*Call_Relay
 	//	*Call_ReadIndexes
+	//	*Call_DescribeDisk
 	Body          isCall_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -712,6 +713,15 @@ func (x *Call) GetReadIndexes() *ReadIndexes {
 	return nil
 }
 
+func (x *Call) GetDescribeDisk() *v1.DescribeDisksRequest {
+	if x != nil {
+		if x, ok := x.Body.(*Call_DescribeDisk); ok {
+			return x.DescribeDisk
+		}
+	}
+	return nil
+}
+
 type isCall_Body interface {
 	isCall_Body()
 }
@@ -779,6 +789,10 @@ type Call_ReadIndexes struct {
 	ReadIndexes *ReadIndexes `protobuf:"bytes,40,opt,name=read_indexes,json=readIndexes,proto3,oneof"`
 }
 
+type Call_DescribeDisk struct {
+	DescribeDisk *v1.DescribeDisksRequest `protobuf:"bytes,50,opt,name=describe_disk,json=describeDisk,proto3,oneof"`
+}
+
 func (*Call_Watch) isCall_Body() {}
 
 func (*Call_Append) isCall_Body() {}
@@ -809,6 +823,8 @@ func (*Call_Relay) isCall_Body() {}
 
 func (*Call_ReadIndexes) isCall_Body() {}
 
+func (*Call_DescribeDisk) isCall_Body() {}
+
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -827,6 +843,7 @@ type Reply struct {
 	//	*Reply_Terms
 	//	*Reply_Relayed
 	//	*Reply_CommitIndexes
+	//	*Reply_Disk
 	Body          isReply_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -980,6 +997,15 @@ func (x *Reply) GetCommitIndexes() *CommitIndexes {
 	return nil
 }
 
+func (x *Reply) GetDisk() *v1.Disk {
+	if x != nil {
+		if x, ok := x.Body.(*Reply_Disk); ok {
+			return x.Disk
+		}
+	}
+	return nil
+}
+
 type isReply_Body interface {
 	isReply_Body()
 }
@@ -1024,6 +1050,10 @@ type Reply_CommitIndexes struct {
 	CommitIndexes *CommitIndexes `protobuf:"bytes,40,opt,name=commit_indexes,json=commitIndexes,proto3,oneof"`
 }
 
+type Reply_Disk struct {
+	Disk *v1.Disk `protobuf:"bytes,50,opt,name=disk,proto3,oneof"`
+}
+
 func (*Reply_Node) isReply_Body() {}
 
 func (*Reply_Appended) isReply_Body() {}
@@ -1043,6 +1073,8 @@ func (*Reply_Terms) isReply_Body() {}
 func (*Reply_Relayed) isReply_Body() {}
 
 func (*Reply_CommitIndexes) isReply_Body() {}
+
+func (*Reply_Disk) isReply_Body() {}
 
 // ReadIndexes asks the leader of some groups to pass the read barrier for a follower that has
 // readers, and for a while to tell that follower of each commit at once.
@@ -2476,7 +2508,7 @@ var File_millpond_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1bmillpond/peer/v1/peer.proto\x12\x10millpond.peer.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x17millpond/v1/error.proto\"\x98\x02\n" +
+	"\x1bmillpond/peer/v1/peer.proto\x12\x10millpond.peer.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x17millpond/v1/error.proto\x1a\x1bmillpond/v1/placement.proto\"\x98\x02\n" +
 	"\x05Hello\x12\x1f\n" +
 	"\vmin_version\x18\x01 \x01(\rR\n" +
 	"minVersion\x12\x1f\n" +
@@ -2515,7 +2547,7 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\x04code\x18\x01 \x01(\rR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"*\n" +
 	"\x05Fence\x12!\n" +
-	"\fduplicate_of\x18\x01 \x01(\tR\vduplicateOf\"\x82\a\n" +
+	"\fduplicate_of\x18\x01 \x01(\tR\vduplicateOf\"\xcc\a\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
@@ -2537,8 +2569,9 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"read_terms\x18\x10 \x01(\v2\x1b.millpond.peer.v1.ReadTermsH\x00R\treadTerms\x12/\n" +
 	"\x05relay\x18\x1e \x01(\v2\x17.millpond.peer.v1.RelayH\x00R\x05relay\x12B\n" +
-	"\fread_indexes\x18( \x01(\v2\x1d.millpond.peer.v1.ReadIndexesH\x00R\vreadIndexesB\x06\n" +
-	"\x04body\"\xe6\x04\n" +
+	"\fread_indexes\x18( \x01(\v2\x1d.millpond.peer.v1.ReadIndexesH\x00R\vreadIndexes\x12H\n" +
+	"\rdescribe_disk\x182 \x01(\v2!.millpond.v1.DescribeDisksRequestH\x00R\fdescribeDiskB\x06\n" +
+	"\x04body\"\x8f\x05\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x05error\x18\x02 \x01(\v2\x12.millpond.v1.ErrorR\x05error\x12\x12\n" +
@@ -2553,7 +2586,8 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	" \x01(\v2\x1a.millpond.peer.v1.TroublesH\x00R\btroubles\x12/\n" +
 	"\x05terms\x18\v \x01(\v2\x17.millpond.peer.v1.TermsH\x00R\x05terms\x125\n" +
 	"\arelayed\x18\x1e \x01(\v2\x19.millpond.peer.v1.RelayedH\x00R\arelayed\x12H\n" +
-	"\x0ecommit_indexes\x18( \x01(\v2\x1f.millpond.peer.v1.CommitIndexesH\x00R\rcommitIndexesB\x06\n" +
+	"\x0ecommit_indexes\x18( \x01(\v2\x1f.millpond.peer.v1.CommitIndexesH\x00R\rcommitIndexes\x12'\n" +
+	"\x04disk\x182 \x01(\v2\x11.millpond.v1.DiskH\x00R\x04diskB\x06\n" +
 	"\x04body\"%\n" +
 	"\vReadIndexes\x12\x16\n" +
 	"\x06groups\x18\x01 \x03(\tR\x06groups\"?\n" +
@@ -2678,47 +2712,49 @@ func file_millpond_peer_v1_peer_proto_rawDescGZIP() []byte {
 
 var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_millpond_peer_v1_peer_proto_goTypes = []any{
-	(*Hello)(nil),             // 0: millpond.peer.v1.Hello
-	(*IdentifyRequest)(nil),   // 1: millpond.peer.v1.IdentifyRequest
-	(*IdentifyResponse)(nil),  // 2: millpond.peer.v1.IdentifyResponse
-	(*ExchangeRequest)(nil),   // 3: millpond.peer.v1.ExchangeRequest
-	(*ExchangeResponse)(nil),  // 4: millpond.peer.v1.ExchangeResponse
-	(*Status)(nil),            // 5: millpond.peer.v1.Status
-	(*Fence)(nil),             // 6: millpond.peer.v1.Fence
-	(*Call)(nil),              // 7: millpond.peer.v1.Call
-	(*Reply)(nil),             // 8: millpond.peer.v1.Reply
-	(*ReadIndexes)(nil),       // 9: millpond.peer.v1.ReadIndexes
-	(*CommitIndexes)(nil),     // 10: millpond.peer.v1.CommitIndexes
-	(*Relay)(nil),             // 11: millpond.peer.v1.Relay
-	(*Relayed)(nil),           // 12: millpond.peer.v1.Relayed
-	(*Troubles)(nil),          // 13: millpond.peer.v1.Troubles
-	(*Trouble)(nil),           // 14: millpond.peer.v1.Trouble
-	(*Watch)(nil),             // 15: millpond.peer.v1.Watch
-	(*NodeState)(nil),         // 16: millpond.peer.v1.NodeState
-	(*Claim)(nil),             // 17: millpond.peer.v1.Claim
-	(*Entry)(nil),             // 18: millpond.peer.v1.Entry
-	(*Entries)(nil),           // 19: millpond.peer.v1.Entries
-	(*Append)(nil),            // 20: millpond.peer.v1.Append
-	(*Appended)(nil),          // 21: millpond.peer.v1.Appended
-	(*Install)(nil),           // 22: millpond.peer.v1.Install
-	(*Vote)(nil),              // 23: millpond.peer.v1.Vote
-	(*Probe)(nil),             // 24: millpond.peer.v1.Probe
-	(*ReplicaState)(nil),      // 25: millpond.peer.v1.ReplicaState
-	(*ReadTerm)(nil),          // 26: millpond.peer.v1.ReadTerm
-	(*ReadTerms)(nil),         // 27: millpond.peer.v1.ReadTerms
-	(*Terms)(nil),             // 28: millpond.peer.v1.Terms
-	(*Campaign)(nil),          // 29: millpond.peer.v1.Campaign
-	(*Nudge)(nil),             // 30: millpond.peer.v1.Nudge
-	(*ReadEntries)(nil),       // 31: millpond.peer.v1.ReadEntries
-	(*Forward)(nil),           // 32: millpond.peer.v1.Forward
-	nil,                       // 33: millpond.peer.v1.IdentifyResponse.AddressesEntry
-	nil,                       // 34: millpond.peer.v1.Relayed.NodesEntry
-	(*statepb.Member)(nil),    // 35: millpond.state.v1.Member
-	(*statepb.Run)(nil),       // 36: millpond.state.v1.Run
-	(*v1.Error)(nil),          // 37: millpond.v1.Error
-	(*statepb.Position)(nil),  // 38: millpond.state.v1.Position
-	(*statepb.TermStart)(nil), // 39: millpond.state.v1.TermStart
-	(*statepb.Floor)(nil),     // 40: millpond.state.v1.Floor
+	(*Hello)(nil),                   // 0: millpond.peer.v1.Hello
+	(*IdentifyRequest)(nil),         // 1: millpond.peer.v1.IdentifyRequest
+	(*IdentifyResponse)(nil),        // 2: millpond.peer.v1.IdentifyResponse
+	(*ExchangeRequest)(nil),         // 3: millpond.peer.v1.ExchangeRequest
+	(*ExchangeResponse)(nil),        // 4: millpond.peer.v1.ExchangeResponse
+	(*Status)(nil),                  // 5: millpond.peer.v1.Status
+	(*Fence)(nil),                   // 6: millpond.peer.v1.Fence
+	(*Call)(nil),                    // 7: millpond.peer.v1.Call
+	(*Reply)(nil),                   // 8: millpond.peer.v1.Reply
+	(*ReadIndexes)(nil),             // 9: millpond.peer.v1.ReadIndexes
+	(*CommitIndexes)(nil),           // 10: millpond.peer.v1.CommitIndexes
+	(*Relay)(nil),                   // 11: millpond.peer.v1.Relay
+	(*Relayed)(nil),                 // 12: millpond.peer.v1.Relayed
+	(*Troubles)(nil),                // 13: millpond.peer.v1.Troubles
+	(*Trouble)(nil),                 // 14: millpond.peer.v1.Trouble
+	(*Watch)(nil),                   // 15: millpond.peer.v1.Watch
+	(*NodeState)(nil),               // 16: millpond.peer.v1.NodeState
+	(*Claim)(nil),                   // 17: millpond.peer.v1.Claim
+	(*Entry)(nil),                   // 18: millpond.peer.v1.Entry
+	(*Entries)(nil),                 // 19: millpond.peer.v1.Entries
+	(*Append)(nil),                  // 20: millpond.peer.v1.Append
+	(*Appended)(nil),                // 21: millpond.peer.v1.Appended
+	(*Install)(nil),                 // 22: millpond.peer.v1.Install
+	(*Vote)(nil),                    // 23: millpond.peer.v1.Vote
+	(*Probe)(nil),                   // 24: millpond.peer.v1.Probe
+	(*ReplicaState)(nil),            // 25: millpond.peer.v1.ReplicaState
+	(*ReadTerm)(nil),                // 26: millpond.peer.v1.ReadTerm
+	(*ReadTerms)(nil),               // 27: millpond.peer.v1.ReadTerms
+	(*Terms)(nil),                   // 28: millpond.peer.v1.Terms
+	(*Campaign)(nil),                // 29: millpond.peer.v1.Campaign
+	(*Nudge)(nil),                   // 30: millpond.peer.v1.Nudge
+	(*ReadEntries)(nil),             // 31: millpond.peer.v1.ReadEntries
+	(*Forward)(nil),                 // 32: millpond.peer.v1.Forward
+	nil,                             // 33: millpond.peer.v1.IdentifyResponse.AddressesEntry
+	nil,                             // 34: millpond.peer.v1.Relayed.NodesEntry
+	(*statepb.Member)(nil),          // 35: millpond.state.v1.Member
+	(*statepb.Run)(nil),             // 36: millpond.state.v1.Run
+	(*v1.DescribeDisksRequest)(nil), // 37: millpond.v1.DescribeDisksRequest
+	(*v1.Error)(nil),                // 38: millpond.v1.Error
+	(*v1.Disk)(nil),                 // 39: millpond.v1.Disk
+	(*statepb.Position)(nil),        // 40: millpond.state.v1.Position
+	(*statepb.TermStart)(nil),       // 41: millpond.state.v1.TermStart
+	(*statepb.Floor)(nil),           // 42: millpond.state.v1.Floor
 }
 var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
 	35, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
@@ -2747,44 +2783,46 @@ var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
 	27, // 23: millpond.peer.v1.Call.read_terms:type_name -> millpond.peer.v1.ReadTerms
 	11, // 24: millpond.peer.v1.Call.relay:type_name -> millpond.peer.v1.Relay
 	9,  // 25: millpond.peer.v1.Call.read_indexes:type_name -> millpond.peer.v1.ReadIndexes
-	37, // 26: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
-	16, // 27: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
-	21, // 28: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
-	25, // 29: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
-	19, // 30: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
-	13, // 31: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
-	28, // 32: millpond.peer.v1.Reply.terms:type_name -> millpond.peer.v1.Terms
-	12, // 33: millpond.peer.v1.Reply.relayed:type_name -> millpond.peer.v1.Relayed
-	10, // 34: millpond.peer.v1.Reply.commit_indexes:type_name -> millpond.peer.v1.CommitIndexes
-	34, // 35: millpond.peer.v1.Relayed.nodes:type_name -> millpond.peer.v1.Relayed.NodesEntry
-	14, // 36: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
-	17, // 37: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
-	36, // 38: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
-	18, // 39: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
-	38, // 40: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
-	18, // 41: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
-	38, // 42: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
-	39, // 43: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
-	38, // 44: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
-	39, // 45: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
-	38, // 46: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
-	38, // 47: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
-	40, // 48: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
-	35, // 49: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
-	35, // 50: millpond.peer.v1.ReplicaState.learners:type_name -> millpond.state.v1.Member
-	38, // 51: millpond.peer.v1.ReplicaState.changed_at:type_name -> millpond.state.v1.Position
-	35, // 52: millpond.peer.v1.ReplicaState.previous_voters:type_name -> millpond.state.v1.Member
-	35, // 53: millpond.peer.v1.ReplicaState.impaired:type_name -> millpond.state.v1.Member
-	16, // 54: millpond.peer.v1.Relayed.NodesEntry.value:type_name -> millpond.peer.v1.NodeState
-	1,  // 55: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
-	3,  // 56: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
-	2,  // 57: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
-	4,  // 58: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
-	57, // [57:59] is the sub-list for method output_type
-	55, // [55:57] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	37, // 26: millpond.peer.v1.Call.describe_disk:type_name -> millpond.v1.DescribeDisksRequest
+	38, // 27: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
+	16, // 28: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
+	21, // 29: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
+	25, // 30: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
+	19, // 31: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
+	13, // 32: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
+	28, // 33: millpond.peer.v1.Reply.terms:type_name -> millpond.peer.v1.Terms
+	12, // 34: millpond.peer.v1.Reply.relayed:type_name -> millpond.peer.v1.Relayed
+	10, // 35: millpond.peer.v1.Reply.commit_indexes:type_name -> millpond.peer.v1.CommitIndexes
+	39, // 36: millpond.peer.v1.Reply.disk:type_name -> millpond.v1.Disk
+	34, // 37: millpond.peer.v1.Relayed.nodes:type_name -> millpond.peer.v1.Relayed.NodesEntry
+	14, // 38: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
+	17, // 39: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
+	36, // 40: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
+	18, // 41: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
+	40, // 42: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
+	18, // 43: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
+	40, // 44: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
+	41, // 45: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
+	40, // 46: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
+	41, // 47: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
+	40, // 48: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
+	40, // 49: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
+	42, // 50: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
+	35, // 51: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
+	35, // 52: millpond.peer.v1.ReplicaState.learners:type_name -> millpond.state.v1.Member
+	40, // 53: millpond.peer.v1.ReplicaState.changed_at:type_name -> millpond.state.v1.Position
+	35, // 54: millpond.peer.v1.ReplicaState.previous_voters:type_name -> millpond.state.v1.Member
+	35, // 55: millpond.peer.v1.ReplicaState.impaired:type_name -> millpond.state.v1.Member
+	16, // 56: millpond.peer.v1.Relayed.NodesEntry.value:type_name -> millpond.peer.v1.NodeState
+	1,  // 57: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
+	3,  // 58: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
+	2,  // 59: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
+	4,  // 60: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
+	59, // [59:61] is the sub-list for method output_type
+	57, // [57:59] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_millpond_peer_v1_peer_proto_init() }
@@ -2808,6 +2846,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Call_ReadTerms)(nil),
 		(*Call_Relay)(nil),
 		(*Call_ReadIndexes)(nil),
+		(*Call_DescribeDisk)(nil),
 	}
 	file_millpond_peer_v1_peer_proto_msgTypes[8].OneofWrappers = []any{
 		(*Reply_Node)(nil),
@@ -2820,6 +2859,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 		(*Reply_Terms)(nil),
 		(*Reply_Relayed)(nil),
 		(*Reply_CommitIndexes)(nil),
+		(*Reply_Disk)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

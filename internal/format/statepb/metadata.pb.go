@@ -344,7 +344,9 @@ type Topic struct {
 	// Set if it came from a backup.
 	Restoration *Restoration `protobuf:"bytes,7,opt,name=restoration,proto3" json:"restoration,omitempty"`
 	// Earlier defaults that stay in force here, because the cluster's present ones could remove records.
-	Kept          map[string]string `protobuf:"bytes,30,rep,name=kept,proto3" json:"kept,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Kept map[string]string `protobuf:"bytes,30,rep,name=kept,proto3" json:"kept,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// A reassignment has changed the number of replicas of a partition, so they may differ in it.
+	MixedFactors  bool `protobuf:"varint,50,opt,name=mixed_factors,json=mixedFactors,proto3" json:"mixed_factors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -440,6 +442,13 @@ func (x *Topic) GetKept() map[string]string {
 		return x.Kept
 	}
 	return nil
+}
+
+func (x *Topic) GetMixedFactors() bool {
+	if x != nil {
+		return x.MixedFactors
+	}
+	return false
 }
 
 type Restoration struct {
@@ -636,6 +645,7 @@ type MetadataCommand struct {
 	//	*MetadataCommand_PutUser
 	//	*MetadataCommand_ChangeAccess
 	//	*MetadataCommand_CancelMoves
+	//	*MetadataCommand_Reassign
 	Kind          isMetadataCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -845,6 +855,15 @@ func (x *MetadataCommand) GetCancelMoves() *CancelMoves {
 	return nil
 }
 
+func (x *MetadataCommand) GetReassign() *Reassign {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_Reassign); ok {
+			return x.Reassign
+		}
+	}
+	return nil
+}
+
 type isMetadataCommand_Kind interface {
 	isMetadataCommand_Kind()
 }
@@ -917,6 +936,10 @@ type MetadataCommand_CancelMoves struct {
 	CancelMoves *CancelMoves `protobuf:"bytes,20,opt,name=cancel_moves,json=cancelMoves,proto3,oneof"`
 }
 
+type MetadataCommand_Reassign struct {
+	Reassign *Reassign `protobuf:"bytes,50,opt,name=reassign,proto3,oneof"`
+}
+
 func (*MetadataCommand_Register) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_CreateTopic) isMetadataCommand_Kind() {}
@@ -950,6 +973,8 @@ func (*MetadataCommand_PutUser) isMetadataCommand_Kind() {}
 func (*MetadataCommand_ChangeAccess) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_CancelMoves) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_Reassign) isMetadataCommand_Kind() {}
 
 // PlacementPlan is what the leader decided for a command.
 type PlacementPlan struct {
@@ -1329,7 +1354,9 @@ type CreateTopic struct {
 	ReplicationFactor int32                  `protobuf:"varint,4,opt,name=replication_factor,json=replicationFactor,proto3" json:"replication_factor,omitempty"`
 	Config            map[string]string      `protobuf:"bytes,5,rep,name=config,proto3" json:"config,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Brokers that were down. They get no replicas if the others suffice.
-	Down          []int32 `protobuf:"varint,6,rep,packed,name=down,proto3" json:"down,omitempty"`
+	Down []int32 `protobuf:"varint,6,rep,packed,name=down,proto3" json:"down,omitempty"`
+	// Where each partition goes, if the caller has chosen.
+	Assignments   []*Assignment `protobuf:"bytes,50,rep,name=assignments,proto3" json:"assignments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1406,6 +1433,13 @@ func (x *CreateTopic) GetDown() []int32 {
 	return nil
 }
 
+func (x *CreateTopic) GetAssignments() []*Assignment {
+	if x != nil {
+		return x.Assignments
+	}
+	return nil
+}
+
 type AlterTopic struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Id                string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1415,7 +1449,9 @@ type AlterTopic struct {
 	// The command is refused unless these keys still have these values. An empty one stands for a key that is not set.
 	Expected map[string]string `protobuf:"bytes,30,rep,name=expected,proto3" json:"expected,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Brokers that were down. They lose replicas first, and gain them last.
-	Down          []int32 `protobuf:"varint,5,rep,packed,name=down,proto3" json:"down,omitempty"`
+	Down []int32 `protobuf:"varint,5,rep,packed,name=down,proto3" json:"down,omitempty"`
+	// Where each new partition goes, if the caller has chosen.
+	Assignments   []*Assignment `protobuf:"bytes,50,rep,name=assignments,proto3" json:"assignments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1492,6 +1528,173 @@ func (x *AlterTopic) GetDown() []int32 {
 	return nil
 }
 
+func (x *AlterTopic) GetAssignments() []*Assignment {
+	if x != nil {
+		return x.Assignments
+	}
+	return nil
+}
+
+type Assignment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Placement.
+	Replicas      []int32 `protobuf:"varint,1,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Assignment) Reset() {
+	*x = Assignment{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Assignment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Assignment) ProtoMessage() {}
+
+func (x *Assignment) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
+func (*Assignment) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Assignment) GetReplicas() []int32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return nil
+}
+
+// Reassign moves partitions to the brokers that an administrator has chosen.
+type Reassign struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Partitions    []*ReassignedPartition `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reassign) Reset() {
+	*x = Reassign{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reassign) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reassign) ProtoMessage() {}
+
+func (x *Reassign) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reassign.ProtoReflect.Descriptor instead.
+func (*Reassign) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Reassign) GetPartitions() []*ReassignedPartition {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+type ReassignedPartition struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	TopicId   string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	// As in Placement.
+	Replicas []int32 `protobuf:"varint,3,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
+	// Instead of replicas: go back to the origin.
+	Cancel        bool `protobuf:"varint,4,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReassignedPartition) Reset() {
+	*x = ReassignedPartition{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReassignedPartition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReassignedPartition) ProtoMessage() {}
+
+func (x *ReassignedPartition) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReassignedPartition.ProtoReflect.Descriptor instead.
+func (*ReassignedPartition) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ReassignedPartition) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *ReassignedPartition) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *ReassignedPartition) GetReplicas() []int32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return nil
+}
+
+func (x *ReassignedPartition) GetCancel() bool {
+	if x != nil {
+		return x.Cancel
+	}
+	return false
+}
+
 type DeleteTopic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1507,7 +1710,7 @@ type DeleteTopic struct {
 
 func (x *DeleteTopic) Reset() {
 	*x = DeleteTopic{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +1722,7 @@ func (x *DeleteTopic) String() string {
 func (*DeleteTopic) ProtoMessage() {}
 
 func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[14]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +1735,7 @@ func (x *DeleteTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopic.ProtoReflect.Descriptor instead.
 func (*DeleteTopic) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{14}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DeleteTopic) GetId() string {
@@ -1581,7 +1784,7 @@ type BeginRestore struct {
 
 func (x *BeginRestore) Reset() {
 	*x = BeginRestore{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1796,7 @@ func (x *BeginRestore) String() string {
 func (*BeginRestore) ProtoMessage() {}
 
 func (x *BeginRestore) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[15]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1809,7 @@ func (x *BeginRestore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRestore.ProtoReflect.Descriptor instead.
 func (*BeginRestore) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{15}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *BeginRestore) GetRestore() *v1.Restore {
@@ -1632,7 +1835,7 @@ type FinishMoves struct {
 
 func (x *FinishMoves) Reset() {
 	*x = FinishMoves{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1644,7 +1847,7 @@ func (x *FinishMoves) String() string {
 func (*FinishMoves) ProtoMessage() {}
 
 func (x *FinishMoves) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[16]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1657,7 +1860,7 @@ func (x *FinishMoves) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoves.ProtoReflect.Descriptor instead.
 func (*FinishMoves) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{16}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FinishMoves) GetMoves() []*FinishedMove {
@@ -1678,7 +1881,7 @@ type FinishedMove struct {
 
 func (x *FinishedMove) Reset() {
 	*x = FinishedMove{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1690,7 +1893,7 @@ func (x *FinishedMove) String() string {
 func (*FinishedMove) ProtoMessage() {}
 
 func (x *FinishedMove) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[17]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1703,7 +1906,7 @@ func (x *FinishedMove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishedMove.ProtoReflect.Descriptor instead.
 func (*FinishedMove) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{17}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FinishedMove) GetTopicId() string {
@@ -1738,7 +1941,7 @@ type Decommission struct {
 
 func (x *Decommission) Reset() {
 	*x = Decommission{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1750,7 +1953,7 @@ func (x *Decommission) String() string {
 func (*Decommission) ProtoMessage() {}
 
 func (x *Decommission) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[18]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1763,7 +1966,7 @@ func (x *Decommission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decommission.ProtoReflect.Descriptor instead.
 func (*Decommission) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{18}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Decommission) GetId() int32 {
@@ -1788,7 +1991,7 @@ type Rebalance struct {
 
 func (x *Rebalance) Reset() {
 	*x = Rebalance{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +2003,7 @@ func (x *Rebalance) String() string {
 func (*Rebalance) ProtoMessage() {}
 
 func (x *Rebalance) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[19]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +2016,7 @@ func (x *Rebalance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rebalance.ProtoReflect.Descriptor instead.
 func (*Rebalance) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{19}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{22}
 }
 
 type CancelMoves struct {
@@ -1826,7 +2029,7 @@ type CancelMoves struct {
 
 func (x *CancelMoves) Reset() {
 	*x = CancelMoves{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1838,7 +2041,7 @@ func (x *CancelMoves) String() string {
 func (*CancelMoves) ProtoMessage() {}
 
 func (x *CancelMoves) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[20]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1851,7 +2054,7 @@ func (x *CancelMoves) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMoves.ProtoReflect.Descriptor instead.
 func (*CancelMoves) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{20}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CancelMoves) GetDown() []int32 {
@@ -1871,7 +2074,7 @@ type CopyQuery struct {
 
 func (x *CopyQuery) Reset() {
 	*x = CopyQuery{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1883,7 +2086,7 @@ func (x *CopyQuery) String() string {
 func (*CopyQuery) ProtoMessage() {}
 
 func (x *CopyQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[21]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1896,7 +2099,7 @@ func (x *CopyQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyQuery.ProtoReflect.Descriptor instead.
 func (*CopyQuery) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{21}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CopyQuery) GetBrokers() []int32 {
@@ -1915,7 +2118,7 @@ type CopyResult struct {
 
 func (x *CopyResult) Reset() {
 	*x = CopyResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1927,7 +2130,7 @@ func (x *CopyResult) String() string {
 func (*CopyResult) ProtoMessage() {}
 
 func (x *CopyResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[22]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1940,7 +2143,7 @@ func (x *CopyResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyResult.ProtoReflect.Descriptor instead.
 func (*CopyResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{22}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CopyResult) GetCopied() float64 {
@@ -1948,6 +2151,87 @@ func (x *CopyResult) GetCopied() float64 {
 		return x.Copied
 	}
 	return 0
+}
+
+// LeadershipTransfer asks a leader to hand over to one of its voters.
+type LeadershipTransfer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	To            *Member                `protobuf:"bytes,1,opt,name=to,proto3" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeadershipTransfer) Reset() {
+	*x = LeadershipTransfer{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeadershipTransfer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeadershipTransfer) ProtoMessage() {}
+
+func (x *LeadershipTransfer) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeadershipTransfer.ProtoReflect.Descriptor instead.
+func (*LeadershipTransfer) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *LeadershipTransfer) GetTo() *Member {
+	if x != nil {
+		return x.To
+	}
+	return nil
+}
+
+type LeadershipTransferred struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeadershipTransferred) Reset() {
+	*x = LeadershipTransferred{}
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeadershipTransferred) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeadershipTransferred) ProtoMessage() {}
+
+func (x *LeadershipTransferred) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeadershipTransferred.ProtoReflect.Descriptor instead.
+func (*LeadershipTransferred) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{27}
 }
 
 // MetadataSync asks the leader how far the metadata has got.
@@ -1959,7 +2243,7 @@ type MetadataSync struct {
 
 func (x *MetadataSync) Reset() {
 	*x = MetadataSync{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1971,7 +2255,7 @@ func (x *MetadataSync) String() string {
 func (*MetadataSync) ProtoMessage() {}
 
 func (x *MetadataSync) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[23]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1984,7 +2268,7 @@ func (x *MetadataSync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataSync.ProtoReflect.Descriptor instead.
 func (*MetadataSync) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{23}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{28}
 }
 
 type MetadataResult struct {
@@ -1998,7 +2282,7 @@ type MetadataResult struct {
 
 func (x *MetadataResult) Reset() {
 	*x = MetadataResult{}
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[24]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2010,7 +2294,7 @@ func (x *MetadataResult) String() string {
 func (*MetadataResult) ProtoMessage() {}
 
 func (x *MetadataResult) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_metadata_proto_msgTypes[24]
+	mi := &file_millpond_state_v1_metadata_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2023,7 +2307,7 @@ func (x *MetadataResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataResult.ProtoReflect.Descriptor instead.
 func (*MetadataResult) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{24}
+	return file_millpond_state_v1_metadata_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *MetadataResult) GetIndex() uint64 {
@@ -2076,7 +2360,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04rack\x18\x04 \x01(\tR\x04rack\x12#\n" +
 	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\x12#\n" +
-	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\xfa\x03\n" +
+	"\rkafka_address\x18\x06 \x01(\tR\fkafkaAddress\"\x9f\x04\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12<\n" +
@@ -2090,7 +2374,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\vholds_index\x18\x06 \x01(\x04R\n" +
 	"holdsIndex\x12@\n" +
 	"\vrestoration\x18\a \x01(\v2\x1e.millpond.state.v1.RestorationR\vrestoration\x126\n" +
-	"\x04kept\x18\x1e \x03(\v2\".millpond.state.v1.Topic.KeptEntryR\x04kept\x1a9\n" +
+	"\x04kept\x18\x1e \x03(\v2\".millpond.state.v1.Topic.KeptEntryR\x04kept\x12#\n" +
+	"\rmixed_factors\x182 \x01(\bR\fmixedFactors\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
@@ -2110,7 +2395,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x06moving\x18\x05 \x01(\bR\x06moving\x12\x1d\n" +
 	"\n" +
 	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\x12\x16\n" +
-	"\x06origin\x18\a \x03(\x05R\x06origin\"\x98\t\n" +
+	"\x06origin\x18\a \x03(\x05R\x06origin\"\xd3\t\n" +
 	"\x0fMetadataCommand\x12\x17\n" +
 	"\atime_ms\x18\t \x01(\x03R\x06timeMs\x124\n" +
 	"\x04plan\x18\x10 \x01(\v2 .millpond.state.v1.PlacementPlanR\x04plan\x127\n" +
@@ -2133,7 +2418,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"put_config\x18\x1e \x01(\v2\x1c.millpond.state.v1.PutConfigH\x00R\tputConfig\x127\n" +
 	"\bput_user\x18\x0f \x01(\v2\x1a.millpond.state.v1.PutUserH\x00R\aputUser\x12F\n" +
 	"\rchange_access\x18F \x01(\v2\x1f.millpond.state.v1.ChangeAccessH\x00R\fchangeAccess\x12C\n" +
-	"\fcancel_moves\x18\x14 \x01(\v2\x1e.millpond.state.v1.CancelMovesH\x00R\vcancelMovesB\x06\n" +
+	"\fcancel_moves\x18\x14 \x01(\v2\x1e.millpond.state.v1.CancelMovesH\x00R\vcancelMoves\x129\n" +
+	"\breassign\x182 \x01(\v2\x1b.millpond.state.v1.ReassignH\x00R\breassignB\x06\n" +
 	"\x04kind\"o\n" +
 	"\rPlacementPlan\x12%\n" +
 	"\x0emetadata_index\x18\x01 \x01(\x04R\rmetadataIndex\x127\n" +
@@ -2167,7 +2453,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\tput_users\x18\x03 \x03(\v2\x11.millpond.v1.UserR\bputUsers\x12!\n" +
 	"\fdelete_users\x18\x04 \x03(\tR\vdeleteUsers\x12@\n" +
 	"\x0fdelete_bindings\x18\x05 \x03(\v2\x17.millpond.v1.AclBindingR\x0edeleteBindings\x12:\n" +
-	"\fadd_bindings\x18\x06 \x03(\v2\x17.millpond.v1.AclBindingR\vaddBindings\"\x93\x02\n" +
+	"\fadd_bindings\x18\x06 \x03(\v2\x17.millpond.v1.AclBindingR\vaddBindings\"\xd4\x02\n" +
 	"\vCreateTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
@@ -2176,10 +2462,11 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"partitions\x12-\n" +
 	"\x12replication_factor\x18\x04 \x01(\x05R\x11replicationFactor\x12B\n" +
 	"\x06config\x18\x05 \x03(\v2*.millpond.state.v1.CreateTopic.ConfigEntryR\x06config\x12\x12\n" +
-	"\x04down\x18\x06 \x03(\x05R\x04down\x1a9\n" +
+	"\x04down\x18\x06 \x03(\x05R\x04down\x12?\n" +
+	"\vassignments\x182 \x03(\v2\x1d.millpond.state.v1.AssignmentR\vassignments\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x83\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc4\x03\n" +
 	"\n" +
 	"AlterTopic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
@@ -2189,13 +2476,26 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x12replication_factor\x18\x03 \x01(\x05R\x11replicationFactor\x12A\n" +
 	"\x06config\x18\x04 \x03(\v2).millpond.state.v1.AlterTopic.ConfigEntryR\x06config\x12G\n" +
 	"\bexpected\x18\x1e \x03(\v2+.millpond.state.v1.AlterTopic.ExpectedEntryR\bexpected\x12\x12\n" +
-	"\x04down\x18\x05 \x03(\x05R\x04down\x1a9\n" +
+	"\x04down\x18\x05 \x03(\x05R\x04down\x12?\n" +
+	"\vassignments\x182 \x03(\v2\x1d.millpond.state.v1.AssignmentR\vassignments\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
 	"\rExpectedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8f\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"(\n" +
+	"\n" +
+	"Assignment\x12\x1a\n" +
+	"\breplicas\x18\x01 \x03(\x05R\breplicas\"R\n" +
+	"\bReassign\x12F\n" +
+	"\n" +
+	"partitions\x18\x01 \x03(\v2&.millpond.state.v1.ReassignedPartitionR\n" +
+	"partitions\"\x82\x01\n" +
+	"\x13ReassignedPartition\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x1a\n" +
+	"\breplicas\x18\x03 \x03(\x05R\breplicas\x12\x16\n" +
+	"\x06cancel\x18\x04 \x01(\bR\x06cancel\"\x8f\x01\n" +
 	"\vDeleteTopic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x12\x1d\n" +
@@ -2222,7 +2522,10 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\abrokers\x18\x01 \x03(\x05R\abrokers\"$\n" +
 	"\n" +
 	"CopyResult\x12\x16\n" +
-	"\x06copied\x18\x01 \x01(\x01R\x06copied\"\x0e\n" +
+	"\x06copied\x18\x01 \x01(\x01R\x06copied\"?\n" +
+	"\x12LeadershipTransfer\x12)\n" +
+	"\x02to\x18\x01 \x01(\v2\x19.millpond.state.v1.MemberR\x02to\"\x17\n" +
+	"\x15LeadershipTransferred\"\x0e\n" +
 	"\fMetadataSync\"?\n" +
 	"\x0eMetadataResult\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x17\n" +
@@ -2240,7 +2543,7 @@ func file_millpond_state_v1_metadata_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_metadata_proto_rawDescData
 }
 
-var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_millpond_state_v1_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*MetadataState)(nil),           // 0: millpond.state.v1.MetadataState
 	(*Broker)(nil),                  // 1: millpond.state.v1.Broker
@@ -2256,82 +2559,92 @@ var file_millpond_state_v1_metadata_proto_goTypes = []any{
 	(*ChangeAccess)(nil),            // 11: millpond.state.v1.ChangeAccess
 	(*CreateTopic)(nil),             // 12: millpond.state.v1.CreateTopic
 	(*AlterTopic)(nil),              // 13: millpond.state.v1.AlterTopic
-	(*DeleteTopic)(nil),             // 14: millpond.state.v1.DeleteTopic
-	(*BeginRestore)(nil),            // 15: millpond.state.v1.BeginRestore
-	(*FinishMoves)(nil),             // 16: millpond.state.v1.FinishMoves
-	(*FinishedMove)(nil),            // 17: millpond.state.v1.FinishedMove
-	(*Decommission)(nil),            // 18: millpond.state.v1.Decommission
-	(*Rebalance)(nil),               // 19: millpond.state.v1.Rebalance
-	(*CancelMoves)(nil),             // 20: millpond.state.v1.CancelMoves
-	(*CopyQuery)(nil),               // 21: millpond.state.v1.CopyQuery
-	(*CopyResult)(nil),              // 22: millpond.state.v1.CopyResult
-	(*MetadataSync)(nil),            // 23: millpond.state.v1.MetadataSync
-	(*MetadataResult)(nil),          // 24: millpond.state.v1.MetadataResult
-	nil,                             // 25: millpond.state.v1.Topic.ConfigEntry
-	nil,                             // 26: millpond.state.v1.Topic.KeptEntry
-	nil,                             // 27: millpond.state.v1.PutConfig.ExpectedEntry
-	nil,                             // 28: millpond.state.v1.CreateTopic.ConfigEntry
-	nil,                             // 29: millpond.state.v1.AlterTopic.ConfigEntry
-	nil,                             // 30: millpond.state.v1.AlterTopic.ExpectedEntry
-	(*v1.Deletion)(nil),             // 31: millpond.v1.Deletion
-	(*Member)(nil),                  // 32: millpond.state.v1.Member
-	(*v1.Hold)(nil),                 // 33: millpond.v1.Hold
-	(*v1.ScopedConfig)(nil),         // 34: millpond.v1.ScopedConfig
-	(*v1.User)(nil),                 // 35: millpond.v1.User
-	(*v1.AclBinding)(nil),           // 36: millpond.v1.AclBinding
-	(*v1.ReleaseHoldRequest)(nil),   // 37: millpond.v1.ReleaseHoldRequest
-	(*v1.FinishRestoreRequest)(nil), // 38: millpond.v1.FinishRestoreRequest
-	(*v1.Restore)(nil),              // 39: millpond.v1.Restore
+	(*Assignment)(nil),              // 14: millpond.state.v1.Assignment
+	(*Reassign)(nil),                // 15: millpond.state.v1.Reassign
+	(*ReassignedPartition)(nil),     // 16: millpond.state.v1.ReassignedPartition
+	(*DeleteTopic)(nil),             // 17: millpond.state.v1.DeleteTopic
+	(*BeginRestore)(nil),            // 18: millpond.state.v1.BeginRestore
+	(*FinishMoves)(nil),             // 19: millpond.state.v1.FinishMoves
+	(*FinishedMove)(nil),            // 20: millpond.state.v1.FinishedMove
+	(*Decommission)(nil),            // 21: millpond.state.v1.Decommission
+	(*Rebalance)(nil),               // 22: millpond.state.v1.Rebalance
+	(*CancelMoves)(nil),             // 23: millpond.state.v1.CancelMoves
+	(*CopyQuery)(nil),               // 24: millpond.state.v1.CopyQuery
+	(*CopyResult)(nil),              // 25: millpond.state.v1.CopyResult
+	(*LeadershipTransfer)(nil),      // 26: millpond.state.v1.LeadershipTransfer
+	(*LeadershipTransferred)(nil),   // 27: millpond.state.v1.LeadershipTransferred
+	(*MetadataSync)(nil),            // 28: millpond.state.v1.MetadataSync
+	(*MetadataResult)(nil),          // 29: millpond.state.v1.MetadataResult
+	nil,                             // 30: millpond.state.v1.Topic.ConfigEntry
+	nil,                             // 31: millpond.state.v1.Topic.KeptEntry
+	nil,                             // 32: millpond.state.v1.PutConfig.ExpectedEntry
+	nil,                             // 33: millpond.state.v1.CreateTopic.ConfigEntry
+	nil,                             // 34: millpond.state.v1.AlterTopic.ConfigEntry
+	nil,                             // 35: millpond.state.v1.AlterTopic.ExpectedEntry
+	(*v1.Deletion)(nil),             // 36: millpond.v1.Deletion
+	(*Member)(nil),                  // 37: millpond.state.v1.Member
+	(*v1.Hold)(nil),                 // 38: millpond.v1.Hold
+	(*v1.ScopedConfig)(nil),         // 39: millpond.v1.ScopedConfig
+	(*v1.User)(nil),                 // 40: millpond.v1.User
+	(*v1.AclBinding)(nil),           // 41: millpond.v1.AclBinding
+	(*v1.ReleaseHoldRequest)(nil),   // 42: millpond.v1.ReleaseHoldRequest
+	(*v1.FinishRestoreRequest)(nil), // 43: millpond.v1.FinishRestoreRequest
+	(*v1.Restore)(nil),              // 44: millpond.v1.Restore
 }
 var file_millpond_state_v1_metadata_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.MetadataState.brokers:type_name -> millpond.state.v1.Broker
 	2,  // 1: millpond.state.v1.MetadataState.topics:type_name -> millpond.state.v1.Topic
-	31, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
+	36, // 2: millpond.state.v1.MetadataState.deletions:type_name -> millpond.v1.Deletion
 	2,  // 3: millpond.state.v1.MetadataState.coordinators:type_name -> millpond.state.v1.Topic
-	32, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
-	33, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
-	34, // 6: millpond.state.v1.MetadataState.configs:type_name -> millpond.v1.ScopedConfig
-	35, // 7: millpond.state.v1.MetadataState.users:type_name -> millpond.v1.User
-	36, // 8: millpond.state.v1.MetadataState.bindings:type_name -> millpond.v1.AclBinding
-	25, // 9: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
+	37, // 4: millpond.state.v1.MetadataState.removed:type_name -> millpond.state.v1.Member
+	38, // 5: millpond.state.v1.MetadataState.holds:type_name -> millpond.v1.Hold
+	39, // 6: millpond.state.v1.MetadataState.configs:type_name -> millpond.v1.ScopedConfig
+	40, // 7: millpond.state.v1.MetadataState.users:type_name -> millpond.v1.User
+	41, // 8: millpond.state.v1.MetadataState.bindings:type_name -> millpond.v1.AclBinding
+	30, // 9: millpond.state.v1.Topic.config:type_name -> millpond.state.v1.Topic.ConfigEntry
 	4,  // 10: millpond.state.v1.Topic.partitions:type_name -> millpond.state.v1.Placement
 	3,  // 11: millpond.state.v1.Topic.restoration:type_name -> millpond.state.v1.Restoration
-	26, // 12: millpond.state.v1.Topic.kept:type_name -> millpond.state.v1.Topic.KeptEntry
-	32, // 13: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
+	31, // 12: millpond.state.v1.Topic.kept:type_name -> millpond.state.v1.Topic.KeptEntry
+	37, // 13: millpond.state.v1.Placement.founders:type_name -> millpond.state.v1.Member
 	6,  // 14: millpond.state.v1.MetadataCommand.plan:type_name -> millpond.state.v1.PlacementPlan
 	1,  // 15: millpond.state.v1.MetadataCommand.register:type_name -> millpond.state.v1.Broker
 	12, // 16: millpond.state.v1.MetadataCommand.create_topic:type_name -> millpond.state.v1.CreateTopic
 	13, // 17: millpond.state.v1.MetadataCommand.alter_topic:type_name -> millpond.state.v1.AlterTopic
-	14, // 18: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
-	16, // 19: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
-	18, // 20: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
-	19, // 21: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
-	33, // 22: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
-	37, // 23: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
-	15, // 24: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
-	38, // 25: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
+	17, // 18: millpond.state.v1.MetadataCommand.delete_topic:type_name -> millpond.state.v1.DeleteTopic
+	19, // 19: millpond.state.v1.MetadataCommand.finish_moves:type_name -> millpond.state.v1.FinishMoves
+	21, // 20: millpond.state.v1.MetadataCommand.decommission:type_name -> millpond.state.v1.Decommission
+	22, // 21: millpond.state.v1.MetadataCommand.rebalance:type_name -> millpond.state.v1.Rebalance
+	38, // 22: millpond.state.v1.MetadataCommand.add_hold:type_name -> millpond.v1.Hold
+	42, // 23: millpond.state.v1.MetadataCommand.release_hold:type_name -> millpond.v1.ReleaseHoldRequest
+	18, // 24: millpond.state.v1.MetadataCommand.begin_restore:type_name -> millpond.state.v1.BeginRestore
+	43, // 25: millpond.state.v1.MetadataCommand.finish_restore:type_name -> millpond.v1.FinishRestoreRequest
 	9,  // 26: millpond.state.v1.MetadataCommand.put_config:type_name -> millpond.state.v1.PutConfig
 	10, // 27: millpond.state.v1.MetadataCommand.put_user:type_name -> millpond.state.v1.PutUser
 	11, // 28: millpond.state.v1.MetadataCommand.change_access:type_name -> millpond.state.v1.ChangeAccess
-	20, // 29: millpond.state.v1.MetadataCommand.cancel_moves:type_name -> millpond.state.v1.CancelMoves
-	7,  // 30: millpond.state.v1.PlacementPlan.topics:type_name -> millpond.state.v1.PlannedTopic
-	8,  // 31: millpond.state.v1.PlannedTopic.partitions:type_name -> millpond.state.v1.PlannedPartition
-	34, // 32: millpond.state.v1.PutConfig.config:type_name -> millpond.v1.ScopedConfig
-	27, // 33: millpond.state.v1.PutConfig.expected:type_name -> millpond.state.v1.PutConfig.ExpectedEntry
-	35, // 34: millpond.state.v1.PutUser.user:type_name -> millpond.v1.User
-	35, // 35: millpond.state.v1.ChangeAccess.put_users:type_name -> millpond.v1.User
-	36, // 36: millpond.state.v1.ChangeAccess.delete_bindings:type_name -> millpond.v1.AclBinding
-	36, // 37: millpond.state.v1.ChangeAccess.add_bindings:type_name -> millpond.v1.AclBinding
-	28, // 38: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
-	29, // 39: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
-	30, // 40: millpond.state.v1.AlterTopic.expected:type_name -> millpond.state.v1.AlterTopic.ExpectedEntry
-	39, // 41: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
-	17, // 42: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	23, // 29: millpond.state.v1.MetadataCommand.cancel_moves:type_name -> millpond.state.v1.CancelMoves
+	15, // 30: millpond.state.v1.MetadataCommand.reassign:type_name -> millpond.state.v1.Reassign
+	7,  // 31: millpond.state.v1.PlacementPlan.topics:type_name -> millpond.state.v1.PlannedTopic
+	8,  // 32: millpond.state.v1.PlannedTopic.partitions:type_name -> millpond.state.v1.PlannedPartition
+	39, // 33: millpond.state.v1.PutConfig.config:type_name -> millpond.v1.ScopedConfig
+	32, // 34: millpond.state.v1.PutConfig.expected:type_name -> millpond.state.v1.PutConfig.ExpectedEntry
+	40, // 35: millpond.state.v1.PutUser.user:type_name -> millpond.v1.User
+	40, // 36: millpond.state.v1.ChangeAccess.put_users:type_name -> millpond.v1.User
+	41, // 37: millpond.state.v1.ChangeAccess.delete_bindings:type_name -> millpond.v1.AclBinding
+	41, // 38: millpond.state.v1.ChangeAccess.add_bindings:type_name -> millpond.v1.AclBinding
+	33, // 39: millpond.state.v1.CreateTopic.config:type_name -> millpond.state.v1.CreateTopic.ConfigEntry
+	14, // 40: millpond.state.v1.CreateTopic.assignments:type_name -> millpond.state.v1.Assignment
+	34, // 41: millpond.state.v1.AlterTopic.config:type_name -> millpond.state.v1.AlterTopic.ConfigEntry
+	35, // 42: millpond.state.v1.AlterTopic.expected:type_name -> millpond.state.v1.AlterTopic.ExpectedEntry
+	14, // 43: millpond.state.v1.AlterTopic.assignments:type_name -> millpond.state.v1.Assignment
+	16, // 44: millpond.state.v1.Reassign.partitions:type_name -> millpond.state.v1.ReassignedPartition
+	44, // 45: millpond.state.v1.BeginRestore.restore:type_name -> millpond.v1.Restore
+	20, // 46: millpond.state.v1.FinishMoves.moves:type_name -> millpond.state.v1.FinishedMove
+	37, // 47: millpond.state.v1.LeadershipTransfer.to:type_name -> millpond.state.v1.Member
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_metadata_proto_init() }
@@ -2358,6 +2671,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 		(*MetadataCommand_PutUser)(nil),
 		(*MetadataCommand_ChangeAccess)(nil),
 		(*MetadataCommand_CancelMoves)(nil),
+		(*MetadataCommand_Reassign)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2365,7 +2679,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_metadata_proto_rawDesc), len(file_millpond_state_v1_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

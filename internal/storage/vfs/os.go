@@ -121,6 +121,14 @@ func (osFS) FreeBytes(dir string) (int64, error) {
 	return freeBytes(&stat), nil
 }
 
+func (osFS) TotalBytes(dir string) (int64, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
+		return 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	return totalBytes(&stat), nil
+}
+
 type osFile struct{ *os.File }
 
 func (f osFile) Size() (int64, error) {

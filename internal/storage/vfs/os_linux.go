@@ -23,3 +23,5 @@ func (f osFile) Uncache(size int64) {
 
 // freeBytes counts in Frsize. Bsize is the best size for a transfer, which on virtiofs is 256 times as much.
 func freeBytes(stat *unix.Statfs_t) int64 { return int64(stat.Bavail * uint64(stat.Frsize)) }
+
+func totalBytes(stat *unix.Statfs_t) int64 { return int64(stat.Blocks * uint64(stat.Frsize)) }

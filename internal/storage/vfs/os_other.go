@@ -13,3 +13,5 @@ func (f osFile) WriteUncached(buffers [][]byte, offset int64) error {
 func (osFile) Uncache(int64) {}
 
 func freeBytes(stat *unix.Statfs_t) int64 { return int64(stat.Bavail * uint64(stat.Bsize)) }
+
+func totalBytes(stat *unix.Statfs_t) int64 { return int64(stat.Blocks * uint64(stat.Bsize)) }

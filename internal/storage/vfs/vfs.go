@@ -42,6 +42,8 @@ type FS interface {
 	SyncDir(dir string) error
 	// FreeBytes returns the space left for this user on the disk that holds dir.
 	FreeBytes(dir string) (int64, error)
+	// TotalBytes returns the size of that disk, or 0 if it reports none.
+	TotalBytes(dir string) (int64, error)
 	// Lock takes dir, which must exist, for the caller alone, until the result is
 	// closed or the process ends. It does not wait: a second caller gets ErrLocked.
 	Lock(dir string) (io.Closer, error)

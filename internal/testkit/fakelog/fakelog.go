@@ -122,6 +122,14 @@ func (l *Log) History() statemachine.History { return l }
 // Copied implements forward.Leader.
 func (l *Log) Copied(int32) float64 { return 1 }
 
+// Progress implements forward.Leader. The log has no followers to report on.
+func (l *Log) Progress() (uint64, []replication.MemberProgress) { return 0, nil }
+
+// TransferTo implements forward.Leader.
+func (l *Log) TransferTo(_ context.Context, to statemachine.Member) error {
+	return errcode.New(errcode.Unavailable, "broker %d has no replica", to.Node)
+}
+
 // Counters implements forward.Leader.
 func (l *Log) Counters() *counters.Broker { return l.node.counters }
 

@@ -362,9 +362,11 @@ type Partition struct {
 	// A broker id, or 0 while there is no leader.
 	Leader int32 `protobuf:"varint,2,opt,name=leader,proto3" json:"leader,omitempty"`
 	// It rises with each election, and is above those of any deleted topic that had this name.
-	LeaderEpoch   uint64  `protobuf:"varint,3,opt,name=leader_epoch,json=leaderEpoch,proto3" json:"leader_epoch,omitempty"`
-	Replicas      []int32 `protobuf:"varint,4,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
-	InSync        []int32 `protobuf:"varint,5,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
+	LeaderEpoch uint64  `protobuf:"varint,3,opt,name=leader_epoch,json=leaderEpoch,proto3" json:"leader_epoch,omitempty"`
+	Replicas    []int32 `protobuf:"varint,4,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
+	InSync      []int32 `protobuf:"varint,5,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
+	// Former replicas, which keep their data, and may lead, until the partition's move has finished.
+	Leaving       []int32 `protobuf:"varint,20,rep,packed,name=leaving,proto3" json:"leaving,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -434,6 +436,13 @@ func (x *Partition) GetInSync() []int32 {
 	return nil
 }
 
+func (x *Partition) GetLeaving() []int32 {
+	if x != nil {
+		return x.Leaving
+	}
+	return nil
+}
+
 type CreateTopicRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -443,7 +452,10 @@ type CreateTopicRequest struct {
 	ReplicationFactor int32             `protobuf:"varint,3,opt,name=replication_factor,json=replicationFactor,proto3" json:"replication_factor,omitempty"`
 	Config            map[string]string `protobuf:"bytes,4,rep,name=config,proto3" json:"config,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Optional: a UUID for the topic. It makes a retry succeed instead of finding the name taken.
-	Id            string `protobuf:"bytes,5,opt,name=id,proto3" json:"id,omitempty"`
+	Id string `protobuf:"bytes,5,opt,name=id,proto3" json:"id,omitempty"`
+	// Optional: the replicas of each partition, which must all have as many.
+	// partitions and replication_factor are then 0, or agree with it.
+	Assignments   []*ReplicaAssignment `protobuf:"bytes,20,rep,name=assignments,proto3" json:"assignments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -513,6 +525,58 @@ func (x *CreateTopicRequest) GetId() string {
 	return ""
 }
 
+func (x *CreateTopicRequest) GetAssignments() []*ReplicaAssignment {
+	if x != nil {
+		return x.Assignments
+	}
+	return nil
+}
+
+type ReplicaAssignment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Broker ids; the first is the preferred leader.
+	Replicas      []int32 `protobuf:"varint,1,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplicaAssignment) Reset() {
+	*x = ReplicaAssignment{}
+	mi := &file_millpond_v1_admin_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplicaAssignment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplicaAssignment) ProtoMessage() {}
+
+func (x *ReplicaAssignment) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_admin_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplicaAssignment.ProtoReflect.Descriptor instead.
+func (*ReplicaAssignment) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ReplicaAssignment) GetReplicas() []int32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return nil
+}
+
 type CreateTopicResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topic         *Topic                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -522,7 +586,7 @@ type CreateTopicResponse struct {
 
 func (x *CreateTopicResponse) Reset() {
 	*x = CreateTopicResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[6]
+	mi := &file_millpond_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -534,7 +598,7 @@ func (x *CreateTopicResponse) String() string {
 func (*CreateTopicResponse) ProtoMessage() {}
 
 func (x *CreateTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[6]
+	mi := &file_millpond_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -547,7 +611,7 @@ func (x *CreateTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopicResponse.ProtoReflect.Descriptor instead.
 func (*CreateTopicResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CreateTopicResponse) GetTopic() *Topic {
@@ -567,14 +631,16 @@ type AlterTopicRequest struct {
 	// An empty value returns the key to its default.
 	Config map[string]string `protobuf:"bytes,4,rep,name=config,proto3" json:"config,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Check the change and report its effect, but do not make it.
-	DryRun        bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Optional: the replicas of each partition that is added. partitions must be set.
+	Assignments   []*ReplicaAssignment `protobuf:"bytes,20,rep,name=assignments,proto3" json:"assignments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AlterTopicRequest) Reset() {
 	*x = AlterTopicRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[7]
+	mi := &file_millpond_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -586,7 +652,7 @@ func (x *AlterTopicRequest) String() string {
 func (*AlterTopicRequest) ProtoMessage() {}
 
 func (x *AlterTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[7]
+	mi := &file_millpond_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -599,7 +665,7 @@ func (x *AlterTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterTopicRequest.ProtoReflect.Descriptor instead.
 func (*AlterTopicRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AlterTopicRequest) GetName() string {
@@ -637,6 +703,13 @@ func (x *AlterTopicRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *AlterTopicRequest) GetAssignments() []*ReplicaAssignment {
+	if x != nil {
+		return x.Assignments
+	}
+	return nil
+}
+
 type AlterTopicResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic *Topic                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -650,7 +723,7 @@ type AlterTopicResponse struct {
 
 func (x *AlterTopicResponse) Reset() {
 	*x = AlterTopicResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[8]
+	mi := &file_millpond_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -662,7 +735,7 @@ func (x *AlterTopicResponse) String() string {
 func (*AlterTopicResponse) ProtoMessage() {}
 
 func (x *AlterTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[8]
+	mi := &file_millpond_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -675,7 +748,7 @@ func (x *AlterTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterTopicResponse.ProtoReflect.Descriptor instead.
 func (*AlterTopicResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AlterTopicResponse) GetTopic() *Topic {
@@ -712,7 +785,7 @@ type ExpiringOffsets struct {
 
 func (x *ExpiringOffsets) Reset() {
 	*x = ExpiringOffsets{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[9]
+	mi := &file_millpond_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -724,7 +797,7 @@ func (x *ExpiringOffsets) String() string {
 func (*ExpiringOffsets) ProtoMessage() {}
 
 func (x *ExpiringOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[9]
+	mi := &file_millpond_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -737,7 +810,7 @@ func (x *ExpiringOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpiringOffsets.ProtoReflect.Descriptor instead.
 func (*ExpiringOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ExpiringOffsets) GetPartition() int32 {
@@ -772,7 +845,7 @@ type DeleteTopicRequest struct {
 
 func (x *DeleteTopicRequest) Reset() {
 	*x = DeleteTopicRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[10]
+	mi := &file_millpond_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -784,7 +857,7 @@ func (x *DeleteTopicRequest) String() string {
 func (*DeleteTopicRequest) ProtoMessage() {}
 
 func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[10]
+	mi := &file_millpond_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -797,7 +870,7 @@ func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicRequest.ProtoReflect.Descriptor instead.
 func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DeleteTopicRequest) GetName() string {
@@ -822,7 +895,7 @@ type DeleteTopicResponse struct {
 
 func (x *DeleteTopicResponse) Reset() {
 	*x = DeleteTopicResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[11]
+	mi := &file_millpond_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +907,7 @@ func (x *DeleteTopicResponse) String() string {
 func (*DeleteTopicResponse) ProtoMessage() {}
 
 func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[11]
+	mi := &file_millpond_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +920,7 @@ func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicResponse.ProtoReflect.Descriptor instead.
 func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 type TrimPartitionRequest struct {
@@ -864,7 +937,7 @@ type TrimPartitionRequest struct {
 
 func (x *TrimPartitionRequest) Reset() {
 	*x = TrimPartitionRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[12]
+	mi := &file_millpond_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +949,7 @@ func (x *TrimPartitionRequest) String() string {
 func (*TrimPartitionRequest) ProtoMessage() {}
 
 func (x *TrimPartitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[12]
+	mi := &file_millpond_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +962,7 @@ func (x *TrimPartitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimPartitionRequest.ProtoReflect.Descriptor instead.
 func (*TrimPartitionRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TrimPartitionRequest) GetTopic() string {
@@ -929,7 +1002,7 @@ type TrimPartitionResponse struct {
 
 func (x *TrimPartitionResponse) Reset() {
 	*x = TrimPartitionResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[13]
+	mi := &file_millpond_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1014,7 @@ func (x *TrimPartitionResponse) String() string {
 func (*TrimPartitionResponse) ProtoMessage() {}
 
 func (x *TrimPartitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[13]
+	mi := &file_millpond_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1027,7 @@ func (x *TrimPartitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimPartitionResponse.ProtoReflect.Descriptor instead.
 func (*TrimPartitionResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TrimPartitionResponse) GetStartOffset() int64 {
@@ -972,7 +1045,7 @@ type ClusterStatusRequest struct {
 
 func (x *ClusterStatusRequest) Reset() {
 	*x = ClusterStatusRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[14]
+	mi := &file_millpond_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1057,7 @@ func (x *ClusterStatusRequest) String() string {
 func (*ClusterStatusRequest) ProtoMessage() {}
 
 func (x *ClusterStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[14]
+	mi := &file_millpond_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1070,7 @@ func (x *ClusterStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatusRequest.ProtoReflect.Descriptor instead.
 func (*ClusterStatusRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 type ClusterStatusResponse struct {
@@ -1020,7 +1093,7 @@ type ClusterStatusResponse struct {
 
 func (x *ClusterStatusResponse) Reset() {
 	*x = ClusterStatusResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[15]
+	mi := &file_millpond_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +1105,7 @@ func (x *ClusterStatusResponse) String() string {
 func (*ClusterStatusResponse) ProtoMessage() {}
 
 func (x *ClusterStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[15]
+	mi := &file_millpond_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +1118,7 @@ func (x *ClusterStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatusResponse.ProtoReflect.Descriptor instead.
 func (*ClusterStatusResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ClusterStatusResponse) GetClusterId() string {
@@ -1102,7 +1175,7 @@ type DecommissionBrokerRequest struct {
 
 func (x *DecommissionBrokerRequest) Reset() {
 	*x = DecommissionBrokerRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[16]
+	mi := &file_millpond_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1187,7 @@ func (x *DecommissionBrokerRequest) String() string {
 func (*DecommissionBrokerRequest) ProtoMessage() {}
 
 func (x *DecommissionBrokerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[16]
+	mi := &file_millpond_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1200,7 @@ func (x *DecommissionBrokerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBrokerRequest.ProtoReflect.Descriptor instead.
 func (*DecommissionBrokerRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DecommissionBrokerRequest) GetId() int32 {
@@ -1154,7 +1227,7 @@ type DecommissionBrokerResponse struct {
 
 func (x *DecommissionBrokerResponse) Reset() {
 	*x = DecommissionBrokerResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[17]
+	mi := &file_millpond_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1239,7 @@ func (x *DecommissionBrokerResponse) String() string {
 func (*DecommissionBrokerResponse) ProtoMessage() {}
 
 func (x *DecommissionBrokerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[17]
+	mi := &file_millpond_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1252,7 @@ func (x *DecommissionBrokerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecommissionBrokerResponse.ProtoReflect.Descriptor instead.
 func (*DecommissionBrokerResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DecommissionBrokerResponse) GetPartitionsMoving() int32 {
@@ -1200,7 +1273,7 @@ type RebalanceRequest struct {
 
 func (x *RebalanceRequest) Reset() {
 	*x = RebalanceRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[18]
+	mi := &file_millpond_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1285,7 @@ func (x *RebalanceRequest) String() string {
 func (*RebalanceRequest) ProtoMessage() {}
 
 func (x *RebalanceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[18]
+	mi := &file_millpond_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1298,7 @@ func (x *RebalanceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebalanceRequest.ProtoReflect.Descriptor instead.
 func (*RebalanceRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RebalanceRequest) GetDryRun() bool {
@@ -1246,7 +1319,7 @@ type RebalanceResponse struct {
 
 func (x *RebalanceResponse) Reset() {
 	*x = RebalanceResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[19]
+	mi := &file_millpond_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1258,7 +1331,7 @@ func (x *RebalanceResponse) String() string {
 func (*RebalanceResponse) ProtoMessage() {}
 
 func (x *RebalanceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[19]
+	mi := &file_millpond_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1271,7 +1344,7 @@ func (x *RebalanceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebalanceResponse.ProtoReflect.Descriptor instead.
 func (*RebalanceResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RebalanceResponse) GetPartitionsMoving() int32 {
@@ -1296,7 +1369,7 @@ type ListMovesRequest struct {
 
 func (x *ListMovesRequest) Reset() {
 	*x = ListMovesRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[20]
+	mi := &file_millpond_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1308,7 +1381,7 @@ func (x *ListMovesRequest) String() string {
 func (*ListMovesRequest) ProtoMessage() {}
 
 func (x *ListMovesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[20]
+	mi := &file_millpond_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1321,7 +1394,7 @@ func (x *ListMovesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMovesRequest.ProtoReflect.Descriptor instead.
 func (*ListMovesRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 type ListMovesResponse struct {
@@ -1340,7 +1413,7 @@ type ListMovesResponse struct {
 
 func (x *ListMovesResponse) Reset() {
 	*x = ListMovesResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[21]
+	mi := &file_millpond_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1425,7 @@ func (x *ListMovesResponse) String() string {
 func (*ListMovesResponse) ProtoMessage() {}
 
 func (x *ListMovesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[21]
+	mi := &file_millpond_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1438,7 @@ func (x *ListMovesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMovesResponse.ProtoReflect.Descriptor instead.
 func (*ListMovesResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListMovesResponse) GetTotal() int32 {
@@ -1407,7 +1480,7 @@ type CancelMovesRequest struct {
 
 func (x *CancelMovesRequest) Reset() {
 	*x = CancelMovesRequest{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[22]
+	mi := &file_millpond_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1419,7 +1492,7 @@ func (x *CancelMovesRequest) String() string {
 func (*CancelMovesRequest) ProtoMessage() {}
 
 func (x *CancelMovesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[22]
+	mi := &file_millpond_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1432,7 +1505,7 @@ func (x *CancelMovesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMovesRequest.ProtoReflect.Descriptor instead.
 func (*CancelMovesRequest) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CancelMovesRequest) GetDryRun() bool {
@@ -1456,7 +1529,7 @@ type CancelMovesResponse struct {
 
 func (x *CancelMovesResponse) Reset() {
 	*x = CancelMovesResponse{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[23]
+	mi := &file_millpond_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1468,7 +1541,7 @@ func (x *CancelMovesResponse) String() string {
 func (*CancelMovesResponse) ProtoMessage() {}
 
 func (x *CancelMovesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[23]
+	mi := &file_millpond_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,7 +1554,7 @@ func (x *CancelMovesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMovesResponse.ProtoReflect.Descriptor instead.
 func (*CancelMovesResponse) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CancelMovesResponse) GetPartitionsMoving() int32 {
@@ -1523,7 +1596,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_millpond_v1_admin_proto_msgTypes[24]
+	mi := &file_millpond_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +1608,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_v1_admin_proto_msgTypes[24]
+	mi := &file_millpond_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +1621,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_millpond_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Move) GetTopic() string {
@@ -1633,13 +1706,14 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eInheritedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb3\x01\n" +
 	"\tPartition\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\x05R\x06leader\x12!\n" +
 	"\fleader_epoch\x18\x03 \x01(\x04R\vleaderEpoch\x12\x1a\n" +
 	"\breplicas\x18\x04 \x03(\x05R\breplicas\x12\x17\n" +
-	"\ain_sync\x18\x05 \x03(\x05R\x06inSync\"\x87\x02\n" +
+	"\ain_sync\x18\x05 \x03(\x05R\x06inSync\x12\x18\n" +
+	"\aleaving\x18\x14 \x03(\x05R\aleaving\"\xc9\x02\n" +
 	"\x12CreateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -1647,12 +1721,15 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"partitions\x12-\n" +
 	"\x12replication_factor\x18\x03 \x01(\x05R\x11replicationFactor\x12C\n" +
 	"\x06config\x18\x04 \x03(\v2+.millpond.v1.CreateTopicRequest.ConfigEntryR\x06config\x12\x0e\n" +
-	"\x02id\x18\x05 \x01(\tR\x02id\x1a9\n" +
+	"\x02id\x18\x05 \x01(\tR\x02id\x12@\n" +
+	"\vassignments\x18\x14 \x03(\v2\x1e.millpond.v1.ReplicaAssignmentR\vassignments\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"?\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"/\n" +
+	"\x11ReplicaAssignment\x12\x1a\n" +
+	"\breplicas\x18\x01 \x03(\x05R\breplicas\"?\n" +
 	"\x13CreateTopicResponse\x12(\n" +
-	"\x05topic\x18\x01 \x01(\v2\x12.millpond.v1.TopicR\x05topic\"\x8e\x02\n" +
+	"\x05topic\x18\x01 \x01(\v2\x12.millpond.v1.TopicR\x05topic\"\xd0\x02\n" +
 	"\x11AlterTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -1660,7 +1737,8 @@ const file_millpond_v1_admin_proto_rawDesc = "" +
 	"partitions\x12-\n" +
 	"\x12replication_factor\x18\x03 \x01(\x05R\x11replicationFactor\x12B\n" +
 	"\x06config\x18\x04 \x03(\v2*.millpond.v1.AlterTopicRequest.ConfigEntryR\x06config\x12\x17\n" +
-	"\adry_run\x18\x05 \x01(\bR\x06dryRun\x1a9\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRun\x12@\n" +
+	"\vassignments\x18\x14 \x03(\v2\x1e.millpond.v1.ReplicaAssignmentR\vassignments\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa3\x01\n" +
@@ -1734,7 +1812,7 @@ func file_millpond_v1_admin_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_admin_proto_rawDescData
 }
 
-var file_millpond_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_millpond_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_millpond_v1_admin_proto_goTypes = []any{
 	(*MetadataRequest)(nil),            // 0: millpond.v1.MetadataRequest
 	(*MetadataResponse)(nil),           // 1: millpond.v1.MetadataResponse
@@ -1742,48 +1820,51 @@ var file_millpond_v1_admin_proto_goTypes = []any{
 	(*Topic)(nil),                      // 3: millpond.v1.Topic
 	(*Partition)(nil),                  // 4: millpond.v1.Partition
 	(*CreateTopicRequest)(nil),         // 5: millpond.v1.CreateTopicRequest
-	(*CreateTopicResponse)(nil),        // 6: millpond.v1.CreateTopicResponse
-	(*AlterTopicRequest)(nil),          // 7: millpond.v1.AlterTopicRequest
-	(*AlterTopicResponse)(nil),         // 8: millpond.v1.AlterTopicResponse
-	(*ExpiringOffsets)(nil),            // 9: millpond.v1.ExpiringOffsets
-	(*DeleteTopicRequest)(nil),         // 10: millpond.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),        // 11: millpond.v1.DeleteTopicResponse
-	(*TrimPartitionRequest)(nil),       // 12: millpond.v1.TrimPartitionRequest
-	(*TrimPartitionResponse)(nil),      // 13: millpond.v1.TrimPartitionResponse
-	(*ClusterStatusRequest)(nil),       // 14: millpond.v1.ClusterStatusRequest
-	(*ClusterStatusResponse)(nil),      // 15: millpond.v1.ClusterStatusResponse
-	(*DecommissionBrokerRequest)(nil),  // 16: millpond.v1.DecommissionBrokerRequest
-	(*DecommissionBrokerResponse)(nil), // 17: millpond.v1.DecommissionBrokerResponse
-	(*RebalanceRequest)(nil),           // 18: millpond.v1.RebalanceRequest
-	(*RebalanceResponse)(nil),          // 19: millpond.v1.RebalanceResponse
-	(*ListMovesRequest)(nil),           // 20: millpond.v1.ListMovesRequest
-	(*ListMovesResponse)(nil),          // 21: millpond.v1.ListMovesResponse
-	(*CancelMovesRequest)(nil),         // 22: millpond.v1.CancelMovesRequest
-	(*CancelMovesResponse)(nil),        // 23: millpond.v1.CancelMovesResponse
-	(*Move)(nil),                       // 24: millpond.v1.Move
-	nil,                                // 25: millpond.v1.Topic.ConfigEntry
-	nil,                                // 26: millpond.v1.Topic.InheritedEntry
-	nil,                                // 27: millpond.v1.CreateTopicRequest.ConfigEntry
-	nil,                                // 28: millpond.v1.AlterTopicRequest.ConfigEntry
+	(*ReplicaAssignment)(nil),          // 6: millpond.v1.ReplicaAssignment
+	(*CreateTopicResponse)(nil),        // 7: millpond.v1.CreateTopicResponse
+	(*AlterTopicRequest)(nil),          // 8: millpond.v1.AlterTopicRequest
+	(*AlterTopicResponse)(nil),         // 9: millpond.v1.AlterTopicResponse
+	(*ExpiringOffsets)(nil),            // 10: millpond.v1.ExpiringOffsets
+	(*DeleteTopicRequest)(nil),         // 11: millpond.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),        // 12: millpond.v1.DeleteTopicResponse
+	(*TrimPartitionRequest)(nil),       // 13: millpond.v1.TrimPartitionRequest
+	(*TrimPartitionResponse)(nil),      // 14: millpond.v1.TrimPartitionResponse
+	(*ClusterStatusRequest)(nil),       // 15: millpond.v1.ClusterStatusRequest
+	(*ClusterStatusResponse)(nil),      // 16: millpond.v1.ClusterStatusResponse
+	(*DecommissionBrokerRequest)(nil),  // 17: millpond.v1.DecommissionBrokerRequest
+	(*DecommissionBrokerResponse)(nil), // 18: millpond.v1.DecommissionBrokerResponse
+	(*RebalanceRequest)(nil),           // 19: millpond.v1.RebalanceRequest
+	(*RebalanceResponse)(nil),          // 20: millpond.v1.RebalanceResponse
+	(*ListMovesRequest)(nil),           // 21: millpond.v1.ListMovesRequest
+	(*ListMovesResponse)(nil),          // 22: millpond.v1.ListMovesResponse
+	(*CancelMovesRequest)(nil),         // 23: millpond.v1.CancelMovesRequest
+	(*CancelMovesResponse)(nil),        // 24: millpond.v1.CancelMovesResponse
+	(*Move)(nil),                       // 25: millpond.v1.Move
+	nil,                                // 26: millpond.v1.Topic.ConfigEntry
+	nil,                                // 27: millpond.v1.Topic.InheritedEntry
+	nil,                                // 28: millpond.v1.CreateTopicRequest.ConfigEntry
+	nil,                                // 29: millpond.v1.AlterTopicRequest.ConfigEntry
 }
 var file_millpond_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: millpond.v1.MetadataResponse.brokers:type_name -> millpond.v1.Broker
 	3,  // 1: millpond.v1.MetadataResponse.topics:type_name -> millpond.v1.Topic
-	25, // 2: millpond.v1.Topic.config:type_name -> millpond.v1.Topic.ConfigEntry
+	26, // 2: millpond.v1.Topic.config:type_name -> millpond.v1.Topic.ConfigEntry
 	4,  // 3: millpond.v1.Topic.partitions:type_name -> millpond.v1.Partition
-	26, // 4: millpond.v1.Topic.inherited:type_name -> millpond.v1.Topic.InheritedEntry
-	27, // 5: millpond.v1.CreateTopicRequest.config:type_name -> millpond.v1.CreateTopicRequest.ConfigEntry
-	3,  // 6: millpond.v1.CreateTopicResponse.topic:type_name -> millpond.v1.Topic
-	28, // 7: millpond.v1.AlterTopicRequest.config:type_name -> millpond.v1.AlterTopicRequest.ConfigEntry
-	3,  // 8: millpond.v1.AlterTopicResponse.topic:type_name -> millpond.v1.Topic
-	9,  // 9: millpond.v1.AlterTopicResponse.expiring:type_name -> millpond.v1.ExpiringOffsets
-	2,  // 10: millpond.v1.ClusterStatusResponse.brokers:type_name -> millpond.v1.Broker
-	24, // 11: millpond.v1.ListMovesResponse.moves:type_name -> millpond.v1.Move
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	27, // 4: millpond.v1.Topic.inherited:type_name -> millpond.v1.Topic.InheritedEntry
+	28, // 5: millpond.v1.CreateTopicRequest.config:type_name -> millpond.v1.CreateTopicRequest.ConfigEntry
+	6,  // 6: millpond.v1.CreateTopicRequest.assignments:type_name -> millpond.v1.ReplicaAssignment
+	3,  // 7: millpond.v1.CreateTopicResponse.topic:type_name -> millpond.v1.Topic
+	29, // 8: millpond.v1.AlterTopicRequest.config:type_name -> millpond.v1.AlterTopicRequest.ConfigEntry
+	6,  // 9: millpond.v1.AlterTopicRequest.assignments:type_name -> millpond.v1.ReplicaAssignment
+	3,  // 10: millpond.v1.AlterTopicResponse.topic:type_name -> millpond.v1.Topic
+	10, // 11: millpond.v1.AlterTopicResponse.expiring:type_name -> millpond.v1.ExpiringOffsets
+	2,  // 12: millpond.v1.ClusterStatusResponse.brokers:type_name -> millpond.v1.Broker
+	25, // 13: millpond.v1.ListMovesResponse.moves:type_name -> millpond.v1.Move
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_admin_proto_init() }
@@ -1797,7 +1878,7 @@ func file_millpond_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_admin_proto_rawDesc), len(file_millpond_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

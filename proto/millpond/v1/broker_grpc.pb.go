@@ -36,6 +36,10 @@ const (
 	BrokerService_Rebalance_FullMethodName          = "/millpond.v1.BrokerService/Rebalance"
 	BrokerService_ListMoves_FullMethodName          = "/millpond.v1.BrokerService/ListMoves"
 	BrokerService_CancelMoves_FullMethodName        = "/millpond.v1.BrokerService/CancelMoves"
+	BrokerService_ReassignPartitions_FullMethodName = "/millpond.v1.BrokerService/ReassignPartitions"
+	BrokerService_ElectLeaders_FullMethodName       = "/millpond.v1.BrokerService/ElectLeaders"
+	BrokerService_DescribeDisks_FullMethodName      = "/millpond.v1.BrokerService/DescribeDisks"
+	BrokerService_DescribeQuorum_FullMethodName     = "/millpond.v1.BrokerService/DescribeQuorum"
 	BrokerService_CommitOffsets_FullMethodName      = "/millpond.v1.BrokerService/CommitOffsets"
 	BrokerService_FetchOffsets_FullMethodName       = "/millpond.v1.BrokerService/FetchOffsets"
 	BrokerService_SeekGroup_FullMethodName          = "/millpond.v1.BrokerService/SeekGroup"
@@ -103,6 +107,10 @@ type BrokerServiceClient interface {
 	Rebalance(ctx context.Context, in *RebalanceRequest, opts ...grpc.CallOption) (*RebalanceResponse, error)
 	ListMoves(ctx context.Context, in *ListMovesRequest, opts ...grpc.CallOption) (*ListMovesResponse, error)
 	CancelMoves(ctx context.Context, in *CancelMovesRequest, opts ...grpc.CallOption) (*CancelMovesResponse, error)
+	ReassignPartitions(ctx context.Context, in *ReassignPartitionsRequest, opts ...grpc.CallOption) (*ReassignPartitionsResponse, error)
+	ElectLeaders(ctx context.Context, in *ElectLeadersRequest, opts ...grpc.CallOption) (*ElectLeadersResponse, error)
+	DescribeDisks(ctx context.Context, in *DescribeDisksRequest, opts ...grpc.CallOption) (*DescribeDisksResponse, error)
+	DescribeQuorum(ctx context.Context, in *DescribeQuorumRequest, opts ...grpc.CallOption) (*DescribeQuorumResponse, error)
 	CommitOffsets(ctx context.Context, in *CommitOffsetsRequest, opts ...grpc.CallOption) (*CommitOffsetsResponse, error)
 	FetchOffsets(ctx context.Context, in *FetchOffsetsRequest, opts ...grpc.CallOption) (*FetchOffsetsResponse, error)
 	SeekGroup(ctx context.Context, in *SeekGroupRequest, opts ...grpc.CallOption) (*SeekGroupResponse, error)
@@ -318,6 +326,46 @@ func (c *brokerServiceClient) CancelMoves(ctx context.Context, in *CancelMovesRe
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CancelMovesResponse)
 	err := c.cc.Invoke(ctx, BrokerService_CancelMoves_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ReassignPartitions(ctx context.Context, in *ReassignPartitionsRequest, opts ...grpc.CallOption) (*ReassignPartitionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReassignPartitionsResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ReassignPartitions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) ElectLeaders(ctx context.Context, in *ElectLeadersRequest, opts ...grpc.CallOption) (*ElectLeadersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ElectLeadersResponse)
+	err := c.cc.Invoke(ctx, BrokerService_ElectLeaders_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) DescribeDisks(ctx context.Context, in *DescribeDisksRequest, opts ...grpc.CallOption) (*DescribeDisksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeDisksResponse)
+	err := c.cc.Invoke(ctx, BrokerService_DescribeDisks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) DescribeQuorum(ctx context.Context, in *DescribeQuorumRequest, opts ...grpc.CallOption) (*DescribeQuorumResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeQuorumResponse)
+	err := c.cc.Invoke(ctx, BrokerService_DescribeQuorum_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -704,6 +752,10 @@ type BrokerServiceServer interface {
 	Rebalance(context.Context, *RebalanceRequest) (*RebalanceResponse, error)
 	ListMoves(context.Context, *ListMovesRequest) (*ListMovesResponse, error)
 	CancelMoves(context.Context, *CancelMovesRequest) (*CancelMovesResponse, error)
+	ReassignPartitions(context.Context, *ReassignPartitionsRequest) (*ReassignPartitionsResponse, error)
+	ElectLeaders(context.Context, *ElectLeadersRequest) (*ElectLeadersResponse, error)
+	DescribeDisks(context.Context, *DescribeDisksRequest) (*DescribeDisksResponse, error)
+	DescribeQuorum(context.Context, *DescribeQuorumRequest) (*DescribeQuorumResponse, error)
 	CommitOffsets(context.Context, *CommitOffsetsRequest) (*CommitOffsetsResponse, error)
 	FetchOffsets(context.Context, *FetchOffsetsRequest) (*FetchOffsetsResponse, error)
 	SeekGroup(context.Context, *SeekGroupRequest) (*SeekGroupResponse, error)
@@ -799,6 +851,18 @@ func (UnimplementedBrokerServiceServer) ListMoves(context.Context, *ListMovesReq
 }
 func (UnimplementedBrokerServiceServer) CancelMoves(context.Context, *CancelMovesRequest) (*CancelMovesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CancelMoves not implemented")
+}
+func (UnimplementedBrokerServiceServer) ReassignPartitions(context.Context, *ReassignPartitionsRequest) (*ReassignPartitionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReassignPartitions not implemented")
+}
+func (UnimplementedBrokerServiceServer) ElectLeaders(context.Context, *ElectLeadersRequest) (*ElectLeadersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ElectLeaders not implemented")
+}
+func (UnimplementedBrokerServiceServer) DescribeDisks(context.Context, *DescribeDisksRequest) (*DescribeDisksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeDisks not implemented")
+}
+func (UnimplementedBrokerServiceServer) DescribeQuorum(context.Context, *DescribeQuorumRequest) (*DescribeQuorumResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeQuorum not implemented")
 }
 func (UnimplementedBrokerServiceServer) CommitOffsets(context.Context, *CommitOffsetsRequest) (*CommitOffsetsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CommitOffsets not implemented")
@@ -1206,6 +1270,78 @@ func _BrokerService_CancelMoves_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(BrokerServiceServer).CancelMoves(ctx, req.(*CancelMovesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ReassignPartitions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReassignPartitionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ReassignPartitions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ReassignPartitions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ReassignPartitions(ctx, req.(*ReassignPartitionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_ElectLeaders_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ElectLeadersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).ElectLeaders(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_ElectLeaders_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).ElectLeaders(ctx, req.(*ElectLeadersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_DescribeDisks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeDisksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).DescribeDisks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_DescribeDisks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).DescribeDisks(ctx, req.(*DescribeDisksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_DescribeQuorum_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeQuorumRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).DescribeQuorum(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_DescribeQuorum_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).DescribeQuorum(ctx, req.(*DescribeQuorumRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1906,6 +2042,22 @@ var BrokerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CancelMoves",
 			Handler:    _BrokerService_CancelMoves_Handler,
+		},
+		{
+			MethodName: "ReassignPartitions",
+			Handler:    _BrokerService_ReassignPartitions_Handler,
+		},
+		{
+			MethodName: "ElectLeaders",
+			Handler:    _BrokerService_ElectLeaders_Handler,
+		},
+		{
+			MethodName: "DescribeDisks",
+			Handler:    _BrokerService_DescribeDisks_Handler,
+		},
+		{
+			MethodName: "DescribeQuorum",
+			Handler:    _BrokerService_DescribeQuorum_Handler,
 		},
 		{
 			MethodName: "CommitOffsets",

@@ -48,7 +48,7 @@ func (f forecast) kinds() []topicconfig.Loss {
 	if f.after.PartitionCount > f.before.PartitionCount && f.after.settings().Compact {
 		kinds = append(kinds, lossOfKeyOrder)
 	}
-	if f.after.ReplicationFactor < f.before.ReplicationFactor {
+	if f.after.mostReplicas < f.before.mostReplicas {
 		kinds = append(kinds, lossOfReplicas)
 	}
 	return kinds
@@ -94,7 +94,7 @@ func (f forecast) message(kind topicconfig.Loss) string {
 	case lossOfKeyOrder:
 		return fmt.Sprintf("The topic is compacted, and has %v. A key that moves strands its old value, which no new value or tombstone will replace. Partitions cannot be removed again.", f.stored)
 	case lossOfReplicas:
-		return fmt.Sprintf("That deletes %d of the %d copies of its %v.", f.before.ReplicationFactor-f.after.ReplicationFactor, f.before.ReplicationFactor, f.stored)
+		return fmt.Sprintf("That deletes %d of the %d copies of its %v.", f.before.mostReplicas-f.after.mostReplicas, f.before.mostReplicas, f.stored)
 	}
 	return fmt.Sprintf("The change can lose records (%s).", kind)
 }

@@ -46,16 +46,20 @@ func (s *topicShape) spec(name string) client.TopicSpec {
 
 type topicCreate struct {
 	topicShape
+	assignments assignments
 	ifNotExists bool
 }
 
 func (c *topicCreate) bind(flags *pflag.FlagSet) {
 	c.topicShape.bind(flags)
+	c.assignments.bind(flags)
 	flags.BoolVar(&c.ifNotExists, "if-not-exists", false, "succeed if the topic exists, and leave it as it is")
 }
 
 func (c *topicCreate) run(ctx context.Context, e *env, args []string) error {
-	topic, err := await(ctx, e, e.client.CreateTopic, c.spec(args[0]))
+	spec := c.spec(args[0])
+	spec.Assignments = c.assignments
+	topic, err := await(ctx, e, e.client.CreateTopic, spec)
 	existed := c.ifNotExists && errors.Is(err, client.ErrTopicExists)
 	if existed {
 		topic, err = await(ctx, e, e.client.DescribeTopic, args[0])
@@ -64,7 +68,11 @@ func (c *topicCreate) run(ctx context.Context, e *env, args []string) error {
 		return err
 	}
 	r := createdTopic{summarize(topic), !existed}
-	if differences := c.differences(r.topicSummary); existed && len(differences) > 0 {
+	differences := c.differences(r.topicSummary)
+	if placed := listOf(topic.Partitions, func(p client.Partition) []int32 { return p.Replicas }); c.assignments != nil && !slices.EqualFunc(placed, c.assignments, slices.Equal) {
+		differences = append(differences, "other replicas than --assign names")
+	}
+	if existed && len(differences) > 0 {
 		e.Notef("warning: topic %q differs from what was asked, and was left as it is: it has %s", topic.Name, strings.Join(differences, "; "))
 	}
 	return e.print(r)
@@ -116,6 +124,8 @@ type topicSummary struct {
 	RetentionMs       int64             `json:"retention_ms"`
 	RetentionBytes    int64             `json:"retention_bytes"`
 	ConfigHidden      bool              `json:"config_hidden,omitempty"`
+	// mostReplicas is above ReplicationFactor if a reassignment has made the partitions differ.
+	mostReplicas int
 }
 
 func summarize(t client.Topic) topicSummary {
@@ -128,13 +138,18 @@ func summarize(t client.Topic) topicSummary {
 		if i == 0 || len(p.Replicas) < s.ReplicationFactor {
 			s.ReplicationFactor = len(p.Replicas)
 		}
+		s.mostReplicas = max(s.mostReplicas, len(p.Replicas))
 	}
 	s.ToleratedFailures = (s.ReplicationFactor - 1) / 2
 	return s
 }
 
 func (s topicSummary) shape() string {
-	return plural(s.PartitionCount, "partition") + " and " + plural(s.ReplicationFactor, "replica")
+	replicas := plural(s.mostReplicas, "replica")
+	if s.ReplicationFactor < s.mostReplicas {
+		replicas = fmt.Sprintf("%d to %s", s.ReplicationFactor, replicas)
+	}
+	return plural(s.PartitionCount, "partition") + " and " + replicas
 }
 
 func (s topicSummary) writePromises(w io.Writer) {

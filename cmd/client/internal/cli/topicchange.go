@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/spf13/pflag"
 
@@ -13,18 +12,23 @@ import (
 )
 
 type topicAlter struct {
-	shape topicShape
-	guard guard
-	wait  moveWait
+	shape       topicShape
+	assignments assignments
+	guard       guard
+	wait        moveWait
 }
 
 func (c *topicAlter) bind(flags *pflag.FlagSet) {
 	c.shape.bind(flags)
+	c.assignments.bind(flags)
 	c.guard.bind(flags)
 	c.wait.bind(flags)
 }
 
 func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
+	if c.assignments != nil && !c.shape.partitions.given {
+		return misuse("--assign places the partitions that -p adds; move others with 'client topic reassign'")
+	}
 	if !c.shape.given() {
 		return misuse("nothing to change; give -p, -r or -c")
 	}
@@ -34,7 +38,7 @@ func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
 	}
 	change := client.TopicChange{
 		Name: before.Name, Partitions: c.shape.partitions.value, ReplicationFactor: c.shape.replicas.value,
-		Config: c.shape.config(), DryRun: true,
+		Assignments: c.assignments, Config: c.shape.config(), DryRun: true,
 	}
 	trial, err := await(ctx, e, e.client.AlterTopic, change)
 	if err != nil {
@@ -55,10 +59,7 @@ func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
 	if err := e.print(r); err != nil || !c.shape.replicas.given {
 		return err
 	}
-	return c.wait.until(ctx, e, func(m client.Moves) bool {
-		// A list that is cut short may have left the topic out.
-		return m.Total == len(m.Partitions) && !slices.ContainsFunc(m.Partitions, func(p client.Move) bool { return p.Topic == before.Name })
-	})
+	return c.wait.until(ctx, e, func(m client.Moves) bool { return topicSettled(m, before.Name) })
 }
 
 func planAlter(ctx context.Context, e *env, before client.Topic, trial client.AlterResult) alteredTopic {

@@ -22,6 +22,7 @@ type medium interface {
 	Rename(oldPath, newPath string) error
 	SyncDir(dir string) error
 	FreeBytes(dir string) (int64, error)
+	TotalBytes(dir string) (int64, error)
 	Lock(dir string) (io.Closer, error)
 	identify(path string) (id identity, isDir bool, err error)
 	// usedBytes returns the size of all files, or 0 if the medium is shared with others.

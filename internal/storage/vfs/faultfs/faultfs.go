@@ -137,6 +137,9 @@ func (f *FS) FreeBytes(dir string) (int64, error) {
 	})
 }
 
+// TotalBytes returns the size of the medium.
+func (f *FS) TotalBytes(dir string) (int64, error) { return ask(f, OpStat, dir, f.medium.TotalBytes) }
+
 // room returns how many bytes files may grow by. The caller holds the mutex.
 func (f *FS) room() int64 {
 	if !f.limited || f.raw {

@@ -235,6 +235,8 @@ func (m *memory) FreeBytes(dir string) (int64, error) {
 	return memoryFreeBytes, nil
 }
 
+func (m *memory) TotalBytes(dir string) (int64, error) { return m.FreeBytes(dir) }
+
 func (m *memory) Lock(dir string) (held io.Closer, err error) {
 	err = m.at(OpLock, filepath.Join(dir, vfs.LockName), func(e entry) error {
 		if e.inode == nil {

@@ -73,7 +73,9 @@ func (t *turn) restoreReplicas() error {
 		}
 		err := t.ask("the topics' replicas", func(ctx context.Context, broker api.BrokerServiceClient) error {
 			metadata, err := broker.Metadata(ctx, &api.MetadataRequest{Topics: t.topics})
-			settled = !slices.ContainsFunc(metadata.GetTopics(), func(topic *api.Topic) bool { return len(topic.GetPartitions()[0].GetReplicas()) != 3 })
+			settled = !slices.ContainsFunc(metadata.GetTopics(), func(topic *api.Topic) bool {
+				return slices.ContainsFunc(topic.GetPartitions(), func(p *api.Partition) bool { return len(p.GetReplicas()) != 3 })
+			})
 			return err
 		})
 		if err != nil {

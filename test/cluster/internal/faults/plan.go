@@ -55,6 +55,7 @@ const (
 	Rebalance   Kind = "rebalance"
 	Widen       Kind = "widen"
 	ReplaceLive Kind = "replace-live"
+	Reassign    Kind = "reassign"
 )
 
 // The kinds that only a simulated cluster can suffer.
@@ -122,7 +123,7 @@ func (p planner) schedule(seed uint64, brokers int, kinds repertoire) Schedule {
 	storage := p.lane(0.75, brief, kinds.storage...)
 
 	var membership []Step
-	change := p.step(pick(p.Rand, []Kind{Grow, ReplaceDead, Rebalance, Widen, ReplaceLive}), 0, long/2)
+	change := p.step(pick(p.Rand, []Kind{Grow, ReplaceDead, Rebalance, Widen, ReplaceLive, Reassign}), 0, long/2)
 	switch {
 	case p.IntN(2) == 0:
 	case change.Kind == Grow:

@@ -34,7 +34,7 @@ var actions = map[Kind]func(*turn) error{
 	Wipe: (*turn).wipe, FailWrites: (*turn).failWrites, FailSyncs: (*turn).failSyncs, FillDisk: (*turn).fillDisk,
 
 	Shrink: (*turn).shrink, Grow: (*turn).grow, ReplaceDead: (*turn).replaceDead,
-	Rebalance: (*turn).rebalance, Widen: (*turn).widen, ReplaceLive: (*turn).replaceLive,
+	Rebalance: (*turn).rebalance, Widen: (*turn).widen, ReplaceLive: (*turn).replaceLive, Reassign: (*turn).reassign,
 
 	PowerAtStart: (*turn).powerAtStart, Readdress: (*turn).readdress, SwapAddresses: (*turn).swapAddresses, SwapDirs: (*turn).swapDirs,
 	Lag: (*turn).lag, SlowDisk: (*turn).slowDisk, RollBack: (*turn).rollBack, Unmount: (*turn).unmount, RunCopy: (*turn).runCopy,
