@@ -28,7 +28,7 @@ const (
 
 type cluster struct {
 	*embedded.Cluster
-	// kafka belongs to no group.
+	// kafka belongs to no group. It speaks the first transaction protocol, unless a test replaces it.
 	kafka *kgo.Client
 }
 
@@ -36,7 +36,7 @@ type cluster struct {
 func start(t *testing.T, size int) *cluster {
 	t.Parallel()
 	c := &cluster{Cluster: embedded.NewCluster(t, size, embedded.Kafka)}
-	c.kafka = c.client()
+	c.kafka = c.client(embedded.FirstTransactionProtocol())
 	c.Create(topic, partitions)
 	return c
 }

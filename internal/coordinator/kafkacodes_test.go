@@ -5,7 +5,9 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 )
 
 func TestCodesOfAGroupThatDoesNotExist(t *testing.T) {
@@ -102,6 +104,9 @@ func TestCodesOfTransactionsInOneEpoch(t *testing.T) {
 	c.expect(c.end(e, true), kerr.InvalidTxnState)
 	c.expect(c.add(e, 0, partitions), kerr.OperationNotAttempted)
 	c.expect(c.add(e, 1), nil)
+	c.expect(c.write(e, 0, "not added"), kerr.TransactionAbortable)
+	c.expect(c.stage(e, outsider, 1), kerr.TransactionAbortable)
+	c.kafka = c.client(kgo.MaxVersions(kversion.V3_7_0())) // which does not know that code
 	c.expect(c.write(e, 0, "not added"), kerr.InvalidTxnState)
 	c.expect(c.stage(e, outsider, 1), kerr.InvalidTxnState)
 

@@ -156,7 +156,14 @@ func (c *cluster) stage(e epoch, s seat, offset int64) int16 {
 }
 
 func (c *cluster) end(e epoch, commit bool) int16 {
-	return ask[*kmsg.EndTxnResponse](c, &kmsg.EndTxnRequest{
+	_, code := c.tryEnd(e, commit)
+	return code
+}
+
+// tryEnd also returns the next epoch, in the second protocol.
+func (c *cluster) tryEnd(e epoch, commit bool) (epoch, int16) {
+	response := ask[*kmsg.EndTxnResponse](c, &kmsg.EndTxnRequest{
 		TransactionalID: transactionalID, ProducerID: e.producerID, ProducerEpoch: e.number, Commit: commit,
-	}).ErrorCode
+	})
+	return epoch{response.ProducerID, response.ProducerEpoch}, response.ErrorCode
 }

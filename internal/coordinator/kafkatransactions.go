@@ -87,11 +87,28 @@ func (s *Transactions) addKafka(ctx context.Context, ref *statepb.TransactionRef
 	if err != nil {
 		return err
 	}
-	r.awaitMarkers(ctx, ref.GetId()) // the command finds out whether that helped
-	_, err = r.commit(ctx, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Add{
-		Add: &statepb.AddParticipants{Transaction: ref, Participants: participants, KeepsEpoch: true},
-	}})
+	_, err = r.addParticipants(ctx, &statepb.AddParticipants{Transaction: ref, Participants: participants, KeepsEpoch: true})
 	return err
+}
+
+// EnlistKafka is Enlist for a Kafka producer that leaves it to the brokers to add its participants (KIP-890).
+func (s *Transactions) EnlistKafka(ctx context.Context, ref *statepb.TransactionRef, participants ...*statepb.PartitionRef) error {
+	if _, err := s.kafkaCoordinatorFor(ctx, "transactional id", ref.GetId()); err != nil {
+		return err
+	}
+	return s.enlist(ctx, &statepb.AddParticipants{Transaction: ref, Participants: participants, KeepsEpoch: true})
+}
+
+// EnlistKafkaGroup is AddKafkaOffsets for such a producer, on the broker that coordinates the group.
+func (s *Transactions) EnlistKafkaGroup(ctx context.Context, ref *statepb.TransactionRef, group string) error {
+	at, err := s.kafkaCoordinatorFor(ctx, "group name", group)
+	if err == nil {
+		_, err = s.terms.Leader(ctx, at.RaftGroup())
+	}
+	if err != nil {
+		return err
+	}
+	return s.EnlistKafka(ctx, ref, at.Ref())
 }
 
 // EndKafkaTransaction commits or aborts the open transaction. Asking again for the same outcome succeeds until the next opens.
@@ -105,6 +122,23 @@ func (s *Transactions) EndKafkaTransaction(ctx context.Context, ref *statepb.Tra
 		return errcode.New(errcode.ProducerFenced, "the transaction of %q was aborted: %s", ref.GetId(), state.GetLast().GetAbortReason())
 	}
 	return err
+}
+
+// EndKafkaEpoch is EndKafkaTransaction for a producer that takes a new epoch for each transaction (KIP-890), and
+// returns that. It can abort a transaction that has not opened, or one that the coordinator has aborted already.
+func (s *Transactions) EndKafkaEpoch(ctx context.Context, ref *statepb.TransactionRef, commit bool) (next *statepb.TransactionRef, _ error) {
+	r, err := s.leadFor(ctx, "transactional id", ref.GetId())
+	if err != nil {
+		return nil, err
+	}
+	state, err := r.endTransaction(ctx, &statepb.EndTransaction{Transaction: ref, Commit: commit, KeepsEpoch: true, BumpsEpoch: true})
+	if err != nil {
+		return nil, err
+	}
+	if state.GetLast().GetCommitted() != commit {
+		return nil, errcode.New(errcode.TransactionEnded, "the transaction of %q has ended the other way", ref.GetId())
+	}
+	return state.GetCurrent(), nil
 }
 
 // Verify returns the serial that a participant's command must carry, so that
@@ -125,4 +159,35 @@ func (r *runtime) verify(ctx context.Context, request *statepb.VerifyParticipant
 		verified.AfterSerial, err = state.Verify(request)
 		return err
 	})
+}
+
+// AbortProducer aborts, for an operator, the whole of a transaction that is open in a partition. Kafka would write a
+// marker to that partition alone, after which the rest could still commit. It succeeds if the abort is under way.
+func (s *Transactions) AbortProducer(ctx context.Context, producerID int64, epoch int32) error {
+	var found *statepb.TransactionState
+	if err := s.eachTransaction(ctx, func(_ int32, state *statepb.TransactionState) {
+		if ref := coordstate.StandingOf(state, nil).Transaction; ref.GetProducerId() == producerID && ref.GetEpoch() == epoch {
+			found = state
+		}
+	}); err != nil {
+		return err
+	}
+	over := errcode.New(errcode.Unavailable, "the transaction of producer %d has just ended", producerID)
+	if found == nil {
+		return over
+	}
+	if ref := found.GetCurrent(); len(found.GetParticipants()) > 0 {
+		var err error
+		found, err = s.endTransaction(ctx, ref.GetId(), &statepb.EndTransaction{Transaction: ref, AbortReason: operatorsAbort, AfterSerial: new(found.GetLast().GetSerial())})
+		if code := errcode.CodeOf(err); code == errcode.UnknownTransaction || code == errcode.ProducerFenced {
+			return over
+		} else if err != nil {
+			return err
+		}
+		s.Logger.Info("aborted a transaction on request", "transactional_id", ref.GetId())
+	}
+	if found.GetLast().GetCommitted() {
+		return errcode.New(errcode.TransactionEnded, "the transaction of producer %d has already committed", producerID)
+	}
+	return nil
 }

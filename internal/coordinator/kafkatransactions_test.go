@@ -9,7 +9,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	"github.com/millpond-log/millpond/internal/tools/offline"
 )
 
@@ -20,16 +23,31 @@ func (c *cluster) transact(cl *kgo.Client, value string, end kgo.TransactionEndT
 	testkit.Must(c.T, cl.EndTransaction(c.Ctx, end))
 }
 
+// producers returns one for each of Kafka's transaction protocols.
+func (c *cluster) producers() (first, second *kgo.Client) {
+	return c.client(kgo.TransactionalID(transactionalID), embedded.FirstTransactionProtocol()), c.client(kgo.TransactionalID(neighbour(transactionalID)))
+}
+
+// neighbour returns another name of the same coordinator.
+func neighbour(name string) string {
+	for i := 0; ; i++ {
+		if other := fmt.Sprint(name, i); coordstate.Of(other, metadata.CoordinatorCount) == coordstate.Of(name, metadata.CoordinatorCount) {
+			return other
+		}
+	}
+}
+
 func TestBothProtocolsSeeTheSameCommitsAndAborts(t *testing.T) {
 	c := start(t, 3)
-	kafka := c.client(kgo.TransactionalID(transactionalID))
+	first, second := c.producers()
 	native, err := c.NewTransactionalProducer(c.Ctx, client.TransactionConfig{ID: "native"})
 	testkit.Must(t, err)
 	defer native.Close()
 	var want []string
 	for i, commit := range []bool{true, false, false, true, false, true} {
 		value := fmt.Sprint("Kafka ", i)
-		c.transact(kafka, value, kgo.TransactionEndTry(commit))
+		c.transact(first, value, kgo.TransactionEndTry(commit))
+		c.transact(second, value+" again", kgo.TransactionEndTry(commit))
 		err := native.Transact(c.Ctx, func(tx *client.Txn) error {
 			if _, err := tx.Send(c.Ctx, client.Record{Topic: topic, Key: keyOfPartition0(), Value: []byte("gRPC")}); err != nil || commit {
 				return err
@@ -38,7 +56,7 @@ func TestBothProtocolsSeeTheSameCommitsAndAborts(t *testing.T) {
 		})
 		if commit {
 			testkit.Must(t, err)
-			want = append(want, value, "gRPC")
+			want = append(want, value, value+" again", "gRPC")
 		}
 	}
 	c.expectCommitted(want...)
@@ -54,15 +72,22 @@ func keyOfPartition0() []byte {
 
 func TestATransactionOutlivesItsCoordinator(t *testing.T) {
 	c := start(t, 3)
-	cl := c.client(kgo.TransactionalID(transactionalID))
-	c.transact(cl, "before", kgo.TryCommit)
-	testkit.Must(t, cl.BeginTransaction())
-	c.produce(cl, "during")
+	first, second := c.producers()
+	both := []*kgo.Client{first, second}
+	for _, cl := range both {
+		c.transact(cl, "before", kgo.TryCommit)
+	}
+	for _, cl := range both {
+		testkit.Must(t, cl.BeginTransaction())
+		c.produce(cl, "during")
+	}
 	c.stopCoordinator(transactionalID)
-	c.produce(cl, "still during")
-	testkit.Must(t, cl.EndTransaction(c.Ctx, kgo.TryCommit))
-	c.transact(cl, "after", kgo.TryCommit)
-	c.expectCommitted("before", "during", "still during", "after")
+	for _, cl := range both {
+		c.produce(cl, "still during")
+		testkit.Must(t, cl.EndTransaction(c.Ctx, kgo.TryCommit))
+		c.transact(cl, "after", kgo.TryCommit)
+	}
+	c.expectCommitted("before", "before", "during", "during", "still during", "after", "still during", "after")
 }
 
 func TestATransactionThatTimesOutIsAbortedAndItsProducerCanRecover(t *testing.T) {

@@ -21,10 +21,23 @@ import (
 const markerWait = 3 * time.Second
 
 func (r *runtime) addParticipants(ctx context.Context, add *statepb.AddParticipants) (*statepb.CoordinatorResult, error) {
-	if r.leader.Applied().Includes(add) {
+	// A Kafka producer's transactions can share an epoch, and a deposed leader could take an earlier one for this.
+	if r.leader.Applied().Includes(add) && (!add.GetKeepsEpoch() || r.stillIncludes(ctx, add)) {
 		return &statepb.CoordinatorResult{}, nil
 	}
+	if add.GetKeepsEpoch() {
+		r.awaitMarkers(ctx, add.GetTransaction().GetId()) // the command finds out whether that helped
+	}
 	return r.commit(ctx, &statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_Add{Add: add}})
+}
+
+// stillIncludes looks behind the read barrier. If that fails, so does the command that the caller then proposes.
+func (r *runtime) stillIncludes(ctx context.Context, add *statepb.AddParticipants) (included bool) {
+	err := r.leader.Read(ctx, func(state *coordstate.Machine) error {
+		included = state.Includes(add)
+		return nil
+	})
+	return err == nil && included
 }
 
 func (r *runtime) initProducer(ctx context.Context, init *statepb.InitTransactions) (*statepb.TransactionState, error) {

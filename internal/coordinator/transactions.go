@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"slices"
-	"time"
 
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
@@ -13,7 +11,11 @@ import (
 	"github.com/millpond-log/millpond/replication/forward"
 )
 
-const defaultTransactionMs = 60_000
+const (
+	operatorsAbort = "an operator aborted it"
+
+	defaultTransactionMs = 60_000
+)
 
 // Transactions opens and ends producers' transactions (KIP-98).
 type Transactions struct {
@@ -21,6 +23,7 @@ type Transactions struct {
 	initTransactions forward.Method[*statepb.InitTransactions, *statepb.TransactionState]
 	addParticipants  forward.Method[*statepb.AddParticipants, *statepb.CoordinatorResult]
 	endTransaction   forward.Method[*statepb.EndTransaction, *statepb.TransactionState]
+	describeID       forward.Method[*api.DescribeTransactionRequest, *api.DescribeTransactionResponse]
 	// verifyParticipant takes a Raft group, and those above a transactional id.
 	verifyParticipant forward.Method[*statepb.VerifyParticipant, *statepb.Verified]
 }
@@ -31,6 +34,7 @@ func newTransactions(e *env) *Transactions {
 		initTransactions:  byName(e, "transactional id", forward.Serve(e.terms, forward.Repeatable, (*runtime).initProducer)),
 		addParticipants:   byName(e, "transactional id", forward.Serve(e.terms, forward.Repeatable, (*runtime).addParticipants)),
 		endTransaction:    byName(e, "transactional id", forward.Serve(e.terms, forward.Once, (*runtime).endTransaction)),
+		describeID:        byName(e, "transactional id", forward.Serve(e.terms, forward.Reads, (*runtime).describeID)),
 		verifyParticipant: forward.Serve(e.terms, forward.Reads, (*runtime).verify),
 	}
 }
@@ -85,7 +89,11 @@ func (s *Transactions) AddPartitions(ctx context.Context, request *api.AddPartit
 // Enlist returns once the participants are certain to get the transaction's marker.
 // Nothing may be written for a transaction before that, or it could stay open for ever.
 func (s *Transactions) Enlist(ctx context.Context, ref *statepb.TransactionRef, participants ...*statepb.PartitionRef) error {
-	_, err := s.addParticipants(ctx, ref.GetId(), &statepb.AddParticipants{Transaction: ref, Participants: participants})
+	return s.enlist(ctx, &statepb.AddParticipants{Transaction: ref, Participants: participants})
+}
+
+func (s *Transactions) enlist(ctx context.Context, add *statepb.AddParticipants) error {
+	_, err := s.addParticipants(ctx, add.GetTransaction().GetId(), add)
 	if errcode.CodeOf(err) == errcode.OutcomeUnknown {
 		// What the caller cares about is its own write, which has not been made.
 		return errcode.New(errcode.Unavailable, "add to the transaction: %v", err)
@@ -118,7 +126,7 @@ func (s *Transactions) EndTransaction(ctx context.Context, request *api.EndTrans
 // AbortTransaction aborts an open transaction for an operator.
 func (s *Transactions) AbortTransaction(ctx context.Context, request *api.AbortTransactionRequest) (*api.AbortTransactionResponse, error) {
 	id := request.GetTransaction().GetTransactionalId()
-	state, err := s.end(ctx, request.GetTransaction(), false, "an operator aborted it")
+	state, err := s.end(ctx, request.GetTransaction(), false, operatorsAbort)
 	if errcode.CodeOf(err) == errcode.ProducerFenced {
 		return nil, errcode.New(errcode.UnknownTransaction, "%q has no such open transaction", id)
 	} else if err == nil && state.GetLast().GetCommitted() {
@@ -127,53 +135,4 @@ func (s *Transactions) AbortTransaction(ctx context.Context, request *api.AbortT
 		s.Logger.Info("aborted a transaction on request", "transactional_id", id)
 	}
 	return &api.AbortTransactionResponse{}, err
-}
-
-// ListTransactions returns the transactions that are open or still ending.
-func (s *Transactions) ListTransactions(ctx context.Context, _ *api.ListTransactionsRequest) (*api.ListTransactionsResponse, error) {
-	var list []*api.TransactionStatus
-	err := s.eachTransaction(ctx, func(leader int32, state *statepb.TransactionState) {
-		list = append(list, s.describeTransaction(state, leader))
-	})
-	slices.SortFunc(list, func(a, b *api.TransactionStatus) int {
-		return cmp.Compare(a.GetTransaction().GetTransactionalId(), b.GetTransaction().GetTransactionalId())
-	})
-	return &api.ListTransactionsResponse{Transactions: list}, err
-}
-
-func (s *Transactions) describeTransaction(state *statepb.TransactionState, leader int32) *api.TransactionStatus {
-	status := &api.TransactionStatus{
-		Transaction: transactionOf(state.GetCurrent()), State: api.TransactionState_TRANSACTION_STATE_OPEN,
-		StartedMs: state.GetStartedMs(), TimeoutMs: state.GetTimeoutMs(), Coordinator: leader,
-	}
-	participants := state.GetParticipants()
-	if last := state.GetLast(); len(participants) == 0 {
-		participants, status.Transaction, status.StartedMs = last.GetUnmarked(), transactionOf(last.GetTransaction()), last.GetStartedMs()
-		status.State = api.TransactionState_TRANSACTION_STATE_ABORTING
-		if last.GetCommitted() {
-			status.State = api.TransactionState_TRANSACTION_STATE_COMMITTING
-		}
-	}
-	view := s.Metadata.View()
-	for _, p := range participants {
-		if topic := view.TopicByID(p.GetTopicId()); topic != nil {
-			status.Partitions = append(status.Partitions, &api.TopicPartition{Topic: topic.GetName(), Partition: p.GetPartition()})
-		}
-	}
-	return status
-}
-
-// CountOpen returns how many transactions are open or ending in the coordinators that
-// this node leads, and the age of the oldest. It sends no message.
-func (s *Transactions) CountOpen() (count int, oldest time.Duration) {
-	for _, r := range s.leading(s.Metadata.View()) {
-		if r == nil {
-			continue
-		}
-		for _, state := range r.leader.Applied().Query(listTransactions()).GetTransactions() {
-			started := time.UnixMilli(s.describeTransaction(state, s.Self.Node).GetStartedMs())
-			count, oldest = count+1, max(oldest, r.leader.Now().Sub(started))
-		}
-	}
-	return count, oldest
 }

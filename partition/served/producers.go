@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/partition"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/forward"
 )
 
@@ -113,4 +114,27 @@ func (s *env) boundProducers(ctx context.Context, view *metadata.View) {
 		defer cancel()
 		_, _ = s.producers.relieve(ctx, r.group, pressure) // the next round tries again
 	})
+}
+
+// DescribeProducers returns those that a partition remembers, from its leader (KIP-664).
+func (s *Reads) DescribeProducers(ctx context.Context, request *api.DescribeProducersRequest) (*api.DescribeProducersResponse, error) {
+	topic, err := s.Metadata.Topic(ctx, request.GetTopic(), "", request.GetPartition())
+	if err == nil {
+		err = s.Metadata.View().CheckLevel(metadata.LevelEpochBumps, "describing producers")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.producerList(ctx, topic.GroupID(request.GetPartition()), request)
+}
+
+func (r *Reader) listProducers(_ context.Context, request *api.DescribeProducersRequest) (*api.DescribeProducersResponse, error) {
+	if request.ProducerId == nil {
+		return &api.DescribeProducersResponse{Producers: r.state.DescribeProducers()}, nil
+	}
+	response := new(api.DescribeProducersResponse)
+	if status := r.state.DescribeProducer(request.GetProducerId()); status != nil {
+		response.Producers = append(response.Producers, status)
+	}
+	return response, nil
 }

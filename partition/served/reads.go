@@ -14,13 +14,14 @@ import (
 // Reads answers consumers, and others who ask about a partition's records.
 type Reads struct {
 	*env
-	fetch   forward.Method[*api.FetchRequest, *api.FetchResponse]
-	offsets forward.Method[*api.ListOffsetsRequest, *api.PartitionOffsets]
-	flow    forward.Method[*statepb.FlowQuery, *statepb.Flow]
+	fetch        forward.Method[*api.FetchRequest, *api.FetchResponse]
+	offsets      forward.Method[*api.ListOffsetsRequest, *api.PartitionOffsets]
+	flow         forward.Method[*statepb.FlowQuery, *statepb.Flow]
+	producerList forward.Method[*api.DescribeProducersRequest, *api.DescribeProducersResponse]
 }
 
 func newReads(e *env) *Reads {
-	return &Reads{e, forward.Serve(e.terms, forward.Reads, (*Partition).fetch), serveRead(e, (*Reader).listOffsets), serveRead(e, (*Reader).flow)}
+	return &Reads{e, forward.Serve(e.terms, forward.Reads, (*Partition).fetch), serveRead(e, (*Reader).listOffsets), serveRead(e, (*Reader).flow), serveRead(e, (*Reader).listProducers)}
 }
 
 const maxFetchWait = 30 * time.Second

@@ -41,6 +41,7 @@ type Metadata interface {
 type Coordinators struct {
 	Transactions interface {
 		Enlist(context.Context, *statepb.TransactionRef, ...*statepb.PartitionRef) error
+		EnlistKafka(context.Context, *statepb.TransactionRef, ...*statepb.PartitionRef) error
 		Verify(context.Context, *statepb.TransactionRef, *statepb.PartitionRef) (afterSerial uint64, err error)
 	}
 	Offsets interface {

@@ -14,7 +14,7 @@ import (
 )
 
 // enlist returns once the partition is certain to get the marker of a batch's transaction. It adds the
-// partition to the transaction, except for a Kafka producer, which must have done that itself (KIP-890).
+// partition to the transaction, except for a Kafka producer, for which that is done already: by itself, or by EnlistKafka.
 func (p *Partition) enlist(ctx context.Context, transactionalID string, id metadata.PartitionID, header batch.Header, command *statepb.AppendBatch) (err error) {
 	ref := func() *statepb.TransactionRef {
 		return &statepb.TransactionRef{Id: transactionalID, ProducerId: header.ProducerID, Epoch: int32(header.ProducerEpoch)}
@@ -28,7 +28,7 @@ func (p *Partition) enlist(ctx context.Context, transactionalID string, id metad
 		command.AfterSerial, err = p.coordinators.Transactions.Verify(ctx, ref(), id.Ref())
 		return err
 	}
-	key := enlistment{id, header.ProducerID, header.ProducerEpoch}
+	key := enlistment{partition: id, producerID: header.ProducerID, epoch: header.ProducerEpoch}
 	if p.enlisted.has(key) {
 		return nil
 	}
@@ -36,6 +36,42 @@ func (p *Partition) enlist(ctx context.Context, transactionalID string, id metad
 		p.enlisted.add(key)
 	}
 	return err
+}
+
+// EnlistKafka adds partitions to the transaction of a Kafka producer that is about to write to them (KIP-890).
+// It takes all those of a request, so that they share one entry in the coordinator's log.
+func (s *Writes) EnlistKafka(ctx context.Context, ref *statepb.TransactionRef, partitions []metadata.PartitionID) error {
+	key := func(id metadata.PartitionID) enlistment {
+		return enlistment{partition: id, producerID: ref.GetProducerId(), epoch: int16(ref.GetEpoch()), kafka: true}
+	}
+	var missing []*statepb.PartitionRef
+	for _, id := range partitions {
+		// Neither is enough alone. What is open may be an earlier transaction of the epoch, in the first
+		// protocol, that still waits for its marker. And one that was enlisted may have ended without a bump.
+		if !s.enlisted.has(key(id)) || !s.isOpen(id, ref) {
+			missing = append(missing, id.Ref())
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	if err := s.coordinators.Transactions.EnlistKafka(ctx, ref, missing...); err != nil {
+		return countFailure(ctx, &s.Host.Counters().ProduceErrors, err)
+	}
+	for _, p := range missing {
+		s.enlisted.add(key(metadata.IDOf(p)))
+	}
+	return nil
+}
+
+// isOpen reports whether this node leads a partition in which a transaction of that epoch is open.
+func (s *Writes) isOpen(id metadata.PartitionID, ref *statepb.TransactionRef) bool {
+	p := s.terms.Leading(id.RaftGroup())
+	if p == nil {
+		return false
+	}
+	open, ok := p.leader.Applied().OpenTransaction(ref.GetProducerId())
+	return ok && open.Epoch == ref.GetEpoch()
 }
 
 // enlisted remembers for a moment which partitions are in which transactions.
@@ -50,6 +86,8 @@ type enlistment struct {
 	partition  metadata.PartitionID
 	producerID int64
 	epoch      int16
+	// kafka keeps a gRPC write, which carries no serial, from resting on what was done for a Kafka producer.
+	kafka bool
 }
 
 const (

@@ -68,6 +68,7 @@ func TestListsShowOnlyWhatTheUserMaySee(t *testing.T) {
 			"groups":       text(c.ListGroups(ctx, &api.ListGroupsRequest{})),
 			"summaries":    text(c.ListGroups(ctx, &api.ListGroupsRequest{Summarize: true})),
 			"transactions": text(c.ListTransactions(ctx, &api.ListTransactionsRequest{})),
+			"transaction":  text(c.DescribeTransaction(ctx, &api.DescribeTransactionRequest{TransactionalId: "mine"})),
 			"offsets":      text(c.FetchOffsets(ctx, &api.FetchOffsetsRequest{Group: "mine"})),
 			"group":        text(c.DescribeGroup(ctx, &api.DescribeGroupRequest{Group: "mine"})),
 		}

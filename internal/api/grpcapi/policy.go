@@ -63,6 +63,10 @@ func authorize(c *access.Request, request proto.Message) error {
 		return c.Check(access.Write, idOf(r.GetTransaction()))
 	case *api.AbortTransactionRequest:
 		return c.Check(access.All, idOf(r.GetTransaction()))
+	case *api.DescribeTransactionRequest:
+		return c.Check(access.Describe, access.TransactionalID(r.GetTransactionalId()))
+	case *api.DescribeProducersRequest:
+		return c.Check(access.Read, access.Topic(r.GetTopic()))
 
 	case *api.ListGroupsRequest, *api.ListTransactionsRequest, *api.ListHoldsRequest, *api.ListMovesRequest:
 		return nil // redact filters them
@@ -182,6 +186,10 @@ func redact(c *access.Caller, response proto.Message) {
 		r.Partitions, r.ProtectedBy = visible(c, r.GetPartitions()), without(r.GetProtectedBy(), hidden)
 		for _, member := range r.GetMembers() {
 			member.Topics = without(member.GetTopics(), hidden)
+		}
+	case *api.DescribeTransactionResponse:
+		if status := r.GetStatus(); status != nil {
+			status.Partitions = visible(c, status.GetPartitions())
 		}
 	case *api.ListTransactionsResponse:
 		r.Transactions = without(r.GetTransactions(), func(t *api.TransactionStatus) bool { return !c.Allows(access.Describe, idOf(t.GetTransaction())) })

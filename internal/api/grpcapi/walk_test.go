@@ -73,6 +73,9 @@ func probes() map[string][]probe {
 		"EndTransaction":   {p(&api.EndTransactionRequest{Transaction: txn}, writeID)},
 		"AbortTransaction": {p(&api.AbortTransactionRequest{Transaction: txn}, onID(admin, "x"))},
 
+		"DescribeTransaction": {p(&api.DescribeTransactionRequest{TransactionalId: "x"}, onID(see, "x"))},
+		"DescribeProducers":   {p(&api.DescribeProducersRequest{Topic: "x"}, readTopic)},
+
 		"ListGroups": {p(&api.ListGroupsRequest{})}, "ListTransactions": {p(&api.ListTransactionsRequest{})},
 		"ListHolds": {p(&api.ListHoldsRequest{})}, "ListMoves": {p(&api.ListMovesRequest{})},
 	}
@@ -131,7 +134,9 @@ func TestEveryMethodRefusesWhoeverIsNotEntitled(t *testing.T) {
 			for _, needed := range c.needs {
 				expect("a user with no ACL", as(nil), codes.PermissionDenied)
 				expect(fmt.Sprint("a user with all but ", needed), as(allBut(needed)), codes.PermissionDenied)
-				if needed.Permission == see {
+				if needed.Permission == see && needed.Kind == client.ResourceTransactionalID {
+					needed.Permission = write
+				} else if needed.Permission == see {
 					needed.Permission = read
 				}
 				enough = append(enough, needed)

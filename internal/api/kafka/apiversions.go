@@ -29,6 +29,7 @@ var features = []feature{
 	{"group.version", [...]int16{0, 1}},
 	// Kafka's tools print these as 3.9-IV0 and 4.0-IV3, and fail on a number that is not one of theirs.
 	{"metadata.version", [...]int16{21, 25}},
+	{"transaction.version", [...]int16{0, 2}},
 }
 
 // finalized returns the feature's version at a feature level.

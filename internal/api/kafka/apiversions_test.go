@@ -22,9 +22,9 @@ func TestWhatIsAdvertisedFollowsTheFeatureLevel(t *testing.T) {
 		version int16
 		want    string
 	}{
-		{1, 4, "1:0-3 2:0-1 | group.version:0-1 metadata.version:21-25 | epoch 1 metadata.version=21"},
-		{2, 4, "1:0-3 2:0-3 3:1-3 | group.version:0-1 metadata.version:21-25 | epoch 2 group.version=1 metadata.version=25"},
-		{2, 3, "1:0-3 2:0-3 3:1-3 | metadata.version:21-25 | epoch 2 group.version=1 metadata.version=25"},
+		{1, 4, "1:0-3 2:0-1 | group.version:0-1 metadata.version:21-25 transaction.version:0-2 | epoch 1 metadata.version=21"},
+		{2, 4, "1:0-3 2:0-3 3:1-3 | group.version:0-1 metadata.version:21-25 transaction.version:0-2 | epoch 2 group.version=1 metadata.version=25 transaction.version=2"},
+		{2, 3, "1:0-3 2:0-3 3:1-3 | metadata.version:21-25 | epoch 2 group.version=1 metadata.version=25 transaction.version=2"},
 	} {
 		s.featureLevel = func(context.Context) (uint32, error) { return c.level, nil }
 		answer, err := s.advertise(t.Context(), c.version)

@@ -4,7 +4,7 @@ package kafka
 var dataAPIs = []handler{
 	pipeline(0, 13, describeMetadata).selfChecking().
 		reading(structs(since(10, id128), text), since(4, i8), since(8, until(10, i8)), since(8, i8)),
-	pipeline(0, 11, produce).selfChecking().
+	pipeline(0, 12, produce).selfChecking().
 		reading(since(3, text), i16, i32, structs(text, structs(i32, blob))),
 	serve(4, 18, fetch).selfChecking().
 		reading(until(14, i32), i32, i32, i32, i8, since(7, i32), since(7, i32),

@@ -55,8 +55,7 @@ func txnOffsetCommit(ctx context.Context, c *call, request *kmsg.TxnOffsetCommit
 			offsets.add(offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata), refusal)
 		}
 	}
-	errs := offsets.merge(c.service.Offsets.CommitKafkaOffsets(ctx, request.Group, memberOf(request.MemberID, request.InstanceID, request.Generation),
-		transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), offsets.allowed))
+	errs := offsets.merge(c.stageOffsets(ctx, request, offsets.allowed))
 	for _, topic := range request.Topics {
 		answer := kmsg.TxnOffsetCommitResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {

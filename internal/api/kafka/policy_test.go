@@ -38,6 +38,8 @@ func TestEveryAPIServesOnlyTheEntitled(t *testing.T) {
 		switch key {
 		case kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate:
 			continue
+		case kmsg.ListTransactions:
+			w.tryListTransactions()
 		case kmsg.ListGroups:
 			w.tryListGroups()
 		case kmsg.ElectLeaders:

@@ -25,8 +25,13 @@ const (
 
 // write is one partition's part of a Produce request.
 type write struct {
-	topic *metadata.Topic
-	data  []byte
+	topic     *metadata.Topic
+	partition int32
+	data      []byte
+	// transactionalID is empty unless the batch is transactional.
+	transactionalID string
+	// err refuses the batch before it is queued.
+	err error
 	// frameBytes is the size of the request, into which data points.
 	frameBytes int
 	outcome    chan written
@@ -56,27 +61,33 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 			w.AcksAll = acks == -1
 			// Entered before any refusal, which the batches behind it must not overtake.
 			w.Follows, w.stored = c.conn.unacknowledged.enter(t.Topic, p.Partition, p.Records)
-			var transactionalID string
 			err := refusal
 			if err == nil {
 				w.topic, err = catalog.Find(queueCtx, t.Topic, p.Partition)
 			}
 			if err == nil {
-				transactionalID, err = w.check(request)
+				w.transactionalID, err = w.check(request)
 			}
-			switch {
-			case err != nil:
-				w.outcome <- written{err: err}
-			case acks == 0:
-				w.queueOrWait(queueCtx, c, p.Partition, transactionalID)
-			default:
-				w.refusal = w.queueOrRefuse(queueCtx, c, p.Partition, transactionalID)
-			}
+			w.partition, w.err = p.Partition, err
 			answer := kmsg.NewProduceResponseTopicPartition()
 			answer.Partition, answer.BaseOffset = p.Partition, -1
-			topic.Partitions, writes = append(topic.Partitions, answer), append(writes, w.withoutData())
+			topic.Partitions, writes = append(topic.Partitions, answer), append(writes, w)
 		}
 		response.Topics = append(response.Topics, topic)
+	}
+	if request.Version >= firstEnlistingProduceVersion {
+		c.enlist(queueCtx, writes)
+	}
+	for i, w := range writes {
+		switch {
+		case w.err != nil:
+			w.outcome <- written{err: w.err}
+		case acks == 0:
+			w.queueOrWait(queueCtx, c)
+		default:
+			w.refusal = w.queueOrRefuse(queueCtx, c)
+		}
+		writes[i] = w.withoutData()
 	}
 	// The partitions count the batches from here on, and nothing else refers to the request.
 	// Were its loan kept until the answer, the writers of one stalled partition could take them all.
@@ -95,12 +106,12 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 	}
 }
 
-func (w write) queue(ctx context.Context, c *call, number int32, transactionalID string) {
+func (w write) queue(ctx context.Context, c *call) {
 	stored, outcome := w.stored, w.outcome
 	// Kafka's acks=1 returns an offset, which a batch has only once it is committed. So all wait for that.
 	c.service.Writes.AppendKafka(ctx, &api.ProduceRequest{
-		Topic: w.topic.GetName(), TopicId: w.topic.GetId(), Partition: number, Batch: w.detached(),
-		Acks: api.Acks_ACKS_ALL, TransactionalId: transactionalID,
+		Topic: w.topic.GetName(), TopicId: w.topic.GetId(), Partition: w.partition, Batch: w.detached(),
+		Acks: api.Acks_ACKS_ALL, TransactionalId: w.transactionalID,
 	}, w.KafkaBatch, func(response *api.ProduceResponse, err error) {
 		if err == nil {
 			stored()
@@ -149,7 +160,9 @@ func (w write) check(request *kmsg.ProduceRequest) (transactionalID string, err 
 	case limited && int64(len(w.data)) > w.topic.Settings.MaxMessageBytes:
 		return "", errcode.New(errcode.TooLarge, "the batch takes %d bytes: topic %q has %s",
 			len(w.data), w.topic.GetName(), w.topic.Settings.MessageLimit())
-	case header.Transactional() && request.TransactionID != nil:
+	case header.Transactional() && request.TransactionID == nil:
+		return "", refuse(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a request with its transactional id")
+	case header.Transactional():
 		return *request.TransactionID, nil
 	}
 	return "", nil
@@ -162,6 +175,9 @@ func finishProduce(ctx context.Context, c *call, response *kmsg.ProduceResponse,
 			w, answer := writes[0], &topic.Partitions[i]
 			writes = writes[1:]
 			result := w.await(ctx)
+			if response.Version >= firstAbortableProduceVersion {
+				result.err = abortable(result.err)
+			}
 			if result.err != nil && acks == 0 {
 				// Losing the connection is the only way for this producer to learn that it needs new metadata.
 				return nil, fmt.Errorf("a write with acks=0 failed: %w", result.err)

@@ -143,6 +143,8 @@ func TestABadWriteGetsKafkasCodeAndStoresNothing(t *testing.T) {
 		request.Version, request.Acks = version, acks
 		return request
 	}
+	marker := produceRequest("t", 0, batch.Marker(7, 0, true, 1))
+	marker.TransactionID = new("x")
 	w := n.dial()
 	for what, c := range map[string]struct {
 		request *kmsg.ProduceRequest
@@ -157,7 +159,8 @@ func TestABadWriteGetsKafkasCodeAndStoresNothing(t *testing.T) {
 		"old format":          {produceRequest("t", 0, changed(16, 1)), kerr.InvalidRecord},
 		"no batch":            {produceRequest("t", 0, nil), kerr.InvalidRecord},
 		"two batches":         {produceRequest("t", 0, slices.Concat(plain("a"), plain("b"))), kerr.InvalidRecord},
-		"control batch":       {produceRequest("t", 0, batch.Marker(7, 0, true, 1)), kerr.InvalidRecord},
+		"control batch":       {marker, kerr.InvalidRecord},
+		"no transactional id": {produceRequest("t", 0, batchOf(batch.Options{Transactional: true}, "v", 1)), kerr.TransactionalIDAuthorizationFailed},
 		"no key to compact":   {produceRequest("table", 0, plain("v")), kerr.InvalidRecord},
 		"acks=2":              {as(11, 2, plain("v")), kerr.InvalidRequiredAcks},
 		"zstd in version six": {as(6, 1, batchOf(batch.Options{Codec: batch.Zstd}, strings.Repeat("x", 999), 1)), kerr.UnsupportedCompressionType},

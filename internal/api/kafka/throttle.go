@@ -25,13 +25,13 @@ const (
 // queueOrRefuse is queue for a producer that hears of a refusal. One without sequence numbers
 // may have sent more batches before it heard, and those must not overtake the retry.
 // It returns a new refusal, which is repeated until the caller says that it is answered.
-func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transactionalID string) *recentRefusal {
-	key := metadata.PartitionID{TopicID: w.topic.GetId(), Partition: number}
+func (w write) queueOrRefuse(ctx context.Context, c *call) *recentRefusal {
+	key := metadata.PartitionID{TopicID: w.topic.GetId(), Partition: w.partition}
 	if err := c.conn.throttled.repeat(key, time.Now()); err != nil && !w.sequenced() {
 		w.outcome <- written{err: err}
 		return nil
 	}
-	w.queue(ctx, c, number, transactionalID)
+	w.queue(ctx, c)
 	if err := w.throttled(); err != nil {
 		return c.conn.throttled.note(key, err, time.Now())
 	}
@@ -39,10 +39,10 @@ func (w write) queueOrRefuse(ctx context.Context, c *call, number int32, transac
 }
 
 // queueOrWait is queue for acks=0. With no answer to carry a refusal, only not reading on can slow that producer.
-func (w write) queueOrWait(ctx context.Context, c *call, number int32, transactionalID string) {
+func (w write) queueOrWait(ctx context.Context, c *call) {
 	backoff := wait.Backoff{First: firstThrottlePause, Max: maxThrottlePause}
 	for {
-		w.queue(ctx, c, number, transactionalID)
+		w.queue(ctx, c)
 		if w.throttled() == nil || !backoff.Sleep(ctx) {
 			return
 		}

@@ -84,8 +84,15 @@ func addOffsetsToTxn(ctx context.Context, c *call, request *kmsg.AddOffsetsToTxn
 
 func endTxn(ctx context.Context, c *call, request *kmsg.EndTxnRequest, response *kmsg.EndTxnResponse) {
 	err := c.checkTransactionalID(access.Write, request.TransactionalID)
-	if err == nil {
-		err = c.service.Transactions.EndKafkaTransaction(ctx, transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch), request.Commit)
+	switch ref := transactionOf(request.TransactionalID, request.ProducerID, request.ProducerEpoch); {
+	case err != nil:
+	case request.Version < firstBumpingEndVersion:
+		err = c.service.Transactions.EndKafkaTransaction(ctx, ref, request.Commit)
+	default:
+		var next *statepb.TransactionRef
+		if next, err = c.service.Transactions.EndKafkaEpoch(ctx, ref, request.Commit); err == nil {
+			response.ProducerID, response.ProducerEpoch = next.GetProducerId(), int16(next.GetEpoch())
+		}
 	}
 	response.ErrorCode = transactionCode(err, request.Version >= 2)
 }

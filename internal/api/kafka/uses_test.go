@@ -80,6 +80,11 @@ func (s *scene) openTransaction() {
 	s.admin.succeed(s.addOffsetsRequest())
 }
 
+func (s *scene) writeInTransaction() {
+	s.openTransaction()
+	s.admin.succeed(s.transactionalWrite(s.name))
+}
+
 func (s *scene) deleteTopic() {
 	s.admin.succeed(&kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{s.name}})
 }
@@ -190,6 +195,16 @@ var uses = map[kmsg.Key][]use{
 			TransactionalID: s.name, Group: s.name, ProducerID: s.producer, ProducerEpoch: s.epoch, Generation: -1,
 			Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: s.name, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 1}}}},
 		}
+	}}},
+	kmsg.DescribeProducers: {{needing("read topic"), nil, func(s scene) kmsg.Request {
+		return &kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: s.name, Partitions: []int32{0}}}}
+	}}},
+	kmsg.DescribeTransactions: {{needing("see transactional_id"), (*scene).openTransaction, func(s scene) kmsg.Request {
+		return &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{s.name}}
+	}}},
+	kmsg.WriteTxnMarkers: {{needing("admin cluster"), (*scene).writeInTransaction, func(s scene) kmsg.Request {
+		topics := []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: s.name, Partitions: []int32{0}}}
+		return &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{ProducerID: s.producer, ProducerEpoch: s.epoch, Topics: topics}}}
 	}}},
 	kmsg.EndTxn: {{needing(writeID), (*scene).openTransaction, func(s scene) kmsg.Request {
 		return &kmsg.EndTxnRequest{TransactionalID: s.name, ProducerID: s.producer, ProducerEpoch: s.epoch}

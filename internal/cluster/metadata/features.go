@@ -39,6 +39,8 @@ const (
 	// LevelConfigs brought PutConfig, the defaults that topics inherit, and the topic settings
 	// that an older leader ignores, such as cleanup.paused: see topicconfig.BeyondLevel1.
 	LevelConfigs = 2
+	// LevelEpochBumps brought EndTransaction.bumps_epoch, and the requests that describe producers and transactional ids.
+	LevelEpochBumps = 2
 	// LevelFormat brought format 2 of the data directory, with its journal.
 	LevelFormat = 2
 )
@@ -62,6 +64,7 @@ func levelOf(command proto.Message) uint32 {
 	case *statepb.CoordinatorCommand:
 		needs(LevelSubscriptions, c.GetSubscribe() != nil)
 		needs(LevelRecentRequests, c.GetKeepRecent())
+		needs(LevelEpochBumps, c.GetEnd().GetBumpsEpoch())
 		needs(LevelOrderedCommits, c.GetCommit().GetOrdered() || c.GetSeek().GetOrdered())
 		needs(LevelRewinds, c.GetCommit().GetNoteRewinds() || c.GetSeek().GetNoteRewinds() || c.GetConfirmRewinds() != nil)
 		needs(LevelPlans, c.GetDeferAssignment() || c.GetAssign() != nil)
@@ -88,6 +91,14 @@ func (m *Machine) Gate(prototype proto.Message) func(head []byte) error {
 		}
 		return nil
 	}
+}
+
+// CheckLevel refuses a request that older brokers could not answer. The caller may try again later.
+func (v *View) CheckLevel(level uint32, what string) error {
+	if reached := max(v.FeatureLevel(), 1); reached < level {
+		return errcode.New(errcode.Unavailable, "%s needs feature level %d, and the cluster is at level %d: upgrade every broker", what, level, reached)
+	}
+	return nil
 }
 
 // FeatureLevel returns the least level of all brokers, those that are down included.

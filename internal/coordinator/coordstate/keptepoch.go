@@ -7,7 +7,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-// This file is for the holders that keep their epoch. See "Transaction fencing" in transactions.go.
+// This file is for Kafka's producers, which keep their epoch unless they ask for the next. See "Transaction fencing" in transactions.go.
 
 // ErrStillEnding refuses such a holder's next transaction while the last lacks markers.
 var ErrStillEnding = errcode.New(errcode.Unavailable, "the previous transaction is still ending: one of its partitions may have no leader")
@@ -70,6 +70,40 @@ func (ts transactions) endKeptEpoch(at step, c *statepb.EndTransaction) ([]*stat
 		t.Last.KeepsEpoch, t.ActiveMs = true, at.timeMs
 	}
 	return ts.result(t), nil
+}
+
+// endAndBump ends such a holder's transaction, and its epoch too (KIP-890).
+func (ts transactions) endAndBump(at step, c *statepb.EndTransaction) ([]*statepb.TransactionState, error) {
+	ref := c.GetTransaction()
+	if t := ts.byID[ref.GetId()]; !isOpen(t) && endedWithItsEpoch(t) && same(t.GetSuperseded(), ref) {
+		// A retry, or the producer has noticed a timeout. Nobody else has taken the id, so the next epoch is its own.
+		return ts.result(t), nil
+	}
+	t, err := ts.keptEpoch(ref)
+	switch {
+	case err != nil:
+		return nil, err
+	case isEnding(t):
+		return nil, ErrStillEnding
+	case !isOpen(t) && c.GetCommit():
+		return nil, errNotOpen(ref)
+	case !isOpen(t):
+		// A write may be on its way. Without the bump it would open the next transaction.
+		t.StartedMs = at.timeMs
+		decideAndBump(at, t, false, "")
+	case c.GetCommit() && Overdue(t, at.timeMs):
+		decideAndBump(at, t, false, TimeoutReason(t))
+	default:
+		decideAndBump(at, t, c.GetCommit(), "")
+	}
+	t.Superseded = ref
+	return ts.result(t), nil
+}
+
+// endedWithItsEpoch reports whether such a holder got its present epoch from the last decision.
+func endedWithItsEpoch(t *statepb.TransactionState) bool {
+	last := t.GetLast()
+	return last != nil && !last.GetKeepsEpoch() && same(t.GetSuperseded(), last.GetTransaction())
 }
 
 // Verify returns the serial that such a holder's open transaction follows, if the

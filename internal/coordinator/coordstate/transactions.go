@@ -31,11 +31,14 @@ import (
 //   - The next epoch is the least that may still write. Every decision bumps the epoch, as in KIP-890's
 //     second protocol, so a late write bears a fenced one. So does a new holder of the transactional id.
 //
-// A producer with keeps_epoch, as in Kafka's first protocol, uses one epoch for many transactions, which
+// A Kafka producer has keeps_epoch. In the first protocol it uses one epoch for many transactions, which
 // therefore cannot tell them apart. Before its first write to a participant, that participant's leader
 // asks Verify for the serial of the decision before the open transaction, and the write carries it. A
 // marker with a later serial is this transaction's, or later still, and refuses the write. Such a producer's
 // epoch is bumped only to fence it: for a new holder, a timeout, or an abort that it did not ask for.
+//
+// In the second protocol its EndTxn asks for the bump. Only that request tells the protocols apart, and a producer may
+// change between transactions. So the writes of both carry the serial, and the coordinator stores no protocol.
 //
 // The invariants, of which checkTransaction and partition's checkInvariants check those on state:
 //
@@ -233,12 +236,15 @@ func comparePartitions(a, b *statepb.PartitionRef) int {
 	return metadata.IDOf(a).Compare(metadata.IDOf(b))
 }
 
-func (ts transactions) add(at step, c *statepb.AddParticipants) error {
-	current := ts.current
+func (ts transactions) addingTo(c *statepb.AddParticipants) (*statepb.TransactionState, error) {
 	if c.GetKeepsEpoch() {
-		current = ts.keptEpoch
+		return ts.keptEpoch(c.GetTransaction())
 	}
-	t, err := current(c.GetTransaction())
+	return ts.current(c.GetTransaction())
+}
+
+func (ts transactions) add(at step, c *statepb.AddParticipants) error {
+	t, err := ts.addingTo(c)
 	if err != nil {
 		return err
 	}
@@ -268,6 +274,9 @@ func addParticipants(t *statepb.TransactionState, asked []*statepb.PartitionRef)
 
 func (ts transactions) end(at step, c *statepb.EndTransaction) ([]*statepb.TransactionState, error) {
 	ref := c.GetTransaction()
+	if c.GetBumpsEpoch() {
+		return ts.endAndBump(at, c)
+	}
 	if t := ts.byID[ref.GetId()]; c.GetKeepsEpoch() || (t.GetKeepsEpoch() && same(t.GetCurrent(), ref) && c.GetAbortReason() != "") {
 		return ts.endKeptEpoch(at, c)
 	} else if same(t.GetLast().GetTransaction(), ref) {
@@ -299,7 +308,7 @@ func (ts transactions) complete(c *statepb.Completed) {
 func (m *Machine) Includes(c *statepb.AddParticipants) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	t, err := m.transactions.current(c.GetTransaction())
+	t, err := m.transactions.addingTo(c)
 	return err == nil && !slices.ContainsFunc(c.GetParticipants(), func(p *statepb.PartitionRef) bool { return !participates(t, p) })
 }
 

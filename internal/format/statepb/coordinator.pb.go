@@ -3786,7 +3786,9 @@ type EndTransaction struct {
 	// Spares a later transaction of the same epoch. As in Decision.
 	AfterSerial *uint64 `protobuf:"varint,5,opt,name=after_serial,json=afterSerial,proto3,oneof" json:"after_serial,omitempty"`
 	// The latest of the participants' clocks.
-	AtLeastMs     int64 `protobuf:"varint,6,opt,name=at_least_ms,json=atLeastMs,proto3" json:"at_least_ms,omitempty"`
+	AtLeastMs int64 `protobuf:"varint,6,opt,name=at_least_ms,json=atLeastMs,proto3" json:"at_least_ms,omitempty"`
+	// With keeps_epoch: this time the producer wants its next epoch (KIP-890).
+	BumpsEpoch    bool `protobuf:"varint,7,opt,name=bumps_epoch,json=bumpsEpoch,proto3" json:"bumps_epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3861,6 +3863,13 @@ func (x *EndTransaction) GetAtLeastMs() int64 {
 		return x.AtLeastMs
 	}
 	return 0
+}
+
+func (x *EndTransaction) GetBumpsEpoch() bool {
+	if x != nil {
+		return x.BumpsEpoch
+	}
+	return false
 }
 
 // Completed says that every participant of a decision has its marker.
@@ -4732,7 +4741,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12A\n" +
 	"\vparticipant\x18\x02 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\vparticipant\"-\n" +
 	"\bVerified\x12!\n" +
-	"\fafter_serial\x18\x01 \x01(\x04R\vafterSerial\"\x8a\x02\n" +
+	"\fafter_serial\x18\x01 \x01(\x04R\vafterSerial\"\xab\x02\n" +
 	"\x0eEndTransaction\x12C\n" +
 	"\vtransaction\x18\x01 \x01(\v2!.millpond.state.v1.TransactionRefR\vtransaction\x12\x16\n" +
 	"\x06commit\x18\x02 \x01(\bR\x06commit\x12!\n" +
@@ -4740,7 +4749,9 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\vkeeps_epoch\x18\x04 \x01(\bR\n" +
 	"keepsEpoch\x12&\n" +
 	"\fafter_serial\x18\x05 \x01(\x04H\x00R\vafterSerial\x88\x01\x01\x12\x1e\n" +
-	"\vat_least_ms\x18\x06 \x01(\x03R\tatLeastMsB\x0f\n" +
+	"\vat_least_ms\x18\x06 \x01(\x03R\tatLeastMs\x12\x1f\n" +
+	"\vbumps_epoch\x18\a \x01(\bR\n" +
+	"bumpsEpochB\x0f\n" +
 	"\r_after_serial\"3\n" +
 	"\tCompleted\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +

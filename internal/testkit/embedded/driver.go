@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
@@ -63,6 +65,15 @@ func Franz(t testing.TB, seeds []string, options ...kgo.Opt) *kgo.Client {
 	testkit.Must(t, err)
 	t.Cleanup(c.Close)
 	return c
+}
+
+// FirstTransactionProtocol keeps franz-go to the versions in which a producer keeps its epoch between transactions.
+func FirstTransactionProtocol() kgo.Opt {
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.Produce.Int16(), 11)
+	versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
+	versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 4)
+	return kgo.MaxVersions(versions)
 }
 
 // Franz returns a franz-go client that is given every broker's address.

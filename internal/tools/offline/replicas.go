@@ -106,7 +106,8 @@ func (r *recovery) recoverCoordinator(group string, number int32) error {
 		// Those of a Kafka producer say whose they are.
 		r.RewoundGroups += machine.Salvage(func(producerID int64, afterSerial uint64) bool {
 			decision := r.commits[producerID]
-			return decision.GetAfterSerial() == afterSerial && (decision.GetKeepsEpoch() || slices.ContainsFunc(decision.GetUnmarked(), func(p *statepb.PartitionRef) bool {
+			ofKafka := decision != nil && decision.GetHolder() == 0
+			return decision.GetAfterSerial() == afterSerial && (ofKafka || slices.ContainsFunc(decision.GetUnmarked(), func(p *statepb.PartitionRef) bool {
 				return p.GetTopicId() == metadata.CoordinatorsID && p.GetPartition() == number
 			}))
 		}, r.endOf)

@@ -24,7 +24,7 @@ var File_millpond_v1_broker_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_broker_proto_rawDesc = "" +
 	"\n" +
-	"\x18millpond/v1/broker.proto\x12\vmillpond.v1\x1a\x18millpond/v1/access.proto\x1a\x15millpond/v1/acl.proto\x1a\x17millpond/v1/admin.proto\x1a\x18millpond/v1/backup.proto\x1a\x18millpond/v1/config.proto\x1a\x17millpond/v1/group.proto\x1a\x16millpond/v1/hold.proto\x1a\x15millpond/v1/log.proto\x1a\x1bmillpond/v1/placement.proto\x1a\x1dmillpond/v1/transaction.proto2\xed$\n" +
+	"\x18millpond/v1/broker.proto\x12\vmillpond.v1\x1a\x18millpond/v1/access.proto\x1a\x15millpond/v1/acl.proto\x1a\x17millpond/v1/admin.proto\x1a\x18millpond/v1/backup.proto\x1a\x18millpond/v1/config.proto\x1a\x17millpond/v1/group.proto\x1a\x16millpond/v1/hold.proto\x1a\x15millpond/v1/log.proto\x1a\x1bmillpond/v1/placement.proto\x1a\x1dmillpond/v1/transaction.proto2\xbb&\n" +
 	"\rBrokerService\x12D\n" +
 	"\aProduce\x12\x1b.millpond.v1.ProduceRequest\x1a\x1c.millpond.v1.ProduceResponse\x12Z\n" +
 	"\rProduceStream\x12!.millpond.v1.ProduceStreamRequest\x1a\".millpond.v1.ProduceStreamResponse(\x010\x01\x12>\n" +
@@ -62,7 +62,9 @@ const file_millpond_v1_broker_proto_rawDesc = "" +
 	"\rAddPartitions\x12!.millpond.v1.AddPartitionsRequest\x1a\".millpond.v1.AddPartitionsResponse\x12Y\n" +
 	"\x0eEndTransaction\x12\".millpond.v1.EndTransactionRequest\x1a#.millpond.v1.EndTransactionResponse\x12_\n" +
 	"\x10ListTransactions\x12$.millpond.v1.ListTransactionsRequest\x1a%.millpond.v1.ListTransactionsResponse\x12_\n" +
-	"\x10AbortTransaction\x12$.millpond.v1.AbortTransactionRequest\x1a%.millpond.v1.AbortTransactionResponse\x12D\n" +
+	"\x10AbortTransaction\x12$.millpond.v1.AbortTransactionRequest\x1a%.millpond.v1.AbortTransactionResponse\x12h\n" +
+	"\x13DescribeTransaction\x12'.millpond.v1.DescribeTransactionRequest\x1a(.millpond.v1.DescribeTransactionResponse\x12b\n" +
+	"\x11DescribeProducers\x12%.millpond.v1.DescribeProducersRequest\x1a&.millpond.v1.DescribeProducersResponse\x12D\n" +
 	"\aAddHold\x12\x1b.millpond.v1.AddHoldRequest\x1a\x1c.millpond.v1.AddHoldResponse\x12P\n" +
 	"\vReleaseHold\x12\x1f.millpond.v1.ReleaseHoldRequest\x1a .millpond.v1.ReleaseHoldResponse\x12J\n" +
 	"\tListHolds\x12\x1d.millpond.v1.ListHoldsRequest\x1a\x1e.millpond.v1.ListHoldsResponse\x12M\n" +
@@ -92,118 +94,122 @@ const file_millpond_v1_broker_proto_rawDesc = "" +
 	"\x0eAbandonRestore\x12\".millpond.v1.AbandonRestoreRequest\x1a#.millpond.v1.AbandonRestoreResponseB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var file_millpond_v1_broker_proto_goTypes = []any{
-	(*ProduceRequest)(nil),             // 0: millpond.v1.ProduceRequest
-	(*ProduceStreamRequest)(nil),       // 1: millpond.v1.ProduceStreamRequest
-	(*FetchRequest)(nil),               // 2: millpond.v1.FetchRequest
-	(*FetchStreamRequest)(nil),         // 3: millpond.v1.FetchStreamRequest
-	(*ListOffsetsRequest)(nil),         // 4: millpond.v1.ListOffsetsRequest
-	(*MetadataRequest)(nil),            // 5: millpond.v1.MetadataRequest
-	(*CreateTopicRequest)(nil),         // 6: millpond.v1.CreateTopicRequest
-	(*AlterTopicRequest)(nil),          // 7: millpond.v1.AlterTopicRequest
-	(*DeleteTopicRequest)(nil),         // 8: millpond.v1.DeleteTopicRequest
-	(*DescribeConfigRequest)(nil),      // 9: millpond.v1.DescribeConfigRequest
-	(*AlterConfigRequest)(nil),         // 10: millpond.v1.AlterConfigRequest
-	(*TrimPartitionRequest)(nil),       // 11: millpond.v1.TrimPartitionRequest
-	(*ClusterStatusRequest)(nil),       // 12: millpond.v1.ClusterStatusRequest
-	(*DecommissionBrokerRequest)(nil),  // 13: millpond.v1.DecommissionBrokerRequest
-	(*RebalanceRequest)(nil),           // 14: millpond.v1.RebalanceRequest
-	(*ListMovesRequest)(nil),           // 15: millpond.v1.ListMovesRequest
-	(*CancelMovesRequest)(nil),         // 16: millpond.v1.CancelMovesRequest
-	(*ReassignPartitionsRequest)(nil),  // 17: millpond.v1.ReassignPartitionsRequest
-	(*ElectLeadersRequest)(nil),        // 18: millpond.v1.ElectLeadersRequest
-	(*DescribeDisksRequest)(nil),       // 19: millpond.v1.DescribeDisksRequest
-	(*DescribeQuorumRequest)(nil),      // 20: millpond.v1.DescribeQuorumRequest
-	(*CommitOffsetsRequest)(nil),       // 21: millpond.v1.CommitOffsetsRequest
-	(*FetchOffsetsRequest)(nil),        // 22: millpond.v1.FetchOffsetsRequest
-	(*SeekGroupRequest)(nil),           // 23: millpond.v1.SeekGroupRequest
-	(*ListGroupsRequest)(nil),          // 24: millpond.v1.ListGroupsRequest
-	(*DescribeGroupRequest)(nil),       // 25: millpond.v1.DescribeGroupRequest
-	(*DeleteGroupRequest)(nil),         // 26: millpond.v1.DeleteGroupRequest
-	(*HeartbeatRequest)(nil),           // 27: millpond.v1.HeartbeatRequest
-	(*LeaveGroupRequest)(nil),          // 28: millpond.v1.LeaveGroupRequest
-	(*InitTransactionsRequest)(nil),    // 29: millpond.v1.InitTransactionsRequest
-	(*AddPartitionsRequest)(nil),       // 30: millpond.v1.AddPartitionsRequest
-	(*EndTransactionRequest)(nil),      // 31: millpond.v1.EndTransactionRequest
-	(*ListTransactionsRequest)(nil),    // 32: millpond.v1.ListTransactionsRequest
-	(*AbortTransactionRequest)(nil),    // 33: millpond.v1.AbortTransactionRequest
-	(*AddHoldRequest)(nil),             // 34: millpond.v1.AddHoldRequest
-	(*ReleaseHoldRequest)(nil),         // 35: millpond.v1.ReleaseHoldRequest
-	(*ListHoldsRequest)(nil),           // 36: millpond.v1.ListHoldsRequest
-	(*CreateUserRequest)(nil),          // 37: millpond.v1.CreateUserRequest
-	(*SetPasswordRequest)(nil),         // 38: millpond.v1.SetPasswordRequest
-	(*DeleteUserRequest)(nil),          // 39: millpond.v1.DeleteUserRequest
-	(*ListUsersRequest)(nil),           // 40: millpond.v1.ListUsersRequest
-	(*GrantAclsRequest)(nil),           // 41: millpond.v1.GrantAclsRequest
-	(*RevokeAclsRequest)(nil),          // 42: millpond.v1.RevokeAclsRequest
-	(*AlterCredentialRequest)(nil),     // 43: millpond.v1.AlterCredentialRequest
-	(*DescribeAclsRequest)(nil),        // 44: millpond.v1.DescribeAclsRequest
-	(*CreateAclsRequest)(nil),          // 45: millpond.v1.CreateAclsRequest
-	(*DeleteAclsRequest)(nil),          // 46: millpond.v1.DeleteAclsRequest
-	(*SurveyRequest)(nil),              // 47: millpond.v1.SurveyRequest
-	(*ExportPartitionRequest)(nil),     // 48: millpond.v1.ExportPartitionRequest
-	(*ExportOffsetsRequest)(nil),       // 49: millpond.v1.ExportOffsetsRequest
-	(*ReportBackupRequest)(nil),        // 50: millpond.v1.ReportBackupRequest
-	(*BeginRestoreRequest)(nil),        // 51: millpond.v1.BeginRestoreRequest
-	(*ImportPartitionRequest)(nil),     // 52: millpond.v1.ImportPartitionRequest
-	(*ImportOffsetsRequest)(nil),       // 53: millpond.v1.ImportOffsetsRequest
-	(*FinishRestoreRequest)(nil),       // 54: millpond.v1.FinishRestoreRequest
-	(*AbandonRestoreRequest)(nil),      // 55: millpond.v1.AbandonRestoreRequest
-	(*ProduceResponse)(nil),            // 56: millpond.v1.ProduceResponse
-	(*ProduceStreamResponse)(nil),      // 57: millpond.v1.ProduceStreamResponse
-	(*FetchResponse)(nil),              // 58: millpond.v1.FetchResponse
-	(*FetchStreamResponse)(nil),        // 59: millpond.v1.FetchStreamResponse
-	(*ListOffsetsResponse)(nil),        // 60: millpond.v1.ListOffsetsResponse
-	(*MetadataResponse)(nil),           // 61: millpond.v1.MetadataResponse
-	(*CreateTopicResponse)(nil),        // 62: millpond.v1.CreateTopicResponse
-	(*AlterTopicResponse)(nil),         // 63: millpond.v1.AlterTopicResponse
-	(*DeleteTopicResponse)(nil),        // 64: millpond.v1.DeleteTopicResponse
-	(*DescribeConfigResponse)(nil),     // 65: millpond.v1.DescribeConfigResponse
-	(*AlterConfigResponse)(nil),        // 66: millpond.v1.AlterConfigResponse
-	(*TrimPartitionResponse)(nil),      // 67: millpond.v1.TrimPartitionResponse
-	(*ClusterStatusResponse)(nil),      // 68: millpond.v1.ClusterStatusResponse
-	(*DecommissionBrokerResponse)(nil), // 69: millpond.v1.DecommissionBrokerResponse
-	(*RebalanceResponse)(nil),          // 70: millpond.v1.RebalanceResponse
-	(*ListMovesResponse)(nil),          // 71: millpond.v1.ListMovesResponse
-	(*CancelMovesResponse)(nil),        // 72: millpond.v1.CancelMovesResponse
-	(*ReassignPartitionsResponse)(nil), // 73: millpond.v1.ReassignPartitionsResponse
-	(*ElectLeadersResponse)(nil),       // 74: millpond.v1.ElectLeadersResponse
-	(*DescribeDisksResponse)(nil),      // 75: millpond.v1.DescribeDisksResponse
-	(*DescribeQuorumResponse)(nil),     // 76: millpond.v1.DescribeQuorumResponse
-	(*CommitOffsetsResponse)(nil),      // 77: millpond.v1.CommitOffsetsResponse
-	(*FetchOffsetsResponse)(nil),       // 78: millpond.v1.FetchOffsetsResponse
-	(*SeekGroupResponse)(nil),          // 79: millpond.v1.SeekGroupResponse
-	(*ListGroupsResponse)(nil),         // 80: millpond.v1.ListGroupsResponse
-	(*DescribeGroupResponse)(nil),      // 81: millpond.v1.DescribeGroupResponse
-	(*DeleteGroupResponse)(nil),        // 82: millpond.v1.DeleteGroupResponse
-	(*HeartbeatResponse)(nil),          // 83: millpond.v1.HeartbeatResponse
-	(*LeaveGroupResponse)(nil),         // 84: millpond.v1.LeaveGroupResponse
-	(*InitTransactionsResponse)(nil),   // 85: millpond.v1.InitTransactionsResponse
-	(*AddPartitionsResponse)(nil),      // 86: millpond.v1.AddPartitionsResponse
-	(*EndTransactionResponse)(nil),     // 87: millpond.v1.EndTransactionResponse
-	(*ListTransactionsResponse)(nil),   // 88: millpond.v1.ListTransactionsResponse
-	(*AbortTransactionResponse)(nil),   // 89: millpond.v1.AbortTransactionResponse
-	(*AddHoldResponse)(nil),            // 90: millpond.v1.AddHoldResponse
-	(*ReleaseHoldResponse)(nil),        // 91: millpond.v1.ReleaseHoldResponse
-	(*ListHoldsResponse)(nil),          // 92: millpond.v1.ListHoldsResponse
-	(*CreateUserResponse)(nil),         // 93: millpond.v1.CreateUserResponse
-	(*SetPasswordResponse)(nil),        // 94: millpond.v1.SetPasswordResponse
-	(*DeleteUserResponse)(nil),         // 95: millpond.v1.DeleteUserResponse
-	(*ListUsersResponse)(nil),          // 96: millpond.v1.ListUsersResponse
-	(*GrantAclsResponse)(nil),          // 97: millpond.v1.GrantAclsResponse
-	(*RevokeAclsResponse)(nil),         // 98: millpond.v1.RevokeAclsResponse
-	(*AlterCredentialResponse)(nil),    // 99: millpond.v1.AlterCredentialResponse
-	(*DescribeAclsResponse)(nil),       // 100: millpond.v1.DescribeAclsResponse
-	(*CreateAclsResponse)(nil),         // 101: millpond.v1.CreateAclsResponse
-	(*DeleteAclsResponse)(nil),         // 102: millpond.v1.DeleteAclsResponse
-	(*SurveyResponse)(nil),             // 103: millpond.v1.SurveyResponse
-	(*ExportPartitionResponse)(nil),    // 104: millpond.v1.ExportPartitionResponse
-	(*ExportOffsetsResponse)(nil),      // 105: millpond.v1.ExportOffsetsResponse
-	(*ReportBackupResponse)(nil),       // 106: millpond.v1.ReportBackupResponse
-	(*BeginRestoreResponse)(nil),       // 107: millpond.v1.BeginRestoreResponse
-	(*ImportPartitionResponse)(nil),    // 108: millpond.v1.ImportPartitionResponse
-	(*ImportOffsetsResponse)(nil),      // 109: millpond.v1.ImportOffsetsResponse
-	(*FinishRestoreResponse)(nil),      // 110: millpond.v1.FinishRestoreResponse
-	(*AbandonRestoreResponse)(nil),     // 111: millpond.v1.AbandonRestoreResponse
+	(*ProduceRequest)(nil),              // 0: millpond.v1.ProduceRequest
+	(*ProduceStreamRequest)(nil),        // 1: millpond.v1.ProduceStreamRequest
+	(*FetchRequest)(nil),                // 2: millpond.v1.FetchRequest
+	(*FetchStreamRequest)(nil),          // 3: millpond.v1.FetchStreamRequest
+	(*ListOffsetsRequest)(nil),          // 4: millpond.v1.ListOffsetsRequest
+	(*MetadataRequest)(nil),             // 5: millpond.v1.MetadataRequest
+	(*CreateTopicRequest)(nil),          // 6: millpond.v1.CreateTopicRequest
+	(*AlterTopicRequest)(nil),           // 7: millpond.v1.AlterTopicRequest
+	(*DeleteTopicRequest)(nil),          // 8: millpond.v1.DeleteTopicRequest
+	(*DescribeConfigRequest)(nil),       // 9: millpond.v1.DescribeConfigRequest
+	(*AlterConfigRequest)(nil),          // 10: millpond.v1.AlterConfigRequest
+	(*TrimPartitionRequest)(nil),        // 11: millpond.v1.TrimPartitionRequest
+	(*ClusterStatusRequest)(nil),        // 12: millpond.v1.ClusterStatusRequest
+	(*DecommissionBrokerRequest)(nil),   // 13: millpond.v1.DecommissionBrokerRequest
+	(*RebalanceRequest)(nil),            // 14: millpond.v1.RebalanceRequest
+	(*ListMovesRequest)(nil),            // 15: millpond.v1.ListMovesRequest
+	(*CancelMovesRequest)(nil),          // 16: millpond.v1.CancelMovesRequest
+	(*ReassignPartitionsRequest)(nil),   // 17: millpond.v1.ReassignPartitionsRequest
+	(*ElectLeadersRequest)(nil),         // 18: millpond.v1.ElectLeadersRequest
+	(*DescribeDisksRequest)(nil),        // 19: millpond.v1.DescribeDisksRequest
+	(*DescribeQuorumRequest)(nil),       // 20: millpond.v1.DescribeQuorumRequest
+	(*CommitOffsetsRequest)(nil),        // 21: millpond.v1.CommitOffsetsRequest
+	(*FetchOffsetsRequest)(nil),         // 22: millpond.v1.FetchOffsetsRequest
+	(*SeekGroupRequest)(nil),            // 23: millpond.v1.SeekGroupRequest
+	(*ListGroupsRequest)(nil),           // 24: millpond.v1.ListGroupsRequest
+	(*DescribeGroupRequest)(nil),        // 25: millpond.v1.DescribeGroupRequest
+	(*DeleteGroupRequest)(nil),          // 26: millpond.v1.DeleteGroupRequest
+	(*HeartbeatRequest)(nil),            // 27: millpond.v1.HeartbeatRequest
+	(*LeaveGroupRequest)(nil),           // 28: millpond.v1.LeaveGroupRequest
+	(*InitTransactionsRequest)(nil),     // 29: millpond.v1.InitTransactionsRequest
+	(*AddPartitionsRequest)(nil),        // 30: millpond.v1.AddPartitionsRequest
+	(*EndTransactionRequest)(nil),       // 31: millpond.v1.EndTransactionRequest
+	(*ListTransactionsRequest)(nil),     // 32: millpond.v1.ListTransactionsRequest
+	(*AbortTransactionRequest)(nil),     // 33: millpond.v1.AbortTransactionRequest
+	(*DescribeTransactionRequest)(nil),  // 34: millpond.v1.DescribeTransactionRequest
+	(*DescribeProducersRequest)(nil),    // 35: millpond.v1.DescribeProducersRequest
+	(*AddHoldRequest)(nil),              // 36: millpond.v1.AddHoldRequest
+	(*ReleaseHoldRequest)(nil),          // 37: millpond.v1.ReleaseHoldRequest
+	(*ListHoldsRequest)(nil),            // 38: millpond.v1.ListHoldsRequest
+	(*CreateUserRequest)(nil),           // 39: millpond.v1.CreateUserRequest
+	(*SetPasswordRequest)(nil),          // 40: millpond.v1.SetPasswordRequest
+	(*DeleteUserRequest)(nil),           // 41: millpond.v1.DeleteUserRequest
+	(*ListUsersRequest)(nil),            // 42: millpond.v1.ListUsersRequest
+	(*GrantAclsRequest)(nil),            // 43: millpond.v1.GrantAclsRequest
+	(*RevokeAclsRequest)(nil),           // 44: millpond.v1.RevokeAclsRequest
+	(*AlterCredentialRequest)(nil),      // 45: millpond.v1.AlterCredentialRequest
+	(*DescribeAclsRequest)(nil),         // 46: millpond.v1.DescribeAclsRequest
+	(*CreateAclsRequest)(nil),           // 47: millpond.v1.CreateAclsRequest
+	(*DeleteAclsRequest)(nil),           // 48: millpond.v1.DeleteAclsRequest
+	(*SurveyRequest)(nil),               // 49: millpond.v1.SurveyRequest
+	(*ExportPartitionRequest)(nil),      // 50: millpond.v1.ExportPartitionRequest
+	(*ExportOffsetsRequest)(nil),        // 51: millpond.v1.ExportOffsetsRequest
+	(*ReportBackupRequest)(nil),         // 52: millpond.v1.ReportBackupRequest
+	(*BeginRestoreRequest)(nil),         // 53: millpond.v1.BeginRestoreRequest
+	(*ImportPartitionRequest)(nil),      // 54: millpond.v1.ImportPartitionRequest
+	(*ImportOffsetsRequest)(nil),        // 55: millpond.v1.ImportOffsetsRequest
+	(*FinishRestoreRequest)(nil),        // 56: millpond.v1.FinishRestoreRequest
+	(*AbandonRestoreRequest)(nil),       // 57: millpond.v1.AbandonRestoreRequest
+	(*ProduceResponse)(nil),             // 58: millpond.v1.ProduceResponse
+	(*ProduceStreamResponse)(nil),       // 59: millpond.v1.ProduceStreamResponse
+	(*FetchResponse)(nil),               // 60: millpond.v1.FetchResponse
+	(*FetchStreamResponse)(nil),         // 61: millpond.v1.FetchStreamResponse
+	(*ListOffsetsResponse)(nil),         // 62: millpond.v1.ListOffsetsResponse
+	(*MetadataResponse)(nil),            // 63: millpond.v1.MetadataResponse
+	(*CreateTopicResponse)(nil),         // 64: millpond.v1.CreateTopicResponse
+	(*AlterTopicResponse)(nil),          // 65: millpond.v1.AlterTopicResponse
+	(*DeleteTopicResponse)(nil),         // 66: millpond.v1.DeleteTopicResponse
+	(*DescribeConfigResponse)(nil),      // 67: millpond.v1.DescribeConfigResponse
+	(*AlterConfigResponse)(nil),         // 68: millpond.v1.AlterConfigResponse
+	(*TrimPartitionResponse)(nil),       // 69: millpond.v1.TrimPartitionResponse
+	(*ClusterStatusResponse)(nil),       // 70: millpond.v1.ClusterStatusResponse
+	(*DecommissionBrokerResponse)(nil),  // 71: millpond.v1.DecommissionBrokerResponse
+	(*RebalanceResponse)(nil),           // 72: millpond.v1.RebalanceResponse
+	(*ListMovesResponse)(nil),           // 73: millpond.v1.ListMovesResponse
+	(*CancelMovesResponse)(nil),         // 74: millpond.v1.CancelMovesResponse
+	(*ReassignPartitionsResponse)(nil),  // 75: millpond.v1.ReassignPartitionsResponse
+	(*ElectLeadersResponse)(nil),        // 76: millpond.v1.ElectLeadersResponse
+	(*DescribeDisksResponse)(nil),       // 77: millpond.v1.DescribeDisksResponse
+	(*DescribeQuorumResponse)(nil),      // 78: millpond.v1.DescribeQuorumResponse
+	(*CommitOffsetsResponse)(nil),       // 79: millpond.v1.CommitOffsetsResponse
+	(*FetchOffsetsResponse)(nil),        // 80: millpond.v1.FetchOffsetsResponse
+	(*SeekGroupResponse)(nil),           // 81: millpond.v1.SeekGroupResponse
+	(*ListGroupsResponse)(nil),          // 82: millpond.v1.ListGroupsResponse
+	(*DescribeGroupResponse)(nil),       // 83: millpond.v1.DescribeGroupResponse
+	(*DeleteGroupResponse)(nil),         // 84: millpond.v1.DeleteGroupResponse
+	(*HeartbeatResponse)(nil),           // 85: millpond.v1.HeartbeatResponse
+	(*LeaveGroupResponse)(nil),          // 86: millpond.v1.LeaveGroupResponse
+	(*InitTransactionsResponse)(nil),    // 87: millpond.v1.InitTransactionsResponse
+	(*AddPartitionsResponse)(nil),       // 88: millpond.v1.AddPartitionsResponse
+	(*EndTransactionResponse)(nil),      // 89: millpond.v1.EndTransactionResponse
+	(*ListTransactionsResponse)(nil),    // 90: millpond.v1.ListTransactionsResponse
+	(*AbortTransactionResponse)(nil),    // 91: millpond.v1.AbortTransactionResponse
+	(*DescribeTransactionResponse)(nil), // 92: millpond.v1.DescribeTransactionResponse
+	(*DescribeProducersResponse)(nil),   // 93: millpond.v1.DescribeProducersResponse
+	(*AddHoldResponse)(nil),             // 94: millpond.v1.AddHoldResponse
+	(*ReleaseHoldResponse)(nil),         // 95: millpond.v1.ReleaseHoldResponse
+	(*ListHoldsResponse)(nil),           // 96: millpond.v1.ListHoldsResponse
+	(*CreateUserResponse)(nil),          // 97: millpond.v1.CreateUserResponse
+	(*SetPasswordResponse)(nil),         // 98: millpond.v1.SetPasswordResponse
+	(*DeleteUserResponse)(nil),          // 99: millpond.v1.DeleteUserResponse
+	(*ListUsersResponse)(nil),           // 100: millpond.v1.ListUsersResponse
+	(*GrantAclsResponse)(nil),           // 101: millpond.v1.GrantAclsResponse
+	(*RevokeAclsResponse)(nil),          // 102: millpond.v1.RevokeAclsResponse
+	(*AlterCredentialResponse)(nil),     // 103: millpond.v1.AlterCredentialResponse
+	(*DescribeAclsResponse)(nil),        // 104: millpond.v1.DescribeAclsResponse
+	(*CreateAclsResponse)(nil),          // 105: millpond.v1.CreateAclsResponse
+	(*DeleteAclsResponse)(nil),          // 106: millpond.v1.DeleteAclsResponse
+	(*SurveyResponse)(nil),              // 107: millpond.v1.SurveyResponse
+	(*ExportPartitionResponse)(nil),     // 108: millpond.v1.ExportPartitionResponse
+	(*ExportOffsetsResponse)(nil),       // 109: millpond.v1.ExportOffsetsResponse
+	(*ReportBackupResponse)(nil),        // 110: millpond.v1.ReportBackupResponse
+	(*BeginRestoreResponse)(nil),        // 111: millpond.v1.BeginRestoreResponse
+	(*ImportPartitionResponse)(nil),     // 112: millpond.v1.ImportPartitionResponse
+	(*ImportOffsetsResponse)(nil),       // 113: millpond.v1.ImportOffsetsResponse
+	(*FinishRestoreResponse)(nil),       // 114: millpond.v1.FinishRestoreResponse
+	(*AbandonRestoreResponse)(nil),      // 115: millpond.v1.AbandonRestoreResponse
 }
 var file_millpond_v1_broker_proto_depIdxs = []int32{
 	0,   // 0: millpond.v1.BrokerService.Produce:input_type -> millpond.v1.ProduceRequest
@@ -240,86 +246,90 @@ var file_millpond_v1_broker_proto_depIdxs = []int32{
 	31,  // 31: millpond.v1.BrokerService.EndTransaction:input_type -> millpond.v1.EndTransactionRequest
 	32,  // 32: millpond.v1.BrokerService.ListTransactions:input_type -> millpond.v1.ListTransactionsRequest
 	33,  // 33: millpond.v1.BrokerService.AbortTransaction:input_type -> millpond.v1.AbortTransactionRequest
-	34,  // 34: millpond.v1.BrokerService.AddHold:input_type -> millpond.v1.AddHoldRequest
-	35,  // 35: millpond.v1.BrokerService.ReleaseHold:input_type -> millpond.v1.ReleaseHoldRequest
-	36,  // 36: millpond.v1.BrokerService.ListHolds:input_type -> millpond.v1.ListHoldsRequest
-	37,  // 37: millpond.v1.BrokerService.CreateUser:input_type -> millpond.v1.CreateUserRequest
-	38,  // 38: millpond.v1.BrokerService.SetPassword:input_type -> millpond.v1.SetPasswordRequest
-	39,  // 39: millpond.v1.BrokerService.DeleteUser:input_type -> millpond.v1.DeleteUserRequest
-	40,  // 40: millpond.v1.BrokerService.ListUsers:input_type -> millpond.v1.ListUsersRequest
-	41,  // 41: millpond.v1.BrokerService.GrantAcls:input_type -> millpond.v1.GrantAclsRequest
-	42,  // 42: millpond.v1.BrokerService.RevokeAcls:input_type -> millpond.v1.RevokeAclsRequest
-	43,  // 43: millpond.v1.BrokerService.AlterCredential:input_type -> millpond.v1.AlterCredentialRequest
-	44,  // 44: millpond.v1.BrokerService.DescribeAcls:input_type -> millpond.v1.DescribeAclsRequest
-	45,  // 45: millpond.v1.BrokerService.CreateAcls:input_type -> millpond.v1.CreateAclsRequest
-	46,  // 46: millpond.v1.BrokerService.DeleteAcls:input_type -> millpond.v1.DeleteAclsRequest
-	47,  // 47: millpond.v1.BrokerService.Survey:input_type -> millpond.v1.SurveyRequest
-	48,  // 48: millpond.v1.BrokerService.ExportPartition:input_type -> millpond.v1.ExportPartitionRequest
-	49,  // 49: millpond.v1.BrokerService.ExportOffsets:input_type -> millpond.v1.ExportOffsetsRequest
-	50,  // 50: millpond.v1.BrokerService.ReportBackup:input_type -> millpond.v1.ReportBackupRequest
-	51,  // 51: millpond.v1.BrokerService.BeginRestore:input_type -> millpond.v1.BeginRestoreRequest
-	52,  // 52: millpond.v1.BrokerService.ImportPartition:input_type -> millpond.v1.ImportPartitionRequest
-	53,  // 53: millpond.v1.BrokerService.ImportOffsets:input_type -> millpond.v1.ImportOffsetsRequest
-	54,  // 54: millpond.v1.BrokerService.FinishRestore:input_type -> millpond.v1.FinishRestoreRequest
-	55,  // 55: millpond.v1.BrokerService.AbandonRestore:input_type -> millpond.v1.AbandonRestoreRequest
-	56,  // 56: millpond.v1.BrokerService.Produce:output_type -> millpond.v1.ProduceResponse
-	57,  // 57: millpond.v1.BrokerService.ProduceStream:output_type -> millpond.v1.ProduceStreamResponse
-	58,  // 58: millpond.v1.BrokerService.Fetch:output_type -> millpond.v1.FetchResponse
-	59,  // 59: millpond.v1.BrokerService.FetchStream:output_type -> millpond.v1.FetchStreamResponse
-	60,  // 60: millpond.v1.BrokerService.ListOffsets:output_type -> millpond.v1.ListOffsetsResponse
-	61,  // 61: millpond.v1.BrokerService.Metadata:output_type -> millpond.v1.MetadataResponse
-	62,  // 62: millpond.v1.BrokerService.CreateTopic:output_type -> millpond.v1.CreateTopicResponse
-	63,  // 63: millpond.v1.BrokerService.AlterTopic:output_type -> millpond.v1.AlterTopicResponse
-	64,  // 64: millpond.v1.BrokerService.DeleteTopic:output_type -> millpond.v1.DeleteTopicResponse
-	65,  // 65: millpond.v1.BrokerService.DescribeConfig:output_type -> millpond.v1.DescribeConfigResponse
-	66,  // 66: millpond.v1.BrokerService.AlterConfig:output_type -> millpond.v1.AlterConfigResponse
-	67,  // 67: millpond.v1.BrokerService.TrimPartition:output_type -> millpond.v1.TrimPartitionResponse
-	68,  // 68: millpond.v1.BrokerService.ClusterStatus:output_type -> millpond.v1.ClusterStatusResponse
-	69,  // 69: millpond.v1.BrokerService.DecommissionBroker:output_type -> millpond.v1.DecommissionBrokerResponse
-	70,  // 70: millpond.v1.BrokerService.Rebalance:output_type -> millpond.v1.RebalanceResponse
-	71,  // 71: millpond.v1.BrokerService.ListMoves:output_type -> millpond.v1.ListMovesResponse
-	72,  // 72: millpond.v1.BrokerService.CancelMoves:output_type -> millpond.v1.CancelMovesResponse
-	73,  // 73: millpond.v1.BrokerService.ReassignPartitions:output_type -> millpond.v1.ReassignPartitionsResponse
-	74,  // 74: millpond.v1.BrokerService.ElectLeaders:output_type -> millpond.v1.ElectLeadersResponse
-	75,  // 75: millpond.v1.BrokerService.DescribeDisks:output_type -> millpond.v1.DescribeDisksResponse
-	76,  // 76: millpond.v1.BrokerService.DescribeQuorum:output_type -> millpond.v1.DescribeQuorumResponse
-	77,  // 77: millpond.v1.BrokerService.CommitOffsets:output_type -> millpond.v1.CommitOffsetsResponse
-	78,  // 78: millpond.v1.BrokerService.FetchOffsets:output_type -> millpond.v1.FetchOffsetsResponse
-	79,  // 79: millpond.v1.BrokerService.SeekGroup:output_type -> millpond.v1.SeekGroupResponse
-	80,  // 80: millpond.v1.BrokerService.ListGroups:output_type -> millpond.v1.ListGroupsResponse
-	81,  // 81: millpond.v1.BrokerService.DescribeGroup:output_type -> millpond.v1.DescribeGroupResponse
-	82,  // 82: millpond.v1.BrokerService.DeleteGroup:output_type -> millpond.v1.DeleteGroupResponse
-	83,  // 83: millpond.v1.BrokerService.Heartbeat:output_type -> millpond.v1.HeartbeatResponse
-	84,  // 84: millpond.v1.BrokerService.LeaveGroup:output_type -> millpond.v1.LeaveGroupResponse
-	85,  // 85: millpond.v1.BrokerService.InitTransactions:output_type -> millpond.v1.InitTransactionsResponse
-	86,  // 86: millpond.v1.BrokerService.AddPartitions:output_type -> millpond.v1.AddPartitionsResponse
-	87,  // 87: millpond.v1.BrokerService.EndTransaction:output_type -> millpond.v1.EndTransactionResponse
-	88,  // 88: millpond.v1.BrokerService.ListTransactions:output_type -> millpond.v1.ListTransactionsResponse
-	89,  // 89: millpond.v1.BrokerService.AbortTransaction:output_type -> millpond.v1.AbortTransactionResponse
-	90,  // 90: millpond.v1.BrokerService.AddHold:output_type -> millpond.v1.AddHoldResponse
-	91,  // 91: millpond.v1.BrokerService.ReleaseHold:output_type -> millpond.v1.ReleaseHoldResponse
-	92,  // 92: millpond.v1.BrokerService.ListHolds:output_type -> millpond.v1.ListHoldsResponse
-	93,  // 93: millpond.v1.BrokerService.CreateUser:output_type -> millpond.v1.CreateUserResponse
-	94,  // 94: millpond.v1.BrokerService.SetPassword:output_type -> millpond.v1.SetPasswordResponse
-	95,  // 95: millpond.v1.BrokerService.DeleteUser:output_type -> millpond.v1.DeleteUserResponse
-	96,  // 96: millpond.v1.BrokerService.ListUsers:output_type -> millpond.v1.ListUsersResponse
-	97,  // 97: millpond.v1.BrokerService.GrantAcls:output_type -> millpond.v1.GrantAclsResponse
-	98,  // 98: millpond.v1.BrokerService.RevokeAcls:output_type -> millpond.v1.RevokeAclsResponse
-	99,  // 99: millpond.v1.BrokerService.AlterCredential:output_type -> millpond.v1.AlterCredentialResponse
-	100, // 100: millpond.v1.BrokerService.DescribeAcls:output_type -> millpond.v1.DescribeAclsResponse
-	101, // 101: millpond.v1.BrokerService.CreateAcls:output_type -> millpond.v1.CreateAclsResponse
-	102, // 102: millpond.v1.BrokerService.DeleteAcls:output_type -> millpond.v1.DeleteAclsResponse
-	103, // 103: millpond.v1.BrokerService.Survey:output_type -> millpond.v1.SurveyResponse
-	104, // 104: millpond.v1.BrokerService.ExportPartition:output_type -> millpond.v1.ExportPartitionResponse
-	105, // 105: millpond.v1.BrokerService.ExportOffsets:output_type -> millpond.v1.ExportOffsetsResponse
-	106, // 106: millpond.v1.BrokerService.ReportBackup:output_type -> millpond.v1.ReportBackupResponse
-	107, // 107: millpond.v1.BrokerService.BeginRestore:output_type -> millpond.v1.BeginRestoreResponse
-	108, // 108: millpond.v1.BrokerService.ImportPartition:output_type -> millpond.v1.ImportPartitionResponse
-	109, // 109: millpond.v1.BrokerService.ImportOffsets:output_type -> millpond.v1.ImportOffsetsResponse
-	110, // 110: millpond.v1.BrokerService.FinishRestore:output_type -> millpond.v1.FinishRestoreResponse
-	111, // 111: millpond.v1.BrokerService.AbandonRestore:output_type -> millpond.v1.AbandonRestoreResponse
-	56,  // [56:112] is the sub-list for method output_type
-	0,   // [0:56] is the sub-list for method input_type
+	34,  // 34: millpond.v1.BrokerService.DescribeTransaction:input_type -> millpond.v1.DescribeTransactionRequest
+	35,  // 35: millpond.v1.BrokerService.DescribeProducers:input_type -> millpond.v1.DescribeProducersRequest
+	36,  // 36: millpond.v1.BrokerService.AddHold:input_type -> millpond.v1.AddHoldRequest
+	37,  // 37: millpond.v1.BrokerService.ReleaseHold:input_type -> millpond.v1.ReleaseHoldRequest
+	38,  // 38: millpond.v1.BrokerService.ListHolds:input_type -> millpond.v1.ListHoldsRequest
+	39,  // 39: millpond.v1.BrokerService.CreateUser:input_type -> millpond.v1.CreateUserRequest
+	40,  // 40: millpond.v1.BrokerService.SetPassword:input_type -> millpond.v1.SetPasswordRequest
+	41,  // 41: millpond.v1.BrokerService.DeleteUser:input_type -> millpond.v1.DeleteUserRequest
+	42,  // 42: millpond.v1.BrokerService.ListUsers:input_type -> millpond.v1.ListUsersRequest
+	43,  // 43: millpond.v1.BrokerService.GrantAcls:input_type -> millpond.v1.GrantAclsRequest
+	44,  // 44: millpond.v1.BrokerService.RevokeAcls:input_type -> millpond.v1.RevokeAclsRequest
+	45,  // 45: millpond.v1.BrokerService.AlterCredential:input_type -> millpond.v1.AlterCredentialRequest
+	46,  // 46: millpond.v1.BrokerService.DescribeAcls:input_type -> millpond.v1.DescribeAclsRequest
+	47,  // 47: millpond.v1.BrokerService.CreateAcls:input_type -> millpond.v1.CreateAclsRequest
+	48,  // 48: millpond.v1.BrokerService.DeleteAcls:input_type -> millpond.v1.DeleteAclsRequest
+	49,  // 49: millpond.v1.BrokerService.Survey:input_type -> millpond.v1.SurveyRequest
+	50,  // 50: millpond.v1.BrokerService.ExportPartition:input_type -> millpond.v1.ExportPartitionRequest
+	51,  // 51: millpond.v1.BrokerService.ExportOffsets:input_type -> millpond.v1.ExportOffsetsRequest
+	52,  // 52: millpond.v1.BrokerService.ReportBackup:input_type -> millpond.v1.ReportBackupRequest
+	53,  // 53: millpond.v1.BrokerService.BeginRestore:input_type -> millpond.v1.BeginRestoreRequest
+	54,  // 54: millpond.v1.BrokerService.ImportPartition:input_type -> millpond.v1.ImportPartitionRequest
+	55,  // 55: millpond.v1.BrokerService.ImportOffsets:input_type -> millpond.v1.ImportOffsetsRequest
+	56,  // 56: millpond.v1.BrokerService.FinishRestore:input_type -> millpond.v1.FinishRestoreRequest
+	57,  // 57: millpond.v1.BrokerService.AbandonRestore:input_type -> millpond.v1.AbandonRestoreRequest
+	58,  // 58: millpond.v1.BrokerService.Produce:output_type -> millpond.v1.ProduceResponse
+	59,  // 59: millpond.v1.BrokerService.ProduceStream:output_type -> millpond.v1.ProduceStreamResponse
+	60,  // 60: millpond.v1.BrokerService.Fetch:output_type -> millpond.v1.FetchResponse
+	61,  // 61: millpond.v1.BrokerService.FetchStream:output_type -> millpond.v1.FetchStreamResponse
+	62,  // 62: millpond.v1.BrokerService.ListOffsets:output_type -> millpond.v1.ListOffsetsResponse
+	63,  // 63: millpond.v1.BrokerService.Metadata:output_type -> millpond.v1.MetadataResponse
+	64,  // 64: millpond.v1.BrokerService.CreateTopic:output_type -> millpond.v1.CreateTopicResponse
+	65,  // 65: millpond.v1.BrokerService.AlterTopic:output_type -> millpond.v1.AlterTopicResponse
+	66,  // 66: millpond.v1.BrokerService.DeleteTopic:output_type -> millpond.v1.DeleteTopicResponse
+	67,  // 67: millpond.v1.BrokerService.DescribeConfig:output_type -> millpond.v1.DescribeConfigResponse
+	68,  // 68: millpond.v1.BrokerService.AlterConfig:output_type -> millpond.v1.AlterConfigResponse
+	69,  // 69: millpond.v1.BrokerService.TrimPartition:output_type -> millpond.v1.TrimPartitionResponse
+	70,  // 70: millpond.v1.BrokerService.ClusterStatus:output_type -> millpond.v1.ClusterStatusResponse
+	71,  // 71: millpond.v1.BrokerService.DecommissionBroker:output_type -> millpond.v1.DecommissionBrokerResponse
+	72,  // 72: millpond.v1.BrokerService.Rebalance:output_type -> millpond.v1.RebalanceResponse
+	73,  // 73: millpond.v1.BrokerService.ListMoves:output_type -> millpond.v1.ListMovesResponse
+	74,  // 74: millpond.v1.BrokerService.CancelMoves:output_type -> millpond.v1.CancelMovesResponse
+	75,  // 75: millpond.v1.BrokerService.ReassignPartitions:output_type -> millpond.v1.ReassignPartitionsResponse
+	76,  // 76: millpond.v1.BrokerService.ElectLeaders:output_type -> millpond.v1.ElectLeadersResponse
+	77,  // 77: millpond.v1.BrokerService.DescribeDisks:output_type -> millpond.v1.DescribeDisksResponse
+	78,  // 78: millpond.v1.BrokerService.DescribeQuorum:output_type -> millpond.v1.DescribeQuorumResponse
+	79,  // 79: millpond.v1.BrokerService.CommitOffsets:output_type -> millpond.v1.CommitOffsetsResponse
+	80,  // 80: millpond.v1.BrokerService.FetchOffsets:output_type -> millpond.v1.FetchOffsetsResponse
+	81,  // 81: millpond.v1.BrokerService.SeekGroup:output_type -> millpond.v1.SeekGroupResponse
+	82,  // 82: millpond.v1.BrokerService.ListGroups:output_type -> millpond.v1.ListGroupsResponse
+	83,  // 83: millpond.v1.BrokerService.DescribeGroup:output_type -> millpond.v1.DescribeGroupResponse
+	84,  // 84: millpond.v1.BrokerService.DeleteGroup:output_type -> millpond.v1.DeleteGroupResponse
+	85,  // 85: millpond.v1.BrokerService.Heartbeat:output_type -> millpond.v1.HeartbeatResponse
+	86,  // 86: millpond.v1.BrokerService.LeaveGroup:output_type -> millpond.v1.LeaveGroupResponse
+	87,  // 87: millpond.v1.BrokerService.InitTransactions:output_type -> millpond.v1.InitTransactionsResponse
+	88,  // 88: millpond.v1.BrokerService.AddPartitions:output_type -> millpond.v1.AddPartitionsResponse
+	89,  // 89: millpond.v1.BrokerService.EndTransaction:output_type -> millpond.v1.EndTransactionResponse
+	90,  // 90: millpond.v1.BrokerService.ListTransactions:output_type -> millpond.v1.ListTransactionsResponse
+	91,  // 91: millpond.v1.BrokerService.AbortTransaction:output_type -> millpond.v1.AbortTransactionResponse
+	92,  // 92: millpond.v1.BrokerService.DescribeTransaction:output_type -> millpond.v1.DescribeTransactionResponse
+	93,  // 93: millpond.v1.BrokerService.DescribeProducers:output_type -> millpond.v1.DescribeProducersResponse
+	94,  // 94: millpond.v1.BrokerService.AddHold:output_type -> millpond.v1.AddHoldResponse
+	95,  // 95: millpond.v1.BrokerService.ReleaseHold:output_type -> millpond.v1.ReleaseHoldResponse
+	96,  // 96: millpond.v1.BrokerService.ListHolds:output_type -> millpond.v1.ListHoldsResponse
+	97,  // 97: millpond.v1.BrokerService.CreateUser:output_type -> millpond.v1.CreateUserResponse
+	98,  // 98: millpond.v1.BrokerService.SetPassword:output_type -> millpond.v1.SetPasswordResponse
+	99,  // 99: millpond.v1.BrokerService.DeleteUser:output_type -> millpond.v1.DeleteUserResponse
+	100, // 100: millpond.v1.BrokerService.ListUsers:output_type -> millpond.v1.ListUsersResponse
+	101, // 101: millpond.v1.BrokerService.GrantAcls:output_type -> millpond.v1.GrantAclsResponse
+	102, // 102: millpond.v1.BrokerService.RevokeAcls:output_type -> millpond.v1.RevokeAclsResponse
+	103, // 103: millpond.v1.BrokerService.AlterCredential:output_type -> millpond.v1.AlterCredentialResponse
+	104, // 104: millpond.v1.BrokerService.DescribeAcls:output_type -> millpond.v1.DescribeAclsResponse
+	105, // 105: millpond.v1.BrokerService.CreateAcls:output_type -> millpond.v1.CreateAclsResponse
+	106, // 106: millpond.v1.BrokerService.DeleteAcls:output_type -> millpond.v1.DeleteAclsResponse
+	107, // 107: millpond.v1.BrokerService.Survey:output_type -> millpond.v1.SurveyResponse
+	108, // 108: millpond.v1.BrokerService.ExportPartition:output_type -> millpond.v1.ExportPartitionResponse
+	109, // 109: millpond.v1.BrokerService.ExportOffsets:output_type -> millpond.v1.ExportOffsetsResponse
+	110, // 110: millpond.v1.BrokerService.ReportBackup:output_type -> millpond.v1.ReportBackupResponse
+	111, // 111: millpond.v1.BrokerService.BeginRestore:output_type -> millpond.v1.BeginRestoreResponse
+	112, // 112: millpond.v1.BrokerService.ImportPartition:output_type -> millpond.v1.ImportPartitionResponse
+	113, // 113: millpond.v1.BrokerService.ImportOffsets:output_type -> millpond.v1.ImportOffsetsResponse
+	114, // 114: millpond.v1.BrokerService.FinishRestore:output_type -> millpond.v1.FinishRestoreResponse
+	115, // 115: millpond.v1.BrokerService.AbandonRestore:output_type -> millpond.v1.AbandonRestoreResponse
+	58,  // [58:116] is the sub-list for method output_type
+	0,   // [0:58] is the sub-list for method input_type
 	0,   // [0:0] is the sub-list for extension type_name
 	0,   // [0:0] is the sub-list for extension extendee
 	0,   // [0:0] is the sub-list for field type_name

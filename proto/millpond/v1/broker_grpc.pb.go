@@ -19,62 +19,64 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	BrokerService_Produce_FullMethodName            = "/millpond.v1.BrokerService/Produce"
-	BrokerService_ProduceStream_FullMethodName      = "/millpond.v1.BrokerService/ProduceStream"
-	BrokerService_Fetch_FullMethodName              = "/millpond.v1.BrokerService/Fetch"
-	BrokerService_FetchStream_FullMethodName        = "/millpond.v1.BrokerService/FetchStream"
-	BrokerService_ListOffsets_FullMethodName        = "/millpond.v1.BrokerService/ListOffsets"
-	BrokerService_Metadata_FullMethodName           = "/millpond.v1.BrokerService/Metadata"
-	BrokerService_CreateTopic_FullMethodName        = "/millpond.v1.BrokerService/CreateTopic"
-	BrokerService_AlterTopic_FullMethodName         = "/millpond.v1.BrokerService/AlterTopic"
-	BrokerService_DeleteTopic_FullMethodName        = "/millpond.v1.BrokerService/DeleteTopic"
-	BrokerService_DescribeConfig_FullMethodName     = "/millpond.v1.BrokerService/DescribeConfig"
-	BrokerService_AlterConfig_FullMethodName        = "/millpond.v1.BrokerService/AlterConfig"
-	BrokerService_TrimPartition_FullMethodName      = "/millpond.v1.BrokerService/TrimPartition"
-	BrokerService_ClusterStatus_FullMethodName      = "/millpond.v1.BrokerService/ClusterStatus"
-	BrokerService_DecommissionBroker_FullMethodName = "/millpond.v1.BrokerService/DecommissionBroker"
-	BrokerService_Rebalance_FullMethodName          = "/millpond.v1.BrokerService/Rebalance"
-	BrokerService_ListMoves_FullMethodName          = "/millpond.v1.BrokerService/ListMoves"
-	BrokerService_CancelMoves_FullMethodName        = "/millpond.v1.BrokerService/CancelMoves"
-	BrokerService_ReassignPartitions_FullMethodName = "/millpond.v1.BrokerService/ReassignPartitions"
-	BrokerService_ElectLeaders_FullMethodName       = "/millpond.v1.BrokerService/ElectLeaders"
-	BrokerService_DescribeDisks_FullMethodName      = "/millpond.v1.BrokerService/DescribeDisks"
-	BrokerService_DescribeQuorum_FullMethodName     = "/millpond.v1.BrokerService/DescribeQuorum"
-	BrokerService_CommitOffsets_FullMethodName      = "/millpond.v1.BrokerService/CommitOffsets"
-	BrokerService_FetchOffsets_FullMethodName       = "/millpond.v1.BrokerService/FetchOffsets"
-	BrokerService_SeekGroup_FullMethodName          = "/millpond.v1.BrokerService/SeekGroup"
-	BrokerService_ListGroups_FullMethodName         = "/millpond.v1.BrokerService/ListGroups"
-	BrokerService_DescribeGroup_FullMethodName      = "/millpond.v1.BrokerService/DescribeGroup"
-	BrokerService_DeleteGroup_FullMethodName        = "/millpond.v1.BrokerService/DeleteGroup"
-	BrokerService_Heartbeat_FullMethodName          = "/millpond.v1.BrokerService/Heartbeat"
-	BrokerService_LeaveGroup_FullMethodName         = "/millpond.v1.BrokerService/LeaveGroup"
-	BrokerService_InitTransactions_FullMethodName   = "/millpond.v1.BrokerService/InitTransactions"
-	BrokerService_AddPartitions_FullMethodName      = "/millpond.v1.BrokerService/AddPartitions"
-	BrokerService_EndTransaction_FullMethodName     = "/millpond.v1.BrokerService/EndTransaction"
-	BrokerService_ListTransactions_FullMethodName   = "/millpond.v1.BrokerService/ListTransactions"
-	BrokerService_AbortTransaction_FullMethodName   = "/millpond.v1.BrokerService/AbortTransaction"
-	BrokerService_AddHold_FullMethodName            = "/millpond.v1.BrokerService/AddHold"
-	BrokerService_ReleaseHold_FullMethodName        = "/millpond.v1.BrokerService/ReleaseHold"
-	BrokerService_ListHolds_FullMethodName          = "/millpond.v1.BrokerService/ListHolds"
-	BrokerService_CreateUser_FullMethodName         = "/millpond.v1.BrokerService/CreateUser"
-	BrokerService_SetPassword_FullMethodName        = "/millpond.v1.BrokerService/SetPassword"
-	BrokerService_DeleteUser_FullMethodName         = "/millpond.v1.BrokerService/DeleteUser"
-	BrokerService_ListUsers_FullMethodName          = "/millpond.v1.BrokerService/ListUsers"
-	BrokerService_GrantAcls_FullMethodName          = "/millpond.v1.BrokerService/GrantAcls"
-	BrokerService_RevokeAcls_FullMethodName         = "/millpond.v1.BrokerService/RevokeAcls"
-	BrokerService_AlterCredential_FullMethodName    = "/millpond.v1.BrokerService/AlterCredential"
-	BrokerService_DescribeAcls_FullMethodName       = "/millpond.v1.BrokerService/DescribeAcls"
-	BrokerService_CreateAcls_FullMethodName         = "/millpond.v1.BrokerService/CreateAcls"
-	BrokerService_DeleteAcls_FullMethodName         = "/millpond.v1.BrokerService/DeleteAcls"
-	BrokerService_Survey_FullMethodName             = "/millpond.v1.BrokerService/Survey"
-	BrokerService_ExportPartition_FullMethodName    = "/millpond.v1.BrokerService/ExportPartition"
-	BrokerService_ExportOffsets_FullMethodName      = "/millpond.v1.BrokerService/ExportOffsets"
-	BrokerService_ReportBackup_FullMethodName       = "/millpond.v1.BrokerService/ReportBackup"
-	BrokerService_BeginRestore_FullMethodName       = "/millpond.v1.BrokerService/BeginRestore"
-	BrokerService_ImportPartition_FullMethodName    = "/millpond.v1.BrokerService/ImportPartition"
-	BrokerService_ImportOffsets_FullMethodName      = "/millpond.v1.BrokerService/ImportOffsets"
-	BrokerService_FinishRestore_FullMethodName      = "/millpond.v1.BrokerService/FinishRestore"
-	BrokerService_AbandonRestore_FullMethodName     = "/millpond.v1.BrokerService/AbandonRestore"
+	BrokerService_Produce_FullMethodName             = "/millpond.v1.BrokerService/Produce"
+	BrokerService_ProduceStream_FullMethodName       = "/millpond.v1.BrokerService/ProduceStream"
+	BrokerService_Fetch_FullMethodName               = "/millpond.v1.BrokerService/Fetch"
+	BrokerService_FetchStream_FullMethodName         = "/millpond.v1.BrokerService/FetchStream"
+	BrokerService_ListOffsets_FullMethodName         = "/millpond.v1.BrokerService/ListOffsets"
+	BrokerService_Metadata_FullMethodName            = "/millpond.v1.BrokerService/Metadata"
+	BrokerService_CreateTopic_FullMethodName         = "/millpond.v1.BrokerService/CreateTopic"
+	BrokerService_AlterTopic_FullMethodName          = "/millpond.v1.BrokerService/AlterTopic"
+	BrokerService_DeleteTopic_FullMethodName         = "/millpond.v1.BrokerService/DeleteTopic"
+	BrokerService_DescribeConfig_FullMethodName      = "/millpond.v1.BrokerService/DescribeConfig"
+	BrokerService_AlterConfig_FullMethodName         = "/millpond.v1.BrokerService/AlterConfig"
+	BrokerService_TrimPartition_FullMethodName       = "/millpond.v1.BrokerService/TrimPartition"
+	BrokerService_ClusterStatus_FullMethodName       = "/millpond.v1.BrokerService/ClusterStatus"
+	BrokerService_DecommissionBroker_FullMethodName  = "/millpond.v1.BrokerService/DecommissionBroker"
+	BrokerService_Rebalance_FullMethodName           = "/millpond.v1.BrokerService/Rebalance"
+	BrokerService_ListMoves_FullMethodName           = "/millpond.v1.BrokerService/ListMoves"
+	BrokerService_CancelMoves_FullMethodName         = "/millpond.v1.BrokerService/CancelMoves"
+	BrokerService_ReassignPartitions_FullMethodName  = "/millpond.v1.BrokerService/ReassignPartitions"
+	BrokerService_ElectLeaders_FullMethodName        = "/millpond.v1.BrokerService/ElectLeaders"
+	BrokerService_DescribeDisks_FullMethodName       = "/millpond.v1.BrokerService/DescribeDisks"
+	BrokerService_DescribeQuorum_FullMethodName      = "/millpond.v1.BrokerService/DescribeQuorum"
+	BrokerService_CommitOffsets_FullMethodName       = "/millpond.v1.BrokerService/CommitOffsets"
+	BrokerService_FetchOffsets_FullMethodName        = "/millpond.v1.BrokerService/FetchOffsets"
+	BrokerService_SeekGroup_FullMethodName           = "/millpond.v1.BrokerService/SeekGroup"
+	BrokerService_ListGroups_FullMethodName          = "/millpond.v1.BrokerService/ListGroups"
+	BrokerService_DescribeGroup_FullMethodName       = "/millpond.v1.BrokerService/DescribeGroup"
+	BrokerService_DeleteGroup_FullMethodName         = "/millpond.v1.BrokerService/DeleteGroup"
+	BrokerService_Heartbeat_FullMethodName           = "/millpond.v1.BrokerService/Heartbeat"
+	BrokerService_LeaveGroup_FullMethodName          = "/millpond.v1.BrokerService/LeaveGroup"
+	BrokerService_InitTransactions_FullMethodName    = "/millpond.v1.BrokerService/InitTransactions"
+	BrokerService_AddPartitions_FullMethodName       = "/millpond.v1.BrokerService/AddPartitions"
+	BrokerService_EndTransaction_FullMethodName      = "/millpond.v1.BrokerService/EndTransaction"
+	BrokerService_ListTransactions_FullMethodName    = "/millpond.v1.BrokerService/ListTransactions"
+	BrokerService_AbortTransaction_FullMethodName    = "/millpond.v1.BrokerService/AbortTransaction"
+	BrokerService_DescribeTransaction_FullMethodName = "/millpond.v1.BrokerService/DescribeTransaction"
+	BrokerService_DescribeProducers_FullMethodName   = "/millpond.v1.BrokerService/DescribeProducers"
+	BrokerService_AddHold_FullMethodName             = "/millpond.v1.BrokerService/AddHold"
+	BrokerService_ReleaseHold_FullMethodName         = "/millpond.v1.BrokerService/ReleaseHold"
+	BrokerService_ListHolds_FullMethodName           = "/millpond.v1.BrokerService/ListHolds"
+	BrokerService_CreateUser_FullMethodName          = "/millpond.v1.BrokerService/CreateUser"
+	BrokerService_SetPassword_FullMethodName         = "/millpond.v1.BrokerService/SetPassword"
+	BrokerService_DeleteUser_FullMethodName          = "/millpond.v1.BrokerService/DeleteUser"
+	BrokerService_ListUsers_FullMethodName           = "/millpond.v1.BrokerService/ListUsers"
+	BrokerService_GrantAcls_FullMethodName           = "/millpond.v1.BrokerService/GrantAcls"
+	BrokerService_RevokeAcls_FullMethodName          = "/millpond.v1.BrokerService/RevokeAcls"
+	BrokerService_AlterCredential_FullMethodName     = "/millpond.v1.BrokerService/AlterCredential"
+	BrokerService_DescribeAcls_FullMethodName        = "/millpond.v1.BrokerService/DescribeAcls"
+	BrokerService_CreateAcls_FullMethodName          = "/millpond.v1.BrokerService/CreateAcls"
+	BrokerService_DeleteAcls_FullMethodName          = "/millpond.v1.BrokerService/DeleteAcls"
+	BrokerService_Survey_FullMethodName              = "/millpond.v1.BrokerService/Survey"
+	BrokerService_ExportPartition_FullMethodName     = "/millpond.v1.BrokerService/ExportPartition"
+	BrokerService_ExportOffsets_FullMethodName       = "/millpond.v1.BrokerService/ExportOffsets"
+	BrokerService_ReportBackup_FullMethodName        = "/millpond.v1.BrokerService/ReportBackup"
+	BrokerService_BeginRestore_FullMethodName        = "/millpond.v1.BrokerService/BeginRestore"
+	BrokerService_ImportPartition_FullMethodName     = "/millpond.v1.BrokerService/ImportPartition"
+	BrokerService_ImportOffsets_FullMethodName       = "/millpond.v1.BrokerService/ImportOffsets"
+	BrokerService_FinishRestore_FullMethodName       = "/millpond.v1.BrokerService/FinishRestore"
+	BrokerService_AbandonRestore_FullMethodName      = "/millpond.v1.BrokerService/AbandonRestore"
 )
 
 // BrokerServiceClient is the client API for BrokerService service.
@@ -124,6 +126,8 @@ type BrokerServiceClient interface {
 	EndTransaction(ctx context.Context, in *EndTransactionRequest, opts ...grpc.CallOption) (*EndTransactionResponse, error)
 	ListTransactions(ctx context.Context, in *ListTransactionsRequest, opts ...grpc.CallOption) (*ListTransactionsResponse, error)
 	AbortTransaction(ctx context.Context, in *AbortTransactionRequest, opts ...grpc.CallOption) (*AbortTransactionResponse, error)
+	DescribeTransaction(ctx context.Context, in *DescribeTransactionRequest, opts ...grpc.CallOption) (*DescribeTransactionResponse, error)
+	DescribeProducers(ctx context.Context, in *DescribeProducersRequest, opts ...grpc.CallOption) (*DescribeProducersResponse, error)
 	AddHold(ctx context.Context, in *AddHoldRequest, opts ...grpc.CallOption) (*AddHoldResponse, error)
 	ReleaseHold(ctx context.Context, in *ReleaseHoldRequest, opts ...grpc.CallOption) (*ReleaseHoldResponse, error)
 	ListHolds(ctx context.Context, in *ListHoldsRequest, opts ...grpc.CallOption) (*ListHoldsResponse, error)
@@ -502,6 +506,26 @@ func (c *brokerServiceClient) AbortTransaction(ctx context.Context, in *AbortTra
 	return out, nil
 }
 
+func (c *brokerServiceClient) DescribeTransaction(ctx context.Context, in *DescribeTransactionRequest, opts ...grpc.CallOption) (*DescribeTransactionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeTransactionResponse)
+	err := c.cc.Invoke(ctx, BrokerService_DescribeTransaction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *brokerServiceClient) DescribeProducers(ctx context.Context, in *DescribeProducersRequest, opts ...grpc.CallOption) (*DescribeProducersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeProducersResponse)
+	err := c.cc.Invoke(ctx, BrokerService_DescribeProducers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *brokerServiceClient) AddHold(ctx context.Context, in *AddHoldRequest, opts ...grpc.CallOption) (*AddHoldResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AddHoldResponse)
@@ -769,6 +793,8 @@ type BrokerServiceServer interface {
 	EndTransaction(context.Context, *EndTransactionRequest) (*EndTransactionResponse, error)
 	ListTransactions(context.Context, *ListTransactionsRequest) (*ListTransactionsResponse, error)
 	AbortTransaction(context.Context, *AbortTransactionRequest) (*AbortTransactionResponse, error)
+	DescribeTransaction(context.Context, *DescribeTransactionRequest) (*DescribeTransactionResponse, error)
+	DescribeProducers(context.Context, *DescribeProducersRequest) (*DescribeProducersResponse, error)
 	AddHold(context.Context, *AddHoldRequest) (*AddHoldResponse, error)
 	ReleaseHold(context.Context, *ReleaseHoldRequest) (*ReleaseHoldResponse, error)
 	ListHolds(context.Context, *ListHoldsRequest) (*ListHoldsResponse, error)
@@ -902,6 +928,12 @@ func (UnimplementedBrokerServiceServer) ListTransactions(context.Context, *ListT
 }
 func (UnimplementedBrokerServiceServer) AbortTransaction(context.Context, *AbortTransactionRequest) (*AbortTransactionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AbortTransaction not implemented")
+}
+func (UnimplementedBrokerServiceServer) DescribeTransaction(context.Context, *DescribeTransactionRequest) (*DescribeTransactionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeTransaction not implemented")
+}
+func (UnimplementedBrokerServiceServer) DescribeProducers(context.Context, *DescribeProducersRequest) (*DescribeProducersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeProducers not implemented")
 }
 func (UnimplementedBrokerServiceServer) AddHold(context.Context, *AddHoldRequest) (*AddHoldResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AddHold not implemented")
@@ -1580,6 +1612,42 @@ func _BrokerService_AbortTransaction_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BrokerService_DescribeTransaction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeTransactionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).DescribeTransaction(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_DescribeTransaction_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).DescribeTransaction(ctx, req.(*DescribeTransactionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BrokerService_DescribeProducers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeProducersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BrokerServiceServer).DescribeProducers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BrokerService_DescribeProducers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BrokerServiceServer).DescribeProducers(ctx, req.(*DescribeProducersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _BrokerService_AddHold_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AddHoldRequest)
 	if err := dec(in); err != nil {
@@ -2110,6 +2178,14 @@ var BrokerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AbortTransaction",
 			Handler:    _BrokerService_AbortTransaction_Handler,
+		},
+		{
+			MethodName: "DescribeTransaction",
+			Handler:    _BrokerService_DescribeTransaction_Handler,
+		},
+		{
+			MethodName: "DescribeProducers",
+			Handler:    _BrokerService_DescribeProducers_Handler,
 		},
 		{
 			MethodName: "AddHold",

@@ -28,6 +28,11 @@ const (
 	TransactionState_TRANSACTION_STATE_OPEN        TransactionState = 1
 	TransactionState_TRANSACTION_STATE_COMMITTING  TransactionState = 2
 	TransactionState_TRANSACTION_STATE_ABORTING    TransactionState = 3
+	// Only DescribeTransaction reports these three.
+	TransactionState_TRANSACTION_STATE_COMMITTED TransactionState = 4
+	TransactionState_TRANSACTION_STATE_ABORTED   TransactionState = 5
+	// The id's holder has not begun a transaction.
+	TransactionState_TRANSACTION_STATE_EMPTY TransactionState = 6
 )
 
 // Enum value maps for TransactionState.
@@ -37,12 +42,18 @@ var (
 		1: "TRANSACTION_STATE_OPEN",
 		2: "TRANSACTION_STATE_COMMITTING",
 		3: "TRANSACTION_STATE_ABORTING",
+		4: "TRANSACTION_STATE_COMMITTED",
+		5: "TRANSACTION_STATE_ABORTED",
+		6: "TRANSACTION_STATE_EMPTY",
 	}
 	TransactionState_value = map[string]int32{
 		"TRANSACTION_STATE_UNSPECIFIED": 0,
 		"TRANSACTION_STATE_OPEN":        1,
 		"TRANSACTION_STATE_COMMITTING":  2,
 		"TRANSACTION_STATE_ABORTING":    3,
+		"TRANSACTION_STATE_COMMITTED":   4,
+		"TRANSACTION_STATE_ABORTED":     5,
+		"TRANSACTION_STATE_EMPTY":       6,
 	}
 )
 
@@ -754,6 +765,293 @@ func (*AbortTransactionResponse) Descriptor() ([]byte, []int) {
 	return file_millpond_v1_transaction_proto_rawDescGZIP(), []int{12}
 }
 
+// DescribeTransactionRequest asks for a transactional id's open transaction, or else its holder's
+// last. It fails with ERROR_CODE_UNKNOWN_TRANSACTION if the id is unknown or has expired.
+type DescribeTransactionRequest struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	TransactionalId string                 `protobuf:"bytes,1,opt,name=transactional_id,json=transactionalId,proto3" json:"transactional_id,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *DescribeTransactionRequest) Reset() {
+	*x = DescribeTransactionRequest{}
+	mi := &file_millpond_v1_transaction_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeTransactionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeTransactionRequest) ProtoMessage() {}
+
+func (x *DescribeTransactionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_transaction_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeTransactionRequest.ProtoReflect.Descriptor instead.
+func (*DescribeTransactionRequest) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_transaction_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *DescribeTransactionRequest) GetTransactionalId() string {
+	if x != nil {
+		return x.TransactionalId
+	}
+	return ""
+}
+
+type DescribeTransactionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One that has ended lists no partitions.
+	Status *TransactionStatus `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	// The producer id and epoch with which the holder writes now, or will next.
+	Current       *Transaction `protobuf:"bytes,2,opt,name=current,proto3" json:"current,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeTransactionResponse) Reset() {
+	*x = DescribeTransactionResponse{}
+	mi := &file_millpond_v1_transaction_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeTransactionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeTransactionResponse) ProtoMessage() {}
+
+func (x *DescribeTransactionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_transaction_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeTransactionResponse.ProtoReflect.Descriptor instead.
+func (*DescribeTransactionResponse) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_transaction_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *DescribeTransactionResponse) GetStatus() *TransactionStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *DescribeTransactionResponse) GetCurrent() *Transaction {
+	if x != nil {
+		return x.Current
+	}
+	return nil
+}
+
+// DescribeProducersRequest asks for the idempotent and transactional producers that a partition remembers.
+type DescribeProducersRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	// Only this one.
+	ProducerId    *int64 `protobuf:"varint,3,opt,name=producer_id,json=producerId,proto3,oneof" json:"producer_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeProducersRequest) Reset() {
+	*x = DescribeProducersRequest{}
+	mi := &file_millpond_v1_transaction_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeProducersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeProducersRequest) ProtoMessage() {}
+
+func (x *DescribeProducersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_transaction_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeProducersRequest.ProtoReflect.Descriptor instead.
+func (*DescribeProducersRequest) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_transaction_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *DescribeProducersRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *DescribeProducersRequest) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *DescribeProducersRequest) GetProducerId() int64 {
+	if x != nil && x.ProducerId != nil {
+		return *x.ProducerId
+	}
+	return 0
+}
+
+type DescribeProducersResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Least recently active first.
+	Producers     []*ProducerStatus `protobuf:"bytes,1,rep,name=producers,proto3" json:"producers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeProducersResponse) Reset() {
+	*x = DescribeProducersResponse{}
+	mi := &file_millpond_v1_transaction_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeProducersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeProducersResponse) ProtoMessage() {}
+
+func (x *DescribeProducersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_transaction_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeProducersResponse.ProtoReflect.Descriptor instead.
+func (*DescribeProducersResponse) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_transaction_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *DescribeProducersResponse) GetProducers() []*ProducerStatus {
+	if x != nil {
+		return x.Producers
+	}
+	return nil
+}
+
+type ProducerStatus struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	ProducerId int64                  `protobuf:"varint,1,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
+	// The least that may still write.
+	Epoch int32 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Of its last record in that epoch, or -1.
+	LastSequence int32 `protobuf:"varint,3,opt,name=last_sequence,json=lastSequence,proto3" json:"last_sequence,omitempty"`
+	// The append time of its last batch or marker.
+	ActiveMs int64 `protobuf:"varint,4,opt,name=active_ms,json=activeMs,proto3" json:"active_ms,omitempty"`
+	// The first offset of its open transaction, which committed reads do not pass.
+	OpenOffset    *int64 `protobuf:"varint,5,opt,name=open_offset,json=openOffset,proto3,oneof" json:"open_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProducerStatus) Reset() {
+	*x = ProducerStatus{}
+	mi := &file_millpond_v1_transaction_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProducerStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProducerStatus) ProtoMessage() {}
+
+func (x *ProducerStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_transaction_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProducerStatus.ProtoReflect.Descriptor instead.
+func (*ProducerStatus) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_transaction_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ProducerStatus) GetProducerId() int64 {
+	if x != nil {
+		return x.ProducerId
+	}
+	return 0
+}
+
+func (x *ProducerStatus) GetEpoch() int32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *ProducerStatus) GetLastSequence() int32 {
+	if x != nil {
+		return x.LastSequence
+	}
+	return 0
+}
+
+func (x *ProducerStatus) GetActiveMs() int64 {
+	if x != nil {
+		return x.ActiveMs
+	}
+	return 0
+}
+
+func (x *ProducerStatus) GetOpenOffset() int64 {
+	if x != nil && x.OpenOffset != nil {
+		return *x.OpenOffset
+	}
+	return 0
+}
+
 var File_millpond_v1_transaction_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_transaction_proto_rawDesc = "" +
@@ -803,12 +1101,37 @@ const file_millpond_v1_transaction_proto_rawDesc = "" +
 	"\vcoordinator\x18\x06 \x01(\x05R\vcoordinator\"U\n" +
 	"\x17AbortTransactionRequest\x12:\n" +
 	"\vtransaction\x18\x01 \x01(\v2\x18.millpond.v1.TransactionR\vtransaction\"\x1a\n" +
-	"\x18AbortTransactionResponse*\x93\x01\n" +
+	"\x18AbortTransactionResponse\"G\n" +
+	"\x1aDescribeTransactionRequest\x12)\n" +
+	"\x10transactional_id\x18\x01 \x01(\tR\x0ftransactionalId\"\x89\x01\n" +
+	"\x1bDescribeTransactionResponse\x126\n" +
+	"\x06status\x18\x01 \x01(\v2\x1e.millpond.v1.TransactionStatusR\x06status\x122\n" +
+	"\acurrent\x18\x02 \x01(\v2\x18.millpond.v1.TransactionR\acurrent\"\x84\x01\n" +
+	"\x18DescribeProducersRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12$\n" +
+	"\vproducer_id\x18\x03 \x01(\x03H\x00R\n" +
+	"producerId\x88\x01\x01B\x0e\n" +
+	"\f_producer_id\"V\n" +
+	"\x19DescribeProducersResponse\x129\n" +
+	"\tproducers\x18\x01 \x03(\v2\x1b.millpond.v1.ProducerStatusR\tproducers\"\xbf\x01\n" +
+	"\x0eProducerStatus\x12\x1f\n" +
+	"\vproducer_id\x18\x01 \x01(\x03R\n" +
+	"producerId\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\x12#\n" +
+	"\rlast_sequence\x18\x03 \x01(\x05R\flastSequence\x12\x1b\n" +
+	"\tactive_ms\x18\x04 \x01(\x03R\bactiveMs\x12$\n" +
+	"\vopen_offset\x18\x05 \x01(\x03H\x00R\n" +
+	"openOffset\x88\x01\x01B\x0e\n" +
+	"\f_open_offset*\xf0\x01\n" +
 	"\x10TransactionState\x12!\n" +
 	"\x1dTRANSACTION_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16TRANSACTION_STATE_OPEN\x10\x01\x12 \n" +
 	"\x1cTRANSACTION_STATE_COMMITTING\x10\x02\x12\x1e\n" +
-	"\x1aTRANSACTION_STATE_ABORTING\x10\x03B?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
+	"\x1aTRANSACTION_STATE_ABORTING\x10\x03\x12\x1f\n" +
+	"\x1bTRANSACTION_STATE_COMMITTED\x10\x04\x12\x1d\n" +
+	"\x19TRANSACTION_STATE_ABORTED\x10\x05\x12\x1b\n" +
+	"\x17TRANSACTION_STATE_EMPTY\x10\x06B?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var (
 	file_millpond_v1_transaction_proto_rawDescOnce sync.Once
@@ -823,22 +1146,27 @@ func file_millpond_v1_transaction_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_v1_transaction_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_millpond_v1_transaction_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_millpond_v1_transaction_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_millpond_v1_transaction_proto_goTypes = []any{
-	(TransactionState)(0),            // 0: millpond.v1.TransactionState
-	(*Transaction)(nil),              // 1: millpond.v1.Transaction
-	(*InitTransactionsRequest)(nil),  // 2: millpond.v1.InitTransactionsRequest
-	(*InitTransactionsResponse)(nil), // 3: millpond.v1.InitTransactionsResponse
-	(*AddPartitionsRequest)(nil),     // 4: millpond.v1.AddPartitionsRequest
-	(*TopicPartition)(nil),           // 5: millpond.v1.TopicPartition
-	(*AddPartitionsResponse)(nil),    // 6: millpond.v1.AddPartitionsResponse
-	(*EndTransactionRequest)(nil),    // 7: millpond.v1.EndTransactionRequest
-	(*EndTransactionResponse)(nil),   // 8: millpond.v1.EndTransactionResponse
-	(*ListTransactionsRequest)(nil),  // 9: millpond.v1.ListTransactionsRequest
-	(*ListTransactionsResponse)(nil), // 10: millpond.v1.ListTransactionsResponse
-	(*TransactionStatus)(nil),        // 11: millpond.v1.TransactionStatus
-	(*AbortTransactionRequest)(nil),  // 12: millpond.v1.AbortTransactionRequest
-	(*AbortTransactionResponse)(nil), // 13: millpond.v1.AbortTransactionResponse
+	(TransactionState)(0),               // 0: millpond.v1.TransactionState
+	(*Transaction)(nil),                 // 1: millpond.v1.Transaction
+	(*InitTransactionsRequest)(nil),     // 2: millpond.v1.InitTransactionsRequest
+	(*InitTransactionsResponse)(nil),    // 3: millpond.v1.InitTransactionsResponse
+	(*AddPartitionsRequest)(nil),        // 4: millpond.v1.AddPartitionsRequest
+	(*TopicPartition)(nil),              // 5: millpond.v1.TopicPartition
+	(*AddPartitionsResponse)(nil),       // 6: millpond.v1.AddPartitionsResponse
+	(*EndTransactionRequest)(nil),       // 7: millpond.v1.EndTransactionRequest
+	(*EndTransactionResponse)(nil),      // 8: millpond.v1.EndTransactionResponse
+	(*ListTransactionsRequest)(nil),     // 9: millpond.v1.ListTransactionsRequest
+	(*ListTransactionsResponse)(nil),    // 10: millpond.v1.ListTransactionsResponse
+	(*TransactionStatus)(nil),           // 11: millpond.v1.TransactionStatus
+	(*AbortTransactionRequest)(nil),     // 12: millpond.v1.AbortTransactionRequest
+	(*AbortTransactionResponse)(nil),    // 13: millpond.v1.AbortTransactionResponse
+	(*DescribeTransactionRequest)(nil),  // 14: millpond.v1.DescribeTransactionRequest
+	(*DescribeTransactionResponse)(nil), // 15: millpond.v1.DescribeTransactionResponse
+	(*DescribeProducersRequest)(nil),    // 16: millpond.v1.DescribeProducersRequest
+	(*DescribeProducersResponse)(nil),   // 17: millpond.v1.DescribeProducersResponse
+	(*ProducerStatus)(nil),              // 18: millpond.v1.ProducerStatus
 }
 var file_millpond_v1_transaction_proto_depIdxs = []int32{
 	1,  // 0: millpond.v1.InitTransactionsResponse.next:type_name -> millpond.v1.Transaction
@@ -851,11 +1179,14 @@ var file_millpond_v1_transaction_proto_depIdxs = []int32{
 	0,  // 7: millpond.v1.TransactionStatus.state:type_name -> millpond.v1.TransactionState
 	5,  // 8: millpond.v1.TransactionStatus.partitions:type_name -> millpond.v1.TopicPartition
 	1,  // 9: millpond.v1.AbortTransactionRequest.transaction:type_name -> millpond.v1.Transaction
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	11, // 10: millpond.v1.DescribeTransactionResponse.status:type_name -> millpond.v1.TransactionStatus
+	1,  // 11: millpond.v1.DescribeTransactionResponse.current:type_name -> millpond.v1.Transaction
+	18, // 12: millpond.v1.DescribeProducersResponse.producers:type_name -> millpond.v1.ProducerStatus
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_transaction_proto_init() }
@@ -863,13 +1194,15 @@ func file_millpond_v1_transaction_proto_init() {
 	if File_millpond_v1_transaction_proto != nil {
 		return
 	}
+	file_millpond_v1_transaction_proto_msgTypes[15].OneofWrappers = []any{}
+	file_millpond_v1_transaction_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_transaction_proto_rawDesc), len(file_millpond_v1_transaction_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -72,6 +72,9 @@ func (s *story) useKafka() {
 	s.send(aside, "k-kept", "k-kept", "")
 	s.end(aside, "k-kept", history.Done)
 	s.end(aside, "k-dropped", history.Refused)
+	s.send(aside, "k-bumped", "k-bumped", "")
+	s.end(aside, "k-bumped", history.Done)
+	last(s.Transactions).NewEpoch = true
 	s.Polls = append(s.Polls, s.poll("k-reader", "", aside, false, 0, 99))
 	s.Polls[len(s.Polls)-1].Kafka = true
 	for i := writes; i < len(s.Writes); i++ {
@@ -296,6 +299,7 @@ var spoilers = []spoiler{
 	{"few writes meet the faults", checker.Vacuous, func(s *story) { s.Faults.Start = s.write("v35").Start }},
 	{"few of Kafka's writes meet the faults", checker.Vacuous, func(s *story) { s.Faults.End = s.write("k5").Start }},
 	{"Kafka's client never commits", checker.Vacuous, func(s *story) { s.Transactions[4].Outcome = history.Unknown }},
+	{"no commit brings a new epoch", checker.Vacuous, func(s *story) { s.Transactions[6].NewEpoch = false }},
 	{"Kafka's client never aborts", checker.Vacuous, func(s *story) { s.Transactions[5].Outcome = history.Unknown }},
 	{"Kafka's client reads little", checker.Vacuous, func(s *story) { s.Polls[6].Records = s.Polls[6].Records[:5] }},
 	{"only Kafka's client aborts", checker.Vacuous, func(s *story) { s.Transactions[1].Kafka, last(s.Transactions).Kafka = true, true }},

@@ -82,21 +82,23 @@ func Count(h *history.History) Counts {
 type KafkaCounts struct {
 	// UnderFaults counts the acknowledged writes, outside transactions, that were sent while the faults lasted.
 	Acknowledged, UnderFaults, Unknown int
-	Committed, Aborted                 int
-	Polled                             int
+	// Bumped counts the commits that brought a new epoch (KIP-890).
+	Committed, Bumped, Aborted int
+	Polled                     int
 	// Members counts those that were handed records, and Generations those in which a commit was acknowledged.
 	Members, Commits, Generations int
 }
 
 func (n KafkaCounts) String() string {
-	return fmt.Sprintf("Kafka: writes %d acked, %d unknown; txns %d committed, %d aborted; polled %d; %d members made %d commits in %d generations",
-		n.Acknowledged, n.Unknown, n.Committed, n.Aborted, n.Polled, n.Members, n.Commits, n.Generations)
+	return fmt.Sprintf("Kafka: writes %d acked, %d unknown; txns %d committed (%d by KIP-890), %d aborted; polled %d; %d members made %d commits in %d generations",
+		n.Acknowledged, n.Unknown, n.Committed, n.Bumped, n.Aborted, n.Polled, n.Members, n.Commits, n.Generations)
 }
 
 // CountKafka adds up what the Kafka clients did.
 func CountKafka(h *history.History) (n KafkaCounts) {
 	for _, t := range h.Transactions {
 		add(&n.Committed, t.Kafka && t.Outcome == history.Done)
+		add(&n.Bumped, t.NewEpoch && t.Outcome == history.Done)
 		add(&n.Aborted, t.Kafka && t.Outcome == history.Refused)
 	}
 	for _, w := range h.Writes {
@@ -151,7 +153,7 @@ func (c *check) untried() []string {
 		"a read of what compaction has left": c.compacted > 0,
 		"a tombstone":                        slices.ContainsFunc(c.Writes, func(w history.Write) bool { return w.Tombstone && w.Outcome == history.Done }),
 		"retention":                          slices.ContainsFunc(c.EndReads, func(e history.EndRead) bool { return e.Partition.Topic == c.ExpiringTopic && e.LogStart > 0 }),
-		"a commit of a Kafka transaction":    k.Committed > 0,
+		"a commit in Kafka's first protocol": k.Committed > k.Bumped,
 		"an abort of a Kafka transaction":    k.Aborted > 0,
 		"a second member of Kafka's group":   k.Members > 1,
 		"a commit on each side of a rebalance of Kafka's group": k.Generations > 1,
@@ -168,6 +170,10 @@ func (c *check) checkSubstance() {
 	}
 	if untried := c.untried(); len(untried) > 0 {
 		c.report(Vacuous, "some kinds of traffic never succeeded: %q", untried)
+	}
+	// Untried leaves this out, since a cluster that is being upgraded offers the protocol only at the end.
+	if CountKafka(c.History).Bumped == 0 {
+		c.report(Vacuous, "no transaction committed in the protocol of KIP-890")
 	}
 	if k := CountKafka(c.History); k.UnderFaults < floor(minKafkaWritesUnderFaults) || k.Polled < floor(minKafkaPolled) {
 		c.report(Vacuous, "Kafka's clients did too little, with %d plain writes during the faults: %v", k.UnderFaults, k)

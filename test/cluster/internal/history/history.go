@@ -100,6 +100,8 @@ type Transaction struct {
 	Error    string `json:",omitempty"`
 	// Kafka says that the client spoke Kafka's protocol.
 	Kafka bool `json:",omitempty"`
+	// NewEpoch says that such a client had a new epoch afterwards. After a commit, that shows the protocol of KIP-890.
+	NewEpoch bool `json:",omitempty"`
 }
 
 // A Record is one that was read.

@@ -28,7 +28,8 @@ func (w *Workload) startKafkaActors() {
 	}
 	w.startActor(&w.members, "kafka-visitor", nil, (*actor).visit)
 	w.startClient(&w.writers, history.Client{Name: "kafka-producer", Role: history.Producer, Partitions: sources}, nil, (*actor).produceKafka)
-	w.startClient(&w.writers, history.Client{Name: "kafka-transactor", Role: history.Transactor}, nil, (*actor).transactKafka)
+	w.startClient(&w.writers, history.Client{Name: "kafka-transactor", Role: history.Transactor}, nil, func(a *actor) { a.transactKafka(firstProtocol()) })
+	w.startClient(&w.writers, history.Client{Name: "kafka-890-transactor", Role: history.Transactor}, nil, func(a *actor) { a.transactKafka() })
 	w.startClient(&w.readers, history.Client{Name: "kafka-reader", Role: history.Reader, Partitions: lasting}, nil, (*actor).readKafka)
 }
 

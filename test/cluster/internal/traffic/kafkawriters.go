@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
@@ -15,6 +17,7 @@ import (
 // transactionLost is what a producer hears once its transaction has timed out, a late request has taken its id, or the id has expired.
 var transactionLost = []error{
 	kerr.InvalidProducerIDMapping, kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.ConcurrentTransactions, kerr.OperationNotAttempted,
+	kerr.TransactionAbortable,
 }
 
 // sendKafka records a write and enqueues it. Once its outcome is recorded too, it calls settled.
@@ -78,14 +81,18 @@ func (a *actor) produceKafka() {
 	}
 }
 
+// firstProtocol keeps franz-go from KIP-890's second transaction protocol, which it takes wherever that is offered.
+func firstProtocol() kgo.Opt {
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 4)
+	return kgo.MaxVersions(versions)
+}
+
 // transactKafka commits, aborts and abandons transactions, as transact does.
-//
-// In Kafka's protocol a delayed request can join or end the next transaction of the
-// same epoch. So a client that has lost a connection makes way for one with a new epoch.
-func (a *actor) transactKafka() {
+func (a *actor) transactKafka(options ...kgo.Opt) {
 	first := true
 	for id := a.unique(); a.pace(retryPause); id = pick(a.random, id, id, a.unique()) {
-		k, err := a.dialKafka(kgo.TransactionalID(id), kgo.TransactionTimeout(transactionTimeout))
+		k, err := a.dialKafka(append([]kgo.Opt{kgo.TransactionalID(id), kgo.TransactionTimeout(transactionTimeout)}, options...)...)
 		if err != nil {
 			a.surprise(err)
 			return
@@ -95,35 +102,46 @@ func (a *actor) transactKafka() {
 				a.noteKafka(err, transactionLost...)
 				break
 			}
-			alive = a.transactKafkaOnce(k, first || a.oneIn(5)) && !k.disconnected.Load()
+			alive = a.transactKafkaOnce(k, first || a.oneIn(5))
 		}
 		k.close()
 	}
 }
 
+// transactKafkaOnce reports whether the client may go on. With a new epoch it always may, whatever is still on its way.
+// In the first protocol a delayed request can join or end the next transaction, so a client that has lost a connection makes way for another.
 func (a *actor) transactKafkaOnce(k *kafkaClient, abort bool) (alive bool) {
 	// It stays refused unless a commit is sent.
 	t := history.Transaction{Producer: a.name, Name: a.unique(), Outcome: history.Refused, Kafka: true}
-	err := a.fillKafka(k, t.Name)
-	a.linger(10 * time.Millisecond)
 	// A context that ended at the stop would leave the last transaction to time out.
 	ctx := a.readers.ctx
+	_, epoch, unidentified := k.ProducerID(ctx)
+	if unidentified != nil {
+		a.noteKafka(unidentified, transactionLost...)
+		return false
+	}
+	err := a.fillKafka(k, t.Name)
+	a.linger(10 * time.Millisecond)
 	t.Start = a.Recorder.Now()
+	ended := errOnPurpose
 	switch abandon := a.oneIn(30); {
 	case abandon:
 		t.Error = errOnPurpose.Error()
 	case abort || err != nil:
 		t.Error = errors.Join(errOnPurpose, err).Error()
-		ended := k.EndTransaction(ctx, kgo.TryAbort)
+		ended = k.EndTransaction(ctx, kgo.TryAbort)
 		a.noteKafka(ended, transactionLost...)
-		alive = err == nil && ended == nil
 	default:
-		err = k.EndTransaction(ctx, kgo.TryCommit)
-		a.noteKafka(err, transactionLost...)
-		t.Outcome, t.Error = commitOutcome(err)
-		alive = err == nil
+		ended = k.EndTransaction(ctx, kgo.TryCommit)
+		a.noteKafka(ended, transactionLost...)
+		t.Outcome, t.Error = commitOutcome(ended)
 	}
 	t.End = a.Recorder.Now()
+	if ended == nil {
+		_, next, unknown := k.ProducerID(ctx)
+		t.NewEpoch = unknown == nil && next != epoch
+		alive = t.NewEpoch || (unknown == nil && err == nil && !k.disconnected.Load())
+	}
 	a.Recorder.With(func(h *history.History) { h.Transactions = append(h.Transactions, t) })
 	return alive
 }
