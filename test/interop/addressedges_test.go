@@ -12,6 +12,8 @@ func addressEdges(p *probe) {
 			ClientSoftwareName: "edges", ClientSoftwareVersion: "1", ClusterID: cluster, NodeID: node,
 		}).ErrorCode)
 	}
+	produce := exchange[*kmsg.ApiVersionsResponse](p.seed, 0, new(kmsg.ApiVersionsRequest)).ApiKeys[0]
+	p.note("the first version of Produce", 0, int64(produce.ApiKey), int64(produce.MinVersion))
 	greet("any broker", nil, -1)
 	greet("this broker", cluster, 1)
 	greet("another broker", cluster, 2)

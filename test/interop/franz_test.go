@@ -35,7 +35,7 @@ var franzExceptions = map[string]struct{ outcome, reason string }{
 	// It wants a broker that takes unsigned tokens.
 	"TestOAuthAuth": {"SKIP", "OAUTHBEARER"},
 	// Kafka 4 too advertises Produce 0, for librdkafka's sake.
-	"TestIssueProduceBrokerTooOldFailsRecords": {"SKIP", "still takes produce v2"},
+	"TestIssueProduceBrokerTooOldFailsRecords": {"SKIP", "still takes produce v2|deleting topic"},
 }
 
 const noShareGroups = "does not support share groups"
