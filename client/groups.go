@@ -99,6 +99,26 @@ func forecast(seconds *float64) time.Duration {
 type GroupMember struct {
 	ID, StaticID, ClientName string
 	Topics                   []string
+	Protocol                 GroupProtocol
+}
+
+// GroupProtocol is how a member takes part in its group. It is empty if the broker is too old to say.
+type GroupProtocol string
+
+// Only Kafka's two protocols can be mixed in one group.
+const (
+	// ProtocolGRPC is that of this package's consumers.
+	ProtocolGRPC GroupProtocol = "grpc"
+	// ProtocolClassic is Kafka's group.protocol=classic.
+	ProtocolClassic GroupProtocol = "classic"
+	// ProtocolConsumer is Kafka's group.protocol=consumer (KIP-848).
+	ProtocolConsumer GroupProtocol = "consumer"
+)
+
+var groupProtocols = map[pb.GroupProtocol]GroupProtocol{
+	pb.GroupProtocol_GROUP_PROTOCOL_GRPC:     ProtocolGRPC,
+	pb.GroupProtocol_GROUP_PROTOCOL_CLASSIC:  ProtocolClassic,
+	pb.GroupProtocol_GROUP_PROTOCOL_CONSUMER: ProtocolConsumer,
 }
 
 // GroupPartition is the progress of a group in one partition.
@@ -207,7 +227,9 @@ func (c *Client) DescribeGroup(ctx context.Context, group string) (GroupDescript
 		CatchUp: forecast(pace.CatchUpSeconds), Overtaken: forecast(pace.OvertakenSeconds),
 	}
 	for _, m := range resp.GetMembers() {
-		d.Members = append(d.Members, GroupMember{ID: m.GetId(), StaticID: m.GetStaticId(), ClientName: m.GetClientName(), Topics: m.GetTopics()})
+		d.Members = append(d.Members, GroupMember{
+			ID: m.GetId(), StaticID: m.GetStaticId(), ClientName: m.GetClientName(), Topics: m.GetTopics(), Protocol: groupProtocols[m.GetProtocol()],
+		})
 	}
 	for _, p := range resp.GetPartitions() {
 		d.Partitions = append(d.Partitions, GroupPartition{

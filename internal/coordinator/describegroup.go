@@ -7,6 +7,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/classic"
+	"github.com/millpond-log/millpond/internal/coordinator/consumer"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
@@ -80,6 +81,14 @@ func (s *Lag) beginLag(ctx context.Context, report groupReport) (*groupLag, erro
 			}
 		}
 	}
+	for _, topic := range state.GetConsumers().GetTopics() {
+		known = append(known, &statepb.Offset{TopicId: topic.GetId(), Offset: -1})
+	}
+	for _, m := range state.GetConsumers().GetMembers() {
+		for key := range consumer.Held(m) {
+			owners[key] = m.GetId()
+		}
+	}
 	response := &api.DescribeGroupResponse{Group: group}
 	for _, topic := range s.Metadata.View().Protecting(group) {
 		known = append(known, &statepb.Offset{TopicId: topic.GetId(), Offset: -1})
@@ -109,7 +118,7 @@ func (s *Lag) beginLag(ctx context.Context, report groupReport) (*groupLag, erro
 
 func describeMembers(view *metadata.View, state *statepb.GroupState) (members []*api.GroupMember) {
 	for _, m := range state.GetMembers() {
-		member := &api.GroupMember{Id: m.GetId(), StaticId: m.GetStaticId(), ClientName: m.GetClientName()}
+		member := &api.GroupMember{Id: m.GetId(), StaticId: m.GetStaticId(), ClientName: m.GetClientName(), Protocol: api.GroupProtocol_GROUP_PROTOCOL_GRPC}
 		for _, id := range m.GetTopicIds() {
 			if topic := view.TopicByID(id); topic != nil {
 				member.Topics = append(member.Topics, topic.GetName())
@@ -117,10 +126,23 @@ func describeMembers(view *metadata.View, state *statepb.GroupState) (members []
 		}
 		members = append(members, member)
 	}
+	existing := func(topics []string) []string {
+		return slices.DeleteFunc(topics, func(name string) bool { return view.Topic(name) == nil })
+	}
 	for _, m := range state.GetClassic().GetMembers() {
 		topics, _ := classic.Topics(state.GetClassic(), m)
-		topics = slices.DeleteFunc(topics, func(name string) bool { return view.Topic(name) == nil })
-		members = append(members, &api.GroupMember{Id: m.GetId(), StaticId: m.GetStaticId(), ClientName: m.GetClientId(), Topics: topics})
+		members = append(members, &api.GroupMember{
+			Id: m.GetId(), StaticId: m.GetStaticId(), ClientName: m.GetClientId(), Topics: existing(topics), Protocol: api.GroupProtocol_GROUP_PROTOCOL_CLASSIC,
+		})
+	}
+	for _, m := range state.GetConsumers().GetMembers() {
+		profile, protocol := m.GetProfile(), api.GroupProtocol_GROUP_PROTOCOL_CONSUMER
+		if consumer.IsClassic(profile) {
+			protocol = api.GroupProtocol_GROUP_PROTOCOL_CLASSIC
+		}
+		members = append(members, &api.GroupMember{
+			Id: m.GetId(), StaticId: profile.GetStaticId(), ClientName: profile.GetClientId(), Topics: existing(consumer.Topics(profile)), Protocol: protocol,
+		})
 	}
 	return members
 }

@@ -24,7 +24,7 @@ const (
 	maxHeartbeatWait = 10 * time.Second
 )
 
-// Groups keeps the members of consumer groups, in Millpond's protocol and in Kafka's classic one.
+// Groups keeps the members of consumer groups, in Millpond's protocol and in Kafka's two.
 type Groups struct {
 	*env
 	heartbeat forward.Method[*statepb.Heartbeat, *statepb.Assignments]

@@ -61,7 +61,7 @@ func (g groupProgress) expected(processRate float64) float64 {
 }
 
 func (r groupReport) hasReaders() bool {
-	return len(r.state.GetMembers())+len(r.state.GetClassic().GetMembers()) > 0 || r.nowMs-r.loneCommitMs < loneReaderMs
+	return len(r.state.GetMembers())+len(r.state.GetClassic().GetMembers())+len(r.state.GetConsumers().GetMembers()) > 0 || r.nowMs-r.loneCommitMs < loneReaderMs
 }
 
 func (r groupReport) idle() bool { return r.nowMs-r.state.GetActiveMs() >= coordstate.WindowMs }

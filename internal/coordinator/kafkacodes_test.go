@@ -15,12 +15,12 @@ func TestCodesOfAGroupThatDoesNotExist(t *testing.T) {
 	c.expect(c.heartbeat(stranger), kerr.UnknownMemberID)
 	c.expect(c.sync(stranger, "").ErrorCode, kerr.UnknownMemberID)
 	c.expect(ask[*kmsg.JoinGroupResponse](c, joinRequest(stranger)).ErrorCode, kerr.UnknownMemberID)
-	c.expect(c.commit(stranger, 0, 1, ""), kerr.IllegalGeneration)
+	c.expect(c.commit(stranger, 0, 1, ""), kerr.GroupIDNotFound)
 	c.expect(c.deleteGroup(), kerr.GroupIDNotFound)
 	code, _ := c.deleteOffset()
 	c.expect(code, kerr.GroupIDNotFound)
 	c.expectOffset(-1)
-	if got := c.describe(); got.ErrorCode != 0 || got.State != "Dead" {
+	if got := c.describe(); got.ErrorCode != kerr.GroupIDNotFound.Code || got.State != "Dead" {
 		t.Errorf("the group is %+v", got)
 	}
 	hasty, mute := joinRequest(outsider), joinRequest(outsider)
@@ -86,7 +86,7 @@ func TestCodesOfCommitsWithoutMembers(t *testing.T) {
 	if got := c.offset(true); got.Offset != 4 || *got.Metadata != "second" || got.LeaderEpoch != 7 {
 		t.Errorf("the offset is %+v", got)
 	}
-	all := ask[*kmsg.OffsetFetchResponse](c, &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{{Group: group}, {Group: "other"}}})
+	all := ask[*kmsg.OffsetFetchResponse](c, &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{{Group: group, MemberEpoch: -1}, {Group: "other", MemberEpoch: -1}}})
 	for _, g := range all.Groups {
 		c.expect(g.ErrorCode, nil)
 		if len(all.Groups) != 2 || (len(g.Topics) == 1) != (g.Group == group) {

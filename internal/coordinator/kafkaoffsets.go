@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/classic"
+	"github.com/millpond-log/millpond/internal/coordinator/consumer"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
@@ -17,9 +18,14 @@ import (
 // ErrSubscribed refuses to delete the offset of a topic that a member reads.
 var ErrSubscribed = errcode.New(errcode.GroupInUse, "a member of the group reads the topic")
 
+// ErrTopicReplaced refuses the offset of a deleted topic whose name another has taken.
+var ErrTopicReplaced = errcode.New(errcode.UnknownTopic, "the topic with that id has been deleted")
+
 // KafkaOffset is a group's offset in one partition.
 type KafkaOffset struct {
 	metadata.TopicPartition
+	// TopicID is optional in a commit.
+	TopicID string
 	// Offset is -1 for none.
 	Offset int64
 	// Note is nil for an offset that was not committed by a Kafka client.
@@ -39,6 +45,9 @@ func (s *Offsets) CommitKafkaOffsets(ctx context.Context, group string, caller *
 	maxNoteBytes := int(s.Metadata.View().Settings().OffsetMetadataMaxBytes)
 	currentView := sync.OnceValues(func() (*metadata.View, error) { return s.Metadata.Sync(ctx) })
 	for i, o := range offsets {
+		if errs[i] == nil && o.TopicID != "" && o.TopicID != refs[i].GetTopicId() {
+			errs[i] = ErrTopicReplaced
+		}
 		if errs[i] == nil && o.Offset < 0 { // which removes the stored offset
 			var view *metadata.View
 			view, errs[i] = currentView()
@@ -172,7 +181,7 @@ func (s *Offsets) KafkaOffsets(ctx context.Context, group string, asked []metada
 		key := metadata.TopicPartition{Topic: topic.GetName(), Partition: o.GetPartition()}
 		offset, known := offsets[key]
 		if !known {
-			offset = KafkaOffset{TopicPartition: key, Offset: -1}
+			offset = KafkaOffset{TopicPartition: key, TopicID: topic.GetId(), Offset: -1}
 		}
 		offset.Unstable = i >= len(state.GetOffsets())
 		if !offset.Unstable {
@@ -202,6 +211,11 @@ func (s *Offsets) DeleteKafkaOffsets(ctx context.Context, group string, partitio
 			return nil, errcode.New(errcode.GroupInUse, "group %q has members that are not consumers", group)
 		}
 		for _, topic := range topics {
+			read[topic] = true
+		}
+	}
+	for _, m := range state.GetConsumers().GetMembers() {
+		for _, topic := range consumer.Topics(m.GetProfile()) {
 			read[topic] = true
 		}
 	}

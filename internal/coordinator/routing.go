@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -85,6 +86,19 @@ func checkText(what, text string) error {
 		return errcode.New(errcode.Invalid, "a %s is UTF-8 of at most %d bytes, not %.40q", what, metadata.MaxIDBytes, text)
 	}
 	return nil
+}
+
+// checkMemberID leaves room for an id that the coordinator has made from a client id.
+func checkMemberID(id string) error {
+	if len(id) > 2*metadata.MaxIDBytes || !utf8.ValidString(id) {
+		return errcode.New(errcode.Invalid, "a member id is UTF-8 of at most %d bytes, not %.40q", 2*metadata.MaxIDBytes, id)
+	}
+	return nil
+}
+
+// clipText makes text fit to store, where it is only shown to people.
+func clipText(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), metadata.MaxIDBytes)], "")
 }
 
 func (s *env) kafkaCoordinatorFor(ctx context.Context, what, name string) (metadata.PartitionID, error) {

@@ -41,8 +41,8 @@ type runtime struct {
 	assigning singleflight.Group
 
 	mu sync.Mutex
-	// classic has the classic groups that have members, or are about to.
-	classic map[string]*classicGroup
+	// kafkaGroups has the groups whose members are Kafka's clients, or are about to be.
+	kafkaGroups map[string]*kafkaGroup
 	// marking has the decisions whose markers are being written, by serial.
 	marking map[uint64]chan struct{}
 }
@@ -50,7 +50,7 @@ type runtime struct {
 func (s *env) startRuntime(leader forward.Leader) *runtime {
 	r := &runtime{
 		env: s, leader: forward.TermOf[*coordstate.Machine](leader), sessions: sessions{byMember: map[memberKey]*session{}},
-		classic: map[string]*classicGroup{}, marking: map[uint64]chan struct{}{},
+		kafkaGroups: map[string]*kafkaGroup{}, marking: map[uint64]chan struct{}{},
 	}
 	s.Tasks.Go(r.run)
 	return r
@@ -76,11 +76,11 @@ func (s *env) leading(view *metadata.View) (runtimes []*runtime) {
 
 // run does a coordinator's own work until its term ends.
 func (r *runtime) run(ctx context.Context) {
-	r.adoptClassic()
+	r.adoptKafkaGroups()
 	var sweptBy *metadata.View
 	for swept := time.Now(); ctx.Err() == nil && !r.leader.Ended(); {
 		r.evictSilent(ctx)
-		r.tickClassic()
+		r.tickKafkaGroups()
 		r.resolveTransactions(ctx)
 		view, pause := r.Metadata.View(), sweepInterval
 		if view == sweptBy {

@@ -23,7 +23,7 @@ type session struct {
 	revokedAt time.Time
 }
 
-// sessions times the members of a coordinator's groups, except the classic ones.
+// sessions times the members of a coordinator's groups, except Kafka's clients.
 type sessions struct {
 	mu       sync.Mutex
 	byMember map[memberKey]*session

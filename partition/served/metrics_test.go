@@ -13,6 +13,7 @@ import (
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 )
 
 // metric returns the value of a series, whose name lacks its prefix, on a single broker.
@@ -129,7 +130,7 @@ func TestALossIsCountedOnceAndEachResetByItsCause(t *testing.T) {
 		commit := kmsg.NewPtrOffsetCommitRequest()
 		commit.Group = group
 		commit.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset}}}}
-		_, err = commit.RequestWith(c.Ctx, cl)
+		_, err = commit.RequestWith(c.Ctx, c.Franz(embedded.OffsetsByName()))
 		testkit.Must(t, err)
 	}
 	c.expectMetrics(map[string]float64{

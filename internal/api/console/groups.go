@@ -100,7 +100,14 @@ type member struct {
 	ID       string   `json:"id"`
 	StaticID string   `json:"staticId"`
 	Client   string   `json:"client"`
+	Protocol string   `json:"protocol"`
 	Topics   []string `json:"topics"`
+}
+
+var protocolNames = map[api.GroupProtocol]string{
+	api.GroupProtocol_GROUP_PROTOCOL_GRPC:     "gRPC",
+	api.GroupProtocol_GROUP_PROTOCOL_CLASSIC:  "Kafka classic",
+	api.GroupProtocol_GROUP_PROTOCOL_CONSUMER: "Kafka consumer",
 }
 
 type groupPosition struct {
@@ -133,7 +140,7 @@ func (c *Console) Group(ctx context.Context, r Request) (*Group, error) {
 		LagPlot: []line{{"lag", sample.lag}}, RatePlot: []line{{"appended", sample.ingest}, {"processed", sample.processed}},
 	}
 	for _, m := range described.GetMembers() {
-		g.Roster = append(g.Roster, member{m.GetId(), m.GetStaticId(), m.GetClientName(), m.GetTopics()})
+		g.Roster = append(g.Roster, member{m.GetId(), m.GetStaticId(), m.GetClientName(), protocolNames[m.GetProtocol()], m.GetTopics()})
 	}
 	for _, p := range described.GetPartitions() {
 		g.Rows = append(g.Rows, groupPosition{

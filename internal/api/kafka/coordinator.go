@@ -11,6 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/coordinator/classic"
+	"github.com/millpond-log/millpond/internal/coordinator/consumer"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
@@ -106,6 +107,13 @@ var coordinatorRefusals = []struct {
 	{classic.ErrInconsistentProtocol, kerr.InconsistentGroupProtocol},
 	{classic.ErrSessionTimeout, kerr.InvalidSessionTimeout},
 	{classic.ErrFull, kerr.GroupMaxSizeReached},
+	{consumer.ErrFencedEpoch, kerr.FencedMemberEpoch},
+	{consumer.ErrUnreleased, kerr.UnreleasedInstanceID},
+	{consumer.ErrUnknownAssignor, kerr.UnsupportedAssignor},
+	{consumer.ErrBadPattern, kerr.InvalidRegularExpression},
+	{consumer.ErrFull, kerr.GroupMaxSizeReached},
+	{consumer.ErrCrowded, kerr.GroupMaxSizeReached},
+	{coordinator.ErrTopicReplaced, kerr.UnknownTopicID},
 	{coordstate.ErrTooManyMembers, kerr.GroupMaxSizeReached},
 	{coordstate.ErrStillEnding, kerr.ConcurrentTransactions},
 	{coordinator.ErrSubscribed, kerr.GroupSubscribedToTopic},
@@ -130,6 +138,17 @@ func groupCode(err error) int16 {
 		return kerr.InvalidGroupID.Code
 	}
 	return coordinatorCode(err)
+}
+
+// epochCode is commitCode for the versions that know of member epochs (KIP-848).
+func epochCode(err error) int16 {
+	switch {
+	case errors.Is(err, consumer.ErrStaleEpoch):
+		return kerr.StaleMemberEpoch.Code
+	case errors.Is(err, coordstate.ErrNoGroup):
+		return kerr.GroupIDNotFound.Code
+	}
+	return commitCode(err)
 }
 
 // transactionCode is for the requests that gained PRODUCER_FENCED in some version (KIP-588).

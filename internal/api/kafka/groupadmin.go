@@ -22,20 +22,27 @@ func listGroups(ctx context.Context, c *call, request *kmsg.ListGroupsRequest, r
 		response.ErrorCode = kerr.CoordinatorLoadInProgress.Code
 		return
 	}
-	wanted := map[string]bool{}
-	for _, state := range groupStates {
-		wanted[state] = len(request.StatesFilter) == 0 ||
-			slices.ContainsFunc(request.StatesFilter, func(s string) bool { return strings.EqualFold(strings.TrimSpace(s), state) })
-	}
+	states, types := filterOf(request.StatesFilter), filterOf(request.TypesFilter)
 	for _, g := range groups {
-		listed := kmsg.ListGroupsResponseGroup{Group: g.Name, ProtocolType: g.Classic.GetProtocolType(), GroupState: groupStates[g.Classic.GetPhase()]}
+		listed := kmsg.ListGroupsResponseGroup{Group: g.Name, ProtocolType: g.Classic.GetProtocolType(), GroupState: groupStates[g.Classic.GetPhase()], GroupType: "classic"}
 		if g.Members > 0 {
 			listed.ProtocolType, listed.GroupState = classic.ConsumerType, groupStates[classic.Stable]
+		} else if g.Consumers != nil {
+			listed.ProtocolType, listed.GroupState, listed.GroupType = classic.ConsumerType, consumerGroupState(g.Consumers), "consumer"
 		}
-		if wanted[listed.GroupState] && c.Caller.Allows(access.Describe, access.Group(g.Name)) {
+		if states(listed.GroupState) && types(listed.GroupType) && c.Caller.Allows(access.Describe, access.Group(g.Name)) {
 			response.Groups = append(response.Groups, listed)
 		}
 	}
+}
+
+// filterOf returns a test for the words, in any case. With none, everything passes.
+func filterOf(words []string) func(string) bool {
+	wanted := map[string]bool{}
+	for _, word := range words {
+		wanted[strings.ToLower(strings.TrimSpace(word))] = true
+	}
+	return func(word string) bool { return len(words) == 0 || wanted[strings.ToLower(word)] }
 }
 
 // groupStates has Kafka's name for each phase.
@@ -51,11 +58,15 @@ func describeGroups(ctx context.Context, c *call, request *kmsg.DescribeGroupsRe
 			record, err = c.service.Groups.DescribeClassic(ctx, name)
 		}
 		group := kmsg.NewDescribeGroupsResponseGroup()
-		group.Group, group.ErrorCode = name, groupCode(err)
+		if err == nil && record == nil {
+			group.State = "Dead"
+			if request.Version >= 6 { // KIP-1043
+				err = errcode.New(errcode.UnknownGroup, "there is no classic group %q", name)
+			}
+		}
+		group.Group, group.ErrorCode, group.ErrorMessage = name, groupCode(err), errorMessage(err)
 		if record != nil {
 			c.describeClassic(&group, record)
-		} else if err == nil {
-			group.State = "Dead"
 		}
 		response.Groups = append(response.Groups, group)
 	}
@@ -97,9 +108,10 @@ func deleteGroups(ctx context.Context, c *call, request *kmsg.DeleteGroupsReques
 		if err == nil {
 			err = c.service.Groups.DeleteLocalGroup(ctx, name)
 		}
-		if errcode.CodeOf(err) == errcode.GroupProtected { // the response has no room to say by which topic
+		if errcode.CodeOf(err) == errcode.GroupProtected { // only the log says by which topic, since that may be hidden
 			c.server.config.Logger.Info("refused a Kafka client's deletion of a group", "client", c.Host(), "reason", err)
+			err = errcode.New(errcode.GroupProtected, "a topic names group %q in protect.groups: take it out first", name)
 		}
-		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: groupCode(err)})
+		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: groupCode(err), ErrorMessage: errorMessage(err)})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator"
 	"github.com/millpond-log/millpond/internal/errcode"
@@ -14,24 +15,54 @@ import (
 	"github.com/millpond-log/millpond/internal/security/access"
 )
 
+// The versions of both OffsetCommit and OffsetFetch that brought member epochs (KIP-848), and topic ids in place of names.
+const (
+	firstEpochVersion      = 9
+	firstOffsetByIDVersion = 10
+)
+
 func offsetCommit(ctx context.Context, c *call, request *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse) {
 	var offsets screened[coordinator.KafkaOffset]
-	groupRefusal := c.checkGroup(access.Read, request.Group)
+	groupRefusal, code := c.checkGroup(access.Read, request.Group), epochCode
+	if request.Version < firstEpochVersion {
+		code = commitCode
+		if groupRefusal == nil && c.service.Groups.HasEpoch(request.Group, request.MemberID) {
+			groupRefusal = refuse(kerr.UnsupportedVersion, "a member with the consumer protocol commits with version %d or later", firstEpochVersion)
+		}
+	}
+	catalog := c.service.Metadata.Catalog()
 	for _, topic := range request.Topics {
-		refusal := cmp.Or(groupRefusal, c.checkTopic(access.Read, topic.Topic))
+		name, id, refusal := topic.Topic, "", groupRefusal
+		if refusal == nil && request.Version >= firstOffsetByIDVersion {
+			name, id, refusal = c.nameOfTopic(ctx, catalog, topic.TopicID)
+		}
+		if refusal == nil {
+			refusal = c.checkTopic(access.Read, name)
+		}
 		for _, p := range topic.Partitions {
-			offsets.add(offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata), refusal)
+			offset := offsetToCommit(name, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata)
+			offset.TopicID = id
+			offsets.add(offset, refusal)
 		}
 	}
 	errs := offsets.merge(c.service.Offsets.CommitKafkaOffsets(ctx, request.Group, memberOf(request.MemberID, request.InstanceID, request.Generation), nil, offsets.allowed))
 	for _, topic := range request.Topics {
-		answer := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic}
+		answer := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
 		for _, p := range topic.Partitions {
-			answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: commitCode(errs[0])})
+			answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code(errs[0])})
 			errs = errs[1:]
 		}
 		response.Topics = append(response.Topics, answer)
 	}
+}
+
+// nameOfTopic returns the name of the topic with an id, and the id as it is stored.
+func (c *call) nameOfTopic(ctx context.Context, catalog *cluster.Catalog, id [16]byte) (name, storedID string, _ error) {
+	topic, err := topicWithID(ctx, c, catalog, id)
+	if err != nil {
+		return "", "", err
+	}
+	return topic.GetName(), topic.GetId(), nil
 }
 
 func offsetToCommit(topic string, partition int32, offset int64, leaderEpoch int32, note *string) coordinator.KafkaOffset {

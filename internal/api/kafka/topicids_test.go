@@ -20,6 +20,7 @@ import (
 // addTopicIDs completes a Fetch or a Produce request whose version gives topics by id.
 func (w wire) addTopicIDs(request kmsg.Request) {
 	w.t.Helper()
+	w.addOffsetTopicIDs(request)
 	if request.GetVersion() < 13 {
 		return
 	}
@@ -39,6 +40,8 @@ func (w wire) addTopicIDs(request kmsg.Request) {
 func lastByName(served kmsg.ApiVersionsResponseApiKey) int16 {
 	if key := kmsg.Key(served.ApiKey); key == kmsg.Fetch || key == kmsg.Produce {
 		return min(served.MaxVersion, 12)
+	} else if key == kmsg.OffsetCommit || key == kmsg.OffsetFetch {
+		return min(served.MaxVersion, 9)
 	}
 	return served.MaxVersion
 }

@@ -94,7 +94,7 @@ func configsRequest(kind kmsg.ConfigResourceType, name string) kmsg.Request {
 }
 
 func groupOffsetsRequest(group string, topics ...string) *kmsg.OffsetFetchRequest {
-	request := &kmsg.OffsetFetchRequest{Version: 8, Group: group, Groups: []kmsg.OffsetFetchRequestGroup{{Group: group}}}
+	request := &kmsg.OffsetFetchRequest{Version: 8, Group: group, Groups: []kmsg.OffsetFetchRequestGroup{{Group: group, MemberEpoch: -1}}}
 	for _, topic := range topics {
 		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: topic, Partitions: []int32{0}})
 		request.Groups[0].Topics = append(request.Groups[0].Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: topic, Partitions: []int32{0}})
@@ -175,6 +175,10 @@ var uses = map[kmsg.Key][]use{
 	}}},
 	kmsg.LeaveGroup: {{needing("read group"), (*scene).join, func(s scene) kmsg.Request {
 		return &kmsg.LeaveGroupRequest{Group: s.name, MemberID: s.member, Members: []kmsg.LeaveGroupRequestMember{{MemberID: s.member}}}
+	}}},
+	kmsg.ConsumerGroupHeartbeat: {{needing("read group", "see topic"), nil, func(s scene) kmsg.Request { return consumerJoin(s.name, "member", s.name) }}},
+	kmsg.ConsumerGroupDescribe: {{needing("see group", "see topic"), (*scene).joinAsConsumer, func(s scene) kmsg.Request {
+		return &kmsg.ConsumerGroupDescribeRequest{Groups: []string{s.name}}
 	}}},
 	kmsg.OffsetCommit: {{needing("read group", "read topic"), nil, func(s scene) kmsg.Request { return commitRequest(s.name, s.name) }}},
 	kmsg.OffsetFetch:  {{needing("see group", "see topic"), (*scene).commit, func(s scene) kmsg.Request { return groupOffsetsRequest(s.name, s.name) }}},

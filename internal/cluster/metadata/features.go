@@ -28,6 +28,8 @@ const (
 	LevelEpochBase = 2
 	// LevelFollowerReads brought the call ReadIndexes, by which a follower serves readers.
 	LevelFollowerReads = 2
+	// LevelConsumerGroups brought RecordConsumers, for Kafka's consumer protocol (KIP-848).
+	LevelConsumerGroups = 2
 	// LevelCancel brought CancelMoves, and Placement.origin.
 	LevelCancel = 2
 	// LevelBindings brought ChangeAccess and FinishRestoreRequest.bindings, and users whose verifiers a client chose.
@@ -63,6 +65,7 @@ func levelOf(command proto.Message) uint32 {
 		needs(LevelAssignments, c.GetReassign() != nil || len(c.GetCreateTopic().GetAssignments())+len(c.GetAlterTopic().GetAssignments()) > 0)
 	case *statepb.CoordinatorCommand:
 		needs(LevelSubscriptions, c.GetSubscribe() != nil)
+		needs(LevelConsumerGroups, c.GetRecordConsumers() != nil)
 		needs(LevelRecentRequests, c.GetKeepRecent())
 		needs(LevelEpochBumps, c.GetEnd().GetBumpsEpoch())
 		needs(LevelOrderedCommits, c.GetCommit().GetOrdered() || c.GetSeek().GetOrdered())

@@ -7,7 +7,7 @@ import (
 )
 
 // ConsumerType is the protocol type whose subscriptions and assignments begin in a
-// known way. They are read only for administration; no rebalance depends on them.
+// known way. No rebalance of a classic group depends on them.
 const ConsumerType = "consumer"
 
 // Topics returns the topics that a member subscribes to, if that can be told.

@@ -94,13 +94,29 @@ func Restore(record *statepb.ClassicGroup, now time.Time) *Group {
 // replicated before they are given, and before the group is used again.
 func (g *Group) Flush() (record *statepb.ClassicGroup, answers []Answer) {
 	if g.unrecorded {
-		record = &statepb.ClassicGroup{Phase: g.phase, Generation: g.generation, ProtocolType: g.protocolType, Protocol: g.protocol, Leader: g.leader}
-		for _, m := range g.members {
-			record.Members = append(record.Members, proto.CloneOf(m.ClassicMember))
-		}
+		record = g.Record()
 	}
 	answers, g.answers, g.unrecorded = g.answers, nil, false
 	return record, answers
+}
+
+// Record returns the group as it is now, which during a rebalance may be ahead of the last Flush.
+func (g *Group) Record() *statepb.ClassicGroup {
+	record := &statepb.ClassicGroup{Phase: g.phase, Generation: g.generation, ProtocolType: g.protocolType, Protocol: g.protocol, Leader: g.leader}
+	for _, m := range g.members {
+		record.Members = append(record.Members, proto.CloneOf(m.ClassicMember))
+	}
+	return record
+}
+
+// Dissolve empties a group whose members have been taken over by the consumer protocol. Those that wait must ask again.
+func (g *Group) Dissolve(now time.Time) {
+	for _, m := range g.members {
+		g.answer(m, Answer{Err: ErrRebalancing}, now)
+	}
+	answers := g.answers
+	*g = *Restore(nil, now)
+	g.answers = answers
 }
 
 // Idle reports whether the group holds nothing that its last record lacks, and needs no Tick.

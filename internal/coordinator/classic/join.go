@@ -9,7 +9,8 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-const maxProtocols = 32
+// MaxProtocols bounds those that one member offers.
+const MaxProtocols = 32
 
 // Join asks for a place in the next generation.
 type Join struct {
@@ -22,6 +23,14 @@ type Join struct {
 	SpareID string
 	// TakesID says that the client understands ErrMemberIDRequired (KIP-394), and CanSkip that it understands SkipAssignment (KIP-814).
 	TakesID, CanSkip bool
+}
+
+// CheckSession refuses a session timeout that is out of bounds.
+func (j Join) CheckSession() error {
+	if ms := int64(j.Member.GetSessionTimeoutMs()); ms < j.MinSessionMs || ms > j.MaxSessionMs {
+		return ErrSessionTimeout
+	}
+	return nil
 }
 
 // Join is answered once a generation has formed, or at once if the current one will do.
@@ -61,8 +70,8 @@ func (g *Group) Join(ticket Ticket, j Join, now time.Time) {
 // admit checks a join, and returns the member that it comes from or replaces, if there is one.
 func (g *Group) admit(j Join) (m *member, err error) {
 	id, staticID := j.Member.GetId(), j.Member.GetStaticId()
-	if ms := int64(j.Member.GetSessionTimeoutMs()); ms < j.MinSessionMs || ms > j.MaxSessionMs {
-		return nil, ErrSessionTimeout
+	if err := j.CheckSession(); err != nil {
+		return nil, err
 	}
 	if _, offered := g.offered[id]; id == "" {
 		if m = g.static(staticID); m == nil && len(g.members)+len(g.offered) >= maxMembers {
@@ -73,7 +82,7 @@ func (g *Group) admit(j Join) (m *member, err error) {
 			return nil, err
 		}
 	}
-	if j.ProtocolType == "" || (len(g.members) > 0 && j.ProtocolType != g.protocolType) || len(j.Member.GetProtocols()) > maxProtocols ||
+	if j.ProtocolType == "" || (len(g.members) > 0 && j.ProtocolType != g.protocolType) || len(j.Member.GetProtocols()) > MaxProtocols ||
 		!slices.ContainsFunc(j.Member.GetProtocols(), func(p *statepb.ClassicProtocol) bool { return g.allSpeak(p.GetName(), m) }) {
 		return nil, ErrInconsistentProtocol
 	}

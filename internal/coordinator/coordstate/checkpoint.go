@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// Version 2 has subscribers, group epochs, rewinds, the times of requests and the order of staged offsets. A state with none
+	// Version 2 has subscribers, group epochs, consumer groups, rewinds, the times of requests and the order of staged offsets. A state with none
 	// is written as version 1, since during an upgrade it may be sent to an older broker.
 	stateVersion = 2
 	// A cluster that has been backed up within backupLifeMs keeps backupSegments of history for the next backup.
@@ -45,7 +45,7 @@ func (m *Machine) Checkpoint() (state, lookup []byte, err error) {
 }
 
 func needsVersion2(g *statepb.GroupState) bool {
-	return g.GetGroupEpoch() > 0 || len(g.GetRewinds()) > 0 || slices.ContainsFunc(g.GetStaged(), func(s *statepb.StagedOffsets) bool { return len(s.GetOrders()) > 0 })
+	return g.GetGroupEpoch() > 0 || g.GetConsumers() != nil || len(g.GetRewinds()) > 0 || slices.ContainsFunc(g.GetStaged(), func(s *statepb.StagedOffsets) bool { return len(s.GetOrders()) > 0 })
 }
 
 func sortedValues[K string | int64, V any](m map[K]V) []V {

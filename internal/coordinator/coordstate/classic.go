@@ -1,8 +1,11 @@
 package coordstate
 
 import (
+	"fmt"
+
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/classic"
+	"github.com/millpond-log/millpond/internal/coordinator/consumer"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
@@ -16,14 +19,17 @@ func (gs groups) recordClassic(at step, r *statepb.RecordClassic) error {
 	if len(g.members) > 0 {
 		return classic.ErrInconsistentProtocol
 	}
-	g.classic = r.GetClassic()
+	g.classic, g.consumers = r.GetClassic(), nil
 	g.touch(at)
 	gs.subscribers.touch(at, g.name)
 	gs.keep(g)
 	return nil
 }
 
-// admitClassic fences a commit by generation, a transactional one too (KIP-447).
+// ErrNoGroup refuses a member's commit to a group that does not exist.
+var ErrNoGroup = fmt.Errorf("there is no such group: %w", classic.ErrStaleGeneration)
+
+// admitClassic fences a commit by generation or member epoch, a transactional one too (KIP-447).
 func (gs groups) admitClassic(g *group, c *statepb.CommitOffsets) error {
 	ref := c.GetTransaction()
 	fence := gs.fences[ref.GetProducerId()]
@@ -35,7 +41,9 @@ func (gs groups) admitClassic(g *group, c *statepb.CommitOffsets) error {
 	case len(g.members) > 0:
 		return classic.ErrUnknownMember
 	case gs.byName[g.name] == nil && c.GetCaller().GetGeneration() >= 0:
-		return classic.ErrStaleGeneration
+		return ErrNoGroup
+	case g.consumers != nil:
+		return consumer.MayCommit(g.consumers, c)
 	}
 	return classic.MayCommit(g.classic, c.GetCaller(), ref != nil)
 }
@@ -72,9 +80,10 @@ func (m *Machine) Classic(name string) *statepb.ClassicGroup {
 // Summary is what a list of groups says of one.
 type Summary struct {
 	Name string
-	// Classic must not be changed. Members counts those of the other protocol.
-	Classic *statepb.ClassicGroup
-	Members int
+	// Classic and Consumers must not be changed. Members counts gRPC's.
+	Classic   *statepb.ClassicGroup
+	Consumers *statepb.ConsumerGroup
+	Members   int
 }
 
 // Summaries returns every group, by name.
@@ -82,7 +91,7 @@ func (m *Machine) Summaries() (list []Summary) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for _, g := range sortedValues(m.groups.byName) {
-		list = append(list, Summary{g.name, g.classic, len(g.members)})
+		list = append(list, Summary{g.name, g.classic, g.consumers, len(g.members)})
 	}
 	return list
 }

@@ -129,6 +129,8 @@ func (m *Machine) Apply(entry segment.Entry) (proto.Message, error) {
 		m.groups.release(at, kind.Release)
 	case *statepb.CoordinatorCommand_RecordClassic:
 		err = m.groups.recordClassic(at, kind.RecordClassic)
+	case *statepb.CoordinatorCommand_RecordConsumers:
+		err = m.groups.recordConsumers(at, kind.RecordConsumers)
 	case *statepb.CoordinatorCommand_DeleteOffsets:
 		err = errProtectionChanged
 		if !outdated {

@@ -2,7 +2,7 @@ package coordstate
 
 import "time"
 
-// vacantLifeMs is how long a classic group with neither members nor offsets is still listed, as Kafka's tools expect.
+// vacantLifeMs is how long a group of Kafka's clients with neither members nor offsets is still listed, as Kafka's tools expect.
 const vacantLifeMs = int64(10 * time.Minute / time.Millisecond)
 
 // A fence outlasts any request that was on its way when the marker was written.

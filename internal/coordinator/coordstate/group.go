@@ -26,8 +26,9 @@ type group struct {
 	staged map[int64]staged
 	// members are never changed once stored.
 	members map[string]*statepb.GroupMember
-	// classic is never changed once stored. It is nil while there are members of the other protocol.
-	classic *statepb.ClassicGroup
+	// classic is never changed once stored. Nor is consumers. A group has at most one of members, classic and consumers.
+	classic   *statepb.ClassicGroup
+	consumers *statepb.ConsumerGroup
 	// partitions has every partition of the topics that the members read.
 	partitions map[metadata.PartitionID]*ownership
 	// The targets were chosen for assignmentEpoch, which is never past groupEpoch. See rebalance.go.
@@ -48,7 +49,7 @@ func loadGroup(state *statepb.GroupState, h *offsetHistory, u *usage) *group {
 	g := &group{
 		name: state.GetName(), version: state.GetVersion(), activeMs: state.GetActiveMs(), retentionMs: state.GetRetentionMs(),
 		groupEpoch: state.GetGroupEpoch(), assignmentEpoch: state.GetAssignmentEpoch(),
-		offsetStore: newOffsetStore(), staged: map[int64]staged{}, classic: state.GetClassic(),
+		offsetStore: newOffsetStore(), staged: map[int64]staged{}, classic: state.GetClassic(), consumers: state.GetConsumers(),
 		members: map[string]*statepb.GroupMember{}, partitions: map[metadata.PartitionID]*ownership{},
 	}
 	g.usage = u
@@ -74,7 +75,7 @@ func (g *group) toProto() *statepb.GroupState {
 	state := &statepb.GroupState{
 		Name: g.name, Version: g.version, ActiveMs: g.activeMs, RetentionMs: g.retentionMs,
 		GroupEpoch: g.groupEpoch, AssignmentEpoch: g.assignmentEpoch,
-		Offsets: g.list(), Paces: g.listRates(), Rewinds: g.listRewinds(), Members: sortedValues(g.members), Classic: g.classic,
+		Offsets: g.list(), Paces: g.listRates(), Rewinds: g.listRewinds(), Members: sortedValues(g.members), Classic: g.classic, Consumers: g.consumers,
 	}
 	for _, id := range slices.Sorted(maps.Keys(g.staged)) {
 		state.Staged = append(state.Staged, g.staged[id].toProto(id))
@@ -87,7 +88,11 @@ func (g *group) toProto() *statepb.GroupState {
 	return state
 }
 
-func (g *group) memberCount() int { return len(g.members) + len(g.classic.GetMembers()) }
+func (g *group) memberCount() int { return len(g.members) + g.kafkaMemberCount() }
+
+func (g *group) kafkaMemberCount() int {
+	return len(g.classic.GetMembers()) + len(g.consumers.GetMembers())
+}
 
 func (g *group) inUse() bool { return g.memberCount() > 0 || len(g.staged) > 0 }
 
@@ -146,7 +151,7 @@ func (g *group) settle(at step) (changed bool) {
 
 // checkInvariants holds once the group has settled. A partition cannot have two owners, since it has one ownership.
 func (g *group) checkInvariants() {
-	if g.assignmentEpoch > g.groupEpoch || (len(g.members) > 0 && g.classic != nil) {
+	if g.assignmentEpoch > g.groupEpoch || (len(g.members) > 0 && (g.classic != nil || g.consumers != nil)) {
 		invariants.Violated("group %q is {%v}", g.name, g.toProto())
 	}
 	for key, o := range g.partitions {

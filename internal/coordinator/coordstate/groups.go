@@ -17,7 +17,7 @@ const (
 
 type groups struct {
 	byName map[string]*group
-	// joined has those with members that are not classic. The leader looks at them several times a second.
+	// joined has those with members that are not Kafka's. The leader looks at them several times a second.
 	joined map[string]*group
 	// staging has the groups in which each producer has staged offsets.
 	staging map[int64][]*group
@@ -74,7 +74,7 @@ func (gs groups) store(g *group) {
 // keep stores a group, or drops it if it holds nothing.
 func (gs groups) keep(g *group) {
 	gs.store(g)
-	if !g.inUse() && len(g.offsets) == 0 && g.classic == nil {
+	if !g.inUse() && len(g.offsets) == 0 && g.classic == nil && g.consumers == nil {
 		delete(gs.byName, g.name)
 	}
 }
@@ -88,7 +88,7 @@ func (gs groups) admit(g *group, c *statepb.CommitOffsets) error {
 	if transaction != nil && transaction.GetEpoch() < gs.fences[transaction.GetProducerId()].GetNextEpoch() {
 		return errEnded(transaction)
 	}
-	if len(g.classic.GetMembers()) > 0 {
+	if g.kafkaMemberCount() > 0 {
 		return errcode.New(errcode.NotOwner, "the partitions of group %q belong to Kafka clients", g.name)
 	}
 	for _, offset := range c.GetOffsets() {
@@ -197,7 +197,7 @@ func (gs groups) join(at step, j *statepb.JoinGroup) error {
 	if err != nil || g.members[member.GetId()] != nil {
 		return err
 	}
-	if len(g.classic.GetMembers()) > 0 {
+	if g.kafkaMemberCount() > 0 {
 		return errcode.New(errcode.GroupInUse, "the members of group %q are Kafka clients: stop them first, or use another group", g.name)
 	}
 	if earlier := g.staticMember(member.GetStaticId()); earlier != nil {
@@ -205,7 +205,7 @@ func (gs groups) join(at step, j *statepb.JoinGroup) error {
 	} else if len(g.members) >= maxMembers {
 		return errcode.New(errcode.Invalid, "a group has at most %d members", maxMembers)
 	}
-	g.members[member.GetId()], g.retentionMs, g.classic = member, j.GetRetentionMs(), nil
+	g.members[member.GetId()], g.retentionMs, g.classic, g.consumers = member, j.GetRetentionMs(), nil, nil
 	for _, topic := range j.GetTopics() {
 		g.grow(topic.GetTopicId(), topic.GetPartitions())
 	}

@@ -72,6 +72,9 @@ func (gs groups) topicsRead(view *metadata.View, g *group) []string {
 	for key := range g.partitions {
 		ids[key.TopicID] = true
 	}
+	for _, topic := range g.consumers.GetTopics() {
+		ids[topic.GetId()] = true
+	}
 	names := view.TopicNames(slices.Collect(maps.Keys(ids)))
 	// Kafka's members subscribe as they join, unless that was before the cluster kept subscriptions.
 	if gs.subscribers[g.name] == nil {

@@ -860,8 +860,10 @@ type GroupState struct {
 	GroupEpoch      uint64    `protobuf:"varint,11,opt,name=group_epoch,json=groupEpoch,proto3" json:"group_epoch,omitempty"`
 	AssignmentEpoch uint64    `protobuf:"varint,12,opt,name=assignment_epoch,json=assignmentEpoch,proto3" json:"assignment_epoch,omitempty"`
 	Rewinds         []*Rewind `protobuf:"bytes,13,rep,name=rewinds,proto3" json:"rewinds,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set, in place of classic, if the last members had Kafka's consumer protocol.
+	Consumers     *ConsumerGroup `protobuf:"bytes,20,opt,name=consumers,proto3" json:"consumers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupState) Reset() {
@@ -981,6 +983,13 @@ func (x *GroupState) GetAssignmentEpoch() uint64 {
 func (x *GroupState) GetRewinds() []*Rewind {
 	if x != nil {
 		return x.Rewinds
+	}
+	return nil
+}
+
+func (x *GroupState) GetConsumers() *ConsumerGroup {
+	if x != nil {
+		return x.Consumers
 	}
 	return nil
 }
@@ -2255,6 +2264,7 @@ type CoordinatorCommand struct {
 	//	*CoordinatorCommand_Completed
 	//	*CoordinatorCommand_Expire
 	//	*CoordinatorCommand_RecordClassic
+	//	*CoordinatorCommand_RecordConsumers
 	//	*CoordinatorCommand_DeleteOffsets
 	//	*CoordinatorCommand_Protect
 	//	*CoordinatorCommand_Tick
@@ -2472,6 +2482,15 @@ func (x *CoordinatorCommand) GetRecordClassic() *RecordClassic {
 	return nil
 }
 
+func (x *CoordinatorCommand) GetRecordConsumers() *RecordConsumers {
+	if x != nil {
+		if x, ok := x.Kind.(*CoordinatorCommand_RecordConsumers); ok {
+			return x.RecordConsumers
+		}
+	}
+	return nil
+}
+
 func (x *CoordinatorCommand) GetDeleteOffsets() *DeleteOffsets {
 	if x != nil {
 		if x, ok := x.Kind.(*CoordinatorCommand_DeleteOffsets); ok {
@@ -2595,6 +2614,10 @@ type CoordinatorCommand_RecordClassic struct {
 	RecordClassic *RecordClassic `protobuf:"bytes,16,opt,name=record_classic,json=recordClassic,proto3,oneof"`
 }
 
+type CoordinatorCommand_RecordConsumers struct {
+	RecordConsumers *RecordConsumers `protobuf:"bytes,40,opt,name=record_consumers,json=recordConsumers,proto3,oneof"`
+}
+
 type CoordinatorCommand_DeleteOffsets struct {
 	DeleteOffsets *DeleteOffsets `protobuf:"bytes,17,opt,name=delete_offsets,json=deleteOffsets,proto3,oneof"`
 }
@@ -2650,6 +2673,8 @@ func (*CoordinatorCommand_Completed) isCoordinatorCommand_Kind() {}
 func (*CoordinatorCommand_Expire) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_RecordClassic) isCoordinatorCommand_Kind() {}
+
+func (*CoordinatorCommand_RecordConsumers) isCoordinatorCommand_Kind() {}
 
 func (*CoordinatorCommand_DeleteOffsets) isCoordinatorCommand_Kind() {}
 
@@ -4421,7 +4446,7 @@ var File_millpond_state_v1_coordinator_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\x96\x04\n" +
+	"#millpond/state/v1/coordinator.proto\x12\x11millpond.state.v1\x1a%millpond/state/v1/consumergroup.proto\x1a\x18millpond/v1/backup.proto\"\x96\x04\n" +
 	"\x10CoordinatorState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x17\n" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x125\n" +
@@ -4483,7 +4508,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\"&\n" +
 	"\vClockResult\x12\x17\n" +
-	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\"\xcc\x04\n" +
+	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\"\x8c\x05\n" +
 	"\n" +
 	"GroupState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
@@ -4502,7 +4527,8 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\vgroup_epoch\x18\v \x01(\x04R\n" +
 	"groupEpoch\x12)\n" +
 	"\x10assignment_epoch\x18\f \x01(\x04R\x0fassignmentEpoch\x123\n" +
-	"\arewinds\x18\r \x03(\v2\x19.millpond.state.v1.RewindR\arewinds\"\xbe\x01\n" +
+	"\arewinds\x18\r \x03(\v2\x19.millpond.state.v1.RewindR\arewinds\x12>\n" +
+	"\tconsumers\x18\x14 \x01(\v2 .millpond.state.v1.ConsumerGroupR\tconsumers\"\xbe\x01\n" +
 	"\x04Pace\x12=\n" +
 	"\tpartition\x18\x01 \x01(\v2\x1f.millpond.state.v1.PartitionRefR\tpartition\x12\x19\n" +
 	"\bsince_ms\x18\x02 \x01(\x03R\asinceMs\x12\x1a\n" +
@@ -4621,7 +4647,7 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"keepsEpoch\x12!\n" +
 	"\fafter_serial\x18\t \x01(\x04R\vafterSerial\x12$\n" +
 	"\x0ecommit_time_ms\x18\n" +
-	" \x01(\x03R\fcommitTimeMs\"\xd0\v\n" +
+	" \x01(\x03R\fcommitTimeMs\"\xa1\f\n" +
 	"\x12CoordinatorCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12*\n" +
 	"\x11spare_producer_id\x18\x02 \x01(\x03R\x0fspareProducerId\x12\x1d\n" +
@@ -4645,7 +4671,8 @@ const file_millpond_state_v1_coordinator_proto_rawDesc = "" +
 	"\x03end\x18\r \x01(\v2!.millpond.state.v1.EndTransactionH\x00R\x03end\x12<\n" +
 	"\tcompleted\x18\x0e \x01(\v2\x1c.millpond.state.v1.CompletedH\x00R\tcompleted\x123\n" +
 	"\x06expire\x18\x0f \x01(\v2\x19.millpond.state.v1.ExpireH\x00R\x06expire\x12I\n" +
-	"\x0erecord_classic\x18\x10 \x01(\v2 .millpond.state.v1.RecordClassicH\x00R\rrecordClassic\x12I\n" +
+	"\x0erecord_classic\x18\x10 \x01(\v2 .millpond.state.v1.RecordClassicH\x00R\rrecordClassic\x12O\n" +
+	"\x10record_consumers\x18( \x01(\v2\".millpond.state.v1.RecordConsumersH\x00R\x0frecordConsumers\x12I\n" +
 	"\x0edelete_offsets\x18\x11 \x01(\v2 .millpond.state.v1.DeleteOffsetsH\x00R\rdeleteOffsets\x126\n" +
 	"\aprotect\x18\x13 \x01(\v2\x1a.millpond.state.v1.ProtectH\x00R\aprotect\x12-\n" +
 	"\x04tick\x18\x15 \x01(\v2\x17.millpond.state.v1.TickH\x00R\x04tick\x12G\n" +
@@ -4876,7 +4903,9 @@ var file_millpond_state_v1_coordinator_proto_goTypes = []any{
 	(*Assignments)(nil),            // 56: millpond.state.v1.Assignments
 	nil,                            // 57: millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
 	(*v1.OffsetChange)(nil),        // 58: millpond.v1.OffsetChange
-	(*v1.ReportBackupRequest)(nil), // 59: millpond.v1.ReportBackupRequest
+	(*ConsumerGroup)(nil),          // 59: millpond.state.v1.ConsumerGroup
+	(*RecordConsumers)(nil),        // 60: millpond.state.v1.RecordConsumers
+	(*v1.ReportBackupRequest)(nil), // 61: millpond.v1.ReportBackupRequest
 }
 var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	13, // 0: millpond.state.v1.CoordinatorState.groups:type_name -> millpond.state.v1.GroupState
@@ -4898,76 +4927,78 @@ var file_millpond_state_v1_coordinator_proto_depIdxs = []int32{
 	15, // 16: millpond.state.v1.GroupState.classic:type_name -> millpond.state.v1.ClassicGroup
 	14, // 17: millpond.state.v1.GroupState.paces:type_name -> millpond.state.v1.Pace
 	32, // 18: millpond.state.v1.GroupState.rewinds:type_name -> millpond.state.v1.Rewind
-	19, // 19: millpond.state.v1.Pace.partition:type_name -> millpond.state.v1.PartitionRef
-	0,  // 20: millpond.state.v1.ClassicGroup.phase:type_name -> millpond.state.v1.ClassicPhase
-	16, // 21: millpond.state.v1.ClassicGroup.members:type_name -> millpond.state.v1.ClassicMember
-	17, // 22: millpond.state.v1.ClassicMember.protocols:type_name -> millpond.state.v1.ClassicProtocol
-	21, // 23: millpond.state.v1.Offset.note:type_name -> millpond.state.v1.OffsetNote
-	19, // 24: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
-	20, // 25: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
-	25, // 26: millpond.state.v1.StagedOffsets.orders:type_name -> millpond.state.v1.StagedOrder
-	19, // 27: millpond.state.v1.StagedOrder.partition:type_name -> millpond.state.v1.PartitionRef
-	27, // 28: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
-	19, // 29: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
-	29, // 30: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
-	27, // 31: millpond.state.v1.TransactionState.superseded:type_name -> millpond.state.v1.TransactionRef
-	27, // 32: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
-	19, // 33: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
-	31, // 34: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
-	31, // 35: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
-	37, // 36: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
-	38, // 37: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
-	42, // 38: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
-	43, // 39: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
-	44, // 40: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
-	45, // 41: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
-	46, // 42: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
-	49, // 43: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
-	50, // 44: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
-	51, // 45: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
-	34, // 46: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
-	35, // 47: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
-	52, // 48: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
-	10, // 49: millpond.state.v1.CoordinatorCommand.tick:type_name -> millpond.state.v1.Tick
-	59, // 50: millpond.state.v1.CoordinatorCommand.report_backup:type_name -> millpond.v1.ReportBackupRequest
-	4,  // 51: millpond.state.v1.CoordinatorCommand.subscribe:type_name -> millpond.state.v1.Subscribe
-	39, // 52: millpond.state.v1.CoordinatorCommand.assign:type_name -> millpond.state.v1.Assign
-	33, // 53: millpond.state.v1.CoordinatorCommand.confirm_rewinds:type_name -> millpond.state.v1.ConfirmRewinds
-	20, // 54: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
-	27, // 55: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
-	18, // 56: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
-	19, // 57: millpond.state.v1.Rewind.partition:type_name -> millpond.state.v1.PartitionRef
-	32, // 58: millpond.state.v1.ConfirmRewinds.rewinds:type_name -> millpond.state.v1.Rewind
-	15, // 59: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
-	19, // 60: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
-	36, // 61: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
-	22, // 62: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
-	36, // 63: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
-	40, // 64: millpond.state.v1.Assign.members:type_name -> millpond.state.v1.MemberTargets
-	41, // 65: millpond.state.v1.MemberTargets.topics:type_name -> millpond.state.v1.TopicPartitions
-	42, // 66: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
-	20, // 67: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
-	27, // 68: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
-	27, // 69: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
-	19, // 70: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
-	27, // 71: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
-	19, // 72: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
-	27, // 73: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
-	13, // 74: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
-	28, // 75: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
-	6,  // 76: millpond.state.v1.CoordinatorResult.backup:type_name -> millpond.state.v1.BackupState
-	13, // 77: millpond.state.v1.CoordinatorResult.states:type_name -> millpond.state.v1.GroupState
-	57, // 78: millpond.state.v1.CoordinatorResult.lone_commit_ms:type_name -> millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
-	42, // 79: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
-	38, // 80: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
-	20, // 81: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
-	20, // 82: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
-	20, // 83: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
-	84, // [84:84] is the sub-list for method output_type
-	84, // [84:84] is the sub-list for method input_type
-	84, // [84:84] is the sub-list for extension type_name
-	84, // [84:84] is the sub-list for extension extendee
-	0,  // [0:84] is the sub-list for field type_name
+	59, // 19: millpond.state.v1.GroupState.consumers:type_name -> millpond.state.v1.ConsumerGroup
+	19, // 20: millpond.state.v1.Pace.partition:type_name -> millpond.state.v1.PartitionRef
+	0,  // 21: millpond.state.v1.ClassicGroup.phase:type_name -> millpond.state.v1.ClassicPhase
+	16, // 22: millpond.state.v1.ClassicGroup.members:type_name -> millpond.state.v1.ClassicMember
+	17, // 23: millpond.state.v1.ClassicMember.protocols:type_name -> millpond.state.v1.ClassicProtocol
+	21, // 24: millpond.state.v1.Offset.note:type_name -> millpond.state.v1.OffsetNote
+	19, // 25: millpond.state.v1.Ownership.partition:type_name -> millpond.state.v1.PartitionRef
+	20, // 26: millpond.state.v1.StagedOffsets.offsets:type_name -> millpond.state.v1.Offset
+	25, // 27: millpond.state.v1.StagedOffsets.orders:type_name -> millpond.state.v1.StagedOrder
+	19, // 28: millpond.state.v1.StagedOrder.partition:type_name -> millpond.state.v1.PartitionRef
+	27, // 29: millpond.state.v1.TransactionState.current:type_name -> millpond.state.v1.TransactionRef
+	19, // 30: millpond.state.v1.TransactionState.participants:type_name -> millpond.state.v1.PartitionRef
+	29, // 31: millpond.state.v1.TransactionState.last:type_name -> millpond.state.v1.Decision
+	27, // 32: millpond.state.v1.TransactionState.superseded:type_name -> millpond.state.v1.TransactionRef
+	27, // 33: millpond.state.v1.Decision.transaction:type_name -> millpond.state.v1.TransactionRef
+	19, // 34: millpond.state.v1.Decision.unmarked:type_name -> millpond.state.v1.PartitionRef
+	31, // 35: millpond.state.v1.CoordinatorCommand.commit:type_name -> millpond.state.v1.CommitOffsets
+	31, // 36: millpond.state.v1.CoordinatorCommand.seek:type_name -> millpond.state.v1.CommitOffsets
+	37, // 37: millpond.state.v1.CoordinatorCommand.update_topics:type_name -> millpond.state.v1.UpdateTopics
+	38, // 38: millpond.state.v1.CoordinatorCommand.join:type_name -> millpond.state.v1.JoinGroup
+	42, // 39: millpond.state.v1.CoordinatorCommand.leave:type_name -> millpond.state.v1.MemberRef
+	43, // 40: millpond.state.v1.CoordinatorCommand.release:type_name -> millpond.state.v1.Release
+	44, // 41: millpond.state.v1.CoordinatorCommand.mark:type_name -> millpond.state.v1.MarkOffsets
+	45, // 42: millpond.state.v1.CoordinatorCommand.init:type_name -> millpond.state.v1.InitTransactions
+	46, // 43: millpond.state.v1.CoordinatorCommand.add:type_name -> millpond.state.v1.AddParticipants
+	49, // 44: millpond.state.v1.CoordinatorCommand.end:type_name -> millpond.state.v1.EndTransaction
+	50, // 45: millpond.state.v1.CoordinatorCommand.completed:type_name -> millpond.state.v1.Completed
+	51, // 46: millpond.state.v1.CoordinatorCommand.expire:type_name -> millpond.state.v1.Expire
+	34, // 47: millpond.state.v1.CoordinatorCommand.record_classic:type_name -> millpond.state.v1.RecordClassic
+	60, // 48: millpond.state.v1.CoordinatorCommand.record_consumers:type_name -> millpond.state.v1.RecordConsumers
+	35, // 49: millpond.state.v1.CoordinatorCommand.delete_offsets:type_name -> millpond.state.v1.DeleteOffsets
+	52, // 50: millpond.state.v1.CoordinatorCommand.protect:type_name -> millpond.state.v1.Protect
+	10, // 51: millpond.state.v1.CoordinatorCommand.tick:type_name -> millpond.state.v1.Tick
+	61, // 52: millpond.state.v1.CoordinatorCommand.report_backup:type_name -> millpond.v1.ReportBackupRequest
+	4,  // 53: millpond.state.v1.CoordinatorCommand.subscribe:type_name -> millpond.state.v1.Subscribe
+	39, // 54: millpond.state.v1.CoordinatorCommand.assign:type_name -> millpond.state.v1.Assign
+	33, // 55: millpond.state.v1.CoordinatorCommand.confirm_rewinds:type_name -> millpond.state.v1.ConfirmRewinds
+	20, // 56: millpond.state.v1.CommitOffsets.offsets:type_name -> millpond.state.v1.Offset
+	27, // 57: millpond.state.v1.CommitOffsets.transaction:type_name -> millpond.state.v1.TransactionRef
+	18, // 58: millpond.state.v1.CommitOffsets.caller:type_name -> millpond.state.v1.ClassicCaller
+	19, // 59: millpond.state.v1.Rewind.partition:type_name -> millpond.state.v1.PartitionRef
+	32, // 60: millpond.state.v1.ConfirmRewinds.rewinds:type_name -> millpond.state.v1.Rewind
+	15, // 61: millpond.state.v1.RecordClassic.classic:type_name -> millpond.state.v1.ClassicGroup
+	19, // 62: millpond.state.v1.DeleteOffsets.partitions:type_name -> millpond.state.v1.PartitionRef
+	36, // 63: millpond.state.v1.UpdateTopics.grown:type_name -> millpond.state.v1.TopicSize
+	22, // 64: millpond.state.v1.JoinGroup.member:type_name -> millpond.state.v1.GroupMember
+	36, // 65: millpond.state.v1.JoinGroup.topics:type_name -> millpond.state.v1.TopicSize
+	40, // 66: millpond.state.v1.Assign.members:type_name -> millpond.state.v1.MemberTargets
+	41, // 67: millpond.state.v1.MemberTargets.topics:type_name -> millpond.state.v1.TopicPartitions
+	42, // 68: millpond.state.v1.Release.member:type_name -> millpond.state.v1.MemberRef
+	20, // 69: millpond.state.v1.Release.partitions:type_name -> millpond.state.v1.Offset
+	27, // 70: millpond.state.v1.InitTransactions.held:type_name -> millpond.state.v1.TransactionRef
+	27, // 71: millpond.state.v1.AddParticipants.transaction:type_name -> millpond.state.v1.TransactionRef
+	19, // 72: millpond.state.v1.AddParticipants.participants:type_name -> millpond.state.v1.PartitionRef
+	27, // 73: millpond.state.v1.VerifyParticipant.transaction:type_name -> millpond.state.v1.TransactionRef
+	19, // 74: millpond.state.v1.VerifyParticipant.participant:type_name -> millpond.state.v1.PartitionRef
+	27, // 75: millpond.state.v1.EndTransaction.transaction:type_name -> millpond.state.v1.TransactionRef
+	13, // 76: millpond.state.v1.CoordinatorResult.group:type_name -> millpond.state.v1.GroupState
+	28, // 77: millpond.state.v1.CoordinatorResult.transactions:type_name -> millpond.state.v1.TransactionState
+	6,  // 78: millpond.state.v1.CoordinatorResult.backup:type_name -> millpond.state.v1.BackupState
+	13, // 79: millpond.state.v1.CoordinatorResult.states:type_name -> millpond.state.v1.GroupState
+	57, // 80: millpond.state.v1.CoordinatorResult.lone_commit_ms:type_name -> millpond.state.v1.CoordinatorResult.LoneCommitMsEntry
+	42, // 81: millpond.state.v1.Heartbeat.member:type_name -> millpond.state.v1.MemberRef
+	38, // 82: millpond.state.v1.Heartbeat.join:type_name -> millpond.state.v1.JoinGroup
+	20, // 83: millpond.state.v1.Heartbeat.release:type_name -> millpond.state.v1.Offset
+	20, // 84: millpond.state.v1.Assignments.kept:type_name -> millpond.state.v1.Offset
+	20, // 85: millpond.state.v1.Assignments.revoked:type_name -> millpond.state.v1.Offset
+	86, // [86:86] is the sub-list for method output_type
+	86, // [86:86] is the sub-list for method input_type
+	86, // [86:86] is the sub-list for extension type_name
+	86, // [86:86] is the sub-list for extension extendee
+	0,  // [0:86] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_coordinator_proto_init() }
@@ -4975,6 +5006,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 	if File_millpond_state_v1_coordinator_proto != nil {
 		return
 	}
+	file_millpond_state_v1_consumergroup_proto_init()
 	file_millpond_state_v1_coordinator_proto_msgTypes[29].OneofWrappers = []any{
 		(*CoordinatorCommand_Commit)(nil),
 		(*CoordinatorCommand_Seek)(nil),
@@ -4990,6 +5022,7 @@ func file_millpond_state_v1_coordinator_proto_init() {
 		(*CoordinatorCommand_Completed)(nil),
 		(*CoordinatorCommand_Expire)(nil),
 		(*CoordinatorCommand_RecordClassic)(nil),
+		(*CoordinatorCommand_RecordConsumers)(nil),
 		(*CoordinatorCommand_DeleteOffsets)(nil),
 		(*CoordinatorCommand_Protect)(nil),
 		(*CoordinatorCommand_Tick)(nil),

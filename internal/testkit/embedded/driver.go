@@ -76,6 +76,14 @@ func FirstTransactionProtocol() kgo.Opt {
 	return kgo.MaxVersions(versions)
 }
 
+// OffsetsByName keeps a franz-go client to the versions in which offsets name their topics, for a test that makes its own requests.
+func OffsetsByName() kgo.Opt {
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.OffsetCommit.Int16(), 9)
+	versions.SetMaxKeyVersion(kmsg.OffsetFetch.Int16(), 9)
+	return kgo.MaxVersions(versions)
+}
+
 // Franz returns a franz-go client that is given every broker's address.
 func (c *Cluster) Franz(options ...kgo.Opt) *kgo.Client {
 	c.T.Helper()

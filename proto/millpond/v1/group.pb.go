@@ -97,6 +97,62 @@ func (GroupState) EnumDescriptor() ([]byte, []int) {
 	return file_millpond_v1_group_proto_rawDescGZIP(), []int{0}
 }
 
+// GroupProtocol is how a member takes part in its group. Only Kafka's two can be mixed.
+type GroupProtocol int32
+
+const (
+	GroupProtocol_GROUP_PROTOCOL_UNSPECIFIED GroupProtocol = 0
+	// The Heartbeat RPC.
+	GroupProtocol_GROUP_PROTOCOL_GRPC GroupProtocol = 1
+	// Kafka's group.protocol=classic.
+	GroupProtocol_GROUP_PROTOCOL_CLASSIC GroupProtocol = 2
+	// Kafka's group.protocol=consumer (KIP-848).
+	GroupProtocol_GROUP_PROTOCOL_CONSUMER GroupProtocol = 3
+)
+
+// Enum value maps for GroupProtocol.
+var (
+	GroupProtocol_name = map[int32]string{
+		0: "GROUP_PROTOCOL_UNSPECIFIED",
+		1: "GROUP_PROTOCOL_GRPC",
+		2: "GROUP_PROTOCOL_CLASSIC",
+		3: "GROUP_PROTOCOL_CONSUMER",
+	}
+	GroupProtocol_value = map[string]int32{
+		"GROUP_PROTOCOL_UNSPECIFIED": 0,
+		"GROUP_PROTOCOL_GRPC":        1,
+		"GROUP_PROTOCOL_CLASSIC":     2,
+		"GROUP_PROTOCOL_CONSUMER":    3,
+	}
+)
+
+func (x GroupProtocol) Enum() *GroupProtocol {
+	p := new(GroupProtocol)
+	*p = x
+	return p
+}
+
+func (x GroupProtocol) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (GroupProtocol) Descriptor() protoreflect.EnumDescriptor {
+	return file_millpond_v1_group_proto_enumTypes[1].Descriptor()
+}
+
+func (GroupProtocol) Type() protoreflect.EnumType {
+	return &file_millpond_v1_group_proto_enumTypes[1]
+}
+
+func (x GroupProtocol) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use GroupProtocol.Descriptor instead.
+func (GroupProtocol) EnumDescriptor() ([]byte, []int) {
+	return file_millpond_v1_group_proto_rawDescGZIP(), []int{1}
+}
+
 // GroupOffset is the next offset that a group will read in a partition.
 type GroupOffset struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -945,6 +1001,7 @@ type GroupMember struct {
 	StaticId      string                 `protobuf:"bytes,2,opt,name=static_id,json=staticId,proto3" json:"static_id,omitempty"`
 	ClientName    string                 `protobuf:"bytes,3,opt,name=client_name,json=clientName,proto3" json:"client_name,omitempty"`
 	Topics        []string               `protobuf:"bytes,4,rep,name=topics,proto3" json:"topics,omitempty"`
+	Protocol      GroupProtocol          `protobuf:"varint,5,opt,name=protocol,proto3,enum=millpond.v1.GroupProtocol" json:"protocol,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1005,6 +1062,13 @@ func (x *GroupMember) GetTopics() []string {
 		return x.Topics
 	}
 	return nil
+}
+
+func (x *GroupMember) GetProtocol() GroupProtocol {
+	if x != nil {
+		return x.Protocol
+	}
+	return GroupProtocol_GROUP_PROTOCOL_UNSPECIFIED
 }
 
 type GroupPartition struct {
@@ -1680,13 +1744,14 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\x10catch_up_seconds\x18\x04 \x01(\x01H\x00R\x0ecatchUpSeconds\x88\x01\x01\x120\n" +
 	"\x11overtaken_seconds\x18\x05 \x01(\x01H\x01R\x10overtakenSeconds\x88\x01\x01B\x13\n" +
 	"\x11_catch_up_secondsB\x14\n" +
-	"\x12_overtaken_seconds\"s\n" +
+	"\x12_overtaken_seconds\"\xab\x01\n" +
 	"\vGroupMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\tstatic_id\x18\x02 \x01(\tR\bstaticId\x12\x1f\n" +
 	"\vclient_name\x18\x03 \x01(\tR\n" +
 	"clientName\x12\x16\n" +
-	"\x06topics\x18\x04 \x03(\tR\x06topics\"\xcc\x01\n" +
+	"\x06topics\x18\x04 \x03(\tR\x06topics\x126\n" +
+	"\bprotocol\x18\x05 \x01(\x0e2\x1a.millpond.v1.GroupProtocolR\bprotocol\"\xcc\x01\n" +
 	"\x0eGroupPartition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x1c\n" +
@@ -1740,7 +1805,12 @@ const file_millpond_v1_group_proto_rawDesc = "" +
 	"\x13GROUP_STATE_STALLED\x10\x04\x12\x1a\n" +
 	"\x16GROUP_STATE_KEEPING_UP\x10\x05\x12\x1b\n" +
 	"\x17GROUP_STATE_CATCHING_UP\x10\x06\x12\x16\n" +
-	"\x12GROUP_STATE_BEHIND\x10\aB?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
+	"\x12GROUP_STATE_BEHIND\x10\a*\x81\x01\n" +
+	"\rGroupProtocol\x12\x1e\n" +
+	"\x1aGROUP_PROTOCOL_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13GROUP_PROTOCOL_GRPC\x10\x01\x12\x1a\n" +
+	"\x16GROUP_PROTOCOL_CLASSIC\x10\x02\x12\x1b\n" +
+	"\x17GROUP_PROTOCOL_CONSUMER\x10\x03B?Z=github.com/millpond-log/millpond/proto/millpond/v1;millpondv1b\x06proto3"
 
 var (
 	file_millpond_v1_group_proto_rawDescOnce sync.Once
@@ -1754,58 +1824,60 @@ func file_millpond_v1_group_proto_rawDescGZIP() []byte {
 	return file_millpond_v1_group_proto_rawDescData
 }
 
-var file_millpond_v1_group_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_millpond_v1_group_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_millpond_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_millpond_v1_group_proto_goTypes = []any{
 	(GroupState)(0),               // 0: millpond.v1.GroupState
-	(*GroupOffset)(nil),           // 1: millpond.v1.GroupOffset
-	(*CommitOffsetsRequest)(nil),  // 2: millpond.v1.CommitOffsetsRequest
-	(*CommitOffsetsResponse)(nil), // 3: millpond.v1.CommitOffsetsResponse
-	(*FetchOffsetsRequest)(nil),   // 4: millpond.v1.FetchOffsetsRequest
-	(*FetchOffsetsResponse)(nil),  // 5: millpond.v1.FetchOffsetsResponse
-	(*SeekGroupRequest)(nil),      // 6: millpond.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),     // 7: millpond.v1.SeekGroupResponse
-	(*ListGroupsRequest)(nil),     // 8: millpond.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),    // 9: millpond.v1.ListGroupsResponse
-	(*GroupSummary)(nil),          // 10: millpond.v1.GroupSummary
-	(*DescribeGroupRequest)(nil),  // 11: millpond.v1.DescribeGroupRequest
-	(*DescribeGroupResponse)(nil), // 12: millpond.v1.DescribeGroupResponse
-	(*GroupPace)(nil),             // 13: millpond.v1.GroupPace
-	(*GroupMember)(nil),           // 14: millpond.v1.GroupMember
-	(*GroupPartition)(nil),        // 15: millpond.v1.GroupPartition
-	(*DeleteGroupRequest)(nil),    // 16: millpond.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),   // 17: millpond.v1.DeleteGroupResponse
-	(*HeartbeatRequest)(nil),      // 18: millpond.v1.HeartbeatRequest
-	(*Join)(nil),                  // 19: millpond.v1.Join
-	(*HeartbeatResponse)(nil),     // 20: millpond.v1.HeartbeatResponse
-	(*Assignment)(nil),            // 21: millpond.v1.Assignment
-	(*LeaveGroupRequest)(nil),     // 22: millpond.v1.LeaveGroupRequest
-	(*LeaveGroupResponse)(nil),    // 23: millpond.v1.LeaveGroupResponse
-	(*Transaction)(nil),           // 24: millpond.v1.Transaction
-	(*TopicPartition)(nil),        // 25: millpond.v1.TopicPartition
+	(GroupProtocol)(0),            // 1: millpond.v1.GroupProtocol
+	(*GroupOffset)(nil),           // 2: millpond.v1.GroupOffset
+	(*CommitOffsetsRequest)(nil),  // 3: millpond.v1.CommitOffsetsRequest
+	(*CommitOffsetsResponse)(nil), // 4: millpond.v1.CommitOffsetsResponse
+	(*FetchOffsetsRequest)(nil),   // 5: millpond.v1.FetchOffsetsRequest
+	(*FetchOffsetsResponse)(nil),  // 6: millpond.v1.FetchOffsetsResponse
+	(*SeekGroupRequest)(nil),      // 7: millpond.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),     // 8: millpond.v1.SeekGroupResponse
+	(*ListGroupsRequest)(nil),     // 9: millpond.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),    // 10: millpond.v1.ListGroupsResponse
+	(*GroupSummary)(nil),          // 11: millpond.v1.GroupSummary
+	(*DescribeGroupRequest)(nil),  // 12: millpond.v1.DescribeGroupRequest
+	(*DescribeGroupResponse)(nil), // 13: millpond.v1.DescribeGroupResponse
+	(*GroupPace)(nil),             // 14: millpond.v1.GroupPace
+	(*GroupMember)(nil),           // 15: millpond.v1.GroupMember
+	(*GroupPartition)(nil),        // 16: millpond.v1.GroupPartition
+	(*DeleteGroupRequest)(nil),    // 17: millpond.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),   // 18: millpond.v1.DeleteGroupResponse
+	(*HeartbeatRequest)(nil),      // 19: millpond.v1.HeartbeatRequest
+	(*Join)(nil),                  // 20: millpond.v1.Join
+	(*HeartbeatResponse)(nil),     // 21: millpond.v1.HeartbeatResponse
+	(*Assignment)(nil),            // 22: millpond.v1.Assignment
+	(*LeaveGroupRequest)(nil),     // 23: millpond.v1.LeaveGroupRequest
+	(*LeaveGroupResponse)(nil),    // 24: millpond.v1.LeaveGroupResponse
+	(*Transaction)(nil),           // 25: millpond.v1.Transaction
+	(*TopicPartition)(nil),        // 26: millpond.v1.TopicPartition
 }
 var file_millpond_v1_group_proto_depIdxs = []int32{
-	1,  // 0: millpond.v1.CommitOffsetsRequest.offsets:type_name -> millpond.v1.GroupOffset
-	24, // 1: millpond.v1.CommitOffsetsRequest.transaction:type_name -> millpond.v1.Transaction
-	25, // 2: millpond.v1.FetchOffsetsRequest.partitions:type_name -> millpond.v1.TopicPartition
-	1,  // 3: millpond.v1.FetchOffsetsResponse.offsets:type_name -> millpond.v1.GroupOffset
-	1,  // 4: millpond.v1.SeekGroupRequest.offsets:type_name -> millpond.v1.GroupOffset
-	1,  // 5: millpond.v1.SeekGroupResponse.previous:type_name -> millpond.v1.GroupOffset
-	10, // 6: millpond.v1.ListGroupsResponse.summaries:type_name -> millpond.v1.GroupSummary
+	2,  // 0: millpond.v1.CommitOffsetsRequest.offsets:type_name -> millpond.v1.GroupOffset
+	25, // 1: millpond.v1.CommitOffsetsRequest.transaction:type_name -> millpond.v1.Transaction
+	26, // 2: millpond.v1.FetchOffsetsRequest.partitions:type_name -> millpond.v1.TopicPartition
+	2,  // 3: millpond.v1.FetchOffsetsResponse.offsets:type_name -> millpond.v1.GroupOffset
+	2,  // 4: millpond.v1.SeekGroupRequest.offsets:type_name -> millpond.v1.GroupOffset
+	2,  // 5: millpond.v1.SeekGroupResponse.previous:type_name -> millpond.v1.GroupOffset
+	11, // 6: millpond.v1.ListGroupsResponse.summaries:type_name -> millpond.v1.GroupSummary
 	0,  // 7: millpond.v1.GroupSummary.state:type_name -> millpond.v1.GroupState
-	13, // 8: millpond.v1.GroupSummary.pace:type_name -> millpond.v1.GroupPace
-	15, // 9: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
-	14, // 10: millpond.v1.DescribeGroupResponse.members:type_name -> millpond.v1.GroupMember
-	13, // 11: millpond.v1.DescribeGroupResponse.pace:type_name -> millpond.v1.GroupPace
+	14, // 8: millpond.v1.GroupSummary.pace:type_name -> millpond.v1.GroupPace
+	16, // 9: millpond.v1.DescribeGroupResponse.partitions:type_name -> millpond.v1.GroupPartition
+	15, // 10: millpond.v1.DescribeGroupResponse.members:type_name -> millpond.v1.GroupMember
+	14, // 11: millpond.v1.DescribeGroupResponse.pace:type_name -> millpond.v1.GroupPace
 	0,  // 12: millpond.v1.DescribeGroupResponse.state:type_name -> millpond.v1.GroupState
-	19, // 13: millpond.v1.HeartbeatRequest.join:type_name -> millpond.v1.Join
-	21, // 14: millpond.v1.HeartbeatRequest.release:type_name -> millpond.v1.Assignment
-	21, // 15: millpond.v1.HeartbeatResponse.assignments:type_name -> millpond.v1.Assignment
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	1,  // 13: millpond.v1.GroupMember.protocol:type_name -> millpond.v1.GroupProtocol
+	20, // 14: millpond.v1.HeartbeatRequest.join:type_name -> millpond.v1.Join
+	22, // 15: millpond.v1.HeartbeatRequest.release:type_name -> millpond.v1.Assignment
+	22, // 16: millpond.v1.HeartbeatResponse.assignments:type_name -> millpond.v1.Assignment
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_group_proto_init() }
@@ -1822,7 +1894,7 @@ func file_millpond_v1_group_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_group_proto_rawDesc), len(file_millpond_v1_group_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -19,6 +19,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
@@ -147,7 +148,7 @@ func (r *rollout) rewindOverKafka(t *testing.T) {
 	name := fmt.Sprint("rewound-", r.rounds)
 	_, err := r.client.CreateTopic(r.ctx, client.TopicSpec{Name: name, Config: testkit.Settings("protect.groups=" + name)})
 	testkit.Must(t, err)
-	franz, err := kgo.NewClient(kgo.SeedBrokers(r.KafkaAddrs()...), kgo.AlwaysRetryEOF())
+	franz, err := kgo.NewClient(kgo.SeedBrokers(r.KafkaAddrs()...), kgo.AlwaysRetryEOF(), embedded.OffsetsByName())
 	testkit.Must(t, err)
 	defer franz.Close()
 	for _, offset := range []int64{1, 0} {

@@ -53,7 +53,7 @@ func describeGroup(ctx context.Context, e *env, name string) (groupDetail, error
 		owned[p.Owner] = append(owned[p.Owner], groupPartition(p))
 	}
 	for _, m := range group.Members {
-		member := groupMember{ID: m.ID, StaticID: m.StaticID, ClientName: m.ClientName, Topics: m.Topics, Assignment: []topicPartition{}}
+		member := groupMember{ID: m.ID, StaticID: m.StaticID, ClientName: m.ClientName, Protocol: m.Protocol, Topics: m.Topics, Assignment: []topicPartition{}}
 		for _, p := range owned[m.ID] {
 			member.Assignment = append(member.Assignment, topicPartition{p.Topic, p.Partition})
 			member.Lag = addKnown(member.Lag, p.Lag)
@@ -83,12 +83,13 @@ type groupDetail struct {
 }
 
 type groupMember struct {
-	ID         string           `json:"id"`
-	StaticID   string           `json:"static_id"`
-	ClientName string           `json:"client_name"`
-	Topics     []string         `json:"topics"`
-	Assignment []topicPartition `json:"assignment"`
-	Lag        int64            `json:"lag"`
+	ID         string               `json:"id"`
+	StaticID   string               `json:"static_id"`
+	ClientName string               `json:"client_name"`
+	Protocol   client.GroupProtocol `json:"protocol"`
+	Topics     []string             `json:"topics"`
+	Assignment []topicPartition     `json:"assignment"`
+	Lag        int64                `json:"lag"`
 }
 
 // topicPartition is a [client.TopicPartition] under the names that JSON shows.
@@ -130,10 +131,10 @@ func (r groupDetail) writeText(w io.Writer) {
 	if len(r.Members) == 0 {
 		fmt.Fprintf(w, "Group %q has no members.\n\n", r.Group)
 	} else {
-		fmt.Fprintln(w, "MEMBER\tSTATIC ID\tCLIENT\tTOPICS\tPARTITIONS\tLAG")
+		fmt.Fprintln(w, "MEMBER\tSTATIC ID\tCLIENT\tTOPICS\tPARTITIONS\tLAG\tPROTOCOL")
 		for _, m := range r.Members {
-			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%d\t%s\n", printable(m.ID), cmp.Or(printable(m.StaticID), "-"), cmp.Or(printable(m.ClientName), "-"),
-				strings.Join(m.Topics, ","), len(m.Assignment), orDash(m.Lag, -1))
+			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%d\t%s\t%s\n", printable(m.ID), cmp.Or(printable(m.StaticID), "-"), cmp.Or(printable(m.ClientName), "-"),
+				strings.Join(m.Topics, ","), len(m.Assignment), orDash(m.Lag, -1), cmp.Or(m.Protocol, "-"))
 		}
 		fmt.Fprintln(w)
 	}

@@ -79,6 +79,7 @@ const positions = (rows) => table([
 const roster = (g) => table([
   ['Member', (m) => visible(m.id), 'mono name'],
   ['Client', (m) => visible(m.client) || unknown],
+  ['Protocol', (m) => m.protocol || unknown],
   ['Static id', (m) => visible(m.staticId) || unknown],
   ['Partitions', (m) => count((g.rows ?? []).filter((p) => p.owner === m.id).length), 'number'],
   ['Topics', (m) => names('topic', m.topics), 'name'],

@@ -81,7 +81,7 @@ func (a *actor) consumeKafka(ctx context.Context) {
 // request, since franz-go's methods share a sync.Mutex with joining, under which virtual time would stand still.
 func (a *actor) commitKafka(k *kafkaClient, polls []history.Poll) {
 	request := kmsg.NewPtrOffsetCommitRequest()
-	request.Group, request.Topics = kafkaGroup, []kmsg.OffsetCommitRequestTopic{{Topic: eventsTopic}}
+	request.Group, request.Topics = kafkaGroup, []kmsg.OffsetCommitRequestTopic{{Topic: eventsTopic, TopicID: a.eventsID}}
 	request.MemberID, request.Generation = k.GroupMetadata()
 	offsets := map[int32]int64{}
 	for _, poll := range polls {

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
@@ -73,6 +75,7 @@ type Workload struct {
 	direct         directory
 	seeds          *rand.Rand
 	conductor      conductor
+	eventsID       uuid.UUID
 
 	// The sets stop in this order.
 	writers, members, readers actorSet
@@ -147,8 +150,12 @@ func (w *Workload) createTopics(ctx context.Context) error {
 		}},
 	} {
 		spec.Config["message.timestamp.type"] = "LogAppendTime" // Or Kafka's readers would not see append times.
-		if _, err := w.patient.CreateTopic(ctx, spec); err != nil {
+		topic, err := w.patient.CreateTopic(ctx, spec)
+		if err != nil {
 			return fmt.Errorf("create topic %q: %w", spec.Name, err)
+		}
+		if spec.Name == eventsTopic {
+			w.eventsID = uuid.MustParse(topic.ID)
 		}
 	}
 	return nil

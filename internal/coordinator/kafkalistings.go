@@ -45,14 +45,14 @@ func (s *Groups) LocalGroups(ctx context.Context) (groups []coordstate.Summary, 
 	return groups, nil
 }
 
-// DescribeClassic returns a group of either protocol as a classic one, or nil if there is no such group.
+// DescribeClassic returns a classic group, or one of gRPC's as if it were. It returns nil for any other name.
 func (s *Groups) DescribeClassic(ctx context.Context, group string) (*statepb.ClassicGroup, error) {
 	r, err := s.leadFor(ctx, "group name", group)
 	if err != nil {
 		return nil, err
 	}
 	state, err := r.group(ctx, group)
-	if err != nil || state == nil {
+	if err != nil || state == nil || state.GetConsumers() != nil {
 		return nil, err
 	}
 	return s.asClassic(state), nil
