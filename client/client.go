@@ -42,6 +42,9 @@ type Config struct {
 	TLS *tls.Config
 	// User and Password log in. They need TLS.
 	User, Password string
+	// Rack is the client's rack or zone, as brokers are given theirs. Reads and groups then fetch from a replica in
+	// that rack while one keeps up, and otherwise from the leader. They get the same records, a moment later.
+	Rack string
 	// Dial opens the connections to brokers, for instance through a tunnel. The default is TCP.
 	Dial func(ctx context.Context, address string) (net.Conn, error)
 }
@@ -50,6 +53,7 @@ type Config struct {
 type Client struct {
 	rawCalls
 	timeout time.Duration
+	rack    string
 	brokers *brokerPool
 	groups  sync.Map // has each live *Group as a key, for failed transactions to rewind
 	// life ends at Close, and every goroutine of the client with it.
@@ -81,7 +85,7 @@ func New(cfg Config) (*Client, error) {
 	if cfg.Dial != nil {
 		options = append(options, grpc.WithContextDialer(cfg.Dial))
 	}
-	c := &Client{timeout: cmp.Or(cfg.Timeout, defaultTimeout), brokers: newBrokerPool(cfg.Brokers, transport, options)}
+	c := &Client{timeout: cmp.Or(cfg.Timeout, defaultTimeout), rack: cfg.Rack, brokers: newBrokerPool(cfg.Brokers, transport, options)}
 	c.rawCalls = c.callRaw
 	c.life, c.end = context.WithCancel(context.Background())
 	return c, nil

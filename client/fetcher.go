@@ -91,6 +91,7 @@ type cursor struct {
 	TopicPartition
 	offset int64
 	idle   bool // in the last fetch
+	rackChoice
 
 	link        *fetchLink // nil while there is no subscription
 	id          uint64
@@ -222,7 +223,7 @@ func (f *fetcher) topUp(c *cursor) {
 	}
 }
 
-// reconcile subscribes each partition at its leader.
+// reconcile subscribes each partition at its leader, or at a follower in the client's rack.
 func (f *fetcher) reconcile(waited time.Duration) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -236,10 +237,15 @@ func (f *fetcher) reconcile(waited time.Duration) error {
 		if route.gone != nil {
 			return f.giveUp(c, route.gone)
 		}
+		if c.onFollower && c.trouble != nil && f.waited-c.troubleSince >= min(followerPatience, f.client.timeout) {
+			f.retryLater(c, c.trouble)
+		}
 		if c.trouble != nil && f.waited-c.troubleSince >= f.client.timeout {
 			return f.giveUp(c, c.wrap(failure(fmt.Sprintf("out of reach for %v: %v", f.client.timeout, c.trouble), ErrUnavailable)))
 		}
-		switch address := route.leaderOf(c.Partition); {
+		address, follower := c.sourceOf(route)
+		c.onFollower = follower
+		switch {
 		case address == "":
 			f.retryLater(c, errNoLeader)
 		case c.link == nil || c.link.address != address:
@@ -278,6 +284,9 @@ func (f *fetcher) handle(e linkEvent, waited time.Duration) (*completedFetch, er
 		return nil, f.subscriptionFailed(c, &brokerError{e.response.GetError()})
 	}
 
+	if c.endStay() {
+		f.interrupt()
+	}
 	first := c.trouble != nil
 	c.trouble = nil
 	c.responseBytes = e.response.GetCostBytes()
@@ -300,7 +309,7 @@ func (f *fetcher) handle(e linkEvent, waited time.Duration) (*completedFetch, er
 }
 
 func (f *fetcher) subscriptionFailed(c *cursor, err error) error {
-	if transient(err) || notFound(err) {
+	if transient(err) || notFound(err) || c.onFollower {
 		f.retryLater(c, err)
 		return nil
 	}
@@ -320,6 +329,9 @@ func (f *fetcher) giveUp(c *cursor, err error) error {
 // retryLater ends a subscription that is to be tried again.
 func (f *fetcher) retryLater(c *cursor, cause error) {
 	f.unsubscribe(c)
+	if f.client.rack != "" {
+		c.stayAtLeader()
+	}
 	if c.trouble == nil {
 		c.troubleSince = f.waited
 	}
@@ -352,7 +364,7 @@ func (f *fetcher) subscribe(c *cursor, route *route, l *fetchLink) {
 		Fetch: &pb.FetchRequest{
 			Topic: c.Topic, TopicId: route.id, Partition: c.Partition, Offset: c.offset,
 			MaxBytes: int32(min(f.share(), maxResponseBytes)), Isolation: f.isolation.toProto(), Encoding: pb.Encoding_ENCODING_BATCHES,
-			IdleAfterMs: millisUp(f.idleAfter),
+			IdleAfterMs: millisUp(f.idleAfter), Rack: f.client.rack,
 		},
 	}}})
 }

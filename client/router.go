@@ -35,6 +35,8 @@ type route struct {
 type leader struct {
 	address string // empty until one is known
 	epoch   uint64
+	// near is the address of a follower to read from, or empty.
+	near string
 }
 
 // leaderOf returns the address to use for a partition, or "".
@@ -47,17 +49,17 @@ func (r *route) leaderOf(partition int32) string {
 
 // with returns r brought up to date. Brokers hear of elections at different
 // times, so a leader gives way only to one whose epoch is not older.
-func (r route) with(t *pb.Topic, brokers []*pb.Broker) *route {
-	addresses := map[int32]string{}
+func (r route) with(t *pb.Topic, brokers []*pb.Broker, rack string) *route {
+	byID := map[int32]*pb.Broker{}
 	for _, b := range brokers {
-		addresses[b.GetId()] = b.GetAddress()
+		byID[b.GetId()] = b
 	}
 	leaders := make([]leader, max(len(r.leaders), len(t.GetPartitions())))
 	copy(leaders, r.leaders)
 	for _, p := range t.GetPartitions() {
-		i, address := int(p.GetPartition()), addresses[p.GetLeader()]
+		i, address := int(p.GetPartition()), byID[p.GetLeader()].GetAddress()
 		if address != "" && i >= 0 && i < len(leaders) && p.GetLeaderEpoch() >= leaders[i].epoch {
-			leaders[i] = leader{address, p.GetLeaderEpoch()}
+			leaders[i] = leader{address, p.GetLeaderEpoch(), followerIn(rack, p, byID)}
 		}
 	}
 	r.leaders, r.maxMessageBytes, r.batchRecordLimit = leaders, int(t.GetMaxMessageBytes()), batchRecordLimit(t.GetMaxLag())
@@ -187,7 +189,7 @@ func (r *router) merge(t *pb.Topic, brokers []*pb.Broker) (changed bool) {
 		return true
 	}
 	delete(r.mismatches, topic)
-	fresh := old.with(t, brokers)
+	fresh := old.with(t, brokers, r.client.rack)
 	r.routes[topic] = fresh
 	return fresh.maxMessageBytes != old.maxMessageBytes || fresh.batchRecordLimit != old.batchRecordLimit || !slices.Equal(fresh.leaders, old.leaders)
 }

@@ -22,7 +22,8 @@ import (
 
 // hostEnv is what a Host lends to all its groups. Every field is constant or synchronises itself.
 type hostEnv struct {
-	termReaders sync.Map // of *termReader, by member
+	termReaders  sync.Map // of *termReader, by member
+	readReplicas readReplicaSet
 
 	self     statemachine.Member
 	network  *peer.Network

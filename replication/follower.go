@@ -3,6 +3,7 @@ package replication
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/peerpb"
@@ -41,6 +42,9 @@ type follower struct {
 	budget  appendBudget
 	ctx     context.Context // ends with the term, or when the member is removed
 	cancel  context.CancelFunc
+
+	// promptUntil is set while the follower has readers (readreplica.go).
+	promptUntil atomic.Pointer[time.Time]
 
 	appended chan struct{}
 	// These two are the leader's.
@@ -106,7 +110,7 @@ func (f *follower) park() bool {
 	for now := began; f.ctx.Err() == nil; now = time.Now() {
 		pr, waited := f.get(), now.Sub(began)
 		if pr.state != stateReplicate || f.log.Last().Index >= pr.next || waited >= idleInterval ||
-			(waited >= commitDelay && f.replica.appliedIndex() > pr.sentCommit) {
+			((waited >= commitDelay || f.isPrompt(now)) && f.replica.appliedIndex() > pr.sentCommit) {
 			return true
 		}
 		until := began.Add(idleInterval)
@@ -153,7 +157,7 @@ func (f *follower) sendAppend(previous uint64) (none raftnode.AppendResponse, er
 	// Entries are loaded only once the follower's position is known, or if they are new.
 	case last.Index <= previous || (previous < commitIndex && pr.state != stateReplicate):
 	case pr.state == stateReplicate && f.loadSmall(request):
-		if f.spec.LazyFollowers && commitIndex-pr.sentCommit < lazyEntries && now.Sub(f.commitSentAt) < lazyCommitDelay {
+		if f.spec.LazyFollowers && !f.isPrompt(now) && commitIndex-pr.sentCommit < lazyEntries && now.Sub(f.commitSentAt) < lazyCommitDelay {
 			request.Commit = pr.sentCommit
 		}
 	default:

@@ -113,6 +113,9 @@ func (h *Host) Handle(ctx context.Context, from statemachine.Member, call *peerp
 	if read := call.GetReadTerms(); read != nil && call.GetDisk() == h.self.Disk {
 		return h.handleReadTerms(ctx, read.GetGroups()), nil
 	}
+	if read := call.GetReadIndexes(); read != nil && call.GetDisk() == h.self.Disk {
+		return h.handleReadIndexes(ctx, from, read.GetGroups()), nil
+	}
 	g := h.Group(call.GetGroup())
 	if g == nil || call.GetDisk() != h.self.Disk {
 		return nil, errcode.New(errcode.Unavailable, "broker %d has no such replica of %q", h.self.Node, call.GetGroup())

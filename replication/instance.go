@@ -47,6 +47,9 @@ type instance struct {
 	roleChanged wait.Signal
 	// followedTerm is the last term in which an append from the leader was accepted.
 	followedTerm atomic.Uint64
+	// advanced tells of applied entries. readReplica is set while the instance has readers as a follower.
+	advanced    wait.Signal
+	readReplica atomic.Pointer[ReadReplica]
 	// campaignTerm is that of the last campaign. Raft is a candidate for a moment before it enters the term.
 	campaignTerm atomic.Uint64
 	// voteRequests counts the calls of RequestVote that are under way. One may outlast its election.
@@ -204,10 +207,15 @@ func (in *instance) Commit(commitIndex uint64) {
 	_ = in.check(in.replica.applyThrough(in.ctx, commitIndex, func(index uint64, out outcome) {
 		if leader := in.leader.Load(); leader != nil {
 			leader.resolve(index, out)
-		} else {
+		} else if in.readReplica.Load() == nil {
 			in.log.Uncache(index)
 		}
 	}))
+	if leader := in.leader.Load(); leader != nil {
+		leader.announceCommit()
+	} else {
+		in.advanced.Broadcast()
+	}
 }
 
 func (in *instance) Replicate(to statemachine.Member, term, next uint64) (raftnode.AppendResponse, error) {

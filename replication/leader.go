@@ -40,6 +40,8 @@ type Leader struct {
 	toSync   chan struct{}
 	advanced wait.Signal // an entry was applied, or a follower acknowledged one
 	retryNow wait.Signal // a follower asked for an append
+	// hurries is set while some follower may have readers. It is written under mu.
+	hurries atomic.Bool
 	// changing is set while a transfer or a change of membership is under way.
 	changing atomic.Bool
 	// leaveFullDiskAt is written by a change, and read only while none is under way.

@@ -143,6 +143,7 @@ func (l *Leader) renewFollowers() {
 	defer l.mu.Unlock()
 	for member, old := range l.followers {
 		f := l.newFollower(member)
+		f.promptUntil.Store(old.promptUntil.Load())
 		if old.get().holds(last) {
 			old.checkInSync(now, l.detector.Alive(member), last) // Nobody has looked while it slept.
 			f.pr = old.get()

@@ -28,7 +28,7 @@ type Spec struct {
 	CheckpointAfter time.Duration
 	// SleepAfter is how long a replica keeps a Raft node that it does not use (sleep.go). At 0 it keeps it for good.
 	SleepAfter time.Duration
-	// LazyFollowers says that nothing waits for what followers apply. They then hear of commits later, and of many at once.
+	// LazyFollowers says that only a ReadReplica waits for what followers apply. The others then hear of commits later, and of many at once.
 	LazyFollowers bool
 	// Counters is for a partition's leader to count its topic's traffic in.
 	Counters *counters.Topic

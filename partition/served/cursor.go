@@ -7,13 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millpond-log/millpond/internal/counters"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/watermark"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
-	"github.com/millpond-log/millpond/replication/forward"
 )
 
 const (
@@ -37,11 +35,12 @@ type Cursor struct {
 	idleAt time.Time
 }
 
-func (p *Partition) openCursor(ctx context.Context, request *api.FetchRequest, failures *counters.Errors) (*Cursor, error) {
+// openCursor calls open only for a valid request.
+func openCursor(request *api.FetchRequest, open func() (*Reader, error)) (*Cursor, error) {
 	if request.GetOffset() < 0 || request.GetMaxBytes() < 0 || request.GetMaxWaitMs() < 0 || request.GetIdleAfterMs() < 0 {
 		return nil, errcode.New(errcode.Invalid, "a fetch's offset, max_bytes, max_wait_ms and idle_after_ms are not negative")
 	}
-	reader, err := p.openReader(ctx, failures)
+	reader, err := open()
 	if err != nil {
 		return nil, err
 	}
@@ -77,8 +76,8 @@ func (c *Cursor) Wait(ctx context.Context) error {
 		case <-changed:
 		case <-idle:
 			return nil
-		case <-c.reader.leader.Done():
-			return c.reader.failures.Count(forward.ErrTermOver)
+		case <-c.reader.source.Done():
+			return c.reader.failures.Count(c.reader.source.AfterRead(nil))
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -106,5 +106,5 @@ func (r *Reader) stepBack(ctx context.Context, request *api.ListOffsetsRequest, 
 
 // idleMs is the time since a partition's last append, which an earlier leader may have stamped ahead of this one's clock.
 func (r *Reader) idleMs(status partition.Status) int64 {
-	return max(r.leader.Now().UnixMilli()-status.LastAppendMs, 0)
+	return max(r.source.Now().UnixMilli()-status.LastAppendMs, 0)
 }

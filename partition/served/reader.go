@@ -17,15 +17,17 @@ import (
 // the read barrier. Offsets only grow, so one barrier is enough: nothing that a Reader reports later is
 // older than what was acknowledged before it was opened. It fails with errcode.NotLeader once its term is over.
 type Reader struct {
+	// On a follower, Partition has no leader, and only the methods in this file may be used.
 	*Partition
-	state *partition.Partition
+	source source
+	state  *partition.Partition
 	// failures is nil for a forwarded request, since the broker that the client asked counts those.
 	failures *counters.Errors
 }
 
 func (p *Partition) openReader(ctx context.Context, failures *counters.Errors) (r *Reader, err error) {
 	err = p.leader.Read(ctx, func(state *partition.Partition) error {
-		r = &Reader{p, state, failures}
+		r = &Reader{p, p.leader, state, failures}
 		return nil
 	})
 	return r, err
@@ -35,34 +37,34 @@ func (p *Partition) openReader(ctx context.Context, failures *counters.Errors) (
 func serveRead[Request, Response proto.Message](e *env, read func(*Reader, context.Context, Request) (Response, error)) forward.Method[Request, Response] {
 	return forward.Serve(e.terms, forward.Reads, func(p *Partition, ctx context.Context, request Request) (response Response, err error) {
 		err = p.leader.Read(ctx, func(state *partition.Partition) (err error) {
-			response, err = read(&Reader{Partition: p, state: state}, ctx, request)
+			response, err = read(&Reader{Partition: p, source: p.leader, state: state}, ctx, request)
 			return err
 		})
 		return response, err
 	})
 }
 
-// Term is the partition's leader epoch.
-func (r *Reader) Term() uint64 { return r.leader.Term() }
+// Term is the Raft term of the partition's leader.
+func (r *Reader) Term() uint64 { return r.source.Term() }
 
 // Offsets returns the partition's bounds.
 func (r *Reader) Offsets() (partition.Offsets, error) {
 	offsets := r.state.Offsets()
-	return offsets, r.leader.AfterRead(nil)
+	return offsets, r.source.AfterRead(nil)
 }
 
 // Read returns stored batches, transaction markers and aborted ones included.
 func (r *Reader) Read(ctx context.Context, request partition.ReadRequest) (partition.ReadResult, error) {
 	began := time.Now()
-	result, err := r.state.Read(ctx, r.leader.History(), request)
-	err = r.leader.AfterRead(err)
+	result, err := r.state.Read(ctx, r.source.History(), request)
+	err = r.source.AfterRead(err)
 	switch {
 	case err == nil && len(result.Batches) > 0:
-		r.leader.Counters().Read.Since(began)
+		r.source.Counters().Read.Since(began)
 	case errcode.CodeOf(err) == errcode.OutOfRange:
-		r.leader.TopicCounters().OutOfRange.Add(1)
+		r.source.TopicCounters().OutOfRange.Add(1)
 		if request.Offset >= 0 && request.Offset < result.LogStart {
-			r.leader.TopicCounters().Lost.Add(uint64(r.losses.add(request.Offset, result.LogStart)))
+			r.source.TopicCounters().Lost.Add(uint64(r.losses.add(request.Offset, result.LogStart)))
 		}
 	}
 	return result, countFailure(ctx, r.failures, err)
@@ -78,20 +80,20 @@ func (r *Reader) CountSent(result partition.ReadResult, from, to int64) {
 			bytes += len(b.Data)
 		}
 	}
-	r.leader.TopicCounters().Fetched.Add(records, bytes)
+	r.source.TopicCounters().Fetched.Add(records, bytes)
 }
 
 // SeekTime returns the first record at or after a time.
 func (r *Reader) SeekTime(ctx context.Context, clock partition.Clock, timeMs int64) (partition.Hit, error) {
-	hit, err := r.state.Seek(ctx, r.leader.History(), clock, timeMs)
-	return hit, r.leader.AfterRead(err)
+	hit, err := r.state.Seek(ctx, r.source.History(), clock, timeMs)
+	return hit, r.source.AfterRead(err)
 }
 
 // SeekLatest returns the first of the records with the latest time (KIP-734).
 func (r *Reader) SeekLatest(ctx context.Context, clock partition.Clock) (partition.Hit, error) {
 	if clock == partition.EventTime {
-		hit, err := r.state.SeekLatestEvent(ctx, r.leader.History())
-		return hit, r.leader.AfterRead(err)
+		hit, err := r.state.SeekLatestEvent(ctx, r.source.History())
+		return hit, r.source.AfterRead(err)
 	}
 	offsets, err := r.Offsets()
 	if err != nil {
@@ -114,12 +116,12 @@ func (r *Reader) EpochEnd(term uint64) (found uint64, endOffset int64, err error
 	if term == r.Term() {
 		found = term // whether or not it has stored anything yet
 	}
-	return found, endOffset, r.leader.AfterRead(nil)
+	return found, endOffset, r.source.AfterRead(nil)
 }
 
 // Watch calls notify, which must not wait, whenever the offsets may have moved, and when the term ends. No goroutine waits meanwhile.
 func (r *Reader) Watch(notify func()) (stop func()) {
-	stopChanges, stopTerm := r.state.Watch(notify), r.leader.AfterTerm(notify)
+	stopChanges, stopTerm := r.state.Watch(notify), r.source.AfterTerm(notify)
 	return func() {
 		stopChanges()
 		stopTerm()

@@ -8,6 +8,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
+	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/forward"
 )
 
@@ -38,7 +39,7 @@ func (s *Reads) Fetch(ctx context.Context, request *api.FetchRequest) (*api.Fetc
 }
 
 func (p *Partition) fetch(ctx context.Context, request *api.FetchRequest) (*api.FetchResponse, error) {
-	cursor, err := p.openCursor(ctx, request, nil)
+	cursor, err := openCursor(request, func() (*Reader, error) { return p.openReader(ctx, nil) })
 	if err != nil {
 		return nil, err
 	}
@@ -53,18 +54,23 @@ func (p *Partition) fetch(ctx context.Context, request *api.FetchRequest) (*api.
 	return cursor.Read(ctx)
 }
 
-// Follow returns a cursor on a partition that this node leads.
+// Follow returns a cursor on a partition that this node leads, or follows in the request's rack. It lasts until ctx ends.
 func (s *Reads) Follow(ctx context.Context, request *api.FetchRequest) (*Cursor, error) {
 	failures := &s.Host.Counters().FetchErrors
 	topic, err := s.Metadata.Topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
 	if err != nil {
 		return nil, countFailure(ctx, failures, err)
 	}
-	p, err := s.terms.Leader(ctx, topic.GroupID(request.GetPartition()))
-	if err != nil {
-		return nil, countFailure(ctx, failures, err)
-	}
-	cursor, err := p.openCursor(ctx, request, failures)
+	cursor, err := openCursor(request, func() (*Reader, error) {
+		if g := s.followed(topic, request.GetPartition(), request.GetRack()); g != nil {
+			return s.openFollower(ctx, g)
+		}
+		p, err := s.terms.Leader(ctx, topic.GroupID(request.GetPartition()))
+		if err != nil {
+			return nil, err
+		}
+		return p.openReader(ctx, failures)
+	})
 	return cursor, countFailure(ctx, failures, err)
 }
 
@@ -77,6 +83,11 @@ type Opened struct {
 
 // OpenAll is for clients that find the leader themselves, and read many partitions in one request. They share one barrier.
 func (s *Reads) OpenAll(ctx context.Context, partitions []metadata.TopicPartition) []Opened {
+	return s.OpenInRack(ctx, partitions, "")
+}
+
+// OpenInRack is OpenAll for a consumer that names its rack. If that is this node's, its followers serve too.
+func (s *Reads) OpenInRack(ctx context.Context, partitions []metadata.TopicPartition, rack string) []Opened {
 	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
 	defer cancel()
 	failures, opened := &s.Host.Counters().FetchErrors, make([]Opened, len(partitions))
@@ -84,14 +95,24 @@ func (s *Reads) OpenAll(ctx context.Context, partitions []metadata.TopicPartitio
 
 	// Only a partition that has no ready leader here takes a goroutine, in which to wait for one.
 	led := make([]*Partition, len(partitions))
-	var unready []int
+	var unready, following []int
+	var followed []*replication.Group
 	for i, named := range partitions {
-		if errs[i] == nil {
-			led[i] = s.terms.Leading(topics[i].GroupID(named.Partition))
-			if led[i] == nil {
-				unready = append(unready, i)
-			}
+		if errs[i] != nil {
+			continue
 		}
+		led[i] = s.terms.Leading(topics[i].GroupID(named.Partition))
+		if led[i] != nil {
+			continue
+		}
+		if g := s.followed(topics[i], named.Partition, rack); g != nil {
+			following, followed = append(following, i), append(followed, g)
+		} else {
+			unready = append(unready, i)
+		}
+	}
+	for j, replica := range replication.OpenReadReplicas(ctx, followed) {
+		opened[following[j]].Reader, errs[following[j]] = s.readFollower(replica)
 	}
 	forward.Each(unready, func(_, i int) {
 		led[i], errs[i] = s.terms.Leader(ctx, topics[i].GroupID(partitions[i].Partition))
@@ -104,7 +125,7 @@ func (s *Reads) OpenAll(ctx context.Context, partitions []metadata.TopicPartitio
 		}
 	}
 	for j, err := range forward.ReadEach(ctx, terms, func(j int, state *partition.Partition) {
-		opened[places[j]].Reader = &Reader{led[places[j]], state, failures}
+		opened[places[j]].Reader = &Reader{led[places[j]], terms[j], state, failures}
 	}) {
 		errs[places[j]] = err
 	}

@@ -53,6 +53,7 @@ type connection struct {
 	unanswered       atomic.Int32
 	dismissal        dismissal
 	session          *fetchSession
+	referrals        referrals
 	places           places
 	unacknowledged   unacknowledged
 	throttled        recentRefusals
@@ -81,7 +82,7 @@ func (e *exchange) release() {
 }
 
 func (s *Server) serveConnection(ctx context.Context, socket net.Conn) {
-	c := &connection{server: s, socket: socket, address: socket.RemoteAddr(), reader: bufio.NewReaderSize(socket, smallFrameBytes), places: places{}}
+	c := &connection{server: s, socket: socket, address: socket.RemoteAddr(), reader: bufio.NewReaderSize(socket, smallFrameBytes), places: places{}, referrals: referrals{}}
 	c.frameShare, c.elementShare = semaphore.NewWeighted(shareBytes), semaphore.NewWeighted(maxElements)
 	listen.LimitUnsent(socket, maxUnsentBytes)
 	ctx, cancel := context.WithCancelCause(ctx)

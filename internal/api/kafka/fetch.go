@@ -56,7 +56,8 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 		response.ErrorCode = errorCode(err)
 		return
 	}
-	f.session.open(ctx, c)
+	f.session.open(ctx, c, request.Rack)
+	f.referToFollowers(request.Rack)
 	for {
 		f.session.await(polling)
 		last := polling.Err() != nil
@@ -70,6 +71,7 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 
 	answers := f.answers()
 	c.conn.places.refuseDeleted(ctx, c, answers)
+	f.referToLeaders(request.Rack, answers)
 	c.gathered = encodeFetch(c, request, f.session.id, answers)
 	f.planAhead(began)
 	c.conn.endFetch(f.session, answers)
@@ -89,7 +91,7 @@ func (f *fetching) answers() []*read {
 		return f.named
 	}
 	answers := slices.DeleteFunc(slices.Clone(f.session.active), func(r *read) bool {
-		return r.Err == nil && len(r.result.Batches) == 0 && !r.boundsMoved()
+		return r.Err == nil && len(r.result.Batches) == 0 && !r.boundsMoved() && !r.referred()
 	})
 	slices.SortStableFunc(answers, func(a, b *read) int {
 		return cmp.Or(cmp.Compare(a.topic.name, b.topic.name), bytes.Compare(a.topic.id[:], b.topic.id[:]))
@@ -150,7 +152,7 @@ func (f *fetching) readAll(ctx context.Context) (urgent bool) {
 	ahead, asked := f.session.claimAhead(), false
 	defer ahead.drop()
 	for _, r := range f.session.active {
-		if r.look() && r.Err == nil {
+		if r.look() && r.Err == nil && !r.referred() {
 			if !asked {
 				f.response, _ = borrow(ctx, f.conn.responses, f.mostFrameBytes(), admit.RecentFor)
 				asked = true
@@ -159,7 +161,7 @@ func (f *fetching) readAll(ctx context.Context) (urgent bool) {
 				f.bytes += r.read(ctx, ahead, f.maxBytes-f.bytes, f.bytes == 0)
 			}
 		}
-		urgent = urgent || r.Err != nil || r.hasMore()
+		urgent = urgent || r.Err != nil || r.hasMore() || r.referred()
 	}
 	return urgent || (asked && !f.response.Shared())
 }

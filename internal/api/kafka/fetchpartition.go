@@ -25,6 +25,8 @@ type read struct {
 	// told is the bounds that the client last heard.
 	told   partition.Offsets
 	result partition.ReadResult
+	// preferred is the replica that the next response sends the client to, or noBroker.
+	preferred int32
 	// lastBatchBytes is the size of the last batch that was read.
 	lastBatchBytes int
 
@@ -41,7 +43,7 @@ type read struct {
 var untold = partition.Offsets{HighWatermark: -1}
 
 func newRead(topic topicRef, number int32) *read {
-	return &read{partitionLog: &partitionLog{TopicName: topic.name, Partition: number}, topic: topic}
+	return &read{partitionLog: &partitionLog{TopicName: topic.name, Partition: number}, topic: topic, preferred: noBroker}
 }
 
 // update takes in what a request says of the partition. A position that the client
@@ -76,12 +78,14 @@ func (r *read) look() bool {
 		r.result = partition.ReadResult{Next: r.request.Offset, Resume: r.request.Resume}
 		r.result.Offsets, r.Err = r.Offsets()
 	}
-	return r.Err != nil || r.hasMore() || r.request.Offset < r.result.LogStart || r.request.Offset > r.result.HighWatermark
+	return r.Err != nil || r.hasMore() || r.referred() || r.request.Offset < r.result.LogStart || r.request.Offset > r.result.HighWatermark
 }
 
 func (r *read) hasMore() bool {
 	return r.result.Next < visibleEnd(r.result.Offsets, r.request.Committed)
 }
+
+func (r *read) referred() bool { return r.preferred != noBroker }
 
 func (r *read) boundsMoved() bool { return r.result.Offsets != r.told }
 
@@ -123,6 +127,10 @@ func (r *read) answered() {
 		r.CountSent(r.result, r.request.Offset, r.result.Next)
 		r.request.Resume, r.sentEnd = r.result.Resume, max(r.sentEnd, r.result.Next)
 		r.told, r.served = r.result.Offsets, len(r.result.Batches) > 0
+	}
+	if r.referred() {
+		// The client may leave the partition in the session, and come back to it without a word.
+		r.preferred, r.told, r.confirmed = noBroker, untold, false
 	}
 	r.dropBatches()
 }

@@ -189,7 +189,7 @@ func (e *fetchEncoder) partition(r *read) {
 		e.length(-1)
 	}
 	if e.version >= 11 {
-		e.tail = kbin.AppendInt32(e.tail, noBroker) // the preferred replica
+		e.tail = kbin.AppendInt32(e.tail, r.preferred)
 	}
 	e.length(result.Bytes()) // never null, which librdkafka cannot read
 	e.batches(r)

@@ -29,7 +29,7 @@ import (
 //   - Between seeks the client's position is one that this leader gave it, so it is never past the end here.
 //     One below the log start is so for every later leader too.
 //   - A leader that has been replaced steps down within the time that it takes to notice a failure.
-//     The end of its term wakes the fetch, which fails.
+//     The end of its term wakes the fetch, which fails. So does a follower that no longer keeps up.
 //
 // A full fetch passes the barrier for all its partitions. Without a session, it has one that ends with it.
 
@@ -245,7 +245,7 @@ func (s *fetchSession) reopen(partitions map[int32]*read) {
 }
 
 // open checks the permissions of the whole session, and takes through the read barrier the partitions that need it.
-func (s *fetchSession) open(ctx context.Context, c *call) {
+func (s *fetchSession) open(ctx context.Context, c *call, rack string) {
 	for _, partitions := range s.topics {
 		for _, r := range partitions {
 			if !c.Caller.Allows(access.Read, access.Topic(r.TopicName)) {
@@ -254,7 +254,7 @@ func (s *fetchSession) open(ctx context.Context, c *call) {
 			break // they have one name
 		}
 	}
-	var wanted logSet
+	wanted := logSet{rack: rack}
 	var opening []*read
 	permission, catalog := readPermission{call: c}, c.service.Metadata.Catalog()
 	for _, r := range s.active {

@@ -45,6 +45,8 @@ func (l *partitionLog) epochOf(term uint64) int32 { return leaderEpoch(l.Topic.L
 type logSet struct {
 	logs   []*partitionLog
 	epochs []int32
+	// rack is that of a consumer, which may read from a follower.
+	rack string
 }
 
 // add takes the outcome of the check of permission. A partition that is refused is not looked up.
@@ -62,7 +64,7 @@ func (s *logSet) open(ctx context.Context, c *call) {
 			allowed = append(allowed, l.name())
 		}
 	}
-	opened := c.service.Reads.OpenAll(ctx, allowed)
+	opened := c.service.Reads.OpenInRack(ctx, allowed, s.rack)
 	for i, l := range s.logs {
 		if l.Err == nil {
 			l.Opened, opened = opened[0], opened[1:]

@@ -73,7 +73,7 @@ func (c *connection) readAhead() {
 func (a *readAhead) fill(ctx context.Context, active []*read) {
 	roomBytes := int(a.heldBytes)
 	for _, r := range active {
-		if r.Err != nil || !r.hasMore() {
+		if r.Err != nil || !r.confirmed || !r.hasMore() {
 			continue
 		}
 		request, fits := r.within(roomBytes)

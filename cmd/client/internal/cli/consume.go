@@ -27,6 +27,7 @@ type consume struct {
 	onDataLoss option[client.Reset]
 	isolation  option[client.Isolation]
 	delivery   option[client.Guarantee]
+	rack       option[string]
 	member     memberFlags
 	watermark  watermarkFlags
 }
@@ -47,9 +48,12 @@ func (c *consume) bind(flags *pflag.FlagSet) {
 		oneOf([]choice[client.Isolation]{{"committed", client.ReadCommitted}, {"uncommitted", client.ReadUncommitted}}...))
 	c.delivery.bind(flags, "delivery", "", "with -g, the `GUARANTEE`: at-least-once (print, then commit; the default) or at-most-once (commit, then print)",
 		parseDelivery)
+	c.rack.bind(flags, "rack", "", "read from a replica on a broker in `RACK` while one keeps up, instead of from the leader", nonEmpty)
 	c.member.bind(flags)
 	c.watermark.bind(flags)
 }
+
+func (c *consume) configure(cfg *client.Config) { cfg.Rack = c.rack.value }
 
 func parseDelivery(text string) (client.Guarantee, error) {
 	if text == "exactly-once" {

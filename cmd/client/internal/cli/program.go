@@ -90,7 +90,10 @@ type env struct {
 	login   login
 }
 
-func (e *env) connect() (err error) {
+// configurer is a command that has flags for the client itself.
+type configurer interface{ configure(*client.Config) }
+
+func (e *env) connect(c command) (err error) {
 	if e.timeout <= 0 {
 		return misuse("--timeout must be positive, such as 30s")
 	}
@@ -99,6 +102,9 @@ func (e *env) connect() (err error) {
 		return misuse("-b names no broker; give HOST:PORT")
 	}
 	cfg := client.Config{Brokers: addresses, Timeout: e.timeout, Dial: e.dial}
+	if c, ok := c.(configurer); ok {
+		c.configure(&cfg)
+	}
 	if err := e.login.configure(&cfg, e.getenv); err != nil {
 		return err
 	}

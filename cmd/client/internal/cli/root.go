@@ -140,7 +140,7 @@ func (e *env) leaf(use, summary string, c command) *cobra.Command {
 		Use: use, Short: summary, Args: argumentsOf(use),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			e.NotesAsJSON = e.json && !e.ErrIsTerminal
-			if err := e.connect(); err != nil {
+			if err := e.connect(c); err != nil {
 				return err
 			}
 			defer e.client.Close()
