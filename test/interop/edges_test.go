@@ -15,6 +15,7 @@ func TestEdgeCasesGetTheSameAnswersAsFromApacheKafka(t *testing.T) {
 	f := newFixture(t)
 	apache := startApacheKafka(t)
 	scripts := map[string]func(*probe){
+		"topic ids": topicIDEdges, "special timestamps": timestampEdges, "repeated partitions": repeatEdges,
 		"writes": writeEdges, "addresses": addressEdges,
 
 		"topics": topicEdges, "offsets": offsetEdges, "batches": batchEdges, "sequences": sequenceEdges,

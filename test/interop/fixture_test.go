@@ -26,9 +26,15 @@ type fixture struct {
 // newFixture starts the brokers, each with the extra flags.
 func newFixture(t *testing.T, flags ...string) *fixture {
 	t.Helper()
+	return newFixtureInRacks(t, nil, flags...)
+}
+
+// newFixtureInRacks takes the brokers' racks by id.
+func newFixtureInRacks(t *testing.T, racks map[int]string, flags ...string) *fixture {
+	t.Helper()
 	ports := reservePorts(t, 3)
 	f := &fixture{t: t, bootstrap: strings.Join([]string{ports.Addr(0), ports.Addr(1), ports.Addr(2)}, ",")}
-	f.Cluster = cluster.New(t, cluster.Config{NoProxies: true, Prepare: func(id int, cmd *exec.Cmd) {
+	f.Cluster = cluster.New(t, cluster.Config{NoProxies: true, Racks: racks, Prepare: func(id int, cmd *exec.Cmd) {
 		cmd.Args = append(append(cmd.Args, "--kafka-listen", ports.Addr(id-1)), flags...)
 	}})
 	var err error

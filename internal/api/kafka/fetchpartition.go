@@ -3,10 +3,8 @@ package kafka
 import (
 	"context"
 
-	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/partition"
 )
 
@@ -53,16 +51,6 @@ func (r *read) update(p *kmsg.FetchRequestTopicPartition) {
 		r.confirmed = false
 	}
 	r.request.Offset, r.request.MaxBytes, r.currentEpoch = p.FetchOffset, max(int(p.PartitionMaxBytes), 0), p.CurrentLeaderEpoch
-}
-
-// checkID follows the opening of a partition, which goes by its name. That may have passed to another topic meanwhile.
-func (r *read) checkID() {
-	if r.topic.id == uuid.Nil {
-		return
-	}
-	if errcode.CodeOf(r.Err) == errcode.UnknownTopic || (r.Topic != nil && topicUUID(r.Topic.GetId()) != r.topic.id) {
-		r.Err = unknownTopicID(r.topic.id)
-	}
 }
 
 func (r *read) unwatch() {

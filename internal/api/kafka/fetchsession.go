@@ -279,7 +279,9 @@ func (s *fetchSession) open(ctx context.Context, c *call, rack string) {
 	}
 	wanted.open(ctx, c)
 	for _, r := range opening {
-		r.checkID()
+		if r.topic.isGone(r.Topic, r.Err) {
+			r.Err = unknownTopicID(r.topic.id)
+		}
 		if r.Err == nil {
 			r.confirmed, r.sentEnd, r.told = true, r.request.Offset, untold
 			r.request.Committed, r.request.Resume = s.committed, c.conn.places.resume(r)

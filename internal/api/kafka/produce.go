@@ -54,16 +54,16 @@ func produce(ctx context.Context, c *call, request *kmsg.ProduceRequest) finishe
 	var writes []write
 	response, acks := request.ResponseKind().(*kmsg.ProduceResponse), request.Acks
 	for _, t := range request.Topics {
-		topic := kmsg.ProduceResponseTopic{Topic: t.Topic}
-		refusal := c.checkProduce(t.Topic, orEmpty(request.TransactionID))
+		topic := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
+		name, refusal := topicToProduce(queueCtx, c, catalog, request, topicRef{t.Topic, t.TopicID})
 		for _, p := range t.Partitions {
 			w := write{data: p.Records, frameBytes: c.frameBytes, outcome: make(chan written, 1)}
 			w.AcksAll = acks == -1
 			// Entered before any refusal, which the batches behind it must not overtake.
-			w.Follows, w.stored = c.conn.unacknowledged.enter(t.Topic, p.Partition, p.Records)
+			w.Follows, w.stored = c.conn.unacknowledged.enter(name, p.Partition, p.Records)
 			err := refusal
 			if err == nil {
-				w.topic, err = catalog.Find(queueCtx, t.Topic, p.Partition)
+				w.topic, err = topicRef{name, t.TopicID}.findPartition(queueCtx, catalog, p.Partition)
 			}
 			if err == nil {
 				w.transactionalID, err = w.check(request)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/test/cluster"
+	"github.com/millpond-log/millpond/test/cluster/internal/traffic"
 )
 
 // scrubBytesPerSecond checks every replica about once a second.
@@ -139,8 +140,12 @@ func (p planner) schedule(seed uint64, brokers int, kinds repertoire) Schedule {
 
 // Cluster returns the cluster that the schedule is for.
 func (s Schedule) Cluster() cluster.Config {
+	racks := map[int]string{}
+	for id := 1; id <= s.Brokers+s.Spares; id++ {
+		racks[id] = traffic.RackOf(id)
+	}
 	return cluster.Config{
-		Brokers: s.Brokers, Spares: s.Spares, Kafka: true,
+		Brokers: s.Brokers, Spares: s.Spares, Kafka: true, Racks: racks,
 		Machine: &cluster.Machine{Seed: s.Seed, SyncTime: s.syncTime(), ScrubBytesPerSecond: scrubBytesPerSecond},
 	}
 }

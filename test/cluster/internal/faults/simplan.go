@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millpond-log/millpond/broker"
+	"github.com/millpond-log/millpond/test/cluster/internal/traffic"
 	"github.com/millpond-log/millpond/test/cluster/sim"
 )
 
@@ -65,5 +67,6 @@ func (s Simulation) Cluster() sim.Config {
 		Brokers: s.Storm.Brokers, Spares: s.Storm.Spares, Seed: s.Storm.Seed,
 		SyncTime: s.Storm.syncTime(), Latency: s.Latency, ScrubBytesPerSecond: simulatedScrubBytesPerSecond,
 		SleepAfter: sleepAfter[s.Storm.Seed%uint64(len(sleepAfter))],
+		Prepare:    func(config *broker.Config) { config.Rack = traffic.RackOf(config.ID) },
 	}
 }

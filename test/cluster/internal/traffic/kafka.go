@@ -30,7 +30,7 @@ func (w *Workload) startKafkaActors() {
 	w.startClient(&w.writers, history.Client{Name: "kafka-producer", Role: history.Producer, Partitions: sources}, nil, (*actor).produceKafka)
 	w.startClient(&w.writers, history.Client{Name: "kafka-transactor", Role: history.Transactor}, nil, func(a *actor) { a.transactKafka(firstProtocol()) })
 	w.startClient(&w.writers, history.Client{Name: "kafka-890-transactor", Role: history.Transactor}, nil, func(a *actor) { a.transactKafka() })
-	w.startClient(&w.readers, history.Client{Name: "kafka-reader", Role: history.Reader, Partitions: lasting}, nil, (*actor).readKafka)
+	w.startClient(&w.readers, history.Client{Name: "kafka-reader", Role: history.Reader, Partitions: lasting}, nil, func(a *actor) { a.readKafkaIn("") })
 }
 
 // A kafkaClient is franz-go, with timeouts so short that it retries within a fault.
@@ -130,11 +130,12 @@ func (a *actor) noteKafka(err error, expected ...error) {
 	}
 }
 
-// readKafka follows the committed records of the lasting partitions from their beginnings.
-func (a *actor) readKafka() {
+// readKafkaIn follows the committed records of the lasting partitions from their beginnings. rack may be empty.
+func (a *actor) readKafkaIn(rack string) {
 	topics := topicsOf(lasting)
 	// After a trim it goes on at the start. The checker knows how much may have been trimmed.
-	k, err := a.dialKafka(kgo.ConsumeTopics(topics...), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()))
+	k, err := a.dialKafka(kgo.ConsumeTopics(topics...), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+		kgo.Rack(rack), kgo.RecheckPreferredReplicaInterval(3*time.Second)) // It leaves a follower that has died in no other way.
 	if err != nil {
 		a.surprise(err)
 		return
@@ -145,7 +146,7 @@ func (a *actor) readKafka() {
 		ctx, stop := a.untilRest()
 		for ctx.Err() == nil {
 			for _, poll := range a.pollKafka(ctx, k, "") {
-				a.advance(cursor{partition: poll.Partition, kafka: true}, poll.Records[len(poll.Records)-1].Offset+1)
+				a.advance(cursor{partition: poll.Partition, kafka: true, rack: rack}, poll.Records[len(poll.Records)-1].Offset+1)
 			}
 			a.linger(a.stretch(retryPause, maxUrgentPause/2))
 		}

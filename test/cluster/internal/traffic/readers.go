@@ -25,6 +25,7 @@ type cursor struct {
 	partition   history.Partition
 	uncommitted bool
 	kafka       bool
+	rack        string
 }
 
 func (c cursor) config(from client.Start) client.ReadConfig {
@@ -62,6 +63,9 @@ func (w *Workload) startReader(c cursor, through *client.Client) {
 	name := fmt.Sprint("reader of ", c.partition)
 	if c.uncommitted {
 		name = "uncommitted " + name
+	}
+	if c.rack != "" {
+		name += " in " + c.rack
 	}
 	w.advance(c, 0)
 	w.startClient(&w.readers, history.Client{Name: name, Role: history.Reader, Partitions: []history.Partition{c.partition}}, through, func(a *actor) { a.read(c) })

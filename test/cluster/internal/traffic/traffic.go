@@ -180,6 +180,7 @@ func (w *Workload) startActors() {
 		}
 	}
 	w.startKafkaActors()
+	w.startRackReaders()
 }
 
 // Close stops the clients, after which the history is complete.
