@@ -48,10 +48,19 @@ func topicIDEdges(p *probe) {
 	p.noteFetch("fetch from a rack without replicas", s.wire, 18, request)
 	request.Topics[0].Partitions[0].Partition = 1
 	p.noteFetch("fetch an unknown partition by id", s.wire, 18, request)
+	produce := func(question string, id [16]byte, partition int32) {
+		answer := exchange[*kmsg.ProduceResponse](s.wire, 13, &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 60_000, Topics: []kmsg.ProduceRequestTopic{
+			{TopicID: id, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: plainBatch()}}},
+		}}).Topics[0].Partitions[0]
+		p.note(question, answer.ErrorCode, answer.BaseOffset, int64(answer.CurrentLeader.LeaderID))
+	}
+	produce("produce by id", id, 0)
+	produce("produce by an unknown id", [16]byte{1, 2}, 0)
+	produce("produce to an unknown partition by id", id, 1)
 	described := exchange[*kmsg.MetadataResponse](p.seed, 13, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{TopicID: id}, {TopicID: [16]byte{1, 2}}}})
 	p.note("metadata by id", described.ErrorCode, int64(len(described.Topics)), int64(described.Topics[0].ErrorCode+described.Topics[1].ErrorCode))
 
-	request = fetchOf("", id, 1)
+	request = fetchOf("", id, 2)
 	request.SessionEpoch = 0
 	session := p.noteFetch("begin a session by id", s.wire, 18, request).SessionID
 	next := func(epoch int32) *kmsg.FetchRequest {

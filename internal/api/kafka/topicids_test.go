@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -194,4 +195,17 @@ func TestTheTimestampsOfTieredStorageAreThoseOfALogWithout(t *testing.T) {
 		request.Version--
 		w.expectErrors(request, kerr.UnsupportedVersion)
 	}
+}
+
+func TestAWriteByIDDoesNotTellAStrangerTheName(t *testing.T) {
+	w := startWalk(t)
+	w.create("secret", 1)
+	request := produceRequest("secret", 0, plain("v"))
+	request.Version = 13
+	w.admin.addTopicIDs(request)
+	if refused := produced(w.user.expectErrors(request, kerr.TopicAuthorizationFailed)); strings.Contains(*refused.ErrorMessage, "secret") {
+		t.Errorf("the refusal says: %s", *refused.ErrorMessage)
+	}
+	w.recreate("secret")
+	w.admin.expectErrors(request, kerr.UnknownTopicID)
 }

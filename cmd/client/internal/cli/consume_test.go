@@ -18,6 +18,7 @@ func TestRangesIncludeFromAndExcludeUntil(t *testing.T) {
 		s.pipe(numbers(5, 10), "produce t").succeeds()
 		for flags, want := range map[string]string{
 			"-e":                   numbers(0, 10),
+			"-e --rack nowhere":    numbers(0, 10),
 			"-n 0":                 "",
 			"-n 2 --from 3":        numbers(3, 5),
 			"-e --from -3":         numbers(7, 10),
