@@ -15,10 +15,10 @@ import (
 // since an older leader has none, and would drop the choice without a word.
 func (s *Metadata) assignableView(ctx context.Context) (*metadata.View, error) {
 	view, err := s.Sync(ctx)
-	if err == nil && view.FeatureLevel() < metadata.LevelAssignments {
-		return nil, errcode.New(errcode.Unavailable, "replicas cannot be chosen until every broker has been started with this version, or decommissioned")
+	if err != nil {
+		return nil, err
 	}
-	return view, err
+	return view, checkLevel(view, metadata.LevelAssignments, "a choice of replicas")
 }
 
 // assignNew puts the replicas that the caller has chosen, if any, in a creation.

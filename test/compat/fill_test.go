@@ -40,6 +40,7 @@ func (c *cluster) fill() {
 	c.fillGroups()
 	c.fillPipeline()
 	c.fillHolds()
+	c.fillPlacement()
 	c.create("deleted", 1, nil)
 	testkit.Must(c.T, c.DeleteTopic(c.Ctx, "deleted"))
 	c.create("sequenced", 1, nil)
@@ -157,6 +158,19 @@ func (c *cluster) click(times ...time.Duration) {
 		func(page string) string { return page },
 		func(count int, _ string) int { return count + 1 }).To("counts", stream.EncodeJSON)
 	testkit.Must(c.T, p.Run(c.Ctx, c.Client))
+}
+
+// fillPlacement leaves a topic whose partitions have chosen replicas, and differ in their number.
+func (c *cluster) fillPlacement() {
+	_, err := c.CreateTopic(c.Ctx, client.TopicSpec{Name: "placed", Assignments: [][]int32{{3, 1}, {2, 3}}})
+	testkit.Must(c.T, err)
+	results, err := c.ReassignPartitions(c.Ctx, client.Reassign{Topic: "placed", Partitions: []client.Reassignment{{Partition: 1, Replicas: []int32{1, 3, 2}}}})
+	testkit.Must(c.T, err)
+	testkit.Must(c.T, results[0].Err)
+	c.Eventually("the partition has moved", func() bool {
+		moves, err := c.ListMoves(c.Ctx)
+		return err == nil && moves.Total == 0
+	})
 }
 
 func (c *cluster) fillHolds() {

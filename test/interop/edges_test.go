@@ -18,6 +18,8 @@ func TestEdgeCasesGetTheSameAnswersAsFromApacheKafka(t *testing.T) {
 		"topic ids": topicIDEdges, "special timestamps": timestampEdges, "repeated partitions": repeatEdges,
 		"writes": writeEdges, "addresses": addressEdges,
 
+		"placement": placementEdges, "pages": pageEdges, "cluster": clusterEdges,
+
 		"topics": topicEdges, "offsets": offsetEdges, "batches": batchEdges, "sequences": sequenceEdges,
 		"groups": groupEdges, "static members": staticMemberEdges, "transactions": transactionEdges,
 	}

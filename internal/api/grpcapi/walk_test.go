@@ -60,6 +60,8 @@ func probes() map[string][]probe {
 		"TrimPartition": {p(&api.TrimPartitionRequest{Topic: "x"}, adminTopic)},
 		"ClusterStatus": {p(&api.ClusterStatusRequest{}, onCluster(read))},
 
+		"DescribeDisks": {p(&api.DescribeDisksRequest{}, onCluster(read))}, "DescribeQuorum": {p(&api.DescribeQuorumRequest{}, onCluster(read))},
+
 		"Heartbeat":     {p(&api.HeartbeatRequest{Group: "x"}, readGroup), p(&api.HeartbeatRequest{Group: "x", Join: &api.Join{Topics: []string{"x"}}}, readGroup, readTopic)},
 		"LeaveGroup":    {p(&api.LeaveGroupRequest{Group: "x"}, readGroup)},
 		"CommitOffsets": {p(&api.CommitOffsetsRequest{Group: "x", Offsets: offsets}, readGroup, readTopic), p(&api.CommitOffsetsRequest{Group: "x", Offsets: offsets, Transaction: txn}, readGroup, readTopic, writeID)},

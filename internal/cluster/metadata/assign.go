@@ -69,7 +69,7 @@ func (v *View) Target(r *statepb.ReassignedPartition) ([]int32, error) {
 	partition, target := topic.GetPartitions()[r.GetPartition()], r.GetReplicas()
 	if r.GetCancel() {
 		target = partition.GetReplicas()
-		if turnsBack(partition) && (len(Adding(partition)) > 0 || len(origin(partition)) != len(target)) {
+		if changesBrokers(partition) {
 			target = origin(partition)
 		}
 	}

@@ -95,6 +95,14 @@ func TestACancellationGoesBackPastEveryTargetAndKeepsAllCopiesUntilThen(t *testi
 	}
 }
 
+func TestNoCancellationUndoesANewOrder(t *testing.T) {
+	for _, cancel := range []*command{reassign("t", 0), cancelMoves()} {
+		r := upgraded(t, 3)
+		testkit.Must(t, r.planned(assigned(create("t", 1, 2), []int32{1, 2})), r.planned(reassign("t", 0, 2, 1)), r.planned(reassign("t", 0, 3, 1)), r.planned(cancel))
+		r.wantReplicas("t", []int32{2, 1})
+	}
+}
+
 func TestCancellingAllMovesShrinksOnlyThePartitionThatWasGrowing(t *testing.T) {
 	r := upgraded(t, 3)
 	testkit.Must(t, r.planned(assigned(create("t", 2, 1), []int32{1}, []int32{2})), r.planned(reassign("t", 1, 2, 3, 1)))

@@ -28,6 +28,11 @@ func turnsBack(partition *statepb.Placement) bool {
 	return partition.GetMoving() && !slices.Equal(origin(partition), partition.GetReplicas())
 }
 
+// changesBrokers reports whether a partition is on its way to other brokers than those of its origin.
+func changesBrokers(partition *statepb.Placement) bool {
+	return turnsBack(partition) && (len(Adding(partition)) > 0 || len(origin(partition)) != len(partition.GetReplicas()))
+}
+
 // cancelMoves ends every decommission, and demands of each topic the replication factor that it had.
 // Where partitions may differ in it, only those that turn back change.
 func (e *edit) cancelMoves(c *statepb.CancelMoves) error {
@@ -78,13 +83,14 @@ func (p *planner) turnBack(topic *statepb.Topic, counts []int) {
 
 // recordOrigins notes where the partitions that a command moves have come from.
 // The origin of a cancellation is its destination, so a repeated request does not undo it.
-func (e *edit) recordOrigins(cancelling bool) {
+// So is that of a reassignment that only reorders: to Kafka's tools it is over at once, and cannot be cancelled.
+func (e *edit) recordOrigins(command *statepb.MetadataCommand) {
 	for _, d := range e.demands {
 		before := cmp.Or(e.before.TopicByID(d.topic.GetId()), e.before.Coordinators()).GetPartitions()
 		for i, partition := range d.topic.GetPartitions() {
 			switch {
 			case !partition.GetMoving():
-			case cancelling:
+			case command.GetCancelMoves() != nil:
 				// Also where the plan changes nothing: an origin may have been resized into the present replicas.
 				partition.Origin = partition.GetReplicas()
 			case partition.GetEpoch() != e.Index:
@@ -92,6 +98,9 @@ func (e *edit) recordOrigins(cancelling bool) {
 				partition.Origin = origin(before[i])
 			default:
 				partition.Origin = before[i].GetReplicas()
+			}
+			if command.GetReassign() != nil && partition.GetEpoch() == e.Index && !changesBrokers(partition) {
+				partition.Origin = partition.GetReplicas()
 			}
 		}
 	}

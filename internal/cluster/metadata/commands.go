@@ -115,7 +115,7 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 		return nil, err
 	}
 	if v.FeatureLevel() >= LevelCancel {
-		e.recordOrigins(command.GetCancelMoves() != nil)
+		e.recordOrigins(command)
 	}
 	after := e.view()
 	if invariants.Enabled {
