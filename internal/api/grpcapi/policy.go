@@ -31,7 +31,7 @@ func authorize(c *access.Request, request proto.Message) error {
 	case *api.AlterConfigRequest:
 		return c.Check(access.AlterConfigs, ownerOf(r.GetScope()))
 	case *api.DeleteTopicRequest:
-		return c.Check(access.Delete, access.Topic(r.GetName()))
+		return c.CheckDelete(r.GetName())
 	case *api.TrimPartitionRequest:
 		return c.Check(access.Delete, access.Topic(r.GetTopic()))
 

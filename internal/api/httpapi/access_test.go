@@ -95,3 +95,24 @@ func TestAnOpenBrokerAnswersOnlyToLocalNames(t *testing.T) {
 	insecure.Host = "broker.example"
 	insecure.Expect("/metrics", http.StatusOK, "millpond_build_info")
 }
+
+// Neither the console nor the metrics leave a topic out, so they are only for one who may see them all.
+func TestADenialOnOneTopicCannotBeDodgedOverHTTP(t *testing.T) {
+	t.Parallel()
+	n := embedded.Start(t, broker.Config{}, embedded.HTTP, embedded.TLS(certstest.New(t)))
+	operator := n.Connect(t, client.Config{})
+	operator.Create("orders", 1)
+	root := n.VisitAs(operator.NewUser(client.ACL{Permission: client.PermissionAdmin, Kind: client.ResourceCluster}))
+	denial := client.Binding{Principal: "User:*", Deny: true, Operation: client.OperationRead, Kind: client.ResourceTopic, Name: "orders", Host: "127.0.0.1"}
+	testkit.Must(t, operator.CreateBindings(operator.Ctx, denial))
+	root.Expect("/api/records?topic=orders", http.StatusForbidden, "is denied the read permission")
+	root.Await("/api/topics", http.StatusOK, "orders")
+
+	denial.Operation = client.OperationDescribe
+	testkit.Must(t, operator.CreateBindings(operator.Ctx, denial))
+	for _, path := range httpapi.Paths() {
+		if !slices.Contains(probes, path) {
+			root.Expect(path, http.StatusForbidden, "on every topic")
+		}
+	}
+}

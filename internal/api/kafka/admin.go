@@ -56,14 +56,14 @@ func newTopicRef(t kmsg.MetadataRequestTopic) topicRef {
 	return topicRef{id: t.TopicID}
 }
 
-// find returns the topic if the caller may see it. The id of one that it may not see is unknown.
+// find returns the topic if the caller may see it.
 func (r topicRef) find(ctx context.Context, c *call, catalog *cluster.Catalog) (*metadata.Topic, error) {
 	if r.id != uuid.Nil {
-		topic, err := catalog.FindByID(ctx, r.id.String())
-		if errcode.CodeOf(err) == errcode.UnknownTopic || (err == nil && c.HidesTopic(topic.GetName())) {
-			return nil, refuse(kerr.UnknownTopicID, "there is no topic with id %s", r.id)
+		topic, err := topicWithID(ctx, c, catalog, r.id)
+		if err != nil {
+			return nil, err
 		}
-		return topic, err
+		return topic, withoutName(c.checkTopic(access.Describe, topic.GetName()), r.id)
 	}
 	if err := c.checkTopic(access.Describe, r.name); err != nil {
 		return nil, err
@@ -72,6 +72,17 @@ func (r topicRef) find(ctx context.Context, c *call, catalog *cluster.Catalog) (
 		return nil, err
 	}
 	return catalog.Find(ctx, r.name, 0)
+}
+
+// withoutName rewords the refusal of a topic whose name the client did not give, and may not learn.
+func withoutName(err error, id uuid.UUID) error {
+	switch {
+	case err == nil:
+		return nil
+	case errcode.CodeOf(err) == errcode.Unavailable:
+		return errcode.New(errcode.Unavailable, "this broker cannot confirm its users and ACLs at the moment")
+	}
+	return refuse(kerr.TopicAuthorizationFailed, "this user may not see the topic with id %s", id)
 }
 
 // recentTopic is for a change that depends on what the topic has now.

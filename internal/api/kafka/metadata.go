@@ -46,6 +46,7 @@ func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataReques
 		} else {
 			response.Topics = namedTopicMetadata(ctx, c, catalog, reach, request, brokers)
 		}
+		c.addOperations(request, response)
 		if cutOff && leadAway(response, reach) {
 			c.dismiss = true
 		}
@@ -164,6 +165,7 @@ func describeCluster(ctx context.Context, c *call, request *kmsg.DescribeCluster
 	reach := catalog.Reach(ctx)
 	brokers, cutOff := listBrokers(reach), reach.CutOff()
 	response.ClusterID, response.ControllerID = c.service.Metadata.ClusterID, brokers.controller(reach)
+	response.ClusterAuthorizedOperations = c.clusterOperations(request.IncludeClusterAuthorizedOperations)
 	for _, b := range brokers {
 		if !b.IsFenced || request.IncludeFencedBrokers || cutOff {
 			response.Brokers = append(response.Brokers, b)

@@ -63,6 +63,23 @@ func (c *call) authorizedOperations(asked bool, r access.Resource) int32 {
 	return c.Caller.Operations(r)
 }
 
+// clusterOperations is authorizedOperations for the cluster, of which only one who may describe it is told.
+func (c *call) clusterOperations(asked bool) int32 {
+	if asked && !c.Caller.Allows(access.Describe, access.Cluster) {
+		return 0
+	}
+	return c.authorizedOperations(asked, access.Cluster)
+}
+
+// addOperations completes a Metadata response. A topic that does not exist yet has operations too.
+func (c *call) addOperations(request *kmsg.MetadataRequest, response *kmsg.MetadataResponse) {
+	response.AuthorizedOperations = c.clusterOperations(request.IncludeClusterAuthorizedOperations)
+	for i, t := range response.Topics {
+		named := orEmpty(t.Topic) != "" && t.ErrorCode != kerr.TopicAuthorizationFailed.Code
+		response.Topics[i].AuthorizedOperations = c.authorizedOperations(request.IncludeTopicAuthorizedOperations && named, access.Topic(orEmpty(t.Topic)))
+	}
+}
+
 // screened is a request's items, less those that are refused.
 type screened[Item any] struct {
 	allowed  []Item

@@ -235,7 +235,7 @@ func TestAUserGetsItsOwnPartOfARequestAndLearnsNothingOfTheRest(t *testing.T) {
 	expectHidden(groupOffsetsRequest("ours"))
 	expectHidden(&kmsg.DescribeGroupsRequest{Groups: []string{"ours"}})
 
-	for id, deletion := range map[[16]byte]error{w.admin.describe("ours").TopicID: denied, w.admin.describe("theirs").TopicID: kerr.UnknownTopicID, {1}: kerr.UnknownTopicID} {
+	for id, deletion := range map[[16]byte]error{w.admin.describe("ours").TopicID: denied, w.admin.describe("theirs").TopicID: denied, {1}: kerr.UnknownTopicID} {
 		answer := w.user.expectErrors(&kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: id}}}, deletion).AppendTo(nil)
 		answer = w.user.ask(&kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{TopicID: id}}}).AppendTo(answer)
 		if bytes.Contains(answer, []byte("theirs")) {

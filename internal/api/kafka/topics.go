@@ -125,8 +125,12 @@ func deleteTopics(ctx context.Context, c *call, request *kmsg.DeleteTopicsReques
 		case byID == (t.Topic != nil):
 			err = refuse(kerr.InvalidRequest, "give a topic's name or its id, and not both")
 		case byID:
-			topic, findErr := topicRef{id: t.TopicID}.find(ctx, c, catalog)
-			if err = findErr; err == nil {
+			var topic *metadata.Topic
+			topic, err = topicWithID(ctx, c, catalog, t.TopicID)
+			if err == nil && !c.Caller.Allows(access.Delete, access.Cluster) {
+				err = withoutName(c.checkTopic(access.Describe, topic.GetName()), t.TopicID)
+			}
+			if err == nil {
 				answer.Topic = new(topic.GetName())
 				err = deleteTopic(ctx, c, topic.GetName(), topic.GetId())
 			}
@@ -139,7 +143,13 @@ func deleteTopics(ctx context.Context, c *call, request *kmsg.DeleteTopicsReques
 }
 
 func deleteTopic(ctx context.Context, c *call, name, id string) error {
-	if err := c.checkTopic(access.Delete, name); err != nil {
+	if err := denial(c.CheckDelete(name), kerr.TopicAuthorizationFailed); err != nil {
+		// As in Kafka, one who may see a topic is told first that it does not exist.
+		if !c.HidesTopic(name) {
+			if _, absent := c.recentTopic(ctx, name); errcode.CodeOf(absent) == errcode.UnknownTopic {
+				return absent
+			}
+		}
 		return err
 	}
 	_, err := c.service.Topics.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: name, Id: id})

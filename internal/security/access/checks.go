@@ -106,7 +106,7 @@ func (r *Request) CheckReset(group, topic string) error {
 	return r.Check(Read, Topic(topic))
 }
 
-// CheckCreate is Check for creating a topic, which Create on the cluster allows too.
+// CheckCreate is Check for creating a topic, which Create on the cluster allows too, as in Kafka even if the topic has a denial.
 func (r *Request) CheckCreate(topic string, config map[string]string) error {
 	resource := Topic(topic)
 	if r.Caller.Allows(Create, Cluster) {
@@ -116,6 +116,17 @@ func (r *Request) CheckCreate(topic string, config map[string]string) error {
 		return err
 	}
 	return r.checkProtection(config)
+}
+
+// CheckDelete is Check for deleting a topic, which Delete on the cluster allows too.
+func (r *Request) CheckDelete(topic string) error {
+	if r.Caller.Allows(Delete, Cluster) {
+		return r.Check(Delete, Cluster)
+	}
+	if err := r.Check(Delete, Topic(topic)); err != nil {
+		return err
+	}
+	return r.Check(Describe, Topic(topic))
 }
 
 // CheckConfigure is Check for changing a topic's configs.

@@ -92,7 +92,7 @@ func TestADenialOverridesAGrantUntilItIsRemoved(t *testing.T) {
 	guest.variables["MILLPOND_USER"], guest.variables["MILLPOND_PASSWORD"] = "shop", strings.TrimSpace(admin.run("user create shop").succeeds())
 	guest.run("topic create shop.orders -c retention.ms=1d").reports("retention is hidden")
 	admin.run("acl grant shop read --topic shop.orders").reports("allow write", "read")
-	guest.run("topic list").reports("1d")
+	guest.run("topic list").reports("1 day")
 
 	admin.run("acl deny * write --topic *").reports("deny write", "all")
 	guest.pipe("tea\n", "produce shop.orders").exits(1, "denied the write permission")
