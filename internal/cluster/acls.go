@@ -161,11 +161,7 @@ func checkFilter(filter *api.AclFilter) error {
 }
 
 func checkBindingsLevel(view *metadata.View) error {
-	if level := view.FeatureLevel(); level < metadata.LevelBindings {
-		return errcode.New(errcode.Invalid, "Kafka's ACLs and single SCRAM credentials need feature level %d, and the cluster is at level %d: upgrade every broker",
-			metadata.LevelBindings, level)
-	}
-	return nil
+	return view.CheckLevel(metadata.LevelBindings, "an ACL of Kafka's kind, or a password for one mechanism,")
 }
 
 // changeAccess commits a plan, which it completes.

@@ -34,9 +34,15 @@ transaction.state.log.min.isr=1
 // startApacheKafka runs one node of the real thing until the test ends, and returns its address.
 func startApacheKafka(t *testing.T) string {
 	t.Helper()
+	return startApacheKafkaWith(t, "")
+}
+
+// startApacheKafkaWith takes lines that add to those of apacheConfig, or replace them.
+func startApacheKafkaWith(t *testing.T, more string) string {
+	t.Helper()
 	ports, dir := reservePorts(t, 2), tempDir(t)
 	config := filepath.Join(dir, "server.properties")
-	testkit.Must(t, os.WriteFile(config, fmt.Appendf(nil, apacheConfig, ports.Addr(0), ports.Addr(1), filepath.Join(dir, "data")), 0o600))
+	testkit.Must(t, os.WriteFile(config, fmt.Appendf(nil, apacheConfig+more, ports.Addr(0), ports.Addr(1), filepath.Join(dir, "data")), 0o600))
 	run(t, java(t, "kafka.tools.StorageTool", "format", "--cluster-id", "bWlsbHBvbmQtaW50ZXJvcA", "--config", config))
 	spawn(t, java(t, "kafka.Kafka", config)).await(t, "Kafka to listen", func() error {
 		conn, err := net.Dial("tcp", ports.Addr(0))

@@ -15,16 +15,24 @@ import (
 
 const shopPassword = "a long password"
 
-// newSecuredFixture has the user "shop", with no more than it takes to copy from "in" to "out".
-func newSecuredFixture(t *testing.T) *fixture {
+// securedFixture has no users. Its client has the admin certificate.
+func securedFixture(t *testing.T, config cluster.Config) *fixture {
 	t.Helper()
-	f := &fixture{t: t, Cluster: cluster.New(t, cluster.Config{NoProxies: true, Kafka: true, Secured: true})}
+	config.NoProxies, config.Kafka, config.Secured = true, true, true
+	f := &fixture{t: t, Cluster: cluster.New(t, config)}
 	f.bootstrap = strings.Join(f.KafkaAddrs(), ",")
 	admin, err := f.AdminTLS()
 	testkit.Must(t, err)
 	f.client, err = client.New(client.Config{Brokers: f.Addrs(), TLS: admin})
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = f.client.Close() })
+	return f
+}
+
+// newSecuredFixture has the user "shop", with no more than it takes to copy from "in" to "out".
+func newSecuredFixture(t *testing.T) *fixture {
+	t.Helper()
+	f := securedFixture(t, cluster.Config{})
 	for _, topic := range []string{"in", "out", "private"} {
 		f.createTopic(topic, 1)
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
@@ -83,10 +84,11 @@ func TestEveryOperationIsAuthorisedAndRecorded(t *testing.T) {
 		kgo.DialTLSConfig(n.Certs.Client()), kgo.SASL(plain.Auth{User: stranger, Pass: embedded.Password}.AsMechanism())).SeedBrokers()[0]
 	versions, err := kmsg.NewPtrApiVersionsRequest().RequestWith(admin.Ctx, kafka)
 	testkit.Must(t, err)
+	topicID := uuid.MustParse(admin.Create("x", 1).ID)
 	for _, served := range versions.ApiKeys {
 		try("Kafka "+kmsg.NameForKey(served.ApiKey), func() {
 			request := kmsg.RequestForKey(served.ApiKey)
-			nameInKafka(reflect.ValueOf(request).Elem())
+			nameInKafka(reflect.ValueOf(request).Elem(), topicID)
 			_, err := kafka.Request(admin.Ctx, request)
 			testkit.Must(t, err)
 		})
@@ -116,20 +118,24 @@ func nameInProto(m protoreflect.Message) {
 	}
 }
 
-// nameInKafka does the same for one of Kafka's requests.
-func nameInKafka(v reflect.Value) {
+// nameInKafka does the same for one of Kafka's requests, whose ids and configs are those of a topic.
+func nameInKafka(v reflect.Value, topicID [16]byte) {
 	switch kind := v.Kind(); {
 	case !v.CanSet():
 	case kind == reflect.String:
 		v.SetString("x")
 	case v.Type() == reflect.TypeFor[*string]():
 		v.Set(reflect.ValueOf(new("x")))
+	case v.Type() == reflect.TypeOf(topicID):
+		v.Set(reflect.ValueOf(topicID))
+	case v.Type() == reflect.TypeFor[kmsg.ConfigResourceType]():
+		v.Set(reflect.ValueOf(kmsg.ConfigResourceTypeTopic))
 	case kind == reflect.Slice:
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
-		nameInKafka(v.Index(0))
+		nameInKafka(v.Index(0), topicID)
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
-			nameInKafka(v.Field(i))
+			nameInKafka(v.Field(i), topicID)
 		}
 	}
 }

@@ -76,6 +76,9 @@ func probes() map[string][]probe {
 		"AbortTransaction": {p(&api.AbortTransactionRequest{Transaction: txn}, onID(admin, "x"))},
 
 		"DescribeTransaction": {p(&api.DescribeTransactionRequest{TransactionalId: "x"}, onID(see, "x"))},
+		"DescribeConfig":      {p(&api.DescribeConfigRequest{}, onCluster(read)), p(&api.DescribeConfigRequest{Scope: &api.ConfigScope{Group: "x"}}, seeGroup)},
+		"DescribeDisks":       {p(&api.DescribeDisksRequest{}, onCluster(read))},
+		"DescribeQuorum":      {p(&api.DescribeQuorumRequest{}, onCluster(read))},
 		"DescribeProducers":   {p(&api.DescribeProducersRequest{Topic: "x"}, readTopic)},
 
 		"ListGroups": {p(&api.ListGroupsRequest{})}, "ListTransactions": {p(&api.ListTransactionsRequest{})},

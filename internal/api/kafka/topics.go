@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
