@@ -23,6 +23,7 @@ func listGroups(ctx context.Context, c *call, request *kmsg.ListGroupsRequest, r
 		return
 	}
 	states, types := filterOf(request.StatesFilter), filterOf(request.TypesFilter)
+	listsAll := c.Caller.Allows(access.Describe, access.Cluster) // as in Kafka, whatever is denied on a group
 	for _, g := range groups {
 		listed := kmsg.ListGroupsResponseGroup{Group: g.Name, ProtocolType: g.Classic.GetProtocolType(), GroupState: groupStates[g.Classic.GetPhase()], GroupType: "classic"}
 		if g.Members > 0 {
@@ -30,7 +31,7 @@ func listGroups(ctx context.Context, c *call, request *kmsg.ListGroupsRequest, r
 		} else if g.Consumers != nil {
 			listed.ProtocolType, listed.GroupState, listed.GroupType = classic.ConsumerType, consumerGroupState(g.Consumers), "consumer"
 		}
-		if states(listed.GroupState) && types(listed.GroupType) && c.Caller.Allows(access.Describe, access.Group(g.Name)) {
+		if states(listed.GroupState) && types(listed.GroupType) && (listsAll || c.Caller.Allows(access.Describe, access.Group(g.Name))) {
 			response.Groups = append(response.Groups, listed)
 		}
 	}
@@ -65,6 +66,7 @@ func describeGroups(ctx context.Context, c *call, request *kmsg.DescribeGroupsRe
 			}
 		}
 		group.Group, group.ErrorCode, group.ErrorMessage = name, groupCode(err), errorMessage(err)
+		group.AuthorizedOperations = c.authorizedOperations(request.IncludeAuthorizedOperations && err == nil, access.Group(name))
 		if record != nil {
 			c.describeClassic(&group, record)
 		}
