@@ -38,7 +38,7 @@ import (
 // forAnyUser has the operations that name no resource, and tell only what their caller may know.
 var forAnyUser = []string{
 	"gRPC ListGroups", "gRPC ListTransactions", "gRPC ListHolds", "gRPC ListMoves",
-	"Kafka ApiVersions", "Kafka SASLHandshake", "Kafka SASLAuthenticate", "Kafka DescribeCluster", "Kafka ListGroups",
+	"Kafka ApiVersions", "Kafka SASLHandshake", "Kafka SASLAuthenticate", "Kafka DescribeCluster", "Kafka ListGroups", "Kafka ListTransactions",
 }
 
 var denials = regexp.MustCompile(`(?m)^millpond_access_denials_total .*$`)
@@ -89,6 +89,9 @@ func TestEveryOperationIsAuthorisedAndRecorded(t *testing.T) {
 		try("Kafka "+kmsg.NameForKey(served.ApiKey), func() {
 			request := kmsg.RequestForKey(served.ApiKey)
 			nameInKafka(reflect.ValueOf(request).Elem(), topicID)
+			if deletion, ok := request.(*kmsg.DeleteTopicsRequest); ok {
+				deletion.Topics[0].Topic = nil // a name beside the id is malformed
+			}
 			_, err := kafka.Request(admin.Ctx, request)
 			testkit.Must(t, err)
 		})

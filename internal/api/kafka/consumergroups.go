@@ -46,6 +46,9 @@ func (c *call) heartbeatOf(request *kmsg.ConsumerGroupHeartbeatRequest) (consume
 	err := c.checkGroup(access.Read, request.Group)
 	for i := 0; err == nil && i < len(request.SubscribedTopicNames); i++ {
 		err = c.checkTopic(access.Describe, request.SubscribedTopicNames[i])
+		if err == nil && !c.joinsAsInKafka(request.Group) {
+			err = c.checkTopic(access.Read, request.SubscribedTopicNames[i])
+		}
 	}
 	if err == nil {
 		err = checkHeartbeat(request)

@@ -76,7 +76,8 @@ func TestEveryAPIAsksForKafkasOperations(t *testing.T) {
 			}
 			var enough []string
 			for _, need := range needed {
-				errs := ask(append(everything, "u deny "+need)...)
+				// ClusterAction would do for WriteTxnMarkers too.
+				errs := ask(append(everything, "u deny "+need, "u deny cluster_action cluster")...)
 				if len(errs) == 0 || !strings.Contains(errs[0].Error(), "AUTHORIZATION_FAILED") {
 					t.Errorf("%s, denied %s: got %v", s.name, need, errs)
 				}

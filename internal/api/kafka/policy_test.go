@@ -170,7 +170,8 @@ func refusalFor(request kmsg.Request, need string, version int16) error {
 	switch key := kmsg.Key(request.Key()); {
 	case strings.HasSuffix(need, "cluster"), key == kmsg.InitProducerID && need != writeID:
 		return kerr.ClusterAuthorizationFailed
-	case strings.HasSuffix(need, "topic"), key == kmsg.CreateTopics, key == kmsg.IncrementalAlterConfigs:
+	case strings.HasSuffix(need, "topic"), key == kmsg.CreateTopics,
+		need == "see group" && (key == kmsg.IncrementalAlterConfigs || key == kmsg.AlterConfigs): // a group in protect.groups
 		return kerr.TopicAuthorizationFailed
 	case strings.HasSuffix(need, "group"), key == kmsg.FindCoordinator && version == 0: // which knows only groups
 		return kerr.GroupAuthorizationFailed

@@ -215,7 +215,9 @@ func writeTxnMarkers(ctx context.Context, c *call, request *kmsg.WriteTxnMarkers
 	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
 	defer cancel()
 	var refusal error
-	if !c.Caller.Allows(access.ClusterAction, access.Cluster) {
+	if c.Caller.Allows(access.ClusterAction, access.Cluster) {
+		refusal = c.checkCluster(access.ClusterAction) // a node that has not caught up still refuses
+	} else {
 		refusal = c.checkCluster(access.Alter)
 	}
 	for _, marker := range request.Markers {
