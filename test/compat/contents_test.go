@@ -50,6 +50,7 @@ func (c *cluster) contents() (l contents) {
 	}
 	c.listGroups(&l)
 	c.listCluster(&l)
+	c.listConfigs(&l)
 	slices.Sort(l)
 	return l
 }
@@ -60,6 +61,7 @@ func (c *cluster) listTopic(l *contents, topic client.Topic) {
 	for _, key := range slices.Sorted(maps.Keys(topic.Config)) {
 		l.add("setting %s %s=%s", topic.Name, key, topic.Config[key])
 	}
+	l.add("retention %s %d", topic.Name, topic.RetentionMs)
 	for _, p := range topic.Partitions {
 		l.add(live+"replicas %s/%d %v", topic.Name, p.Partition, p.Replicas)
 	}
@@ -104,6 +106,18 @@ func (c *cluster) listGroups(l *contents) {
 	testkit.Must(c.T, err)
 	for _, t := range transactions {
 		l.add(live+"transaction %s producer=%d epoch=%d %s started=%s timeout=%v", t.ID, t.ProducerID, t.Epoch, t.State, stamp(t.Started), t.Timeout)
+	}
+}
+
+func (c *cluster) listConfigs(l *contents) {
+	for prefix, scope := range map[string]client.ConfigScope{"config cluster": {}, "config billing": {Group: "billing"}, live + "config broker": {Broker: 1}} {
+		entries, err := c.DescribeConfig(c.Ctx, scope)
+		testkit.Must(c.T, err)
+		for _, e := range entries {
+			if e.Source != client.SourceDefault {
+				l.add("%s %s=%s", prefix, e.Key, e.Value)
+			}
+		}
 	}
 }
 

@@ -45,6 +45,7 @@ func (c *cluster) fill() {
 	testkit.Must(c.T, c.DeleteTopic(c.Ctx, "deleted"))
 	c.create("sequenced", 1, nil)
 	call(c, c.raw.Produce, sequenced)
+	c.fillDefaults()
 	c.fillTransactions()
 }
 
@@ -115,10 +116,21 @@ func (c *cluster) fillCompacted() {
 }
 
 // fillSettings names every setting that this version has.
+// fillDefaults comes after the other topics, which so keep an earlier default.
+func (c *cluster) fillDefaults() {
+	for scope, setting := range map[client.ConfigScope]string{
+		{}: "log.retention.ms=10y", {Broker: 1}: "leader.replication.throttled.rate=1MiB", {Group: "billing"}: "consumer.session.timeout.ms=50s",
+	} {
+		_, err := c.AlterConfig(c.Ctx, client.ConfigChange{Scope: scope, Config: testkit.Settings(setting)})
+		testkit.Must(c.T, err)
+	}
+	c.create("inheriting", 1, nil)
+}
+
 func (c *cluster) fillSettings() {
 	config := map[string]string{}
-	for _, entry := range topicconfig.Describe(map[string]string{"protect.groups": "billing", "protect.max.lag": "1000", "message.timestamp.type": "LogAppendTime"}) {
-		config[entry.Key] = entry.Value
+	for _, entry := range topicconfig.Describe(map[string]string{"protect.groups": "billing", "protect.max.lag": "1000", "message.timestamp.type": "LogAppendTime"}, nil) {
+		config[entry.Key] = entry.Value()
 	}
 	c.create("settings", 1, config)
 }

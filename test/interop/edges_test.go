@@ -14,8 +14,11 @@ import (
 func TestEdgeCasesGetTheSameAnswersAsFromApacheKafka(t *testing.T) {
 	f := newFixture(t)
 	apache := startApacheKafka(t)
+	t.Run("every config key", func(t *testing.T) { compareEveryConfigKey(t, apache, f.kafkaAddr(1)) })
 	scripts := map[string]func(*probe){
 		"topic ids": topicIDEdges, "special timestamps": timestampEdges, "repeated partitions": repeatEdges,
+		"topic configs": topicConfigEdges, "broker configs": brokerConfigEdges,
+
 		"writes": writeEdges, "addresses": addressEdges,
 
 		"placement": placementEdges, "pages": pageEdges, "cluster": clusterEdges,

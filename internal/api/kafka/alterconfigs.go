@@ -118,39 +118,47 @@ func changeOf[C any](a alteration, keys setting.Table[C], own, inherited map[str
 	}
 	for _, op := range a.ops {
 		key, known := keys[op.Name]
-		switch {
-		case op.Op == kmsg.IncrementalAlterConfigOpDelete:
+		if op.Op == kmsg.IncrementalAlterConfigOpDelete {
 			if known { // as in Kafka, any other is not set, and so there is nothing to do
 				change[op.Name] = ""
 			}
 			continue
-		case op.Op == kmsg.IncrementalAlterConfigOpSet:
-			change[op.Name] = storedValue(key.Type, op.Name, *op.Value)
-		case key.Type != setting.List:
-			return nil, errcode.New(errcode.InvalidConfig, "config %.100q is not a list", op.Name)
-		default:
-			items := setting.Items
-			if !spellsNone(key.Type, op.Name) {
-				items = setting.Split
-			}
-			list := changedList(items(cmp.Or(own[op.Name], inherited[op.Name], key.Default)), op)
-			change[op.Name] = storedValue(key.Type, op.Name, list)
 		}
-		// An empty value must be valid itself, or the services would take it for the default.
-		if _, err := keys.Read(op.Name, change[op.Name]); err != nil {
+		value, err := changedValue(op, key.Type, cmp.Or(own[op.Name], inherited[op.Name], key.Default))
+		if err != nil {
 			return nil, err
 		}
+		// An empty value must be valid itself, or the services would take it for the default.
+		if _, err := keys.Read(op.Name, value); err != nil {
+			return nil, err
+		}
+		change[op.Name] = value
 	}
 	return change, nil
 }
 
-func changedList(items []string, op configOp) string {
-	if op.Op == kmsg.IncrementalAlterConfigOpAppend {
-		return strings.Join(setting.Split(strings.Join(append(items, setting.Split(*op.Value)...), ",")), ",")
+// changedValue is for any operation but a deletion.
+func changedValue(op configOp, kind setting.Type, was string) (string, error) {
+	if op.Op == kmsg.IncrementalAlterConfigOpSet {
+		return storedValue(kind, op.Name, *op.Value)
 	}
-	gone := findRepeats(setting.Split(*op.Value), func(item string) string { return item })
-	return strings.Join(slices.DeleteFunc(items, func(item string) bool { return gone[item] > 0 }), ",")
+	if kind != setting.List {
+		return "", errcode.New(errcode.InvalidConfig, "config %.100q is not a list", op.Name)
+	}
+	items, named := setting.Split(was), setting.Split(*op.Value)
+	if spellsNone(kind, op.Name) {
+		items = setting.Items(was)
+	}
+	if op.Op == kmsg.IncrementalAlterConfigOpAppend {
+		items = distinct(append(items, named...), itself)
+	} else {
+		gone := findRepeats(named, itself)
+		items = slices.DeleteFunc(items, func(item string) bool { return gone[item] > 0 })
+	}
+	return storedValue(kind, op.Name, strings.Join(items, ","))
 }
+
+func itself(item string) string { return item }
 
 // planTopic is for cluster.Topics.EditConfig.
 func (a alteration) planTopic(c *call, topic *metadata.Topic) (change map[string]string, read []string, err error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/cluster/setting"
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/security/access"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -176,11 +177,14 @@ func shownValue(entry setting.Entry, plain string) *string {
 }
 
 // storedValue is the inverse of shownValue.
-func storedValue(kind setting.Type, key, value string) string {
-	if strings.TrimSpace(value) == "" && spellsNone(kind, key) {
-		return setting.None
+func storedValue(kind setting.Type, key, value string) (string, error) {
+	switch word := strings.TrimSpace(value); {
+	case word == "" && spellsNone(kind, key):
+		return setting.None, nil
+	case word == setting.None && spellsNone(kind, key):
+		return "", errcode.New(errcode.InvalidConfig, "%s=%s is not valid: in Kafka's protocol, a list with no items is an empty value", key, word)
 	}
-	return value
+	return value, nil
 }
 
 func listConfigResources(ctx context.Context, c *call, request *kmsg.ListConfigResourcesRequest, response *kmsg.ListConfigResourcesResponse) {

@@ -61,7 +61,11 @@ func creationOf(t kmsg.CreateTopicsRequestTopic) (*api.CreateTopicRequest, error
 		if config.Value == nil {
 			return nil, refuse(kerr.InvalidConfig, "config %.100q has no value", config.Name)
 		}
-		create.Config[config.Name] = storedValue(topicconfig.Keys[config.Name].Type, config.Name, *config.Value)
+		value, err := storedValue(topicconfig.Keys[config.Name].Type, config.Name, *config.Value)
+		if err != nil {
+			return nil, err
+		}
+		create.Config[config.Name] = value
 	}
 	settings, _ := topicconfig.Parse(create.GetConfig()) // the service refuses a bad value
 	return create, cmp.Or(checkTopicName(t.Topic), settings.CheckLags())
