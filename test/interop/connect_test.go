@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,7 +24,6 @@ import (
 const workerConfig = `
 bootstrap.servers=%s
 listeners=http://%s
-plugin.path=%s
 plugin.discovery=service_load
 group.id=connect
 exactly.once.source.support=enabled
@@ -42,8 +42,12 @@ scheduled.rebalance.max.delay.ms=0
 func TestConnectCopiesAFileExactlyOnceIntoAnLZ4TopicThroughKills(t *testing.T) {
 	f, rest, dir := newFixture(t), reservePorts(t, 1).Addr(0), tempDir(t)
 	properties := filepath.Join(dir, "worker.properties")
-	testkit.Must(t, os.WriteFile(properties, fmt.Appendf(nil, workerConfig, f.bootstrap, rest, installed(t, "connect")), 0o600))
-	startWorker := func() *child { return spawn(t, java(t, "org.apache.kafka.connect.cli.ConnectDistributed", properties)) }
+	testkit.Must(t, os.WriteFile(properties, fmt.Appendf(nil, workerConfig, f.bootstrap, rest), 0o600))
+	startWorker := func() *child {
+		cmd := java(t, "org.apache.kafka.connect.cli.ConnectDistributed", properties)
+		cmd.Args[slices.Index(cmd.Args, "-classpath")+1] = filepath.Join(installed(t, "connect"), "*")
+		return spawn(t, cmd)
+	}
 	file, err := os.Create(filepath.Join(dir, "lines.txt"))
 	testkit.Must(t, err)
 	defer file.Close()
@@ -98,6 +102,7 @@ func TestConnectCopiesAFileExactlyOnceIntoAnLZ4TopicThroughKills(t *testing.T) {
 	worker = startWorker()
 	awaitCopy()
 	wantLines(t, "the committed records", f.readValues("lines"), written)
+	t.Logf("%d offsets are markers or aborted records", f.partitionOffsets("lines").EndOffset-int64(len(written)))
 
 	// The worker's producer does not compress, so this is the topic's doing.
 	const codecBits, lz4 = 7, 3
@@ -132,8 +137,9 @@ func putJSON(f *fixture, url string, config map[string]string) error {
 		return err
 	}
 	defer response.Body.Close()
-	if answer, err := io.ReadAll(response.Body); err != nil || response.StatusCode >= http.StatusMultipleChoices {
-		return fmt.Errorf("%s: %s (%w)", response.Status, answer, err)
+	answer, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode >= http.StatusMultipleChoices {
+		err = fmt.Errorf("%s: %s", response.Status, answer)
 	}
-	return nil
+	return err
 }

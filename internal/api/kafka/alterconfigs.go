@@ -143,7 +143,7 @@ func changedValue(op configOp, kind setting.Type, was string) (string, error) {
 		return storedValue(kind, op.Name, *op.Value)
 	}
 	if kind != setting.List {
-		return "", errcode.New(errcode.InvalidConfig, "config %.100q is not a list", op.Name)
+		return "", refuse(kerr.InvalidConfig, "config %.100q is not a list", op.Name)
 	}
 	items, named := setting.Split(was), setting.Split(*op.Value)
 	if spellsNone(kind, op.Name) {

@@ -34,7 +34,7 @@ var configKinds = []kmsg.ConfigResourceType{
 func (r resource) check(c *call, wanted access.Operation) error {
 	switch r.kind {
 	case kmsg.ConfigResourceTypeTopic:
-		return c.checkTopic(wanted, r.name)
+		return cmp.Or(c.checkTopic(wanted, r.name), checkTopicName(r.name))
 	case kmsg.ConfigResourceTypeGroupConfig:
 		return cmp.Or(c.checkGroup(wanted, r.name), r.checkNamed())
 	case kmsg.ConfigResourceTypeClientMetrics:
@@ -97,9 +97,6 @@ func configsOf(ctx context.Context, c *call, catalog *cluster.Catalog, r resourc
 	view := c.service.Metadata.View() // no older than the catalog's
 	switch r.kind {
 	case kmsg.ConfigResourceTypeTopic:
-		if err := checkTopicName(r.name); err != nil {
-			return nil, err
-		}
 		topic, err := catalog.Find(ctx, r.name, 0)
 		if err != nil {
 			return nil, err
@@ -131,7 +128,10 @@ var configSources = map[setting.Source]kmsg.ConfigSource{
 func describeConfig(entry setting.Entry, of resource, request *kmsg.DescribeConfigsRequest) kmsg.DescribeConfigsResponseResourceConfig {
 	config := kmsg.DescribeConfigsResponseResourceConfig{
 		Name: entry.Key, Value: shownValue(entry, entry.Value()), Source: configSources[entry.Source()], ConfigType: kmsg.ConfigType(entry.Type),
-		ReadOnly: of.kind == kmsg.ConfigResourceTypeBrokerLogger || of.kind == kmsg.ConfigResourceTypeBroker && !isDynamic(entry.Key),
+		ReadOnly: of.kind == kmsg.ConfigResourceTypeBroker && !isDynamic(entry.Key),
+	}
+	if of.kind == kmsg.ConfigResourceTypeBrokerLogger { // kafka-configs shows a logger only with this source
+		config.Source, config.ReadOnly = kmsg.ConfigSourceDynamicBrokerLoggerConfig, true
 	}
 	if request.IncludeDocumentation {
 		config.Documentation = &entry.Doc

@@ -143,6 +143,25 @@ func (r *rollout) tryPause(t *testing.T) {
 	}
 }
 
+// tryDefaults sets what a broker of the release could not apply.
+func (r *rollout) tryDefaults(t *testing.T) {
+	request := &api.AlterConfigRequest{Config: testkit.Settings("log.roll.ms=2d")}
+	for _, id := range r.Running() {
+		testkit.Retry(t, "an answer about the cluster's defaults", func() error {
+			_, err := r.API(id).AlterConfig(r.ctx, request)
+			switch {
+			case !r.mixed():
+				return err
+			case err == nil:
+				t.Fatalf("broker %d has set a default beside a broker of the release", id)
+			case strings.Contains(err.Error(), "upgrade it first") || strings.Contains(err.Error(), "unknown method"):
+				return nil
+			}
+			return err
+		})
+	}
+}
+
 // rewindOverKafka moves a protected group back, which the new level notes in the coordinator's log.
 func (r *rollout) rewindOverKafka(t *testing.T) {
 	name := fmt.Sprint("rewound-", r.rounds)
