@@ -44,6 +44,7 @@ func (r *rollout) round(t *testing.T, leader int) {
 		}
 		tasks.Go(func() { t.Run("groups", r.useGroups) })
 		tasks.Go(func() { t.Run("pause", r.tryPause) })
+		tasks.Go(func() { t.Run("defaults", r.tryDefaults) })
 		tasks.Go(func() { t.Run("rewind", r.rewindOverKafka) })
 		tasks.Wait()
 		r.wantAgreement(t)
