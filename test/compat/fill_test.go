@@ -73,6 +73,8 @@ func (c *cluster) fillUsers() {
 		client.ACL{Permission: client.PermissionRead, Kind: client.ResourceTopic, Name: "events"},
 		client.ACL{Permission: client.PermissionAdmin, Kind: client.ResourceGroup, Name: "kafka", Prefix: true},
 		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTransactionalID, Name: "till"},
+		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTransactionalID, Name: "kafka-till"},
+		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTopic, Name: "ledger"},
 		client.ACL{Permission: client.PermissionRead, Kind: client.ResourceCluster}))
 	testkit.Must(c.T, c.SetCredential(c.Ctx, "single", password, client.Credential{Mechanism: client.ScramSHA512, Iterations: 4096}))
 	testkit.Must(c.T, c.CreateBindings(c.Ctx,
@@ -213,6 +215,13 @@ func (c *cluster) fillTransactions() {
 			c.T.Fatalf("the transaction ended with %v, want %v", err, outcome)
 		}
 	}
+
+	// A Kafka producer that asks for a new epoch with each transaction (KIP-890).
+	kafka := c.kafka(shop.AsSha512Mechanism(), kgo.TransactionalID("kafka-till"))
+	testkit.Must(c.T, kafka.BeginTransaction())
+	testkit.Must(c.T, kafka.ProduceSync(c.Ctx, &kgo.Record{Topic: "ledger", Value: []byte("over Kafka's protocol"), Timestamp: writtenAt}).FirstErr())
+	testkit.Must(c.T, kafka.EndTransaction(c.Ctx, kgo.TryCommit))
+	kafka.Close()
 
 	open := call(c, c.raw.InitTransactions, &pb.InitTransactionsRequest{TransactionalId: "open", TimeoutMs: time.Hour.Milliseconds(), Holder: 1}).GetNext()
 	call(c, c.raw.Produce, &pb.ProduceRequest{

@@ -22,6 +22,7 @@ func TestEdgeCasesGetTheSameAnswersAsFromApacheKafka(t *testing.T) {
 		"writes": writeEdges, "addresses": addressEdges,
 
 		"placement": placementEdges, "pages": pageEdges, "cluster": clusterEdges,
+		"epochs": epochEdges, "inspection": inspectionEdges,
 
 		"topics": topicEdges, "offsets": offsetEdges, "batches": batchEdges, "sequences": sequenceEdges,
 		"groups": groupEdges, "static members": staticMemberEdges, "transactions": transactionEdges,

@@ -44,6 +44,7 @@ var newEntries = []string{
 	"CoordinatorCommand field 27", // ConfirmRewinds
 	"CommitOffsets field 8",       // ordered
 	"CommitOffsets field 9",       // note_rewinds
+	"EndTransaction field 7",      // bumps_epoch
 	"PartitionCommand field 10",   // keep_recent_producers
 	"CoordinatorState version 2",
 }

@@ -53,6 +53,8 @@ func newRoot(e *env) *cobra.Command {
 		),
 		parent("txn", "Inspect and abort transactions",
 			e.leaf("list", "List the transactions that are open or still ending", query(txnList)),
+			e.leaf("describe ID", "Show an id's open transaction, or else its last", query(txnDescribe)),
+			e.leaf("producers TOPIC", "List the producers that a topic's partitions remember", &txnProducers{}),
 			e.leaf("abort ID", "Abort an open transaction, so that readers can pass it", &txnAbort{}),
 		),
 		parent("pipeline", "Inspect and reset stream pipelines",

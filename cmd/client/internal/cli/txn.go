@@ -27,7 +27,7 @@ type txnSummary struct {
 	State       client.TransactionState `json:"state"`
 	ProducerID  int64                   `json:"producer_id"`
 	Epoch       int32                   `json:"epoch"`
-	Started     time.Time               `json:"started"`
+	Started     time.Time               `json:"started,omitzero"`
 	TimeoutMs   int64                   `json:"timeout_ms"`
 	Coordinator int32                   `json:"coordinator"`
 	Partitions  []topicPartition        `json:"partitions"`
@@ -97,7 +97,7 @@ func (c *txnAbort) run(ctx context.Context, e *env, args []string) error {
 	if err != nil {
 		return err
 	}
-	r.DryRun, r.State = false, "aborted"
+	r.DryRun, r.State = false, client.TransactionAborted
 	return e.print(r)
 }
 
