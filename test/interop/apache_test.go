@@ -13,7 +13,7 @@ import (
 )
 
 // apacheConfig is Kafka's defaults but for what one node needs, and for having
-// topics created only on request, as Millpond does.
+// topics created only on request and groups assigned at once, as Millpond does.
 const apacheConfig = `
 node.id=1
 process.roles=broker,controller
@@ -24,6 +24,8 @@ controller.quorum.voters=1@%[2]s
 log.dirs=%[3]s
 auto.create.topics.enable=false
 group.initial.rebalance.delay.ms=0
+group.consumer.assignment.interval.ms=0
+group.consumer.assignor.offload.enable=false
 offsets.topic.num.partitions=1
 offsets.topic.replication.factor=1
 transaction.abort.timed.out.transaction.cleanup.interval.ms=200

@@ -26,6 +26,8 @@ func TestEdgeCasesGetTheSameAnswersAsFromApacheKafka(t *testing.T) {
 
 		"topics": topicEdges, "offsets": offsetEdges, "batches": batchEdges, "sequences": sequenceEdges,
 		"groups": groupEdges, "static members": staticMemberEdges, "transactions": transactionEdges,
+
+		"consumer heartbeats": heartbeatEdges, "consumer groups": consumerGroupEdges, "static consumers": staticConsumerEdges, "group upgrades": upgradeEdges,
 	}
 	for _, name := range slices.Sorted(maps.Keys(scripts)) {
 		t.Run(name, func(t *testing.T) {

@@ -46,7 +46,7 @@ func TestRollingUpgrade(t *testing.T) {
 	}
 	r := startRelease(t)
 	recorder := history.NewRecorder()
-	workload, err := traffic.Start(r.ctx, traffic.Config{Seed: 1, Brokers: r.Addrs, KafkaBrokers: r.KafkaAddrs, Recorder: recorder})
+	workload, err := traffic.Start(r.ctx, traffic.Config{Seed: 1, Brokers: r.Addrs, KafkaBrokers: r.KafkaAddrs, Recorder: recorder, OldBrokers: true})
 	testkit.Must(t, err)
 	defer workload.Close()
 	r.createGapTopic(t)

@@ -3,7 +3,7 @@
 Every third transaction is aborted on purpose and done again. The script prints how many
 partitions it has after each rebalance, and leaves its group on SIGTERM.
 
-usage: transform.py BOOTSTRAP TRANSACTIONAL_ID
+usage: transform.py BOOTSTRAP TRANSACTIONAL_ID [GROUP_PROTOCOL]
 """
 
 import signal
@@ -52,7 +52,7 @@ def transact(consumer: Consumer, producer: Producer, message: Message, commit: b
     return False
 
 
-def main(bootstrap: str, transactional_id: str) -> None:
+def main(bootstrap: str, transactional_id: str, protocol: str = "classic") -> None:
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     producer = Producer({"bootstrap.servers": bootstrap, "transactional.id": transactional_id})
@@ -63,9 +63,10 @@ def main(bootstrap: str, transactional_id: str) -> None:
             "group.id": "transform",
             "auto.offset.reset": "earliest",
             "enable.auto.commit": False,
-            "heartbeat.interval.ms": 200,
+            "group.protocol": protocol,
             "fetch.wait.max.ms": 20,  # A seek waits for the fetch in progress.
         }
+        | ({"heartbeat.interval.ms": 200} if protocol == "classic" else {})
     )
     consumer.subscribe(["input"], on_assign=announce)
     transactions = 0

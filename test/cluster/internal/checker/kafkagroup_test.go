@@ -52,5 +52,6 @@ var kafkaGroupSpoilers = []spoiler{
 	}},
 	{"a rebalance skips records", checker.SkippedPoll, func(s *story) { s.lastPoll("k-second", input).Records = s.lastPoll("k-second", input).Records[6:] }},
 	{"Kafka's group has one member", checker.Vacuous, func(s *story) { s.lastPoll("k-second", input).Reader = "k-first" }},
+	{"the consumer protocol hands no partition over", checker.Vacuous, func(s *story) { s.ConsumerGroup = "idle" }},
 	{"Kafka's group never rebalances", checker.Vacuous, func(s *story) { s.KafkaCommits[0].Generation = 2 }},
 }

@@ -87,11 +87,13 @@ type KafkaCounts struct {
 	Polled                     int
 	// Members counts those that were handed records, and Generations those in which a commit was acknowledged.
 	Members, Commits, Generations int
+	// Those are of the classic group. Handovers counts the commits in the ConsumerGroup that were a partition's first by a new owner.
+	Handovers int
 }
 
 func (n KafkaCounts) String() string {
-	return fmt.Sprintf("Kafka: writes %d acked, %d unknown; txns %d committed (%d by KIP-890), %d aborted; polled %d; %d members made %d commits in %d generations",
-		n.Acknowledged, n.Unknown, n.Committed, n.Bumped, n.Aborted, n.Polled, n.Members, n.Commits, n.Generations)
+	return fmt.Sprintf("Kafka: writes %d acked, %d unknown; txns %d committed (%d by KIP-890), %d aborted; polled %d; %d members made %d commits in %d generations; %d handovers by KIP-848",
+		n.Acknowledged, n.Unknown, n.Committed, n.Bumped, n.Aborted, n.Polled, n.Members, n.Commits, n.Generations, n.Handovers)
 }
 
 // CountKafka adds up what the Kafka clients did.
@@ -111,12 +113,17 @@ func CountKafka(h *history.History) (n KafkaCounts) {
 	for _, poll := range h.Polls {
 		if poll.Kafka && poll.Group == "" {
 			n.Polled += len(poll.Records)
-		} else if poll.Kafka {
+		} else if poll.Kafka && poll.Group != h.ConsumerGroup {
 			members[poll.Reader] = true
 		}
 	}
+	ownedSince := map[history.Partition]int32{}
 	for _, commit := range h.KafkaCommits {
-		if commit.Acknowledged {
+		if commit.Acknowledged && commit.Group == h.ConsumerGroup {
+			before, owned := ownedSince[commit.Partition]
+			add(&n.Handovers, owned && commit.Generation > before)
+			ownedSince[commit.Partition] = max(before, commit.Generation)
+		} else if commit.Acknowledged {
 			n.Commits++
 			generations[commit.Generation] = true
 		}
@@ -157,6 +164,7 @@ func (c *check) untried() []string {
 		"an abort of a Kafka transaction":    k.Aborted > 0,
 		"a second member of Kafka's group":   k.Members > 1,
 		"a commit on each side of a rebalance of Kafka's group": k.Generations > 1,
+		"a handover of a partition by KIP-848":                  k.Handovers > 0 || c.ConsumerGroup == "",
 	}
 	maps.DeleteFunc(kinds, func(_ string, succeeded bool) bool { return succeeded })
 	return slices.Sorted(maps.Keys(kinds))

@@ -39,6 +39,8 @@ type History struct {
 	OffsetOps []OffsetOp
 	// CopyGroup is the group that copies each record exactly once.
 	CopyGroup string
+	// ConsumerGroup is the group with Kafka's consumer protocol (KIP-848), if there is one.
+	ConsumerGroup string `json:",omitempty"`
 	// Logs are whole partitions, read once no transaction was open.
 	Logs []Log
 
@@ -153,6 +155,7 @@ type Progress struct {
 // A KafkaCommit is a member's request to commit an offset, over Kafka's protocol.
 type KafkaCommit struct {
 	Progress
+	// In the ConsumerGroup, Generation is the epoch in which the member got the partition (KIP-1251).
 	Generation   int32
 	Acknowledged bool
 	// Straggling says that a copy of the request may still be on its way. It sets

@@ -207,7 +207,7 @@ func (a *actor) readEnd(p history.Partition) (offsets *api.PartitionOffsets, err
 func (a *actor) watch() {
 	for a.pace(40 * time.Millisecond) {
 		if a.random.IntN(3) == 0 {
-			_, _ = a.fetchProgress(pick(a.random, groups...).Name)
+			_, _ = a.fetchProgress(pick(a.random, a.groups...).Name)
 		} else {
 			_, _ = a.readEnd(pick(a.random, partitions...))
 		}

@@ -39,7 +39,7 @@ func (w *Workload) WarmUp(ctx context.Context) error {
 }
 
 func (a *actor) awaitGroups(past map[history.Partition]int64) error {
-	for _, group := range groups {
+	for _, group := range a.groups {
 		err := a.await(fmt.Sprintf("group %q to catch up", group.Name), func() error {
 			offsets, err := a.fetchProgress(group.Name)
 			for _, p := range events {
@@ -130,7 +130,7 @@ func (w *Workload) ReadBack(ctx context.Context) error {
 	for _, group := range storeGroups {
 		errs = append(errs, a.await(fmt.Sprintf("the offsets of %q", group), func() error { return a.fetchStored(group) }))
 	}
-	for _, group := range groups {
+	for _, group := range a.groups {
 		errs = append(errs, a.await(fmt.Sprintf("the offsets of %q", group.Name), func() error {
 			_, err := a.fetchProgress(group.Name)
 			return err

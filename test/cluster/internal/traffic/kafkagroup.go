@@ -24,7 +24,7 @@ const (
 )
 
 // membershipLost is what a member hears when the group has moved on without it.
-var membershipLost = []error{kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress}
+var membershipLost = []error{kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress, kerr.StaleMemberEpoch, kerr.FencedMemberEpoch}
 
 // invoice is a member of Kafka's group that leaves only to rest.
 func (a *actor) invoice() {
@@ -77,16 +77,22 @@ func (a *actor) consumeKafka(ctx context.Context) {
 	a.leaveKafka(k)
 }
 
-// commitKafka tries until the coordinator accepts or refuses the offsets after some polls. It makes its own
-// request, since franz-go's methods share a sync.Mutex with joining, under which virtual time would stand still.
+// commitKafka commits the offsets after some polls. It makes its own request, since franz-go's
+// methods share a sync.Mutex with joining, under which virtual time would stand still.
 func (a *actor) commitKafka(k *kafkaClient, polls []history.Poll) {
 	request := kmsg.NewPtrOffsetCommitRequest()
-	request.Group, request.Topics = kafkaGroup, []kmsg.OffsetCommitRequestTopic{{Topic: eventsTopic, TopicID: a.eventsID}}
+	request.Group = kafkaGroup
 	request.MemberID, request.Generation = k.GroupMetadata()
 	offsets := map[int32]int64{}
 	for _, poll := range polls {
 		offsets[poll.Partition.Number] = poll.Records[len(poll.Records)-1].Offset + 1
 	}
+	a.sendCommit(k, request, offsets, request.Generation)
+}
+
+// sendCommit tries until the coordinator accepts or refuses offsets in the events. The generation is that of history.KafkaCommit.
+func (a *actor) sendCommit(k *kafkaClient, request *kmsg.OffsetCommitRequest, offsets map[int32]int64, generation int32) {
+	request.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: eventsTopic, TopicID: a.eventsID}}
 	for number, offset := range offsets {
 		request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: number, Offset: offset, LeaderEpoch: -1})
 	}
@@ -110,8 +116,8 @@ func (a *actor) commitKafka(k *kafkaClient, polls []history.Poll) {
 			}
 			a.noteKafka(result, membershipLost...)
 			commit := history.KafkaCommit{
-				Progress:   history.Progress{Span: a.Recorder.Since(start), Group: kafkaGroup, Partition: events[number], Offset: offset},
-				Generation: request.Generation, Acknowledged: result == nil, Straggling: !answered || k.disconnected.Load(),
+				Progress:   history.Progress{Span: a.Recorder.Since(start), Group: request.Group, Partition: events[number], Offset: offset},
+				Generation: generation, Acknowledged: result == nil, Straggling: !answered || k.disconnected.Load(),
 			}
 			a.Recorder.With(func(h *history.History) { h.KafkaCommits = append(h.KafkaCommits, commit) })
 			if !answered || kerr.IsRetriable(result) {

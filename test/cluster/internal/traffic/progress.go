@@ -32,7 +32,7 @@ func (w *Workload) AwaitProgress(ctx context.Context) error {
 	var watchers sync.WaitGroup
 	// due has, for each group, a token while nothing but its commit may be missing.
 	due := map[string]chan struct{}{}
-	for _, g := range groups {
+	for _, g := range w.groups {
 		a, wanted := w.newActor(ctx, "progress", w.patient), make(chan struct{}, 1)
 		due[g.Name] = wanted
 		watchers.Go(func() {

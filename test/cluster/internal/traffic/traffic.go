@@ -40,7 +40,6 @@ var (
 	// lasting has the partitions that keep their latest record.
 	lasting    = []history.Partition{events[0], events[1], trimmed, table, copies}
 	partitions = []history.Partition{events[0], events[1], trimmed, table, copies, expiring}
-	groups     = []history.Group{{Name: billingGroup, Partitions: events}, {Name: copyGroup, Partitions: events}, {Name: kafkaGroup, Partitions: events}}
 )
 
 // Topics lists the topics that a workload creates.
@@ -66,6 +65,8 @@ type Config struct {
 	// Pace multiplies the pauses between operations: at 10 there are about a tenth as many,
 	// and clients poll less often. The default, and the least, is 1.
 	Pace float64
+	// OldBrokers leaves out the clients that need the latest feature level from the start.
+	OldBrokers bool
 }
 
 // A Workload is the clients of one run.
@@ -75,6 +76,7 @@ type Workload struct {
 	direct         directory
 	seeds          *rand.Rand
 	conductor      conductor
+	groups         []history.Group
 	eventsID       uuid.UUID
 
 	// The sets stop in this order.
@@ -109,6 +111,7 @@ func Start(ctx context.Context, config Config) (_ *Workload, err error) {
 		Config: config, seeds: rand.New(rand.NewPCG(config.Seed, 2)),
 		acknowledged: map[history.Partition]int64{}, positions: map[cursor]int64{}, lastErrors: map[string]history.Failure{},
 		conductor: conductor{active: map[string]bool{}},
+		groups:    []history.Group{{Name: billingGroup, Partitions: events}, {Name: copyGroup, Partitions: events}, {Name: kafkaGroup, Partitions: events}},
 	}
 	w.direct = directory{dial: w.Dial, redial: w.stretch(2*retryPause, directTimeout)}
 	for _, c := range []*actorSet{&w.writers, &w.members, &w.readers} {
@@ -120,12 +123,12 @@ func Start(ctx context.Context, config Config) (_ *Workload, err error) {
 	if w.hasty, err = w.newClient(hastyTimeout); err != nil {
 		return nil, errors.Join(err, w.patient.Close())
 	}
-	if err := w.createTopics(ctx); err != nil {
+	if err := errors.Join(w.createTopics(ctx), w.prepareConsumerGroup(ctx)); err != nil {
 		w.Close()
 		return nil, err
 	}
 	w.Recorder.With(func(h *history.History) {
-		h.Partitions, h.Groups, h.StoreGroups, h.Pace = partitions, groups, storeGroups, w.Pace
+		h.Partitions, h.Groups, h.StoreGroups, h.Pace = partitions, w.groups, storeGroups, w.Pace
 		h.CopyGroup, h.ExpiringTopic = copyGroup, expiring.Topic
 	})
 	w.startActors()
@@ -181,6 +184,7 @@ func (w *Workload) startActors() {
 	}
 	w.startKafkaActors()
 	w.startRackReaders()
+	w.startConsumerGroup()
 }
 
 // Close stops the clients, after which the history is complete.
