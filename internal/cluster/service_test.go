@@ -122,6 +122,21 @@ func TestAPauseIsRefusedWhileABrokerThatWouldIgnoreItIsDown(t *testing.T) {
 	}
 }
 
+func TestReplicasAreNotChosenWhileABrokerWouldIgnoreTheChoice(t *testing.T) {
+	f := newFixture(t)
+	old := &statepb.Broker{Id: f.node.Self.Node + 1, Disk: "down", FeatureLevel: 1}
+	testkit.Must(t, f.node.Restore(fakelog.StateWith(t, f.node.Machine, old), nil))
+	here := []*api.ReplicaAssignment{{Replicas: []int32{f.node.Self.Node}}}
+	_, created := f.Topics.CreateTopic(f.ctx, &api.CreateTopicRequest{Name: "u", Assignments: here})
+	_, altered := f.Topics.AlterTopic(f.ctx, &api.AlterTopicRequest{Name: "orders", Partitions: 2, Assignments: here})
+	_, reassigned := f.Moves.ReassignPartitions(f.ctx, &api.ReassignPartitionsRequest{Reassignments: []*api.Reassignment{{Topic: "orders", Cancel: true}}})
+	for _, err := range []error{created, altered, reassigned} {
+		if err == nil || !strings.Contains(err.Error(), "upgrade it first") {
+			t.Errorf("got %v, want a refusal", err)
+		}
+	}
+}
+
 func TestADeletionComesAfterTheLastWriteOfALeaderWhoseClockIsAhead(t *testing.T) {
 	f := newFixture(t)
 	aheadMs := time.Now().Add(time.Hour).UnixMilli()

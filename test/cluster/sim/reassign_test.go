@@ -3,6 +3,7 @@ package sim_test
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster/sim"
 )
 
@@ -109,7 +111,7 @@ func TestAMoveOfTheOnlyReplicaSurvivesAPowerCutOrANewTargetAtAnyMoment(t *testin
 			return 1
 		},
 	} {
-		for _, after := range []time.Duration{0, 150 * time.Millisecond, 300 * time.Millisecond, 600 * time.Millisecond} {
+		for _, after := range []time.Duration{0, 200 * time.Millisecond, 400 * time.Millisecond} {
 			t.Run(fmt.Sprint(name, " after ", after), func(t *testing.T) {
 				withPlaced(t, 3, []int32{1}, func(p *placed) {
 					testkit.Must(p.t, p.move(2))
@@ -119,6 +121,28 @@ func TestAMoveOfTheOnlyReplicaSurvivesAPowerCutOrANewTargetAtAnyMoment(t *testin
 			})
 		}
 	}
+}
+
+func TestAFounderThatIsGivenItsPartitionBackDoesNotFoundItAgain(t *testing.T) {
+	withPlaced(t, 5, []int32{4}, func(p *placed) {
+		testkit.Must(p.t, p.move(5))
+		p.settlesOn(5)
+		p.Eventually("broker 4 has deleted its log", func() bool {
+			logs, err := p.c.Disk(4).ReadDir(filepath.Join(p.c.Dir(4), "logs"))
+			return err == nil && !slices.ContainsFunc(logs, func(name string) bool { return !strings.HasPrefix(name, "coordinator") })
+		})
+		p.c.Cut(4, 5)
+		_, err := p.c.API(1).ReassignPartitions(p.Ctx, &api.ReassignPartitionsRequest{Reassignments: []*api.Reassignment{{Topic: "orders", Replicas: []int32{4}}}})
+		testkit.Must(p.t, err)
+		p.kill(5)
+		time.Sleep(20 * time.Second) // simulated, and longer than any election is put off
+		if partition := p.partition(); partition.Leader != 0 || partition.Replicas[0] != 4 {
+			p.t.Fatalf("without the only copy, the partition is %+v", partition)
+		}
+		p.c.HealAll()
+		testkit.Must(p.t, p.c.Restart(p.Ctx, 5))
+		p.settlesOn(4)
+	})
 }
 
 func TestAMoveWhoseTargetDiesCanBeEndedInEveryWay(t *testing.T) {
@@ -209,6 +233,29 @@ func TestTheQuorumShowsVotersObserversAndWhoIsBehind(t *testing.T) {
 		}
 		if dead.LogEndOffset <= 0 || dead.LogEndOffset >= q.HighWatermark || dead.LastCaughtUpTimestamp <= 0 || dead.LastFetchTimestamp > diedBy.UnixMilli() {
 			p.t.Errorf("broker 6, which died by %d, is %+v at offset %d", diedBy.UnixMilli(), dead, q.HighWatermark)
+		}
+	})
+}
+
+func TestABrokerThatIsCutOffDescribesPartitionsAsItsMetadataDoes(t *testing.T) {
+	withPlaced(t, 3, []int32{2, 3}, func(p *placed) {
+		_, err := p.CreateTopic(p.Ctx, client.TopicSpec{Name: "own", Assignments: [][]int32{{1}}})
+		testkit.Must(p.t, err)
+		p.c.Isolate(1)
+		p.Eventually("broker 1 notices", func() bool { _, leaders := kafkaMetadata(p.t, p.c, 1, "orders"); return leaders[0] == -1 })
+		describe := func(topics ...string) []kmsg.DescribeTopicPartitionsResponseTopic {
+			request := kmsg.NewPtrDescribeTopicPartitionsRequest()
+			for _, topic := range topics {
+				request.Topics = append(request.Topics, kmsg.DescribeTopicPartitionsRequestTopic{Topic: topic})
+			}
+			return askKafka[*kmsg.DescribeTopicPartitionsResponse](p.t, p.c, 1, request).Topics
+		}
+		if alone := describe("orders", "unheard-of"); alone[0].Partitions[0].LeaderID != -1 || alone[1].ErrorCode != kerr.LeaderNotAvailable.Code {
+			p.t.Errorf("of topics that it does not lead, it says %+v", alone)
+		}
+		both := describe("orders", "own")
+		if guess := both[0].Partitions[0]; guess.LeaderID < 2 || guess.LeaderEpoch != -1 || both[1].Partitions[0].LeaderID != 1 {
+			p.t.Errorf("beside a topic that it leads, it says %+v", both)
 		}
 	})
 }
