@@ -60,8 +60,6 @@ func probes() map[string][]probe {
 		"TrimPartition": {p(&api.TrimPartitionRequest{Topic: "x"}, adminTopic)},
 		"ClusterStatus": {p(&api.ClusterStatusRequest{}, onCluster(read))},
 
-		"DescribeDisks": {p(&api.DescribeDisksRequest{}, onCluster(read))}, "DescribeQuorum": {p(&api.DescribeQuorumRequest{}, onCluster(read))},
-
 		"Heartbeat":     {p(&api.HeartbeatRequest{Group: "x"}, readGroup), p(&api.HeartbeatRequest{Group: "x", Join: &api.Join{Topics: []string{"x"}}}, readGroup, readTopic)},
 		"LeaveGroup":    {p(&api.LeaveGroupRequest{Group: "x"}, readGroup)},
 		"CommitOffsets": {p(&api.CommitOffsetsRequest{Group: "x", Offsets: offsets}, readGroup, readTopic), p(&api.CommitOffsetsRequest{Group: "x", Offsets: offsets, Transaction: txn}, readGroup, readTopic, writeID)},
@@ -77,6 +75,7 @@ func probes() map[string][]probe {
 
 		"DescribeTransaction": {p(&api.DescribeTransactionRequest{TransactionalId: "x"}, onID(see, "x"))},
 		"DescribeConfig":      {p(&api.DescribeConfigRequest{}, onCluster(read)), p(&api.DescribeConfigRequest{Scope: &api.ConfigScope{Group: "x"}}, seeGroup)},
+		"AlterConfig":         {p(&api.AlterConfigRequest{}, onCluster(admin)), p(&api.AlterConfigRequest{Scope: &api.ConfigScope{Group: "x"}}, adminGroup)},
 		"DescribeDisks":       {p(&api.DescribeDisksRequest{}, onCluster(read))},
 		"DescribeQuorum":      {p(&api.DescribeQuorumRequest{}, onCluster(read))},
 		"DescribeProducers":   {p(&api.DescribeProducersRequest{Topic: "x"}, readTopic)},
