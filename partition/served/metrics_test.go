@@ -108,7 +108,7 @@ func TestALossIsCountedOnceAndEachResetByItsCause(t *testing.T) {
 		`removed_records_total{cause="trim",topic="orders"}`: 40, lost: 0, outOfRange: 0, "offset_commit_duration_seconds_count": 2,
 		`group_lost_records{group="billing"}`: 30, "group_lost_records{group=\"odd\\n\x00\\\\\\\"\"}": 0,
 	})
-	cl := c.kafka()
+	cl := c.Franz(embedded.RecordsByName())
 	fetch := kmsg.NewPtrFetchRequest()
 	fetch.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{{FetchOffset: 20, CurrentLeaderEpoch: -1}}}}
 	for range 2 {

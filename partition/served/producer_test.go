@@ -15,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -94,7 +95,7 @@ func TestABatchOverTheLimitGetsInAndItsRetryIsAnswered(t *testing.T) {
 	request.Acks, request.Topics = -1, []kmsg.ProduceRequestTopic{{
 		Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: b.Finish(batch.Options{Producer: batch.NoProducer})}},
 	}}
-	response, err := request.RequestWith(c.Ctx, c.kafka())
+	response, err := request.RequestWith(c.Ctx, c.Franz(embedded.RecordsByName()))
 	testkit.Must(t, err)
 	if p := response.Topics[0].Partitions[0]; p.ErrorCode != kerr.NotEnoughReplicas.Code || !strings.Contains(*p.ErrorMessage, `"billing"`) {
 		t.Errorf("Kafka's producer got %+v", p)

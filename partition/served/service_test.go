@@ -47,6 +47,10 @@ func (f *fixture) Enlist(context.Context, *statepb.TransactionRef, ...*statepb.P
 	return f.enlistErr
 }
 
+func (f *fixture) EnlistKafka(context.Context, *statepb.TransactionRef, ...*statepb.PartitionRef) error {
+	return f.enlistErr
+}
+
 func (f *fixture) Verify(context.Context, *statepb.TransactionRef, *statepb.PartitionRef) (uint64, error) {
 	return 0, f.enlistErr
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/costly"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -151,7 +152,7 @@ func (c *capped) streamEmptyHeaders() error {
 
 // produceBesideRefusedBatches sends more than the cap in all, and a few bytes of each request are stored.
 func (c *capped) produceBesideRefusedBatches() error {
-	producer, err := kgo.NewClient(kgo.SeedBrokers(c.KafkaAddrs()...), kgo.RequestRetries(0))
+	producer, err := kgo.NewClient(kgo.SeedBrokers(c.KafkaAddrs()...), kgo.RequestRetries(0), embedded.RecordsByName())
 	if err != nil {
 		return err
 	}

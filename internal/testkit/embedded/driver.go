@@ -76,6 +76,14 @@ func FirstTransactionProtocol() kgo.Opt {
 	return kgo.MaxVersions(versions)
 }
 
+// RecordsByName keeps a franz-go client to the versions of Produce and Fetch that name their topics, for a test that makes its own requests.
+func RecordsByName() kgo.Opt {
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.Produce.Int16(), 12)
+	versions.SetMaxKeyVersion(kmsg.Fetch.Int16(), 12)
+	return kgo.MaxVersions(versions)
+}
+
 // OffsetsByName keeps a franz-go client to the versions in which offsets name their topics, for a test that makes its own requests.
 func OffsetsByName() kgo.Opt {
 	versions := kversion.Stable()

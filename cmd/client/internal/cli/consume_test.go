@@ -109,3 +109,19 @@ func TestLostRecordsAreCountedAndSkippedOnlyOnRequest(t *testing.T) {
 	s.pipe("10\n", "produce t").succeeds()
 	s.run("consume t -g g -e --on-data-loss latest").prints("10\n")
 }
+
+func TestARunningConsumerFailsIfItsTopicIsCreatedAgain(t *testing.T) {
+	s := newShell(t)
+	s.fill("t", 5)
+	readers := []*job{s.start(&console.Console{}, "consume t"), s.start(&console.Console{}, "consume t -g readers")}
+	for _, reader := range readers {
+		testkit.Eventually(t, "it has read the first topic", func() bool { return reader.stdout.String() == numbers(0, 5) })
+	}
+	s.run("topic delete t --yes").succeeds()
+	s.fill("t", 10)
+	for _, reader := range readers {
+		if got := reader.exits(ExitFailure, "deleted").stdout.String(); got != numbers(0, 5) {
+			t.Errorf("%s printed %q", reader.line, got)
+		}
+	}
+}
