@@ -54,6 +54,14 @@ func TestAnOlderBrokerKeepsNewEntriesOutOfEveryLogAndIsNamed(t *testing.T) {
 			t.Errorf("%s answered {%v} with %v", group, command, err)
 		}
 	}
+	_, ofProducers := m.grpc.DescribeProducers(ctx, &api.DescribeProducersRequest{Topic: "orders"})
+	_, ofID := m.grpc.DescribeTransaction(ctx, &api.DescribeTransactionRequest{TransactionalId: "x"})
+	_, ofEnd := m.grpc.EndKafkaEpoch(ctx, &statepb.TransactionRef{Id: "x"}, false)
+	for i, err := range []error{ofProducers, ofID, ofEnd} {
+		if err == nil || !strings.Contains(err.Error(), "needs feature level 2") {
+			t.Errorf("request %d about transactions got %v", i, err)
+		}
+	}
 	status, err := m.grpc.ClusterStatus(ctx, &api.ClusterStatusRequest{})
 	testkit.Must(t, err)
 	if !slices.ContainsFunc(status.GetWarnings(), func(w string) bool { return strings.HasPrefix(w, "broker 2 (level 1 of") }) {

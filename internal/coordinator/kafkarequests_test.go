@@ -132,6 +132,10 @@ func (c *cluster) add(e epoch, partitions ...int32) int16 {
 	return -1
 }
 
+func (c *cluster) topicID() [16]byte {
+	return ask[*kmsg.MetadataResponse](c, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new(topic)}}}).Topics[0].TopicID
+}
+
 // write appends a record to partition 0 of a single broker.
 func (c *cluster) write(e epoch, sequence int32, value string) int16 {
 	var builder batch.Builder
@@ -139,7 +143,7 @@ func (c *cluster) write(e epoch, sequence int32, value string) int16 {
 	records := builder.Finish(batch.Options{Producer: batch.Producer{ID: e.producerID, Epoch: e.number, Sequence: sequence}, Transactional: true})
 	response, err := (&kmsg.ProduceRequest{
 		TransactionID: new(transactionalID), Acks: -1, TimeoutMillis: 30_000,
-		Topics: []kmsg.ProduceRequestTopic{{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: records}}}},
+		Topics: []kmsg.ProduceRequestTopic{{Topic: topic, TopicID: c.topicID(), Partitions: []kmsg.ProduceRequestTopicPartition{{Records: records}}}},
 	}).RequestWith(c.Ctx, c.kafka.SeedBrokers()[0])
 	testkit.Must(c.T, err)
 	return response.Topics[0].Partitions[0].ErrorCode
@@ -154,7 +158,9 @@ func (c *cluster) addOffsets(e epoch) int16 {
 func (c *cluster) stage(e epoch, s seat, offset int64) int16 {
 	return ask[*kmsg.TxnOffsetCommitResponse](c, &kmsg.TxnOffsetCommitRequest{
 		TransactionalID: transactionalID, ProducerID: e.producerID, ProducerEpoch: e.number, Group: group, MemberID: s.id, Generation: s.generation,
-		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: topic, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: offset}}}},
+		Topics: []kmsg.TxnOffsetCommitRequestTopic{{
+			Topic: topic, TopicID: c.topicID(), Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: offset}},
+		}},
 	}).Topics[0].Partitions[0].ErrorCode
 }
 

@@ -32,13 +32,14 @@ func (tr transactor) send(version int16, s shard, sequence int32) (code int16, o
 	return answer.ErrorCode, answer.BaseOffset
 }
 
-// sendOffset adds the group from version 5 on.
+// sendOffset adds the group from version 5 on, and gives the topic's id from version 6 on.
 func (tr transactor) sendOffset(version int16, m member, topic string, offset int64) int16 {
 	return tr.probe.settled(func() int16 {
 		return exchange[*kmsg.TxnOffsetCommitResponse](m.wire, version, &kmsg.TxnOffsetCommitRequest{
-			TransactionalID: tr.name, ProducerID: tr.id, ProducerEpoch: tr.epoch, Group: m.group, Generation: -1,
+			TransactionalID: tr.name, ProducerID: tr.id, ProducerEpoch: tr.epoch, Group: m.group, MemberID: m.id, Generation: m.generation,
 			Topics: []kmsg.TxnOffsetCommitRequestTopic{{
-				Topic: topic, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: offset, LeaderEpoch: -1}},
+				Topic: topic, TopicID: tr.probe.metadata(topic).Topics[0].TopicID,
+				Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: offset, LeaderEpoch: -1}},
 			}},
 		}).Topics[0].Partitions[0].ErrorCode
 	})
@@ -98,6 +99,12 @@ func epochEdges(p *probe) {
 
 	p.noting("produce")(second.send(12, s, 0))
 	p.note("send an offset", second.sendOffset(5, m, s.topic, 1))
+	p.note("send it by topic id", second.sendOffset(6, m, s.topic, 1))
+	p.note("send one for an unknown topic id", second.sendOffset(6, m, "unknown", 1))
+	stranger := p.outsider("no such group")
+	stranger.id, stranger.generation = "stranger", 1
+	p.note("send one as a member of an unknown group", second.sendOffset(5, stranger, s.topic, 1))
+	p.note("the same in version 6", second.sendOffset(6, stranger, s.topic, 1))
 	p.noting("stable offset while it is pending")(m.stableOffset(s.topic))
 	first.finish("a late abort while the next is open", 5, false)
 	third := second.finish("commit", 5, true)
@@ -149,8 +156,12 @@ func (p *probe) noteProducers(question string, s shard) {
 // noteListing notes how many ids of this producer pass a filter, and how many of its states are unknown.
 func (tr transactor) noteListing(question string, version int16, request kmsg.ListTransactionsRequest) {
 	request.ProducerIDFilters = []int64{tr.id}
-	response := exchange[*kmsg.ListTransactionsResponse](tr.coordinator, version, &request)
-	tr.probe.note(question, response.ErrorCode, int64(len(response.TransactionStates)), int64(len(response.UnknownStateFilters)))
+	var response *kmsg.ListTransactionsResponse
+	code := tr.probe.settled(func() int16 {
+		response = exchange[*kmsg.ListTransactionsResponse](tr.coordinator, version, &request)
+		return response.ErrorCode
+	})
+	tr.probe.note(question, code, int64(len(response.TransactionStates)), int64(len(response.UnknownStateFilters)))
 }
 
 func (tr transactor) abortIn(version int16, s shard) int16 {

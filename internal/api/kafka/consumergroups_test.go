@@ -31,6 +31,10 @@ func (w wire) addOffsetTopicIDs(request kmsg.Request) {
 		for i := 0; r.Version >= 10 && i < len(r.Topics); i++ {
 			r.Topics[i].TopicID = w.describe(r.Topics[i].Topic).TopicID
 		}
+	case *kmsg.TxnOffsetCommitRequest:
+		for i := 0; r.Version >= 6 && i < len(r.Topics); i++ {
+			r.Topics[i].TopicID = w.describe(r.Topics[i].Topic).TopicID
+		}
 	case *kmsg.OffsetFetchRequest:
 		for i := 0; r.Version >= 10 && i < len(r.Groups[0].Topics); i++ {
 			r.Groups[0].Topics[i].TopicID = w.describe(r.Groups[0].Topics[i].Topic).TopicID

@@ -77,20 +77,36 @@ func commitCode(err error) int16 {
 	return groupCode(recode(err, kerr.OffsetMetadataTooLarge, errcode.TooLarge))
 }
 
+// firstTxnOffsetByIDVersion also brought the error codes of member epochs (KIP-1319).
+const firstTxnOffsetByIDVersion = 6
+
 func txnOffsetCommit(ctx context.Context, c *call, request *kmsg.TxnOffsetCommitRequest, response *kmsg.TxnOffsetCommitResponse) {
 	var offsets screened[coordinator.KafkaOffset]
 	groupRefusal := cmp.Or(c.checkTransactionalID(access.Write, request.TransactionalID), c.checkGroup(access.Read, request.Group))
+	byID, code := request.Version >= firstTxnOffsetByIDVersion, commitCode
+	if byID {
+		code = epochCode
+	}
+	catalog := c.service.Metadata.Catalog()
 	for _, topic := range request.Topics {
-		refusal := cmp.Or(groupRefusal, c.checkTopic(access.Read, topic.Topic))
+		name, id, refusal := topic.Topic, "", groupRefusal
+		if refusal == nil && byID {
+			name, id, refusal = c.nameOfTopic(ctx, catalog, topic.TopicID)
+		}
+		if refusal == nil {
+			refusal = c.checkTopic(access.Read, name)
+		}
 		for _, p := range topic.Partitions {
-			offsets.add(offsetToCommit(topic.Topic, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata), refusal)
+			offset := offsetToCommit(name, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata)
+			offset.TopicID = id
+			offsets.add(offset, refusal)
 		}
 	}
 	errs := offsets.merge(c.stageOffsets(ctx, request, offsets.allowed))
 	for _, topic := range request.Topics {
-		answer := kmsg.TxnOffsetCommitResponseTopic{Topic: topic.Topic}
+		answer := kmsg.TxnOffsetCommitResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
 		for _, p := range topic.Partitions {
-			answer.Partitions = append(answer.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: commitCode(errs[0])})
+			answer.Partitions = append(answer.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code(errs[0])})
 			errs = errs[1:]
 		}
 		response.Topics = append(response.Topics, answer)

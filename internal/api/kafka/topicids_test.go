@@ -43,6 +43,8 @@ func lastByName(served kmsg.ApiVersionsResponseApiKey) int16 {
 		return min(served.MaxVersion, 12)
 	} else if key == kmsg.OffsetCommit || key == kmsg.OffsetFetch {
 		return min(served.MaxVersion, 9)
+	} else if key == kmsg.TxnOffsetCommit {
+		return min(served.MaxVersion, 5)
 	}
 	return served.MaxVersion
 }

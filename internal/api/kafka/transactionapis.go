@@ -11,8 +11,9 @@ var transactionAPIs = []handler{
 		reading(text, i64, i16, structs(text, array(i32))),
 	serve(0, 4, addOffsetsToTxn).selfChecking().
 		reading(text, i64, i16, text),
-	serve(0, 5, txnOffsetCommit).selfChecking().
-		reading(text, text, i64, i16, since(3, i32), since(3, text), since(3, text), structs(text, structs(i32, i64, since(2, i32), text))),
+	serve(0, 6, txnOffsetCommit).selfChecking().
+		reading(text, text, i64, i16, since(3, i32), since(3, text), since(3, text),
+			structs(until(5, text), since(6, id128), structs(i32, i64, since(2, i32), text))),
 	serve(0, 5, endTxn).selfChecking().
 		reading(text, i64, i16, i8),
 	// KIP-664
