@@ -25,6 +25,7 @@ import (
 const securedApacheConfig = `
 listeners=PLAINTEXT://%[1]s,CONTROLLER://%[2]s,SASL_PLAINTEXT://ADDRESS
 advertised.listeners=PLAINTEXT://%[1]s,SASL_PLAINTEXT://ADDRESS
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS
 sasl.enabled.mechanisms=SCRAM-SHA-256
@@ -77,7 +78,7 @@ func TestACLsAndCredentialsGetTheSameAnswersAsFromApacheKafka(t *testing.T) {
 	forSuperuser := startApacheKafkaWith(t, strings.ReplaceAll(securedApacheConfig, "ADDRESS", forUsers))
 
 	for name, script := range map[string]func(guardedProbe){
-		"credentials": credentialEdges, "ACLs": aclEdges, "deletions": deletionEdges, "decisions": decisionMatrix,
+		"credentials": credentialEdges, "quotas": quotaEdges, "ACLs": aclEdges, "deletions": deletionEdges, "decisions": decisionMatrix,
 	} {
 		t.Run(name, func(t *testing.T) {
 			apache := guardedProbe{&probe{t: t, seed: dial(t, forSuperuser)}, func() *wire { return dial(t, forUsers) }}
@@ -164,6 +165,20 @@ func credentialEdges(p guardedProbe) {
 		}
 		return nil
 	})
+}
+
+func quotaEdges(p guardedProbe) {
+	type part = kmsg.DescribeClientQuotasRequestComponent
+	const exact, byDefault, anyName = kmsg.QuotasMatchTypeExact, kmsg.QuotasMatchTypeDefault, kmsg.QuotasMatchTypeAny
+	user := part{EntityType: "user", MatchType: anyName}
+	for i, filter := range [][]part{
+		nil, {user}, {user, user}, {user, {EntityType: "client-id", MatchType: byDefault}}, {user, {EntityType: "ip", MatchType: anyName}},
+		{{EntityType: "user", MatchType: exact, Match: new("ada")}}, {{EntityType: "user", MatchType: exact}}, {{EntityType: "user", MatchType: anyName, Match: new("ada")}},
+		{{EntityType: "user", MatchType: 3}}, {{EntityType: "colour", MatchType: anyName}}, {{MatchType: anyName}},
+	} {
+		response := exchange[*kmsg.DescribeClientQuotasResponse](p.seed, 1, &kmsg.DescribeClientQuotasRequest{Components: filter})
+		p.note(fmt.Sprint("quotas by filter ", i), response.ErrorCode, int64(len(response.Entries)))
+	}
 }
 
 type (

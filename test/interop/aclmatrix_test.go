@@ -141,6 +141,7 @@ func clusterRequests() []kmsg.Request {
 		&kmsg.CreateACLsRequest{Version: 3, Creations: []aclCreation{allowing("bob", kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, "")}},
 		&kmsg.DeleteACLsRequest{Version: 3, Filters: []aclFilter{filterOf(new("User:nobody"))}},
 		&kmsg.DescribeUserSCRAMCredentialsRequest{},
+		&kmsg.DescribeClientQuotasRequest{Version: 1},
 		&kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []credentialRemoval{{Name: "nobody", Mechanism: 1}}},
 		&kmsg.DescribeConfigsRequest{Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeBroker}}},
 		&kmsg.ListConfigResourcesRequest{Version: 1, ResourceTypes: []int8{int8(kmsg.ConfigResourceTypeBroker)}},

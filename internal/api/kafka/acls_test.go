@@ -93,6 +93,7 @@ func init() {
 		return []use{{needing("admin cluster"), nil, func(s scene) kmsg.Request { return request(s.name) }}}
 	}
 	maps.Copy(uses, map[kmsg.Key][]use{
+		kmsg.DescribeClientQuotas:         {{needing("read cluster"), nil, func(scene) kmsg.Request { return &kmsg.DescribeClientQuotasRequest{} }}},
 		kmsg.DescribeACLs:                 forAdmins(func(user string) kmsg.Request { return describeACLs(user) }),
 		kmsg.CreateACLs:                   forAdmins(func(user string) kmsg.Request { return createACLs(user + " allow read topic t") }),
 		kmsg.DeleteACLs:                   forAdmins(func(user string) kmsg.Request { return deleteACLs(user) }),

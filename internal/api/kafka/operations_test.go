@@ -26,7 +26,7 @@ func operationsFor(key kmsg.Key, need string) (operation, kind string) {
 		if kind == "topic" {
 			return "read", kind
 		}
-	case kmsg.DescribeConfigs, kmsg.ListConfigResources:
+	case kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.DescribeClientQuotas:
 		return "describe_configs", kind
 	case kmsg.DescribeACLs, kmsg.DescribeUserSCRAMCredentials:
 		return "describe", kind

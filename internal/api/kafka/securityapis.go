@@ -15,6 +15,9 @@ var securityAPIs = []handler{
 		reading(structs(i8, text, i8, text, text, i8, i8)),
 	serve(1, 3, deleteACLs).selfChecking().
 		reading(structs(i8, text, i8, text, text, i8, i8)),
+	// KIP-546
+	serve(0, 1, describeQuotas).selfChecking().
+		reading(structs(text, i8, text), i8),
 	// KIP-554
 	serve(0, 0, describeCredentials).selfChecking().
 		reading(structs(text)),
