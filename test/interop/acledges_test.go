@@ -122,6 +122,15 @@ func (p guardedProbe) newUser(name string) *wire {
 	return p.awaitLogin(name, shopPassword)
 }
 
+// newTopic returns once the broker leads its one partition.
+func (p guardedProbe) newTopic(name string) {
+	p.must(p.createTopic(kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: 1, ReplicationFactor: 1}))
+	eventually(p.t, "a leader", func() error {
+		code, _ := shard{wire: p.seed, topic: name, leaderEpoch: -1}.listOffset(-1)
+		return kerr.ErrorForCode(code)
+	})
+}
+
 func describeCredentials(w *wire, users ...string) (results []string) {
 	request := new(kmsg.DescribeUserSCRAMCredentialsRequest)
 	for _, user := range users {
@@ -145,7 +154,7 @@ func credentialEdges(p guardedProbe) {
 		p.salted("twice", "pw", 4096), p.salted("twice", "pw", 4096), p.salted("cy", "pw", 16384))
 	cy := p.awaitLogin("cy", "pw")
 	p.noteText("describe users", describeCredentials(p.seed, "cy", "few", "twice", "twice")...)
-	p.noteText("describe without an ACL", describeCredentials(cy, "cy")...)
+	p.noteText("describe without an ACL", describeCredentials(cy, "cy")[1]) // Kafka leaves the name out of the first
 	stranger := p
 	stranger.probe = &probe{t: p.t, seed: cy}
 	stranger.alterCredentials("alter without an ACL", []credentialRemoval{{Name: "a", Mechanism: 1}}, p.salted("cy", "pw", 4096))
@@ -302,6 +311,7 @@ func aclEdges(p guardedProbe) {
 // deletionEdges has the decisions that the matrix cannot try without changing its scene.
 func deletionEdges(p guardedProbe) {
 	ada, name := p.newUser("ada"), "doomed"
+	p.newTopic(name) // only the last set of ACLs deletes it
 	on := func(operation kmsg.ACLOperation, permission kmsg.ACLPermissionType) aclCreation {
 		c := allowing("ada", operation, kmsg.ACLResourceTypeTopic, name)
 		c.PermissionType = permission
@@ -315,9 +325,6 @@ func deletionEdges(p guardedProbe) {
 		{on(kmsg.ACLOperationAll, deny), allowing("ada", kmsg.ACLOperationDelete, kmsg.ACLResourceTypeCluster, "kafka-cluster")},
 	} {
 		p.setACLs(acls...)
-		if p.metadata(name).Topics[0].ErrorCode != 0 {
-			p.newShard(name)
-		}
 		id, question := p.metadata(name).Topics[0].TopicID, fmt.Sprint(" with ", aclText(acls[0]))
 		described := exchange[*kmsg.MetadataResponse](ada, 12, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{TopicID: id}}}).Topics[0]
 		p.noteText("describe by id"+question, codeName(described.ErrorCode), fmt.Sprint(described.Topic != nil, described.TopicID == id))

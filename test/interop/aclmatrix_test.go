@@ -64,7 +64,7 @@ func decisionMatrix(p guardedProbe) {
 	ada := p.newUser("ada")
 	p.setACLs(allowing("bob", kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, "t"))
 	for _, name := range []string{"a", "ab"} {
-		p.newShard(name)
+		p.newTopic(name)
 		// Kafka makes its coordinators when they are first asked for.
 		for _, kind := range []int8{ofGroup, ofTransaction} {
 			p.must(p.settled(func() int16 {
@@ -140,7 +140,8 @@ func clusterRequests() []kmsg.Request {
 		&kmsg.DescribeACLsRequest{Version: 3, ResourceType: 1, ResourcePatternType: 1, Operation: 1, PermissionType: 1},
 		&kmsg.CreateACLsRequest{Version: 3, Creations: []aclCreation{allowing("bob", kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, "")}},
 		&kmsg.DeleteACLsRequest{Version: 3, Filters: []aclFilter{filterOf(new("User:nobody"))}},
-		&kmsg.DescribeUserSCRAMCredentialsRequest{},
+		// Kafka never answers a refused one that has no list of users.
+		&kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: "ada"}}},
 		&kmsg.DescribeClientQuotasRequest{Version: 1},
 		&kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []credentialRemoval{{Name: "nobody", Mechanism: 1}}},
 		&kmsg.DescribeConfigsRequest{Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeBroker}}},
