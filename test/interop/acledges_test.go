@@ -257,7 +257,9 @@ func (p guardedProbe) deleteACLs(filters ...aclFilter) (results []string) {
 // setACLs returns once the broker has these and no others.
 func (p guardedProbe) setACLs(acls ...aclCreation) {
 	p.deleteACLs(filterOf(new("User:ada")), filterOf(new("User:bob")), filterOf(new("User:*")), filterOf(new("Group:ada")))
-	p.createACLs(acls...)
+	if len(acls) > 0 {
+		p.createACLs(acls...)
+	}
 	var want []string
 	for _, c := range acls {
 		want = append(want, aclText(c))
@@ -306,31 +308,34 @@ func aclEdges(p guardedProbe) {
 	byUser, byName := filterOf(new("User:ada")), filterOf(new("User:ada"))
 	byName.ResourceName, byName.ResourcePatternType = new("ab"), kmsg.ACLResourcePatternTypeMatch
 	p.noteText("delete", p.deleteACLs(byName, byUser, filterOf(new("User:nobody")), filterOf(new("")))...)
+	p.setACLs() // those on every user would hold back Millpond's superuser in the next script
 }
 
 // deletionEdges has the decisions that the matrix cannot try without changing its scene.
 func deletionEdges(p guardedProbe) {
-	ada, name := p.newUser("ada"), "doomed"
-	p.newTopic(name) // only the last set of ACLs deletes it
+	ada := p.newUser("ada")
 	on := func(operation kmsg.ACLOperation, permission kmsg.ACLPermissionType) aclCreation {
-		c := allowing("ada", operation, kmsg.ACLResourceTypeTopic, name)
-		c.PermissionType = permission
+		c := allowing("ada", operation, kmsg.ACLResourceTypeTopic, "doomed")
+		c.PermissionType, c.ResourcePatternType = permission, kmsg.ACLResourcePatternTypePrefixed
 		return c
 	}
 	const allow, deny = kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeDeny
-	for _, acls := range [][]aclCreation{
+	for i, acls := range [][]aclCreation{
 		{on(kmsg.ACLOperationCreate, allow)},
 		{on(kmsg.ACLOperationDescribe, allow)},
 		{on(kmsg.ACLOperationDelete, allow), on(kmsg.ACLOperationDescribe, deny)},
 		{on(kmsg.ACLOperationAll, deny), allowing("ada", kmsg.ACLOperationDelete, kmsg.ACLResourceTypeCluster, "kafka-cluster")},
 	} {
 		p.setACLs(acls...)
-		id, question := p.metadata(name).Topics[0].TopicID, fmt.Sprint(" with ", aclText(acls[0]))
+		byName, byID := fmt.Sprint("doomed-by-name-", i), fmt.Sprint("doomed-by-id-", i)
+		p.newTopic(byName)
+		p.newTopic(byID)
+		id, question := p.metadata(byID).Topics[0].TopicID, fmt.Sprint(" with ", aclText(acls[0]))
 		described := exchange[*kmsg.MetadataResponse](ada, 12, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{TopicID: id}}}).Topics[0]
 		p.noteText("describe by id"+question, codeName(described.ErrorCode), fmt.Sprint(described.Topic != nil, described.TopicID == id))
-		for _, topic := range []kmsg.DeleteTopicsRequestTopic{{TopicID: id}, {Topic: &name}} {
+		for _, topic := range []kmsg.DeleteTopicsRequestTopic{{TopicID: id}, {Topic: &byName}} {
 			deleted := exchange[*kmsg.DeleteTopicsResponse](ada, 6, &kmsg.DeleteTopicsRequest{Topics: []kmsg.DeleteTopicsRequestTopic{topic}, TimeoutMillis: 60_000}).Topics[0]
-			p.noteText("delete"+question, codeName(deleted.ErrorCode), fmt.Sprint(deleted.Topic != nil))
+			p.noteText(fmt.Sprint("delete, by name: ", topic.Topic != nil, question), codeName(deleted.ErrorCode), fmt.Sprint(deleted.Topic != nil))
 		}
 	}
 }

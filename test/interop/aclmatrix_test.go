@@ -24,7 +24,7 @@ func randomACLs(r *rand.Rand, count int) (acls []aclCreation) {
 				kmsg.ACLResourceTypeTransactionalId, kmsg.ACLResourceTypeCluster),
 			ResourceName:        pick(r, "a", "ab", "abc", "*"),
 			ResourcePatternType: pick(r, kmsg.ACLResourcePatternTypeLiteral, kmsg.ACLResourcePatternTypePrefixed),
-			Operation:           kmsg.ACLOperationAll + kmsg.ACLOperation(r.IntN(11)),
+			Operation:           kmsg.ACLOperationAll + kmsg.ACLOperation(max(r.IntN(13)-2, 0)),
 			PermissionType:      pick(r, kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeDeny),
 		}
 		if c.ResourceType == kmsg.ACLResourceTypeCluster {
@@ -60,9 +60,8 @@ func filterText(f aclFilter) string {
 
 // decisionMatrix tries every request under seeded sets of ACLs. There are topics "a" and "ab", and no "abc".
 func decisionMatrix(p guardedProbe) {
-	const seeds = 30
+	const seeds = 50
 	ada := p.newUser("ada")
-	p.setACLs(allowing("bob", kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, "t"))
 	for _, name := range []string{"a", "ab"} {
 		p.newTopic(name)
 		// Kafka makes its coordinators when they are first asked for.
@@ -76,7 +75,7 @@ func decisionMatrix(p guardedProbe) {
 	outcomes := map[string]map[string]bool{}
 	for seed := range uint64(seeds) {
 		r := rand.New(rand.NewPCG(seed, 0))
-		p.setACLs(randomACLs(r, 5+r.IntN(70))...)
+		p.setACLs(randomACLs(r, 5+r.IntN(100))...)
 		requests := clusterRequests()
 		for _, name := range []string{"a", "ab", "abc"} {
 			requests = append(requests, requestsOn(name)...)
@@ -90,6 +89,7 @@ func decisionMatrix(p guardedProbe) {
 			outcomes[api][decided] = true
 		}
 	}
+	p.setACLs()
 	for api, seen := range outcomes {
 		if len(seen) < 2 {
 			p.t.Errorf("under every set of ACLs, %s had the outcome %v", api, seen)

@@ -131,7 +131,7 @@ func failedTopic(name string, code int16) kmsg.MetadataResponseTopic {
 func pagedTopic(c *call, topic kmsg.MetadataResponseTopic) kmsg.DescribeTopicPartitionsResponseTopic {
 	paged := kmsg.DescribeTopicPartitionsResponseTopic{
 		ErrorCode: topic.ErrorCode, Topic: topic.Topic, TopicID: topic.TopicID,
-		AuthorizedOperations: c.authorizedOperations(topic.ErrorCode == 0, access.Topic(*topic.Topic)),
+		AuthorizedOperations: c.authorizedOperations(topic.ErrorCode != kerr.TopicAuthorizationFailed.Code, access.Topic(*topic.Topic)),
 	}
 	for _, p := range topic.Partitions {
 		// No leader is no error here. Raft has no eligible replicas to list, and Java's client fails on null.

@@ -5,9 +5,11 @@ import (
 	"context"
 	"slices"
 
+	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millpond-log/millpond/internal/cluster"
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/errcode"
@@ -130,34 +132,45 @@ func deleteTopics(ctx context.Context, c *call, request *kmsg.DeleteTopicsReques
 		case byID == (t.Topic != nil):
 			err = refuse(kerr.InvalidRequest, "give a topic's name or its id, and not both")
 		case byID:
-			var topic *metadata.Topic
-			topic, err = topicWithID(ctx, c, catalog, t.TopicID)
-			if err == nil && !c.Caller.Allows(access.Delete, access.Cluster) {
-				err = withoutName(c.checkTopic(access.Describe, topic.GetName()), t.TopicID)
-			}
-			if err == nil {
-				answer.Topic = new(topic.GetName())
-				err = deleteTopic(ctx, c, topic.GetName(), topic.GetId())
-			}
+			answer.Topic, err = deleteTopicByID(ctx, c, catalog, t.TopicID)
 		default:
-			err = deleteTopic(ctx, c, *t.Topic, "")
+			err = deleteTopicByName(ctx, c, *t.Topic)
 		}
 		answer.ErrorCode, answer.ErrorMessage = c.adminError(err)
 		response.Topics = append(response.Topics, answer)
 	}
 }
 
-func deleteTopic(ctx context.Context, c *call, name, id string) error {
+// deleteTopicByID returns the topic's name, unless it is refused to a caller who may not see it.
+func deleteTopicByID(ctx context.Context, c *call, catalog *cluster.Catalog, id uuid.UUID) (*string, error) {
+	topic, err := topicWithID(ctx, c, catalog, id)
+	if err != nil {
+		return nil, err
+	}
+	name := topic.GetName()
+	err = denial(c.CheckDelete(name), kerr.TopicAuthorizationFailed)
+	if err == nil {
+		_, err = c.service.Topics.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: name, Id: topic.GetId()})
+	} else if c.HidesTopic(name) {
+		return nil, withoutName(err, id)
+	}
+	return &name, err
+}
+
+// deleteTopicByName is, as in Kafka, only for one who may see the topic, who is told first if it does not exist.
+func deleteTopicByName(ctx context.Context, c *call, name string) error {
+	if !c.Caller.Allows(access.Delete, access.Cluster) {
+		if err := c.checkTopic(access.Describe, name); err != nil {
+			return err
+		}
+	}
 	if err := denial(c.CheckDelete(name), kerr.TopicAuthorizationFailed); err != nil {
-		// As in Kafka, one who may see a topic is told first that it does not exist.
-		if !c.HidesTopic(name) {
-			if _, absent := c.recentTopic(ctx, name); errcode.CodeOf(absent) == errcode.UnknownTopic {
-				return absent
-			}
+		if _, absent := c.recentTopic(ctx, name); errcode.CodeOf(absent) == errcode.UnknownTopic {
+			return absent
 		}
 		return err
 	}
-	_, err := c.service.Topics.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: name, Id: id})
+	_, err := c.service.Topics.DeleteTopic(ctx, &api.DeleteTopicRequest{Name: name})
 	return err
 }
 

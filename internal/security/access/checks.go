@@ -123,10 +123,7 @@ func (r *Request) CheckDelete(topic string) error {
 	if r.Caller.Allows(Delete, Cluster) {
 		return r.Check(Delete, Cluster)
 	}
-	if err := r.Check(Delete, Topic(topic)); err != nil {
-		return err
-	}
-	return r.Check(Describe, Topic(topic))
+	return r.Check(Delete, Topic(topic))
 }
 
 // CheckConfigure is Check for changing a topic's configs.
