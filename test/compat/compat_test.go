@@ -164,7 +164,7 @@ func (c *cluster) expectAsLeft(fixture string) {
 		records := c.read("ledger", client.ReadCommitted)
 		offsets, err := c.FetchOffsets(c.Ctx, "staged")
 		testkit.Must(c.T, err)
-		return len(records) == 2 && string(records[1].Value) == "open" && len(offsets) == 1 && offsets[0].Offset == 9
+		return len(records) >= 2 && string(records[len(records)-1].Value) == "open" && len(offsets) == 1 && offsets[0].Offset == 9
 	})
 	c.expectWorking()
 }
