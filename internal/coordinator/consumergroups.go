@@ -12,9 +12,6 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 )
 
-var errNoConsumerProtocol = errcode.New(errcode.Unavailable,
-	"group.protocol=consumer needs feature level %d: upgrade every broker", metadata.LevelConsumerGroups)
-
 func errNoConsumerGroup(group string) error {
 	return errcode.New(errcode.UnknownGroup, "there is no group %q with the consumer protocol", group)
 }
@@ -58,10 +55,10 @@ func (r *runtime) prepareJoin(ctx context.Context, group string) error {
 		refresh = r.Metadata.Sync
 	}
 	view, err := refresh(ctx)
-	if err == nil && view.FeatureLevel() < metadata.LevelConsumerGroups {
-		return errNoConsumerProtocol
+	if err != nil {
+		return err
 	}
-	return err
+	return view.CheckLevel(metadata.LevelConsumerGroups, "group.protocol=consumer")
 }
 
 // heartbeatConsumer puts the group under the consumer protocol if it takes a join. The record may be nil.

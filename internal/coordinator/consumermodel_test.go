@@ -30,10 +30,12 @@ var modelTopics = []string{"a", "ab", "b"}
 
 // groupModel is a group's runner, its log and its clients, with no goroutine and no clock.
 type groupModel struct {
-	t       *testing.T
-	random  *rand.Rand
-	now     time.Time
-	view    *metadata.View
+	t      *testing.T
+	random *rand.Rand
+	now    time.Time
+	view   *metadata.View
+	// views has each that there has been.
+	views   []*metadata.View
 	machine *coordstate.Machine
 	index   uint64
 	runner  *kafkaGroup
@@ -131,6 +133,7 @@ func (m *groupModel) changeTopic(name string) {
 	var err error
 	m.view, err = m.view.With(command, m.view.Index()+1)
 	testkit.Must(m.t, err)
+	m.views = append(m.views, m.view)
 	// A classic client knows topics only by name, and reads on in whichever has it.
 	for _, c := range m.clients {
 		if c.classic {
@@ -286,8 +289,9 @@ func (m *groupModel) converge() {
 	for _, c := range m.clients {
 		testkit.Must(m.t, m.commit(c))
 	}
-	// A new leader moves nothing.
+	// A new leader moves nothing, even if its metadata is old.
 	m.failOver()
+	m.view = m.views[m.random.IntN(len(m.views))]
 	before := m.index
 	for _, c := range m.clients {
 		if c.running && !c.classic {

@@ -127,6 +127,10 @@ func (r *runtime) changeKafkaGroup(name string, change func(*kafkaGroup, consume
 		return err
 	}
 	defer g.mu.Unlock()
+	return r.changeLocked(g, change)
+}
+
+func (r *runtime) changeLocked(g *kafkaGroup, change func(*kafkaGroup, consumer.Input)) (err error) {
 	change(g, consumer.Input{Now: time.Now(), View: r.Metadata.View(), Crowded: !r.leader.Applied().HasRoomForMember()})
 	command, answers := g.flush(time.Now())
 	if command != nil {
@@ -148,7 +152,7 @@ func (r *runtime) changeKafkaGroup(name string, change func(*kafkaGroup, consume
 	if g.retired {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		delete(r.kafkaGroups, name)
+		delete(r.kafkaGroups, g.name)
 	}
 	return err
 }
@@ -162,21 +166,32 @@ func (r *runtime) adoptKafkaGroups() {
 	}
 }
 
+// tickKafkaGroups leaves a busy group to the next round, so that one with a costly pattern holds up no other's timeouts.
 func (r *runtime) tickKafkaGroups() {
 	r.mu.Lock()
-	names := slices.Collect(maps.Keys(r.kafkaGroups))
+	groups := slices.Collect(maps.Values(r.kafkaGroups))
 	r.mu.Unlock()
-	for _, name := range names {
-		var evicted []string
-		// After a failure the group is back at its last record, and the timeout comes round again.
-		err := r.changeKafkaGroup(name, func(g *kafkaGroup, in consumer.Input) {
-			g.classic.Tick(in.Now)
-			if g.consumers != nil {
-				evicted = g.consumers.Tick(in, time.Duration(in.View.GroupSettings(name).SessionMs)*time.Millisecond)
-			}
-		})
-		if err == nil && len(evicted) > 0 {
-			r.Logger.Info("evicted members that were silent or stuck", "group", name, "members", evicted)
+	for _, g := range groups {
+		if g.mu.TryLock() {
+			r.tickLocked(g)
+			g.mu.Unlock()
 		}
+	}
+}
+
+func (r *runtime) tickLocked(g *kafkaGroup) {
+	if g.retired || g.classic == nil { // it has gone, or its first request has yet to restore it
+		return
+	}
+	var evicted []string
+	// After a failure the group is back at its last record, and the timeout comes round again.
+	err := r.changeLocked(g, func(g *kafkaGroup, in consumer.Input) {
+		g.classic.Tick(in.Now)
+		if g.consumers != nil {
+			evicted = g.consumers.Tick(in, time.Duration(in.View.GroupSettings(g.name).SessionMs)*time.Millisecond)
+		}
+	})
+	if err == nil && len(evicted) > 0 {
+		r.Logger.Info("evicted members that were silent or stuck", "group", g.name, "members", evicted)
 	}
 }

@@ -153,6 +153,17 @@ func (c *cluster) fillGroups() {
 	testkit.Must(c.T, member.PollRecords(c.Ctx, 1).Err())
 	testkit.Must(c.T, member.CommitUncommittedOffsets(c.Ctx))
 	member.Close()
+
+	// A member of the consumer protocol has its group's session.
+	_, err = c.AlterConfig(c.Ctx, client.ConfigChange{Config: testkit.Settings("group.consumer.max.session.timeout.ms=3600000")})
+	testkit.Must(c.T, err)
+	_, err = c.AlterConfig(c.Ctx, client.ConfigChange{Scope: client.ConfigScope{Group: "kafka-consumers"}, Config: testkit.Settings("consumer.session.timeout.ms=3600000")})
+	testkit.Must(c.T, err)
+	member = c.kafka(shop.AsSha512Mechanism(), kgo.ConsumerGroup("kafka-consumers"), kgo.ConsumeRegex(), kgo.ConsumeTopics("^events$"), kgo.InstanceID("consumer"),
+		kgo.ServerSideBalancer(), kgo.DisableAutoCommit())
+	testkit.Must(c.T, member.PollRecords(c.Ctx, 1).Err())
+	testkit.Must(c.T, member.CommitUncommittedOffsets(c.Ctx))
+	member.Close()
 }
 
 // fillPipeline closes one window, and leaves another open with a count of 2.

@@ -167,6 +167,10 @@ func consumerGroupEdges(p *probe) {
 	a.describe("with one member")
 
 	first := a.generation
+	tr := transactor{probe: p, coordinator: p.coordinator(ofTransaction, a.group), name: a.group}.succeed()
+	p.must(tr.addGroup(a.group))
+	p.note("stage an offset", tr.commitOffset(a.member, a.topic, 3))
+	b.instanceID = new("second") // The range assignor gives partition 0 to a static member.
 	b.beat("a second member joins", b.request())
 	a.beat("the first is asked for a partition", a.brief(first))
 	kept, lost := a.assigned[0], 1-a.assigned[0]
@@ -175,6 +179,11 @@ func consumerGroupEdges(p *probe) {
 	a.describe("in a rebalance")
 	p.note("commit to a partition that is being revoked", a.commitIn(first, lost))
 	a.beat("the first lets go", a.request(kept))
+	late := a.member
+	late.generation = first
+	p.note("stage an offset in the earlier epoch", tr.commitOffset(late, a.topic, 4))
+	p.noting("the stable offset of a partition with a staged one")(b.stableOffset(a.topic))
+	p.must(tr.end(false))
 	a.generation = first
 	a.beat("it has missed the answer, and does not say what it has", a.brief(first))
 	a.beat("it has missed the answer, and has both", a.request(0, 1))

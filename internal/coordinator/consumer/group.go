@@ -71,6 +71,9 @@ type Group struct {
 	topics   map[string]*statepb.ConsumerTopic
 	members  map[string]*member
 	holders  map[metadata.PartitionID]*member
+	// metadataIndex is that of the latest metadata from which topics was taken. A new leader's may be older.
+	metadataIndex uint64
+	lastMatch     match
 	// profileBytes is the size of all the members' profiles.
 	profileBytes int
 	// topicsAt is the index of the metadata with which topics was last compared.
@@ -88,7 +91,7 @@ func Restore(record *statepb.ConsumerGroup, now time.Time) *Group {
 	g := &Group{
 		// As in Kafka, epoch 1 is that of the group before its first member.
 		epoch: max(record.GetEpoch(), 1), recordedEpoch: record.GetEpoch(), assignor: record.GetAssignor(), topics: map[string]*statepb.ConsumerTopic{},
-		members: map[string]*member{}, holders: map[metadata.PartitionID]*member{}, unrecorded: map[string]bool{},
+		members: map[string]*member{}, holders: map[metadata.PartitionID]*member{}, unrecorded: map[string]bool{}, metadataIndex: record.GetMetadataIndex(),
 	}
 	for _, topic := range record.GetTopics() {
 		g.topics[topic.GetName()] = topic
@@ -111,7 +114,7 @@ func (g *Group) Flush() *statepb.RecordConsumers {
 	}
 	change := &statepb.RecordConsumers{Changed: new(statepb.ConsumerGroup)}
 	if g.epoch != g.recordedEpoch {
-		change.Changed = &statepb.ConsumerGroup{Epoch: g.epoch, Assignor: g.assignor, Topics: sortedValues(g.topics)}
+		change.Changed = &statepb.ConsumerGroup{Epoch: g.epoch, Assignor: g.assignor, Topics: sortedValues(g.topics), MetadataIndex: g.metadataIndex}
 	}
 	for _, id := range slices.Sorted(maps.Keys(g.unrecorded)) {
 		m := g.members[id]

@@ -36,7 +36,9 @@ func Merge(record *statepb.ConsumerGroup, change *statepb.RecordConsumers) *stat
 	})
 	members = append(members, changed.GetMembers()...)
 	slices.SortFunc(members, func(a, b *statepb.ConsumerMember) int { return cmp.Compare(a.GetId(), b.GetId()) })
-	merged := &statepb.ConsumerGroup{Epoch: header.GetEpoch(), Assignor: header.GetAssignor(), Topics: header.GetTopics(), Members: members}
+	merged := &statepb.ConsumerGroup{
+		Epoch: header.GetEpoch(), Assignor: header.GetAssignor(), Topics: header.GetTopics(), MetadataIndex: header.GetMetadataIndex(), Members: members,
+	}
 	if invariants.Enabled {
 		checkInvariants(merged)
 	}

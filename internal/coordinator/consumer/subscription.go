@@ -59,19 +59,30 @@ func (g *Group) profileAfter(m *member, h Heartbeat, view *metadata.View) (*stat
 	return after, err
 }
 
-// match returns the topics that fit a profile's pattern. An earlier match stays if the view is too old to have it.
+// match is the topics that fit a pattern in one view. The last is kept, since a group's members usually have the same.
+type match struct {
+	pattern string
+	index   uint64
+	names   []string
+}
+
+// match returns the topics that fit a profile's pattern and that its user may see. An old view only adds to them.
 func (g *Group) match(profile *statepb.ConsumerProfile, view *metadata.View, sees func(string) bool) ([]string, error) {
-	pattern, err := compilePattern(profile.GetPattern())
-	if err != nil {
-		return nil, err
-	}
-	names := slices.DeleteFunc(slices.Clone(profile.GetMatched()), func(name string) bool {
-		return g.topics[name] == nil || view.Deleted(g.topics[name].GetId())
-	})
-	for _, topic := range view.Topics() {
-		if pattern.MatchString(topic.GetName()) {
-			names = append(names, topic.GetName())
+	if g.lastMatch.pattern != profile.GetPattern() || g.lastMatch.index != view.Index() {
+		pattern, err := compilePattern(profile.GetPattern())
+		if err != nil {
+			return nil, err
 		}
+		g.lastMatch = match{pattern: profile.GetPattern(), index: view.Index()}
+		for _, topic := range view.Topics() {
+			if pattern.MatchString(topic.GetName()) {
+				g.lastMatch.names = append(g.lastMatch.names, topic.GetName())
+			}
+		}
+	}
+	names := g.lastMatch.names
+	if view.Index() < g.metadataIndex {
+		names = slices.Concat(names, profile.GetMatched())
 	}
 	return slices.DeleteFunc(sortedSet(names), func(name string) bool { return !sees(name) }), nil
 }

@@ -40,7 +40,7 @@ func (g *Group) retarget(view *metadata.View) {
 		return
 	}
 	topics := g.topicsIn(view)
-	g.topicsAt = view.Index()
+	g.topicsAt, g.metadataIndex = view.Index(), max(g.metadataIndex, view.Index())
 	if !g.stale && maps.EqualFunc(topics, g.topics, func(a, b *statepb.ConsumerTopic) bool { return proto.Equal(a, b) }) {
 		return
 	}
@@ -61,8 +61,7 @@ func (g *Group) retarget(view *metadata.View) {
 	}
 }
 
-// topicsIn returns the topics that the members subscribe to. A new leader's
-// view may be older than the last one's, so it counts only where it knows more.
+// topicsIn returns the topics that the members subscribe to. An old view only adds to what the group knows.
 func (g *Group) topicsIn(view *metadata.View) map[string]*statepb.ConsumerTopic {
 	topics := map[string]*statepb.ConsumerTopic{}
 	for _, m := range g.members {
@@ -70,9 +69,7 @@ func (g *Group) topicsIn(view *metadata.View) map[string]*statepb.ConsumerTopic 
 			if topics[name] != nil {
 				continue
 			}
-			known, topic := g.topics[name], view.Topic(name)
-			grown := topic != nil && topic.GetId() == known.GetId() && len(topic.GetPartitions()) > int(known.GetPartitions())
-			if known != nil && !view.Deleted(known.GetId()) && !grown {
+			if known, topic := g.topics[name], view.Topic(name); known != nil && view.Index() < g.metadataIndex {
 				topics[name] = known
 			} else if topic != nil {
 				topics[name] = &statepb.ConsumerTopic{Name: name, Id: topic.GetId(), Partitions: int32(len(topic.GetPartitions()))}

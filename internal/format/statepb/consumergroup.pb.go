@@ -31,7 +31,9 @@ type ConsumerGroup struct {
 	// What they share out, by name.
 	Topics []*ConsumerTopic `protobuf:"bytes,3,rep,name=topics,proto3" json:"topics,omitempty"`
 	// By id.
-	Members       []*ConsumerMember `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
+	Members []*ConsumerMember `protobuf:"bytes,4,rep,name=members,proto3" json:"members,omitempty"`
+	// The latest metadata from which the topics were taken.
+	MetadataIndex uint64 `protobuf:"varint,5,opt,name=metadata_index,json=metadataIndex,proto3" json:"metadata_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -92,6 +94,13 @@ func (x *ConsumerGroup) GetMembers() []*ConsumerMember {
 		return x.Members
 	}
 	return nil
+}
+
+func (x *ConsumerGroup) GetMetadataIndex() uint64 {
+	if x != nil {
+		return x.MetadataIndex
+	}
+	return 0
 }
 
 type ConsumerTopic struct {
@@ -496,7 +505,7 @@ func (x *ConsumerShare) GetEpochs() []int32 {
 type RecordConsumers struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// Only the members that are new or have changed. With epoch 0, the assignor and the topics stay too.
+	// Only the members that are new or have changed. With epoch 0, all else stays too.
 	Changed       *ConsumerGroup `protobuf:"bytes,2,opt,name=changed,proto3" json:"changed,omitempty"`
 	Removed       []string       `protobuf:"bytes,3,rep,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -558,12 +567,13 @@ var File_millpond_state_v1_consumergroup_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_consumergroup_proto_rawDesc = "" +
 	"\n" +
-	"%millpond/state/v1/consumergroup.proto\x12\x11millpond.state.v1\"\xb8\x01\n" +
+	"%millpond/state/v1/consumergroup.proto\x12\x11millpond.state.v1\"\xdf\x01\n" +
 	"\rConsumerGroup\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x05R\x05epoch\x12\x1a\n" +
 	"\bassignor\x18\x02 \x01(\tR\bassignor\x128\n" +
 	"\x06topics\x18\x03 \x03(\v2 .millpond.state.v1.ConsumerTopicR\x06topics\x12;\n" +
-	"\amembers\x18\x04 \x03(\v2!.millpond.state.v1.ConsumerMemberR\amembers\"S\n" +
+	"\amembers\x18\x04 \x03(\v2!.millpond.state.v1.ConsumerMemberR\amembers\x12%\n" +
+	"\x0emetadata_index\x18\x05 \x01(\x04R\rmetadataIndex\"S\n" +
 	"\rConsumerTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
