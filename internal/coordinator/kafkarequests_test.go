@@ -1,7 +1,6 @@
 package coordinator_test
 
 import (
-	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
@@ -53,11 +52,9 @@ func (c *cluster) leave(s seat) int16 {
 }
 
 func (c *cluster) commit(s seat, partition int32, offset int64, metadata string) int16 {
-	described, err := c.DescribeTopic(c.Ctx, topic)
-	testkit.Must(c.T, err)
 	return ask[*kmsg.OffsetCommitResponse](c, &kmsg.OffsetCommitRequest{
 		Group: group, MemberID: s.id, InstanceID: s.instance, Generation: s.generation,
-		Topics: []kmsg.OffsetCommitRequestTopic{{Topic: topic, TopicID: uuid.MustParse(described.ID), Partitions: []kmsg.OffsetCommitRequestTopicPartition{
+		Topics: []kmsg.OffsetCommitRequestTopic{{Topic: topic, TopicID: c.topicID(), Partitions: []kmsg.OffsetCommitRequestTopicPartition{
 			{Partition: partition, Offset: offset, LeaderEpoch: 7, Metadata: &metadata},
 		}}},
 	}).Topics[0].Partitions[0].ErrorCode

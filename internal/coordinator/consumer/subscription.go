@@ -66,7 +66,7 @@ type match struct {
 	names   []string
 }
 
-// match returns the topics that fit a profile's pattern and that its user may see. An old view only adds to them.
+// match returns the topics that fit a profile's pattern and that its user may see. An old view changes nothing.
 func (g *Group) match(profile *statepb.ConsumerProfile, view *metadata.View, sees func(string) bool) ([]string, error) {
 	if g.lastMatch.pattern != profile.GetPattern() || g.lastMatch.index != view.Index() {
 		pattern, err := compilePattern(profile.GetPattern())
@@ -82,7 +82,7 @@ func (g *Group) match(profile *statepb.ConsumerProfile, view *metadata.View, see
 	}
 	names := g.lastMatch.names
 	if view.Index() < g.metadataIndex {
-		names = slices.Concat(names, profile.GetMatched())
+		names = profile.GetMatched()
 	}
 	return slices.DeleteFunc(sortedSet(names), func(name string) bool { return !sees(name) }), nil
 }

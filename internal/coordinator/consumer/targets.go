@@ -61,17 +61,18 @@ func (g *Group) retarget(view *metadata.View) {
 	}
 }
 
-// topicsIn returns the topics that the members subscribe to. An old view only adds to what the group knows.
+// topicsIn returns the topics that the members subscribe to. An old view is
+// ignored until it has caught up: it would undo what a later one has brought.
 func (g *Group) topicsIn(view *metadata.View) map[string]*statepb.ConsumerTopic {
-	topics := map[string]*statepb.ConsumerTopic{}
+	topics, old := map[string]*statepb.ConsumerTopic{}, view.Index() < g.metadataIndex
 	for _, m := range g.members {
 		for _, name := range slices.Concat(m.profile.GetTopics(), m.profile.GetMatched()) {
 			if topics[name] != nil {
 				continue
 			}
-			if known, topic := g.topics[name], view.Topic(name); known != nil && view.Index() < g.metadataIndex {
+			if known := g.topics[name]; old && known != nil {
 				topics[name] = known
-			} else if topic != nil {
+			} else if topic := view.Topic(name); !old && topic != nil {
 				topics[name] = &statepb.ConsumerTopic{Name: name, Id: topic.GetId(), Partitions: int32(len(topic.GetPartitions()))}
 			}
 		}
