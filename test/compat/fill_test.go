@@ -74,7 +74,7 @@ func (c *cluster) fillUsers() {
 		client.ACL{Permission: client.PermissionAdmin, Kind: client.ResourceGroup, Name: "kafka", Prefix: true},
 		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTransactionalID, Name: "till"},
 		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTransactionalID, Name: "kafka-till"},
-		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTopic, Name: "ledger"},
+		client.ACL{Permission: client.PermissionWrite, Kind: client.ResourceTopic, Name: "receipts"},
 		client.ACL{Permission: client.PermissionRead, Kind: client.ResourceCluster}))
 	testkit.Must(c.T, c.SetCredential(c.Ctx, "single", password, client.Credential{Mechanism: client.ScramSHA512, Iterations: 4096}))
 	testkit.Must(c.T, c.CreateBindings(c.Ctx,
@@ -228,9 +228,10 @@ func (c *cluster) fillTransactions() {
 	}
 
 	// A Kafka producer that asks for a new epoch with each transaction (KIP-890).
+	c.create("receipts", 1, nil)
 	kafka := c.kafka(shop.AsSha512Mechanism(), kgo.TransactionalID("kafka-till"))
 	testkit.Must(c.T, kafka.BeginTransaction())
-	testkit.Must(c.T, kafka.ProduceSync(c.Ctx, &kgo.Record{Topic: "ledger", Value: []byte("over Kafka's protocol"), Timestamp: writtenAt}).FirstErr())
+	testkit.Must(c.T, kafka.ProduceSync(c.Ctx, &kgo.Record{Topic: "receipts", Value: []byte("over Kafka's protocol"), Timestamp: writtenAt}).FirstErr())
 	testkit.Must(c.T, kafka.EndTransaction(c.Ctx, kgo.TryCommit))
 	kafka.Close()
 
