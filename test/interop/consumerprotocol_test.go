@@ -17,6 +17,13 @@ import (
 // The class behind kafka-groups.sh.
 const allGroupsTool = "org.apache.kafka.tools.GroupsCommand"
 
+// hastenConsumerGroups shortens the heartbeats of the consumer protocol, two of which each move of a partition takes.
+func (f *fixture) hastenConsumerGroups() {
+	_, err := f.client.AlterConfig(f.context(), client.ConfigChange{Config: testkit.Settings(
+		"group.consumer.heartbeat.interval.ms=200", "group.consumer.min.heartbeat.interval.ms=200")})
+	testkit.Must(f.t, err)
+}
+
 // A rollout feeds the group "transform" while its members come and go.
 type rollout struct {
 	*fixture
@@ -91,9 +98,7 @@ func (r *rollout) epoch(broker int) (epoch int32) {
 func TestJavaAndLibrdkafkaCopyExactlyOnceThroughAGroupsUpgradeItsCoordinatorsDeathAndItsRollback(t *testing.T) {
 	const classic, consumer = client.ProtocolClassic, client.ProtocolConsumer
 	r := &rollout{fixture: newFixture(t)}
-	_, err := r.client.AlterConfig(r.context(), client.ConfigChange{Config: testkit.Settings(
-		"group.consumer.heartbeat.interval.ms=200", "group.consumer.min.heartbeat.interval.ms=200")})
-	testkit.Must(t, err)
+	r.hastenConsumerGroups()
 	r.createTopic("input", 6)
 	r.createTopic("output", 2)
 

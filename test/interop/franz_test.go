@@ -54,6 +54,7 @@ func TestFranzGosOwnIntegrationTestsPass(t *testing.T) {
 	}
 
 	f := newFixture(t)
+	f.hastenConsumerGroups()
 	cmd := exec.Command(binary, "-test.v", "-test.parallel=4", "-test.run", "^("+strings.Join(tests, "|")+")$")
 	cmd.Env = append(os.Environ(), "KGO_SEEDS="+f.bootstrap, "KGO_TEST_RF=3", "KGO_TEST_RECORDS=20000",
 		"KGO_TEST_SCRAM_SEEDS="+startSecuredBehindPlainRelay(t), "KGO_TEST_SCRAM=shop:"+shopPassword)
