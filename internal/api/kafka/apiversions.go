@@ -62,18 +62,21 @@ func apiVersions(ctx context.Context, c *call, request *kmsg.ApiVersionsRequest)
 	return func() (kmsg.Response, error) { return c.server.greet(ctx, request) }
 }
 
-// advertise fails if the broker cannot tell the cluster's level, which closes the connection: the client would keep a guess.
-func (s *Server) advertise(ctx context.Context, version int16) (kmsg.Response, error) {
+// advertise always answers, since a client needs that before the broker can send it elsewhere. A broker that has yet to read
+// the metadata finalizes no feature, and says that their epoch is unknown, so clients go by the other brokers. It lists
+// every API: one that comes too early gets an error that passes, whereas a client would keep a short list.
+func (s *Server) advertise(ctx context.Context, version int16) kmsg.Response {
 	level, err := s.featureLevel(ctx)
-	if err != nil {
-		return nil, err
-	}
+	known := err == nil
 	response := kmsg.NewPtrApiVersionsResponse()
-	// The level never falls, and the features change only with it, so it serves as their epoch.
-	response.Version, response.FinalizedFeaturesEpoch = version, int64(level)
+	response.Version = version
+	if known {
+		// The level never falls, and the features change only with it, so it serves as their epoch.
+		response.FinalizedFeaturesEpoch = int64(level)
+	}
 	for _, key := range slices.Sorted(maps.Keys(s.handlers)) {
 		h := s.handlers[key]
-		if level < h.gate.level {
+		if known && level < h.gate.level {
 			h.maxVersion = h.gate.version - 1
 		}
 		if h.minVersion <= h.maxVersion {
@@ -85,11 +88,11 @@ func (s *Server) advertise(ctx context.Context, version int16) (kmsg.Response, e
 		if least, most := f.supported(); least > 0 || version >= 4 {
 			response.SupportedFeatures = append(response.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.name, MinVersion: least, MaxVersion: most})
 		}
-		if v := f.finalized(level); v > 0 {
+		if v := f.finalized(level); known && v > 0 {
 			response.FinalizedFeatures = append(response.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: f.name, MinVersionLevel: v, MaxVersionLevel: v})
 		}
 	}
-	return response, nil
+	return response
 }
 
 // clusterLevel trusts this node's view if that shows the newest level. A lower one may be the past, as it is

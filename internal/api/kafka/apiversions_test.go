@@ -7,8 +7,6 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/millpond-log/millpond/internal/testkit"
 )
 
 func TestWhatIsAdvertisedFollowsTheFeatureLevel(t *testing.T) {
@@ -22,14 +20,18 @@ func TestWhatIsAdvertisedFollowsTheFeatureLevel(t *testing.T) {
 		version int16
 		want    string
 	}{
+		{0, 4, "1:0-3 2:0-3 3:1-3 | group.version:0-1 metadata.version:21-25 transaction.version:0-2 | epoch -1"},
 		{1, 4, "1:0-3 2:0-1 | group.version:0-1 metadata.version:21-25 transaction.version:0-2 | epoch 1 metadata.version=21"},
 		{2, 4, "1:0-3 2:0-3 3:1-3 | group.version:0-1 metadata.version:21-25 transaction.version:0-2 | epoch 2 group.version=1 metadata.version=25 transaction.version=2"},
 		{2, 3, "1:0-3 2:0-3 3:1-3 | metadata.version:21-25 | epoch 2 group.version=1 metadata.version=25 transaction.version=2"},
 	} {
-		s.featureLevel = func(context.Context) (uint32, error) { return c.level, nil }
-		answer, err := s.advertise(t.Context(), c.version)
-		testkit.Must(t, err)
-		response, got := answer.(*kmsg.ApiVersionsResponse), ""
+		s.featureLevel = func(context.Context) (uint32, error) {
+			if c.level == 0 {
+				return 0, errors.New("it has not read the metadata")
+			}
+			return c.level, nil
+		}
+		response, got := s.advertise(t.Context(), c.version).(*kmsg.ApiVersionsResponse), ""
 		for _, k := range response.ApiKeys {
 			got += fmt.Sprintf("%d:%d-%d ", k.ApiKey, k.MinVersion, k.MaxVersion)
 		}
@@ -44,13 +46,5 @@ func TestWhatIsAdvertisedFollowsTheFeatureLevel(t *testing.T) {
 		if got != c.want {
 			t.Errorf("level %d, version %d:\n got %s\nwant %s", c.level, c.version, got, c.want)
 		}
-	}
-}
-
-func TestABrokerThatCannotTellTheLevelAdvertisesNothing(t *testing.T) {
-	starting := errors.New("not in a cluster yet")
-	s := NewServer(Config{Service: func() (*Services, error) { return nil, starting }})
-	if response, err := s.advertise(t.Context(), 4); !errors.Is(err, starting) {
-		t.Errorf("got %+v, %v", response, err)
 	}
 }

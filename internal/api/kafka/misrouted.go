@@ -13,7 +13,7 @@ const firstAddressedVersion = 5
 // by any other, such as one of another cluster that has taken over the address (KIP-1242).
 func (s *Server) greet(ctx context.Context, request *kmsg.ApiVersionsRequest) (kmsg.Response, error) {
 	if request.Version < firstAddressedVersion || request.ClusterID == nil && request.NodeID == -1 {
-		return s.advertise(ctx, request.Version)
+		return s.advertise(ctx, request.Version), nil
 	}
 	service, err := s.config.Service()
 	if err != nil {
@@ -26,7 +26,7 @@ func (s *Server) greet(ctx context.Context, request *kmsg.ApiVersionsRequest) (k
 	case *request.ClusterID != service.Metadata.ClusterID || request.NodeID != service.Metadata.Self.Node:
 		refusal.ErrorCode = kerr.RebootstrapRequired.Code
 	default:
-		return s.advertise(ctx, request.Version)
+		return s.advertise(ctx, request.Version), nil
 	}
 	return refusal, nil
 }
