@@ -92,7 +92,14 @@ func (s *shipper) heartbeat(ctx context.Context) bool {
 	}
 	if err != nil {
 		s.noteKafka(err, membershipLost...)
-		return !slices.Contains(membershipLost, err)
+		if slices.Contains(membershipLost, err) {
+			return false
+		}
+		// franz-go looks for the coordinator anew after other requests, but not after a heartbeat that it did not make itself.
+		ctx, cancel := context.WithTimeout(ctx, hastyTimeout)
+		defer cancel()
+		_, _ = s.fetchOffset(ctx, 0)
+		return true
 	}
 	var assigned []int32
 	for _, topic := range response.Assignment.Topics {
