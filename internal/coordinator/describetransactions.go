@@ -81,32 +81,16 @@ func (r *runtime) describeID(ctx context.Context, request *api.DescribeTransacti
 }
 
 // LocalTransactions returns the standing of every id of the coordinators that this node leads, and the
-// time now. A client asks every broker, so it fails while any coordinator has no leader.
-func (s *Transactions) LocalTransactions(ctx context.Context) (all []coordstate.Standing, now time.Time, _ error) {
-	view := s.Metadata.View()
-	if view.Index() == 0 {
-		return nil, now, metadata.NotReceived(s.Self.Node)
-	}
-	for i, at := range metadata.PartitionsOf(view.Coordinators()) {
-		info, ok := s.Host.LeaderOf(at.RaftGroup())
-		if !ok {
-			return nil, now, errcode.New(errcode.Unavailable, "coordinator %d has no leader", i)
-		} else if info.Leader != s.Self {
-			continue
-		}
-		r, err := s.terms.Leader(ctx, at.RaftGroup())
-		if err != nil {
-			return nil, now, err
-		}
+// time now. It fails while any coordinator has no leader.
+func (s *Transactions) LocalTransactions(ctx context.Context) (all []coordstate.Standing, now time.Time, err error) {
+	err = s.eachLed(ctx, func(r *runtime) error {
 		marked := r.marked()
-		if err := r.leader.Read(ctx, func(state *coordstate.Machine) error {
+		return r.leader.Read(ctx, func(state *coordstate.Machine) error {
 			all, now = append(all, state.Standings(marked)...), r.leader.Now()
 			return nil
-		}); err != nil {
-			return nil, now, err
-		}
-	}
-	return all, now, nil
+		})
+	})
+	return all, now, err
 }
 
 // CountOpen returns how many transactions are open or ending in the coordinators that

@@ -17,32 +17,39 @@ func (r *runtime) group(ctx context.Context, group string) (*statepb.GroupState,
 	return result.GetGroup(), err
 }
 
-// LocalGroups returns the groups of the coordinators that this node leads. A
-// client asks every broker, so it fails while any coordinator has no leader.
-func (s *Groups) LocalGroups(ctx context.Context) (groups []coordstate.Summary, err error) {
+// eachLed visits the coordinators that this node leads. A client asks every broker, so it fails while any coordinator has no leader.
+func (s *env) eachLed(ctx context.Context, visit func(*runtime) error) error {
 	view := s.Metadata.View()
 	if view.Index() == 0 {
-		return nil, metadata.NotReceived(s.Self.Node)
+		return metadata.NotReceived(s.Self.Node)
 	}
 	for i, at := range metadata.PartitionsOf(view.Coordinators()) {
 		info, ok := s.Host.LeaderOf(at.RaftGroup())
 		if !ok {
-			return nil, errcode.New(errcode.Unavailable, "coordinator %d has no leader", i)
+			return errcode.New(errcode.Unavailable, "coordinator %d has no leader", i)
 		} else if info.Leader != s.Self {
 			continue
 		}
 		r, err := s.terms.Leader(ctx, at.RaftGroup())
 		if err == nil {
-			err = r.leader.Read(ctx, func(state *coordstate.Machine) error {
-				groups = append(groups, state.Summaries()...)
-				return nil
-			})
+			err = visit(r)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return groups, nil
+	return nil
+}
+
+// LocalGroups returns the groups of the coordinators that this node leads. It fails while any coordinator has no leader.
+func (s *Groups) LocalGroups(ctx context.Context) (groups []coordstate.Summary, err error) {
+	err = s.eachLed(ctx, func(r *runtime) error {
+		return r.leader.Read(ctx, func(state *coordstate.Machine) error {
+			groups = append(groups, state.Summaries()...)
+			return nil
+		})
+	})
+	return groups, err
 }
 
 // DescribeClassic returns a classic group, or one of gRPC's as if it were. It returns nil for any other name.
