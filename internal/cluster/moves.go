@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/forward"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 const maxListedMoves = 1000
@@ -18,6 +20,14 @@ const maxListedMoves = 1000
 type Moves struct {
 	*env
 	copied forward.Method[*statepb.CopyQuery, *statepb.CopyResult]
+	// drainingAt has an index of the metadata at which each decommission had begun. Only removeDrained uses it.
+	drainingAt map[decommission]uint64
+}
+
+// A decommission lasts until its broker's disk is removed, or the next cancellation.
+type decommission struct {
+	broker        statemachine.Member
+	cancellations uint64
 }
 
 func partitionName(topic *metadata.Topic, partition int) string {
@@ -35,10 +45,12 @@ func (s *Moves) DecommissionBroker(ctx context.Context, request *api.Decommissio
 	}
 	for _, topic := range view.Placed() {
 		for i, placement := range topic.GetPartitions() {
-			if !slices.Contains(placement.GetReplicas(), request.GetId()) {
-				continue
+			if slices.Contains(placement.GetReplicas(), request.GetId()) {
+				err = s.checkAlive(view, topic, i)
+			} else if slices.Contains(placement.GetLeaving(), request.GetId()) {
+				err = s.checkCanLeave(view, topic, i)
 			}
-			if err := s.checkAlive(view, topic, i); err != nil {
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -61,6 +73,17 @@ func (s *Moves) checkAlive(view *metadata.View, topic *metadata.Topic, partition
 	}
 	return errcode.New(errcode.Invalid, "%s cannot be moved while most of its replicas, %v, are down: bring one back, or delete the topic",
 		partitionName(topic, partition), placement.GetReplicas())
+}
+
+// checkCanLeave refuses to wait for a move that has lost its leader, and most of the brokers that could vote for the next.
+func (s *Moves) checkCanLeave(view *metadata.View, topic *metadata.Topic, partition int) error {
+	placement := topic.GetPartitions()[partition]
+	all := slices.Concat(placement.GetLeaving(), placement.GetReplicas())
+	if _, led := s.Host.LeaderOf(topic.GroupID(int32(partition))); led || s.Metadata.hasMajority(view, &statepb.Placement{Replicas: all}) {
+		return nil
+	}
+	return errcode.New(errcode.Invalid, "%s cannot finish its move without a majority of its old and new replicas, %v: bring one back, or delete the topic",
+		partitionName(topic, partition), all)
 }
 
 // Rebalance starts to even out replicas and leaders.
@@ -199,11 +222,16 @@ func (s *Moves) finishMoves(ctx context.Context, view *metadata.View) {
 }
 
 // removeDrained removes the draining brokers that hold nothing and no longer vote on the metadata.
+// Any placement since a decommission began shows that. The latest would not do: while the metadata keeps changing, none is reported in time.
 func (s *Moves) removeDrained(ctx context.Context, view *metadata.View) {
 	info, _ := s.Host.LeaderOf(metadata.GroupID)
-	for _, broker := range view.Brokers() {
-		if id := broker.GetId(); view.Draining(id) && info.SettledEpoch >= view.Index() && !view.Hosts(id) {
+	drainingAt := map[decommission]uint64{}
+	for _, id := range draining(view) {
+		d := decommission{metadata.Member(view.Broker(id)), view.Cancellations()}
+		drainingAt[d] = cmp.Or(s.drainingAt[d], view.Index())
+		if info.SettledEpoch >= drainingAt[d] && !view.Hosts(id) {
 			_, _ = s.Metadata.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_RemoveBroker{RemoveBroker: id}})
 		}
 	}
+	s.drainingAt = drainingAt
 }

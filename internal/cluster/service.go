@@ -66,7 +66,7 @@ func New(m *Metadata, partitions Partitions, coordinators Coordinators) *Service
 	e := &env{m.Node, m, partitions, coordinators}
 	return &Service{
 		Topics: &Topics{e}, Configs: &Configs{env: e}, Users: &Users{e}, ACLs: &ACLs{e}, Holds: &Holds{e},
-		Moves: &Moves{e, forward.Register(e.Router, forward.Reads, serveCopied)}, Leaders: newLeaders(e), Disks: &Disks{env: e},
+		Moves: &Moves{env: e, copied: forward.Register(e.Router, forward.Reads, serveCopied)}, Leaders: newLeaders(e), Disks: &Disks{env: e},
 		Restores: &Restores{e}, Surveys: &Surveys{e}, Status: &Status{env: e},
 	}
 }

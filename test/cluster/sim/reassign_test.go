@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/wait"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster/sim"
 )
@@ -121,6 +123,60 @@ func TestAMoveOfTheOnlyReplicaSurvivesAPowerCutOrANewTargetAtAnyMoment(t *testin
 			})
 		}
 	}
+}
+
+// killWhileBothVote moves the only replica from broker 4 to 5, and kills one of them as the leadership passes.
+func (p *placed) killWhileBothVote(victim int) {
+	p.t.Helper()
+	testkit.Must(p.t, p.move(5))
+	testkit.Must(p.t, testkit.Await(p.Ctx, "broker 4 to hand over", time.Millisecond, func() error {
+		if _, leaders := kafkaMetadata(p.t, p.c, 5, "orders"); leaders[0] == 4 {
+			return errors.New("it leads")
+		}
+		return nil
+	}))
+	p.kill(victim)
+	time.Sleep(20 * time.Second) // simulated, and longer than any election is put off
+	if partition := p.partition(); partition.Leader != 0 {
+		p.t.Fatalf("with one of two voters, the partition is %+v", partition)
+	}
+}
+
+func TestAMoveOfTheOnlyReplicaWaitsForABrokerThatDiesWhileBothVote(t *testing.T) {
+	for _, victim := range []int{4, 5} {
+		t.Run(fmt.Sprint("broker ", victim), func(t *testing.T) {
+			withPlaced(t, 5, []int32{4}, func(p *placed) {
+				p.killWhileBothVote(victim)
+				_, err := p.DecommissionBroker(p.Ctx, client.Decommission{Broker: int32(victim)})
+				if !errors.Is(err, client.ErrInvalid) || !strings.Contains(err.Error(), `partition 0 of "orders"`) {
+					p.t.Fatalf("a decommission that could never end got %v", err)
+				}
+				testkit.Must(p.t, p.c.Restart(p.Ctx, victim))
+				p.settlesOn(5)
+			})
+		})
+	}
+}
+
+func TestADrainedBrokerIsRemovedWhileTheMetadataKeepsChanging(t *testing.T) {
+	sim.Test(t, sim.Config{Brokers: 4, SyncTime: time.Millisecond}, func(t *testing.T, c *sim.Cluster) {
+		d := c.Connect(client.Config{})
+		d.AwaitHealth()
+		defer wait.Go(d.Ctx, func(ctx context.Context) {
+			for ms := 45_000; ctx.Err() == nil; ms++ {
+				// One that fails is only a change less.
+				_, _ = d.AlterConfig(ctx, client.ConfigChange{Config: testkit.Settings(fmt.Sprint("transaction.max.timeout.ms=", ms))})
+			}
+		})()
+		c.MayStop(4, true)
+		testkit.Must(t, errOf(d.DecommissionBroker(d.Ctx, client.Decommission{Broker: 4})))
+		testkit.Must(t, testkit.Await(testkit.ContextFor(t, 5*time.Second), "broker 4 to be removed", 100*time.Millisecond, func() error {
+			if moves, err := d.ListMoves(d.Ctx); err != nil || len(moves.Draining) > 0 {
+				return errors.Join(err, fmt.Errorf("the moves are %+v", moves))
+			}
+			return nil
+		}))
+	})
 }
 
 func TestAFounderThatIsGivenItsPartitionBackDoesNotFoundItAgain(t *testing.T) {
