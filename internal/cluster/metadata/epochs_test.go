@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 func removeInTerm(name string, term uint64) *command {
@@ -41,5 +42,17 @@ func TestEpochsGetABaseOnlyOnceEveryBrokerKnowsOfThem(t *testing.T) {
 	r.crowd(func(state *statepb.MetadataState) { state.Brokers[1].FeatureLevel = FeatureLevel })
 	if base := r.accept(create("c", 1, 1)).Topic("c").GetEpochBase(); base != unknownTerm {
 		t.Errorf("a deletion from before the upgrade is followed by the base %d", base)
+	}
+}
+
+func TestARestoredTopicsEpochsAreAboveThoseOfOneThatCameAndWentWhileItWasStaged(t *testing.T) {
+	r := &replica{atLevel(t, FeatureLevel), t, 1}
+	restore := &api.Restore{Id: 1, Topics: []*api.CatalogTopic{{Name: "a", Id: "restored", PartitionsMs: []int64{1}}}}
+	r.accept(&command{Kind: &statepb.MetadataCommand_BeginRestore{BeginRestore: &statepb.BeginRestore{Restore: restore}}})
+	last := r.accept(create("a", 1, 1)).Topic("a").LeaderEpoch(7)
+	r.accept(removeInTerm("a", 7))
+	view := r.accept(&command{Kind: &statepb.MetadataCommand_FinishRestore{FinishRestore: &api.FinishRestoreRequest{Restore: restore}}})
+	if topic := view.Topic("a"); topic.GetId() != "restored" || topic.LeaderEpoch(1) <= last {
+		t.Errorf("epoch %d is followed by %d, in the topic with id %q", last, topic.LeaderEpoch(1), topic.GetId())
 	}
 }

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
 	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -28,6 +30,8 @@ type shell struct {
 	address    string
 	stopBroker func()
 	variables  map[string]string
+	// dial, if set, replaces the test's dialer.
+	dial func(ctx context.Context, address string) (net.Conn, error)
 }
 
 func (s *shell) getenv(name string) string {
@@ -68,9 +72,13 @@ func (s *shell) start(c *console.Console, line string, more ...string) *job {
 		c.Out = &j.stdout
 	}
 	c.Err = &j.stderr
+	dial := s.dial
+	if dial == nil {
+		dial = virtual.Dialer(s.t)
+	}
 	go func() {
 		defer close(j.done)
-		j.code = Program{Console: c, Getenv: s.getenv, Interrupt: j.interrupt, Dial: virtual.Dialer(s.t)}.Run(s.t.Context(), append(strings.Fields(line), more...))
+		j.code = Program{Console: c, Getenv: s.getenv, Interrupt: j.interrupt, Dial: dial}.Run(s.t.Context(), append(strings.Fields(line), more...))
 	}()
 	s.t.Cleanup(func() { <-j.done })
 	return j
