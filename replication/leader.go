@@ -52,6 +52,7 @@ type Leader struct {
 	outlinkedSince time.Time
 
 	copyWaits copyWaits
+	referrals referrals
 
 	mu       sync.Mutex
 	ended    bool

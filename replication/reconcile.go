@@ -33,7 +33,7 @@ func (l *Leader) reconcileMembership(now time.Time, members quorum.Membership, i
 			l.leaveFullDiskAt = time.Now().Add(leaveFullDiskPause)
 		})
 	}
-	if idle && l.followLinks(now) {
+	if idle && (l.followLinks(now) || l.recallReaders(now)) {
 		idle = false
 	}
 	if len(want.Voters) == 0 || epoch < committed.Epoch || !members.Is(committed.Voters, committed.Learners) {

@@ -154,7 +154,7 @@ func (l *Leader) renewFollowers() {
 
 // settled reports whether time alone cannot give a sleeping leader's review anything to do.
 func (l *Leader) settled(info LeaderInfo) bool {
-	if info.SettledEpoch == 0 || l.changing.Load() || !l.outlinkedSince.IsZero() {
+	if info.SettledEpoch == 0 || l.changing.Load() || !l.outlinkedSince.IsZero() || !l.referrals.lostAt.IsZero() {
 		return false
 	}
 	voters := l.placement.Load().Voters

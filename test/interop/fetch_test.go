@@ -62,6 +62,10 @@ func TestRunningConsumersReadAllOfATopicThatIsCreatedAgain(t *testing.T) {
 
 func TestConsumersReadFromTheFollowerInTheirRackAndOutliveIt(t *testing.T) {
 	f := newFixtureInRacks(t, map[int]string{1: "rack1", 2: "rack2", 3: "rack3"})
+	_, err := f.client.AlterConfig(f.context(), client.ConfigChange{
+		Config: testkit.Settings("replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector"),
+	})
+	testkit.Must(t, err)
 	f.createTopic("near", 1)
 	testkit.Must(t, f.WaitHealthy(f.context()))
 	leader, err := f.Leader(f.context(), "near", 0)
@@ -75,7 +79,6 @@ func TestConsumersReadFromTheFollowerInTheirRackAndOutliveIt(t *testing.T) {
 	tails["Java"].awaitOutput(t, fmt.Sprint(values[19], " ", follower))
 
 	f.Kill(follower)
-	delete(tails, "kcat") // An old librdkafka waits for a dead follower until its lease of 5 minutes ends.
 	f.produceValues("near", values[20:])
 	wantValues(t, tails, values)
 	tails["Java"].awaitOutput(t, values[29]+" -1")

@@ -56,8 +56,9 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 		response.ErrorCode = errorCode(err)
 		return
 	}
-	f.session.open(ctx, c, request.Rack)
-	f.referToFollowers(request.Rack)
+	rack := c.selectedRack(request)
+	f.session.open(ctx, c, rack)
+	f.referToFollowers(rack)
 	for {
 		f.session.await(polling)
 		last := polling.Err() != nil

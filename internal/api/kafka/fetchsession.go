@@ -258,7 +258,7 @@ func (s *fetchSession) open(ctx context.Context, c *call, rack string) {
 	var opening []*read
 	permission, catalog := readPermission{call: c}, c.service.Metadata.Catalog()
 	for _, r := range s.active {
-		if !r.confirmed || r.Err != nil {
+		if !r.confirmed || r.Err != nil || (rack == "" && r.OnFollower()) {
 			r.unwatch()
 			name, err := r.topic.name, error(nil)
 			if s.byID {

@@ -49,7 +49,7 @@ func (p places) resume(r *read) partition.Mark {
 func (p places) refuseDeleted(ctx context.Context, c *call, answers []*read) {
 	var view *metadata.View
 	for _, r := range answers {
-		if _, refused := errors.AsType[*refusal](r.Err); refused || r.topic.name == "" || (r.Err != nil && r.currentEpoch > noEpoch) {
+		if _, refused := errors.AsType[*refusal](r.Err); refused || r.topic.name == "" || (r.Err != nil && r.sendsEpoch()) {
 			continue
 		}
 		last, known := p[r.name()]

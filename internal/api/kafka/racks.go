@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/partition/served"
 )
 
@@ -17,6 +19,9 @@ import (
 //
 // The leader does not know whether the consumer reaches that follower, or why it has come back. Sending it there
 // each time could keep it from reading for good. So one that is back at the same offset stays for a while.
+//
+// A consumer that sends no leader epoch, such as librdkafka 2.0, reads from the leader. Nothing that a broker says would make it
+// leave a follower that has died, and on a follower it would not learn that its topic was deleted: see places.go.
 
 // stayAtLeaderFor is that while.
 const stayAtLeaderFor = 15 * time.Second
@@ -46,23 +51,43 @@ func (rs referrals) allow(id metadata.PartitionID, offset int64, now time.Time) 
 	return true
 }
 
+// selectedRack returns the rack in which a request may read from followers, or "".
+func (c *call) selectedRack(request *kmsg.FetchRequest) string {
+	if request.Rack == "" || !c.service.Metadata.View().Settings().RackAware {
+		return ""
+	}
+	return request.Rack
+}
+
+func (r *read) sendsEpoch() bool { return r.currentEpoch > noEpoch }
+
 // referToFollowers comes before the reading. It passes over idle partitions, which cost nothing where they are.
 func (f *fetching) referToFollowers(rack string) {
 	if rack == "" {
 		return
 	}
 	view, now := f.service.Metadata.View(), time.Now()
-	if rack == view.Broker(f.service.Metadata.Self.Node).GetRack() || view.FeatureLevel() < metadata.LevelFollowerReads {
+	if rack == view.Broker(f.service.Metadata.Self.Node).GetRack() {
 		return
 	}
 	for _, r := range f.session.active {
 		r.look()
-		if r.Err != nil || r.OnFollower() || r.request.Offset < r.result.LogStart || r.request.Offset > r.result.HighWatermark {
+		if r.Err != nil || r.OnFollower() || !r.sendsEpoch() || r.request.Offset < r.result.LogStart || r.request.Offset > r.result.HighWatermark {
 			continue
 		}
 		id := metadata.PartitionID{TopicID: r.Topic.GetId(), Partition: r.Partition}
 		if near := f.inSyncIn(view, id, rack); len(near) > 0 && f.conn.referrals.allow(id, r.request.Offset, now) {
-			r.preferred = near[int(r.Partition)%len(near)]
+			f.refer(r, view.Broker(near[int(r.Partition)%len(near)]))
+		}
+	}
+}
+
+// refer tells the leader, which begins a new epoch if the follower dies.
+func (f *fetching) refer(r *read, follower *statepb.Broker) {
+	if g := f.service.Metadata.Host.Group(r.Topic.GroupID(r.Partition)); g != nil {
+		if leader := g.Leading(); leader != nil {
+			leader.Refer(metadata.Member(follower))
+			r.preferred = follower.GetId()
 		}
 	}
 }
@@ -85,7 +110,7 @@ func (f *fetching) referToLeaders(rack string, answers []*read) {
 		return
 	}
 	for _, r := range answers {
-		if r.Err == nil {
+		if r.Err == nil || !r.sendsEpoch() {
 			continue
 		}
 		if errors.Is(r.Err, served.ErrFollowerBehind) {
@@ -101,18 +126,22 @@ func (f *fetching) referToLeaders(rack string, answers []*read) {
 
 // likelyLeader returns another broker that leads a partition, or else one of its replicas that this broker does not reach.
 // If it reaches them all there is an election, whose new epoch moves the consumer.
+//
+// Without the selector it names one only to a consumer that was sent here before: one that is at a follower in the leader's own epoch.
 func (f *fetching) likelyLeader(r *read) int32 {
 	if r.Topic == nil {
 		return noBroker
 	}
 	node := f.service.Metadata
-	if info, led := node.Host.LeaderOf(r.Topic.GroupID(r.Partition)); led {
-		if info.Leader == node.Self {
-			return noBroker
-		}
+	view := node.View()
+	info, led := node.Host.LeaderOf(r.Topic.GroupID(r.Partition))
+	referred := view.Settings().RackAware || (led && r.currentEpoch == r.epochOf(info.Term))
+	switch {
+	case !referred || (led && info.Leader == node.Self):
+		return noBroker
+	case led:
 		return info.Leader.Node
 	}
-	view := node.View()
 	lost := slices.DeleteFunc(slices.Clone(r.Topic.GetPartitions()[r.Partition].GetReplicas()), func(id int32) bool {
 		return node.Host.Alive(metadata.Member(view.Broker(id)))
 	})

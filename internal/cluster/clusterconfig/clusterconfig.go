@@ -17,6 +17,13 @@ const (
 	AutoCreateKey = "auto.create.topics.enable"
 )
 
+// SelectorKey decides which replica serves a Kafka consumer that names its rack (KIP-392). Its values are the names of Kafka's classes.
+const (
+	SelectorKey    = "replica.selector.class"
+	LeaderSelector = "org.apache.kafka.common.replica.LeaderSelector"
+	RackSelector   = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
+)
+
 // The most partitions and replicas that a topic can have.
 const (
 	MaxPartitions = 10_000
@@ -29,6 +36,8 @@ type Settings struct {
 	Partitions, Replicas int64
 	// autoCreate is empty unless it is set. See AutoCreates.
 	autoCreate string
+	// RackAware says that Kafka's consumers are sent to a follower in their rack.
+	RackAware bool
 
 	// These bound the session timeout that a member of a classic group asks for.
 	GroupMinSessionMs, GroupMaxSessionMs int64
@@ -63,6 +72,11 @@ var Keys = withDefaults(setting.Table[Settings]{
 		Form:  setting.Flag(),
 		Doc:   "Whether a topic is created when a Kafka client asks for one that does not exist. Unset, each broker's flag decides.",
 		Store: func(s *Settings, plain string) { s.autoCreate = plain },
+	},
+	SelectorKey: {
+		Form: setting.OneOf(LeaderSelector, RackSelector), Default: LeaderSelector,
+		Doc:   "Whether a Kafka consumer that sets client.rack reads from the leader, or from a replica in that rack.",
+		Store: func(s *Settings, plain string) { s.RackAware = plain == RackSelector },
 	},
 
 	"group.min.session.timeout.ms": {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/cluster/clusterconfig"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	"github.com/millpond-log/millpond/internal/wait"
@@ -68,19 +69,24 @@ type rackSite struct {
 	sent             int
 }
 
-func inRack(t *testing.T, options []kgo.Opt, test func(*rackSite)) {
+func inRack(t *testing.T, test func(*rackSite)) {
 	config := sim.Config{Spares: 1, Prepare: func(config *broker.Config) { config.Rack = traffic.RackOf(config.ID) }}
 	sim.Test(t, config, func(t *testing.T, c *sim.Cluster) {
 		s := &rackSite{Cluster: c, t: t, d: c.Connect(client.Config{})}
 		s.d.Create("orders", 1)
 		s.d.AwaitHealth()
+		s.selectReplicas(clusterconfig.RackSelector)
 		s.producer, s.leader = s.d.Producer(client.ProducerConfig{}), c.Leader("orders", 0)
 		s.follower = c.IDs(s.leader)[0]
 		defer s.readOverGRPC()()
-		defer s.readOverKafka(options)()
+		defer s.readOverKafka()()
 		s.pass(s.follower, time.Second)
 		test(s)
 	})
+}
+
+func (s *rackSite) selectReplicas(selector string) {
+	testkit.Must(s.t, errOf(s.d.AlterConfig(s.d.Ctx, client.ConfigChange{Config: map[string]string{clusterconfig.SelectorKey: selector}})))
 }
 
 func (s *rackSite) addReader(name string) *rackReader {
@@ -105,10 +111,10 @@ func (s *rackSite) readOverGRPC() (stop func()) {
 	})
 }
 
-func (s *rackSite) readOverKafka(options []kgo.Opt) (stop func()) {
+func (s *rackSite) readOverKafka() (stop func()) {
 	r := s.addReader("franz-go")
-	franz := s.Franz(append(options, kgo.ConsumeTopics("orders"), kgo.Rack(traffic.RackOf(s.follower)), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.Dialer(func(ctx context.Context, _, address string) (net.Conn, error) { return r.dial(ctx, s.Cluster, address) }))...)
+	franz := s.Franz(kgo.ConsumeTopics("orders"), kgo.Rack(traffic.RackOf(s.follower)), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.Dialer(func(ctx context.Context, _, address string) (net.Conn, error) { return r.dial(ctx, s.Cluster, address) }))
 	return wait.Go(s.d.Ctx, func(ctx context.Context) {
 		for ctx.Err() == nil {
 			franz.PollFetches(ctx).EachRecord(func(record *kgo.Record) { r.values <- string(record.Value) })
@@ -144,7 +150,7 @@ func (s *rackSite) expect(from int, within time.Duration) {
 }
 
 func TestAFollowersReadersGetCommitsAtOnceAndOnlyThose(t *testing.T) {
-	inRack(t, nil, func(s *rackSite) {
+	inRack(t, func(s *rackSite) {
 		for _, pause := range []time.Duration{0, 0, 100 * time.Millisecond, 2 * time.Second, time.Minute, 0} {
 			time.Sleep(pause)
 			s.pass(s.follower, promptly)
@@ -179,7 +185,7 @@ func TestAFollowerThatFallsBehindSendsItsReadersToTheLeaderUntilItHasCaughtUp(t 
 		"full disk":               func(s *rackSite) { s.SetFreeBytes(s.follower, 0) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			inRack(t, nil, func(s *rackSite) {
+			inRack(t, func(s *rackSite) {
 				fault(s)
 				s.pass(0, backWithin)
 				time.Sleep(backWithin)
@@ -198,6 +204,10 @@ func TestAFollowerThatFallsBehindSendsItsReadersToTheLeaderUntilItHasCaughtUp(t 
 func TestReadersOutliveTheirFollower(t *testing.T) {
 	for name, fault := range map[string]func(s *rackSite){
 		"killed": func(s *rackSite) { s.Kill(s.follower) },
+		"killed while idle": func(s *rackSite) {
+			time.Sleep(time.Minute)
+			s.Kill(s.follower)
+		},
 		"wiped": func(s *rackSite) {
 			s.Kill(s.follower)
 			testkit.Must(s.t, s.Wipe(s.follower), s.Join(s.d.Ctx, s.follower))
@@ -216,8 +226,7 @@ func TestReadersOutliveTheirFollower(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			// A follower that is dead can tell franz-go nothing.
-			inRack(t, []kgo.Opt{kgo.RecheckPreferredReplicaInterval(5 * time.Second)}, func(s *rackSite) {
+			inRack(t, func(s *rackSite) {
 				fault(s)
 				for range 5 {
 					s.pass(0, 10*time.Second)
@@ -226,4 +235,15 @@ func TestReadersOutliveTheirFollower(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestKafkasConsumersReturnToTheLeaderWhenTheSelectorIsUnset(t *testing.T) {
+	inRack(t, func(s *rackSite) {
+		s.selectReplicas("")
+		s.pass(0, time.Second)
+		time.Sleep(time.Second)
+		s.pass(0, time.Second)
+		sources := []string{*s.readers[0].source.Load(), *s.readers[1].source.Load()}
+		testkit.WantEqual(s.t, "the sources of the library and of franz-go", sources, s.Host(s.follower), s.Host(s.leader))
+	})
 }

@@ -135,7 +135,7 @@ func (a *actor) readKafkaIn(rack string) {
 	topics := topicsOf(lasting)
 	// After a trim it goes on at the start. The checker knows how much may have been trimmed.
 	k, err := a.dialKafka(kgo.ConsumeTopics(topics...), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.Rack(rack), kgo.RecheckPreferredReplicaInterval(3*time.Second)) // It leaves a follower that has died in no other way.
+		kgo.Rack(rack))
 	if err != nil {
 		a.surprise(err)
 		return

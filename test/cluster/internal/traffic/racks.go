@@ -5,12 +5,22 @@ import (
 	"fmt"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/cluster/clusterconfig"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
 // RackOf returns the rack to give a broker, so that some readers read from followers. Each has
 // its own, which leaves placement as it is without racks. Where brokers have none, all read from leaders.
 func RackOf(broker int) string { return fmt.Sprint("rack", broker) }
+
+// prepareRacks lets Kafka's readers go to followers.
+func (w *Workload) prepareRacks(ctx context.Context) error {
+	if w.OldBrokers {
+		return nil
+	}
+	_, err := w.patient.AlterConfig(ctx, client.ConfigChange{Config: map[string]string{clusterconfig.SelectorKey: clusterconfig.RackSelector}})
+	return err
+}
 
 // startRackReaders starts readers of both protocols in the racks of two founders. The checker holds them to the same as any other.
 func (w *Workload) startRackReaders() {

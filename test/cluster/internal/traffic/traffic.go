@@ -123,7 +123,7 @@ func Start(ctx context.Context, config Config) (_ *Workload, err error) {
 	if w.hasty, err = w.newClient(hastyTimeout); err != nil {
 		return nil, errors.Join(err, w.patient.Close())
 	}
-	if err := errors.Join(w.createTopics(ctx), w.prepareConsumerGroup(ctx)); err != nil {
+	if err := errors.Join(w.createTopics(ctx), w.prepareConsumerGroup(ctx), w.prepareRacks(ctx)); err != nil {
 		w.Close()
 		return nil, err
 	}
