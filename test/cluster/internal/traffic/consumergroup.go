@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -160,11 +159,15 @@ func (s *shipper) fetchOffset(ctx context.Context, number int32) (int64, error) 
 	return partition.Offset, kerr.ErrorForCode(partition.ErrorCode)
 }
 
-// leave tries briefly. If it fails, the member's session ends.
+// leave goes on until it is answered, for the same reason as leaveKafka.
 func (s *shipper) leave() {
-	ctx, cancel := context.WithTimeout(s.readers.ctx, 2*time.Second)
-	defer cancel()
 	request := kmsg.NewPtrConsumerGroupHeartbeatRequest()
 	request.Group, request.MemberID, request.MemberEpoch = consumerGroup, s.id, -1
-	_, _ = request.RequestWith(ctx, s.kafka)
+	_ = s.await("a member to leave", func() error { // It fails only at the end of the run.
+		response, err := request.RequestWith(s.ctx, s.kafka)
+		if err == nil && kerr.IsRetriable(kerr.ErrorForCode(response.ErrorCode)) {
+			return kerr.ErrorForCode(response.ErrorCode)
+		}
+		return err
+	})
 }
