@@ -18,7 +18,7 @@ func (s *Metadata) assignableView(ctx context.Context) (*metadata.View, error) {
 	if err != nil {
 		return nil, err
 	}
-	return view, checkLevel(view, metadata.LevelAssignments, "a choice of replicas")
+	return view, view.CheckLevel(metadata.LevelAssignments, "a choice of replicas")
 }
 
 // assignNew puts the replicas that the caller has chosen, if any, in a creation.

@@ -119,7 +119,7 @@ func (s *Configs) EditConfig(ctx context.Context, scope *api.ConfigScope, dryRun
 		if err != nil || maps.Equal(values, view.Config(scope)) {
 			return view, err
 		}
-		if err := checkLevel(view, metadata.LevelConfigs, "settings of the cluster, a broker or a group"); err != nil {
+		if err := view.CheckLevel(metadata.LevelConfigs, "a setting of the cluster, a broker or a group"); err != nil {
 			return nil, err
 		}
 		command := &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_PutConfig{PutConfig: &statepb.PutConfig{
@@ -192,17 +192,6 @@ func changedConfig(view *metadata.View, scope *api.ConfigScope, before, change m
 	return values, clusterconfig.Check(values)
 }
 
-// checkLevel refuses what some broker would ignore. One that is down may come back
-// as it was, and a founder that has never started cannot be told from such a one.
-func checkLevel(view *metadata.View, level uint32, what string) error {
-	for _, broker := range view.Brokers() {
-		if broker.GetFeatureLevel() < level {
-			return errcode.New(errcode.Unavailable, "broker %d would not keep to %s: upgrade it first, and start or decommission it if it is down", broker.GetId(), what)
-		}
-	}
-	return nil
-}
-
 // checkKnownEverywhere refuses a topic's settings if some broker would ignore one, and so, for
 // example, delete what a pause is to keep. This node's view may be behind, so it asks before it refuses.
 func (s *Metadata) checkKnownEverywhere(ctx context.Context, config map[string]string) error {
@@ -214,7 +203,7 @@ func (s *Metadata) checkKnownEverywhere(ctx context.Context, config map[string]s
 	if err != nil {
 		return err
 	}
-	return checkLevel(view, metadata.LevelConfigs, key)
+	return view.CheckLevel(metadata.LevelConfigs, key)
 }
 
 // checkRestoredConfigs makes sure that settings from a backup are as EditConfig would have stored them.
@@ -234,7 +223,7 @@ func checkRestoredConfigs(view *metadata.View, configs []*api.ScopedConfig) erro
 		if !maps.Equal(plain, c.GetConfig()) {
 			return errcode.New(errcode.InvalidConfig, "restored settings take no units and no empty values")
 		}
-		if err := checkLevel(view, metadata.LevelConfigs, "the restored settings of the cluster"); err != nil {
+		if err := view.CheckLevel(metadata.LevelConfigs, "restoring the settings of the cluster"); err != nil {
 			return err
 		}
 	}

@@ -60,7 +60,7 @@ func (s *Restores) BeginRestore(ctx context.Context, request *api.BeginRestoreRe
 			return nil, err
 		}
 		if len(topic.GetInherited()) > 0 {
-			if err := checkLevel(s.Metadata.View(), metadata.LevelConfigs, "the defaults that a restored topic inherits"); err != nil {
+			if err := s.Metadata.View().CheckLevel(metadata.LevelConfigs, "restoring the defaults that a topic inherits"); err != nil {
 				return nil, err
 			}
 		}

@@ -81,27 +81,30 @@ func levelOf(command proto.Message) uint32 {
 // prototype. It refuses one that some broker could not apply, and decodes none once all could.
 func (m *Machine) Gate(prototype proto.Message) func(head []byte) error {
 	return func(head []byte) error {
-		reached := max(m.View().FeatureLevel(), 1)
-		if reached >= FeatureLevel {
+		view := m.View()
+		if view.FeatureLevel() >= FeatureLevel {
 			return nil
 		}
 		command := prototype.ProtoReflect().New().Interface()
 		if err := proto.Unmarshal(head, command); err != nil {
 			return errcode.New(errcode.Invalid, "decode the command: %v", err)
 		}
-		if level := levelOf(command); level > reached {
-			return errcode.New(errcode.Unavailable, "the request needs feature level %d, and the cluster is at level %d: upgrade every broker", level, reached)
-		}
-		return nil
+		return view.CheckLevel(levelOf(command), "the request")
 	}
 }
 
-// CheckLevel refuses a request that older brokers could not answer. The caller may try again later.
+// CheckLevel refuses what some broker could not answer, or would ignore. The caller may try again later. A broker
+// that is down may come back as it was, and a founder that has never started cannot be told from such a one.
 func (v *View) CheckLevel(level uint32, what string) error {
-	if reached := max(v.FeatureLevel(), 1); reached < level {
-		return errcode.New(errcode.Unavailable, "%s needs feature level %d, and the cluster is at level %d: upgrade every broker", what, level, reached)
+	if max(v.FeatureLevel(), 1) >= level {
+		return nil
 	}
-	return nil
+	for _, broker := range v.Brokers() {
+		if broker.GetFeatureLevel() < level {
+			return errcode.New(errcode.Unavailable, "%s needs feature level %d, which broker %d lacks: upgrade it first, and start or decommission it if it is down", what, level, broker.GetId())
+		}
+	}
+	return errcode.New(errcode.Unavailable, "%s needs feature level %d, and this broker does not know the cluster's yet", what, level)
 }
 
 // FeatureLevel returns the least level of all brokers, those that are down included.
