@@ -20,13 +20,17 @@ func (r *restore) chooseConfigs(ctx context.Context, brokers int32) error {
 	for _, was := range r.plan.configs.GetConfigs() {
 		if was.GetScope().GetGroup() != "" {
 			r.configs = append(r.configs, was)
-		} else if was.GetScope().GetBroker() == 0 {
+		} else if ofCluster(was) {
 			if err := r.chooseDefaults(ctx, maps.Clone(was.GetConfig()), brokers); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+func ofCluster(c *pb.ScopedConfig) bool {
+	return c.GetScope().GetGroup() == "" && c.GetScope().GetBroker() == 0
 }
 
 func (r *restore) chooseDefaults(ctx context.Context, config map[string]string, brokers int32) error {

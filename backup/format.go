@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/objectstore"
 	"github.com/millpond-log/millpond/internal/wait"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 // A backup is a chain of numbered entries. Each run adds to it under a name of its
@@ -34,7 +36,7 @@ import (
 const (
 	magic         = "MPBK"
 	frameBytes    = 12
-	formatVersion = 1
+	formatVersion = 2 // the latest: see versionFor
 	maxFrameBytes = 256 << 20
 	runsPrefix    = "runs/"
 	logPrefix     = "log/"
@@ -60,8 +62,25 @@ func dataName(run string, number uint64) string {
 	return fmt.Sprintf("%s%s/%012d.data", logPrefix, run, number)
 }
 
-func frame(m proto.Message) ([]byte, error) {
-	data := binary.LittleEndian.AppendUint32([]byte(magic+"crc."), formatVersion)
+// versionFor returns the version of a head or an entry. The two have one layout, but a reader of version 1 would restore
+// users without their denials, and topics without the defaults that they were written under. It must refuse instead.
+func versionFor(catalog *pb.Catalog) uint32 {
+	if slices.ContainsFunc(catalog.GetBindings(), (*pb.AclBinding).GetDeny) ||
+		slices.ContainsFunc(catalog.GetConfigs(), ofCluster) ||
+		slices.ContainsFunc(catalog.GetTopics(), func(t *pb.CatalogTopic) bool { return len(t.GetInherited()) > 0 }) {
+		return 2
+	}
+	return 1
+}
+
+// frameable is a head or an entry.
+type frameable interface {
+	proto.Message
+	GetCatalog() *pb.Catalog
+}
+
+func frame(m frameable) ([]byte, error) {
+	data := binary.LittleEndian.AppendUint32([]byte(magic+"crc."), versionFor(m.GetCatalog()))
 	data, err := proto.MarshalOptions{}.MarshalAppend(data, m)
 	if err == nil {
 		binary.LittleEndian.PutUint32(data[4:], checksum(data[8:]))
@@ -96,8 +115,8 @@ func readFrame(ctx context.Context, objects objectstore.Store, name string, into
 	if len(data) < frameBytes || string(data[:4]) != magic || binary.LittleEndian.Uint32(data[4:]) != checksum(data[8:]) {
 		return errDamaged(objects, name, "fails its checksum")
 	}
-	if version := binary.LittleEndian.Uint32(data[8:]); version != formatVersion {
-		return fmt.Errorf("%s of %s has format version %d, and this program reads only version %d: upgrade it", name, objects, version, formatVersion)
+	if version := binary.LittleEndian.Uint32(data[8:]); version < 1 || version > formatVersion {
+		return fmt.Errorf("%s of %s has format version %d, and this program reads only versions 1 to %d: upgrade it", name, objects, version, formatVersion)
 	}
 	if err := protoitems.UnmarshalOwn(data[frameBytes:], into); err != nil {
 		return errDamaged(objects, name, "cannot be decoded: "+err.Error())

@@ -85,10 +85,10 @@ func TestALaterFormatIsRefusedAsSuch(t *testing.T) {
 	path := s.objects("runs/*")[0]
 	head, err := os.ReadFile(path)
 	testkit.Must(t, err)
-	head[8] = 2
+	head[8] = 3
 	binary.LittleEndian.PutUint32(head[4:], crc32.Checksum(head[8:], crc32.MakeTable(crc32.Castagnoli)))
 	testkit.Must(t, os.WriteFile(path, head, 0o600))
-	if _, err := backup.ReadStatus(s.Ctx, s.url()); err == nil || !strings.Contains(err.Error(), "format version 2") {
+	if _, err := backup.ReadStatus(s.Ctx, s.url()); err == nil || !strings.Contains(err.Error(), "format version 3") {
 		t.Fatalf("got %v, want a refusal of the version", err)
 	}
 }
