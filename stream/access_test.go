@@ -38,3 +38,23 @@ func TestAPipelineRunsWithTheDocumentedACLs(t *testing.T) {
 	testkit.WantError(r.T, counter(once).Run(r.Ctx, job), stream.ErrLateRecords)
 	r.holds("__late.p", "ahead")
 }
+
+func TestAPipelineStopsIfItCannotTellWhetherATopicIsCompacted(t *testing.T) {
+	t.Parallel()
+	r := emptyRig(t, embedded.TLS(certstest.New(t)))
+	r.Create("in", 1)
+	r.Create("out", 1, "cleanup.policy=compact")
+	r.send(0, "a1 a2 b7")
+	testkit.Must(t, r.CreateUser(r.Ctx, "job", embedded.Password))
+	testkit.Must(t, r.Grant(r.Ctx, "job", client.ACL{Permission: client.PermissionAdmin, Kind: client.ResourceCluster}))
+	job := r.node.LogIn(t, "job", embedded.Password).Client
+	for _, topic := range []string{"__pipeline.p", "out"} {
+		hiding := client.Binding{Principal: "User:job", Deny: true, Operation: client.OperationDescribeConfigs, Kind: client.ResourceTopic, Name: topic}
+		testkit.Must(t, r.CreateBindings(r.Ctx, hiding))
+		testkit.WantError(t, counter(once).Run(r.Ctx, job), client.ErrDenied, `topic "`+topic+`" is compacted`)
+		r.holds("out", "")
+		testkit.Must(t, r.DeleteBindings(r.Ctx, hiding))
+	}
+	testkit.Must(t, counter(once).Run(r.Ctx, job))
+	r.holds("out", "a@0=2")
+}

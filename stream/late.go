@@ -73,6 +73,8 @@ func (p *Pipeline) lateCopy(r *client.Record) client.Record {
 func (s *session) provideLateTopic(ctx context.Context) error {
 	_, err := ensureTopic(ctx, s.writer.client, client.TopicSpec{Name: s.lateTopic(), Partitions: 1, Config: map[string]string{
 		"max.message.bytes": strconv.Itoa(topicconfig.MaxMessageBytesLimit), // whatever a source may hold
+		// These are the only copies, so no default of the cluster may remove them.
+		"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1",
 	}})
 	if errors.Is(err, client.ErrDenied) {
 		return fmt.Errorf("it has late records to keep: grant its user admin on topic %q, or set LateTopic or DropLate: %w", s.lateTopic(), err)

@@ -80,3 +80,15 @@ func TestARecordFourMinutesAheadCostsNoOther(t *testing.T) {
 		}
 	}
 }
+
+func TestThePipelinesOwnLateTopicRemovesNothingWhateverTheClustersDefaults(t *testing.T) {
+	r := newRig(t, 1)
+	_, err := r.AlterConfig(r.Ctx, client.ConfigChange{Config: testkit.Settings("log.cleanup.policy=compact,delete", "log.retention.ms=1h", "log.retention.bytes=1000")})
+	testkit.Must(t, err)
+	r.produce([]client.Record{{Topic: "in", Key: []byte("a"), Value: []byte("ahead"), EventTime: time.Now().Add(2 * time.Hour)}})
+	testkit.WantError(t, r.run(counter(once)), stream.ErrLateRecords)
+	late, err := r.DescribeTopic(r.Ctx, "__late.p")
+	if err != nil || late.RetentionMs != -1 || late.RetentionBytes != -1 || late.Config["cleanup.policy"] != "delete" {
+		t.Errorf("the late topic is %+v (%v)", late, err)
+	}
+}
