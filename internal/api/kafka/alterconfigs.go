@@ -188,7 +188,10 @@ func (a alteration) planTopic(c *call, topic *metadata.Topic) (change map[string
 		return change, read, nil
 	}
 	// Many clients send only the key that they mean to change. In Kafka that resets the rest, and can delete a topic's records.
-	if losses := topicconfig.Losses(settingsAfter(topic, named), after); len(losses) > 0 {
+	// A pause only puts that off, and whoever ends it will not know that the settings were reset.
+	meant := settingsAfter(topic, named)
+	meant.Paused, after.Paused = false, false
+	if losses := topicconfig.Losses(meant, after); len(losses) > 0 {
 		omitted := slices.DeleteFunc(slices.Sorted(maps.Keys(change)), func(key string) bool { return change[key] != "" })
 		return nil, nil, refuse(kerr.PolicyViolation, "the request leaves out %s, and their defaults would remove records (%s): give them values, or use IncrementalAlterConfigs",
 			strings.Join(omitted, ", "), losses[0])

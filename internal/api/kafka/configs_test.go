@@ -71,6 +71,15 @@ func TestAlterConfigsReplacesKafkasKeysUnlessThatRemovesRecords(t *testing.T) {
 	w.wantConfig(t, ofTopic, "t", "retention.ms", "log.retention.ms=-1@5")
 }
 
+func TestAPauseDoesNotLetAlterConfigsResetWhatKeepsRecords(t *testing.T) {
+	n := start(t, broker.Config{})
+	n.create("t", 1, "cleanup.paused=true", "cleanup.policy=compact", "retention.ms=1h")
+	w := n.dial()
+	expectCode(t, "leaving out the policy", w.replaceConfigs(ofTopic, "t", "retention.ms=1h"), kerr.PolicyViolation)
+	expectCode(t, "naming it", w.replaceConfigs(ofTopic, "t", "retention.ms=1h", "cleanup.policy=compact", "segment.ms=1h"), nil)
+	w.wantConfig(t, ofTopic, "t", "cleanup.paused", "cleanup.paused=true@1")
+}
+
 func TestConcurrentAppendsToAListAreAllKept(t *testing.T) {
 	n, ctx := start(t, broker.Config{}), testkit.Context(t)
 	n.create("t", 1)
