@@ -102,7 +102,7 @@ func TestADenialOverridesAGrantUntilItIsRemoved(t *testing.T) {
 	}
 	admin.run("acl remove * write --topic * --deny").succeeds()
 	guest.pipe("tea\n", "produce shop.orders").succeeds()
-	admin.run("acl deny shop own --topic t").exits(2, "describe-configs")
+	admin.run("acl deny shop own --topic t").exits(1, "describe-configs")
 	admin.run("acl allow shop read --topic t --host=").exits(2, "empty")
 	admin.run("acl deny shop read --topic t --host example.com").exits(1, "IP address")
 
@@ -118,4 +118,16 @@ func TestADenialOverridesAGrantUntilItIsRemoved(t *testing.T) {
 	if acls := decoded[[]aclRecord](admin.run("--json acl list")); len(acls) != 1 || acls[0].Permission != "deny" {
 		t.Errorf("the deleted user left %v", acls)
 	}
+}
+
+func TestAChangeThatCannotBeJudgedWithoutTheTopicsSettingsNeedsConsent(t *testing.T) {
+	admin, guest := securedShell(t)
+	guest.variables["MILLPOND_USER"], guest.variables["MILLPOND_PASSWORD"] = "ada", strings.TrimSpace(admin.run("user create ada").succeeds())
+	admin.run("topic create t").succeeds()
+	admin.pipe("tea\n", "produce t").succeeds()
+	admin.run("acl allow ada all --topic t").succeeds()
+	admin.run("acl deny ada describe-configs --topic t").succeeds()
+	guest.run("topic alter t -c cleanup.policy=compact").exits(1, "describe-configs", "--yes")
+	guest.run("topic alter t -p 2").exits(1, "describe-configs", "--yes")
+	guest.run("topic alter t -p 2 --yes").succeeds()
 }

@@ -14,6 +14,9 @@ const (
 	lossOfKeyOrder topicconfig.Loss = "partitions"
 )
 
+// lossUnknown stands for any that a user who may not see the topic's settings cannot rule out.
+const lossUnknown topicconfig.Loss = "unknown"
+
 // loss is one thing that a change destroys or strands.
 type loss struct {
 	Kind    topicconfig.Loss `json:"kind"`
@@ -32,6 +35,8 @@ func (l losses) writeText(w io.Writer) {
 type forecast struct {
 	before, after topicSummary
 	empty         bool
+	// configures is whether the change names settings.
+	configures bool
 	// stored is all of the topic's records, and expiring those that the new retention removes at once.
 	stored, expiring amount
 	// holds put the removals off. One can run out by itself, with nobody there to be asked.
@@ -41,11 +46,17 @@ type forecast struct {
 // kinds returns the losses that need consent.
 func (f forecast) kinds() []topicconfig.Loss {
 	kinds := topicconfig.Losses(f.before.settings(), f.after.settings())
+	grows := f.after.PartitionCount > f.before.PartitionCount && !f.empty
+	if f.after.ConfigHidden && (f.configures || grows) {
+		kinds = append(kinds, lossUnknown)
+	}
 	if f.empty {
 		// A lower limit is asked about even so: one in the wrong unit would delete each record as it arrives.
-		return slices.DeleteFunc(kinds, func(kind topicconfig.Loss) bool { return kind != topicconfig.Retention || f.before.settings().Paused })
+		return slices.DeleteFunc(kinds, func(kind topicconfig.Loss) bool {
+			return kind != lossUnknown && (kind != topicconfig.Retention || f.before.settings().Paused)
+		})
 	}
-	if f.after.PartitionCount > f.before.PartitionCount && f.after.settings().Compact {
+	if grows && f.after.settings().Compact {
 		kinds = append(kinds, lossOfKeyOrder)
 	}
 	if f.after.mostReplicas < f.before.mostReplicas {
@@ -93,6 +104,8 @@ func (f forecast) message(kind topicconfig.Loss) string {
 		return fmt.Sprintf("What these groups have not read is no longer kept for them: %s. Without that, retention %s.", groups, deletes)
 	case lossOfKeyOrder:
 		return fmt.Sprintf("The topic is compacted, and has %v. A key that moves strands its old value, which no new value or tombstone will replace. Partitions cannot be removed again.", f.stored)
+	case lossUnknown:
+		return fmt.Sprintf("Whether this deletes or strands records depends on the topic's settings, and seeing those needs the describe-configs permission. The topic has %v.", f.stored)
 	case lossOfReplicas:
 		return fmt.Sprintf("That deletes %d of the %d copies of its %v.", f.before.mostReplicas-f.after.mostReplicas, f.before.mostReplicas, f.stored)
 	}

@@ -44,7 +44,7 @@ func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
 	if err != nil {
 		return err
 	}
-	r := planAlter(ctx, e, before, trial)
+	r := planAlter(ctx, e, before, change, trial)
 	if len(r.Losses) > 0 || c.guard.dryRun {
 		if approved, err := c.guard.approveFor(ctx, e, before, r); !approved {
 			return err
@@ -62,9 +62,9 @@ func (c *topicAlter) run(ctx context.Context, e *env, args []string) error {
 	return c.wait.until(ctx, e, func(m client.Moves) bool { return topicSettled(m, before.Name) })
 }
 
-func planAlter(ctx context.Context, e *env, before client.Topic, trial client.AlterResult) alteredTopic {
+func planAlter(ctx context.Context, e *env, before client.Topic, change client.TopicChange, trial client.AlterResult) alteredTopic {
 	r := alteredTopic{topicSummary: summarize(trial.Topic), stage: planned, Losses: losses{}, dependents: noDependents()}
-	f := forecast{before: summarize(before), after: r.topicSummary, empty: isEmpty(before)}
+	f := forecast{before: summarize(before), after: r.topicSummary, empty: isEmpty(before), configures: len(change.Config) > 0}
 	r.grown = r.PartitionCount > f.before.PartitionCount
 	f.expiring = countRecords(ctx, e, before.Name, trial.Expiring)
 	if len(trial.Expiring) == 0 && trial.RecordsExpiring > 0 { // a broker of 0.1.0 names no offsets
