@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -57,4 +58,10 @@ func TestAPipelineStopsIfItCannotTellWhetherATopicIsCompacted(t *testing.T) {
 	}
 	testkit.Must(t, counter(once).Run(r.Ctx, job))
 	r.holds("out", "a@0=2")
+
+	testkit.Must(t, r.CreateBindings(r.Ctx, client.Binding{Principal: "User:job", Deny: true, Operation: client.OperationDescribeConfigs, Kind: client.ResourceTopic, Name: "in"}))
+	result, err := stream.Reset(r.Ctx, job, stream.ResetConfig{Name: "p"})
+	if err != nil || !strings.Contains(strings.Join(result.Warnings, "\n"), `topic "in" may be compacted`) {
+		t.Errorf("a reset warns of %q (%v)", result.Warnings, err)
+	}
 }

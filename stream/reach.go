@@ -32,6 +32,8 @@ func (r *rewind) move(ctx context.Context, old *statepb.PipelineSource) error {
 	}
 	if isCompacted(topic) {
 		r.result.Warnings = append(r.result.Warnings, fmt.Sprintf("topic %q is compacted, so it may hold only the latest record of each key", topic.Name))
+	} else if topic.ConfigHidden {
+		r.result.Warnings = append(r.result.Warnings, fmt.Sprintf("topic %q may be compacted: to tell needs the describe-configs permission", topic.Name))
 	}
 	offsets, err := r.client.ListOffsets(ctx, client.OffsetQuery{Topic: topic.Name, Time: r.cfg.To, Clock: client.EventClock})
 	if err != nil {
