@@ -237,6 +237,16 @@ func TestReadersOutliveTheirFollower(t *testing.T) {
 	}
 }
 
+func TestReadersLeaveAFollowerThatGoesSilent(t *testing.T) {
+	inRack(t, func(s *rackSite) {
+		s.Pause(s.follower)
+		defer s.Resume(s.follower)
+		// By default franz-go gives a fetch 15 s, and may then ask the same broker for metadata.
+		s.pass(0, time.Minute)
+		s.pass(0, time.Second)
+	})
+}
+
 func TestKafkasConsumersReturnToTheLeaderWhenTheSelectorIsUnset(t *testing.T) {
 	inRack(t, func(s *rackSite) {
 		s.selectReplicas("")
