@@ -1,11 +1,13 @@
 package faults
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/internal/wait"
 )
 
@@ -136,6 +138,10 @@ func (t *turn) runCopy() error {
 	id := t.victim()
 	var twin int
 	err := t.holding(id, func() error {
+		// Of two that start together, the peers may admit each in turn, and one that is cut off then keeps a conflict.
+		if node := t.sim.Node(id); node == nil || !readyNow(t.ctx, node) {
+			return nil
+		}
 		twin = t.sim.Copy(id)
 		t.sim.MayStop(id, true)
 		t.sim.Launch(twin)
@@ -157,4 +163,10 @@ func (t *turn) runCopy() error {
 		return nil
 	})
 	return errors.Join(err, t.awaitHealth())
+}
+
+func readyNow(ctx context.Context, node *broker.Node) bool {
+	ctx, cancel := context.WithTimeout(ctx, simulatedRetryPause)
+	defer cancel()
+	return node.Ready(ctx) == nil
 }
