@@ -49,7 +49,10 @@ func TestANewMemberIsRefusedAtTheLimitAndAKnownOneIsNot(t *testing.T) {
 	r.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_RecordClassic{RecordClassic: &statepb.RecordClassic{
 		Group: "kafka", Classic: &statepb.ClassicGroup{Members: []*statepb.ClassicMember{{Id: "second", StaticId: "host"}}},
 	}}})
-	r.machine.groups.usage.members += maxAllMembers - 3
+	r.must(&statepb.CoordinatorCommand{Kind: &statepb.CoordinatorCommand_RecordConsumers{RecordConsumers: &statepb.RecordConsumers{
+		Group: "upgraded", Changed: &statepb.ConsumerGroup{Epoch: 1, Members: []*statepb.ConsumerMember{{Id: "third", Profile: &statepb.ConsumerProfile{StaticId: "host"}}}},
+	}}})
+	r.machine.groups.usage.members += maxAllMembers - 4
 	r.want(ok, r.machine.CheckRoomFor(joining("new", "", 0, orders)))
 	r.want(ok, r.machine.CheckRoomForClassic("kafka", new(statepb.ClassicMember)))
 
@@ -60,6 +63,8 @@ func TestANewMemberIsRefusedAtTheLimitAndAKnownOneIsNot(t *testing.T) {
 	r.want(ok, r.machine.CheckRoomFor(joining("restarted", "host", 0, orders)))
 	r.want(ok, r.machine.CheckRoomForClassic("kafka", &statepb.ClassicMember{Id: "second"}))
 	r.want(ok, r.machine.CheckRoomForClassic("kafka", &statepb.ClassicMember{StaticId: "host"}))
+	r.want(ok, r.machine.CheckRoomForClassic("upgraded", &statepb.ClassicMember{StaticId: "host"}))
+	r.want(errcode.Invalid, r.machine.CheckRoomForClassic("upgraded", &statepb.ClassicMember{StaticId: "other"}))
 }
 
 func TestANewProducersOffsetsWaitAtTheLimitOfFences(t *testing.T) {

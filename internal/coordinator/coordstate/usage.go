@@ -89,11 +89,16 @@ func (m *Machine) CheckRoomForClassic(name string, joining *statepb.ClassicMembe
 	if m.groups.usage.members < maxAllMembers || joining.GetId() != "" {
 		return nil
 	}
-	replaces := func(old *statepb.ClassicMember) bool { return old.GetStaticId() == joining.GetStaticId() }
-	if g := m.groups.byName[name]; g != nil && joining.GetStaticId() != "" && slices.ContainsFunc(g.classic.GetMembers(), replaces) {
+	if g := m.groups.byName[name]; g != nil && joining.GetStaticId() != "" && g.hasKafkaStatic(joining.GetStaticId()) {
 		return nil
 	}
 	return ErrTooManyMembers
+}
+
+// hasKafkaStatic looks under both protocols, since a classic member may be in a group that has been upgraded.
+func (g *group) hasKafkaStatic(staticID string) bool {
+	return slices.ContainsFunc(g.classic.GetMembers(), func(m *statepb.ClassicMember) bool { return m.GetStaticId() == staticID }) ||
+		slices.ContainsFunc(g.consumers.GetMembers(), func(m *statepb.ConsumerMember) bool { return m.GetProfile().GetStaticId() == staticID })
 }
 
 // SweepSize returns how many things Topics, PlanSweep and Expired go through.
