@@ -72,7 +72,7 @@ func TestKafkaGroupsNeverGiveAPartitionTwoOwners(t *testing.T) {
 			m.converge()
 		})
 	}
-	for _, event := range []string{"upgrade", "downgrade", "missed epoch", "refused commit", "older commit", "successor", "eviction"} {
+	for _, event := range []string{"upgrade", "downgrade", "missed epoch", "refused commit", "older commit", "successor", "eviction", "join after removal"} {
 		if seen[event] == 0 {
 			t.Errorf("no schedule had a case of %q: %v", event, seen)
 		}
@@ -196,6 +196,7 @@ func (m *groupModel) change(change func(*kafkaGroup, consumer.Input)) {
 	for _, c := range m.clients {
 		if len(c.working) > 0 && !m.isMember(c.id) {
 			clear(c.working)
+			c.removedAs = c.id
 		}
 	}
 	for _, answer := range answers {

@@ -33,6 +33,8 @@ type modelClient struct {
 	topics           []string
 	pattern          string
 	working          consumer.Partitions
+	// removedAs is the id under which it last lost its partitions without being told.
+	removedAs string
 
 	// With the consumer protocol: the last assignment that it heard, and whether it must say everything again.
 	told   consumer.Partitions
@@ -195,6 +197,13 @@ func (c *modelClient) rejoin(err error) {
 }
 
 func (m *groupModel) hearClassic(c *modelClient, answer classic.Answer) {
+	if !c.syncs && c.id != "" && c.id == c.removedAs {
+		m.seen["join after removal"]++
+		// A cooperative client would keep its positions, and commit them over those of the partitions' next holders.
+		if answer.Err == nil {
+			m.t.Fatalf("%+v joined again, and never heard that it had been removed", c)
+		}
+	}
 	switch {
 	case errors.Is(answer.Err, classic.ErrMemberIDRequired):
 		c.id, c.phase = answer.MemberID, joining

@@ -17,11 +17,13 @@ import (
 // Join answers a classic member's join at once.
 func (g *Group) Join(j classic.Join, in Input) classic.Answer {
 	id, staticID := j.Member.GetId(), j.Member.GetStaticId()
-	m := g.members[id]
+	var m *member
 	var err error
-	if id == "" {
+	if _, offered := g.offered[id]; id == "" {
 		m = g.static(staticID)
-	} else if staticID != "" {
+	} else if !offered || staticID != "" {
+		// Kafka takes a removed member for a new one. A cooperative client then keeps
+		// its positions, and repeats what the partitions' holders have done meanwhile.
 		m, err = g.identify(id, staticID)
 	}
 	if err = cmp.Or(j.CheckSession(), err); err != nil {
@@ -32,11 +34,16 @@ func (g *Group) Join(j classic.Join, in Input) classic.Answer {
 		return classic.Answer{Err: classic.ErrInconsistentProtocol}
 	}
 	if id == "" && staticID == "" && j.TakesID {
+		if len(g.members)+len(g.offered) >= maxMembers {
+			return classic.Answer{Err: ErrFull}
+		}
+		g.offered[j.SpareID] = in.Now.Add(millis(profile.GetSessionTimeoutMs()))
 		return classic.Answer{Err: classic.ErrMemberIDRequired, MemberID: j.SpareID}
 	}
 	if m, err = g.enrol(m, cmp.Or(id, j.SpareID), profile, in); err != nil {
 		return classic.Answer{Err: err}
 	}
+	delete(g.offered, id)
 	g.retarget(in.View)
 	g.reconcile(m, owned, in.Now)
 	m.owingSince = in.Now

@@ -71,6 +71,8 @@ type Group struct {
 	topics   map[string]*statepb.ConsumerTopic
 	members  map[string]*member
 	holders  map[metadata.PartitionID]*member
+	// offered has the ids handed to classic members that have yet to join with them (KIP-394), and when they lapse. It is not replicated.
+	offered map[string]time.Time
 	// metadataIndex is that of the latest metadata from which topics was taken. A new leader's may be older.
 	metadataIndex uint64
 	lastMatch     match
@@ -92,6 +94,7 @@ func Restore(record *statepb.ConsumerGroup, now time.Time) *Group {
 		// As in Kafka, epoch 1 is that of the group before its first member.
 		epoch: max(record.GetEpoch(), 1), recordedEpoch: record.GetEpoch(), assignor: record.GetAssignor(), topics: map[string]*statepb.ConsumerTopic{},
 		members: map[string]*member{}, holders: map[metadata.PartitionID]*member{}, unrecorded: map[string]bool{}, metadataIndex: record.GetMetadataIndex(),
+		offered: map[string]time.Time{},
 	}
 	for _, topic := range record.GetTopics() {
 		g.topics[topic.GetName()] = topic
@@ -138,6 +141,7 @@ func (g *Group) Idle() bool { return len(g.members) == 0 }
 // Tick removes the members that are silent, or too slow to do their part of a rebalance.
 // It returns their ids. A classic member has a session timeout of its own.
 func (g *Group) Tick(in Input, session time.Duration) (removed []string) {
+	maps.DeleteFunc(g.offered, func(_ string, lapses time.Time) bool { return in.Now.After(lapses) })
 	for id, m := range g.members {
 		silence, patience := session, millis(m.profile.GetRebalanceTimeoutMs())
 		if IsClassic(m.profile) {
