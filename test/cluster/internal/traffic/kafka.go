@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"slices"
 	"strings"
@@ -91,6 +92,9 @@ func (a *actor) dialKafka(options ...kgo.Opt) (k *kafkaClient, err error) {
 		}))
 	}
 	backoff := a.stretch(2*retryPause, hastyTimeout/4)
+	// Retries take the known brokers in turn, and then a seed. With equal pauses in virtual
+	// time, one request can get the seed in every round, and that for metadata never.
+	jittered := func(int) time.Duration { return backoff/2 + rand.N(backoff) }
 	k = new(kafkaClient)
 	_, err = kgo.NewClient(append(options,
 		kgo.SeedBrokers(seeds...), kgo.WithHooks(k), kgo.WithLogger(kafkaLog{a}),
@@ -98,7 +102,7 @@ func (a *actor) dialKafka(options ...kgo.Opt) (k *kafkaClient, err error) {
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
 		kgo.ProducerBatchCompression(pick(a.random, kgo.NoCompression(), kgo.SnappyCompression(), kgo.Lz4Compression())),
 		kgo.ProduceRequestTimeout(hastyTimeout/2), kgo.RequestTimeoutOverhead(overhead), kgo.FetchMaxWait(a.stretch(hastyTimeout/4, hastyTimeout)),
-		kgo.MetadataMinAge(backoff), kgo.RetryBackoffFn(func(int) time.Duration { return backoff }),
+		kgo.MetadataMinAge(backoff), kgo.RetryBackoffFn(jittered),
 		kgo.MetadataMaxAge(5*time.Second), // It learns in no other way that its coordinator has a new address.
 	)...)
 	if err != nil {
