@@ -26,6 +26,14 @@ func (s *story) useKafkaGroup() {
 	s.commit(2, 30)
 }
 
+// copyByKafka has a group commit a copy of the first record in a Kafka transaction.
+func (s *story) copyByKafka(group string) {
+	s.KafkaCopyGroup = group
+	w := s.write("fresh-output")
+	s.Transactions = append(s.Transactions, history.Transaction{Span: w.Span, Name: "packing", Outcome: history.Done, Kafka: true})
+	w.CopyOf, w.Transaction, w.Kafka = "v0", "packing", true
+}
+
 var correctKafkaGroups = map[string]func(*story){
 	"an evicted member reads on": func(s *story) { s.consume("k-first", 15, 18) },
 	"a late commit undoes one of its own generation": func(s *story) {
@@ -52,6 +60,9 @@ var kafkaGroupSpoilers = []spoiler{
 	}},
 	{"a rebalance skips records", checker.SkippedPoll, func(s *story) { s.lastPoll("k-second", input).Records = s.lastPoll("k-second", input).Records[6:] }},
 	{"Kafka's group has one member", checker.Vacuous, func(s *story) { s.lastPoll("k-second", input).Reader = "k-first" }},
+	{"Kafka's copier commits offsets without their copies", checker.WrongCopy, func(s *story) { s.copyByKafka(s.CopyGroup) }},
+	{"Kafka's copier commits a copy without its offsets", checker.WrongCopy, func(s *story) { s.copyByKafka("idle") }},
+	{"Kafka's copier copies nothing", checker.Vacuous, func(s *story) { s.KafkaCopyGroup = "idle" }},
 	{"the consumer protocol hands no partition over", checker.Vacuous, func(s *story) { s.ConsumerGroup = "idle" }},
 	{"Kafka's group never rebalances", checker.Vacuous, func(s *story) { s.KafkaCommits[0].Generation = 2 }},
 }

@@ -89,16 +89,20 @@ type KafkaCounts struct {
 	Members, Commits, Generations int
 	// Those are of the classic group. Handovers counts the commits in the ConsumerGroup that were a partition's first by a new owner.
 	Handovers int
+	// Copies counts the records of the KafkaCopyGroup's transactions that are known to have committed.
+	Copies int
 }
 
 func (n KafkaCounts) String() string {
-	return fmt.Sprintf("Kafka: writes %d acked, %d unknown; txns %d committed (%d by KIP-890), %d aborted; polled %d; %d members made %d commits in %d generations; %d handovers by KIP-848",
-		n.Acknowledged, n.Unknown, n.Committed, n.Bumped, n.Aborted, n.Polled, n.Members, n.Commits, n.Generations, n.Handovers)
+	return fmt.Sprintf("Kafka: writes %d acked, %d unknown; txns %d committed (%d by KIP-890), %d aborted; polled %d; %d members made %d commits in %d generations; %d handovers by KIP-848; copies %d",
+		n.Acknowledged, n.Unknown, n.Committed, n.Bumped, n.Aborted, n.Polled, n.Members, n.Commits, n.Generations, n.Handovers, n.Copies)
 }
 
 // CountKafka adds up what the Kafka clients did.
 func CountKafka(h *history.History) (n KafkaCounts) {
+	committed := map[string]bool{}
 	for _, t := range h.Transactions {
+		committed[t.Name] = t.Outcome == history.Done
 		add(&n.Committed, t.Kafka && t.Outcome == history.Done)
 		add(&n.Bumped, t.NewEpoch && t.Outcome == history.Done)
 		add(&n.Aborted, t.Kafka && t.Outcome == history.Refused)
@@ -106,6 +110,7 @@ func CountKafka(h *history.History) (n KafkaCounts) {
 	for _, w := range h.Writes {
 		acknowledged := w.Kafka && w.Outcome == history.Done
 		add(&n.Acknowledged, acknowledged)
+		add(&n.Copies, acknowledged && w.CopyOf != "" && committed[w.Transaction])
 		add(&n.UnderFaults, acknowledged && w.Transaction == "" && w.Start >= h.Faults.Start && w.Start < h.Faults.End)
 		add(&n.Unknown, w.Kafka && w.Outcome == history.Unknown)
 	}
@@ -113,7 +118,7 @@ func CountKafka(h *history.History) (n KafkaCounts) {
 	for _, poll := range h.Polls {
 		if poll.Kafka && poll.Group == "" {
 			n.Polled += len(poll.Records)
-		} else if poll.Kafka && poll.Group != h.ConsumerGroup {
+		} else if poll.Kafka && poll.Group != h.ConsumerGroup && poll.Group != h.KafkaCopyGroup {
 			members[poll.Reader] = true
 		}
 	}
@@ -165,6 +170,7 @@ func (c *check) untried() []string {
 		"a second member of Kafka's group":   k.Members > 1,
 		"a commit on each side of a rebalance of Kafka's group": k.Generations > 1,
 		"a handover of a partition by KIP-848":                  k.Handovers > 0 || c.ConsumerGroup == "",
+		"a copy in a Kafka transaction":                         k.Copies > 0 || c.KafkaCopyGroup == "",
 	}
 	maps.DeleteFunc(kinds, func(_ string, succeeded bool) bool { return succeeded })
 	return slices.Sorted(maps.Keys(kinds))

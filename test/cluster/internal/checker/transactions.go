@@ -36,16 +36,16 @@ func (c *check) checkTransactions() {
 	}
 }
 
-// checkCopies requires one committed copy, in order, of each record that the
+// checkCopies requires one committed copy, in order, of each record that a
 // copying group's offsets have passed, and no copy of any other. The group has
 // stopped before its offsets are fetched for the last time.
-func (c *check) checkCopies() {
+func (c *check) checkCopies(group string, kafka bool) {
 	type route struct{ from, to history.Partition }
 	copies, latest := map[string]int{}, map[route]int64{}
 	for _, p := range c.Partitions {
 		for _, r := range c.logs[p] {
 			original := c.placed[r.CopyOf]
-			if original == nil || !c.stands(r.Write) {
+			if original == nil || r.Kafka != kafka || !c.stands(r.Write) {
 				continue
 			}
 			way := route{original.Partition, p}
@@ -63,10 +63,10 @@ func (c *check) checkCopies() {
 		return
 	}
 	for _, p := range c.Partitions {
-		passed := c.progressBy(c.CopyGroup, p, math.MaxInt64)
+		passed := c.progressBy(group, p, math.MaxInt64)
 		for _, r := range c.logs[p] {
 			if due := r.offset < passed && c.stands(r.Write); due != (copies[r.Value] > 0) {
-				c.report(WrongCopy, "%q, at offset %d of %v, has %d copies, and the group is at %d", r.Value, r.offset, p, copies[r.Value], passed)
+				c.report(WrongCopy, "%q, at offset %d of %v, has %d copies, and group %q is at %d", r.Value, r.offset, p, copies[r.Value], group, passed)
 			}
 		}
 	}

@@ -39,6 +39,8 @@ type History struct {
 	OffsetOps []OffsetOp
 	// CopyGroup is the group that copies each record exactly once.
 	CopyGroup string
+	// KafkaCopyGroup does the same with Kafka's consumer protocol and transactions, if there is one. Its copies have Kafka set.
+	KafkaCopyGroup string `json:",omitempty"`
 	// ConsumerGroup is the group with Kafka's consumer protocol (KIP-848), if there is one.
 	ConsumerGroup string `json:",omitempty"`
 	// Logs are whole partitions, read once no transaction was open.
@@ -85,7 +87,7 @@ type Write struct {
 	// Offset is set if the outcome is Done.
 	Offset      int64
 	Transaction string `json:",omitempty"`
-	// CopyOf is the value of the record that the copying group made this one from.
+	// CopyOf is the value of the record that a copying group made this one from.
 	CopyOf string `json:",omitempty"`
 	Error  string `json:",omitempty"`
 	// Kafka says that the client spoke Kafka's protocol.

@@ -14,16 +14,16 @@ import (
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
-// consumerGroup has Kafka's consumer protocol (KIP-848).
-const consumerGroup = "shipping"
+// These have Kafka's consumer protocol (KIP-848). The second copies each record exactly once.
+const consumerGroup, kafkaCopyGroup = "shipping", "packing"
 
-// prepareConsumerGroup makes the group's sessions so short that some faults evict a member.
+// prepareConsumerGroup makes the groups' sessions so short that some faults evict a member.
 func (w *Workload) prepareConsumerGroup(ctx context.Context) error {
 	if w.OldBrokers {
 		return nil
 	}
-	w.groups = append(w.groups, history.Group{Name: consumerGroup, Partitions: events})
-	w.Recorder.With(func(h *history.History) { h.ConsumerGroup = consumerGroup })
+	w.groups = append(w.groups, history.Group{Name: consumerGroup, Partitions: events}, history.Group{Name: kafkaCopyGroup, Partitions: events})
+	w.Recorder.With(func(h *history.History) { h.ConsumerGroup, h.KafkaCopyGroup = consumerGroup, kafkaCopyGroup })
 	_, err := w.patient.AlterConfig(ctx, client.ConfigChange{Config: map[string]string{
 		"group.consumer.session.timeout.ms": "3000", "group.consumer.min.session.timeout.ms": "3000",
 		"group.consumer.heartbeat.interval.ms": "500", "group.consumer.min.heartbeat.interval.ms": "500",
@@ -31,18 +31,20 @@ func (w *Workload) prepareConsumerGroup(ctx context.Context) error {
 	return err
 }
 
-// startConsumerGroup starts a member for each partition. Each leaves and joins again now and then.
+// startConsumerGroup starts a member of each group for each partition. Each leaves and joins again now and then.
 func (w *Workload) startConsumerGroup() {
 	for i := 0; i < len(events) && !w.OldBrokers; i++ {
 		w.startClient(&w.members, history.Client{Name: fmt.Sprint("kafka-consumer", i), Role: history.Member, Group: consumerGroup}, w.patient, (*actor).ship)
+		w.startClient(&w.members, history.Client{Name: fmt.Sprint("kafka-copier", i), Role: history.Member, Group: kafkaCopyGroup}, w.patient, (*actor).pack)
 	}
 }
 
-// A shipper is one membership of the group. It makes the protocol's requests itself, so that
+// A shipper is one membership of a group. It makes the protocol's requests itself, so that
 // the history has the epoch in which it got each partition, and reads its records over gRPC.
 type shipper struct {
 	*actor
 	kafka *kafkaClient
+	group string
 	id    string
 	epoch int32
 	owned map[int32]*tenure
@@ -55,7 +57,18 @@ type tenure struct {
 	next int64
 }
 
+// ship commits what it has read.
 func (a *actor) ship() {
+	a.belong(consumerGroup, func(ctx context.Context, s *shipper, number int32) {
+		if t := s.owned[number]; len(s.read(ctx, number)) > 0 {
+			request := &kmsg.OffsetCommitRequest{Group: s.group, MemberID: s.id, Generation: s.epoch}
+			s.sendCommit(s.kafka, request, map[int32]int64{number: t.next}, t.sinceEpoch)
+		}
+	})
+}
+
+// belong is one member of a group after another. Between heartbeats it works on each of its partitions.
+func (a *actor) belong(group string, work func(ctx context.Context, s *shipper, number int32)) {
 	k, err := a.dialKafka()
 	if err != nil {
 		a.surprise(err)
@@ -63,11 +76,11 @@ func (a *actor) ship() {
 	}
 	defer k.close()
 	for a.pace(retryPause) {
-		s := &shipper{actor: a, kafka: k, id: a.unique(), owned: map[int32]*tenure{}}
+		s := &shipper{actor: a, kafka: k, group: group, id: a.unique(), owned: map[int32]*tenure{}}
 		membership, stop := a.stay(a.upTo(maxMembership))
 		for membership.Err() == nil && s.heartbeat(membership) {
 			for _, number := range slices.Sorted(maps.Keys(s.owned)) {
-				s.work(membership, number)
+				work(membership, s, number)
 			}
 			wait.Sleep(membership, a.upTo(a.stretch(4*retryPause, 2*maxUrgentPause)))
 		}
@@ -79,7 +92,7 @@ func (a *actor) ship() {
 // heartbeat reports whether the membership goes on. It says everything each time, so a lost answer needs no care.
 func (s *shipper) heartbeat(ctx context.Context) bool {
 	request := kmsg.NewPtrConsumerGroupHeartbeatRequest()
-	request.Group, request.MemberID, request.MemberEpoch = consumerGroup, s.id, s.epoch
+	request.Group, request.MemberID, request.MemberEpoch = s.group, s.id, s.epoch
 	request.RebalanceTimeoutMillis, request.Topics = int32(kafkaRebalance.Milliseconds()), []kmsg.ConsumerGroupHeartbeatRequestTopic{}
 	request.SubscribedTopicRegex = new(eventsTopic[:3] + ".*")
 	if len(s.owned) > 0 {
@@ -114,8 +127,8 @@ func (s *shipper) heartbeat(ctx context.Context) bool {
 	return true
 }
 
-// work reads what a partition has, and commits that.
-func (s *shipper) work(ctx context.Context, number int32) {
+// read returns what is new in a partition, and moves the member's position past it.
+func (s *shipper) read(ctx context.Context, number int32) (records []history.Record) {
 	ctx, cancel := context.WithTimeout(ctx, hastyTimeout)
 	defer cancel()
 	t := s.owned[number]
@@ -123,29 +136,27 @@ func (s *shipper) work(ctx context.Context, number int32) {
 		offset, err := s.fetchOffset(ctx, number)
 		if err != nil {
 			s.noteKafka(err, membershipLost...)
-			return
+			return nil
 		}
 		t.next = max(offset, 0)
 	}
-	from, start := t.next, s.Recorder.Now()
-	config := cursor{partition: events[number]}.config(client.AtOffset(from))
+	start := s.Recorder.Now()
+	config := cursor{partition: events[number]}.config(client.AtOffset(t.next))
 	config.StopAtEnd = true
 	for batch, err := range s.client.ReadBatches(ctx, config) {
 		if err != nil {
 			s.note(err)
 			break
 		}
-		start, t.next = s.record(history.Poll{Span: history.Span{Start: start}, Group: consumerGroup, Kafka: true}, batch).End, batch.Next.Offset
+		poll := s.record(history.Poll{Span: history.Span{Start: start}, Group: s.group, Kafka: true}, batch)
+		start, t.next, records = poll.End, batch.Next.Offset, append(records, poll.Records...)
 	}
-	if t.next > from {
-		request := &kmsg.OffsetCommitRequest{Group: consumerGroup, MemberID: s.id, Generation: s.epoch}
-		s.sendCommit(s.kafka, request, map[int32]int64{number: t.next}, t.sinceEpoch)
-	}
+	return records
 }
 
 func (s *shipper) fetchOffset(ctx context.Context, number int32) (int64, error) {
 	request := &kmsg.OffsetFetchRequest{RequireStable: true, Groups: []kmsg.OffsetFetchRequestGroup{{
-		Group: consumerGroup, MemberID: &s.id, MemberEpoch: s.epoch,
+		Group: s.group, MemberID: &s.id, MemberEpoch: s.epoch,
 		Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: eventsTopic, TopicID: s.eventsID, Partitions: []int32{number}}},
 	}}}
 	response, err := request.RequestWith(ctx, s.kafka)
@@ -162,7 +173,7 @@ func (s *shipper) fetchOffset(ctx context.Context, number int32) (int64, error) 
 // leave goes on until it is answered, for the same reason as leaveKafka.
 func (s *shipper) leave() {
 	request := kmsg.NewPtrConsumerGroupHeartbeatRequest()
-	request.Group, request.MemberID, request.MemberEpoch = consumerGroup, s.id, -1
+	request.Group, request.MemberID, request.MemberEpoch = s.group, s.id, -1
 	_ = s.await("a member to leave", func() error { // It fails only at the end of the run.
 		response, err := request.RequestWith(s.ctx, s.kafka)
 		if err == nil && kerr.IsRetriable(kerr.ErrorForCode(response.ErrorCode)) {

@@ -102,7 +102,7 @@ func (a *actor) transactKafka(options ...kgo.Opt) {
 				a.noteKafka(err, transactionLost...)
 				break
 			}
-			alive = a.transactKafkaOnce(k, first || a.oneIn(5))
+			_, alive = a.transactKafkaOnce(k, first || a.oneIn(5), func(name string) error { return a.fillKafka(k, a.someWrites(name)) })
 		}
 		k.close()
 	}
@@ -110,7 +110,7 @@ func (a *actor) transactKafka(options ...kgo.Opt) {
 
 // transactKafkaOnce reports whether the client may go on. With a new epoch it always may, whatever is still on its way.
 // In the first protocol a delayed request can join or end the next transaction, so a client that has lost a connection makes way for another.
-func (a *actor) transactKafkaOnce(k *kafkaClient, abort bool) (alive bool) {
+func (a *actor) transactKafkaOnce(k *kafkaClient, abort bool, fill func(transaction string) error) (committed, alive bool) {
 	// It stays refused unless a commit is sent.
 	t := history.Transaction{Producer: a.name, Name: a.unique(), Outcome: history.Refused, Kafka: true}
 	// A context that ended at the stop would leave the last transaction to time out.
@@ -118,9 +118,9 @@ func (a *actor) transactKafkaOnce(k *kafkaClient, abort bool) (alive bool) {
 	_, epoch, unidentified := k.ProducerID(ctx)
 	if unidentified != nil {
 		a.noteKafka(unidentified, transactionLost...)
-		return false
+		return false, false
 	}
-	err := a.fillKafka(k, t.Name)
+	err := fill(t.Name)
 	a.linger(10 * time.Millisecond)
 	t.Start = a.Recorder.Now()
 	ended := errOnPurpose
@@ -143,20 +143,25 @@ func (a *actor) transactKafkaOnce(k *kafkaClient, abort bool) (alive bool) {
 		alive = t.NewEpoch || (unknown == nil && err == nil && !k.disconnected.Load())
 	}
 	a.Recorder.With(func(h *history.History) { h.Transactions = append(h.Transactions, t) })
-	return alive
+	return t.Outcome == history.Done, alive
+}
+
+// someWrites has one record that is never trimmed, so that an unknown outcome can be read off the log.
+func (a *actor) someWrites(transaction string) []history.Write {
+	writes := []history.Write{{Partition: pick(a.random, events...), Transaction: transaction}}
+	for range 1 + a.random.IntN(3) {
+		writes = append(writes, history.Write{Partition: pick(a.random, sources...), Transaction: transaction})
+	}
+	return writes
 }
 
 // fillKafka writes a transaction's records and waits for them all, as franz-go requires before the end.
-func (a *actor) fillKafka(k *kafkaClient, transaction string) (err error) {
-	count := 2 + a.random.IntN(3)
-	results := make(chan error, count)
-	// One record goes where it is never trimmed, so that an unknown outcome can be read off the log.
-	partition := pick(a.random, events...)
-	for range count {
-		a.sendKafka(k, history.Write{Partition: partition, Transaction: transaction}, func(err error) { results <- err })
-		partition = pick(a.random, sources...)
+func (a *actor) fillKafka(k *kafkaClient, writes []history.Write) (err error) {
+	results := make(chan error, len(writes))
+	for _, write := range writes {
+		a.sendKafka(k, write, func(err error) { results <- err })
 	}
-	for range count {
+	for range writes {
 		result := <-results
 		a.noteKafka(result, transactionLost...)
 		err = errors.Join(err, result)
