@@ -11,6 +11,12 @@ func Nearest(word string, candidates []string) string {
 	return slices.MinFunc(candidates, func(a, b string) int { return edits(word, a) - edits(word, b) })
 }
 
+// Misspells reports whether word is so close to another that a slip could explain it.
+func Misspells(word, other string) bool {
+	const maxEdits = 3
+	return len(word) <= maxWordBytes && edits(word, other) <= maxEdits
+}
+
 func edits(from, to string) int {
 	row := make([]int, len(to)+1)
 	for j := range row {

@@ -146,7 +146,9 @@ func withDefaults(keys setting.Table[Settings]) setting.Table[Settings] {
 	}
 	for name, key := range topicconfig.Keys {
 		if key.Synonym != "" {
-			keys[key.Synonym] = setting.Key[Settings]{Form: key.Form, Default: key.Default, Doc: "The default for a topic's " + name + ". " + key.Doc}
+			keys[key.Synonym] = setting.Key[Settings]{
+				Form: key.Form, Default: key.Default, DefaultFor: name, Doc: "The default for a topic's " + name + ". " + key.Doc,
+			}
 		}
 	}
 	return keys

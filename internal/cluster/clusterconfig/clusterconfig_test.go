@@ -22,6 +22,21 @@ func TestSettingsThatContradictOneAnotherAreRefusedByName(t *testing.T) {
 	}
 }
 
+func TestAnUnknownKeyLeadsOnlyToOneThatMeansTheSame(t *testing.T) {
+	for key, ends := range map[string]string{
+		"log.retention.hours":       `set "log.retention.ms", in milliseconds or with a unit such as 168h`,
+		"log.roll.hours":            `set "log.roll.ms", in milliseconds or with a unit such as 168h`,
+		"delete.retention.ms":       `default for it is "log.cleaner.delete.retention.ms"`,
+		"num.partition":             `nearest known one is "num.partitions"`,
+		"offsets.retention.minutes": `unknown config key "offsets.retention.minutes"`,
+		"":                          `unknown config key ""`,
+	} {
+		if _, err := Keys.Read(key, "168"); err == nil || !strings.HasSuffix(err.Error(), ends) {
+			t.Errorf("%q: got %v, want it to end in %q", key, err, ends)
+		}
+	}
+}
+
 func TestAGroupsValuesAreHeldToBoundsThatCameLater(t *testing.T) {
 	own := map[string]string{sessionKey: "60000", heartbeatKey: "15000"}
 	if got := Parse(nil).Group(own); got != (GroupSettings{60_000, 15_000}) {

@@ -4,6 +4,7 @@ package setting
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -23,7 +24,9 @@ type Key[C any] struct {
 	Default string
 	// Synonym is the cluster's key that gives this one its default, if there is one.
 	Synonym string
-	Doc     string
+	// DefaultFor is the reverse: in the cluster's table, the topic's key that this one gives its default.
+	DefaultFor string
+	Doc        string
 	// Store takes a plain value. It is nil for a key that changes nothing.
 	Store func(c *C, plain string)
 }
@@ -48,7 +51,7 @@ func (t Table[C]) Defaults() (c C) {
 func (t Table[C]) Read(name, text string) (plain string, _ error) {
 	key, known := t[name]
 	if !known {
-		return "", errcode.New(errcode.InvalidConfig, "unknown config key %.100q; the nearest known one is %q", name, textio.Nearest(name, t.Names()))
+		return "", errcode.New(errcode.InvalidConfig, "unknown config key %.100q%s", name, t.suggest(name))
 	}
 	if len(text) > maxValueBytes {
 		return "", errcode.New(errcode.InvalidConfig, "%s takes at most %d bytes, not %d", name, maxValueBytes, len(text))
@@ -58,6 +61,31 @@ func (t Table[C]) Read(name, text string) (plain string, _ error) {
 		return "", errcode.New(errcode.InvalidConfig, "%s=%.100q is not valid: %s", name, text, key.Allowed)
 	}
 	return plain, nil
+}
+
+// suggest names the key that an unknown one stands for, as a clause, or returns "". Spelling comes last, and only if it
+// is close: the key nearest to log.retention.hours is log.retention.bytes, where the same number would empty a topic.
+func (t Table[C]) suggest(unknown string) string {
+	names := t.Names()
+	for _, unit := range []string{".days", ".hours", ".minutes", ".seconds"} {
+		stem, hasUnit := strings.CutSuffix(unknown, unit)
+		if _, known := t[stem+".ms"]; hasUnit && known {
+			return fmt.Sprintf("; set %q, in milliseconds or with a unit such as 168h", stem+".ms")
+		}
+	}
+	for _, name := range names {
+		switch {
+		case unknown == "":
+		case unknown == t[name].Synonym:
+			return fmt.Sprintf("; that is the cluster's name for %q", name)
+		case unknown == t[name].DefaultFor:
+			return fmt.Sprintf("; that is a topic's key, and the cluster's default for it is %q", name)
+		}
+	}
+	if nearest := textio.Nearest(unknown, names); textio.Misspells(unknown, nearest) {
+		return fmt.Sprintf("; the nearest known one is %q", nearest)
+	}
+	return ""
 }
 
 // Apply stores the good values, and returns the error of the first bad one.

@@ -23,6 +23,8 @@ func TestDefaultsKeepEverythingAndUnitsAreApplied(t *testing.T) {
 func TestABadSettingIsRefusedWithWhatIsAllowed(t *testing.T) {
 	for setting, says := range map[string]string{
 		"retension.ms=1":                              `nearest known one is "retention.ms"`,
+		"log.retention.ms=1":                          `the cluster's name for "retention.ms"`,
+		"retention.hours=1":                           `set "retention.ms"`,
 		"retension.ms=":                               "unknown config key",
 		"retention.ms=soon":                           "ms, s, m, h, d",
 		"retention.ms=1.5h":                           "whole number",
