@@ -95,14 +95,16 @@ func TestADenialOverridesAGrantUntilItIsRemoved(t *testing.T) {
 	guest.run("topic list").reports("1 day")
 
 	admin.run("acl deny * write --topic *").reports("deny write", "all")
-	guest.pipe("tea\n", "produce shop.orders").exits(1, "denied the write permission")
-	admin.run("acl remove * write --topic *").exits(1, "none was removed")
+	guest.pipe("tea\n", "produce shop.orders").exits(1, "denied the write permission", "overrides every grant")
+	admin.run("acl remove * write --topic *").exits(1, "none was removed", "--deny")
 	if acls := decoded[[]aclRecord](admin.run("--json acl list shop")); len(acls) != 4 || acls[0] != (aclRecord{User: "*", Permission: "deny", Operation: "write", Kind: "topic", Prefix: true}) {
 		t.Errorf("the ACLs are %v", acls)
 	}
 	admin.run("acl remove * write --topic * --deny").succeeds()
 	guest.pipe("tea\n", "produce shop.orders").succeeds()
-	admin.run("acl deny shop own --topic t").exits(1, "describe-configs")
+	admin.run("acl deny shop own --topic t").exits(2, "describe-configs")
+	admin.run("acl deny user:shop read --topic t").exits(2, "could never match", "User:NAME")
+	admin.run("acl remove Group:devs read --topic t").exits(1, "none was removed")
 	admin.run("acl allow shop read --topic t --host=").exits(2, "empty")
 	admin.run("acl deny shop read --topic t --host example.com").exits(1, "IP address")
 
@@ -112,6 +114,14 @@ func TestADenialOverridesAGrantUntilItIsRemoved(t *testing.T) {
 		t.Errorf("the users are %v", users)
 	}
 	guest.run("consume shop.orders -e").prints("tea\n")
+	admin.run("user delete shop --mechanism SCRAM-SHA-256 --yes").exits(1, `user "shop" has no password for SCRAM-SHA-256`)
+	if plan := admin.run("user delete shop --mechanism SCRAM-SHA-512 --dry-run").succeeds(); strings.Contains(plan, "goes too") {
+		t.Errorf("a grant keeps the user, and the plan says %q", plan)
+	}
+	admin.run("user create ada").succeeds()
+	admin.run("user delete ada --mechanism SCRAM-SHA-256 --yes").succeeds()
+	admin.run("user delete ada --mechanism SCRAM-SHA-512 --yes").reports("the user goes too")
+	admin.run("user delete ada --yes").exits(1, "unknown user")
 
 	admin.run("acl deny shop delete --topic shop.orders").succeeds()
 	admin.run("user delete shop --yes").reports("3 ACLs")

@@ -56,6 +56,8 @@ func (c *bindingChange) bindings(user, words string) (bindings []client.Binding,
 	switch {
 	case user == "":
 		return nil, misuse("USER is empty; write '*' for all users")
+	case !c.remove && !strings.HasPrefix(principalOf(user), userPrincipal): // such a denial would deny nobody
+		return nil, misuse("%q could never match a client: write a user's name, User:NAME or '*'", user)
 	case slices.Contains(hosts, ""): // an unset shell variable would open every host
 		return nil, misuse("a host is empty; leave --host out for all hosts")
 	case len(hosts) == 0:

@@ -125,5 +125,6 @@ func (r changedConfig) writeText(w io.Writer) {
 	}
 	if kept {
 		fmt.Fprintln(w, "A topic follows the default once its own key is reset, as in 'client topic alter NAME -c retention.ms='.")
+		fmt.Fprintln(w, "That removes what the new value does not keep. Kafka's --delete-config does the same, without asking.")
 	}
 }

@@ -10,7 +10,7 @@ func TestADefaultReachesAnExistingTopicOnlyWithConsent(t *testing.T) {
 	virtual.Test(t, func(t *testing.T) {
 		s := newShell(t)
 		s.fill("old", 3)
-		s.run("cluster config set log.retention.ms=0 --dry-run").reports("This would set log.retention.ms to 0", "in 1 existing topic,")
+		s.run("cluster config set log.retention.ms=0 --dry-run").reports("This would set log.retention.ms to 0", "in 1 existing topic,", "--delete-config")
 		s.run("cluster config list").reports("log.retention.ms -1 default", "default.replication.factor 1 default")
 		s.run("cluster config set log.retention.ms=0 num.partitions=2 --json").reports(`"key":"log.retention.ms","value":"0","source":"cluster"`, `"topics_keeping":1`)
 		s.run("topic create new").reports("2 partitions", "Its retention is 0 milliseconds")

@@ -142,22 +142,27 @@ func (c *userDelete) run(ctx context.Context, e *env, args []string) error {
 	if err != nil {
 		return err
 	}
+	// Only a grant keeps a user that has lost its last password.
+	userGoes := len(user.Credentials) == 1 && !slices.ContainsFunc(user.ACLs, func(a aclRecord) bool { return a.Operation == "" })
 	user.ACLs = slices.DeleteFunc(user.ACLs, func(a aclRecord) bool { return c.mechanism.given || a.Permission == denyPermission })
 	remove := func() error { return e.client.DeleteUser(ctx, user.Name) }
 	if c.mechanism.given {
 		user.Credentials = slices.DeleteFunc(user.Credentials, func(has credentialRecord) bool { return has.Mechanism != c.mechanism.value })
 		if len(user.Credentials) == 0 {
-			return fmt.Errorf("%w %q with a password for %s", client.ErrUnknownUser, user.Name, c.mechanism.value)
+			return advisedError{
+				ofKind(client.ErrUnknownUser, fmt.Errorf("user %q has no password for %s", user.Name, c.mechanism.value)),
+				"See each user's mechanisms with 'client user list'.",
+			}
 		}
 		remove = func() error { return e.client.DeleteCredential(ctx, user.Name, c.mechanism.value) }
 	}
-	if approved, err := c.approve(ctx, e, deletedUser{planned, user, c.mechanism.value}); !approved {
+	if approved, err := c.approve(ctx, e, deletedUser{planned, user, c.mechanism.value, userGoes}); !approved {
 		return err
 	}
 	if err := awaitDone(e, remove); err != nil {
 		return err
 	}
-	return e.print(deletedUser{userRecord: user, Mechanism: c.mechanism.value})
+	return e.print(deletedUser{userRecord: user, Mechanism: c.mechanism.value, userGoes: userGoes})
 }
 
 // deletedUser has only the ACLs and credentials that go.
@@ -165,11 +170,15 @@ type deletedUser struct {
 	stage
 	userRecord
 	Mechanism client.Mechanism `json:"mechanism,omitempty"`
+	userGoes  bool             // with that mechanism's password
 }
 
 func (r deletedUser) writeText(w io.Writer) {
 	if r.Mechanism != "" {
 		fmt.Fprintf(w, "%s the %s password of user %q.\n", r.verb("delete", "Deleted"), r.Mechanism, r.Name)
+		if r.userGoes {
+			fmt.Fprintln(w, "That is its last password and it has no grant, so the user goes too. Its bindings stay, for any later user of that name.")
+		}
 		return
 	}
 	fmt.Fprintf(w, "%s user %q and its %s.\n", r.verb("delete", "Deleted"), r.Name, plural(len(r.ACLs), "ACL"))
