@@ -49,7 +49,7 @@ func TestOnlyTheProbesAreOpen(t *testing.T) {
 		}
 		peer.Expect(target, http.StatusUnauthorized, "needs a user")
 		guesser.Expect(target, http.StatusUnauthorized, "password is wrong")
-		owner.Expect(target, http.StatusForbidden, "lacks the read permission on the cluster")
+		owner.Expect(target, http.StatusForbidden, "lacks the describe permission on the cluster")
 		watcher.Await(target, http.StatusOK, "")
 		got := admin.Expect(target, http.StatusOK, "")
 		for name, want := range map[string]string{
