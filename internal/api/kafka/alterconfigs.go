@@ -168,6 +168,8 @@ func (a alteration) planTopic(c *call, topic *metadata.Topic) (change map[string
 	if err := c.checkConfigure(a.name, change); err != nil {
 		return nil, nil, err
 	}
+	// In Kafka, to delete a key that is not set changes nothing. Here it would give up a kept default, and remove records.
+	maps.DeleteFunc(change, func(key, value string) bool { return value == "" && topic.GetKept()[key] != "" })
 	named := map[string]string{}
 	for _, op := range a.ops {
 		if value, changed := change[op.Name]; changed {

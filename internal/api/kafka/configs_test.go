@@ -80,6 +80,17 @@ func TestAPauseDoesNotLetAlterConfigsResetWhatKeepsRecords(t *testing.T) {
 	w.wantConfig(t, ofTopic, "t", "cleanup.paused", "cleanup.paused=true@1")
 }
 
+func TestDeletingAKeyThatIsNotSetLeavesAKeptDefault(t *testing.T) {
+	n := start(t, broker.Config{})
+	n.create("t", 1)
+	w := n.dial()
+	expectCode(t, "a default retention", w.replaceConfigs(ofBroker, "", "log.retention.ms=1000"), nil)
+	altered, err := n.admin().AlterTopicConfigs(testkit.Context(t), []kadm.AlterConfig{{Op: kadm.DeleteConfig, Name: "retention.ms"}}, "t")
+	testkit.Must(t, err)
+	testkit.Must(t, altered[0].Err)
+	w.wantConfig(t, ofTopic, "t", "retention.ms", "log.retention.ms=-1@5")
+}
+
 func TestConcurrentAppendsToAListAreAllKept(t *testing.T) {
 	n, ctx := start(t, broker.Config{}), testkit.Context(t)
 	n.create("t", 1)
