@@ -35,14 +35,14 @@ func (p *Partition) Export(ctx context.Context, history statemachine.History, of
 		if offset < v.LogStart || offset >= v.HighWatermark {
 			return response, nil
 		}
-		if offset < v.firstDirtyOffset() {
+		if offset < v.compacted.GetThroughOffset() {
 			response.Compaction = max(v.compacted.GetRun(), 1)
 		}
 		result, err := v.read(ReadRequest{Offset: offset, MaxBytes: maxBytes})
 		for _, b := range result.Batches {
 			response.Batches = append(response.Batches, &api.StoredBatch{
 				Data: b.Data, Offset: b.Offset, AppendTimeMs: b.AppendTimeMs, MaxEventTimeMs: b.maxEventTimeMs,
-				WatermarkMs: watermark.Optional(b.after.watermarkMs), Outcome: outcomeOf(b.command),
+				WatermarkMs: watermark.Optional(b.after.watermarkMs), Outcome: b.outcome,
 			})
 		}
 		return response, err
@@ -105,6 +105,7 @@ func (p *Partition) finishImport(c *statepb.FinishImport) error {
 		p.producers.drop(id)
 	}
 	p.start, p.imported = c.GetStartOffset(), true
+	p.tiered = p.tiered.trimmed(p.start)
 	return nil
 }
 

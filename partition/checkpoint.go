@@ -10,7 +10,8 @@ import (
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
-const stateVersion = 2
+// A state with objects has a version of its own, since a reader that ignored them would take their offsets for lost.
+const stateVersion, tieredStateVersion = 2, 3
 
 func emptyState() *statepb.PartitionState {
 	return &statepb.PartitionState{Version: stateVersion, MaxEventTimeMs: noTime, WatermarkMs: watermark.None}
@@ -36,10 +37,13 @@ func (p *Partition) activeIndex() segmentIndex {
 func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	end := p.active.end
+	end, version := p.active.end, uint32(stateVersion)
+	if p.tiered.Tiered != nil {
+		version = tieredStateVersion
+	}
 	// The three parts make one message, with its fields in their usual order.
 	state, err = proto.Marshal(&statepb.PartitionState{
-		Version: stateVersion, StartOffset: p.start, EndOffset: end.offset, AppendTimeMs: end.appendTimeMs,
+		Version: version, StartOffset: p.start, EndOffset: end.offset, AppendTimeMs: end.appendTimeMs,
 		TotalBytes: end.totalBytes, MaxEventTimeMs: p.maxEventTimeMs,
 	})
 	if err == nil {
@@ -51,7 +55,7 @@ func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 	state, err = proto.MarshalOptions{}.MarshalAppend(state, &statepb.PartitionState{
 		ForgottenThroughMs: p.producers.forgottenThroughMs, WatermarkMs: end.watermarkMs,
 		Epochs: p.epochs, Compacted: p.compacted.current, Compacting: p.compacted.pending,
-		Holds: p.holds, TrimmedMs: p.trimmedMs, Imported: p.imported,
+		Holds: p.holds, TrimmedMs: p.trimmedMs, Imported: p.imported, Tiered: p.tiered.Tiered,
 	})
 	if err != nil {
 		return nil, nil, err
@@ -64,7 +68,7 @@ func (p *Partition) Checkpoint() (state, lookup []byte, err error) {
 func (p *Partition) Restore(state, lookup []byte) error {
 	stored := emptyState()
 	if len(state) > 0 {
-		if err := proto.Unmarshal(state, stored); err != nil || stored.GetVersion() != stateVersion {
+		if err := proto.Unmarshal(state, stored); err != nil || stored.GetVersion() < stateVersion || stored.GetVersion() > tieredStateVersion {
 			return fmt.Errorf("the partition's state is %w", statemachine.ErrUnreadable)
 		}
 	}
@@ -96,5 +100,6 @@ func (p *Partition) load(s *statepb.PartitionState) {
 	p.active = segmentIndex{summary: summary{first: end, end: end}, marks: []Mark{end}}
 	p.sealed = &sealedIndexes{cache: p.cache, summaries: map[uint64]summary{}}
 	p.epochs, p.compacted = s.GetEpochs(), compacted{s.GetCompacted(), s.GetCompacting()}
-	p.oldest, p.dirty = oldestBatch{}, Mark{}
+	p.tiered = tiered{s.GetTiered()}
+	p.oldest, p.oldestLocal, p.dirty = oldestBatch{}, oldestBatch{}, Mark{}
 }

@@ -44,6 +44,24 @@ func (c *compacted) addChunk(index uint64, command *statepb.Chunk, bytes int) er
 	return nil
 }
 
+func (p *Partition) finishCompaction(command *statepb.FinishCompaction, timeMs, nowMs int64) error {
+	if command.GetChunks() == 0 {
+		return p.compacted.finish(command, nowMs)
+	}
+	err := p.checkNotHeld(timeMs)
+	if err == nil && p.localStart() > p.start {
+		err = errcode.New(errcode.Unavailable, "a partition with records that are only in the object store cannot be compacted")
+	}
+	if err != nil {
+		p.compacted.pending = nil
+		return err
+	}
+	if err = p.compacted.finish(command, nowMs); err == nil {
+		p.tiered = tiered{} // The objects have what the run has removed.
+	}
+	return err
+}
+
 // finish puts a run in force, or drops whatever is pending.
 func (c *compacted) finish(command *statepb.FinishCompaction, nowMs int64) error {
 	pending := c.pending
@@ -102,7 +120,7 @@ func nextInChunk(body []byte) (b Batch, rest []byte, err error) {
 }
 
 // firstDirtyOffset is the first offset that is served from the entries as they were appended.
-func (v *view) firstDirtyOffset() int64 { return max(v.LogStart, v.compacted.GetThroughOffset()) }
+func (v *view) firstDirtyOffset() int64 { return max(v.localStart, v.compacted.GetThroughOffset()) }
 
 // chunkEnd returns the mark after a chunk. Its bytes are counted back from the
 // first dirty batch, so that retention by size sees what is really kept.
@@ -125,7 +143,7 @@ func (v *view) scanChunk(number int, visit func(Batch) bool) error {
 	chunks, end := v.compacted.GetChunks(), v.chunkEnd(number)
 	entries, err := v.history.Read(v.ctx, chunks[number].GetIndex(), chunks[number].GetIndex(), 1)
 	if _, ok := errors.AsType[*segment.DamageError](err); ok {
-		from := v.LogStart
+		from := v.localStart
 		if number > 0 {
 			from = max(from, chunks[number-1].GetEndOffset())
 		}

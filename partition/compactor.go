@@ -128,6 +128,9 @@ type compactor struct {
 }
 
 func (c *compactor) plan(v *view) (due bool, err error) {
+	if v.localStart > v.LogStart {
+		return false, nil
+	}
 	c.start, c.dirtyFrom, c.limit = v.LogStart, v.firstDirtyOffset(), v.LastStable
 	c.through = Mark{offset: v.compacted.GetThroughOffset(), totalBytes: v.compacted.GetThroughBytes()}
 	var cleanBytes int64

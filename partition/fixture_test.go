@@ -9,7 +9,9 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/storage/tier"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/memstore"
 )
 
 // Two of replication's kinds of entry.
@@ -38,6 +40,8 @@ type replica struct {
 	readBytes int64
 	onRead    func()
 	scratch   Scratch
+	store     *memstore.Store
+	tier      *tier.Reader
 }
 
 func newReplica(t testkit.T, genesis []byte) *replica {
@@ -103,6 +107,7 @@ func (r *replica) roll() {
 // restart replays the log from the saved checkpoint. The cache holds only a few indexes.
 func (r *replica) restart() {
 	r.Partition = New(NewCache(1000))
+	r.UseTier(r.tier)
 	testkit.Must(r.t, r.Restore(r.saved.State, r.saved.Lookup))
 	if r.saved.Lookup == nil {
 		r.StartSegment(r.saved.Index + 1)

@@ -32,7 +32,14 @@ func (p *Partition) tail(ctx context.Context, history statemachine.History, pass
 	return inspect(ctx, p, history, func(v *view) (Tail, error) {
 		end := v.active.end
 		tail := Tail{FirstMs: end.appendTimeMs, LastMs: end.appendTimeMs, Whole: v.LogStart == v.HighWatermark}
-		b, found, err := v.firstBatch(passed)
+		// A gauge does not wait for the object store: it takes the smallest extent that is known.
+		if extent, _, _ := (remote{v, true}).find(passed); extent != nil {
+			first := max(extent.GetFirstOffset(), v.LogStart)
+			tail.Records, tail.Bytes = v.HighWatermark-first, end.totalBytes-extent.GetFirstTotalBytes()
+			tail.FirstMs, tail.Whole = extent.GetFirstAppendTimeMs(), first == v.LogStart
+			return tail, nil
+		}
+		b, found, err := v.firstLocalBatch(passed)
 		if found {
 			tail.Records, tail.FirstBytes = v.HighWatermark-b.Offset, int64(len(b.Data))
 			tail.Bytes = end.totalBytes - b.after.totalBytes + tail.FirstBytes

@@ -15,6 +15,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/invariants"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/storage/tier"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -23,6 +24,7 @@ import (
 // stays in the log but takes no offset.
 type Partition struct {
 	cache   *Cache
+	remote  *tier.Reader // nil without an object store
 	changed changes
 
 	mu               sync.RWMutex
@@ -33,13 +35,15 @@ type Partition struct {
 	producers        producers
 	epochs           leaderEpochs
 	compacted        compacted
+	tiered           tiered
 	// active indexes the current segment. Its end is the partition's end.
 	active       segmentIndex
 	sealed       *sealedIndexes
 	segmentAgeMs int64
-	oldest       oldestBatch
-	dirty        Mark  // see oldestDirty
-	lastTrimmed  int64 // not a part of the replicated state
+	// oldest is for retention, and oldestLocal for local retention.
+	oldest, oldestLocal oldestBatch
+	dirty               Mark  // see oldestDirty
+	lastTrimmed         int64 // not a part of the replicated state
 }
 
 // New returns an empty partition that keeps its segments' indexes in cache.
@@ -105,11 +109,14 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 		p.active.chunkBytes += len(entry.Body)
 		return nil, p.compacted.addChunk(entry.Index, kind.Chunk, len(entry.Body))
 	case *statepb.PartitionCommand_FinishCompaction:
-		if err := p.checkNotHeld(command.GetTimeMs()); err != nil && kind.FinishCompaction.GetChunks() > 0 {
-			p.compacted.pending = nil
-			return nil, err
-		}
-		return nil, p.compacted.finish(kind.FinishCompaction, nowMs)
+		return nil, p.finishCompaction(kind.FinishCompaction, command.GetTimeMs(), nowMs)
+	case *statepb.PartitionCommand_AddObject:
+		return nil, p.addObject(kind.AddObject)
+	case *statepb.PartitionCommand_AddPage:
+		return nil, p.addPage(kind.AddPage.GetPage())
+	case *statepb.PartitionCommand_DropLocal:
+		p.dropLocal(kind.DropLocal.GetBeforeOffset())
+		return nil, nil
 	case *statepb.PartitionCommand_Append:
 		result, err = p.producers.admit(header, kind.Append, p.active.end, nowMs, command.GetKeepRecentProducers())
 		store = err == nil && !result.GetDuplicate()
@@ -140,6 +147,9 @@ func (p *Partition) checkInvariants(before Offsets) {
 	now := p.offsets()
 	if now.LogStart > now.LastStable || now.LastStable > now.HighWatermark || now.LastStable < before.LastStable || now.HighWatermark < before.HighWatermark || now.LogStart < before.LogStart {
 		invariants.Violated("the partition's bounds went from %+v to %+v", before, now)
+	}
+	if roots := p.tiered.GetExtents(); len(roots) > 0 && (roots[0].GetFirstOffset() > now.LogStart || p.localStart() > p.tiered.endOffset() || p.tiered.endOffset() > now.LastStable) {
+		invariants.Violated("the objects %v do not fit the bounds %+v", p.tiered, now)
 	}
 	for id, t := range p.producers.open.byProducer {
 		if owner, known := p.producers.table.get(id); !known || owner.epoch != t.Epoch || t.firstOffset >= now.HighWatermark || t.firstOffset < now.LastStable {
@@ -174,6 +184,7 @@ func (p *Partition) trim(before, timeMs int64) (proto.Message, error) {
 	}
 	if start := min(before, offsets.LastStable); start > p.start {
 		p.start, p.trimmedMs = start, max(p.trimmedMs, timeMs, p.active.end.appendTimeMs)
+		p.tiered = p.tiered.trimmed(start)
 	}
 	p.lastTrimmed = p.start - offsets.LogStart
 	return &statepb.PartitionResult{Offset: p.start}, nil

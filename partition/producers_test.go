@@ -179,7 +179,7 @@ func TestCheckingRetentionAgainReadsNothing(t *testing.T) {
 func TestWhatALaterVersionWroteStopsTheReplica(t *testing.T) {
 	p := New(NewCache(0))
 	_, command := p.Apply(segment.Entry{Index: 1, Head: []byte{15<<3 | 2, 0}, Body: encode(batch.Options{}, 1, 0)})
-	later := []byte{1 << 3, max(stateVersion, indexVersion) + 1}
+	later := []byte{1 << 3, max(tieredStateVersion, indexVersion) + 1}
 	for name, err := range map[string]error{"command": command, "state": p.Restore(later, nil), "index": p.Restore(nil, later)} {
 		if !errors.Is(err, statemachine.ErrUnreadable) {
 			t.Errorf("an unknown %s gave %v", name, err)

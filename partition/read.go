@@ -3,10 +3,13 @@ package partition
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/watermark"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/storage/tier"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -20,6 +23,8 @@ type ReadRequest struct {
 	Resume Mark
 	// Leased reads into reused memory, and does not fill the page cache with bulk data. See ReadResult.Lease.
 	Leased bool
+	// NoWait returns at once, with ReadResult.Cold, if the batches must first be fetched from the object store.
+	NoWait bool
 }
 
 // ReadResult holds whole batches. The first may begin before the offset asked for,
@@ -34,6 +39,8 @@ type ReadResult struct {
 	// WatermarkMs is as of Next, or of LastStable for a read that waits behind an open transaction.
 	WatermarkMs int64
 	Resume      Mark
+	// Cold says that there are batches, and that Changed and Watch will tell when to ask for them again.
+	Cold bool
 	// Lease holds the batches' data until the caller releases it. It is at most half as large again as they are.
 	Lease segment.Lease
 }
@@ -99,6 +106,16 @@ func (v *view) read(request ReadRequest) (ReadResult, error) {
 		result.WatermarkMs = b.after.watermarkMs
 		// Going on would load another batch from disk that is unlikely to fit.
 		return b.End() < limit && bytes+len(b.Data) <= request.MaxBytes
+	}
+	if request.Offset < v.localStart {
+		err := remote{v, request.NoWait}.read(request, &result, collect)
+		if len(result.Batches) == 0 {
+			result.WatermarkMs = watermark.None // That of the end says nothing of what the reader has yet to see.
+		}
+		if result.Cold = errors.Is(err, tier.ErrCold); result.Cold {
+			err = nil
+		}
+		return result, err
 	}
 	beyond := func(m Mark) bool { return m.offset > request.Offset }
 	if request.Offset < v.firstDirtyOffset() {

@@ -13,6 +13,8 @@ type Policy struct {
 	// MaxBytes does not apply until the batches appended up to CompactFirstMs have been compacted.
 	// Until then superseded records would count, and push out the only record of a key.
 	CompactFirstMs int64
+	// NoWait settles for an earlier offset while the answer must be fetched from the object store.
+	NoWait bool
 }
 
 // oldestBatch remembers the first retained batch, so that a partition with
@@ -26,13 +28,30 @@ type oldestBatch struct {
 }
 
 // Expired returns the offset before which the policy keeps nothing at nowMs. A
-// batch goes when it is older than MaxAgeMs, or when MaxBytes were written after it.
+// batch goes when it is older than MaxAgeMs, or when MaxBytes were written after it. One that is
+// only in the object store goes with the last of its block, so that retention fetches no records.
 // The leader acts on this with a trim, so that every replica cuts at the same place.
 func (p *Partition) Expired(ctx context.Context, history statemachine.History, policy Policy, nowMs int64) (before int64, err error) {
+	return p.expired(ctx, history, policy, nowMs, false)
+}
+
+// ExpiredLocally is Expired for the replicas' own copy. It never returns less than the local start.
+func (p *Partition) ExpiredLocally(ctx context.Context, history statemachine.History, policy Policy, nowMs int64) (before int64, err error) {
+	return p.expired(ctx, history, policy, nowMs, true)
+}
+
+func (p *Partition) expired(ctx context.Context, history statemachine.History, policy Policy, nowMs int64, locally bool) (before int64, err error) {
+	remembered := &p.oldest
+	if locally {
+		remembered = &p.oldestLocal
+	}
 	p.mu.RLock()
-	oldest := p.oldest
+	oldest := *remembered
 	p.mu.RUnlock()
 	before, err = inspect(ctx, p, history, func(v *view) (int64, error) {
+		if locally {
+			v.LogStart = v.localStart
+		}
 		if policy.CompactFirstMs > 0 {
 			dirty, found, err := p.oldestDirty(v)
 			if err != nil {
@@ -49,7 +68,16 @@ func (p *Partition) Expired(ctx context.Context, history statemachine.History, p
 		if oldest.known && oldest.start == v.LogStart && oldest.run == v.compacted.GetRun() && kept(oldest.after) {
 			return v.LogStart, nil
 		}
-		b, found, err := v.firstBatch(kept)
+		if extent, _, err := (remote{v, policy.NoWait}).find(kept); extent != nil {
+			start := max(extent.GetFirstOffset(), v.LogStart)
+			if err == nil {
+				oldest = oldestBatch{true, start, v.compacted.GetRun(), endOf(extent)}
+			} else if policy.NoWait {
+				err = nil
+			}
+			return start, err
+		}
+		b, found, err := v.firstLocalBatch(kept)
 		if !found {
 			return v.LastStable, err
 		}
@@ -58,7 +86,7 @@ func (p *Partition) Expired(ctx context.Context, history statemachine.History, p
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.oldest = oldest
+	*remembered = oldest
 	return before, err
 }
 
@@ -88,7 +116,7 @@ func (p *Partition) Retain(ctx context.Context, history statemachine.History) (s
 		if number < len(v.segments) {
 			retention.From = v.segments[number]
 		}
-		if i := v.findChunk(func(m Mark) bool { return m.offset > v.LogStart }); i < len(v.compacted.GetChunks()) {
+		if i := v.findChunk(func(m Mark) bool { return m.offset > v.localStart }); i < len(v.compacted.GetChunks()) {
 			retention.From = min(retention.From, v.compacted.GetChunks()[i].GetIndex())
 		}
 		if pending := v.compacting.GetChunks(); len(pending) > 0 {
@@ -111,16 +139,16 @@ func (p *Partition) Retain(ctx context.Context, history statemachine.History) (s
 
 // HeldFrom returns the offset from which a log has all records, given its base and
 // the partition's end there. That is past the log start only on a replica that has
-// yet to receive the trim or compaction that let its leader drop the rest.
+// yet to receive the trim, compaction or objects that let its leader drop the rest.
 func (p *Partition) HeldFrom(baseIndex uint64, baseEnd int64) int64 {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	if max(p.start, p.compacted.current.GetThroughOffset()) < baseEnd {
+	if max(p.localStart(), p.compacted.current.GetThroughOffset()) < baseEnd {
 		return baseEnd
 	}
 	from := p.start
 	for _, chunk := range p.compacted.current.GetChunks() {
-		if chunk.GetIndex() <= baseIndex {
+		if chunk.GetIndex() <= baseIndex && chunk.GetEndOffset() > p.localStart() {
 			from = max(from, chunk.GetEndOffset())
 		}
 	}

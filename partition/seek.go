@@ -65,8 +65,11 @@ func (p *Partition) SeekLatestEvent(ctx context.Context, history statemachine.Hi
 
 func (v *view) eventTimeBound() (int64, error) {
 	bound := int64(noTime)
+	for _, extent := range v.tiered.GetExtents() {
+		bound = max(bound, extent.GetMaxEventTimeMs())
+	}
 	for number := range v.compacted.GetChunks() {
-		if end := v.chunkEnd(number); end.offset > v.LogStart {
+		if end := v.chunkEnd(number); end.offset > v.localStart {
 			bound = max(bound, end.maxEventTimeMs)
 		}
 	}
@@ -84,7 +87,23 @@ func (v *view) eventTimeBound() (int64, error) {
 
 // firstBatch returns the first retained batch after which passed holds.
 func (v *view) firstBatch(passed func(Mark) bool) (first Batch, found bool, err error) {
-	floor := v.LogStart
+	r := remote{view: v}
+	block, _, err := r.find(passed)
+	if err == nil && block != nil {
+		err = r.lookInBlock(block, func(b Batch) bool {
+			first, found = b, b.End() > v.LogStart && passed(b.after)
+			return !found
+		})
+	}
+	if err != nil || found {
+		return first, found, err
+	}
+	return v.firstLocalBatch(passed)
+}
+
+// firstLocalBatch is firstBatch from the local start on.
+func (v *view) firstLocalBatch(passed func(Mark) bool) (first Batch, found bool, err error) {
+	floor := v.localStart
 	retainedAndPassed := func(m Mark) bool { return m.offset > floor && passed(m) }
 	look := func(b Batch) bool {
 		first, found = b, retainedAndPassed(b.after)
@@ -135,8 +154,9 @@ func (e *eventSearch) visit(b Batch) bool {
 // order, and the record that made one look right may have been trimmed.
 func (v *view) seekEventTime(timeMs int64) (Hit, error) {
 	e := &eventSearch{from: v.LogStart, timeMs: timeMs}
+	remote{view: v}.seekEventTime(v.tiered.GetExtents(), e)
 	for number := 0; e.goesOn() && number < len(v.compacted.GetChunks()); number++ {
-		if end := v.chunkEnd(number); end.offset > v.LogStart && end.maxEventTimeMs >= timeMs {
+		if end := v.chunkEnd(number); end.offset > v.localStart && end.maxEventTimeMs >= timeMs {
 			e.fail(v.scanChunk(number, e.visit))
 		}
 	}

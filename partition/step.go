@@ -90,6 +90,16 @@ func (w *walk) stretchBefore(end int64) (first int64, batches []Batch, err error
 		}
 		return b.End() < end
 	}
+	if end <= w.localStart {
+		r := remote{view: w.view}
+		block, index, err := r.find(reached)
+		if err != nil {
+			return 0, nil, err
+		}
+		w.setAborted(-1, abortedIn(index, block.GetFirstOffset(), end))
+		err = r.lookInBlock(block, collect)
+		return block.GetFirstOffset(), batches, err
+	}
 	if end <= w.firstDirtyOffset() {
 		number := w.findChunk(reached)
 		if number > 0 {
@@ -97,7 +107,8 @@ func (w *walk) stretchBefore(end int64) (first int64, batches []Batch, err error
 		}
 		w.segment, w.abortedBy = -1, nil // compaction has dropped what was aborted
 		err = w.scanChunk(number, collect)
-		return first, batches, err
+		first = max(first, w.localStart)
+		return first, slices.DeleteFunc(batches, func(b Batch) bool { return b.End() <= first }), err
 	}
 	number, s, mark, err := w.locate(reached)
 	if err == nil {
@@ -116,11 +127,15 @@ func (w *walk) loadAborted(number int, s segmentIndex) error {
 		return nil
 	}
 	aborted, err := w.aborted(number, s.first.offset, s.end.offset)
+	w.setAborted(number, aborted)
+	return err
+}
+
+func (w *walk) setAborted(number int, aborted []Aborted) {
 	w.segment, w.abortedBy = number, map[int64][]Aborted{}
 	for _, a := range aborted {
 		w.abortedBy[a.ProducerID] = append(w.abortedBy[a.ProducerID], a)
 	}
-	return err
 }
 
 // counts reports whether a batch holds records for the step's reader.

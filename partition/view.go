@@ -10,15 +10,20 @@ import (
 	"github.com/millpond-log/millpond/internal/format/batch"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/segment"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // view is a partition at one moment. Its methods do I/O and take no lock.
 type view struct {
 	Status
-	trimmedMs int64
-	ctx       context.Context
-	history   statemachine.History
+	// The offsets below localStart are read from the object store (remote.go).
+	localStart int64
+	tiered     tiered
+	partition  *Partition
+	trimmedMs  int64
+	ctx        context.Context
+	history    statemachine.History
 	// lease, if set, supplies the memory that scan reads into.
 	lease  *segment.Lease
 	active segmentIndex
@@ -37,6 +42,7 @@ func inspect[T any](ctx context.Context, p *Partition, history statemachine.Hist
 		p.mu.RLock()
 		v := &view{Status: p.status(), trimmedMs: p.trimmedMs, ctx: ctx, history: history, active: p.activeIndex(), sealed: p.sealed}
 		v.compacted, v.compacting = p.compacted.current, p.compacted.pending
+		v.localStart, v.tiered, v.partition = p.localStart(), p.tiered, p
 		segments := history.Segments()
 		p.mu.RUnlock()
 		count, _ := slices.BinarySearch(segments, v.active.first.index)
@@ -106,7 +112,7 @@ type Batch struct {
 	compactedMs    int64 // when it was first compacted, or 0
 	aborted        bool  // by a transaction that its ReadResult lists
 	before, after  Mark
-	command        *statepb.PartitionCommand // nil once compacted
+	outcome        *api.Outcome // of a marker that has not been compacted
 }
 
 // End returns the offset after the batch.
@@ -139,7 +145,7 @@ func (v *view) scanWhile(s segmentIndex, at Mark, readBytes int, visit func(Batc
 				continue
 			}
 			times := eventTimesOf(command, header)
-			b := Batch{Data: entry.Body, Header: header, Offset: at.offsetOf(command), Term: entry.Term, maxEventTimeMs: times.maxMs, before: at, command: command}
+			b := Batch{Data: entry.Body, Header: header, Offset: at.offsetOf(command), Term: entry.Term, maxEventTimeMs: times.maxMs, before: at, outcome: outcomeOf(command)}
 			at = at.after(entry, b.Offset, header, command.GetTimeMs(), times)
 			b.after, b.AppendTimeMs = at, at.appendTimeMs
 			if !visit(b) {

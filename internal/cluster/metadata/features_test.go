@@ -75,7 +75,7 @@ func nonZero(field protoreflect.FieldDescriptor) protoreflect.Value {
 	return protoreflect.ValueOf(map[protoreflect.Kind]any{
 		protoreflect.BoolKind: true, protoreflect.EnumKind: protoreflect.EnumNumber(1), protoreflect.StringKind: "x", protoreflect.BytesKind: []byte("x"),
 		protoreflect.Int32Kind: int32(1), protoreflect.Int64Kind: int64(1), protoreflect.Uint32Kind: uint32(1), protoreflect.Uint64Kind: uint64(1),
-		protoreflect.Fixed64Kind: uint64(1), protoreflect.Sint64Kind: int64(1), protoreflect.Sfixed64Kind: int64(1), protoreflect.Sint32Kind: int32(1),
+		protoreflect.Fixed32Kind: uint32(1), protoreflect.Fixed64Kind: uint64(1), protoreflect.Sint64Kind: int64(1), protoreflect.Sfixed64Kind: int64(1), protoreflect.Sint32Kind: int32(1),
 	}[field.Kind()])
 }
 

@@ -41,6 +41,9 @@ type PartitionCommand struct {
 	//	*PartitionCommand_ImportBatch
 	//	*PartitionCommand_FinishImport
 	//	*PartitionCommand_ForgetProducers
+	//	*PartitionCommand_AddObject
+	//	*PartitionCommand_AddPage
+	//	*PartitionCommand_DropLocal
 	Kind          isPartitionCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -178,6 +181,33 @@ func (x *PartitionCommand) GetForgetProducers() *ForgetProducers {
 	return nil
 }
 
+func (x *PartitionCommand) GetAddObject() *AddObject {
+	if x != nil {
+		if x, ok := x.Kind.(*PartitionCommand_AddObject); ok {
+			return x.AddObject
+		}
+	}
+	return nil
+}
+
+func (x *PartitionCommand) GetAddPage() *AddPage {
+	if x != nil {
+		if x, ok := x.Kind.(*PartitionCommand_AddPage); ok {
+			return x.AddPage
+		}
+	}
+	return nil
+}
+
+func (x *PartitionCommand) GetDropLocal() *DropLocal {
+	if x != nil {
+		if x, ok := x.Kind.(*PartitionCommand_DropLocal); ok {
+			return x.DropLocal
+		}
+	}
+	return nil
+}
+
 type isPartitionCommand_Kind interface {
 	isPartitionCommand_Kind()
 }
@@ -218,6 +248,18 @@ type PartitionCommand_ForgetProducers struct {
 	ForgetProducers *ForgetProducers `protobuf:"bytes,11,opt,name=forget_producers,json=forgetProducers,proto3,oneof"`
 }
 
+type PartitionCommand_AddObject struct {
+	AddObject *AddObject `protobuf:"bytes,20,opt,name=add_object,json=addObject,proto3,oneof"`
+}
+
+type PartitionCommand_AddPage struct {
+	AddPage *AddPage `protobuf:"bytes,21,opt,name=add_page,json=addPage,proto3,oneof"`
+}
+
+type PartitionCommand_DropLocal struct {
+	DropLocal *DropLocal `protobuf:"bytes,22,opt,name=drop_local,json=dropLocal,proto3,oneof"`
+}
+
 func (*PartitionCommand_Append) isPartitionCommand_Kind() {}
 
 func (*PartitionCommand_Trim) isPartitionCommand_Kind() {}
@@ -235,6 +277,12 @@ func (*PartitionCommand_ImportBatch) isPartitionCommand_Kind() {}
 func (*PartitionCommand_FinishImport) isPartitionCommand_Kind() {}
 
 func (*PartitionCommand_ForgetProducers) isPartitionCommand_Kind() {}
+
+func (*PartitionCommand_AddObject) isPartitionCommand_Kind() {}
+
+func (*PartitionCommand_AddPage) isPartitionCommand_Kind() {}
+
+func (*PartitionCommand_DropLocal) isPartitionCommand_Kind() {}
 
 // AppendBatch's body is a record batch.
 type AppendBatch struct {
@@ -835,7 +883,9 @@ type PartitionState struct {
 	// When start_offset last moved.
 	TrimmedMs int64 `protobuf:"varint,14,opt,name=trimmed_ms,json=trimmedMs,proto3" json:"trimmed_ms,omitempty"`
 	// A FinishImport has been applied.
-	Imported      bool `protobuf:"varint,15,opt,name=imported,proto3" json:"imported,omitempty"`
+	Imported bool `protobuf:"varint,15,opt,name=imported,proto3" json:"imported,omitempty"`
+	// With this, the version is 3.
+	Tiered        *Tiered `protobuf:"bytes,20,opt,name=tiered,proto3" json:"tiered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -973,6 +1023,13 @@ func (x *PartitionState) GetImported() bool {
 		return x.Imported
 	}
 	return false
+}
+
+func (x *PartitionState) GetTiered() *Tiered {
+	if x != nil {
+		return x.Tiered
+	}
+	return nil
 }
 
 // Epoch is a term, and the first offset written in it.
@@ -2002,7 +2059,7 @@ var File_millpond_state_v1_partition_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\n" +
-	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\x9b\x05\n" +
+	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\x1a\x1cmillpond/state/v1/tier.proto\x1a\x18millpond/v1/backup.proto\"\xd2\x06\n" +
 	"\x10PartitionCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x122\n" +
 	"\x15keep_recent_producers\x18\n" +
@@ -2015,7 +2072,12 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x05holds\x18\a \x01(\v2\x18.millpond.state.v1.HoldsH\x00R\x05holds\x12C\n" +
 	"\fimport_batch\x18\b \x01(\v2\x1e.millpond.state.v1.ImportBatchH\x00R\vimportBatch\x12F\n" +
 	"\rfinish_import\x18\t \x01(\v2\x1f.millpond.state.v1.FinishImportH\x00R\ffinishImport\x12O\n" +
-	"\x10forget_producers\x18\v \x01(\v2\".millpond.state.v1.ForgetProducersH\x00R\x0fforgetProducersB\x06\n" +
+	"\x10forget_producers\x18\v \x01(\v2\".millpond.state.v1.ForgetProducersH\x00R\x0fforgetProducers\x12=\n" +
+	"\n" +
+	"add_object\x18\x14 \x01(\v2\x1c.millpond.state.v1.AddObjectH\x00R\taddObject\x127\n" +
+	"\badd_page\x18\x15 \x01(\v2\x1a.millpond.state.v1.AddPageH\x00R\aaddPage\x12=\n" +
+	"\n" +
+	"drop_local\x18\x16 \x01(\v2\x1c.millpond.state.v1.DropLocalH\x00R\tdropLocalB\x06\n" +
 	"\x04kind\"\xe8\x01\n" +
 	"\vAppendBatch\x12)\n" +
 	"\x11max_event_time_ms\x18\x01 \x01(\x03R\x0emaxEventTimeMs\x12 \n" +
@@ -2063,7 +2125,7 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x0fPartitionResult\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12$\n" +
 	"\x0eappend_time_ms\x18\x02 \x01(\x03R\fappendTimeMs\x12\x1c\n" +
-	"\tduplicate\x18\x03 \x01(\bR\tduplicate\"\x8a\x05\n" +
+	"\tduplicate\x18\x03 \x01(\bR\tduplicate\"\xbd\x05\n" +
 	"\x0ePartitionState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
@@ -2085,7 +2147,8 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\x05holds\x18\r \x01(\v2\x18.millpond.state.v1.HoldsR\x05holds\x12\x1d\n" +
 	"\n" +
 	"trimmed_ms\x18\x0e \x01(\x03R\ttrimmedMs\x12\x1a\n" +
-	"\bimported\x18\x0f \x01(\bR\bimported\"3\n" +
+	"\bimported\x18\x0f \x01(\bR\bimported\x121\n" +
+	"\x06tiered\x18\x14 \x01(\v2\x19.millpond.state.v1.TieredR\x06tiered\"3\n" +
 	"\x05Epoch\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xa1\x01\n" +
@@ -2214,7 +2277,11 @@ var file_millpond_state_v1_partition_proto_goTypes = []any{
 	(*RetentionResult)(nil),  // 22: millpond.state.v1.RetentionResult
 	(*BoundsQuery)(nil),      // 23: millpond.state.v1.BoundsQuery
 	(*ProducerPressure)(nil), // 24: millpond.state.v1.ProducerPressure
-	(*v1.Outcome)(nil),       // 25: millpond.v1.Outcome
+	(*AddObject)(nil),        // 25: millpond.state.v1.AddObject
+	(*AddPage)(nil),          // 26: millpond.state.v1.AddPage
+	(*DropLocal)(nil),        // 27: millpond.state.v1.DropLocal
+	(*v1.Outcome)(nil),       // 28: millpond.v1.Outcome
+	(*Tiered)(nil),           // 29: millpond.state.v1.Tiered
 }
 var file_millpond_state_v1_partition_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.PartitionCommand.append:type_name -> millpond.state.v1.AppendBatch
@@ -2226,23 +2293,27 @@ var file_millpond_state_v1_partition_proto_depIdxs = []int32{
 	7,  // 6: millpond.state.v1.PartitionCommand.import_batch:type_name -> millpond.state.v1.ImportBatch
 	8,  // 7: millpond.state.v1.PartitionCommand.finish_import:type_name -> millpond.state.v1.FinishImport
 	2,  // 8: millpond.state.v1.PartitionCommand.forget_producers:type_name -> millpond.state.v1.ForgetProducers
-	6,  // 9: millpond.state.v1.Holds.holds:type_name -> millpond.state.v1.PartitionHold
-	25, // 10: millpond.state.v1.ImportBatch.outcome:type_name -> millpond.v1.Outcome
-	16, // 11: millpond.state.v1.PartitionState.producers:type_name -> millpond.state.v1.ProducerState
-	11, // 12: millpond.state.v1.PartitionState.epochs:type_name -> millpond.state.v1.Epoch
-	14, // 13: millpond.state.v1.PartitionState.compacted:type_name -> millpond.state.v1.Compacted
-	14, // 14: millpond.state.v1.PartitionState.compacting:type_name -> millpond.state.v1.Compacted
-	5,  // 15: millpond.state.v1.PartitionState.holds:type_name -> millpond.state.v1.Holds
-	15, // 16: millpond.state.v1.Compacted.chunks:type_name -> millpond.state.v1.ChunkRef
-	17, // 17: millpond.state.v1.ProducerState.recent:type_name -> millpond.state.v1.RecentBatch
-	19, // 18: millpond.state.v1.SegmentIndex.marks:type_name -> millpond.state.v1.Mark
-	19, // 19: millpond.state.v1.SegmentIndex.end:type_name -> millpond.state.v1.Mark
-	20, // 20: millpond.state.v1.SegmentIndex.aborted:type_name -> millpond.state.v1.AbortedRange
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	25, // 9: millpond.state.v1.PartitionCommand.add_object:type_name -> millpond.state.v1.AddObject
+	26, // 10: millpond.state.v1.PartitionCommand.add_page:type_name -> millpond.state.v1.AddPage
+	27, // 11: millpond.state.v1.PartitionCommand.drop_local:type_name -> millpond.state.v1.DropLocal
+	6,  // 12: millpond.state.v1.Holds.holds:type_name -> millpond.state.v1.PartitionHold
+	28, // 13: millpond.state.v1.ImportBatch.outcome:type_name -> millpond.v1.Outcome
+	16, // 14: millpond.state.v1.PartitionState.producers:type_name -> millpond.state.v1.ProducerState
+	11, // 15: millpond.state.v1.PartitionState.epochs:type_name -> millpond.state.v1.Epoch
+	14, // 16: millpond.state.v1.PartitionState.compacted:type_name -> millpond.state.v1.Compacted
+	14, // 17: millpond.state.v1.PartitionState.compacting:type_name -> millpond.state.v1.Compacted
+	5,  // 18: millpond.state.v1.PartitionState.holds:type_name -> millpond.state.v1.Holds
+	29, // 19: millpond.state.v1.PartitionState.tiered:type_name -> millpond.state.v1.Tiered
+	15, // 20: millpond.state.v1.Compacted.chunks:type_name -> millpond.state.v1.ChunkRef
+	17, // 21: millpond.state.v1.ProducerState.recent:type_name -> millpond.state.v1.RecentBatch
+	19, // 22: millpond.state.v1.SegmentIndex.marks:type_name -> millpond.state.v1.Mark
+	19, // 23: millpond.state.v1.SegmentIndex.end:type_name -> millpond.state.v1.Mark
+	20, // 24: millpond.state.v1.SegmentIndex.aborted:type_name -> millpond.state.v1.AbortedRange
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_partition_proto_init() }
@@ -2250,6 +2321,7 @@ func file_millpond_state_v1_partition_proto_init() {
 	if File_millpond_state_v1_partition_proto != nil {
 		return
 	}
+	file_millpond_state_v1_tier_proto_init()
 	file_millpond_state_v1_partition_proto_msgTypes[0].OneofWrappers = []any{
 		(*PartitionCommand_Append)(nil),
 		(*PartitionCommand_Trim)(nil),
@@ -2260,6 +2332,9 @@ func file_millpond_state_v1_partition_proto_init() {
 		(*PartitionCommand_ImportBatch)(nil),
 		(*PartitionCommand_FinishImport)(nil),
 		(*PartitionCommand_ForgetProducers)(nil),
+		(*PartitionCommand_AddObject)(nil),
+		(*PartitionCommand_AddPage)(nil),
+		(*PartitionCommand_DropLocal)(nil),
 	}
 	file_millpond_state_v1_partition_proto_msgTypes[4].OneofWrappers = []any{}
 	file_millpond_state_v1_partition_proto_msgTypes[7].OneofWrappers = []any{}

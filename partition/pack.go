@@ -1,0 +1,67 @@
+package partition
+
+import (
+	"context"
+
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
+	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/storage/tier"
+	"github.com/millpond-log/millpond/replication/statemachine"
+)
+
+const packReadBytes = 2 << 20
+
+// Pack fills an object with the stable batches that follow those in the store, and returns the
+// command that will name it, less its index. The writer is left empty if there is no such batch.
+func (p *Partition) Pack(ctx context.Context, history statemachine.History, w *tier.Writer) (*statepb.AddObject, error) {
+	return inspect(ctx, p, history, func(v *view) (*statepb.AddObject, error) {
+		request := ReadRequest{Offset: max(v.LogStart, v.tiered.endOffset()), Committed: true}
+		for w.Begin(request.Offset); w.Room() > 0 && request.Offset < v.LastStable; {
+			v.lease, request.MaxBytes = new(segment.Lease), min(w.Room(), packReadBytes)
+			result, err := v.read(request)
+			for _, b := range result.Batches {
+				w.Add(&statepb.TierBatch{
+					Offset: b.Offset, EndOffset: b.End(), AppendTimeMs: b.AppendTimeMs, MaxEventTimeMs: b.maxEventTimeMs,
+					TotalBytes: b.after.totalBytes, Term: b.Term, Outcome: b.outcome,
+					WatermarkBeforeMs: watermark.Optional(b.before.watermarkMs), WatermarkMs: watermark.Optional(b.after.watermarkMs),
+				}, b.Data)
+			}
+			v.lease.Release()
+			if err != nil {
+				return nil, err
+			}
+			if len(result.Batches) == 0 {
+				break
+			}
+			for _, a := range result.Aborted {
+				w.AddAbort(&statepb.TierAbort{ProducerId: a.ProducerID, FirstOffset: a.FirstOffset, MarkerOffset: a.MarkerOffset})
+			}
+			request.Offset, request.Resume = result.Next, result.Resume
+		}
+		return &statepb.AddObject{CompactionRun: v.compacted.GetRun()}, nil
+	})
+}
+
+// Backlog is the stable batches that the store lacks.
+type Backlog struct {
+	// Bytes includes those that follow an open transaction.
+	Bytes int64
+	// SinceMs is the append time of the first. It means nothing while Bytes is 0.
+	SinceMs int64
+}
+
+// Backlog reads only the replica's own log.
+func (p *Partition) Backlog(ctx context.Context, history statemachine.History) (Backlog, error) {
+	return inspect(ctx, p, history, func(v *view) (Backlog, error) {
+		from := max(v.LogStart, v.tiered.endOffset())
+		if from >= v.LastStable {
+			return Backlog{}, nil
+		}
+		b, found, err := v.firstLocalBatch(func(m Mark) bool { return m.offset > from })
+		if !found {
+			return Backlog{}, err
+		}
+		return Backlog{v.active.end.totalBytes - b.after.totalBytes + int64(len(b.Data)), b.AppendTimeMs}, err
+	})
+}

@@ -1,0 +1,172 @@
+package partition
+
+import (
+	"errors"
+	"slices"
+	"sort"
+
+	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/batch"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/format/watermark"
+	"github.com/millpond-log/millpond/internal/storage/segment"
+	"github.com/millpond-log/millpond/internal/storage/tier"
+)
+
+// remote is a view's part that is read from the object store: the offsets from its log start to its local start.
+type remote struct {
+	*view
+	// noWait has a node that is not in memory fail with tier.ErrCold. The partition's watchers hear when it is.
+	noWait bool
+}
+
+func endOf(e *statepb.Extent) Mark {
+	return Mark{offset: e.GetEndOffset(), appendTimeMs: e.GetAppendTimeMs(), totalBytes: e.GetTotalBytes(), maxEventTimeMs: e.GetMaxEventTimeMs()}
+}
+
+// load fails with the offsets that cannot be read.
+func (r remote) load(e *statepb.Extent) (node *tier.Node, err error) {
+	p := r.partition
+	switch {
+	case p.remote == nil:
+		err = errors.New("this broker was started without --object-store")
+	case r.noWait:
+		node, err = p.remote.Try(e, &p.changed)
+	default:
+		node, err = p.remote.Get(r.ctx, e)
+	}
+	from, resume := max(e.GetFirstOffset(), r.LogStart), min(e.GetEndOffset(), r.localStart)
+	switch {
+	case err == nil || errors.Is(err, tier.ErrCold):
+		return node, err
+	case p.Offsets().LogStart >= e.GetEndOffset():
+		return nil, segment.ErrDropped // It has been trimmed, and deleted, since the view was taken.
+	case errors.Is(err, tier.ErrDamaged):
+		return nil, errcode.New(errcode.DataDamaged, "offsets %d to %d cannot be read: %v; reading can resume at %d", from, resume-1, err, resume)
+	}
+	return nil, errcode.New(errcode.Unavailable, "offsets %d to %d are only in the object store, which cannot be read now: %v", from, resume-1, err)
+}
+
+// find returns the first retained block after which passed holds, and its object's index. With an error, it returns the smallest
+// extent that it found the block to be in. It returns no extent if the block would have no offset below the local start.
+func (r remote) find(passed func(Mark) bool) (found *statepb.Extent, index *tier.Node, err error) {
+	for extents := r.tiered.GetExtents(); r.LogStart < r.localStart; extents = index.GetExtents() {
+		extents = tier.After(extents, r.LogStart)
+		i := sort.Search(len(extents), func(i int) bool { return passed(endOf(extents[i])) })
+		if i == len(extents) || extents[i].GetFirstOffset() >= r.localStart {
+			break
+		}
+		if found = extents[i]; found.GetHeight() == tier.BlockHeight {
+			return found, index, nil
+		}
+		if index, err = r.load(found); err != nil {
+			return found, nil, err
+		}
+	}
+	return nil, nil, nil
+}
+
+// scanBlock visits a block's batches below the local start, until visit returns false.
+func (r remote) scanBlock(block *statepb.Extent, visit func(Batch) bool) error {
+	node, err := r.load(block)
+	if err != nil {
+		return err
+	}
+	for stored, data := range node.All() {
+		if stored.GetOffset() >= r.localStart {
+			break
+		}
+		b := Batch{
+			Data: data, Offset: stored.GetOffset(), AppendTimeMs: stored.GetAppendTimeMs(), Term: stored.GetTerm(),
+			maxEventTimeMs: stored.GetMaxEventTimeMs(), outcome: stored.GetOutcome(),
+			before: Mark{watermarkMs: watermark.FromOptional(stored.WatermarkBeforeMs)},
+			after: Mark{
+				offset: stored.GetEndOffset(), appendTimeMs: stored.GetAppendTimeMs(), totalBytes: stored.GetTotalBytes(),
+				watermarkMs: watermark.FromOptional(stored.WatermarkMs),
+			},
+		}
+		if b.Header, err = batch.ParseHeader(data); err != nil || !visit(b) {
+			break
+		}
+	}
+	return err
+}
+
+// lookInBlock is scanBlock for a search, which will not read on.
+func (r remote) lookInBlock(block *statepb.Extent, visit func(Batch) bool) error {
+	err := r.scanBlock(block, visit)
+	if err == nil {
+		r.partition.remote.Release(block)
+	}
+	return err
+}
+
+// read fills a result from one object, and has the blocks after it fetched. It waits for the first block at most.
+func (r remote) read(request ReadRequest, result *ReadResult, collect func(Batch) bool) error {
+	from := request.Offset
+	block, index, err := r.find(func(m Mark) bool { return m.offset > from })
+	if err != nil || block == nil {
+		return err
+	}
+	window, more, blockBytes := 0, true, 0
+	for _, block := range tier.After(index.GetExtents(), from) {
+		if !more || block.GetFirstOffset() >= r.localStart {
+			break
+		}
+		err := r.scanBlock(block, func(b Batch) bool {
+			more = collect(b)
+			return more
+		})
+		if err != nil && len(result.Batches) == 0 {
+			return err
+		} else if err != nil {
+			break // What came before a failure is served first.
+		}
+		if result.Next >= min(block.GetEndOffset(), r.localStart) {
+			window = r.partition.remote.Finish(index, block)
+		}
+		r.noWait, blockBytes = true, blockBytes+int(block.GetLength())
+	}
+	if window > 0 {
+		r.partition.remote.Prefetch(r.tiered.GetExtents(), result.Next, r.localStart, window)
+	}
+	// A caller pays only for the size of its batches, so they must not keep much more in memory.
+	if 2*result.Bytes() < blockBytes {
+		for i := range result.Batches {
+			result.Batches[i].Data = slices.Clone(result.Batches[i].Data)
+		}
+	}
+	if request.Committed {
+		result.Aborted = abortedIn(index, from, result.Next)
+		markAborted(result.Batches, result.Aborted)
+	}
+	return nil
+}
+
+// abortedIn returns the aborted transactions that overlap the offsets from..to of an object, by first offset.
+func abortedIn(index *tier.Node, from, to int64) (found []Aborted) {
+	for _, a := range index.GetAborts() {
+		if a.GetFirstOffset() < to && a.GetMarkerOffset() >= from {
+			found = append(found, Aborted{a.GetProducerId(), a.GetFirstOffset(), a.GetMarkerOffset()})
+		}
+	}
+	return found
+}
+
+// seekEventTime goes through the extents that may have a late enough record, in order.
+func (r remote) seekEventTime(extents []*statepb.Extent, e *eventSearch) {
+	for _, extent := range tier.After(extents, r.LogStart) {
+		switch {
+		case !e.goesOn() || max(extent.GetFirstOffset(), r.LogStart) >= r.localStart:
+			return
+		case extent.GetMaxEventTimeMs() < e.timeMs:
+		case extent.GetHeight() == tier.BlockHeight:
+			e.fail(r.lookInBlock(extent, e.visit))
+		default:
+			node, err := r.load(extent)
+			if e.fail(err); err == nil {
+				r.seekEventTime(node.GetExtents(), e)
+			}
+		}
+	}
+}
