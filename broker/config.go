@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/api/listen"
+	"github.com/millpond-log/millpond/internal/storage/objectstore"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 )
 
@@ -38,6 +39,8 @@ type Config struct {
 	Routes map[int]string
 	// Rack names the node's failure domain. A partition's replicas are spread over racks.
 	Rack string
+	// ObjectStore is where tiered topics keep their older records: a file:// or s3:// URL, the same for every node.
+	ObjectStore string
 	// KafkaListen is the address for Kafka clients. There is no such listener when it is empty.
 	KafkaListen string
 	// KafkaAdvertise is the address that Kafka clients are told to dial. It defaults
@@ -86,6 +89,9 @@ type Environment struct {
 	SleepAfter time.Duration
 	// JournalFileBytes bounds each of the journal's two files.
 	JournalFileBytes int64
+	// Store takes the place of Config.ObjectStore, and the node does not close it. StorePace scales the pauses in its use.
+	Store     objectstore.Store
+	StorePace time.Duration
 }
 
 func (o options) withDefaults() options {
@@ -93,6 +99,7 @@ func (o options) withDefaults() options {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	o.ReserveBytes = cmp.Or(o.ReserveBytes, 256<<20)
 	o.ScrubBytesPerSecond = cmp.Or(o.ScrubBytesPerSecond, 4<<20)
+	o.StorePace = cmp.Or(o.StorePace, 10*time.Second)
 	o.SleepAfter = cmp.Or(o.SleepAfter, 5*time.Second)
 	if o.FS == nil {
 		o.FS = vfs.OS

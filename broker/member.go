@@ -18,6 +18,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/security/acl"
 	"github.com/millpond-log/millpond/internal/storage/journal"
+	"github.com/millpond-log/millpond/internal/storage/tier"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication"
 	"github.com/millpond-log/millpond/replication/boltlog"
@@ -35,6 +36,8 @@ type member struct {
 	replica  *metadata.Machine
 	replicas *replicas
 	journal  *journal.Journal
+	// remote is nil without an object store.
+	remote   *tier.Reader
 	metadata *cluster.Metadata
 	status   *cluster.Status
 	disks    *cluster.Disks
@@ -73,6 +76,9 @@ func (n *Node) newMember() (*member, error) {
 	})
 	host := forward.HostOf(m.host, self)
 	m.node = forward.Node{Self: self, Host: host, Router: forward.NewRouter(self, host, m.network), Tasks: wait.NewTasks(), Now: o.Now, Logger: n.logger}
+	if n.store != nil {
+		m.remote = tier.NewReader(n.store, tier.ReadBytes)
+	}
 	n.startServices(m)
 	err := n.openMetadata(m)
 	if err == nil {
@@ -158,6 +164,9 @@ func (n *Node) openMetadata(m *member) error {
 
 func (n *Node) closeMember(m *member) {
 	m.node.Tasks.Close()
+	if m.remote != nil {
+		m.remote.Close()
+	}
 	m.host.Close()
 	m.network.Close()
 	if m.journal == nil {
@@ -210,7 +219,7 @@ func (s *peerServer) Exchange(ctx context.Context, stream peer.Stream) error {
 		case *peerpb.Call_DescribeDisk:
 			return &peerpb.Reply{Body: &peerpb.Reply_Disk{Disk: m.disks.OwnDisk(ctx, body.DescribeDisk)}}, nil
 		case *peerpb.Call_ListTroubles:
-			return &peerpb.Reply{Body: &peerpb.Reply_Troubles{Troubles: m.status.Troubles()}}, nil
+			return &peerpb.Reply{Body: &peerpb.Reply_Troubles{Troubles: m.status.Troubles(ctx)}}, nil
 		}
 		return m.host.Handle(ctx, statemachine.MemberFrom(from.GetMember()), call)
 	})

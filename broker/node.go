@@ -25,6 +25,7 @@ import (
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/internal/security/certs"
 	"github.com/millpond-log/millpond/internal/storage/datadir"
+	"github.com/millpond-log/millpond/internal/storage/objectstore"
 	"github.com/millpond-log/millpond/internal/storage/votes"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/replication/peer"
@@ -38,6 +39,7 @@ type Node struct {
 	logger   *slog.Logger
 	dir      *datadir.Dir
 	votes    *votes.Store
+	store    objectstore.Store // nil without one
 	listener *listen.Port
 	server   *grpc.Server // for clients
 	budget   *budget.Budget
@@ -83,6 +85,12 @@ func StartIn(environment Environment, config Config) (_ *Node, err error) {
 	}()
 	if err := n.options.check(); err != nil {
 		return nil, err
+	}
+	n.store = n.options.Store
+	if n.store == nil && n.options.ObjectStore != "" {
+		if n.store, err = objectstore.Open(n.options.ObjectStore); err != nil {
+			return nil, fmt.Errorf("--object-store: %w", err)
+		}
 	}
 	if err := n.openDirectory(); err != nil {
 		return nil, err
@@ -189,6 +197,9 @@ func (n *Node) close() (err error) {
 	}
 	if m := n.member.Load(); m != nil {
 		n.closeMember(m)
+	}
+	if n.store != nil && n.options.Store == nil {
+		n.store.Close()
 	}
 	if n.votes != nil {
 		err = errors.Join(err, n.votes.Close())

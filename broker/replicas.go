@@ -152,7 +152,11 @@ func (r *replicas) spec(id string, topic *metadata.Topic, placement *statepb.Pla
 		spec.NewMachine = func() statemachine.Machine { return coordstate.NewMachine() }
 		spec.Gate = r.member.replica.Gate(new(statepb.CoordinatorCommand))
 	} else {
-		spec.NewMachine = func() statemachine.Machine { return partition.New(r.indexes) }
+		spec.NewMachine = func() statemachine.Machine {
+			p := partition.New(r.indexes)
+			p.UseTier(r.member.remote)
+			return p
+		}
 		spec.Gate = r.member.replica.Gate(new(statepb.PartitionCommand))
 		spec.Counters = r.member.host.Counters().Topics.Of(topic.GetId())
 		spec.SleepAfter = r.sleepAfter

@@ -28,14 +28,19 @@ const (
 func (n *Node) startServices(m *member) {
 	m.metadata = cluster.NewMetadata(m.node, m.replica, n.identity.Load().Cluster, m.network)
 	scratch := partition.Scratch{FS: n.options.FS, Dir: filepath.Join(n.dir.Path(), "scratch"), SpareBytes: n.spareBytes}
-	partitions := served.New(served.Config{Node: m.node, Metadata: m.metadata, Scratch: scratch, MaxProducers: n.options.MaxProducers})
+	partitions := served.New(served.Config{
+		Node: m.node, Metadata: m.metadata, Scratch: scratch, MaxProducers: n.options.MaxProducers,
+		ObjectStore: served.ObjectStore{
+			Store: n.store, Reader: m.remote, ClusterID: m.metadata.ClusterID, Pace: n.options.StorePace, ScrubBytesPerSecond: n.options.ScrubBytesPerSecond,
+		},
+	})
 	coordinators := coordinator.New(coordinator.Config{
 		Node: m.node, Metadata: m.metadata,
 		Partitions: coordinator.Partitions{Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention},
 	})
 	partitions.Start(served.Coordinators{Transactions: coordinators.Transactions, Offsets: coordinators.Offsets, Backups: coordinators.Backups})
 	admin := cluster.New(m.metadata,
-		cluster.Partitions{Retention: partitions.Retention, Backups: partitions.Backups},
+		cluster.Partitions{Retention: partitions.Retention, Backups: partitions.Backups, Tiers: partitions.Tiers},
 		cluster.Coordinators{Groups: coordinators.Groups, Backups: coordinators.Backups})
 	// Each round is planned afresh from the state, so a failure only delays the work.
 	m.node.Tasks.Go(func(ctx context.Context) {
@@ -60,7 +65,7 @@ func (n *Node) startServices(m *member) {
 	m.kafka = &kafka.Services{
 		Metadata: m.metadata, Topics: admin.Topics, Configs: admin.Configs, Users: admin.Users, ACLs: admin.ACLs,
 		Moves: admin.Moves, Leaders: admin.Leaders, Disks: admin.Disks,
-		Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention,
+		Writes: partitions.Writes, Reads: partitions.Reads, Retention: partitions.Retention, Tiers: partitions.Tiers,
 		Groups: coordinators.Groups, Offsets: coordinators.Offsets, Transactions: coordinators.Transactions,
 	}
 	m.console = &console.Services{

@@ -42,6 +42,7 @@ type Partition struct {
 	segmentAgeMs int64
 	// oldest is for retention, and oldestLocal for local retention.
 	oldest, oldestLocal oldestBatch
+	unstored            unstored
 	dirty               Mark  // see oldestDirty
 	lastTrimmed         int64 // not a part of the replicated state
 }
@@ -114,6 +115,8 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 		return nil, p.addObject(kind.AddObject)
 	case *statepb.PartitionCommand_AddPage:
 		return nil, p.addPage(kind.AddPage.GetPage())
+	case *statepb.PartitionCommand_ForgetObjects:
+		return nil, p.forgetObjects(kind.ForgetObjects)
 	case *statepb.PartitionCommand_DropLocal:
 		p.dropLocal(kind.DropLocal.GetBeforeOffset())
 		return nil, nil

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sort"
@@ -11,6 +12,7 @@ import (
 	"github.com/millpond-log/millpond/internal/format/watermark"
 	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/storage/tier"
+	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
 // remote is a view's part that is read from the object store: the offsets from its log start to its local start.
@@ -169,4 +171,21 @@ func (r remote) seekEventTime(extents []*statepb.Extent, e *eventSearch) {
 			}
 		}
 	}
+}
+
+// Warm waits until the block with an offset is in memory, if it is only in the store. A caller that holds what
+// readers of local data need, such as memory, does this before it takes that, and then reads with NoWait.
+func (p *Partition) Warm(ctx context.Context, history statemachine.History, offset int64) error {
+	if tiers := p.Tiers(); offset < tiers.LogStart || offset >= tiers.LocalStart {
+		return nil
+	}
+	_, err := inspect(ctx, p, history, func(v *view) (*tier.Node, error) {
+		r := remote{view: v}
+		block, _, err := r.find(func(m Mark) bool { return m.offset > offset })
+		if err != nil || block == nil {
+			return nil, err
+		}
+		return r.load(block)
+	})
+	return err
 }

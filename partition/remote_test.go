@@ -120,7 +120,7 @@ func TestAReadThatMustNotWaitIsWokenAndHearsOfAFailure(t *testing.T) {
 func TestReadersFetchAheadAndDoNotEvictEachOther(t *testing.T) {
 	const batches, perObject, latency = 1280, 16, 30 * time.Millisecond
 	const nodes = batches + batches/perObject + 1 // a block each, the indexes and a page
-	const window = 24 + 3 // the blocks and indexes that each may fetch beyond its end
+	const window = 24 + 3                         // the blocks and indexes that each may fetch beyond its end
 	for _, readers := range []int{1, 10, 40} {
 		t.Run(fmt.Sprint(readers), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -23,12 +23,14 @@ type Step struct {
 	Committed bool
 	// MaxBytes ends the walk early. It makes progress whatever the limit.
 	MaxBytes int
+	// Local ends the walk early at the local start.
+	Local bool
 }
 
 // Stepped says that there are Records records from Offset up to the step's Before.
 type Stepped struct {
 	Offset, Records int64
-	// Unfinished means that MaxBytes ended the walk, which can go on from Offset.
+	// Unfinished means that MaxBytes or Local ended the walk, which can go on from Offset.
 	Unfinished bool
 }
 
@@ -57,7 +59,7 @@ func (w *walk) run() (Stepped, error) {
 	floor := min(max(w.step.Floor, w.LogStart), w.HighWatermark)
 	at := Stepped{Offset: max(w.step.Before, floor)}
 	for bytes := 0; at.Offset > floor && at.Records < w.step.Records; {
-		if bytes > w.step.MaxBytes {
+		if bytes > w.step.MaxBytes || (w.step.Local && at.Offset <= w.localStart) {
 			at.Unfinished = true
 			break
 		}

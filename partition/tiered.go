@@ -14,6 +14,7 @@ import (
 //  2. AddPage, now and then, so that the state does not grow with the number of objects.
 //  3. DropLocal, which moves readers over to the objects. Old segments then go as they do after a trim.
 //
+// ForgetObjects undoes the first step for an object that has been lost before the third.
 // A trim drops the extents below the log start, and only then may their objects be deleted.
 //
 // The obvious way is to upload segment files, as Kafka does. But segments differ between replicas, are addressed by
@@ -68,6 +69,16 @@ func (p *Partition) addPage(page *statepb.Extent) error {
 	return nil
 }
 
+func (p *Partition) forgetObjects(c *statepb.ForgetObjects) error {
+	from, extents := c.GetFromOffset(), p.tiered.GetExtents()
+	left := p.tiered.with(slices.Concat(extents[:len(extents)-len(tier.After(extents, from))], c.GetKept())).trimmed(p.start)
+	if from < p.localStart() || from >= p.tiered.endOffset() || max(left.endOffset(), p.start) != from {
+		return errObjectSuperseded
+	}
+	p.tiered = left
+	return nil
+}
+
 func (p *Partition) dropLocal(before int64) {
 	if before = min(before, p.tiered.endOffset()); before > p.tiered.GetLocalStartOffset() {
 		p.tiered = tiered{&statepb.Tiered{Extents: p.tiered.GetExtents(), LocalStartOffset: before}}
@@ -82,19 +93,13 @@ type Tiers struct {
 	LogStart, LocalStart, RemoteEnd int64
 	// Roots is the top of the manifest. It must not be changed.
 	Roots []*statepb.Extent
-	// PendingBytes have been written since the last batch in the store. It is 0 while there is none.
-	PendingBytes int64
 }
 
 // Tiers takes no I/O.
 func (p *Partition) Tiers() Tiers {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	t := Tiers{LogStart: p.start, LocalStart: p.localStart(), RemoteEnd: max(p.start, p.tiered.endOffset()), Roots: p.tiered.GetExtents()}
-	if len(t.Roots) > 0 {
-		t.PendingBytes = p.active.end.totalBytes - t.Roots[len(t.Roots)-1].GetTotalBytes()
-	}
-	return t
+	return Tiers{LogStart: p.start, LocalStart: p.localStart(), RemoteEnd: max(p.start, p.tiered.endOffset()), Roots: p.tiered.GetExtents()}
 }
 
 // UseTier gives the partition its way to the object store, before the first read.

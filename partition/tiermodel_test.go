@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"math"
 	"slices"
 	"testing"
 
@@ -29,7 +30,7 @@ func (r *replica) destination() tier.Destination {
 // pack stores an object, and returns the command that names it, or nil if there was nothing to store.
 func (r *replica) pack(fullBytes int) *statepb.PartitionCommand {
 	w := &tier.Writer{FullBytes: fullBytes}
-	add, err := r.Pack(ctx, r, w)
+	add, err := r.Pack(ctx, r, w, 0, math.MaxInt64)
 	testkit.Must(r.t, err)
 	if w.Empty() {
 		return nil
@@ -95,6 +96,21 @@ func (m *model) tierSteps() []func(*rapid.T) {
 			}
 		}
 	}
+	forget := func(t *rapid.T) {
+		tiers := r.Tiers()
+		if tiers.LocalStart == tiers.RemoteEnd {
+			return
+		}
+		path, err := tier.Path(ctx, r.tier.Get, tiers.Roots, rapid.Int64Range(tiers.LocalStart, tiers.RemoteEnd-1).Draw(t, "lost offset"))
+		testkit.Must(t, err)
+		from := max(path[len(path)-1].GetFirstOffset(), tiers.LogStart)
+		kept, err := tier.Split(ctx, r.tier.Get, tiers.Roots, from)
+		testkit.Must(t, err)
+		_, code := r.commit(&statepb.PartitionCommand{Kind: &statepb.PartitionCommand_ForgetObjects{ForgetObjects: &statepb.ForgetObjects{FromOffset: from, Kept: kept}}}, nil)
+		if end := r.Tiers().RemoteEnd; (code == accepted) != (from >= tiers.LocalStart) || (code == accepted) != (end == from) {
+			t.Fatalf("to forget %+v from %d got %v, and left %d", tiers, from, code, end)
+		}
+	}
 	// What ends at the log start or before may be deleted at any time.
 	sweep := func(t *rapid.T) {
 		for object := range r.store.Objects() {
@@ -106,7 +122,7 @@ func (m *model) tierSteps() []func(*rapid.T) {
 		}
 		r.useTier(r.store, rapid.SampledFrom([]int{1 << 20, tier.ReadBytes}).Draw(t, "cache bytes"))
 	}
-	return []func(*rapid.T){upload, upload, upload, page, dropLocal, dropLocal, late, sweep}
+	return []func(*rapid.T){upload, upload, upload, page, dropLocal, dropLocal, late, forget, sweep}
 }
 
 func TestATieredPartitionAgreesWithTheSameModel(t *testing.T) {

@@ -15,14 +15,19 @@ const (
 	coordinatorOffline
 	writesRefused
 	conflictKept
+	objectDamaged
 	replicaDamaged
 	replicaStopped
 	brokerDown
 	diskFull
+	storeFailing
+	storeContested
 	brokerSilent
 	replicaBehind
 	brokerDraining
 	replicasChanging
+	storeUnready
+	storeBehind
 	fewBrokers
 	fewReplicas
 	levelHeldBack
@@ -40,6 +45,11 @@ var wording = [causeCount]struct{ one, several string }{
 		"a replica held entries that may have been acknowledged and that its group went on without; save what you need from its copy, then remove that: %s",
 		"replicas held entries that may have been acknowledged and that their groups went on without; save what you need from their copies, then remove those",
 	},
+	objectDamaged:    {"the object store has lost records: %s", "ranges of records have been lost by the object store"},
+	storeFailing:     {"the object store cannot be used, so the disks take the backlog: %s", "brokers cannot use the object store, so the disks take the backlog"},
+	storeContested:   {one: "%s"},
+	storeUnready:     {"the object store is not ready for tiered topics: %s", "brokers cannot use the object store yet"},
+	storeBehind:      {"%s is behind with its uploads to the object store", "brokers are behind with their uploads to the object store"},
 	replicaDamaged:   {"a replica has damage that it could not repair: %s", "replicas have damage that they could not repair"},
 	replicaStopped:   {"a replica has stopped: %s", "replicas have stopped"},
 	brokerDown:       {"%s is down", "brokers are down"},

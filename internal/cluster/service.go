@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/forward"
@@ -25,6 +26,10 @@ type Partitions struct {
 		Bounds(context.Context, time.Duration, *statepb.BoundsQuery, []metadata.PartitionID) []*api.PartitionBounds
 		AwaitBackup(context.Context, *metadata.Topic, []metadata.PartitionID)
 		LastWritten(ctx context.Context, topic *metadata.Topic, partitions []metadata.PartitionID, nowMs int64) (writtenMs, endTotal int64)
+	}
+	Tiers interface {
+		CheckStore() error
+		Report(context.Context) *peerpb.StoreReport
 	}
 }
 

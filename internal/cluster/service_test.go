@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/errcode"
+	"github.com/millpond-log/millpond/internal/format/peerpb"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/fakelog"
@@ -33,7 +34,7 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{ctx: testkit.Context(t), node: fakelog.NewNode(t)}
 	f.node.Lead(f.node.CreateTopic("orders").GroupID(0), partition.New(nil))
 	f.metadata = NewMetadata(f.node.Node, f.node.Machine, "cluster", nil)
-	f.Service = New(f.metadata, Partitions{f, f}, Coordinators{f, f})
+	f.Service = New(f.metadata, Partitions{Retention: f, Backups: f, Tiers: f}, Coordinators{f, f})
 	return f
 }
 
@@ -46,6 +47,10 @@ func (f *fixture) CancelRemovals(context.Context, *metadata.View, []metadata.Par
 }
 
 func (f *fixture) CancelDeletions(context.Context, *metadata.View, *metadata.Topic) error { return nil }
+
+func (f *fixture) CheckStore() error { return f.err }
+
+func (f *fixture) Report(context.Context) *peerpb.StoreReport { return nil }
 
 func (f *fixture) SpreadHolds(context.Context, *metadata.Topic) error { return f.err }
 

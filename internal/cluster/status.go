@@ -38,7 +38,7 @@ func (s *Status) ClusterStatus(ctx context.Context, _ *api.ClusterStatusRequest)
 	if view.Index() == 0 {
 		return nil, metadata.NotReceived(s.Self.Node)
 	}
-	s.checkReplicas(ctx, &problems, view)
+	s.checkReplicas(ctx, &problems, &warnings, view)
 
 	brokers := s.Metadata.describeBrokers(view)
 	var full []int32
@@ -174,14 +174,14 @@ func (g raftGroup) check(problems *findings, info replication.LeaderInfo, full [
 }
 
 // checkReplicas asks every live broker which of its replicas are stopped or damaged. Their leaders cannot tell.
-func (s *Status) checkReplicas(ctx context.Context, problems *findings, view *metadata.View) {
+func (s *Status) checkReplicas(ctx context.Context, problems, warnings *findings, view *metadata.View) {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	brokers := view.Brokers()
 	reports, silent := make([]*peerpb.Troubles, len(brokers)), make([]bool, len(brokers))
 	forward.Each(brokers, func(i int, broker *statepb.Broker) {
 		if to := metadata.Member(broker); to == s.Self {
-			reports[i] = s.Troubles()
+			reports[i] = s.Troubles(ctx)
 		} else if s.Host.Alive(to) {
 			// A broker of 0.1.0 replies, with an error. Its stopped replicas show as out of sync.
 			reply, err := s.Metadata.Network.Call(ctx, to.Node, peer.Forward, &peerpb.Call{Disk: to.Disk, Body: &peerpb.Call_ListTroubles{ListTroubles: true}})
@@ -192,6 +192,7 @@ func (s *Status) checkReplicas(ctx context.Context, problems *findings, view *me
 		if silent[i] {
 			problems.add(brokerSilent, "broker %d", broker.GetId())
 		}
+		checkStore(problems, warnings, broker.GetId(), reports[i].GetStore())
 		for _, path := range reports[i].GetConflicts() {
 			problems.add(conflictKept, "%s on broker %d", path, broker.GetId())
 		}
@@ -205,9 +206,27 @@ func (s *Status) checkReplicas(ctx context.Context, problems *findings, view *me
 	}
 }
 
-// Troubles lists this node's replicas that are stopped, or have damage that they could not repair, and its conflicts.
-func (s *Status) Troubles() *peerpb.Troubles {
-	report := new(peerpb.Troubles)
+// checkStore only warns of a store that nothing needs yet, so that a cluster stays healthy while its brokers are given one in turn.
+func checkStore(problems, warnings *findings, broker int32, report *peerpb.StoreReport) {
+	for _, damage := range report.GetDamage() {
+		problems.add(objectDamaged, "%s", damage)
+	}
+	if report.GetContested() != "" && problems[storeContested].count == 0 {
+		problems.add(storeContested, "%s", report.GetContested())
+	}
+	switch {
+	case report.GetFailure() != "" && report.GetNeeded():
+		problems.add(storeFailing, "broker %d (%d bytes wait): %s", broker, report.GetBacklogBytes(), report.GetFailure())
+	case report.GetFailure() != "":
+		warnings.add(storeUnready, "broker %d: %s", broker, report.GetFailure())
+	case report.GetBehind():
+		warnings.add(storeBehind, "broker %d (%d bytes wait, for %v so far)", broker, report.GetBacklogBytes(), (time.Duration(report.GetBehindMs()) * time.Millisecond).Round(time.Second))
+	}
+}
+
+// Troubles lists this node's replicas that are stopped, or have damage that they could not repair, its conflicts, and what it knows of the object store.
+func (s *Status) Troubles(ctx context.Context) *peerpb.Troubles {
+	report := &peerpb.Troubles{Store: s.partitions.Tiers.Report(ctx)}
 	if s.Conflicts != nil {
 		paths, _ := s.Conflicts() // A disk that cannot be read stops the replicas, which are reported.
 		for _, path := range paths {

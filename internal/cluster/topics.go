@@ -23,7 +23,7 @@ type Topics struct{ *env }
 
 // CreateTopic returns once the topic's partitions can be written to.
 func (s *Topics) CreateTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.CreateTopicResponse, error) {
-	if err := cmp.Or(checkCreation(request), s.Metadata.checkKnownEverywhere(ctx, request.GetConfig())); err != nil {
+	if err := cmp.Or(s.checkCreation(request), s.Metadata.checkKnownEverywhere(ctx, request.GetConfig())); err != nil {
 		return nil, err
 	}
 	id := uuid.New()
@@ -56,7 +56,7 @@ func (s *Topics) CreateTopic(ctx context.Context, request *api.CreateTopicReques
 
 // PreviewTopic returns what CreateTopic would make, or why it would refuse.
 func (s *Topics) PreviewTopic(ctx context.Context, request *api.CreateTopicRequest) (*api.Topic, error) {
-	if err := checkCreation(request); err != nil {
+	if err := s.checkCreation(request); err != nil {
 		return nil, err
 	}
 	view, err := s.Metadata.Sync(ctx)
@@ -77,9 +77,16 @@ func (s *Topics) PreviewTopic(ctx context.Context, request *api.CreateTopicReque
 	return s.Metadata.describeTopic(view.Topic(request.GetName())), nil
 }
 
-func checkCreation(request *api.CreateTopicRequest) error {
+func (s *Topics) checkCreation(request *api.CreateTopicRequest) error {
 	_, err := topicconfig.Parse(request.GetConfig())
-	return cmp.Or(metadata.CheckName(request.GetName()), err)
+	return cmp.Or(metadata.CheckName(request.GetName()), err, s.checkStore(request.GetConfig()))
+}
+
+func (s *Topics) checkStore(config map[string]string) error {
+	if topicconfig.Same(topicconfig.TieredKey, config[topicconfig.TieredKey], "true") {
+		return s.partitions.Tiers.CheckStore()
+	}
+	return nil
 }
 
 func (s *Topics) logTopic(message string, topic *metadata.Topic) {
@@ -146,7 +153,7 @@ func (s *Topics) EditConfig(ctx context.Context, name string, dryRun bool, plan 
 }
 
 func (s *Topics) alter(ctx context.Context, request *api.AlterTopicRequest, expected map[string]string) (*api.AlterTopicResponse, error) {
-	if err := cmp.Or(topicconfig.CheckChange(request.GetConfig()), s.Metadata.checkKnownEverywhere(ctx, request.GetConfig())); err != nil {
+	if err := cmp.Or(topicconfig.CheckChange(request.GetConfig()), s.checkStore(request.GetConfig()), s.Metadata.checkKnownEverywhere(ctx, request.GetConfig())); err != nil {
 		return nil, err
 	}
 	view, err := s.Metadata.Sync(ctx)
@@ -189,7 +196,7 @@ func (s *Topics) alter(ctx context.Context, request *api.AlterTopicRequest, expe
 func (s *Topics) previewAlter(ctx context.Context, view *metadata.View, topic *metadata.Topic) (*api.AlterTopicResponse, error) {
 	altered := view.TopicByID(topic.GetId())
 	response := &api.AlterTopicResponse{Topic: s.Metadata.describeTopic(altered)}
-	if !altered.Settings.HasRetention() || altered.Settings.Paused {
+	if !altered.Settings.HasRetention() && !altered.Settings.DiscardsRemote() || altered.Settings.Paused {
 		return response, nil
 	}
 	nowMs := s.Now().UnixMilli()

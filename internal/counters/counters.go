@@ -17,6 +17,9 @@ type Broker struct {
 
 	TimedOutTransactions atomic.Uint64
 
+	// Of the object store: the bytes of the objects that were stored and scrubbed, and the attempts to store or delete that failed.
+	StoredBytes, ScrubbedStoreBytes, StoreFailures atomic.Uint64
+
 	// Campaigns, by what led to them.
 	FirstElections, Handovers, Failovers atomic.Uint64
 

@@ -97,6 +97,9 @@ func (p *Partition) compact(ctx context.Context, topic *metadata.Topic, number i
 	if !settings.Compact || !topic.MayRemove(nowMs) {
 		return nil
 	}
+	if tiers := p.leader.Applied().Tiers(); tiers.LocalStart > tiers.LogStart {
+		return errcode.New(errcode.Invalid, "the offsets before %d are only in the object store, and must be trimmed first", tiers.LocalStart)
+	}
 	maxLagMs := settings.MaxCompactionLagMs
 	if firstMs := compactFirstMs(topic); firstMs > 0 {
 		maxLagMs = min(maxLagMs, nowMs-firstMs) // the size limit is waiting for this run

@@ -84,7 +84,10 @@ func (c *Cursor) Wait(ctx context.Context) error {
 	}
 }
 
-// Read returns what is there, without waiting, and moves the cursor past it.
+// Warm waits for the object store, if the next records are only there. It precedes ReadLeased.
+func (c *Cursor) Warm(ctx context.Context) { c.reader.warm(ctx, c.next.Offset) }
+
+// Read returns what is there, without waiting for more, and moves the cursor past it.
 func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
 	result, err := c.reader.Read(ctx, c.next)
 	if err != nil {
@@ -93,10 +96,11 @@ func (c *Cursor) Read(ctx context.Context) (*api.FetchResponse, error) {
 	return c.advance(ctx, result)
 }
 
-// ReadLeased is Read into reused memory. The response's keys, values and batches are valid until release.
+// ReadLeased is Read into reused memory, and returns no records if they must come from the object store.
+// The response's keys, values and batches are valid until release.
 func (c *Cursor) ReadLeased(ctx context.Context) (_ *api.FetchResponse, release func(), _ error) {
 	request := c.next
-	request.Leased = true
+	request.Leased, request.NoWait = true, true
 	result, err := c.reader.Read(ctx, request)
 	if err != nil {
 		return nil, nil, err

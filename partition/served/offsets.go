@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/watermark"
 	"github.com/millpond-log/millpond/partition"
@@ -86,6 +88,9 @@ func (r *Reader) listOffsets(ctx context.Context, request *api.ListOffsetsReques
 		answer.LastRecordsOffset, answer.LastRecordsFound, answer.LastRecordsUnfinished = &stepped.Offset, stepped.Records, stepped.Unfinished
 	}
 	answer.StartOffset, answer.StableOffset, answer.EndOffset = status.LogStart, status.LastStable, status.HighWatermark
+	if tiers := r.state.Tiers(); len(tiers.Roots) > 0 {
+		answer.LocalStartOffset, answer.RemoteEndOffset = &tiers.LocalStart, &tiers.RemoteEnd
+	}
 	answer.WatermarkMs = watermark.Optional(status.StableWatermarkMs)
 	if status.HighWatermark > 0 {
 		answer.IdleMs = new(r.idleMs(status))
@@ -94,14 +99,26 @@ func (r *Reader) listOffsets(ctx context.Context, request *api.ListOffsetsReques
 }
 
 func (r *Reader) stepBack(ctx context.Context, request *api.ListOffsetsRequest, end int64) (partition.Stepped, error) {
-	if err := r.stepping.Acquire(ctx, 1); err != nil {
+	step := partition.Step{
+		Before: min(*cmp.Or(request.BeforeOffset, &end), end), Floor: request.GetFloorOffset(), Records: request.GetLastRecords(),
+		Committed: request.GetIsolation() != api.Isolation_ISOLATION_UNCOMMITTED, MaxBytes: int(request.GetStepMaxBytes()), Local: true,
+	}
+	local, err := r.stepWithin(ctx, r.stepping, step)
+	if err != nil || !local.Unfinished || local.Offset > r.state.Tiers().LocalStart {
+		return local, err
+	}
+	step.Before, step.Records, step.Local = local.Offset, step.Records-local.Records, false
+	cold, err := r.stepWithin(ctx, r.steppingCold, step)
+	cold.Records += local.Records
+	return cold, err
+}
+
+func (r *Reader) stepWithin(ctx context.Context, turns *semaphore.Weighted, step partition.Step) (partition.Stepped, error) {
+	if err := turns.Acquire(ctx, 1); err != nil {
 		return partition.Stepped{}, errcode.New(errcode.Unavailable, "the broker is busy counting records for other requests")
 	}
-	defer r.stepping.Release(1)
-	return r.state.StepBack(ctx, r.leader.History(), partition.Step{
-		Before: min(*cmp.Or(request.BeforeOffset, &end), end), Floor: request.GetFloorOffset(), Records: request.GetLastRecords(),
-		Committed: request.GetIsolation() != api.Isolation_ISOLATION_UNCOMMITTED, MaxBytes: int(request.GetStepMaxBytes()),
-	})
+	defer turns.Release(1)
+	return r.state.StepBack(ctx, r.leader.History(), step)
 }
 
 // idleMs is the time since a partition's last append, which an earlier leader may have stamped ahead of this one's clock.

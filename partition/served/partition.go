@@ -22,6 +22,7 @@ type Partition struct {
 	throttle lagThrottle
 	ends     pastEnds
 	losses   losses
+	tiering  tiering
 	// acknowledgedEnd follows the last batch that this term has committed. Only checkCommitted keeps it.
 	acknowledgedEnd atomic.Int64
 	fullFollower    atomic.Pointer[fullFollower]

@@ -61,6 +61,8 @@ func (r *Reader) Read(ctx context.Context, request partition.ReadRequest) (parti
 	switch {
 	case err == nil && len(result.Batches) > 0:
 		r.source.Counters().Read.Since(began)
+	case errcode.CodeOf(err) == errcode.DataDamaged:
+		r.tiering.suspect.Store(request.Offset + 1)
 	case errcode.CodeOf(err) == errcode.OutOfRange:
 		r.source.TopicCounters().OutOfRange.Add(1)
 		if request.Offset >= 0 && request.Offset < result.LogStart {
@@ -68,6 +70,14 @@ func (r *Reader) Read(ctx context.Context, request partition.ReadRequest) (parti
 		}
 	}
 	return result, countFailure(ctx, r.failures, err)
+}
+
+// Tiers says where the partition's records are.
+func (r *Reader) Tiers() partition.Tiers { return r.state.Tiers() }
+
+// warm is partition.Warm. It leaves a failure for the read to meet, which finds it without waiting.
+func (r *Reader) warm(ctx context.Context, offset int64) {
+	_ = r.state.Warm(ctx, r.source.History(), offset)
 }
 
 // CountSent counts the records between two offsets of a result as fetched. Read does not, since its caller may drop them.

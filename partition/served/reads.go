@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/partition"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -18,11 +19,15 @@ type Reads struct {
 	fetch        forward.Method[*api.FetchRequest, *api.FetchResponse]
 	offsets      forward.Method[*api.ListOffsetsRequest, *api.PartitionOffsets]
 	flow         forward.Method[*statepb.FlowQuery, *statepb.Flow]
+	warm         forward.Method[*statepb.WarmQuery, *statepb.PartitionResult]
 	producerList forward.Method[*api.DescribeProducersRequest, *api.DescribeProducersResponse]
 }
 
 func newReads(e *env) *Reads {
-	return &Reads{e, forward.Serve(e.terms, forward.Reads, (*Partition).fetch), serveRead(e, (*Reader).listOffsets), serveRead(e, (*Reader).flow), serveRead(e, (*Reader).listProducers)}
+	return &Reads{
+		env: e, fetch: forward.Serve(e.terms, forward.Reads, (*Partition).fetch), warm: forward.Serve(e.terms, forward.Reads, (*Partition).warmUp),
+		offsets: serveRead(e, (*Reader).listOffsets), flow: serveRead(e, (*Reader).flow), producerList: serveRead(e, (*Reader).listProducers),
+	}
 }
 
 const maxFetchWait = 30 * time.Second
@@ -52,6 +57,23 @@ func (p *Partition) fetch(ctx context.Context, request *api.FetchRequest) (*api.
 		}
 	}
 	return cursor.Read(ctx)
+}
+
+// Warm has a partition's leader get the records at an offset from the object store, so that a Fetch need not wait with its memory held.
+func (s *Reads) Warm(ctx context.Context, request *api.FetchRequest) error {
+	topic, err := s.Metadata.Topic(ctx, request.GetTopic(), request.GetTopicId(), request.GetPartition())
+	if err == nil {
+		_, err = s.warm(ctx, topic.GroupID(request.GetPartition()), &statepb.WarmQuery{Offset: request.GetOffset()})
+	}
+	return countFailure(ctx, &s.Host.Counters().FetchErrors, err)
+}
+
+func (p *Partition) warmUp(ctx context.Context, query *statepb.WarmQuery) (*statepb.PartitionResult, error) {
+	err := p.leader.Applied().Warm(ctx, p.leader.History(), query.GetOffset())
+	if errcode.CodeOf(err) == errcode.DataDamaged {
+		err = nil // The read meets it, and says so to the scrub.
+	}
+	return new(statepb.PartitionResult), p.leader.AfterRead(err)
 }
 
 // Follow returns a cursor on a partition that this node leads, or follows in the request's rack. It lasts until ctx ends.

@@ -45,12 +45,12 @@ func (s *Retention) applyRetention(ctx context.Context, view *metadata.View) {
 
 	var due []expiry
 	for _, topic := range view.Topics() {
-		if !topic.Settings.HasRetention() {
+		if !topic.Settings.HasRetention() && !topic.Settings.DiscardsRemote() {
 			continue
 		}
 		for number, p := range s.leading(topic) {
 			if nowMs := p.leader.Now().UnixMilli(); topic.Expires(nowMs) {
-				if result, err := p.expiring(ctx, retentionOf(topic, nowMs)); err == nil && result.GetRecords() > 0 {
+				if result, err := p.expiringWithin(ctx, retentionOf(topic, nowMs), true); err == nil && result.GetRecords() > 0 {
 					due = append(due, expiry{topic, number, p, result.GetBeforeOffset()})
 				}
 			}
@@ -81,7 +81,7 @@ func retentionOf(topic *metadata.Topic, nowMs int64) *statepb.RetentionQuery {
 	if r := topic.GetRestoration(); r != nil && query.GetMaxAgeMs() >= 0 && nowMs-r.GetActiveMs() < query.GetMaxAgeMs() {
 		query.MaxAgeMs += min(r.GetActiveMs()-r.GetAsOfMs(), math.MaxInt64-query.GetMaxAgeMs())
 	}
-	query.CompactFirstMs = compactFirstMs(topic)
+	query.CompactFirstMs, query.DiscardsRemote = compactFirstMs(topic), topic.Settings.DiscardsRemote()
 	return query
 }
 
@@ -108,10 +108,18 @@ func (p *Partition) remove(ctx context.Context, topic *metadata.Topic, before in
 }
 
 func (p *Partition) expiring(ctx context.Context, query *statepb.RetentionQuery) (*statepb.RetentionResult, error) {
+	return p.expiringWithin(ctx, query, false)
+}
+
+// expiringWithin settles for less with noWait, so that the object store does not hold up the retention of other topics.
+func (p *Partition) expiringWithin(ctx context.Context, query *statepb.RetentionQuery, noWait bool) (*statepb.RetentionResult, error) {
 	state := p.leader.Applied()
 	start := state.Offsets().LogStart
-	policy := partition.Policy{MaxAgeMs: query.GetMaxAgeMs(), MaxBytes: query.GetMaxBytes(), CompactFirstMs: query.GetCompactFirstMs()}
+	policy := partition.Policy{MaxAgeMs: query.GetMaxAgeMs(), MaxBytes: query.GetMaxBytes(), CompactFirstMs: query.GetCompactFirstMs(), NoWait: noWait}
 	before, err := state.Expired(ctx, p.leader.History(), policy, p.leader.Now().UnixMilli())
+	if query.GetDiscardsRemote() {
+		before = max(before, state.Tiers().LocalStart)
+	}
 	return &statepb.RetentionResult{BeforeOffset: before, Records: before - start}, p.leader.AfterRead(err)
 }
 

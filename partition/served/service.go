@@ -3,7 +3,7 @@
 //
 // Writes, Reads, Retention and Backups take a request on any broker, and get it to the partition's
 // leader. There it meets a Partition, which lives for one term, or a Reader, which is a Partition
-// behind the read barrier. The commit path is explained in produce.go.
+// behind the read barrier. The commit path is explained in produce.go. Tiers works unasked.
 package served
 
 import (
@@ -60,6 +60,7 @@ type Config struct {
 	Scratch partition.Scratch
 	// MaxProducers bounds the producers that the node's replicas remember. 0 is the default.
 	MaxProducers int64
+	ObjectStore  ObjectStore
 }
 
 // env is what all the partitions of a node share.
@@ -71,6 +72,8 @@ type env struct {
 	uncommitted *semaphore.Weighted
 	// inflating bounds the batches that are held decompressed at one time, and stepping the calls of stepBack.
 	inflating, stepping *semaphore.Weighted
+	// steppingCold is for those that have got to the object store, and may wait for it.
+	steppingCold *semaphore.Weighted
 
 	committed committedOffsetCache
 	enlisted  enlisted
@@ -85,6 +88,7 @@ type Service struct {
 	Reads     *Reads
 	Retention *Retention
 	Backups   *Backups
+	Tiers     *Tiers
 	env       *env
 	// visitAllAt is when Maintain may next visit every partition.
 	visitAllAt time.Time
@@ -93,10 +97,11 @@ type Service struct {
 // New registers with the router what a partition's leader does.
 func New(config Config) *Service {
 	e := &env{
-		Config:      config,
-		uncommitted: semaphore.NewWeighted(maxUncommittedBytes),
-		inflating:   semaphore.NewWeighted(int64(min(runtime.GOMAXPROCS(0), runtime.NumCPU()))),
-		stepping:    semaphore.NewWeighted(maxSteps),
+		Config:       config,
+		uncommitted:  semaphore.NewWeighted(maxUncommittedBytes),
+		inflating:    semaphore.NewWeighted(int64(min(runtime.GOMAXPROCS(0), runtime.NumCPU()))),
+		stepping:     semaphore.NewWeighted(maxSteps),
+		steppingCold: semaphore.NewWeighted(maxSteps),
 	}
 	e.producers.limit = cmp.Or(config.MaxProducers, defaultMaxProducers)
 	e.committed = committedOffsetCache{env: e, byGroup: map[string]*cachedOffsets{}}
@@ -108,13 +113,14 @@ func New(config Config) *Service {
 	})
 	e.producers.relieve = forward.Serve(e.terms, forward.Repeatable, (*Partition).relieve)
 	backups := newBackups(e)
-	return &Service{Writes: newWrites(e), Reads: newReads(e), Retention: newRetention(e, backups), Backups: backups, env: e}
+	return &Service{Writes: newWrites(e), Reads: newReads(e), Retention: newRetention(e, backups), Backups: backups, Tiers: newTiers(e, config.ObjectStore), env: e}
 }
 
 // Start must precede the first request. It is apart from New because the coordinators need this service too.
 func (s *Service) Start(coordinators Coordinators) {
 	s.env.coordinators = coordinators
 	s.env.Tasks.Go(s.Retention.compactTopics)
+	s.Tiers.start()
 }
 
 // Maintain does one round of what partitions' leaders do without being asked. It is called once a second.

@@ -161,6 +161,7 @@ func (f *fetchStream) follow(ctx context.Context, wanted *api.Subscription, sub 
 }
 
 func (f *fetchStream) sendNext(ctx context.Context, wanted *api.Subscription, cursor *served.Cursor, sub *subscription) error {
+	cursor.Warm(ctx) // before it takes a turn and memory, which the stream's other partitions need
 	if !takeSlot(ctx, f.turns) {
 		return ctx.Err()
 	}

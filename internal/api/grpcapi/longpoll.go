@@ -57,11 +57,16 @@ func (l *longPolls) fetch(ctx context.Context, svc *Services, r *api.FetchReques
 		until = deadline.Add(-lastReadTime)
 	}
 	for {
-		atEnd, err := isAtEnd(ctx, svc, r)
+		atEnd, cold, err := locate(ctx, svc, r)
 		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
 			return nil, svc.Host.Counters().FetchErrors.Count(err)
 		} else if err != nil {
 			return nil, err
+		}
+		if cold {
+			if err := svc.Reads.Warm(ctx, r); err != nil {
+				return nil, err
+			}
 		}
 		if !atEnd || !time.Now().Before(until) {
 			break
@@ -74,20 +79,21 @@ func (l *longPolls) fetch(ctx context.Context, svc *Services, r *api.FetchReques
 	return budget.Build(ctx, responseBytes(svc, r), func() (*api.FetchResponse, error) { return svc.Fetch(ctx, r) })
 }
 
-// isAtEnd also does the waiting for a partition that has no leader. It leaves a bad request for the fetch to refuse.
-func isAtEnd(ctx context.Context, svc *Services, r *api.FetchRequest) (bool, error) {
+// locate reports whether a fetch is at the end, or of records that are only in the object store.
+// It also does the waiting for a partition that has no leader. It leaves a bad request for the fetch to refuse.
+func locate(ctx context.Context, svc *Services, r *api.FetchRequest) (atEnd, cold bool, _ error) {
 	listed, err := svc.ListOffsets(ctx, &api.ListOffsetsRequest{Topic: r.GetTopic(), Partitions: []int32{r.GetPartition()}})
 	if errcode.CodeOf(err) == errcode.Unavailable {
-		return false, err
+		return false, false, err
 	} else if err != nil {
-		return false, nil
+		return false, false, nil
 	}
 	offsets := listed.GetPartitions()[0]
 	limit := offsets.GetStableOffset()
 	if r.GetIsolation() == api.Isolation_ISOLATION_UNCOMMITTED {
 		limit = offsets.GetEndOffset()
 	}
-	return limit <= r.GetOffset() && r.GetOffset() <= offsets.GetEndOffset(), errcode.FromProto(offsets.GetError())
+	return limit <= r.GetOffset() && r.GetOffset() <= offsets.GetEndOffset(), r.GetOffset() < offsets.GetLocalStartOffset(), errcode.FromProto(offsets.GetError())
 }
 
 // wait returns when there is news or the time is up, with a response if it was this fetch that waited at the leader.

@@ -65,7 +65,7 @@ func brokerFacts(c *call, view *metadata.View) (facts []setting.Entry) {
 	fixed("delete.topic.enable", setting.Boolean, "true", "Topics can be deleted, unless they are under a hold.")
 	fixed("log.cleaner.enable", setting.Boolean, "true", "Topics can be compacted.")
 	fixed("auto.leader.rebalance.enable", setting.Boolean, "true", "Leadership returns to a partition's first replica.")
-	fixed("remote.log.storage.system.enable", setting.Boolean, "false", "There is no tiered storage.")
+	flag("remote.log.storage.system.enable", setting.Boolean, strconv.FormatBool(c.service.Tiers.CheckStore() == nil), "Whether the broker has an --object-store.")
 	fixed("group.initial.rebalance.delay.ms", setting.Int, "0", "A group's first rebalance starts at once.")
 	fixed("offsets.retention.minutes", setting.Int, strconv.Itoa(math.MaxInt32), "Offsets are kept until they, their group or their topic are deleted.")
 	fixed("socket.request.max.bytes", setting.Int, strconv.Itoa(maxProduceBytes-sizeBytes), "The largest Produce request.")

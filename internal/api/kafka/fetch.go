@@ -66,8 +66,11 @@ func fetch(ctx context.Context, c *call, request *kmsg.FetchRequest, response *k
 		if refused := f.recheck(); last || urgent || refused || f.bytes >= int(request.MinBytes) {
 			break
 		}
+		short := f.bytes > 0 || !slices.ContainsFunc(f.session.active, func(r *read) bool { return r.cold })
 		f.discard()
-		wait.Sleep(polling, rereadPause)
+		if short {
+			wait.Sleep(polling, rereadPause)
+		}
 	}
 
 	answers := f.answers()

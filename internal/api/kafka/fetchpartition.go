@@ -31,6 +31,8 @@ type read struct {
 	stopWatching func()
 	// active says that it is in its session's list of that name, and served that the last response had its records.
 	active, served bool
+	// cold says that its records are on their way from the object store. Their arrival is news.
+	cold bool
 	// forgotten says that it is not in its session, or no longer.
 	forgotten bool
 	// queued says that it is in its session's news, whose lock guards it.
@@ -70,7 +72,7 @@ func (r *read) look() bool {
 }
 
 func (r *read) hasMore() bool {
-	return r.result.Next < visibleEnd(r.result.Offsets, r.request.Committed)
+	return !r.cold && r.result.Next < visibleEnd(r.result.Offsets, r.request.Committed)
 }
 
 func (r *read) referred() bool { return r.preferred != noBroker }
@@ -81,7 +83,7 @@ func (r *read) boundsMoved() bool { return r.result.Offsets != r.told }
 // One that has no room for a batch like the last would be in vain, and go to the disk again for the next response.
 func (r *read) within(roomBytes int) (_ partition.ReadRequest, fits bool) {
 	request := r.request
-	request.MaxBytes, request.Leased = min(request.MaxBytes, roomBytes), true
+	request.MaxBytes, request.Leased, request.NoWait = min(request.MaxBytes, roomBytes), true, true
 	return request, request.MaxBytes >= max(r.lastBatchBytes, 1)
 }
 
@@ -92,7 +94,7 @@ func (r *read) read(ctx context.Context, ahead *readAhead, roomBytes int, first 
 		return 0
 	}
 	result, err := ahead.read(ctx, r, request)
-	r.Err, bytes = err, result.Bytes()
+	r.Err, r.cold, bytes = err, result.Cold, result.Bytes()
 	if len(result.Batches) > 0 {
 		r.lastBatchBytes = len(result.Batches[len(result.Batches)-1].Data)
 	}

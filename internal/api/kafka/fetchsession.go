@@ -199,6 +199,7 @@ func (s *fetchSession) forget(topic topicRef, number int32) {
 }
 
 func (s *fetchSession) activate(r *read) {
+	r.cold = false
 	if !r.active && !r.forgotten {
 		r.active, s.active = true, append(s.active, r)
 	}

@@ -18,7 +18,7 @@ const (
 	latestTimestamp   = -1
 	earliestTimestamp = -2
 	maxTimestamp      = -3 // KIP-734
-	// These are about tiered storage. Every record is local, and none is tiered or waits to be.
+	// These are about tiered storage.
 	earliestLocalTimestamp   = -4 // KIP-405
 	latestTieredTimestamp    = -5 // KIP-1005
 	earliestPendingTimestamp = -6 // KIP-1023
@@ -88,7 +88,9 @@ func findOffset(ctx context.Context, l *partitionLog, timestamp int64, committed
 	if err != nil {
 		return err
 	}
+	tiers := l.Tiers()
 	offsets, err := l.Offsets()
+	at := func(offset int64) { answer.Offset, answer.LeaderEpoch = offset, l.epochOf(l.EpochAt(offset)) }
 	switch end := visibleEnd(offsets, committed); {
 	case err != nil:
 		return err
@@ -97,8 +99,14 @@ func findOffset(ctx context.Context, l *partitionLog, timestamp int64, committed
 		if end < offsets.HighWatermark {
 			answer.LeaderEpoch = l.epochOf(l.EpochAt(end))
 		}
-	case timestamp == earliestTimestamp, timestamp == earliestLocalTimestamp:
-		answer.Offset, answer.LeaderEpoch = offsets.LogStart, l.epochOf(l.EpochAt(offsets.LogStart))
+	case timestamp == earliestTimestamp:
+		at(offsets.LogStart)
+	case timestamp == earliestLocalTimestamp:
+		at(max(tiers.LocalStart, offsets.LogStart))
+	case timestamp == latestTieredTimestamp && len(tiers.Roots) > 0:
+		at(tiers.RemoteEnd - 1)
+	case timestamp == earliestPendingTimestamp && l.Topic.Settings.Tiers.Enabled:
+		at(tiers.RemoteEnd)
 	case hit.Found && hit.Offset < end:
 		answer.Offset, answer.Timestamp, answer.LeaderEpoch = hit.Offset, hit.TimeMs, l.epochOf(l.EpochAt(hit.Offset))
 	}

@@ -72,7 +72,8 @@ func (f *fetching) referToFollowers(rack string) {
 	}
 	for _, r := range f.session.active {
 		r.look()
-		if r.Err != nil || r.OnFollower() || !r.sendsEpoch() || r.request.Offset < r.result.LogStart || r.request.Offset > r.result.HighWatermark {
+		// A follower would send the consumer back if the object store failed, and it would never see the error.
+		if r.Err != nil || r.OnFollower() || !r.sendsEpoch() || r.request.Offset < r.Tiers().LocalStart || r.request.Offset > r.result.HighWatermark {
 			continue
 		}
 		id := metadata.PartitionID{TopicID: r.Topic.GetId(), Partition: r.Partition}

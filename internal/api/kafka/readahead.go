@@ -82,6 +82,9 @@ func (a *readAhead) fill(ctx context.Context, active []*read) {
 		}
 		request.Offset = r.result.Next
 		result, err := r.Read(ctx, request)
+		if result.Cold {
+			continue
+		}
 		if err != nil || result.Bytes() > request.MaxBytes {
 			result.Lease.Release()
 			return

@@ -33,6 +33,7 @@ type Services struct {
 	Writes       *served.Writes
 	Reads        *served.Reads
 	Retention    *served.Retention
+	Tiers        *served.Tiers
 	Groups       *coordinator.Groups
 	Offsets      *coordinator.Offsets
 	Transactions *coordinator.Transactions

@@ -149,6 +149,11 @@ func (e *edit) checkSettings(config map[string]string, replicas int32) error {
 	return settings.CheckReplicas(int(replicas))
 }
 
+func (e *edit) checkTiers(before topicconfig.Config, topic *statepb.Topic) error {
+	after, _ := topicconfig.Resolve(topic.GetConfig(), topicconfig.Inherited(e.defaults.topics, topic.GetKept())) // as in checkSettings
+	return topicconfig.CheckTiers(before, after)
+}
+
 // usesConfigs reports whether a command needs LevelConfigs.
 func usesConfigs(c *statepb.MetadataCommand) bool {
 	beyond := func(config map[string]string) bool {

@@ -43,7 +43,7 @@ const (
 	LevelConfigs = 2
 	// LevelEpochBumps brought EndTransaction.bumps_epoch, and the requests that describe producers and transactional ids.
 	LevelEpochBumps = 2
-	// LevelTiers brought AddObject, AddPage and DropLocal.
+	// LevelTiers brought AddObject, AddPage, DropLocal and ForgetObjects.
 	LevelTiers = 2
 	// LevelFormat brought format 2 of the data directory, with its journal.
 	LevelFormat = 2
@@ -74,7 +74,7 @@ func levelOf(command proto.Message) uint32 {
 		needs(LevelRewinds, c.GetCommit().GetNoteRewinds() || c.GetSeek().GetNoteRewinds() || c.GetConfirmRewinds() != nil)
 		needs(LevelPlans, c.GetDeferAssignment() || c.GetAssign() != nil)
 	case *statepb.PartitionCommand:
-		needs(LevelTiers, c.GetAddObject() != nil || c.GetAddPage() != nil || c.GetDropLocal() != nil)
+		needs(LevelTiers, c.GetAddObject() != nil || c.GetAddPage() != nil || c.GetDropLocal() != nil || c.GetForgetObjects() != nil)
 		needs(LevelRecentProducers, c.GetKeepRecentProducers() || c.GetForgetProducers() != nil)
 	}
 	return level

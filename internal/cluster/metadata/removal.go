@@ -21,4 +21,6 @@ func (t *Topic) MayRemove(nowMs int64) bool {
 }
 
 // Expires reports whether the topic has a retention that is in force.
-func (t *Topic) Expires(nowMs int64) bool { return t.Settings.HasRetention() && t.MayRemove(nowMs) }
+func (t *Topic) Expires(nowMs int64) bool {
+	return (t.Settings.HasRetention() || t.Settings.DiscardsRemote()) && t.MayRemove(nowMs)
+}

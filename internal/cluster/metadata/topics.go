@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/millpond-log/millpond/internal/cluster/clusterconfig"
+	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
 	"github.com/millpond-log/millpond/internal/errcode"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
@@ -39,8 +40,11 @@ func (e *edit) createTopic(c *statepb.CreateTopic) error {
 	if e.before.TopicByID(c.GetId()) != nil || e.before.Deleted(c.GetId()) {
 		return errcode.New(errcode.Invalid, "topic id %s has been used before", c.GetId())
 	}
-	_, err := e.addTopic(c)
-	return err
+	topic, err := e.addTopic(c)
+	if err != nil {
+		return err
+	}
+	return e.checkTiers(topicconfig.Config{}, topic)
 }
 
 func (e *edit) addTopic(c *statepb.CreateTopic) (*statepb.Topic, error) {
@@ -107,7 +111,8 @@ func (e *edit) alterTopic(a *statepb.AlterTopic) error {
 	} else {
 		e.demand(topic, int(replicas), a.GetDown())
 	}
-	return cmp.Or(e.assign(topic, had, a.GetAssignments(), int(replicas)), e.configure(topic, a), e.checkSettings(topic.GetConfig(), replicas))
+	return cmp.Or(e.assign(topic, had, a.GetAssignments(), int(replicas)), e.configure(topic, a), e.checkSettings(topic.GetConfig(), replicas),
+		e.checkTiers(e.before.TopicByID(a.GetId()).Settings, topic))
 }
 
 func (e *edit) drop(topic *Topic) {

@@ -32,7 +32,7 @@ var Keys = setting.Table[Config]{
 	},
 	"segment.bytes": {
 		Form: setting.Size(4<<10, math.MaxInt32), Default: "67108864", Synonym: "log.segment.bytes",
-		Doc:   "The size of a segment file. A value over 1 GiB is held to that.",
+		Doc:   "The size of a segment file, and up to 16 MiB of an object in the store. A value over 1 GiB is held to that.",
 		Store: func(c *Config, plain string) { c.SegmentBytes = min(setting.AsInt64(plain), segmentBytesLimit) },
 	},
 	"segment.ms": {
@@ -124,6 +124,42 @@ var Keys = setting.Table[Config]{
 		Store: setting.Int64(func(c *Config) *int64 { return &c.ZstdLevel }),
 	},
 
+	TieredKey: {
+		Form: setting.Flag(), Default: "false",
+		Doc:   "With true, records are copied to the object store, and the brokers keep only the recent ones.",
+		Store: func(c *Config, plain string) { c.Tiers.Enabled = plain == "true" },
+	},
+	"local.retention.ms": {
+		Form: span(asRetention), Default: "-2", Synonym: "log.local.retention.ms",
+		Doc:   "A batch that is in the object store leaves the brokers once it is this old. -1 is never, and -2 is retention.ms.",
+		Store: setting.Int64(func(c *Config) *int64 { return &c.Tiers.LocalMs }),
+	},
+	"local.retention.bytes": {
+		Form: setting.Size(asRetention, math.MaxInt64), Default: "-2", Synonym: "log.local.retention.bytes",
+		Doc:   "A batch that is in the object store leaves the brokers once this much follows it. -1 is no limit, and -2 is retention.bytes.",
+		Store: setting.Int64(func(c *Config) *int64 { return &c.Tiers.LocalBytes }),
+	},
+	"remote.copy.lag.ms": {
+		Form: span(-1), Default: "0", Synonym: "log.remote.copy.lag.ms",
+		Doc:   "A full object is not stored until it is this old, or remote.copy.lag.bytes says so. -1 waits for local retention.",
+		Store: setting.Int64(func(c *Config) *int64 { return &c.Tiers.CopyLagMs }),
+	},
+	"remote.copy.lag.bytes": {
+		Form: setting.Size(-1, math.MaxInt64), Default: "-1", Synonym: "log.remote.copy.lag.bytes",
+		Doc:   "A full object is not stored until this much follows it, or remote.copy.lag.ms says so. -1 waits for local retention.",
+		Store: setting.Int64(func(c *Config) *int64 { return &c.Tiers.CopyLagBytes }),
+	},
+	copyDisableKey: {
+		Form: setting.Flag(), Default: "false",
+		Doc:   "With true, nothing more is copied to the object store. What is there can still be read.",
+		Store: func(c *Config, plain string) { c.Tiers.CopyDisabled = plain == "true" },
+	},
+	deleteOnDisableKey: {
+		Form: setting.Flag(), Default: "false",
+		Doc:   "With true, remote.storage.enable can be turned off, which removes the records that are only in the object store.",
+		Store: func(c *Config, plain string) { c.Tiers.DeleteOnDisable = plain == "true" },
+	},
+
 	PausedKey: {
 		Form: setting.Flag(), Default: "false",
 		Doc:   "With true, neither retention nor compaction runs. A restore sets it.",
@@ -160,14 +196,6 @@ var Keys = setting.Table[Config]{
 	"leader.replication.throttled.replicas":   {Form: replicaList, Default: setting.None, Doc: NoThrottle},
 	"follower.replication.throttled.replicas": {Form: replicaList, Default: setting.None, Doc: NoThrottle},
 
-	"remote.storage.enable":        {Form: setting.Flag().Except("true", "give false, since tiered storage is disabled in the broker"), Default: "false", Doc: noTiers},
-	"remote.log.copy.disable":      {Form: setting.Flag(), Default: "false", Doc: noTiers},
-	"remote.log.delete.on.disable": {Form: setting.Flag(), Default: "false", Doc: noTiers},
-	"remote.copy.lag.ms":           {Form: span(-1), Default: "0", Synonym: "log.remote.copy.lag.ms", Doc: noTiers},
-	"remote.copy.lag.bytes":        {Form: setting.Size(-1, math.MaxInt64), Default: "-1", Synonym: "log.remote.copy.lag.bytes", Doc: noTiers},
-	"local.retention.ms":           {Form: span(-2), Default: "-2", Synonym: "log.local.retention.ms", Doc: noTiers},
-	"local.retention.bytes":        {Form: setting.Size(-2, math.MaxInt64), Default: "-2", Synonym: "log.local.retention.bytes", Doc: noTiers},
-
 	"errors.deadletterqueue.group.enable": {Form: setting.Flag(), Default: "false", Doc: "No effect: there are no share groups."},
 }
 
@@ -175,7 +203,6 @@ const (
 	alwaysSynced = "No effect: every write is synced before it is acknowledged."
 	neverUnclean = "No effect: a replica that lacks committed records never leads."
 	ownFiles     = "No effect: Millpond lays out and removes its files in its own way."
-	noTiers      = "No effect: there is no tiered storage."
 	// NoThrottle documents the keys that kafka-reassign-partitions sets.
 	NoThrottle = "No effect: replicas that are catching up have a fixed budget of their own."
 )

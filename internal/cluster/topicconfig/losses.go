@@ -13,6 +13,8 @@ const (
 	Compaction Loss = "compaction"
 	// Tombstones is less time for a reader to learn that a key was deleted.
 	Tombstones Loss = "tombstones"
+	// Remote is the removal of the records that are only in the object store.
+	Remote Loss = "remote"
 	// Protection is a group for which removals no longer wait.
 	Protection Loss = "protection"
 )
@@ -34,10 +36,21 @@ var rules = map[string][]rule{
 	PausedKey: {
 		{Retention, func(b, a Config) bool { return b.Paused && a.HasRetention() }},
 		{Compaction, func(b, a Config) bool { return b.Paused && a.Compact }},
+		{Remote, func(b, a Config) bool { return b.Paused && a.DiscardsRemote() }},
 	},
 	"min.compaction.lag.ms": {{Compaction, func(b, a Config) bool { return a.Compact && a.MinCompactionLagMs < b.MinCompactionLagMs }}},
 	"delete.retention.ms":   {{Tombstones, func(b, a Config) bool { return a.Compact && a.DeleteRetentionMs < b.DeleteRetentionMs }}},
 	ProtectGroupsKey:        {{Protection, func(b, a Config) bool { return a.Removes() && len(Unprotected(b, a)) > 0 }}},
+	TieredKey:               {{Remote, func(b, a Config) bool { return b.Tiers.Enabled && a.DiscardsRemote() }}},
+
+	// These choose where records are kept.
+	"local.retention.ms":    harmless,
+	"local.retention.bytes": harmless,
+	"remote.copy.lag.ms":    harmless,
+	"remote.copy.lag.bytes": harmless,
+	copyDisableKey:          harmless,
+	// Only turning tiered storage off leaves anything for it to remove.
+	deleteOnDisableKey: harmless,
 
 	// These choose the moment for a removal that the settings above already allow.
 	"max.compaction.lag.ms":     harmless,
@@ -72,7 +85,7 @@ func Losses(before, after Config) []Loss {
 			found[r.loss] = found[r.loss] || r.applies(before, after)
 		}
 	}
-	return slices.DeleteFunc([]Loss{Retention, Compaction, Tombstones, Protection}, func(loss Loss) bool { return !found[loss] })
+	return slices.DeleteFunc([]Loss{Retention, Compaction, Tombstones, Remote, Protection}, func(loss Loss) bool { return !found[loss] })
 }
 
 // Unprotected returns the groups that a change takes out of protect.groups.

@@ -48,6 +48,8 @@ type Config struct {
 	MaxCompactionLagMs int64
 	MinDirtyRatio      float64
 
+	Tiers Tiers
+
 	// Paused keeps retention and compaction from running, whatever the settings above.
 	Paused bool
 
@@ -100,6 +102,12 @@ func Resolve(own, inherited map[string]string) (Config, error) {
 	err := cmp.Or(Keys.Apply(&config, inherited), Keys.Apply(&config, own))
 	if !config.Delete {
 		config.RetentionMs, config.RetentionBytes = -1, -1
+	}
+	if config.Tiers.LocalMs == asRetention {
+		config.Tiers.LocalMs = config.RetentionMs
+	}
+	if config.Tiers.LocalBytes == asRetention {
+		config.Tiers.LocalBytes = config.RetentionBytes
 	}
 	return config, err
 }

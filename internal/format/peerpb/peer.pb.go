@@ -1269,7 +1269,8 @@ type Troubles struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Troubles []*Trouble             `protobuf:"bytes,1,rep,name=troubles,proto3" json:"troubles,omitempty"`
 	// The paths of the copies that the broker has kept of logs that their groups contradicted.
-	Conflicts     []string `protobuf:"bytes,2,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
+	Conflicts     []string     `protobuf:"bytes,2,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
+	Store         *StoreReport `protobuf:"bytes,3,opt,name=store,proto3" json:"store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1318,6 +1319,120 @@ func (x *Troubles) GetConflicts() []string {
 	return nil
 }
 
+func (x *Troubles) GetStore() *StoreReport {
+	if x != nil {
+		return x.Store
+	}
+	return nil
+}
+
+// StoreReport is how a broker gets on with the object store, for the partitions that it leads.
+type StoreReport struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why it cannot store or delete, or empty.
+	Failure string `protobuf:"bytes,1,opt,name=failure,proto3" json:"failure,omitempty"`
+	// One of the partitions has records in the store, or is to.
+	Needed bool `protobuf:"varint,2,opt,name=needed,proto3" json:"needed,omitempty"`
+	// Set while a copy of the cluster keeps it from deleting.
+	Contested string `protobuf:"bytes,3,opt,name=contested,proto3" json:"contested,omitempty"`
+	// The first of the ranges of offsets whose objects are missing or damaged, for people, and how many there are.
+	Damage        []string `protobuf:"bytes,4,rep,name=damage,proto3" json:"damage,omitempty"`
+	DamagedRanges int32    `protobuf:"varint,5,opt,name=damaged_ranges,json=damagedRanges,proto3" json:"damaged_ranges,omitempty"`
+	// The batches that the store lacks.
+	BacklogBytes int64 `protobuf:"varint,6,opt,name=backlog_bytes,json=backlogBytes,proto3" json:"backlog_bytes,omitempty"`
+	// The longest that a partition has had an upload due without a break, and whether that is worth a warning.
+	BehindMs      int64 `protobuf:"varint,7,opt,name=behind_ms,json=behindMs,proto3" json:"behind_ms,omitempty"`
+	Behind        bool  `protobuf:"varint,8,opt,name=behind,proto3" json:"behind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoreReport) Reset() {
+	*x = StoreReport{}
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoreReport) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoreReport) ProtoMessage() {}
+
+func (x *StoreReport) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoreReport.ProtoReflect.Descriptor instead.
+func (*StoreReport) Descriptor() ([]byte, []int) {
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *StoreReport) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *StoreReport) GetNeeded() bool {
+	if x != nil {
+		return x.Needed
+	}
+	return false
+}
+
+func (x *StoreReport) GetContested() string {
+	if x != nil {
+		return x.Contested
+	}
+	return ""
+}
+
+func (x *StoreReport) GetDamage() []string {
+	if x != nil {
+		return x.Damage
+	}
+	return nil
+}
+
+func (x *StoreReport) GetDamagedRanges() int32 {
+	if x != nil {
+		return x.DamagedRanges
+	}
+	return 0
+}
+
+func (x *StoreReport) GetBacklogBytes() int64 {
+	if x != nil {
+		return x.BacklogBytes
+	}
+	return 0
+}
+
+func (x *StoreReport) GetBehindMs() int64 {
+	if x != nil {
+		return x.BehindMs
+	}
+	return 0
+}
+
+func (x *StoreReport) GetBehind() bool {
+	if x != nil {
+		return x.Behind
+	}
+	return false
+}
+
 // Trouble is a replica that has stopped, or runs with damage that it could not repair.
 type Trouble struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1331,7 +1446,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1343,7 +1458,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1356,7 +1471,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Trouble) GetName() string {
@@ -1392,7 +1507,7 @@ type Watch struct {
 
 func (x *Watch) Reset() {
 	*x = Watch{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1404,7 +1519,7 @@ func (x *Watch) String() string {
 func (*Watch) ProtoMessage() {}
 
 func (x *Watch) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1417,7 +1532,7 @@ func (x *Watch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watch.ProtoReflect.Descriptor instead.
 func (*Watch) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Watch) GetSeenVersion() uint64 {
@@ -1455,7 +1570,7 @@ type NodeState struct {
 
 func (x *NodeState) Reset() {
 	*x = NodeState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1582,7 @@ func (x *NodeState) String() string {
 func (*NodeState) ProtoMessage() {}
 
 func (x *NodeState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1595,7 @@ func (x *NodeState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeState.ProtoReflect.Descriptor instead.
 func (*NodeState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *NodeState) GetVersion() uint64 {
@@ -1553,7 +1668,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1565,7 +1680,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1578,7 +1693,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Claim) GetGroup() string {
@@ -1623,7 +1738,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1750,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1763,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Entry) GetTerm() uint64 {
@@ -1695,7 +1810,7 @@ type Entries struct {
 
 func (x *Entries) Reset() {
 	*x = Entries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1707,7 +1822,7 @@ func (x *Entries) String() string {
 func (*Entries) ProtoMessage() {}
 
 func (x *Entries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1720,7 +1835,7 @@ func (x *Entries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entries.ProtoReflect.Descriptor instead.
 func (*Entries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Entries) GetEntries() []*Entry {
@@ -1747,7 +1862,7 @@ type Append struct {
 
 func (x *Append) Reset() {
 	*x = Append{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1759,7 +1874,7 @@ func (x *Append) String() string {
 func (*Append) ProtoMessage() {}
 
 func (x *Append) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1772,7 +1887,7 @@ func (x *Append) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Append.ProtoReflect.Descriptor instead.
 func (*Append) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Append) GetTerm() uint64 {
@@ -1835,7 +1950,7 @@ type Appended struct {
 
 func (x *Appended) Reset() {
 	*x = Appended{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1847,7 +1962,7 @@ func (x *Appended) String() string {
 func (*Appended) ProtoMessage() {}
 
 func (x *Appended) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1860,7 +1975,7 @@ func (x *Appended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Appended.ProtoReflect.Descriptor instead.
 func (*Appended) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Appended) GetSuccess() bool {
@@ -1894,7 +2009,7 @@ type Install struct {
 
 func (x *Install) Reset() {
 	*x = Install{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1906,7 +2021,7 @@ func (x *Install) String() string {
 func (*Install) ProtoMessage() {}
 
 func (x *Install) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1919,7 +2034,7 @@ func (x *Install) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Install.ProtoReflect.Descriptor instead.
 func (*Install) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Install) GetTerm() uint64 {
@@ -1981,7 +2096,7 @@ type Vote struct {
 
 func (x *Vote) Reset() {
 	*x = Vote{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1993,7 +2108,7 @@ func (x *Vote) String() string {
 func (*Vote) ProtoMessage() {}
 
 func (x *Vote) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2006,7 +2121,7 @@ func (x *Vote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vote.ProtoReflect.Descriptor instead.
 func (*Vote) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{23}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Vote) GetTerm() uint64 {
@@ -2032,7 +2147,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2044,7 +2159,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2057,7 +2172,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 // ReplicaState is a pre-vote response. The one who asked works out from it how the replica would vote.
@@ -2082,7 +2197,7 @@ type ReplicaState struct {
 
 func (x *ReplicaState) Reset() {
 	*x = ReplicaState{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2094,7 +2209,7 @@ func (x *ReplicaState) String() string {
 func (*ReplicaState) ProtoMessage() {}
 
 func (x *ReplicaState) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2107,7 +2222,7 @@ func (x *ReplicaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaState.ProtoReflect.Descriptor instead.
 func (*ReplicaState) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReplicaState) GetLast() *statepb.Position {
@@ -2189,7 +2304,7 @@ type ReadTerm struct {
 
 func (x *ReadTerm) Reset() {
 	*x = ReadTerm{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2201,7 +2316,7 @@ func (x *ReadTerm) String() string {
 func (*ReadTerm) ProtoMessage() {}
 
 func (x *ReadTerm) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2214,7 +2329,7 @@ func (x *ReadTerm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadTerm.ProtoReflect.Descriptor instead.
 func (*ReadTerm) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{27}
 }
 
 // ReadTerms is ReadTerm for many groups. Its call names no group.
@@ -2227,7 +2342,7 @@ type ReadTerms struct {
 
 func (x *ReadTerms) Reset() {
 	*x = ReadTerms{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2239,7 +2354,7 @@ func (x *ReadTerms) String() string {
 func (*ReadTerms) ProtoMessage() {}
 
 func (x *ReadTerms) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2252,7 +2367,7 @@ func (x *ReadTerms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadTerms.ProtoReflect.Descriptor instead.
 func (*ReadTerms) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadTerms) GetGroups() []string {
@@ -2272,7 +2387,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2284,7 +2399,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2297,7 +2412,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{28}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Terms) GetTerms() []uint64 {
@@ -2317,7 +2432,7 @@ type Campaign struct {
 
 func (x *Campaign) Reset() {
 	*x = Campaign{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2444,7 @@ func (x *Campaign) String() string {
 func (*Campaign) ProtoMessage() {}
 
 func (x *Campaign) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2457,7 @@ func (x *Campaign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Campaign.ProtoReflect.Descriptor instead.
 func (*Campaign) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{29}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Campaign) GetTerm() uint64 {
@@ -2361,7 +2476,7 @@ type Nudge struct {
 
 func (x *Nudge) Reset() {
 	*x = Nudge{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2373,7 +2488,7 @@ func (x *Nudge) String() string {
 func (*Nudge) ProtoMessage() {}
 
 func (x *Nudge) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2386,7 +2501,7 @@ func (x *Nudge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nudge.ProtoReflect.Descriptor instead.
 func (*Nudge) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{30}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{31}
 }
 
 // ReadEntries asks for a copy of entries, to repair damaged ones.
@@ -2400,7 +2515,7 @@ type ReadEntries struct {
 
 func (x *ReadEntries) Reset() {
 	*x = ReadEntries{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[31]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2412,7 +2527,7 @@ func (x *ReadEntries) String() string {
 func (*ReadEntries) ProtoMessage() {}
 
 func (x *ReadEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[31]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2425,7 +2540,7 @@ func (x *ReadEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadEntries.ProtoReflect.Descriptor instead.
 func (*ReadEntries) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{31}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReadEntries) GetFirst() uint64 {
@@ -2455,7 +2570,7 @@ type Forward struct {
 
 func (x *Forward) Reset() {
 	*x = Forward{}
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[32]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2467,7 +2582,7 @@ func (x *Forward) String() string {
 func (*Forward) ProtoMessage() {}
 
 func (x *Forward) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_peer_v1_peer_proto_msgTypes[32]
+	mi := &file_millpond_peer_v1_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2480,7 +2595,7 @@ func (x *Forward) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forward.ProtoReflect.Descriptor instead.
 func (*Forward) Descriptor() ([]byte, []int) {
-	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{32}
+	return file_millpond_peer_v1_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Forward) GetMethod() string {
@@ -2601,10 +2716,20 @@ const file_millpond_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"NodesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x121\n" +
-	"\x05value\x18\x02 \x01(\v2\x1b.millpond.peer.v1.NodeStateR\x05value:\x028\x01\"_\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.millpond.peer.v1.NodeStateR\x05value:\x028\x01\"\x94\x01\n" +
 	"\bTroubles\x125\n" +
 	"\btroubles\x18\x01 \x03(\v2\x19.millpond.peer.v1.TroubleR\btroubles\x12\x1c\n" +
-	"\tconflicts\x18\x02 \x03(\tR\tconflicts\"O\n" +
+	"\tconflicts\x18\x02 \x03(\tR\tconflicts\x123\n" +
+	"\x05store\x18\x03 \x01(\v2\x1d.millpond.peer.v1.StoreReportR\x05store\"\xf6\x01\n" +
+	"\vStoreReport\x12\x18\n" +
+	"\afailure\x18\x01 \x01(\tR\afailure\x12\x16\n" +
+	"\x06needed\x18\x02 \x01(\bR\x06needed\x12\x1c\n" +
+	"\tcontested\x18\x03 \x01(\tR\tcontested\x12\x16\n" +
+	"\x06damage\x18\x04 \x03(\tR\x06damage\x12%\n" +
+	"\x0edamaged_ranges\x18\x05 \x01(\x05R\rdamagedRanges\x12#\n" +
+	"\rbacklog_bytes\x18\x06 \x01(\x03R\fbacklogBytes\x12\x1b\n" +
+	"\tbehind_ms\x18\a \x01(\x03R\bbehindMs\x12\x16\n" +
+	"\x06behind\x18\b \x01(\bR\x06behind\"O\n" +
 	"\aTrouble\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
@@ -2710,7 +2835,7 @@ func file_millpond_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_millpond_peer_v1_peer_proto_rawDescData
 }
 
-var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_millpond_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_millpond_peer_v1_peer_proto_goTypes = []any{
 	(*Hello)(nil),                   // 0: millpond.peer.v1.Hello
 	(*IdentifyRequest)(nil),         // 1: millpond.peer.v1.IdentifyRequest
@@ -2726,43 +2851,44 @@ var file_millpond_peer_v1_peer_proto_goTypes = []any{
 	(*Relay)(nil),                   // 11: millpond.peer.v1.Relay
 	(*Relayed)(nil),                 // 12: millpond.peer.v1.Relayed
 	(*Troubles)(nil),                // 13: millpond.peer.v1.Troubles
-	(*Trouble)(nil),                 // 14: millpond.peer.v1.Trouble
-	(*Watch)(nil),                   // 15: millpond.peer.v1.Watch
-	(*NodeState)(nil),               // 16: millpond.peer.v1.NodeState
-	(*Claim)(nil),                   // 17: millpond.peer.v1.Claim
-	(*Entry)(nil),                   // 18: millpond.peer.v1.Entry
-	(*Entries)(nil),                 // 19: millpond.peer.v1.Entries
-	(*Append)(nil),                  // 20: millpond.peer.v1.Append
-	(*Appended)(nil),                // 21: millpond.peer.v1.Appended
-	(*Install)(nil),                 // 22: millpond.peer.v1.Install
-	(*Vote)(nil),                    // 23: millpond.peer.v1.Vote
-	(*Probe)(nil),                   // 24: millpond.peer.v1.Probe
-	(*ReplicaState)(nil),            // 25: millpond.peer.v1.ReplicaState
-	(*ReadTerm)(nil),                // 26: millpond.peer.v1.ReadTerm
-	(*ReadTerms)(nil),               // 27: millpond.peer.v1.ReadTerms
-	(*Terms)(nil),                   // 28: millpond.peer.v1.Terms
-	(*Campaign)(nil),                // 29: millpond.peer.v1.Campaign
-	(*Nudge)(nil),                   // 30: millpond.peer.v1.Nudge
-	(*ReadEntries)(nil),             // 31: millpond.peer.v1.ReadEntries
-	(*Forward)(nil),                 // 32: millpond.peer.v1.Forward
-	nil,                             // 33: millpond.peer.v1.IdentifyResponse.AddressesEntry
-	nil,                             // 34: millpond.peer.v1.Relayed.NodesEntry
-	(*statepb.Member)(nil),          // 35: millpond.state.v1.Member
-	(*statepb.Run)(nil),             // 36: millpond.state.v1.Run
-	(*v1.DescribeDisksRequest)(nil), // 37: millpond.v1.DescribeDisksRequest
-	(*v1.Error)(nil),                // 38: millpond.v1.Error
-	(*v1.Disk)(nil),                 // 39: millpond.v1.Disk
-	(*statepb.Position)(nil),        // 40: millpond.state.v1.Position
-	(*statepb.TermStart)(nil),       // 41: millpond.state.v1.TermStart
-	(*statepb.Floor)(nil),           // 42: millpond.state.v1.Floor
+	(*StoreReport)(nil),             // 14: millpond.peer.v1.StoreReport
+	(*Trouble)(nil),                 // 15: millpond.peer.v1.Trouble
+	(*Watch)(nil),                   // 16: millpond.peer.v1.Watch
+	(*NodeState)(nil),               // 17: millpond.peer.v1.NodeState
+	(*Claim)(nil),                   // 18: millpond.peer.v1.Claim
+	(*Entry)(nil),                   // 19: millpond.peer.v1.Entry
+	(*Entries)(nil),                 // 20: millpond.peer.v1.Entries
+	(*Append)(nil),                  // 21: millpond.peer.v1.Append
+	(*Appended)(nil),                // 22: millpond.peer.v1.Appended
+	(*Install)(nil),                 // 23: millpond.peer.v1.Install
+	(*Vote)(nil),                    // 24: millpond.peer.v1.Vote
+	(*Probe)(nil),                   // 25: millpond.peer.v1.Probe
+	(*ReplicaState)(nil),            // 26: millpond.peer.v1.ReplicaState
+	(*ReadTerm)(nil),                // 27: millpond.peer.v1.ReadTerm
+	(*ReadTerms)(nil),               // 28: millpond.peer.v1.ReadTerms
+	(*Terms)(nil),                   // 29: millpond.peer.v1.Terms
+	(*Campaign)(nil),                // 30: millpond.peer.v1.Campaign
+	(*Nudge)(nil),                   // 31: millpond.peer.v1.Nudge
+	(*ReadEntries)(nil),             // 32: millpond.peer.v1.ReadEntries
+	(*Forward)(nil),                 // 33: millpond.peer.v1.Forward
+	nil,                             // 34: millpond.peer.v1.IdentifyResponse.AddressesEntry
+	nil,                             // 35: millpond.peer.v1.Relayed.NodesEntry
+	(*statepb.Member)(nil),          // 36: millpond.state.v1.Member
+	(*statepb.Run)(nil),             // 37: millpond.state.v1.Run
+	(*v1.DescribeDisksRequest)(nil), // 38: millpond.v1.DescribeDisksRequest
+	(*v1.Error)(nil),                // 39: millpond.v1.Error
+	(*v1.Disk)(nil),                 // 40: millpond.v1.Disk
+	(*statepb.Position)(nil),        // 41: millpond.state.v1.Position
+	(*statepb.TermStart)(nil),       // 42: millpond.state.v1.TermStart
+	(*statepb.Floor)(nil),           // 43: millpond.state.v1.Floor
 }
 var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
-	35, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
-	36, // 1: millpond.peer.v1.Hello.runs:type_name -> millpond.state.v1.Run
+	36, // 0: millpond.peer.v1.Hello.member:type_name -> millpond.state.v1.Member
+	37, // 1: millpond.peer.v1.Hello.runs:type_name -> millpond.state.v1.Run
 	0,  // 2: millpond.peer.v1.IdentifyResponse.hello:type_name -> millpond.peer.v1.Hello
 	0,  // 3: millpond.peer.v1.IdentifyResponse.founders:type_name -> millpond.peer.v1.Hello
-	33, // 4: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
-	35, // 5: millpond.peer.v1.IdentifyResponse.removed:type_name -> millpond.state.v1.Member
+	34, // 4: millpond.peer.v1.IdentifyResponse.addresses:type_name -> millpond.peer.v1.IdentifyResponse.AddressesEntry
+	36, // 5: millpond.peer.v1.IdentifyResponse.removed:type_name -> millpond.state.v1.Member
 	0,  // 6: millpond.peer.v1.ExchangeRequest.hello:type_name -> millpond.peer.v1.Hello
 	7,  // 7: millpond.peer.v1.ExchangeRequest.calls:type_name -> millpond.peer.v1.Call
 	6,  // 8: millpond.peer.v1.ExchangeRequest.fence:type_name -> millpond.peer.v1.Fence
@@ -2770,59 +2896,60 @@ var file_millpond_peer_v1_peer_proto_depIdxs = []int32{
 	8,  // 10: millpond.peer.v1.ExchangeResponse.replies:type_name -> millpond.peer.v1.Reply
 	6,  // 11: millpond.peer.v1.ExchangeResponse.fence:type_name -> millpond.peer.v1.Fence
 	5,  // 12: millpond.peer.v1.ExchangeResponse.status:type_name -> millpond.peer.v1.Status
-	15, // 13: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
-	20, // 14: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
-	22, // 15: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
-	23, // 16: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
-	24, // 17: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
-	26, // 18: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
-	29, // 19: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
-	30, // 20: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
-	31, // 21: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
-	32, // 22: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
-	27, // 23: millpond.peer.v1.Call.read_terms:type_name -> millpond.peer.v1.ReadTerms
+	16, // 13: millpond.peer.v1.Call.watch:type_name -> millpond.peer.v1.Watch
+	21, // 14: millpond.peer.v1.Call.append:type_name -> millpond.peer.v1.Append
+	23, // 15: millpond.peer.v1.Call.install:type_name -> millpond.peer.v1.Install
+	24, // 16: millpond.peer.v1.Call.vote:type_name -> millpond.peer.v1.Vote
+	25, // 17: millpond.peer.v1.Call.pre_vote:type_name -> millpond.peer.v1.Probe
+	27, // 18: millpond.peer.v1.Call.read_term:type_name -> millpond.peer.v1.ReadTerm
+	30, // 19: millpond.peer.v1.Call.timeout_now:type_name -> millpond.peer.v1.Campaign
+	31, // 20: millpond.peer.v1.Call.request_append:type_name -> millpond.peer.v1.Nudge
+	32, // 21: millpond.peer.v1.Call.read_entries:type_name -> millpond.peer.v1.ReadEntries
+	33, // 22: millpond.peer.v1.Call.forward:type_name -> millpond.peer.v1.Forward
+	28, // 23: millpond.peer.v1.Call.read_terms:type_name -> millpond.peer.v1.ReadTerms
 	11, // 24: millpond.peer.v1.Call.relay:type_name -> millpond.peer.v1.Relay
 	9,  // 25: millpond.peer.v1.Call.read_indexes:type_name -> millpond.peer.v1.ReadIndexes
-	37, // 26: millpond.peer.v1.Call.describe_disk:type_name -> millpond.v1.DescribeDisksRequest
-	38, // 27: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
-	16, // 28: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
-	21, // 29: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
-	25, // 30: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
-	19, // 31: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
+	38, // 26: millpond.peer.v1.Call.describe_disk:type_name -> millpond.v1.DescribeDisksRequest
+	39, // 27: millpond.peer.v1.Reply.error:type_name -> millpond.v1.Error
+	17, // 28: millpond.peer.v1.Reply.node:type_name -> millpond.peer.v1.NodeState
+	22, // 29: millpond.peer.v1.Reply.appended:type_name -> millpond.peer.v1.Appended
+	26, // 30: millpond.peer.v1.Reply.pre_vote:type_name -> millpond.peer.v1.ReplicaState
+	20, // 31: millpond.peer.v1.Reply.entries:type_name -> millpond.peer.v1.Entries
 	13, // 32: millpond.peer.v1.Reply.troubles:type_name -> millpond.peer.v1.Troubles
-	28, // 33: millpond.peer.v1.Reply.terms:type_name -> millpond.peer.v1.Terms
+	29, // 33: millpond.peer.v1.Reply.terms:type_name -> millpond.peer.v1.Terms
 	12, // 34: millpond.peer.v1.Reply.relayed:type_name -> millpond.peer.v1.Relayed
 	10, // 35: millpond.peer.v1.Reply.commit_indexes:type_name -> millpond.peer.v1.CommitIndexes
-	39, // 36: millpond.peer.v1.Reply.disk:type_name -> millpond.v1.Disk
-	34, // 37: millpond.peer.v1.Relayed.nodes:type_name -> millpond.peer.v1.Relayed.NodesEntry
-	14, // 38: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
-	17, // 39: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
-	36, // 40: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
-	18, // 41: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
-	40, // 42: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
-	18, // 43: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
-	40, // 44: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
-	41, // 45: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
-	40, // 46: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
-	41, // 47: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
-	40, // 48: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
-	40, // 49: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
-	42, // 50: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
-	35, // 51: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
-	35, // 52: millpond.peer.v1.ReplicaState.learners:type_name -> millpond.state.v1.Member
-	40, // 53: millpond.peer.v1.ReplicaState.changed_at:type_name -> millpond.state.v1.Position
-	35, // 54: millpond.peer.v1.ReplicaState.previous_voters:type_name -> millpond.state.v1.Member
-	35, // 55: millpond.peer.v1.ReplicaState.impaired:type_name -> millpond.state.v1.Member
-	16, // 56: millpond.peer.v1.Relayed.NodesEntry.value:type_name -> millpond.peer.v1.NodeState
-	1,  // 57: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
-	3,  // 58: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
-	2,  // 59: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
-	4,  // 60: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
-	59, // [59:61] is the sub-list for method output_type
-	57, // [57:59] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	40, // 36: millpond.peer.v1.Reply.disk:type_name -> millpond.v1.Disk
+	35, // 37: millpond.peer.v1.Relayed.nodes:type_name -> millpond.peer.v1.Relayed.NodesEntry
+	15, // 38: millpond.peer.v1.Troubles.troubles:type_name -> millpond.peer.v1.Trouble
+	14, // 39: millpond.peer.v1.Troubles.store:type_name -> millpond.peer.v1.StoreReport
+	18, // 40: millpond.peer.v1.NodeState.leaders:type_name -> millpond.peer.v1.Claim
+	37, // 41: millpond.peer.v1.NodeState.run:type_name -> millpond.state.v1.Run
+	19, // 42: millpond.peer.v1.Entries.entries:type_name -> millpond.peer.v1.Entry
+	41, // 43: millpond.peer.v1.Append.previous:type_name -> millpond.state.v1.Position
+	19, // 44: millpond.peer.v1.Append.entries:type_name -> millpond.peer.v1.Entry
+	41, // 45: millpond.peer.v1.Append.leader_last:type_name -> millpond.state.v1.Position
+	42, // 46: millpond.peer.v1.Append.term_starts:type_name -> millpond.state.v1.TermStart
+	41, // 47: millpond.peer.v1.Install.base:type_name -> millpond.state.v1.Position
+	42, // 48: millpond.peer.v1.Install.term_starts:type_name -> millpond.state.v1.TermStart
+	41, // 49: millpond.peer.v1.Vote.last:type_name -> millpond.state.v1.Position
+	41, // 50: millpond.peer.v1.ReplicaState.last:type_name -> millpond.state.v1.Position
+	43, // 51: millpond.peer.v1.ReplicaState.lost_tail:type_name -> millpond.state.v1.Floor
+	36, // 52: millpond.peer.v1.ReplicaState.voters:type_name -> millpond.state.v1.Member
+	36, // 53: millpond.peer.v1.ReplicaState.learners:type_name -> millpond.state.v1.Member
+	41, // 54: millpond.peer.v1.ReplicaState.changed_at:type_name -> millpond.state.v1.Position
+	36, // 55: millpond.peer.v1.ReplicaState.previous_voters:type_name -> millpond.state.v1.Member
+	36, // 56: millpond.peer.v1.ReplicaState.impaired:type_name -> millpond.state.v1.Member
+	17, // 57: millpond.peer.v1.Relayed.NodesEntry.value:type_name -> millpond.peer.v1.NodeState
+	1,  // 58: millpond.peer.v1.PeerService.Identify:input_type -> millpond.peer.v1.IdentifyRequest
+	3,  // 59: millpond.peer.v1.PeerService.Exchange:input_type -> millpond.peer.v1.ExchangeRequest
+	2,  // 60: millpond.peer.v1.PeerService.Identify:output_type -> millpond.peer.v1.IdentifyResponse
+	4,  // 61: millpond.peer.v1.PeerService.Exchange:output_type -> millpond.peer.v1.ExchangeResponse
+	60, // [60:62] is the sub-list for method output_type
+	58, // [58:60] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_millpond_peer_v1_peer_proto_init() }
@@ -2867,7 +2994,7 @@ func file_millpond_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_peer_v1_peer_proto_rawDesc), len(file_millpond_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   35,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

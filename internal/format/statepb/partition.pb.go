@@ -44,6 +44,7 @@ type PartitionCommand struct {
 	//	*PartitionCommand_AddObject
 	//	*PartitionCommand_AddPage
 	//	*PartitionCommand_DropLocal
+	//	*PartitionCommand_ForgetObjects
 	Kind          isPartitionCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -208,6 +209,15 @@ func (x *PartitionCommand) GetDropLocal() *DropLocal {
 	return nil
 }
 
+func (x *PartitionCommand) GetForgetObjects() *ForgetObjects {
+	if x != nil {
+		if x, ok := x.Kind.(*PartitionCommand_ForgetObjects); ok {
+			return x.ForgetObjects
+		}
+	}
+	return nil
+}
+
 type isPartitionCommand_Kind interface {
 	isPartitionCommand_Kind()
 }
@@ -260,6 +270,10 @@ type PartitionCommand_DropLocal struct {
 	DropLocal *DropLocal `protobuf:"bytes,22,opt,name=drop_local,json=dropLocal,proto3,oneof"`
 }
 
+type PartitionCommand_ForgetObjects struct {
+	ForgetObjects *ForgetObjects `protobuf:"bytes,23,opt,name=forget_objects,json=forgetObjects,proto3,oneof"`
+}
+
 func (*PartitionCommand_Append) isPartitionCommand_Kind() {}
 
 func (*PartitionCommand_Trim) isPartitionCommand_Kind() {}
@@ -283,6 +297,8 @@ func (*PartitionCommand_AddObject) isPartitionCommand_Kind() {}
 func (*PartitionCommand_AddPage) isPartitionCommand_Kind() {}
 
 func (*PartitionCommand_DropLocal) isPartitionCommand_Kind() {}
+
+func (*PartitionCommand_ForgetObjects) isPartitionCommand_Kind() {}
 
 // AppendBatch's body is a record batch.
 type AppendBatch struct {
@@ -1839,6 +1855,8 @@ type RetentionQuery struct {
 	MaxBytes int64                  `protobuf:"varint,2,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	// max_bytes does not apply until the batches appended up to this time have been compacted.
 	CompactFirstMs int64 `protobuf:"varint,3,opt,name=compact_first_ms,json=compactFirstMs,proto3" json:"compact_first_ms,omitempty"`
+	// What is only in the object store goes too.
+	DiscardsRemote bool `protobuf:"varint,4,opt,name=discards_remote,json=discardsRemote,proto3" json:"discards_remote,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -1892,6 +1910,13 @@ func (x *RetentionQuery) GetCompactFirstMs() int64 {
 		return x.CompactFirstMs
 	}
 	return 0
+}
+
+func (x *RetentionQuery) GetDiscardsRemote() bool {
+	if x != nil {
+		return x.DiscardsRemote
+	}
+	return false
 }
 
 type RetentionResult struct {
@@ -2059,7 +2084,7 @@ var File_millpond_state_v1_partition_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\n" +
-	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\x1a\x1cmillpond/state/v1/tier.proto\x1a\x18millpond/v1/backup.proto\"\xd2\x06\n" +
+	"!millpond/state/v1/partition.proto\x12\x11millpond.state.v1\x1a\x1cmillpond/state/v1/tier.proto\x1a\x18millpond/v1/backup.proto\"\x9d\a\n" +
 	"\x10PartitionCommand\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x122\n" +
 	"\x15keep_recent_producers\x18\n" +
@@ -2077,7 +2102,8 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"add_object\x18\x14 \x01(\v2\x1c.millpond.state.v1.AddObjectH\x00R\taddObject\x127\n" +
 	"\badd_page\x18\x15 \x01(\v2\x1a.millpond.state.v1.AddPageH\x00R\aaddPage\x12=\n" +
 	"\n" +
-	"drop_local\x18\x16 \x01(\v2\x1c.millpond.state.v1.DropLocalH\x00R\tdropLocalB\x06\n" +
+	"drop_local\x18\x16 \x01(\v2\x1c.millpond.state.v1.DropLocalH\x00R\tdropLocal\x12I\n" +
+	"\x0eforget_objects\x18\x17 \x01(\v2 .millpond.state.v1.ForgetObjectsH\x00R\rforgetObjectsB\x06\n" +
 	"\x04kind\"\xe8\x01\n" +
 	"\vAppendBatch\x12)\n" +
 	"\x11max_event_time_ms\x18\x01 \x01(\x03R\x0emaxEventTimeMs\x12 \n" +
@@ -2221,12 +2247,13 @@ const file_millpond_state_v1_partition_proto_rawDesc = "" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12!\n" +
 	"\ffirst_offset\x18\x02 \x01(\x03R\vfirstOffset\x12#\n" +
-	"\rmarker_offset\x18\x03 \x01(\x03R\fmarkerOffset\"u\n" +
+	"\rmarker_offset\x18\x03 \x01(\x03R\fmarkerOffset\"\x9e\x01\n" +
 	"\x0eRetentionQuery\x12\x1c\n" +
 	"\n" +
 	"max_age_ms\x18\x01 \x01(\x03R\bmaxAgeMs\x12\x1b\n" +
 	"\tmax_bytes\x18\x02 \x01(\x03R\bmaxBytes\x12(\n" +
-	"\x10compact_first_ms\x18\x03 \x01(\x03R\x0ecompactFirstMs\"P\n" +
+	"\x10compact_first_ms\x18\x03 \x01(\x03R\x0ecompactFirstMs\x12'\n" +
+	"\x0fdiscards_remote\x18\x04 \x01(\bR\x0ediscardsRemote\"P\n" +
 	"\x0fRetentionResult\x12#\n" +
 	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\".\n" +
@@ -2280,8 +2307,9 @@ var file_millpond_state_v1_partition_proto_goTypes = []any{
 	(*AddObject)(nil),        // 25: millpond.state.v1.AddObject
 	(*AddPage)(nil),          // 26: millpond.state.v1.AddPage
 	(*DropLocal)(nil),        // 27: millpond.state.v1.DropLocal
-	(*v1.Outcome)(nil),       // 28: millpond.v1.Outcome
-	(*Tiered)(nil),           // 29: millpond.state.v1.Tiered
+	(*ForgetObjects)(nil),    // 28: millpond.state.v1.ForgetObjects
+	(*v1.Outcome)(nil),       // 29: millpond.v1.Outcome
+	(*Tiered)(nil),           // 30: millpond.state.v1.Tiered
 }
 var file_millpond_state_v1_partition_proto_depIdxs = []int32{
 	1,  // 0: millpond.state.v1.PartitionCommand.append:type_name -> millpond.state.v1.AppendBatch
@@ -2296,24 +2324,25 @@ var file_millpond_state_v1_partition_proto_depIdxs = []int32{
 	25, // 9: millpond.state.v1.PartitionCommand.add_object:type_name -> millpond.state.v1.AddObject
 	26, // 10: millpond.state.v1.PartitionCommand.add_page:type_name -> millpond.state.v1.AddPage
 	27, // 11: millpond.state.v1.PartitionCommand.drop_local:type_name -> millpond.state.v1.DropLocal
-	6,  // 12: millpond.state.v1.Holds.holds:type_name -> millpond.state.v1.PartitionHold
-	28, // 13: millpond.state.v1.ImportBatch.outcome:type_name -> millpond.v1.Outcome
-	16, // 14: millpond.state.v1.PartitionState.producers:type_name -> millpond.state.v1.ProducerState
-	11, // 15: millpond.state.v1.PartitionState.epochs:type_name -> millpond.state.v1.Epoch
-	14, // 16: millpond.state.v1.PartitionState.compacted:type_name -> millpond.state.v1.Compacted
-	14, // 17: millpond.state.v1.PartitionState.compacting:type_name -> millpond.state.v1.Compacted
-	5,  // 18: millpond.state.v1.PartitionState.holds:type_name -> millpond.state.v1.Holds
-	29, // 19: millpond.state.v1.PartitionState.tiered:type_name -> millpond.state.v1.Tiered
-	15, // 20: millpond.state.v1.Compacted.chunks:type_name -> millpond.state.v1.ChunkRef
-	17, // 21: millpond.state.v1.ProducerState.recent:type_name -> millpond.state.v1.RecentBatch
-	19, // 22: millpond.state.v1.SegmentIndex.marks:type_name -> millpond.state.v1.Mark
-	19, // 23: millpond.state.v1.SegmentIndex.end:type_name -> millpond.state.v1.Mark
-	20, // 24: millpond.state.v1.SegmentIndex.aborted:type_name -> millpond.state.v1.AbortedRange
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	28, // 12: millpond.state.v1.PartitionCommand.forget_objects:type_name -> millpond.state.v1.ForgetObjects
+	6,  // 13: millpond.state.v1.Holds.holds:type_name -> millpond.state.v1.PartitionHold
+	29, // 14: millpond.state.v1.ImportBatch.outcome:type_name -> millpond.v1.Outcome
+	16, // 15: millpond.state.v1.PartitionState.producers:type_name -> millpond.state.v1.ProducerState
+	11, // 16: millpond.state.v1.PartitionState.epochs:type_name -> millpond.state.v1.Epoch
+	14, // 17: millpond.state.v1.PartitionState.compacted:type_name -> millpond.state.v1.Compacted
+	14, // 18: millpond.state.v1.PartitionState.compacting:type_name -> millpond.state.v1.Compacted
+	5,  // 19: millpond.state.v1.PartitionState.holds:type_name -> millpond.state.v1.Holds
+	30, // 20: millpond.state.v1.PartitionState.tiered:type_name -> millpond.state.v1.Tiered
+	15, // 21: millpond.state.v1.Compacted.chunks:type_name -> millpond.state.v1.ChunkRef
+	17, // 22: millpond.state.v1.ProducerState.recent:type_name -> millpond.state.v1.RecentBatch
+	19, // 23: millpond.state.v1.SegmentIndex.marks:type_name -> millpond.state.v1.Mark
+	19, // 24: millpond.state.v1.SegmentIndex.end:type_name -> millpond.state.v1.Mark
+	20, // 25: millpond.state.v1.SegmentIndex.aborted:type_name -> millpond.state.v1.AbortedRange
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_partition_proto_init() }
@@ -2335,6 +2364,7 @@ func file_millpond_state_v1_partition_proto_init() {
 		(*PartitionCommand_AddObject)(nil),
 		(*PartitionCommand_AddPage)(nil),
 		(*PartitionCommand_DropLocal)(nil),
+		(*PartitionCommand_ForgetObjects)(nil),
 	}
 	file_millpond_state_v1_partition_proto_msgTypes[4].OneofWrappers = []any{}
 	file_millpond_state_v1_partition_proto_msgTypes[7].OneofWrappers = []any{}

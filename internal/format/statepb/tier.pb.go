@@ -619,6 +619,105 @@ func (x *DropLocal) GetBeforeOffset() int64 {
 	return 0
 }
 
+// ForgetObjects lowers the remote end, no further than the local start, so that the records from there on are stored again or not at all.
+type ForgetObjects struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	FromOffset int64                  `protobuf:"varint,1,opt,name=from_offset,json=fromOffset,proto3" json:"from_offset,omitempty"`
+	// If that is inside a page: its extents before it, which take its place.
+	Kept          []*Extent `protobuf:"bytes,2,rep,name=kept,proto3" json:"kept,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetObjects) Reset() {
+	*x = ForgetObjects{}
+	mi := &file_millpond_state_v1_tier_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetObjects) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetObjects) ProtoMessage() {}
+
+func (x *ForgetObjects) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_tier_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetObjects.ProtoReflect.Descriptor instead.
+func (*ForgetObjects) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_tier_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ForgetObjects) GetFromOffset() int64 {
+	if x != nil {
+		return x.FromOffset
+	}
+	return 0
+}
+
+func (x *ForgetObjects) GetKept() []*Extent {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+// WarmQuery has a leader fetch the block with an offset.
+type WarmQuery struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Offset        int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WarmQuery) Reset() {
+	*x = WarmQuery{}
+	mi := &file_millpond_state_v1_tier_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WarmQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WarmQuery) ProtoMessage() {}
+
+func (x *WarmQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_tier_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WarmQuery.ProtoReflect.Descriptor instead.
+func (*WarmQuery) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_tier_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *WarmQuery) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 var File_millpond_state_v1_tier_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_tier_proto_rawDesc = "" +
@@ -676,7 +775,13 @@ const file_millpond_state_v1_tier_proto_rawDesc = "" +
 	"\aAddPage\x12-\n" +
 	"\x04page\x18\x01 \x01(\v2\x19.millpond.state.v1.ExtentR\x04page\"0\n" +
 	"\tDropLocal\x12#\n" +
-	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffsetB:Z8github.com/millpond-log/millpond/internal/format/statepbb\x06proto3"
+	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\"_\n" +
+	"\rForgetObjects\x12\x1f\n" +
+	"\vfrom_offset\x18\x01 \x01(\x03R\n" +
+	"fromOffset\x12-\n" +
+	"\x04kept\x18\x02 \x03(\v2\x19.millpond.state.v1.ExtentR\x04kept\"#\n" +
+	"\tWarmQuery\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offsetB:Z8github.com/millpond-log/millpond/internal/format/statepbb\x06proto3"
 
 var (
 	file_millpond_state_v1_tier_proto_rawDescOnce sync.Once
@@ -690,31 +795,34 @@ func file_millpond_state_v1_tier_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_tier_proto_rawDescData
 }
 
-var file_millpond_state_v1_tier_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_millpond_state_v1_tier_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_millpond_state_v1_tier_proto_goTypes = []any{
-	(*Extent)(nil),     // 0: millpond.state.v1.Extent
-	(*TierNode)(nil),   // 1: millpond.state.v1.TierNode
-	(*TierAbort)(nil),  // 2: millpond.state.v1.TierAbort
-	(*TierBatch)(nil),  // 3: millpond.state.v1.TierBatch
-	(*Tiered)(nil),     // 4: millpond.state.v1.Tiered
-	(*AddObject)(nil),  // 5: millpond.state.v1.AddObject
-	(*AddPage)(nil),    // 6: millpond.state.v1.AddPage
-	(*DropLocal)(nil),  // 7: millpond.state.v1.DropLocal
-	(*v1.Outcome)(nil), // 8: millpond.v1.Outcome
+	(*Extent)(nil),        // 0: millpond.state.v1.Extent
+	(*TierNode)(nil),      // 1: millpond.state.v1.TierNode
+	(*TierAbort)(nil),     // 2: millpond.state.v1.TierAbort
+	(*TierBatch)(nil),     // 3: millpond.state.v1.TierBatch
+	(*Tiered)(nil),        // 4: millpond.state.v1.Tiered
+	(*AddObject)(nil),     // 5: millpond.state.v1.AddObject
+	(*AddPage)(nil),       // 6: millpond.state.v1.AddPage
+	(*DropLocal)(nil),     // 7: millpond.state.v1.DropLocal
+	(*ForgetObjects)(nil), // 8: millpond.state.v1.ForgetObjects
+	(*WarmQuery)(nil),     // 9: millpond.state.v1.WarmQuery
+	(*v1.Outcome)(nil),    // 10: millpond.v1.Outcome
 }
 var file_millpond_state_v1_tier_proto_depIdxs = []int32{
-	0, // 0: millpond.state.v1.TierNode.extents:type_name -> millpond.state.v1.Extent
-	2, // 1: millpond.state.v1.TierNode.aborts:type_name -> millpond.state.v1.TierAbort
-	3, // 2: millpond.state.v1.TierNode.batches:type_name -> millpond.state.v1.TierBatch
-	8, // 3: millpond.state.v1.TierBatch.outcome:type_name -> millpond.v1.Outcome
-	0, // 4: millpond.state.v1.Tiered.extents:type_name -> millpond.state.v1.Extent
-	0, // 5: millpond.state.v1.AddObject.index:type_name -> millpond.state.v1.Extent
-	0, // 6: millpond.state.v1.AddPage.page:type_name -> millpond.state.v1.Extent
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	0,  // 0: millpond.state.v1.TierNode.extents:type_name -> millpond.state.v1.Extent
+	2,  // 1: millpond.state.v1.TierNode.aborts:type_name -> millpond.state.v1.TierAbort
+	3,  // 2: millpond.state.v1.TierNode.batches:type_name -> millpond.state.v1.TierBatch
+	10, // 3: millpond.state.v1.TierBatch.outcome:type_name -> millpond.v1.Outcome
+	0,  // 4: millpond.state.v1.Tiered.extents:type_name -> millpond.state.v1.Extent
+	0,  // 5: millpond.state.v1.AddObject.index:type_name -> millpond.state.v1.Extent
+	0,  // 6: millpond.state.v1.AddPage.page:type_name -> millpond.state.v1.Extent
+	0,  // 7: millpond.state.v1.ForgetObjects.kept:type_name -> millpond.state.v1.Extent
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_tier_proto_init() }
@@ -729,7 +837,7 @@ func file_millpond_state_v1_tier_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_tier_proto_rawDesc), len(file_millpond_state_v1_tier_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -47,3 +47,35 @@ func (r *Reader) NextPage(ctx context.Context, roots []*statepb.Extent, logStart
 	}
 	return nil, nil
 }
+
+// Loader reads a node: from memory, as Reader.Get does, or from the store.
+type Loader func(context.Context, *statepb.Extent) (*Node, error)
+
+// Path returns the extents that have an offset, from a root down to that of its object, or nil if none has.
+// With an error, the last is the page that could not be read.
+func Path(ctx context.Context, load Loader, roots []*statepb.Extent, offset int64) (path []*statepb.Extent, _ error) {
+	for extents := After(roots, offset); len(extents) > 0 && extents[0].GetFirstOffset() <= offset; {
+		if path = append(path, extents[0]); extents[0].GetHeight() == IndexHeight {
+			return path, nil
+		}
+		page, err := load(ctx, extents[0])
+		if err != nil {
+			return path, err
+		}
+		extents = After(page.GetExtents(), offset)
+	}
+	return nil, nil
+}
+
+// Split returns what must stand in for the root in which an extent begins at an offset, if only that before it is to stay.
+func Split(ctx context.Context, load Loader, roots []*statepb.Extent, offset int64) (kept []*statepb.Extent, _ error) {
+	for rest := After(roots, offset); len(rest) > 0 && rest[0].GetFirstOffset() < offset && rest[0].GetHeight() > IndexHeight; {
+		page, err := load(ctx, rest[0])
+		if err != nil {
+			return nil, err
+		}
+		rest = After(page.GetExtents(), offset)
+		kept = append(kept, page.GetExtents()[:len(page.GetExtents())-len(rest)]...)
+	}
+	return kept, nil
+}

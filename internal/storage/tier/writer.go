@@ -23,11 +23,13 @@ const (
 	// objectBlocks bounds an index when the blocks are small.
 	objectBlocks = 1024
 	verifyBytes  = 4 << 20
+	// putTimeout lets a full object go both ways at 300 KB/s.
+	putTimeout = 2 * time.Minute
 )
 
 // Writer makes objects, one at a time, in a buffer that it keeps. The zero value is ready for Begin.
 type Writer struct {
-	// FullBytes, if set, takes the place of ObjectBytes, and blocks are a sixteenth of it.
+	// FullBytes, if set, takes the place of ObjectBytes. Blocks are then a sixteenth of it.
 	FullBytes int
 
 	object, readBack []byte
@@ -51,6 +53,9 @@ func (w *Writer) Room() int {
 	}
 	return cmp.Or(w.FullBytes, ObjectBytes) - len(w.object)
 }
+
+// EndOffset is where the object ends so far.
+func (w *Writer) EndOffset() int64 { return max(w.from, w.open.GetEndOffset()) }
 
 // Empty reports whether no batch has been added.
 func (w *Writer) Empty() bool { return len(w.object) == 0 }
@@ -115,6 +120,8 @@ func (w *Writer) StorePage(ctx context.Context, to Destination, extents []*state
 
 // put reads every byte back, since the object is about to become the only copy.
 func (w *Writer) put(ctx context.Context, store objectstore.Store, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, putTimeout)
+	defer cancel()
 	if err := store.Put(ctx, name, w.object); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package brokercmd
 
 import (
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,9 +26,14 @@ func startChild(id int, l layout, dir string, flags []string, lifeline *os.File)
 		return nil, err
 	}
 	nodeDir := filepath.Join(dir, fmt.Sprintf("node-%d", id))
+	objects, err := filepath.Abs(filepath.Join(dir, "objects"))
+	if err != nil {
+		return nil, err
+	}
+	store := url.URL{Scheme: "file", Path: objects}
 	c := &child{
 		id:      id,
-		command: append([]string{program, "serve", "--id", fmt.Sprint(id), "--dir", nodeDir, "--peers", l.peers()}, flags...),
+		command: append([]string{program, "serve", "--id", fmt.Sprint(id), "--dir", nodeDir, "--peers", l.peers(), "--object-store", store.String()}, flags...),
 		logPath: nodeDir + ".log",
 	}
 	log, err := os.OpenFile(c.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o640)

@@ -90,6 +90,7 @@ func newServeCommand(start StartFunc) *cobra.Command {
 	f.StringVar(&s.node.TLSCA, "tls-ca", "", "the `FILE` with the CAs that sign the certificates of brokers and admins")
 	f.BoolVar(&s.node.Insecure, "insecure", false, "without TLS, listen beyond loopback or serve a --dir that has run with TLS; anyone who can connect may do anything")
 	f.StringVar(&s.node.Rack, "rack", "", "the `NAME` of this node's failure domain")
+	f.StringVar(&s.node.ObjectStore, "object-store", "", "keep the older records of tiered topics at this file:// or s3:// `URL`, the same on every node")
 	f.Var((*addressesByID)(&s.node.Routes), "route", "dial these nodes here, not where they advertise")
 	f.StringVar(&s.configFile, "config", "", "read settings from `FILE`")
 	f.Var((*logLevel)(&s.level), "log-level", "debug, info, warn or error")

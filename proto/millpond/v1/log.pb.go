@@ -1618,8 +1618,12 @@ type PartitionOffsets struct {
 	LastRecordsOffset     *int64 `protobuf:"varint,10,opt,name=last_records_offset,json=lastRecordsOffset,proto3,oneof" json:"last_records_offset,omitempty"`
 	LastRecordsFound      int64  `protobuf:"varint,11,opt,name=last_records_found,json=lastRecordsFound,proto3" json:"last_records_found,omitempty"`
 	LastRecordsUnfinished bool   `protobuf:"varint,12,opt,name=last_records_unfinished,json=lastRecordsUnfinished,proto3" json:"last_records_unfinished,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// The brokers have the records from local_start_offset on, and the object store has
+	// those before remote_end_offset. Both are absent while the store has none.
+	LocalStartOffset *int64 `protobuf:"varint,13,opt,name=local_start_offset,json=localStartOffset,proto3,oneof" json:"local_start_offset,omitempty"`
+	RemoteEndOffset  *int64 `protobuf:"varint,14,opt,name=remote_end_offset,json=remoteEndOffset,proto3,oneof" json:"remote_end_offset,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *PartitionOffsets) Reset() {
@@ -1734,6 +1738,20 @@ func (x *PartitionOffsets) GetLastRecordsUnfinished() bool {
 		return x.LastRecordsUnfinished
 	}
 	return false
+}
+
+func (x *PartitionOffsets) GetLocalStartOffset() int64 {
+	if x != nil && x.LocalStartOffset != nil {
+		return *x.LocalStartOffset
+	}
+	return 0
+}
+
+func (x *PartitionOffsets) GetRemoteEndOffset() int64 {
+	if x != nil && x.RemoteEndOffset != nil {
+		return *x.RemoteEndOffset
+	}
+	return 0
 }
 
 var File_millpond_v1_log_proto protoreflect.FileDescriptor
@@ -1864,7 +1882,7 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\x13ListOffsetsResponse\x12=\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2\x1d.millpond.v1.PartitionOffsetsR\n" +
-	"partitions\"\xa6\x04\n" +
+	"partitions\"\xb7\x05\n" +
 	"\x10PartitionOffsets\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
@@ -1880,12 +1898,16 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\x13last_records_offset\x18\n" +
 	" \x01(\x03H\x03R\x11lastRecordsOffset\x88\x01\x01\x12,\n" +
 	"\x12last_records_found\x18\v \x01(\x03R\x10lastRecordsFound\x126\n" +
-	"\x17last_records_unfinished\x18\f \x01(\bR\x15lastRecordsUnfinishedB\x0e\n" +
+	"\x17last_records_unfinished\x18\f \x01(\bR\x15lastRecordsUnfinished\x121\n" +
+	"\x12local_start_offset\x18\r \x01(\x03H\x04R\x10localStartOffset\x88\x01\x01\x12/\n" +
+	"\x11remote_end_offset\x18\x0e \x01(\x03H\x05R\x0fremoteEndOffset\x88\x01\x01B\x0e\n" +
 	"\f_time_offsetB\x0f\n" +
 	"\r_watermark_msB\n" +
 	"\n" +
 	"\b_idle_msB\x16\n" +
-	"\x14_last_records_offset*J\n" +
+	"\x14_last_records_offsetB\x15\n" +
+	"\x13_local_start_offsetB\x14\n" +
+	"\x12_remote_end_offset*J\n" +
 	"\x04Acks\x12\x14\n" +
 	"\x10ACKS_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bACKS_ALL\x10\x01\x12\x0f\n" +

@@ -96,6 +96,8 @@ func (f forecast) message(kind topicconfig.Loss) string {
 	case topicconfig.Tombstones:
 		return fmt.Sprintf("Compaction deletes tombstones after %s, and no longer after %s. A reader that is further behind never learns that those keys were deleted.",
 			spellMilliseconds(after.DeleteRetentionMs), spellMilliseconds(before.DeleteRetentionMs))
+	case topicconfig.Remote:
+		return fmt.Sprintf("Without tiered storage, the records that are only in the object store are removed. That %s.", deletes)
 	case topicconfig.Protection:
 		groups := nameList(topicconfig.Unprotected(before, after))
 		if !after.HasRetention() {

@@ -1,0 +1,158 @@
+package served
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-log/millpond/internal/cluster/metadata"
+	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/tier"
+	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/partition"
+)
+
+// An object is deleted only once an entry has made it garbage for good. There are three such cases.
+//
+//   - Its topic has been deleted.
+//   - It ends at the log start or before. No entry can name it any more.
+//   - The manifest lacks it, and it is of an earlier term, or of this one with no upload under way. An entry
+//     that names an object is written only in that object's term, and this leader has applied all of those.
+//
+// So a leader that has been replaced without knowing it is harmless: it leaves the objects of later terms alone.
+
+const (
+	// maxDeletes is how many objects a node deletes at once.
+	maxDeletes    = 8
+	deleteTimeout = 30 * time.Second
+)
+
+var errClaimLapsed = errors.New("the broker is no longer sure that its cluster is alone in the store")
+
+func (s *Tiers) sweepAll(ctx context.Context) {
+	// Each deleted topic is swept twice, in case an upload was on its way. These are the metadata's indexes at the last two rounds.
+	var sweptTwice, sweptOnce uint64
+	for wait.Sleep(ctx, sweepPaces*s.Pace) {
+		if !s.claim.MayDelete() {
+			s.sweeps.set(nil) // The claim has the cause, if there is one.
+			continue
+		}
+		var failure error
+		if view := s.Metadata.View(); s.Host.Leading(metadata.GroupID) != nil {
+			if failure = s.sweepTopics(ctx, view, sweptTwice); failure == nil {
+				sweptTwice, sweptOnce = sweptOnce, view.Index()
+			}
+		}
+		for p := range s.led() {
+			failure = cmp.Or(failure, s.sweepPartition(ctx, p))
+		}
+		if failure != nil && ctx.Err() == nil {
+			s.Host.Counters().StoreFailures.Add(1)
+		}
+		if s.sweeps.set(failure) && ctx.Err() == nil {
+			s.Logger.Warn("cannot delete from the object store", "error", failure)
+		}
+	}
+}
+
+func (s *Tiers) sweepTopics(ctx context.Context, view *metadata.View, afterIndex uint64) error {
+	for _, deletion := range view.Deletions() {
+		if deletion.GetMetadataIndex() > afterIndex {
+			if err := s.deleteWhere(ctx, s.topicFolder(deletion.GetTopicId()), func(tier.Name) (bool, error) { return true, nil }); err != nil {
+				return fmt.Errorf("the deleted topic %q: %w", deletion.GetTopic(), err)
+			}
+		}
+	}
+	return nil
+}
+
+// errPastGarbage ends a listing early.
+var errPastGarbage = errors.New("the rest is retained")
+
+// sweepPartition lists the whole folder once in a term, once a day, and after a failed upload. Otherwise it lists only what has been trimmed.
+func (s *Tiers) sweepPartition(ctx context.Context, p ledPartition) error {
+	ctx, cancel := p.withinTerm(ctx)
+	defer cancel()
+	t, tiers := &p.tiering, p.leader.Applied().Tiers()
+	whole := t.orphaned.Swap(false) || !time.Now().Before(t.listAt)
+	if !whole && tiers.LogStart == t.sweptStart {
+		return nil
+	}
+	err := s.deleteWhere(ctx, s.folder(p), func(name tier.Name) (bool, error) {
+		switch {
+		case name.EndOffset <= tiers.LogStart:
+			return true, nil
+		case !whole:
+			return false, errPastGarbage
+		case name.Term > p.leader.Term():
+			return false, nil
+		}
+		if named, err := s.names(ctx, tiers, name); named || err != nil {
+			return false, err
+		}
+		t.changing.Lock()
+		tiers = p.leader.Applied().Tiers()
+		t.changing.Unlock()
+		named, err := s.names(ctx, tiers, name)
+		return !named, cmp.Or(err, p.leader.AfterRead(nil), ctx.Err())
+	})
+	switch {
+	case ctx.Err() != nil || p.leader.Ended():
+		return nil
+	case err != nil && !errors.Is(err, errPastGarbage):
+		t.orphaned.CompareAndSwap(false, whole)
+		return fmt.Errorf("%v: %w", p, err)
+	case whole:
+		t.listAt = time.Now().Add(scrubPaces * s.Pace)
+	}
+	t.sweptStart = tiers.LogStart
+	return nil
+}
+
+// names reports whether a manifest has an object, or may have. A page that has been written again stays
+// until its records go: a reader may still be using it, and so may a replica that is all that is left.
+func (s *Tiers) names(ctx context.Context, tiers partition.Tiers, name tier.Name) (bool, error) {
+	if name.Page {
+		return name.EndOffset <= tiers.RemoteEnd, nil
+	}
+	path, err := tier.Path(ctx, s.Reader.Get, tiers.Roots, name.EndOffset-1)
+	if errors.Is(err, tier.ErrDamaged) {
+		return true, nil
+	}
+	return slices.ContainsFunc(path, func(e *statepb.Extent) bool { return e.GetObject() == name.String() }), err
+}
+
+// deleteWhere goes through a folder in the order of the end offsets, until garbage fails. It leaves what is not ours.
+func (s *Tiers) deleteWhere(ctx context.Context, folder string, garbage func(tier.Name) (bool, error)) (err error) {
+	deletes, ctx := errgroup.WithContext(ctx)
+	deletes.SetLimit(maxDeletes)
+	defer func() { err = cmp.Or(deletes.Wait(), err) }()
+	for object, err := range s.Store.List(ctx, folder, "") {
+		if err != nil {
+			return err
+		}
+		name, ours := tier.ParseName(object)
+		if !ours {
+			continue
+		}
+		if unwanted, err := garbage(name); err != nil {
+			return err
+		} else if !unwanted {
+			continue
+		}
+		if !s.claim.MayDelete() {
+			return errClaimLapsed
+		}
+		deletes.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
+			defer cancel()
+			return s.Store.Delete(ctx, object)
+		})
+	}
+	return nil
+}
