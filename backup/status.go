@@ -93,7 +93,7 @@ func ReadStatus(ctx context.Context, url string) (Status, error) {
 func openStore(url string) (objectstore.Store, error) {
 	objects, err := objectstore.Open(url)
 	if err != nil {
-		return nil, failure(client.ErrInvalid, "%v", err)
+		return nil, failure(client.ErrInvalid, "backup location: %v", err)
 	}
 	return objects, nil
 }

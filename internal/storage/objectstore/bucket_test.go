@@ -3,8 +3,11 @@ package objectstore
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,7 +22,7 @@ func fakeBucket(t *testing.T, handler http.HandlerFunc) *bucket {
 		handler(w, r)
 	}))
 	t.Cleanup(server.Close)
-	return openWith(t, "s3://pond?region=here&endpoint="+server.URL, "AWS_ACCESS_KEY_ID=id", "AWS_SECRET_ACCESS_KEY=s").(*bucket)
+	return openWith(t, "s3://pond?region=here&endpoint="+server.URL).(*bucket)
 }
 
 func TestAnswersAreSortedIntoPermanentAndPassing(t *testing.T) {
@@ -112,5 +115,69 @@ func TestListSkipsFolderKeysAndRefusesDisorder(t *testing.T) {
 	wantPermanent(t, err, nil, "does not list in order")
 	if len(names) != 1 || names[0] != "runs/2" {
 		t.Errorf("got %q before the error", names)
+	}
+}
+
+func TestListingThatIsCutShortIsAnError(t *testing.T) {
+	t.Parallel()
+	s := fakeBucket(t, func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, "<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>")
+	})
+	_, err := collect(t.Context(), s, "runs/", "")
+	wantPermanent(t, err, nil, "cut a listing short")
+}
+
+func TestRequestsFollowTheBucketToItsRegion(t *testing.T) {
+	t.Parallel()
+	var strays atomic.Int64
+	s := fakeBucket(t, func(w http.ResponseWriter, r *http.Request) {
+		if body, _ := io.ReadAll(r.Body); !strings.Contains(r.Header.Get("Authorization"), "/there/s3/") || string(body) != "body" {
+			strays.Add(1)
+			w.Header().Set("X-Amz-Bucket-Region", "there")
+			http.Error(w, "<Error><Code>PermanentRedirect</Code></Error>", http.StatusMovedPermanently)
+		}
+	})
+	for range 3 {
+		testkit.Must(t, s.Put(t.Context(), "x", []byte("body")))
+	}
+	if got := strays.Load(); got != 1 {
+		t.Errorf("%d requests went to the wrong region, want 1", got)
+	}
+}
+
+func TestRequestsShareAConnectionAndHashABodyOnce(t *testing.T) {
+	t.Parallel()
+	data := pattern(1, 4<<20)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch h := r.Header; r.Method {
+		case http.MethodPut:
+			if h.Get("X-Amz-Content-Sha256") != "UNSIGNED-PAYLOAD" || h.Get("X-Amz-Checksum-Crc32c") == "" || h.Get("Content-Md5")+h.Get("Expect") != "" {
+				t.Errorf("a put has the headers %v", h)
+			}
+			_, _ = io.Copy(io.Discard, r.Body)
+		case http.MethodGet:
+			http.ServeContent(w, r, "", time.Time{}, strings.NewReader(string(data)))
+		default:
+			http.Error(w, "<Error><Code>NoSuchKey</Code></Error>", http.StatusNotFound)
+		}
+	}))
+	var connections atomic.Int64
+	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			connections.Add(1)
+		}
+	}
+	server.Start()
+	t.Cleanup(server.Close)
+	s := openWith(t, "s3://pond?endpoint="+server.URL, WithCRC32C())
+	const rounds = 10
+	for range rounds {
+		testkit.Must(t, s.Put(t.Context(), "x", data))
+		testkit.Must(t, s.ReadAt(t.Context(), "x", make([]byte, 1<<20), 5))
+		testkit.Must(t, s.Delete(t.Context(), "x"))
+	}
+	// On a busy machine net/http gives up a connection now and then.
+	if got := connections.Load(); got > rounds/2 {
+		t.Errorf("%d requests took %d connections", 3*rounds, got)
 	}
 }

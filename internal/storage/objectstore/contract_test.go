@@ -24,6 +24,8 @@ func runContract(t *testing.T, fresh func(*testing.T) Store) {
 		"an object is its parts":         objectIsItsParts,
 		"a put replaces":                 putReplaces,
 		"missing objects":                missingObjects,
+		"a delete removes one object":    deleteRemovesOneObject,
+		"deletes beside puts and lists":  deletesBesidePutsAndLists,
 		"get keeps to its limit":         getKeepsToItsLimit,
 		"ranges":                         ranges,
 		"odd names":                      oddNames,
@@ -78,6 +80,44 @@ func missingObjects(t *testing.T, s Store) {
 	}
 }
 
+func deleteRemovesOneObject(t *testing.T, s Store) {
+	testkit.Must(t, s.Delete(t.Context(), "never/made"))
+	putNames(t, s, "a/b/1", "a/b/2", "a/c")
+	for _, name := range []string{"a/b/1", "a/b/1", "a/b/3"} {
+		testkit.Must(t, s.Delete(t.Context(), name))
+		wantList(t, s, "", "", "a/b/2", "a/c")
+	}
+	_, err := s.Get(t.Context(), "a/b/1", 10)
+	wantPermanent(t, err, fs.ErrNotExist, "a/b/1")
+	testkit.Must(t, s.Delete(t.Context(), "a/b/2"))
+	putNames(t, s, "a/b/1")
+	wantList(t, s, "", "", "a/b/1", "a/c")
+}
+
+func deletesBesidePutsAndLists(t *testing.T, s Store) {
+	var group errgroup.Group
+	for worker := range 4 {
+		group.Go(func() error {
+			name := fmt.Sprint("shared/folder/", worker)
+			for range 25 {
+				if err := s.Put(t.Context(), name, []byte(name)); err != nil {
+					return err
+				}
+				names, err := collect(t.Context(), s, "", "")
+				if err != nil || !slices.Contains(names, name) || !strings.HasPrefix(names[0], "shared/folder/") {
+					return fmt.Errorf("after the put of %s the list is %q: %w", name, names, err)
+				}
+				if err := s.Delete(t.Context(), name); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	testkit.Must(t, group.Wait())
+	wantList(t, s, "", "")
+}
+
 func getKeepsToItsLimit(t *testing.T, s Store) {
 	testkit.Must(t, s.Put(t.Context(), "x", pattern(1, 100)))
 	_, err := s.Get(t.Context(), "x", 100)
@@ -117,6 +157,7 @@ func oddNames(t *testing.T, s Store) {
 func badNamesAreRefused(t *testing.T, s Store) {
 	for _, name := range []string{"", "/a", "a/", "a//b", "../a", "a/../b", "a/.b", "a\n", "é"} {
 		wantPermanent(t, s.Put(t.Context(), name), nil, "not a valid object name")
+		wantPermanent(t, s.Delete(t.Context(), name), nil, "not a valid object name")
 		_, err := s.Get(t.Context(), name, 1)
 		wantPermanent(t, err, nil, "not a valid object name")
 		wantPermanent(t, s.ReadAt(t.Context(), name, nil, 0), nil, "not a valid object name")
@@ -191,7 +232,7 @@ func cancellingIsAnError(t *testing.T, s Store) {
 	}
 	_, getErr := s.Get(ctx, "format", 100)
 	_, listErr := collect(ctx, s, "log/", "")
-	for i, err := range []error{midway, getErr, listErr, s.Put(ctx, "new"), s.ReadAt(ctx, "format", make([]byte, 1), 0)} {
+	for i, err := range []error{midway, getErr, listErr, s.Put(ctx, "new"), s.Delete(ctx, "format"), s.ReadAt(ctx, "format", make([]byte, 1), 0)} {
 		if !errors.Is(err, context.Canceled) {
 			t.Errorf("call %d: got %v, want context.Canceled", i, err)
 		}
@@ -224,15 +265,15 @@ func pattern(seed, size int) []byte {
 	return data
 }
 
-// openWith opens a store that sees only the variables in env, as NAME=VALUE. The last of a name counts.
-func openWith(t *testing.T, url string, env ...string) Store {
+func openWith(t *testing.T, url string, with ...Option) Store {
 	t.Helper()
-	s, err := open(url, lookup(env))
+	s, err := Open(url, with...)
 	testkit.Must(t, err)
 	t.Cleanup(s.Close)
 	return s
 }
 
+// lookup gives the variables in env, which are NAME=VALUE. The last of a name counts.
 func lookup(env []string) func(string) string {
 	values := map[string]string{}
 	for _, pair := range env {

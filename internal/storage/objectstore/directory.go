@@ -4,34 +4,34 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"iter"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 )
 
-// maxKnownFolders bounds directory.durable. Forgetting a folder costs a few syncs.
-const maxKnownFolders = 256
+// maxFolderAttempts bounds how often a Put makes a folder again that a Delete has just found empty.
+const maxFolderAttempts = 100
 
-// directory keeps each object in a file under root.
+// directory keeps each object in a file under root. Several processes may share it, so it uses no lock: the kernel
+// removes only an empty folder, and a Put's temporary file keeps its folders in place from the moment that it exists.
 type directory struct {
 	fs   vfs.FS
 	root string
 	url  string
-
-	mu sync.Mutex
-	// durable holds the folders whose whole path this process has synced.
-	durable map[string]bool
+	// rootDurable says that this process has synced the path to root, which no Delete removes.
+	rootDurable atomic.Bool
 }
 
 func newDirectory(fs vfs.FS, root, url string) *directory {
-	return &directory{fs: fs, root: root, url: url, durable: map[string]bool{}}
+	return &directory{fs: fs, root: root, url: url}
 }
 
 func (d *directory) String() string { return d.url }
@@ -48,71 +48,115 @@ func (d *directory) Put(ctx context.Context, name string, parts ...[]byte) error
 
 func (d *directory) put(path string, parts [][]byte) error {
 	folder := filepath.Dir(path)
-	if err := d.makeFolder(folder); err != nil {
-		return err
-	}
 	// No object's name starts with a dot, and writers of one name must not share a file.
 	temp := filepath.Join(folder, "."+rand.Text()+vfs.TempSuffix)
-	err := d.writeSynced(temp, parts)
-	if err == nil {
+	file, err := d.create(temp)
+	if err != nil {
+		return err
+	}
+	if err = writeSynced(file, parts); err == nil {
 		err = d.fs.Rename(temp, path)
 	}
 	if err != nil {
 		_ = d.fs.Remove(temp) // Only to give the space back.
-		d.forgetFolders()     // The cause may be that one is gone.
 		return err
 	}
-	return d.fs.SyncDir(folder)
+	if err := d.syncUpToRoot(folder); err != nil {
+		return err
+	}
+	return d.syncAboveRoot()
 }
 
-func (d *directory) writeSynced(path string, parts [][]byte) error {
+// create makes a file, and its folders if they are missing.
+func (d *directory) create(path string) (vfs.File, error) {
 	file, err := d.fs.Open(path, vfs.Create)
-	if err != nil {
-		return err
+	if !errors.Is(err, fs.ErrNotExist) {
+		return file, err
 	}
-	if err = file.WriteAt(parts, 0); err == nil {
+	exists, err := d.fs.Exists(d.root)
+	if err != nil {
+		return nil, err
+	}
+	if !exists {
+		d.rootDurable.Store(false)
+	}
+	for range maxFolderAttempts {
+		if err = d.fs.MkdirAll(filepath.Dir(path)); err == nil {
+			file, err = d.fs.Open(path, vfs.Create)
+		}
+		// MkdirAll gives either error if a folder goes while it works.
+		if !isAny(err, fs.ErrNotExist, fs.ErrExist) {
+			return file, err
+		}
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	return nil, fmt.Errorf("its folder cannot be made, or keeps being removed: %s", err.Error())
+}
+
+func writeSynced(file vfs.File, parts [][]byte) error {
+	err := file.WriteAt(parts, 0)
+	if err == nil {
 		err = file.Sync()
 	}
 	if err == nil {
-		// A backup is seldom read, and must not push a broker's data out of the cache.
+		// An object is seldom read, and must not push a broker's data out of the cache.
 		file.Uncache(totalBytes(parts))
 	}
 	return errors.Join(err, file.Close())
 }
 
-// makeFolder syncs every ancestor, and not only those that it makes: one that
+// syncUpToRoot syncs a folder and those above it, each time: another call or process may have made or removed
+// one of them and not synced that yet. A folder that is gone is covered by the sync of the one that held it.
+func (d *directory) syncUpToRoot(folder string) error {
+	for ; ; folder = filepath.Dir(folder) {
+		if err := d.fs.SyncDir(folder); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if folder == d.root {
+			return nil
+		}
+	}
+}
+
+// syncAboveRoot syncs every ancestor, and not only those that this process has made: one that
 // exists may come from a call that failed, or a process that died, before its sync.
-func (d *directory) makeFolder(folder string) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.durable[folder] {
+func (d *directory) syncAboveRoot() error {
+	if d.rootDurable.Load() {
 		return nil
 	}
-	if err := d.fs.MkdirAll(folder); err != nil {
-		return err
-	}
-	for child := folder; child != filepath.Dir(child); child = filepath.Dir(child) {
-		parent := filepath.Dir(child)
-		err := d.fs.SyncDir(parent)
-		// Above the root are other people's folders, and file systems that cannot sync.
-		if len(parent) < len(d.root) && isAny(err, fs.ErrPermission, errors.ErrUnsupported, syscall.EINVAL, syscall.EROFS) {
-			continue
-		}
-		if err != nil {
+	for child := d.root; child != filepath.Dir(child); child = filepath.Dir(child) {
+		// These are other people's folders, and file systems that cannot sync.
+		err := d.fs.SyncDir(filepath.Dir(child))
+		if err != nil && !isAny(err, fs.ErrPermission, errors.ErrUnsupported, syscall.EINVAL, syscall.EROFS) {
 			return err
 		}
 	}
-	if len(d.durable) == maxKnownFolders {
-		clear(d.durable)
-	}
-	d.durable[folder] = true
+	d.rootDurable.Store(true)
 	return nil
 }
 
-func (d *directory) forgetFolders() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	clear(d.durable)
+func (d *directory) Delete(ctx context.Context, name string) error {
+	err := admit(ctx, name, 0)
+	if err == nil {
+		err = d.delete(filepath.Join(d.root, name))
+	}
+	return failed("delete", name, d, classifyFileError(err))
+}
+
+func (d *directory) delete(path string) error {
+	// A folder that has that name, and holds something, is no object either.
+	if err := d.fs.Remove(path); err != nil && !isAny(err, fs.ErrNotExist, fs.ErrExist) {
+		return err
+	}
+	for folder := filepath.Dir(path); folder != d.root; folder = filepath.Dir(folder) {
+		// The slash spares a link to a folder, which would go however much is behind it.
+		if err := d.fs.Remove(folder + "/"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return d.syncUpToRoot(filepath.Dir(path))
 }
 
 func (d *directory) Get(ctx context.Context, name string, maxBytes int) ([]byte, error) {
@@ -219,13 +263,13 @@ func (d *directory) walk(ctx context.Context, prefix, after string, emit func(st
 		if err := descendWhile(func(folder string) bool { return folder < name }); err != nil {
 			return err
 		}
-		// Only a folder has ".".
-		isFolder, err := d.fs.Exists(filepath.Join(d.root, name) + "/.")
+		info, err := d.fs.Stat(filepath.Join(d.root, name))
 		switch {
-		case isFolder:
-			waiting = append(waiting, name+"/")
-		case err != nil && !errors.Is(err, syscall.ENOTDIR):
+		case errors.Is(err, fs.ErrNotExist): // It has just been deleted.
+		case err != nil:
 			return err
+		case info.IsDir:
+			waiting = append(waiting, name+"/")
 		case name > after && !emit(name):
 			return errStopped
 		}

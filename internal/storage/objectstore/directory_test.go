@@ -119,6 +119,50 @@ func TestFailedPutLeavesNoFileAndItsRetryIsDurable(t *testing.T) {
 	}
 }
 
+func TestDeleteIsDurableAndTakesEmptyFoldersAlong(t *testing.T) {
+	t.Parallel()
+	names := []string{"a/b/1", "a/b/2", "a/c/3"}
+	for seed := range uint64(4) {
+		for call, done := 1, false; !done; call++ {
+			dir := t.TempDir()
+			s, disk := onFaults(dir, seed<<8+uint64(call))
+			putNames(t, s, append(names, "kept/4")...)
+			calls := 0
+			disk.FailWhen(func(faultfs.Op, string) error {
+				calls++
+				if calls == call {
+					return syscall.EIO
+				}
+				return nil
+			})
+			for _, name := range names {
+				if s.Delete(t.Context(), name) != nil {
+					testkit.Must(t, s.Delete(t.Context(), name))
+				}
+			}
+			done = calls < call
+			testkit.Must(t, disk.PowerCut())
+			s, _ = onFaults(dir, 0)
+			wantList(t, s, "", "", "kept/4")
+			if found := modes(t, dir+"/not/yet"); done && len(found) != 2 {
+				t.Errorf("the deletes left %v", found)
+			}
+		}
+	}
+}
+
+func TestDeleteSparesTheRootAndLinkedFolders(t *testing.T) {
+	t.Parallel()
+	root, elsewhere := t.TempDir(), t.TempDir()
+	s := openWith(t, root)
+	putNames(t, s, "only")
+	testkit.Must(t, s.Delete(t.Context(), "only"))
+	testkit.Must(t, os.Symlink(elsewhere, filepath.Join(root, "log")))
+	putNames(t, s, "log/1", "log/2")
+	testkit.Must(t, s.Delete(t.Context(), "log/1"))
+	wantList(t, s, "", "", "log/2")
+}
+
 func TestFullDiskIsWorthAnotherTry(t *testing.T) {
 	t.Parallel()
 	s, disk := onFaults(t.TempDir(), 1)

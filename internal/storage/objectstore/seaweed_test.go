@@ -16,13 +16,15 @@ import (
 )
 
 func TestSeaweedFS(t *testing.T) {
-	t.Parallel()
+	seaweed.UseKeys(t)
 	server := seaweed.Start(t)
 	var prefixes atomic.Int64
+	// This one changes the variables, so it ends before the others start.
+	t.Run("refusals", func(t *testing.T) { refusals(t, server.URL("refused")) })
 	// fresh returns an empty store behind a proxy of its own.
-	fresh := func(t *testing.T) (Store, *seaweed.Proxy) {
+	fresh := func(t *testing.T, with ...Option) (Store, *seaweed.Proxy) {
 		proxy := server.Proxy(t)
-		return openWith(t, proxy.URL(fmt.Sprint("my tests/", prefixes.Add(1))), seaweed.Env()...), proxy
+		return openWith(t, proxy.URL(fmt.Sprint("my tests/", prefixes.Add(1))), with...), proxy
 	}
 	run := func(name string, test func(*testing.T, Store, *seaweed.Proxy)) {
 		t.Run(name, func(t *testing.T) {
@@ -33,10 +35,12 @@ func TestSeaweedFS(t *testing.T) {
 	}
 	t.Run("contract", func(t *testing.T) {
 		t.Parallel()
-		// With no region, which the server is then asked for.
-		runContract(t, func(t *testing.T) Store {
-			return openWith(t, server.URL(fmt.Sprint(prefixes.Add(1))), append(seaweed.Env(), "AWS_REGION=")...)
-		})
+		runContract(t, func(t *testing.T) Store { return openWith(t, server.URL(fmt.Sprint(prefixes.Add(1)))) })
+	})
+	t.Run("uploads with CRC-32C", func(t *testing.T) {
+		t.Parallel()
+		s, _ := fresh(t, WithCRC32C())
+		objectIsItsParts(t, s)
 	})
 	run("full pages", fullPages)
 	run("small pages", smallPages)
@@ -47,10 +51,6 @@ func TestSeaweedFS(t *testing.T) {
 	run("a lost answer leaves a whole object", lostAnswerLeavesAWholeObject)
 	run("one failure is retried", oneFailureIsRetried)
 	run("a cut download is no short object", cutDownloadIsNoShortObject)
-	t.Run("refusals", func(t *testing.T) {
-		t.Parallel()
-		refusals(t, server.URL("refused"))
-	})
 }
 
 func fullPages(t *testing.T, s Store, proxy *seaweed.Proxy) {
@@ -159,24 +159,26 @@ func cutDownloadIsNoShortObject(t *testing.T, s Store, proxy *seaweed.Proxy) {
 }
 
 func refusals(t *testing.T, url string) {
-	for _, region := range []string{"AWS_REGION=", "AWS_REGION=us-east-1"} {
-		env := slices.Clip(append(seaweed.Env(), region))
-		for text, s := range map[string]Store{
-			"403 SignatureDoesNotMatch":          openWith(t, url, append(env, "AWS_SECRET_ACCESS_KEY=wrong")...),
-			"403 InvalidAccessKeyId":             openWith(t, url, append(env, "AWS_ACCESS_KEY_ID=wrong")...),
-			`the bucket "absent" does not exist`: openWith(t, strings.Replace(url, seaweed.Bucket, "absent", 1), env...),
-		} {
-			_, err := collect(t.Context(), s, "runs/", "")
-			wantPermanent(t, err, nil, text)
-			_, err = s.Get(t.Context(), "runs/1", 1)
-			wantPermanent(t, err, nil, text)
-			wantPermanent(t, s.ReadAt(t.Context(), "runs/1", make([]byte, 1), 0), nil, text)
-			err = s.Put(t.Context(), "runs/1", []byte("x"))
-			if strings.Contains(text, "absent") && region != "AWS_REGION=" {
-				// SeaweedFS takes the write for a wish to create the bucket, which these keys may not.
-				text = "403 AccessDenied"
-			}
-			wantPermanent(t, err, nil, text)
+	with := func(name, value string) Store {
+		seaweed.UseKeys(t)
+		t.Setenv(name, value)
+		return openWith(t, url)
+	}
+	for text, s := range map[string]Store{
+		`the bucket "absent" does not exist`: openWith(t, strings.Replace(url, seaweed.Bucket, "absent", 1)),
+		"403 SignatureDoesNotMatch":          with("AWS_SECRET_ACCESS_KEY", "wrong"),
+		"403 InvalidAccessKeyId":             with("AWS_ACCESS_KEY_ID", "wrong"),
+	} {
+		_, err := collect(t.Context(), s, "runs/", "")
+		wantPermanent(t, err, nil, text)
+		_, err = s.Get(t.Context(), "runs/1", 1)
+		wantPermanent(t, err, nil, text)
+		wantPermanent(t, s.ReadAt(t.Context(), "runs/1", make([]byte, 1), 0), nil, text)
+		wantPermanent(t, s.Delete(t.Context(), "runs/1"), nil, text)
+		if strings.Contains(text, "absent") {
+			// SeaweedFS takes the write for a wish to create the bucket, which these keys may not.
+			text = "403 AccessDenied"
 		}
+		wantPermanent(t, s.Put(t.Context(), "runs/1", []byte("x")), nil, text)
 	}
 }

@@ -1,4 +1,4 @@
-// Package objectstore keeps the objects of a backup, in a directory or an S3 bucket.
+// Package objectstore keeps the objects of a backup or of a remote tier, in a directory or an S3 bucket.
 package objectstore
 
 import (
@@ -24,6 +24,8 @@ type Store interface {
 	// ReadAt fills into from an offset. It fails with fs.ErrNotExist for a missing
 	// object, and with io.ErrUnexpectedEOF only for one that is too short.
 	ReadAt(ctx context.Context, name string, into []byte, offset int64) error
+	// Delete removes an object, durably. Removing a missing one is no error.
+	Delete(ctx context.Context, name string) error
 	// List yields, in byte order, the full names under prefix (which is empty or
 	// ends in "/") that sort after `after`, recursively. An error ends it, and
 	// stopping early is cheap. A location that does not exist yet lists nothing;

@@ -16,8 +16,8 @@ const (
 	stallTimeout = 30 * time.Second
 	// requestTimeout ends one that only trickles. It lets 25 MiB through at 45 KB/s.
 	requestTimeout = 10 * time.Minute
-	// maxIdleConnections exceeds the requests that a backup or a restore has in flight.
-	maxIdleConnections = 32
+	// maxIdleConnections exceeds the requests that a broker, a backup or a restore has in flight.
+	maxIdleConnections = 64
 	bufferBytes        = 64 << 10
 )
 

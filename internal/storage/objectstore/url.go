@@ -12,8 +12,6 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/minio/minio-go/v7/pkg/s3utils"
-
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 )
 
@@ -23,34 +21,49 @@ var (
 	schemePattern = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*):`)
 	keyPattern    = regexp.MustCompile(`^[A-Za-z_-]{1,24}$`)
 	regionPattern = regexp.MustCompile(`^[A-Za-z0-9_-]{1,32}$`)
+	// bucketPattern allows the capitals and underscores of old buckets, and of other servers.
+	bucketPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{1,61}[A-Za-z0-9]$`)
 
 	errCredentialsInURL = errors.New("a URL must not hold credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 )
 
 const urlForms = "use a path, file:///path or s3://bucket/prefix"
 
-// Open returns the store at a plain path, a file: URL or
-// s3://bucket/prefix?endpoint=URL&region=NAME. It does no I/O.
-func Open(url string) (Store, error) {
-	s, err := open(url, os.Getenv)
+// An Option changes how a store works.
+type Option func(*options)
+
+type options struct{ crc32c bool }
+
+// WithCRC32C sends each upload to a bucket with its CRC-32C. The default is MD5, which takes far more CPU, but which every
+// server verifies. AWS verifies CRC-32C too, and SeaweedFS does not, so this is for callers that read back what they wrote.
+func WithCRC32C() Option { return func(o *options) { o.crc32c = true } }
+
+// Open returns the store at a plain path, a file: URL or s3://bucket/prefix?endpoint=URL&region=NAME.
+// For a bucket it reads AWS's variables and shared files. It does not touch the store, and its errors are permanent.
+func Open(url string, with ...Option) (Store, error) {
+	var chosen options
+	for _, option := range with {
+		option(&chosen)
+	}
+	s, err := open(url, chosen)
 	if err != nil {
-		return nil, permanentf("backup location: %w", err)
+		return nil, permanentError{err}
 	}
 	return s, nil
 }
 
-func open(text string, getenv func(string) string) (Store, error) {
+func open(text string, chosen options) (Store, error) {
 	var scheme, rest string
 	if match := schemePattern.FindStringSubmatch(text); match != nil {
 		scheme, rest = strings.ToLower(match[1]), text[len(match[0]):]
 	}
 	switch {
 	case scheme == "s3":
-		config, err := parseS3(rest, getenv)
+		config, err := parseS3(rest, os.Getenv)
 		if err != nil {
 			return nil, err
 		}
-		return newBucket(config, getenv)
+		return newBucket(config, chosen)
 	case scheme == "file":
 		path, err := parseFile(rest)
 		if err != nil {
@@ -119,11 +132,9 @@ type s3Config struct {
 	bucket string
 	// prefix is empty or ends in "/".
 	prefix string
-	// endpoint is a host with an optional port, or empty for AWS.
-	endpoint  string
-	plainHTTP bool
-	// region is empty if the server is to be asked.
-	region string
+	// endpoint is a URL with no path. It and region are empty if they are left to the profile.
+	endpoint string
+	region   string
 }
 
 // parseS3 takes what follows "s3:".
@@ -159,8 +170,8 @@ func (c *s3Config) setPath(path string) error {
 	if strings.Contains(bucket, ":") {
 		return errors.New("an S3 URL starts with the bucket; name the server as in s3://bucket/prefix?endpoint=http://host:port")
 	}
-	if err := s3utils.CheckValidBucketName(bucket); err != nil {
-		return fmt.Errorf("%s; an S3 URL has the form s3://bucket/prefix", strings.ToLower(err.Error()))
+	if !bucketPattern.MatchString(bucket) {
+		return errors.New("a bucket's name has 3 to 63 letters, digits, dots and hyphens; an S3 URL has the form s3://bucket/prefix")
 	}
 	c.bucket = bucket
 	for segment := range strings.SplitSeq(unescape(prefix), "/") {
@@ -203,6 +214,6 @@ func (c *s3Config) setEndpoint(endpoint string) error {
 		strings.Trim(u.Path, "/")+u.RawQuery+u.Fragment != "" {
 		return errors.New("the endpoint (?endpoint=, AWS_ENDPOINT_URL_S3 or AWS_ENDPOINT_URL) must be http://host:port or https://host:port, with no path")
 	}
-	c.endpoint, c.plainHTTP = u.Host, u.Scheme == "http"
+	c.endpoint = u.Scheme + "://" + u.Host
 	return nil
 }

@@ -51,12 +51,13 @@ func TestS3URLsComeBeforeVariables(t *testing.T) {
 		{nil, s3Config{url: "s3://pond", bucket: "pond"}},
 		{nil, s3Config{url: "s3://pond/", bucket: "pond"}},
 		{nil, s3Config{url: "s3://pond//a%20b/c d/", bucket: "pond", prefix: "a b/c d/"}},
-		{general, s3Config{url: "s3://pond/a", bucket: "pond", prefix: "a/", endpoint: "general.test", region: "general"}},
-		{specific, s3Config{url: "s3://pond", bucket: "pond", endpoint: "specific.test:9000", plainHTTP: true, region: "specific"}},
-		{specific, s3Config{url: "s3://pond?endpoint=https://[::1]:1&region=own", bucket: "pond", endpoint: "[::1]:1", region: "own"}},
+		{general, s3Config{url: "s3://pond/a", bucket: "pond", prefix: "a/", endpoint: "https://general.test", region: "general"}},
+		{specific, s3Config{url: "s3://pond", bucket: "pond", endpoint: "http://specific.test:9000", region: "specific"}},
+		{specific, s3Config{url: "s3://pond?endpoint=https://[::1]:1&region=own", bucket: "pond", endpoint: "https://[::1]:1", region: "own"}},
 	} {
-		s := openWith(t, c.want.url, c.env...)
-		if got := s.(*bucket).config; got != c.want || s.String() != c.want.url {
+		got, err := parseS3(strings.TrimPrefix(c.want.url, "s3:"), lookup(c.env))
+		testkit.Must(t, err)
+		if got != c.want {
 			t.Errorf("got %+v, want %+v", got, c.want)
 		}
 	}
@@ -73,8 +74,8 @@ func TestBadURLsAreRefusedWithoutTheirSecrets(t *testing.T) {
 		"host:/var/backup":                          `unknown scheme "host"`,
 		"=s3://me:hunter2@pond":                     "does not start with a scheme",
 		"s3:/pond":                                  "s3://bucket/prefix",
-		"s3://":                                     "bucket name cannot be empty",
-		"s3://hunter2!/x":                           "invalid characters",
+		"s3://":                                     "3 to 63 letters",
+		"s3://hunter2!/x":                           "3 to 63 letters",
 		"s3://localhost:9000/pond":                  "starts with the bucket",
 		"s3://pond/a/../b":                          `".." segment`,
 		"s3://hunter2@pond":                         "must not hold credentials",
@@ -90,11 +91,11 @@ func TestBadURLsAreRefusedWithoutTheirSecrets(t *testing.T) {
 		"s3://pond?endpoint=http://host?k=hunter2":  "with no path",
 		"s3://pond?endpoint=http://me:hunter2@host": "must not hold credentials",
 	} {
-		_, err := open(url, lookup(nil))
+		_, err := Open(url)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v, want %q and no secret", url, err, want)
 		}
 	}
 	_, err := Open("gs://pond")
-	wantPermanent(t, err, nil, "backup location: unknown scheme")
+	wantPermanent(t, err, nil, "unknown scheme")
 }

@@ -14,7 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/minio/minio-go/v7/pkg/signer"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 )
 
 // A Fault is what a Proxy does to one request.
@@ -136,7 +137,8 @@ func (p *Proxy) outgoing(r *http.Request, body []byte) *http.Request {
 	if maxKeys := p.maxKeys.Load(); maxKeys > 0 {
 		query.Set("max-keys", strconv.FormatInt(maxKeys, 10))
 		out.URL.RawQuery = query.Encode()
-		return signer.SignV4(*out, AccessKey, SecretKey, "", region)
+		keys := aws.Credentials{AccessKeyID: AccessKey, SecretAccessKey: SecretKey}
+		abortOn(v4.NewSigner().SignHTTP(r.Context(), keys, out, out.Header.Get("X-Amz-Content-Sha256"), "s3", region, time.Now()))
 	}
 	return out
 }

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,8 +16,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/minio/minio-go/v7"
-	"github.com/minio/minio-go/v7/pkg/credentials"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/millpond-log/millpond/test/cluster"
 )
@@ -85,9 +87,20 @@ func Start(t testing.TB) *Server {
 // URL names a prefix in Bucket, on this server.
 func (s *Server) URL(prefix string) string { return storeURL(prefix, s.addr) }
 
-// Env returns the variables that give a program the keys.
+// Env returns the variables that give a program the keys, and keep it from the user's own AWS settings.
 func Env() []string {
-	return []string{"AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey, "AWS_SESSION_TOKEN=", "AWS_REGION=" + region}
+	return []string{
+		"AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey, "AWS_SESSION_TOKEN=", "AWS_REGION=" + region,
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_PROFILE=", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+	}
+}
+
+// UseKeys sets Env in this process until the test ends. As with t.Setenv, the test must not be parallel, but its subtests may be.
+func UseKeys(t testing.TB) {
+	for _, pair := range Env() {
+		name, value, _ := strings.Cut(pair, "=")
+		t.Setenv(name, value)
+	}
 }
 
 func storeURL(prefix, addr string) string {
@@ -136,21 +149,17 @@ func removeSockets(ports *cluster.Ports) {
 
 // awaitReady makes Bucket and tries a write, as the gateway answers before there is a volume to write to.
 func (s *Server) awaitReady(ctx context.Context, process *cluster.Process) error {
-	transport, err := minio.DefaultTransport(false)
-	if err != nil {
-		return err
-	}
+	transport := &http.Transport{}
 	defer transport.CloseIdleConnections()
-	client, err := minio.New(s.addr, &minio.Options{
-		Creds: credentials.NewStaticV4(adminKey, SecretKey, ""), Region: region, Transport: transport, MaxRetries: 1,
+	client := s3.New(s3.Options{
+		BaseEndpoint: new("http://" + s.addr), UsePathStyle: true, Region: region, HTTPClient: &http.Client{Transport: transport},
+		Credentials: credentials.NewStaticCredentialsProvider(adminKey, SecretKey, ""), Retryer: aws.NopRetryer{},
 	})
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
-		if err = tryWrite(ctx, client); err == nil {
+		err := tryWrite(ctx, client)
+		if err == nil {
 			return nil
 		}
 		select {
@@ -163,19 +172,21 @@ func (s *Server) awaitReady(ctx context.Context, process *cluster.Process) error
 	}
 }
 
-func tryWrite(ctx context.Context, client *minio.Client) error {
-	const key = "ready"
-	err := client.MakeBucket(ctx, Bucket, minio.MakeBucketOptions{})
-	if code := minio.ToErrorResponse(err).Code; err != nil && code != minio.BucketAlreadyOwnedByYou && code != minio.BucketAlreadyExists {
-		return err
-	}
-	// A new master lets the first write through, and holds the next until it is 15 s old.
-	for range 2 {
-		if _, err := client.PutObject(ctx, Bucket, key, strings.NewReader(key), int64(len(key)), minio.PutObjectOptions{}); err != nil {
+func tryWrite(ctx context.Context, client *s3.Client) error {
+	bucket, key := new(Bucket), new("ready")
+	if _, err := client.HeadBucket(ctx, &s3.HeadBucketInput{Bucket: bucket}); err != nil {
+		if _, err := client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: bucket}); err != nil {
 			return err
 		}
 	}
-	return client.RemoveObject(ctx, Bucket, key, minio.RemoveObjectOptions{})
+	// A new master lets the first write through, and holds the next until it is 15 s old.
+	for range 2 {
+		if _, err := client.PutObject(ctx, &s3.PutObjectInput{Bucket: bucket, Key: key, Body: strings.NewReader(*key)}); err != nil {
+			return err
+		}
+	}
+	_, err := client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: bucket, Key: key})
+	return err
 }
 
 func check(t testing.TB, err error) {
