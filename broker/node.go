@@ -88,7 +88,7 @@ func StartIn(environment Environment, config Config) (_ *Node, err error) {
 	}
 	n.store = n.options.Store
 	if n.store == nil && n.options.ObjectStore != "" {
-		if n.store, err = objectstore.Open(n.options.ObjectStore); err != nil {
+		if n.store, err = objectstore.Open(n.options.ObjectStore, objectstore.WithCRC32C()); err != nil {
 			return nil, fmt.Errorf("--object-store: %w", err)
 		}
 	}

@@ -75,8 +75,8 @@ func (n *Node) startServices(m *member) {
 	}
 	m.metrics = &metrics.Services{
 		Metadata: m.metadata, Status: admin.Status,
-		Reads: partitions.Reads,
-		Lag:   coordinators.Lag, Transactions: coordinators.Transactions, OffsetBackups: coordinators.Backups,
+		Reads: partitions.Reads, Tiers: partitions.Tiers,
+		Lag: coordinators.Lag, Transactions: coordinators.Transactions, OffsetBackups: coordinators.Backups,
 	}
 }
 

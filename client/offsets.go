@@ -24,6 +24,16 @@ type OffsetQuery struct {
 	// Last, unless it is 0, also steps back over that many records from the end, as a read with Isolation counts them.
 	Last      int64
 	Isolation Isolation
+	// Sizes also measures each partition.
+	Sizes bool
+}
+
+// PartitionSize counts the bytes of the retained batches, as one replica stores them. A batch that has been
+// copied to the object store, and has yet to leave the brokers, is both local and remote.
+type PartitionSize struct {
+	TotalBytes, LocalBytes, RemoteBytes int64
+	// Known is false unless the query asked, and the leader could tell.
+	Known bool
 }
 
 // PartitionOffsets answers an [OffsetQuery] for one partition.
@@ -33,6 +43,10 @@ type PartitionOffsets struct {
 	StartOffset, EndOffset int64
 	// StableOffset is the first offset of the oldest open transaction, or else EndOffset.
 	StableOffset int64
+	// The brokers have the records from LocalStartOffset on, and the object store has those before
+	// RemoteEndOffset. Both are StartOffset for a partition that has none in the store.
+	LocalStartOffset, RemoteEndOffset int64
+	Size                              PartitionSize
 	// AtTime is the offset of the first record at or after the query's Time, and
 	// Time is that record's time. When there is none, they are EndOffset and zero.
 	AtTime int64
@@ -49,7 +63,7 @@ type PartitionOffsets struct {
 // ListOffsets returns offsets in partition order. It waits for every partition
 // that it was asked about to have a leader.
 func (c *Client) ListOffsets(ctx context.Context, q OffsetQuery) ([]PartitionOffsets, error) {
-	req := &pb.ListOffsetsRequest{Topic: q.Topic, Partitions: q.Partitions}
+	req := &pb.ListOffsetsRequest{Topic: q.Topic, Partitions: q.Partitions, Sizes: q.Sizes}
 	if !q.Time.IsZero() {
 		// Records have whole milliseconds, so round up.
 		req.TimeMs = new(q.Time.Add(time.Millisecond - 1).UnixMilli())
@@ -69,7 +83,11 @@ func (c *Client) ListOffsets(ctx context.Context, q OffsetQuery) ([]PartitionOff
 		o := PartitionOffsets{
 			Partition: p.GetPartition(), StartOffset: p.GetStartOffset(), EndOffset: p.GetEndOffset(),
 			StableOffset: p.GetStableOffset(), AtTime: p.GetEndOffset(), AtLast: p.GetEndOffset(),
+			LocalStartOffset: max(p.GetLocalStartOffset(), p.GetStartOffset()), RemoteEndOffset: max(p.GetRemoteEndOffset(), p.GetStartOffset()),
 			Watermark: watermark.Time(watermark.FromOptional(p.WatermarkMs)), IdleFor: math.MaxInt64,
+		}
+		if size := p.GetSize(); size != nil {
+			o.Size = PartitionSize{size.GetTotalBytes(), size.GetLocalBytes(), size.GetRemoteBytes(), true}
 		}
 		if p.IdleMs != nil {
 			o.IdleFor = time.Duration(p.GetIdleMs()) * time.Millisecond

@@ -59,6 +59,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The disk of {{ $labels.instance }} will be full within 6 hours. Add space or set a retention, and look for a hold or a protected group that keeps records."
+      - alert: MillpondStoreFailing
+        expr: millpond_store_failing > 0 or millpond_store_contested > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot store or delete objects, so its disk or the object store fills up. 'client cluster status' has the cause."
+      - alert: MillpondStoreBehind
+        expr: millpond_store_behind_seconds > 600 and deriv(millpond_store_backlog_bytes[10m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The object store takes records more slowly than {{ $labels.instance }} gets them, and the disks hold the difference."
+      - alert: MillpondStoreDamaged
+        expr: millpond_store_damaged_ranges > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The object store has lost records. 'client cluster status' names the offsets and the objects: put those back, or restore the topic from a backup."
       - alert: MillpondReplicaFailing
         expr: sum without (kind) (millpond_replicas_stopped) > 0 or increase(millpond_replica_failures_total[5m]) > 0
         for: 1m

@@ -75,6 +75,23 @@ tests:
         exp_samples:
           - {labels: '{alertname="MillpondDiskFull",instance="a"}', value: 1}
           - {labels: '{alertname="MillpondDiskFilling",instance="a"}', value: 1}
+  - name: the object store fails one broker, is too slow for another, and is catching up with a third
+    interval: 1m
+    input_series:
+      - {series: 'millpond_store_failing{instance="a"}', values: 0x3 1x30}
+      - {series: 'millpond_store_damaged_ranges{instance="a"}', values: 0x3 1x30}
+      - {series: 'millpond_store_behind_seconds{instance="b"}', values: 0+60x33}
+      - {series: 'millpond_store_backlog_bytes{instance="b"}', values: 0+1000x33}
+      - {series: 'millpond_store_behind_seconds{instance="c"}', values: 0+60x33}
+      - {series: 'millpond_store_backlog_bytes{instance="c"}', values: 99000-1000x33}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 3m, exp_samples: []}
+      - expr: count without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="MillpondStoreFailing",instance="a"}', value: 1}
+          - {labels: '{alertname="MillpondStoreDamaged",instance="a"}', value: 1}
+          - {labels: '{alertname="MillpondStoreBehind",instance="b"}', value: 1}
   - name: a disk goes bad
     interval: 1m
     input_series:

@@ -2,8 +2,10 @@ package partition
 
 import (
 	"context"
+	"time"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
+	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/replication/statemachine"
 )
 
@@ -59,4 +61,34 @@ func (p *Partition) Continues(header batch.Header) bool {
 	}
 	original, _ := p.producers.check(&writer, header)
 	return original != nil || (p.producers.open.byProducer[writer.id] != nil && header.Transactional())
+}
+
+// sizeWait is how long Size waits for the manifest. After that it may count trimmed batches of the oldest object or page.
+const sizeWait = 500 * time.Millisecond
+
+// Size measures the retained batches. Those in the object store count in whole blocks.
+func (p *Partition) Size(ctx context.Context, history statemachine.History) (*api.PartitionSize, error) {
+	return inspect(ctx, p, history, func(v *view) (*api.PartitionSize, error) {
+		all, end := func(Mark) bool { return true }, v.active.end.totalBytes
+		b, found, err := v.firstLocalBatch(all)
+		if err != nil {
+			return nil, err
+		}
+		localFrom := end
+		if found {
+			localFrom = b.after.totalBytes - int64(len(b.Data))
+		}
+		var cancel context.CancelFunc
+		v.ctx, cancel = context.WithTimeout(ctx, sizeWait)
+		defer cancel()
+		from := localFrom
+		if extent, _, _ := (remote{view: v}).find(all); extent != nil {
+			from = extent.GetFirstTotalBytes()
+		}
+		size := &api.PartitionSize{TotalBytes: end - from, LocalBytes: end - localFrom}
+		if roots := v.tiered.GetExtents(); len(roots) > 0 {
+			size.RemoteBytes = roots[len(roots)-1].GetTotalBytes() - from
+		}
+		return size, nil
+	})
 }

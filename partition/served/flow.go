@@ -8,29 +8,11 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
 	"github.com/millpond-log/millpond/internal/format/statepb"
-	"github.com/millpond-log/millpond/replication/forward"
 )
 
 // Flow returns a partition's bounds, the rate of its writes, and the backlog of a reader at the query's position.
 func (s *Reads) Flow(ctx context.Context, id metadata.PartitionID, query *statepb.FlowQuery) (*statepb.Flow, error) {
 	return s.flow(ctx, id.RaftGroup(), query)
-}
-
-// PartitionBytes returns the size of the batches that each partition retains, as one replica
-// stores them. It is -1 for a partition that has no leader, or whose leader cannot tell.
-func (s *Reads) PartitionBytes(ctx context.Context, topic *metadata.Topic) []int64 {
-	return forward.Map(metadata.PartitionsOf(topic), func(p metadata.PartitionID) int64 {
-		if _, led := s.Host.LeaderOf(p.RaftGroup()); !led {
-			return -1
-		}
-		// The backlog of a reader that has read nothing.
-		flow, err := s.Flow(ctx, p, &statepb.FlowQuery{Position: new(int64(0))})
-		bytes := flow.GetBacklog().GetTotalBytes()
-		if err != nil || (bytes == 0 && flow.GetStartOffset() < flow.GetEndOffset()) {
-			return -1
-		}
-		return bytes
-	})
 }
 
 // flow takes a partition's rate from its index of append times. Damage that
@@ -57,7 +39,6 @@ func (r *Reader) flow(ctx context.Context, query *statepb.FlowQuery) (*statepb.F
 		if tail, err := r.state.TailFrom(ctx, r.leader.History(), query.GetPosition()); err == nil && tail.Records > 0 {
 			flow.Backlog = &statepb.Backlog{
 				OldestAgeMs: max(nowMs-tail.FirstMs, 0), NewestAgeMs: max(nowMs-tail.LastMs, 0), Bytes: tail.Bytes - tail.FirstBytes,
-				TotalBytes: tail.Bytes,
 			}
 		}
 	}

@@ -51,7 +51,7 @@ func (s *Reads) ListOffsets(ctx context.Context, request *api.ListOffsetsRequest
 	query := &api.ListOffsetsRequest{
 		TimeMs: request.TimeMs, Clock: request.GetClock(), Isolation: request.GetIsolation(),
 		LastRecords: request.LastRecords, BeforeOffset: request.BeforeOffset, FloorOffset: request.GetFloorOffset(),
-		StepMaxBytes: min(cmp.Or(request.GetStepMaxBytes(), share), share),
+		StepMaxBytes: min(cmp.Or(request.GetStepMaxBytes(), share), share), Sizes: request.GetSizes(),
 	}
 	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
 	defer cancel()
@@ -90,6 +90,9 @@ func (r *Reader) listOffsets(ctx context.Context, request *api.ListOffsetsReques
 	answer.StartOffset, answer.StableOffset, answer.EndOffset = status.LogStart, status.LastStable, status.HighWatermark
 	if tiers := r.state.Tiers(); len(tiers.Roots) > 0 {
 		answer.LocalStartOffset, answer.RemoteEndOffset = &tiers.LocalStart, &tiers.RemoteEnd
+	}
+	if request.GetSizes() {
+		answer.Size, _ = r.state.Size(ctx, r.leader.History()) // The offsets are worth having without it.
 	}
 	answer.WatermarkMs = watermark.Optional(status.StableWatermarkMs)
 	if status.HighWatermark > 0 {

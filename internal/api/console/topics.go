@@ -159,13 +159,28 @@ func (c *Console) Placement(ctx context.Context, r Request) (*Placement, error) 
 // Topic is one topic in full.
 type Topic struct {
 	topicRow
-	// Bytes is what one replica of each partition retains. It is absent unless every partition has answered.
-	Bytes        *exact         `json:"bytes"`
+	// size is the sum of the partitions'. It is absent unless every one has answered.
+	size
+	Tiered       bool           `json:"tiered"`
 	Settings     []setting      `json:"settings"`
 	Holds        []hold         `json:"holds"`
 	Rows         []partitionRow `json:"rows"`
 	Readers      []groupRow     `json:"readers"`
 	AppendedPlot []line         `json:"appendedPlot"`
+}
+
+// size is what is retained, in one replica and the object store together, and in each of them.
+type size struct {
+	Bytes       *exact `json:"bytes"`
+	LocalBytes  *exact `json:"localBytes"`
+	RemoteBytes *exact `json:"remoteBytes"`
+}
+
+func sizeOf(s *api.PartitionSize) size {
+	if s == nil {
+		return size{}
+	}
+	return size{known(s.GetTotalBytes()), known(s.GetLocalBytes()), known(s.GetRemoteBytes())}
 }
 
 type setting struct {
@@ -184,12 +199,12 @@ type hold struct {
 
 type partitionRow struct {
 	placed
+	size
 	Partition   int32    `json:"partition"`
 	Epoch       exact    `json:"epoch"`
 	Start       *exact   `json:"start"`
 	Stable      *exact   `json:"stable"`
 	End         *exact   `json:"end"`
-	Bytes       *exact   `json:"bytes"`
 	WatermarkMs *exact   `json:"watermarkMs"`
 	Appended    *float64 `json:"appended"`
 }
@@ -227,13 +242,28 @@ func (c *Console) Topic(ctx context.Context, r Request) (*Topic, error) {
 func (t *Topic) addSizes(ctx context.Context, s *Services, topic *metadata.Topic) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	t.Bytes = new(exact)
-	for i, bytes := range s.Reads.PartitionBytes(ctx, topic)[:len(t.Rows)] {
-		t.Rows[i].Bytes = known(bytes)
-		if bytes < 0 {
-			t.Bytes = nil
-		} else if t.Bytes != nil {
-			*t.Bytes += exact(bytes)
+	request := &api.ListOffsetsRequest{Topic: topic.GetName(), Sizes: true}
+	for _, row := range t.Rows {
+		if row.Leader != 0 {
+			request.Partitions = append(request.Partitions, row.Partition)
 		}
 	}
+	var listed *api.ListOffsetsResponse
+	if len(request.GetPartitions()) > 0 {
+		listed, _ = s.Reads.ListOffsets(ctx, request) // The page then has no sizes.
+	}
+	sum, answered := new(api.PartitionSize), 0
+	for _, p := range listed.GetPartitions() {
+		if part := p.GetSize(); part != nil {
+			t.Rows[p.GetPartition()].size = sizeOf(part)
+			sum.TotalBytes += part.GetTotalBytes()
+			sum.LocalBytes += part.GetLocalBytes()
+			sum.RemoteBytes += part.GetRemoteBytes()
+			answered++
+		}
+	}
+	if answered == len(t.Rows) {
+		t.size = sizeOf(sum)
+	}
+	t.Tiered = topic.Settings.Tiers.Enabled || sum.GetRemoteBytes() > 0
 }

@@ -26,6 +26,7 @@ type Services struct {
 	Metadata      *cluster.Metadata
 	Status        *cluster.Status
 	Reads         *served.Reads
+	Tiers         *served.Tiers
 	Lag           *coordinator.Lag
 	Transactions  *coordinator.Transactions
 	OffsetBackups *coordinator.OffsetBackups
@@ -62,7 +63,7 @@ func Handler(ctx context.Context, config Config) http.Handler {
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(config.collectNode),
 		asMember(collectTopics), asMember(collectRequests), asMember(collectReplicas), asMember(usage.collect),
-		collector(config.collectBudget), asMember(collectGroups), asMember(collectBackup), asMember(collectPipelines),
+		collector(config.collectBudget), asMember(collectGroups), asMember(collectBackup), asMember(collectPipelines), asMember(collectStore),
 	)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		MaxRequestsInFlight: maxScrapes, ErrorHandling: promhttp.ContinueOnError,

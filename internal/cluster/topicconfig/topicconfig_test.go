@@ -43,7 +43,7 @@ func TestABadSettingIsRefusedWithWhatIsAllowed(t *testing.T) {
 		"segment.ms=0":                                "at least 1",
 		"max.message.bytes=2GiB":                      "from 0 to 2147483647",
 		"compression.gzip.level=0":                    "from 1 to 9, or -1",
-		"remote.storage.enable=TRUE":                  "tiered storage is disabled",
+		"local.retention.ms=-3":                       "at least -2",
 		"preallocate=yes":                             "true or false",
 		"leader.replication.throttled.replicas=*,0:1": "PARTITION:BROKER",
 		"leader.replication.throttled.replicas=" + strings.Repeat("0:1,", 9000): "at most 32767 bytes",

@@ -150,9 +150,7 @@ type Backlog struct {
 	OldestAgeMs int64                  `protobuf:"varint,1,opt,name=oldest_age_ms,json=oldestAgeMs,proto3" json:"oldest_age_ms,omitempty"`
 	NewestAgeMs int64                  `protobuf:"varint,2,opt,name=newest_age_ms,json=newestAgeMs,proto3" json:"newest_age_ms,omitempty"`
 	// After the reader's batch, as retention.bytes counts them.
-	Bytes int64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// With the reader's batch. 0 from a leader of version 0.1.0.
-	TotalBytes    int64 `protobuf:"varint,4,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	Bytes         int64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -204,13 +202,6 @@ func (x *Backlog) GetNewestAgeMs() int64 {
 func (x *Backlog) GetBytes() int64 {
 	if x != nil {
 		return x.Bytes
-	}
-	return 0
-}
-
-func (x *Backlog) GetTotalBytes() int64 {
-	if x != nil {
-		return x.TotalBytes
 	}
 	return 0
 }
@@ -284,13 +275,11 @@ const file_millpond_state_v1_flow_proto_rawDesc = "" +
 	"end_offset\x18\x02 \x01(\x03R\tendOffset\x12,\n" +
 	"\x12records_per_second\x18\x03 \x01(\x01R\x10recordsPerSecond\x12(\n" +
 	"\x10bytes_per_second\x18\x04 \x01(\x01R\x0ebytesPerSecond\x124\n" +
-	"\abacklog\x18\x05 \x01(\v2\x1a.millpond.state.v1.BacklogR\abacklog\"\x88\x01\n" +
+	"\abacklog\x18\x05 \x01(\v2\x1a.millpond.state.v1.BacklogR\abacklog\"g\n" +
 	"\aBacklog\x12\"\n" +
 	"\roldest_age_ms\x18\x01 \x01(\x03R\voldestAgeMs\x12\"\n" +
 	"\rnewest_age_ms\x18\x02 \x01(\x03R\vnewestAgeMs\x12\x14\n" +
-	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x1f\n" +
-	"\vtotal_bytes\x18\x04 \x01(\x03R\n" +
-	"totalBytes\"J\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\"J\n" +
 	"\x06Settle\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12%\n" +
 	"\x0emetadata_index\x18\x02 \x01(\x04R\rmetadataIndexB:Z8github.com/millpond-log/millpond/internal/format/statepbb\x06proto3"

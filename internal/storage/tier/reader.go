@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"sync/atomic"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
@@ -26,6 +27,9 @@ var ErrCold = errors.New("the records are being fetched from the object store")
 
 // Reader fetches nodes for all of a broker's partitions, within one budget. Readers of one node share its request.
 type Reader struct {
+	// FetchedBytes counts what it has got from the store.
+	FetchedBytes atomic.Uint64
+
 	store           objectstore.Store
 	blocks, indexes *pool
 	loads           *wait.Tasks
@@ -131,6 +135,9 @@ func (r *Reader) start(p *pool, s *slot, e *statepb.Extent) {
 	}
 	r.loads.Go(func(ctx context.Context) {
 		node, err := Fetch(ctx, r.store, e)
+		if err == nil {
+			r.FetchedBytes.Add(uint64(e.GetLength()))
+		}
 		p.fill(s, node, err)
 	})
 }

@@ -1453,7 +1453,9 @@ type ListOffsetsRequest struct {
 	// Whether the step counts the records of aborted and open transactions.
 	Isolation Isolation `protobuf:"varint,8,opt,name=isolation,proto3,enum=millpond.v1.Isolation" json:"isolation,omitempty"`
 	// About how much of each partition the step may read. The partitions of a request share 256 MiB at most.
-	StepMaxBytes  int32 `protobuf:"varint,9,opt,name=step_max_bytes,json=stepMaxBytes,proto3" json:"step_max_bytes,omitempty"`
+	StepMaxBytes int32 `protobuf:"varint,9,opt,name=step_max_bytes,json=stepMaxBytes,proto3" json:"step_max_bytes,omitempty"`
+	// Also say how large each partition is.
+	Sizes         bool `protobuf:"varint,10,opt,name=sizes,proto3" json:"sizes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1551,6 +1553,13 @@ func (x *ListOffsetsRequest) GetStepMaxBytes() int32 {
 	return 0
 }
 
+func (x *ListOffsetsRequest) GetSizes() bool {
+	if x != nil {
+		return x.Sizes
+	}
+	return false
+}
+
 type ListOffsetsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Partitions    []*PartitionOffsets    `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
@@ -1622,8 +1631,10 @@ type PartitionOffsets struct {
 	// those before remote_end_offset. Both are absent while the store has none.
 	LocalStartOffset *int64 `protobuf:"varint,13,opt,name=local_start_offset,json=localStartOffset,proto3,oneof" json:"local_start_offset,omitempty"`
 	RemoteEndOffset  *int64 `protobuf:"varint,14,opt,name=remote_end_offset,json=remoteEndOffset,proto3,oneof" json:"remote_end_offset,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Absent unless it was asked for, and the leader could tell.
+	Size          *PartitionSize `protobuf:"bytes,15,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PartitionOffsets) Reset() {
@@ -1754,6 +1765,75 @@ func (x *PartitionOffsets) GetRemoteEndOffset() int64 {
 	return 0
 }
 
+func (x *PartitionOffsets) GetSize() *PartitionSize {
+	if x != nil {
+		return x.Size
+	}
+	return nil
+}
+
+// PartitionSize counts the bytes of the retained batches, as one replica stores them.
+type PartitionSize struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	TotalBytes int64                  `protobuf:"varint,1,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	// A batch that has been copied to the object store, and has yet to leave the brokers, counts in both.
+	LocalBytes    int64 `protobuf:"varint,2,opt,name=local_bytes,json=localBytes,proto3" json:"local_bytes,omitempty"`
+	RemoteBytes   int64 `protobuf:"varint,3,opt,name=remote_bytes,json=remoteBytes,proto3" json:"remote_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PartitionSize) Reset() {
+	*x = PartitionSize{}
+	mi := &file_millpond_v1_log_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionSize) ProtoMessage() {}
+
+func (x *PartitionSize) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_v1_log_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionSize.ProtoReflect.Descriptor instead.
+func (*PartitionSize) Descriptor() ([]byte, []int) {
+	return file_millpond_v1_log_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *PartitionSize) GetTotalBytes() int64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
+}
+
+func (x *PartitionSize) GetLocalBytes() int64 {
+	if x != nil {
+		return x.LocalBytes
+	}
+	return 0
+}
+
+func (x *PartitionSize) GetRemoteBytes() int64 {
+	if x != nil {
+		return x.RemoteBytes
+	}
+	return 0
+}
+
 var File_millpond_v1_log_proto protoreflect.FileDescriptor
 
 const file_millpond_v1_log_proto_rawDesc = "" +
@@ -1862,7 +1942,7 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\x05error\x18\x03 \x01(\v2\x12.millpond.v1.ErrorH\x00R\x05error\x12\x1d\n" +
 	"\n" +
 	"cost_bytes\x18\x04 \x01(\x03R\tcostBytesB\t\n" +
-	"\aoutcome\"\x92\x03\n" +
+	"\aoutcome\"\xa8\x03\n" +
 	"\x12ListOffsetsRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1e\n" +
 	"\n" +
@@ -1874,7 +1954,9 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\rbefore_offset\x18\x06 \x01(\x03H\x02R\fbeforeOffset\x88\x01\x01\x12!\n" +
 	"\ffloor_offset\x18\a \x01(\x03R\vfloorOffset\x124\n" +
 	"\tisolation\x18\b \x01(\x0e2\x16.millpond.v1.IsolationR\tisolation\x12$\n" +
-	"\x0estep_max_bytes\x18\t \x01(\x05R\fstepMaxBytesB\n" +
+	"\x0estep_max_bytes\x18\t \x01(\x05R\fstepMaxBytes\x12\x14\n" +
+	"\x05sizes\x18\n" +
+	" \x01(\bR\x05sizesB\n" +
 	"\n" +
 	"\b_time_msB\x0f\n" +
 	"\r_last_recordsB\x10\n" +
@@ -1882,7 +1964,7 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\x13ListOffsetsResponse\x12=\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2\x1d.millpond.v1.PartitionOffsetsR\n" +
-	"partitions\"\xb7\x05\n" +
+	"partitions\"\xe7\x05\n" +
 	"\x10PartitionOffsets\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12!\n" +
 	"\fstart_offset\x18\x02 \x01(\x03R\vstartOffset\x12\x1d\n" +
@@ -1900,14 +1982,21 @@ const file_millpond_v1_log_proto_rawDesc = "" +
 	"\x12last_records_found\x18\v \x01(\x03R\x10lastRecordsFound\x126\n" +
 	"\x17last_records_unfinished\x18\f \x01(\bR\x15lastRecordsUnfinished\x121\n" +
 	"\x12local_start_offset\x18\r \x01(\x03H\x04R\x10localStartOffset\x88\x01\x01\x12/\n" +
-	"\x11remote_end_offset\x18\x0e \x01(\x03H\x05R\x0fremoteEndOffset\x88\x01\x01B\x0e\n" +
+	"\x11remote_end_offset\x18\x0e \x01(\x03H\x05R\x0fremoteEndOffset\x88\x01\x01\x12.\n" +
+	"\x04size\x18\x0f \x01(\v2\x1a.millpond.v1.PartitionSizeR\x04sizeB\x0e\n" +
 	"\f_time_offsetB\x0f\n" +
 	"\r_watermark_msB\n" +
 	"\n" +
 	"\b_idle_msB\x16\n" +
 	"\x14_last_records_offsetB\x15\n" +
 	"\x13_local_start_offsetB\x14\n" +
-	"\x12_remote_end_offset*J\n" +
+	"\x12_remote_end_offset\"t\n" +
+	"\rPartitionSize\x12\x1f\n" +
+	"\vtotal_bytes\x18\x01 \x01(\x03R\n" +
+	"totalBytes\x12\x1f\n" +
+	"\vlocal_bytes\x18\x02 \x01(\x03R\n" +
+	"localBytes\x12!\n" +
+	"\fremote_bytes\x18\x03 \x01(\x03R\vremoteBytes*J\n" +
 	"\x04Acks\x12\x14\n" +
 	"\x10ACKS_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bACKS_ALL\x10\x01\x12\x0f\n" +
@@ -1939,7 +2028,7 @@ func file_millpond_v1_log_proto_rawDescGZIP() []byte {
 }
 
 var file_millpond_v1_log_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_millpond_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_millpond_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_millpond_v1_log_proto_goTypes = []any{
 	(Acks)(0),                     // 0: millpond.v1.Acks
 	(Isolation)(0),                // 1: millpond.v1.Isolation
@@ -1963,7 +2052,8 @@ var file_millpond_v1_log_proto_goTypes = []any{
 	(*ListOffsetsRequest)(nil),    // 19: millpond.v1.ListOffsetsRequest
 	(*ListOffsetsResponse)(nil),   // 20: millpond.v1.ListOffsetsResponse
 	(*PartitionOffsets)(nil),      // 21: millpond.v1.PartitionOffsets
-	(*Error)(nil),                 // 22: millpond.v1.Error
+	(*PartitionSize)(nil),         // 22: millpond.v1.PartitionSize
+	(*Error)(nil),                 // 23: millpond.v1.Error
 }
 var file_millpond_v1_log_proto_depIdxs = []int32{
 	5,  // 0: millpond.v1.Record.headers:type_name -> millpond.v1.Header
@@ -1973,7 +2063,7 @@ var file_millpond_v1_log_proto_depIdxs = []int32{
 	9,  // 4: millpond.v1.ProduceResponse.positions:type_name -> millpond.v1.RecordPosition
 	7,  // 5: millpond.v1.ProduceStreamRequest.produce:type_name -> millpond.v1.ProduceRequest
 	8,  // 6: millpond.v1.ProduceStreamResponse.result:type_name -> millpond.v1.ProduceResponse
-	22, // 7: millpond.v1.ProduceStreamResponse.error:type_name -> millpond.v1.Error
+	23, // 7: millpond.v1.ProduceStreamResponse.error:type_name -> millpond.v1.Error
 	1,  // 8: millpond.v1.FetchRequest.isolation:type_name -> millpond.v1.Isolation
 	2,  // 9: millpond.v1.FetchRequest.encoding:type_name -> millpond.v1.Encoding
 	4,  // 10: millpond.v1.FetchResponse.records:type_name -> millpond.v1.Record
@@ -1982,16 +2072,17 @@ var file_millpond_v1_log_proto_depIdxs = []int32{
 	17, // 13: millpond.v1.FetchStreamRequest.credit:type_name -> millpond.v1.Credit
 	13, // 14: millpond.v1.Subscription.fetch:type_name -> millpond.v1.FetchRequest
 	14, // 15: millpond.v1.FetchStreamResponse.result:type_name -> millpond.v1.FetchResponse
-	22, // 16: millpond.v1.FetchStreamResponse.error:type_name -> millpond.v1.Error
+	23, // 16: millpond.v1.FetchStreamResponse.error:type_name -> millpond.v1.Error
 	3,  // 17: millpond.v1.ListOffsetsRequest.clock:type_name -> millpond.v1.Clock
 	1,  // 18: millpond.v1.ListOffsetsRequest.isolation:type_name -> millpond.v1.Isolation
 	21, // 19: millpond.v1.ListOffsetsResponse.partitions:type_name -> millpond.v1.PartitionOffsets
-	22, // 20: millpond.v1.PartitionOffsets.error:type_name -> millpond.v1.Error
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	23, // 20: millpond.v1.PartitionOffsets.error:type_name -> millpond.v1.Error
+	22, // 21: millpond.v1.PartitionOffsets.size:type_name -> millpond.v1.PartitionSize
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_millpond_v1_log_proto_init() }
@@ -2022,7 +2113,7 @@ func file_millpond_v1_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_v1_log_proto_rawDesc), len(file_millpond_v1_log_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -157,6 +157,11 @@ func (s topicSummary) writePromises(w io.Writer) {
 	if s.settings().Paused {
 		fmt.Fprintf(w, "Retention and compaction are paused. Resume them with '%s'.\n", resumeCommand(s.Name))
 	}
+	if settings := s.settings(); settings.Uploads() && settings.Tiers.LocalMs == settings.RetentionMs && settings.Tiers.LocalBytes == settings.RetentionBytes {
+		fmt.Fprintln(w, "Its records are copied to the object store, and stay on the brokers too until you set local.retention.ms or local.retention.bytes.")
+	} else if settings.Uploads() {
+		fmt.Fprintf(w, "Its older records move to the object store. Its local retention is %s.\n", spellRetention(settings.Tiers.LocalMs, settings.Tiers.LocalBytes))
+	}
 	fmt.Fprintf(w, "It tolerates %s.\n", plural(s.ToleratedFailures, "broker failure"))
 }
 
@@ -177,12 +182,16 @@ func (s topicSummary) retention() string {
 	if s.ConfigHidden {
 		return "hidden"
 	}
+	return spellRetention(s.RetentionMs, s.RetentionBytes)
+}
+
+func spellRetention(ms, bytes int64) string {
 	var limits []string
-	if s.RetentionMs >= 0 {
-		limits = append(limits, spellMilliseconds(s.RetentionMs))
+	if ms >= 0 {
+		limits = append(limits, spellMilliseconds(ms))
 	}
-	if s.RetentionBytes >= 0 {
-		limits = append(limits, plural(s.RetentionBytes, "byte")+" per partition")
+	if bytes >= 0 {
+		limits = append(limits, plural(bytes, "byte")+" per partition")
 	}
 	if len(limits) == 0 {
 		return "unlimited"
@@ -217,59 +226,6 @@ func (r topicSummaries) writeText(w io.Writer) {
 			retention += " (paused)"
 		}
 		fmt.Fprintf(w, "%s\t%d\t%d\t%s\n", t.Name, t.PartitionCount, t.ReplicationFactor, retention)
-	}
-}
-
-func topicDescribe(ctx context.Context, e *env, args []string) (report, error) {
-	topic, err := await(ctx, e, e.client.DescribeTopic, args[0])
-	if err != nil {
-		return nil, err
-	}
-	partitions := listOf(topic.Partitions, func(p client.Partition) partitionDetail {
-		p.InSync = append([]int32{}, p.InSync...) // [], never null
-		return partitionDetail(p)
-	})
-	return topicDetail{topicSummary: summarize(topic), Holds: holdsOn(ctx, e, topic), Partitions: partitions, Unconfirmed: topic.Unconfirmed}, nil
-}
-
-type topicDetail struct {
-	topicSummary
-	// Holds has those in force. It is null if the cluster could not say.
-	Holds       holdRecords       `json:"holds"`
-	Partitions  []partitionDetail `json:"partitions"`
-	Unconfirmed bool              `json:"unconfirmed,omitempty"`
-}
-
-type partitionDetail struct {
-	Partition   int32   `json:"partition"`
-	Leader      int32   `json:"leader"`
-	Replicas    []int32 `json:"replicas"`
-	InSync      []int32 `json:"in_sync"`
-	StartOffset int64   `json:"start_offset"`
-	EndOffset   int64   `json:"end_offset"`
-}
-
-func (r topicDetail) writeText(w io.Writer) {
-	if r.Unconfirmed {
-		fmt.Fprintln(w, "The broker that answered cannot reach the metadata's leader, so this may be out of date: ask another with -b.")
-	}
-	fmt.Fprintf(w, "Topic %q (%s) has %s.\n", r.Name, r.ID, r.shape())
-	r.writePromises(w)
-	for _, h := range r.Holds {
-		fmt.Fprintf(w, "It is under hold %q until %s, placed by %s.\n", h.Name, h.end(), printable(h.PlacedBy))
-	}
-	for _, key := range slices.Sorted(maps.Keys(r.Config)) {
-		fmt.Fprintf(w, "  %s=%s\n", key, printable(r.Config[key]))
-	}
-	for _, key := range slices.Sorted(maps.Keys(r.Inherited)) {
-		if r.Config[key] == "" {
-			fmt.Fprintf(w, "  %s=%s (inherited)\n", key, printable(r.Inherited[key]))
-		}
-	}
-	fmt.Fprintln(w, "\nPARTITION\tLEADER\tREPLICAS\tIN SYNC\tSTART\tEND")
-	for _, p := range r.Partitions {
-		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\n", p.Partition, orDash(p.Leader, 0), joinIDs(p.Replicas), joinIDs(p.InSync),
-			orDash(p.StartOffset, -1), orDash(p.EndOffset, -1))
 	}
 }
 

@@ -40,6 +40,7 @@ const partitions = (t) => table([
   ['Start', (p) => count(p.start), 'number'],
   ['End', (p) => [count(p.end), p.stable !== p.end && h('div', { class: 'quiet' }, `transaction open at ${count(p.stable)}`)], 'number'],
   ['Size', (p) => size(p.bytes), 'number', ['size', byFigure((p) => p.bytes)]],
+  ...(t.tiered ? [['Local', (p) => size(p.localBytes), 'number'], ['Remote', (p) => size(p.remoteBytes), 'number']] : []),
   ['Offsets/s', (p) => rate(p.appended), 'number'],
   ['Watermark (UTC)', (p) => time(p.watermarkMs), 'number'],
 ], t.rows);
@@ -80,7 +81,7 @@ export const topic = {
     figures(
       ['Partitions', count(t.partitions)],
       ['Replicas', count(t.replicas), 'of each'],
-      ['Size', size(t.bytes), 'in one replica'],
+      ['Size', size(t.bytes), t.tiered ? `${size(t.localBytes)} local, ${size(t.remoteBytes)} remote` : 'in one replica'],
       ['Retention', retention(t), (t.holds && 'held') || (t.paused && 'paused')],
       ['Offsets kept', count(t.retained)],
       ['Throughput', rate(t.appended), 'offsets/s']),
