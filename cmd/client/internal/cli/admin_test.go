@@ -8,6 +8,8 @@ import (
 
 	"github.com/millpond-log/millpond/cmd/client/internal/console"
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
 
 func TestATopicIsCreatedListedAndDescribed(t *testing.T) {
@@ -20,8 +22,24 @@ func TestATopicIsCreatedListedAndDescribed(t *testing.T) {
 	s.run("topic list").reports("orders 2 1 1 day plain 1 1 unlimited")
 	s.run("topic describe orders").reports("retention.ms=86400000", "1 1 1 1 0 2")
 	s.run("--json topic describe orders").reports(`{"name":"orders","id":"`, `"config":{"retention.ms":"86400000"}`,
-		`{"partition":1,"leader":1,"replicas":[1],"in_sync":[1],"start_offset":0,"end_offset":2}]`)
+		`{"partition":1,"leader":1,"replicas":[1],"in_sync":[1],"start_offset":0,"end_offset":2,"local_start_offset":0,"local_bytes":`, `,"remote_bytes":0}]`)
 	s.run("--json topic describe plain").reports(`"config":{}`)
+}
+
+func TestATieredTopicShowsWhereItsRecordsAreAndAsksBeforeItLosesThem(t *testing.T) {
+	virtual.Test(t, func(t *testing.T) {
+		s := startShell(t, func(n *embedded.Node) { n.Config.ObjectStore = t.TempDir() })
+		s.run("topic create t -c remote.storage.enable=true").reports("stay on the brokers too until you set local.retention.ms")
+		s.pipe("a\nb\n", "produce t").succeeds()
+		s.run("topic alter t -c local.retention.ms=1s").succeeds()
+		testkit.Eventually(t, "the records have left the broker", func() bool {
+			return decoded[topicDetail](s.run("--json topic describe t")).Partitions[0].LocalStartOffset == 2
+		})
+		s.run("topic describe t").reports("Its local retention is 1 second", "LOCAL START LOCAL REMOTE 0 1 1 1 0 2 2 0 B")
+		s.run("consume t -e").prints("a\nb\n")
+		s.run("topic alter t -c remote.storage.enable=false").exits(ExitFailure, "remote.log.delete.on.disable=true")
+		s.run("topic alter t -c remote.storage.enable=false -c remote.log.delete.on.disable=true").exits(ExitFailure, "only in the object store", "2 records", "--yes")
+	})
 }
 
 func TestARefusalNamesItsCauseAndTheNextStep(t *testing.T) {
