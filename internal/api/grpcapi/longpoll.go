@@ -64,7 +64,7 @@ func (l *longPolls) fetch(ctx context.Context, svc *Services, r *api.FetchReques
 			return nil, err
 		}
 		if cold {
-			if err := svc.Reads.Warm(ctx, r); err != nil {
+			if err := svc.Warm(ctx, r); err != nil {
 				return nil, err
 			}
 		}

@@ -74,11 +74,11 @@ func (t Table[C]) suggest(unknown string) string {
 		}
 	}
 	for _, name := range names {
-		switch {
-		case unknown == "":
-		case unknown == t[name].Synonym:
+		switch unknown {
+		case "":
+		case t[name].Synonym:
 			return fmt.Sprintf("; that is the cluster's name for %q", name)
-		case unknown == t[name].DefaultFor:
+		case t[name].DefaultFor:
 			return fmt.Sprintf("; that is a topic's key, and the cluster's default for it is %q", name)
 		}
 	}

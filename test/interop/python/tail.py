@@ -22,7 +22,8 @@ def main(bootstrap: str, topic: str, rack: str) -> None:
     while True:
         message = consumer.poll(0.1)
         if message is not None:
-            print(f"error: {message.error()}" if message.error() else message.value().decode())
+            value = (message.value() or b"").decode()
+            print(f"error: {message.error()}" if message.error() else value)
 
 
 if __name__ == "__main__":
